@@ -1,0 +1,1 @@
+"""The compute agent: reports a host and drives its hypervisor."""

@@ -1,0 +1,1 @@
+"""The HTTP APIs. OpenStack's wire formats stay in this package."""

@@ -1,0 +1,1 @@
+"""What Hostler's services share, and its command line."""

@@ -1,0 +1,1 @@
+"""The one ledger: the only code that speaks SQL."""

@@ -1,0 +1,33 @@
+"""Errors whose message is written for the user, and is shown in place of a traceback."""
+
+
+class HostlerError(Exception):
+    """The base of every expected failure."""
+
+
+class ConfigError(HostlerError):
+    """A file, option or flag is wrong. The message names it."""
+
+
+class Invalid(HostlerError):
+    """The request is malformed, or asks for something that is not served."""
+
+
+class Forbidden(HostlerError):
+    """The caller may not do this."""
+
+
+class OverQuota(Forbidden):
+    """The request would take a project past a quota."""
+
+
+class NotFound(HostlerError):
+    """There is no such thing, as far as the caller may know."""
+
+
+class Conflict(HostlerError):
+    """The request does not suit the present state."""
+
+
+class Unavailable(HostlerError):
+    """The database, the broker or a peer did not answer. Trying again may work."""

@@ -1,0 +1,1 @@
+"""Topics, wire formats and transports."""

@@ -1,0 +1,46 @@
+"""What the RPC interfaces need from a broker."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Protocol
+
+from hostler.model.errors import HostlerError, Unavailable
+
+Arguments = dict[str, Any]
+Handler = Callable[[Arguments], Any]
+
+
+class BrokerUnavailable(Unavailable):
+    """The message could not be handed to the broker."""
+
+
+class NoReply(Unavailable):
+    """A call was sent and not answered in time. It may still be handled."""
+
+
+class RemoteFailure(HostlerError):
+    """The peer's handler raised, or the peer does not speak this method or version."""
+
+
+class Address(NamedTuple):
+    """A queue. All listeners on one address share its messages."""
+
+    topic: str
+    version: str
+    server: str | None = None
+
+
+class Listener(Protocol):
+    def stop(self) -> None:
+        """Take no more messages, and wait for the handlers that are running."""
+
+
+class Bus(Protocol):
+    """Messages may be lost, late or repeated. Arguments and results are JSON values."""
+
+    def cast(self, address: Address, method: str, arguments: Arguments) -> None: ...
+
+    def call(self, address: Address, method: str, arguments: Arguments, timeout: float) -> Any: ...
+
+    def listen(self, address: Address, handlers: Mapping[str, Handler]) -> Listener: ...
+
+    def close(self) -> None: ...

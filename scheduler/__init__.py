@@ -1,0 +1,1 @@
+"""The scheduler: turns batches of requests into claims."""
