@@ -1,0 +1,1 @@
+"""The oslo.messaging driver, and the brokers that it runs on."""

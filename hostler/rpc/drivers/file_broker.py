@@ -1,0 +1,145 @@
+"""A broker for one machine that needs no server: a folder for each queue, a file for each message.
+
+A named pipe in each folder wakes the consumers, so that they need not poll quickly.
+"""
+
+import io
+import itertools
+import os
+import selectors
+import shutil
+import time
+import uuid
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from hostler.rpc.drivers import broker
+from hostler.rpc.drivers.broker import Queue
+from hostler.rpc.drivers.url import BrokerUrl
+
+_BELL = ".bell"
+
+
+class FileBroker:
+    def __init__(self, url: BrokerUrl) -> None:
+        self._root = Path(url.path, url.prefix)
+
+    def producer(self) -> broker.Producer:
+        return _Producer(self._root)
+
+    def consumer(self, queue: Queue) -> broker.Consumer:
+        _sweep(self._root / "replies")
+        _sweep(self._root / "drafts")
+        return _Consumer(_make_folder(self._root, queue), queue.transient)
+
+
+def _make_folder(root: Path, queue: Queue) -> Path:
+    # A reply queue's name comes from a message, and must not lead out of the broker's folder.
+    name = queue.name.replace("/", "%2F").replace("\0", "%00")[:200]
+    folder = root / ("replies" if queue.transient else "queues") / f"{name}.queue"
+    root.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        os.mkfifo(folder / _BELL)
+    return folder
+
+
+def _open_bell(folder: Path) -> io.FileIO:
+    # Open at both ends, it neither waits for a peer nor reports the end of the file.
+    return io.FileIO(os.open(f"{folder}/{_BELL}", os.O_RDWR | os.O_NONBLOCK), "r+")
+
+
+def _sweep(folder: Path) -> None:
+    """Remove what dead processes left. A live consumer keeps touching its reply folder."""
+    cutoff = time.time() - broker.REPLY_QUEUE_SECONDS
+    for entry in folder.glob("*"):
+        with suppress(OSError):
+            if entry.stat().st_mtime >= cutoff:
+                continue
+            if entry.is_dir():
+                shutil.rmtree(entry)
+            else:
+                entry.unlink()
+
+
+class _Producer:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._id = uuid.uuid4().hex
+        self._serial = itertools.count()
+        self._folders: dict[Queue, Path] = {}
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (root / "drafts").mkdir(exist_ok=True)
+        self._draft = root / "drafts" / self._id
+        self._draft.touch()
+        self._draft.unlink()
+
+    def push(self, messages: Sequence[tuple[Queue, bytes]]) -> None:
+        folders = {queue: self._folder(queue) for queue, _ in messages}
+        for queue, body in messages:
+            # A message appears in its queue whole, or not at all.
+            self._draft.write_bytes(body)
+            name = f"{time.time_ns():020d}-{next(self._serial):012d}-{self._id}"
+            os.rename(self._draft, f"{folders[queue]}/{name}")  # noqa: PTH104 (a Path costs more)
+        for folder in folders.values():
+            with _open_bell(folder) as bell:
+                bell.write(b"!")
+
+    def keep_alive(self) -> None:
+        self._folders.clear()
+
+    def close(self) -> None:
+        self._draft.unlink(missing_ok=True)
+
+    def _folder(self, queue: Queue) -> Path:
+        # A reply folder may have gone since it was last used.
+        if queue.transient:
+            return _make_folder(self._root, queue)
+        if queue not in self._folders:
+            self._folders[queue] = _make_folder(self._root, queue)
+        return self._folders[queue]
+
+
+class _Consumer:
+    def __init__(self, folder: Path, transient: bool) -> None:
+        self._folder = folder
+        self._transient = transient
+        self._names: deque[str] = deque()
+        self._bell = _open_bell(folder)
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(self._bell, selectors.EVENT_READ)
+
+    def take(self, limit: int) -> list[bytes]:
+        if not self._names:
+            self._look()
+        # Files never block, so this is also where green threads let the others run.
+        if self._names:
+            time.sleep(0)
+        else:
+            self._selector.select(broker.POLL_SECONDS)
+            self._look()
+        bodies: list[bytes] = []
+        while self._names and len(bodies) < limit:
+            path = f"{self._folder}/{self._names.popleft()}"
+            # Of several consumers, the one that removes the file has the message.
+            with suppress(FileNotFoundError), io.FileIO(path) as file:
+                body = file.readall()
+                os.unlink(path)  # noqa: PTH108
+                bodies.append(body)
+        return bodies
+
+    def close(self) -> None:
+        self._selector.close()
+        self._bell.close()
+        if self._transient:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _look(self) -> None:
+        # Silence the bell first: whatever arrives after the listing rings it again.
+        self._bell.read(65536)
+        names = os.listdir(self._folder)  # noqa: PTH208
+        self._names.extend(sorted(name for name in names if not name.startswith(".")))
+        if self._transient:
+            os.utime(self._folder)

@@ -1,0 +1,92 @@
+"""Reading `transport_url`. No message quotes the URL as written, since it may hold a password."""
+
+from typing import NamedTuple
+from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
+
+from hostler.model.errors import ConfigError
+
+SCHEMES = ("rabbit", "redis", "redis+unix", "file")
+DEFAULT_PREFIX = "hostler"
+_ESCAPE_HINT = "percent-encode any of / ? # , @ [ ] in a password"
+
+
+class Host(NamedTuple):
+    name: str
+    port: int | None
+    username: str | None
+    password: str | None
+
+
+class BrokerUrl(NamedTuple):
+    scheme: str
+    hosts: tuple[Host, ...]
+    path: str
+    prefix: str
+    database: int
+    masked: str
+
+
+def parse(url: str) -> BrokerUrl:
+    try:
+        parts = urlsplit(url.strip())
+    except ValueError:
+        raise _malformed(f"it is not a URL; {_ESCAPE_HINT}") from None
+    scheme, path = parts.scheme, unquote(parts.path)
+    if scheme not in SCHEMES or not url.strip()[len(scheme) :].startswith("://"):
+        raise _malformed("it must start with rabbit://, redis://, redis+unix:// or file://")
+    on_network = scheme in ("rabbit", "redis")
+    if "#" in url or "@" in parts.query or (on_network and "@" in parts.path):
+        raise _malformed(_ESCAPE_HINT)
+
+    hosts = tuple(_host(netloc) for netloc in parts.netloc.split(","))
+    if len(hosts) > 1 and scheme != "rabbit":
+        raise _malformed(f"{scheme}:// takes one host; {_ESCAPE_HINT}")
+    if on_network and not all(host.name for host in hosts):
+        raise _malformed("it names no host")
+    if not on_network:
+        has_host = parts.netloc if scheme == "file" else hosts[0].name or hosts[0].port
+        if has_host or not path.strip("/") or "\0" in path:
+            raise _malformed(f"it must give an absolute path, as in {scheme}:///var/lib/hostler/x")
+
+    query = _query(parts)
+    database = (path.strip("/") or "0") if scheme == "redis" else query.get("db", "0")
+    if not (database.isascii() and database.isdigit() and len(database) < 10):
+        raise _malformed("the Redis database must be a number")
+    prefix = query.get("prefix", DEFAULT_PREFIX)
+    plain = prefix.replace("-", "a").replace("_", "a")
+    if not (plain.isascii() and plain.isalnum() and len(prefix) <= 64):
+        raise _malformed("the prefix must be 1 to 64 letters, digits, '-' or '_'")
+    return BrokerUrl(scheme, hosts, path, prefix, int(database), _mask(parts))
+
+
+def _host(netloc: str) -> Host:
+    try:
+        parts = urlsplit(f"//{netloc}")
+        port = parts.port
+    except ValueError:
+        raise _malformed(f"the port must be a number up to 65535; {_ESCAPE_HINT}") from None
+    if parts.username and parts.password is None:
+        raise _malformed("a login is written USER:PASSWORD@ or :PASSWORD@")
+    username, password = unquote(parts.username or ""), unquote(parts.password or "")
+    return Host(parts.hostname or "", port, username or None, password or None)
+
+
+def _query(parts: SplitResult) -> dict[str, str]:
+    known = ("prefix", "db") if parts.scheme == "redis+unix" else ("prefix",)
+    query = dict(parse_qsl(parts.query, keep_blank_values=True))
+    for name in query:
+        if name not in known:
+            raise _malformed(f"unknown parameter {name!r}; it takes {' and '.join(known)}")
+    return query
+
+
+def _mask(parts: SplitResult) -> str:
+    hosts = []
+    for netloc in parts.netloc.split(","):
+        login, at, address = netloc.rpartition("@")
+        hosts.append(f"{login.partition(':')[0]}:***@{address}" if at else address)
+    return f"{parts.scheme}://{','.join(hosts)}{parts.path}"
+
+
+def _malformed(reason: str) -> ConfigError:
+    return ConfigError(f"[DEFAULT] transport_url is wrong: {reason}")

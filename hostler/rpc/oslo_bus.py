@@ -1,0 +1,160 @@
+"""The bus, over oslo.messaging's RPC client and server."""
+
+import logging
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+import oslo_messaging
+from oslo_config import cfg
+from oslo_messaging import _utils
+from oslo_messaging.rpc.server import RPCServer
+from oslo_messaging.transport import RPCTransport
+
+from hostler.model.errors import HostlerError, Unavailable
+from hostler.rpc.bus import Address, Arguments, Bus, Handler, Listener, NoReply, RemoteFailure
+from hostler.rpc.drivers import options
+from hostler.rpc.drivers import url as urls
+from hostler.rpc.drivers.broker import Broker
+from hostler.rpc.drivers.driver import ANY_SERVER, QueueDriver
+
+LOG = logging.getLogger(__name__)
+
+
+def option_groups() -> list[tuple[str | None, list[cfg.Opt]]]:
+    """The oslo.messaging options that are honoured, beside `transport_url`."""
+    return [(None, list(options.DEFAULT)), (options.RABBIT_GROUP, list(options.RABBIT))]
+
+
+def check(url: str) -> None:
+    """Raise ConfigError if the URL is malformed. Connects to nothing."""
+    urls.parse(url)
+
+
+def connect(conf: cfg.ConfigOpts, url: str) -> Bus:
+    """Raises ConfigError for a malformed URL, and BrokerUnavailable if the broker is not usable."""
+    parsed = urls.parse(url)
+    for group, opts in option_groups():
+        conf.register_opts(opts, group)
+    # oslo.messaging registers many more options. Given its own set, it keeps their defaults.
+    driver = QueueDriver(
+        cfg.ConfigOpts(), _broker(conf, parsed), parsed.masked, conf.executor_thread_pool_size
+    )
+    return _OsloBus(RPCTransport(driver))
+
+
+def _broker(conf: cfg.ConfigOpts, url: urls.BrokerUrl) -> Broker:
+    # Client libraries are slow to import, so a process loads only the one that it uses.
+    if url.scheme == "rabbit":
+        from hostler.rpc.drivers.rabbit_broker import RabbitBroker
+
+        return RabbitBroker(conf, url)
+    if url.scheme == "file":
+        from hostler.rpc.drivers.file_broker import FileBroker
+
+        return FileBroker(url)
+    from hostler.rpc.drivers.redis_broker import RedisBroker
+
+    return RedisBroker(url)
+
+
+def _target(address: Address) -> oslo_messaging.Target:
+    return oslo_messaging.Target(
+        topic=address.topic, version=address.version, server=address.server or ANY_SERVER
+    )
+
+
+class _OsloBus:
+    def __init__(self, transport: RPCTransport) -> None:
+        self._transport = transport
+        self._clients: dict[Address, Any] = {}
+        self._listeners: list[_Listener] = []
+
+    def cast(self, address: Address, method: str, arguments: Arguments) -> None:
+        # As one keyword, so that no argument's name can clash with oslo.messaging's own.
+        self._client(address).cast({}, method, arguments=arguments)
+
+    def call(self, address: Address, method: str, arguments: Arguments, timeout: float) -> Any:
+        client = self._client(address).prepare(timeout=timeout)
+        try:
+            return client.call({}, method, arguments=arguments)
+        except oslo_messaging.MessagingTimeout:
+            raise NoReply(f"{_name(address)} did not answer {method} in {timeout:g} s") from None
+        except oslo_messaging.RemoteError as error:
+            if error.exc_type == Unavailable.__name__:
+                raise Unavailable(error.value) from None
+            raise RemoteFailure(
+                f"{method} failed on {_name(address)}: {error.exc_type}: {error.value}"
+            ) from None
+
+    def listen(self, address: Address, handlers: Mapping[str, Handler]) -> Listener:
+        server = _Server(
+            self._transport, _target(address), _Dispatcher(address, handlers), "threading"
+        )
+        server.start()
+        listener = _Listener(server)
+        self._listeners.append(listener)
+        return listener
+
+    def close(self) -> None:
+        listeners, self._listeners = self._listeners, []
+        for listener in listeners:
+            listener.ask_to_stop()
+        for listener in listeners:
+            listener.stop()
+        self._transport.cleanup()
+
+    def _client(self, address: Address) -> Any:
+        if address not in self._clients:
+            client = oslo_messaging.get_rpc_client(self._transport, _target(address))
+            self._clients[address] = client.prepare()
+        return self._clients[address]
+
+
+def _name(address: Address) -> str:
+    return f"{address.topic} on {address.server}" if address.server else address.topic
+
+
+class _Server(RPCServer):  # type: ignore[misc]
+    def _on_incoming(self, incoming: list[Any]) -> None:
+        # The driver calls this on a thread of its own pool.
+        self._process_incoming(incoming)
+
+
+class _Listener:
+    def __init__(self, server: _Server) -> None:
+        self._server = server
+        self._lock = threading.Lock()
+
+    def ask_to_stop(self) -> None:
+        self._server.listener.ask_to_stop()
+
+    def stop(self) -> None:
+        with self._lock:
+            self._server.stop()
+            self._server.wait()
+
+
+class _Dispatcher:
+    """Takes the place of the stock dispatcher, which builds a watchdog thread for each message."""
+
+    def __init__(self, address: Address, handlers: Mapping[str, Handler]) -> None:
+        self._address = address
+        self._handlers = dict(handlers)
+
+    def dispatch(self, incoming: Any) -> Any:
+        message = incoming.message
+        method, version = message.get("method"), message.get("version")
+        try:
+            if version != self._address.version and not _utils.version_is_compatible(
+                self._address.version, version
+            ):
+                raise RemoteFailure(f"It speaks version {self._address.version}, not {version}")
+            if method not in self._handlers:
+                raise RemoteFailure(f"It has no method {method}")
+            return self._handlers[method](message["args"]["arguments"])
+        except HostlerError as error:
+            # A caller hears of the failure. For a cast, the log is the only witness.
+            level = logging.DEBUG if incoming.is_call else logging.WARNING
+            LOG.log(level, "%s failed on %s: %s", method, _name(self._address), error)
+            raise oslo_messaging.ExpectedException from None
