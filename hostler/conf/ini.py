@@ -1,0 +1,119 @@
+"""The one reader of ini text, for configuration and fleet files alike."""
+
+import codecs
+import difflib
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from hostler.model.errors import ConfigError
+
+MAX_BYTES = 16 * 1024 * 1024
+
+_HEADER = re.compile(r"\[([^\[\]]*)\]\s*(?:[#;].*)?")
+_SETTING = re.compile(r"([\w.-]{1,100})\s*[=:](.*)")
+_QUOTES = {('"', '"'), ("'", "'"), ("\u201c", "\u201d"), ("\u2018", "\u2019")}
+
+
+class Setting(NamedTuple):
+    key: str
+    value: str
+    line: int
+
+
+class Section(NamedTuple):
+    """`name` is in lower case up to its first dot, but for DEFAULT."""
+
+    path: Path
+    line: int
+    name: str
+    settings: list[Setting]
+
+    def error(self, problem: str, setting: Setting | None = None) -> ConfigError:
+        if setting is None:
+            return ConfigError(f"{self.path}, line {self.line}: [{self.name}]: {problem}")
+        return ConfigError(
+            f"{self.path}, line {setting.line}: [{self.name}] {setting.key}: {problem}"
+        )
+
+
+def read_ini(path: Path) -> list[Section]:
+    """Read a file's sections in order. A value is the rest of its line, taken literally."""
+    sections: list[Section] = []
+    for number, raw in enumerate(re.split(r"\r\n|\r|\n", _read_text(path)), start=1):
+        # Joined files have a byte order mark in the middle.
+        line = raw.lstrip("\ufeff").strip()
+        if not line or line[0] in "#;":
+            continue
+        if header := _HEADER.fullmatch(line):
+            sections.append(Section(path, number, _section_name(header[1]), []))
+        elif not (setting := _SETTING.fullmatch(line)):
+            # The line is not quoted, as it may hold a password.
+            raise ConfigError(
+                f"{path}, line {number}: expected [section], option = value, or a # comment"
+            )
+        elif not sections:
+            raise ConfigError(f"{path}, line {number}: {setting[1]} comes before any [section]")
+        else:
+            key = setting[1].lower().replace("-", "_")
+            sections[-1].settings.append(Setting(key, _unquote(setting[2].strip()), number))
+    return sections
+
+
+def suggestion(wrong: str, known: Iterable[str]) -> str:
+    """The end of an error message, which offers the nearest right name if one is near."""
+    by_lower_case = {name.lower(): name for name in known}
+    nearest = difflib.get_close_matches(wrong.lower()[:100], by_lower_case, n=1)
+    return f"; did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > MAX_BYTES:
+        raise ConfigError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB")
+    encoding = _encoding(data)
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError:
+        if encoding != "utf-8":
+            raise ConfigError(f"{path} is not text; save it as UTF-8") from None
+        text = _without_comments(path, data)
+    if "\0" in text:
+        raise ConfigError(f"{path} is not text; save it as UTF-8")
+    return text
+
+
+def _encoding(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if data[1:2] == b"\0":
+        return "utf-16-le"
+    return "utf-16-be" if data[:1] == b"\0" else "utf-8"
+
+
+def _without_comments(path: Path, data: bytes) -> str:
+    """A legacy encoding does no harm in a comment. In a value it would have to be guessed."""
+    lines = []
+    for number, line in enumerate(data.splitlines(), start=1):
+        try:
+            lines.append("" if line.lstrip()[:1] in b"#;" else line.decode())
+        except UnicodeDecodeError:
+            raise ConfigError(f"{path}, line {number}: not UTF-8; save the file as UTF-8") from None
+    return "\n".join(lines)
+
+
+def _section_name(header: str) -> str:
+    kind, dot, label = header.partition(".")
+    name = kind.strip().lower() + dot + label.strip()
+    return "DEFAULT" if name == "default" else name
+
+
+def _unquote(value: str) -> str:
+    return value[1:-1] if len(value) > 1 and (value[0], value[-1]) in _QUOTES else value

@@ -1,0 +1,152 @@
+"""Builds a service's configuration from its command line and files."""
+
+import argparse
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from oslo_config import cfg
+from oslo_log import log as oslo_logging
+
+from hostler.conf import networks
+from hostler.conf.options import REQUIRED, SECTIONS, UNDER_STATE_PATH
+from hostler.conf.schema import Values, find_option, read_values
+from hostler.model.errors import ConfigError
+
+_OWN_DEFAULT_OPTIONS = {option.dest: option for option in SECTIONS["DEFAULT"]}
+
+
+class _Conf(cfg.ConfigOpts):
+    def _substitute(self, value: Any, group: Any = None, namespace: Any = None) -> Any:
+        """Take values literally: a $ in a password is not a variable."""
+        return value
+
+    def register_opt(self, opt: cfg.Opt, group: Any = None, *args: Any, **kwargs: Any) -> bool:
+        """Keep our definition of an option that oslo.messaging also defines."""
+        if group is None:
+            opt = _OWN_DEFAULT_OPTIONS.get(opt.dest, opt)
+        return bool(super().register_opt(opt, group, *args, **kwargs))
+
+
+def load(name: str, argv: Sequence[str]) -> cfg.ConfigOpts:
+    """The checked configuration of the service `name`."""
+    name = name.replace("_", "-")
+    paths = _config_files(f"hostler-{name}", argv)
+    conf = from_values(read_values(paths))
+    for section, key in REQUIRED.get(name, []):
+        if (conf if section == "DEFAULT" else conf[section])[key] is None:
+            where = ", ".join(map(str, paths)) or "a file given with --config-file"
+            raise ConfigError(f"[{section}] {key} is required; set it in {where}")
+    return conf
+
+
+def defaults(**overrides_by_group: Mapping[str, Any]) -> cfg.ConfigOpts:
+    """A configuration that reads no file: `defaults(DEFAULT={"host": "a"}, api={"port": 0})`."""
+    return _build(overrides_by_group)
+
+
+def from_values(values: Values) -> cfg.ConfigOpts:
+    conf = _build(
+        {name: {key: each.value for key, each in found.items()} for name, found in values.items()}
+    )
+    _check_together(conf, values)
+    return conf
+
+
+def _build(overrides: Mapping[str, Mapping[str, Any]]) -> cfg.ConfigOpts:
+    conf = _Conf()
+    root_logger = logging.getLogger()
+    handlers = root_logger.handlers[:]
+    oslo_logging.register_options(conf)
+    root_logger.handlers = handlers  # oslo.log adds one, and loading should have no side effect
+    for section, options in SECTIONS.items():
+        conf.register_opts(options, _group(section))
+    conf([], project="hostler", default_config_files=[], default_config_dirs=[], use_env=False)
+
+    for section, settings in overrides.items():
+        if section.startswith(networks.PREFIX):
+            conf.register_opts(networks.OPTIONS, section)
+        for key, value in settings.items():
+            _override(conf, section, key, value)
+    for (section, key), folder in UNDER_STATE_PATH.items():
+        if conf[section][key] is None:
+            conf.set_override(key, str(Path(conf.state_path, folder)), section)
+    return conf
+
+
+def _override(conf: cfg.ConfigOpts, section: str, key: str, value: Any) -> None:
+    group = _group(section)
+    option = find_option(section, key)
+    if option is None:
+        raise ConfigError(f"[{section}] {key}: no such option")
+    if not (key in conf if group is None else group in conf and key in conf[group]):
+        conf.register_opt(option, group)
+    conf.set_override(key, value, group)
+
+
+def _group(section: str) -> str | None:
+    return None if section == "DEFAULT" else section
+
+
+def _check_together(conf: cfg.ConfigOpts, values: Values) -> None:
+    """Refuse values that are each right, and wrong together."""
+
+    def error(problem: str, *suspects: tuple[str, str]) -> ConfigError:
+        value = next(values[name][key] for name, key in suspects if key in values.get(name, {}))
+        return value.section.error(problem, value.setting)
+
+    if conf.service_down_time <= conf.report_interval:
+        raise error(
+            f"service_down_time ({conf.service_down_time:g}) must be more than report_interval "
+            f"({conf.report_interval:g}), or live hosts would count as down",
+            ("DEFAULT", "service_down_time"),
+            ("DEFAULT", "report_interval"),
+        )
+    if conf.simulated.agent_index >= conf.simulated.agent_count:
+        raise error(
+            f"must be less than agent_count ({conf.simulated.agent_count})",
+            ("simulated", "agent_index"),
+        )
+    names_by_id: dict[str, str] = {}
+    for network in networks.declared_networks(conf):
+        other = names_by_id.setdefault(network.id, network.name)
+        if other != network.name:
+            raise error(
+                f"the networks {other} and {network.name} have the same ID",
+                (networks.PREFIX + network.name, "id"),
+                (networks.PREFIX + other, "id"),
+            )
+
+
+def _config_files(program: str, argv: Sequence[str]) -> list[Path]:
+    parser = argparse.ArgumentParser(prog=program, allow_abbrev=False)
+    parser.add_argument(
+        "--config-file",
+        dest="sources",
+        action="append",
+        type=lambda path: [Path(path)],
+        metavar="PATH",
+        help=f"an ini file; later ones override earlier ones (default: hostler.conf and "
+        f"{program}.conf in ~/.hostler, ~, /etc/hostler or /etc)",
+    )
+    parser.add_argument(
+        "--config-dir",
+        dest="sources",
+        action="append",
+        type=_files_in,
+        metavar="DIR",
+        help="a folder whose *.conf files are read in alphabetical order",
+    )
+    sources: Iterable[list[Path]] = parser.parse_args(argv).sources or [
+        [Path(path) for path in cfg.find_config_files("hostler", program)],
+        *(_files_in(folder) for folder in cfg.find_config_dirs("hostler", program)),
+    ]
+    return [path for paths in sources for path in paths]
+
+
+def _files_in(folder: str) -> list[Path]:
+    try:
+        return sorted(path for path in Path(folder).iterdir() if path.match("[!.]*.conf"))
+    except OSError as error:
+        raise ConfigError(f"cannot read --config-dir {folder}: {error.strerror}") from None

@@ -1,0 +1,33 @@
+"""Every option of Hostler's own, by section."""
+
+from oslo_config import cfg
+
+from hostler.conf.options import api, common, compute, conductor, scheduler
+
+SECTIONS: dict[str, list[cfg.Opt]] = {
+    "DEFAULT": common.DEFAULT + conductor.DEFAULT + compute.DEFAULT,
+    "database": common.DATABASE,
+    "workarounds": common.WORKAROUNDS,
+    "api": api.API,
+    "identity": api.IDENTITY,
+    "conductor": conductor.CONDUCTOR,
+    "quota": conductor.QUOTA,
+    "scheduler": scheduler.SCHEDULER,
+    "filter_scheduler": scheduler.FILTER_SCHEDULER,
+    "compute": compute.COMPUTE,
+    "simulated": compute.SIMULATED,
+}
+
+# Options whose default is a folder inside [DEFAULT] state_path.
+UNDER_STATE_PATH = {
+    ("identity", "key_repository"): "keys",
+    ("simulated", "hypervisor_path"): "hypervisors",
+}
+
+_BROKER = ("DEFAULT", "transport_url")
+_LEDGER = ("database", "connection")
+REQUIRED = {
+    "scheduler": [_BROKER, _LEDGER],
+    "conductor": [_BROKER, _LEDGER],
+    "compute-agent": [_BROKER],
+}

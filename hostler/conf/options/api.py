@@ -1,0 +1,45 @@
+"""Options of the HTTP API."""
+
+from oslo_config.cfg import Opt
+
+from hostler.conf import types
+
+API = [
+    Opt(
+        "listen",
+        types.matching(
+            "an address or host name, with no port", r"[\w.-]+|[\w.%]*:[\w.%]*:[\w:.%]*"
+        ),
+        default="127.0.0.1",
+        help="The address to listen on.",
+    ),
+    Opt(
+        "port",
+        types.integer(0, 65535),
+        default=8774,
+        help="The one port of the Compute, Identity and Image APIs.",
+    ),
+    Opt(
+        "public_url",
+        types.HTTP_URL,
+        help="The base of URLs in the catalog and in links. If unset, it comes from each "
+        "request's Host header.",
+    ),
+    Opt("max_limit", types.integer(1), default=1000, help="The most items on one page of a list."),
+]
+
+IDENTITY = [
+    Opt(
+        "key_repository",
+        types.PATH,
+        help="The folder of keys that sign tokens, the same on all conductors. If unset, keys in "
+        "state_path.",
+    ),
+    Opt(
+        "token_expiration",
+        types.integer(1, 31_536_000),
+        default=3600,
+        help="Seconds for which a token is valid.",
+    ),
+    Opt("region", types.LABEL, default="RegionOne", help="The region in the catalog."),
+]

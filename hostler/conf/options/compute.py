@@ -1,0 +1,82 @@
+"""Options of the compute agent."""
+
+from oslo_config.cfg import Opt
+
+from hostler.conf import types
+
+DEFAULT = [
+    Opt(
+        "compute_driver",
+        types.matching("the name of a driver", r"[\w.-]+"),
+        default="simulated",
+        help="The hypervisor driver.",
+    ),
+    Opt(
+        "cpu_allocation_ratio",
+        types.RATIO,
+        default=4.0,
+        help="vCPUs that may be claimed for each CPU of a host.",
+    ),
+    Opt(
+        "ram_allocation_ratio",
+        types.RATIO,
+        default=1.0,
+        help="Memory that may be claimed, as a multiple of a host's.",
+    ),
+    Opt(
+        "disk_allocation_ratio",
+        types.RATIO,
+        default=1.0,
+        help="Disk that may be claimed, as a multiple of a host's.",
+    ),
+    Opt(
+        "reserved_host_memory_mb",
+        types.integer(0),
+        default=512,
+        help="MiB of memory kept for the host itself.",
+    ),
+    Opt(
+        "reserved_host_disk_mb",
+        types.integer(0),
+        default=0,
+        help="MiB of disk kept for the host itself.",
+    ),
+    Opt("reserved_host_cpus", types.integer(0), default=0, help="CPUs kept for the host itself."),
+]
+
+COMPUTE = [
+    Opt(
+        "group_check_timeout",
+        types.SECONDS,
+        default=60.0,
+        help="Seconds to keep trying an unanswered late check before the build fails.",
+    ),
+    Opt(
+        "max_concurrent_builds",
+        types.integer(1),
+        default=10,
+        help="The most builds at once on each host.",
+    ),
+]
+
+SIMULATED = [
+    Opt("fleet", types.PATH, help="The fleet file that describes the simulated hosts."),
+    Opt(
+        "agent_index",
+        types.integer(0),
+        default=0,
+        help="Which share of the fleet this process takes, counted from 0.",
+    ),
+    Opt(
+        "agent_count",
+        types.integer(1),
+        default=1,
+        help="How many processes share the fleet. Each takes every agent_count-th host.",
+    ),
+    Opt(
+        "hypervisor_path",
+        types.PATH,
+        help="Where simulated hypervisors keep their guests, in a folder per host. If unset, "
+        "hypervisors in state_path.",
+    ),
+]

@@ -1,0 +1,59 @@
+"""Options of the conductor."""
+
+from oslo_config.cfg import Opt
+
+from hostler.conf import types
+
+DEFAULT = [
+    Opt(
+        "instance_build_timeout",
+        types.SECONDS,
+        default=600.0,
+        help="Seconds after which a build that has not ended is put in ERROR.",
+    ),
+]
+
+CONDUCTOR = [
+    Opt(
+        "resend_interval",
+        types.SECONDS,
+        default=5.0,
+        help="Seconds that a server may stand still before its next step is sent again.",
+    ),
+]
+
+QUOTA = [
+    Opt(
+        "instances",
+        types.integer(-1),
+        default=-1,
+        help="The most servers in a project; -1 for no limit.",
+    ),
+    Opt(
+        "cores", types.integer(-1), default=-1, help="The most vCPUs in a project; -1 for no limit."
+    ),
+    Opt(
+        "ram",
+        types.integer(-1),
+        default=-1,
+        help="The most MiB of memory in a project; -1 for no limit.",
+    ),
+    Opt(
+        "server_groups",
+        types.integer(-1),
+        default=-1,
+        help="The most server groups in a project; -1 for no limit.",
+    ),
+    Opt(
+        "server_group_members",
+        types.integer(-1),
+        default=-1,
+        help="The most servers in a group; -1 for no limit.",
+    ),
+    Opt(
+        "metadata_items",
+        types.integer(-1),
+        default=128,
+        help="The most metadata items on a server; -1 for no limit.",
+    ),
+]

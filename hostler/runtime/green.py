@@ -1,0 +1,42 @@
+"""Green threads. All other code is written for ordinary threads, and runs on either."""
+
+import os
+import warnings
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+T = TypeVar("T")
+
+_run_in_native_thread: Callable[..., Any] | None = None
+
+
+def patch() -> None:
+    """Make the standard library cooperative. Call it before any other import."""
+    global _run_in_native_thread
+    if _run_in_native_thread is not None:
+        return
+    # psycopg's default wait is written in C, and would stop every green thread.
+    os.environ["PSYCOPG_WAIT_FUNC"] = "wait_selector"
+    # Names are resolved only to connect, and the green resolver is slow to import.
+    os.environ.setdefault("EVENTLET_NO_GREENDNS", "yes")
+    warnings.filterwarnings("ignore", message=r"\s*Eventlet (support )?is deprecated")
+
+    import eventlet
+    import eventlet.hubs
+
+    eventlet.hubs.use_hub("eventlet.hubs.epolls")
+    eventlet.monkey_patch()
+
+    from eventlet import tpool
+
+    _run_in_native_thread = tpool.execute
+
+
+def blocking(fn: Callable[..., T], *args: Any) -> T:
+    """Call something that blocks in C (sqlite3, libvirt, fsync) while other threads run on.
+
+    `fn` may run in a native thread, so it must not touch locks, queues or sockets of the caller's.
+    """
+    if _run_in_native_thread is None:
+        return fn(*args)
+    return cast(T, _run_in_native_thread(fn, *args))

@@ -1,0 +1,67 @@
+"""An HTTP server for a WSGI application. It needs `green.patch()`."""
+
+import logging
+import socket
+import time
+from collections.abc import Callable
+from typing import Any
+
+import eventlet
+from eventlet import wsgi
+
+from hostler.runtime import sockets
+
+LOG = logging.getLogger(__name__)
+
+MAX_CONNECTIONS = 10_000
+SOCKET_TIMEOUT = 120.0
+STOP_TIMEOUT = 10.0
+
+
+class HttpServer:
+    def __init__(self, app: Callable[..., Any], listener: socket.socket) -> None:
+        self.port: int = listener.getsockname()[1]
+        # Accepted sockets inherit this.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._acceptor = eventlet.spawn(
+            wsgi.server,
+            _PatientListener(listener),
+            app,
+            log=LOG,
+            log_output=LOG.isEnabledFor(logging.DEBUG),
+            log_x_forwarded_for=False,
+            max_size=MAX_CONNECTIONS,
+            socket_timeout=SOCKET_TIMEOUT,
+            debug=False,  # or clients would be sent tracebacks
+        )
+        eventlet.sleep(0)  # let it reach its accept loop, where alone it stops cleanly
+
+    def stop(self) -> None:
+        """Accept no more, close idle connections, and let running requests finish."""
+        self._acceptor.kill(SystemExit)
+        with eventlet.Timeout(STOP_TIMEOUT, False):
+            self._acceptor.wait()
+
+
+class _PatientListener:
+    """Outlasts errors such as "too many open files", which would end eventlet's server."""
+
+    def __init__(self, listener: socket.socket) -> None:
+        self._listener = listener
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._listener, name)
+
+    def accept(self) -> tuple[socket.socket, Any]:
+        while True:
+            try:
+                return self._listener.accept()
+            except OSError as error:
+                LOG.warning("Cannot accept a connection: %s", error)
+                time.sleep(0.5)
+
+
+def serve_http(app: Callable[..., Any], host: str, port: int) -> HttpServer:
+    """Serve in the background, on the socket that a supervisor passed down if there is one."""
+    listener = sockets.inherited() or sockets.bind(host, port, "[api] listen and [api] port")
+    return HttpServer(app, listener)
