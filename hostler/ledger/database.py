@@ -1,0 +1,211 @@
+"""Connections, and what differs between SQLite, PostgreSQL and MariaDB."""
+
+import fcntl
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import sqlalchemy as sa
+
+from hostler.model.errors import ConfigError, Unavailable
+from hostler.runtime.green import blocking
+
+# A process that stalls while it holds the counter is cut off after this long.
+IDLE_TRANSACTION_SECONDS = 10
+_LOCK_WAIT_SECONDS = 30
+_CONNECT_SECONDS = 2
+_POOL = {"pool_size": 8, "max_overflow": 24, "pool_timeout": 2, "pool_use_lifo": True}
+
+
+class Database:
+    """A database server. Connections are in autocommit; transactions are begun by statement."""
+
+    begin_write: tuple[str, ...] = ("BEGIN",)
+    begin_snapshot: tuple[str, ...] = ("BEGIN",)
+    on_connect: tuple[str, ...] = ()
+
+    def __init__(self, url: sa.URL, **options: Any) -> None:
+        self.label = url.render_as_string(hide_password=True).partition("?")[0]
+        self.engine = sa.create_engine(
+            url,
+            isolation_level="AUTOCOMMIT",
+            pool_reset_on_return=None,
+            skip_autocommit_rollback=True,
+            hide_parameters=True,
+            **(_POOL | options),
+        )
+        sa.event.listen(self.engine, "connect", self._set_up)
+
+    def _set_up(self, connection: Any, _record: Any) -> None:
+        cursor = connection.cursor()
+        for statement in self.on_connect:
+            cursor.execute(statement)
+        cursor.close()
+
+    @contextmanager
+    def connect(self) -> Iterator[sa.Connection]:
+        try:
+            with self.engine.connect() as connection:
+                yield connection
+        except sa.exc.TimeoutError as error:
+            raise Unavailable(f"The database {self.label} has no connection free.") from error
+        except sa.exc.DBAPIError as error:
+            outage = (sa.exc.OperationalError, sa.exc.InterfaceError)
+            if not (error.connection_invalidated or isinstance(error, outage)):
+                raise
+            cause = " ".join(str(error.orig).split())
+            raise Unavailable(f"The database {self.label} is unavailable: {cause}") from error
+
+    @contextmanager
+    def writing(self) -> Iterator[sa.Connection]:
+        with self._transaction(self.begin_write) as connection:
+            yield connection
+
+    @contextmanager
+    def snapshot(self) -> Iterator[sa.Connection]:
+        with self._transaction(self.begin_snapshot) as connection:
+            yield connection
+
+    @contextmanager
+    def _transaction(self, begin: tuple[str, ...]) -> Iterator[sa.Connection]:
+        with self.connect() as connection:
+            try:
+                for statement in begin:
+                    connection.exec_driver_sql(statement)
+                yield connection
+                self._commit(connection)
+            except BaseException:
+                _roll_back(connection)
+                raise
+
+    def _commit(self, connection: sa.Connection) -> None:
+        connection.exec_driver_sql("COMMIT")
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+
+def _roll_back(connection: sa.Connection) -> None:
+    if connection.invalidated:
+        return
+    try:
+        connection.exec_driver_sql("ROLLBACK")
+    except sa.exc.DBAPIError:
+        connection.invalidate()  # closing it ends the transaction as well
+
+
+class _PostgreSQL(Database):
+    begin_write = ("BEGIN ISOLATION LEVEL READ COMMITTED",)
+    begin_snapshot = ("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",)
+    on_connect = (
+        f"SET idle_in_transaction_session_timeout = '{IDLE_TRANSACTION_SECONDS}s'",
+        f"SET lock_timeout = '{_LOCK_WAIT_SECONDS}s'",
+    )
+
+    def __init__(self, url: sa.URL) -> None:
+        super().__init__(
+            url.set(drivername="postgresql+psycopg"),
+            connect_args={"connect_timeout": _CONNECT_SECONDS, "client_encoding": "utf8"},
+        )
+
+
+class _MariaDB(Database):
+    begin_snapshot = (
+        "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ",
+        "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY",
+    )
+    on_connect = (
+        "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",
+        f"SET SESSION idle_transaction_timeout = {IDLE_TRANSACTION_SECONDS}",
+        f"SET SESSION innodb_lock_wait_timeout = {_LOCK_WAIT_SECONDS}",
+    )
+
+    def __init__(self, url: sa.URL) -> None:
+        super().__init__(
+            url.set(drivername="mysql+pymysql"),
+            connect_args={"connect_timeout": _CONNECT_SECONDS, "charset": "utf8mb4"},
+            pool_recycle=3600,  # the server drops connections that stay idle for hours
+        )
+
+
+class _SQLite(Database):
+    """Statements run in the calling thread; only waits for the disk or the lock leave it."""
+
+    begin_write = ("BEGIN IMMEDIATE",)
+    on_connect = (
+        "PRAGMA journal_mode = WAL",
+        "PRAGMA synchronous = FULL",
+        "PRAGMA cache_size = -32768",
+    )
+
+    def __init__(self, url: sa.URL) -> None:
+        if not url.database or url.database == ":memory:":
+            raise ConfigError("[database] connection must name a file: sqlite:////path/ledger.db")
+        super().__init__(url, connect_args={"check_same_thread": False, "timeout": 5})
+        self._in_process = threading.Lock()
+        try:
+            # It holds password hashes, and SQLite gives its side files the same mode.
+            os.close(os.open(url.database, os.O_RDWR | os.O_CREAT, 0o600))
+            self._lock_file = os.open(f"{url.database}.lock", os.O_RDWR | os.O_CREAT, 0o600)
+        except OSError as error:
+            raise ConfigError(
+                f"[database] connection: cannot open {error.filename}: {error.strerror}"
+            ) from error
+
+    @contextmanager
+    def writing(self) -> Iterator[sa.Connection]:
+        # SQLite's own busy handler sleeps and tries again. This lock wakes a waiter at once.
+        with self._in_process:
+            try:
+                fcntl.flock(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                blocking(fcntl.flock, self._lock_file, fcntl.LOCK_EX)
+            try:
+                with super().writing() as connection:
+                    yield connection
+            finally:
+                fcntl.flock(self._lock_file, fcntl.LOCK_UN)
+
+    def _commit(self, connection: sa.Connection) -> None:
+        driver: Any = connection.connection.driver_connection
+        try:
+            blocking(driver.commit)
+        except driver.Error as error:
+            raise Unavailable(f"The database {self.label} could not commit: {error}") from error
+
+    def close(self) -> None:
+        super().close()
+        with self._in_process:
+            if self._lock_file >= 0:
+                os.close(self._lock_file)
+                self._lock_file = -1
+
+
+_KINDS = {"sqlite": _SQLite, "postgresql": _PostgreSQL, "mysql": _MariaDB, "mariadb": _MariaDB}
+_DRIVERS = {_SQLite: "pysqlite", _PostgreSQL: "psycopg", _MariaDB: "pymysql"}
+
+
+def open_database(connection: str) -> Database:
+    try:
+        url = sa.make_url(connection)
+    except (sa.exc.ArgumentError, ValueError):
+        raise ConfigError(
+            "[database] connection is not a URL such as sqlite:////path/ledger.db"
+        ) from None
+    backend, _, driver = url.drivername.partition("+")
+    kind = _KINDS.get(backend)
+    if kind is None or driver not in ("", _DRIVERS[kind]):
+        raise ConfigError(
+            f"[database] connection: {url.drivername} is not supported; "
+            "use sqlite, postgresql+psycopg or mysql+pymysql"
+        )
+    try:
+        return kind(url)
+    except ImportError as error:
+        extra = "postgresql" if kind is _PostgreSQL else "mariadb"
+        raise ConfigError(
+            f"[database] connection needs the {_DRIVERS[kind]} package: "
+            f"install Hostler with its [{extra}] extra"
+        ) from error

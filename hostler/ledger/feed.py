@@ -1,0 +1,44 @@
+"""The change feed: one row for each revision, without gaps."""
+
+import sqlalchemy as sa
+
+from hostler.ledger.schema import changes, counter
+from hostler.ledger.session import Reader, Transaction
+from hostler.model.changes import Change
+
+_ADVANCE = counter.update().values(revision=sa.bindparam("next"))
+_APPEND = changes.insert()
+_SINCE = sa.select(changes.c.change).where(changes.c.revision > sa.bindparam("seen"))
+
+
+def append(tx: Transaction) -> None:
+    """Take the next revision, if the transaction changed anything that a rule reads."""
+    if not tx.changed_hosts:
+        return
+    tx.revision += 1
+    tx.execute(_ADVANCE, {"next": tx.revision})
+    tx.execute(
+        _APPEND, {"revision": tx.revision, "change": Change(tuple(sorted(tx.changed_hosts)))}
+    )
+
+
+def revision(db: Reader) -> int:
+    newest: int = db.execute(sa.select(counter.c.revision)).scalar_one()
+    return newest
+
+
+def since(db: Reader, seen: int, newest: int) -> Change | None:
+    """All that changed after revision `seen`, or None if the feed no longer reaches that far.
+
+    `db` is a transaction or a snapshot, and `newest` is its revision.
+    """
+    if seen == newest:
+        return Change()
+    entries: list[Change] = list(db.execute(_SINCE, {"seen": seen}).scalars())
+    if len(entries) != newest - seen:
+        return None
+    return Change(tuple(sorted({name for entry in entries for name in entry.hosts})))
+
+
+def prune(tx: Transaction, keep: int) -> None:
+    tx.execute(changes.delete().where(changes.c.revision <= tx.revision - keep))

@@ -1,0 +1,115 @@
+"""Hosts: their inventories, and whether they take servers."""
+
+import uuid
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+import sqlalchemy as sa
+from msgspec.structs import asdict
+
+from hostler.ledger.rows import among, execute_for, rows_for
+from hostler.ledger.schema import hosts
+from hostler.ledger.session import Reader, Transaction
+from hostler.model.hosts import Host, Inventory
+from hostler.model.resources import Amounts
+
+SELECT = sa.select(hosts)
+_BY_NAME = SELECT.where(among(hosts.c.name))
+_AGENTS = sa.select(hosts.c.name, hosts.c.agent).where(among(hosts.c.name))
+_UPDATE = hosts.update().where(hosts.c.name == sa.bindparam("host"))
+_PENALISED = sa.select(hosts.c.name).where(among(hosts.c.name), hosts.c.failed_builds > 0)
+
+
+def from_rows(rows: Iterable[sa.Row[Any]]) -> list[Host]:
+    return [
+        Host(
+            id=row.id,
+            uuid=row.uuid,
+            name=row.name,
+            agent=row.agent,
+            inventory=row.inventory,
+            capacity=Amounts(row.capacity_cpu_milli, row.capacity_memory_mb, row.capacity_disk_mb),
+            used=Amounts(row.used_cpu_milli, row.used_memory_mb, row.used_disk_mb),
+            claims=row.claims,
+            failed_builds=row.failed_builds,
+            heard=row.heard,
+            forced_down=row.forced_down,
+            disabled=row.disabled,
+            disabled_reason=row.disabled_reason,
+        )
+        for row in rows
+    ]
+
+
+def get_all(db: Reader) -> list[Host]:
+    """In the order in which they joined."""
+    return from_rows(db.execute(SELECT.order_by(hosts.c.id)).all())
+
+
+def get_many(db: Reader, names: Collection[str]) -> dict[str, Host]:
+    return {host.name: host for host in from_rows(rows_for(db, _BY_NAME, names))}
+
+
+def agents_of(db: Reader, names: Collection[str]) -> dict[str, str]:
+    return {row.name: row.agent for row in rows_for(db, _AGENTS, names)}
+
+
+def report(tx: Transaction, reports: Mapping[str, tuple[str, Inventory]]) -> None:
+    """Record each named host's agent and inventory, adding the hosts that are new."""
+    known = get_many(tx, reports)
+    added, changed = [], []
+    for name, (agent, inventory) in reports.items():
+        host = known.get(name)
+        if host and host.heard and (host.agent, host.inventory) == (agent, inventory):
+            continue
+        row = {"agent": agent, "inventory": inventory, "heard": True}
+        row |= _columns("capacity_", inventory.capacity)
+        if host:
+            changed.append(row | {"host": name})
+        else:
+            added.append(row | _blank(name))
+        tx.touch_hosts([name])
+    tx.execute_many(hosts.insert(), added)
+    tx.execute_many(_UPDATE, changed)
+
+
+def set_disabled(tx: Transaction, name: str, disabled: bool, reason: str | None = None) -> None:
+    tx.execute(_UPDATE, {"host": name, "disabled": disabled, "disabled_reason": reason})
+    tx.touch_hosts([name])
+
+
+def set_forced_down(tx: Transaction, name: str, forced_down: bool) -> None:
+    tx.execute(_UPDATE, {"host": name, "forced_down": forced_down})
+    tx.touch_hosts([name])
+
+
+def mark_unheard(tx: Transaction, agents: Collection[str]) -> None:
+    """These agents' hosts are down until each registers again."""
+    served = sa.and_(among(hosts.c.agent), hosts.c.heard)
+    tx.touch_hosts(row.name for row in rows_for(tx, sa.select(hosts.c.name).where(served), agents))
+    execute_for(tx, hosts.update().where(served).values(heard=False), agents)
+
+
+def count_builds(tx: Transaction, succeeded: Collection[str], failed: Collection[str]) -> None:
+    """A success clears a host's run of failures. `failed` names a host once for each failure."""
+    cleared = [row.name for row in rows_for(tx, _PENALISED, succeeded)]
+    tx.execute_many(_UPDATE, [{"host": name, "failed_builds": 0} for name in cleared])
+    if failed:
+        penalise = _UPDATE.values(failed_builds=hosts.c.failed_builds + 1)
+        tx.execute_many(penalise, [{"host": name} for name in failed])
+    tx.touch_hosts([*cleared, *failed])
+
+
+def _columns(prefix: str, amounts: Amounts) -> dict[str, Any]:
+    return {prefix + name: amount for name, amount in asdict(amounts).items()}
+
+
+def _blank(name: str) -> dict[str, Any]:
+    return _columns("used_", Amounts()) | {
+        "uuid": str(uuid.uuid4()),
+        "name": name,
+        "claims": 0,
+        "failed_builds": 0,
+        "forced_down": False,
+        "disabled": False,
+    }

@@ -1,0 +1,117 @@
+"""The way in to the ledger: reads, snapshots, and writes that commit in groups.
+
+Every writing transaction first locks the revision counter. Writers therefore take turns on
+every database, as they must on SQLite: none deadlocks, and what one reads stays true until
+it commits.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeVar
+
+import sqlalchemy as sa
+
+from hostler.ledger import feed
+from hostler.ledger.database import open_database
+from hostler.ledger.schema import counter
+from hostler.ledger.session import Reader, Transaction
+from hostler.model.errors import HostlerError, Unavailable
+from hostler.runtime.batcher import Batcher
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# Takes many items and answers for each. It refuses an item by giving an error as its answer,
+# and must then have written nothing for it.
+BatchWrite = Callable[[Transaction, list[T]], Sequence[R | HostlerError]]
+
+_MOST_JOBS = 500
+_TURN_WAIT_SECONDS = 20.0
+_LOCK_COUNTER = sa.select(counter.c.revision).with_for_update()
+
+
+class _Job(NamedTuple):
+    write: BatchWrite[Any, Any]
+    item: Any
+    future: Future[Any]
+
+
+class Ledger:
+    def __init__(self, connection: str, clock: Callable[[], float] = time.time) -> None:
+        self.database = open_database(connection)
+        self.clock = clock
+        self._writer = Batcher("ledger-writer", self._commit_group, _MOST_JOBS)
+
+    @contextmanager
+    def read(self) -> Iterator[Reader]:
+        """Each statement sees all that was committed before it."""
+        with self.database.connect() as connection:
+            yield Reader(connection)
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Reader]:
+        """All statements see the same moment. It holds up no writer."""
+        with self.database.snapshot() as connection:
+            yield Reader(connection)
+
+    @contextmanager
+    def transaction(self) -> Iterator[Transaction]:
+        """Write alone. An exception undoes everything. Make no RPC in here."""
+        with self.database.writing() as connection:
+            revision = connection.execute(_LOCK_COUNTER).scalar_one()
+            tx = Transaction(connection, revision, self.clock())
+            yield tx
+            feed.append(tx)
+
+    def write(self, write: Callable[[Transaction], R]) -> R:
+        """Run one function in a transaction of its own."""
+        with self.transaction() as tx:
+            return write(tx)
+
+    def write_batched(self, write: BatchWrite[T, R], item: T) -> R:
+        """Have `write` take this item, with whatever else is waiting, in one commit."""
+        future: Future[R] = Future()
+        self._writer.put(_Job(write, item, future))
+        try:
+            return future.result(_TURN_WAIT_SECONDS)
+        except TimeoutError:
+            if future.cancel():
+                raise Unavailable("The ledger is not taking writes; nothing was changed.") from None
+        return future.result()  # it has begun, so only its own end can say what happened
+
+    def close(self) -> None:
+        self._writer.stop()
+        self.database.close()
+
+    def _commit_group(self, jobs: list[_Job]) -> None:
+        try:
+            with self.transaction() as tx:
+                jobs = [job for job in jobs if _begin(job.future)]
+                answers = _run(tx, jobs)
+        except Exception as error:
+            if len(jobs) > 1 and not isinstance(error, Unavailable):
+                for job in jobs:  # one bad item must not fail its neighbours
+                    self._commit_group([job])
+                return
+            answers = [(job, error) for job in jobs if _begin(job.future)]
+        for job, answer in answers:
+            if isinstance(answer, Exception):
+                job.future.set_exception(answer)
+            else:
+                job.future.set_result(answer)
+
+
+def _begin(future: Future[Any]) -> bool:
+    return future.running() or (not future.cancelled() and future.set_running_or_notify_cancel())
+
+
+def _run(tx: Transaction, jobs: list[_Job]) -> list[tuple[_Job, Any]]:
+    by_write: dict[BatchWrite[Any, Any], list[_Job]] = {}
+    for job in jobs:
+        by_write.setdefault(job.write, []).append(job)
+    answers: list[tuple[_Job, Any]] = []
+    for write, alike in by_write.items():
+        answers += zip(alike, write(tx, [job.item for job in alike]), strict=True)
+    return answers

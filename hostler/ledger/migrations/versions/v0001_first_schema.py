@@ -1,0 +1,232 @@
+"""The first schema."""
+
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import op
+from sqlalchemy.dialects import mysql
+
+revision = "0001"
+down_revision = None
+
+LONG_TEXT = sa.Text().with_variant(mysql.LONGTEXT(), "mysql", "mariadb")
+SERIAL = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+
+def _table(name: str, *parts: Any) -> None:
+    op.create_table(
+        name,
+        *parts,
+        mysql_engine="InnoDB",
+        mysql_charset="utf8mb4",
+        mysql_collate="utf8mb4_nopad_bin",
+    )
+
+
+def upgrade() -> None:
+    _table(
+        "counter",
+        sa.Column("id", sa.Integer(), primary_key=True, autoincrement=False),
+        sa.Column("revision", sa.BigInteger(), nullable=False),
+    )
+    _table(
+        "changes",
+        sa.Column("revision", SERIAL, primary_key=True, autoincrement=False),
+        sa.Column("change", LONG_TEXT, nullable=False),
+    )
+    _table(
+        "processes",
+        sa.Column("id", sa.Integer(), primary_key=True),
+        sa.Column("uuid", sa.String(64), nullable=False),
+        sa.Column("role", sa.String(32), nullable=False),
+        sa.Column("name", sa.String(255), nullable=False),
+        sa.Column("last_seen", sa.Double(), nullable=False),
+        sa.Column("heard", sa.Boolean(), nullable=False),
+        sa.UniqueConstraint("role", "name", name="uq_processes_role_name"),
+    )
+    _table(
+        "hosts",
+        sa.Column("id", sa.Integer(), primary_key=True),
+        sa.Column("uuid", sa.String(64), nullable=False),
+        sa.Column("name", sa.String(255), nullable=False),
+        sa.Column("agent", sa.String(255), nullable=False),
+        sa.Column("inventory", LONG_TEXT, nullable=False),
+        sa.Column("capacity_cpu_milli", sa.BigInteger(), nullable=False),
+        sa.Column("capacity_memory_mb", sa.BigInteger(), nullable=False),
+        sa.Column("capacity_disk_mb", sa.BigInteger(), nullable=False),
+        sa.Column("used_cpu_milli", sa.BigInteger(), nullable=False),
+        sa.Column("used_memory_mb", sa.BigInteger(), nullable=False),
+        sa.Column("used_disk_mb", sa.BigInteger(), nullable=False),
+        sa.Column("claims", sa.Integer(), nullable=False),
+        sa.Column("failed_builds", sa.Integer(), nullable=False),
+        sa.Column("heard", sa.Boolean(), nullable=False),
+        sa.Column("forced_down", sa.Boolean(), nullable=False),
+        sa.Column("disabled", sa.Boolean(), nullable=False),
+        sa.Column("disabled_reason", sa.String(255)),
+        sa.UniqueConstraint("name", name="uq_hosts_name"),
+        sa.UniqueConstraint("uuid", name="uq_hosts_uuid"),
+        sa.Index("ix_hosts_agent", "agent"),
+    )
+    _table(
+        "claims",
+        sa.Column("server_id", sa.String(64), primary_key=True),
+        sa.Column("host", sa.String(255), primary_key=True),
+        sa.Column("cpu_milli", sa.BigInteger(), nullable=False),
+        sa.Column("memory_mb", sa.BigInteger(), nullable=False),
+        sa.Column("disk_mb", sa.BigInteger(), nullable=False),
+        sa.Column("arrival", sa.BigInteger()),
+        sa.Index("ix_claims_host", "host"),
+    )
+    _table(
+        "guests",
+        sa.Column("server_id", sa.String(64), primary_key=True),
+        sa.Column("host", sa.String(255), primary_key=True),
+        sa.Column("power", sa.String(32), nullable=False),
+        sa.Index("ix_guests_host", "host"),
+    )
+    _table(
+        "leftovers",
+        sa.Column("host", sa.String(255), primary_key=True),
+        sa.Column("server_id", sa.String(64), primary_key=True),
+        sa.Column("generation", sa.Integer(), nullable=False),
+        sa.Column("request_id", sa.String(64), nullable=False),
+    )
+    _table(
+        "servers",
+        sa.Column("id", sa.String(64), primary_key=True),
+        sa.Column("project_id", sa.String(64), nullable=False),
+        sa.Column("user_id", sa.String(64), nullable=False),
+        sa.Column("name", sa.String(255), nullable=False),
+        sa.Column("hostname", sa.String(255), nullable=False),
+        sa.Column("labels", LONG_TEXT, nullable=False),
+        sa.Column("spec", LONG_TEXT, nullable=False),
+        sa.Column("group_id", sa.String(64)),
+        sa.Column("reservation_id", sa.String(64), nullable=False),
+        sa.Column("launch_index", sa.Integer(), nullable=False),
+        sa.Column("min_count", sa.Integer(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("state", sa.String(32), nullable=False),
+        sa.Column("task", sa.String(32)),
+        sa.Column("power", sa.String(32)),
+        sa.Column("host", sa.String(255)),
+        sa.Column("generation", sa.Integer(), nullable=False),
+        sa.Column("request_id", sa.String(64), nullable=False),
+        sa.Column("retry", LONG_TEXT),
+        sa.Column("fault", LONG_TEXT),
+        sa.Column("holds_quota", sa.Boolean(), nullable=False),
+        sa.Column("task_started_at", sa.Double()),
+        sa.Column("task_sent_at", sa.Double()),
+        sa.Column("updated_at", sa.Double(), nullable=False),
+        sa.Column("launched_at", sa.Double()),
+        sa.Column("deleted_at", sa.Double()),
+        sa.Column("deleted", sa.Boolean(), nullable=False),
+        sa.Index("ix_servers_deleted_id", "deleted", "id"),
+        sa.Index("ix_servers_group_id", "group_id"),
+        sa.Index("ix_servers_project_id_deleted_id", "project_id", "deleted", "id"),
+        sa.Index("ix_servers_reservation_id", "reservation_id"),
+        sa.Index("ix_servers_state_id", "state", "id"),
+        sa.Index("ix_servers_task_sent_at", "task_sent_at"),
+    )
+    _table(
+        "server_tags",
+        sa.Column("server_id", sa.String(64), primary_key=True),
+        sa.Column("tag", sa.String(255), primary_key=True),
+    )
+    _table(
+        "events",
+        sa.Column("id", SERIAL, primary_key=True),
+        sa.Column("server_id", sa.String(64), nullable=False),
+        sa.Column("request_id", sa.String(64), nullable=False),
+        sa.Column("started_at", sa.Double(), nullable=False),
+        sa.Column("action", sa.String(32)),
+        sa.Column("user_id", sa.String(64)),
+        sa.Column("project_id", sa.String(64)),
+        sa.Column("step", sa.String(32)),
+        sa.Column("host", sa.String(255)),
+        sa.Column("finished_at", sa.Double()),
+        sa.Column("failure", LONG_TEXT),
+        sa.Column("detail", LONG_TEXT),
+        sa.Index("ix_events_server_id", "server_id"),
+    )
+    _table(
+        "server_groups",
+        sa.Column("id", sa.String(64), primary_key=True),
+        sa.Column("name", sa.String(255), nullable=False),
+        sa.Column("project_id", sa.String(64), nullable=False),
+        sa.Column("user_id", sa.String(64), nullable=False),
+        sa.Column("policy", sa.String(32), nullable=False),
+        sa.Column("max_server_per_host", sa.Integer()),
+        sa.Index("ix_server_groups_project_id", "project_id"),
+    )
+    _table(
+        "flavors",
+        sa.Column("id", sa.String(255), primary_key=True),
+        sa.Column("name", sa.String(255), nullable=False),
+        sa.Column("vcpus", sa.Integer(), nullable=False),
+        sa.Column("memory_mb", sa.Integer(), nullable=False),
+        sa.Column("root_gb", sa.Integer(), nullable=False),
+        sa.Column("ephemeral_gb", sa.Integer(), nullable=False),
+        sa.Column("swap_mb", sa.Integer(), nullable=False),
+        sa.Column("rxtx_factor", sa.Double(), nullable=False),
+        sa.Column("public", sa.Boolean(), nullable=False),
+        sa.Column("description", LONG_TEXT),
+        sa.Column("extra_specs", LONG_TEXT, nullable=False),
+        sa.UniqueConstraint("name", name="uq_flavors_name"),
+    )
+    _table(
+        "flavor_access",
+        sa.Column("flavor_id", sa.String(255), primary_key=True),
+        sa.Column("project_id", sa.String(64), primary_key=True),
+    )
+    _table(
+        "images",
+        sa.Column("id", sa.String(64), primary_key=True),
+        sa.Column("name", sa.String(255)),
+        sa.Column("project_id", sa.String(64)),
+        sa.Column("public", sa.Boolean(), nullable=False),
+        sa.Column("disk_format", sa.String(64), nullable=False),
+        sa.Column("container_format", sa.String(64), nullable=False),
+        sa.Column("min_disk_gb", sa.Integer(), nullable=False),
+        sa.Column("min_memory_mb", sa.Integer(), nullable=False),
+        sa.Column("properties", LONG_TEXT, nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+    )
+    _table(
+        "quota_limits",
+        sa.Column("project_id", sa.String(64), primary_key=True),
+        sa.Column("name", sa.String(64), primary_key=True),
+        sa.Column("value", sa.BigInteger(), nullable=False),
+    )
+    _table(
+        "quota_usage",
+        sa.Column("project_id", sa.String(64), primary_key=True),
+        sa.Column("instances", sa.BigInteger(), nullable=False),
+        sa.Column("cores", sa.BigInteger(), nullable=False),
+        sa.Column("ram", sa.BigInteger(), nullable=False),
+    )
+    _table(
+        "projects",
+        sa.Column("id", sa.String(64), primary_key=True),
+        sa.Column("name", sa.String(255), nullable=False),
+        sa.Column("description", LONG_TEXT, nullable=False),
+        sa.Column("enabled", sa.Boolean(), nullable=False),
+        sa.UniqueConstraint("name", name="uq_projects_name"),
+    )
+    _table(
+        "users",
+        sa.Column("id", sa.String(64), primary_key=True),
+        sa.Column("name", sa.String(255), nullable=False),
+        sa.Column("password_hash", sa.String(255)),
+        sa.Column("default_project_id", sa.String(64)),
+        sa.Column("description", LONG_TEXT),
+        sa.Column("email", sa.String(255)),
+        sa.Column("enabled", sa.Boolean(), nullable=False),
+        sa.UniqueConstraint("name", name="uq_users_name"),
+    )
+    _table(
+        "role_assignments",
+        sa.Column("user_id", sa.String(64), primary_key=True),
+        sa.Column("project_id", sa.String(64), primary_key=True),
+        sa.Column("role", sa.String(64), primary_key=True),
+    )
+    op.execute("INSERT INTO counter (id, revision) VALUES (1, 0)")

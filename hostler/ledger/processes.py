@@ -1,0 +1,46 @@
+"""Service processes and their heartbeats. A heartbeat takes no revision."""
+
+import uuid
+from collections.abc import Collection
+
+import sqlalchemy as sa
+
+from hostler.ledger.rows import Records, among, execute_for, rows_for
+from hostler.ledger.schema import processes
+from hostler.ledger.session import Reader, Transaction
+from hostler.model.hosts import Process, Role
+
+_RECORDS = Records(processes, Process)
+_NAMED = {role: sa.and_(processes.c.role == role, among(processes.c.name)) for role in Role}
+
+
+def beat(tx: Transaction, role: Role, names: Collection[str]) -> set[str]:
+    """Record heartbeats. Returns the processes that are new, or that had been given up on."""
+    query = sa.select(processes.c.name, processes.c.heard).where(_NAMED[role])
+    heard = {row.name: row.heard for row in rows_for(tx, query, names)}
+    alive = {"last_seen": tx.now, "heard": True}
+    execute_for(tx, processes.update().where(_NAMED[role]).values(alive), heard)
+    tx.execute_many(
+        processes.insert(),
+        [
+            alive | {"uuid": str(uuid.uuid4()), "role": role, "name": name}
+            for name in sorted(set(names) - heard.keys())
+        ],
+    )
+    return {name for name in names if not heard.get(name)}
+
+
+def get_all(db: Reader) -> list[Process]:
+    return _RECORDS.find(db, _RECORDS.select.order_by(processes.c.id))
+
+
+def silent_agents(db: Reader, since: float) -> list[str]:
+    """Agents that are still counted as up, and have sent nothing since then."""
+    query = sa.select(processes.c.name).where(
+        processes.c.role == Role.AGENT, processes.c.heard, processes.c.last_seen < since
+    )
+    return list(db.execute(query).scalars())
+
+
+def give_up_on(tx: Transaction, agents: Collection[str]) -> None:
+    execute_for(tx, processes.update().where(_NAMED[Role.AGENT]).values(heard=False), agents)

@@ -1,0 +1,61 @@
+"""Turning rows into values and back."""
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any, Generic, TypeVar
+
+import sqlalchemy as sa
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from hostler.ledger.session import Reader
+
+S = TypeVar("S", bound=Struct)
+T = TypeVar("T")
+
+# Well under the number of parameters that any of the databases allows in a statement.
+_MOST_KEYS = 5000
+
+
+def chunks(keys: Collection[T]) -> Iterator[list[T]]:
+    ordered = list(keys)
+    for start in range(0, len(ordered), _MOST_KEYS):
+        yield ordered[start : start + _MOST_KEYS]
+
+
+def among(column: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
+    """The condition that `rows_for` and `execute_for` fill with keys."""
+    return column.in_(sa.bindparam("keys", expanding=True))
+
+
+def rows_for(db: Reader, query: sa.Executable, keys: Collection[Any]) -> list[sa.Row[Any]]:
+    return [row for chunk in chunks(keys) for row in db.execute(query, {"keys": chunk}).all()]
+
+
+def execute_for(db: Reader, statement: sa.Executable, keys: Collection[Any]) -> None:
+    for chunk in chunks(keys):
+        db.execute(statement, {"keys": chunk})
+
+
+class Records(Generic[S]):
+    """A table whose columns bear the names of a value's fields."""
+
+    def __init__(self, table: sa.Table, kind: type[S]) -> None:
+        self._kind = kind
+        self._fields = kind.__struct_fields__
+        self._insert = table.insert()
+        self.select = sa.select(*(table.c[field] for field in self._fields))
+        self._by_id = self.select.where(among(table.c.id))
+
+    def values(self, rows: Iterable[sa.Row[Any]]) -> list[S]:
+        kind, fields = self._kind, self._fields
+        return [kind(**dict(zip(fields, row, strict=False))) for row in rows]
+
+    def find(self, db: Reader, query: sa.Executable, **parameters: Any) -> list[S]:
+        return self.values(db.execute(query, parameters).all())
+
+    def by_id(self, db: Reader, ids: Collection[str]) -> dict[str, S]:
+        rows = rows_for(db, self._by_id, ids)
+        return {row.id: value for row, value in zip(rows, self.values(rows), strict=True)}
+
+    def insert(self, db: Reader, values: Iterable[S], **extra: Any) -> None:
+        db.execute_many(self._insert, [asdict(value) | extra for value in values])

@@ -1,0 +1,255 @@
+"""The tables. They change only by migration, and a test holds the two alike.
+
+There are no foreign keys: writers take turns, and each checks what it refers to.
+"""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from hostler.ledger.columns import TABLE_OPTIONS, Choice, Id, LongText, Name, Packed, Serial, Time
+from hostler.model.changes import Change
+from hostler.model.groups import Policy
+from hostler.model.guests import Power
+from hostler.model.hosts import Inventory, Role
+from hostler.model.servers import Action, Fault, Labels, Retry, Spec, State, Task
+
+metadata = sa.MetaData(
+    naming_convention={
+        "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+    }
+)
+
+
+def _table(name: str, *parts: Any) -> sa.Table:
+    return sa.Table(name, metadata, *parts, **TABLE_OPTIONS)
+
+
+def _key(name: str, kind: Any, **options: Any) -> sa.Column[Any]:
+    return sa.Column(name, kind, primary_key=True, **options)
+
+
+def _required(name: str, kind: Any, **options: Any) -> sa.Column[Any]:
+    return sa.Column(name, kind, nullable=False, **options)
+
+
+def _optional(name: str, kind: Any, **options: Any) -> sa.Column[Any]:
+    return sa.Column(name, kind, **options)
+
+
+def _amounts(prefix: str) -> list[sa.Column[Any]]:
+    names = ("cpu_milli", "memory_mb", "disk_mb")
+    return [_required(prefix + name, sa.BigInteger) for name in names]
+
+
+# One row. Every writer locks it first.
+counter = _table(
+    "counter",
+    _key("id", sa.Integer, autoincrement=False),
+    _required("revision", sa.BigInteger),
+)
+
+changes = _table(
+    "changes",
+    _key("revision", Serial, autoincrement=False),
+    _required("change", Packed(Change)),
+)
+
+processes = _table(
+    "processes",
+    _key("id", sa.Integer),
+    _required("uuid", Id),
+    _required("role", Choice(Role)),
+    _required("name", Name),
+    _required("last_seen", Time),
+    _required("heard", sa.Boolean),
+    sa.UniqueConstraint("role", "name"),
+)
+
+hosts = _table(
+    "hosts",
+    _key("id", sa.Integer),
+    _required("uuid", Id, unique=True),
+    _required("name", Name, unique=True),
+    _required("agent", Name, index=True),
+    _required("inventory", Packed(Inventory, shared=True)),
+    *_amounts("capacity_"),
+    *_amounts("used_"),
+    _required("claims", sa.Integer),
+    _required("failed_builds", sa.Integer),
+    _required("heard", sa.Boolean),
+    _required("forced_down", sa.Boolean),
+    _required("disabled", sa.Boolean),
+    _optional("disabled_reason", Name),
+)
+
+claims = _table(
+    "claims",
+    _key("server_id", Id),
+    _key("host", Name),
+    *_amounts(""),
+    _optional("arrival", sa.BigInteger),  # its turn among the group's passed late checks
+    sa.Index(None, "host"),
+)
+
+# What hosts report, whether or not the ledger agrees.
+guests = _table(
+    "guests",
+    _key("server_id", Id),
+    _key("host", Name),
+    _required("power", Choice(Power)),
+    sa.Index(None, "host"),
+)
+
+# Guests that a forced-down host must destroy if it returns.
+leftovers = _table(
+    "leftovers",
+    _key("host", Name),
+    _key("server_id", Id),
+    _required("generation", sa.Integer),
+    _required("request_id", Id),
+)
+
+servers = _table(
+    "servers",
+    _key("id", Id),
+    _required("project_id", Id),
+    _required("user_id", Id),
+    _required("name", Name),
+    _required("hostname", Name),
+    _required("labels", Packed(Labels)),
+    _required("spec", Packed(Spec, shared=True)),
+    _optional("group_id", Id, index=True),
+    _required("reservation_id", Id, index=True),
+    _required("launch_index", sa.Integer),
+    _required("min_count", sa.Integer),
+    _required("created_at", Time),
+    _required("state", Choice(State)),
+    _optional("task", Choice(Task)),
+    _optional("power", Choice(Power)),
+    _optional("host", Name),  # to search by host, go through `claims`
+    _required("generation", sa.Integer),
+    _required("request_id", Id),
+    _optional("retry", Packed(Retry)),
+    _optional("fault", Packed(Fault)),
+    _required("holds_quota", sa.Boolean),
+    _optional("task_started_at", Time),
+    _optional("task_sent_at", Time, index=True),
+    _required("updated_at", Time),
+    _optional("launched_at", Time),
+    _optional("deleted_at", Time),
+    _required("deleted", sa.Boolean),  # lets a listing skip deleted rows by index
+    sa.Index(None, "deleted", "id"),
+    sa.Index(None, "project_id", "deleted", "id"),
+    sa.Index(None, "state", "id"),
+)
+
+server_tags = _table(
+    "server_tags",
+    _key("server_id", Id),
+    _key("tag", Name),
+)
+
+events = _table(
+    "events",
+    _key("id", Serial),
+    _required("server_id", Id, index=True),
+    _required("request_id", Id),
+    _required("started_at", Time),
+    _optional("action", Choice(Action)),
+    _optional("user_id", Id),
+    _optional("project_id", Id),
+    _optional("step", Choice(Task)),
+    _optional("host", Name),
+    _optional("finished_at", Time),
+    _optional("failure", LongText),
+    _optional("detail", LongText),
+)
+
+server_groups = _table(
+    "server_groups",
+    _key("id", Id),
+    _required("name", Name),
+    _required("project_id", Id, index=True),
+    _required("user_id", Id),
+    _required("policy", Choice(Policy)),
+    _optional("max_server_per_host", sa.Integer),
+)
+
+flavors = _table(
+    "flavors",
+    _key("id", Name),
+    _required("name", Name, unique=True),
+    _required("vcpus", sa.Integer),
+    _required("memory_mb", sa.Integer),
+    _required("root_gb", sa.Integer),
+    _required("ephemeral_gb", sa.Integer),
+    _required("swap_mb", sa.Integer),
+    _required("rxtx_factor", sa.Double),
+    _required("public", sa.Boolean),
+    _optional("description", LongText),
+    _required("extra_specs", Packed(dict[str, str])),
+)
+
+flavor_access = _table(
+    "flavor_access",
+    _key("flavor_id", Name),
+    _key("project_id", Id),
+)
+
+images = _table(
+    "images",
+    _key("id", Id),
+    _optional("name", Name),
+    _optional("project_id", Id),
+    _required("public", sa.Boolean),
+    _required("disk_format", Id),
+    _required("container_format", Id),
+    _required("min_disk_gb", sa.Integer),
+    _required("min_memory_mb", sa.Integer),
+    _required("properties", Packed(dict[str, str])),
+    _required("created_at", Time),
+)
+
+# An empty project id holds the defaults that an admin has set for all projects.
+quota_limits = _table(
+    "quota_limits",
+    _key("project_id", Id),
+    _key("name", Id),
+    _required("value", sa.BigInteger),
+)
+
+quota_usage = _table(
+    "quota_usage",
+    _key("project_id", Id),
+    _required("instances", sa.BigInteger),
+    _required("cores", sa.BigInteger),
+    _required("ram", sa.BigInteger),
+)
+
+projects = _table(
+    "projects",
+    _key("id", Id),
+    _required("name", Name, unique=True),
+    _required("description", LongText),
+    _required("enabled", sa.Boolean),
+)
+
+users = _table(
+    "users",
+    _key("id", Id),
+    _required("name", Name, unique=True),
+    _optional("password_hash", Name),
+    _optional("default_project_id", Id),
+    _optional("description", LongText),
+    _optional("email", Name),
+    _required("enabled", sa.Boolean),
+)
+
+role_assignments = _table(
+    "role_assignments",
+    _key("user_id", Id),
+    _key("project_id", Id),
+    _key("role", Id),
+)

@@ -1,0 +1,86 @@
+"""Servers: their rows, and their progress."""
+
+from collections.abc import Collection, Iterable
+from operator import attrgetter
+
+import sqlalchemy as sa
+
+from hostler.ledger.rows import Records, among, execute_for, rows_for
+from hostler.ledger.schema import claims, server_tags, servers
+from hostler.ledger.session import Reader, Transaction
+from hostler.model.servers import Server, State
+
+RECORDS = Records(servers, Server)
+
+_PROGRESS = (
+    "state",
+    "task",
+    "power",
+    "host",
+    "generation",
+    "request_id",
+    "retry",
+    "fault",
+    "holds_quota",
+    "task_started_at",
+    "task_sent_at",
+    "updated_at",
+    "launched_at",
+)
+_progress_of = attrgetter(*_PROGRESS)
+_UPDATE = servers.update().where(servers.c.id == sa.bindparam("server_id"))
+_IN_RESERVATIONS = RECORDS.select.where(among(servers.c.reservation_id))
+_ON_HOSTS = RECORDS.select.where(
+    servers.c.id.in_(sa.select(claims.c.server_id).where(among(claims.c.host)))
+)
+_STALLED = (
+    RECORDS.select.where(servers.c.task_sent_at <= sa.bindparam("before"))
+    .order_by(servers.c.task_sent_at)
+    .limit(sa.bindparam("most", type_=sa.Integer))
+)
+
+
+def add(tx: Transaction, new: Iterable[Server]) -> None:
+    RECORDS.insert(tx, new, deleted=False)
+
+
+def add_tags(tx: Transaction, tags: Iterable[tuple[str, str]]) -> None:
+    """Takes pairs of a server's id and a tag."""
+    tx.execute_many(server_tags.insert(), [{"server_id": id_, "tag": tag} for id_, tag in tags])
+
+
+def get_many(db: Reader, ids: Collection[str]) -> dict[str, Server]:
+    """Deleted servers are among them."""
+    return RECORDS.by_id(db, ids)
+
+
+def in_reservations(db: Reader, reservation_ids: Collection[str]) -> list[Server]:
+    return RECORDS.values(rows_for(db, _IN_RESERVATIONS, reservation_ids))
+
+
+def on_hosts(db: Reader, hosts: Collection[str]) -> list[Server]:
+    return RECORDS.values(rows_for(db, _ON_HOSTS, hosts))
+
+
+def stalled(db: Reader, before: float, most: int) -> list[Server]:
+    """Servers with a task whose message was last sent no later than `before`."""
+    return RECORDS.find(db, _STALLED, before=before, most=most)
+
+
+def save_progress(tx: Transaction, changed: Iterable[Server]) -> None:
+    """Store the fields that a server's lifecycle changes."""
+    living, deleted = [], []
+    for server in changed:
+        row = dict(zip(_PROGRESS, _progress_of(server), strict=True), server_id=server.id)
+        if server.state is State.DELETED:
+            deleted.append(
+                row | {"deleted": True, "deleted_at": server.deleted_at, "group_id": None}
+            )
+        else:
+            living.append(row)
+    tx.execute_many(_UPDATE, living)
+    tx.execute_many(_UPDATE, deleted)
+
+
+def mark_sent(tx: Transaction, ids: Collection[str]) -> None:
+    execute_for(tx, servers.update().where(among(servers.c.id)).values(task_sent_at=tx.now), ids)

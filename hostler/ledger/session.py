@@ -1,0 +1,34 @@
+"""The handles that the ledger's functions take. Code outside the ledger only passes them on."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+
+class Reader:
+    def __init__(self, connection: sa.Connection) -> None:
+        self.connection = connection
+
+    def execute(
+        self, statement: sa.Executable, parameters: Mapping[str, Any] | None = None
+    ) -> sa.CursorResult[Any]:
+        return self.connection.execute(statement, parameters)
+
+    def execute_many(self, statement: sa.Executable, rows: Sequence[Mapping[str, Any]]) -> int:
+        """Run a statement once for each row, and count the rows that it matched."""
+        return self.connection.execute(statement, rows).rowcount if rows else 0
+
+
+class Transaction(Reader):
+    """The ledger's one writing transaction: no other is open while this one is."""
+
+    def __init__(self, connection: sa.Connection, revision: int, now: float) -> None:
+        super().__init__(connection)
+        self.revision = revision  # the newest; after the commit, this transaction's own
+        self.now = now
+        self.changed_hosts: set[str] = set()
+
+    def touch_hosts(self, names: Iterable[str]) -> None:
+        """Note that something a placement rule reads has changed for these hosts."""
+        self.changed_hosts.update(names)

@@ -1,0 +1,24 @@
+"""Flavors: the sizes that servers come in."""
+
+from msgspec import Struct
+
+from hostler.model.resources import MB_PER_GB, MILLI, Amounts
+
+
+class Flavor(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    id: str
+    name: str
+    vcpus: int
+    memory_mb: int
+    root_gb: int
+    ephemeral_gb: int = 0
+    swap_mb: int = 0
+    rxtx_factor: float = 1.0
+    public: bool = True
+    description: str | None = None
+    extra_specs: dict[str, str] = {}
+
+    @property
+    def amounts(self) -> Amounts:
+        disk_mb = (self.root_gb + self.ephemeral_gb) * MB_PER_GB + self.swap_mb
+        return Amounts(self.vcpus * MILLI, self.memory_mb, disk_mb)

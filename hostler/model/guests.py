@@ -1,0 +1,99 @@
+"""What conductors and agents say to each other about guests."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from hostler.model.hosts import Inventory
+
+
+class Power(StrEnum):
+    RUNNING = "running"
+    OFF = "off"
+    PAUSED = "paused"
+    CRASHED = "crashed"
+
+
+class Verb(StrEnum):
+    BUILD = "build"
+    DESTROY = "destroy"
+    START = "start"
+    STOP = "stop"
+    REBOOT = "reboot"
+    HARD_REBOOT = "hard-reboot"
+
+
+class GuestSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """All that a hypervisor needs to make a guest."""
+
+    name: str
+    project_id: str
+    image_id: str
+    vcpus: int
+    memory_mb: int
+    root_gb: int
+    ephemeral_gb: int = 0
+    swap_mb: int = 0
+
+
+class Command(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """An order for one guest. A higher generation supersedes it."""
+
+    host: str
+    server_id: str
+    generation: int
+    verb: Verb
+    request_id: str
+    guest: GuestSpec | None = None  # for a build
+    in_hard_group: bool = False  # a build that calls for the late check
+
+
+class Result(StrEnum):
+    DONE = "done"
+    FAILED = "failed"
+    DECLINED = "declined"  # the late check stopped the build; the host is not at fault
+
+
+class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How a command ended. A `power` of None confirms that the host has no such guest."""
+
+    host: str
+    server_id: str
+    generation: int
+    result: Result
+    power: Power | None
+    message: str = ""  # the server's owner reads this, so it names no host and no path
+    detail: str = ""  # for admins
+    named_hosts: tuple[str, ...] = ()  # where the late check found the group's other members
+
+
+class Sighting(Struct, frozen=True):
+    """A guest as its hypervisor shows it, outside any command. A `power` of None: it is gone.
+
+    `generation` is that of the last command that the agent finished for it, or 0.
+    """
+
+    server_id: str
+    power: Power | None
+    generation: int
+
+
+class Registration(Struct, frozen=True):
+    """A host's whole state, taken while it runs no command."""
+
+    host: str
+    agent: str
+    inventory: Inventory
+    guests: tuple[Sighting, ...]
+
+
+class Welcome(Struct, frozen=True):
+    """The answer to a registration: guests that the host must destroy before it builds."""
+
+    destroy: tuple[Command, ...] = ()
+
+
+class Pulse(Struct, frozen=True):
+    """The answer to a heartbeat."""
+
+    register_again: bool = False

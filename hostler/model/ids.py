@@ -1,0 +1,18 @@
+"""Identifiers."""
+
+import uuid
+
+
+def time_ordered_id(now: float, entropy: int) -> str:
+    """A version 7 UUID. Ids sort by age, so new rows go to the end of every index."""
+    milliseconds, fraction = divmod(int(now * 1000 * 4096), 4096)
+    digits = f"{milliseconds:012x}7{fraction:03x}{(2 << 62) | entropy % (1 << 62):016x}"
+    return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
+
+
+def is_uuid(text: str) -> bool:
+    """Whether this is a UUID in the usual 8-4-4-4-12 form."""
+    try:
+        return str(uuid.UUID(text)) == text.lower()
+    except ValueError:
+        return False

@@ -1,0 +1,126 @@
+"""Servers, and the record of what happened to them."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from hostler.model.flavors import Flavor
+from hostler.model.guests import Power
+from hostler.model.images import Image
+
+
+class State(StrEnum):
+    BUILDING = "building"
+    ACTIVE = "active"
+    STOPPED = "stopped"
+    ERROR = "error"
+    DELETED = "deleted"
+
+
+class Task(StrEnum):
+    """The step that is owed to a server. Its message is sent until it is answered."""
+
+    SCHEDULING = "scheduling"
+    SPAWNING = "spawning"
+    ABANDONING = "abandoning"  # the build has failed, and a guest may yet exist
+    DELETING = "deleting"
+    STARTING = "starting"
+    STOPPING = "stopping"
+    REBOOTING = "rebooting"
+    HARD_REBOOTING = "hard-rebooting"
+
+
+class Spec(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What was asked for. Flavor and image are copies, since the originals may change or go."""
+
+    flavor: Flavor
+    image: Image
+    availability_zone: str | None = None
+    networks: tuple[str, ...] = ()
+
+
+class Labels(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What an owner may write on a server. Placement reads none of it."""
+
+    description: str | None = None
+    metadata: dict[str, str] = {}
+    access_ipv4: str | None = None
+    access_ipv6: str | None = None
+    auto_disk_config: bool = False
+
+
+class Retry(Struct, frozen=True, kw_only=True):
+    """What failed attempts have taught about where this server can go."""
+
+    failed_hosts: tuple[str, ...]
+    named_hosts: tuple[str, ...]  # where the last late check found the group's other members
+    last_failure: str
+
+
+class Fault(Struct, frozen=True, kw_only=True):
+    message: str  # for the owner: no host name, and nothing of other projects
+    detail: str = ""  # for admins
+    at: float
+
+
+class Server(Struct, frozen=True, kw_only=True):
+    id: str
+    project_id: str
+    user_id: str
+    name: str
+    hostname: str
+    labels: Labels = Labels()
+    spec: Spec
+    group_id: str | None = None
+
+    # The servers of one create share a reservation; `min_count` of them are placed, or none.
+    reservation_id: str
+    launch_index: int = 0
+    min_count: int = 1
+    created_at: float
+
+    state: State = State.BUILDING
+    task: Task | None = Task.SCHEDULING
+    power: Power | None = None
+    host: str | None = None  # set exactly while it holds a claim there
+    generation: int = 0
+    request_id: str  # of the request that is being served, or was last
+    retry: Retry | None = None
+    fault: Fault | None = None
+    holds_quota: bool = True
+    task_started_at: float | None = None
+    task_sent_at: float | None = None
+    updated_at: float
+    launched_at: float | None = None
+    deleted_at: float | None = None
+
+    @property
+    def attempt(self) -> int:
+        """Which try at a build this is, from 1."""
+        return 1 + len(self.retry.failed_hosts) if self.retry else 1
+
+
+class Action(StrEnum):
+    """What a user asked for."""
+
+    CREATE = "create"
+    DELETE = "delete"
+    START = "start"
+    STOP = "stop"
+    REBOOT = "reboot"
+
+
+class Event(Struct, frozen=True, kw_only=True):
+    """A line of a server's history: a request being accepted (`action`), or one of its steps."""
+
+    server_id: str
+    request_id: str
+    started_at: float
+    action: Action | None = None
+    user_id: str | None = None
+    project_id: str | None = None
+    step: Task | None = None
+    host: str | None = None
+    finished_at: float | None = None
+    failure: str | None = None  # for the owner, like a fault's message
+    detail: str | None = None

@@ -1,0 +1,91 @@
+"""The conductor's RPC interface: all that an agent may ask of the control plane.
+
+1.0: register, heartbeat, finished, sighted, check_group, ping.
+"""
+
+from typing import Protocol
+
+from msgspec import Struct
+
+from hostler.model.groups import GroupCheck
+from hostler.model.guests import Outcome, Pulse, Registration, Sighting, Welcome
+from hostler.rpc.bus import Address, Bus, Listener
+from hostler.rpc.interface import Method
+
+ADDRESS = Address("hostler-conductor", "1.0")
+
+
+class Conductor(Protocol):
+    """Every method is safe to repeat."""
+
+    def register(self, registration: Registration) -> Welcome:
+        """Bring a host up. The agent calls this before the host's first command."""
+
+    def heartbeat(self, agent: str) -> Pulse:
+        """Keep all of an agent's hosts up."""
+
+    def finished(self, outcome: Outcome) -> None:
+        """A cast. If it is lost the command comes again, and is answered from the record."""
+
+    def sighted(self, host: str, sighting: Sighting) -> None:
+        """A guest has appeared, gone or changed its power, and not by a command."""
+
+    def check_group(self, host: str, server_id: str, generation: int) -> GroupCheck | None:
+        """The late check's upcall. None if the server is in no hard group any more."""
+
+    def ping(self) -> None:
+        """Shows that messages reach conductors."""
+
+
+class _Sighted(Struct, frozen=True):
+    host: str
+    sighting: Sighting
+
+
+class _Arrival(Struct, frozen=True):
+    host: str
+    server_id: str
+    generation: int
+
+
+_REGISTER: Method[Registration, Welcome] = Method("register", Registration, Welcome)
+_HEARTBEAT: Method[str, Pulse] = Method("heartbeat", str, Pulse)
+_FINISHED: Method[Outcome, None] = Method("finished", Outcome)
+_SIGHTED: Method[_Sighted, None] = Method("sighted", _Sighted)
+_CHECK: Method[_Arrival, GroupCheck | None] = Method("check_group", _Arrival, GroupCheck | None)
+_PING: Method[None, None] = Method("ping", None)
+
+
+class ConductorClient:
+    def __init__(self, bus: Bus, timeout: float) -> None:
+        self._bus, self._timeout = bus, timeout
+
+    def register(self, registration: Registration) -> Welcome:
+        return _REGISTER.call(self._bus, ADDRESS, registration, self._timeout)
+
+    def heartbeat(self, agent: str) -> Pulse:
+        return _HEARTBEAT.call(self._bus, ADDRESS, agent, self._timeout)
+
+    def finished(self, outcome: Outcome) -> None:
+        _FINISHED.cast(self._bus, ADDRESS, outcome)
+
+    def sighted(self, host: str, sighting: Sighting) -> None:
+        _SIGHTED.call(self._bus, ADDRESS, _Sighted(host, sighting), self._timeout)
+
+    def check_group(self, host: str, server_id: str, generation: int) -> GroupCheck | None:
+        return _CHECK.call(self._bus, ADDRESS, _Arrival(host, server_id, generation), self._timeout)
+
+    def ping(self) -> None:
+        _PING.call(self._bus, ADDRESS, None, self._timeout)
+
+
+def listen(bus: Bus, conductor: Conductor) -> Listener:
+    return bus.listen(
+        ADDRESS,
+        _REGISTER.served_by(conductor.register)
+        | _HEARTBEAT.served_by(conductor.heartbeat)
+        | _FINISHED.served_by(conductor.finished)
+        | _SIGHTED.served_by(lambda m: conductor.sighted(m.host, m.sighting))
+        | _CHECK.served_by(lambda m: conductor.check_group(m.host, m.server_id, m.generation))
+        | _PING.served_by(lambda _: conductor.ping()),
+    )

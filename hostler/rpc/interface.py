@@ -1,0 +1,32 @@
+"""Typed methods over a bus."""
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from hostler.rpc.bus import Address, Arguments, Bus, Handler
+
+A = TypeVar("A")
+R = TypeVar("R")
+
+
+class Method(Generic[A, R]):
+    """A method with one argument. Fields that the receiver does not know are skipped."""
+
+    def __init__(self, name: str, argument: Any, result: Any = None) -> None:
+        self.name, self._argument, self._result = name, argument, result
+
+    def cast(self, bus: Bus, address: Address, argument: A) -> None:
+        bus.cast(address, self.name, {"body": msgspec.to_builtins(argument)})
+
+    def call(self, bus: Bus, address: Address, argument: A, timeout: float) -> R:
+        answer = bus.call(address, self.name, {"body": msgspec.to_builtins(argument)}, timeout)
+        result: R = msgspec.convert(answer, self._result)
+        return result
+
+    def served_by(self, function: Callable[[A], R]) -> dict[str, Handler]:
+        def handle(arguments: Arguments) -> Any:
+            return msgspec.to_builtins(function(msgspec.convert(arguments["body"], self._argument)))
+
+        return {self.name: handle}

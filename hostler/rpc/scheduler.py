@@ -1,0 +1,29 @@
+"""The scheduler's RPC interface.
+
+1.0: place.
+"""
+
+from collections.abc import Callable, Sequence
+
+from hostler.rpc.bus import Address, Bus, Listener
+from hostler.rpc.interface import Method
+
+ADDRESS = Address("hostler-scheduler", "1.0")
+_PLACE: Method[Sequence[str], list[str]] = Method("place", list[str], list[str])
+
+
+class SchedulerClient:
+    def __init__(self, bus: Bus, timeout: float) -> None:
+        self._bus, self._timeout = bus, timeout
+
+    def place(self, server_ids: Sequence[str]) -> list[str]:
+        """Have a decision stored for each server that awaits one.
+
+        Returns the servers that await none any more. A batch is bounded in time, so some may be
+        left out; ask for those again. Others of the same reservations may be added.
+        """
+        return _PLACE.call(self._bus, ADDRESS, server_ids, self._timeout)
+
+
+def listen(bus: Bus, place: Callable[[Sequence[str]], list[str]]) -> Listener:
+    return bus.listen(ADDRESS, _PLACE.served_by(place))

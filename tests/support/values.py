@@ -1,0 +1,52 @@
+"""Model values with plain defaults."""
+
+import itertools
+
+from hostler.model.flavors import Flavor
+from hostler.model.groups import Group, Policy
+from hostler.model.hosts import Inventory
+from hostler.model.ids import time_ordered_id
+from hostler.model.images import Image
+from hostler.model.servers import Server, Spec
+
+IMAGE = Image(id="11111111-1111-4111-8111-111111111111", name="tiny")
+_numbers = itertools.count(1)
+
+
+def new_id():
+    return time_ordered_id(next(_numbers), 0)
+
+
+def flavor(vcpus=1, memory_mb=1024, root_gb=1, **fields):
+    name = f"{vcpus}c-{memory_mb}m-{root_gb}g"
+    fields = {"id": name, "name": name} | fields
+    return Flavor(vcpus=vcpus, memory_mb=memory_mb, root_gb=root_gb, **fields)
+
+
+def inventory(vcpus=8, memory_mb=16384, disk_gb=1000, **fields):
+    return Inventory(vcpus=vcpus, memory_mb=memory_mb, disk_gb=disk_gb, **fields)
+
+
+def group(policy, **fields):
+    defaults = {"id": new_id(), "name": "group", "project_id": "project", "user_id": "user"}
+    return Group(policy=Policy(policy), **(defaults | fields))
+
+
+def server(size=None, **fields):
+    """A server that has been accepted and awaits its placement."""
+    server_id = fields.get("id") or new_id()
+    defaults = {
+        "id": server_id,
+        "project_id": "project",
+        "user_id": "user",
+        "name": "server",
+        "hostname": "server",
+        "spec": Spec(flavor=size or flavor(), image=IMAGE),
+        "reservation_id": f"r-{server_id}",
+        "request_id": "req-create",
+        "created_at": 0.0,
+        "updated_at": 0.0,
+        "task_started_at": 0.0,
+        "task_sent_at": 0.0,
+    }
+    return Server(**(defaults | fields))
