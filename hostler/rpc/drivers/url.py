@@ -43,6 +43,8 @@ def parse(url: str) -> BrokerUrl:
         raise _malformed(f"{scheme}:// takes one host; {_ESCAPE_HINT}")
     if on_network and not all(host.name for host in hosts):
         raise _malformed("it names no host")
+    if scheme == "rabbit" and not all(host.username and host.password for host in hosts):
+        raise _malformed("each host needs a login, as in rabbit://USER:PASSWORD@HOST/")
     if not on_network:
         has_host = parts.netloc if scheme == "file" else hosts[0].name or hosts[0].port
         if has_host or not path.strip("/") or "\0" in path:
