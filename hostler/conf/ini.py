@@ -38,10 +38,10 @@ class Section(NamedTuple):
         )
 
 
-def read_ini(path: Path) -> list[Section]:
-    """Read a file's sections in order. A value is the rest of its line, taken literally."""
+def parse_ini(text: str, path: Path) -> list[Section]:
+    """The sections of the file at `path`, in order. A value is the rest of its line, taken literally."""
     sections: list[Section] = []
-    for number, raw in enumerate(re.split(r"\r\n|\r|\n", _read_text(path)), start=1):
+    for number, raw in enumerate(re.split(r"\r\n|\r|\n", text), start=1):
         # Joined files have a byte order mark in the middle.
         line = raw.lstrip("\ufeff").strip()
         if not line or line[0] in "#;":
@@ -68,7 +68,7 @@ def suggestion(wrong: str, known: Iterable[str]) -> str:
     return f"; did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)

@@ -11,22 +11,15 @@ from oslo_log import log as oslo_logging
 
 from hostler.conf import networks
 from hostler.conf.options import REQUIRED, SECTIONS, UNDER_STATE_PATH
-from hostler.conf.schema import Values, find_option, read_values
+from hostler.conf.schema import Values, read_values
 from hostler.model.errors import ConfigError
-
-_OWN_DEFAULT_OPTIONS = {option.dest: option for option in SECTIONS["DEFAULT"]}
+from hostler.rpc.drivers import url as broker_urls
 
 
 class _Conf(cfg.ConfigOpts):
     def _substitute(self, value: Any, group: Any = None, namespace: Any = None) -> Any:
         """Take values literally: a $ in a password is not a variable."""
         return value
-
-    def register_opt(self, opt: cfg.Opt, group: Any = None, *args: Any, **kwargs: Any) -> bool:
-        """Keep our definition of an option that oslo.messaging also defines."""
-        if group is None:
-            opt = _OWN_DEFAULT_OPTIONS.get(opt.dest, opt)
-        return bool(super().register_opt(opt, group, *args, **kwargs))
 
 
 def load(name: str, argv: Sequence[str]) -> cfg.ConfigOpts:
@@ -50,6 +43,7 @@ def from_values(values: Values) -> cfg.ConfigOpts:
     conf = _build(
         {name: {key: each.value for key, each in found.items()} for name, found in values.items()}
     )
+    _check_transport_url(values)
     _check_together(conf, values)
     return conf
 
@@ -68,25 +62,24 @@ def _build(overrides: Mapping[str, Mapping[str, Any]]) -> cfg.ConfigOpts:
         if section.startswith(networks.PREFIX):
             conf.register_opts(networks.OPTIONS, section)
         for key, value in settings.items():
-            _override(conf, section, key, value)
+            conf.set_override(key, value, _group(section))
     for (section, key), folder in UNDER_STATE_PATH.items():
         if conf[section][key] is None:
             conf.set_override(key, str(Path(conf.state_path, folder)), section)
     return conf
 
 
-def _override(conf: cfg.ConfigOpts, section: str, key: str, value: Any) -> None:
-    group = _group(section)
-    option = find_option(section, key)
-    if option is None:
-        raise ConfigError(f"[{section}] {key}: no such option")
-    if not (key in conf if group is None else group in conf and key in conf[group]):
-        conf.register_opt(option, group)
-    conf.set_override(key, value, group)
-
-
 def _group(section: str) -> str | None:
     return None if section == "DEFAULT" else section
+
+
+def _check_transport_url(values: Values) -> None:
+    given = values.get("DEFAULT", {}).get("transport_url")
+    if given and given.value:
+        try:
+            broker_urls.parse(given.value)
+        except ConfigError as error:
+            raise ConfigError(f"{given.section.path}, line {given.setting.line}: {error}") from None
 
 
 def _check_together(conf: cfg.ConfigOpts, values: Values) -> None:

@@ -1,7 +1,6 @@
 """Which sections and options exist, and the check of a file against them."""
 
 from collections.abc import Iterable
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,10 +8,18 @@ from oslo_config import cfg
 from oslo_log import _options as log_options
 
 from hostler.conf import networks, types
-from hostler.conf.ini import Section, Setting, read_ini, suggestion
+from hostler.conf.ini import Section, Setting, parse_ini, read_text, suggestion
 from hostler.conf.options import SECTIONS
 
-Schema = dict[str, dict[str, cfg.Opt]]
+
+def _index(groups: Iterable[tuple[str | None, Iterable[cfg.Opt]]]) -> dict[str, dict[str, cfg.Opt]]:
+    schema: dict[str, dict[str, cfg.Opt]] = {}
+    for name, options in groups:
+        schema.setdefault(name or "DEFAULT", {}).update({option.dest: option for option in options})
+    return schema
+
+
+SCHEMA = _index([*SECTIONS.items(), *log_options.list_opts()])
 
 
 class Value(NamedTuple):
@@ -28,7 +35,7 @@ Values = dict[str, dict[str, Value]]
 def find_option(section: str, key: str) -> cfg.Opt | None:
     if section.startswith(networks.PREFIX):
         return next((option for option in networks.OPTIONS if option.dest == key), None)
-    return _base_schema().get(section, {}).get(key) or _full_schema().get(section, {}).get(key)
+    return SCHEMA.get(section, {}).get(key)
 
 
 def read_values(paths: Iterable[Path]) -> Values:
@@ -42,7 +49,7 @@ def read_values(paths: Iterable[Path]) -> Values:
 
 def _read_file(path: Path) -> Values:
     values: Values = {}
-    for section in read_ini(path):
+    for section in parse_ini(read_text(path), path):
         _check_section_name(section)
         found = values.setdefault(section.name, {})
         for setting in section.settings:
@@ -65,35 +72,15 @@ def _check_section_name(section: Section) -> None:
             types.LABEL(section.name.removeprefix(networks.PREFIX))
         except ValueError as error:
             raise section.error(f"a network's name {error}") from None
-    elif section.name not in _base_schema() and section.name not in _full_schema():
-        known = [*_full_schema(), networks.PREFIX + (section.name.partition(".")[2] or "NAME")]
+    elif section.name not in SCHEMA:
+        known = [*SCHEMA, networks.PREFIX + (section.name.partition(".")[2] or "NAME")]
         raise section.error("no such section" + suggestion(section.name, known))
 
 
 def _hint(section: str, key: str) -> str:
     if section.startswith(networks.PREFIX):
         return suggestion(key, [option.dest for option in networks.OPTIONS])
-    for other, options in _full_schema().items():
+    for other, options in SCHEMA.items():
         if key in options:
             return f" here; it belongs in [{other}]"
-    return suggestion(key, _full_schema()[section])
-
-
-@cache
-def _base_schema() -> Schema:
-    return _index([*log_options.list_opts(), *SECTIONS.items()])
-
-
-@cache
-def _full_schema() -> Schema:
-    # oslo.messaging is slow to import, and most files set none of its options.
-    from hostler.rpc.oslo_bus import option_groups
-
-    return _index([*option_groups(), *log_options.list_opts(), *SECTIONS.items()])
-
-
-def _index(groups: Iterable[tuple[str | None, Iterable[cfg.Opt]]]) -> Schema:
-    schema: Schema = {}
-    for name, options in groups:
-        schema.setdefault(name or "DEFAULT", {}).update({option.dest: option for option in options})
-    return schema
+    return suggestion(key, SCHEMA[section])

@@ -1,11 +1,13 @@
-"""Every option of Hostler's own, by section."""
+"""Every option but those of oslo.log, by section."""
 
 from oslo_config import cfg
 
 from hostler.conf.options import api, common, compute, conductor, scheduler
+from hostler.rpc.drivers import options as broker
 
 SECTIONS: dict[str, list[cfg.Opt]] = {
-    "DEFAULT": common.DEFAULT + conductor.DEFAULT + compute.DEFAULT,
+    "DEFAULT": [*common.DEFAULT, *conductor.DEFAULT, *compute.DEFAULT, *broker.DEFAULT],
+    broker.RABBIT_GROUP: list(broker.RABBIT),
     "database": common.DATABASE,
     "workarounds": common.WORKAROUNDS,
     "api": api.API,

@@ -1,0 +1,123 @@
+"""Fleet files, which describe simulated hosts."""
+
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+from oslo_config.cfg import ConfigOpts, Opt
+
+from hostler.conf import types
+from hostler.conf.ini import Section, Setting, parse_ini, read_text, suggestion
+from hostler.conf.schema import SCHEMA
+from hostler.model.errors import ConfigError
+from hostler.model.hosts import Inventory
+from hostler.model.resources import MB_PER_GB
+
+MAX_HOSTS = 200_000
+PREFIX = "hosts."
+
+_SIZES = [
+    Opt("vcpus", types.integer(1, 100_000)),
+    Opt("memory_mb", types.integer(1)),
+    Opt("disk_gb", types.integer(0, 100_000_000)),
+]
+# A section that leaves one of these out takes it from the agent's [DEFAULT].
+_INHERITED = [
+    SCHEMA["DEFAULT"][key]
+    for key in (
+        "cpu_allocation_ratio",
+        "ram_allocation_ratio",
+        "disk_allocation_ratio",
+        "reserved_host_cpus",
+        "reserved_host_memory_mb",
+        "reserved_host_disk_mb",
+    )
+]
+_OPTIONAL = [
+    Opt("count", types.integer(1, MAX_HOSTS), default=1),
+    Opt("build_seconds", types.number(0, 86_400), default=0.0),
+    Opt("availability_zone", types.ZONE),
+]
+_OPTIONS = {option.dest: option for option in (*_SIZES, *_INHERITED, *_OPTIONAL)}
+_NOT_SUPPORTED = {
+    "capabilities",
+    "cell",
+    "cpu_dedicated_set",
+    "cpu_shared_set",
+    "rack",
+    "reserved_huge_pages",
+    "traits",
+}
+
+
+class SimulatedHost(Struct, frozen=True):
+    name: str
+    inventory: Inventory
+    build_seconds: float
+
+
+def read_fleet(path: Path | str, conf: ConfigOpts) -> list[SimulatedHost]:
+    """Every host of the file, in its order. `[hosts.rack1]` gives rack1-1, rack1-2 and so on."""
+    return parse_fleet(read_text(Path(path)), Path(path), conf)
+
+
+def parse_fleet(text: str, path: Path, conf: ConfigOpts) -> list[SimulatedHost]:
+    hosts: list[SimulatedHost] = []
+    lines_by_label: dict[str, int] = {}
+    for section in parse_ini(text, path):
+        label = _label(section)
+        # A name ends in its number, so only equal labels can give equal names.
+        first_line = lines_by_label.setdefault(label.lower(), section.line)
+        if first_line != section.line:
+            raise section.error(f"the host {label}-1 is already declared on line {first_line}")
+        values = _values(section, conf)
+        count, build_seconds = values.pop("count"), values.pop("build_seconds")
+        if len(hosts) + count > MAX_HOSTS:
+            raise section.error(f"takes the fleet past the limit of {MAX_HOSTS} hosts")
+        inventory = Inventory(**values)
+        _check_reservations(section, inventory)
+        hosts += (SimulatedHost(f"{label}-{k + 1}", inventory, build_seconds) for k in range(count))
+    if not hosts:
+        raise ConfigError(f"{path} declares no hosts; add a [hosts.NAME] section")
+    return hosts
+
+
+def _label(section: Section) -> str:
+    if not section.name.startswith(PREFIX):
+        raise section.error("a fleet file has only [hosts.NAME] sections")
+    label = section.name.removeprefix(PREFIX)
+    try:
+        types.HOST_NAME(f"{label}-{MAX_HOSTS}")
+    except ValueError as error:
+        raise section.error(f"a host's name {error}") from None
+    return label
+
+
+def _values(section: Section, conf: ConfigOpts) -> dict[str, Any]:
+    values = {option.dest: option.default for option in _OPTIONAL}
+    values |= {option.dest: conf[option.dest] for option in _INHERITED}
+    given: dict[str, Setting] = {}
+    for setting in section.settings:
+        if setting.key in _NOT_SUPPORTED:
+            raise section.error("is not supported", setting)
+        if setting.key not in _OPTIONS:
+            raise section.error("no such option" + suggestion(setting.key, _OPTIONS), setting)
+        value = types.convert(_OPTIONS[setting.key], section, setting)
+        earlier = given.setdefault(setting.key, setting)
+        if earlier is not setting and values[setting.key] != value:
+            raise section.error(f"is already set on line {earlier.line}", setting)
+        values[setting.key] = value
+    for option in _SIZES:
+        if values.get(option.dest) is None:
+            raise section.error(f"{option.dest} is required")
+    return values
+
+
+def _check_reservations(section: Section, inventory: Inventory) -> None:
+    for key, total, unit in (
+        ("reserved_host_cpus", inventory.vcpus, "vCPUs"),
+        ("reserved_host_memory_mb", inventory.memory_mb, "MiB of memory"),
+        ("reserved_host_disk_mb", inventory.disk_gb * MB_PER_GB, "MiB of disk"),
+    ):
+        if (reserved := getattr(inventory, key)) > total:
+            raise section.error(f"{key} is {reserved}, more than the host's {total} {unit}")
