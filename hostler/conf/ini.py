@@ -39,7 +39,7 @@ class Section(NamedTuple):
 
 
 def parse_ini(text: str, path: Path) -> list[Section]:
-    """The sections of the file at `path`, in order. A value is the rest of its line, taken literally."""
+    """The sections in order. A value is the rest of its line, taken literally."""
     sections: list[Section] = []
     for number, raw in enumerate(re.split(r"\r\n|\r|\n", text), start=1):
         # Joined files have a byte order mark in the middle.

@@ -15,7 +15,7 @@ from hostler.conf.ini import Section, Setting
 MAX_INTEGER = 2**31 - 1
 
 
-class Checked(types.ConfigType):
+class Checked(types.ConfigType[Any]):
     """An oslo.config type made from a function."""
 
     def __init__(self, wanted: str, convert: Callable[[str], Any]) -> None:

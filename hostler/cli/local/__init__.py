@@ -1,0 +1,1 @@
+"""A whole cloud on one machine: its files, its processes and their supervisor."""

@@ -1,0 +1,103 @@
+"""One supervised process, through all its restarts."""
+
+import os
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from hostler.cli.local import pids
+from hostler.cli.local.files import append_private
+from hostler.cli.local.state import StateDir
+
+FIRST_BACKOFF = 0.1
+MAX_BACKOFF = 10.0
+# A process that was at work for this long is not in a crash loop.
+STEADY_AFTER = 2.0
+
+# Socket activation wants descriptor 3 and the new process's own pid. A shell can give both.
+_PASS_STDIN_AS_LISTENER = 'export LISTEN_PID=$$ LISTEN_FDS=1; exec "$@" 3<&0 </dev/null'
+_NOT_INHERITED = ("LISTEN_", "NOTIFY_SOCKET", "WATCHDOG_")
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    command: Sequence[str]
+    listener: socket.socket | None = None
+    # For a program that does not send READY=1.
+    probe: Callable[[], bool] | None = None
+    # Seconds without WATCHDOG=1 after which it is killed.
+    watchdog: float | None = None
+
+
+class Child:
+    def __init__(self, program: Program, state: StateDir, environment: Mapping[str, str]) -> None:
+        self.program = program
+        self.name = program.name
+        self.log_file = state.log / f"{program.name}.log"
+        self.process: subprocess.Popen[bytes] | None = None
+        self.ready_at: float | None = None
+        self.silent_for = 0.0
+        self.complaint: str | None = None
+        self.restart_at: float | None = None
+        self._backoff = FIRST_BACKOFF
+        self._state = state
+        self._environment = {
+            **{key: text for key, text in os.environ.items() if not key.startswith(_NOT_INHERITED)},
+            **environment,
+        }
+        if program.watchdog:
+            self._environment["WATCHDOG_USEC"] = str(int(program.watchdog * 1e6))
+
+    def spawn(self) -> None:
+        command, listener = self.program.command, self.program.listener
+        if listener:
+            command = ["/bin/sh", "-c", _PASS_STDIN_AS_LISTENER, "sh", *command]
+        self.ready_at = self.restart_at = self.complaint = None
+        self.silent_for = 0.0
+        with append_private(self.log_file) as log:
+            self.process = subprocess.Popen(
+                command,
+                stdin=listener.fileno() if listener else subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd=self._state.root,
+                env=self._environment,
+                start_new_session=True,  # Ctrl-C is for the supervisor, which stops us in order
+            )
+        pids.record(self._state.run, self.name, self.process.pid)
+
+    def hear(self, message: str) -> None:
+        fields = dict(line.partition("=")[::2] for line in message.split("\n"))
+        self.silent_for = 0.0
+        if fields.get("READY") == "1":
+            self.ready_at = time.monotonic()
+        if "ERRNO" in fields:
+            self.complaint = fields.get("STATUS")
+
+    def send(self, number: signal.Signals) -> None:
+        if self.process:
+            self.process.send_signal(number)
+            self.process.send_signal(signal.SIGCONT)
+
+    def reap(self, timeout: float) -> None:
+        """Wait for it to end, and kill it if it does not."""
+        if self.process:
+            try:
+                self.process.wait(timeout)
+            except subprocess.TimeoutExpired:
+                self.process.kill()
+                self.process.wait()
+        self.process = None
+        pids.forget(self._state.run, self.name)
+
+    def schedule_restart(self) -> float:
+        now = time.monotonic()
+        if self.ready_at is not None and now - self.ready_at > STEADY_AFTER:
+            self._backoff = FIRST_BACKOFF
+        delay, self._backoff = self._backoff, min(self._backoff * 2, MAX_BACKOFF)
+        self.ready_at, self.restart_at = None, now + delay
+        return delay

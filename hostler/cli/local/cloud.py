@@ -1,0 +1,131 @@
+"""A whole cloud on this machine, as separate processes."""
+
+import socket
+import threading
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+import msgspec
+from oslo_config.cfg import ConfigOpts
+
+from hostler.cli.local import pids, settings
+from hostler.cli.local.broker import Broker, private_broker
+from hostler.cli.local.client_files import Account, write_client_files
+from hostler.cli.local.files import write_private
+from hostler.cli.local.readiness import wait_for_hosts
+from hostler.cli.local.service_files import ServiceFiles
+from hostler.cli.local.settings import Request, Settings
+from hostler.cli.local.state import StateDir, explained_os_errors
+from hostler.cli.local.supervisor import Supervisor
+from hostler.conf import load
+from hostler.conf.fleet import read_fleet
+from hostler.model.errors import Conflict
+from hostler.runtime import sockets
+
+LOOPBACK = "127.0.0.1"
+
+
+class LocalCloud:
+    """`with LocalCloud(folder, Request(port=0)) as cloud:` runs one for the length of the block."""
+
+    # These are known once it has started.
+    url: str
+    admin: Account
+    demo: Account
+    host_names: list[str]
+    conf: ConfigOpts  # the first conductor's
+    supervisor: Supervisor
+
+    def __init__(self, state_dir: Path, request: Request) -> None:
+        self.state = StateDir(state_dir)
+        self._changes = settings.changes(request)
+        self._held = ExitStack()
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def start(self) -> None:
+        """Return once every host is up. If it raises, nothing is left running."""
+        with explained_os_errors(), ExitStack() as held:
+            self._lock(held)
+            pids.stop_leftovers(self.state.run)
+            wanted = msgspec.structs.replace(settings.load(self.state), **self._changes)
+            listen = wanted.overlay.get("api", {}).get("listen", [LOOPBACK])[0]
+            set_by = "--port" if listen == LOOPBACK else "--port and [api] listen"
+            # We hold the socket, so connections queue while a conductor is started again.
+            listener = held.enter_context(sockets.bind(listen, wanted.port, set_by))
+            host, port = _reachable_address(listener)
+            wanted = msgspec.structs.replace(wanted, port=port)
+            self.admin = Account("admin", wanted.admin_password, "admin", "admin")
+            self.demo = Account("demo", wanted.demo_password, "demo", "member")
+
+            self.supervisor = Supervisor(self.state)
+            held.callback(self.supervisor.stop)
+            self._start_processes(wanted, listener)
+            wait_for_hosts(
+                (host, port), self.admin, self.host_names, self.supervisor.wait_until_ready
+            )
+
+            authority = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+            self.url = self.conf.api.public_url or f"http://{authority}"
+            # Only now, so that flags which did not work are not remembered.
+            settings.save(self.state, wanted)
+            region = self.conf.identity.region
+            write_client_files(self.state, self.url, region, self.admin, self.demo)
+            self._held = held.pop_all()
+
+    def stop(self) -> None:
+        self._held.close()
+
+    def wait(self) -> None:
+        """Block until a signal's handler raises."""
+        # With no timeout, a signal that another thread took would not wake this one.
+        while not threading.Event().wait(0.2):
+            pass
+
+    def _lock(self, held: ExitStack) -> None:
+        self.state.create()
+        if not self.state.become_supervisor():
+            raise Conflict(
+                f"a cloud is already running in {self.state.root}; "
+                "stop it with hostler down, or choose another --state-dir"
+            )
+        held.callback(self.state.unlock)
+
+    def _start_processes(self, wanted: Settings, listener: socket.socket) -> None:
+        given_url = wanted.overlay.get("DEFAULT", {}).get("transport_url")
+        broker = Broker(given_url[0], None) if given_url else private_broker(self.state)
+        self.supervisor.launch([broker.program] if broker.program else [])
+
+        files = ServiceFiles(self.state, wanted, broker.url)
+        schedulers = [files.scheduler(k + 1) for k in range(wanted.schedulers)]
+        conductors = [files.conductor(k + 1, listener) for k in range(wanted.conductors)]
+        self.conf = load("conductor", ["--config-file", str(self.state.config_file("conductor-1"))])
+        write_private(self.state.fleet_file, wanted.fleet)
+        self.host_names = [host.name for host in read_fleet(self.state.fleet_file, self.conf)]
+        agent_count = min(wanted.agents, len(self.host_names))
+        if agent_count < wanted.agents:
+            self.supervisor.note(f"Starting {agent_count} of {wanted.agents} agents: one per host")
+        agents = [files.agent(k + 1, agent_count) for k in range(agent_count)]
+
+        # The ledger is slow to import, and a mistake in the flags should not wait for it.
+        from hostler.cli.local.seed import prepare_ledger
+
+        prepare_ledger(self.conf, [self.admin, self.demo])
+        self.supervisor.wait_until_ready()
+        self.supervisor.launch([*schedulers, *conductors])
+        if given_url:
+            # RabbitMQ drops an agent's first report if no conductor has declared the queue.
+            self.supervisor.wait_until_ready()
+        self.supervisor.launch(agents)
+        self.supervisor.wait_until_ready()
+
+
+def _reachable_address(listener: socket.socket) -> tuple[str, int]:
+    host, port = listener.getsockname()[:2]
+    return {"0.0.0.0": LOOPBACK, "::": "::1"}.get(host, host), port

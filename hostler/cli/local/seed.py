@@ -1,0 +1,51 @@
+"""What a new local cloud starts with."""
+
+from collections.abc import Sequence
+from contextlib import closing
+
+from oslo_config.cfg import ConfigOpts
+
+from hostler.cli.local.client_files import Account
+from hostler.identity.bootstrap import ensure_account
+from hostler.identity.keys import ensure_keys
+from hostler.ledger import flavors, images, migrate
+from hostler.ledger.ledger import Ledger
+from hostler.ledger.session import Transaction
+from hostler.model.flavors import Flavor
+from hostler.model.images import Image
+
+FLAVORS = [
+    Flavor(id="1", name="m1.tiny", vcpus=1, memory_mb=512, root_gb=1),
+    Flavor(id="2", name="m1.small", vcpus=1, memory_mb=2048, root_gb=20),
+    Flavor(id="3", name="m1.medium", vcpus=2, memory_mb=4096, root_gb=40),
+    Flavor(id="4", name="m1.large", vcpus=4, memory_mb=8192, root_gb=80),
+    Flavor(id="5", name="m1.xlarge", vcpus=8, memory_mb=16384, root_gb=160),
+]
+IMAGE_NAMES = {
+    "3f6c1d0e-5b7a-4c29-8e41-a90d2b6f7c15": "cirros",
+    "b84e92a7-1c3d-4f58-96b0-7d5e0c2a4f83": "debian",
+}
+
+
+def prepare_ledger(conf: ConfigOpts, accounts: Sequence[Account]) -> None:
+    def seed(tx: Transaction) -> None:
+        _seed_catalogue(tx)
+        for account in accounts:
+            ensure_account(tx, account.user, account.password, account.project, account.role)
+
+    ensure_keys(conf.identity.key_repository)
+    migrate.upgrade(conf.database.connection)
+    with closing(Ledger(conf.database.connection)) as ledger:
+        ledger.write(seed)
+
+
+def _seed_catalogue(tx: Transaction) -> None:
+    # The images mark a ledger as seeded, so that a flavor which was deleted stays deleted.
+    if images.get_many(tx, IMAGE_NAMES):
+        return
+    for image_id, name in IMAGE_NAMES.items():
+        images.add(tx, Image(id=image_id, name=name, disk_format="qcow2", created_at=tx.now))
+    taken = flavors.get_many(tx, [flavor.id for flavor in FLAVORS])
+    for flavor in FLAVORS:
+        if flavor.id not in taken:
+            flavors.add(tx, flavor)

@@ -1,0 +1,85 @@
+"""The ini file and the command of each service."""
+
+import socket
+import sys
+from collections.abc import Mapping
+
+from hostler.cli.local.child import Program
+from hostler.cli.local.files import write_private
+from hostler.cli.local.settings import Overlay, Settings
+from hostler.cli.local.state import StateDir
+
+# SQLite has no timeout for a transaction whose process has frozen, and all others wait for it.
+WATCHDOG_SECONDS = 30.0
+
+_HEADER = "# hostler up writes this file at every start. To change it, use --config-file.\n"
+_MODULES = {"scheduler": "scheduler", "conductor": "conductor", "compute-agent": "compute_agent"}
+
+
+class ServiceFiles:
+    def __init__(self, state: StateDir, settings: Settings, transport_url: str) -> None:
+        self._state = state
+        self._settings = settings
+        self._transport_url = transport_url
+        for kind in _MODULES:
+            for stale in state.etc.glob(f"{kind}-[0-9]*.conf"):
+                stale.unlink()
+
+    def scheduler(self, number: int) -> Program:
+        command = self._write("scheduler", number, f"scheduler-{number}", self._ledger())
+        return Program(f"scheduler-{number}", command, watchdog=WATCHDOG_SECONDS)
+
+    def conductor(self, number: int, listener: socket.socket) -> Program:
+        sections = {
+            **self._ledger(),
+            "api": {"port": self._settings.port},
+            "identity": {"key_repository": self._state.data / "keys"},
+            "network.default": {},
+        }
+        command = self._write("conductor", number, f"conductor-{number}", sections)
+        return Program(f"conductor-{number}", command, listener, watchdog=WATCHDOG_SECONDS)
+
+    def agent(self, number: int, count: int) -> Program:
+        simulated = {
+            "fleet": self._state.fleet_file,
+            "agent_index": number - 1,
+            "agent_count": count,
+            "hypervisor_path": self._state.hypervisors,
+        }
+        command = self._write("compute-agent", number, f"agent-{number}", {"simulated": simulated})
+        return Program(f"compute-agent-{number}", command)
+
+    def _ledger(self) -> dict[str, Mapping[str, object]]:
+        return {"database": {"connection": f"sqlite:///{self._state.data / 'ledger.sqlite'}"}}
+
+    def _write(
+        self, kind: str, number: int, host: str, own: Mapping[str, Mapping[str, object]]
+    ) -> list[str]:
+        state_path = self._state.data / host
+        state_path.mkdir(mode=0o700, exist_ok=True)
+        default = {"host": host, "state_path": state_path, "transport_url": self._transport_url}
+        sections: Overlay = {
+            name: {key: [str(value)] for key, value in options.items()}
+            for name, options in {"DEFAULT": default, **own}.items()
+        }
+        for name, options in self._settings.overlay.items():
+            if not (kind == "compute-agent" and name == "database"):
+                sections.setdefault(name, {}).update(options)
+        path = self._state.config_file(f"{kind}-{number}")
+        write_private(path, _render(sections))
+        # -P keeps a stray module in the working directory from being imported.
+        return [sys.executable, "-P", "-m", _MODULES[kind], "--config-file", str(path)]
+
+
+def _render(sections: Overlay) -> str:
+    lines = [_HEADER]
+    for name, options in sections.items():
+        lines.append(f"[{name}]")
+        lines += [f"{key} = {_quoted(text)}" for key, texts in options.items() for text in texts]
+        lines.append("")
+    return "\n".join(lines)
+
+
+def _quoted(text: str) -> str:
+    """Reading strips spaces and a pair of quotes, so protect those that belong to the value."""
+    return text if text == text.strip() and text[:1] not in "\"'\u201c\u2018" else f'"{text}"'

@@ -1,0 +1,132 @@
+"""What a local cloud remembers between runs, and how new flags change it."""
+
+import re
+import secrets
+from pathlib import Path
+
+import msgspec
+
+from hostler.cli.local.files import write_private
+from hostler.cli.local.state import StateDir
+from hostler.conf import types
+from hostler.conf.fleet import MAX_HOSTS, parse_fleet
+from hostler.conf.ini import read_text
+from hostler.conf.loading import from_values
+from hostler.conf.schema import Value, Values, read_values
+from hostler.model.errors import ConfigError
+
+DEFAULT_PORT = 8774
+DEFAULT_HOSTS = 4
+MAX_PROCESSES = 64
+
+# By section and option; an option that may be repeated has several values.
+Overlay = dict[str, dict[str, list[str]]]
+
+_NOT_FOR_OVERLAYS = {
+    ("DEFAULT", "host"): "each process needs a name of its own",
+    ("DEFAULT", "state_path"): "use --state-dir",
+    ("simulated", "fleet"): "use --fleet",
+    ("simulated", "agent_index"): "use --agents",
+    ("simulated", "agent_count"): "use --agents",
+}
+
+
+class Request(msgspec.Struct, frozen=True, kw_only=True):
+    """The flags of `hostler up`. What is left out stays as it was."""
+
+    port: int | None = None
+    hosts: int | None = None
+    fleet: Path | None = None
+    schedulers: int | None = None
+    conductors: int | None = None
+    agents: int | None = None
+    config_files: tuple[Path, ...] = ()
+
+
+def _equal_hosts(count: int) -> str:
+    return f"[hosts.host]\ncount = {count}\nvcpus = 32\nmemory_mb = 131072\ndisk_gb = 1000\n"
+
+
+def _new_password() -> str:
+    return secrets.token_hex(16)
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    """Files are kept by content, so the cloud resumes when the originals have gone."""
+
+    port: int = DEFAULT_PORT
+    fleet: str = _equal_hosts(DEFAULT_HOSTS)
+    schedulers: int = 1
+    conductors: int = 1
+    agents: int = 1
+    overlay: Overlay = {}
+    admin_password: str = msgspec.field(default_factory=_new_password)
+    demo_password: str = msgspec.field(default_factory=_new_password)
+
+
+def load(state: StateDir) -> Settings:
+    try:
+        return msgspec.json.decode(state.settings_file.read_bytes(), type=Settings)
+    except FileNotFoundError:
+        return Settings()
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise ConfigError(
+            f"{state.settings_file} is damaged ({error}); remove it and give the flags again"
+        ) from None
+
+
+def save(state: StateDir, settings: Settings) -> None:
+    write_private(state.settings_file, msgspec.json.encode(settings).decode(), durable=True)
+
+
+def changes(request: Request) -> dict[str, object]:
+    """Check the flags and the files that they name, and return the settings that they replace."""
+    changed: dict[str, object] = {}
+    for flag in ("schedulers", "conductors", "agents"):
+        if (count := getattr(request, flag)) is not None:
+            changed[flag] = _checked(flag, count, 1, MAX_PROCESSES)
+    if request.port is not None:
+        changed["port"] = _checked("port", request.port, 0, 65535)
+
+    values = read_values(request.config_files)
+    conf = from_values(values)
+    if port := values.get("api", {}).pop("port", None):
+        if request.port not in (None, port.value):
+            raise port.section.error(f"differs from --port {request.port}", port.setting)
+        changed["port"] = port.value
+    if request.config_files:
+        changed["overlay"] = _overlay(values)
+
+    if request.fleet is not None:
+        changed["fleet"] = text = read_text(request.fleet)
+        parse_fleet(text, request.fleet, conf)
+    elif request.hosts is not None:
+        changed["fleet"] = _equal_hosts(_checked("hosts", request.hosts, 1, MAX_HOSTS))
+    return changed
+
+
+def _checked(flag: str, value: int, low: int, high: int) -> int:
+    if not low <= value <= high:
+        raise ConfigError(f"--{flag} must be from {low} to {high}, not {value}")
+    return value
+
+
+def _overlay(values: Values) -> Overlay:
+    for (section, key), advice in _NOT_FOR_OVERLAYS.items():
+        if value := values.get(section, {}).get(key):
+            raise value.section.error(f"is set by hostler up; {advice}", value.setting)
+    # The services run in another directory than this command does.
+    ledger = values.get("database", {}).get("connection")
+    if ledger and re.match(r"sqlite[^:]*:///(?!/)", ledger.setting.value):
+        raise ledger.section.error("needs an absolute path: sqlite:////PATH", ledger.setting)
+    return {
+        section: {key: _texts(value) for key, value in found.items() if value.value is not None}
+        for section, found in values.items()
+    }
+
+
+def _texts(value: Value) -> list[str]:
+    if value.option.multi:
+        return [str(each) for each in value.value]
+    # A relative path has been resolved against the file that held it.
+    return [value.value if value.option.type is types.PATH else value.setting.value]

@@ -1,0 +1,172 @@
+"""Starts processes, and starts them again when they die or hang."""
+
+import logging
+import secrets
+import select
+import signal
+import socket
+import struct
+import threading
+import time
+from collections.abc import Iterable
+
+from hostler.cli.local.child import Child, Program
+from hostler.cli.local.files import append_private
+from hostler.cli.local.pids import STOP_TIMEOUT
+from hostler.cli.local.state import StateDir
+from hostler.model.errors import Unavailable
+from hostler.runtime.text import one_line
+
+LOG = logging.getLogger(__name__)
+
+START_TIMEOUT = 300.0
+TICK = 0.1
+_CREDENTIALS = struct.Struct("3i")  # pid, uid, gid
+
+
+class Supervisor:
+    """Watches from a thread of its own, from when it is made until `stop`."""
+
+    def __init__(self, state: StateDir) -> None:
+        self._state = state
+        self._children: dict[str, Child] = {}
+        self._never_ready: set[str] = set()
+        self._failure: str | None = None
+        self._stopping = False
+        self._changed = threading.Condition()
+        # An abstract address has no path to be too long. Senders are known by their pid.
+        self._address = f"hostler-{secrets.token_hex(8)}"
+        self._inbox = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+        self._inbox.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+        self._inbox.bind("\0" + self._address)
+        self._inbox.setblocking(False)
+        self._watcher = threading.Thread(target=self._watch, name="supervisor", daemon=True)
+        self._watcher.start()
+
+    def launch(self, programs: Iterable[Program]) -> None:
+        # NumPy would start a thread for each core, and the planner has no use for them.
+        environment = {"NOTIFY_SOCKET": f"@{self._address}", "OPENBLAS_NUM_THREADS": "1"}
+        with self._changed:
+            for program in programs:
+                child = self._children[program.name] = Child(program, self._state, environment)
+                self._never_ready.add(child.name)
+                child.spawn()
+
+    def wait_until_ready(self, timeout: float = START_TIMEOUT) -> None:
+        """Wait for every process that is not halted. Raise if one failed at its first start."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._failure or not self._starting(), timeout)
+            if self._failure:
+                raise Unavailable(self._failure)
+            if late := self._starting():
+                raise Unavailable(
+                    f"{late[0].name} was not ready after {timeout:g} s; see {late[0].log_file}"
+                )
+
+    def pids(self) -> dict[str, int]:
+        with self._changed:
+            return {name: each.process.pid for name, each in self._children.items() if each.process}
+
+    def halt(self, name: str, number: signal.Signals = signal.SIGKILL) -> None:
+        """End a process, and leave it dead until `revive`."""
+        with self._changed:
+            child = self._children[name]
+            child.send(number)
+            child.reap(STOP_TIMEOUT)
+            child.ready_at = child.restart_at = None
+
+    def revive(self, name: str) -> None:
+        with self._changed:
+            if self._children[name].process is None:
+                self._children[name].spawn()
+        self.wait_until_ready()
+
+    def stop(self) -> None:
+        """Stop each kind of process in turn, the last launched first."""
+        self._stopping = True
+        self._watcher.join()
+        self._inbox.close()
+        kinds: dict[str, list[Child]] = {}
+        for name, child in reversed(self._children.items()):
+            kinds.setdefault(name.rpartition("-")[0], []).append(child)
+        for children in kinds.values():
+            deadline = time.monotonic() + STOP_TIMEOUT
+            for child in children:
+                child.send(signal.SIGTERM)
+            for child in children:
+                child.reap(max(0.0, deadline - time.monotonic()))
+
+    def note(self, message: str) -> None:
+        message = one_line(message)
+        LOG.warning("%s", message)
+        try:
+            with append_private(self._state.log / "supervisor.log") as log:
+                log.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {message}\n".encode())
+        except OSError as error:
+            LOG.warning("Cannot write the supervisor's log: %s", error)
+
+    def _starting(self) -> list[Child]:
+        return [
+            child
+            for child in self._children.values()
+            if child.ready_at is None and (child.process or child.restart_at)
+        ]
+
+    def _watch(self) -> None:
+        last = time.monotonic()
+        while not self._stopping:
+            select.select([self._inbox], [], [], TICK)
+            now = time.monotonic()
+            # If we were frozen ourselves, that time is not held against anyone.
+            elapsed, last = min(now - last, 5 * TICK), now
+            with self._changed:
+                self._read_inbox()
+                for child in self._children.values():
+                    try:
+                        self._tend(child, elapsed)
+                    except OSError as error:
+                        self.note(f"Cannot look after {child.name}: {error}")
+                        if child.process is None:
+                            child.schedule_restart()
+                self._changed.notify_all()
+
+    def _read_inbox(self) -> None:
+        children = {each.process.pid: each for each in self._children.values() if each.process}
+        for _ in range(1000):
+            try:
+                data, extras, _, _ = self._inbox.recvmsg(4096, socket.CMSG_LEN(_CREDENTIALS.size))
+            except BlockingIOError:
+                return
+            if extras and (child := children.get(_CREDENTIALS.unpack(extras[0][2])[0])):
+                child.hear(data.decode(errors="replace"))
+
+    def _tend(self, child: Child, elapsed: float) -> None:
+        program = child.program
+        if child.process is None:
+            if child.restart_at is not None and time.monotonic() >= child.restart_at:
+                child.spawn()
+        elif child.process.poll() is not None or child.complaint:
+            self._read_inbox()  # its last words
+            self._bury(child, child.process.returncode)
+        elif child.ready_at is None:
+            if program.probe and program.probe():
+                child.hear("READY=1")
+        else:
+            self._never_ready.discard(child.name)
+            child.silent_for += elapsed
+            if program.watchdog and child.silent_for > program.watchdog:
+                self.note(f"{child.name} has been silent for {program.watchdog:g} s; killing it")
+                child.silent_for = 0.0
+                child.process.kill()
+
+    def _bury(self, child: Child, status: int | None) -> None:
+        ending = f"signal {-status}" if status and status < 0 else f"status {status}"
+        reason = child.complaint or f"ended with {ending}; see {child.log_file}"
+        child.reap(timeout=1.0)
+        if child.name in self._never_ready and child.ready_at is None:
+            self._failure = self._failure or f"{child.name} could not start: {reason}"
+        else:
+            self._never_ready.discard(child.name)
+            self.note(
+                f"{child.name}: {reason}. Starting it again in {child.schedule_restart():g} s"
+            )

@@ -1,0 +1,61 @@
+"""The `hostler` command."""
+
+import argparse
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from hostler.model.errors import HostlerError
+from hostler.runtime.text import one_line
+
+# Each is a module of hostler.cli with add_arguments(parser) and run(args) -> exit status.
+COMMANDS = {
+    "up": "run a whole cloud on this machine",
+    "down": "stop that cloud, and keep its data",
+}
+
+EXIT_ERROR = 2  # 1 is for a command's own "no", such as a failed audit
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        status = _run(sys.argv[1:] if argv is None else argv)
+        sys.stdout.flush()
+    except HostlerError as error:
+        print(f"hostler: {one_line(str(error))}", file=sys.stderr)
+        return EXIT_ERROR
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        # Python flushes once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    return status
+
+
+def _run(argv: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="hostler", description="Places virtual machines on KVM hosts.", allow_abbrev=False
+    )
+    parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        # Only the chosen command pays for its imports.
+        if name in argv[:1]:
+            module = importlib.import_module(f"hostler.cli.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    args = parser.parse_args(argv)
+    return int(args.run(args))
+
+
+class _ShowVersion(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version
+
+        print(f"hostler {version('hostler')}")
+        parser.exit()
