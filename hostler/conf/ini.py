@@ -13,7 +13,8 @@ MAX_BYTES = 16 * 1024 * 1024
 
 _HEADER = re.compile(r"\[([^\[\]]*)\]\s*(?:[#;].*)?")
 _SETTING = re.compile(r"([\w.-]{1,100})\s*[=:](.*)")
-_QUOTES = {('"', '"'), ("'", "'"), ("\u201c", "\u201d"), ("\u2018", "\u2019")}
+_COMMENT = re.compile(r"\s[#;]")
+_CLOSING_QUOTES = {'"': '"', "'": "'", "\u201c": "\u201d", "\u2018": "\u2019"}
 
 
 class Setting(NamedTuple):
@@ -39,7 +40,7 @@ class Section(NamedTuple):
 
 
 def parse_ini(text: str, path: Path) -> list[Section]:
-    """The sections in order. A value is the rest of its line, taken literally."""
+    """The sections in order. Nothing in a value is substituted."""
     sections: list[Section] = []
     for number, raw in enumerate(re.split(r"\r\n|\r|\n", text), start=1):
         # Joined files have a byte order mark in the middle.
@@ -57,8 +58,13 @@ def parse_ini(text: str, path: Path) -> list[Section]:
             raise ConfigError(f"{path}, line {number}: {setting[1]} comes before any [section]")
         else:
             key = setting[1].lower().replace("-", "_")
-            sections[-1].settings.append(Setting(key, _unquote(setting[2].strip()), number))
+            sections[-1].settings.append(Setting(key, _value(setting[2]), number))
     return sections
+
+
+def as_written(value: str) -> str:
+    """What to write after `option = ` so that it reads back as `value`."""
+    return value if _value(f" {value}") == value else f'"{value}"'
 
 
 def suggestion(wrong: str, known: Iterable[str]) -> str:
@@ -115,5 +121,12 @@ def _section_name(header: str) -> str:
     return "DEFAULT" if name == "default" else name
 
 
-def _unquote(value: str) -> str:
-    return value[1:-1] if len(value) > 1 and (value[0], value[-1]) in _QUOTES else value
+def _value(rest_of_line: str) -> str:
+    text = rest_of_line.strip()
+    if closing := _CLOSING_QUOTES.get(text[:1]):
+        if text[1:].endswith(closing):
+            return text[1:-1]
+        inside, closed, after = text[1:].partition(closing)
+        if closed and after.lstrip().startswith(("#", ";")):
+            return inside
+    return _COMMENT.split(rest_of_line, maxsplit=1)[0].strip()

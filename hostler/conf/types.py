@@ -81,8 +81,8 @@ HOST_NAME = matching(
     r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}",
 )
 LABEL = matching("1 to 255 printable characters", r".{1,255}")
-# Clients write ZONE:HOST, and a # is more likely a comment than part of a name.
-ZONE = matching("1 to 255 printable characters, without : or #", r"[^:#]{1,255}")
+# Clients write ZONE:HOST.
+ZONE = matching("1 to 255 printable characters, without a colon", r"[^:]{1,255}")
 
 
 def convert(option: cfg.Opt, section: Section, setting: Setting) -> Any:
@@ -97,8 +97,6 @@ def convert(option: cfg.Opt, section: Section, setting: Setting) -> Any:
             problem = problem if isinstance(option.type, Checked) else "is not valid"
         elif isinstance(option.type, Checked):
             problem += f", not {setting.value[:80]!r}"
-        if re.search(r"\s[#;]", setting.value):
-            problem += " (a comment needs a line of its own)"
         raise section.error(problem, setting) from None
     if value is None:
         raise section.error("needs a value", setting)

@@ -8,6 +8,7 @@ from hostler.cli.local.child import Program
 from hostler.cli.local.files import write_private
 from hostler.cli.local.settings import Overlay, Settings
 from hostler.cli.local.state import StateDir
+from hostler.conf.ini import as_written
 
 # SQLite has no timeout for a transaction whose process has frozen, and all others wait for it.
 WATCHDOG_SECONDS = 30.0
@@ -75,11 +76,6 @@ def _render(sections: Overlay) -> str:
     lines = [_HEADER]
     for name, options in sections.items():
         lines.append(f"[{name}]")
-        lines += [f"{key} = {_quoted(text)}" for key, texts in options.items() for text in texts]
+        lines += [f"{key} = {as_written(text)}" for key, texts in options.items() for text in texts]
         lines.append("")
     return "\n".join(lines)
-
-
-def _quoted(text: str) -> str:
-    """Reading strips spaces and a pair of quotes, so protect those that belong to the value."""
-    return text if text == text.strip() and text[:1] not in "\"'\u201c\u2018" else f'"{text}"'

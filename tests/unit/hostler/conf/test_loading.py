@@ -35,6 +35,8 @@ def loaded(tmp_path):
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace("\n", " \n\n\t"),
+        CLEAN.replace("\n", "  # checked\n"),
+        CLEAN.replace("= a", '= "a" ; checked'),
         b"# caf\xe9\n" + CLEAN.encode(),
         "[ default ]\nHOST: 'a'\n[API] # the front door\n  Port=9\n[Network. Lab]",
     ],
@@ -57,7 +59,6 @@ def test_files_as_people_save_them(loaded, content):
         ("[api\n", "line 1: expected [section]"),
         ("[api]\nport = 70000", "[api] port: must be a whole number from 0 to 65535, not '70000'"),
         ("[api]\nport =", "[api] port: must be a whole number"),
-        ("[api]\nport = 1 # mine", "a comment needs a line of its own"),
         ("[api]\nport = 1\nport = 2", "line 3: [api] port: is already set on line 2"),
         ("[api]\nlisten = 127.0.0.1:80", "with no port"),
         ("[api]\npublic_url = cloud.example", "an http:// or https:// URL"),
@@ -96,8 +97,14 @@ def test_errors_keep_secrets(loaded, content):
 
 
 def test_values_are_literal(loaded):
-    url = r"postgresql://me:$host\$${a}$$ #;%s@db/x"
+    url = r"postgresql://me:$host\$${a}$$#;%s@db/x"
     assert loaded(f"[database]\nconnection = {url}").database.connection == url
+
+
+@pytest.mark.parametrize("value", ["a #b", " a", "'a'", '"a" # "b"', '"', "#a", "a;b", ""])
+def test_a_written_value_reads_back(value):
+    (section,) = ini.parse_ini(f"[a]\nb = {ini.as_written(value)}", Path("x"))
+    assert section.settings[0].value == value
 
 
 def test_unreadable_sources(tmp_path, loaded, monkeypatch):
