@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 import sqlalchemy as sa
+from msgspec import Struct
 
 from hostler.ledger.rows import Records, among, rows_for
 from hostler.ledger.schema import flavor_access, flavors
@@ -11,6 +12,17 @@ from hostler.model.flavors import Flavor
 
 _RECORDS = Records(flavors, Flavor)
 _GRANTS = sa.select(flavor_access).where(among(flavor_access.c.flavor_id))
+
+
+class Search(Struct, frozen=True, kw_only=True):
+    """Which flavors to list, and in what order. `order_by` is a field that is never None."""
+
+    public: bool | None = None
+    usable_by: str | None = None  # a project: leaves out private flavors that it has no grant for
+    min_memory_mb: int = 0
+    min_root_gb: int = 0
+    order_by: str = "id"
+    descending: bool = False
 
 
 def add(tx: Transaction, flavor: Flavor) -> None:
@@ -24,3 +36,49 @@ def get_many(db: Reader, ids: Collection[str]) -> dict[str, Flavor]:
 def grants(db: Reader, flavor_ids: Collection[str]) -> set[tuple[str, str]]:
     """The pairs of a flavor and a project that may use it."""
     return {(row.flavor_id, row.project_id) for row in rows_for(db, _GRANTS, flavor_ids)}
+
+
+def name_taken(db: Reader, name: str) -> bool:
+    return db.execute(sa.select(flavors.c.id).where(flavors.c.name == name)).first() is not None
+
+
+def page(db: Reader, search: Search, after: Flavor | None, most: int) -> list[Flavor]:
+    query = _RECORDS.select.where(
+        flavors.c.memory_mb >= search.min_memory_mb, flavors.c.root_gb >= search.min_root_gb
+    )
+    if search.public is not None:
+        query = query.where(flavors.c.public == search.public)
+    if search.usable_by is not None:
+        granted = sa.select(flavor_access.c.flavor_id).where(
+            flavor_access.c.project_id == search.usable_by
+        )
+        query = query.where(sa.or_(flavors.c.public, flavors.c.id.in_(granted)))
+    key = flavors.c[search.order_by], flavors.c.id
+    if after:
+        row, marker = sa.tuple_(*key), (getattr(after, search.order_by), after.id)
+        query = query.where(row < marker if search.descending else row > marker)
+    order = [column.desc() if search.descending else column.asc() for column in key]
+    return _RECORDS.find(db, query.order_by(*order).limit(most))
+
+
+def save(tx: Transaction, flavor: Flavor) -> None:
+    """Store the fields that may change. Servers keep the copy that they were created with."""
+    changes = {"description": flavor.description, "extra_specs": flavor.extra_specs}
+    tx.execute(flavors.update().where(flavors.c.id == flavor.id).values(changes))
+
+
+def delete(tx: Transaction, flavor_id: str) -> None:
+    tx.execute(flavor_access.delete().where(flavor_access.c.flavor_id == flavor_id))
+    tx.execute(flavors.delete().where(flavors.c.id == flavor_id))
+
+
+def grant(tx: Transaction, flavor_id: str, project_id: str) -> None:
+    tx.execute(flavor_access.insert(), {"flavor_id": flavor_id, "project_id": project_id})
+
+
+def revoke(tx: Transaction, flavor_id: str, project_id: str) -> None:
+    tx.execute(
+        flavor_access.delete().where(
+            flavor_access.c.flavor_id == flavor_id, flavor_access.c.project_id == project_id
+        )
+    )

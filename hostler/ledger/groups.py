@@ -27,3 +27,23 @@ def members(db: Reader, ids: Collection[str]) -> dict[str, list[str]]:
     for group_id, server_id in rows_for(db, _MEMBERS, ids):
         found[group_id].append(server_id)
     return found
+
+
+def page(db: Reader, project_id: str | None, skip: int, most: int) -> list[Group]:
+    """A project's groups, or with None all projects', oldest first."""
+    query = _RECORDS.select.order_by(server_groups.c.id).offset(skip).limit(most)
+    if project_id is not None:
+        query = query.where(server_groups.c.project_id == project_id)
+    return _RECORDS.find(db, query)
+
+
+def count(db: Reader, project_id: str) -> int:
+    query = sa.select(sa.func.count()).where(server_groups.c.project_id == project_id)
+    total: int = db.execute(query).scalar_one()
+    return total
+
+
+def delete(tx: Transaction, group_id: str) -> None:
+    """Its members live on, in no group."""
+    tx.execute(servers.update().where(servers.c.group_id == group_id).values(group_id=None))
+    tx.execute(server_groups.delete().where(server_groups.c.id == group_id))

@@ -34,6 +34,20 @@ def limits(db: Reader, project_ids: Collection[str], defaults: Limits) -> dict[s
     return {key: {**defaults, **set_for[ALL_PROJECTS], **set_for[key]} for key in project_ids}
 
 
+def set_limits(tx: Transaction, project_id: str, new: Limits) -> None:
+    """Limits that are not named stay as they are."""
+    theirs = quota_limits.c.project_id == project_id
+    tx.execute(quota_limits.delete().where(theirs, quota_limits.c.name.in_(new)))
+    tx.execute_many(
+        quota_limits.insert(),
+        [{"project_id": project_id, "name": name, "value": value} for name, value in new.items()],
+    )
+
+
+def clear_limits(tx: Transaction, project_id: str) -> None:
+    tx.execute(quota_limits.delete().where(quota_limits.c.project_id == project_id))
+
+
 def usage(db: Reader, project_ids: Collection[str]) -> dict[str, Usage]:
     found = dict.fromkeys(project_ids, Usage())
     found.update((row[0], Usage(*row[1:])) for row in rows_for(db, _USAGE, project_ids))

@@ -1,0 +1,61 @@
+"""What serves the cloud: each conductor and scheduler, and each host's share of an agent."""
+
+import sqlalchemy as sa
+from msgspec import Struct
+
+from hostler.ledger.schema import hosts, processes
+from hostler.ledger.session import Reader
+from hostler.model.hosts import Role
+
+_CONTROL = sa.select(processes).where(processes.c.role != Role.AGENT).order_by(processes.c.id)
+_COMPUTE = (
+    sa.select(
+        hosts.c.id,
+        hosts.c.uuid,
+        hosts.c.name,
+        processes.c.last_seen,
+        hosts.c.heard,
+        hosts.c.inventory,
+        hosts.c.forced_down,
+        hosts.c.disabled,
+        hosts.c.disabled_reason,
+    )
+    .outerjoin(
+        processes, sa.and_(processes.c.role == Role.AGENT, processes.c.name == hosts.c.agent)
+    )
+    .order_by(hosts.c.id)
+)
+
+
+class Service(Struct, frozen=True):
+    """`id` is unique among hosts, and among the other services, but not across the two."""
+
+    role: Role
+    id: int
+    uuid: str
+    name: str
+    last_seen: float | None
+    up: bool
+    availability_zone: str | None = None
+    forced_down: bool = False
+    disabled: bool = False
+    disabled_reason: str | None = None
+
+
+def find(
+    db: Reader, heard_since: float, *, name: str | None = None, uuid: str | None = None
+) -> list[Service]:
+    """Hosts come last. A host is up exactly when the schedulers count it as up."""
+    control, compute = _CONTROL, _COMPUTE
+    for column, wanted in (("name", name), ("uuid", uuid)):
+        if wanted is not None:
+            control = control.where(processes.c[column] == wanted)
+            compute = compute.where(hosts.c[column] == wanted)
+    found = [
+        Service(row.role, row.id, row.uuid, row.name, row.last_seen, row.last_seen >= heard_since)
+        for row in db.execute(control)
+    ]
+    for *identity, heard, inventory, forced_down, disabled, reason in db.execute(compute).all():
+        up, zone = heard and not forced_down, inventory.availability_zone
+        found.append(Service(Role.AGENT, *identity, up, zone, forced_down, disabled, reason))
+    return found
