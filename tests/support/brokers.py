@@ -54,9 +54,9 @@ class PrivateRedis:
         self._process = subprocess.Popen(command, cwd=self._folder.name, stdout=subprocess.DEVNULL)
         while True:
             assert self._process.poll() is None, "redis-server did not start"
-            with socket.socket(socket.AF_UNIX) as probe:
-                if probe.connect_ex(str(self.socket_path)) == 0:
-                    return
+            with socket.socket(socket.AF_UNIX) as probe, suppress(OSError):
+                probe.connect(str(self.socket_path))
+                return
             time.sleep(0.01)
 
     def stop(self):
@@ -77,7 +77,7 @@ class Relay:
         self._parts = urlsplit(url)
         self._flowing = threading.Event()
         self._flowing.set()
-        self._serving = True
+        self._open = self._serving = True
         self._sockets = []
 
     def __enter__(self):
@@ -85,21 +85,29 @@ class Relay:
         login, at, _ = self._parts.netloc.rpartition("@")
         port = self._door.getsockname()[1]
         self.url = self._parts._replace(netloc=f"{login}{at}127.0.0.1:{port}").geturl()
-        threading.Thread(target=self._accept, daemon=True).start()
+        self._threads = []
+        self._spawn(self._accept)
         return self
 
     def __exit__(self, *_):
-        self._sockets.append(self._door)
         self.stop()
+        # A last visitor wakes the thread that waits at the door.
+        self._open = False
+        socket.create_connection(self._door.getsockname()).close()
         self.thaw()
+        for thread in self._threads:
+            thread.join()
+        for sock in self._door, *self._sockets:
+            sock.close()
 
     def start(self):
         self._serving = True
 
     def stop(self):
         self._serving = False
-        while self._sockets:
-            with self._sockets.pop() as sock, suppress(OSError):
+        # Closing waits until the end, since threads are still reading from these.
+        for sock in self._sockets:
+            with suppress(OSError):
                 sock.shutdown(socket.SHUT_RDWR)
 
     def freeze(self):
@@ -108,17 +116,22 @@ class Relay:
     def thaw(self):
         self._flowing.set()
 
+    def _spawn(self, work, *arguments):
+        thread = threading.Thread(target=work, args=arguments, daemon=True)
+        thread.start()
+        self._threads.append(thread)
+
     def _accept(self):
         with suppress(OSError):
-            while True:
+            while self._open:
                 client, _ = self._door.accept()
                 if not self._serving:
                     client.close()
                     continue
                 server = socket.create_connection((self._parts.hostname, self._parts.port or 5672))
                 self._sockets += [client, server]
-                for ends in (client, server), (server, client):
-                    threading.Thread(target=self._copy, args=ends, daemon=True).start()
+                self._spawn(self._copy, client, server)
+                self._spawn(self._copy, server, client)
 
     def _copy(self, source, sink):
         with suppress(OSError):

@@ -1,6 +1,7 @@
 """What the driver needs from a broker: named queues of bytes."""
 
 import logging
+import os
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
@@ -67,4 +68,8 @@ class Outage:
 
 
 def describe(error: Exception) -> str:
+    # Green sockets give only a code, such as ECONNREFUSED, and redis-py wraps it in its own error.
+    for cause in error, error.__context__:
+        if isinstance(cause, ConnectionError) and cause.errno:
+            return os.strerror(cause.errno)
     return str(error) or type(error).__name__

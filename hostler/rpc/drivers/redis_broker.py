@@ -37,7 +37,8 @@ class _Link:
         self._prefix = url.prefix
         self._connection: Any
         if url.scheme == "redis+unix":
-            self._connection = redis.UnixDomainSocketConnection(path=url.path, **settings)
+            settings["path"] = url.path
+            self._connection = redis.UnixDomainSocketConnection(**settings)  # type: ignore[abstract]
         else:
             self._connection = redis.Connection(host=host.name, port=host.port or 6379, **settings)
         try:

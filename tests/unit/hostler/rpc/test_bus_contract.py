@@ -181,9 +181,11 @@ def test_a_busy_listener_leaves_the_queue_to_others_and_stop_waits_for_it(connec
     take(started, 4)
     with ThreadPoolExecutor(1) as pool:
         stopped = pool.submit(busy.stop)
-        others = take(collect(connect()), 296)
-        assert not stopped.done()
-        release.set()
+        try:
+            others = take(collect(connect()), 296)
+            assert not stopped.done()
+        finally:
+            release.set()
 
     assert sorted(arguments["n"] for arguments in finished + others) == list(range(300))
 
