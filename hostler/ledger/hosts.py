@@ -15,7 +15,8 @@ from hostler.model.resources import Amounts
 
 SELECT = sa.select(hosts)
 _BY_NAME = SELECT.where(among(hosts.c.name))
-_AGENTS = sa.select(hosts.c.name, hosts.c.agent).where(among(hosts.c.name))
+_AGENTS = sa.select(hosts.c.name, hosts.c.agent).where(among(hosts.c.name), hosts.c.heard)
+_FORCED_DOWN = sa.select(hosts.c.name).where(among(hosts.c.name), hosts.c.forced_down)
 _UPDATE = hosts.update().where(hosts.c.name == sa.bindparam("host"))
 _PENALISED = sa.select(hosts.c.name).where(among(hosts.c.name), hosts.c.failed_builds > 0)
 
@@ -51,7 +52,12 @@ def get_many(db: Reader, names: Collection[str]) -> dict[str, Host]:
 
 
 def agents_of(db: Reader, names: Collection[str]) -> dict[str, str]:
+    """Hosts that are not being heard from are left out."""
     return {row.name: row.agent for row in rows_for(db, _AGENTS, names)}
+
+
+def forced_down_among(db: Reader, names: Collection[str]) -> set[str]:
+    return {row.name for row in rows_for(db, _FORCED_DOWN, names)}
 
 
 def report(tx: Transaction, reports: Mapping[str, tuple[str, Inventory]]) -> None:

@@ -15,11 +15,14 @@ _NAMED = {role: sa.and_(processes.c.role == role, among(processes.c.name)) for r
 
 
 def beat(tx: Transaction, role: Role, names: Collection[str]) -> set[str]:
-    """Record heartbeats. Returns the processes that are new, or that had been given up on."""
+    """Record heartbeats. Returns the processes that are new, or that have been given up on.
+
+    One stays given up on until it registers a host, so an answer that is lost is given again.
+    """
     query = sa.select(processes.c.name, processes.c.heard).where(_NAMED[role])
     heard = {row.name: row.heard for row in rows_for(tx, query, names)}
+    execute_for(tx, processes.update().where(_NAMED[role]).values(last_seen=tx.now), heard)
     alive = {"last_seen": tx.now, "heard": True}
-    execute_for(tx, processes.update().where(_NAMED[role]).values(alive), heard)
     tx.execute_many(
         processes.insert(),
         [
@@ -28,6 +31,11 @@ def beat(tx: Transaction, role: Role, names: Collection[str]) -> set[str]:
         ],
     )
     return {name for name in names if not heard.get(name)}
+
+
+def mark_registered(tx: Transaction, agents: Collection[str]) -> None:
+    beat(tx, Role.AGENT, agents)
+    execute_for(tx, processes.update().where(_NAMED[Role.AGENT]).values(heard=True), agents)
 
 
 def get_all(db: Reader) -> list[Process]:

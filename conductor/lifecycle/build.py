@@ -1,0 +1,74 @@
+"""How a build ends."""
+
+from msgspec.structs import replace
+
+from conductor.lifecycle import tasks
+from conductor.lifecycle.terms import (
+    CountBuild,
+    Effect,
+    LeaveBehind,
+    ReleaseClaim,
+    Situation,
+    Step,
+)
+from hostler.model.guests import Outcome, Result
+from hostler.model.servers import Retry, Server, State, Task
+
+
+def answered(server: Server, outcome: Outcome, at: Situation) -> Step:
+    if outcome.result is Result.DONE:
+        built = tasks.settle(server, at, state=State.ACTIVE, launched_at=at.now)
+        built = replace(built, power=outcome.power, state=tasks.state_with(built, outcome.power))
+        return Step(built, (tasks.ended(server, at), CountBuild(outcome.host, succeeded=True)))
+
+    effects: list[Effect] = [tasks.ended(server, at, outcome.message, outcome.detail)]
+    if outcome.result is Result.FAILED:
+        effects.append(CountBuild(outcome.host, succeeded=False))
+    if outcome.power is not None:
+        return _abandon(server, outcome.message, outcome.detail, at).after(*effects)
+
+    effects.append(ReleaseClaim(outcome.host))
+    if server.attempt >= at.max_attempts:
+        message = (
+            f"Exceeded maximum number of retries. Attempt {server.attempt} of {at.max_attempts} "
+            f"ended with: {outcome.message}"
+        )
+        fault = tasks.fault(message, outcome.detail, at)
+        failed = tasks.settle(tasks.without_claim(server), at, state=State.ERROR, fault=fault)
+        return Step(failed, tuple(effects))
+
+    earlier = server.retry or Retry(failed_hosts=(), named_hosts=(), last_failure="")
+    retry = Retry(
+        failed_hosts=(*earlier.failed_hosts, outcome.host),
+        named_hosts=outcome.named_hosts or earlier.named_hosts,
+        last_failure=outcome.message,
+    )
+    return Step(tasks.begin(server, Task.SCHEDULING, at, host=None, retry=retry), tuple(effects))
+
+
+def overdue(server: Server, at: Situation) -> Step:
+    """The host may yet build the guest, so the claim stays until it confirms that it has none."""
+    waited = at.now - (server.task_started_at or 0.0)
+    message = f"The build timed out: its host gave no result in {waited:.0f} seconds."
+    detail = f"Host {server.host} passed [DEFAULT] instance_build_timeout."
+    return _abandon(server, message, detail, at).after(tasks.ended(server, at, message, detail))
+
+
+def host_forced_down(server: Server, at: Situation) -> Step:
+    """Not rescheduled: if the host is alive after all, the guest would run twice."""
+    assert server.host is not None
+    message = "The build was given up: its host was forced down."
+    failed = tasks.settle(
+        tasks.without_claim(server),
+        at,
+        state=State.ERROR,
+        fault=tasks.fault(message, f"Host {server.host}.", at),
+        generation=server.generation + 1,
+    )
+    event = tasks.ended(server, at, message)
+    return Step(failed, (event, ReleaseClaim(server.host), LeaveBehind(server.host)))
+
+
+def _abandon(server: Server, message: str, detail: str, at: Situation) -> Step:
+    fault = tasks.fault(message, detail, at)
+    return Step(tasks.begin(server, Task.ABANDONING, at, state=State.ERROR, fault=fault))

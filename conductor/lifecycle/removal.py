@@ -1,0 +1,37 @@
+"""Removing a guest, for a delete or for a build that was given up."""
+
+from msgspec.structs import replace
+
+from conductor.lifecycle import tasks
+from conductor.lifecycle.terms import LeaveBehind, ReleaseClaim, Situation, Step
+from hostler.model.guests import Outcome
+from hostler.model.servers import Server, State, Task
+
+
+def delete(server: Server, at: Situation) -> Step:
+    deleting = tasks.begin(server, Task.DELETING, at)
+    if server.host is None:
+        return _gone(deleting, at)
+    if at.host_forced_down:
+        return host_forced_down(deleting, at)
+    return Step(deleting)
+
+
+def answered(server: Server, outcome: Outcome, at: Situation) -> Step:
+    if outcome.power is None:
+        return _gone(server, at).after(ReleaseClaim(outcome.host))
+    fault = tasks.fault(outcome.message, outcome.detail, at)
+    stuck = tasks.settle(server, at, state=State.ERROR, power=outcome.power, fault=fault)
+    return Step(stuck, (tasks.ended(server, at, outcome.message, outcome.detail),))
+
+
+def host_forced_down(server: Server, at: Situation) -> Step:
+    assert server.host is not None
+    return _gone(server, at).after(ReleaseClaim(server.host), LeaveBehind(server.host))
+
+
+def _gone(server: Server, at: Situation) -> Step:
+    emptied = tasks.settle(tasks.without_claim(server), at)
+    if server.task is Task.DELETING:
+        emptied = replace(emptied, state=State.DELETED, deleted_at=at.now, group_id=None)
+    return Step(emptied, (tasks.ended(server, at),))

@@ -1,0 +1,104 @@
+"""Which transition a stimulus causes."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from conductor.lifecycle import build, power, removal, tasks
+from conductor.lifecycle.terms import (
+    Answered,
+    HostForcedDown,
+    Overdue,
+    RecordGuest,
+    Requested,
+    Sighted,
+    Situation,
+    Step,
+    Stimulus,
+)
+from hostler.model.errors import NotFound
+from hostler.model.guests import Outcome, Power, Verb
+from hostler.model.servers import Action, Event, Server, State, Task
+
+
+def _wait(server: Server, at: Situation) -> Step:
+    return Step(server)
+
+
+class _Row(NamedTuple):
+    answered: Callable[[Server, Outcome, Situation], Step]
+    overdue: Callable[[Server, Situation], Step]
+    host_forced_down: Callable[[Server, Situation], Step]
+
+
+# The tasks that an agent performs. SCHEDULING ends in the scheduler's own transaction.
+_TABLE = {
+    Task.SPAWNING: _Row(build.answered, build.overdue, build.host_forced_down),
+    Task.ABANDONING: _Row(removal.answered, _wait, removal.host_forced_down),
+    Task.DELETING: _Row(removal.answered, _wait, removal.host_forced_down),
+    **dict.fromkeys(power.TASKS, _Row(power.answered, power.unanswered, power.unanswered)),
+}
+
+_ACTIONS = {
+    Verb.DESTROY: Action.DELETE,
+    Verb.START: Action.START,
+    Verb.STOP: Action.STOP,
+    Verb.REBOOT: Action.REBOOT,
+    Verb.HARD_REBOOT: Action.REBOOT,
+}
+
+
+def step(server: Server, stimulus: Stimulus, at: Situation) -> Step:
+    """Only a request can be refused. Any other stimulus that does not apply changes nothing."""
+    row = _TABLE.get(server.task) if server.task else None
+    match stimulus:
+        case Requested():
+            return _requested(server, stimulus, at)
+        case Answered(outcome) if awaits(server, outcome):
+            guest = RecordGuest(outcome.host, outcome.power)
+            if row is None:
+                return _observed(server, outcome.power, at).after(guest)
+            return row.answered(server, outcome, at).after(guest)
+        case Sighted(host, sighting):
+            guest = RecordGuest(host, sighting.power)
+            if host != server.host:
+                return Step(server, (guest,))
+            if server.task is None:  # otherwise the command's outcome will tell
+                return _observed(server, sighting.power, at).after(guest)
+        case Overdue() if row:
+            return row.overdue(server, at)
+        case HostForcedDown() if row:
+            return row.host_forced_down(server, at)
+    return Step(server)
+
+
+def awaits(server: Server, outcome: Outcome) -> bool:
+    """Whether this answers the server's latest command."""
+    return outcome.generation == server.generation and outcome.host == server.host
+
+
+def _requested(server: Server, request: Requested, at: Situation) -> Step:
+    if server.state is State.DELETED:
+        raise NotFound(f"Instance {server.id} could not be found.")
+    if request.verb is Verb.DESTROY and server.task is Task.DELETING:
+        return Step(server)
+    caller = request.caller
+    accepted = Event(
+        server_id=server.id,
+        request_id=caller.request_id,
+        started_at=at.now,
+        action=_ACTIONS[request.verb],
+        user_id=caller.user_id,
+        project_id=caller.project_id,
+    )
+    server = replace(server, request_id=caller.request_id)
+    if request.verb is Verb.DESTROY:
+        return removal.delete(server, at).after(accepted)
+    return power.request(server, request.verb, at).after(accepted)
+
+
+def _observed(server: Server, seen: Power | None, at: Situation) -> Step:
+    if seen == server.power:
+        return Step(server)
+    return Step(tasks.settle(server, at, power=seen, state=tasks.state_with(server, seen)))

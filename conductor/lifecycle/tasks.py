@@ -1,0 +1,62 @@
+"""The small changes that transitions are made of."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from conductor.lifecycle.terms import Situation
+from hostler.model.guests import Power
+from hostler.model.servers import Event, Fault, Server, State, Task
+
+MAX_FAULT_LENGTH = 255
+
+
+def begin(server: Server, task: Task, at: Situation, **changes: Any) -> Server:
+    """The new generation fences off every answer to an earlier task."""
+    return replace(
+        server,
+        task=task,
+        generation=server.generation + 1,
+        task_started_at=at.now,
+        task_sent_at=at.now,
+        updated_at=at.now,
+        **changes,
+    )
+
+
+def settle(server: Server, at: Situation, **changes: Any) -> Server:
+    return replace(
+        server, task=None, task_started_at=None, task_sent_at=None, updated_at=at.now, **changes
+    )
+
+
+def without_claim(server: Server) -> Server:
+    """For a server that will never have a guest again, and so holds nothing."""
+    return replace(server, host=None, power=None, holds_quota=False)
+
+
+def fault(message: str, detail: str, at: Situation) -> Fault:
+    if len(message) > MAX_FAULT_LENGTH:
+        message, detail = message[: MAX_FAULT_LENGTH - 1] + "…", f"{message} {detail}"
+    return Fault(message=message, detail=detail, at=at.now)
+
+
+def ended(server: Server, at: Situation, failure: str | None = None, detail: str = "") -> Event:
+    """The history's line for the task that the server is leaving."""
+    return Event(
+        server_id=server.id,
+        request_id=server.request_id,
+        started_at=at.now if server.task_started_at is None else server.task_started_at,
+        step=server.task,
+        host=server.host,
+        finished_at=at.now,
+        failure=failure,
+        detail=detail or None,
+    )
+
+
+def state_with(server: Server, power: Power | None) -> State:
+    """A built server's state follows its guest. A missing guest is for the audit to report."""
+    if server.state not in (State.ACTIVE, State.STOPPED) or power in (None, Power.PAUSED):
+        return server.state
+    return State.ACTIVE if power is Power.RUNNING else State.STOPPED

@@ -1,0 +1,80 @@
+"""What goes into a transition, and what comes out."""
+
+from msgspec import Struct
+
+from hostler.model.callers import Caller
+from hostler.model.guests import Outcome, Power, Sighting, Verb
+from hostler.model.servers import Event, Server
+
+
+class Requested(Struct, frozen=True):
+    """A user asks for something."""
+
+    verb: Verb
+    caller: Caller
+
+
+class Answered(Struct, frozen=True):
+    """An agent says how a command ended."""
+
+    outcome: Outcome
+
+
+class Sighted(Struct, frozen=True):
+    """A host shows a guest, or its absence, outside any command."""
+
+    host: str
+    sighting: Sighting
+
+
+class Overdue(Struct, frozen=True):
+    """The task has outlasted its time limit."""
+
+
+class HostForcedDown(Struct, frozen=True):
+    """An operator vouches that the server's host runs nothing."""
+
+
+Stimulus = Requested | Answered | Sighted | Overdue | HostForcedDown
+
+
+class Situation(Struct, frozen=True, kw_only=True):
+    now: float
+    max_attempts: int
+    host_forced_down: bool = False
+
+
+class ReleaseClaim(Struct, frozen=True):
+    host: str
+
+
+class LeaveBehind(Struct, frozen=True):
+    """The host may still have the guest, and must destroy it when it returns."""
+
+    host: str
+
+
+class RecordGuest(Struct, frozen=True):
+    host: str
+    power: Power | None
+
+
+class CountBuild(Struct, frozen=True):
+    host: str
+    succeeded: bool
+
+
+Effect = ReleaseClaim | LeaveBehind | RecordGuest | CountBuild | Event
+
+
+class Step(Struct, frozen=True):
+    """The server as it now is, and what must be written with it.
+
+    It holds no message: the one to send follows from the server's task.
+    """
+
+    server: Server
+    effects: tuple[Effect, ...] = ()
+
+    def after(self, *earlier: Effect) -> "Step":
+        return Step(self.server, earlier + self.effects)

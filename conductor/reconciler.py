@@ -1,0 +1,53 @@
+"""Driving again whatever a lost message or a dead process left standing."""
+
+from oslo_config.cfg import ConfigOpts
+
+from conductor.dispatch import Dispatcher
+from conductor.lifecycle.terms import Overdue
+from conductor.transitions import Happening, Transitions
+from hostler.ledger import leftovers, servers
+from hostler.ledger.ledger import Ledger
+from hostler.ledger.session import Transaction
+from hostler.model.servers import Server
+
+_MOST_PER_TRANSACTION = 500
+_MOST_TRANSACTIONS = 20
+_MOST_LEFTOVERS = 1000
+
+
+class Reconciler:
+    def __init__(
+        self, conf: ConfigOpts, ledger: Ledger, transitions: Transitions, dispatcher: Dispatcher
+    ) -> None:
+        self._ledger, self._transitions, self._dispatcher = ledger, transitions, dispatcher
+        self._resend_interval: float = conf.conductor.resend_interval
+        self._task_timeout: float = conf.instance_build_timeout
+
+    def drive_stalled(self) -> None:
+        before = self._ledger.clock() - self._resend_interval
+        for _ in range(_MOST_TRANSACTIONS):
+            with self._ledger.read() as db:  # an idle cloud takes no lock
+                if not servers.stalled(db, before, 1):
+                    return
+            with self._ledger.transaction() as tx:
+                stalled = self._take_stalled(tx, before)
+            self._dispatcher.drive(stalled)
+
+    def destroy_leftovers(self) -> None:
+        with self._ledger.read() as db:
+            commands = leftovers.on_heard_hosts(db, _MOST_LEFTOVERS)
+        self._dispatcher.send(commands)
+
+    def _take_stalled(self, tx: Transaction, before: float) -> list[Server]:
+        """Marking them as sent keeps other conductors from sending them too."""
+        stalled = {s.id: s for s in servers.stalled(tx, before, _MOST_PER_TRANSACTION)}
+        overdue = [
+            server.id
+            for server in stalled.values()
+            if tx.now - (server.task_started_at or 0.0) >= self._task_timeout
+        ]
+        self._transitions.apply(tx, [Happening(server_id, Overdue()) for server_id in overdue])
+        stalled |= servers.get_many(tx, overdue)
+        waiting = [server for server in stalled.values() if server.task]
+        servers.mark_sent(tx, [server.id for server in waiting])
+        return waiting

@@ -1,0 +1,62 @@
+"""The conductor process: its parts, and the order in which they start and stop."""
+
+from contextlib import ExitStack, closing
+from random import SystemRandom
+
+from oslo_config.cfg import ConfigOpts
+
+from conductor.api.app import build_app
+from conductor.dispatch import Dispatcher
+from conductor.liveness import Liveness
+from conductor.reconciler import Reconciler
+from conductor.workflows import Workflows
+from hostler.ledger import feed
+from hostler.ledger.ledger import Ledger
+from hostler.ledger.version import require_current
+from hostler.rpc import conductor as conductor_rpc
+from hostler.rpc import oslo_bus
+from hostler.rpc.agent import AgentClient
+from hostler.rpc.scheduler import SchedulerClient
+from hostler.runtime.http import serve_http
+from hostler.runtime.periodic import Periodic
+
+_PRUNE_SECONDS = 60.0
+_REVISIONS_KEPT = 10_000
+
+
+class ConductorService:
+    def __init__(self, conf: ConfigOpts) -> None:
+        self._conf = conf
+        self._running = ExitStack()
+
+    def start(self) -> None:
+        conf, running = self._conf, self._running
+        ledger = running.enter_context(closing(Ledger(conf.database.connection)))
+        require_current(ledger)
+        bus = running.enter_context(closing(oslo_bus.connect(conf, conf.transport_url)))
+        timeout = conf.rpc_response_timeout
+
+        dispatcher = Dispatcher(ledger, SchedulerClient(bus, timeout), AgentClient(bus))
+        running.callback(dispatcher.stop)
+        workflows = Workflows(conf, ledger, dispatcher, SystemRandom())
+        app = build_app(conf, ledger, workflows)
+        running.callback(conductor_rpc.listen(bus, workflows).stop)
+
+        reconciler = Reconciler(conf, ledger, workflows.transitions, dispatcher)
+        liveness = Liveness(conf, ledger, conductor_rpc.ConductorClient(bus, timeout).ping)
+        resend = conf.conductor.resend_interval
+        for name, interval, work in (
+            ("Re-sending", resend / 4, reconciler.drive_stalled),
+            ("Destroying leftovers", resend, reconciler.destroy_leftovers),
+            ("Watching hosts", conf.report_interval, liveness.check),
+            (
+                "Pruning",
+                _PRUNE_SECONDS,
+                lambda: ledger.write(lambda tx: feed.prune(tx, _REVISIONS_KEPT)),
+            ),
+        ):
+            running.callback(Periodic(name, interval, work).stop)
+        running.callback(serve_http(app, conf.api.listen, conf.api.port).stop)
+
+    def stop(self) -> None:
+        self._running.close()

@@ -1,0 +1,84 @@
+"""What the API and the agents may ask of a conductor. Each step is recorded before it is sent."""
+
+import logging
+from random import Random
+
+from oslo_config.cfg import ConfigOpts
+
+from conductor import group_check, registration
+from conductor.create import Intake, Order
+from conductor.dispatch import Dispatcher
+from conductor.lifecycle.terms import Answered, HostForcedDown, Requested, Sighted, Stimulus
+from conductor.quotas import default_limits
+from conductor.transitions import Happening, Transitions
+from hostler.ledger import hosts, leftovers, servers
+from hostler.ledger.ledger import Ledger
+from hostler.model.callers import Caller
+from hostler.model.groups import GroupCheck
+from hostler.model.guests import Outcome, Pulse, Registration, Result, Sighting, Verb, Welcome
+from hostler.model.servers import Server
+
+LOG = logging.getLogger(__name__)
+
+
+class Workflows:
+    def __init__(
+        self, conf: ConfigOpts, ledger: Ledger, dispatcher: Dispatcher, random: Random
+    ) -> None:
+        self._ledger, self._dispatcher = ledger, dispatcher
+        self.transitions = Transitions(conf.scheduler.max_attempts)
+        self._intake = Intake(default_limits(conf), random)
+        self._registrar = registration.Registrar(self.transitions)
+
+    # For the API, which has authorised the caller.
+
+    def create(self, order: Order) -> list[Server]:
+        accepted: list[Server] = self._ledger.write_batched(self._intake.accept, order)
+        self._dispatcher.drive(accepted)
+        return accepted
+
+    def act(self, caller: Caller, server_id: str, verb: Verb) -> None:
+        self._apply(server_id, Requested(verb, caller))
+
+    def set_forced_down(self, host: str, forced: bool) -> None:
+        with self._ledger.transaction() as tx:
+            hosts.set_forced_down(tx, host, forced)
+            if forced:
+                busy = [server for server in servers.on_hosts(tx, [host]) if server.task]
+                self.transitions.apply(tx, [Happening(s.id, HostForcedDown()) for s in busy])
+            owed = leftovers.on_hosts(tx, [host])
+        self._dispatcher.send(owed)
+
+    # For agents: see `hostler.rpc.conductor.Conductor`.
+
+    def register(self, host: Registration) -> Welcome:
+        registered: registration.Registered
+        registered = self._ledger.write_batched(self._registrar.register, host)
+        self._dispatcher.drive(registered.waiting)
+        return registered.welcome
+
+    def heartbeat(self, agent: str) -> Pulse:
+        return Pulse(register_again=self._ledger.write_batched(registration.heartbeats, agent))
+
+    def finished(self, outcome: Outcome) -> None:
+        if outcome.result is not Result.DONE:
+            LOG.info("Server %s on %s: %s", outcome.server_id, outcome.host, outcome.message)
+        self._apply(outcome.server_id, Answered(outcome))
+
+    def sighted(self, host: str, sighting: Sighting) -> None:
+        LOG.info("Host %s shows guest %s as %s", host, sighting.server_id, sighting.power or "gone")
+        self._apply(sighting.server_id, Sighted(host, sighting))
+
+    def check_group(self, host: str, server_id: str, generation: int) -> GroupCheck | None:
+        upcall = group_check.Upcall(host, server_id, generation)
+        answer: GroupCheck | None = self._ledger.write_batched(group_check.answer, upcall)
+        return answer
+
+    def ping(self) -> None:
+        pass
+
+    def _apply(self, server_id: str, stimulus: Stimulus) -> None:
+        waiting: Server | None
+        waiting = self._ledger.write_batched(self.transitions.apply, Happening(server_id, stimulus))
+        if waiting:
+            self._dispatcher.drive([waiting])

@@ -1,0 +1,36 @@
+"""The guests that hosts have reported."""
+
+from collections.abc import Collection, Mapping
+
+import sqlalchemy as sa
+
+from hostler.ledger.rows import among, rows_for
+from hostler.ledger.schema import guests
+from hostler.ledger.session import Reader, Transaction
+from hostler.model.guests import Power
+
+_SELECT = sa.select(guests.c.server_id, guests.c.host, guests.c.power)
+_OF_SERVERS = _SELECT.where(among(guests.c.server_id))
+_ON_HOSTS = _SELECT.where(among(guests.c.host))
+_INSERT = guests.insert()
+_DELETE = guests.delete().where(
+    guests.c.server_id == sa.bindparam("server_id"), guests.c.host == sa.bindparam("host")
+)
+
+
+def record(tx: Transaction, seen: Mapping[tuple[str, str], Power | None]) -> None:
+    """Keys are pairs of a server's id and a host. None means that the host has no such guest."""
+    rows = rows_for(tx, _OF_SERVERS, {server_id for server_id, _ in seen})
+    known = {(server_id, host): power for server_id, host, power in rows}
+    changed = [(key, power) for key, power in seen.items() if known.get(key) != power]
+    tx.execute_many(
+        _DELETE, [{"server_id": key[0], "host": key[1]} for key, _ in changed if key in known]
+    )
+    tx.execute_many(
+        _INSERT,
+        [{"server_id": key[0], "host": key[1], "power": power} for key, power in changed if power],
+    )
+
+
+def on_hosts(db: Reader, hosts: Collection[str]) -> dict[tuple[str, str], Power]:
+    return {(server_id, host): power for server_id, host, power in rows_for(db, _ON_HOSTS, hosts)}

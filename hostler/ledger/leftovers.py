@@ -1,0 +1,50 @@
+"""Guests whose claims ended without their host's word, and the commands that destroy them."""
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import sqlalchemy as sa
+
+from hostler.ledger.rows import among, rows_for
+from hostler.ledger.schema import hosts, leftovers
+from hostler.ledger.session import Reader, Transaction
+from hostler.model.guests import Command, Outcome, Verb
+
+_ON_HOSTS = sa.select(leftovers).where(among(leftovers.c.host))
+_ON_HEARD_HOSTS = (
+    sa.select(leftovers).join(hosts, hosts.c.name == leftovers.c.host).where(hosts.c.heard)
+)
+
+
+def add(tx: Transaction, commands: Iterable[Command]) -> None:
+    rows = [{name: getattr(c, name) for name in leftovers.c.keys()} for c in commands]  # noqa: SIM118
+    tx.execute_many(leftovers.insert(), rows)
+
+
+def on_hosts(db: Reader, names: Collection[str]) -> list[Command]:
+    return _commands(rows_for(db, _ON_HOSTS, names))
+
+
+def on_heard_hosts(db: Reader, most: int) -> list[Command]:
+    return _commands(db.execute(_ON_HEARD_HOSTS.limit(most)).all())
+
+
+def settle(tx: Transaction, outcomes: Collection[Outcome]) -> list[tuple[str, str]]:
+    """Take the answers to these commands. Returns the guests that are gone, as (server, host)."""
+    owed = {(c.server_id, c.host): c.generation for c in on_hosts(tx, {o.host for o in outcomes})}
+    gone = []
+    for outcome in outcomes:
+        key = (outcome.server_id, outcome.host)
+        if owed.get(key) != outcome.generation:
+            continue
+        this = (leftovers.c.server_id == outcome.server_id, leftovers.c.host == outcome.host)
+        if outcome.power is None:
+            tx.execute(leftovers.delete().where(*this))
+            gone.append(key)
+        else:  # the agent would answer the same generation from its record, and not try again
+            tx.execute(leftovers.update().where(*this).values(generation=outcome.generation + 1))
+    return gone
+
+
+def _commands(rows: Iterable[sa.Row[Any]]) -> list[Command]:
+    return [Command(verb=Verb.DESTROY, **row._asdict()) for row in rows]
