@@ -1,0 +1,36 @@
+"""Password hashes. Each names its own cost, so the cost can rise without losing old hashes."""
+
+import hashlib
+import hmac
+import secrets
+import threading
+
+from hostler.runtime.green import blocking
+
+_COST = (2**14, 8, 1)  # scrypt's N, r and p
+_MOST_MEMORY = 2**28
+# A hash takes 16 MiB and a native thread, and the ledger's commits need those threads too.
+_TURNS = threading.BoundedSemaphore(4)
+
+
+def hash_password(password: str) -> str:
+    salt = secrets.token_bytes(16)
+    return "$".join(["scrypt", *map(str, _COST), salt.hex(), _derive(password, salt, *_COST).hex()])
+
+
+def verify_password(password: str, stored: str | None) -> bool:
+    """With no stored hash it takes just as long, so that time does not tell which users exist."""
+    if stored is None:
+        _derive(password, bytes(16), *_COST)
+        return False
+    _, n, r, p, salt, expected = stored.split("$")
+    derived = _derive(password, bytes.fromhex(salt), int(n), int(r), int(p))
+    return hmac.compare_digest(derived.hex(), expected)
+
+
+def _derive(password: str, salt: bytes, n: int, r: int, p: int) -> bytes:
+    secret = password.encode()
+    with _TURNS:
+        return blocking(
+            lambda: hashlib.scrypt(secret, salt=salt, n=n, r=r, p=p, maxmem=_MOST_MEMORY, dklen=32)
+        )
