@@ -1,0 +1,40 @@
+"""Projects' running totals against their servers."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from conductor.audit.violations import Violation, violation
+from hostler.ledger.audit import Rows
+from hostler.model.flavors import Flavor
+from hostler.model.servers import State
+
+
+def check(rows: Rows) -> Iterator[Violation]:
+    charged: defaultdict[str, list[Flavor]] = defaultdict(list)
+    for server in rows.servers.values():
+        if not server.holds_quota:
+            continue
+        charged[server.project_id].append(server.spec.flavor)
+        if server.state is State.DELETED or (server.state is State.ERROR and not server.host):
+            yield violation(
+                "quota-leaked",
+                f"Server {server.id} has failed or is deleted, and is on no host, "
+                f"yet counts against the quota of project {server.project_id}.",
+                [server.id],
+                project=server.project_id,
+            )
+    for project_id in charged.keys() | rows.quota_usage.keys():
+        flavors, row = charged[project_id], rows.quota_usage.get(project_id)
+        held = (len(flavors), sum(f.vcpus for f in flavors), sum(f.memory_mb for f in flavors))
+        recorded = (row.instances, row.cores, row.ram) if row else (0, 0, 0)
+        if held != recorded:
+            yield violation(
+                "quota-usage-wrong",
+                f"Project {project_id} is charged {_usage(*recorded)}, "
+                f"but its servers hold {_usage(*held)}.",
+                project=project_id,
+            )
+
+
+def _usage(instances: int, cores: int, ram: int) -> str:
+    return f"{instances} instances, {cores} cores and {ram} MiB of memory"

@@ -1,0 +1,44 @@
+"""A whole audit."""
+
+from msgspec import Struct
+
+from conductor.audit import capacity, groups, quotas, servers
+from conductor.audit.violations import Violation
+from hostler.ledger import audit as audit_rows
+from hostler.ledger.ledger import Ledger
+from hostler.model.servers import State
+
+
+class Checked(Struct, frozen=True):
+    hosts: int
+    servers: int
+    claims: int
+    guests: int
+    groups: int
+
+
+class Report(Struct, frozen=True):
+    clean: bool
+    checked: Checked
+    violations: list[Violation]
+
+
+def audit(ledger: Ledger, overdue_after: float) -> Report:
+    """A task counts as overdue when it is more than `overdue_after` seconds old."""
+    now = ledger.clock()  # first, so that a slow read makes nothing look late
+    with ledger.snapshot() as db:
+        rows = audit_rows.read(db)
+    found = [
+        *capacity.check(rows),
+        *groups.check(rows),
+        *quotas.check(rows),
+        *servers.check(rows, now, overdue_after),
+    ]
+    checked = Checked(
+        hosts=len(rows.hosts),
+        servers=sum(server.state is not State.DELETED for server in rows.servers.values()),
+        claims=len(rows.claims),
+        guests=len(rows.guests),
+        groups=len(rows.groups),
+    )
+    return Report(not found, checked, sorted(found, key=lambda each: (each.code, each.message)))

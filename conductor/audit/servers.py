@@ -1,0 +1,97 @@
+"""Each server's state against its claim, its guest and the clock."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from conductor.audit.violations import Violation, violation
+from hostler.ledger.audit import ClaimRow, GuestRow, Rows, ServerRow
+from hostler.model.servers import State, Task
+
+_BUILT = (State.ACTIVE, State.STOPPED)
+
+
+def check(rows: Rows, now: float, overdue_after: float) -> Iterator[Violation]:
+    claimed = _hosts_by_server(rows.claims)
+    # A forced-down host destroys its leftovers if it returns.
+    running = _hosts_by_server(set(rows.guests) - set(rows.leftovers))
+    for server in rows.servers.values():
+        claims, guests = claimed.pop(server.id, set()), running.pop(server.id, set())
+        yield from _check_claims(server, claims, guests)
+        yield from _check_guests(server, claims, guests)
+        yield from _check_progress(rows, server, now, overdue_after)
+    for server_id, hosts in claimed.items():
+        message = f"The ledger has no server {server_id}, yet holds a claim on {_listed(hosts)}."
+        yield violation("claim-leaked", message, [server_id], hosts)
+    for server_id, hosts in running.items():
+        message = f"The ledger has no server {server_id}, yet its guest is on {_listed(hosts)}."
+        yield violation("guest-unknown", message, [server_id], hosts)
+
+
+def _check_claims(server: ServerRow, claims: set[str], guests: set[str]) -> Iterator[Violation]:
+    if claims and not _may_hold(server, has_guest=bool(claims & guests)):
+        message = f"{_described(server)}, yet holds a claim on {_listed(claims)}."
+        yield violation("claim-leaked", message, [server.id], claims)
+    elif not claims and (server.state in _BUILT or server.task in (Task.SPAWNING, Task.ABANDONING)):
+        message = f"{_described(server)}, yet holds no claim."
+        yield violation("claim-missing", message, [server.id], [server.host])
+    elif claims != ({server.host} if server.host else set()):
+        message = (
+            f"Server {server.id} is recorded on {server.host or 'no host'}, "
+            f"but holds claims on {_listed(claims)}."
+        )
+        yield violation("server-host-wrong", message, [server.id], [server.host, *claims])
+
+
+def _may_hold(server: ServerRow, has_guest: bool) -> bool:
+    if server.state is State.ERROR:
+        # While a command is out, the guest is not known to be gone.
+        return has_guest or server.task not in (None, Task.SCHEDULING)
+    return server.state is not State.DELETED
+
+
+def _check_guests(server: ServerRow, claims: set[str], guests: set[str]) -> Iterator[Violation]:
+    if len(guests) > 1:
+        message = f"Server {server.id} has a guest on {len(guests)} hosts: {_listed(guests)}."
+        yield violation("guest-duplicated", message, [server.id], guests)
+    if strays := guests - claims:
+        message = f"{_described(server)}, and has a guest but no claim on {_listed(strays)}."
+        yield violation("guest-without-claim", message, [server.id], strays)
+    if server.state in _BUILT and server.task is None and server.host not in {None, *guests}:
+        message = f"{_described(server)}, but {server.host} reports no guest for it."
+        yield violation("guest-missing", message, [server.id], [server.host])
+
+
+def _check_progress(
+    rows: Rows, server: ServerRow, now: float, overdue_after: float
+) -> Iterator[Violation]:
+    if server.task is None:
+        if server.state is State.BUILDING:
+            message = f"Server {server.id} is building with no task, so its build cannot end."
+            yield violation("build-stranded", message, [server.id], [server.host])
+        return
+    host = rows.hosts.get(server.host or "")
+    if host and (host.forced_down or not host.heard):
+        return  # only the host's return, or an operator, can end the task
+    if server.task_started_at is not None and now - server.task_started_at > overdue_after:
+        message = (
+            f"Server {server.id} has been {server.task} for {now - server.task_started_at:.0f} s, "
+            f"and {overdue_after:g} s are allowed."
+        )
+        yield violation("task-overdue", message, [server.id], [server.host])
+
+
+def _hosts_by_server(places: Iterable[ClaimRow | GuestRow]) -> dict[str, set[str]]:
+    hosts = defaultdict(set)
+    for place in places:
+        hosts[place.server_id].add(place.host)
+    return hosts
+
+
+def _described(server: ServerRow) -> str:
+    task = f" ({server.task})" if server.task else ""
+    state = "in error" if server.state is State.ERROR else server.state
+    return f"Server {server.id} is {state}{task}"
+
+
+def _listed(hosts: set[str]) -> str:
+    return ", ".join(sorted(hosts)) or "no host"

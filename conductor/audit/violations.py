@@ -1,0 +1,58 @@
+"""What an audit can find. The codes are public, and never change."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class Invariant(StrEnum):
+    NO_OVERCOMMIT = "no-overcommit"
+    GROUPS_HOLD = "groups-hold"
+    ALL_OR_NOTHING = "all-or-nothing"
+    EVERY_REQUEST_ENDS = "every-request-ends"
+
+
+INVARIANT_OF = {
+    "host-overcommitted": Invariant.NO_OVERCOMMIT,
+    "host-usage-wrong": Invariant.NO_OVERCOMMIT,
+    "claim-on-unknown-host": Invariant.NO_OVERCOMMIT,
+    "claim-differs-from-flavor": Invariant.NO_OVERCOMMIT,
+    "claim-missing": Invariant.NO_OVERCOMMIT,
+    "guest-without-claim": Invariant.NO_OVERCOMMIT,
+    "guest-unknown": Invariant.NO_OVERCOMMIT,
+    "affinity-broken": Invariant.GROUPS_HOLD,
+    "anti-affinity-broken": Invariant.GROUPS_HOLD,
+    "claim-leaked": Invariant.ALL_OR_NOTHING,
+    "server-host-wrong": Invariant.ALL_OR_NOTHING,
+    "quota-leaked": Invariant.ALL_OR_NOTHING,
+    "quota-usage-wrong": Invariant.ALL_OR_NOTHING,
+    "build-stranded": Invariant.EVERY_REQUEST_ENDS,
+    "task-overdue": Invariant.EVERY_REQUEST_ENDS,
+    "guest-duplicated": Invariant.EVERY_REQUEST_ENDS,
+    "guest-missing": Invariant.EVERY_REQUEST_ENDS,
+}
+
+
+class Violation(Struct, frozen=True):
+    code: str
+    invariant: Invariant
+    message: str
+    servers: list[str]
+    hosts: list[str]
+    group: str | None
+    project: str | None
+
+
+def violation(
+    code: str,
+    message: str,
+    servers: Iterable[str] = (),
+    hosts: Iterable[str | None] = (),
+    group: str | None = None,
+    project: str | None = None,
+) -> Violation:
+    named_hosts = sorted({host for host in hosts if host is not None})
+    return Violation(
+        code, INVARIANT_OF[code], message, sorted(set(servers)), named_hosts, group, project
+    )

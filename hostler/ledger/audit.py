@@ -1,0 +1,100 @@
+"""The raw rows that an audit reads. It trusts no total and no query that the services use."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeVar
+
+import sqlalchemy as sa
+
+from hostler.ledger import schema
+from hostler.ledger.session import Reader
+from hostler.model.servers import Spec, State, Task
+
+
+class HostRow(NamedTuple):
+    name: str
+    capacity_cpu_milli: int
+    capacity_memory_mb: int
+    capacity_disk_mb: int
+    used_cpu_milli: int
+    used_memory_mb: int
+    used_disk_mb: int
+    claims: int
+    heard: bool
+    forced_down: bool
+
+
+class ClaimRow(NamedTuple):
+    server_id: str
+    host: str
+    cpu_milli: int
+    memory_mb: int
+    disk_mb: int
+
+
+class GuestRow(NamedTuple):
+    server_id: str
+    host: str
+
+
+class ServerRow(NamedTuple):
+    id: str
+    project_id: str
+    spec: Spec
+    group_id: str | None
+    state: State
+    task: Task | None
+    host: str | None
+    holds_quota: bool
+    task_started_at: float | None
+
+
+class GroupRow(NamedTuple):
+    id: str
+    policy: str
+    max_server_per_host: int | None
+
+
+class QuotaRow(NamedTuple):
+    project_id: str
+    instances: int
+    cores: int
+    ram: int
+
+
+class Rows(NamedTuple):
+    hosts: Mapping[str, HostRow]
+    servers: Mapping[str, ServerRow]  # of the deleted, only those that left something behind
+    groups: Mapping[str, GroupRow]
+    quota_usage: Mapping[str, QuotaRow]
+    claims: list[ClaimRow]
+    guests: list[GuestRow]
+    leftovers: list[GuestRow]
+
+
+R = TypeVar("R", HostRow, ClaimRow, GuestRow, ServerRow, GroupRow, QuotaRow)
+
+_STILL_MATTERS = sa.or_(
+    schema.servers.c.state != State.DELETED,
+    schema.servers.c.holds_quota,
+    schema.servers.c.host.is_not(None),
+    schema.servers.c.id.in_(sa.select(schema.claims.c.server_id)),
+    schema.servers.c.id.in_(sa.select(schema.guests.c.server_id)),
+)
+
+
+def read(db: Reader) -> Rows:
+    """The rows agree with each other only if `db` is a snapshot."""
+    return Rows(
+        hosts={row.name: row for row in _fetch(db, schema.hosts, HostRow)},
+        servers={row.id: row for row in _fetch(db, schema.servers, ServerRow, _STILL_MATTERS)},
+        groups={row.id: row for row in _fetch(db, schema.server_groups, GroupRow)},
+        quota_usage={row.project_id: row for row in _fetch(db, schema.quota_usage, QuotaRow)},
+        claims=_fetch(db, schema.claims, ClaimRow),
+        guests=_fetch(db, schema.guests, GuestRow),
+        leftovers=_fetch(db, schema.leftovers, GuestRow),
+    )
+
+
+def _fetch(db: Reader, table: sa.Table, kind: type[R], *where: sa.ColumnElement[Any]) -> list[R]:
+    query = sa.select(*(table.c[field] for field in kind._fields)).where(*where)
+    return [kind._make(row) for row in db.execute(query).all()]
