@@ -73,11 +73,9 @@ class Dispatcher:
                 agents = hosts.agents_of(db, {item.host for item in items if item.host})
                 joined = {i.group_id for i in items if isinstance(i, Server) and i.group_id}
                 hard = {g.id for g in groups.get_many(db, joined).values() if g.policy.hard}
-            for item in items:
-                # A silent host's commands wait for its return, and do not pile up in its queue.
-                if item.host in agents:
-                    command = item if isinstance(item, Command) else _command(item, hard)
-                    self._agents.perform(agents[command.host], command)
+            commands = [i if isinstance(i, Command) else _command(i, hard) for i in items]
+            # A silent host's commands wait for its return, and do not pile up in its queue.
+            self._agents.perform((agents[c.host], c) for c in commands if c.host in agents)
         except HostlerError as error:
             LOG.warning("Sending up to %d commands will be tried again: %s", len(items), error)
 

@@ -3,7 +3,7 @@
 1.0: perform.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from hostler.model.guests import Command
 from hostler.rpc.bus import Address, Bus, Listener
@@ -20,9 +20,9 @@ class AgentClient:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
 
-    def perform(self, agent: str, command: Command) -> None:
-        """The agent answers with a `finished` of its own."""
-        _PERFORM.cast(self._bus, _address(agent), command)
+    def perform(self, commands: Iterable[tuple[str, Command]]) -> None:
+        """Takes pairs of an agent and a command. Each is answered with a `finished`."""
+        _PERFORM.cast_all(self._bus, ((_address(agent), command) for agent, command in commands))
 
 
 def listen(bus: Bus, agent: str, perform: Callable[[Command], None]) -> Listener:

@@ -1,6 +1,6 @@
 """What the RPC interfaces need from a broker."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from hostler.model.errors import HostlerError, Unavailable
@@ -38,6 +38,9 @@ class Bus(Protocol):
     """Messages may be lost, late or repeated. Arguments and results are JSON values."""
 
     def cast(self, address: Address, method: str, arguments: Arguments) -> None: ...
+
+    def cast_all(self, method: str, messages: Iterable[tuple[Address, Arguments]]) -> None:
+        """Many casts, each a message of its own, with one wait for the broker."""
 
     def call(self, address: Address, method: str, arguments: Arguments, timeout: float) -> Any: ...
 

@@ -1,6 +1,6 @@
 """Typed methods over a bus."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -19,6 +19,9 @@ class Method(Generic[A, R]):
 
     def cast(self, bus: Bus, address: Address, argument: A) -> None:
         bus.cast(address, self.name, {"body": msgspec.to_builtins(argument)})
+
+    def cast_all(self, bus: Bus, messages: Iterable[tuple[Address, A]]) -> None:
+        bus.cast_all(self.name, ((to, {"body": msgspec.to_builtins(a)}) for to, a in messages))
 
     def call(self, bus: Bus, address: Address, argument: A, timeout: float) -> R:
         answer = bus.call(address, self.name, {"body": msgspec.to_builtins(argument)}, timeout)

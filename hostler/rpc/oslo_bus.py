@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import oslo_messaging
@@ -40,7 +40,7 @@ def connect(conf: cfg.ConfigOpts, url: str) -> Bus:
     driver = QueueDriver(
         cfg.ConfigOpts(), _broker(conf, parsed), parsed.masked, conf.executor_thread_pool_size
     )
-    return _OsloBus(RPCTransport(driver))
+    return _OsloBus(driver)
 
 
 def _broker(conf: cfg.ConfigOpts, url: urls.BrokerUrl) -> Broker:
@@ -65,14 +65,20 @@ def _target(address: Address) -> oslo_messaging.Target:
 
 
 class _OsloBus:
-    def __init__(self, transport: RPCTransport) -> None:
-        self._transport = transport
+    def __init__(self, driver: QueueDriver) -> None:
+        self._driver = driver
+        self._transport = RPCTransport(driver)
         self._clients: dict[Address, Any] = {}
         self._listeners: list[_Listener] = []
 
     def cast(self, address: Address, method: str, arguments: Arguments) -> None:
         # As one keyword, so that no argument's name can clash with oslo.messaging's own.
         self._client(address).cast({}, method, arguments=arguments)
+
+    def cast_all(self, method: str, messages: Iterable[tuple[Address, Arguments]]) -> None:
+        with self._driver.gathering_casts():
+            for address, arguments in messages:
+                self.cast(address, method, arguments)
 
     def call(self, address: Address, method: str, arguments: Arguments, timeout: float) -> Any:
         client = self._client(address).prepare(timeout=timeout)

@@ -6,7 +6,8 @@ import logging
 import threading
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 from urllib.parse import quote
 
@@ -149,6 +150,7 @@ class QueueDriver(base.BaseDriver):  # type: ignore[misc]
         self._outbox = Outbox(broker, masked_url)
         self._queues: dict[tuple[str, str | None], Queue] = {}
         self._calls: dict[int, _Call] = {}
+        self._gathered: dict[int, list[tuple[Queue, bytes]]] = {}
         self._call_ids = itertools.count(1)
         self._reply_queue = Queue(f"reply-{uuid.uuid4().hex}", transient=True)
         self._reply_reader: Reader | None = None
@@ -166,7 +168,11 @@ class QueueDriver(base.BaseDriver):  # type: ignore[misc]
     ) -> Any:
         queue = self._queue_of(target)
         if not wait_for_reply:
-            self._outbox.send(queue, _encode(_Request(message, ctxt)))
+            cast = (queue, _encode(_Request(message, ctxt)))
+            if (gathered := self._gathered.get(threading.get_ident())) is not None:
+                gathered.append(cast)
+            else:
+                self._outbox.send_all([cast])
             return None
 
         deadline = time.monotonic() + timeout
@@ -183,6 +189,17 @@ class QueueDriver(base.BaseDriver):  # type: ignore[misc]
         if call.reply.failure is not None:
             raise oslo_messaging.RemoteError(*call.reply.failure)
         return call.reply.result
+
+    @contextmanager
+    def gathering_casts(self) -> Iterator[None]:
+        """This thread's casts stay separate messages, but share one round trip to the broker."""
+        gathered = self._gathered[threading.get_ident()] = []
+        try:
+            yield
+        finally:
+            del self._gathered[threading.get_ident()]
+        if gathered:
+            self._outbox.send_all(gathered)
 
     def listen(self, target: oslo_messaging.Target, *_batching: Any) -> _Listener:
         return _Listener(self._broker, self._queue_of(target), self._outbox, self._pool_size)

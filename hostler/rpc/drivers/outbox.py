@@ -13,10 +13,10 @@ _KEEP_ALIVE_SECONDS = 5.0
 
 
 class _Parcel:
-    __slots__ = ("done", "failure", "message")
+    __slots__ = ("done", "failure", "messages")
 
-    def __init__(self, queue: Queue, body: bytes) -> None:
-        self.message = (queue, body)
+    def __init__(self, messages: list[tuple[Queue, bytes]]) -> None:
+        self.messages = messages
         self.failure: str | None = None
         self.done = threading.Lock()
         self.done.acquire()
@@ -47,7 +47,10 @@ class Outbox:
         self._thread.start()
 
     def send(self, queue: Queue, body: bytes, timeout: float = SEND_SECONDS) -> None:
-        parcel = _Parcel(queue, body)
+        self.send_all([(queue, body)], timeout)
+
+    def send_all(self, messages: list[tuple[Queue, bytes]], timeout: float = SEND_SECONDS) -> None:
+        parcel = _Parcel(messages)
         with self._lock:
             if self._closed:
                 raise self._unavailable("the connection was closed")
@@ -84,7 +87,7 @@ class Outbox:
                     break
                 self._asleep = not parcels
             if parcels:
-                failure = self._push([parcel.message for parcel in parcels])
+                failure = self._push([message for parcel in parcels for message in parcel.messages])
                 for parcel in parcels:
                     parcel.failure = failure
                     parcel.done.release()

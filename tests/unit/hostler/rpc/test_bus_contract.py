@@ -63,6 +63,14 @@ def test_json_values_survive_a_cast_and_a_call(connect):
     assert client.call(WORK, "echo", arguments, PATIENCE) == arguments
 
 
+def test_casts_sent_together_arrive_apart(bus):
+    elsewhere = WORK._replace(server="other")
+    here, there = collect(bus), collect(bus, elsewhere)
+    bus.cast_all("note", [(WORK, {"n": 1}), (elsewhere, {"n": 2}), (WORK, {"n": 3})])
+    assert sorted(note["n"] for note in take(here, 2)) == [1, 3]
+    assert take(there, 1) == [{"n": 2}]
+
+
 def test_concurrent_calls_each_get_their_own_reply(bus):
     bus.listen(WORK, ECHO)
     with ThreadPoolExecutor(16) as pool:
