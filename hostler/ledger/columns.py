@@ -8,7 +8,7 @@ import msgspec
 import sqlalchemy as sa
 from sqlalchemy.dialects import mysql
 
-Time = sa.Double()  # seconds since the epoch
+Time: sa.Double[float] = sa.Double()  # seconds since the epoch
 Id = sa.String(64)
 Name = sa.String(255)
 LongText = sa.Text().with_variant(mysql.LONGTEXT(), "mysql", "mariadb")

@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 
 from hostler.ledger.rows import among, execute_for, rows_for
 from hostler.ledger.schema import hosts
-from hostler.ledger.session import Reader, Transaction
+from hostler.ledger.session import Reader, Row, Transaction
 from hostler.model.hosts import Host, Inventory
 from hostler.model.resources import Amounts
 
@@ -21,7 +21,7 @@ _UPDATE = hosts.update().where(hosts.c.name == sa.bindparam("host"))
 _PENALISED = sa.select(hosts.c.name).where(among(hosts.c.name), hosts.c.failed_builds > 0)
 
 
-def from_rows(rows: Iterable[sa.Row[Any]]) -> list[Host]:
+def from_rows(rows: Iterable[Row]) -> list[Host]:
     return [
         Host(
             id=row.id,

@@ -1,13 +1,12 @@
 """Guests whose claims ended without their host's word, and the commands that destroy them."""
 
 from collections.abc import Collection, Iterable
-from typing import Any
 
 import sqlalchemy as sa
 
 from hostler.ledger.rows import among, rows_for
 from hostler.ledger.schema import hosts, leftovers
-from hostler.ledger.session import Reader, Transaction
+from hostler.ledger.session import Reader, Row, Transaction
 from hostler.model.guests import Command, Outcome, Verb
 
 _ON_HOSTS = sa.select(leftovers).where(among(leftovers.c.host))
@@ -46,5 +45,5 @@ def settle(tx: Transaction, outcomes: Collection[Outcome]) -> list[tuple[str, st
     return gone
 
 
-def _commands(rows: Iterable[sa.Row[Any]]) -> list[Command]:
+def _commands(rows: Iterable[Row]) -> list[Command]:
     return [Command(verb=Verb.DESTROY, **row._asdict()) for row in rows]

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from hostler.ledger.session import Reader
+from hostler.ledger.session import Reader, Row
 
 S = TypeVar("S", bound=Struct)
 T = TypeVar("T")
@@ -27,7 +27,7 @@ def among(column: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
     return column.in_(sa.bindparam("keys", expanding=True))
 
 
-def rows_for(db: Reader, query: sa.Executable, keys: Collection[Any]) -> list[sa.Row[Any]]:
+def rows_for(db: Reader, query: sa.Executable, keys: Collection[Any]) -> list[Row]:
     return [row for chunk in chunks(keys) for row in db.execute(query, {"keys": chunk}).all()]
 
 
@@ -46,7 +46,7 @@ class Records(Generic[S]):
         self.select = sa.select(*(table.c[field] for field in self._fields))
         self._by_id = self.select.where(among(table.c.id))
 
-    def values(self, rows: Iterable[sa.Row[Any]]) -> list[S]:
+    def values(self, rows: Iterable[Row]) -> list[S]:
         kind, fields = self._kind, self._fields
         return [kind(**dict(zip(fields, row, strict=False))) for row in rows]
 

@@ -1,9 +1,11 @@
 """The handles that the ledger's functions take. Code outside the ledger only passes them on."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import sqlalchemy as sa
+
+Row: TypeAlias = "sa.Row[*tuple[Any, ...]]"
 
 
 class Reader:
@@ -12,7 +14,7 @@ class Reader:
 
     def execute(
         self, statement: sa.Executable, parameters: Mapping[str, Any] | None = None
-    ) -> sa.CursorResult[Any]:
+    ) -> "sa.CursorResult[*tuple[Any, ...]]":
         return self.connection.execute(statement, parameters)
 
     def execute_many(self, statement: sa.Executable, rows: Sequence[Mapping[str, Any]]) -> int:

@@ -27,9 +27,11 @@ def test_migrations_build_the_declared_schema(any_ledger):
 
 
 def test_an_unmigrated_database_is_refused_with_the_fix(tmp_path):
-    with closing(Ledger(f"sqlite:///{tmp_path}/new.db")) as ledger:
-        with pytest.raises(ConfigError, match="hostler db sync"):
-            version.require_current(ledger)
+    with (
+        closing(Ledger(f"sqlite:///{tmp_path}/new.db")) as ledger,
+        pytest.raises(ConfigError, match="hostler db sync"),
+    ):
+        version.require_current(ledger)
 
 
 @pytest.mark.parametrize(
@@ -43,9 +45,11 @@ def test_a_bad_url_names_the_option(url):
 @pytest.mark.parametrize("scheme", ["postgresql", "mysql"])
 def test_an_unreachable_database_is_named_without_its_password(scheme, tmp_path):
     socket = f"host={tmp_path}" if scheme == "postgresql" else f"unix_socket={tmp_path}/none"
-    with closing(Ledger(f"{scheme}://hostler:sesame@/ledger?{socket}")) as ledger:
-        with pytest.raises(Unavailable, match=r"\[database\] connection") as raised:
-            version.require_current(ledger)
+    with (
+        closing(Ledger(f"{scheme}://hostler:sesame@/ledger?{socket}")) as ledger,
+        pytest.raises(Unavailable, match=r"\[database\] connection") as raised,
+    ):
+        version.require_current(ledger)
     assert "sesame" not in str(raised.value)
 
 
