@@ -1,0 +1,59 @@
+"""The WSGI application: the Identity, Compute and Image APIs on one port."""
+
+from types import SimpleNamespace
+from typing import Any
+
+import falcon
+from oslo_config.cfg import ConfigOpts
+
+from conductor.api import compute, faults, identity, image
+from conductor.api.call import Backend
+from conductor.api.dispatch import Endpoint
+from conductor.api.policy import Policy
+from conductor.api.routes import Route, Service
+from conductor.workflows import Workflows
+from hostler.identity.keys import load_keys
+from hostler.identity.tokens import Signer
+from hostler.ledger.ledger import Ledger
+
+# A path belongs to the first service whose prefix it has.
+SERVICES = (
+    compute.SERVICE,
+    compute.DISCOVERY,
+    identity.SERVICE,
+    image.SERVICE,
+    Service("", (), faults.compute_shape),
+)
+
+
+def build_app(conf: ConfigOpts, ledger: Ledger, workflows: Workflows) -> falcon.App:
+    signer = Signer(load_keys(conf.identity.key_repository))
+    backend = Backend(conf, ledger, workflows, Policy(), signer)
+    app = falcon.App()
+    app.req_options.strip_url_path_trailing_slash = True
+    endpoints = {}
+    for service in SERVICES:
+        for path, routes in _by_path(service).items():
+            endpoints[path] = Endpoint(backend, service, routes)
+            responders = {f"on_{route.method.lower()}": endpoints[path].respond for route in routes}
+            app.add_route(path, SimpleNamespace(**responders, on_options=endpoints[path].respond))
+
+    def refuse(request: falcon.Request, response: falcon.Response, *_: Any, **__: Any) -> None:
+        """Answer for an unknown path or method in the API's own words, and not in falcon's."""
+        service = next(s for s in SERVICES if not s.prefix or _is_under(request.path, s.prefix))
+        endpoint = endpoints.get(request.uri_template or "") or Endpoint(backend, service, ())
+        endpoint.respond(request, response)
+
+    app.add_error_handler(falcon.HTTPError, refuse)
+    return app
+
+
+def _by_path(service: Service) -> dict[str, list[Route]]:
+    grouped: dict[str, list[Route]] = {}
+    for route in service.routes:
+        grouped.setdefault(service.prefix + route.path, []).append(route)
+    return grouped
+
+
+def _is_under(path: str, prefix: str) -> bool:
+    return f"{path}/".startswith(f"{prefix}/")

@@ -1,0 +1,85 @@
+"""What a handler is given, and what it gives back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from oslo_config.cfg import ConfigOpts
+
+from conductor.api.policy import Policy
+from conductor.api.query import Query
+from conductor.workflows import Workflows
+from hostler.identity.tokens import Signer
+from hostler.ledger.ledger import Ledger
+from hostler.model.callers import Caller
+from hostler.model.errors import Forbidden
+
+Json = dict[str, Any]
+
+
+class Reply(NamedTuple):
+    """For a handler that sets headers, or a status other than its route's."""
+
+    body: Json | None = None
+    headers: Mapping[str, str] = {}
+    status: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Backend:
+    """What all requests share."""
+
+    conf: ConfigOpts
+    ledger: Ledger
+    workflows: Workflows
+    policy: Policy
+    signer: Signer
+
+
+@dataclass(slots=True)
+class Call:
+    """One request, already authenticated, authorised by its route's rule, and validated."""
+
+    backend: Backend
+    caller: Caller  # on a public route, nobody: no ids and no roles
+    version: int  # the microversion's minor number
+    rule: str
+    body: Any
+    query: Query
+    path: Mapping[str, str]  # the values of the path's {parameters}
+    base_url: str  # http://host:port
+    service_url: str  # http://host:port/compute/v2.1
+    environ: Mapping[str, Any]
+
+    @property
+    def conf(self) -> ConfigOpts:
+        return self.backend.conf
+
+    @property
+    def ledger(self) -> Ledger:
+        return self.backend.ledger
+
+    @property
+    def workflows(self) -> Workflows:
+        return self.backend.workflows
+
+    @property
+    def is_admin(self) -> bool:
+        return self.may("context_is_admin")
+
+    def header(self, name: str) -> str | None:
+        return self.environ.get(f"HTTP_{name.upper().replace('-', '_')}")
+
+    def may(self, rule: str, project_id: str | None = None, user_id: str | None = None) -> bool:
+        """Whether the rule allows it for a thing of this owner; by default, the caller's own."""
+        caller = self.caller
+        return self.backend.policy.allows(
+            caller,
+            rule,
+            caller.project_id if project_id is None else project_id,
+            caller.user_id if user_id is None else user_id,
+        )
+
+    def require(self, rule: str, project_id: str | None = None, user_id: str | None = None) -> None:
+        if not self.may(rule, project_id, user_id):
+            raise Forbidden(f"Policy does not allow {rule} to be performed.")

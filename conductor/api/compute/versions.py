@@ -1,0 +1,52 @@
+"""The documents by which clients discover the Compute API."""
+
+from conductor.api import microversions
+from conductor.api.call import Call, Json
+from conductor.api.routes import Route
+from conductor.api.rules import PUBLIC
+
+
+def _legacy(call: Call) -> Json:
+    """Clients expect to see 2.0 listed. Nothing but its document is served."""
+    return {
+        "id": "v2.0",
+        "status": "DEPRECATED",
+        "version": "",
+        "min_version": "",
+        "updated": "2011-01-21T11:33:21Z",
+        "links": [{"rel": "self", "href": f"{call.base_url}/compute/v2/"}],
+    }
+
+
+def _current(call: Call) -> Json:
+    return {
+        "id": "v2.1",
+        "status": "CURRENT",
+        "version": f"2.{microversions.LATEST}",
+        "min_version": f"2.{microversions.OLDEST}",
+        "updated": "2013-07-23T11:33:21Z",
+        "links": [{"rel": "self", "href": f"{call.base_url}/compute/v2.1/"}],
+    }
+
+
+def _document(version: Json, number: str) -> Json:
+    media_type = f"application/vnd.openstack.compute+json;version={number}"
+    return {
+        "version": version | {"media-types": [{"base": "application/json", "type": media_type}]}
+    }
+
+
+def index(call: Call) -> Json:
+    return {"versions": [_legacy(call), _current(call)]}
+
+
+def show_legacy(call: Call) -> Json:
+    return _document(_legacy(call), "2")
+
+
+def show_current(call: Call) -> Json:
+    return _document(_current(call), "2.1")
+
+
+DISCOVERY_ROUTES = [Route("GET", "", PUBLIC, index), Route("GET", "/v2", PUBLIC, show_legacy)]
+ROUTES = [Route("GET", "", PUBLIC, show_current)]

@@ -1,0 +1,75 @@
+"""Which status an error gets, and how each API words it."""
+
+import logging
+from collections.abc import Callable
+from http import HTTPStatus
+from typing import Any
+
+from hostler.model import errors
+from hostler.runtime.text import one_line
+
+LOG = logging.getLogger(__name__)
+
+ErrorShape = Callable[[int, str], dict[str, Any]]
+
+_MOST_MESSAGE_CHARACTERS = 2000  # a message may quote the request
+_STATUSES = (
+    (errors.Invalid, 400),
+    (errors.Forbidden, 403),
+    (errors.NotFound, 404),
+    (errors.Conflict, 409),
+)
+_COMPUTE_NAMES = {
+    400: "badRequest",
+    401: "unauthorized",
+    403: "forbidden",
+    404: "itemNotFound",
+    405: "badMethod",
+    409: "conflictingRequest",
+    413: "overLimit",
+    429: "overLimit",
+    501: "notImplemented",
+    503: "serviceUnavailable",
+}
+
+
+class HttpError(errors.HostlerError):
+    """A refusal that only HTTP has a word for."""
+
+    def __init__(self, status: int, message: str, headers: dict[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.headers = headers or {}
+
+
+def not_served(feature: str) -> HttpError:
+    return HttpError(501, f"Hostler does not support {feature}.")
+
+
+def to_http(error: Exception, request_id: str) -> HttpError:
+    """Causes that are not the caller's go to the log, and the caller gets the request's id."""
+    message = str(error)[:_MOST_MESSAGE_CHARACTERS]
+    if isinstance(error, HttpError):
+        return HttpError(error.status, message, error.headers)
+    for kind, status in _STATUSES:
+        if isinstance(error, kind):
+            return HttpError(status, message)
+    if isinstance(error, errors.Unavailable):
+        LOG.warning("%s could not be served: %s", request_id, one_line(message))
+        message = f"The service is unavailable for now. The log gives the cause under {request_id}."
+        return HttpError(503, message, {"Retry-After": "1"})
+    LOG.error("%s failed", request_id, exc_info=error)
+    return HttpError(500, f"Hostler failed. The log gives the cause under {request_id}.")
+
+
+def compute_shape(status: int, message: str) -> dict[str, Any]:
+    return {_COMPUTE_NAMES.get(status, "computeFault"): {"code": status, "message": message}}
+
+
+def identity_shape(status: int, message: str) -> dict[str, Any]:
+    return {"error": {"code": status, "title": HTTPStatus(status).phrase, "message": message}}
+
+
+def image_shape(status: int, message: str) -> dict[str, Any]:
+    title = HTTPStatus(status).phrase
+    return {"code": f"{status} {title}", "title": title, "message": message}

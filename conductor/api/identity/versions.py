@@ -1,0 +1,25 @@
+"""The documents by which clients discover the Identity API."""
+
+from conductor.api.call import Call, Json
+from conductor.api.routes import Route
+from conductor.api.rules import PUBLIC
+
+
+def show(call: Call) -> Json:
+    media_type = {"base": "application/json", "type": "application/vnd.openstack.identity-v3+json"}
+    return {
+        "version": {
+            "id": "v3.14",
+            "status": "stable",
+            "updated": "2020-04-07T00:00:00Z",
+            "links": [{"rel": "self", "href": f"{call.service_url}/v3/"}],
+            "media-types": [media_type],
+        }
+    }
+
+
+def index(call: Call) -> Json:
+    return {"versions": {"values": [show(call)["version"]]}}
+
+
+ROUTES = [Route("GET", "", PUBLIC, index, status=300), Route("GET", "/v3", PUBLIC, show)]

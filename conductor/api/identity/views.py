@@ -1,0 +1,115 @@
+"""Identity's bodies."""
+
+import hashlib
+
+from conductor.api.call import Call, Json
+from conductor.api.wire import precise_time
+from hostler.identity.tokens import Token
+from hostler.model.accounts import ROLES, Project, User
+
+DOMAIN = {"id": "default", "name": "Default"}
+
+_CATALOG = (
+    ("identity", "keystone", "/identity/v3"),
+    ("compute", "nova", "/compute/v2.1"),
+    ("image", "glance", "/image"),
+)
+
+
+def _fixed_id(name: str) -> str:
+    return hashlib.sha256(name.encode()).hexdigest()[:32]
+
+
+def _self_link(call: Call, collection: str, item_id: str) -> Json:
+    return {"self": f"{call.service_url}/v3/{collection}/{item_id}"}
+
+
+def listing(call: Call, key: str, items: list[Json]) -> Json:
+    url = call.base_url + call.environ["PATH_INFO"]
+    return {key: items, "links": {"self": url, "previous": None, "next": None}}
+
+
+def domain(call: Call) -> Json:
+    links = _self_link(call, "domains", DOMAIN["id"])
+    return {**DOMAIN, "description": "The one domain", "enabled": True, "tags": [], "links": links}
+
+
+def role(call: Call, name: str) -> Json:
+    links = _self_link(call, "roles", _fixed_id(name))
+    return {"id": _fixed_id(name), "name": name, "domain_id": None, "links": links}
+
+
+def project(call: Call, shown: Project) -> Json:
+    return {
+        "id": shown.id,
+        "name": shown.name,
+        "description": shown.description,
+        "enabled": shown.enabled,
+        "domain_id": DOMAIN["id"],
+        "parent_id": DOMAIN["id"],
+        "is_domain": False,
+        "tags": [],
+        "options": {},
+        "links": _self_link(call, "projects", shown.id),
+    }
+
+
+def user(call: Call, shown: User) -> Json:
+    optional = {
+        "default_project_id": shown.default_project_id,
+        "description": shown.description,
+        "email": shown.email,
+    }
+    return {
+        "id": shown.id,
+        "name": shown.name,
+        "enabled": shown.enabled,
+        "domain_id": DOMAIN["id"],
+        "password_expires_at": None,
+        "options": {},
+        "links": _self_link(call, "users", shown.id),
+    } | {name: value for name, value in optional.items() if value is not None}
+
+
+def catalog(call: Call) -> list[Json]:
+    region = call.conf.identity.region
+    return [
+        {
+            "id": _fixed_id(kind),
+            "type": kind,
+            "name": name,
+            "endpoints": [
+                {
+                    "id": _fixed_id(f"{kind} {interface}"),
+                    "interface": interface,
+                    "region": region,
+                    "region_id": region,
+                    "url": call.base_url + path,
+                }
+                for interface in ("public", "internal", "admin")
+            ],
+        }
+        for kind, name, path in _CATALOG
+    ]
+
+
+def token(call: Call, shown: Token, holder: User, scope: Project | None) -> Json:
+    body: Json = {
+        "methods": shown.methods,
+        "user": {
+            "id": holder.id,
+            "name": holder.name,
+            "domain": DOMAIN,
+            "password_expires_at": None,
+        },
+        "audit_ids": [shown.audit_id],
+        "issued_at": f"{precise_time(shown.issued_at)}Z",
+        "expires_at": f"{precise_time(shown.expires_at)}Z",
+    }
+    if scope:
+        body["project"] = {"id": scope.id, "name": scope.name, "domain": DOMAIN}
+        body["is_domain"] = False
+        body["roles"] = [{"id": _fixed_id(r), "name": r} for r in ROLES if r in shown.roles]
+        if "nocatalog" not in call.query:
+            body["catalog"] = catalog(call)
+    return {"token": body}

@@ -1,0 +1,13 @@
+"""The document by which clients discover the Image API."""
+
+from conductor.api.call import Call, Json
+from conductor.api.routes import Route
+from conductor.api.rules import PUBLIC
+
+
+def index(call: Call) -> Json:
+    links = [{"rel": "self", "href": f"{call.service_url}/v2/"}]
+    return {"versions": [{"id": "v2.0", "status": "CURRENT", "links": links}]}
+
+
+ROUTES = [Route("GET", "", PUBLIC, index, status=300), Route("GET", "/versions", PUBLIC, index)]

@@ -1,0 +1,87 @@
+"""Query strings."""
+
+import re
+from collections.abc import Collection
+from datetime import UTC, datetime
+from urllib.parse import parse_qsl
+
+from hostler.model.errors import Invalid
+
+MOST_PARAMETERS = 100
+MOST_CHARACTERS = 8192
+MOST_INTEGER = 2**31 - 1
+
+_INTEGER = re.compile(r"-?[0-9]{1,19}")
+_TRUE = ("", "1", "t", "true", "on", "y", "yes")  # a bare `?all_tenants` counts
+_FALSE = ("0", "f", "false", "off", "n", "no")
+
+
+class Query:
+    """Each getter refuses a bad value by name. Of a repeated parameter, the last one counts."""
+
+    def __init__(self, query_string: str) -> None:
+        self.pairs = _parse(query_string) if query_string else []
+        self._last = dict(self.pairs)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._last
+
+    def refuse_all_but(self, allowed: Collection[str]) -> None:
+        for name in self._last:
+            if name not in allowed:
+                takes = ", ".join(sorted(allowed)) or "none"
+                raise Invalid(f"The query parameter {name!r} is not supported. Supported: {takes}.")
+
+    def text(self, name: str) -> str | None:
+        return self._last.get(name)
+
+    def texts(self, name: str) -> list[str]:
+        return [value for key, value in self.pairs if key == name]
+
+    def flag(self, name: str) -> bool | None:
+        value = self._last.get(name)
+        if value is None:
+            return None
+        if value.lower() not in _TRUE + _FALSE:
+            raise bad_parameter(name, "true or false")
+        return value.lower() in _TRUE
+
+    def integer(self, name: str, least: int = 0, most: int = MOST_INTEGER) -> int | None:
+        value = self._last.get(name)
+        if value is None:
+            return None
+        if not (_INTEGER.fullmatch(value) and least <= int(value) <= most):
+            raise bad_parameter(name, f"an integer from {least} to {most}")
+        return int(value)
+
+    def time(self, name: str) -> float | None:
+        """Seconds since the epoch. A time with no zone is in UTC."""
+        value = self._last.get(name)
+        if value is None:
+            return None
+        try:
+            moment = datetime.fromisoformat(value)
+            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        except (ValueError, OverflowError):
+            raise bad_parameter(name, "a time such as 2030-01-31T12:00:00Z") from None
+
+
+def bad_parameter(name: str, wanted: str) -> Invalid:
+    return Invalid(f"Invalid input for query parameter {name}: it must be {wanted}.")
+
+
+def _parse(query_string: str) -> list[tuple[str, str]]:
+    if len(query_string) > MOST_CHARACTERS or query_string.count("&") >= MOST_PARAMETERS:
+        raise Invalid(
+            f"A query string may have {MOST_PARAMETERS} parameters "
+            f"and {MOST_CHARACTERS} characters at most."
+        )
+    try:
+        text = query_string.encode("latin-1").decode()  # WSGI passes bytes as Latin-1
+        pairs = parse_qsl(text, keep_blank_values=True, errors="strict")
+    except UnicodeError:
+        raise Invalid("The query string is not valid UTF-8.") from None
+    for name, value in pairs:
+        if "\0" in name or "\0" in value:
+            raise bad_parameter(repr(name), "free of NUL characters")
+    return pairs

@@ -1,0 +1,32 @@
+"""Small pieces that many replies share."""
+
+import time
+from datetime import UTC, datetime
+from urllib.parse import quote
+
+from conductor.api.call import Call, Json
+
+
+def iso_time(seconds: float) -> str:
+    """2030-01-31T12:00:00Z"""
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+
+
+def precise_time(seconds: float | None) -> str | None:
+    """2030-01-31T12:00:00.000000, which is how Nova gives all but `created` and `updated`."""
+    if seconds is None:
+        return None
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds")[:-6]
+
+
+def links(call: Call, collection: str, item_id: str) -> list[Json]:
+    """A Compute resource's `self` and `bookmark` links."""
+    path = f"/{collection}/{quote(item_id, safe='')}"
+    return [
+        {"rel": "self", "href": call.service_url + path},
+        {"rel": "bookmark", "href": f"{call.base_url}/compute{path}"},
+    ]
+
+
+def bookmark(call: Call, collection: str, item_id: str) -> list[Json]:
+    return links(call, collection, item_id)[1:]

@@ -1,0 +1,150 @@
+"""The HTTP API in process, over a real ledger and the real workflows. No message is sent."""
+
+import io
+import json
+from random import Random
+from typing import Any, NamedTuple
+from urllib.parse import unquote_to_bytes
+
+from conductor.api.app import build_app
+from conductor.workflows import Workflows
+from hostler.conf import defaults
+from hostler.identity.keys import ensure_keys, load_keys
+from hostler.identity.tokens import Signer, Token
+from hostler.ledger import accounts, flavors, images
+from hostler.model.accounts import Project, User, with_implied
+from tests.support import values
+
+FLAVOR = values.flavor(id="1", name="small")
+IMAGE = values.IMAGE
+
+PROJECT, OTHER_PROJECT, ADMIN_PROJECT = "a" * 32, "b" * 32, "c" * 32
+PROJECT_NAMES = {PROJECT: "demo", OTHER_PROJECT: "other", ADMIN_PROJECT: "admin"}
+ACCOUNTS = {
+    "admin": (ADMIN_PROJECT, "admin"),
+    "member": (PROJECT, "member"),
+    "reader": (PROJECT, "reader"),
+    "stranger": (OTHER_PROJECT, "member"),
+}
+
+
+class Response(NamedTuple):
+    status: int
+    headers: dict[str, str]  # with names in lower case
+    json: Any
+
+    @property
+    def message(self):
+        """An error's message, in any API's shape."""
+        return self.json.get("message") or next(iter(self.json.values()))["message"]
+
+
+class Client:
+    """Paths are relative to Compute unless they begin with /compute, /identity or /image/."""
+
+    def __init__(self, app, token=None, user_id=None, project_id=None):
+        self.app, self.token, self.user_id, self.project_id = app, token, user_id, project_id
+
+    def request(self, method, path, body=None, *, version=None, headers=None, expect=None):
+        """`version` is text such as "2.64". A body of bytes is sent as it is."""
+        if not f"{path}/".startswith(("/compute", "/identity", "/image/")):
+            path = f"/compute/v2.1{path}"
+        path, _, query = path.partition("?")
+        data = (
+            body if isinstance(body, bytes) else b"" if body is None else json.dumps(body).encode()
+        )
+        sent = {
+            "Host": "cloud.test",
+            "X-Auth-Token": self.token,
+            "OpenStack-API-Version": version and f"compute {version}",
+        } | (headers or {})
+        environ = {
+            "REQUEST_METHOD": method,
+            "PATH_INFO": unquote_to_bytes(path).decode("latin-1"),
+            "QUERY_STRING": query.encode().decode("latin-1"),
+            "CONTENT_LENGTH": "" if "Transfer-Encoding" in sent else str(len(data)),
+            "wsgi.input": io.BytesIO(data),
+            "wsgi.errors": io.StringIO(),
+            "wsgi.url_scheme": "http",
+        } | {f"HTTP_{name.upper().replace('-', '_')}": text for name, text in sent.items() if text}
+        started = []
+        content = b"".join(self.app(environ, lambda *start: started.extend(start)))
+        response = Response(int(started[0][:3]), dict(started[1]), json.loads(content or "null"))
+        assert expect in (None, response.status), response
+        return response
+
+    def get(self, path, **options):
+        return self.request("GET", path, **options)
+
+    def post(self, path, body=None, **options):
+        return self.request("POST", path, body, **options)
+
+    def put(self, path, body=None, **options):
+        return self.request("PUT", path, body, **options)
+
+    def delete(self, path, **options):
+        return self.request("DELETE", path, **options)
+
+    def boot(self, name="vm", version="2.96", hints=None, **fields):
+        """Create a server, which then awaits its placement, and give its id."""
+        server = {"name": name, "flavorRef": FLAVOR.id, "imageRef": IMAGE.id, "networks": "none"}
+        body = {"server": server | fields} | ({"os:scheduler_hints": hints} if hints else {})
+        return self.post("/servers", body, version=version, expect=202).json["server"]["id"]
+
+
+class _Outbox:
+    """Stands in for the dispatcher, and keeps what it is given."""
+
+    def __init__(self):
+        self.driven, self.sent = [], []
+
+    def drive(self, servers):
+        self.driven += servers
+
+    def send(self, commands):
+        self.sent += commands
+
+
+class Api:
+    """A client for each of `ACCOUNTS` and for `nobody`, with `FLAVOR` and `IMAGE` in the ledger.
+
+    `settings` are options by section, as `hostler.conf.defaults` takes them.
+    """
+
+    def __init__(self, ledger, folder, settings=None):
+        ensure_keys(folder / "keys")
+        settings = dict(settings or {})
+        settings["identity"] = {"key_repository": str(folder / "keys")} | settings.get(
+            "identity", {}
+        )
+        self.conf, self.ledger, self.outbox = defaults(**settings), ledger, _Outbox()
+        self.workflows = Workflows(self.conf, ledger, self.outbox, Random(1))
+        self.app = build_app(self.conf, ledger, self.workflows)
+        ledger.write(_seed)
+        self.nobody = Client(self.app)
+        self.admin, self.member, self.reader, self.stranger = map(self._client, ACCOUNTS)
+
+    def _client(self, name):
+        project_id, role = ACCOUNTS[name]
+        now = self.ledger.clock()
+        token = Token(
+            user_id=f"{name}-id",
+            project_id=project_id,
+            roles=with_implied([role]),
+            methods=("password",),
+            issued_at=now,
+            expires_at=now + 3600,
+            audit_id=name,
+        )
+        signed = Signer(load_keys(self.conf.identity.key_repository)).sign(token)
+        return Client(self.app, signed, token.user_id, project_id)
+
+
+def _seed(tx):
+    flavors.add(tx, FLAVOR)
+    images.add(tx, IMAGE)
+    for project_id, name in PROJECT_NAMES.items():
+        accounts.add_project(tx, Project(id=project_id, name=name))
+    for name, (project_id, role) in ACCOUNTS.items():
+        accounts.add_user(tx, User(id=f"{name}-id", name=name))
+        accounts.grant(tx, f"{name}-id", project_id, role)
