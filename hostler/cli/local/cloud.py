@@ -13,17 +13,17 @@ from hostler.cli.local import pids, settings
 from hostler.cli.local.broker import Broker, private_broker
 from hostler.cli.local.client_files import Account, write_client_files
 from hostler.cli.local.files import write_private
-from hostler.cli.local.readiness import wait_for_hosts
 from hostler.cli.local.service_files import ServiceFiles
 from hostler.cli.local.settings import Request, Settings
 from hostler.cli.local.state import StateDir, explained_os_errors
-from hostler.cli.local.supervisor import Supervisor
+from hostler.cli.local.supervisor import START_TIMEOUT, Supervisor
 from hostler.conf import load
 from hostler.conf.fleet import read_fleet
 from hostler.model.errors import Conflict
 from hostler.runtime import sockets
 
 LOOPBACK = "127.0.0.1"
+START_SECONDS_PER_HOST = 0.02
 
 
 class LocalCloud:
@@ -67,9 +67,6 @@ class LocalCloud:
             self.supervisor = Supervisor(self.state)
             held.callback(self.supervisor.stop)
             self._start_processes(wanted, listener)
-            wait_for_hosts(
-                (host, port), self.admin, self.host_names, self.supervisor.wait_until_ready
-            )
 
             authority = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
             self.url = self.conf.api.public_url or f"http://{authority}"
@@ -116,14 +113,16 @@ class LocalCloud:
         # The ledger is slow to import, and a mistake in the flags should not wait for it.
         from hostler.cli.local.seed import prepare_ledger
 
-        prepare_ledger(self.conf, [self.admin, self.demo])
+        prepare_ledger(self.conf, [self.admin, self.demo], set(self.host_names))
         self.supervisor.wait_until_ready()
         self.supervisor.launch([*schedulers, *conductors])
         if given_url:
             # RabbitMQ drops an agent's first report if no conductor has declared the queue.
             self.supervisor.wait_until_ready()
         self.supervisor.launch(agents)
-        self.supervisor.wait_until_ready()
+        # An agent is ready once a conductor has recorded each of its hosts as up.
+        allowance = START_SECONDS_PER_HOST * len(self.host_names)
+        self.supervisor.wait_until_ready(START_TIMEOUT + allowance)
 
 
 def _reachable_address(listener: socket.socket) -> tuple[str, int]:

@@ -1,6 +1,6 @@
 """What a new local cloud starts with."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import closing
 
 from oslo_config.cfg import ConfigOpts
@@ -8,7 +8,7 @@ from oslo_config.cfg import ConfigOpts
 from hostler.cli.local.client_files import Account
 from hostler.identity.bootstrap import ensure_account
 from hostler.identity.keys import ensure_keys
-from hostler.ledger import flavors, images, migrate
+from hostler.ledger import flavors, hosts, images, migrate
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Transaction
 from hostler.model.flavors import Flavor
@@ -27,9 +27,10 @@ IMAGE_NAMES = {
 }
 
 
-def prepare_ledger(conf: ConfigOpts, accounts: Sequence[Account]) -> None:
+def prepare_ledger(conf: ConfigOpts, accounts: Sequence[Account], fleet: Container[str]) -> None:
     def seed(tx: Transaction) -> None:
         _seed_catalogue(tx)
+        _mark_departed_hosts_down(tx, fleet)
         for account in accounts:
             ensure_account(tx, account.user, account.password, account.project, account.role)
 
@@ -37,6 +38,12 @@ def prepare_ledger(conf: ConfigOpts, accounts: Sequence[Account]) -> None:
     migrate.upgrade(conf.database.connection)
     with closing(Ledger(conf.database.connection)) as ledger:
         ledger.write(seed)
+
+
+def _mark_departed_hosts_down(tx: Transaction, fleet: Container[str]) -> None:
+    """An agent's heartbeat would keep them up. Its other hosts come back when it registers."""
+    departed = [host for host in hosts.get_all(tx) if host.heard and host.name not in fleet]
+    hosts.mark_unheard(tx, {host.agent for host in departed if host.agent.startswith("agent-")})
 
 
 def _seed_catalogue(tx: Transaction) -> None:
