@@ -1,0 +1,65 @@
+"""What all the hosts of one agent share."""
+
+import logging
+from typing import Protocol
+
+from msgspec import Struct
+
+from compute_agent.steps import Runner, Slots
+from hostler.model.guests import Outcome
+from hostler.rpc.conductor import Conductor
+
+LOG = logging.getLogger(__name__)
+
+RETRY_SECONDS = 1.0
+CALLS_AT_ONCE = 64
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    name: str
+    report_interval: float
+    max_concurrent_builds: int
+    check_groups: bool
+    group_check_timeout: float
+
+
+class Records(Protocol):
+    """The outcome of each server's last command."""
+
+    def get(self, host: str, server_id: str) -> Outcome | None:
+        """Does not block."""
+
+    def put(self, outcome: Outcome) -> None:
+        """Returns once the outcome is durable."""
+
+
+class Trouble:
+    """Logs a lasting failure when it begins and when it ends."""
+
+    def __init__(self, subject: str) -> None:
+        self._subject = subject
+        self._present = False
+
+    def begin(self, error: Exception) -> None:
+        if not self._present:
+            self._present = True
+            LOG.warning("%s failed, and will be tried until it works: %s", self._subject, error)
+
+    def end(self) -> None:
+        if self._present:
+            self._present = False
+            LOG.info("%s works again", self._subject)
+
+
+class Context:
+    def __init__(
+        self, settings: Settings, runner: Runner, conductor: Conductor, records: Records
+    ) -> None:
+        self.settings = settings
+        self.runner = runner
+        self.conductor = conductor
+        self.records = records
+        self.registrations = Slots(CALLS_AT_ONCE)
+        self.sightings = Slots(CALLS_AT_ONCE)
+        self.reaching_conductors = Trouble("Reaching a conductor")
+        self.stopping = False

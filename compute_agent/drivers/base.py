@@ -1,0 +1,63 @@
+"""What the agent needs from a hypervisor."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+
+from msgspec import Struct
+from oslo_config.cfg import ConfigOpts
+
+from hostler.model.errors import HostlerError
+from hostler.model.guests import GuestSpec, Power
+from hostler.model.hosts import Inventory
+
+
+class DriverError(HostlerError):
+    """The hypervisor failed. Only admins read the message."""
+
+
+class Guest(Struct, frozen=True):
+    """`generation` is that of the last change that the driver completed on it, or 0."""
+
+    power: Power
+    generation: int = 0
+
+
+class Driver(ABC):
+    """One host's hypervisor.
+
+    Methods may block. They run at once for different servers, and in turn for one server.
+    The agent may die inside any of them, so a repeat must finish what the first call began.
+    A method that takes a generation stores it with the guest, as its last step.
+    """
+
+    @classmethod
+    @abstractmethod
+    def hosts(cls, conf: ConfigOpts) -> Mapping[str, "Driver"]:
+        """A driver for each host that this process serves, by the host's name."""
+
+    @abstractmethod
+    def inventory(self) -> Inventory: ...
+
+    @abstractmethod
+    def guests(self) -> Mapping[str, Guest]:
+        """Every guest as it is now, by server ID. Raise rather than leave one out."""
+
+    def guest(self, server_id: str) -> Guest | None:
+        return self.guests().get(server_id)
+
+    @abstractmethod
+    def spawn(self, server_id: str, generation: int, spec: GuestSpec) -> None:
+        """Make the guest and start it. If it exists, take it over."""
+
+    @abstractmethod
+    def destroy(self, server_id: str) -> None:
+        """Remove whatever there is of the guest, which may be nothing."""
+
+    @abstractmethod
+    def start(self, server_id: str, generation: int) -> None: ...
+
+    @abstractmethod
+    def stop(self, server_id: str, generation: int) -> None: ...
+
+    @abstractmethod
+    def reboot(self, server_id: str, generation: int, hard: bool) -> None: ...

@@ -1,0 +1,81 @@
+"""The simulated hypervisor's folder.
+
+A guest is a symbolic link, SERVER_ID -> POWER:GENERATION. One system call makes or reads it
+whole, and every change to it changes the folder's modification time.
+"""
+
+# pathlib would cost more than the system calls.
+# ruff: noqa: PTH103, PTH105, PTH108, PTH115, PTH116, PTH208, PTH211
+
+import errno
+import os
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+
+from compute_agent.drivers.base import DriverError, Guest
+from hostler.model.guests import Power
+
+# Files in the folder of controls. The last two are prefixes.
+HOLD, FAIL, HELD, FAIL_ONCE = "hold", "fail", "held-", "fail-once-"
+
+_is_server_id = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,199}").fullmatch
+# File times are coarse: until this long after a change, another may leave the time as it is.
+_SETTLING_NS = 2 * 10**9
+
+
+class GuestFolder:
+    """Made with its first guest, so an empty host costs nothing."""
+
+    def __init__(self, hypervisor_path: str, host: str) -> None:
+        self._path = f"{hypervisor_path}/{host}"
+        self.controls = f"{self._path}/.controls"
+        self._listing: tuple[int | None, Mapping[str, Guest]] = (None, {})
+
+    def read_all(self) -> Mapping[str, Guest]:
+        try:
+            changed_at = os.stat(self._path).st_mtime_ns
+        except FileNotFoundError:
+            return {}
+        listed_for, guests = self._listing
+        if changed_at != listed_for:
+            settled = time.time_ns() - changed_at > _SETTLING_NS
+            names = filter(_is_server_id, os.listdir(self._path))
+            guests = {name: guest for name in names if (guest := self.read(name))}
+            self._listing = (changed_at if settled else None, guests)
+        return guests
+
+    def read(self, server_id: str) -> Guest | None:
+        try:
+            power, _, generation = os.readlink(self._link(server_id)).partition(":")
+            return Guest(Power(power), int(generation or 0))
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            if error.errno != errno.EINVAL:
+                raise
+            return Guest(Power.RUNNING)  # a plain file, made by hand
+        except ValueError:
+            return Guest(Power.CRASHED)
+
+    def write(self, server_id: str, guest: Guest) -> None:
+        link, state = self._link(server_id), f"{guest.power}:{guest.generation}"
+        try:
+            os.symlink(state, link)
+        except FileNotFoundError:
+            os.makedirs(self._path, exist_ok=True)
+            self.write(server_id, guest)
+        except FileExistsError:
+            draft = f"{self._path}/.{os.urandom(8).hex()}"
+            os.symlink(state, draft)
+            os.replace(draft, link)
+
+    def remove(self, server_id: str) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(self._link(server_id))
+
+    def _link(self, server_id: str) -> str:
+        if not _is_server_id(server_id):
+            raise DriverError(f"{server_id[:80]!r} is not a server ID.")
+        return f"{self._path}/{server_id}"

@@ -1,0 +1,101 @@
+"""A hypervisor that is a folder, and so outlives its agent."""
+
+import fcntl
+import os
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from oslo_config.cfg import ConfigOpts
+
+from compute_agent.drivers import guest_folder
+from compute_agent.drivers.base import Driver, DriverError, Guest
+from hostler.conf.fleet import SimulatedHost, read_fleet
+from hostler.model.errors import ConfigError
+from hostler.model.guests import GuestSpec, Power
+from hostler.model.hosts import Inventory
+
+HOLD_POLL_SECONDS = 0.02
+
+
+class SimulatedDriver(Driver):
+    def __init__(self, hypervisor_path: str, host: SimulatedHost) -> None:
+        self._host = host
+        self._folder = guest_folder.GuestFolder(hypervisor_path, host.name)
+
+    @classmethod
+    def hosts(cls, conf: ConfigOpts) -> Mapping[str, Driver]:
+        options = conf.simulated
+        if options.fleet is None:
+            raise ConfigError("[simulated] fleet is required when compute_driver is simulated")
+        share = read_fleet(options.fleet, conf)[options.agent_index :: options.agent_count]
+        if not share:
+            raise ConfigError(
+                f"{options.fleet} has no host for [simulated] agent_index {options.agent_index}"
+            )
+        path = options.hypervisor_path
+        try:
+            Path(path).mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise ConfigError(
+                f"cannot use {path}: {error.strerror}; check [simulated] hypervisor_path"
+            ) from None
+        return {host.name: cls(path, host) for host in share}
+
+    def inventory(self) -> Inventory:
+        return self._host.inventory
+
+    def guests(self) -> Mapping[str, Guest]:
+        return self._folder.read_all()
+
+    def guest(self, server_id: str) -> Guest | None:
+        return self._folder.read(server_id)
+
+    def spawn(self, server_id: str, generation: int, spec: GuestSpec) -> None:
+        if self._host.build_seconds:
+            time.sleep(self._host.build_seconds)
+        if os.access(self._folder.controls, os.F_OK):
+            _wait_while_held(Path(self._folder.controls), server_id)
+            _fail_if_told(Path(self._folder.controls))
+        self._folder.write(server_id, Guest(Power.RUNNING, generation))
+
+    def destroy(self, server_id: str) -> None:
+        self._folder.remove(server_id)
+
+    def start(self, server_id: str, generation: int) -> None:
+        self._change(server_id, Guest(Power.RUNNING, generation))
+
+    def stop(self, server_id: str, generation: int) -> None:
+        self._change(server_id, Guest(Power.OFF, generation))
+
+    def reboot(self, server_id: str, generation: int, hard: bool) -> None:
+        self._change(server_id, Guest(Power.RUNNING, generation))
+
+    def _change(self, server_id: str, guest: Guest) -> None:
+        if self._folder.read(server_id) is None:
+            raise DriverError(f"There is no guest {server_id}.")
+        self._folder.write(server_id, guest)
+
+
+def _wait_while_held(controls: Path, server_id: str) -> None:
+    hold = controls / guest_folder.HOLD
+    if not hold.exists():
+        return
+    marker = controls / (guest_folder.HELD + server_id)
+    with marker.open("w") as file:
+        # The lock dies with the agent, which tells a live marker from one left behind.
+        fcntl.flock(file, fcntl.LOCK_EX)
+        while hold.exists():
+            time.sleep(HOLD_POLL_SECONDS)
+        marker.unlink(missing_ok=True)
+
+
+def _fail_if_told(controls: Path) -> None:
+    failure = DriverError("The simulated hypervisor was told to fail this build.")
+    if (controls / guest_folder.FAIL).exists():
+        raise failure
+    for token in controls.glob(guest_folder.FAIL_ONCE + "*"):
+        with suppress(FileNotFoundError):
+            token.unlink()
+            raise failure

@@ -1,0 +1,159 @@
+"""One host: its commands, its registration, and the watch on its guests."""
+
+import logging
+
+from compute_agent.commands import Commands, describe
+from compute_agent.context import RETRY_SECONDS, Context, Trouble
+from compute_agent.drivers import Driver, Guest
+from compute_agent.lifecycle import finished_generation
+from compute_agent.steps import Do, Pause, Signal, Steps
+from compute_agent.turns import Gate, Superseded, Turn, Turns
+from hostler.model.errors import HostlerError, Unavailable
+from hostler.model.guests import Command, Power, Registration, Sighting, Welcome
+
+LOG = logging.getLogger(__name__)
+
+_UNSURE = "unsure"
+
+
+class Host:
+    def __init__(self, name: str, driver: Driver, context: Context) -> None:
+        self.name, self._driver, self._context = name, driver, context
+        self.turns = Turns(self._begin)
+        self._commands = Commands(context, driver, self.turns)
+        # Each guest's power as conductors last heard it, or _UNSURE.
+        self._told: dict[str, Power | str] = {}
+        self._registering = self._must_register = False
+        self._opened = Signal()
+        self._registration = Trouble(f"Registering {name}")
+        self._listing = Trouble(f"Listing the guests of {name}")
+
+    def register(self) -> None:
+        self._must_register = True
+        if not self._registering:
+            self._registering = True
+            if self.turns.gate is Gate.OPEN:
+                # A slow build delays the registration, and must not delay destroys with it.
+                self.turns.set_gate(Gate.DESTROYS_ONLY)
+            self._context.runner.start(self._register())
+
+    def until_registered(self) -> Steps[None]:
+        while self.turns.gate is not Gate.OPEN:
+            yield self._opened
+
+    def look_around(self) -> Steps[None]:
+        """Have each guest reported that differs from what conductors heard."""
+        if self.turns.gate is not Gate.OPEN:
+            return
+        try:
+            guests = yield Do(self._driver.guests)
+        except Exception as error:
+            self._listing.begin(error)
+            return
+        self._listing.end()
+        powers = {server_id: guest.power for server_id, guest in guests.items()}
+        if powers != self._told:
+            for server_id in powers | self._told:
+                if powers.get(server_id) != self._told.get(server_id):
+                    self.turns.offer_sighting(server_id)
+
+    def _begin(self, turn: Turn) -> None:
+        self._context.runner.start(self._take(turn))
+
+    def _take(self, turn: Turn) -> Steps[None]:
+        try:
+            if turn.command is None:
+                yield from self._report(turn)
+            else:
+                yield from self._answer(turn, turn.command)
+        except Superseded:
+            pass
+        except Exception as error:
+            LOG.warning(
+                "%s is left to be tried again: %s",
+                describe(turn.command) if turn.command else f"A report of {turn.server_id}",
+                error,
+                exc_info=not isinstance(error, HostlerError | OSError),
+            )
+        self.turns.end(turn)
+
+    def _answer(self, turn: Turn, command: Command) -> Steps[None]:
+        if outcome := (yield from self._commands.perform(turn, command)):
+            # Also after a repeat: if its power is no longer true, a sighting must follow it.
+            self._note(command.server_id, outcome.power)
+            yield from self._tell(Do(self._context.conductor.finished, outcome))
+
+    def _report(self, turn: Turn) -> Steps[None]:
+        server_id = turn.server_id
+        yield from self._context.sightings.take()
+        try:
+            yield from self.turns.act(turn)
+            sighting = self._sighting(server_id, (yield Do(self._driver.guest, server_id)))
+            if sighting.power == self._told.get(server_id):
+                return
+            # An unanswered call may still be handled, so even a change back must be reported.
+            self._told[server_id] = _UNSURE
+            if (yield from self._tell(Do(self._context.conductor.sighted, self.name, sighting))):
+                self._note(server_id, sighting.power)
+                LOG.info("Guest %s on %s is %s", server_id, self.name, sighting.power or "gone")
+        finally:
+            self._context.sightings.give_back()
+
+    def _tell(self, step: Do) -> Steps[bool]:
+        try:
+            yield step
+        except Unavailable as error:
+            self._context.reaching_conductors.begin(error)
+            return False
+        return True
+
+    def _register(self) -> Steps[None]:
+        while self._must_register:
+            yield from self.turns.until_none_acts()
+            try:
+                welcome = yield from self._introduce()
+            except Exception as error:
+                unreachable = isinstance(error, Unavailable)
+                trouble = self._context.reaching_conductors if unreachable else self._registration
+                trouble.begin(error)
+                self._must_register = True
+                yield Pause(RETRY_SECONDS)
+                continue
+            self._registration.end()
+            self.turns.set_gate(Gate.DESTROYS_ONLY)
+            for command in welcome.destroy:
+                self.turns.offer(command)
+            for command in welcome.destroy:
+                yield from self.turns.until_destroyed(command.server_id)
+        self._registering = False
+        self.turns.set_gate(Gate.OPEN)
+        self._opened.fire()
+
+    def _introduce(self) -> Steps[Welcome]:
+        context = self._context
+        yield from context.registrations.take()
+        try:
+            self.turns.set_gate(Gate.SHUT)
+            yield from self.turns.until_none_acts()
+            self._must_register = False
+            inventory = yield Do(self._driver.inventory)
+            guests = yield Do(self._driver.guests)
+            sightings = tuple(self._sighting(*each) for each in guests.items())
+            welcome: Welcome = yield Do(
+                context.conductor.register,
+                Registration(self.name, context.settings.name, inventory, sightings),
+            )
+        finally:
+            context.registrations.give_back()
+        self._told = {server_id: guest.power for server_id, guest in guests.items()}
+        return welcome
+
+    def _sighting(self, server_id: str, guest: Guest | None) -> Sighting:
+        generation = finished_generation(self._context.records.get(self.name, server_id), guest)
+        return Sighting(server_id, guest.power if guest else None, generation)
+
+    def _note(self, server_id: str, power: Power | None) -> None:
+        if power is None:
+            self._told.pop(server_id, None)
+        else:
+            self._told[server_id] = power

@@ -1,0 +1,137 @@
+"""The outcome of each server's last command, on disk.
+
+The file is a header, then a line for each outcome: a CRC-32, a space, and JSON. The last line
+for a server counts. A tombstone is an outcome with no power.
+"""
+
+import logging
+import os
+import zlib
+from collections.abc import Callable, Container, Iterable
+from pathlib import Path
+
+import msgspec
+
+from hostler.model.errors import ConfigError
+from hostler.model.guests import Outcome
+from hostler.runtime import green
+
+LOG = logging.getLogger(__name__)
+
+HEADER = b"hostler-journal 1"
+TOMBSTONE_SECONDS = 86_400
+MAX_TOMBSTONES = 100_000
+# The file is compacted when it has this many lines more than twice what it last kept.
+SLACK_LINES = 10_000
+
+
+class _Entry(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    written_at: int
+    outcome: Outcome
+
+
+_decode = msgspec.json.Decoder(_Entry).decode
+
+
+class Journal:
+    """`get` may be called at any time, and `put` and `put_all` by one thread at a time."""
+
+    def __init__(self, path: Path, hosts: Container[str], clock: Callable[[], float]) -> None:
+        self._path, self._hosts, self._clock = path, hosts, clock
+        self._entries: dict[tuple[str, str], _Entry] = {}  # oldest first
+        self._remember(_read(path))
+        self._file = _replace(path, self._entries.values())
+        self._lines, self._compact_at = len(self._entries), SLACK_LINES
+
+    def get(self, host: str, server_id: str) -> Outcome | None:
+        entry = self._entries.get((host, server_id))
+        return entry.outcome if entry else None
+
+    def put(self, outcome: Outcome) -> None:
+        self.put_all([outcome])
+
+    def put_all(self, outcomes: Iterable[Outcome]) -> None:
+        """One write and one sync. `get` shows an outcome only once it is durable."""
+        if self._lines >= self._compact_at:
+            self._compact()
+        now = int(self._clock())
+        entries = [_Entry(now, outcome) for outcome in outcomes]
+        try:
+            green.blocking(_append, self._file, b"".join(map(_line, entries)))
+        except OSError:
+            self._compact_at = 0  # the file's end is in doubt, so the next write starts afresh
+            raise
+        self._lines += len(entries)
+        self._remember(entries)
+
+    def close(self) -> None:
+        os.close(self._file)
+
+    def _remember(self, entries: Iterable[_Entry]) -> None:
+        for entry in entries:
+            key = (entry.outcome.host, entry.outcome.server_id)
+            self._entries.pop(key, None)
+            self._entries[key] = entry
+
+    def _compact(self) -> None:
+        horizon = self._clock() - TOMBSTONE_SECONDS
+        # A host that went to another agent gets no more commands here to end its records.
+        mortal = [
+            key
+            for key, entry in self._entries.items()
+            if entry.outcome.power is None or key[0] not in self._hosts
+        ]
+        surplus = len(mortal) - MAX_TOMBSTONES
+        for rank, key in enumerate(mortal):
+            if rank < surplus or self._entries[key].written_at < horizon:
+                del self._entries[key]
+        old, self._file = self._file, green.blocking(_replace, self._path, self._entries.values())
+        os.close(old)
+        self._lines = len(self._entries)
+        self._compact_at = 2 * self._lines + SLACK_LINES
+
+
+def _line(entry: _Entry) -> bytes:
+    body = msgspec.json.encode(entry)
+    return b"%08x %b\n" % (zlib.crc32(body), body)
+
+
+def _read(path: Path) -> list[_Entry]:
+    try:
+        header, *lines = path.read_bytes().split(b"\n")
+    except FileNotFoundError:
+        return []
+    if header != HEADER and (header or lines):
+        raise ConfigError(
+            f"{path} is not a journal that this release can read; run the release that wrote it, "
+            "or move it away to start from what the hypervisor shows"
+        )
+    whole = [line[9:] for line in lines if line[:8] == b"%08x" % zlib.crc32(line[9:]) and line[9:]]
+    if damaged := sum(map(bool, lines)) - len(whole):
+        LOG.warning("Skipped torn or damaged lines in %s: %d", path, damaged)
+    return [_decode(body) for body in whole]
+
+
+def _append(file: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(file, rest) :]
+    os.fdatasync(file)
+
+
+def _replace(path: Path, entries: Iterable[_Entry]) -> int:
+    """Put a new file in the journal's place, all or nothing, and return it open."""
+    draft = path.with_suffix(".new")
+    file = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600)
+    try:
+        _append(file, b"".join([HEADER, b"\n", *map(_line, entries)]))
+        draft.replace(path)
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+    except OSError:
+        os.close(file)
+        raise
+    return file

@@ -1,0 +1,74 @@
+"""What a command calls for, given the journal's record and the hypervisor's guest."""
+
+from enum import Enum, auto
+
+from compute_agent.drivers import Guest
+from hostler.model.guests import Command, Outcome, Verb
+
+
+class Action(Enum):
+    IGNORE = auto()  # a newer command has been here
+    REPEAT = auto()  # send the recorded outcome again
+    CONFIRM = auto()  # the hypervisor did it, and the record was lost
+    BUILD = auto()
+    DESTROY = auto()
+    CHANGE_POWER = auto()
+    REPORT_MISSING = auto()
+
+
+class Age(Enum):
+    NEW = auto()
+    APPLIED = auto()  # the guest carries its generation
+    RECORDED = auto()
+    OLD = auto()
+
+
+# Each row gives the action with no guest, and with one.
+_BUILD = {
+    Age.NEW: (Action.BUILD, Action.BUILD),
+    Age.APPLIED: (Action.BUILD, Action.CONFIRM),
+    Age.RECORDED: (Action.REPEAT, Action.REPEAT),
+    Age.OLD: (Action.IGNORE, Action.IGNORE),
+}
+_DESTROY = {
+    Age.NEW: (Action.DESTROY, Action.DESTROY),
+    Age.APPLIED: (Action.DESTROY, Action.DESTROY),
+    # The first try failed or the guest came back, and the record must not say that it is gone.
+    Age.RECORDED: (Action.REPEAT, Action.DESTROY),
+    Age.OLD: (Action.IGNORE, Action.IGNORE),
+}
+_POWER = {
+    Age.NEW: (Action.REPORT_MISSING, Action.CHANGE_POWER),
+    Age.APPLIED: (Action.REPORT_MISSING, Action.CONFIRM),
+    Age.RECORDED: (Action.REPEAT, Action.REPEAT),
+    Age.OLD: (Action.IGNORE, Action.IGNORE),
+}
+_TABLE = {
+    Verb.BUILD: _BUILD,
+    Verb.DESTROY: _DESTROY,
+    Verb.START: _POWER,
+    Verb.STOP: _POWER,
+    Verb.REBOOT: _POWER,
+    Verb.HARD_REBOOT: _POWER,
+}
+
+
+def decide(record: Outcome | None, guest: Guest | None, command: Command) -> Action:
+    return _TABLE[command.verb][_age(record, guest, command.generation)][guest is not None]
+
+
+def finished_generation(record: Outcome | None, guest: Guest | None) -> int:
+    """That of the last command finished here, or 0 if the journal does not know it."""
+    if record is None or (guest is not None and guest.generation > record.generation):
+        return 0
+    return record.generation
+
+
+def _age(record: Outcome | None, guest: Guest | None, generation: int) -> Age:
+    recorded = record.generation if record else -1
+    applied = guest.generation if guest and guest.generation else -1
+    if generation < max(recorded, applied):
+        return Age.OLD
+    if generation == recorded:
+        return Age.RECORDED
+    return Age.APPLIED if generation == applied else Age.NEW

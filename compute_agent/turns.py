@@ -1,0 +1,109 @@
+"""Who may act on a host: one task for each server, and none while the host registers."""
+
+from collections.abc import Callable
+from enum import Enum, auto
+
+from compute_agent.steps import Signal, Steps
+from hostler.model.guests import Command, Verb
+
+
+class Superseded(Exception):
+    """The task has lost its turn to a newer command, before it changed anything."""
+
+
+class Gate(Enum):
+    SHUT = auto()
+    DESTROYS_ONLY = auto()
+    OPEN = auto()
+
+
+class Turn:
+    """A task's hold on a server. Until the task acts, a newer command takes the turn from it."""
+
+    __slots__ = ("acting", "command", "next", "server_id")
+
+    def __init__(self, server_id: str, command: Command | None) -> None:
+        self.server_id = server_id
+        self.command = command  # None for the report of a sighting
+        self.next: Command | None = None
+        self.acting = False
+
+    @property
+    def destroys(self) -> bool:
+        return self.command is not None and self.command.verb is Verb.DESTROY
+
+
+class Turns:
+    def __init__(self, begin: Callable[[Turn], None]) -> None:
+        """`begin` starts the task of a new turn."""
+        self.gate = Gate.SHUT
+        self._begin = begin
+        self._turns: dict[str, Turn] = {}
+        self._acting = 0
+        self._gate_moved, self._eased = Signal(), Signal()
+
+    def offer(self, command: Command) -> None:
+        """Only the newest command waits. Duplicates and older ones are dropped."""
+        turn = self._turns.get(command.server_id)
+        newest = turn and (turn.next or turn.command)
+        if newest and command.generation <= newest.generation:
+            return
+        if turn and turn.acting:
+            turn.next = command
+        else:
+            self._give(Turn(command.server_id, command))
+
+    def offer_sighting(self, server_id: str) -> None:
+        if server_id not in self._turns:
+            self._give(Turn(server_id, None))
+
+    def check(self, turn: Turn) -> None:
+        if self._turns.get(turn.server_id) is not turn:
+            raise Superseded
+
+    def act(self, turn: Turn) -> Steps[None]:
+        """Wait for the gate. From then on, newer commands and a registration wait for this task."""
+        self.check(turn)
+        while not (self.gate is Gate.OPEN or (self.gate is Gate.DESTROYS_ONLY and turn.destroys)):
+            yield self._gate_moved
+            self.check(turn)
+        turn.acting = True
+        self._acting += 1
+
+    def stand_aside(self, turn: Turn) -> None:
+        """Let others pass a task that has changed nothing and may wait long."""
+        if turn.acting:
+            turn.acting = False
+            self._acting -= 1
+            self._eased.fire()
+        if (command := turn.next) is not None:
+            turn.next = None
+            self._give(Turn(turn.server_id, command))
+
+    def end(self, turn: Turn) -> None:
+        self.stand_aside(turn)
+        if self._turns.get(turn.server_id) is turn:
+            del self._turns[turn.server_id]
+        self._eased.fire()
+
+    def set_gate(self, gate: Gate) -> None:
+        self.gate = gate
+        self._gate_moved.fire()
+
+    def until_none_acts(self) -> Steps[None]:
+        while self._acting:
+            yield self._eased
+
+    def until_destroyed(self, server_id: str) -> Steps[None]:
+        while (turn := self._turns.get(server_id)) and (turn.acting or turn.destroys):
+            yield self._eased
+
+    def until_drained(self) -> Steps[None]:
+        """Wait for every command that can run with no registration first."""
+        while self._acting or (self._turns and self.gate is Gate.OPEN):
+            yield self._eased
+
+    def _give(self, turn: Turn) -> None:
+        self._turns[turn.server_id] = turn
+        self._begin(turn)
+        self._eased.fire()
