@@ -12,6 +12,7 @@ from conductor.api.dispatch import Endpoint
 from conductor.api.policy import Policy
 from conductor.api.routes import Route, Service
 from conductor.workflows import Workflows
+from hostler.conf.networks import declared_networks
 from hostler.identity.keys import load_keys
 from hostler.identity.tokens import Signer
 from hostler.ledger.ledger import Ledger
@@ -28,7 +29,8 @@ SERVICES = (
 
 def build_app(conf: ConfigOpts, ledger: Ledger, workflows: Workflows) -> falcon.App:
     signer = Signer(load_keys(conf.identity.key_repository))
-    backend = Backend(conf, ledger, workflows, Policy(), signer)
+    networks = {network.id: network for network in declared_networks(conf)}
+    backend = Backend(conf, ledger, workflows, Policy(), signer, networks)
     app = falcon.App()
     app.req_options.strip_url_path_trailing_slash = True
     endpoints = {}

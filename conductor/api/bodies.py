@@ -1,6 +1,7 @@
 """Request bodies: reading them within limits, and checking them against a schema."""
 
 import codecs
+import ipaddress
 import re
 import unicodedata
 from collections.abc import Callable
@@ -85,7 +86,7 @@ def validator(schema: Schema) -> Callable[[Any], None]:
 
 @cache
 def _compile(schema: str) -> Callable[[Any], None]:
-    formats: dict[str, Callable[[str], bool]] = {"name": _is_name}
+    formats: dict[str, Callable[[str], bool]] = dict(_FORMATS)
     for name, least, most in _INTEGER_FORMAT.findall(schema):
         formats[name] = partial(_is_integer, int(least), int(most))
     check = fastjsonschema.compile(msgspec.json.decode(schema), formats=formats, use_default=False)
@@ -108,6 +109,20 @@ def _is_name(text: str) -> bool:
 
 def _is_integer(least: int, most: int, text: str) -> bool:
     return bool(_INTEGER.fullmatch(text)) and least <= int(text) <= most
+
+
+def _is_address_or_empty(kind: Callable[[str], object], text: str) -> bool:
+    try:
+        return not text or ("%" not in text and kind(text) is not None)
+    except ValueError:
+        return False
+
+
+_FORMATS: dict[str, Callable[[str], bool]] = {
+    "name": _is_name,
+    "ipv4-or-empty": partial(_is_address_or_empty, ipaddress.IPv4Address),
+    "ipv6-or-empty": partial(_is_address_or_empty, ipaddress.IPv6Address),
+}
 
 
 def _explain(error: Any) -> Invalid:

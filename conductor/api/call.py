@@ -13,6 +13,7 @@ from hostler.identity.tokens import Signer
 from hostler.ledger.ledger import Ledger
 from hostler.model.callers import Caller
 from hostler.model.errors import Forbidden
+from hostler.model.networks import Network
 
 Json = dict[str, Any]
 
@@ -34,6 +35,7 @@ class Backend:
     workflows: Workflows
     policy: Policy
     signer: Signer
+    networks: Mapping[str, Network]  # by id
 
 
 @dataclass(slots=True)

@@ -85,6 +85,7 @@ _COMPUTE = {
     "os-hypervisors:search": _ADMIN,
     "os-hypervisors:servers": _ADMIN,
     "os-aggregates:index": _ADMIN,
+    "os-aggregates:create": _ADMIN,
     "os-availability-zone:list": _ANY_READER,
     "os-availability-zone:detail": _ADMIN,
     "os-networks:list": _READER,

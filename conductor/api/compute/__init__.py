@@ -1,12 +1,42 @@
 """The Compute API."""
 
 from conductor.api import faults
-from conductor.api.compute import versions
+from conductor.api.compute import (
+    aggregates,
+    availability_zones,
+    extra_specs,
+    flavor_access,
+    flavors,
+    hosts,
+    hypervisors,
+    limits,
+    networks,
+    quota_classes,
+    quota_sets,
+    server_groups,
+    servers,
+    services,
+    versions,
+)
 from conductor.api.compute.absences import ABSENT
 from conductor.api.routes import Service
 
 ROUTES = [
     *versions.ROUTES,
+    *servers.ROUTES,
+    *server_groups.ROUTES,
+    *flavors.ROUTES,
+    *flavor_access.ROUTES,
+    *extra_specs.ROUTES,
+    *services.ROUTES,
+    *hosts.ROUTES,
+    *hypervisors.ROUTES,
+    *availability_zones.ROUTES,
+    *aggregates.ROUTES,
+    *networks.ROUTES,
+    *quota_sets.ROUTES,
+    *quota_classes.ROUTES,
+    *limits.ROUTES,
 ]
 
 SERVICE = Service("/compute/v2.1", ROUTES, faults.compute_shape, microversioned=True, absent=ABSENT)

@@ -1,0 +1,13 @@
+"""Servers."""
+
+from conductor.api.compute.servers import actions, create, history, item, listing, metadata, tags
+
+ROUTES = [
+    *create.ROUTES,
+    *listing.ROUTES,
+    *item.ROUTES,
+    *actions.ROUTES,
+    *metadata.ROUTES,
+    *tags.ROUTES,
+    *history.ROUTES,
+]

@@ -1,0 +1,38 @@
+"""Requests that move a server along its lifecycle."""
+
+from functools import partial
+
+from conductor.api import fields
+from conductor.api.call import Call
+from conductor.api.compute.servers.lookup import read_named_server
+from conductor.api.routes import Handler, Route
+from hostler.model.guests import Verb
+
+_NOTHING = fields.nullable(fields.record({}))
+_REBOOT = fields.wrapped("type", fields.choice("HARD", "Hard", "hard", "SOFT", "Soft", "soft"))
+
+
+def act(verb: Verb, call: Call) -> None:
+    call.workflows.act(call.caller, read_named_server(call).id, verb)
+
+
+def reboot(call: Call) -> None:
+    act(Verb.HARD_REBOOT if call.body["reboot"]["type"].upper() == "HARD" else Verb.REBOOT, call)
+
+
+def _action(name: str, rule: str, handler: Handler, arguments: fields.Schema = _NOTHING) -> Route:
+    body = fields.wrapped(name, arguments)
+    path = "/servers/{server_id}/action"
+    return Route(
+        "POST", path, f"os_compute_api:{rule}", handler, status=202, action=name, body=body
+    )
+
+
+_delete = partial(act, Verb.DESTROY)
+ROUTES = [
+    Route("DELETE", "/servers/{server_id}", "os_compute_api:servers:delete", _delete, status=204),
+    _action("forceDelete", "os-deferred-delete:force", _delete),
+    _action("os-start", "servers:start", partial(act, Verb.START)),
+    _action("os-stop", "servers:stop", partial(act, Verb.STOP)),
+    _action("reboot", "servers:reboot", reboot, _REBOOT),
+]

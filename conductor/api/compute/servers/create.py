@@ -1,0 +1,143 @@
+"""POST /servers. It reads nothing: the workflow checks what the order refers to, in batches."""
+
+from conductor.api import fields, wire
+from conductor.api.bodies import bad_field
+from conductor.api.call import Call, Json, Reply
+from conductor.api.compute.servers import labels, views
+from conductor.api.fields import Schema
+from conductor.api.routes import Route
+from conductor.create import Order
+from hostler.model.errors import Conflict
+from hostler.model.servers import Labels
+
+MOST_SERVERS = 1000
+MOST_NETWORKS = 16
+
+_NO_LABELS = Labels()
+_HINT_KEYS = ("os:scheduler_hints", "OS-SCH-HNT:scheduler_hints")
+_HINTS = fields.record({"group": fields.UUID})
+_NO_VOLUMES = "since Hostler does not support volumes"
+_NETWORKS = fields.array(
+    fields.record(
+        {"uuid": fields.UUID},
+        required=["uuid"],
+        absent={"port": "virtual networks", "fixed_ip": "fixed addresses", "tag": "device tags"},
+    ),
+    MOST_NETWORKS,
+)
+_NETWORKS_OR_WORD = _NETWORKS | {
+    "type": ["array", "string"],
+    "pattern": "^(none|auto)$",
+    "description": f'"none", "auto", or a list of at most {MOST_NETWORKS} networks',
+}
+# The stock client spells out that the root disk is a local copy of the image.
+_ROOT_DISK = fields.record(
+    {
+        "source_type": fields.choice("image") | {"description": f"image, {_NO_VOLUMES}"},
+        "destination_type": fields.choice("local") | {"description": f"local, {_NO_VOLUMES}"},
+        "uuid": fields.UUID,
+        "boot_index": {"enum": [0, "0"], "description": "0"},
+        "delete_on_termination": {"enum": [True, *fields.TRUE_WORDS], "description": "true"},
+    },
+    required=["source_type", "destination_type", "uuid"],
+    absent=dict.fromkeys(("volume_size", "volume_type", "volume_id", "snapshot_id"), "volumes"),
+)
+_ABSENT = {
+    "adminPass": "guest passwords",
+    "block_device_mapping": "volumes",
+    "config_drive": "config drives",
+    "host": "choosing the host",
+    "hypervisor_hostname": "choosing the host",
+    "key_name": "key pairs",
+    "personality": "file injection",
+    "security_groups": "security groups",
+    "trusted_image_certificates": "image signatures",
+    "user_data": "user data",
+}
+
+
+def _schema(version: int) -> Schema:
+    server = labels.editable_fields(version) | {
+        "flavorRef": fields.text(1) | {"type": ["string", "integer"]},
+        "imageRef": fields.UUID | {"description": f"an image's UUID, {_NO_VOLUMES}"},
+        "min_count": fields.integer(1, MOST_SERVERS),
+        "max_count": fields.integer(1, MOST_SERVERS),
+        "return_reservation_id": fields.BOOLEAN,
+        "availability_zone": fields.matching("[^:]+", "a zone's name, with no :host after it"),
+        "metadata": labels.METADATA,
+        "networks": _NETWORKS_OR_WORD if version >= 37 else _NETWORKS,
+        "block_device_mapping_v2": fields.array(_ROOT_DISK, most=1)
+        | {"description": f"a list of the root disk alone, {_NO_VOLUMES}"},
+    }
+    if version >= 52:
+        server["tags"] = labels.TAGS
+    return fields.record(
+        {
+            "server": fields.record(server, ["name", "flavorRef", "imageRef"], _ABSENT),
+            **dict.fromkeys(_HINT_KEYS, _HINTS),
+        },
+        required=["server"],
+    )
+
+
+def create(call: Call) -> Reply:
+    given = call.body["server"]
+    first = call.workflows.create(_order(call, given))[0]
+    if fields.is_true(given.get("return_reservation_id", False)):
+        return Reply({"reservation_id": first.reservation_id})
+    links = wire.links(call, "servers", first.id)
+    server = {"id": first.id, "links": links, "OS-DCF:diskConfig": views.disk_config(first.labels)}
+    return Reply({"server": server}, {"Location": links[0]["href"]})
+
+
+def _order(call: Call, given: Json) -> Order:
+    min_count = int(given.get("min_count", 1))
+    max_count = int(given.get("max_count", min_count))
+    if min_count > max_count:
+        raise bad_field("server.min_count", "no more than max_count")
+    if max_count > 1 and "hostname" in given:
+        raise bad_field("server.hostname", "left out when max_count is more than 1")
+    image_id = given["imageRef"].lower()
+    if any(disk["uuid"].lower() != image_id for disk in given.get("block_device_mapping_v2", ())):
+        raise bad_field("server.block_device_mapping_v2[0].uuid", "the same as imageRef")
+    return Order(
+        caller=call.caller,
+        name=given["name"],
+        flavor_id=str(given["flavorRef"]).rpartition("/")[2],  # an id, or the flavor's URL
+        image_id=image_id,
+        min_count=min_count,
+        max_count=max_count,
+        group_id=_hints(call.body).get("group", "").lower() or None,
+        availability_zone=given.get("availability_zone"),
+        networks=_networks(call, given.get("networks")),
+        hostname=given.get("hostname"),
+        labels=labels.relabelled(_NO_LABELS, given),
+        tags=tuple(given.get("tags", ())),
+    )
+
+
+def _hints(body: Json) -> Json:
+    given: list[Json] = [body[key] for key in _HINT_KEYS if key in body]
+    if len(given) > 1 and given[0] != given[1]:
+        raise bad_field(_HINT_KEYS[1], f"left out when {_HINT_KEYS[0]} is given")
+    return given[0] if given else {}
+
+
+def _networks(call: Call, asked: str | list[Json] | None) -> tuple[str, ...]:
+    declared = call.backend.networks
+    if asked == "none":
+        return ()
+    if isinstance(asked, str) or not asked:
+        if len(declared) > 1:
+            raise Conflict('Several networks are declared: name one in networks, or give "none".')
+        return tuple(declared)
+    ids = tuple(network["uuid"].lower() for network in asked)
+    for index, network_id in enumerate(ids):
+        if network_id not in declared:
+            raise bad_field(f"server.networks[{index}].uuid", "the id of a declared network")
+    return ids
+
+
+ROUTES = [
+    Route("POST", "/servers", "os_compute_api:servers:create", create, status=202, body=_schema)
+]

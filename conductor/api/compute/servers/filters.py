@@ -1,0 +1,177 @@
+"""Turning a listing's query string into a search."""
+
+from functools import lru_cache
+from itertools import product
+
+from conductor.api import paging
+from conductor.api.call import Call
+from conductor.api.compute.servers import labels, views
+from conductor.api.compute.servers.lookup import SHOW_RULE
+from conductor.api.compute.servers.status import KNOWN_STATUSES, TASK_STATES, status
+from conductor.api.query import Query, bad_parameter
+from hostler.ledger import hosts, servers
+from hostler.ledger.server_search import Phase, Search, SortKey
+from hostler.ledger.session import Reader
+from hostler.model.servers import Server, State, Task
+
+_ALL_FILTERS_RULE = "os_compute_api:servers:allow_all_filters"
+_HOST_NAMES = ("host", "node")
+_SORT_FIELDS = {
+    "created_at": "id",
+    "uuid": "id",
+    "updated_at": "updated_at",
+    "launched_at": "launched_at",
+    "terminated_at": "deleted_at",
+    "display_name": "name",
+    "hostname": "hostname",
+    "launch_index": "launch_index",
+    "project_id": "project_id",
+    "user_id": "user_id",
+    "vm_state": "state",
+    "task_state": "task",
+    **dict.fromkeys(_HOST_NAMES, "host"),
+}
+
+
+def parameters(version: int) -> list[str]:
+    names = [*paging.PARAMETERS, "sort_key", "sort_dir", "all_tenants", "project_id", "tenant_id"]
+    names += ["name", "hostname", "uuid", "user_id", "reservation_id", "image", "flavor"]
+    names += ["status", "vm_state", "task_state", "deleted", "changes-since"]
+    names += ["availability_zone", *_HOST_NAMES]
+    if version >= 26:
+        names += ["tags", "tags-any", "not-tags", "not-tags-any"]
+    if version >= 66:
+        names.append("changes-before")
+    return names
+
+
+def search_for(call: Call, db: Reader) -> Search:
+    query = call.query
+    statuses = _statuses(call)
+    since, before = period(query)
+    return Search(
+        project_id=_project(call),
+        deleted=_deleted(call, statuses, by_time=since is not None or before is not None),
+        phases=_phases(statuses, query.text("vm_state"), query.text("task_state")),
+        id=query.text("uuid"),
+        user_id=query.text("user_id"),
+        reservation_id=query.text("reservation_id"),
+        name=_pattern(query, "name"),
+        hostname=_pattern(query, "hostname"),
+        flavor_id=_reference(query, "flavor"),
+        image_id=_reference(query, "image"),
+        hosts=_hosts(call, db),
+        changed_since=since,
+        changed_before=before,
+        all_tags=_tags(query, "tags"),
+        any_tag=_tags(query, "tags-any"),
+        not_all_tags=_tags(query, "not-tags"),
+        no_tag=_tags(query, "not-tags-any"),
+        order=_order(call),
+        after=_marker(call, db),
+        limit=paging.page_size(call),
+    )
+
+
+def period(query: Query) -> tuple[float | None, float | None]:
+    since, before = query.time("changes-since"), query.time("changes-before")
+    if since is not None and before is not None and since > before:
+        raise bad_parameter("changes-since", "no later than changes-before")
+    return since, before
+
+
+def _project(call: Call) -> str | None:
+    asked = call.query.text("project_id") or call.query.text("tenant_id")
+    if call.query.flag("all_tenants"):
+        call.require(f"{call.rule}:get_all_tenants")
+        return asked
+    own = call.caller.project_id
+    return own if asked in (None, "", own) else ""  # no server has an empty project
+
+
+def _statuses(call: Call) -> frozenset[str]:
+    asked = frozenset(text.upper() for text in call.query.texts("status"))
+    if call.version >= 38 and not asked <= KNOWN_STATUSES:
+        raise bad_parameter("status", f"one of: {', '.join(sorted(KNOWN_STATUSES))}")
+    return asked
+
+
+def _deleted(call: Call, statuses: frozenset[str], by_time: bool) -> bool | None:
+    """Whoever asks what has changed is also told what has gone."""
+    asked = call.query.flag("deleted")
+    if asked or "DELETED" in statuses:
+        call.require(_ALL_FILTERS_RULE)
+    if asked is None and not by_time and "DELETED" not in statuses:
+        return False
+    return asked
+
+
+@lru_cache(maxsize=64)
+def _phases(
+    statuses: frozenset[str], vm_state: str | None, task_state: str | None
+) -> frozenset[Phase] | None:
+    if not statuses and vm_state is None and task_state is None:
+        return None
+    return frozenset(
+        (state, task)
+        for state, task in product(State, (None, *Task))
+        if (not statuses or status(state, task) in statuses)
+        and vm_state in (None, state)
+        and task_state in (None, TASK_STATES[task])
+    )
+
+
+def _pattern(query: Query, name: str) -> str | None:
+    pattern = query.text(name)
+    if pattern and len(pattern) > 512:
+        raise bad_parameter(name, "at most 512 characters")
+    return pattern
+
+
+def _reference(query: Query, name: str) -> str | None:
+    """An id, given as such or as a URL."""
+    text = _pattern(query, name)
+    return text and text.rpartition("/")[2]
+
+
+def _tags(query: Query, name: str) -> tuple[str, ...] | None:
+    tags = tuple(tag for text in query.texts(name) for tag in text.split(","))
+    if len(tags) > labels.MOST_TAGS:
+        raise bad_parameter(name, f"at most {labels.MOST_TAGS} tags")
+    return tags or None
+
+
+def _hosts(call: Call, db: Reader) -> tuple[str, ...] | None:
+    wanted = [{host} for name in _HOST_NAMES if (host := call.query.text(name)) is not None]
+    if wanted:
+        call.require(_ALL_FILTERS_RULE)
+    if (zone := call.query.text("availability_zone")) is not None:
+        wanted.append({h.name for h in hosts.get_all(db) if views.zone_of(call, h) == zone})
+    return tuple(set.intersection(*wanted)) if wanted else None
+
+
+def _order(call: Call) -> tuple[SortKey, ...]:
+    keys = call.query.texts("sort_key") or ["created_at"]
+    directions = [text.lower() for text in call.query.texts("sort_dir")] or ["desc"]
+    if not set(keys) <= _SORT_FIELDS.keys():
+        raise bad_parameter("sort_key", f"one of: {', '.join(sorted(_SORT_FIELDS))}")
+    if not set(directions) <= {"asc", "desc"} or len(directions) > len(keys):
+        raise bad_parameter("sort_dir", "asc or desc, at most once for each sort_key")
+    if any(key in _HOST_NAMES for key in keys):
+        call.require(_ALL_FILTERS_RULE)
+    directions += directions[:1] * (len(keys) - len(directions))
+    return tuple(
+        SortKey(_SORT_FIELDS[key], direction == "desc")
+        for key, direction in zip(keys, directions, strict=True)
+    )
+
+
+def _marker(call: Call, db: Reader) -> Server | None:
+    """A marker that has since been deleted still marks its place."""
+    marker = call.query.text("marker")
+    if marker is None:
+        return None
+    server = servers.get_many(db, [marker]).get(marker)
+    if server is None or not call.may(SHOW_RULE, server.project_id, server.user_id):
+        raise paging.unknown_marker(marker)
+    return server

@@ -1,0 +1,122 @@
+"""os-instance-actions: the requests that a server has had, and the steps of each."""
+
+import math
+from typing import NamedTuple
+
+from conductor.api import paging, wire
+from conductor.api.call import Call, Json
+from conductor.api.compute.servers import filters, views
+from conductor.api.compute.servers.lookup import named_server
+from conductor.api.routes import Route
+from hostler.ledger import events
+from hostler.model.errors import NotFound
+from hostler.model.servers import Event, Server, Task
+
+_RULE = "os_compute_api:os-instance-actions"
+_EVENT_NAMES: dict[Task | None, str] = {
+    Task.SCHEDULING: "conductor_schedule_and_build_instances",
+    Task.SPAWNING: "compute__do_build_and_run_instance",
+    Task.ABANDONING: "compute_cleanup_failed_build",
+    Task.DELETING: "compute_terminate_instance",
+    Task.STARTING: "compute_start_instance",
+    Task.STOPPING: "compute_stop_instance",
+    Task.REBOOTING: "compute_reboot_instance",
+    Task.HARD_REBOOTING: "compute_reboot_instance",
+}
+
+
+class _Request(NamedTuple):
+    accepted: Event
+    steps: list[Event]  # oldest first
+
+    @property
+    def updated_at(self) -> float:
+        return max(line.finished_at or line.started_at for line in (self.accepted, *self.steps))
+
+    @property
+    def failed(self) -> bool:
+        """A later attempt redeems a failure; clearing up after it does not."""
+        tries = [step for step in self.steps if step.step is not Task.ABANDONING]
+        return bool(tries) and tries[-1].failure is not None
+
+
+def index(call: Call) -> Json:
+    since, before = filters.period(call.query)
+    earliest = -math.inf if since is None else since
+    latest = math.inf if before is None else before
+    requests = [r for r in _history(call)[1] if earliest <= r.updated_at <= latest]
+    if call.version < 58:
+        return {"instanceActions": [_action(call, request) for request in requests]}
+    page = paging.page_of(call, requests, lambda request: request.accepted.request_id)
+    actions = [_action(call, request) for request in page]
+    return paging.listing(call, "instanceActions", actions, "request_id", links_key="links")
+
+
+def show(call: Call) -> Json:
+    server, requests = _history(call)
+    request_id = call.path["request_id"]
+    request = next((r for r in requests if r.accepted.request_id == request_id), None)
+    if request is None:
+        raise NotFound(f"Action {request_id} could not be found.")
+    body = _action(call, request)
+    if call.version >= 51 or call.may(f"{_RULE}:events", server.project_id):
+        body["events"] = [_event(call, server, step) for step in reversed(request.steps)]
+    return {"instanceAction": body}
+
+
+def _history(call: Call) -> tuple[Server, list[_Request]]:
+    """Newest first."""
+    with call.ledger.read() as db:
+        server = named_server(call, db, even_deleted=call.version >= 21)
+        lines = events.of_server(db, server.id)
+    requests = {line.request_id: _Request(line, []) for line in lines if line.action}
+    for line in lines:
+        if line.step and line.request_id in requests:
+            requests[line.request_id].steps.append(line)
+    return server, list(reversed(requests.values()))
+
+
+def _action(call: Call, request: _Request) -> Json:
+    accepted = request.accepted
+    body = {
+        "action": accepted.action,
+        "instance_uuid": accepted.server_id,
+        "request_id": accepted.request_id,
+        "user_id": accepted.user_id,
+        "project_id": accepted.project_id,
+        "start_time": wire.precise_time(accepted.started_at),
+        "message": "Error" if request.failed else None,
+    }
+    if call.version >= 58:
+        body["updated_at"] = wire.precise_time(request.updated_at)
+    return body
+
+
+def _event(call: Call, server: Server, step: Event) -> Json:
+    body = {
+        "event": _EVENT_NAMES[step.step],
+        "start_time": wire.precise_time(step.started_at),
+        "finish_time": wire.precise_time(step.finished_at),
+        "result": "Success" if step.failure is None else "Error",
+    }
+    if call.may(f"{_RULE}:events", server.project_id):
+        body["traceback"] = "\n".join(filter(None, (step.failure, step.detail))) or None
+        if call.version >= 62:
+            body["host"] = step.host or ""
+    if call.version >= 62:
+        body["hostId"] = views.host_id(server.project_id, step.host)
+    if call.version >= 84 and call.may(f"{_RULE}:events:details", server.project_id):
+        body["details"] = step.failure
+    return body
+
+
+def _parameters(version: int) -> list[str]:
+    names = [*paging.PARAMETERS, "changes-since"] if version >= 58 else []
+    return [*names, "changes-before"] if version >= 66 else names
+
+
+_PATH = "/servers/{server_id}/os-instance-actions"
+ROUTES = [
+    Route("GET", _PATH, f"{_RULE}:list", index, query=_parameters),
+    Route("GET", _PATH + "/{request_id}", f"{_RULE}:show", show),
+]

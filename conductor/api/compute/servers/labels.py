@@ -1,0 +1,51 @@
+"""The fields that an owner may set at creation and change later."""
+
+from msgspec.structs import replace
+
+from conductor.api import fields
+from conductor.api.call import Json
+from conductor.api.fields import Schema
+from hostler.model.servers import Labels
+
+MOST_TAGS = 50
+MOST_TAG_CHARACTERS = 60
+MOST_METADATA_ITEMS = 1024  # whatever the quota
+
+METADATA = fields.mapping(
+    fields.matching(r"[a-zA-Z0-9_:. -]+", "1 to 255 letters, digits, spaces or any of -_:."),
+    fields.text(),
+    MOST_METADATA_ITEMS,
+)
+TAG_FORM = f"1 to {MOST_TAG_CHARACTERS} characters, with no comma or slash"
+TAGS = fields.array(fields.matching("[^,/]+", TAG_FORM, MOST_TAG_CHARACTERS), MOST_TAGS)
+
+_DNS_LABEL = "[a-zA-Z0-9]([a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?"
+_LABEL_OF_FIELD = {
+    "description": "description",
+    "metadata": "metadata",
+    "accessIPv4": "access_ipv4",
+    "accessIPv6": "access_ipv6",
+}
+
+
+def editable_fields(version: int) -> dict[str, Schema]:
+    editable = {
+        "name": fields.NAME,
+        "OS-DCF:diskConfig": fields.choice("AUTO", "MANUAL"),
+        "accessIPv4": fields.text() | {"format": "ipv4-or-empty", "description": "an IPv4 address"},
+        "accessIPv6": fields.text() | {"format": "ipv6-or-empty", "description": "an IPv6 address"},
+    }
+    if version >= 19:
+        editable["description"] = fields.nullable(fields.text())
+    if version >= 94:
+        editable["hostname"] = fields.matching(rf"{_DNS_LABEL}(\.{_DNS_LABEL})*", "a DNS name")
+    elif version >= 90:
+        editable["hostname"] = fields.matching(_DNS_LABEL, "one DNS label", most=63)
+    return editable
+
+
+def relabelled(labels: Labels, given: Json) -> Labels:
+    changes = {label: given[field] for field, label in _LABEL_OF_FIELD.items() if field in given}
+    if "OS-DCF:diskConfig" in given:
+        changes["auto_disk_config"] = given["OS-DCF:diskConfig"] == "AUTO"
+    return replace(labels, **changes) if changes else labels

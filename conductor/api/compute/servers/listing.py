@@ -1,0 +1,30 @@
+"""Lists of servers."""
+
+from conductor.api import paging, wire
+from conductor.api.call import Call, Json
+from conductor.api.compute.servers import filters, views
+from conductor.api.routes import Route
+from hostler.ledger import server_search
+
+
+def index(call: Call) -> Json:
+    with call.ledger.read() as db:
+        found = server_search.find_names(db, filters.search_for(call, db))
+    page = [
+        {"id": server_id, "name": name, "links": wire.links(call, "servers", server_id)}
+        for server_id, name in found
+    ]
+    return paging.listing(call, "servers", page)
+
+
+def detail(call: Call) -> Json:
+    with call.ledger.read() as db:
+        page = views.details(call, db, server_search.find(db, filters.search_for(call, db)))
+    return paging.listing(call, "servers", page)
+
+
+_RULE = "os_compute_api:servers"
+ROUTES = [
+    Route("GET", "/servers", f"{_RULE}:index", index, query=filters.parameters),
+    Route("GET", "/servers/detail", f"{_RULE}:detail", detail, query=filters.parameters),
+]

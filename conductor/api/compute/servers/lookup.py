@@ -1,0 +1,28 @@
+"""Finding the server that a path names."""
+
+from conductor.api.call import Call
+from hostler.ledger import servers
+from hostler.ledger.session import Reader
+from hostler.model.errors import NotFound
+from hostler.model.servers import Server, State
+
+SHOW_RULE = "os_compute_api:servers:show"
+
+
+def named_server(call: Call, db: Reader, even_deleted: bool = False) -> Server:
+    """A server that the caller may not see is as if it did not exist."""
+    server_id = call.path["server_id"].lower()
+    server = servers.get_many(db, [server_id]).get(server_id)
+    if (
+        server is None
+        or (server.state is State.DELETED and not even_deleted)
+        or not call.may(SHOW_RULE, server.project_id, server.user_id)
+    ):
+        raise NotFound(f"Instance {call.path['server_id']} could not be found.")
+    call.require(call.rule, server.project_id, server.user_id)
+    return server
+
+
+def read_named_server(call: Call) -> Server:
+    with call.ledger.read() as db:
+        return named_server(call, db)

@@ -1,0 +1,84 @@
+"""A server's metadata."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from conductor.api import fields
+from conductor.api.bodies import bad_field
+from conductor.api.call import Call, Json
+from conductor.api.compute.servers import labels
+from conductor.api.compute.servers.lookup import named_server, read_named_server
+from conductor.api.routes import Route
+from conductor.quotas import default_limits
+from hostler.ledger import quotas, server_labels
+from hostler.model.errors import NotFound
+from hostler.model.quotas import allowance
+
+Metadata = dict[str, str]
+
+
+def index(call: Call) -> Json:
+    return {"metadata": read_named_server(call).labels.metadata}
+
+
+def merge(call: Call) -> Json:
+    return {"metadata": _change(call, lambda old: old | call.body["metadata"])}
+
+
+def replace_all(call: Call) -> Json:
+    return {"metadata": _change(call, lambda old: call.body["metadata"])}
+
+
+def show(call: Call) -> Json:
+    metadata = read_named_server(call).labels.metadata
+    key = _key_in(call, metadata)
+    return {"meta": {key: metadata[key]}}
+
+
+def set_item(call: Call) -> Json:
+    item = call.body["meta"]
+    if list(item) != [call.path["key"]]:
+        raise bad_field("meta", "one item, with the key that the path names")
+    _change(call, lambda old: old | item)
+    return {"meta": item}
+
+
+def delete(call: Call) -> None:
+    def without_item(old: Metadata) -> Metadata:
+        unwanted = _key_in(call, old)
+        return {key: value for key, value in old.items() if key != unwanted}
+
+    _change(call, without_item)
+
+
+def _key_in(call: Call, metadata: Metadata) -> str:
+    if call.path["key"] not in metadata:
+        raise NotFound(f"The server has no metadata item {call.path['key']}.")
+    return call.path["key"]
+
+
+def _change(call: Call, change: Callable[[Metadata], Metadata]) -> Metadata:
+    with call.ledger.transaction() as tx:
+        server = named_server(call, tx)
+        new = change(server.labels.metadata)
+        if len(new) > labels.MOST_METADATA_ITEMS:
+            raise bad_field("metadata", f"at most {labels.MOST_METADATA_ITEMS} items in all")
+        if len(new) > len(server.labels.metadata):  # a lowered quota must not block tidying up
+            limits = quotas.limits(tx, [server.project_id], default_limits(call.conf))
+            allowance(limits[server.project_id], "metadata_items", 0, 1, len(new), len(new))
+        server_labels.save(tx, replace(server, labels=replace(server.labels, metadata=new)))
+    return new
+
+
+_ALL, _ONE = "/servers/{server_id}/metadata", "/servers/{server_id}/metadata/{key}"
+_RULE = "os_compute_api:server-metadata"
+_MANY = fields.wrapped("metadata", labels.METADATA)
+ROUTES = [
+    Route("GET", _ALL, f"{_RULE}:index", index),
+    Route("POST", _ALL, f"{_RULE}:create", merge, body=_MANY),
+    Route("PUT", _ALL, f"{_RULE}:update_all", replace_all, body=_MANY),
+    Route("GET", _ONE, f"{_RULE}:show", show),
+    Route("PUT", _ONE, f"{_RULE}:update", set_item, body=fields.wrapped("meta", labels.METADATA)),
+    Route("DELETE", _ONE, f"{_RULE}:delete", delete, status=204),
+]

@@ -1,0 +1,45 @@
+"""Nova's words for where a server stands."""
+
+from hostler.model.guests import Power
+from hostler.model.servers import State, Task
+
+_STATUSES = {
+    State.BUILDING: "BUILD",
+    State.ACTIVE: "ACTIVE",
+    State.STOPPED: "SHUTOFF",
+    State.ERROR: "ERROR",
+    State.DELETED: "DELETED",
+}
+_WHILE_ACTIVE: dict[Task | None, str] = {
+    Task.REBOOTING: "REBOOT",
+    Task.HARD_REBOOTING: "HARD_REBOOT",
+}
+
+TASK_STATES: dict[Task | None, str | None] = {
+    None: None,
+    Task.SCHEDULING: "scheduling",
+    Task.SPAWNING: "spawning",
+    Task.ABANDONING: None,  # the owner has nothing to wait for
+    Task.DELETING: "deleting",
+    Task.STARTING: "powering-on",
+    Task.STOPPING: "powering-off",
+    Task.REBOOTING: "rebooting",
+    Task.HARD_REBOOTING: "rebooting_hard",
+}
+POWER_STATES = {None: 0, Power.RUNNING: 1, Power.PAUSED: 3, Power.OFF: 4, Power.CRASHED: 6}
+
+# Clients may ask for any of Nova's statuses, though no server here has these.
+KNOWN_STATUSES = frozenset(
+    [
+        *_STATUSES.values(),
+        *_WHILE_ACTIVE.values(),
+        *("MIGRATING", "PASSWORD", "PAUSED", "REBUILD", "RESCUE", "RESIZE", "REVERT_RESIZE"),
+        *("SHELVED", "SHELVED_OFFLOADED", "SOFT_DELETED", "SUSPENDED", "UNKNOWN", "VERIFY_RESIZE"),
+    ]
+)
+
+
+def status(state: State, task: Task | None) -> str:
+    if state is State.ACTIVE and task in _WHILE_ACTIVE:
+        return _WHILE_ACTIVE[task]
+    return _STATUSES[state]

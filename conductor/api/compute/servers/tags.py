@@ -1,0 +1,77 @@
+"""A server's tags."""
+
+from urllib.parse import quote
+
+from conductor.api import fields
+from conductor.api.bodies import bad_field
+from conductor.api.call import Call, Json, Reply
+from conductor.api.compute.servers import labels
+from conductor.api.compute.servers.lookup import named_server
+from conductor.api.routes import Route
+from hostler.ledger import server_labels
+from hostler.ledger.session import Reader
+from hostler.model.errors import NotFound
+
+
+def index(call: Call) -> Json:
+    with call.ledger.read() as db:
+        return {"tags": _tags(call, db)[1]}
+
+
+def replace_all(call: Call) -> Json:
+    with call.ledger.transaction() as tx:
+        server_labels.set_tags(tx, named_server(call, tx).id, call.body["tags"])
+    return {"tags": sorted(set(call.body["tags"]))}
+
+
+def delete_all(call: Call) -> None:
+    with call.ledger.transaction() as tx:
+        server_labels.set_tags(tx, named_server(call, tx).id, ())
+
+
+def check(call: Call) -> None:
+    _tag_in(call, index(call)["tags"])
+
+
+def add(call: Call) -> Reply:
+    tag = call.path["tag"]
+    if "," in tag or not 0 < len(tag) <= labels.MOST_TAG_CHARACTERS:
+        raise bad_field("tag", labels.TAG_FORM)
+    with call.ledger.transaction() as tx:
+        server_id, tags = _tags(call, tx)
+        if tag in tags:
+            return Reply(status=204)
+        if len(tags) >= labels.MOST_TAGS:
+            raise bad_field("tag", f"one of at most {labels.MOST_TAGS} on the server")
+        server_labels.set_tags(tx, server_id, [*tags, tag])
+    return Reply(headers={"Location": f"{call.service_url}/servers/{server_id}/tags/{quote(tag)}"})
+
+
+def delete(call: Call) -> None:
+    with call.ledger.transaction() as tx:
+        server_id, tags = _tags(call, tx)
+        server_labels.set_tags(tx, server_id, set(tags) - {_tag_in(call, tags)})
+
+
+def _tags(call: Call, db: Reader) -> tuple[str, list[str]]:
+    server_id = named_server(call, db).id
+    return server_id, server_labels.tags_of(db, [server_id])[server_id]
+
+
+def _tag_in(call: Call, tags: list[str]) -> str:
+    if call.path["tag"] not in tags:
+        raise NotFound(f"The server has no tag {call.path['tag']}.")
+    return call.path["tag"]
+
+
+_ALL, _ONE = "/servers/{server_id}/tags", "/servers/{server_id}/tags/{tag}"
+_RULE = "os_compute_api:os-server-tags"
+_TAGS = fields.wrapped("tags", labels.TAGS)
+ROUTES = [
+    Route("GET", _ALL, f"{_RULE}:index", index, since=26),
+    Route("PUT", _ALL, f"{_RULE}:update_all", replace_all, since=26, body=_TAGS),
+    Route("DELETE", _ALL, f"{_RULE}:delete_all", delete_all, since=26, status=204),
+    Route("GET", _ONE, f"{_RULE}:show", check, since=26, status=204),
+    Route("PUT", _ONE, f"{_RULE}:update", add, since=26, status=201),
+    Route("DELETE", _ONE, f"{_RULE}:delete", delete, since=26, status=204),
+]

@@ -1,0 +1,166 @@
+"""A server's body, as each microversion has it."""
+
+import hashlib
+from collections.abc import Sequence
+from functools import lru_cache
+
+from conductor.api import wire
+from conductor.api.call import Call, Json
+from conductor.api.compute.servers.status import POWER_STATES, TASK_STATES, status
+from hostler.ledger import hosts, server_labels
+from hostler.ledger.session import Reader
+from hostler.model.flavors import Flavor
+from hostler.model.hosts import Host
+from hostler.model.servers import Labels, Server, State
+
+EXTENDED_RULE = "os_compute_api:os-extended-server-attributes"
+
+
+def details(call: Call, db: Reader, servers: Sequence[Server]) -> list[Json]:
+    return [view.core() | view.extended() for view in _views(call, db, servers)]
+
+
+def shown(call: Call, db: Reader, server: Server, extended: bool = True) -> Json:
+    """One server alone. Before 2.75, the answer to an update is not `extended`."""
+    (view,) = _views(call, db, [server])
+    body = view.core() | view.extended() if extended else view.core()
+    if call.version >= 71:
+        body["server_groups"] = [server.group_id] if server.group_id else []
+    return {"server": body}
+
+
+def addresses(call: Call, server: Server) -> dict[str, list[Json]]:
+    """Each network that the server joins. Hostler gives out no addresses."""
+    declared = call.backend.networks
+    return {declared[key].name if key in declared else key: [] for key in server.spec.networks}
+
+
+def disk_config(labels: Labels) -> str:
+    return "AUTO" if labels.auto_disk_config else "MANUAL"
+
+
+def zone_of(call: Call, host: Host) -> str:
+    return host.inventory.availability_zone or str(call.conf.default_availability_zone)
+
+
+@lru_cache(maxsize=4096)
+def host_id(project_id: str, host: str | None) -> str:
+    """Tells an owner which of its servers share a host, and not which host that is."""
+    return hashlib.sha224((project_id + host).encode()).hexdigest() if host else ""
+
+
+class _View:
+    def __init__(self, call: Call, server: Server, host: Host | None, tags: list[str]) -> None:
+        self._call, self._server, self._host, self._tags = call, server, host, tags
+
+    def core(self) -> Json:
+        call, server, labels = self._call, self._server, self._server.labels
+        image_id = server.spec.image.id
+        body: Json = {
+            "id": server.id,
+            "name": server.name,
+            "status": status(server.state, server.task),
+            "tenant_id": server.project_id,
+            "user_id": server.user_id,
+            "metadata": labels.metadata,
+            "hostId": host_id(server.project_id, server.host),
+            "image": {"id": image_id, "links": wire.bookmark(call, "images", image_id)},
+            "flavor": self._flavor(server.spec.flavor),
+            "created": wire.iso_time(server.created_at),
+            "updated": wire.iso_time(server.updated_at),
+            "addresses": addresses(call, server),
+            "accessIPv4": labels.access_ipv4 or "",
+            "accessIPv6": labels.access_ipv6 or "",
+            "links": wire.links(call, "servers", server.id),
+            "OS-DCF:diskConfig": disk_config(labels),
+        }
+        if body["status"] in ("BUILD", "ACTIVE"):
+            body["progress"] = 0
+        if server.fault and server.state in (State.ERROR, State.DELETED):
+            created = wire.iso_time(server.fault.at)
+            body["fault"] = {"code": 500, "created": created, "message": server.fault.message}
+            if server.fault.detail and call.is_admin:
+                body["fault"]["details"] = server.fault.detail
+        later = (
+            (9, "locked", False),
+            (19, "description", labels.description),
+            (26, "tags", self._tags),
+            (63, "trusted_image_certificates", None),
+            (73, "locked_reason", None),
+            (90, "OS-EXT-SRV-ATTR:hostname", server.hostname),
+            (96, "pinned_availability_zone", server.spec.availability_zone),
+        )
+        return body | {name: value for since, name, value in later if call.version >= since}
+
+    def extended(self) -> Json:
+        call, server, host = self._call, self._server, self._host
+        zone = zone_of(call, host) if host else server.spec.availability_zone
+        body: Json = {
+            "OS-EXT-AZ:availability_zone": zone or "",
+            "OS-EXT-STS:task_state": TASK_STATES[server.task],
+            "OS-EXT-STS:vm_state": server.state,
+            "OS-EXT-STS:power_state": POWER_STATES[server.power],
+            "OS-SRV-USG:launched_at": wire.precise_time(server.launched_at),
+            "OS-SRV-USG:terminated_at": wire.precise_time(server.deleted_at),
+            "config_drive": "",
+            "key_name": None,
+            "os-extended-volumes:volumes_attached": [],
+        }
+        if self._may(EXTENDED_RULE):
+            body |= self._for_admins()
+        if call.version >= 16 and self._may("os_compute_api:servers:show:host_status"):
+            body["host_status"] = _host_status(host)
+        return body
+
+    def _for_admins(self) -> Json:
+        server = self._server
+        body: Json = {
+            "OS-EXT-SRV-ATTR:host": server.host,
+            "OS-EXT-SRV-ATTR:hypervisor_hostname": server.host,
+            "OS-EXT-SRV-ATTR:instance_name": f"instance-{server.id}",
+        }
+        if self._call.version >= 3:
+            body |= {
+                "OS-EXT-SRV-ATTR:reservation_id": server.reservation_id,
+                "OS-EXT-SRV-ATTR:launch_index": server.launch_index,
+                "OS-EXT-SRV-ATTR:hostname": server.hostname,
+                "OS-EXT-SRV-ATTR:kernel_id": "",
+                "OS-EXT-SRV-ATTR:ramdisk_id": "",
+                "OS-EXT-SRV-ATTR:root_device_name": None,
+                "OS-EXT-SRV-ATTR:user_data": None,
+            }
+        return body
+
+    def _flavor(self, flavor: Flavor) -> Json:
+        if self._call.version < 47:
+            return {"id": flavor.id, "links": wire.bookmark(self._call, "flavors", flavor.id)}
+        body: Json = {
+            "original_name": flavor.name,
+            "vcpus": flavor.vcpus,
+            "ram": flavor.memory_mb,
+            "disk": flavor.root_gb,
+            "ephemeral": flavor.ephemeral_gb,
+            "swap": flavor.swap_mb,
+        }
+        if self._may("os_compute_api:os-flavor-extra-specs:index"):
+            body["extra_specs"] = flavor.extra_specs
+        return body
+
+    def _may(self, rule: str) -> bool:
+        return self._call.may(rule, self._server.project_id, self._server.user_id)
+
+
+def _views(call: Call, db: Reader, servers: Sequence[Server]) -> list[_View]:
+    homes = hosts.get_many(db, {server.host for server in servers if server.host})
+    tags = server_labels.tags_of(db, [s.id for s in servers]) if call.version >= 26 else {}
+    return [_View(call, s, homes.get(s.host or ""), tags.get(s.id, [])) for s in servers]
+
+
+def _host_status(host: Host | None) -> str:
+    if host is None:
+        return ""
+    if host.forced_down:
+        return "DOWN"
+    if host.disabled:
+        return "MAINTENANCE"
+    return "UP" if host.heard else "UNKNOWN"

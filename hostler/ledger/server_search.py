@@ -1,0 +1,224 @@
+"""Finding servers, a page at a time.
+
+Ids are ordered by age, so the usual order walks an index and stops when the page is full.
+Statements are cached by their shape, since building one costs more than running it.
+"""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import msgspec
+import sqlalchemy as sa
+
+from hostler.ledger.schema import claims, server_tags, servers
+from hostler.ledger.servers import RECORDS
+from hostler.ledger.session import Reader
+from hostler.model import name_patterns
+from hostler.model.name_patterns import Wildcard
+from hostler.model.servers import Server, State, Task
+
+Phase = tuple[State, Task | None]
+Condition = sa.ColumnElement[bool]
+
+
+class SortKey(NamedTuple):
+    field: str  # of `Server`
+    descending: bool
+
+
+class Search(msgspec.Struct, frozen=True, kw_only=True):
+    """A server must meet every condition that is not None."""
+
+    project_id: str | None = None
+    deleted: bool | None = False
+    phases: frozenset[Phase] | None = None
+    id: str | None = None
+    user_id: str | None = None
+    reservation_id: str | None = None
+    name: str | None = None  # a whole name, or a pattern: see `name_patterns`
+    hostname: str | None = None  # likewise
+    flavor_id: str | None = None
+    image_id: str | None = None
+    hosts: tuple[str, ...] | None = None
+    changed_since: float | None = None
+    changed_before: float | None = None
+    all_tags: tuple[str, ...] | None = None
+    any_tag: tuple[str, ...] | None = None
+    not_all_tags: tuple[str, ...] | None = None
+    no_tag: tuple[str, ...] | None = None
+    order: tuple[SortKey, ...] = ()  # ties go newest first
+    after: Server | None = None
+    limit: int
+
+
+class _Shape(NamedTuple):
+    """All that decides a statement's text."""
+
+    glob: bool
+    filters: tuple[str, ...]
+    deleted: bool | None
+    phases: frozenset[Phase] | None
+    order: tuple[SortKey, ...]
+    resumes: bool
+
+
+def find(db: Reader, search: Search) -> list[Server]:
+    return RECORDS.values(_run(db, search, RECORDS.select))
+
+
+def find_names(db: Reader, search: Search) -> list[tuple[str, str]]:
+    """Only each server's id and name, which is far cheaper."""
+    return [(row[0], row[1]) for row in _run(db, search, _BRIEF)]
+
+
+def _run(db: Reader, search: Search, select: sa.Select[Any]) -> list[sa.Row[Any]]:
+    glob = db.connection.dialect.name == "sqlite"  # whose LIKE ignores letter case
+    given = {name: value for name in _FILTERS if (value := getattr(search, name)) is not None}
+    order = _total_order(search.order)
+    shape = _Shape(glob, tuple(given), search.deleted, search.phases, order, bool(search.after))
+    parameters = _parameters(given, glob) | {"most": search.limit}
+    if search.after:
+        for field, _ in order:
+            value = getattr(search.after, field)
+            parameters[f"after_{field}"] = _FOR_NULL[field] if value is None else value
+    return list(db.execute(_statement(select, shape), parameters).all())
+
+
+def _total_order(order: tuple[SortKey, ...]) -> tuple[SortKey, ...]:
+    first_mentions: dict[str, SortKey] = {}
+    for key in (*order, SortKey("id", descending=True)):
+        first_mentions.setdefault(key.field, key)
+        if key.field == "id":
+            break
+    return tuple(first_mentions.values())
+
+
+def _parameters(given: Mapping[str, Any], glob: bool) -> dict[str, Any]:
+    parameters = dict(given)
+    for name, value in given.items():
+        if name in ("name", "hostname"):
+            parameters[f"{name}_pattern"] = _name_pattern(value, glob)
+        elif name in _IN_SPEC:
+            quoted = msgspec.json.encode(value).decode()
+            parameters[name] = _spell((Wildcard.RUN, *_IN_SPEC[name], *quoted, Wildcard.RUN), glob)
+        elif name in ("all_tags", "not_all_tags"):
+            parameters[f"{name}_count"] = len(set(value))
+    return parameters
+
+
+@lru_cache(maxsize=256)
+def _name_pattern(text: str, glob: bool) -> str:
+    return _spell(name_patterns.parse(text), glob)
+
+
+def _spell(pattern: name_patterns.Pattern, glob: bool) -> str:
+    special = _GLOB if glob else _LIKE
+    return "".join(special.get(piece) or str(piece) for piece in pattern)
+
+
+@lru_cache(maxsize=512)
+def _statement(select: sa.Select[Any], shape: _Shape) -> sa.Select[Any]:
+    conditions = [_condition(name, shape.glob) for name in shape.filters]
+    if shape.phases is not None:
+        conditions.append(_in_phases(shape.phases))
+    if shape.deleted is not None and not _suits_state_index(shape):
+        conditions.append(servers.c.deleted == shape.deleted)
+    if shape.resumes:
+        conditions.append(_after(shape.order))
+    order = [
+        _sorted(key.field).desc() if key.descending else _sorted(key.field) for key in shape.order
+    ]
+    return select.where(*conditions).order_by(*order).limit(sa.bindparam("most", type_=sa.Integer))
+
+
+def _suits_state_index(shape: _Shape) -> bool:
+    """Whether to leave out a needless test of `deleted`, and so steer to the index on state.
+
+    Few servers are ever building, so that index beats even a project's own.
+    """
+    states = {state for state, _ in shape.phases or ()}
+    if shape.deleted or len(states) != 1 or State.DELETED in states:
+        return False
+    return State.BUILDING in states or "project_id" not in shape.filters
+
+
+def _condition(name: str, glob: bool) -> Condition:
+    if name in ("name", "hostname"):
+        column = servers.c[name]
+        return (column == sa.bindparam(name)) | _matches(column, f"{name}_pattern", glob)
+    if name in _IN_SPEC:
+        return _matches(sa.type_coerce(servers.c.spec, sa.Text), name, glob)
+    return _PLAIN[name]
+
+
+def _matches(text: sa.ColumnElement[str], parameter: str, glob: bool) -> Condition:
+    pattern = sa.bindparam(parameter, type_=sa.Text)
+    return text.bool_op("GLOB")(pattern) if glob else text.like(pattern, escape="!")
+
+
+def _in_phases(phases: frozenset[Phase]) -> Condition:
+    options = []
+    for state in State:
+        tasks = [task for task in (None, *Task) if (state, task) in phases]
+        if len(tasks) > len(Task):
+            options.append(servers.c.state == state)
+        elif tasks:
+            has_task = sa.or_(*(servers.c.task == task for task in tasks))
+            options.append((servers.c.state == state) & has_task)
+    return sa.or_(sa.false(), *options)
+
+
+def _sorted(field: str) -> sa.ColumnElement[Any]:
+    column = servers.c[field]
+    if field not in _FOR_NULL:
+        return column
+    return sa.func.coalesce(column, _FOR_NULL[field])
+
+
+def _after(order: tuple[SortKey, ...]) -> Condition:
+    (field, descending), rest = order[0], order[1:]
+    value, marker = _sorted(field), sa.bindparam(f"after_{field}", type_=servers.c[field].type)
+    beyond = value < marker if descending else value > marker
+    return beyond | ((value == marker) & _after(rest)) if rest else beyond
+
+
+def _tags_among(parameter: str) -> sa.ScalarSelect[int]:
+    listed = server_tags.c.tag.in_(sa.bindparam(parameter, expanding=True))
+    count = sa.select(sa.func.count()).where(server_tags.c.server_id == servers.c.id, listed)
+    return count.scalar_subquery()
+
+
+_BRIEF = sa.select(servers.c.id, servers.c.name)
+_GLOB: dict[str | Wildcard, str] = {
+    Wildcard.ONE: "?",
+    Wildcard.RUN: "*",
+    **{char: f"[{char}]" for char in "?*["},
+}
+_LIKE: dict[str | Wildcard, str] = {
+    Wildcard.ONE: "_",
+    Wildcard.RUN: "%",
+    **{char: f"!{char}" for char in "_%!"},
+}
+# The databases disagree on where NULL sorts, so it sorts as these.
+_FOR_NULL = {"task": "", "host": "", "launched_at": 0.0, "deleted_at": 0.0}
+# What precedes an id in a packed spec. No text of a user's can look so: JSON escapes its quotes.
+_IN_SPEC = {"flavor_id": '{"flavor":{"id":', "image_id": '"image":{"id":'}
+_PLAIN: dict[str, Condition] = {
+    **{
+        name: servers.c[name] == sa.bindparam(name)
+        for name in ("project_id", "id", "user_id", "reservation_id")
+    },
+    "hosts": servers.c.id.in_(
+        sa.select(claims.c.server_id).where(
+            claims.c.host.in_(sa.bindparam("hosts", expanding=True))
+        )
+    ),
+    "changed_since": servers.c.updated_at >= sa.bindparam("changed_since"),
+    "changed_before": servers.c.updated_at <= sa.bindparam("changed_before"),
+    "all_tags": _tags_among("all_tags") == sa.bindparam("all_tags_count"),
+    "not_all_tags": _tags_among("not_all_tags") < sa.bindparam("not_all_tags_count"),
+    "any_tag": _tags_among("any_tag") > 0,
+    "no_tag": _tags_among("no_tag") == 0,
+}
+_FILTERS = (*_PLAIN, *_IN_SPEC, "name", "hostname")
