@@ -1,0 +1,113 @@
+"""A flavor's extra specs."""
+
+import re
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from conductor.api import fields
+from conductor.api.bodies import bad_field
+from conductor.api.call import Call, Json
+from conductor.api.compute.flavors import find
+from conductor.api.routes import Route
+from hostler.ledger import flavors
+from hostler.model.errors import Invalid, NotFound
+from hostler.model.flavors import Flavor
+
+MOST_SPECS = 1000
+
+_MOST_CHARACTERS = 255
+_SPECS = fields.mapping(
+    fields.matching(
+        r"[a-zA-Z0-9_:. -]+",
+        "names of 1 to 255 letters, digits, spaces, dots, dashes, underscores and colons",
+    ),
+    fields.text(0, _MOST_CHARACTERS) | {"type": ["string", "number"]},
+    MOST_SPECS,
+)
+
+# From 2.86: keys, the values that they take, and those values in words. Other keys pass.
+_VOCABULARY = (
+    (r"trait[\w-]{0,64}:[A-Z0-9_]+", "required|forbidden", "required or forbidden"),
+    (r"resources[\w-]{0,64}:[A-Z0-9_]+", "[0-9]+", "a whole number"),
+    ("group_policy", "isolate|none", "isolate or none"),
+)
+_CLOSED_NAMESPACES = re.compile(r"(trait|resources)[\w-]{0,64}:")
+
+
+def index(call: Call) -> Json:
+    with call.ledger.read() as db:
+        return {"extra_specs": find(call, db).extra_specs}
+
+
+def show(call: Call) -> Json:
+    with call.ledger.read() as db:
+        flavor = find(call, db)
+    key = _existing_key(call, flavor)
+    return {key: flavor.extra_specs[key]}
+
+
+def create(call: Call) -> Json:
+    _store(call, call.body["extra_specs"])
+    return {"extra_specs": call.body["extra_specs"]}
+
+
+def update(call: Call) -> Json:
+    key = call.path["key"]
+    if list(call.body) != [key]:
+        raise bad_field("body", f"an object whose one key is {key}, as in the path")
+    _store(call, call.body)
+    return {key: call.body[key]}
+
+
+def delete(call: Call) -> None:
+    with call.ledger.transaction() as tx:
+        flavor = find(call, tx)
+        specs = dict(flavor.extra_specs)
+        del specs[_existing_key(call, flavor)]
+        flavors.save(tx, replace(flavor, extra_specs=specs))
+
+
+def _existing_key(call: Call, flavor: Flavor) -> str:
+    key = call.path["key"]
+    if key not in flavor.extra_specs:
+        raise NotFound(f"Flavor {flavor.id} has no extra spec {key}.")
+    return key
+
+
+def _store(call: Call, given: Mapping[str, str | float]) -> None:
+    specs = {key: str(value) for key, value in given.items()}
+    for key, value in specs.items():
+        if len(value) > _MOST_CHARACTERS:
+            raise bad_field(key, f"at most {_MOST_CHARACTERS} characters")
+        if call.version >= 86:
+            _check_vocabulary(key, value)
+    with call.ledger.transaction() as tx:
+        flavor = find(call, tx)
+        merged = flavor.extra_specs | specs
+        if len(merged) > MOST_SPECS:
+            raise Invalid(f"A flavor may have {MOST_SPECS} extra specs at most.")
+        flavors.save(tx, replace(flavor, extra_specs=merged))
+
+
+def _check_vocabulary(key: str, value: str) -> None:
+    for keys, values, wanted in _VOCABULARY:
+        if re.fullmatch(keys, key):
+            if not re.fullmatch(values, value):
+                raise bad_field(key, wanted)
+            return
+    if _CLOSED_NAMESPACES.match(key):
+        raise bad_field(key, "a key with only capitals, digits and underscores after its colon")
+
+
+_RULE = "os_compute_api:os-flavor-extra-specs"
+_ALL = "/flavors/{flavor_id}/os-extra_specs"
+_ONE = _ALL + "/{key}"
+
+ROUTES = [
+    Route("GET", _ALL, f"{_RULE}:index", index, tolerant=True),
+    Route("POST", _ALL, f"{_RULE}:create", create, body=fields.wrapped("extra_specs", _SPECS)),
+    Route("GET", _ONE, f"{_RULE}:show", show, tolerant=True),
+    Route("PUT", _ONE, f"{_RULE}:update", update, body=_SPECS),
+    Route("DELETE", _ONE, f"{_RULE}:delete", delete),
+]

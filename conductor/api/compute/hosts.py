@@ -1,0 +1,90 @@
+"""The hosts resource, which services and hypervisors replaced at 2.43."""
+
+from functools import partial
+
+from conductor.api import faults, fields
+from conductor.api.bodies import bad_field
+from conductor.api.call import Call, Json
+from conductor.api.compute import host_usage, services
+from conductor.api.routes import Route
+from hostler.ledger import host_search, hosts
+from hostler.ledger.session import Reader
+from hostler.model.errors import NotFound
+from hostler.model.hosts import Host, Role
+
+_TOPICS = {Role.AGENT: "compute", Role.CONDUCTOR: "conductor", Role.SCHEDULER: "scheduler"}
+_SWITCH = fields.choice("enable", "Enable", "ENABLE", "disable", "Disable", "DISABLE")
+_UPDATE_BODY = fields.record({"status": _SWITCH, "maintenance_mode": _SWITCH})
+
+
+def index(call: Call) -> Json:
+    """As in Nova, a disabled host is left out."""
+    zone, default_zone = call.query.text("zone"), call.conf.default_availability_zone
+    views = [
+        {
+            "host_name": service.name,
+            "service": _TOPICS[service.role],
+            "zone": services.zone_of(service, default_zone),
+        }
+        for service in services.find(call)
+        if not service.disabled
+    ]
+    return {"hosts": [view for view in views if not zone or view["zone"] == zone]}
+
+
+def show(call: Call) -> Json:
+    with call.ledger.snapshot() as db:
+        host = _find(call, db)
+        by_project = host_search.used_by_project(db, host.name)
+    rows = [
+        ("(total)", host_usage.total(host)),
+        ("(used_now)", host_usage.used(host)),
+        ("(used_max)", host_usage.whole(host.used)),
+        *((project, host_usage.whole(by_project[project])) for project in sorted(by_project)),
+    ]
+    return {
+        "host": [
+            {"resource": {"host": host.name, "project": project, **units._asdict()}}
+            for project, units in rows
+        ]
+    }
+
+
+def update(call: Call) -> Json:
+    if not call.body:
+        raise bad_field("status", "given")
+    with call.ledger.transaction() as tx:
+        host = _find(call, tx)
+        if "maintenance_mode" in call.body:
+            raise faults.not_served("maintenance_mode; set the host's status instead")
+        disabled = call.body["status"].lower() == "disable"
+        hosts.set_disabled(tx, host.name, disabled, host.disabled_reason if disabled else None)
+    return {"host": host.name, "status": "disabled" if disabled else "enabled"}
+
+
+def power(call: Call) -> None:
+    with call.ledger.read() as db:
+        _find(call, db)
+    raise faults.not_served("powering hosts on or off")
+
+
+def _find(call: Call, db: Reader) -> Host:
+    name = call.path["host"]
+    host = hosts.get_many(db, [name]).get(name)
+    if host is None:
+        raise NotFound(f"Compute host {name} could not be found.")
+    return host
+
+
+_route = partial(Route, until=42, tolerant=True)
+_RULE = "os_compute_api:os-hosts"
+_ONE = "/os-hosts/{host}"
+
+ROUTES = [
+    _route("GET", "/os-hosts", f"{_RULE}:list", index, query=("zone",)),
+    _route("GET", _ONE, f"{_RULE}:show", show),
+    _route("PUT", _ONE, f"{_RULE}:update", update, body=_UPDATE_BODY),
+    _route("GET", f"{_ONE}/startup", f"{_RULE}:start", power),
+    _route("GET", f"{_ONE}/shutdown", f"{_RULE}:shutdown", power),
+    _route("GET", f"{_ONE}/reboot", f"{_RULE}:reboot", power),
+]

@@ -1,0 +1,212 @@
+"""Hypervisors: one for each host."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
+from typing import NamedTuple
+
+from conductor.api import fields, paging, wire
+from conductor.api.call import Call, Json
+from conductor.api.compute import host_usage, services
+from conductor.api.query import bad_parameter
+from conductor.api.routes import Route
+from hostler.ledger import host_search
+from hostler.ledger.session import Reader
+from hostler.model.errors import Invalid, NotFound
+from hostler.model.hosts import Host, Role
+from hostler.model.ids import is_uuid
+
+_PATTERN = "hypervisor_hostname_pattern"
+
+
+class _Figures(NamedTuple):
+    """What a hypervisor shows of its usage, and what the statistics add up."""
+
+    vcpus: int
+    vcpus_used: int
+    memory_mb: int
+    memory_mb_used: int
+    free_ram_mb: int
+    local_gb: int
+    local_gb_used: int
+    free_disk_gb: int
+    disk_available_least: int
+    running_vms: int
+    current_workload: int
+
+
+def index(call: Call) -> Json:
+    with call.ledger.read() as db:
+        page = _page(call, db)
+        views = _with_servers_if_asked(call, db, [_summary(call, host) for host in page])
+    return _listing(call, views)
+
+
+def detail(call: Call) -> Json:
+    with call.ledger.read() as db:
+        return _listing(call, _details(call, db, _page(call, db)))
+
+
+def show(call: Call) -> Json:
+    with call.ledger.read() as db:
+        return {"hypervisor": _details(call, db, [_find(call, db)])[0]}
+
+
+def statistics(call: Call) -> Json:
+    with call.ledger.read() as db:
+        workloads = host_search.workloads(db)
+        rows = [_figures(host, workloads) for host in host_search.page(db) if not host.disabled]
+    sums = {name: sum(map(attrgetter(name), rows)) for name in _Figures._fields}
+    return {"hypervisor_statistics": {"count": len(rows), **sums}}
+
+
+def uptime(call: Call) -> Json:
+    """Agents do not report when their host started, so this says when it was last known up."""
+    with call.ledger.read() as db:
+        host = _find(call, db)
+    service = services.find(call, uuid=host.uuid)[0]
+    if not service.up or service.last_seen is None:
+        raise Invalid(f"The compute service of {host.name} is down.")
+    text = f"up as of {wire.iso_time(service.last_seen)}"
+    return {"hypervisor": _summary(call, host) | {"uptime": text}}
+
+
+def search(call: Call) -> Json:
+    with call.ledger.read() as db:
+        found = _matching(db, call.path["hypervisor"])
+    return {"hypervisors": [_summary(call, host) for host in found]}
+
+
+def servers(call: Call) -> Json:
+    views = search(call)["hypervisors"]
+    with call.ledger.read() as db:
+        return {"hypervisors": _with_servers(call, db, views)}
+
+
+def _lookup(call: Call, db: Reader, key: str) -> Host | None:
+    if call.version >= 53:
+        return host_search.by_uuid(db, key.lower())
+    if re.fullmatch("[0-9]{1,10}", key) and int(key) <= fields.MOST_INTEGER:
+        return host_search.by_id(db, int(key))
+    return None
+
+
+def _find(call: Call, db: Reader) -> Host:
+    key = call.path["hypervisor"]
+    if call.version >= 53 and not is_uuid(key):
+        raise Invalid(f"The hypervisor ID {key} is not a UUID.")
+    host = _lookup(call, db, key)
+    if host is None:
+        raise NotFound(f"Hypervisor {key} could not be found.")
+    return host
+
+
+def _matching(db: Reader, name_part: str) -> list[Host]:
+    found = host_search.page(db, name_part=name_part)
+    if not found:
+        raise NotFound(f"No hypervisor has a name that contains {name_part}.")
+    return found
+
+
+def _pattern(call: Call) -> str | None:
+    return call.query.text(_PATTERN) if call.version >= 53 else None
+
+
+def _page(call: Call, db: Reader) -> list[Host]:
+    if call.version < 33:
+        return host_search.page(db)
+    if pattern := _pattern(call):
+        if any(name in call.query for name in paging.PARAMETERS):
+            raise bad_parameter(_PATTERN, "given without limit and marker")
+        return _matching(db, pattern)
+    marker = call.query.text("marker")
+    after = None if marker is None else _lookup(call, db, marker)
+    if marker is not None and after is None:
+        raise paging.unknown_marker(marker)
+    return host_search.page(db, after=after, most=paging.page_size(call))
+
+
+def _listing(call: Call, views: list[Json]) -> Json:
+    if call.version < 33 or _pattern(call):
+        return {"hypervisors": views}
+    return paging.listing(call, "hypervisors", views)
+
+
+def _summary(call: Call, host: Host) -> Json:
+    return {
+        "id": host.uuid if call.version >= 53 else host.id,
+        "hypervisor_hostname": host.name,
+        **services.health(host.up, host.disabled),
+    }
+
+
+def _details(call: Call, db: Reader, page: Sequence[Host]) -> list[Json]:
+    workloads = host_search.workloads(db) if call.version < 88 else {}
+    return _with_servers_if_asked(call, db, [_detail(call, host, workloads) for host in page])
+
+
+def _detail(call: Call, host: Host, workloads: Mapping[str, int]) -> Json:
+    inventory = host.inventory
+    view = _summary(call, host) | {
+        "hypervisor_type": inventory.hypervisor_type,
+        "hypervisor_version": inventory.hypervisor_version,
+        "host_ip": inventory.address,
+        "service": {
+            "id": services.public_id(call, Role.AGENT, host.id, host.uuid),
+            "host": host.name,
+            "disabled_reason": host.disabled_reason,
+        },
+    }
+    if call.version >= 88:
+        return view | {"uptime": None}
+    cpu_info = {"arch": inventory.architecture}
+    view["cpu_info"] = cpu_info if call.version >= 28 else json.dumps(cpu_info)
+    return view | _figures(host, workloads)._asdict()
+
+
+def _figures(host: Host, workloads: Mapping[str, int]) -> _Figures:
+    total, used = host_usage.total(host), host_usage.used(host)
+    return _Figures(
+        vcpus=total.cpu,
+        vcpus_used=used.cpu,
+        memory_mb=total.memory_mb,
+        memory_mb_used=used.memory_mb,
+        free_ram_mb=total.memory_mb - used.memory_mb,
+        local_gb=total.disk_gb,
+        local_gb_used=used.disk_gb,
+        free_disk_gb=total.disk_gb - used.disk_gb,
+        disk_available_least=total.disk_gb - used.disk_gb,
+        running_vms=host.claims,
+        current_workload=workloads.get(host.name, 0),
+    )
+
+
+def _with_servers_if_asked(call: Call, db: Reader, views: list[Json]) -> list[Json]:
+    asked = call.version >= 53 and call.query.flag("with_servers")
+    return _with_servers(call, db, views) if asked else views
+
+
+def _with_servers(call: Call, db: Reader, views: list[Json]) -> list[Json]:
+    residents = host_search.residents(db, [view["hypervisor_hostname"] for view in views])
+    for view in views:
+        found = residents[view["hypervisor_hostname"]]
+        if found or call.version >= 75:
+            view["servers"] = [{"uuid": server.id, "name": server.name} for server in found]
+    return views
+
+
+_RULE = "os_compute_api:os-hypervisors"
+_ALL = "/os-hypervisors"
+_ONE = _ALL + "/{hypervisor}"
+_QUERY = (*paging.PARAMETERS, _PATTERN, "with_servers")
+
+ROUTES = [
+    Route("GET", _ALL, f"{_RULE}:list", index, query=_QUERY, tolerant=True),
+    Route("GET", f"{_ALL}/detail", f"{_RULE}:list-detail", detail, query=_QUERY, tolerant=True),
+    Route("GET", f"{_ALL}/statistics", f"{_RULE}:statistics", statistics, until=87, tolerant=True),
+    Route("GET", _ONE, f"{_RULE}:show", show, query=("with_servers",), tolerant=True),
+    Route("GET", f"{_ONE}/uptime", f"{_RULE}:uptime", uptime, until=87, tolerant=True),
+    Route("GET", f"{_ONE}/search", f"{_RULE}:search", search, until=52, tolerant=True),
+    Route("GET", f"{_ONE}/servers", f"{_RULE}:servers", servers, until=52, tolerant=True),
+]

@@ -1,0 +1,39 @@
+"""The declared networks, for clients that look one up before they create a server."""
+
+from conductor.api.call import Call, Json
+from conductor.api.routes import Route
+from hostler.conf.networks import declared_networks
+from hostler.model.errors import NotFound
+from hostler.model.networks import Network
+
+# Nova has given these as null ever since it stopped managing networks itself.
+_UNMANAGED_FIELDS = (
+    "bridge bridge_interface broadcast cidr cidr_v6 created_at deleted deleted_at dhcp_server "
+    "dhcp_start dns1 dns2 enable_dhcp gateway gateway_v6 host injected mtu multi_host netmask "
+    "netmask_v6 priority project_id rxtx_base share_address updated_at vlan vpn_private_address "
+    "vpn_public_address vpn_public_port"
+)
+
+
+def index(call: Call) -> Json:
+    return {"networks": [_view(network) for network in declared_networks(call.conf)]}
+
+
+def show(call: Call) -> Json:
+    network_id = call.path["network_id"]
+    for network in declared_networks(call.conf):
+        if network.id == network_id.lower():
+            return {"network": _view(network)}
+    raise NotFound(f"Network {network_id} could not be found.")
+
+
+def _view(network: Network) -> Json:
+    return {"id": network.id, "label": network.name, **dict.fromkeys(_UNMANAGED_FIELDS.split())}
+
+
+_RULE = "os_compute_api:os-networks"
+
+ROUTES = [
+    Route("GET", "/os-networks", f"{_RULE}:list", index, until=35, tolerant=True),
+    Route("GET", "/os-networks/{network_id}", f"{_RULE}:show", show, until=35, tolerant=True),
+]

@@ -1,0 +1,53 @@
+"""The quotas that the API shows, and a project's figures for them."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import asdict
+
+from conductor.api import fields
+from conductor.api.call import Call, Json
+from conductor.quotas import default_limits
+from hostler.ledger import groups, quotas
+from hostler.ledger.session import Reader
+from hostler.model.quotas import UNLIMITED, Limits
+
+GROUPS = ("server_groups", "server_group_members")
+
+# Clients expect these, with Nova's defaults. They are stored and shown, and nothing counts
+# against them, since Hostler has no such things.
+_KEY_PAIRS = {"key_pairs": 100}
+_FILES = {
+    "injected_files": 5,
+    "injected_file_content_bytes": 10240,
+    "injected_file_path_bytes": 255,
+}
+_NETWORK = dict.fromkeys(
+    ("fixed_ips", "floating_ips", "security_groups", "security_group_rules"), UNLIMITED
+)
+
+
+def names(version: int, network_until: int = 35) -> list[str]:
+    return [
+        *("instances", "cores", "ram", "metadata_items", *GROUPS, *_KEY_PAIRS),
+        *(_FILES if version <= 56 else ()),
+        *(_NETWORK if version <= network_until else ()),
+    ]
+
+
+def schemas(quota_names: Iterable[str]) -> dict[str, fields.Schema]:
+    return dict.fromkeys(quota_names, fields.integer(UNLIMITED))
+
+
+def limits_of(call: Call, db: Reader, project_id: str) -> Limits:
+    defaults = {**_KEY_PAIRS, **_FILES, **_NETWORK, **default_limits(call.conf)}
+    return quotas.limits(db, [project_id], defaults)[project_id]
+
+
+def usage_of(db: Reader, project_id: str) -> dict[str, int]:
+    """Only the quotas that have a total for the whole project."""
+    of_servers = asdict(quotas.usage(db, [project_id])[project_id])
+    return of_servers | {"server_groups": groups.count(db, project_id)}
+
+
+def view(limits: Limits, quota_names: Iterable[str]) -> Json:
+    return {name: limits[name] for name in quota_names}

@@ -1,0 +1,107 @@
+"""Server groups."""
+
+import secrets
+
+from conductor.api import fields, paging
+from conductor.api.bodies import bad_field
+from conductor.api.call import Call, Json
+from conductor.api.routes import Route
+from conductor.quotas import default_limits
+from hostler.ledger import groups, quotas
+from hostler.ledger.session import Reader
+from hostler.model.errors import NotFound
+from hostler.model.groups import Group, Policy
+from hostler.model.ids import time_ordered_id
+from hostler.model.quotas import allowance
+
+_RULE = "os_compute_api:os-server-groups"
+_PER_HOST = "max_server_per_host"
+
+
+def _create_body(version: int) -> fields.Schema:
+    policy = fields.choice(*(each.value for each in Policy if each.hard or version >= 15))
+    if version >= 64:
+        rules = fields.record({_PER_HOST: fields.integer(1)})
+        group = fields.record(
+            {"name": fields.NAME, "policy": policy, "rules": rules}, ["name", "policy"]
+        )
+    else:
+        policies = fields.array(policy, least=1, most=1)
+        group = fields.record({"name": fields.NAME, "policies": policies}, ["name", "policies"])
+    return fields.wrapped("server_group", group)
+
+
+def index(call: Call) -> Json:
+    project_id: str | None = call.caller.project_id
+    if call.query.flag("all_projects"):
+        call.require(f"{_RULE}:index:all_projects")
+        project_id = None
+    # This list alone pages by offset, and reads a limit of 0 as no limit.
+    most = paging.page_size(call) or call.conf.api.max_limit
+    with call.ledger.read() as db:
+        page = groups.page(db, project_id, call.query.integer("offset") or 0, most)
+        members = groups.members(db, [group.id for group in page])
+    return {"server_groups": [_view(call, group, members[group.id]) for group in page]}
+
+
+def show(call: Call) -> Json:
+    with call.ledger.read() as db:
+        group = _find(call, db)
+        members = groups.members(db, [group.id])[group.id]
+    return {"server_group": _view(call, group, members)}
+
+
+def create(call: Call) -> Json:
+    body, project_id = call.body["server_group"], call.caller.project_id
+    policy = Policy(body["policy"] if call.version >= 64 else body["policies"][0])
+    per_host = body.get("rules", {}).get(_PER_HOST)
+    if per_host is not None and policy is not Policy.ANTI_AFFINITY:
+        raise bad_field(f"server_group.rules.{_PER_HOST}", "given only with anti-affinity")
+    with call.ledger.transaction() as tx:
+        limits = quotas.limits(tx, [project_id], default_limits(call.conf))[project_id]
+        allowance(limits, "server_groups", groups.count(tx, project_id), each=1, least=1, most=1)
+        group = Group(
+            id=time_ordered_id(tx.now, secrets.randbits(62)),
+            name=body["name"],
+            project_id=project_id,
+            user_id=call.caller.user_id,
+            policy=policy,
+            max_server_per_host=None if per_host is None else int(per_host),
+        )
+        groups.add(tx, group)
+    return {"server_group": _view(call, group, [])}
+
+
+def delete(call: Call) -> None:
+    with call.ledger.transaction() as tx:
+        groups.delete(tx, _find(call, tx).id)
+
+
+def _find(call: Call, db: Reader) -> Group:
+    group_id = call.path["group_id"]
+    group = groups.get_many(db, [group_id]).get(group_id)
+    if group is None or not call.may(call.rule, group.project_id):
+        raise NotFound(f"Server group {group_id} could not be found.")
+    return group
+
+
+def _view(call: Call, group: Group, members: list[str]) -> Json:
+    view: Json = {"id": group.id, "name": group.name, "members": sorted(members)}
+    if call.version >= 13:
+        view |= {"project_id": group.project_id, "user_id": group.user_id}
+    if call.version < 64:
+        return view | {"policies": [group.policy], "metadata": {}}
+    rules = {_PER_HOST: group.max_server_per_host} if group.max_server_per_host else {}
+    return view | {"policy": group.policy, "rules": rules}
+
+
+_ALL = "/os-server-groups"
+_ONE = _ALL + "/{group_id}"
+_QUERY = ("all_projects", "limit", "offset")
+
+ROUTES = [
+    Route("GET", _ALL, f"{_RULE}:index", index, query=_QUERY, tolerant=True),
+    Route("POST", _ALL, f"{_RULE}:create", create, body=_create_body),
+    Route("GET", _ONE, f"{_RULE}:show", show, tolerant=True),
+    Route("DELETE", _ONE, f"{_RULE}:delete", delete, status=204),
+]

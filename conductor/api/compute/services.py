@@ -1,0 +1,171 @@
+"""Services: a `nova-compute` for each host, and each scheduler and conductor."""
+
+from conductor.api import faults, fields, wire
+from conductor.api.bodies import bad_field
+from conductor.api.call import Call, Json
+from conductor.api.routes import Route
+from hostler.ledger import hosts, services
+from hostler.ledger.services import Service
+from hostler.model.errors import Invalid, NotFound
+from hostler.model.hosts import Role
+from hostler.model.ids import is_uuid
+
+INTERNAL_ZONE = "internal"
+BINARIES = {
+    Role.AGENT: "nova-compute",  # clients find hosts by this name
+    Role.CONDUCTOR: "hostler-conductor",
+    Role.SCHEDULER: "hostler-scheduler",
+}
+
+
+def find(call: Call, *, name: str | None = None, uuid: str | None = None) -> list[Service]:
+    heard_since = call.ledger.clock() - call.conf.service_down_time
+    with call.ledger.read() as db:
+        return services.find(db, heard_since, name=name, uuid=uuid)
+
+
+def zone_of(service: Service, default_zone: str) -> str:
+    if service.role is not Role.AGENT:
+        return INTERNAL_ZONE
+    return service.availability_zone or default_zone
+
+
+def public_id(call: Call, role: Role, row_id: int, uuid: str) -> int | str:
+    if call.version >= 53:
+        return uuid
+    # Hosts and processes are numbered apart, so hosts take the even numbers.
+    return 2 * row_id if role is Role.AGENT else 2 * row_id - 1
+
+
+def health(up: bool, disabled: bool) -> Json:
+    return {"state": "up" if up else "down", "status": "disabled" if disabled else "enabled"}
+
+
+def index(call: Call) -> Json:
+    binary, default_zone = call.query.text("binary"), call.conf.default_availability_zone
+    found = find(call, name=call.query.text("host") or None)
+    wanted = [service for service in found if not binary or BINARIES[service.role] == binary]
+    return {"services": [_view(call, service, default_zone) for service in wanted]}
+
+
+def update(call: Call) -> Json:
+    body, status = call.body, call.body.get("status")
+    if "disabled_reason" in body and status != "disabled":
+        raise bad_field("disabled_reason", "given only with the status disabled")
+    if not body:
+        raise bad_field("body", "an object with status or forced_down")
+    service = _by_path(call)
+    if status:
+        reason = body.get("disabled_reason", service.disabled_reason)
+        disabled = status == "disabled"
+        _set_disabled(call, service, disabled, reason if disabled else None)
+    if "forced_down" in body:
+        call.workflows.set_forced_down(service.name, fields.is_true(body["forced_down"]))
+    return {"service": _view(call, _by_path(call), call.conf.default_availability_zone)}
+
+
+def enable(call: Call) -> Json:
+    _set_disabled(call, _by_body(call), False, None)
+    return {"service": call.body | {"status": "enabled"}}
+
+
+def disable(call: Call) -> Json:
+    _set_disabled(call, _by_body(call), True, call.body.get("disabled_reason"))
+    return {"service": call.body | {"status": "disabled"}}
+
+
+def force_down(call: Call) -> Json:
+    forced = fields.is_true(call.body["forced_down"])
+    call.workflows.set_forced_down(_by_body(call).name, forced)
+    return {"service": call.body | {"forced_down": forced}}
+
+
+def delete(call: Call) -> None:
+    raise faults.not_served("deleting services")
+
+
+def _set_disabled(call: Call, service: Service, disabled: bool, reason: str | None) -> None:
+    call.ledger.write(lambda tx: hosts.set_disabled(tx, service.name, disabled, reason))
+
+
+def _by_path(call: Call) -> Service:
+    service_id = call.path["service_id"]
+    if not is_uuid(service_id):
+        raise Invalid(f"The service ID {service_id} is not a UUID.")
+    return _changeable(find(call, uuid=service_id.lower()), service_id)
+
+
+def _by_body(call: Call) -> Service:
+    name, binary = call.body["host"], call.body["binary"]
+    found = [service for service in find(call, name=name) if BINARIES[service.role] == binary]
+    return _changeable(found, f"{binary} on host {name}")
+
+
+def _changeable(found: list[Service], description: str) -> Service:
+    if not found:
+        raise NotFound(f"Service {description} could not be found.")
+    if found[0].role is not Role.AGENT:
+        raise Invalid(
+            f"Only {BINARIES[Role.AGENT]} services can be updated, "
+            f"and this is a {BINARIES[found[0].role]}."
+        )
+    return found[0]
+
+
+def _view(call: Call, service: Service, default_zone: str) -> Json:
+    view: Json = {
+        "id": public_id(call, service.role, service.id, service.uuid),
+        "binary": BINARIES[service.role],
+        "host": service.name,
+        "zone": zone_of(service, default_zone),
+        **health(service.up, service.disabled),
+        "disabled_reason": service.disabled_reason,
+        "updated_at": wire.precise_time(service.last_seen),
+    }
+    if call.version >= 11:
+        view["forced_down"] = service.forced_down
+    return view
+
+
+def _named_body(**more: fields.Schema) -> fields.Schema:
+    properties = {"host": fields.text(1), "binary": fields.text(1), **more}
+    return fields.record(properties, required=properties)
+
+
+_REASON = fields.text(1)
+_UPDATE_BODY = fields.record(
+    {
+        "status": fields.choice("enabled", "disabled"),
+        "disabled_reason": _REASON,
+        "forced_down": fields.BOOLEAN,
+    }
+)
+_RULE = "os_compute_api:os-services"
+_UPDATE = f"{_RULE}:update"
+_ALL = "/os-services"
+_ONE = _ALL + "/{service_id}"
+
+ROUTES = [
+    Route("GET", _ALL, f"{_RULE}:list", index, query=("host", "binary"), tolerant=True),
+    Route("PUT", _ONE, _UPDATE, update, since=53, body=_UPDATE_BODY),
+    Route("DELETE", _ONE, f"{_RULE}:delete", delete),
+    Route("PUT", f"{_ALL}/enable", _UPDATE, enable, until=52, body=_named_body()),
+    Route("PUT", f"{_ALL}/disable", _UPDATE, disable, until=52, body=_named_body()),
+    Route(
+        "PUT",
+        f"{_ALL}/disable-log-reason",
+        _UPDATE,
+        disable,
+        until=52,
+        body=_named_body(disabled_reason=_REASON),
+    ),
+    Route(
+        "PUT",
+        f"{_ALL}/force-down",
+        _UPDATE,
+        force_down,
+        since=11,
+        until=52,
+        body=_named_body(forced_down=fields.BOOLEAN),
+    ),
+]
