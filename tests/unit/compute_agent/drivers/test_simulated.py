@@ -1,0 +1,67 @@
+import os
+
+import pytest
+
+from compute_agent.drivers import DriverError, Guest
+from compute_agent.drivers.simulated import SimulatedDriver
+from hostler.conf import defaults
+from hostler.model.errors import ConfigError
+from tests.support.hypervisor import Hypervisor
+from tests.unit.compute_agent.rig import HOST, SPEC
+
+
+def test_builds_fail_as_often_as_they_are_told_to(rig):
+    def works():
+        try:
+            rig.driver.spawn("a", 1, SPEC)
+        except DriverError:
+            return False
+        return True
+
+    rig.hypervisor.fail_builds(2)
+    assert [works() for _ in range(3)] == [False, False, True]
+    rig.hypervisor.fail_builds()
+    assert not any(works() for _ in range(3))
+    rig.hypervisor.mend()
+    assert works()
+
+
+def test_a_change_is_seen_even_within_one_tick_of_the_file_clock(rig):
+    rig.hypervisor.plant("a")
+    before = (rig.folder / HOST).stat()
+    assert set(rig.driver.guests()) == {"a"}
+    rig.hypervisor.plant("b")
+    os.utime(rig.folder / HOST, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert set(rig.driver.guests()) == {"a", "b"}
+
+
+def test_a_quiet_folder_is_not_read_again_until_it_changes(rig):
+    rig.hypervisor.plant("a")
+    os.utime(rig.folder / HOST, (1, 1))
+    assert rig.driver.guests() is rig.driver.guests()
+    rig.hypervisor.set_power("a", "off")
+    assert rig.driver.guests() == {"a": Guest("off")}
+
+
+def test_guests_moved_or_made_by_hand(rig):
+    other = Hypervisor(rig.folder, "host-2")
+    rig.driver.spawn("a", 4, SPEC)
+    rig.hypervisor.move("a", other)
+    assert (rig.driver.guests(), other.guests()) == ({}, {"a": "running"})
+    other.move("a", rig.hypervisor)
+    (rig.folder / HOST / "b").touch()
+    assert rig.driver.guests() == {"a": Guest("running", 4), "b": Guest("running")}
+
+
+def test_agents_share_a_fleet(tmp_path):
+    def share(**simulated):
+        conf = defaults(DEFAULT={"state_path": str(tmp_path)}, simulated=simulated)
+        return list(SimulatedDriver.hosts(conf))
+
+    fleet = tmp_path / "fleet.ini"
+    fleet.write_text("[hosts.h]\ncount = 4\nvcpus = 1\nmemory_mb = 1024\ndisk_gb = 1\n")
+    assert share(fleet=fleet, agent_index=1, agent_count=2) == ["h-2", "h-4"]
+    with pytest.raises(ConfigError, match="no host for"):
+        share(fleet=fleet, agent_index=4, agent_count=5)
+    with pytest.raises(ConfigError, match=r"\[simulated\] fleet is required"):
+        share()

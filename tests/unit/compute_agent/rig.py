@@ -1,0 +1,179 @@
+"""The real agent, journal and simulated driver, on one thread and a virtual clock."""
+
+import random
+from functools import partial
+
+from compute_agent.agent import Agent
+from compute_agent.context import Context, Settings
+from compute_agent.drivers.simulated import SimulatedDriver
+from compute_agent.journal import Journal
+from compute_agent.steps import Pause, Signal
+from hostler.conf.fleet import SimulatedHost
+from hostler.model.errors import Unavailable
+from hostler.model.guests import Command, GuestSpec, Pulse, Verb, Welcome
+from tests.support import values
+from tests.support.hypervisor import Hypervisor
+
+HOST = "host-1"
+INTERVAL = 10.0
+SPEC = GuestSpec(name="web", project_id="p", image_id="i", vcpus=1, memory_mb=64, root_gb=1)
+
+
+def command(verb, generation=1, server_id="a", host=HOST, **fields):
+    return Command(
+        host=host,
+        server_id=server_id,
+        generation=generation,
+        verb=Verb(verb),
+        request_id=f"req-{generation}",
+        **({"guest": SPEC} if verb == "build" else {}) | fields,
+    )
+
+
+class FakeConductor:
+    def __init__(self):
+        self.calls, self.outcomes, self.registrations, self.sightings = [], [], [], []
+        self.silent = set()
+        self.welcome, self.pulse, self.check = Welcome(), Pulse(), None
+
+    def _hear(self, method):
+        self.calls.append(method)
+        if method in self.silent:
+            raise Unavailable(f"no answer to {method} from /secret/broker")
+
+    def register(self, registration):
+        self._hear("register")
+        self.registrations.append(registration)
+        return self.welcome
+
+    def heartbeat(self, agent):
+        self._hear("heartbeat")
+        pulse, self.pulse = self.pulse, Pulse()
+        return pulse
+
+    def finished(self, outcome):
+        self._hear("finished")
+        self.outcomes.append(outcome)
+
+    def sighted(self, host, sighting):
+        self.sightings.append(sighting)
+        self._hear("sighted")
+
+    def check_group(self, host, server_id, generation):
+        self._hear("check_group")
+        return self.check
+
+    def ping(self):
+        pass
+
+
+class Stepper:
+    """Takes one step of one task at a time. Functions named in `stalled` do not return."""
+
+    def __init__(self, seed):
+        self.stalled, self.done = set(), []
+        self._clock, self._random = 0.0, random.Random(seed)
+        self._tasks = []  # each with when it is due, and what it does first
+
+    def now(self):
+        return self._clock
+
+    def start(self, task):
+        self._tasks.append((self._clock, task, None))
+
+    def pending(self):
+        return [do.function.__name__ for _, _, do in self._tasks if do]
+
+    def step(self):
+        ready = [each for each in self._movable() if each[0] <= self._clock]
+        if not ready:
+            return False
+        self._tasks.remove(chosen := self._random.choice(ready))
+        _, task, do = chosen
+        try:
+            resume = partial(task.send, do and do.function(*do.arguments))
+        except Exception as error:
+            resume = partial(task.throw, error)
+        if do:
+            self.done.append(do.function.__name__)
+        try:
+            step = resume()
+        except StopIteration:
+            return True
+        if isinstance(step, Signal):
+            step.wakers.append(partial(self.start, task))
+        elif isinstance(step, Pause):
+            self._tasks.append((self._clock + step.seconds, task, None))
+        else:
+            self._tasks.append((self._clock, task, step))
+        return True
+
+    def run(self, seconds=0):
+        end = self._clock + seconds
+        while True:
+            while self.step():
+                pass
+            if self._clock == end:
+                return
+            self._clock = min([end, *(due for due, _, _ in self._movable())])
+
+    def _movable(self):
+        return [t for t in self._tasks if not (t[2] and t[2].function.__name__ in self.stalled)]
+
+
+class Rig:
+    def __init__(self, folder, seed=0):
+        folder.mkdir(exist_ok=True)
+        self.folder, self.seed, self.journal = folder, seed, None
+        self.conductor = FakeConductor()
+        self.hypervisor = Hypervisor(folder, HOST)
+
+    def boot(self, lose_journal=False, **settings):
+        """Start an agent. One that was running has crashed where it stood."""
+        self.close()
+        if lose_journal:
+            (self.folder / "journal").unlink()
+        self.journal = Journal(self.folder / "journal", [HOST], lambda: 0)
+        self.runner = Stepper(self.seed)
+        self.driver = SimulatedDriver(str(self.folder), SimulatedHost(HOST, values.inventory(), 0))
+        defaults = {
+            "name": "agent",
+            "report_interval": INTERVAL,
+            "max_concurrent_builds": 2,
+            "check_groups": True,
+            "group_check_timeout": 30,
+        }
+        context = Context(
+            Settings(**defaults | settings), self.runner, self.conductor, self.journal
+        )
+        self.agent = Agent(context, {HOST: self.driver})
+        self.agent.start()
+        self.runner.run()
+        return self
+
+    def send(self, *commands):
+        """Returns the outcomes that follow with no time passing."""
+        for each in commands:
+            self.agent.perform(each)
+        return self.wait(0)
+
+    def wait(self, seconds):
+        before = len(self.conductor.outcomes)
+        self.runner.run(seconds)
+        return self.conductor.outcomes[before:]
+
+    def close(self):
+        if self.journal:
+            self.journal.close()
+            self.journal = None
+
+
+def brief(outcomes):
+    return [(each.server_id, each.generation, each.result, each.power) for each in outcomes]
+
+
+def raising(error):
+    def fail(*_):
+        raise error
+
+    return fail

@@ -1,0 +1,99 @@
+from hostler.model.guests import Pulse, Sighting, Welcome
+from tests.unit.compute_agent.rig import INTERVAL, brief, command, raising
+
+
+def test_no_command_runs_before_a_heartbeat_and_a_registration(rig, caplog):
+    assert rig.conductor.calls == ["heartbeat", "register"]
+    rig.conductor.silent = {"heartbeat", "register"}
+    assert rig.boot().send(command("build"), command("destroy", 1, "b")) == rig.wait(30) == []
+    assert rig.conductor.calls.count("register") == 1
+    assert len(caplog.records) == 1
+    rig.conductor.silent = {"register"}
+    assert rig.wait(30) == []
+    rig.conductor.silent = set()
+    assert len(rig.wait(1)) == 2
+
+
+def test_a_registration_lists_every_guest(rig):
+    rig.send(command("build", 3))
+    rig.hypervisor.plant("stray")
+    rig.hypervisor.set_power("a", "off")
+    rig.boot().wait(3 * INTERVAL)
+    guests = rig.conductor.registrations[-1].guests
+    assert set(guests) == {Sighting("a", "off", 3), Sighting("stray", "running", 0)}
+    assert rig.conductor.sightings == []
+
+
+def test_the_welcome_is_carried_out_before_any_build(rig):
+    rig.send(command("build", 1, "old"))
+    rig.conductor.welcome = Welcome((command("destroy", 2, "old"),))
+    rig.conductor.silent = {"register"}
+    rig.boot().send(command("build"))
+    rig.conductor.silent, rig.runner.stalled = set(), {"destroy"}
+    assert rig.wait(5) == []
+    rig.runner.stalled = set()
+    assert brief(rig.wait(0)) == [("old", 2, "done", None), ("a", 1, "done", "running")]
+
+
+def test_registering_again_waits_for_a_running_build_but_destroys_go_on(rig):
+    rig.runner.stalled = {"spawn"}
+    rig.send(command("build"))
+    rig.conductor.pulse = Pulse(register_again=True)
+    rig.wait(INTERVAL)
+    assert len(rig.conductor.registrations) == 1
+    passed = rig.send(command("build", 1, "b"), command("destroy", 1, "c"))
+    assert brief(passed) == [("c", 1, "done", None)]
+    rig.runner.stalled = set()
+    assert len(rig.wait(0)) == 2
+    assert rig.conductor.registrations[1].guests == (Sighting("a", "running", 1),)
+
+
+def test_changes_behind_the_agents_back_are_each_reported_once(rig):
+    rig.send(*(command("build", 1, name) for name in "abc"))
+    rig.hypervisor.remove("a")
+    rig.hypervisor.set_power("b", "crashed")
+    rig.hypervisor.plant("d")
+    rig.wait(3 * INTERVAL)
+    assert sorted(rig.conductor.sightings, key=lambda each: each.server_id) == [
+        Sighting("a", None, 1),
+        Sighting("b", "crashed", 1),
+        Sighting("d", "running", 0),
+    ]
+    assert set(rig.hypervisor.guests()) == set("bcd")
+
+
+def test_an_unacknowledged_sighting_is_put_right_even_if_the_guest_changes_back(rig):
+    rig.send(command("build"))
+    rig.hypervisor.set_power("a", "off")
+    rig.conductor.silent = {"sighted"}
+    rig.wait(2 * INTERVAL)
+    rig.hypervisor.set_power("a", "running")
+    rig.conductor.silent = set()
+    rig.wait(3 * INTERVAL)
+    assert [each.power for each in rig.conductor.sightings] == ["off", "off", "running"]
+
+
+def test_a_repeated_outcome_that_is_no_longer_true_is_followed_by_a_sighting(rig):
+    rig.send(command("build"))
+    rig.hypervisor.remove("a")
+    rig.wait(INTERVAL)
+    assert brief(rig.send(command("build"))) == [("a", 1, "done", "running")]
+    rig.wait(INTERVAL)
+    assert rig.conductor.sightings == [Sighting("a", None, 1)] * 2
+
+
+def test_the_work_of_a_command_is_no_sighting(rig):
+    rig.runner.stalled = {"put"}
+    rig.send(command("build"))
+    assert rig.wait(2 * INTERVAL) == []
+    rig.runner.stalled = set()
+    assert len(rig.wait(2 * INTERVAL)) == 1
+    assert rig.conductor.sightings == []
+
+
+def test_a_hypervisor_that_cannot_be_read_has_not_lost_its_guests(rig, caplog):
+    rig.send(command("build"))
+    rig.driver.guests = raising(OSError("unreachable"))
+    rig.wait(5 * INTERVAL)
+    assert rig.conductor.sightings == []
+    assert caplog.text.count("unreachable") == 1

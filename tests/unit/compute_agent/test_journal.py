@@ -1,0 +1,97 @@
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from compute_agent import journal as journals
+from compute_agent.group_commit import GroupCommit
+from compute_agent.journal import Journal
+from hostler.model.errors import ConfigError, Unavailable
+from hostler.model.guests import Outcome, Power, Result
+
+
+def outcome(server_id, generation=1, power=Power.RUNNING, host="h"):
+    return Outcome(
+        host=host, server_id=server_id, generation=generation, result=Result.DONE, power=power
+    )
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "journal"
+
+
+def opened(path, clock=lambda: 0):
+    return closing(Journal(path, ["h"], clock))
+
+
+def test_a_torn_tail_costs_only_its_own_record(path):
+    with opened(path) as journal:
+        journal.put(outcome("a"))
+        start = path.stat().st_size
+        journal.put(outcome("a", 2))
+    whole = path.read_bytes()
+    for length in range(start, len(whole) - 1, 5):
+        path.write_bytes(whole[:length] + b"\0" * (length % 2))
+        with opened(path) as journal:
+            journal.put(outcome("b"))
+        with opened(path) as journal:
+            assert [journal.get("h", name) for name in "ab"] == [outcome("a"), outcome("b")]
+
+
+def test_a_damaged_line_is_not_believed(path):
+    with opened(path) as journal:
+        journal.put_all([outcome("a", 7), outcome("b")])
+    path.write_bytes(path.read_bytes().replace(b'"generation":7', b'"generation":9'))
+    with opened(path) as journal:
+        assert [journal.get("h", name) for name in "ab"] == [None, outcome("b")]
+
+
+def test_another_format_is_refused_and_left_alone(path):
+    path.write_bytes(b"hostler-journal 2\n")
+    with pytest.raises(ConfigError, match="not a journal that this release can read"):
+        opened(path)
+    assert path.read_bytes() == b"hostler-journal 2\n"
+
+
+def test_churn_leaves_the_file_bounded_and_keeps_the_newest_tombstones(path, monkeypatch):
+    monkeypatch.setattr(journals, "SLACK_LINES", 10)
+    monkeypatch.setattr(journals, "MAX_TOMBSTONES", 5)
+    with opened(path) as journal:
+        journal.put(outcome("live"))
+        for number in range(100):
+            journal.put_all([outcome(str(number)), outcome(str(number), 2, None)])
+            assert path.read_bytes().count(b"\n") <= 25
+    with opened(path) as journal:
+        assert all(journal.get("h", name) for name in ("live", "95", "99"))
+        assert journal.get("h", "0") is None
+
+
+@pytest.mark.parametrize(("age", "kept"), [(86_400, True), (86_401, False)])
+def test_tombstones_and_other_agents_hosts_expire_after_a_day(path, monkeypatch, age, kept):
+    monkeypatch.setattr(journals, "SLACK_LINES", 3)
+    with opened(path) as journal:
+        journal.put_all([outcome("live"), outcome("dead", 2, None), outcome("x", host="moved")])
+    with opened(path, lambda: age) as journal:
+        journal.put(outcome("new"))
+        assert journal.get("h", "live")
+        assert bool(journal.get("h", "dead")) == bool(journal.get("moved", "x")) == kept
+
+
+def test_a_failed_write_is_not_shown_and_spoils_no_later_one(path, monkeypatch):
+    def fill_up(file, data):
+        os.write(file, data[:20])
+        raise OSError("No space left on device")
+
+    with opened(path) as journal:
+        records = GroupCommit(journal)
+        with monkeypatch.context() as patch, pytest.raises(Unavailable, match="No space"):
+            patch.setattr(journals, "_append", fill_up)
+            records.put(outcome("a"))
+        assert records.get("h", "a") is None
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(records.put, map(outcome, "bcdefghi")))
+        records.stop()
+    with opened(path) as journal:
+        assert [name for name in "abcdefghi" if not journal.get("h", name)] == ["a"]

@@ -1,0 +1,43 @@
+import pytest
+
+from compute_agent.drivers import Guest
+from compute_agent.lifecycle import Action, decide, finished_generation
+from hostler.model.guests import Outcome, Power, Result, Verb
+from tests.unit.compute_agent.rig import command
+
+
+def state(recorded, applied):
+    record = recorded and Outcome(
+        host="h", server_id="a", generation=recorded, result=Result.DONE, power=None
+    )
+    return record, None if applied is None else Guest(Power.RUNNING, applied)
+
+
+@pytest.mark.parametrize(
+    ("recorded", "applied", "build", "destroy", "power"),
+    [
+        (None, None, "BUILD", "DESTROY", "REPORT_MISSING"),
+        (None, 0, "BUILD", "DESTROY", "CHANGE_POWER"),
+        (4, None, "BUILD", "DESTROY", "REPORT_MISSING"),
+        (4, 4, "BUILD", "DESTROY", "CHANGE_POWER"),
+        (None, 5, "CONFIRM", "DESTROY", "CONFIRM"),
+        (4, 5, "CONFIRM", "DESTROY", "CONFIRM"),
+        (5, None, "REPEAT", "REPEAT", "REPEAT"),
+        (5, 5, "REPEAT", "DESTROY", "REPEAT"),
+        (6, None, "IGNORE", "IGNORE", "IGNORE"),
+        (6, 5, "IGNORE", "IGNORE", "IGNORE"),
+        (None, 6, "IGNORE", "IGNORE", "IGNORE"),
+        (5, 6, "IGNORE", "IGNORE", "IGNORE"),
+    ],
+)
+def test_a_command_of_generation_5(recorded, applied, build, destroy, power):
+    for verb in Verb:
+        expected = {Verb.BUILD: build, Verb.DESTROY: destroy}.get(verb, power)
+        assert decide(*state(recorded, applied), command(verb, 5)) is Action[expected]
+
+
+@pytest.mark.parametrize(
+    ("recorded", "applied", "expected"), [(None, 3, 0), (3, 3, 3), (3, None, 3), (3, 4, 0)]
+)
+def test_a_sighting_names_only_a_generation_that_the_journal_knows(recorded, applied, expected):
+    assert finished_generation(*state(recorded, applied)) == expected

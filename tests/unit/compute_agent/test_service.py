@@ -1,0 +1,98 @@
+"""The agent as a process, with a fake conductor on the file transport."""
+
+import subprocess
+import sys
+import time
+from contextlib import closing
+
+import pytest
+
+from hostler.conf import defaults
+from hostler.rpc import conductor as conductor_rpc
+from hostler.rpc import oslo_bus
+from hostler.rpc.agent import AgentClient
+from tests.support.hypervisor import Hypervisor
+from tests.unit.compute_agent.rig import HOST, FakeConductor, brief, command
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+class Site:
+    def __init__(self, folder, bus):
+        self.folder, self.agents, self.client = folder, [], AgentClient(bus)
+        self.hypervisor = Hypervisor(folder / "hypervisors", HOST)
+        self.conductor = FakeConductor()
+        conductor_rpc.listen(bus, self.conductor)
+        (folder / "fleet").write_text("[hosts.host]\ncount=3\nvcpus=1\nmemory_mb=999\ndisk_gb=1")
+
+    def launch(self, **options):
+        options = {
+            "host": "agent",
+            "state_path": self.folder,
+            "transport_url": f"file://{self.folder}/broker",
+            "executor_thread_pool_size": 2,
+        } | options
+        config = self.folder / f"{len(self.agents)}.conf"
+        lines = [f"{key} = {value}" for key, value in options.items()]
+        config.write_text("\n".join(["[DEFAULT]", *lines, "[simulated]", "fleet = fleet"]))
+        arguments = [sys.executable, "-m", "compute_agent", "--config-file", config]
+        self.agents.append(subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True))
+        return self.agents[-1]
+
+    def send(self, *arguments):
+        self.client.perform([("agent", command(*arguments))])
+
+    def refusal(self, **options):
+        agent = self.launch(**options)
+        [line] = agent.communicate(timeout=60)[1].splitlines()
+        assert agent.returncode == 1
+        return line
+
+
+@pytest.fixture
+def site(tmp_path):
+    (tmp_path / "broker").mkdir()
+    with closing(oslo_bus.connect(defaults(), f"file://{tmp_path}/broker")) as bus:
+        site = Site(tmp_path, bus)
+        yield site
+        for agent in site.agents:
+            agent.kill()
+            agent.wait()
+            agent.stderr.close()
+
+
+def test_held_builds_a_kill_and_a_clean_stop(site):
+    hypervisor, outcomes = site.hypervisor, site.conductor.outcomes
+    hypervisor.hold_builds()
+    agent = site.launch()
+    for server_id in "abcd":
+        site.send("build", 1, server_id)
+    until(lambda: hypervisor.held() == list("abcd"))
+    site.send("destroy", 1, "z")
+    until(lambda: outcomes)
+    assert "another compute agent is using" in site.refusal()
+
+    agent.kill()
+    agent.wait()
+    assert hypervisor.held() == []
+    agent = site.launch()
+    site.send("build", 1, "a")
+    until(lambda: hypervisor.held() == ["a"])
+    assert any("is ready" in line for line in agent.stderr)
+    agent.terminate()
+    assert any("Stopping" in line for line in agent.stderr)
+    hypervisor.release_builds()
+    assert agent.wait(60) == 0
+    until(lambda: len(outcomes) == 2)
+    assert brief(outcomes) == [("z", 1, "done", None), ("a", 1, "done", "running")]
+    assert hypervisor.guests() == {"a": "running"}
+
+
+def test_a_bad_start_gives_one_line(site):
+    assert "installed: simulated" in site.refusal(compute_driver="xen")
+    assert "transport_url" in site.refusal(transport_url=f"redis+unix://{site.folder}/none")
