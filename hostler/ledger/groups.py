@@ -29,9 +29,12 @@ def members(db: Reader, ids: Collection[str]) -> dict[str, list[str]]:
     return found
 
 
-def page(db: Reader, project_id: str | None, skip: int, most: int) -> list[Group]:
+def page(
+    db: Reader, project_id: str | None, skip: int, most: int, after_id: str = ""
+) -> list[Group]:
     """A project's groups, or with None all projects', oldest first."""
-    query = _RECORDS.select.order_by(server_groups.c.id).offset(skip).limit(most)
+    query = _RECORDS.select.where(server_groups.c.id > after_id)
+    query = query.order_by(server_groups.c.id).offset(skip).limit(most)
     if project_id is not None:
         query = query.where(server_groups.c.project_id == project_id)
     return _RECORDS.find(db, query)

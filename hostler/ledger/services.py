@@ -4,7 +4,7 @@ import sqlalchemy as sa
 from msgspec import Struct
 
 from hostler.ledger.schema import hosts, processes
-from hostler.ledger.session import Reader
+from hostler.ledger.session import Reader, Row
 from hostler.model.hosts import Role
 
 _CONTROL = sa.select(processes).where(processes.c.role != Role.AGENT).order_by(processes.c.id)
@@ -55,7 +55,20 @@ def find(
         Service(row.role, row.id, row.uuid, row.name, row.last_seen, row.last_seen >= heard_since)
         for row in db.execute(control)
     ]
-    for *identity, heard, inventory, forced_down, disabled, reason in db.execute(compute).all():
-        up, zone = heard and not forced_down, inventory.availability_zone
-        found.append(Service(Role.AGENT, *identity, up, zone, forced_down, disabled, reason))
-    return found
+    return found + [_of_host(row) for row in db.execute(compute).all()]
+
+
+def _of_host(row: Row) -> Service:
+    host_id, uuid, name, last_seen, heard, inventory, forced_down, disabled, reason = row
+    return Service(
+        Role.AGENT,
+        host_id,
+        uuid,
+        name,
+        last_seen,
+        up=heard and not forced_down,
+        availability_zone=inventory.availability_zone,
+        forced_down=forced_down,
+        disabled=disabled,
+        disabled_reason=reason,
+    )

@@ -39,7 +39,6 @@ _ID = fields.matching(
 ) | {"type": ["string", "integer", "null"]}
 _RXTX_FACTOR = fields.matching(r"[0-9]+(\.[0-9]+)?", "a number above 0") | {
     "type": ["number", "string"],
-    "maximum": _MOST_RXTX_FACTOR,
 }
 
 
@@ -114,7 +113,7 @@ def _parse(body: Json) -> Flavor:
     flavor_id = str(uuid.uuid4() if body.get("id") is None else body["id"])
     if flavor_id in _UNREACHABLE_IDS:
         raise bad_field("flavor.id", f"something other than {flavor_id!r}")
-    rxtx_factor = float(body.get("rxtx_factor", 1))
+    rxtx_factor = float(str(body.get("rxtx_factor", 1)))  # as text, a huge number is infinite
     if not 0 < rxtx_factor <= _MOST_RXTX_FACTOR:
         raise bad_field("flavor.rxtx_factor", f"a number above 0 and up to {_MOST_RXTX_FACTOR}")
     return Flavor(

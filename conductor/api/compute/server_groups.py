@@ -36,10 +36,11 @@ def index(call: Call) -> Json:
     if call.query.flag("all_projects"):
         call.require(f"{_RULE}:index:all_projects")
         project_id = None
-    # This list alone pages by offset, and reads a limit of 0 as no limit.
+    # Nova pages this list by offset alone. The SDK goes on from a marker, offset and all.
+    offset, marker = call.query.integer("offset") or 0, call.query.text("marker") or ""
     most = paging.page_size(call) or call.conf.api.max_limit
     with call.ledger.read() as db:
-        page = groups.page(db, project_id, call.query.integer("offset") or 0, most)
+        page = groups.page(db, project_id, 0 if marker else offset, most, marker)
         members = groups.members(db, [group.id for group in page])
     return {"server_groups": [_view(call, group, members[group.id]) for group in page]}
 
@@ -97,7 +98,7 @@ def _view(call: Call, group: Group, members: list[str]) -> Json:
 
 _ALL = "/os-server-groups"
 _ONE = _ALL + "/{group_id}"
-_QUERY = ("all_projects", "limit", "offset")
+_QUERY = (*paging.PARAMETERS, "offset", "all_projects")
 
 ROUTES = [
     Route("GET", _ALL, f"{_RULE}:index", index, query=_QUERY, tolerant=True),

@@ -65,6 +65,7 @@ def test_groups_are_paged_and_counted_by_project(any_ledger):
             groups.add(tx, group)
         assert groups.page(tx, "a", 1, 1) == [made[2]]
         assert groups.page(tx, None, 0, 10) == made
+        assert groups.page(tx, "a", 0, 10, after_id=made[0].id) == made[2:]
         assert [groups.count(tx, owner) for owner in "abc"] == [3, 1, 0]
 
 
