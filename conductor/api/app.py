@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 from typing import Any
+from wsgiref.types import WSGIApplication
 
 import falcon
 from oslo_config.cfg import ConfigOpts
@@ -27,7 +28,7 @@ SERVICES = (
 )
 
 
-def build_app(conf: ConfigOpts, ledger: Ledger, workflows: Workflows) -> falcon.App:
+def build_app(conf: ConfigOpts, ledger: Ledger, workflows: Workflows) -> WSGIApplication:
     signer = Signer(load_keys(conf.identity.key_repository))
     networks = {network.id: network for network in declared_networks(conf)}
     backend = Backend(conf, ledger, workflows, Policy(), signer, networks)

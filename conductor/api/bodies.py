@@ -128,17 +128,24 @@ _FORMATS: dict[str, Callable[[str], bool]] = {
 def _explain(error: Any) -> Invalid:
     field = error.name.removeprefix("data").removeprefix(".")
     inside, schema = f"{field}." if field else "", error.definition
-    if error.rule == "required":
-        missing = next(name for name in schema["required"] if name not in error.value)
-        return bad_field(inside + missing, "given")
-    if error.rule == "additionalProperties":
-        extra = next(name for name in error.value if name not in schema.get("properties", ()))
-        feature = schema.get("absent", {}).get(extra)
-        reason = f"Hostler does not support {feature}" if feature else "no such field is supported"
-        return Invalid(f"Invalid input for field/attribute {inside}{extra}: {reason}.")
+    if error.rule in ("required", "additionalProperties"):
+        return _explain_fields(inside, schema, error.value)
     if error.rule == "propertyNames" and "description" in schema["propertyNames"]:
         return bad_field(field, f"keyed by {schema['propertyNames']['description']}")
     if "description" in schema:
         return bad_field(field, schema["description"])
     problem = error.message.removeprefix(error.name).strip()
     return Invalid(f"Invalid input for field/attribute {field or 'body'}: it {problem}.")
+
+
+def _explain_fields(inside: str, schema: Schema, given: dict[str, Any]) -> Invalid:
+    """An unwanted field is named first, since it is often why another is missing."""
+    if schema.get("additionalProperties") is False:
+        for name in given:
+            if name not in schema.get("properties", ()):
+                feature = schema.get("absent", {}).get(name, "such a field")
+                return Invalid(
+                    f"Invalid input for field/attribute {inside}{name}: "
+                    f"Hostler does not support {feature}."
+                )
+    return bad_field(inside + next(n for n in schema["required"] if n not in given), "given")

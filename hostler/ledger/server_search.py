@@ -64,15 +64,15 @@ class _Shape(NamedTuple):
 
 
 def find(db: Reader, search: Search) -> list[Server]:
-    return RECORDS.values(_run(db, search, RECORDS.select))
+    return RECORDS.values(_run(db, search, brief=False))
 
 
 def find_names(db: Reader, search: Search) -> list[tuple[str, str]]:
     """Only each server's id and name, which is far cheaper."""
-    return [(row[0], row[1]) for row in _run(db, search, _BRIEF)]
+    return [(server_id, name) for server_id, name in _run(db, search, brief=True)]
 
 
-def _run(db: Reader, search: Search, select: sa.Select[Any]) -> list[sa.Row[Any]]:
+def _run(db: Reader, search: Search, brief: bool) -> list[Any]:
     glob = db.connection.dialect.name == "sqlite"  # whose LIKE ignores letter case
     given = {name: value for name in _FILTERS if (value := getattr(search, name)) is not None}
     order = _total_order(search.order)
@@ -82,7 +82,7 @@ def _run(db: Reader, search: Search, select: sa.Select[Any]) -> list[sa.Row[Any]
         for field, _ in order:
             value = getattr(search.after, field)
             parameters[f"after_{field}"] = _FOR_NULL[field] if value is None else value
-    return list(db.execute(_statement(select, shape), parameters).all())
+    return list(db.execute(_statement(brief, shape), parameters).all())
 
 
 def _total_order(order: tuple[SortKey, ...]) -> tuple[SortKey, ...]:
@@ -118,7 +118,7 @@ def _spell(pattern: name_patterns.Pattern, glob: bool) -> str:
 
 
 @lru_cache(maxsize=512)
-def _statement(select: sa.Select[Any], shape: _Shape) -> sa.Select[Any]:
+def _statement(brief: bool, shape: _Shape) -> sa.Executable:
     conditions = [_condition(name, shape.glob) for name in shape.filters]
     if shape.phases is not None:
         conditions.append(_in_phases(shape.phases))
@@ -129,6 +129,7 @@ def _statement(select: sa.Select[Any], shape: _Shape) -> sa.Select[Any]:
     order = [
         _sorted(key.field).desc() if key.descending else _sorted(key.field) for key in shape.order
     ]
+    select = sa.select(servers.c.id, servers.c.name) if brief else RECORDS.select
     return select.where(*conditions).order_by(*order).limit(sa.bindparam("most", type_=sa.Integer))
 
 
@@ -189,7 +190,6 @@ def _tags_among(parameter: str) -> sa.ScalarSelect[int]:
     return count.scalar_subquery()
 
 
-_BRIEF = sa.select(servers.c.id, servers.c.name)
 _GLOB: dict[str | Wildcard, str] = {
     Wildcard.ONE: "?",
     Wildcard.RUN: "*",
@@ -204,11 +204,15 @@ _LIKE: dict[str | Wildcard, str] = {
 _FOR_NULL = {"task": "", "host": "", "launched_at": 0.0, "deleted_at": 0.0}
 # What precedes an id in a packed spec. No text of a user's can look so: JSON escapes its quotes.
 _IN_SPEC = {"flavor_id": '{"flavor":{"id":', "image_id": '"image":{"id":'}
+_RESERVED = servers.alias("reserved")
 _PLAIN: dict[str, Condition] = {
-    **{
-        name: servers.c[name] == sa.bindparam(name)
-        for name in ("project_id", "id", "user_id", "reservation_id")
-    },
+    **{name: servers.c[name] == sa.bindparam(name) for name in ("project_id", "id", "user_id")},
+    # Asked plainly, SQLite would walk the whole project to spare itself a sort.
+    "reservation_id": servers.c.id.in_(
+        sa.select(_RESERVED.c.id).where(
+            _RESERVED.c.reservation_id == sa.bindparam("reservation_id")
+        )
+    ),
     "hosts": servers.c.id.in_(
         sa.select(claims.c.server_id).where(
             claims.c.host.in_(sa.bindparam("hosts", expanding=True))

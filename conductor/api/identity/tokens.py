@@ -47,13 +47,13 @@ def issue(call: Call) -> Reply:
     now = call.ledger.clock()
     if method == "password":
         user = _user_by_password(call, identity["password"]["user"])
-        methods, expires_at = ("password",), now + call.conf.identity.token_expiration
+        methods, expires_at = ["password"], now + call.conf.identity.token_expiration
     else:
         old = call.backend.signer.verify(identity["token"]["id"], now)
         if old is None or (holder := _enabled_user(call, id=old.user_id)) is None:
             raise HttpError(401, "The token is not valid.")
         # Trading one token for another must not put off the end.
-        user, methods, expires_at = holder, ("token", "password"), old.expires_at
+        user, methods, expires_at = holder, ["token", "password"], old.expires_at
     project, roles = _scope(call, user, call.body["auth"].get("scope"))
     token = Token(
         user_id=user.id,
