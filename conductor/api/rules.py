@@ -99,6 +99,8 @@ _COMPUTE = {
     "os-quota-class-sets:update": _ADMIN,
     "limits": _ANY_READER,
     "limits:other_project": _ADMIN,
+    "hostler:audit": _ADMIN,
+    "hostler:fleet": _ADMIN,
 }
 
 _IDENTITY = {

@@ -13,8 +13,11 @@ from hostler.runtime.text import one_line
 
 # Each is a module of hostler.cli with add_arguments(parser) and run(args) -> exit status.
 COMMANDS = {
+    "demo": "race real requests through a throwaway cloud",
     "up": "run a whole cloud on this machine",
     "down": "stop that cloud, and keep its data",
+    "audit": "check that a cloud keeps its promises",
+    "fleet": "show each host's claims against its capacity",
 }
 
 EXIT_ERROR = 2  # 1 is for a command's own "no", such as a failed audit

@@ -7,6 +7,7 @@ from conductor.api.compute import (
     extra_specs,
     flavor_access,
     flavors,
+    hostler_reports,
     hosts,
     hypervisors,
     limits,
@@ -37,6 +38,7 @@ ROUTES = [
     *quota_sets.ROUTES,
     *quota_classes.ROUTES,
     *limits.ROUTES,
+    *hostler_reports.ROUTES,
 ]
 
 SERVICE = Service("/compute/v2.1", ROUTES, faults.compute_shape, microversioned=True, absent=ABSENT)

@@ -1,0 +1,50 @@
+"""`hostler audit`: whether the invariants hold."""
+
+import argparse
+from typing import Any
+
+from rich.text import Text
+
+from hostler.cli.client import Client
+from hostler.cli.output import Terminal, add_json_argument, counted, print_json
+from hostler.runtime.text import one_line
+
+_MOST_SERVERS_SHOWN = 10
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Exit status: 0 if all is well, 1 with violations, 2 if it could not check."
+    add_json_argument(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    with Client.from_environment() as client:
+        report = client.compute("GET", "/hostler/audit")
+    if args.json:
+        print_json(report)
+    else:
+        show(Terminal(), report)
+    return 0 if report["clean"] else 1
+
+
+def show(terminal: Terminal, report: dict[str, Any]) -> None:
+    for violation in report["violations"]:
+        line = Text.assemble((violation["code"], "bold red"), ": ", _sentences(violation))
+        terminal.print(line, soft_wrap=True)
+    checked = ", ".join(
+        counted(number, kind.removesuffix("s")) for kind, number in report["checked"].items()
+    )
+    if report["clean"]:
+        verdict = ("The audit is clean.", "bold green")
+    else:
+        verdict = (f"{counted(len(report['violations']), 'violation')}.", "bold red")
+    terminal.print(Text.assemble(verdict, f" Checked {checked}."), soft_wrap=True)
+
+
+def _sentences(violation: dict[str, Any]) -> str:
+    message = violation["message"]
+    if unnamed := [server for server in violation["servers"] if server not in message]:
+        message += f" Servers: {', '.join(unnamed[:_MOST_SERVERS_SHOWN])}"
+        more = len(unnamed) - _MOST_SERVERS_SHOWN
+        message += f" and {more} more." if more > 0 else "."
+    return one_line(message)

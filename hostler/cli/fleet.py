@@ -1,0 +1,131 @@
+"""`hostler fleet`: each host's claims against its capacity."""
+
+import argparse
+import itertools
+import math
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from rich.cells import cell_len
+from rich.text import Text
+
+from hostler.cli.client import Client
+from hostler.cli.output import Terminal, add_json_argument, counted, print_json
+from hostler.runtime.text import one_line
+
+# In a longer list, neighbours that would read the same share a line.
+_FOLD_ABOVE = 50
+_NARROWEST_BAR, _WIDEST_BAR = 4, 20
+_RESOURCES = (
+    ("vcpus", "vCPUs", 1),
+    ("memory_mb", "Memory GiB", 1024),
+    ("disk_mb", "Disk GiB", 1024),
+)
+
+Host = dict[str, Any]
+
+
+class _Gauge(NamedTuple):
+    claimed: float
+    capacity: float
+
+    @property
+    def figures(self) -> str:
+        return f"{round(self.claimed, 1):.15g}/{round(self.capacity, 1):.15g}"
+
+
+class _Line(NamedTuple):
+    name: str
+    claims: int
+    gauges: tuple[_Gauge, ...]
+    note: str
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_json_argument(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    with Client.from_environment() as client:
+        hosts = sorted(client.compute("GET", "/hostler/fleet")["hosts"], key=_natural_order)
+    if args.json:
+        print_json({"hosts": hosts})
+    else:
+        show(Terminal(), hosts)
+    return 0
+
+
+def show(terminal: Terminal, hosts: Sequence[Host]) -> None:
+    if not hosts:
+        terminal.print("No host has joined this cloud.")
+        return
+    lines = [_line(host["name"], [host], _note(host)) for host in hosts]
+    if len(lines) > _FOLD_ABOVE:
+        lines = _folded(lines)
+    idle = sum(host["state"] != "up" or host["disabled"] for host in hosts)
+    lines.append(
+        _line(counted(len(hosts), "host"), hosts, f"{idle} out of service" if idle else "")
+    )
+
+    # Laid out by hand: a rich Table takes seconds over thousands of rows.
+    name_width = max(cell_len(line.name) for line in lines)
+    widths = [max(len(line.gauges[k].figures) for line in lines) for k in range(len(_RESOURCES))]
+    spare = terminal.width - name_width - len("  Claims") - sum(width + 3 for width in widths)
+    bar_width = max(_NARROWEST_BAR, min(_WIDEST_BAR, spare // len(widths)))
+    titles = "".join(
+        f"  {title:{bar_width + 1 + width}}"
+        for (_, title, _), width in zip(_RESOURCES, widths, strict=True)
+    )
+    terminal.print(f"{'Host':{name_width}}  Claims{titles}".rstrip(), style="bold", soft_wrap=True)
+    for line in lines:
+        text = Text(line.name + " " * (name_width - cell_len(line.name)) + f"{line.claims:8}")
+        for gauge, width in zip(line.gauges, widths, strict=True):
+            text.append("  ").append(_bar(terminal, gauge, bar_width))
+            text.append(f" {gauge.figures:>{width}}")
+        if line.note:
+            text.append(f"  {line.note}", "yellow")
+        terminal.print(text, style="bold" if line is lines[-1] else None, soft_wrap=True)
+
+
+def _line(name: str, hosts: Sequence[Host], note: str) -> _Line:
+    gauges = tuple(
+        _Gauge(*(sum(host[side][key] for host in hosts) / unit for side in ("claimed", "capacity")))
+        for key, _, unit in _RESOURCES
+    )
+    return _Line(one_line(name), sum(host["claims"] for host in hosts), gauges, one_line(note))
+
+
+def _note(host: Host) -> str:
+    notes = [] if host["state"] == "up" else [host["state"]]
+    if host["disabled"]:
+        reason = host["disabled_reason"]
+        notes.append(f"disabled: {reason}" if reason else "disabled")
+    return ", ".join(notes)
+
+
+def _folded(lines: Sequence[_Line]) -> list[_Line]:
+    folded = []
+    for _, run in itertools.groupby(lines, key=lambda line: line[1:]):
+        first, *rest = run
+        folded.append(first._replace(name=f"{first.name} .. {rest[-1].name}") if rest else first)
+    return folded
+
+
+def _bar(terminal: Terminal, gauge: _Gauge, width: int) -> Text:
+    """Only an unused resource looks empty, and only a spent one looks full."""
+    claimed, capacity = gauge
+    if claimed and claimed >= capacity:
+        filled, colour = width, "red" if claimed > capacity else "yellow"
+    else:
+        filled, colour = min(width - 1, math.ceil(width * claimed / (capacity or 1))), "green"
+    return Text.assemble(
+        (terminal.symbol("█", "#") * filled, colour),
+        (terminal.symbol("░", ".") * (width - filled), "dim"),
+    )
+
+
+def _natural_order(host: Host) -> list[Any]:
+    """host-2 comes before host-10."""
+    parts = re.split("([0-9]+)", host["name"])
+    return [int(part) if k % 2 else part for k, part in enumerate(parts)]
