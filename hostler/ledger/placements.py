@@ -1,0 +1,44 @@
+"""What a scheduler reads for a batch, beside the hosts."""
+
+from collections import Counter
+from collections.abc import Collection
+
+import sqlalchemy as sa
+
+from hostler.ledger.rows import among, rows_for
+from hostler.ledger.schema import claims, servers
+from hostler.ledger.servers import RECORDS
+from hostler.ledger.session import Reader
+from hostler.model.servers import Server, State, Task
+
+_asked = servers.alias("asked")
+_WAITING = RECORDS.select.where(
+    servers.c.task == Task.SCHEDULING,
+    servers.c.reservation_id.in_(sa.select(_asked.c.reservation_id).where(among(_asked.c.id))),
+)
+_MEMBERS = (
+    sa.select(servers.c.group_id, claims.c.host, sa.func.count())
+    .join_from(servers, claims, claims.c.server_id == servers.c.id)
+    .where(among(servers.c.group_id))
+    .group_by(servers.c.group_id, claims.c.host)
+)
+# Not as a condition on `state` alone, which would tempt SQLite to walk that index.
+_BUILT_MEMBERS = _MEMBERS.where(
+    sa.case((servers.c.state.in_([State.ACTIVE, State.STOPPED]), 1), else_=0) == 1
+)
+
+
+def waiting(db: Reader, server_ids: Collection[str]) -> list[Server]:
+    """All servers that await a decision in the reservations of these servers."""
+    found = RECORDS.values(rows_for(db, _WAITING, server_ids))
+    return list({server.id: server for server in found}.values())
+
+
+def members_by_host(
+    db: Reader, group_ids: Collection[str], built_only: bool
+) -> dict[str, Counter[str]]:
+    """For each group, how many of its members hold a claim on each host."""
+    found: dict[str, Counter[str]] = {group_id: Counter() for group_id in group_ids}
+    for group_id, host, count in rows_for(db, _BUILT_MEMBERS if built_only else _MEMBERS, found):
+        found[group_id][host] = count
+    return found

@@ -1,0 +1,1 @@
+"""Filters: which hosts may take a server."""

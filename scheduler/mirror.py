@@ -1,0 +1,56 @@
+"""Keeps a planner's fleet equal to the ledger's committed rows."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from hostler.ledger import feed, hosts
+from hostler.ledger.ledger import Ledger
+from hostler.ledger.session import Reader, Transaction
+from hostler.model.hosts import Host
+from scheduler.planner import Planner
+
+
+class Mirror:
+    """Whoever changes the fleet takes it out, and puts it back only when all went well.
+
+    So an error of any kind, at any point, leaves no view rather than a doubtful one.
+    """
+
+    def __init__(self, ledger: Ledger, new_planner: Callable[[list[Host]], Planner]) -> None:
+        self._ledger, self._new_planner = ledger, new_planner
+        self._lock = threading.Lock()
+        self._held: tuple[Planner, int] | None = None  # with the revision that it shows
+
+    def follow(self) -> None:
+        """Load or catch up, holding up no writer."""
+        with self._lock:
+            self._follow()
+
+    @contextmanager
+    def transaction(self) -> Iterator[tuple[Transaction, Planner]]:
+        """The caller must store exactly the claims that it plans, and change no host otherwise."""
+        with self._lock:
+            if self._held is None:
+                self._follow()
+            with self._ledger.transaction() as tx:
+                planner = self._take(tx, tx.revision)
+                yield tx, planner
+            self._held = planner, tx.revision
+
+    def _follow(self) -> None:
+        with self._ledger.snapshot() as db:
+            revision = feed.revision(db)
+            self._held = self._take(db, revision), revision
+
+    def _take(self, db: Reader, revision: int) -> Planner:
+        held, self._held = self._held, None
+        if held is not None:
+            planner, seen = held
+            change = feed.since(db, seen, revision)
+            if change is not None:
+                changed = hosts.get_many(db, change.hosts)
+                if len(changed) == len(change.hosts):  # else a host has left, and its row must go
+                    planner.fleet.update(changed.values())
+                    return planner
+        return self._new_planner(hosts.get_all(db))

@@ -1,0 +1,81 @@
+"""The scheduler process: takes calls, merges them into batches, and shows that it is alive."""
+
+import logging
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack
+from random import Random
+
+from oslo_config.cfg import ConfigOpts
+
+from hostler.ledger import processes, version
+from hostler.ledger.ledger import Ledger
+from hostler.model.errors import Unavailable
+from hostler.model.hosts import Role
+from hostler.rpc import oslo_bus
+from hostler.rpc import scheduler as scheduler_rpc
+from hostler.runtime.batcher import Batcher
+from scheduler.loading import load_rules
+from scheduler.placer import MOST_SERVERS, Placer
+
+LOG = logging.getLogger(__name__)
+
+_Call = tuple[Sequence[str], Future[list[str]]]
+
+
+class SchedulerService:
+    def __init__(self, conf: ConfigOpts) -> None:
+        self._conf = conf
+        rules = load_rules(conf)
+        self._running = ExitStack()
+        self._ledger = Ledger(conf.database.connection)
+        self._running.callback(self._ledger.close)
+        self._placer = Placer(conf, self._ledger, rules, Random())
+        self._calls: Batcher[_Call] = Batcher("placer", self._answer, MOST_SERVERS)
+        self._running.callback(self._calls.stop)
+        self._stopping = threading.Event()
+
+    def start(self) -> None:
+        version.require_current(self._ledger)
+        bus = oslo_bus.connect(self._conf, self._conf.transport_url)
+        self._running.callback(bus.close)
+        self._report()
+        self._running.callback(scheduler_rpc.listen(bus, self.place).stop)
+        reporter = threading.Thread(target=self._keep_reporting, name="heartbeat", daemon=True)
+        reporter.start()
+        self._running.callback(reporter.join)
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._running.close()
+
+    def place(self, server_ids: Sequence[str]) -> list[str]:
+        answer: Future[list[str]] = Future()
+        self._calls.put((server_ids, answer))
+        return answer.result()
+
+    def _answer(self, calls: list[_Call]) -> None:
+        try:
+            answers = self._placer.place([server_ids for server_ids, _ in calls])
+        except Exception as error:
+            LOG.error("A batch failed: %s", error, exc_info=not isinstance(error, Unavailable))
+            for _, future in calls:
+                future.set_exception(error)
+        else:
+            for (_, future), answer in zip(calls, answers, strict=True):
+                future.set_result(answer)
+
+    def _report(self) -> None:
+        with self._ledger.transaction() as tx:
+            processes.beat(tx, Role.SCHEDULER, [self._conf.host])
+        # An idle scheduler keeps up as well, so that its next batch has little to read.
+        self._placer.mirror.follow()
+
+    def _keep_reporting(self) -> None:
+        while not self._stopping.wait(self._conf.report_interval):
+            try:
+                self._report()
+            except Exception as error:
+                unexpected = not isinstance(error, Unavailable)
+                LOG.warning("A heartbeat failed: %s", error, exc_info=unexpected)

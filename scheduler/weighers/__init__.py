@@ -1,0 +1,1 @@
+"""Weighers: which of the hosts that pass is best."""
