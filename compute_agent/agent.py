@@ -50,6 +50,8 @@ class Agent:
         while not context.stopping:
             try:
                 pulse = yield Do(context.conductor.heartbeat, context.settings.name)
+                if first:
+                    yield Do(context.conductor.roll_call, context.settings.name, list(self._hosts))
             except Exception as error:
                 context.reaching_conductors.begin(error)
                 yield Pause(min(interval, RETRY_SECONDS))

@@ -1,15 +1,17 @@
 """What the API and the agents may ask of a conductor. Each step is recorded before it is sent."""
 
 import logging
+from collections.abc import Sequence
 from random import Random
 
 from oslo_config.cfg import ConfigOpts
 
-from conductor import group_check, registration
+from conductor import group_check
 from conductor.create import Intake, Order
 from conductor.dispatch import Dispatcher
 from conductor.lifecycle.terms import Answered, HostForcedDown, Requested, Sighted, Stimulus
 from conductor.quotas import default_limits
+from conductor.registration import Registered, Registrar, heartbeats
 from conductor.transitions import Happening, Transitions
 from hostler.ledger import hosts, leftovers, servers
 from hostler.ledger.ledger import Ledger
@@ -28,7 +30,7 @@ class Workflows:
         self._ledger, self._dispatcher = ledger, dispatcher
         self.transitions = Transitions(conf.scheduler.max_attempts)
         self._intake = Intake(default_limits(conf), random)
-        self._registrar = registration.Registrar(self.transitions)
+        self._registrar = Registrar(self.transitions)
 
     # For the API, which has authorised the caller.
 
@@ -51,14 +53,17 @@ class Workflows:
 
     # For agents: see `hostler.rpc.conductor.Conductor`.
 
-    def register(self, host: Registration) -> Welcome:
-        registered: registration.Registered
-        registered = self._ledger.write_batched(self._registrar.register, host)
+    def register(self, registration: Registration) -> Welcome:
+        registered: Registered
+        registered = self._ledger.write_batched(self._registrar.register, registration)
         self._dispatcher.drive(registered.waiting)
         return registered.welcome
 
+    def roll_call(self, agent: str, names: Sequence[str]) -> None:
+        self._ledger.write(lambda tx: hosts.mark_departed(tx, agent, set(names)))
+
     def heartbeat(self, agent: str) -> Pulse:
-        return Pulse(register_again=self._ledger.write_batched(registration.heartbeats, agent))
+        return Pulse(register_again=self._ledger.write_batched(heartbeats, agent))
 
     def finished(self, outcome: Outcome) -> None:
         if outcome.result is not Result.DONE:

@@ -1,7 +1,7 @@
 """Hosts: their inventories, and whether they take servers."""
 
 import uuid
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from typing import Any
 
 import sqlalchemy as sa
@@ -94,6 +94,14 @@ def mark_unheard(tx: Transaction, agents: Collection[str]) -> None:
     served = sa.and_(among(hosts.c.agent), hosts.c.heard)
     tx.touch_hosts(row.name for row in rows_for(tx, sa.select(hosts.c.name).where(served), agents))
     execute_for(tx, hosts.update().where(served).values(heard=False), agents)
+
+
+def mark_departed(tx: Transaction, agent: str, still_served: Container[str]) -> None:
+    """The agent's heartbeat no longer speaks for its other hosts."""
+    served = tx.execute(sa.select(hosts.c.name).where(hosts.c.agent == agent, hosts.c.heard))
+    departed = [row.name for row in served.all() if row.name not in still_served]
+    tx.execute_many(_UPDATE, [{"host": name, "heard": False} for name in departed])
+    tx.touch_hosts(departed)
 
 
 def count_builds(tx: Transaction, succeeded: Collection[str], failed: Collection[str]) -> None:

@@ -1,8 +1,9 @@
 """The conductor's RPC interface: all that an agent may ask of the control plane.
 
-1.0: register, heartbeat, finished, sighted, check_group, ping.
+1.0: register, roll_call, heartbeat, finished, sighted, check_group, ping.
 """
 
+from collections.abc import Sequence
 from typing import Protocol
 
 from msgspec import Struct
@@ -21,6 +22,9 @@ class Conductor(Protocol):
     def register(self, registration: Registration) -> Welcome:
         """Bring a host up. The agent calls this before the host's first command."""
 
+    def roll_call(self, agent: str, names: Sequence[str]) -> None:
+        """These are all of the agent's hosts. Any other that it once served is down."""
+
     def heartbeat(self, agent: str) -> Pulse:
         """Keep all of an agent's hosts up."""
 
@@ -37,6 +41,11 @@ class Conductor(Protocol):
         """Shows that messages reach conductors."""
 
 
+class _Roll(Struct, frozen=True):
+    agent: str
+    hosts: Sequence[str]
+
+
 class _Sighted(Struct, frozen=True):
     host: str
     sighting: Sighting
@@ -49,6 +58,7 @@ class _Arrival(Struct, frozen=True):
 
 
 _REGISTER: Method[Registration, Welcome] = Method("register", Registration, Welcome)
+_ROLL_CALL: Method[_Roll, None] = Method("roll_call", _Roll)
 _HEARTBEAT: Method[str, Pulse] = Method("heartbeat", str, Pulse)
 _FINISHED: Method[Outcome, None] = Method("finished", Outcome)
 _SIGHTED: Method[_Sighted, None] = Method("sighted", _Sighted)
@@ -62,6 +72,9 @@ class ConductorClient:
 
     def register(self, registration: Registration) -> Welcome:
         return _REGISTER.call(self._bus, ADDRESS, registration, self._timeout)
+
+    def roll_call(self, agent: str, names: Sequence[str]) -> None:
+        _ROLL_CALL.call(self._bus, ADDRESS, _Roll(agent, names), self._timeout)
 
     def heartbeat(self, agent: str) -> Pulse:
         return _HEARTBEAT.call(self._bus, ADDRESS, agent, self._timeout)
@@ -83,6 +96,7 @@ def listen(bus: Bus, conductor: Conductor) -> Listener:
     return bus.listen(
         ADDRESS,
         _REGISTER.served_by(conductor.register)
+        | _ROLL_CALL.served_by(lambda m: conductor.roll_call(m.agent, m.hosts))
         | _HEARTBEAT.served_by(conductor.heartbeat)
         | _FINISHED.served_by(conductor.finished)
         | _SIGHTED.served_by(lambda m: conductor.sighted(m.host, m.sighting))

@@ -41,7 +41,7 @@ def prepare_ledger(conf: ConfigOpts, accounts: Sequence[Account], fleet: Contain
 
 
 def _mark_departed_hosts_down(tx: Transaction, fleet: Container[str]) -> None:
-    """An agent's heartbeat would keep them up. Its other hosts come back when it registers."""
+    """Their agent may be gone too, and so never say it. Its other hosts register again."""
     departed = [host for host in hosts.get_all(tx) if host.heard and host.name not in fleet]
     hosts.mark_unheard(tx, {host.agent for host in departed if host.agent.startswith("agent-")})
 

@@ -46,6 +46,9 @@ class FakeConductor:
         self.registrations.append(registration)
         return self.welcome
 
+    def roll_call(self, agent, hosts):
+        self._hear("roll_call")
+
     def heartbeat(self, agent):
         self._hear("heartbeat")
         pulse, self.pulse = self.pulse, Pulse()

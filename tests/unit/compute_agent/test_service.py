@@ -36,6 +36,7 @@ class Site:
             "state_path": self.folder,
             "transport_url": f"file://{self.folder}/broker",
             "executor_thread_pool_size": 2,
+            "log_file": self.folder / f"{len(self.agents)}.log",
         } | options
         config = self.folder / f"{len(self.agents)}.conf"
         lines = [f"{key} = {value}" for key, value in options.items()]
@@ -43,6 +44,9 @@ class Site:
         arguments = [sys.executable, "-m", "compute_agent", "--config-file", config]
         self.agents.append(subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True))
         return self.agents[-1]
+
+    def newest_log(self):
+        return (self.folder / f"{len(self.agents) - 1}.log").read_text()
 
     def send(self, *arguments):
         self.client.perform([("agent", command(*arguments))])
@@ -83,9 +87,9 @@ def test_held_builds_a_kill_and_a_clean_stop(site):
     agent = site.launch()
     site.send("build", 1, "a")
     until(lambda: hypervisor.held() == ["a"])
-    assert any("is ready" in line for line in agent.stderr)
+    until(lambda: "is ready" in site.newest_log())
     agent.terminate()
-    assert any("Stopping" in line for line in agent.stderr)
+    until(lambda: "Stopping" in site.newest_log())
     hypervisor.release_builds()
     assert agent.wait(60) == 0
     until(lambda: len(outcomes) == 2)

@@ -85,6 +85,12 @@ def test_a_silent_agents_host_is_down_until_it_registers(bench):
     assert not bench.workflows.heartbeat("agent-a").register_again
 
 
+def test_a_host_that_its_agent_no_longer_serves_is_down(bench):
+    bench.workflows.roll_call("agent-a", ["a"])
+    bench.workflows.roll_call("agent-b", [])
+    assert [bench.host(name).up for name in "abc"] == [True, False, True]
+
+
 @pytest.mark.parametrize("trouble", ["broker down", "conductor paused"])
 def test_hosts_are_not_marked_down_for_the_control_planes_own_stall(bench, trouble):
     broken = []

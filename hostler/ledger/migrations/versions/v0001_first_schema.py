@@ -65,8 +65,8 @@ def upgrade() -> None:
         sa.Column("disabled_reason", sa.String(255)),
         sa.UniqueConstraint("name", name="uq_hosts_name"),
         sa.UniqueConstraint("uuid", name="uq_hosts_uuid"),
-        sa.Index("ix_hosts_agent", "agent"),
     )
+    op.create_index("ix_hosts_agent", "hosts", ["agent"])
     _table(
         "claims",
         sa.Column("server_id", sa.String(64), primary_key=True),
@@ -75,15 +75,15 @@ def upgrade() -> None:
         sa.Column("memory_mb", sa.BigInteger(), nullable=False),
         sa.Column("disk_mb", sa.BigInteger(), nullable=False),
         sa.Column("arrival", sa.BigInteger()),
-        sa.Index("ix_claims_host", "host"),
     )
+    op.create_index("ix_claims_host", "claims", ["host"])
     _table(
         "guests",
         sa.Column("server_id", sa.String(64), primary_key=True),
         sa.Column("host", sa.String(255), primary_key=True),
         sa.Column("power", sa.String(32), nullable=False),
-        sa.Index("ix_guests_host", "host"),
     )
+    op.create_index("ix_guests_host", "guests", ["host"])
     _table(
         "leftovers",
         sa.Column("host", sa.String(255), primary_key=True),
@@ -120,13 +120,13 @@ def upgrade() -> None:
         sa.Column("launched_at", sa.Double()),
         sa.Column("deleted_at", sa.Double()),
         sa.Column("deleted", sa.Boolean(), nullable=False),
-        sa.Index("ix_servers_deleted_id", "deleted", "id"),
-        sa.Index("ix_servers_group_id", "group_id"),
-        sa.Index("ix_servers_project_id_deleted_id", "project_id", "deleted", "id"),
-        sa.Index("ix_servers_reservation_id", "reservation_id"),
-        sa.Index("ix_servers_state_id", "state", "id"),
-        sa.Index("ix_servers_task_sent_at", "task_sent_at"),
     )
+    op.create_index("ix_servers_deleted_id", "servers", ["deleted", "id"])
+    op.create_index("ix_servers_group_id", "servers", ["group_id"])
+    op.create_index("ix_servers_project_id_deleted_id", "servers", ["project_id", "deleted", "id"])
+    op.create_index("ix_servers_reservation_id", "servers", ["reservation_id"])
+    op.create_index("ix_servers_state_id", "servers", ["state", "id"])
+    op.create_index("ix_servers_task_sent_at", "servers", ["task_sent_at"])
     _table(
         "server_tags",
         sa.Column("server_id", sa.String(64), primary_key=True),
@@ -146,8 +146,8 @@ def upgrade() -> None:
         sa.Column("finished_at", sa.Double()),
         sa.Column("failure", LONG_TEXT),
         sa.Column("detail", LONG_TEXT),
-        sa.Index("ix_events_server_id", "server_id"),
     )
+    op.create_index("ix_events_server_id", "events", ["server_id"])
     _table(
         "server_groups",
         sa.Column("id", sa.String(64), primary_key=True),
@@ -156,8 +156,8 @@ def upgrade() -> None:
         sa.Column("user_id", sa.String(64), nullable=False),
         sa.Column("policy", sa.String(32), nullable=False),
         sa.Column("max_server_per_host", sa.Integer()),
-        sa.Index("ix_server_groups_project_id", "project_id"),
     )
+    op.create_index("ix_server_groups_project_id", "server_groups", ["project_id"])
     _table(
         "flavors",
         sa.Column("id", sa.String(255), primary_key=True),
