@@ -1,0 +1,93 @@
+"""The `cloud` fixture; tests/support/cloud.py says how to use it.
+
+A control plane costs seconds to start, so tests with the same setup run together and share one,
+whose fleet has the hosts of them all. With `-n 2 --dist loadgroup` each goes to one worker.
+"""
+
+import zlib
+
+import pytest
+
+from tests.support.cloud import Cloud, fleet_sections
+from tests.support.control_plane import BACKENDS, ControlPlane, Setup
+
+_SETUP = pytest.StashKey[Setup]()
+_ZONE = pytest.StashKey[str]()
+
+
+def pytest_generate_tests(metafunc):
+    if "cloud" in metafunc.fixturenames:
+        chosen = metafunc.definition.get_closest_marker("backends")
+        metafunc.parametrize("cloud", chosen.args if chosen else list(BACKENDS), indirect=True)
+
+
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
+def pytest_collection_modifyitems(items):
+    sharing = {}
+    for number, item in enumerate(items):
+        if "cloud" in getattr(item, "fixturenames", ()):
+            setup = item.stash[_SETUP] = _setup_of(item)
+            item.stash[_ZONE] = f"t{number}"
+            group = f"{setup.backend}-{zlib.crc32(repr(setup).encode()):08x}"
+            item.add_marker(pytest.mark.xdist_group(group))
+            sharing.setdefault(setup, []).append(item)
+    alone = [item for item in items if _SETUP not in item.stash]
+    items[:] = alone + [item for group in sharing.values() for item in group]
+
+
+def _setup_of(item):
+    sections = _arguments(item, "options").items()
+    options = sorted((name, *pair) for name, section in sections for pair in section.items())
+    return Setup(item.callspec.params["cloud"], tuple(options), **_arguments(item, "processes"))
+
+
+def _arguments(item, mark_name):
+    """The closest mark wins."""
+    marks = reversed(list(item.iter_markers(mark_name)))
+    return {key: value for mark in marks for key, value in mark.kwargs.items()}
+
+
+class _Planes:
+    """Keeps one control plane running at a time."""
+
+    def __init__(self, items, folders):
+        self._items, self._folders = items, folders
+        self._running = None
+
+    def get(self, setup):
+        if self._running is None or self._running.setup != setup:
+            self.stop()
+            fleet = {}
+            for item in self._items:
+                if item.stash.get(_SETUP, None) == setup:
+                    fleet |= fleet_sections(item.stash[_ZONE], _arguments(item, "hosts"))
+            self._running = ControlPlane(self._folders.mktemp(setup.backend), setup, fleet)
+        return self._running
+
+    def stop(self):
+        running, self._running = self._running, None
+        if running:
+            running.close()
+
+
+@pytest.fixture(scope="session")
+def planes(request, tmp_path_factory):
+    planes = _Planes(request.session.items, tmp_path_factory)
+    yield planes
+    planes.stop()
+
+
+@pytest.fixture
+def cloud(request, planes):
+    plane = planes.get(request.node.stash[_SETUP])
+    cloud = Cloud(plane, request.node.stash[_ZONE])
+    print(f"The cloud's logs are in {plane.local.state.log}")
+    yield cloud
+    try:
+        cloud.release_builds()
+        plane.revive()
+        assert cloud.violations() == []
+        assert "Traceback" not in plane.log("")
+    except BaseException:
+        planes.stop()  # or every later test would fail for this one's fault
+        raise

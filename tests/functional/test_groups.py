@@ -1,0 +1,82 @@
+"""Group policies hold when members are created together."""
+
+import pytest
+
+from hostler.model.groups import Policy
+from tests.support.sizes import shape
+from tests.support.user import per_host, statuses
+
+EQUAL = pytest.mark.hosts(rack=shape("32c/64G", count=50))
+LOPSIDED = pytest.mark.hosts(
+    rack=shape("32c/64G", count=49), giant=shape("320c/640G", disk_gb=10_000)
+)
+
+
+@pytest.mark.hosts(a="8c/16G")
+def test_of_two_anti_affine_members_on_one_host_one_is_refused(cloud):
+    """https://bugs.launchpad.net/bugs/1863190"""
+    cloud.member.race(2, group=cloud.member.group("anti-affinity"))
+    built, refused = sorted(cloud.all_settled(), key=lambda server: server.status)
+    assert (built.status, refused.status, refused.host) == ("ACTIVE", "ERROR", None)
+    assert "anti-affinity group allows 1 per host" in refused.fault
+    assert cloud.guests() == {cloud.host("a"): [built.id]}
+
+
+@pytest.mark.parametrize("policy", [str(policy) for policy in Policy])
+@pytest.mark.parametrize(
+    "fleet", [pytest.param("equal", marks=EQUAL), pytest.param("lopsided", marks=LOPSIDED)]
+)
+def test_rounds_of_parallel_creates_keep_the_policy(cloud, policy, fleet):
+    rounds = [cloud.member.race(10, group=cloud.member.group(policy)) for _ in range(20)]
+    assert cloud.violations() == []  # while builds are under way
+
+    servers = {server.id: server for server in cloud.all_settled()}
+    assert statuses(servers.values()) == {"ACTIVE": 200}
+    hosts_used = [len({servers[member].host for member in members}) for members in rounds]
+    assert hosts_used == [10 if "anti" in policy else 1] * 20
+    assert cloud.rescheduled(servers) == []
+
+
+@pytest.mark.hosts(rack=shape("16c/32G", count=4))
+def test_parallel_creates_do_not_split_an_empty_affinity_group(cloud):
+    """https://github.com/apache/cloudstack/issues/9110"""
+    members = cloud.member.race(6, group=cloud.member.group("affinity"))
+    servers = cloud.all_settled()
+    assert statuses(servers) == {"ACTIVE": 6}
+    assert len(per_host(servers)) == 1
+    assert cloud.rescheduled(members) == []
+
+
+@pytest.mark.hosts(a="64c/256G", b="4c/4G")
+@pytest.mark.parametrize(("rules", "each"), [({}, 1), ({"max_server_per_host": 2}, 2)])
+def test_members_of_one_batch_see_each_other(cloud, rules, each):
+    """https://bugs.launchpad.net/bugs/1781710"""
+    group = cloud.member.group("anti-affinity", **rules)
+    cloud.member.create(group=group, min_count=2 * each, max_count=2 * each)
+    servers = cloud.all_settled()
+    assert statuses(servers) == {"ACTIVE": 2 * each}
+    assert per_host(servers) == {cloud.host("a"): each, cloud.host("b"): each}
+    assert cloud.rescheduled([server.id for server in servers]) == []
+
+
+@pytest.mark.hosts(rack=shape("16c/32G", count=20))
+@pytest.mark.options(filter_scheduler={"host_subset_size": 5})
+def test_a_subset_of_hosts_never_hides_the_groups_host(cloud):
+    """https://bugs.launchpad.net/bugs/1827628"""
+    group, last = cloud.member.group("affinity"), list(cloud.fleet())[-1]
+    with cloud.only(last):
+        assert cloud.member.boot(group=group).host == last
+    members = cloud.member.race(5, group=group)
+    servers = cloud.all_settled()
+    assert (statuses(servers), per_host(servers)) == ({"ACTIVE": 6}, {last: 6})
+    assert cloud.rescheduled(members) == []
+
+
+@pytest.mark.hosts(pair=shape("64c/128G", count=2))
+def test_soft_affinity_forgets_earlier_groups(cloud):
+    """https://bugs.launchpad.net/bugs/1870096"""
+    for size, count in ("1c/1G", 10), ("16c/32G", 2):
+        group = cloud.member.group("soft-affinity")
+        members = [cloud.member.boot(size, group) for _ in range(count)]
+        assert statuses(members) == {"ACTIVE": count}
+        assert len(per_host(members)) == 1

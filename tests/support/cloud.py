@@ -1,0 +1,172 @@
+"""One test's part of a running cloud: hosts of its own, in an availability zone of its own.
+
+A test takes the `cloud` fixture, and runs once on each backend. Marks say what it needs:
+
+    @pytest.mark.hosts(a="8c/16G", rack=shape("4c/8G", count=50, build_seconds=5))
+    @pytest.mark.options(scheduler={"max_attempts": 2})  # other settings cost another start
+    @pytest.mark.processes(schedulers=1)  # and so do these
+    @pytest.mark.backends("sqlite-redis")
+    def test_something(cloud):
+        assert cloud.member.boot("1c/1G").host == cloud.host("a")
+
+The fixture ends each test with an audit, so a test must mend whatever drift it has planted.
+"""
+
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+
+from hostler.ledger import servers as ledger_servers
+from tests.support.hypervisor import Hypervisor
+from tests.support.sizes import shape
+from tests.support.user import Server, User
+from tests.support.waiting import until
+
+HOSTLER = [sys.executable, "-c", "from hostler.cli.main import main; raise SystemExit(main())"]
+
+
+def fleet_sections(zone, shapes):
+    """The fleet file's sections for the arguments of a `hosts` mark."""
+    return {
+        f"hosts.{zone}-{label}": {"availability_zone": zone}
+        | (shape(size) if isinstance(size, str) else size)
+        for label, size in shapes.items()
+    }
+
+
+class Cloud:
+    def __init__(self, plane, zone):
+        self.plane, self.zone = plane, zone
+        self.name_prefix = f"{zone}-server"
+        self.admin, self.member = User(plane.admin, self), User(plane.member, self)
+        self._hypervisors = {}
+
+    def new_user(self, role="member"):
+        """In a project of its own."""
+        return User(self.plane.new_account(role), self)
+
+    def command(self, *arguments, account="hostler"):
+        """Run `hostler`, as a user of this cloud would."""
+        clouds = str(self.plane.local.state.root / "clouds.yaml")
+        environment = {key: text for key, text in os.environ.items() if not key.startswith("OS_")}
+        environment |= {"OS_CLIENT_CONFIG_FILE": clouds, "OS_CLOUD": account}
+        return subprocess.run(
+            [*HOSTLER, *arguments], env=environment, capture_output=True, text=True
+        )
+
+    # Hosts
+
+    def host(self, label, number=1):
+        return f"{self.zone}-{label}-{number}"
+
+    def fleet(self):
+        """The test's hosts by name, in the order in which they joined the ledger."""
+        hosts = self.admin.compute("GET", "/hostler/fleet")["hosts"]
+        return {host["name"]: host for host in hosts if host["availability_zone"] == self.zone}
+
+    def claims(self):
+        """How many claims each host has, if any is counted or any resource is in use."""
+        return {
+            name: host["claims"]
+            for name, host in self.fleet().items()
+            if host["claims"] or any(host["claimed"].values())
+        }
+
+    def hypervisor(self, host):
+        path = self.plane.local.state.hypervisors
+        return self._hypervisors.setdefault(host, Hypervisor(path, host))
+
+    def guests(self):
+        """The sorted server IDs on each hypervisor that has any, whatever the ledger says."""
+        found = {host: sorted(self.hypervisor(host).guests()) for host in self.fleet()}
+        return {host: ids for host, ids in found.items() if ids}
+
+    def service(self, host):
+        found = self.admin.compute("GET", "/os-services", host=host, binary="nova-compute")
+        (service,) = found["services"]
+        return service
+
+    def update_service(self, host, **changes):
+        self.admin.compute("PUT", f"/os-services/{self.service(host)['id']}", changes)
+
+    @contextmanager
+    def only(self, host):
+        """Disable the test's other hosts for the length of the block."""
+        others = self.fleet().keys() - {host}
+        for name in others:
+            self.update_service(name, status="disabled")
+        yield
+        for name in others:
+            self.update_service(name, status="enabled")
+
+    def release_builds(self):
+        for hypervisor in self._hypervisors.values():
+            hypervisor.release_builds()
+
+    # Servers
+
+    def server(self, server_id):
+        return Server.of(self.admin.compute("GET", f"/servers/{server_id}")["server"])
+
+    def servers(self):
+        """The test's servers, of every project."""
+        found = []
+        while page := self._list("/servers/detail", marker=found[-1].id if found else None):
+            found += map(Server.of, page)
+        return found
+
+    def settled(self, server_id):
+        """The server, once it has no task."""
+        return until(lambda: _if_idle(self.server(server_id)), lambda: self.server(server_id))
+
+    def all_settled(self):
+        """The test's servers, once none has a task. Those being deleted are gone by then."""
+        servers = []
+
+        def none_is_busy():
+            # The first question is the cheaper one.
+            if self._list("/servers", status="BUILD", limit=1):
+                return False
+            servers[:] = self.servers()
+            return all(map(_if_idle, servers))
+
+        until(none_is_busy, lambda: [each for each in self.servers() if not _if_idle(each)][:3])
+        return servers
+
+    def events(self, server_id):
+        """The steps of all the server's actions."""
+        path = f"/servers/{server_id}/os-instance-actions"
+        return [
+            event
+            for action in self.admin.compute("GET", path)["instanceActions"]
+            for event in self.admin.compute("GET", f"{path}/{action['request_id']}")[
+                "instanceAction"
+            ]["events"]
+        ]
+
+    def rescheduled(self, server_ids):
+        """Those that a host failed to build or turned away, in any attempt."""
+        with self.plane.ledger.read() as db:
+            stored = ledger_servers.get_many(db, server_ids)
+        return [server_id for server_id in server_ids if stored[server_id].retry]
+
+    def _list(self, path, **query):
+        query |= {"name": self.name_prefix, "all_tenants": 1}
+        return self.admin.compute("GET", path, **query)["servers"]
+
+    # The audit
+
+    def violations(self):
+        return self.admin.compute("GET", "/hostler/audit")["violations"]
+
+    def await_violations(self, *codes):
+        """Wait until the audit finds just these codes; with none, until it is clean."""
+        until(
+            lambda: {each["code"] for each in self.violations()} == set(codes),
+            lambda: f"the audit to find {codes}, and not {self.violations()}",
+        )
+
+
+def _if_idle(server):
+    return server if server.status != "BUILD" and server.task is None else None

@@ -1,0 +1,93 @@
+"""A user of a test's cloud, who knows it only through HTTP."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from hostler.cli.client import Refused
+from hostler.cli.local.seed import IMAGE_NAMES
+from tests.support.waiting import at_once, until
+
+
+class Server(NamedTuple):
+    """As an admin sees it."""
+
+    id: str
+    status: str
+    task: str | None
+    host: str | None
+    fault: str | None
+    body: dict
+
+    @classmethod
+    def of(cls, body):
+        task, host = body["OS-EXT-STS:task_state"], body["OS-EXT-SRV-ATTR:host"]
+        fault = body.get("fault", {}).get("message")
+        return cls(body["id"], body["status"], task, host, fault, body)
+
+
+def statuses(servers):
+    return Counter(server.status for server in servers)
+
+
+def per_host(servers):
+    return Counter(server.host for server in servers if server.host)
+
+
+class User:
+    """Requests return once they are accepted. Servers go to the test's own hosts."""
+
+    def __init__(self, client, cloud):
+        self.compute = client.compute
+        self.project_id = client.project_id
+        self._cloud = cloud
+
+    def group(self, policy, **rules):
+        group = {"name": policy, "policy": policy} | ({"rules": rules} if rules else {})
+        created = self.compute("POST", "/os-server-groups", {"server_group": group})
+        return created["server_group"]["id"]
+
+    def create(self, size="1c/1G", group=None, **fields):
+        """Returns the ID of the server, or of the first of several."""
+        server = {
+            "name": self._cloud.name_prefix,
+            "flavorRef": self._cloud.plane.flavor(size),
+            "imageRef": next(iter(IMAGE_NAMES)),
+            "networks": "none",
+            "availability_zone": self._cloud.zone,
+        }
+        hints = {"os:scheduler_hints": {"group": group}} if group else {}
+        return self.compute("POST", "/servers", {"server": server | fields} | hints)["server"]["id"]
+
+    def race(self, count, size="1c/1G", group=None):
+        """Separate creates, all at once."""
+        self._cloud.plane.flavor(size)
+        return at_once(lambda _: self.create(size, group), range(count))
+
+    def boot(self, size="1c/1G", group=None, **fields):
+        """Create a server, and return it once its build has ended."""
+        return self._cloud.settled(self.create(size, group, **fields))
+
+    def act(self, server_id, action, arguments=None):
+        self.compute("POST", f"/servers/{server_id}/action", {action: arguments})
+
+    def delete(self, server_id):
+        self.compute("DELETE", f"/servers/{server_id}")
+
+    def remove(self, server_id):
+        """Delete a server, and wait until it is gone."""
+        self.delete(server_id)
+        until(lambda: not self.sees(server_id), f"{server_id} to go")
+
+    def sees(self, server_id):
+        try:
+            self.compute("GET", f"/servers/{server_id}")
+        except Refused as refusal:
+            if refusal.status != 404:
+                raise
+            return False
+        return True
+
+    def usage(self):
+        """The instances, cores and MiB that count against the project's quota."""
+        used = self.compute("GET", "/limits")["limits"]["absolute"]
+        return used["totalInstancesUsed"], used["totalCoresUsed"], used["totalRAMUsed"]
