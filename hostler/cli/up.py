@@ -15,9 +15,9 @@ from typing import NoReturn
 from hostler.cli.local.cloud import LocalCloud
 from hostler.cli.local.settings import DEFAULT_HOSTS, DEFAULT_PORT, MAX_PROCESSES, Request
 from hostler.cli.local.state import add_state_dir_argument
+from hostler.cli.signals import interrupt_on_stop_signals
 from hostler.model.errors import HostlerError, Unavailable
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _STARTED, _FAILED = "+", "-"
 
 
@@ -77,21 +77,10 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _supervise(cloud: LocalCloud, on_ready: Callable[[], None]) -> None:
-    for number in STOP_SIGNALS:
-        # nohup ignores SIGHUP, and means it.
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, _interrupt_once)
-    with cloud:
+    interrupt_on_stop_signals()
+    with cloud, contextlib.suppress(KeyboardInterrupt):
         on_ready()
-        with contextlib.suppress(KeyboardInterrupt):
-            cloud.wait()
-
-
-def _interrupt_once(*_: object) -> None:
-    """A second signal must not cut the stopping short, or it would leave processes behind."""
-    for number in STOP_SIGNALS:
-        signal.signal(number, lambda *_: None)
-    raise KeyboardInterrupt
+        cloud.wait()
 
 
 def _summary(cloud: LocalCloud) -> str:
@@ -111,7 +100,7 @@ def _detach(cloud: LocalCloud) -> str:
         os.close(read_end)
         _run_in_background(cloud, write_end)
     os.close(write_end)
-    signal.signal(signal.SIGTERM, _interrupt_once)
+    interrupt_on_stop_signals()
     try:
         with os.fdopen(read_end, errors="replace") as pipe:
             report = pipe.read()
