@@ -5,7 +5,7 @@ import pytest
 from tests.support.sizes import shape
 from tests.support.waiting import until
 
-SPAWN_FAILURE = "was told to fail this build"
+SPAWN_FAILURE = "The hypervisor could not build"
 
 
 def _failed_on(cloud, server_id):
@@ -64,6 +64,7 @@ def test_a_failed_build_with_no_host_left_ends_in_error(cloud):
     failed = cloud.settled(x)
     assert (failed.status, failed.host) == ("ERROR", None)
     assert SPAWN_FAILURE in failed.fault
+    assert "was told to fail this build" in str(cloud.events(x))  # the driver's words, for admins
     assert (cloud.claims(), cloud.guests()) == ({b: 1}, {b: [y.id]})
     assert cloud.server(y.id) == y
 

@@ -34,7 +34,7 @@ def trial(terminal: Terminal, trial: Trial) -> None:
     for reason in sorted({each.fault for each in trial.landings if each.fault}):
         quoted = Text(f'"{one_line(reason)}"', "yellow")
         terminal.print(Padding(quoted, (0, 0, 0, _INDENT), expand=False))
-    if trial.zone and trial.zone.count > _MOST_HOSTS_IN_FULL:
+    if trial.zone and trial.zone.size > _MOST_HOSTS_IN_FULL:
         terminal.print(_strip(terminal, trial, trial.zone))
     elif trial.zone:
         for host in trial.zone.hosts:

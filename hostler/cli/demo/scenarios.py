@@ -9,15 +9,15 @@ from hostler.model.groups import Policy
 
 ROUNDS, MEMBERS = 5, 10
 
-SMALL = Zone("small", count=1, room=1)
-LONE = Zone("lone", count=1, room=8)
-EQUAL = Zone("equal", count=50, room=64)
-LOPSIDED = Zone("lopsided", count=50, room=64, giant=True)
-TOGETHER = Zone("together", count=50, room=64)
-IN_TURN = Zone("in-turn", count=50, room=64)
-SLOW = Zone("slow", count=50, room=64, build_seconds=5)
-TIGHT = Zone("tight", count=4, room=10)
-ROOMY = Zone("roomy", count=4, room=20)
+SMALL = Zone("small", size=1, room=1)
+LONE = Zone("lone", size=1, room=8)
+EQUAL = Zone("equal", size=50, room=64)
+LOPSIDED = Zone("lopsided", size=50, room=64, giant=True)
+TOGETHER = Zone("together", size=50, room=64)
+IN_TURN = Zone("in-turn", size=50, room=64)
+SLOW = Zone("slow", size=50, room=64, build_seconds=5)
+TIGHT = Zone("tight", size=4, room=10)
+ROOMY = Zone("roomy", size=4, room=20)
 
 
 class Trial(NamedTuple):

@@ -19,18 +19,18 @@ class Zone(NamedTuple):
     """Hosts that one trial has to itself. `room` is in servers of the demo's one flavor."""
 
     name: str
-    count: int
+    size: int
     room: int
     build_seconds: int = 0
     giant: bool = False  # the last host is ten times the size of the rest
 
     @property
     def hosts(self) -> list[str]:
-        equal = [f"{self.name}-{k + 1}" for k in range(self.count - self.giant)]
+        equal = [f"{self.name}-{k + 1}" for k in range(self.size - self.giant)]
         return equal + [f"{self.name}-giant-1"] * self.giant
 
     def fleet_sections(self) -> str:
-        equal = self._section(self.name, self.count - self.giant, self.room)
+        equal = self._section(self.name, self.size - self.giant, self.room)
         return equal + self._section(f"{self.name}-giant", 1, 10 * self.room) * self.giant
 
     def _section(self, label: str, count: int, room: int) -> str:

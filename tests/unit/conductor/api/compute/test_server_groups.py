@@ -42,7 +42,7 @@ def test_soft_policies_come_at_2_15(api):
     [
         ("2.63", {"policies": []}, "policies"),
         ("2.63", {"policies": ["affinity", "anti-affinity"]}, "policies"),
-        ("2.64", {"policies": ["affinity"]}, "policy"),
+        ("2.64", {"policies": ["affinity"]}, "server_group.policies"),
         ("2.64", {"policy": "apart"}, "policy"),
         ("2.64", {"policy": "affinity", "name": ""}, "name"),
         ("2.64", {"policy": "affinity", "rules": {"max_server_per_host": 2}}, "max_server"),
