@@ -1,7 +1,13 @@
 """Deleting a server at any stage of its build leaves no claim and no guest."""
 
+from contextlib import closing
+
 import pytest
 
+from hostler.ledger import hosts, servers
+from hostler.model.guests import Command, GuestSpec, Verb
+from hostler.rpc import oslo_bus
+from hostler.rpc.agent import AgentClient
 from tests.support.sizes import shape
 from tests.support.waiting import at_once, until
 
@@ -15,6 +21,29 @@ def _assert_nothing_is_left(cloud, user):
     # A late message would have come before these are built.
     fillers = [user.boot(SIZE) for _ in cloud.fleet()]
     assert cloud.guests() == {server.host: [server.id] for server in fillers}
+
+
+def _build_order(cloud, server_id):
+    """The agent of a server that has just been built, and a command like the one that built it."""
+    with cloud.plane.ledger.read() as db:
+        server = servers.get_many(db, [server_id])[server_id]
+        agent = hosts.agents_of(db, [server.host])[server.host]
+    guest = GuestSpec(
+        name=server.name,
+        project_id=server.project_id,
+        image_id=server.spec.image.id,
+        vcpus=server.spec.flavor.vcpus,
+        memory_mb=server.spec.flavor.memory_mb,
+        root_gb=server.spec.flavor.root_gb,
+    )
+    return agent, Command(
+        host=server.host,
+        server_id=server_id,
+        generation=server.generation,
+        verb=Verb.BUILD,
+        request_id=server.request_id,
+        guest=guest,
+    )
 
 
 def test_before_it_is_placed(cloud):
@@ -71,6 +100,16 @@ def test_after_its_build_has_ended(cloud, size, status):
     server = user.boot(size)
     assert server.status == status
     user.delete(server.id)
+    _assert_nothing_is_left(cloud, user)
+
+
+def test_before_a_late_copy_of_its_build_command_arrives(cloud):
+    user, conf = cloud.new_user(), cloud.plane.local.conf
+    server = user.boot(SIZE)
+    late = _build_order(cloud, server.id)
+    user.remove(server.id)
+    with closing(oslo_bus.connect(conf, conf.transport_url)) as bus:
+        AgentClient(bus).perform([late])
     _assert_nothing_is_left(cloud, user)
 
 
