@@ -17,20 +17,17 @@ class RuleSet(NamedTuple):
 
 
 def load_rules(conf: ConfigOpts) -> RuleSet:
-    points = metadata.entry_points()
-    filters = _load(points, "hostler.filters", Filter, conf)  # type: ignore[type-abstract]
-    weighers = _load(points, "hostler.weighers", Weigher, conf)  # type: ignore[type-abstract]
+    filters = _load("hostler.filters", Filter, conf)  # type: ignore[type-abstract]
+    weighers = _load("hostler.weighers", Weigher, conf)  # type: ignore[type-abstract]
     return RuleSet(
         dict(sorted(filters.items(), key=lambda named: named[1].order)),
         {name: weigher for name, weigher in weighers.items() if weigher.multiplier},
     )
 
 
-def _load(
-    points: metadata.EntryPoints, group: str, base: type[R], conf: ConfigOpts
-) -> dict[str, R]:
+def _load(group: str, base: type[R], conf: ConfigOpts) -> dict[str, R]:
     rules: dict[str, R] = {}
-    for point in sorted(points.select(group=group), key=lambda point: point.name):
+    for point in sorted(metadata.entry_points(group=group), key=lambda point: point.name):
         label = f"the rule {point.name} ({point.value}) of the entry point group {group}"
         if point.name in rules:
             raise ConfigError(f"{label} has the name of another")

@@ -39,11 +39,12 @@ class Planner:
         `min_count`, or makes a rule raise, leaves both as they were.
         """
         rows: list[int] = []
+        refusal = None
         try:
             unplaced = self._place(demand, self._request(demand, members), rows)
-            refusal = unplaced and refusals.explain(
-                self.fleet, self._rules.filters, unplaced, demand, len(rows)
-            )
+            if unplaced is not None:
+                filters = self._rules.filters
+                refusal = refusals.explain(self.fleet, filters, unplaced, demand, len(rows))
         except Exception:
             self._undo(demand, rows)
             raise
