@@ -1,0 +1,218 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from hostler.ledger import claims, events, feed, groups, hosts, schema
+from hostler.model.errors import Unavailable
+from hostler.model.quotas import Usage
+from hostler.model.servers import State, Task
+from scheduler import placer as placer_module
+from scheduler.filters.disabled import DisabledFilter
+from scheduler.rules import Weigher
+from tests.support import values
+from tests.unit.scheduler import build
+
+
+@pytest.fixture
+def placer(ledger):
+    return build.placer(ledger)
+
+
+@pytest.fixture
+def full_reads(monkeypatch):
+    """Grows by one whenever a view is built from all of the ledger's hosts."""
+    reads, get_all = [], hosts.get_all
+    monkeypatch.setattr(hosts, "get_all", lambda db: reads.append(db) or get_all(db))
+    return reads
+
+
+def add_group(ledger, policy):
+    group = values.group(policy)
+    ledger.write(lambda tx: groups.add(tx, group))
+    return group.id
+
+
+def test_a_refused_create_holds_nothing(site, placer):
+    site.add_hosts("a", vcpus=1)
+    refused = site.boot(placer, 3)
+    assert {(s.state, s.task, s.host) for s in refused} == {(State.ERROR, None, None)}
+    assert "There is room for 1 of 3 servers (3 required)." in refused[0].fault.message
+    assert site.claims_by_host() == {"a": 0}
+    assert site.quota_used() == Usage()
+    assert site.boot(placer)[0].host == "a"
+
+
+def test_a_refused_create_leaves_its_room_and_its_group_to_the_same_batch(site, ledger, placer):
+    site.add_hosts("a", vcpus=1)
+    group_id = add_group(ledger, "anti-affinity")
+    three, one = site.accept(3, group_id=group_id), site.accept(group_id=group_id)
+    assert placer.place([three, one]) == [three, one]
+    assert site.hosts_of(three + one) == [None, None, None, "a"]
+
+
+def test_only_servers_past_min_count_are_refused(site, placer):
+    site.add_hosts("a", vcpus=2)
+    booted = site.boot(placer, 3, min_count=2)
+    assert [server.task for server in booted] == [Task.SPAWNING, Task.SPAWNING, None]
+    assert "There is room for 2 of 3 servers. " in booted[2].fault.message
+    assert site.quota_used() == Usage().plus(values.flavor(), 2)
+
+
+def test_a_batch_that_cannot_commit_holds_nothing(site, placer, monkeypatch):
+    def fail(tx):
+        raise Unavailable("The database is away.")
+
+    site.add_hosts("a", vcpus=1)
+    ids = site.accept()
+    with monkeypatch.context() as patch:
+        patch.setattr(feed, "append", fail)
+        with pytest.raises(Unavailable):
+            placer.place([ids])
+    assert site.hosts_of(ids) == [None]
+    placer.place([ids])
+    assert site.hosts_of(ids) == ["a"]
+
+
+def test_a_repeated_call_changes_nothing(site, ledger, placer):
+    site.add_hosts("a", vcpus=1)
+    decided = site.boot(placer, 2, min_count=1)
+    ids = [server.id for server in decided]
+    site.add_hosts("b")  # room that comes later revives no refusal
+    for again in (placer, build.placer(ledger)):
+        assert again.place([ids, ids]) == [ids, ids]
+    assert site.servers(ids) == decided
+    assert site.claims_by_host() == {"a": 1, "b": 0}
+    assert site.quota_used() == Usage().plus(values.flavor(), 1)
+    with ledger.read() as db:
+        assert [event.failure for event in events.of_server(db, ids[1])] == [
+            decided[1].fault.message
+        ]
+
+
+def test_asking_for_one_server_settles_its_whole_create(site, placer):
+    site.add_hosts("a")
+    first, second, third = site.accept(3)
+    assert placer.place([[second], [third]]) == [[second, first], [third]]
+    assert site.hosts_of([first, second, third]) == ["a"] * 3
+
+
+def test_a_batch_that_runs_out_of_time_leaves_the_newest_waiting(site, ledger):
+    site.add_hosts("a")
+    ticks = itertools.count(step=placer_module.PLANNING_SECONDS)
+    slow = build.placer(ledger, timer=lambda: next(ticks))
+    older, newer = site.accept(2), site.accept()
+    assert slow.place([newer, older]) == [[], older]
+    assert site.servers(newer)[0].task is Task.SCHEDULING
+    assert slow.place([newer]) == [newer]
+
+
+def test_two_placers_weigh_each_others_claims_by_the_feed(site, ledger, full_reads):
+    site.add_hosts("a", "b", "c", vcpus=2)
+    turns = itertools.cycle([build.placer(ledger), build.placer(ledger)])
+    assert [site.boot(next(turns))[0].host for _ in range(7)] == [*"abcabc", None]
+    assert len(full_reads) == 2
+
+
+@pytest.mark.parametrize(
+    ("policy", "built_only", "expected"),
+    [
+        ("affinity", False, ["a", "a", "a"]),
+        ("anti-affinity", False, ["a", "b", None]),
+        ("affinity", True, ["a", "b", "a"]),
+        ("anti-affinity", True, ["a", "b", "a"]),
+    ],
+)
+def test_unbuilt_members_count_unless_switched_off(site, ledger, policy, built_only, expected):
+    site.add_hosts("a", "b")
+    conf, group_id = build.conf(built_only), add_group(ledger, policy)
+    first, second, third = (site.accept(group_id=group_id) for _ in range(3))
+    build.placer(ledger, conf).place([first, second])
+    build.placer(ledger, conf).place([third])
+    assert site.hosts_of(first + second + third) == expected
+
+
+def test_a_release_makes_room_at_once(site, ledger, placer):
+    site.add_hosts("a", vcpus=1)
+    [first] = site.boot(placer)
+    ledger.write(lambda tx: claims.release(tx, [(first.id, "a")]))
+    assert site.boot(placer)[0].host == "a"
+
+
+def test_a_pruned_feed_rebuilds_the_view(site, ledger, placer, full_reads):
+    site.add_hosts("a", "b")
+    placer.mirror.follow()
+    ledger.write(lambda tx: hosts.set_disabled(tx, "a", True))
+    site.add_hosts("c", vcpus=1)
+    ledger.write(lambda tx: feed.prune(tx, keep=1))
+    assert site.boot(placer)[0].host == "b"
+    assert len(full_reads) == 2
+
+
+def test_a_host_that_has_left_leaves_the_view(site, ledger, placer):
+    site.add_hosts("a", "b")
+    placer.mirror.follow()
+    with ledger.transaction() as tx:
+        tx.execute(schema.hosts.delete().where(schema.hosts.c.name == "a"))
+        tx.touch_hosts(["a"])
+    assert site.boot(placer)[0].host == "b"
+
+
+def test_the_database_catches_a_wrong_view(site, ledger, placer, caplog):
+    site.add_hosts("a", "b", vcpus=2)
+    placer.mirror.follow()
+    fill_unannounced = schema.hosts.update().filter_by(name="a").values(used_cpu_milli=2000)
+    ledger.write(lambda tx: tx.execute(fill_unannounced))
+    assert [server.host for server in site.boot(placer, 2)] == ["b", "b"]
+    assert site.claims_by_host() == {"a": 0, "b": 2}
+    assert "was wrong; planning again" in caplog.text
+
+
+class RaisesAtSecondMember(DisabledFilter):
+    shape_only = False
+
+    def passes(self, some, request):
+        if request.has_members:
+            raise KeyError("a-secret")
+        return super().passes(some, request)
+
+
+class NotANumberAtSecondMember(Weigher):
+    def scores(self, some, request):
+        return np.full(len(some), np.nan if request.has_members else 0.0)
+
+
+@pytest.mark.parametrize(
+    ("broken", "detail"),
+    [
+        ({"filters": {"broken": RaisesAtSecondMember(build.DEFAULTS)}}, "KeyError: 'a-secret'"),
+        ({"weighers": {"broken": NotANumberAtSecondMember(build.DEFAULTS)}}, "not finite"),
+    ],
+    ids=["filter", "weigher"],
+)
+def test_a_broken_rule_fails_only_its_request(site, ledger, caplog, broken, detail):
+    site.add_hosts("a", vcpus=3)
+    placer = build.placer(ledger, rule_set=build.rules(**broken))
+    before = site.accept()
+    doomed = site.accept(2, min_count=1, group_id=add_group(ledger, "soft-affinity"))
+    after = site.accept(2)
+    placer.place([before, doomed, after])
+    assert site.hosts_of(before + doomed + after) == ["a", None, None, "a", "a"]
+    fault = site.servers(doomed)[0].fault
+    assert fault.message == (
+        "No valid host was found. A placement rule failed; the scheduler's log has the error."
+    )
+    assert detail in fault.detail
+    assert detail in caplog.text
+
+
+@pytest.mark.parametrize(("subset_size", "expected"), [(1, "d"), (2, "cd"), (9, "bcd")])
+def test_host_subset_size_draws_from_the_best_that_pass(site, ledger, subset_size, expected):
+    for size, name in enumerate("abcde"):
+        site.add_hosts(name, vcpus=1000 * size)
+    ledger.write(lambda tx: hosts.set_disabled(tx, "e", True))
+    conf = build.conf(
+        host_subset_size=subset_size, ram_weight_multiplier=0, disk_weight_multiplier=0
+    )
+    booted = site.boot(build.placer(ledger, conf), 15)
+    assert {server.host for server in booted} == set(expected)
