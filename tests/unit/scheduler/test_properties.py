@@ -36,6 +36,10 @@ def compare(seed, conf, rules):
     for step in range(STEPS):
         change_hosts(rng, real, plain)
         group = rng.choice([None, None, *groups])
+        if group and rng.random() < 0.25:  # members from elsewhere, which may split a group
+            strays = rng.choices([*plain.hosts, "departed"], k=2)
+            real_members[group].update(strays)
+            plain_members[group].update(strays)
         demand = chance.demand(rng, shapes, group, plain.hosts)
         where = f"seed {seed}, step {step}: {demand}"
 
