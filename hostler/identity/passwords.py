@@ -7,10 +7,12 @@ import threading
 
 from hostler.runtime.green import blocking
 
-_COST = (2**14, 8, 1)  # scrypt's N, r and p
+# scrypt's N, r and p. A hash takes a block of 128 * N * r bytes. glibc gives back a block of over
+# 32 MiB at once, but keeps a smaller one for every thread that has ever hashed.
+_COST = (2**15, 8, 1)
 _MOST_MEMORY = 2**28
-# A hash takes 16 MiB and a native thread, and the ledger's commits need those threads too.
-_TURNS = threading.BoundedSemaphore(4)
+# A hash takes 32 MiB and a native thread, and the ledger's commits need those threads too.
+_TURNS = threading.BoundedSemaphore(2)
 
 
 def hash_password(password: str) -> str:

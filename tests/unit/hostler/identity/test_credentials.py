@@ -91,3 +91,13 @@ def test_ensuring_an_account_again_changes_only_its_password(any_ledger):
         (user,), (project,) = accounts.find_users(tx), accounts.find_projects(tx)
         assert accounts.roles_of(tx, user.id) == {project.id: {"member"}}
     assert verify_password("new", user.password_hash)
+
+
+def test_a_hash_takes_a_block_too_large_for_malloc_to_keep():
+    _, n, r, *_ = hash_password("secret").split("$")
+    assert 128 * int(n) * int(r) >= 32 * 2**20
+
+
+def test_a_hash_of_another_cost_still_verifies():
+    digest = hashlib.scrypt(b"secret", salt=b"salt", n=16, r=8, p=1, dklen=32)
+    assert verify_password("secret", f"scrypt$16$8$1${b'salt'.hex()}${digest.hex()}")
