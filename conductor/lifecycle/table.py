@@ -17,7 +17,7 @@ from conductor.lifecycle.terms import (
     Step,
     Stimulus,
 )
-from hostler.model.errors import NotFound
+from hostler.model.errors import Conflict, NotFound
 from hostler.model.guests import Outcome, Power, Verb
 from hostler.model.servers import Action, Event, Server, State, Task
 
@@ -50,7 +50,7 @@ _ACTIONS = {
 
 
 def step(server: Server, stimulus: Stimulus, at: Situation) -> Step:
-    """Only a request can be refused. Any other stimulus that does not apply changes nothing."""
+    """Only a request or an early sighting is refused. Others that do not apply change nothing."""
     row = _TABLE.get(server.task) if server.task else None
     match stimulus:
         case Requested():
@@ -64,8 +64,12 @@ def step(server: Server, stimulus: Stimulus, at: Situation) -> Step:
             guest = RecordGuest(host, sighting.power)
             if host != server.host:
                 return Step(server, (guest,))
-            if server.task is None:  # otherwise the command's outcome will tell
+            if server.task is None:
                 return _observed(server, sighting.power, at).after(guest)
+            if sighting.generation == server.generation:
+                # The outcome is older news and would overwrite it. Refused, it is reported again.
+                raise Conflict(f"The outcome of the last command for {server.id} is still due.")
+            # The command has yet to end, and its outcome will tell.
         case Overdue() if row:
             return row.overdue(server, at)
         case HostForcedDown() if row:

@@ -32,7 +32,10 @@ class Conductor(Protocol):
         """A cast. If it is lost the command comes again, and is answered from the record."""
 
     def sighted(self, host: str, sighting: Sighting) -> None:
-        """A guest has appeared, gone or changed its power, and not by a command."""
+        """A guest has appeared, gone or changed its power, and not by a command.
+
+        Raises Conflict if this has overtaken the outcome of the guest's last command.
+        """
 
     def check_group(self, host: str, server_id: str, generation: int) -> GroupCheck | None:
         """The late check's upcall. None if the server is in no hard group any more."""

@@ -1,3 +1,4 @@
+from hostler.model.errors import Conflict
 from hostler.model.guests import Pulse, Sighting, Welcome
 from tests.unit.compute_agent.rig import INTERVAL, brief, command, raising
 
@@ -71,6 +72,16 @@ def test_an_unacknowledged_sighting_is_put_right_even_if_the_guest_changes_back(
     rig.conductor.silent = set()
     rig.wait(3 * INTERVAL)
     assert [each.power for each in rig.conductor.sightings] == ["off", "off", "running"]
+
+
+def test_a_refused_sighting_is_reported_again(rig):
+    rig.send(command("build"))
+    rig.hypervisor.set_power("a", "off")
+    rig.conductor.sighted = raising(Conflict("still due"))
+    rig.wait(2 * INTERVAL)
+    del rig.conductor.sighted
+    rig.wait(3 * INTERVAL)
+    assert rig.conductor.sightings == [Sighting("a", "off", 1)]
 
 
 def test_a_repeated_outcome_that_is_no_longer_true_is_followed_by_a_sighting(rig):

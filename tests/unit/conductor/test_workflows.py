@@ -2,7 +2,7 @@ import pytest
 
 from conductor.liveness import Liveness
 from hostler.ledger import guests, leftovers
-from hostler.model.errors import Unavailable
+from hostler.model.errors import Conflict, Unavailable
 from hostler.model.guests import Power, Result, Sighting, Verb
 from hostler.model.quotas import Usage
 from hostler.model.servers import State, Task
@@ -112,3 +112,16 @@ def test_hosts_are_not_marked_down_for_the_control_planes_own_stall(bench, troub
     assert bench.host("a").up
     watch(bench, liveness, 30)
     assert not bench.host("a").up
+
+
+def test_a_sighting_that_overtakes_an_outcome_is_refused_so_that_it_comes_again(bench):
+    server = bench.place("a")
+    shut_down = Sighting(server.id, Power.OFF, server.generation)
+    with pytest.raises(Conflict):
+        bench.workflows.sighted("a", shut_down)
+    bench.register("a", shut_down)
+    assert bench.driven[-1] == (server.id, Task.SPAWNING)
+
+    bench.finish(server)
+    bench.workflows.sighted("a", shut_down)
+    assert bench.server(server).state is State.STOPPED
