@@ -4,7 +4,7 @@ import fcntl
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import sqlalchemy as sa
@@ -56,7 +56,9 @@ class Database:
             if not (error.connection_invalidated or isinstance(error, outage)):
                 raise
             cause = " ".join(str(error.orig).split())
-            raise Unavailable(f"The database {self.label} is unavailable: {cause}") from error
+            raise Unavailable(
+                f"The database {self.label} ([database] connection) is unavailable: {cause}"
+            ) from error
 
     @contextmanager
     def writing(self) -> Iterator[sa.Connection]:
@@ -147,7 +149,11 @@ class _SQLite(Database):
         self._in_process = threading.Lock()
         try:
             # It holds password hashes, and SQLite gives its side files the same mode.
-            os.close(os.open(url.database, os.O_RDWR | os.O_CREAT, 0o600))
+            # Only a new file is opened: closing one in use would drop this process's locks on it.
+            with suppress(FileExistsError):
+                os.close(os.open(url.database, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600))
+            if not (os.path.isfile(url.database) and os.access(url.database, os.R_OK | os.W_OK)):
+                raise OSError(0, "it is not a file that this user may write", url.database)
             self._lock_file = os.open(f"{url.database}.lock", os.O_RDWR | os.O_CREAT, 0o600)
         except OSError as error:
             raise ConfigError(

@@ -1,3 +1,6 @@
+import socket
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -158,3 +161,25 @@ def test_a_release_is_safe_to_repeat(any_ledger):
     with any_ledger.read() as db:
         [host] = hosts.get_all(db)
     assert (host.used, host.claims) == (one, 1)
+
+
+@pytest.mark.parametrize("scheme", ["postgresql", "mysql"])
+def test_a_closed_port_is_reported_with_the_option_that_names_it(scheme):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"{scheme}://user:secret@127.0.0.1:{closed.getsockname()[1]}/ledger"
+        with pytest.raises(Unavailable, match=r"\[database\] connection") as error:
+            migrate.upgrade(url)
+    assert "secret" not in str(error.value)
+
+
+def test_opening_a_sqlite_ledger_again_keeps_the_locks_of_the_first(tmp_path):
+    """Without them, another process that closes the file deletes a write-ahead log in use."""
+    path = tmp_path / "ledger.db"
+    visit = "import sqlite3, sys; c = sqlite3.connect(sys.argv[1]); c.execute('SELECT * FROM t')"
+    with closing(Ledger(f"sqlite:///{path}")) as first:
+        with first.database.writing() as connection:
+            connection.exec_driver_sql("CREATE TABLE t (n)")
+        Ledger(f"sqlite:///{path}").close()
+        subprocess.run([sys.executable, "-c", f"{visit}.fetchall(); c.close()", path], check=True)
+        assert (tmp_path / "ledger.db-wal").exists()
