@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
@@ -152,7 +153,7 @@ class _SQLite(Database):
             # Only a new file is opened: closing one in use would drop this process's locks on it.
             with suppress(FileExistsError):
                 os.close(os.open(url.database, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600))
-            if not (os.path.isfile(url.database) and os.access(url.database, os.R_OK | os.W_OK)):
+            if not (Path(url.database).is_file() and os.access(url.database, os.R_OK | os.W_OK)):
                 raise OSError(0, "it is not a file that this user may write", url.database)
             self._lock_file = os.open(f"{url.database}.lock", os.O_RDWR | os.O_CREAT, 0o600)
         except OSError as error:
