@@ -49,7 +49,7 @@ def judge(command: Command, check: GroupCheck, guests: Container[str]) -> Refusa
     """`guests` are those that the command's hypervisor really has."""
     here = (Peer(member, command.host) for member in check.members if member in guests)
     peers = [p for p in dict.fromkeys((*check.peers, *here)) if p.server_id != command.server_id]
-    if not violates(check.group, command.host, peers):
+    if not violates(check.group, command.host, peers, check.domains):
         return None
     hosts = tuple(peer.host for peer in peers)
     listed = sorted(set(hosts), key=lambda host: (host != command.host, host))

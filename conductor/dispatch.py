@@ -7,9 +7,10 @@ the row again.
 import logging
 from collections.abc import Iterable, Sequence
 
-from hostler.ledger import groups, hosts, servers
+from hostler.ledger import claims, groups, hosts, servers
 from hostler.ledger.ledger import Ledger
 from hostler.model.errors import HostlerError
+from hostler.model.fits import Fit
 from hostler.model.guests import Command, GuestSpec, Verb
 from hostler.model.servers import Server, Task
 from hostler.rpc.agent import AgentClient
@@ -17,6 +18,8 @@ from hostler.rpc.scheduler import SchedulerClient
 from hostler.runtime.batcher import Batcher
 
 LOG = logging.getLogger(__name__)
+
+_Fits = dict[tuple[str, str], Fit | None]  # by server and host
 
 _MOST_PER_BATCH = 500
 _VERBS = {
@@ -73,14 +76,22 @@ class Dispatcher:
                 agents = hosts.agents_of(db, {item.host for item in items if item.host})
                 joined = {i.group_id for i in items if isinstance(i, Server) and i.group_id}
                 hard = {g.id for g in groups.get_many(db, joined).values() if g.policy.hard}
-            commands = [i if isinstance(i, Command) else _command(i, hard) for i in items]
+                fitted = [i.id for i in items if isinstance(i, Server) and i.spec.needs.numa]
+                fits = {(c.server_id, c.host): c.fit for c in claims.of_servers(db, fitted)}
+            # A build whose claim has ended since its row was read must not go out without its fit.
+            wanted = [i for i in items if isinstance(i, Command) or _is_current(i, fits)]
+            commands = [i if isinstance(i, Command) else _command(i, hard, fits) for i in wanted]
             # A silent host's commands wait for its return, and do not pile up in its queue.
             self._agents.perform((agents[c.host], c) for c in commands if c.host in agents)
         except HostlerError as error:
             LOG.warning("Sending up to %d commands will be tried again: %s", len(items), error)
 
 
-def _command(server: Server, hard_groups: set[str]) -> Command:
+def _is_current(server: Server, fits: _Fits) -> bool:
+    return server.spec.needs.numa is None or (server.id, server.host or "") in fits
+
+
+def _command(server: Server, hard_groups: set[str], fits: _Fits) -> Command:
     assert server.host is not None and server.task is not None
     building = server.task is Task.SPAWNING
     return Command(
@@ -89,12 +100,12 @@ def _command(server: Server, hard_groups: set[str]) -> Command:
         generation=server.generation,
         verb=_VERBS[server.task],
         request_id=server.request_id,
-        guest=_guest(server) if building else None,
+        guest=_guest(server, fits.get((server.id, server.host))) if building else None,
         in_hard_group=building and server.group_id in hard_groups,
     )
 
 
-def _guest(server: Server) -> GuestSpec:
+def _guest(server: Server, fit: Fit | None) -> GuestSpec:
     flavor = server.spec.flavor
     return GuestSpec(
         name=server.name,
@@ -105,4 +116,7 @@ def _guest(server: Server) -> GuestSpec:
         root_gb=flavor.root_gb,
         ephemeral_gb=flavor.ephemeral_gb,
         swap_mb=flavor.swap_mb,
+        fit=fit,
+        cpu_topology=server.spec.needs.cpu_topology,
+        pmu=server.spec.needs.pmu,
     )

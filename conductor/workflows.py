@@ -28,6 +28,7 @@ class Workflows:
         self, conf: ConfigOpts, ledger: Ledger, dispatcher: Dispatcher, random: Random
     ) -> None:
         self._ledger, self._dispatcher = ledger, dispatcher
+        self._default_zone: str = conf.default_availability_zone
         self.transitions = Transitions(conf.scheduler.max_attempts)
         self._intake = Intake(default_limits(conf), random)
         self._registrar = Registrar(self.transitions)
@@ -75,7 +76,7 @@ class Workflows:
         self._apply(sighting.server_id, Sighted(host, sighting))
 
     def check_group(self, host: str, server_id: str, generation: int) -> GroupCheck | None:
-        upcall = group_check.Upcall(host, server_id, generation)
+        upcall = group_check.Upcall(host, server_id, generation, self._default_zone)
         answer: GroupCheck | None = self._ledger.write_batched(group_check.answer, upcall)
         return answer
 

@@ -1,22 +1,41 @@
 """Gathers waiting servers into demands: the requests that are settled as a whole."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from msgspec import Struct
 
 from hostler.model.groups import Group
-from hostler.model.servers import Retry, Server
+from hostler.model.resources import MILLI, Amounts
+from hostler.model.servers import Retry, Server, Spec
 from scheduler.rules import Shape
 
+Whereabouts = Mapping[str, Collection[str]]  # the hosts where each server holds a claim
 
-class Demand(Struct, frozen=True):
+
+class Demand(Struct, frozen=True, kw_only=True):
     """`count` equal servers, of which at least `min_count` are to be placed, or none."""
 
-    shape: Shape
+    spec: Spec
+    project_id: str = ""
     count: int = 1
     min_count: int = 1
     group: Group | None = None
     retry: Retry | None = None
+    # Where the servers are that its hints name.
+    same_hosts: tuple[str, ...] = ()
+    different_hosts: tuple[str, ...] = ()
+
+    @property
+    def shape(self) -> Shape:
+        spec = self.spec
+        amounts = spec.flavor.amounts
+        if numa := spec.needs.numa:
+            amounts = Amounts(
+                amounts.cpu_milli - numa.pinned_vcpus * MILLI,
+                amounts.memory_mb if numa.ordinary_memory else 0,
+                amounts.disk_mb,
+            )
+        return Shape(amounts, spec.availability_zone, spec.needs)
 
 
 def gather(waiting: Iterable[Server], asked: Collection[str]) -> list[list[Server]]:
@@ -28,7 +47,23 @@ def gather(waiting: Iterable[Server], asked: Collection[str]) -> list[list[Serve
     return [some for some in together.values() if any(server.id in asked for server in some)]
 
 
-def demand_of(servers: list[Server], group: Group | None) -> Demand:
+def named_by_hints(specs: Iterable[Spec]) -> set[str]:
+    return {one for spec in specs for one in (*spec.hints.same_host, *spec.hints.different_host)}
+
+
+def hosts_of(server_ids: Iterable[str], whereabouts: Whereabouts) -> tuple[str, ...]:
+    return tuple(host for server_id in server_ids for host in whereabouts.get(server_id, ()))
+
+
+def demand_of(servers: list[Server], group: Group | None, whereabouts: Whereabouts) -> Demand:
     first = servers[0]
-    shape = Shape(first.spec.flavor.amounts, first.spec.availability_zone)
-    return Demand(shape, len(servers), min(first.min_count, len(servers)), group, first.retry)
+    return Demand(
+        spec=first.spec,
+        project_id=first.project_id,
+        count=len(servers),
+        min_count=min(first.min_count, len(servers)),
+        group=group,
+        retry=first.retry,
+        same_hosts=hosts_of(first.spec.hints.same_host, whereabouts),
+        different_hosts=hosts_of(first.spec.hints.different_host, whereabouts),
+    )

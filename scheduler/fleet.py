@@ -1,27 +1,33 @@
-"""The fleet as NumPy columns, and the read-only view of them that rules get."""
+"""The fleet as NumPy columns."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from functools import lru_cache
 
 import numpy as np
-from msgspec.structs import astuple
-from numpy.typing import NDArray
+from msgspec import Struct
+from msgspec.structs import astuple, replace
 
-from hostler.model.hosts import Host
-from hostler.model.resources import Amounts
-
-Ints = NDArray[np.int64]
-Mask = NDArray[np.bool_]
-Scores = NDArray[np.float64]
-
-# Indexes into `Hosts.free`, `capacity`, `total` and `largest`, in the order of Amounts' fields.
-CPU, MEMORY, DISK = range(3)
-
-# All columns share one table, so that a subset of hosts costs one gather.
-_FREE, _CAPACITY, _TOTAL = slice(0, 3), slice(3, 6), slice(6, 9)
-_FAILED_BUILDS, _DISABLED, _HEARD, _FORCED_DOWN, _ZONE, _COLUMNS = range(9, 15)
+from hostler.model.fits import NOTHING_HELD, Fit, Holdings
+from hostler.model.groups import Scope
+from hostler.model.hosts import Host, Inventory
+from hostler.model.resources import MILLI, Amounts
+from hostler.model.topology import KIB_PER_MB
+from scheduler import columns
+from scheduler.columns import Ints, Platform
+from scheduler.facets import Distinct
+from scheduler.numa.cells import CellTable
+from scheduler.view import Hosts, Labels
 
 _LONGEST_JOURNAL = 65_536
+
+
+class Share(Struct, frozen=True):
+    """What one server takes of one host."""
+
+    row: int
+    amounts: Amounts
+    fit: Fit | None = None
+    resources: tuple[tuple[str, int], ...] = ()
 
 
 class Fleet:
@@ -30,21 +36,45 @@ class Fleet:
     def __init__(self, hosts: Iterable[Host], default_zone: str) -> None:
         self.names: list[str] = []
         self.rows: dict[str, int] = {}
-        self.zones: dict[str, int] = {}
+        self.zones: Distinct[str] = Distinct()
+        self.racks: Distinct[str | None] = Distinct()
+        self.labels: Distinct[Labels] = Distinct()
+        self.traits: Distinct[frozenset[str]] = Distinct()
+        self.platforms: Distinct[Platform] = Distinct()
+        self.custom: dict[str, Ints] = {}  # for each class, a row of free and one of declared
+        self.cells = CellTable()
+        self.label_keys: frozenset[str] = frozenset()
         self.largest: tuple[int, ...] = (0, 0, 0)
+        self.epoch = 0  # advances when a host joins, or its inventory or labels change
         self._default_zone = default_zone
-        self._table: Ints = np.zeros((_COLUMNS, 0), np.int64)
+        self._hosts: list[Host] = []  # of what claims change, only `held` is kept current here
+        self._table: Ints = np.zeros((columns.COUNT, 0), np.int64)
         self._journal: list[int] = []  # rows, in the order in which they changed
         self._forgotten = 0
+        self._vacant: Fleet | None = None
         self.everyone = Hosts(self, self._table.view(), slice(None))
         self.update(hosts)
 
     def __len__(self) -> int:
         return len(self.names)
 
-    def subset(self, rows: Sequence[int] | Ints) -> "Hosts":
+    def subset(self, rows: Sequence[int] | Ints) -> Hosts:
         index = np.asarray(rows, np.int64)
         return Hosts(self, self._table.take(index, axis=1), index)
+
+    def inventory(self, row: int) -> Inventory:
+        host = self._hosts[row]
+        return host.inventory.under(host.labels)
+
+    def held(self, row: int) -> Holdings:
+        return self._hosts[row].held
+
+    def domains(self, scope: Scope) -> Ints:
+        """A number for each host, equal for hosts of one rack or zone."""
+        if scope is Scope.HOST:
+            return np.arange(len(self))
+        codes: Ints = self._table[columns.RACK if scope is Scope.RACK else columns.ZONE]
+        return codes
 
     def column_of(self, values: Mapping[str, int]) -> Ints:
         """Values by host name as a column, with 0 for the other hosts."""
@@ -54,33 +84,56 @@ class Fleet:
                 column[row] = value
         return column
 
+    def vacant(self) -> "Fleet":
+        """The same hosts with no claims, and all of them up and enabled."""
+        if self._vacant is None:
+            self._vacant = Fleet(map(_vacated, self._hosts), self._default_zone)
+        return self._vacant
+
     def update(self, hosts: Iterable[Host]) -> None:
         """Take these hosts as the ledger has them, adding those that are new."""
         ordered = sorted(hosts, key=lambda host: host.id)
+        reshaped, refitted = [], []
+        for host in ordered:
+            row = self.rows.setdefault(host.name, len(self.names))
+            before = self._hosts[row] if row < len(self.names) else None
+            if before is None:
+                self.names.append(host.name)
+                self._hosts.append(host)
+            self._hosts[row] = host
+            if not before or (before.inventory, before.labels) != (host.inventory, host.labels):
+                reshaped.append(row)
+            elif before.held != host.held:
+                refitted.append(row)
         if not ordered:
             return
-        for host in ordered:
-            if host.name not in self.rows:
-                self.rows[host.name] = len(self.names)
-                self.names.append(host.name)
-        added = len(self) - self._table.shape[1]
-        if added:
-            self._table = np.pad(self._table, ((0, 0), (0, added)))
-            self.everyone = Hosts(self, self._table.view(), slice(None))
+        self._grow()
         rows = [self.rows[host.name] for host in ordered]
-        columns = np.array([self._values(host) for host in ordered], np.int64).T
-        resized = added or (self._table[_CAPACITY, rows] != columns[_CAPACITY]).any()
-        self._table[:, rows] = columns
+        builds = self._table[columns.BUILDS, rows]
+        self._table[:, rows] = np.array([self._values(host) for host in ordered], np.int64).T
+        self._table[columns.BUILDS, rows] = builds
+        self._refit(reshaped + refitted)
         self._note(rows)
-        if resized:
-            self.largest = tuple(self._table[_CAPACITY].max(axis=1).tolist())
-            self._forget(len(self._journal))  # any score may rest on `largest`
+        if reshaped:
+            self._reshape(reshaped)
 
-    def claim(self, row: int, amounts: Amounts, count: int = 1) -> None:
-        """Take amounts that are free. A negative count undoes that."""
-        table = self._table
-        for resource, amount in enumerate(astuple(amounts)):
-            table[resource, row] -= count * amount
+    def set_builds(self, by_host: Mapping[str, int]) -> None:
+        builds = self.column_of(by_host)
+        self._note(np.flatnonzero(builds != self._table[columns.BUILDS]).tolist())
+        self._table[columns.BUILDS] = builds
+
+    def claim(self, share: Share, sign: int = 1) -> None:
+        """Take what is free. A sign of -1 undoes that."""
+        row, fit = share.row, share.fit
+        self._table[columns.CLAIMED, row] += _change(share.amounts, sign)
+        if fit is not None or share.resources:
+            host = self._hosts[row]
+            self._hosts[row] = replace(host, held=host.held.plus(fit, share.resources, sign))
+            self._refit((row,))
+        if fit is not None:
+            huge_mb = sum(cell.memory_mb for cell in fit.cells) if fit.huge else 0
+            self._table[columns.SPARE + columns.CPU, row] -= sign * len(fit.held_cpus) * MILLI
+            self._table[columns.SPARE + columns.MEMORY, row] -= sign * huge_mb
         self._note((row,))
 
     @property
@@ -88,93 +141,97 @@ class Fleet:
         return self._forgotten + len(self._journal)
 
     def changed_since(self, version: int) -> list[int] | None:
-        """Rows, perhaps repeated; or None if anything may have changed."""
+        """Rows, perhaps repeated; or None if the journal no longer reaches that far."""
         return self._journal[version - self._forgotten :] if version >= self._forgotten else None
 
     def _note(self, rows: Iterable[int]) -> None:
         self._journal.extend(rows)
         if len(self._journal) > _LONGEST_JOURNAL:
-            self._forget(len(self._journal) - _LONGEST_JOURNAL // 2)
+            count = len(self._journal) - _LONGEST_JOURNAL // 2
+            del self._journal[:count]
+            self._forgotten += count
 
-    def _forget(self, count: int) -> None:
-        del self._journal[:count]
-        self._forgotten += count
+    def _grow(self) -> None:
+        if added := len(self) - self._table.shape[1]:
+            padding = ((0, 0), (0, added))
+            self._table = np.pad(self._table, padding)
+            self.custom = {name: np.pad(counts, padding) for name, counts in self.custom.items()}
+            self.everyone = Hosts(self, self._table.view(), slice(None))
+
+    def _refit(self, rows: Sequence[int]) -> None:
+        self.cells.update(len(self), [(row, self.inventory(row), self.held(row)) for row in rows])
+        for counts in self.custom.values():
+            counts[:, rows] = 0
+        for row in rows:
+            host = self._hosts[row]
+            for name, declared in host.inventory.resources:
+                if name not in self.custom:
+                    self.custom[name] = np.zeros((2, len(self)), np.int64)
+                free = max(0, declared - host.held.resources.get(name, 0))
+                self.custom[name][:, row] = free, declared
+
+    def _reshape(self, rows: list[int]) -> None:
+        self.epoch += 1
+        self.largest = tuple(self._table[columns.WHOLE : columns.WHOLE + 3].max(axis=1).tolist())
+        self.label_keys = frozenset().union(*self.everyone.labels().distinct())
+        if self._vacant is not None:
+            self._vacant.update(_vacated(self._hosts[row]) for row in rows)
 
     def _values(self, host: Host) -> tuple[int, ...]:
-        capacity, used = host.capacity, host.used
-        zone = host.inventory.availability_zone or self._default_zone
+        inventory, capacity, used = host.inventory, host.capacity, host.used
+        cpu = max(0, capacity.cpu_milli - used.cpu_milli)
+        memory = max(0, capacity.memory_mb - used.memory_mb)
+        disk = max(0, capacity.disk_mb - used.disk_mb)
+        dedicated = len(inventory.cpu_dedicated_set)
+        huge_used, huge = host.huge_kib if inventory.cells else (0, 0)
+        total, traits, platform = _facts(inventory)
+        zone = host.zone or self._default_zone
         return (
-            max(0, capacity.cpu_milli - used.cpu_milli),
-            max(0, capacity.memory_mb - used.memory_mb),
-            max(0, capacity.disk_mb - used.disk_mb),
+            *(cpu, memory, disk),
+            cpu + max(0, dedicated - len(host.held.cpus)) * MILLI,
+            memory + max(0, huge - huge_used) // KIB_PER_MB,
+            disk,
+            *(host.claims, 0),
             *astuple(capacity),
-            *astuple(host.inventory.total),
-            host.failed_builds,
-            host.disabled,
-            host.heard,
-            host.forced_down,
-            self.zones.setdefault(zone, len(self.zones)),
+            *total,
+            capacity.cpu_milli + dedicated * MILLI,
+            capacity.memory_mb + huge // KIB_PER_MB,
+            capacity.disk_mb,
+            *(host.failed_builds, host.disabled, host.heard, host.forced_down),
+            self.zones.code(zone, zone),
+            self.racks.code(inventory.rack, inventory.rack),
+            self.labels.code(host.labels, tuple(host.labels.items())),
+            self.traits.code(traits, traits),
+            self.platforms.code(platform, platform),
         )
 
 
-class Hosts:
-    """Some hosts, or all, for a rule to read. Every array has one entry for each of them."""
+@lru_cache(maxsize=4096)
+def _facts(inventory: Inventory) -> tuple[tuple[int, ...], frozenset[str], Platform]:
+    platform = Platform(
+        inventory.architecture,
+        inventory.hypervisor_type,
+        inventory.hypervisor_version,
+        inventory.cpu_info,
+    )
+    return astuple(inventory.total), frozenset(inventory.traits), platform
 
-    __slots__ = ("_fleet", "_rows", "_table")
 
-    def __init__(self, fleet: Fleet, table: Ints, rows: Ints | slice) -> None:
-        table.setflags(write=False)
-        self._fleet, self._table, self._rows = fleet, table, rows
+@lru_cache(maxsize=4096)
+def _change(amounts: Amounts, sign: int) -> Ints:
+    """What one claim adds to the CLAIMED columns."""
+    taken = [-amount for amount in astuple(amounts)]
+    return sign * np.array([*taken, *taken, 1, 1], np.int64)
 
-    def __len__(self) -> int:
-        return int(self._table.shape[1])
 
-    def free(self, resource: int) -> Ints:
-        """Capacity less claims, and at least 0."""
-        return self._column(_FREE.start + resource)
-
-    def capacity(self, resource: int) -> Ints:
-        """The most that all claims may add up to."""
-        return self._column(_CAPACITY.start + resource)
-
-    def total(self, resource: int) -> Ints:
-        """What the host really has, whatever the ratios."""
-        return self._column(_TOTAL.start + resource)
-
-    def largest(self, resource: int) -> int:
-        """The largest capacity in the whole fleet."""
-        return self._fleet.largest[resource]
-
-    def failed_builds(self) -> Ints:
-        return self._column(_FAILED_BUILDS)
-
-    def enabled(self) -> Mask:
-        return np.logical_not(self._column(_DISABLED))
-
-    def forced_down(self) -> Mask:
-        return self._column(_FORCED_DOWN) > 0
-
-    def up(self) -> Mask:
-        """Heard from, and not forced down."""
-        return self._column(_HEARD) > self._column(_FORCED_DOWN)
-
-    def in_zone(self, zone: str) -> Mask:
-        mask: Mask = self._column(_ZONE) == self._fleet.zones.get(zone, -1)
-        return mask
-
-    def zones(self) -> list[str]:
-        names = list(self._fleet.zones)
-        return [names[code] for code in self._column(_ZONE).tolist()]
-
-    def named(self, names: Iterable[str]) -> Mask:
-        return self.pick(self._fleet.column_of(dict.fromkeys(names, 1))) > 0
-
-    def pick(self, column: Ints) -> Ints:
-        """These hosts' entries of a column that covers the whole fleet."""
-        picked = column[self._rows]
-        picked.setflags(write=False)
-        return picked
-
-    def _column(self, number: int) -> Ints:
-        column: NDArray[Any] = self._table[number]
-        return column
+def _vacated(host: Host) -> Host:
+    return replace(
+        host,
+        used=Amounts(),
+        held=NOTHING_HELD,
+        claims=0,
+        failed_builds=0,
+        heard=True,
+        forced_down=False,
+        disabled=False,
+    )

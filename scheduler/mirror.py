@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from hostler.ledger import feed, hosts
+from hostler.ledger import feed, hosts, placements
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.hosts import Host
@@ -38,12 +38,28 @@ class Mirror:
                 yield tx, planner
             self._held = planner, tx.revision
 
+    @contextmanager
+    def trial(self) -> Iterator[Planner]:
+        """The fleet as it is now, holding up no writer. The caller undoes all that it plans."""
+        with self._lock:
+            self._follow()
+            held, self._held = self._held, None
+            assert held is not None
+            yield held[0]
+            self._held = held
+
     def _follow(self) -> None:
         with self._ledger.snapshot() as db:
             revision = feed.revision(db)
             self._held = self._take(db, revision), revision
 
     def _take(self, db: Reader, revision: int) -> Planner:
+        planner = self._caught_up(db, revision)
+        if planner.scorer.reads_builds:  # the end of a build takes no revision
+            planner.fleet.set_builds(placements.builds_by_host(db))
+        return planner
+
+    def _caught_up(self, db: Reader, revision: int) -> Planner:
         held, self._held = self._held, None
         if held is not None:
             planner, seen = held

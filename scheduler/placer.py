@@ -1,34 +1,57 @@
-"""Settles one batch of servers in one transaction."""
+"""Settles a batch of servers.
+
+What fits is stored in one transaction. What does not is set aside, advised on while no lock is
+held, and decided again in a second: so a refusal is stored whole, and its trials stop no writer.
+"""
 
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from random import Random
+from typing import NamedTuple
 
 from oslo_config.cfg import ConfigOpts
 
-from hostler.ledger import claims, groups, placements
+from hostler.ledger import claims
 from hostler.ledger.ledger import Ledger
-from hostler.ledger.session import Transaction
-from hostler.model.decisions import Decision
+from hostler.model.decisions import Forecast, Rehearsal
 from hostler.model.hosts import Host
 from hostler.model.servers import Server
-from scheduler import refusals
-from scheduler.demands import demand_of, gather
+from scheduler.advice import advise
+from scheduler.batch import Surroundings, waiting_demands
+from scheduler.decisions import Decision, decide
+from scheduler.demands import Demand, hosts_of, named_by_hints
 from scheduler.fleet import Fleet
+from scheduler.forecasts import forecast
 from scheduler.loading import RuleSet
 from scheduler.mirror import Mirror
-from scheduler.planner import Planner
+from scheduler.planner import Planner, Settings
 from scheduler.recording import record
+from scheduler.refusals import Advice
 
 LOG = logging.getLogger(__name__)
 
 # Reading and storing take about as long as planning, so a batch lasts about 100 ms at most.
 MOST_SERVERS = 500
-PLANNING_SECONDS = 0.05
+PLANNING_SECONDS = 0.04
+ADVISING_SECONDS = 0.5
+REHEARSING_SECONDS = 1.0
 
 Decided = list[tuple[list[Server], Decision]]
+
+
+class _SetAside(NamedTuple):
+    servers: list[Server]
+    demand: Demand
+    members: Counter[str]
+
+
+class _Round(NamedTuple):
+    decided: Decided
+    set_aside: list[_SetAside]
+    put_off: set[str]
 
 
 class Placer:
@@ -40,17 +63,16 @@ class Placer:
         rng: Random,
         timer: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._timer = timer
+        self._ledger, self._timer = ledger, timer
         self._built_only: bool = conf.workarounds.disable_group_policy_claims
+        settings = Settings(
+            host_subset_size=conf.filter_scheduler.host_subset_size,
+            pack_cells=conf.compute.packing_host_numa_cells_allocation_strategy,
+            count_new_members=not self._built_only,
+        )
 
         def new_planner(hosts: list[Host]) -> Planner:
-            return Planner(
-                Fleet(hosts, conf.default_availability_zone),
-                rules,
-                rng,
-                conf.filter_scheduler.host_subset_size,
-                count_new_members=not self._built_only,
-            )
+            return Planner(Fleet(hosts, conf.default_availability_zone), rules, rng, settings)
 
         self.mirror = Mirror(ledger, new_planner)
 
@@ -61,59 +83,123 @@ class Placer:
         """
         named = set().union(*calls)
         asked = set(sorted(named)[:MOST_SERVERS])  # ids sort by age
-        try:
-            decided, put_off = self._settle(asked)
-        except claims.Overcommit as error:
-            LOG.error("The view of one of %s was wrong; planning again from the ledger", error)
-            decided, put_off = self._settle(asked)
+        decided, set_aside, put_off = self._settle(asked, None)
+        if set_aside:
+            advice = self._advise(set_aside)
+            second = self._settle(advice, advice)
+            decided += second.decided
+            put_off |= second.put_off
+            put_off.update(s.id for each in set_aside[len(advice) :] for s in each.servers)
 
         settled = asked - put_off
         unnamed: dict[str, list[str]] = {}
         for servers, decision in decided:
-            _log_refusal(servers, decision)
-            if len(servers) > 1:
-                ids = [server.id for server in servers]
-                settled.update(ids)
+            _log(servers, decision)
+            ids = [server.id for server in servers]
+            settled.update(ids)
+            if len(ids) > 1 and not named.isdisjoint(ids):
                 unnamed[min(named.intersection(ids))] = [one for one in ids if one not in named]
         return [
             [one for id_ in call if id_ in settled for one in (id_, *unnamed.pop(id_, ()))]
             for call in calls
         ]
 
-    def _settle(self, asked: Collection[str]) -> tuple[Decided, set[str]]:
+    def rehearse(self, rehearsal: Rehearsal) -> Forecast:
+        spec = rehearsal.spec
+        with self._ledger.snapshot() as db:
+            around = Surroundings(db, [rehearsal.group_id], [spec], self._built_only)
+        demand = Demand(
+            spec=spec,
+            project_id=rehearsal.project_id,
+            count=rehearsal.count,
+            min_count=rehearsal.count,
+            group=around.groups.get(rehearsal.group_id or ""),
+            same_hosts=hosts_of(spec.hints.same_host, around.whereabouts),
+            different_hosts=hosts_of(spec.hints.different_host, around.whereabouts),
+        )
+        with self.mirror.trial() as planner:
+            in_time = self._for_seconds(REHEARSING_SECONDS)
+            return forecast(planner, demand, around.members(demand), in_time)
+
+    def _settle(self, asked: Collection[str], advice: dict[str, Advice] | None) -> _Round:
+        try:
+            return self._transact(asked, advice)
+        except claims.Overcommit as error:
+            LOG.error("The view of one of %s was wrong; planning again from the ledger", error)
+            return self._transact(asked, advice)
+
+    def _transact(self, asked: Collection[str], advice: dict[str, Advice] | None) -> _Round:
+        """With advice, by each demand's first server, a demand that falls short is refused."""
+        done = _Round([], [], set())
         with self.mirror.transaction() as (tx, planner):
-            waiting = gather(placements.waiting(tx, asked), asked)
-            decided = self._decide(tx, planner, waiting)
-            record(tx, decided)
-        return decided, {server.id for servers in waiting[len(decided) :] for server in servers}
+            waiting = waiting_demands(tx, asked)
+            group_ids, specs = (s[0].group_id for s in waiting), (s[0].spec for s in waiting)
+            around = Surroundings(tx, group_ids, specs, self._built_only)
+            undecided: set[str] = set()
+            for servers in self._while_in_time(waiting, done.put_off):
+                demand = around.demand_of(servers)
+                members = around.members(demand)
+                if advice is not None:
+                    decision = decide(planner, demand, members, advice.get(servers[0].id, Advice()))
+                elif undecided and undecided & named_by_hints([demand.spec]):
+                    decision = None
+                else:
+                    decision = _if_all_fit(planner, demand, members)
+                if decision is None:
+                    done.set_aside.append(_SetAside(servers, demand, members))
+                    undecided.update(server.id for server in servers)
+                else:
+                    around.note(servers, demand, decision)
+                    done.decided.append((servers, decision))
+            record(tx, done.decided)
+        return done
 
-    def _decide(self, tx: Transaction, planner: Planner, waiting: list[list[Server]]) -> Decided:
-        known = groups.get_many(tx, {some[0].group_id for some in waiting if some[0].group_id})
-        members = placements.members_by_host(tx, known, self._built_only)
-        nobody: Counter[str] = Counter()
-        deadline = self._timer() + PLANNING_SECONDS
-        decided: Decided = []
-        count = 0
+    def _while_in_time(
+        self, waiting: list[list[Server]], put_off: set[str]
+    ) -> Iterator[list[Server]]:
+        in_time, count = self._for_seconds(PLANNING_SECONDS), 0
         for servers in waiting:
-            group = known.get(servers[0].group_id or "")
-            demand = demand_of(servers, group)
-            try:
-                decision = planner.plan(demand, members[group.id] if group else nobody)
-            except Exception as error:
-                # Left waiting, it would be the oldest of every batch, and fail each of them.
-                LOG.exception("[%s] A placement rule failed", servers[0].request_id)
-                decision = Decision((), refusals.rule_failed(demand, error))
-            decided.append((servers, decision))
-            count += len(servers)
-            if count >= MOST_SERVERS or self._timer() >= deadline:
-                break
-        return decided
+            if count == 0 or (count < MOST_SERVERS and in_time()):
+                yield servers
+                count += len(servers)
+            else:
+                put_off.update(server.id for server in servers)
+
+    def _advise(self, set_aside: list[_SetAside]) -> dict[str, Advice]:
+        """For as many of the demands, from the first, as there is time for."""
+        advice: dict[str, Advice] = {}
+        known: list[tuple[Demand, Advice]] = []
+        with self.mirror.trial() as planner:
+            planner.vacant()  # made once, and not at the cost of the first refusal's suggestion
+            in_time = self._for_seconds(ADVISING_SECONDS)
+            for servers, demand, members in set_aside:
+                given = next((given for alike, given in known if alike == demand), None)
+                if given is None:
+                    if known and not in_time():
+                        break
+                    given = advise(planner, demand, members, self._for_seconds(ADVISING_SECONDS))
+                    known.append((demand, given))
+                advice[servers[0].id] = given
+        return advice
+
+    def _for_seconds(self, seconds: float) -> Callable[[], bool]:
+        deadline = self._timer() + seconds
+        return lambda: self._timer() < deadline
 
 
-def _log_refusal(servers: list[Server], decision: Decision) -> None:
+def _if_all_fit(planner: Planner, demand: Demand, members: Counter[str]) -> Decision | None:
+    with suppress(Exception):  # the second round meets a failing rule again, and reports it
+        placed = planner.plan(demand, members)
+        if len(placed) == demand.count:
+            return Decision(placed)
+        planner.undo(placed)
+    return None
+
+
+def _log(servers: list[Server], decision: Decision) -> None:
     if decision.refusal is None:
         return
-    first, *others = servers[len(decision.hosts) :]
+    first, *others = servers[len(decision.placed) :]
     LOG.info(
         "[%s] Refused server %s%s: %s %s",
         first.request_id,

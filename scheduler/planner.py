@@ -1,109 +1,221 @@
-"""Turns a demand into a decision. No I/O and no clock."""
+"""Finds hosts for a demand. No I/O and no clock."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from random import Random
 
 import numpy as np
+from msgspec import Struct
 from msgspec.structs import replace
 
-from hostler.model.decisions import Decision
-from hostler.model.groups import Policy
-from scheduler import refusals
+from hostler.model.decisions import Candidate
+from hostler.model.fits import Holdings
+from hostler.model.groups import Policy, Scope
+from hostler.model.resources import Amounts
+from scheduler.columns import MEMORY, Ints, Scores
 from scheduler.demands import Demand
-from scheduler.fleet import Fleet, Scores
+from scheduler.fleet import Fleet, Share
 from scheduler.loading import RuleSet
-from scheduler.rules import Request
-from scheduler.scoring import UNFIT, Scorer, roomiest
+from scheduler.numa.fitting import fit_guest
+from scheduler.rules import Request, Shape
+from scheduler.scoring import UNFIT, Scorer
+
+RUNNERS_UP = 2
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    host_subset_size: int = 1
+    pack_cells: bool = False
+    count_new_members: bool = True
+
+
+class Placement(Struct, frozen=True):
+    host: str
+    share: Share
+    ranking: tuple[Candidate, ...]  # this host first
+
+
+# Told of the server that found no host, and of how many of its demand did. It sees the fleet
+# with those still in their places.
+OnShortfall = Callable[[Request, int], None]
 
 
 class Planner:
-    def __init__(
-        self,
-        fleet: Fleet,
-        rules: RuleSet,
-        rng: Random,
-        host_subset_size: int = 1,
-        count_new_members: bool = True,
-    ) -> None:
+    def __init__(self, fleet: Fleet, rules: RuleSet, rng: Random, settings: Settings) -> None:
         self.fleet = fleet
-        self._rules, self._rng = rules, rng
-        self._subset_size = host_subset_size
-        self._count_new_members = count_new_members
+        self._rules, self._rng, self._settings = rules, rng, settings
         self._scorer = Scorer(fleet, rules)
+        self._vacant: Planner | None = None
 
-    def plan(self, demand: Demand, members: Counter[str]) -> Decision:
-        """Decide, and count what was placed in the fleet and in `members`.
+    @property
+    def scorer(self) -> Scorer:
+        if self._scorer.epoch != self.fleet.epoch:
+            self._scorer = Scorer(self.fleet, self._rules)
+        return self._scorer
 
-        `members` is where the demand's group has its claims. A demand that falls short of its
-        `min_count`, or makes a rule raise, leaves both as they were.
+    def vacant(self) -> "Planner":
+        """A planner for the same hosts, as if they were empty and well."""
+        if self._vacant is None:
+            self._vacant = Planner(self.fleet.vacant(), self._rules, self._rng, self._settings)
+        return self._vacant
+
+    def plan(
+        self,
+        demand: Demand,
+        members: Mapping[str, int],
+        on_shortfall: OnShortfall | None = None,
+    ) -> list[Placement]:
+        """Claim a host in the fleet for as many servers as fit, if `min_count` of them do.
+
+        `members` says where the demand's group has its claims. A demand that falls short of its
+        `min_count`, or makes a rule raise, leaves the fleet as it was.
         """
-        rows: list[int] = []
-        refusal = None
+        placed: list[Placement] = []
         try:
-            unplaced = self._place(demand, self._request(demand, members), rows)
-            if unplaced is not None:
-                filters = self._rules.filters
-                refusal = refusals.explain(self.fleet, filters, unplaced, demand, len(rows))
+            unplaced = self._place(demand, self.request(demand, members), placed)
+            if unplaced and on_shortfall:
+                on_shortfall(unplaced, len(placed))
         except Exception:
-            self._undo(demand, rows)
+            self.undo(placed)
             raise
-        if len(rows) < demand.min_count:
-            self._undo(demand, rows)
-            return Decision((), refusal)
-        hosts = tuple([self.fleet.names[row] for row in rows])
-        if demand.group and self._count_new_members:
-            members.update(hosts)
-        return Decision(hosts, refusal)
+        if len(placed) < demand.min_count:
+            self.undo(placed)
+        return placed
 
-    def _request(self, demand: Demand, members: Counter[str]) -> Request:
-        failed_hosts = demand.retry.failed_hosts if demand.retry else ()
-        if demand.group is None:
-            return Request(demand.shape, failed_hosts)
-        occupied: Mapping[str, int] = members
-        if demand.retry and demand.retry.named_hosts:
+    def would_fit(self, demand: Demand, members: Mapping[str, int]) -> bool:
+        """Whether all of its servers would."""
+        placed = self.plan(demand, members)
+        complete = len(placed) == demand.count
+        self.undo(placed)
+        return complete
+
+    def undo(self, placed: list[Placement]) -> None:
+        while placed:
+            self.fleet.claim(placed.pop().share, -1)
+
+    def request(self, demand: Demand, members: Mapping[str, int]) -> Request:
+        spec, retry, group = demand.spec, demand.retry, demand.group
+        request = Request(
+            demand.shape,
+            spec.flavor,
+            spec.image,
+            demand.project_id,
+            spec.hints,
+            demand.same_hosts,
+            demand.different_hosts,
+            retry.failed_hosts if retry else (),
+            group,
+        )
+        if group is None:
+            return request
+        if retry and retry.named_hosts:
             # The late check saw real guests, and they outrank the claims.
-            seen = Counter(demand.retry.named_hosts)
-            occupied = seen if demand.group.policy is Policy.AFFINITY else seen | members
-        column = self.fleet.column_of(occupied)
-        return Request(demand.shape, failed_hosts, demand.group, column, bool(occupied))
+            seen = Counter(retry.named_hosts)
+            members = seen if group.policy is Policy.AFFINITY else seen | Counter(members)
+        column = self.sum_by_domain(self.fleet.column_of(members), group.scope)
+        return replace(request, members=column, has_members=bool(members))
 
-    def _place(self, demand: Demand, request: Request, rows: list[int]) -> Request | None:
-        """Claim a host for each server, adding it to `rows`. Returns the one that found none.
+    def sum_by_domain(self, column: Ints, scope: Scope) -> Ints:
+        """For each host, the sum over its host, rack or zone."""
+        if scope is Scope.HOST:
+            return column
+        domains = self.fleet.domains(scope)
+        return np.bincount(domains, column).astype(np.int64)[domains]
+
+    def share_of(self, shape: Shape, row: int, held: Holdings, taken_mb: int = 0) -> Share | None:
+        """What a server would take of a host that holds this, and `taken_mb` more of memory."""
+        needs, amounts = shape.needs, shape.amounts
+        if needs.numa is None:
+            return Share(row, amounts, None, needs.resources)
+        hosts = self.fleet.everyone
+        free_mb = min(int(hosts.free(MEMORY)[row]) - taken_mb, int(hosts.total(MEMORY)[row]))
+        inventory = self.fleet.inventory(row)
+        fit = fit_guest(needs.numa, inventory, held, free_mb, self._settings.pack_cells)
+        if fit is None:
+            return None
+        memory_mb = 0 if fit.huge else sum(cell.memory_mb for cell in fit.cells)
+        amounts = Amounts(amounts.cpu_milli, memory_mb, amounts.disk_mb)
+        return Share(row, amounts, fit, needs.resources)
+
+    def _place(self, demand: Demand, request: Request, placed: list[Placement]) -> Request | None:
+        """Returns the server that found no host, if any.
 
         The servers are equal, so taking any host that passes never lowers how many fit. Only
         affinity has to look ahead, since its first choice binds the others.
         """
-        grouped = demand.group is not None and demand.count > 1 and self._count_new_members
-        affine = grouped and request.policy is Policy.AFFINITY
-        for _ in range(demand.count):
-            scores = self._scorer.scores(request)
-            if affine and not rows:
-                filters = self._rules.filters.values()
-                scores = roomiest(filters, self.fleet.everyone, request, scores, demand.count)
-            row = self._choose(scores)
-            if row is None:
+        grouped = demand.count > 1 and self._settings.count_new_members
+        if grouped and request.policy is Policy.AFFINITY:
+            request = self._choose_domain(demand, request)
+        return self._fill(request, demand.count, placed, grouped)
+
+    def _fill(
+        self, request: Request, count: int, placed: list[Placement], grouped: bool
+    ) -> Request | None:
+        for _ in range(count):
+            rows = self._choose(self.scorer.scores(request))
+            if not rows:
                 return request
-            self.fleet.claim(row, demand.shape.amounts)
-            rows.append(row)
-            if affine and len(rows) == 1:
-                request.members[:] = 0  # stay together, even in a group that is already split
-            if grouped:
-                request.members[row] += 1
-                request = replace(request, has_members=True)
+            share = self.share_of(request.shape, rows[0], self.fleet.held(rows[0]))
+            if share is None:
+                raise ValueError("the NUMA filter passed a host on which the guest does not fit")
+            ranking = self.scorer.itemise(request, rows)
+            self.fleet.claim(share)
+            placed.append(Placement(self.fleet.names[share.row], share, ranking))
+            if grouped and request.group is not None:
+                members = request.members + self._domain_of(share.row, request.group.scope)
+                request = replace(request, members=members, has_members=True)
         return None
 
-    def _choose(self, scores: Scores) -> int | None:
-        if not len(scores):
-            return None
-        if self._subset_size == 1:
-            row = int(scores.argmax())
-            return row if scores[row] > UNFIT else None
-        rows = np.flatnonzero(scores > UNFIT)
-        if len(rows) > self._subset_size:
-            rows = rows[np.argpartition(-scores[rows], self._subset_size)[: self._subset_size]]
-        return int(rows[self._rng.randrange(len(rows))]) if len(rows) else None
+    def _choose_domain(self, demand: Demand, request: Request) -> Request:
+        """Bind the servers to the best host, rack or zone that fits all, or else the most."""
+        assert request.group is not None
+        scope, scores = request.group.scope, self.scorer.scores(request).copy()
+        room = self.scorer.room(request, scores, demand.count)
+        bounds = np.where(scores > UNFIT, self.sum_by_domain(room, scope), 0).clip(max=demand.count)
+        best, most = request, 0
+        # Room is an upper bound, and for a NUMA guest only a trial tells the true number.
+        while (bound := bounds.max(initial=0)) > most:
+            row = self._choose(np.where(bounds == bound, scores, UNFIT))[0]
+            domain = self._domain_of(row, scope)
+            bound_request = replace(request, members=domain, has_members=True)
+            trial: list[Placement] = []
+            try:
+                self._fill(bound_request, int(bound), trial, grouped=False)
+                if len(trial) > most:
+                    best, most = bound_request, len(trial)
+            finally:
+                self.undo(trial)
+            bounds[domain > 0] = 0
+        return best
 
-    def _undo(self, demand: Demand, rows: list[int]) -> None:
-        for row, count in Counter(rows).items():
-            self.fleet.claim(row, demand.shape.amounts, -count)
+    def _domain_of(self, row: int, scope: Scope) -> Ints:
+        domains = self.fleet.domains(scope)
+        column: Ints = (domains == domains[row]).astype(np.int64)
+        return column
+
+    def _choose(self, scores: Scores) -> list[int]:
+        """The winner's row, and then those of the best others."""
+        subset_size = self._settings.host_subset_size
+        best = _best_rows(scores, max(subset_size, 1 + RUNNERS_UP))
+        if subset_size > 1 and best:
+            best.insert(0, best.pop(self._rng.randrange(min(subset_size, len(best)))))
+        return best[: 1 + RUNNERS_UP]
+
+
+def _best_rows(scores: Scores, count: int) -> list[int]:
+    """Best first. Of equals, the host that joined first."""
+    if count > 16:
+        rows = np.flatnonzero(scores > UNFIT)
+        best: list[int] = rows[np.argsort(-scores[rows], kind="stable")[:count]].tolist()
+        return best
+    # For a few, this is several times faster than a partition.
+    hidden: list[tuple[int, float]] = []
+    for _ in range(min(count, len(scores))):
+        row = int(scores.argmax())
+        if not scores[row] > UNFIT:
+            break
+        hidden.append((row, scores[row]))
+        scores[row] = UNFIT
+    for row, score in hidden:
+        scores[row] = score
+    return [row for row, _ in hidden]

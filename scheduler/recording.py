@@ -5,12 +5,13 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from hostler.ledger import claims, events, quotas, servers
+from hostler.ledger import claims, events, explanations, quotas, servers
 from hostler.ledger.session import Transaction
-from hostler.model.decisions import Decision, Refusal
+from hostler.model.decisions import Explanation, Refusal
 from hostler.model.quotas import Usage
 from hostler.model.resources import Claim
 from hostler.model.servers import Event, Fault, Server, State, Task
+from scheduler.decisions import Decision
 
 
 def record(tx: Transaction, decided: Iterable[tuple[list[Server], Decision]]) -> None:
@@ -18,14 +19,22 @@ def record(tx: Transaction, decided: Iterable[tuple[list[Server], Decision]]) ->
     changed: list[Server] = []
     failures: list[Event] = []
     returned: defaultdict[str, Usage] = defaultdict(Usage)
+    explained: dict[str, Explanation] = {}
+    tried_before: list[str] = []
     for waiting, decision in decided:
-        amounts = waiting[0].spec.flavor.amounts
-        for server, host in zip(waiting, decision.hosts, strict=False):
-            new_claims.append(Claim(server.id, host, amounts))
+        first = waiting[0]
+        if first.retry:
+            tried_before.append(first.id)
+        for server, placement in zip(waiting, decision.placed, strict=False):
+            host, share = placement.host, placement.share
+            new_claims.append(Claim(server.id, host, share.amounts, share.fit, share.resources))
             changed.append(_placed(server, host, tx.now))
+            explained[server.id] = Explanation(at=tx.now, ranking=placement.ranking)
         if decision.refusal is None:
             continue
-        for server in waiting[len(decision.hosts) :]:
+        subject = first.id if first.retry else first.reservation_id
+        explained[subject] = Explanation(at=tx.now, refusal=decision.refusal)
+        for server in waiting[len(decision.placed) :]:
             changed.append(_refused(server, decision.refusal, tx.now))
             failures.append(_failure(server, decision.refusal, tx.now))
             if server.holds_quota:
@@ -34,6 +43,7 @@ def record(tx: Transaction, decided: Iterable[tuple[list[Server], Decision]]) ->
     claims.add(tx, new_claims)
     servers.save_progress(tx, changed)
     events.add(tx, failures)
+    explanations.store(tx, explained, tried_before)
     quotas.add_usage(tx, returned)
 
 

@@ -3,56 +3,140 @@
 from collections.abc import Mapping
 
 import numpy as np
+from msgspec import Struct
 
-from hostler.model.decisions import Outlook, Reason, Refusal
+from hostler.model.decisions import Miss, Outlook, Reason, Refusal, Suggestion
+from scheduler.columns import Ints, Mask
 from scheduler.demands import Demand
 from scheduler.fleet import Fleet
 from scheduler.rules import Filter, Request
 
 OPENING = "No valid host was found."
 LONGEST_MESSAGE = 255
-_LONGEST_SENTENCE = 130
+MOST_MISSES = 8
+_MISSES_OF_THE_MAIN_CAUSE = 3
+_MOST_REASONS_OF_A_RULE = 8
+_LONGEST_SENTENCE = 170
+_LONGEST_TEXT = 300
+
+
+class Advice(Struct, frozen=True):
+    """What is worked out before a refusal's transaction, since it takes more plans."""
+
+    outlook: Outlook = Outlook.NOT_NOW
+    suggestion: Suggestion | None = None
 
 
 def explain(
-    fleet: Fleet, filters: Mapping[str, Filter], request: Request, demand: Demand, placed: int
+    fleet: Fleet,
+    filters: Mapping[str, Filter],
+    request: Request,
+    demand: Demand,
+    placed: int,
+    advice: Advice,
 ) -> Refusal:
     """Why `request` has no host, now that `placed` servers of its demand have taken theirs."""
     if not len(fleet):
-        cause = Reason("no-hosts", 1, 0, Outlook.NOT_NOW)
-        return _refusal(demand, placed, cause, "The cloud has 0 hosts.", {}, "No host has joined.")
-    removed: dict[str, int] = {}
-    left = np.ones(len(fleet), np.bool_)
-    for name, rule in filters.items():
-        if not rule.applies(request):
-            continue
-        passing = left & rule.passes(fleet.everyone, request)
-        if count := int(np.count_nonzero(left) - np.count_nonzero(passing)):
-            removed[name] = count
-        if not passing.any():
-            break
-        left = passing
-    else:
-        raise ValueError("a host passes every filter, so a weigher's score is not finite")
-    rows = np.flatnonzero(left)
-    row = int(rows[rule.nearest(fleet.subset(rows), request)])
-    cause = rule.reason(fleet.subset([row]), request)
-    detail = (
-        f"Hosts removed, of {len(fleet)}: {_tally(removed)}. Nearest miss: {fleet.names[row]}, "
-        f"{cause.code}, need {cause.need}, supply {cause.supply} ({cause.outlook})."
+        cause = Reason("no-hosts", 1, 0, Outlook.NOT_NOW, "a host", "has 0 hosts")
+        message = _message(demand, placed, "The cloud has 0 hosts.", None, {})
+        detail = "No host has joined."
+        return Refusal(message=message, detail=detail, cause=cause, outlook=cause.outlook, hosts=0)
+
+    masks = {name: rule.passes(fleet.everyone, request) for name, rule in filters.items()}
+    removed_rows = _removed_rows(masks, len(fleet))
+    removed = {name: len(rows) for name, rows in removed_rows.items()}
+    rows = _nearest_rows(fleet, filters, request, masks, removed_rows)
+    misses = tuple(_miss(fleet, filters, request, masks, row) for row in rows)
+    last_rule, left = list(removed.items())[-1]
+    cause = misses[0].unmet[last_rule][0]
+    which = "the one host left" if left == 1 else f"the nearest of the {left} hosts left"
+    sentence = f"It needs {cause.wants}, and {which} {cause.has}."
+    return Refusal(
+        message=_message(demand, placed, sentence, advice.suggestion, removed),
+        detail=_detail(len(fleet), removed, misses, demand, advice.suggestion),
+        cause=cause,
+        outlook=advice.outlook,
+        hosts=len(fleet),
+        removed=removed,
+        misses=misses,
+        suggestion=advice.suggestion,
     )
-    return _refusal(demand, placed, cause, rule.sentence(cause, len(rows)), removed, detail)
 
 
-def rule_failed(demand: Demand, error: Exception) -> Refusal:
-    cause = Reason("rule-failed", "an answer", type(error).__name__, Outlook.NOT_NOW)
+def rule_failed(fleet: Fleet, demand: Demand, error: Exception) -> Refusal:
+    kind = type(error).__name__
     sentence = "A placement rule failed; the scheduler's log has the error."
-    return _refusal(demand, 0, cause, sentence, {}, f"{type(error).__name__}: {error}")
+    return Refusal(
+        message=_message(demand, 0, sentence, None, {}),
+        detail=_shorten(f"{kind}: {error}", _LONGEST_TEXT),
+        cause=Reason("rule-failed", "an answer", kind, Outlook.NOT_NOW, "an answer", "gave none"),
+        outlook=Outlook.NOT_NOW,
+        hosts=len(fleet),
+    )
 
 
-def _refusal(
-    demand: Demand, placed: int, cause: Reason, sentence: str, removed: dict[str, int], detail: str
-) -> Refusal:
+def _removed_rows(masks: Mapping[str, Mask], size: int) -> dict[str, Ints]:
+    removed = {}
+    left = np.ones(size, np.bool_)
+    for name, mask in masks.items():
+        if len(rows := np.flatnonzero(left & ~mask)):
+            removed[name] = rows
+        left &= mask
+    if left.any():
+        raise ValueError("a host passes every filter, so a weigher's score is not finite")
+    return removed
+
+
+def _nearest_rows(
+    fleet: Fleet,
+    filters: Mapping[str, Filter],
+    request: Request,
+    masks: Mapping[str, Mask],
+    removed_rows: Mapping[str, Ints],
+) -> list[int]:
+    """A few of the hosts that lasted longest, and then the best that each other rule removed."""
+    rules_passed = np.sum(list(masks.values()), axis=0)
+    nearest: list[int] = []
+    for name, rows in reversed(list(removed_rows.items())[-MOST_MISSES:]):
+        shortfall = filters[name].shortfall(fleet.subset(rows), request)
+        order = np.lexsort((shortfall, -rules_passed[rows]))
+        nearest += rows[order[: 1 if nearest else _MISSES_OF_THE_MAIN_CAUSE]].tolist()
+    return nearest[:MOST_MISSES]
+
+
+def _miss(
+    fleet: Fleet,
+    filters: Mapping[str, Filter],
+    request: Request,
+    masks: Mapping[str, Mask],
+    row: int,
+) -> Miss:
+    host = fleet.subset([row])
+    unmet = {
+        name: tuple(map(_bounded, rule.reasons(host, request)[:_MOST_REASONS_OF_A_RULE]))
+        for name, rule in filters.items()
+        if not masks[name][row]
+    }
+    return Miss(fleet.names[row], unmet)
+
+
+def _bounded(reason: Reason) -> Reason:
+    """As plain values of a bounded size, whatever a rule gave."""
+    need, supply = (
+        _shorten(figure, _LONGEST_TEXT) if isinstance(figure, str) else np.asarray(figure).item()
+        for figure in (reason.need, reason.supply)
+    )
+    wants, has = _shorten(reason.wants, _LONGEST_TEXT), _shorten(reason.has, _LONGEST_TEXT)
+    return Reason(reason.code, need, supply, Outlook(reason.outlook), wants, has)
+
+
+def _message(
+    demand: Demand,
+    placed: int,
+    sentence: str,
+    suggestion: Suggestion | None,
+    removed: Mapping[str, int],
+) -> str:
     message = OPENING
     if placed:
         needed = f" ({demand.min_count} required)" if placed < demand.min_count else ""
@@ -61,12 +145,32 @@ def _refusal(
     if demand.retry:
         message += " Last attempt: "
         message += _shorten(demand.retry.last_failure, LONGEST_MESSAGE - len(message))
-        detail += f" Last attempt: {demand.retry.last_failure}"
-    if earlier := dict(list(removed.items())[:-1]):
-        others = f" Other hosts ruled out: {_tally(earlier)}."
-        if len(message) + len(others) <= LONGEST_MESSAGE:
-            message += others
-    return Refusal(message=message, detail=detail, cause=cause, removed=removed)
+    earlier = dict(list(removed.items())[:-1])
+    for more in (
+        f" It would fit {suggestion.phrase}." if suggestion else "",
+        f" Other hosts ruled out: {_tally(earlier)}." if earlier else "",
+    ):
+        if len(message) + len(more) <= LONGEST_MESSAGE:
+            message += more
+    return message
+
+
+def _detail(
+    size: int,
+    removed: Mapping[str, int],
+    misses: tuple[Miss, ...],
+    demand: Demand,
+    suggestion: Suggestion | None,
+) -> str:
+    parts = [f"Hosts removed, of {size}: {_tally(removed)}."]
+    for miss in misses[:_MISSES_OF_THE_MAIN_CAUSE]:
+        reason = next(iter(miss.unmet.values()))[0]
+        parts.append(f"For {reason.wants}, {miss.host} {reason.has}.")
+    if suggestion:
+        parts.append(f"It would fit {suggestion.phrase}.")
+    if demand.retry:
+        parts.append(f"Last attempt: {demand.retry.last_failure}")
+    return " ".join(parts)
 
 
 def _tally(removed: Mapping[str, int]) -> str:

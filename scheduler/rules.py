@@ -1,4 +1,4 @@
-"""The base classes of placement rules, and what a rule is told of a request."""
+"""What a placement rule is built from. Rules in other packages import this module alone."""
 
 from abc import ABC, abstractmethod
 from typing import ClassVar
@@ -7,32 +7,63 @@ import numpy as np
 from msgspec import Struct, field
 from oslo_config.cfg import ConfigOpts
 
-from hostler.model.decisions import Reason
+from hostler.model.decisions import Outlook, Reason
+from hostler.model.flavors import Flavor
 from hostler.model.groups import Group, Policy
+from hostler.model.images import Image
+from hostler.model.needs import Hints, Needs
 from hostler.model.resources import Amounts
-from scheduler.fleet import Hosts, Ints, Mask, Scores
+from scheduler.columns import CPU, DISK, MEMORY, Ints, Mask, Scores
+from scheduler.view import Hosts
+
+__all__ = [
+    "CPU",
+    "DISK",
+    "MEMORY",
+    "Filter",
+    "Hosts",
+    "Ints",
+    "Mask",
+    "Outlook",
+    "Reason",
+    "Request",
+    "Scores",
+    "Weigher",
+]
 
 
 class Shape(Struct, frozen=True):
     """The part of a request that many requests have in common."""
 
-    amounts: Amounts
+    amounts: Amounts  # shared CPU, and memory if it is ordinary memory on every host
     zone: str | None = None
+    needs: Needs = Needs()
 
 
 class Request(Struct, frozen=True):
     """One server that needs a host."""
 
     shape: Shape
+    flavor: Flavor = Flavor(id="", name="", vcpus=0, memory_mb=0, root_gb=0)
+    image: Image = Image(id="", name=None)
+    project_id: str = ""
+    hints: Hints = Hints()
+    # Where the servers that the two hints name hold claims.
+    same_hosts: tuple[str, ...] = ()
+    different_hosts: tuple[str, ...] = ()
     failed_hosts: tuple[str, ...] = ()
     group: Group | None = None
-    # With a group: its members on each host of the fleet. Read it through `Hosts.pick`.
-    members: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
+    # With a group: for each host of the fleet, the members in its host, rack or zone, by the
+    # group's scope. Read it through `Hosts.pick`.
+    members: Ints = field(default_factory=lambda: _NO_MEMBERS)
     has_members: bool = False  # on any host, even one that the fleet does not know
 
     @property
     def policy(self) -> Policy | None:
         return self.group.policy if self.group else None
+
+
+_NO_MEMBERS = np.zeros(0, np.int64)
 
 
 class Rule:
@@ -41,9 +72,15 @@ class Rule:
     # True for a rule that reads nothing of a request but its shape. It is then told nothing
     # else, and its answer for a host is kept until that host changes.
     shape_only: ClassVar[bool] = False
+    # True for a rule that reads `Hosts.builds`, which costs a query for each batch.
+    reads_builds: ClassVar[bool] = False
 
     def __init__(self, conf: ConfigOpts) -> None:
         """Read options here: a rule does no I/O, and keeps nothing between requests."""
+
+    def in_use(self, fleet: Hosts) -> bool:
+        """Whether the rule matters at all. Asked again when inventories or labels change."""
+        return True
 
     def applies(self, request: Request) -> bool:
         """The other methods are called only for requests to which the rule applies."""
@@ -51,7 +88,8 @@ class Rule:
 
 
 class Filter(Rule, ABC):
-    # A refusal names the filter that removed the last hosts, taking filters in this order.
+    # A refusal's main cause is the filter that removed the last hosts, taken in this order:
+    # what was asked for by name, then what hosts are, then their health, and last their room.
     order: ClassVar[int] = 500
 
     @abstractmethod
@@ -59,31 +97,23 @@ class Filter(Rule, ABC):
         """Which of the hosts may take the server."""
 
     @abstractmethod
-    def reason(self, host: Hosts, request: Request) -> Reason:
-        """Why `host`, a view of one host that does not pass, is turned down."""
+    def reasons(self, host: Hosts, request: Request) -> list[Reason]:
+        """Each need that `host`, a view of one host that does not pass, leaves unmet."""
 
-    @abstractmethod
-    def sentence(self, reason: Reason, count: int) -> str:
-        """Tell the owner, in about 90 characters and naming no host, why the last `count` hosts
-        were turned down. `reason` is that of the nearest miss."""
-
-    def nearest(self, hosts: Hosts, request: Request) -> int:
-        """The position of the nearest miss among hosts that do not pass."""
-        return 0
+    def shortfall(self, hosts: Hosts, request: Request) -> Scores | Ints:
+        """How far off each host is that does not pass. The nearest misses have the least."""
+        return np.zeros(len(hosts))
 
     def room(self, hosts: Hosts, request: Request) -> Ints | None:
-        """How many such servers each passing host could take, or None if there is no limit."""
+        """At most how many such servers each passing host could take. None sets no limit."""
         return None
 
 
 class Weigher(Rule, ABC):
     multiplier: float = 1.0
+    # The aggregate key that sets the multiplier for its hosts. The lowest value wins.
+    multiplier_key: ClassVar[str | None] = None
 
     @abstractmethod
     def scores(self, hosts: Hosts, request: Request) -> Scores | Ints:
-        """Finite values, which the planner multiplies by `multiplier`. The highest sum wins."""
-
-
-def hosts_left(count: int) -> str:
-    """The subject of a filter's sentence, in the singular."""
-    return "the one host left" if count == 1 else f"each of the {count} hosts left"
+        """Finite values, which the planner multiplies by the multiplier. The highest sum wins."""

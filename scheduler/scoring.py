@@ -1,15 +1,18 @@
 """Runs the rules, sharing their work between equal requests."""
 
 from collections import OrderedDict
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from scheduler.fleet import Fleet, Hosts, Scores
+from hostler.model.decisions import Candidate
+from hostler.model.labels import lowest
+from scheduler.columns import Ints, Scores
+from scheduler.fleet import Fleet
 from scheduler.loading import RuleSet
 from scheduler.rules import Filter, Request, Shape, Weigher
+from scheduler.view import Hosts
 
 UNFIT = -np.inf
 
@@ -17,28 +20,38 @@ _MOST_SHAPES = 1024
 _MOST_KEPT_SCORES = 16_000_000  # 128 MB
 
 
+class _Weighing(NamedTuple):
+    name: str
+    rule: Weigher
+    multipliers: Scores | None  # for each host, if any aggregate sets one
+
+    def scores(self, hosts: Hosts, request: Request) -> Scores | Ints:
+        values, usual = self.rule.scores(hosts, request), self.rule.multiplier
+        if self.multipliers is not None:
+            return hosts.pick(self.multipliers) * np.asarray(values, np.float64)
+        return values if usual == 1 else values * usual
+
+
 class _Rules(NamedTuple):
     filters: list[Filter]
-    weighers: list[Weigher]
+    weighers: list[_Weighing]
 
-    @classmethod
-    def of(cls, rules: RuleSet, shape_only: bool) -> "_Rules":
-        return cls(
-            [rule for rule in rules.filters.values() if rule.shape_only is shape_only],
-            [rule for rule in rules.weighers.values() if rule.shape_only is shape_only],
+    def that(self, shape_only: bool) -> "_Rules":
+        return _Rules(
+            [rule for rule in self.filters if rule.shape_only is shape_only],
+            [each for each in self.weighers if each.rule.shape_only is shape_only],
         )
 
     def for_request(self, request: Request) -> "_Rules":
         return _Rules(
             [rule for rule in self.filters if rule.applies(request)],
-            [rule for rule in self.weighers if rule.applies(request)],
+            [each for each in self.weighers if each.rule.applies(request)],
         )
 
     def apply(self, hosts: Hosts, request: Request, scores: Scores) -> Scores:
         """`scores` is left as it was."""
         for weigher in self.weighers:
-            values = weigher.scores(hosts, request)
-            scores = scores + (values if weigher.multiplier == 1 else values * weigher.multiplier)
+            scores = scores + weigher.scores(hosts, request)
         if not self.filters:
             return scores
         first, *others = self.filters
@@ -57,16 +70,50 @@ class _Kept:
 
 
 class Scorer:
+    """It serves one epoch of the fleet, in which no inventory and no label changes."""
+
     def __init__(self, fleet: Fleet, rules: RuleSet) -> None:
-        self._fleet = fleet
-        self._by_shape = _Rules.of(rules, shape_only=True)
-        self._by_request = _Rules.of(rules, shape_only=False)
+        self._fleet, self.epoch = fleet, fleet.epoch
+        everyone = fleet.everyone
+        self._filters = {n: rule for n, rule in rules.filters.items() if rule.in_use(everyone)}
+        weighings = (_weighing(everyone, *named) for named in rules.weighers.items())
+        self._all = _Rules(list(self._filters.values()), [each for each in weighings if each])
+        self._by_shape, self._by_request = self._all.that(True), self._all.that(False)
         self._kept: OrderedDict[Shape, _Kept] = OrderedDict()
 
+    @property
+    def reads_builds(self) -> bool:
+        weighers = (each.rule for each in self._all.weighers)
+        return any(rule.reads_builds for rule in (*self._all.filters, *weighers))
+
+    def filters(self, request: Request) -> dict[str, Filter]:
+        return {name: rule for name, rule in self._filters.items() if rule.applies(request)}
+
     def scores(self, request: Request) -> Scores:
-        """Each host's score, or UNFIT. Only to be read, and only until the fleet changes."""
+        """Each host's score, or UNFIT. Valid until the fleet changes, and to be left as it is."""
         shared = self._scores_of(request.shape)
         return self._by_request.for_request(request).apply(self._fleet.everyone, request, shared)
+
+    def room(self, request: Request, scores: Scores, most: int) -> Ints:
+        """At most how many such servers each host could take, up to `most`."""
+        room = np.where(scores > UNFIT, most, 0)
+        for rule in self.filters(request).values():
+            if (limit := rule.room(self._fleet.everyone, request)) is not None:
+                room = np.minimum(room, np.maximum(limit, 0))
+        return room
+
+    def itemise(self, request: Request, rows: list[int]) -> tuple[Candidate, ...]:
+        """The parts that these hosts' scores are the sums of."""
+        hosts, names = self._fleet.subset(rows), self._fleet.names
+        parts = [
+            (each.name, each.scores(hosts, request).tolist())
+            for each in self._all.weighers
+            if each.rule.applies(request)
+        ]
+        return tuple(
+            Candidate(names[row], {name: round(values[at], 6) + 0.0 for name, values in parts})
+            for at, row in enumerate(rows)
+        )
 
     def _scores_of(self, shape: Shape) -> Scores:
         fleet = self._fleet
@@ -90,16 +137,15 @@ class Scorer:
         return kept
 
 
+def _weighing(fleet: Hosts, name: str, rule: Weigher) -> _Weighing | None:
+    key = rule.multiplier_key
+    if not rule.in_use(fleet):
+        return None
+    if key is not None and key in fleet.label_keys():
+        multipliers = fleet.labels().number(lambda labels: lowest(labels, key, rule.multiplier))
+        return _Weighing(name, rule, multipliers)
+    return _Weighing(name, rule, None) if rule.multiplier else None
+
+
 def _evaluate(kept: _Kept, hosts: Hosts) -> Scores:
     return kept.rules.apply(hosts, kept.request, np.zeros(len(hosts)))
-
-
-def roomiest(
-    filters: Iterable[Filter], hosts: Hosts, request: Request, scores: Scores, count: int
-) -> Scores:
-    """Keep the scores of the hosts that fit `count` such servers, or else that fit the most."""
-    fits = np.where(scores > UNFIT, count, 0)
-    for rule in filters:
-        if rule.applies(request) and (room := rule.room(hosts, request)) is not None:
-            fits = np.minimum(fits, room)
-    return np.where(fits == fits.max(initial=0), scores, UNFIT)

@@ -41,7 +41,7 @@ class SchedulerService:
         bus = oslo_bus.connect(self._conf, self._conf.transport_url)
         self._running.callback(bus.close)
         self._report()
-        self._running.callback(scheduler_rpc.listen(bus, self.place).stop)
+        self._running.callback(scheduler_rpc.listen(bus, self.place, self._placer.rehearse).stop)
         reporter = threading.Thread(target=self._keep_reporting, name="heartbeat", daemon=True)
         reporter.start()
         self._running.callback(reporter.join)

@@ -7,6 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 from msgspec.structs import asdict
 
+from hostler.ledger import holdings
 from hostler.ledger.rows import among, rows_for
 from hostler.ledger.schema import claims, hosts
 from hostler.ledger.session import Reader, Transaction
@@ -18,7 +19,9 @@ class Overcommit(Exception):
 
 
 _AMOUNTS = Amounts.__struct_fields__
-_SELECT = sa.select(claims.c.server_id, claims.c.host, *(claims.c[name] for name in _AMOUNTS))
+_SELECT = sa.select(
+    *claims.c["server_id", "host", "fit", "resources"], *(claims.c[name] for name in _AMOUNTS)
+)
 _OF_SERVERS = _SELECT.where(among(claims.c.server_id))
 _INSERT = claims.insert()
 _DELETE = claims.delete().where(
@@ -53,10 +56,9 @@ def add(tx: Transaction, new: Collection[Claim]) -> None:
     usage = _usage_by_host(new, sign=1)
     if tx.execute_many(_ADD_USAGE_WITHIN_CAPACITY, usage) != len(usage):
         raise Overcommit(sorted(row["host"] for row in usage))
-    tx.execute_many(
-        _INSERT,
-        [{"server_id": c.server_id, "host": c.host, **asdict(c.amounts)} for c in new],
-    )
+    if overdrawn := holdings.take(tx, new):
+        raise Overcommit(overdrawn)
+    tx.execute_many(_INSERT, [_row(claim) for claim in new])
     tx.touch_hosts(claim.host for claim in new)
 
 
@@ -66,13 +68,27 @@ def release(tx: Transaction, keys: Collection[tuple[str, str]]) -> None:
     held = of_servers(tx, {server_id for server_id, _ in wanted})
     ended = [claim for claim in held if (claim.server_id, claim.host) in wanted]
     tx.execute_many(_ADD_USAGE, _usage_by_host(ended, sign=-1))
+    holdings.give_back(tx, ended)
     tx.execute_many(_DELETE, [{"server_id": c.server_id, "host": c.host} for c in ended])
     tx.touch_hosts(claim.host for claim in ended)
 
 
 def of_servers(db: Reader, server_ids: Collection[str]) -> list[Claim]:
     rows = rows_for(db, _OF_SERVERS, server_ids)
-    return [Claim(server_id, host, Amounts(*amounts)) for server_id, host, *amounts in rows]
+    return [
+        Claim(server_id, host, Amounts(*amounts), fit, resources or ())
+        for server_id, host, fit, resources, *amounts in rows
+    ]
+
+
+def _row(claim: Claim) -> dict[str, Any]:
+    return {
+        "server_id": claim.server_id,
+        "host": claim.host,
+        "fit": claim.fit,
+        "resources": claim.resources or None,
+        **asdict(claim.amounts),
+    }
 
 
 def _usage_by_host(some: Iterable[Claim], sign: int) -> list[dict[str, Any]]:

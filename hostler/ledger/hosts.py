@@ -10,7 +10,9 @@ from msgspec.structs import asdict
 from hostler.ledger.rows import among, execute_for, rows_for
 from hostler.ledger.schema import hosts
 from hostler.ledger.session import Reader, Row, Transaction
+from hostler.model.fits import NOTHING_HELD
 from hostler.model.hosts import Host, Inventory
+from hostler.model.labels import HostLabels
 from hostler.model.resources import Amounts
 
 SELECT = sa.select(hosts)
@@ -31,6 +33,8 @@ def from_rows(rows: Iterable[Row]) -> list[Host]:
             inventory=row.inventory,
             capacity=Amounts(row.capacity_cpu_milli, row.capacity_memory_mb, row.capacity_disk_mb),
             used=Amounts(row.used_cpu_milli, row.used_memory_mb, row.used_disk_mb),
+            held=row.held,
+            labels=row.labels,
             claims=row.claims,
             failed_builds=row.failed_builds,
             heard=row.heard,
@@ -69,7 +73,7 @@ def report(tx: Transaction, reports: Mapping[str, tuple[str, Inventory]]) -> Non
         if host and host.heard and (host.agent, host.inventory) == (agent, inventory):
             continue
         row = {"agent": agent, "inventory": inventory, "heard": True}
-        row |= _columns("capacity_", inventory.capacity)
+        row |= _columns("capacity_", inventory.under(host.labels if host else {}).capacity)
         if host:
             changed.append(row | {"host": name})
         else:
@@ -77,6 +81,17 @@ def report(tx: Transaction, reports: Mapping[str, tuple[str, Inventory]]) -> Non
         tx.touch_hosts([name])
     tx.execute_many(hosts.insert(), added)
     tx.execute_many(_UPDATE, changed)
+
+
+def set_labels(tx: Transaction, relabelled: Collection[tuple[Host, HostLabels]]) -> None:
+    """Capacities follow, since labels may set allocation ratios."""
+    rows = [
+        {"host": host.name, "labels": labels}
+        | _columns("capacity_", host.inventory.under(labels).capacity)
+        for host, labels in relabelled
+    ]
+    tx.execute_many(_UPDATE, rows)
+    tx.touch_hosts(host.name for host, _ in relabelled)
 
 
 def set_disabled(tx: Transaction, name: str, disabled: bool, reason: str | None = None) -> None:
@@ -122,6 +137,8 @@ def _blank(name: str) -> dict[str, Any]:
     return _columns("used_", Amounts()) | {
         "uuid": str(uuid.uuid4()),
         "name": name,
+        "held": NOTHING_HELD,
+        "labels": {},
         "claims": 0,
         "failed_builds": 0,
         "forced_down": False,

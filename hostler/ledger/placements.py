@@ -27,11 +27,22 @@ _BUILT_MEMBERS = _MEMBERS.where(
     sa.case((servers.c.state.in_([State.ACTIVE, State.STOPPED]), 1), else_=0) == 1
 )
 
+# A server has a `task_sent_at` while it has a task, and that column has an index.
+_BUILDS = (
+    sa.select(servers.c.host, sa.func.count())
+    .where(servers.c.task_sent_at >= 0, servers.c.task == Task.SPAWNING)
+    .group_by(servers.c.host)
+)
+
 
 def waiting(db: Reader, server_ids: Collection[str]) -> list[Server]:
     """All servers that await a decision in the reservations of these servers."""
     found = RECORDS.values(rows_for(db, _WAITING, server_ids))
     return list({server.id: server for server in found}.values())
+
+
+def builds_by_host(db: Reader) -> dict[str, int]:
+    return {row[0]: row[1] for row in db.execute(_BUILDS)}
 
 
 def members_by_host(

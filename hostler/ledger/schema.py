@@ -9,9 +9,12 @@ import sqlalchemy as sa
 
 from hostler.ledger.columns import TABLE_OPTIONS, Choice, Id, LongText, Name, Packed, Serial, Time
 from hostler.model.changes import Change
-from hostler.model.groups import Policy
+from hostler.model.decisions import Explanation
+from hostler.model.fits import Fit, Holdings
+from hostler.model.groups import Policy, Scope
 from hostler.model.guests import Power
 from hostler.model.hosts import Inventory, Role
+from hostler.model.labels import HostLabels
 from hostler.model.servers import Action, Fault, Labels, Retry, Spec, State, Task
 
 metadata = sa.MetaData(
@@ -76,6 +79,8 @@ hosts = _table(
     _required("inventory", Packed(Inventory, shared=True)),
     *_amounts("capacity_"),
     *_amounts("used_"),
+    _required("held", Packed(Holdings, shared=True)),
+    _required("labels", Packed(HostLabels, shared=True)),  # a copy, from its aggregates
     _required("claims", sa.Integer),
     _required("failed_builds", sa.Integer),
     _required("heard", sa.Boolean),
@@ -89,6 +94,8 @@ claims = _table(
     _key("server_id", Id),
     _key("host", Name),
     *_amounts(""),
+    _optional("fit", Packed(Fit)),
+    _optional("resources", Packed(tuple[tuple[str, int], ...])),
     _optional("arrival", sa.BigInteger),  # its turn among the group's passed late checks
     sa.Index(None, "host"),
 )
@@ -145,6 +152,13 @@ servers = _table(
     sa.Index(None, "state", "id"),
 )
 
+# The subject is a server, or a reservation for those of its servers that were refused together.
+explanations = _table(
+    "explanations",
+    _key("subject", Id),
+    _required("explanation", Packed(Explanation)),
+)
+
 server_tags = _table(
     "server_tags",
     _key("server_id", Id),
@@ -175,6 +189,7 @@ server_groups = _table(
     _required("user_id", Id),
     _required("policy", Choice(Policy)),
     _optional("max_server_per_host", sa.Integer),
+    _required("scope", Choice(Scope)),
 )
 
 flavors = _table(

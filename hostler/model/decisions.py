@@ -4,30 +4,86 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from hostler.model.servers import Spec
+
 
 class Outlook(StrEnum):
-    NEVER = "never"  # not on this host as it is built, even if it were empty
-    NOT_NOW = "not now"
+    NEVER = "never"  # not with the hosts as they are built and labelled, even if they were empty
+    NOT_NOW = "not-now"
 
 
 class Reason(Struct, frozen=True):
-    """Why one filter turns one host down. A code never changes its meaning."""
+    """One need that one host does not meet. A code never changes its meaning.
+
+    The server's owner reads the two phrases, as in "It needs {wants}, and the host {has}", so
+    they name no host and nothing of other projects. Only admins see `need` and `supply`.
+    """
 
     code: str
-    need: int | str
-    supply: int | str
+    need: int | float | str
+    supply: int | float | str
     outlook: Outlook
+    wants: str
+    has: str
+
+
+class Miss(Struct, frozen=True):
+    """A host that came near, with every need that it does not meet, by rule."""
+
+    host: str
+    unmet: dict[str, tuple[Reason, ...]]
+
+
+class Suggestion(Struct, frozen=True):
+    """One change to the request, with which the planner found room."""
+
+    setting: str  # an extra spec's key, or such as "memory_mb", "count" or "hint:same_host"
+    value: str | None  # None to leave it out
+    phrase: str  # as in "It would fit {phrase}."
 
 
 class Refusal(Struct, frozen=True, kw_only=True):
+    """Its size does not grow with the fleet."""
+
     message: str  # for the owner: no host name, and nothing of other projects
     detail: str  # for admins
     cause: Reason
+    outlook: Outlook  # of the whole request, on the whole fleet
+    hosts: int
     removed: dict[str, int] = {}  # hosts by filter; each counts under the first that refused it
+    misses: tuple[Miss, ...] = ()
+    suggestion: Suggestion | None = None
 
 
-class Decision(Struct, frozen=True):
-    """The hosts of a request's first servers, in order. `refusal` speaks for the others."""
+class Candidate(Struct, frozen=True, array_like=True):
+    """A host that passed every filter, with what each weigher gave it, multiplier included."""
 
-    hosts: tuple[str, ...]
+    host: str
+    scores: dict[str, float]
+
+
+class Explanation(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The last decision about a server: a ranking with the winner first, or a refusal."""
+
+    at: float
+    ranking: tuple[Candidate, ...] = ()
     refusal: Refusal | None = None
+
+
+class Rehearsal(Struct, frozen=True, kw_only=True):
+    """A create that is only to be thought about."""
+
+    spec: Spec
+    project_id: str
+    count: int = 1
+    group_id: str | None = None
+
+
+class Forecast(Struct, frozen=True, kw_only=True):
+    """What would become of a rehearsal now: hosts for all of its servers, or a refusal."""
+
+    hosts: tuple[str, ...] = ()
+    ranking: tuple[Candidate, ...] = ()  # for the first server
+    refusal: Refusal | None = None
+    room: int  # how many such servers would fit in all, those asked for included
+    room_is_exact: bool = True  # if not, counting was cut short and more may fit

@@ -1,6 +1,6 @@
 """Server groups, and the test that the late check applies."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from enum import StrEnum
 
 from msgspec import Struct
@@ -17,6 +17,14 @@ class Policy(StrEnum):
         return self in (Policy.AFFINITY, Policy.ANTI_AFFINITY)
 
 
+class Scope(StrEnum):
+    """The failure domain that a group's policy is about."""
+
+    HOST = "host"
+    RACK = "rack"
+    ZONE = "zone"
+
+
 class Group(Struct, frozen=True, kw_only=True):
     id: str
     name: str
@@ -24,10 +32,11 @@ class Group(Struct, frozen=True, kw_only=True):
     user_id: str
     policy: Policy
     max_server_per_host: int | None = None
+    scope: Scope = Scope.HOST
 
     @property
     def limit(self) -> int:
-        """How many members anti-affinity allows on one host."""
+        """How many members anti-affinity allows in one host, rack or zone."""
         return self.max_server_per_host or 1
 
 
@@ -44,12 +53,18 @@ class GroupCheck(Struct, frozen=True):
     group: Group
     members: tuple[str, ...]
     peers: tuple[Peer, ...]
+    domains: dict[str, str] = {}  # the rack or zone of each host named, if the scope is one
 
 
-def violates(group: Group, host: str, peers: Iterable[Peer]) -> bool:
+def violates(group: Group, host: str, peers: Iterable[Peer], domains: Mapping[str, str]) -> bool:
     """Whether one more member on this host would break the group's hard policy."""
+    here = domains.get(host)
+
+    def is_near(peer: Peer) -> bool:
+        return peer.host == host or (here is not None and domains.get(peer.host) == here)
+
     if group.policy is Policy.AFFINITY:
-        return any(peer.host != host for peer in peers)
+        return not all(map(is_near, peers))
     if group.policy is Policy.ANTI_AFFINITY:
-        return len({peer.server_id for peer in peers if peer.host == host}) >= group.limit
+        return len({peer.server_id for peer in peers if is_near(peer)}) >= group.limit
     return False

@@ -4,7 +4,9 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from hostler.model.fits import Fit
 from hostler.model.hosts import Inventory
+from hostler.model.needs import CpuTopology
 
 
 class Power(StrEnum):
@@ -34,6 +36,9 @@ class GuestSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     root_gb: int
     ephemeral_gb: int = 0
     swap_mb: int = 0
+    fit: Fit | None = None
+    cpu_topology: CpuTopology | None = None
+    pmu: bool | None = None
 
 
 class Command(Struct, frozen=True, kw_only=True, omit_defaults=True):

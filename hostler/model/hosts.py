@@ -2,17 +2,30 @@
 
 from enum import StrEnum
 from fractions import Fraction
+from functools import lru_cache
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from hostler.model.fits import NOTHING_HELD, Holdings
+from hostler.model.labels import RATIOS, ZONE, HostLabels, lowest
 from hostler.model.resources import MB_PER_GB, MILLI, Amounts
+from hostler.model.topology import KIB_PER_MB, Cell, Pool
+
+_USUAL_PAGE_KIB = 4
 
 
-class Inventory(Struct, frozen=True, kw_only=True):
+class CpuInfo(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    model: str = ""
+    vendor: str = ""
+    features: tuple[str, ...] = ()
+
+
+class Inventory(Struct, frozen=True, kw_only=True, cache_hash=True):
     """What a host has, as its agent reports it."""
 
-    vcpus: int
-    memory_mb: int
+    vcpus: int  # shared and dedicated CPUs together
+    memory_mb: int  # huge pages included
     disk_gb: int
     cpu_allocation_ratio: float = 1.0
     ram_allocation_ratio: float = 1.0
@@ -25,24 +38,57 @@ class Inventory(Struct, frozen=True, kw_only=True):
     hypervisor_type: str = "simulated"
     hypervisor_version: int = 1
     address: str = "127.0.0.1"
+    rack: str | None = None
+    traits: tuple[str, ...] = ()  # sorted
+    resources: tuple[tuple[str, int], ...] = ()  # CUSTOM_ classes and their counts, sorted
+    cpu_info: CpuInfo = CpuInfo()
+    # With no cells, the host is one cell of shared CPUs, with neither SMT nor huge pages.
+    cells: tuple[Cell, ...] = ()
+    cpu_shared_set: tuple[int, ...] = ()  # with cells, always spelt out
+    cpu_dedicated_set: tuple[int, ...] = ()
+
+    def spelt_out(self) -> "Inventory":
+        """The same host, with cells."""
+        return self if self.cells else _as_one_cell(self)
+
+    @property
+    def huge_mb(self) -> int:
+        """Memory in huge page pools, reserved pages included."""
+        pools = (pool for cell in self.cells for pool in cell.huge_pools)
+        return sum(pool.pages * pool.size_kib for pool in pools) // KIB_PER_MB
+
+    def under(self, labels: HostLabels) -> "Inventory":
+        """With the allocation ratios that its aggregates set, of which the lowest wins."""
+        ratios = {key: lowest(labels, key, 1.0) for key in RATIOS if key in labels}
+        return replace(self, **ratios) if ratios else self  # type: ignore[arg-type]
 
     @property
     def total(self) -> Amounts:
-        """The most that one server may ask for, whatever the ratios."""
-        return Amounts(self.vcpus * MILLI, self.memory_mb, self.disk_gb * MB_PER_GB)
+        """Shared CPUs, ordinary memory and disk: the most that one server may ask for."""
+        shared = self.vcpus - len(self.cpu_dedicated_set)
+        return Amounts(shared * MILLI, self.memory_mb - self.huge_mb, self.disk_gb * MB_PER_GB)
 
     @property
     def capacity(self) -> Amounts:
         """The most that all claims may add up to."""
         total = self.total
         return Amounts(
-            _scaled(total.cpu_milli - self.reserved_host_cpus * MILLI, self.cpu_allocation_ratio),
-            _scaled(total.memory_mb - self.reserved_host_memory_mb, self.ram_allocation_ratio),
-            _scaled(total.disk_mb - self.reserved_host_disk_mb, self.disk_allocation_ratio),
+            scaled(total.cpu_milli - self.reserved_host_cpus * MILLI, self.cpu_allocation_ratio),
+            scaled(total.memory_mb - self.reserved_host_memory_mb, self.ram_allocation_ratio),
+            scaled(total.disk_mb - self.reserved_host_disk_mb, self.disk_allocation_ratio),
         )
 
 
-def _scaled(amount: int, ratio: float) -> int:
+@lru_cache(maxsize=256)
+def _as_one_cell(inventory: Inventory) -> Inventory:
+    cpus = tuple(range(inventory.vcpus))
+    memory = Pool(_USUAL_PAGE_KIB, inventory.memory_mb * KIB_PER_MB // _USUAL_PAGE_KIB)
+    cell = Cell(0, tuple((cpu,) for cpu in cpus), (memory,))
+    return replace(inventory, cells=(cell,), cpu_shared_set=cpus)
+
+
+@lru_cache(maxsize=4096)
+def scaled(amount: int, ratio: float) -> int:
     # The ratio as it was written: in floats, 100 * 1.15 falls short of 115.
     return max(0, int(amount * Fraction(str(ratio))))
 
@@ -57,6 +103,8 @@ class Host(Struct, frozen=True, kw_only=True):
     inventory: Inventory
     capacity: Amounts
     used: Amounts = Amounts()
+    held: Holdings = NOTHING_HELD
+    labels: HostLabels = {}
     claims: int = 0
     failed_builds: int = 0
     heard: bool = True  # its agent's heartbeat arrives
@@ -67,6 +115,24 @@ class Host(Struct, frozen=True, kw_only=True):
     @property
     def up(self) -> bool:
         return self.heard and not self.forced_down
+
+    @property
+    def zone(self) -> str | None:
+        """None stands for the default zone."""
+        return zone_of(self.inventory, self.labels)
+
+    @property
+    def huge_kib(self) -> tuple[int, int]:
+        """Of its huge pages, how much is claimed and how much may be."""
+        pools = [(cell.id, pool) for cell in self.inventory.cells for pool in cell.huge_pools]
+        return (
+            sum(self.held.pages_in(cell, pool.size_kib) * pool.size_kib for cell, pool in pools),
+            sum(pool.usable * pool.size_kib for _, pool in pools),
+        )
+
+
+def zone_of(inventory: Inventory, labels: HostLabels) -> str | None:
+    return labels[ZONE][0] if ZONE in labels else inventory.availability_zone
 
 
 class Role(StrEnum):

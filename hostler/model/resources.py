@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from hostler.model.fits import Fit
+
 MILLI = 1000
 MB_PER_GB = 1024
 
@@ -26,4 +28,6 @@ class Claim(Struct, frozen=True):
 
     server_id: str
     host: str
-    amounts: Amounts
+    amounts: Amounts  # pinned CPUs and huge pages are in the fit, and not here
+    fit: Fit | None = None
+    resources: tuple[tuple[str, int], ...] = ()

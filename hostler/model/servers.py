@@ -7,6 +7,7 @@ from msgspec import Struct
 from hostler.model.flavors import Flavor
 from hostler.model.guests import Power
 from hostler.model.images import Image
+from hostler.model.needs import Hints, Needs
 
 
 class State(StrEnum):
@@ -35,6 +36,8 @@ class Spec(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     flavor: Flavor
     image: Image
+    needs: Needs = Needs()  # what the two of them ask for
+    hints: Hints = Hints()
     availability_zone: str | None = None
     networks: tuple[str, ...] = ()
 

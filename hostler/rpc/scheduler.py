@@ -1,15 +1,17 @@
 """The scheduler's RPC interface.
 
-1.0: place.
+1.0: place, rehearse.
 """
 
 from collections.abc import Callable, Sequence
 
+from hostler.model.decisions import Forecast, Rehearsal
 from hostler.rpc.bus import Address, Bus, Listener
 from hostler.rpc.interface import Method
 
 ADDRESS = Address("hostler-scheduler", "1.0")
 _PLACE: Method[Sequence[str], list[str]] = Method("place", list[str], list[str])
+_REHEARSE: Method[Rehearsal, Forecast] = Method("rehearse", Rehearsal, Forecast)
 
 
 class SchedulerClient:
@@ -24,6 +26,13 @@ class SchedulerClient:
         """
         return _PLACE.call(self._bus, ADDRESS, server_ids, self._timeout)
 
+    def rehearse(self, rehearsal: Rehearsal) -> Forecast:
+        return _REHEARSE.call(self._bus, ADDRESS, rehearsal, self._timeout)
 
-def listen(bus: Bus, place: Callable[[Sequence[str]], list[str]]) -> Listener:
-    return bus.listen(ADDRESS, _PLACE.served_by(place))
+
+def listen(
+    bus: Bus,
+    place: Callable[[Sequence[str]], list[str]],
+    rehearse: Callable[[Rehearsal], Forecast],
+) -> Listener:
+    return bus.listen(ADDRESS, _PLACE.served_by(place) | _REHEARSE.served_by(rehearse))

@@ -1,9 +1,7 @@
-"""The members of an affinity group share a host."""
+"""The members of an affinity group share a host, a rack or a zone."""
 
-from hostler.model.decisions import Outlook, Reason
-from hostler.model.groups import Policy
-from scheduler.fleet import Hosts, Mask
-from scheduler.rules import Filter, Request, hosts_left
+from hostler.model.groups import Policy, Scope
+from scheduler.rules import Filter, Hosts, Mask, Outlook, Reason, Request
 
 
 class AffinityFilter(Filter):
@@ -15,8 +13,9 @@ class AffinityFilter(Filter):
     def passes(self, hosts: Hosts, request: Request) -> Mask:
         return hosts.pick(request.members) > 0
 
-    def reason(self, host: Hosts, request: Request) -> Reason:
-        return Reason("affinity", 1, 0, Outlook.NOT_NOW)
-
-    def sentence(self, reason: Reason, count: int) -> str:
-        return f"It must join its affinity group, and {hosts_left(count)} has 0 members."
+    def reasons(self, host: Hosts, request: Request) -> list[Reason]:
+        assert request.group is not None
+        scope = request.group.scope
+        has = "has 0 members" if scope is Scope.HOST else f"is in a {scope} with 0 members"
+        wants = f"the {scope} of its affinity group"
+        return [Reason("affinity", 1, 0, Outlook.NOT_NOW, wants, has)]

@@ -1,9 +1,7 @@
-"""A host takes no more members of an anti-affinity group than the group allows."""
+"""A host, rack or zone takes no more members of an anti-affinity group than the group allows."""
 
-from hostler.model.decisions import Outlook, Reason
-from hostler.model.groups import Policy
-from scheduler.fleet import Hosts, Mask
-from scheduler.rules import Filter, Request, hosts_left
+from hostler.model.groups import Policy, Scope
+from scheduler.rules import Filter, Hosts, Mask, Outlook, Reason, Request
 
 
 class AntiAffinityFilter(Filter):
@@ -13,20 +11,14 @@ class AntiAffinityFilter(Filter):
         return request.policy is Policy.ANTI_AFFINITY
 
     def passes(self, hosts: Hosts, request: Request) -> Mask:
-        return hosts.pick(request.members) < _limit(request)
+        assert request.group is not None
+        return hosts.pick(request.members) < request.group.limit
 
-    def reason(self, host: Hosts, request: Request) -> Reason:
+    def reasons(self, host: Hosts, request: Request) -> list[Reason]:
         """The need is the member count with this server, and the supply is the limit."""
+        assert request.group is not None
+        scope, limit = request.group.scope, request.group.limit
         members = int(host.pick(request.members)[0])
-        return Reason("anti-affinity", members + 1, _limit(request), Outlook.NOT_NOW)
-
-    def sentence(self, reason: Reason, count: int) -> str:
-        return (
-            f"Its anti-affinity group allows {reason.supply} per host, "
-            f"and {hosts_left(count)} has that many."
-        )
-
-
-def _limit(request: Request) -> int:
-    assert request.group is not None
-    return request.group.limit
+        wants = f"room in its anti-affinity group, which allows {limit} per {scope}"
+        has = f"has {members}" if scope is Scope.HOST else f"is in a {scope} that has {members}"
+        return [Reason("anti-affinity", members + 1, limit, Outlook.NOT_NOW, wants, has)]

@@ -1,8 +1,6 @@
 """A server that names a zone stays in it."""
 
-from hostler.model.decisions import Outlook, Reason
-from scheduler.fleet import Hosts, Mask
-from scheduler.rules import Filter, Request, hosts_left
+from scheduler.rules import Filter, Hosts, Mask, Outlook, Reason, Request
 
 
 class AvailabilityZoneFilter(Filter):
@@ -13,10 +11,9 @@ class AvailabilityZoneFilter(Filter):
         return request.shape.zone is not None
 
     def passes(self, hosts: Hosts, request: Request) -> Mask:
-        return hosts.in_zone(request.shape.zone or "")
+        return hosts.zones().test(lambda zone: zone == request.shape.zone)
 
-    def reason(self, host: Hosts, request: Request) -> Reason:
-        return Reason("other-zone", request.shape.zone or "", host.zones()[0], Outlook.NEVER)
-
-    def sentence(self, reason: Reason, count: int) -> str:
-        return f"It asks for the zone {reason.need}, and {hosts_left(count)} is in another."
+    def reasons(self, host: Hosts, request: Request) -> list[Reason]:
+        zone = request.shape.zone or ""
+        wants, has = f"the zone {zone}", "is in another"
+        return [Reason("other-zone", zone, host.zones()[0], Outlook.NEVER, wants, has)]

@@ -1,9 +1,8 @@
-"""A host must have the CPU that a server asks for."""
+"""A host must have the shared CPU that a server asks for."""
 
 from hostler.model.resources import MILLI
 from scheduler.filters.resource import ResourceFilter
-from scheduler.fleet import CPU
-from scheduler.rules import Request
+from scheduler.rules import CPU, Hosts
 
 
 class CpuFilter(ResourceFilter):
@@ -11,8 +10,11 @@ class CpuFilter(ResourceFilter):
     resource = CPU
     code = "cpu"
 
-    def need(self, request: Request) -> int:
-        return request.shape.amounts.cpu_milli
+    def in_units(self, amount: int) -> int | float:
+        return amount / MILLI if amount % MILLI else amount // MILLI
 
     def spell(self, amount: int) -> str:
-        return "1 vCPU" if amount == MILLI else f"{amount / MILLI:.12g} vCPUs"
+        return "1 vCPU" if amount == MILLI else f"{self.in_units(amount)} vCPUs"
+
+    def aside(self, host: Hosts) -> str:
+        return " outside its dedicated CPUs" if host.inventory(0).cpu_dedicated_set else ""

@@ -1,8 +1,7 @@
 """A host must have the disk that a server asks for."""
 
 from scheduler.filters.resource import ResourceFilter
-from scheduler.fleet import DISK
-from scheduler.rules import Request
+from scheduler.rules import DISK
 
 
 class DiskFilter(ResourceFilter):
@@ -10,6 +9,3 @@ class DiskFilter(ResourceFilter):
     resource = DISK
     code = "disk"
     of_what = " of disk"
-
-    def need(self, request: Request) -> int:
-        return request.shape.amounts.disk_mb

@@ -1,8 +1,7 @@
-"""A host must have the memory that a server asks for."""
+"""A host must have the ordinary memory that a server asks for."""
 
 from scheduler.filters.resource import ResourceFilter
-from scheduler.fleet import MEMORY
-from scheduler.rules import Request
+from scheduler.rules import MEMORY, Hosts
 
 
 class MemoryFilter(ResourceFilter):
@@ -11,5 +10,5 @@ class MemoryFilter(ResourceFilter):
     code = "memory"
     of_what = " of memory"
 
-    def need(self, request: Request) -> int:
-        return request.shape.amounts.memory_mb
+    def aside(self, host: Hosts) -> str:
+        return " outside its huge pages" if host.inventory(0).huge_mb else ""

@@ -1,13 +1,11 @@
 """What the filters of CPU, memory and disk have in common."""
 
-from abc import abstractmethod
 from typing import ClassVar
 
 import numpy as np
+from msgspec.structs import astuple
 
-from hostler.model.decisions import Outlook, Reason
-from scheduler.fleet import Hosts, Ints, Mask
-from scheduler.rules import Filter, Request, hosts_left
+from scheduler.rules import Filter, Hosts, Ints, Mask, Outlook, Reason, Request, Scores
 
 
 class ResourceFilter(Filter):
@@ -18,40 +16,45 @@ class ResourceFilter(Filter):
     code: ClassVar[str]
     of_what: ClassVar[str] = ""  # for a unit that does not say what it counts
 
-    @abstractmethod
-    def need(self, request: Request) -> int: ...
+    def in_units(self, amount: int) -> int | float:
+        return amount
 
     def spell(self, amount: int) -> str:
         return f"{amount} MiB"
 
+    def aside(self, host: Hosts) -> str:
+        """What the host has of this resource that the server may not use."""
+        return ""
+
     def applies(self, request: Request) -> bool:
-        return self.need(request) > 0
+        return self._need(request) > 0
 
     def passes(self, hosts: Hosts, request: Request) -> Mask:
-        return self._supply(hosts) >= self.need(request)
+        return self._supply(hosts) >= self._need(request)
 
     def room(self, hosts: Hosts, request: Request) -> Ints:
-        return hosts.free(self.resource) // self.need(request)
+        return hosts.free(self.resource) // self._need(request)
 
-    def nearest(self, hosts: Hosts, request: Request) -> int:
-        # A host that is only full comes first, so that "never" is true of all of them.
-        size = self._size(hosts)
-        big_enough = size >= self.need(request)
-        supply = np.where(big_enough, self._supply(hosts), -1) if big_enough.any() else size
-        return int(supply.argmax())
+    def shortfall(self, hosts: Hosts, request: Request) -> Scores:
+        # A host that is only full is nearer than any that is too small.
+        need, size = self._need(request), self._size(hosts)
+        return np.where(size >= need, 1 - self._supply(hosts) / need, 3 - size / need)
 
-    def reason(self, host: Hosts, request: Request) -> Reason:
-        need, size = self.need(request), int(self._size(host)[0])
-        if need > size:
-            return Reason(f"{self.code}-too-small", need, size, Outlook.NEVER)
-        return Reason(f"{self.code}-full", need, int(self._supply(host)[0]), Outlook.NOT_NOW)
+    def reasons(self, host: Hosts, request: Request) -> list[Reason]:
+        need, supply = self._need(request), int(self._size(host)[0])
+        if need > supply:
+            code, outlook = "too-small", Outlook.NEVER
+            has = f"offers {self.spell(supply)} when empty"
+        else:
+            code, outlook, supply = "full", Outlook.NOT_NOW, int(self._supply(host)[0])
+            has = f"has {self.spell(supply)} free"
+        figures = self.in_units(need), self.in_units(supply)
+        wants = self.spell(need) + self.of_what
+        return [Reason(f"{self.code}-{code}", *figures, outlook, wants, has + self.aside(host))]
 
-    def sentence(self, reason: Reason, count: int) -> str:
-        need, supply = self.spell(int(reason.need)) + self.of_what, self.spell(int(reason.supply))
-        if reason.outlook is Outlook.NEVER:
-            return f"It needs {need}, and {hosts_left(count)} offers at most {supply} when empty."
-        which = hosts_left(1) if count == 1 else f"the best of the {count} hosts left"
-        return f"It needs {need}, and {which} has {supply} free."
+    def _need(self, request: Request) -> int:
+        need: int = astuple(request.shape.amounts)[self.resource]
+        return need
 
     def _supply(self, hosts: Hosts) -> Ints:
         supply: Ints = np.minimum(hosts.free(self.resource), hosts.total(self.resource))

@@ -1,12 +1,10 @@
 """A server does not go back to a host where its build failed."""
 
-from hostler.model.decisions import Outlook, Reason
-from scheduler.fleet import Hosts, Mask
-from scheduler.rules import Filter, Request, hosts_left
+from scheduler.rules import Filter, Hosts, Mask, Outlook, Reason, Request
 
 
 class RetryFilter(Filter):
-    order = 50
+    order = 90
 
     def applies(self, request: Request) -> bool:
         return bool(request.failed_hosts)
@@ -14,8 +12,6 @@ class RetryFilter(Filter):
     def passes(self, hosts: Hosts, request: Request) -> Mask:
         return ~hosts.named(request.failed_hosts)
 
-    def reason(self, host: Hosts, request: Request) -> Reason:
-        return Reason("already-tried", "untried", "tried", Outlook.NEVER)
-
-    def sentence(self, reason: Reason, count: int) -> str:
-        return f"Its build has already failed on {hosts_left(count)}."
+    def reasons(self, host: Hosts, request: Request) -> list[Reason]:
+        wants, has = "a host that it has not tried", "has turned it away"
+        return [Reason("already-tried", "untried", "tried", Outlook.NOT_NOW, wants, has)]

@@ -1,16 +1,12 @@
 """Avoids hosts whose builds have failed since their last success."""
 
-from oslo_config.cfg import ConfigOpts
-
-from scheduler.fleet import Hosts, Ints
-from scheduler.rules import Request, Weigher
+from scheduler.rules import Hosts, Ints, Request
+from scheduler.weighers.configured import ConfiguredWeigher
 
 
-class BuildFailureWeigher(Weigher):
+class BuildFailureWeigher(ConfiguredWeigher):
     shape_only = True
-
-    def __init__(self, conf: ConfigOpts) -> None:
-        self.multiplier = -conf.filter_scheduler.build_failure_weight_multiplier
+    multiplier_key = "build_failure_weight_multiplier"
 
     def scores(self, hosts: Hosts, request: Request) -> Ints:
-        return hosts.failed_builds()
+        return -hosts.failed_builds()

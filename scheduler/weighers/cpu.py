@@ -1,9 +1,9 @@
 """Prefers the host with the most free CPU."""
 
-from scheduler.fleet import CPU
+from scheduler.rules import CPU
 from scheduler.weighers.resource import ResourceWeigher
 
 
 class CpuWeigher(ResourceWeigher):
     resource = CPU
-    option = "cpu_weight_multiplier"
+    multiplier_key = "cpu_weight_multiplier"

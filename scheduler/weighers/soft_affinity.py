@@ -1,17 +1,14 @@
-"""Prefers the host with the most members of a soft-affinity group."""
-
-from oslo_config.cfg import ConfigOpts
+"""Prefers the host, rack or zone with the most members of a soft-affinity group."""
 
 from hostler.model.groups import Policy
-from scheduler.fleet import Hosts, Ints
-from scheduler.rules import Request, Weigher
+from scheduler.rules import Hosts, Ints, Request
+from scheduler.weighers.configured import ConfiguredWeigher
 
 
-class SoftAffinityWeigher(Weigher):
+class SoftAffinityWeigher(ConfiguredWeigher):
     """Not normalised, so that one member counts the same in a group of any size."""
 
-    def __init__(self, conf: ConfigOpts) -> None:
-        self.multiplier = conf.filter_scheduler.soft_affinity_weight_multiplier
+    multiplier_key = "soft_affinity_weight_multiplier"
 
     def applies(self, request: Request) -> bool:
         return request.has_members and request.policy is Policy.SOFT_AFFINITY

@@ -1,20 +1,17 @@
-"""Prefers the host with the fewest members of a soft-anti-affinity group."""
-
-from oslo_config.cfg import ConfigOpts
+"""Prefers the host, rack or zone with the fewest members of a soft-anti-affinity group."""
 
 from hostler.model.groups import Policy
-from scheduler.fleet import Hosts, Ints
-from scheduler.rules import Request, Weigher
+from scheduler.rules import Hosts, Ints, Request
+from scheduler.weighers.configured import ConfiguredWeigher
 
 
-class SoftAntiAffinityWeigher(Weigher):
+class SoftAntiAffinityWeigher(ConfiguredWeigher):
     """Not normalised, so that one member counts the same in a group of any size."""
 
-    def __init__(self, conf: ConfigOpts) -> None:
-        self.multiplier = -conf.filter_scheduler.soft_anti_affinity_weight_multiplier
+    multiplier_key = "soft_anti_affinity_weight_multiplier"
 
     def applies(self, request: Request) -> bool:
         return request.has_members and request.policy is Policy.SOFT_ANTI_AFFINITY
 
     def scores(self, hosts: Hosts, request: Request) -> Ints:
-        return hosts.pick(request.members)
+        return -hosts.pick(request.members)

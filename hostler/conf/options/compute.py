@@ -57,6 +57,13 @@ COMPUTE = [
         default=10,
         help="The most builds at once on each host.",
     ),
+    Opt(
+        "packing_host_numa_cells_allocation_strategy",
+        types.BOOLEAN,
+        default=False,
+        help="Give a guest the fullest NUMA cells that fit it, and not the emptiest. Schedulers "
+        "read this, since they choose the cells.",
+    ),
 ]
 
 SIMULATED = [

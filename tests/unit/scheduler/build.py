@@ -6,12 +6,15 @@ from random import Random
 
 from hostler.conf import defaults
 from hostler.model.hosts import Host
+from hostler.model.servers import Spec
+from hostler.model.specs import needs_of
+from scheduler.decisions import decide
 from scheduler.demands import Demand
 from scheduler.fleet import Fleet
 from scheduler.loading import RuleSet, load_rules
 from scheduler.placer import Placer
-from scheduler.planner import Planner
-from scheduler.rules import Shape
+from scheduler.planner import Planner, Settings
+from scheduler.refusals import Advice
 from tests.support import values
 
 DEFAULT_ZONE = "main"
@@ -42,19 +45,34 @@ def host(name, inventory=None, **fields):
     return Host(name=name, inventory=inventory, **(plain | fields))
 
 
-def demand(size=None, count=1, min_count=None, zone=None, group=None, retry=None):
-    shape = Shape((size or values.flavor()).amounts, zone)
-    return Demand(shape, count, min_count or count, group, retry)
+def spec(size=None, zone=None, image=values.IMAGE, **fields):
+    size = size or values.flavor()
+    fields = {"needs": needs_of(size, image)} | fields
+    return Spec(flavor=size, image=image, availability_zone=zone, **fields)
+
+
+def demand(size=None, count=1, min_count=None, zone=None, **fields):
+    """`fields` are those of a Demand or of its Spec."""
+    of_spec = {key: fields.pop(key) for key in ("image", "needs", "hints") if key in fields}
+    wanted = spec(size, zone, **of_spec)
+    return Demand(spec=wanted, count=count, min_count=min_count or count, **fields)
 
 
 def planner(hosts, options=DEFAULTS, rule_set=None):
     fleet = Fleet(hosts, DEFAULT_ZONE)
-    subset_size = options.filter_scheduler.host_subset_size
-    return Planner(fleet, rule_set or rules(options), Random(0), subset_size)
+    settings = Settings(
+        host_subset_size=options.filter_scheduler.host_subset_size,
+        pack_cells=options.compute.packing_host_numa_cells_allocation_strategy,
+    )
+    return Planner(fleet, rule_set or rules(options), Random(0), settings)
 
 
 def plan(a_planner, a_demand, members=None):
-    return a_planner.plan(a_demand, Counter() if members is None else members)
+    members = Counter() if members is None else members
+    decision = decide(a_planner, a_demand, members, Advice())
+    if a_demand.group:
+        members.update(decision.hosts)
+    return decision
 
 
 def placer(ledger, options=DEFAULTS, rule_set=None, timer=lambda: 0.0):

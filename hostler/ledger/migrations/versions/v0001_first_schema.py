@@ -57,6 +57,8 @@ def upgrade() -> None:
         sa.Column("used_cpu_milli", sa.BigInteger(), nullable=False),
         sa.Column("used_memory_mb", sa.BigInteger(), nullable=False),
         sa.Column("used_disk_mb", sa.BigInteger(), nullable=False),
+        sa.Column("held", LONG_TEXT, nullable=False),
+        sa.Column("labels", LONG_TEXT, nullable=False),
         sa.Column("claims", sa.Integer(), nullable=False),
         sa.Column("failed_builds", sa.Integer(), nullable=False),
         sa.Column("heard", sa.Boolean(), nullable=False),
@@ -74,6 +76,8 @@ def upgrade() -> None:
         sa.Column("cpu_milli", sa.BigInteger(), nullable=False),
         sa.Column("memory_mb", sa.BigInteger(), nullable=False),
         sa.Column("disk_mb", sa.BigInteger(), nullable=False),
+        sa.Column("fit", LONG_TEXT),
+        sa.Column("resources", LONG_TEXT),
         sa.Column("arrival", sa.BigInteger()),
     )
     op.create_index("ix_claims_host", "claims", ["host"])
@@ -128,6 +132,11 @@ def upgrade() -> None:
     op.create_index("ix_servers_state_id", "servers", ["state", "id"])
     op.create_index("ix_servers_task_sent_at", "servers", ["task_sent_at"])
     _table(
+        "explanations",
+        sa.Column("subject", sa.String(64), primary_key=True),
+        sa.Column("explanation", LONG_TEXT, nullable=False),
+    )
+    _table(
         "server_tags",
         sa.Column("server_id", sa.String(64), primary_key=True),
         sa.Column("tag", sa.String(255), primary_key=True),
@@ -156,6 +165,7 @@ def upgrade() -> None:
         sa.Column("user_id", sa.String(64), nullable=False),
         sa.Column("policy", sa.String(32), nullable=False),
         sa.Column("max_server_per_host", sa.Integer()),
+        sa.Column("scope", sa.String(32), nullable=False),
     )
     op.create_index("ix_server_groups_project_id", "server_groups", ["project_id"])
     _table(

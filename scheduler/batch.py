@@ -1,0 +1,49 @@
+"""The demands of one transaction, with the ledger's word on their groups and hinted servers."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+
+from hostler.ledger import claims, groups, placements
+from hostler.ledger.session import Reader
+from hostler.model.servers import Server, Spec
+from scheduler.decisions import Decision
+from scheduler.demands import Demand, demand_of, gather, named_by_hints
+
+
+def waiting_demands(db: Reader, asked: Collection[str]) -> list[list[Server]]:
+    """A server that a hint names is older, and is decided first even if nobody asked about it."""
+    wanted, fresh = set(asked), set(asked)
+    found: dict[str, Server] = {}
+    while fresh:
+        servers = placements.waiting(db, fresh)
+        found |= {server.id: server for server in servers}
+        fresh = named_by_hints(server.spec for server in servers) - wanted
+        wanted |= fresh
+    return gather(found.values(), wanted)
+
+
+class Surroundings:
+    def __init__(
+        self, db: Reader, group_ids: Iterable[str | None], specs: Iterable[Spec], built_only: bool
+    ) -> None:
+        self._built_only = built_only
+        self.groups = groups.get_many(db, {group_id for group_id in group_ids if group_id})
+        self._members = placements.members_by_host(db, self.groups, built_only)
+        self._hinted = named_by_hints(specs)
+        self.whereabouts: defaultdict[str, list[str]] = defaultdict(list)
+        for claim in claims.of_servers(db, self._hinted):
+            self.whereabouts[claim.server_id].append(claim.host)
+
+    def demand_of(self, servers: list[Server]) -> Demand:
+        return demand_of(servers, self.groups.get(servers[0].group_id or ""), self.whereabouts)
+
+    def members(self, demand: Demand) -> Counter[str]:
+        return self._members[demand.group.id] if demand.group else Counter()
+
+    def note(self, servers: list[Server], demand: Demand, decision: Decision) -> None:
+        """Let the demands that follow see this one's claims."""
+        if demand.group and not self._built_only:
+            self._members[demand.group.id].update(decision.hosts)
+        if self._hinted:
+            for server, host in zip(servers, decision.hosts, strict=False):
+                self.whereabouts[server.id].append(host)

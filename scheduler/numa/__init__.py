@@ -1,0 +1,1 @@
+"""Fitting a guest's cells, pins and pages to a host."""

@@ -1,0 +1,137 @@
+"""The read-only view of hosts that rules get."""
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hostler.model.fits import Holdings
+from hostler.model.hosts import Inventory
+from scheduler import columns
+from scheduler.columns import Ints, Mask, Platform
+from scheduler.facets import Facet
+from scheduler.numa.cells import Cells
+
+if TYPE_CHECKING:
+    from scheduler.fleet import Fleet
+
+N = TypeVar("N", bound=np.generic)
+Labels = Mapping[str, tuple[str, ...]]
+
+
+class Hosts:
+    """Some hosts, or all. Every array has one entry for each of them."""
+
+    __slots__ = ("_fleet", "_rows", "_table")
+
+    def __init__(self, fleet: "Fleet", table: Ints, rows: Ints | slice) -> None:
+        table.setflags(write=False)
+        self._fleet, self._table, self._rows = fleet, table, rows
+
+    def __len__(self) -> int:
+        return int(self._table.shape[1])
+
+    # Shared CPU in thousandths, ordinary memory and disk in MiB
+
+    def free(self, resource: int) -> Ints:
+        """Capacity less claims, and at least 0."""
+        return self._column(columns.FREE + resource)
+
+    def capacity(self, resource: int) -> Ints:
+        """The most that all claims may add up to."""
+        return self._column(columns.CAPACITY + resource)
+
+    def total(self, resource: int) -> Ints:
+        """What the host really has, whatever the ratios."""
+        return self._column(columns.TOTAL + resource)
+
+    # The same, with dedicated CPUs and huge pages counted in
+
+    def spare(self, resource: int) -> Ints:
+        return self._column(columns.SPARE + resource)
+
+    def largest(self, resource: int) -> int:
+        """The most that any host of the whole fleet has to spare when it is empty."""
+        return self._fleet.largest[resource]
+
+    def custom(self, resource_class: str) -> tuple[Ints, Ints]:
+        """How many are free, and how many the host declares."""
+        if (counts := self._fleet.custom.get(resource_class)) is None:
+            return np.zeros(len(self), np.int64), np.zeros(len(self), np.int64)
+        return self.pick(counts[0]), self.pick(counts[1])
+
+    def cells(self) -> Cells:
+        return self._fleet.cells.view(self._rows)
+
+    # Load and health
+
+    def claims(self) -> Ints:
+        return self._column(columns.CLAIMS)
+
+    def builds(self) -> Ints:
+        """Builds under way. Only for a rule that sets `reads_builds`."""
+        return self._column(columns.BUILDS)
+
+    def failed_builds(self) -> Ints:
+        return self._column(columns.FAILED_BUILDS)
+
+    def enabled(self) -> Mask:
+        return np.logical_not(self._column(columns.DISABLED))
+
+    def forced_down(self) -> Mask:
+        return self._column(columns.FORCED_DOWN) > 0
+
+    def up(self) -> Mask:
+        """Heard from, and not forced down."""
+        return self._column(columns.HEARD) > self._column(columns.FORCED_DOWN)
+
+    # What hosts have in common
+
+    def zones(self) -> Facet[str]:
+        return Facet(self._fleet.zones.values, self._column(columns.ZONE))
+
+    def racks(self) -> Facet[str | None]:
+        return Facet(self._fleet.racks.values, self._column(columns.RACK))
+
+    def labels(self) -> Facet[Labels]:
+        """The metadata of a host's aggregates, taken together."""
+        return Facet(self._fleet.labels.values, self._column(columns.LABELS))
+
+    def traits(self) -> Facet[frozenset[str]]:
+        return Facet(self._fleet.traits.values, self._column(columns.TRAITS))
+
+    def platforms(self) -> Facet[Platform]:
+        return Facet(self._fleet.platforms.values, self._column(columns.PLATFORM))
+
+    def label_keys(self) -> frozenset[str]:
+        """Every key that any host of the whole fleet has in its labels."""
+        return self._fleet.label_keys
+
+    # One host at a time, by its position in the view
+
+    def name(self, position: int) -> str:
+        return self._fleet.names[self._row(position)]
+
+    def inventory(self, position: int) -> Inventory:
+        """With the allocation ratios that are in force."""
+        return self._fleet.inventory(self._row(position))
+
+    def held(self, position: int) -> Holdings:
+        return self._fleet.held(self._row(position))
+
+    def named(self, names: Iterable[str]) -> Mask:
+        return self.pick(self._fleet.column_of(dict.fromkeys(names, 1))) > 0
+
+    def pick(self, column: NDArray[N]) -> NDArray[N]:
+        """These hosts' entries of a column that covers the whole fleet."""
+        picked = column[self._rows]
+        picked.setflags(write=False)
+        return picked
+
+    def _row(self, position: int) -> int:
+        return position if isinstance(self._rows, slice) else int(self._rows[position])
+
+    def _column(self, number: int) -> Ints:
+        column: NDArray[Any] = self._table[number]
+        return column

@@ -1,0 +1,12 @@
+"""What the built-in weighers have in common."""
+
+from oslo_config.cfg import ConfigOpts
+
+from scheduler.rules import Weigher
+
+
+class ConfiguredWeigher(Weigher):
+    """Its multiplier is the option of [filter_scheduler] that is named like its aggregate key."""
+
+    def __init__(self, conf: ConfigOpts) -> None:
+        self.multiplier = conf.filter_scheduler[self.multiplier_key]
