@@ -11,7 +11,7 @@ from hostler.ledger.rows import among, execute_for, rows_for
 from hostler.ledger.schema import hosts
 from hostler.ledger.session import Reader, Row, Transaction
 from hostler.model.fits import NOTHING_HELD
-from hostler.model.hosts import Host, Inventory
+from hostler.model.hosts import Host, Inventory, zone_of
 from hostler.model.labels import HostLabels
 from hostler.model.resources import Amounts
 
@@ -73,7 +73,7 @@ def report(tx: Transaction, reports: Mapping[str, tuple[str, Inventory]]) -> Non
         if host and host.heard and (host.agent, host.inventory) == (agent, inventory):
             continue
         row = {"agent": agent, "inventory": inventory, "heard": True}
-        row |= _columns("capacity_", inventory.under(host.labels if host else {}).capacity)
+        row |= _derived(inventory, host.labels if host else {})
         if host:
             changed.append(row | {"host": name})
         else:
@@ -84,10 +84,9 @@ def report(tx: Transaction, reports: Mapping[str, tuple[str, Inventory]]) -> Non
 
 
 def set_labels(tx: Transaction, relabelled: Collection[tuple[Host, HostLabels]]) -> None:
-    """Capacities follow, since labels may set allocation ratios."""
+    """Zones and capacities follow, since labels may set them."""
     rows = [
-        {"host": host.name, "labels": labels}
-        | _columns("capacity_", host.inventory.under(labels).capacity)
+        {"host": host.name, "labels": labels} | _derived(host.inventory, labels)
         for host, labels in relabelled
     ]
     tx.execute_many(_UPDATE, rows)
@@ -127,6 +126,11 @@ def count_builds(tx: Transaction, succeeded: Collection[str], failed: Collection
         penalise = _UPDATE.values(failed_builds=hosts.c.failed_builds + 1)
         tx.execute_many(penalise, [{"host": name} for name in failed])
     tx.touch_hosts([*cleared, *failed])
+
+
+def _derived(inventory: Inventory, labels: HostLabels) -> dict[str, Any]:
+    capacity = inventory.under(labels).capacity
+    return {"zone": zone_of(inventory, labels)} | _columns("capacity_", capacity)
 
 
 def _columns(prefix: str, amounts: Amounts) -> dict[str, Any]:

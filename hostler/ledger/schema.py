@@ -81,12 +81,31 @@ hosts = _table(
     *_amounts("used_"),
     _required("held", Packed(Holdings, shared=True)),
     _required("labels", Packed(HostLabels, shared=True)),  # a copy, from its aggregates
+    _optional("zone", Name, index=True),  # a copy of `Host.zone`, to search by
     _required("claims", sa.Integer),
     _required("failed_builds", sa.Integer),
     _required("heard", sa.Boolean),
     _required("forced_down", sa.Boolean),
     _required("disabled", sa.Boolean),
     _optional("disabled_reason", Name),
+)
+
+# A deleted aggregate keeps its row, with no name: SQLite would give its id out again.
+aggregates = _table(
+    "aggregates",
+    _key("id", sa.Integer),
+    _required("uuid", Id),
+    _optional("name", Name, unique=True),
+    _required("metadata", Packed(dict[str, str])),
+    _required("created_at", Time),
+    _optional("updated_at", Time),
+)
+
+aggregate_hosts = _table(
+    "aggregate_hosts",
+    _key("aggregate_id", sa.Integer, autoincrement=False),
+    _key("host", Name),
+    sa.Index(None, "host"),
 )
 
 claims = _table(

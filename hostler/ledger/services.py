@@ -15,7 +15,7 @@ _COMPUTE = (
         hosts.c.name,
         processes.c.last_seen,
         hosts.c.heard,
-        hosts.c.inventory,
+        hosts.c.zone,
         hosts.c.forced_down,
         hosts.c.disabled,
         hosts.c.disabled_reason,
@@ -59,7 +59,7 @@ def find(
 
 
 def _of_host(row: Row) -> Service:
-    host_id, uuid, name, last_seen, heard, inventory, forced_down, disabled, reason = row
+    host_id, uuid, name, last_seen, heard, zone, forced_down, disabled, reason = row
     return Service(
         Role.AGENT,
         host_id,
@@ -67,7 +67,7 @@ def _of_host(row: Row) -> Service:
         name,
         last_seen,
         up=heard and not forced_down,
-        availability_zone=inventory.availability_zone,
+        availability_zone=zone,
         forced_down=forced_down,
         disabled=disabled,
         disabled_reason=reason,

@@ -28,7 +28,7 @@ def show_fleet(call: Call) -> Json:
 def _host(host: Host, default_zone: str) -> Json:
     return {
         "name": host.name,
-        "availability_zone": host.inventory.availability_zone or default_zone,
+        "availability_zone": host.zone or default_zone,
         "state": "forced-down" if host.forced_down else "up" if host.heard else "down",
         "disabled": host.disabled,
         "disabled_reason": host.disabled_reason,

@@ -5,11 +5,11 @@ from itertools import product
 
 from conductor.api import paging
 from conductor.api.call import Call
-from conductor.api.compute.servers import labels, views
+from conductor.api.compute.servers import labels
 from conductor.api.compute.servers.lookup import SHOW_RULE
 from conductor.api.compute.servers.status import KNOWN_STATUSES, TASK_STATES, status
 from conductor.api.query import Query, bad_parameter
-from hostler.ledger import hosts, servers
+from hostler.ledger import servers, zones
 from hostler.ledger.server_search import Phase, Search, SortKey
 from hostler.ledger.session import Reader
 from hostler.model.servers import Server, State, Task
@@ -146,7 +146,7 @@ def _hosts(call: Call, db: Reader) -> tuple[str, ...] | None:
     if wanted:
         call.require(_ALL_FILTERS_RULE)
     if (zone := call.query.text("availability_zone")) is not None:
-        wanted.append({h.name for h in hosts.get_all(db) if views.zone_of(call, h) == zone})
+        wanted.append(zones.hosts_in(db, zone, call.conf.default_availability_zone))
     return tuple(set.intersection(*wanted)) if wanted else None
 
 

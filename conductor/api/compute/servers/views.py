@@ -40,7 +40,7 @@ def disk_config(labels: Labels) -> str:
 
 
 def zone_of(call: Call, host: Host) -> str:
-    return host.inventory.availability_zone or str(call.conf.default_availability_zone)
+    return host.zone or str(call.conf.default_availability_zone)
 
 
 @lru_cache(maxsize=4096)

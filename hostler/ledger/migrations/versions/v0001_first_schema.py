@@ -59,6 +59,7 @@ def upgrade() -> None:
         sa.Column("used_disk_mb", sa.BigInteger(), nullable=False),
         sa.Column("held", LONG_TEXT, nullable=False),
         sa.Column("labels", LONG_TEXT, nullable=False),
+        sa.Column("zone", sa.String(255)),
         sa.Column("claims", sa.Integer(), nullable=False),
         sa.Column("failed_builds", sa.Integer(), nullable=False),
         sa.Column("heard", sa.Boolean(), nullable=False),
@@ -69,6 +70,23 @@ def upgrade() -> None:
         sa.UniqueConstraint("uuid", name="uq_hosts_uuid"),
     )
     op.create_index("ix_hosts_agent", "hosts", ["agent"])
+    op.create_index("ix_hosts_zone", "hosts", ["zone"])
+    _table(
+        "aggregates",
+        sa.Column("id", sa.Integer(), primary_key=True),
+        sa.Column("uuid", sa.String(64), nullable=False),
+        sa.Column("name", sa.String(255)),
+        sa.Column("metadata", LONG_TEXT, nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("updated_at", sa.Double()),
+        sa.UniqueConstraint("name", name="uq_aggregates_name"),
+    )
+    _table(
+        "aggregate_hosts",
+        sa.Column("aggregate_id", sa.Integer(), primary_key=True, autoincrement=False),
+        sa.Column("host", sa.String(255), primary_key=True),
+    )
+    op.create_index("ix_aggregate_hosts_host", "aggregate_hosts", ["host"])
     _table(
         "claims",
         sa.Column("server_id", sa.String(64), primary_key=True),
