@@ -8,7 +8,6 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import suppress
 from random import Random
 from typing import NamedTuple
 
@@ -136,7 +135,11 @@ class Placer:
             group_ids, specs = (s[0].group_id for s in waiting), (s[0].spec for s in waiting)
             around = Surroundings(tx, group_ids, specs, self._built_only)
             undecided: set[str] = set()
+            holds_its_turn = False
             for servers in self._while_in_time(waiting, done.put_off):
+                if holds_its_turn:
+                    done.put_off.update(server.id for server in servers)
+                    continue
                 demand = around.demand_of(servers)
                 members = around.members(demand)
                 if advice is not None:
@@ -144,7 +147,7 @@ class Placer:
                 elif undecided and undecided & named_by_hints([demand.spec]):
                     decision = None
                 else:
-                    decision = _if_all_fit(planner, demand, members)
+                    decision, holds_its_turn = _first_try(planner, demand, members)
                 if decision is None:
                     done.set_aside.append(_SetAside(servers, demand, members))
                     undecided.update(server.id for server in servers)
@@ -187,13 +190,19 @@ class Placer:
         return lambda: self._timer() < deadline
 
 
-def _if_all_fit(planner: Planner, demand: Demand, members: Counter[str]) -> Decision | None:
-    with suppress(Exception):  # the second round meets a failing rule again, and reports it
+def _first_try(
+    planner: Planner, demand: Demand, members: Counter[str]
+) -> tuple[Decision | None, bool]:
+    """A decision that needs no advice; or else whether later demands could take this one's room."""
+    try:
         placed = planner.plan(demand, members)
-        if len(placed) == demand.count:
-            return Decision(placed)
-        planner.undo(placed)
-    return None
+    except Exception:
+        return decide(planner, demand, members, Advice()), False  # it reports the failing rule
+    if len(placed) == demand.count:
+        return Decision(placed), False
+    partly_fits = bool(placed)
+    planner.undo(placed)
+    return None, partly_fits
 
 
 def _log(servers: list[Server], decision: Decision) -> None:

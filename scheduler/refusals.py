@@ -163,9 +163,11 @@ def _detail(
     suggestion: Suggestion | None,
 ) -> str:
     parts = [f"Hosts removed, of {size}: {_tally(removed)}."]
-    for miss in misses[:_MISSES_OF_THE_MAIN_CAUSE]:
+    by_need: dict[str, list[str]] = {}
+    for miss in misses:
         reason = next(iter(miss.unmet.values()))[0]
-        parts.append(f"For {reason.wants}, {miss.host} {reason.has}.")
+        by_need.setdefault(reason.wants, []).append(f"{miss.host} {reason.has}")
+    parts += [f"For {wants}: {'; '.join(answers)}." for wants, answers in by_need.items()]
     if suggestion:
         parts.append(f"It would fit {suggestion.phrase}.")
     if demand.retry:

@@ -32,6 +32,9 @@ __all__ = [
 ]
 
 
+_NO_MEMBERS: Ints = np.zeros(0, np.int64)
+
+
 class Shape(Struct, frozen=True):
     """The part of a request that many requests have in common."""
 
@@ -61,9 +64,6 @@ class Request(Struct, frozen=True):
     @property
     def policy(self) -> Policy | None:
         return self.group.policy if self.group else None
-
-
-_NO_MEMBERS = np.zeros(0, np.int64)
 
 
 class Rule:

@@ -27,9 +27,11 @@ class _Weighing(NamedTuple):
 
     def scores(self, hosts: Hosts, request: Request) -> Scores | Ints:
         values, usual = self.rule.scores(hosts, request), self.rule.multiplier
-        if self.multipliers is not None:
-            return hosts.pick(self.multipliers) * np.asarray(values, np.float64)
-        return values if usual == 1 else values * usual
+        if self.multipliers is None and usual == 1:
+            return values
+        multiplier = usual if self.multipliers is None else hosts.pick(self.multipliers)
+        weighted: Scores = np.multiply(values, multiplier)
+        return weighted
 
 
 class _Rules(NamedTuple):

@@ -60,7 +60,7 @@ class Inventory(Struct, frozen=True, kw_only=True, cache_hash=True):
     def under(self, labels: HostLabels) -> "Inventory":
         """With the allocation ratios that its aggregates set, of which the lowest wins."""
         ratios = {key: lowest(labels, key, 1.0) for key in RATIOS if key in labels}
-        return replace(self, **ratios) if ratios else self  # type: ignore[arg-type]
+        return replace(self, **ratios) if ratios else self
 
     @property
     def total(self) -> Amounts:

@@ -5,6 +5,7 @@ import pytest
 
 from hostler.ledger import claims, events, feed, groups, hosts, schema
 from hostler.model.errors import Unavailable
+from hostler.model.needs import Hints
 from hostler.model.quotas import Usage
 from hostler.model.servers import State, Task
 from scheduler import placer as placer_module
@@ -57,6 +58,24 @@ def test_only_servers_past_min_count_are_refused(site, placer):
     assert [server.task for server in booted] == [Task.SPAWNING, Task.SPAWNING, None]
     assert "There is room for 2 of 3 servers. " in booted[2].fault.message
     assert site.quota_used() == Usage().plus(values.flavor(), 2)
+
+
+def test_a_create_that_partly_fits_keeps_its_turn(site, placer):
+    site.add_hosts("a", vcpus=2)
+    older, newer = site.accept(3, min_count=2), site.accept()
+    assert placer.place([older, newer]) == [older, []]
+    assert placer.place([newer]) == [newer]
+    assert site.hosts_of(older + newer) == ["a", "a", None, None]
+
+
+@pytest.mark.parametrize(("hint", "expected"), [("same_host", "a"), ("different_host", "b")])
+def test_a_hinted_server_that_still_waits_is_decided_first(site, placer, hint, expected):
+    site.add_hosts("a", vcpus=64, memory_mb=65536)
+    site.add_hosts("b")
+    first = site.accept()
+    second = site.accept(spec=build.spec(hints=Hints(**{hint: tuple(first)})))
+    assert placer.place([second]) == [second]
+    assert site.hosts_of(first + second) == ["a", expected]
 
 
 def test_a_batch_that_cannot_commit_holds_nothing(site, placer, monkeypatch):
@@ -197,6 +216,7 @@ def test_a_broken_rule_fails_only_its_request(site, ledger, caplog, broken, deta
     doomed = site.accept(2, min_count=1, group_id=add_group(ledger, "soft-affinity"))
     after = site.accept(2)
     placer.place([before, doomed, after])
+    placer.place([after])
     assert site.hosts_of(before + doomed + after) == ["a", None, None, "a", "a"]
     fault = site.servers(doomed)[0].fault
     assert fault.message == (

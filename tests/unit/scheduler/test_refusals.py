@@ -1,10 +1,13 @@
 """What the owner and the admin read when a server is refused."""
 
 import pytest
+from msgspec.json import encode
 
-from hostler.ledger import groups, hosts
+from hostler.ledger import explanations, groups, hosts
 from hostler.model.servers import Retry, Spec
-from scheduler.refusals import LONGEST_MESSAGE
+from scheduler import placer as placer_module
+from scheduler.planner import Planner
+from scheduler.refusals import LONGEST_MESSAGE, Advice
 from tests.support import values
 from tests.unit.scheduler import build
 
@@ -34,85 +37,150 @@ def test_an_empty_cloud(site):
     assert refusal(site, build.placer(site.ledger))[0] == "The cloud has 0 hosts."
 
 
+def stored(site, server):
+    with site.ledger.read() as db:
+        return explanations.of_server(db, server)
+
+
 @pytest.mark.parametrize(
-    ("size", "need", "most", "cause"),
+    ("size", "need", "most", "cure", "cause"),
     [
-        ({"vcpus": 5}, "5 vCPUs", "4 vCPUs", "cpu-too-small, need 5000, supply 4000"),
+        ({"vcpus": 5}, "5 vCPUs", "4 vCPUs", "4 vCPUs", ("cpu-too-small", 5, 4)),
         (
             {"memory_mb": 4097},
             "4097 MiB of memory",
             "4096 MiB",
-            "memory-too-small, need 4097, supply 4096",
+            "4096 MiB of memory",
+            ("memory-too-small", 4097, 4096),
         ),
         (
             {"root_gb": 11},
             "11264 MiB of disk",
             "10240 MiB",
-            "disk-too-small, need 11264, supply 10240",
+            "10 GiB of root disk",
+            ("disk-too-small", 11264, 10240),
         ),
     ],
 )
-def test_hosts_that_are_too_small(site, placer, size, need, most, cause):
-    message, detail = refusal(site, placer, size=values.flavor(**size))
-    assert message == (
-        f"It needs {need}, and each of the 2 hosts left offers at most {most} when empty."
+def test_hosts_that_are_too_small(site, placer, size, need, most, cure, cause):
+    (server,) = site.boot(placer, size=values.flavor(**size))
+    assert server.fault.message == (
+        f"No valid host was found. It needs {need}, and the nearest of the 2 hosts left offers "
+        f"{most} when empty. It would fit with {cure}."
     )
-    assert detail.endswith(f"Nearest miss: node-1, {cause} (never).")
+    kept = stored(site, server).refusal
+    assert (kept.cause.code, kept.cause.need, kept.cause.supply) == cause
+    assert kept.outlook == kept.cause.outlook == "never"
 
 
 @pytest.mark.parametrize(
-    ("size", "fit", "need", "free", "code"),
+    ("size", "fit", "need", "free"),
     [
-        ({"vcpus": 3}, 4, "3 vCPUs", "2 vCPUs", "cpu-full"),
-        ({"memory_mb": 3000}, 2, "3000 MiB of memory", "1096 MiB", "memory-full"),
-        ({"root_gb": 6}, 2, "6144 MiB of disk", "4096 MiB", "disk-full"),
+        ({"vcpus": 3}, 4, "3 vCPUs", "2 vCPUs"),
+        ({"memory_mb": 3000}, 2, "3000 MiB of memory", "1096 MiB"),
+        ({"root_gb": 6}, 2, "6144 MiB of disk", "4096 MiB"),
     ],
 )
-def test_hosts_that_are_full(site, placer, size, fit, need, free, code):
+def test_hosts_that_are_full(site, placer, size, fit, need, free):
     assert all(server.host for server in site.boot(placer, fit, values.flavor(**size)))
-    message, detail = refusal(site, placer, size=values.flavor(**size))
-    assert message == f"It needs {need}, and the best of the 2 hosts left has {free} free."
-    assert f"node-1, {code}, " in detail
-    assert detail.endswith("(not now).")
+    (server,) = site.boot(placer, size=values.flavor(**size))
+    assert (
+        f"needs {need}, and the nearest of the 2 hosts left has {free} free."
+        in server.fault.message
+    )
+    assert f"For {need}: node-1 has {free} free; node-2 has {free} free." in server.fault.detail
+    assert stored(site, server).refusal.outlook == "not-now"
 
 
 def test_never_is_not_said_while_a_full_host_is_big_enough(site, placer):
     site.add_hosts("node-3", memory_mb=8192)
     site.boot(placer, size=values.flavor(memory_mb=8000))
-    detail = refusal(site, placer, size=values.flavor(memory_mb=8000))[1]
-    assert detail.endswith("node-3, memory-full, need 8000, supply 192 (not now).")
+    kept = stored(site, *site.boot(placer, size=values.flavor(memory_mb=8000))).refusal
+    assert (kept.outlook, kept.cause.code, kept.cause.supply) == ("not-now", "memory-full", 192)
+    assert [miss.host for miss in kept.misses] == ["node-3", "node-1", "node-2"]
+
+
+def test_a_miss_lists_every_unmet_need(site, ledger, placer):
+    ledger.write(lambda tx: hosts.set_disabled(tx, "node-1", True))
+    kept = stored(site, *site.boot(placer, size=values.flavor(9, 9000))).refusal
+    assert {miss.host: list(miss.unmet) for miss in kept.misses} == {
+        "node-2": ["cpu", "memory"],
+        "node-1": ["disabled", "cpu", "memory"],
+    }
+    assert kept.removed == {"disabled": 1, "cpu": 1}
+    assert kept.suggestion is None  # no single change is enough
+
+
+def test_a_refusal_does_not_grow_with_the_fleet(site, placer):
+    site.add_hosts(*(f"node-{n}" for n in range(3, 300)))
+    refused = site.boot(placer, 40, values.flavor(99))
+    (kept,) = {encode(stored(site, server)) for server in refused}
+    assert len(kept) < 2000
+
+
+def test_changes_are_tried_while_no_lock_is_held(site, ledger, placer, monkeypatch):
+    would_fit, trials = Planner.would_fit, []
+
+    def try_beside_a_writer(*arguments):
+        trials.append(ledger.write(lambda tx: tx.revision))  # under the lock, this never returns
+        return would_fit(*arguments)
+
+    monkeypatch.setattr(Planner, "would_fit", try_beside_a_writer)
+    assert refusal(site, placer, size=values.flavor(5))[0].endswith("It would fit with 4 vCPUs.")
+    assert trials
+
+
+def test_room_that_comes_between_the_two_rounds_is_used(site, placer, monkeypatch):
+    def advise_as_a_host_joins(*_):
+        site.add_hosts("node-3")
+        return Advice()
+
+    monkeypatch.setattr(placer_module, "advise", advise_as_a_host_joins)
+    assert site.boot(placer, size=values.flavor(5))[0].host == "node-3"
+
+
+def test_a_placed_server_keeps_the_ranking(site, placer):
+    site.boot(placer, size=values.flavor(2, 1024, 5))
+    winner, runner_up = stored(site, *site.boot(placer)).ranking
+    assert (winner.host, runner_up.host) == ("node-2", "node-1")
+    assert winner.scores == {"build_failure": 0, "cpu": 1, "disk": 1, "ram": 1}
+    assert runner_up.scores == {"build_failure": 0, "cpu": 0.75, "disk": 0.5, "ram": 0.75}
 
 
 def test_a_zone(site, placer):
     assert site.boot(placer, spec=in_zone(build.DEFAULT_ZONE))[0].host
     assert refusal(site, placer, spec=in_zone("east"))[0] == (
-        "It asks for the zone east, and each of the 2 hosts left is in another."
+        "It needs the zone east, and the nearest of the 2 hosts left is in another. "
+        "It would fit in another zone."
     )
 
 
 def test_silent_and_forced_down_hosts(site, ledger, placer):
     ledger.write(lambda tx: hosts.mark_departed(tx, "agent", still_served=["node-1"]))
     ledger.write(lambda tx: hosts.set_forced_down(tx, "node-1", True))
-    message, detail = refusal(site, placer)
-    assert message == "It needs a host that is up, and each of the 2 hosts left is down."
-    assert "node-1, forced-down" in detail
+    (server,) = site.boot(placer)
+    assert server.fault.message.endswith("is up, and the nearest of the 2 hosts left is down.")
+    kept = stored(site, server).refusal
+    assert [miss.unmet["down"][0].code for miss in kept.misses] == ["forced-down", "down"]
+    assert kept.outlook == "not-now"
 
 
 def test_a_disabled_host_after_one_that_is_down(site, ledger, placer):
     ledger.write(lambda tx: hosts.set_forced_down(tx, "node-1", True))
     ledger.write(lambda tx: hosts.set_disabled(tx, "node-2", True))
-    message, detail = refusal(site, placer)
-    assert message == (
+    assert refusal(site, placer) == (
         "It needs an enabled host, and the one host left is disabled. "
-        "Other hosts ruled out: down 1."
+        "Other hosts ruled out: down 1.",
+        "Hosts removed, of 2: down 1, disabled 1. For an enabled host: node-2 is disabled. "
+        "For a host that is up: node-1 is down.",
     )
-    assert detail.startswith("Hosts removed, of 2: down 1, disabled 1. Nearest miss: node-2,")
 
 
 def test_hosts_already_tried(site, placer):
     retry = Retry(failed_hosts=NAMES, named_hosts=(), last_failure="It broke.")
     assert refusal(site, placer, retry=retry)[0] == (
-        "Its build has already failed on each of the 2 hosts left. Last attempt: It broke."
+        "It needs a host that it has not tried, and the nearest of the 2 hosts left has turned it "
+        "away. Last attempt: It broke."
     )
 
 
@@ -128,10 +196,13 @@ def test_long_texts_are_cut_for_the_owner_alone(site, placer):
 def test_anti_affinity(site, ledger, placer):
     group = values.group("anti-affinity", max_server_per_host=2)
     ledger.write(lambda tx: groups.add(tx, group))
-    assert refusal(site, placer, 5, group_id=group.id)[0] == (
-        "There is room for 4 of 5 servers (5 required). "
-        "Its anti-affinity group allows 2 per host, and each of the 2 hosts left has that many."
+    refused = site.boot(placer, 5, group_id=group.id)[0]
+    assert refused.fault.message == (
+        "No valid host was found. There is room for 4 of 5 servers (5 required). It needs room in "
+        "its anti-affinity group, which allows 2 per host, and the nearest of the 2 hosts left "
+        "has 2. It would fit with a count of 4."
     )
+    assert stored(site, refused).refusal.outlook == "never"
 
 
 def test_affinity(site, ledger, placer):
@@ -140,6 +211,6 @@ def test_affinity(site, ledger, placer):
     site.boot(placer, group_id=group.id)
     site.add_hosts("node-3", availability_zone="east")
     assert refusal(site, placer, group_id=group.id, spec=in_zone("east"))[0] == (
-        "It must join its affinity group, and the one host left has 0 members. "
-        "Other hosts ruled out: availability_zone 2."
+        "It needs the host of its affinity group, and the one host left has 0 members. "
+        "It would fit in another zone. Other hosts ruled out: availability_zone 2."
     )

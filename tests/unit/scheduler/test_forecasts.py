@@ -1,0 +1,99 @@
+"""Dry runs and suggestions, held against really placing the servers."""
+
+from collections import Counter
+from random import Random
+
+import pytest
+from msgspec.structs import replace
+
+from hostler.model.groups import Policy, Scope
+from hostler.model.topology import Cell, Pool
+from scheduler.advice import advise
+from scheduler.forecasts import forecast
+from tests.support import values
+from tests.unit.scheduler import build
+
+SPECS = [
+    {},
+    {"hw:cpu_policy": "dedicated"},
+    {"hw:cpu_policy": "dedicated", "hw:cpu_thread_policy": "require"},
+    {"hw:cpu_policy": "dedicated", "hw:emulator_threads_policy": "isolate"},
+    {"hw:mem_page_size": "any"},
+]
+
+
+def smt_host(name, cores=4, huge_pages=2, **fields):
+    """One cell with 4 GiB of ordinary memory. The first core is shared."""
+    siblings = tuple((core, core + cores) for core in range(cores))
+    cell = Cell(0, siblings, (Pool(4, 2**20), Pool(2**20, huge_pages)))
+    inventory = values.inventory(
+        vcpus=2 * cores,
+        memory_mb=4096 + 1024 * huge_pages,
+        cells=(cell,),
+        cpu_shared_set=siblings[0],
+        cpu_dedicated_set=tuple(sorted(cpu for core in siblings[1:] for cpu in core)),
+        cpu_allocation_ratio=4.0,
+        **fields,
+    )
+    return build.host(name, inventory)
+
+
+def always():
+    return True
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_room_that_is_forecast_is_the_room_there_is(seed):
+    rng = Random(seed)
+    planner = build.planner(
+        smt_host(f"node-{n}", rng.randint(2, 5), rng.randrange(4), rack=rng.choice("ab"))
+        for n in range(4)
+    )
+    policy, scope = rng.choice([None, *Policy]), rng.choice(list(Scope))
+    size = values.flavor(rng.randint(1, 3), extra_specs=rng.choice(SPECS))
+    demand = build.demand(size, group=policy and values.group(policy, scope=scope))
+
+    foreseen = forecast(planner, demand, {}, always)
+    assert foreseen == forecast(planner, demand, {}, always)  # so it claimed nothing
+    assert foreseen.room_is_exact
+    assert bool(foreseen.hosts) == bool(foreseen.room) != bool(foreseen.refusal)
+    assert len(build.plan(planner, replace(demand, count=100), Counter()).hosts) == foreseen.room
+
+
+def test_a_count_that_is_cut_short_says_so():
+    planner = build.planner([smt_host("a"), smt_host("b")])
+    demand = build.demand(values.flavor(extra_specs=SPECS[1]))
+    foreseen = forecast(planner, demand, {}, lambda: False)
+    assert (foreseen.room, foreseen.room_is_exact) == (2, False)
+
+
+@pytest.mark.parametrize(
+    ("vcpus", "specs", "outlook", "phrase"),
+    [
+        (2, {"hw:mem_page_size": "2MB"}, "never", "with hw:mem_page_size=1GB"),
+        (6, SPECS[3], "never", "with hw:emulator_threads_policy=share"),
+        (7, SPECS[1], "never", "with 6 vCPUs"),
+        (1, {"trait:CUSTOM_FAST": "required"}, "never", "without trait:CUSTOM_FAST"),
+        (7, SPECS[1] | {"trait:CUSTOM_FAST": "required"}, "never", None),
+    ],
+)
+def test_the_smallest_single_change(vcpus, specs, outlook, phrase):
+    demand = build.demand(values.flavor(vcpus, extra_specs=specs))
+    advice = advise(build.planner([smt_host("a")]), demand, {}, always)
+    assert (advice.outlook, advice.suggestion and advice.suggestion.phrase) == (outlook, phrase)
+
+
+def test_a_page_size_that_is_used_up_is_not_suggested():
+    planner = build.planner([smt_host("a", huge_pages=1)])
+    assert build.plan(planner, build.demand(values.flavor(extra_specs=SPECS[4]))).hosts
+    demand = build.demand(values.flavor(extra_specs={"hw:mem_page_size": "2MB"}))
+    assert advise(planner, demand, {}, always).suggestion.value == "small"
+
+
+def test_the_outlook_follows_a_host_that_grows():
+    small = build.host("a", values.inventory(vcpus=1), disabled=True)
+    planner, demand = build.planner([small]), build.demand(values.flavor(2))
+    assert advise(planner, demand, {}, always).outlook == "never"
+    bigger = values.inventory(vcpus=2)
+    planner.fleet.update([replace(small, inventory=bigger, capacity=bigger.capacity)])
+    assert advise(planner, demand, {}, always).outlook == "not-now"
