@@ -10,12 +10,12 @@ from hostler.ledger import events, flavors, groups, images, quotas, servers
 from hostler.ledger.session import Transaction
 from hostler.model.callers import Caller
 from hostler.model.errors import HostlerError, Invalid
-from hostler.model.extra_specs import check_served
 from hostler.model.flavors import Flavor
 from hostler.model.ids import time_ordered_id
 from hostler.model.images import Image
 from hostler.model.quotas import Limits, Usage, allowance
 from hostler.model.servers import Action, Event, Labels, Server, Spec
+from hostler.model.specs import needs_of
 
 MAX_NAME_LENGTH = 255
 MAX_HOSTNAME_LENGTH = 63
@@ -90,7 +90,7 @@ class _Admission:
         project_id = order.caller.project_id
         flavor, image = self._flavor(order), self._image(order)
         _check_image_suits(flavor, image)
-        check_served(flavor)
+        needs = needs_of(flavor, image)
         count = self._count(order, flavor)
         if order.group_id:
             self._members[order.group_id] += count
@@ -99,6 +99,7 @@ class _Admission:
         spec = Spec(
             flavor=flavor,
             image=image,
+            needs=needs,
             availability_zone=order.availability_zone,
             networks=order.networks,
         )
