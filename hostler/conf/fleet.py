@@ -1,17 +1,22 @@
 """Fleet files, which describe simulated hosts."""
 
+import hashlib
+import re
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 from oslo_config.cfg import ConfigOpts, Opt
 
-from hostler.conf import types
+from hostler.conf import host_options, types
+from hostler.conf.capabilities import Hardware, parse_capabilities
 from hostler.conf.ini import Section, Setting, parse_ini, read_text, suggestion
+from hostler.conf.inventory import make_inventory, plain_inventory
 from hostler.conf.schema import SCHEMA
 from hostler.model.errors import ConfigError
 from hostler.model.hosts import Inventory
-from hostler.model.resources import MB_PER_GB
 
 MAX_HOSTS = 200_000
 PREFIX = "hosts."
@@ -37,17 +42,11 @@ _OPTIONAL = [
     Opt("count", types.integer(1, MAX_HOSTS), default=1),
     Opt("build_seconds", types.number(0, 86_400), default=0.0),
     Opt("availability_zone", types.ZONE),
+    Opt("capabilities", types.PATH),
+    *host_options.OPTIONS,
 ]
 _OPTIONS = {option.dest: option for option in (*_SIZES, *_INHERITED, *_OPTIONAL)}
-_NOT_SUPPORTED = {
-    "capabilities",
-    "cell",
-    "cpu_dedicated_set",
-    "cpu_shared_set",
-    "rack",
-    "reserved_huge_pages",
-    "traits",
-}
+_NOT_SUPPORTED = {"cell"}
 
 
 class SimulatedHost(Struct, frozen=True):
@@ -64,6 +63,7 @@ def read_fleet(path: Path | str, conf: ConfigOpts) -> list[SimulatedHost]:
 def parse_fleet(text: str, path: Path, conf: ConfigOpts) -> list[SimulatedHost]:
     hosts: list[SimulatedHost] = []
     lines_by_label: dict[str, int] = {}
+    hardware_in = cache(_read_hardware)
     for section in parse_ini(text, path):
         label = _label(section)
         # A name ends in its number, so only equal labels can give equal names.
@@ -74,12 +74,25 @@ def parse_fleet(text: str, path: Path, conf: ConfigOpts) -> list[SimulatedHost]:
         count, build_seconds = values.pop("count"), values.pop("build_seconds")
         if len(hosts) + count > MAX_HOSTS:
             raise section.error(f"takes the fleet past the limit of {MAX_HOSTS} hosts")
-        inventory = Inventory(**values)
-        _check_reservations(section, inventory)
+        inventory = _inventory(section, values, hardware_in)
         hosts += (SimulatedHost(f"{label}-{k + 1}", inventory, build_seconds) for k in range(count))
     if not hosts:
         raise ConfigError(f"{path} declares no hosts; add a [hosts.NAME] section")
     return hosts
+
+
+def self_contained(text: str, path: Path) -> tuple[str, dict[str, str]]:
+    """A checked fleet, reworded to name only files beside it, and those files' texts by name."""
+    lines = re.split(r"\r\n|\r|\n", text)
+    files = {}
+    for section in parse_ini(text, path):
+        for setting in section.settings:
+            if setting.key == "capabilities" and setting.value:
+                xml = read_text(Path(types.convert(_OPTIONS[setting.key], section, setting)))
+                name = f"capabilities-{hashlib.sha256(xml.encode()).hexdigest()[:16]}.xml"
+                files[name] = xml
+                lines[setting.line - 1] = f"capabilities = {name}"
+    return "\n".join(lines), files
 
 
 def _label(section: Section) -> str:
@@ -103,21 +116,32 @@ def _values(section: Section, conf: ConfigOpts) -> dict[str, Any]:
         if setting.key not in _OPTIONS:
             raise section.error("no such option" + suggestion(setting.key, _OPTIONS), setting)
         value = types.convert(_OPTIONS[setting.key], section, setting)
+        if _OPTIONS[setting.key].multi:
+            values[setting.key] = [*(values[setting.key] or ()), value or ()]
+            continue
         earlier = given.setdefault(setting.key, setting)
         if earlier is not setting and values[setting.key] != value:
             raise section.error(f"is already set on line {earlier.line}", setting)
         values[setting.key] = value
     for option in _SIZES:
-        if values.get(option.dest) is None:
+        from_hardware = values["capabilities"] and option.dest != "disk_gb"
+        if from_hardware and values.get(option.dest) is not None:
+            raise section.error("comes from capabilities; leave it out", given[option.dest])
+        if not from_hardware and values.get(option.dest) is None:
             raise section.error(f"{option.dest} is required")
     return values
 
 
-def _check_reservations(section: Section, inventory: Inventory) -> None:
-    for key, total, unit in (
-        ("reserved_host_cpus", inventory.vcpus, "vCPUs"),
-        ("reserved_host_memory_mb", inventory.memory_mb, "MiB of memory"),
-        ("reserved_host_disk_mb", inventory.disk_gb * MB_PER_GB, "MiB of disk"),
-    ):
-        if (reserved := getattr(inventory, key)) > total:
-            raise section.error(f"{key} is {reserved}, more than the host's {total} {unit}")
+def _read_hardware(path: str) -> Hardware:
+    return parse_capabilities(read_text(Path(path)), path)
+
+
+def _inventory(
+    section: Section, values: dict[str, Any], hardware_in: Callable[[str], Hardware]
+) -> Inventory:
+    try:
+        if path := values["capabilities"]:
+            return make_inventory(hardware_in(path), values["disk_gb"], values)
+        return plain_inventory(values["vcpus"], values["memory_mb"], values["disk_gb"], values)
+    except ConfigError as error:
+        raise section.error(str(error)) from None

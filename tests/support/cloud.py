@@ -63,7 +63,7 @@ class Cloud:
     def fleet(self):
         """The test's hosts by name, in the order in which they joined the ledger."""
         hosts = self.admin.compute("GET", "/hostler/fleet")["hosts"]
-        return {host["name"]: host for host in hosts if host["availability_zone"] == self.zone}
+        return {host["name"]: host for host in hosts if host["name"].startswith(f"{self.zone}-")}
 
     def claims(self):
         """How many claims each host has, if any is counted or any resource is in use."""

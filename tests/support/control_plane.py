@@ -51,7 +51,7 @@ class ControlPlane:
                 options.setdefault(section, {})[option] = value
             request = Request(
                 port=0,
-                fleet=_write_ini(folder / "fleet.ini", fleet),
+                fleet=_write_fleet(folder, fleet),
                 config_files=(_write_ini(folder / "overlay.conf", options),),
                 schedulers=setup.schedulers,
                 conductors=setup.conductors,
@@ -132,6 +132,16 @@ class ControlPlane:
             project_name=account.project,
         )
         return self._held.enter_context(Client(login))
+
+
+def _write_fleet(folder, fleet):
+    sections = {}
+    for name, options in fleet.items():
+        sections[name] = {key: value for key, value in options.items() if value is not None}
+        if xml := options.get("capabilities"):
+            (folder / f"{name}.xml").write_text(xml)
+            sections[name]["capabilities"] = f"{name}.xml"
+    return _write_ini(folder / "fleet.ini", sections)
 
 
 def _write_ini(path, sections):

@@ -9,13 +9,11 @@ def parse(size):
     return int(vcpus), int(memory) * (1024 if unit == "G" else 1)
 
 
-def shape(size, **options):
-    """A section of a fleet file. Unless told otherwise, ratios are 1 and nothing is reserved."""
-    vcpus, memory_mb = parse(size)
-    return {
-        "vcpus": vcpus,
-        "memory_mb": memory_mb,
-        "disk_gb": 1000,
-        "cpu_allocation_ratio": 1,
-        "reserved_host_memory_mb": 0,
-    } | options
+def shape(size=None, **options):
+    """A section of a fleet file. Unless told otherwise, ratios are 1 and nothing is reserved.
+
+    Give a size, or `capabilities` as the XML itself. `availability_zone=None` leaves it unset.
+    """
+    sizes = dict(zip(("vcpus", "memory_mb"), parse(size), strict=True)) if size else {}
+    usual = {"disk_gb": 1000, "cpu_allocation_ratio": 1, "reserved_host_memory_mb": 0}
+    return sizes | usual | options

@@ -12,7 +12,6 @@ from oslo_config.cfg import ConfigOpts
 from hostler.cli.local import pids, settings
 from hostler.cli.local.broker import Broker, private_broker
 from hostler.cli.local.client_files import Account, write_client_files
-from hostler.cli.local.files import write_private
 from hostler.cli.local.service_files import ServiceFiles
 from hostler.cli.local.settings import Request, Settings
 from hostler.cli.local.state import StateDir, explained_os_errors
@@ -103,7 +102,7 @@ class LocalCloud:
         schedulers = [files.scheduler(k + 1) for k in range(wanted.schedulers)]
         conductors = [files.conductor(k + 1, listener) for k in range(wanted.conductors)]
         self.conf = load("conductor", ["--config-file", str(self.state.config_file("conductor-1"))])
-        write_private(self.state.fleet_file, wanted.fleet)
+        settings.write_fleet(self.state, wanted)
         self.host_names = [host.name for host in read_fleet(self.state.fleet_file, self.conf)]
         agent_count = min(wanted.agents, len(self.host_names))
         if agent_count < wanted.agents:

@@ -9,7 +9,7 @@ import msgspec
 from hostler.cli.local.files import write_private
 from hostler.cli.local.state import StateDir
 from hostler.conf import types
-from hostler.conf.fleet import MAX_HOSTS, parse_fleet
+from hostler.conf.fleet import MAX_HOSTS, parse_fleet, self_contained
 from hostler.conf.ini import read_text
 from hostler.conf.loading import from_values
 from hostler.conf.schema import Value, Values, read_values
@@ -56,6 +56,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     port: int = DEFAULT_PORT
     fleet: str = _equal_hosts(DEFAULT_HOSTS)
+    fleet_files: dict[str, str] = {}  # the capabilities that it names, by file name
     schedulers: int = 1
     conductors: int = 1
     agents: int = 1
@@ -79,6 +80,15 @@ def save(state: StateDir, settings: Settings) -> None:
     write_private(state.settings_file, msgspec.json.encode(settings).decode(), durable=True)
 
 
+def write_fleet(state: StateDir, settings: Settings) -> None:
+    """Put it where the agents read it."""
+    for stale in state.etc.glob("capabilities-*.xml"):
+        stale.unlink()
+    for name, text in settings.fleet_files.items():
+        write_private(state.etc / name, text)
+    write_private(state.fleet_file, settings.fleet)
+
+
 def changes(request: Request) -> dict[str, object]:
     """Check the flags and the files that they name, and return the settings that they replace."""
     changed: dict[str, object] = {}
@@ -98,10 +108,12 @@ def changes(request: Request) -> dict[str, object]:
         changed["overlay"] = _overlay(values)
 
     if request.fleet is not None:
-        changed["fleet"] = text = read_text(request.fleet)
+        text = read_text(request.fleet)
         parse_fleet(text, request.fleet, conf)
+        changed["fleet"], changed["fleet_files"] = self_contained(text, request.fleet)
     elif request.hosts is not None:
         changed["fleet"] = _equal_hosts(_checked("hosts", request.hosts, 1, MAX_HOSTS))
+        changed["fleet_files"] = {}
     return changed
 
 
