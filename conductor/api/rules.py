@@ -85,7 +85,14 @@ _COMPUTE = {
     "os-hypervisors:search": _ADMIN,
     "os-hypervisors:servers": _ADMIN,
     "os-aggregates:index": _ADMIN,
+    "os-aggregates:show": _ADMIN,
     "os-aggregates:create": _ADMIN,
+    "os-aggregates:update": _ADMIN,
+    "os-aggregates:delete": _ADMIN,
+    "os-aggregates:add_host": _ADMIN,
+    "os-aggregates:remove_host": _ADMIN,
+    "os-aggregates:set_metadata": _ADMIN,
+    "os-aggregates:images": _ADMIN,
     "os-availability-zone:list": _ANY_READER,
     "os-availability-zone:detail": _ADMIN,
     "os-networks:list": _READER,
@@ -100,6 +107,7 @@ _COMPUTE = {
     "limits": _ANY_READER,
     "limits:other_project": _ADMIN,
     "hostler:audit": _ADMIN,
+    "hostler:explain": _ADMIN,
     "hostler:fleet": _ADMIN,
 }
 

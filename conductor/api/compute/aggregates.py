@@ -1,21 +1,149 @@
-"""Host aggregates. None can be made, but `openstack hypervisor show` fails without their list."""
+"""Host aggregates."""
 
-from conductor.api import faults
+import re
+
+from conductor import aggregates
+from conductor.api import faults, fields, wire
+from conductor.api.bodies import bad_field
 from conductor.api.call import Call, Json
 from conductor.api.routes import Route
+from hostler.ledger import aggregates as stored
+from hostler.ledger.session import Reader
+from hostler.model.aggregates import MOST_KEYS, Aggregate
+from hostler.model.errors import Invalid, NotFound
+from hostler.model.labels import ZONE
 
 
 def index(call: Call) -> Json:
-    return {"aggregates": []}
+    with call.ledger.snapshot() as db:
+        found = stored.get_all(db)
+        hosts = stored.hosts_of(db, [aggregate.id for aggregate in found])
+    return {"aggregates": [_view(call, aggregate, hosts[aggregate.id]) for aggregate in found]}
 
 
-def create(call: Call) -> None:
-    raise faults.not_served("host aggregates")
+def show(call: Call) -> Json:
+    with call.ledger.snapshot() as db:
+        return _reply(call, db, _find(call, db))
 
+
+def create(call: Call) -> Json:
+    given = call.body["aggregate"]
+    created = call.ledger.write(lambda tx: aggregates.create(tx, given["name"], given.get(ZONE)))
+    return {"aggregate": _summary(call, created)}
+
+
+def update(call: Call) -> Json:
+    given = call.body["aggregate"]
+    if not given:
+        raise bad_field("aggregate", f"an object with name or {ZONE}")
+    return _update(call, given.get("name"), {ZONE: given[ZONE]} if ZONE in given else {})
+
+
+def set_metadata(call: Call) -> Json:
+    return _update(call, None, call.body["set_metadata"]["metadata"])
+
+
+def delete(call: Call) -> None:
+    call.ledger.write(lambda tx: aggregates.delete(tx, _find(call, tx)))
+
+
+def add_host(call: Call) -> Json:
+    host = call.body["add_host"]["host"]
+    with call.ledger.transaction() as tx:
+        aggregate = _find(call, tx)
+        aggregates.add_host(tx, aggregate, host, call.conf.default_availability_zone)
+        return _reply(call, tx, aggregate)
+
+
+def remove_host(call: Call) -> Json:
+    host = call.body["remove_host"]["host"]
+    with call.ledger.transaction() as tx:
+        aggregate = _find(call, tx)
+        aggregates.remove_host(tx, aggregate, host, call.conf.default_availability_zone)
+        return _reply(call, tx, aggregate)
+
+
+def cache_images(call: Call) -> None:
+    raise faults.not_served("caching images on an aggregate's hosts")
+
+
+def _update(call: Call, name: str | None, changes: aggregates.Changes) -> Json:
+    default_zone = call.conf.default_availability_zone
+    with call.ledger.transaction() as tx:
+        found = _find(call, tx)
+        try:
+            updated = aggregates.update(tx, found, name or found.name, changes, default_zone)
+        except aggregates.ZoneInUse as refusal:
+            raise Invalid(str(refusal)) from None  # Nova's 409 is for adding or removing a host
+        return _reply(call, tx, updated)
+
+
+def _find(call: Call, db: Reader) -> Aggregate:
+    text = call.path["aggregate_id"]
+    if not re.fullmatch(r"-?[0-9]{1,19}", text):
+        raise Invalid(f"The aggregate ID {text} is not an integer.")
+    if abs(int(text)) > fields.MOST_INTEGER:
+        raise NotFound(f"Aggregate {text} could not be found.")
+    return aggregates.find(db, int(text))
+
+
+def _reply(call: Call, db: Reader, aggregate: Aggregate) -> Json:
+    return {"aggregate": _view(call, aggregate, aggregates.members(db, aggregate))}
+
+
+def _view(call: Call, aggregate: Aggregate, hosts: list[str]) -> Json:
+    return _summary(call, aggregate) | {"hosts": hosts, "metadata": aggregate.metadata}
+
+
+def _summary(call: Call, aggregate: Aggregate) -> Json:
+    view: Json = {
+        "id": aggregate.id,
+        "name": aggregate.name,
+        ZONE: aggregate.zone,
+        "created_at": wire.precise_time(aggregate.created_at),
+        "updated_at": wire.precise_time(aggregate.updated_at),
+        "deleted": False,
+        "deleted_at": None,
+    }
+    if call.version >= 41:
+        view["uuid"] = aggregate.uuid
+    return view
+
+
+_FIELDS = {"name": fields.NAME, ZONE: fields.nullable(fields.NAME)}
+_CREATE_BODY = fields.wrapped("aggregate", fields.record(_FIELDS, required=["name"]))
+_UPDATE_BODY = fields.wrapped("aggregate", fields.record(_FIELDS))
+_HOST = fields.wrapped("host", fields.text(1))
+_KEY = fields.matching(r"[a-zA-Z0-9_:. -]+", "1 to 255 letters, digits, spaces and -_:.")
+# Twice the limit, so that one request can remove every key and set as many.
+_METADATA = fields.mapping(_KEY, fields.nullable(fields.text()), 2 * MOST_KEYS)
 
 _RULE = "os_compute_api:os-aggregates"
+_ALL = "/os-aggregates"
+_ONE = _ALL + "/{aggregate_id}"
 
 ROUTES = [
-    Route("GET", "/os-aggregates", f"{_RULE}:index", index, tolerant=True),
-    Route("POST", "/os-aggregates", f"{_RULE}:create", create, body={"type": "object"}),
+    Route("GET", _ALL, f"{_RULE}:index", index, tolerant=True),
+    Route("POST", _ALL, f"{_RULE}:create", create, body=_CREATE_BODY),
+    Route("GET", _ONE, f"{_RULE}:show", show),
+    Route("PUT", _ONE, f"{_RULE}:update", update, body=_UPDATE_BODY),
+    Route("DELETE", _ONE, f"{_RULE}:delete", delete),
+    *(
+        Route(
+            "POST",
+            f"{_ONE}/action",
+            f"{_RULE}:{action}",
+            handler,
+            action=action,
+            body=fields.wrapped(action, arguments),
+        )
+        for action, handler, arguments in (
+            ("add_host", add_host, _HOST),
+            ("remove_host", remove_host, _HOST),
+            ("set_metadata", set_metadata, fields.wrapped("metadata", _METADATA)),
+        )
+    ),
+    Route(
+        "POST", f"{_ONE}/images", f"{_RULE}:images", cache_images, since=81, body={"type": "object"}
+    ),
 ]

@@ -1,4 +1,4 @@
-"""Availability zones. A zone exists while a host names it."""
+"""Availability zones. A zone exists while a host is in it."""
 
 from conductor.api import wire
 from conductor.api.call import Call, Json

@@ -257,8 +257,3 @@ def test_a_zone_is_available_while_it_has_an_enabled_host(api):
     assert by_name["east"] is None and list(by_name["nova"]) == ["a-1", "a-2"]
     assert list(by_name["internal"]["control"]) == ["hostler-conductor", "hostler-scheduler"]
     assert by_name["nova"]["a-1"]["nova-compute"]["available"] is True
-
-
-def test_aggregates_can_be_listed_but_not_made(api):
-    assert api.admin.get("/os-aggregates").json == {"aggregates": []}
-    api.admin.post("/os-aggregates", {"aggregate": {"name": "x"}}, expect=501)

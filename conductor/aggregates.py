@@ -1,0 +1,134 @@
+"""Editing aggregates.
+
+An edit is written first and judged after, by what it does to each host; a refusal undoes the
+whole transaction. Placements take turns with it, so no claim falls between check and commit.
+"""
+
+from collections.abc import Collection, Mapping
+
+from msgspec.structs import replace
+
+from hostler.ledger import aggregates, hosts
+from hostler.ledger.session import Reader, Transaction
+from hostler.model.aggregates import MOST_AGGREGATES, MOST_PER_HOST, Aggregate, with_changes
+from hostler.model.errors import Conflict, Invalid, NotFound
+from hostler.model.hosts import Host, zone_of
+from hostler.model.labels import RATIOS, ZONE, HostLabels, merge
+from hostler.model.resources import MILLI
+
+Changes = Mapping[str, str | None]
+
+
+class ZoneInUse(Conflict):
+    """The edit would change the zone of a host that has claims."""
+
+
+def find(db: Reader, aggregate_id: int) -> Aggregate:
+    if found := aggregates.get_many(db, [aggregate_id]):
+        return found[aggregate_id]
+    raise NotFound(f"Aggregate {aggregate_id} could not be found.")
+
+
+def members(db: Reader, aggregate: Aggregate) -> list[str]:
+    return aggregates.hosts_of(db, [aggregate.id])[aggregate.id]
+
+
+def create(tx: Transaction, name: str, zone: str | None) -> Aggregate:
+    metadata = with_changes({}, {ZONE: zone})
+    _check_name_is_free(tx, name)
+    if aggregates.count(tx) >= MOST_AGGREGATES:
+        raise Conflict(f"There are {MOST_AGGREGATES} aggregates already, which is the limit.")
+    return aggregates.add(tx, name, metadata)
+
+
+def update(
+    tx: Transaction, aggregate: Aggregate, name: str, changes: Changes, default_zone: str
+) -> Aggregate:
+    metadata = with_changes(aggregate.metadata, changes)
+    if name != aggregate.name:
+        _check_name_is_free(tx, name)
+    updated = replace(aggregate, name=name, metadata=metadata, updated_at=tx.now)
+    aggregates.update(tx, updated)
+    if metadata != aggregate.metadata:
+        _relabel(tx, members(tx, aggregate), default_zone)
+    return updated
+
+
+def delete(tx: Transaction, aggregate: Aggregate) -> None:
+    if names := members(tx, aggregate):
+        raise Invalid(
+            f"Aggregate {aggregate.name} is not empty. Remove its hosts first: {len(names)} left."
+        )
+    aggregates.delete(tx, aggregate.id)
+
+
+def add_host(tx: Transaction, aggregate: Aggregate, host: str, default_zone: str) -> None:
+    if not hosts.get_many(tx, [host]):
+        raise NotFound(f"Compute host {host} could not be found.")
+    joined = aggregates.of_hosts(tx, [host])[host]
+    if aggregate.id in joined:
+        raise Conflict(f"Host {host} is already in aggregate {aggregate.name}.")
+    if len(joined) >= MOST_PER_HOST:
+        raise Conflict(f"Host {host} is in {MOST_PER_HOST} aggregates already, which is the limit.")
+    aggregates.add_host(tx, aggregate.id, host)
+    _relabel(tx, [host], default_zone)
+
+
+def remove_host(tx: Transaction, aggregate: Aggregate, host: str, default_zone: str) -> None:
+    if aggregate.id not in aggregates.of_hosts(tx, [host])[host]:
+        raise NotFound(f"Host {host} is not in aggregate {aggregate.name}.")
+    aggregates.remove_host(tx, aggregate.id, host)
+    _relabel(tx, [host], default_zone)
+
+
+def _check_name_is_free(db: Reader, name: str) -> None:
+    if aggregates.by_name(db, name):
+        raise Conflict(f"Aggregate {name} already exists.")
+
+
+def _relabel(tx: Transaction, names: Collection[str], default_zone: str) -> None:
+    joined = aggregates.of_hosts(tx, names)
+    known = aggregates.get_many(tx, set[int]().union(*joined.values()))
+    merged = {ids: merge(known[each].metadata for each in ids) for ids in set(joined.values())}
+    relabelled = []
+    for name, host in sorted(hosts.get_many(tx, names).items()):
+        labels = merged[joined[name]]
+        if labels.get(ZONE) != host.labels.get(ZONE):
+            _check_zone(host, labels, default_zone)
+        if any(labels.get(key) != host.labels.get(key) for key in RATIOS):
+            _check_capacity(host, labels)
+        if labels != host.labels:
+            relabelled.append((host, labels))
+    hosts.set_labels(tx, relabelled)
+
+
+def _check_zone(host: Host, labels: HostLabels, default_zone: str) -> None:
+    declared = host.inventory.availability_zone
+    zones = sorted({*labels.get(ZONE, ()), *([declared] if declared else [])})
+    if len(zones) > 1:
+        raise Conflict(
+            f"Host {host.name} would be in the zones {' and '.join(zones)}, and may be in only one."
+            + (f" Its own configuration names {declared}." if declared else "")
+        )
+    before, after = host.zone or default_zone, zone_of(host.inventory, labels) or default_zone
+    if host.claims and before != after:
+        raise ZoneInUse(
+            f"Host {host.name} would move from zone {before} to {after}, and only an empty host "
+            f"may. Servers on it, built or not: {host.claims}."
+        )
+
+
+def _check_capacity(host: Host, labels: HostLabels) -> None:
+    """A host that is over its capacity already may still be given more."""
+    used, before, after = host.used, host.capacity, host.inventory.under(labels).capacity
+    for field, per_unit, unit in (
+        ("cpu_milli", MILLI, "vCPUs"),
+        ("memory_mb", 1, "MiB of memory"),
+        ("disk_mb", 1, "MiB of disk"),
+    ):
+        claimed, old, new = (getattr(each, field) / per_unit for each in (used, before, after))
+        if new < min(claimed, old):
+            raise Conflict(
+                f"Host {host.name} has claims for {claimed:.15g} {unit}, "
+                f"and its capacity would fall from {old:.15g} to {new:.15g}."
+            )
