@@ -7,9 +7,11 @@ from random import Random
 from oslo_config.cfg import ConfigOpts
 
 from conductor import group_check
-from conductor.create import Intake, Order
+from conductor.admission import AdmissionOptions
+from conductor.create import Intake
 from conductor.dispatch import Dispatcher
 from conductor.lifecycle.terms import Answered, HostForcedDown, Requested, Sighted, Stimulus
+from conductor.orders import Order
 from conductor.quotas import default_limits
 from conductor.registration import Registered, Registrar, heartbeats
 from conductor.transitions import Happening, Transitions
@@ -30,7 +32,7 @@ class Workflows:
         self._ledger, self._dispatcher = ledger, dispatcher
         self._default_zone: str = conf.default_availability_zone
         self.transitions = Transitions(conf.scheduler.max_attempts)
-        self._intake = Intake(default_limits(conf), random)
+        self._intake = Intake(AdmissionOptions.of(conf), default_limits(conf), random)
         self._registrar = Registrar(self.transitions)
 
     # For the API, which has authorised the caller.

@@ -25,6 +25,7 @@ _COMPUTE = {
     "servers:show": _READER,
     "servers:show:host_status": _ADMIN,
     "servers:create": _MEMBER,
+    "servers:create:forced_host": _ADMIN,
     "servers:update": _MEMBER,
     "servers:delete": _MEMBER,
     "servers:start": _MEMBER,
@@ -135,6 +136,7 @@ _IMAGE = {
 DEFAULTS = {
     **_BASE,
     **{f"os_compute_api:{name}": check for name, check in _COMPUTE.items()},
+    "compute:servers:create:requested_destination": _ADMIN,
     **{f"identity:{name}": check for name, check in _IDENTITY.items()},
     **_IMAGE,
 }

@@ -4,7 +4,7 @@ from random import Random
 
 from msgspec.structs import replace
 
-from conductor.create import Order
+from conductor.orders import Order
 from conductor.reconciler import Reconciler
 from conductor.workflows import Workflows
 from hostler import conf

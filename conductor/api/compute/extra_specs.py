@@ -1,6 +1,5 @@
 """A flavor's extra specs."""
 
-import re
 from collections.abc import Mapping
 
 from msgspec.structs import replace
@@ -13,6 +12,7 @@ from conductor.api.routes import Route
 from hostler.ledger import flavors
 from hostler.model.errors import Invalid, NotFound
 from hostler.model.flavors import Flavor
+from hostler.model.specs import check_spec
 
 MOST_SPECS = 1000
 
@@ -25,14 +25,6 @@ _SPECS = fields.mapping(
     fields.text(0, _MOST_CHARACTERS) | {"type": ["string", "number"]},
     MOST_SPECS,
 )
-
-# From 2.86: keys, the values that they take, and those values in words. Other keys pass.
-_VOCABULARY = (
-    (r"trait[\w-]{0,64}:[A-Z0-9_]+", "required|forbidden", "required or forbidden"),
-    (r"resources[\w-]{0,64}:[A-Z0-9_]+", "[0-9]+", "a whole number"),
-    ("group_policy", "isolate|none", "isolate or none"),
-)
-_CLOSED_NAMESPACES = re.compile(r"(trait|resources)[\w-]{0,64}:")
 
 
 def index(call: Call) -> Json:
@@ -81,23 +73,13 @@ def _store(call: Call, given: Mapping[str, str | float]) -> None:
         if len(value) > _MOST_CHARACTERS:
             raise bad_field(key, f"at most {_MOST_CHARACTERS} characters")
         if call.version >= 86:
-            _check_vocabulary(key, value)
+            check_spec(key, value)
     with call.ledger.transaction() as tx:
         flavor = find(call, tx)
         merged = flavor.extra_specs | specs
         if len(merged) > MOST_SPECS:
             raise Invalid(f"A flavor may have {MOST_SPECS} extra specs at most.")
         flavors.save(tx, replace(flavor, extra_specs=merged))
-
-
-def _check_vocabulary(key: str, value: str) -> None:
-    for keys, values, wanted in _VOCABULARY:
-        if re.fullmatch(keys, key):
-            if not re.fullmatch(values, value):
-                raise bad_field(key, wanted)
-            return
-    if _CLOSED_NAMESPACES.match(key):
-        raise bad_field(key, "a key with only capitals, digits and underscores after its colon")
 
 
 _RULE = "os_compute_api:os-flavor-extra-specs"

@@ -10,7 +10,7 @@ from conductor.quotas import default_limits
 from hostler.ledger import groups, quotas
 from hostler.ledger.session import Reader
 from hostler.model.errors import NotFound
-from hostler.model.groups import Group, Policy
+from hostler.model.groups import Group, Policy, Scope
 from hostler.model.ids import time_ordered_id
 from hostler.model.quotas import allowance
 
@@ -21,7 +21,8 @@ _PER_HOST = "max_server_per_host"
 def _create_body(version: int) -> fields.Schema:
     policy = fields.choice(*(each.value for each in Policy if each.hard or version >= 15))
     if version >= 64:
-        rules = fields.record({_PER_HOST: fields.integer(1)})
+        scope = fields.choice(*(each.value for each in Scope))
+        rules = fields.record({_PER_HOST: fields.integer(1), "scope": scope})
         group = fields.record(
             {"name": fields.NAME, "policy": policy, "rules": rules}, ["name", "policy"]
         )
@@ -55,7 +56,8 @@ def show(call: Call) -> Json:
 def create(call: Call) -> Json:
     body, project_id = call.body["server_group"], call.caller.project_id
     policy = Policy(body["policy"] if call.version >= 64 else body["policies"][0])
-    per_host = body.get("rules", {}).get(_PER_HOST)
+    rules = body.get("rules", {})
+    per_host = rules.get(_PER_HOST)
     if per_host is not None and policy is not Policy.ANTI_AFFINITY:
         raise bad_field(f"server_group.rules.{_PER_HOST}", "given only with anti-affinity")
     with call.ledger.transaction() as tx:
@@ -68,6 +70,7 @@ def create(call: Call) -> Json:
             user_id=call.caller.user_id,
             policy=policy,
             max_server_per_host=None if per_host is None else int(per_host),
+            scope=Scope(rules.get("scope", Scope.HOST)),
         )
         groups.add(tx, group)
     return {"server_group": _view(call, group, [])}
@@ -92,7 +95,9 @@ def _view(call: Call, group: Group, members: list[str]) -> Json:
         view |= {"project_id": group.project_id, "user_id": group.user_id}
     if call.version < 64:
         return view | {"policies": [group.policy], "metadata": {}}
-    rules = {_PER_HOST: group.max_server_per_host} if group.max_server_per_host else {}
+    rules: Json = {_PER_HOST: group.max_server_per_host} if group.max_server_per_host else {}
+    if group.scope is not Scope.HOST:
+        rules["scope"] = group.scope
     return view | {"policy": group.policy, "rules": rules}
 
 

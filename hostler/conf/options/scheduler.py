@@ -1,8 +1,11 @@
 """Options of placement."""
 
 from oslo_config.cfg import Opt
+from oslo_config.types import List
 
 from hostler.conf import types
+
+_NAMES = List(types.matching("names without colons, separated by commas", r"[^:]{1,255}"))
 
 SCHEDULER = [
     Opt(
@@ -10,6 +13,18 @@ SCHEDULER = [
         types.integer(1, 1000),
         default=3,
         help="How many hosts a build may be tried on.",
+    ),
+    Opt(
+        "custom_spec_namespaces",
+        _NAMES,
+        default=[],
+        help="Namespaces of extra specs that a create lets through: notes, or for added rules.",
+    ),
+    Opt(
+        "custom_hints",
+        _NAMES,
+        default=[],
+        help="Scheduler hints that a create lets through, for added rules.",
     ),
 ]
 

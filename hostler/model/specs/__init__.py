@@ -71,6 +71,8 @@ def check_spec(key: str, text: str) -> None:
         raise Invalid(f"Extra spec {key}: the namespace {namespace} has no such key.{hint}")
     if isinstance(term, Term) and ":" in key:
         read(term, key, text)
+    elif grouped := vocabulary.of_request_group(key):
+        read(grouped, key, text)
 
 
 def _values(settings: Settings, family: str) -> dict[str, Any]:

@@ -53,7 +53,7 @@ def _page_size(settings: Settings) -> Setting | None:
     if image and not (flavor and flavor.value in (PageChoice.LARGE, PageChoice.ANY, image.value)):
         raise refusal(
             [flavor, image],
-            "an image may choose its pages only if hw:mem_page_size is large or any",
+            "an image may choose only if hw:mem_page_size is large or any",
         )
     return image or flavor
 

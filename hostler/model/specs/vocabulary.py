@@ -24,6 +24,11 @@ class Presence(StrEnum):
     FORBIDDEN = "forbidden"
 
 
+class GroupPolicy(StrEnum):
+    ISOLATE = "isolate"
+    NONE = "none"
+
+
 class Term(NamedTuple):
     """What a key sets. A flavor's spec and an image's property that mean the same share a term."""
 
@@ -139,6 +144,16 @@ def of_spec(key: str) -> Term | NoTerm:
     ):
         return NoTerm.UNKNOWN
     return NoTerm.FOREIGN
+
+
+def of_request_group(key: str) -> Term | None:
+    """Request groups are not served, but their specs can be checked as they are set."""
+    if key == "group_policy":
+        return Term(key, key, values.one_of(GroupPolicy))
+    namespace, scoped, _ = key.partition(":")
+    if scoped and (found := _GRANULAR.fullmatch(namespace)):
+        return Term(found[1], key, _PRESENCE if found[1] == TRAIT else _AMOUNT)
+    return None
 
 
 def of_property(key: str) -> Term | NoTerm:

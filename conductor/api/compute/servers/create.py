@@ -3,10 +3,10 @@
 from conductor.api import fields, wire
 from conductor.api.bodies import bad_field
 from conductor.api.call import Call, Json, Reply
-from conductor.api.compute.servers import labels, views
+from conductor.api.compute.servers import labels, placement, views
 from conductor.api.fields import Schema
 from conductor.api.routes import Route
-from conductor.create import Order
+from conductor.orders import Order
 from hostler.model.errors import Conflict
 from hostler.model.servers import Labels
 
@@ -14,8 +14,6 @@ MOST_SERVERS = 1000
 MOST_NETWORKS = 16
 
 _NO_LABELS = Labels()
-_HINT_KEYS = ("os:scheduler_hints", "OS-SCH-HNT:scheduler_hints")
-_HINTS = fields.record({"group": fields.UUID})
 _NO_VOLUMES = "since Hostler does not support volumes"
 _NETWORKS = fields.array(
     fields.record(
@@ -46,8 +44,8 @@ _ABSENT = {
     "adminPass": "guest passwords",
     "block_device_mapping": "volumes",
     "config_drive": "config drives",
-    "host": "choosing the host",
-    "hypervisor_hostname": "choosing the host",
+    "host": "this field before microversion 2.74",
+    "hypervisor_hostname": "this field before microversion 2.74",
     "key_name": "key pairs",
     "personality": "file injection",
     "security_groups": "security groups",
@@ -63,18 +61,18 @@ def _schema(version: int) -> Schema:
         "min_count": fields.integer(1, MOST_SERVERS),
         "max_count": fields.integer(1, MOST_SERVERS),
         "return_reservation_id": fields.BOOLEAN,
-        "availability_zone": fields.matching("[^:]+", "a zone's name, with no :host after it"),
         "metadata": labels.METADATA,
         "networks": _NETWORKS_OR_WORD if version >= 37 else _NETWORKS,
         "block_device_mapping_v2": fields.array(_ROOT_DISK, most=1)
         | {"description": f"a list of the root disk alone, {_NO_VOLUMES}"},
     }
+    server |= placement.server_fields(version)
     if version >= 52:
         server["tags"] = labels.TAGS
     return fields.record(
         {
             "server": fields.record(server, ["name", "flavorRef", "imageRef"], _ABSENT),
-            **dict.fromkeys(_HINT_KEYS, _HINTS),
+            **placement.BODY_FIELDS,
         },
         required=["server"],
     )
@@ -100,6 +98,7 @@ def _order(call: Call, given: Json) -> Order:
     image_id = given["imageRef"].lower()
     if any(disk["uuid"].lower() != image_id for disk in given.get("block_device_mapping_v2", ())):
         raise bad_field("server.block_device_mapping_v2[0].uuid", "the same as imageRef")
+    where = placement.placement_of(call)
     return Order(
         caller=call.caller,
         name=given["name"],
@@ -107,20 +106,14 @@ def _order(call: Call, given: Json) -> Order:
         image_id=image_id,
         min_count=min_count,
         max_count=max_count,
-        group_id=_hints(call.body).get("group", "").lower() or None,
-        availability_zone=given.get("availability_zone"),
+        group_id=where.group_id,
+        availability_zone=where.availability_zone,
+        hints=where.hints,
         networks=_networks(call, given.get("networks")),
         hostname=given.get("hostname"),
         labels=labels.relabelled(_NO_LABELS, given),
         tags=tuple(given.get("tags", ())),
     )
-
-
-def _hints(body: Json) -> Json:
-    given: list[Json] = [body[key] for key in _HINT_KEYS if key in body]
-    if len(given) > 1 and given[0] != given[1]:
-        raise bad_field(_HINT_KEYS[1], f"left out when {_HINT_KEYS[0]} is given")
-    return given[0] if given else {}
 
 
 def _networks(call: Call, asked: str | list[Json] | None) -> tuple[str, ...]:

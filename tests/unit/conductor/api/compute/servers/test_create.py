@@ -1,6 +1,6 @@
 import pytest
 
-from hostler.ledger import groups
+from hostler.ledger import groups, hosts
 from tests.support import values
 from tests.support.api import FLAVOR, IMAGE, PROJECT, Api
 
@@ -41,6 +41,7 @@ def test_a_reservation_id_finds_its_servers(api):
 
 
 def test_every_field_is_kept(any_api):
+    any_api.ledger.write(lambda tx: hosts.report(tx, {"a": ("agent", values.inventory())}))
     kept = {
         "name": "<a> 'b' \"c\" ../é 🐴",
         "description": "two\nlines",
@@ -72,7 +73,7 @@ def test_every_field_is_kept(any_api):
         ({"metadata": {"k": 1}}, "server.metadata.k"),
         ({"tags": ["a,b"]}, "server.tags[0]"),
         ({"tags": ["a"] * 51}, "server.tags"),
-        ({"availability_zone": "nova:host-1"}, "server.availability_zone"),
+        ({"availability_zone": "nova:a:b:c"}, "server.availability_zone"),
         ({"networks": "some"}, "server.networks"),
         ({"networks": [{"uuid": UNKNOWN}]}, "server.networks[0].uuid"),
         ({"networks": [{"port": UNKNOWN}]}, "virtual networks"),
@@ -86,11 +87,6 @@ def test_a_bad_field_is_named_and_nothing_is_made(api, change, named):
     response = api.member.post("/servers", {"server": SERVER | change}, version="2.96", expect=400)
     assert named in response.json["badRequest"]["message"]
     assert api.member.get("/servers").json == {"servers": []}
-
-
-def test_an_unknown_hint_is_refused(api):
-    body = {"server": SERVER, "os:scheduler_hints": {"near": "x"}}
-    assert "os:scheduler_hints.near" in api.member.post("/servers", body, expect=400).message
 
 
 @pytest.mark.parametrize(

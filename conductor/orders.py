@@ -1,0 +1,25 @@
+"""A request for servers."""
+
+from msgspec import Struct
+
+from hostler.model.callers import Caller
+from hostler.model.needs import Hints
+from hostler.model.servers import Labels
+
+
+class Order(Struct, frozen=True, kw_only=True):
+    """Its shape has been checked, and what it refers to has not."""
+
+    caller: Caller
+    name: str
+    flavor_id: str
+    image_id: str | None  # None only in a dry run
+    min_count: int = 1
+    max_count: int = 1
+    group_id: str | None = None
+    availability_zone: str | None = None
+    hints: Hints = Hints()
+    networks: tuple[str, ...] = ()  # ids
+    hostname: str | None = None  # if None, made from the name
+    labels: Labels = Labels()
+    tags: tuple[str, ...] = ()
