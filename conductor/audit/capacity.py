@@ -1,8 +1,10 @@
-"""Claims against hosts and flavors."""
+"""Claims against their hosts."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from conductor.audit import holdings
+from conductor.audit.sizes import spell_size
 from conductor.audit.violations import Violation, violation
 from hostler.ledger.audit import ClaimRow, HostRow, Rows
 
@@ -12,7 +14,9 @@ def check(rows: Rows) -> Iterator[Violation]:
     for claim in rows.claims:
         by_host[claim.host].append(claim)
     for name, host in rows.hosts.items():
-        yield from _check_host(host, by_host.pop(name, []))
+        claims = by_host.pop(name, [])
+        yield from _check_host(host, claims)
+        yield from holdings.check_host(host, claims, rows.servers)
     for name, claims in by_host.items():
         yield violation(
             "claim-on-unknown-host",
@@ -20,7 +24,6 @@ def check(rows: Rows) -> Iterator[Violation]:
             [claim.server_id for claim in claims],
             [name],
         )
-    yield from _check_sizes(rows)
 
 
 def _check_host(host: HostRow, claims: Sequence[ClaimRow]) -> Iterator[Violation]:
@@ -45,29 +48,8 @@ def _check_host(host: HostRow, claims: Sequence[ClaimRow]) -> Iterator[Violation
     if (host.claims, *recorded) != (len(claims), cpu, memory, disk):
         yield violation(
             "host-usage-wrong",
-            f"{host.name} counts {host.claims} claims of {_size(*recorded)} in all, "
-            f"but has {len(claims)} of {_size(cpu, memory, disk)}.",
+            f"{host.name} counts {host.claims} claims of {spell_size(*recorded)} in all, "
+            f"but has {len(claims)} of {spell_size(cpu, memory, disk)}.",
             owners,
             [host.name],
         )
-
-
-def _check_sizes(rows: Rows) -> Iterator[Violation]:
-    for claim in rows.claims:
-        if server := rows.servers.get(claim.server_id):
-            flavor = server.spec.flavor
-            disk_mb = 1024 * (flavor.root_gb + flavor.ephemeral_gb) + flavor.swap_mb
-            needed = (1000 * flavor.vcpus, flavor.memory_mb, disk_mb)
-            held = (claim.cpu_milli, claim.memory_mb, claim.disk_mb)
-            if held != needed:
-                yield violation(
-                    "claim-differs-from-flavor",
-                    f"Server {server.id} claims {_size(*held)} on {claim.host}, "
-                    f"but its flavor has {_size(*needed)}.",
-                    [server.id],
-                    [claim.host],
-                )
-
-
-def _size(cpu_milli: int, memory_mb: int, disk_mb: int) -> str:
-    return f"{cpu_milli / 1000:.15g} vCPUs, {memory_mb} MiB of memory and {disk_mb} MiB of disk"

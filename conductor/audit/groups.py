@@ -7,23 +7,23 @@ from conductor.audit.violations import Violation, violation
 from hostler.ledger.audit import ClaimRow, GroupRow, GuestRow, Rows
 
 Layout = dict[str, set[str]]  # a group's members, by host
+Domains = dict[str, Layout]  # by the name of a host, or by `rack NAME` or `zone NAME`
 
 
-def check(rows: Rows) -> Iterator[Violation]:
+def check(rows: Rows, default_zone: str) -> Iterator[Violation]:
     claimed = _layouts(rows, rows.claims)
     running = _layouts(rows, set(rows.guests) - set(rows.leftovers))
     for group_id in claimed.keys() | running.keys():
         group = rows.groups[group_id]
         breaches = _split if group.policy == "affinity" else _crowded
-        of_claims = breaches(group, claimed.get(group_id, {}))
-        of_guests = breaches(group, running.get(group_id, {}))
-        for layout in of_claims:
-            yield _described(
-                group, layout, "claims and guests" if layout in of_guests else "claims"
-            )
-        for layout in of_guests:
-            if layout not in of_claims:
-                yield _described(group, layout, "guests")
+        of_claims = breaches(group, _domains(rows, group, claimed.get(group_id, {}), default_zone))
+        of_guests = breaches(group, _domains(rows, group, running.get(group_id, {}), default_zone))
+        for breach in of_claims:
+            evidence = "claims and guests" if breach in of_guests else "claims"
+            yield _described(group, breach, evidence)
+        for breach in of_guests:
+            if breach not in of_claims:
+                yield _described(group, breach, "guests")
 
 
 def _layouts(rows: Rows, places: Iterable[ClaimRow | GuestRow]) -> dict[str, Layout]:
@@ -36,25 +36,45 @@ def _layouts(rows: Rows, places: Iterable[ClaimRow | GuestRow]) -> dict[str, Lay
     return layouts
 
 
-def _split(group: GroupRow, layout: Layout) -> list[Layout]:
-    return [layout] if len(layout) > 1 else []
+def _domains(rows: Rows, group: GroupRow, layout: Layout, default_zone: str) -> Domains:
+    """A host that is in no rack is a domain of its own."""
+    domains: defaultdict[str, Layout] = defaultdict(dict)
+    for name, members in layout.items():
+        host, domain = rows.hosts.get(name), name
+        if host and group.scope == "zone":
+            domain = f"zone {host.zone or default_zone}"
+        elif host and group.scope == "rack" and host.inventory.rack:
+            domain = f"rack {host.inventory.rack}"
+        domains[domain][name] = members
+    return domains
 
 
-def _crowded(group: GroupRow, layout: Layout) -> list[Layout]:
+def _split(group: GroupRow, domains: Domains) -> list[Domains]:
+    return [domains] if len(domains) > 1 else []
+
+
+def _crowded(group: GroupRow, domains: Domains) -> list[Domains]:
     most = group.max_server_per_host or 1
-    return [{host: members} for host, members in layout.items() if len(members) > most]
+    return [{name: layout} for name, layout in domains.items() if len(_members(layout)) > most]
 
 
-def _described(group: GroupRow, layout: Layout, evidence: str) -> Violation:
-    members = set().union(*layout.values())
-    where = ", ".join(f"{len(layout[host])} on {host}" for host in sorted(layout))
+def _members(layout: Layout) -> set[str]:
+    return set().union(*layout.values())
+
+
+def _described(group: GroupRow, domains: Domains, evidence: str) -> Violation:
+    layout = {host: members for each in domains.values() for host, members in each.items()}
+    on = "on" if group.scope == "host" else "in"
+    where = ", ".join(f"{len(_members(domains[name]))} {on} {name}" for name in sorted(domains))
     if group.policy == "affinity":
         code = "affinity-broken"
-        message = f"Affinity group {group.id} has {evidence} on {len(layout)} hosts: {where}."
+        message = (
+            f"Affinity group {group.id} has {evidence} {on} {len(domains)} {group.scope}s: {where}."
+        )
     else:
         code = "anti-affinity-broken"
         message = (
-            f"Anti-affinity group {group.id} allows {group.max_server_per_host or 1} to a host, "
-            f"but its {evidence} number {where}."
+            f"Anti-affinity group {group.id} allows {group.max_server_per_host or 1} "
+            f"to a {group.scope}, but its {evidence} number {where}."
         )
-    return violation(code, message, members, layout, group=group.id)
+    return violation(code, message, _members(layout), layout, group=group.id)

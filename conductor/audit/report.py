@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from conductor.audit import capacity, groups, quotas, servers
+from conductor.audit import capacity, groups, hosts, quotas, servers, sizes
 from conductor.audit.violations import Violation
 from hostler.ledger import audit as audit_rows
 from hostler.ledger.ledger import Ledger
@@ -23,14 +23,16 @@ class Report(Struct, frozen=True):
     violations: list[Violation]
 
 
-def audit(ledger: Ledger, overdue_after: float) -> Report:
+def audit(ledger: Ledger, overdue_after: float, default_zone: str) -> Report:
     """A task counts as overdue when it is more than `overdue_after` seconds old."""
     now = ledger.clock()  # first, so that a slow read makes nothing look late
     with ledger.snapshot() as db:
         rows = audit_rows.read(db)
     found = [
         *capacity.check(rows),
-        *groups.check(rows),
+        *hosts.check(rows),
+        *sizes.check(rows),
+        *groups.check(rows, default_zone),
         *quotas.check(rows),
         *servers.check(rows, now, overdue_after),
     ]

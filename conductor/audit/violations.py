@@ -16,6 +16,11 @@ class Invariant(StrEnum):
 INVARIANT_OF = {
     "host-overcommitted": Invariant.NO_OVERCOMMIT,
     "host-usage-wrong": Invariant.NO_OVERCOMMIT,
+    "host-capacity-wrong": Invariant.NO_OVERCOMMIT,
+    "host-labels-wrong": Invariant.NO_OVERCOMMIT,
+    "cpu-pinned-twice": Invariant.NO_OVERCOMMIT,
+    "cpu-not-dedicated": Invariant.NO_OVERCOMMIT,
+    "fit-not-on-host": Invariant.NO_OVERCOMMIT,
     "claim-on-unknown-host": Invariant.NO_OVERCOMMIT,
     "claim-differs-from-flavor": Invariant.NO_OVERCOMMIT,
     "claim-missing": Invariant.NO_OVERCOMMIT,

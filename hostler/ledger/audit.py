@@ -7,6 +7,9 @@ import sqlalchemy as sa
 
 from hostler.ledger import schema
 from hostler.ledger.session import Reader
+from hostler.model.fits import Fit, Holdings
+from hostler.model.hosts import Inventory
+from hostler.model.labels import HostLabels
 from hostler.model.servers import Spec, State, Task
 
 
@@ -21,6 +24,10 @@ class HostRow(NamedTuple):
     claims: int
     heard: bool
     forced_down: bool
+    inventory: Inventory
+    held: Holdings
+    labels: HostLabels
+    zone: str | None
 
 
 class ClaimRow(NamedTuple):
@@ -29,6 +36,8 @@ class ClaimRow(NamedTuple):
     cpu_milli: int
     memory_mb: int
     disk_mb: int
+    fit: Fit | None
+    resources: tuple[tuple[str, int], ...] | None
 
 
 class GuestRow(NamedTuple):
@@ -52,6 +61,7 @@ class GroupRow(NamedTuple):
     id: str
     policy: str
     max_server_per_host: int | None
+    scope: str
 
 
 class QuotaRow(NamedTuple):
@@ -69,6 +79,7 @@ class Rows(NamedTuple):
     claims: list[ClaimRow]
     guests: list[GuestRow]
     leftovers: list[GuestRow]
+    memberships: list[tuple[str, dict[str, str]]]  # a host, and an aggregate's metadata
 
 
 R = TypeVar("R", HostRow, ClaimRow, GuestRow, ServerRow, GroupRow, QuotaRow)
@@ -84,6 +95,8 @@ _STILL_MATTERS = sa.or_(
 
 def read(db: Reader) -> Rows:
     """The rows agree with each other only if `db` is a snapshot."""
+    metadata = {row.id: row.metadata for row in db.execute(sa.select(schema.aggregates))}
+    members = db.execute(sa.select(schema.aggregate_hosts)).all()
     return Rows(
         hosts={row.name: row for row in _fetch(db, schema.hosts, HostRow)},
         servers={row.id: row for row in _fetch(db, schema.servers, ServerRow, _STILL_MATTERS)},
@@ -92,6 +105,7 @@ def read(db: Reader) -> Rows:
         claims=_fetch(db, schema.claims, ClaimRow),
         guests=_fetch(db, schema.guests, GuestRow),
         leftovers=_fetch(db, schema.leftovers, GuestRow),
+        memberships=[(row.host, metadata.get(row.aggregate_id, {})) for row in members],
     )
 
 

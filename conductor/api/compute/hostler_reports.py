@@ -13,7 +13,8 @@ from hostler.model.resources import MILLI, Amounts
 def show_audit(call: Call) -> Json:
     # A task that has timed out stays until the reconciler's next round.
     grace = 2 * call.conf.conductor.resend_interval
-    report = audit(call.ledger, overdue_after=call.conf.instance_build_timeout + grace)
+    overdue_after = call.conf.instance_build_timeout + grace
+    report = audit(call.ledger, overdue_after, call.conf.default_availability_zone)
     body: Json = msgspec.to_builtins(report)
     return body
 

@@ -1,0 +1,61 @@
+"""What a host's row copies from its inventory and its aggregates."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from fractions import Fraction
+from functools import lru_cache
+
+from conductor.audit.sizes import spell_size
+from conductor.audit.violations import Violation, violation
+from hostler.ledger.audit import HostRow, Rows
+
+Labels = dict[str, set[str]]
+
+_ZONE = "availability_zone"
+
+
+def check(rows: Rows) -> Iterator[Violation]:
+    labels: defaultdict[str, Labels] = defaultdict(dict)
+    for name, metadata in rows.memberships:
+        for key, text in metadata.items():
+            values = [text] if key == _ZONE else map(str.strip, text.split(","))
+            labels[name].setdefault(key, set()).update(values)
+    for name, host in rows.hosts.items():
+        yield from _check_labels(host, labels[name])
+        yield from _check_capacity(host, labels[name])
+
+
+def _check_labels(host: HostRow, labels: Labels) -> Iterator[Violation]:
+    copied = {key: set(values) for key, values in host.labels.items()}
+    wrong = {key for key in (*labels, *copied) if labels.get(key) != copied.get(key)}
+    if host.zone != min(labels.get(_ZONE, ()), default=host.inventory.availability_zone):
+        wrong.add(_ZONE)
+    if wrong:
+        message = f"{host.name} and its aggregates disagree about {', '.join(sorted(wrong))}."
+        yield violation("host-labels-wrong", message, hosts=[host.name])
+
+
+def _check_capacity(host: HostRow, labels: Labels) -> Iterator[Violation]:
+    has = host.inventory
+    huge_kib = sum(pool.size_kib * pool.pages for cell in has.cells for pool in cell.pools[1:])
+    sizes = {
+        "cpu": 1000 * (has.vcpus - len(has.cpu_dedicated_set) - has.reserved_host_cpus),
+        "ram": has.memory_mb - huge_kib // 1024 - has.reserved_host_memory_mb,
+        "disk": 1024 * has.disk_gb - has.reserved_host_disk_mb,
+    }
+    due = []
+    for kind, size in sizes.items():
+        key = f"{kind}_allocation_ratio"
+        due.append(_times(size, min(map(float, labels.get(key, ())), default=getattr(has, key))))
+    stored = [host.capacity_cpu_milli, host.capacity_memory_mb, host.capacity_disk_mb]
+    if stored != due:
+        message = (
+            f"{host.name} records a capacity of {spell_size(*stored)}, "
+            f"but its inventory and ratios give {spell_size(*due)}."
+        )
+        yield violation("host-capacity-wrong", message, hosts=[host.name])
+
+
+@lru_cache(maxsize=1024)
+def _times(size: int, ratio: float) -> int:
+    return max(0, size * Fraction(repr(ratio)) // 1)

@@ -1,0 +1,84 @@
+"""Each claim against what its server's flavor and image ask for."""
+
+from collections.abc import Iterator
+
+from conductor.audit.violations import Violation, violation
+from hostler.ledger.audit import ClaimRow, Rows
+from hostler.model.fits import Fit
+from hostler.model.needs import EmulatorPolicy, NumaNeeds, PageChoice
+from hostler.model.servers import Spec
+
+
+def check(rows: Rows) -> Iterator[Violation]:
+    for claim in rows.claims:
+        if server := rows.servers.get(claim.server_id):
+            for held, needed in _differences(claim, server.spec):
+                yield violation(
+                    "claim-differs-from-flavor",
+                    f"Server {server.id} claims {held} on {claim.host}, "
+                    f"but its flavor has {needed}.",
+                    [server.id],
+                    [claim.host],
+                )
+
+
+def spell_size(cpu_milli: int, memory_mb: int, disk_mb: int) -> str:
+    return f"{cpu_milli / 1000:.15g} vCPUs, {memory_mb} MiB of memory and {disk_mb} MiB of disk"
+
+
+def _differences(claim: ClaimRow, spec: Spec) -> Iterator[tuple[str, str]]:
+    """In words, what it holds and what it should."""
+    flavor, numa, fit = spec.flavor, spec.needs.numa, claim.fit
+    pinned = sum(len(cell.pinned) for cell in numa.cells) if numa else 0
+    needed = (
+        1000 * (flavor.vcpus - pinned),
+        0 if fit and fit.huge else flavor.memory_mb,
+        1024 * (flavor.root_gb + flavor.ephemeral_gb) + flavor.swap_mb,
+    )
+    held = (claim.cpu_milli, claim.memory_mb, claim.disk_mb)
+    if held != needed:
+        yield spell_size(*held), spell_size(*needed) + (" beside its fit" if fit else "")
+    if sorted(claim.resources or ()) != sorted(spec.needs.resources):
+        yield _resources(claim.resources or ()), _resources(spec.needs.resources)
+    if fit and numa:
+        yield from _fit_differences(fit, numa)
+    elif fit or numa:
+        yield _cells(len(fit.cells) if fit else 0), _cells(len(numa.cells) if numa else 0)
+
+
+def _fit_differences(fit: Fit, numa: NumaNeeds) -> Iterator[tuple[str, str]]:
+    host_cells = len({cell.host_cell for cell in fit.cells})
+    if not host_cells == len(fit.cells) == len(numa.cells):
+        yield _cells(host_cells), _cells(len(numa.cells))
+    for got, asked in zip(fit.cells, numa.cells, strict=False):
+        held = (sorted(got.vcpus), sorted(vcpu for vcpu, _ in got.pins), got.memory_mb)
+        needed = (sorted(asked.vcpus), sorted(asked.pinned), asked.memory_mb)
+        if held != needed:
+            yield _cell(*held), _cell(*needed)
+    if not _pages_suit(fit, numa.pages):
+        wanted = f"{numa.pages} KiB" if isinstance(numa.pages, int) else numa.pages or "small"
+        kind = "huge" if fit.huge else "ordinary"
+        yield f"{kind} pages of {fit.page_kib} KiB", f"whole {wanted} pages"
+    own = len(fit.emulator_cpus) if fit.emulator_isolated else 0
+    if own != (wanted_own := int(numa.emulator is EmulatorPolicy.ISOLATE)):
+        yield f"{own} CPUs for the emulator alone", str(wanted_own)
+
+
+def _pages_suit(fit: Fit, wanted: PageChoice | int | None) -> bool:
+    if any(cell.memory_mb * 1024 % fit.page_kib for cell in fit.cells):
+        return False
+    if isinstance(wanted, int):
+        return fit.page_kib == wanted
+    return wanted is PageChoice.ANY or fit.huge == (wanted is PageChoice.LARGE)
+
+
+def _cells(count: int) -> str:
+    return "1 NUMA cell" if count == 1 else f"{count} NUMA cells"
+
+
+def _cell(vcpus: list[int], pinned: list[int], memory_mb: int) -> str:
+    return f"a cell of vCPUs {vcpus} with {pinned or 'none'} pinned and {memory_mb} MiB"
+
+
+def _resources(counts: tuple[tuple[str, int], ...]) -> str:
+    return ", ".join(f"{count} {name}" for name, count in counts) or "no custom resources"
