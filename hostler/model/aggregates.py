@@ -52,8 +52,8 @@ def _is_zone(text: str) -> bool:
 _KINDS = {
     ZONE: _Kind("a printable name, with no colon and no space at either end", _is_zone),
     r".*_allocation_ratio": _number("number", _DECIMAL, 0.001, 1000),
-    r"soft_(anti_)?affinity_weight_multiplier": _number("number", _DECIMAL, 0, 1e9),
-    r".*_weight_multiplier": _number("number", _DECIMAL, -1e9, 1e9),
+    r"soft_(anti_)?affinity_weight_multiplier": _number("number", _DECIMAL, 0, 1e12),
+    r".*_weight_multiplier": _number("number", _DECIMAL, -1e12, 1e12),
     r"max_(instances|io_ops)_per_host": _number("whole number", _WHOLE, 0, 2**31 - 1),
     rf"{_TRAIT}.*": _Kind("required", lambda text: text == "required"),
 }

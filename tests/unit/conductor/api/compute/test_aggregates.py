@@ -219,7 +219,7 @@ def test_keys_that_placement_reads_take_only_what_it_can_read(site):
     path = site.aggregate("x", "a")
     refused = {
         "cpu_allocation_ratio": ["", "two", "1,5", "1.0,2.0", "0", "-1", "nan", "1e999", "1_0"],
-        "ram_weight_multiplier": ["inf", "1,2", "1e10", "1\n"],
+        "ram_weight_multiplier": ["inf", "1,2", "1e13", "1\n"],
         "soft_anti_affinity_weight_multiplier": ["-1"],
         "max_instances_per_host": ["1.5", "-1", "1,2", "\u0663"],
         "max_io_ops_per_host": ["many", 4],

@@ -1,0 +1,135 @@
+"""Editing aggregates under servers that are running, or on their way."""
+
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
+
+import pytest
+
+from hostler.cli.client import Refused
+from tests.support.sizes import shape
+from tests.support.user import statuses
+from tests.support.waiting import until
+
+ZONELESS = shape("8c/16G", availability_zone=None)
+
+
+class Aggregate:
+    def __init__(self, cloud, **metadata):
+        self._compute = cloud.admin.compute
+        created = self._compute("POST", "/os-aggregates", {"aggregate": {"name": cloud.zone}})
+        self._path = f"/os-aggregates/{created['aggregate']['id']}"
+        self.set(**metadata)
+
+    def show(self):
+        return self._compute("GET", self._path)
+
+    def set(self, **metadata):
+        self._act("set_metadata", metadata=metadata)
+
+    def add(self, host):
+        self._act("add_host", host=host)
+
+    def remove(self, host):
+        self._act("remove_host", host=host)
+
+    def _act(self, action, **arguments):
+        self._compute("POST", f"{self._path}/action", {action: arguments})
+
+
+def refusal_of(edit, *arguments, **keywords):
+    with pytest.raises(Refused) as caught:
+        edit(*arguments, **keywords)
+    return caught.value
+
+
+def zones(cloud):
+    return {name: host["availability_zone"] for name, host in cloud.fleet().items()}
+
+
+@pytest.mark.hosts(a=ZONELESS, b=ZONELESS)
+def test_a_host_changes_zone_only_when_it_is_empty(cloud):
+    """Nova bug 1907775."""
+    a, b = cloud.host("a"), cloud.host("b")
+    aggregate = Aggregate(cloud, availability_zone=cloud.zone)
+    aggregate.add(a)
+    running = cloud.member.boot()
+    assert (running.status, running.host) == ("ACTIVE", a)
+    assert running.body["OS-EXT-AZ:availability_zone"] == cloud.zone
+    cloud.hypervisor(b).hold_builds()
+    building = cloud.admin.create(host=b, availability_zone=None)
+    until(cloud.hypervisor(b).held, "the build to reach its host")
+
+    before = aggregate.show()
+    assert refusal_of(aggregate.remove, a).status == 409
+    assert refusal_of(aggregate.add, b).status == 409
+    assert refusal_of(aggregate.set, availability_zone="elsewhere").status == 400
+    assert (aggregate.show(), zones(cloud)) == (before, {a: cloud.zone, b: "nova"})
+
+    cloud.release_builds()
+    cloud.member.remove(running.id)
+    cloud.admin.remove(building)
+    aggregate.remove(a)
+    aggregate.add(b)
+    assert zones(cloud) == {a: "nova", b: cloud.zone}
+    assert cloud.member.boot().host == b
+
+
+@pytest.mark.hosts(a=shape("4c/8G", cpu_allocation_ratio=4))
+def test_claims_and_reports_follow_an_aggregates_ratio(cloud):
+    """Nova bug 1804125."""
+    a = cloud.host("a")
+    aggregate = Aggregate(cloud, cpu_allocation_ratio="1.0")
+    aggregate.add(a)
+    assert cloud.fleet()[a]["capacity"]["vcpus"] == 4
+    booted = [cloud.member.boot("1c/512M").status for _ in range(5)]
+    assert booted == ["ACTIVE"] * 4 + ["ERROR"]
+
+    refusal = refusal_of(aggregate.set, cpu_allocation_ratio="0.5")
+    assert refusal.status == 409
+    assert "claims for 4 vCPUs, and its capacity would fall from 4 to 2" in str(refusal)
+    aggregate.remove(a)
+    assert cloud.fleet()[a]["capacity"]["vcpus"] == 16
+    assert cloud.member.boot("1c/512M").status == "ACTIVE"
+
+
+@pytest.mark.hosts(large=shape("4c/8G", cpu_allocation_ratio=4), small="8c/8G")
+def test_weights_follow_an_aggregates_ratio(cloud):
+    Aggregate(cloud, cpu_allocation_ratio="1.0").add(cloud.host("large"))
+    assert cloud.member.boot().host == cloud.host("small")
+
+
+@pytest.mark.hosts(a=ZONELESS, too_small="1c/512M")  # the second keeps the zone in being
+def test_a_server_never_lands_on_a_host_that_is_leaving_its_zone(cloud):
+    a = cloud.host("a")
+    aggregate = Aggregate(cloud, availability_zone=cloud.zone)
+    aggregate.add(a)
+    landed = Event()
+
+    def leave_and_return():
+        while True:
+            was_busy = landed.is_set()
+            try:
+                aggregate.remove(a)
+            except Refused as refusal:
+                return refusal.status
+            try:
+                assert not was_busy and not cloud.claims()
+            finally:
+                aggregate.add(a)
+
+    def some_land():
+        return statuses(map(cloud.settled, cloud.member.race(4)))["ACTIVE"]
+
+    for _ in range(3):
+        landed.clear()
+        with ThreadPoolExecutor(1) as pool:
+            editor = pool.submit(leave_and_return)
+            try:
+                until(some_land, "a create to find the host in the zone")
+            finally:
+                landed.set()
+        assert editor.result() == 409
+        for server in cloud.all_settled():
+            assert server.body["OS-EXT-AZ:availability_zone"] == cloud.zone
+            cloud.member.delete(server.id)
+        cloud.all_settled()
