@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 
 from hostler.ledger import claims, groups, hosts, servers
 from hostler.ledger.ledger import Ledger
+from hostler.model.decisions import Forecast, Rehearsal
 from hostler.model.errors import HostlerError
 from hostler.model.fits import Fit
 from hostler.model.guests import Command, GuestSpec, Verb
@@ -34,7 +35,7 @@ _VERBS = {
 
 
 class Dispatcher:
-    """Its methods return at once, so that no request waits for the broker."""
+    """All its methods but `rehearse` return at once, so that no request waits for the broker."""
 
     def __init__(self, ledger: Ledger, scheduler: SchedulerClient, agents: AgentClient) -> None:
         self._ledger, self._scheduler, self._agents = ledger, scheduler, agents
@@ -51,6 +52,9 @@ class Dispatcher:
     def send(self, commands: Iterable[Command]) -> None:
         for command in commands:
             self._to_send.put(command)
+
+    def rehearse(self, rehearsal: Rehearsal) -> Forecast:
+        return self._scheduler.rehearse(rehearsal)
 
     def stop(self) -> None:
         self._to_place.stop()

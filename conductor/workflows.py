@@ -7,7 +7,7 @@ from random import Random
 from oslo_config.cfg import ConfigOpts
 
 from conductor import group_check
-from conductor.admission import AdmissionOptions
+from conductor.admission import AdmissionOptions, rehearsal_of
 from conductor.create import Intake
 from conductor.dispatch import Dispatcher
 from conductor.lifecycle.terms import Answered, HostForcedDown, Requested, Sighted, Stimulus
@@ -18,6 +18,7 @@ from conductor.transitions import Happening, Transitions
 from hostler.ledger import hosts, leftovers, servers
 from hostler.ledger.ledger import Ledger
 from hostler.model.callers import Caller
+from hostler.model.decisions import Forecast
 from hostler.model.groups import GroupCheck
 from hostler.model.guests import Outcome, Pulse, Registration, Result, Sighting, Verb, Welcome
 from hostler.model.servers import Server
@@ -29,7 +30,7 @@ class Workflows:
     def __init__(
         self, conf: ConfigOpts, ledger: Ledger, dispatcher: Dispatcher, random: Random
     ) -> None:
-        self._ledger, self._dispatcher = ledger, dispatcher
+        self._conf, self._ledger, self._dispatcher = conf, ledger, dispatcher
         self._default_zone: str = conf.default_availability_zone
         self.transitions = Transitions(conf.scheduler.max_attempts)
         self._intake = Intake(AdmissionOptions.of(conf), default_limits(conf), random)
@@ -41,6 +42,11 @@ class Workflows:
         accepted: list[Server] = self._ledger.write_batched(self._intake.accept, order)
         self._dispatcher.drive(accepted)
         return accepted
+
+    def rehearse(self, order: Order) -> Forecast:
+        with self._ledger.read() as db:
+            rehearsal = rehearsal_of(db, order, self._conf)
+        return self._dispatcher.rehearse(rehearsal)
 
     def act(self, caller: Caller, server_id: str, verb: Verb) -> None:
         self._apply(server_id, Requested(verb, caller))

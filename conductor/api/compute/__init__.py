@@ -4,6 +4,7 @@ from conductor.api import faults
 from conductor.api.compute import (
     aggregates,
     availability_zones,
+    explanations,
     extra_specs,
     flavor_access,
     flavors,
@@ -39,6 +40,7 @@ ROUTES = [
     *quota_classes.ROUTES,
     *limits.ROUTES,
     *hostler_reports.ROUTES,
+    *explanations.ROUTES,
 ]
 
 SERVICE = Service("/compute/v2.1", ROUTES, faults.compute_shape, microversioned=True, absent=ABSENT)

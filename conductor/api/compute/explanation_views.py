@@ -1,0 +1,106 @@
+"""The JSON of explanations. It is public, and the model's values behind it are not."""
+
+from collections.abc import Iterable
+
+from conductor.api import wire
+from conductor.api.call import Json
+from conductor.api.compute.servers.status import status
+from hostler.model.decisions import Candidate, Explanation, Forecast, Miss, Refusal, Suggestion
+from hostler.model.fits import Fit
+from hostler.model.servers import Server, Task
+from hostler.model.topology import KIB_PER_MB
+
+
+def decision(server: Server, explanation: Explanation | None, fit: Fit | None) -> Json:
+    if server.task is Task.SCHEDULING:
+        outcome, explanation = "waiting", None  # an earlier attempt's decision no longer stands
+    elif explanation is None:
+        outcome = "undecided"
+    else:
+        outcome = "refused" if explanation.refusal else "placed"
+    return {
+        "server": {
+            "id": server.id,
+            "name": server.name,
+            "project_id": server.project_id,
+            "status": status(server.state, server.task),
+            "fault": server.fault and server.fault.message,
+        },
+        "outcome": outcome,
+        "decided_at": explanation and wire.iso_time(explanation.at),
+        "ranking": _ranking(explanation.ranking if explanation else ()),
+        "numa": fit and _numa(fit),
+        "refusal": explanation and explanation.refusal and _refusal(explanation.refusal),
+    }
+
+
+def forecast(count: int, found: Forecast) -> Json:
+    return {
+        "count": count,
+        "outcome": "refused" if found.refusal else "placed",
+        "hosts": list(found.hosts),
+        "room": found.room,
+        "room_is_exact": found.room_is_exact,
+        "ranking": _ranking(found.ranking),
+        "refusal": found.refusal and _refusal(found.refusal),
+    }
+
+
+def _ranking(candidates: Iterable[Candidate]) -> list[Json]:
+    return [
+        {"host": each.host, "total": round(sum(each.scores.values()), 6), "scores": each.scores}
+        for each in candidates
+    ]
+
+
+def _numa(fit: Fit) -> Json:
+    cells = [
+        {
+            "host_cell": cell.host_cell,
+            "pages": cell.memory_mb * KIB_PER_MB // fit.page_kib,
+            "vcpus": list(cell.vcpus),
+            "pins": {str(vcpu): cpu for vcpu, cpu in cell.pins},
+            "shared_cpus": list(cell.shared_cpus),
+        }
+        for cell in fit.cells
+    ]
+    return {
+        "page_size_kib": fit.page_kib,
+        "cells": cells,
+        "emulator_cpus": list(fit.emulator_cpus),
+        "idle_cpus": list(fit.idle_cpus),
+    }
+
+
+def _refusal(refusal: Refusal) -> Json:
+    return {
+        "code": refusal.cause.code,
+        "message": refusal.message,
+        "detail": refusal.detail,
+        "outlook": refusal.outlook,
+        "hosts": refusal.hosts,
+        "removed": [{"rule": rule, "hosts": count} for rule, count in refusal.removed.items()],
+        "misses": [_miss(miss) for miss in refusal.misses],
+        "suggestion": refusal.suggestion and _suggestion(refusal.suggestion),
+    }
+
+
+def _miss(miss: Miss) -> Json:
+    unmet = [
+        {
+            "rule": rule,
+            "code": reason.code,
+            "need": reason.need,
+            "supply": reason.supply,
+            "outlook": reason.outlook,
+            "wants": reason.wants,
+            "has": reason.has,
+        }
+        for rule, reasons in miss.unmet.items()
+        for reason in reasons
+    ]
+    return {"host": miss.host, "unmet": unmet}
+
+
+def _suggestion(suggestion: Suggestion) -> Json:
+    return {"setting": suggestion.setting, "value": suggestion.value, "phrase": suggestion.phrase}

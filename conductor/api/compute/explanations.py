@@ -1,0 +1,72 @@
+"""Hostler's own routes for admins: why a server went where it did, and dry runs."""
+
+from msgspec.structs import replace
+
+from conductor.api import fields
+from conductor.api.call import Call, Json
+from conductor.api.compute import explanation_views as views
+from conductor.api.compute.servers.create import MOST_SERVERS
+from conductor.api.compute.servers.lookup import named_server
+from conductor.api.faults import HttpError
+from conductor.api.routes import Route
+from conductor.orders import Order
+from hostler.ledger import claims, explanations, groups
+from hostler.model.errors import Invalid
+from hostler.rpc.bus import NoReply
+
+_RULE = "os_compute_api:hostler:explain"
+_DRY_RUN = fields.record(
+    {
+        "flavor_id": fields.text(1),
+        "count": fields.integer(1, MOST_SERVERS),
+        "image_id": fields.UUID,
+        "group_id": fields.UUID,
+        "availability_zone": fields.matching("[^:]+", "a zone's name, with no :host after it"),
+    },
+    required=["flavor_id"],
+)
+
+
+def show(call: Call) -> Json:
+    with call.ledger.snapshot() as db:
+        server = named_server(call, db, even_deleted=True)
+        explanation = explanations.of_server(db, server)
+        fits = {claim.host: claim.fit for claim in claims.of_servers(db, [server.id])}
+    return views.decision(server, explanation, fits.get(server.host or ""))
+
+
+def dry_run(call: Call) -> Json:
+    order = _order(call)
+    try:
+        return views.forecast(order.max_count, call.workflows.rehearse(order))
+    except NoReply:
+        waited = call.conf.rpc_response_timeout
+        message = f"A dry run needs a scheduler, and none answered in {waited:g} s."
+        raise HttpError(503, message, {"Retry-After": "1"}) from None
+
+
+def _order(call: Call) -> Order:
+    given, caller = call.body, call.caller
+    count, group_id = int(given.get("count", 1)), given.get("group_id", "").lower() or None
+    if group_id:
+        with call.ledger.read() as db:
+            group = groups.get_many(db, [group_id]).get(group_id)
+        if group is None or not call.may(_RULE, group.project_id):
+            raise Invalid(f"group_id: server group {group_id} could not be found.")
+        caller = replace(caller, project_id=group.project_id)  # only its project can join it
+    return Order(
+        caller=caller,
+        name="",
+        flavor_id=given["flavor_id"],
+        image_id=given.get("image_id", "").lower() or None,
+        min_count=count,
+        max_count=count,
+        group_id=group_id,
+        availability_zone=given.get("availability_zone"),
+    )
+
+
+ROUTES = [
+    Route("GET", "/hostler/explain/{server_id}", _RULE, show),
+    Route("POST", "/hostler/explain", _RULE, dry_run, body=_DRY_RUN),
+]
