@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from hostler.ledger import servers
+from hostler.model.groups import Policy
 from tests.support.api import PROJECT
 
 GROUPS = "/os-server-groups"
@@ -32,6 +33,13 @@ def test_a_group_by_microversion(api):
         assert api.reader.get(GROUPS, version=version).json == {"server_groups": [common | view]}
 
 
+@pytest.mark.parametrize("policy", list(Policy))
+def test_a_scope_is_shown_unless_it_is_the_host(api, policy):
+    for scope, shown in ("rack", {"scope": "rack"}), ("zone", {"scope": "zone"}), ("host", {}):
+        path = f"{GROUPS}/{create(api.member, policy, rules={'scope': scope})}"
+        assert api.member.get(path, version="2.64").json["server_group"]["rules"] == shown
+
+
 def test_soft_policies_come_at_2_15(api):
     assert post(api.member, "2.14", policies=["soft-affinity"]).status == 400
     assert post(api.member, "2.15", policies=["soft-affinity"]).status == 200
@@ -48,6 +56,7 @@ def test_soft_policies_come_at_2_15(api):
         ("2.64", {"policy": "affinity", "rules": {"max_server_per_host": 2}}, "max_server"),
         ("2.64", {"policy": "anti-affinity", "rules": {"max_server_per_host": 0}}, "max_server"),
         ("2.64", {"policy": "anti-affinity", "rules": {"spread": 1}}, "spread"),
+        ("2.64", {"policy": "affinity", "rules": {"scope": "row"}}, "host, rack, zone"),
     ],
 )
 def test_a_bad_field_is_named(api, version, fields, named):
