@@ -57,6 +57,10 @@ class Client:
     def identity(self, method: str, path: str, body: Any = None, **query: Any) -> Any:
         return _content(self._send(method, self._identity_url + path, body, query))
 
+    def image(self, method: str, path: str, body: Any = None, **query: Any) -> Any:
+        url = _endpoint(self._catalog, "image", self._login)
+        return _content(self._send(method, url + path, body, query))
+
     def _log_in(self) -> None:
         login = self._login
         user = _named(login.user_id, login.username, login.user_domain_id, login.user_domain_name)
@@ -78,7 +82,8 @@ class Client:
             token = _content(response)["token"]
             self.project_id: str = token["project"]["id"]
             self._http.headers["X-Auth-Token"] = response.headers["X-Subject-Token"]
-            self._compute_url = _compute_endpoint(token["catalog"], login)
+            self._catalog = token["catalog"]
+            self._compute_url = _endpoint(self._catalog, "compute", login)
         except (KeyError, TypeError):
             raise Unavailable(f"{_shown(login.auth_url)} is not an Identity v3 service") from None
 
@@ -128,15 +133,15 @@ def _named(
     return {"name": name, "domain": domain}
 
 
-def _compute_endpoint(catalog: Any, login: Login) -> str:
+def _endpoint(catalog: Any, kind: str, login: Login) -> str:
     interface = login.interface.removesuffix("URL")
     for service in catalog:
-        for endpoint in service["endpoints"] if service["type"] == "compute" else ():
+        for endpoint in service["endpoints"] if service["type"] == kind else ():
             in_region = login.region_name in (None, endpoint.get("region"))
             if in_region and endpoint["interface"] == interface:
                 return str(endpoint["url"]).rstrip("/")
     region = f" in the region {login.region_name}" if login.region_name else ""
-    raise ConfigError(f"the cloud's catalog has no {interface} compute endpoint{region}")
+    raise ConfigError(f"the cloud's catalog has no {interface} {kind} endpoint{region}")
 
 
 def _content(response: requests.Response) -> Any:

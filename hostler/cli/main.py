@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import os
 import signal
 import sys
@@ -17,6 +18,7 @@ COMMANDS = {
     "up": "run a whole cloud on this machine",
     "down": "stop that cloud, and keep its data",
     "audit": "check that a cloud keeps its promises",
+    "explain": "say why a server was placed or refused, or try a flavor",
     "fleet": "show each host's claims against its capacity",
 }
 
@@ -24,6 +26,8 @@ EXIT_ERROR = 2  # 1 is for a command's own "no", such as a failed audit
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a user's name may not be ASCII
     try:
         status = _run(sys.argv[1:] if argv is None else argv)
         sys.stdout.flush()

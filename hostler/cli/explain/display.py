@@ -1,0 +1,165 @@
+"""An explanation, for people."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich.padding import Padding
+from rich.table import Column, Table
+from rich.text import Text
+
+from hostler.cli.output import Terminal, counted
+from hostler.model.topology import spell_page_size
+from hostler.runtime.text import one_line
+
+Json = dict[str, Any]
+
+_MOST_HOSTS_SHOWN = 20
+_OUTCOMES = {
+    "placed": "bold green",
+    "refused": "bold red",
+    "waiting": "bold yellow",
+    "undecided": "bold yellow",
+}
+_OUTLOOKS = {"never": ("never", "red"), "not-now": ("not now", "yellow")}
+_VERDICTS = {
+    "never": "It can never fit on these hosts as they are set up, even if they were empty.",
+    "not-now": "It does not fit now, but could on these hosts.",
+}
+
+
+def show_decision(terminal: Terminal, decision: Json) -> None:
+    server, outcome, ranking = decision["server"], decision["outcome"], decision["ranking"]
+    if outcome == "waiting":
+        headline = "is waiting for a scheduler."
+    elif outcome == "undecided":
+        headline = "was never decided on."
+    else:
+        what = f"placed on {ranking[0]['host']}" if ranking else outcome
+        headline = f"was {what} at {decision['decided_at']}."
+    _say(terminal, f"Server {server['name']} {headline}", _OUTCOMES[outcome])
+    _say(terminal, f"Its id is {server['id']}, and its status is {server['status']}.")
+    if decision["refusal"]:
+        _show_refusal(terminal, decision["refusal"])
+    elif server["fault"]:
+        _say(terminal, f"Its fault: {server['fault']}")
+    _show_ranking(terminal, ranking)
+    if decision["numa"]:
+        _show_numa(terminal, decision["numa"])
+
+
+def show_forecast(terminal: Terminal, forecast: Json) -> None:
+    count, outcome = forecast["count"], forecast["outcome"]
+    headline = f"{counted(count, 'server')} would be {outcome}"
+    if forecast["hosts"]:
+        headline += f" on {_tally(forecast['hosts'])}"
+    _say(terminal, f"{headline}.", _OUTCOMES[outcome])
+    room, at_least = forecast["room"], "" if forecast["room_is_exact"] else "at least "
+    if forecast["refusal"]:
+        _say(terminal, f"There is room for {at_least}{room:,}. Nothing was claimed.")
+        _show_refusal(terminal, forecast["refusal"])
+    else:
+        more = f"{at_least}{room - count:,} more, {room:,} in all"
+        _say(terminal, f"There is room for {more}. Nothing was claimed.")
+        _show_ranking(terminal, forecast["ranking"], "First server" if count > 1 else "Weigher")
+
+
+def _show_refusal(terminal: Terminal, refusal: Json) -> None:
+    terminal.print()
+    _say(terminal, refusal["message"])
+    if not refusal["removed"]:  # there is no host, or a rule failed
+        _say(terminal, refusal["detail"])
+        return
+    left = refusal["hosts"]
+    rules = _table(_words("Rule"), _figures("Hosts removed"), _figures(f"Left of {left:,}"))
+    for each in refusal["removed"]:
+        left -= each["hosts"]
+        rules.add_row(one_line(each["rule"]), f"{each['hosts']:,}", f"{left:,}")
+    terminal.print("", rules, "")
+    _say(terminal, "Nearest misses", "bold")
+    _show_misses(terminal, refusal["misses"])
+    terminal.print()
+    _say(terminal, _VERDICTS[refusal["outlook"]], f"bold {_OUTLOOKS[refusal['outlook']][1]}")
+    if refusal["suggestion"]:
+        _say(terminal, f"It would fit {refusal['suggestion']['phrase']}.", "bold green")
+    else:
+        _say(terminal, "No single change that was tried made it fit.")
+
+
+def _show_misses(terminal: Terminal, misses: Sequence[Json]) -> None:
+    """Neighbours that miss in just the same way share an entry."""
+    rule_width = max(len(need["rule"]) for miss in misses for need in miss["unmet"])
+    for unmet, alike in itertools.groupby(misses, key=lambda miss: miss["unmet"]):
+        _say(terminal, ", ".join(miss["host"] for miss in alike))
+        needs = _table(Column(width=rule_width), Column(width=len("not now")), _words(""))
+        needs.show_header = False
+        for need in unmet:
+            sentence = one_line(f"It needs {need['wants']}, and the host {need['has']}.")
+            needs.add_row(one_line(need["rule"]), Text(*_OUTLOOKS[need["outlook"]]), sentence)
+        terminal.print(Padding.indent(needs, 2))
+
+
+def _show_ranking(terminal: Terminal, ranking: Sequence[Json], title: str = "Weigher") -> None:
+    if not ranking:
+        return
+    table = _table(_words(title), *(_figures(each["host"]) for each in ranking))
+    table.columns[1].style = "green"
+    for weigher in ranking[0]["scores"]:
+        table.add_row(one_line(weigher), *(f"{each['scores'][weigher]:,.4f}" for each in ranking))
+    table.add_row("Total", *(f"{each['total']:,.4f}" for each in ranking), style="bold")
+    terminal.print("", table)
+    if len(ranking) == 1:
+        _say(terminal, "No other host passed every rule.")
+    elif any(each["total"] == ranking[0]["total"] for each in ranking[1:]):
+        _say(terminal, "The winner was tied with another host.")
+
+
+def _show_numa(terminal: Terminal, numa: Json) -> None:
+    table = _table(
+        _figures("Cell"), _figures("Host cell"), _words("Memory"), _words("vCPU:host CPU")
+    )
+    for number, cell in enumerate(numa["cells"]):
+        memory = f"{cell['pages']:,} x {spell_page_size(numa['page_size_kib'])}"
+        cpus = [f"{vcpu}:{cpu}" for vcpu, cpu in cell["pins"].items()]
+        if floating := [vcpu for vcpu in cell["vcpus"] if str(vcpu) not in cell["pins"]]:
+            cpus.append(f"{_ranges(floating)} on shared {_ranges(cell['shared_cpus'])}")
+        table.add_row(str(number), str(cell["host_cell"]), memory, " ".join(cpus))
+    terminal.print("", table)
+    if numa["emulator_cpus"]:
+        _say(terminal, f"Host CPUs of the emulator: {_ranges(numa['emulator_cpus'])}")
+    if numa["idle_cpus"]:
+        _say(terminal, f"Siblings kept idle: {_ranges(numa['idle_cpus'])}")
+
+
+def _say(terminal: Terminal, text: str, style: str | None = None) -> None:
+    terminal.print(one_line(text), style=style)
+
+
+def _table(*columns: Column) -> Table:
+    return Table(*columns, box=None, pad_edge=False, header_style="bold")
+
+
+def _words(title: str) -> Column:
+    return Column(one_line(title), overflow="fold")  # the default cuts text, with a non-ASCII mark
+
+
+def _figures(title: str) -> Column:
+    return Column(one_line(title), justify="right", overflow="fold")
+
+
+def _tally(hosts: Iterable[str]) -> str:
+    counts = Counter(hosts)
+    shown = [host if count == 1 else f"{host} ({count})" for host, count in counts.items()]
+    rest = len(shown) - _MOST_HOSTS_SHOWN
+    more = f" and {counted(rest, 'other host')}" if rest > 0 else ""
+    return ", ".join(shown[:_MOST_HOSTS_SHOWN]) + more
+
+
+def _ranges(numbers: Iterable[int]) -> str:
+    """Such as 0-3,8."""
+    parts = []
+    for _, run in itertools.groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0]):
+        first, *rest = (number for _, number in run)
+        parts.append(f"{first}-{rest[-1]}" if rest else str(first))
+    return ",".join(parts)

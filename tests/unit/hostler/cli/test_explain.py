@@ -1,0 +1,146 @@
+"""`hostler explain` against the API in process."""
+
+import io
+import sys
+from contextlib import nullcontext
+from urllib.parse import urlencode
+
+import pytest
+from msgspec.structs import replace
+
+from hostler.cli.client import Client, Refused
+from hostler.cli.main import main
+from hostler.ledger import explanations, flavors, groups, servers
+from hostler.model.decisions import Candidate, Explanation, Forecast, Miss, Outlook, Reason, Refusal
+from hostler.model.servers import State
+from tests.support import values
+from tests.support.api import IMAGE, PROJECT, Api
+
+LONG_HOSTS = [f"compute-{n}.rack-12.hall-3.north.cloud.example.org" for n in range(3)]
+RANKING = tuple(Candidate(host, {"soft_anti_affinity": -100.0, "ram": 0.5}) for host in LONG_HOSTS)
+
+
+class _InProcess:
+    def __init__(self, account):
+        self._account = account
+
+    def compute(self, method, path, body=None, **query):
+        query = urlencode({key: value for key, value in query.items() if value is not None})
+        response = self._account.request(method, f"{path}?{query}", body, version="2.96")
+        if response.status >= 300:
+            raise Refused(response.status, response.message)
+        return response.json
+
+    def image(self, method, path, **query):
+        return self.compute(method, f"/image{path}", **query)
+
+
+@pytest.fixture
+def api(ledger, tmp_path):
+    return Api(ledger, tmp_path, {"api": {"max_limit": 2}})  # so that names are on later pages
+
+
+@pytest.fixture
+def explain(api, monkeypatch):
+    """Gives the exit status and the output, from an ASCII terminal of 80 columns."""
+    monkeypatch.setattr(Client, "from_environment", lambda: nullcontext(_InProcess(api.admin)))
+    monkeypatch.setenv("COLUMNS", "80")
+
+    def run(*arguments):
+        with monkeypatch.context() as patch:
+            patch.setattr(sys, "stdout", out := io.TextIOWrapper(io.BytesIO(), "ascii"))
+            patch.setattr(sys, "stderr", errors := io.StringIO())
+            return main(["explain", *arguments]), out.buffer.getvalue().decode() + errors.getvalue()
+
+    return run
+
+
+def _add_server(api, name, explanation=None, **fields):
+    server = values.server(name=name, **({"task": None} | fields))
+    with api.ledger.transaction() as tx:
+        servers.add(tx, [server])
+        servers.save_progress(tx, [server])
+        explanations.store(tx, {server.id: explanation} if explanation else {}, ())
+    return server.id
+
+
+def _words(text):
+    return " ".join(text.split())
+
+
+def test_a_name_is_taken_whole_and_a_live_server_comes_first(api, explain):
+    gone = {"state": State.DELETED, "deleted_at": 1.0}
+    names = ["web.1", "webx1", "web.10", "^a\\b$.*", values.new_id()]
+    ids = {name: _add_server(api, name) for name in names} | {
+        "old": _add_server(api, "old", **gone)
+    }
+    deleted = _add_server(api, "web.1", **gone)
+    for given, server_id in (ids | {deleted.upper(): deleted}).items():
+        status, output = explain(given)
+        assert (status, server_id in output) == (0, True), output
+
+
+def test_a_name_that_fits_none_or_several_is_refused(api, explain):
+    twins = [_add_server(api, "twin") for _ in range(3)]
+    status, output = explain("twin")
+    assert (status, [twin in output for twin in twins]) == (2, [True] * 3)
+    for given in ("twi", "", "x" * 600, "../servers", "a\nb", values.new_id()):
+        status, output = explain(given)
+        assert (status, output.count("\n")) == (2, 1)
+        assert "no server has the name or id" in output
+    assert "did you mean small?" in explain("--flavor", "smal")[1]
+
+
+def test_a_dry_runs_flags_are_refused_with_a_server(explain):
+    assert explain("vm", "--count", "2") == (
+        2,
+        "hostler: --count goes with --flavor, not with a server\n",
+    )
+
+
+def test_a_dry_run_takes_names(api, explain):
+    group, asked = values.group("affinity", name="db", project_id=PROJECT), []
+    with api.ledger.transaction() as tx:
+        for vcpus in (2, 3, 4):
+            flavors.add(tx, values.flavor(vcpus, id=f"f{vcpus}", public=False))
+            groups.add(tx, replace(group, id=values.new_id(), name="other"))
+        groups.add(tx, group := replace(group, id=values.new_id()))
+    forecast = Forecast(hosts=("a", "b", "a"), ranking=RANKING, room=1203, room_is_exact=False)
+    api.outbox.rehearse = lambda rehearsal: asked.append(rehearsal) or forecast
+    status, output = explain("--flavor=4c-1024m-1g", "--count=3", "--group=db", "--image=tiny")
+    (one,) = asked
+    assert (one.spec.flavor.id, one.count, one.group_id) == ("f4", 3, group.id)
+    assert (status, one.spec.image.id) == (0, IMAGE.id)
+    assert "3 servers would be placed on a (2), b." in output
+    assert "room for at least 1,200 more, 1,203 in all" in output
+
+
+def test_long_host_names_leave_the_scores_whole(api, explain):
+    status, output = explain(_add_server(api, "vm", Explanation(at=0, ranking=RANKING)))
+    assert (status, max(map(len, output.splitlines())) <= 80) == (0, True)
+    assert "soft_anti_affinity -100.0000 -100.0000 -100.0000" in _words(output)
+    assert "Total -99.5000 -99.5000 -99.5000" in _words(output)
+    assert "tied" in output
+
+
+def test_a_refusal_shows_every_need_and_users_text_stays_text(api, explain):
+    label = Reason("label", "x", "y", Outlook.NEVER, "the label [/red]\x1b[2J " * 4, "has y")
+    full = Reason("memory-full", 2, 1, Outlook.NOT_NOW, "2 MiB", "has 1 MiB free")
+    refusal = Refusal(
+        message="No valid host was found.",
+        detail="",
+        cause=full,
+        outlook=Outlook.NEVER,
+        hosts=1500,
+        removed={"labels": 1498, "memory": 2},
+        misses=(Miss("a", {"memory": (full,)}), Miss("b", {"labels": (label,), "memory": (full,)})),
+    )
+    name = "[bold]caf\u00e9 :smile:"
+    _add_server(api, name, Explanation(at=0, refusal=refusal))
+    status, output = explain(name)
+    assert (status, max(map(len, output.splitlines())) <= 80) == (0, True)
+    assert "Server [bold]caf\\xe9 :smile: was refused" in output
+    assert (output.count("[/red]\\x1b[2J"), "\x1b" in output) == (4, False)
+    assert "labels 1,498 2 memory 2 0" in _words(output)
+    assert _words(output).count("memory not now It needs 2 MiB, and the host has 1 MiB free.") == 2
+    assert "It can never fit" in output
