@@ -13,13 +13,14 @@ The fixture ends each test with an audit, so a test must mend whatever drift it 
 """
 
 import os
+import secrets
 import subprocess
 import sys
 from contextlib import contextmanager
 
 from hostler.ledger import servers as ledger_servers
 from tests.support.hypervisor import Hypervisor
-from tests.support.sizes import shape
+from tests.support.sizes import parse, shape
 from tests.support.user import Server, User
 from tests.support.waiting import until
 
@@ -54,6 +55,14 @@ class Cloud:
         return subprocess.run(
             [*HOSTLER, *arguments], env=environment, capture_output=True, text=True
         )
+
+    def flavor(self, size, extra_specs):
+        """The ID, which is also the name, of a new flavor with 1 GiB of disk."""
+        name, (vcpus, ram) = f"{self.zone}-{secrets.token_hex(4)}", parse(size)
+        flavor = {"id": name, "name": name, "vcpus": vcpus, "ram": ram, "disk": 1}
+        self.admin.compute("POST", "/flavors", {"flavor": flavor})
+        self.admin.compute("POST", f"/flavors/{name}/os-extra_specs", {"extra_specs": extra_specs})
+        return name
 
     # Hosts
 
@@ -144,6 +153,14 @@ class Cloud:
                 "instanceAction"
             ]["events"]
         ]
+
+    def explanation(self, server_id):
+        return self.admin.compute("GET", f"/hostler/explain/{server_id}")
+
+    def unmet(self, server_id):
+        """What each of the test's hosts lacked, if it is among a refusal's nearest misses."""
+        misses, own = self.explanation(server_id)["refusal"]["misses"], self.fleet()
+        return {miss["host"]: miss["unmet"] for miss in misses if miss["host"] in own}
 
     def rescheduled(self, server_ids):
         """Those that a host failed to build or turned away, in any attempt."""

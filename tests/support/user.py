@@ -46,8 +46,8 @@ class User:
         created = self.compute("POST", "/os-server-groups", {"server_group": group})
         return created["server_group"]["id"]
 
-    def create(self, size="1c/1G", group=None, **fields):
-        """Returns the ID of the server, or of the first of several."""
+    def create(self, size="1c/1G", group=None, hints=None, **fields):
+        """Returns the ID of the server, or the first of several. Fields of None are left out."""
         server = {
             "name": self._cloud.name_prefix,
             "flavorRef": self._cloud.plane.flavor(size),
@@ -55,13 +55,15 @@ class User:
             "networks": "none",
             "availability_zone": self._cloud.zone,
         }
-        hints = {"os:scheduler_hints": {"group": group}} if group else {}
-        return self.compute("POST", "/servers", {"server": server | fields} | hints)["server"]["id"]
+        body = {"server": {k: v for k, v in (server | fields).items() if v is not None}}
+        if hints := (hints or {}) | ({"group": group} if group else {}):
+            body["os:scheduler_hints"] = hints
+        return self.compute("POST", "/servers", body)["server"]["id"]
 
-    def race(self, count, size="1c/1G", group=None):
+    def race(self, count, size="1c/1G", group=None, **fields):
         """Separate creates, all at once."""
         self._cloud.plane.flavor(size)
-        return at_once(lambda _: self.create(size, group), range(count))
+        return at_once(lambda _: self.create(size, group, **fields), range(count))
 
     def boot(self, size="1c/1G", group=None, **fields):
         """Create a server, and return it once its build has ended."""
