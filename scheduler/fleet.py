@@ -16,6 +16,7 @@ from scheduler import columns
 from scheduler.columns import Ints, Platform
 from scheduler.facets import Distinct
 from scheduler.numa.cells import CellTable
+from scheduler.residents import Property, Residents
 from scheduler.view import Hosts, Labels
 
 _LONGEST_JOURNAL = 65_536
@@ -28,6 +29,7 @@ class Share(Struct, frozen=True):
     amounts: Amounts
     fit: Fit | None = None
     resources: tuple[tuple[str, int], ...] = ()
+    properties: tuple[Property, ...] = ()  # of its image, while a rule reads residents
 
 
 class Fleet:
@@ -43,6 +45,7 @@ class Fleet:
         self.platforms: Distinct[Platform] = Distinct()
         self.custom: dict[str, Ints] = {}  # for each class, a row of free and one of declared
         self.cells = CellTable()
+        self.residents = Residents()
         self.label_keys: frozenset[str] = frozenset()
         self.largest: tuple[int, ...] = (0, 0, 0)
         self.epoch = 0  # advances when a host joins, or its inventory or labels change
@@ -74,6 +77,9 @@ class Fleet:
         if scope is Scope.HOST:
             return np.arange(len(self))
         codes: Ints = self._table[columns.RACK if scope is Scope.RACK else columns.ZONE]
+        if scope is Scope.RACK and (no_rack := self.racks.codes.get(None)) is not None:
+            # Hosts with no rack are not known to share one, so each stands alone.
+            return np.where(codes == no_rack, len(self.racks.values) + np.arange(len(self)), codes)
         return codes
 
     def column_of(self, values: Mapping[str, int]) -> Ints:
@@ -122,10 +128,18 @@ class Fleet:
         self._note(np.flatnonzero(builds != self._table[columns.BUILDS]).tolist())
         self._table[columns.BUILDS] = builds
 
+    def set_residents(self, by_host: Mapping[str, Mapping[Property, int]]) -> None:
+        """The other hosts keep theirs."""
+        for name, counts in by_host.items():
+            self.residents.set(self.rows[name], counts)
+        self._note(self.rows[name] for name in by_host)
+
     def claim(self, share: Share, sign: int = 1) -> None:
         """Take what is free. A sign of -1 undoes that."""
         row, fit = share.row, share.fit
         self._table[columns.CLAIMED, row] += _change(share.amounts, sign)
+        if share.properties:
+            self.residents.add(row, share.properties, sign)
         if fit is not None or share.resources:
             host = self._hosts[row]
             self._hosts[row] = replace(host, held=host.held.plus(fit, share.resources, sign))

@@ -19,10 +19,7 @@ class RuleSet(NamedTuple):
 def load_rules(conf: ConfigOpts) -> RuleSet:
     filters = _load("hostler.filters", Filter, conf)  # type: ignore[type-abstract]
     weighers = _load("hostler.weighers", Weigher, conf)  # type: ignore[type-abstract]
-    return RuleSet(
-        dict(sorted(filters.items(), key=lambda named: named[1].order)),
-        {name: weigher for name, weigher in weighers.items() if weigher.multiplier},
-    )
+    return RuleSet(dict(sorted(filters.items(), key=lambda named: named[1].order)), weighers)
 
 
 def _load(group: str, base: type[R], conf: ConfigOpts) -> dict[str, R]:

@@ -1,7 +1,7 @@
 """Keeps a planner's fleet equal to the ledger's committed rows."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 
 from hostler.ledger import feed, hosts, placements
@@ -54,12 +54,17 @@ class Mirror:
             self._held = self._take(db, revision), revision
 
     def _take(self, db: Reader, revision: int) -> Planner:
-        planner = self._caught_up(db, revision)
+        had_residents = self._held is not None and self._held[0].scorer.reads_residents
+        planner, changed = self._caught_up(db, revision)
+        if planner.scorer.reads_residents:
+            stale = changed if had_residents else planner.fleet.names
+            planner.fleet.set_residents(placements.image_properties_by_host(db, stale))
         if planner.scorer.reads_builds:  # the end of a build takes no revision
             planner.fleet.set_builds(placements.builds_by_host(db))
         return planner
 
-    def _caught_up(self, db: Reader, revision: int) -> Planner:
+    def _caught_up(self, db: Reader, revision: int) -> tuple[Planner, Collection[str]]:
+        """With the names of the hosts that were read."""
         held, self._held = self._held, None
         if held is not None:
             planner, seen = held
@@ -68,5 +73,6 @@ class Mirror:
                 changed = hosts.get_many(db, change.hosts)
                 if len(changed) == len(change.hosts):  # else a host has left, and its row must go
                     planner.fleet.update(changed.values())
-                    return planner
-        return self._new_planner(hosts.get_all(db))
+                    return planner, [host.name for host in changed.values()]
+        planner = self._new_planner(hosts.get_all(db))
+        return planner, planner.fleet.names

@@ -158,6 +158,8 @@ class Planner:
             share = self.share_of(request.shape, rows[0], self.fleet.held(rows[0]))
             if share is None:
                 raise ValueError("the NUMA filter passed a host on which the guest does not fit")
+            if self.scorer.reads_residents:
+                share = replace(share, properties=tuple(request.image.properties.items()))
             ranking = self.scorer.itemise(request, rows)
             self.fleet.claim(share)
             placed.append(Placement(self.fleet.names[share.row], share, ranking))

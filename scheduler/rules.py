@@ -14,7 +14,7 @@ from hostler.model.images import Image
 from hostler.model.needs import Hints, Needs
 from hostler.model.resources import Amounts
 from scheduler.columns import CPU, DISK, MEMORY, Ints, Mask, Scores
-from scheduler.view import Hosts
+from scheduler.view import Hosts, Labels
 
 __all__ = [
     "CPU",
@@ -23,6 +23,7 @@ __all__ = [
     "Filter",
     "Hosts",
     "Ints",
+    "Labels",
     "Mask",
     "Outlook",
     "Reason",
@@ -74,6 +75,8 @@ class Rule:
     shape_only: ClassVar[bool] = False
     # True for a rule that reads `Hosts.builds`, which costs a query for each batch.
     reads_builds: ClassVar[bool] = False
+    # True for a rule that reads `Hosts.residents_with`, which costs one for the hosts that changed.
+    reads_residents: ClassVar[bool] = False
 
     def __init__(self, conf: ConfigOpts) -> None:
         """Read options here: a rule does no I/O, and keeps nothing between requests."""

@@ -82,11 +82,9 @@ class Scorer:
         self._all = _Rules(list(self._filters.values()), [each for each in weighings if each])
         self._by_shape, self._by_request = self._all.that(True), self._all.that(False)
         self._kept: OrderedDict[Shape, _Kept] = OrderedDict()
-
-    @property
-    def reads_builds(self) -> bool:
-        weighers = (each.rule for each in self._all.weighers)
-        return any(rule.reads_builds for rule in (*self._all.filters, *weighers))
+        in_use = (*self._all.filters, *(each.rule for each in self._all.weighers))
+        self.reads_builds = any(rule.reads_builds for rule in in_use)
+        self.reads_residents = any(rule.reads_residents for rule in in_use)
 
     def filters(self, request: Request) -> dict[str, Filter]:
         return {name: rule for name, rule in self._filters.items() if rule.applies(request)}

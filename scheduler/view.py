@@ -32,6 +32,10 @@ class Hosts:
     def __len__(self) -> int:
         return int(self._table.shape[1])
 
+    def fleet(self) -> "Hosts":
+        """Every host. A `shape_only` rule may read only their inventories and labels."""
+        return self._fleet.everyone
+
     # Shared CPU in thousandths, ordinary memory and disk in MiB
 
     def free(self, resource: int) -> Ints:
@@ -50,6 +54,10 @@ class Hosts:
 
     def spare(self, resource: int) -> Ints:
         return self._column(columns.SPARE + resource)
+
+    def whole(self, resource: int) -> Ints:
+        """What a host has to spare when it is empty."""
+        return self._column(columns.WHOLE + resource)
 
     def largest(self, resource: int) -> int:
         """The most that any host of the whole fleet has to spare when it is empty."""
@@ -72,6 +80,10 @@ class Hosts:
     def builds(self) -> Ints:
         """Builds under way. Only for a rule that sets `reads_builds`."""
         return self._column(columns.BUILDS)
+
+    def residents_with(self, key: str, value: str) -> Ints:
+        """Servers whose image has this property. Only for a rule that sets `reads_residents`."""
+        return self.pick(self._fleet.residents.column((key, value), len(self._fleet)))
 
     def failed_builds(self) -> Ints:
         return self._column(columns.FAILED_BUILDS)

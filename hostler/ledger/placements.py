@@ -33,6 +33,11 @@ _BUILDS = (
     .where(servers.c.task_sent_at >= 0, servers.c.task == Task.SPAWNING)
     .group_by(servers.c.host)
 )
+_RESIDENTS = (
+    sa.select(claims.c.host, servers.c.spec)
+    .join_from(claims, servers, claims.c.server_id == servers.c.id)
+    .where(among(claims.c.host))
+)
 
 
 def waiting(db: Reader, server_ids: Collection[str]) -> list[Server]:
@@ -43,6 +48,16 @@ def waiting(db: Reader, server_ids: Collection[str]) -> list[Server]:
 
 def builds_by_host(db: Reader) -> dict[str, int]:
     return {row[0]: row[1] for row in db.execute(_BUILDS)}
+
+
+def image_properties_by_host(
+    db: Reader, host_names: Collection[str]
+) -> dict[str, Counter[tuple[str, str]]]:
+    """For each of these hosts, how many of its claims are for an image with each property."""
+    found: dict[str, Counter[tuple[str, str]]] = {name: Counter() for name in host_names}
+    for host, spec in rows_for(db, _RESIDENTS, found):
+        found[host].update(spec.image.properties.items())
+    return found
 
 
 def members_by_host(

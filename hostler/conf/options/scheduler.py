@@ -5,6 +5,10 @@ from oslo_config.types import List
 
 from hostler.conf import types
 
+_WEIGHTED_PROPERTY = types.matching(
+    "a property and its weight, such as os_distro=2", r"[^=]+= *[-+]?[0-9]{1,9}(\.[0-9]+)?"
+)
+
 _NAMES = List(types.matching("names without colons, separated by commas", r"[^:]{1,255}"))
 
 SCHEDULER = [
@@ -13,6 +17,18 @@ SCHEDULER = [
         types.integer(1, 1000),
         default=3,
         help="How many hosts a build may be tried on.",
+    ),
+    Opt(
+        "limit_tenants_to_placement_aggregate",
+        types.BOOLEAN,
+        default=False,
+        help="Keep a project that a filter_tenant_id key names on the hosts that name it.",
+    ),
+    Opt(
+        "placement_aggregate_required_for_tenants",
+        types.BOOLEAN,
+        default=False,
+        help="Keep every project on the hosts that name it, even if none does.",
     ),
     Opt(
         "custom_spec_namespaces",
@@ -70,5 +86,74 @@ FILTER_SCHEDULER = [
         types.number(0, 1e12),
         default=100.0,
         help="Weight of the soft-anti-affinity policy.",
+    ),
+    Opt(
+        "io_ops_weight_multiplier",
+        types.number(-1e12, 1e12),
+        default=0.0,
+        help="Weight of each build under way. Negative avoids busy hosts.",
+    ),
+    Opt(
+        "num_instances_weight_multiplier",
+        types.number(-1e12, 1e12),
+        default=0.0,
+        help="Weight of each server on a host. Positive packs, negative spreads.",
+    ),
+    Opt(
+        "hypervisor_version_weight_multiplier",
+        types.number(-1e12, 1e12),
+        default=1.0,
+        help="Weight of the hypervisor's version. Positive prefers newer ones.",
+    ),
+    Opt(
+        "image_props_weight_multiplier",
+        types.number(-1e12, 1e12),
+        default=0.0,
+        help="Weight of image properties shared with a host's servers. Positive packs.",
+    ),
+    Opt(
+        "image_props_weight_setting",
+        List(_WEIGHTED_PROPERTY),
+        default=[],
+        help="The properties that count, as in os_distro=2,os_type=0.5. If empty, all count 1.",
+    ),
+    Opt(
+        "max_instances_per_host",
+        types.integer(1),
+        help="The most servers on a host. If unset, there is no limit.",
+    ),
+    Opt(
+        "max_io_ops_per_host",
+        types.integer(1),
+        help="The most builds under way on a host. If unset, there is no limit.",
+    ),
+    Opt(
+        "isolated_hosts",
+        List(types.HOST_NAME),
+        default=[],
+        help="The hosts that run isolated_images, with commas between.",
+    ),
+    Opt(
+        "isolated_images",
+        List(types.UUID),
+        default=[],
+        help="The ids of images that run only on isolated_hosts, with commas between.",
+    ),
+    Opt(
+        "restrict_isolated_hosts_to_isolated_images",
+        types.BOOLEAN,
+        default=True,
+        help="Keep other images off isolated_hosts.",
+    ),
+    Opt(
+        "aggregate_image_properties_isolation_namespace",
+        types.LABEL,
+        help="Compare only the image properties that start with this and the separator.",
+    ),
+    Opt(
+        "aggregate_image_properties_isolation_separator",
+        types.LABEL,
+        default=".",
+        help="What follows that namespace in a key.",
     ),
 ]
