@@ -79,7 +79,8 @@ def of_promises(demand: Demand) -> Iterator[Variation]:
         ("host", "on another host than the one requested", replace(hints, host=None)),
     ):
         if loosened != hints:
-            changed = replace(demand, spec=replace(spec, hints=loosened))
+            avoided = demand.different_hosts if loosened.different_host else ()
+            changed = replace(demand, spec=replace(spec, hints=loosened), different_hosts=avoided)
             yield Suggestion(name, None, phrase), changed
     if spec.availability_zone is not None:
         changed = replace(demand, spec=replace(spec, availability_zone=None))
