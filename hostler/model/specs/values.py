@@ -1,7 +1,7 @@
 """Readers of one value. Each raises `Unreadable` with what it takes, in words."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from enum import StrEnum
 from typing import NamedTuple, TypeVar
 
@@ -56,13 +56,10 @@ def one_of(words: type[Word]) -> Callable[[str], Word]:
     return read
 
 
-def name(aliases: Mapping[str, str]) -> Callable[[str], str]:
-    def read(text: str) -> str:
-        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", text):
-            raise Unreadable("a name of 1 to 64 letters, digits, dashes and underscores")
-        return aliases.get(text.lower(), text.lower())
-
-    return read
+def name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", text):
+        raise Unreadable("a name of 1 to 64 letters, digits, dashes and underscores")
+    return text.lower()
 
 
 def boolean(text: str) -> bool:

@@ -85,15 +85,12 @@ _FLAVOR_HARDWARE: dict[str, Reader] = _HARDWARE | {
     "cpu_dedicated_mask": values.mask,
     "emulator_threads_policy": values.one_of(EmulatorPolicy),
 }
-_ARCHITECTURES = {"amd64": "x86_64", "x64": "x86_64", "arm64": "aarch64"} | dict.fromkeys(
-    ("i386", "i486", "i586"), "i686"
-)
 # Each has a present name and an older one.
 _IMAGE_TERMS = {
     key: Term(IMAGE, keys[0], read)
     for *keys, read in (
-        ("hw_architecture", "architecture", values.name(_ARCHITECTURES)),
-        ("img_hv_type", "hypervisor_type", values.name({})),
+        ("hw_architecture", "architecture", values.name),
+        ("img_hv_type", "hypervisor_type", values.name),
         ("img_hv_requested_version", "hypervisor_version_requires", _version_range),
         ("hw_vm_mode", "vm_mode", _vm_mode),
     )

@@ -162,7 +162,7 @@ def test_what_a_host_must_have():
             "free_ram_mb": ">= 1024",
             "ssd": "true",
         },
-        "trait:CUSTOM_A=required trait:CUSTOM_B=required architecture=AMD64 img_hv_type=QEMU "
+        "trait:CUSTOM_A=required trait:CUSTOM_B=required architecture=X86_64 img_hv_type=QEMU "
         "img_hv_requested_version=>=7.2",
     )
     assert found == Needs(
