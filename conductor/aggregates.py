@@ -4,7 +4,7 @@ An edit is written first and judged after, by what it does to each host; a refus
 whole transaction. Placements take turns with it, so no claim falls between check and commit.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from msgspec.structs import replace
 
@@ -12,7 +12,7 @@ from hostler.ledger import aggregates, hosts
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.aggregates import MOST_AGGREGATES, MOST_PER_HOST, Aggregate, with_changes
 from hostler.model.errors import Conflict, Invalid, NotFound
-from hostler.model.hosts import Host, zone_of
+from hostler.model.hosts import Host, scaled, zone_of
 from hostler.model.labels import RATIOS, ZONE, HostLabels, merge
 from hostler.model.resources import MILLI
 
@@ -120,15 +120,34 @@ def _check_zone(host: Host, labels: HostLabels, default_zone: str) -> None:
 
 def _check_capacity(host: Host, labels: HostLabels) -> None:
     """A host that is over its capacity already may still be given more."""
-    used, before, after = host.used, host.capacity, host.inventory.under(labels).capacity
-    for field, per_unit, unit in (
-        ("cpu_milli", MILLI, "vCPUs"),
-        ("memory_mb", 1, "MiB of memory"),
-        ("disk_mb", 1, "MiB of disk"),
-    ):
-        claimed, old, new = (getattr(each, field) / per_unit for each in (used, before, after))
+    before, after = _loads(host, host.labels), _loads(host, labels)
+    for (unit, claimed, old), (_, _, new) in zip(before, after, strict=True):
         if new < min(claimed, old):
             raise Conflict(
                 f"Host {host.name} has claims for {claimed:.15g} {unit}, "
                 f"and its capacity would fall from {old:.15g} to {new:.15g}."
             )
+
+
+def _loads(host: Host, labels: HostLabels) -> Iterator[tuple[str, float, float]]:
+    """All that a ratio scales: its unit, how much is claimed, and how much may be."""
+    if not host.claims:
+        return
+    inventory = host.inventory.under(labels)
+    used, capacity = host.used, inventory.capacity
+    yield "vCPUs", used.cpu_milli / MILLI, capacity.cpu_milli / MILLI
+    yield "MiB of memory", used.memory_mb, capacity.memory_mb
+    yield "MiB of disk", used.disk_mb, capacity.disk_mb
+    shared = set(inventory.cpu_shared_set)
+    for cell in inventory.cells:
+        cpus, pool = len(shared.intersection(cell.cpus)), cell.pools[0]
+        yield (
+            f"vCPUs in cell {cell.id}",
+            host.held.shared_vcpus.get(cell.id, 0),
+            scaled(cpus, inventory.cpu_allocation_ratio),
+        )
+        yield (
+            f"ordinary pages in cell {cell.id}",
+            host.held.pages_in(cell.id, pool.size_kib),
+            scaled(pool.usable, inventory.ram_allocation_ratio),
+        )

@@ -3,7 +3,9 @@ import pytest
 from conductor import aggregates as editing
 from hostler.ledger import claims, feed, hosts, servers, zones
 from hostler.model.aggregates import MOST_KEYS
+from hostler.model.fits import CellFit, Fit
 from hostler.model.resources import Amounts, Claim
+from hostler.model.topology import Cell, Pool
 from tests.support import values
 
 ZONE = "availability_zone"
@@ -43,11 +45,11 @@ class Site:
     def update(self, path, expect=200, **fields):
         return self.admin.put(path, {"aggregate": fields}, expect=expect)
 
-    def claim(self, host, *amounts):
+    def claim(self, host, *amounts, fit=None):
         server = values.server(host=host)
         with self.api.ledger.transaction() as tx:
             servers.add(tx, [server])
-            claims.add(tx, [Claim(server.id, host, Amounts(*amounts))])
+            claims.add(tx, [Claim(server.id, host, Amounts(*amounts), fit)])
 
     def host(self, name):
         with self.api.ledger.read() as db:
@@ -206,6 +208,16 @@ def test_no_edit_takes_a_capacity_below_the_claims(site, key, claimed, numbers):
     site.add(tight, "a", expect=409)
     assert site.everything() == before
     site.set(roomy, {key: "5"})
+
+
+def test_nor_a_cells_capacity(site):
+    cells = tuple(Cell(n, ((2 * n,), (2 * n + 1,)), (Pool(4, 1024 * 256),)) for n in range(2))
+    site.report(a=values.inventory(4, 2048, cells=cells, cpu_shared_set=(0, 1, 2, 3)))
+    path = site.aggregate("x", "a", cpu_allocation_ratio="2", ram_allocation_ratio="2")
+    for _ in range(2):
+        site.claim("a", 2000, 1024, 1, fit=Fit(cells=(CellFit(1, (0, 1), 1024),), page_kib=4))
+    assert "4 vCPUs in cell 1" in site.set(path, {"cpu_allocation_ratio": "1"}, 409).message
+    assert "pages in cell 1" in site.set(path, {"ram_allocation_ratio": "1"}, 409).message
 
 
 def test_a_host_that_has_shrunk_below_its_claims_can_be_given_more(site):
