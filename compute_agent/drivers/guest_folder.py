@@ -1,11 +1,12 @@
 """The simulated hypervisor's folder.
 
 A guest is a symbolic link, SERVER_ID -> POWER:GENERATION. One system call makes or reads it
-whole, and every change to it changes the folder's modification time.
+whole, and every change to it changes the folder's modification time. A guest's fit, if it has
+one, is the JSON file .fits/SERVER_ID, which is written before the link and removed after it.
 """
 
 # pathlib would cost more than the system calls.
-# ruff: noqa: PTH103, PTH105, PTH108, PTH115, PTH116, PTH208, PTH211
+# ruff: noqa: PTH103, PTH105, PTH108, PTH115, PTH116, PTH123, PTH208, PTH211
 
 import errno
 import os
@@ -14,7 +15,10 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 
+import msgspec
+
 from compute_agent.drivers.base import DriverError, Guest
+from hostler.model.fits import Fit
 from hostler.model.guests import Power
 
 # Files in the folder of controls. The last two are prefixes.
@@ -31,6 +35,7 @@ class GuestFolder:
     def __init__(self, hypervisor_path: str, host: str) -> None:
         self._path = f"{hypervisor_path}/{host}"
         self.controls = f"{self._path}/.controls"
+        self._fits = f"{self._path}/.fits"
         self._listing: tuple[int | None, Mapping[str, Guest]] = (None, {})
 
     def read_all(self) -> Mapping[str, Guest]:
@@ -74,6 +79,27 @@ class GuestFolder:
     def remove(self, server_id: str) -> None:
         with suppress(FileNotFoundError):
             os.unlink(self._link(server_id))
+        with suppress(FileNotFoundError):
+            os.unlink(f"{self._fits}/{server_id}")
+
+    def read_fits(self) -> dict[str, Fit]:
+        """Of the guests that have one. A fit whose guest has gone holds nothing."""
+        fits = {}
+        for server_id in self.read_all():
+            with suppress(FileNotFoundError), open(f"{self._fits}/{server_id}", "rb") as file:
+                try:
+                    fits[server_id] = msgspec.json.decode(file.read(), type=Fit)
+                except (msgspec.DecodeError, UnicodeDecodeError) as error:
+                    raise DriverError(f"{file.name} is damaged: {error}") from None
+        return fits
+
+    def write_fit(self, server_id: str, fit: Fit) -> None:
+        self._link(server_id)  # checks the ID
+        os.makedirs(self._fits, exist_ok=True)
+        draft = f"{self._fits}/.{server_id}"
+        with open(draft, "wb") as file:
+            file.write(msgspec.json.encode(fit))
+        os.replace(draft, f"{self._fits}/{server_id}")
 
     def _link(self, server_id: str) -> str:
         if not _is_server_id(server_id):

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import threading
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,12 +12,16 @@ from oslo_config.cfg import ConfigOpts
 
 from compute_agent.drivers import guest_folder
 from compute_agent.drivers.base import Driver, DriverError, Guest
+from compute_agent.drivers.simulated_hardware import check_room
 from hostler.conf.fleet import SimulatedHost, read_fleet
 from hostler.model.errors import ConfigError
 from hostler.model.guests import GuestSpec, Power
 from hostler.model.hosts import Inventory
 
 HOLD_POLL_SECONDS = 0.02
+
+# Held from the look at what is free until the guest has it. Nothing under it waits.
+_FITTING = threading.Lock()
 
 
 class SimulatedDriver(Driver):
@@ -58,7 +63,15 @@ class SimulatedDriver(Driver):
         if os.access(self._folder.controls, os.F_OK):
             _wait_while_held(Path(self._folder.controls), server_id)
             _fail_if_told(Path(self._folder.controls))
-        self._folder.write(server_id, Guest(Power.RUNNING, generation))
+        if spec.fit is None:
+            self._folder.write(server_id, Guest(Power.RUNNING, generation))
+            return
+        with _FITTING:
+            others = self._folder.read_fits()
+            others.pop(server_id, None)
+            check_room(self._host.inventory, spec.fit, others)
+            self._folder.write_fit(server_id, spec.fit)
+            self._folder.write(server_id, Guest(Power.RUNNING, generation))
 
     def destroy(self, server_id: str) -> None:
         self._folder.remove(server_id)

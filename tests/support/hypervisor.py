@@ -21,7 +21,13 @@ class Hypervisor:
         """The power of each guest, by server ID."""
         return {server_id: guest.power for server_id, guest in self._folder.read_all().items()}
 
-    def plant(self, server_id):
+    def fits(self):
+        """The `Fit` of each guest that was given one, by server ID."""
+        return self._folder.read_fits()
+
+    def plant(self, server_id, fit=None):
+        if fit:
+            self._folder.write_fit(server_id, fit)
         self._folder.write(server_id, Guest(Power.RUNNING))
 
     def remove(self, server_id):
@@ -30,6 +36,8 @@ class Hypervisor:
 
     def move(self, server_id, destination):
         """Move a guest to another `Hypervisor`."""
+        if fit := self.fits().get(server_id):
+            destination._folder.write_fit(server_id, fit)
         destination._folder.write(server_id, self._existing(server_id))
         self._folder.remove(server_id)
 
