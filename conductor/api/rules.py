@@ -137,6 +137,8 @@ DEFAULTS = {
     **_BASE,
     **{f"os_compute_api:{name}": check for name, check in _COMPUTE.items()},
     "compute:servers:create:requested_destination": _ADMIN,
+    "compute:server:topology:index": _READER,
+    "compute:server:topology:host:index": _ADMIN,
     **{f"identity:{name}": check for name, check in _IDENTITY.items()},
     **_IMAGE,
 }

@@ -22,6 +22,8 @@ _RESOURCES = (
     ("memory_mb", "Memory GiB", 1024),
     ("disk_mb", "Disk GiB", 1024),
 )
+# Only some hosts have these, or custom resources.
+_EXTRAS = {"pinned_cpus": ("pinned CPUs", 1), "huge_pages_mb": ("huge pages GiB", 1024)}
 
 Host = dict[str, Any]
 
@@ -40,6 +42,7 @@ class _Line(NamedTuple):
     claims: int
     gauges: tuple[_Gauge, ...]
     note: str
+    details: str  # on a line of their own
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -86,14 +89,33 @@ def show(terminal: Terminal, hosts: Sequence[Host]) -> None:
         if line.note:
             text.append(f"  {line.note}", "yellow")
         terminal.print(text, style="bold" if line is lines[-1] else None, soft_wrap=True)
+        if line.details:
+            terminal.print(Text(f"  {line.details}"), style="dim", soft_wrap=True)
 
 
 def _line(name: str, hosts: Sequence[Host], note: str) -> _Line:
-    gauges = tuple(
-        _Gauge(*(sum(host[side][key] for host in hosts) / unit for side in ("claimed", "capacity")))
-        for key, _, unit in _RESOURCES
-    )
-    return _Line(one_line(name), sum(host["claims"] for host in hosts), gauges, one_line(note))
+    gauges = tuple(_gauge(hosts, key, unit) for key, _, unit in _RESOURCES)
+    claims = sum(host["claims"] for host in hosts)
+    return _Line(one_line(name), claims, gauges, one_line(note), _details(hosts))
+
+
+def _gauge(hosts: Sequence[Host], key: str, unit: int) -> _Gauge:
+    sides = ("claimed", "capacity")
+    return _Gauge(*(sum(host[side].get(key, 0) for host in hosts) / unit for side in sides))
+
+
+def _details(hosts: Sequence[Host]) -> str:
+    racks = {host["rack"] for host in hosts if "rack" in host}
+    parts = []
+    if racks:
+        alone = len(hosts) == 1
+        parts.append(f"rack {one_line(min(racks))}" if alone else counted(len(racks), "rack"))
+    keys = {key for host in hosts for key in host["capacity"]}
+    custom = {key: (one_line(key), 1) for key in sorted(keys) if key.startswith("CUSTOM_")}
+    for key, (title, unit) in (_EXTRAS | custom).items():
+        if key in keys:
+            parts.append(f"{title} {_gauge(hosts, key, unit).figures}")
+    return ", ".join(parts)
 
 
 def _note(host: Host) -> str:

@@ -9,6 +9,7 @@ from hostler.ledger.hosts import SELECT, from_rows
 from hostler.ledger.rows import among, rows_for
 from hostler.ledger.schema import claims, hosts, servers
 from hostler.ledger.session import Reader
+from hostler.model.fits import Fit
 from hostler.model.hosts import Host
 from hostler.model.resources import Amounts
 
@@ -77,6 +78,15 @@ def used_by_project(db: Reader, name: str) -> dict[str, Amounts]:
         .group_by(servers.c.project_id)
     )
     return {project_id: Amounts(*map(int, sums)) for project_id, *sums in db.execute(query)}
+
+
+def fits_by_project(db: Reader, name: str) -> dict[str, list[Fit]]:
+    query = sa.select(servers.c.project_id, claims.c.fit).select_from(_CLAIMANTS)
+    found: dict[str, list[Fit]] = {}
+    for project_id, fit in db.execute(query.where(claims.c.host == name)):
+        if fit:
+            found.setdefault(project_id, []).append(fit)
+    return found
 
 
 def _first(db: Reader, condition: sa.ColumnElement[bool]) -> Host | None:

@@ -29,7 +29,7 @@ _BY_FEATURE = {
     "moving or resizing servers": (
         "os-migrations migrations migrate os-migrateLive evacuate resize confirmResize revertResize"
     ),
-    "guest diagnostics": "diagnostics topology trigger_crash_dump",
+    "guest diagnostics": "diagnostics trigger_crash_dump",
     "usage reports": "os-simple-tenant-usage os-instance_usage_audit_log",
     "external server events": "os-server-external-events",
     "bare metal nodes": "os-baremetal-nodes",

@@ -8,6 +8,7 @@ from conductor.audit.report import audit
 from hostler.ledger import hosts
 from hostler.model.hosts import Host
 from hostler.model.resources import MILLI, Amounts
+from hostler.model.topology import KIB_PER_MB
 
 
 def show_audit(call: Call) -> Json:
@@ -27,7 +28,7 @@ def show_fleet(call: Call) -> Json:
 
 
 def _host(host: Host, default_zone: str) -> Json:
-    return {
+    view: Json = {
         "name": host.name,
         "availability_zone": host.zone or default_zone,
         "state": "forced-down" if host.forced_down else "up" if host.heard else "down",
@@ -36,6 +37,26 @@ def _host(host: Host, default_zone: str) -> Json:
         "claims": host.claims,
         "claimed": _amounts(host.used),
         "capacity": _amounts(host.capacity),
+    }
+    for key, (claimed, capacity) in _extras(host).items():
+        if claimed or capacity:
+            view["claimed"][key], view["capacity"][key] = claimed, capacity
+    if host.inventory.rack:
+        view["rack"] = host.inventory.rack
+    return view
+
+
+def _extras(host: Host) -> dict[str, tuple[int, int]]:
+    """What only some hosts have: how much is claimed, and how much may be."""
+    held, declared = host.held, dict(host.inventory.resources)
+    claimed_kib, usable_kib = host.huge_kib
+    return {
+        "pinned_cpus": (len(held.cpus), len(host.inventory.cpu_dedicated_set)),
+        "huge_pages_mb": (claimed_kib // KIB_PER_MB, usable_kib // KIB_PER_MB),
+        **{
+            name: (held.resources.get(name, 0), declared.get(name, 0))
+            for name in sorted({*declared, *held.resources})
+        },
     }
 
 

@@ -36,11 +36,15 @@ def show(call: Call) -> Json:
     with call.ledger.snapshot() as db:
         host = _find(call, db)
         by_project = host_search.used_by_project(db, host.name)
+        fits = host_search.fits_by_project(db, host.name)
     rows = [
         ("(total)", host_usage.total(host)),
         ("(used_now)", host_usage.used(host)),
-        ("(used_max)", host_usage.whole(host.used)),
-        *((project, host_usage.whole(by_project[project])) for project in sorted(by_project)),
+        ("(used_max)", host_usage.claimed(host)),
+        *(
+            (project, host_usage.of_claims(by_project[project], fits.get(project, ())))
+            for project in sorted(by_project)
+        ),
     ]
     return {
         "host": [

@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
+import msgspec
+
 from conductor.api import fields, paging, wire
 from conductor.api.call import Call, Json
 from conductor.api.compute import host_usage, services
@@ -14,7 +16,7 @@ from conductor.api.routes import Route
 from hostler.ledger import host_search
 from hostler.ledger.session import Reader
 from hostler.model.errors import Invalid, NotFound
-from hostler.model.hosts import Host, Role
+from hostler.model.hosts import Host, Inventory, Role
 from hostler.model.ids import is_uuid
 
 _PATTERN = "hypervisor_hostname_pattern"
@@ -160,9 +162,21 @@ def _detail(call: Call, host: Host, workloads: Mapping[str, int]) -> Json:
     }
     if call.version >= 88:
         return view | {"uptime": None}
-    cpu_info = {"arch": inventory.architecture}
+    cpu_info = _cpu_info(inventory)
     view["cpu_info"] = cpu_info if call.version >= 28 else json.dumps(cpu_info)
     return view | _figures(host, workloads)._asdict()
+
+
+def _cpu_info(inventory: Inventory) -> Json:
+    """What the host does not report is left out."""
+    info: Json = {"arch": inventory.architecture, **msgspec.to_builtins(inventory.cpu_info)}
+    if cells := inventory.cells:
+        info["topology"] = {
+            "cells": len(cells),
+            "cores": max(len(cell.cores) for cell in cells),
+            "threads": max((len(core) for cell in cells for core in cell.cores), default=1),
+        }
+    return info
 
 
 def _figures(host: Host, workloads: Mapping[str, int]) -> _Figures:

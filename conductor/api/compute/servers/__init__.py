@@ -1,6 +1,15 @@
 """Servers."""
 
-from conductor.api.compute.servers import actions, create, history, item, listing, metadata, tags
+from conductor.api.compute.servers import (
+    actions,
+    create,
+    history,
+    item,
+    listing,
+    metadata,
+    tags,
+    topology,
+)
 
 ROUTES = [
     *create.ROUTES,
@@ -10,4 +19,5 @@ ROUTES = [
     *metadata.ROUTES,
     *tags.ROUTES,
     *history.ROUTES,
+    *topology.ROUTES,
 ]
