@@ -1,18 +1,28 @@
 """No false refusal, and weights see every claim: the planner against a plain scalar one."""
 
 from collections import Counter, defaultdict
+from itertools import product
 from random import Random
 
 import pytest
+from msgspec.structs import replace
 
+from hostler.conf import defaults
+from hostler.model.groups import Policy, Scope
 from scheduler import fleet, scoring
+from scheduler.forecasts import forecast
+from scheduler.planner import RUNNERS_UP
 from scheduler.refusals import LONGEST_MESSAGE
-from tests.unit.scheduler import build, chance, scalar
+from tests.unit.scheduler import build, chance, scalar, twins
 
-STEPS = 30
+STEPS = 25
+SEEDS = 16
+MOST_COUNTED = 10
+ISOLATED = {"isolated_hosts": ["node-0", "node-2"], "isolated_images": [chance.IMAGES[1].id]}
 OPTIONS = {
     "spread": {},
-    "pack": {f"{name}_weight_multiplier": -1.0 for name in ("ram", "cpu", "disk")},
+    "pack": {f"{name}_weight_multiplier": -1.0 for name in ("ram", "cpu", "disk")}
+    | {"num_instances_weight_multiplier": 0.3, "image_props_weight_multiplier": 0.4},
     "mixed": {
         "ram_weight_multiplier": -2.5,
         "cpu_weight_multiplier": 0.0,
@@ -20,41 +30,64 @@ OPTIONS = {
         "build_failure_weight_multiplier": -0.25,
         "soft_affinity_weight_multiplier": 0.5,
         "soft_anti_affinity_weight_multiplier": 0.25,
+        "io_ops_weight_multiplier": -0.5,
+        "image_props_weight_multiplier": -1.0,
+        "image_props_weight_setting": ["site.use=0.5"],
+        "aggregate_image_properties_isolation_namespace": "site",
     },
-    "subset": {"host_subset_size": 3},
+    "subset": {"host_subset_size": 3, "restrict_isolated_hosts_to_isolated_images": False}
+    | ISOLATED,
+    "limited": {"max_instances_per_host": 3, "max_io_ops_per_host": 2} | ISOLATED,
+    "confined": {"scheduler": {"limit_tenants_to_placement_aggregate": True}},
+    "all confined": {"scheduler": {"placement_aggregate_required_for_tenants": True}},
 }
+# What a member may not read: host names, label values and projects.
+PRIVATE = ("node-", "gold", "alpine", "blue", "west")
+
+
+def configured(scheduler=None, **filter_scheduler):
+    zone = {"default_availability_zone": build.DEFAULT_ZONE}
+    return defaults(DEFAULT=zone, scheduler=scheduler or {}, filter_scheduler=filter_scheduler)
 
 
 def compare(seed, conf, rules):
     """Run one random history through both planners. Yields each demand with its decision."""
     rng = Random(seed)
     # Scores are patched, rather than made anew, only while few of a fleet's hosts have changed.
-    hosts = [chance.host(rng, f"node-{n}") for n in range(rng.choice([0, 1, 3, 6, 24, 24]))]
+    hosts = [chance.host(rng, f"node-{n}") for n in range(rng.choice([0, 1, 3, 6, 6, 16, 16]))]
     real, plain = build.planner(hosts, conf, rules), scalar.ScalarPlanner(hosts, conf)
-    shapes, groups = [chance.shape(rng) for _ in range(3)], chance.groups(rng)
+    shapes, groups = [chance.shape(rng) for _ in range(4)], chance.groups(rng)
     real_members, plain_members = defaultdict(Counter), defaultdict(Counter)
     for step in range(STEPS):
         change_hosts(rng, real, plain)
         group = rng.choice([None, None, *groups])
-        if group and rng.random() < 0.25:  # members from elsewhere, which may split a group
+        if group and rng.random() < 0.2:  # members from elsewhere, which may split a group
             strays = rng.choices([*plain.hosts, "departed"], k=2)
             real_members[group].update(strays)
             plain_members[group].update(strays)
         demand = chance.demand(rng, shapes, group, plain.hosts)
         where = f"seed {seed}, step {step}: {demand}"
+        if rng.random() < 0.15:
+            check_trials(real, plain, demand, plain_members[group], where)
 
         room = plain.room(demand, plain_members[group])
         decision = build.plan(real, demand, real_members[group])
         assert len(decision.hosts) == (room if room >= demand.min_count else 0), where
 
-        expected, removed = plain.plan(demand, plain_members[group], decision.hosts)
-        assert decision.hosts == expected, where
+        # A plan that was undone still shows, in its refusal, which domain it had chosen.
+        expected = plain.plan(demand, plain_members[group], decision.hosts or missed(decision))
+        assert decision.hosts == expected.hosts, where
         assert real_members == plain_members, where
-        assert (decision.refusal and decision.refusal.removed) == removed, where
+        for placement, scores in zip(decision.placed, expected.scores, strict=True):
+            check_ranking(placement, scores, where)
+        assert (decision.refusal and decision.refusal.removed) == expected.removed, where
         if decision.refusal:
-            assert len(decision.refusal.message) <= LONGEST_MESSAGE, where
-            assert "node-" not in decision.refusal.message, where
+            check_wording(decision.refusal, where)
         yield demand, decision
+
+
+def missed(decision):
+    return [miss.host for miss in decision.refusal.misses[:1]]
 
 
 def change_hosts(rng, real, plain):
@@ -63,31 +96,76 @@ def change_hosts(rng, real, plain):
         changed.append(chance.changed(rng, rng.choice(list(plain.hosts.values()))))
     if rng.random() < 0.08:
         changed.append(chance.host(rng, f"node-{len(plain.hosts)}"))
+    had_residents = real.scorer.reads_residents
     real.fleet.update(changed)
     plain.hosts |= {host.name: host for host in changed}
+    if rng.random() < 0.3:
+        plain.builds -= Counter(list(plain.builds))
+        real.fleet.set_builds(plain.builds)
+    if real.scorer.reads_residents and not had_residents:  # as the mirror does
+        by_host = {name: {} for name in plain.hosts}
+        for (name, key, value), count in plain.residents.items():
+            by_host[name][key, value] = count
+        real.fleet.set_residents(by_host)
 
 
-@pytest.mark.parametrize("name", OPTIONS)
-def test_the_planner_agrees_with_the_scalar_one(name):
-    conf = build.conf(**OPTIONS[name])
-    rules = build.rules(conf)
-    history = [one for seed in range(25) for one in compare(f"{name}-{seed}", conf, rules)]
+def check_trials(real, plain, demand, members, where):
+    """What the decision that follows finds shows that these left nothing behind."""
+    could_ever = plain.vacant().room(demand, Counter()) == demand.count
+    assert real.vacant().would_fit(demand, {}) == could_ever, where
+    counted = forecast(real, demand, members, lambda: True).room
+    many = replace(demand, count=MOST_COUNTED)
+    assert min(counted, MOST_COUNTED) == plain.room(many, members), where
+
+
+def check_ranking(placement, scores, where):
+    assert placement.ranking[0].host == placement.host, where
+    for candidate in placement.ranking:
+        given = dict.fromkeys(twins.WEIGHERS, 0) | candidate.scores
+        assert given == pytest.approx(scores[candidate.host], abs=1e-6), where
+    others = {host: sum(parts.values()) for host, parts in scores.items() if host != placement.host}
+    best = sorted(others.values(), reverse=True)[:RUNNERS_UP]
+    runners_up = [others.pop(candidate.host) for candidate in placement.ranking[1:]]
+    assert runners_up == pytest.approx(best, abs=1e-6), where
+
+
+def check_wording(refusal, where):
+    assert len(refusal.message) <= LONGEST_MESSAGE, where
+    phrases = [refusal.message]
+    for miss in refusal.misses:
+        assert all(miss.unmet.values()), where
+        phrases += [one.wants + one.has for reasons in miss.unmet.values() for one in reasons]
+    assert not [word for word in PRIVATE if word in " ".join(phrases)], where
+
+
+def test_the_planner_agrees_with_the_scalar_one():
+    history = []
+    for name, options in OPTIONS.items():
+        conf = configured(**options)
+        rules = build.rules(conf)
+        history += [one for seed in range(SEEDS) for one in compare(f"{name}-{seed}", conf, rules)]
 
     # Histories that never reach a rule, or an outcome, would prove nothing about it.
     refusals = [decision.refusal for _, decision in history if decision.refusal]
-    assert {rule for refusal in refusals for rule in refusal.removed} == set(scalar.FILTERS)
+    assert {rule for refusal in refusals for rule in refusal.removed} == set(twins.FILTERS)
+    winners = [one.ranking[0] for _, decision in history for one in decision.placed]
+    assert {rule for one in winners for rule in one.scores if one.scores[rule]} == set(
+        twins.WEIGHERS
+    )
     outcomes = {(bool(decision.hosts), bool(decision.refusal)) for _, decision in history}
     assert outcomes == {(True, False), (True, True), (False, True)}
+    groups = {demand.group for demand, decision in history if len(decision.hosts) > 1} - {None}
+    assert {(group.policy, group.scope) for group in groups} == set(product(Policy, Scope))
 
 
 def test_they_agree_when_old_changes_and_shapes_are_forgotten(monkeypatch):
     monkeypatch.setattr(fleet, "_LONGEST_JOURNAL", 4)
     monkeypatch.setattr(scoring, "_MOST_SHAPES", 2)
-    for seed in range(15):
+    for seed in range(SEEDS):
         assert len(list(compare(seed, build.DEFAULTS, build.rules()))) == STEPS
 
 
 def test_the_scalar_planner_has_every_installed_rule():
     installed = build.rules()
-    assert list(scalar.FILTERS) == list(installed.filters)
-    assert set(scalar.WEIGHERS) == set(installed.weighers)
+    assert list(twins.FILTERS) == list(installed.filters)
+    assert set(twins.WEIGHERS) == set(installed.weighers)

@@ -1,0 +1,133 @@
+"""What the rules say and read. Whom they pass is held against their twins in test_properties."""
+
+from collections import Counter
+
+import pytest
+from msgspec.structs import replace
+
+from hostler.ledger import claims
+from hostler.model.conditions import HOST_ATTRIBUTES
+from hostler.model.groups import Policy, Scope
+from hostler.model.hosts import CpuInfo
+from hostler.model.needs import Hints, Needs
+from hostler.model.resources import Amounts
+from tests.support import values
+from tests.unit.scheduler import build
+
+DEBIAN = replace(values.IMAGE, properties={"os_distro": "debian"})
+
+
+def needing(**needs):
+    return {"needs": Needs(**needs)}
+
+
+@pytest.mark.parametrize(
+    ("labels", "asked", "code", "words"),
+    [
+        ({}, {"hints": Hints(host="absent")}, "other-host", "the host that was requested"),
+        ({}, needing(labels=(("ssd", "true"),)), "label-missing", "no aggregate that has it"),
+        ({"ssd": ("secret",)}, needing(labels=(("ssd", "true"),)), "label-differs", "key ssd"),
+        ({}, needing(traits=("CUSTOM_FAST",)), "trait-missing", "the trait CUSTOM_FAST"),
+        ({}, needing(forbidden_traits=("CUSTOM_SLOW",)), "trait-forbidden", "trait CUSTOM_SLOW"),
+        ({}, needing(resources=(("CUSTOM_A", 3),)), "resource-too-small", "declares 2"),
+        ({}, needing(resources=(("CUSTOM_A", 2),)) | {"count": 2}, "resource-full", "has 0 free"),
+        ({}, needing(capabilities=(("cpu_info:x", "1"),)), "capability-missing", "cpu_info:x"),
+        ({}, needing(capabilities=(("host", "other"),)), "capability-differs", "different value"),
+        ({}, needing(architecture="arm64"), "other-architecture", "architecture arm64"),
+        ({}, needing(hypervisor_version=">=7"), "other-hypervisor-version", "version >=7"),
+        ({"filter_tenant_id": ("secret",)}, {}, "other-project", "open to its project"),
+        ({"instance_type": ("secret",)}, {}, "other-flavor", "kept for other flavors"),
+        ({"os_distro": ("secret",)}, {"image": DEBIAN}, "other-image-property", "os_distro"),
+        ({"trait:CUSTOM_GPU": ("required",)}, {}, "trait-not-asked-for", "CUSTOM_GPU"),
+        ({"max_instances_per_host": ("1",)}, {"count": 2}, "instance-limit", "limit of servers"),
+        ({"max_io_ops_per_host": ("0",)}, {}, "io-ops-limit", "allows none"),
+    ],
+)
+def test_a_refusal_names_the_need_and_nothing_private(labels, asked, code, words):
+    inventory = values.inventory(traits=("CUSTOM_SLOW",), resources=(("CUSTOM_A", 2),))
+    planner = build.planner([build.host("secret-host", inventory, labels=labels)])
+    refusal = build.plan(planner, build.demand(**asked)).refusal
+    assert refusal.cause.code == code
+    assert words in refusal.message
+    assert "secret" not in refusal.message
+
+
+def test_every_attribute_that_a_flavor_may_name_is_read():
+    attributes = {
+        **dict.fromkeys(("host", "hypervisor_hostname", "nodename"), "node"),
+        "host_ip": "127.0.0.1",
+        "cpu_info:arch": "x86_64",
+        "cpu_info:model": "EPYC",
+        "hypervisor_type": "simulated",
+        "hypervisor_version": "1",
+        "vcpus_total": "8",
+        "total_usable_ram_mb": "16384",
+        "total_usable_disk_gb": "1000",
+        "cpu_allocation_ratio": "== 1",
+        "ram_allocation_ratio": "1.0",
+        "disk_allocation_ratio": "== 3",
+        "vcpus_used": "2",
+        "free_ram_mb": "16000",
+        "free_disk_mb": "1023000",
+        "disk_mb_used": "1000",
+        "num_instances": "5",
+        "failed_builds": "7",
+    }
+    host = build.host(
+        "node",
+        values.inventory(cpu_info=CpuInfo(model="EPYC")),
+        labels={"disk_allocation_ratio": ("3",)},
+        used=Amounts(2000, 384, 1000),
+        claims=5,
+        failed_builds=7,
+    )
+    demand = build.demand(**needing(capabilities=tuple(attributes.items())))
+    assert build.plan(build.planner([host]), demand).refusal is None
+    assert {path.partition(":")[0] for path in attributes} == HOST_ATTRIBUTES
+
+
+def test_hosts_with_no_rack_are_not_one_rack():
+    planner = build.planner([build.host("big", values.inventory(vcpus=64)), build.host("small")])
+    demand = build.demand(count=2, group=values.group(Policy.SOFT_ANTI_AFFINITY, scope=Scope.RACK))
+    assert build.plan(planner, demand, Counter()).hosts == ("big", "small")
+
+
+def test_an_aggregate_turns_on_a_weigher_that_is_off_by_default():
+    packing = build.host("packing", claims=2, labels={"num_instances_weight_multiplier": ("3",)})
+    placed = build.plan(build.planner([build.host("plain"), packing]), build.demand()).placed[0]
+    assert (placed.host, placed.ranking[0].scores["num_instances"]) == ("packing", 6)
+
+
+def test_the_rules_that_nothing_uses_are_not_run():
+    scorer = (planner := build.planner([build.host("node")])).scorer
+    run = scorer.filters(planner.request(build.demand(image=DEBIAN), {}))
+    assert set(run) == {"down", "disabled", "cpu", "memory", "disk"}
+    assert not scorer.reads_builds
+    assert not scorer.reads_residents
+
+
+def test_image_properties_follow_the_claims_of_every_scheduler(site):
+    site.add_hosts("node")
+    options = build.conf(image_props_weight_multiplier=1.0)
+    one, other = build.placer(site.ledger, options), build.placer(site.ledger, options)
+    spec = build.spec(image=DEBIAN)
+
+    def counted(placer):
+        with placer.mirror.trial() as planner:
+            return planner.fleet.everyone.residents_with("os_distro", "debian").tolist()
+
+    first, _ = site.boot(one, 2, spec=spec)
+    site.boot(one)
+    assert counted(one) == counted(other) == [2]
+    site.boot(other, spec=spec)
+    assert counted(one) == counted(other) == [3]
+    site.ledger.write(lambda tx: claims.release(tx, [(first.id, "node")]))
+    assert counted(one) == counted(other) == [2]
+
+
+def test_builds_of_another_scheduler_count_against_the_limit(site):
+    site.add_hosts("node")
+    options = build.conf(max_io_ops_per_host=1)
+    servers = [site.boot(build.placer(site.ledger, options))[0] for _ in range(2)]
+    assert [server.host for server in servers] == ["node", None]
+    assert "limit of builds under way" in servers[1].fault.message
