@@ -19,7 +19,8 @@ def advise(
 ) -> Advice:
     """It claims nothing. No further change is tried once `in_time` says no."""
     try:
-        afresh = replace(demand, retry=None, different_hosts=())
+        # Servers past `min_count` need not fit beside the others.
+        afresh = replace(demand, count=demand.min_count, retry=None, different_hosts=())
         could = not len(planner.fleet) or planner.vacant().would_fit(afresh, {})
         outlook = Outlook.NOT_NOW if could else Outlook.NEVER
         return Advice(outlook, _suggest(planner, demand, members, in_time))

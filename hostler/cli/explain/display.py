@@ -24,7 +24,7 @@ _OUTCOMES = {
 }
 _OUTLOOKS = {"never": ("never", "red"), "not-now": ("not now", "yellow")}
 _VERDICTS = {
-    "never": "It can never fit on these hosts as they are set up, even if they were empty.",
+    "never": "{} can never fit on these hosts as they are set up, even if they were empty.",
     "not-now": "It does not fit now, but could on these hosts.",
 }
 
@@ -58,14 +58,14 @@ def show_forecast(terminal: Terminal, forecast: Json) -> None:
     room, at_least = forecast["room"], "" if forecast["room_is_exact"] else "at least "
     if forecast["refusal"]:
         _say(terminal, f"There is room for {at_least}{room:,}. Nothing was claimed.")
-        _show_refusal(terminal, forecast["refusal"])
+        _show_refusal(terminal, forecast["refusal"], count)
     else:
         more = f"{at_least}{room - count:,} more, {room:,} in all"
         _say(terminal, f"There is room for {more}. Nothing was claimed.")
         _show_ranking(terminal, forecast["ranking"], "First server" if count > 1 else "Weigher")
 
 
-def _show_refusal(terminal: Terminal, refusal: Json) -> None:
+def _show_refusal(terminal: Terminal, refusal: Json, count: int = 1) -> None:
     terminal.print()
     _say(terminal, refusal["message"])
     if not refusal["removed"]:  # there is no host, or a rule failed
@@ -80,7 +80,8 @@ def _show_refusal(terminal: Terminal, refusal: Json) -> None:
     _say(terminal, "Nearest misses", "bold")
     _show_misses(terminal, refusal["misses"])
     terminal.print()
-    _say(terminal, _VERDICTS[refusal["outlook"]], f"bold {_OUTLOOKS[refusal['outlook']][1]}")
+    verdict = _VERDICTS[refusal["outlook"]].format(f"The {count:,} together" if count > 1 else "It")
+    _say(terminal, verdict, f"bold {_OUTLOOKS[refusal['outlook']][1]}")
     if refusal["suggestion"]:
         _say(terminal, f"It would fit {refusal['suggestion']['phrase']}.", "bold green")
     else:

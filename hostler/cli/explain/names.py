@@ -23,8 +23,7 @@ def server(client: Client, given: str) -> str:
     if given.isprintable() and len(given) <= _LONGEST_NAME:
         pattern = "^" + re.sub(r"[\\.^$]", r"\\\g<0>", given) + "$"
         for deleted in (False, True):
-            query = {"name": pattern, "all_tenants": True, "deleted": deleted}
-            found = _list(client.compute, "/servers", "servers", **query)
+            found = _servers(client, name=pattern, deleted=deleted)
             if any(each["name"] == given for each in found):
                 break
     return _choose("server", given, found)
@@ -41,6 +40,16 @@ def group(client: Client, given: str) -> str:
 
 def image(client: Client, given: str) -> str:
     return _choose("image", given, _list(client.image, "/v2/images", "images"))
+
+
+def _servers(client: Client, **query: Any) -> list[_Item]:
+    """Of the user's own project, if they may list no others."""
+    try:
+        return _list(client.compute, "/servers", "servers", all_tenants=True, **query)
+    except Refused as refusal:
+        if refusal.status != 403:
+            raise
+        return _list(client.compute, "/servers", "servers", **query)
 
 
 def _is_server_id(client: Client, given: str) -> bool:

@@ -214,3 +214,9 @@ def test_affinity(site, ledger, placer):
         "It needs the host of its affinity group, and the one host left has 0 members. "
         "It would fit in another zone. Other hosts ruled out: availability_zone 2."
     )
+
+
+def test_never_is_not_said_of_a_server_that_its_create_could_do_without(site, placer):
+    *placed, spare = site.boot(placer, 3, values.flavor(memory_mb=3000), min_count=1)
+    assert all(server.host for server in placed)
+    assert stored(site, spare).refusal.outlook == "not-now"

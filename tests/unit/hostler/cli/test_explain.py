@@ -144,3 +144,28 @@ def test_a_refusal_shows_every_need_and_users_text_stays_text(api, explain):
     assert "labels 1,498 2 memory 2 0" in _words(output)
     assert _words(output).count("memory not now It needs 2 MiB, and the host has 1 MiB free.") == 2
     assert "It can never fit" in output
+
+
+def test_a_member_is_told_of_the_rule_for_explaining(api, explain, monkeypatch):
+    server_id = _add_server(api, "vm", project_id=PROJECT)
+    monkeypatch.setattr(Client, "from_environment", lambda: nullcontext(_InProcess(api.member)))
+    for given in ("vm", server_id):
+        status, output = explain(given)
+        assert (status, "os_compute_api:hostler:explain" in output) == (2, True)
+
+
+def test_never_is_said_of_the_whole_count(api, explain):
+    api.ledger.write(lambda tx: flavors.add(tx, values.flavor(2, id="f2")))
+    full = Reason("memory-full", 2, 1, Outlook.NOT_NOW, "2 MiB", "has 1 MiB free")
+    refusal = Refusal(
+        message="No valid host was found.",
+        detail="",
+        cause=full,
+        outlook=Outlook.NEVER,
+        hosts=1,
+        removed={"memory": 1},
+        misses=(Miss("a", {"memory": (full,)}),),
+    )
+    forecast = Forecast(hosts=(), ranking=(), refusal=refusal, room=4, room_is_exact=True)
+    api.outbox.rehearse = lambda rehearsal: forecast
+    assert "The 5 together can never fit" in explain("--flavor=f2", "--count=5")[1]
