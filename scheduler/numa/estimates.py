@@ -3,7 +3,7 @@
 import numpy as np
 
 from scheduler.columns import Ints, Scores
-from scheduler.numa import supply
+from scheduler.numa import screening, supply
 from scheduler.numa.cells import MOST_FIGURE, Cells, Figures
 from scheduler.numa.guests import PIN_MEASURES, CellNeed, Guest
 
@@ -25,8 +25,10 @@ def room(guest: Guest, cells: Cells, free_memory_mb: Ints) -> Ints:
 
 def shortfall(guest: Guest, cells: Cells) -> Scores:
     """A host that is only full is nearer than any that could never take the guest."""
-    never = _lack(guest, cells.vacant())
-    return np.where(never > 0, _ALL_LACKING * len(guest.cells) + never, _lack(guest, cells))
+    vacant, now = cells.vacant(), _lack(guest, cells)
+    # A lack of 0 proves no fit: it may count one host cell twice, or pages of two sizes.
+    could = screening.fits(guest, vacant, np.full(len(now), guest.memory_mb))
+    return np.where(could, now, 1 + _ALL_LACKING * len(guest.cells) + _lack(guest, vacant))
 
 
 def _least(guest: Guest) -> CellNeed:
