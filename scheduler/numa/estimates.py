@@ -108,7 +108,8 @@ def _lack(guest: Guest, cells: Cells) -> Scores:
             lack += _missing(shared, need.shared)
         total += lack.min(axis=0) if count == 1 else np.sort(lack, axis=0)[:count].sum(axis=0)
     present = np.add.reduce(memory > 0, axis=0, dtype=np.int64)
-    return total + np.maximum(len(guest.cells) - present, 0)
+    total += np.maximum(len(guest.cells) - present, 0)
+    return total
 
 
 def _missing(figures: Figures, amount: int) -> Scores:
