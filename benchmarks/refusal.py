@@ -4,6 +4,7 @@ python -m benchmarks.refusal [--hosts 10000] [--connection URL]
 """
 
 import argparse
+import gc
 import statistics
 import tempfile
 import time
@@ -24,6 +25,7 @@ from hostler.model.images import Image
 from hostler.model.servers import Server, Spec
 from hostler.model.specs import needs_of
 from hostler.model.topology import Cell, Pool
+from hostler.runtime.service import GC_THRESHOLD
 from scheduler.loading import load_rules
 from scheduler.placer import Placer
 
@@ -45,12 +47,14 @@ class TimedLedger(Ledger):
     def __init__(self, connection: str) -> None:
         super().__init__(connection)
         self.holds: list[float] = []
+        self.work: list[float] = []  # in CPU time, which a busy machine stretches less
 
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
         with super().transaction() as tx:
-            began = time.perf_counter()
+            began, worked = time.perf_counter(), time.process_time()
             yield tx
+        self.work.append(time.process_time() - worked)
         self.holds.append(time.perf_counter() - began)
 
 
@@ -98,25 +102,30 @@ def measure(ledger: TimedLedger, host_count: int) -> None:
         hosts.report(tx, {f"host-{n}": ("agent", inventory(n)) for n in range(host_count)})
     placer = Placer(conf, ledger, load_rules(conf), rng)
     placer.mirror.follow()
+    gc.freeze()  # as a service does once it has started
+    gc.set_threshold(*GC_THRESHOLD)
     print(f"{host_count} hosts, {ROUNDS} rounds. Each round counts its longest hold.")
-    print(f"{'':34}{'median hold':>13}{'longest hold':>14}{'to the end':>12}{'stored':>9}")
+    print(f"{'':34}  median hold  longest hold   most CPU  to the end   stored")
     for name, (vcpus, specs, creates, count) in CASES.items():
-        holds, totals = [], []
+        holds, work, totals = [], [], []
         for _ in range(ROUNDS):
             new = [server for _ in range(creates) for server in create(rng, vcpus, specs, count)]
             with ledger.transaction() as tx:
                 servers.add(tx, new)
             ledger.holds.clear()
+            ledger.work.clear()
             began, waiting = time.perf_counter(), {server.id for server in new}
             while waiting:
                 waiting.difference_update(*placer.place([list(waiting)]))
             totals.append(time.perf_counter() - began)
             holds.append(max(ledger.holds))
+            work.append(max(ledger.work))
         with ledger.read() as db:
             stored = explanations.of_server(db, servers.get_many(db, [new[0].id])[new[0].id])
         assert stored is not None and stored.refusal is not None
         print(
             f"{name:34}{1000 * statistics.median(holds):10.1f} ms{1000 * max(holds):11.1f} ms"
+            f"{1000 * max(work):8.1f} ms"
             f"{1000 * statistics.median(totals):9.0f} ms{len(msgspec.json.encode(stored)):7} B"
         )
 

@@ -136,14 +136,21 @@ class Placer:
             around = Surroundings(tx, group_ids, specs, self._built_only)
             undecided: set[str] = set()
             holds_its_turn = False
+            previous: tuple[Demand, Advice] | None = None
             for servers in self._while_in_time(waiting, done.put_off):
                 if holds_its_turn:
                     done.put_off.update(server.id for server in servers)
                     continue
                 demand = around.demand_of(servers)
                 members = around.members(demand)
+                decision: Decision | None
                 if advice is not None:
-                    decision = decide(planner, demand, members, advice.get(servers[0].id, Advice()))
+                    given = advice.get(servers[0].id, Advice())
+                    if previous == (demand, given) and not done.decided[-1][1].placed:
+                        decision = done.decided[-1][1]  # the same question, of the same fleet
+                    else:
+                        decision = decide(planner, demand, members, given)
+                    previous = demand, given
                 elif undecided and undecided & named_by_hints([demand.spec]):
                     decision = None
                 else:

@@ -10,13 +10,14 @@ from hostler.ledger.session import Transaction
 from hostler.model.decisions import Explanation, Refusal
 from hostler.model.quotas import Usage
 from hostler.model.resources import Claim
-from hostler.model.servers import Event, Fault, Server, State, Task
+from hostler.model.servers import Event, Fault, Server, Task
 from scheduler.decisions import Decision
 
 
 def record(tx: Transaction, decided: Iterable[tuple[list[Server], Decision]]) -> None:
     new_claims: list[Claim] = []
     changed: list[Server] = []
+    refused: defaultdict[Fault, list[str]] = defaultdict(list)
     failures: list[Event] = []
     returned: defaultdict[str, Usage] = defaultdict(Usage)
     explained: dict[str, Explanation] = {}
@@ -34,14 +35,17 @@ def record(tx: Transaction, decided: Iterable[tuple[list[Server], Decision]]) ->
             continue
         subject = first.id if first.retry else first.reservation_id
         explained[subject] = Explanation(at=tx.now, refusal=decision.refusal)
+        fault = Fault(message=decision.refusal.message, detail=decision.refusal.detail, at=tx.now)
         for server in waiting[len(decision.placed) :]:
-            changed.append(_refused(server, decision.refusal, tx.now))
+            refused[fault].append(server.id)
             failures.append(_failure(server, decision.refusal, tx.now))
             if server.holds_quota:
                 project = server.project_id
                 returned[project] = returned[project].plus(server.spec.flavor, -1)
     claims.add(tx, new_claims)
     servers.save_progress(tx, changed)
+    for fault, ids in refused.items():
+        servers.refuse(tx, ids, fault)
     events.add(tx, failures)
     explanations.store(tx, explained, tried_before)
     quotas.add_usage(tx, returned)
@@ -56,19 +60,6 @@ def _placed(server: Server, host: str, now: float) -> Server:
         task_started_at=now,
         task_sent_at=now,
         updated_at=now,
-    )
-
-
-def _refused(server: Server, refusal: Refusal, now: float) -> Server:
-    return replace(
-        server,
-        state=State.ERROR,
-        task=None,
-        task_started_at=None,
-        task_sent_at=None,
-        updated_at=now,
-        fault=Fault(message=refusal.message, detail=refusal.detail, at=now),
-        holds_quota=False,
     )
 
 

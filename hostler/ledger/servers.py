@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from hostler.ledger.rows import Records, among, execute_for, rows_for
 from hostler.ledger.schema import claims, server_tags, servers
 from hostler.ledger.session import Reader, Transaction
-from hostler.model.servers import Server, State
+from hostler.model.servers import Fault, Server, State
 
 RECORDS = Records(servers, Server)
 
@@ -80,6 +80,13 @@ def save_progress(tx: Transaction, changed: Iterable[Server]) -> None:
             living.append(row)
     tx.execute_many(_UPDATE, living)
     tx.execute_many(_UPDATE, deleted)
+
+
+def refuse(tx: Transaction, ids: Collection[str], fault: Fault) -> None:
+    """End these servers' scheduling in error. One statement, since a create may have a thousand."""
+    ended = servers.update().where(among(servers.c.id))
+    ended = ended.values(state=State.ERROR, fault=fault, holds_quota=False, updated_at=tx.now)
+    execute_for(tx, ended.values(task=None, task_started_at=None, task_sent_at=None), ids)
 
 
 def mark_sent(tx: Transaction, ids: Collection[str]) -> None:

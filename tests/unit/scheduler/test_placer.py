@@ -52,6 +52,19 @@ def test_a_refused_create_leaves_its_room_and_its_group_to_the_same_batch(site, 
     assert site.hosts_of(three + one) == [None, None, None, "a"]
 
 
+def test_equal_neighbours_share_a_refusal_and_others_get_their_own(site, ledger, monkeypatch):
+    decided, decide = [], placer_module.decide
+    monkeypatch.setattr(placer_module, "decide", lambda *a: decided.append(a[1]) or decide(*a))
+    site.add_hosts("a", vcpus=1)
+    sizes = [2, 2, 3]
+    calls = [site.accept(spec=build.spec(values.flavor(vcpus=vcpus))) for vcpus in sizes]
+    assert build.placer(ledger, timer=lambda: 0).place(calls) == calls
+    assert [demand.spec.flavor.vcpus for demand in decided] == [2, 3]
+    for vcpus, call in zip(sizes, calls, strict=True):
+        assert f"It needs {vcpus} vCPUs" in site.servers(call)[0].fault.message
+    assert site.quota_used() == Usage()
+
+
 def test_only_servers_past_min_count_are_refused(site, placer):
     site.add_hosts("a", vcpus=2)
     booted = site.boot(placer, 3, min_count=2)
