@@ -57,7 +57,7 @@ def test_equal_neighbours_share_a_refusal_and_others_get_their_own(site, ledger,
     monkeypatch.setattr(placer_module, "decide", lambda *a: decided.append(a[1]) or decide(*a))
     site.add_hosts("a", vcpus=1)
     sizes = [2, 2, 3]
-    calls = [site.accept(spec=build.spec(values.flavor(vcpus=vcpus))) for vcpus in sizes]
+    calls = [site.accept(size=values.flavor(vcpus=vcpus)) for vcpus in sizes]
     assert build.placer(ledger, timer=lambda: 0).place(calls) == calls
     assert [demand.spec.flavor.vcpus for demand in decided] == [2, 3]
     for vcpus, call in zip(sizes, calls, strict=True):
