@@ -6,6 +6,7 @@ from random import SystemRandom
 from oslo_config.cfg import ConfigOpts
 
 from conductor.api.app import build_app
+from conductor.commands import Composer
 from conductor.dispatch import Dispatcher
 from conductor.liveness import Liveness
 from conductor.reconciler import Reconciler
@@ -36,7 +37,9 @@ class ConductorService:
         bus = running.enter_context(closing(oslo_bus.connect(conf, conf.transport_url)))
         timeout = conf.rpc_response_timeout
 
-        dispatcher = Dispatcher(ledger, SchedulerClient(bus, timeout), AgentClient(bus))
+        dispatcher = Dispatcher(
+            ledger, Composer(conf), SchedulerClient(bus, timeout), AgentClient(bus)
+        )
         running.callback(dispatcher.stop)
         workflows = Workflows(conf, ledger, dispatcher, SystemRandom())
         app = build_app(conf, ledger, workflows)

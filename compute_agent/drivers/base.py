@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from pathlib import Path
 
 from msgspec import Struct
 from oslo_config.cfg import ConfigOpts
 
 from hostler.model.errors import HostlerError
-from hostler.model.guests import GuestSpec, Power
+from hostler.model.guest_specs import GuestSpec, Machine
+from hostler.model.guests import Power
 from hostler.model.hosts import Inventory
 
 
@@ -20,6 +22,8 @@ class Guest(Struct, frozen=True):
 
     power: Power
     generation: int = 0
+    machine: Machine | None = None
+    addresses: tuple[tuple[str, str], ...] = ()  # pairs of a MAC and an IP address, sorted
 
 
 class Driver(ABC):
@@ -50,6 +54,13 @@ class Driver(ABC):
         """Make the guest and start it. If it exists, take it over."""
 
     @abstractmethod
+    def rebuild(self, server_id: str, generation: int, spec: GuestSpec, running: bool) -> None:
+        """Give the guest fresh disks, or make it anew if it is missing.
+
+        If the image cannot be had, the guest stays as it was.
+        """
+
+    @abstractmethod
     def destroy(self, server_id: str) -> None:
         """Remove whatever there is of the guest, which may be nothing."""
 
@@ -61,3 +72,14 @@ class Driver(ABC):
 
     @abstractmethod
     def reboot(self, server_id: str, generation: int, hard: bool) -> None: ...
+
+    @abstractmethod
+    def console_log(self, server_id: str, most_bytes: int) -> bytes:
+        """The end of what the guest has written to its serial port."""
+
+    def boot_id(self) -> str:
+        """Changes when the host starts again, and with it ends every guest."""
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of the hypervisor. Guests keep running."""

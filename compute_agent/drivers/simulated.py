@@ -15,7 +15,8 @@ from compute_agent.drivers.base import Driver, DriverError, Guest
 from compute_agent.drivers.simulated_hardware import check_room
 from hostler.conf.fleet import SimulatedHost, read_fleet
 from hostler.model.errors import ConfigError
-from hostler.model.guests import GuestSpec, Power
+from hostler.model.guest_specs import GuestSpec
+from hostler.model.guests import Power
 from hostler.model.hosts import Inventory
 
 HOLD_POLL_SECONDS = 0.02
@@ -72,6 +73,16 @@ class SimulatedDriver(Driver):
             check_room(self._host.inventory, spec.fit, others)
             self._folder.write_fit(server_id, spec.fit)
             self._folder.write(server_id, Guest(Power.RUNNING, generation))
+
+    def rebuild(self, server_id: str, generation: int, spec: GuestSpec, running: bool) -> None:
+        self.spawn(server_id, generation, spec)
+        if not running:
+            self.stop(server_id, generation)
+
+    def console_log(self, server_id: str, most_bytes: int) -> bytes:
+        if self._folder.read(server_id) is None:
+            raise DriverError(f"There is no guest {server_id}.")
+        return b""
 
     def destroy(self, server_id: str) -> None:
         self._folder.remove(server_id)

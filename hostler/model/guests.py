@@ -4,9 +4,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from hostler.model.fits import Fit
+from hostler.model.guest_specs import GuestSpec, Machine
 from hostler.model.hosts import Inventory
-from hostler.model.needs import CpuTopology
 
 
 class Power(StrEnum):
@@ -23,22 +22,6 @@ class Verb(StrEnum):
     STOP = "stop"
     REBOOT = "reboot"
     HARD_REBOOT = "hard-reboot"
-
-
-class GuestSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """All that a hypervisor needs to make a guest."""
-
-    name: str
-    project_id: str
-    image_id: str
-    vcpus: int
-    memory_mb: int
-    root_gb: int
-    ephemeral_gb: int = 0
-    swap_mb: int = 0
-    fit: Fit | None = None
-    cpu_topology: CpuTopology | None = None
-    pmu: bool | None = None
 
 
 class Command(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -70,6 +53,7 @@ class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True):
     message: str = ""  # the server's owner reads this, so it names no host and no path
     detail: str = ""  # for admins
     named_hosts: tuple[str, ...] = ()  # where the late check found the group's other members
+    machine: Machine | None = None
 
 
 class Sighting(Struct, frozen=True):

@@ -41,6 +41,7 @@ class Inventory(Struct, frozen=True, kw_only=True, cache_hash=True):
     rack: str | None = None
     traits: tuple[str, ...] = ()  # sorted
     resources: tuple[tuple[str, int], ...] = ()  # CUSTOM_ classes and their counts, sorted
+    networks: tuple[str, ...] | None = None  # the ids of those it has, sorted; if None, all
     cpu_info: CpuInfo = CpuInfo()
     # With no cells, the host is one cell of shared CPUs, with neither SMT nor huge pages.
     cells: tuple[Cell, ...] = ()

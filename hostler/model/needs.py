@@ -60,6 +60,7 @@ class Needs(Struct, frozen=True, kw_only=True, omit_defaults=True, cache_hash=Tr
     numa: NumaNeeds | None = None
     cpu_topology: CpuTopology | None = None  # if None, a socket for each vCPU
     pmu: bool | None = None
+    devices: Pairs = ()  # such as disk_bus and machine_type, for the driver alone
     traits: tuple[str, ...] = ()
     forbidden_traits: tuple[str, ...] = ()
     resources: tuple[tuple[str, int], ...] = ()  # CUSTOM_ classes, each with a count above 0

@@ -5,7 +5,8 @@ from contextlib import closing
 import pytest
 
 from hostler.ledger import hosts, servers
-from hostler.model.guests import Command, GuestSpec, Verb
+from hostler.model.guest_specs import GuestSpec
+from hostler.model.guests import Command, Verb
 from hostler.rpc import oslo_bus
 from hostler.rpc.agent import AgentClient
 from tests.support.sizes import shape

@@ -10,7 +10,8 @@ from compute_agent.journal import Journal
 from compute_agent.steps import Pause, Signal
 from hostler.conf.fleet import SimulatedHost
 from hostler.model.errors import Unavailable
-from hostler.model.guests import Command, GuestSpec, Pulse, Verb, Welcome
+from hostler.model.guest_specs import GuestSpec
+from hostler.model.guests import Command, Pulse, Verb, Welcome
 from tests.support import values
 from tests.support.hypervisor import Hypervisor
 

@@ -1,0 +1,64 @@
+"""What a hypervisor is told of a guest that it must make."""
+
+from msgspec import Struct
+
+from hostler.model.fits import Fit
+from hostler.model.needs import CpuTopology, Pairs
+
+
+class ImageSource(Struct, frozen=True, kw_only=True):
+    """Where an image's data is, and what it must turn out to be."""
+
+    id: str
+    disk_format: str  # raw or qcow2
+    size: int  # of the file, in bytes
+    sha512: str
+    url: str
+    ticket: str  # lets its bearer fetch this image for a while; never logged
+
+
+class Nic(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    network_id: str
+    mac: str  # in lower case
+    address: str | None = None  # with its prefix length; if None, the guest uses DHCP
+    gateway: str | None = None
+    dns: tuple[str, ...] = ()
+
+
+class Seed(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What the guest reads from its config drive."""
+
+    hostname: str
+    public_keys: dict[str, str] = {}  # by the key pair's name
+    user_data: bytes | None = None
+    metadata: dict[str, str] = {}
+    launch_index: int = 0
+
+
+class Machine(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The virtual hardware that a host chose at the first build. The guest keeps it for life."""
+
+    machine_type: str  # with its version, as in pc-q35-7.2
+    cpu_mode: str
+    cpu_model: str | None = None
+
+
+class GuestSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """All that a hypervisor needs to make a guest."""
+
+    name: str
+    project_id: str
+    image_id: str
+    vcpus: int
+    memory_mb: int
+    root_gb: int  # if 0, the root disk is as large as the image
+    ephemeral_gb: int = 0
+    swap_mb: int = 0
+    fit: Fit | None = None
+    cpu_topology: CpuTopology | None = None
+    pmu: bool | None = None
+    devices: Pairs = ()  # as in `Needs`
+    image: ImageSource | None = None  # None if the image has no data
+    nics: tuple[Nic, ...] = ()
+    seed: Seed | None = None
+    machine: Machine | None = None  # if None, the host chooses
