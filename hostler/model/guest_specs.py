@@ -20,8 +20,8 @@ class ImageSource(Struct, frozen=True, kw_only=True):
 class Nic(Struct, frozen=True, kw_only=True, omit_defaults=True):
     network_id: str
     mac: str  # in lower case
-    address: str | None = None  # with its prefix length; if None, the guest uses DHCP
-    gateway: str | None = None
+    addresses: tuple[str, ...] = ()  # with their prefix lengths; with none, the guest uses DHCP
+    gateways: tuple[str, ...] = ()  # of the default routes that go through it
     dns: tuple[str, ...] = ()
 
 

@@ -1,0 +1,116 @@
+"""A guest's config drive: an ISO image in OpenStack's layout, which cloud-init reads."""
+
+import io
+import json
+import os
+import tempfile
+from ipaddress import ip_address, ip_interface
+from pathlib import Path
+from typing import Any
+
+from pycdlib.pycdlib import PyCdlib
+
+from hostler.model.guest_specs import GuestSpec, Nic, Seed
+
+_LABEL = "config-2"
+# cloud-init falls back to "latest"; other readers know only that, or only the first version.
+_VERSIONS = ("2012-08-10", "2018-08-27", "latest")
+_ANYWHERE = {4: "0.0.0.0", 6: "::"}
+
+_Json = dict[str, Any]
+
+
+def write(path: Path, server_id: str, spec: GuestSpec) -> None:
+    """Replaces `path` whole, or not at all. User data may hold secrets, so its mode is 0600."""
+    seed = spec.seed or Seed(hostname=server_id)
+    files = {
+        "meta_data.json": json.dumps(_meta_data(server_id, spec, seed)).encode(),
+        "network_data.json": json.dumps(_network_data(spec.nics)).encode(),
+    }
+    if seed.user_data is not None:
+        files["user_data"] = seed.user_data
+    _replace(path, _iso(files))
+
+
+def _meta_data(server_id: str, spec: GuestSpec, seed: Seed) -> _Json:
+    return {
+        "uuid": server_id,
+        "name": spec.name,
+        "hostname": seed.hostname,
+        "project_id": spec.project_id,
+        "launch_index": seed.launch_index,
+        "meta": seed.metadata,
+        "public_keys": seed.public_keys,
+        "keys": [
+            {"name": name, "type": "x509" if key.startswith("-----") else "ssh", "data": key}
+            for name, key in seed.public_keys.items()
+        ],
+        "devices": [],
+    }
+
+
+def _network_data(nics: tuple[Nic, ...]) -> _Json:
+    links, networks = [], []
+    for index, nic in enumerate(nics):
+        link = f"nic{index}"
+        links.append({"id": link, "type": "phy", "ethernet_mac_address": nic.mac})
+        for settings in [_static(nic, one) for one in nic.addresses] or [{"type": "ipv4_dhcp"}]:
+            names = {"id": f"{link}-{settings['type']}", "link": link, "network_id": nic.network_id}
+            networks.append(names | settings)
+    dns = dict.fromkeys(server for nic in nics for server in nic.dns)
+    return {"links": links, "networks": networks, "services": _dns_services(tuple(dns))}
+
+
+def _static(nic: Nic, address: str) -> _Json:
+    interface = ip_interface(address)
+    anywhere = _ANYWHERE[interface.version]
+    return {
+        "type": f"ipv{interface.version}",
+        "ip_address": str(interface.ip),
+        "netmask": str(interface.netmask),
+        "routes": [
+            {"network": anywhere, "netmask": anywhere, "gateway": gateway}
+            for gateway in nic.gateways
+            if ip_address(gateway).version == interface.version
+        ],
+        "services": _dns_services(nic.dns),
+    }
+
+
+def _dns_services(servers: tuple[str, ...]) -> list[_Json]:
+    return [{"type": "dns", "address": server} for server in servers]
+
+
+def _iso(files: dict[str, bytes]) -> bytes:
+    # Readers go by the Rock Ridge or Joliet names, so the plain ISO names are mere numbers.
+    iso = PyCdlib()
+    iso.new(vol_ident=_LABEL, joliet=3, rock_ridge="1.09")
+    iso.add_directory("/0", rr_name="openstack", joliet_path="/openstack")
+    for folder_number, version in enumerate(_VERSIONS):
+        folder, joliet_folder = f"/0/{folder_number}", f"/openstack/{version}"
+        iso.add_directory(folder, rr_name=version, joliet_path=joliet_folder)
+        for number, (name, data) in enumerate(files.items()):
+            iso.add_fp(
+                io.BytesIO(data),
+                len(data),
+                f"{folder}/{number}.;1",
+                rr_name=name,
+                joliet_path=f"{joliet_folder}/{name}",
+            )
+    image = io.BytesIO()
+    iso.write_fp(image)
+    iso.close()
+    return image.getvalue()
+
+
+def _replace(path: Path, data: bytes) -> None:
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(descriptor)
+        Path(draft).replace(path)
+    except BaseException:
+        Path(draft).unlink(missing_ok=True)
+        raise
