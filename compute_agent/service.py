@@ -11,6 +11,7 @@ from pathlib import Path
 
 from oslo_config.cfg import ConfigOpts
 
+from compute_agent import consoles
 from compute_agent.agent import Agent
 from compute_agent.context import Context, Settings
 from compute_agent.drivers import Driver
@@ -37,6 +38,8 @@ class AgentService:
         """Returns once every host is registered, however long conductors take to come up."""
         conf, on_stop = self._conf, self._running.callback
         drivers = _drivers(conf)
+        for driver in drivers.values():
+            on_stop(driver.close)
         records = GroupCommit(self._open_journal(drivers))
         on_stop(records.stop)
         bus = oslo_bus.connect(conf, conf.transport_url)
@@ -47,7 +50,8 @@ class AgentService:
         agent = Agent(Context(_settings(conf), runner, conductor, records), drivers)
         on_stop(_finish, runner, agent)
         # The queue must exist before a conductor hears of the hosts.
-        on_stop(agent_rpc.listen(bus, conf.host, partial(runner.call, agent.perform)).stop)
+        perform, read = partial(runner.call, agent.perform), partial(consoles.read, drivers)
+        on_stop(agent_rpc.listen(bus, conf.host, perform, read).stop)
         runner.call(agent.start)
         runner.wait_for(agent.until_registered())
         LOG.info("Hosts registered: %d", len(drivers))

@@ -13,6 +13,7 @@ from hostler.ledger.ledger import Ledger
 from hostler.model.decisions import Forecast, Rehearsal
 from hostler.model.errors import HostlerError
 from hostler.model.guests import Command
+from hostler.model.hosts import Host
 from hostler.model.servers import Server, Task
 from hostler.rpc.agent import AgentClient
 from hostler.rpc.scheduler import SchedulerClient
@@ -24,7 +25,7 @@ _MOST_PER_BATCH = 500
 
 
 class Dispatcher:
-    """All its methods but `rehearse` return at once, so that no request waits for the broker."""
+    """`drive` and `send` return at once, so that no change waits for the broker."""
 
     def __init__(
         self, ledger: Ledger, composer: Composer, scheduler: SchedulerClient, agents: AgentClient
@@ -47,6 +48,9 @@ class Dispatcher:
 
     def rehearse(self, rehearsal: Rehearsal) -> Forecast:
         return self._scheduler.rehearse(rehearsal)
+
+    def console_log(self, host: Host, server_id: str) -> str | None:
+        return self._agents.console_log(host.agent, host.name, server_id)
 
     def stop(self) -> None:
         self._to_place.stop()

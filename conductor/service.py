@@ -38,7 +38,7 @@ class ConductorService:
         timeout = conf.rpc_response_timeout
 
         dispatcher = Dispatcher(
-            ledger, Composer(conf), SchedulerClient(bus, timeout), AgentClient(bus)
+            ledger, Composer(conf), SchedulerClient(bus, timeout), AgentClient(bus, timeout)
         )
         running.callback(dispatcher.stop)
         workflows = Workflows(conf, ledger, dispatcher, SystemRandom())

@@ -19,6 +19,7 @@ from hostler.ledger import hosts, leftovers, servers
 from hostler.ledger.ledger import Ledger
 from hostler.model.callers import Caller
 from hostler.model.decisions import Forecast
+from hostler.model.errors import Conflict
 from hostler.model.groups import GroupCheck
 from hostler.model.guests import Outcome, Pulse, Registration, Result, Sighting, Verb, Welcome
 from hostler.model.servers import Server
@@ -50,6 +51,17 @@ class Workflows:
 
     def act(self, caller: Caller, server_id: str, verb: Verb) -> None:
         self._apply(server_id, Requested(verb, caller))
+
+    def console_log(self, server: Server) -> str:
+        refusal = f"Cannot read the console of server {server.id}"
+        with self._ledger.read() as db:
+            host = hosts.get_many(db, [server.host]).get(server.host) if server.host else None
+        if host and not host.up:
+            raise Conflict(f"{refusal}: its host is down.")
+        output = self._dispatcher.console_log(host, server.id) if host else None
+        if output is None:
+            raise Conflict(f"{refusal}: it has no guest.")
+        return output
 
     def set_forced_down(self, host: str, forced: bool) -> None:
         with self._ledger.transaction() as tx:

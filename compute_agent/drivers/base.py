@@ -75,7 +75,10 @@ class Driver(ABC):
 
     @abstractmethod
     def console_log(self, server_id: str, most_bytes: int) -> bytes:
-        """The end of what the guest has written to its serial port."""
+        """The end of what the guest has written to its serial port.
+
+        Like `guest` and `guests`, it may be called while another method is at work on the guest.
+        """
 
     def boot_id(self) -> str:
         """Changes when the host starts again, and with it ends every guest."""

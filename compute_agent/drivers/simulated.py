@@ -80,9 +80,13 @@ class SimulatedDriver(Driver):
             self.stop(server_id, generation)
 
     def console_log(self, server_id: str, most_bytes: int) -> bytes:
-        if self._folder.read(server_id) is None:
+        guest = self._folder.read(server_id)
+        if guest is None:
             raise DriverError(f"There is no guest {server_id}.")
-        return b""
+        return (
+            "This guest is simulated, and runs no operating system.\n"
+            f"Server: {server_id}\nGeneration: {guest.generation}\nPower: {guest.power}\n"
+        ).encode()[-most_bytes:]
 
     def destroy(self, server_id: str) -> None:
         self._folder.remove(server_id)

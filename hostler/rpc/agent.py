@@ -1,15 +1,27 @@
 """The compute agent's RPC interface. One agent process has one queue for all its hosts.
 
-1.0: perform.
+1.0: perform, console_log.
 """
 
 from collections.abc import Callable, Iterable
+
+from msgspec import Struct
 
 from hostler.model.guests import Command
 from hostler.rpc.bus import Address, Bus, Listener
 from hostler.rpc.interface import Method
 
+# A user waits for these calls, and a host that has just died is not yet known to be down.
+_MOST_CALL_SECONDS = 10.0
+
+
+class _GuestAt(Struct, frozen=True):
+    host: str
+    server_id: str
+
+
 _PERFORM: Method[Command, None] = Method("perform", Command)
+_CONSOLE_LOG: Method[_GuestAt, str | None] = Method("console_log", _GuestAt, str | None)
 
 
 def _address(agent: str) -> Address:
@@ -17,13 +29,27 @@ def _address(agent: str) -> Address:
 
 
 class AgentClient:
-    def __init__(self, bus: Bus) -> None:
-        self._bus = bus
+    def __init__(self, bus: Bus, timeout: float = _MOST_CALL_SECONDS) -> None:
+        self._bus, self._timeout = bus, min(timeout, _MOST_CALL_SECONDS)
 
     def perform(self, commands: Iterable[tuple[str, Command]]) -> None:
         """Takes pairs of an agent and a command. Each is answered with a `finished`."""
         _PERFORM.cast_all(self._bus, ((_address(agent), command) for agent, command in commands))
 
+    def console_log(self, agent: str, host: str, server_id: str) -> str | None:
+        """The end of the guest's serial output, or None if the host has no such guest."""
+        guest = _GuestAt(host, server_id)
+        return _CONSOLE_LOG.call(self._bus, _address(agent), guest, self._timeout)
 
-def listen(bus: Bus, agent: str, perform: Callable[[Command], None]) -> Listener:
-    return bus.listen(_address(agent), _PERFORM.served_by(perform))
+
+def listen(
+    bus: Bus,
+    agent: str,
+    perform: Callable[[Command], None],
+    console_log: Callable[[str, str], str | None],
+) -> Listener:
+    return bus.listen(
+        _address(agent),
+        _PERFORM.served_by(perform)
+        | _CONSOLE_LOG.served_by(lambda guest: console_log(guest.host, guest.server_id)),
+    )

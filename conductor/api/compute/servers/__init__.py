@@ -2,6 +2,7 @@
 
 from conductor.api.compute.servers import (
     actions,
+    console,
     create,
     history,
     item,
@@ -16,6 +17,7 @@ ROUTES = [
     *listing.ROUTES,
     *item.ROUTES,
     *actions.ROUTES,
+    *console.ROUTES,
     *metadata.ROUTES,
     *tags.ROUTES,
     *history.ROUTES,

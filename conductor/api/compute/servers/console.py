@@ -1,0 +1,51 @@
+"""A server's console log."""
+
+import logging
+
+from conductor.api import fields
+from conductor.api.call import Call, Json
+from conductor.api.compute.servers.lookup import read_named_server
+from conductor.api.faults import HttpError
+from conductor.api.routes import Route
+from hostler.rpc.bus import NoReply, RemoteFailure
+from hostler.runtime.text import one_line
+
+LOG = logging.getLogger(__name__)
+
+_ACTION = "os-getConsoleOutput"
+_ALL_LINES = -1
+
+
+def show(call: Call) -> Json:
+    server, length = read_named_server(call), (call.body[_ACTION] or {}).get("length")
+    try:
+        output = call.workflows.console_log(server)
+    except (NoReply, RemoteFailure) as error:
+        request_id = call.caller.request_id
+        LOG.warning("%s could not read a console: %s", request_id, one_line(str(error)))
+        cause = "did not answer" if isinstance(error, NoReply) else "could not read it"
+        raise HttpError(
+            503,
+            f"Cannot read the console of server {server.id}: its host {cause}. "
+            f"The log has more under {request_id}.",
+        ) from None
+    return {"output": _last_lines(output, _ALL_LINES if length is None else int(length))}
+
+
+def _last_lines(output: str, count: int) -> str:
+    if count == _ALL_LINES:
+        return output
+    return "\n".join(output.removesuffix("\n").split("\n")[-count:]) if count else ""
+
+
+_ARGUMENTS = fields.record({"length": fields.nullable(fields.integer(_ALL_LINES))})
+ROUTES = [
+    Route(
+        "POST",
+        "/servers/{server_id}/action",
+        "os_compute_api:os-console-output",
+        show,
+        action=_ACTION,
+        body=fields.wrapped(_ACTION, fields.nullable(_ARGUMENTS)),
+    )
+]
