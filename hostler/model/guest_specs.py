@@ -5,6 +5,8 @@ from msgspec import Struct
 from hostler.model.fits import Fit
 from hostler.model.needs import CpuTopology, Pairs
 
+TICKET_HEADER = "X-Image-Ticket"
+
 
 class ImageSource(Struct, frozen=True, kw_only=True):
     """Where an image's data is, and what it must turn out to be."""
@@ -15,6 +17,9 @@ class ImageSource(Struct, frozen=True, kw_only=True):
     sha512: str
     url: str
     ticket: str  # lets its bearer fetch this image for a while; never logged
+
+    def __repr__(self) -> str:
+        return f"ImageSource(id={self.id!r}, url={self.url!r})"
 
 
 class Nic(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -2,7 +2,7 @@
 
 from oslo_config import cfg
 
-from hostler.conf.options import api, common, compute, conductor, scheduler
+from hostler.conf.options import api, common, compute, conductor, images, scheduler
 from hostler.rpc.drivers import options as broker
 
 SECTIONS: dict[str, list[cfg.Opt]] = {
@@ -13,6 +13,7 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
     "api": api.API,
     "identity": api.IDENTITY,
     "conductor": conductor.CONDUCTOR,
+    "images": images.IMAGES,
     "quota": conductor.QUOTA,
     "scheduler": scheduler.SCHEDULER,
     "filter_scheduler": scheduler.FILTER_SCHEDULER,
@@ -22,6 +23,7 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
 
 # Options whose default is a folder inside [DEFAULT] state_path.
 UNDER_STATE_PATH = {
+    ("images", "store_path"): "images",
     ("identity", "key_repository"): "keys",
     ("simulated", "hypervisor_path"): "hypervisors",
 }

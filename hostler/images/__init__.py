@@ -1,0 +1,1 @@
+"""Image files, as conductors and agents both handle them."""
