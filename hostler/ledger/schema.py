@@ -12,8 +12,10 @@ from hostler.model.changes import Change
 from hostler.model.decisions import Explanation
 from hostler.model.fits import Fit, Holdings
 from hostler.model.groups import Policy, Scope
+from hostler.model.guest_specs import Nic
 from hostler.model.guests import Power
 from hostler.model.hosts import Inventory, Role
+from hostler.model.key_pairs import KeyType
 from hostler.model.labels import HostLabels
 from hostler.model.servers import Action, Fault, Labels, Retry, Spec, State, Task
 
@@ -147,6 +149,9 @@ servers = _table(
     _required("labels", Packed(Labels)),
     _required("spec", Packed(Spec, shared=True)),
     _optional("group_id", Id, index=True),
+    _optional("key_name", Name),
+    _optional("seed_id", Id),
+    _required("nics", Packed(tuple[Nic, ...])),
     _required("reservation_id", Id, index=True),
     _required("launch_index", sa.Integer),
     _required("min_count", sa.Integer),
@@ -176,6 +181,50 @@ explanations = _table(
     "explanations",
     _key("subject", Id),
     _required("explanation", Packed(Explanation)),
+)
+
+seeds = _table(
+    "seeds",
+    _key("id", Id),
+    _required("reservation_id", Id),
+    _optional("public_key", LongText),
+    _optional("user_data", Packed(bytes)),
+)
+
+key_pairs = _table(
+    "key_pairs",
+    _key("id", sa.Integer),
+    _required("user_id", Id),
+    _required("name", Name),
+    _required("type", Choice(KeyType)),
+    _required("public_key", LongText),
+    _required("fingerprint", Id),
+    _required("created_at", Time),
+    sa.UniqueConstraint("user_id", "name"),
+)
+
+# The addresses that servers hold. The key leaves the network out, so that neither a renamed
+# network nor ranges that overlap can give an address twice.
+addresses = _table(
+    "addresses",
+    _key("number", Id),  # in 32 hexadecimal digits, which sort as addresses do
+    _required("address", Id),
+    _required("server_id", Id, index=True),
+)
+
+# What hypervisors show for NICs that were given no address.
+seen_addresses = _table(
+    "seen_addresses",
+    _key("server_id", Id),
+    _key("mac", Id),
+    _key("address", Id),
+)
+
+# Where the next search for a MAC, or for an address of some range, begins.
+cursors = _table(
+    "cursors",
+    _key("name", Id),
+    _required("number", Id),
 )
 
 server_tags = _table(

@@ -65,6 +65,7 @@ class Sighting(Struct, frozen=True):
     server_id: str
     power: Power | None
     generation: int
+    addresses: tuple[tuple[str, str], ...] = ()  # pairs of a MAC and an IP address
 
 
 class Registration(Struct, frozen=True):

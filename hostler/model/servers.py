@@ -5,6 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from hostler.model.flavors import Flavor
+from hostler.model.guest_specs import Nic
 from hostler.model.guests import Power
 from hostler.model.images import Image
 from hostler.model.needs import Hints, Needs
@@ -75,6 +76,9 @@ class Server(Struct, frozen=True, kw_only=True):
     labels: Labels = Labels()
     spec: Spec
     group_id: str | None = None
+    key_name: str | None = None
+    seed_id: str | None = None  # of its public key and user data, if it has either
+    nics: tuple[Nic, ...] = ()  # without gateways or DNS, which the configuration has
 
     # The servers of one create share a reservation; `min_count` of them are placed, or none.
     reservation_id: str

@@ -123,6 +123,9 @@ def upgrade() -> None:
         sa.Column("labels", LONG_TEXT, nullable=False),
         sa.Column("spec", LONG_TEXT, nullable=False),
         sa.Column("group_id", sa.String(64)),
+        sa.Column("key_name", sa.String(255)),
+        sa.Column("seed_id", sa.String(64)),
+        sa.Column("nics", LONG_TEXT, nullable=False),
         sa.Column("reservation_id", sa.String(64), nullable=False),
         sa.Column("launch_index", sa.Integer(), nullable=False),
         sa.Column("min_count", sa.Integer(), nullable=False),
@@ -153,6 +156,42 @@ def upgrade() -> None:
         "explanations",
         sa.Column("subject", sa.String(64), primary_key=True),
         sa.Column("explanation", LONG_TEXT, nullable=False),
+    )
+    _table(
+        "seeds",
+        sa.Column("id", sa.String(64), primary_key=True),
+        sa.Column("reservation_id", sa.String(64), nullable=False),
+        sa.Column("public_key", LONG_TEXT),
+        sa.Column("user_data", LONG_TEXT),
+    )
+    _table(
+        "key_pairs",
+        sa.Column("id", sa.Integer(), primary_key=True),
+        sa.Column("user_id", sa.String(64), nullable=False),
+        sa.Column("name", sa.String(255), nullable=False),
+        sa.Column("type", sa.String(32), nullable=False),
+        sa.Column("public_key", LONG_TEXT, nullable=False),
+        sa.Column("fingerprint", sa.String(64), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.UniqueConstraint("user_id", "name", name="uq_key_pairs_user_id_name"),
+    )
+    _table(
+        "addresses",
+        sa.Column("number", sa.String(64), primary_key=True),
+        sa.Column("address", sa.String(64), nullable=False),
+        sa.Column("server_id", sa.String(64), nullable=False),
+    )
+    op.create_index("ix_addresses_server_id", "addresses", ["server_id"])
+    _table(
+        "seen_addresses",
+        sa.Column("server_id", sa.String(64), primary_key=True),
+        sa.Column("mac", sa.String(64), primary_key=True),
+        sa.Column("address", sa.String(64), primary_key=True),
+    )
+    _table(
+        "cursors",
+        sa.Column("name", sa.String(64), primary_key=True),
+        sa.Column("number", sa.String(64), nullable=False),
     )
     _table(
         "server_tags",
