@@ -18,7 +18,7 @@ def test_of_two_anti_affine_members_on_one_host_one_is_refused(cloud):
     cloud.member.race(2, group=cloud.member.group("anti-affinity"))
     built, refused = sorted(cloud.all_settled(), key=lambda server: server.status)
     assert (built.status, refused.status, refused.host) == ("ACTIVE", "ERROR", None)
-    assert "anti-affinity group allows 1 per host" in refused.fault
+    assert "anti-affinity group, which allows 1 per host" in refused.fault
     assert cloud.guests() == {cloud.host("a"): [built.id]}
 
 

@@ -8,7 +8,7 @@ from tests.support.conductors import MEMBER
 
 def passes(bench, server):
     check = bench.workflows.check_group(server.host, server.id, server.generation)
-    return not violates(check.group, server.host, check.peers)
+    return not violates(check.group, server.host, check.peers, check.domains)
 
 
 @pytest.mark.parametrize(("policy", "hosts"), [("anti-affinity", "aa"), ("affinity", "ab")])
