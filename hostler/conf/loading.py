@@ -11,6 +11,7 @@ from oslo_log import log as oslo_logging
 
 from hostler.conf import networks
 from hostler.conf.options import REQUIRED, SECTIONS, UNDER_STATE_PATH
+from hostler.conf.options.common import AGENT_STATE_PATH
 from hostler.conf.schema import Values, read_values
 from hostler.model.errors import ConfigError
 from hostler.rpc.drivers import url as broker_urls
@@ -25,8 +26,13 @@ class _Conf(cfg.ConfigOpts):
 def load(name: str, argv: Sequence[str]) -> cfg.ConfigOpts:
     """The checked configuration of the service `name`."""
     name = name.replace("_", "-")
-    paths = _config_files(f"hostler-{name}", argv)
-    conf = from_values(read_values(paths))
+    parser = argparse.ArgumentParser(prog=f"hostler-{name}", allow_abbrev=False)
+    add_source_arguments(parser, f"hostler-{name}.conf")
+    return load_files(name, config_files(name, parser.parse_args(argv).sources))
+
+
+def load_files(name: str, paths: Sequence[Path]) -> cfg.ConfigOpts:
+    conf = from_values(read_values(paths), name)
     for section, key in REQUIRED.get(name, []):
         if (conf if section == "DEFAULT" else conf[section])[key] is None:
             where = ", ".join(map(str, paths)) or "a file given with --config-file"
@@ -39,10 +45,13 @@ def defaults(**overrides_by_group: Mapping[str, Any]) -> cfg.ConfigOpts:
     return _build(overrides_by_group)
 
 
-def from_values(values: Values) -> cfg.ConfigOpts:
-    conf = _build(
-        {name: {key: each.value for key, each in found.items()} for name, found in values.items()}
-    )
+def from_values(values: Values, service: str | None = None) -> cfg.ConfigOpts:
+    given = {
+        name: {key: each.value for key, each in found.items()} for name, found in values.items()
+    }
+    if service == "compute-agent":
+        given.setdefault("DEFAULT", {}).setdefault("state_path", AGENT_STATE_PATH)
+    conf = _build(given)
     _check_transport_url(values)
     _check_together(conf, values)
     return conf
@@ -112,8 +121,8 @@ def _check_together(conf: cfg.ConfigOpts, values: Values) -> None:
             )
 
 
-def _config_files(program: str, argv: Sequence[str]) -> list[Path]:
-    parser = argparse.ArgumentParser(prog=program, allow_abbrev=False)
+def add_source_arguments(parser: argparse.ArgumentParser, own_file: str) -> None:
+    """They set `sources`, for `config_files`."""
     parser.add_argument(
         "--config-file",
         dest="sources",
@@ -121,7 +130,7 @@ def _config_files(program: str, argv: Sequence[str]) -> list[Path]:
         type=lambda path: [Path(path)],
         metavar="PATH",
         help=f"an ini file; later ones override earlier ones (default: hostler.conf and "
-        f"{program}.conf in ~/.hostler, ~, /etc/hostler or /etc)",
+        f"{own_file} in ~/.hostler, ~, /etc/hostler or /etc)",
     )
     parser.add_argument(
         "--config-dir",
@@ -131,7 +140,12 @@ def _config_files(program: str, argv: Sequence[str]) -> list[Path]:
         metavar="DIR",
         help="a folder whose *.conf files are read in alphabetical order",
     )
-    sources: Iterable[list[Path]] = parser.parse_args(argv).sources or [
+
+
+def config_files(name: str, sources: Iterable[list[Path]] | None) -> list[Path]:
+    """The files that were named, or else those that the service `name` finds."""
+    program = f"hostler-{name}"
+    sources = sources or [
         [Path(path) for path in cfg.find_config_files("hostler", program)],
         *(_files_in(folder) for folder in cfg.find_config_dirs("hostler", program)),
     ]

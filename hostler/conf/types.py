@@ -80,6 +80,7 @@ HOST_NAME = matching(
     "at most 200 letters, digits, dots, dashes and underscores, starting with a letter or digit",
     r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}",
 )
+ADDRESS = matching("an address or host name, with no port", r"[\w.-]+|[\w.%]*:[\w.%]*:[\w:.%]*")
 LABEL = matching("1 to 255 printable characters", r".{1,255}")
 # Clients write ZONE:HOST.
 ZONE = matching("1 to 255 printable characters, without a colon", r"[^:]{1,255}")

@@ -2,13 +2,14 @@
 
 from oslo_config import cfg
 
-from hostler.conf.options import api, common, compute, conductor, images, scheduler
+from hostler.conf.options import api, common, compute, conductor, images, metrics, scheduler
 from hostler.rpc.drivers import options as broker
 
 SECTIONS: dict[str, list[cfg.Opt]] = {
     "DEFAULT": [*common.DEFAULT, *conductor.DEFAULT, *compute.DEFAULT, *broker.DEFAULT],
     broker.RABBIT_GROUP: list(broker.RABBIT),
     "database": common.DATABASE,
+    "metrics": metrics.METRICS,
     "workarounds": common.WORKAROUNDS,
     "api": api.API,
     "identity": api.IDENTITY,
@@ -26,6 +27,17 @@ UNDER_STATE_PATH = {
     ("images", "store_path"): "images",
     ("identity", "key_repository"): "keys",
     ("simulated", "hypervisor_path"): "hypervisors",
+}
+
+# Options that SIGHUP applies to a running service.
+RELOADABLE = {
+    ("DEFAULT", "debug"),
+    ("DEFAULT", "default_log_levels"),
+    *(
+        ("filter_scheduler", option.dest)
+        for option in scheduler.FILTER_SCHEDULER
+        if "_weight_" in option.dest
+    ),
 }
 
 _BROKER = ("DEFAULT", "transport_url")

@@ -7,9 +7,7 @@ from hostler.conf import types
 API = [
     Opt(
         "listen",
-        types.matching(
-            "an address or host name, with no port", r"[\w.-]+|[\w.%]*:[\w.%]*:[\w:.%]*"
-        ),
+        types.ADDRESS,
         default="127.0.0.1",
         help="The address to listen on.",
     ),

@@ -6,6 +6,9 @@ from oslo_config.cfg import Opt
 
 from hostler.conf import types
 
+# An agent runs as a user of its own, and the hypervisor must reach its folder.
+AGENT_STATE_PATH = "/var/lib/hostler-agent"
+
 DEFAULT = [
     Opt(
         "transport_url",
@@ -17,13 +20,15 @@ DEFAULT = [
         "host",
         types.HOST_NAME,
         default=socket.gethostname(),
-        help="This process's name. It names an agent's queue and a service, so keep it unique.",
+        sample_default="",
+        help="This process's name, by default the machine's. It names an agent's queue and a "
+        "service, so keep it unique.",
     ),
     Opt(
         "state_path",
         types.PATH,
         default="/var/lib/hostler",
-        help="The folder for this service's own files.",
+        help=f"The folder for this service's own files. An agent's default is {AGENT_STATE_PATH}.",
     ),
     Opt("report_interval", types.SECONDS, default=10.0, help="Seconds between heartbeats."),
     Opt(
