@@ -11,7 +11,7 @@ from hostler.ledger.session import Reader
 from hostler.model.decisions import Rehearsal
 from hostler.model.errors import Invalid
 from hostler.model.flavors import Flavor
-from hostler.model.images import Image
+from hostler.model.images import Image, ImageStatus
 from hostler.model.needs import Needs
 from hostler.model.servers import Spec, State
 from hostler.model.specs import check_namespaces, needs_of
@@ -96,6 +96,8 @@ class Admission:
             image.public or image.project_id == caller.project_id or "admin" in caller.roles
         ):
             raise Invalid(f"imageRef: image {order.image_id} could not be found.")
+        if image.status is not ImageStatus.ACTIVE:
+            raise Invalid(f"imageRef: image {image.id} is {image.status}, and not active.")
         return image
 
     def _needs_of(self, flavor: Flavor, image: Image) -> Needs:
@@ -144,8 +146,8 @@ def _check_image_suits(flavor: Flavor, image: Image) -> None:
             f"flavorRef: the image needs {image.min_memory_mb} MiB of memory, "
             f"and the flavor has {flavor.memory_mb}."
         )
-    if 0 < flavor.root_gb < image.min_disk_gb:
+    if 0 < flavor.root_gb < image.least_disk_gb:
         raise Invalid(
-            f"flavorRef: the image needs {image.min_disk_gb} GiB of disk, "
+            f"flavorRef: the image needs {image.least_disk_gb} GiB of disk, "
             f"and the flavor has {flavor.root_gb}."
         )

@@ -8,6 +8,7 @@ from oslo_config.cfg import ConfigOpts
 from conductor.api.app import build_app
 from conductor.commands import Composer
 from conductor.dispatch import Dispatcher
+from conductor.images.store import SWEEP_SECONDS
 from conductor.liveness import Liveness
 from conductor.reconciler import Reconciler
 from conductor.workflows import Workflows
@@ -51,6 +52,7 @@ class ConductorService:
         for name, interval, work in (
             ("Re-sending", resend / 4, reconciler.drive_stalled),
             ("Destroying leftovers", resend, reconciler.destroy_leftovers),
+            ("Sweeping the image store", SWEEP_SECONDS, workflows.image_store.sweep),
             ("Watching hosts", conf.report_interval, liveness.check),
             (
                 "Pruning",

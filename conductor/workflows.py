@@ -10,6 +10,8 @@ from conductor import group_check
 from conductor.admission import AdmissionOptions, rehearsal_of
 from conductor.create import Intake
 from conductor.dispatch import Dispatcher
+from conductor.images.removal import delete_image
+from conductor.images.store import ImageStore
 from conductor.lifecycle.terms import Answered, HostForcedDown, Requested, Sighted, Stimulus
 from conductor.orders import Order
 from conductor.quotas import default_limits
@@ -35,6 +37,7 @@ class Workflows:
         self._default_zone: str = conf.default_availability_zone
         self.transitions = Transitions(conf.scheduler.max_attempts)
         self._intake = Intake(AdmissionOptions.of(conf), default_limits(conf), random)
+        self.image_store = ImageStore(conf, ledger)
         self._registrar = Registrar(self.transitions)
 
     # For the API, which has authorised the caller.
@@ -62,6 +65,10 @@ class Workflows:
         if output is None:
             raise Conflict(f"{refusal}: it has no guest.")
         return output
+
+    def delete_image(self, image_id: str) -> None:
+        called_off = self._ledger.write(lambda tx: delete_image(tx, self.transitions, image_id))
+        self._dispatcher.drive(called_off)
 
     def set_forced_down(self, host: str, forced: bool) -> None:
         with self._ledger.transaction() as tx:

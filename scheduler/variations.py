@@ -65,7 +65,7 @@ def dials(demand: Demand) -> Iterator[Dial]:
     for field, step, least, unit in (
         ("vcpus", cells, 1, "vCPUs"),
         ("memory_mb", cells * max(_MEMORY_STEP_MB, page_mb), image.min_memory_mb, "MiB of memory"),
-        ("root_gb", 1, image.min_disk_gb, "GiB of root disk"),
+        ("root_gb", 1, image.least_disk_gb, "GiB of root disk"),
     ):
         yield _size_dial(demand, field, getattr(flavor, field), step, least, unit)
 

@@ -1,6 +1,6 @@
 """What a handler is given, and what it gives back."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -24,6 +24,7 @@ class Reply(NamedTuple):
     body: Json | None = None
     headers: Mapping[str, str] = {}
     status: int | None = None
+    stream: Iterable[bytes] | None = None  # in place of a body
 
 
 @dataclass(frozen=True, slots=True)

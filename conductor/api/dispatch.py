@@ -60,7 +60,7 @@ class Endpoint:
             caller = Caller("", "", frozenset(), request_id)
         else:
             caller = self._authenticate(request.env, base_url, request_id)
-        body = bodies.read(request)
+        body = None if routes[0].streamed else bodies.read(request)
         route = self._action_in(body, routes) if routes[0].action else routes[0]
         call = Call(
             self._backend,
@@ -81,7 +81,7 @@ class Endpoint:
         validate(body)
         answer = route.handler(call)
         if isinstance(answer, Reply):
-            return Reply(answer.body, answer.headers, answer.status or route.status)
+            return answer._replace(status=answer.status or route.status)
         return Reply(answer, status=route.status)
 
     def _routes_for(self, request: falcon.Request, version: int) -> list[Route]:
@@ -157,6 +157,8 @@ def _base_url(scheme: str, host: str) -> str:
 def _send(response: falcon.Response, reply: Reply) -> None:
     if reply.body is not None:
         response.data = _encode(reply.body)
+    elif reply.stream is not None:
+        response.stream = reply.stream
     response.status = reply.status or 200
     if reply.headers:
         response.set_headers(reply.headers)

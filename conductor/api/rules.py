@@ -136,6 +136,14 @@ _IDENTITY = {
 _IMAGE = {
     "get_images": _ANY_READER,
     "get_image": _ANY_READER,
+    "download_image": _ANY_READER,
+    "add_image": _MEMBER,
+    "upload_image": _MEMBER,
+    "modify_image": _MEMBER,
+    "delete_image": _MEMBER,
+    "publicize_image": _ADMIN,
+    "deactivate": _ADMIN,
+    "reactivate": _ADMIN,
 }
 
 DEFAULTS = {

@@ -69,6 +69,16 @@ def host_forced_down(server: Server, at: Situation) -> Step:
     return Step(failed, (event, ReleaseClaim(server.host), LeaveBehind(server.host)))
 
 
+def image_deleted(server: Server, at: Situation) -> Step:
+    message = f"The build was given up: its image {server.spec.image.id} was deleted."
+    event = tasks.ended(server, at, message)
+    if server.host is not None:
+        return _abandon(server, message, "", at).after(event)
+    fault = tasks.fault(message, "", at)
+    failed = tasks.settle(tasks.without_claim(server), at, state=State.ERROR, fault=fault)
+    return Step(failed, (event,))
+
+
 def _abandon(server: Server, message: str, detail: str, at: Situation) -> Step:
     fault = tasks.fault(message, detail, at)
     return Step(tasks.begin(server, Task.ABANDONING, at, state=State.ERROR, fault=fault))

@@ -9,6 +9,7 @@ from conductor.lifecycle import build, power, removal, tasks
 from conductor.lifecycle.terms import (
     Answered,
     HostForcedDown,
+    ImageDeleted,
     Overdue,
     RecordGuest,
     Requested,
@@ -70,6 +71,8 @@ def step(server: Server, stimulus: Stimulus, at: Situation) -> Step:
                 # The outcome is older news and would overwrite it. Refused, it is reported again.
                 raise Conflict(f"The outcome of the last command for {server.id} is still due.")
             # The command has yet to end, and its outcome will tell.
+        case ImageDeleted() if server.task in (Task.SCHEDULING, Task.SPAWNING):
+            return build.image_deleted(server, at)
         case Overdue() if row:
             return row.overdue(server, at)
         case HostForcedDown() if row:

@@ -35,7 +35,11 @@ class HostForcedDown(Struct, frozen=True):
     """An operator vouches that the server's host runs nothing."""
 
 
-Stimulus = Requested | Answered | Sighted | Overdue | HostForcedDown
+class ImageDeleted(Struct, frozen=True):
+    """The image that the server is being built from has been deleted."""
+
+
+Stimulus = ImageDeleted | Requested | Answered | Sighted | Overdue | HostForcedDown
 
 
 class Situation(Struct, frozen=True, kw_only=True):

@@ -1,5 +1,6 @@
 """Judging an image file by its headers, before QEMU ever opens it."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from oslo_utils.imageutils import format_inspector
@@ -42,10 +43,8 @@ def _formats_of(head: bytes) -> dict[str, format_inspector.FileInspector]:
     found = {}
     for name, kind in format_inspector.ALL_FORMATS.items():
         inspector = kind()
-        try:
+        with suppress(Exception):  # a damaged file of its format still matches, by its signature
             inspector.eat_chunk(head)
-        except Exception:
-            pass  # a damaged file of its format still matches below, by its signature
         inspector.finish()
         if inspector.format_match:
             found[name] = inspector

@@ -3,11 +3,13 @@
 from collections.abc import Collection
 
 import sqlalchemy as sa
+from msgspec.structs import asdict, replace
 
 from hostler.ledger.rows import Records
-from hostler.ledger.schema import images
+from hostler.ledger.schema import images, servers
 from hostler.ledger.session import Reader, Transaction
-from hostler.model.images import Image
+from hostler.model.images import Image, ImageStatus
+from hostler.model.servers import State
 
 _RECORDS = Records(images, Image)
 
@@ -16,13 +18,41 @@ def add(tx: Transaction, image: Image) -> None:
     _RECORDS.insert(tx, [image])
 
 
+def save(tx: Transaction, image: Image) -> Image:
+    image = replace(image, updated_at=tx.now)
+    tx.execute(images.update().where(images.c.id == image.id), asdict(image))
+    return image
+
+
 def get_many(db: Reader, ids: Collection[str]) -> dict[str, Image]:
-    return _RECORDS.by_id(db, ids)
+    found = _RECORDS.by_id(db, ids).values()
+    return {image.id: image for image in found if image.status is not ImageStatus.DELETED}
+
+
+def any_ever_added(db: Reader, ids: Collection[str]) -> bool:
+    return bool(_RECORDS.by_id(db, ids))
 
 
 def visible_to(db: Reader, project_id: str | None) -> list[Image]:
     """The public images and the project's own; with None, all images."""
-    query = _RECORDS.select
+    query = _RECORDS.select.where(images.c.status != ImageStatus.DELETED)
     if project_id is not None:
         query = query.where(sa.or_(images.c.public, images.c.project_id == project_id))
     return _RECORDS.find(db, query)
+
+
+def servers_building_from(db: Reader, image_id: str) -> list[str]:
+    query = sa.select(servers.c.id).where(servers.c.state == State.BUILDING, _made_from(image_id))
+    return list(db.execute(query).scalars())
+
+
+def in_use(db: Reader, image_id: str) -> bool:
+    """Whether any server that has not been deleted was made from it."""
+    query = sa.select(servers.c.id).where(~servers.c.deleted, _made_from(image_id)).limit(1)
+    return db.execute(query).first() is not None
+
+
+def _made_from(image_id: str) -> sa.ColumnElement[bool]:
+    # No text of a user's can look so in a packed spec: JSON escapes its quotes.
+    packed = sa.type_coerce(servers.c.spec, sa.Text)
+    return packed.contains(f'"image":{{"id":"{image_id}"', autoescape=True)

@@ -15,6 +15,7 @@ from hostler.model.groups import Policy, Scope
 from hostler.model.guest_specs import Nic
 from hostler.model.guests import Power
 from hostler.model.hosts import Inventory, Role
+from hostler.model.images import FileState, ImageData, ImageStatus
 from hostler.model.key_pairs import KeyType
 from hostler.model.labels import HostLabels
 from hostler.model.servers import Action, Fault, Labels, Retry, Spec, State, Task
@@ -287,12 +288,27 @@ images = _table(
     _optional("name", Name),
     _optional("project_id", Id),
     _required("public", sa.Boolean),
-    _required("disk_format", Id),
-    _required("container_format", Id),
+    _required("status", Choice(ImageStatus)),
+    _required("protected", sa.Boolean),
+    _required("hidden", sa.Boolean),
+    _required("tags", Packed(tuple[str, ...])),
+    _optional("disk_format", Id),
+    _optional("container_format", Id),
     _required("min_disk_gb", sa.Integer),
     _required("min_memory_mb", sa.Integer),
     _required("properties", Packed(dict[str, str])),
+    _optional("data", Packed(ImageData)),
     _required("created_at", Time),
+    _optional("updated_at", Time),
+)
+
+# A row is written before its file is made, and removed after the file is.
+image_files = _table(
+    "image_files",
+    _key("id", Id),
+    _required("image_id", Id, index=True),
+    _required("state", Choice(FileState), index=True),
+    _required("renewed_at", Time),
 )
 
 # An empty project id holds the defaults that an admin has set for all projects.

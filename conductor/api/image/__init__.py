@@ -1,12 +1,21 @@
 """The Image API."""
 
 from conductor.api import faults
-from conductor.api.image import images, versions
+from conductor.api.image import data, images, versions
 from conductor.api.routes import Service
 
 ROUTES = [
     *versions.ROUTES,
     *images.ROUTES,
+    *data.ROUTES,
 ]
 
-SERVICE = Service("/image", ROUTES, faults.image_shape)
+_ABSENT = {
+    "members": "sharing an image with other projects",
+    **dict.fromkeys(("import", "stage", "tasks"), "importing images; upload the file"),
+    **dict.fromkeys(("locations", "stores"), "a choice of image stores"),
+    "metadefs": "metadata definitions",
+    "schemas": "the Image API's schemas",
+}
+
+SERVICE = Service("/image", ROUTES, faults.image_shape, absent=_ABSENT)

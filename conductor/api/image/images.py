@@ -1,23 +1,46 @@
-"""Images, to list and to show."""
+"""Images' records."""
 
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from operator import itemgetter
 from urllib.parse import urlencode
 
-from conductor.api import paging, wire
-from conductor.api.call import Call, Json
-from conductor.api.image import search
+from msgspec.structs import replace
+
+from conductor.api import bodies, fields, paging
+from conductor.api.call import Call, Json, Reply
+from conductor.api.image import edits, lookup, search
+from conductor.api.image.lookup import ALL, ONE
+from conductor.api.image.views import view
 from conductor.api.routes import Route
 from hostler.ledger import images
-from hostler.model.errors import NotFound
-from hostler.model.images import Image
+from hostler.model.errors import Conflict, Forbidden, NotFound, Unavailable
+from hostler.model.images import Image, ImageStatus
 
-_ALL = "/v2/images"
+_CREATE = {
+    "type": "object",
+    "properties": {"id": fields.nullable(fields.UUID)},
+    "description": "an object",
+}
+_OPERATION = fields.record(
+    {
+        "op": fields.choice("add", "replace", "remove"),
+        "path": fields.matching(
+            r"/([^/~]|~[01])+", "a slash and the name of one field or property", most=511
+        ),
+        "value": {},
+    },
+    required=["op", "path"],
+)
+_PATCH = fields.array(_OPERATION, most=1000)
 
 
 def index(call: Call) -> Json:
     with call.ledger.read() as db:
         visible = images.visible_to(db, None if call.is_admin else call.caller.project_id)
-    found = search.select(call.query, [_view(image) for image in visible])
+    found = search.select(call.query, [view(image) for image in visible])
     page = paging.page_of(call, found, itemgetter("id"))
     pairs = [pair for pair in call.query.pairs if pair[0] != "marker"]
     body = {"images": page, "schema": "/v2/schemas/images", "first": _link(pairs)}
@@ -27,48 +50,109 @@ def index(call: Call) -> Json:
 
 
 def show(call: Call) -> Json:
-    image_id = call.path["image_id"]
     with call.ledger.read() as db:
-        image = images.get_many(db, [image_id]).get(image_id)
-    if image is None or not (
-        image.public or image.project_id == call.caller.project_id or call.is_admin
-    ):
-        raise NotFound(f"Image {image_id} could not be found.")
-    return _view(image)
+        return view(lookup.visible(call, db))
+
+
+def create(call: Call) -> Reply:
+    blank = Image(
+        id=(call.body.pop("id", None) or str(uuid.uuid4())).lower(),
+        name=None,
+        project_id=call.caller.project_id,
+        public=False,
+        status=ImageStatus.QUEUED,
+        disk_format=None,
+        container_format=None,
+        created_at=call.ledger.clock(),
+    )
+    image = edits.edited(call, blank, view(blank) | call.body)
+    with call.ledger.transaction() as tx:
+        if images.any_ever_added(tx, [image.id]):
+            raise Conflict(f"The id {image.id} belongs to an image, or did to a deleted one.")
+        images.add(tx, image)
+    return Reply(view(image), {"Location": f"{call.service_url}{ALL}/{image.id}"})
+
+
+def update(call: Call) -> Json:
+    def patch(wanted: Json) -> None:
+        for operation in call.body:
+            _apply(operation, wanted)
+
+    return view(_edit(call, patch))
+
+
+def add_tag(call: Call) -> None:
+    tag = call.path["tag"]
+    _edit(call, lambda wanted: wanted.update(tags=list({*wanted["tags"], tag})))
+
+
+def remove_tag(call: Call) -> None:
+    def remove(wanted: Json) -> None:
+        if call.path["tag"] not in wanted["tags"]:
+            raise NotFound(f"Image {wanted['id']} has no tag {call.path['tag']}.")
+        wanted["tags"].remove(call.path["tag"])
+
+    _edit(call, remove)
+
+
+def set_status(status: ImageStatus, call: Call) -> None:
+    with call.ledger.transaction() as tx:
+        image = lookup.changeable(call, tx)
+        if image.status not in (ImageStatus.ACTIVE, ImageStatus.DEACTIVATED):
+            raise Forbidden(f"Image {image.id} is {image.status}, and has yet to get its data.")
+        if image.status is not status:
+            images.save(tx, replace(image, status=status))
+
+
+def delete(call: Call) -> None:
+    with call.ledger.read() as db:
+        image = lookup.changeable(call, db)
+    call.workflows.delete_image(image.id)
+    with suppress(Unavailable):  # it is deleted all the same, and a sweep takes its file
+        call.workflows.image_store.collect(image.id)
+
+
+def _edit(call: Call, change: Callable[[Json], None]) -> Image:
+    with call.ledger.transaction() as tx:
+        image = lookup.changeable(call, tx)
+        wanted = view(image)
+        change(wanted)
+        edited = edits.edited(call, image, wanted)
+        return image if edited == image else images.save(tx, edited)
+
+
+def _apply(operation: Json, wanted: Json) -> None:
+    key = operation["path"][1:].replace("~1", "/").replace("~0", "~")
+    if operation["op"] != "add" and key not in wanted:
+        raise Conflict(f"The image has no property {key} to {operation['op']}.")
+    if operation["op"] == "remove":
+        if key in edits.FIELDS:
+            raise Forbidden(f"An image's {key} cannot be removed.")
+        del wanted[key]
+    elif "value" in operation:
+        wanted[key] = operation["value"]
+    else:
+        raise bodies.bad_field("value", f"given, to {operation['op']} {key}")
 
 
 def _link(pairs: list[tuple[str, str]]) -> str:
-    return f"{_ALL}?{urlencode(pairs)}" if pairs else _ALL
-
-
-def _view(image: Image) -> Json:
-    created_at = wire.iso_time(image.created_at)
-    return {
-        **image.properties,
-        "id": image.id,
-        "name": image.name,
-        "status": "active",
-        "visibility": "public" if image.public else "private",
-        "owner": image.project_id,
-        "protected": False,
-        "os_hidden": False,
-        "tags": [],
-        "disk_format": image.disk_format,
-        "container_format": image.container_format,
-        "min_disk": image.min_disk_gb,
-        "min_ram": image.min_memory_mb,
-        # The ledger holds an image's record, and not its bytes.
-        **dict.fromkeys(("size", "virtual_size", "checksum", "os_hash_algo", "os_hash_value")),
-        "created_at": created_at,
-        "updated_at": created_at,
-        "self": f"{_ALL}/{image.id}",
-        "file": f"{_ALL}/{image.id}/file",
-        "schema": "/v2/schemas/image",
-    }
+    return f"{ALL}?{urlencode(pairs)}" if pairs else ALL
 
 
 ROUTES = [
     # Any parameter is welcome: one that means nothing else names a property to match.
-    Route("GET", _ALL, "get_images", index, tolerant=True),
-    Route("GET", _ALL + "/{image_id}", "get_image", show),
+    Route("GET", ALL, "get_images", index, tolerant=True),
+    Route("POST", ALL, "add_image", create, status=201, body=_CREATE),
+    Route("GET", ONE, "get_image", show),
+    Route("PATCH", ONE, "modify_image", update, body=_PATCH),
+    Route("DELETE", ONE, "delete_image", delete, status=204),
+    Route("PUT", ONE + "/tags/{tag}", "modify_image", add_tag, status=204),
+    Route("DELETE", ONE + "/tags/{tag}", "modify_image", remove_tag, status=204),
+    *(
+        Route("POST", f"{ONE}/actions/{action}", action, partial(set_status, status), status=204)
+        for action, status in (
+            ("deactivate", ImageStatus.DEACTIVATED),
+            ("reactivate", ImageStatus.ACTIVE),
+        )
+    ),
 ]

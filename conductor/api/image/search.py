@@ -31,6 +31,8 @@ _COMPARISONS = {
 
 def select(query: Query, images: list[Json]) -> list[Json]:
     tests = [_test(query, name, value) for name, value in query.pairs if name not in _NOT_FILTERS]
+    if "os_hidden" not in query:
+        tests.append(lambda image: not image["os_hidden"])
     found = [image for image in images if all(test(image) for test in tests)]
     for key, direction in reversed(_order(query)):
         found.sort(key=partial(_sort_value, key), reverse=direction == "desc")
@@ -55,7 +57,9 @@ def _test(query: Query, name: str, value: str) -> Test:
         _check_choice(name, value, _MEMBER_STATUSES)
         return lambda image: True  # it narrows only shared images, and there are none
     if name in ("size_min", "size_max"):
-        raise bad_parameter(name, "left out: Hostler does not know the sizes of images")
+        bound = query.integer(name, most=2**63 - 1)
+        within = operator.ge if name == "size_min" else operator.le
+        return lambda image: image["size"] is not None and within(image["size"], bound)
     return lambda image: image.get(name) is not None and str(image[name]) == value
 
 

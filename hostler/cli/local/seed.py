@@ -12,7 +12,7 @@ from hostler.ledger import flavors, hosts, images, migrate
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Transaction
 from hostler.model.flavors import Flavor
-from hostler.model.images import Image
+from hostler.model.images import SIMULATED_ONLY, Image
 
 FLAVORS = [
     Flavor(id="1", name="m1.tiny", vcpus=1, memory_mb=512, root_gb=1),
@@ -48,10 +48,17 @@ def _mark_departed_hosts_down(tx: Transaction, fleet: Container[str]) -> None:
 
 def _seed_catalogue(tx: Transaction) -> None:
     # The images mark a ledger as seeded, so that a flavor which was deleted stays deleted.
-    if images.get_many(tx, IMAGE_NAMES):
+    if images.any_ever_added(tx, IMAGE_NAMES):
         return
     for image_id, name in IMAGE_NAMES.items():
-        images.add(tx, Image(id=image_id, name=name, disk_format="qcow2", created_at=tx.now))
+        image = Image(
+            id=image_id,
+            name=name,
+            disk_format="qcow2",
+            properties=SIMULATED_ONLY,
+            created_at=tx.now,
+        )
+        images.add(tx, image)
     taken = flavors.get_many(tx, [flavor.id for flavor in FLAVORS])
     for flavor in FLAVORS:
         if flavor.id not in taken:

@@ -34,6 +34,7 @@ class ServiceFiles:
         sections = {
             **self._ledger(),
             "api": {"port": self._settings.port},
+            "images": {"store_path": self._state.data / "images"},
             "identity": {"key_repository": self._state.data / "keys"},
             "network.default": {},
         }

@@ -251,13 +251,28 @@ def upgrade() -> None:
         sa.Column("name", sa.String(255)),
         sa.Column("project_id", sa.String(64)),
         sa.Column("public", sa.Boolean(), nullable=False),
-        sa.Column("disk_format", sa.String(64), nullable=False),
-        sa.Column("container_format", sa.String(64), nullable=False),
+        sa.Column("status", sa.String(32), nullable=False),
+        sa.Column("protected", sa.Boolean(), nullable=False),
+        sa.Column("hidden", sa.Boolean(), nullable=False),
+        sa.Column("tags", LONG_TEXT, nullable=False),
+        sa.Column("disk_format", sa.String(64)),
+        sa.Column("container_format", sa.String(64)),
         sa.Column("min_disk_gb", sa.Integer(), nullable=False),
         sa.Column("min_memory_mb", sa.Integer(), nullable=False),
         sa.Column("properties", LONG_TEXT, nullable=False),
+        sa.Column("data", LONG_TEXT),
         sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("updated_at", sa.Double()),
     )
+    _table(
+        "image_files",
+        sa.Column("id", sa.String(64), primary_key=True),
+        sa.Column("image_id", sa.String(64), nullable=False),
+        sa.Column("state", sa.String(32), nullable=False),
+        sa.Column("renewed_at", sa.Double(), nullable=False),
+    )
+    op.create_index("ix_image_files_image_id", "image_files", ["image_id"])
+    op.create_index("ix_image_files_state", "image_files", ["state"])
     _table(
         "quota_limits",
         sa.Column("project_id", sa.String(64), primary_key=True),

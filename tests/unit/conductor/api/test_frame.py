@@ -32,6 +32,8 @@ def test_a_reader_can_write_nothing(api):
 @pytest.mark.parametrize("body", [b"[]", b"7", b'"text"', b'{"x": {}}', b"{"])
 def test_no_route_takes_a_body_of_the_wrong_shape(api, body):
     for service, route in ROUTES:
+        if route.streamed or (route.rule, body) == ("modify_image", b"[]"):
+            continue  # any bytes may be a disk, and an empty patch has the right shape
         response = send(api.admin, service, route, body)
         assert response.status == 400 or "notImplemented" in response.json, route
 

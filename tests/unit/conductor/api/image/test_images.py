@@ -67,7 +67,7 @@ def test_filters_and_order(api, query, expected):
     "query",
     [
         "visibility=open",
-        "size_min=1",
+        "size_min=big",
         "created_at=gt:soon",
         "sort_key=colour",
         "sort_dir=up",

@@ -1,0 +1,122 @@
+"""Images' data, in and out, a piece at a time."""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from conductor.api.call import Call, Reply
+from conductor.api.faults import HttpError
+from conductor.api.image import lookup
+from conductor.api.routes import Route
+from conductor.api.rules import PUBLIC
+from conductor.guest_images import FILES_PATH
+from conductor.images import tickets
+from conductor.images.store import NoRoom
+from hostler.identity.keys import load_keys
+from hostler.images import files
+from hostler.model.errors import Forbidden, Invalid
+from hostler.model.guest_specs import TICKET_HEADER
+from hostler.model.images import ImageStatus
+
+_BYTES = re.compile(r"[0-9]{1,19}")
+_RANGE = re.compile(r"bytes=([0-9]{0,19})-([0-9]{0,19})")
+
+
+def upload(call: Call) -> None:
+    with call.ledger.read() as db:
+        image = lookup.changeable(call, db)
+    length = None
+    if not call.header("Transfer-Encoding"):
+        length = _count("Content-Length", call.environ.get("CONTENT_LENGTH") or "0")
+    size = length
+    if stated := call.header("X-OpenStack-Image-Size"):
+        size = _count("X-OpenStack-Image-Size", stated)
+    try:
+        call.workflows.image_store.upload(image.id, _body(call, length), size)
+    except NoRoom as refusal:
+        raise HttpError(413, str(refusal)) from None
+
+
+def download(call: Call) -> Reply:
+    with call.ledger.read() as db:
+        image = lookup.visible(call, db)
+    if image.status is ImageStatus.DEACTIVATED and not call.is_admin:
+        raise Forbidden(f"Image {image.id} is deactivated, so only an admin may download it.")
+    if image.data is None:
+        return Reply(status=204)
+    # Clients of Glance expect the sum in hexadecimal.
+    return _file(call, image.data.file_id, {"Content-MD5": image.data.md5})
+
+
+def fetch(call: Call) -> Reply:
+    """For agents, which have a ticket and no token."""
+    file_id, ticket = call.path["file_id"], call.header(TICKET_HEADER) or ""
+    keys = load_keys(call.conf.identity.key_repository)
+    if not tickets.admits(keys, ticket, file_id, call.ledger.clock()):
+        raise HttpError(401, f"This request needs a valid ticket in {TICKET_HEADER}.")
+    return _file(call, file_id, {})
+
+
+def _count(header: str, text: str) -> int:
+    if not _BYTES.fullmatch(text):
+        raise Invalid(f"{header} must be a number of bytes.")
+    return int(text)
+
+
+def _body(call: Call, length: int | None) -> Iterator[bytes]:
+    stream, received = call.environ["wsgi.input"], 0
+    while length is None or received < length:
+        most = files.CHUNK_BYTES if length is None else min(files.CHUNK_BYTES, length - received)
+        try:
+            chunk = stream.read(most)
+        except (OSError, ValueError):
+            raise Invalid("The upload was cut short, or is badly chunked.") from None
+        if not chunk:
+            return
+        received += len(chunk)
+        yield chunk
+
+
+def _file(call: Call, file_id: str, if_whole: dict[str, str]) -> Reply:
+    file = call.workflows.image_store.open(file_id)
+    try:
+        size = os.fstat(file.fileno()).st_size
+        asked = call.header("Range")
+        part = _part(asked, size) if asked else range(size)
+    except BaseException:
+        file.close()
+        raise
+    headers = {
+        "Content-Type": "application/octet-stream",
+        "Content-Length": str(len(part)),
+        "Accept-Ranges": "bytes",
+    }
+    headers |= {"Content-Range": f"bytes {part[0]}-{part[-1]}/{size}"} if asked else if_whole
+    return Reply(None, headers, 206 if asked else 200, stream=_stream(file, part))
+
+
+def _part(asked: str, size: int) -> range:
+    found = _RANGE.fullmatch(asked)
+    first, last = found.groups() if found else ("", "")
+    if first:
+        part = range(int(first), min(int(last) + 1, size) if last else size)
+    else:
+        part = range(max(0, size - int(last or 0)), size)
+    if not part:
+        message = f"Range must be one range of bytes within the image's {size}."
+        raise HttpError(416, message, {"Content-Range": f"bytes */{size}"})
+    return part
+
+
+def _stream(file: BinaryIO, part: range) -> Iterator[bytes]:
+    with file:
+        file.seek(part.start)
+        yield from files.chunks_of(file, len(part))
+
+
+ROUTES = [
+    Route("PUT", lookup.ONE + "/file", "upload_image", upload, status=204, streamed=True),
+    Route("GET", lookup.ONE + "/file", "download_image", download),
+    Route("GET", FILES_PATH + "/{file_id}", PUBLIC, fetch),
+]

@@ -1,0 +1,23 @@
+"""Finding the image that a path names, as far as the caller may know of it."""
+
+from conductor.api.call import Call
+from conductor.images.store import find_image
+from hostler.ledger.session import Reader
+from hostler.model.errors import NotFound
+from hostler.model.images import Image
+
+ALL = "/v2/images"
+ONE = ALL + "/{image_id}"
+
+
+def visible(call: Call, db: Reader) -> Image:
+    image = find_image(db, call.path["image_id"])
+    if not (image.public or image.project_id == call.caller.project_id or call.is_admin):
+        raise NotFound(f"Image {image.id} could not be found.")
+    return image
+
+
+def changeable(call: Call, db: Reader) -> Image:
+    image = visible(call, db)
+    call.require(call.rule, image.project_id or "")
+    return image

@@ -1,0 +1,1 @@
+"""The image store: the bytes behind the ledger's images."""

@@ -1,0 +1,213 @@
+"""The folder of image files that conductors share, kept in step with the ledger.
+
+Each upload writes a file of its own, which nothing reads until the ledger says that it is whole.
+The ledger knows of a file before it is made and until it is gone, so a crash orphans none.
+"""
+
+import errno
+import logging
+import os
+import threading
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from msgspec.structs import replace
+from oslo_config.cfg import ConfigOpts
+
+from hostler.images import files, inspection
+from hostler.ledger import image_files, images
+from hostler.ledger.ledger import Ledger
+from hostler.ledger.session import Reader, Transaction
+from hostler.model.errors import Conflict, Invalid, NotFound, Unavailable
+from hostler.model.images import FileState, Image, ImageData, ImageStatus
+from hostler.runtime.green import blocking
+from hostler.runtime.periodic import Periodic
+
+LOG = logging.getLogger(__name__)
+
+SWEEP_SECONDS = 30.0
+# An upload that has not been renewed for this long belongs to a conductor that has died.
+LEASE_SECONDS = 60.0
+_RENEWAL_SECONDS = 10.0
+_MB = 1024 * 1024
+
+
+class NoRoom(Invalid):
+    """The data is larger than is allowed, or than the store can take."""
+
+
+def find_image(db: Reader, image_id: str) -> Image:
+    if image := images.get_many(db, [image_id]).get(image_id):
+        return image
+    raise NotFound(f"Image {image_id} could not be found.")
+
+
+class ImageStore:
+    def __init__(self, conf: ConfigOpts, ledger: Ledger) -> None:
+        self._folder, self._ledger = Path(conf.images.store_path), ledger
+        self._most_mb: int = conf.images.max_size_mb
+
+    def upload(self, image_id: str, chunks: Iterable[bytes], size: int | None) -> None:
+        """Make a queued image active. `size` is what the sender announced, if anything."""
+        self._check_size(size or 0)
+        file_id = uuid.uuid4().hex
+        disk_format = self._ledger.write(lambda tx: _begin(tx, image_id, file_id))
+        try:
+            with self._leased(image_id, file_id) as lost, self._failures():
+                data = self._receive(file_id, disk_format, _until(lost, chunks), size)
+            self._ledger.write(lambda tx: _complete(tx, image_id, file_id, data))
+        except BaseException:
+            with suppress(Unavailable):  # the lease runs out, and a sweep does the same
+                self._abort(image_id, file_id)
+            raise
+
+    def open(self, file_id: str) -> BinaryIO:
+        with self._failures():
+            try:
+                return blocking(lambda: (self._folder / file_id).open("rb"))
+            except FileNotFoundError:
+                LOG.warning("[images] store_path %s has no file %s", self._folder, file_id)
+                raise NotFound("The image's data is missing from the image store.") from None
+
+    def sweep(self) -> None:
+        """End the uploads of dead conductors, and remove the files that nothing needs."""
+        before = self._ledger.clock() - LEASE_SECONDS
+        with self._ledger.read() as db:  # an idle cloud takes no lock
+            any_silent = bool(image_files.silent_since(db, before))
+        if any_silent:
+            with self._ledger.transaction() as tx:
+                for file in image_files.silent_since(tx, before):
+                    LOG.warning("The upload of image %s was cut off", file.image_id)
+                    _reject(tx, file.image_id, file.id)
+        self.collect()
+
+    def collect(self, image_id: str | None = None) -> None:
+        """No server can take up a deleted image, so one that is unused stays unused."""
+        with self._ledger.read() as db:
+            retired = image_files.in_state(db, FileState.RETIRED, image_id)
+            unneeded = [file for file in retired if not images.in_use(db, file.image_id)]
+            unneeded += image_files.in_state(db, FileState.REJECTED, image_id)
+        for file in unneeded:
+            self._remove(file.id)
+
+    def _receive(
+        self, file_id: str, disk_format: str, chunks: Iterator[bytes], size: int | None
+    ) -> ImageData:
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        head = b""
+        with open(self._folder / file_id, "xb", opener=_privately) as file:
+            writer = files.SummingWriter(file, "md5", "sha512")
+            for chunk in chunks:
+                self._check_size(writer.size + len(chunk))
+                writer.write(chunk)
+                if len(head) < inspection.HEAD_BYTES:
+                    head += chunk
+                    if len(head) >= inspection.HEAD_BYTES:  # a bad image need not be stored whole
+                        inspection.virtual_size(head, writer.size, disk_format)
+            if size not in (None, writer.size):
+                raise Invalid(f"The upload announced {size} bytes, and brought {writer.size}.")
+            virtual_size = inspection.virtual_size(head, writer.size, disk_format)
+            writer.finish()
+        files.sync_folder(self._folder)
+        return ImageData(
+            file_id=file_id,
+            size=writer.size,
+            virtual_size=virtual_size,
+            md5=writer.sum("md5"),
+            sha512=writer.sum("sha512"),
+        )
+
+    @contextmanager
+    def _leased(self, image_id: str, file_id: str) -> Iterator[threading.Event]:
+        """Renew the upload's lease meanwhile. The event says that it is no longer wanted."""
+        lost = threading.Event()
+
+        def renew() -> None:
+            with self._ledger.transaction() as tx:
+                if not _advance(tx, image_id, file_id, FileState.UPLOADING):
+                    lost.set()
+
+        renewing = Periodic("Renewing an upload", _RENEWAL_SECONDS, renew)
+        try:
+            yield lost
+        finally:
+            renewing.stop()
+
+    def _abort(self, image_id: str, file_id: str) -> None:
+        with self._ledger.transaction() as tx:
+            _reject(tx, image_id, file_id)
+            # A commit that seemed to fail may have been made.
+            kept = [
+                file.id
+                for state in (FileState.KEPT, FileState.RETIRED)
+                for file in image_files.in_state(tx, state, image_id)
+            ]
+        if file_id not in kept:
+            self._remove(file_id)
+
+    def _remove(self, file_id: str) -> None:
+        with self._failures():
+            files.remove(self._folder / file_id)
+        self._ledger.write(lambda tx: image_files.forget(tx, file_id))
+
+    def _check_size(self, size: int) -> None:
+        if size > self._most_mb * _MB:
+            raise NoRoom(f"The image is larger than {self._most_mb} MiB ([images] max_size_mb).")
+
+    @contextmanager
+    def _failures(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                LOG.error("[images] store_path %s is full", self._folder)
+                raise NoRoom("The image store has no room for this image.") from None
+            raise Unavailable(f"[images] store_path {self._folder}: {error}") from None
+
+
+def _privately(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def _until(lost: threading.Event, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    for chunk in chunks:
+        if lost.is_set():
+            raise _overtaken()
+        yield chunk
+
+
+def _overtaken() -> Conflict:
+    return Conflict("The image was deleted, or its upload was given up, while its data arrived.")
+
+
+def _begin(tx: Transaction, image_id: str, file_id: str) -> str:
+    image = find_image(tx, image_id)
+    if image.status is not ImageStatus.QUEUED:
+        raise Conflict(f"Image {image_id} is {image.status}, and only a queued image takes data.")
+    if not (image.disk_format and image.container_format):
+        raise Invalid("The image's disk_format and container_format must be set before its upload.")
+    images.save(tx, replace(image, status=ImageStatus.SAVING))
+    image_files.begin(tx, file_id, image_id)
+    return image.disk_format
+
+
+def _advance(tx: Transaction, image_id: str, file_id: str, state: FileState) -> Image | None:
+    """The image, if it still awaits this upload."""
+    image = images.get_many(tx, [image_id]).get(image_id)
+    return image if image and image_files.advance(tx, file_id, state) else None
+
+
+def _complete(tx: Transaction, image_id: str, file_id: str, data: ImageData) -> None:
+    image = _advance(tx, image_id, file_id, FileState.KEPT)
+    if image is None:
+        raise _overtaken()
+    images.save(tx, replace(image, status=ImageStatus.ACTIVE, data=data))
+
+
+def _reject(tx: Transaction, image_id: str, file_id: str) -> None:
+    if image_files.advance(tx, file_id, FileState.REJECTED):
+        for image in images.get_many(tx, [image_id]).values():
+            images.save(tx, replace(image, status=ImageStatus.QUEUED))
