@@ -1,18 +1,20 @@
 """Checks what an order refers to. A create and a dry run pass the same checks."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from msgspec import Struct
 from oslo_config.cfg import ConfigOpts
 
 from conductor.orders import Order
-from hostler.ledger import flavors, groups, hosts, images, servers, zones
+from hostler.conf.networks import declared_networks
+from hostler.ledger import flavors, groups, hosts, images, key_pairs, seeds, servers, zones
 from hostler.ledger.session import Reader
 from hostler.model.decisions import Rehearsal
 from hostler.model.errors import Invalid
 from hostler.model.flavors import Flavor
 from hostler.model.images import Image, ImageStatus
 from hostler.model.needs import Needs
+from hostler.model.networks import Network
 from hostler.model.servers import Spec, State
 from hostler.model.specs import check_namespaces, needs_of
 
@@ -23,6 +25,7 @@ class AdmissionOptions(Struct, frozen=True, kw_only=True):
     default_zone: str
     custom_spec_namespaces: frozenset[str]
     custom_hints: frozenset[str]
+    networks: Mapping[str, Network]  # by id
 
     @classmethod
     def of(cls, conf: ConfigOpts) -> "AdmissionOptions":
@@ -30,6 +33,7 @@ class AdmissionOptions(Struct, frozen=True, kw_only=True):
             default_zone=conf.default_availability_zone,
             custom_spec_namespaces=frozenset(conf.scheduler.custom_spec_namespaces),
             custom_hints=frozenset(conf.scheduler.custom_hints),
+            networks={network.id: network for network in declared_networks(conf)},
         )
 
 
@@ -62,6 +66,8 @@ class Admission:
             for server in servers.get_many(db, hinted).values()
             if server.state is not State.DELETED
         }
+        keys = {(order.caller.user_id, order.key_name) for order in orders if order.key_name}
+        self._key_pairs = key_pairs.get_many(db, keys)
         self._needs: dict[tuple[str, str], Needs | str] = {}  # or why they are refused
 
     def spec_of(self, order: Order) -> Spec:
@@ -77,6 +83,13 @@ class Admission:
             availability_zone=order.availability_zone,
             networks=order.networks,
         )
+
+    def public_key_of(self, order: Order) -> str | None:
+        if order.key_name is None:
+            return None
+        if (pair := self._key_pairs.get((order.caller.user_id, order.key_name))) is None:
+            raise seeds.unknown_key_pair(order.key_name)
+        return pair.public_key
 
     def _flavor(self, order: Order) -> Flavor:
         flavor, caller = self._flavors.get(order.flavor_id), order.caller

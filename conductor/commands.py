@@ -59,7 +59,7 @@ class Composer:
             flavor, needs = server.spec.flavor, server.spec.needs
             fit = fits.get((server.id, server.host or ""))
             # A build whose claim has ended since its row was read must not go out without its fit.
-            if needs.numa and fit is None:
+            if (needs.numa and fit is None) or server.id not in seeds:
                 continue
             seed, nics = seeds[server.id]
             specs[server.id, server.generation] = GuestSpec(

@@ -1,14 +1,18 @@
-"""Accepting a create: check it, charge its quota and record its servers, in one transaction."""
+"""Accepting a create: check it, claim its quota and addresses, and record it, in one commit."""
 
 import re
 from random import Random
 
+from msgspec.structs import replace
+
 from conductor.admission import Admission, AdmissionOptions
 from conductor.budget import Budget
 from conductor.orders import Order
-from hostler.ledger import events, quotas, servers
+from conductor.wiring import Wiring
+from hostler.ledger import addresses, events, quotas, seeds, servers
 from hostler.ledger.session import Transaction
 from hostler.model.errors import HostlerError
+from hostler.model.guest_specs import Nic
 from hostler.model.ids import time_ordered_id
 from hostler.model.quotas import Limits
 from hostler.model.servers import Action, Event, Server, Spec
@@ -25,23 +29,43 @@ class Intake:
     def accept(self, tx: Transaction, orders: list[Order]) -> list[list[Server] | HostlerError]:
         admission = Admission(tx, orders, self._options)
         budget = Budget(tx, orders, self._default_limits)
+        wiring = Wiring(tx, self._options.networks, self._random)
         answers: list[list[Server] | HostlerError] = []
         accepted: list[Server] = []
         tags: list[tuple[str, str]] = []
+        new_seeds: list[seeds.StoredSeed] = []
         for order in orders:
             try:
                 spec = admission.spec_of(order)
-                count = budget.charge(order, spec.flavor)
+                public_key = admission.public_key_of(order)
+                offers = wiring.offers(order)
+                # Last, since it alone holds anything.
+                count = budget.charge(replace(order, max_count=len(offers)), spec.flavor)
             except HostlerError as refusal:
                 answers.append(refusal)
                 continue
             ids = [self._new_id(tx.now, len(accepted) + index) for index in range(count)]
-            new = [_server(order, spec, ids, index, tx.now) for index in range(count)]
+            new = [
+                _server(order, spec, ids, index, wiring.take(order, offers[index]), tx.now)
+                for index in range(count)
+            ]
+            if new[0].seed_id:
+                new_seeds.append(
+                    seeds.StoredSeed(
+                        id=new[0].seed_id,
+                        reservation_id=new[0].reservation_id,
+                        public_key=public_key,
+                        user_data=order.user_data,
+                    )
+                )
             answers.append(new)
             accepted += new
             tags += [(server_id, tag) for server_id in ids for tag in dict.fromkeys(order.tags)]
         servers.add(tx, accepted)
         servers.add_tags(tx, tags)
+        seeds.add(tx, new_seeds)
+        addresses.claim(tx, accepted)
+        wiring.store_cursors()
         events.add(tx, map(_creation, accepted))
         quotas.add_usage(tx, budget.charged)
         return answers
@@ -52,7 +76,9 @@ class Intake:
         return time_ordered_id(now, entropy)
 
 
-def _server(order: Order, spec: Spec, ids: list[str], index: int, now: float) -> Server:
+def _server(
+    order: Order, spec: Spec, ids: list[str], index: int, nics: tuple[Nic, ...], now: float
+) -> Server:
     suffix = f"-{index + 1}" if len(ids) > 1 else ""
     return Server(
         id=ids[index],
@@ -63,6 +89,9 @@ def _server(order: Order, spec: Spec, ids: list[str], index: int, now: float) ->
         labels=order.labels,
         spec=spec,
         group_id=order.group_id,
+        key_name=order.key_name,
+        seed_id=ids[0] if order.key_name or order.user_data else None,
+        nics=nics,
         reservation_id=f"r-{ids[0].replace('-', '')}",
         launch_index=index,
         min_count=order.min_count,

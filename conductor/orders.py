@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from hostler.model.callers import Caller
 from hostler.model.needs import Hints
+from hostler.model.networks import Address
 from hostler.model.servers import Labels
 
 
@@ -20,6 +21,9 @@ class Order(Struct, frozen=True, kw_only=True):
     availability_zone: str | None = None
     hints: Hints = Hints()
     networks: tuple[str, ...] = ()  # ids
+    fixed_ips: tuple[Address | None, ...] = ()  # if any, one for each of the networks
+    key_name: str | None = None
+    user_data: bytes | None = None
     hostname: str | None = None  # if None, made from the name
     labels: Labels = Labels()
     tags: tuple[str, ...] = ()

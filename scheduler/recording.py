@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from hostler.ledger import claims, events, explanations, quotas, servers
+from hostler.ledger import addresses, claims, events, explanations, quotas, servers
 from hostler.ledger.session import Transaction
 from hostler.model.decisions import Explanation, Refusal
 from hostler.model.quotas import Usage
@@ -19,6 +19,7 @@ def record(tx: Transaction, decided: Iterable[tuple[list[Server], Decision]]) ->
     changed: list[Server] = []
     refused: defaultdict[Fault, list[str]] = defaultdict(list)
     failures: list[Event] = []
+    emptied: list[Server] = []
     returned: defaultdict[str, Usage] = defaultdict(Usage)
     explained: dict[str, Explanation] = {}
     tried_before: list[str] = []
@@ -38,6 +39,7 @@ def record(tx: Transaction, decided: Iterable[tuple[list[Server], Decision]]) ->
         fault = Fault(message=decision.refusal.message, detail=decision.refusal.detail, at=tx.now)
         for server in waiting[len(decision.placed) :]:
             refused[fault].append(server.id)
+            emptied.append(server)
             failures.append(_failure(server, decision.refusal, tx.now))
             if server.holds_quota:
                 project = server.project_id
@@ -46,6 +48,7 @@ def record(tx: Transaction, decided: Iterable[tuple[list[Server], Decision]]) ->
     servers.save_progress(tx, changed)
     for fault, ids in refused.items():
         servers.refuse(tx, ids, fault)
+    addresses.let_go(tx, emptied)
     events.add(tx, failures)
     explanations.store(tx, explained, tried_before)
     quotas.add_usage(tx, returned)

@@ -1,15 +1,77 @@
 """Networks, each declared by a [network.NAME] section."""
 
 import uuid
+from ipaddress import ip_address, ip_network
 from typing import Any
 
 from oslo_config import cfg
 
 from hostler.conf import types
 from hostler.model.errors import ConfigError
-from hostler.model.networks import Network
+from hostler.model.networks import Address, AddressRange, Network, number_of
 
 PREFIX = "network."
+MOST_DNS_SERVERS = 8
+
+_SUFFIXES = {4: "", 6: "_v6"}
+_EXAMPLES = {4: ("192.0.2.", 24), 6: ("2001:db8::", 64)}
+
+
+def _address(text: str) -> Address:
+    address = ip_address(text.strip())
+    if "%" in text or address.is_multicast or address.is_unspecified:
+        raise ValueError
+    return address
+
+
+def _dns_servers(text: str) -> tuple[Address, ...]:
+    servers = tuple(dict.fromkeys(map(_address, text.replace(",", " ").split())))
+    if len(servers) > MOST_DNS_SERVERS:
+        raise ValueError
+    return servers
+
+
+def _family_options(version: int) -> list[cfg.Opt]:
+    def address(text: str) -> Address:
+        if (found := _address(text)).version != version:
+            raise ValueError
+        return found
+
+    def subnet(text: str) -> str:
+        found = ip_network(text)
+        if found.num_addresses < 4 or address(str(found[0])).is_loopback:
+            raise ValueError
+        if found.version == 6 and found.overlaps(ip_network("::/8")):  # it has the mapped IPv4
+            raise ValueError
+        return str(found)
+
+    def span(text: str) -> str:
+        first, last = map(address, text.split("-"))
+        if int(first) > int(last):
+            raise ValueError
+        return f"{first}-{last}"
+
+    family, suffix, (stem, length) = f"IPv{version}", _SUFFIXES[version], _EXAMPLES[version]
+    return [
+        cfg.Opt(
+            f"cidr{suffix}",
+            types.Checked(f"an {family} subnet such as {stem}0/{length}", subnet),
+            help=f"The network's {family} subnet. With it, each NIC is given an address.",
+        ),
+        cfg.Opt(
+            f"range{suffix}",
+            types.Checked(f"a first and a last address, such as {stem}10-{stem}99", span),
+            help=f"The part of cidr{suffix} that is given out, such as {stem}10-{stem}99. "
+            "If unset, all of it.",
+        ),
+        cfg.Opt(
+            f"gateway{suffix}",
+            types.Checked(f"an {family} address", lambda text: str(address(text))),
+            help=f"The guests' {family} router. If unset, they get no default route.",
+        ),
+    ]
+
+
 OPTIONS = [
     cfg.Opt("id", types.UUID, help="The network's ID. If unset, a UUID made from its name."),
     cfg.Opt(
@@ -23,6 +85,16 @@ OPTIONS = [
         help="The libvirt network that they join instead. If neither is set, the one with this "
         "network's name.",
     ),
+    *_family_options(4),
+    *_family_options(6),
+    cfg.Opt(
+        "dns",
+        types.Checked(
+            f"up to {MOST_DNS_SERVERS} addresses, with commas",
+            lambda text: ", ".join(map(str, _dns_servers(text))),
+        ),
+        help="The DNS servers of guests that are given an address.",
+    ),
 ]
 
 # Servers store network IDs, so this can never change.
@@ -34,12 +106,56 @@ def declared_networks(conf: cfg.ConfigOpts) -> list[Network]:
     return [_network(name, conf[PREFIX + name]) for name in names]
 
 
+def network_id(name: str) -> str:
+    """The ID of a network whose section sets none."""
+    return str(uuid.uuid5(_ID_NAMESPACE, name))
+
+
 def _network(name: str, section: Any) -> Network:
     if section.bridge and section.libvirt_network:
         raise ConfigError(f"[{PREFIX}{name}] may set bridge or libvirt_network, not both")
+    dns = _dns_servers(section.dns or "")
+    try:
+        ranges = [found for suffix in _SUFFIXES.values() if (found := _range(section, suffix, dns))]
+    except ValueError as error:
+        raise ConfigError(f"[{PREFIX}{name}] {error}") from None
+    if dns and not ranges:
+        raise ConfigError(f"[{PREFIX}{name}] dns needs cidr or cidr_v6; without them, DHCP sets it")
     return Network(
-        id=section.id or str(uuid.uuid5(_ID_NAMESPACE, name)),
+        id=section.id or network_id(name),
         name=name,
         bridge=section.bridge,
         libvirt_network=None if section.bridge else section.libvirt_network or name,
+        ranges=tuple(ranges),
+        dns=tuple(map(str, dns)),
     )
+
+
+def _range(section: Any, suffix: str, dns: tuple[Address, ...]) -> AddressRange | None:
+    cidr, span, router = (section[key + suffix] for key in ("cidr", "range", "gateway"))
+    if not cidr:
+        if span or router:
+            raise ValueError(f"{'range' if span else 'gateway'}{suffix} needs cidr{suffix}")
+        return None
+    subnet = ip_network(cidr)
+    lowest, highest = subnet[1], subnet[-2 if subnet.version == 4 else -1]
+    usable = range(number_of(lowest), number_of(highest) + 1)
+    within = f"must be within {lowest}-{highest}, the addresses of {cidr}"
+    first, last = map(_address, span.split("-")) if span else (lowest, highest)
+    if number_of(first) not in usable or number_of(last) not in usable:
+        raise ValueError(f"range{suffix} {within}")
+    gateway = _address(router) if router else None
+    # An IPv6 router is often known by its link-local address.
+    if gateway and not (number_of(gateway) in usable or (suffix and gateway.is_link_local)):
+        raise ValueError(f"gateway{suffix} {within}")
+    others = (number_of(address) for address in (gateway, *dns) if address)
+    found = AddressRange(
+        first=first,
+        last=last,
+        prefix_length=subnet.prefixlen,
+        gateway=gateway,
+        kept_back=frozenset(n for n in others if number_of(first) <= n <= number_of(last)),
+    )
+    if not found.size:
+        raise ValueError(f"range{suffix} has no address but those of the gateway and DNS")
+    return found

@@ -1,6 +1,51 @@
-"""Networks that the operator has declared."""
+"""Networks that the operator has declared, and the addresses that they give out."""
+
+from collections.abc import Iterable
+from ipaddress import IPv4Address, IPv6Address, ip_address
 
 from msgspec import Struct
+
+from hostler.model.guest_specs import Nic
+
+Address = IPv4Address | IPv6Address
+
+MOST_SEEN_ADDRESSES = 64  # for one server
+
+_IPV4_MAPPED = 0xFFFF << 32
+
+
+def number_of(address: Address) -> int:
+    """One line of numbers for both families: IPv4 stands where IPv6 maps it."""
+    return int(address) | _IPV4_MAPPED if address.version == 4 else int(address)
+
+
+def address_of(number: int) -> Address:
+    address = IPv6Address(number)
+    return address.ipv4_mapped or address
+
+
+class AddressRange(Struct, frozen=True, kw_only=True):
+    first: Address
+    last: Address
+    prefix_length: int
+    gateway: Address | None = None
+    kept_back: frozenset[int] = frozenset()  # the numbers of a gateway or DNS server within it
+
+    @property
+    def numbers(self) -> range:
+        return range(number_of(self.first), number_of(self.last) + 1)
+
+    @property
+    def size(self) -> int:
+        return int(self.last) - int(self.first) + 1 - len(self.kept_back)
+
+    def offers(self, address: Address) -> bool:
+        number = number_of(address)
+        in_range = address.version == self.first.version and number in self.numbers
+        return in_range and number not in self.kept_back
+
+    def __str__(self) -> str:
+        return f"{self.first}-{self.last}"
 
 
 class Network(Struct, frozen=True):
@@ -9,3 +54,27 @@ class Network(Struct, frozen=True):
     # What a NIC joins on a real host: one of the two.
     bridge: str | None = None
     libvirt_network: str | None = None
+    ranges: tuple[AddressRange, ...] = ()  # at most one of each family; a NIC gets one from each
+    dns: tuple[str, ...] = ()
+
+
+def bare(address: str) -> str:
+    """One of a NIC's addresses, without its prefix length."""
+    return address.partition("/")[0]
+
+
+def believable(nics: Iterable[Nic], seen: Iterable[tuple[str, str]]) -> set[tuple[str, str]]:
+    """Of these pairs of a MAC and an address, those of NICs that were given no address.
+
+    A hypervisor learns them from the guest, so they may be anything.
+    """
+    macs = {nic.mac for nic in nics if not nic.addresses}
+    pairs = set()
+    for mac, text in seen:
+        try:
+            address = ip_address(bare(text).partition("%")[0])
+        except ValueError:
+            continue
+        if mac.lower() in macs and not (address.is_link_local or address.is_unspecified):
+            pairs.add((mac.lower(), str(address)))
+    return set(sorted(pairs)[:MOST_SEEN_ADDRESSES])

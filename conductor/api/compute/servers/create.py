@@ -1,13 +1,16 @@
 """POST /servers. It reads nothing: the workflow checks what the order refers to, in batches."""
 
+from ipaddress import ip_address
+
 from conductor.api import fields, wire
 from conductor.api.bodies import bad_field
 from conductor.api.call import Call, Json, Reply
-from conductor.api.compute.servers import labels, placement, views
+from conductor.api.compute.servers import labels, placement, seeding, views
 from conductor.api.fields import Schema
 from conductor.api.routes import Route
 from conductor.orders import Order
 from hostler.model.errors import Conflict
+from hostler.model.networks import Address
 from hostler.model.servers import Labels
 
 MOST_SERVERS = 1000
@@ -17,9 +20,9 @@ _NO_LABELS = Labels()
 _NO_VOLUMES = "since Hostler does not support volumes"
 _NETWORKS = fields.array(
     fields.record(
-        {"uuid": fields.UUID},
+        {"uuid": fields.UUID, "fixed_ip": fields.text(1, 45) | {"description": "an IP address"}},
         required=["uuid"],
-        absent={"port": "virtual networks", "fixed_ip": "fixed addresses", "tag": "device tags"},
+        absent={"port": "virtual networks", "tag": "device tags"},
     ),
     MOST_NETWORKS,
 )
@@ -43,14 +46,11 @@ _ROOT_DISK = fields.record(
 _ABSENT = {
     "adminPass": "guest passwords",
     "block_device_mapping": "volumes",
-    "config_drive": "config drives",
     "host": "this field before microversion 2.74",
     "hypervisor_hostname": "this field before microversion 2.74",
-    "key_name": "key pairs",
     "personality": "file injection",
     "security_groups": "security groups",
     "trusted_image_certificates": "image signatures",
-    "user_data": "user data",
 }
 
 
@@ -62,6 +62,9 @@ def _schema(version: int) -> Schema:
         "max_count": fields.integer(1, MOST_SERVERS),
         "return_reservation_id": fields.BOOLEAN,
         "metadata": labels.METADATA,
+        "key_name": seeding.KEY_NAME,
+        "user_data": seeding.USER_DATA,
+        "config_drive": fields.BOOLEAN,  # false leaves it to the cloud, which always gives one
         "networks": _NETWORKS_OR_WORD if version >= 37 else _NETWORKS,
         "block_device_mapping_v2": fields.array(_ROOT_DISK, most=1)
         | {"description": f"a list of the root disk alone, {_NO_VOLUMES}"},
@@ -110,6 +113,9 @@ def _order(call: Call, given: Json) -> Order:
         availability_zone=where.availability_zone,
         hints=where.hints,
         networks=_networks(call, given.get("networks")),
+        fixed_ips=_fixed_ips(given.get("networks"), max_count),
+        key_name=given.get("key_name"),
+        user_data=seeding.decoded(given.get("user_data"), "server.user_data"),
         hostname=given.get("hostname"),
         labels=labels.relabelled(_NO_LABELS, given),
         tags=tuple(given.get("tags", ())),
@@ -129,6 +135,19 @@ def _networks(call: Call, asked: str | list[Json] | None) -> tuple[str, ...]:
         if network_id not in declared:
             raise bad_field(f"server.networks[{index}].uuid", "the id of a declared network")
     return ids
+
+
+def _fixed_ips(asked: str | list[Json] | None, max_count: int) -> tuple[Address | None, ...]:
+    found: list[Address | None] = []
+    for index, network in enumerate(asked if isinstance(asked, list) else ()):
+        text, field = network.get("fixed_ip"), f"server.networks[{index}].fixed_ip"
+        if text and max_count > 1:
+            raise bad_field(field, "left out when max_count is more than 1")
+        try:
+            found.append(ip_address(text) if text else None)
+        except ValueError:
+            raise bad_field(field, "an IP address") from None
+    return tuple(found)
 
 
 ROUTES = [

@@ -1,0 +1,103 @@
+"""The addresses that servers hold, and those that hypervisors show for them."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from ipaddress import ip_address
+
+import sqlalchemy as sa
+
+from hostler.ledger.rows import among, execute_for, rows_for
+from hostler.ledger.schema import addresses, cursors, leftovers, seen_addresses, servers
+from hostler.ledger.session import Reader, Transaction
+from hostler.model.networks import bare, believable, number_of
+from hostler.model.servers import Server
+
+Pairs = Iterable[tuple[str, str]]  # of a MAC and an address
+
+_FIRST_PAGE, _LARGEST_PAGE = 16, 4096
+_HELD_BETWEEN = (
+    sa.select(addresses.c.number)
+    .where(addresses.c.number >= sa.bindparam("start"), addresses.c.number <= sa.bindparam("last"))
+    .order_by(addresses.c.number)
+    .limit(sa.bindparam("most", type_=sa.Integer))
+)
+_RELEASE = addresses.delete().where(
+    among(addresses.c.server_id),
+    ~sa.exists().where(servers.c.id == addresses.c.server_id, servers.c.holds_quota),
+    ~sa.exists().where(leftovers.c.server_id == addresses.c.server_id),
+)
+_SEEN = sa.select(seen_addresses).where(among(seen_addresses.c.server_id))
+_UNSEE = seen_addresses.delete().where(among(seen_addresses.c.server_id))
+_CURSOR = sa.select(cursors.c.number).where(cursors.c.name == sa.bindparam("cursor"))
+_MOVE_CURSOR = cursors.update().where(cursors.c.name == sa.bindparam("cursor"))
+
+
+def unheld(db: Reader, numbers: range) -> Iterator[int]:
+    """Those of the numbers that no server holds, in order. It reads only as far as it is asked."""
+    start, most = numbers.start, _FIRST_PAGE
+    while start < numbers.stop:
+        page = {"start": _text(start), "last": _text(numbers.stop - 1), "most": most}
+        held = db.execute(_HELD_BETWEEN, page).scalars().all()
+        for number in (int(text, 16) for text in held):
+            yield from range(start, number)
+            start = number + 1
+        if len(held) < most:
+            yield from range(start, numbers.stop)
+            return
+        most = min(4 * most, _LARGEST_PAGE)
+
+
+def claim(tx: Transaction, new: Iterable[Server]) -> None:
+    """The table's key refuses an address that is already held."""
+    held = [(s.id, bare(address)) for s in new for nic in s.nics for address in nic.addresses]
+    rows = [
+        {"number": _text(number_of(ip_address(address))), "address": address, "server_id": id_}
+        for id_, address in held
+    ]
+    tx.execute_many(addresses.insert(), rows)
+
+
+def release(tx: Transaction, server_ids: Collection[str]) -> None:
+    """Free the addresses of those that hold nothing else, and have left no guest behind."""
+    execute_for(tx, _RELEASE, server_ids)
+
+
+def let_go(tx: Transaction, emptied: Iterable[Server]) -> None:
+    """For servers that have just been saved as holding nothing."""
+    nics = [(server.id, nic) for server in emptied for nic in server.nics]
+    release(tx, {server_id for server_id, nic in nics if nic.addresses})
+    execute_for(tx, _UNSEE, {server_id for server_id, nic in nics if not nic.addresses})
+
+
+def seen(db: Reader, some: Iterable[Server]) -> dict[str, set[tuple[str, str]]]:
+    found = defaultdict(set)
+    ids = [server.id for server in some if any(not nic.addresses for nic in server.nics)]
+    for server_id, mac, address in rows_for(db, _SEEN, ids):
+        found[server_id].add((mac, address))
+    return found
+
+
+def record_seen(tx: Transaction, some: Collection[Server], shown: Mapping[str, Pairs]) -> None:
+    """`shown` has what each server's own host shows, by the server's id."""
+    known = seen(tx, some)
+    now = {server.id: believable(server.nics, shown.get(server.id, ())) for server in some}
+    changed = [server_id for server_id, pairs in now.items() if pairs != known[server_id]]
+    execute_for(tx, _UNSEE, changed)
+    tx.execute_many(
+        seen_addresses.insert(),
+        [{"server_id": id_, "mac": mac, "address": ip} for id_ in changed for mac, ip in now[id_]],
+    )
+
+
+def cursor(db: Reader, name: str) -> int | None:
+    text = db.execute(_CURSOR, {"cursor": name}).scalar()
+    return None if text is None else int(text, 16)
+
+
+def move_cursor(tx: Transaction, name: str, number: int) -> None:
+    if not tx.execute(_MOVE_CURSOR, {"cursor": name, "number": _text(number)}).rowcount:
+        tx.execute(cursors.insert(), {"name": name, "number": _text(number)})
+
+
+def _text(number: int) -> str:
+    return f"{number:032x}"
