@@ -23,6 +23,8 @@ class Host:
         self._commands = Commands(context, driver, self.turns)
         # Each guest's power as conductors last heard it, or _UNSURE.
         self._told: dict[str, Power | str] = {}
+        # Likewise its addresses, if it has any.
+        self._told_addresses: dict[str, tuple[tuple[str, str], ...] | str] = {}
         self._registering = self._must_register = False
         self._opened = Signal()
         self._registration = Trouble(f"Registering {name}")
@@ -56,6 +58,9 @@ class Host:
             for server_id in powers | self._told:
                 if powers.get(server_id) != self._told.get(server_id):
                     self.turns.offer_sighting(server_id)
+        for server_id, guest in guests.items():
+            if guest.addresses != self._told_addresses.get(server_id, ()):
+                self.turns.offer_sighting(server_id)
 
     def _begin(self, turn: Turn) -> None:
         self._context.runner.start(self._take(turn))
@@ -89,11 +94,13 @@ class Host:
         try:
             yield from self.turns.act(turn)
             sighting = self._sighting(server_id, (yield Do(self._driver.guest, server_id)))
-            if sighting.power == self._told.get(server_id):
+            told = self._told.get(server_id), self._told_addresses.get(server_id, ())
+            if (sighting.power, sighting.addresses) == told:
                 return
             # An unanswered call may still be handled, so even a change back must be reported.
-            self._told[server_id] = _UNSURE
+            self._told[server_id] = self._told_addresses[server_id] = _UNSURE
             if (yield from self._tell(Do(self._context.conductor.sighted, self.name, sighting))):
+                self._told_addresses[server_id] = sighting.addresses
                 self._note(server_id, sighting.power)
                 LOG.info("Guest %s on %s is %s", server_id, self.name, sighting.power or "gone")
         finally:
@@ -146,14 +153,18 @@ class Host:
         finally:
             context.registrations.give_back()
         self._told = {server_id: guest.power for server_id, guest in guests.items()}
+        self._told_addresses = {s.server_id: s.addresses for s in sightings if s.addresses}
         return welcome
 
     def _sighting(self, server_id: str, guest: Guest | None) -> Sighting:
         generation = finished_generation(self._context.records.get(self.name, server_id), guest)
-        return Sighting(server_id, guest.power if guest else None, generation)
+        if guest is None:
+            return Sighting(server_id, None, generation)
+        return Sighting(server_id, guest.power, generation, guest.addresses)
 
     def _note(self, server_id: str, power: Power | None) -> None:
         if power is None:
             self._told.pop(server_id, None)
+            self._told_addresses.pop(server_id, None)
         else:
             self._told[server_id] = power

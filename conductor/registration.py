@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from conductor.lifecycle.terms import Sighted
 from conductor.transitions import Happening, Transitions
-from hostler.ledger import guests, hosts, leftovers, processes, servers
+from hostler.ledger import addresses, guests, hosts, leftovers, processes, servers
 from hostler.ledger.session import Transaction
 from hostler.model.guests import Command, Registration, Sighting, Welcome
 from hostler.model.hosts import Role
@@ -31,7 +31,9 @@ class Registrar:
         for command in leftovers.on_hosts(tx, latest):
             to_destroy[command.host].append(command)
         waiting: defaultdict[str | None, list[Server]] = defaultdict(list)
-        for server in servers.on_hosts(tx, latest):
+        residents = servers.on_hosts(tx, latest)
+        _record_addresses(tx, latest, residents)
+        for server in residents:
             if server.task:
                 waiting[server.host].append(server)
         return [
@@ -43,6 +45,16 @@ def heartbeats(tx: Transaction, agents: list[str]) -> list[bool]:
     """Whether each agent must register its hosts again."""
     behind = processes.beat(tx, Role.AGENT, set(agents))
     return [agent in behind for agent in agents]
+
+
+def _record_addresses(
+    tx: Transaction, registrations: dict[str, Registration], residents: list[Server]
+) -> None:
+    shown = {
+        (s.server_id, host): s.addresses for host, r in registrations.items() for s in r.guests
+    }
+    here = [server for server in residents if server.nics and server.host in registrations]
+    addresses.record_seen(tx, here, {s.id: shown.get((s.id, s.host or ""), ()) for s in here})
 
 
 def _differences(tx: Transaction, registrations: dict[str, Registration]) -> list[Happening]:

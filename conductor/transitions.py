@@ -16,7 +16,17 @@ from conductor.lifecycle.terms import (
     Step,
     Stimulus,
 )
-from hostler.ledger import claims, events, guests, hosts, leftovers, quotas, servers
+from hostler.ledger import (
+    addresses,
+    claims,
+    events,
+    guests,
+    hosts,
+    leftovers,
+    quotas,
+    seeds,
+    servers,
+)
 from hostler.ledger.session import Transaction
 from hostler.model.errors import HostlerError, NotFound
 from hostler.model.guests import Command, Outcome, Power, Verb
@@ -60,8 +70,11 @@ class Transitions:
                 answers.append(refusal)
                 continue
             writes.add(server, step)
+            if isinstance(stimulus, Sighted) and stimulus.host == server.host:
+                writes.shown[server_id] = stimulus.sighting.addresses
             current[server_id] = after = step.server
             answers.append(after if after.task and after.generation != server.generation else None)
+        addresses.record_seen(tx, [current[server_id] for server_id in writes.shown], writes.shown)
         writes.store(tx)
         return answers
 
@@ -87,6 +100,7 @@ class _Writes:
     def __init__(self) -> None:
         self.guests: dict[tuple[str, str], Power | None] = {}
         self.unawaited: list[Outcome] = []
+        self.shown: dict[str, addresses.Pairs] = {}
         self._servers: dict[str, Server] = {}
         self._events: list[Event] = []
         self._released: list[tuple[str, str]] = []
@@ -131,7 +145,11 @@ class _Writes:
         quotas.add_usage(tx, self._refunds)
         hosts.count_builds(tx, self._built_on, self._failed_on)
         leftovers.add(tx, self._left_behind)
-        guests.record(tx, self.guests | dict.fromkeys(leftovers.settle(tx, self.unawaited)))
+        gone = leftovers.settle(tx, self.unawaited)
+        guests.record(tx, self.guests | dict.fromkeys(gone))
+        addresses.let_go(tx, (s for s in self._servers.values() if not s.holds_quota))
+        addresses.release(tx, [server_id for server_id, _ in gone])
+        seeds.forget(tx, self._servers.values())
 
 
 def _destroy(server: Server, host: str) -> Command:
