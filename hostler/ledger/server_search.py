@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 import sqlalchemy as sa
 
-from hostler.ledger.schema import claims, server_tags, servers
+from hostler.ledger.schema import addresses, claims, seen_addresses, server_tags, servers
 from hostler.ledger.servers import RECORDS
 from hostler.ledger.session import Reader
 from hostler.model import name_patterns
@@ -38,6 +38,9 @@ class Search(msgspec.Struct, frozen=True, kw_only=True):
     reservation_id: str | None = None
     name: str | None = None  # a whole name, or a pattern: see `name_patterns`
     hostname: str | None = None  # likewise
+    ipv4: str | None = None  # a pattern for any of its addresses
+    ipv6: str | None = None
+    key_name: str | None = None
     flavor_id: str | None = None
     image_id: str | None = None
     hosts: tuple[str, ...] | None = None
@@ -97,7 +100,7 @@ def _total_order(order: tuple[SortKey, ...]) -> tuple[SortKey, ...]:
 def _parameters(given: Mapping[str, Any], glob: bool) -> dict[str, Any]:
     parameters = dict(given)
     for name, value in given.items():
-        if name in ("name", "hostname"):
+        if name in _PATTERNS:
             parameters[f"{name}_pattern"] = _name_pattern(value, glob)
         elif name in _IN_SPEC:
             quoted = msgspec.json.encode(value).decode()
@@ -148,9 +151,22 @@ def _condition(name: str, glob: bool) -> Condition:
     if name in ("name", "hostname"):
         column = servers.c[name]
         return (column == sa.bindparam(name)) | _matches(column, f"{name}_pattern", glob)
+    if name in ("ipv4", "ipv6"):
+        return _has_address(name, glob)
     if name in _IN_SPEC:
         return _matches(sa.type_coerce(servers.c.spec, sa.Text), name, glob)
     return _PLAIN[name]
+
+
+def _has_address(family: str, glob: bool) -> Condition:
+    holders = []
+    for table in (addresses, seen_addresses):
+        ipv6 = table.c.address.contains(":")
+        matches = _matches(table.c.address, f"{family}_pattern", glob)
+        holders.append(
+            sa.select(table.c.server_id).where(matches, ipv6 if family == "ipv6" else ~ipv6)
+        )
+    return servers.c.id.in_(sa.union_all(*holders))
 
 
 def _matches(text: sa.ColumnElement[str], parameter: str, glob: bool) -> Condition:
@@ -201,12 +217,13 @@ _LIKE: dict[str | Wildcard, str] = {
     **{char: f"!{char}" for char in "_%!"},
 }
 # The databases disagree on where NULL sorts, so it sorts as these.
-_FOR_NULL = {"task": "", "host": "", "launched_at": 0.0, "deleted_at": 0.0}
+_FOR_NULL = {"task": "", "key_name": "", "host": "", "launched_at": 0.0, "deleted_at": 0.0}
 # What precedes an id in a packed spec. No text of a user's can look so: JSON escapes its quotes.
 _IN_SPEC = {"flavor_id": '{"flavor":{"id":', "image_id": '"image":{"id":'}
 _RESERVED = servers.alias("reserved")
 _PLAIN: dict[str, Condition] = {
     **{name: servers.c[name] == sa.bindparam(name) for name in ("project_id", "id", "user_id")},
+    "key_name": servers.c.key_name == sa.bindparam("key_name"),
     # Asked plainly, SQLite would walk the whole project to spare itself a sort.
     "reservation_id": servers.c.id.in_(
         sa.select(_RESERVED.c.id).where(
@@ -225,4 +242,5 @@ _PLAIN: dict[str, Condition] = {
     "any_tag": _tags_among("any_tag") > 0,
     "no_tag": _tags_among("no_tag") == 0,
 }
-_FILTERS = (*_PLAIN, *_IN_SPEC, "name", "hostname")
+_PATTERNS = ("name", "hostname", "ipv4", "ipv6")
+_FILTERS = (*_PLAIN, *_IN_SPEC, *_PATTERNS)

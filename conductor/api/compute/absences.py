@@ -17,7 +17,6 @@ _BY_FEATURE = {
         "consoles remote-consoles os-console-auth-tokens os-getVNCConsole os-getSPICEConsole "
         "os-getRDPConsole os-getSerialConsole"
     ),
-    "key pairs": "os-keypairs",
     "guest passwords": "os-server-password changePassword",
     "pausing or suspending servers": "pause unpause suspend resume",
     "rescue mode": "rescue unrescue",

@@ -15,7 +15,6 @@ GROUPS = ("server_groups", "server_group_members")
 
 # Clients expect these, with Nova's defaults. They are stored and shown, and nothing counts
 # against them, since Hostler has no such things.
-_KEY_PAIRS = {"key_pairs": 100}
 _FILES = {
     "injected_files": 5,
     "injected_file_content_bytes": 10240,
@@ -28,7 +27,7 @@ _NETWORK = dict.fromkeys(
 
 def names(version: int, network_until: int = 35) -> list[str]:
     return [
-        *("instances", "cores", "ram", "metadata_items", *GROUPS, *_KEY_PAIRS),
+        *("instances", "cores", "ram", "metadata_items", *GROUPS, "key_pairs"),
         *(_FILES if version <= 56 else ()),
         *(_NETWORK if version <= network_until else ()),
     ]
@@ -39,7 +38,7 @@ def schemas(quota_names: Iterable[str]) -> dict[str, fields.Schema]:
 
 
 def limits_of(call: Call, db: Reader, project_id: str) -> Limits:
-    defaults = {**_KEY_PAIRS, **_FILES, **_NETWORK, **default_limits(call.conf)}
+    defaults = {**_FILES, **_NETWORK, **default_limits(call.conf)}
     return quotas.limits(db, [project_id], defaults)[project_id]
 
 

@@ -56,4 +56,10 @@ QUOTA = [
         default=128,
         help="The most metadata items on a server; -1 for no limit.",
     ),
+    Opt(
+        "key_pairs",
+        types.integer(-1),
+        default=100,
+        help="The most key pairs of a user; -1 for no limit.",
+    ),
 ]

@@ -1,6 +1,7 @@
 """Turning a listing's query string into a search."""
 
 from functools import lru_cache
+from ipaddress import ip_address
 from itertools import product
 
 from conductor.api import paging
@@ -24,6 +25,7 @@ _SORT_FIELDS = {
     "terminated_at": "deleted_at",
     "display_name": "name",
     "hostname": "hostname",
+    "key_name": "key_name",
     "launch_index": "launch_index",
     "project_id": "project_id",
     "user_id": "user_id",
@@ -37,6 +39,7 @@ def parameters(version: int) -> list[str]:
     names = [*paging.PARAMETERS, "sort_key", "sort_dir", "all_tenants", "project_id", "tenant_id"]
     names += ["name", "hostname", "uuid", "user_id", "reservation_id", "image", "flavor"]
     names += ["status", "vm_state", "task_state", "deleted", "changes-since"]
+    names += ["key_name", "config_drive", "ip", "ip6"]
     names += ["availability_zone", *_HOST_NAMES]
     if version >= 26:
         names += ["tags", "tags-any", "not-tags", "not-tags-any"]
@@ -53,11 +56,15 @@ def search_for(call: Call, db: Reader) -> Search:
         project_id=_project(call),
         deleted=_deleted(call, statuses, by_time=since is not None or before is not None),
         phases=_phases(statuses, query.text("vm_state"), query.text("task_state")),
-        id=query.text("uuid"),
+        # Every server has a config drive, and none has an empty id.
+        id="" if query.flag("config_drive") is False else query.text("uuid"),
         user_id=query.text("user_id"),
         reservation_id=query.text("reservation_id"),
         name=_pattern(query, "name"),
         hostname=_pattern(query, "hostname"),
+        key_name=query.text("key_name"),
+        ipv4=_address_pattern(query, "ip"),
+        ipv6=_address_pattern(query, "ip6"),
         flavor_id=_reference(query, "flavor"),
         image_id=_reference(query, "image"),
         hosts=_hosts(call, db),
@@ -126,6 +133,15 @@ def _pattern(query: Query, name: str) -> str | None:
     if pattern and len(pattern) > 512:
         raise bad_parameter(name, "at most 512 characters")
     return pattern
+
+
+def _address_pattern(query: Query, name: str) -> str | None:
+    """A whole address matches itself alone, however it is spelt."""
+    pattern = _pattern(query, name)
+    try:
+        return "^" + str(ip_address(pattern or "")).replace(".", r"\.") + "$"
+    except ValueError:
+        return pattern and pattern.lower()
 
 
 def _reference(query: Query, name: str) -> str | None:

@@ -5,10 +5,9 @@ from msgspec.structs import replace
 from conductor.api import fields
 from conductor.api.call import Call, Json
 from conductor.api.compute.servers import labels, views
-from conductor.api.compute.servers.lookup import SHOW_RULE, named_server, read_named_server
+from conductor.api.compute.servers.lookup import SHOW_RULE, named_server
 from conductor.api.routes import Route
 from hostler.ledger import server_labels
-from hostler.model.errors import NotFound
 
 
 def show(call: Call) -> Json:
@@ -31,17 +30,6 @@ def update(call: Call) -> Json:
         return views.shown(call, tx, server, extended=call.version >= 75)
 
 
-def list_addresses(call: Call) -> Json:
-    return {"addresses": views.addresses(call, read_named_server(call))}
-
-
-def show_addresses(call: Call) -> Json:
-    network, addresses = call.path["network"], views.addresses(call, read_named_server(call))
-    if network not in addresses:
-        raise NotFound(f"The server is not on the network {network}.")
-    return {network: addresses[network]}
-
-
 def _update_schema(version: int) -> fields.Schema:
     return fields.wrapped("server", fields.record(labels.editable_fields(version)))
 
@@ -50,6 +38,4 @@ _PATH = "/servers/{server_id}"
 ROUTES = [
     Route("GET", _PATH, SHOW_RULE, show),
     Route("PUT", _PATH, "os_compute_api:servers:update", update, body=_update_schema),
-    Route("GET", _PATH + "/ips", "os_compute_api:ips:index", list_addresses),
-    Route("GET", _PATH + "/ips/{network}", "os_compute_api:ips:show", show_addresses),
 ]

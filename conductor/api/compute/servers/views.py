@@ -6,14 +6,16 @@ from functools import lru_cache
 
 from conductor.api import wire
 from conductor.api.call import Call, Json
+from conductor.api.compute.servers import ips, seeding
 from conductor.api.compute.servers.status import POWER_STATES, TASK_STATES, status
-from hostler.ledger import hosts, server_labels
+from hostler.ledger import addresses, hosts, seeds, server_labels
 from hostler.ledger.session import Reader
 from hostler.model.flavors import Flavor
 from hostler.model.hosts import Host
 from hostler.model.servers import Labels, Server, State
 
 EXTENDED_RULE = "os_compute_api:os-extended-server-attributes"
+_USER_DATA = "OS-EXT-SRV-ATTR:user_data"
 
 
 def details(call: Call, db: Reader, servers: Sequence[Server]) -> list[Json]:
@@ -24,15 +26,11 @@ def shown(call: Call, db: Reader, server: Server, extended: bool = True) -> Json
     """One server alone. Before 2.75, the answer to an update is not `extended`."""
     (view,) = _views(call, db, [server])
     body = view.core() | view.extended() if extended else view.core()
+    if _USER_DATA in body:
+        body[_USER_DATA] = seeding.encoded(seeds.user_data_of(db, server))
     if call.version >= 71:
         body["server_groups"] = [server.group_id] if server.group_id else []
     return {"server": body}
-
-
-def addresses(call: Call, server: Server) -> dict[str, list[Json]]:
-    """Each network that the server joins. Hostler gives out no addresses."""
-    declared = call.backend.networks
-    return {declared[key].name if key in declared else key: [] for key in server.spec.networks}
 
 
 def disk_config(labels: Labels) -> str:
@@ -50,7 +48,15 @@ def host_id(project_id: str, host: str | None) -> str:
 
 
 class _View:
-    def __init__(self, call: Call, server: Server, host: Host | None, tags: list[str]) -> None:
+    def __init__(
+        self,
+        call: Call,
+        server: Server,
+        host: Host | None,
+        tags: list[str],
+        seen: set[tuple[str, str]],
+    ) -> None:
+        self._seen = seen
         self._call, self._server, self._host, self._tags = call, server, host, tags
 
     def core(self) -> Json:
@@ -68,7 +74,7 @@ class _View:
             "flavor": self._flavor(server.spec.flavor),
             "created": wire.iso_time(server.created_at),
             "updated": wire.iso_time(server.updated_at),
-            "addresses": addresses(call, server),
+            "addresses": ips.view(call, server, self._seen),
             "accessIPv4": labels.access_ipv4 or "",
             "accessIPv6": labels.access_ipv6 or "",
             "links": wire.links(call, "servers", server.id),
@@ -102,8 +108,8 @@ class _View:
             "OS-EXT-STS:power_state": POWER_STATES[server.power],
             "OS-SRV-USG:launched_at": wire.precise_time(server.launched_at),
             "OS-SRV-USG:terminated_at": wire.precise_time(server.deleted_at),
-            "config_drive": "",
-            "key_name": None,
+            "config_drive": "True",
+            "key_name": server.key_name,
             "os-extended-volumes:volumes_attached": [],
         }
         if self._may(EXTENDED_RULE):
@@ -127,7 +133,7 @@ class _View:
                 "OS-EXT-SRV-ATTR:kernel_id": "",
                 "OS-EXT-SRV-ATTR:ramdisk_id": "",
                 "OS-EXT-SRV-ATTR:root_device_name": None,
-                "OS-EXT-SRV-ATTR:user_data": None,
+                _USER_DATA: None,  # too large for a listing
             }
         return body
 
@@ -153,7 +159,10 @@ class _View:
 def _views(call: Call, db: Reader, servers: Sequence[Server]) -> list[_View]:
     homes = hosts.get_many(db, {server.host for server in servers if server.host})
     tags = server_labels.tags_of(db, [s.id for s in servers]) if call.version >= 26 else {}
-    return [_View(call, s, homes.get(s.host or ""), tags.get(s.id, [])) for s in servers]
+    seen = addresses.seen(db, servers)
+    return [
+        _View(call, s, homes.get(s.host or ""), tags.get(s.id, []), seen[s.id]) for s in servers
+    ]
 
 
 def _host_status(host: Host | None) -> str:
