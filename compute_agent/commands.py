@@ -2,7 +2,7 @@
 
 import logging
 
-from compute_agent import late_check
+from compute_agent import late_check, metrics
 from compute_agent.context import Context
 from compute_agent.drivers import Driver, Guest
 from compute_agent.late_check import Refusal
@@ -46,6 +46,7 @@ class Commands:
                 outcome = yield from self._change_power(command)
         yield Do(records.put, outcome)
         _log(command, outcome)
+        metrics.COMMANDS.labels(command.verb, outcome.result).inc()
         return outcome
 
     def _build(self, turn: Turn, command: Command, guest: Guest | None) -> Steps[Outcome]:

@@ -8,6 +8,7 @@ from msgspec import Struct
 from compute_agent.steps import Runner, Slots
 from hostler.model.guests import Outcome
 from hostler.rpc.conductor import Conductor
+from hostler.runtime import health
 
 LOG = logging.getLogger(__name__)
 
@@ -34,20 +35,22 @@ class Records(Protocol):
 
 
 class Trouble:
-    """Logs a lasting failure when it begins and when it ends."""
+    """Logs a lasting failure when it begins and when it ends. Health checks name its `part`."""
 
-    def __init__(self, subject: str) -> None:
-        self._subject = subject
+    def __init__(self, subject: str, part: str) -> None:
+        self._subject, self._part = subject, part
         self._present = False
 
     def begin(self, error: Exception) -> None:
         if not self._present:
             self._present = True
+            health.complain(self, self._part)
             LOG.warning("%s failed, and will be tried until it works: %s", self._subject, error)
 
     def end(self) -> None:
         if self._present:
             self._present = False
+            health.withdraw(self)
             LOG.info("%s works again", self._subject)
 
 
@@ -61,5 +64,5 @@ class Context:
         self.records = records
         self.registrations = Slots(CALLS_AT_ONCE)
         self.sightings = Slots(CALLS_AT_ONCE)
-        self.reaching_conductors = Trouble("Reaching a conductor")
+        self.reaching_conductors = Trouble("Reaching a conductor", "conductor")
         self.stopping = False

@@ -27,8 +27,8 @@ class Host:
         self._told_addresses: dict[str, tuple[tuple[str, str], ...] | str] = {}
         self._registering = self._must_register = False
         self._opened = Signal()
-        self._registration = Trouble(f"Registering {name}")
-        self._listing = Trouble(f"Listing the guests of {name}")
+        self._registration = Trouble(f"Registering {name}", "registration")
+        self._listing = Trouble(f"Listing the guests of {name}", "hypervisor")
 
     def register(self) -> None:
         self._must_register = True

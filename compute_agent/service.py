@@ -22,6 +22,7 @@ from hostler.model.errors import ConfigError
 from hostler.rpc import agent as agent_rpc
 from hostler.rpc import oslo_bus
 from hostler.rpc.conductor import ConductorClient
+from hostler.runtime.service import Service
 
 LOG = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ DRIVERS = "hostler.compute_drivers"
 STOP_SECONDS = 5.0
 
 
-class AgentService:
+class AgentService(Service):
     def __init__(self, conf: ConfigOpts) -> None:
         self._conf = conf
         self._running = ExitStack()
@@ -37,7 +38,7 @@ class AgentService:
     def start(self) -> None:
         """Returns once every host is registered, however long conductors take to come up."""
         conf, on_stop = self._conf, self._running.callback
-        drivers = _drivers(conf)
+        drivers = load_drivers(conf)
         for driver in drivers.values():
             on_stop(driver.close)
         records = GroupCommit(self._open_journal(drivers))
@@ -84,7 +85,7 @@ def _finish(runner: ThreadRunner, agent: Agent) -> None:
         LOG.warning("Stopping with commands unfinished. Conductors will send them again.")
 
 
-def _drivers(conf: ConfigOpts) -> Mapping[str, Driver]:
+def load_drivers(conf: ConfigOpts) -> Mapping[str, Driver]:
     installed = entry_points(group=DRIVERS)
     if conf.compute_driver not in installed.names:
         raise ConfigError(

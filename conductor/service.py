@@ -1,11 +1,15 @@
 """The conductor process: its parts, and the order in which they start and stop."""
 
+from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from random import SystemRandom
 
 from oslo_config.cfg import ConfigOpts
+from prometheus_client.core import Metric
 
+from conductor import metrics
 from conductor.api.app import build_app
+from conductor.api.watching import watched
 from conductor.commands import Composer
 from conductor.dispatch import Dispatcher
 from conductor.images.store import SWEEP_SECONDS
@@ -19,14 +23,16 @@ from hostler.rpc import conductor as conductor_rpc
 from hostler.rpc import oslo_bus
 from hostler.rpc.agent import AgentClient
 from hostler.rpc.scheduler import SchedulerClient
+from hostler.runtime import health
 from hostler.runtime.http import serve_http
 from hostler.runtime.periodic import Periodic
+from hostler.runtime.service import Service
 
 _PRUNE_SECONDS = 60.0
 _REVISIONS_KEPT = 10_000
 
 
-class ConductorService:
+class ConductorService(Service):
     def __init__(self, conf: ConfigOpts) -> None:
         self._conf = conf
         self._running = ExitStack()
@@ -35,6 +41,7 @@ class ConductorService:
         conf, running = self._conf, self._running
         ledger = running.enter_context(closing(Ledger(conf.database.connection)))
         require_current(ledger)
+        self._ledger = ledger
         bus = running.enter_context(closing(oslo_bus.connect(conf, conf.transport_url)))
         timeout = conf.rpc_response_timeout
 
@@ -43,7 +50,7 @@ class ConductorService:
         )
         running.callback(dispatcher.stop)
         workflows = Workflows(conf, ledger, dispatcher, SystemRandom())
-        app = build_app(conf, ledger, workflows)
+        app = watched(build_app(conf, ledger, workflows))
         running.callback(conductor_rpc.listen(bus, workflows).stop)
 
         reconciler = Reconciler(conf, ledger, workflows.transitions, dispatcher)
@@ -54,6 +61,7 @@ class ConductorService:
             ("Destroying leftovers", resend, reconciler.destroy_leftovers),
             ("Sweeping the image store", SWEEP_SECONDS, workflows.image_store.sweep),
             ("Watching hosts", conf.report_interval, liveness.check),
+            ("Checking the database", conf.report_interval, self._check_database),
             (
                 "Pruning",
                 _PRUNE_SECONDS,
@@ -65,3 +73,10 @@ class ConductorService:
 
     def stop(self) -> None:
         self._running.close()
+
+    def gauges(self) -> Iterable[Metric]:
+        return metrics.of_the_cloud(self._ledger, self._conf.default_availability_zone)
+
+    def _check_database(self) -> None:
+        with health.watching("database"):
+            self._ledger.write(lambda _: None)

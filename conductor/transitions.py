@@ -3,6 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple, assert_never
 
+from conductor import metrics
 from conductor.lifecycle import table
 from conductor.lifecycle.terms import (
     Answered,
@@ -113,6 +114,7 @@ class _Writes:
         server = step.server
         if server is not before:
             self._servers[server.id] = server
+            metrics.time_build(before, server)
         if before.holds_quota and not server.holds_quota:
             refunds = self._refunds
             refunds[server.project_id] = refunds[server.project_id].plus(server.spec.flavor, -1)

@@ -6,7 +6,7 @@ from random import Random
 
 from oslo_config.cfg import ConfigOpts
 
-from conductor import group_check
+from conductor import group_check, metrics
 from conductor.admission import AdmissionOptions, rehearsal_of
 from conductor.create import Intake
 from conductor.dispatch import Dispatcher
@@ -24,7 +24,7 @@ from hostler.model.decisions import Forecast
 from hostler.model.errors import Conflict
 from hostler.model.groups import GroupCheck
 from hostler.model.guests import Outcome, Pulse, Registration, Result, Sighting, Verb, Welcome
-from hostler.model.servers import Server
+from hostler.model.servers import Server, Task
 
 LOG = logging.getLogger(__name__)
 
@@ -114,4 +114,7 @@ class Workflows:
         waiting: Server | None
         waiting = self._ledger.write_batched(self.transitions.apply, Happening(server_id, stimulus))
         if waiting:
+            if waiting.task is Task.SCHEDULING and isinstance(stimulus, Answered):
+                LOG.info("[%s] Server %s will be placed again", waiting.request_id, server_id)
+                metrics.RESCHEDULES[stimulus.outcome.result].inc()
             self._dispatcher.drive([waiting])

@@ -21,6 +21,11 @@ class Mirror:
         self._ledger, self._new_planner = ledger, new_planner
         self._lock = threading.Lock()
         self._held: tuple[Planner, int] | None = None  # with the revision that it shows
+        self._dropped = False
+
+    def drop(self) -> None:
+        """Have the next user make a new planner. It waits for no batch."""
+        self._dropped = True
 
     def follow(self) -> None:
         """Load or catch up, holding up no writer."""
@@ -31,7 +36,7 @@ class Mirror:
     def transaction(self) -> Iterator[tuple[Transaction, Planner]]:
         """The caller must store exactly the claims that it plans, and change no host otherwise."""
         with self._lock:
-            if self._held is None:
+            if self._held is None or self._dropped:
                 self._follow()
             with self._ledger.transaction() as tx:
                 planner = self._take(tx, tx.revision)
@@ -66,7 +71,8 @@ class Mirror:
     def _caught_up(self, db: Reader, revision: int) -> tuple[Planner, Collection[str]]:
         """With the names of the hosts that were read."""
         held, self._held = self._held, None
-        if held is not None:
+        dropped, self._dropped = self._dropped, False
+        if held is not None and not dropped:
             planner, seen = held
             change = feed.since(db, seen, revision)
             if change is not None:

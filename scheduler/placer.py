@@ -18,6 +18,7 @@ from hostler.ledger.ledger import Ledger
 from hostler.model.decisions import Forecast, Rehearsal
 from hostler.model.hosts import Host
 from hostler.model.servers import Server
+from scheduler import metrics
 from scheduler.advice import advise
 from scheduler.batch import Surroundings, waiting_demands
 from scheduler.decisions import Decision, decide
@@ -29,6 +30,7 @@ from scheduler.mirror import Mirror
 from scheduler.planner import Planner, Settings
 from scheduler.recording import record
 from scheduler.refusals import Advice
+from scheduler.rules import Weigher
 
 LOG = logging.getLogger(__name__)
 
@@ -62,7 +64,7 @@ class Placer:
         rng: Random,
         timer: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._ledger, self._timer = ledger, timer
+        self._ledger, self._timer, self._rules = ledger, timer, rules
         self._built_only: bool = conf.workarounds.disable_group_policy_claims
         settings = Settings(
             host_subset_size=conf.filter_scheduler.host_subset_size,
@@ -71,9 +73,14 @@ class Placer:
         )
 
         def new_planner(hosts: list[Host]) -> Planner:
-            return Planner(Fleet(hosts, conf.default_availability_zone), rules, rng, settings)
+            return Planner(Fleet(hosts, conf.default_availability_zone), self._rules, rng, settings)
 
         self.mirror = Mirror(ledger, new_planner)
+
+    def reweigh(self, weighers: dict[str, Weigher]) -> None:
+        """From the next batch on."""
+        self._rules = self._rules._replace(weighers=weighers)
+        self.mirror.drop()
 
     def place(self, calls: Sequence[Sequence[str]]) -> list[list[str]]:
         """For each call's servers, those that await no decision any more.
@@ -94,6 +101,7 @@ class Placer:
         unnamed: dict[str, list[str]] = {}
         for servers, decision in decided:
             _log(servers, decision)
+            metrics.count(servers, decision)
             ids = [server.id for server in servers]
             settled.update(ids)
             if len(ids) > 1 and not named.isdisjoint(ids):
@@ -213,6 +221,15 @@ def _first_try(
 
 
 def _log(servers: list[Server], decision: Decision) -> None:
+    if decision.placed:
+        more = len(decision.placed) - 1
+        LOG.info(
+            "[%s] Placed server %s on %s%s",
+            servers[0].request_id,
+            servers[0].id,
+            decision.placed[0].host,
+            f", and {more} more" if more else "",
+        )
     if decision.refusal is None:
         return
     first, *others = servers[len(decision.placed) :]

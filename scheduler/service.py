@@ -2,12 +2,13 @@
 
 import logging
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
 from random import Random
 
 from oslo_config.cfg import ConfigOpts
+from prometheus_client.core import GaugeMetricFamily, Metric
 
 from hostler.ledger import processes, version
 from hostler.ledger.ledger import Ledger
@@ -15,7 +16,10 @@ from hostler.model.errors import Unavailable
 from hostler.model.hosts import Role
 from hostler.rpc import oslo_bus
 from hostler.rpc import scheduler as scheduler_rpc
+from hostler.runtime import health
 from hostler.runtime.batcher import Batcher
+from hostler.runtime.service import Service
+from scheduler import metrics
 from scheduler.loading import load_rules
 from scheduler.placer import MOST_SERVERS, Placer
 
@@ -24,7 +28,7 @@ LOG = logging.getLogger(__name__)
 _Call = tuple[Sequence[str], Future[list[str]]]
 
 
-class SchedulerService:
+class SchedulerService(Service):
     def __init__(self, conf: ConfigOpts) -> None:
         self._conf = conf
         rules = load_rules(conf)
@@ -50,6 +54,13 @@ class SchedulerService:
         self._stopping.set()
         self._running.close()
 
+    def reload(self) -> None:
+        self._placer.reweigh(load_rules(self._conf).weighers)
+
+    def gauges(self) -> Iterable[Metric]:
+        depth = sum(len(server_ids) for server_ids, _ in self._calls.waiting())
+        yield GaugeMetricFamily("hostler_scheduler_queue_depth", "Servers awaiting a batch.", depth)
+
     def place(self, server_ids: Sequence[str]) -> list[str]:
         answer: Future[list[str]] = Future()
         self._calls.put((server_ids, answer))
@@ -57,7 +68,8 @@ class SchedulerService:
 
     def _answer(self, calls: list[_Call]) -> None:
         try:
-            answers = self._placer.place([server_ids for server_ids, _ in calls])
+            with metrics.BATCH_SECONDS.time():
+                answers = self._placer.place([server_ids for server_ids, _ in calls])
         except Exception as error:
             LOG.error("A batch failed: %s", error, exc_info=not isinstance(error, Unavailable))
             for _, future in calls:
@@ -67,7 +79,7 @@ class SchedulerService:
                 future.set_result(answer)
 
     def _report(self) -> None:
-        with self._ledger.transaction() as tx:
+        with health.watching("database"), self._ledger.transaction() as tx:
             processes.beat(tx, Role.SCHEDULER, [self._conf.host])
         # An idle scheduler keeps up as well, so that its next batch has little to read.
         self._placer.mirror.follow()

@@ -20,6 +20,8 @@ _HEADER = """\
 # `python -m hostler.conf.sample` writes this file.
 """
 
+_SELF_EVIDENT = (types.BOOLEAN, types.PATH, types.SECONDS, types.URL)
+
 # Of oslo.log's many options, those that an operator is likely to want.
 _LOGGING = [
     Opt("debug", types.BOOLEAN, default=False, help="Log every request and message."),
@@ -29,10 +31,7 @@ _LOGGING = [
 
 
 def render() -> str:
-    sections = {
-        **SECTIONS,
-        "DEFAULT": [*SECTIONS["DEFAULT"], *_LOGGING],
-    }
+    sections = SECTIONS | {"DEFAULT": [*SECTIONS["DEFAULT"], *_LOGGING]}
     lines = [_HEADER]
     for name in sorted(sections, key=lambda name: (name != "DEFAULT", name)):
         lines += [f"[{name}]", "", *_options(name, sections[name])]
@@ -44,7 +43,7 @@ def render() -> str:
 def _options(section: str, options: Iterable[Opt]) -> Iterator[str]:
     for option in options:
         notes = [option.help or ""]
-        if isinstance(option.type, types.Checked):
+        if isinstance(option.type, types.Checked) and option.type not in _SELF_EVIDENT:
             notes.append(f"Must be {option.type.type_name}.")
         if option.multi:
             notes.append("May be repeated.")

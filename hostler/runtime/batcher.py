@@ -32,6 +32,9 @@ class Batcher(Generic[T]):
             if len(self._items) == 1:
                 self._wake.put(None)
 
+    def waiting(self) -> list[T]:
+        return self._items[:]
+
     def stop(self) -> None:
         """Finish what is waiting, then end."""
         with self._guard:

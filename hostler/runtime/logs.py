@@ -1,15 +1,28 @@
-"""Logging for a service."""
+"""Logging for a service. No text that is logged can start a line or steer a terminal."""
 
+import copy
 import logging
+import traceback
 
 from oslo_config import cfg
+from oslo_log import formatters
 from oslo_log import log as oslo_logging
 
 from hostler.model.errors import ConfigError
 from hostler.runtime.text import one_line
 
+LOG = logging.getLogger(__name__)
+
+_USUAL_FORMAT = (
+    "%(asctime)s.%(msecs)03d %(process)d %(levelname)s %(name)s [-] %(instance)s%(message)s"
+)
+_FRAME = '  File "'
+
 
 def setup(conf: cfg.ConfigOpts) -> None:
+    if conf.publish_errors:
+        raise ConfigError("[DEFAULT] publish_errors is not supported: there are no notifications")
+    levels = parse_levels(conf)
     try:
         oslo_logging.setup(conf, "hostler")
     except OSError as error:
@@ -19,14 +32,72 @@ def setup(conf: cfg.ConfigOpts) -> None:
         ) from None
     except (oslo_logging.LogConfigError, ValueError, TypeError) as error:
         raise ConfigError(f"the logging options in [DEFAULT] are wrong: {error}") from None
-    for handler in logging.getLogger().handlers:
-        handler.addFilter(_keep_on_one_line)
+    set_levels(levels, {})
+    for handler in _handlers():
+        # JSON escapes by itself.
+        if not isinstance(handler.formatter, formatters.JSONFormatter):
+            handler.setFormatter(_OneLine(handler.formatter or logging.Formatter(), conf))
 
 
-def _keep_on_one_line(record: logging.LogRecord) -> bool:
-    try:
-        message = record.getMessage()
-    except (TypeError, ValueError, KeyError):
-        return True  # the handler reports a bad format, and a filter must not raise
-    record.msg, record.args = one_line(message), ()
-    return True
+def parse_levels(conf: cfg.ConfigOpts) -> dict[str, int]:
+    """By logger. The root's name is empty."""
+    if conf.log_config_append:
+        return {}  # that file sets them
+    levels = {"": logging.DEBUG if conf.debug else logging.INFO}
+    for pair in conf.default_log_levels:
+        name, _, level = pair.partition("=")
+        number = int(level) if level.isdecimal() else logging.getLevelNamesMapping().get(level)
+        if number is None:
+            raise ConfigError(
+                f"[DEFAULT] default_log_levels: {pair!r} is not like conductor.api=WARNING"
+            )
+        levels[name] = number
+    return levels
+
+
+def set_levels(levels: dict[str, int], earlier: dict[str, int]) -> None:
+    for name, level in (dict.fromkeys(earlier, logging.NOTSET) | levels).items():
+        logging.getLogger(name).setLevel(level)
+
+
+def reopen_files() -> None:
+    """A file that cannot be opened again stays open as it was."""
+    for handler in _handlers():
+        if isinstance(handler, logging.FileHandler):
+            try:
+                old = handler.setStream(handler._open())
+            except OSError as error:
+                LOG.error("Cannot reopen %s: %s", handler.baseFilename, error.strerror)
+            else:
+                if old:
+                    old.close()
+
+
+def _handlers() -> set[logging.Handler]:
+    loggers = (logging.root, *logging.root.manager.loggerDict.values())
+    return {each for logger in loggers for each in getattr(logger, "handlers", ())}
+
+
+class _OneLine(logging.Formatter):
+    """Only the frames of a traceback take further lines."""
+
+    def __init__(self, inner: logging.Formatter, conf: cfg.ConfigOpts) -> None:
+        super().__init__()
+        self._inner = self._for_routine = inner
+        if not conf.log_config_append and conf.logging_default_format_string == _USUAL_FORMAT:
+            # The same line at a fraction of oslo.log's cost, which counts at three lines a boot.
+            self._for_routine = logging.Formatter(
+                _USUAL_FORMAT, conf.log_date_format, defaults={"instance": ""}
+            )
+
+    def format(self, record: logging.LogRecord) -> str:
+        formatter = self._for_routine if record.levelno == logging.INFO else self._inner
+        if not (record.exc_info and (error := record.exc_info[1])):
+            return one_line(formatter.format(record))
+        bare = copy.copy(record)
+        bare.exc_info = bare.exc_text = None
+        lines = [formatter.format(bare)]
+        for part in traceback.format_exception(error):
+            text = part.strip("\n")
+            lines += text.split("\n") if part.startswith(_FRAME) else [text]
+        return "\n    ".join(map(one_line, lines))

@@ -8,15 +8,20 @@ import select
 import signal
 import socket
 import sys
-from collections.abc import Callable
-from typing import Protocol
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from functools import partial
 
 from oslo_config.cfg import ConfigOpts
+from prometheus_client.core import Metric
 
 from hostler.conf import load
 from hostler.model.errors import HostlerError
-from hostler.runtime import logs
+from hostler.runtime import health, logs
+from hostler.runtime.monitor import Monitor
 from hostler.runtime.notify import notify, watchdog_interval
+from hostler.runtime.reload import reload
 from hostler.runtime.text import one_line
 
 LOG = logging.getLogger(__name__)
@@ -26,24 +31,38 @@ STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 GC_THRESHOLD = (50_000, 20, 20)
 
 
-class Service(Protocol):
+class Service(ABC):
+    @abstractmethod
     def start(self) -> None:
         """Return once the service is at work, or raise a HostlerError that says why it cannot."""
 
+    @abstractmethod
     def stop(self) -> None:
         """Take no more work, and finish what is in hand."""
+
+    def reload(self) -> None:  # noqa: B027
+        """Act on the reloadable options, which may have changed. If it raises, it did nothing."""
+
+    def gauges(self) -> Iterable[Metric]:
+        """Metrics that are worked out when they are asked for."""
+        return ()
 
 
 def run_service(name: str, build: Callable[[ConfigOpts], Service]) -> int:
     """Run `scheduler`, `conductor` or `compute-agent`, and return the exit status."""
     # Until the service is up there is nothing to finish, so a signal ends it at once.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signals = _Signals()
+    signals.catch(signal.SIGHUP)  # one that comes early is acted on once the service is up
+    read_conf = partial(load, name, sys.argv[1:])
+    health.complain(run_service, "starting")
     service = None
     try:
-        conf = load(name, sys.argv[1:])
+        conf = read_conf()
         logs.setup(conf)
         _warn_of_unguarded_groups(conf)
         _allow_many_open_files()
+        monitor = Monitor(name, conf)
         service = build(conf)
         service.start()
     except HostlerError as error:
@@ -58,10 +77,16 @@ def run_service(name: str, build: Callable[[ConfigOpts], Service]) -> int:
 
     gc.freeze()
     gc.set_threshold(*GC_THRESHOLD)
+    health.withdraw(run_service)
+    monitor.gauges = service.gauges
+    monitor.announce()
     LOG.info("The %s on %s is ready", name, conf.host)
-    _serve_until_signalled()
+    _serve_until_stopped(signals, partial(reload, conf, read_conf, service.reload))
     LOG.info("Stopping")
+    health.complain(run_service, "stopping")
+    monitor.gauges = tuple
     service.stop()
+    monitor.stop()
     return 0
 
 
@@ -80,22 +105,32 @@ def _allow_many_open_files() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
 
 
-def _serve_until_signalled() -> None:
-    # A handler may interrupt any green thread, even the hub, so it does nothing itself.
-    woken, waker = socket.socketpair()
-    with woken, waker:
-        waker.setblocking(False)
-        signal.set_wakeup_fd(waker.fileno())
-        for number in STOP_SIGNALS:
+class _Signals:
+    """A handler may interrupt any green thread, even the hub, so signals come through a socket."""
+
+    def __init__(self) -> None:
+        self._woken, self._waker = socket.socketpair()
+        self._waker.setblocking(False)
+        signal.set_wakeup_fd(self._waker.fileno(), warn_on_full_buffer=False)
+
+    def catch(self, *numbers: signal.Signals) -> None:
+        for number in numbers:
             signal.signal(number, lambda *_: None)
-        notify("READY=1")
-        interval = watchdog_interval()
-        while not (select.select([woken], [], [], interval)[0] and _is_stop(woken.recv(64))):
-            notify("WATCHDOG=1")
-        signal.set_wakeup_fd(-1)
+
+    def wait(self, seconds: float | None) -> bytes:
+        """The numbers of those that have come."""
+        return self._woken.recv(64) if select.select([self._woken], [], [], seconds)[0] else b""
+
+
+def _serve_until_stopped(signals: _Signals, on_hangup: Callable[[], str]) -> None:
+    signals.catch(*STOP_SIGNALS)
+    notify("READY=1")
+    interval = watchdog_interval()
+    while set(arrived := signals.wait(interval)).isdisjoint(STOP_SIGNALS):
+        if signal.SIGHUP in arrived:
+            notify(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
+            notify(f"READY=1\nSTATUS={one_line(on_hangup())}")
+        notify("WATCHDOG=1")
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_DFL)  # a second signal does not wait
-
-
-def _is_stop(signal_numbers: bytes) -> bool:
-    return any(number in STOP_SIGNALS for number in signal_numbers)
+    notify("STOPPING=1")

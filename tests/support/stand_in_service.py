@@ -14,7 +14,7 @@ import time  # noqa: E402
 from pathlib import Path  # noqa: E402
 
 from hostler.runtime.http import serve_http  # noqa: E402
-from hostler.runtime.service import run_service  # noqa: E402
+from hostler.runtime.service import Service, run_service  # noqa: E402
 
 
 def app(environ, start_response):
@@ -31,7 +31,7 @@ def app(environ, start_response):
     return [str(os.getpid()).encode()]
 
 
-class StandIn:
+class StandIn(Service):
     def __init__(self, conf):
         self.conf = conf
 

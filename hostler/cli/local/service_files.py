@@ -9,6 +9,7 @@ from hostler.cli.local.files import write_private
 from hostler.cli.local.settings import Overlay, Settings
 from hostler.cli.local.state import StateDir
 from hostler.conf.ini import as_written
+from hostler.conf.options.metrics import port_option
 
 # SQLite has no timeout for a transaction whose process has frozen, and all others wait for it.
 WATCHDOG_SECONDS = 30.0
@@ -67,6 +68,10 @@ class ServiceFiles:
         for name, options in self._settings.overlay.items():
             if not (kind == "compute-agent" and name == "database"):
                 sections.setdefault(name, {}).update(options)
+        # A port that the overlay gives is for the first process of its kind.
+        metrics = sections.setdefault("metrics", {})
+        if number > 1 or not metrics.get(port_option(kind)):
+            metrics[port_option(kind)] = ["0"]
         path = self._state.config_file(f"{kind}-{number}")
         write_private(path, _render(sections))
         # -P keeps a stray module in the working directory from being imported.

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import closing
 
 from hostler.rpc.drivers.broker import BATCH_SIZE, POLL_SECONDS, Broker, Outage, Queue
+from hostler.runtime import health
 
 LOG = logging.getLogger(__name__)
 
@@ -49,12 +50,15 @@ class Reader:
                         if room := self._room():
                             bodies = consumer.take(min(room, BATCH_SIZE))
                             outage.end()
+                            health.withdraw(self)
                             if bodies:
                                 self._deliver(bodies)
             except Exception as error:
                 if not self._stopping.is_set():
                     outage.begin(error)
+                    health.complain(self, "broker")
                 self._stopping.wait(_RECONNECT_SECONDS)
+        health.withdraw(self)
 
 
 class Workers:

@@ -1,0 +1,85 @@
+"""What a conductor counts, and what it reads from the ledger when it is scraped."""
+
+import logging
+from collections.abc import Iterator, Mapping
+
+from prometheus_client import Counter, Histogram
+from prometheus_client.core import GaugeMetricFamily, Metric
+
+from hostler.ledger import totals
+from hostler.ledger.ledger import Ledger
+from hostler.model.errors import Unavailable
+from hostler.model.guests import Result
+from hostler.model.resources import MILLI, Amounts
+from hostler.model.servers import Server, State, Task
+
+LOG = logging.getLogger(__name__)
+
+_BYTES_PER_MB = 2**20
+_BUILD_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
+
+_BUILD_SECONDS = Histogram(
+    "hostler_conductor_build_seconds", "Time from a create to ACTIVE.", buckets=_BUILD_BUCKETS
+)
+_RESCHEDULES = Counter("hostler_conductor_reschedules", "Builds placed again.", ["cause"])
+RESCHEDULES = {
+    Result.DECLINED: _RESCHEDULES.labels("late-check"),
+    Result.FAILED: _RESCHEDULES.labels("build-failed"),
+}
+
+
+def time_build(before: Server, after: Server) -> None:
+    if before.state is State.BUILDING and after.launched_at and not before.launched_at:
+        _BUILD_SECONDS.observe(after.launched_at - after.created_at)
+
+
+def of_the_cloud(ledger: Ledger, default_zone: str) -> Iterator[Metric]:
+    """Every conductor gives the same figures. Without the database it gives none."""
+    try:
+        with ledger.read() as db:
+            fleet, backlogs = totals.of_hosts(db), totals.of_tasks(db)
+    except Unavailable as error:
+        LOG.debug("The cloud's metrics are left out: %s", error)
+        return
+    yield from _of_tasks(backlogs, ledger.clock())
+    yield from _of_hosts(fleet, default_zone)
+
+
+def _of_tasks(backlogs: Mapping[Task, totals.Backlog], now: float) -> Iterator[Metric]:
+    waiting = GaugeMetricFamily("hostler_tasks", "Servers that await a step.", labels=["task"])
+    oldest = GaugeMetricFamily(
+        "hostler_oldest_task_seconds", "The longest that one has waited.", labels=["task"]
+    )
+    for task in Task:
+        number, since = backlogs.get(task, (0, now))
+        waiting.add_metric([task.value], number)
+        oldest.add_metric([task.value], max(0.0, now - since))
+    yield from (waiting, oldest)
+
+
+def _of_hosts(fleet: list[totals.Hosts], default_zone: str) -> Iterator[Metric]:
+    sums: dict[tuple[str, str], tuple[int, Amounts, Amounts]] = {}
+    for alike in fleet:
+        key = (alike.zone or default_zone, _state(alike))
+        number, capacity, used = sums.get(key, (0, Amounts(), Amounts()))
+        sums[key] = (number + alike.number, capacity + alike.capacity, used + alike.used)
+
+    labels = ["zone", "state", "resource"]
+    hosts = GaugeMetricFamily("hostler_hosts", "Hosts.", labels=labels[:2])
+    offered = GaugeMetricFamily("hostler_capacity", "What may be claimed.", labels=labels)
+    claimed = GaugeMetricFamily("hostler_claimed", "What is claimed.", labels=labels)
+    for key, (number, capacity, used) in sorted(sums.items()):
+        hosts.add_metric(key, number)
+        for family, amounts in (offered, capacity), (claimed, used):
+            family.add_metric([*key, "vcpus"], amounts.cpu_milli / MILLI)
+            family.add_metric([*key, "memory_bytes"], amounts.memory_mb * _BYTES_PER_MB)
+            family.add_metric([*key, "disk_bytes"], amounts.disk_mb * _BYTES_PER_MB)
+    yield from (hosts, offered, claimed)
+
+
+def _state(alike: totals.Hosts) -> str:
+    if alike.forced_down:
+        return "forced-down"
+    if not alike.heard:
+        return "down"
+    return "disabled" if alike.disabled else "up"

@@ -1,0 +1,52 @@
+"""Sums over the whole cloud, for metrics. The database adds them up."""
+
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from hostler.ledger.schema import hosts, servers
+from hostler.ledger.session import Reader
+from hostler.model.resources import Amounts
+from hostler.model.servers import Task
+
+
+class Hosts(NamedTuple):
+    """Hosts that are alike in the first four fields."""
+
+    zone: str | None
+    heard: bool
+    forced_down: bool
+    disabled: bool
+    number: int
+    capacity: Amounts
+    used: Amounts
+
+
+class Backlog(NamedTuple):
+    servers: int
+    oldest_since: float
+
+
+_ALIKE = (hosts.c.zone, hosts.c.heard, hosts.c.forced_down, hosts.c.disabled)
+_AMOUNTS = [f"{kind}_{name}" for kind in ("capacity", "used") for name in Amounts.__struct_fields__]
+_HOSTS = sa.select(
+    *_ALIKE, sa.func.count(), *(sa.func.sum(hosts.c[name]) for name in _AMOUNTS)
+).group_by(*_ALIKE)
+# Every task has a time of sending, and that is indexed.
+_TASKS = (
+    sa.select(servers.c.task, sa.func.count(), sa.func.min(servers.c.task_started_at))
+    .where(servers.c.task_sent_at >= 0)
+    .group_by(servers.c.task)
+)
+
+
+def of_hosts(db: Reader) -> list[Hosts]:
+    found = []
+    for zone, heard, forced_down, disabled, number, *sums in db.execute(_HOSTS).all():
+        capacity, used = Amounts(*map(int, sums[:3])), Amounts(*map(int, sums[3:]))
+        found.append(Hosts(zone, heard, forced_down, disabled, number, capacity, used))
+    return found
+
+
+def of_tasks(db: Reader) -> dict[Task, Backlog]:
+    return {task: Backlog(number, since) for task, number, since in db.execute(_TASKS).all()}

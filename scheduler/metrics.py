@@ -1,0 +1,32 @@
+"""What a scheduler counts."""
+
+from collections.abc import Sequence
+
+from prometheus_client import Counter, Histogram
+
+from hostler.model.servers import Server
+from hostler.runtime.monitor import LATENCY_BUCKETS
+from scheduler.decisions import Decision
+
+# Added rules choose their own codes, so nothing else bounds these.
+MOST_CAUSES = 100
+
+BATCH_SECONDS = Histogram(
+    "hostler_scheduler_batch_seconds", "Time to settle a batch.", buckets=LATENCY_BUCKETS
+)
+_DECISIONS = Counter("hostler_scheduler_decisions", "Servers decided.", ["result"])
+_PLACED, _REFUSED = _DECISIONS.labels("placed"), _DECISIONS.labels("refused")
+_REFUSALS = Counter("hostler_scheduler_refusals", "Servers refused.", ["cause", "outlook"])
+
+_causes: set[str] = set()
+
+
+def count(servers: Sequence[Server], decision: Decision) -> None:
+    _PLACED.inc(len(decision.placed))
+    if refusal := decision.refusal:
+        if len(_causes) < MOST_CAUSES:
+            _causes.add(refusal.cause.code)
+        cause = refusal.cause.code if refusal.cause.code in _causes else "other"
+        refused = len(servers) - len(decision.placed)
+        _REFUSED.inc(refused)
+        _REFUSALS.labels(cause, refusal.outlook.value).inc(refused)
