@@ -13,25 +13,32 @@ class Budget:
     """The quotas that bear on a batch of orders, and what the batch has used so far."""
 
     def __init__(self, tx: Transaction, orders: list[Order], default_limits: Limits) -> None:
-        projects = {order.caller.project_id for order in orders}
+        owners = {_owner(order) for order in orders}
         members = groups.members(tx, {order.group_id for order in orders if order.group_id})
         self._members = {group_id: len(ids) for group_id, ids in members.items()}
-        self._limits = quotas.limits(tx, projects, default_limits)
-        self._usage = quotas.usage(tx, projects)
+        self._limits, self._user_limits = quotas.project_and_user_limits(tx, owners, default_limits)
+        self._usage = quotas.usage(tx, self._limits)
+        self._user_usage = {
+            owner: quotas.user_usage(tx, *owner) for owner in owners if self._user_limits[owner]
+        }
         self.charged: defaultdict[str, Usage] = defaultdict(Usage)
 
     def charge(self, order: Order, flavor: Flavor) -> int:
         """For as many servers as the quotas allow. It says how many those are."""
-        project_id, count = order.caller.project_id, self._count(order, flavor)
+        project_id, owner = order.caller.project_id, _owner(order)
+        count = self._count(order, flavor, self._limits[project_id], self._usage[project_id])
+        if (used := self._user_usage.get(owner)) is not None:
+            count = min(count, self._count(order, flavor, self._user_limits[owner], used, True))
+            self._user_usage[owner] = used.plus(flavor, count)
         if order.group_id:
             self._members[order.group_id] += count
         self._usage[project_id] = self._usage[project_id].plus(flavor, count)
         self.charged[project_id] = self.charged[project_id].plus(flavor, count)
         return count
 
-    def _count(self, order: Order, flavor: Flavor) -> int:
-        project_id = order.caller.project_id
-        limits, usage = self._limits[project_id], self._usage[project_id]
+    def _count(
+        self, order: Order, flavor: Flavor, limits: Limits, usage: Usage, by_user: bool = False
+    ) -> int:
         needs = [
             ("instances", usage.instances, 1),
             ("cores", usage.cores, flavor.vcpus),
@@ -40,8 +47,12 @@ class Budget:
         if order.group_id:
             needs.append(("server_group_members", self._members[order.group_id], 1))
         items = len(order.labels.metadata)
-        allowance(limits, "metadata_items", used=0, each=1, least=items, most=items)
+        allowance(limits, "metadata_items", 0, 1, items, items, by_user)
         return min(
-            allowance(limits, name, used, each, order.min_count, order.max_count)
+            allowance(limits, name, used, each, order.min_count, order.max_count, by_user)
             for name, used, each in needs
         )
+
+
+def _owner(order: Order) -> quotas.Owner:
+    return order.caller.project_id, order.caller.user_id

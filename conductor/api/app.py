@@ -14,8 +14,9 @@ from conductor.api.policy import Policy
 from conductor.api.routes import Route, Service
 from conductor.workflows import Workflows
 from hostler.conf.networks import declared_networks
-from hostler.identity.keys import load_keys
-from hostler.identity.tokens import Signer
+from hostler.identity.authority import Authority
+from hostler.identity.keys import Keyring
+from hostler.identity.throttle import Throttle
 from hostler.ledger.ledger import Ledger
 
 # A path belongs to the first service whose prefix it has.
@@ -29,9 +30,10 @@ SERVICES = (
 
 
 def build_app(conf: ConfigOpts, ledger: Ledger, workflows: Workflows) -> WSGIApplication:
-    signer = Signer(load_keys(conf.identity.key_repository))
+    keyring = Keyring(conf.identity.key_repository)
+    tokens, logins = Authority(keyring, ledger), Throttle(ledger)
     networks = {network.id: network for network in declared_networks(conf)}
-    backend = Backend(conf, ledger, workflows, Policy(), signer, networks)
+    backend = Backend(conf, ledger, workflows, Policy(), keyring, tokens, logins, networks)
     app = falcon.App()
     app.req_options.strip_url_path_trailing_slash = True
     endpoints = {}

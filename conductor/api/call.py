@@ -9,7 +9,9 @@ from oslo_config.cfg import ConfigOpts
 from conductor.api.policy import Policy
 from conductor.api.query import Query
 from conductor.workflows import Workflows
-from hostler.identity.tokens import Signer
+from hostler.identity.authority import Authority
+from hostler.identity.keys import Keyring
+from hostler.identity.throttle import Throttle
 from hostler.ledger.ledger import Ledger
 from hostler.model.callers import Caller
 from hostler.model.errors import Forbidden
@@ -35,7 +37,9 @@ class Backend:
     ledger: Ledger
     workflows: Workflows
     policy: Policy
-    signer: Signer
+    keyring: Keyring
+    tokens: Authority
+    logins: Throttle
     networks: Mapping[str, Network]  # by id
 
 

@@ -103,8 +103,7 @@ class Endpoint:
         raise NotFound(f"Nothing is served at {request.path}.")
 
     def _authenticate(self, env: Mapping[str, Any], base_url: str, request_id: str) -> Caller:
-        backend = self._backend
-        token = backend.signer.verify(env.get("HTTP_X_AUTH_TOKEN", ""), backend.ledger.clock())
+        token = self._backend.tokens.verify(env.get("HTTP_X_AUTH_TOKEN", ""))
         if token is None:
             raise HttpError(
                 401,

@@ -1,5 +1,6 @@
 """Kinds of value. Each refuses a bad one with a ValueError that says what it wants."""
 
+import ipaddress
 import math
 import re
 import uuid
@@ -75,6 +76,9 @@ PATH = matching("a path", r".+")
 URL = matching("a URL, which starts with its scheme and ://", r"[A-Za-z][\w+.-]*://.*")
 HTTP_URL = Checked("an http:// or https:// URL with no user, query or fragment", _http_url)
 UUID = Checked("a UUID", lambda text: str(uuid.UUID(text)))
+ADDRESS_RANGES = types.List(
+    Checked("an address or a range such as 10.0.0.0/24", lambda t: str(ipaddress.ip_network(t)))
+)
 # Host names become the names of queues and folders.
 HOST_NAME = matching(
     "at most 200 letters, digits, dots, dashes and underscores, starting with a letter or digit",

@@ -2,6 +2,8 @@
 
 import uuid
 
+from msgspec.structs import replace
+
 from hostler.identity.passwords import hash_password, verify_password
 from hostler.ledger import accounts
 from hostler.ledger.session import Transaction
@@ -19,6 +21,7 @@ def ensure_account(tx: Transaction, user: str, password: str, project: str, role
 
 def _ensure_project(tx: Transaction, name: str) -> str:
     if found := accounts.find_projects(tx, name=name):
+        accounts.save_project(tx, replace(found[0], enabled=True))
         return found[0].id
     project = Project(id=uuid.uuid4().hex, name=name)
     accounts.add_project(tx, project)
@@ -27,6 +30,7 @@ def _ensure_project(tx: Transaction, name: str) -> str:
 
 def _ensure_user(tx: Transaction, name: str, password: str) -> str:
     if found := accounts.find_users(tx, name=name):
+        accounts.save_user(tx, replace(found[0], enabled=True))
         if not verify_password(password, found[0].password_hash):
             accounts.set_password_hash(tx, found[0].id, hash_password(password))
         return found[0].id

@@ -1,37 +1,78 @@
-"""The keys that sign tokens: files named 1, 2 and so on. The highest signs, and all verify."""
+"""The keys that sign tokens: files named 0, 1, 2 and so on. The highest signs, and all verify.
+
+Key 0 is staged: it signs only after the next rotation, so every conductor knows it beforehand.
+"""
 
 import contextlib
+import fcntl
+import itertools
+import logging
 import os
 import secrets
 import tempfile
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from hostler.model.errors import ConfigError
 
+LOG = logging.getLogger(__name__)
+
+REREAD_SECONDS = 1.0
+
 _KEY_BYTES = 32
+_STAGED = "0"
 _OPTION = "[identity] key_repository"
 
 
+class Keyring:
+    """The keys of a folder that may change under a running process."""
+
+    def __init__(self, folder: str | Path, clock: Callable[[], float] = time.monotonic) -> None:
+        self._folder, self._clock = folder, clock
+        self._keys, self._read_at = load_keys(folder), clock()
+        self._failing = False
+
+    def current(self) -> list[bytes]:
+        """The first signs. Before refusing a signature, try the keys of `reread` too."""
+        return self._keys if self._clock() - self._read_at < REREAD_SECONDS else self.reread()
+
+    def reread(self) -> list[bytes]:
+        """A folder that cannot be read, perhaps in the middle of a copy, changes nothing."""
+        self._read_at = self._clock()
+        try:
+            self._keys, self._failing = load_keys(self._folder), False
+        except ConfigError as error:
+            if not self._failing:
+                LOG.warning("The keys that were read before stay in use. %s", error)
+            self._failing = True
+        return self._keys
+
+
+class Rotation(NamedTuple):
+    signing: str | None  # the new signing key's name; None if no key had been staged
+    removed: list[str]
+
+
 def ensure_keys(folder: str | Path) -> None:
-    """Make the first key, unless there is one. Of racing callers, one wins."""
+    """Make the first keys, unless there are some. Of racing callers, one wins."""
     folder = Path(folder)
-    try:
+    with _explained(folder):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if _key_files(folder):
-            return
-        with tempfile.NamedTemporaryFile("w", dir=folder, prefix=".new-") as draft:
-            print(secrets.token_hex(_KEY_BYTES), file=draft, flush=True)
-            os.fsync(draft.fileno())
-            with contextlib.suppress(FileExistsError):
-                os.link(draft.name, folder / "1")
-    except OSError as error:
-        raise ConfigError(f"{_OPTION}: cannot write to {folder}: {error.strerror}") from None
+        with _locked(folder):
+            if not _key_files(folder):
+                _write_key(folder / "1", _new_key())
+                _write_key(folder / _STAGED, _new_key())
 
 
 def load_keys(folder: str | Path) -> list[bytes]:
-    """Newest first."""
+    """The signing key first, then older ones, then the staged one."""
+    keys = []
     try:
-        keys = [_read_key(path) for path in _key_files(Path(folder))]
+        for path in _key_files(Path(folder)):
+            with contextlib.suppress(FileNotFoundError):  # a rotation has just removed it
+                keys.append(_read_key(path))
     except OSError as error:
         raise ConfigError(f"{_OPTION}: cannot read {error.filename}: {error.strerror}") from None
     if not keys:
@@ -39,9 +80,66 @@ def load_keys(folder: str | Path) -> list[bytes]:
     return keys
 
 
+def rotate_keys(folder: str | Path, keep_seconds: float) -> Rotation:
+    """Sign with the staged key, stage another, and remove those idle for `keep_seconds`."""
+    folder = Path(folder)
+    load_keys(folder)
+    with _explained(folder), _locked(folder):
+        staged, signing = folder / _STAGED, None
+        if staged.exists():
+            signing = _next_name(folder)
+            _write_key(folder / signing, _read_key(staged))
+        _write_key(staged, _new_key())
+        # A key stopped signing when the next was written.
+        idle = [
+            older
+            for newer, older in itertools.pairwise(_key_files(folder))
+            if older != staged and time.time() - newer.stat().st_mtime > keep_seconds
+        ]
+        return Rotation(signing, _remove(idle))
+
+
+def replace_keys(folder: str | Path) -> Rotation:
+    """For keys that have leaked: keep none of them, the staged one included."""
+    folder = Path(folder)
+    with _explained(folder), _locked(folder):
+        old = [path for path in _key_files(folder) if path.name != _STAGED]
+        signing = _next_name(folder)
+        _write_key(folder / signing, _new_key())
+        _write_key(folder / _STAGED, _new_key())
+        return Rotation(signing, _remove(old))
+
+
+@contextlib.contextmanager
+def _explained(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ConfigError(f"{_OPTION}: cannot write to {folder}: {error.strerror}") from None
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def _key_files(folder: Path) -> list[Path]:
     numbered = [path for path in folder.iterdir() if path.name.isdecimal()]
     return sorted(numbered, key=lambda path: int(path.name), reverse=True)
+
+
+def _next_name(folder: Path) -> str:
+    return str(max((int(path.name) for path in _key_files(folder)), default=0) + 1)
+
+
+def _new_key() -> bytes:
+    return secrets.token_bytes(_KEY_BYTES)
 
 
 def _read_key(path: Path) -> bytes:
@@ -50,3 +148,22 @@ def _read_key(path: Path) -> bytes:
         if len(key) >= _KEY_BYTES:
             return key
     raise ConfigError(f"{_OPTION}: {path} must hold at least {2 * _KEY_BYTES} hexadecimal digits")
+
+
+def _write_key(path: Path, key: bytes) -> None:
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".new-", delete=False) as draft:
+        try:
+            if os.geteuid() == 0:  # or the conductors could not read what root has rotated
+                owner = path.parent.stat()
+                os.fchown(draft.fileno(), owner.st_uid, owner.st_gid)
+            print(key.hex(), file=draft, flush=True)
+            os.fsync(draft.fileno())
+            Path(draft.name).replace(path)
+        finally:
+            Path(draft.name).unlink(missing_ok=True)
+
+
+def _remove(paths: list[Path]) -> list[str]:
+    for path in paths:
+        path.unlink()
+    return [path.name for path in reversed(paths)]

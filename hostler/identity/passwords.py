@@ -11,8 +11,8 @@ from hostler.runtime.green import blocking
 # 32 MiB at once, but keeps a smaller one for every thread that has ever hashed.
 _COST = (2**15, 8, 1)
 _MOST_MEMORY = 2**28
-# A hash takes 32 MiB and a native thread, and the ledger's commits need those threads too.
-_TURNS = threading.BoundedSemaphore(2)
+# A hash takes 32 MiB, a core and a native thread, and the ledger's commits need those threads too.
+_TURNS = threading.Lock()
 
 
 def hash_password(password: str) -> str:

@@ -1,4 +1,4 @@
-"""Tokens: signed and self-contained, so that checking one reads nothing from the ledger."""
+"""Tokens, and their signatures."""
 
 import base64
 import hmac
@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import msgspec
 
-_MOST_CHARACTERS = 1024
+_MOST_CHARACTERS = 4096
 
 
 class Token(msgspec.Struct, frozen=True, kw_only=True, array_like=True):
@@ -20,17 +20,22 @@ class Token(msgspec.Struct, frozen=True, kw_only=True, array_like=True):
     issued_at: float
     expires_at: float
     audit_id: str
+    # What it rests on. It ends when an epoch advances, a grant goes, or an ancestor is revoked.
+    user_epoch: int = 0
+    project_epoch: int = 0
+    grant_ids: frozenset[int] = frozenset()
+    ancestors: tuple[str, ...] = ()  # the audit ids of the tokens that were traded for it
 
 
 class Signer:
     def __init__(self, keys: Sequence[bytes]) -> None:
-        self._keys = keys
+        self.keys = keys
         # A failure raises and so is not cached: rubbish cannot push good tokens out.
         self._open = lru_cache(maxsize=10_000)(self._open_afresh)
 
     def sign(self, token: Token) -> str:
         payload = _to_text(msgspec.msgpack.encode(token))
-        return f"{payload}.{_signature(self._keys[0], payload)}"
+        return f"{payload}.{_signature(self.keys[0], payload)}"
 
     def verify(self, text: str, now: float) -> Token | None:
         """None if it is forged, damaged or expired."""
@@ -45,7 +50,7 @@ class Signer:
         if not (
             len(text) <= _MOST_CHARACTERS
             and text.isascii()
-            and any(hmac.compare_digest(_signature(key, payload), signature) for key in self._keys)
+            and any(hmac.compare_digest(_signature(key, payload), signature) for key in self.keys)
         ):
             raise ValueError("not signed by any key")
         return msgspec.msgpack.decode(base64.urlsafe_b64decode(f"{payload}=="), type=Token)

@@ -40,8 +40,10 @@ def page(
     return _RECORDS.find(db, query)
 
 
-def count(db: Reader, project_id: str) -> int:
+def count(db: Reader, project_id: str, user_id: str | None = None) -> int:
     query = sa.select(sa.func.count()).where(server_groups.c.project_id == project_id)
+    if user_id:
+        query = query.where(server_groups.c.user_id == user_id)
     total: int = db.execute(query).scalar_one()
     return total
 

@@ -1,18 +1,23 @@
-"""Projects' limits, and running totals of their usage."""
+"""Projects' and users' limits, and their usage."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 
 import sqlalchemy as sa
 from msgspec.structs import asdict
 
 from hostler.ledger.rows import among, rows_for
-from hostler.ledger.schema import quota_limits, quota_usage
+from hostler.ledger.schema import quota_limits, quota_usage, servers
 from hostler.ledger.session import Reader, Transaction
-from hostler.model.quotas import Limits, Usage
+from hostler.model.quotas import Limits, Usage, tighter
 
 ALL_PROJECTS = ""
+ALL_USERS = ""
+
+Owner = tuple[str, str]  # a project's id and a user's
 
 _LIMITS = sa.select(quota_limits).where(among(quota_limits.c.project_id))
+_LIMITS = _LIMITS.where(quota_limits.c.user_id.in_(sa.bindparam("users", expanding=True)))
 _USAGE = sa.select(quota_usage).where(among(quota_usage.c.project_id))
 _ADD_USAGE = (
     quota_usage.update()
@@ -28,24 +33,55 @@ _ADD_USAGE = (
 
 def limits(db: Reader, project_ids: Collection[str], defaults: Limits) -> dict[str, Limits]:
     """Each project's own limits, over those set for all projects, over the given defaults."""
-    set_for: dict[str, dict[str, int]] = {key: {} for key in (ALL_PROJECTS, *project_ids)}
-    for project_id, name, value in rows_for(db, _LIMITS, set_for):
-        set_for[project_id][name] = value
-    return {key: {**defaults, **set_for[ALL_PROJECTS], **set_for[key]} for key in project_ids}
+    return project_and_user_limits(db, [(key, ALL_USERS) for key in project_ids], defaults)[0]
 
 
-def set_limits(tx: Transaction, project_id: str, new: Limits) -> None:
-    """Limits that are not named stay as they are."""
-    theirs = quota_limits.c.project_id == project_id
-    tx.execute(quota_limits.delete().where(theirs, quota_limits.c.name.in_(new)))
-    tx.execute_many(
-        quota_limits.insert(),
-        [{"project_id": project_id, "name": name, "value": value} for name, value in new.items()],
+def project_and_user_limits(
+    db: Reader, owners: Collection[Owner], defaults: Limits
+) -> tuple[dict[str, Limits], dict[Owner, Limits]]:
+    """The projects' `limits`, and those that are set for these users within them."""
+    project_ids = {project_id for project_id, _ in owners}
+    user_ids = {ALL_USERS, *(user_id for _, user_id in owners)}
+    set_for: defaultdict[Owner, dict[str, int]] = defaultdict(dict)
+    rows = db.execute(_LIMITS, {"keys": [ALL_PROJECTS, *project_ids], "users": list(user_ids)})
+    for project_id, user_id, name, value in rows.all():
+        set_for[project_id, user_id][name] = value
+    common = {**defaults, **set_for[ALL_PROJECTS, ALL_USERS]}
+    return (
+        {key: common | set_for[key, ALL_USERS] for key in project_ids},
+        {owner: set_for[owner] for owner in owners},
     )
 
 
-def clear_limits(tx: Transaction, project_id: str) -> None:
-    tx.execute(quota_limits.delete().where(quota_limits.c.project_id == project_id))
+def limits_on_user(db: Reader, project_id: str, user_id: str, defaults: Limits) -> Limits:
+    """For each quota, the tighter of the project's limit and the user's."""
+    of_project, of_user = project_and_user_limits(db, [(project_id, user_id)], defaults)
+    return tighter(of_project[project_id], of_user[project_id, user_id])
+
+
+def set_limits(tx: Transaction, project_id: str, new: Limits, user_id: str = ALL_USERS) -> None:
+    """Limits that are not named stay as they are."""
+    owner = {"project_id": project_id, "user_id": user_id}
+    tx.execute(quota_limits.delete().filter_by(**owner).where(quota_limits.c.name.in_(new)))
+    tx.execute_many(
+        quota_limits.insert(), [{**owner, "name": name, "value": new[name]} for name in new]
+    )
+
+
+def clear_limits(tx: Transaction, **owner: str) -> None:
+    """Takes `project_id`, `user_id` or both. A project's users' limits go with its own."""
+    tx.execute(quota_limits.delete().filter_by(**owner))
+
+
+def user_usage(db: Reader, project_id: str, user_id: str) -> Usage:
+    """Counted when asked for: few users have limits, and a running total would cost every boot."""
+    theirs = sa.select(servers.c.spec).filter_by(
+        project_id=project_id, deleted=False, user_id=user_id, holds_quota=True
+    )
+    used = Usage()
+    for spec in db.execute(theirs).scalars().all():
+        used = used.plus(spec.flavor, 1)
+    return used
 
 
 def usage(db: Reader, project_ids: Collection[str]) -> dict[str, Usage]:

@@ -311,10 +311,12 @@ image_files = _table(
     _required("renewed_at", Time),
 )
 
-# An empty project id holds the defaults that an admin has set for all projects.
+# An empty project id holds the defaults that an admin has set for all projects, and an empty
+# user id the limits of a whole project.
 quota_limits = _table(
     "quota_limits",
     _key("project_id", Id),
+    _key("user_id", Id),
     _key("name", Id),
     _required("value", sa.BigInteger),
 )
@@ -333,6 +335,7 @@ projects = _table(
     _required("name", Name, unique=True),
     _required("description", LongText),
     _required("enabled", sa.Boolean),
+    _required("epoch", sa.Integer),
 )
 
 users = _table(
@@ -344,6 +347,31 @@ users = _table(
     _optional("description", LongText),
     _optional("email", Name),
     _required("enabled", sa.Boolean),
+    _required("epoch", sa.Integer),
+)
+
+# The built-in roles have no rows.
+roles = _table(
+    "roles",
+    _key("id", Id),
+    _required("name", Id, unique=True),
+    _optional("description", LongText),
+)
+
+revoked_tokens = _table(
+    "revoked_tokens",
+    _key("audit_id", Id),
+    _required("expires_at", Time, index=True),
+)
+
+# The id is a digest of the name that was tried, alone or with the client's address.
+login_attempts = _table(
+    "login_attempts",
+    _key("id", Id),
+    _required("failures", sa.Integer),
+    _required("failed_at", Time),
+    _optional("succeeded_at", Time),
+    _required("expires_at", Time, index=True),
 )
 
 role_assignments = _table(
@@ -351,4 +379,5 @@ role_assignments = _table(
     _key("user_id", Id),
     _key("project_id", Id),
     _key("role", Id),
+    _required("id", sa.BigInteger),
 )

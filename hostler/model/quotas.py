@@ -27,14 +27,25 @@ class Usage(Struct, frozen=True):
         )
 
 
-def allowance(limits: Limits, name: str, used: int, each: int, least: int, most: int) -> int:
+def tighter(of_project: Limits, of_user: Limits) -> Limits:
+    """Has the project's keys."""
+    return {
+        name: min({limit, of_user.get(name, UNLIMITED)} - {UNLIMITED}, default=UNLIMITED)
+        for name, limit in of_project.items()
+    }
+
+
+def allowance(
+    limits: Limits, name: str, used: int, each: int, least: int, most: int, by_user: bool = False
+) -> int:
     """How many items, from `least` to `most`, fit in a quota. Raises if too few do."""
-    limit = limits[name]
+    limit = limits.get(name, UNLIMITED) if by_user else limits[name]
     if limit == UNLIMITED:
         return most
     if used + least * each > limit:
+        whose = " (this user's limit)" if by_user else ""
         raise OverQuota(
-            f"Quota exceeded for {name}: {least * each} requested, "
+            f"Quota exceeded for {name}{whose}: {least * each} requested, "
             f"and {used} of {limit} already in use."
         )
     return min(most, (limit - used) // each)

@@ -82,6 +82,9 @@ class Client:
     def put(self, path, body=None, **options):
         return self.request("PUT", path, body, **options)
 
+    def patch(self, path, body=None, **options):
+        return self.request("PATCH", path, body, **options)
+
     def delete(self, path, **options):
         return self.request("DELETE", path, **options)
 
@@ -127,6 +130,8 @@ class Api:
     def _client(self, name):
         project_id, role = ACCOUNTS[name]
         now = self.ledger.clock()
+        with self.ledger.read() as db:
+            grants = accounts.find_grants(db, user_id=f"{name}-id")
         token = Token(
             user_id=f"{name}-id",
             project_id=project_id,
@@ -135,6 +140,7 @@ class Api:
             issued_at=now,
             expires_at=now + 3600,
             audit_id=name,
+            grant_ids=frozenset(grant.id for grant in grants),
         )
         signed = Signer(load_keys(self.conf.identity.key_repository)).sign(token)
         return Client(self.app, signed, token.user_id, project_id)

@@ -37,15 +37,18 @@ def schemas(quota_names: Iterable[str]) -> dict[str, fields.Schema]:
     return dict.fromkeys(quota_names, fields.integer(UNLIMITED))
 
 
-def limits_of(call: Call, db: Reader, project_id: str) -> Limits:
+def limits_of(call: Call, db: Reader, project_id: str, user_id: str = quotas.ALL_USERS) -> Limits:
     defaults = {**_FILES, **_NETWORK, **default_limits(call.conf)}
-    return quotas.limits(db, [project_id], defaults)[project_id]
+    return quotas.limits_on_user(db, project_id, user_id, defaults)
 
 
-def usage_of(db: Reader, project_id: str) -> dict[str, int]:
-    """Only the quotas that have a total for the whole project."""
-    of_servers = asdict(quotas.usage(db, [project_id])[project_id])
-    return of_servers | {"server_groups": groups.count(db, project_id)}
+def usage_of(db: Reader, project_id: str, user_id: str = quotas.ALL_USERS) -> dict[str, int]:
+    """Only the quotas that have a total, for the whole project or for one user in it."""
+    if user_id:
+        used = quotas.user_usage(db, project_id, user_id)
+    else:
+        used = quotas.usage(db, [project_id])[project_id]
+    return asdict(used) | {"server_groups": groups.count(db, project_id, user_id)}
 
 
 def view(limits: Limits, quota_names: Iterable[str]) -> Json:

@@ -1,4 +1,4 @@
-"""A project's quotas."""
+"""A project's quotas, and those of a user within it."""
 
 from conductor.api import fields
 from conductor.api.bodies import bad_field
@@ -9,7 +9,9 @@ from conductor.api.routes import Route
 from hostler.ledger import accounts, quotas
 from hostler.ledger.session import Reader
 from hostler.model.errors import Invalid
-from hostler.model.quotas import UNLIMITED
+from hostler.model.quotas import UNLIMITED, Limits
+
+_MOST_ID_CHARACTERS = 64
 
 
 def _update_body(version: int) -> fields.Schema:
@@ -18,18 +20,16 @@ def _update_body(version: int) -> fields.Schema:
 
 
 def show(call: Call) -> Json:
-    """A user's limits are the project's, so `user_id` gives the same answer."""
     with call.ledger.read() as db:
         project_id = _project(call, db)
-        limits = limits_of(call, db, project_id)
+        limits = limits_of(call, db, project_id, _user(call))
     return {"quota_set": {"id": project_id, **view(limits, names(call.version))}}
 
 
 def detail(call: Call) -> Json:
-    _refuse_user(call)
     with call.ledger.read() as db:
-        project_id = _project(call, db)
-        limits, usage = limits_of(call, db, project_id), usage_of(db, project_id)
+        owner = project_id, _ = _project(call, db), _user(call)
+        limits, usage = limits_of(call, db, *owner), usage_of(db, *owner)
     figures = {
         name: {"limit": limits[name], "in_use": usage.get(name, 0), "reserved": 0}
         for name in names(call.version)
@@ -44,24 +44,38 @@ def defaults(call: Call) -> Json:
 
 
 def update(call: Call) -> Json:
-    _refuse_user(call)
     body = call.body["quota_set"]
     new = {name: int(limit) for name, limit in body.items() if name != "force"}
     with call.ledger.transaction() as tx:
-        project_id = _project(call, tx)
+        project_id, user_id = _project(call, tx), _user(call)
+        if user_id and _is_unknown_user(tx, project_id, user_id):
+            raise Invalid(f"There is no user with the ID {user_id}.")
         if not fields.is_true(body.get("force", False)):
-            for name, used in usage_of(tx, project_id).items():
-                if UNLIMITED < new.get(name, UNLIMITED) < used:
-                    wanted = f"at least the {used} in use, unless force is true"
-                    raise bad_field(f"quota_set.{name}", wanted)
-        quotas.set_limits(tx, project_id, new)
-        return {"quota_set": view(limits_of(call, tx, project_id), names(call.version))}
+            _check_above_usage(new, usage_of(tx, project_id, user_id))
+            if user_id:
+                _check_within_project(new, limits_of(call, tx, project_id))
+        quotas.set_limits(tx, project_id, new, user_id)
+        return {"quota_set": view(limits_of(call, tx, project_id, user_id), names(call.version))}
+
+
+def _check_above_usage(new: Limits, usage: Limits) -> None:
+    for name, used in usage.items():
+        if UNLIMITED < new.get(name, UNLIMITED) < used:
+            wanted = f"at least the {used} in use, unless force is true"
+            raise bad_field(f"quota_set.{name}", wanted)
+
+
+def _check_within_project(new: Limits, of_project: Limits) -> None:
+    for name, limit in new.items():
+        if UNLIMITED < of_project[name] < limit:
+            wanted = f"at most the project's {of_project[name]}, unless force is true"
+            raise bad_field(f"quota_set.{name}", wanted)
 
 
 def delete(call: Call) -> None:
-    _refuse_user(call)
+    user = {"user_id": user_id} if (user_id := _user(call)) else {}
     with call.ledger.transaction() as tx:
-        quotas.clear_limits(tx, _project(call, tx))
+        quotas.clear_limits(tx, project_id=_project(call, tx), **user)
 
 
 def _project(call: Call, db: Reader) -> str:
@@ -72,9 +86,17 @@ def _project(call: Call, db: Reader) -> str:
     return project_id
 
 
-def _refuse_user(call: Call) -> None:
-    if "user_id" in call.query:
-        raise bad_parameter("user_id", "left out: Hostler does not support per-user quotas")
+def _user(call: Call) -> str:
+    user_id = call.query.text("user_id")
+    if user_id is not None and not 0 < len(user_id) <= _MOST_ID_CHARACTERS:
+        raise bad_parameter("user_id", f"1 to {_MOST_ID_CHARACTERS} characters")
+    return user_id or quotas.ALL_USERS
+
+
+def _is_unknown_user(db: Reader, project_id: str, user_id: str) -> bool:
+    """The users of a project that Keystone keeps are not in the ledger."""
+    is_ours = bool(accounts.find_projects(db, id=project_id))
+    return is_ours and not accounts.find_users(db, id=user_id)
 
 
 _RULE = "os_compute_api:os-quota-sets"

@@ -61,8 +61,7 @@ def create(call: Call) -> Json:
     if per_host is not None and policy is not Policy.ANTI_AFFINITY:
         raise bad_field(f"server_group.rules.{_PER_HOST}", "given only with anti-affinity")
     with call.ledger.transaction() as tx:
-        limits = quotas.limits(tx, [project_id], default_limits(call.conf))[project_id]
-        allowance(limits, "server_groups", groups.count(tx, project_id), each=1, least=1, most=1)
+        _check_quota(call, tx)
         group = Group(
             id=time_ordered_id(tx.now, secrets.randbits(62)),
             name=body["name"],
@@ -76,6 +75,13 @@ def create(call: Call) -> Json:
     return {"server_group": _view(call, group, [])}
 
 
+def _check_quota(call: Call, db: Reader) -> None:
+    project_id, _ = owner = call.caller.project_id, call.caller.user_id
+    of_project, of_user = quotas.project_and_user_limits(db, [owner], default_limits(call.conf))
+    allowance(of_project[project_id], "server_groups", groups.count(db, project_id), 1, 1, 1)
+    allowance(of_user[owner], "server_groups", groups.count(db, *owner), 1, 1, 1, by_user=True)
+
+
 def delete(call: Call) -> None:
     with call.ledger.transaction() as tx:
         groups.delete(tx, _find(call, tx).id)
@@ -84,8 +90,9 @@ def delete(call: Call) -> None:
 def _find(call: Call, db: Reader) -> Group:
     group_id = call.path["group_id"]
     group = groups.get_many(db, [group_id]).get(group_id)
-    if group is None or not call.may(call.rule, group.project_id):
+    if group is None or not call.may(f"{_RULE}:show", group.project_id, group.user_id):
         raise NotFound(f"Server group {group_id} could not be found.")
+    call.require(call.rule, group.project_id, group.user_id)
     return group
 
 

@@ -1,9 +1,25 @@
 """The Identity API."""
 
 from conductor.api import faults
-from conductor.api.identity import directory, tokens, versions
+from conductor.api.identity import assignments, domains, projects, roles, tokens, users, versions
 from conductor.api.routes import Service
 
-ROUTES = [*versions.ROUTES, *tokens.ROUTES, *directory.ROUTES]
+ROUTES = [
+    *versions.ROUTES,
+    *tokens.ROUTES,
+    *domains.ROUTES,
+    *projects.ROUTES,
+    *users.ROUTES,
+    *roles.ROUTES,
+    *assignments.ROUTES,
+]
 
-SERVICE = Service("/identity", ROUTES, faults.identity_shape)
+_ABSENT = {
+    "groups": "groups of users",
+    "OS-INHERIT": "inherited roles",
+    "OS-TRUST": "trusts",
+    "application_credentials": "application credentials",
+    "system": "roles on the system",
+}
+
+SERVICE = Service("/identity", ROUTES, faults.identity_shape, absent=_ABSENT)

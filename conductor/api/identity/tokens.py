@@ -1,23 +1,29 @@
-"""Logging in, and looking at a token."""
+"""Logging in, and looking at or revoking a token."""
 
 import secrets
+
+from msgspec.structs import replace
 
 from conductor.api import fields
 from conductor.api.bodies import bad_field
 from conductor.api.call import Call, Json, Reply
 from conductor.api.faults import HttpError
 from conductor.api.identity import views
+from conductor.api.identity.changes import changing
+from conductor.api.identity.passwords import ANY_PASSWORD, user_with_password
 from conductor.api.routes import Route
 from conductor.api.rules import PUBLIC
-from hostler.identity.passwords import verify_password
 from hostler.identity.tokens import Token
-from hostler.ledger import accounts
-from hostler.model.accounts import Project, User, with_implied
+from hostler.ledger import accounts, revocations
+from hostler.ledger.session import Reader
+from hostler.model.accounts import Grant, Project, User, with_implied
 from hostler.model.errors import NotFound
+
+MOST_TRADES = 16
 
 _NAMED = {"id": fields.text(1), "name": fields.text(1)}
 _IN_DOMAIN = _NAMED | {"domain": fields.record(_NAMED)}
-_USER = fields.record(_IN_DOMAIN | {"password": fields.text(0, 4096)}, required=["password"])
+_USER = fields.record(_IN_DOMAIN | {"password": ANY_PASSWORD}, required=["password"])
 _IDENTITY = fields.record(
     {
         "methods": fields.array(fields.choice("password", "token"), least=1, most=1),
@@ -44,69 +50,98 @@ def issue(call: Call) -> Reply:
     (method,) = identity["methods"]
     if method not in identity:
         raise bad_field(f"auth.identity.{method}", "given")
-    now = call.ledger.clock()
-    if method == "password":
-        user = _user_by_password(call, identity["password"]["user"])
-        methods, expires_at = ["password"], now + call.conf.identity.token_expiration
-    else:
-        old = call.backend.signer.verify(identity["token"]["id"], now)
-        if old is None or (holder := _enabled_user(call, id=old.user_id)) is None:
-            raise HttpError(401, "The token is not valid.")
-        # Trading one token for another must not put off the end.
-        user, methods, expires_at = holder, ["token", "password"], old.expires_at
-    project, roles = _scope(call, user, call.body["auth"].get("scope"))
-    token = Token(
-        user_id=user.id,
-        project_id=project.id if project else "",
-        roles=roles,
-        methods=tuple(methods),
-        issued_at=now,
-        expires_at=expires_at,
-        audit_id=secrets.token_urlsafe(16),
-    )
-    headers = {"X-Subject-Token": call.backend.signer.sign(token)}
+    user, token = (_log_in if method == "password" else _trade)(call, identity[method])
+    project, grants = _scope(call, user, call.body["auth"].get("scope"))
+    if project:
+        token = replace(
+            token,
+            project_id=project.id,
+            project_epoch=project.epoch,
+            roles=with_implied(grant.role for grant in grants),
+            grant_ids=frozenset(grant.id for grant in grants),
+        )
+    headers = {"X-Subject-Token": call.backend.tokens.sign(token)}
     return Reply(views.token(call, token, user, project), headers)
 
 
 def validate(call: Call) -> Reply:
-    text = call.header("X-Subject-Token") or ""
-    if token := call.backend.signer.verify(text, call.ledger.clock()):
-        call.require(call.rule, user_id=token.user_id)
-        user = _enabled_user(call, id=token.user_id)
-        project = _enabled_project(call, id=token.project_id)
-        if user and (project or not token.project_id):
-            return Reply(views.token(call, token, user, project), {"X-Subject-Token": text})
-    raise NotFound("X-Subject-Token does not hold a valid token.")
+    with call.ledger.snapshot() as db:
+        text, token = _subject(call, db)
+        (user,) = accounts.find_users(db, id=token.user_id)
+        project = next(iter(accounts.find_projects(db, id=token.project_id)), None)
+    return Reply(views.token(call, token, user, project), {"X-Subject-Token": text})
+
+
+def revoke(call: Call) -> None:
+    with changing(call) as tx:
+        _, token = _subject(call, tx)
+        revocations.add(tx, token.audit_id, token.expires_at)
 
 
 def show_catalog(call: Call) -> Json:
     return views.listing(call, "catalog", views.catalog(call))
 
 
-def _user_by_password(call: Call, given: Json) -> User:
-    key = _key(given, "auth.identity.password.user")
-    user = _enabled_user(call, **key) if key else None
-    if not verify_password(given["password"], user.password_hash if user else None) or not user:
-        raise HttpError(401, "The user or the password is wrong.")
-    return user
+def _subject(call: Call, db: Reader) -> tuple[str, Token]:
+    text = call.header("X-Subject-Token") or ""
+    token = call.backend.tokens.verify_afresh(db, text)
+    if token is None:
+        raise NotFound("X-Subject-Token does not hold a valid token.")
+    call.require(call.rule, token.project_id, token.user_id)
+    return text, token
 
 
-def _scope(
-    call: Call, user: User, asked: Json | str | None
-) -> tuple[Project | None, frozenset[str]]:
+def _log_in(call: Call, given: Json) -> tuple[User, Token]:
+    key = _key(given["user"], "auth.identity.password.user")
+    user = user_with_password(call, key, given["user"]["password"])
+    now = call.ledger.clock()
+    return user, Token(
+        user_id=user.id,
+        user_epoch=user.epoch,  # read with the hash, so a change of password meanwhile ends it
+        project_id="",
+        roles=frozenset(),
+        methods=("password",),
+        issued_at=now,
+        expires_at=now + call.conf.identity.token_expiration,
+        audit_id=secrets.token_urlsafe(16),
+    )
+
+
+def _trade(call: Call, given: Json) -> tuple[User, Token]:
+    with call.ledger.snapshot() as db:
+        old = call.backend.tokens.verify_afresh(db, given["id"])
+        if old is None:
+            raise HttpError(401, "The token is not valid.")
+        (user,) = accounts.find_users(db, id=old.user_id)
+    if len(old.ancestors) >= MOST_TRADES:
+        raise HttpError(401, f"The token comes of {MOST_TRADES} trades in a row. Log in again.")
+    return user, Token(
+        user_id=user.id,
+        user_epoch=old.user_epoch,
+        project_id="",
+        roles=frozenset(),
+        methods=("token", "password"),
+        issued_at=call.ledger.clock(),
+        expires_at=old.expires_at,  # trading must not put off the end
+        audit_id=secrets.token_urlsafe(16),
+        ancestors=(*old.ancestors, old.audit_id),
+    )
+
+
+def _scope(call: Call, user: User, asked: Json | str | None) -> tuple[Project | None, list[Grant]]:
     """With no scope asked for, it is the user's default project if that will do."""
     named = asked.get("project") if isinstance(asked, dict) else None
     if named is not None:
         key = _key(named, "auth.scope.project")
     else:
         key = {"id": user.default_project_id} if user.default_project_id and not asked else None
-    if key and (project := _enabled_project(call, **key)):
-        with call.ledger.read() as db:
-            if granted := accounts.roles_of(db, user.id).get(project.id):
-                return project, with_implied(granted)
+    with call.ledger.read() as db:
+        for project in accounts.find_projects(db, enabled=True, **key) if key else ():
+            if grants := accounts.find_grants(db, user_id=user.id, project_id=project.id):
+                return project, grants
     if named is not None:
         raise HttpError(401, "The user has no role in that project, or there is no such project.")
-    return None, frozenset()
+    return None, []
 
 
 def _key(given: Json, field: str) -> dict[str, str] | None:
@@ -118,19 +153,10 @@ def _key(given: Json, field: str) -> dict[str, str] | None:
     return {"id": given["id"]} if "id" in given else {"name": given["name"]}
 
 
-def _enabled_user(call: Call, **key: str) -> User | None:
-    with call.ledger.read() as db:
-        return next(iter(accounts.find_users(db, enabled=True, **key)), None)
-
-
-def _enabled_project(call: Call, **key: str) -> Project | None:
-    with call.ledger.read() as db:
-        return next(iter(accounts.find_projects(db, enabled=True, **key)), None)
-
-
 ROUTES = [
     Route("POST", "/v3/auth/tokens", PUBLIC, issue, status=201, body=_LOG_IN, query=["nocatalog"]),
     Route("GET", "/v3/auth/tokens", "identity:validate_token", validate, query=["nocatalog"]),
     Route("HEAD", "/v3/auth/tokens", "identity:check_token", validate, query=["nocatalog"]),
+    Route("DELETE", "/v3/auth/tokens", "identity:revoke_token", revoke, status=204),
     Route("GET", "/v3/auth/catalog", "identity:get_auth_catalog", show_catalog),
 ]

@@ -1,11 +1,12 @@
 """Identity's bodies."""
 
 import hashlib
+from collections.abc import Mapping
 
 from conductor.api.call import Call, Json
 from conductor.api.wire import precise_time
 from hostler.identity.tokens import Token
-from hostler.model.accounts import ROLES, Project, User
+from hostler.model.accounts import ROLES, Grant, Project, Role, User
 
 DOMAIN = {"id": "default", "name": "Default"}
 
@@ -16,8 +17,11 @@ _CATALOG = (
 )
 
 
-def _fixed_id(name: str) -> str:
+def fixed_id(name: str) -> str:
     return hashlib.sha256(name.encode()).hexdigest()[:32]
+
+
+BUILT_IN_ROLES = [Role(id=fixed_id(name), name=name) for name in ROLES]
 
 
 def _self_link(call: Call, collection: str, item_id: str) -> Json:
@@ -34,9 +38,31 @@ def domain(call: Call) -> Json:
     return {**DOMAIN, "description": "The one domain", "enabled": True, "tags": [], "links": links}
 
 
-def role(call: Call, name: str) -> Json:
-    links = _self_link(call, "roles", _fixed_id(name))
-    return {"id": _fixed_id(name), "name": name, "domain_id": None, "links": links}
+def role(call: Call, shown: Role) -> Json:
+    return {
+        "id": shown.id,
+        "name": shown.name,
+        "description": shown.description,
+        "domain_id": None,
+        "options": {},
+        "links": _self_link(call, "roles", shown.id),
+    }
+
+
+def assignment(call: Call, grant: Grant, names: Mapping[str, str]) -> Json:
+    """`names` is by id, and empty unless names were asked for."""
+
+    def part(item_id: str) -> Json:
+        return {"id": item_id} | ({"name": names[item_id], "domain": DOMAIN} if names else {})
+
+    role_id = fixed_id(grant.role)
+    path = f"projects/{grant.project_id}/users/{grant.user_id}/roles/{role_id}"
+    return {
+        "role": {"id": role_id} | ({"name": grant.role} if names else {}),
+        "user": part(grant.user_id),
+        "scope": {"project": part(grant.project_id)},
+        "links": {"assignment": f"{call.service_url}/v3/{path}"},
+    }
 
 
 def project(call: Call, shown: Project) -> Json:
@@ -75,12 +101,12 @@ def catalog(call: Call) -> list[Json]:
     region = call.conf.identity.region
     return [
         {
-            "id": _fixed_id(kind),
+            "id": fixed_id(kind),
             "type": kind,
             "name": name,
             "endpoints": [
                 {
-                    "id": _fixed_id(f"{kind} {interface}"),
+                    "id": fixed_id(f"{kind} {interface}"),
                     "interface": interface,
                     "region": region,
                     "region_id": region,
@@ -109,7 +135,7 @@ def token(call: Call, shown: Token, holder: User, scope: Project | None) -> Json
     if scope:
         body["project"] = {"id": scope.id, "name": scope.name, "domain": DOMAIN}
         body["is_domain"] = False
-        body["roles"] = [{"id": _fixed_id(r), "name": r} for r in ROLES if r in shown.roles]
+        body["roles"] = [{"id": fixed_id(r), "name": r} for r in sorted(shown.roles)]
         if "nocatalog" not in call.query:
             body["catalog"] = catalog(call)
     return {"token": body}

@@ -39,5 +39,12 @@ IDENTITY = [
         default=3600,
         help="Seconds for which a token is valid.",
     ),
+    Opt(
+        "trusted_proxies",
+        types.ADDRESS_RANGES,
+        default=[],
+        help="Addresses or ranges of the proxies in front of the API. A login that comes through "
+        "one is counted against the client in its X-Forwarded-For header.",
+    ),
     Opt("region", types.LABEL, default="RegionOne", help="The region in the catalog."),
 ]

@@ -65,8 +65,10 @@ def _change(call: Call, change: Callable[[Metadata], Metadata]) -> Metadata:
         if len(new) > labels.MOST_METADATA_ITEMS:
             raise bad_field("metadata", f"at most {labels.MOST_METADATA_ITEMS} items in all")
         if len(new) > len(server.labels.metadata):  # a lowered quota must not block tidying up
-            limits = quotas.limits(tx, [server.project_id], default_limits(call.conf))
-            allowance(limits[server.project_id], "metadata_items", 0, 1, len(new), len(new))
+            limits = quotas.limits_on_user(
+                tx, server.project_id, server.user_id, default_limits(call.conf)
+            )
+            allowance(limits, "metadata_items", 0, 1, len(new), len(new))
         server_labels.save(tx, replace(server, labels=replace(server.labels, metadata=new)))
     return new
 

@@ -276,6 +276,7 @@ def upgrade() -> None:
     _table(
         "quota_limits",
         sa.Column("project_id", sa.String(64), primary_key=True),
+        sa.Column("user_id", sa.String(64), primary_key=True),
         sa.Column("name", sa.String(64), primary_key=True),
         sa.Column("value", sa.BigInteger(), nullable=False),
     )
@@ -292,6 +293,7 @@ def upgrade() -> None:
         sa.Column("name", sa.String(255), nullable=False),
         sa.Column("description", LONG_TEXT, nullable=False),
         sa.Column("enabled", sa.Boolean(), nullable=False),
+        sa.Column("epoch", sa.Integer(), nullable=False),
         sa.UniqueConstraint("name", name="uq_projects_name"),
     )
     _table(
@@ -303,12 +305,36 @@ def upgrade() -> None:
         sa.Column("description", LONG_TEXT),
         sa.Column("email", sa.String(255)),
         sa.Column("enabled", sa.Boolean(), nullable=False),
+        sa.Column("epoch", sa.Integer(), nullable=False),
         sa.UniqueConstraint("name", name="uq_users_name"),
     )
+    _table(
+        "roles",
+        sa.Column("id", sa.String(64), primary_key=True),
+        sa.Column("name", sa.String(64), nullable=False),
+        sa.Column("description", LONG_TEXT),
+        sa.UniqueConstraint("name", name="uq_roles_name"),
+    )
+    _table(
+        "revoked_tokens",
+        sa.Column("audit_id", sa.String(64), primary_key=True),
+        sa.Column("expires_at", sa.Double(), nullable=False),
+    )
+    op.create_index("ix_revoked_tokens_expires_at", "revoked_tokens", ["expires_at"])
+    _table(
+        "login_attempts",
+        sa.Column("id", sa.String(64), primary_key=True),
+        sa.Column("failures", sa.Integer(), nullable=False),
+        sa.Column("failed_at", sa.Double(), nullable=False),
+        sa.Column("succeeded_at", sa.Double()),
+        sa.Column("expires_at", sa.Double(), nullable=False),
+    )
+    op.create_index("ix_login_attempts_expires_at", "login_attempts", ["expires_at"])
     _table(
         "role_assignments",
         sa.Column("user_id", sa.String(64), primary_key=True),
         sa.Column("project_id", sa.String(64), primary_key=True),
         sa.Column("role", sa.String(64), primary_key=True),
+        sa.Column("id", sa.BigInteger(), nullable=False),
     )
     op.execute("INSERT INTO counter (id, revision) VALUES (1, 0)")

@@ -25,7 +25,8 @@ def test_every_route_names_a_rule_and_only_discovery_and_login_are_public(api):
 
 
 def test_a_reader_can_write_nothing(api):
-    writes = [(s, r) for s, r in ROUTES if r.method not in ("GET", "HEAD") and r.rule != "public"]
+    own = ("public", "identity:revoke_token", "identity:change_password")
+    writes = [(s, r) for s, r in ROUTES if r.method not in ("GET", "HEAD") and r.rule not in own]
     assert {send(api.reader, service, route).status for service, route in writes} == {403}
 
 

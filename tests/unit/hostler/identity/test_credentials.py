@@ -62,12 +62,13 @@ def test_older_keys_verify_and_the_newest_signs():
     assert Signer([KEY]).verify(rotated.sign(TOKEN), now=0.0) is None
 
 
-def test_the_first_key_is_private_and_made_once(tmp_path):
+def test_the_first_keys_are_private_and_made_once(tmp_path):
     ensure_keys(tmp_path / "keys")
     first = load_keys(tmp_path / "keys")
     ensure_keys(tmp_path / "keys")
     assert load_keys(tmp_path / "keys") == first
-    assert [path.stat().st_mode & 0o777 for path in (tmp_path / "keys").iterdir()] == [0o600]
+    modes = {path.name: path.stat().st_mode & 0o777 for path in (tmp_path / "keys").iterdir()}
+    assert modes == {"0": 0o600, "1": 0o600}
 
 
 def test_keys_read_newest_first_however_they_were_saved(tmp_path):

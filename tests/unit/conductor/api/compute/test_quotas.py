@@ -101,14 +101,6 @@ def test_an_unknown_or_empty_project_changes_no_defaults(api):
     assert quota(api)["cores"] == 8
 
 
-def test_per_user_quotas_are_refused_by_name(api):
-    path = f"{OURS}?user_id={api.member.user_id}"
-    assert quota(api, path) == quota(api)
-    assert "user_id" in api.admin.put(path, {"quota_set": {"cores": 1}}, expect=400).message
-    assert "user_id" in api.admin.delete(path, expect=400).message
-    assert quota(api)["cores"] == -1
-
-
 def test_a_project_reads_only_its_own_quotas(api):
     api.reader.get(f"{OURS}/detail", expect=200)
     for path in (THEIRS, f"{THEIRS}/detail", CLASS, f"/limits?tenant_id={OTHER_PROJECT}"):

@@ -1,0 +1,38 @@
+"""What every change to an account shares."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from conductor.api import fields
+from conductor.api.call import Call
+from conductor.api.faults import HttpError
+from conductor.api.identity.views import DOMAIN
+from hostler.ledger import accounts
+from hostler.ledger.session import Transaction
+from hostler.model.errors import Conflict
+
+LOG = logging.getLogger(__name__)
+
+DESCRIPTION = fields.nullable(fields.text(0, 1024))
+ENABLED = {"type": "boolean", "description": "true or false"}
+THE_DOMAIN = fields.nullable(fields.choice(DOMAIN["id"]))
+NO_OPTIONS = fields.record({})
+
+
+@contextmanager
+def changing(call: Call) -> Iterator[Transaction]:
+    """A transaction that is undone if it would leave the cloud with no admin."""
+    with call.ledger.transaction() as tx:
+        # Or an admin who was just disabled could undo that through another conductor.
+        if not call.backend.tokens.verify_afresh(tx, call.header("X-Auth-Token") or ""):
+            raise HttpError(401, "This request needs a valid token in X-Auth-Token.")
+        had_admin = accounts.an_admin_can_log_in(tx)
+        yield tx
+        if had_admin and not accounts.an_admin_can_log_in(tx):
+            raise Conflict(
+                "This would leave no admin who can log in. First give the admin role to "
+                "another enabled user who has a password, in an enabled project."
+            )
+    call.backend.tokens.forget()
+    LOG.info("User %s did %s at %r", call.caller.user_id, call.rule, call.environ["PATH_INFO"])

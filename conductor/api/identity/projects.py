@@ -1,0 +1,99 @@
+"""Projects."""
+
+import uuid
+
+from msgspec.structs import replace
+
+from conductor.api import fields
+from conductor.api.call import Call, Json
+from conductor.api.identity import changes, views
+from conductor.api.identity.listings import FILTERS, filtered
+from conductor.api.identity.lookup import named_project, named_user
+from conductor.api.routes import Route
+from hostler.ledger import accounts, belongings
+from hostler.ledger.session import Reader
+from hostler.model.accounts import Project
+from hostler.model.errors import Conflict
+
+_FIELDS = {
+    "name": fields.NAME,
+    "description": changes.DESCRIPTION,
+    "enabled": changes.ENABLED,
+    "domain_id": changes.THE_DOMAIN,
+    "parent_id": changes.THE_DOMAIN | {"description": "default: projects are not nested"},
+    "is_domain": {"enum": [False, None], "description": "false: there is one domain"},
+    "tags": fields.array({}, most=0) | {"description": "empty: projects have no tags"},
+    "options": changes.NO_OPTIONS,
+}
+
+
+def index(call: Call) -> Json:
+    with call.ledger.read() as db:
+        found = accounts.find_projects(db)
+    return filtered(call, "projects", [views.project(call, project) for project in found])
+
+
+def index_of_user(call: Call) -> Json:
+    with call.ledger.read() as db:
+        granted = accounts.roles_of(db, named_user(call, db).id)
+        found = [project for project in accounts.find_projects(db) if project.id in granted]
+    return filtered(call, "projects", [views.project(call, project) for project in found])
+
+
+def show(call: Call) -> Json:
+    with call.ledger.read() as db:
+        return {"project": views.project(call, named_project(call, db))}
+
+
+def create(call: Call) -> Json:
+    with changes.changing(call) as tx:
+        project = _as_asked(call, tx, Project(id=uuid.uuid4().hex, name=""))
+        accounts.add_project(tx, project)
+    return {"project": views.project(call, project)}
+
+
+def update(call: Call) -> Json:
+    with changes.changing(call) as tx:
+        project = _as_asked(call, tx, named_project(call, tx))
+        accounts.save_project(tx, project)
+    return {"project": views.project(call, project)}
+
+
+def delete(call: Call) -> None:
+    with changes.changing(call) as tx:
+        project = named_project(call, tx)
+        if held := belongings.holding_up_project(tx, project.id):
+            things = " and ".join(f"{n} {kind}{'s' * (n != 1)}" for kind, n in held.items())
+            raise Conflict(
+                f"Project {project.name} still has {things}. Delete what it has first, "
+                "or disable the project instead."
+            )
+        belongings.clear_project(tx, project.id)
+        accounts.delete_project(tx, project.id)
+
+
+def _as_asked(call: Call, db: Reader, old: Project) -> Project:
+    body = call.body["project"]
+    name = body.get("name", old.name)
+    if name != old.name and accounts.find_projects(db, name=name):
+        raise Conflict(f"There is already a project named {name}.")
+    description = body.get("description", old.description) or ""
+    return replace(
+        old, name=name, description=description, enabled=body.get("enabled", old.enabled)
+    )
+
+
+_ALL, _ONE = "/v3/projects", "/v3/projects/{project_id}"
+_OF_USER = "/v3/users/{user_id}/projects"
+_CREATE = fields.wrapped("project", fields.record(_FIELDS, required=["name"]))
+_UPDATE = fields.wrapped("project", fields.record(_FIELDS))
+
+ROUTES = [
+    Route("GET", _ALL, "identity:list_projects", index, query=FILTERS),
+    Route("POST", _ALL, "identity:create_project", create, status=201, body=_CREATE),
+    Route("GET", _ONE, "identity:get_project", show),
+    Route("PATCH", _ONE, "identity:update_project", update, body=_UPDATE),
+    Route("DELETE", _ONE, "identity:delete_project", delete, status=204),
+    Route("GET", "/v3/auth/projects", "identity:get_auth_projects", index_of_user),
+    Route("GET", _OF_USER, "identity:list_user_projects", index_of_user, query=FILTERS),
+]

@@ -1,0 +1,123 @@
+"""Users, and their passwords."""
+
+import uuid
+
+from msgspec.structs import replace
+
+from conductor.api import fields
+from conductor.api.bodies import bad_field
+from conductor.api.call import Call, Json
+from conductor.api.identity import changes, views
+from conductor.api.identity.listings import FILTERS, filtered
+from conductor.api.identity.lookup import named_user
+from conductor.api.identity.passwords import ANY_PASSWORD, NEW_PASSWORD, user_with_password
+from conductor.api.routes import Route
+from hostler.identity.passwords import hash_password
+from hostler.ledger import accounts, belongings
+from hostler.ledger.session import Reader
+from hostler.model.accounts import User
+from hostler.model.errors import Conflict
+
+_STORED = {
+    "name": fields.NAME,
+    "description": changes.DESCRIPTION,
+    "email": fields.nullable(fields.text()),
+    "enabled": changes.ENABLED,
+    "default_project_id": fields.nullable(fields.text(1, 64)),
+}
+_FIELDS = _STORED | {
+    "password": fields.nullable(NEW_PASSWORD),
+    "project_id": _STORED["default_project_id"],  # its older name, which Tempest sends
+    "domain_id": changes.THE_DOMAIN,
+    "options": changes.NO_OPTIONS,
+}
+
+
+def index(call: Call) -> Json:
+    with call.ledger.read() as db:
+        found = accounts.find_users(db)
+    return filtered(call, "users", [views.user(call, user) for user in found])
+
+
+def show(call: Call) -> Json:
+    with call.ledger.read() as db:
+        return {"user": views.user(call, named_user(call, db))}
+
+
+def create(call: Call) -> Json:
+    blank = User(id=uuid.uuid4().hex, name="", password_hash=_new_hash(call))
+    with changes.changing(call) as tx:
+        user = _as_asked(call, tx, blank)
+        accounts.add_user(tx, user)
+    return {"user": views.user(call, user)}
+
+
+def update(call: Call) -> Json:
+    password_hash = _new_hash(call)
+    with changes.changing(call) as tx:
+        user = _as_asked(call, tx, named_user(call, tx))
+        accounts.save_user(tx, user)
+        if "password" in call.body["user"]:
+            accounts.set_password_hash(tx, user.id, password_hash)
+    return {"user": views.user(call, user)}
+
+
+def change_password(call: Call) -> None:
+    user_id = call.path["user_id"]
+    call.require(call.rule, user_id=user_id)
+    checked = user_with_password(call, {"id": user_id}, call.body["user"]["original_password"])
+    password_hash = _new_hash(call)
+    with changes.changing(call) as tx:
+        if named_user(call, tx).password_hash != checked.password_hash:
+            raise Conflict("The password was changed by another request meanwhile.")
+        accounts.set_password_hash(tx, user_id, password_hash)
+
+
+def delete(call: Call) -> None:
+    with changes.changing(call) as tx:
+        user = named_user(call, tx)
+        belongings.clear_user(tx, user.id)
+        accounts.delete_user(tx, user.id)
+
+
+def _new_hash(call: Call) -> str | None:
+    """It is slow, so call it before the transaction."""
+    password = call.body["user"].get("password")
+    return None if password is None else hash_password(password)
+
+
+def _as_asked(call: Call, db: Reader, old: User) -> User:
+    body = call.body["user"]
+    if "project_id" in body:
+        if "default_project_id" in body:
+            raise bad_field("user.project_id", "left out if default_project_id is given")
+        body = body | {"default_project_id": body["project_id"]}
+    new = replace(old, **{name: body[name] for name in _STORED if name in body})
+    if new.name != old.name and accounts.find_users(db, name=new.name):
+        raise Conflict(f"There is already a user named {new.name}.")
+    if new.default_project_id and not accounts.find_projects(db, id=new.default_project_id):
+        raise bad_field("user.default_project_id", "the ID of a project")
+    return new
+
+
+_ALL, _ONE = "/v3/users", "/v3/users/{user_id}"
+_CREATE = fields.wrapped("user", fields.record(_FIELDS, required=["name"]))
+_UPDATE = fields.wrapped("user", fields.record(_FIELDS))
+_PASSWORDS = {"original_password": ANY_PASSWORD, "password": NEW_PASSWORD}
+_CHANGE = fields.wrapped("user", fields.record(_PASSWORDS, required=_PASSWORDS))
+
+ROUTES = [
+    Route("GET", _ALL, "identity:list_users", index, query=FILTERS),
+    Route("POST", _ALL, "identity:create_user", create, status=201, body=_CREATE),
+    Route("GET", _ONE, "identity:get_user", show),
+    Route("PATCH", _ONE, "identity:update_user", update, body=_UPDATE),
+    Route("DELETE", _ONE, "identity:delete_user", delete, status=204),
+    Route(
+        "POST",
+        f"{_ONE}/password",
+        "identity:change_password",
+        change_password,
+        status=204,
+        body=_CHANGE,
+    ),
+]
