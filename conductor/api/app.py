@@ -11,6 +11,7 @@ from conductor.api import compute, faults, identity, image
 from conductor.api.call import Backend
 from conductor.api.dispatch import Endpoint
 from conductor.api.policy import Policy
+from conductor.api.policy_file import read_overrides
 from conductor.api.routes import Route, Service
 from conductor.workflows import Workflows
 from hostler.conf.networks import declared_networks
@@ -30,10 +31,11 @@ SERVICES = (
 
 
 def build_app(conf: ConfigOpts, ledger: Ledger, workflows: Workflows) -> WSGIApplication:
+    policy = Policy(read_overrides(conf.oslo_policy.policy_file))
     keyring = Keyring(conf.identity.key_repository)
     tokens, logins = Authority(keyring, ledger), Throttle(ledger)
     networks = {network.id: network for network in declared_networks(conf)}
-    backend = Backend(conf, ledger, workflows, Policy(), keyring, tokens, logins, networks)
+    backend = Backend(conf, ledger, workflows, policy, keyring, tokens, logins, networks)
     app = falcon.App()
     app.req_options.strip_url_path_trailing_slash = True
     endpoints = {}

@@ -1,5 +1,6 @@
 """Who may do what."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 
 from oslo_config import cfg
@@ -10,8 +11,8 @@ from hostler.model.callers import Caller
 
 
 class Policy:
-    def __init__(self) -> None:
-        checks = policy.Rules.from_dict(rules.DEFAULTS)
+    def __init__(self, overrides: Mapping[str, str]) -> None:
+        checks = policy.Rules.from_dict({**rules.DEFAULTS, **overrides})
         self._enforcer = policy.Enforcer(cfg.ConfigOpts(), rules=checks, use_conf=False)
         # The key holds all that a rule can read, so a decision never goes stale.
         self._decide = lru_cache(maxsize=50_000)(self._decide_afresh)

@@ -20,6 +20,7 @@ COMMANDS = {
     "audit": "check that a cloud keeps its promises",
     "explain": "say why a server was placed or refused, or try a flavor",
     "fleet": "show each host's claims against its capacity",
+    "keys": "rotate the keys that sign tokens",
 }
 
 EXIT_ERROR = 2  # 1 is for a command's own "no", such as a failed audit

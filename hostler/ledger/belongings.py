@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from hostler.ledger import quotas
+from hostler.ledger import key_pairs, quotas
 from hostler.ledger.schema import flavor_access, images, server_groups, servers
 from hostler.ledger.session import Reader, Transaction
 
@@ -27,4 +27,5 @@ def clear_project(tx: Transaction, project_id: str) -> None:
 
 def clear_user(tx: Transaction, user_id: str) -> None:
     """Servers, groups and images are the project's, and stay."""
+    key_pairs.delete_all(tx, user_id)
     quotas.clear_limits(tx, user_id=user_id)

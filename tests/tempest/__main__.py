@@ -13,7 +13,10 @@ from tests.tempest import cloud, verdict
 
 HERE = Path(__file__).parent
 # Each run has a configuration, an include list and an exclude list. They share the cloud.
-RUNS = [(HERE / "tempest.conf", HERE / "include.txt", HERE / "exclude.txt")]
+RUNS = [
+    (HERE / "tempest.conf", HERE / "include.txt", HERE / "exclude.txt"),
+    (HERE / "own-accounts.conf", HERE / "own-accounts.txt", HERE / "exclude.txt"),
+]
 MOST_SECONDS = 600
 
 

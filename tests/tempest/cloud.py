@@ -51,10 +51,14 @@ def configure(state, template, folder):
     """Make Tempest's accounts, and return its configuration file."""
     (folder / "accounts.yaml").write_text(yaml.safe_dump(_make_accounts(state)))
     clouds = yaml.safe_load((state / "clouds.yaml").read_text())["clouds"]
+    admin = clouds["hostler"]["auth"]
     image, other_image = IMAGE_NAMES
     text = Template(template.read_text()).substitute(
         folder=folder,
-        identity_url=clouds["hostler"]["auth"]["auth_url"],
+        identity_url=admin["auth_url"],
+        admin=admin["username"],
+        admin_password=admin["password"],
+        admin_project=admin["project_name"],
         image=image,
         other_image=other_image,
         flavor=FLAVORS[0].id,

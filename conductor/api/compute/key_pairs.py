@@ -88,7 +88,7 @@ def delete(call: Call) -> Reply:
 def _check_room(call: Call, db: Reader, user_id: str, name: str) -> None:
     if key_pairs.get(db, user_id, name):
         raise Conflict(f"Key pair '{name}' already exists.")
-    limits = limits_of(call, db, call.caller.project_id)
+    limits = limits_of(call, db, call.caller.project_id, user_id)
     allowance(limits, "key_pairs", key_pairs.count(db, user_id), each=1, least=1, most=1)
 
 

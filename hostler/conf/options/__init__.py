@@ -13,6 +13,7 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
     "workarounds": common.WORKAROUNDS,
     "api": api.API,
     "identity": api.IDENTITY,
+    "oslo_policy": api.POLICY,
     "conductor": conductor.CONDUCTOR,
     "images": images.IMAGES,
     "quota": conductor.QUOTA,

@@ -48,3 +48,12 @@ IDENTITY = [
     ),
     Opt("region", types.LABEL, default="RegionOne", help="The region in the catalog."),
 ]
+
+POLICY = [
+    Opt(
+        "policy_file",
+        types.PATH,
+        help="A YAML or JSON file of overrides to the policy rules, read at start. hostler-policy "
+        "checks it and lists the rules.",
+    ),
+]
