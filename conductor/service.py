@@ -69,7 +69,9 @@ class ConductorService(Service):
             ),
         ):
             running.callback(Periodic(name, interval, work).stop)
-        running.callback(serve_http(app, conf.api.listen, conf.api.port).stop)
+        api = conf.api
+        server = serve_http(app, api.listen, api.port, api.ssl_cert_file, api.ssl_key_file)
+        running.callback(server.stop)
 
     def stop(self) -> None:
         self._running.close()

@@ -7,7 +7,7 @@ from wsgiref.types import WSGIApplication
 import falcon
 from oslo_config.cfg import ConfigOpts
 
-from conductor.api import compute, faults, identity, image
+from conductor.api import compute, faults, identity, image, keystone
 from conductor.api.call import Backend
 from conductor.api.dispatch import Endpoint
 from conductor.api.policy import Policy
@@ -35,11 +35,13 @@ def build_app(conf: ConfigOpts, ledger: Ledger, workflows: Workflows) -> WSGIApp
     keyring = Keyring(conf.identity.key_repository)
     tokens, logins = Authority(keyring, ledger), Throttle(ledger)
     networks = {network.id: network for network in declared_networks(conf)}
-    backend = Backend(conf, ledger, workflows, policy, keyring, tokens, logins, networks)
+    outside = keystone.authenticator(conf)
+    backend = Backend(conf, ledger, workflows, policy, keyring, tokens, logins, networks, outside)
+    services = [keystone.NO_IDENTITY if outside and s is identity.SERVICE else s for s in SERVICES]
     app = falcon.App()
     app.req_options.strip_url_path_trailing_slash = True
     endpoints = {}
-    for service in SERVICES:
+    for service in services:
         for path, routes in _by_path(service).items():
             endpoints[path] = Endpoint(backend, service, routes)
             responders = {f"on_{route.method.lower()}": endpoints[path].respond for route in routes}
@@ -47,7 +49,7 @@ def build_app(conf: ConfigOpts, ledger: Ledger, workflows: Workflows) -> WSGIApp
 
     def refuse(request: falcon.Request, response: falcon.Response, *_: Any, **__: Any) -> None:
         """Answer for an unknown path or method in the API's own words, and not in falcon's."""
-        service = next(s for s in SERVICES if not s.prefix or _is_under(request.path, s.prefix))
+        service = next(s for s in services if not s.prefix or _is_under(request.path, s.prefix))
         endpoint = endpoints.get(request.uri_template or "") or Endpoint(backend, service, ())
         endpoint.respond(request, response)
 

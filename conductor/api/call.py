@@ -1,6 +1,6 @@
 """What a handler is given, and what it gives back."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -41,6 +41,8 @@ class Backend:
     tokens: Authority
     logins: Throttle
     networks: Mapping[str, Network]  # by id
+    # Finds the caller from the environment and the request id, if Keystone issues the tokens.
+    keystone: Callable[[Mapping[str, Any], str], Caller] | None = None
 
 
 @dataclass(slots=True)

@@ -103,6 +103,8 @@ class Endpoint:
         raise NotFound(f"Nothing is served at {request.path}.")
 
     def _authenticate(self, env: Mapping[str, Any], base_url: str, request_id: str) -> Caller:
+        if self._backend.keystone:
+            return self._backend.keystone(env, request_id)
         token = self._backend.tokens.verify(env.get("HTTP_X_AUTH_TOKEN", ""))
         if token is None:
             raise HttpError(

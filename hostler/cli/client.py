@@ -1,6 +1,7 @@
 """A small HTTP client for the commands that talk to a cloud. Threads may share one."""
 
 import os
+from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
 
@@ -9,11 +10,13 @@ from requests.adapters import HTTPAdapter
 
 from hostler.cli.login import Login, find_login
 from hostler.model.errors import ConfigError, HostlerError, Unavailable
+from hostler.runtime import tls
 
 MICROVERSION = "2.96"
 _CONNECT_SECONDS, _ANSWER_SECONDS = 10, 120
 _MOST_CONNECTIONS = 64
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
+_CACERT = "OS_CACERT or cacert"
 
 
 class Refused(HostlerError):
@@ -96,8 +99,11 @@ class Client:
                 json=body,
                 timeout=(_CONNECT_SECONDS, _ANSWER_SECONDS),
                 allow_redirects=False,  # the password and the token go nowhere else
+                verify=self._http.verify,  # or REQUESTS_CA_BUNDLE would outrank the cloud's own
             )
         except (OSError, ValueError) as error:
+            if reason := tls.explain(error, _CACERT):
+                raise Unavailable(f"cannot use the cloud at {_shown(url)}: {reason}") from None
             raise Unavailable(
                 f"the cloud at {_shown(url)} does not answer: {_cause(error)}"
             ) from None
@@ -114,6 +120,8 @@ def _session(login: Login) -> requests.Session:
         usable = False
     if not usable:
         raise ConfigError("OS_AUTH_URL or auth_url must be like https://HOST:PORT/identity/v3")
+    if parts.scheme == "https":
+        _check_files(login)
     http = requests.Session()
     http.trust_env = parts.hostname not in _LOOPBACK  # a proxy's loopback is not ours
     http.verify = login.verify and (login.cacert or True)
@@ -122,6 +130,17 @@ def _session(login: Login) -> requests.Session:
     for scheme in ("http://", "https://"):
         http.mount(scheme, HTTPAdapter(pool_maxsize=_MOST_CONNECTIONS))
     return http
+
+
+def _check_files(login: Login) -> None:
+    is_folder = login.cacert and Path(login.cacert).is_dir()
+    ca_file = login.cacert if login.verify and not is_folder else None
+    if ca_file or login.cert or login.key:
+        tls.client_context(
+            tls.PemFile(ca_file, _CACERT),
+            tls.PemFile(login.cert, "OS_CERT or cert"),
+            tls.PemFile(login.key, "OS_KEY or key"),
+        )
 
 
 def _named(

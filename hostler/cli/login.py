@@ -1,5 +1,6 @@
 """Finds the cloud and the account, as the `openstack` client does."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -60,6 +61,8 @@ def find_login(environment: Mapping[str, str]) -> Login:
     insecure = _is_true(settings.get("insecure", "no"))
     verify = _is_true(settings.pop("verify", "yes")) and not insecure
     fields = {key: text for key, text in settings.items() if key in Login.__struct_fields__}
+    for key in fields.keys() & {"cacert", "cert", "key"}:
+        fields[key] = os.path.expanduser(fields[key])  # noqa: PTH111 (pathlib's can raise)
     return Login(**fields, verify=verify)
 
 

@@ -5,12 +5,16 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 
+from hostler.conf.ini import suggestion
+from hostler.ledger import database_tls
 from hostler.model.errors import ConfigError, Unavailable
+from hostler.runtime import tls
 from hostler.runtime.green import blocking
 
 # A process that stalls while it holds the counter is cut off after this long.
@@ -56,7 +60,7 @@ class Database:
             outage = (sa.exc.OperationalError, sa.exc.InterfaceError)
             if not (error.connection_invalidated or isinstance(error, outage)):
                 raise
-            cause = " ".join(str(error.orig).split())
+            cause = tls.explain(error, "its ssl_ca") or " ".join(str(error.orig).split())
             raise Unavailable(
                 f"The database {self.label} ([database] connection) is unavailable: {cause}"
             ) from error
@@ -99,6 +103,14 @@ def _roll_back(connection: sa.Connection) -> None:
         connection.invalidate()  # closing it ends the transaction as well
 
 
+def _refuse_unknown(url: sa.URL, known: list[str]) -> None:
+    for name in url.query:
+        if name not in known:
+            raise ConfigError(
+                f"[database] connection: no such parameter as {name}{suggestion(name, known)}"
+            )
+
+
 class _PostgreSQL(Database):
     begin_write = ("BEGIN ISOLATION LEVEL READ COMMITTED",)
     begin_snapshot = ("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",)
@@ -108,9 +120,13 @@ class _PostgreSQL(Database):
     )
 
     def __init__(self, url: sa.URL) -> None:
+        from psycopg import pq
+
+        _refuse_unknown(url, [option.keyword.decode() for option in pq.Conninfo.get_defaults()])
+        arguments = {"connect_timeout": _CONNECT_SECONDS, "client_encoding": "utf8"}
         super().__init__(
             url.set(drivername="postgresql+psycopg"),
-            connect_args={"connect_timeout": _CONNECT_SECONDS, "client_encoding": "utf8"},
+            connect_args=arguments | database_tls.for_postgresql(url),
         )
 
 
@@ -126,9 +142,17 @@ class _MariaDB(Database):
     )
 
     def __init__(self, url: sa.URL) -> None:
+        from pymysql.connections import Connection
+
+        url, context = database_tls.for_mariadb(url)
+        _refuse_unknown(url, [*signature(Connection).parameters])
         super().__init__(
             url.set(drivername="mysql+pymysql"),
-            connect_args={"connect_timeout": _CONNECT_SECONDS, "charset": "utf8mb4"},
+            connect_args={
+                "connect_timeout": _CONNECT_SECONDS,
+                "charset": "utf8mb4",
+                "ssl": context,
+            },
             pool_recycle=3600,  # the server drops connections that stay idle for hours
         )
 

@@ -11,9 +11,10 @@ from oslo_messaging import _utils
 from oslo_messaging.rpc.server import RPCServer
 from oslo_messaging.transport import RPCTransport
 
+from hostler.conf.options import broker as options
 from hostler.model.errors import HostlerError, Unavailable
 from hostler.rpc.bus import Address, Arguments, Bus, Handler, Listener, NoReply, RemoteFailure
-from hostler.rpc.drivers import options
+from hostler.rpc.drivers import tls
 from hostler.rpc.drivers import url as urls
 from hostler.rpc.drivers.broker import Broker
 from hostler.rpc.drivers.driver import ANY_SERVER, QueueDriver
@@ -23,7 +24,11 @@ LOG = logging.getLogger(__name__)
 
 def option_groups() -> list[tuple[str | None, list[cfg.Opt]]]:
     """The oslo.messaging options that are honoured, beside `transport_url`."""
-    return [(None, list(options.DEFAULT)), (options.RABBIT_GROUP, list(options.RABBIT))]
+    return [
+        (None, list(options.DEFAULT)),
+        (options.RABBIT_GROUP, list(options.RABBIT)),
+        (options.REDIS_GROUP, list(options.REDIS)),
+    ]
 
 
 def check(url: str) -> None:
@@ -44,18 +49,19 @@ def connect(conf: cfg.ConfigOpts, url: str) -> Bus:
 
 
 def _broker(conf: cfg.ConfigOpts, url: urls.BrokerUrl) -> Broker:
+    context = tls.context_for(conf, url)
     # Client libraries are slow to import, so a process loads only the one that it uses.
     if url.scheme == "rabbit":
         from hostler.rpc.drivers.rabbit_broker import RabbitBroker
 
-        return RabbitBroker(conf, url)
+        return RabbitBroker(conf, url, context)
     if url.scheme == "file":
         from hostler.rpc.drivers.file_broker import FileBroker
 
         return FileBroker(url)
     from hostler.rpc.drivers.redis_broker import RedisBroker
 
-    return RedisBroker(url)
+    return RedisBroker(url, context)
 
 
 def _target(address: Address) -> oslo_messaging.Target:

@@ -9,7 +9,7 @@ from typing import Any
 import eventlet
 from eventlet import wsgi
 
-from hostler.runtime import sockets
+from hostler.runtime import https, sockets
 
 LOG = logging.getLogger(__name__)
 
@@ -19,7 +19,12 @@ STOP_TIMEOUT = 10.0
 
 
 class HttpServer:
-    def __init__(self, app: Callable[..., Any], listener: socket.socket) -> None:
+    def __init__(
+        self,
+        app: Callable[..., Any],
+        listener: socket.socket,
+        certificate: https.Certificate | None = None,
+    ) -> None:
         self.port: int = listener.getsockname()[1]
         # Accepted sockets inherit this.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -33,6 +38,7 @@ class HttpServer:
             max_size=MAX_CONNECTIONS,
             socket_timeout=SOCKET_TIMEOUT,
             debug=False,  # or clients would be sent tracebacks
+            **(https.server_options(certificate) if certificate else {}),
         )
         eventlet.sleep(0)  # let it reach its accept loop, where alone it stops cleanly
 
@@ -61,7 +67,14 @@ class _PatientListener:
                 time.sleep(0.5)
 
 
-def serve_http(app: Callable[..., Any], host: str, port: int) -> HttpServer:
+def serve_http(
+    app: Callable[..., Any],
+    host: str,
+    port: int,
+    cert_file: str | None = None,
+    key_file: str | None = None,
+) -> HttpServer:
     """Serve in the background, on the socket that a supervisor passed down if there is one."""
+    certificate = https.Certificate(cert_file, key_file) if cert_file or key_file else None
     listener = sockets.inherited() or sockets.bind(host, port, "[api] listen and [api] port")
-    return HttpServer(app, listener)
+    return HttpServer(app, listener, certificate)

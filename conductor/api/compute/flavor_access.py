@@ -25,7 +25,13 @@ def add(call: Call) -> Json:
     project_id = call.body[_ADD]["tenant"]
     with call.ledger.transaction() as tx:
         flavor = find(call, tx)
-        if not accounts.find_projects(tx, id=project_id):
+        # Keystone's projects are not in the ledger.
+        known = (
+            len(project_id) <= 64
+            if call.backend.keystone
+            else accounts.find_projects(tx, id=project_id)
+        )
+        if not known:
             raise bad_field(f"{_ADD}.tenant", "the ID of a project")
         if flavor.public and call.version >= 7:
             raise Conflict(f"Flavor {flavor.id} is public, so every project has access already.")

@@ -68,7 +68,8 @@ class LocalCloud:
             self._start_processes(wanted, listener)
 
             authority = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-            self.url = self.conf.api.public_url or f"http://{authority}"
+            scheme = "https" if self.conf.api.ssl_cert_file else "http"
+            self.url = self.conf.api.public_url or f"{scheme}://{authority}"
             # Only now, so that flags which did not work are not remembered.
             settings.save(self.state, wanted)
             region = self.conf.identity.region

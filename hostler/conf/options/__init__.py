@@ -2,12 +2,13 @@
 
 from oslo_config import cfg
 
-from hostler.conf.options import api, common, compute, conductor, images, metrics, scheduler
-from hostler.rpc.drivers import options as broker
+from hostler.conf.options import api, broker, common, compute, conductor, images, keystone, metrics, scheduler
 
 SECTIONS: dict[str, list[cfg.Opt]] = {
     "DEFAULT": [*common.DEFAULT, *conductor.DEFAULT, *compute.DEFAULT, *broker.DEFAULT],
     broker.RABBIT_GROUP: list(broker.RABBIT),
+    broker.REDIS_GROUP: list(broker.REDIS),
+    keystone.GROUP: keystone.KEYSTONE_AUTHTOKEN,
     "database": common.DATABASE,
     "metrics": metrics.METRICS,
     "workarounds": common.WORKAROUNDS,

@@ -23,6 +23,19 @@ API = [
         help="The base of URLs in the catalog and in links. If unset, it comes from each "
         "request's Host header.",
     ),
+    Opt(
+        "ssl_cert_file",
+        types.PATH,
+        help="The API's certificate, followed by any intermediate ones. If set, the port speaks "
+        "only HTTPS.",
+    ),
+    Opt("ssl_key_file", types.PATH, help="That certificate's key, if it is not in the same file."),
+    Opt(
+        "auth_strategy",
+        types.matching("builtin or keystone", "builtin|keystone"),
+        default="builtin",
+        help="Who issues tokens: builtin, or keystone as [keystone_authtoken] describes it.",
+    ),
     Opt("max_limit", types.integer(1), default=1000, help="The most items on one page of a list."),
 ]
 

@@ -14,7 +14,7 @@ DEFAULT = [
         "transport_url",
         types.URL,
         secret=True,
-        help="The broker: rabbit://, redis://, redis+unix:// or file://. Required.",
+        help="The broker: rabbit://, redis://, rediss://, redis+unix:// or file://. Required.",
     ),
     Opt(
         "host",

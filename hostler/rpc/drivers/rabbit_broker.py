@@ -10,10 +10,9 @@ from typing import Any
 import amqp
 from oslo_config import cfg
 
-from hostler.model.errors import ConfigError
-from hostler.rpc.drivers import broker
+from hostler.conf.options.broker import RABBIT_GROUP
+from hostler.rpc.drivers import broker, tls
 from hostler.rpc.drivers.broker import Queue
-from hostler.rpc.drivers.options import RABBIT_GROUP
 from hostler.rpc.drivers.url import BrokerUrl, Host
 
 # Queues expire and are deleted, so a producer trusts its own declarations only for so long.
@@ -23,11 +22,13 @@ _READ_BYTES = 16384
 
 
 class RabbitBroker:
-    def __init__(self, conf: cfg.ConfigOpts, url: BrokerUrl) -> None:
+    def __init__(
+        self, conf: cfg.ConfigOpts, url: BrokerUrl, context: ssl.SSLContext | None
+    ) -> None:
         self._options = conf[RABBIT_GROUP]
         self._url = url
         self._hosts = url.hosts
-        _check_tls(self._options)
+        self._context = context
 
     def producer(self) -> broker.Producer:
         return _Producer(self._connect(), self._url.prefix, self._options.rabbit_quorum_queue)
@@ -49,19 +50,12 @@ class RabbitBroker:
     def _connect_to(self, host: Host) -> Any:
         options = self._options
         name = f"[{host.name}]" if ":" in host.name else host.name
-        tls = {
-            "ca_certs": options.ssl_ca_file,
-            "certfile": options.ssl_cert_file,
-            "keyfile": options.ssl_key_file,
-            "cert_reqs": ssl.CERT_REQUIRED,
-            "server_hostname": host.name,
-        }
-        connection = amqp.Connection(
+        connection = _Connection(
             f"{name}:{host.port or (5671 if options.ssl else 5672)}",
             userid=host.username or "",
             password=host.password or "",
             virtual_host=self._url.path[1:] or "/",
-            ssl=options.ssl and tls,
+            ssl=options.ssl and {"context": self._context, "name": host.name},
             heartbeat=options.heartbeat_timeout_threshold,
             connect_timeout=broker.CONNECT_TIMEOUT_SECONDS,
         )
@@ -70,6 +64,8 @@ class RabbitBroker:
         except amqp.AMQPError:
             connection.collect()
             raise
+        except OSError as error:
+            raise tls.explained(error, RABBIT_GROUP) from None
         sock = connection.sock
         sock.settimeout(broker.SOCKET_TIMEOUT_SECONDS)
         # Left alone, the library makes nine reads for each message, and polls before each send.
@@ -78,22 +74,21 @@ class RabbitBroker:
         return connection
 
 
-def _check_tls(options: Any) -> None:
-    files = [name for name in ("ssl_ca_file", "ssl_cert_file", "ssl_key_file") if options[name]]
-    if files and not options.ssl:
-        raise ConfigError(f"[{RABBIT_GROUP}] {files[0]} needs ssl = true")
-    if options.ssl_key_file and not options.ssl_cert_file:
-        raise ConfigError(f"[{RABBIT_GROUP}] ssl_key_file needs ssl_cert_file")
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    try:
-        if options.ssl_ca_file:
-            culprit = "ssl_ca_file"
-            context.load_verify_locations(options.ssl_ca_file)
-        if options.ssl_cert_file:
-            culprit = "ssl_cert_file or ssl_key_file"
-            context.load_cert_chain(options.ssl_cert_file, options.ssl_key_file, password="")
-    except OSError as error:
-        raise ConfigError(f"[{RABBIT_GROUP}] {culprit} cannot be read: {error}") from None
+class _TlsTransport(amqp.transport.SSLTransport):  # type: ignore[misc]
+    """The library's own makes a context of its own for each connection."""
+
+    def _wrap_socket(self, sock: Any, context: ssl.SSLContext, name: str) -> ssl.SSLSocket:
+        return context.wrap_socket(sock, server_hostname=name, do_handshake_on_connect=False)
+
+    def _shutdown_transport(self) -> None:
+        """Do not wait for the broker's farewell, which a frozen one never sends."""
+
+
+class _Connection(amqp.Connection):  # type: ignore[misc]
+    def Transport(self, host: str, timeout: float, ssl: Any, *args: Any, **options: Any) -> Any:
+        if ssl:
+            return _TlsTransport(host, connect_timeout=timeout, ssl=ssl)
+        return super().Transport(host, timeout, ssl, *args, **options)
 
 
 class _Link:

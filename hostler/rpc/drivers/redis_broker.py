@@ -1,30 +1,45 @@
 """Redis and Valkey: a list for each queue."""
 
+import ssl
 from collections.abc import Sequence
 from typing import Any
 
 import redis
 
-from hostler.rpc.drivers import broker
+from hostler.conf.options.broker import REDIS_GROUP
+from hostler.rpc.drivers import broker, tls
 from hostler.rpc.drivers.broker import Queue
 from hostler.rpc.drivers.url import BrokerUrl
 
 
 class RedisBroker:
-    def __init__(self, url: BrokerUrl) -> None:
+    def __init__(self, url: BrokerUrl, context: ssl.SSLContext | None) -> None:
         self._url = url
+        self._context = context
 
     def producer(self) -> broker.Producer:
-        return _Producer(self._url)
+        return _Producer(self._url, self._context)
 
     def consumer(self, queue: Queue) -> broker.Consumer:
-        return _Consumer(self._url, queue)
+        return _Consumer(self._url, self._context, queue)
+
+
+class _TlsConnection(redis.Connection):
+    """The library's own makes a context for each connection, and trusts the system's too."""
+
+    def __init__(self, context: ssl.SSLContext, **settings: Any) -> None:
+        super().__init__(**settings)
+        self._context = context
+
+    def _connect(self) -> ssl.SSLSocket:
+        with super()._connect() as plain:
+            return self._context.wrap_socket(plain, server_hostname=self.host)
 
 
 class _Link:
     """A bare connection. The full client's pool, retries and hooks cost more than the command."""
 
-    def __init__(self, url: BrokerUrl) -> None:
+    def __init__(self, url: BrokerUrl, context: ssl.SSLContext | None) -> None:
         host = url.hosts[0]
         settings: dict[str, Any] = {
             "db": url.database,
@@ -40,7 +55,10 @@ class _Link:
             settings["path"] = url.path
             self._connection = redis.UnixDomainSocketConnection(**settings)  # type: ignore[abstract]
         else:
-            self._connection = redis.Connection(host=host.name, port=host.port or 6379, **settings)
+            settings |= {"host": host.name, "port": host.port or 6379}
+            self._connection = (
+                _TlsConnection(context, **settings) if context else redis.Connection(**settings)
+            )
         try:
             # Proves the login, and that the server is new enough to pop several at once.
             self._execute([(b"LPOP", self._key(Queue("")), b"1")])
@@ -49,6 +67,8 @@ class _Link:
             if "wrong number of arguments" in str(error):
                 raise redis.ResponseError("Redis 6.2 or newer is needed") from None
             raise
+        except (redis.RedisError, OSError) as error:
+            raise tls.explained(error, REDIS_GROUP) from None
         self._connection._sock.settimeout(broker.SOCKET_TIMEOUT_SECONDS)
 
     def close(self) -> None:
@@ -84,8 +104,8 @@ class _Producer(_Link):
 
 
 class _Consumer(_Link):
-    def __init__(self, url: BrokerUrl, queue: Queue) -> None:
-        super().__init__(url)
+    def __init__(self, url: BrokerUrl, context: ssl.SSLContext | None, queue: Queue) -> None:
+        super().__init__(url, context)
         self._list = self._key(queue)
         self._wait_for_one = (b"BLPOP", self._list, str(broker.POLL_SECONDS).encode())
 

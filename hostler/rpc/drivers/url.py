@@ -5,7 +5,7 @@ from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from hostler.model.errors import ConfigError
 
-SCHEMES = ("rabbit", "redis", "redis+unix", "file")
+SCHEMES = ("rabbit", "redis", "rediss", "redis+unix", "file")
 DEFAULT_PREFIX = "hostler"
 _ESCAPE_HINT = "percent-encode any of / ? # , @ [ ] in a password"
 
@@ -33,8 +33,10 @@ def parse(url: str) -> BrokerUrl:
         raise _malformed(f"it is not a URL; {_ESCAPE_HINT}") from None
     scheme, path = parts.scheme, unquote(parts.path)
     if scheme not in SCHEMES or not url.strip()[len(scheme) :].startswith("://"):
-        raise _malformed("it must start with rabbit://, redis://, redis+unix:// or file://")
-    on_network = scheme in ("rabbit", "redis")
+        raise _malformed(
+            "it must start with rabbit://, redis://, rediss://, redis+unix:// or file://"
+        )
+    on_network = scheme in ("rabbit", "redis", "rediss")
     if "#" in url or "@" in parts.query or (on_network and "@" in parts.path):
         raise _malformed(_ESCAPE_HINT)
 
@@ -51,7 +53,8 @@ def parse(url: str) -> BrokerUrl:
             raise _malformed(f"it must give an absolute path, as in {scheme}:///var/lib/hostler/x")
 
     query = _query(parts)
-    database = (path.strip("/") or "0") if scheme == "redis" else query.get("db", "0")
+    in_path = scheme in ("redis", "rediss")
+    database = (path.strip("/") or "0") if in_path else query.get("db", "0")
     if not (database.isascii() and database.isdigit() and len(database) < 10):
         raise _malformed("the Redis database must be a number")
     prefix = query.get("prefix", DEFAULT_PREFIX)

@@ -2,7 +2,23 @@
 
 from oslo_config import cfg
 
+from hostler.conf import types
+
 RABBIT_GROUP = "oslo_messaging_rabbit"
+REDIS_GROUP = "oslo_messaging_redis"
+
+
+def _tls_files() -> tuple[cfg.Opt, ...]:
+    return (
+        cfg.Opt(
+            "ssl_ca_file",
+            types.PATH,
+            help="The authority that signed the broker's certificate. If unset, the system's.",
+        ),
+        cfg.Opt("ssl_cert_file", types.PATH, help="This client's certificate."),
+        cfg.Opt("ssl_key_file", types.PATH, help="The key of this client's certificate."),
+    )
+
 
 DEFAULT: tuple[cfg.Opt, ...] = (
     cfg.IntOpt(
@@ -16,9 +32,7 @@ DEFAULT: tuple[cfg.Opt, ...] = (
 
 RABBIT: tuple[cfg.Opt, ...] = (
     cfg.BoolOpt("ssl", default=False, help="Connect to RabbitMQ over TLS."),
-    cfg.StrOpt("ssl_ca_file", help="The authority that signed the broker's certificate."),
-    cfg.StrOpt("ssl_cert_file", help="This client's certificate."),
-    cfg.StrOpt("ssl_key_file", help="The key of this client's certificate."),
+    *_tls_files(),
     cfg.BoolOpt(
         "rabbit_quorum_queue",
         default=False,
@@ -32,3 +46,5 @@ RABBIT: tuple[cfg.Opt, ...] = (
         help="The heartbeat timeout, in seconds, after which a silent connection is replaced.",
     ),
 )
+
+REDIS = _tls_files()
