@@ -48,4 +48,5 @@ def _agent_url(conf: ConfigOpts) -> str:
     if url := conf.images.agent_url or conf.api.public_url:
         return str(url)
     host = socket.gethostname() if conf.api.listen in ("0.0.0.0", "::") else conf.api.listen
-    return f"http://{f'[{host}]' if ':' in host else host}:{conf.api.port}"
+    scheme = "https" if conf.api.ssl_cert_file else "http"
+    return f"{scheme}://{f'[{host}]' if ':' in host else host}:{conf.api.port}"

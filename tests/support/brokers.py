@@ -1,14 +1,9 @@
 """Brokers that a test may stop, freeze or cut off without harm to anyone else."""
 
-import shutil
-import signal
 import socket
-import subprocess
 import tempfile
 import threading
-import time
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from urllib.parse import urlsplit
 
 from tests.support import services
@@ -26,52 +21,8 @@ def transport_url(transport):
             yield url
 
 
-class PrivateRedis:
-    """A redis-server of the test's own, on a unix socket. Use it as a context manager."""
-
-    def __init__(self, password=None):
-        self._program = shutil.which("redis-server") or shutil.which("valkey-server")
-        services.require(self._program is not None, "no redis-server or valkey-server on PATH")
-        self._password = password
-
-    def __enter__(self):
-        # pytest's own folders can be too long for a socket's path.
-        self._folder = tempfile.TemporaryDirectory()
-        self.socket_path = Path(self._folder.name, "redis.sock")
-        login = f":{self._password}@" if self._password else ""
-        self.url = f"redis+unix://{login}{self.socket_path}"
-        self.start()
-        return self
-
-    def __exit__(self, *_):
-        self.stop()
-        self._folder.cleanup()
-
-    def start(self):
-        command = [self._program, "--port", "0", "--unixsocket", self.socket_path, "--save", ""]
-        if self._password:
-            command += ["--requirepass", self._password]
-        self._process = subprocess.Popen(command, cwd=self._folder.name, stdout=subprocess.DEVNULL)
-        while True:
-            assert self._process.poll() is None, "redis-server did not start"
-            with socket.socket(socket.AF_UNIX) as probe, suppress(OSError):
-                probe.connect(str(self.socket_path))
-                return
-            time.sleep(0.01)
-
-    def stop(self):
-        self._process.kill()
-        self._process.wait()
-
-    def freeze(self):
-        self._process.send_signal(signal.SIGSTOP)
-
-    def thaw(self):
-        self._process.send_signal(signal.SIGCONT)
-
-
 class Relay:
-    """A loopback relay to a shared broker, which fails in its place. Controls as PrivateRedis."""
+    """A loopback relay to a shared broker, which fails in its place. Controls as a private one."""
 
     def __init__(self, url):
         self._parts = urlsplit(url)

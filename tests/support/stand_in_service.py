@@ -36,7 +36,8 @@ class StandIn(Service):
         self.conf = conf
 
     def start(self):
-        self.server = serve_http(app, self.conf.api.listen, self.conf.api.port)
+        api = self.conf.api
+        self.server = serve_http(app, api.listen, api.port, api.ssl_cert_file, api.ssl_key_file)
 
     def stop(self):
         self.server.stop()

@@ -8,7 +8,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import quote
 
 import msgspec
@@ -34,7 +34,8 @@ _MAX_NAME_LENGTH = 180
 class _Request(msgspec.Struct, omit_defaults=True, frozen=True):
     message: dict[str, Any]
     context: dict[str, Any] = {}
-    reply_to: str = ""
+    # A caller cannot have its reply written to a service's queue.
+    reply_to: Annotated[str, msgspec.Meta(pattern=r"^reply-[0-9a-f]{32}\Z")] = ""
     call_id: int = 0
 
 

@@ -16,6 +16,7 @@ from hostler.rpc import oslo_bus
 from hostler.rpc.bus import Address, BrokerUnavailable, NoReply
 from hostler.rpc.drivers.broker import REPLY_QUEUE_SECONDS
 from tests.support import brokers, services
+from tests.support.private_servers import PrivateRedis
 
 WORK = Address("work", "1.0")
 PATIENCE = 30
@@ -34,7 +35,7 @@ def connect(url, **rabbit_options):
 @pytest.fixture(params=["redis", "rabbit"])
 def broker(request):
     if request.param == "redis":
-        with brokers.PrivateRedis("s3cret") as server:
+        with PrivateRedis() as server:
             yield server
     else:
         with services.rabbitmq_url() as url, brokers.Relay(url) as relay:
@@ -133,12 +134,14 @@ def test_a_tls_file_that_would_not_be_used_is_refused(ssl, tmp_path, closed_port
 
 
 def test_redis_expires_the_replies_to_a_caller_that_has_gone():
-    with brokers.PrivateRedis() as server:
-        with connect(f"{server.url}?db=3") as caller, pytest.raises(NoReply):
+    with PrivateRedis() as server:
+        with connect(f"{server.socket_url}?db=3") as caller, pytest.raises(NoReply):
             caller.call(WORK, "echo", {}, 0.5)
-        with closing(redis.Redis(unix_socket_path=str(server.socket_path), db=3)) as client:
+        with closing(
+            redis.Redis(unix_socket_path=str(server.socket_path), db=3, password="s3cret")
+        ) as client:
             client.lpush("hostler:work", b"not JSON")
-            with connect(f"{server.url}?db=3") as bus:
+            with connect(f"{server.socket_url}?db=3") as bus:
                 bus.listen(WORK, ECHO)
                 assert answers_again(bus)
             (key,) = client.keys()
