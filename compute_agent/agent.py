@@ -1,5 +1,6 @@
 """An agent's hosts, under one heartbeat. It has no thread, clock or I/O but those it is given."""
 
+import itertools
 import logging
 from collections.abc import Mapping
 
@@ -8,19 +9,41 @@ from compute_agent.context import RETRY_SECONDS, Context
 from compute_agent.drivers import Driver
 from compute_agent.host import Host
 from compute_agent.steps import Do, Pause, Steps
-from hostler.model.guests import Command
+from hostler.model.guests import Command, Pulse, Reception, Roll
 
 LOG = logging.getLogger(__name__)
 
 HOSTS_PER_SWEEP_SLICE = 500
+SWEEPS_PER_SURVEY = 6
 
 
 class Agent:
     """Call it only between the steps of its runner's tasks."""
 
     def __init__(self, context: Context, drivers: Mapping[str, Driver]) -> None:
-        self._context = context
+        self._context, self._drivers = context, drivers
         self._hosts = {name: Host(name, driver, context) for name, driver in drivers.items()}
+
+    def ask_for_names(self) -> Steps[None]:
+        """Ends when the names are this agent's, or the context has a refusal. Only then start."""
+        context, settings = self._context, self._context.settings
+        to_show: tuple[str, ...] = ()
+        while True:
+            try:
+                guests = {}
+                for name in to_show:
+                    guests[name] = tuple((yield Do(self._drivers[name].guests)))
+                roll = Roll(settings.name, settings.identity, tuple(self._hosts), guests)
+                reception: Reception = yield Do(context.conductor.roll_call, roll)
+            except Exception as error:
+                context.reaching_conductors.begin(error)
+                yield Pause(RETRY_SECONDS)
+                continue
+            context.reaching_conductors.end()
+            if reception.refusal:
+                context.refuse(reception.refusal)
+            if not (to_show := reception.show):
+                return
 
     def start(self) -> None:
         self._context.runner.start(self._beat())
@@ -28,7 +51,8 @@ class Agent:
 
     def perform(self, command: Command) -> None:
         """Returns at once."""
-        if host := self._hosts.get(command.host):
+        host, context = self._hosts.get(command.host), self._context
+        if host and command.identity in (None, context.settings.identity) and not context.refusal:
             host.turns.offer(command)
         else:
             # Any outcome would speak for a hypervisor that this agent cannot see.
@@ -37,6 +61,10 @@ class Agent:
     def until_registered(self) -> Steps[None]:
         for host in self._hosts.values():
             yield from host.until_registered()
+
+    def until_refused(self) -> Steps[None]:
+        while not self._context.refusal:
+            yield self._context.refused
 
     def finish(self) -> Steps[None]:
         """Stop beating and watching, and wait for the commands in hand."""
@@ -47,28 +75,32 @@ class Agent:
     def _beat(self) -> Steps[None]:
         context, first = self._context, True
         interval = context.settings.report_interval
+        name, identity = context.settings.name, context.settings.identity
         while not context.stopping:
             try:
-                pulse = yield Do(context.conductor.heartbeat, context.settings.name)
-                if first:
-                    yield Do(context.conductor.roll_call, context.settings.name, list(self._hosts))
+                pulse: Pulse = yield Do(context.conductor.heartbeat, name, identity)
             except Exception as error:
                 context.reaching_conductors.begin(error)
                 yield Pause(min(interval, RETRY_SECONDS))
                 continue
             context.reaching_conductors.end()
-            if first or pulse.register_again:
-                first = False
-                for host in self._hosts.values():
+            if pulse.refusal:
+                context.refuse(pulse.refusal)
+                return
+            for each in self._hosts if first or pulse.register_again else pulse.hosts_to_register:
+                if host := self._hosts.get(each):
                     host.register()
+            first = False
             yield Pause(interval)
 
     def _watch(self) -> Steps[None]:
-        while True:
+        for sweep in itertools.count(1):
             yield Pause(self._context.settings.report_interval)
             for number, host in enumerate(self._hosts.values(), start=1):
                 if self._context.stopping:
                     return
+                if (sweep + number) % SWEEPS_PER_SURVEY == 0:
+                    yield from host.survey()
                 yield from host.look_around()
                 if number % HOSTS_PER_SWEEP_SLICE == 0:
                     yield Pause(0.001)  # a simulated listing never blocks, so let commands in

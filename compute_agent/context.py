@@ -5,7 +5,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from compute_agent.steps import Runner, Slots
+from compute_agent.steps import Runner, Signal, Slots
 from hostler.model.guests import Outcome
 from hostler.rpc.conductor import Conductor
 from hostler.runtime import health
@@ -18,6 +18,7 @@ CALLS_AT_ONCE = 64
 
 class Settings(Struct, frozen=True, kw_only=True):
     name: str
+    identity: str
     report_interval: float
     max_concurrent_builds: int
     check_groups: bool
@@ -66,3 +67,10 @@ class Context:
         self.sightings = Slots(CALLS_AT_ONCE)
         self.reaching_conductors = Trouble("Reaching a conductor", "conductor")
         self.stopping = False
+        self.refusal: str | None = None  # why this agent may not serve its hosts
+        self.refused = Signal()
+
+    def refuse(self, why: str) -> None:
+        self.refusal = self.refusal or why
+        self.stopping = True
+        self.refused.fire()

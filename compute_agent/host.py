@@ -4,12 +4,13 @@ import logging
 
 from compute_agent.commands import Commands, describe
 from compute_agent.context import RETRY_SECONDS, Context, Trouble
-from compute_agent.drivers import Driver, Guest
+from compute_agent.drivers import Driver, DriverError, Guest
 from compute_agent.lifecycle import finished_generation
 from compute_agent.steps import Do, Pause, Signal, Steps
 from compute_agent.turns import Gate, Superseded, Turn, Turns
 from hostler.model.errors import HostlerError, Unavailable
 from hostler.model.guests import Command, Power, Registration, Sighting, Welcome
+from hostler.model.hosts import Inventory
 
 LOG = logging.getLogger(__name__)
 
@@ -26,9 +27,11 @@ class Host:
         # Likewise its addresses, if it has any.
         self._told_addresses: dict[str, tuple[tuple[str, str], ...] | str] = {}
         self._registering = self._must_register = False
+        self._registered: tuple[Inventory, str] | None = None  # with the boot id
         self._opened = Signal()
         self._registration = Trouble(f"Registering {name}", "registration")
         self._listing = Trouble(f"Listing the guests of {name}", "hypervisor")
+        self._surveying = Trouble(f"Reading the inventory of {name}", "hypervisor")
 
     def register(self) -> None:
         self._must_register = True
@@ -61,6 +64,26 @@ class Host:
         for server_id, guest in guests.items():
             if guest.addresses != self._told_addresses.get(server_id, ()):
                 self.turns.offer_sighting(server_id)
+
+    def survey(self) -> Steps[None]:
+        """Register again if the host is not as it last registered."""
+        if self.turns.gate is not Gate.OPEN:
+            return
+        try:
+            found = (yield Do(self._driver.inventory)), (yield Do(self._driver.boot_id))
+        except Exception as error:
+            self._surveying.begin(error)
+            return
+        self._surveying.end()
+        if found != self._registered:
+            LOG.info("Host %s has changed, and registers again", self.name)
+            self.register()
+
+    def _in_boot(self, boot_id: str) -> Steps[bool]:
+        """Asked after guests were read: whether it was no reboot of the host that ended any."""
+        if (yield Do(self._driver.shutting_down)):
+            return False
+        return bool((yield Do(self._driver.boot_id)) == boot_id)
 
     def _begin(self, turn: Turn) -> None:
         self._context.runner.start(self._take(turn))
@@ -97,6 +120,14 @@ class Host:
             told = self._told.get(server_id), self._told_addresses.get(server_id, ())
             if (sighting.power, sighting.addresses) == told:
                 return
+            assert self._registered is not None
+            if sighting.power is not Power.RUNNING and not (
+                yield from self._in_boot(self._registered[1])
+            ):
+                # Reported, the guest would count as stopped, and not be started again.
+                if (yield Do(self._driver.boot_id)) != self._registered[1]:
+                    self.register()
+                return
             # An unanswered call may still be handled, so even a change back must be reported.
             self._told[server_id] = self._told_addresses[server_id] = _UNSURE
             if (yield from self._tell(Do(self._context.conductor.sighted, self.name, sighting))):
@@ -126,6 +157,9 @@ class Host:
                 self._must_register = True
                 yield Pause(RETRY_SECONDS)
                 continue
+            if welcome.refusal:
+                self._context.refuse(welcome.refusal)
+                return
             self._registration.end()
             self.turns.set_gate(Gate.DESTROYS_ONLY)
             for command in welcome.destroy:
@@ -137,23 +171,29 @@ class Host:
         self._opened.fire()
 
     def _introduce(self) -> Steps[Welcome]:
-        context = self._context
+        context, settings = self._context, self._context.settings
         yield from context.registrations.take()
         try:
             self.turns.set_gate(Gate.SHUT)
             yield from self.turns.until_none_acts()
             self._must_register = False
             inventory = yield Do(self._driver.inventory)
+            boot_id = yield Do(self._driver.boot_id)
             guests = yield Do(self._driver.guests)
+            if guests and not (yield from self._in_boot(boot_id)):
+                raise DriverError("The host is shutting down.")
             sightings = tuple(self._sighting(*each) for each in guests.items())
             welcome: Welcome = yield Do(
                 context.conductor.register,
-                Registration(self.name, context.settings.name, inventory, sightings),
+                Registration(
+                    self.name, settings.name, inventory, sightings, settings.identity, boot_id
+                ),
             )
         finally:
             context.registrations.give_back()
         self._told = {server_id: guest.power for server_id, guest in guests.items()}
         self._told_addresses = {s.server_id: s.addresses for s in sightings if s.addresses}
+        self._registered = inventory, boot_id
         return welcome
 
     def _sighting(self, server_id: str, guest: Guest | None) -> Sighting:

@@ -2,6 +2,9 @@
 
 import fcntl
 import logging
+import os
+import signal
+import threading
 import time
 from collections.abc import Container, Mapping
 from contextlib import ExitStack
@@ -16,9 +19,11 @@ from compute_agent.agent import Agent
 from compute_agent.context import Context, Settings
 from compute_agent.drivers import Driver
 from compute_agent.group_commit import GroupCommit
+from compute_agent.identity import identity_of
 from compute_agent.journal import Journal
+from compute_agent.steps import Steps
 from compute_agent.threads import ThreadRunner
-from hostler.model.errors import ConfigError
+from hostler.model.errors import ConfigError, Conflict
 from hostler.rpc import agent as agent_rpc
 from hostler.rpc import oslo_bus
 from hostler.rpc.conductor import ConductorClient
@@ -27,13 +32,14 @@ from hostler.runtime.service import Service
 LOG = logging.getLogger(__name__)
 
 DRIVERS = "hostler.compute_drivers"
-STOP_SECONDS = 5.0
 
 
 class AgentService(Service):
     def __init__(self, conf: ConfigOpts) -> None:
         self._conf = conf
         self._running = ExitStack()
+        self._context: Context | None = None
+        self._ready = False
 
     def start(self) -> None:
         """Returns once every host is registered, however long conductors take to come up."""
@@ -41,31 +47,53 @@ class AgentService(Service):
         drivers = load_drivers(conf)
         for driver in drivers.values():
             on_stop(driver.close)
-        records = GroupCommit(self._open_journal(drivers))
+        identity, journal = self._open_state(drivers)
+        records = GroupCommit(journal)
         on_stop(records.stop)
         bus = oslo_bus.connect(conf, conf.transport_url)
         on_stop(bus.close)
         runner = ThreadRunner()
         on_stop(runner.stop)
         conductor = ConductorClient(bus, conf.rpc_response_timeout)
-        agent = Agent(Context(_settings(conf), runner, conductor, records), drivers)
-        on_stop(_finish, runner, agent)
+        self._context = Context(_settings(conf, identity), runner, conductor, records)
+        agent = Agent(self._context, drivers)
+        # An agent that listened under another's name would take that one's commands.
+        runner.wait_for(agent.ask_for_names())
+        self._raise_if_refused()
+        on_stop(_finish, runner, agent, conf.graceful_shutdown_timeout)
         # The queue must exist before a conductor hears of the hosts.
         perform, read = partial(runner.call, agent.perform), partial(consoles.read, drivers)
         on_stop(agent_rpc.listen(bus, conf.host, perform, read).stop)
         runner.call(agent.start)
-        runner.wait_for(agent.until_registered())
+        settled = threading.Event()
+        runner.call(runner.start, _then_set(agent.until_registered(), settled))
+        runner.call(runner.start, _then_set(self._stop_if_refused(agent), settled))
+        settled.wait()
+        self._ready = True
+        self._raise_if_refused()
         LOG.info("Hosts registered: %d", len(drivers))
 
     def stop(self) -> None:
         self._running.close()
+        self._raise_if_refused()
 
-    def _open_journal(self, hosts: Container[str]) -> Journal:
+    def _stop_if_refused(self, agent: Agent) -> Steps[None]:
+        yield from agent.until_refused()
+        if self._ready:
+            LOG.error("Stopping: %s", self._context and self._context.refusal)
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    def _raise_if_refused(self) -> None:
+        if self._context and self._context.refusal:
+            raise Conflict(self._context.refusal)
+
+    def _open_state(self, hosts: Container[str]) -> tuple[str, Journal]:
         folder = Path(self._conf.state_path)
         try:
             folder.mkdir(parents=True, exist_ok=True)
             lock = self._running.enter_context((folder / "compute-agent.lock").open("a"))
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            identity = identity_of(folder)
             journal = Journal(folder / "compute-agent.journal", hosts, time.time)
         except BlockingIOError:
             raise ConfigError(
@@ -77,11 +105,16 @@ class AgentService(Service):
                 "check [DEFAULT] state_path"
             ) from None
         self._running.callback(journal.close)
-        return journal
+        return identity, journal
 
 
-def _finish(runner: ThreadRunner, agent: Agent) -> None:
-    if not runner.wait_for(agent.finish(), STOP_SECONDS):
+def _then_set(task: Steps[None], ended: threading.Event) -> Steps[None]:
+    yield from task
+    ended.set()
+
+
+def _finish(runner: ThreadRunner, agent: Agent, seconds: float) -> None:
+    if not runner.wait_for(agent.finish(), seconds):
         LOG.warning("Stopping with commands unfinished. Conductors will send them again.")
 
 
@@ -96,9 +129,10 @@ def load_drivers(conf: ConfigOpts) -> Mapping[str, Driver]:
     return driver.hosts(conf)
 
 
-def _settings(conf: ConfigOpts) -> Settings:
+def _settings(conf: ConfigOpts, identity: str) -> Settings:
     return Settings(
         name=conf.host,
+        identity=identity,
         report_interval=conf.report_interval,
         max_concurrent_builds=conf.compute.max_concurrent_builds,
         check_groups=not conf.workarounds.disable_group_policy_check_upcall,

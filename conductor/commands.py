@@ -17,6 +17,7 @@ _VERBS = {
     Task.ABANDONING: Verb.DESTROY,
     Task.DELETING: Verb.DESTROY,
     Task.STARTING: Verb.START,
+    Task.RESUMING: Verb.START,
     Task.STOPPING: Verb.STOP,
     Task.REBOOTING: Verb.REBOOT,
     Task.HARD_REBOOTING: Verb.HARD_REBOOT,

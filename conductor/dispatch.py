@@ -7,8 +7,10 @@ the row again.
 import logging
 from collections.abc import Iterable, Sequence
 
+from msgspec.structs import replace
+
 from conductor.commands import Composer
-from hostler.ledger import hosts, servers
+from hostler.ledger import servers, tenures
 from hostler.ledger.ledger import Ledger
 from hostler.model.decisions import Forecast, Rehearsal
 from hostler.model.errors import HostlerError
@@ -73,10 +75,14 @@ class Dispatcher:
     def _send(self, items: list[Server | Command]) -> None:
         try:
             with self._ledger.read() as db:
-                agents = hosts.agents_of(db, {item.host for item in items if item.host})
+                holders = tenures.of_hosts(db, {item.host for item in items if item.host})
                 commands = self._composer.compose(db, [i for i in items if isinstance(i, Server)])
             commands += [item for item in items if isinstance(item, Command)]
             # A silent host's commands wait for its return, and do not pile up in its queue.
-            self._agents.perform((agents[c.host], c) for c in commands if c.host in agents)
+            self._agents.perform(
+                (holder.agent, replace(command, identity=holder.identity))
+                for command in commands
+                if (holder := holders.get(command.host)) and holder.heard
+            )
         except HostlerError as error:
             LOG.warning("Sending up to %d commands will be tried again: %s", len(items), error)

@@ -3,13 +3,15 @@
 from collections import defaultdict
 from typing import NamedTuple
 
+from conductor import membership, reboots
 from conductor.lifecycle.terms import Sighted
 from conductor.transitions import Happening, Transitions
-from hostler.ledger import addresses, guests, hosts, leftovers, processes, servers
+from hostler.ledger import addresses, guests, hosts, leftovers, processes, servers, tenures
 from hostler.ledger.session import Transaction
 from hostler.model.guests import Command, Registration, Sighting, Welcome
-from hostler.model.hosts import Role
 from hostler.model.servers import Server
+
+_JOINED_DISABLED = "New, and [DEFAULT] enable_new_services is false"
 
 
 class Registered(NamedTuple):
@@ -18,13 +20,23 @@ class Registered(NamedTuple):
 
 
 class Registrar:
-    def __init__(self, transitions: Transitions) -> None:
-        self._transitions = transitions
+    def __init__(self, transitions: Transitions, enable_new_hosts: bool) -> None:
+        self._transitions, self._enable_new_hosts = transitions, enable_new_hosts
 
     def register(self, tx: Transaction, registrations: list[Registration]) -> list[Registered]:
-        latest = {registration.host: registration for registration in registrations}
-        hosts.report(tx, {host: (r.agent, r.inventory) for host, r in latest.items()})
-        processes.mark_registered(tx, {r.agent for r in registrations})
+        known = tenures.of_hosts(tx, {r.host for r in registrations})
+        holders = {host: t.identity for host, t in known.items() if t.identity is not None}
+        latest = {
+            r.host: r for r in registrations if holders.setdefault(r.host, r.identity) == r.identity
+        }
+        self._record_hosts(tx, latest, known)
+        rebooted = [
+            r
+            for host, r in latest.items()
+            if host in known and known[host].boot_id not in (None, r.boot_id)
+        ]
+        # First, while the ledger still says which guests were running.
+        self._transitions.apply(tx, reboots.happenings(tx, rebooted))
         self._transitions.apply(tx, _differences(tx, latest))
 
         to_destroy: defaultdict[str, list[Command]] = defaultdict(list)
@@ -37,14 +49,25 @@ class Registrar:
             if server.task:
                 waiting[server.host].append(server)
         return [
-            Registered(Welcome(tuple(to_destroy[r.host])), waiting[r.host]) for r in registrations
+            Registered(Welcome(tuple(to_destroy[r.host])), waiting[r.host])
+            if r.identity == holders[r.host]
+            else Registered(Welcome(refusal=membership.taken_over(f"the host {r.host}")), [])
+            for r in registrations
         ]
 
-
-def heartbeats(tx: Transaction, agents: list[str]) -> list[bool]:
-    """Whether each agent must register its hosts again."""
-    behind = processes.beat(tx, Role.AGENT, set(agents))
-    return [agent in behind for agent in agents]
+    def _record_hosts(
+        self, tx: Transaction, latest: dict[str, Registration], known: dict[str, tenures.HostTenure]
+    ) -> None:
+        hosts.report(tx, {host: (r.agent, r.inventory) for host, r in latest.items()})
+        processes.mark_registered(tx, {r.agent for r in latest.values()})
+        forced_down = {host for host, tenure in known.items() if tenure.forced_down}
+        tenures.record_boots(
+            tx,
+            {h: (r.identity, None if h in forced_down else r.boot_id) for h, r in latest.items()},
+        )
+        if not self._enable_new_hosts:
+            for host in latest.keys() - known.keys():
+                hosts.set_disabled(tx, host, True, _JOINED_DISABLED)
 
 
 def _record_addresses(

@@ -1,12 +1,11 @@
 """What the API and the agents may ask of a conductor. Each step is recorded before it is sent."""
 
 import logging
-from collections.abc import Sequence
 from random import Random
 
 from oslo_config.cfg import ConfigOpts
 
-from conductor import group_check, metrics
+from conductor import group_check, membership, metrics
 from conductor.admission import AdmissionOptions, rehearsal_of
 from conductor.create import Intake
 from conductor.dispatch import Dispatcher
@@ -15,7 +14,7 @@ from conductor.images.store import ImageStore
 from conductor.lifecycle.terms import Answered, HostForcedDown, Requested, Sighted, Stimulus
 from conductor.orders import Order
 from conductor.quotas import default_limits
-from conductor.registration import Registered, Registrar, heartbeats
+from conductor.registration import Registered, Registrar
 from conductor.transitions import Happening, Transitions
 from hostler.ledger import hosts, leftovers, servers
 from hostler.ledger.ledger import Ledger
@@ -23,7 +22,17 @@ from hostler.model.callers import Caller
 from hostler.model.decisions import Forecast
 from hostler.model.errors import Conflict
 from hostler.model.groups import GroupCheck
-from hostler.model.guests import Outcome, Pulse, Registration, Result, Sighting, Verb, Welcome
+from hostler.model.guests import (
+    Outcome,
+    Pulse,
+    Reception,
+    Registration,
+    Result,
+    Roll,
+    Sighting,
+    Verb,
+    Welcome,
+)
 from hostler.model.servers import Server, Task
 
 LOG = logging.getLogger(__name__)
@@ -38,7 +47,7 @@ class Workflows:
         self.transitions = Transitions(conf.scheduler.max_attempts)
         self._intake = Intake(AdmissionOptions.of(conf), default_limits(conf), random)
         self.image_store = ImageStore(conf, ledger)
-        self._registrar = Registrar(self.transitions)
+        self._registrar = Registrar(self.transitions, conf.enable_new_services)
 
     # For the API, which has authorised the caller.
 
@@ -87,11 +96,16 @@ class Workflows:
         self._dispatcher.drive(registered.waiting)
         return registered.welcome
 
-    def roll_call(self, agent: str, names: Sequence[str]) -> None:
-        self._ledger.write(lambda tx: hosts.mark_departed(tx, agent, set(names)))
+    def roll_call(self, roll: Roll) -> Reception:
+        with self._ledger.transaction() as tx:
+            reception = membership.call_roll(tx, roll, self._conf.service_down_time)
+        if reception.refusal:
+            LOG.warning("Refused an agent named %s: %s", roll.agent, reception.refusal)
+        return reception
 
-    def heartbeat(self, agent: str) -> Pulse:
-        return Pulse(register_again=self._ledger.write_batched(heartbeats, agent))
+    def heartbeat(self, agent: str, identity: str) -> Pulse:
+        pulse: Pulse = self._ledger.write_batched(membership.heartbeats, (agent, identity))
+        return pulse
 
     def finished(self, outcome: Outcome) -> None:
         if outcome.result is not Result.DONE:

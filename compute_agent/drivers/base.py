@@ -1,5 +1,6 @@
 """What the agent needs from a hypervisor."""
 
+import subprocess
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
@@ -83,6 +84,16 @@ class Driver(ABC):
     def boot_id(self) -> str:
         """Changes when the host starts again, and with it ends every guest."""
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+    def shutting_down(self) -> bool:
+        """Whether the host is going down, and may be what powers its guests off."""
+        try:
+            state = subprocess.run(
+                ["systemctl", "is-system-running"], capture_output=True, timeout=5, check=False
+            )
+        except (OSError, subprocess.TimeoutExpired):
+            return False
+        return state.stdout.strip() == b"stopping"
 
     def close(self) -> None:  # noqa: B027
         """Let go of the hypervisor. Guests keep running."""

@@ -21,8 +21,9 @@ from compute_agent.drivers.base import DriverError, Guest
 from hostler.model.fits import Fit
 from hostler.model.guests import Power
 
-# Files in the folder of controls. The last two are prefixes.
+# Files in the folder of controls. Those that end in a dash are prefixes.
 HOLD, FAIL, HELD, FAIL_ONCE = "hold", "fail", "held-", "fail-once-"
+SHUTTING_DOWN, BOOT_ID = "shutting-down", "boot-id"
 
 _is_server_id = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,199}").fullmatch
 # File times are coarse: until this long after a change, another may leave the time as it is.

@@ -59,25 +59,19 @@ class SimulatedDriver(Driver):
         return self._folder.read(server_id)
 
     def spawn(self, server_id: str, generation: int, spec: GuestSpec) -> None:
-        if self._host.build_seconds:
-            time.sleep(self._host.build_seconds)
-        if os.access(self._folder.controls, os.F_OK):
-            _wait_while_held(Path(self._folder.controls), server_id)
-            _fail_if_told(Path(self._folder.controls))
-        if spec.fit is None:
-            self._folder.write(server_id, Guest(Power.RUNNING, generation))
-            return
-        with _FITTING:
-            others = self._folder.read_fits()
-            others.pop(server_id, None)
-            check_room(self._host.inventory, spec.fit, others)
-            self._folder.write_fit(server_id, spec.fit)
-            self._folder.write(server_id, Guest(Power.RUNNING, generation))
+        self._make(server_id, Guest(Power.RUNNING, generation), spec)
 
     def rebuild(self, server_id: str, generation: int, spec: GuestSpec, running: bool) -> None:
-        self.spawn(server_id, generation, spec)
-        if not running:
-            self.stop(server_id, generation)
+        self._make(server_id, Guest(Power.RUNNING if running else Power.OFF, generation), spec)
+
+    def boot_id(self) -> str:
+        path = f"{self._folder.controls}/{guest_folder.BOOT_ID}"
+        if not os.access(path, os.F_OK):
+            return ""
+        return Path(path).read_text(errors="replace").strip()[:64]
+
+    def shutting_down(self) -> bool:
+        return os.access(f"{self._folder.controls}/{guest_folder.SHUTTING_DOWN}", os.F_OK)
 
     def console_log(self, server_id: str, most_bytes: int) -> bytes:
         guest = self._folder.read(server_id)
@@ -99,6 +93,22 @@ class SimulatedDriver(Driver):
 
     def reboot(self, server_id: str, generation: int, hard: bool) -> None:
         self._change(server_id, Guest(Power.RUNNING, generation))
+
+    def _make(self, server_id: str, guest: Guest, spec: GuestSpec) -> None:
+        if self._host.build_seconds:
+            time.sleep(self._host.build_seconds)
+        if os.access(self._folder.controls, os.F_OK):
+            _wait_while_held(Path(self._folder.controls), server_id)
+            _fail_if_told(Path(self._folder.controls))
+        if spec.fit is None:
+            self._folder.write(server_id, guest)
+            return
+        with _FITTING:
+            others = self._folder.read_fits()
+            others.pop(server_id, None)
+            check_room(self._host.inventory, spec.fit, others)
+            self._folder.write_fit(server_id, spec.fit)
+            self._folder.write(server_id, guest)
 
     def _change(self, server_id: str, guest: Guest) -> None:
         if self._folder.read(server_id) is None:

@@ -9,12 +9,12 @@ from hostler.model.servers import Server, State, Task
 # Each verb's task, the states that allow it, and the tasks that it may cut short.
 _ALLOWED: dict[Verb, tuple[Task, set[State], set[Task]]] = {
     Verb.START: (Task.STARTING, {State.STOPPED}, set()),
-    Verb.STOP: (Task.STOPPING, {State.ACTIVE}, set()),
+    Verb.STOP: (Task.STOPPING, {State.ACTIVE}, {Task.RESUMING}),
     Verb.REBOOT: (Task.REBOOTING, {State.ACTIVE}, set()),
     Verb.HARD_REBOOT: (
         Task.HARD_REBOOTING,
         {State.ACTIVE, State.STOPPED, State.ERROR},
-        {Task.REBOOTING, Task.HARD_REBOOTING},
+        {Task.REBOOTING, Task.HARD_REBOOTING, Task.RESUMING},
     ),
 }
 TASKS = tuple(task for task, _, _ in _ALLOWED.values())
@@ -23,7 +23,7 @@ TASKS = tuple(task for task, _, _ in _ALLOWED.values())
 def request(server: Server, verb: Verb, at: Situation) -> Step:
     task, states, superseded = _ALLOWED[verb]
     refusal = f"Cannot {verb} server {server.id}"
-    if server.state not in states:
+    if server.state not in states and server.task not in superseded & {Task.RESUMING}:
         raise Conflict(f"{refusal} while it is in vm_state {server.state}.")
     if server.task is not None and server.task not in superseded:
         raise Conflict(f"{refusal} while it is {server.task}.")

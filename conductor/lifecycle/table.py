@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from conductor.lifecycle import build, power, removal, tasks
+from conductor.lifecycle import build, power, removal, resumption, tasks
 from conductor.lifecycle.terms import (
     Answered,
     HostForcedDown,
+    HostRebooted,
     ImageDeleted,
     Overdue,
     RecordGuest,
@@ -38,6 +39,7 @@ _TABLE = {
     Task.SPAWNING: _Row(build.answered, build.overdue, build.host_forced_down),
     Task.ABANDONING: _Row(removal.answered, _wait, removal.host_forced_down),
     Task.DELETING: _Row(removal.answered, _wait, removal.host_forced_down),
+    Task.RESUMING: _Row(power.answered, _wait, power.unanswered),
     **dict.fromkeys(power.TASKS, _Row(power.answered, power.unanswered, power.unanswered)),
 }
 
@@ -73,6 +75,8 @@ def step(server: Server, stimulus: Stimulus, at: Situation) -> Step:
             # The command has yet to end, and its outcome will tell.
         case ImageDeleted() if server.task in (Task.SCHEDULING, Task.SPAWNING):
             return build.image_deleted(server, at)
+        case HostRebooted(seen, request_id):
+            return resumption.host_rebooted(server, seen, request_id, at)
         case Overdue() if row:
             return row.overdue(server, at)
         case HostForcedDown() if row:

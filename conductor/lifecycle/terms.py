@@ -39,7 +39,14 @@ class ImageDeleted(Struct, frozen=True):
     """The image that the server is being built from has been deleted."""
 
 
-Stimulus = ImageDeleted | Requested | Answered | Sighted | Overdue | HostForcedDown
+class HostRebooted(Struct, frozen=True):
+    """The server's host has started anew, and shows its guest as not running."""
+
+    power: Power
+    request_id: str
+
+
+Stimulus = ImageDeleted | Requested | Answered | Sighted | Overdue | HostForcedDown | HostRebooted
 
 
 class Situation(Struct, frozen=True, kw_only=True):

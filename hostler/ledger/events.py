@@ -1,13 +1,13 @@
 """Servers' histories."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import sqlalchemy as sa
 
-from hostler.ledger.rows import Records
+from hostler.ledger.rows import Records, among, rows_for
 from hostler.ledger.schema import events
 from hostler.ledger.session import Reader, Transaction
-from hostler.model.servers import Event
+from hostler.model.servers import Action, Event
 
 _RECORDS = Records(events, Event)
 _OF_SERVER = _RECORDS.select.where(events.c.server_id == sa.bindparam("server")).order_by(
@@ -17,6 +17,13 @@ _OF_SERVER = _RECORDS.select.where(events.c.server_id == sa.bindparam("server"))
 
 def add(tx: Transaction, new: Iterable[Event]) -> None:
     _RECORDS.insert(tx, new)
+
+
+def requests_for(db: Reader, action: Action, server_ids: Collection[str]) -> set[tuple[str, str]]:
+    """Pairs of a server's id and the id of a request that asked this of it."""
+    query = sa.select(events.c.server_id, events.c.request_id)
+    query = query.where(events.c.action == action, among(events.c.server_id))
+    return {(row.server_id, row.request_id) for row in rows_for(db, query, server_ids)}
 
 
 def of_server(db: Reader, server_id: str) -> list[Event]:

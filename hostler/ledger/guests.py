@@ -20,8 +20,7 @@ _DELETE = guests.delete().where(
 
 def record(tx: Transaction, seen: Mapping[tuple[str, str], Power | None]) -> None:
     """Keys are pairs of a server's id and a host. None means that the host has no such guest."""
-    rows = rows_for(tx, _OF_SERVERS, {server_id for server_id, _ in seen})
-    known = {(server_id, host): power for server_id, host, power in rows}
+    known = of_servers(tx, {server_id for server_id, _ in seen})
     changed = [(key, power) for key, power in seen.items() if known.get(key) != power]
     tx.execute_many(
         _DELETE, [{"server_id": key[0], "host": key[1]} for key, _ in changed if key in known]
@@ -30,6 +29,10 @@ def record(tx: Transaction, seen: Mapping[tuple[str, str], Power | None]) -> Non
         _INSERT,
         [{"server_id": key[0], "host": key[1], "power": power} for key, power in changed if power],
     )
+
+
+def of_servers(db: Reader, ids: Collection[str]) -> dict[tuple[str, str], Power]:
+    return {(server_id, host): power for server_id, host, power in rows_for(db, _OF_SERVERS, ids)}
 
 
 def on_hosts(db: Reader, hosts: Collection[str]) -> dict[tuple[str, str], Power]:

@@ -17,7 +17,6 @@ from hostler.model.resources import Amounts
 
 SELECT = sa.select(hosts)
 _BY_NAME = SELECT.where(among(hosts.c.name))
-_AGENTS = sa.select(hosts.c.name, hosts.c.agent).where(among(hosts.c.name), hosts.c.heard)
 _FORCED_DOWN = sa.select(hosts.c.name).where(among(hosts.c.name), hosts.c.forced_down)
 _UPDATE = hosts.update().where(hosts.c.name == sa.bindparam("host"))
 _PENALISED = sa.select(hosts.c.name).where(among(hosts.c.name), hosts.c.failed_builds > 0)
@@ -53,11 +52,6 @@ def get_all(db: Reader) -> list[Host]:
 
 def get_many(db: Reader, names: Collection[str]) -> dict[str, Host]:
     return {host.name: host for host in from_rows(rows_for(db, _BY_NAME, names))}
-
-
-def agents_of(db: Reader, names: Collection[str]) -> dict[str, str]:
-    """Hosts that are not being heard from are left out."""
-    return {row.name: row.agent for row in rows_for(db, _AGENTS, names)}
 
 
 def forced_down_among(db: Reader, names: Collection[str]) -> set[str]:
@@ -99,7 +93,14 @@ def set_disabled(tx: Transaction, name: str, disabled: bool, reason: str | None 
 
 
 def set_forced_down(tx: Transaction, name: str, forced_down: bool) -> None:
-    tx.execute(_UPDATE, {"host": name, "forced_down": forced_down})
+    """Its boot is forgotten, so that its return starts no guest."""
+    forgotten = {"boot_id": None} if forced_down else {}
+    tx.execute(_UPDATE, {"host": name, "forced_down": forced_down, **forgotten})
+    tx.touch_hosts([name])
+
+
+def delete(tx: Transaction, name: str) -> None:
+    tx.execute(hosts.delete().where(hosts.c.name == name))
     tx.touch_hosts([name])
 
 

@@ -38,6 +38,10 @@ def mark_registered(tx: Transaction, agents: Collection[str]) -> None:
     execute_for(tx, processes.update().where(_NAMED[Role.AGENT]).values(heard=True), agents)
 
 
+def delete(tx: Transaction, role: Role, name: str) -> None:
+    execute_for(tx, processes.delete().where(_NAMED[role]), [name])
+
+
 def get_all(db: Reader) -> list[Process]:
     return _RECORDS.find(db, _RECORDS.select.order_by(processes.c.id))
 

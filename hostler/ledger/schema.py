@@ -70,6 +70,7 @@ processes = _table(
     _required("name", Name),
     _required("last_seen", Time),
     _required("heard", sa.Boolean),
+    _optional("identity", Id),  # of the agent that holds the name
     sa.UniqueConstraint("role", "name"),
 )
 
@@ -79,6 +80,8 @@ hosts = _table(
     _required("uuid", Id, unique=True),
     _required("name", Name, unique=True),
     _required("agent", Name, index=True),
+    _optional("identity", Id),  # of the agent that holds the name
+    _optional("boot_id", Name, index=True),  # none once it has been forced down
     _required("inventory", Packed(Inventory, shared=True)),
     *_amounts("capacity_"),
     *_amounts("used_"),

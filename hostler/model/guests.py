@@ -34,6 +34,7 @@ class Command(Struct, frozen=True, kw_only=True, omit_defaults=True):
     request_id: str
     guest: GuestSpec | None = None  # for a build
     in_hard_group: bool = False  # a build that calls for the late check
+    identity: str | None = None  # of the agent that holds the host; any other must drop it
 
 
 class Result(StrEnum):
@@ -68,6 +69,22 @@ class Sighting(Struct, frozen=True):
     addresses: tuple[tuple[str, str], ...] = ()  # pairs of a MAC and an IP address
 
 
+class Roll(Struct, frozen=True):
+    """An agent asks for its name and its hosts' names."""
+
+    agent: str
+    identity: str  # tells one installation from another of the same name
+    hosts: tuple[str, ...]
+    guests: dict[str, tuple[str, ...]] = {}  # server ids, of the hosts that it was asked to show
+
+
+class Reception(Struct, frozen=True):
+    """The answer to a roll call. If it is empty, the names are the agent's."""
+
+    refusal: str | None = None
+    show: tuple[str, ...] = ()  # ask again, with the guests of these hosts
+
+
 class Registration(Struct, frozen=True):
     """A host's whole state, taken while it runs no command."""
 
@@ -75,15 +92,20 @@ class Registration(Struct, frozen=True):
     agent: str
     inventory: Inventory
     guests: tuple[Sighting, ...]
+    identity: str = ""
+    boot_id: str = ""
 
 
 class Welcome(Struct, frozen=True):
     """The answer to a registration: guests that the host must destroy before it builds."""
 
     destroy: tuple[Command, ...] = ()
+    refusal: str | None = None  # the host is another agent's
 
 
 class Pulse(Struct, frozen=True):
     """The answer to a heartbeat."""
 
     register_again: bool = False
+    hosts_to_register: tuple[str, ...] = ()  # if not all of them
+    refusal: str | None = None  # the name is another agent's

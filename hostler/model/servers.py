@@ -27,6 +27,7 @@ class Task(StrEnum):
     ABANDONING = "abandoning"  # the build has failed, and a guest may yet exist
     DELETING = "deleting"
     STARTING = "starting"
+    RESUMING = "resuming"  # starting again, since its host has rebooted
     STOPPING = "stopping"
     REBOOTING = "rebooting"
     HARD_REBOOTING = "hard-rebooting"

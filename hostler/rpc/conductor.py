@@ -3,13 +3,12 @@
 1.0: register, roll_call, heartbeat, finished, sighted, check_group, ping.
 """
 
-from collections.abc import Sequence
 from typing import Protocol
 
 from msgspec import Struct
 
 from hostler.model.groups import GroupCheck
-from hostler.model.guests import Outcome, Pulse, Registration, Sighting, Welcome
+from hostler.model.guests import Outcome, Pulse, Reception, Registration, Roll, Sighting, Welcome
 from hostler.rpc.bus import Address, Bus, Listener
 from hostler.rpc.interface import Method
 
@@ -22,10 +21,10 @@ class Conductor(Protocol):
     def register(self, registration: Registration) -> Welcome:
         """Bring a host up. The agent calls this before the host's first command."""
 
-    def roll_call(self, agent: str, names: Sequence[str]) -> None:
-        """These are all of the agent's hosts. Any other that it once served is down."""
+    def roll_call(self, roll: Roll) -> Reception:
+        """An agent's first call, made before it listens. Any other host that it served is down."""
 
-    def heartbeat(self, agent: str) -> Pulse:
+    def heartbeat(self, agent: str, identity: str) -> Pulse:
         """Keep all of an agent's hosts up."""
 
     def finished(self, outcome: Outcome) -> None:
@@ -44,9 +43,9 @@ class Conductor(Protocol):
         """Shows that messages reach conductors."""
 
 
-class _Roll(Struct, frozen=True):
+class _Beat(Struct, frozen=True):
     agent: str
-    hosts: Sequence[str]
+    identity: str
 
 
 class _Sighted(Struct, frozen=True):
@@ -61,8 +60,8 @@ class _Arrival(Struct, frozen=True):
 
 
 _REGISTER: Method[Registration, Welcome] = Method("register", Registration, Welcome)
-_ROLL_CALL: Method[_Roll, None] = Method("roll_call", _Roll)
-_HEARTBEAT: Method[str, Pulse] = Method("heartbeat", str, Pulse)
+_ROLL_CALL: Method[Roll, Reception] = Method("roll_call", Roll, Reception)
+_HEARTBEAT: Method[_Beat, Pulse] = Method("heartbeat", _Beat, Pulse)
 _FINISHED: Method[Outcome, None] = Method("finished", Outcome)
 _SIGHTED: Method[_Sighted, None] = Method("sighted", _Sighted)
 _CHECK: Method[_Arrival, GroupCheck | None] = Method("check_group", _Arrival, GroupCheck | None)
@@ -76,11 +75,11 @@ class ConductorClient:
     def register(self, registration: Registration) -> Welcome:
         return _REGISTER.call(self._bus, ADDRESS, registration, self._timeout)
 
-    def roll_call(self, agent: str, names: Sequence[str]) -> None:
-        _ROLL_CALL.call(self._bus, ADDRESS, _Roll(agent, names), self._timeout)
+    def roll_call(self, roll: Roll) -> Reception:
+        return _ROLL_CALL.call(self._bus, ADDRESS, roll, self._timeout)
 
-    def heartbeat(self, agent: str) -> Pulse:
-        return _HEARTBEAT.call(self._bus, ADDRESS, agent, self._timeout)
+    def heartbeat(self, agent: str, identity: str) -> Pulse:
+        return _HEARTBEAT.call(self._bus, ADDRESS, _Beat(agent, identity), self._timeout)
 
     def finished(self, outcome: Outcome) -> None:
         _FINISHED.cast(self._bus, ADDRESS, outcome)
@@ -99,8 +98,8 @@ def listen(bus: Bus, conductor: Conductor) -> Listener:
     return bus.listen(
         ADDRESS,
         _REGISTER.served_by(conductor.register)
-        | _ROLL_CALL.served_by(lambda m: conductor.roll_call(m.agent, m.hosts))
-        | _HEARTBEAT.served_by(conductor.heartbeat)
+        | _ROLL_CALL.served_by(conductor.roll_call)
+        | _HEARTBEAT.served_by(lambda m: conductor.heartbeat(m.agent, m.identity))
         | _FINISHED.served_by(conductor.finished)
         | _SIGHTED.served_by(lambda m: conductor.sighted(m.host, m.sighting))
         | _CHECK.served_by(lambda m: conductor.check_group(m.host, m.server_id, m.generation))

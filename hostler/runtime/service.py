@@ -66,9 +66,7 @@ def run_service(name: str, build: Callable[[ConfigOpts], Service]) -> int:
         service = build(conf)
         service.start()
     except HostlerError as error:
-        message = one_line(str(error))
-        print(f"hostler-{name.replace('_', '-')}: {message}", file=sys.stderr, flush=True)
-        notify(f"STATUS={message}\nERRNO=1")
+        _complain(name, error)
         if service is not None:
             # Threads of a half-started service would keep the process alive.
             with contextlib.suppress(Exception):
@@ -85,9 +83,20 @@ def run_service(name: str, build: Callable[[ConfigOpts], Service]) -> int:
     LOG.info("Stopping")
     health.complain(run_service, "stopping")
     monitor.gauges = tuple
-    service.stop()
-    monitor.stop()
+    try:
+        service.stop()
+    except HostlerError as error:
+        _complain(name, error)
+        return 1
+    finally:
+        monitor.stop()
     return 0
+
+
+def _complain(name: str, error: HostlerError) -> None:
+    message = one_line(str(error))
+    print(f"hostler-{name.replace('_', '-')}: {message}", file=sys.stderr, flush=True)
+    notify(f"STATUS={message}\nERRNO=1")
 
 
 def _warn_of_unguarded_groups(conf: ConfigOpts) -> None:

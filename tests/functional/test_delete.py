@@ -28,7 +28,7 @@ def _build_order(cloud, server_id):
     """The agent of a server that has just been built, and a command like the one that built it."""
     with cloud.plane.ledger.read() as db:
         server = servers.get_many(db, [server_id])[server_id]
-        agent = hosts.agents_of(db, [server.host])[server.host]
+        agent = hosts.get_many(db, [server.host])[server.host].agent
     guest = GuestSpec(
         name=server.name,
         project_id=server.project_id,

@@ -5,7 +5,15 @@ import uuid
 from pathlib import Path
 
 from compute_agent.drivers import Guest
-from compute_agent.drivers.guest_folder import FAIL, FAIL_ONCE, HELD, HOLD, GuestFolder
+from compute_agent.drivers.guest_folder import (
+    BOOT_ID,
+    FAIL,
+    FAIL_ONCE,
+    HELD,
+    HOLD,
+    SHUTTING_DOWN,
+    GuestFolder,
+)
 from hostler.model.guests import Power
 
 
@@ -43,6 +51,17 @@ class Hypervisor:
 
     def set_power(self, server_id, power):
         self._folder.write(server_id, Guest(Power(power), self._existing(server_id).generation))
+
+    def shut_down(self):
+        """The host's own shutdown powers its guests off."""
+        self._set(SHUTTING_DOWN)
+        for server_id in self.guests():
+            self.set_power(server_id, "off")
+
+    def reboot(self):
+        self.shut_down()
+        (self._controls / BOOT_ID).write_text(uuid.uuid4().hex)
+        (self._controls / SHUTTING_DOWN).unlink()
 
     def hold_builds(self):
         """Builds stop just short of making their guest."""

@@ -1,12 +1,13 @@
 """Services: a `nova-compute` for each host, and each scheduler and conductor."""
 
-from conductor.api import faults, fields, wire
+from conductor import membership
+from conductor.api import fields, wire
 from conductor.api.bodies import bad_field
 from conductor.api.call import Call, Json
 from conductor.api.routes import Route
-from hostler.ledger import hosts, services
+from hostler.ledger import hosts, processes, services
 from hostler.ledger.services import Service
-from hostler.model.errors import Invalid, NotFound
+from hostler.model.errors import Conflict, Invalid, NotFound
 from hostler.model.hosts import Role
 from hostler.model.ids import is_uuid
 
@@ -81,18 +82,36 @@ def force_down(call: Call) -> Json:
 
 
 def delete(call: Call) -> None:
-    raise faults.not_served("deleting services")
+    service = _named_by_path(call)
+    if service.role is Role.AGENT:
+        call.ledger.write(lambda tx: membership.remove_host(tx, service.name))
+    elif service.up:
+        raise Conflict(f"The {BINARIES[service.role]} on {service.name} is up. Stop it first.")
+    else:
+        call.ledger.write(lambda tx: processes.delete(tx, service.role, service.name))
 
 
 def _set_disabled(call: Call, service: Service, disabled: bool, reason: str | None) -> None:
     call.ledger.write(lambda tx: hosts.set_disabled(tx, service.name, disabled, reason))
 
 
-def _by_path(call: Call) -> Service:
+def _named_by_path(call: Call) -> Service:
     service_id = call.path["service_id"]
-    if not is_uuid(service_id):
-        raise Invalid(f"The service ID {service_id} is not a UUID.")
-    return _changeable(find(call, uuid=service_id.lower()), service_id)
+    if call.version >= 53:
+        if not is_uuid(service_id):
+            raise Invalid(f"The service ID {service_id} is not a UUID.")
+        found = find(call, uuid=service_id.lower())
+    elif service_id.isascii() and service_id.isdigit():
+        found = [s for s in find(call) if str(public_id(call, s.role, s.id, s.uuid)) == service_id]
+    else:
+        raise Invalid(f"The service ID {service_id} is not an integer.")
+    if not found:
+        raise NotFound(f"Service {service_id} could not be found.")
+    return found[0]
+
+
+def _by_path(call: Call) -> Service:
+    return _changeable([_named_by_path(call)], call.path["service_id"])
 
 
 def _by_body(call: Call) -> Service:
@@ -148,7 +167,7 @@ _ONE = _ALL + "/{service_id}"
 ROUTES = [
     Route("GET", _ALL, f"{_RULE}:list", index, query=("host", "binary"), tolerant=True),
     Route("PUT", _ONE, _UPDATE, update, since=53, body=_UPDATE_BODY),
-    Route("DELETE", _ONE, f"{_RULE}:delete", delete),
+    Route("DELETE", _ONE, f"{_RULE}:delete", delete, status=204),
     Route("PUT", f"{_ALL}/enable", _UPDATE, enable, until=52, body=_named_body()),
     Route("PUT", f"{_ALL}/disable", _UPDATE, disable, until=52, body=_named_body()),
     Route(

@@ -8,7 +8,7 @@ from oslo_config.cfg import ConfigOpts
 from hostler.cli.local.client_files import Account
 from hostler.identity.bootstrap import ensure_account
 from hostler.identity.keys import ensure_keys
-from hostler.ledger import flavors, hosts, images, migrate
+from hostler.ledger import flavors, hosts, images, migrate, tenures
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Transaction
 from hostler.model.flavors import Flavor
@@ -31,6 +31,7 @@ def prepare_ledger(conf: ConfigOpts, accounts: Sequence[Account], fleet: Contain
     def seed(tx: Transaction) -> None:
         _seed_catalogue(tx)
         _mark_departed_hosts_down(tx, fleet)
+        _free_names(tx, fleet)
         for account in accounts:
             ensure_account(tx, account.user, account.password, account.project, account.role)
 
@@ -44,6 +45,13 @@ def _mark_departed_hosts_down(tx: Transaction, fleet: Container[str]) -> None:
     """Their agent may be gone too, and so never say it. Its other hosts register again."""
     departed = [host for host in hosts.get_all(tx) if host.heard and host.name not in fleet]
     hosts.mark_unheard(tx, {host.agent for host in departed if host.agent.startswith("agent-")})
+
+
+def _free_names(tx: Transaction, fleet: Container[str]) -> None:
+    """No agent of this cloud is running, and whichever takes a host next finds all its guests."""
+    own = [host for host in hosts.get_all(tx) if host.name in fleet]
+    tenures.give_hosts(tx, [host.name for host in own], None)
+    tenures.give_agents(tx, {host.agent for host in own}, None)
 
 
 def _seed_catalogue(tx: Transaction) -> None:

@@ -12,6 +12,12 @@ DEFAULT = [
         help="The hypervisor driver.",
     ),
     Opt(
+        "graceful_shutdown_timeout",
+        types.SECONDS,
+        default=60.0,
+        help="Seconds that a stopping agent gives the commands in hand.",
+    ),
+    Opt(
         "cpu_allocation_ratio",
         types.RATIO,
         default=4.0,

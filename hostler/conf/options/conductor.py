@@ -6,6 +6,12 @@ from hostler.conf import types
 
 DEFAULT = [
     Opt(
+        "enable_new_services",
+        types.BOOLEAN,
+        default=True,
+        help="If false, a new host joins disabled, and takes no server until it is enabled.",
+    ),
+    Opt(
         "instance_build_timeout",
         types.SECONDS,
         default=600.0,

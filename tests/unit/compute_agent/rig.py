@@ -11,7 +11,7 @@ from compute_agent.steps import Pause, Signal
 from hostler.conf.fleet import SimulatedHost
 from hostler.model.errors import Unavailable
 from hostler.model.guest_specs import GuestSpec
-from hostler.model.guests import Command, Pulse, Verb, Welcome
+from hostler.model.guests import Command, Pulse, Reception, Verb, Welcome
 from tests.support import values
 from tests.support.hypervisor import Hypervisor
 
@@ -47,10 +47,11 @@ class FakeConductor:
         self.registrations.append(registration)
         return self.welcome
 
-    def roll_call(self, agent, hosts):
+    def roll_call(self, roll):
         self._hear("roll_call")
+        return Reception()
 
-    def heartbeat(self, agent):
+    def heartbeat(self, agent, identity):
         self._hear("heartbeat")
         pulse, self.pulse = self.pulse, Pulse()
         return pulse
@@ -142,6 +143,7 @@ class Rig:
         self.driver = SimulatedDriver(str(self.folder), SimulatedHost(HOST, values.inventory(), 0))
         defaults = {
             "name": "agent",
+            "identity": "first",
             "report_interval": INTERVAL,
             "max_concurrent_builds": 2,
             "check_groups": True,

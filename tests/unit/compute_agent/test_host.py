@@ -4,7 +4,7 @@ from tests.unit.compute_agent.rig import INTERVAL, brief, command, raising
 
 
 def test_no_command_runs_before_a_heartbeat_and_a_registration(rig, caplog):
-    assert rig.conductor.calls == ["heartbeat", "roll_call", "register"]
+    assert rig.conductor.calls == ["heartbeat", "register"]
     rig.conductor.silent = {"heartbeat", "register"}
     assert rig.boot().send(command("build"), command("destroy", 1, "b")) == rig.wait(30) == []
     assert rig.conductor.calls.count("register") == 1

@@ -3,7 +3,7 @@ import pytest
 from conductor.liveness import Liveness
 from hostler.ledger import guests, leftovers
 from hostler.model.errors import Conflict, Unavailable
-from hostler.model.guests import Power, Result, Sighting, Verb
+from hostler.model.guests import Power, Result, Roll, Sighting, Verb
 from hostler.model.quotas import Usage
 from hostler.model.servers import State, Task
 from tests.support.conductors import MEMBER
@@ -72,22 +72,22 @@ def watch(bench, liveness, seconds, beating=()):
     for _ in range(seconds // 10):
         bench.now += 10
         for host in beating:
-            bench.workflows.heartbeat(f"agent-{host}")
+            bench.workflows.heartbeat(f"agent-{host}", "")
         liveness.check()
 
 
 def test_a_silent_agents_host_is_down_until_it_registers(bench):
     watch(bench, Liveness(bench.conf, bench.ledger, lambda: None), 80, beating="b")
     assert (bench.host("a").up, bench.host("b").up) == (False, True)
-    assert all(bench.workflows.heartbeat("agent-a").register_again for _ in range(2))
+    assert all(bench.workflows.heartbeat("agent-a", "").register_again for _ in range(2))
     bench.register("a")
     assert bench.host("a").up
-    assert not bench.workflows.heartbeat("agent-a").register_again
+    assert not bench.workflows.heartbeat("agent-a", "").register_again
 
 
 def test_a_host_that_its_agent_no_longer_serves_is_down(bench):
-    bench.workflows.roll_call("agent-a", ["a"])
-    bench.workflows.roll_call("agent-b", [])
+    bench.workflows.roll_call(Roll("agent-a", "", ("a",)))
+    bench.workflows.roll_call(Roll("agent-b", "", ()))
     assert [bench.host(name).up for name in "abc"] == [True, False, True]
 
 

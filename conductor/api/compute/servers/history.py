@@ -19,6 +19,7 @@ _EVENT_NAMES: dict[Task | None, str] = {
     Task.ABANDONING: "compute_cleanup_failed_build",
     Task.DELETING: "compute_terminate_instance",
     Task.STARTING: "compute_start_instance",
+    Task.RESUMING: "compute_resume_state_on_host_boot",
     Task.STOPPING: "compute_stop_instance",
     Task.REBOOTING: "compute_reboot_instance",
     Task.HARD_REBOOTING: "compute_reboot_instance",

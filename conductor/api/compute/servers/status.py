@@ -22,6 +22,7 @@ TASK_STATES: dict[Task | None, str | None] = {
     Task.ABANDONING: None,  # the owner has nothing to wait for
     Task.DELETING: "deleting",
     Task.STARTING: "powering-on",
+    Task.RESUMING: "powering-on",
     Task.STOPPING: "powering-off",
     Task.REBOOTING: "rebooting",
     Task.HARD_REBOOTING: "rebooting_hard",

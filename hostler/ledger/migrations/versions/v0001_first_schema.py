@@ -42,6 +42,7 @@ def upgrade() -> None:
         sa.Column("name", sa.String(255), nullable=False),
         sa.Column("last_seen", sa.Double(), nullable=False),
         sa.Column("heard", sa.Boolean(), nullable=False),
+        sa.Column("identity", sa.String(64)),
         sa.UniqueConstraint("role", "name", name="uq_processes_role_name"),
     )
     _table(
@@ -50,6 +51,8 @@ def upgrade() -> None:
         sa.Column("uuid", sa.String(64), nullable=False),
         sa.Column("name", sa.String(255), nullable=False),
         sa.Column("agent", sa.String(255), nullable=False),
+        sa.Column("identity", sa.String(64)),
+        sa.Column("boot_id", sa.String(255)),
         sa.Column("inventory", LONG_TEXT, nullable=False),
         sa.Column("capacity_cpu_milli", sa.BigInteger(), nullable=False),
         sa.Column("capacity_memory_mb", sa.BigInteger(), nullable=False),
@@ -70,6 +73,7 @@ def upgrade() -> None:
         sa.UniqueConstraint("uuid", name="uq_hosts_uuid"),
     )
     op.create_index("ix_hosts_agent", "hosts", ["agent"])
+    op.create_index("ix_hosts_boot_id", "hosts", ["boot_id"])
     op.create_index("ix_hosts_zone", "hosts", ["zone"])
     _table(
         "aggregates",

@@ -130,7 +130,7 @@ def test_service_update_refusals(api):
     ]:
         api.admin.put(f"/os-services/{service_id}", change, version="2.53", expect=status)
     assert host(api).up and not host(api).disabled
-    api.admin.delete("/os-services/2", expect=501)
+    api.admin.delete("/os-services/2", expect=409)
 
 
 def test_hosts_until_2_42(api):

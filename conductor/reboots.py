@@ -1,0 +1,35 @@
+"""Which guests a rebooted host may start again."""
+
+import uuid
+from collections.abc import Collection
+
+from conductor.lifecycle.terms import HostRebooted
+from conductor.transitions import Happening
+from hostler.ledger import events, guests, servers
+from hostler.ledger.session import Reader
+from hostler.model.guests import Power, Registration
+from hostler.model.servers import Action
+
+_NOT_RUNNING = (Power.OFF, Power.CRASHED)
+
+
+def happenings(db: Reader, rebooted: Collection[Registration]) -> list[Happening]:
+    boots = {r.host: r.boot_id for r in rebooted}
+    shown = {(s.server_id, r.host): s.power for r in rebooted for s in r.guests}
+    homes = {(server.id, server.host or ""): server for server in servers.on_hosts(db, boots)}
+    ids = {server_id for server_id, _ in homes}
+    # A stop may have been carried out, though its answer never came.
+    stops = events.requests_for(db, Action.STOP, ids)
+    elsewhere = {key[0] for key in guests.of_servers(db, ids) if key not in homes}
+    return [
+        Happening(server.id, HostRebooted(power, _request_id(boots[host], server.id)))
+        for (_, host), server in homes.items()
+        if (power := shown.get((server.id, host))) is not None
+        and power in _NOT_RUNNING
+        and (server.id, server.request_id) not in stops
+        and server.id not in elsewhere
+    ]
+
+
+def _request_id(boot_id: str, server_id: str) -> str:
+    return f"req-{uuid.uuid5(uuid.NAMESPACE_OID, f'{boot_id} {server_id}')}"
