@@ -1,0 +1,85 @@
+"""What an agent needs before it can work."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+from oslo_config.cfg import ConfigOpts
+
+from compute_agent.service import load_drivers
+from hostler.model.errors import ConfigError
+from hostler.model.findings import Status
+from hostler.rpc import oslo_bus
+from hostler.rpc.conductor import ConductorClient
+from hostler.runtime.checks import BROKER, Check, require_writable
+
+_PING_SECONDS = 3.0
+
+
+def _no_database(conf: ConfigOpts) -> str:
+    if conf.database.connection:
+        raise ConfigError("Its files hold [database] connection, which an agent never uses.")
+    return "It needs none, and has no credentials."
+
+
+def _conductor(conf: ConfigOpts) -> str:
+    with closing(oslo_bus.connect(conf, conf.transport_url)) as bus:
+        ConductorClient(bus, min(_PING_SECONDS, conf.rpc_response_timeout)).ping()
+    return "One answers."
+
+
+def _state(conf: ConfigOpts) -> str:
+    require_writable(Path(conf.state_path))
+    return f"{conf.state_path} is writable."
+
+
+def _hypervisor(conf: ConfigOpts) -> str:
+    with _scratch_state(conf), ExitStack() as opened:
+        drivers = [opened.enter_context(closing(each)) for each in load_drivers(conf).values()]
+        inventories = [driver.inventory() for driver in drivers]
+        guests = sum(len(driver.guests()) for driver in drivers)
+    return (
+        f"The {conf.compute_driver} driver shows hosts: {len(drivers)}, "
+        f"CPUs: {sum(each.vcpus for each in inventories)}, "
+        f"MiB: {sum(each.memory_mb for each in inventories)}, guests: {guests}."
+    )
+
+
+@contextmanager
+def _scratch_state(conf: ConfigOpts) -> Iterator[None]:
+    """A driver tidies its folder as it starts, and a live agent may be at work in the real one."""
+    real = conf.state_path
+    with tempfile.TemporaryDirectory(dir=real, prefix=".check-") as scratch:
+        Path(scratch).chmod(0o711)
+        conf.set_override("state_path", scratch)
+        try:
+            yield
+        finally:
+            conf.set_override("state_path", real)
+
+
+CHECKS = [
+    BROKER,
+    Check(
+        "conductor",
+        _conductor,
+        "Start a conductor, and give it the same broker and virtual host.",
+        needs="broker",
+        on_error=Status.WARNING,
+    ),
+    Check(
+        "database",
+        _no_database,
+        "Move [database] to the conductor's and the scheduler's own files.",
+        on_error=Status.WARNING,
+    ),
+    Check("state", _state, "Make [DEFAULT] state_path, owned by the agent's user, with mode 711."),
+    Check(
+        "hypervisor",
+        _hypervisor,
+        "Start the hypervisor, let this user reach it, and check [DEFAULT] compute_driver and the "
+        "driver's own section.",
+        needs="state",
+    ),
+]

@@ -1,0 +1,11 @@
+"""The process that `hostler check` runs for a conductor."""
+
+from hostler.runtime import green
+
+if __name__ == "__main__":
+    green.patch()
+
+    from conductor.requirements import CHECKS
+    from hostler.runtime.checks import report
+
+    report("conductor", CHECKS)

@@ -1,0 +1,51 @@
+"""What a conductor needs before it can work."""
+
+import shutil
+from contextlib import closing
+from pathlib import Path
+
+from oslo_config.cfg import ConfigOpts
+
+from hostler.identity.keys import load_keys
+from hostler.ledger import accounts
+from hostler.ledger.checks import DATABASE
+from hostler.ledger.ledger import Ledger
+from hostler.model.errors import ConfigError
+from hostler.runtime.checks import BROKER, Check, require_writable
+
+
+def _keys(conf: ConfigOpts) -> str:
+    load_keys(conf.identity.key_repository)
+    return f"Those in {conf.identity.key_repository} are sound."
+
+
+def _admin(conf: ConfigOpts) -> str:
+    with closing(Ledger(conf.database.connection)) as ledger, ledger.read() as db:
+        if not accounts.an_admin_can_log_in(db):
+            raise ConfigError("No admin can log in.")
+    return "One can log in."
+
+
+def _images(conf: ConfigOpts) -> str:
+    store = Path(conf.images.store_path)
+    folder = store if store.exists() else store.parent  # the first upload makes it
+    require_writable(folder)
+    return f"{store} has {shutil.disk_usage(folder).free / 2**30:.1f} GiB free."
+
+
+CHECKS = [
+    BROKER,
+    *DATABASE,
+    Check(
+        "keys",
+        _keys,
+        "Run `hostler bootstrap`, or copy the keys of the first conductor, and make them this "
+        "user's.",
+    ),
+    Check("admin", _admin, "Run `hostler bootstrap`.", needs="schema"),
+    Check(
+        "images",
+        _images,
+        "Make [images] store_path, owned by this user. Several conductors must share it.",
+    ),
+]

@@ -1,0 +1,97 @@
+"""`hostler bootstrap`: a cloud's token keys and first admin, or a way back in."""
+
+import argparse
+import getpass
+import sys
+from contextlib import closing
+from pathlib import Path
+
+from oslo_config.cfg import ConfigOpts
+
+from hostler.cli.controller import add_config_arguments, conductor_conf
+from hostler.conf.ini import read_text
+from hostler.identity.bootstrap import ensure_account
+from hostler.identity.keys import ensure_keys, load_keys
+from hostler.ledger.ledger import Ledger
+from hostler.ledger.version import require_current
+from hostler.model.errors import ConfigError
+from hostler.runtime.users import become_owner_of
+
+MAX_PASSWORD = 4096
+MAX_NAME = 64
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Run again, it keeps the keys, enables the user and sets the password anew."
+    add_config_arguments(parser)
+    parser.add_argument("--user", default="admin", help="the admin's name (default: admin)")
+    parser.add_argument("--project", default="admin", help="the admin's project (default: admin)")
+    parser.add_argument(
+        "--password-file",
+        metavar="PATH",
+        help="a file whose one line is the password, or - for standard input (default: ask)",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    conf = conductor_conf(args)
+    user, project = _name("--user", args.user), _name("--project", args.project)
+    password = _password(args.password_file, user)  # while root's files can still be read
+    become_owner_of(conf.state_path)
+    with closing(Ledger(conf.database.connection)) as ledger:
+        require_current(ledger)
+        _make_keys(conf)
+        ledger.write(lambda tx: ensure_account(tx, user, password, project, "admin"))
+    print(f"The user {user} has that password, and is an admin in the project {project}.")
+    return 0
+
+
+def _make_keys(conf: ConfigOpts) -> None:
+    folder = Path(conf.identity.key_repository)
+    if folder.parent == Path(conf.state_path) and not folder.parent.is_dir():
+        raise ConfigError(
+            f"[DEFAULT] state_path: {conf.state_path} does not exist; "
+            "make it, owned by the conductor's user"
+        )
+    ensure_keys(folder)
+    load_keys(folder)
+    print(f"The token keys are in {folder}. Every conductor needs the same ones.")
+
+
+def _name(flag: str, text: str) -> str:
+    name = text.strip()
+    if not (0 < len(name) <= MAX_NAME and name.isprintable()):
+        raise ConfigError(f"{flag} must be 1 to {MAX_NAME} printable characters")
+    return name
+
+
+def _password(path: str | None, user: str) -> str:
+    if path is None:
+        text = _ask(user)
+    else:
+        text = _standard_input() if path == "-" else read_text(Path(path))
+    password = text.removeprefix("\ufeff").strip("\r\n")
+    if not (password.strip() and len(password) <= MAX_PASSWORD and password.isprintable()):
+        raise ConfigError(f"the password must be one line of 1 to {MAX_PASSWORD} characters")
+    return password
+
+
+def _standard_input() -> str:
+    try:
+        return sys.stdin.buffer.read(8 * MAX_PASSWORD).decode()
+    except UnicodeDecodeError:
+        raise ConfigError("the password must be UTF-8") from None
+
+
+def _ask(user: str) -> str:
+    if not sys.stdin.isatty():
+        raise ConfigError(
+            "there is no terminal at which to ask for a password; use --password-file"
+        )
+    try:
+        password = getpass.getpass(f"Password for {user}: ")
+        if password != getpass.getpass("Again: "):
+            raise ConfigError("the two passwords differ")
+    except EOFError:
+        raise ConfigError("no password was given") from None
+    return password

@@ -1,0 +1,32 @@
+"""The checks of the database, for the services that have one."""
+
+from contextlib import closing
+
+from oslo_config.cfg import ConfigOpts
+
+from hostler.ledger.ledger import Ledger
+from hostler.ledger.version import SCHEMA_VERSION, require_current
+from hostler.runtime.checks import Check
+
+
+def _reach(conf: ConfigOpts) -> str:
+    with closing(Ledger(conf.database.connection)) as ledger, ledger.read():
+        return f"{ledger.database.label} accepts a connection."
+
+
+def _schema(conf: ConfigOpts) -> str:
+    with closing(Ledger(conf.database.connection)) as ledger:
+        require_current(ledger)
+        ledger.write(lambda _: None)
+    return f"It is at {SCHEMA_VERSION}, and takes writes."
+
+
+DATABASE = [
+    Check(
+        "database",
+        _reach,
+        "Start the database server, create the database and its user, and check "
+        "[database] connection.",
+    ),
+    Check("schema", _schema, "Run `hostler db sync`, as the database's owner.", needs="database"),
+]

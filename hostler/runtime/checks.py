@@ -1,0 +1,88 @@
+"""A service's side of `hostler check`, which runs it as a process and reads its findings."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple, NoReturn
+
+import msgspec
+from oslo_config.cfg import ConfigOpts
+
+from hostler.conf.loading import load_files
+from hostler.model.errors import ConfigError, HostlerError
+from hostler.model.findings import Finding, Status
+from hostler.rpc import oslo_bus
+from hostler.runtime import logs
+from hostler.runtime.users import become_owner_of, own_name
+
+PATIENCE_SECONDS = 30.0
+
+
+class Check(NamedTuple):
+    name: str
+    run: Callable[[ConfigOpts], str]  # says what it found, or raises
+    fix: str
+    needs: str | None = None  # an earlier check, whose failure this one would only repeat
+    on_error: Status = Status.FAILED
+
+
+def _reach_broker(conf: ConfigOpts) -> str:
+    oslo_bus.connect(conf, conf.transport_url).close()
+    return "It accepts a connection."
+
+
+BROKER = Check(
+    "broker",
+    _reach_broker,
+    "Start the broker, open its port to this machine, and check the address, user, password and "
+    "virtual host in [DEFAULT] transport_url.",
+)
+
+
+def require_writable(folder: Path) -> None:
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise ConfigError(f"{own_name()} cannot write to {folder}: {error.strerror}") from None
+
+
+def report(service: str, checks: Iterable[Check]) -> NoReturn:
+    """Print a line of JSON for each finding. The arguments are the configuration's files."""
+    for finding in _findings(service, [Path(text) for text in sys.argv[1:]], checks):
+        print(msgspec.json.encode(finding).decode(), flush=True)
+    os._exit(0)  # a check that hangs still has its thread
+
+
+def _findings(service: str, paths: list[Path], checks: Iterable[Check]) -> Iterable[Finding]:
+    try:
+        become_owner_of(load_files(service, paths).state_path)
+        conf = load_files(service, paths)  # as the service will
+        logs.parse_levels(conf)
+    except HostlerError as error:
+        fix = f"Mend the files, and let the user {own_name()} read them."
+        yield Finding(service, "configuration", Status.FAILED, str(error), fix)
+        return
+    read = f"The user {own_name()} read {', '.join(map(str, paths))}."
+    yield Finding(service, "configuration", Status.OK, read)
+    passed: set[str | None] = {None}
+    for check in checks:
+        if check.needs in passed:
+            finding = _finding(service, check, conf)
+            if finding.status is Status.OK:
+                passed.add(check.name)
+            yield finding
+
+
+def _finding(service: str, check: Check, conf: ConfigOpts) -> Finding:
+    answer = ThreadPoolExecutor(1).submit(check.run, conf)
+    try:
+        return Finding(service, check.name, Status.OK, answer.result(PATIENCE_SECONDS))
+    except HostlerError as error:
+        message = str(error)
+    except Exception as error:
+        late = f"It gave no answer in {PATIENCE_SECONDS:g} s."
+        message = f"{type(error).__name__}: {error}" if answer.done() else late
+    return Finding(service, check.name, check.on_error, message, check.fix)

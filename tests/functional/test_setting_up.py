@@ -1,0 +1,148 @@
+"""`hostler db sync`, `bootstrap` and `check`, from an empty machine on."""
+
+import io
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from hostler.cli.main import main
+from hostler.identity.passwords import verify_password
+from hostler.ledger import accounts
+from hostler.ledger.ledger import Ledger
+from tests.support.cloud import HOSTLER
+
+NOBODY = 65534
+
+
+class Machine:
+    def __init__(self, root, capsys):
+        self.root, self._capsys = root, capsys
+        self.state = root / "state"
+        self.state.mkdir()
+        self.url = f"sqlite:///{self.state}/ledger.db"
+        self.configure(f"[database]\nconnection = {self.url}")
+        (root / "password").write_text("correct horse\n")
+        self.password = ("--password-file", str(root / "password"))
+
+    def configure(self, text, broker=None):
+        (self.root / "a.conf").write_text(
+            f"[DEFAULT]\ntransport_url = {broker or f'file://{self.state}/bus'}\n"
+            f"state_path = {self.state}\nrpc_response_timeout = 0.2\n{text}"
+        )
+        self.flags = ("--config-file", str(self.root / "a.conf"))
+
+    def run(self, *arguments):
+        status = main([*arguments, *self.flags])
+        return status, "".join(self._capsys.readouterr())
+
+    def check(self, *services):
+        """The exit status, and each finding by its service and check."""
+        status, output = self.run("check", "--json", *services)
+        return status, {(f["service"], f["check"]): f for f in json.loads(output)["checks"]}
+
+    def admin(self):
+        with closing(Ledger(self.url)) as ledger, ledger.read() as db:
+            (user,) = accounts.find_users(db)
+            return user
+
+    def keys(self):
+        return {path: path.read_text() for path in (self.state / "keys").iterdir()}
+
+
+@pytest.fixture
+def machine(tmp_path, capsys):
+    return Machine(tmp_path, capsys)
+
+
+def troubles(findings):
+    return {key[1]: found["fix"] for key, found in findings.items() if found["status"] != "ok"}
+
+
+def test_check_leads_through_the_set_up(machine):
+    status, findings = machine.check("conductor")
+    assert (status, troubles(findings).keys()) == (1, {"schema", "keys"})
+    assert "hostler db sync" in troubles(findings)["schema"]
+    assert "hostler bootstrap" in troubles(findings)["keys"]
+    status, output = machine.run("bootstrap", *machine.password)
+    assert (status, "hostler db sync" in output) == (2, True)
+
+    assert machine.run("db", "sync")[0] == machine.run("db", "sync")[0] == 0
+    status, output = machine.run("bootstrap", *machine.password)
+    assert (status, "horse" in output) == (0, False)
+    status, findings = machine.check()
+    assert (status, troubles(findings)) == (0, {})
+    assert {service for service, _ in findings} == {"conductor", "scheduler"}
+
+
+def test_bootstrap_repeats_and_recovers_a_password(machine, monkeypatch):
+    machine.run("db", "sync")
+    machine.run("bootstrap", *machine.password)
+    admin, keys = machine.admin(), machine.keys()
+    Path(machine.password[1]).write_bytes("correct horse\r\n\r\n".encode("utf-8-sig"))
+    assert machine.run("bootstrap", *machine.password)[0] == 0
+    assert (machine.admin(), machine.keys()) == (admin, keys)
+
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"another\n")))
+    assert machine.run("bootstrap", "--password-file", "-")[0] == 0
+    assert (machine.admin().id, machine.keys()) == (admin.id, keys)
+    assert verify_password("another", machine.admin().password_hash)
+
+
+@pytest.mark.parametrize("text", [None, "", " \n", "two\nlines", "x" * 4097])
+def test_bootstrap_invents_no_password(machine, text):
+    Path(machine.password[1]).write_text(text or "")
+    status, output = machine.run("bootstrap", *(() if text is None else machine.password))
+    assert (status, "password" in output, list(machine.state.iterdir())) == (2, True, [])
+
+
+def test_root_works_as_the_services_user(capsys):
+    if os.geteuid() != 0:
+        pytest.skip("it needs root")
+    root = Path(tempfile.mkdtemp())  # pytest's own folders are closed to others
+    try:
+        root.chmod(0o755)
+        machine = Machine(root, capsys)
+        os.chown(machine.state, NOBODY, NOBODY)
+        Path(machine.password[1]).chmod(0o600)
+        probe = ["test", "-r", HOSTLER[0], "-a", "-r", __file__]
+        if subprocess.run(probe, user=NOBODY, group=NOBODY, extra_groups=[]).returncode:
+            pytest.skip("other users cannot read this installation")
+        for command in ("db", "sync"), ("bootstrap", *machine.password):
+            subprocess.run([*HOSTLER, *command, *machine.flags], check=True)
+        assert {path.stat().st_uid for path in machine.state.rglob("*")} == {NOBODY}
+        (root / "a.conf").chmod(0o600)
+        _, findings = machine.check("scheduler")
+        assert "Permission denied" in findings["scheduler", "configuration"]["message"]
+    finally:
+        shutil.rmtree(root)
+
+
+def test_an_agents_machine_needs_a_hypervisor_and_no_database(machine):
+    (machine.root / "fleet.ini").write_text("[hosts.a]\nvcpus=4\nmemory_mb=8192\ndisk_gb=10")
+    machine.configure("[simulated]\nfleet = fleet.ini")
+    status, findings = machine.check()
+    assert (status, troubles(findings).keys()) == (0, {"conductor"})
+    assert "CPUs: 4" in findings["compute-agent", "hypervisor"]["message"]
+    assert not list(machine.state.glob(".check*"))
+
+    machine.configure("compute_driver = xen", f"redis+unix://:hunter2@{machine.root}/none.sock")
+    status, output = machine.run("check")
+    assert (status, output.count("Fix: "), "hunter2" in output) == (1, 2, False)
+    assert "none.sock" in output
+    assert "there is no driver xen" in output
+
+
+def test_a_misspelling_is_a_finding(machine):
+    machine.configure("[databse]")
+    status, output = machine.run("check")
+    assert (status, "did you mean database?" in output) == (1, True)
+    assert machine.run("check", "schedular") == (
+        2,
+        "hostler: there is no service schedular; did you mean scheduler?\n",
+    )
