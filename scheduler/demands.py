@@ -35,7 +35,8 @@ class Demand(Struct, frozen=True, kw_only=True):
                 amounts.memory_mb if numa.ordinary_memory else 0,
                 amounts.disk_mb,
             )
-        return Shape(amounts, spec.availability_zone, spec.needs)
+        networks = spec.networks and tuple(dict.fromkeys(spec.networks))
+        return Shape(amounts, spec.availability_zone, spec.needs, networks)
 
 
 def gather(waiting: Iterable[Server], asked: Collection[str]) -> list[list[Server]]:

@@ -43,6 +43,7 @@ class Fleet:
         self.labels: Distinct[Labels] = Distinct()
         self.traits: Distinct[frozenset[str]] = Distinct()
         self.platforms: Distinct[Platform] = Distinct()
+        self.networks: Distinct[tuple[str, ...] | None] = Distinct()
         self.custom: dict[str, Ints] = {}  # for each class, a row of free and one of declared
         self.cells = CellTable()
         self.residents = Residents()
@@ -217,6 +218,7 @@ class Fleet:
             self.labels.code(host.labels, tuple(host.labels.items())),
             self.traits.code(traits, traits),
             self.platforms.code(platform, platform),
+            self.networks.code(inventory.networks, inventory.networks),
         )
 
 

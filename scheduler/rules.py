@@ -42,6 +42,7 @@ class Shape(Struct, frozen=True):
     amounts: Amounts  # shared CPU, and memory if it is ordinary memory on every host
     zone: str | None = None
     needs: Needs = Needs()
+    networks: tuple[str, ...] = ()  # ids, each once
 
 
 class Request(Struct, frozen=True):

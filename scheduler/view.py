@@ -116,6 +116,10 @@ class Hosts:
     def platforms(self) -> Facet[Platform]:
         return Facet(self._fleet.platforms.values, self._column(columns.PLATFORM))
 
+    def networks(self) -> Facet[tuple[str, ...] | None]:
+        """The ids of the networks that a host has, or None if it has all."""
+        return Facet(self._fleet.networks.values, self._column(columns.NETWORKS))
+
     def label_keys(self) -> frozenset[str]:
         """Every key that any host of the whole fleet has in its labels."""
         return self._fleet.label_keys

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from conductor.audit import capacity, groups, hosts, quotas, servers, sizes
+from conductor.audit import addresses, capacity, groups, hosts, quotas, servers, sizes
 from conductor.audit.violations import Violation
 from hostler.ledger import audit as audit_rows
 from hostler.ledger.ledger import Ledger
@@ -34,6 +34,7 @@ def audit(ledger: Ledger, overdue_after: float, default_zone: str) -> Report:
         *sizes.check(rows),
         *groups.check(rows, default_zone),
         *quotas.check(rows),
+        *addresses.check(rows),
         *servers.check(rows, now, overdue_after),
     ]
     checked = Checked(

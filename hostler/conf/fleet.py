@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts, Opt
 
-from hostler.conf import host_options, types
+from hostler.conf import host_options, networks, types
 from hostler.conf.capabilities import Hardware, parse_capabilities
 from hostler.conf.ini import Section, Setting, parse_ini, read_text, suggestion
 from hostler.conf.inventory import make_inventory, plain_inventory
@@ -43,6 +44,7 @@ _OPTIONAL = [
     Opt("build_seconds", types.number(0, 86_400), default=0.0),
     Opt("availability_zone", types.ZONE),
     Opt("capabilities", types.PATH),
+    Opt("networks", types.matching("names or IDs of networks, with commas", r"[^,]+(,[^,]+)*")),
     *host_options.OPTIONS,
 ]
 _OPTIONS = {option.dest: option for option in (*_SIZES, *_INHERITED, *_OPTIONAL)}
@@ -75,6 +77,8 @@ def parse_fleet(text: str, path: Path, conf: ConfigOpts) -> list[SimulatedHost]:
         if len(hosts) + count > MAX_HOSTS:
             raise section.error(f"takes the fleet past the limit of {MAX_HOSTS} hosts")
         inventory = _inventory(section, values, hardware_in)
+        if values["networks"]:
+            inventory = replace(inventory, networks=networks.ids_of(values["networks"], conf))
         hosts += (SimulatedHost(f"{label}-{k + 1}", inventory, build_seconds) for k in range(count))
     if not hosts:
         raise ConfigError(f"{path} declares no hosts; add a [hosts.NAME] section")

@@ -8,6 +8,7 @@ from oslo_config import cfg
 
 from hostler.conf import types
 from hostler.model.errors import ConfigError
+from hostler.model.ids import is_uuid
 from hostler.model.networks import Address, AddressRange, Network, number_of
 
 PREFIX = "network."
@@ -106,8 +107,15 @@ def declared_networks(conf: cfg.ConfigOpts) -> list[Network]:
     return [_network(name, conf[PREFIX + name]) for name in names]
 
 
-def network_id(name: str) -> str:
-    """The ID of a network whose section sets none."""
+def ids_of(listed: str, conf: cfg.ConfigOpts) -> tuple[str, ...]:
+    """Of networks listed by name or ID, or of "none". They need not be declared in `conf`."""
+    ids = {network.name: network.id for network in declared_networks(conf)}
+    words = [] if listed.lower() == "none" else [word.strip() for word in listed.split(",")]
+    found = {ids.get(w) or (w.lower() if is_uuid(w) else _default_id(w)) for w in words}
+    return tuple(sorted(found))
+
+
+def _default_id(name: str) -> str:
     return str(uuid.uuid5(_ID_NAMESPACE, name))
 
 
@@ -122,7 +130,7 @@ def _network(name: str, section: Any) -> Network:
     if dns and not ranges:
         raise ConfigError(f"[{PREFIX}{name}] dns needs cidr or cidr_v6; without them, DHCP sets it")
     return Network(
-        id=section.id or network_id(name),
+        id=section.id or _default_id(name),
         name=name,
         bridge=section.bridge,
         libvirt_network=None if section.bridge else section.libvirt_network or name,

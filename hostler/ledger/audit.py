@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from hostler.ledger import schema
 from hostler.ledger.session import Reader
 from hostler.model.fits import Fit, Holdings
+from hostler.model.guest_specs import Nic
 from hostler.model.hosts import Inventory
 from hostler.model.labels import HostLabels
 from hostler.model.servers import Spec, State, Task
@@ -55,6 +56,12 @@ class ServerRow(NamedTuple):
     host: str | None
     holds_quota: bool
     task_started_at: float | None
+    nics: tuple[Nic, ...]
+
+
+class AddressRow(NamedTuple):
+    address: str
+    server_id: str
 
 
 class GroupRow(NamedTuple):
@@ -79,10 +86,11 @@ class Rows(NamedTuple):
     claims: list[ClaimRow]
     guests: list[GuestRow]
     leftovers: list[GuestRow]
+    addresses: list[AddressRow]
     memberships: list[tuple[str, dict[str, str]]]  # a host, and an aggregate's metadata
 
 
-R = TypeVar("R", HostRow, ClaimRow, GuestRow, ServerRow, GroupRow, QuotaRow)
+R = TypeVar("R", HostRow, ClaimRow, GuestRow, ServerRow, GroupRow, QuotaRow, AddressRow)
 
 _STILL_MATTERS = sa.or_(
     schema.servers.c.state != State.DELETED,
@@ -90,6 +98,7 @@ _STILL_MATTERS = sa.or_(
     schema.servers.c.host.is_not(None),
     schema.servers.c.id.in_(sa.select(schema.claims.c.server_id)),
     schema.servers.c.id.in_(sa.select(schema.guests.c.server_id)),
+    schema.servers.c.id.in_(sa.select(schema.leftovers.c.server_id)),
 )
 
 
@@ -105,6 +114,7 @@ def read(db: Reader) -> Rows:
         claims=_fetch(db, schema.claims, ClaimRow),
         guests=_fetch(db, schema.guests, GuestRow),
         leftovers=_fetch(db, schema.leftovers, GuestRow),
+        addresses=_fetch(db, schema.addresses, AddressRow),
         memberships=[(row.host, metadata.get(row.aggregate_id, {})) for row in members],
     )
 
