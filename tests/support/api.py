@@ -69,7 +69,9 @@ class Client:
         } | {f"HTTP_{name.upper().replace('-', '_')}": text for name, text in sent.items() if text}
         started = []
         content = b"".join(self.app(environ, lambda *start: started.extend(start)))
-        response = Response(int(started[0][:3]), dict(started[1]), json.loads(content or "null"))
+        response = Response(
+            int(started[0][:3]), dict(started[1]), _decoded(content, dict(started[1]))
+        )
         assert expect in (None, response.status), response
         return response
 
@@ -95,6 +97,12 @@ class Client:
         return self.post("/servers", body, version=version, expect=202).json["server"]["id"]
 
 
+def _decoded(content, headers):
+    """An image's data stays bytes."""
+    is_data = headers.get("content-type") == "application/octet-stream"
+    return content if is_data else json.loads(content or "null")
+
+
 class _Outbox:
     """Stands in for the dispatcher, and keeps what it is given."""
 
@@ -117,6 +125,7 @@ class Api:
     def __init__(self, ledger, folder, settings=None):
         ensure_keys(folder / "keys")
         settings = dict(settings or {})
+        settings["images"] = {"store_path": str(folder / "images")} | settings.get("images", {})
         settings["identity"] = {"key_repository": str(folder / "keys")} | settings.get(
             "identity", {}
         )
