@@ -2,7 +2,18 @@
 
 from oslo_config import cfg
 
-from hostler.conf.options import api, broker, common, compute, conductor, images, keystone, metrics, scheduler
+from hostler.conf.options import (
+    api,
+    broker,
+    common,
+    compute,
+    conductor,
+    images,
+    keystone,
+    libvirt,
+    metrics,
+    scheduler,
+)
 
 SECTIONS: dict[str, list[cfg.Opt]] = {
     "DEFAULT": [*common.DEFAULT, *conductor.DEFAULT, *compute.DEFAULT, *broker.DEFAULT],
@@ -21,6 +32,7 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
     "scheduler": scheduler.SCHEDULER,
     "filter_scheduler": scheduler.FILTER_SCHEDULER,
     "compute": compute.COMPUTE,
+    "libvirt": libvirt.LIBVIRT,
     "simulated": compute.SIMULATED,
 }
 

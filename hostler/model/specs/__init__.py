@@ -8,10 +8,10 @@ from hostler.model.errors import Invalid
 from hostler.model.flavors import Flavor
 from hostler.model.images import Image
 from hostler.model.needs import Needs, Pairs
-from hostler.model.specs import vocabulary
+from hostler.model.specs import devices, vocabulary
 from hostler.model.specs.cells import numa_of
 from hostler.model.specs.cpu_topology import cpu_topology_of
-from hostler.model.specs.settings import Settings, listed, read
+from hostler.model.specs.settings import Setting, Settings, listed, read, refusal
 from hostler.model.specs.vocabulary import NoTerm, Presence, Term
 
 _NOTHING = Needs()
@@ -26,10 +26,14 @@ def needs_of(flavor: Flavor, image: Image) -> Needs:
     traits = _values(settings, vocabulary.TRAIT)
     resources = _values(settings, vocabulary.RESOURCE)
     of_image = _values(settings, vocabulary.IMAGE)
+    chosen = _devices(settings)
+    if chosen.get("firmware_type") == "uefi":
+        traits = dict(sorted((traits | {devices.UEFI_TRAIT: Presence.REQUIRED}).items()))
     return Needs(
         numa=numa,
         cpu_topology=cpu_topology_of(settings, numa),
         pmu=pmu.value if (pmu := settings.agreed("pmu")) else None,
+        devices=tuple(chosen.items()),
         traits=tuple(name for name in traits if traits[name] is Presence.REQUIRED),
         forbidden_traits=tuple(name for name in traits if traits[name] is Presence.FORBIDDEN),
         resources=tuple(
@@ -81,6 +85,26 @@ def _values(settings: Settings, family: str) -> dict[str, Any]:
         for name in sorted(settings.family(family))
         if (setting := settings.agreed(name, family))
     }
+
+
+def _devices(settings: Settings) -> dict[str, str]:
+    chosen = _values(settings, vocabulary.DEVICE)
+
+    def refuse(why: str, *names: str, other: Setting | None = None) -> Invalid:
+        return refusal([*(settings.agreed(name, vocabulary.DEVICE) for name in names), other], why)
+
+    for bus in devices.BUSES:
+        if chosen.get(bus) == "ide" and devices.family_of(chosen.get("machine_type", "")) == "q35":
+            raise refuse("a q35 machine has no IDE", bus, "machine_type")
+    if chosen.get("vif_multiqueue_enabled") == "on" and chosen.get("vif_model") not in (
+        None,
+        "virtio",
+    ):
+        raise refuse("only virtio has several queues", "vif_multiqueue_enabled", "vif_model")
+    trait = settings.agreed(devices.UEFI_TRAIT, vocabulary.TRAIT)
+    if chosen.get("firmware_type") == "uefi" and trait and trait.value is Presence.FORBIDDEN:
+        raise refuse("UEFI needs a host with that trait", "firmware_type", other=trait)
+    return chosen
 
 
 def _conditions(settings: Settings, family: str) -> Pairs:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from hostler.model import conditions
 from hostler.model.needs import EmulatorPolicy, ThreadPolicy
-from hostler.model.specs import values
+from hostler.model.specs import devices, values
 from hostler.model.topology import MOST_CELLS
 
 Reader = Callable[[str], Any]
@@ -51,6 +51,7 @@ HARDWARE, IMAGE, TRAIT, RESOURCE, LABEL, CAPABILITY = (
     "aggregate_instance_extra_specs",
     "capabilities",
 )
+DEVICE = "device"
 DIMENSIONS = ("sockets", "cores", "threads")
 
 
@@ -158,6 +159,8 @@ def of_property(key: str) -> Term | NoTerm:
         return _IMAGE_TERMS[key]
     if key.startswith("hw_") and (name := key.removeprefix("hw_")) in _HARDWARE:
         return Term(HARDWARE, name, _HARDWARE[name])
+    if key.startswith("hw_") and (name := key.removeprefix("hw_")) in devices.READERS:
+        return Term(DEVICE, name, devices.READERS[name])
     if key.startswith("trait:") and _CLASS_NAME.fullmatch(name := key.removeprefix("trait:")):
         return Term(TRAIT, name, _PRESENCE)
     return NoTerm.UNSERVED if _UNSERVED_PROPERTY.fullmatch(key) else NoTerm.FOREIGN

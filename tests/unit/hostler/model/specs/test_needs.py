@@ -34,6 +34,14 @@ def needs(specs="", properties="", vcpus=4, memory_mb=4096):
     return needs_of(flavor, Image(id="image", name=None, properties=pairs(properties)))
 
 
+def test_devices_go_to_the_driver_and_uefi_needs_a_trait():
+    found = needs("", "hw_disk_bus=SCSI hw_firmware_type=uefi hw_qemu_guest_agent=yes")
+    assert found == Needs(
+        devices=(("disk_bus", "scsi"), ("firmware_type", "uefi"), ("qemu_guest_agent", "on")),
+        traits=("COMPUTE_FIRMWARE_UEFI",),
+    )
+
+
 def test_a_flavor_for_network_functions():
     found = needs(
         f"{REQUIRE} hw:emulator_threads_policy=isolate hw:mem_page_size=2MB hw:numa_nodes=1 "
@@ -220,7 +228,12 @@ def test_what_a_host_must_have():
         ("hw:cpu_realtime=yes hw:typo=1 quota:cpu_shares=1 hw_rng:allowed=1", "", "not supported"),
         ("resources1:VCPU=1 group_policy=none resources:VGPU=1 hw_pmu=1", "", "not supported"),
         ("capabilities:colour=red trait:lower=required hw:numa_mem.64=1", "", "not supported"),
-        ("", "hw_disk_bus=ide img_config_drive=mandatory os_secure_boot=required", "not supported"),
+        ("", "hw_tpm_model=tpm-tis img_signature=x os_secure_boot=required", "not supported"),
+        ("", "hw_disk_bus=xen", "virtio, scsi, sata or ide"),
+        ("", "hw_machine_type=q35,accel=kvm", "q35, pc, or a version"),
+        ("", "hw_disk_bus=ide hw_machine_type=pc-q35-7.2", "has no IDE"),
+        ("", "hw_vif_model=e1000 hw_vif_multiqueue_enabled=yes", "only virtio"),
+        ("trait:COMPUTE_FIRMWARE_UEFI=forbidden", "hw_firmware_type=uefi", "needs a host"),
     ],
 )
 def test_a_refusal_names_every_key_involved(specs, properties, why):

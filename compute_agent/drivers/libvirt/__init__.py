@@ -1,0 +1,1 @@
+"""Real guests, under libvirt and QEMU. docs/libvirt.md describes them."""

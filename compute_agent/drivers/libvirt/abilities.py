@@ -1,0 +1,115 @@
+"""What guests this host can run, and which virtual hardware new ones get."""
+
+from collections.abc import Mapping
+from typing import Any
+from xml.etree.ElementTree import Element, fromstring, tostring
+
+import libvirt
+from msgspec import Struct
+
+from compute_agent.drivers.base import DriverError
+from compute_agent.drivers.libvirt.elements import add
+from hostler.model.errors import ConfigError
+from hostler.model.guest_specs import GuestSpec, Machine
+from hostler.model.specs.devices import UEFI_TRAIT, family_of, wanted_machine_type
+
+ARCHITECTURE = "x86_64"
+
+
+class Abilities(Struct, frozen=True, kw_only=True):
+    virt_type: str
+    version: int
+    machine_types: Mapping[str, str]  # each one's full name, by that name and by its alias
+    usual: Machine
+    cpu_features: tuple[str, ...]  # that a new guest sees
+    traits: frozenset[str]
+    qemu_user: int | None  # if libvirt changes to one
+
+    def machine_for(self, spec: GuestSpec, present: Machine | None = None) -> Machine:
+        """The one that the guest has had, unless a rebuild's image asks for another type."""
+        had = spec.machine or present or self.usual
+        wanted = wanted_machine_type(dict(spec.devices))
+        name = had.machine_type if wanted in (None, family_of(had.machine_type)) else wanted
+        if name not in self.machine_types:
+            raise DriverError(f"This host's QEMU has no machine type {name}.")
+        return Machine(
+            machine_type=self.machine_types[name], cpu_mode=had.cpu_mode, cpu_model=had.cpu_model
+        )
+
+
+def probe(connection: libvirt.virConnect, options: Any) -> Abilities:
+    """Blocks. `options` is [libvirt], and a ConfigError names the one that does not suit."""
+    host = fromstring(connection.getCapabilities())
+    if (architecture := host.findtext("host/cpu/arch")) != ARCHITECTURE:
+        raise ConfigError(f"the libvirt driver needs an {ARCHITECTURE} host, not {architecture}")
+    emulator = host.find(f"guest[os_type='hvm']/arch[@name='{ARCHITECTURE}']")
+    if emulator is None:
+        raise ConfigError(f"libvirt has no QEMU for {ARCHITECTURE}; install qemu-system-x86")
+    has_kvm = emulator.find("domain[@type='kvm']") is not None
+    if options.virt_type == "kvm" and not has_kvm:
+        raise ConfigError("[libvirt] virt_type is kvm, which this host lacks; check /dev/kvm")
+    virt_type = options.virt_type or ("kvm" if has_kvm else "qemu")
+
+    machine_types = {
+        name: machine.get("canonical", name)
+        for machine in emulator.iter("machine")
+        if family_of(name := machine.text or "")
+    }
+    if options.machine_type not in machine_types:
+        raise ConfigError(
+            f"[libvirt] machine_type: this host's QEMU has no {options.machine_type}; "
+            "use q35, pc, or a version of either from virsh capabilities"
+        )
+    usual = Machine(
+        machine_type=machine_types[options.machine_type],
+        cpu_mode=options.cpu_mode,
+        cpu_model=options.cpu_model,
+    )
+    offered = fromstring(
+        connection.getDomainCapabilities(None, ARCHITECTURE, usual.machine_type, virt_type)
+    )
+    _check_cpu(usual, offered, virt_type)
+    has_uefi = offered.find("os/enum[@name='firmware'][value='efi']") is not None
+    user = host.findtext("host/secmodel[model='dac']/baselabel", "").partition(":")[0]
+    return Abilities(
+        virt_type=virt_type,
+        version=connection.getVersion(),
+        machine_types=machine_types,
+        usual=usual,
+        cpu_features=_cpu_features(connection, usual, offered),
+        traits=frozenset([UEFI_TRAIT] if has_uefi else []),
+        qemu_user=int(user) if user else None,
+    )
+
+
+def _check_cpu(machine: Machine, offered: Element, virt_type: str) -> None:
+    if (machine.cpu_mode == "custom") != bool(machine.cpu_model):
+        raise ConfigError("[libvirt] cpu_model goes with cpu_mode = custom, and only with it")
+    mode = offered.find(f"cpu/mode[@name='{machine.cpu_mode}'][@supported='yes']")
+    if mode is None:
+        raise ConfigError(
+            f"[libvirt] cpu_mode: this host cannot give {machine.cpu_mode} under {virt_type}"
+        )
+    usable = sorted(model.text or "" for model in mode.iter("model") if model.get("usable") != "no")
+    if machine.cpu_model and machine.cpu_model not in usable:
+        raise ConfigError(
+            f"[libvirt] cpu_model: this host cannot give {machine.cpu_model} under {virt_type}; "
+            f"it has {', '.join(usable)}"
+        )
+
+
+def _cpu_features(
+    connection: libvirt.virConnect, machine: Machine, offered: Element
+) -> tuple[str, ...]:
+    """libvirt names a model, and lists only what differs from it."""
+    like_host = "cpu/mode[@name='host-model']"
+    changes = [] if machine.cpu_model else offered.findall(f"{like_host}/feature")
+    cpu = Element("cpu")
+    add(cpu, "arch", ARCHITECTURE)
+    add(cpu, "model", machine.cpu_model or offered.findtext(f"{like_host}/model", "qemu64"))
+    expanded = connection.baselineCPU(
+        [tostring(cpu, encoding="unicode")], libvirt.VIR_CONNECT_BASELINE_CPU_EXPAND_FEATURES
+    )
+    features = (*fromstring(expanded).iter("feature"), *changes)
+    policies = {feature.attrib["name"]: feature.get("policy") for feature in features}
+    return tuple(sorted(name for name in policies if policies[name] not in ("disable", "forbid")))

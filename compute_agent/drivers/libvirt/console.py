@@ -1,0 +1,81 @@
+"""A guest's serial output: console.log, and what came before it in console.log.0."""
+
+import os
+import threading
+import uuid
+from contextlib import suppress
+from pathlib import Path
+from xml.etree.ElementTree import Element, tostring
+
+import libvirt
+
+from compute_agent.drivers.libvirt.connection import Connection
+from compute_agent.drivers.libvirt.disks import MIB
+from compute_agent.drivers.libvirt.elements import add
+
+# virtlogd rotates a log at 2 MiB. These bound one that QEMU writes by itself.
+MOST_BYTES, KEPT_BYTES = 4 * MIB, 2 * MIB
+
+
+class Reader:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._downloading = threading.Lock()  # a folder can be in only one pool
+
+    def read(self, log: Path, most_bytes: int) -> bytes:
+        output = b""
+        for path in (log, _earlier(log)):
+            if (wanted := most_bytes - len(output)) > 0:
+                output = self._tail(path, wanted) + output
+        return output
+
+    def _tail(self, path: Path, most_bytes: int) -> bytes:
+        try:
+            return _tail(path, most_bytes)
+        except PermissionError:
+            # After its first rotation, virtlogd makes files that only root can read.
+            with self._downloading:
+                return self._connection.call(_download_tail, path, most_bytes)
+
+
+def trim(log: Path) -> None:
+    """QEMU appends, so it goes on at the new end."""
+    with suppress(OSError):
+        if log.stat().st_size > MOST_BYTES:
+            kept = _tail(log, KEPT_BYTES)
+            os.truncate(log, 0)
+            _earlier(log).touch(0o600)
+            _earlier(log).write_bytes(kept)
+
+
+def _earlier(log: Path) -> Path:
+    return log.with_name(log.name + ".0")
+
+
+def _tail(path: Path, most_bytes: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - most_bytes))
+            return file.read(most_bytes)
+    except FileNotFoundError:
+        return b""
+
+
+def _download_tail(connection: libvirt.virConnect, path: Path, most_bytes: int) -> bytes:
+    """libvirt reads any file for us, as a volume of a passing pool."""
+    name = f"hostler-console-{uuid.uuid5(uuid.NAMESPACE_URL, str(path.parent))}"
+    definition = Element("pool", type="dir")
+    add(definition, "name", name)
+    add(add(definition, "target"), "path", path.parent)
+    with suppress(libvirt.libvirtError):
+        connection.storagePoolLookupByName(name).destroy()  # left by an agent that died here
+    pool = connection.storagePoolCreateXML(tostring(definition, encoding="unicode"))
+    try:
+        stream = connection.newStream()
+        start = max(0, path.stat().st_size - most_bytes)
+        pool.storageVolLookupByName(path.name).download(stream, start, most_bytes)
+        output = b"".join(iter(lambda: stream.recv(MIB // 4), b""))
+        stream.finish()
+        return output
+    finally:
+        pool.destroy()

@@ -1,0 +1,126 @@
+"""A guest's definition, as a pure function of its spec and of what the host gives it."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from xml.etree.ElementTree import Element, tostring
+
+from msgspec import Struct
+
+from compute_agent.drivers.base import DriverError
+from compute_agent.drivers.libvirt import device_xml, marks
+from compute_agent.drivers.libvirt.disks import Disks
+from compute_agent.drivers.libvirt.elements import add
+from hostler.conf.cpu_sets import spell_cpu_set
+from hostler.model.fits import Fit
+from hostler.model.guest_specs import GuestSpec, Machine
+from hostler.model.needs import CpuTopology
+from hostler.model.networks import Network
+from hostler.runtime.text import one_line
+
+
+class Setting(Struct, frozen=True, kw_only=True):
+    """All in a definition that depends on the host."""
+
+    virt_type: str
+    machine: Machine
+    shared_cpus: tuple[int, ...]
+    networks: Mapping[str, Network]  # by ID
+    disks: Disks
+
+
+def render(server_id: str, spec: GuestSpec, setting: Setting, generation: int = 0) -> str:
+    domain = Element("domain", type=setting.virt_type)
+    add(domain, "name", f"hostler-{marks.checked_id(server_id)}")
+    add(domain, "uuid", server_id)
+    # XML has no way to hold most control characters.
+    add(domain, "title", one_line(spec.name))
+    mark = marks.Mark(
+        server=server_id,
+        project=one_line(spec.project_id),
+        generation=generation,
+        disks=setting.disks.generation,
+        machine=setting.machine,
+        fit=spec.fit,
+    )
+    add(domain, "metadata").append(marks.as_element(mark))
+    add(domain, "memory", spec.memory_mb, unit="MiB")
+    add(domain, "vcpu", spec.vcpus, placement="static")
+    cpu = _add_cpu(domain, spec, setting.machine)
+    if spec.fit:
+        _add_pins_of(domain, spec.fit)
+        _add_cells(domain, cpu, spec.fit)
+    elif shared := setting.shared_cpus:
+        _add_pins(domain, dict.fromkeys(range(spec.vcpus), shared), shared)
+    else:
+        raise DriverError("The host has no shared CPUs for an unpinned guest.")
+    _add_platform(domain, server_id, spec, setting.machine, setting.disks.nvram)
+    domain.append(device_xml.devices(spec, setting.machine, setting.disks, setting.networks))
+    return tostring(domain, encoding="unicode")
+
+
+def _add_cpu(domain: Element, spec: GuestSpec, machine: Machine) -> Element:
+    cpu = add(domain, "cpu", mode=machine.cpu_mode)
+    if machine.cpu_model:
+        add(cpu, "model", machine.cpu_model, fallback="forbid")
+    shape = spec.cpu_topology or CpuTopology(spec.vcpus, 1, 1)
+    add(cpu, "topology", sockets=shape.sockets, cores=shape.cores, threads=shape.threads)
+    return cpu
+
+
+def _add_pins_of(domain: Element, fit: Fit) -> None:
+    cpus = {vcpu: cell.shared_cpus for cell in fit.cells for vcpu in cell.vcpus}
+    cpus |= {vcpu: (cpu,) for cell in fit.cells for vcpu, cpu in cell.pins}
+    _add_pins(domain, cpus, fit.emulator_cpus or {cpu for each in cpus.values() for cpu in each})
+
+
+def _add_pins(domain: Element, vcpus: Mapping[int, Iterable[int]], emulator: Iterable[int]) -> None:
+    tuning = add(domain, "cputune")
+    for vcpu in sorted(vcpus):
+        add(tuning, "vcpupin", vcpu=vcpu, cpuset=spell_cpu_set(vcpus[vcpu]))
+    add(tuning, "emulatorpin", cpuset=spell_cpu_set(emulator))
+
+
+def _add_cells(domain: Element, cpu: Element, fit: Fit) -> None:
+    cells, tuning = add(cpu, "numa"), add(domain, "numatune")
+    add(tuning, "memory", mode="strict", nodeset=spell_cpu_set({c.host_cell for c in fit.cells}))
+    for number, cell in enumerate(fit.cells):
+        vcpus = spell_cpu_set(cell.vcpus)
+        add(cells, "cell", id=number, cpus=vcpus, memory=cell.memory_mb, unit="MiB")
+        add(tuning, "memnode", cellid=number, mode="strict", nodeset=cell.host_cell)
+    if fit.huge:
+        backing = add(domain, "memoryBacking")
+        add(add(backing, "hugepages"), "page", size=fit.page_kib, unit="KiB")
+        add(backing, "source", type="memfd")  # so that no hugetlbfs need be mounted
+
+
+def _add_platform(
+    domain: Element, server_id: str, spec: GuestSpec, machine: Machine, nvram: Path
+) -> None:
+    system = add(add(domain, "sysinfo", type="smbios"), "system")
+    add(system, "entry", "Hostler", name="manufacturer")
+    add(system, "entry", server_id, name="serial")
+    add(system, "entry", server_id, name="uuid")
+
+    uefi = ("firmware_type", "uefi") in spec.devices
+    boot = add(domain, "os", firmware="efi" if uefi else None)
+    add(boot, "type", "hvm", arch="x86_64", machine=machine.machine_type)
+    if uefi:
+        add(add(boot, "firmware"), "feature", name="secure-boot", enabled="no")
+        add(boot, "nvram", nvram)
+    add(boot, "smbios", mode="sysinfo")
+
+    features = add(domain, "features")
+    add(features, "acpi")
+    add(features, "apic")
+    if spec.pmu is not None:
+        add(features, "pmu", state="on" if spec.pmu else "off")
+    clock = add(domain, "clock", offset="utc")
+    add(clock, "timer", name="rtc", tickpolicy="catchup")
+    add(clock, "timer", name="pit", tickpolicy="delay")
+    add(clock, "timer", name="hpet", present="no")
+    sleep = add(domain, "pm")
+    add(sleep, "suspend-to-mem", enabled="no")
+    add(sleep, "suspend-to-disk", enabled="no")
+    add(domain, "on_poweroff", "destroy")
+    add(domain, "on_reboot", "restart")
+    add(domain, "on_crash", "preserve")  # libvirtd would forget the crash of one that had ended

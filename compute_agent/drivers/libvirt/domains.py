@@ -1,0 +1,240 @@
+"""Calls on Hostler's domains. Each blocks, takes the connection first, and is safe to repeat."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+from xml.etree.ElementTree import fromstring
+
+import libvirt
+from libvirt import virConnect, virDomain
+from msgspec.structs import replace
+
+from compute_agent.drivers.base import DriverError, Guest
+from compute_agent.drivers.libvirt import marks
+from compute_agent.drivers.libvirt.marks import Mark
+from hostler.conf.cpu_sets import parse_cpu_set
+from hostler.model.guests import Power
+
+_METADATA = libvirt.VIR_DOMAIN_METADATA_ELEMENT
+_LIVE, _CONFIG = libvirt.VIR_DOMAIN_AFFECT_LIVE, libvirt.VIR_DOMAIN_AFFECT_CONFIG
+_GONE, _WRONG_STATE = libvirt.VIR_ERR_NO_DOMAIN, libvirt.VIR_ERR_OPERATION_INVALID
+_ALL_THAT_LIBVIRT_KEEPS = (
+    libvirt.VIR_DOMAIN_UNDEFINE_MANAGED_SAVE
+    | libvirt.VIR_DOMAIN_UNDEFINE_SNAPSHOTS_METADATA
+    | libvirt.VIR_DOMAIN_UNDEFINE_CHECKPOINTS_METADATA
+    | libvirt.VIR_DOMAIN_UNDEFINE_KEEP_NVRAM  # it goes with the disks
+)
+_CRASHES = {
+    (libvirt.VIR_DOMAIN_SHUTOFF, libvirt.VIR_DOMAIN_SHUTOFF_CRASHED),
+    (libvirt.VIR_DOMAIN_SHUTOFF, libvirt.VIR_DOMAIN_SHUTOFF_DAEMON),
+    (libvirt.VIR_DOMAIN_PAUSED, libvirt.VIR_DOMAIN_PAUSED_CRASHED),
+}
+
+
+class Marked(NamedTuple):
+    domain: virDomain
+    mark: Mark
+
+
+@contextmanager
+def passing_over(*codes: int) -> Iterator[None]:
+    try:
+        yield
+    except libvirt.libvirtError as error:
+        if error.get_error_code() not in codes:
+            raise
+
+
+def mark_of(domain: virDomain) -> Mark | None:
+    with passing_over(libvirt.VIR_ERR_NO_DOMAIN_METADATA, _GONE):
+        return marks.parse(domain.metadata(_METADATA, marks.NAMESPACE))
+    return None
+
+
+def guests(connection: virConnect) -> dict[str, Guest]:
+    found: dict[str, Guest] = {}
+    for each in _marked(connection):
+        if each.mark.server not in found and (seen := _guest(each)):
+            found[each.mark.server] = seen
+    return found
+
+
+def guest(connection: virConnect, server_id: str) -> Guest | None:
+    found = _find(connection, server_id)
+    return found and _guest(found)
+
+
+def mark(connection: virConnect, server_id: str) -> Mark | None:
+    found = _find(connection, server_id)
+    return found.mark if found else None
+
+
+def define(connection: virConnect, server_id: str, xml: str) -> None:
+    """The domain ends up off, and is the only one of its server."""
+    if (same := _by_uuid(connection, server_id)) and not _is_of(same, server_id):
+        raise DriverError(f"The domain {same.name()} has this server's ID, and is not its guest.")
+    name = fromstring(xml).findtext("name")
+    for domain, _ in _marked(connection, server_id):
+        if (domain.UUIDString(), domain.name()) != (server_id, name):
+            _remove(domain)
+    # In this order, a definition that libvirt refuses leaves the guest as it was.
+    _cut_power(connection.defineXML(xml))
+
+
+def remove(connection: virConnect, server_id: str) -> None:
+    for domain, _ in _marked(connection, server_id):
+        _remove(domain)
+
+
+def run(connection: virConnect, server_id: str, shared_cpus: tuple[int, ...]) -> None:
+    """Have it running, from whatever state it is in."""
+    found = _existing(connection, server_id)
+    domain = found.domain
+    if domain.autostart():
+        domain.setAutostart(0)
+    state, reason = domain.state()
+    power = _power(state, reason)
+    if state == libvirt.VIR_DOMAIN_PMSUSPENDED:
+        domain.pMWakeup()
+    elif power is Power.PAUSED:
+        domain.resume()
+    elif power is not Power.RUNNING:
+        if state != libvirt.VIR_DOMAIN_SHUTOFF:
+            _cut_power(domain)
+        if found.mark.fit is None:
+            _float(domain, shared_cpus, _CONFIG)
+        domain.create()
+
+
+def confine_unpinned(connection: virConnect, shared_cpus: tuple[int, ...]) -> None:
+    """Guests that started before the operator changed the CPU sets may be on dedicated CPUs."""
+    for domain, its_mark in _marked(connection):
+        if its_mark.fit is None and domain.ID() >= 0:
+            with passing_over(_GONE, _WRONG_STATE):
+                _float(domain, shared_cpus, _LIVE)
+
+
+def press_power_button(connection: virConnect, server_id: str) -> None:
+    with passing_over(_WRONG_STATE):
+        domain = _existing(connection, server_id).domain
+        domain.shutdownFlags(libvirt.VIR_DOMAIN_SHUTDOWN_ACPI_POWER_BTN)
+
+
+def is_running(connection: virConnect, server_id: str) -> bool:
+    return _power(*_existing(connection, server_id).domain.state()) is Power.RUNNING
+
+
+def cut_power(connection: virConnect, server_id: str) -> None:
+    _cut_power(_existing(connection, server_id).domain)
+
+
+def record(connection: virConnect, server_id: str, generation: int, stopped: bool) -> None:
+    domain, old = _existing(connection, server_id)
+    text = marks.as_text(replace(old, generation=generation, stopped=stopped))
+    # The guest may power off between the two, or be a copy that has no stored definition.
+    for which in (_CONFIG, _LIVE):
+        with passing_over(_WRONG_STATE):
+            domain.setMetadata(_METADATA, text, marks.PREFIX, marks.NAMESPACE, which)
+
+
+def _marked(connection: virConnect, server_id: str | None = None) -> list[Marked]:
+    """Of a guest that someone has copied, the original comes first, and then those that run."""
+    found = [Marked(each, its) for each in connection.listAllDomains() if (its := mark_of(each))]
+    return sorted(
+        (each for each in found if server_id in (None, each.mark.server)),
+        key=lambda each: (
+            each.domain.UUIDString() != each.mark.server,
+            each.domain.ID() < 0,
+            each.domain.name(),
+        ),
+    )
+
+
+def _by_uuid(connection: virConnect, server_id: str) -> virDomain | None:
+    with passing_over(_GONE):
+        return connection.lookupByUUIDString(marks.checked_id(server_id))
+    return None
+
+
+def _is_of(domain: virDomain, server_id: str) -> bool:
+    return (its := mark_of(domain)) is not None and its.server == server_id
+
+
+def _find(connection: virConnect, server_id: str) -> Marked | None:
+    domain = _by_uuid(connection, server_id)
+    if domain and (its := mark_of(domain)) and its.server == server_id:
+        return Marked(domain, its)
+    return next(iter(_marked(connection, server_id)), None)
+
+
+def _existing(connection: virConnect, server_id: str) -> Marked:
+    if found := _find(connection, server_id):
+        return found
+    raise DriverError(f"There is no guest {server_id}.")
+
+
+def _guest(found: Marked) -> Guest | None:
+    domain, its = found
+    with passing_over(_GONE):
+        state, reason = domain.state()
+        if state == libvirt.VIR_DOMAIN_SHUTOFF:
+            power = Power.OFF if its.stopped else _power(state, reason)
+            return Guest(power, its.generation, its.machine)
+        return Guest(_power(state, reason), its.generation, its.machine, _addresses(domain))
+    return None
+
+
+def _power(state: int, reason: int) -> Power:
+    if state == libvirt.VIR_DOMAIN_CRASHED or (state, reason) in _CRASHES:
+        return Power.CRASHED
+    if state == libvirt.VIR_DOMAIN_SHUTOFF:
+        return Power.OFF
+    if state == libvirt.VIR_DOMAIN_PAUSED and reason == libvirt.VIR_DOMAIN_PAUSED_SHUTTING_DOWN:
+        return Power.RUNNING
+    if state in (libvirt.VIR_DOMAIN_PAUSED, libvirt.VIR_DOMAIN_PMSUSPENDED):
+        return Power.PAUSED
+    return Power.RUNNING
+
+
+def _addresses(domain: virDomain) -> tuple[tuple[str, str], ...]:
+    """A NIC's DHCP leases, or else what the host's ARP table has for it."""
+    by_mac: dict[str, set[str]] = {}
+    for source in (
+        libvirt.VIR_DOMAIN_INTERFACE_ADDRESSES_SRC_ARP,
+        libvirt.VIR_DOMAIN_INTERFACE_ADDRESSES_SRC_LEASE,
+    ):
+        # A guest must be listed even if its network has gone.
+        with suppress(libvirt.libvirtError):
+            for nic in domain.interfaceAddresses(source).values():
+                if nic["hwaddr"] and nic["addrs"]:
+                    by_mac[nic["hwaddr"].lower()] = {each["addr"] for each in nic["addrs"]}
+    return tuple(sorted((mac, address) for mac in by_mac for address in by_mac[mac]))
+
+
+def _float(domain: virDomain, cpus: tuple[int, ...], which: int) -> None:
+    """Let all its threads run on these CPUs, and on no others."""
+    flags = libvirt.VIR_DOMAIN_XML_INACTIVE if which == _CONFIG else 0
+    pins = fromstring(domain.XMLDesc(flags)).findall("cputune/*[@cpuset]")
+    if not cpus:
+        raise DriverError("The host has no shared CPUs for an unpinned guest.")
+    if pins and all(parse_cpu_set(pin.attrib["cpuset"]) == cpus for pin in pins):
+        return
+    mask = tuple(cpu in cpus for cpu in range(max(cpus) + 1))
+    for vcpu in range(domain.vcpusFlags(which)):
+        domain.pinVcpuFlags(vcpu, mask, which)
+    domain.pinEmulator(mask, which)
+
+
+def _cut_power(domain: virDomain) -> None:
+    with passing_over(_WRONG_STATE, _GONE):
+        domain.destroy()
+    with passing_over(_GONE):
+        if domain.hasManagedSaveImage():
+            domain.managedSaveRemove()
+
+
+def _remove(domain: virDomain) -> None:
+    _cut_power(domain)
+    with passing_over(_GONE):
+        if domain.isPersistent():
+            domain.undefineFlags(_ALL_THAT_LIBVIRT_KEEPS)

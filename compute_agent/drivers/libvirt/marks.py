@@ -1,0 +1,56 @@
+"""The metadata that makes a domain Hostler's."""
+
+import re
+from xml.etree.ElementTree import Element, fromstring, register_namespace, tostring
+
+import msgspec
+
+from compute_agent.drivers.base import DriverError
+from hostler.model.fits import Fit
+from hostler.model.guest_specs import Machine
+
+# Domains hold these for life, so they can never change.
+NAMESPACE, PREFIX = "urn:hostler:guest:1", "hostler"
+
+register_namespace(PREFIX, NAMESPACE)
+_is_server_id = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}").fullmatch
+
+
+class Mark(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    server: str
+    project: str = ""
+    generation: int = 0
+    disks: int = 0  # the generation that made them
+    machine: Machine | None = None
+    fit: Fit | None = None
+    stopped: bool = False  # libvirt calls a guest crashed until it next starts, even after a stop
+
+
+def checked_id(server_id: str) -> str:
+    """It goes into paths and names."""
+    if not _is_server_id(server_id):
+        raise DriverError(f"{server_id[:80]!r} is not a server ID.")
+    return server_id
+
+
+def as_element(mark: Mark, tag: str = f"{{{NAMESPACE}}}guest") -> Element:
+    element = Element(tag, server=mark.server)
+    element.text = msgspec.json.encode(mark).decode()
+    return element
+
+
+def as_text(mark: Mark) -> str:
+    """For setMetadata, which adds the namespace."""
+    return tostring(as_element(mark, "guest"), encoding="unicode")
+
+
+def parse(text: str) -> Mark | None:
+    """The attribute alone says whose the domain is, so a damaged body cannot hide a guest."""
+    element = fromstring(text)
+    if not _is_server_id(server_id := element.get("server", "")):
+        return None
+    try:
+        mark = msgspec.json.decode(element.text or "", type=Mark)
+    except msgspec.DecodeError:
+        return Mark(server=server_id)
+    return mark if mark.server == server_id else Mark(server=server_id)

@@ -1,0 +1,80 @@
+"""Options of the libvirt driver."""
+
+import ipaddress
+from typing import Any
+from urllib.parse import urlsplit
+
+from oslo_config.cfg import Opt
+
+from hostler.conf import host_options, types
+
+
+def _local_uri(text: str) -> str:
+    uri = urlsplit(text)
+    if uri.scheme not in ("qemu", "qemu+unix") or uri.netloc or not text.isprintable():
+        raise ValueError
+    if uri.path not in ("/system", "/session"):
+        raise ValueError
+    return text
+
+
+class _AsWritten(types.Checked):
+    """Checks the text and keeps it, since oslo.config converts each value a second time."""
+
+    def __call__(self, value: Any) -> str:
+        if value:
+            super().__call__(value)
+        return str(value or "")
+
+
+def _as_written(option: Any) -> Opt:
+    kind = _AsWritten(option.type.type_name, option.type)
+    return type(option)(option.dest, kind, help=option.help)  # type: ignore[no-any-return]
+
+
+# Guests' disks are files that the agent makes, so the hypervisor must be on its machine.
+LOCAL_URI = types.Checked("the URI of QEMU on this machine, such as qemu:///system", _local_uri)
+_NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
+
+LIBVIRT = [
+    Opt("connection_uri", LOCAL_URI, default="qemu:///system", help="The hypervisor."),
+    Opt(
+        "virt_type",
+        types.matching("kvm or qemu", r"kvm|qemu"),
+        help="kvm, or qemu for emulation. If unset, KVM where the host has it.",
+    ),
+    Opt(
+        "cpu_mode",
+        types.matching(
+            "host-model, host-passthrough or custom", r"host-model|host-passthrough|custom"
+        ),
+        default="host-model",
+        help="The CPU of new guests: host-model, host-passthrough, or custom for cpu_model.",
+    ),
+    Opt(
+        "cpu_model",
+        types.matching("the name of a CPU model", _NAME),
+        help="With cpu_mode custom, one of the models that virsh domcapabilities lists.",
+    ),
+    Opt(
+        "machine_type",
+        types.matching("the name of a machine type", _NAME),
+        default="q35",
+        help="The machine type of new guests whose image names none.",
+    ),
+    Opt(
+        "shutdown_timeout",
+        types.number(0, 3600),
+        default=60.0,
+        help="Seconds that a guest has to shut down, in a stop or a soft reboot, before its "
+        "power is cut.",
+    ),
+    Opt(
+        "host_ip",
+        types.Checked("an IP address", lambda text: str(ipaddress.ip_address(text))),
+        default="127.0.0.1",
+        help="The address that the API shows for this host.",
+    ),
+    Opt("availability_zone", types.ZONE, help="The host's zone, unless an aggregate names one."),
+    *map(_as_written, host_options.OPTIONS),
+]
