@@ -79,7 +79,10 @@ def test_every_field_is_kept(any_api):
         ({"networks": [{"port": UNKNOWN}]}, "virtual networks"),
         ({"block_device_mapping_v2": [ROOT_DISK | {"destination_type": "volume"}]}, "volumes"),
         ({"block_device_mapping_v2": [ROOT_DISK | {"uuid": UNKNOWN}]}, "same as imageRef"),
-        ({"key_name": "mine"}, "server.key_name: Hostler does not support key pairs"),
+        ({"key_name": "mine"}, "key_name provided: you have no key pair named mine"),
+        *(({"user_data": data}, "server.user_data") for data in ("é", "#!sh", "YQ", "A" * 65536)),
+        ({"config_drive": "maybe"}, "server.config_drive"),
+        ({"adminPass": "x"}, "server.adminPass: Hostler does not support guest passwords"),
         ({"colour": "red"}, "server.colour"),
     ],
 )

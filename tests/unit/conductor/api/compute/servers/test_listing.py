@@ -128,7 +128,7 @@ def test_a_marker_outlives_its_server_and_stays_in_its_project(api):
 def test_bad_queries_are_named(api):
     for query in (
         *("limit=-1", "limit=x", f"limit={10**30}", "marker=x", "status=x", "sort_key=x"),
-        *("sort_dir=up", "changes-since=x", "deleted=maybe", "ip=1", f"name={'.*a' * 5}"),
+        *("sort_dir=up", "changes-since=x", "deleted=maybe", "colour=1", f"name={'.*a' * 5}"),
         "changes-since=2002-01-01&changes-before=2001-01-01",
     ):
         message = api.admin.get(f"/servers?{query}", version="2.96", expect=400).message

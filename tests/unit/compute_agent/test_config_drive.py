@@ -1,0 +1,67 @@
+import io
+import json
+from contextlib import closing
+
+import pytest
+from msgspec.structs import replace
+from pycdlib import PyCdlib
+
+from compute_agent import config_drive
+from hostler.model.guest_specs import Nic, Seed
+from tests.unit.compute_agent.rig import SPEC
+
+
+def read(path, names="rr_path"):
+    files = {}
+    with closing(PyCdlib()) as iso:
+        iso.open(str(path))
+        assert iso.pvd.volume_identifier.strip() == b"config-2"
+        for name in next(iso.walk(**{names: "/openstack/latest"}))[2]:
+            iso.get_file_from_iso_fp(data := io.BytesIO(), **{names: f"/openstack/latest/{name}"})
+            files[name] = json.loads(data.getvalue()) if "json" in name else data.getvalue()
+    return files
+
+
+@pytest.mark.parametrize("names", ["rr_path", "joliet_path"])
+def test_a_users_text_and_bytes_arrive_unchanged(tmp_path, names):
+    text, data = '<a> "b"\n../é', bytes(range(256))
+    seed = Seed(hostname="web", public_keys={"k": "ssh-x y"}, user_data=data, metadata={text: text})
+    config_drive.write(tmp_path / "drive", "id", replace(SPEC, name=text, seed=seed))
+    files = read(tmp_path / "drive", names)
+    wanted = {"uuid": "id", "name": text, "hostname": "web", "meta": {text: text}}
+    assert files["meta_data.json"].items() >= (wanted | {"public_keys": {"k": "ssh-x y"}}).items()
+    assert files["user_data"] == data
+
+
+def test_each_nic_has_its_addresses_or_asks_by_dhcp(tmp_path):
+    addresses, dns = ("192.0.2.5/25", "2001:db8::5/64"), ("192.0.2.2",)
+    static = Nic(network_id="a", mac="fa:1", addresses=addresses, gateways=("fe80::1",), dns=dns)
+    nics = (static, Nic(network_id="b", mac="fa:2"))
+    config_drive.write(tmp_path / "drive", "id", replace(SPEC, nics=nics))
+    files = read(tmp_path / "drive")
+    assert "user_data" not in files
+    data = files["network_data.json"]
+    macs = {link["id"]: link["ethernet_mac_address"] for link in data["links"]}
+    assert [
+        (macs[n["link"]], n["type"], n.get("ip_address"), n.get("netmask"))
+        for n in data["networks"]
+    ] == [
+        ("fa:1", "ipv4", "192.0.2.5", "255.255.255.128"),
+        ("fa:1", "ipv6", "2001:db8::5", "ffff:ffff:ffff:ffff::"),
+        ("fa:2", "ipv4_dhcp", None, None),
+    ]
+    default = {"network": "::", "netmask": "::", "gateway": "fe80::1"}
+    assert [network.get("routes") for network in data["networks"]] == [[], [default], None]
+    assert data["services"] == [{"type": "dns", "address": "192.0.2.2"}]
+
+
+def test_a_failed_write_leaves_the_old_drive_alone(tmp_path, monkeypatch):
+    def full(descriptor):
+        raise OSError("no space")
+
+    config_drive.write(tmp_path / "drive", "old", SPEC)
+    monkeypatch.setattr(config_drive.os, "fsync", full)
+    with pytest.raises(OSError, match="no space"):
+        config_drive.write(tmp_path / "drive", "new", SPEC)
+    (path,) = tmp_path.iterdir()
+    assert read(path)["meta_data.json"]["uuid"] == "old"

@@ -1,0 +1,26 @@
+from msgspec.structs import replace
+
+from compute_agent.drivers.guest_folder import GuestFolder
+from tests.unit.compute_agent.rig import INTERVAL, command
+
+LEASE = (("fa:00:00:00:00:01", "192.0.2.7"),)
+
+
+def test_a_change_of_address_is_reported_until_it_is_heard(rig, monkeypatch):
+    shown, read = [LEASE], GuestFolder.read
+    monkeypatch.setattr(
+        GuestFolder, "read", lambda *key: read(*key) and replace(read(*key), addresses=shown[0])
+    )
+    monkeypatch.setattr(GuestFolder, "read_all", lambda folder: {"a": folder.read("a")})
+    rig.send(command("build"))
+    rig.wait(3 * INTERVAL)
+    assert [each.addresses for each in rig.conductor.sightings] == [LEASE]
+
+    rig.boot().wait(3 * INTERVAL)
+    assert [each.addresses for each in rig.conductor.registrations[-1].guests] == [LEASE]
+
+    shown[0], rig.conductor.silent = (), {"sighted"}
+    rig.wait(INTERVAL)
+    shown[0], rig.conductor.silent = LEASE, set()
+    rig.wait(3 * INTERVAL)
+    assert [each.addresses for each in rig.conductor.sightings] == [LEASE, (), LEASE]

@@ -1,0 +1,197 @@
+from concurrent.futures import ThreadPoolExecutor
+from ipaddress import ip_address
+from random import Random
+
+import pytest
+
+from conductor.audit.report import audit
+from conductor.guest_seeds import Seeds
+from conductor.orders import Order
+from hostler.ledger import addresses, schema
+from hostler.model.errors import Conflict, Invalid, OverQuota
+from hostler.model.guests import Power, Result, Sighting, Verb
+from hostler.model.quotas import Usage
+from tests.support import values
+from tests.support.conductors import MEMBER, Bench
+
+LAN, DUAL, DHCP, TWIN = (f"{n * 8}-9999-4999-8999-999999999999" for n in "1234")
+NETWORKS = {
+    "network.lan": {"id": LAN, "cidr": "10.0.0.0/29", "gateway": "10.0.0.1", "dns": "10.0.0.3"},
+    "network.dual": {
+        "id": DUAL,
+        "cidr": "10.1.0.0/16",
+        "gateway": "10.1.0.1",
+        "cidr_v6": "fd00::/64",
+        "gateway_v6": "fd00::1",
+    },
+    "network.dhcp": {"id": DHCP},
+    "network.twin": {"id": TWIN, "cidr": "10.0.0.0/29", "range": "10.0.0.4-10.0.0.6"},
+}
+ALL_OF_LAN = ["10.0.0.2/29", "10.0.0.4/29", "10.0.0.5/29", "10.0.0.6/29"]
+
+
+@pytest.fixture
+def bench(any_ledger):
+    return Bench(any_ledger, **NETWORKS)
+
+
+@pytest.fixture
+def quick(ledger):
+    return Bench(ledger, **NETWORKS)
+
+
+def given(servers):
+    return [address for server in servers for nic in server.nics for address in nic.addresses]
+
+
+def held(bench):
+    with bench.ledger.read() as db:
+        return sorted(row.address for row in db.execute(schema.addresses.select()))
+
+
+def codes(bench):
+    found = audit(bench.ledger, 600, "nova").violations
+    return [each.code for each in found if each.code.startswith("address")]
+
+
+def fixed(*texts):
+    return tuple(text and ip_address(text) for text in texts)
+
+
+def order(**fields):
+    ids = {"flavor_id": values.flavor().id, "image_id": values.IMAGE.id}
+    return Order(caller=MEMBER, name="vm", **ids, **fields)
+
+
+def test_nics_are_in_order_with_one_default_route_of_each_family(quick):
+    (server,) = quick.create(networks=(DHCP, LAN, DUAL))
+    _, nics = quick.read(Seeds(quick.conf).of, [quick.server(server)])[server.id]
+    assert [(n.network_id, n.addresses, n.gateways, n.dns) for n in nics] == [
+        (DHCP, (), (), ()),
+        (LAN, ("10.0.0.2/29",), ("10.0.0.1",), ("10.0.0.3",)),
+        (DUAL, ("10.1.0.2/16", "fd00::2/64"), ("fd00::1",), ()),
+    ]
+
+
+def test_racing_creates_fill_a_range_exactly(bench):
+    with ThreadPoolExecutor(12) as pool:
+        results = [pool.submit(bench.create, networks=(LAN, DHCP)) for _ in range(12)]
+    made = [result.result()[0] for result in results if not result.exception()]
+    assert sorted(given(made)) == ALL_OF_LAN
+    assert {type(result.exception()) for result in results} == {Conflict, type(None)}
+    assert len({nic.mac for server in made for nic in server.nics}) == 8
+    assert (bench.usage().instances, codes(bench)) == (4, [])
+
+
+def test_orders_of_one_transaction_see_each_others_addresses(quick):
+    wanted = order(networks=(LAN,), fixed_ips=fixed("10.0.0.4"))
+    orders = [wanted, wanted, order(networks=(LAN,), min_count=4, max_count=4)]
+    orders += [order(networks=(LAN, TWIN)), order(networks=(LAN,), max_count=9)]
+    orders += [order(networks=(LAN,))] * 2
+    answers = quick.ledger.write(lambda tx: quick.workflows._intake.accept(tx, orders))
+    short = "The network lan has too few addresses: {} needed, and {} free of the 4 in {}."
+    assert [given(each) if isinstance(each, list) else str(each) for each in answers] == [
+        ["10.0.0.4/29"],
+        "fixed_ip: 10.0.0.4 is already in use.",
+        short.format(4, 3, "10.0.0.1-10.0.0.6"),
+        ["10.0.0.2/29", "10.0.0.5/29"],
+        ["10.0.0.6/29"],
+        *[short.format(1, 0, "10.0.0.1-10.0.0.6")] * 2,
+    ]
+
+
+def test_a_chosen_address_is_kept_from_the_servers_other_nics(quick):
+    made = quick.create(networks=(LAN, LAN, DUAL), fixed_ips=fixed(None, "10.0.0.2", "fd00::9"))
+    assert given(made) == ["10.0.0.4/29", "10.0.0.2/29", "10.1.0.2/16", "fd00::9/64"]
+    with pytest.raises(Conflict, match="fd00::9 is already in use"):
+        quick.create(networks=(DUAL,), fixed_ips=fixed("fd00::9"))
+
+
+@pytest.mark.parametrize(
+    ("networks", "texts", "problem"),
+    [
+        *(((LAN,), [f"10.0.0.{n}"], "lan gives 10.0.0.1-10.0.0.6") for n in (0, 1, 3, 7)),
+        ((LAN,), ["::ffff:10.0.0.2"], "cannot be had"),
+        ((DHCP,), ["10.0.0.2"], "dhcp gives no addresses"),
+        ((LAN, TWIN), ["10.0.0.4"] * 2, "asked for twice"),
+    ],
+)
+def test_an_address_that_cannot_be_chosen(quick, networks, texts, problem):
+    with pytest.raises(Invalid, match=problem):
+        quick.create(networks=networks, fixed_ips=fixed(*texts))
+    assert (held(quick), quick.usage()) == ([], Usage())
+
+
+def test_what_a_quota_refuses_takes_no_address(ledger):
+    bench = Bench(ledger, quota={"instances": 1}, **NETWORKS)
+    bench.create(networks=(LAN,), max_count=3)
+    with pytest.raises(OverQuota):
+        bench.create(networks=(LAN,))
+    assert held(bench) == ["10.0.0.2"]
+
+
+def test_a_deleted_servers_address_waits_for_its_guest_and_is_reused_last(bench):
+    server = bench.place("a", networks=(LAN,))
+    bench.finish(server)
+    bench.workflows.act(MEMBER, server.id, Verb.DESTROY)
+    bench.finish(bench.server(server), Result.FAILED)
+    assert held(bench) == ["10.0.0.2"]
+    bench.workflows.act(MEMBER, server.id, Verb.DESTROY)
+    bench.finish(bench.server(server), power=None)
+    assert held(bench) == []
+    assert given(bench.create(networks=(LAN,), max_count=9)) == ALL_OF_LAN[1:] + ALL_OF_LAN[:1]
+
+
+@pytest.mark.parametrize(("attempts", "kept"), [(1, []), (2, ["10.0.0.2"])])
+def test_a_failed_build_keeps_its_address_only_to_try_again(ledger, attempts, kept):
+    bench = Bench(ledger, scheduler={"max_attempts": attempts}, **NETWORKS)
+    bench.finish(bench.place("a", networks=(LAN,)), Result.FAILED, power=None)
+    assert (held(bench), codes(bench)) == (kept, [])
+
+
+def test_a_guest_left_on_a_forced_down_host_keeps_its_address(bench):
+    server = bench.place("a", networks=(LAN,))
+    bench.workflows.set_forced_down("a", True)
+    bench.workflows.act(MEMBER, server.id, Verb.DESTROY)
+    assert (bench.usage(), held(bench), codes(bench)) == (Usage(), ["10.0.0.2"], [])
+    (destroy,) = bench.register("a").destroy
+    bench.finish(destroy, power=None)
+    assert (held(bench), codes(bench)) == ([], [])
+
+
+def test_the_search_for_free_numbers_crosses_pages(quick):
+    taken = set(Random(1).sample(range(1, 400), 380))
+    rows = [{"number": f"{n:032x}", "address": "", "server_id": ""} for n in taken]
+    quick.ledger.write(lambda tx: tx.execute(schema.addresses.insert(), rows))
+    with quick.ledger.read() as db:
+        for numbers in (range(500), range(37, 201), range(5, 5)):
+            assert list(addresses.unheld(db, numbers)) == [n for n in numbers if n not in taken]
+
+
+def test_only_a_servers_own_host_and_nic_tell_its_address(bench):
+    server = bench.place("a", networks=(LAN, DHCP))
+    bench.finish(server)
+    static, mac = (nic.mac for nic in server.nics)
+
+    def sighting(*pairs):
+        return Sighting(server.id, Power.RUNNING, 1, pairs)
+
+    def seen():
+        return {address for _, address in bench.read(addresses.seen, [server])[server.id]}
+
+    noise = [(static, "10.9.9.9"), ("other", "10.9.9.8"), (mac, "fe80::1"), (mac, "<b>")]
+    bench.workflows.sighted("a", sighting((mac.upper(), "192.0.2.7"), *noise))
+    bench.workflows.sighted("b", sighting((mac, "192.0.2.8")))
+    assert seen() == {"192.0.2.7"}
+    bench.register("a", sighting((mac, "FD00::0:7")))
+    assert seen() == {"fd00::7"}
+    bench.workflows.act(MEMBER, server.id, Verb.DESTROY)
+    bench.finish(bench.server(server), power=None)
+    assert seen() == set()
+
+
+def test_the_audit_finds_addresses_that_are_shared_unclaimed_or_leaked(quick):
+    first, second = quick.create(networks=(LAN,), max_count=2)
+    copied = schema.servers.update().where(schema.servers.c.id == second.id).values(nics=first.nics)
+    quick.ledger.write(lambda tx: tx.execute(copied))
+    assert codes(quick) == [*["address-given-twice"] * 2, "address-leaked", "address-unclaimed"]

@@ -1,0 +1,53 @@
+import re
+
+import pytest
+
+from hostler.conf.fleet import parse_fleet
+from hostler.conf.loading import from_values, read_values
+from hostler.conf.networks import declared_networks
+from hostler.model.errors import ConfigError
+
+ID = "99999999-9999-4999-8999-999999999999"
+
+
+def load(folder, lines):
+    (folder / "a.conf").write_text("[network.lan]\n" + lines.replace("; ", "\n"))
+    return from_values(read_values([folder / "a.conf"]))
+
+
+def test_a_range_is_the_whole_subnet_unless_narrowed(tmp_path):
+    lines = "cidr = 10.0.0.0/29; gateway = 10.0.0.1; dns = 10.0.0.2,192.0.2.1 ; "
+    lines += "cidr_v6 = 2001:DB8::/64; range_v6 = 2001:db8::a - 2001:db8::F; gateway_v6 = fe80::1"
+    (network,) = declared_networks(load(tmp_path, lines))
+    ranges = [(str(each), each.size) for each in network.ranges]
+    assert ranges == [("10.0.0.1-10.0.0.6", 4), ("2001:db8::a-2001:db8::f", 6)]
+    assert network.dns == ("10.0.0.2", "192.0.2.1")
+
+
+@pytest.mark.parametrize(
+    ("lines", "problem"),
+    [
+        *((f"cidr = {c}", "an IPv4 subnet") for c in ("10.0.0.1/24", "10.0.0.0", "fd00::/64", "x")),
+        ("cidr_v6 = ::ffff:0:0/96", "an IPv6 subnet"),
+        ("range = 10.0.0.9-10.0.0.2", "a first and a last address"),
+        ("range = 10.0.0.2-10.0.0.9", "range needs cidr"),
+        ("cidr = 10.0.0.0/24; gateway_v6 = fd00::1", "gateway_v6 needs cidr_v6"),
+        ("cidr = 10.0.0.0/24; range = 10.0.0.2-10.0.0.255", "within 10.0.0.1-10.0.0.254"),
+        ("cidr = 10.0.0.0/24; gateway = 10.0.1.1", "gateway must be within"),
+        ("cidr = 10.0.0.0/30; gateway = 10.0.0.1; dns = 10.0.0.2", "has no address but"),
+        ("dns = 10.0.0.2", "dns needs cidr"),
+        ("dns = ns.example", "up to 8 addresses"),
+    ],
+)
+def test_a_wrong_range_is_refused_at_start(tmp_path, lines, problem):
+    with pytest.raises(ConfigError, match=re.escape(problem)):
+        load(tmp_path, lines)
+
+
+@pytest.mark.parametrize(
+    ("listed", "ids"), [("", None), ("None", ()), ("lan", (ID,)), (f"{ID} , lan", (ID,))]
+)
+def test_a_fleet_lists_its_hosts_networks(tmp_path, listed, ids):
+    text = f"[hosts.a]\nvcpus = 1\nmemory_mb = 1024\ndisk_gb = 1\nnetworks = {listed}"
+    (host,) = parse_fleet(text, tmp_path / "fleet.ini", load(tmp_path, f"id = {ID}"))
+    assert host.inventory.networks == ids
