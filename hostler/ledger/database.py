@@ -14,7 +14,6 @@ import sqlalchemy as sa
 from hostler.conf.ini import suggestion
 from hostler.ledger import database_tls
 from hostler.model.errors import ConfigError, Unavailable
-from hostler.runtime import tls
 from hostler.runtime.green import blocking
 
 # A process that stalls while it holds the counter is cut off after this long.
@@ -60,7 +59,7 @@ class Database:
             outage = (sa.exc.OperationalError, sa.exc.InterfaceError)
             if not (error.connection_invalidated or isinstance(error, outage)):
                 raise
-            cause = tls.explain(error, "its ssl_ca") or " ".join(str(error.orig).split())
+            cause = database_tls.explain(error) or " ".join(str(error.orig).split())
             raise Unavailable(
                 f"The database {self.label} ([database] connection) is unavailable: {cause}"
             ) from error

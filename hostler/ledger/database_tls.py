@@ -1,6 +1,6 @@
 """TLS to a database server, as the parameters of `[database] connection` ask for it.
 
-Left alone, both drivers encrypt when given an authority, and trust whatever name it has signed.
+Left alone, a driver that is given an authority may still go without TLS, or accept any name.
 """
 
 import logging
@@ -49,6 +49,13 @@ def for_mariadb(url: sa.URL) -> tuple[sa.URL, ssl.SSLContext | None]:
         raise _wrong("ssl must be true, or left out")
     context = tls.client_context(*_files(url, _MARIADB_FILES)) if names else None
     return url.difference_update_query(names), context
+
+
+def explain(error: sa.exc.DBAPIError) -> str | None:
+    """What went wrong in TLS, where the driver's own words do not say."""
+    if "SSL error: certificate verify failed" in str(error.orig):  # all that libpq tells
+        return "its certificate is not from a trusted authority, or has expired; check sslrootcert"
+    return tls.explain(error, "ssl_ca")
 
 
 def _files(url: sa.URL, names: tuple[str, ...]) -> list[tls.PemFile]:

@@ -69,7 +69,7 @@ class Outage:
 
 def describe(error: Exception) -> str:
     # Green sockets give only a code, such as ECONNREFUSED, and redis-py wraps it in its own error.
-    for cause in error, error.__context__:
+    for cause in error, None if error.__suppress_context__ else error.__context__:
         if isinstance(cause, ConnectionError) and cause.errno:
             return os.strerror(cause.errno)
     return str(error) or type(error).__name__

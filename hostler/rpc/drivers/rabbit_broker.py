@@ -65,7 +65,7 @@ class RabbitBroker:
             connection.collect()
             raise
         except OSError as error:
-            raise tls.explained(error, RABBIT_GROUP) from None
+            raise tls.explained(error, RABBIT_GROUP, options.ssl) from None
         sock = connection.sock
         sock.settimeout(broker.SOCKET_TIMEOUT_SECONDS)
         # Left alone, the library makes nine reads for each message, and polls before each send.

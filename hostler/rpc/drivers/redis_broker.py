@@ -68,7 +68,7 @@ class _Link:
                 raise redis.ResponseError("Redis 6.2 or newer is needed") from None
             raise
         except (redis.RedisError, OSError) as error:
-            raise tls.explained(error, REDIS_GROUP) from None
+            raise tls.explained(error, REDIS_GROUP, context is not None) from None
         self._connection._sock.settimeout(broker.SOCKET_TIMEOUT_SECONDS)
 
     def close(self) -> None:

@@ -1,5 +1,6 @@
 """TLS to a broker. The broker's certificate and its name are always verified."""
 
+import re
 import ssl
 
 from oslo_config import cfg
@@ -9,6 +10,7 @@ from hostler.model.errors import ConfigError
 from hostler.rpc.drivers.url import BrokerUrl
 from hostler.runtime import tls
 
+_HUNG_UP = re.compile("closed by server|unexpectedly closed|Socket closed")
 _FILES = ("ssl_ca_file", "ssl_cert_file", "ssl_key_file")
 
 
@@ -30,7 +32,15 @@ def context_for(conf: cfg.ConfigOpts, url: BrokerUrl) -> ssl.SSLContext | None:
     return context
 
 
-def explained(error: Exception, group: str) -> Exception:
-    """The error of a failed TLS connection, in words that say what to mend."""
-    reason = tls.explain(error, f"[{group}] ssl_ca_file")
-    return OSError(reason) if reason else error
+def explained(error: Exception, group: str, secure: bool) -> Exception:
+    """The error of a connection that failed as it began, in words that say what to mend."""
+    if reason := tls.explain(error, f"[{group}] ssl_ca_file"):
+        return OSError(reason)
+    # A broker that hangs up at once may be gone before its reason has been read.
+    if _HUNG_UP.search(str(error)) or any(
+        isinstance(cause, ConnectionResetError | BrokenPipeError | ssl.SSLEOFError)
+        for cause in (error, error.__context__)
+    ):
+        hint = "check this client's certificate" if secure else "does that port need TLS?"
+        return OSError(f"it closed the connection before the login; {hint}")
+    return error
