@@ -40,6 +40,8 @@ class Commands:
                 outcome = _outcome(command, Result.FAILED, None, "The server's guest is missing.")
             case Action.BUILD:
                 outcome = yield from self._build(turn, command, guest)
+            case Action.REBUILD:
+                outcome = yield from self._rebuild(turn, command)
             case Action.DESTROY:
                 outcome = yield from self._destroy(command)
             case Action.CHANGE_POWER:
@@ -69,6 +71,20 @@ class Commands:
                 if refusal := (yield from self._judge(command, answer)):
                     return (yield from self._decline(command, refusal))
             return (yield from self._spawn(command, is_new=guest is None))
+        finally:
+            self._builds.give_back()
+
+    def _rebuild(self, turn: Turn, command: Command) -> Steps[Outcome]:
+        """A failure removes nothing: the old disks may be whole."""
+        if command.guest is None:
+            return (yield from self._conclude(command, Invalid("The command describes no guest.")))
+        self._turns.stand_aside(turn)
+        yield from self._builds.take()
+        try:
+            yield from self._turns.act(turn)
+            target = (command.server_id, command.generation)
+            step = Do(self._driver.rebuild, *target, command.guest, not command.stay_off)
+            return (yield from self._conclude(command, (yield from _attempt(step))))
         finally:
             self._builds.give_back()
 
@@ -156,6 +172,7 @@ def _outcome(
         # A foreign error may quote a file name that is not UTF-8, which JSON cannot hold.
         detail=detail and detail[:MAX_DETAIL].encode(errors="replace").decode(),
         named_hosts=named_hosts,
+        machine=guest.machine if guest else None,
     )
 
 

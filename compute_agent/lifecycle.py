@@ -11,6 +11,7 @@ class Action(Enum):
     REPEAT = auto()  # send the recorded outcome again
     CONFIRM = auto()  # the hypervisor did it, and the record was lost
     BUILD = auto()
+    REBUILD = auto()
     DESTROY = auto()
     CHANGE_POWER = auto()
     REPORT_MISSING = auto()
@@ -30,6 +31,12 @@ _BUILD = {
     Age.RECORDED: (Action.REPEAT, Action.REPEAT),
     Age.OLD: (Action.IGNORE, Action.IGNORE),
 }
+_REBUILD = {
+    Age.NEW: (Action.REBUILD, Action.REBUILD),
+    Age.APPLIED: (Action.REBUILD, Action.CONFIRM),
+    Age.RECORDED: (Action.REPEAT, Action.REPEAT),
+    Age.OLD: (Action.IGNORE, Action.IGNORE),
+}
 _DESTROY = {
     Age.NEW: (Action.DESTROY, Action.DESTROY),
     Age.APPLIED: (Action.DESTROY, Action.DESTROY),
@@ -45,6 +52,7 @@ _POWER = {
 }
 _TABLE = {
     Verb.BUILD: _BUILD,
+    Verb.REBUILD: _REBUILD,
     Verb.DESTROY: _DESTROY,
     Verb.START: _POWER,
     Verb.STOP: _POWER,

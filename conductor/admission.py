@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
 from conductor.orders import Order
@@ -84,6 +85,12 @@ class Admission:
             networks=order.networks,
         )
 
+    def with_image_of(self, order: Order, spec: Spec) -> Spec:
+        """For a rebuild: the spec's own flavor, which may since have been changed or deleted."""
+        image = self._image(order)
+        _check_image_suits(spec.flavor, image, "imageRef")
+        return replace(spec, image=image, needs=needs_of(spec.flavor, image))
+
     def public_key_of(self, order: Order) -> str | None:
         if order.key_name is None:
             return None
@@ -153,14 +160,14 @@ class Admission:
             )
 
 
-def _check_image_suits(flavor: Flavor, image: Image) -> None:
+def _check_image_suits(flavor: Flavor, image: Image, field: str = "flavorRef") -> None:
     if flavor.memory_mb < image.min_memory_mb:
         raise Invalid(
-            f"flavorRef: the image needs {image.min_memory_mb} MiB of memory, "
+            f"{field}: the image needs {image.min_memory_mb} MiB of memory, "
             f"and the flavor has {flavor.memory_mb}."
         )
     if 0 < flavor.root_gb < image.least_disk_gb:
         raise Invalid(
-            f"flavorRef: the image needs {image.least_disk_gb} GiB of disk, "
+            f"{field}: the image needs {image.least_disk_gb} GiB of disk, "
             f"and the flavor has {flavor.root_gb}."
         )

@@ -14,6 +14,7 @@ from hostler.model.servers import Server, Task
 
 _VERBS = {
     Task.SPAWNING: Verb.BUILD,
+    Task.REBUILDING: Verb.REBUILD,
     Task.ABANDONING: Verb.DESTROY,
     Task.DELETING: Verb.DESTROY,
     Task.STARTING: Verb.START,
@@ -22,7 +23,7 @@ _VERBS = {
     Task.REBOOTING: Verb.REBOOT,
     Task.HARD_REBOOTING: Verb.HARD_REBOOT,
 }
-_MAKES_A_GUEST = {Task.SPAWNING}
+_MAKES_A_GUEST = {Task.SPAWNING, Task.REBUILDING}
 
 
 class Composer:
@@ -46,6 +47,7 @@ class Composer:
                     verb=_VERBS[server.task],
                     request_id=server.request_id,
                     guest=spec,
+                    stay_off=_stays_off(server),
                     in_hard_group=server.task is Task.SPAWNING and server.group_id in hard_groups,
                 )
                 commands.append(command)
@@ -79,5 +81,10 @@ class Composer:
                 image=sources.get(server.spec.image.id),
                 nics=nics,
                 seed=seed,
+                machine=server.machine,
             )
         return specs
+
+
+def _stays_off(server: Server) -> bool:
+    return server.task is Task.REBUILDING and server.rebuild is not None and server.rebuild.stay_off

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from conductor.commands import Composer
 from hostler.ledger import servers, tenures
 from hostler.ledger.ledger import Ledger
-from hostler.model.decisions import Forecast, Rehearsal
+from hostler.model.decisions import Forecast, Reason, Rehearsal, Reimaging
 from hostler.model.errors import HostlerError
 from hostler.model.guests import Command
 from hostler.model.hosts import Host
@@ -50,6 +50,9 @@ class Dispatcher:
 
     def rehearse(self, rehearsal: Rehearsal) -> Forecast:
         return self._scheduler.rehearse(rehearsal)
+
+    def vet(self, reimaging: Reimaging) -> list[Reason]:
+        return self._scheduler.vet(reimaging)
 
     def console_log(self, host: Host, server_id: str) -> str | None:
         return self._agents.console_log(host.agent, host.name, server_id)

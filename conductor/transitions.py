@@ -103,6 +103,7 @@ class _Writes:
         self.unawaited: list[Outcome] = []
         self.shown: dict[str, addresses.Pairs] = {}
         self._servers: dict[str, Server] = {}
+        self._rebuilt: dict[str, Server] = {}
         self._events: list[Event] = []
         self._released: list[tuple[str, str]] = []
         self._left_behind: list[Command] = []
@@ -115,6 +116,8 @@ class _Writes:
         if server is not before:
             self._servers[server.id] = server
             metrics.time_build(before, server)
+        if server.rebuild is not before.rebuild or server.spec is not before.spec:
+            self._rebuilt[server.id] = server
         if before.holds_quota and not server.holds_quota:
             refunds = self._refunds
             refunds[server.project_id] = refunds[server.project_id].plus(server.spec.flavor, -1)
@@ -142,6 +145,7 @@ class _Writes:
 
     def store(self, tx: Transaction) -> None:
         servers.save_progress(tx, self._servers.values())
+        servers.save_rebuilds(tx, self._rebuilt.values())
         events.add(tx, self._events)
         claims.release(tx, self._released)
         quotas.add_usage(tx, self._refunds)

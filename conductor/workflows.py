@@ -14,6 +14,7 @@ from conductor.images.store import ImageStore
 from conductor.lifecycle.terms import Answered, HostForcedDown, Requested, Sighted, Stimulus
 from conductor.orders import Order
 from conductor.quotas import default_limits
+from conductor.rebuilds import Rebuilds
 from conductor.registration import Registered, Registrar
 from conductor.transitions import Happening, Transitions
 from hostler.ledger import hosts, leftovers, servers
@@ -47,6 +48,7 @@ class Workflows:
         self.transitions = Transitions(conf.scheduler.max_attempts)
         self._intake = Intake(AdmissionOptions.of(conf), default_limits(conf), random)
         self.image_store = ImageStore(conf, ledger)
+        self.rebuilds = Rebuilds(AdmissionOptions.of(conf), ledger, self.transitions, dispatcher)
         self._registrar = Registrar(self.transitions, conf.enable_new_services)
 
     # For the API, which has authorised the caller.
@@ -61,8 +63,8 @@ class Workflows:
             rehearsal = rehearsal_of(db, order, self._conf)
         return self._dispatcher.rehearse(rehearsal)
 
-    def act(self, caller: Caller, server_id: str, verb: Verb) -> None:
-        self._apply(server_id, Requested(verb, caller))
+    def act(self, caller: Caller, server_id: str, verb: Verb, by_admin: bool = False) -> None:
+        self._apply(server_id, Requested(verb, caller, by_admin))
 
     def console_log(self, server: Server) -> str:
         refusal = f"Cannot read the console of server {server.id}"

@@ -15,7 +15,7 @@ from oslo_config.cfg import ConfigOpts
 
 from hostler.ledger import claims
 from hostler.ledger.ledger import Ledger
-from hostler.model.decisions import Forecast, Rehearsal
+from hostler.model.decisions import Forecast, Reason, Rehearsal, Reimaging
 from hostler.model.hosts import Host
 from hostler.model.servers import Server
 from scheduler import metrics
@@ -30,6 +30,7 @@ from scheduler.mirror import Mirror
 from scheduler.planner import Planner, Settings
 from scheduler.recording import record
 from scheduler.refusals import Advice
+from scheduler.reimaging import objections
 from scheduler.rules import Weigher
 
 LOG = logging.getLogger(__name__)
@@ -127,6 +128,10 @@ class Placer:
         with self.mirror.trial() as planner:
             in_time = self._for_seconds(REHEARSING_SECONDS)
             return forecast(planner, demand, around.members(demand), in_time)
+
+    def vet(self, reimaging: Reimaging) -> list[Reason]:
+        with self.mirror.trial() as planner:
+            return objections(planner, reimaging)
 
     def _settle(self, asked: Collection[str], advice: dict[str, Advice] | None) -> _Round:
         try:

@@ -23,6 +23,9 @@ def host_rebooted(server: Server, power: Power, request_id: str, at: Situation) 
     state = tasks.state_with(server, power)
     if server.task in _AGAIN:
         return Step(tasks.begin(server, _AGAIN[server.task], at, power=power, state=state))
+    if server.task is Task.REBUILDING and server.rebuild and not server.rebuild.stay_off:
+        again = replace(server.rebuild, generation=server.generation + 1)
+        return Step(tasks.begin(server, Task.REBUILDING, at, rebuild=again))
     if server.task is not None or server.state is not State.ACTIVE:
         return Step(server)
     begun = Event(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from conductor.lifecycle import build, power, removal, resumption, tasks
+from conductor.lifecycle import build, locks, power, rebuild, removal, resumption, tasks
 from conductor.lifecycle.terms import (
     Answered,
     HostForcedDown,
@@ -20,7 +20,7 @@ from conductor.lifecycle.terms import (
     Stimulus,
 )
 from hostler.model.errors import Conflict, NotFound
-from hostler.model.guests import Outcome, Power, Verb
+from hostler.model.guests import Outcome, Power, Result, Verb
 from hostler.model.servers import Action, Event, Server, State, Task
 
 
@@ -39,12 +39,14 @@ _TABLE = {
     Task.SPAWNING: _Row(build.answered, build.overdue, build.host_forced_down),
     Task.ABANDONING: _Row(removal.answered, _wait, removal.host_forced_down),
     Task.DELETING: _Row(removal.answered, _wait, removal.host_forced_down),
+    Task.REBUILDING: _Row(rebuild.answered, rebuild.overdue, rebuild.host_forced_down),
     Task.RESUMING: _Row(power.answered, _wait, power.unanswered),
     **dict.fromkeys(power.TASKS, _Row(power.answered, power.unanswered, power.unanswered)),
 }
 
 _ACTIONS = {
     Verb.DESTROY: Action.DELETE,
+    Verb.REBUILD: Action.REBUILD,
     Verb.START: Action.START,
     Verb.STOP: Action.STOP,
     Verb.REBOOT: Action.REBOOT,
@@ -59,10 +61,7 @@ def step(server: Server, stimulus: Stimulus, at: Situation) -> Step:
         case Requested():
             return _requested(server, stimulus, at)
         case Answered(outcome) if awaits(server, outcome):
-            guest = RecordGuest(outcome.host, outcome.power)
-            if row is None:
-                return _observed(server, outcome.power, at).after(guest)
-            return row.answered(server, outcome, at).after(guest)
+            return _answered(server, outcome, at).after(RecordGuest(outcome.host, outcome.power))
         case Sighted(host, sighting):
             guest = RecordGuest(host, sighting.power)
             if host != server.host:
@@ -92,6 +91,7 @@ def awaits(server: Server, outcome: Outcome) -> bool:
 def _requested(server: Server, request: Requested, at: Situation) -> Step:
     if server.state is State.DELETED:
         raise NotFound(f"Instance {server.id} could not be found.")
+    locks.check_unlocked(server, request.by_admin)
     if request.verb is Verb.DESTROY and server.task is Task.DELETING:
         return Step(server)
     caller = request.caller
@@ -106,7 +106,20 @@ def _requested(server: Server, request: Requested, at: Situation) -> Step:
     server = replace(server, request_id=caller.request_id)
     if request.verb is Verb.DESTROY:
         return removal.delete(server, at).after(accepted)
+    if request.verb is Verb.REBUILD:
+        return rebuild.request(server, request.spec or server.spec, at).after(accepted)
     return power.request(server, request.verb, at).after(accepted)
+
+
+def _answered(server: Server, outcome: Outcome, at: Situation) -> Step:
+    done = outcome.result is Result.DONE
+    if done and outcome.machine and server.machine is None:
+        server = replace(server, machine=outcome.machine)
+    if row := _TABLE.get(server.task) if server.task else None:
+        return row.answered(server, outcome, at)
+    if done and rebuild.unsuccessful(server):
+        return rebuild.answered(server, outcome, at)
+    return _observed(server, outcome.power, at)
 
 
 def _observed(server: Server, seen: Power | None, at: Situation) -> Step:

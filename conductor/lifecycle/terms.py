@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from hostler.model.callers import Caller
 from hostler.model.guests import Outcome, Power, Sighting, Verb
-from hostler.model.servers import Event, Server
+from hostler.model.servers import Event, Server, Spec
 
 
 class Requested(Struct, frozen=True):
@@ -12,6 +12,8 @@ class Requested(Struct, frozen=True):
 
     verb: Verb
     caller: Caller
+    by_admin: bool = False
+    spec: Spec | None = None  # for a rebuild
 
 
 class Answered(Struct, frozen=True):

@@ -12,13 +12,13 @@ from hostler.model.changes import Change
 from hostler.model.decisions import Explanation
 from hostler.model.fits import Fit, Holdings
 from hostler.model.groups import Policy, Scope
-from hostler.model.guest_specs import Nic
+from hostler.model.guest_specs import Machine, Nic
 from hostler.model.guests import Power
 from hostler.model.hosts import Inventory, Role
 from hostler.model.images import FileState, ImageData, ImageStatus
 from hostler.model.key_pairs import KeyType
 from hostler.model.labels import HostLabels
-from hostler.model.servers import Action, Fault, Labels, Retry, Spec, State, Task
+from hostler.model.servers import Action, Fault, Labels, Locker, Rebuild, Retry, Spec, State, Task
 
 metadata = sa.MetaData(
     naming_convention={
@@ -167,6 +167,10 @@ servers = _table(
     _required("generation", sa.Integer),
     _required("request_id", Id),
     _optional("retry", Packed(Retry)),
+    _optional("rebuild", Packed(Rebuild)),
+    _optional("machine", Packed(Machine, shared=True)),
+    _optional("locked_by", Choice(Locker)),
+    _optional("locked_reason", Name),
     _optional("fault", Packed(Fault)),
     _required("holds_quota", sa.Boolean),
     _optional("task_started_at", Time),

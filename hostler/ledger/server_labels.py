@@ -8,7 +8,7 @@ from hostler.ledger.rows import among, rows_for
 from hostler.ledger.schema import server_tags, servers
 from hostler.ledger.servers import add_tags
 from hostler.ledger.session import Reader, Transaction
-from hostler.model.servers import Server
+from hostler.model.servers import Locker, Server
 
 _TAGS = sa.select(server_tags).where(among(server_tags.c.server_id))
 _UPDATE = servers.update().where(servers.c.id == sa.bindparam("server_id"))
@@ -18,6 +18,11 @@ def save(tx: Transaction, server: Server) -> None:
     """Store the server's name, host name and labels."""
     row = {"name": server.name, "hostname": server.hostname, "labels": server.labels}
     tx.execute(_UPDATE, row | {"server_id": server.id, "updated_at": tx.now})
+
+
+def set_lock(tx: Transaction, server_id: str, by: Locker | None, reason: str | None) -> None:
+    row = {"locked_by": by, "locked_reason": reason}
+    tx.execute(_UPDATE, row | {"server_id": server_id, "updated_at": tx.now})
 
 
 def tags_of(db: Reader, server_ids: Collection[str]) -> dict[str, list[str]]:

@@ -41,6 +41,7 @@ class Search(msgspec.Struct, frozen=True, kw_only=True):
     ipv4: str | None = None  # a pattern for any of its addresses
     ipv6: str | None = None
     key_name: str | None = None
+    locked: bool | None = None
     flavor_id: str | None = None
     image_id: str | None = None
     hosts: tuple[str, ...] | None = None
@@ -217,13 +218,18 @@ _LIKE: dict[str | Wildcard, str] = {
     **{char: f"!{char}" for char in "_%!"},
 }
 # The databases disagree on where NULL sorts, so it sorts as these.
-_FOR_NULL = {"task": "", "key_name": "", "host": "", "launched_at": 0.0, "deleted_at": 0.0}
+_FOR_NULL = {
+    **dict.fromkeys(("task", "key_name", "host", "locked_by"), ""),
+    **dict.fromkeys(("launched_at", "deleted_at"), 0.0),
+}
 # What precedes an id in a packed spec. No text of a user's can look so: JSON escapes its quotes.
 _IN_SPEC = {"flavor_id": '{"flavor":{"id":', "image_id": '"image":{"id":'}
 _RESERVED = servers.alias("reserved")
 _PLAIN: dict[str, Condition] = {
     **{name: servers.c[name] == sa.bindparam(name) for name in ("project_id", "id", "user_id")},
     "key_name": servers.c.key_name == sa.bindparam("key_name"),
+    "locked": servers.c.locked_by.is_not(None).self_group()
+    == sa.bindparam("locked", type_=sa.Boolean),
     # Asked plainly, SQLite would walk the whole project to spare itself a sort.
     "reservation_id": servers.c.id.in_(
         sa.select(_RESERVED.c.id).where(

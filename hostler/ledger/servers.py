@@ -20,6 +20,7 @@ _PROGRESS = (
     "generation",
     "request_id",
     "retry",
+    "machine",
     "fault",
     "holds_quota",
     "task_started_at",
@@ -80,6 +81,12 @@ def save_progress(tx: Transaction, changed: Iterable[Server]) -> None:
             living.append(row)
     tx.execute_many(_UPDATE, living)
     tx.execute_many(_UPDATE, deleted)
+
+
+def save_rebuilds(tx: Transaction, changed: Collection[Server]) -> None:
+    rows = [{"server_id": s.id, "spec": s.spec, "rebuild": s.rebuild} for s in changed]
+    tx.execute_many(_UPDATE, rows)
+    tx.touch_hosts(server.host for server in changed if server.host)  # a rule reads their images
 
 
 def refuse(tx: Transaction, ids: Collection[str], fault: Fault) -> None:

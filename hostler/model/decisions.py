@@ -79,6 +79,15 @@ class Rehearsal(Struct, frozen=True, kw_only=True):
     group_id: str | None = None
 
 
+class Reimaging(Struct, frozen=True, kw_only=True):
+    """A server that would take another image where it stands."""
+
+    host: str
+    project_id: str
+    former: Spec
+    wanted: Spec
+
+
 class Forecast(Struct, frozen=True, kw_only=True):
     """What would become of a rehearsal now: hosts for all of its servers, or a refusal."""
 

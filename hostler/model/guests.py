@@ -17,6 +17,7 @@ class Power(StrEnum):
 
 class Verb(StrEnum):
     BUILD = "build"
+    REBUILD = "rebuild"
     DESTROY = "destroy"
     START = "start"
     STOP = "stop"
@@ -32,7 +33,8 @@ class Command(Struct, frozen=True, kw_only=True, omit_defaults=True):
     generation: int
     verb: Verb
     request_id: str
-    guest: GuestSpec | None = None  # for a build
+    guest: GuestSpec | None = None  # for a build or a rebuild
+    stay_off: bool = False  # a rebuild that leaves the guest powered off
     in_hard_group: bool = False  # a build that calls for the late check
     identity: str | None = None  # of the agent that holds the host; any other must drop it
 

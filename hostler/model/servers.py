@@ -5,7 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from hostler.model.flavors import Flavor
-from hostler.model.guest_specs import Nic
+from hostler.model.guest_specs import Machine, Nic
 from hostler.model.guests import Power
 from hostler.model.images import Image
 from hostler.model.needs import Hints, Needs
@@ -25,6 +25,7 @@ class Task(StrEnum):
     SCHEDULING = "scheduling"
     SPAWNING = "spawning"
     ABANDONING = "abandoning"  # the build has failed, and a guest may yet exist
+    REBUILDING = "rebuilding"
     DELETING = "deleting"
     STARTING = "starting"
     RESUMING = "resuming"  # starting again, since its host has rebooted
@@ -62,6 +63,20 @@ class Retry(Struct, frozen=True, kw_only=True):
     last_failure: str
 
 
+class Rebuild(Struct, frozen=True, kw_only=True):
+    """A rebuild that is not known to have succeeded. It lapses with its generation."""
+
+    generation: int
+    former: Spec
+    wanted: Spec
+    stay_off: bool
+
+
+class Locker(StrEnum):
+    OWNER = "owner"
+    ADMIN = "admin"
+
+
 class Fault(Struct, frozen=True, kw_only=True):
     message: str  # for the owner: no host name, and nothing of other projects
     detail: str = ""  # for admins
@@ -94,6 +109,10 @@ class Server(Struct, frozen=True, kw_only=True):
     generation: int = 0
     request_id: str  # of the request that is being served, or was last
     retry: Retry | None = None
+    rebuild: Rebuild | None = None
+    machine: Machine | None = None
+    locked_by: Locker | None = None
+    locked_reason: str | None = None
     fault: Fault | None = None
     holds_quota: bool = True
     task_started_at: float | None = None
@@ -116,6 +135,9 @@ class Action(StrEnum):
     START = "start"
     STOP = "stop"
     REBOOT = "reboot"
+    REBUILD = "rebuild"
+    LOCK = "lock"
+    UNLOCK = "unlock"
 
 
 class Event(Struct, frozen=True, kw_only=True):

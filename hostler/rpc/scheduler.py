@@ -1,17 +1,18 @@
 """The scheduler's RPC interface.
 
-1.0: place, rehearse.
+1.0: place, rehearse, vet.
 """
 
 from collections.abc import Callable, Sequence
 
-from hostler.model.decisions import Forecast, Rehearsal
+from hostler.model.decisions import Forecast, Reason, Rehearsal, Reimaging
 from hostler.rpc.bus import Address, Bus, Listener
 from hostler.rpc.interface import Method
 
 ADDRESS = Address("hostler-scheduler", "1.0")
 _PLACE: Method[Sequence[str], list[str]] = Method("place", list[str], list[str])
 _REHEARSE: Method[Rehearsal, Forecast] = Method("rehearse", Rehearsal, Forecast)
+_VET: Method[Reimaging, list[Reason]] = Method("vet", Reimaging, list[Reason])
 
 
 class SchedulerClient:
@@ -29,10 +30,17 @@ class SchedulerClient:
     def rehearse(self, rehearsal: Rehearsal) -> Forecast:
         return _REHEARSE.call(self._bus, ADDRESS, rehearsal, self._timeout)
 
+    def vet(self, reimaging: Reimaging) -> list[Reason]:
+        """What the filters hold against the new image on that host."""
+        return _VET.call(self._bus, ADDRESS, reimaging, self._timeout)
+
 
 def listen(
     bus: Bus,
     place: Callable[[Sequence[str]], list[str]],
     rehearse: Callable[[Rehearsal], Forecast],
+    vet: Callable[[Reimaging], list[Reason]],
 ) -> Listener:
-    return bus.listen(ADDRESS, _PLACE.served_by(place) | _REHEARSE.served_by(rehearse))
+    return bus.listen(
+        ADDRESS, _PLACE.served_by(place) | _REHEARSE.served_by(rehearse) | _VET.served_by(vet)
+    )

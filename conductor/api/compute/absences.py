@@ -20,8 +20,6 @@ _BY_FEATURE = {
     "guest passwords": "os-server-password changePassword",
     "pausing or suspending servers": "pause unpause suspend resume",
     "rescue mode": "rescue unrescue",
-    "rebuilding servers": "rebuild",
-    "locking servers": "lock unlock",
     "restoring deleted servers": "restore",
     "resetting a server's state": "os-resetState",
     "moving or resizing servers": (

@@ -7,6 +7,7 @@ from conductor.api.call import Json
 from conductor.api.compute.servers.status import status
 from hostler.model.decisions import Candidate, Explanation, Forecast, Miss, Refusal, Suggestion
 from hostler.model.fits import Fit
+from hostler.model.guest_specs import Machine
 from hostler.model.servers import Server, Task
 from hostler.model.topology import KIB_PER_MB
 
@@ -30,6 +31,7 @@ def decision(server: Server, explanation: Explanation | None, fit: Fit | None) -
         "decided_at": explanation and wire.iso_time(explanation.at),
         "ranking": _ranking(explanation.ranking if explanation else ()),
         "numa": fit and _numa(fit),
+        "machine": server.machine and _machine(server.machine),
         "refusal": explanation and explanation.refusal and _refusal(explanation.refusal),
     }
 
@@ -43,6 +45,14 @@ def forecast(count: int, found: Forecast) -> Json:
         "room_is_exact": found.room_is_exact,
         "ranking": _ranking(found.ranking),
         "refusal": found.refusal and _refusal(found.refusal),
+    }
+
+
+def _machine(machine: Machine) -> Json:
+    return {
+        "machine_type": machine.machine_type,
+        "cpu_mode": machine.cpu_mode,
+        "cpu_model": machine.cpu_model,
     }
 
 

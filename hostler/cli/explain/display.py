@@ -40,6 +40,9 @@ def show_decision(terminal: Terminal, decision: Json) -> None:
         headline = f"was {what} at {decision['decided_at']}."
     _say(terminal, f"Server {server['name']} {headline}", _OUTCOMES[outcome])
     _say(terminal, f"Its id is {server['id']}, and its status is {server['status']}.")
+    if machine := decision["machine"]:
+        cpu = machine["cpu_model"] or machine["cpu_mode"]
+        _say(terminal, f"Its machine type is {machine['machine_type']}, and its CPU is {cpu}.")
     if decision["refusal"]:
         _show_refusal(terminal, decision["refusal"])
     elif server["fault"]:

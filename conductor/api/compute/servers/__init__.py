@@ -8,7 +8,9 @@ from conductor.api.compute.servers import (
     ips,
     item,
     listing,
+    locks,
     metadata,
+    rebuild,
     tags,
     topology,
 )
@@ -20,6 +22,8 @@ ROUTES = [
     *ips.ROUTES,
     *actions.ROUTES,
     *console.ROUTES,
+    *rebuild.ROUTES,
+    *locks.ROUTES,
     *metadata.ROUTES,
     *tags.ROUTES,
     *history.ROUTES,

@@ -31,6 +31,7 @@ _SORT_FIELDS = {
     "user_id": "user_id",
     "vm_state": "state",
     "task_state": "task",
+    "locked": "locked_by",
     **dict.fromkeys(_HOST_NAMES, "host"),
 }
 
@@ -45,6 +46,8 @@ def parameters(version: int) -> list[str]:
         names += ["tags", "tags-any", "not-tags", "not-tags-any"]
     if version >= 66:
         names.append("changes-before")
+    if version >= 73:
+        names.append("locked")
     return names
 
 
@@ -65,6 +68,7 @@ def search_for(call: Call, db: Reader) -> Search:
         key_name=query.text("key_name"),
         ipv4=_address_pattern(query, "ip"),
         ipv6=_address_pattern(query, "ip6"),
+        locked=query.flag("locked"),
         flavor_id=_reference(query, "flavor"),
         image_id=_reference(query, "image"),
         hosts=_hosts(call, db),

@@ -17,6 +17,7 @@ _EVENT_NAMES: dict[Task | None, str] = {
     Task.SCHEDULING: "conductor_schedule_and_build_instances",
     Task.SPAWNING: "compute__do_build_and_run_instance",
     Task.ABANDONING: "compute_cleanup_failed_build",
+    Task.REBUILDING: "compute_rebuild_instance",
     Task.DELETING: "compute_terminate_instance",
     Task.STARTING: "compute_start_instance",
     Task.RESUMING: "compute_resume_state_on_host_boot",

@@ -1,16 +1,22 @@
 """Finding the server that a path names."""
 
 from conductor.api.call import Call
+from conductor.lifecycle.locks import check_unlocked
 from hostler.ledger import servers
-from hostler.ledger.session import Reader
+from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import NotFound
 from hostler.model.servers import Server, State
 
 SHOW_RULE = "os_compute_api:servers:show"
 
 
-def named_server(call: Call, db: Reader, even_deleted: bool = False) -> Server:
-    """A server that the caller may not see is as if it did not exist."""
+def named_server(
+    call: Call, db: Reader, even_deleted: bool = False, even_locked: bool = False
+) -> Server:
+    """A server that the caller may not see is as if it did not exist.
+
+    Whoever looks in a transaction means to change the server, so its lock is enforced here.
+    """
     server_id = call.path["server_id"].lower()
     server = servers.get_many(db, [server_id]).get(server_id)
     if (
@@ -20,6 +26,8 @@ def named_server(call: Call, db: Reader, even_deleted: bool = False) -> Server:
     ):
         raise NotFound(f"Instance {call.path['server_id']} could not be found.")
     call.require(call.rule, server.project_id, server.user_id)
+    if isinstance(db, Transaction) and not even_locked:
+        check_unlocked(server, call.is_admin)
     return server
 
 

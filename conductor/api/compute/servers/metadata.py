@@ -12,8 +12,10 @@ from conductor.api.compute.servers.lookup import named_server, read_named_server
 from conductor.api.routes import Route
 from conductor.quotas import default_limits
 from hostler.ledger import quotas, server_labels
+from hostler.ledger.session import Transaction
 from hostler.model.errors import NotFound
 from hostler.model.quotas import allowance
+from hostler.model.servers import Server
 
 Metadata = dict[str, str]
 
@@ -52,6 +54,16 @@ def delete(call: Call) -> None:
     _change(call, without_item)
 
 
+def check_size(call: Call, tx: Transaction, server: Server, new: Metadata) -> None:
+    if len(new) > labels.MOST_METADATA_ITEMS:
+        raise bad_field("metadata", f"at most {labels.MOST_METADATA_ITEMS} items in all")
+    if len(new) > len(server.labels.metadata):  # a lowered quota must not block tidying up
+        limits = quotas.limits_on_user(
+            tx, server.project_id, server.user_id, default_limits(call.conf)
+        )
+        allowance(limits, "metadata_items", 0, 1, len(new), len(new))
+
+
 def _key_in(call: Call, metadata: Metadata) -> str:
     if call.path["key"] not in metadata:
         raise NotFound(f"The server has no metadata item {call.path['key']}.")
@@ -62,13 +74,7 @@ def _change(call: Call, change: Callable[[Metadata], Metadata]) -> Metadata:
     with call.ledger.transaction() as tx:
         server = named_server(call, tx)
         new = change(server.labels.metadata)
-        if len(new) > labels.MOST_METADATA_ITEMS:
-            raise bad_field("metadata", f"at most {labels.MOST_METADATA_ITEMS} items in all")
-        if len(new) > len(server.labels.metadata):  # a lowered quota must not block tidying up
-            limits = quotas.limits_on_user(
-                tx, server.project_id, server.user_id, default_limits(call.conf)
-            )
-            allowance(limits, "metadata_items", 0, 1, len(new), len(new))
+        check_size(call, tx, server, new)
         server_labels.save(tx, replace(server, labels=replace(server.labels, metadata=new)))
     return new
 

@@ -20,6 +20,7 @@ TASK_STATES: dict[Task | None, str | None] = {
     Task.SCHEDULING: "scheduling",
     Task.SPAWNING: "spawning",
     Task.ABANDONING: None,  # the owner has nothing to wait for
+    Task.REBUILDING: "rebuilding",
     Task.DELETING: "deleting",
     Task.STARTING: "powering-on",
     Task.RESUMING: "powering-on",
@@ -34,13 +35,16 @@ KNOWN_STATUSES = frozenset(
     [
         *_STATUSES.values(),
         *_WHILE_ACTIVE.values(),
-        *("MIGRATING", "PASSWORD", "PAUSED", "REBUILD", "RESCUE", "RESIZE", "REVERT_RESIZE"),
+        "REBUILD",
+        *("MIGRATING", "PASSWORD", "PAUSED", "RESCUE", "RESIZE", "REVERT_RESIZE"),
         *("SHELVED", "SHELVED_OFFLOADED", "SOFT_DELETED", "SUSPENDED", "UNKNOWN", "VERIFY_RESIZE"),
     ]
 )
 
 
 def status(state: State, task: Task | None) -> str:
+    if task is Task.REBUILDING:
+        return "REBUILD"
     if state is State.ACTIVE and task in _WHILE_ACTIVE:
         return _WHILE_ACTIVE[task]
     return _STATUSES[state]

@@ -88,11 +88,11 @@ class _View:
             if server.fault.detail and call.is_admin:
                 body["fault"]["details"] = server.fault.detail
         later = (
-            (9, "locked", False),
+            (9, "locked", server.locked_by is not None),
             (19, "description", labels.description),
             (26, "tags", self._tags),
             (63, "trusted_image_certificates", None),
-            (73, "locked_reason", None),
+            (73, "locked_reason", server.locked_reason),
             (90, "OS-EXT-SRV-ATTR:hostname", server.hostname),
             (96, "pinned_availability_zone", server.spec.availability_zone),
         )

@@ -60,6 +60,7 @@ def test_a_placed_servers_json(api):
             {"host": "b", "total": 0.25, "scores": {"cpu": 0.0, "ram": 0.25}},
         ],
         "numa": None,
+        "machine": None,
         "refusal": None,
     }
 

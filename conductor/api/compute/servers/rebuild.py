@@ -1,0 +1,95 @@
+"""The rebuild action."""
+
+from functools import partial
+
+from msgspec.structs import replace
+
+from conductor.api import fields, wire
+from conductor.api.call import Call, Json, Reply
+from conductor.api.compute.servers import labels, metadata, seeding, views
+from conductor.api.compute.servers.lookup import named_server, read_named_server
+from conductor.api.fields import Schema
+from conductor.api.routes import Route
+from hostler.ledger import seeds, server_labels
+from hostler.ledger.session import Transaction
+
+_ABSENT = {
+    "adminPass": "guest passwords",
+    "personality": "file injection",
+    "description": "this field before microversion 2.19",
+    "key_name": "this field before microversion 2.54",
+    "user_data": "this field before microversion 2.57",
+    "trusted_image_certificates": "this field before microversion 2.63",
+    "hostname": "this field before microversion 2.90",
+}
+
+
+def _schema(version: int) -> Schema:
+    given = labels.editable_fields(version) | {
+        "imageRef": fields.UUID,
+        "metadata": labels.METADATA,
+        "preserve_ephemeral": {
+            "enum": [False, *fields.FALSE_WORDS],
+            "description": "false, since a rebuild replaces every disk",
+        },
+    }
+    if version >= 54:
+        given["key_name"] = fields.nullable(seeding.KEY_NAME)
+    if version >= 57:
+        given["user_data"] = fields.nullable(seeding.USER_DATA)
+    if version >= 63:
+        given["trusted_image_certificates"] = {
+            "type": "null",
+            "description": "null, since Hostler does not support image signatures",
+        }
+    return fields.wrapped("rebuild", fields.record(given, ["imageRef"], _ABSENT))
+
+
+def rebuild(call: Call) -> Reply:
+    given = call.body["rebuild"]
+    user_data: bytes | seeds.Keep | None = seeds.KEEP
+    if "user_data" in given:
+        user_data = seeding.decoded(given["user_data"], "rebuild.user_data")
+    server = call.workflows.rebuilds.accept(
+        call.caller,
+        read_named_server(call),
+        given["imageRef"].lower(),
+        call.is_admin,
+        partial(_amend, call, given, user_data),
+    )
+    with call.ledger.read() as db:
+        body = views.shown(call, db, server, extended=call.version >= 75)
+        if call.version >= 54:
+            body["server"]["key_name"] = server.key_name
+        if call.version >= 57:
+            body["server"]["user_data"] = seeding.encoded(seeds.user_data_of(db, server))
+            body["server"].pop("OS-EXT-SRV-ATTR:user_data", None)
+    return Reply(body, {"Location": wire.links(call, "servers", server.id)[0]["href"]})
+
+
+def _amend(call: Call, given: Json, user_data: bytes | seeds.Keep | None, tx: Transaction) -> None:
+    server = named_server(call, tx)
+    metadata.check_size(call, tx, server, given.get("metadata", {}))
+    seeds.reseed(tx, server, call.caller.user_id, given.get("key_name", seeds.KEEP), user_data)
+    server_labels.save(
+        tx,
+        replace(
+            server,
+            name=given.get("name", server.name),
+            hostname=given.get("hostname", server.hostname),
+            labels=labels.relabelled(server.labels, given),
+        ),
+    )
+
+
+ROUTES = [
+    Route(
+        "POST",
+        "/servers/{server_id}/action",
+        "os_compute_api:servers:rebuild",
+        rebuild,
+        status=202,
+        action="rebuild",
+        body=_schema,
+    )
+]

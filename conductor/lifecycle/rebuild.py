@@ -1,0 +1,76 @@
+"""Giving a guest fresh disks. The server keeps its host and its claim."""
+
+from msgspec.structs import replace
+
+from conductor.lifecycle import tasks
+from conductor.lifecycle.terms import Situation, Step
+from hostler.model.errors import Conflict
+from hostler.model.guests import Outcome, Result
+from hostler.model.servers import Rebuild, Server, Spec, State, Task
+
+
+def check_allowed(server: Server, host_forced_down: bool) -> None:
+    refusal = f"Cannot rebuild server {server.id}"
+    if server.task is not None:
+        raise Conflict(f"{refusal} while it is {server.task}.")
+    if server.host is None or server.launched_at is None:
+        raise Conflict(f"{refusal}: it has no guest on any host.")
+    if host_forced_down:
+        raise Conflict(f"{refusal}: its host is forced down.")
+
+
+def request(server: Server, spec: Spec, at: Situation) -> Step:
+    check_allowed(server, at.host_forced_down)
+    failed = unsuccessful(server)
+    record = Rebuild(
+        generation=server.generation + 1,
+        former=server.spec,
+        wanted=spec,
+        stay_off=failed.stay_off if failed else server.state is State.STOPPED,
+    )
+    return Step(tasks.begin(server, Task.REBUILDING, at, spec=spec, rebuild=record))
+
+
+def unsuccessful(server: Server) -> Rebuild | None:
+    """The server's last command, if it is a rebuild that is under way or has failed."""
+    record = server.rebuild
+    return record if record and record.generation == server.generation else None
+
+
+def answered(server: Server, outcome: Outcome, at: Situation) -> Step:
+    """Also takes a success that comes after the rebuild was given up."""
+    assert server.rebuild is not None
+    if outcome.result is not Result.DONE:
+        failed = _fail(replace(server, power=outcome.power), outcome.message, outcome.detail, at)
+        if outcome.power is None:  # as after a failed build, parts of the guest may be left
+            return Step(tasks.begin(failed.server, Task.ABANDONING, at), failed.effects)
+        return failed
+    rebuilt = tasks.settle(
+        server, at, state=State.ACTIVE, spec=server.rebuild.wanted, rebuild=None, fault=None
+    )
+    state = tasks.state_with(rebuilt, outcome.power)
+    return Step(
+        replace(rebuilt, state=state, power=outcome.power, launched_at=at.now),
+        (replace(tasks.ended(server, at), step=Task.REBUILDING),),
+    )
+
+
+def overdue(server: Server, at: Situation) -> Step:
+    waited = at.now - (server.task_started_at or 0.0)
+    message = f"The rebuild timed out: its host gave no result in {waited:.0f} seconds."
+    return _fail(
+        server, message, f"Host {server.host} passed [DEFAULT] instance_build_timeout.", at
+    )
+
+
+def host_forced_down(server: Server, at: Situation) -> Step:
+    message = "The rebuild was given up: its host was forced down."
+    return _fail(server, message, f"Host {server.host}.", at)
+
+
+def _fail(server: Server, message: str, detail: str, at: Situation) -> Step:
+    """The server shows the last image that it is known to have been made from."""
+    assert server.rebuild is not None
+    fault = tasks.fault(message, detail, at)
+    failed = tasks.settle(server, at, state=State.ERROR, spec=server.rebuild.former, fault=fault)
+    return Step(failed, (tasks.ended(server, at, message, detail),))

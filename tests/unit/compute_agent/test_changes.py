@@ -1,0 +1,81 @@
+"""Rebuilds, consoles, and hosts that change under their agent."""
+
+import pytest
+
+from compute_agent import consoles
+from compute_agent.agent import SWEEPS_PER_SURVEY
+from compute_agent.drivers import DriverError
+from hostler.model.guests import Pulse
+from tests.support import values
+from tests.unit.compute_agent.rig import HOST, INTERVAL, SPEC, brief, command, raising
+
+REBUILD = command("rebuild", 2, guest=SPEC, stay_off=True)
+
+
+@pytest.fixture
+def built(rig):
+    rig.send(command("build"))
+    return rig
+
+
+@pytest.mark.parametrize("dies_before", ["rebuild", "put", "finished"])
+def test_a_rebuild_is_done_once_wherever_the_agent_dies(built, dies_before):
+    built.runner.stalled = {dies_before}
+    assert built.send(REBUILD) == []
+    done = built.runner.done.count("rebuild")
+    assert brief(built.boot().send(REBUILD)) == [("a", 2, "done", "off")]
+    assert done + built.runner.done.count("rebuild") == 1
+
+
+def test_a_failed_rebuild_keeps_the_guest(built):
+    built.driver.rebuild = raising(DriverError("no image"))
+    assert brief(built.send(REBUILD)) == [("a", 2, "failed", "running")]
+
+
+def test_a_destroy_waits_for_a_rebuild(built):
+    built.runner.stalled = {"rebuild"}
+    assert built.send(REBUILD) == built.send(command("destroy", 3)) == []
+    built.runner.stalled = set()
+    assert brief(built.wait(0))[-1] == ("a", 3, "done", None)
+    assert built.send(REBUILD) == [] and built.hypervisor.guests() == {}
+
+
+def test_guests_that_the_hosts_shutdown_ends_are_reported_only_with_the_new_boot(built):
+    conductor = built.conductor
+    built.hypervisor.shut_down()
+    built.wait(INTERVAL)
+    built.boot().wait(INTERVAL)
+    assert (conductor.sightings, len(conductor.registrations)) == ([], 1)
+    built.hypervisor.reboot()
+    built.wait(INTERVAL)
+    first, second = conductor.registrations
+    assert second.boot_id != first.boot_id and second.guests[0].power == "off"
+
+    built.send(command("start", 2))
+    built.hypervisor.reboot()
+    built.wait(INTERVAL)
+    assert (conductor.sightings, len(conductor.registrations)) == ([], 3)
+
+
+def test_a_host_registers_again_only_when_its_inventory_changes(rig):
+    rig.wait(2 * SWEEPS_PER_SURVEY * INTERVAL)
+    assert rig.runner.done.count("inventory") == 3 and len(rig.conductor.registrations) == 1
+    rig.driver.inventory = lambda: values.inventory(traits=("CUSTOM_NEW",))
+    rig.wait(2 * SWEEPS_PER_SURVEY * INTERVAL)
+    assert [r.inventory.traits for r in rig.conductor.registrations[1:]] == [("CUSTOM_NEW",)]
+
+
+def test_an_agent_answers_no_command_of_its_successors(rig):
+    assert rig.send(command("destroy", identity="second")) == []
+    assert rig.send(command("destroy", identity="first"))
+    rig.conductor.pulse = Pulse(refusal="taken")
+    rig.wait(INTERVAL)
+    assert rig.send(command("destroy", 2)) == []
+
+
+def test_a_console_is_bounded_and_cannot_steer_a_terminal(built):
+    drivers = {HOST: built.driver}
+    built.driver.console_log = lambda *_: b"x" * 200_000 + b"\x1b[2J\x07ok\xff\r\n"
+    output = consoles.read(drivers, HOST, "a")
+    assert output.endswith("xok\ufffd\n") and len(output) <= consoles.MOST_BYTES
+    assert consoles.read(drivers, HOST, "absent") is None

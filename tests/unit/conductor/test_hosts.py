@@ -1,0 +1,135 @@
+"""Hosts that reboot, join, leave and change hands."""
+
+import pytest
+
+from conductor import aggregates, membership
+from conductor.lifecycle.terms import Overdue
+from conductor.transitions import Happening
+from hostler.ledger import hosts, processes
+from hostler.model.errors import Conflict
+from hostler.model.guests import Power, Reception, Registration, Roll, Sighting, Verb
+from hostler.model.servers import State, Task
+from tests.support import values
+from tests.support.conductors import MEMBER, Bench
+
+
+def register(bench, *stopped, boot_id="second", identity="", host="a"):
+    seen = tuple(Sighting(server.id, Power.OFF, server.generation) for server in stopped)
+    registration = Registration(host, f"agent-{host}", values.inventory(), seen, identity, boot_id)
+    return bench.workflows.register(registration)
+
+
+def running(bench):
+    bench.finish(server := bench.place("a"))
+    return bench.server(server)
+
+
+def phase(bench, server):
+    return bench.server(server).state, bench.server(server).task
+
+
+def time_out(bench, server):
+    with bench.ledger.transaction() as tx:
+        bench.workflows.transitions.apply(tx, [Happening(server.id, Overdue())])
+
+
+def fall_silent(bench):
+    bench.now += 1000
+    with bench.ledger.transaction() as tx:
+        processes.give_up_on(tx, ["agent-a"])
+        hosts.mark_unheard(tx, ["agent-a"])
+
+
+def test_a_reboot_starts_only_what_was_meant_to_run(bench):
+    wanted, stopped, unanswered, deleted, moved = everyone = [running(bench) for _ in range(5)]
+    bench.workflows.sighted("a", Sighting(stopped.id, Power.OFF, stopped.generation))
+    bench.workflows.sighted("b", Sighting(moved.id, Power.RUNNING, 0))
+    bench.workflows.act(MEMBER, unanswered.id, Verb.STOP)
+    time_out(bench, unanswered)
+    bench.workflows.act(MEMBER, deleted.id, Verb.DESTROY)
+    for _ in range(2):  # the first answer is lost, and the agent stays away for long
+        bench.driven.clear()
+        register(bench, *everyone)
+        assert set(bench.driven) == {(wanted.id, Task.RESUMING), (deleted.id, Task.DELETING)}
+        time_out(bench, wanted)
+    bench.finish(bench.server(wanted))
+    assert phase(bench, wanted) == (State.ACTIVE, None)
+    assert {phase(bench, each) for each in (stopped, unanswered, moved)} == {(State.STOPPED, None)}
+
+
+def test_a_guest_that_is_off_in_the_same_boot_stays_off(bench):
+    register(bench, server := running(bench), boot_id="")
+    assert phase(bench, server) == (State.STOPPED, None)
+
+
+def test_a_build_whose_answer_the_reboot_overtook_is_done_again(bench):
+    register(bench, server := bench.place("a"))
+    bench.finish(server)
+    assert phase(bench, server) == (State.BUILDING, Task.SPAWNING)
+
+
+def test_a_stop_calls_a_resumption_off(bench):
+    register(bench, server := running(bench))
+    bench.workflows.act(MEMBER, server.id, Verb.STOP)
+    assert phase(bench, server) == (State.STOPPED, Task.STOPPING)
+
+
+@pytest.mark.parametrize("registers_first", [False, True])
+def test_a_host_that_was_forced_down_meanwhile_starts_nothing(bench, registers_first):
+    server = running(bench)
+    for forced in (True, False):
+        bench.workflows.set_forced_down("a", forced)
+    assert bench.workflows.heartbeat("agent-a", "").hosts_to_register == ("a",)
+    if registers_first:  # it was alive all along, and reboots only later
+        seen = (Sighting(server.id, Power.RUNNING, server.generation),)
+        bench.register("a", *seen)
+    register(bench, server)
+    assert bench.server(server).task is (Task.RESUMING if registers_first else None)
+
+
+def test_a_name_passes_only_from_a_dead_agent_to_one_with_its_guests(bench):
+    server, call = running(bench), bench.workflows.roll_call
+    assert call(Roll("agent-a", "", ("a",))) == Reception()
+    assert "the name agent-a" in call(Roll("agent-a", "new", ("z",))).refusal
+    assert "the host a" in call(Roll("other", "new", ("a",))).refusal
+    assert register(bench, identity="new").refusal
+    assert bench.host("a").heard and bench.server(server).power is Power.RUNNING
+
+    fall_silent(bench)
+    assert call(Roll("agent-a", "new", ("a",))).show == ("a",)
+    assert server.id in call(Roll("agent-a", "new", ("a",), {"a": ()})).refusal
+    assert call(Roll("agent-a", "new", ("a",), {"a": (server.id,)})) == Reception()
+    assert "taken over" in bench.workflows.heartbeat("agent-a", "").refusal
+    assert register(bench).refusal
+    assert not register(bench, identity="new").refusal
+
+
+def test_a_reinstalled_host_is_let_in_once_it_is_forced_down(bench):
+    running(bench)
+    fall_silent(bench)
+    bench.workflows.set_forced_down("a", True)
+    assert bench.workflows.roll_call(Roll("agent-a", "new", ("a",))) == Reception()
+
+
+def test_only_new_hosts_join_disabled(ledger):
+    bench = Bench(ledger, DEFAULT={"enable_new_services": False})
+    assert "enable_new_services" in bench.host("a").disabled_reason
+    ledger.write(lambda tx: hosts.set_disabled(tx, "a", False))
+    register(bench)
+    assert not bench.host("a").disabled and bench.host("b").disabled
+
+
+def test_a_deleted_host_returns_unlabelled_and_destroys_its_leftovers(bench):
+    server = running(bench)
+    with bench.ledger.transaction() as tx:
+        aggregate = aggregates.create(tx, "fast", None)
+        aggregates.add_host(tx, aggregate, "a", "nova")
+    with pytest.raises(Conflict, match="empty"):
+        bench.ledger.write(lambda tx: membership.remove_host(tx, "a"))
+    bench.workflows.set_forced_down("a", True)
+    bench.workflows.act(MEMBER, server.id, Verb.DESTROY)
+    bench.ledger.write(lambda tx: membership.remove_host(tx, "a"))
+    assert [host.name for host in bench.read(hosts.get_all)] == ["b", "c"]
+    welcome = register(bench, server)
+    assert [command.server_id for command in welcome.destroy] == [server.id]
+    assert bench.host("a").up and bench.read(aggregates.members, aggregate) == []
