@@ -6,12 +6,17 @@ from pathlib import Path
 
 from oslo_config.cfg import ConfigOpts
 
+from conductor.api import keystone
+from conductor.api.policy import Policy
+from conductor.api.policy_file import read_overrides
+from hostler.conf.networks import declared_networks
 from hostler.identity.keys import load_keys
 from hostler.ledger import accounts
 from hostler.ledger.checks import DATABASE
 from hostler.ledger.ledger import Ledger
 from hostler.model.errors import ConfigError
 from hostler.runtime.checks import BROKER, Check, require_writable
+from hostler.runtime.https import Certificate
 
 
 def _keys(conf: ConfigOpts) -> str:
@@ -19,7 +24,20 @@ def _keys(conf: ConfigOpts) -> str:
     return f"Those in {conf.identity.key_repository} are sound."
 
 
+def _api(conf: ConfigOpts) -> str:
+    api = conf.api
+    Policy(read_overrides(conf.oslo_policy.policy_file))
+    keystone.authenticator(conf)
+    networks = ", ".join(network.name for network in declared_networks(conf)) or "none"
+    secure = (api.ssl_cert_file or api.ssl_key_file) and Certificate(
+        api.ssl_cert_file, api.ssl_key_file
+    )
+    return f"It will speak {'HTTPS' if secure else 'HTTP'} on {api.listen}. Networks: {networks}."
+
+
 def _admin(conf: ConfigOpts) -> str:
+    if conf.api.auth_strategy == "keystone":
+        return "Keystone keeps the accounts."
     with closing(Ledger(conf.database.connection)) as ledger, ledger.read() as db:
         if not accounts.an_admin_can_log_in(db):
             raise ConfigError("No admin can log in.")
@@ -36,6 +54,7 @@ def _images(conf: ConfigOpts) -> str:
 CHECKS = [
     BROKER,
     *DATABASE,
+    Check("api", _api, "Mend that option or its file, and let this user read the file."),
     Check(
         "keys",
         _keys,

@@ -35,6 +35,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     conf = conductor_conf(args)
+    if conf.api.auth_strategy == "keystone":
+        if args.password_file or (args.user, args.project) != ("admin", "admin"):
+            raise ConfigError(
+                "with [api] auth_strategy = keystone there is no account to make; "
+                "leave out --user, --project and --password-file"
+            )
+        become_owner_of(conf.state_path)
+        _make_keys(conf)
+        return 0
     user, project = _name("--user", args.user), _name("--project", args.project)
     password = _password(args.password_file, user)  # while root's files can still be read
     become_owner_of(conf.state_path)

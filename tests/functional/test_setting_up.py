@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from contextlib import closing
 from pathlib import Path
@@ -15,7 +16,6 @@ from hostler.cli.main import main
 from hostler.identity.passwords import verify_password
 from hostler.ledger import accounts
 from hostler.ledger.ledger import Ledger
-from tests.support.cloud import HOSTLER
 
 NOBODY = 65534
 
@@ -101,7 +101,7 @@ def test_bootstrap_invents_no_password(machine, text):
     assert (status, "password" in output, list(machine.state.iterdir())) == (2, True, [])
 
 
-def test_root_works_as_the_services_user(capsys):
+def test_root_works_as_the_services_user(tmp_path, capsys):
     if os.geteuid() != 0:
         pytest.skip("it needs root")
     root = Path(tempfile.mkdtemp())  # pytest's own folders are closed to others
@@ -110,11 +110,20 @@ def test_root_works_as_the_services_user(capsys):
         machine = Machine(root, capsys)
         os.chown(machine.state, NOBODY, NOBODY)
         Path(machine.password[1]).chmod(0o600)
-        probe = ["test", "-r", HOSTLER[0], "-a", "-r", __file__]
+        probe = ["test", "-r", __file__]
         if subprocess.run(probe, user=NOBODY, group=NOBODY, extra_groups=[]).returncode:
             pytest.skip("other users cannot read this installation")
-        for command in ("db", "sync"), ("bootstrap", *machine.password):
-            subprocess.run([*HOSTLER, *command, *machine.flags], check=True)
+        # Python itself may be in root's home, so a first round as root imports all that is needed.
+        rehearsal = Machine(tmp_path, capsys)
+        commands = [
+            [*command, *each.flags]
+            for each in (rehearsal, machine)
+            for command in (("db", "sync"), ("bootstrap", *each.password))
+        ]
+        for command in commands[2:]:
+            rounds = [*commands[:2], command]
+            script = f"from hostler.cli.main import main; exit(any(map(main, {rounds})))"
+            subprocess.run([sys.executable, "-c", script], check=True)
         assert {path.stat().st_uid for path in machine.state.rglob("*")} == {NOBODY}
         (root / "a.conf").chmod(0o600)
         _, findings = machine.check("scheduler")
@@ -136,6 +145,16 @@ def test_an_agents_machine_needs_a_hypervisor_and_no_database(machine):
     assert (status, output.count("Fix: "), "hunter2" in output) == (1, 2, False)
     assert "none.sock" in output
     assert "there is no driver xen" in output
+
+
+def test_the_apis_files_are_checked_and_keystone_needs_no_password(machine):
+    database = f"[database]\nconnection = {machine.url}\n"
+    machine.configure(f"{database}[api]\nssl_cert_file = absent.pem\nauth_strategy = builtin")
+    assert "absent.pem" in machine.check("conductor")[1]["conductor", "api"]["message"]
+    machine.configure(f"{database}[api]\nauth_strategy = keystone")
+    assert machine.run("bootstrap", *machine.password)[0] == 2
+    assert machine.run("bootstrap")[0] == 0
+    assert machine.keys()
 
 
 def test_a_misspelling_is_a_finding(machine):
