@@ -42,7 +42,8 @@ class Response(NamedTuple):
 class Client:
     """Paths are relative to Compute unless they begin with /compute, /identity or /image/."""
 
-    def __init__(self, app, token=None, user_id=None, project_id=None):
+    def __init__(self, app, token=None, user_id=None, project_id=None, address="192.0.2.1"):
+        self.address = address
         self.app, self.token, self.user_id, self.project_id = app, token, user_id, project_id
 
     def request(self, method, path, body=None, *, version=None, headers=None, expect=None):
@@ -60,6 +61,7 @@ class Client:
         } | (headers or {})
         environ = {
             "REQUEST_METHOD": method,
+            "REMOTE_ADDR": self.address,
             "PATH_INFO": unquote_to_bytes(path).decode("latin-1"),
             "QUERY_STRING": query.encode().decode("latin-1"),
             "CONTENT_LENGTH": "" if "Transfer-Encoding" in sent else str(len(data)),

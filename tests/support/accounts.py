@@ -1,0 +1,60 @@
+"""Logging in to the in-process API, and managing its accounts."""
+
+from conductor.api.app import build_app
+from conductor.api.identity.views import fixed_id
+from tests.support.api import Client
+
+V3 = "/identity/v3"
+TOKENS = f"{V3}/auth/tokens"
+# scrypt's real cost is a tenth of a second for each password.
+CHEAP_HASHES = ("hostler.identity.passwords._COST", (16, 1, 1))
+
+
+def another_conductor(api):
+    return build_app(api.conf, api.ledger, api.workflows)
+
+
+def grant_path(project_id, user_id, role):
+    return f"{V3}/projects/{project_id}/users/{user_id}/roles/{fixed_id(role)}"
+
+
+def password_body(name, password, project_id=None):
+    user = {"name": name, "domain": {"id": "default"}, "password": password}
+    return _scoped({"methods": ["password"], "password": {"user": user}}, project_id)
+
+
+def trade_body(token, project_id=None):
+    return _scoped({"methods": ["token"], "token": {"id": token}}, project_id)
+
+
+def _scoped(identity, project_id):
+    scope = {"scope": {"project": {"id": project_id}}} if project_id else {}
+    return {"auth": {"identity": identity, **scope}}
+
+
+def client_from(app, body):
+    reply = Client(app).post(TOKENS, body, expect=201)
+    token = reply.json["token"]
+    project_id = token.get("project", {}).get("id")
+    return Client(app, reply.headers["x-subject-token"], token["user"]["id"], project_id)
+
+
+def new_project(api, name):
+    reply = api.admin.post(f"{V3}/projects", {"project": {"name": name}}, expect=201)
+    return reply.json["project"]["id"]
+
+
+def new_user(api, name, project_id, role="member"):
+    """A client of a new user, whose password is `secret`."""
+    body = {"user": {"name": name, "password": "secret"}}
+    user_id = api.admin.post(f"{V3}/users", body, expect=201).json["user"]["id"]
+    api.admin.put(grant_path(project_id, user_id, role), expect=204)
+    return client_from(api.app, password_body(name, "secret", project_id))
+
+
+class Clock:
+    """Takes over a ledger's clock, which then moves only when told to."""
+
+    def __init__(self, ledger):
+        self.now = float(int(ledger.clock()))
+        ledger.clock = lambda: self.now
