@@ -8,6 +8,7 @@ from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from hostler.model.errors import Invalid
 from hostler.model.key_pairs import KeyType
@@ -68,5 +69,5 @@ def _certificate(key: rsa.RSAPrivateKey, user_id: str) -> str:
         serial_number=x509.random_serial_number(),
         not_valid_before=now.replace(tzinfo=None),
         not_valid_after=(now + _CERTIFICATE_LIFE).replace(tzinfo=None),
-    ).add_extension(x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.CLIENT_AUTH]), critical=False)
+    ).add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH]), critical=False)
     return builder.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM).decode()

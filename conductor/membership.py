@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from hostler.ledger import aggregates, guests, hosts, processes, servers, tenures
+from hostler.ledger import addresses, aggregates, guests, hosts, processes, servers, tenures
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import Conflict, NotFound
 from hostler.model.guests import Pulse, Reception, Roll
@@ -72,6 +72,7 @@ def remove_host(tx: Transaction, name: str) -> None:
     for aggregate_id in aggregates.of_hosts(tx, [name])[name]:
         aggregates.remove_host(tx, aggregate_id, name)
     guests.record(tx, dict.fromkeys(guests.on_hosts(tx, [name])))
+    addresses.write_off(tx, name)
     hosts.delete(tx, name)
 
 

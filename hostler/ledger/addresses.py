@@ -62,6 +62,15 @@ def release(tx: Transaction, server_ids: Collection[str]) -> None:
     execute_for(tx, _RELEASE, server_ids)
 
 
+def write_off(tx: Transaction, host: str) -> None:
+    """Free those that wait on a host that is given up for good. Its leftovers lose their NICs."""
+    left_behind = sa.select(leftovers.c.server_id).where(leftovers.c.host == host)
+    query = sa.select(servers.c.id).where(servers.c.id.in_(left_behind), ~servers.c.holds_quota)
+    ids = tx.execute(query).scalars().all()
+    execute_for(tx, addresses.delete().where(among(addresses.c.server_id)), ids)
+    execute_for(tx, servers.update().where(among(servers.c.id)).values(nics=()), ids)
+
+
 def let_go(tx: Transaction, emptied: Iterable[Server]) -> None:
     """For servers that have just been saved as holding nothing."""
     nics = [(server.id, nic) for server in emptied for nic in server.nics]

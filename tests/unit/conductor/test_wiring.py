@@ -6,6 +6,7 @@ import pytest
 
 from conductor.audit.report import audit
 from conductor.guest_seeds import Seeds
+from conductor.membership import remove_host
 from conductor.orders import Order
 from hostler.ledger import addresses, schema
 from hostler.model.errors import Conflict, Invalid, OverQuota
@@ -157,6 +158,14 @@ def test_a_guest_left_on_a_forced_down_host_keeps_its_address(bench):
     (destroy,) = bench.register("a").destroy
     bench.finish(destroy, power=None)
     assert (held(bench), codes(bench)) == ([], [])
+
+
+def test_deleting_a_dead_hosts_service_frees_what_it_kept(bench):
+    for host in "ab":
+        bench.place(host, networks=(LAN,))
+        bench.workflows.set_forced_down(host, True)
+    bench.ledger.write(lambda tx: remove_host(tx, "a"))
+    assert (held(bench), codes(bench)) == (["10.0.0.4"], [])
 
 
 def test_the_search_for_free_numbers_crosses_pages(quick):
