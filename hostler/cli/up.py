@@ -85,9 +85,12 @@ def _supervise(cloud: LocalCloud, on_ready: Callable[[], None]) -> None:
 
 def _summary(cloud: LocalCloud) -> str:
     count = len(cloud.host_names)
+    use = f". {shlex.quote(str(cloud.state.root / 'openrc'))}"
+    if cloud.conf.api.auth_strategy == "keystone":
+        use = "add its endpoints to Keystone's catalog, and log in there"
     return (
         f"Hostler is up at {cloud.url} with {count} host{'' if count == 1 else 's'}.\n"
-        f"To use it: . {shlex.quote(str(cloud.state.root / 'openrc'))}"
+        f"To use it: {use}"
     )
 
 

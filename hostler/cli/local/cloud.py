@@ -73,7 +73,8 @@ class LocalCloud:
             # Only now, so that flags which did not work are not remembered.
             settings.save(self.state, wanted)
             region = self.conf.identity.region
-            write_client_files(self.state, self.url, region, self.admin, self.demo)
+            if self.conf.api.auth_strategy == "builtin":
+                write_client_files(self.state, self.url, region, self.admin, self.demo)
             self._held = held.pop_all()
 
     def stop(self) -> None:
