@@ -32,7 +32,10 @@ def state(recorded, applied):
 )
 def test_a_command_of_generation_5(recorded, applied, build, destroy, power):
     for verb in Verb:
-        expected = {Verb.BUILD: build, Verb.DESTROY: destroy}.get(verb, power)
+        rebuild = build.replace("BUILD", "REBUILD")
+        expected = {Verb.BUILD: build, Verb.REBUILD: rebuild, Verb.DESTROY: destroy}.get(
+            verb, power
+        )
         assert decide(*state(recorded, applied), command(verb, 5)) is Action[expected]
 
 
