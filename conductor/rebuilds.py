@@ -14,10 +14,10 @@ from hostler.ledger.session import Reader, Transaction
 from hostler.model.callers import Caller
 from hostler.model.decisions import Reimaging
 from hostler.model.errors import Conflict, HostlerError, Invalid
+from hostler.model.guest_specs import Machine
 from hostler.model.guests import Verb
 from hostler.model.servers import Server, Spec
-
-_FAMILIES = {"pc": "pc-i440fx", "q35": "pc-q35"}
+from hostler.model.specs.devices import family_of, wanted_machine_type
 
 
 class Rebuilds:
@@ -71,14 +71,8 @@ class Rebuilds:
                 "imageRef: the image asks for other NUMA cells, CPU pinning or pages than the "
                 f"server's claim has. The images differ in: {_differences(server.spec, spec)}."
             )
-        asked, had = (dict(s.needs.devices).get("machine_type") for s in (spec, server.spec))
-        if server.machine and asked and asked != had:
-            kept = server.machine.machine_type
-            if not f"{kept}-".startswith(f"{_FAMILIES.get(asked, asked)}-"):
-                raise Invalid(
-                    f"imageRef: the image has hw_machine_type {asked}, and the server keeps the "
-                    "machine type that it was first built with."
-                )
+        if server.machine:
+            _check_machine(server.machine, server.spec, spec)
         return spec
 
     def _check_host(self, server: Server, spec: Spec) -> None:
@@ -89,6 +83,15 @@ class Rebuilds:
         if reasons := self._dispatcher.vet(reimaging):
             said = " ".join(f"It needs {r.wants}, and the host {r.has}." for r in reasons)
             raise Invalid(f"imageRef: the server cannot have this image on its host. {said}")
+
+
+def _check_machine(machine: Machine, former: Spec, wanted: Spec) -> None:
+    had, asked = (wanted_machine_type(dict(spec.needs.devices)) for spec in (former, wanted))
+    if asked not in (None, had, machine.machine_type, family_of(machine.machine_type)):
+        raise Invalid(
+            f"imageRef: the image needs the machine type {asked}, and the server keeps the one "
+            f"that it was first built with. The images differ in: {_differences(former, wanted)}."
+        )
 
 
 def _as_rules_see(spec: Spec) -> object:

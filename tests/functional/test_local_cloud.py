@@ -103,9 +103,9 @@ def test_up_down_and_resume(folder):
     assert folder.run("down").returncode == 0
     assert folder.processes() == []
 
-    folder.up()
+    folder.up("--agents", 3)
     assert (folder.root / "clouds.yaml").read_text() == clouds
-    assert sorted(folder.pids()) == [*names, "scheduler-1"]
+    assert sorted(folder.pids()) == sorted([*names, "compute-agent-3", "scheduler-1"])
     assert folder.log_in() == ("admin", True)
     assert sorted(folder.ledger(lambda tx: flavors.get_many(tx, list("12345")))) == list("1234")
     assert not [log.name for log in folder.root.glob("log/*") if "Traceback" in log.read_text()]

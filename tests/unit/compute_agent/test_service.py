@@ -98,5 +98,5 @@ def test_held_builds_a_kill_and_a_clean_stop(site):
 
 
 def test_a_bad_start_gives_one_line(site):
-    assert "installed: simulated" in site.refusal(compute_driver="xen")
+    assert "installed: libvirt, simulated" in site.refusal(compute_driver="xen")
     assert "transport_url" in site.refusal(transport_url=f"redis+unix://{site.folder}/none")

@@ -5,6 +5,7 @@ import pytest
 from conductor.api.compute.servers import ROUTES
 from hostler.ledger import events
 from hostler.model.servers import Event, Fault, State, Task
+from tests.support.api import IMAGE
 
 EXTENDED = "OS-EXT-SRV-ATTR:"
 
@@ -18,6 +19,7 @@ def test_another_projects_server_is_missing_on_every_route(api, path):
     bodies = {
         "update": {"server": {}},
         "reboot": {"reboot": {"type": "SOFT"}},
+        "rebuild": {"rebuild": {"imageRef": IMAGE.id}},
         "server-metadata:create": {"metadata": {}},
         "server-metadata:update_all": {"metadata": {}},
         "server-metadata:update": {"meta": {"x": ""}},

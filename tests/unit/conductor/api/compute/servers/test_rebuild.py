@@ -65,6 +65,9 @@ def test_the_fields_reach_the_guest_and_its_machine_is_kept(subject):
         subject.answer(command, machine=MACHINE)
         assert subject.brief() == ("ACTIVE", image)
 
+    other = subject.image(properties={"hw_machine_type": "pc"})
+    assert "hw_machine_type" in subject.rebuild(other, 400).message
+    image = subject.image(properties={"hw_machine_type": "q35"})
     assert subject.rebuild(image, user_data=None).json["server"]["user_data"] is None
     assert subject.command().guest.machine == MACHINE
     explained = subject.api.admin.get(f"/hostler/explain/{subject.id}").json
