@@ -8,7 +8,7 @@ from http import HTTPStatus
 import requests
 
 from hostler.images.files import CHUNK_BYTES, SummingWriter
-from hostler.model.errors import HostlerError
+from hostler.model.errors import ConfigError, HostlerError
 from hostler.model.guest_specs import TICKET_HEADER, ImageSource
 
 LOG = logging.getLogger(__name__)
@@ -36,6 +36,12 @@ class _Interrupted(Exception):
 class Downloader:
     def __init__(self, ca_file: str | None, patience: float) -> None:
         self._ca_file, self._patience = ca_file, patience
+        if ca_file:
+            try:
+                ssl.create_default_context(cafile=ca_file)
+            except OSError as error:
+                message = f"[images] ca_file: cannot read certificates from {ca_file}"
+                raise ConfigError(f"{message}: {error.strerror}") from None
 
     def fetch(self, source: ImageSource, writer: SummingWriter) -> None:
         """Write all of it, going on from where a broken connection stopped, and verify it."""

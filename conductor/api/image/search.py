@@ -57,7 +57,7 @@ def _test(query: Query, name: str, value: str) -> Test:
         _check_choice(name, value, _MEMBER_STATUSES)
         return lambda image: True  # it narrows only shared images, and there are none
     if name in ("size_min", "size_max"):
-        bound = query.integer(name, most=2**63 - 1)
+        bound = query.integer(name, most=2**63 - 1) or 0
         within = operator.ge if name == "size_min" else operator.le
         return lambda image: image["size"] is not None and within(image["size"], bound)
     return lambda image: image.get(name) is not None and str(image[name]) == value

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from compute_agent.images import ImageCache, ImageError
 from hostler.conf import defaults
+from hostler.model.errors import ConfigError
 from tests.support.disks import MB, qcow2, raw
 from tests.support.waiting import until
 from tests.unit.compute_agent.images.mirror import Mirror
@@ -122,3 +123,10 @@ def test_tls_is_verified(mirror, tmp_path):
     assert not mirror.requests
     cache_in(tmp_path, ca_file=str(tmp_path / "ca.pem")).link(source, tmp_path / "base")
     assert (tmp_path / "base").read_bytes() == b"a"
+
+
+def test_a_bad_ca_file_is_named_at_the_start(tmp_path):
+    (tmp_path / "text").write_text("no certificate")
+    for name in ("text", "missing"):
+        with pytest.raises(ConfigError, match="ca_file"):
+            cache_in(tmp_path, ca_file=str(tmp_path / name))

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from conductor.guest_images import ImageSources
 from conductor.images import store
+from hostler.identity.keys import replace_keys, rotate_keys
 from hostler.images.files import SummingWriter
 from hostler.ledger import quotas, schema, servers
 from hostler.model.errors import Conflict, Unavailable
@@ -232,3 +233,29 @@ def test_deleting_an_image_ends_the_builds_from_it(api):
     assert server_of(api, bystander).state is State.BUILDING
     with api.ledger.read() as db:
         assert quotas.usage(db, [PROJECT])[PROJECT] == Usage().plus(FLAVOR, 2)
+
+
+def test_a_ticket_outlives_a_rotation_and_dies_with_its_key(api):
+    source = source_for(api, api.member.boot(imageRef=id_of(upload(api.member, b"one"))))
+    rotate_keys(api.conf.identity.key_repository, keep_seconds=3600)
+    fetch(api, source, 200)
+    replace_keys(api.conf.identity.key_repository)
+    fetch(api, source, 401)
+
+
+@pytest.mark.parametrize(
+    ("settings", "base"),
+    [
+        ({"api": {"listen": "::1", "port": 80}}, "http://[::1]:80"),
+        ({"api": {"ssl_cert_file": "/api.pem"}}, "https://127.0.0.1:8774"),
+        ({"api": {"public_url": "https://front"}}, "https://front"),
+        (
+            {"api": {"public_url": "https://front"}, "images": {"agent_url": "http://back"}},
+            "http://back",
+        ),
+    ],
+)
+def test_where_agents_are_sent(ledger, tmp_path, settings, base):
+    api = Api(ledger, tmp_path, settings)
+    source = source_for(api, api.member.boot(imageRef=id_of(upload(api.member, b"one"))))
+    assert source.url.startswith(f"{base}/image/hostler/files/")
