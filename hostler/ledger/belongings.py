@@ -5,6 +5,7 @@ import sqlalchemy as sa
 from hostler.ledger import key_pairs, quotas
 from hostler.ledger.schema import flavor_access, images, server_groups, servers
 from hostler.ledger.session import Reader, Transaction
+from hostler.model.images import ImageStatus
 
 
 def holding_up_project(db: Reader, project_id: str) -> dict[str, int]:
@@ -12,7 +13,9 @@ def holding_up_project(db: Reader, project_id: str) -> dict[str, int]:
     count = sa.select(sa.func.count())
     queries = {
         "server": count.select_from(servers).filter_by(project_id=project_id, deleted=False),
-        "image": count.select_from(images).filter_by(project_id=project_id),
+        "image": count.where(
+            images.c.project_id == project_id, images.c.status != ImageStatus.DELETED
+        ),
     }
     return {kind: n for kind, query in queries.items() if (n := db.execute(query).scalar_one())}
 

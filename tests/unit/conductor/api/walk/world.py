@@ -1,0 +1,107 @@
+"""A cloud with one of everything, for the routes' paths to name."""
+
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from msgspec.structs import replace
+
+from hostler.identity.passwords import hash_password
+from hostler.ledger import accounts, claims, hosts, images, processes, servers
+from hostler.model.guests import Power
+from hostler.model.hosts import Role
+from hostler.model.resources import Claim
+from hostler.model.servers import State
+from tests.support import values
+from tests.support.accounts import V3, grant_path
+from tests.support.api import IMAGE, OTHER_PROJECT, PROJECT
+
+NETWORK = "22222222-2222-4222-8222-222222222222"
+SETTINGS = {"network.lan": {"id": NETWORK}}
+HOST, KEY, TAG, LATEST = "host-1", "colour", "blue", "2.96"
+
+
+def furnish(api):
+    """Gives the names that answers.txt uses."""
+    names = {"host": HOST, "key": KEY, "tag": TAG, "network": "lan", "network_id": NETWORK}
+    names |= {"class_name": "default", "domain_id": "default", "public_image": IMAGE.id}
+    for part in (_accounts, _fleet, _servers, _flavor, _key_pair, _images):
+        names |= part(api)
+    return names
+
+
+def _made(client, path, kind, **fields):
+    reply = client.post(path, {kind: fields}, version=LATEST)
+    assert reply.status < 300, reply
+    return reply.json[kind]
+
+
+def _accounts(api):
+    role_id = _made(api.admin, f"{V3}/roles", "role", name="auditor")["id"]
+    api.admin.put(grant_path(PROJECT, api.member.user_id, "auditor"), expect=204)
+    with api.ledger.transaction() as tx:
+        (member,) = accounts.find_users(tx, id=api.member.user_id)
+        accounts.save_user(tx, replace(member, password_hash=hash_password("secret")))
+    projects = {"project_id": PROJECT, "other_project": OTHER_PROJECT}
+    return {"role_id": role_id, "user_id": member.id, "token": api.member.token, **projects}
+
+
+def _fleet(api):
+    with api.ledger.transaction() as tx:
+        hosts.report(tx, {HOST: ("agent", values.inventory())})
+        processes.beat(tx, Role.AGENT, ["agent"])
+    full, empty = (_made(api.admin, "/os-aggregates", "aggregate", name=n)["id"] for n in "ab")
+    api.admin.post(f"/os-aggregates/{full}/action", {"add_host": {"host": HOST}}, expect=200)
+    (service,) = api.admin.get("/os-services?binary=nova-compute", version=LATEST).json["services"]
+    (hypervisor,) = api.admin.get("/os-hypervisors", version=LATEST).json["hypervisors"]
+    aggregates = {"aggregate_id": full, "empty_aggregate": empty}
+    return {"service_id": service["id"], "hypervisor": hypervisor["id"], **aggregates}
+
+
+def _servers(api):
+    running = _server(api, State.ACTIVE, Power.RUNNING)
+    group = _made(api.member, "/os-server-groups", "server_group", name="g", policy="affinity")
+    return {
+        "server_id": running.id,
+        "request_id": running.request_id,
+        "stopped_server": _server(api, State.STOPPED, Power.OFF).id,
+        "group_id": group["id"],
+    }
+
+
+def _server(api, state, power):
+    server_id = api.member.boot(networks=[{"uuid": NETWORK}], metadata={KEY: "a"}, tags=[TAG])
+    with api.ledger.transaction() as tx:
+        server = servers.get_many(tx, [server_id])[server_id]
+        claims.add(tx, [Claim(server_id, HOST, server.spec.flavor.amounts)])
+        built = replace(server, state=state, power=power, task=None, host=HOST, launched_at=tx.now)
+        servers.save_progress(tx, [built])
+    return built
+
+
+def _flavor(api):
+    fields = {"name": "ours", "ram": 64, "vcpus": 1, "disk": 1, "os-flavor-access:is_public": False}
+    flavor_id = _made(api.admin, "/flavors", "flavor", **fields)["id"]
+    path = f"/flavors/{flavor_id}"
+    api.admin.post(f"{path}/action", {"addTenantAccess": {"tenant": PROJECT}}, expect=200)
+    api.admin.post(f"{path}/os-extra_specs", {"extra_specs": {KEY: "a"}}, expect=200)
+    return {"flavor_id": flavor_id}
+
+
+def _key_pair(api):
+    form = serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH
+    public_key = Ed25519PrivateKey.generate().public_key().public_bytes(*form).decode()
+    _made(api.member, "/os-keypairs", "keypair", name="ours", public_key=public_key)
+    return {"name": "ours", "public_key": public_key}
+
+
+def _images(api):
+    body = {
+        "visibility": "private",
+        "disk_format": "raw",
+        "container_format": "bare",
+        "tags": [TAG],
+    }
+    full, empty = (api.member.post("/image/v2/images", body, expect=201).json["id"] for _ in "ab")
+    api.member.put(f"/image/v2/images/{full}/file", b"[]" * 512, expect=204)
+    with api.ledger.read() as db:
+        file_id = images.get_many(db, [full])[full].data.file_id
+    return {"image_id": full, "empty_image": empty, "file_id": file_id}
