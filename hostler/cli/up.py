@@ -38,6 +38,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"simulate N equal hosts, host-1 to host-N (default: {DEFAULT_HOSTS})",
     )
     fleet.add_argument("--fleet", type=Path, metavar="FILE", help="simulate the hosts in this file")
+    parser.add_argument(
+        "--libvirt",
+        action="append",
+        metavar="URI",
+        help="add this machine's hypervisor, such as qemu:///system, as a real host; a new cloud "
+        "then has simulated hosts only if asked. May be repeated; none drops them",
+    )
     for kind in ("scheduler", "conductor", "agent"):
         parser.add_argument(
             f"--{kind}s",
@@ -61,6 +68,7 @@ def run(args: argparse.Namespace) -> int:
         port=args.port,
         hosts=args.hosts,
         fleet=args.fleet,
+        libvirt=args.libvirt and tuple(args.libvirt),
         schedulers=args.schedulers,
         conductors=args.conductors,
         agents=args.agents,

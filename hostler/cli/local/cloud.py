@@ -53,7 +53,7 @@ class LocalCloud:
         with explained_os_errors(), ExitStack() as held:
             self._lock(held)
             pids.stop_leftovers(self.state.run)
-            wanted = msgspec.structs.replace(settings.load(self.state), **self._changes)
+            wanted = settings.updated(self.state, self._changes)
             listen = wanted.overlay.get("api", {}).get("listen", [LOOPBACK])[0]
             set_by = "--port" if listen == LOOPBACK else "--port and [api] listen"
             # We hold the socket, so connections queue while a conductor is started again.
@@ -105,11 +105,14 @@ class LocalCloud:
         conductors = [files.conductor(k + 1, listener) for k in range(wanted.conductors)]
         self.conf = load("conductor", ["--config-file", str(self.state.config_file("conductor-1"))])
         settings.write_fleet(self.state, wanted)
-        self.host_names = [host.name for host in read_fleet(self.state.fleet_file, self.conf)]
-        agent_count = min(wanted.agents, len(self.host_names))
-        if agent_count < wanted.agents:
+        simulated = read_fleet(self.state.fleet_file, self.conf) if wanted.fleet else []
+        self.host_names = [*(host.name for host in simulated), *wanted.real_hosts]
+        agent_count = min(wanted.agents, len(simulated))
+        if 0 < agent_count < wanted.agents:
             self.supervisor.note(f"Starting {agent_count} of {wanted.agents} agents: one per host")
         agents = [files.agent(k + 1, agent_count) for k in range(agent_count)]
+        for host, uri in wanted.real_hosts.items():
+            agents.append(files.libvirt_agent(len(agents) + 1, host, uri))
 
         # The ledger is slow to import, and a mistake in the flags should not wait for it.
         from hostler.cli.local.seed import prepare_ledger

@@ -6,6 +6,7 @@ from contextlib import closing
 from oslo_config.cfg import ConfigOpts
 
 from hostler.cli.local.client_files import Account
+from hostler.cli.local.settings import REAL_HOST
 from hostler.identity.bootstrap import ensure_account
 from hostler.identity.keys import ensure_keys
 from hostler.ledger import flavors, hosts, images, migrate, tenures
@@ -44,7 +45,8 @@ def prepare_ledger(conf: ConfigOpts, accounts: Sequence[Account], fleet: Contain
 def _mark_departed_hosts_down(tx: Transaction, fleet: Container[str]) -> None:
     """Their agent may be gone too, and so never say it. Its other hosts register again."""
     departed = [host for host in hosts.get_all(tx) if host.heard and host.name not in fleet]
-    hosts.mark_unheard(tx, {host.agent for host in departed if host.agent.startswith("agent-")})
+    ours = ("agent-", REAL_HOST)
+    hosts.mark_unheard(tx, {host.agent for host in departed if host.agent.startswith(ours)})
 
 
 def _free_names(tx: Transaction, fleet: Container[str]) -> None:

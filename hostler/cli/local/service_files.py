@@ -52,6 +52,18 @@ class ServiceFiles:
         command = self._write("compute-agent", number, f"agent-{number}", {"simulated": simulated})
         return Program(f"compute-agent-{number}", command)
 
+    def libvirt_agent(self, number: int, host: str, uri: str) -> Program:
+        sections: dict[str, Mapping[str, object]] = {
+            "DEFAULT": {
+                "compute_driver": "libvirt",
+                "state_path": self._state.real_host_folder(host),
+            },
+            "libvirt": {"connection_uri": uri},
+            "network.default": {},
+        }
+        command = self._write("compute-agent", number, host, sections)
+        return Program(f"compute-agent-{number}", command)
+
     def _ledger(self) -> dict[str, Mapping[str, object]]:
         return {"database": {"connection": f"sqlite:///{self._state.data / 'ledger.sqlite'}"}}
 
@@ -59,11 +71,13 @@ class ServiceFiles:
         self, kind: str, number: int, host: str, own: Mapping[str, Mapping[str, object]]
     ) -> list[str]:
         state_path = self._state.data / host
-        state_path.mkdir(mode=0o700, exist_ok=True)
         default = {"host": host, "state_path": state_path, "transport_url": self._transport_url}
+        default |= own.get("DEFAULT", {})
+        if default["state_path"] == state_path:
+            state_path.mkdir(mode=0o700, exist_ok=True)
         sections: Overlay = {
             name: {key: [str(value)] for key, value in options.items()}
-            for name, options in {"DEFAULT": default, **own}.items()
+            for name, options in {**own, "DEFAULT": default}.items()
         }
         for name, options in self._settings.overlay.items():
             if not (kind == "compute-agent" and name == "database"):
@@ -80,7 +94,7 @@ class ServiceFiles:
 
 def _render(sections: Overlay) -> str:
     lines = [_HEADER]
-    for name, options in sections.items():
+    for name, options in sorted(sections.items()):
         lines.append(f"[{name}]")
         lines += [f"{key} = {as_written(text)}" for key, texts in options.items() for text in texts]
         lines.append("")

@@ -2,7 +2,9 @@
 
 import re
 import secrets
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -12,12 +14,14 @@ from hostler.conf import types
 from hostler.conf.fleet import MAX_HOSTS, parse_fleet, self_contained
 from hostler.conf.ini import read_text
 from hostler.conf.loading import from_values
+from hostler.conf.options.libvirt import LOCAL_URI
 from hostler.conf.schema import Value, Values, read_values
 from hostler.model.errors import ConfigError
 
 DEFAULT_PORT = 8774
 DEFAULT_HOSTS = 4
 MAX_PROCESSES = 64
+REAL_HOST = "libvirt-"
 
 # By section and option; an option that may be repeated has several values.
 Overlay = dict[str, dict[str, list[str]]]
@@ -25,6 +29,7 @@ Overlay = dict[str, dict[str, list[str]]]
 _NOT_FOR_OVERLAYS = {
     ("DEFAULT", "host"): "each process needs a name of its own",
     ("DEFAULT", "state_path"): "use --state-dir",
+    ("libvirt", "connection_uri"): "use --libvirt",
     ("simulated", "fleet"): "use --fleet",
     ("simulated", "agent_index"): "use --agents",
     ("simulated", "agent_count"): "use --agents",
@@ -37,6 +42,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     port: int | None = None
     hosts: int | None = None
     fleet: Path | None = None
+    libvirt: tuple[str, ...] | None = None
     schedulers: int | None = None
     conductors: int | None = None
     agents: int | None = None
@@ -55,14 +61,32 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     """Files are kept by content, so the cloud resumes when the originals have gone."""
 
     port: int = DEFAULT_PORT
-    fleet: str = _equal_hosts(DEFAULT_HOSTS)
+    fleet: str = _equal_hosts(DEFAULT_HOSTS)  # empty if no host is simulated
     fleet_files: dict[str, str] = {}  # the capabilities that it names, by file name
+    libvirt: tuple[str, ...] = ()  # URIs
+    libvirt_ever: tuple[str, ...] = ()  # in the order of their coming, which names their hosts
     schedulers: int = 1
     conductors: int = 1
     agents: int = 1
     overlay: Overlay = {}
     admin_password: str = msgspec.field(default_factory=_new_password)
     demo_password: str = msgspec.field(default_factory=_new_password)
+
+    @property
+    def real_hosts(self) -> dict[str, str]:
+        """Each one's URI, by its name."""
+        return {f"{REAL_HOST}{self.libvirt_ever.index(uri) + 1}": uri for uri in self.libvirt}
+
+
+def updated(state: StateDir, changed: Mapping[str, Any]) -> Settings:
+    """What was remembered, with the result of `changes`."""
+    # Servers would otherwise land on simulated hosts that nobody asked for.
+    only_real = changed.get("libvirt") and not state.settings_file.exists()
+    wanted = msgspec.structs.replace(Settings(fleet="") if only_real else load(state), **changed)
+    if not (wanted.fleet or wanted.libvirt):
+        raise ConfigError("the cloud would have no host; give --hosts, --fleet or --libvirt")
+    ever = tuple(dict.fromkeys((*wanted.libvirt_ever, *wanted.libvirt)))
+    return msgspec.structs.replace(wanted, libvirt_ever=ever)
 
 
 def load(state: StateDir) -> Settings:
@@ -107,14 +131,33 @@ def changes(request: Request) -> dict[str, object]:
     if request.config_files:
         changed["overlay"] = _overlay(values)
 
+    if request.libvirt is not None:
+        changed["libvirt"] = _uris(request.libvirt)
     if request.fleet is not None:
         text = read_text(request.fleet)
         parse_fleet(text, request.fleet, conf)
         changed["fleet"], changed["fleet_files"] = self_contained(text, request.fleet)
+    elif request.hosts == 0 and changed.get("libvirt"):
+        changed["fleet"], changed["fleet_files"] = "", {}
     elif request.hosts is not None:
         changed["fleet"] = _equal_hosts(_checked("hosts", request.hosts, 1, MAX_HOSTS))
         changed["fleet_files"] = {}
     return changed
+
+
+def _uris(given: tuple[str, ...]) -> tuple[str, ...]:
+    if given == ("none",):
+        return ()
+    if len(given) > MAX_PROCESSES:
+        raise ConfigError(f"--libvirt may be given at most {MAX_PROCESSES} times")
+    for uri in given:
+        try:
+            LOCAL_URI(uri)
+        except ValueError as error:
+            raise ConfigError(f"--libvirt {error}, not {uri[:80]!r}") from None
+        if given.count(uri) > 1:
+            raise ConfigError(f"--libvirt {uri} is given twice")
+    return given
 
 
 def _checked(flag: str, value: int, low: int, high: int) -> int:
@@ -139,6 +182,6 @@ def _overlay(values: Values) -> Overlay:
 
 def _texts(value: Value) -> list[str]:
     if value.option.multi:
-        return [str(each) for each in value.value]
+        return [str(each) for each in value.value if each is not None]
     # A relative path has been resolved against the file that held it.
     return [value.value if value.option.type is types.PATH else value.setting.value]

@@ -42,6 +42,14 @@ class StateDir:
         for folder in (self.root, self.etc, self.log, self.run, self.data):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
+    def real_host_folder(self, host: str) -> Path:
+        """QEMU may run as another user, who must pass through to guests' disks."""
+        path = self.root / "hosts" / host
+        for folder in (self.root, path.parent, path):
+            folder.mkdir(mode=0o700, exist_ok=True)
+            folder.chmod(folder.stat().st_mode | 0o011)
+        return path
+
     def config_file(self, process_name: str) -> Path:
         return self.etc / f"{process_name}.conf"
 

@@ -37,6 +37,9 @@ def sleeper():
     ("flags", "content", "message"),
     [
         ("--hosts 0", "", "--hosts must be from 1 to 200000, not 0"),
+        ("--libvirt qemu+ssh://far/system", "", "--libvirt must be the URI of QEMU on this"),
+        ("--libvirt qemu:///system --libvirt qemu:///system", "", "is given twice"),
+        ("--config-file f", "[libvirt]\nconnection_uri = qemu:///system", "use --libvirt"),
         ("--schedulers 65", "", "--schedulers must be from 1 to 64"),
         ("--port 65536", "", "--port must be from 0 to 65535"),
         ("--fleet absent", "", "cannot read absent"),
@@ -55,6 +58,21 @@ def test_bad_input_is_one_line_and_writes_nothing(
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert not (tmp_path / "cloud").exists()
+
+
+def test_real_hosts_keep_their_names_and_bring_no_simulated_ones(state):
+    def up(**flags):
+        wanted = settings.updated(state, settings.changes(Request(**flags)))
+        settings.save(state, wanted)
+        return bool(wanted.fleet), wanted.real_hosts
+
+    a, b = "qemu:///system", "qemu:///session"
+    assert up(libvirt=(a,)) == up() == (False, {"libvirt-1": a})
+    with pytest.raises(ConfigError, match="would have no host"):
+        up(libvirt=("none",))
+    assert up(libvirt=("none",), hosts=2) == (True, {})
+    assert up(libvirt=(b,)) == (True, {"libvirt-2": b})
+    assert up(libvirt=(b, a), hosts=0) == (False, {"libvirt-1": a, "libvirt-2": b})
 
 
 def test_a_port_in_use_names_the_flag(state):

@@ -1,0 +1,116 @@
+"""A private libvirt daemon, whose guests are emulated."""
+
+import importlib.util
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import uuid
+from contextlib import closing, suppress
+from pathlib import Path
+
+from tests.support.services import require
+from tests.support.waiting import until
+
+_PATH = f"{os.environ.get('PATH', '')}:/usr/sbin"
+# As root it would take over the machine's own sockets and domains. In a user namespace it is an
+# ordinary user who still owns the tests' files.
+_AS_A_USER = ["unshare", "--user", "--map-user=1000", "--map-group=1000"]
+_PROBED = "cache/libvirt/qemu/cache/capabilities"
+
+
+def require_libvirt():
+    require(importlib.util.find_spec("libvirt"), "libvirt-python is missing: see the libvirt extra")
+    for program in ("libvirtd", "qemu-system-x86_64", "qemu-img"):
+        require(shutil.which(program, path=_PATH), f"{program} is missing: see .ci/run")
+    if os.geteuid() == 0:
+        allowed = subprocess.run([*_AS_A_USER, "true"]).returncode == 0
+        require(allowed, "as root, a private libvirtd needs user namespaces")
+
+
+class Libvirtd:
+    def __init__(self, like=None):
+        """`like` is another, whose probe of QEMU saves this one some seconds."""
+        require_libvirt()
+        # A socket's path has at most 107 bytes, and pytest's folders are deep.
+        self.folder = Path(tempfile.mkdtemp(prefix="lv-", dir="/tmp"))
+        self._socket = self.folder / "run/libvirt/libvirt-sock"
+        self.uri = f"qemu+unix:///session?socket={self._socket}"
+        settings = self.folder / "config/libvirt"
+        settings.mkdir(parents=True)
+        (self.folder / "run").mkdir()
+        (settings / "libvirtd.conf").write_text(f'host_uuid = "{uuid.uuid4()}"\n')
+        (settings / "qemu.conf").write_text('stdio_handler = "file"\n')
+        if like:
+            shutil.copytree(like.folder / _PROBED, self.folder / _PROBED)
+        self._start()
+
+    def restart(self):
+        """Guests run on."""
+        self._stop()
+        self._start()
+
+    def close(self):
+        try:
+            self.clear()
+        finally:
+            self._stop()
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+    def clear(self):
+        import libvirt
+
+        for domain in self.connection.listAllDomains():
+            with suppress(libvirt.libvirtError):
+                domain.destroy()
+            with suppress(libvirt.libvirtError):
+                domain.undefineFlags(libvirt.VIR_DOMAIN_UNDEFINE_KEEP_NVRAM)
+
+    def domain(self, server_id):
+        return self.connection.lookupByUUIDString(server_id)
+
+    def names(self):
+        return sorted(domain.name() for domain in self.connection.listAllDomains())
+
+    def pid(self, server_id):
+        """Of the guest's QEMU."""
+        return int((self.folder / f"run/libvirt/qemu/run/hostler-{server_id}.pid").read_text())
+
+    def affinities(self, server_id):
+        """What the kernel says of QEMU's threads: each vCPU's CPUs, and all the others'."""
+        vcpus, others = {}, set()
+        for task in Path(f"/proc/{self.pid(server_id)}/task").iterdir():
+            with suppress(FileNotFoundError, ProcessLookupError):  # workers come and go
+                name, cpus = (task / "comm").read_text(), os.sched_getaffinity(int(task.name))
+                if name.startswith("CPU "):
+                    vcpus[int(name[4:].partition("/")[0])] = cpus
+                else:
+                    others |= cpus
+        return vcpus, others
+
+    def _start(self):
+        import libvirt
+
+        libvirt.registerErrorHandler(lambda *_: None, None)
+        places = {"RUNTIME_DIR": "run", "CACHE_HOME": "cache", "CONFIG_HOME": "config"}
+        environment = {f"XDG_{key}": str(self.folder / name) for key, name in places.items()}
+        with (self.folder / "log").open("a") as log:
+            self._process = subprocess.Popen(
+                [*(_AS_A_USER if os.geteuid() == 0 else ()), "libvirtd"],
+                env=environment | {"HOME": str(self.folder), "PATH": _PATH},
+                stdout=log,
+                stderr=log,
+            )
+        # A client that found no daemon would start one of its own.
+        until(self._listens, lambda: f"libvirtd: {(self.folder / 'log').read_text()}")
+        self.connection = libvirt.open(self.uri)
+        self.connection.getCapabilities()
+
+    def _listens(self):
+        with closing(socket.socket(socket.AF_UNIX)) as probe:
+            return probe.connect_ex(str(self._socket)) == 0
+
+    def _stop(self):
+        self._process.kill()
+        self._process.wait()

@@ -1,0 +1,61 @@
+import uuid
+
+import pytest
+
+from compute_agent.service import load_drivers
+from hostler.conf import defaults
+from hostler.model.guest_specs import GuestSpec
+from tests.support.boot_images import OBEYS, boot_image, cached
+from tests.support.libvirtd import Libvirtd
+
+
+class Bench:
+    """One driver's host, with a server ID to use on it."""
+
+    def __init__(self, folder, kind, **sections):
+        self.folder, self.id = folder, str(uuid.uuid4())
+        default = {"state_path": str(folder), "compute_driver": kind, "host": "host-1"}
+        self._sections = {"DEFAULT": default, **sections}
+        self.driver = self.restarted()
+
+    def restarted(self, **changes):
+        """The driver of another agent on the same host."""
+        names = self._sections | changes
+        sections = {name: self._sections.get(name, {}) | changes.get(name, {}) for name in names}
+        return load_drivers(defaults(**sections))["host-1"]
+
+    def spec(self, line="hello", then=OBEYS, **fields):
+        usual = {"name": "web", "vcpus": 1, "memory_mb": 32, "root_gb": 1}
+        usual["image"] = cached(self.folder, boot_image(line, then))
+        return GuestSpec(project_id="project", image_id="image", **(usual | fields))
+
+    def state(self):
+        guest = self.driver.guest(self.id)
+        assert self.driver.guests().get(self.id) == guest
+        return guest and (guest.power, guest.generation)
+
+
+@pytest.fixture(scope="package")
+def shared_libvirtd():
+    daemon = Libvirtd()
+    yield daemon
+    daemon.close()
+
+
+@pytest.fixture
+def libvirtd(shared_libvirtd):
+    yield shared_libvirtd
+    shared_libvirtd.clear()
+
+
+@pytest.fixture
+def real(tmp_path, libvirtd):
+    options = {"connection_uri": libvirtd.uri, "virt_type": "qemu", "shutdown_timeout": 0}
+    return Bench(tmp_path, "libvirt", libvirt=options)
+
+
+@pytest.fixture
+def simulated(tmp_path):
+    fleet = tmp_path / "fleet.ini"
+    fleet.write_text("[hosts.host]\nvcpus = 2\nmemory_mb = 4096\ndisk_gb = 10\n")
+    return Bench(tmp_path, "simulated", simulated={"fleet": fleet})
