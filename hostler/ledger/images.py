@@ -1,6 +1,7 @@
 """Images."""
 
 from collections.abc import Collection
+from typing import Any
 
 import sqlalchemy as sa
 from msgspec.structs import asdict, replace
@@ -42,17 +43,20 @@ def visible_to(db: Reader, project_id: str | None) -> list[Image]:
 
 
 def servers_building_from(db: Reader, image_id: str) -> list[str]:
-    query = sa.select(servers.c.id).where(servers.c.state == State.BUILDING, _made_from(image_id))
+    query = sa.select(servers.c.id).where(
+        servers.c.state == State.BUILDING, _names(servers.c.spec, image_id)
+    )
     return list(db.execute(query).scalars())
 
 
 def in_use(db: Reader, image_id: str) -> bool:
-    """Whether any server that has not been deleted was made from it."""
-    query = sa.select(servers.c.id).where(~servers.c.deleted, _made_from(image_id)).limit(1)
+    """Whether any server that has not been deleted was made from it, or may turn out to be."""
+    named = _names(servers.c.spec, image_id) | _names(servers.c.rebuild, image_id)
+    query = sa.select(servers.c.id).where(~servers.c.deleted, named).limit(1)
     return db.execute(query).first() is not None
 
 
-def _made_from(image_id: str) -> sa.ColumnElement[bool]:
+def _names(column: sa.ColumnElement[Any], image_id: str) -> sa.ColumnElement[bool]:
     # No text of a user's can look so in a packed spec: JSON escapes its quotes.
-    packed = sa.type_coerce(servers.c.spec, sa.Text)
+    packed = sa.type_coerce(column, sa.Text)
     return packed.contains(f'"image":{{"id":"{image_id}"', autoescape=True)

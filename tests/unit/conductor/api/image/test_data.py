@@ -14,8 +14,8 @@ from hostler.ledger import quotas, schema, servers
 from hostler.model.errors import Conflict, Unavailable
 from hostler.model.guest_specs import TICKET_HEADER
 from hostler.model.quotas import Usage
-from hostler.model.servers import State, Task
-from tests.support.api import FLAVOR, PROJECT, Api
+from hostler.model.servers import Rebuild, State, Task
+from tests.support.api import FLAVOR, IMAGE, PROJECT, Api
 from tests.support.disks import GB, MB, qcow2, raw
 from tests.support.waiting import at_once
 from tests.unit.conductor.api.image.shelf import IMAGES, create, id_of, stored, upload
@@ -259,3 +259,16 @@ def test_where_agents_are_sent(ledger, tmp_path, settings, base):
     api = Api(ledger, tmp_path, settings)
     source = source_for(api, api.member.boot(imageRef=id_of(upload(api.member, b"one"))))
     assert source.url.startswith(f"{base}/image/hostler/files/")
+
+
+def test_a_rebuild_keeps_the_image_that_it_may_fall_back_to(api):
+    path = upload(api.member, raw())
+    server_id = api.member.boot(imageRef=id_of(path))
+    former = server_of(api, server_id).spec
+    wanted = replace(former, image=IMAGE)
+    rebuild = Rebuild(generation=2, former=former, wanted=wanted, stay_off=False)
+    rebuilding = {"state": State.ACTIVE, "task": Task.REBUILDING, "generation": 2}
+    with api.ledger.transaction() as tx:
+        tx.execute(schema.servers.update().values(spec=wanted, rebuild=rebuild, **rebuilding))
+    api.member.delete(path, expect=204)
+    assert stored(api) == [raw()]
