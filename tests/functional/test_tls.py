@@ -122,6 +122,14 @@ def test_the_client_says_what_is_wrong_with_the_certificate(secure, authority, t
         log_in(secure, tmp_path / "gone.pem")
 
 
+def test_the_clouds_authority_outranks_the_environments(secure, authority, tmp_path, monkeypatch):
+    monkeypatch.setattr("hostler.cli.client._LOOPBACK", ())  # as for a cloud on another machine
+    monkeypatch.setenv("no_proxy", "*")
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(Authority(tmp_path).file))
+    with log_in(secure, authority.file) as client:
+        assert client.project_id
+
+
 def test_tls_1_2_is_the_oldest(secure, authority):
     context = ssl.create_default_context(cafile=authority.file)
     context.maximum_version = ssl.TLSVersion.TLSv1_2

@@ -28,11 +28,11 @@ class _TlsConnection(redis.Connection):
     """The library's own makes a context for each connection, and trusts the system's too."""
 
     def __init__(self, context: ssl.SSLContext, **settings: Any) -> None:
-        super().__init__(**settings)
+        super().__init__(**settings)  # type: ignore[no-untyped-call]
         self._context = context
 
     def _connect(self) -> ssl.SSLSocket:
-        with super()._connect() as plain:
+        with super()._connect() as plain:  # type: ignore[no-untyped-call]
             return self._context.wrap_socket(plain, server_hostname=self.host)
 
 

@@ -16,6 +16,8 @@ from hostler.model.errors import ConfigError
 from tests.support.api import Api, Client
 from tests.support.certificates import Authority
 from tests.support.fake_keystone import SERVICE_PASSWORD, FakeKeystone
+from tests.unit.conductor.api.image.shelf import id_of, upload
+from tests.unit.conductor.api.image.test_data import fetch, source_for
 
 CLAIMS = {
     "X-Identity-Status": "Confirmed",
@@ -115,6 +117,13 @@ def test_public_routes_need_neither_a_token_nor_keystone(api, keystone):
     assert len(paths) >= 5
     for path in paths:
         assert Client(api.app, "stale").get(path).status in (200, 300), path
+
+
+def test_an_agents_ticket_needs_no_token(api, user, keystone):
+    ann = user("ann", "ours", "member")
+    source = source_for(api, ann.boot(imageRef=id_of(upload(ann, b"disk"))))
+    keystone.failing = True
+    assert fetch(api, source, 200) == b"disk"
 
 
 def test_a_flavor_can_be_shared_with_a_project_of_keystones(user):
