@@ -75,6 +75,12 @@ def server_options(certificate: Certificate) -> dict[str, Any]:
             except OSError as error:
                 LOG.debug("The TLS connection from %s failed: %s", state[0][0], error)
 
+        def _read_request_line(self) -> Any:
+            try:
+                return super()._read_request_line()
+            except ValueError:  # the server is stopping, and has shut this idle connection
+                return b""
+
     return {"protocol": Protocol, "environ": {"wsgi.url_scheme": "https", "HTTPS": "on"}}
 
 

@@ -60,6 +60,8 @@ def secure(authority, tmp_path_factory):
             folder / "cloud", Request(port=0, hosts=1, config_files=(overlay,))
         ) as cloud:
             yield cloud
+            idle = log_in(cloud, authority.file)  # its connection is open as the cloud stops
+        idle.close()
         logs = "".join(path.read_text() for path in cloud.state.log.glob("*.log"))
         assert "Traceback" not in logs, logs
 

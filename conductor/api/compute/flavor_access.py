@@ -4,8 +4,9 @@ from conductor.api import fields
 from conductor.api.bodies import bad_field
 from conductor.api.call import Call, Json
 from conductor.api.compute.flavors import find
+from conductor.api.compute.projects import is_project
 from conductor.api.routes import Route
-from hostler.ledger import accounts, flavors
+from hostler.ledger import flavors
 from hostler.ledger.session import Reader
 from hostler.model.errors import Conflict, NotFound
 
@@ -25,13 +26,7 @@ def add(call: Call) -> Json:
     project_id = call.body[_ADD]["tenant"]
     with call.ledger.transaction() as tx:
         flavor = find(call, tx)
-        # Keystone's projects are not in the ledger.
-        known = (
-            len(project_id) <= 64
-            if call.backend.keystone
-            else accounts.find_projects(tx, id=project_id)
-        )
-        if not known:
+        if not is_project(call, tx, project_id):
             raise bad_field(f"{_ADD}.tenant", "the ID of a project")
         if flavor.public and call.version >= 7:
             raise Conflict(f"Flavor {flavor.id} is public, so every project has access already.")

@@ -3,6 +3,7 @@
 from conductor.api import fields
 from conductor.api.bodies import bad_field
 from conductor.api.call import Call, Json
+from conductor.api.compute.projects import is_project
 from conductor.api.compute.quota_figures import limits_of, names, schemas, usage_of, view
 from conductor.api.query import bad_parameter
 from conductor.api.routes import Route
@@ -81,7 +82,7 @@ def delete(call: Call) -> None:
 def _project(call: Call, db: Reader) -> str:
     project_id = call.path["project_id"]
     call.require(call.rule, project_id)
-    if project_id != call.caller.project_id and not accounts.find_projects(db, id=project_id):
+    if project_id != call.caller.project_id and not is_project(call, db, project_id):
         raise Invalid(f"There is no project with the ID {project_id}.")
     return project_id
 

@@ -135,6 +135,15 @@ def test_a_flavor_can_be_shared_with_a_project_of_keystones(user):
     user("ann", "ours", "member").get("/flavors/p", expect=200)
 
 
+def test_a_quota_can_be_set_for_a_project_of_keystones(user):
+    admin = user("root", "admins", "admin")
+    for path in "ours", "ours?user_id=ann":
+        admin.put(f"/os-quota-sets/{path}", {"quota_set": {"instances": 3}}, expect=200)
+    admin.get(f"/os-quota-sets/{'x' * 65}", expect=400)
+    limits = user("bob", "ours", "member").get("/limits").json["limits"]["absolute"]
+    assert limits["maxTotalInstances"] == 3
+
+
 @pytest.mark.parametrize(("seconds", "status"), [(60, 200), (0, 401), (-1, 401)])
 def test_a_revoked_token_lasts_as_long_as_the_cache(start, keystone, seconds, status):
     ann = Client(start(token_cache_time=seconds).app, keystone.issue("ann", "ours", "member"))
