@@ -15,12 +15,9 @@ from hostler.model.servers import Server
 Pairs = Iterable[tuple[str, str]]  # of a MAC and an address
 
 _FIRST_PAGE, _LARGEST_PAGE = 16, 4096
-_HELD_BETWEEN = (
-    sa.select(addresses.c.number)
-    .where(addresses.c.number >= sa.bindparam("start"), addresses.c.number <= sa.bindparam("last"))
-    .order_by(addresses.c.number)
-    .limit(sa.bindparam("most", type_=sa.Integer))
-)
+_BETWEEN = addresses.c.number.between(sa.bindparam("start"), sa.bindparam("last"))
+_COUNT_BETWEEN = sa.select(sa.func.count()).where(_BETWEEN)
+_HELD_BETWEEN = sa.select(addresses.c.number).where(_BETWEEN)
 _RELEASE = addresses.delete().where(
     among(addresses.c.server_id),
     ~sa.exists().where(servers.c.id == addresses.c.server_id, servers.c.holds_quota),
@@ -36,15 +33,13 @@ def unheld(db: Reader, numbers: range) -> Iterator[int]:
     """Those of the numbers that no server holds, in order. It reads only as far as it is asked."""
     start, most = numbers.start, _FIRST_PAGE
     while start < numbers.stop:
-        page = {"start": _text(start), "last": _text(numbers.stop - 1), "most": most}
-        held = db.execute(_HELD_BETWEEN, page).scalars().all()
-        for number in (int(text, 16) for text in held):
-            yield from range(start, number)
-            start = number + 1
-        if len(held) < most:
-            yield from range(start, numbers.stop)
-            return
-        most = min(4 * most, _LARGEST_PAGE)
+        page = range(start, min(start + most, numbers.stop))
+        bounds = {"start": _text(page[0]), "last": _text(page[-1])}
+        # Past the first page the range is crowded, and counting rows is far cheaper than reading.
+        if most == _FIRST_PAGE or db.execute(_COUNT_BETWEEN, bounds).scalar_one() < len(page):
+            held = {int(text, 16) for text in db.execute(_HELD_BETWEEN, bounds).scalars().all()}
+            yield from (number for number in page if number not in held)
+        start, most = page.stop, min(4 * most, _LARGEST_PAGE)
 
 
 def claim(tx: Transaction, new: Iterable[Server]) -> None:

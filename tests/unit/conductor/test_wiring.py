@@ -169,7 +169,7 @@ def test_deleting_a_dead_hosts_service_frees_what_it_kept(bench):
 
 
 def test_the_search_for_free_numbers_crosses_pages(quick):
-    taken = set(Random(1).sample(range(1, 400), 380))
+    taken = set(Random(1).sample(range(1, 400), 380)) | set(range(10, 90))
     rows = [{"number": f"{n:032x}", "address": "", "server_id": ""} for n in taken]
     quick.ledger.write(lambda tx: tx.execute(schema.addresses.insert(), rows))
     with quick.ledger.read() as db:
