@@ -37,7 +37,8 @@ class Survey:
 
     def take(self, connection: libvirt.virConnect, abilities: Abilities) -> Inventory:
         """Blocks."""
-        uses, sizes = [], {}
+        uses = []
+        sizes: dict[tuple[str, int], int] = {}
         for domain in connection.listAllDomains():
             with passing_over(libvirt.VIR_ERR_NO_DOMAIN):
                 if mark_of(domain) is None:
