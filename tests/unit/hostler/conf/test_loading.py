@@ -165,7 +165,9 @@ def test_examples_load_and_show_true_defaults(name, tmp_path):
 
 def test_every_option_is_documented():
     manual = (ROOT / "docs/configuration.md").read_text()
-    for options in SECTIONS.values():
+    sample = (ROOT / "etc/hostler.conf.sample").read_text()
+    for section, options in SECTIONS.items():
+        assert f"`[{section}]`" in manual
         for option in options:
             assert option.help
-            assert f"`{option.dest}`" in manual
+            assert f"\n#{option.dest} =" in sample
