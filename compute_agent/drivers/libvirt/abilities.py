@@ -1,19 +1,25 @@
 """What guests this host can run, and which virtual hardware new ones get."""
 
+import stat
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, fromstring, tostring
 
 import libvirt
 from msgspec import Struct
+from msgspec.structs import replace
 
 from compute_agent.drivers.base import DriverError
 from compute_agent.drivers.libvirt.elements import add
+from hostler.conf.capabilities import Hardware, parse_capabilities
 from hostler.model.errors import ConfigError
 from hostler.model.guest_specs import GuestSpec, Machine
 from hostler.model.specs.devices import UEFI_TRAIT, family_of, wanted_machine_type
 
 ARCHITECTURE = "x86_64"
+KVM = Path("/dev/kvm")
 
 
 class Abilities(Struct, frozen=True, kw_only=True):
@@ -21,7 +27,7 @@ class Abilities(Struct, frozen=True, kw_only=True):
     version: int
     machine_types: Mapping[str, str]  # each one's full name, by that name and by its alias
     usual: Machine
-    cpu_features: tuple[str, ...]  # that a new guest sees
+    hardware: Hardware  # with the CPU features that a new guest sees
     traits: frozenset[str]
     qemu_user: int | None  # if libvirt changes to one
 
@@ -39,15 +45,18 @@ class Abilities(Struct, frozen=True, kw_only=True):
 
 def probe(connection: libvirt.virConnect, options: Any) -> Abilities:
     """Blocks. `options` is [libvirt], and a ConfigError names the one that does not suit."""
-    host = fromstring(connection.getCapabilities())
+    capabilities = connection.getCapabilities()
+    host = fromstring(capabilities)
     if (architecture := host.findtext("host/cpu/arch")) != ARCHITECTURE:
         raise ConfigError(f"the libvirt driver needs an {ARCHITECTURE} host, not {architecture}")
     emulator = host.find(f"guest[os_type='hvm']/arch[@name='{ARCHITECTURE}']")
     if emulator is None:
         raise ConfigError(f"libvirt has no QEMU for {ARCHITECTURE}; install qemu-system-x86")
-    has_kvm = emulator.find("domain[@type='kvm']") is not None
+    label = host.findtext("host/secmodel[model='dac']/baselabel")
+    user = int(label.partition(":")[0]) if label else None
+    has_kvm = emulator.find("domain[@type='kvm']") is not None and not is_closed_to(user, KVM)
     if options.virt_type == "kvm" and not has_kvm:
-        raise ConfigError("[libvirt] virt_type is kvm, which this host lacks; check /dev/kvm")
+        raise ConfigError("[libvirt] virt_type is kvm, which QEMU cannot use; check /dev/kvm")
     virt_type = options.virt_type or ("kvm" if has_kvm else "qemu")
 
     machine_types = {
@@ -70,16 +79,26 @@ def probe(connection: libvirt.virConnect, options: Any) -> Abilities:
     )
     _check_cpu(usual, offered, virt_type)
     has_uefi = offered.find("os/enum[@name='firmware'][value='efi']") is not None
-    user = host.findtext("host/secmodel[model='dac']/baselabel", "").partition(":")[0]
+    hardware = parse_capabilities(capabilities, "libvirt's capabilities")
+    cpu_info = replace(hardware.cpu_info, features=_cpu_features(connection, usual, offered))
     return Abilities(
         virt_type=virt_type,
         version=connection.getVersion(),
         machine_types=machine_types,
         usual=usual,
-        cpu_features=_cpu_features(connection, usual, offered),
+        hardware=replace(hardware, cpu_info=cpu_info),
         traits=frozenset([UEFI_TRAIT] if has_uefi else []),
-        qemu_user=int(user) if user else None,
+        qemu_user=user,
     )
+
+
+def is_closed_to(user: int | None, device: Path) -> bool:
+    """libvirt probes with privileges that a guest's QEMU does not have."""
+    with suppress(FileNotFoundError):  # a hardened agent sees no devices
+        found = device.stat()
+        others_may = found.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+        return user not in (None, 0, found.st_uid) and not others_may
+    return False
 
 
 def _check_cpu(machine: Machine, offered: Element, virt_type: str) -> None:

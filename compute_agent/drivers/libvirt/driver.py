@@ -1,6 +1,7 @@
 """The libvirt driver: the order of each operation's steps."""
 
 import logging
+import threading
 import time
 from collections.abc import Mapping
 
@@ -27,6 +28,7 @@ except ModuleNotFoundError as missing:
 LOG = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.1
+PROBE_SECONDS = 60.0
 # A guest that is still booting does not hear its power button.
 PRESS_AGAIN_SECONDS = 5.0
 
@@ -36,6 +38,7 @@ class LibvirtDriver(Driver):
         self._options = conf.libvirt
         self._connection = Connection(self._options.connection_uri)
         self._call = self._connection.call
+        self._probing, self._next_probe = threading.Lock(), 0.0
         try:
             able = self._probe()
         except DriverError as error:
@@ -50,7 +53,7 @@ class LibvirtDriver(Driver):
         self._console = console.Reader(self._connection)
         self._shared_cpus = self.inventory().cpu_shared_set
         if able.virt_type != "kvm" and not self._options.virt_type:
-            LOG.warning("This host has no KVM, so its guests are emulated, and slow")
+            LOG.warning("QEMU cannot use /dev/kvm here, so guests are emulated, and slow")
 
     @classmethod
     def hosts(cls, conf: ConfigOpts) -> Mapping[str, Driver]:
@@ -112,8 +115,12 @@ class LibvirtDriver(Driver):
         self._connection.close()
 
     def _probe(self) -> abilities.Abilities:
-        """Each time, since QEMU or the firmware may be upgraded under a running agent."""
-        return self._call(abilities.probe, self._options)
+        """Page pools change, and QEMU is upgraded, under a running agent."""
+        with self._probing:
+            if time.monotonic() >= self._next_probe:
+                self._abilities = self._call(abilities.probe, self._options)
+                self._next_probe = time.monotonic() + PROBE_SECONDS
+            return self._abilities
 
     def _define(self, server_id: str, spec: GuestSpec, disks: Disks) -> None:
         able, old = self._probe(), self._call(domains.mark, server_id)

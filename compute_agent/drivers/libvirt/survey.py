@@ -17,7 +17,6 @@ from compute_agent.drivers.libvirt.abilities import Abilities
 from compute_agent.drivers.libvirt.disks import GIB, MIB
 from compute_agent.drivers.libvirt.domains import mark_of, passing_over
 from hostler.conf import host_options
-from hostler.conf.capabilities import parse_capabilities
 from hostler.conf.inventory import make_inventory
 from hostler.conf.networks import declared_networks
 from hostler.model.errors import ConfigError
@@ -52,12 +51,10 @@ class Survey:
         return foreign.without(whole, uses, math.ceil(sum(by_path.values()) / MIB))
 
     def _whole(self, connection: libvirt.virConnect, abilities: Abilities) -> Inventory:
-        hardware = parse_capabilities(connection.getCapabilities(), "libvirt's capabilities")
-        cpu_info = replace(hardware.cpu_info, features=abilities.cpu_features)
         space = os.statvfs(self._disk_path)
         disk_gb = space.f_blocks * space.f_frsize // GIB
         try:
-            whole = make_inventory(replace(hardware, cpu_info=cpu_info), disk_gb, self._settings)
+            whole = make_inventory(abilities.hardware, disk_gb, self._settings)
         except ConfigError as error:
             raise ConfigError(f"the options do not suit this host: {error}") from None
         return replace(

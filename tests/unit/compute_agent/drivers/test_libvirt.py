@@ -351,3 +351,17 @@ def test_an_option_that_does_not_suit_the_host_is_named(real, options, message):
 def test_a_daemon_that_is_not_running_is_named(real):
     with pytest.raises(ConfigError, match="check that libvirtd is running"):
         real.restarted(libvirt={"connection_uri": f"qemu+unix:///system?socket={real.folder}/no"})
+
+
+def test_what_is_closed_to_qemus_user_is_noticed(real, tmp_path):
+    from compute_agent.drivers.libvirt import abilities, disks
+
+    device, stranger = tmp_path / "kvm", os.geteuid() + 1
+    device.touch(0o600)
+    assert abilities.is_closed_to(stranger, device)
+    assert not abilities.is_closed_to(os.geteuid(), device)
+    device.chmod(0o660)
+    assert not abilities.is_closed_to(stranger, device)
+    tmp_path.chmod(0o700)
+    with pytest.raises(ConfigError, match=f"run chmod o.x {tmp_path},"):
+        disks.DiskStore(str(tmp_path), None).check_open_to(stranger)
