@@ -30,7 +30,11 @@ def devices(
     if unknown := sorted(dict(spec.devices).keys() - properties.READERS.keys()):
         raise DriverError(f"This agent is too old to honour hw_{', hw_'.join(unknown)}.")
     built_in_bus = "sata" if properties.family_of(machine.machine_type) == "q35" else "ide"
-    chosen = _USUAL | {"cdrom_bus": built_in_bus} | dict(spec.devices)
+    chosen = _USUAL | dict(spec.devices)
+    # Debian's cloud kernel has no SATA driver, and would never see its config drive there.
+    chosen.setdefault(
+        "cdrom_bus", "scsi" if chosen["disk_bus"] in ("virtio", "scsi") else built_in_bus
+    )
     parent = Element("devices")
     _add_disks(parent, disks, chosen)
     queues = min(spec.vcpus, MOST_QUEUES) if chosen.get("vif_multiqueue_enabled") == "on" else 1

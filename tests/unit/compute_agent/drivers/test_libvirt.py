@@ -215,6 +215,13 @@ def test_a_guest_boots_on_the_devices_that_its_image_names(real, libvirtd, devic
     assert definition.find("devices/video/model").get("type") == devices["video_model"]
 
 
+def test_the_config_drive_is_on_a_bus_that_cloud_kernels_have_a_driver_for(real, libvirtd):
+    real.driver.rebuild(real.id, 1, real.spec(), running=False)
+    devices = fromstring(libvirtd.domain(real.id).XMLDesc()).find("devices")
+    assert devices.find("disk[@device='cdrom']/target").get("bus") == "scsi"
+    assert devices.find("controller[@type='scsi']").get("model") == "virtio-scsi"
+
+
 def test_libvirt_reads_cells_pages_and_nics_as_they_were_claimed(real, libvirtd):
     networks = {"network.lan": {"bridge": "br7"}, "network.nat": {}}
     nics = tuple(
