@@ -157,6 +157,16 @@ def test_the_apis_files_are_checked_and_keystone_needs_no_password(machine):
     assert machine.keys()
 
 
+def test_a_mistake_in_the_policy_file_is_a_finding(machine):
+    (machine.root / "policy.yaml").write_text('"os_compute_api:server:delete": "role:admin"')
+    machine.configure(
+        f"[database]\nconnection = {machine.url}\n[oslo_policy]\npolicy_file = policy.yaml"
+    )
+    finding = machine.check("conductor")[1]["conductor", "api"]
+    assert finding["status"] == "failed"
+    assert "did you mean os_compute_api:servers:delete?" in finding["message"]
+
+
 def test_a_misspelling_is_a_finding(machine):
     machine.configure("[databse]")
     status, output = machine.run("check")

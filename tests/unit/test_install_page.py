@@ -1,0 +1,34 @@
+"""The install page stays true to the options and to the files that the wheel carries."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from hostler.conf import load
+from hostler.conf.networks import declared_networks
+
+ROOT = Path(__file__).parents[2]
+SCRIPT = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/install.md").read_text(), re.S))
+
+
+def test_it_installs_every_system_file():
+    words = " ".join(re.findall(r" ((?:systemd|sysusers\.d|tmpfiles\.d)/\S+)", SCRIPT))
+    named = subprocess.check_output(["bash", "-c", f"echo {words}"], text=True).split()
+    shipped = [str(path.relative_to(ROOT / "etc")) for path in ROOT.glob("etc/[st]*/*")]
+    assert sorted(named) == sorted(shipped)
+
+
+@pytest.mark.parametrize("service", ["conductor", "scheduler", "compute-agent"])
+def test_its_configuration_loads(service, tmp_path):
+    documents = re.findall(r"^([^\n]*)<<END\n(.*?)^END$", SCRIPT, re.S | re.M)
+    (shared,) = [text for _, text in documents if "transport_url" in text]
+    own = "".join(text for command, text in documents if f"/hostler-{service}.conf" in command)
+    (tmp_path / "shared.conf").write_text(shared)
+    (tmp_path / "own.conf").write_text(re.sub(r"\$\(hostname .*\)", "198.51.100.11", own))
+
+    conf = load(service, [f"--config-file={tmp_path}/{name}.conf" for name in ("shared", "own")])
+
+    assert [network.name for network in declared_networks(conf)] == ["lan"]
+    assert bool(conf.database.connection) == (service != "compute-agent")
