@@ -11,7 +11,7 @@ from hostler.conf.networks import declared_networks
 from hostler.ledger import flavors, groups, hosts, images, key_pairs, seeds, servers, zones
 from hostler.ledger.session import Reader
 from hostler.model.decisions import Rehearsal
-from hostler.model.errors import Invalid
+from hostler.model.errors import Forbidden, Invalid
 from hostler.model.flavors import Flavor
 from hostler.model.images import Image, ImageStatus
 from hostler.model.needs import Needs
@@ -74,6 +74,7 @@ class Admission:
     def spec_of(self, order: Order) -> Spec:
         flavor, image = self._flavor(order), self._image(order)
         needs = self._needs_of(flavor, image)
+        _check_disk_is_claimed(order, flavor, image)
         self._check_whereabouts(order)
         self._check_hints(order)
         return Spec(
@@ -89,6 +90,8 @@ class Admission:
         """For a rebuild: the spec's own flavor, which may since have been changed or deleted."""
         image = self._image(order)
         _check_image_suits(spec.flavor, image, "imageRef")
+        if image.id != spec.image.id:
+            _check_disk_is_claimed(order, spec.flavor, image)
         return replace(spec, image=image, needs=needs_of(spec.flavor, image))
 
     def public_key_of(self, order: Order) -> str | None:
@@ -101,9 +104,7 @@ class Admission:
     def _flavor(self, order: Order) -> Flavor:
         flavor, caller = self._flavors.get(order.flavor_id), order.caller
         if flavor is None or not (
-            flavor.public
-            or (flavor.id, caller.project_id) in self._grants
-            or "admin" in caller.roles
+            flavor.public or (flavor.id, caller.project_id) in self._grants or order.by_admin
         ):
             raise Invalid(f"flavorRef: flavor {order.flavor_id} could not be found.")
         return flavor
@@ -113,7 +114,7 @@ class Admission:
             return _BLANK_IMAGE
         image, caller = self._images.get(order.image_id), order.caller
         if image is None or not (
-            image.public or image.project_id == caller.project_id or "admin" in caller.roles
+            image.public or image.project_id == caller.project_id or order.by_admin
         ):
             raise Invalid(f"imageRef: image {order.image_id} could not be found.")
         if image.status is not ImageStatus.ACTIVE:
@@ -170,4 +171,12 @@ def _check_image_suits(flavor: Flavor, image: Image, field: str = "flavorRef") -
         raise Invalid(
             f"{field}: the image needs {image.least_disk_gb} GiB of disk, "
             f"and the flavor has {flavor.root_gb}."
+        )
+
+
+def _check_disk_is_claimed(order: Order, flavor: Flavor, image: Image) -> None:
+    if image.data and not flavor.root_gb and not order.may_use_zero_disk:
+        raise Forbidden(
+            f"Flavor {flavor.name} has a disk of 0, so no room would be claimed for the image. "
+            "Policy does not allow that: use a flavor that has a disk."
         )

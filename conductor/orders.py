@@ -27,3 +27,6 @@ class Order(Struct, frozen=True, kw_only=True):
     hostname: str | None = None  # if None, made from the name
     labels: Labels = Labels()
     tags: tuple[str, ...] = ()
+    # What policy says of the caller.
+    by_admin: bool = False
+    may_use_zero_disk: bool = False

@@ -11,7 +11,6 @@ from conductor.transitions import Happening, Transitions
 from hostler.ledger import guests, servers
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Reader, Transaction
-from hostler.model.callers import Caller
 from hostler.model.decisions import Reimaging
 from hostler.model.errors import Conflict, HostlerError, Invalid
 from hostler.model.guest_specs import Machine
@@ -31,18 +30,10 @@ class Rebuilds:
         self._options, self._ledger = options, ledger
         self._transitions, self._dispatcher = transitions, dispatcher
 
-    def accept(
-        self,
-        caller: Caller,
-        server: Server,
-        image_id: str,
-        by_admin: bool,
-        amend: Callable[[Transaction], None],
-    ) -> Server:
+    def accept(self, order: Order, server: Server, amend: Callable[[Transaction], None]) -> Server:
         """`amend` makes the request's other changes, which stand or fall with the rebuild."""
-        locks.check_unlocked(server, by_admin)
+        locks.check_unlocked(server, order.by_admin)
         rebuild.check_allowed(server, host_forced_down=False)
-        order = Order(caller=caller, name="", flavor_id=server.spec.flavor.id, image_id=image_id)
         with self._ledger.read() as db:
             spec = self._spec_of(db, order, server)
         if _as_rules_see(spec) != _as_rules_see(server.spec):
@@ -56,7 +47,7 @@ class Rebuilds:
                 raise Conflict("The server or the image changed meanwhile. Ask again.")
             if any(host != current.host for _, host in guests.of_servers(tx, [server.id])):
                 raise Conflict(f"Cannot rebuild server {server.id}: another host has its guest.")
-            request = Requested(Verb.REBUILD, caller, by_admin, spec)
+            request = Requested(Verb.REBUILD, order.caller, order.by_admin, spec)
             (answer,) = self._transitions.apply(tx, [Happening(server.id, request)])
             if isinstance(answer, HostlerError):
                 raise answer

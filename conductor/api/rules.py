@@ -1,6 +1,7 @@
 """Every policy rule, with its default. The names are Nova's, Keystone's and Glance's."""
 
 PUBLIC = "public"  # the one rule that needs no token
+ZERO_DISK = "os_compute_api:servers:create:zero_disk_flavor"
 
 _ADMIN = "rule:context_is_admin"
 _MEMBER = "rule:project_member_or_admin"
@@ -26,6 +27,7 @@ _COMPUTE = {
     "servers:show:host_status": _ADMIN,
     "servers:create": _MEMBER,
     "servers:create:forced_host": _ADMIN,
+    "servers:create:zero_disk_flavor": _ADMIN,
     "servers:update": _MEMBER,
     "servers:delete": _MEMBER,
     "servers:start": _MEMBER,

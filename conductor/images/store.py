@@ -49,15 +49,16 @@ class ImageStore:
     def __init__(self, conf: ConfigOpts, ledger: Ledger) -> None:
         self._folder, self._ledger = Path(conf.images.store_path), ledger
         self._most_mb: int = conf.images.max_size_mb
+        self._most_project_mb: int = conf.images.max_project_size_mb
 
     def upload(self, image_id: str, chunks: Iterable[bytes], size: int | None) -> None:
         """Make a queued image active. `size` is what the sender announced, if anything."""
         self._check_size(size or 0)
         file_id = uuid.uuid4().hex
-        disk_format = self._ledger.write(lambda tx: _begin(tx, image_id, file_id))
+        disk_format, room = self._ledger.write(lambda tx: self._begin(tx, image_id, file_id, size))
         try:
             with self._leased(image_id, file_id) as lost, self._failures():
-                data = self._receive(file_id, disk_format, _until(lost, chunks), size)
+                data = self._receive(file_id, disk_format, _until(lost, chunks), size, room)
             self._ledger.write(lambda tx: _complete(tx, image_id, file_id, data))
         except BaseException:
             with suppress(Unavailable):  # the lease runs out, and a sweep does the same
@@ -93,8 +94,30 @@ class ImageStore:
         for file in unneeded:
             self._remove(file.id)
 
+    def _begin(
+        self, tx: Transaction, image_id: str, file_id: str, size: int | None
+    ) -> tuple[str, int]:
+        """The disk format, and the bytes that are set aside, so that parallel uploads all fit."""
+        image = find_image(tx, image_id)
+        if image.status is not ImageStatus.QUEUED:
+            raise Conflict(
+                f"Image {image_id} is {image.status}, and only a queued image takes data."
+            )
+        if not (image.disk_format and image.container_format):
+            raise Invalid(
+                "The image's disk_format and container_format must be set before its upload."
+            )
+        left = max(
+            0, self._most_project_mb * _MB - image_files.bytes_of_project(tx, image.project_id)
+        )
+        self._check_room(size or 0, left)
+        room = min(left, self._most_mb * _MB) if size is None else size
+        images.save(tx, replace(image, status=ImageStatus.SAVING))
+        image_files.begin(tx, file_id, image_id, room)
+        return image.disk_format, room
+
     def _receive(
-        self, file_id: str, disk_format: str, chunks: Iterator[bytes], size: int | None
+        self, file_id: str, disk_format: str, chunks: Iterator[bytes], size: int | None, room: int
     ) -> ImageData:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         head = b""
@@ -102,6 +125,9 @@ class ImageStore:
             writer = files.SummingWriter(file, "md5", "sha512")
             for chunk in chunks:
                 self._check_size(writer.size + len(chunk))
+                if size is not None and writer.size + len(chunk) > size:
+                    raise Invalid(f"The upload announced {size} bytes, and brought more.")
+                self._check_room(writer.size + len(chunk), room)
                 writer.write(chunk)
                 if len(head) < inspection.HEAD_BYTES:
                     head += chunk
@@ -157,6 +183,13 @@ class ImageStore:
         if size > self._most_mb * _MB:
             raise NoRoom(f"The image is larger than {self._most_mb} MiB ([images] max_size_mb).")
 
+    def _check_room(self, size: int, room: int) -> None:
+        if size > room:
+            raise NoRoom(
+                f"The project's images may take {self._most_project_mb} MiB "
+                f"([images] max_project_size_mb), and only {room} bytes of that are left."
+            )
+
     @contextmanager
     def _failures(self) -> Iterator[None]:
         try:
@@ -183,17 +216,6 @@ def _overtaken() -> Conflict:
     return Conflict("The image was deleted, or its upload was given up, while its data arrived.")
 
 
-def _begin(tx: Transaction, image_id: str, file_id: str) -> str:
-    image = find_image(tx, image_id)
-    if image.status is not ImageStatus.QUEUED:
-        raise Conflict(f"Image {image_id} is {image.status}, and only a queued image takes data.")
-    if not (image.disk_format and image.container_format):
-        raise Invalid("The image's disk_format and container_format must be set before its upload.")
-    images.save(tx, replace(image, status=ImageStatus.SAVING))
-    image_files.begin(tx, file_id, image_id)
-    return image.disk_format
-
-
 def _advance(tx: Transaction, image_id: str, file_id: str, state: FileState) -> Image | None:
     """The image, if it still awaits this upload."""
     image = images.get_many(tx, [image_id]).get(image_id)
@@ -204,6 +226,7 @@ def _complete(tx: Transaction, image_id: str, file_id: str, data: ImageData) -> 
     image = _advance(tx, image_id, file_id, FileState.KEPT)
     if image is None:
         raise _overtaken()
+    image_files.set_size(tx, file_id, data.size)
     images.save(tx, replace(image, status=ImageStatus.ACTIVE, data=data))
 
 

@@ -34,6 +34,14 @@ def any_ever_added(db: Reader, ids: Collection[str]) -> bool:
     return bool(_RECORDS.by_id(db, ids))
 
 
+def count_of_project(db: Reader, project_id: str | None) -> int:
+    query = sa.select(sa.func.count()).where(
+        images.c.project_id == project_id, images.c.status != ImageStatus.DELETED
+    )
+    total: int = db.execute(query).scalar_one()
+    return total
+
+
 def visible_to(db: Reader, project_id: str | None) -> list[Image]:
     """The public images and the project's own; with None, all images."""
     query = _RECORDS.select.where(images.c.status != ImageStatus.DELETED)

@@ -315,6 +315,7 @@ image_files = _table(
     _key("id", Id),
     _required("image_id", Id, index=True),
     _required("state", Choice(FileState), index=True),
+    _required("size", sa.BigInteger),  # until it is whole, the most that it may come to
     _required("renewed_at", Time),
 )
 

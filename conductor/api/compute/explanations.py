@@ -9,6 +9,7 @@ from conductor.api.compute.servers.create import MOST_SERVERS
 from conductor.api.compute.servers.lookup import named_server
 from conductor.api.faults import HttpError
 from conductor.api.routes import Route
+from conductor.api.rules import ZERO_DISK
 from conductor.orders import Order
 from hostler.ledger import claims, explanations, groups
 from hostler.model.errors import Invalid
@@ -63,6 +64,8 @@ def _order(call: Call) -> Order:
         max_count=count,
         group_id=group_id,
         availability_zone=given.get("availability_zone"),
+        by_admin=call.is_admin,
+        may_use_zero_disk=call.may(ZERO_DISK),
     )
 
 

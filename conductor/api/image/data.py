@@ -25,7 +25,7 @@ _RANGE = re.compile(r"bytes=([0-9]{0,19})-([0-9]{0,19})")
 
 def upload(call: Call) -> None:
     with call.ledger.read() as db:
-        image = lookup.changeable(call, db)
+        image = lookup.named_image(call, db)
     length = None
     if not call.header("Transfer-Encoding"):
         length = _count("Content-Length", call.environ.get("CONTENT_LENGTH") or "0")
@@ -40,7 +40,7 @@ def upload(call: Call) -> None:
 
 def download(call: Call) -> Reply:
     with call.ledger.read() as db:
-        image = lookup.visible(call, db)
+        image = lookup.named_image(call, db)
     if image.status is ImageStatus.DEACTIVATED and not call.is_admin:
         raise Forbidden(f"Image {image.id} is deactivated, so only an admin may download it.")
     if image.data is None:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from conductor.api import bodies, fields, paging
 from conductor.api.call import Call, Json, Reply
+from conductor.api.faults import HttpError
 from conductor.api.image import edits, lookup, search
 from conductor.api.image.lookup import ALL, ONE
 from conductor.api.image.views import view
@@ -51,7 +52,7 @@ def index(call: Call) -> Json:
 
 def show(call: Call) -> Json:
     with call.ledger.read() as db:
-        return view(lookup.visible(call, db))
+        return view(lookup.named_image(call, db))
 
 
 def create(call: Call) -> Reply:
@@ -69,6 +70,10 @@ def create(call: Call) -> Reply:
     with call.ledger.transaction() as tx:
         if images.any_ever_added(tx, [image.id]):
             raise Conflict(f"The id {image.id} belongs to an image, or did to a deleted one.")
+        if images.count_of_project(tx, image.project_id) >= (
+            most := call.conf.images.max_per_project
+        ):
+            raise HttpError(413, f"A project may have {most} images ([images] max_per_project).")
         images.add(tx, image)
     return Reply(view(image), {"Location": f"{call.service_url}{ALL}/{image.id}"})
 
@@ -97,7 +102,7 @@ def remove_tag(call: Call) -> None:
 
 def set_status(status: ImageStatus, call: Call) -> None:
     with call.ledger.transaction() as tx:
-        image = lookup.changeable(call, tx)
+        image = lookup.named_image(call, tx)
         if image.status not in (ImageStatus.ACTIVE, ImageStatus.DEACTIVATED):
             raise Forbidden(f"Image {image.id} is {image.status}, and has yet to get its data.")
         if image.status is not status:
@@ -106,7 +111,7 @@ def set_status(status: ImageStatus, call: Call) -> None:
 
 def delete(call: Call) -> None:
     with call.ledger.read() as db:
-        image = lookup.changeable(call, db)
+        image = lookup.named_image(call, db)
     call.workflows.delete_image(image.id)
     with suppress(Unavailable):  # it is deleted all the same, and a sweep takes its file
         call.workflows.image_store.collect(image.id)
@@ -114,7 +119,7 @@ def delete(call: Call) -> None:
 
 def _edit(call: Call, change: Callable[[Json], None]) -> Image:
     with call.ledger.transaction() as tx:
-        image = lookup.changeable(call, tx)
+        image = lookup.named_image(call, tx)
         wanted = view(image)
         change(wanted)
         edited = edits.edited(call, image, wanted)

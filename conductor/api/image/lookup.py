@@ -10,14 +10,9 @@ ALL = "/v2/images"
 ONE = ALL + "/{image_id}"
 
 
-def visible(call: Call, db: Reader) -> Image:
+def named_image(call: Call, db: Reader) -> Image:
     image = find_image(db, call.path["image_id"])
     if not (image.public or image.project_id == call.caller.project_id or call.is_admin):
         raise NotFound(f"Image {image.id} could not be found.")
-    return image
-
-
-def changeable(call: Call, db: Reader) -> Image:
-    image = visible(call, db)
     call.require(call.rule, image.project_id or "")
     return image

@@ -18,6 +18,18 @@ IMAGES = [
         help="The largest image file that may be uploaded, in MiB.",
     ),
     Opt(
+        "max_per_project",
+        types.integer(1),
+        default=1000,
+        help="The most images that one project may have.",
+    ),
+    Opt(
+        "max_project_size_mb",
+        types.integer(1),
+        default=512_000,
+        help="The most MiB that one project's images may take in the store.",
+    ),
+    Opt(
         "agent_url",
         types.HTTP_URL,
         help="The base URL at which agents reach the conductors, to fetch images. Conductors read "

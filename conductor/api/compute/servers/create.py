@@ -8,6 +8,7 @@ from conductor.api.call import Call, Json, Reply
 from conductor.api.compute.servers import labels, placement, seeding, views
 from conductor.api.fields import Schema
 from conductor.api.routes import Route
+from conductor.api.rules import ZERO_DISK
 from conductor.orders import Order
 from hostler.model.errors import Conflict
 from hostler.model.networks import Address
@@ -119,6 +120,8 @@ def _order(call: Call, given: Json) -> Order:
         hostname=given.get("hostname"),
         labels=labels.relabelled(_NO_LABELS, given),
         tags=tuple(given.get("tags", ())),
+        by_admin=call.is_admin,
+        may_use_zero_disk=call.may(ZERO_DISK),
     )
 
 

@@ -10,6 +10,8 @@ from conductor.api.compute.servers import labels, metadata, seeding, views
 from conductor.api.compute.servers.lookup import named_server, read_named_server
 from conductor.api.fields import Schema
 from conductor.api.routes import Route
+from conductor.api.rules import ZERO_DISK
+from conductor.orders import Order
 from hostler.ledger import seeds, server_labels
 from hostler.ledger.session import Transaction
 
@@ -50,13 +52,16 @@ def rebuild(call: Call) -> Reply:
     user_data: bytes | seeds.Keep | None = seeds.KEEP
     if "user_data" in given:
         user_data = seeding.decoded(given["user_data"], "rebuild.user_data")
-    server = call.workflows.rebuilds.accept(
-        call.caller,
-        read_named_server(call),
-        given["imageRef"].lower(),
-        call.is_admin,
-        partial(_amend, call, given, user_data),
+    server = read_named_server(call)
+    order = Order(
+        caller=call.caller,
+        name=server.name,
+        flavor_id=server.spec.flavor.id,
+        image_id=given["imageRef"].lower(),
+        by_admin=call.is_admin,
+        may_use_zero_disk=call.may(ZERO_DISK),
     )
+    server = call.workflows.rebuilds.accept(order, server, partial(_amend, call, given, user_data))
     with call.ledger.read() as db:
         body = views.shown(call, db, server, extended=call.version >= 75)
         if call.version >= 54:

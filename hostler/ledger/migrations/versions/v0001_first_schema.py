@@ -277,6 +277,7 @@ def upgrade() -> None:
         sa.Column("id", sa.String(64), primary_key=True),
         sa.Column("image_id", sa.String(64), nullable=False),
         sa.Column("state", sa.String(32), nullable=False),
+        sa.Column("size", sa.BigInteger(), nullable=False),
         sa.Column("renewed_at", sa.Double(), nullable=False),
     )
     op.create_index("ix_image_files_image_id", "image_files", ["image_id"])
