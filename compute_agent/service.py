@@ -6,8 +6,8 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Container, Mapping
-from contextlib import ExitStack
+from collections.abc import Container, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -44,6 +44,8 @@ class AgentService(Service):
     def start(self) -> None:
         """Returns once every host is registered, however long conductors take to come up."""
         conf, on_stop = self._conf, self._running.callback
+        # First, because a driver tidies the folder, where another agent may be fetching an image.
+        self._lock_state()
         drivers = load_drivers(conf)
         for driver in drivers.values():
             on_stop(driver.close)
@@ -87,25 +89,33 @@ class AgentService(Service):
         if self._context and self._context.refusal:
             raise Conflict(self._context.refusal)
 
-    def _open_state(self, hosts: Container[str]) -> tuple[str, Journal]:
-        folder = Path(self._conf.state_path)
-        try:
+    def _lock_state(self) -> None:
+        with _state_folder(self._conf) as folder:
             folder.mkdir(parents=True, exist_ok=True)
             lock = self._running.enter_context((folder / "compute-agent.lock").open("a"))
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    def _open_state(self, hosts: Container[str]) -> tuple[str, Journal]:
+        with _state_folder(self._conf) as folder:
             identity = identity_of(folder)
             journal = Journal(folder / "compute-agent.journal", hosts, time.time)
-        except BlockingIOError:
-            raise ConfigError(
-                f"another compute agent is using {folder}; each needs its own [DEFAULT] state_path"
-            ) from None
-        except OSError as error:
-            raise ConfigError(
-                f"cannot use {error.filename or folder}: {error.strerror}; "
-                "check [DEFAULT] state_path"
-            ) from None
         self._running.callback(journal.close)
         return identity, journal
+
+
+@contextmanager
+def _state_folder(conf: ConfigOpts) -> Iterator[Path]:
+    folder = Path(conf.state_path)
+    try:
+        yield folder
+    except BlockingIOError:
+        raise ConfigError(
+            f"another compute agent is using {folder}; each needs its own [DEFAULT] state_path"
+        ) from None
+    except OSError as error:
+        raise ConfigError(
+            f"cannot use {error.filename or folder}: {error.strerror}; check [DEFAULT] state_path"
+        ) from None
 
 
 def _then_set(task: Steps[None], ended: threading.Event) -> Steps[None]:

@@ -1,5 +1,6 @@
 """The agent as a process, with a fake conductor on the file transport."""
 
+import fcntl
 import subprocess
 import sys
 import time
@@ -7,7 +8,9 @@ from contextlib import closing
 
 import pytest
 
+from compute_agent import service
 from hostler.conf import defaults
+from hostler.model.errors import ConfigError
 from hostler.rpc import conductor as conductor_rpc
 from hostler.rpc import oslo_bus
 from hostler.rpc.agent import AgentClient
@@ -100,3 +103,13 @@ def test_held_builds_a_kill_and_a_clean_stop(site):
 def test_a_bad_start_gives_one_line(site):
     assert "installed: libvirt, simulated" in site.refusal(compute_driver="xen")
     assert "transport_url" in site.refusal(transport_url=f"redis+unix://{site.folder}/none")
+
+
+def test_a_second_agent_loads_no_driver_to_tidy_the_first_ones_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(service, "load_drivers", lambda _: pytest.fail("a driver was loaded"))
+    second = service.AgentService(defaults(DEFAULT={"state_path": str(tmp_path)}))
+    with (tmp_path / "compute-agent.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with pytest.raises(ConfigError, match="another compute agent is using"):
+            second.start()
+    second.stop()
