@@ -27,8 +27,12 @@ def patch() -> None:
     eventlet.hubs.use_hub("eventlet.hubs.epolls")
     eventlet.monkey_patch()
 
-    from eventlet import tpool
+    import subprocess
 
+    from eventlet import patcher, tpool
+
+    # Green pipes time out in eventlet's own copy of the module, whose error nobody would catch.
+    patcher.original("subprocess").TimeoutExpired = subprocess.TimeoutExpired
     _run_in_native_thread = tpool.execute
 
 
