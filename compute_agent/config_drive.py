@@ -11,6 +11,7 @@ from typing import Any
 from pycdlib.pycdlib import PyCdlib
 
 from hostler.model.guest_specs import GuestSpec, Nic, Seed
+from hostler.runtime.green import blocking
 
 _LABEL = "config-2"
 # cloud-init falls back to "latest"; other readers know only that, or only the first version.
@@ -109,7 +110,7 @@ def _replace(path: Path, data: bytes) -> None:
         with os.fdopen(descriptor, "wb") as file:
             file.write(data)
             file.flush()
-            os.fsync(descriptor)
+            blocking(os.fsync, descriptor)
         Path(draft).replace(path)
     except BaseException:
         Path(draft).unlink(missing_ok=True)

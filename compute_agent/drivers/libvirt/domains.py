@@ -97,7 +97,12 @@ def run(connection: virConnect, server_id: str, shared_cpus: tuple[int, ...]) ->
     if state == libvirt.VIR_DOMAIN_PMSUSPENDED:
         domain.pMWakeup()
     elif power is Power.PAUSED:
-        domain.resume()
+        try:
+            domain.resume()
+        except libvirt.libvirtError:
+            # A start that an earlier agent began shows as paused, and may end meanwhile.
+            if _power(*domain.state()) is not Power.RUNNING:
+                raise
     elif power is not Power.RUNNING:
         if state != libvirt.VIR_DOMAIN_SHUTOFF:
             _cut_power(domain)

@@ -1,5 +1,6 @@
 import io
 import json
+import os
 from contextlib import closing
 
 import pytest
@@ -8,6 +9,7 @@ from pycdlib import PyCdlib
 
 from compute_agent import config_drive
 from hostler.model.guest_specs import Nic, Seed
+from hostler.runtime import green
 from tests.unit.compute_agent.rig import SPEC
 
 
@@ -65,3 +67,10 @@ def test_a_failed_write_leaves_the_old_drive_alone(tmp_path, monkeypatch):
         config_drive.write(tmp_path / "drive", "new", SPEC)
     (path,) = tmp_path.iterdir()
     assert read(path)["meta_data.json"]["uuid"] == "old"
+
+
+def test_the_wait_for_the_disk_holds_up_no_other_thread(tmp_path, monkeypatch):
+    set_aside = []
+    monkeypatch.setattr(green, "_run_in_native_thread", lambda call, *_: set_aside.append(call))
+    config_drive.write(tmp_path / "drive", "id", SPEC)
+    assert set_aside == [os.fsync]

@@ -355,6 +355,17 @@ def test_an_option_that_does_not_suit_the_host_is_named(real, options, message):
         real.restarted(libvirt=options)
 
 
+def test_a_start_that_a_dead_agent_began_may_end_under_its_repeat(real, libvirtd, monkeypatch):
+    spec = real.spec()
+    real.driver.spawn(real.id, 1, spec)
+    domain = libvirtd.domain(real.id)
+    domain.suspend()  # as libvirt shows a guest that is starting
+    resume = type(domain).resume
+    monkeypatch.setattr(type(domain), "resume", lambda same: (resume(domain), resume(same)))
+    real.driver.spawn(real.id, 2, spec)
+    assert real.state() == ("running", 2)
+
+
 def test_a_daemon_that_is_not_running_is_named(real):
     with pytest.raises(ConfigError, match="check that libvirtd is running"):
         real.restarted(libvirt={"connection_uri": f"qemu+unix:///system?socket={real.folder}/no"})
