@@ -10,26 +10,15 @@ from prometheus_client.core import Metric
 from conductor import metrics
 from conductor.api.app import build_app
 from conductor.api.watching import watched
-from conductor.commands import Composer
-from conductor.dispatch import Dispatcher
+from conductor.assembly import assemble
 from conductor.images.store import SWEEP_SECONDS
-from conductor.liveness import Liveness
-from conductor.reconciler import Reconciler
-from conductor.workflows import Workflows
-from hostler.ledger import feed
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.version import require_current
-from hostler.rpc import conductor as conductor_rpc
 from hostler.rpc import oslo_bus
-from hostler.rpc.agent import AgentClient
-from hostler.rpc.scheduler import SchedulerClient
 from hostler.runtime import health
 from hostler.runtime.http import serve_http
 from hostler.runtime.periodic import Periodic
 from hostler.runtime.service import Service
-
-_PRUNE_SECONDS = 60.0
-_REVISIONS_KEPT = 10_000
 
 
 class ConductorService(Service):
@@ -43,30 +32,12 @@ class ConductorService(Service):
         require_current(ledger)
         self._ledger = ledger
         bus = running.enter_context(closing(oslo_bus.connect(conf, conf.transport_url)))
-        timeout = conf.rpc_response_timeout
-
-        dispatcher = Dispatcher(
-            ledger, Composer(conf), SchedulerClient(bus, timeout), AgentClient(bus, timeout)
-        )
-        running.callback(dispatcher.stop)
-        workflows = Workflows(conf, ledger, dispatcher, SystemRandom())
+        workflows, chores = assemble(conf, ledger, bus, SystemRandom(), running)
         app = watched(build_app(conf, ledger, workflows))
-        running.callback(conductor_rpc.listen(bus, workflows).stop)
-
-        reconciler = Reconciler(conf, ledger, workflows.transitions, dispatcher)
-        liveness = Liveness(conf, ledger, conductor_rpc.ConductorClient(bus, timeout).ping)
-        resend = conf.conductor.resend_interval
         for name, interval, work in (
-            ("Re-sending", resend / 4, reconciler.drive_stalled),
-            ("Destroying leftovers", resend, reconciler.destroy_leftovers),
+            *chores,
             ("Sweeping the image store", SWEEP_SECONDS, workflows.image_store.sweep),
-            ("Watching hosts", conf.report_interval, liveness.check),
             ("Checking the database", conf.report_interval, self._check_database),
-            (
-                "Pruning",
-                _PRUNE_SECONDS,
-                lambda: ledger.write(lambda tx: feed.prune(tx, _REVISIONS_KEPT)),
-            ),
         ):
             running.callback(Periodic(name, interval, work).stop)
         api = conf.api
