@@ -7,16 +7,18 @@ from oslo_config.cfg import ConfigOpts
 
 from hostler.ledger import hosts, processes
 from hostler.ledger.ledger import Ledger
-from hostler.model.hosts import Role
+from hostler.model.hosts import DEFAULT_CELL, Role
 
 LOG = logging.getLogger(__name__)
 
 
 class Liveness:
-    """Silence counts only while this conductor could have heard a heartbeat and recorded it."""
+    """One cell's. Silence counts only while this conductor could hear and record a heartbeat."""
 
-    def __init__(self, conf: ConfigOpts, ledger: Ledger, ping: Callable[[], None]) -> None:
-        self._ledger, self._ping = ledger, ping
+    def __init__(
+        self, conf: ConfigOpts, ledger: Ledger, ping: Callable[[], None], cell: str = DEFAULT_CELL
+    ) -> None:
+        self._ledger, self._ping, self._cell = ledger, ping, cell
         self._name: str = conf.host
         self._down_time: float = conf.service_down_time
         # A longer wait between two checks means that this process or the database stood still.
@@ -29,11 +31,12 @@ class Liveness:
         since, self._listening_since = self._listening_since, None  # until all of this succeeds
         self._ping()
         with self._ledger.transaction() as tx:
-            processes.beat(tx, Role.CONDUCTOR, [self._name])
+            if self._cell == DEFAULT_CELL:
+                processes.beat(tx, Role.CONDUCTOR, [self._name])
             if since is None or tx.now - self._last_check > self._longest_gap:
                 since = tx.now
             cutoff = tx.now - self._down_time
-            silent = processes.silent_agents(tx, cutoff) if since <= cutoff else []
+            silent = processes.silent_agents(tx, cutoff, self._cell) if since <= cutoff else []
             processes.give_up_on(tx, silent)
             hosts.mark_unheard(tx, silent)
         self._listening_since, self._last_check = since, tx.now

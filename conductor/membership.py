@@ -35,15 +35,17 @@ def call_roll(tx: Transaction, roll: Roll, down_time: float) -> Reception:
     return Reception()
 
 
-def heartbeats(tx: Transaction, beats: list[tuple[str, str]]) -> list[Pulse]:
-    """Takes pairs of an agent's name and its identity."""
-    holders = tenures.of_agents(tx, {agent for agent, _ in beats})
+def heartbeats(tx: Transaction, beats: list[tuple[str, str, str]]) -> list[Pulse]:
+    """Each is an agent's name, its identity, and the cell whose broker brought the beat."""
+    holders = tenures.of_agents(tx, {agent for agent, _, _ in beats})
     rightful = {
         (agent, identity)
-        for agent, identity in beats
+        for agent, identity, _ in beats
         if agent not in holders or holders[agent].identity in (None, identity)
     }
     behind = processes.beat(tx, Role.AGENT, {agent for agent, _ in rightful})
+    # A cell that conductors now know by another name.
+    behind |= {a for a, _, cell in beats if a in holders and holders[a].cell not in (None, cell)}
     due: defaultdict[str, list[str]] = defaultdict(list)
     for host, agent in tenures.with_unknown_boot(tx).items():
         due[agent].append(host)
@@ -51,7 +53,7 @@ def heartbeats(tx: Transaction, beats: list[tuple[str, str]]) -> list[Pulse]:
         Pulse(register_again=agent in behind, hosts_to_register=tuple(due[agent]))
         if (agent, identity) in rightful
         else Pulse(refusal=taken_over(f"the name {agent}"))
-        for agent, identity in beats
+        for agent, identity, _ in beats
     ]
 
 

@@ -80,6 +80,6 @@ def _of_hosts(fleet: list[totals.Hosts], default_zone: str) -> Iterator[Metric]:
 def _state(alike: totals.Hosts) -> str:
     if alike.forced_down:
         return "forced-down"
-    if not alike.heard:
+    if not alike.in_touch:
         return "down"
     return "disabled" if alike.disabled else "up"

@@ -58,8 +58,10 @@ class Registrar:
     def _record_hosts(
         self, tx: Transaction, latest: dict[str, Registration], known: dict[str, tenures.HostTenure]
     ) -> None:
-        hosts.report(tx, {host: (r.agent, r.inventory) for host, r in latest.items()})
-        processes.mark_registered(tx, {r.agent for r in latest.values()})
+        for cell in sorted({r.cell for r in latest.values()}):
+            inside = [r for r in latest.values() if r.cell == cell]
+            hosts.report(tx, {r.host: (r.agent, r.inventory) for r in inside}, cell)
+            processes.mark_registered(tx, {r.agent for r in inside}, cell)
         forced_down = {host for host, tenure in known.items() if tenure.forced_down}
         tenures.record_boots(
             tx,

@@ -1,8 +1,11 @@
 """What the API and the agents may ask of a conductor. Each step is recorded before it is sent."""
 
+import copy
 import logging
 from random import Random
+from typing import Self
 
+from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
 from conductor import group_check, membership, metrics
@@ -34,6 +37,7 @@ from hostler.model.guests import (
     Verb,
     Welcome,
 )
+from hostler.model.hosts import DEFAULT_CELL
 from hostler.model.servers import Server, Task
 
 LOG = logging.getLogger(__name__)
@@ -50,6 +54,13 @@ class Workflows:
         self.image_store = ImageStore(conf, ledger)
         self.rebuilds = Rebuilds(AdmissionOptions.of(conf), ledger, self.transitions, dispatcher)
         self._registrar = Registrar(self.transitions, conf.enable_new_services)
+        self._cell = DEFAULT_CELL
+
+    def in_cell(self, cell: str) -> Self:
+        """The same workflows, for the agents on that cell's broker."""
+        twin = copy.copy(self)
+        twin._cell = cell
+        return twin
 
     # For the API, which has authorised the caller.
 
@@ -93,6 +104,7 @@ class Workflows:
     # For agents: see `hostler.rpc.conductor.Conductor`.
 
     def register(self, registration: Registration) -> Welcome:
+        registration = replace(registration, cell=self._cell)
         registered: Registered
         registered = self._ledger.write_batched(self._registrar.register, registration)
         self._dispatcher.drive(registered.waiting)
@@ -106,7 +118,8 @@ class Workflows:
         return reception
 
     def heartbeat(self, agent: str, identity: str) -> Pulse:
-        pulse: Pulse = self._ledger.write_batched(membership.heartbeats, (agent, identity))
+        beat = (agent, identity, self._cell)
+        pulse: Pulse = self._ledger.write_batched(membership.heartbeats, beat)
         return pulse
 
     def finished(self, outcome: Outcome) -> None:

@@ -18,7 +18,7 @@ FREE, SPARE, CAPACITY, TOTAL, WHOLE = 0, 3, 8, 11, 14
 CLAIMS, BUILDS = 6, 7
 CLAIMED = slice(0, 8)  # all that a plain claim changes
 FAILED_BUILDS, DISABLED, HEARD, FORCED_DOWN = range(17, 21)
-ZONE, RACK, LABELS, TRAITS, PLATFORM, NETWORKS, COUNT = range(21, 28)
+ZONE, RACK, LABELS, TRAITS, PLATFORM, NETWORKS, LOST_CELL, COUNT = range(21, 29)
 
 
 class Platform(Struct, frozen=True):

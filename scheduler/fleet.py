@@ -44,6 +44,7 @@ class Fleet:
         self.traits: Distinct[frozenset[str]] = Distinct()
         self.platforms: Distinct[Platform] = Distinct()
         self.networks: Distinct[tuple[str, ...] | None] = Distinct()
+        self.lost_cells: Distinct[str | None] = Distinct()
         self.custom: dict[str, Ints] = {}  # for each class, a row of free and one of declared
         self.cells = CellTable()
         self.residents = Residents()
@@ -201,6 +202,7 @@ class Fleet:
         huge_used, huge = host.huge_kib if inventory.cells else (0, 0)
         total, traits, platform = _facts(inventory)
         zone = host.zone or self._default_zone
+        lost_cell = host.cell if host.cut_off else None
         return (
             *(cpu, memory, disk),
             cpu + max(0, dedicated - len(host.held.cpus)) * MILLI,
@@ -212,13 +214,14 @@ class Fleet:
             capacity.cpu_milli + dedicated * MILLI,
             capacity.memory_mb + huge // KIB_PER_MB,
             capacity.disk_mb,
-            *(host.failed_builds, host.disabled, host.heard, host.forced_down),
+            *(host.failed_builds, host.disabled, host.in_touch, host.forced_down),
             self.zones.code(zone, zone),
             self.racks.code(inventory.rack, inventory.rack),
             self.labels.code(host.labels, tuple(host.labels.items())),
             self.traits.code(traits, traits),
             self.platforms.code(platform, platform),
             self.networks.code(inventory.networks, inventory.networks),
+            self.lost_cells.code(lost_cell, lost_cell),
         )
 
 
@@ -248,6 +251,7 @@ def _vacated(host: Host) -> Host:
         claims=0,
         failed_builds=0,
         heard=True,
+        cut_off=False,
         forced_down=False,
         disabled=False,
     )

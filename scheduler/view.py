@@ -95,8 +95,12 @@ class Hosts:
         return self._column(columns.FORCED_DOWN) > 0
 
     def up(self) -> Mask:
-        """Heard from, and not forced down."""
+        """Heard from, in a cell that conductors reach, and not forced down."""
         return self._column(columns.HEARD) > self._column(columns.FORCED_DOWN)
+
+    def lost_cells(self) -> Facet[str | None]:
+        """A host's cell if no conductor reaches its broker, and otherwise None."""
+        return Facet(self._fleet.lost_cells.values, self._column(columns.LOST_CELL))
 
     # What hosts have in common
 

@@ -70,7 +70,7 @@ def _check_progress(
             yield violation("build-stranded", message, [server.id], [server.host])
         return
     host = rows.hosts.get(server.host or "")
-    if host and (host.forced_down or not host.heard):
+    if host and (host.forced_down or host.cut_off or not host.heard):
         return  # only the host's return, or an operator, can end the task
     if server.task_started_at is not None and now - server.task_started_at > overdue_after:
         message = (

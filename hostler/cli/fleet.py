@@ -105,11 +105,11 @@ def _gauge(hosts: Sequence[Host], key: str, unit: int) -> _Gauge:
 
 
 def _details(hosts: Sequence[Host]) -> str:
-    racks = {host["rack"] for host in hosts if "rack" in host}
     parts = []
-    if racks:
-        alone = len(hosts) == 1
-        parts.append(f"rack {one_line(min(racks))}" if alone else counted(len(racks), "rack"))
+    for kind in ("cell", "rack"):
+        if names := {host[kind] for host in hosts if kind in host}:
+            alone = len(hosts) == 1
+            parts.append(f"{kind} {one_line(min(names))}" if alone else counted(len(names), kind))
     keys = {key for host in hosts for key in host["capacity"]}
     custom = {key: (one_line(key), 1) for key in sorted(keys) if key.startswith("CUSTOM_")}
     for key, (title, unit) in (_EXTRAS | custom).items():

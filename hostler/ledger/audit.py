@@ -24,6 +24,7 @@ class HostRow(NamedTuple):
     used_disk_mb: int
     claims: int
     heard: bool
+    cut_off: bool
     forced_down: bool
     inventory: Inventory
     held: Holdings

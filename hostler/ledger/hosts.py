@@ -11,7 +11,7 @@ from hostler.ledger.rows import among, execute_for, rows_for
 from hostler.ledger.schema import hosts
 from hostler.ledger.session import Reader, Row, Transaction
 from hostler.model.fits import NOTHING_HELD
-from hostler.model.hosts import Host, Inventory, zone_of
+from hostler.model.hosts import DEFAULT_CELL, Host, Inventory, zone_of
 from hostler.model.labels import HostLabels
 from hostler.model.resources import Amounts
 
@@ -37,6 +37,8 @@ def from_rows(rows: Iterable[Row]) -> list[Host]:
             claims=row.claims,
             failed_builds=row.failed_builds,
             heard=row.heard,
+            cell=row.cell,
+            cut_off=row.cut_off,
             forced_down=row.forced_down,
             disabled=row.disabled,
             disabled_reason=row.disabled_reason,
@@ -58,15 +60,24 @@ def forced_down_among(db: Reader, names: Collection[str]) -> set[str]:
     return {row.name for row in rows_for(db, _FORCED_DOWN, names)}
 
 
-def report(tx: Transaction, reports: Mapping[str, tuple[str, Inventory]]) -> None:
+def report(
+    tx: Transaction, reports: Mapping[str, tuple[str, Inventory]], cell: str = DEFAULT_CELL
+) -> None:
     """Record each named host's agent and inventory, adding the hosts that are new."""
     known = get_many(tx, reports)
     added, changed = [], []
     for name, (agent, inventory) in reports.items():
         host = known.get(name)
-        if host and host.heard and (host.agent, host.inventory) == (agent, inventory):
+        unchanged = host and (host.agent, host.inventory, host.cell) == (agent, inventory, cell)
+        if host and unchanged and host.in_touch:
             continue
-        row = {"agent": agent, "inventory": inventory, "heard": True}
+        row = {
+            "agent": agent,
+            "inventory": inventory,
+            "heard": True,
+            "cell": cell,
+            "cut_off": False,
+        }
         row |= _derived(inventory, host.labels if host else {})
         if host:
             changed.append(row | {"host": name})

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from hostler.ledger.rows import Records, among, execute_for, rows_for
 from hostler.ledger.schema import processes
 from hostler.ledger.session import Reader, Transaction
-from hostler.model.hosts import Process, Role
+from hostler.model.hosts import DEFAULT_CELL, Process, Role
 
 _RECORDS = Records(processes, Process)
 _NAMED = {role: sa.and_(processes.c.role == role, among(processes.c.name)) for role in Role}
@@ -33,9 +33,10 @@ def beat(tx: Transaction, role: Role, names: Collection[str]) -> set[str]:
     return {name for name in names if not heard.get(name)}
 
 
-def mark_registered(tx: Transaction, agents: Collection[str]) -> None:
+def mark_registered(tx: Transaction, agents: Collection[str], cell: str) -> None:
     beat(tx, Role.AGENT, agents)
-    execute_for(tx, processes.update().where(_NAMED[Role.AGENT]).values(heard=True), agents)
+    registered = processes.update().where(_NAMED[Role.AGENT]).values(heard=True, cell=cell)
+    execute_for(tx, registered, agents)
 
 
 def delete(tx: Transaction, role: Role, name: str) -> None:
@@ -46,10 +47,13 @@ def get_all(db: Reader) -> list[Process]:
     return _RECORDS.find(db, _RECORDS.select.order_by(processes.c.id))
 
 
-def silent_agents(db: Reader, since: float) -> list[str]:
-    """Agents that are still counted as up, and have sent nothing since then."""
+def silent_agents(db: Reader, since: float, cell: str) -> list[str]:
+    """The cell's agents that are still counted as up, and have sent nothing since then."""
     query = sa.select(processes.c.name).where(
-        processes.c.role == Role.AGENT, processes.c.heard, processes.c.last_seen < since
+        processes.c.role == Role.AGENT,
+        processes.c.heard,
+        processes.c.last_seen < since,
+        sa.func.coalesce(processes.c.cell, DEFAULT_CELL) == cell,
     )
     return list(db.execute(query).scalars())
 

@@ -71,7 +71,14 @@ processes = _table(
     _required("last_seen", Time),
     _required("heard", sa.Boolean),
     _optional("identity", Id),  # of the agent that holds the name
+    _optional("cell", Name),  # in which an agent last registered a host
     sa.UniqueConstraint("role", "name"),
+)
+
+cells = _table(
+    "cells",
+    _key("name", Name),
+    _required("reached_at", Time),  # by any conductor
 )
 
 hosts = _table(
@@ -91,6 +98,8 @@ hosts = _table(
     _required("claims", sa.Integer),
     _required("failed_builds", sa.Integer),
     _required("heard", sa.Boolean),
+    _required("cell", Name),
+    _required("cut_off", sa.Boolean),
     _required("forced_down", sa.Boolean),
     _required("disabled", sa.Boolean),
     _optional("disabled_reason", Name),

@@ -15,6 +15,7 @@ class AgentTenure(NamedTuple):
     identity: str | None  # if None, the name is anyone's
     heard: bool
     last_seen: float
+    cell: str | None
 
 
 class HostTenure(NamedTuple):
@@ -23,6 +24,8 @@ class HostTenure(NamedTuple):
     heard: bool
     forced_down: bool
     boot_id: str | None
+    cell: str
+    cut_off: bool
 
 
 _NAMED_AGENTS = sa.and_(processes.c.role == Role.AGENT, among(processes.c.name))

@@ -14,7 +14,7 @@ class Hosts(NamedTuple):
     """Hosts that are alike in the first four fields."""
 
     zone: str | None
-    heard: bool
+    in_touch: bool
     forced_down: bool
     disabled: bool
     number: int
@@ -27,7 +27,7 @@ class Backlog(NamedTuple):
     oldest_since: float
 
 
-_ALIKE = (hosts.c.zone, hosts.c.heard, hosts.c.forced_down, hosts.c.disabled)
+_ALIKE = tuple(hosts.c["zone", "heard", "cut_off", "forced_down", "disabled"])
 _AMOUNTS = [f"{kind}_{name}" for kind in ("capacity", "used") for name in Amounts.__struct_fields__]
 _HOSTS = sa.select(
     *_ALIKE, sa.func.count(), *(sa.func.sum(hosts.c[name]) for name in _AMOUNTS)
@@ -42,9 +42,10 @@ _TASKS = (
 
 def of_hosts(db: Reader) -> list[Hosts]:
     found = []
-    for zone, heard, forced_down, disabled, number, *sums in db.execute(_HOSTS).all():
+    for zone, heard, cut_off, forced_down, disabled, number, *sums in db.execute(_HOSTS).all():
         capacity, used = Amounts(*map(int, sums[:3])), Amounts(*map(int, sums[3:]))
-        found.append(Hosts(zone, heard, forced_down, disabled, number, capacity, used))
+        in_touch = heard and not cut_off
+        found.append(Hosts(zone, in_touch, forced_down, disabled, number, capacity, used))
     return found
 
 

@@ -5,7 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from hostler.model.guest_specs import GuestSpec, Machine
-from hostler.model.hosts import Inventory
+from hostler.model.hosts import DEFAULT_CELL, Inventory
 
 
 class Power(StrEnum):
@@ -96,6 +96,7 @@ class Registration(Struct, frozen=True):
     guests: tuple[Sighting, ...]
     identity: str = ""
     boot_id: str = ""
+    cell: str = DEFAULT_CELL  # set by the conductor, which knows the broker that brought this
 
 
 class Welcome(Struct, frozen=True):

@@ -14,6 +14,9 @@ from hostler.model.topology import KIB_PER_MB, Cell, Pool
 
 _USUAL_PAGE_KIB = 4
 
+# Here a cell is a broker with its agents. This one has the broker of the control plane itself.
+DEFAULT_CELL = "default"
+
 
 class CpuInfo(Struct, frozen=True, kw_only=True, omit_defaults=True):
     model: str = ""
@@ -109,13 +112,19 @@ class Host(Struct, frozen=True, kw_only=True):
     claims: int = 0
     failed_builds: int = 0
     heard: bool = True  # its agent's heartbeat arrives
+    cell: str = DEFAULT_CELL
+    cut_off: bool = False  # no conductor reaches its cell's broker
     forced_down: bool = False
     disabled: bool = False
     disabled_reason: str | None = None
 
     @property
+    def in_touch(self) -> bool:
+        return self.heard and not self.cut_off
+
+    @property
     def up(self) -> bool:
-        return self.heard and not self.forced_down
+        return self.in_touch and not self.forced_down
 
     @property
     def zone(self) -> str | None:

@@ -1,4 +1,4 @@
-"""A host that is silent, or was forced down, takes no server."""
+"""A host that is silent, out of reach, or was forced down, takes no server."""
 
 from scheduler.rules import Filter, Hosts, Mask, Outlook, Reason, Request
 
@@ -11,5 +11,9 @@ class DownFilter(Filter):
         return hosts.up()
 
     def reasons(self, host: Hosts, request: Request) -> list[Reason]:
+        if (cell := host.lost_cells()[0]) and not host.forced_down()[0]:
+            supply = f"no conductor reaches the broker of cell {cell}"
+            wants, has = "a host that can be reached", "is in a cell that cannot be"
+            return [Reason("cell-unreachable", "reachable", supply, Outlook.NOT_NOW, wants, has)]
         state = "forced-down" if host.forced_down()[0] else "down"
         return [Reason(state, "up", state, Outlook.NOT_NOW, "a host that is up", "is down")]

@@ -6,7 +6,7 @@ from conductor.api.call import Call, Json
 from conductor.api.routes import Route
 from conductor.audit.report import audit
 from hostler.ledger import hosts
-from hostler.model.hosts import Host
+from hostler.model.hosts import DEFAULT_CELL, Host
 from hostler.model.resources import MILLI, Amounts
 from hostler.model.topology import KIB_PER_MB
 
@@ -31,7 +31,7 @@ def _host(host: Host, default_zone: str) -> Json:
     view: Json = {
         "name": host.name,
         "availability_zone": host.zone or default_zone,
-        "state": "forced-down" if host.forced_down else "up" if host.heard else "down",
+        "state": _state(host),
         "disabled": host.disabled,
         "disabled_reason": host.disabled_reason,
         "claims": host.claims,
@@ -43,7 +43,17 @@ def _host(host: Host, default_zone: str) -> Json:
             view["claimed"][key], view["capacity"][key] = claimed, capacity
     if host.inventory.rack:
         view["rack"] = host.inventory.rack
+    if host.cell != DEFAULT_CELL:
+        view["cell"] = host.cell
     return view
+
+
+def _state(host: Host) -> str:
+    if host.forced_down:
+        return "forced-down"
+    if host.cut_off:
+        return "cell-unreachable"
+    return "up" if host.heard else "down"
 
 
 def _extras(host: Host) -> dict[str, tuple[int, int]]:

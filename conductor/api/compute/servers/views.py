@@ -172,4 +172,4 @@ def _host_status(host: Host | None) -> str:
         return "DOWN"
     if host.disabled:
         return "MAINTENANCE"
-    return "UP" if host.heard else "UNKNOWN"
+    return "UP" if host.in_touch else "UNKNOWN"

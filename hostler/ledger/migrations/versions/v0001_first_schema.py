@@ -43,7 +43,13 @@ def upgrade() -> None:
         sa.Column("last_seen", sa.Double(), nullable=False),
         sa.Column("heard", sa.Boolean(), nullable=False),
         sa.Column("identity", sa.String(64)),
+        sa.Column("cell", sa.String(255)),
         sa.UniqueConstraint("role", "name", name="uq_processes_role_name"),
+    )
+    _table(
+        "cells",
+        sa.Column("name", sa.String(255), primary_key=True),
+        sa.Column("reached_at", sa.Double(), nullable=False),
     )
     _table(
         "hosts",
@@ -66,6 +72,8 @@ def upgrade() -> None:
         sa.Column("claims", sa.Integer(), nullable=False),
         sa.Column("failed_builds", sa.Integer(), nullable=False),
         sa.Column("heard", sa.Boolean(), nullable=False),
+        sa.Column("cell", sa.String(255), nullable=False),
+        sa.Column("cut_off", sa.Boolean(), nullable=False),
         sa.Column("forced_down", sa.Boolean(), nullable=False),
         sa.Column("disabled", sa.Boolean(), nullable=False),
         sa.Column("disabled_reason", sa.String(255)),
