@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from conductor.admission import Admission, AdmissionOptions
 from conductor.budget import Budget
 from conductor.orders import Order
+from conductor.repeats import Repeats
 from conductor.wiring import Wiring
 from hostler.ledger import addresses, events, quotas, seeds, servers
 from hostler.ledger.session import Transaction
@@ -27,6 +28,7 @@ class Intake:
         self._options, self._default_limits, self._random = options, default_limits, random
 
     def accept(self, tx: Transaction, orders: list[Order]) -> list[list[Server] | HostlerError]:
+        repeats = Repeats(tx, (order.request_key for order in orders))
         admission = Admission(tx, orders, self._options)
         budget = Budget(tx, orders, self._default_limits)
         wiring = Wiring(tx, self._options.networks, self._random)
@@ -36,6 +38,7 @@ class Intake:
         new_seeds: list[seeds.StoredSeed] = []
         for order in orders:
             try:
+                repeats.require_new(order.request_key)
                 spec = admission.spec_of(order)
                 public_key = admission.public_key_of(order)
                 offers = wiring.offers(order)
@@ -58,6 +61,7 @@ class Intake:
                         user_data=order.user_data,
                     )
                 )
+            repeats.note(order.request_key, id=ids[0], reservation_id=new[0].reservation_id)
             answers.append(new)
             accepted += new
             tags += [(server_id, tag) for server_id in ids for tag in dict.fromkeys(order.tags)]
@@ -68,6 +72,7 @@ class Intake:
         wiring.store_cursors()
         events.add(tx, map(_creation, accepted))
         quotas.add_usage(tx, budget.charged)
+        repeats.store()
         return answers
 
     def _new_id(self, now: float, position: int) -> str:

@@ -5,6 +5,7 @@ from msgspec import Struct
 from hostler.model.callers import Caller
 from hostler.model.needs import Hints
 from hostler.model.networks import Address
+from hostler.model.receipts import RequestKey
 from hostler.model.servers import Labels
 
 
@@ -27,6 +28,7 @@ class Order(Struct, frozen=True, kw_only=True):
     hostname: str | None = None  # if None, made from the name
     labels: Labels = Labels()
     tags: tuple[str, ...] = ()
+    request_key: RequestKey | None = None
     # What policy says of the caller.
     by_admin: bool = False
     may_use_zero_disk: bool = False

@@ -9,7 +9,7 @@ from typing import Any
 import falcon
 import msgspec
 
-from conductor.api import bodies, faults, microversions, rules
+from conductor.api import bodies, faults, idempotency, microversions, rules
 from conductor.api.call import Backend, Call, Reply
 from conductor.api.faults import HttpError
 from conductor.api.query import Query
@@ -79,6 +79,8 @@ class Endpoint:
         if not (route.tolerant and version < _STRICT_QUERIES_SINCE):
             call.query.refuse_all_but(allowed)
         validate(body)
+        if route.method == "POST" and not route.keyed and route.rule != rules.PUBLIC:
+            idempotency.refuse_key(call)
         answer = route.handler(call)
         if isinstance(answer, Reply):
             return answer._replace(status=answer.status or route.status)

@@ -31,6 +31,7 @@ class Route:
     query: Collection[str] | Callable[[int], Collection[str]] = ()
     action: str | None = None  # the body's one key, where routes share a method and a path
     streamed: bool = False  # the handler reads the body, which need not be JSON or small
+    keyed: bool = False  # its handler honours Idempotency-Key
     tolerant: bool = False  # below 2.75, pass over unknown query parameters as Nova does
 
 

@@ -208,6 +208,15 @@ seeds = _table(
     _optional("user_data", Packed(bytes)),
 )
 
+# What was answered to requests that bore an idempotency key.
+receipts = _table(
+    "receipts",
+    _key("id", Id),
+    _required("fingerprint", Id),
+    _required("answer", Packed(dict[str, str])),
+    _required("created_at", Time, index=True),
+)
+
 key_pairs = _table(
     "key_pairs",
     _key("id", sa.Integer),

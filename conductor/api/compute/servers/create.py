@@ -2,7 +2,7 @@
 
 from ipaddress import ip_address
 
-from conductor.api import fields, wire
+from conductor.api import fields, idempotency, wire
 from conductor.api.bodies import bad_field
 from conductor.api.call import Call, Json, Reply
 from conductor.api.compute.servers import labels, placement, seeding, views
@@ -12,6 +12,7 @@ from conductor.api.rules import ZERO_DISK
 from conductor.orders import Order
 from hostler.model.errors import Conflict
 from hostler.model.networks import Address
+from hostler.model.receipts import Repeated
 from hostler.model.servers import Labels
 
 MOST_SERVERS = 1000
@@ -84,11 +85,16 @@ def _schema(version: int) -> Schema:
 
 def create(call: Call) -> Reply:
     given = call.body["server"]
-    first = call.workflows.create(_order(call, given))[0]
+    order = _order(call, given)
+    try:
+        first = call.workflows.create(order)[0]
+        server_id, reservation_id = first.id, first.reservation_id
+    except Repeated as earlier:
+        server_id, reservation_id = earlier.answer["id"], earlier.answer["reservation_id"]
     if fields.is_true(given.get("return_reservation_id", False)):
-        return Reply({"reservation_id": first.reservation_id})
-    links = wire.links(call, "servers", first.id)
-    server = {"id": first.id, "links": links, "OS-DCF:diskConfig": views.disk_config(first.labels)}
+        return Reply({"reservation_id": reservation_id})
+    links = wire.links(call, "servers", server_id)
+    server = {"id": server_id, "links": links, "OS-DCF:diskConfig": views.disk_config(order.labels)}
     return Reply({"server": server}, {"Location": links[0]["href"]})
 
 
@@ -120,6 +126,7 @@ def _order(call: Call, given: Json) -> Order:
         hostname=given.get("hostname"),
         labels=labels.relabelled(_NO_LABELS, given),
         tags=tuple(given.get("tags", ())),
+        request_key=idempotency.key_of(call),
         by_admin=call.is_admin,
         may_use_zero_disk=call.may(ZERO_DISK),
     )
@@ -154,5 +161,13 @@ def _fixed_ips(asked: str | list[Json] | None, max_count: int) -> tuple[Address 
 
 
 ROUTES = [
-    Route("POST", "/servers", "os_compute_api:servers:create", create, status=202, body=_schema)
+    Route(
+        "POST",
+        "/servers",
+        "os_compute_api:servers:create",
+        create,
+        status=202,
+        body=_schema,
+        keyed=True,
+    )
 ]

@@ -181,6 +181,14 @@ def upgrade() -> None:
         sa.Column("user_data", LONG_TEXT),
     )
     _table(
+        "receipts",
+        sa.Column("id", sa.String(64), primary_key=True),
+        sa.Column("fingerprint", sa.String(64), nullable=False),
+        sa.Column("answer", LONG_TEXT, nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+    )
+    op.create_index("ix_receipts_created_at", "receipts", ["created_at"])
+    _table(
         "key_pairs",
         sa.Column("id", sa.Integer(), primary_key=True),
         sa.Column("user_id", sa.String(64), nullable=False),
