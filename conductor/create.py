@@ -6,6 +6,7 @@ from random import Random
 from msgspec.structs import replace
 
 from conductor.admission import Admission, AdmissionOptions
+from conductor.backlog import Backlog
 from conductor.budget import Budget
 from conductor.orders import Order
 from conductor.repeats import Repeats
@@ -24,10 +25,14 @@ _RANDOM_ID_BITS = 42
 
 
 class Intake:
-    def __init__(self, options: AdmissionOptions, default_limits: Limits, random: Random) -> None:
+    def __init__(
+        self, options: AdmissionOptions, default_limits: Limits, max_backlog: int, random: Random
+    ) -> None:
         self._options, self._default_limits, self._random = options, default_limits, random
+        self._backlog = Backlog(max_backlog)
 
     def accept(self, tx: Transaction, orders: list[Order]) -> list[list[Server] | HostlerError]:
+        self._backlog.begin_batch()
         repeats = Repeats(tx, (order.request_key for order in orders))
         admission = Admission(tx, orders, self._options)
         budget = Budget(tx, orders, self._default_limits)
@@ -41,12 +46,14 @@ class Intake:
                 repeats.require_new(order.request_key)
                 spec = admission.spec_of(order)
                 public_key = admission.public_key_of(order)
+                self._backlog.require_room(tx, order.caller.project_id, order.max_count)
                 offers = wiring.offers(order)
                 # Last, since it alone holds anything.
                 count = budget.charge(replace(order, max_count=len(offers)), spec.flavor)
             except HostlerError as refusal:
                 answers.append(refusal)
                 continue
+            self._backlog.add(order.caller.project_id, count)
             ids = [self._new_id(tx.now, len(accepted) + index) for index in range(count)]
             new = [
                 _server(order, spec, ids, index, wiring.take(order, offers[index]), tx.now)

@@ -50,7 +50,9 @@ class Workflows:
         self._conf, self._ledger, self._dispatcher = conf, ledger, dispatcher
         self._default_zone: str = conf.default_availability_zone
         self.transitions = Transitions(conf.scheduler.max_attempts)
-        self._intake = Intake(AdmissionOptions.of(conf), default_limits(conf), random)
+        self._intake = Intake(
+            AdmissionOptions.of(conf), default_limits(conf), conf.conductor.max_backlog, random
+        )
         self.image_store = ImageStore(conf, ledger)
         self.rebuilds = Rebuilds(AdmissionOptions.of(conf), ledger, self.transitions, dispatcher)
         self._registrar = Registrar(self.transitions, conf.enable_new_services)

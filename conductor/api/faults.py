@@ -13,6 +13,7 @@ LOG = logging.getLogger(__name__)
 ErrorShape = Callable[[int, str], dict[str, Any]]
 
 _MOST_MESSAGE_CHARACTERS = 2000  # a message may quote the request
+_OVERLOAD_RETRY_SECONDS = 5
 _STATUSES = (
     (errors.Invalid, 400),
     (errors.Forbidden, 403),
@@ -54,6 +55,15 @@ def to_http(error: Exception, request_id: str) -> HttpError:
     for kind, status in _STATUSES:
         if isinstance(error, kind):
             return HttpError(status, message)
+    if isinstance(error, errors.Overloaded):
+        return HttpError(429, message, {"Retry-After": str(_OVERLOAD_RETRY_SECONDS)})
+    if isinstance(error, errors.InDoubt):
+        LOG.warning("%s is in doubt: %s", request_id, one_line(message))
+        return HttpError(  # with no Retry-After, on which a client may repeat it unasked
+            503,
+            "The database failed as this request was being stored, so it may or may not have "
+            f"taken effect. The log gives the cause under {request_id}.",
+        )
     if isinstance(error, errors.Unavailable):
         LOG.warning("%s could not be served: %s", request_id, one_line(message))
         message = f"The service is unavailable for now. The log gives the cause under {request_id}."

@@ -2,31 +2,42 @@
 
 import fcntl
 import os
+import socket
+import sqlite3
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from inspect import signature
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import sqlalchemy as sa
 
 from hostler.conf.ini import suggestion
 from hostler.ledger import database_tls
-from hostler.model.errors import ConfigError, Unavailable
+from hostler.ledger.lookout import Lookout, shut
+from hostler.model.errors import ConfigError, InDoubt, Unavailable
 from hostler.runtime.green import blocking
 
 # A process that stalls while it holds the counter is cut off after this long.
 IDLE_TRANSACTION_SECONDS = 10
 _LOCK_WAIT_SECONDS = 30
-_CONNECT_SECONDS = 2
+_CONNECT_SECONDS = 3  # more than the lookout waits, so that it can tell silence from a refusal
+_SQLITE_BUSY_SECONDS = 5
+# After a failover, the old server's connections may be left open with nobody at the far end.
+_KEEP_ALIVE = {"keepalives_idle": 5, "keepalives_interval": 2, "keepalives_count": 5}
+_UNACKNOWLEDGED_MS = 15_000
+_READ_ONLY = "25006"  # the SQLSTATE of a write on a standby
 _POOL = {"pool_size": 8, "max_overflow": 24, "pool_timeout": 2, "pool_use_lifo": True}
+
+_Step = Callable[[sa.Connection], None]
 
 
 class Database:
     """A database server. Connections are in autocommit; transactions are begun by statement."""
 
-    begin_write: tuple[str, ...] = ("BEGIN",)
+    begin_write = "BEGIN"
     begin_snapshot: tuple[str, ...] = ("BEGIN",)
     on_connect: tuple[str, ...] = ()
 
@@ -40,7 +51,40 @@ class Database:
             hide_parameters=True,
             **(_POOL | options),
         )
+        self._opened: WeakSet[Any] = WeakSet()
+        self._lookout: Lookout | None = None
+        sa.event.listen(self.engine, "do_connect", self._open)
         sa.event.listen(self.engine, "connect", self._set_up)
+
+    def watch(self) -> None:
+        """From now on, a server that freezes fails its users within seconds."""
+        self._lookout = Lookout(self.label, self._probe, self._hang_up)
+
+    def _open(self, dialect: sa.Dialect, _record: Any, arguments: Any, options: Any) -> Any:
+        connection = self._dial(dialect, arguments, options)
+        self._opened.add(connection)
+        return connection
+
+    def _dial(self, dialect: sa.Dialect, arguments: Any, options: Any) -> Any:
+        return dialect.connect(*arguments, **options)
+
+    def _descriptor(self, connection: Any) -> int | None:
+        """Of the driver's socket, while it is open."""
+        raise NotImplementedError
+
+    def _probe(self) -> None:
+        pool = self.engine.pool.recreate()  # all of the usual one's connections may be waiting
+        try:
+            with closing(pool.connect()) as connection, closing(connection.cursor()) as cursor:
+                cursor.execute("SELECT 1")
+        finally:
+            pool.dispose()
+
+    def _hang_up(self) -> None:
+        self.engine.dispose()  # closes those that are idle
+        for connection in list(self._opened):
+            if (descriptor := self._descriptor(connection)) is not None:
+                shut(descriptor)
 
     def _set_up(self, connection: Any, _record: Any) -> None:
         cursor = connection.cursor()
@@ -50,46 +94,76 @@ class Database:
 
     @contextmanager
     def connect(self) -> Iterator[sa.Connection]:
+        lookout, user, answered = self._lookout, object(), False
+        if lookout:
+            if lookout.frozen:
+                raise self._unavailable("it does not answer")
+            lookout.enter(user)
         try:
             with self.engine.connect() as connection:
                 yield connection
+                answered = True
         except sa.exc.TimeoutError as error:
             raise Unavailable(f"The database {self.label} has no connection free.") from error
         except sa.exc.DBAPIError as error:
             outage = (sa.exc.OperationalError, sa.exc.InterfaceError)
-            if not (error.connection_invalidated or isinstance(error, outage)):
+            if getattr(error.orig, "sqlstate", None) == _READ_ONLY:
+                self.engine.dispose()  # new connections may lead to the new primary
+            elif not (error.connection_invalidated or isinstance(error, outage)):
                 raise
-            cause = database_tls.explain(error) or " ".join(str(error.orig).split())
-            raise Unavailable(
-                f"The database {self.label} ([database] connection) is unavailable: {cause}"
-            ) from error
+            raise self._unavailable(self._cause(error)) from error
+        finally:
+            if lookout:
+                lookout.leave(user, answered)
+
+    def _cause(self, error: sa.exc.DBAPIError) -> str:
+        if self._lookout and self._lookout.frozen:
+            return "it does not answer"
+        return database_tls.explain(error) or " ".join(str(error.orig).split())
+
+    def _unavailable(self, cause: str) -> Unavailable:
+        return Unavailable(
+            f"The database {self.label} ([database] connection) is unavailable: {cause}"
+        )
 
     @contextmanager
     def writing(self) -> Iterator[sa.Connection]:
-        with self._transaction(self.begin_write) as connection:
+        with self._transaction(self._begin_write, self._commit) as connection:
             yield connection
 
     @contextmanager
     def snapshot(self) -> Iterator[sa.Connection]:
-        with self._transaction(self.begin_snapshot) as connection:
+        with self._transaction(self._begin_snapshot, _roll_back) as connection:
             yield connection
 
     @contextmanager
-    def _transaction(self, begin: tuple[str, ...]) -> Iterator[sa.Connection]:
+    def _transaction(self, begin: _Step, end: _Step) -> Iterator[sa.Connection]:
         with self.connect() as connection:
             try:
-                for statement in begin:
-                    connection.exec_driver_sql(statement)
+                begin(connection)
                 yield connection
-                self._commit(connection)
+                end(connection)
             except BaseException:
                 _roll_back(connection)
                 raise
 
+    def _begin_write(self, connection: sa.Connection) -> None:
+        connection.exec_driver_sql(self.begin_write)
+
+    def _begin_snapshot(self, connection: sa.Connection) -> None:
+        for statement in self.begin_snapshot:
+            connection.exec_driver_sql(statement)
+
     def _commit(self, connection: sa.Connection) -> None:
-        connection.exec_driver_sql("COMMIT")
+        try:
+            connection.exec_driver_sql("COMMIT")
+        except sa.exc.DBAPIError as error:
+            cause = self._cause(error)
+            raise InDoubt(f"The database {self.label} did not confirm a commit: {cause}") from error
 
     def close(self) -> None:
+        if self._lookout:
+            self._lookout.stop()
         self.engine.dispose()
 
 
@@ -111,7 +185,7 @@ def _refuse_unknown(url: sa.URL, known: list[str]) -> None:
 
 
 class _PostgreSQL(Database):
-    begin_write = ("BEGIN ISOLATION LEVEL READ COMMITTED",)
+    begin_write = "BEGIN ISOLATION LEVEL READ COMMITTED"
     begin_snapshot = ("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",)
     on_connect = (
         f"SET idle_in_transaction_session_timeout = '{IDLE_TRANSACTION_SECONDS}s'",
@@ -123,10 +197,15 @@ class _PostgreSQL(Database):
 
         _refuse_unknown(url, [option.keyword.decode() for option in pq.Conninfo.get_defaults()])
         arguments = {"connect_timeout": _CONNECT_SECONDS, "client_encoding": "utf8"}
+        patience = _KEEP_ALIVE | {"tcp_user_timeout": _UNACKNOWLEDGED_MS}
+        arguments |= {name: value for name, value in patience.items() if name not in url.query}
         super().__init__(
             url.set(drivername="postgresql+psycopg"),
             connect_args=arguments | database_tls.for_postgresql(url),
         )
+
+    def _descriptor(self, connection: Any) -> int | None:
+        return None if connection.closed else int(connection.fileno())
 
 
 class _MariaDB(Database):
@@ -155,11 +234,28 @@ class _MariaDB(Database):
             pool_recycle=3600,  # the server drops connections that stay idle for hours
         )
 
+    def _dial(self, dialect: sa.Dialect, arguments: Any, options: Any) -> Any:
+        # PyMySQL's connect_timeout leaves out the wait for the server's greeting.
+        limited = options | {"read_timeout": _CONNECT_SECONDS}
+        connection: Any = dialect.connect(*arguments, **limited)
+        connection._read_timeout = options.get("read_timeout")
+        if not connection.unix_socket:
+            for option, value in (
+                (socket.TCP_KEEPIDLE, _KEEP_ALIVE["keepalives_idle"]),
+                (socket.TCP_KEEPINTVL, _KEEP_ALIVE["keepalives_interval"]),
+                (socket.TCP_USER_TIMEOUT, _UNACKNOWLEDGED_MS),
+            ):
+                connection._sock.setsockopt(socket.IPPROTO_TCP, option, value)
+        return connection
+
+    def _descriptor(self, connection: Any) -> int | None:
+        return int(connection._sock.fileno()) if connection.open else None
+
 
 class _SQLite(Database):
     """Statements run in the calling thread; only waits for the disk or the lock leave it."""
 
-    begin_write = ("BEGIN IMMEDIATE",)
+    begin_write = "BEGIN IMMEDIATE"
     on_connect = (
         "PRAGMA journal_mode = WAL",
         "PRAGMA synchronous = FULL",
@@ -169,7 +265,9 @@ class _SQLite(Database):
     def __init__(self, url: sa.URL) -> None:
         if not url.database or url.database == ":memory:":
             raise ConfigError("[database] connection must name a file: sqlite:////path/ledger.db")
-        super().__init__(url, connect_args={"check_same_thread": False, "timeout": 5})
+        super().__init__(
+            url, connect_args={"check_same_thread": False, "timeout": _SQLITE_BUSY_SECONDS}
+        )
         self._in_process = threading.Lock()
         try:
             # It holds password hashes, and SQLite gives its side files the same mode.
@@ -183,6 +281,12 @@ class _SQLite(Database):
             raise ConfigError(
                 f"[database] connection: cannot open {error.filename}: {error.strerror}"
             ) from error
+
+    def watch(self) -> None:
+        """There is no server."""
+
+    def _open(self, dialect: sa.Dialect, _record: Any, arguments: Any, options: Any) -> Any:
+        return self._dial(dialect, arguments, options)
 
     @contextmanager
     def writing(self) -> Iterator[sa.Connection]:
@@ -198,12 +302,27 @@ class _SQLite(Database):
             finally:
                 fcntl.flock(self._lock_file, fcntl.LOCK_UN)
 
+    def _begin_write(self, connection: sa.Connection) -> None:
+        # Another program may hold SQLite's own lock. Waiting here would stop every green thread.
+        driver: Any = connection.connection.driver_connection
+        try:
+            driver.execute("PRAGMA busy_timeout = 0")
+            with suppress(sqlite3.OperationalError):
+                driver.execute(self.begin_write)
+            driver.execute(f"PRAGMA busy_timeout = {_SQLITE_BUSY_SECONDS * 1000}")
+            if not driver.in_transaction:
+                blocking(driver.execute, self.begin_write)
+        except sqlite3.Error as error:
+            raise self._unavailable(str(error)) from error
+
     def _commit(self, connection: sa.Connection) -> None:
         driver: Any = connection.connection.driver_connection
         try:
             blocking(driver.commit)
         except driver.Error as error:
-            raise Unavailable(f"The database {self.label} could not commit: {error}") from error
+            # After a failed sync, the commit may yet be found in the log by the next recovery.
+            kind = Unavailable if error.sqlite_errorcode == sqlite3.SQLITE_FULL else InDoubt
+            raise kind(f"The database {self.label} could not commit: {error}") from error
 
     def close(self) -> None:
         super().close()

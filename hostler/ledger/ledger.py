@@ -8,7 +8,7 @@ it commits.
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sa
@@ -17,7 +17,7 @@ from hostler.ledger import feed
 from hostler.ledger.database import open_database
 from hostler.ledger.schema import counter
 from hostler.ledger.session import Reader, Transaction
-from hostler.model.errors import HostlerError, Unavailable
+from hostler.model.errors import HostlerError, InDoubt, Unavailable
 from hostler.runtime.batcher import Batcher
 
 T = TypeVar("T")
@@ -28,7 +28,10 @@ R = TypeVar("R")
 BatchWrite = Callable[[Transaction, list[T]], Sequence[R | HostlerError]]
 
 _MOST_JOBS = 500
-_TURN_WAIT_SECONDS = 20.0
+# A write waits this long for a writer that stands still, and several times as long for a busy one.
+_TURN_WAIT_SECONDS = 5.0
+_MOST_WAITS = 4
+_OUTCOME_WAIT_SECONDS = 30.0
 _LOCK_COUNTER = sa.select(counter.c.revision).with_for_update()
 
 
@@ -41,7 +44,9 @@ class _Job(NamedTuple):
 class Ledger:
     def __init__(self, connection: str, clock: Callable[[], float] = time.time) -> None:
         self.database = open_database(connection)
+        self.database.watch()
         self.clock = clock
+        self._turns = 0  # that this process has had at the counter
         self._writer = Batcher("ledger-writer", self._commit_group, _MOST_JOBS)
 
     @contextmanager
@@ -61,6 +66,7 @@ class Ledger:
         """Write alone. An exception undoes everything. Make no RPC in here."""
         with self.database.writing() as connection:
             revision = connection.execute(_LOCK_COUNTER).scalar_one()
+            self._turns += 1
             tx = Transaction(connection, revision, self.clock())
             yield tx
             feed.append(tx)
@@ -74,12 +80,18 @@ class Ledger:
         """Have `write` take this item, with whatever else is waiting, in one commit."""
         future: Future[R] = Future()
         self._writer.put(_Job(write, item, future))
+        for _ in range(_MOST_WAITS):
+            turns = self._turns
+            with suppress(TimeoutError):
+                return future.result(_TURN_WAIT_SECONDS)
+            if turns == self._turns:
+                break
+        if future.cancel():
+            raise Unavailable("The ledger is not taking writes; nothing was changed.")
         try:
-            return future.result(_TURN_WAIT_SECONDS)
+            return future.result(_OUTCOME_WAIT_SECONDS)
         except TimeoutError:
-            if future.cancel():
-                raise Unavailable("The ledger is not taking writes; nothing was changed.") from None
-        return future.result()  # it has begun, so only its own end can say what happened
+            raise InDoubt("The ledger has begun a write, and has not finished it.") from None
 
     def close(self) -> None:
         self._writer.stop()

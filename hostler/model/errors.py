@@ -31,3 +31,11 @@ class Conflict(HostlerError):
 
 class Unavailable(HostlerError):
     """The database, the broker or a peer did not answer. Trying again may work."""
+
+
+class InDoubt(Unavailable):
+    """The database fell silent during a commit, which may or may not have been made."""
+
+
+class Overloaded(HostlerError):
+    """Too much accepted work is unfinished. Nothing was done, and trying later will work."""

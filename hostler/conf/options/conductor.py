@@ -26,6 +26,13 @@ CONDUCTOR = [
         default=5.0,
         help="Seconds that a server may stand still before its next step is sent again.",
     ),
+    Opt(
+        "max_backlog",
+        types.integer(1),
+        default=20_000,
+        help="Servers in BUILD, in the whole cloud, at which creates get 429. A project with "
+        "under 1% of that many is still served, until there are twice as many.",
+    ),
 ]
 
 QUOTA = [

@@ -1,0 +1,20 @@
+"""Counting the servers that are being built, through the index on their state."""
+
+import sqlalchemy as sa
+
+from hostler.ledger.schema import servers
+from hostler.ledger.session import Reader
+from hostler.model.servers import State
+
+_TOTAL = sa.select(sa.func.count()).where(servers.c.state == State.BUILDING)
+# Grouped by the bare column, a planner may walk the index of projects through every server.
+_PROJECT = servers.c.project_id.concat(sa.literal_column("''"))
+_BY_PROJECT = _TOTAL.with_only_columns(_PROJECT, sa.func.count()).group_by(_PROJECT)
+
+
+def total(db: Reader) -> int:
+    return db.execute(_TOTAL).scalar_one()
+
+
+def by_project(db: Reader) -> dict[str, int]:
+    return {project_id: count for project_id, count in db.execute(_BY_PROJECT).all()}

@@ -1,0 +1,83 @@
+"""Telling a database server that has frozen from one that is only busy.
+
+A frozen server keeps its connections open and says nothing, just like one that is working on a
+long statement. No time limit on statements suits both, so the lookout asks on a new connection.
+"""
+
+import logging
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+LOG = logging.getLogger(__name__)
+
+_LOOK_SECONDS = 0.5
+ANSWER_SECONDS = 2.0
+# A wait is cut into slices, so that a pause of this process costs one slice, not a false alarm.
+_SLICES = 4
+
+
+class Lookout:
+    """`probe` returns once the server has answered or refused. `hang_up` wakes all who wait."""
+
+    def __init__(self, label: str, probe: Callable[[], None], hang_up: Callable[[], None]) -> None:
+        self.frozen = False
+        self._label, self._probe, self._hang_up = label, probe, hang_up
+        self._users: set[object] = set()
+        self._answered = False
+        self._stopping = threading.Event()
+        threading.Thread(target=self._watch, name="database-lookout", daemon=True).start()
+
+    def enter(self, user: object) -> None:
+        self._users.add(user)
+
+    def leave(self, user: object, answered: bool) -> None:
+        self._users.discard(user)
+        self._answered |= answered
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def _watch(self) -> None:
+        while True:
+            earlier, self._answered = set(self._users), False
+            if self._stopping.wait(_LOOK_SECONDS):
+                return
+            if self.frozen or (not self._answered and earlier & self._users):
+                self._ask()
+
+    def _ask(self) -> None:
+        ended, began = threading.Event(), time.monotonic()
+        threading.Thread(
+            target=self._try, args=(ended,), name="database-probe", daemon=True
+        ).start()
+        if any(ended.wait(ANSWER_SECONDS / _SLICES) for _ in range(_SLICES)) or self._answered:
+            self._thaw()
+            return
+        if not self.frozen:
+            silence = time.monotonic() - began
+            LOG.warning("The database %s has not answered for %.1f s", self._label, silence)
+        self.frozen = True
+        self._hang_up()
+        ended.wait()
+
+    def _try(self, ended: threading.Event) -> None:
+        with suppress(Exception):  # the next user of a connection meets the error, and reports it
+            self._probe()
+            self._answered = True  # however late: a driver may have tried several addresses
+            self._thaw()
+        ended.set()
+
+    def _thaw(self) -> None:
+        if self.frozen:
+            self.frozen = False
+            LOG.info("The database %s is no longer silent", self._label)
+
+
+def shut(descriptor: int) -> None:
+    """End a driver's connection under it. Its owner sees that as the server hanging up."""
+    with suppress(OSError), socket.socket(fileno=os.dup(descriptor)) as copy:
+        copy.shutdown(socket.SHUT_RDWR)
