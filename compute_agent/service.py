@@ -57,7 +57,7 @@ class AgentService(Service):
         runner = ThreadRunner()
         on_stop(runner.stop)
         conductor = ConductorClient(bus, conf.rpc_response_timeout)
-        self._context = Context(_settings(conf, identity), runner, conductor, records)
+        self._context = Context(settings_of(conf, identity), runner, conductor, records)
         agent = Agent(self._context, drivers)
         # An agent that listened under another's name would take that one's commands.
         runner.wait_for(agent.ask_for_names())
@@ -139,7 +139,7 @@ def load_drivers(conf: ConfigOpts) -> Mapping[str, Driver]:
     return driver.hosts(conf)
 
 
-def _settings(conf: ConfigOpts, identity: str) -> Settings:
+def settings_of(conf: ConfigOpts, identity: str) -> Settings:
     return Settings(
         name=conf.host,
         identity=identity,

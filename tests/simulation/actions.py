@@ -1,0 +1,76 @@
+"""What users do. Each action is a task of its own, and may wait."""
+
+from ipaddress import ip_address
+
+from conductor.orders import Order
+from hostler.ledger import servers
+from hostler.model.errors import HostlerError
+from hostler.model.guests import Verb
+from tests.simulation.setting import FLAVORS, GROUPS, IMAGES, LAN
+
+
+def create(world):
+    random, chance = world.random, world.kernel.chance
+    most = random.choice((1, 1, 1, 2, 3))
+    networks = (LAN,) if chance(0.4) else ()
+    fixed = networks and most == 1 and chance(0.3)
+    order = Order(
+        caller=world.caller(),
+        name="vm",
+        flavor_id=random.choice(FLAVORS).id,
+        image_id=IMAGES[0].id,
+        min_count=random.randint(1, most),
+        max_count=most,
+        group_id=random.choice(GROUPS).id if chance(0.6) else None,
+        networks=networks,
+        fixed_ips=(ip_address(f"10.0.0.{random.randint(2, 4)}"),) if fixed else (),
+    )
+    label = f"create {order.min_count} to {most} of {order.flavor_id} in group {order.group_id}"
+    answer = world.request(label, lambda workflows: workflows.create(order))
+    if not isinstance(answer, HostlerError):
+        world.created += [server.id for server in answer]
+
+
+def delete(world):
+    server_id = _one_of(world, "state != 'deleted'" if world.kernel.chance(0.2) else "holds_quota")
+    if server_id and not isinstance(_act(world, server_id, Verb.DESTROY), HostlerError):
+        world.deleted.append(server_id)
+
+
+def change_power(world):
+    if server_id := _one_of(world, "host IS NOT NULL AND launched_at IS NOT NULL"):
+        [(state,)] = world.rows("SELECT state FROM servers WHERE id = ?", server_id)
+        usual = (Verb.START,) * 2 if state == "stopped" else (Verb.STOP, Verb.STOP, Verb.REBOOT)
+        _act(world, server_id, world.random.choice((*usual, Verb.HARD_REBOOT)))
+
+
+def rebuild(world):
+    if server_id := _one_of(world, "host IS NOT NULL AND launched_at IS NOT NULL"):
+        with world.ledger.read() as db:
+            server = servers.get_many(db, [server_id])[server_id]
+        order = Order(
+            caller=world.caller(),
+            name=server.name,
+            flavor_id=server.spec.flavor.id,
+            image_id=world.random.choice(IMAGES).id,
+        )
+        world.request(
+            f"rebuild {server_id}",
+            lambda workflows: workflows.rebuilds.accept(order, server, lambda _: None),
+        )
+
+
+def _one_of(world, condition):
+    found = world.rows(f"SELECT id FROM servers WHERE {condition} ORDER BY id")
+    return world.random.choice(found)[0] if found else None
+
+
+def _act(world, server_id, verb):
+    caller = world.caller()
+    return world.request(
+        f"{verb} {server_id}", lambda workflows: workflows.act(caller, server_id, verb)
+    )
+
+
+# Each with how often it is chosen.
+ACTIONS = {create: 2, delete: 3, change_power: 3, rebuild: 1.5}

@@ -1,0 +1,152 @@
+"""What must hold. Each check yields a message for each breach.
+
+They read the hypervisors, which the product's audit cannot see, and the ledger's raw rows.
+"""
+
+from collections import Counter
+
+from conductor.audit.report import audit
+from hostler.ledger import servers
+from hostler.model.groups import Policy, Scope
+from hostler.model.guests import Power
+from hostler.model.servers import State
+from tests.simulation.setting import GROUPS
+
+_HARD_GROUPS = {group.id: group for group in GROUPS if group.policy.hard}
+# Guests are as hosts last reported them, and a task may be late while faults last.
+_MAY_LAG = {
+    "guest-without-claim",
+    "guest-missing",
+    "guest-duplicated",
+    "claim-leaked",
+    "task-overdue",
+    "affinity-broken",
+    "anti-affinity-broken",
+}
+
+
+def _guests(world):
+    return [(id_, host) for host, each in world.hypervisors.items() for id_ in each.domains]
+
+
+def no_guest_twice(world):
+    guests = _guests(world)
+    if len(dict(guests)) < len(guests):
+        yield f"a server has two of these guests: {guests}"
+
+
+def guests_are_claimed(world):
+    known = world.rows(
+        "SELECT server_id, host FROM claims UNION ALL SELECT server_id, host FROM leftovers"
+    )
+    for server_id, host in _guests(world):
+        if (server_id, host) not in known:
+            yield f"{host} has a guest of {server_id}, with neither a claim nor an order to go"
+
+
+def no_overcommit(world):
+    """Every guest has a claim, so this holds for guests too. Pins and pages are the audit's."""
+    for (host,) in world.rows(
+        "SELECT name FROM hosts JOIN claims ON host = name GROUP BY name "
+        "HAVING sum(cpu_milli) > capacity_cpu_milli OR sum(memory_mb) > capacity_memory_mb "
+        "OR sum(disk_mb) > capacity_disk_mb"
+    ):
+        yield f"the claims on {host} pass its capacity"
+
+
+def groups_hold(world):
+    claimed = world.rows(
+        "SELECT group_id, id, claims.host FROM claims JOIN servers ON id = server_id "
+        "WHERE group_id IS NOT NULL ORDER BY id"
+    )
+    if world.conf.workarounds.disable_group_policy_claims:
+        claimed = [row for row in claimed if row[1] in world.hypervisors[row[2]].domains]
+    for group_id, group in _HARD_GROUPS.items():
+        places = [host for member_of, _, host in claimed if member_of == group_id]
+        if len(places) < 2:
+            continue
+        if group.scope is Scope.RACK:
+            places = [world.hypervisors[host].inventory().rack for host in places]
+        together = group.policy is Policy.AFFINITY
+        if len(set(places)) > 1 if together else max(Counter(places).values()) > group.limit:
+            yield f"the {group.policy} group {group_id} has members in {places}"
+
+
+def books_balance(world):
+    yield from (each.message for each in _audit(world) if each.code not in _MAY_LAG)
+
+
+def tasks_end(world):
+    for server_id, task in world.rows("SELECT id, task FROM servers WHERE task IS NOT NULL"):
+        yield f"{server_id} is still {task}"
+    for server_id, host in world.rows("SELECT server_id, host FROM leftovers"):
+        yield f"{host} has yet to destroy {server_id}"
+
+
+def hosts_are_up(world):
+    up = world.rows("SELECT name FROM hosts WHERE heard AND NOT forced_down")
+    yield from (f"{host} is down" for host in world.hypervisors if (host,) not in up)
+
+
+def ledger_knows_the_guests(world):
+    real = {key: world.hypervisors[key[1]].domains[key[0]].power.value for key in _guests(world)}
+    rows = world.rows("SELECT server_id, host, power FROM guests")
+    recorded = {(server_id, host): power for server_id, host, power in rows}
+    for key in recorded | real:
+        if recorded.get(key) != real.get(key):
+            yield f"{key[0]} on {key[1]} is {real.get(key)}, and recorded as {recorded.get(key)}"
+
+
+def servers_show_their_guests(world):
+    for server_id, host, state, power in world.rows(
+        "SELECT id, host, state, power FROM servers WHERE host IS NOT NULL ORDER BY id"
+    ):
+        guest = world.hypervisors[host].domains.get(server_id)
+        real = guest and guest.power
+        due = State.ACTIVE if real is Power.RUNNING else State.STOPPED
+        if power != real or state not in (due, State.ERROR):
+            yield f"{server_id} is {state} with power {power}, and its guest is {real}"
+
+
+def requests_were_served(world):
+    with world.ledger.read() as db:
+        found = servers.get_many(db, {*world.created, *world.deleted})
+    for server_id in (*world.created, *world.deleted):
+        if (server := found.get(server_id)) is None:
+            yield f"{server_id} was accepted, and is not in the ledger"
+        elif server.state is State.ERROR and not server.fault:
+            yield f"{server_id} is in error with no reason"
+        elif server.state in (State.ACTIVE, State.STOPPED):
+            made_of = world.hypervisors[server.host].specs[server_id].image_id
+            if made_of != server.spec.image.id:
+                yield f"{server_id} shows the image {server.spec.image.id}, and runs {made_of}"
+    for server_id in world.deleted:
+        failures = "SELECT 1 FROM events WHERE server_id = ? AND step = ? AND failure IS NOT NULL"
+        gone = found[server_id].state is State.DELETED
+        if not gone and not world.rows(failures, server_id, "deleting"):
+            yield f"the delete of {server_id} was accepted, and neither ended nor failed"
+
+
+def audit_is_clean(world):
+    yield from (f"{each.code}: {each.message}" for each in _audit(world))
+
+
+def _audit(world):
+    conf = world.conf
+    return audit(
+        world.ledger, conf.instance_build_timeout, conf.default_availability_zone
+    ).violations
+
+
+def _by_name(*checks):
+    return {check.__name__.replace("_", " "): check for check in checks}
+
+
+# After every commit, and every change to a guest.
+ALWAYS = _by_name(no_guest_twice, guests_are_claimed, no_overcommit, groups_hold)
+# Too costly for that: at the moment when the faults stop.
+AFTER_THE_STORM = _by_name(books_balance)
+# The run goes on until all of these hold at once, and fails if that takes too long.
+EVENTUALLY = _by_name(tasks_end, hosts_are_up, ledger_knows_the_guests, servers_show_their_guests)
+# Then.
+AT_REST = _by_name(requests_were_served, audit_is_clean)

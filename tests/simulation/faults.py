@@ -1,0 +1,146 @@
+"""What goes wrong. A fault is a task of its own, which ends what it began."""
+
+from hostler.model.guests import Power
+from tests.simulation.kernel import Wakeup
+
+
+def crash(world):
+    node = world.random.choice(world.nodes)
+    _at_some_step(world, node, node.kill)
+    world.sleep(0, world.random.choice((1, 30)))
+    node.revive()
+
+
+def freeze(world):
+    node = world.random.choice(world.nodes)
+
+    def stop():
+        node.process.frozen_until = world.kernel.now + world.kernel.disturb(seconds)
+
+    seconds = world.random.uniform(1, 30)
+    _at_some_step(world, node, stop)
+
+
+def partition(world):
+    _cut_off(world, [world.random.choice(world.nodes)])
+
+
+def broker_outage(world):
+    world.network.lose_queues()
+    _cut_off(world, world.nodes)
+
+
+def database_outage(world):
+    world.database.down_until = world.kernel.now + world.kernel.disturb(world.random.uniform(1, 25))
+
+
+def reboot(world):
+    node = world.random.choice(world.agents)
+    if world.kernel.chance(0.5):  # in good order: the guests stop while the agent looks on
+        for hypervisor in node.hypervisors.values():
+            hypervisor.going_down = True
+            hypervisor.power_off()
+        world.sleep(0, 10)
+    _cut_power(world, node)
+    world.sleep(1, 25)
+    _restore_power(node)
+
+
+def fence(world):
+    """A machine dies, is forced down, and comes back before or after that is lifted."""
+    node = world.random.choice(world.agents)
+    _cut_power(world, node)
+    host = world.random.choice(list(node.hypervisors))
+    _force_down(world, host, True)
+    world.kernel.after(world.kernel.disturb(world.random.uniform(1, 20)), _restore_power, node)
+    world.sleep(1, 20)
+    _force_down(world, host, False)
+
+
+def force_down_a_living_host(world):
+    host = world.random.choice(list(world.hypervisors))
+    _force_down(world, host, True)
+    world.sleep(1, 20)
+    _force_down(world, host, False)
+
+
+def guest_changes_power(world):
+    """It shuts itself down or crashes, and may be started by hand."""
+    guests = [(h, server_id) for h in world.hypervisors.values() for server_id in h.domains]
+    if guests:
+        hypervisor, server_id = world.random.choice(guests)
+        hypervisor.set_power(server_id, world.random.choice((Power.OFF, Power.CRASHED)))
+        world.sleep(0, 20)
+        if server_id in hypervisor.domains and world.kernel.chance(0.5):
+            hypervisor.set_power(server_id, Power.RUNNING)
+
+
+def _at_some_step(world, node, strike):
+    """Steps come in bursts, so counting them finds the middle of an operation. Time would not."""
+    struck, done = [], Wakeup()
+
+    def strike_once():
+        if not struck:
+            struck.append(True)
+            strike()
+            done.fire()
+
+    node.process.at_step(world.random.randrange(60), strike_once)
+    done.wait(10)
+    strike_once()
+
+
+def _cut_off(world, nodes):
+    for node in nodes:
+        world.kernel.note(node.name, "is cut off")
+        world.network.cut_off(node.name)
+    world.sleep(1, 30)
+    for node in nodes:
+        world.kernel.note(node.name, "is reconnected")
+        world.network.reconnect(node.name)
+
+
+def _cut_power(world, node):
+    def strike():
+        node.kill()
+        for hypervisor in node.hypervisors.values():
+            hypervisor.power_off()
+
+    _at_some_step(world, node, strike)
+
+
+def _restore_power(node):
+    for hypervisor in node.hypervisors.values():
+        hypervisor.boot()
+    node.revive()
+
+
+def _force_down(world, host, forced):
+    label = f"{'force-down' if forced else 'force-up'} {host}"
+    world.insist(label, lambda workflows: workflows.set_forced_down(host, forced))
+
+
+# Each with how often it is chosen.
+FAULTS = {
+    crash: 6,
+    freeze: 1,
+    partition: 2,
+    broker_outage: 0.5,
+    database_outage: 0.5,
+    reboot: 1.5,
+    fence: 1.5,
+    force_down_a_living_host: 1,
+    guest_changes_power: 2,
+}
+
+# Chances that hold all through a run's stormy part: whose they are, their name, and the most that
+# they may be. Each run leaves some at 0, since one constant failure hides the others' races.
+HAZARDS = [
+    (lambda world: [world.network], "drop_chance", 0.25),
+    (lambda world: [world.network], "repeat_chance", 0.4),
+    (lambda world: [world.network], "delay_chance", 0.3),
+    (lambda world: [world.kernel], "lag_chance", 0.01),
+    (lambda world: [world.database], "failure_chance", 0.05),
+    (lambda world: world.hypervisors.values(), "failure_chance", 0.25),
+    (lambda world: world.hypervisors.values(), "slow_chance", 0.1),
+]

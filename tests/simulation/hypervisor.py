@@ -1,0 +1,134 @@
+"""What outlives an agent: its hosts' guests, and its journal."""
+
+from msgspec.structs import replace
+
+from compute_agent.drivers import Driver, DriverError, Guest
+from compute_agent.drivers.simulated_hardware import check_room
+from hostler.model.guests import Power
+from tests.simulation.kernel import Violation, current_process
+
+WORK_SECONDS = 1.5
+SLOW_SECONDS = 45.0  # past the build timeout
+
+
+class Journal:
+    def __init__(self):
+        self._outcomes = {}
+
+    def get(self, host, server_id):
+        return self._outcomes.get((host, server_id))
+
+    def put(self, outcome):
+        self._outcomes[outcome.host, outcome.server_id] = outcome
+
+
+class Hypervisor(Driver):
+    """A change takes time, and may fail or be cut short half done, as a real one may."""
+
+    def __init__(self, kernel, name, inventory, after_change):
+        self.name, self._kernel, self._inventory = name, kernel, inventory
+        self._after_change = after_change
+        self.domains, self.specs = {}, {}  # by server id
+        self.failure_chance = self.slow_chance = 0.0
+        self.going_down, self._boots = False, 1
+        self._completed = {}  # each server's newest generation, even after its guest has gone
+
+    @classmethod
+    def hosts(cls, conf):
+        raise NotImplementedError("the world makes its own")
+
+    def inventory(self):
+        return self._inventory
+
+    def guests(self):
+        self._may_fail(0.2)
+        return dict(self.domains)
+
+    def guest(self, server_id):
+        self._may_fail(0.1)
+        return self.domains.get(server_id)
+
+    def boot_id(self):
+        return f"boot-{self._boots}"
+
+    def shutting_down(self):
+        return self.going_down
+
+    def console_log(self, server_id, most_bytes):
+        return b""
+
+    def spawn(self, server_id, generation, spec):
+        self.rebuild(server_id, generation, spec, running=True)
+
+    def rebuild(self, server_id, generation, spec, running):
+        self._begin(server_id, generation)
+        if spec.fit:
+            fits = {id_: s.fit for id_, s in self.specs.items() if s.fit and id_ != server_id}
+            check_room(self._inventory, spec.fit, fits)
+        self.specs[server_id] = spec
+        earlier = self.domains.get(server_id)
+        self._put(server_id, Guest(Power.OFF, earlier.generation if earlier else 0))
+        self._work()
+        self._complete(server_id, generation, Power.RUNNING if running else Power.OFF)
+
+    def destroy(self, server_id):
+        self._work()
+        self.specs.pop(server_id, None)
+        self._put(server_id, None)
+
+    def start(self, server_id, generation):
+        self._begin(server_id, generation)
+        self._complete(server_id, generation, Power.RUNNING)
+
+    def stop(self, server_id, generation):
+        self._begin(server_id, generation)
+        self._complete(server_id, generation, Power.OFF)
+
+    def reboot(self, server_id, generation, hard):
+        self.start(server_id, generation)
+
+    # What happens with no command.
+
+    def set_power(self, server_id, power):
+        self._put(server_id, replace(self.domains[server_id], power=power))
+
+    def power_off(self):
+        for server_id in list(self.domains):
+            self.set_power(server_id, Power.OFF)
+
+    def boot(self):
+        self.going_down = False
+        self._boots += 1
+
+    def _begin(self, server_id, generation):
+        if generation <= (newest := self._completed.get(server_id, 0)):
+            raise Violation(
+                "commands in order",
+                f"{self.name} began generation {generation} of {server_id} after {newest}",
+            )
+        self._work()
+
+    def _complete(self, server_id, generation, power):
+        self._completed[server_id] = generation
+        self._put(server_id, Guest(power, generation))
+
+    def _work(self):
+        kernel = self._kernel
+        most = kernel.disturb(SLOW_SECONDS) if kernel.chance(self.slow_chance) else WORK_SECONDS
+        current_process().sleep(most * kernel.random.uniform(0.5, 1))
+        current_process().step()
+        self._may_fail(1)
+
+    def _may_fail(self, share):
+        if self._kernel.chance(share * self.failure_chance):
+            raise DriverError("The hypervisor failed.")
+
+    def _put(self, server_id, guest):
+        if guest:
+            self.domains[server_id] = guest
+        else:
+            self.domains.pop(server_id, None)
+        self._kernel.note(
+            self.name, f"has {server_id} as", guest and (guest.power.value, guest.generation)
+        )
+        self._after_change()

@@ -1,0 +1,140 @@
+"""A broker that drops, repeats and delays messages, and so reorders them."""
+
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+import msgspec
+
+from hostler.model.errors import HostlerError, Unavailable
+from hostler.rpc.bus import Address, BrokerUnavailable, NoReply, RemoteFailure
+from tests.simulation.kernel import Wakeup
+
+HOP_SECONDS = 0.01
+LATE_SECONDS = 25.0
+
+
+class _Message(NamedTuple):
+    address: Address
+    method: str
+    body: bytes
+    reply: object = None  # for a call, takes the result and the error
+
+
+class Network:
+    def __init__(self, kernel, seen):
+        self.kernel, self._seen = kernel, seen
+        self.drop_chance = self.repeat_chance = self.delay_chance = 0.0
+        self._cut_off = Counter()  # by the name of a process
+        self._listeners = defaultdict(list)
+        self._queues = defaultdict(list)  # of messages that nobody could take
+
+    def cut_off(self, name):
+        self._cut_off[name] += 1
+
+    def reconnect(self, name):
+        self._cut_off[name] -= 1
+        self._drain()
+
+    def lose_queues(self):
+        self._queues.clear()
+
+    def reaches(self, process):
+        return process.alive and not self._cut_off[process.name]
+
+    def listen(self, process, address, handlers):
+        living = [each for each in self._listeners[address] if each[0].alive]
+        self._listeners[address] = [*living, (process, handlers)]
+        self._drain()
+
+    def send(self, process, message):
+        if not self.reaches(process):
+            raise BrokerUnavailable("The broker cannot be reached.")
+        self.kernel.note(process.name, f"sends {message.method}", message.body.decode())
+        self._carry(self._deliver, message)
+
+    def _carry(self, deliver, *arguments):
+        kernel = self.kernel
+        if kernel.chance(self.drop_chance):
+            self._seen["message dropped"] += 1
+            return
+        late = kernel.chance(self.delay_chance)
+        self._seen["message delayed"] += late
+        kernel.after(self._transit(late), deliver, *arguments)
+        if kernel.chance(self.repeat_chance):
+            self._seen["message repeated"] += 1
+            kernel.after(self._transit(kernel.chance(0.7)), deliver, *arguments)
+
+    def _transit(self, late):
+        share = self.kernel.random.random()
+        return self.kernel.disturb(share * LATE_SECONDS) if late else share * HOP_SECONDS
+
+    def _deliver(self, message):
+        takers = [each for each in self._listeners[message.address] if self.reaches(each[0])]
+        if takers:
+            process, handlers = self.kernel.random.choice(takers)
+            process.spawn(self._handle, process, handlers[message.method], message)
+        else:
+            self._queues[message.address].append(message)
+
+    def _drain(self):
+        queues, self._queues = self._queues, defaultdict(list)
+        for queue in queues.values():
+            for message in queue:
+                self.kernel.after(self._transit(late=False), self._deliver, message)
+
+    def _handle(self, process, handler, message):
+        process.step()
+        self.kernel.note(process.name, f"takes {message.method}", message.body.decode())
+        result = error = None
+        try:
+            result = handler(msgspec.json.decode(message.body))
+        except HostlerError as failure:
+            error = (Unavailable if type(failure) is Unavailable else RemoteFailure)(str(failure))
+        if message.reply:
+            process.step()
+            body = msgspec.json.encode(result)
+            self.kernel.note(process.name, f"answers {message.method}", error or body.decode())
+            if self.reaches(process):
+                self._carry(message.reply, body, error)
+
+
+class Link:
+    """One process's bus."""
+
+    def __init__(self, network, process):
+        self._network, self._process = network, process
+
+    def cast(self, address, method, arguments):
+        self._send(address, method, arguments)
+
+    def cast_all(self, method, messages):
+        for address, arguments in messages:
+            self._send(address, method, arguments)
+
+    def call(self, address, method, arguments, timeout):
+        replies, replied = [], Wakeup()
+
+        def reply(body, error):
+            if self._network.reaches(self._process):
+                replies.append((body, error))
+                replied.fire()
+
+        self._send(address, method, arguments, reply)
+        if not replied.wait(timeout):
+            raise NoReply(f"{address.topic} did not answer {method} in {timeout:g} s")
+        body, error = replies[0]
+        if error:
+            raise error
+        return msgspec.json.decode(body)
+
+    def listen(self, address, handlers):
+        self._network.listen(self._process, address, handlers)
+        return self
+
+    def stop(self):
+        """A simulated process only ever crashes."""
+
+    def _send(self, address, method, arguments, reply=None):
+        self._process.step()
+        body = msgspec.json.encode(arguments)
+        self._network.send(self._process, _Message(address, method, body, reply))

@@ -1,0 +1,140 @@
+"""One seed's run: a storm of requests and faults, then calm, in which all must settle."""
+
+import logging
+import traceback
+from collections import Counter
+from contextlib import contextmanager
+from typing import NamedTuple
+from unittest import mock
+
+from hostler.runtime import health
+from tests.simulation import actions, checks, faults, setting, threads
+from tests.simulation.kernel import Kernel, Violation
+from tests.simulation.world import World
+
+STORM_SECONDS = 30.0
+SETTLING_SECONDS = 180.0
+FIRST_CREATES = 2
+MOST_ACTIONS = 10
+MOST_FAULTS = 4
+_LOGGERS = ("conductor", "scheduler", "compute_agent", "hostler")
+
+
+class Run(NamedTuple):
+    seed: int
+    digest: str  # of the whole trace
+    seen: Counter
+    check: str | None = None  # the one that failed
+    failure: str | None = None
+
+    def report(self):
+        return (
+            f"Seed {self.seed} failed. {self.failure}\n"
+            f"Replay it with: python -m tests.simulation --seed {self.seed}"
+        )
+
+
+def simulate(seed, echo=None):
+    """`echo` is given each line of the trace."""
+    kernel = Kernel(seed, echo)
+    with setting.storage().undone(), _product_in_steps():
+        world = World(kernel, checks.ALWAYS)
+        check = failure = None
+        try:
+            _storm(world)
+            _require(world, checks.AFTER_THE_STORM)
+            _settle(world)
+            _require(world, checks.AT_REST)
+            _count_endings(world)
+        except Violation as violation:
+            check, failure = violation.check, str(violation)
+        except Exception:
+            check, failure = "no unexpected error", traceback.format_exc()
+        finally:
+            kernel.close()
+    return Run(seed, kernel.digest(), world.seen, check, failure)
+
+
+def _storm(world):
+    kernel, random = world.kernel, world.random
+    world.start()
+    kernel.run(1)
+    for owners, name, most in faults.HAZARDS:
+        chance = random.uniform(0, most) if kernel.chance(0.6) else 0.0
+        for owner in owners(world):
+            setattr(owner, name, chance)
+
+    moments = [random.uniform(0, 1) for _ in range(FIRST_CREATES)]
+    for moment in moments:
+        kernel.after(moment, _begin, world, actions.create)
+    for table, count in (
+        (actions.ACTIONS, random.randint(MOST_ACTIONS // 2, MOST_ACTIONS)),
+        (faults.FAULTS, random.randint(1, MOST_FAULTS)),
+    ):
+        for task in random.choices(list(table), list(table.values()), k=count):
+            # Races need things to happen close together.
+            near = random.choice(moments) + random.choice((0.05, 2)) * random.random()
+            moments.append(near if kernel.chance(0.4) else random.uniform(0, STORM_SECONDS - 5))
+            kernel.after(moments[-1], _begin, world, task)
+    kernel.run(max(STORM_SECONDS, *moments))
+
+    for owners, name, _ in faults.HAZARDS:
+        for owner in owners(world):
+            setattr(owner, name, 0.0)
+    kernel.note("outside", "begins no more faults")
+
+
+def _begin(world, task):
+    world.seen[task.__name__] += 1
+    world.kernel.note("outside", task.__name__)
+    world.outside.spawn(task, world)
+
+
+def _settle(world):
+    kernel = world.kernel
+    deadline = kernel.now + SETTLING_SECONDS
+    while kernel.now < deadline:
+        calm = not world.outside.tasks and kernel.now > kernel.disturbed_until + 1
+        if calm and not any(any(check(world)) for check in checks.EVENTUALLY.values()):
+            return
+        kernel.run(1)
+    _require(world, checks.EVENTUALLY)
+    if world.outside.tasks:
+        raise Violation("requests are answered", "a user or an operator is still waiting")
+
+
+def _require(world, table):
+    for name, check in table.items():
+        if messages := list(check(world)):
+            raise Violation(name, "; ".join(messages))
+
+
+def _count_endings(world):
+    for state, count in world.rows("SELECT state, count(*) FROM servers GROUP BY state"):
+        world.seen[f"ended {state}"] += count
+    for step, count in world.rows(
+        "SELECT step, count(*) FROM events WHERE failure IS NOT NULL GROUP BY step"
+    ):
+        world.seen[f"failed while {step}"] += count
+
+
+class _Alarm(logging.Handler):
+    """The product outlives its own bugs and logs them. Here they end the run."""
+
+    def emit(self, record):
+        if record.levelno >= logging.ERROR or record.exc_info:
+            raise Violation("no error is logged", self.format(record))
+
+
+@contextmanager
+def _product_in_steps():
+    loggers = [logging.getLogger(name) for name in _LOGGERS]
+    before = [(logger.handlers, logger.propagate) for logger in loggers]
+    for logger in loggers:
+        logger.handlers, logger.propagate = [_Alarm()], False
+    try:
+        with threads.as_tasks(), mock.patch.dict(health._complaints):
+            yield
+    finally:
+        for logger, (handlers, propagate) in zip(loggers, before, strict=True):
+            logger.handlers, logger.propagate = handlers, propagate

@@ -1,0 +1,92 @@
+"""The cloud that every seed starts from: small, so that requests contend for it."""
+
+from functools import cache
+from typing import NamedTuple
+
+from hostler import conf
+from hostler.ledger import flavors, groups, images
+from hostler.ledger.session import Transaction
+from hostler.model.groups import Scope
+from hostler.model.images import Image
+from hostler.model.topology import Cell, Pool
+from scheduler.loading import load_rules
+from tests.simulation.database import Storage
+from tests.support import values
+
+LAN = "11111111-9999-4999-8999-999999999999"
+IMAGES = [values.IMAGE, Image(id="22222222-2222-4222-8222-222222222222", name="other")]
+_PINNED = {"hw:cpu_policy": "dedicated"}
+FLAVORS = [
+    values.flavor(1, 1024),
+    values.flavor(2, 2048),
+    values.flavor(2, 512, id="pinned", name="pinned", extra_specs=_PINNED),
+    values.flavor(
+        1, 1024, id="huge", name="huge", extra_specs=_PINNED | {"hw:mem_page_size": "2MB"}
+    ),
+]
+GROUPS = [
+    values.group("anti-affinity", id="apart"),
+    values.group("anti-affinity", id="racks-apart", scope=Scope.RACK),
+    values.group("affinity", id="together"),
+    values.group("soft-anti-affinity", id="spread"),
+]
+
+
+def _two_cells(rack):
+    pools = (Pool(4, 2048 * 256), Pool(2048, 512))
+    cells = tuple(Cell(n, tuple((4 * n + cpu,) for cpu in range(4)), pools) for n in range(2))
+    return values.inventory(
+        8, 6144, rack=rack, cells=cells, cpu_shared_set=(0, 1, 4, 5), cpu_dedicated_set=(2, 3, 6, 7)
+    )
+
+
+# Each agent's hosts.
+FLEET = {
+    "agent-1": {"host-1": _two_cells("r1"), "host-2": values.inventory(4, 4096, rack="r1")},
+    "agent-2": {"host-3": _two_cells("r2")},
+}
+
+# Short enough that every timeout can pass within a run.
+_OPTIONS = {
+    "DEFAULT": {
+        "host": "control",
+        "report_interval": 8,
+        "service_down_time": 20,
+        "rpc_response_timeout": 4,
+        "instance_build_timeout": 25,
+    },
+    "conductor": {"resend_interval": 8},
+    "compute": {"group_check_timeout": 10, "max_concurrent_builds": 2},
+    "quota": {"instances": 10},
+    "network.lan": {"id": LAN, "cidr": "10.0.0.0/29", "gateway": "10.0.0.1"},
+}
+# What each variant lays over them, and how often it is chosen.
+VARIANTS = {
+    "defaults": (4, {}),
+    "late check alone": (1, {"workarounds": {"disable_group_policy_claims": True}}),
+}
+
+
+class Setting(NamedTuple):
+    conf: object
+    rules: object
+
+
+@cache
+def setting_of(variant):
+    options = conf.defaults(**_OPTIONS | VARIANTS[variant][1])
+    return Setting(options, load_rules(options))
+
+
+@cache
+def storage():
+    made = Storage()
+    with made.writing() as connection:
+        tx = Transaction(connection, 0, 0.0)
+        for flavor in FLAVORS:
+            flavors.add(tx, flavor)
+        for image in IMAGES:
+            images.add(tx, image)
+        for group in GROUPS:
+            groups.add(tx, group)
+    return made

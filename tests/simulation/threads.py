@@ -1,0 +1,116 @@
+"""What takes the place of threads: the product's batchers, futures and steps run as tasks."""
+
+from concurrent.futures import Future
+from contextlib import contextmanager
+from unittest import mock
+
+from compute_agent.steps import Do, Pause
+from hostler.model.errors import HostlerError
+from hostler.runtime.batcher import Batcher
+from tests.simulation.kernel import Wakeup, current_process
+
+_result_now = Future.result
+
+
+class _TaskBatcher:
+    """Its methods replace Batcher's, so every batcher of the product is found, wherever it is."""
+
+    def __init__(self, name, handle, most):
+        self._process, self._handle, self._most = current_process(), handle, most
+        self._items, self._working = [], False
+
+    def put(self, item):
+        self._items.append(item)
+        if not self._working:
+            self._working = True
+            self._process.spawn(_TaskBatcher.work, self)
+
+    def work(self):
+        while self._items:
+            self._process.step()
+            batch, self._items = self._items[: self._most], self._items[self._most :]
+            self._handle(batch)
+        self._working = False
+
+
+def _result(future, timeout=None):
+    if not future.done():
+        done = Wakeup()
+        future.add_done_callback(done.fire)
+        done.wait(timeout)
+    return _result_now(future, 0)
+
+
+@contextmanager
+def as_tasks():
+    with (
+        mock.patch.multiple(Batcher, __init__=_TaskBatcher.__init__, put=_TaskBatcher.put),
+        mock.patch.object(Future, "result", _result),
+    ):
+        yield
+
+
+def repeat(process, interval, work):
+    """As Periodic does, but an error that is none of Hostler's ends the run."""
+
+    def repeated():
+        while True:
+            try:  # noqa: SIM105
+                work()
+            except HostlerError:
+                pass
+            process.sleep(interval)
+
+    process.spawn(repeated)
+
+
+class TaskLock:
+    def __init__(self):
+        self._held, self._waiters = False, []
+
+    def __enter__(self):
+        if self._held:
+            self._waiters.append(turn := Wakeup())
+            turn.wait()
+        self._held = True
+
+    def __exit__(self, *_):
+        if self._waiters:
+            self._waiters.pop(0).fire()
+        else:
+            self._held = False
+
+
+class TaskRunner:
+    """The agent's runner."""
+
+    def __init__(self, process):
+        self._process = process
+
+    def now(self):
+        return self._process.kernel.now
+
+    def start(self, steps):
+        self._process.spawn(self.run, steps)
+
+    def run(self, steps):
+        process, result, error = self._process, None, None
+        while True:
+            try:
+                step = steps.send(result) if error is None else steps.throw(error)
+            except StopIteration:
+                return
+            result = error = None
+            if isinstance(step, Do):
+                process.step()
+                try:
+                    result = step.function(*step.arguments)
+                except HostlerError as failure:
+                    error = failure
+                process.step()
+            elif isinstance(step, Pause):
+                process.sleep(step.seconds)
+            else:
+                fired = Wakeup()
+                step.wakers.append(fired.fire)
+                fired.wait()
