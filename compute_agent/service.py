@@ -14,7 +14,7 @@ from pathlib import Path
 
 from oslo_config.cfg import ConfigOpts
 
-from compute_agent import consoles
+from compute_agent import consoles, examination
 from compute_agent.agent import Agent
 from compute_agent.context import Context, Settings
 from compute_agent.drivers import Driver
@@ -65,7 +65,8 @@ class AgentService(Service):
         on_stop(_finish, runner, agent, conf.graceful_shutdown_timeout)
         # The queue must exist before a conductor hears of the hosts.
         perform, read = partial(runner.call, agent.perform), partial(consoles.read, drivers)
-        on_stop(agent_rpc.listen(bus, conf.host, perform, read).stop)
+        examine = partial(examination.examine, drivers, records)
+        on_stop(agent_rpc.listen(bus, conf.host, perform, read, examine).stop)
         runner.call(agent.start)
         settled = threading.Event()
         runner.call(runner.start, _then_set(agent.until_registered(), settled))

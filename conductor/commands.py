@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 from oslo_config.cfg import ConfigOpts
 
+from conductor import guest_papers
 from conductor.guest_images import ImageSources
 from conductor.guest_seeds import Seeds
 from hostler.ledger import claims, groups
 from hostler.ledger.session import Reader
+from hostler.model.groups import Group
 from hostler.model.guest_specs import GuestSpec
 from hostler.model.guests import Command, Verb
 from hostler.model.servers import Server, Task
@@ -32,8 +34,8 @@ class Composer:
 
     def compose(self, db: Reader, waiting: Sequence[Server]) -> list[Command]:
         making = [server for server in waiting if server.task in _MAKES_A_GUEST]
-        specs = self._guest_specs(db, making)
         joined = groups.get_many(db, {server.group_id for server in making if server.group_id})
+        specs = self._guest_specs(db, making, joined)
         hard_groups = {group.id for group in joined.values() if group.policy.hard}
         commands = []
         for server in waiting:
@@ -53,7 +55,9 @@ class Composer:
                 commands.append(command)
         return commands
 
-    def _guest_specs(self, db: Reader, making: list[Server]) -> dict[tuple[str, int], GuestSpec]:
+    def _guest_specs(
+        self, db: Reader, making: list[Server], joined: dict[str, Group]
+    ) -> dict[tuple[str, int], GuestSpec]:
         fitted = [server.id for server in making if server.spec.needs.numa]
         fits = {(c.server_id, c.host): c.fit for c in claims.of_servers(db, fitted)}
         sources, seeds = self._images.of(db, making), self._seeds.of(db, making)
@@ -82,6 +86,7 @@ class Composer:
                 nics=nics,
                 seed=seed,
                 machine=server.machine,
+                papers=guest_papers.write(server, joined.get(server.group_id or ""), seed),
             )
         return specs
 

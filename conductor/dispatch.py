@@ -16,6 +16,7 @@ from hostler.model.decisions import Forecast, Reason, Rehearsal, Reimaging
 from hostler.model.errors import HostlerError
 from hostler.model.guests import Command
 from hostler.model.hosts import Host
+from hostler.model.recovery import Examined
 from hostler.model.servers import Server, Task
 from hostler.rpc.agent import AgentClient
 from hostler.rpc.scheduler import SchedulerClient
@@ -56,6 +57,9 @@ class Dispatcher:
 
     def console_log(self, host: Host, server_id: str) -> str | None:
         return self._agents.console_log(host.agent, host.name, server_id)
+
+    def examine(self, host: Host, server_ids: Iterable[str]) -> dict[str, Examined]:
+        return self._agents.examine(host.agent, host.name, server_ids)
 
     def stop(self) -> None:
         self._to_place.stop()

@@ -12,6 +12,7 @@ from hostler.model.errors import HostlerError
 from hostler.model.guest_specs import GuestSpec, Machine
 from hostler.model.guests import Power
 from hostler.model.hosts import Inventory
+from hostler.model.recovery import Papers
 
 
 class DriverError(HostlerError):
@@ -80,6 +81,10 @@ class Driver(ABC):
 
         Like `guest` and `guests`, it may be called while another method is at work on the guest.
         """
+
+    def papers(self, server_id: str) -> Papers:
+        """What the guest was last given in its spec. Without them, no repair can adopt it."""
+        return Papers()
 
     def boot_id(self) -> str:
         """Changes when the host starts again, and with it ends every guest."""

@@ -3,6 +3,7 @@
 A guest is a symbolic link, SERVER_ID -> POWER:GENERATION. One system call makes or reads it
 whole, and every change to it changes the folder's modification time. A guest's fit, if it has
 one, is the JSON file .fits/SERVER_ID, which is written before the link and removed after it.
+So are its papers, in .papers/SERVER_ID.
 """
 
 # pathlib would cost more than the system calls.
@@ -37,6 +38,7 @@ class GuestFolder:
         self._path = f"{hypervisor_path}/{host}"
         self.controls = f"{self._path}/.controls"
         self._fits = f"{self._path}/.fits"
+        self._papers = f"{self._path}/.papers"
         self._listing: tuple[int | None, Mapping[str, Guest]] = (None, {})
 
     def read_all(self) -> Mapping[str, Guest]:
@@ -82,17 +84,36 @@ class GuestFolder:
             os.unlink(self._link(server_id))
         with suppress(FileNotFoundError):
             os.unlink(f"{self._fits}/{server_id}")
+        with suppress(FileNotFoundError):
+            os.unlink(f"{self._papers}/{server_id}")
 
     def read_fits(self) -> dict[str, Fit]:
         """Of the guests that have one. A fit whose guest has gone holds nothing."""
-        fits = {}
-        for server_id in self.read_all():
-            with suppress(FileNotFoundError), open(f"{self._fits}/{server_id}", "rb") as file:
-                try:
-                    fits[server_id] = msgspec.json.decode(file.read(), type=Fit)
-                except (msgspec.DecodeError, UnicodeDecodeError) as error:
-                    raise DriverError(f"{file.name} is damaged: {error}") from None
-        return fits
+        return {each: fit for each in self.read_all() if (fit := self.read_fit(each))}
+
+    def read_fit(self, server_id: str) -> Fit | None:
+        self._link(server_id)  # checks the ID
+        with suppress(FileNotFoundError), open(f"{self._fits}/{server_id}", "rb") as file:
+            try:
+                return msgspec.json.decode(file.read(), type=Fit)
+            except (msgspec.DecodeError, UnicodeDecodeError) as error:
+                raise DriverError(f"{file.name} is damaged: {error}") from None
+        return None
+
+    def read_papers(self, server_id: str) -> bytes | None:
+        self._link(server_id)  # checks the ID
+        with suppress(FileNotFoundError), open(f"{self._papers}/{server_id}", "rb") as file:
+            return file.read()
+        return None
+
+    def write_papers(self, server_id: str, papers: bytes) -> None:
+        self._link(server_id)  # checks the ID
+        try:
+            with open(f"{self._papers}/{server_id}", "wb", buffering=0) as file:
+                file.write(papers)
+        except FileNotFoundError:
+            os.makedirs(self._papers, exist_ok=True)
+            self.write_papers(server_id, papers)
 
     def write_fit(self, server_id: str, fit: Fit) -> None:
         self._link(server_id)  # checks the ID

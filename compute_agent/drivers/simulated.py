@@ -18,6 +18,7 @@ from hostler.model.errors import ConfigError
 from hostler.model.guest_specs import GuestSpec
 from hostler.model.guests import Power
 from hostler.model.hosts import Inventory
+from hostler.model.recovery import Papers
 
 HOLD_POLL_SECONDS = 0.02
 
@@ -82,6 +83,9 @@ class SimulatedDriver(Driver):
             f"Server: {server_id}\nGeneration: {guest.generation}\nPower: {guest.power}\n"
         ).encode()[-most_bytes:]
 
+    def papers(self, server_id: str) -> Papers:
+        return Papers(self._folder.read_papers(server_id), self._folder.read_fit(server_id))
+
     def destroy(self, server_id: str) -> None:
         self._folder.remove(server_id)
 
@@ -100,6 +104,8 @@ class SimulatedDriver(Driver):
         if os.access(self._folder.controls, os.F_OK):
             _wait_while_held(Path(self._folder.controls), server_id)
             _fail_if_told(Path(self._folder.controls))
+        if spec.papers:
+            self._folder.write_papers(server_id, spec.papers)
         if spec.fit is None:
             self._folder.write(server_id, guest)
             return

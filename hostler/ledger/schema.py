@@ -148,7 +148,7 @@ leftovers = _table(
     "leftovers",
     _key("host", Name),
     _key("server_id", Id),
-    _required("generation", sa.Integer),
+    _required("generation", sa.BigInteger),
     _required("request_id", Id),
 )
 
@@ -173,7 +173,7 @@ servers = _table(
     _optional("task", Choice(Task)),
     _optional("power", Choice(Power)),
     _optional("host", Name),  # to search by host, go through `claims`
-    _required("generation", sa.Integer),
+    _required("generation", sa.BigInteger),
     _required("request_id", Id),
     _optional("retry", Packed(Retry)),
     _optional("rebuild", Packed(Rebuild)),

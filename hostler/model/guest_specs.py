@@ -67,3 +67,4 @@ class GuestSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     nics: tuple[Nic, ...] = ()
     seed: Seed | None = None
     machine: Machine | None = None  # if None, the host chooses
+    papers: bytes | None = None  # to keep with the guest, unread, for `Driver.papers`

@@ -138,6 +138,7 @@ class Action(StrEnum):
     REBUILD = "rebuild"
     LOCK = "lock"
     UNLOCK = "unlock"
+    REPAIR = "repair"
 
 
 class Event(Struct, frozen=True, kw_only=True):

@@ -1,6 +1,6 @@
 """The compute agent's RPC interface. One agent process has one queue for all its hosts.
 
-1.0: perform, console_log.
+1.0: perform, console_log, examine.
 """
 
 from collections.abc import Callable, Iterable
@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from msgspec import Struct
 
 from hostler.model.guests import Command
+from hostler.model.recovery import Examined
 from hostler.rpc.bus import Address, Bus, Listener
 from hostler.rpc.interface import Method
 
@@ -20,6 +21,12 @@ class _GuestAt(Struct, frozen=True):
     server_id: str
 
 
+class _GuestsAt(Struct, frozen=True):
+    host: str
+    server_ids: tuple[str, ...]
+
+
+_EXAMINE: Method[_GuestsAt, dict[str, Examined]] = Method("examine", _GuestsAt, dict[str, Examined])
 _PERFORM: Method[Command, None] = Method("perform", Command)
 _CONSOLE_LOG: Method[_GuestAt, str | None] = Method("console_log", _GuestAt, str | None)
 
@@ -41,15 +48,22 @@ class AgentClient:
         guest = _GuestAt(host, server_id)
         return _CONSOLE_LOG.call(self._bus, _address(agent), guest, self._timeout)
 
+    def examine(self, agent: str, host: str, server_ids: Iterable[str]) -> dict[str, Examined]:
+        """What the host knows of these servers, and of all whose guests it has."""
+        asked = _GuestsAt(host, tuple(server_ids))
+        return _EXAMINE.call(self._bus, _address(agent), asked, self._timeout)
+
 
 def listen(
     bus: Bus,
     agent: str,
     perform: Callable[[Command], None],
     console_log: Callable[[str, str], str | None],
+    examine: Callable[[str, tuple[str, ...]], dict[str, Examined]],
 ) -> Listener:
     return bus.listen(
         _address(agent),
         _PERFORM.served_by(perform)
+        | _EXAMINE.served_by(lambda asked: examine(asked.host, asked.server_ids))
         | _CONSOLE_LOG.served_by(lambda guest: console_log(guest.host, guest.server_id)),
     )

@@ -46,6 +46,8 @@ class Hypervisor:
         """Move a guest to another `Hypervisor`."""
         if fit := self.fits().get(server_id):
             destination._folder.write_fit(server_id, fit)
+        if papers := self._folder.read_papers(server_id):
+            destination._folder.write_papers(server_id, papers)
         destination._folder.write(server_id, self._existing(server_id))
         self._folder.remove(server_id)
 

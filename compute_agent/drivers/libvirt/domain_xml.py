@@ -41,6 +41,7 @@ def render(server_id: str, spec: GuestSpec, setting: Setting, generation: int = 
         disks=setting.disks.generation,
         machine=setting.machine,
         fit=spec.fit,
+        papers=spec.papers,
     )
     add(domain, "metadata").append(marks.as_element(mark))
     add(domain, "memory", spec.memory_mb, unit="MiB")

@@ -12,6 +12,7 @@ from compute_agent.images import ImageCache
 from hostler.model.errors import ConfigError
 from hostler.model.guest_specs import GuestSpec
 from hostler.model.hosts import Inventory
+from hostler.model.recovery import Papers
 
 try:
     from compute_agent.drivers.libvirt import abilities, console, domain_xml, domains
@@ -110,6 +111,10 @@ class LibvirtDriver(Driver):
             raise DriverError(f"There is no guest {server_id}.")
         disks = self._store.find(server_id, mark.disks)
         return self._console.read(disks.console_log, most_bytes) if disks else b""
+
+    def papers(self, server_id: str) -> Papers:
+        mark = self._call(domains.mark, server_id)
+        return Papers(mark.papers, mark.fit) if mark else Papers()
 
     def close(self) -> None:
         self._connection.close()

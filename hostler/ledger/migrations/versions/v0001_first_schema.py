@@ -122,7 +122,7 @@ def upgrade() -> None:
         "leftovers",
         sa.Column("host", sa.String(255), primary_key=True),
         sa.Column("server_id", sa.String(64), primary_key=True),
-        sa.Column("generation", sa.Integer(), nullable=False),
+        sa.Column("generation", sa.BigInteger(), nullable=False),
         sa.Column("request_id", sa.String(64), nullable=False),
     )
     _table(
@@ -146,7 +146,7 @@ def upgrade() -> None:
         sa.Column("task", sa.String(32)),
         sa.Column("power", sa.String(32)),
         sa.Column("host", sa.String(255)),
-        sa.Column("generation", sa.Integer(), nullable=False),
+        sa.Column("generation", sa.BigInteger(), nullable=False),
         sa.Column("request_id", sa.String(64), nullable=False),
         sa.Column("retry", LONG_TEXT),
         sa.Column("rebuild", LONG_TEXT),

@@ -1,0 +1,35 @@
+"""What a restore leaves for a repair, and what hosts tell a repair."""
+
+from msgspec import Struct
+
+from hostler.model.fits import Fit
+from hostler.model.guest_specs import Machine
+from hostler.model.guests import Power
+
+# A host is on hold while it is disabled with this reason. Ledgers store it, so it never changes.
+ON_HOLD = "On hold until `hostler audit --repair` has accounted for its guests"
+
+
+class Papers(Struct, frozen=True, omit_defaults=True):
+    """What a hypervisor keeps with a guest."""
+
+    server: bytes | None = None  # only conductors read it
+    fit: Fit | None = None
+
+
+class Examined(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """All that a host knows of one server. A `power` of None: it has no such guest."""
+
+    power: Power | None = None
+    generation: int = 0  # the highest that the journal or the guest holds
+    destroyed: bool = False  # its last command here was a destroy, and succeeded
+    machine: Machine | None = None
+    papers: Papers = Papers()
+
+
+def generation_after(highest_known: int, now: float) -> int:
+    """One that is also above those that only agents remember.
+
+    No server takes a command every millisecond, so none has caught up with the clock.
+    """
+    return max(highest_known + 1, int(now * 1000))
