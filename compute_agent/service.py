@@ -27,6 +27,7 @@ from hostler.model.errors import ConfigError, Conflict
 from hostler.rpc import agent as agent_rpc
 from hostler.rpc import oslo_bus
 from hostler.rpc.conductor import ConductorClient
+from hostler.runtime.patience import once_reachable
 from hostler.runtime.service import Service
 
 LOG = logging.getLogger(__name__)
@@ -52,7 +53,7 @@ class AgentService(Service):
         identity, journal = self._open_state(drivers)
         records = GroupCommit(journal)
         on_stop(records.stop)
-        bus = oslo_bus.connect(conf, conf.transport_url)
+        bus = once_reachable(lambda: oslo_bus.connect(conf, conf.transport_url))
         on_stop(bus.close)
         runner = ThreadRunner()
         on_stop(runner.stop)

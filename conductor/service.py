@@ -17,6 +17,7 @@ from hostler.ledger.version import require_current
 from hostler.rpc import oslo_bus
 from hostler.runtime import health
 from hostler.runtime.http import serve_http
+from hostler.runtime.patience import once_reachable
 from hostler.runtime.periodic import Periodic
 from hostler.runtime.service import Service
 
@@ -29,9 +30,11 @@ class ConductorService(Service):
     def start(self) -> None:
         conf, running = self._conf, self._running
         ledger = running.enter_context(closing(Ledger(conf.database.connection)))
-        require_current(ledger)
+        once_reachable(lambda: require_current(ledger))
         self._ledger = ledger
-        bus = running.enter_context(closing(oslo_bus.connect(conf, conf.transport_url)))
+        bus = running.enter_context(
+            closing(once_reachable(lambda: oslo_bus.connect(conf, conf.transport_url)))
+        )
         workflows, chores = assemble(conf, ledger, bus, SystemRandom(), running)
         app = watched(build_app(conf, ledger, workflows))
         for name, interval, work in (

@@ -18,6 +18,7 @@ from hostler.rpc import oslo_bus
 from hostler.rpc import scheduler as scheduler_rpc
 from hostler.runtime import health
 from hostler.runtime.batcher import Batcher
+from hostler.runtime.patience import once_reachable
 from hostler.runtime.service import Service
 from scheduler import metrics
 from scheduler.loading import load_rules
@@ -41,10 +42,10 @@ class SchedulerService(Service):
         self._stopping = threading.Event()
 
     def start(self) -> None:
-        version.require_current(self._ledger)
-        bus = oslo_bus.connect(self._conf, self._conf.transport_url)
+        once_reachable(lambda: version.require_current(self._ledger))
+        bus = once_reachable(lambda: oslo_bus.connect(self._conf, self._conf.transport_url))
         self._running.callback(bus.close)
-        self._report()
+        once_reachable(self._report)
         listener = scheduler_rpc.listen(bus, self.place, self._placer.rehearse, self._placer.vet)
         self._running.callback(listener.stop)
         reporter = threading.Thread(target=self._keep_reporting, name="heartbeat", daemon=True)

@@ -116,7 +116,10 @@ class LocalCloud:
 
         # The ledger is slow to import, and a mistake in the flags should not wait for it.
         from hostler.cli.local.seed import prepare_ledger
+        from hostler.runtime.checks import BROKER
 
+        if given_url:
+            BROKER.run(self.conf)  # the services would wait for it, and say why only in their logs
         prepare_ledger(self.conf, [self.admin, self.demo], set(self.host_names))
         self.supervisor.wait_until_ready()
         self.supervisor.launch([*schedulers, *conductors])

@@ -1,0 +1,22 @@
+"""Keeping the conductor's queues short while the broker or the schedulers are away."""
+
+from collections.abc import Hashable, Iterable
+
+_MOST = 50_000
+
+
+class Unsent:
+    """Which messages wait to be sent. Re-sending would otherwise queue each again and again."""
+
+    def __init__(self) -> None:
+        self._keys: set[Hashable] = set()
+
+    def admit(self, key: Hashable) -> bool:
+        """False if it waits already, or too many do. Its row will call for it again."""
+        if key in self._keys or len(self._keys) >= _MOST:
+            return False
+        self._keys.add(key)
+        return True
+
+    def forget(self, keys: Iterable[Hashable]) -> None:
+        self._keys.difference_update(keys)
