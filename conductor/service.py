@@ -12,6 +12,7 @@ from conductor.api.app import build_app
 from conductor.api.watching import watched
 from conductor.assembly import assemble
 from conductor.images.store import SWEEP_SECONDS
+from hostler.ledger import stalls
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.version import require_current
 from hostler.rpc import oslo_bus
@@ -40,6 +41,11 @@ class ConductorService(Service):
         for name, interval, work in (
             *chores,
             ("Sweeping the image store", SWEEP_SECONDS, workflows.image_store.sweep),
+            (
+                "Watching writers",
+                stalls.CHECK_SECONDS,
+                lambda: stalls.cut_off_frozen_writer(ledger),
+            ),
             ("Checking the database", conf.report_interval, self._check_database),
         ):
             running.callback(Periodic(name, interval, work).stop)

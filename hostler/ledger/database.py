@@ -216,6 +216,9 @@ class _MariaDB(Database):
     on_connect = (
         "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",
         f"SET SESSION idle_transaction_timeout = {IDLE_TRANSACTION_SECONDS}",
+        # These cover a client that freezes half way through a statement or its answer.
+        f"SET SESSION net_read_timeout = {IDLE_TRANSACTION_SECONDS}",
+        f"SET SESSION net_write_timeout = {IDLE_TRANSACTION_SECONDS}",
         f"SET SESSION innodb_lock_wait_timeout = {_LOCK_WAIT_SECONDS}",
     )
 

@@ -27,6 +27,8 @@ class Address(NamedTuple):
     topic: str
     version: str
     server: str | None = None
+    # A listener is sent one message at a time, so that a frozen one keeps no more from its peers.
+    singly: bool = False
 
 
 class Listener(Protocol):

@@ -100,6 +100,8 @@ class _OsloBus:
             ) from None
 
     def listen(self, address: Address, handlers: Mapping[str, Handler]) -> Listener:
+        if address.singly:
+            self._driver.take_singly(_target(address))
         server = _Server(
             self._transport, _target(address), _Dispatcher(address, handlers), "threading"
         )

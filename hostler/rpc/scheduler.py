@@ -4,15 +4,19 @@
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from hostler.model.decisions import Forecast, Reason, Rehearsal, Reimaging
-from hostler.rpc.bus import Address, Bus, Listener
+from hostler.rpc.bus import Address, Bus, Listener, NoReply
 from hostler.rpc.interface import Method
 
-ADDRESS = Address("hostler-scheduler", "1.0")
+ADDRESS = Address("hostler-scheduler", "1.0", singly=True)
 _PLACE: Method[Sequence[str], list[str]] = Method("place", list[str], list[str])
 _REHEARSE: Method[Rehearsal, Forecast] = Method("rehearse", Rehearsal, Forecast)
 _VET: Method[Reimaging, list[Reason]] = Method("vet", Reimaging, list[Reason])
+
+# The share of the timeout that each try of `place` waits.
+_TRIES = (0.1, 0.2, 0.3, 0.4)
 
 
 class SchedulerClient:
@@ -24,8 +28,13 @@ class SchedulerClient:
 
         Returns the servers that await none any more. A batch is bounded in time, so some may be
         left out; ask for those again. Others of the same reservations may be added.
+
+        Asking twice is harmless, so a call that a dead or frozen scheduler took is soon repeated.
         """
-        return _PLACE.call(self._bus, ADDRESS, server_ids, self._timeout)
+        for share in _TRIES[:-1]:
+            with suppress(NoReply):
+                return _PLACE.call(self._bus, ADDRESS, server_ids, share * self._timeout)
+        return _PLACE.call(self._bus, ADDRESS, server_ids, _TRIES[-1] * self._timeout)
 
     def rehearse(self, rehearsal: Rehearsal) -> Forecast:
         return _REHEARSE.call(self._bus, ADDRESS, rehearsal, self._timeout)

@@ -1,5 +1,6 @@
 """Green threads. All other code is written for ordinary threads, and runs on either."""
 
+import importlib
 import os
 import warnings
 from collections.abc import Callable
@@ -44,3 +45,23 @@ def blocking(fn: Callable[..., T], *args: Any) -> T:
     if _run_in_native_thread is None:
         return fn(*args)
     return cast(T, _run_in_native_thread(fn, *args))
+
+
+def repeat_natively(fn: Callable[[], None], interval: float) -> None:
+    """Call `fn` for the life of the process, however busy its green threads are.
+
+    It runs in a native thread, under the same limits as for `blocking`.
+    """
+    unpatched: Callable[[str], Any] = importlib.import_module
+    if _run_in_native_thread is not None:
+        from eventlet import patcher
+
+        unpatched = patcher.original
+    sleep = unpatched("time").sleep
+
+    def repeat() -> None:
+        while True:
+            fn()
+            sleep(interval)
+
+    unpatched("_thread").start_new_thread(repeat, ())

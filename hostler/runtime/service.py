@@ -20,9 +20,10 @@ from hostler.conf import load
 from hostler.model.errors import HostlerError
 from hostler.runtime import health, logs
 from hostler.runtime.monitor import Monitor
-from hostler.runtime.notify import notify, watchdog_interval
+from hostler.runtime.notify import notify
 from hostler.runtime.reload import reload
 from hostler.runtime.text import one_line
+from hostler.runtime.watchdog import Watchdog
 
 LOG = logging.getLogger(__name__)
 
@@ -54,6 +55,7 @@ def run_service(name: str, build: Callable[[ConfigOpts], Service]) -> int:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signals = _Signals()
     signals.catch(signal.SIGHUP)  # one that comes early is acted on once the service is up
+    watchdog = Watchdog()
     read_conf = partial(load, name, sys.argv[1:])
     health.complain(run_service, "starting")
     service = None
@@ -79,7 +81,7 @@ def run_service(name: str, build: Callable[[ConfigOpts], Service]) -> int:
     monitor.gauges = service.gauges
     monitor.announce()
     LOG.info("The %s on %s is ready", name, conf.host)
-    _serve_until_stopped(signals, partial(reload, conf, read_conf, service.reload))
+    _serve_until_stopped(signals, watchdog, partial(reload, conf, read_conf, service.reload))
     LOG.info("Stopping")
     health.complain(run_service, "stopping")
     monitor.gauges = tuple
@@ -131,15 +133,18 @@ class _Signals:
         return self._woken.recv(64) if select.select([self._woken], [], [], seconds)[0] else b""
 
 
-def _serve_until_stopped(signals: _Signals, on_hangup: Callable[[], str]) -> None:
+def _serve_until_stopped(
+    signals: _Signals, watchdog: Watchdog, on_hangup: Callable[[], str]
+) -> None:
     signals.catch(*STOP_SIGNALS)
     notify("READY=1")
-    interval = watchdog_interval()
-    while set(arrived := signals.wait(interval)).isdisjoint(STOP_SIGNALS):
+    watchdog.loop_turned()
+    while set(arrived := signals.wait(watchdog.interval)).isdisjoint(STOP_SIGNALS):
         if signal.SIGHUP in arrived:
             notify(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
             notify(f"READY=1\nSTATUS={one_line(on_hangup())}")
-        notify("WATCHDOG=1")
+        watchdog.loop_turned()
+    watchdog.loop_ended()
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_DFL)  # a second signal does not wait
     notify("STOPPING=1")

@@ -36,13 +36,18 @@ class Setup(NamedTuple):
 
 
 class ControlPlane:
-    def __init__(self, folder, setup, fleet):
-        """`fleet` has the options of each section of a fleet file."""
+    def __init__(self, folder, setup, fleet, urls=None):
+        """`fleet` has the options of each section of a fleet file.
+
+        `urls` names a database and a broker to use in place of the backend's.
+        """
         self.setup = setup
         self._flavors, self._flavors_lock = {}, threading.Lock()
         self._halted = []
         with ExitStack() as held:
-            database, broker = (held.enter_context(open_()) for open_ in BACKENDS[setup.backend])
+            database, broker = urls or (
+                held.enter_context(open_()) for open_ in BACKENDS[setup.backend]
+            )
             # Agents look at their hypervisors this often, and tests wait for them to.
             options = {"DEFAULT": {"transport_url": broker, "report_interval": 1}}
             if database:

@@ -40,7 +40,8 @@ class Child:
         self.log_file = state.log / f"{program.name}.log"
         self.process: subprocess.Popen[bytes] | None = None
         self.ready_at: float | None = None
-        self.silent_for = 0.0
+        # None until its first word: loading Python takes as long as it takes.
+        self.silent_for: float | None = None
         self.complaint: str | None = None
         self.restart_at: float | None = None
         self._backoff = FIRST_BACKOFF
@@ -56,8 +57,7 @@ class Child:
         command, listener = self.program.command, self.program.listener
         if listener:
             command = ["/bin/sh", "-c", _PASS_STDIN_AS_LISTENER, "sh", *command]
-        self.ready_at = self.restart_at = self.complaint = None
-        self.silent_for = 0.0
+        self.ready_at = self.restart_at = self.complaint = self.silent_for = None
         with append_private(self.log_file) as log:
             self.process = subprocess.Popen(
                 command,

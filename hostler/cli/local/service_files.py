@@ -12,7 +12,8 @@ from hostler.conf.ini import as_written
 from hostler.conf.options.metrics import port_option
 
 # SQLite has no timeout for a transaction whose process has frozen, and all others wait for it.
-WATCHDOG_SECONDS = 30.0
+# The systemd units have the same figure.
+WATCHDOG_SECONDS = 8.0
 
 _HEADER = "# hostler up writes this file at every start. To change it, use --config-file.\n"
 _MODULES = {"scheduler": "scheduler", "conductor": "conductor", "compute-agent": "compute_agent"}

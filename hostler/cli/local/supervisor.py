@@ -148,16 +148,20 @@ class Supervisor:
         elif child.process.poll() is not None or child.complaint:
             self._read_inbox()  # its last words
             self._bury(child, child.process.returncode)
-        elif child.ready_at is None:
-            if program.probe and program.probe():
-                child.hear("READY=1")
         else:
-            self._never_ready.discard(child.name)
-            child.silent_for += elapsed
-            if program.watchdog and child.silent_for > program.watchdog:
-                self.note(f"{child.name} has been silent for {program.watchdog:g} s; killing it")
-                child.silent_for = 0.0
-                child.process.kill()
+            if child.ready_at is not None:
+                self._never_ready.discard(child.name)
+            elif program.probe and program.probe():
+                child.hear("READY=1")
+            # Also while it starts, when it takes the ledger's lock for the first time.
+            if program.watchdog and child.silent_for is not None:
+                child.silent_for += elapsed
+                if child.silent_for > program.watchdog:
+                    self.note(
+                        f"{child.name} has been silent for {program.watchdog:g} s; killing it"
+                    )
+                    child.silent_for = None
+                    child.process.kill()
 
     def _bury(self, child: Child, status: int | None) -> None:
         ending = f"signal {-status}" if status and status < 0 else f"status {status}"

@@ -21,6 +21,8 @@ class Queue(NamedTuple):
     name: str
     # One process's replies. The broker drops such a queue once nobody reads it.
     transient: bool = False
+    # The broker reserves one message for a consumer, and not a batch.
+    singly: bool = False
 
 
 class Producer(Protocol):

@@ -202,6 +202,9 @@ class QueueDriver(base.BaseDriver):  # type: ignore[misc]
         if gathered:
             self._outbox.send_all(gathered)
 
+    def take_singly(self, target: oslo_messaging.Target) -> None:
+        self._queues[target.topic, target.server] = self._queue_of(target)._replace(singly=True)
+
     def listen(self, target: oslo_messaging.Target, *_batching: Any) -> _Listener:
         return _Listener(self._broker, self._queue_of(target), self._outbox, self._pool_size)
 

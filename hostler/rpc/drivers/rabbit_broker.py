@@ -176,7 +176,7 @@ class _Consumer(_Link):
 
     def _prepare(self) -> None:
         self._channel.auto_decode = False
-        self._channel.basic_qos(0, broker.BATCH_SIZE, False)
+        self._channel.basic_qos(0, 1 if self._queue.singly else broker.BATCH_SIZE, False)
         self._channel.basic_consume(self._declare(self._queue), callback=self._prefetched.append)
 
     def take(self, limit: int) -> list[bytes]:

@@ -1,0 +1,46 @@
+"""Shows a supervisor's watchdog that this process is not frozen.
+
+The watchdog is short, since a frozen process may hold the ledger's lock. A busy process can keep
+its event loop waiting for longer than that, so the signs of life come from a native thread.
+"""
+
+import _socket  # never made green, so a native thread may use it
+import contextlib
+import math
+import os
+import time
+
+from hostler.runtime import green
+from hostler.runtime.notify import notify_address
+
+# An event loop that has not turned for this long is hung, and no longer just busy.
+HUNG_SECONDS = 60.0
+_SIGNS_PER_PERIOD = 8
+
+
+class Watchdog:
+    """It does nothing unless the supervisor has set WATCHDOG_USEC."""
+
+    def __init__(self) -> None:
+        self._hung_at = math.inf
+        self._address = notify_address()
+        # How often to call `loop_turned`.
+        self.interval: float | None = None
+        microseconds = os.environ.get("WATCHDOG_USEC", "")
+        if self._address and microseconds.isdecimal() and int(microseconds):
+            self.interval = min(int(microseconds) / 1e6, HUNG_SECONDS) / _SIGNS_PER_PERIOD
+            self._sender = _socket.socket(_socket.AF_UNIX, _socket.SOCK_DGRAM)
+            self._sender.settimeout(self.interval)
+            green.repeat_natively(self._show_life, self.interval)
+
+    def loop_turned(self) -> None:
+        self._hung_at = time.monotonic() + HUNG_SECONDS
+
+    def loop_ended(self) -> None:
+        """Stopping has a time limit of its own."""
+        self._hung_at = math.inf
+
+    def _show_life(self) -> None:
+        if time.monotonic() < self._hung_at:
+            with contextlib.suppress(OSError):
+                self._sender.sendto(b"WATCHDOG=1", self._address)
