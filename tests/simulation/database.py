@@ -12,7 +12,7 @@ from unittest import mock
 import sqlalchemy as sa
 
 from hostler.ledger import ledger, migrate
-from hostler.model.errors import Unavailable
+from hostler.model.errors import InDoubt, Unavailable
 from tests.simulation.kernel import Process
 
 
@@ -56,6 +56,9 @@ class Storage:
 
     snapshot = connect
 
+    def watch(self):
+        """Nothing here can hang."""
+
 
 class Database:
     """The server that one run's processes share."""
@@ -84,6 +87,9 @@ class _Client:
     def __getattr__(self, name):
         return getattr(self._storage.connection, name)
 
+    def watch(self):
+        """An outage fails its users at once, as it does once the real lookout has seen it."""
+
     def execute(self, statement, parameters=None):
         """Others may commit between any two statements of a plain read."""
         self._reach()
@@ -110,7 +116,7 @@ class _Client:
         database.after_commit()
         self._process.step()
         if kernel.chance(database.failure_chance):
-            raise Unavailable("The database did not answer the commit.")
+            raise InDoubt("The database did not answer the commit.")
 
     def _reach(self):
         self._process.step()

@@ -89,7 +89,9 @@ class Network:
         try:
             result = handler(msgspec.json.decode(message.body))
         except HostlerError as failure:
-            error = (Unavailable if type(failure) is Unavailable else RemoteFailure)(str(failure))
+            error = (Unavailable if isinstance(failure, Unavailable) else RemoteFailure)(
+                str(failure)
+            )
         if message.reply:
             process.step()
             body = msgspec.json.encode(result)
