@@ -9,12 +9,14 @@ from compute_agent.context import RETRY_SECONDS, Context
 from compute_agent.drivers import Driver
 from compute_agent.host import Host
 from compute_agent.steps import Do, Pause, Steps
+from hostler.model.errors import HostlerError
 from hostler.model.guests import Command, Pulse, Reception, Roll
 
 LOG = logging.getLogger(__name__)
 
 HOSTS_PER_SWEEP_SLICE = 500
 SWEEPS_PER_SURVEY = 6
+HOSTS_PER_RECOUNT = 200
 
 
 class Agent:
@@ -96,11 +98,29 @@ class Agent:
     def _watch(self) -> Steps[None]:
         for sweep in itertools.count(1):
             yield Pause(self._context.settings.report_interval)
+            surveyed = []
             for number, host in enumerate(self._hosts.values(), start=1):
                 if self._context.stopping:
                     return
                 if (sweep + number) % SWEEPS_PER_SURVEY == 0:
                     yield from host.survey()
+                    surveyed.append(host)
                 yield from host.look_around()
                 if number % HOSTS_PER_SWEEP_SLICE == 0:
                     yield Pause(0.001)  # a simulated listing never blocks, so let commands in
+            if surveyed:
+                self._context.runner.start(self._recount(surveyed))
+
+    def _recount(self, hosts: list[Host]) -> Steps[None]:
+        """Learn which reports the ledger lacks after all, so that they are made again."""
+        for start in range(0, len(hosts), HOSTS_PER_RECOUNT):
+            some = hosts[start : start + HOSTS_PER_RECOUNT]
+            if not (tallies := [tally for host in some if (tally := host.tally())]):
+                continue
+            try:
+                differing = yield Do(self._context.conductor.recount, tallies)
+            except HostlerError as error:
+                LOG.debug("The recount is left to the next survey: %s", error)
+                return
+            for host in some:
+                host.doubt(differing.get(host.name, []))

@@ -9,7 +9,7 @@ from compute_agent.lifecycle import finished_generation
 from compute_agent.steps import Do, Pause, Signal, Steps
 from compute_agent.turns import Gate, Superseded, Turn, Turns
 from hostler.model.errors import HostlerError, Unavailable
-from hostler.model.guests import Command, Power, Registration, Sighting, Welcome
+from hostler.model.guests import Command, Power, Registration, Sighting, Tally, Welcome
 from hostler.model.hosts import Inventory
 
 LOG = logging.getLogger(__name__)
@@ -78,6 +78,20 @@ class Host:
         if found != self._registered:
             LOG.info("Host %s has changed, and registers again", self.name)
             self.register()
+
+    def tally(self) -> Tally | None:
+        """None while the host registers, which tells conductors everything anyway."""
+        if self.turns.gate is not Gate.OPEN:
+            return None
+        return Tally(
+            self.name,
+            {id_: power for id_, power in self._told.items() if isinstance(power, Power)},
+            {id_: a for id_, a in self._told_addresses.items() if a and isinstance(a, tuple)},
+        )
+
+    def doubt(self, server_ids: list[str]) -> None:
+        """Have the next look report these guests, changed or not."""
+        self._told.update(dict.fromkeys(server_ids, _UNSURE))
 
     def _in_boot(self, boot_id: str) -> Steps[bool]:
         """Asked after guests were read: whether it was no reboot of the host that ended any."""

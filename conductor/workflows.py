@@ -8,7 +8,7 @@ from typing import Self
 from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
-from conductor import group_check, membership, metrics
+from conductor import group_check, membership, metrics, recounts
 from conductor.admission import AdmissionOptions, rehearsal_of
 from conductor.create import Intake
 from conductor.dispatch import Dispatcher
@@ -34,6 +34,7 @@ from hostler.model.guests import (
     Result,
     Roll,
     Sighting,
+    Tally,
     Verb,
     Welcome,
 )
@@ -132,6 +133,10 @@ class Workflows:
     def sighted(self, host: str, sighting: Sighting) -> None:
         LOG.info("Host %s shows guest %s as %s", host, sighting.server_id, sighting.power or "gone")
         self._apply(sighting.server_id, Sighted(host, sighting))
+
+    def recount(self, tallies: list[Tally]) -> dict[str, list[str]]:
+        with self._ledger.read() as db:
+            return recounts.differences(db, tallies)
 
     def check_group(self, host: str, server_id: str, generation: int) -> GroupCheck | None:
         upcall = group_check.Upcall(host, server_id, generation, self._default_zone)

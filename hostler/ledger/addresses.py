@@ -74,8 +74,11 @@ def let_go(tx: Transaction, emptied: Iterable[Server]) -> None:
 
 
 def seen(db: Reader, some: Iterable[Server]) -> dict[str, set[tuple[str, str]]]:
+    return seen_by_id(db, [s.id for s in some if any(not nic.addresses for nic in s.nics)])
+
+
+def seen_by_id(db: Reader, ids: Collection[str]) -> dict[str, set[tuple[str, str]]]:
     found = defaultdict(set)
-    ids = [server.id for server in some if any(not nic.addresses for nic in server.nics)]
     for server_id, mac, address in rows_for(db, _SEEN, ids):
         found[server_id].add((mac, address))
     return found

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from hostler.ledger.rows import Records, among, execute_for, rows_for
 from hostler.ledger.schema import claims, server_tags, servers
 from hostler.ledger.session import Reader, Transaction
+from hostler.model.guests import Power
 from hostler.model.servers import Fault, Server, State
 
 RECORDS = Records(servers, Server)
@@ -33,6 +34,11 @@ _UPDATE = servers.update().where(servers.c.id == sa.bindparam("server_id"))
 _IN_RESERVATIONS = RECORDS.select.where(among(servers.c.reservation_id))
 _ON_HOSTS = RECORDS.select.where(
     servers.c.id.in_(sa.select(claims.c.server_id).where(among(claims.c.host)))
+)
+_POWERS = (
+    sa.select(servers.c.id, claims.c.host, servers.c.power)
+    .join_from(claims, servers, claims.c.server_id == servers.c.id)
+    .where(among(claims.c.host))
 )
 _STALLED = (
     RECORDS.select.where(servers.c.task_sent_at <= sa.bindparam("before"))
@@ -61,6 +67,11 @@ def in_reservations(db: Reader, reservation_ids: Collection[str]) -> list[Server
 
 def on_hosts(db: Reader, hosts: Collection[str]) -> list[Server]:
     return RECORDS.values(rows_for(db, _ON_HOSTS, hosts))
+
+
+def powers_on_hosts(db: Reader, hosts: Collection[str]) -> dict[tuple[str, str], Power | None]:
+    """Keys are pairs of a server's id and a host."""
+    return {(server_id, host): power for server_id, host, power in rows_for(db, _POWERS, hosts)}
 
 
 def stalled(db: Reader, before: float, most: int) -> list[Server]:

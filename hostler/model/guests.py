@@ -71,6 +71,14 @@ class Sighting(Struct, frozen=True):
     addresses: tuple[tuple[str, str], ...] = ()  # pairs of a MAC and an IP address
 
 
+class Tally(Struct, frozen=True, omit_defaults=True):
+    """What an agent believes that conductors know of one host's guests, by server id."""
+
+    host: str
+    powers: dict[str, Power] = {}
+    addresses: dict[str, tuple[tuple[str, str], ...]] = {}  # of those that show any
+
+
 class Roll(Struct, frozen=True):
     """An agent asks for its name and its hosts' names."""
 

@@ -1,6 +1,6 @@
 """The conductor's RPC interface: all that an agent may ask of the control plane.
 
-1.0: register, roll_call, heartbeat, finished, sighted, check_group, ping.
+1.0: register, roll_call, heartbeat, finished, sighted, recount, check_group, ping.
 """
 
 from typing import Protocol
@@ -8,7 +8,16 @@ from typing import Protocol
 from msgspec import Struct
 
 from hostler.model.groups import GroupCheck
-from hostler.model.guests import Outcome, Pulse, Reception, Registration, Roll, Sighting, Welcome
+from hostler.model.guests import (
+    Outcome,
+    Pulse,
+    Reception,
+    Registration,
+    Roll,
+    Sighting,
+    Tally,
+    Welcome,
+)
 from hostler.rpc.bus import Address, Bus, Listener
 from hostler.rpc.interface import Method
 
@@ -35,6 +44,9 @@ class Conductor(Protocol):
 
         Raises Conflict if this has overtaken the outcome of the guest's last command.
         """
+
+    def recount(self, tallies: list[Tally]) -> dict[str, list[str]]:
+        """By host, the guests of which the ledger knows otherwise. It changes nothing."""
 
     def check_group(self, host: str, server_id: str, generation: int) -> GroupCheck | None:
         """The late check's upcall. None if the server is in no hard group any more."""
@@ -64,6 +76,9 @@ _ROLL_CALL: Method[Roll, Reception] = Method("roll_call", Roll, Reception)
 _HEARTBEAT: Method[_Beat, Pulse] = Method("heartbeat", _Beat, Pulse)
 _FINISHED: Method[Outcome, None] = Method("finished", Outcome)
 _SIGHTED: Method[_Sighted, None] = Method("sighted", _Sighted)
+_RECOUNT: Method[list[Tally], dict[str, list[str]]] = Method(
+    "recount", list[Tally], dict[str, list[str]]
+)
 _CHECK: Method[_Arrival, GroupCheck | None] = Method("check_group", _Arrival, GroupCheck | None)
 _PING: Method[None, None] = Method("ping", None)
 
@@ -87,6 +102,9 @@ class ConductorClient:
     def sighted(self, host: str, sighting: Sighting) -> None:
         _SIGHTED.call(self._bus, ADDRESS, _Sighted(host, sighting), self._timeout)
 
+    def recount(self, tallies: list[Tally]) -> dict[str, list[str]]:
+        return _RECOUNT.call(self._bus, ADDRESS, tallies, self._timeout)
+
     def check_group(self, host: str, server_id: str, generation: int) -> GroupCheck | None:
         return _CHECK.call(self._bus, ADDRESS, _Arrival(host, server_id, generation), self._timeout)
 
@@ -102,6 +120,7 @@ def listen(bus: Bus, conductor: Conductor) -> Listener:
         | _HEARTBEAT.served_by(lambda m: conductor.heartbeat(m.agent, m.identity))
         | _FINISHED.served_by(conductor.finished)
         | _SIGHTED.served_by(lambda m: conductor.sighted(m.host, m.sighting))
+        | _RECOUNT.served_by(conductor.recount)
         | _CHECK.served_by(lambda m: conductor.check_group(m.host, m.server_id, m.generation))
         | _PING.served_by(lambda _: conductor.ping()),
     )

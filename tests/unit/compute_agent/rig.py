@@ -34,7 +34,7 @@ def command(verb, generation=1, server_id="a", host=HOST, **fields):
 class FakeConductor:
     def __init__(self):
         self.calls, self.outcomes, self.registrations, self.sightings = [], [], [], []
-        self.silent = set()
+        self.silent, self.tallies, self.differing = set(), [], {}
         self.welcome, self.pulse, self.check = Welcome(), Pulse(), None
 
     def _hear(self, method):
@@ -63,6 +63,11 @@ class FakeConductor:
     def sighted(self, host, sighting):
         self.sightings.append(sighting)
         self._hear("sighted")
+
+    def recount(self, tallies):
+        self.tallies += tallies
+        differing, self.differing = self.differing, {}
+        return differing
 
     def check_group(self, host, server_id, generation):
         self._hear("check_group")
