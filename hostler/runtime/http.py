@@ -9,13 +9,14 @@ from typing import Any
 import eventlet
 from eventlet import wsgi
 
-from hostler.runtime import https, sockets
+from hostler.runtime import http_limits, https, sockets
 
 LOG = logging.getLogger(__name__)
 
 MAX_CONNECTIONS = 10_000
-SOCKET_TIMEOUT = 120.0
 STOP_TIMEOUT = 10.0
+
+_PLAIN = {"protocol": http_limits.LimitedProtocol}
 
 
 class HttpServer:
@@ -36,9 +37,9 @@ class HttpServer:
             log_output=LOG.isEnabledFor(logging.DEBUG),
             log_x_forwarded_for=False,
             max_size=MAX_CONNECTIONS,
-            socket_timeout=SOCKET_TIMEOUT,
+            socket_timeout=http_limits.IDLE_SECONDS,
             debug=False,  # or clients would be sent tracebacks
-            **(https.server_options(certificate) if certificate else {}),
+            **(https.server_options(certificate) if certificate else _PLAIN),
         )
         eventlet.sleep(0)  # let it reach its accept loop, where alone it stops cleanly
 

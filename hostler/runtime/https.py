@@ -8,10 +8,10 @@ from contextlib import suppress
 from typing import Any
 
 import eventlet
-from eventlet import wsgi
 
 from hostler.model.errors import ConfigError
 from hostler.runtime import tls
+from hostler.runtime.http_limits import LimitedProtocol
 from hostler.runtime.tls import PemFile
 
 LOG = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ class Certificate:
 def server_options(certificate: Certificate) -> dict[str, Any]:
     """The arguments that make eventlet's server speak TLS on a plain listening socket."""
 
-    class Protocol(wsgi.HttpProtocol):  # type: ignore[misc]
+    class Protocol(LimitedProtocol):
         # This runs in the connection's own thread, so a slow handshake holds up no other.
         def __init__(self, state: list[Any], server: Any) -> None:
             try:
@@ -74,12 +74,6 @@ def server_options(certificate: Certificate) -> dict[str, Any]:
                 super().__init__(state, server)
             except OSError as error:
                 LOG.debug("The TLS connection from %s failed: %s", state[0][0], error)
-
-        def _read_request_line(self) -> Any:
-            try:
-                return super()._read_request_line()
-            except ValueError:  # the server is stopping, and has shut this idle connection
-                return b""
 
     return {"protocol": Protocol, "environ": {"wsgi.url_scheme": "https", "HTTPS": "on"}}
 

@@ -1,0 +1,123 @@
+"""Slow, oversized and ambiguous requests, against the real server on loopback."""
+
+import select
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+
+PATIENCE = 30
+SERVER = """
+from hostler.runtime import green
+green.patch()
+import logging, time
+from hostler.runtime import http, http_limits
+
+logging.basicConfig(level=logging.WARNING)
+http_limits.FIRST_SECONDS, http_limits.IDLE_SECONDS, http_limits.DISCARD_SECONDS = 1.0, 1.5, 0.2
+http.MAX_CONNECTIONS = 4
+
+def app(environ, start):
+    try:
+        size = len(environ["wsgi.input"].read(2**20)) if environ["PATH_INFO"] == "/read" else 0
+    except (OSError, ValueError):
+        start("400 Bad", [])
+        return [b"unreadable"]
+    start("200 OK", [])
+    return [b"read %d." % size]
+
+print(http.serve_http(app, "127.0.0.1", 0).port, flush=True)
+time.sleep(300)
+"""
+GET = b"GET / HTTP/1.1\r\n\r\n"
+POST = b"POST /read HTTP/1.1\r\n"
+CHUNKED = POST + b"Transfer-Encoding: chunked\r\n\r\n"
+
+pytestmark = pytest.mark.xdist_group("http-limits")
+
+
+@pytest.fixture(scope="module")
+def connect():
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", SERVER], text=True, **pipes) as server:
+        try:
+            address = "127.0.0.1", int(server.stdout.readline())
+            yield lambda: socket.create_connection(address, PATIENCE)
+        finally:
+            server.kill()
+        assert server.stderr.read() == ""
+
+
+def until_closed(client):
+    received = b""
+    with suppress(ConnectionError):
+        while more := client.recv(65536):
+            received += more
+    return received
+
+
+REFUSED = {
+    "long URL": (b"GET /" + b"a" * 8192 + b" HTTP/1.1\r\n\r\n", 414),
+    "long header": (POST + b"A: " + b"a" * 8192 + b"\r\n\r\n", 400),
+    "large headers": (POST + (b"A: " + b"a" * 8000 + b"\r\n") * 9 + b"\r\n", 400),
+    "many headers": (POST + b"A: a\r\n" * 100 + b"\r\n", 431),
+    "not HTTP": (b"\x16\x03\x01\xff\r\n\r\n", 400),
+    "header without a colon": (POST + b"A\r\nContent-Length: 18\r\n\r\n", 400),
+    "two lengths": (POST + b"Content-Length: 0\r\nContent-Length: 18\r\n\r\n", 400),
+    "signed length": (POST + b"Content-Length: +0\r\n\r\n", 400),
+    "endless length": (POST + b"Content-Length: " + b"9" * 5000 + b"\r\n\r\n", 400),
+    "length and chunks": (POST + b"Content-Length: 0\r\n" + CHUNKED.removeprefix(POST), 400),
+    "other coding": (POST + b"Transfer-Encoding: gzip, chunked\r\n\r\n", 400),
+    "bad chunk": (CHUNKED + b"x\r\n0\r\n\r\n", 400),
+    "long chunk header": (CHUNKED + b"1;" + b"a" * 66_000 + b"\r\na\r\n0\r\n\r\n", 400),
+    "many trailers": (CHUNKED + b"0\r\n" + b"A: a\r\n" * 11_000 + b"\r\n", 400),
+}
+
+
+@pytest.mark.parametrize(("sent", "status"), REFUSED.values(), ids=REFUSED)
+def test_it_is_refused_and_what_follows_is_not_served(connect, sent, status):
+    with connect() as client:
+        client.sendall(sent + GET)
+        reply = until_closed(client)
+    assert (int(reply[9:12]), reply.count(b"HTTP/1.")) == (status, 1)
+
+
+def test_a_connection_serves_many_requests_and_is_closed_when_idle(connect):
+    chunks = (b"10\r\n" + b"a" * 16 + b"\r\n") * 20_000 + b"0\r\n\r\n"
+    unread = b"POST / HTTP/1.1\r\nContent-Length: 2\r\n\r\nab"
+    with connect() as client:
+        client.sendall(CHUNKED + chunks + unread + GET)
+        reply = until_closed(client)
+    assert (reply.count(b"read 320000."), reply.count(b"read 0.")) == (1, 2)
+
+
+@pytest.mark.parametrize("start", [POST + b"A: ", POST + b"Content-Length: 9999\r\n\r\n"])
+def test_a_client_that_drips_is_cut_off(connect, start):
+    with connect() as client:
+        client.sendall(start)
+        for _ in range(PATIENCE * 10):
+            if select.select([client], [], [], 0.1)[0]:
+                break
+            client.sendall(b"a")
+        else:
+            pytest.fail("the server is still waiting")
+        assert b"200 OK" not in until_closed(client)
+
+
+def test_a_body_that_nobody_reads_is_not_taken_for_ever(connect):
+    with connect() as client, pytest.raises(ConnectionError):
+        client.sendall(b"POST / HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % 2**60)
+        for _ in range(2**17):
+            client.sendall(bytes(2**16))
+
+
+def test_past_the_limit_a_connection_waits_for_silent_ones_to_be_closed(connect):
+    silent = [connect() for _ in range(4)]
+    with connect() as client:
+        client.sendall(GET)
+        assert b"200 OK" in client.recv(100)
+        assert select.select(silent, [], [], 0)[0]
+    for each in silent:
+        each.close()
