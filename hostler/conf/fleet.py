@@ -78,7 +78,7 @@ def parse_fleet(text: str, path: Path, conf: ConfigOpts) -> list[SimulatedHost]:
             raise section.error(f"takes the fleet past the limit of {MAX_HOSTS} hosts")
         inventory = _inventory(section, values, hardware_in)
         if values["networks"]:
-            inventory = replace(inventory, networks=networks.ids_of(values["networks"], conf))
+            inventory = replace(inventory, networks=_networks(section, values["networks"], conf))
         hosts += (SimulatedHost(f"{label}-{k + 1}", inventory, build_seconds) for k in range(count))
     if not hosts:
         raise ConfigError(f"{path} declares no hosts; add a [hosts.NAME] section")
@@ -134,6 +134,14 @@ def _values(section: Section, conf: ConfigOpts) -> dict[str, Any]:
         if not from_hardware and values.get(option.dest) is None:
             raise section.error(f"{option.dest} is required")
     return values
+
+
+def _networks(section: Section, listed: str, conf: ConfigOpts) -> tuple[str, ...]:
+    try:
+        return networks.ids_of(listed, conf)
+    except ValueError as error:
+        setting = next(each for each in section.settings if each.key == "networks")
+        raise section.error(str(error), setting) from None
 
 
 def _read_hardware(path: str) -> Hardware:

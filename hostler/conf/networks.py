@@ -7,8 +7,8 @@ from typing import Any
 from oslo_config import cfg
 
 from hostler.conf import types
+from hostler.conf.ini import suggestion
 from hostler.model.errors import ConfigError
-from hostler.model.ids import is_uuid
 from hostler.model.networks import Address, AddressRange, Network, number_of
 
 PREFIX = "network."
@@ -108,10 +108,14 @@ def declared_networks(conf: cfg.ConfigOpts) -> list[Network]:
 
 
 def ids_of(listed: str, conf: cfg.ConfigOpts) -> tuple[str, ...]:
-    """Of networks listed by name or ID, or of "none". They need not be declared in `conf`."""
+    """Of declared networks, listed by name or ID, or of "none"."""
     ids = {network.name: network.id for network in declared_networks(conf)}
-    words = [] if listed.lower() == "none" else [word.strip() for word in listed.split(",")]
-    found = {ids.get(w) or (w.lower() if is_uuid(w) else _default_id(w)) for w in words}
+    found = set()
+    for word in [] if listed.lower() == "none" else map(str.strip, listed.split(",")):
+        if word not in ids and word.lower() not in ids.values():
+            advice = suggestion(word, ids) or "; declare it in a [network.NAME] section"
+            raise ValueError(f"there is no network {word[:80]!r}{advice}")
+        found.add(ids.get(word, word.lower()))
     return tuple(sorted(found))
 
 

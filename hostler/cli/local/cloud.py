@@ -38,7 +38,8 @@ class LocalCloud:
 
     def __init__(self, state_dir: Path, request: Request) -> None:
         self.state = StateDir(state_dir)
-        self._changes = settings.changes(request)
+        with explained_os_errors():
+            self._changes = settings.changes(request, self.state)
         self._held = ExitStack()
 
     def __enter__(self) -> Self:

@@ -50,7 +50,8 @@ class ServiceFiles:
             "agent_count": count,
             "hypervisor_path": self._state.hypervisors,
         }
-        command = self._write("compute-agent", number, f"agent-{number}", {"simulated": simulated})
+        sections: dict[str, Mapping[str, object]] = {"simulated": simulated, "network.default": {}}
+        command = self._write("compute-agent", number, f"agent-{number}", sections)
         return Program(f"compute-agent-{number}", command)
 
     def libvirt_agent(self, number: int, host: str, uri: str) -> Program:

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from oslo_config.cfg import ConfigOpts
 
 from hostler.cli.local.files import write_private
 from hostler.cli.local.state import StateDir
-from hostler.conf import types
+from hostler.conf import defaults, networks, types
 from hostler.conf.fleet import MAX_HOSTS, parse_fleet, self_contained
 from hostler.conf.ini import read_text
 from hostler.conf.loading import from_values
@@ -113,7 +114,7 @@ def write_fleet(state: StateDir, settings: Settings) -> None:
     write_private(state.fleet_file, settings.fleet)
 
 
-def changes(request: Request) -> dict[str, object]:
+def changes(request: Request, state: StateDir | None = None) -> dict[str, object]:
     """Check the flags and the files that they name, and return the settings that they replace."""
     changed: dict[str, object] = {}
     for flag in ("schedulers", "conductors", "agents"):
@@ -123,7 +124,7 @@ def changes(request: Request) -> dict[str, object]:
         changed["port"] = _checked("port", request.port, 0, 65535)
 
     values = read_values(request.config_files)
-    conf = from_values(values)
+    from_values(values)
     if port := values.get("api", {}).pop("port", None):
         if request.port not in (None, port.value):
             raise port.section.error(f"differs from --port {request.port}", port.setting)
@@ -135,7 +136,8 @@ def changes(request: Request) -> dict[str, object]:
         changed["libvirt"] = _uris(request.libvirt)
     if request.fleet is not None:
         text = read_text(request.fleet)
-        parse_fleet(text, request.fleet, conf)
+        kept = load(state).overlay if state and not request.config_files else {}
+        parse_fleet(text, request.fleet, _agents_conf(values, kept))
         changed["fleet"], changed["fleet_files"] = self_contained(text, request.fleet)
     elif request.hosts == 0 and changed.get("libvirt"):
         changed["fleet"], changed["fleet_files"] = "", {}
@@ -143,6 +145,17 @@ def changes(request: Request) -> dict[str, object]:
         changed["fleet"] = _equal_hosts(_checked("hosts", request.hosts, 1, MAX_HOSTS))
         changed["fleet_files"] = {}
     return changed
+
+
+def _agents_conf(values: Values, kept: Overlay) -> ConfigOpts:
+    """With every network that the cloud will have."""
+    known = {
+        section: {key: texts[0] for key, texts in options.items()}
+        for section, options in kept.items()
+        if section.startswith(networks.PREFIX)
+    }
+    given = {name: {key: each.value for key, each in values[name].items()} for name in values}
+    return defaults(**{"network.default": {}} | known | given)
 
 
 def _uris(given: tuple[str, ...]) -> tuple[str, ...]:

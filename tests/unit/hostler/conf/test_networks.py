@@ -2,6 +2,8 @@ import re
 
 import pytest
 
+from hostler.cli.local import settings
+from hostler.cli.local.state import StateDir
 from hostler.conf.fleet import parse_fleet
 from hostler.conf.loading import from_values, read_values
 from hostler.conf.networks import declared_networks
@@ -51,3 +53,27 @@ def test_a_fleet_lists_its_hosts_networks(tmp_path, listed, ids):
     text = f"[hosts.a]\nvcpus = 1\nmemory_mb = 1024\ndisk_gb = 1\nnetworks = {listed}"
     (host,) = parse_fleet(text, tmp_path / "fleet.ini", load(tmp_path, f"id = {ID}"))
     assert host.inventory.networks == ids
+
+
+@pytest.mark.parametrize(
+    ("listed", "problem"),
+    [
+        ("lan, lam", "there is no network 'lam'; did you mean lan?"),
+        ("LAN", "did you mean lan?"),
+        (ID.replace("8", "a"), "declare it in a [network.NAME] section"),
+    ],
+)
+def test_a_fleet_may_name_only_declared_networks(tmp_path, listed, problem):
+    text = f"[hosts.a]\nvcpus = 1\nmemory_mb = 1024\ndisk_gb = 1\nnetworks = {listed}"
+    with pytest.raises(ConfigError, match=rf"line 5: \[hosts.a\] networks: .*{re.escape(problem)}"):
+        parse_fleet(text, tmp_path / "fleet.ini", load(tmp_path, f"id = {ID}"))
+
+
+def test_a_local_clouds_fleet_may_name_its_default_network_and_those_it_remembers(tmp_path):
+    fleet, state = tmp_path / "fleet.ini", StateDir(tmp_path / "cloud")
+    fleet.write_text("[hosts.a]\nvcpus = 1\nmemory_mb = 1024\ndisk_gb = 1\nnetworks = default, lan")
+    with pytest.raises(ConfigError, match="no network 'lan'"):
+        settings.changes(settings.Request(fleet=fleet), state)
+    state.create()
+    settings.save(state, settings.Settings(overlay={"network.lan": {"id": [ID]}}))
+    assert "lan" in settings.changes(settings.Request(fleet=fleet), state)["fleet"]
