@@ -5,7 +5,8 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from hostler.rpc.bus import Address, Arguments, Bus, Handler
+from hostler.model.errors import Invalid
+from hostler.rpc.bus import Address, Arguments, Bus, Handler, RemoteFailure
 
 A = TypeVar("A")
 R = TypeVar("R")
@@ -25,11 +26,18 @@ class Method(Generic[A, R]):
 
     def call(self, bus: Bus, address: Address, argument: A, timeout: float) -> R:
         answer = bus.call(address, self.name, {"body": msgspec.to_builtins(argument)}, timeout)
-        result: R = msgspec.convert(answer, self._result)
+        try:
+            result: R = msgspec.convert(answer, self._result)
+        except msgspec.ValidationError as error:
+            raise RemoteFailure(f"The answer to {self.name} is malformed: {error}") from None
         return result
 
     def served_by(self, function: Callable[[A], R]) -> dict[str, Handler]:
         def handle(arguments: Arguments) -> Any:
-            return msgspec.to_builtins(function(msgspec.convert(arguments["body"], self._argument)))
+            try:
+                argument = msgspec.convert(arguments.get("body"), self._argument)
+            except msgspec.ValidationError as error:
+                raise Invalid(f"The message is malformed: {error}") from None
+            return msgspec.to_builtins(function(argument))
 
         return {self.name: handle}

@@ -1,6 +1,7 @@
 """The bus, over oslo.messaging's RPC client and server."""
 
 import logging
+import re
 import threading
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -12,7 +13,7 @@ from oslo_messaging.rpc.server import RPCServer
 from oslo_messaging.transport import RPCTransport
 
 from hostler.conf.options import broker as options
-from hostler.model.errors import HostlerError, Unavailable
+from hostler.model.errors import HostlerError, Invalid, Unavailable
 from hostler.rpc.bus import Address, Arguments, Bus, Handler, Listener, NoReply, RemoteFailure
 from hostler.rpc.drivers import tls
 from hostler.rpc.drivers import url as urls
@@ -20,6 +21,8 @@ from hostler.rpc.drivers.broker import Broker
 from hostler.rpc.drivers.driver import ANY_SERVER, QueueDriver
 
 LOG = logging.getLogger(__name__)
+
+_VERSION = re.compile(r"[0-9]{1,4}\.[0-9]{1,4}")
 
 
 def option_groups() -> list[tuple[str | None, list[cfg.Opt]]]:
@@ -149,6 +152,14 @@ class _Listener:
             self._server.wait()
 
 
+def _arguments_of(message: Mapping[str, Any]) -> Arguments:
+    match message:
+        case {"method": str(), "version": str(version), "args": {"arguments": dict(arguments)}}:
+            if _VERSION.fullmatch(version):
+                return arguments
+    raise Invalid("The message is malformed: it needs a method, a version and arguments")
+
+
 class _Dispatcher:
     """Takes the place of the stock dispatcher, which builds a watchdog thread for each message."""
 
@@ -160,15 +171,16 @@ class _Dispatcher:
         message = incoming.message
         method, version = message.get("method"), message.get("version")
         try:
+            arguments = _arguments_of(message)
             if version != self._address.version and not _utils.version_is_compatible(
                 self._address.version, version
             ):
                 raise RemoteFailure(f"It speaks version {self._address.version}, not {version}")
             if method not in self._handlers:
                 raise RemoteFailure(f"It has no method {method}")
-            return self._handlers[method](message["args"]["arguments"])
+            return self._handlers[method](arguments)
         except HostlerError as error:
             # A caller hears of the failure. For a cast, the log is the only witness.
             level = logging.DEBUG if incoming.is_call else logging.WARNING
-            LOG.log(level, "%s failed on %s: %s", method, _name(self._address), error)
+            LOG.log(level, "%.100s failed on %s: %.2000s", method, _name(self._address), error)
             raise oslo_messaging.ExpectedException from None

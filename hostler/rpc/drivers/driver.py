@@ -123,6 +123,8 @@ class _Listener(base.Listener):  # type: ignore[misc]
 
     def _handle(self, body: bytes) -> None:
         try:
+            if len(body) > MAX_MESSAGE_BYTES:
+                raise ValueError(f"it is over the limit of {MAX_MESSAGE_BYTES} bytes")
             request = _decode_request(body)
         except _UNREADABLE as error:
             LOG.warning("Dropped an unreadable message from %s: %s", self._queue.name, error)
