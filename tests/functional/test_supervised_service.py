@@ -91,6 +91,24 @@ def test_a_frozen_process_is_replaced(rig):
     assert "has been silent" in rig.log("supervisor")
 
 
+def test_a_busy_process_is_spared_and_a_hung_one_is_not(rig):
+    first = rig.start(watchdog=1.0)
+    assert rig.get("/busy/2") == str(first)
+    with pytest.raises(ConnectionError):
+        rig.get("/hang")
+    until(lambda: "has been silent" in rig.log("supervisor"))
+
+
+def test_a_process_that_freezes_before_it_is_ready_is_ended(rig):
+    script = (
+        "import os, signal; from hostler.runtime.notify import notify; "
+        "notify('WATCHDOG=1'); os.kill(os.getpid(), signal.SIGSTOP)"
+    )
+    rig.supervisor.launch([Program(NAME, [sys.executable, "-c", script], watchdog=0.3)])
+    with pytest.raises(Unavailable, match="ended with signal 9"):
+        rig.supervisor.wait_until_ready(timeout=60)
+
+
 def test_stopping_finishes_requests_and_closes_idle_connections(rig, tmp_path):
     pid = rig.start()
     with rig.connect() as idle, ThreadPoolExecutor() as pool:

@@ -1,6 +1,7 @@
 """The smallest real service: it answers HTTP with its pid, on the product's own runtime.
 
 `/slow/PATH` creates PATH.began and answers once PATH exists. `/log/TEXT` logs TEXT.
+`/busy/SECONDS` keeps the event loop from turning. `/hang` does so for ever.
 """
 
 from hostler.runtime import green
@@ -13,8 +14,15 @@ import sys  # noqa: E402
 import time  # noqa: E402
 from pathlib import Path  # noqa: E402
 
+from hostler.runtime import watchdog  # noqa: E402
 from hostler.runtime.http import serve_http  # noqa: E402
 from hostler.runtime.service import Service, run_service  # noqa: E402
+
+
+def _spin(seconds):
+    until = time.monotonic() + seconds
+    while time.monotonic() < until:
+        pass
 
 
 def app(environ, start_response):
@@ -25,6 +33,12 @@ def app(environ, start_response):
             time.sleep(0.01)
     elif action == "log":
         logging.getLogger("stand_in").warning("Got %s", argument)
+    elif action == "busy":
+        _spin(float(argument))
+    elif action == "hang":
+        watchdog.HUNG_SECONDS = 0.0
+        time.sleep(0.5)  # the loop turns once more, and notes the new limit
+        _spin(float("inf"))
     elif action == "fail":
         raise RuntimeError("a secret")
     start_response("200 OK", [])

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from hostler.cli.local.service_files import WATCHDOG_SECONDS
 from hostler.conf import load
 from tests.support.services import require
 
@@ -76,3 +77,10 @@ def test_the_wheel_carries_all_of_etc():
     }
     files = [path for path in (ROOT / "etc").rglob("*") if path.is_file()]
     assert shipped == {f"share/hostler/{path.relative_to(ROOT / 'etc')}" for path in files}
+
+
+@pytest.mark.parametrize("service", ["scheduler", "conductor"])
+def test_systemd_ends_a_frozen_writer_as_soon_as_hostler_up_does(service):
+    unit = Path(__file__).parents[2] / f"etc/systemd/hostler-{service}.service"
+    lines = unit.read_text().splitlines()
+    assert {f"WatchdogSec={WATCHDOG_SECONDS:g}", "WatchdogSignal=SIGKILL"} <= set(lines)
