@@ -96,6 +96,10 @@ class SchedulerNode(Node):
         return read
 
 
+def _not_simulated(*_):
+    raise NotImplementedError("no action reads a guest")
+
+
 class AgentNode(Node):
     def __init__(self, world, name, hypervisors):
         super().__init__(world, name)
@@ -108,7 +112,7 @@ class AgentNode(Node):
         context = Context(settings, runner, conductor, self._journal)
         agent = Agent(context, self.hypervisors)
         runner.run(agent.ask_for_names())
-        agent_rpc.listen(bus, self.name, agent.perform, lambda *_: None)
+        agent_rpc.listen(bus, self.name, agent.perform, _not_simulated, _not_simulated)
         agent.start()
         runner.run(agent.until_refused())
         raise Violation("agents keep their names", f"{self.name}: {context.refusal}")

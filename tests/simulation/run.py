@@ -27,10 +27,11 @@ class Run(NamedTuple):
     check: str | None = None  # the one that failed
     failure: str | None = None
 
-    def report(self):
+    def report(self, without=None):
+        flag = f" --without {without}" if without else ""
         return (
             f"Seed {self.seed} failed. {self.failure}\n"
-            f"Replay it with: python -m tests.simulation --seed {self.seed}"
+            f"Replay it with: python -m tests.simulation --seed {self.seed}{flag}"
         )
 
 

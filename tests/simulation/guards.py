@@ -1,0 +1,66 @@
+"""Ways to take each guard out of the product, to show that the simulation would miss it."""
+
+from unittest import mock
+
+from compute_agent import commands, lifecycle
+from conductor import recounts
+from conductor.lifecycle import table
+from conductor.reconciler import Reconciler
+from hostler.ledger import placements, servers
+from hostler.model.servers import State
+
+
+def _any_answer_is_awaited():
+    return mock.patch.object(table, "awaits", lambda server, outcome: outcome.host == server.host)
+
+
+def _no_command_is_old():
+    age_of = lifecycle._age
+
+    def age(*arguments):
+        found = age_of(*arguments)
+        return lifecycle.Age.NEW if found is lifecycle.Age.OLD else found
+
+    return mock.patch.object(lifecycle, "_age", age)
+
+
+def _tombstones_are_forgotten():
+    def decide(record, guest, command):
+        return lifecycle.decide(record if record and record.power else None, guest, command)
+
+    return mock.patch.object(commands, "decide", decide)
+
+
+def _decisions_are_made_again():
+    waiting = placements.waiting
+
+    def unbuilt(db, ids):
+        named = [s for s in servers.get_many(db, ids).values() if s.state is State.BUILDING]
+        return list({server.id: server for server in (*waiting(db, ids), *named)}.values())
+
+    return mock.patch.object(placements, "waiting", unbuilt)
+
+
+def _nothing_is_sent_again():
+    """Tasks still time out."""
+    take_stalled = Reconciler._take_stalled
+
+    def take_none(*arguments):
+        take_stalled(*arguments)
+        return []
+
+    return mock.patch.object(Reconciler, "_take_stalled", take_none)
+
+
+def _nothing_is_recounted():
+    return mock.patch.object(recounts, "differences", lambda *_: {})
+
+
+WITHOUT = {
+    "conductor-generations": _any_answer_is_awaited,
+    "agent-generations": _no_command_is_old,
+    "tombstones": _tombstones_are_forgotten,
+    "stored-decisions": _decisions_are_made_again,
+    "re-sending": _nothing_is_sent_again,
+    "recounts": _nothing_is_recounted,
+}

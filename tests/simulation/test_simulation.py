@@ -1,0 +1,61 @@
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from tests.simulation import actions, faults, guards
+from tests.simulation.run import simulate
+
+SEEDS = range(250)
+
+# One worker, which makes the ledger and compiles its statements once.
+pytestmark = pytest.mark.xdist_group("simulation")
+
+
+def test_every_promise_is_kept_under_every_fault():
+    seen = Counter()
+    for seed in SEEDS:
+        run = simulate(seed)
+        assert not run.failure, run.report()
+        seen += run.seen
+
+    exercised = [
+        *(task.__name__ for task in (*actions.ACTIONS, *faults.FAULTS)),
+        *(f"message {fate}" for fate in ("dropped", "repeated", "delayed")),
+        *(f"{verb} accepted" for verb in ("destroy", "start", "stop", "reboot", "rebuild")),
+        *(f"ended {state}" for state in ("active", "stopped", "error", "deleted")),
+        *(f"failed while {task}" for task in ("scheduling", "spawning", "rebuilding", "deleting")),
+    ]
+    assert [what for what in exercised if not seen[what]] == []
+
+
+@pytest.mark.parametrize("guard", guards.WITHOUT)
+def test_a_seed_fails_without(guard):
+    with guards.WITHOUT[guard]():
+        failed = next((run for run in map(simulate, range(1000)) if run.failure), None)
+
+    assert failed, "the simulation does not notice"
+    assert f"python -m tests.simulation --seed {failed.seed}" in failed.report()
+    assert not simulate(failed.seed).failure
+
+
+def test_a_seed_gives_one_trace_whatever_the_hash_seed_and_the_runs_before():
+    seeds = range(8)
+    digests = [simulate(seed).digest for seed in reversed(seeds)][::-1]
+    script = (
+        f"from tests.simulation.run import simulate\nfor s in {seeds}: print(simulate(s).digest)"
+    )
+    elsewhere = subprocess.run(
+        [sys.executable, "-c", script],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | {"PYTHONHASHSEED": "2" if os.getenv("PYTHONHASHSEED") == "1" else "1"},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+
+    assert elsewhere.stdout.split() == digests
+    assert len(set(digests)) == len(seeds)
