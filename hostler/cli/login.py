@@ -1,6 +1,7 @@
 """Finds the cloud and the account, as the `openstack` client does."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -94,11 +95,18 @@ def _find_file(stem: str, given: str | None, environment: Mapping[str, str]) -> 
     return None
 
 
+class _TextLoader(yaml.SafeLoader):
+    """Values stay text, so a password such as 0123 is not read as a number. `<<` still merges."""
+
+    yaml_implicit_resolvers = {"<": yaml.SafeLoader.yaml_implicit_resolvers["<"]}  # noqa: RUF012
+
+
 def _clouds_in(path: Path) -> dict[str, Any]:
+    # PyYAML refuses a tab even at the end of a line.
+    text = "\n".join(line.rstrip(" \t") for line in re.split(r"\r\n|\r|\n", read_text(path)))
     try:
-        # Every value stays text, so a password such as 0123 is not read as a number.
-        content = yaml.load(read_text(path), yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
+        content = yaml.load(text, _TextLoader)
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
         # The parser's own message quotes the line, which may hold a password.
         mark = getattr(error, "problem_mark", None)
         line = f", line {mark.line + 1}" if mark else ""

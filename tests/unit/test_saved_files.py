@@ -1,0 +1,87 @@
+"""Every kind of file that people write reads the same however it was saved."""
+
+import codecs
+from pathlib import Path
+
+import pytest
+
+from conductor.api.policy_file import read_overrides
+from hostler.cli.login import find_login
+from hostler.conf import defaults
+from hostler.conf.fleet import parse_fleet, read_fleet
+from hostler.conf.loading import load_files
+
+CAPABILITIES = (Path(__file__).parents[2] / "etc/fleets/two-socket.xml").read_text()
+RULE = "os_compute_api:servers:create"
+
+
+def ini(path):
+    conf = load_files("any", [path])
+    return conf.api.port, conf.identity.region
+
+
+def fleet(path):
+    return [(host.name, host.inventory.rack) for host in read_fleet(path, defaults())]
+
+
+def capabilities(path):
+    (host,) = parse_fleet(f"[hosts.a]\ndisk_gb = 1\ncapabilities = {path}", path, defaults())
+    return host.inventory.vcpus
+
+
+def policy(path):
+    return read_overrides(str(path))
+
+
+def clouds(path):
+    login = find_login({"OS_CLOUD": "lab", "OS_CLIENT_CONFIG_FILE": str(path)})
+    return login.username, login.password, login.verify
+
+
+FILES = {
+    ini: ("[api]\nport = 9\n[identity]\nregion = Zürich\n", (9, "Zürich")),
+    fleet: (
+        "[hosts.a]\ncount = 2\nvcpus = 1\nmemory_mb = 1024\ndisk_gb = 1\nrack = é\n",
+        [("a-1", "é"), ("a-2", "é")],
+    ),
+    capabilities: (CAPABILITIES, 32),
+    policy: (f'# Ours\n"{RULE}": "role:équipe"\n', {RULE: "role:équipe"}),
+    clouds: (
+        "clouds:\n  lab:\n    verify: False\n    auth:\n      auth_url: http://cloud.test\n"
+        "      username: josé\n      password: 0123\n      project_name: demo\n",
+        ("josé", "0123", False),
+    ),
+}
+SAVED = {
+    "plain": str.encode,
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
+    "powershell": lambda text: codecs.BOM_UTF16_LE + text.replace("\n", "\r\n").encode("utf-16-le"),
+    "utf-16-unmarked": lambda text: text.encode("utf-16-be"),
+    "trailing-spaces": lambda text: text.replace("\n", "  \n").encode(),
+    "trailing-tabs": lambda text: text.replace("\n", "\t\n").encode(),
+    "blank-lines": lambda text: f"\n{text}".replace("\n", "\n \n").encode(),
+    "indented": lambda text: f"\n{text}".replace("\n", "\n  ").encode(),
+    "no-last-newline": lambda text: text.rstrip().encode(),
+}
+
+
+@pytest.mark.parametrize("read", FILES, ids=lambda read: read.__name__)
+def test_a_file_reads_the_same_however_it_was_saved(tmp_path, read):
+    text, expected = FILES[read]
+    for way, save in SAVED.items():
+        (tmp_path / way).write_bytes(save(text))
+        assert read(tmp_path / way) == expected, way
+
+
+def test_letter_case_does_not_matter_in_a_fleets_options(tmp_path):
+    text = "[ HOSTS.a ]\n\tCount=2\nVCPUS : 1\nMemory-MB = 1024\nDisk_GB = '1'\nRack = é ; ours"
+    (tmp_path / "fleet").write_bytes(text.encode())
+    assert fleet(tmp_path / "fleet") == FILES[fleet][1]
+
+
+def test_one_cloud_may_be_merged_into_another(tmp_path):
+    base = FILES[clouds][0].replace("lab:", "base: &base")
+    (tmp_path / "clouds").write_text(f"{base}  lab:\n    <<: *base\n")
+    assert clouds(tmp_path / "clouds") == FILES[clouds][1]
