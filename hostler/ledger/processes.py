@@ -12,6 +12,10 @@ from hostler.model.hosts import DEFAULT_CELL, Process, Role
 
 _RECORDS = Records(processes, Process)
 _NAMED = {role: sa.and_(processes.c.role == role, among(processes.c.name)) for role in Role}
+_HEARD = {r: sa.select(processes.c.name, processes.c.heard).where(_NAMED[r]) for r in Role}
+_SEEN = {r: processes.update().where(_NAMED[r]).values(last_seen=sa.bindparam("now")) for r in Role}
+_REGISTERED = processes.update().where(_NAMED[Role.AGENT]).values(heard=True)
+_GIVEN_UP = processes.update().where(_NAMED[Role.AGENT]).values(heard=False)
 
 
 def beat(tx: Transaction, role: Role, names: Collection[str]) -> set[str]:
@@ -19,9 +23,8 @@ def beat(tx: Transaction, role: Role, names: Collection[str]) -> set[str]:
 
     One stays given up on until it registers a host, so an answer that is lost is given again.
     """
-    query = sa.select(processes.c.name, processes.c.heard).where(_NAMED[role])
-    heard = {row.name: row.heard for row in rows_for(tx, query, names)}
-    execute_for(tx, processes.update().where(_NAMED[role]).values(last_seen=tx.now), heard)
+    heard = {row.name: row.heard for row in rows_for(tx, _HEARD[role], names)}
+    execute_for(tx, _SEEN[role], heard, now=tx.now)
     alive = {"last_seen": tx.now, "heard": True}
     tx.execute_many(
         processes.insert(),
