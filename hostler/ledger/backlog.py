@@ -17,4 +17,4 @@ def total(db: Reader) -> int:
 
 
 def by_project(db: Reader) -> dict[str, int]:
-    return {project_id: count for project_id, count in db.execute(_BY_PROJECT).all()}
+    return dict(db.execute(_BY_PROJECT).all())

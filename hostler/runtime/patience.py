@@ -30,7 +30,7 @@ _AWAY = re.compile(
 
 def once_reachable(attempt: Callable[[], T]) -> T:
     """Try until the server is there. One that answers with a refusal is not waited for."""
-    warned_at = None
+    warned_at: float | None = None
     while True:
         try:
             result = attempt()

@@ -1,0 +1,132 @@
+"""A cloud of real processes whose broker or database is killed or frozen."""
+
+import itertools
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from types import SimpleNamespace
+
+import pytest
+
+from tests.support.cloud import Cloud, fleet_sections
+from tests.support.control_plane import ControlPlane, Setup
+from tests.support.private_servers import PrivatePostgreSQL, PrivateRedis
+from tests.support.raw_requests import raw_create
+from tests.support.user import statuses
+from tests.support.waiting import at_once, until
+
+pytestmark = pytest.mark.xdist_group("outages")
+
+BACKLOG = 100
+ZONES = ["o1", "o2", "o3"]
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    with PrivatePostgreSQL() as database, PrivateRedis() as broker:
+        options = (
+            ("DEFAULT", "transport_url", broker.url),
+            ("database", "connection", database.url),
+            ("conductor", "resend_interval", 1),
+            ("conductor", "max_backlog", BACKLOG),
+        )
+        # The options take the place of the backend's own servers.
+        setup = Setup("sqlite-redis", options, schedulers=1, conductors=2, agents=1)
+        fleet = {}
+        for zone in ZONES:
+            fleet |= fleet_sections(zone, {"a": "200c/200G"})
+        with closing(ControlPlane(tmp_path_factory.mktemp("outages"), setup, fleet)) as plane:
+            plane.flavor("1c/1G")
+            yield SimpleNamespace(database=database, broker=broker, plane=plane, zones=iter(ZONES))
+
+
+@pytest.fixture
+def own(site):
+    cloud = Cloud(site.plane, next(site.zones))
+    yield cloud
+    assert cloud.violations() == []
+    assert "Traceback" not in site.plane.log("")
+
+
+def _id_of(answer):
+    return answer.json()["server"]["id"]
+
+
+def _assert_built(cloud, ids):
+    assert statuses(cloud.all_settled()) == {"ACTIVE": len(ids)}
+    assert cloud.guests() == {cloud.host("a"): sorted(ids)}
+
+
+def test_a_flood_with_the_broker_down_is_cut_off_and_loses_nothing(site, own):
+    pids, doomed, other = site.plane.pids(""), own.member.boot(), own.new_user()
+    site.broker.stop()
+    try:
+        own.member.delete(doomed.id)
+        with ThreadPoolExecutor(8) as clients:
+            answers = list(clients.map(lambda _: raw_create(own, own.member), range(2 * BACKLOG)))
+        modest = other.create()
+    finally:
+        site.broker.start()
+    assert Counter((each.status_code, each.headers.get("Retry-After")) for each in answers) == {
+        (202, None): BACKLOG,
+        (429, "5"): BACKLOG,
+    }
+    _assert_built(own, [modest, *(_id_of(each) for each in answers if each.ok)])
+    until(lambda: raw_create(own, own.member).ok, "creates to be taken again")
+    own.all_settled()
+    assert site.plane.pids("") == pids
+
+
+def test_creates_repeated_through_a_freeze_and_a_crash_of_the_database(site, own):
+    pids, numbers, accepted = site.plane.pids(""), itertools.count(), {}
+
+    def create(key):
+        answer = raw_create(own, own.member, str(key))
+        assert answer.status_code in (202, 503)
+        if answer.ok:
+            assert accepted.setdefault(key, _id_of(answer)) == _id_of(answer)
+        return answer.ok
+
+    def create_four():
+        return at_once(create, itertools.islice(numbers, 4))
+
+    assert all(create_four())
+    site.database.freeze()
+    assert not any(create_four())
+    site.database.stop()
+    assert not any(create_four())
+    site.database.start()
+    for key in range(12):
+        until(lambda key=key: create(key), "the API to serve again")
+    until(lambda: all(at_once(create, range(12))), "every connection to be replaced")
+    _assert_built(own, list(accepted.values()))
+    assert site.plane.pids("") == pids
+
+
+def test_services_wait_at_start_for_the_database_and_the_broker(site, own):
+    plane, names = site.plane, ["conductor-1", "scheduler-1", "compute-agent-1"]
+
+    def await_warning(cause, *services):
+        def warned(name):
+            return any(
+                "Waiting to start" in line and cause in line
+                for line in plane.log(name).splitlines()
+            )
+
+        until(lambda: all(map(warned, services)), f"services to wait for the {cause}")
+
+    for name in names:
+        plane.halt(name)
+    site.database.stop()
+    site.broker.stop()
+    with ThreadPoolExecutor(1) as background:
+        ready = background.submit(plane.revive)
+        await_warning("broker", "compute-agent-1")
+        await_warning("database", "conductor-1", "scheduler-1")
+        pids = plane.pids("")
+        site.database.start()
+        await_warning("broker", *names)
+        site.broker.start()
+        ready.result()
+    _assert_built(own, [own.member.create()])
+    assert plane.pids("") == pids

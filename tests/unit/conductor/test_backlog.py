@@ -1,0 +1,80 @@
+from random import Random
+
+import pytest
+from msgspec.structs import replace
+
+from conductor.api import faults
+from conductor.orders import Order
+from conductor.workflows import Workflows
+from hostler.ledger import backlog
+from hostler.model.errors import InDoubt, Overloaded
+from hostler.model.receipts import Repeated, RequestKey
+from tests.support import values
+from tests.support.conductors import MEMBER, Bench
+
+
+def limited(ledger, limit):
+    return Bench(ledger, conductor={"max_backlog": limit})
+
+
+def taken(workflows, count=1, project="project"):
+    order = Order(
+        caller=replace(MEMBER, project_id=project),
+        name="vm",
+        flavor_id=values.flavor().id,
+        image_id=values.IMAGE.id,
+        max_count=count,
+    )
+    try:
+        return len(workflows.create(order))
+    except Overloaded:
+        return 0
+
+
+def test_conductors_share_the_limit(any_ledger):
+    bench = limited(any_ledger, 5)
+    conductors = bench.workflows, Workflows(bench.conf, any_ledger, bench, Random(2))
+    assert [taken(one) for one in conductors * 4] == [1] * 5 + [0] * 3
+    assert bench.usage().instances == 5
+
+
+def test_a_finished_build_makes_room(ledger):
+    bench = limited(ledger, 1)
+    building = bench.place("a")
+    assert taken(bench.workflows) == 0
+    bench.finish(building)
+    bench.now += 1
+    assert taken(bench.workflows) == 1
+
+
+def test_a_flood_shuts_out_no_modest_project(ledger):
+    workflows = limited(ledger, 200).workflows
+    assert [taken(workflows, 250), taken(workflows)] == [250, 0]
+    assert [taken(workflows, count, "other") for count in (3, 1, 1, 1)] == [0, 1, 1, 0]
+
+
+def test_many_modest_projects_stop_at_twice_the_limit(ledger):
+    workflows = limited(ledger, 3).workflows
+    assert sum(taken(workflows, project=f"p{number}") for number in range(9)) == 6
+
+
+def test_a_repeat_is_answered_past_the_limit(ledger):
+    bench, key = limited(ledger, 1), RequestKey("key", "body")
+    bench.create(request_key=key)
+    with pytest.raises(Repeated):
+        bench.create(request_key=key)
+
+
+@pytest.mark.parametrize("limit", [20_000, 1])
+def test_neither_plain_boots_nor_refusals_each_pay_for_a_count(ledger, monkeypatch, limit):
+    workflows, calls, total = limited(ledger, limit).workflows, [], backlog.total
+    monkeypatch.setattr(backlog, "total", lambda db: calls.append(db) or total(db))
+    for _ in range(10):
+        taken(workflows)
+    assert len(calls) == 1
+
+
+def test_a_client_is_not_invited_to_repeat_a_request_that_is_in_doubt():
+    answer = faults.to_http(InDoubt("cause"), "req-1")
+    assert (answer.status, answer.headers) == (503, {})
+    assert "may or may not" in str(answer)
