@@ -31,9 +31,9 @@ def rows_for(db: Reader, query: sa.Executable, keys: Collection[Any]) -> list[Ro
     return [row for chunk in chunks(keys) for row in db.execute(query, {"keys": chunk}).all()]
 
 
-def execute_for(db: Reader, statement: sa.Executable, keys: Collection[Any]) -> None:
+def execute_for(db: Reader, statement: sa.Executable, keys: Collection[Any], **more: Any) -> None:
     for chunk in chunks(keys):
-        db.execute(statement, {"keys": chunk})
+        db.execute(statement, {"keys": chunk, **more})
 
 
 class Records(Generic[S]):
