@@ -2,9 +2,13 @@
 
 The file is a header, then a line for each outcome: a CRC-32, a space, and JSON. The last line
 for a server counts. A tombstone is an outcome with no power.
+
+Only a tombstone keeps a late build from bringing a deleted server's guest back. So that
+tombstones can be forgotten, a build is refused long before its tombstone could have been.
 """
 
 import logging
+import math
 import os
 import zlib
 from collections.abc import Callable, Container, Iterable
@@ -13,7 +17,7 @@ from pathlib import Path
 import msgspec
 
 from hostler.model.errors import ConfigError
-from hostler.model.guests import Outcome
+from hostler.model.guests import Command, Outcome
 from hostler.runtime import green
 
 LOG = logging.getLogger(__name__)
@@ -36,12 +40,29 @@ _decode = msgspec.json.Decoder(_Entry).decode
 class Journal:
     """`get` may be called at any time, and `put` and `put_all` by one thread at a time."""
 
-    def __init__(self, path: Path, hosts: Container[str], clock: Callable[[], float]) -> None:
+    def __init__(
+        self,
+        path: Path,
+        hosts: Container[str],
+        clock: Callable[[], float],
+        tombstone_seconds: float = TOMBSTONE_SECONDS,
+    ) -> None:
         self._path, self._hosts, self._clock = path, hosts, clock
+        self._tombstone_seconds = tombstone_seconds
         self._entries: dict[tuple[str, str], _Entry] = {}  # oldest first
         self._remember(_read(path))
         self._file = _replace(path, self._entries.values())
         self._lines, self._compact_at = len(self._entries), SLACK_LINES
+        self._compacted_at = clock()
+        self._crowded_until = self._half_way_out(self._mortal())
+
+    def too_late(self, command: Command) -> bool:
+        """Whether the tombstone that would stop this command may have been forgotten.
+
+        The halves leave room for this host's clock to differ from the conductors'.
+        """
+        horizon = max(self._clock() - self._tombstone_seconds / 2, self._crowded_until)
+        return command.sent_at is not None and command.sent_at < horizon
 
     def get(self, host: str, server_id: str) -> Outcome | None:
         entry = self._entries.get((host, server_id))
@@ -52,9 +73,10 @@ class Journal:
 
     def put_all(self, outcomes: Iterable[Outcome]) -> None:
         """One write and one sync. `get` shows an outcome only once it is durable."""
-        if self._lines >= self._compact_at:
-            self._compact()
         now = int(self._clock())
+        overdue = now - self._compacted_at >= self._tombstone_seconds / 4
+        if overdue or self._lines >= self._compact_at:
+            self._compact()
         entries = [_Entry(now, outcome) for outcome in outcomes]
         try:
             green.blocking(_append, self._file, b"".join(map(_line, entries)))
@@ -73,14 +95,24 @@ class Journal:
             self._entries.pop(key, None)
             self._entries[key] = entry
 
-    def _compact(self) -> None:
-        horizon = self._clock() - TOMBSTONE_SECONDS
+    def _mortal(self) -> list[tuple[str, str]]:
         # A host that went to another agent gets no more commands here to end its records.
-        mortal = [
+        return [
             key
             for key, entry in self._entries.items()
             if entry.outcome.power is None or key[0] not in self._hosts
         ]
+
+    def _half_way_out(self, mortal: list[tuple[str, str]]) -> float:
+        """When the tombstone was written that is half way to being crowded out."""
+        half = MAX_TOMBSTONES // 2
+        return self._entries[mortal[-half]].written_at if len(mortal) > half else -math.inf
+
+    def _compact(self) -> None:
+        self._compacted_at = self._clock()
+        horizon = self._compacted_at - self._tombstone_seconds
+        mortal = self._mortal()
+        self._crowded_until = self._half_way_out(mortal)
         surplus = len(mortal) - MAX_TOMBSTONES
         for rank, key in enumerate(mortal):
             if rank < surplus or self._entries[key].written_at < horizon:

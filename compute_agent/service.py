@@ -16,6 +16,7 @@ from oslo_config.cfg import ConfigOpts
 
 from compute_agent import consoles, examination
 from compute_agent.agent import Agent
+from compute_agent.commands import describe
 from compute_agent.context import Context, Settings
 from compute_agent.drivers import Driver
 from compute_agent.group_commit import GroupCommit
@@ -23,7 +24,9 @@ from compute_agent.identity import identity_of
 from compute_agent.journal import Journal
 from compute_agent.steps import Steps
 from compute_agent.threads import ThreadRunner
+from hostler.conf.options.retention import SECONDS_PER_DAY
 from hostler.model.errors import ConfigError, Conflict
+from hostler.model.guests import Command
 from hostler.rpc import agent as agent_rpc
 from hostler.rpc import oslo_bus
 from hostler.rpc.conductor import ConductorClient
@@ -65,7 +68,8 @@ class AgentService(Service):
         self._raise_if_refused()
         on_stop(_finish, runner, agent, conf.graceful_shutdown_timeout)
         # The queue must exist before a conductor hears of the hosts.
-        perform, read = partial(runner.call, agent.perform), partial(consoles.read, drivers)
+        perform = partial(runner.call, _perform_if_timely, agent, journal)
+        read = partial(consoles.read, drivers)
         examine = partial(examination.examine, drivers, records)
         on_stop(agent_rpc.listen(bus, conf.host, perform, read, examine).stop)
         runner.call(agent.start)
@@ -100,7 +104,8 @@ class AgentService(Service):
     def _open_state(self, hosts: Container[str]) -> tuple[str, Journal]:
         with _state_folder(self._conf) as folder:
             identity = identity_of(folder)
-            journal = Journal(folder / "compute-agent.journal", hosts, time.time)
+            kept = self._conf.retention.tombstone_days * SECONDS_PER_DAY
+            journal = Journal(folder / "compute-agent.journal", hosts, time.time, kept)
         self._running.callback(journal.close)
         return identity, journal
 
@@ -118,6 +123,17 @@ def _state_folder(conf: ConfigOpts) -> Iterator[Path]:
         raise ConfigError(
             f"cannot use {error.filename or folder}: {error.strerror}; check [DEFAULT] state_path"
         ) from None
+
+
+def _perform_if_timely(agent: Agent, journal: Journal, command: Command) -> None:
+    if journal.too_late(command):
+        LOG.warning(
+            "%s is dropped as too old for [retention] tombstone_days. It comes again if it is "
+            "still wanted; if this keeps happening, check this machine's clock.",
+            describe(command),
+        )
+    else:
+        agent.perform(command)
 
 
 def _then_set(task: Steps[None], ended: threading.Event) -> Steps[None]:

@@ -16,15 +16,11 @@ from conductor.dispatch import Dispatcher
 from conductor.liveness import Liveness
 from conductor.reconciler import Reconciler
 from conductor.workflows import Workflows
-from hostler.ledger import feed
 from hostler.ledger.ledger import Ledger
 from hostler.rpc import conductor as conductor_rpc
 from hostler.rpc.agent import AgentClient
 from hostler.rpc.bus import Bus
 from hostler.rpc.scheduler import SchedulerClient
-
-_PRUNE_SECONDS = 60.0
-_REVISIONS_KEPT = 10_000
 
 
 class Chore(NamedTuple):
@@ -57,10 +53,5 @@ def assemble(
         Chore("Re-sending", resend / 4, reconciler.drive_stalled),
         Chore("Destroying leftovers", resend, reconciler.destroy_leftovers),
         Chore("Watching hosts", conf.report_interval, liveness.check),
-        Chore(
-            "Pruning",
-            _PRUNE_SECONDS,
-            lambda: ledger.write(lambda tx: feed.prune(tx, _REVISIONS_KEPT)),
-        ),
     ]
     return Parts(workflows, chores)

@@ -51,6 +51,7 @@ class Composer:
                     guest=spec,
                     stay_off=_stays_off(server),
                     in_hard_group=server.task is Task.SPAWNING and server.group_id in hard_groups,
+                    sent_at=server.task_sent_at if spec else None,
                 )
                 commands.append(command)
         return commands

@@ -12,6 +12,7 @@ from conductor.api.app import build_app
 from conductor.api.watching import watched
 from conductor.assembly import assemble
 from conductor.images.store import SWEEP_SECONDS
+from conductor.purging import Purger
 from hostler.ledger import stalls
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.version import require_current
@@ -38,8 +39,10 @@ class ConductorService(Service):
         )
         workflows, chores = assemble(conf, ledger, bus, SystemRandom(), running)
         app = watched(build_app(conf, ledger, workflows))
+        purger = Purger(conf, ledger)
         for name, interval, work in (
             *chores,
+            ("Purging", conf.retention.purge_interval, purger.purge),
             ("Sweeping the image store", SWEEP_SECONDS, workflows.image_store.sweep),
             (
                 "Watching writers",
@@ -49,6 +52,7 @@ class ConductorService(Service):
             ("Checking the database", conf.report_interval, self._check_database),
         ):
             running.callback(Periodic(name, interval, work).stop)
+        running.callback(purger.interrupt)
         api = conf.api
         server = serve_http(app, api.listen, api.port, api.ssl_cert_file, api.ssl_key_file)
         running.callback(server.stop)

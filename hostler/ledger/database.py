@@ -22,6 +22,8 @@ from hostler.runtime.green import blocking
 
 # A process that stalls while it holds the counter is cut off after this long.
 IDLE_TRANSACTION_SECONDS = 10
+# A long snapshot lets SQLite's write-ahead log grow. It is cut back to this afterwards.
+MAX_IDLE_WAL_BYTES = 8 * 1024 * 1024
 _LOCK_WAIT_SECONDS = 30
 _CONNECT_SECONDS = 3  # more than the lookout waits, so that it can tell silence from a refusal
 _SQLITE_BUSY_SECONDS = 5
@@ -263,6 +265,7 @@ class _SQLite(Database):
         "PRAGMA journal_mode = WAL",
         "PRAGMA synchronous = FULL",
         "PRAGMA cache_size = -32768",
+        f"PRAGMA journal_size_limit = {MAX_IDLE_WAL_BYTES}",
     )
 
     def __init__(self, url: sa.URL) -> None:

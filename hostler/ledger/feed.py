@@ -38,7 +38,3 @@ def since(db: Reader, seen: int, newest: int) -> Change | None:
     if len(entries) != newest - seen:
         return None
     return Change(tuple(sorted({name for entry in entries for name in entry.hosts})))
-
-
-def prune(tx: Transaction, keep: int) -> None:
-    tx.execute(changes.delete().where(changes.c.revision <= tx.revision - keep))

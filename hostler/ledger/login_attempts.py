@@ -16,8 +16,6 @@ def get_many(db: Reader, ids: Collection[str]) -> dict[str, Attempts]:
 
 
 def save(tx: Transaction, changed: Collection[Attempts]) -> None:
-    """Expired rows go at the same time."""
     replaced = login_attempts.c.id.in_([attempts.id for attempts in changed])
     tx.execute(login_attempts.delete().where(replaced))
-    tx.execute(login_attempts.delete().where(login_attempts.c.expires_at < tx.now))
     _RECORDS.insert(tx, changed)

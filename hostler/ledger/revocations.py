@@ -8,13 +8,10 @@ from hostler.ledger.rows import among, rows_for
 from hostler.ledger.schema import revoked_tokens
 from hostler.ledger.session import Reader, Transaction
 
-_CLOCK_SLACK_SECONDS = 3600  # a conductor whose clock is behind must still find the row
 _REVOKED = sa.select(revoked_tokens.c.audit_id).where(among(revoked_tokens.c.audit_id))
 
 
 def add(tx: Transaction, audit_id: str, expires_at: float) -> None:
-    expired = revoked_tokens.c.expires_at < tx.now - _CLOCK_SLACK_SECONDS
-    tx.execute(revoked_tokens.delete().where(expired))
     tx.execute(revoked_tokens.insert(), {"audit_id": audit_id, "expires_at": expires_at})
 
 

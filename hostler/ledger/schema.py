@@ -186,7 +186,7 @@ servers = _table(
     _optional("task_sent_at", Time, index=True),
     _required("updated_at", Time),
     _optional("launched_at", Time),
-    _optional("deleted_at", Time),
+    _optional("deleted_at", Time, index=True),
     _required("deleted", sa.Boolean),  # lets a listing skip deleted rows by index
     sa.Index(None, "deleted", "id"),
     sa.Index(None, "project_id", "deleted", "id"),

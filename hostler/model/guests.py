@@ -37,6 +37,7 @@ class Command(Struct, frozen=True, kw_only=True, omit_defaults=True):
     stay_off: bool = False  # a rebuild that leaves the guest powered off
     in_hard_group: bool = False  # a build that calls for the late check
     identity: str | None = None  # of the agent that holds the host; any other must drop it
+    sent_at: float | None = None  # a time at which the ledger called for this build or rebuild
 
 
 class Result(StrEnum):

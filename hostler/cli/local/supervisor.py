@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Iterable
 
+from hostler.cli.local import log_rotation
 from hostler.cli.local.child import Child, Program
 from hostler.cli.local.files import append_private
 from hostler.cli.local.pids import STOP_TIMEOUT
@@ -113,7 +114,7 @@ class Supervisor:
         ]
 
     def _watch(self) -> None:
-        last = time.monotonic()
+        last = rotated = time.monotonic()
         while not self._stopping:
             select.select([self._inbox], [], [], TICK)
             now = time.monotonic()
@@ -129,6 +130,12 @@ class Supervisor:
                         if child.process is None:
                             child.schedule_restart()
                 self._changed.notify_all()
+            if now - rotated >= log_rotation.INTERVAL:
+                rotated = now
+                try:
+                    log_rotation.rotate(self._state.log)
+                except OSError as error:
+                    self.note(f"Cannot rotate the logs: {error}")
 
     def _read_inbox(self) -> None:
         children = {each.process.pid: each for each in self._children.values() if each.process}

@@ -12,6 +12,7 @@ from hostler.conf.options import (
     keystone,
     libvirt,
     metrics,
+    retention,
     scheduler,
 )
 
@@ -29,6 +30,7 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
     "conductor": conductor.CONDUCTOR,
     "images": images.IMAGES,
     "quota": conductor.QUOTA,
+    "retention": retention.RETENTION,
     "scheduler": scheduler.SCHEDULER,
     "filter_scheduler": scheduler.FILTER_SCHEDULER,
     "compute": compute.COMPUTE,

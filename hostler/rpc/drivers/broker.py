@@ -13,6 +13,7 @@ POLL_SECONDS = 0.25
 SOCKET_TIMEOUT_SECONDS = 5.0
 CONNECT_TIMEOUT_SECONDS = 3.0
 REPLY_QUEUE_SECONDS = 60
+AGENT_QUEUE_SECONDS = 86_400
 # The most messages that a consumer takes at once, so that its peers get their share.
 BATCH_SIZE = 64
 
@@ -23,6 +24,15 @@ class Queue(NamedTuple):
     transient: bool = False
     # The broker reserves one message for a consumer, and not a batch.
     singly: bool = False
+    # One agent's commands. It outlasts the agent's restarts, but not its retirement.
+    personal: bool = False
+
+    @property
+    def idle_seconds(self) -> int | None:
+        """How long the broker keeps it once it is out of use, if not for ever."""
+        if self.transient:
+            return REPLY_QUEUE_SECONDS
+        return AGENT_QUEUE_SECONDS if self.personal else None
 
 
 class Producer(Protocol):

@@ -229,11 +229,11 @@ class QueueDriver(base.BaseDriver):  # type: ignore[misc]
         key = (target.topic, target.server)
         if key not in self._queues:
             name = quote(target.topic, safe="")
-            if target.server not in (None, ANY_SERVER):
+            if personal := target.server not in (None, ANY_SERVER):
                 name += f"@{quote(target.server, safe='')}"
             if len(name) > _MAX_NAME_LENGTH:
                 name = f"{name[:100]}-{hashlib.sha256(name.encode()).hexdigest()}"
-            self._queues[key] = Queue(name)
+            self._queues[key] = Queue(name, personal=personal)
         return self._queues[key]
 
     def _read_replies(self) -> None:

@@ -30,15 +30,17 @@ class FileBroker:
         return _Producer(self._root)
 
     def consumer(self, queue: Queue) -> broker.Consumer:
-        _sweep(self._root / "replies")
-        _sweep(self._root / "drafts")
+        _sweep(self._root / "replies", broker.REPLY_QUEUE_SECONDS)
+        _sweep(self._root / "drafts", broker.REPLY_QUEUE_SECONDS)
+        _sweep(self._root / "agents", broker.AGENT_QUEUE_SECONDS)
         return _Consumer(_make_folder(self._root, queue), queue.transient)
 
 
 def _make_folder(root: Path, queue: Queue) -> Path:
     # A reply queue's name comes from a message, and must not lead out of the broker's folder.
     name = queue.name.replace("/", "%2F").replace("\0", "%00")[:200]
-    folder = root / ("replies" if queue.transient else "queues") / f"{name}.queue"
+    kind = "replies" if queue.transient else "agents" if queue.personal else "queues"
+    folder = root / kind / f"{name}.queue"
     root.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder.mkdir(parents=True, exist_ok=True)
     with suppress(FileExistsError):
@@ -51,9 +53,9 @@ def _open_bell(folder: Path) -> io.FileIO:
     return io.FileIO(os.open(f"{folder}/{_BELL}", os.O_RDWR | os.O_NONBLOCK), "r+")
 
 
-def _sweep(folder: Path) -> None:
-    """Remove what dead processes left. A live consumer keeps touching its reply folder."""
-    cutoff = time.time() - broker.REPLY_QUEUE_SECONDS
+def _sweep(folder: Path, idle_seconds: float) -> None:
+    """Remove what dead processes left. A live consumer keeps touching its folder."""
+    cutoff = time.time() - idle_seconds
     for entry in folder.glob("*"):
         with suppress(OSError):
             if entry.stat().st_mtime >= cutoff:
@@ -141,5 +143,4 @@ class _Consumer:
         self._bell.read(65536)
         names = os.listdir(self._folder)  # noqa: PTH208
         self._names.extend(sorted(name for name in names if not name.startswith(".")))
-        if self._transient:
-            os.utime(self._folder)
+        os.utime(self._folder)

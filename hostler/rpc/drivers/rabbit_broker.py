@@ -115,9 +115,9 @@ class _Link:
     def _declare(self, queue: Queue) -> str:
         name = f"{self._prefix}.{queue.name}"
         arguments: dict[str, Any] = {"x-queue-type": "classic"}
-        if queue.transient:
-            arguments["x-expires"] = broker.REPLY_QUEUE_SECONDS * 1000
-        elif self._quorum:
+        if queue.idle_seconds:
+            arguments["x-expires"] = queue.idle_seconds * 1000
+        if self._quorum and not queue.transient:
             arguments["x-queue-type"] = "quorum"
         self._channel.queue_declare(name, durable=True, auto_delete=False, arguments=arguments)
         return name

@@ -95,8 +95,8 @@ class _Producer(_Link):
         for queue, batch in bodies.items():
             key = self._key(queue)
             commands.append((b"RPUSH", key, *batch))
-            if queue.transient:
-                commands.append((b"EXPIRE", key, b"%d" % broker.REPLY_QUEUE_SECONDS))
+            if queue.idle_seconds:
+                commands.append((b"EXPIRE", key, b"%d" % queue.idle_seconds))
         self._execute(commands)
 
     def keep_alive(self) -> None:

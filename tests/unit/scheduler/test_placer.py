@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from hostler.ledger import claims, events, feed, groups, hosts, schema
+from hostler.ledger import claims, events, expiry, feed, groups, hosts, schema
 from hostler.model.errors import Unavailable
 from hostler.model.needs import Hints
 from hostler.model.quotas import Usage
@@ -176,7 +176,7 @@ def test_a_pruned_feed_rebuilds_the_view(site, ledger, placer, full_reads):
     placer.mirror.follow()
     ledger.write(lambda tx: hosts.set_disabled(tx, "a", True))
     site.add_hosts("c", vcpus=1)
-    ledger.write(lambda tx: feed.prune(tx, keep=1))
+    ledger.write(lambda tx: expiry.changes_beyond(1).delete(tx, tx.now, range(tx.revision)))
     assert site.boot(placer)[0].host == "b"
     assert len(full_reads) == 2
 

@@ -163,6 +163,7 @@ def upgrade() -> None:
         sa.Column("deleted", sa.Boolean(), nullable=False),
     )
     op.create_index("ix_servers_deleted_id", "servers", ["deleted", "id"])
+    op.create_index("ix_servers_deleted_at", "servers", ["deleted_at"])
     op.create_index("ix_servers_group_id", "servers", ["group_id"])
     op.create_index("ix_servers_project_id_deleted_id", "servers", ["project_id", "deleted", "id"])
     op.create_index("ix_servers_reservation_id", "servers", ["reservation_id"])

@@ -10,7 +10,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
-from hostler.ledger import claims, feed, flavors, hosts, migrate, schema, servers, version
+from hostler.ledger import claims, expiry, feed, flavors, hosts, migrate, schema, servers, version
 from hostler.ledger.ledger import Ledger
 from hostler.model.errors import ConfigError, Conflict, Unavailable
 from hostler.model.resources import Amounts, Claim
@@ -86,7 +86,7 @@ def test_only_changes_that_rules_read_take_a_revision(any_ledger):
         assert tx.revision == 2
         assert feed.since(tx, 0, 2).hosts == ("a", "b")
         assert feed.since(tx, 1, 2).hosts == ("b",)
-        feed.prune(tx, keep=1)
+        expiry.changes_beyond(1).delete(tx, tx.now, [1, 2])
         assert feed.since(tx, 0, 2) is None
         assert feed.since(tx, 1, 2).hosts == ("b",)
         assert feed.since(tx, 3, 2) is None

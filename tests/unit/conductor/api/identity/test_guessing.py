@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from conductor.purging import Purger
+from hostler.conf import defaults
 from hostler.identity import throttle
 from hostler.ledger import schema
 from hostler.model import logins
@@ -77,6 +79,7 @@ def test_old_failures_are_forgotten_and_removed(api):
         attempt(api.app, name=name)
     clock.now += logins.FAILURES_KEPT_SECONDS + 1
     assert [attempt(api.app).status for _ in range(2)] == [401, 401]
+    Purger(defaults(), api.ledger).purge()
     with api.ledger.read() as db:
         assert [row.failures for row in db.execute(schema.login_attempts.select())] == [2, 2]
 

@@ -1,0 +1,82 @@
+"""Keeping the ledger from growing: what is purged, and when."""
+
+import logging
+import threading
+import time
+from typing import NamedTuple
+
+from oslo_config.cfg import ConfigOpts
+
+from hostler.conf.options.retention import SECONDS_PER_DAY as DAY
+from hostler.ledger import expiry
+from hostler.ledger.ledger import Ledger
+from hostler.model import receipts
+
+LOG = logging.getLogger(__name__)
+
+_CLOCK_SLACK_SECONDS = 3600  # a conductor whose clock is behind must still find a revocation
+# What is kept for a month need not be searched for every minute.
+_SEARCHES_PER_LIFETIME = 100
+_REST_PER_SECOND_OF_WORK = 4
+
+
+class Line(NamedTuple):
+    name: str
+    rows: expiry.Expiry
+    kept_seconds: float = 0.0
+
+
+def schedule(conf: ConfigOpts) -> list[Line]:
+    """A table that grows needs a line here, and one in docs/retention.md."""
+    kept = conf.retention
+    return [
+        Line("deleted servers", expiry.DELETED_SERVERS, kept.deleted_server_days * DAY),
+        Line("events", expiry.OLD_EVENTS, kept.event_days * DAY),
+        Line("changes", expiry.changes_beyond(kept.changes)),
+        Line("dead services", expiry.DEAD_PROCESSES, kept.dead_service_days * DAY),
+        Line("idempotency keys", expiry.RECEIPTS, receipts.KEPT_SECONDS),
+        Line("revoked tokens", expiry.REVOKED_TOKENS, _CLOCK_SLACK_SECONDS),
+        Line("login attempts", expiry.LOGIN_ATTEMPTS),
+        Line("deleted aggregates", expiry.DELETED_AGGREGATES),
+    ]
+
+
+class Purger:
+    """Any number may run at once. With nothing to purge, it takes no lock."""
+
+    def __init__(self, conf: ConfigOpts, ledger: Ledger) -> None:
+        self._ledger, self._lines = ledger, schedule(conf)
+        self._searched_at: dict[str, float] = {}
+        self._stopping = threading.Event()
+
+    def purge(self) -> dict[str, int]:
+        """One round. Returns how many of each kind went, if any did."""
+        purged = {}
+        for line in self._lines:
+            now, last = self._ledger.clock(), self._searched_at.get(line.name)
+            if last is not None and 0 <= now - last < line.kept_seconds / _SEARCHES_PER_LIFETIME:
+                continue
+            if count := self._purge(line.rows, now - line.kept_seconds):
+                purged[line.name] = count
+            self._searched_at[line.name] = now
+        if purged:
+            LOG.info("Purged %s", ", ".join(f"{name}: {n}" for name, n in purged.items()))
+        return purged
+
+    def interrupt(self) -> None:
+        """A long round must not hold up the service's stop."""
+        self._stopping.set()
+
+    def _purge(self, rows: expiry.Expiry, before: float) -> int:
+        count, bookmark = 0, None
+        while not self._stopping.is_set():
+            began = time.monotonic()
+            with self._ledger.read() as db:
+                keys, bookmark = rows.find(db, before, bookmark)
+            if keys:
+                with self._ledger.transaction() as tx:
+                    count += rows.delete(tx, before, keys)
+            if bookmark is None:
+                break
+            self._stopping.wait(_REST_PER_SECOND_OF_WORK * (time.monotonic() - began))
+        return count

@@ -1,0 +1,143 @@
+"""Finding the rows that have had their time, and deleting them.
+
+Finding takes no lock, so each deletion checks again whatever may have changed since.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import sqlalchemy as sa
+
+from hostler.ledger import schema
+from hostler.ledger.schema import aggregates, changes, counter, events, processes, servers
+from hostler.ledger.session import Reader, Transaction
+from hostler.model.hosts import Role
+
+MOST_PER_BATCH = 200
+
+Condition = sa.ColumnElement[bool]
+
+
+class Batch(NamedTuple):
+    keys: Sequence[Any]
+    bookmark: Any = None  # where to go on, if there may be more
+
+
+class Expiry(Protocol):
+    def find(self, db: Reader, before: float, bookmark: Any) -> Batch: ...
+
+    def delete(self, tx: Transaction, before: float, keys: Sequence[Any]) -> int:
+        """Returns how many went."""
+
+
+class Rows:
+    """The rows of a table with a one-column key for which `due(before)` holds."""
+
+    def __init__(self, table: sa.Table, due: Callable[[float], Condition]) -> None:
+        self._table, self._due = table, due
+        (self._key,) = table.primary_key.columns
+
+    def find(self, db: Reader, before: float, bookmark: Any) -> Batch:
+        query = sa.select(self._key).where(self._due(before)).limit(MOST_PER_BATCH)
+        keys = db.execute(query).scalars().all()
+        return Batch(keys, True if len(keys) == MOST_PER_BATCH else None)
+
+    def delete(self, tx: Transaction, before: float, keys: Sequence[Any]) -> int:
+        still_due = self._table.delete().where(self._key.in_(keys), self._due(before))
+        return tx.execute(still_due).rowcount
+
+
+def older_than(column: sa.Column[Any]) -> Rows:
+    """Give the column an index."""
+    return Rows(column.table, lambda before: column < before)
+
+
+def changes_beyond(kept: int) -> Rows:
+    newest = sa.select(counter.c.revision).scalar_subquery()
+    return Rows(changes, lambda _: changes.c.revision <= newest - kept)
+
+
+# Each column that names a server is in one of these. A row of the first kind speaks of a guest
+# that may still exist, and keeps its server. One of the second kind goes with it.
+KEEP_A_SERVER = (
+    schema.claims.c.server_id,
+    schema.guests.c.server_id,
+    schema.leftovers.c.server_id,
+    schema.addresses.c.server_id,
+)
+GO_WITH_A_SERVER = (
+    schema.events.c.server_id,
+    schema.explanations.c.subject,
+    schema.seen_addresses.c.server_id,
+    schema.server_tags.c.server_id,
+)
+
+
+def _long_deleted(before: float) -> Condition:
+    unnamed = (~sa.exists().where(column == servers.c.id) for column in KEEP_A_SERVER)
+    return sa.and_(servers.c.deleted_at < before, *unnamed)
+
+
+class _DeletedServers(Rows):
+    def delete(self, tx: Transaction, before: float, keys: Sequence[Any]) -> int:
+        query = sa.select(servers.c.id, servers.c.reservation_id)
+        rows = tx.execute(query.where(servers.c.id.in_(keys), _long_deleted(before))).all()
+        ids = [row.id for row in rows]
+        for column in (*GO_WITH_A_SERVER, servers.c.id):
+            tx.execute(column.table.delete().where(column.in_(ids)))
+        subject = schema.explanations.c.subject
+        tx.execute(
+            schema.explanations.delete().where(
+                subject.in_({row.reservation_id for row in rows}),
+                ~sa.exists().where(servers.c.reservation_id == subject),
+            )
+        )
+        return len(ids)
+
+
+class _OldRequests:
+    """A request's events go together. Those of a server's latest request stay.
+
+    Ids follow time, so the search ends at the first page that has nothing old.
+    """
+
+    _PAGE = (
+        sa.select(*events.c["id", "server_id", "request_id", "started_at"])
+        .add_columns(servers.c.request_id.label("latest"))
+        .outerjoin(servers, servers.c.id == events.c.server_id)
+        .order_by(events.c.id)
+        .limit(MOST_PER_BATCH)
+    )
+    _DELETE = events.delete().where(
+        events.c.server_id == sa.bindparam("server"), events.c.request_id == sa.bindparam("request")
+    )
+
+    def find(self, db: Reader, before: float, bookmark: Any) -> Batch:
+        page = db.execute(self._PAGE.where(events.c.id > (bookmark or 0))).all()
+        old = [row for row in page if row.started_at < before]
+        ended = {(row.server_id, row.request_id) for row in old if row.request_id != row.latest}
+        return Batch(sorted(ended), page[-1].id if old and len(page) == MOST_PER_BATCH else None)
+
+    def delete(self, tx: Transaction, before: float, keys: Sequence[Any]) -> int:
+        return tx.execute_many(self._DELETE, [{"server": s, "request": r} for s, r in keys])
+
+
+def _long_dead(before: float) -> Condition:
+    has_hosts = sa.exists().where(schema.hosts.c.agent == processes.c.name)
+    retired = ~processes.c.heard & ~has_hosts
+    return (processes.c.last_seen < before) & ((processes.c.role != Role.AGENT) | retired)
+
+
+def _deleted_aggregate(_before: float) -> Condition:
+    # The newest row stays, or SQLite would give its id out again.
+    newest = sa.select(sa.func.max(aggregates.alias().c.id)).scalar_subquery()
+    return aggregates.c.name.is_(None) & (aggregates.c.id < newest)
+
+
+DELETED_SERVERS: Expiry = _DeletedServers(servers, _long_deleted)
+OLD_EVENTS: Expiry = _OldRequests()
+DEAD_PROCESSES = Rows(processes, _long_dead)
+DELETED_AGGREGATES = Rows(aggregates, _deleted_aggregate)
+REVOKED_TOKENS = older_than(schema.revoked_tokens.c.expires_at)
+RECEIPTS = older_than(schema.receipts.c.created_at)
+LOGIN_ATTEMPTS = older_than(schema.login_attempts.c.expires_at)
