@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from conductor.commands import Composer
+from conductor.unsent import Unsent, key_of
 from hostler.ledger import servers, tenures
 from hostler.ledger.ledger import Ledger
 from hostler.model.decisions import Forecast, Reason, Rehearsal, Reimaging
@@ -37,17 +38,19 @@ class Dispatcher:
         self._ledger, self._scheduler, self._agents = ledger, scheduler, agents
         self._to_place = Batcher("placement", self._place, _MOST_PER_BATCH)
         self._to_send = Batcher("commands", self._send, _MOST_PER_BATCH)
+        self._unsent = Unsent()
 
     def drive(self, waiting: Iterable[Server]) -> None:
         for server in waiting:
             if server.task is Task.SCHEDULING:
-                self._to_place.put(server.id)
+                if self._unsent.admit(server.id):
+                    self._to_place.put(server.id)
             elif server.task is not None:
-                self._to_send.put(server)
+                self._send_once(server)
 
     def send(self, commands: Iterable[Command]) -> None:
         for command in commands:
-            self._to_send.put(command)
+            self._send_once(command)
 
     def rehearse(self, rehearsal: Rehearsal) -> Forecast:
         return self._scheduler.rehearse(rehearsal)
@@ -66,6 +69,7 @@ class Dispatcher:
         self._to_send.stop()
 
     def _place(self, server_ids: Sequence[str]) -> None:
+        self._unsent.forget(server_ids)
         try:
             while server_ids:
                 settled = set(self._scheduler.place(server_ids))
@@ -73,13 +77,18 @@ class Dispatcher:
                     decided = servers.get_many(db, settled).values()
                 for server in decided:
                     if server.task is Task.SPAWNING:
-                        self._to_send.put(server)
+                        self._send_once(server)
                 # With no progress, asking again at once would only spin.
                 server_ids = [id_ for id_ in server_ids if id_ not in settled] if settled else []
         except HostlerError as error:
             LOG.warning("Placing %d servers will be tried again: %s", len(server_ids), error)
 
+    def _send_once(self, item: Server | Command) -> None:
+        if self._unsent.admit(key_of(item)):
+            self._to_send.put(item)
+
     def _send(self, items: list[Server | Command]) -> None:
+        self._unsent.forget(map(key_of, items))
         try:
             with self._ledger.read() as db:
                 holders = tenures.of_hosts(db, {item.host for item in items if item.host})

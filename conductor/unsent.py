@@ -2,7 +2,16 @@
 
 from collections.abc import Hashable, Iterable
 
+from hostler.model.guests import Command
+from hostler.model.servers import Server
+
 _MOST = 50_000
+
+
+def key_of(item: Server | Command) -> Hashable:
+    """Equal for two that stand for the same message."""
+    server_id = item.id if isinstance(item, Server) else item.server_id
+    return server_id, item.host, item.generation
 
 
 class Unsent:
