@@ -4,19 +4,24 @@ So a part takes its time from `ledger.clock` and its chances from `random`, and 
 ledger, the bus, a Batcher or a Future. Work that repeats is a chore, and starts no thread.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from functools import partial
 from random import Random
 from typing import NamedTuple
 
 from oslo_config.cfg import ConfigOpts
 
+from conductor.cells.buses import side_by_side
+from conductor.cells.lanes import Lanes
+from conductor.cells.reach import Reach
 from conductor.commands import Composer
 from conductor.dispatch import Dispatcher
 from conductor.liveness import Liveness
 from conductor.reconciler import Reconciler
 from conductor.workflows import Workflows
 from hostler.ledger.ledger import Ledger
+from hostler.model.hosts import DEFAULT_CELL
 from hostler.rpc import conductor as conductor_rpc
 from hostler.rpc.agent import AgentClient
 from hostler.rpc.bus import Bus
@@ -35,23 +40,36 @@ class Parts(NamedTuple):
 
 
 def assemble(
-    conf: ConfigOpts, ledger: Ledger, bus: Bus, random: Random, running: ExitStack
+    conf: ConfigOpts,
+    ledger: Ledger,
+    bus: Bus,
+    random: Random,
+    running: ExitStack,
+    cells: Mapping[str, Bus] = {},
 ) -> Parts:
     """The conductor listens to agents from now until `running` closes."""
     timeout = conf.rpc_response_timeout
-    dispatcher = Dispatcher(
-        ledger, Composer(conf), SchedulerClient(bus, timeout), AgentClient(bus, timeout)
-    )
+    buses = {DEFAULT_CELL: bus, **cells}
+    lanes = Lanes({cell: AgentClient(each, timeout) for cell, each in buses.items()})
+    dispatcher = Dispatcher(ledger, Composer(conf), SchedulerClient(bus, timeout), lanes)
     running.callback(dispatcher.stop)
     workflows = Workflows(conf, ledger, dispatcher, random)
-    running.callback(conductor_rpc.listen(bus, workflows).stop)
+    stops = [conductor_rpc.listen(b, workflows.in_cell(cell)).stop for cell, b in buses.items()]
+    running.callback(side_by_side, stops)
 
     reconciler = Reconciler(conf, ledger, workflows.transitions, dispatcher)
-    liveness = Liveness(conf, ledger, conductor_rpc.ConductorClient(bus, timeout).ping)
+    reach = Reach(conf, ledger, cells.keys())
     resend = conf.conductor.resend_interval
     chores = [
-        Chore("Re-sending", resend / 4, reconciler.drive_stalled),
+        Chore("Re-sending", resend / 4, lambda: reconciler.drive_stalled(reach.outdone)),
         Chore("Destroying leftovers", resend, reconciler.destroy_leftovers),
-        Chore("Watching hosts", conf.report_interval, liveness.check),
+        Chore("Watching cells", reach.interval, reach.judge),
     ]
+    for cell, each in buses.items():
+        client = conductor_rpc.ConductorClient(each, timeout)
+        liveness = Liveness(conf, ledger, client.ping, cell)
+        watching = f"Watching the hosts of cell {cell}" if cells else "Watching hosts"
+        chores.append(Chore(watching, conf.report_interval, liveness.check))
+        probe = partial(reach.probe, cell, client.knock)
+        chores.append(Chore(f"Reaching cell {cell}", reach.interval, probe))
     return Parts(workflows, chores)

@@ -5,10 +5,12 @@ the row again.
 """
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from conductor.cells.lanes import Lanes, Load
 from conductor.commands import Composer
 from conductor.unsent import Unsent, key_of
 from hostler.ledger import servers, tenures
@@ -19,7 +21,6 @@ from hostler.model.guests import Command
 from hostler.model.hosts import Host
 from hostler.model.recovery import Examined
 from hostler.model.servers import Server, Task
-from hostler.rpc.agent import AgentClient
 from hostler.rpc.scheduler import SchedulerClient
 from hostler.runtime.batcher import Batcher
 
@@ -32,7 +33,7 @@ class Dispatcher:
     """`drive` and `send` return at once, so that no change waits for the broker."""
 
     def __init__(
-        self, ledger: Ledger, composer: Composer, scheduler: SchedulerClient, agents: AgentClient
+        self, ledger: Ledger, composer: Composer, scheduler: SchedulerClient, agents: Lanes
     ) -> None:
         self._composer = composer
         self._ledger, self._scheduler, self._agents = ledger, scheduler, agents
@@ -59,7 +60,7 @@ class Dispatcher:
         return self._scheduler.vet(reimaging)
 
     def console_log(self, host: Host, server_id: str) -> str | None:
-        return self._agents.console_log(host.agent, host.name, server_id)
+        return self._agents.client(host.cell).console_log(host.agent, host.name, server_id)
 
     def examine(self, host: Host, server_ids: Iterable[str]) -> dict[str, Examined]:
         return self._agents.examine(host.agent, host.name, server_ids)
@@ -67,6 +68,7 @@ class Dispatcher:
     def stop(self) -> None:
         self._to_place.stop()
         self._to_send.stop()
+        self._agents.stop()
 
     def _place(self, server_ids: Sequence[str]) -> None:
         self._unsent.forget(server_ids)
@@ -94,11 +96,13 @@ class Dispatcher:
                 holders = tenures.of_hosts(db, {item.host for item in items if item.host})
                 commands = self._composer.compose(db, [i for i in items if isinstance(i, Server)])
             commands += [item for item in items if isinstance(item, Command)]
-            # A silent host's commands wait for its return, and do not pile up in its queue.
-            self._agents.perform(
-                (holder.agent, replace(command, identity=holder.identity))
-                for command in commands
-                if (holder := holders.get(command.host)) and holder.heard
-            )
+            loads: defaultdict[str, Load] = defaultdict(list)
+            for command in commands:
+                # A silent host's commands wait for its return, and do not pile up in its queue.
+                if (holder := holders.get(command.host)) and holder.heard and not holder.cut_off:
+                    addressed = replace(command, identity=holder.identity)
+                    loads[holder.cell].append((holder.agent, addressed))
+            for cell, load in loads.items():
+                self._agents.send(cell, load)
         except HostlerError as error:
             LOG.warning("Sending up to %d commands will be tried again: %s", len(items), error)

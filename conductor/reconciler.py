@@ -23,8 +23,9 @@ class Reconciler:
         self._resend_interval: float = conf.conductor.resend_interval
         self._task_timeout: float = conf.instance_build_timeout
 
-    def drive_stalled(self) -> None:
-        before = self._ledger.clock() - self._resend_interval
+    def drive_stalled(self, after_others: bool = False) -> None:
+        """One that cannot reach a cell would take its rows every time, so it lets others first."""
+        before = self._ledger.clock() - self._resend_interval * (1.5 if after_others else 1)
         for _ in range(_MOST_TRANSACTIONS):
             with self._ledger.read() as db:  # an idle cloud takes no lock
                 if not servers.stalled(db, before, 1):

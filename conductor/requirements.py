@@ -1,6 +1,7 @@
 """What a conductor needs before it can work."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from oslo_config.cfg import ConfigOpts
 from conductor.api import keystone
 from conductor.api.policy import Policy
 from conductor.api.policy_file import read_overrides
+from conductor.cells.buses import try_broker
+from hostler.conf.cells import MAX_CELLS, declared_cells
 from hostler.conf.networks import declared_networks
 from hostler.identity.keys import load_keys
 from hostler.ledger import accounts
@@ -51,8 +54,18 @@ def _images(conf: ConfigOpts) -> str:
     return f"{store} has {shutil.disk_usage(folder).free / 2**30:.1f} GiB free."
 
 
+def _cells(conf: ConfigOpts) -> str:
+    cells = declared_cells(conf)
+    with ThreadPoolExecutor(MAX_CELLS) as pool:
+        problems = list(filter(None, pool.map(lambda cell: try_broker(conf, *cell), cells.items())))
+    if problems:
+        raise ConfigError("; ".join(problems))
+    return f"These accept a connection: {', '.join(cells)}." if cells else "None is declared."
+
+
 CHECKS = [
     BROKER,
+    Check("cells", _cells, "Start that broker, open its port to this machine, and check its URL."),
     *DATABASE,
     Check("api", _api, "Mend that option or its file, and let this user read the file."),
     Check(

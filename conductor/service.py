@@ -11,6 +11,7 @@ from conductor import metrics
 from conductor.api.app import build_app
 from conductor.api.watching import watched
 from conductor.assembly import assemble
+from conductor.cells import buses
 from conductor.images.store import SWEEP_SECONDS
 from conductor.purging import Purger
 from hostler.ledger import stalls
@@ -37,9 +38,12 @@ class ConductorService(Service):
         bus = running.enter_context(
             closing(once_reachable(lambda: oslo_bus.connect(conf, conf.transport_url)))
         )
-        workflows, chores = assemble(conf, ledger, bus, SystemRandom(), running)
+        cells = buses.connect(conf, running)
+        workflows, chores = assemble(conf, ledger, bus, SystemRandom(), running, cells)
         app = watched(build_app(conf, ledger, workflows))
         purger = Purger(conf, ledger)
+        periodics: list[Periodic] = []
+        running.callback(lambda: buses.side_by_side(each.stop for each in periodics))
         for name, interval, work in (
             *chores,
             ("Purging", conf.retention.purge_interval, purger.purge),
@@ -51,7 +55,7 @@ class ConductorService(Service):
             ),
             ("Checking the database", conf.report_interval, self._check_database),
         ):
-            running.callback(Periodic(name, interval, work).stop)
+            periodics.append(Periodic(name, interval, work))
         running.callback(purger.interrupt)
         api = conf.api
         server = serve_http(app, api.listen, api.port, api.ssl_cert_file, api.ssl_key_file)

@@ -36,7 +36,10 @@ class SimulatedDriver(Driver):
         options = conf.simulated
         if options.fleet is None:
             raise ConfigError("[simulated] fleet is required when compute_driver is simulated")
-        share = read_fleet(options.fleet, conf)[options.agent_index :: options.agent_count]
+        in_cell = [host for host in read_fleet(options.fleet, conf) if host.cell == options.cell]
+        if not in_cell:
+            raise ConfigError(f"{options.fleet} has no host for [simulated] cell {options.cell}")
+        share = in_cell[options.agent_index :: options.agent_count]
         if not share:
             raise ConfigError(
                 f"{options.fleet} has no host for [simulated] agent_index {options.agent_index}"

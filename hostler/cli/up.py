@@ -45,12 +45,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="add this machine's hypervisor, such as qemu:///system, as a real host; a new cloud "
         "then has simulated hosts only if asked. May be repeated; none drops them",
     )
-    for kind in ("scheduler", "conductor", "agent"):
+    for kind, where in (("scheduler", ""), ("conductor", ""), ("agent", " in each cell")):
         parser.add_argument(
             f"--{kind}s",
             type=int,
             metavar="K",
-            help=f"{kind} processes, at most {MAX_PROCESSES} (default: 1)",
+            help=f"{kind} processes{where}, at most {MAX_PROCESSES} (default: 1)",
         )
     parser.add_argument(
         "--config-file",

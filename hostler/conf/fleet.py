@@ -17,7 +17,7 @@ from hostler.conf.ini import Section, Setting, parse_ini, read_text, suggestion
 from hostler.conf.inventory import make_inventory, plain_inventory
 from hostler.conf.schema import SCHEMA
 from hostler.model.errors import ConfigError
-from hostler.model.hosts import Inventory
+from hostler.model.hosts import DEFAULT_CELL, Inventory
 
 MAX_HOSTS = 200_000
 PREFIX = "hosts."
@@ -43,18 +43,19 @@ _OPTIONAL = [
     Opt("count", types.integer(1, MAX_HOSTS), default=1),
     Opt("build_seconds", types.number(0, 86_400), default=0.0),
     Opt("availability_zone", types.ZONE),
+    Opt("cell", types.CELL),
     Opt("capabilities", types.PATH),
     Opt("networks", types.matching("names or IDs of networks, with commas", r"[^,]+(,[^,]+)*")),
     *host_options.OPTIONS,
 ]
 _OPTIONS = {option.dest: option for option in (*_SIZES, *_INHERITED, *_OPTIONAL)}
-_NOT_SUPPORTED = {"cell"}
 
 
 class SimulatedHost(Struct, frozen=True):
     name: str
     inventory: Inventory
     build_seconds: float
+    cell: str = DEFAULT_CELL
 
 
 def read_fleet(path: Path | str, conf: ConfigOpts) -> list[SimulatedHost]:
@@ -79,7 +80,10 @@ def parse_fleet(text: str, path: Path, conf: ConfigOpts) -> list[SimulatedHost]:
         inventory = _inventory(section, values, hardware_in)
         if values["networks"]:
             inventory = replace(inventory, networks=_networks(section, values["networks"], conf))
-        hosts += (SimulatedHost(f"{label}-{k + 1}", inventory, build_seconds) for k in range(count))
+        cell = values["cell"] or DEFAULT_CELL
+        hosts += (
+            SimulatedHost(f"{label}-{k + 1}", inventory, build_seconds, cell) for k in range(count)
+        )
     if not hosts:
         raise ConfigError(f"{path} declares no hosts; add a [hosts.NAME] section")
     return hosts
@@ -115,8 +119,6 @@ def _values(section: Section, conf: ConfigOpts) -> dict[str, Any]:
     values |= {option.dest: conf[option.dest] for option in _INHERITED}
     given: dict[str, Setting] = {}
     for setting in section.settings:
-        if setting.key in _NOT_SUPPORTED:
-            raise section.error("is not supported", setting)
         if setting.key not in _OPTIONS:
             raise section.error("no such option" + suggestion(setting.key, _OPTIONS), setting)
         value = types.convert(_OPTIONS[setting.key], section, setting)

@@ -9,10 +9,10 @@ from typing import Any
 from oslo_config import cfg
 from oslo_log import log as oslo_logging
 
-from hostler.conf import networks
+from hostler.conf import cells, networks
 from hostler.conf.options import REQUIRED, SECTIONS, UNDER_STATE_PATH
 from hostler.conf.options.common import AGENT_STATE_PATH
-from hostler.conf.schema import Values, read_values
+from hostler.conf.schema import Values, options_of_named, read_values
 from hostler.model.errors import ConfigError
 from hostler.rpc.drivers import url as broker_urls
 
@@ -52,7 +52,7 @@ def from_values(values: Values, service: str | None = None) -> cfg.ConfigOpts:
     if service == "compute-agent":
         given.setdefault("DEFAULT", {}).setdefault("state_path", AGENT_STATE_PATH)
     conf = _build(given)
-    _check_transport_url(values)
+    _check_transport_urls(values)
     _check_together(conf, values)
     return conf
 
@@ -68,8 +68,8 @@ def _build(overrides: Mapping[str, Mapping[str, Any]]) -> cfg.ConfigOpts:
     conf([], project="hostler", default_config_files=[], default_config_dirs=[], use_env=False)
 
     for section, settings in overrides.items():
-        if section.startswith(networks.PREFIX):
-            conf.register_opts(networks.OPTIONS, section)
+        if named := options_of_named(section):
+            conf.register_opts(named, section)
         for key, value in settings.items():
             conf.set_override(key, value, _group(section))
     for (section, key), folder in UNDER_STATE_PATH.items():
@@ -82,13 +82,25 @@ def _group(section: str) -> str | None:
     return None if section == "DEFAULT" else section
 
 
-def _check_transport_url(values: Values) -> None:
-    given = values.get("DEFAULT", {}).get("transport_url")
-    if given and given.value:
-        try:
-            broker_urls.parse(given.value)
-        except ConfigError as error:
-            raise ConfigError(f"{given.section.path}, line {given.setting.line}: {error}") from None
+def _check_transport_urls(values: Values) -> None:
+    named = [name for name in values if name.startswith(cells.PREFIX)]
+    if len(named) > cells.MAX_CELLS:
+        raise ConfigError(f"there are {len(named)} cells, and the limit is {cells.MAX_CELLS}")
+    sections_by_place: dict[object, str] = {}
+    for name in ("DEFAULT", *named):
+        given = values.get(name, {}).get("transport_url")
+        if given and given.value:
+            try:
+                url = broker_urls.parse(given.value)
+            except ConfigError as error:
+                problem = str(error).replace("[DEFAULT]", f"[{name}]", 1)
+                where = f"{given.section.path}, line {given.setting.line}"
+                raise ConfigError(f"{where}: {problem}") from None
+            if (other := sections_by_place.setdefault(url.place, name)) != name:
+                problem = f"names the queues of [{other}]; a cell needs a broker of its own"
+                raise given.section.error(problem, given.setting)
+        elif given and name != "DEFAULT":
+            raise given.section.error("needs a value", given.setting)
 
 
 def _check_together(conf: cfg.ConfigOpts, values: Values) -> None:

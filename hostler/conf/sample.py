@@ -6,7 +6,7 @@ from typing import Any
 
 from oslo_config.cfg import Opt
 
-from hostler.conf import networks, types
+from hostler.conf import cells, networks, types
 from hostler.conf.ini import as_written
 from hostler.conf.options import RELOADABLE, SECTIONS
 
@@ -35,6 +35,8 @@ def render() -> str:
     lines = [_HEADER]
     for name in sorted(sections, key=lambda name: (name != "DEFAULT", name)):
         lines += [f"[{name}]", "", *_options(name, sections[name])]
+    lines += ["# A section like this tells conductors of a cell: a broker with agents of its own."]
+    lines += [f"#[{cells.PREFIX}NAME]", "", *_options(cells.PREFIX, cells.OPTIONS)]
     lines += ["# A section like this, which may be empty, declares a network."]
     lines += [f"#[{networks.PREFIX}NAME]", "", *_options(networks.PREFIX, networks.OPTIONS)]
     return "\n".join(lines)

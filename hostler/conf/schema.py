@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 from oslo_config import cfg
 from oslo_log import _options as log_options
 
-from hostler.conf import networks, types
+from hostler.conf import cells, networks, types
 from hostler.conf.ini import Section, Setting, parse_ini, read_text, suggestion
 from hostler.conf.options import SECTIONS
+from hostler.model.hosts import DEFAULT_CELL
 
 
 def _index(groups: Iterable[tuple[str | None, Iterable[cfg.Opt]]]) -> dict[str, dict[str, cfg.Opt]]:
@@ -32,9 +33,15 @@ class Value(NamedTuple):
 Values = dict[str, dict[str, Value]]
 
 
+def options_of_named(section: str) -> list[cfg.Opt]:
+    """Those of a section such as [network.NAME]; none for any other."""
+    kind, dot, _ = section.partition(".")
+    return {networks.PREFIX: networks.OPTIONS, cells.PREFIX: cells.OPTIONS}.get(kind + dot, [])
+
+
 def find_option(section: str, key: str) -> cfg.Opt | None:
-    if section.startswith(networks.PREFIX):
-        return next((option for option in networks.OPTIONS if option.dest == key), None)
+    if named := options_of_named(section):
+        return next((option for option in named if option.dest == key), None)
     return SCHEMA.get(section, {}).get(key)
 
 
@@ -50,7 +57,10 @@ def read_values(paths: Iterable[Path]) -> Values:
 def _read_file(path: Path) -> Values:
     values: Values = {}
     for section in parse_ini(read_text(path), path):
-        _check_section_name(section)
+        if section.name.startswith(cells.PREFIX):
+            section = _as_cell(section)
+        else:
+            _check_section_name(section)
         found = values.setdefault(section.name, {})
         for setting in section.settings:
             option = find_option(section.name, setting.key)
@@ -66,6 +76,18 @@ def _read_file(path: Path) -> Values:
     return values
 
 
+def _as_cell(section: Section) -> Section:
+    try:
+        name = types.CELL(section.name.removeprefix(cells.PREFIX))
+    except ValueError as error:
+        raise section.error(f"a cell's name {error}") from None
+    if name == DEFAULT_CELL:
+        raise section.error("that cell's broker is [DEFAULT] transport_url")
+    if not section.settings:
+        raise section.error("transport_url is required")
+    return section._replace(name=cells.PREFIX + name)
+
+
 def _check_section_name(section: Section) -> None:
     if section.name.startswith(networks.PREFIX):
         try:
@@ -73,13 +95,14 @@ def _check_section_name(section: Section) -> None:
         except ValueError as error:
             raise section.error(f"a network's name {error}") from None
     elif section.name not in SCHEMA:
-        known = [*SCHEMA, networks.PREFIX + (section.name.partition(".")[2] or "NAME")]
+        label = section.name.partition(".")[2] or "NAME"
+        known = [*SCHEMA, networks.PREFIX + label, cells.PREFIX + label]
         raise section.error("no such section" + suggestion(section.name, known))
 
 
 def _hint(section: str, key: str) -> str:
-    if section.startswith(networks.PREFIX):
-        return suggestion(key, [option.dest for option in networks.OPTIONS])
+    if named := options_of_named(section):
+        return suggestion(key, [option.dest for option in named])
     for other, options in SCHEMA.items():
         if key in options:
             return f" here; it belongs in [{other}]"

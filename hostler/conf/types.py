@@ -69,6 +69,12 @@ def _http_url(text: str) -> str:
     return text.rstrip("/")
 
 
+def _cell(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", text):
+        raise ValueError
+    return text.lower()
+
+
 BOOLEAN = Checked("true or false", types.Boolean())
 SECONDS = number(0.001, 31_536_000)
 RATIO = number(0.001, 1000)
@@ -83,6 +89,9 @@ ADDRESS_RANGES = types.List(
 HOST_NAME = matching(
     "at most 200 letters, digits, dots, dashes and underscores, starting with a letter or digit",
     r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}",
+)
+CELL = Checked(
+    "at most 64 letters, digits, dashes and underscores, starting with a letter or digit", _cell
 )
 ADDRESS = matching("an address or host name, with no port", r"[\w.-]+|[\w.%]*:[\w.%]*:[\w:.%]*")
 LABEL = matching("1 to 255 printable characters", r".{1,255}")

@@ -11,7 +11,9 @@ from hostler.model.guests import Command, Outcome, Verb
 
 _ON_HOSTS = sa.select(leftovers).where(among(leftovers.c.host))
 _ON_HEARD_HOSTS = (
-    sa.select(leftovers).join(hosts, hosts.c.name == leftovers.c.host).where(hosts.c.heard)
+    sa.select(leftovers)
+    .join(hosts, hosts.c.name == leftovers.c.host)
+    .where(hosts.c.heard, ~hosts.c.cut_off)
 )
 
 

@@ -111,6 +111,10 @@ class ConductorClient:
     def ping(self) -> None:
         _PING.call(self._bus, ADDRESS, None, self._timeout)
 
+    def knock(self) -> None:
+        """Shows that the broker takes messages, however busy the conductors are."""
+        _PING.cast(self._bus, ADDRESS, None)
+
 
 def listen(bus: Bus, conductor: Conductor) -> Listener:
     return bus.listen(

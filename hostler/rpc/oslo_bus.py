@@ -39,14 +39,21 @@ def check(url: str) -> None:
     urls.parse(url)
 
 
-def connect(conf: cfg.ConfigOpts, url: str) -> Bus:
-    """Raises ConfigError for a malformed URL, and BrokerUnavailable if the broker is not usable."""
+def connect(conf: cfg.ConfigOpts, url: str, *, vital: bool = True) -> Bus:
+    """Raises ConfigError for a malformed URL, and BrokerUnavailable if the broker is not usable.
+
+    A broker that is not `vital` is not waited for, and its outages leave the process healthy.
+    """
     parsed = urls.parse(url)
     for group, opts in option_groups():
         conf.register_opts(opts, group)
     # oslo.messaging registers many more options. Given its own set, it keeps their defaults.
     driver = QueueDriver(
-        cfg.ConfigOpts(), _broker(conf, parsed), parsed.masked, conf.executor_thread_pool_size
+        cfg.ConfigOpts(),
+        _broker(conf, parsed),
+        parsed.masked,
+        conf.executor_thread_pool_size,
+        vital,
     )
     return _OsloBus(driver)
 

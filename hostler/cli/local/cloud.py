@@ -2,6 +2,8 @@
 
 import socket
 import threading
+from collections import Counter
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
@@ -10,15 +12,19 @@ import msgspec
 from oslo_config.cfg import ConfigOpts
 
 from hostler.cli.local import pids, settings
-from hostler.cli.local.broker import Broker, private_broker
+from hostler.cli.local.broker import brokers_of
+from hostler.cli.local.child import Program
 from hostler.cli.local.client_files import Account, write_client_files
-from hostler.cli.local.service_files import ServiceFiles
-from hostler.cli.local.settings import Request, Settings
+from hostler.cli.local.service_files import ServiceFiles, write_overlay
+from hostler.cli.local.settings import MAX_PROCESSES, Request, Settings
 from hostler.cli.local.state import StateDir, explained_os_errors
 from hostler.cli.local.supervisor import START_TIMEOUT, Supervisor
 from hostler.conf import load
-from hostler.conf.fleet import read_fleet
-from hostler.model.errors import Conflict
+from hostler.conf.fleet import SimulatedHost, read_fleet
+from hostler.conf.loading import from_values
+from hostler.conf.schema import read_values
+from hostler.model.errors import ConfigError, Conflict
+from hostler.model.hosts import DEFAULT_CELL
 from hostler.runtime import sockets
 
 LOOPBACK = "127.0.0.1"
@@ -97,21 +103,22 @@ class LocalCloud:
         held.callback(self.state.unlock)
 
     def _start_processes(self, wanted: Settings, listener: socket.socket) -> None:
-        given_url = wanted.overlay.get("DEFAULT", {}).get("transport_url")
-        broker = Broker(given_url[0], None) if given_url else private_broker(self.state)
-        self.supervisor.launch([broker.program] if broker.program else [])
-
-        files = ServiceFiles(self.state, wanted, broker.url)
+        settings.write_fleet(self.state, wanted)
+        simulated = self._simulated_hosts(wanted)
+        self.host_names = [*(host.name for host in simulated), *wanted.real_hosts]
+        shares = self._agents_by_cell(wanted, Counter(host.cell for host in simulated))
+        brokers = brokers_of(self.state, wanted.overlay, shares)
+        urls = {cell: broker.url for cell, broker in brokers.items()}
+        files = ServiceFiles(self.state, wanted, urls.pop(DEFAULT_CELL), urls)
         schedulers = [files.scheduler(k + 1) for k in range(wanted.schedulers)]
         conductors = [files.conductor(k + 1, listener) for k in range(wanted.conductors)]
         self.conf = load("conductor", ["--config-file", str(self.state.config_file("conductor-1"))])
-        settings.write_fleet(self.state, wanted)
-        simulated = read_fleet(self.state.fleet_file, self.conf) if wanted.fleet else []
-        self.host_names = [*(host.name for host in simulated), *wanted.real_hosts]
-        agent_count = min(wanted.agents, len(simulated))
-        if 0 < agent_count < wanted.agents:
-            self.supervisor.note(f"Starting {agent_count} of {wanted.agents} agents: one per host")
-        agents = [files.agent(k + 1, agent_count) for k in range(agent_count)]
+        self.supervisor.launch(broker.program for broker in brokers.values() if broker.program)
+
+        agents: list[Program] = []
+        for cell, count in shares.items():
+            first = len(agents) + 1
+            agents += [files.agent(first + k, count, cell, first) for k in range(count)]
         for host, uri in wanted.real_hosts.items():
             agents.append(files.libvirt_agent(len(agents) + 1, host, uri))
 
@@ -124,13 +131,33 @@ class LocalCloud:
         prepare_ledger(self.conf, [self.admin, self.demo], set(self.host_names))
         self.supervisor.wait_until_ready()
         self.supervisor.launch([*schedulers, *conductors])
-        if given_url:
+        if not all(broker.program for broker in brokers.values()):
             # RabbitMQ drops an agent's first report if no conductor has declared the queue.
             self.supervisor.wait_until_ready()
         self.supervisor.launch(agents)
         # An agent is ready once a conductor has recorded each of its hosts as up.
         allowance = START_SECONDS_PER_HOST * len(self.host_names)
         self.supervisor.wait_until_ready(START_TIMEOUT + allowance)
+
+    def _simulated_hosts(self, wanted: Settings) -> list[SimulatedHost]:
+        if not wanted.fleet:
+            return []
+        # The services' files name the fleet's cells, so they cannot be written first.
+        inherited = from_values(read_values([write_overlay(self.state, wanted.overlay)]))
+        return read_fleet(self.state.fleet_file, inherited)
+
+    def _agents_by_cell(self, wanted: Settings, hosts: Mapping[str, int]) -> dict[str, int]:
+        cells = sorted(hosts, key=lambda cell: (cell != DEFAULT_CELL, cell))
+        shares = {cell: min(wanted.agents, hosts[cell]) for cell in cells}
+        total, asked = sum(shares.values()), wanted.agents * len(shares)
+        if total > MAX_PROCESSES:
+            raise ConfigError(
+                f"{len(shares)} cells with --agents {wanted.agents} would take {total} agents, "
+                f"and the limit is {MAX_PROCESSES}"
+            )
+        if total < asked:
+            self.supervisor.note(f"Starting {total} of {asked} agents: one per host")
+        return shares
 
 
 def _reachable_address(listener: socket.socket) -> tuple[str, int]:

@@ -3,13 +3,16 @@
 import socket
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 
 from hostler.cli.local.child import Program
 from hostler.cli.local.files import write_private
 from hostler.cli.local.settings import Overlay, Settings
 from hostler.cli.local.state import StateDir
+from hostler.conf.cells import PREFIX
 from hostler.conf.ini import as_written
 from hostler.conf.options.metrics import port_option
+from hostler.model.hosts import DEFAULT_CELL
 
 # SQLite has no timeout for a transaction whose process has frozen, and all others wait for it.
 # The systemd units have the same figure.
@@ -20,7 +23,10 @@ _MODULES = {"scheduler": "scheduler", "conductor": "conductor", "compute-agent":
 
 
 class ServiceFiles:
-    def __init__(self, state: StateDir, settings: Settings, transport_url: str) -> None:
+    def __init__(
+        self, state: StateDir, settings: Settings, transport_url: str, cells: Mapping[str, str] = {}
+    ) -> None:
+        self._cells = cells  # the URL of each but the default
         self._state = state
         self._settings = settings
         self._transport_url = transport_url
@@ -39,19 +45,22 @@ class ServiceFiles:
             "images": {"store_path": self._state.data / "images"},
             "identity": {"key_repository": self._state.data / "keys"},
             "network.default": {},
+            **{PREFIX + cell: {"transport_url": url} for cell, url in self._cells.items()},
         }
         command = self._write("conductor", number, f"conductor-{number}", sections)
         return Program(f"conductor-{number}", command, listener, watchdog=WATCHDOG_SECONDS)
 
-    def agent(self, number: int, count: int) -> Program:
+    def agent(self, number: int, count: int, cell: str = DEFAULT_CELL, first: int = 1) -> Program:
+        """One of the `count` that share a cell's hosts, whose numbers start at `first`."""
         simulated = {
             "fleet": self._state.fleet_file,
-            "agent_index": number - 1,
+            "cell": cell,
+            "agent_index": number - first,
             "agent_count": count,
             "hypervisor_path": self._state.hypervisors,
         }
         sections: dict[str, Mapping[str, object]] = {"simulated": simulated, "network.default": {}}
-        command = self._write("compute-agent", number, f"agent-{number}", sections)
+        command = self._write("compute-agent", number, f"agent-{number}", sections, cell)
         return Program(f"compute-agent-{number}", command)
 
     def libvirt_agent(self, number: int, host: str, uri: str) -> Program:
@@ -70,7 +79,12 @@ class ServiceFiles:
         return {"database": {"connection": f"sqlite:///{self._state.data / 'ledger.sqlite'}"}}
 
     def _write(
-        self, kind: str, number: int, host: str, own: Mapping[str, Mapping[str, object]]
+        self,
+        kind: str,
+        number: int,
+        host: str,
+        own: Mapping[str, Mapping[str, object]],
+        cell: str = DEFAULT_CELL,
     ) -> list[str]:
         state_path = self._state.data / host
         default = {"host": host, "state_path": state_path, "transport_url": self._transport_url}
@@ -82,8 +96,10 @@ class ServiceFiles:
             for name, options in {**own, "DEFAULT": default}.items()
         }
         for name, options in self._settings.overlay.items():
-            if not (kind == "compute-agent" and name == "database"):
+            if _may_know(kind, name):
                 sections.setdefault(name, {}).update(options)
+        if cell != DEFAULT_CELL:
+            sections["DEFAULT"]["transport_url"] = [self._cells[cell]]
         # A port that the overlay gives is for the first process of its kind.
         metrics = sections.setdefault("metrics", {})
         if number > 1 or not metrics.get(port_option(kind)):
@@ -92,6 +108,19 @@ class ServiceFiles:
         write_private(path, _render(sections))
         # -P keeps a stray module in the working directory from being imported.
         return [sys.executable, "-P", "-m", _MODULES[kind], "--config-file", str(path)]
+
+
+def write_overlay(state: StateDir, overlay: Overlay) -> Path:
+    path = state.etc / "overlay.ini"
+    write_private(path, _render({"network.default": {}} | overlay))
+    return path
+
+
+def _may_know(kind: str, section: str) -> bool:
+    """These sections hold passwords."""
+    if section.startswith(PREFIX):
+        return kind == "conductor"
+    return (kind, section) != ("compute-agent", "database")
 
 
 def _render(sections: Overlay) -> str:

@@ -32,6 +32,7 @@ _NOT_FOR_OVERLAYS = {
     ("DEFAULT", "state_path"): "use --state-dir",
     ("libvirt", "connection_uri"): "use --libvirt",
     ("simulated", "fleet"): "use --fleet",
+    ("simulated", "cell"): "use cell in the file of --fleet",
     ("simulated", "agent_index"): "use --agents",
     ("simulated", "agent_count"): "use --agents",
 }

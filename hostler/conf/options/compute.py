@@ -3,6 +3,7 @@
 from oslo_config.cfg import Opt
 
 from hostler.conf import types
+from hostler.model.hosts import DEFAULT_CELL
 
 DEFAULT = [
     Opt(
@@ -74,6 +75,12 @@ COMPUTE = [
 
 SIMULATED = [
     Opt("fleet", types.PATH, help="The fleet file that describes the simulated hosts."),
+    Opt(
+        "cell",
+        types.CELL,
+        default=DEFAULT_CELL,
+        help="This process takes its share from the fleet file's hosts of that cell.",
+    ),
     Opt(
         "agent_index",
         types.integer(0),

@@ -21,6 +21,13 @@ DEFAULT = [
 
 CONDUCTOR = [
     Opt(
+        "cell_down_time",
+        types.number(1, 3600),
+        default=5.0,
+        help="Seconds for which no conductor may reach a cell's broker before new servers go "
+        "elsewhere.",
+    ),
+    Opt(
         "resend_interval",
         types.SECONDS,
         default=5.0,

@@ -95,8 +95,11 @@ def _summary(error: BaseException) -> tuple[str, str]:
 class _Listener(base.Listener):  # type: ignore[misc]
     """Calls back on its own pool, since only the pool knows how many messages it has room for."""
 
-    def __init__(self, broker: Broker, queue: Queue, outbox: Outbox, pool_size: int) -> None:
+    def __init__(
+        self, broker: Broker, queue: Queue, outbox: Outbox, pool_size: int, vital: bool
+    ) -> None:
         super().__init__(batch_size=1, batch_timeout=None)
+        self._vital = vital
         self._broker = broker
         self._queue = queue
         self._outbox = outbox
@@ -104,7 +107,9 @@ class _Listener(base.Listener):  # type: ignore[misc]
 
     def start(self, on_incoming_callback: Callable[[list[_Incoming]], None]) -> None:
         super().start(on_incoming_callback)
-        self._reader = Reader(self._broker, self._queue, self._deliver, self._workers.room)
+        self._reader = Reader(
+            self._broker, self._queue, self._deliver, self._workers.room, self._vital
+        )
 
     def ask_to_stop(self) -> None:
         self._reader.ask_to_stop()
@@ -145,12 +150,18 @@ class QueueDriver(base.BaseDriver):  # type: ignore[misc]
     """Casts and calls. There is no fanout and there are no notifications."""
 
     def __init__(
-        self, conf: cfg.ConfigOpts, broker: Broker, masked_url: str, pool_size: int
+        self,
+        conf: cfg.ConfigOpts,
+        broker: Broker,
+        masked_url: str,
+        pool_size: int,
+        vital: bool = True,
     ) -> None:
         super().__init__(conf, masked_url)
         self._broker = broker
         self._pool_size = pool_size
-        self._outbox = Outbox(broker, masked_url)
+        self._vital = vital
+        self._outbox = Outbox(broker, masked_url, vital)
         self._queues: dict[tuple[str, str | None], Queue] = {}
         self._calls: dict[int, _Call] = {}
         self._gathered: dict[int, list[tuple[Queue, bytes]]] = {}
@@ -208,7 +219,9 @@ class QueueDriver(base.BaseDriver):  # type: ignore[misc]
         self._queues[target.topic, target.server] = self._queue_of(target)._replace(singly=True)
 
     def listen(self, target: oslo_messaging.Target, *_batching: Any) -> _Listener:
-        return _Listener(self._broker, self._queue_of(target), self._outbox, self._pool_size)
+        return _Listener(
+            self._broker, self._queue_of(target), self._outbox, self._pool_size, self._vital
+        )
 
     def send_notification(self, *_args: Any, **_kwargs: Any) -> None:
         raise NotImplementedError("This driver carries RPC only")
@@ -239,7 +252,9 @@ class QueueDriver(base.BaseDriver):  # type: ignore[misc]
     def _read_replies(self) -> None:
         with self._lock:
             if self._reply_reader is None and not self._closed:
-                self._reply_reader = Reader(self._broker, self._reply_queue, self._on_replies)
+                self._reply_reader = Reader(
+                    self._broker, self._reply_queue, self._on_replies, vital=self._vital
+                )
 
     def _on_replies(self, bodies: list[bytes]) -> None:
         for body in bodies:

@@ -24,7 +24,9 @@ class Reader:
         queue: Queue,
         deliver: Callable[[list[bytes]], None],
         room: Callable[[], int] = lambda: BATCH_SIZE,
+        vital: bool = True,
     ) -> None:
+        self._vital = vital
         self._broker = broker
         self._queue = queue
         self._deliver = deliver
@@ -56,7 +58,8 @@ class Reader:
             except Exception as error:
                 if not self._stopping.is_set():
                     outage.begin(error)
-                    health.complain(self, "broker")
+                    if self._vital:
+                        health.complain(self, "broker")
                 self._stopping.wait(_RECONNECT_SECONDS)
         health.withdraw(self)
 

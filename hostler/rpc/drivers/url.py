@@ -25,6 +25,14 @@ class BrokerUrl(NamedTuple):
     database: int
     masked: str
 
+    @property
+    def place(self) -> tuple[object, ...]:
+        """Equal for two URLs that plainly lead to the same queues, whoever logs in."""
+        usual_port = 5672 if self.scheme == "rabbit" else 6379
+        addresses = frozenset((host.name, host.port or usual_port) for host in self.hosts)
+        path = "" if self.scheme in ("redis", "rediss") else self.path.strip("/")
+        return addresses, path, self.database, self.prefix
+
 
 def parse(url: str) -> BrokerUrl:
     try:

@@ -42,7 +42,7 @@ def test_sections_override_the_agents_defaults():
             f"[hosts.a]\n{SIZES}cuont = 2",
             "line 5: [hosts.a] cuont: no such option; did you mean count",
         ),
-        (f"[hosts.a]\n{SIZES}cell = X", "cell: is not supported"),
+        (f"[hosts.a]\n{SIZES}cell = a b", "cell: must be at most 64 letters"),
         (f"[hosts.a]\n{SIZES}vcpus = 9", "is already set on line 2"),
         (f"[hosts.a]\n{SIZES}count = 0", "count: must be a whole number from 1"),
         (f"[hosts.a]\n{SIZES}cpu_allocation_ratio = 1,5", "must be a number"),

@@ -1,0 +1,1 @@
+"""Several brokers, each with its agents, under one ledger."""

@@ -1,0 +1,55 @@
+"""A sender for each cell, so that one's frozen broker holds up no other's commands."""
+
+import logging
+from collections.abc import Mapping
+from functools import partial
+
+from conductor.cells.buses import side_by_side
+from hostler.model.errors import HostlerError, Unavailable
+from hostler.model.guests import Command
+from hostler.rpc.agent import AgentClient
+from hostler.runtime.batcher import Batcher
+
+LOG = logging.getLogger(__name__)
+
+Load = list[tuple[str, Command]]  # each with its agent
+
+# So many that one failure drops all that waits: no backlog grows behind a frozen broker.
+_MOST_LOADS = 100_000
+
+
+class Lanes:
+    def __init__(self, clients: Mapping[str, AgentClient]) -> None:
+        self._clients = clients
+        self._unknown: set[str] = set()
+        # A lone cell has none to hold up, and is spared the hand-over.
+        self._senders: dict[str, Batcher[Load]] = {
+            cell: Batcher(f"commands to {cell}", partial(self._deliver, cell), _MOST_LOADS)
+            for cell in clients
+            if len(clients) > 1
+        }
+
+    def client(self, cell: str) -> AgentClient:
+        if cell not in self._clients:
+            raise Unavailable("This conductor does not know the broker of the host's cell.")
+        return self._clients[cell]
+
+    def send(self, cell: str, load: Load) -> None:
+        if cell in self._senders:
+            self._senders[cell].put(load)
+        elif cell in self._clients:
+            self._deliver(cell, [load])
+        elif cell not in self._unknown:
+            self._unknown.add(cell)
+            LOG.warning("Cannot command the hosts of cell %s: there is no [cell.%s]", cell, cell)
+
+    def stop(self) -> None:
+        side_by_side(sender.stop for sender in self._senders.values())
+
+    def _deliver(self, cell: str, loads: list[Load]) -> None:
+        try:
+            for load in loads:
+                self._clients[cell].perform(load)
+        except HostlerError as error:
+            count = sum(map(len, loads))
+            LOG.warning("Sending up to %d commands will be tried again: %s", count, error)
