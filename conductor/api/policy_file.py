@@ -99,7 +99,7 @@ def _syntax_problem(words: list[str]) -> str | None:
         if wants_check and word.lower() in ("not", "("):
             open_brackets += word == "("
         elif wants_check:
-            if not _CHECK.fullmatch(word):
+            if not (word.isprintable() and _CHECK.fullmatch(word)):
                 return f"{word[:80]!r} is not a check; the checks are {_CHECKS}"
             wants_check = False
         elif word == ")" and open_brackets:

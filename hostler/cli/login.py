@@ -110,7 +110,8 @@ def _clouds_in(path: Path) -> dict[str, Any]:
         # The parser's own message quotes the line, which may hold a password.
         mark = getattr(error, "problem_mark", None)
         line = f", line {mark.line + 1}" if mark else ""
-        raise ConfigError(f"{path}{line}: not valid YAML") from None
+        odd = "; use plain spaces, not tabs or no-break spaces" if {"\t", "\xa0"} & {*text} else ""
+        raise ConfigError(f"{path}{line}: not valid YAML{odd}") from None
     clouds = content.get("clouds") if isinstance(content, dict) else None
     return clouds if isinstance(clouds, dict) else {}
 

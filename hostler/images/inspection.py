@@ -1,5 +1,6 @@
 """Judging an image file by its headers, before QEMU ever opens it."""
 
+import logging
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,6 +19,9 @@ _QCOW2_CHECKS = {
     "unknown_features": "has a qcow2 version or feature that Hostler does not know",
 }
 _MOST_VIRTUAL_BYTES = 2**63 - 1
+
+# It logs data that is not in a format as an error of its own, and any user can upload such data.
+logging.getLogger("oslo_utils.imageutils.format_inspector").setLevel(logging.CRITICAL)
 
 
 def virtual_size(head: bytes, size: int, disk_format: str) -> int:

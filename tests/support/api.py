@@ -69,6 +69,9 @@ class Client:
             "wsgi.errors": io.StringIO(),
             "wsgi.url_scheme": "http",
         } | {f"HTTP_{name.upper().replace('-', '_')}": text for name, text in sent.items() if text}
+        for name in ("CONTENT_LENGTH", "CONTENT_TYPE"):  # WSGI gives these two no prefix
+            if f"HTTP_{name}" in environ:
+                environ[name] = environ[f"HTTP_{name}"]
         started = []
         content = b"".join(self.app(environ, lambda *start: started.extend(start)))
         response = Response(

@@ -50,8 +50,11 @@ def issue(call: Call) -> Reply:
     (method,) = identity["methods"]
     if method not in identity:
         raise bad_field(f"auth.identity.{method}", "given")
+    scope = call.body["auth"].get("scope")
+    if isinstance(scope, dict) and "project" in scope:
+        _key(scope["project"], "auth.scope.project")  # before a password is counted
     user, token = (_log_in if method == "password" else _trade)(call, identity[method])
-    project, grants = _scope(call, user, call.body["auth"].get("scope"))
+    project, grants = _scope(call, user, scope)
     if project:
         token = replace(
             token,

@@ -32,6 +32,10 @@ def upload(call: Call) -> None:
     size = length
     if stated := call.header("X-OpenStack-Image-Size"):
         size = _count("X-OpenStack-Image-Size", stated)
+    if length not in (None, size):
+        raise Invalid(f"The upload announced {size} bytes, and brought {length}.")
+    if size == 0:
+        raise Invalid("The image's data is empty.")
     try:
         call.workflows.image_store.upload(image.id, _body(call, length), size)
     except NoRoom as refusal:

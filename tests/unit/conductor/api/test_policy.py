@@ -67,6 +67,7 @@ def test_files_read_however_they_were_saved(file, data):
         ("- a", "must read"),
         (f"{DELETE}: admin", "'admin' is not a check"),
         (f"{DELETE}: is_admin:True", "is not a check"),
+        (f'{DELETE}: "not role:a\\0"', "is not a check"),
         (f"{DELETE}: http://policy.test/", "is not a check"),
         (f"{DELETE}: project_id:%(tenant_id)s", "is not a check"),
         (f"{DELETE}: role:a role:b", "'and' or 'or'"),
