@@ -126,7 +126,7 @@ class LocalCloud:
         from hostler.cli.local.seed import prepare_ledger
         from hostler.runtime.checks import BROKER
 
-        if given_url:
+        if not all(broker.program for broker in brokers.values()):
             BROKER.run(self.conf)  # the services would wait for it, and say why only in their logs
         prepare_ledger(self.conf, [self.admin, self.demo], set(self.host_names))
         self.supervisor.wait_until_ready()
