@@ -1,7 +1,6 @@
 """What a conductor needs before it can work."""
 
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -10,15 +9,14 @@ from oslo_config.cfg import ConfigOpts
 from conductor.api import keystone
 from conductor.api.policy import Policy
 from conductor.api.policy_file import read_overrides
-from conductor.cells.buses import try_broker
-from hostler.conf.cells import MAX_CELLS, declared_cells
+from hostler.conf.cells import declared_cells
 from hostler.conf.networks import declared_networks
 from hostler.identity.keys import load_keys
 from hostler.ledger import accounts
 from hostler.ledger.checks import DATABASE
 from hostler.ledger.ledger import Ledger
 from hostler.model.errors import ConfigError
-from hostler.runtime.checks import BROKER, Check, require_writable
+from hostler.runtime.checks import BROKER, Check, reach_cells, require_writable
 from hostler.runtime.https import Certificate
 
 
@@ -56,10 +54,7 @@ def _images(conf: ConfigOpts) -> str:
 
 def _cells(conf: ConfigOpts) -> str:
     cells = declared_cells(conf)
-    with ThreadPoolExecutor(MAX_CELLS) as pool:
-        problems = list(filter(None, pool.map(lambda cell: try_broker(conf, *cell), cells.items())))
-    if problems:
-        raise ConfigError("; ".join(problems))
+    reach_cells(conf, cells)
     return f"These accept a connection: {', '.join(cells)}." if cells else "None is declared."
 
 

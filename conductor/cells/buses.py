@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from oslo_config.cfg import ConfigOpts
 
 from hostler.conf.cells import PREFIX, declared_cells
-from hostler.model.errors import ConfigError, HostlerError
+from hostler.model.errors import ConfigError
 from hostler.rpc import oslo_bus
 from hostler.rpc.bus import Bus
 
@@ -22,15 +22,6 @@ def connect(conf: ConfigOpts, running: ExitStack) -> dict[str, Bus]:
         except ConfigError as error:
             raise ConfigError(f"for [{PREFIX}{cell}], {error}") from None
     return buses
-
-
-def try_broker(conf: ConfigOpts, cell: str, url: str) -> str | None:
-    """What is wrong with it, if anything."""
-    try:
-        oslo_bus.connect(conf, url).close()
-    except HostlerError as error:
-        return str(error).replace("[DEFAULT]", f"[{PREFIX}{cell}]")
-    return None
 
 
 def side_by_side(stops: Iterable[Callable[[], None]]) -> None:

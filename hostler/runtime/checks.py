@@ -11,6 +11,7 @@ from typing import NamedTuple, NoReturn
 import msgspec
 from oslo_config.cfg import ConfigOpts
 
+from hostler.conf.cells import MAX_CELLS, PREFIX, declared_cells
 from hostler.conf.loading import load_files
 from hostler.model.errors import ConfigError, HostlerError
 from hostler.model.findings import Finding, Status
@@ -40,6 +41,22 @@ BROKER = Check(
     "Start the broker, open its port to this machine, and check the address, user, password and "
     "virtual host in [DEFAULT] transport_url.",
 )
+
+
+def reach_cells(conf: ConfigOpts, cells: Iterable[str]) -> None:
+    """Raises with what is wrong with each of these cells' brokers."""
+    urls = declared_cells(conf)
+
+    def problem(cell: str) -> str | None:
+        try:
+            oslo_bus.connect(conf, urls[cell]).close()
+        except HostlerError as error:
+            return str(error).replace("[DEFAULT]", f"[{PREFIX}{cell}]")
+        return None
+
+    with ThreadPoolExecutor(MAX_CELLS) as pool:
+        if problems := list(filter(None, pool.map(problem, cells))):
+            raise ConfigError("; ".join(problems))
 
 
 def require_writable(folder: Path) -> None:

@@ -124,10 +124,12 @@ class LocalCloud:
 
         # The ledger is slow to import, and a mistake in the flags should not wait for it.
         from hostler.cli.local.seed import prepare_ledger
-        from hostler.runtime.checks import BROKER
+        from hostler.runtime.checks import BROKER, reach_cells
 
-        if not all(broker.program for broker in brokers.values()):
-            BROKER.run(self.conf)  # the services would wait for it, and say why only in their logs
+        # The services would wait for a broker that is not ours, and say why only in their logs.
+        if brokers[DEFAULT_CELL].program is None:
+            BROKER.run(self.conf)
+        reach_cells(self.conf, [cell for cell in urls if brokers[cell].program is None])
         prepare_ledger(self.conf, [self.admin, self.demo], set(self.host_names))
         self.supervisor.wait_until_ready()
         self.supervisor.launch([*schedulers, *conductors])
