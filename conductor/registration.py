@@ -6,7 +6,7 @@ from typing import NamedTuple
 from conductor import membership, reboots
 from conductor.lifecycle.terms import Sighted
 from conductor.transitions import Happening, Transitions
-from hostler.ledger import addresses, guests, hosts, leftovers, processes, servers, tenures
+from hostler.ledger import addresses, guests, holds, hosts, leftovers, processes, servers, tenures
 from hostler.ledger.session import Transaction
 from hostler.model.guests import Command, Registration, Sighting, Welcome
 from hostler.model.servers import Server
@@ -67,9 +67,17 @@ class Registrar:
             tx,
             {h: (r.identity, None if h in forced_down else r.boot_id) for h, r in latest.items()},
         )
-        if not self._enable_new_hosts:
-            for host in latest.keys() - known.keys():
+        for host in latest.keys() - known.keys():
+            if not self._enable_new_hosts:
                 hosts.set_disabled(tx, host, True, _JOINED_DISABLED)
+            if _brings_guests(tx, latest[host]):
+                holds.begin(tx, [host])
+
+
+def _brings_guests(tx: Transaction, newcomer: Registration) -> bool:
+    """As a host does that joined after a backup. They use room that no claim shows."""
+    ids = {sighting.server_id for sighting in newcomer.guests}
+    return bool(ids and ids - {c.server_id for c in leftovers.on_hosts(tx, [newcomer.host])})
 
 
 def _record_addresses(

@@ -80,6 +80,13 @@ class Transitions:
         return answers
 
 
+def impose(tx: Transaction, before: Server, step: Step) -> None:
+    """Store a step that is a repair's, and not the table's."""
+    writes = _Writes()
+    writes.add(before, step)
+    writes.store(tx)
+
+
 def _forced_down_hosts(
     tx: Transaction, happenings: list[Happening], current: dict[str, Server]
 ) -> set[str]:

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+from collections.abc import Callable
 from random import Random
 from typing import Self
 
@@ -10,6 +11,7 @@ from oslo_config.cfg import ConfigOpts
 
 from conductor import group_check, membership, metrics, recounts
 from conductor.admission import AdmissionOptions, rehearsal_of
+from conductor.audit.report import Report
 from conductor.create import Intake
 from conductor.dispatch import Dispatcher
 from conductor.images.removal import delete_image
@@ -19,6 +21,7 @@ from conductor.orders import Order
 from conductor.quotas import default_limits
 from conductor.rebuilds import Rebuilds
 from conductor.registration import Registered, Registrar
+from conductor.repair.run import Repair, Repaired
 from conductor.transitions import Happening, Transitions
 from hostler.ledger import hosts, leftovers, servers
 from hostler.ledger.ledger import Ledger
@@ -90,6 +93,9 @@ class Workflows:
         if output is None:
             raise Conflict(f"{refusal}: it has no guest.")
         return output
+
+    def repair(self, caller: Caller, audit: Callable[[], Report]) -> Repaired:
+        return Repair(self._ledger, audit, self._dispatcher.examine, caller).run()
 
     def delete_image(self, image_id: str) -> None:
         called_off = self._ledger.write(lambda tx: delete_image(tx, self.transitions, image_id))

@@ -121,6 +121,7 @@ _COMPUTE = {
     "hostler:audit": _ADMIN,
     "hostler:explain": _ADMIN,
     "hostler:fleet": _ADMIN,
+    "hostler:repair": _ADMIN,
 }
 
 _IDENTITY = {

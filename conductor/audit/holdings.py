@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from conductor.audit.violations import Violation, violation
 from hostler.ledger.audit import ClaimRow, HostRow, ServerRow
 from hostler.model.fits import Fit
+from hostler.model.hosts import Inventory
 from hostler.model.needs import ThreadPolicy
 from hostler.model.topology import Cell, Pool
 
@@ -47,7 +48,7 @@ def check_host(
             server = servers.get(claim.server_id)
             numa = server.spec.needs.numa if server else None
             threads = numa.threads if numa else ThreadPolicy.PREFER
-            for problem in _misfits(host, claim.fit, threads):
+            for problem in misfits(host.inventory, claim.fit, threads):
                 message = f"Server {claim.server_id} on {host.name} {problem}."
                 yield violation("fit-not-on-host", message, [claim.server_id], [host.name])
 
@@ -94,8 +95,7 @@ def _miscounts(host: HostRow, tally: _Tally) -> Iterator[str]:
             )
 
 
-def _misfits(host: HostRow, fit: Fit, threads: ThreadPolicy) -> Iterator[str]:
-    inventory = host.inventory
+def misfits(inventory: Inventory, fit: Fit, threads: ThreadPolicy) -> Iterator[str]:
     cells = {cell.id: cell for cell in inventory.cells}
     shared = set(inventory.cpu_shared_set)
     if not cells:
@@ -116,17 +116,17 @@ def _misfits(host: HostRow, fit: Fit, threads: ThreadPolicy) -> Iterator[str]:
             kind = "huge" if fit.huge else "ordinary"
             yield f"has {kind} pages of {fit.page_kib} KiB, and cell {cell.id} has no such pool"
         for core in cell.cores:
-            if pins.intersection(core) and not _core_suits(host, fit, threads, core, pins):
+            if pins.intersection(core) and not _core_suits(inventory, fit, threads, core, pins):
                 yield f"is on the core of CPUs {list(core)}, against its thread policy {threads}"
 
 
 def _core_suits(
-    host: HostRow, fit: Fit, threads: ThreadPolicy, core: tuple[int, ...], pins: set[int]
+    inventory: Inventory, fit: Fit, threads: ThreadPolicy, core: tuple[int, ...], pins: set[int]
 ) -> bool:
     if threads is ThreadPolicy.REQUIRE:
         return len(core) > 1
     if threads is ThreadPolicy.ISOLATE:
         own = {*pins, *fit.idle_cpus, *(fit.emulator_cpus if fit.emulator_isolated else ())}
-        open_to_others = set(core).intersection(host.inventory.cpu_dedicated_set) - own
+        open_to_others = set(core).intersection(inventory.cpu_dedicated_set) - own
         return len(pins.intersection(core)) == 1 and not open_to_others
     return True

@@ -23,6 +23,9 @@ def check(rows: Rows) -> Iterator[Violation]:
     for name, host in rows.hosts.items():
         yield from _check_labels(host, labels[name])
         yield from _check_capacity(host, labels[name])
+        if host.on_hold and not host.forced_down:
+            message = f"{name} is on hold until a repair has accounted for its guests."
+            yield violation("host-on-hold", message, hosts=[name])
 
 
 def _check_labels(host: HostRow, labels: Labels) -> Iterator[Violation]:

@@ -18,6 +18,7 @@ INVARIANT_OF = {
     "host-usage-wrong": Invariant.NO_OVERCOMMIT,
     "host-capacity-wrong": Invariant.NO_OVERCOMMIT,
     "host-labels-wrong": Invariant.NO_OVERCOMMIT,
+    "host-on-hold": Invariant.NO_OVERCOMMIT,
     "cpu-pinned-twice": Invariant.NO_OVERCOMMIT,
     "cpu-not-dedicated": Invariant.NO_OVERCOMMIT,
     "fit-not-on-host": Invariant.NO_OVERCOMMIT,

@@ -1,4 +1,4 @@
-"""`hostler audit`: whether the invariants hold."""
+"""`hostler audit`: whether the invariants hold, and mending them."""
 
 import argparse
 from typing import Any
@@ -14,12 +14,20 @@ _MOST_SERVERS_SHOWN = 10
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Exit status: 0 if all is well, 1 with violations, 2 if it could not check."
+    parser.add_argument(
+        "--repair",
+        action="store_true",
+        help="first mend in the ledger what is safe to mend; no guest is touched",
+    )
     add_json_argument(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     with Client.from_environment() as client:
-        report = client.compute("GET", "/hostler/audit")
+        if args.repair:
+            report = _repair(client, None if args.json else Terminal())
+        else:
+            report = client.compute("GET", "/hostler/audit")
     if args.json:
         print_json(report)
     else:
@@ -27,10 +35,28 @@ def run(args: argparse.Namespace) -> int:
     return 0 if report["clean"] else 1
 
 
+def _repair(client: Client, terminal: Terminal | None) -> dict[str, Any]:
+    """A long repair takes several requests."""
+    steps = []
+    while True:
+        report: dict[str, Any] = client.compute("POST", "/hostler/repair")
+        steps += report["steps"]
+        if terminal:
+            for step in report["steps"]:
+                action = (step["action"], "bold green")
+                terminal.print(
+                    Text.assemble(action, ": ", one_line(step["message"])), soft_wrap=True
+                )
+        if report["finished"]:
+            return report | {"steps": steps}
+
+
 def show(terminal: Terminal, report: dict[str, Any]) -> None:
     for violation in report["violations"]:
         line = Text.assemble((violation["code"], "bold red"), ": ", _sentences(violation))
         terminal.print(line, soft_wrap=True)
+        if "advice" in violation:
+            terminal.print(f"  Not mended. {one_line(violation['advice'])}", soft_wrap=True)
     checked = ", ".join(
         counted(number, kind.removesuffix("s")) for kind, number in report["checked"].items()
     )

@@ -1,7 +1,9 @@
 """`hostler db`: looking after the ledger's database."""
 
 import argparse
+from pathlib import Path
 
+from hostler.cli import backups
 from hostler.cli.controller import add_config_arguments, conductor_conf
 from hostler.ledger import migrate
 from hostler.ledger.version import SCHEMA_VERSION
@@ -14,6 +16,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     sync = actions.add_parser("sync", help=summary, description=summary, allow_abbrev=False)
     add_config_arguments(sync)
     sync.set_defaults(action=_sync)
+
+    summary = "save the ledger to a file, while the cloud runs"
+    backup = actions.add_parser("backup", help=summary, description=summary, allow_abbrev=False)
+    backup.add_argument("file", type=Path, metavar="FILE", help="an older backup is replaced")
+    add_config_arguments(backup)
+    backup.set_defaults(action=backups.back_up)
+
+    summary = "fill the ledger from a backup, with conductors and schedulers stopped"
+    restore = actions.add_parser("restore", help=summary, description=summary, allow_abbrev=False)
+    restore.add_argument("file", type=Path, metavar="FILE", help="from `hostler db backup`")
+    restore.add_argument("--overwrite", action="store_true", help="replace a ledger that is in use")
+    add_config_arguments(restore)
+    restore.set_defaults(action=backups.restore)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -30,6 +30,7 @@ class HostRow(NamedTuple):
     held: Holdings
     labels: HostLabels
     zone: str | None
+    on_hold: bool | None = None
 
 
 class ClaimRow(NamedTuple):

@@ -103,6 +103,7 @@ hosts = _table(
     _required("forced_down", sa.Boolean),
     _required("disabled", sa.Boolean),
     _optional("disabled_reason", Name),
+    _optional("on_hold", sa.Boolean),  # until a repair has accounted for its guests
 )
 
 # A deleted aggregate keeps its row, with no name: SQLite would give its id out again.

@@ -6,7 +6,7 @@ from hostler.model.fits import Fit
 from hostler.model.guest_specs import Machine
 from hostler.model.guests import Power
 
-# A host is on hold while it is disabled with this reason. Ledgers store it, so it never changes.
+# Why a host that is put on hold is disabled. Ledgers store it, so it never changes.
 ON_HOLD = "On hold until `hostler audit --repair` has accounted for its guests"
 
 

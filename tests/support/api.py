@@ -13,6 +13,7 @@ from hostler.identity.keys import ensure_keys, load_keys
 from hostler.identity.tokens import Signer, Token
 from hostler.ledger import accounts, flavors, images
 from hostler.model.accounts import Project, User, with_implied
+from hostler.model.errors import Unavailable
 from tests.support import values
 
 FLAVOR = values.flavor(id="1", name="small")
@@ -116,6 +117,9 @@ class _Outbox:
 
     def drive(self, servers):
         self.driven += servers
+
+    def examine(self, host, server_ids):
+        raise Unavailable("There is no agent.")
 
     def send(self, commands):
         self.sent += commands

@@ -1,10 +1,10 @@
-"""Hostler's own reports for admins: the audit, and claims against capacity."""
+"""Hostler's own reports for admins: the audit and its repair, and claims against capacity."""
 
 import msgspec
 
 from conductor.api.call import Call, Json
 from conductor.api.routes import Route
-from conductor.audit.report import audit
+from conductor.audit.report import Report, audit
 from hostler.ledger import hosts
 from hostler.model.hosts import DEFAULT_CELL, Host
 from hostler.model.resources import MILLI, Amounts
@@ -12,12 +12,20 @@ from hostler.model.topology import KIB_PER_MB
 
 
 def show_audit(call: Call) -> Json:
+    body: Json = msgspec.to_builtins(_audit(call))
+    return body
+
+
+def repair(call: Call) -> Json:
+    body: Json = msgspec.to_builtins(call.workflows.repair(call.caller, lambda: _audit(call)))
+    return body
+
+
+def _audit(call: Call) -> Report:
     # A task that has timed out stays until the reconciler's next round.
     grace = 2 * call.conf.conductor.resend_interval
     overdue_after = call.conf.instance_build_timeout + grace
-    report = audit(call.ledger, overdue_after, call.conf.default_availability_zone)
-    body: Json = msgspec.to_builtins(report)
-    return body
+    return audit(call.ledger, overdue_after, call.conf.default_availability_zone)
 
 
 def show_fleet(call: Call) -> Json:
@@ -80,5 +88,6 @@ def _amounts(amounts: Amounts) -> Json:
 
 ROUTES = [
     Route("GET", "/hostler/audit", "os_compute_api:hostler:audit", show_audit),
+    Route("POST", "/hostler/repair", "os_compute_api:hostler:repair", repair),
     Route("GET", "/hostler/fleet", "os_compute_api:hostler:fleet", show_fleet),
 ]

@@ -77,6 +77,7 @@ def upgrade() -> None:
         sa.Column("forced_down", sa.Boolean(), nullable=False),
         sa.Column("disabled", sa.Boolean(), nullable=False),
         sa.Column("disabled_reason", sa.String(255)),
+        sa.Column("on_hold", sa.Boolean()),
         sa.UniqueConstraint("name", name="uq_hosts_name"),
         sa.UniqueConstraint("uuid", name="uq_hosts_uuid"),
     )

@@ -65,6 +65,17 @@ def test_a_pin_to_a_missing_cpu_fails_and_can_be_cleared_away(bench):
     assert not list(bench.folder.rglob(f"*{bench.id}*"))
 
 
+def test_papers_stay_with_the_guest_and_go_with_it(bench):
+    first, second = b'<&\x00"\xff', b"rebuilt"
+    bench.driver.spawn(bench.id, 1, bench.spec(papers=first))
+    bench.driver.stop(bench.id, 2)
+    assert bench.driver.papers(bench.id).server == first
+    bench.driver.rebuild(bench.id, 3, bench.spec(papers=second), False)
+    assert bench.driver.papers(bench.id).server == second
+    bench.driver.destroy(bench.id)
+    assert bench.driver.papers(bench.id).server is None
+
+
 def test_a_path_is_no_server_id(bench):
     (bench.folder / "precious").mkdir()
     with pytest.raises(DriverError, match="not a server ID"):

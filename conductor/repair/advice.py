@@ -1,0 +1,20 @@
+"""What an operator can do about a violation that no step of a repair takes on."""
+
+_SHRUNK = (
+    "Give the host back what it had, in its configuration or its aggregates, or delete servers "
+    "from it."
+)
+_PLACED_APART = "Delete some members, or move their guests by hand and run the repair again."
+
+USUAL = "Run the repair again."
+BY_CODE = {
+    "host-overcommitted": _SHRUNK,
+    "cpu-not-dedicated": _SHRUNK,
+    "fit-not-on-host": _SHRUNK,
+    "cpu-pinned-twice": "Delete all but one of these servers.",
+    "address-given-twice": "Delete all but one of these servers.",
+    "claim-differs-from-flavor": "Delete the server, and create it again.",
+    "affinity-broken": _PLACED_APART,
+    "anti-affinity-broken": _PLACED_APART,
+    "task-overdue": "See that a scheduler and the host's agent run, and read their logs.",
+}

@@ -1,0 +1,40 @@
+"""Letting a host take new servers again, once the ledger has all its guests."""
+
+from conductor.repair.evidence import Evidence, require_all_back
+from conductor.repair.servers import Mender
+from conductor.repair.steps import Done, Mend, Unsafe
+from hostler.ledger import guests, holds, leftovers, servers
+from hostler.ledger.session import Transaction
+
+
+def record_rebuilds(tx: Transaction, name: str, evidence: Evidence, mender: Mender) -> list[Done]:
+    answer = evidence.of_host(name)
+    return [
+        done
+        for server in servers.on_hosts(tx, [name])
+        if server.id in answer and evidence.is_current(name, server.id, server)
+        for done in mender.record_rebuild(tx, server, answer[server.id])
+    ]
+
+
+def end_hold(tx: Transaction, name: str, evidence: Evidence) -> list[Done]:
+    if not holds.is_on_hold(tx, name):
+        return []
+    present = {id_ for id_, examined in evidence.of_host(name).items() if examined.power}
+    require_all_back(tx)
+    reported = {server_id for server_id, _ in guests.on_hosts(tx, [name])}
+    accounted = {server.id for server in servers.on_hosts(tx, [name])}
+    accounted |= {command.server_id for command in leftovers.on_hosts(tx, [name])}
+    if present - reported - accounted:
+        raise Unreported(f"{name} has guests that it has yet to report. Run the repair again.")
+    if strays := reported - accounted:
+        raise Unsafe(
+            f"Guests on {name} that hold no claim there: {len(strays)}. "
+            "Settle those, and run the repair again."
+        )
+    holds.end(tx, name)
+    return [Done(Mend.END_HOLD, f"Every guest on {name} is accounted for.", hosts=[name])]
+
+
+class Unreported(Unsafe):
+    """A command from before the restore ended after the host had registered."""

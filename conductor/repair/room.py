@@ -1,0 +1,66 @@
+"""Claiming what a guest already uses."""
+
+from conductor.audit.holdings import misfits
+from conductor.repair.steps import Unsafe
+from hostler.ledger import addresses, claims, holds, hosts
+from hostler.ledger.session import Transaction
+from hostler.model.fits import Fit
+from hostler.model.networks import bare
+from hostler.model.resources import MILLI, Amounts, Claim
+from hostler.model.servers import Server
+
+_REMEDY = "Make room there or move the guest away, and run the repair again."
+
+
+def claim_host(tx: Transaction, server: Server, name: str, fit: Fit | None) -> None:
+    """The pins and pages are those that the guest was given, since nothing here repins it."""
+    host, numa = hosts.get_many(tx, [name]).get(name), server.spec.needs.numa
+    if host is None:
+        raise Unsafe(f"{name} has left the cloud. Start its agent, and run the repair again.")
+    if numa is None:
+        fit = None
+    elif fit is None:
+        raise Unsafe(
+            f"{name} cannot tell the guest's cells and pins. Move it back, or delete the server."
+        )
+    elif problem := next(misfits(host.inventory, fit, numa.threads), None):
+        raise Unsafe(f"On {name} the guest {problem}. Move it to a host that it suits.")
+    whole = server.spec.flavor.amounts
+    amounts = Amounts(
+        whole.cpu_milli - MILLI * (numa.pinned_vcpus if numa else 0),
+        0 if fit and fit.huge else whole.memory_mb,
+        whole.disk_mb,
+    )
+    for unit, scale, needed, free in (
+        ("vCPUs", MILLI, amounts.cpu_milli, host.capacity.cpu_milli - host.used.cpu_milli),
+        ("MiB of memory", 1, amounts.memory_mb, host.capacity.memory_mb - host.used.memory_mb),
+        ("MiB of disk", 1, amounts.disk_mb, host.capacity.disk_mb - host.used.disk_mb),
+    ):
+        if needed > max(free, 0):
+            raise Unsafe(
+                f"The guest needs {needed / scale:.15g} {unit}, and {name} has "
+                f"{max(free, 0) / scale:.15g} free. {_REMEDY}"
+            )
+    if fit and (taken := sorted(host.held.cpus.intersection(fit.held_cpus))):
+        raise Unsafe(f"The guest is pinned to CPUs {taken}, which others hold on {name}. {_REMEDY}")
+    try:
+        claims.add(tx, [Claim(server.id, name, amounts, fit, server.spec.needs.resources)])
+    except claims.Overcommit:
+        raise Unsafe(
+            f"{name} lacks the guest's dedicated CPUs, huge pages or custom resources. {_REMEDY}"
+        ) from None
+
+
+def claim_addresses(tx: Transaction, server: Server) -> bool:
+    """Have it hold exactly those of its NICs. Returns whether that changed anything."""
+    wanted = {bare(address) for nic in server.nics for address in nic.addresses}
+    if wanted == holds.addresses_of(tx, server.id):
+        return False
+    holds.free_addresses(tx, server.id)
+    for address, holder in sorted(holds.holders_of(tx, wanted).items()):
+        raise Unsafe(
+            f"Its address {address} is held by server {holder}. "
+            "Remove one of the two, and run the repair again."
+        )
+    addresses.claim(tx, [server])
+    return True

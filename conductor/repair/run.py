@@ -1,0 +1,154 @@
+"""A whole repair: the order of its steps, and its report."""
+
+import logging
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from conductor.audit.report import Checked, Report
+from conductor.audit.violations import Violation
+from conductor.repair import advice, holds, totals
+from conductor.repair.evidence import Evidence, Examine
+from conductor.repair.servers import Mender
+from conductor.repair.steps import Done, Unsafe
+from hostler.ledger import holds as held_hosts
+from hostler.ledger.ledger import Ledger
+from hostler.ledger.session import Transaction
+from hostler.model.callers import Caller
+
+LOG = logging.getLogger(__name__)
+
+# Then it answers, and the client asks for more.
+MOST_SECONDS = 30.0
+_MOST_TOGETHER = 200
+
+_OF_SERVERS = (
+    "address-leaked",
+    "claim-leaked",
+    "claim-on-unknown-host",
+    "quota-leaked",
+    "guest-missing",
+    "build-stranded",
+    "claim-missing",
+    "server-host-wrong",
+    "guest-without-claim",
+    "guest-duplicated",
+    "guest-unknown",
+    "address-unclaimed",
+)
+
+
+class Left(Violation, frozen=True):
+    advice: str
+
+
+class Repaired(Struct, frozen=True):
+    """The audit after the steps."""
+
+    clean: bool
+    checked: Checked
+    violations: list[Left]
+    steps: list[Done]
+    finished: bool
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+class Repair:
+    def __init__(
+        self, ledger: Ledger, audit: Callable[[], Report], examine: Examine, caller: Caller
+    ) -> None:
+        self._ledger, self._audit, self._caller = ledger, audit, caller
+        self._evidence = Evidence(ledger, examine)
+        self._mender = Mender(self._evidence, caller)
+        self._deadline = ledger.clock() + MOST_SECONDS
+        self._steps: list[Done] = []
+        self._unsafe: dict[str, str] = {}  # why, by a server's id or a host's name
+
+    def run(self) -> Repaired:
+        report, finished = self._audit(), True
+        try:
+            self._mend(report.violations)
+        except _OutOfTime:
+            finished = False
+        if not report.clean:
+            report = self._audit()
+        left = [Left(**asdict(each), advice=self._advice(each)) for each in report.violations]
+        return Repaired(report.clean, report.checked, left, self._steps, finished)
+
+    def _mend(self, found: list[Violation]) -> None:
+        def having(*codes: str) -> list[Violation]:
+            return [each for code in codes for each in found if each.code == code]
+
+        # Totals come first, since every later step trusts them.
+        for name in _hosts(having("host-labels-wrong", "host-capacity-wrong")):
+            self._take(name, partial(totals.relabel_host, name=name))
+        for name in _hosts(having("host-usage-wrong")):
+            self._take(name, partial(totals.recount_host, name=name))
+        for project in (each.project or "" for each in having("quota-usage-wrong")):
+            self._take(project, partial(totals.recount_project, project_id=project))
+        waiting = self._settle(_servers(having(*_OF_SERVERS)))
+        moved = set(_servers(having("guest-without-claim"))) & set(
+            _servers(having("guest-missing"))
+        )
+        self._settle_together([server_id for server_id in waiting if server_id in moved])
+        self._end_holds(_hosts(having("host-on-hold")))
+
+    def _settle(self, server_ids: list[str]) -> list[str]:
+        """Returns those that are left. One may free the room or the address that another needs."""
+        while True:
+            left = []
+            for server_id in server_ids:
+                self._evidence.gather_on(server_id)
+                if not self._take(server_id, partial(self._mender.settle, server_id=server_id)):
+                    left.append(server_id)
+            if len(left) == len(server_ids):
+                return left
+            server_ids = left
+
+    def _settle_together(self, server_ids: list[str]) -> None:
+        if 1 < len(server_ids) <= _MOST_TOGETHER:
+            self._take("", partial(self._mender.settle_together, server_ids=server_ids))
+
+    def _end_holds(self, names: list[str]) -> None:
+        evidence, mender = self._evidence, self._mender
+        for name in names:
+            evidence.ask(name)
+            self._take(
+                name, partial(holds.record_rebuilds, name=name, evidence=evidence, mender=mender)
+            )
+            self._take(name, partial(holds.end_hold, name=name, evidence=evidence))
+
+    def _take(self, subject: str, step: Callable[[Transaction], list[Done]]) -> bool:
+        if self._steps and self._ledger.clock() > self._deadline:
+            raise _OutOfTime
+        try:
+            taken = self._ledger.write(step)
+        except Unsafe as why:
+            self._unsafe[subject] = str(why)
+            if isinstance(why, holds.Unreported):
+                self._ledger.write(partial(held_hosts.ask_to_register, name=subject))
+            return False
+        self._unsafe.pop(subject, None)
+        for done in taken:
+            LOG.info("[%s] Repair: %s", self._caller.request_id, done.message)
+        self._steps += taken
+        return True
+
+    def _advice(self, violation: Violation) -> str:
+        if violation.code in advice.BY_CODE:
+            return advice.BY_CODE[violation.code]
+        subjects = violation.servers or violation.hosts
+        return next((self._unsafe[each] for each in subjects if each in self._unsafe), advice.USUAL)
+
+
+def _hosts(violations: Iterable[Violation]) -> list[str]:
+    return list(dict.fromkeys(name for each in violations for name in each.hosts))
+
+
+def _servers(violations: Iterable[Violation]) -> list[str]:
+    return list(dict.fromkeys(server_id for each in violations for server_id in each.servers))

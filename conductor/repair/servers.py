@@ -1,0 +1,176 @@
+"""Bringing a server's row, claim, quota and addresses into line with its guest."""
+
+import uuid
+from collections.abc import Container, Sequence
+
+from msgspec.structs import replace
+
+from conductor import guest_papers
+from conductor.lifecycle import tasks
+from conductor.lifecycle.terms import Step
+from conductor.repair import adoption, room
+from conductor.repair.evidence import Evidence, reporting, require_all_back
+from conductor.repair.steps import Done, Mend, Unsafe
+from conductor.transitions import impose
+from hostler.ledger import claims, holds, hosts, quotas, servers
+from hostler.ledger.session import Transaction
+from hostler.model.callers import Caller
+from hostler.model.quotas import Usage
+from hostler.model.recovery import Examined, generation_after
+from hostler.model.servers import Action, Event, Fault, Server, State
+
+_BUILT = (State.ACTIVE, State.STOPPED)
+_LOST_BUILD = "The build did not end, and no host has a guest for it."
+
+
+class Mender:
+    def __init__(self, evidence: Evidence, caller: Caller) -> None:
+        self._evidence, self._caller = evidence, caller
+
+    def settle(self, tx: Transaction, server_id: str) -> list[Done]:
+        server = servers.get_many(tx, [server_id]).get(server_id)
+        if server and server.task:
+            raise Unsafe(f"The server is {server.task}. Run the repair again when that has ended.")
+        homes = reporting(tx, server_id)
+        if len(homes) > 1:
+            raise Unsafe(
+                "Only you can tell which copy has the right data. Remove the others from their "
+                "hypervisors by hand, and run the repair again."
+            )
+        if homes:
+            return self._with_guest(tx, server_id, server, homes.pop())
+        return self._without_guest(tx, server_id, server)
+
+    def settle_together(self, tx: Transaction, server_ids: Sequence[str]) -> list[Done]:
+        """For guests that have swapped hosts, where each needs the room that another holds."""
+        for server in servers.get_many(tx, server_ids).values():
+            self._release(tx, server.id, server, but=reporting(tx, server.id))
+        return [done for server_id in server_ids for done in self.settle(tx, server_id)]
+
+    def record_rebuild(self, tx: Transaction, server: Server, examined: Examined) -> list[Done]:
+        papers = guest_papers.read(server.id, examined.papers.server)
+        if papers is None or papers.spec.image.id == server.spec.image.id:
+            return []
+        self._store(tx, server, replace(server, spec=papers.spec, rebuild=None))
+        message = f"Server {server.id} was rebuilt, and now shows the image {papers.spec.image.id}."
+        return [Done(Mend.RECORD_REBUILD, message, [server.id], [server.host or ""])]
+
+    def _with_guest(
+        self, tx: Transaction, server_id: str, server: Server | None, host: str
+    ) -> list[Done]:
+        if server and server.state is State.DELETED:
+            raise Unsafe("Its server was deleted. Remove the guest from the hypervisor by hand.")
+        examined = self._evidence.of(host, server_id, server)
+        if examined.power is None:
+            raise Unsafe(f"{host} has just lost the guest. Run the repair again.")
+        known = server is not None
+        server = server or adoption.add_server(tx, server_id, examined, self._caller.request_id)
+        released = self._release(tx, server_id, server, but={host})
+        claimed = bool(claims.of_servers(tx, [server_id]))
+        if not claimed:
+            room.claim_host(tx, server, host, examined.papers.fit)
+        readdressed = room.claim_addresses(tx, server)
+        in_order = server.host == host and server.holds_quota and server.state is not State.BUILDING
+        if in_order and claimed and not released:
+            message = f"Server {server_id} now holds the addresses of its NICs, and no others."
+            return [Done(Mend.RECLAIM_ADDRESSES, message, [server_id])] if readdressed else []
+
+        adopted = self._adopt(tx, server, host, examined)
+        state = f"It is {'in error' if adopted.state is State.ERROR else adopted.state}."
+        if not known:
+            message = (
+                f"Made the guest {server_id} on {host} a server of project "
+                f"{server.project_id}, named {server.name}. {state}"
+            )
+            return [Done(Mend.ADOPT_SERVER, message, [server_id], [host])]
+        former = [server.host] if server.host and server.host != host else []
+        moved = "".join(f", and no longer on {name}" for name in former)
+        message = f"Server {server_id} is now on {host}, where its guest is{moved}. {state}"
+        return [Done(Mend.ADOPT_GUEST, message, [server_id], [host, *former])]
+
+    def _adopt(self, tx: Transaction, server: Server, host: str, examined: Examined) -> Server:
+        adopted = replace(
+            server,
+            host=host,
+            power=examined.power,
+            holds_quota=True,
+            machine=server.machine or examined.machine,
+            launched_at=server.launched_at or tx.now,
+            generation=max(server.generation + 1, examined.generation + 1),
+        )
+        if server.host is None:  # other hosts may remember earlier attempts
+            adopted = replace(adopted, generation=generation_after(adopted.generation, tx.now))
+        if server.host is None or server.state is State.BUILDING:
+            adopted = replace(adopted, state=State.ACTIVE, fault=None)
+        adopted = replace(adopted, state=tasks.state_with(adopted, examined.power))
+        if not server.holds_quota:  # even past a limit, since the guest exists
+            quotas.add_usage(tx, {server.project_id: Usage().plus(server.spec.flavor, 1)})
+        self._store(tx, server, adopted)
+        return adopted
+
+    def _without_guest(self, tx: Transaction, server_id: str, server: Server | None) -> list[Done]:
+        if server and server.state in _BUILT:
+            return self._mark_deleted(tx, server)
+        stranded = server is not None and server.state is State.BUILDING
+        if stranded or holds.addresses_of(tx, server_id):
+            require_all_back(tx)
+        released = self._release(tx, server_id, server)
+        held = bool(released)
+        if server and (stranded or server.host or server.holds_quota):
+            emptied, held = tasks.without_claim(server), True
+            if stranded:
+                fault = Fault(message=_LOST_BUILD, at=tx.now)
+                emptied = replace(emptied, state=State.ERROR, fault=fault)
+            self._store(tx, server, emptied)
+        if not holds.has_leftover(tx, server_id):
+            held = holds.free_addresses(tx, server_id) or held
+        elif server:
+            held = room.claim_addresses(tx, server) or held
+        if stranded:
+            message = f"Server {server_id} was building, and no host has its guest. It is in error."
+            return [Done(Mend.END_BUILD, message, [server_id], released)]
+        message = f"Gave back what was held for server {server_id}, which has no guest."
+        return [Done(Mend.RELEASE, message, [server_id], released)] if held else []
+
+    def _mark_deleted(self, tx: Transaction, server: Server) -> list[Done]:
+        """Only after a restore, and on the word of the agent that carried the delete out."""
+        host = server.host or ""
+        if not (
+            holds.is_on_hold(tx, host) and self._evidence.of(host, server.id, server).destroyed
+        ):
+            raise Unsafe(
+                "No host reports its guest, and none remembers a delete. Put the guest back, "
+                "or rebuild or delete the server."
+            )
+        require_all_back(tx)
+        self._release(tx, server.id, server)
+        emptied = tasks.without_claim(server)
+        self._store(tx, server, replace(emptied, state=State.DELETED, deleted_at=tx.now))
+        message = f"Marked server {server.id} as deleted, since {host} remembers deleting it."
+        return [Done(Mend.MARK_DELETED, message, [server.id], [host])]
+
+    def _release(
+        self, tx: Transaction, server_id: str, server: Server | None, but: Container[str] = ()
+    ) -> list[str]:
+        """As ever, a claim ends only when its host says that it has no guest, or is forced down."""
+        names = sorted(c.host for c in claims.of_servers(tx, [server_id]) if c.host not in but)
+        for name, host in hosts.get_many(tx, names).items():
+            if host.forced_down and not host.heard and server and server.state in _BUILT:
+                continue  # its last report had no such guest
+            if self._evidence.of(name, server_id, server).power is not None:
+                raise Unsafe(f"{name} has a guest for it after all. Run the repair again.")
+        claims.release(tx, [(server_id, name) for name in names])
+        return names
+
+    def _store(self, tx: Transaction, before: Server, after: Server) -> None:
+        # One repair may come to a server twice, and a history has one line for each request.
+        request_id = f"req-{uuid.uuid4()}"
+        line = Event(
+            server_id=after.id,
+            request_id=request_id,
+            started_at=tx.now,
+            action=Action.REPAIR,
+            user_id=self._caller.user_id,
+            project_id=self._caller.project_id,
+        )
+        impose(tx, before, Step(replace(after, request_id=request_id, updated_at=tx.now), (line,)))
