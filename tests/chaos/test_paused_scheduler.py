@@ -64,7 +64,7 @@ def test_placement_goes_on_within_15_seconds_on_each_database(tmp_path, monkeypa
 
         planes = [start("sqlite-redis")]
         monkeypatch.setattr(service_files, "WATCHDOG_SECONDS", None)
-        planes += [start("postgresql-rabbitmq"), start("mariadb-redis")]
+        planes += at_once(start, ["postgresql-rabbitmq", "mariadb-redis"])
         stalls = dict(
             zip((each.setup.backend for each in planes), at_once(_check, planes), strict=True)
         )
