@@ -235,8 +235,12 @@ class QueueDriver(base.BaseDriver):  # type: ignore[misc]
         if self._reply_reader is not None:
             self._reply_reader.stop()
         self._outbox.close()
+        self._fail_calls("The connection was closed")
+
+    def _fail_calls(self, reason: str = "The connection to the broker was lost") -> None:
+        """Their replies may have gone with it, and the callers would wait out their timeouts."""
         for call_id in list(self._calls):
-            self._answer(_Reply(call_id, None, _summary(Unavailable("The connection was closed"))))
+            self._answer(_Reply(call_id, None, _summary(Unavailable(reason))))
 
     def _queue_of(self, target: oslo_messaging.Target) -> Queue:
         key = (target.topic, target.server)
@@ -255,6 +259,7 @@ class QueueDriver(base.BaseDriver):  # type: ignore[misc]
                 self._reply_reader = Reader(
                     self._broker, self._reply_queue, self._on_replies, vital=self._vital
                 )
+                self._reply_reader.on_failure = self._fail_calls
 
     def _on_replies(self, bodies: list[bytes]) -> None:
         for body in bodies:

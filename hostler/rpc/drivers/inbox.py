@@ -30,6 +30,7 @@ class Reader:
         self._broker = broker
         self._queue = queue
         self._deliver = deliver
+        self.on_failure: Callable[[], None] = lambda: None
         self._room = room
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name=f"rpc-{queue.name}", daemon=True)
@@ -57,6 +58,7 @@ class Reader:
                                 self._deliver(bodies)
             except Exception as error:
                 if not self._stopping.is_set():
+                    self.on_failure()
                     outage.begin(error)
                     if self._vital:
                         health.complain(self, "broker")

@@ -59,6 +59,15 @@ def answers_again(bus):
     return False
 
 
+def test_a_call_in_hand_fails_with_the_broker_and_not_at_its_timeout(broker):
+    with connect(broker.url) as bus:
+        bus.listen(WORK, ECHO | {"crash": lambda _: broker.stop()})
+        assert answers_again(bus)
+        with pytest.raises(Unavailable) as raised:
+            bus.call(WORK, "crash", {}, PATIENCE)
+        assert not isinstance(raised.value, NoReply)
+
+
 @pytest.mark.parametrize(("fault", "repair"), [("stop", "start"), ("freeze", "thaw")])
 def test_sends_fail_during_an_outage_and_all_recovers_quietly(broker, fault, repair, caplog):
     with connect(broker.url) as bus:
