@@ -63,7 +63,7 @@ class Dispatcher:
         return self._agents.client(host.cell).console_log(host.agent, host.name, server_id)
 
     def examine(self, host: Host, server_ids: Iterable[str]) -> dict[str, Examined]:
-        return self._agents.examine(host.agent, host.name, server_ids)
+        return self._agents.client(host.cell).examine(host.agent, host.name, server_ids)
 
     def stop(self) -> None:
         self._to_place.stop()

@@ -1,14 +1,14 @@
 """Figures that are copies or sums of other rows."""
 
 from conductor.repair.steps import Done, Mend
-from hostler.ledger import aggregates, hosts, recounts
+from hostler.ledger import aggregates, hosts, running_totals
 from hostler.ledger.session import Transaction
 from hostler.model.labels import merge
 from hostler.model.quotas import Usage
 
 
 def recount_host(tx: Transaction, name: str) -> list[Done]:
-    if not recounts.of_host(tx, name):
+    if not running_totals.of_host(tx, name):
         return []
     return [Done(Mend.RECOUNT_HOST, f"Added up the claims on {name} again.", hosts=[name])]
 
@@ -24,7 +24,7 @@ def relabel_host(tx: Transaction, name: str) -> list[Done]:
 
 
 def recount_project(tx: Transaction, project_id: str) -> list[Done]:
-    before, after = recounts.of_project(tx, project_id)
+    before, after = running_totals.of_project(tx, project_id)
     if before == after:
         return []
     message = f"Project {project_id} is now charged {_spelt(after)}, and not {_spelt(before)}."
