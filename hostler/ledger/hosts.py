@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 from msgspec.structs import asdict
 
-from hostler.ledger.rows import among, execute_for, rows_for
+from hostler.ledger.rows import among, rows_for
 from hostler.ledger.schema import hosts
 from hostler.ledger.session import Reader, Row, Transaction
 from hostler.model.fits import NOTHING_HELD
@@ -19,6 +19,7 @@ SELECT = sa.select(hosts)
 _BY_NAME = SELECT.where(among(hosts.c.name))
 _FORCED_DOWN = sa.select(hosts.c.name).where(among(hosts.c.name), hosts.c.forced_down)
 _UPDATE = hosts.update().where(hosts.c.name == sa.bindparam("host"))
+_HEARD_THROUGH = sa.select(hosts.c.name).where(among(hosts.c.agent), hosts.c.heard)
 _PENALISED = sa.select(hosts.c.name).where(among(hosts.c.name), hosts.c.failed_builds > 0)
 
 
@@ -117,15 +118,15 @@ def delete(tx: Transaction, name: str) -> None:
 
 def mark_unheard(tx: Transaction, agents: Collection[str]) -> None:
     """These agents' hosts are down until each registers again."""
-    served = sa.and_(among(hosts.c.agent), hosts.c.heard)
-    tx.touch_hosts(row.name for row in rows_for(tx, sa.select(hosts.c.name).where(served), agents))
-    execute_for(tx, hosts.update().where(served).values(heard=False), agents)
+    names = [row.name for row in rows_for(tx, _HEARD_THROUGH, agents)]
+    tx.execute_many(_UPDATE, [{"host": name, "heard": False} for name in names])
+    tx.touch_hosts(names)
 
 
 def mark_departed(tx: Transaction, agent: str, still_served: Container[str]) -> None:
     """The agent's heartbeat no longer speaks for its other hosts."""
-    served = tx.execute(sa.select(hosts.c.name).where(hosts.c.agent == agent, hosts.c.heard))
-    departed = [row.name for row in served.all() if row.name not in still_served]
+    served = rows_for(tx, _HEARD_THROUGH, [agent])
+    departed = [row.name for row in served if row.name not in still_served]
     tx.execute_many(_UPDATE, [{"host": name, "heard": False} for name in departed])
     tx.touch_hosts(departed)
 

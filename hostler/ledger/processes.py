@@ -12,9 +12,18 @@ from hostler.model.hosts import DEFAULT_CELL, Process, Role
 
 _RECORDS = Records(processes, Process)
 _NAMED = {role: sa.and_(processes.c.role == role, among(processes.c.name)) for role in Role}
+_SILENT = sa.select(processes.c.name).where(
+    processes.c.role == Role.AGENT,
+    processes.c.heard,
+    processes.c.last_seen < sa.bindparam("since"),
+    sa.func.coalesce(processes.c.cell, DEFAULT_CELL) == sa.bindparam("in_cell"),
+)
+_INSERT = processes.insert()
 _HEARD = {r: sa.select(processes.c.name, processes.c.heard).where(_NAMED[r]) for r in Role}
 _SEEN = {r: processes.update().where(_NAMED[r]).values(last_seen=sa.bindparam("now")) for r in Role}
-_REGISTERED = processes.update().where(_NAMED[Role.AGENT]).values(heard=True)
+_REGISTERED = (
+    processes.update().where(_NAMED[Role.AGENT]).values(heard=True, cell=sa.bindparam("in_cell"))
+)
 _GIVEN_UP = processes.update().where(_NAMED[Role.AGENT]).values(heard=False)
 
 
@@ -27,7 +36,7 @@ def beat(tx: Transaction, role: Role, names: Collection[str]) -> set[str]:
     execute_for(tx, _SEEN[role], heard, now=tx.now)
     alive = {"last_seen": tx.now, "heard": True}
     tx.execute_many(
-        processes.insert(),
+        _INSERT,
         [
             alive | {"uuid": str(uuid.uuid4()), "role": role, "name": name}
             for name in sorted(set(names) - heard.keys())
@@ -38,8 +47,7 @@ def beat(tx: Transaction, role: Role, names: Collection[str]) -> set[str]:
 
 def mark_registered(tx: Transaction, agents: Collection[str], cell: str) -> None:
     beat(tx, Role.AGENT, agents)
-    registered = processes.update().where(_NAMED[Role.AGENT]).values(heard=True, cell=cell)
-    execute_for(tx, registered, agents)
+    execute_for(tx, _REGISTERED, agents, in_cell=cell)
 
 
 def delete(tx: Transaction, role: Role, name: str) -> None:
@@ -52,14 +60,8 @@ def get_all(db: Reader) -> list[Process]:
 
 def silent_agents(db: Reader, since: float, cell: str) -> list[str]:
     """The cell's agents that are still counted as up, and have sent nothing since then."""
-    query = sa.select(processes.c.name).where(
-        processes.c.role == Role.AGENT,
-        processes.c.heard,
-        processes.c.last_seen < since,
-        sa.func.coalesce(processes.c.cell, DEFAULT_CELL) == cell,
-    )
-    return list(db.execute(query).scalars())
+    return list(db.execute(_SILENT, {"since": since, "in_cell": cell}).scalars())
 
 
 def give_up_on(tx: Transaction, agents: Collection[str]) -> None:
-    execute_for(tx, processes.update().where(_NAMED[Role.AGENT]).values(heard=False), agents)
+    execute_for(tx, _GIVEN_UP, agents)

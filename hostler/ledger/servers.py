@@ -31,6 +31,7 @@ _PROGRESS = (
 )
 _progress_of = attrgetter(*_PROGRESS)
 _UPDATE = servers.update().where(servers.c.id == sa.bindparam("server_id"))
+_MARK_SENT = servers.update().where(among(servers.c.id)).values(task_sent_at=sa.bindparam("now"))
 _IN_RESERVATIONS = RECORDS.select.where(among(servers.c.reservation_id))
 _ON_HOSTS = RECORDS.select.where(
     servers.c.id.in_(sa.select(claims.c.server_id).where(among(claims.c.host)))
@@ -108,4 +109,4 @@ def refuse(tx: Transaction, ids: Collection[str], fault: Fault) -> None:
 
 
 def mark_sent(tx: Transaction, ids: Collection[str]) -> None:
-    execute_for(tx, servers.update().where(among(servers.c.id)).values(task_sent_at=tx.now), ids)
+    execute_for(tx, _MARK_SENT, ids, now=tx.now)

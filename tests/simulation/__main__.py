@@ -1,6 +1,7 @@
 """Runs many seeds, or replays one with its trace."""
 
 import argparse
+import gc
 import hashlib
 import sys
 import time
@@ -25,6 +26,8 @@ def main():
     else:
         seeds, echo = [arguments.seed], print
 
+    gc.freeze()  # or each collection walks every module that was imported
+    gc.set_threshold(50_000)
     seen, digest, failed = Counter(), hashlib.sha256(), 0
     for seed in seeds:
         with guards.WITHOUT.get(arguments.without, nullcontext)():
