@@ -40,7 +40,7 @@ _REBUILD = {
 _DESTROY = {
     Age.NEW: (Action.DESTROY, Action.DESTROY),
     Age.APPLIED: (Action.DESTROY, Action.DESTROY),
-    # The first try failed or the guest came back, and the record must not say that it is gone.
+    # The guest came back, and the record must not say that it is gone.
     Age.RECORDED: (Action.REPEAT, Action.DESTROY),
     Age.OLD: (Action.IGNORE, Action.IGNORE),
 }
@@ -62,7 +62,11 @@ _TABLE = {
 
 
 def decide(record: Outcome | None, guest: Guest | None, command: Command) -> Action:
-    return _TABLE[command.verb][_age(record, guest, command.generation)][guest is not None]
+    age = _age(record, guest, command.generation)
+    if age is Age.RECORDED and record and record.power is not None:
+        # Even a failed destroy. Conductors may have taken the failure, and await no second answer.
+        return Action.REPEAT
+    return _TABLE[command.verb][age][guest is not None]
 
 
 def finished_generation(record: Outcome | None, guest: Guest | None) -> int:

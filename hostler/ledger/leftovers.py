@@ -14,6 +14,7 @@ _ON_HEARD_HOSTS = (
     sa.select(leftovers)
     .join(hosts, hosts.c.name == leftovers.c.host)
     .where(hosts.c.heard, ~hosts.c.cut_off)
+    .limit(sa.bindparam("most", type_=sa.Integer))
 )
 
 
@@ -27,7 +28,7 @@ def on_hosts(db: Reader, names: Collection[str]) -> list[Command]:
 
 
 def on_heard_hosts(db: Reader, most: int) -> list[Command]:
-    return _commands(db.execute(_ON_HEARD_HOSTS.limit(most)).all())
+    return _commands(db.execute(_ON_HEARD_HOSTS, {"most": most}).all())
 
 
 def settle(tx: Transaction, outcomes: Collection[Outcome]) -> list[tuple[str, str]]:

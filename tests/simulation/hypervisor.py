@@ -114,7 +114,7 @@ class Hypervisor(Driver):
 
     def _work(self):
         kernel = self._kernel
-        most = kernel.disturb(SLOW_SECONDS) if kernel.chance(self.slow_chance) else WORK_SECONDS
+        most = SLOW_SECONDS if kernel.chance(self.slow_chance) else WORK_SECONDS
         current_process().sleep(most * kernel.random.uniform(0.5, 1))
         current_process().step()
         self._may_fail(1)

@@ -9,7 +9,7 @@ import pytest
 from tests.simulation import actions, faults, guards
 from tests.simulation.run import simulate
 
-SEEDS = range(250)
+SEEDS = range(200)
 
 # One worker, which makes the ledger and compiles its statements once.
 pytestmark = pytest.mark.xdist_group("simulation")

@@ -97,7 +97,8 @@ def test_a_guest_that_cannot_be_removed_is_never_said_to_be_gone(rig):
     assert brief(rig.send(BUILD)) == [("a", 1, "failed", "running")]
     assert brief(rig.send(command("destroy", 2))) == [("a", 2, "failed", "running")]
     del rig.driver.destroy
-    assert brief(rig.send(command("destroy", 2))) == [("a", 2, "done", None)]
+    assert brief(rig.send(command("destroy", 2))) == [("a", 2, "failed", "running")]
+    assert brief(rig.send(command("destroy", 3))) == [("a", 3, "done", None)]
 
 
 @pytest.mark.parametrize("part", ["driver.guest", "driver.destroy", "journal.put"])

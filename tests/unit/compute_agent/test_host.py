@@ -1,5 +1,5 @@
 from hostler.model.errors import Conflict
-from hostler.model.guests import Pulse, Sighting, Welcome
+from hostler.model.guests import Pulse, Sighting, Tally, Welcome
 from tests.unit.compute_agent.rig import INTERVAL, brief, command, raising
 
 
@@ -61,6 +61,17 @@ def test_changes_behind_the_agents_back_are_each_reported_once(rig):
         Sighting("d", "running", 0),
     ]
     assert set(rig.hypervisor.guests()) == set("bcd")
+
+
+def test_guests_that_the_ledger_has_wrong_are_reported_again(rig):
+    rig.send(command("build"))
+    rig.conductor.differing = {"host-1": ["a", "ghost"]}
+    rig.wait(12 * INTERVAL)
+    assert rig.conductor.tallies == [Tally("host-1", {"a": "running"})] * 2
+    assert sorted(rig.conductor.sightings, key=lambda each: each.server_id) == [
+        Sighting("a", "running", 1),
+        Sighting("ghost", None, 0),
+    ]
 
 
 def test_an_unacknowledged_sighting_is_put_right_even_if_the_guest_changes_back(rig):

@@ -39,6 +39,13 @@ def test_a_command_of_generation_5(recorded, applied, build, destroy, power):
         assert decide(*state(recorded, applied), command(verb, 5)) is Action[expected]
 
 
+def test_a_failed_destroy_is_tried_again_only_under_a_new_generation():
+    failed = Outcome(host="h", server_id="a", generation=5, result=Result.FAILED, power=Power.OFF)
+    guest = Guest(Power.OFF, 4)
+    assert decide(failed, guest, command("destroy", 5)) is Action.REPEAT
+    assert decide(failed, guest, command("destroy", 6)) is Action.DESTROY
+
+
 @pytest.mark.parametrize(
     ("recorded", "applied", "expected"), [(None, 3, 0), (3, 3, 3), (3, None, 3), (3, 4, 0)]
 )

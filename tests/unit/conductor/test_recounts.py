@@ -1,0 +1,33 @@
+from hostler.model.guests import Power, Sighting, Tally
+from tests.support.conductors import Bench
+
+DHCP = "33333333-9999-4999-8999-999999999999"
+
+
+def test_a_recount_names_ghosts_missing_rows_and_wrong_powers(any_ledger):
+    bench = Bench(any_ledger)
+    right, wrong = bench.place("a"), bench.place("a")
+    bench.finish(right)
+    bench.finish(wrong)
+    bench.workflows.sighted("b", Sighting("ghost", Power.RUNNING, 0))
+    tallies = [
+        Tally("a", {right.id: Power.RUNNING, wrong.id: Power.OFF}),
+        Tally("b", {"unheard-of": Power.RUNNING}),
+        Tally("c"),
+    ]
+    assert bench.workflows.recount(tallies) == {"a": [wrong.id], "b": ["ghost", "unheard-of"]}
+
+
+def test_a_recount_compares_only_addresses_that_would_be_believed(ledger):
+    bench = Bench(ledger, **{"network.dhcp": {"id": DHCP}})
+    server = bench.place("a", networks=(DHCP,))
+    bench.finish(server)
+    leased, noise = (server.nics[0].mac, "192.0.2.7"), ("other", "192.0.2.8")
+
+    def differs(*pairs):
+        addresses = {server.id: pairs} if pairs else {}
+        return bool(bench.workflows.recount([Tally("a", {server.id: Power.RUNNING}, addresses)]))
+
+    assert (differs(), differs(noise), differs(leased)) == (False, False, True)
+    bench.workflows.sighted("a", Sighting(server.id, Power.RUNNING, 1, (leased,)))
+    assert (differs(), differs(leased, noise)) == (True, False)
