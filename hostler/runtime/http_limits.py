@@ -104,7 +104,7 @@ class _Body(wsgi.Input):  # type: ignore[misc]
     """After a failed read nobody knows where the next request begins, so there is none."""
 
     def __init__(self, plain: wsgi.Input, protocol: LimitedProtocol) -> None:
-        vars(self).update(vars(plain))
+        self.__dict__.update(vars(plain))
         self._protocol = protocol
         if plain.chunked_input:
             self.rfile = _Chunks(plain.rfile)

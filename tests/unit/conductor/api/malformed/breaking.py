@@ -118,7 +118,7 @@ def _places(good, schema, where="body", holding=lambda value: value):
         good = good if isinstance(good, dict) else values.example(schema | {"type": "object"})
         other = schema.get("additionalProperties")
         named = dict.fromkeys(good or "k", other) if isinstance(other, dict) else {}
-        for key, part in (dict.fromkeys(good, {}) | named | schema.get("properties", {})).items():
+        for key, part in ({key: {} for key in good} | named | schema.get("properties", {})).items():
             inner = good[key] if key in good else values.example(part)
             yield from _places(
                 inner, part, f"{where}.{key}", lambda v, key=key: holding(good | {key: v})
