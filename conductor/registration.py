@@ -65,7 +65,10 @@ class Registrar:
         forced_down = {host for host, tenure in known.items() if tenure.forced_down}
         tenures.record_boots(
             tx,
-            {h: (r.identity, None if h in forced_down else r.boot_id) for h, r in latest.items()},
+            {
+                h: (r.identity, r.agent_version, None if h in forced_down else r.boot_id)
+                for h, r in latest.items()
+            },
         )
         for host in latest.keys() - known.keys():
             if not self._enable_new_hosts:

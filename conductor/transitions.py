@@ -27,12 +27,14 @@ from hostler.ledger import (
     quotas,
     seeds,
     servers,
+    tenures,
 )
 from hostler.ledger.session import Transaction
 from hostler.model.errors import HostlerError, NotFound
 from hostler.model.guests import Command, Outcome, Power, Verb
 from hostler.model.quotas import Usage
 from hostler.model.servers import Event, Server
+from hostler.rpc import agent_versions
 
 
 class Happening(NamedTuple):
@@ -51,7 +53,7 @@ class Transitions:
         current = servers.get_many(tx, {happening.server_id for happening in happenings})
         usual = Situation(now=tx.now, max_attempts=self._max_attempts)
         cut_off = Situation(now=tx.now, max_attempts=self._max_attempts, host_forced_down=True)
-        forced_down = _forced_down_hosts(tx, happenings, current)
+        asked_of = _hosts_asked(tx, happenings, current)
         writes = _Writes()
         answers: list[Server | HostlerError | None] = []
         for server_id, stimulus in happenings:
@@ -63,10 +65,11 @@ class Transitions:
             if server is None:
                 answers.append(_for_unknown_server(server_id, stimulus, writes))
                 continue
+            host = asked_of.get(server.host or "")
             try:
-                step = table.step(
-                    server, stimulus, cut_off if server.host in forced_down else usual
-                )
+                step = table.step(server, stimulus, cut_off if host and host.forced_down else usual)
+                if host and step.server.task and isinstance(stimulus, Requested):
+                    _check_understood(host, stimulus.verb, server_id)
             except HostlerError as refusal:
                 answers.append(refusal)
                 continue
@@ -87,11 +90,16 @@ def impose(tx: Transaction, before: Server, step: Step) -> None:
     writes.store(tx)
 
 
-def _forced_down_hosts(
+def _hosts_asked(
     tx: Transaction, happenings: list[Happening], current: dict[str, Server]
-) -> set[str]:
+) -> dict[str, tenures.HostTenure]:
     asked = (current.get(h.server_id) for h in happenings if isinstance(h.stimulus, Requested))
-    return hosts.forced_down_among(tx, {s.host for s in asked if s and s.host})
+    return tenures.of_hosts(tx, {s.host for s in asked if s and s.host})
+
+
+def _check_understood(host: tenures.HostTenure, verb: Verb, server_id: str) -> None:
+    needed = agent_versions.VERBS[verb]
+    agent_versions.require(host.agent_version, needed, f"{verb} server {server_id}")
 
 
 def _for_unknown_server(server_id: str, stimulus: Stimulus, writes: "_Writes") -> NotFound | None:

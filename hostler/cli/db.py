@@ -6,7 +6,6 @@ from pathlib import Path
 from hostler.cli import backups
 from hostler.cli.controller import add_config_arguments, conductor_conf
 from hostler.ledger import migrate
-from hostler.ledger.version import SCHEMA_VERSION
 from hostler.runtime.users import become_owner_of
 
 
@@ -39,5 +38,5 @@ def run(args: argparse.Namespace) -> int:
 def _sync(args: argparse.Namespace) -> None:
     conf = conductor_conf(args)
     become_owner_of(conf.state_path)
-    migrate.upgrade(conf.database.connection)
-    print(f"The ledger is at schema {SCHEMA_VERSION}.")
+    schema = migrate.upgrade(conf.database.connection, conf.service_down_time)
+    print(f"The ledger is at schema {schema}.")

@@ -5,7 +5,7 @@ from contextlib import closing
 from oslo_config.cfg import ConfigOpts
 
 from hostler.ledger.ledger import Ledger
-from hostler.ledger.version import SCHEMA_VERSION, require_current
+from hostler.ledger.version import require_current
 from hostler.runtime.checks import Check
 
 
@@ -16,9 +16,9 @@ def _reach(conf: ConfigOpts) -> str:
 
 def _schema(conf: ConfigOpts) -> str:
     with closing(Ledger(conf.database.connection)) as ledger:
-        require_current(ledger)
+        schema = require_current(ledger)
         ledger.write(lambda _: None)
-    return f"It is at {SCHEMA_VERSION}, and takes writes."
+    return f"It is at {schema}, and takes writes."
 
 
 DATABASE = [

@@ -11,13 +11,12 @@ from hostler.ledger.rows import among, rows_for
 from hostler.ledger.schema import hosts
 from hostler.ledger.session import Reader, Row, Transaction
 from hostler.model.fits import NOTHING_HELD
-from hostler.model.hosts import DEFAULT_CELL, Host, Inventory, zone_of
+from hostler.model.hosts import DEFAULT_CELL, FIRST_AGENT_VERSION, Host, Inventory, zone_of
 from hostler.model.labels import HostLabels
 from hostler.model.resources import Amounts
 
 SELECT = sa.select(hosts)
 _BY_NAME = SELECT.where(among(hosts.c.name))
-_FORCED_DOWN = sa.select(hosts.c.name).where(among(hosts.c.name), hosts.c.forced_down)
 _UPDATE = hosts.update().where(hosts.c.name == sa.bindparam("host"))
 _HEARD_THROUGH = sa.select(hosts.c.name).where(among(hosts.c.agent), hosts.c.heard)
 _PENALISED = sa.select(hosts.c.name).where(among(hosts.c.name), hosts.c.failed_builds > 0)
@@ -30,6 +29,7 @@ def from_rows(rows: Iterable[Row]) -> list[Host]:
             uuid=row.uuid,
             name=row.name,
             agent=row.agent,
+            agent_version=row.agent_version,
             inventory=row.inventory,
             capacity=Amounts(row.capacity_cpu_milli, row.capacity_memory_mb, row.capacity_disk_mb),
             used=Amounts(row.used_cpu_milli, row.used_memory_mb, row.used_disk_mb),
@@ -55,10 +55,6 @@ def get_all(db: Reader) -> list[Host]:
 
 def get_many(db: Reader, names: Collection[str]) -> dict[str, Host]:
     return {host.name: host for host in from_rows(rows_for(db, _BY_NAME, names))}
-
-
-def forced_down_among(db: Reader, names: Collection[str]) -> set[str]:
-    return {row.name for row in rows_for(db, _FORCED_DOWN, names)}
 
 
 def report(
@@ -154,6 +150,7 @@ def _blank(name: str) -> dict[str, Any]:
     return _columns("used_", Amounts()) | {
         "uuid": str(uuid.uuid4()),
         "name": name,
+        "agent_version": FIRST_AGENT_VERSION,
         "held": NOTHING_HELD,
         "labels": {},
         "claims": 0,

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
-from hostler.ledger import feed
+from hostler.ledger import feed, version
 from hostler.ledger.database import open_database
 from hostler.ledger.schema import counter
 from hostler.ledger.session import Reader, Transaction
@@ -32,7 +32,7 @@ _MOST_JOBS = 500
 _TURN_WAIT_SECONDS = 5.0
 _MOST_WAITS = 4
 _OUTCOME_WAIT_SECONDS = 30.0
-_LOCK_COUNTER = sa.select(counter.c.revision).with_for_update()
+_LOCK_COUNTER = sa.select(counter.c.revision, counter.c.oldest_release).with_for_update()
 
 
 class _Job(NamedTuple):
@@ -65,7 +65,9 @@ class Ledger:
     def transaction(self) -> Iterator[Transaction]:
         """Write alone. An exception undoes everything. Make no RPC in here."""
         with self.database.writing() as connection:
-            revision = connection.execute(_LOCK_COUNTER).scalar_one()
+            revision, oldest_release = connection.execute(_LOCK_COUNTER).one()
+            if reason := version.shuts_out(oldest_release):
+                raise Unavailable(f"The ledger {reason}")
             self._turns += 1
             tx = Transaction(connection, revision, self.clock())
             yield tx

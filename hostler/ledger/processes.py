@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from hostler.ledger.rows import Records, among, execute_for, rows_for
 from hostler.ledger.schema import processes
 from hostler.ledger.session import Reader, Transaction
+from hostler.ledger.version import SCHEMA_VERSION
 from hostler.model.hosts import DEFAULT_CELL, Process, Role
 
 _RECORDS = Records(processes, Process)
@@ -20,10 +21,11 @@ _SILENT = sa.select(processes.c.name).where(
 )
 _INSERT = processes.insert()
 _HEARD = {r: sa.select(processes.c.name, processes.c.heard).where(_NAMED[r]) for r in Role}
-_SEEN = {r: processes.update().where(_NAMED[r]).values(last_seen=sa.bindparam("now")) for r in Role}
 _REGISTERED = (
     processes.update().where(_NAMED[Role.AGENT]).values(heard=True, cell=sa.bindparam("in_cell"))
 )
+_BEAT = processes.update().values(last_seen=sa.bindparam("now"), known_schema=SCHEMA_VERSION)
+_SEEN = {r: _BEAT.where(_NAMED[r]) for r in Role}
 _GIVEN_UP = processes.update().where(_NAMED[Role.AGENT]).values(heard=False)
 
 
@@ -34,7 +36,7 @@ def beat(tx: Transaction, role: Role, names: Collection[str]) -> set[str]:
     """
     heard = {row.name: row.heard for row in rows_for(tx, _HEARD[role], names)}
     execute_for(tx, _SEEN[role], heard, now=tx.now)
-    alive = {"last_seen": tx.now, "heard": True}
+    alive = {"last_seen": tx.now, "heard": True, "known_schema": SCHEMA_VERSION}
     tx.execute_many(
         _INSERT,
         [

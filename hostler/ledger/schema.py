@@ -54,6 +54,7 @@ counter = _table(
     "counter",
     _key("id", sa.Integer, autoincrement=False),
     _required("revision", sa.BigInteger),
+    _optional("oldest_release", Id),  # see `hostler.ledger.version`
 )
 
 changes = _table(
@@ -69,6 +70,7 @@ processes = _table(
     _required("role", Choice(Role)),
     _required("name", Name),
     _required("last_seen", Time),
+    _optional("known_schema", Id),  # the newest that the release which last reported knows
     _required("heard", sa.Boolean),
     _optional("identity", Id),  # of the agent that holds the name
     _optional("cell", Name),  # in which an agent last registered a host
@@ -87,6 +89,7 @@ hosts = _table(
     _required("uuid", Id, unique=True),
     _required("name", Name, unique=True),
     _required("agent", Name, index=True),
+    _required("agent_version", Id),
     _optional("identity", Id),  # of the agent that holds the name
     _optional("boot_id", Name, index=True),  # none once it has been forced down
     _required("inventory", Packed(Inventory, shared=True)),

@@ -26,6 +26,7 @@ class HostTenure(NamedTuple):
     boot_id: str | None
     cell: str
     cut_off: bool
+    agent_version: str
 
 
 _NAMED_AGENTS = sa.and_(processes.c.role == Role.AGENT, among(processes.c.name))
@@ -53,9 +54,12 @@ def give_hosts(tx: Transaction, names: Collection[str], identity: str | None) ->
     execute_for(tx, hosts.update().where(among(hosts.c.name)).values(identity=identity), names)
 
 
-def record_boots(tx: Transaction, boots: Mapping[str, tuple[str, str | None]]) -> None:
-    """Takes an identity and a boot id for each host."""
-    rows = [{"host": host, "identity": who, "boot_id": boot} for host, (who, boot) in boots.items()]
+def record_boots(tx: Transaction, boots: Mapping[str, tuple[str, str, str | None]]) -> None:
+    """Takes its agent's identity and version, and a boot id, for each host."""
+    rows = [
+        {"host": host, "identity": who, "agent_version": version, "boot_id": boot}
+        for host, (who, version, boot) in boots.items()
+    ]
     tx.execute_many(_UPDATE_HOST, rows)
 
 

@@ -5,7 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from hostler.model.guest_specs import GuestSpec, Machine
-from hostler.model.hosts import DEFAULT_CELL, Inventory
+from hostler.model.hosts import DEFAULT_CELL, FIRST_AGENT_VERSION, Inventory
 
 
 class Power(StrEnum):
@@ -87,6 +87,7 @@ class Roll(Struct, frozen=True):
     identity: str  # tells one installation from another of the same name
     hosts: tuple[str, ...]
     guests: dict[str, tuple[str, ...]] = {}  # server ids, of the hosts that it was asked to show
+    agent_version: str = FIRST_AGENT_VERSION
 
 
 class Reception(Struct, frozen=True):
@@ -105,6 +106,7 @@ class Registration(Struct, frozen=True):
     guests: tuple[Sighting, ...]
     identity: str = ""
     boot_id: str = ""
+    agent_version: str = FIRST_AGENT_VERSION
     cell: str = DEFAULT_CELL  # set by the conductor, which knows the broker that brought this
 
 

@@ -16,6 +16,7 @@ _USUAL_PAGE_KIB = 4
 
 # Here a cell is a broker with its agents. This one has the broker of the control plane itself.
 DEFAULT_CELL = "default"
+FIRST_AGENT_VERSION = "1.0"
 
 
 class CpuInfo(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -104,6 +105,7 @@ class Host(Struct, frozen=True, kw_only=True):
     uuid: str
     name: str
     agent: str
+    agent_version: str = FIRST_AGENT_VERSION  # of its RPC interface
     inventory: Inventory
     capacity: Amounts
     used: Amounts = Amounts()

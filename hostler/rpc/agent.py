@@ -1,6 +1,6 @@
 """The compute agent's RPC interface. One agent process has one queue for all its hosts.
 
-1.0: perform, console_log, examine.
+`agent_versions` says which version brought what.
 """
 
 from collections.abc import Callable, Iterable
@@ -9,8 +9,9 @@ from msgspec import Struct
 
 from hostler.model.guests import Command
 from hostler.model.recovery import Examined
+from hostler.rpc import agent_versions
 from hostler.rpc.bus import Address, Bus, Listener
-from hostler.rpc.interface import Method
+from hostler.rpc.interface import A, Method, R
 
 # A user waits for these calls, and a host that has just died is not yet known to be down.
 _MOST_CALL_SECONDS = 10.0
@@ -31,8 +32,8 @@ _PERFORM: Method[Command, None] = Method("perform", Command)
 _CONSOLE_LOG: Method[_GuestAt, str | None] = Method("console_log", _GuestAt, str | None)
 
 
-def _address(agent: str) -> Address:
-    return Address("hostler-compute", "1.0", agent)
+def _address(agent: str, version: str) -> Address:
+    return Address("hostler-compute", version, agent)
 
 
 class AgentClient:
@@ -41,17 +42,20 @@ class AgentClient:
 
     def perform(self, commands: Iterable[tuple[str, Command]]) -> None:
         """Takes pairs of an agent and a command. Each is answered with a `finished`."""
-        _PERFORM.cast_all(self._bus, ((_address(agent), command) for agent, command in commands))
+        needed_for = agent_versions.needed_for
+        _PERFORM.cast_all(self._bus, ((_address(to, needed_for(c)), c) for to, c in commands))
 
     def console_log(self, agent: str, host: str, server_id: str) -> str | None:
         """The end of the guest's serial output, or None if the host has no such guest."""
-        guest = _GuestAt(host, server_id)
-        return _CONSOLE_LOG.call(self._bus, _address(agent), guest, self._timeout)
+        return self._call(agent, _CONSOLE_LOG, _GuestAt(host, server_id))
 
     def examine(self, agent: str, host: str, server_ids: Iterable[str]) -> dict[str, Examined]:
         """What the host knows of these servers, and of all whose guests it has."""
-        asked = _GuestsAt(host, tuple(server_ids))
-        return _EXAMINE.call(self._bus, _address(agent), asked, self._timeout)
+        return self._call(agent, _EXAMINE, _GuestsAt(host, tuple(server_ids)))
+
+    def _call(self, agent: str, method: Method[A, R], argument: A) -> R:
+        address = _address(agent, agent_versions.METHODS[method.name])
+        return method.call(self._bus, address, argument, self._timeout)
 
 
 def listen(
@@ -62,7 +66,7 @@ def listen(
     examine: Callable[[str, tuple[str, ...]], dict[str, Examined]],
 ) -> Listener:
     return bus.listen(
-        _address(agent),
+        _address(agent, agent_versions.VERSION),
         _PERFORM.served_by(perform)
         | _EXAMINE.served_by(lambda asked: examine(asked.host, asked.server_ids))
         | _CONSOLE_LOG.served_by(lambda guest: console_log(guest.host, guest.server_id)),

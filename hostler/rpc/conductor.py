@@ -6,6 +6,7 @@
 from typing import Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from hostler.model.groups import GroupCheck
 from hostler.model.guests import (
@@ -18,6 +19,7 @@ from hostler.model.guests import (
     Tally,
     Welcome,
 )
+from hostler.rpc import agent_versions
 from hostler.rpc.bus import Address, Bus, Listener
 from hostler.rpc.interface import Method
 
@@ -58,6 +60,7 @@ class Conductor(Protocol):
 class _Beat(Struct, frozen=True):
     agent: str
     identity: str
+    agent_version: str
 
 
 class _Sighted(Struct, frozen=True):
@@ -88,13 +91,16 @@ class ConductorClient:
         self._bus, self._timeout = bus, timeout
 
     def register(self, registration: Registration) -> Welcome:
+        registration = replace(registration, agent_version=agent_versions.VERSION)
         return _REGISTER.call(self._bus, ADDRESS, registration, self._timeout)
 
     def roll_call(self, roll: Roll) -> Reception:
+        roll = replace(roll, agent_version=agent_versions.VERSION)
         return _ROLL_CALL.call(self._bus, ADDRESS, roll, self._timeout)
 
     def heartbeat(self, agent: str, identity: str) -> Pulse:
-        return _HEARTBEAT.call(self._bus, ADDRESS, _Beat(agent, identity), self._timeout)
+        beat = _Beat(agent, identity, agent_versions.VERSION)
+        return _HEARTBEAT.call(self._bus, ADDRESS, beat, self._timeout)
 
     def finished(self, outcome: Outcome) -> None:
         _FINISHED.cast(self._bus, ADDRESS, outcome)
@@ -117,11 +123,24 @@ class ConductorClient:
 
 
 def listen(bus: Bus, conductor: Conductor) -> Listener:
+    def roll_call(roll: Roll) -> Reception:
+        objection = agent_versions.objection_to(roll.agent_version)
+        return Reception(objection) if objection else conductor.roll_call(roll)
+
+    def heartbeat(beat: _Beat) -> Pulse:
+        # An agent may stay up through several upgrades of the conductors.
+        objection = agent_versions.objection_to(beat.agent_version)
+        return (
+            Pulse(refusal=objection)
+            if objection
+            else conductor.heartbeat(beat.agent, beat.identity)
+        )
+
     return bus.listen(
         ADDRESS,
         _REGISTER.served_by(conductor.register)
-        | _ROLL_CALL.served_by(conductor.roll_call)
-        | _HEARTBEAT.served_by(lambda m: conductor.heartbeat(m.agent, m.identity))
+        | _ROLL_CALL.served_by(roll_call)
+        | _HEARTBEAT.served_by(heartbeat)
         | _FINISHED.served_by(conductor.finished)
         | _SIGHTED.served_by(lambda m: conductor.sighted(m.host, m.sighting))
         | _RECOUNT.served_by(conductor.recount)

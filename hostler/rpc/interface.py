@@ -16,7 +16,7 @@ class Method(Generic[A, R]):
     """A method with one argument. Fields that the receiver does not know are skipped."""
 
     def __init__(self, name: str, argument: Any, result: Any = None) -> None:
-        self.name, self._argument, self._result = name, argument, result
+        self.name, self.argument, self.result = name, argument, result
 
     def cast(self, bus: Bus, address: Address, argument: A) -> None:
         bus.cast(address, self.name, {"body": msgspec.to_builtins(argument)})
@@ -27,7 +27,7 @@ class Method(Generic[A, R]):
     def call(self, bus: Bus, address: Address, argument: A, timeout: float) -> R:
         answer = bus.call(address, self.name, {"body": msgspec.to_builtins(argument)}, timeout)
         try:
-            result: R = msgspec.convert(answer, self._result)
+            result: R = msgspec.convert(answer, self.result)
         except msgspec.ValidationError as error:
             raise RemoteFailure(f"The answer to {self.name} is malformed: {error}") from None
         return result
@@ -35,7 +35,7 @@ class Method(Generic[A, R]):
     def served_by(self, function: Callable[[A], R]) -> dict[str, Handler]:
         def handle(arguments: Arguments) -> Any:
             try:
-                argument = msgspec.convert(arguments.get("body"), self._argument)
+                argument = msgspec.convert(arguments.get("body"), self.argument)
             except msgspec.ValidationError as error:
                 raise Invalid(f"The message is malformed: {error}") from None
             return msgspec.to_builtins(function(argument))

@@ -40,6 +40,7 @@ def _host(host: Host, default_zone: str) -> Json:
         "name": host.name,
         "availability_zone": host.zone or default_zone,
         "state": _state(host),
+        "agent_version": host.agent_version,
         "disabled": host.disabled,
         "disabled_reason": host.disabled_reason,
         "claims": host.claims,

@@ -37,7 +37,7 @@ def prepare_ledger(conf: ConfigOpts, accounts: Sequence[Account], fleet: Contain
             ensure_account(tx, account.user, account.password, account.project, account.role)
 
     ensure_keys(conf.identity.key_repository)
-    migrate.upgrade(conf.database.connection)
+    migrate.upgrade(conf.database.connection, down_time=0)  # none of its services runs yet
     with closing(Ledger(conf.database.connection)) as ledger:
         ledger.write(seed)
 

@@ -28,6 +28,7 @@ def upgrade() -> None:
         "counter",
         sa.Column("id", sa.Integer(), primary_key=True, autoincrement=False),
         sa.Column("revision", sa.BigInteger(), nullable=False),
+        sa.Column("oldest_release", sa.String(64)),
     )
     _table(
         "changes",
@@ -41,6 +42,7 @@ def upgrade() -> None:
         sa.Column("role", sa.String(32), nullable=False),
         sa.Column("name", sa.String(255), nullable=False),
         sa.Column("last_seen", sa.Double(), nullable=False),
+        sa.Column("known_schema", sa.String(64)),
         sa.Column("heard", sa.Boolean(), nullable=False),
         sa.Column("identity", sa.String(64)),
         sa.Column("cell", sa.String(255)),
@@ -57,6 +59,7 @@ def upgrade() -> None:
         sa.Column("uuid", sa.String(64), nullable=False),
         sa.Column("name", sa.String(255), nullable=False),
         sa.Column("agent", sa.String(255), nullable=False),
+        sa.Column("agent_version", sa.String(64), nullable=False),
         sa.Column("identity", sa.String(64)),
         sa.Column("boot_id", sa.String(255)),
         sa.Column("inventory", LONG_TEXT, nullable=False),
