@@ -117,7 +117,7 @@ class Journal:
         for rank, key in enumerate(mortal):
             if rank < surplus or self._entries[key].written_at < horizon:
                 del self._entries[key]
-        old, self._file = self._file, green.blocking(_replace, self._path, self._entries.values())
+        old, self._file = self._file, _replace(self._path, self._entries.values())
         os.close(old)
         self._lines = len(self._entries)
         self._compact_at = 2 * self._lines + SLACK_LINES
@@ -152,15 +152,19 @@ def _append(file: int, data: bytes) -> None:
 
 
 def _replace(path: Path, entries: Iterable[_Entry]) -> int:
-    """Put a new file in the journal's place, all or nothing, and return it open."""
+    """Put a new file in the journal's place, all or nothing, and return it open.
+
+    Files are opened and closed in this thread: each native one that did so would keep an event
+    loop of its own, with a descriptor.
+    """
     draft = path.with_suffix(".new")
     file = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600)
     try:
-        _append(file, b"".join([HEADER, b"\n", *map(_line, entries)]))
+        green.blocking(lambda: _append(file, b"".join([HEADER, b"\n", *map(_line, entries)])))
         draft.replace(path)
         folder = os.open(path.parent, os.O_RDONLY)
         try:
-            os.fsync(folder)
+            green.blocking(os.fsync, folder)
         finally:
             os.close(folder)
     except OSError:
