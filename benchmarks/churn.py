@@ -9,6 +9,7 @@ import argparse
 import itertools
 import re
 import secrets
+import signal
 import statistics
 import sys
 import tempfile
@@ -226,6 +227,7 @@ def main() -> int:
     args = parser.parse_args()
     if args.minutes < 1:
         parser.error("--minutes must be at least 1")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the cloud stops too
     with tempfile.TemporaryDirectory() as folder:
         settings = Path(folder, "churn.conf")
         settings.write_text(SETTINGS)
