@@ -17,6 +17,10 @@ def test_it_has_every_option_and_shows_true_defaults(tmp_path):
     text = sample.render()
     path = tmp_path / "all.conf"
     path.write_text(re.sub(r"(?m)^#(?=\[|\w+ = .)", "", text))
+    # A cell has no default for its broker, so the sample's cannot stand as it is.
+    path.write_text(
+        path.read_text().replace("[cell.NAME]", "[cell.NAME]\ntransport_url = redis://c")
+    )
     loaded, usual = load("test", [f"--config-file={path}"]), defaults()
     for section, options in SECTIONS.items():
         given, default = (c if section == "DEFAULT" else c[section] for c in (loaded, usual))
