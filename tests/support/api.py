@@ -63,6 +63,8 @@ class Client:
         environ = {
             "REQUEST_METHOD": method,
             "REMOTE_ADDR": self.address,
+            "SERVER_NAME": "cloud.test",
+            "SERVER_PORT": "80",
             "PATH_INFO": unquote_to_bytes(path).decode("latin-1"),
             "QUERY_STRING": query.encode().decode("latin-1"),
             "CONTENT_LENGTH": "" if "Transfer-Encoding" in sent else str(len(data)),
