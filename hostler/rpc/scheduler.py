@@ -15,7 +15,7 @@ _PLACE: Method[Sequence[str], list[str]] = Method("place", list[str], list[str])
 _REHEARSE: Method[Rehearsal, Forecast] = Method("rehearse", Rehearsal, Forecast)
 _VET: Method[Reimaging, list[Reason]] = Method("vet", Reimaging, list[Reason])
 
-# The share of the timeout that each try of `place` waits. By default they add up to 12 s, to outlast
+# The share of the timeout that each try of `place` waits. By default that makes 12 s, to outlast
 # a frozen holder of the ledger: a decision that nobody waits for is sent on only by the reconciler.
 _TRIES = (0.1, 0.2, 0.3, 0.3, 0.3)
 
