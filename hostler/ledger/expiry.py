@@ -101,19 +101,19 @@ class _OldRequests:
     Ids follow time, so the search ends at the first page that has nothing old.
     """
 
-    _PAGE = (
+    _IN_ORDER = (
         sa.select(*events.c["id", "server_id", "request_id", "started_at"])
         .add_columns(servers.c.request_id.label("latest"))
         .outerjoin(servers, servers.c.id == events.c.server_id)
         .order_by(events.c.id)
-        .limit(MOST_PER_BATCH)
     )
     _DELETE = events.delete().where(
         events.c.server_id == sa.bindparam("server"), events.c.request_id == sa.bindparam("request")
     )
 
     def find(self, db: Reader, before: float, bookmark: Any) -> Batch:
-        page = db.execute(self._PAGE.where(events.c.id > (bookmark or 0))).all()
+        query = self._IN_ORDER.where(events.c.id > (bookmark or 0))
+        page = db.execute(query.limit(MOST_PER_BATCH)).all()
         old = [row for row in page if row.started_at < before]
         ended = {(row.server_id, row.request_id) for row in old if row.request_id != row.latest}
         return Batch(sorted(ended), page[-1].id if old and len(page) == MOST_PER_BATCH else None)

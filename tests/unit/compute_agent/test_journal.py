@@ -9,6 +9,7 @@ from compute_agent.group_commit import GroupCommit
 from compute_agent.journal import Journal
 from hostler.model.errors import ConfigError, Unavailable
 from hostler.model.guests import Outcome, Power, Result
+from tests.unit.compute_agent.rig import command
 
 
 def outcome(server_id, generation=1, power=Power.RUNNING, host="h"):
@@ -77,6 +78,33 @@ def test_tombstones_and_other_agents_hosts_expire_after_a_day(path, monkeypatch,
         journal.put(outcome("new"))
         assert journal.get("h", "live")
         assert bool(journal.get("h", "dead")) == bool(journal.get("moved", "x")) == kept
+
+
+@pytest.mark.parametrize(("most", "pace"), [(100_000, 3000), (6, 1)], ids=["aged", "crowded out"])
+@pytest.mark.parametrize("ahead", [False, True], ids=["clocks agree", "conductors ahead"])
+def test_a_build_is_too_late_before_its_tombstone_goes(path, monkeypatch, most, pace, ahead):
+    monkeypatch.setattr(journals, "SLACK_LINES", 3)
+    monkeypatch.setattr(journals, "MAX_TOMBSTONES", most)
+    now, builds = 0, []
+    for _restart in range(4):
+        with opened(path, lambda: now) as journal:  # noqa: B023
+            for _ in range(15):
+                for late in builds:
+                    assert journal.get("h", late.server_id) or journal.too_late(late)
+                now += pace
+                builds.append(command("build", 1, str(now), "h", sent_at=now + ahead * 2 * pace))
+                assert not journal.too_late(builds[-1])
+                journal.put(outcome(str(now), 2, None))
+    assert path.read_bytes().count(b"\n") < 50
+
+
+def test_a_quiet_journal_is_compacted_by_the_clock(path):
+    now = 0
+    with opened(path, lambda: now) as journal:
+        journal.put(outcome("dead", 2, None))
+        now = 86_401
+        journal.put(outcome("new"))
+    assert b"dead" not in path.read_bytes()
 
 
 def test_a_failed_write_is_not_shown_and_spoils_no_later_one(path, monkeypatch):

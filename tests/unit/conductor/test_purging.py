@@ -1,0 +1,178 @@
+import sqlalchemy as sa
+from msgspec.structs import replace
+
+from conductor.purging import Purger
+from hostler.ledger import (
+    aggregates,
+    events,
+    expiry,
+    explanations,
+    feed,
+    guests,
+    hosts,
+    login_attempts,
+    processes,
+    receipts,
+    revocations,
+    schema,
+    servers,
+)
+from hostler.model.decisions import Explanation
+from hostler.model.guests import Power, Verb
+from hostler.model.hosts import Role
+from hostler.model.logins import Attempts
+from hostler.model.receipts import Receipt
+from tests.support.conductors import MEMBER, Bench
+
+DAY, HOUR = 86_400, 3600
+
+
+def purge(bench, after=0):
+    bench.now += after
+    return Purger(bench.conf, bench.ledger).purge()
+
+
+def count(bench, table):
+    return bench.read(lambda db: db.execute(sa.select(sa.func.count()).select_from(table)).scalar())
+
+
+def running(bench, host="a", **fields):
+    bench.finish(server := bench.place(host, **fields))
+    return server
+
+
+def act(bench, server, verb, power, request_id="req-test"):
+    bench.workflows.act(replace(MEMBER, request_id=request_id), server.id, verb)
+    if (server := bench.server(server)).task:
+        bench.finish(server, power=power)
+
+
+def explain(bench, *subjects):
+    stored = dict.fromkeys(subjects, Explanation(at=bench.now))
+    bench.ledger.write(lambda tx: explanations.store(tx, stored, ()))
+
+
+def test_each_column_that_names_a_server_keeps_it_or_goes_with_it():
+    tables = schema.metadata.tables.values()
+    naming = {table.c.server_id for table in tables if "server_id" in table.c}
+    assert naming <= {*expiry.KEEP_A_SERVER, *expiry.GO_WITH_A_SERVER}
+
+
+def test_a_deleted_server_goes_with_all_its_rows_and_no_others(bench):
+    kept = running(bench, tags=("stays",))
+    explain(bench, kept.id)
+    tables = [table for table in schema.metadata.tables.values() if table is not schema.changes]
+    before = {table.name: count(bench, table) for table in tables}
+    server = running(bench, tags=("goes",), user_data=b"secret")
+    explain(bench, server.id, server.reservation_id)
+    act(bench, server, Verb.DESTROY, None)
+
+    assert purge(bench, after=30 * DAY) == {}
+    assert purge(bench, after=1) == {"deleted servers": 1}
+    assert {table.name: count(bench, table) for table in tables} == before
+
+
+def test_a_shared_explanation_goes_with_the_last_of_its_servers(bench):
+    first, last = bench.create(min_count=2, max_count=2)
+    explain(bench, first.reservation_id)
+    for server, left in (first, 1), (last, 0):
+        act(bench, server, Verb.DESTROY, None)
+        purge(bench, after=31 * DAY)
+        assert (count(bench, schema.servers), count(bench, schema.explanations)) == (left, left)
+
+
+def test_a_server_stays_while_a_host_may_have_its_guest(bench):
+    left_behind, seen_again = running(bench, "a"), running(bench, "b")
+    bench.workflows.set_forced_down("a", True)
+    for server in left_behind, seen_again:
+        act(bench, server, Verb.DESTROY, None)
+    before = bench.now + DAY
+    found = bench.read(expiry.DELETED_SERVERS.find, before, None).keys
+    assert found == [seen_again.id]
+    with bench.ledger.transaction() as tx:  # between the search and the deletion
+        guests.record(tx, {(seen_again.id, "c"): Power.RUNNING})
+        assert expiry.DELETED_SERVERS.delete(tx, before, found) == 0
+    assert "deleted servers" not in purge(bench, after=31 * DAY)
+
+    [destroy] = bench.register("a").destroy
+    bench.finish(destroy, power=None)
+    assert purge(bench)["deleted servers"] == 1
+    assert list(bench.read(servers.get_many, [left_behind.id, seen_again.id])) == [seen_again.id]
+
+
+def test_old_actions_go_whole_and_the_latest_stays(bench, monkeypatch):
+    monkeypatch.setattr(expiry, "MOST_PER_BATCH", 2)
+    idle, busy = running(bench), running(bench)
+    act(bench, busy, Verb.STOP, Power.OFF, "req-old")
+    bench.now += 50 * DAY
+    act(bench, busy, Verb.START, Power.RUNNING, "req-recent")
+    act(bench, busy, Verb.STOP, Power.OFF, "req-latest")
+
+    def requests(server):
+        return [event.request_id for event in bench.read(events.of_server, server.id)]
+
+    assert purge(bench, after=41 * DAY) == {"events": 4}
+    assert requests(busy) == ["req-recent"] * 2 + ["req-latest"] * 2
+    purge(bench, after=900 * DAY)
+    assert (requests(busy), requests(idle)) == (["req-latest"] * 2, ["req-test"] * 2)
+
+
+def test_the_feed_is_cut_in_small_transactions_and_an_idle_round_takes_no_lock(
+    any_ledger, monkeypatch
+):
+    bench = Bench(any_ledger, retention={"changes": 2})
+    for _ in range(4):
+        any_ledger.write(lambda tx: tx.touch_hosts(["a"]))
+    monkeypatch.setattr(expiry, "MOST_PER_BATCH", 2)
+    begun, begin = [], any_ledger.transaction
+    monkeypatch.setattr(any_ledger, "transaction", lambda: begun.append(1) or begin())
+
+    assert (purge(bench), len(begun)) == ({"changes": 5}, 3)
+    assert (purge(bench), len(begun)) == ({}, 3)
+    assert bench.read(feed.since, 5, 7).hosts == ("a",)
+
+
+def test_dead_services_go_but_not_the_agents_of_hosts(bench):
+    with bench.ledger.transaction() as tx:
+        processes.beat(tx, Role.CONDUCTOR, ["dead", "alive"])
+        processes.give_up_on(tx, ["agent-a", "agent-b"])
+        hosts.delete(tx, "b")
+        hosts.delete(tx, "c")  # its agent has not been given up on
+    bench.now += 7 * DAY + 1
+    bench.ledger.write(lambda tx: processes.beat(tx, Role.CONDUCTOR, ["alive"]))
+    purge(bench)
+    assert {each.name for each in bench.read(processes.get_all)} == {"alive", "agent-a", "agent-c"}
+
+
+def test_short_lived_rows_go_at_their_times(bench):
+    with bench.ledger.transaction() as tx:
+        login_attempts.save(tx, [Attempts(id="x", expires_at=tx.now + 10)])
+        revocations.add(tx, "token", tx.now + 10)
+        receipts.add(tx, [Receipt(id="key", fingerprint="f", answer={}, created_at=tx.now)])
+    assert [purge(bench, after) for after in (10, 1, HOUR, DAY - HOUR - 11, 1)] == [
+        {},
+        {"login attempts": 1},
+        {"revoked tokens": 1},
+        {},
+        {"idempotency keys": 1},
+    ]
+
+
+def test_a_purged_aggregates_id_is_not_given_again(bench):
+    with bench.ledger.transaction() as tx:
+        ids = [aggregates.add(tx, name, {}).id for name in "abc"]
+        for each in ids[1:]:
+            aggregates.delete(tx, each)
+    assert purge(bench) == {"deleted aggregates": 1}
+    assert bench.ledger.write(lambda tx: aggregates.add(tx, "d", {})).id > max(ids)
+    assert [each.name for each in bench.read(aggregates.get_all)] == ["a", "d"]
+
+
+def test_what_is_kept_for_long_is_searched_for_seldom(ledger):
+    bench = Bench(ledger)
+    act(bench, running(bench), Verb.DESTROY, None)
+    purger, rounds = Purger(bench.conf, ledger), []
+    for after in 30 * DAY, 7 * HOUR, HOUR:
+        bench.now += after
+        rounds.append(purger.purge())
+    assert rounds == [{}, {}, {"deleted servers": 1}]

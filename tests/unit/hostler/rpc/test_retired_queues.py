@@ -1,0 +1,60 @@
+"""An agent's queue ends once it is out of use. The queues that services share never do."""
+
+import os
+from contextlib import closing
+from urllib.parse import parse_qs, urlsplit
+
+import amqp
+import pytest
+import redis
+
+from hostler.conf import defaults
+from hostler.rpc import oslo_bus
+from hostler.rpc.bus import Address
+from hostler.rpc.drivers.broker import AGENT_QUEUE_SECONDS
+from tests.support import services
+from tests.support.waiting import until
+
+SHARED, RETIRED = Address("work", "1.0"), Address("work", "1.0", "retired")
+
+
+def send_to_both(url):
+    with closing(oslo_bus.connect(defaults(), url)) as bus:
+        for address in SHARED, RETIRED:
+            bus.cast(address, "note", {})
+
+
+def test_on_redis():
+    with services.redis_url() as url:
+        send_to_both(url)
+        [prefix] = parse_qs(urlsplit(url).query)["prefix"]
+        with closing(redis.Redis.from_url(url.partition("?")[0], protocol=2)) as client:
+            assert 0 < client.ttl(f"{prefix}:work@retired") <= AGENT_QUEUE_SECONDS
+            assert client.ttl(f"{prefix}:work") == -1
+
+
+def test_on_rabbitmq(monkeypatch):
+    declared, declare = {}, amqp.Channel.queue_declare
+
+    def noting(channel, name, **options):
+        declared[name.rpartition(".")[2]] = options["arguments"].get("x-expires")
+        return declare(channel, name, **options)
+
+    monkeypatch.setattr(amqp.Channel, "queue_declare", noting)
+    with services.rabbitmq_url() as url:
+        send_to_both(url)
+    assert declared == {"work": None, "work@retired": 1000 * AGENT_QUEUE_SECONDS}
+
+
+@pytest.mark.parametrize(("idle", "left"), [(-60, 2), (60, 1)])
+def test_in_files(tmp_path, idle, left):
+    url = f"file://{tmp_path}"
+    send_to_both(url)
+    for folder in tmp_path.rglob("work*.queue"):
+        then = folder.stat().st_mtime - AGENT_QUEUE_SECONDS - idle
+        os.utime(folder, (then, then))
+    heard = []
+    with closing(oslo_bus.connect(defaults(), url)) as bus:
+        bus.listen(SHARED, {"note": heard.append})
+        until(lambda: heard, "the shared queue's message")
+    assert len(list(tmp_path.rglob("work*.queue"))) == left

@@ -1,0 +1,169 @@
+"""Writes this release's fixture: python -m tests.upgrades.record
+
+A released fixture is never written again. Later releases must be able to take over from it.
+"""
+
+import base64
+import configparser
+import json
+import shutil
+import sqlite3
+import tempfile
+from contextlib import closing, contextmanager
+from pathlib import Path
+from unittest import mock
+
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from hostler.identity.bootstrap import ensure_account
+from hostler.ledger import migrate
+from hostler.rpc import oslo_bus
+from hostler.rpc.agent import AgentClient
+from hostler.rpc.conductor import ConductorClient
+from tests.support.hypervisor import Hypervisor
+from tests.support.waiting import until
+from tests.upgrades import wire
+from tests.upgrades.cloud import AGENT, NETWORK, PASSWORD, Cloud
+from tests.upgrades.releases import FOLDER, as_the_recorded_agent
+
+_PERIODIC = ("heartbeat", "ping", "recount")
+_PINNED = {"hw:cpu_policy": "dedicated", "hw:mem_page_size": "2MB"}
+
+
+@contextmanager
+def _eavesdropping():
+    """Gives a list of the messages that have been handled, less those that only repeat."""
+    heard, dispatch = [], oslo_bus._Dispatcher.dispatch
+
+    def noting(self, incoming):
+        message = incoming.message
+        entry = {
+            "topic": self._address.topic,
+            "version": message["version"],
+            "method": message["method"],
+            "body": message["args"]["arguments"]["body"],
+            "answer": dispatch(self, incoming),
+        }
+        same = [each for each in heard if each["method"] == entry["method"]]
+        if entry not in same and not (same and entry["method"] in _PERIODIC):
+            heard.append(entry)
+        return entry["answer"]
+
+    with mock.patch.object(oslo_bus._Dispatcher, "dispatch", noting):
+        yield heard
+
+
+def _catalogue(admin, demo):
+    for name, vcpus in ("small", 1), ("pinned", 2), ("vast", 999):
+        flavor = {"id": name, "name": name, "vcpus": vcpus, "ram": 1024, "disk": 1}
+        admin.post("/flavors", {"flavor": flavor})
+    admin.post("/flavors/pinned/os-extra_specs", {"extra_specs": _PINNED})
+    admin.put(f"/os-quota-sets/{demo.project_id}", {"quota_set": {"instances": 20}})
+    made = admin.post("/os-aggregates", {"aggregate": {"name": "fast"}}).json["aggregate"]
+    path = f"/os-aggregates/{made['id']}/action"
+    admin.post(path, {"add_host": {"host": "numa-1"}})
+    admin.post(path, {"set_metadata": {"metadata": {"disks": "ssd"}}})
+
+    form = serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH
+    public_key = Ed25519PrivateKey.generate().public_key().public_bytes(*form).decode()
+    demo.post("/os-keypairs", {"keypair": {"name": "laptop", "public_key": public_key}})
+
+
+def _image(demo, name):
+    image = {"name": name, "disk_format": "raw", "container_format": "bare", "os_distro": "none"}
+    image_id = demo.post("/image/v2/images", image).json["id"]
+    demo.put(f"/image/v2/images/{image_id}/file", b"[]" * 512)
+    return image_id
+
+
+def _host_of(admin, server_id):
+    return admin.get(f"/servers/{server_id}").json["server"]["OS-EXT-SRV-ATTR:host"]
+
+
+def _live(cloud, heard):
+    """Leaves a server in each of the states that `releases.SERVERS` lists."""
+    for name, role in ("admin", "admin"), ("demo", "member"):
+        cloud.ledger.write(lambda tx, n=name, r=role: ensure_account(tx, n, PASSWORD, n, r))
+    scheduler, agent = cloud.start_scheduler(), cloud.start_agent()
+    admin, demo = cloud.log_in("admin"), cloud.log_in("demo")
+    _catalogue(admin, demo)
+    image_id = _image(demo, "tiny")
+
+    def boot(name, flavor="small", **fields):
+        return demo.boot(name, flavorRef=flavor, imageRef=image_id, **fields)
+
+    group = {"server_group": {"name": "apart", "policy": "anti-affinity"}}
+    hints = {"group": demo.post("/os-server-groups", group).json["server_group"]["id"]}
+    web = boot(
+        "web",
+        hints=hints,
+        networks=[{"uuid": NETWORK, "fixed_ip": "192.0.2.10"}],
+        key_name="laptop",
+        user_data=base64.b64encode(b"#cloud-config\n").decode(),
+        metadata={"tier": "front"},
+        tags=["blue"],
+    )
+    boot("pinned", "pinned")
+    boot("refused", "vast")
+    stopped = boot("stopped", hints=hints)
+    deleted, deleting, died = map(boot, ("deleted", "deleting", "died"))
+    demo.settled()
+    demo.act(stopped, "os-stop")
+    demo.delete(f"/servers/{deleted}")
+    for action, arguments in (
+        ("os-stop", None),
+        ("os-start", None),
+        ("reboot", {"type": "SOFT"}),
+        ("reboot", {"type": "HARD"}),
+        ("rebuild", {"imageRef": image_id}),
+        ("os-getConsoleOutput", {}),
+        ("lock", {"locked_reason": "in use"}),
+    ):
+        demo.act(web, action, arguments)
+        demo.settled()
+    host = _host_of(admin, died)
+    Hypervisor(Path(cloud.conf.simulated.hypervisor_path), host).set_power(died, "off")
+    until(lambda: demo.servers()["died"]["status"] == "SHUTOFF", demo.servers)
+    AgentClient(cloud.bus).examine(AGENT, host, [died])
+    ConductorClient(cloud.bus, 10).ping()
+    admin.post("/hostler/explain", {"flavor_id": "vast"})
+    other = _image(demo, "other")
+    demo.act(stopped, "rebuild", {"imageRef": other})
+    demo.settled()
+
+    def missing():
+        every = {name for topic in wire.versions() for name in wire.methods(topic)}
+        return every - {each["method"] for each in heard}
+
+    until(lambda: not missing(), missing, timeout=20)
+
+    agent.stop()
+    demo.delete(f"/servers/{deleting}")
+    building = boot("building")
+    until(lambda: _host_of(admin, building), "a placement")
+    scheduler.stop()
+    cloud.workflows._dispatcher.drive = lambda _: None  # no scheduler would answer
+    boot("waiting")
+
+
+def record(release):
+    with tempfile.TemporaryDirectory() as name, as_the_recorded_agent(), _eavesdropping() as heard:
+        folder = Path(name)
+        connection = f"sqlite:///{folder}/ledger.db"
+        migrate.upgrade(connection)
+        with Cloud(folder, connection) as cloud:
+            _live(cloud, heard)
+        release.mkdir(parents=True, exist_ok=True)
+        with closing(sqlite3.connect(folder / "ledger.db")) as database:
+            lines = "\n".join(database.iterdump()).splitlines()
+        (release / "ledger.sql").write_text("".join(f"{line.rstrip()}\n" for line in lines))
+        shutil.copyfile(folder / "compute-agent.journal", release / "compute-agent.journal")
+    (release / "messages.jsonl").write_text("".join(f"{json.dumps(each)}\n" for each in heard))
+    (release / "wire.json").write_text(wire.as_text())
+
+
+if __name__ == "__main__":
+    setup = configparser.ConfigParser()
+    setup.read(Path(__file__).parents[2] / "setup.cfg")
+    record(FOLDER / setup["metadata"]["version"])

@@ -1,0 +1,109 @@
+"""Today's code takes over from each release's ledger and journal."""
+
+import shutil
+
+from compute_agent.drivers import Guest
+from compute_agent.drivers.guest_folder import GuestFolder
+from hostler.ledger import claims, migrate, schema
+from tests.upgrades import releases
+from tests.upgrades.cloud import Cloud
+
+_OF_A_SERVER = ("", "/ips", "/metadata", "/tags", "/topology", "/os-instance-actions")
+_LISTS = {  # with their lengths
+    "/flavors/detail": 3,
+    "/os-hypervisors/detail": 3,
+    "/os-availability-zone/detail": 2,
+    "/os-services?binary=nova-compute": 3,
+    "/hostler/fleet": 3,
+    "/identity/v3/users": 2,
+    "/identity/v3/projects": 2,
+    "/identity/v3/role_assignments": 2,
+    "/image/v2/images": 2,
+}
+
+
+def states(servers):
+    return {name: (s["status"], s["OS-EXT-STS:task_state"]) for name, s in servers.items()}
+
+
+def migrated(folder, url):
+    """With its tasks just begun, however old the fixture is."""
+    migrate.upgrade(url)
+    cloud = Cloud(folder, url)
+    with cloud.ledger.transaction() as tx:
+        busy = schema.servers.update().where(schema.servers.c.task.is_not(None))
+        tx.execute(busy.values(task_started_at=tx.now))
+    return cloud
+
+
+def test_everything_reads_through_the_api(release, empty_database, tmp_path):
+    releases.copy_ledger(releases.write_ledger(release, tmp_path / "old.db"), empty_database)
+    with migrated(tmp_path, empty_database) as cloud:
+        admin, demo = cloud.log_in("admin"), cloud.log_in("demo")
+        servers = demo.servers()
+        assert states(servers) == releases.SERVERS
+        for server in servers.values():
+            path = f"/servers/{server['id']}"
+            *_, history = (admin.get(path + part).json for part in _OF_A_SERVER)
+            assert history["instanceActions"][-1]["action"] == "create"
+            for action in history["instanceActions"]:
+                admin.get(f"{path}/os-instance-actions/{action['request_id']}")
+        for path, length in _LISTS.items():
+            listed = next(each for each in admin.get(path).json.values() if isinstance(each, list))
+            assert len(listed) == length, path
+
+        web = admin.get(f"/servers/{servers['web']['id']}").json["server"]
+        assert [each["addr"] for each in web["addresses"]["lan"]] == ["192.0.2.10"]
+        assert (web["key_name"], web["tags"]) == ("laptop", ["blue"])
+        assert (web["metadata"], web["locked_reason"]) == ({"tier": "front"}, "in use")
+        assert web["OS-EXT-SRV-ATTR:user_data"] == "I2Nsb3VkLWNvbmZpZwo="
+        topology = admin.get(f"/servers/{servers['pinned']['id']}/topology").json
+        assert (len(topology["nodes"][0]["cpu_pinning"]), topology["pagesize_kb"]) == (2, 2048)
+        assert "No valid host" in servers["refused"]["fault"]["message"]
+        assert admin.get(f"/hostler/explain/{servers['refused']['id']}").json["refusal"]["misses"]
+        assert admin.get(f"/hostler/explain/{web['id']}").json["ranking"]
+        assert list(admin.servers("all_tenants=1&deleted=true")) == ["deleted"]
+
+        [group] = demo.get("/os-server-groups").json["server_groups"]
+        assert set(group["members"]) == {web["id"], servers["stopped"]["id"]}
+        [aggregate] = admin.get("/os-aggregates").json["aggregates"]
+        assert (aggregate["hosts"], aggregate["metadata"]) == (["numa-1"], {"disks": "ssd"})
+        key_pair = demo.get("/os-keypairs/laptop").json["keypair"]
+        assert key_pair["public_key"].startswith("ssh-ed25519 ")
+        image = demo.get(f"/image/v2/images/{web['image']['id']}").json
+        assert (image["status"], image["size"], image["os_distro"]) == ("active", 1024, "none")
+        limits = demo.get("/limits").json["limits"]["absolute"]
+        assert (limits["totalInstancesUsed"], limits["maxTotalInstances"]) == (7, 20)
+
+        with cloud.ledger.read() as db:  # whatever no route shows must decode too
+            for table in schema.metadata.tables.values():
+                db.execute(table.select()).all()
+        assert admin.get("/hostler/audit").json["violations"] == []
+
+
+def test_unfinished_work_ends_and_every_server_can_be_deleted(release, tmp_path):
+    shutil.copy(release / "compute-agent.journal", tmp_path)
+    url = releases.write_ledger(release, tmp_path / "old.db")
+    with releases.as_the_recorded_agent(), migrated(tmp_path, url) as cloud:
+        with cloud.ledger.read() as db:
+            for row in db.execute(schema.guests.select()).all():
+                hypervisor = GuestFolder(cloud.conf.simulated.hypervisor_path, row.host)
+                hypervisor.write(row.server_id, Guest(row.power))
+                if fit := claims.of_servers(db, [row.server_id])[0].fit:
+                    hypervisor.write_fit(row.server_id, fit)
+        cloud.start_scheduler()
+        cloud.start_agent()
+        cloud.start_chores()
+        admin, demo = cloud.log_in("admin"), cloud.log_in("demo")
+
+        servers = demo.settled()
+        expected = releases.SERVERS | dict.fromkeys(("building", "waiting"), ("ACTIVE", None))
+        del expected["deleting"]
+        assert states(servers) == expected
+        assert admin.get("/hostler/audit").json["violations"] == []
+
+        for server in servers.values():
+            admin.delete(f"/servers/{server['id']}")
+        assert demo.settled() == {}
+        assert [host["claims"] for host in admin.get("/hostler/fleet").json["hosts"]] == [0, 0, 0]
+        assert admin.get("/hostler/audit").json["violations"] == []
