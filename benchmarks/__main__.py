@@ -1,0 +1,62 @@
+"""Run benchmarks, print their figures and write them as JSON."""
+
+import argparse
+import sys
+import time
+import traceback
+from pathlib import Path
+
+from benchmarks.figures import CannotMeasure, Plan
+from benchmarks.results import Results, this_machine
+from benchmarks.running import measure
+from benchmarks.table import table
+
+# Each name's MODULE or MODULE:FUNCTION in this package. The function is `run` unless named.
+BENCHMARKS: dict[str, str] = {
+    # Whole clouds, through the API
+    # The scheduler and the ledger alone
+    # Large ledgers
+    # Quality of placement
+}
+
+
+def arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(BENCHMARKS)}")
+    add("--repeat", type=int, help="passes to take the median of (default: 3, or 1 if quick)")
+    add("--json", type=Path, metavar="FILE", help="write the figures here too")
+    add("--quick", action="store_true", help="tiny sizes, to see that the benchmarks work")
+    args = parser.parse_args()
+    if unknown := [name for name in args.names if name not in BENCHMARKS]:
+        parser.error(f"no benchmark is named {unknown[0]}; choose from {', '.join(BENCHMARKS)}")
+    if args.repeat is not None and args.repeat < 1:
+        parser.error("--repeat must be at least 1")
+    if args.json and (args.json.is_dir() or not args.json.parent.is_dir()):
+        parser.error(f"--json: {args.json} is not a file in a folder that exists")
+    return args
+
+
+def main() -> int:
+    args = arguments()
+    plan = Plan(repeat=args.repeat or (1 if args.quick else 3), quick=args.quick)
+    results = Results(this_machine(), plan.repeat, plan.quick, figures={}, failures={})
+    for name in args.names or BENCHMARKS:
+        began = time.monotonic()
+        try:
+            results.figures[name] = measure(BENCHMARKS[name], plan)
+        except Exception as error:  # the other benchmarks are still worth having
+            if not isinstance(error, CannotMeasure):
+                traceback.print_exc()
+            results.failures[name] = str(error)
+            print(f"{name} failed: {error}\n", file=sys.stderr)
+        else:
+            took = time.monotonic() - began
+            print(f"{name} ({took:.0f} s)\n{table(results.figures[name])}\n", flush=True)
+        if args.json:
+            results.write(args.json)
+    return bool(results.failures)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
