@@ -4,8 +4,8 @@ import argparse
 import sys
 import time
 import traceback
-from pathlib import Path
 
+from benchmarks import flags
 from benchmarks.figures import CannotMeasure, Plan
 from benchmarks.results import Results, this_machine
 from benchmarks.running import measure
@@ -24,16 +24,12 @@ def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(BENCHMARKS)}")
-    add("--repeat", type=int, help="passes to take the median of (default: 3, or 1 if quick)")
-    add("--json", type=Path, metavar="FILE", help="write the figures here too")
+    add("--repeat", type=flags.count, metavar="N", help="passes (default: 3, or 1 if quick)")
+    add("--json", type=flags.output, metavar="FILE", help="write the figures here too")
     add("--quick", action="store_true", help="tiny sizes, to see that the benchmarks work")
     args = parser.parse_args()
     if unknown := [name for name in args.names if name not in BENCHMARKS]:
         parser.error(f"no benchmark is named {unknown[0]}; choose from {', '.join(BENCHMARKS)}")
-    if args.repeat is not None and args.repeat < 1:
-        parser.error("--repeat must be at least 1")
-    if args.json and (args.json.is_dir() or not args.json.parent.is_dir()):
-        parser.error(f"--json: {args.json} is not a file in a folder that exists")
     return args
 
 

@@ -26,6 +26,7 @@ class Results(msgspec.Struct, frozen=True):
     quick: bool
     figures: dict[str, list[Figure]]  # by benchmark
     failures: dict[str, str]
+    label: str = "Hostler"
 
     def write(self, path: Path) -> None:
         path.write_bytes(msgspec.json.format(msgspec.json.encode(self)) + b"\n")

@@ -1,0 +1,18 @@
+"""Types of the flags that the commands share."""
+
+import argparse
+from pathlib import Path
+
+
+def count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a whole number from 1, not {text!r}")
+    return int(text)
+
+
+def output(text: str) -> Path:
+    """Checked at the start, so that a long run is not lost at its end."""
+    path = Path(text)
+    if path.is_dir() or not path.parent.is_dir():
+        raise argparse.ArgumentTypeError(f"{text} is not a file in a folder that exists")
+    return path

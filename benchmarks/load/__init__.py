@@ -1,0 +1,1 @@
+"""A load client for any Nova-compatible API. It sees a cloud only from outside."""
