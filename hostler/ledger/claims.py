@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 from msgspec.structs import asdict
 
-from hostler.ledger import holdings
+from hostler.ledger import bulk, holdings
 from hostler.ledger.rows import among, rows_for
 from hostler.ledger.schema import claims, hosts
 from hostler.ledger.session import Reader, Transaction
@@ -23,42 +23,21 @@ _SELECT = sa.select(
     *claims.c["server_id", "host", "fit", "resources"], *(claims.c[name] for name in _AMOUNTS)
 )
 _OF_SERVERS = _SELECT.where(among(claims.c.server_id))
-_INSERT = claims.insert()
 _DELETE = claims.delete().where(
     claims.c.server_id == sa.bindparam("server_id"), claims.c.host == sa.bindparam("host")
 )
-
-
-def _used_with(name: str) -> sa.ColumnElement[Any]:
-    return hosts.c[f"used_{name}"] + sa.bindparam(name, type_=sa.BigInteger)
-
-
-_ADD_USAGE = (
-    hosts.update()
-    .where(hosts.c.name == sa.bindparam("host"))
-    .values({f"used_{name}": _used_with(name) for name in _AMOUNTS})
-    .values(claims=hosts.c.claims + sa.bindparam("count"))
-)
 # A host that has shrunk below its claims may still take a claim that asks for none of that kind.
-_ADD_USAGE_WITHIN_CAPACITY = _ADD_USAGE.where(
-    *(
-        sa.or_(
-            _used_with(name) <= hosts.c[f"capacity_{name}"],
-            _used_with(name) == hosts.c[f"used_{name}"],
-        )
-        for name in _AMOUNTS
-    )
-)
+_WITHIN_CAPACITY = tuple((f"used_{name}", f"capacity_{name}") for name in _AMOUNTS)
 
 
 def add(tx: Transaction, new: Collection[Claim]) -> None:
     """The database checks the capacity again, so that a wrong view costs no wrong placement."""
     usage = _usage_by_host(new, sign=1)
-    if tx.execute_many(_ADD_USAGE_WITHIN_CAPACITY, usage) != len(usage):
-        raise Overcommit(sorted(row["host"] for row in usage))
+    if bulk.increase(tx, hosts, "name", usage, _WITHIN_CAPACITY) != len(usage):
+        raise Overcommit(sorted(row["name"] for row in usage))
     if overdrawn := holdings.take(tx, new):
         raise Overcommit(overdrawn)
-    tx.execute_many(_INSERT, [_row(claim) for claim in new])
+    bulk.insert(tx, claims, [_row(claim) for claim in new])
     tx.touch_hosts(claim.host for claim in new)
 
 
@@ -67,7 +46,7 @@ def release(tx: Transaction, keys: Collection[tuple[str, str]]) -> None:
     wanted = set(keys)
     held = of_servers(tx, {server_id for server_id, _ in wanted})
     ended = [claim for claim in held if (claim.server_id, claim.host) in wanted]
-    tx.execute_many(_ADD_USAGE, _usage_by_host(ended, sign=-1))
+    bulk.increase(tx, hosts, "name", _usage_by_host(ended, sign=-1))
     holdings.give_back(tx, ended)
     tx.execute_many(_DELETE, [{"server_id": c.server_id, "host": c.host} for c in ended])
     tx.touch_hosts(claim.host for claim in ended)
@@ -98,7 +77,12 @@ def _usage_by_host(some: Iterable[Claim], sign: int) -> list[dict[str, Any]]:
         totals[claim.host] += claim.amounts
         counts[claim.host] += 1
     return [
-        {name: sign * amount for name, amount in asdict(total).items()}
-        | {"host": host, "count": sign * counts[host]}
+        {
+            "name": host,
+            "used_cpu_milli": sign * total.cpu_milli,
+            "used_memory_mb": sign * total.memory_mb,
+            "used_disk_mb": sign * total.disk_mb,
+            "claims": sign * counts[host],
+        }
         for host, total in totals.items()
     ]

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 
 import sqlalchemy as sa
 
+from hostler.ledger import bulk
 from hostler.ledger.rows import among, execute_for, rows_for
 from hostler.ledger.schema import explanations
 from hostler.ledger.session import Reader, Transaction
@@ -11,14 +12,13 @@ from hostler.model.decisions import Explanation
 from hostler.model.servers import Server
 
 _SELECT = sa.select(explanations).where(among(explanations.c.subject))
-_INSERT = explanations.insert()
 _DELETE = explanations.delete().where(among(explanations.c.subject))
 
 
 def store(tx: Transaction, by_subject: Mapping[str, Explanation], again: Collection[str]) -> None:
     """`again` names the subjects that may have an earlier explanation, which is replaced."""
     execute_for(tx, _DELETE, again)
-    tx.execute_many(_INSERT, [{"subject": k, "explanation": v} for k, v in by_subject.items()])
+    bulk.insert(tx, explanations, [{"subject": k, "explanation": v} for k, v in by_subject.items()])
 
 
 def of_server(db: Reader, server: Server) -> Explanation | None:

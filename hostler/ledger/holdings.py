@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import sqlalchemy as sa
 
+from hostler.ledger import bulk
 from hostler.ledger.rows import among, rows_for
 from hostler.ledger.schema import hosts
 from hostler.ledger.session import Transaction
@@ -12,7 +13,6 @@ from hostler.model.hosts import Inventory
 from hostler.model.resources import Claim
 
 _SELECT = sa.select(*hosts.c["name", "inventory", "held"]).where(among(hosts.c.name))
-_UPDATE = hosts.update().where(hosts.c.name == sa.bindparam("host"))
 
 
 def take(tx: Transaction, new: Iterable[Claim]) -> list[str]:
@@ -61,4 +61,4 @@ def _read(
 
 
 def _write(tx: Transaction, held: dict[str, Holdings]) -> None:
-    tx.execute_many(_UPDATE, [{"host": name, "held": value} for name, value in held.items()])
+    bulk.update(tx, hosts, "name", [{"name": name, "held": value} for name, value in held.items()])
