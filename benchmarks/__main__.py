@@ -16,6 +16,7 @@ BENCHMARKS: dict[str, str] = {
     # Whole clouds, through the API
     # The scheduler and the ledger alone
     # Large ledgers
+    "stored-servers": "stored_servers",
     # Quality of placement
 }
 

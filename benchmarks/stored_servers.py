@@ -1,0 +1,217 @@
+"""What a listing and a quota check cost with a million servers stored, against ten thousand.
+
+Both ledgers are SQLite files with the same hosts. A quarter of the servers are the member's, and a
+fifth are deleted. Requests go through the whole API, token and policy included, but no socket.
+Costs are CPU time, and the two ledgers are asked in turn.
+"""
+
+import gc
+import json
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+from random import Random
+from typing import Any, cast
+
+import falcon.testing
+import sqlalchemy as sa
+from msgspec.structs import replace
+
+from benchmarks import population
+from benchmarks.figures import CannotMeasure, Figure, Plan, at_most
+from conductor import metrics
+from conductor.api.app import build_app
+from conductor.budget import Budget
+from conductor.dispatch import Dispatcher
+from conductor.orders import Order
+from conductor.quotas import default_limits
+from conductor.workflows import Workflows
+from hostler.cli.local.client_files import Account
+from hostler.cli.local.seed import prepare_ledger
+from hostler.conf import defaults
+from hostler.ledger import hosts, quotas, schema, servers
+from hostler.ledger.ledger import Ledger
+from hostler.ledger.session import Transaction
+from hostler.model.callers import Caller
+from hostler.model.hosts import Inventory
+from hostler.model.ids import time_ordered_id
+from hostler.model.quotas import Usage
+from hostler.model.servers import State, Task
+from hostler.runtime.service import GC_THRESHOLD
+
+ROUNDS = 9
+BUILDING = 20
+OTHER_PROJECTS = 99
+_ROWS_PER_INSERT = 50_000
+_ADMIN = Account("admin", "for a benchmark", "admin", "admin")
+_MEMBER = Account("demo", "for a benchmark", "demo", "member")
+
+
+class Store:
+    """A ledger of so many servers, and the API over it."""
+
+    def __init__(self, folder: Path, count: int, host_count: int) -> None:
+        folder.mkdir()
+        conf = defaults(
+            database={"connection": f"sqlite:///{folder / 'ledger.sqlite'}"},
+            identity={"key_repository": str(folder / "keys")},
+            images={"store_path": str(folder / "images")},
+        )
+        prepare_ledger(conf, [_ADMIN, _MEMBER], ())
+        self.ledger, self._limits = Ledger(conf.database.connection), default_limits(conf)
+        workflows = Workflows(conf, self.ledger, cast(Dispatcher, None), Random(0))  # sends nothing
+        self._app = build_app(conf, self.ledger, workflows)
+        self.admin, _ = self._log_in(_ADMIN)
+        self.member, self._caller = self._log_in(_MEMBER)
+        self._count, self._began = count, time.time() - 86_400
+        self._fill([f"host-{number + 1}" for number in range(host_count)])
+        # Older than four fifths of the rest, and the member's.
+        self.deep_marker = time_ordered_id(self._began, count // 20 * 4)
+
+    def close(self) -> None:
+        self.ledger.close()
+
+    def list_servers(self, token: str, query: str, expected: int) -> None:
+        headers = {"X-Auth-Token": token, "OpenStack-API-Version": "compute 2.96"}
+        path = f"/compute/v2.1/servers{query}"
+        answer = falcon.testing.simulate_get(self._app, path, headers=headers)
+        found = answer.content.count(b'"rel":"self"')
+        if answer.status_code != 200 or found != expected:
+            raise CannotMeasure(f"GET {path} gave {answer.status} and {found} of {expected}")
+
+    def check_quota(self, user_id: str | None = None) -> None:
+        caller = replace(self._caller, user_id=user_id or self._caller.user_id)
+        order = Order(caller=caller, name="vm", flavor_id=population.FLAVOR.id, image_id=None)
+        with self.ledger.transaction() as tx:
+            Budget(tx, [order], self._limits).charge(order, population.FLAVOR)
+
+    def _log_in(self, account: Account) -> tuple[str, Caller]:
+        domain = {"id": "default"}
+        user = {"name": account.user, "password": account.password, "domain": domain}
+        auth = {
+            "identity": {"methods": ["password"], "password": {"user": user}},
+            "scope": {"project": {"name": account.project, "domain": domain}},
+        }
+        answer = falcon.testing.simulate_post(
+            self._app, "/identity/v3/auth/tokens", json={"auth": auth}
+        )
+        token = json.loads(answer.content)["token"]
+        caller = Caller(
+            user_id=token["user"]["id"],
+            project_id=token["project"]["id"],
+            roles=frozenset([account.role]),
+            request_id="req-benchmark",
+        )
+        return answer.headers["X-Subject-Token"], caller
+
+    def _fill(self, host_names: list[str]) -> None:
+        project_id, inventory = (
+            self._caller.project_id,
+            Inventory(vcpus=64, memory_mb=2**17, disk_gb=999),
+        )
+        with self.ledger.transaction() as tx:
+            hosts.report(tx, dict.fromkeys(host_names, ("agent", inventory)))
+            like = population.running_server(tx, project_id, self._caller.user_id, tx.now)
+            building = [
+                replace(
+                    server,
+                    state=State.BUILDING,
+                    task=Task.SPAWNING,
+                    task_started_at=tx.now,
+                    task_sent_at=tx.now,
+                )
+                for server in population.spread(like, host_names, BUILDING)
+            ]
+            servers.add(tx, building)
+            self._copy(tx, building[0].id, host_names)
+            living = self._count // 5
+            quotas.add_usage(tx, {project_id: Usage().plus(population.FLAVOR, living + BUILDING)})
+            roomy = dict.fromkeys(("instances", "cores", "ram"), 2**30)
+            quotas.set_limits(tx, project_id, roomy)
+            quotas.set_limits(tx, project_id, roomy, "limited")
+
+    def _copy(self, tx: Transaction, like_id: str, host_names: list[str]) -> None:
+        """The database copies one row, and is told only what differs."""
+        table = schema.servers
+        own = ("id", "project_id", "user_id", "name", "reservation_id", "host", "state", "deleted")
+        given: dict[str, Any] = {name: sa.literal_column("?") for name in own}
+        given["holds_quota"], given["deleted_at"] = sa.literal_column("?"), sa.literal_column("?")
+        given |= dict.fromkeys(("task", "task_started_at", "task_sent_at"), sa.null())
+        given |= {column.name: column for column in table.c if column.name not in given}
+        copy = sa.select(*given.values()).where(table.c.id == like_id)
+        insert = table.insert().from_select(list(given), copy)
+        text = str(insert.compile(tx.connection, compile_kwargs={"literal_binds": True}))
+        for start in range(0, self._count, _ROWS_PER_INSERT):
+            numbers = range(start, min(start + _ROWS_PER_INSERT, self._count))
+            tx.connection.exec_driver_sql(text, [self._row(n, host_names) for n in numbers])
+
+    def _row(self, number: int, host_names: list[str]) -> tuple[Any, ...]:
+        server_id = time_ordered_id(self._began, number)
+        if number % 4:
+            project_id = user_id = f"{number % OTHER_PROJECTS:032x}"
+        else:
+            project_id = self._caller.project_id
+            user_id = "limited" if number % 8 else self._caller.user_id
+        common = (server_id, project_id, user_id, f"stored-{number}", f"r-{server_id}")
+        if number % 5 == 1:
+            return (*common, None, State.DELETED.value, True, False, self._began)
+        return (
+            *common,
+            host_names[number % len(host_names)],
+            State.ACTIVE.value,
+            False,
+            True,
+            None,
+        )
+
+
+def _cases(page: int) -> dict[str, Callable[[Store], object]]:
+    detail, everyone = f"/detail?limit={page}", "&all_tenants=1"
+    return {
+        "A member's page": lambda s: s.list_servers(s.member, detail, page),
+        "An admin's page of all projects": lambda s: s.list_servers(
+            s.admin, detail + everyone, page
+        ),
+        "A member's page at a deep marker": lambda s: s.list_servers(
+            s.member, f"{detail}&marker={s.deep_marker}", page
+        ),
+        "An admin's page at a deep marker": lambda s: s.list_servers(
+            s.admin, f"{detail}{everyone}&marker={s.deep_marker}", page
+        ),
+        "A poll for servers in BUILD": lambda s: s.list_servers(
+            s.member, "?name=resident&status=BUILD", BUILDING
+        ),
+        "A poll for servers in ERROR": lambda s: s.list_servers(s.member, "?status=ERROR", 0),
+        "A quota check": lambda s: s.check_quota(),
+        "A quota check with a user's own limits": lambda s: s.check_quota("limited"),
+        "A scrape of the cloud's metrics": lambda s: list(metrics.of_the_cloud(s.ledger, "zone")),
+    }
+
+
+def _cpu_ms(work: Callable[[], object]) -> float:
+    began = time.process_time()
+    work()
+    return 1000 * (time.process_time() - began)
+
+
+def run(plan: Plan) -> Iterator[Figure]:
+    few, many = plan.size((10_000, 1_000_000), (500, 2_000))
+    host_count, page = plan.size((10_000, 100), (50, 10))
+    gc.set_threshold(*GC_THRESHOLD)
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        stores = [
+            stack.enter_context(closing(Store(Path(folder, str(count)), count, host_count)))
+            for count in (few, many)
+        ]
+        for _ in range(plan.repeat):
+            for name, case in _cases(page).items():
+                rounds = [
+                    [_cpu_ms(partial(case, store)) for store in stores] for _ in range(ROUNDS)
+                ]
+                small, large = map(statistics.median, zip(*rounds, strict=True))
+                yield Figure(f"{name}, {many:,} servers stored", large, "ms")
+                yield Figure(f"{name}, against {few:,}", large / small, "×", at_most(2))
