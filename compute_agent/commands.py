@@ -172,6 +172,7 @@ def _outcome(
         # A foreign error may quote a file name that is not UTF-8, which JSON cannot hold.
         detail=detail and detail[:MAX_DETAIL].encode(errors="replace").decode(),
         named_hosts=named_hosts,
+        request_id="" if result is Result.DONE else command.request_id,
         machine=guest.machine if guest else None,
     )
 

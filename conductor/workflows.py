@@ -133,7 +133,13 @@ class Workflows:
 
     def finished(self, outcome: Outcome) -> None:
         if outcome.result is not Result.DONE:
-            LOG.info("Server %s on %s: %s", outcome.server_id, outcome.host, outcome.message)
+            LOG.info(
+                "[%s] Server %s on %s: %s",
+                outcome.request_id,
+                outcome.server_id,
+                outcome.host,
+                outcome.message,
+            )
         self._apply(outcome.server_id, Answered(outcome))
 
     def sighted(self, host: str, sighting: Sighting) -> None:

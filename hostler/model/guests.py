@@ -57,6 +57,7 @@ class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True):
     message: str = ""  # the server's owner reads this, so it names no host and no path
     detail: str = ""  # for admins
     named_hosts: tuple[str, ...] = ()  # where the late check found the group's other members
+    request_id: str = ""  # of a command that did not end well, for the log
     machine: Machine | None = None
 
 
