@@ -1,6 +1,5 @@
 """TLS and narrow permissions, on brokers of the tests' own."""
 
-import os
 import re
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -22,14 +21,10 @@ CONDUCTOR = Address("hostler-conductor", "1.0")
 OWN = Address("hostler-compute", "1.0", "kvm1")
 ECHO = {"echo": lambda arguments: arguments}
 
-slow = pytest.mark.skipif(
-    not os.environ.get("HOSTLER_TEST_SLOW"),
-    reason="a private RabbitMQ is slow to start; set HOSTLER_TEST_SLOW=1",
-)
 pytestmark = pytest.mark.xdist_group("bus-security")
 
 
-@pytest.fixture(scope="module", params=["redis", pytest.param("rabbit", marks=slow)])
+@pytest.fixture(scope="module", params=["redis", pytest.param("rabbit", marks=pytest.mark.slow)])
 def broker(request, tmp_path_factory):
     """Its user kvm1 has the permissions that the manual gives."""
     authority = Authority(tmp_path_factory.mktemp("tls"))
