@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 
 import sqlalchemy as sa
 
+from hostler.ledger import bulk
 from hostler.ledger.rows import among, rows_for
 from hostler.ledger.schema import guests
 from hostler.ledger.session import Reader, Transaction
@@ -12,7 +13,6 @@ from hostler.model.guests import Power
 _SELECT = sa.select(guests.c.server_id, guests.c.host, guests.c.power)
 _OF_SERVERS = _SELECT.where(among(guests.c.server_id))
 _ON_HOSTS = _SELECT.where(among(guests.c.host))
-_INSERT = guests.insert()
 _DELETE = guests.delete().where(
     guests.c.server_id == sa.bindparam("server_id"), guests.c.host == sa.bindparam("host")
 )
@@ -25,8 +25,9 @@ def record(tx: Transaction, seen: Mapping[tuple[str, str], Power | None]) -> Non
     tx.execute_many(
         _DELETE, [{"server_id": key[0], "host": key[1]} for key, _ in changed if key in known]
     )
-    tx.execute_many(
-        _INSERT,
+    bulk.insert(
+        tx,
+        guests,
         [{"server_id": key[0], "host": key[1], "power": power} for key, power in changed if power],
     )
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
-from hostler.ledger import feed, version
+from hostler.ledger import feed, prepared, version
 from hostler.ledger.database import open_database
 from hostler.ledger.schema import counter
 from hostler.ledger.session import Reader, Transaction
@@ -65,7 +65,7 @@ class Ledger:
     def transaction(self) -> Iterator[Transaction]:
         """Write alone. An exception undoes everything. Make no RPC in here."""
         with self.database.writing() as connection:
-            revision, oldest_release = connection.execute(_LOCK_COUNTER).one()
+            ((revision, oldest_release),) = prepared.fetch(connection, _LOCK_COUNTER, [])
             if reason := version.shuts_out(oldest_release):
                 raise Unavailable(f"The ledger {reason}")
             self._turns += 1

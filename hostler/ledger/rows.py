@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from hostler.ledger import bulk, prepared
 from hostler.ledger.session import Reader, Row
 
 S = TypeVar("S", bound=Struct)
@@ -28,7 +29,11 @@ def among(column: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
 
 
 def rows_for(db: Reader, query: sa.Executable, keys: Collection[Any]) -> list[Row]:
-    return [row for chunk in chunks(keys) for row in db.execute(query, {"keys": chunk}).all()]
+    rows: list[Row] = []
+    if keys:
+        for chunk in chunks(keys):
+            rows += prepared.fetch(db.connection, query, chunk)
+    return rows
 
 
 def execute_for(db: Reader, statement: sa.Executable, keys: Collection[Any], **more: Any) -> None:
@@ -42,7 +47,7 @@ class Records(Generic[S]):
     def __init__(self, table: sa.Table, kind: type[S]) -> None:
         self._kind = kind
         self._fields = kind.__struct_fields__
-        self._insert = table.insert()
+        self._table = table
         self.select = sa.select(*(table.c[field] for field in self._fields))
         self._by_id = self.select.where(among(table.c.id))
 
@@ -58,4 +63,4 @@ class Records(Generic[S]):
         return {row.id: value for row, value in zip(rows, self.values(rows), strict=True)}
 
     def insert(self, db: Reader, values: Iterable[S], **extra: Any) -> None:
-        db.execute_many(self._insert, [asdict(value) | extra for value in values])
+        bulk.insert(db, self._table, [asdict(value) | extra for value in values])

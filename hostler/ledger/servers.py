@@ -5,6 +5,7 @@ from operator import attrgetter
 
 import sqlalchemy as sa
 
+from hostler.ledger import bulk
 from hostler.ledger.rows import Records, among, execute_for, rows_for
 from hostler.ledger.schema import claims, server_tags, servers
 from hostler.ledger.session import Reader, Transaction
@@ -84,15 +85,15 @@ def save_progress(tx: Transaction, changed: Iterable[Server]) -> None:
     """Store the fields that a server's lifecycle changes."""
     living, deleted = [], []
     for server in changed:
-        row = dict(zip(_PROGRESS, _progress_of(server), strict=True), server_id=server.id)
+        row = dict(zip(_PROGRESS, _progress_of(server), strict=True), id=server.id)
         if server.state is State.DELETED:
             deleted.append(
                 row | {"deleted": True, "deleted_at": server.deleted_at, "group_id": None}
             )
         else:
             living.append(row)
-    tx.execute_many(_UPDATE, living)
-    tx.execute_many(_UPDATE, deleted)
+    bulk.update(tx, servers, "id", living)
+    bulk.update(tx, servers, "id", deleted)
 
 
 def save_rebuilds(tx: Transaction, changed: Collection[Server]) -> None:
