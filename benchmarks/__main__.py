@@ -15,6 +15,10 @@ from benchmarks.table import table
 BENCHMARKS: dict[str, str] = {
     # Whole clouds, through the API
     # The scheduler and the ledger alone
+    "placing-sqlite": "placing.rates:on_sqlite",
+    "placing-postgresql": "placing.rates:on_postgresql",
+    "placing-pinned": "placing.rates:pinned",
+    "placing-largest": "placing.largest",
     # Large ledgers
     "stored-servers": "stored_servers",
     # Quality of placement
