@@ -68,7 +68,7 @@ def record(tx: Transaction, residents: Sequence[Server]) -> None:
     claims.add(tx, [Claim(s.id, s.host or "", _AMOUNTS) for s in residents])
     guests.record(tx, {(s.id, s.host or ""): s.power for s in residents})
     events.add(tx, (event for server in residents for event in _history(server)))
-    quotas.add_usage(tx, {residents[0].project_id: Usage().plus(FLAVOR, len(residents))})
+    quotas.add_usage(tx, {residents[0].owner: Usage().plus(FLAVOR, len(residents))})
 
 
 def plant_guests(hypervisors: Path, journal: Journal, residents: Sequence[Server]) -> None:

@@ -128,8 +128,8 @@ class Store:
             ]
             servers.add(tx, building)
             self._copy(tx, building[0].id, host_names)
-            living = self._count // 5
-            quotas.add_usage(tx, {project_id: Usage().plus(population.FLAVOR, living + BUILDING)})
+            each = Usage().plus(population.FLAVOR, self._count // 10)
+            quotas.add_usage(tx, {like.owner: each, (project_id, "limited"): each})
             roomy = dict.fromkeys(("instances", "cores", "ram"), 2**30)
             quotas.set_limits(tx, project_id, roomy)
             quotas.set_limits(tx, project_id, roomy, "limited")
@@ -214,4 +214,4 @@ def run(plan: Plan) -> Iterator[Figure]:
                 ]
                 small, large = map(statistics.median, zip(*rounds, strict=True))
                 yield Figure(f"{name}, {many:,} servers stored", large, "ms")
-                yield Figure(f"{name}, against {few:,}", large / small, "×", at_most(2))
+                yield Figure(f"{name}, against {few:,}", large / small, "times", at_most(2))

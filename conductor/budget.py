@@ -21,7 +21,7 @@ class Budget:
         self._user_usage = {
             owner: quotas.user_usage(tx, *owner) for owner in owners if self._user_limits[owner]
         }
-        self.charged: defaultdict[str, Usage] = defaultdict(Usage)
+        self.charged: defaultdict[quotas.Owner, Usage] = defaultdict(Usage)
 
     def charge(self, order: Order, flavor: Flavor) -> int:
         """For as many servers as the quotas allow. It says how many those are."""
@@ -33,7 +33,7 @@ class Budget:
         if order.group_id:
             self._members[order.group_id] += count
         self._usage[project_id] = self._usage[project_id].plus(flavor, count)
-        self.charged[project_id] = self.charged[project_id].plus(flavor, count)
+        self.charged[owner] = self.charged[owner].plus(flavor, count)
         return count
 
     def _count(

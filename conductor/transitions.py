@@ -124,7 +124,7 @@ class _Writes:
         self._left_behind: list[Command] = []
         self._built_on: set[str] = set()
         self._failed_on: list[str] = []
-        self._refunds: defaultdict[str, Usage] = defaultdict(Usage)
+        self._refunds: defaultdict[quotas.Owner, Usage] = defaultdict(Usage)
 
     def add(self, before: Server, step: Step) -> None:
         server = step.server
@@ -135,7 +135,7 @@ class _Writes:
             self._rebuilt[server.id] = server
         if before.holds_quota and not server.holds_quota:
             refunds = self._refunds
-            refunds[server.project_id] = refunds[server.project_id].plus(server.spec.flavor, -1)
+            refunds[server.owner] = refunds[server.owner].plus(server.spec.flavor, -1)
         for effect in step.effects:
             match effect:
                 case Event():

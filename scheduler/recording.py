@@ -20,7 +20,7 @@ def record(tx: Transaction, decided: Iterable[tuple[list[Server], Decision]]) ->
     refused: defaultdict[Fault, list[str]] = defaultdict(list)
     failures: list[Event] = []
     emptied: list[Server] = []
-    returned: defaultdict[str, Usage] = defaultdict(Usage)
+    returned: defaultdict[quotas.Owner, Usage] = defaultdict(Usage)
     explained: dict[str, Explanation] = {}
     tried_before: list[str] = []
     for waiting, decision in decided:
@@ -42,8 +42,7 @@ def record(tx: Transaction, decided: Iterable[tuple[list[Server], Decision]]) ->
             emptied.append(server)
             failures.append(_failure(server, decision.refusal, tx.now))
             if server.holds_quota:
-                project = server.project_id
-                returned[project] = returned[project].plus(server.spec.flavor, -1)
+                returned[server.owner] = returned[server.owner].plus(server.spec.flavor, -1)
     claims.add(tx, new_claims)
     servers.save_progress(tx, changed)
     for fault, ids in refused.items():

@@ -1,4 +1,4 @@
-"""Projects' running totals against their servers."""
+"""The running totals of each project's users against their servers."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,11 +10,11 @@ from hostler.model.servers import State
 
 
 def check(rows: Rows) -> Iterator[Violation]:
-    charged: defaultdict[str, list[Flavor]] = defaultdict(list)
+    charged: defaultdict[tuple[str, str], list[Flavor]] = defaultdict(list)
     for server in rows.servers.values():
         if not server.holds_quota:
             continue
-        charged[server.project_id].append(server.spec.flavor)
+        charged[server.project_id, server.user_id].append(server.spec.flavor)
         if server.state is State.DELETED or (server.state is State.ERROR and not server.host):
             yield violation(
                 "quota-leaked",
@@ -23,15 +23,15 @@ def check(rows: Rows) -> Iterator[Violation]:
                 [server.id],
                 project=server.project_id,
             )
-    for project_id in charged.keys() | rows.quota_usage.keys():
-        flavors, row = charged[project_id], rows.quota_usage.get(project_id)
+    for project_id, user_id in charged.keys() | rows.quota_usage.keys():
+        flavors, row = charged[project_id, user_id], rows.quota_usage.get((project_id, user_id))
         held = (len(flavors), sum(f.vcpus for f in flavors), sum(f.memory_mb for f in flavors))
         recorded = (row.instances, row.cores, row.ram) if row else (0, 0, 0)
         if held != recorded:
             yield violation(
                 "quota-usage-wrong",
-                f"Project {project_id} is charged {_usage(*recorded)}, "
-                f"but its servers hold {_usage(*held)}.",
+                f"User {user_id} of project {project_id} is charged {_usage(*recorded)}, "
+                f"but their servers hold {_usage(*held)}.",
                 project=project_id,
             )
 

@@ -89,7 +89,7 @@ class Repair:
             self._take(name, partial(totals.relabel_host, name=name))
         for name in _hosts(having("host-usage-wrong")):
             self._take(name, partial(totals.recount_host, name=name))
-        for project in (each.project or "" for each in having("quota-usage-wrong")):
+        for project in sorted({each.project or "" for each in having("quota-usage-wrong")}):
             self._take(project, partial(totals.recount_project, project_id=project))
         waiting = self._settle(_servers(having(*_OF_SERVERS)))
         moved = set(_servers(having("guest-without-claim"))) & set(

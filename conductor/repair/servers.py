@@ -104,7 +104,7 @@ class Mender:
             adopted = replace(adopted, state=State.ACTIVE, fault=None)
         adopted = replace(adopted, state=tasks.state_with(adopted, examined.power))
         if not server.holds_quota:  # even past a limit, since the guest exists
-            quotas.add_usage(tx, {server.project_id: Usage().plus(server.spec.flavor, 1)})
+            quotas.add_usage(tx, {server.owner: Usage().plus(server.spec.flavor, 1)})
         self._store(tx, server, adopted)
         return adopted
 

@@ -24,11 +24,14 @@ def relabel_host(tx: Transaction, name: str) -> list[Done]:
 
 
 def recount_project(tx: Transaction, project_id: str) -> list[Done]:
-    before, after = running_totals.of_project(tx, project_id)
-    if before == after:
-        return []
-    message = f"Project {project_id} is now charged {_spelt(after)}, and not {_spelt(before)}."
-    return [Done(Mend.RECOUNT_QUOTA, message)]
+    return [
+        Done(
+            Mend.RECOUNT_QUOTA,
+            f"User {user_id} of project {project_id} is now charged {_spelt(after)}, "
+            f"and not {_spelt(before)}.",
+        )
+        for user_id, (before, after) in running_totals.of_project(tx, project_id).items()
+    ]
 
 
 def _spelt(usage: Usage) -> str:

@@ -51,6 +51,7 @@ class GuestRow(NamedTuple):
 class ServerRow(NamedTuple):
     id: str
     project_id: str
+    user_id: str
     spec: Spec
     group_id: str | None
     state: State
@@ -75,6 +76,7 @@ class GroupRow(NamedTuple):
 
 class QuotaRow(NamedTuple):
     project_id: str
+    user_id: str
     instances: int
     cores: int
     ram: int
@@ -84,7 +86,7 @@ class Rows(NamedTuple):
     hosts: Mapping[str, HostRow]
     servers: Mapping[str, ServerRow]  # of the deleted, only those that left something behind
     groups: Mapping[str, GroupRow]
-    quota_usage: Mapping[str, QuotaRow]
+    quota_usage: Mapping[tuple[str, str], QuotaRow]  # by project and user
     claims: list[ClaimRow]
     guests: list[GuestRow]
     leftovers: list[GuestRow]
@@ -112,7 +114,9 @@ def read(db: Reader) -> Rows:
         hosts={row.name: row for row in _fetch(db, schema.hosts, HostRow)},
         servers={row.id: row for row in _fetch(db, schema.servers, ServerRow, _STILL_MATTERS)},
         groups={row.id: row for row in _fetch(db, schema.server_groups, GroupRow)},
-        quota_usage={row.project_id: row for row in _fetch(db, schema.quota_usage, QuotaRow)},
+        quota_usage={
+            (row.project_id, row.user_id): row for row in _fetch(db, schema.quota_usage, QuotaRow)
+        },
         claims=_fetch(db, schema.claims, ClaimRow),
         guests=_fetch(db, schema.guests, GuestRow),
         leftovers=_fetch(db, schema.leftovers, GuestRow),

@@ -7,8 +7,7 @@ from hostler.ledger.session import Reader
 from hostler.model.servers import State
 
 _TOTAL = sa.select(sa.func.count()).where(servers.c.state == State.BUILDING)
-# Grouped by the bare column, a planner may walk the index of projects through every server.
-_PROJECT = servers.c.project_id.concat(sa.literal_column("''"))
+_PROJECT = servers.c.project_id
 _BY_PROJECT = _TOTAL.with_only_columns(_PROJECT, sa.func.count()).group_by(_PROJECT)
 
 

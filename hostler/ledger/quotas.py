@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from msgspec.structs import asdict
 
 from hostler.ledger.rows import among, rows_for
-from hostler.ledger.schema import quota_limits, quota_usage, servers
+from hostler.ledger.schema import quota_limits, quota_usage
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.quotas import Limits, Usage, tighter
 
@@ -18,10 +18,20 @@ Owner = tuple[str, str]  # a project's id and a user's
 
 _LIMITS = sa.select(quota_limits).where(among(quota_limits.c.project_id))
 _LIMITS = _LIMITS.where(quota_limits.c.user_id.in_(sa.bindparam("users", expanding=True)))
-_USAGE = sa.select(quota_usage).where(among(quota_usage.c.project_id))
+_AMOUNTS = quota_usage.c[Usage.__struct_fields__]
+_OF_OWNER = sa.and_(
+    quota_usage.c.project_id == sa.bindparam("project"),
+    quota_usage.c.user_id == sa.bindparam("user"),
+)
+_USER_USAGE = sa.select(*_AMOUNTS).where(_OF_OWNER)
+_USAGE = (
+    sa.select(quota_usage.c.project_id, *map(sa.func.sum, _AMOUNTS))
+    .where(among(quota_usage.c.project_id))
+    .group_by(quota_usage.c.project_id)
+)
 _ADD_USAGE = (
     quota_usage.update()
-    .where(quota_usage.c.project_id == sa.bindparam("project"))
+    .where(_OF_OWNER)
     .values(
         {
             name: quota_usage.c[name] + sa.bindparam(f"more_{name}")
@@ -74,25 +84,21 @@ def clear_limits(tx: Transaction, **owner: str) -> None:
 
 
 def user_usage(db: Reader, project_id: str, user_id: str) -> Usage:
-    """Counted when asked for: few users have limits, and a running total would cost every boot."""
-    theirs = sa.select(servers.c.spec).filter_by(
-        project_id=project_id, deleted=False, user_id=user_id, holds_quota=True
-    )
-    used = Usage()
-    for spec in db.execute(theirs).scalars().all():
-        used = used.plus(spec.flavor, 1)
-    return used
+    row = db.execute(_USER_USAGE, {"project": project_id, "user": user_id}).first()
+    return Usage(*row) if row else Usage()
 
 
 def usage(db: Reader, project_ids: Collection[str]) -> dict[str, Usage]:
     found = dict.fromkeys(project_ids, Usage())
-    found.update((row[0], Usage(*row[1:])) for row in rows_for(db, _USAGE, project_ids))
+    for project_id, *sums in rows_for(db, _USAGE, project_ids):
+        found[project_id] = Usage(*map(int, sums))
     return found
 
 
-def add_usage(tx: Transaction, extra: Mapping[str, Usage]) -> None:
+def add_usage(tx: Transaction, extra: Mapping[Owner, Usage]) -> None:
     """Negative amounts give quota back."""
-    for project_id, amounts in extra.items():
+    for (project_id, user_id), amounts in extra.items():
         more = {f"more_{name}": amount for name, amount in asdict(amounts).items()}
-        if not tx.execute(_ADD_USAGE, {"project": project_id, **more}).rowcount:
-            tx.execute(quota_usage.insert(), {"project_id": project_id, **asdict(amounts)})
+        if not tx.execute(_ADD_USAGE, {"project": project_id, "user": user_id, **more}).rowcount:
+            owner = {"project_id": project_id, "user_id": user_id}
+            tx.execute(quota_usage.insert(), owner | asdict(amounts))

@@ -1,5 +1,7 @@
 """Setting running totals afresh from the rows that they sum up."""
 
+from collections import defaultdict
+
 import sqlalchemy as sa
 from msgspec.structs import asdict
 
@@ -29,13 +31,19 @@ def of_host(tx: Transaction, name: str) -> bool:
     return True
 
 
-def of_project(tx: Transaction, project_id: str) -> tuple[Usage, Usage]:
-    """Returns its usage before and after."""
-    charged = sa.select(_SERVERS.c.spec).filter_by(project_id=project_id, holds_quota=True)
-    before, after = quotas.usage(tx, [project_id])[project_id], Usage()
-    for spec in tx.execute(charged).scalars().all():
-        after = after.plus(spec.flavor, 1)
-    if before != after:
-        tx.execute(schema.quota_usage.delete().filter_by(project_id=project_id))
-        quotas.add_usage(tx, {project_id: after})
-    return before, after
+def of_project(tx: Transaction, project_id: str) -> dict[str, tuple[Usage, Usage]]:
+    """Returns the usage before and after, for each of its users whose total was wrong."""
+    charged = sa.select(*_SERVERS.c["user_id", "spec"])
+    due: defaultdict[str, Usage] = defaultdict(Usage)
+    for user_id, spec in tx.execute(charged.filter_by(project_id=project_id, holds_quota=True)):
+        due[user_id] = due[user_id].plus(spec.flavor, 1)
+    listed = sa.select(schema.quota_usage.c.user_id).filter_by(project_id=project_id)
+    wrong = {}
+    for user_id in sorted({*due, *tx.execute(listed).scalars()}):
+        before, after = quotas.user_usage(tx, project_id, user_id), due[user_id]
+        if before != after:
+            wrong[user_id] = before, after
+            owner = {"project_id": project_id, "user_id": user_id}
+            tx.execute(schema.quota_usage.delete().filter_by(**owner))
+            quotas.add_usage(tx, {(project_id, user_id): after})
+    return wrong

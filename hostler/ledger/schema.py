@@ -194,7 +194,7 @@ servers = _table(
     _required("deleted", sa.Boolean),  # lets a listing skip deleted rows by index
     sa.Index(None, "deleted", "id"),
     sa.Index(None, "project_id", "deleted", "id"),
-    sa.Index(None, "state", "id"),
+    sa.Index(None, "state", "project_id", "id"),
 )
 
 # The subject is a server, or a reservation for those of its servers that were refused together.
@@ -351,9 +351,11 @@ quota_limits = _table(
     _required("value", sa.BigInteger),
 )
 
+# A project's usage is the sum of its users'.
 quota_usage = _table(
     "quota_usage",
     _key("project_id", Id),
+    _key("user_id", Id),
     _required("instances", sa.BigInteger),
     _required("cores", sa.BigInteger),
     _required("ram", sa.BigInteger),

@@ -140,12 +140,12 @@ def _statement(brief: bool, shape: _Shape) -> sa.Executable:
 def _suits_state_index(shape: _Shape) -> bool:
     """Whether to leave out a needless test of `deleted`, and so steer to the index on state.
 
-    Few servers are ever building, so that index beats even a project's own.
+    Across projects that index is not in the order of ids, and suits only states that are rare.
     """
     states = {state for state, _ in shape.phases or ()}
     if shape.deleted or len(states) != 1 or State.DELETED in states:
         return False
-    return State.BUILDING in states or "project_id" not in shape.filters
+    return "project_id" in shape.filters or states <= {State.BUILDING, State.ERROR}
 
 
 def _condition(name: str, glob: bool) -> Condition:

@@ -122,6 +122,10 @@ class Server(Struct, frozen=True, kw_only=True):
     deleted_at: float | None = None
 
     @property
+    def owner(self) -> tuple[str, str]:
+        return self.project_id, self.user_id
+
+    @property
     def attempt(self) -> int:
         """Which try at a build this is, from 1."""
         return 1 + len(self.retry.failed_hosts) if self.retry else 1

@@ -22,7 +22,7 @@ class Site:
         new = [values.server(size, launch_index=index, **fields) for index in range(count)]
         with self.ledger.transaction() as tx:
             servers.add(tx, new)
-            quotas.add_usage(tx, {"project": Usage().plus(size, count)})
+            quotas.add_usage(tx, {("project", "user"): Usage().plus(size, count)})
         return [server.id for server in new]
 
     def boot(self, placer, count=1, size=None, **fields):

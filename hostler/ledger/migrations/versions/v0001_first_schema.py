@@ -171,7 +171,7 @@ def upgrade() -> None:
     op.create_index("ix_servers_group_id", "servers", ["group_id"])
     op.create_index("ix_servers_project_id_deleted_id", "servers", ["project_id", "deleted", "id"])
     op.create_index("ix_servers_reservation_id", "servers", ["reservation_id"])
-    op.create_index("ix_servers_state_id", "servers", ["state", "id"])
+    op.create_index("ix_servers_state_project_id_id", "servers", ["state", "project_id", "id"])
     op.create_index("ix_servers_task_sent_at", "servers", ["task_sent_at"])
     _table(
         "explanations",
@@ -313,6 +313,7 @@ def upgrade() -> None:
     _table(
         "quota_usage",
         sa.Column("project_id", sa.String(64), primary_key=True),
+        sa.Column("user_id", sa.String(64), primary_key=True),
         sa.Column("instances", sa.BigInteger(), nullable=False),
         sa.Column("cores", sa.BigInteger(), nullable=False),
         sa.Column("ram", sa.BigInteger(), nullable=False),

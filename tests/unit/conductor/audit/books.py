@@ -32,7 +32,7 @@ class Books:
         server = values.server(SIZE, state=state, task=task, host=host, **fields)
         with self.ledger.transaction() as tx:
             servers.add(tx, [server])
-            quotas.add_usage(tx, {server.project_id: Usage().plus(SIZE, int(server.holds_quota))})
+            quotas.add_usage(tx, {server.owner: Usage().plus(SIZE, int(server.holds_quota))})
             for name in (host if claim is ... else claim) or "":
                 claims.add(tx, [Claim(server.id, name, SIZE.amounts)])
         for name in (host if guest is ... else guest) or "":

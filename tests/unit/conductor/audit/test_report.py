@@ -116,6 +116,12 @@ def test_a_wrong_quota_total(books, column):
     ]
 
 
+def test_servers_that_were_charged_to_another_user(books):
+    books.server()
+    books.run(schema.quota_usage.update().values(user_id="another"))
+    assert books.codes() == ["quota-usage-wrong"] * 2
+
+
 def test_servers_that_were_never_charged(books):
     books.server()
     books.run(schema.quota_usage.delete())

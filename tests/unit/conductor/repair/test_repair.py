@@ -23,7 +23,9 @@ def test_totals_are_counted_again(any_world):
     with world.ledger.transaction() as tx:
         wrong = {"used_memory_mb": 7, "claims": 9, "capacity_disk_mb": 1, "zone": "far"}
         tx.execute(schema.hosts.update().filter_by(name="a").values(wrong))
-        quotas.add_usage(tx, {"project": Usage(2, 2, 2), "other": Usage(1, 0, 0)})
+        quotas.add_usage(
+            tx, {("project", "user"): Usage(2, 2, 2), ("other", "user"): Usage(1, 0, 0)}
+        )
         tx.execute(schema.addresses.update().values(server_id="nobody"))
     assert world.mended() == [
         *("relabel-host", "recount-host", "recount-quota", "recount-quota"),
