@@ -21,6 +21,7 @@ BENCHMARKS: dict[str, str] = {
     "placing-largest": "placing.largest",
     # Large ledgers
     "stored-servers": "stored_servers",
+    "large-cloud": "large_cloud",
     # Quality of placement
 }
 
