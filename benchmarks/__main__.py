@@ -23,6 +23,7 @@ BENCHMARKS: dict[str, str] = {
     "stored-servers": "stored_servers",
     "large-cloud": "large_cloud",
     # Quality of placement
+    "packing": "packing",
 }
 
 

@@ -70,6 +70,13 @@ FILTER_SCHEDULER = [
         help="Weight of free disk. Positive spreads, negative packs.",
     ),
     Opt(
+        "packing_weight_multiplier",
+        types.number(-1e12, 1e12),
+        default=0.0,
+        help="Weight of a tight fit that strands little CPU or memory. To pack, set it to 1, "
+        "and the ram, cpu and disk multipliers to 0.",
+    ),
+    Opt(
         "build_failure_weight_multiplier",
         types.number(-1e12, 1e12),
         default=1_000_000.0,

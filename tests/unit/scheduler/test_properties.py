@@ -27,6 +27,7 @@ OPTIONS = {
         "ram_weight_multiplier": -2.5,
         "cpu_weight_multiplier": 0.0,
         "disk_weight_multiplier": 3.0,
+        "packing_weight_multiplier": 1.5,
         "build_failure_weight_multiplier": -0.25,
         "soft_affinity_weight_multiplier": 0.5,
         "soft_anti_affinity_weight_multiplier": 0.25,

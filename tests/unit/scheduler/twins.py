@@ -248,6 +248,16 @@ def spare_share(resource):
     return rule
 
 
+def packing(host, ask):
+    size, before, after = ask.demand.spec.flavor, [], []
+    for resource, need in (("cpu_milli", 1000 * size.vcpus), ("memory_mb", size.memory_mb)):
+        spare, whole = _spare_and_whole(host, resource)
+        before.append(spare / whole if whole else 0)
+        after.append(max(0, spare - need) / whole if whole else 0)
+    stranded_before, stranded_after = (max(shares) - min(shares) for shares in (before, after))
+    return -min(after) - 8 * (stranded_after**2 - stranded_before**2)
+
+
 def hypervisor_version(hosts, ask):
     versions = {host.inventory.hypervisor_version for host in ask.hosts.values()}
     newest = max(versions)
@@ -274,6 +284,7 @@ WEIGHERS = {
     "cpu": spare_share("cpu_milli"),
     "ram": spare_share("memory_mb"),
     "disk": spare_share("disk_mb"),
+    "packing": each(packing),
     "build_failure": each(lambda host, ask: -host.failed_builds),
     "soft_affinity": soft(Policy.SOFT_AFFINITY, 1),
     "soft_anti_affinity": soft(Policy.SOFT_ANTI_AFFINITY, -1),

@@ -1,0 +1,110 @@
+"""Reads a trace of arrivals: a CSV file whose columns are listed in docs/packing.md."""
+
+import codecs
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from msgspec import Struct
+
+from benchmarks.figures import CannotMeasure
+
+MAX_BYTES = 256 * 2**20
+_MOST = 2**31 - 1
+_RANGES = {
+    "arrival_s": (0, 10**10),
+    "batch": (0, 10**10),
+    "count": (1, 100_000),
+    "vcpus": (1, 100_000),
+    "memory_mib": (1, _MOST),
+    "lifetime_min_s": (0, _MOST),
+    "lifetime_max_s": (0, _MOST),
+}
+_WHOLE = re.compile(r"([0-9]{1,11})(?:\.0*)?")  # data frames write 900.0 in a column with gaps
+
+
+class BadTrace(CannotMeasure):
+    """The message names the file, and the line if one is at fault."""
+
+
+class Arrival(Struct, frozen=True):
+    """`count` equal servers."""
+
+    at_s: int
+    batch: int
+    count: int
+    vcpus: int
+    memory_mb: int
+    lifetime_s: int | None  # None if they never leave
+
+
+def read_trace(path: Path) -> list[Arrival]:
+    """In order of arrival, and otherwise in the file's."""
+    text = _text(path)
+    header = text.lstrip().partition("\n")[0]
+    lines = io.StringIO(text, newline="")
+    reader = csv.reader(lines, delimiter=max(",;\t", key=header.count), skipinitialspace=True)
+    try:
+        arrivals = sorted(_arrivals(reader), key=lambda arrival: arrival.at_s)
+    except (ValueError, csv.Error) as error:
+        raise BadTrace(f"{path}, line {reader.line_num}: {error}") from None
+    if not arrivals:
+        raise BadTrace(f"{path} holds no arrivals")
+    return arrivals
+
+
+def stretch(trace: Iterable[Arrival], from_s: float, until_s: float, every: int) -> list[Arrival]:
+    """Keeping only every so many batches thins the load, and leaves its bursts whole."""
+    return [one for one in trace if from_s <= one.at_s < until_s and one.batch % every == 0]
+
+
+def _text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise BadTrace(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > MAX_BYTES:
+        raise BadTrace(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB")
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+        if "\0" not in text:
+            return text
+    except UnicodeDecodeError:
+        pass
+    raise BadTrace(f"{path} is not text; unpack it if it is compressed, and save it as UTF-8 CSV")
+
+
+def _arrivals(lines: Iterable[list[str]]) -> Iterator[Arrival]:
+    rows = filter(any, ([cell.strip() for cell in line] for line in lines))
+    if (header := next(rows, None)) is None:
+        return
+    names = [name.lower() for name in header]
+    for name in _RANGES:
+        if names.count(name) != 1:
+            raise ValueError(f"the header must name the column {name} once")
+    for row in rows:
+        if len(row) != len(names):
+            raise ValueError(f"it has {len(row)} values, and the header has {len(names)}")
+        yield _arrival(dict(zip(names, row, strict=True)))
+
+
+def _arrival(row: dict[str, str]) -> Arrival:
+    def number(name: str) -> int:
+        least, most = _RANGES[name]
+        found = _WHOLE.fullmatch(row[name])
+        if not (found and least <= int(found[1]) <= most):
+            wanted = f"a whole number from {least} to {most}"
+            raise ValueError(f"{name} must be {wanted}, not {row[name][:40]!r}")
+        return int(found[1])
+
+    shortest, lifetime = number("lifetime_min_s"), None
+    if row["lifetime_max_s"]:
+        if (longest := number("lifetime_max_s")) < shortest:
+            raise ValueError("lifetime_max_s is less than lifetime_min_s")
+        lifetime = (shortest + longest) // 2
+    at_s, batch, count = number("arrival_s"), number("batch"), number("count")
+    return Arrival(at_s, batch, count, number("vcpus"), number("memory_mib"), lifetime)
