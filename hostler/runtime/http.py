@@ -9,14 +9,14 @@ from typing import Any
 import eventlet
 from eventlet import wsgi
 
-from hostler.runtime import http_limits, https, sockets
+from hostler.runtime import http_limits, http_plain, https, sockets
 
 LOG = logging.getLogger(__name__)
 
 MAX_CONNECTIONS = 10_000
 STOP_TIMEOUT = 10.0
 
-_PLAIN = {"protocol": http_limits.LimitedProtocol}
+_PLAIN = {"protocol": http_plain.PlainProtocol}
 
 
 class HttpServer:

@@ -35,14 +35,17 @@ class LimitedProtocol(wsgi.HttpProtocol):  # type: ignore[misc]
         self._paced = _PacedSocket(self.connection)
         self.rfile = io.BufferedReader(self._paced)
 
-    def _read_request_line(self) -> Any:
+    def await_request(self) -> bytes:
+        """As much of the next request as has arrived, left unread. Empty if none will come."""
         try:
-            if not self.rfile.peek(1):
-                return b""
+            arrived = self.rfile.peek(1)
         except (OSError, ValueError):  # idle for too long, reset, or shut as the server stops
             return b""
         self._paced.patience = FIRST_SECONDS
-        return super()._read_request_line()
+        return arrived
+
+    def _read_request_line(self) -> Any:
+        return self.await_request() and super()._read_request_line()
 
     def parse_request(self) -> bool:
         if not super().parse_request():
@@ -66,9 +69,11 @@ class LimitedProtocol(wsgi.HttpProtocol):  # type: ignore[misc]
 
     def get_environ(self) -> Any:
         environ = super().get_environ()
-        plain = environ["eventlet.input"]
-        environ["wsgi.input"] = environ["eventlet.input"] = _Body(plain, self)
+        environ["wsgi.input"] = environ["eventlet.input"] = self.guarded(environ["eventlet.input"])
         return environ
+
+    def guarded(self, body: wsgi.Input) -> wsgi.Input:
+        return _Body(body, self)
 
     def handle_one_response(self) -> None:
         super().handle_one_response()

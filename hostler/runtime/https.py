@@ -11,7 +11,7 @@ import eventlet
 
 from hostler.model.errors import ConfigError
 from hostler.runtime import tls
-from hostler.runtime.http_limits import LimitedProtocol
+from hostler.runtime.http_plain import PlainProtocol
 from hostler.runtime.tls import PemFile
 
 LOG = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ class Certificate:
 def server_options(certificate: Certificate) -> dict[str, Any]:
     """The arguments that make eventlet's server speak TLS on a plain listening socket."""
 
-    class Protocol(LimitedProtocol):
+    class Protocol(PlainProtocol):
         # This runs in the connection's own thread, so a slow handshake holds up no other.
         def __init__(self, state: list[Any], server: Any) -> None:
             try:

@@ -20,6 +20,10 @@ http_limits.FIRST_SECONDS, http_limits.IDLE_SECONDS, http_limits.DISCARD_SECONDS
 http.MAX_CONNECTIONS = 4
 
 def app(environ, start):
+    if environ["PATH_INFO"].startswith("/echo"):
+        start("200 OK", [("x-lower-case", "yes")])
+        texts = [item for item in environ.items() if isinstance(item[1], str)]
+        return [repr(sorted(item for item in texts if item[0] != "REMOTE_PORT")).encode()]
     try:
         size = len(environ["wsgi.input"].read(2**20)) if environ["PATH_INFO"] == "/read" else 0
     except (OSError, ValueError):
@@ -121,3 +125,25 @@ def test_past_the_limit_a_connection_waits_for_silent_ones_to_be_closed(connect)
         assert select.select(silent, [], [], 0)[0]
     for each in silent:
         each.close()
+
+
+# A header with an underscore is dropped, and sends its request to the standard parser.
+@pytest.mark.parametrize(
+    "head",
+    [
+        b"GET /echo HTTP/1.1\r\nHost:a\r\n",
+        b"GET /echo/a%20%C3%A9%2f?x=%20&y=?#z HTTP/1.1\r\nX-empty:\r\nx-TOKEN:  a: b  \r\n",
+        b"PUT /echo? HTTP/1.1\r\nContent-Length: 0\r\ncontent-type: application/json\r\n",
+        b"GET /echo HTTP/1.1\r\nX-Twice: a\r\nx-twice: b\r\n",
+        b"GET //echo HTTP/1.1\r\nX-Folded: a\r\n b\r\n",
+    ],
+)
+def test_the_short_cut_reads_a_request_as_the_standard_parser_does(connect, head):
+    replies = []
+    for ending in (b"\r\n", b"Un_usual: yes\r\n\r\n"):
+        with connect() as client:
+            client.sendall(head + b"Connection: Close\r\n" + ending)
+            lines = until_closed(client).split(b"\r\n")
+        replies.append([line for line in lines if not line.startswith(b"Date:")])
+    assert replies[0] == replies[1]
+    assert b"X-Lower-Case: yes" in replies[0] and b"PATH_INFO" in replies[0][-1]
