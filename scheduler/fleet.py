@@ -67,6 +67,11 @@ class Fleet:
         index = np.asarray(rows, np.int64)
         return Hosts(self, self._table.take(index, axis=1), index)
 
+    def one(self, row: int) -> Hosts:
+        """Unlike a subset it is no copy, and shows later changes."""
+        rows = slice(row, row + 1)
+        return Hosts(self, self._table[:, rows], rows)
+
     def inventory(self, row: int) -> Inventory:
         host = self._hosts[row]
         return host.inventory.under(host.labels)

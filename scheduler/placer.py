@@ -35,9 +35,9 @@ from scheduler.rules import Weigher
 
 LOG = logging.getLogger(__name__)
 
-# Reading and storing take about as long as planning, so a batch lasts about 100 ms at most.
+# Reading and storing take less time than planning, so a batch lasts about 100 ms at most.
 MOST_SERVERS = 500
-PLANNING_SECONDS = 0.04
+PLANNING_SECONDS = 0.06
 ADVISING_SECONDS = 0.5
 REHEARSING_SECONDS = 1.0
 

@@ -12,13 +12,13 @@ from hostler.model.decisions import Candidate
 from hostler.model.fits import Holdings
 from hostler.model.groups import Policy, Scope
 from hostler.model.resources import Amounts
-from scheduler.columns import MEMORY, Ints, Scores
+from scheduler.columns import MEMORY, Ints
 from scheduler.demands import Demand
 from scheduler.fleet import Fleet, Share
 from scheduler.loading import RuleSet
 from scheduler.numa.fitting import fit_guest
 from scheduler.rules import Request, Shape
-from scheduler.scoring import UNFIT, Scorer
+from scheduler.scoring import UNFIT, Scorer, best_rows
 
 RUNNERS_UP = 2
 
@@ -45,6 +45,7 @@ class Planner:
         self.fleet = fleet
         self._rules, self._rng, self._settings = rules, rng, settings
         self._scorer = Scorer(fleet, rules)
+        self._shortlist = max(settings.host_subset_size, 1 + RUNNERS_UP)
         self._vacant: Planner | None = None
 
     @property
@@ -151,16 +152,17 @@ class Planner:
     def _fill(
         self, request: Request, count: int, placed: list[Placement], grouped: bool
     ) -> Request | None:
+        scorer = self.scorer
         for _ in range(count):
-            rows = self._choose(self.scorer.scores(request))
+            rows = self._choose(scorer.best(request, self._shortlist))
             if not rows:
                 return request
             share = self.share_of(request.shape, rows[0], self.fleet.held(rows[0]))
             if share is None:
                 raise ValueError("the NUMA filter passed a host on which the guest does not fit")
-            if self.scorer.reads_residents:
+            if scorer.reads_residents:
                 share = replace(share, properties=tuple(request.image.properties.items()))
-            ranking = self.scorer.itemise(request, rows)
+            ranking = scorer.itemise(request, rows)
             self.fleet.claim(share)
             placed.append(Placement(self.fleet.names[share.row], share, ranking))
             if grouped and request.group is not None:
@@ -177,7 +179,8 @@ class Planner:
         best, most = request, 0
         # Room is an upper bound, and for a NUMA guest only a trial tells the true number.
         while (bound := bounds.max(initial=0)) > most:
-            row = self._choose(np.where(bounds == bound, scores, UNFIT))[0]
+            roomiest = np.where(bounds == bound, scores, UNFIT)
+            row = self._choose(best_rows(roomiest, self._shortlist))[0]
             domain = self._domain_of(row, scope)
             bound_request = replace(request, members=domain, has_members=True)
             trial: list[Placement] = []
@@ -195,29 +198,9 @@ class Planner:
         column: Ints = (domains == domains[row]).astype(np.int64)
         return column
 
-    def _choose(self, scores: Scores) -> list[int]:
+    def _choose(self, best: list[int]) -> list[int]:
         """The winner's row, and then those of the best others."""
         subset_size = self._settings.host_subset_size
-        best = _best_rows(scores, max(subset_size, 1 + RUNNERS_UP))
         if subset_size > 1 and best:
             best.insert(0, best.pop(self._rng.randrange(min(subset_size, len(best)))))
         return best[: 1 + RUNNERS_UP]
-
-
-def _best_rows(scores: Scores, count: int) -> list[int]:
-    """Best first. Of equals, the host that joined first."""
-    if count > 16:
-        rows = np.flatnonzero(scores > UNFIT)
-        best: list[int] = rows[np.argsort(-scores[rows], kind="stable")[:count]].tolist()
-        return best
-    # For a few, this is several times faster than a partition.
-    hidden: list[tuple[int, float]] = []
-    for _ in range(min(count, len(scores))):
-        row = int(scores.argmax())
-        if not scores[row] > UNFIT:
-            break
-        hidden.append((row, scores[row]))
-        scores[row] = UNFIT
-    for row, score in hidden:
-        scores[row] = score
-    return [row for row, _ in hidden]

@@ -3,9 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from msgspec.structs import replace
-
-from hostler.ledger import addresses, claims, events, explanations, quotas, servers
+from hostler.ledger import addresses, claims, events, explanations, placements, quotas, servers
 from hostler.ledger.session import Transaction
 from hostler.model.decisions import Explanation, Refusal
 from hostler.model.quotas import Usage
@@ -16,7 +14,7 @@ from scheduler.decisions import Decision
 
 def record(tx: Transaction, decided: Iterable[tuple[list[Server], Decision]]) -> None:
     new_claims: list[Claim] = []
-    changed: list[Server] = []
+    homes: list[tuple[Server, str]] = []
     refused: defaultdict[Fault, list[str]] = defaultdict(list)
     failures: list[Event] = []
     emptied: list[Server] = []
@@ -30,7 +28,7 @@ def record(tx: Transaction, decided: Iterable[tuple[list[Server], Decision]]) ->
         for server, placement in zip(waiting, decision.placed, strict=False):
             host, share = placement.host, placement.share
             new_claims.append(Claim(server.id, host, share.amounts, share.fit, share.resources))
-            changed.append(_placed(server, host, tx.now))
+            homes.append((server, host))
             explained[server.id] = Explanation(at=tx.now, ranking=placement.ranking)
         if decision.refusal is None:
             continue
@@ -44,25 +42,13 @@ def record(tx: Transaction, decided: Iterable[tuple[list[Server], Decision]]) ->
             if server.holds_quota:
                 returned[server.owner] = returned[server.owner].plus(server.spec.flavor, -1)
     claims.add(tx, new_claims)
-    servers.save_progress(tx, changed)
+    placements.assign(tx, homes)
     for fault, ids in refused.items():
         servers.refuse(tx, ids, fault)
     addresses.let_go(tx, emptied)
     events.add(tx, failures)
     explanations.store(tx, explained, tried_before)
     quotas.add_usage(tx, returned)
-
-
-def _placed(server: Server, host: str, now: float) -> Server:
-    return replace(
-        server,
-        host=host,
-        task=Task.SPAWNING,
-        generation=server.generation + 1,
-        task_started_at=now,
-        task_sent_at=now,
-        updated_at=now,
-    )
 
 
 def _failure(server: Server, refusal: Refusal, now: float) -> Event:

@@ -36,7 +36,7 @@ __all__ = [
 _NO_MEMBERS: Ints = np.zeros(0, np.int64)
 
 
-class Shape(Struct, frozen=True):
+class Shape(Struct, frozen=True, cache_hash=True):
     """The part of a request that many requests have in common."""
 
     amounts: Amounts  # shared CPU, and memory if it is ordinary memory on every host

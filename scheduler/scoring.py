@@ -2,22 +2,28 @@
 
 from collections import OrderedDict
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
 
 from hostler.model.decisions import Candidate
 from hostler.model.labels import lowest
+from hostler.model.resources import Amounts
 from scheduler.columns import Ints, Scores
 from scheduler.fleet import Fleet
 from scheduler.loading import RuleSet
 from scheduler.rules import Filter, Request, Shape, Weigher
 from scheduler.view import Hosts
+from scheduler.weighers.configured import HostWeigher
 
 UNFIT = -np.inf
 
 _MOST_SHAPES = 1024
 _MOST_KEPT_SCORES = 16_000_000  # 128 MB
+_MOST_UNSIFTED = 512
+_ANY_REQUEST = Request(Shape(Amounts()))
 
 
 class _Weighing(NamedTuple):
@@ -50,10 +56,13 @@ class _Rules(NamedTuple):
             [each for each in self.weighers if each.rule.applies(request)],
         )
 
-    def apply(self, hosts: Hosts, request: Request, scores: Scores) -> Scores:
-        """`scores` is left as it was."""
+    def weigh(self, hosts: Hosts, request: Request, scores: Scores) -> Scores:
+        """Like `sift`, it leaves `scores` as it was."""
         for weigher in self.weighers:
             scores = scores + weigher.scores(hosts, request)
+        return scores
+
+    def sift(self, hosts: Hosts, request: Request, scores: Scores) -> Scores:
         if not self.filters:
             return scores
         first, *others = self.filters
@@ -63,11 +72,49 @@ class _Rules(NamedTuple):
         return np.where(mask, scores, UNFIT)
 
 
+class _HostScores:
+    """What the weighers that ignore the request give each host."""
+
+    def __init__(self, fleet: Fleet, weighers: list[_Weighing]) -> None:
+        self._fleet, self._weighers, self._version = fleet, weighers, -1
+        self._names = [each.name for each in weighers]
+        self._parts = np.zeros((len(fleet), len(weighers)))
+        self._itemised: dict[int, Candidate] = {}  # a runner-up is soon asked about again
+        self.sums = np.zeros(len(fleet))
+
+    def catch_up(self) -> None:
+        fleet, version = self._fleet, self._fleet.version
+        if self._version == version or not self._weighers:
+            return
+        rows = _few_changed(fleet, self._version)
+        if rows is not None and len(rows) == 1:  # after a claim; plain numbers are quicker
+            row, host = rows[0], fleet.one(rows[0])
+            numbers = [each.scores(host, _ANY_REQUEST).item() for each in self._weighers]
+            self._parts[row], self.sums[row] = numbers, reduce(add, numbers)
+            self._itemised.pop(row, None)
+        else:
+            index = slice(None) if rows is None else np.array(rows)
+            hosts = fleet.everyone if isinstance(index, slice) else fleet.subset(index)
+            parts = [each.scores(hosts, _ANY_REQUEST) for each in self._weighers]
+            self._parts.T[:, index], self.sums[index] = parts, reduce(add, parts)
+            self._itemised.clear()
+        self._version = version
+
+    def itemised(self, row: int) -> Candidate:
+        if (found := self._itemised.get(row)) is None:
+            parts = dict(zip(self._names, map(_shown, self._parts[row].tolist()), strict=True))
+            found = self._itemised[row] = Candidate(self._fleet.names[row], parts)
+        return found
+
+
 @dataclass(slots=True)
 class _Kept:
+    """A shape's scores. A host that has changed is taken to pass until it is among the best."""
+
     request: Request
     rules: _Rules
     scores: Scores
+    unsifted: set[int]
     version: int = -1
 
 
@@ -78,11 +125,17 @@ class Scorer:
         self._fleet, self.epoch = fleet, fleet.epoch
         everyone = fleet.everyone
         self._filters = {n: rule for n, rule in rules.filters.items() if rule.in_use(everyone)}
-        weighings = (_weighing(everyone, *named) for named in rules.weighers.items())
-        self._all = _Rules(list(self._filters.values()), [each for each in weighings if each])
+        weighings = [
+            each for named in rules.weighers.items() if (each := _weighing(everyone, *named))
+        ]
+        self._by_host = _HostScores(
+            fleet, [w for w in weighings if isinstance(w.rule, HostWeigher)]
+        )
+        others = [each for each in weighings if not isinstance(each.rule, HostWeigher)]
+        self._all = _Rules(list(self._filters.values()), others)
         self._by_shape, self._by_request = self._all.that(True), self._all.that(False)
         self._kept: OrderedDict[Shape, _Kept] = OrderedDict()
-        in_use = (*self._all.filters, *(each.rule for each in self._all.weighers))
+        in_use = (*self._all.filters, *(each.rule for each in weighings))
         self.reads_builds = any(rule.reads_builds for rule in in_use)
         self.reads_residents = any(rule.reads_residents for rule in in_use)
 
@@ -91,8 +144,16 @@ class Scorer:
 
     def scores(self, request: Request) -> Scores:
         """Each host's score, or UNFIT. Valid until the fleet changes, and to be left as it is."""
-        shared = self._scores_of(request.shape)
-        return self._by_request.for_request(request).apply(self._fleet.everyone, request, shared)
+        own = self._by_request.for_request(request)
+        return self._scores(self._weighed(request.shape), request, own)
+
+    def best(self, request: Request, count: int) -> list[int]:
+        """The same as `best_rows` of `scores`, and quicker."""
+        kept, own = self._weighed(request.shape), self._by_request.for_request(request)
+        if own.filters or own.weighers:
+            return best_rows(self._scores(kept, request, own), count)
+        rows = best_rows(kept.scores, count)
+        return rows if kept.unsifted.isdisjoint(rows) else best_rows(self._sifted(kept), count)
 
     def room(self, request: Request, scores: Scores, most: int) -> Ints:
         """At most how many such servers each host could take, up to `most`."""
@@ -104,28 +165,50 @@ class Scorer:
 
     def itemise(self, request: Request, rows: list[int]) -> tuple[Candidate, ...]:
         """The parts that these hosts' scores are the sums of."""
-        hosts, names = self._fleet.subset(rows), self._fleet.names
-        parts = [
-            (each.name, each.scores(hosts, request).tolist())
-            for each in self._all.weighers
-            if each.rule.applies(request)
-        ]
+        self._by_host.catch_up()
+        ranking = tuple(map(self._by_host.itemised, rows))
+        others = [each for each in self._all.weighers if each.rule.applies(request)]
+        if not others:
+            return ranking
+        hosts = self._fleet.subset(rows)
+        parts = [(each.name, each.scores(hosts, request).tolist()) for each in others]
         return tuple(
-            Candidate(names[row], {name: round(values[at], 6) + 0.0 for name, values in parts})
-            for at, row in enumerate(rows)
+            Candidate(one.host, one.scores | {name: _shown(values[at]) for name, values in parts})
+            for at, one in enumerate(ranking)
         )
 
-    def _scores_of(self, shape: Shape) -> Scores:
+    def _scores(self, kept: _Kept, request: Request, own: _Rules) -> Scores:
+        everyone, shared = self._fleet.everyone, self._sifted(kept)
+        return own.sift(everyone, request, own.weigh(everyone, request, shared))
+
+    def _weighed(self, shape: Shape) -> _Kept:
         fleet = self._fleet
         kept = self._kept.get(shape) or self._keep(shape)
         self._kept.move_to_end(shape)
-        rows = fleet.changed_since(kept.version)
-        if rows is None or 4 * len(rows) > len(fleet):
-            kept.scores = _evaluate(kept, fleet.everyone)
+        self._by_host.catch_up()
+        rows, sums = _few_changed(fleet, kept.version), self._by_host.sums
+        if rows is None:
+            scores = kept.rules.weigh(fleet.everyone, kept.request, sums.copy())
+            kept.scores = kept.rules.sift(fleet.everyone, kept.request, scores)
+            kept.unsifted.clear()
         elif rows:
             index = np.array(rows)
-            kept.scores[index] = _evaluate(kept, fleet.subset(index))
+            scores = sums[index]
+            if kept.rules.weighers:
+                scores = kept.rules.weigh(fleet.subset(index), kept.request, scores)
+            kept.scores[index] = scores
+            kept.unsifted.update(rows)
         kept.version = fleet.version
+        if len(kept.unsifted) > _MOST_UNSIFTED:
+            self._sifted(kept)
+        return kept
+
+    def _sifted(self, kept: _Kept) -> Scores:
+        if kept.unsifted:
+            index = np.array(list(kept.unsifted))
+            hosts = self._fleet.subset(index)
+            kept.scores[index] = kept.rules.sift(hosts, kept.request, kept.scores[index])
+            kept.unsifted.clear()
         return kept.scores
 
     def _keep(self, shape: Shape) -> _Kept:
@@ -133,7 +216,8 @@ class Scorer:
         while len(self._kept) >= most:
             self._kept.popitem(last=False)
         request = Request(shape)
-        kept = self._kept[shape] = _Kept(request, self._by_shape.for_request(request), np.zeros(0))
+        rules = self._by_shape.for_request(request)
+        kept = self._kept[shape] = _Kept(request, rules, np.zeros(0), set())
         return kept
 
 
@@ -147,5 +231,30 @@ def _weighing(fleet: Hosts, name: str, rule: Weigher) -> _Weighing | None:
     return _Weighing(name, rule, None) if rule.multiplier else None
 
 
-def _evaluate(kept: _Kept, hosts: Hosts) -> Scores:
-    return kept.rules.apply(hosts, kept.request, np.zeros(len(hosts)))
+def _shown(score: float) -> float:
+    return round(score, 6) + 0.0  # which leaves no -0.0
+
+
+def _few_changed(fleet: Fleet, version: int) -> list[int] | None:
+    """None if it is quicker to take every host afresh."""
+    rows = fleet.changed_since(version)
+    return None if rows is None or 4 * len(rows) > len(fleet) else rows
+
+
+def best_rows(scores: Scores, count: int) -> list[int]:
+    """Best first. Of equals, the host that joined first."""
+    if count > 16:
+        rows = np.flatnonzero(scores > UNFIT)
+        best: list[int] = rows[np.argsort(-scores[rows], kind="stable")[:count]].tolist()
+        return best
+    # For a few, this is several times faster than a partition.
+    hidden: list[tuple[int, float]] = []
+    for _ in range(min(count, len(scores))):
+        row = int(scores.argmax())
+        if not (score := scores.item(row)) > UNFIT:
+            break
+        hidden.append((row, score))
+        scores[row] = UNFIT
+    for row, score in hidden:
+        scores[row] = score
+    return [row for row, _ in hidden]

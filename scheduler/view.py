@@ -150,7 +150,8 @@ class Hosts:
         return picked
 
     def _row(self, position: int) -> int:
-        return position if isinstance(self._rows, slice) else int(self._rows[position])
+        rows = self._rows
+        return (rows.start or 0) + position if isinstance(rows, slice) else int(rows[position])
 
     def _column(self, number: int) -> Ints:
         column: NDArray[Any] = self._table[number]

@@ -1,14 +1,15 @@
-"""What a scheduler reads for a batch, beside the hosts."""
+"""What a scheduler reads for a batch, beside the hosts, and writes to the servers it places."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 import sqlalchemy as sa
 
+from hostler.ledger import bulk
 from hostler.ledger.rows import among, rows_for
 from hostler.ledger.schema import claims, servers
 from hostler.ledger.servers import RECORDS
-from hostler.ledger.session import Reader
+from hostler.ledger.session import Reader, Transaction
 from hostler.model.servers import Server, State, Task
 
 _asked = servers.alias("asked")
@@ -44,6 +45,17 @@ def waiting(db: Reader, server_ids: Collection[str]) -> list[Server]:
     """All servers that await a decision in the reservations of these servers."""
     found = RECORDS.values(rows_for(db, _WAITING, server_ids))
     return list({server.id: server for server in found}.values())
+
+
+def assign(tx: Transaction, homes: Iterable[tuple[Server, str]]) -> None:
+    """These waiting servers are next to be built, each on its host."""
+    now = tx.now
+    alike = {"task": Task.SPAWNING, "task_started_at": now, "task_sent_at": now, "updated_at": now}
+    rows = [
+        {"id": server.id, "host": host, "generation": server.generation + 1, **alike}
+        for server, host in homes
+    ]
+    bulk.update(tx, servers, "id", rows)
 
 
 def builds_by_host(db: Reader) -> dict[str, int]:

@@ -1,11 +1,10 @@
 """Avoids hosts whose builds have failed since their last success."""
 
 from scheduler.rules import Hosts, Ints, Request
-from scheduler.weighers.configured import ConfiguredWeigher
+from scheduler.weighers.configured import HostWeigher
 
 
-class BuildFailureWeigher(ConfiguredWeigher):
-    shape_only = True
+class BuildFailureWeigher(HostWeigher):
     multiplier_key = "build_failure_weight_multiplier"
 
     def scores(self, hosts: Hosts, request: Request) -> Ints:

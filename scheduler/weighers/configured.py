@@ -10,3 +10,9 @@ class ConfiguredWeigher(Weigher):
 
     def __init__(self, conf: ConfigOpts) -> None:
         self.multiplier = conf.filter_scheduler[self.multiplier_key]
+
+
+class HostWeigher(ConfiguredWeigher):
+    """It applies to every request and reads nothing of it, so all shapes share its scores."""
+
+    shape_only = True

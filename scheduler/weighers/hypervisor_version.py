@@ -1,13 +1,12 @@
 """Prefers the host with the newest hypervisor."""
 
 from scheduler.rules import Hosts, Request, Scores
-from scheduler.weighers.configured import ConfiguredWeigher
+from scheduler.weighers.configured import HostWeigher
 
 
-class HypervisorVersionWeigher(ConfiguredWeigher):
+class HypervisorVersionWeigher(HostWeigher):
     """In proportion to the fleet's newest, so that a patch release does not outweigh resources."""
 
-    shape_only = True
     multiplier_key = "hypervisor_version_weight_multiplier"
 
     def in_use(self, fleet: Hosts) -> bool:

@@ -1,13 +1,12 @@
 """With a negative multiplier, avoids hosts that have builds under way."""
 
 from scheduler.rules import Hosts, Ints, Request
-from scheduler.weighers.configured import ConfiguredWeigher
+from scheduler.weighers.configured import HostWeigher
 
 
-class IoOpsWeigher(ConfiguredWeigher):
+class IoOpsWeigher(HostWeigher):
     """Off by default: a build holds a claim, so the resource weighers already count it."""
 
-    shape_only = True
     reads_builds = True
     multiplier_key = "io_ops_weight_multiplier"
 

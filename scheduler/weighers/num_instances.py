@@ -1,11 +1,10 @@
 """Packs or spreads by the number of servers, whatever their sizes."""
 
 from scheduler.rules import Hosts, Ints, Request
-from scheduler.weighers.configured import ConfiguredWeigher
+from scheduler.weighers.configured import HostWeigher
 
 
-class NumInstancesWeigher(ConfiguredWeigher):
-    shape_only = True
+class NumInstancesWeigher(HostWeigher):
     multiplier_key = "num_instances_weight_multiplier"
 
     def scores(self, hosts: Hosts, request: Request) -> Ints:

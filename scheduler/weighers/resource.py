@@ -3,13 +3,12 @@
 from typing import ClassVar
 
 from scheduler.rules import Hosts, Request, Scores
-from scheduler.weighers.configured import ConfiguredWeigher
+from scheduler.weighers.configured import HostWeigher
 
 
-class ResourceWeigher(ConfiguredWeigher):
+class ResourceWeigher(HostWeigher):
     """What a host has to spare, as a share of the fleet's largest host: from 0 to 1."""
 
-    shape_only = True
     resource: ClassVar[int]
 
     def scores(self, hosts: Hosts, request: Request) -> Scores:
