@@ -23,6 +23,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     max_concurrent_builds: int
     check_groups: bool
     group_check_timeout: float
+    first_serial: int = 0  # of registrations; best above those of every earlier run
 
 
 class Records(Protocol):

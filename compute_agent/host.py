@@ -28,6 +28,7 @@ class Host:
         self._told_addresses: dict[str, tuple[tuple[str, str], ...] | str] = {}
         self._registering = self._must_register = False
         self._registered: tuple[Inventory, str] | None = None  # with the boot id
+        self._serial = context.settings.first_serial
         self._opened = Signal()
         self._registration = Trouble(f"Registering {name}", "registration")
         self._listing = Trouble(f"Listing the guests of {name}", "hypervisor")
@@ -174,6 +175,10 @@ class Host:
             if welcome.refusal:
                 self._context.refuse(welcome.refusal)
                 return
+            if welcome.outdated_by is not None:  # as after the clock was set back
+                self._serial = max(self._serial, welcome.outdated_by)
+                self._must_register = True
+                continue
             self._registration.end()
             self.turns.set_gate(Gate.DESTROYS_ONLY)
             for command in welcome.destroy:
@@ -197,10 +202,17 @@ class Host:
             if guests and not (yield from self._in_boot(boot_id)):
                 raise DriverError("The host is shutting down.")
             sightings = tuple(self._sighting(*each) for each in guests.items())
+            self._serial += 1
             welcome: Welcome = yield Do(
                 context.conductor.register,
                 Registration(
-                    self.name, settings.name, inventory, sightings, settings.identity, boot_id
+                    self.name,
+                    settings.name,
+                    inventory,
+                    sightings,
+                    settings.identity,
+                    boot_id,
+                    serial=self._serial,
                 ),
             )
         finally:

@@ -12,6 +12,7 @@ from functools import partial
 from importlib.metadata import entry_points
 from pathlib import Path
 
+from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
 from compute_agent import consoles, examination
@@ -61,7 +62,8 @@ class AgentService(Service):
         runner = ThreadRunner()
         on_stop(runner.stop)
         conductor = ConductorClient(bus, conf.rpc_response_timeout)
-        self._context = Context(settings_of(conf, identity), runner, conductor, records)
+        settings = replace(settings_of(conf, identity), first_serial=time.time_ns() // 1000)
+        self._context = Context(settings, runner, conductor, records)
         agent = Agent(self._context, drivers)
         # An agent that listened under another's name would take that one's commands.
         runner.wait_for(agent.ask_for_names())

@@ -26,9 +26,14 @@ class Registrar:
     def register(self, tx: Transaction, registrations: list[Registration]) -> list[Registered]:
         known = tenures.of_hosts(tx, {r.host for r in registrations})
         holders = {host: t.identity for host, t in known.items() if t.identity is not None}
-        latest = {
-            r.host: r for r in registrations if holders.setdefault(r.host, r.identity) == r.identity
-        }
+        serials = {host: t.registration or 0 for host, t in known.items()}
+        latest: dict[str, Registration] = {}
+        for r in registrations:
+            rightful = holders.setdefault(r.host, r.identity) == r.identity
+            # A late copy would bring back an old inventory, and pass for a reboot.
+            if rightful and (not r.serial or r.serial > serials.get(r.host, 0)):
+                latest[r.host] = r
+                serials[r.host] = r.serial or serials.get(r.host, 0)
         self._record_hosts(tx, latest, known)
         rebooted = [
             r
@@ -48,12 +53,15 @@ class Registrar:
         for server in residents:
             if server.task:
                 waiting[server.host].append(server)
-        return [
-            Registered(Welcome(tuple(to_destroy[r.host])), waiting[r.host])
-            if r.identity == holders[r.host]
-            else Registered(Welcome(refusal=membership.taken_over(f"the host {r.host}")), [])
-            for r in registrations
-        ]
+
+        def answer(r: Registration) -> Registered:
+            if r.identity != holders[r.host]:
+                return Registered(Welcome(refusal=membership.taken_over(f"the host {r.host}")), [])
+            if r.serial and latest.get(r.host) is not r:
+                return Registered(Welcome(outdated_by=serials[r.host]), [])
+            return Registered(Welcome(tuple(to_destroy[r.host])), waiting[r.host])
+
+        return [answer(r) for r in registrations]
 
     def _record_hosts(
         self, tx: Transaction, latest: dict[str, Registration], known: dict[str, tenures.HostTenure]
@@ -70,6 +78,7 @@ class Registrar:
                 for h, r in latest.items()
             },
         )
+        tenures.record_serials(tx, {host: r.serial for host, r in latest.items() if r.serial})
         for host in latest.keys() - known.keys():
             if not self._enable_new_hosts:
                 hosts.set_disabled(tx, host, True, _JOINED_DISABLED)

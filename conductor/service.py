@@ -17,7 +17,6 @@ from conductor.purging import Purger
 from hostler.ledger import stalls
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.version import require_current
-from hostler.rpc import oslo_bus
 from hostler.runtime import health
 from hostler.runtime.http import serve_http
 from hostler.runtime.patience import once_reachable
@@ -35,9 +34,7 @@ class ConductorService(Service):
         ledger = running.enter_context(closing(Ledger(conf.database.connection)))
         once_reachable(lambda: require_current(ledger))
         self._ledger = ledger
-        bus = running.enter_context(
-            closing(once_reachable(lambda: oslo_bus.connect(conf, conf.transport_url)))
-        )
+        bus = running.enter_context(closing(buses.connect_default(conf)))
         cells = buses.connect(conf, running)
         workflows, chores = assemble(conf, ledger, bus, SystemRandom(), running, cells)
         app = watched(build_app(conf, ledger, workflows))

@@ -1,5 +1,6 @@
 """A conductor's connections to the brokers of its cells."""
 
+import logging
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -7,9 +8,23 @@ from contextlib import ExitStack
 from oslo_config.cfg import ConfigOpts
 
 from hostler.conf.cells import PREFIX, declared_cells
-from hostler.model.errors import ConfigError
+from hostler.model.errors import ConfigError, Unavailable
 from hostler.rpc import oslo_bus
 from hostler.rpc.bus import Bus
+from hostler.runtime.patience import is_away
+
+LOG = logging.getLogger(__name__)
+
+
+def connect_default(conf: ConfigOpts) -> Bus:
+    """Only a broker's refusal ends the start. While it is away, requests wait in the ledger."""
+    try:
+        return oslo_bus.connect(conf, conf.transport_url)
+    except Unavailable as error:
+        if not is_away(error):
+            raise
+        LOG.warning("Starting without the broker: %s", error)
+        return oslo_bus.connect(conf, conf.transport_url, lazy=True)
 
 
 def connect(conf: ConfigOpts, running: ExitStack) -> dict[str, Bus]:

@@ -12,7 +12,7 @@ _BY_PROJECT = _TOTAL.with_only_columns(_PROJECT, sa.func.count()).group_by(_PROJ
 
 
 def total(db: Reader) -> int:
-    return db.execute(_TOTAL).scalar_one()
+    return int(db.execute(_TOTAL).scalar_one())
 
 
 def by_project(db: Reader) -> dict[str, int]:

@@ -25,7 +25,7 @@ IDLE_TRANSACTION_SECONDS = 10
 # A long snapshot lets SQLite's write-ahead log grow. It is cut back to this afterwards.
 MAX_IDLE_WAL_BYTES = 8 * 1024 * 1024
 _LOCK_WAIT_SECONDS = 30
-_CONNECT_SECONDS = 3  # more than the lookout waits, so that it can tell silence from a refusal
+_CONNECT_SECONDS = 5  # more than the lookout waits, so that it can tell silence from a refusal
 _SQLITE_BUSY_SECONDS = 5
 # After a failover, the old server's connections may be left open with nobody at the far end.
 _KEEP_ALIVE = {"keepalives_idle": 5, "keepalives_interval": 2, "keepalives_count": 5}

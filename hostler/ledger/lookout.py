@@ -15,9 +15,10 @@ from contextlib import suppress
 LOG = logging.getLogger(__name__)
 
 _LOOK_SECONDS = 0.5
-ANSWER_SECONDS = 2.0
-# A wait is cut into slices, so that a pause of this process costs one slice, not a false alarm.
-_SLICES = 4
+ANSWER_SECONDS = 4.0
+# A wait is counted in slices, so a pause of this process costs one slice. A starved process may
+# give the probe only one turn in each, and logging in takes a dozen round trips.
+_SLICES = 40
 
 
 class Lookout:
@@ -50,13 +51,14 @@ class Lookout:
                 self._ask()
 
     def _ask(self) -> None:
-        ended, began = threading.Event(), time.monotonic()
-        threading.Thread(
-            target=self._try, args=(ended,), name="database-probe", daemon=True
-        ).start()
-        if any(ended.wait(ANSWER_SECONDS / _SLICES) for _ in range(_SLICES)) or self._answered:
-            self._thaw()
-            return
+        began, ended = time.monotonic(), self._send_probe()
+        for _ in range(_SLICES):
+            over = ended.wait(ANSWER_SECONDS / _SLICES)
+            if self._answered:
+                self._thaw()
+                return
+            if over:  # it timed out, which a pause of this process is enough to cause
+                ended = self._send_probe()
         if not self.frozen:
             silence = time.monotonic() - began
             LOG.warning("The database %s has not answered for %.1f s", self._label, silence)
@@ -64,10 +66,24 @@ class Lookout:
         self._hang_up()
         ended.wait()
 
+    def _send_probe(self) -> threading.Event:
+        ended = threading.Event()
+        threading.Thread(
+            target=self._try, args=(ended,), name="database-probe", daemon=True
+        ).start()
+        return ended
+
     def _try(self, ended: threading.Event) -> None:
-        with suppress(Exception):  # the next user of a connection meets the error, and reports it
+        began, frozen_before = time.monotonic(), self.frozen
+        try:
             self._probe()
-            self._answered = True  # however late: a driver may have tried several addresses
+        except Exception:  # the next user of a connection meets the error, and reports it
+            hung_up = self.frozen and not frozen_before
+            answered = not hung_up and time.monotonic() - began < ANSWER_SECONDS
+        else:
+            answered = True  # however late: a driver may have tried several addresses
+        if answered:
+            self._answered = True
             self._thaw()
         ended.set()
 

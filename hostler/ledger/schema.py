@@ -92,6 +92,7 @@ hosts = _table(
     _required("agent_version", Id),
     _optional("identity", Id),  # of the agent that holds the name
     _optional("boot_id", Name, index=True),  # none once it has been forced down
+    _optional("registration", sa.BigInteger),  # the serial of the latest
     _required("inventory", Packed(Inventory, shared=True)),
     *_amounts("capacity_"),
     *_amounts("used_"),

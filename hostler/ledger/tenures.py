@@ -27,6 +27,7 @@ class HostTenure(NamedTuple):
     cell: str
     cut_off: bool
     agent_version: str
+    registration: int | None
 
 
 _NAMED_AGENTS = sa.and_(processes.c.role == Role.AGENT, among(processes.c.name))
@@ -61,6 +62,10 @@ def record_boots(tx: Transaction, boots: Mapping[str, tuple[str, str, str | None
         for host, (who, version, boot) in boots.items()
     ]
     tx.execute_many(_UPDATE_HOST, rows)
+
+
+def record_serials(tx: Transaction, serials: Mapping[str, int]) -> None:
+    tx.execute_many(_UPDATE_HOST, [{"host": h, "registration": n} for h, n in serials.items()])
 
 
 def with_unknown_boot(db: Reader) -> dict[str, str]:

@@ -109,6 +109,7 @@ class Registration(Struct, frozen=True):
     boot_id: str = ""
     agent_version: str = FIRST_AGENT_VERSION
     cell: str = DEFAULT_CELL  # set by the conductor, which knows the broker that brought this
+    serial: int = 0  # rises with each that the host sends, so that a late one is known; 0 for none
 
 
 class Welcome(Struct, frozen=True):
@@ -116,6 +117,7 @@ class Welcome(Struct, frozen=True):
 
     destroy: tuple[Command, ...] = ()
     refusal: str | None = None  # the host is another agent's
+    outdated_by: int | None = None  # nothing was recorded: register again, with a higher serial
 
 
 class Pulse(Struct, frozen=True):

@@ -1,1 +1,5 @@
 """Topics, wire formats and transports."""
+
+from hostler.runtime import green
+
+green.quieten()

@@ -39,10 +39,11 @@ def check(url: str) -> None:
     urls.parse(url)
 
 
-def connect(conf: cfg.ConfigOpts, url: str, *, vital: bool = True) -> Bus:
+def connect(conf: cfg.ConfigOpts, url: str, *, vital: bool = True, lazy: bool = False) -> Bus:
     """Raises ConfigError for a malformed URL, and BrokerUnavailable if the broker is not usable.
 
     A broker that is not `vital` is not waited for, and its outages leave the process healthy.
+    A `lazy` bus does not try its broker before it is used.
     """
     parsed = urls.parse(url)
     for group, opts in option_groups():
@@ -54,6 +55,7 @@ def connect(conf: cfg.ConfigOpts, url: str, *, vital: bool = True) -> Bus:
         parsed.masked,
         conf.executor_thread_pool_size,
         vital,
+        lazy,
     )
     return _OsloBus(driver)
 

@@ -11,6 +11,13 @@ T = TypeVar("T")
 _run_in_native_thread: Callable[..., Any] | None = None
 
 
+def quieten() -> None:
+    """Keep eventlet's import silent. oslo.messaging imports it even where nothing is patched."""
+    # Names are resolved only to connect, and the green resolver is slow to import, and warns.
+    os.environ.setdefault("EVENTLET_NO_GREENDNS", "yes")
+    warnings.filterwarnings("ignore", message=r"\s*Eventlet (support )?is deprecated")
+
+
 def patch() -> None:
     """Make the standard library cooperative. Call it before any other import."""
     global _run_in_native_thread
@@ -18,9 +25,7 @@ def patch() -> None:
         return
     # psycopg's default wait is written in C, and would stop every green thread.
     os.environ["PSYCOPG_WAIT_FUNC"] = "wait_selector"
-    # Names are resolved only to connect, and the green resolver is slow to import.
-    os.environ.setdefault("EVENTLET_NO_GREENDNS", "yes")
-    warnings.filterwarnings("ignore", message=r"\s*Eventlet (support )?is deprecated")
+    quieten()
 
     import eventlet
     import eventlet.hubs

@@ -28,6 +28,11 @@ _AWAY = re.compile(
 )
 
 
+def is_away(error: Unavailable) -> bool:
+    """False if the server is there, and has refused."""
+    return bool(_AWAY.search(one_line(str(error))))
+
+
 def once_reachable(attempt: Callable[[], T]) -> T:
     """Try until the server is there. One that answers with a refusal is not waited for."""
     warned_at: float | None = None
@@ -35,8 +40,9 @@ def once_reachable(attempt: Callable[[], T]) -> T:
         try:
             result = attempt()
         except Unavailable as error:
-            if not _AWAY.search(cause := one_line(str(error))):
+            if not is_away(error):
                 raise
+            cause = one_line(str(error))
             notify(f"STATUS=Waiting: {cause}\n{_MORE_TIME}")
             if warned_at is None or time.monotonic() - warned_at >= _REMINDER_SECONDS:
                 warned_at = time.monotonic()

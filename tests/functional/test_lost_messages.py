@@ -93,13 +93,26 @@ def test_a_scheduling_call_that_times_out_and_is_repeated(cloud, bus):
     """Nova bug 1795992. The calls pile up, and both schedulers then take them."""
     plane = cloud.plane
     plane.flavor("1c/1G")
+    for host in cloud.fleet():
+        cloud.hypervisor(host).hold_builds()
     timeouts = plane.log("conductor").count("did not answer place")
     with plane.paused("scheduler"):
-        cloud.member.create(min_count=50)
+        first = cloud.member.create(min_count=50)
         until(
             lambda: plane.log("conductor").count("did not answer place") > timeouts,
             "the calls to time out",
         )
+
+    # While they are still building, nothing but the stored decision stops a second one.
+    def decision():
+        server = _stored(cloud, [first])[first]
+        return server.host, server.generation
+
+    until(lambda: sum(cloud.claims().values()) >= 50, "the servers to be placed")
+    placed = decision()
+    assert first in SchedulerClient(bus, 30).place([first])
+    assert (decision(), sum(cloud.claims().values())) == (placed, 50)
+    cloud.release_builds()
     built = cloud.all_settled()
     ids = sorted(server.id for server in built)
     assert statuses(built) == {"ACTIVE": 50}

@@ -103,8 +103,8 @@ def test_creates_repeated_through_a_freeze_and_a_crash_of_the_database(site, own
     assert site.plane.pids("") == pids
 
 
-def test_services_wait_at_start_for_the_database_and_the_broker(site, own):
-    plane, names = site.plane, ["conductor-1", "scheduler-1", "compute-agent-1"]
+def test_services_wait_at_start_but_a_conductor_serves_without_the_broker(site, own):
+    plane, names = site.plane, ["conductor-1", "conductor-2", "scheduler-1", "compute-agent-1"]
 
     def await_warning(cause, *services):
         def warned(name):
@@ -115,6 +115,7 @@ def test_services_wait_at_start_for_the_database_and_the_broker(site, own):
 
         until(lambda: all(map(warned, services)), f"services to wait for the {cause}")
 
+    starts = plane.log("conductor-1").count("is ready")
     for name in names:
         plane.halt(name)
     site.database.stop()
@@ -125,8 +126,13 @@ def test_services_wait_at_start_for_the_database_and_the_broker(site, own):
         await_warning("database", "conductor-1", "scheduler-1")
         pids = plane.pids("")
         site.database.start()
-        await_warning("broker", *names)
-        site.broker.start()
+        try:
+            await_warning("broker", "scheduler-1")
+            until(lambda: plane.log("conductor-1").count("is ready") > starts, "the conductor")
+            until(lambda: raw_create(own, own.member, "early").ok, "a create to be accepted")
+            early = _id_of(raw_create(own, own.member, "early"))
+        finally:
+            site.broker.start()
         ready.result()
-    _assert_built(own, [own.member.create()])
+    _assert_built(own, [early, own.member.create()])
     assert plane.pids("") == pids

@@ -16,7 +16,7 @@ def decision(server: Server, explanation: Explanation | None, fit: Fit | None) -
     if server.task is Task.SCHEDULING:
         outcome, explanation = "waiting", None  # an earlier attempt's decision no longer stands
     elif explanation is None:
-        outcome = "undecided"
+        outcome = "adopted" if server.launched_at else "undecided"
     else:
         outcome = "refused" if explanation.refusal else "placed"
     return {

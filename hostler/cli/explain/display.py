@@ -18,6 +18,7 @@ Json = dict[str, Any]
 _MOST_HOSTS_SHOWN = 20
 _OUTCOMES = {
     "placed": "bold green",
+    "adopted": "bold green",
     "refused": "bold red",
     "waiting": "bold yellow",
     "undecided": "bold yellow",
@@ -33,6 +34,8 @@ def show_decision(terminal: Terminal, decision: Json) -> None:
     server, outcome, ranking = decision["server"], decision["outcome"], decision["ranking"]
     if outcome == "waiting":
         headline = "is waiting for a scheduler."
+    elif outcome == "adopted":
+        headline = "was adopted by a repair, on the host where its guest was found."
     elif outcome == "undecided":
         headline = "was never decided on."
     else:

@@ -156,12 +156,13 @@ class QueueDriver(base.BaseDriver):  # type: ignore[misc]
         masked_url: str,
         pool_size: int,
         vital: bool = True,
+        lazy: bool = False,
     ) -> None:
         super().__init__(conf, masked_url)
         self._broker = broker
         self._pool_size = pool_size
         self._vital = vital
-        self._outbox = Outbox(broker, masked_url, vital)
+        self._outbox = Outbox(broker, masked_url, connect_now=vital and not lazy)
         self._queues: dict[tuple[str, str | None], Queue] = {}
         self._calls: dict[int, _Call] = {}
         self._gathered: dict[int, list[tuple[Queue, bytes]]] = {}

@@ -25,11 +25,11 @@ class _Parcel:
 class Outbox:
     """Messages that arrive during one round trip to the broker share the next."""
 
-    def __init__(self, broker: Broker, masked_url: str, vital: bool = True) -> None:
+    def __init__(self, broker: Broker, masked_url: str, connect_now: bool = True) -> None:
         self._broker = broker
         self._masked_url = masked_url
         try:
-            self._producer: Producer | None = broker.producer() if vital else None
+            self._producer: Producer | None = broker.producer() if connect_now else None
         except Exception as error:
             raise BrokerUnavailable(
                 f"Cannot use the broker at {masked_url} ([DEFAULT] transport_url): "

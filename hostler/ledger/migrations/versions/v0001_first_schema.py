@@ -62,6 +62,7 @@ def upgrade() -> None:
         sa.Column("agent_version", sa.String(64), nullable=False),
         sa.Column("identity", sa.String(64)),
         sa.Column("boot_id", sa.String(255)),
+        sa.Column("registration", sa.BigInteger()),
         sa.Column("inventory", LONG_TEXT, nullable=False),
         sa.Column("capacity_cpu_milli", sa.BigInteger(), nullable=False),
         sa.Column("capacity_memory_mb", sa.BigInteger(), nullable=False),

@@ -41,11 +41,12 @@ def stored(ledger, name):
 
 
 def test_a_commit_that_a_frozen_server_has_not_answered_is_in_doubt(server, watched, monkeypatch):
-    monkeypatch.setattr(lookout, "ANSWER_SECONDS", 0.3)
+    usual = lookout.ANSWER_SECONDS
 
     def add_and_freeze(tx, names):
         add(tx, names)
         server.freeze()
+        monkeypatch.setattr(lookout, "ANSWER_SECONDS", 0.3)  # too short for a live server
         return names
 
     try:
@@ -54,6 +55,7 @@ def test_a_commit_that_a_frozen_server_has_not_answered_is_in_doubt(server, watc
         with pytest.raises(Unavailable, match="does not answer") as later:
             watched.write_batched(add, "refused")
     finally:
+        monkeypatch.setattr(lookout, "ANSWER_SECONDS", usual)
         server.thaw()
     assert not isinstance(later.value, InDoubt)
     patience.once_reachable(lambda: watched.write(lambda _: None))
