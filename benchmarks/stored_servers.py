@@ -7,6 +7,7 @@ Costs are CPU time, and the two ledgers are asked in turn.
 
 import gc
 import json
+import sqlite3
 import statistics
 import tempfile
 import time
@@ -35,7 +36,6 @@ from hostler.cli.local.seed import prepare_ledger
 from hostler.conf import defaults
 from hostler.ledger import hosts, quotas, schema, servers
 from hostler.ledger.ledger import Ledger
-from hostler.ledger.session import Transaction
 from hostler.model.callers import Caller
 from hostler.model.hosts import Inventory
 from hostler.model.ids import time_ordered_id
@@ -46,7 +46,6 @@ from hostler.runtime.service import GC_THRESHOLD
 ROUNDS = 9
 BUILDING = 20
 OTHER_PROJECTS = 99
-_ROWS_PER_INSERT = 50_000
 _ADMIN = Account("admin", "for a benchmark", "admin", "admin")
 _MEMBER = Account("demo", "for a benchmark", "demo", "member")
 
@@ -127,14 +126,14 @@ class Store:
                 for server in population.spread(like, host_names, BUILDING)
             ]
             servers.add(tx, building)
-            self._copy(tx, building[0].id, host_names)
             each = Usage().plus(population.FLAVOR, self._count // 10)
             quotas.add_usage(tx, {like.owner: each, (project_id, "limited"): each})
             roomy = dict.fromkeys(("instances", "cores", "ram"), 2**30)
             quotas.set_limits(tx, project_id, roomy)
             quotas.set_limits(tx, project_id, roomy, "limited")
+        self._copy(building[0].id, host_names)
 
-    def _copy(self, tx: Transaction, like_id: str, host_names: list[str]) -> None:
+    def _copy(self, like_id: str, host_names: list[str]) -> None:
         """The database copies one row, and is told only what differs."""
         table = schema.servers
         own = ("id", "project_id", "user_id", "name", "reservation_id", "host", "state", "deleted")
@@ -144,10 +143,12 @@ class Store:
         given |= {column.name: column for column in table.c if column.name not in given}
         copy = sa.select(*given.values()).where(table.c.id == like_id)
         insert = table.insert().from_select(list(given), copy)
-        text = str(insert.compile(tx.connection, compile_kwargs={"literal_binds": True}))
-        for start in range(0, self._count, _ROWS_PER_INSERT):
-            numbers = range(start, min(start + _ROWS_PER_INSERT, self._count))
-            tx.connection.exec_driver_sql(text, [self._row(n, host_names) for n in numbers])
+        engine = self.ledger.database.engine
+        text = str(insert.compile(engine, compile_kwargs={"literal_binds": True}))
+        engine.dispose()  # the write-ahead log can be turned off only by a lone connection
+        with closing(sqlite3.connect(str(engine.url.database))) as raw, raw:
+            raw.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
+            raw.executemany(text, (self._row(n, host_names) for n in range(self._count)))
 
     def _row(self, number: int, host_names: list[str]) -> tuple[Any, ...]:
         server_id = time_ordered_id(self._began, number)

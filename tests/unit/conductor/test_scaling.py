@@ -1,0 +1,73 @@
+"""Routine work must not grow with the servers stored. It is counted in SQLite's steps."""
+
+from contextlib import contextmanager
+
+import sqlalchemy as sa
+
+from conductor import metrics
+from conductor.purging import Purger
+from hostler.ledger import backlog, host_search, quotas, servers
+from hostler.model.ids import time_ordered_id
+from hostler.model.servers import State
+from tests.support import values
+from tests.support.api import PROJECT, Api
+
+MARKER = time_ordered_id(1.0, 10)
+PAGES = ["", f"marker={MARKER}", "status=BUILD&name=vm", "status=ERROR", "status=ACTIVE"]
+
+
+def _reading(api, read, *arguments):
+    with api.ledger.read() as db:
+        read(db, *arguments)
+
+
+def _listing(who, query):
+    return lambda api: getattr(api, who).get(f"/servers/detail?limit=5&{query}", expect=200)
+
+
+WORK = {
+    **{f"a member's ?{query}": _listing("member", query) for query in [*PAGES, "status=SHUTOFF"]},
+    **{f"an admin's ?{query}": _listing("admin", f"all_tenants=1&{query}") for query in PAGES},
+    "a create by a user with limits": lambda api: api.member.boot(),
+    "limits": lambda api: api.member.get("/limits", expect=200),
+    "the backlog": lambda api: _reading(api, backlog.by_project),
+    "stalled tasks": lambda api: _reading(api, servers.stalled, api.ledger.clock(), 1),
+    "workloads": lambda api: _reading(api, host_search.workloads),
+    "metrics": lambda api: list(metrics.of_the_cloud(api.ledger, "zone")),
+    "a purge": lambda api: Purger(api.conf, api.ledger).purge(),
+}
+
+
+@contextmanager
+def _steps_of(ledger):
+    steps = []
+
+    def count(connection, *_):
+        connection.set_progress_handler(lambda: steps.append(None), 1)
+
+    sa.event.listen(ledger.database.engine, "checkout", count)
+    yield steps
+    sa.event.remove(ledger.database.engine, "checkout", count)
+    ledger.database.engine.dispose()
+
+
+def _costs_after_storing(api, numbers):
+    resting = {"project_id": PROJECT, "user_id": "member-id", "state": State.ACTIVE, "task": None}
+    new = [values.server(id=time_ordered_id(1.0, n), task_sent_at=None, **resting) for n in numbers]
+    api.ledger.write(lambda tx: servers.add(tx, new))
+    costs = {}
+    with _steps_of(api.ledger) as steps:
+        for name, work in WORK.items():
+            steps.clear()
+            work(api)
+            costs[name] = len(steps)
+    return costs
+
+
+def test_routine_work_costs_the_same_with_many_more_servers(ledger, tmp_path):
+    api = Api(ledger, tmp_path)
+    ledger.write(lambda tx: quotas.set_limits(tx, PROJECT, {"instances": 9999}, "member-id"))
+    few, many = _costs_after_storing(api, range(20)), _costs_after_storing(api, range(20, 1020))
+    assert min(few.values()) > 0
+    # A walk through the 1,000 new servers would take several steps for each.
+    assert {name: (few[name], many[name]) for name in WORK if many[name] - few[name] > 1000} == {}
