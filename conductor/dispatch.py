@@ -28,6 +28,9 @@ from hostler.runtime.batcher import Batcher
 LOG = logging.getLogger(__name__)
 
 _MOST_PER_BATCH = 500
+# A batch of placements stays together through its commands and their outcomes, so its size sets
+# the cost of all three. Fewer turns of the scheduler also leave the ledger free for creates.
+_MOST_REST_SECONDS = 0.08
 
 
 class Dispatcher:
@@ -38,7 +41,7 @@ class Dispatcher:
     ) -> None:
         self._composer = composer
         self._ledger, self._scheduler, self._agents = ledger, scheduler, agents
-        self._to_place = Batcher("placement", self._place, _MOST_PER_BATCH)
+        self._to_place = Batcher("placement", self._place, _MOST_PER_BATCH, _MOST_REST_SECONDS)
         self._to_send = Batcher("commands", self._send, _MOST_PER_BATCH)
         self._unsent = Unsent()
 

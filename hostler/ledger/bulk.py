@@ -86,8 +86,8 @@ def _insert(dialect: sa.Dialect, table: sa.Table, names: tuple[str, ...]) -> _St
     quote = dialect.identifier_preparer.quote
     into = f"INSERT INTO {quote(table.name)} ({', '.join(map(quote, names))})"
     for_one = f"{into} VALUES ({', '.join(_parameters(dialect, names).values())})"
-    for_json = None  # PyMySQL joins the rows of an insert by itself
-    if dialect.name == "postgresql":
+    for_json = None
+    if dialect.name != "sqlite":
         source, given = _json_rows(dialect, table, names)
         for_json = f"{into} SELECT {', '.join(given.values())} FROM {source}"
     return _Statement(names, _converters(dialect, table, names), for_one, for_json)

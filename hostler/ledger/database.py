@@ -324,11 +324,16 @@ class _SQLite(Database):
     def _commit(self, connection: sa.Connection) -> None:
         driver: Any = connection.connection.driver_connection
         try:
-            blocking(driver.commit)
+            blocking(self._commit_and_unlock, driver)
         except driver.Error as error:
             # After a failed sync, the commit may yet be found in the log by the next recovery.
             kind = Unavailable if error.sqlite_errorcode == sqlite3.SQLITE_FULL else InDoubt
             raise kind(f"The database {self.label} could not commit: {error}") from error
+
+    def _commit_and_unlock(self, driver: sqlite3.Connection) -> None:
+        driver.commit()
+        # In a busy process, the next writer would else wait for this green thread's turn as well.
+        fcntl.flock(self._lock_file, fcntl.LOCK_UN)
 
     def close(self) -> None:
         super().close()

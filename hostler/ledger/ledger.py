@@ -7,8 +7,7 @@ it commits.
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sa
@@ -19,6 +18,7 @@ from hostler.ledger.schema import counter
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import HostlerError, InDoubt, Unavailable
 from hostler.runtime.batcher import Batcher
+from hostler.runtime.promise import Promise
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -38,7 +38,7 @@ _LOCK_COUNTER = sa.select(counter.c.revision, counter.c.oldest_release).with_for
 class _Job(NamedTuple):
     write: BatchWrite[Any, Any]
     item: Any
-    future: Future[Any]
+    promise: Promise
 
 
 class Ledger:
@@ -80,20 +80,25 @@ class Ledger:
 
     def write_batched(self, write: BatchWrite[T, R], item: T) -> R:
         """Have `write` take this item, with whatever else is waiting, in one commit."""
-        future: Future[R] = Future()
-        self._writer.put(_Job(write, item, future))
+        promise = Promise()
+        self._writer.put(_Job(write, item, promise))
+        self._await(promise)
+        answer: R | Exception = promise.answer
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    def _await(self, promise: Promise) -> None:
         for _ in range(_MOST_WAITS):
             turns = self._turns
-            with suppress(TimeoutError):
-                return future.result(_TURN_WAIT_SECONDS)
+            if promise.wait(_TURN_WAIT_SECONDS):
+                return
             if turns == self._turns:
                 break
-        if future.cancel():
+        if promise.cancel():
             raise Unavailable("The ledger is not taking writes; nothing was changed.")
-        try:
-            return future.result(_OUTCOME_WAIT_SECONDS)
-        except TimeoutError:
-            raise InDoubt("The ledger has begun a write, and has not finished it.") from None
+        if not promise.wait(_OUTCOME_WAIT_SECONDS):
+            raise InDoubt("The ledger has begun a write, and has not finished it.")
 
     def close(self) -> None:
         self._writer.stop()
@@ -102,23 +107,16 @@ class Ledger:
     def _commit_group(self, jobs: list[_Job]) -> None:
         try:
             with self.transaction() as tx:
-                jobs = [job for job in jobs if _begin(job.future)]
+                jobs = [job for job in jobs if job.promise.begin()]
                 answers = _run(tx, jobs)
         except Exception as error:
             if len(jobs) > 1 and not isinstance(error, Unavailable):
                 for job in jobs:  # one bad item must not fail its neighbours
                     self._commit_group([job])
                 return
-            answers = [(job, error) for job in jobs if _begin(job.future)]
+            answers = [(job, error) for job in jobs if job.promise.begin()]
         for job, answer in answers:
-            if isinstance(answer, Exception):
-                job.future.set_exception(answer)
-            else:
-                job.future.set_result(answer)
-
-
-def _begin(future: Future[Any]) -> bool:
-    return future.running() or (not future.cancelled() and future.set_running_or_notify_cancel())
+            job.promise.keep(answer)
 
 
 def _run(tx: Transaction, jobs: list[_Job]) -> list[tuple[_Job, Any]]:

@@ -3,6 +3,7 @@
 import logging
 import queue
 import threading
+import time
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
@@ -11,12 +12,22 @@ from hostler.model.errors import Unavailable
 LOG = logging.getLogger(__name__)
 T = TypeVar("T")
 
+# A batch this small shows no load, and one this large has little to gain by growing.
+_FEW, _PLENTY = 3, 100
+_REST_PER_WORK = 3
+
 
 class Batcher(Generic[T]):
-    """Hands `handle` whatever arrived while it last ran. A lone item waits for no timer."""
+    """Hands `handle` whatever arrived while it last ran. A lone item waits for no timer.
 
-    def __init__(self, name: str, handle: Callable[[list[T]], None], most: int) -> None:
-        self._handle, self._most = handle, most
+    Under steady load it rests between batches, for up to `most_rest` seconds, so that more items
+    share what each batch costs.
+    """
+
+    def __init__(
+        self, name: str, handle: Callable[[list[T]], None], most: int, most_rest: float = 0
+    ) -> None:
+        self._handle, self._most, self._most_rest = handle, most, most_rest
         self._items: list[T] = []
         self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._guard = threading.Lock()
@@ -48,10 +59,13 @@ class Batcher(Generic[T]):
                 batch, self._items = self._items[: self._most], self._items[self._most :]
                 stopped = self._stopped
             if batch:
+                began = time.monotonic()
                 try:
                     self._handle(batch)
                 except Exception:
                     LOG.exception("%s failed on a batch of %d", self._thread.name, len(batch))
+                if self._most_rest and len(batch) > _FEW and 0 < len(self._items) < _PLENTY:
+                    time.sleep(min(self._most_rest, _REST_PER_WORK * (time.monotonic() - began)))
             elif stopped:
                 return
             else:

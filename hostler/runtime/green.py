@@ -52,21 +52,29 @@ def blocking(fn: Callable[..., T], *args: Any) -> T:
     return cast(T, _run_in_native_thread(fn, *args))
 
 
+def native_lock() -> Any:
+    """A reentrant lock for green and native threads alike. Its holder must never yield."""
+    return _unpatched("_thread").RLock()
+
+
+def _unpatched(module: str) -> Any:
+    if _run_in_native_thread is None:
+        return importlib.import_module(module)
+    from eventlet import patcher
+
+    return patcher.original(module)
+
+
 def repeat_natively(fn: Callable[[], None], interval: float) -> None:
     """Call `fn` for the life of the process, however busy its green threads are.
 
     It runs in a native thread, under the same limits as for `blocking`.
     """
-    unpatched: Callable[[str], Any] = importlib.import_module
-    if _run_in_native_thread is not None:
-        from eventlet import patcher
-
-        unpatched = patcher.original
-    sleep = unpatched("time").sleep
+    sleep = _unpatched("time").sleep
 
     def repeat() -> None:
         while True:
             fn()
             sleep(interval)
 
-    unpatched("_thread").start_new_thread(repeat, ())
+    _unpatched("_thread").start_new_thread(repeat, ())

@@ -3,12 +3,15 @@
 import copy
 import logging
 import traceback
+from logging.handlers import WatchedFileHandler
 
 from oslo_config import cfg
 from oslo_log import formatters
+from oslo_log import handlers as oslo_handlers
 from oslo_log import log as oslo_logging
 
 from hostler.model.errors import ConfigError
+from hostler.runtime import green
 from hostler.runtime.text import one_line
 
 LOG = logging.getLogger(__name__)
@@ -17,6 +20,7 @@ _USUAL_FORMAT = (
     "%(asctime)s.%(msecs)03d %(process)d %(levelname)s %(name)s [-] %(instance)s%(message)s"
 )
 _FRAME = '  File "'
+_NEVER_YIELDING = (logging.StreamHandler, oslo_handlers.ColorHandler, WatchedFileHandler)
 
 
 def setup(conf: cfg.ConfigOpts) -> None:
@@ -37,6 +41,22 @@ def setup(conf: cfg.ConfigOpts) -> None:
         # JSON escapes by itself.
         if not isinstance(handler.formatter, formatters.JSONFormatter):
             handler.setFormatter(_OneLine(handler.formatter or logging.Formatter(), conf))
+        if type(handler) in _NEVER_YIELDING:
+            # oslo.log's lock, which green and native threads can share, is a pipe.
+            handler.lock = green.native_lock()
+    if not _may_name_threads(conf):
+        logging.logThreads = logging.logMultiprocessing = False  # slow to find, and never shown
+
+
+def _may_name_threads(conf: cfg.ConfigOpts) -> bool:
+    formats = (
+        conf.logging_default_format_string
+        + conf.logging_context_format_string
+        + conf.logging_debug_format_suffix
+        + conf.logging_exception_prefix
+    )
+    shows_all = conf.log_config_append or conf.use_json or conf.use_journal
+    return bool(shows_all) or "(thread" in formats or "(processName" in formats
 
 
 def parse_levels(conf: cfg.ConfigOpts) -> dict[str, int]:
@@ -78,6 +98,22 @@ def _handlers() -> set[logging.Handler]:
     return {each for logger in loggers for each in getattr(logger, "handlers", ())}
 
 
+class _Usual(logging.Formatter):
+    """Writes _USUAL_FORMAT."""
+
+    _stamp = (0, "")  # a second, and its text
+
+    def format(self, record: logging.LogRecord) -> str:
+        second, text = self._stamp
+        if second != int(record.created):
+            text = self.formatTime(record, self.datefmt)
+            self._stamp = int(record.created), text
+        return (
+            f"{text}.{int(record.msecs):03d} {record.process} {record.levelname} {record.name} "
+            f"[-] {record.getMessage()}"
+        )
+
+
 class _OneLine(logging.Formatter):
     """Only the frames of a traceback take further lines."""
 
@@ -86,9 +122,7 @@ class _OneLine(logging.Formatter):
         self._inner = self._for_routine = inner
         if not conf.log_config_append and conf.logging_default_format_string == _USUAL_FORMAT:
             # The same line at a fraction of oslo.log's cost, which counts at three lines a boot.
-            self._for_routine = logging.Formatter(
-                _USUAL_FORMAT, conf.log_date_format, defaults={"instance": ""}
-            )
+            self._for_routine = _Usual(datefmt=conf.log_date_format)
 
     def format(self, record: logging.LogRecord) -> str:
         formatter = self._for_routine if record.levelno == logging.INFO else self._inner

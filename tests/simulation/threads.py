@@ -7,6 +7,7 @@ from unittest import mock
 from compute_agent.steps import Do, Pause
 from hostler.model.errors import HostlerError
 from hostler.runtime.batcher import Batcher
+from hostler.runtime.promise import Promise
 from tests.simulation.kernel import Wakeup, current_process
 
 _result_now = Future.result
@@ -15,7 +16,7 @@ _result_now = Future.result
 class _TaskBatcher:
     """Its methods replace Batcher's, so every batcher of the product is found, wherever it is."""
 
-    def __init__(self, name, handle, most):
+    def __init__(self, name, handle, most, most_rest=0):
         self._process, self._handle, self._most = current_process(), handle, most
         self._items, self._working = [], False
 
@@ -41,10 +42,30 @@ def _result(future, timeout=None):
     return _result_now(future, 0)
 
 
+class _TaskPromise:
+    """Its methods replace Promise's."""
+
+    def __init__(self):
+        self._fate, self._kept = {}, Future()
+
+    def keep(self, answer):
+        self.answer = answer
+        self._kept.set_result(True)
+
+    def wait(self, seconds):
+        try:
+            return self._kept.result(seconds)
+        except TimeoutError:
+            return False
+
+
 @contextmanager
 def as_tasks():
     with (
         mock.patch.multiple(Batcher, __init__=_TaskBatcher.__init__, put=_TaskBatcher.put),
+        mock.patch.multiple(
+            Promise, __init__=_TaskPromise.__init__, keep=_TaskPromise.keep, wait=_TaskPromise.wait
+        ),
         mock.patch.object(Future, "result", _result),
     ):
         yield

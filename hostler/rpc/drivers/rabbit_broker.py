@@ -1,5 +1,6 @@
 """RabbitMQ: a queue of the same name, reached through the default exchange."""
 
+import socket
 import ssl
 import time
 from collections import deque
@@ -142,13 +143,18 @@ class _Producer(_Link):
         if (now := time.monotonic()) > self._redeclare_at:
             self._redeclare_at = now + _REDECLARE_SECONDS
             self._names.clear()
-        for queue, body in messages:
+        for queue, _ in messages:
             if queue not in self._names:
                 # Declared by the sender too, a queue keeps messages for a listener yet to start.
                 self._names[queue] = self._declare(queue)
+        # Sent in few packets, the messages wake the broker once, and are confirmed together.
+        sock = self._connection.sock
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, len(messages) > 1)
+        for queue, body in messages:
             self._published += 1
             self._unconfirmed.add(self._published)
             self._channel.basic_publish(amqp.Message(body), routing_key=self._names[queue])
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, False)
         while self._unconfirmed:
             self._connection.drain_events()
 
