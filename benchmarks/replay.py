@@ -58,6 +58,7 @@ class FirstRefusal(Struct, frozen=True):
 class Outcome(Struct, frozen=True):
     placed: int
     refused: int
+    refused_vcpus: int
     first: FirstRefusal | None
 
 
@@ -70,13 +71,15 @@ def replay(
     """The planner is told of each arrival when it comes, and never of a lifetime."""
     planner = _planner(hosts, weights)
     leaving: list[tuple[int, int, list[Placement]]] = []
-    placed, refused, first = 0, 0, None
+    placed, refused, refused_vcpus, first = 0, 0, 0, None
     for order, arrival in enumerate(trace):
         while leaving and leaving[0][0] <= arrival.at_s:
             planner.undo(heapq.heappop(leaving)[2])
         placements = planner.plan(_demand(arrival), {})
         placed += len(placements)
-        refused += arrival.count - len(placements)
+        left_over = arrival.count - len(placements)
+        refused += left_over
+        refused_vcpus += left_over * arrival.vcpus
         if refused and first is None:
             fleet = planner.fleet
             first = FirstRefusal(arrival, _claimed(fleet, CPU), _claimed(fleet, MEMORY))
@@ -85,7 +88,7 @@ def replay(
         if arrival.lifetime_s is not None:
             # Even the briefest server needs room beside those that arrive with it.
             heapq.heappush(leaving, (arrival.at_s + max(arrival.lifetime_s, 1), order, placements))
-    return Outcome(placed, refused, first)
+    return Outcome(placed, refused, refused_vcpus, first)
 
 
 def _planner(sizes: Sequence[Size], weights: Mapping[str, float]) -> Planner:
@@ -153,9 +156,9 @@ def _words(outcome: Outcome) -> str:
         return counts
     arrival = first.arrival
     return (
-        f"{counts}. First at hour {arrival.at_s / HOUR:.1f} ({arrival.vcpus} vCPUs, "
-        f"{arrival.memory_mb} MiB), with {first.cpu:.1%} of CPU and {first.memory:.1%} of memory "
-        "claimed"
+        f"{counts} ({outcome.refused_vcpus:,} vCPUs). First at hour {arrival.at_s / HOUR:.1f} "
+        f"({arrival.vcpus} vCPUs, {arrival.memory_mb} MiB), with {first.cpu:.1%} of CPU and "
+        f"{first.memory:.1%} of memory claimed"
     )
 
 

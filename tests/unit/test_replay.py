@@ -73,8 +73,8 @@ def test_a_trace_has_a_limit_of_size(path, monkeypatch):
 
 def test_servers_are_refused_one_by_one_and_those_that_leave_make_room():
     first = FirstRefusal(ARRIVALS[1], cpu=1, memory=6 / 16)
-    assert replay(ARRIVALS, [Size(8, 16)], {}) == Outcome(5, 1, first)
-    assert replay(ARRIVALS, [Size(8, 16)], {}, stop_at_refusal=True) == Outcome(4, 1, first)
+    assert replay(ARRIVALS, [Size(8, 16)], {}) == Outcome(5, 1, 2, first)
+    assert replay(ARRIVALS, [Size(8, 16)], {}, stop_at_refusal=True) == Outcome(4, 1, 2, first)
 
 
 def test_a_server_with_no_lifetime_still_needs_room_in_its_own_step():
@@ -93,7 +93,7 @@ def test_packing_fits_what_spreading_and_best_fit_refuse():
 def test_the_command_reports_refusals_and_fill(path, capsys):
     assert main([str(path), "--hosts", "1:8:16", "--weights", "packing"]) == 0
     assert capsys.readouterr().out == (
-        "packing: 5 placed, 1 refused. First at hour 0.1 (2 vCPUs, 1024 MiB), "
+        "packing: 5 placed, 1 refused (2 vCPUs). First at hour 0.1 (2 vCPUs, 1024 MiB), "
         "with 100.0% of CPU and 37.5% of memory claimed.\n"
     )
     assert main([str(path), "--hosts", "1:8:16", "--weights", "default", "--every", "2"]) == 0
