@@ -19,7 +19,6 @@ from random import Random
 from typing import Any, cast
 
 import falcon.testing
-import sqlalchemy as sa
 from msgspec.structs import replace
 
 from benchmarks import population
@@ -46,6 +45,11 @@ from hostler.runtime.service import GC_THRESHOLD
 ROUNDS = 9
 BUILDING = 20
 OTHER_PROJECTS = 99
+# The columns that `Store._row` gives.
+_OWN = (
+    *("id", "project_id", "user_id", "name", "reservation_id"),
+    *("host", "state", "deleted", "holds_quota", "deleted_at"),
+)
 _ADMIN = Account("admin", "for a benchmark", "admin", "admin")
 _MEMBER = Account("demo", "for a benchmark", "demo", "member")
 
@@ -134,21 +138,17 @@ class Store:
         self._copy(building[0].id, host_names)
 
     def _copy(self, like_id: str, host_names: list[str]) -> None:
-        """The database copies one row, and is told only what differs."""
-        table = schema.servers
-        own = ("id", "project_id", "user_id", "name", "reservation_id", "host", "state", "deleted")
-        given: dict[str, Any] = {name: sa.literal_column("?") for name in own}
-        given["holds_quota"], given["deleted_at"] = sa.literal_column("?"), sa.literal_column("?")
-        given |= dict.fromkeys(("task", "task_started_at", "task_sent_at"), sa.null())
-        given |= {column.name: column for column in table.c if column.name not in given}
-        copy = sa.select(*given.values()).where(table.c.id == like_id)
-        insert = table.insert().from_select(list(given), copy)
+        """Straight into the file, with the columns that do not differ written in the statement."""
         engine = self.ledger.database.engine
-        text = str(insert.compile(engine, compile_kwargs={"literal_binds": True}))
         engine.dispose()  # the write-ahead log can be turned off only by a lone connection
+        same = [c.name for c in schema.servers.c if c.name not in _OWN and "task" not in c.name]
+        quoted = ", ".join(f"quote({name})" for name in same)
         with closing(sqlite3.connect(str(engine.url.database))) as raw, raw:
             raw.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
-            raw.executemany(text, (self._row(n, host_names) for n in range(self._count)))
+            texts = raw.execute(f"SELECT {quoted} FROM servers WHERE id = ?", [like_id]).fetchone()
+            names, values = ", ".join([*_OWN, *same]), ", ".join([*"?" * len(_OWN), *texts])
+            rows = (self._row(number, host_names) for number in range(self._count))
+            raw.executemany(f"INSERT INTO servers ({names}) VALUES ({values})", rows)
 
     def _row(self, number: int, host_names: list[str]) -> tuple[Any, ...]:
         server_id = time_ordered_id(self._began, number)
