@@ -53,7 +53,9 @@ def spec(size=None, zone=None, image=values.IMAGE, **fields):
 
 def demand(size=None, count=1, min_count=None, zone=None, **fields):
     """`fields` are those of a Demand or of its Spec."""
-    of_spec = {key: fields.pop(key) for key in ("image", "needs", "hints") if key in fields}
+    of_spec = {
+        key: fields.pop(key) for key in ("image", "needs", "hints", "networks") if key in fields
+    }
     wanted = spec(size, zone, **of_spec)
     return Demand(spec=wanted, count=count, min_count=min_count or count, **fields)
 

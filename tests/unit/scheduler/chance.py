@@ -61,6 +61,7 @@ def inventory(rng):
         reserved_host_memory_mb=rng.choice([0, 512]),
         availability_zone=rng.choice([None, None, "east"]),
         rack=rng.choice([None, "r1", "r1", "r2", "r3"]),
+        networks=rng.choice([None, (), ("front",), ("back", "front")]),
         traits=rng.choice([(), ("CUSTOM_FAST",), ("CUSTOM_FAST", "CUSTOM_OLD")]),
         resources=rng.choice([(), (("CUSTOM_A", 3),), (("CUSTOM_A", 4), ("CUSTOM_B", 1))]),
         architecture=_seldom(rng, 0.2, ["aarch64"], "x86_64"),
@@ -157,6 +158,7 @@ def demand(rng, shapes, group, host_names):
             same_host=() if near is None else ("a-server",),
             different_host=("a-server",) if far else (),
         ),
+        "networks": _seldom(rng, 0.1, [("front",), ("front", "back")], ()),
         "same_hosts": near or (),
         "different_hosts": far,
     }

@@ -93,6 +93,11 @@ def in_a_rack(host, ask):
     return not (group and group.policy.hard and group.scope is Scope.RACK) or host.inventory.rack
 
 
+def on_its_networks(host, ask):
+    present = host.inventory.networks
+    return present is None or set(ask.demand.spec.networks) <= set(present)
+
+
 def affine(host, ask):
     return ask.policy is not Policy.AFFINITY or not ask.members or members_near(host, ask)
 
@@ -211,6 +216,7 @@ FILTERS = {
     "trait_isolation": asks_for_its_traits,
     "aggregate_labels": labelled,
     "traits": has_the_traits,
+    "networks": on_its_networks,
     "image_properties": runs_the_image,
     "capabilities": lambda host, ask: all(CAPABILITIES[c](host) for c in ask.needs.capabilities),
     "down": lambda host, ask: host.heard and not host.forced_down,
