@@ -3,17 +3,20 @@
 import argparse
 import sys
 import time
-import traceback
 
 from benchmarks import flags
 from benchmarks.figures import CannotMeasure, Plan
 from benchmarks.results import Results, this_machine
-from benchmarks.running import measure
+from benchmarks.running import interrupt_once, measure
 from benchmarks.table import table
 
 # Each name's MODULE or MODULE:FUNCTION in this package. The function is `run` unless named.
 BENCHMARKS: dict[str, str] = {
     # Whole clouds, through the API
+    "boots": "end_to_end:on_defaults",
+    "boots-mariadb-rabbitmq": "end_to_end:on_mariadb_and_rabbitmq",
+    "idle": "end_to_end:idle",
+    "heartbeats": "heartbeats",
     # The scheduler and the ledger alone
     "placing-sqlite": "placing.rates:on_sqlite",
     "placing-postgresql": "placing.rates:on_postgresql",
@@ -42,15 +45,16 @@ def arguments() -> argparse.Namespace:
 
 def main() -> int:
     args = arguments()
+    interrupt_once()
     plan = Plan(repeat=args.repeat or (1 if args.quick else 3), quick=args.quick)
     results = Results(this_machine(), plan.repeat, plan.quick, figures={}, failures={})
     for name in args.names or BENCHMARKS:
         began = time.monotonic()
         try:
             results.figures[name] = measure(BENCHMARKS[name], plan)
-        except Exception as error:  # the other benchmarks are still worth having
-            if not isinstance(error, CannotMeasure):
-                traceback.print_exc()
+        except KeyboardInterrupt:
+            return 130
+        except CannotMeasure as error:  # the other benchmarks are still worth having
             results.failures[name] = str(error)
             print(f"{name} failed: {error}\n", file=sys.stderr)
         else:

@@ -3,6 +3,10 @@
 import argparse
 from pathlib import Path
 
+import msgspec
+
+from benchmarks.results import Results
+
 
 def count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
@@ -16,3 +20,10 @@ def output(text: str) -> Path:
     if path.is_dir() or not path.parent.is_dir():
         raise argparse.ArgumentTypeError(f"{text} is not a file in a folder that exists")
     return path
+
+
+def results(text: str) -> Results:
+    try:
+        return msgspec.json.decode(Path(text).read_text(encoding="utf-8-sig"), type=Results)
+    except (OSError, ValueError, msgspec.DecodeError) as error:
+        raise argparse.ArgumentTypeError(f"{text} is not the JSON of a run: {error}") from None

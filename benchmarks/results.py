@@ -28,6 +28,10 @@ class Results(msgspec.Struct, frozen=True):
     failures: dict[str, str]
     label: str = "Hostler"
 
+    def find(self, name: str) -> Figure | None:
+        named = (f for figures in self.figures.values() for f in figures if f.name == name)
+        return next(named, None)
+
     def write(self, path: Path) -> None:
         path.write_bytes(msgspec.json.format(msgspec.json.encode(self)) + b"\n")
 

@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import signal
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +11,7 @@ from benchmarks.figures import CannotMeasure, Figure, medians
 from benchmarks.load import rows
 from benchmarks.load.boots import CLIENTS, load_on
 from benchmarks.results import Results, this_machine
+from benchmarks.running import interrupt_once
 from benchmarks.table import table
 
 
@@ -51,9 +51,11 @@ def measure(args: argparse.Namespace) -> Iterator[Figure]:
 
 def main() -> int:
     args = arguments()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its servers are deleted
+    interrupt_once()
     try:
         figures = medians(measure(args))
+    except KeyboardInterrupt:
+        return 130
     except CannotMeasure as error:
         print(error, file=sys.stderr)
         return 1

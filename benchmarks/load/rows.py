@@ -8,10 +8,11 @@ from benchmarks.load.cpu import clouds_share
 
 RATE, CPU, LATENCY = "Boots a second", "CPU per boot", "One boot on an idle cloud"
 HOSTS = "Hosts"
+AS_NOVA_IS = ", on MariaDB and RabbitMQ"
 
 
 def of_burst(burst: Burst, setting: str = "", failures: Target | None = None) -> Iterator[Figure]:
-    """``setting`` follows each name, as in ", on MariaDB"."""
+    """``setting`` follows each name, as AS_NOVA_IS does."""
     ms_each = 1000 / burst.active
     yield Figure(RATE + setting, burst.rate, "")
     yield Figure(f"Boots that failed{setting}", len(burst.faults), "", failures)
