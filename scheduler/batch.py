@@ -5,12 +5,14 @@ from collections.abc import Collection, Iterable
 
 from hostler.ledger import claims, groups, placements
 from hostler.ledger.session import Reader
-from hostler.model.servers import Server, Spec
+from hostler.model.servers import Spec, Waiting
 from scheduler.decisions import Decision
 from scheduler.demands import Demand, demand_of, gather, named_by_hints
 
+_NO_MEMBERS: Counter[str] = Counter()
 
-def waiting_demands(db: Reader, asked: Collection[str]) -> list[list[Server]]:
+
+def waiting_demands(db: Reader, asked: Collection[str]) -> list[list[Waiting]]:
     """A server that a hint names is older, and is decided first even if nobody asked about it."""
     wanted, fresh = set(asked), set(asked)
     found: dict[str, Server] = {}
@@ -34,13 +36,13 @@ class Surroundings:
         for claim in claims.of_servers(db, self._hinted):
             self.whereabouts[claim.server_id].append(claim.host)
 
-    def demand_of(self, servers: list[Server]) -> Demand:
+    def demand_of(self, servers: list[Waiting]) -> Demand:
         return demand_of(servers, self.groups.get(servers[0].group_id or ""), self.whereabouts)
 
     def members(self, demand: Demand) -> Counter[str]:
-        return self._members[demand.group.id] if demand.group else Counter()
+        return self._members[demand.group.id] if demand.group else _NO_MEMBERS
 
-    def note(self, servers: list[Server], demand: Demand, decision: Decision) -> None:
+    def note(self, servers: list[Waiting], demand: Demand, decision: Decision) -> None:
         """Let the demands that follow see this one's claims."""
         if demand.group and not self._built_only:
             self._members[demand.group.id].update(decision.hosts)

@@ -1,12 +1,13 @@
 """Gathers waiting servers into demands: the requests that are settled as a whole."""
 
 from collections.abc import Collection, Iterable, Mapping
+from operator import attrgetter
 
 from msgspec import Struct
 
 from hostler.model.groups import Group
 from hostler.model.resources import MILLI, Amounts
-from hostler.model.servers import Retry, Server, Spec
+from hostler.model.servers import Retry, Spec, Waiting
 from scheduler.rules import Shape
 
 Whereabouts = Mapping[str, Collection[str]]  # the hosts where each server holds a claim
@@ -39,24 +40,29 @@ class Demand(Struct, frozen=True, kw_only=True):
         return Shape(amounts, spec.availability_zone, spec.needs, networks)
 
 
-def gather(waiting: Iterable[Server], asked: Collection[str]) -> list[list[Server]]:
+def gather(waiting: Iterable[Waiting], asked: Collection[str]) -> list[list[Waiting]]:
     """The servers of each demand that was asked about, oldest demand first."""
-    together: dict[tuple[str, str | None], list[Server]] = {}
-    for server in sorted(waiting, key=lambda one: (one.created_at, one.launch_index, one.id)):
-        alone = server.id if server.retry else None
-        together.setdefault((server.reservation_id, alone), []).append(server)
-    return [some for some in together.values() if any(server.id in asked for server in some)]
+    together: dict[tuple[str, str | None], list[Waiting]] = {}
+    wanted = set()
+    for server in sorted(waiting, key=attrgetter("created_at", "launch_index", "id")):
+        key = server.reservation_id, server.id if server.retry else None
+        together.setdefault(key, []).append(server)
+        if server.id in asked:
+            wanted.add(key)
+    return [some for key, some in together.items() if key in wanted]
 
 
 def named_by_hints(specs: Iterable[Spec]) -> set[str]:
     return {one for spec in specs for one in (*spec.hints.same_host, *spec.hints.different_host)}
 
 
-def hosts_of(server_ids: Iterable[str], whereabouts: Whereabouts) -> tuple[str, ...]:
+def hosts_of(server_ids: Collection[str], whereabouts: Whereabouts) -> tuple[str, ...]:
+    if not server_ids:
+        return ()
     return tuple(host for server_id in server_ids for host in whereabouts.get(server_id, ()))
 
 
-def demand_of(servers: list[Server], group: Group | None, whereabouts: Whereabouts) -> Demand:
+def demand_of(servers: list[Waiting], group: Group | None, whereabouts: Whereabouts) -> Demand:
     first = servers[0]
     return Demand(
         spec=first.spec,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from prometheus_client import Counter, Histogram
 
-from hostler.model.servers import Server
+from hostler.model.servers import Waiting
 from hostler.runtime.monitor import LATENCY_BUCKETS
 from scheduler.decisions import Decision
 
@@ -21,7 +21,7 @@ _REFUSALS = Counter("hostler_scheduler_refusals", "Servers refused.", ["cause", 
 _causes: set[str] = set()
 
 
-def count(servers: Sequence[Server], decision: Decision) -> None:
+def count(servers: Sequence[Waiting], decision: Decision) -> None:
     _PLACED.inc(len(decision.placed))
     if refusal := decision.refusal:
         if len(_causes) < MOST_CAUSES:

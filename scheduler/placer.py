@@ -17,7 +17,7 @@ from hostler.ledger import claims
 from hostler.ledger.ledger import Ledger
 from hostler.model.decisions import Forecast, Reason, Rehearsal, Reimaging
 from hostler.model.hosts import Host
-from hostler.model.servers import Server
+from hostler.model.servers import Waiting
 from scheduler import metrics
 from scheduler.advice import advise
 from scheduler.batch import Surroundings, waiting_demands
@@ -41,11 +41,11 @@ PLANNING_SECONDS = 0.06
 ADVISING_SECONDS = 0.5
 REHEARSING_SECONDS = 1.0
 
-Decided = list[tuple[list[Server], Decision]]
+Decided = list[tuple[list[Waiting], Decision]]
 
 
 class _SetAside(NamedTuple):
-    servers: list[Server]
+    servers: list[Waiting]
     demand: Demand
     members: Counter[str]
 
@@ -178,8 +178,8 @@ class Placer:
         return done
 
     def _while_in_time(
-        self, waiting: list[list[Server]], put_off: set[str]
-    ) -> Iterator[list[Server]]:
+        self, waiting: list[list[Waiting]], put_off: set[str]
+    ) -> Iterator[list[Waiting]]:
         in_time, count = self._for_seconds(PLANNING_SECONDS), 0
         for servers in waiting:
             if count == 0 or (count < MOST_SERVERS and in_time()):
@@ -225,7 +225,7 @@ def _first_try(
     return None, partly_fits
 
 
-def _log(servers: list[Server], decision: Decision) -> None:
+def _log(servers: list[Waiting], decision: Decision) -> None:
     if decision.placed:
         more = len(decision.placed) - 1
         LOG.info(

@@ -8,17 +8,14 @@ from hostler.ledger.session import Transaction
 from hostler.model.decisions import Explanation, Refusal
 from hostler.model.quotas import Usage
 from hostler.model.resources import Claim
-from hostler.model.servers import Event, Fault, Server, Task
+from hostler.model.servers import Event, Fault, Server, Task, Waiting
 from scheduler.decisions import Decision
 
 
-def record(tx: Transaction, decided: Iterable[tuple[list[Server], Decision]]) -> None:
+def record(tx: Transaction, decided: Iterable[tuple[list[Waiting], Decision]]) -> None:
     new_claims: list[Claim] = []
-    homes: list[tuple[Server, str]] = []
-    refused: defaultdict[Fault, list[str]] = defaultdict(list)
-    failures: list[Event] = []
-    emptied: list[Server] = []
-    returned: defaultdict[quotas.Owner, Usage] = defaultdict(Usage)
+    homes: list[tuple[Waiting, str]] = []
+    refused: dict[str, Refusal] = {}
     explained: dict[str, Explanation] = {}
     tried_before: list[str] = []
     for waiting, decision in decided:
@@ -30,24 +27,33 @@ def record(tx: Transaction, decided: Iterable[tuple[list[Server], Decision]]) ->
             new_claims.append(Claim(server.id, host, share.amounts, share.fit, share.resources))
             homes.append((server, host))
             explained[server.id] = Explanation(at=tx.now, ranking=placement.ranking)
-        if decision.refusal is None:
-            continue
-        subject = first.id if first.retry else first.reservation_id
-        explained[subject] = Explanation(at=tx.now, refusal=decision.refusal)
-        fault = Fault(message=decision.refusal.message, detail=decision.refusal.detail, at=tx.now)
-        for server in waiting[len(decision.placed) :]:
-            refused[fault].append(server.id)
-            emptied.append(server)
-            failures.append(_failure(server, decision.refusal, tx.now))
-            if server.holds_quota:
-                returned[server.owner] = returned[server.owner].plus(server.spec.flavor, -1)
+        if refusal := decision.refusal:
+            subject = first.id if first.retry else first.reservation_id
+            explained[subject] = Explanation(at=tx.now, refusal=refusal)
+            refused |= {server.id: refusal for server in waiting[len(decision.placed) :]}
     claims.add(tx, new_claims)
     placements.assign(tx, homes)
-    for fault, ids in refused.items():
-        servers.refuse(tx, ids, fault)
-    addresses.let_go(tx, emptied)
-    events.add(tx, failures)
     explanations.store(tx, explained, tried_before)
+    if refused:
+        _refuse(tx, refused)
+
+
+def _refuse(tx: Transaction, refusals: dict[str, Refusal]) -> None:
+    emptied = servers.get_many(tx, refusals)
+    by_fault: defaultdict[Fault, list[str]] = defaultdict(list)
+    failures: list[Event] = []
+    returned: defaultdict[str, Usage] = defaultdict(Usage)
+    for server_id, refusal in refusals.items():
+        server = emptied[server_id]
+        by_fault[Fault(message=refusal.message, detail=refusal.detail, at=tx.now)].append(server_id)
+        failures.append(_failure(server, refusal, tx.now))
+        if server.holds_quota:
+            project = server.project_id
+            returned[project] = returned[project].plus(server.spec.flavor, -1)
+    for fault, ids in by_fault.items():
+        servers.refuse(tx, ids, fault)
+    addresses.let_go(tx, emptied.values())
+    events.add(tx, failures)
     quotas.add_usage(tx, returned)
 
 

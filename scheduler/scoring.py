@@ -39,6 +39,13 @@ class _Weighing(NamedTuple):
         weighted: Scores = np.multiply(values, multiplier)
         return weighted
 
+    def score(self, host: Hosts, request: Request) -> float:
+        """The same, for a view of one host."""
+        multipliers, value = self.multipliers, float(self.rule.scores(host, request).item())
+        return value * (
+            self.rule.multiplier if multipliers is None else host.pick(multipliers).item()
+        )
+
 
 class _Rules(NamedTuple):
     filters: list[Filter]
@@ -89,7 +96,7 @@ class _HostScores:
         rows = _few_changed(fleet, self._version)
         if rows is not None and len(rows) == 1:  # after a claim; plain numbers are quicker
             row, host = rows[0], fleet.one(rows[0])
-            numbers = [each.scores(host, _ANY_REQUEST).item() for each in self._weighers]
+            numbers = [each.score(host, _ANY_REQUEST) for each in self._weighers]
             self._parts[row], self.sums[row] = numbers, reduce(add, numbers)
             self._itemised.pop(row, None)
         else:
@@ -232,7 +239,8 @@ def _weighing(fleet: Hosts, name: str, rule: Weigher) -> _Weighing | None:
 
 
 def _shown(score: float) -> float:
-    return round(score, 6) + 0.0  # which leaves no -0.0
+    """To six places. `round` takes several times as long, and may give -0.0."""
+    return (score * 1e6 + 0.5) // 1 / 1e6
 
 
 def _few_changed(fleet: Fleet, version: int) -> list[int] | None:

@@ -8,7 +8,6 @@ import gc
 import logging
 import tempfile
 import time
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from random import Random
@@ -24,11 +23,9 @@ from hostler.ledger import claims, schema
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.rows import among, rows_for
 from hostler.runtime import logs
+from hostler.runtime.service import GC_THRESHOLD
 from scheduler.loading import load_rules
 from scheduler.placer import MOST_SERVERS, Placer
-
-with warnings.catch_warnings(action="ignore"):  # eventlet's, which a service silences as well
-    from hostler.runtime.service import GC_THRESHOLD
 
 SERVERS_ON_A_HOST = 10
 _EXPLAINED = sa.select(schema.explanations.c.subject).where(among(schema.explanations.c.subject))

@@ -8,14 +8,18 @@ import sqlalchemy as sa
 from hostler.ledger import bulk
 from hostler.ledger.rows import among, rows_for
 from hostler.ledger.schema import claims, servers
-from hostler.ledger.servers import RECORDS
 from hostler.ledger.session import Reader, Transaction
-from hostler.model.servers import Server, State, Task
+from hostler.model.servers import State, Task, Waiting
 
 _asked = servers.alias("asked")
-_WAITING = RECORDS.select.where(
-    servers.c.task == Task.SCHEDULING,
-    servers.c.reservation_id.in_(sa.select(_asked.c.reservation_id).where(among(_asked.c.id))),
+_RESERVATIONS = sa.select(_asked.c.reservation_id).where(among(_asked.c.id))
+_UNDECIDED = sa.select(*servers.c[*Waiting.__struct_fields__]).where(
+    servers.c.task == Task.SCHEDULING
+)
+_WAITING = _UNDECIDED.where(servers.c.reservation_id.in_(_RESERVATIONS))
+# Given a join, PostgreSQL expects few servers to be waiting, and reads the whole table for them.
+_WAITING_ON_POSTGRESQL = _UNDECIDED.where(
+    servers.c.reservation_id == sa.any_(sa.func.array(_RESERVATIONS.scalar_subquery()))
 )
 _MEMBERS = (
     sa.select(servers.c.group_id, claims.c.host, sa.func.count())
@@ -41,13 +45,14 @@ _RESIDENTS = (
 )
 
 
-def waiting(db: Reader, server_ids: Collection[str]) -> list[Server]:
+def waiting(db: Reader, server_ids: Collection[str]) -> list[Waiting]:
     """All servers that await a decision in the reservations of these servers."""
-    found = RECORDS.values(rows_for(db, _WAITING, server_ids))
+    query = _WAITING_ON_POSTGRESQL if db.connection.dialect.name == "postgresql" else _WAITING
+    found = (Waiting(*row) for row in rows_for(db, query, server_ids))
     return list({server.id: server for server in found}.values())
 
 
-def assign(tx: Transaction, homes: Iterable[tuple[Server, str]]) -> None:
+def assign(tx: Transaction, homes: Iterable[tuple[Waiting, str]]) -> None:
     """These waiting servers are next to be built, each on its host."""
     now = tx.now
     alike = {"task": Task.SPAWNING, "task_started_at": now, "task_sent_at": now, "updated_at": now}

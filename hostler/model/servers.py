@@ -131,6 +131,22 @@ class Server(Struct, frozen=True, kw_only=True):
         return 1 + len(self.retry.failed_hosts) if self.retry else 1
 
 
+class Waiting(Struct, frozen=True):
+    """As much of a server as a scheduler needs."""
+
+    created_at: float
+    launch_index: int
+    id: str
+    project_id: str
+    spec: Spec
+    group_id: str | None
+    reservation_id: str
+    min_count: int
+    generation: int
+    request_id: str
+    retry: Retry | None
+
+
 class Action(StrEnum):
     """What a user asked for."""
 
