@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 import sqlalchemy as sa
 
-# Keys are padded to a power of two, so that a query has few texts. Longer lists repay the usual way.
+# Keys are padded to a power of two, so that a query has few texts. Longer lists go the usual way.
 _MOST_KEYS = 512
 
 _Convert = Callable[[Any], Any]
