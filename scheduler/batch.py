@@ -15,7 +15,7 @@ _NO_MEMBERS: Counter[str] = Counter()
 def waiting_demands(db: Reader, asked: Collection[str]) -> list[list[Waiting]]:
     """A server that a hint names is older, and is decided first even if nobody asked about it."""
     wanted, fresh = set(asked), set(asked)
-    found: dict[str, Server] = {}
+    found: dict[str, Waiting] = {}
     while fresh:
         servers = placements.waiting(db, fresh)
         found |= {server.id: server for server in servers}

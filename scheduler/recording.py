@@ -42,14 +42,13 @@ def _refuse(tx: Transaction, refusals: dict[str, Refusal]) -> None:
     emptied = servers.get_many(tx, refusals)
     by_fault: defaultdict[Fault, list[str]] = defaultdict(list)
     failures: list[Event] = []
-    returned: defaultdict[str, Usage] = defaultdict(Usage)
+    returned: defaultdict[quotas.Owner, Usage] = defaultdict(Usage)
     for server_id, refusal in refusals.items():
         server = emptied[server_id]
         by_fault[Fault(message=refusal.message, detail=refusal.detail, at=tx.now)].append(server_id)
         failures.append(_failure(server, refusal, tx.now))
         if server.holds_quota:
-            project = server.project_id
-            returned[project] = returned[project].plus(server.spec.flavor, -1)
+            returned[server.owner] = returned[server.owner].plus(server.spec.flavor, -1)
     for fault, ids in by_fault.items():
         servers.refuse(tx, ids, fault)
     addresses.let_go(tx, emptied.values())
