@@ -90,5 +90,5 @@ def test_limits_are_set_one_by_one_and_cleared_together(any_ledger):
         quotas.set_limits(tx, "p", {"ram": 3})
         quotas.set_limits(tx, "p", {})
         assert quotas.limits(tx, ["p"], defaults)["p"] == {"cores": 1, "ram": 3, "instances": 5}
-        quotas.clear_limits(tx, "p")
+        quotas.clear_limits(tx, project_id="p")
         assert quotas.limits(tx, ["p"], defaults)["p"] == defaults | {"instances": 5}
