@@ -145,6 +145,7 @@ class Store:
         quoted = ", ".join(f"quote({name})" for name in same)
         with closing(sqlite3.connect(str(engine.url.database))) as raw, raw:
             raw.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
+            raw.execute("PRAGMA cache_size = -131072")
             texts = raw.execute(f"SELECT {quoted} FROM servers WHERE id = ?", [like_id]).fetchone()
             names, values = ", ".join([*_OWN, *same]), ", ".join([*"?" * len(_OWN), *texts])
             rows = (self._row(number, host_names) for number in range(self._count))

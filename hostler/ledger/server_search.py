@@ -11,12 +11,16 @@ from typing import Any, NamedTuple
 import msgspec
 import sqlalchemy as sa
 
-from hostler.ledger.schema import addresses, claims, seen_addresses, server_tags, servers
+from hostler.ledger import zones
+from hostler.ledger.schema import addresses, claims, hosts, seen_addresses, server_tags, servers
 from hostler.ledger.servers import RECORDS
 from hostler.ledger.session import Reader
 from hostler.model import name_patterns
 from hostler.model.name_patterns import Wildcard
 from hostler.model.servers import Server, State, Task
+
+# A zone of up to so many hosts is searched through their claims, and a larger one by server.
+SMALL_ZONE = 100
 
 Phase = tuple[State, Task | None]
 Condition = sa.ColumnElement[bool]
@@ -45,6 +49,8 @@ class Search(msgspec.Struct, frozen=True, kw_only=True):
     flavor_id: str | None = None
     image_id: str | None = None
     hosts: tuple[str, ...] | None = None
+    zone: str | None = None
+    default_zone: str = ""  # of the hosts that are in no other
     changed_since: float | None = None
     changed_before: float | None = None
     all_tags: tuple[str, ...] | None = None
@@ -78,10 +84,17 @@ def find_names(db: Reader, search: Search) -> list[tuple[str, str]]:
 
 def _run(db: Reader, search: Search, brief: bool) -> list[Any]:
     glob = db.connection.dialect.name == "sqlite"  # whose LIKE ignores letter case
+    if search.zone is not None and search.hosts is None:
+        inside = zones.hosts_in(db, search.zone, search.default_zone, most=SMALL_ZONE + 1)
+        if len(inside) <= SMALL_ZONE:
+            search = msgspec.structs.replace(search, zone=None, hosts=tuple(inside))
     given = {name: value for name in _FILTERS if (value := getattr(search, name)) is not None}
     order = _total_order(search.order)
     shape = _Shape(glob, tuple(given), search.deleted, search.phases, order, bool(search.after))
-    parameters = _parameters(given, glob) | {"most": search.limit}
+    parameters = _parameters(given, glob) | {
+        "most": search.limit,
+        "default_zone": search.default_zone,
+    }
     if search.after:
         for field, _ in order:
             value = getattr(search.after, field)
@@ -241,6 +254,10 @@ _PLAIN: dict[str, Condition] = {
             claims.c.host.in_(sa.bindparam("hosts", expanding=True))
         )
     ),
+    "zone": sa.select(sa.func.coalesce(hosts.c.zone, sa.bindparam("default_zone")))
+    .where(hosts.c.name == servers.c.host)
+    .scalar_subquery()
+    == sa.bindparam("zone"),
     "changed_since": servers.c.updated_at >= sa.bindparam("changed_since"),
     "changed_before": servers.c.updated_at <= sa.bindparam("changed_before"),
     "all_tags": _tags_among("all_tags") == sa.bindparam("all_tags_count"),

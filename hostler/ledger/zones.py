@@ -20,8 +20,8 @@ def existing(db: Reader, names: Collection[str], default_zone: str) -> set[str]:
     return found
 
 
-def hosts_in(db: Reader, name: str, default_zone: str) -> set[str]:
+def hosts_in(db: Reader, name: str, default_zone: str, most: int | None = None) -> set[str]:
     inside = hosts.c.zone == name
     if name == default_zone:
         inside |= hosts.c.zone.is_(None)
-    return {row.name for row in db.execute(sa.select(hosts.c.name).where(inside))}
+    return {row.name for row in db.execute(sa.select(hosts.c.name).where(inside).limit(most))}

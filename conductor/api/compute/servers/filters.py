@@ -10,7 +10,7 @@ from conductor.api.compute.servers import labels
 from conductor.api.compute.servers.lookup import SHOW_RULE
 from conductor.api.compute.servers.status import KNOWN_STATUSES, TASK_STATES, status
 from conductor.api.query import Query, bad_parameter
-from hostler.ledger import servers, zones
+from hostler.ledger import servers
 from hostler.ledger.server_search import Phase, Search, SortKey
 from hostler.ledger.session import Reader
 from hostler.model.servers import Server, State, Task
@@ -71,7 +71,9 @@ def search_for(call: Call, db: Reader) -> Search:
         locked=query.flag("locked"),
         flavor_id=_reference(query, "flavor"),
         image_id=_reference(query, "image"),
-        hosts=_hosts(call, db),
+        hosts=_hosts(call),
+        zone=query.text("availability_zone"),
+        default_zone=call.conf.default_availability_zone,
         changed_since=since,
         changed_before=before,
         all_tags=_tags(query, "tags"),
@@ -161,12 +163,10 @@ def _tags(query: Query, name: str) -> tuple[str, ...] | None:
     return tags or None
 
 
-def _hosts(call: Call, db: Reader) -> tuple[str, ...] | None:
+def _hosts(call: Call) -> tuple[str, ...] | None:
     wanted = [{host} for name in _HOST_NAMES if (host := call.query.text(name)) is not None]
     if wanted:
         call.require(_ALL_FILTERS_RULE)
-    if (zone := call.query.text("availability_zone")) is not None:
-        wanted.append(zones.hosts_in(db, zone, call.conf.default_availability_zone))
     return tuple(set.intersection(*wanted)) if wanted else None
 
 

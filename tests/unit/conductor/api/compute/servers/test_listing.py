@@ -3,7 +3,7 @@ from urllib.parse import quote
 import pytest
 import sqlalchemy as sa
 
-from hostler.ledger import flavors, servers
+from hostler.ledger import flavors, server_search, servers
 from hostler.model.servers import State, Task
 from tests.support import values
 from tests.support.api import IMAGE, OTHER_PROJECT, PROJECT
@@ -92,6 +92,19 @@ def test_filters(any_api, land):
         "all_tenants&status=DELETED": "d",
     }.items():
         assert names(api.admin, query) == list(expected), query
+
+
+def test_a_large_zone_is_searched_by_server(any_api, land, monkeypatch):
+    api, member = any_api, any_api.member
+    land(api, member.boot("a"), "host-1")
+    land(api, member.boot("b"), "host-2", zone="east")
+    member.boot("unplaced")
+    monkeypatch.setattr(server_search, "SMALL_ZONE", 0)
+    for zone, expected in {"nova": "a", "east": "b", "west": ""}.items():
+        assert "".join(names(member, f"availability_zone={zone}")) == expected
+    for host, expected in {"host-1": "", "host-2": "b"}.items():
+        query = f"all_tenants=1&availability_zone=east&host={host}"
+        assert "".join(names(api.admin, query)) == expected
 
 
 def test_pages_join_up_in_every_order(any_api, land):
