@@ -4,6 +4,7 @@ This process stands in for all of them. It registers each host, then makes the a
 the pace that they would, since a burst would share commits and look cheaper than it is.
 """
 
+import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -62,13 +63,17 @@ def _beat(conductor: ConductorClient, name: str) -> None:
 
 def _spread(call: Callable[[str], object], names: list[str], seconds: float) -> float:
     """Make the calls evenly over so many seconds. Returns how long they really took."""
-    began = time.monotonic()
+    began, ended = time.monotonic(), threading.Event()
 
     def take_turns(first: int) -> None:
         for turn in range(first, len(names), THREADS):
-            time.sleep(max(0.0, began + seconds * turn / len(names) - time.monotonic()))
+            if ended.wait(began + seconds * turn / len(names) - time.monotonic()):
+                return
             call(names[turn])
 
     with ThreadPoolExecutor(THREADS) as pool:
-        list(pool.map(take_turns, range(THREADS)))
+        try:
+            list(pool.map(take_turns, range(THREADS)))
+        finally:
+            ended.set()  # or an interrupted run would wait for all of its calls
     return time.monotonic() - began
