@@ -159,6 +159,11 @@ def sample(cloud: LocalCloud, ledger: Ledger, broker: redis.Redis) -> Sample:
         for table in schema.metadata.tables.values():
             count = db.execute(sa.select(sa.func.count()).select_from(table)).scalar_one()
             found[f"table {table.name}", "rows"] = count
+        pages, free, size = (
+            db.execute(sa.text(f"PRAGMA {name}")).scalar_one()
+            for name in ("page_count", "freelist_count", "page_size")
+        )
+    found["ledger in use", "KiB"] = (pages - free) * size / 1024
     found["ledger", "rows"] = sum(n for (_, unit), n in found.items() if unit == "rows")
     state = cloud.state
     found["ledger", "KiB"] = _kib(state.data, "ledger.sqlite")
@@ -198,7 +203,7 @@ def run(cloud: LocalCloud, seconds: float, rate: float) -> list[str]:
     churn, pids, samples = Churn(cloud), cloud.supervisor.pids(), list[Sample]()
     broker = redis.Redis(unix_socket_path=str(cloud.state.run / "broker.sock"), protocol=2)
     with closing(Ledger(cloud.conf.database.connection)) as ledger, closing(broker):
-        began = time.monotonic()
+        began, due = time.monotonic(), 0.0
         for number in itertools.count():
             elapsed = time.monotonic() - began
             if elapsed >= len(samples) * SAMPLE_SECONDS:
@@ -208,7 +213,9 @@ def run(cloud: LocalCloud, seconds: float, rate: float) -> list[str]:
                     report(samples)
             if elapsed >= seconds:
                 break
-            time.sleep(max(0.0, number / rate - elapsed))
+            time.sleep(max(0.0, due - elapsed))
+            # A long stall is not made up for: the burst would pass for growth.
+            due = max(due, elapsed - 1) + 1 / rate
             churn.step(number)
     print(f"\nMeans of each sixth of {seconds / 60:g} minutes:")
     faults = [f"{figure} has grown" for figure in report(samples)]

@@ -21,7 +21,7 @@ from hostler.runtime import health
 from hostler.runtime.http import serve_http
 from hostler.runtime.patience import once_reachable
 from hostler.runtime.periodic import Periodic
-from hostler.runtime.service import Service
+from hostler.runtime.service import COLLECT_SECONDS, Service, collect_garbage
 
 
 class ConductorService(Service):
@@ -44,6 +44,7 @@ class ConductorService(Service):
         for name, interval, work in (
             *chores,
             ("Purging", conf.retention.purge_interval, purger.purge),
+            ("Collecting garbage", COLLECT_SECONDS, collect_garbage),
             ("Sweeping the image store", SWEEP_SECONDS, workflows.image_store.sweep),
             (
                 "Watching writers",

@@ -30,6 +30,13 @@ LOG = logging.getLogger(__name__)
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 # Requests make many short-lived objects and few cycles, so collecting often is wasted work.
 GC_THRESHOLD = (50_000, 20, 20)
+COLLECT_SECONDS = 60.0
+
+
+def collect_garbage() -> None:
+    """Under a light load the threshold takes many minutes, and memory creeps up meanwhile."""
+    if gc.get_freeze_count():  # until then it would go through every module
+        gc.collect()
 
 
 class Service(ABC):
