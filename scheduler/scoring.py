@@ -23,6 +23,7 @@ UNFIT = -np.inf
 _MOST_SHAPES = 1024
 _MOST_KEPT_SCORES = 16_000_000  # 128 MB
 _MOST_UNSIFTED = 512
+_MOST_TO_SCAN, _BLOCK = 30_000, 2048
 _ANY_REQUEST = Request(Shape(Amounts()))
 
 
@@ -255,7 +256,19 @@ def best_rows(scores: Scores, count: int) -> list[int]:
         rows = np.flatnonzero(scores > UNFIT)
         best: list[int] = rows[np.argsort(-scores[rows], kind="stable")[:count]].tolist()
         return best
-    # For a few, this is several times faster than a partition.
+    if len(scores) <= _MOST_TO_SCAN:
+        return _best_few(scores, count)
+    # One pass over the fleet instead of one for each: the best rows lie in the best blocks.
+    tops = np.maximum.reduceat(scores, np.arange(0, len(scores), _BLOCK))
+    starts = [block * _BLOCK for block in sorted(_best_few(tops, count))]
+    if not starts:
+        return []
+    near = np.concatenate([scores[start : start + _BLOCK] for start in starts])
+    return [starts[at // _BLOCK] + at % _BLOCK for at in _best_few(near, count)]
+
+
+def _best_few(scores: Scores, count: int) -> list[int]:
+    """Several times faster than a partition."""
     hidden: list[tuple[int, float]] = []
     for _ in range(min(count, len(scores))):
         row = int(scores.argmax())
