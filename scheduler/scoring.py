@@ -4,7 +4,7 @@ from collections import OrderedDict
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -42,10 +42,9 @@ class _Weighing(NamedTuple):
 
     def score(self, host: Hosts, request: Request) -> float:
         """The same, for a view of one host."""
-        multipliers, value = self.multipliers, float(self.rule.scores(host, request).item())
-        return value * (
-            self.rule.multiplier if multipliers is None else host.pick(multipliers).item()
-        )
+        rule, multipliers = cast("HostWeigher", self.rule), self.multipliers
+        multiplier = rule.multiplier if multipliers is None else host.pick(multipliers).item()
+        return rule.score(host, request) * multiplier
 
 
 class _Rules(NamedTuple):

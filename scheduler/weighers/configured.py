@@ -2,7 +2,7 @@
 
 from oslo_config.cfg import ConfigOpts
 
-from scheduler.rules import Weigher
+from scheduler.rules import Hosts, Request, Weigher
 
 
 class ConfiguredWeigher(Weigher):
@@ -16,3 +16,7 @@ class HostWeigher(ConfiguredWeigher):
     """It applies to every request and reads nothing of it, so all shapes share its scores."""
 
     shape_only = True
+
+    def score(self, host: Hosts, request: Request) -> float:
+        """The same as `scores`, for a view of one host. It is asked after every claim."""
+        return float(self.scores(host, request).item())

@@ -13,3 +13,6 @@ class ResourceWeigher(HostWeigher):
 
     def scores(self, hosts: Hosts, request: Request) -> Scores:
         return hosts.spare(self.resource) / (hosts.largest(self.resource) or 1)
+
+    def score(self, host: Hosts, request: Request) -> float:
+        return int(host.spare(self.resource).item()) / (host.largest(self.resource) or 1)
