@@ -129,7 +129,7 @@ def test_a_later_conductor_drives_the_agent_and_refuses_what_it_lacks(
     [registration] = (
         m for m in releases.messages(release, "register") if m["body"]["host"] == host
     )
-    agent.say(registration, agent_version=next_version)
+    agent.say(registration, agent_version=next_version, serial=registration["body"]["serial"] + 1)
     fleet = {each["name"]: each for each in admin.get("/hostler/fleet").json["hosts"]}
     assert fleet.pop(host)["agent_version"] == next_version
     assert next_version not in {each["agent_version"] for each in fleet.values()}
