@@ -5,12 +5,14 @@ whose fleet has the hosts of them all. With `-n 2 --dist loadgroup` each goes to
 """
 
 import zlib
+from pathlib import Path
 
 import pytest
 
 from tests.support.cloud import Cloud, fleet_sections
 from tests.support.control_plane import BACKENDS, ControlPlane, Setup
 
+_HERE = Path(__file__).parent
 _SETUP = pytest.StashKey[Setup]()
 _ZONE = pytest.StashKey[str]()
 
@@ -25,7 +27,7 @@ def pytest_generate_tests(metafunc):
 def pytest_collection_modifyitems(items):
     sharing = {}
     for number, item in enumerate(items):
-        if "cloud" in getattr(item, "fixturenames", ()):
+        if _HERE in item.path.parents and "cloud" in getattr(item, "fixturenames", ()):
             setup = item.stash[_SETUP] = _setup_of(item)
             item.stash[_ZONE] = f"t{number}"
             group = f"{setup.backend}-{zlib.crc32(repr(setup).encode()):08x}"

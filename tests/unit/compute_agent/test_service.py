@@ -102,7 +102,14 @@ def test_held_builds_a_kill_and_a_clean_stop(site):
 
 def test_a_bad_start_gives_one_line(site):
     assert "installed: libvirt, simulated" in site.refusal(compute_driver="xen")
-    assert "transport_url" in site.refusal(transport_url=f"redis+unix://{site.folder}/none")
+    assert "transport_url" in site.refusal(transport_url="pigeon://loft")
+
+
+def test_it_waits_for_a_broker_that_is_away(site):
+    log = site.folder / "waiting.log"
+    agent = site.launch(transport_url=f"redis+unix://{site.folder}/none", log_file=log)
+    until(lambda: log.exists() and "transport_url" in log.read_text())
+    assert agent.poll() is None
 
 
 def test_a_second_agent_loads_no_driver_to_tidy_the_first_ones_folder(tmp_path, monkeypatch):
