@@ -1,5 +1,6 @@
 """Bringing a database to the schema that this release uses."""
 
+import threading
 import time
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from hostler.model.errors import ConfigError, Conflict
 from hostler.model.hosts import Role
 
 _MOST_NAMED = 5
+_ALEMBIC = threading.Lock()  # it keeps the migration in hand in a global
 
 
 def alembic_config() -> Config:
@@ -48,7 +50,8 @@ def upgrade(connection: str, down_time: float = 60.0) -> str:
                 _refuse_while_running(db, oldest_release, down_time)
                 db.execute(record)  # first, since MariaDB commits each change of a table alone
             config.attributes["connection"] = open_connection
-            command.upgrade(config, "head")
+            with _ALEMBIC:
+                command.upgrade(config, "head")
             db.execute(record)
             return version.SCHEMA_VERSION
     finally:
