@@ -23,7 +23,7 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("cloud", chosen.args if chosen else list(BACKENDS), indirect=True)
 
 
-@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
+@pytest.hookimpl(tryfirst=True)  # before the groups and marks are read
 def pytest_collection_modifyitems(items):
     sharing = {}
     for number, item in enumerate(items):
@@ -32,6 +32,9 @@ def pytest_collection_modifyitems(items):
             item.stash[_ZONE] = f"t{number}"
             group = f"{setup.backend}-{zlib.crc32(repr(setup).encode()):08x}"
             item.add_marker(pytest.mark.xdist_group(group))
+            usual = item.get_closest_marker("usually_on")
+            if usual and setup.backend not in usual.args:
+                item.add_marker(pytest.mark.slow)
             sharing.setdefault(setup, []).append(item)
     alone = [item for item in items if _SETUP not in item.stash]
     items[:] = alone + [item for group in sharing.values() for item in group]

@@ -61,6 +61,7 @@ def test_members_of_one_batch_see_each_other(cloud, rules, each):
 
 @pytest.mark.hosts(rack=shape("16c/32G", count=20))
 @pytest.mark.options(filter_scheduler={"host_subset_size": 5})
+@pytest.mark.usually_on("mariadb-redis")
 def test_a_subset_of_hosts_never_hides_the_groups_host(cloud):
     """https://bugs.launchpad.net/bugs/1827628"""
     group, last = cloud.member.group("affinity"), list(cloud.fleet())[-1]

@@ -10,15 +10,15 @@ from tests.support.waiting import until
 NO_UPCALL, NO_CLAIMS = "disable_group_policy_check_upcall", "disable_group_policy_claims"
 
 
-def _cell(name, *disabled):
+def _cell(name, *disabled, marks=()):
     options = pytest.mark.options(workarounds=dict.fromkeys(disabled, True))
-    return pytest.param(set(disabled), id=name, marks=options)
+    return pytest.param(set(disabled), id=name, marks=[options, *marks])
 
 
 DEFAULTS = _cell("defaults")
-CLAIMS_ONLY = _cell("claims-only", NO_UPCALL)
-UPCALL_ONLY = _cell("upcall-only", NO_CLAIMS)
-NEITHER = _cell("neither", NO_UPCALL, NO_CLAIMS)
+CLAIMS_ONLY = _cell("claims-only", NO_UPCALL, marks=[pytest.mark.usually_on("mariadb-redis")])
+UPCALL_ONLY = _cell("upcall-only", NO_CLAIMS, marks=[pytest.mark.usually_on("postgresql-rabbitmq")])
+NEITHER = _cell("neither", NO_UPCALL, NO_CLAIMS, marks=[pytest.mark.usually_on("sqlite-redis")])
 
 # On each fleet, the resource weights alone would break the policy.
 either_policy = pytest.mark.parametrize(

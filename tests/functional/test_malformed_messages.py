@@ -40,7 +40,8 @@ def test_no_malformed_message_stops_a_service(cloud):
     broker = oslo_bus._broker(conf, urls.parse(conf.transport_url))
     with closing(broker.producer()) as producer:
         for queue, (interface, _) in QUEUES.items():
-            producer.push([(Queue(queue), body) for body in malformed(interface)])
+            target = Queue(queue, personal="@" in queue)
+            producer.push([(target, body) for body in malformed(interface)])
     for _, service in QUEUES.values():
         until(lambda service=service: "the-last-one" in plane.log(service), service)
 
