@@ -150,6 +150,8 @@ def _json_rows(
             for at, name in enumerate(names)
         }
     text = f"LONGTEXT CHARACTER SET utf8mb4 COLLATE {TABLE_OPTIONS['mysql_collate']}"
+    # JSON_TABLE would cut a number down to fit. Read wide, it is refused by its column instead.
+    kinds = ["DECIMAL(65)" if kind in ("INTEGER", "BIGINT") else kind for kind in kinds]
     parts = (f"c{at} {text if texts[at] else kind} PATH '$[{at}]'" for at, kind in enumerate(kinds))
     source = f"JSON_TABLE(%s, '$[*]' COLUMNS ({', '.join(parts)})) AS given"
     return source, {name: f"given.c{at}" for at, name in enumerate(names)}

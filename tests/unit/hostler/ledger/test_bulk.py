@@ -71,6 +71,19 @@ def test_values_arrive_whole_in_batches_of_any_size(tx):
             assert stored(tx) == {row["key"]: row for row in new + bystanders}
 
 
+@pytest.mark.parametrize("count", [1, 12])
+def test_a_number_that_is_too_large_is_refused(any_ledger, count):
+    rows = [{"key": str(n), "used": 2**63} for n in range(count)]
+    with any_ledger.read() as db:
+        THINGS.create(db.connection)
+    try:
+        with pytest.raises(Exception, match=r"(?i)out of range|too large"):
+            any_ledger.write(lambda tx: bulk.insert(tx, THINGS, rows))
+    finally:
+        with any_ledger.read() as db:
+            THINGS.drop(db.connection)
+
+
 def test_an_increase_stops_at_its_limit(tx):
     # Used, the increase, and used afterwards, under a limit of 10.
     cases = [(4, 6, 10), (4, 7, 4), (12, 0, 12), (12, -1, 11), (12, 1, 12)]
