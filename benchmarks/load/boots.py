@@ -54,10 +54,10 @@ class Load:
         return Burst(servers - len(faults), faults, seconds, cpu_seconds)
 
     def one_at_a_time(self, servers: int, rest: float = 0.05) -> float:
-        """The median of the boots' seconds. The cloud falls idle for ``rest`` before each."""
-        times = []
+        """The median of the boots' seconds. A slow cloud gets longer to fall idle before each."""
+        times: list[float] = []
         for number in range(servers):
-            time.sleep(rest)
+            time.sleep(max([rest, *times[-1:]]))
             began = time.perf_counter()
             self._session.call("POST", "/servers", self._create(number))
             self._until_none("&status=BUILD", began)
