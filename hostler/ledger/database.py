@@ -217,6 +217,7 @@ class _MariaDB(Database):
     )
     on_connect = (
         "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",
+        "SET SESSION sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'",  # truncate nothing
         f"SET SESSION idle_transaction_timeout = {IDLE_TRANSACTION_SECONDS}",
         # These cover a client that freezes half way through a statement or its answer.
         f"SET SESSION net_read_timeout = {IDLE_TRANSACTION_SECONDS}",
