@@ -192,6 +192,8 @@ class _PostgreSQL(Database):
     on_connect = (
         f"SET idle_in_transaction_session_timeout = '{IDLE_TRANSACTION_SECONDS}s'",
         f"SET lock_timeout = '{_LOCK_WAIT_SECONDS}s'",
+        # A plan that is kept from when a table was small goes on reading the whole of it.
+        "SET plan_cache_mode = force_custom_plan",
     )
 
     def __init__(self, url: sa.URL) -> None:
