@@ -14,6 +14,7 @@ from random import Random
 
 import msgspec
 
+from benchmarks.smt_hosts import two_cell_host
 from hostler.conf import defaults
 from hostler.ledger import explanations, hosts, migrate, servers
 from hostler.ledger.ledger import Ledger
@@ -24,7 +25,6 @@ from hostler.model.ids import time_ordered_id
 from hostler.model.images import Image
 from hostler.model.servers import Server, Spec
 from hostler.model.specs import needs_of
-from hostler.model.topology import Cell, Pool
 from hostler.runtime.service import GC_THRESHOLD
 from scheduler.loading import load_rules
 from scheduler.placer import Placer
@@ -59,18 +59,8 @@ class TimedLedger(Ledger):
 
 
 def inventory(number: int) -> Inventory:
-    """Two SMT cells. Memory differs from host to host, as it does on real ones."""
-    pools = (Pool(4, 8_000_000 + 256 * number), Pool(1024 * 1024, 64))
-    cores = [tuple((core, core + 32) for core in range(16 * n, 16 * n + 16)) for n in (0, 1)]
-    shared = (0, 16, 32, 48)
-    return Inventory(
-        vcpus=64,
-        memory_mb=2 * sum(pool.pages * pool.size_kib for pool in pools) // 1024,
-        disk_gb=1000,
-        cells=tuple(Cell(n, cores[n], pools) for n in (0, 1)),
-        cpu_shared_set=shared,
-        cpu_dedicated_set=tuple(cpu for cpu in range(64) if cpu not in shared),
-    )
+    """Memory differs from host to host, as it does on real ones."""
+    return two_cell_host(small_pages=8_000_000 + 256 * number, huge_pages=64, disk_gb=1000)
 
 
 def create(rng: Random, vcpus: int, specs: dict[str, str], count: int) -> list[Server]:

@@ -11,12 +11,12 @@ import sqlalchemy as sa
 
 from benchmarks.figures import CannotMeasure
 from benchmarks.placing.creates import PROJECT, USER, Creates, trace_mix
+from benchmarks.smt_hosts import two_cell_host
 from hostler.ledger import bulk, claims, groups, hosts, migrate, schema, servers
 from hostler.ledger.ledger import Ledger
 from hostler.model.hosts import Inventory
 from hostler.model.resources import Claim
 from hostler.model.servers import Labels, State
-from hostler.model.topology import Cell, Pool
 
 POSTGRESQL = "postgresql+psycopg://postgres@127.0.0.1:5432/postgres"
 HOSTS_IN_A_RACK = 40
@@ -61,17 +61,10 @@ def plain_host(number: int) -> Inventory:
 
 
 def numa_host(number: int) -> Inventory:
-    """Two cells of 16 SMT cores, with 96 huge pages of 1 GiB in each."""
-    pools = (Pool(4, 8_000_000 + 256 * (number % 251)), Pool(1024 * 1024, 96))
-    cores = [tuple((core, core + 32) for core in range(16 * n, 16 * n + 16)) for n in (0, 1)]
-    shared = (0, 16, 32, 48)
-    return Inventory(
-        vcpus=64,
-        memory_mb=2 * sum(pool.pages * pool.size_kib for pool in pools) // 1024,
+    return two_cell_host(
+        small_pages=8_000_000 + 256 * (number % 251),
+        huge_pages=96,
         disk_gb=4000,
-        cells=tuple(Cell(n, cores[n], pools) for n in (0, 1)),
-        cpu_shared_set=shared,
-        cpu_dedicated_set=tuple(cpu for cpu in range(64) if cpu not in shared),
         rack=f"rack-{number // HOSTS_IN_A_RACK}",
     )
 
