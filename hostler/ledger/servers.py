@@ -33,7 +33,6 @@ _PROGRESS = (
 _progress_of = attrgetter(*_PROGRESS)
 _UPDATE = servers.update().where(servers.c.id == sa.bindparam("server_id"))
 _MARK_SENT = servers.update().where(among(servers.c.id)).values(task_sent_at=sa.bindparam("now"))
-_IN_RESERVATIONS = RECORDS.select.where(among(servers.c.reservation_id))
 _ON_HOSTS = RECORDS.select.where(
     servers.c.id.in_(sa.select(claims.c.server_id).where(among(claims.c.host)))
 )
@@ -61,10 +60,6 @@ def add_tags(tx: Transaction, tags: Iterable[tuple[str, str]]) -> None:
 def get_many(db: Reader, ids: Collection[str]) -> dict[str, Server]:
     """Deleted servers are among them."""
     return RECORDS.by_id(db, ids)
-
-
-def in_reservations(db: Reader, reservation_ids: Collection[str]) -> list[Server]:
-    return RECORDS.values(rows_for(db, _IN_RESERVATIONS, reservation_ids))
 
 
 def on_hosts(db: Reader, hosts: Collection[str]) -> list[Server]:
