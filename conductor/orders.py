@@ -3,6 +3,8 @@
 from msgspec import Struct
 
 from hostler.model.callers import Caller
+from hostler.model.flavors import Flavor
+from hostler.model.leases import Terms
 from hostler.model.needs import Hints
 from hostler.model.networks import Address
 from hostler.model.receipts import RequestKey
@@ -28,6 +30,9 @@ class Order(Struct, frozen=True, kw_only=True):
     hostname: str | None = None  # if None, made from the name
     labels: Labels = Labels()
     tags: tuple[str, ...] = ()
+    terms: Terms | None = None  # make a lease of `max_count` servers, which `min_count` equals
+    keeps_errors: bool = False  # as in `Lease`
+    own_flavor: Flavor | None = None  # for a lease, in place of a stored one; it has `flavor_id`
     request_key: RequestKey | None = None
     # What policy says of the caller.
     by_admin: bool = False

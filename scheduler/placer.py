@@ -25,6 +25,7 @@ from scheduler.decisions import Decision, decide
 from scheduler.demands import Demand, hosts_of, named_by_hints
 from scheduler.fleet import Fleet
 from scheduler.forecasts import forecast
+from scheduler.leases.desk import Desk
 from scheduler.loading import RuleSet
 from scheduler.mirror import Mirror
 from scheduler.planner import Planner, Settings
@@ -77,6 +78,7 @@ class Placer:
             return Planner(Fleet(hosts, conf.default_availability_zone), self._rules, rng, settings)
 
         self.mirror = Mirror(ledger, new_planner)
+        self.leases = Desk()
 
     def reweigh(self, weighers: dict[str, Weigher]) -> None:
         """From the next batch on."""

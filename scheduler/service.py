@@ -46,7 +46,10 @@ class SchedulerService(Service):
         bus = once_reachable(lambda: oslo_bus.connect(self._conf, self._conf.transport_url))
         self._running.callback(bus.close)
         once_reachable(self._report)
-        listener = scheduler_rpc.listen(bus, self.place, self._placer.rehearse, self._placer.vet)
+        placer, desk = self._placer, self._placer.leases
+        listener = scheduler_rpc.listen(
+            bus, self.place, placer.rehearse, placer.vet, desk.serve, desk.inquire
+        )
         self._running.callback(listener.stop)
         reporter = threading.Thread(target=self._keep_reporting, name="heartbeat", daemon=True)
         reporter.start()

@@ -26,6 +26,14 @@ _OF_SERVERS = _SELECT.where(among(claims.c.server_id))
 _DELETE = claims.delete().where(
     claims.c.server_id == sa.bindparam("server_id"), claims.c.host == sa.bindparam("host")
 )
+_TURNS = sa.select(*claims.c["server_id", "host", "arrival"]).where(
+    among(claims.c.server_id), claims.c.arrival.is_not(None)
+)
+_KEEP_TURN = (
+    claims.update()
+    .where(claims.c.server_id == sa.bindparam("server"), claims.c.host == sa.bindparam("on"))
+    .values(arrival=sa.bindparam("turn"))
+)
 # A host that has shrunk below its claims may still take a claim that asks for none of that kind.
 _WITHIN_CAPACITY = tuple((f"used_{name}", f"capacity_{name}") for name in _AMOUNTS)
 
@@ -50,6 +58,16 @@ def release(tx: Transaction, keys: Collection[tuple[str, str]]) -> None:
     holdings.give_back(tx, ended)
     tx.execute_many(_DELETE, [{"server_id": c.server_id, "host": c.host} for c in ended])
     tx.touch_hosts(claim.host for claim in ended)
+
+
+def exchange(tx: Transaction, new: Collection[Claim]) -> None:
+    """Put these in place of what their servers hold on the same hosts."""
+    turns = rows_for(tx, _TURNS, {claim.server_id for claim in new})
+    release(tx, [(claim.server_id, claim.host) for claim in new])
+    add(tx, new)
+    tx.execute_many(
+        _KEEP_TURN, [{"server": s, "on": host, "turn": turn} for s, host, turn in turns]
+    )
 
 
 def of_servers(db: Reader, server_ids: Collection[str]) -> list[Claim]:

@@ -13,13 +13,12 @@ _SINCE = sa.select(changes.c.change).where(changes.c.revision > sa.bindparam("se
 
 def append(tx: Transaction) -> None:
     """Take the next revision, if the transaction changed anything that a rule reads."""
-    if not tx.changed_hosts:
+    if not tx.changed_hosts and not tx.changed_leases:
         return
     tx.revision += 1
     tx.execute(_ADVANCE, {"next": tx.revision})
-    tx.execute(
-        _APPEND, {"revision": tx.revision, "change": Change(tuple(sorted(tx.changed_hosts)))}
-    )
+    change = Change(tuple(sorted(tx.changed_hosts)), tuple(sorted(tx.changed_leases)))
+    tx.execute(_APPEND, {"revision": tx.revision, "change": change})
 
 
 def revision(db: Reader) -> int:
@@ -37,4 +36,7 @@ def since(db: Reader, seen: int, newest: int) -> Change | None:
     entries: list[Change] = list(db.execute(_SINCE, {"seen": seen}).scalars())
     if len(entries) != newest - seen:
         return None
-    return Change(tuple(sorted({name for entry in entries for name in entry.hosts})))
+    return Change(
+        tuple(sorted({name for entry in entries for name in entry.hosts})),
+        tuple(sorted({id_ for entry in entries for id_ in entry.leases})),
+    )

@@ -18,6 +18,7 @@ from hostler.model.hosts import Inventory, Role
 from hostler.model.images import FileState, ImageData, ImageStatus
 from hostler.model.key_pairs import KeyType
 from hostler.model.labels import HostLabels
+from hostler.model.leases import Eviction, LeaseState, Terms
 from hostler.model.servers import Action, Fault, Labels, Locker, Rebuild, Retry, Spec, State, Task
 
 metadata = sa.MetaData(
@@ -167,6 +168,7 @@ servers = _table(
     _required("labels", Packed(Labels)),
     _required("spec", Packed(Spec, shared=True)),
     _optional("group_id", Id, index=True),
+    _optional("lease_id", Id),  # to search by lease, go through its reservation
     _optional("key_name", Name),
     _optional("seed_id", Id),
     _required("nics", Packed(tuple[Nic, ...])),
@@ -196,6 +198,46 @@ servers = _table(
     sa.Index(None, "deleted", "id"),
     sa.Index(None, "project_id", "deleted", "id"),
     sa.Index(None, "state", "project_id", "id"),
+)
+
+leases = _table(
+    "leases",
+    _key("id", Id),
+    _required("project_id", Id),
+    _required("user_id", Id),
+    _required("name", Name),
+    _required("reservation_id", Id),
+    _required("spec", Packed(Spec, shared=True)),
+    _optional("group_id", Id),
+    _required("count", sa.Integer),
+    _required("terms", Packed(Terms, shared=True)),
+    _required("keeps_errors", sa.Boolean),
+    _required("created_at", Time),
+    _required("state", Choice(LeaseState), index=True),
+    _optional("remaining", sa.Double),
+    _optional("started_at", Time),
+    _optional("ends_at", Time),
+    _optional("eviction", Packed(Eviction)),
+    _required("preemptions", sa.Integer),
+    _optional("first_since", Time),
+    _optional("holds_until", Time),
+    _optional("fault", Packed(Fault)),
+    _optional("due_at", Time, index=True),
+    _required("updated_at", Time),
+    _optional("closed_at", Time, index=True),
+    sa.Index(None, "project_id", "id"),
+)
+
+bookings = _table(
+    "bookings",
+    _key("server_id", Id),
+    _required("lease_id", Id, index=True),
+    _required("host", Name, index=True),
+    _required("starts_at", Time),
+    _optional("ends_at", Time),
+    *_amounts(""),
+    _optional("fit", Packed(Fit)),
+    _optional("resources", Packed(tuple[tuple[str, int], ...])),
 )
 
 # The subject is a server, or a reservation for those of its servers that were refused together.
@@ -300,6 +342,7 @@ flavors = _table(
     _required("root_gb", sa.Integer),
     _required("ephemeral_gb", sa.Integer),
     _required("swap_mb", sa.Integer),
+    _optional("cpu_milli", sa.Integer),
     _required("rxtx_factor", sa.Double),
     _required("public", sa.Boolean),
     _optional("description", LongText),

@@ -30,7 +30,12 @@ class Transaction(Reader):
         self.revision = revision  # the newest; after the commit, this transaction's own
         self.now = now
         self.changed_hosts: set[str] = set()
+        self.changed_leases: set[str] = set()
 
     def touch_hosts(self, names: Iterable[str]) -> None:
         """Note that something a placement rule reads has changed for these hosts."""
         self.changed_hosts.update(names)
+
+    def touch_leases(self, ids: Iterable[str]) -> None:
+        """Note that these leases, their bookings or their servers' claims have changed."""
+        self.changed_leases.update(ids)

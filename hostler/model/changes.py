@@ -7,3 +7,4 @@ class Change(Struct, frozen=True, omit_defaults=True):
     """What one revision touched. A reader fetches the named things afresh."""
 
     hosts: tuple[str, ...] = ()
+    leases: tuple[str, ...] = ()

@@ -13,6 +13,7 @@ class Flavor(Struct, frozen=True, kw_only=True, omit_defaults=True):
     root_gb: int
     ephemeral_gb: int = 0
     swap_mb: int = 0
+    cpu_milli: int | None = None  # of a lease's own flavor: what it claims, if not its vCPUs
     rxtx_factor: float = 1.0
     public: bool = True
     description: str | None = None
@@ -21,4 +22,4 @@ class Flavor(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def amounts(self) -> Amounts:
         disk_mb = (self.root_gb + self.ephemeral_gb) * MB_PER_GB + self.swap_mb
-        return Amounts(self.vcpus * MILLI, self.memory_mb, disk_mb)
+        return Amounts(self.cpu_milli or self.vcpus * MILLI, self.memory_mb, disk_mb)

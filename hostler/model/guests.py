@@ -13,6 +13,7 @@ class Power(StrEnum):
     OFF = "off"
     PAUSED = "paused"
     CRASHED = "crashed"
+    SUSPENDED = "suspended"  # not running, with its memory saved on its host
 
 
 class Verb(StrEnum):
@@ -23,6 +24,8 @@ class Verb(StrEnum):
     STOP = "stop"
     REBOOT = "reboot"
     HARD_REBOOT = "hard-reboot"
+    SUSPEND = "suspend"
+    WAKE = "wake"
 
 
 class Command(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -79,4 +79,6 @@ class Hints(Struct, frozen=True, kw_only=True, omit_defaults=True):
     host: str | None = None
     same_host: tuple[str, ...] = ()  # server ids
     different_host: tuple[str, ...] = ()
+    requirements: str | None = None  # expressions over a host's attributes, from a template
+    rank: str | None = None
     custom: dict[str, tuple[str, ...]] = {}  # for rules from other packages

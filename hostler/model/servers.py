@@ -15,6 +15,7 @@ class State(StrEnum):
     BUILDING = "building"
     ACTIVE = "active"
     STOPPED = "stopped"
+    SUSPENDED = "suspended"  # by the preemption of its lease; it claims only its disk
     ERROR = "error"
     DELETED = "deleted"
 
@@ -32,6 +33,9 @@ class Task(StrEnum):
     STOPPING = "stopping"
     REBOOTING = "rebooting"
     HARD_REBOOTING = "hard-rebooting"
+    SUSPENDING = "suspending"
+    WAKING = "waking"  # from suspension
+    WITHDRAWING = "withdrawing"  # its guest is destroyed, and its lease waits again
 
 
 class Spec(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -92,6 +96,7 @@ class Server(Struct, frozen=True, kw_only=True):
     labels: Labels = Labels()
     spec: Spec
     group_id: str | None = None
+    lease_id: str | None = None
     key_name: str | None = None
     seed_id: str | None = None  # of its public key and user data, if it has either
     nics: tuple[Nic, ...] = ()  # without gateways or DNS, which the configuration has
@@ -145,6 +150,7 @@ class Waiting(Struct, frozen=True):
     generation: int
     request_id: str
     retry: Retry | None
+    lease_id: str | None = None
 
 
 class Action(StrEnum):

@@ -23,6 +23,8 @@ VERBS = {
     Verb.STOP: "1.0",
     Verb.REBOOT: "1.0",
     Verb.HARD_REBOOT: "1.0",
+    Verb.SUSPEND: "1.0",
+    Verb.WAKE: "1.0",
 }
 # Fields of a command, such as "guest.swap_mb", that an older agent would skip and must not.
 FIELDS: dict[str, str] = {}

@@ -1,19 +1,22 @@
 """The scheduler's RPC interface.
 
-1.0: place, rehearse, vet.
+1.0: place, rehearse, vet, serve_leases, inquire.
 """
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from hostler.model.decisions import Forecast, Reason, Rehearsal, Reimaging
+from hostler.model.leases import Inquiry, Prospect, Served
 from hostler.rpc.bus import Address, Bus, Listener, NoReply
-from hostler.rpc.interface import Method
+from hostler.rpc.interface import A, Method, R
 
 ADDRESS = Address("hostler-scheduler", "1.0", singly=True)
 _PLACE: Method[Sequence[str], list[str]] = Method("place", list[str], list[str])
 _REHEARSE: Method[Rehearsal, Forecast] = Method("rehearse", Rehearsal, Forecast)
 _VET: Method[Reimaging, list[Reason]] = Method("vet", Reimaging, list[Reason])
+_SERVE: Method[None, Served] = Method("serve_leases", None, Served)
+_INQUIRE: Method[Inquiry, dict[str, Prospect]] = Method("inquire", Inquiry, dict[str, Prospect])
 
 # The share of the timeout that each try of `place` waits. By default that makes 12 s, to outlast
 # a frozen holder of the ledger: a decision that nobody waits for is sent on only by the reconciler.
@@ -32,10 +35,15 @@ class SchedulerClient:
 
         Asking twice is harmless, so a call that a dead or frozen scheduler took is soon repeated.
         """
-        for share in _TRIES[:-1]:
-            with suppress(NoReply):
-                return _PLACE.call(self._bus, ADDRESS, server_ids, share * self._timeout)
-        return _PLACE.call(self._bus, ADDRESS, server_ids, _TRIES[-1] * self._timeout)
+        return self._insist(_PLACE, server_ids)
+
+    def serve_leases(self) -> Served:
+        """Have new leases decided, and those started whose time or turn has come."""
+        return self._insist(_SERVE, None)
+
+    def inquire(self, inquiry: Inquiry) -> dict[str, Prospect]:
+        """For those of the leases that are in line or reserved."""
+        return _INQUIRE.call(self._bus, ADDRESS, inquiry, _TRIES[0] * self._timeout)
 
     def rehearse(self, rehearsal: Rehearsal) -> Forecast:
         return _REHEARSE.call(self._bus, ADDRESS, rehearsal, self._timeout)
@@ -44,13 +52,26 @@ class SchedulerClient:
         """What the filters hold against the new image on that host."""
         return _VET.call(self._bus, ADDRESS, reimaging, self._timeout)
 
+    def _insist(self, method: Method[A, R], argument: A) -> R:
+        for share in _TRIES[:-1]:
+            with suppress(NoReply):
+                return method.call(self._bus, ADDRESS, argument, share * self._timeout)
+        return method.call(self._bus, ADDRESS, argument, _TRIES[-1] * self._timeout)
+
 
 def listen(
     bus: Bus,
     place: Callable[[Sequence[str]], list[str]],
     rehearse: Callable[[Rehearsal], Forecast],
     vet: Callable[[Reimaging], list[Reason]],
+    serve_leases: Callable[[], Served],
+    inquire: Callable[[Inquiry], dict[str, Prospect]],
 ) -> Listener:
     return bus.listen(
-        ADDRESS, _PLACE.served_by(place) | _REHEARSE.served_by(rehearse) | _VET.served_by(vet)
+        ADDRESS,
+        _PLACE.served_by(place)
+        | _REHEARSE.served_by(rehearse)
+        | _VET.served_by(vet)
+        | _SERVE.served_by(lambda _: serve_leases())
+        | _INQUIRE.served_by(inquire),
     )

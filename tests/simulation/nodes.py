@@ -82,7 +82,9 @@ class SchedulerNode(Node):
             return future.result()
 
         calls = Batcher("placer", answer, MOST_SERVERS)
-        scheduler_rpc.listen(bus, place, placer.rehearse, placer.vet)
+        scheduler_rpc.listen(
+            bus, place, placer.rehearse, placer.vet, placer.leases.serve, placer.leases.inquire
+        )
 
     def _timer(self):
         """It moves when it is read, so that batches and advice do run out of time."""

@@ -140,6 +140,7 @@ def upgrade() -> None:
         sa.Column("labels", LONG_TEXT, nullable=False),
         sa.Column("spec", LONG_TEXT, nullable=False),
         sa.Column("group_id", sa.String(64)),
+        sa.Column("lease_id", sa.String(64)),
         sa.Column("key_name", sa.String(255)),
         sa.Column("seed_id", sa.String(64)),
         sa.Column("nics", LONG_TEXT, nullable=False),
@@ -167,13 +168,58 @@ def upgrade() -> None:
         sa.Column("deleted_at", sa.Double()),
         sa.Column("deleted", sa.Boolean(), nullable=False),
     )
-    op.create_index("ix_servers_deleted_id", "servers", ["deleted", "id"])
     op.create_index("ix_servers_deleted_at", "servers", ["deleted_at"])
+    op.create_index("ix_servers_deleted_id", "servers", ["deleted", "id"])
     op.create_index("ix_servers_group_id", "servers", ["group_id"])
     op.create_index("ix_servers_project_id_deleted_id", "servers", ["project_id", "deleted", "id"])
     op.create_index("ix_servers_reservation_id", "servers", ["reservation_id"])
     op.create_index("ix_servers_state_project_id_id", "servers", ["state", "project_id", "id"])
     op.create_index("ix_servers_task_sent_at", "servers", ["task_sent_at"])
+    _table(
+        "leases",
+        sa.Column("id", sa.String(64), primary_key=True),
+        sa.Column("project_id", sa.String(64), nullable=False),
+        sa.Column("user_id", sa.String(64), nullable=False),
+        sa.Column("name", sa.String(255), nullable=False),
+        sa.Column("reservation_id", sa.String(64), nullable=False),
+        sa.Column("spec", LONG_TEXT, nullable=False),
+        sa.Column("group_id", sa.String(64)),
+        sa.Column("count", sa.Integer(), nullable=False),
+        sa.Column("terms", LONG_TEXT, nullable=False),
+        sa.Column("keeps_errors", sa.Boolean(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("state", sa.String(32), nullable=False),
+        sa.Column("remaining", sa.Double()),
+        sa.Column("started_at", sa.Double()),
+        sa.Column("ends_at", sa.Double()),
+        sa.Column("eviction", LONG_TEXT),
+        sa.Column("preemptions", sa.Integer(), nullable=False),
+        sa.Column("first_since", sa.Double()),
+        sa.Column("holds_until", sa.Double()),
+        sa.Column("fault", LONG_TEXT),
+        sa.Column("due_at", sa.Double()),
+        sa.Column("updated_at", sa.Double(), nullable=False),
+        sa.Column("closed_at", sa.Double()),
+    )
+    op.create_index("ix_leases_closed_at", "leases", ["closed_at"])
+    op.create_index("ix_leases_due_at", "leases", ["due_at"])
+    op.create_index("ix_leases_project_id_id", "leases", ["project_id", "id"])
+    op.create_index("ix_leases_state", "leases", ["state"])
+    _table(
+        "bookings",
+        sa.Column("server_id", sa.String(64), primary_key=True),
+        sa.Column("lease_id", sa.String(64), nullable=False),
+        sa.Column("host", sa.String(255), nullable=False),
+        sa.Column("starts_at", sa.Double(), nullable=False),
+        sa.Column("ends_at", sa.Double()),
+        sa.Column("cpu_milli", sa.BigInteger(), nullable=False),
+        sa.Column("memory_mb", sa.BigInteger(), nullable=False),
+        sa.Column("disk_mb", sa.BigInteger(), nullable=False),
+        sa.Column("fit", LONG_TEXT),
+        sa.Column("resources", LONG_TEXT),
+    )
+    op.create_index("ix_bookings_host", "bookings", ["host"])
+    op.create_index("ix_bookings_lease_id", "bookings", ["lease_id"])
     _table(
         "explanations",
         sa.Column("subject", sa.String(64), primary_key=True),
@@ -264,6 +310,7 @@ def upgrade() -> None:
         sa.Column("root_gb", sa.Integer(), nullable=False),
         sa.Column("ephemeral_gb", sa.Integer(), nullable=False),
         sa.Column("swap_mb", sa.Integer(), nullable=False),
+        sa.Column("cpu_milli", sa.Integer()),
         sa.Column("rxtx_factor", sa.Double(), nullable=False),
         sa.Column("public", sa.Boolean(), nullable=False),
         sa.Column("description", LONG_TEXT),

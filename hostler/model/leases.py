@@ -1,0 +1,116 @@
+"""Leases: servers that wait in line or are reserved ahead, all or none."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from hostler.model.decisions import Refusal
+from hostler.model.resources import Claim
+from hostler.model.servers import Fault, Spec
+
+
+class Kind(StrEnum):
+    IMMEDIATE = "immediate"
+    BEST_EFFORT = "best-effort"
+    RESERVATION = "reservation"
+
+
+class LeaseState(StrEnum):
+    PENDING = "pending"  # no scheduler has decided on it
+    QUEUED = "queued"
+    RESERVED = "reserved"
+    RUNNING = "running"
+    VACATING = "vacating"  # preempted, and its guests are being suspended or destroyed
+    SUSPENDED = "suspended"  # in the queue again, with its disks on its hosts
+    ENDED = "ended"
+    CANCELLED = "cancelled"
+    REFUSED = "refused"
+    FAILED = "failed"
+
+
+IN_LINE = frozenset({LeaseState.QUEUED, LeaseState.SUSPENDED})
+CLOSED = frozenset({LeaseState.ENDED, LeaseState.CANCELLED, LeaseState.REFUSED, LeaseState.FAILED})
+
+
+class Terms(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    kind: Kind = Kind.IMMEDIATE
+    start: float | None = None  # of a reservation
+    duration: float | None = None  # in seconds; if None, it runs until it is cancelled
+    preemptible: bool = False  # never of a reservation
+
+
+class Eviction(Struct, frozen=True, kw_only=True):
+    """A preemption that is planned or under way."""
+
+    begin_at: float
+    done_by: float
+    suspend: bool  # if not, the guests are destroyed and the lease starts afresh
+
+
+class Lease(Struct, frozen=True, kw_only=True):
+    """Its servers exist from its submission. While they wait they are BUILDING with no task."""
+
+    id: str
+    project_id: str
+    user_id: str
+    name: str
+    reservation_id: str  # that of its servers
+    spec: Spec
+    group_id: str | None = None
+    count: int = 1  # of its servers that are neither deleted nor being deleted
+    terms: Terms = Terms()
+    keeps_errors: bool = False  # it came as a create, whose owner looks for the fault on a server
+    created_at: float
+
+    state: LeaseState = LeaseState.PENDING
+    remaining: float | None = None  # of its duration, since it was suspended
+    started_at: float | None = None
+    ends_at: float | None = None  # while it runs
+    eviction: Eviction | None = None
+    preemptions: int = 0
+    first_since: float | None = None  # when it became its project's first in line
+    holds_until: float | None = None  # with no start in sight, it holds up others until then
+    fault: Fault | None = None  # why it was refused or failed, or is at risk while RESERVED
+    due_at: float | None = None  # when it next needs attention, if nothing else happens
+    updated_at: float
+    closed_at: float | None = None
+
+    @property
+    def time_left(self) -> float | None:
+        """How long it will run when it next starts."""
+        return self.terms.duration if self.remaining is None else self.remaining
+
+    @property
+    def at_risk(self) -> bool:
+        return self.state is LeaseState.RESERVED and self.fault is not None
+
+
+class Booking(Struct, frozen=True):
+    """Room that is kept for one server of a reservation, or of the head of the queue."""
+
+    lease_id: str
+    starts_at: float
+    ends_at: float | None
+    claim: Claim  # of a suspended server, only what it lacks
+
+
+class Served(Struct, frozen=True):
+    """What a scheduler did for the leases."""
+
+    server_ids: list[str] = []  # those that have a new task to be sent
+    more: bool = False  # it ran out of time, so ask again
+
+
+class Inquiry(Struct, frozen=True):
+    lease_ids: list[str]
+    explain: bool = False
+
+
+class Prospect(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What a lease that waits, in line or for its reservation, can expect."""
+
+    position: int | None = None  # in the queue, from 1
+    expected_start: float | None = None  # None if it waits for servers that have no end
+    firm: bool = False  # its room is booked
+    waits_for: str = ""  # a sentence for its owner; only if an explanation was asked for
+    shortage: Refusal | None = None  # likewise: why it does not fit now, if it does not
