@@ -128,6 +128,10 @@ class Commands:
             step = Do(driver.start, *target)
         elif command.verb is Verb.STOP:
             step = Do(driver.stop, *target)
+        elif command.verb is Verb.SUSPEND:
+            step = Do(driver.suspend, *target)
+        elif command.verb is Verb.WAKE:
+            step = Do(driver.wake, *target)
         else:
             step = Do(driver.reboot, *target, command.verb is Verb.HARD_REBOOT)
         return (yield from self._conclude(command, (yield from _attempt(step))))

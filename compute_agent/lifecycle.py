@@ -58,6 +58,8 @@ _TABLE = {
     Verb.STOP: _POWER,
     Verb.REBOOT: _POWER,
     Verb.HARD_REBOOT: _POWER,
+    Verb.SUSPEND: _POWER,
+    Verb.WAKE: _POWER,
 }
 
 

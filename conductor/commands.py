@@ -75,6 +75,7 @@ class Composer:
                 project_id=server.project_id,
                 image_id=server.spec.image.id,
                 vcpus=flavor.vcpus,
+                cpu_milli=flavor.cpu_milli,
                 memory_mb=flavor.memory_mb,
                 root_gb=flavor.root_gb,
                 ephemeral_gb=flavor.ephemeral_gb,

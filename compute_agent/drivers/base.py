@@ -76,6 +76,17 @@ class Driver(ABC):
     def reboot(self, server_id: str, generation: int, hard: bool) -> None: ...
 
     @abstractmethod
+    def suspend(self, server_id: str, generation: int) -> None:
+        """Save the guest's memory to disk, and free it. One that is off or crashed ends up off.
+
+        What is saved outlives a reboot of the host, and goes with a stop, rebuild or destroy.
+        """
+
+    @abstractmethod
+    def wake(self, server_id: str, generation: int) -> None:
+        """Have a saved guest go on from where it was. Any other keeps its power."""
+
+    @abstractmethod
     def console_log(self, server_id: str, most_bytes: int) -> bytes:
         """The end of what the guest has written to its serial port.
 

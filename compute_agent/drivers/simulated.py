@@ -78,9 +78,7 @@ class SimulatedDriver(Driver):
         return os.access(f"{self._folder.controls}/{guest_folder.SHUTTING_DOWN}", os.F_OK)
 
     def console_log(self, server_id: str, most_bytes: int) -> bytes:
-        guest = self._folder.read(server_id)
-        if guest is None:
-            raise DriverError(f"There is no guest {server_id}.")
+        guest = self._existing(server_id)
         return (
             "This guest is simulated, and runs no operating system.\n"
             f"Server: {server_id}\nGeneration: {guest.generation}\nPower: {guest.power}\n"
@@ -101,6 +99,16 @@ class SimulatedDriver(Driver):
     def reboot(self, server_id: str, generation: int, hard: bool) -> None:
         self._change(server_id, Guest(Power.RUNNING, generation))
 
+    def suspend(self, server_id: str, generation: int) -> None:
+        has_ended = self._existing(server_id).power in (Power.OFF, Power.CRASHED)
+        power = Power.OFF if has_ended else Power.SUSPENDED
+        self._folder.write(server_id, Guest(power, generation))
+
+    def wake(self, server_id: str, generation: int) -> None:
+        power = self._existing(server_id).power
+        woken = Power.RUNNING if power is Power.SUSPENDED else power
+        self._folder.write(server_id, Guest(woken, generation))
+
     def _make(self, server_id: str, guest: Guest, spec: GuestSpec) -> None:
         if self._host.build_seconds:
             time.sleep(self._host.build_seconds)
@@ -120,9 +128,13 @@ class SimulatedDriver(Driver):
             self._folder.write(server_id, guest)
 
     def _change(self, server_id: str, guest: Guest) -> None:
-        if self._folder.read(server_id) is None:
-            raise DriverError(f"There is no guest {server_id}.")
+        self._existing(server_id)
         self._folder.write(server_id, guest)
+
+    def _existing(self, server_id: str) -> Guest:
+        if (guest := self._folder.read(server_id)) is None:
+            raise DriverError(f"There is no guest {server_id}.")
+        return guest
 
 
 def _wait_while_held(controls: Path, server_id: str) -> None:

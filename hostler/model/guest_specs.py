@@ -55,6 +55,7 @@ class GuestSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     project_id: str
     image_id: str
     vcpus: int
+    cpu_milli: int | None = None  # its claim on the CPUs, if that is not its vCPUs
     memory_mb: int
     root_gb: int  # if 0, the root disk is as large as the image
     ephemeral_gb: int = 0

@@ -87,18 +87,34 @@ class Hypervisor(Driver):
     def reboot(self, server_id, generation, hard):
         self.start(server_id, generation)
 
+    def suspend(self, server_id, generation):
+        self._begin(server_id, generation)
+        has_ended = self._power(server_id) in (Power.OFF, Power.CRASHED)
+        self._complete(server_id, generation, Power.OFF if has_ended else Power.SUSPENDED)
+
+    def wake(self, server_id, generation):
+        self._begin(server_id, generation)
+        power = self._power(server_id)
+        self._complete(server_id, generation, Power.RUNNING if power is Power.SUSPENDED else power)
+
     # What happens with no command.
 
     def set_power(self, server_id, power):
         self._put(server_id, replace(self.domains[server_id], power=power))
 
     def power_off(self):
-        for server_id in list(self.domains):
-            self.set_power(server_id, Power.OFF)
+        for server_id, guest in list(self.domains.items()):
+            if guest.power is not Power.SUSPENDED:
+                self.set_power(server_id, Power.OFF)
 
     def boot(self):
         self.going_down = False
         self._boots += 1
+
+    def _power(self, server_id):
+        if server_id not in self.domains:
+            raise DriverError(f"There is no guest {server_id}.")
+        return self.domains[server_id].power
 
     def _begin(self, server_id, generation):
         if generation <= (newest := self._completed.get(server_id, 0)):

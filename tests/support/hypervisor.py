@@ -55,10 +55,11 @@ class Hypervisor:
         self._folder.write(server_id, Guest(Power(power), self._existing(server_id).generation))
 
     def shut_down(self):
-        """The host's own shutdown powers its guests off."""
+        """The host's own shutdown powers its guests off. Saved memory is on disk."""
         self._set(SHUTTING_DOWN)
-        for server_id in self.guests():
-            self.set_power(server_id, "off")
+        for server_id, power in self.guests().items():
+            if power is not Power.SUSPENDED:
+                self.set_power(server_id, "off")
 
     def reboot(self):
         self.shut_down()

@@ -41,6 +41,7 @@ def render(server_id: str, spec: GuestSpec, setting: Setting, generation: int = 
         disks=setting.disks.generation,
         machine=setting.machine,
         fit=spec.fit,
+        cpu_milli=spec.cpu_milli,
         papers=spec.papers,
     )
     add(domain, "metadata").append(marks.as_element(mark))

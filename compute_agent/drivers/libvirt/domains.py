@@ -29,6 +29,10 @@ _CRASHES = {
     (libvirt.VIR_DOMAIN_SHUTOFF, libvirt.VIR_DOMAIN_SHUTOFF_DAEMON),
     (libvirt.VIR_DOMAIN_PAUSED, libvirt.VIR_DOMAIN_PAUSED_CRASHED),
 }
+_BETWEEN_DISK_AND_MEMORY = {
+    (libvirt.VIR_DOMAIN_PAUSED, libvirt.VIR_DOMAIN_PAUSED_SAVE),
+    (libvirt.VIR_DOMAIN_PAUSED, libvirt.VIR_DOMAIN_PAUSED_STARTING_UP),
+}
 
 
 class Marked(NamedTuple):
@@ -111,6 +115,44 @@ def run(connection: virConnect, server_id: str, shared_cpus: tuple[int, ...]) ->
         domain.create()
 
 
+def is_in_transit(connection: virConnect, server_id: str) -> bool:
+    """libvirtd goes on with a save or a restore after the agent that asked for it has died."""
+    return tuple(_existing(connection, server_id).domain.state()) in _BETWEEN_DISK_AND_MEMORY
+
+
+def save(connection: virConnect, server_id: str) -> None:
+    """Have it hold no memory: saved if it was alive, and otherwise off."""
+    domain = _existing(connection, server_id).domain
+    state, reason = domain.state()
+    if state == libvirt.VIR_DOMAIN_SHUTOFF:
+        return
+    if _power(state, reason) is Power.CRASHED:
+        _cut_power(domain)
+        return
+    try:
+        domain.managedSave(libvirt.VIR_DOMAIN_SAVE_RUNNING)
+    except libvirt.libvirtError:
+        if domain.isActive():  # if not, it powered off meanwhile
+            raise
+
+
+def restore(connection: virConnect, server_id: str, shared_cpus: tuple[int, ...]) -> None:
+    domain, its = _existing(connection, server_id)
+    if not domain.isActive() and domain.hasManagedSaveImage():
+        domain.create()
+    # It comes back with the pins that it was saved with, and the CPU sets may have changed.
+    if its.fit is None and domain.isActive():
+        with passing_over(_WRONG_STATE):
+            _float(domain, shared_cpus, _LIVE)
+
+
+def set_weight(connection: virConnect, server_id: str, weight: int) -> None:
+    """Not in the definition, since a libvirt that has no cgroups would then refuse to start it."""
+    domain = _existing(connection, server_id).domain
+    if domain.isActive():
+        domain.setSchedulerParametersFlags({"cpu_shares": weight}, _LIVE)
+
+
 def confine_unpinned(connection: virConnect, shared_cpus: tuple[int, ...]) -> None:
     """Guests that started before the operator changed the CPU sets may be on dedicated CPUs."""
     for domain, its_mark in _marked(connection):
@@ -184,6 +226,8 @@ def _guest(found: Marked) -> Guest | None:
         state, reason = domain.state()
         if state == libvirt.VIR_DOMAIN_SHUTOFF:
             power = Power.OFF if its.stopped else _power(state, reason)
+            if domain.hasManagedSaveImage():
+                power = Power.SUSPENDED
             return Guest(power, its.generation, its.machine)
         return Guest(_power(state, reason), its.generation, its.machine, _addresses(domain))
     return None

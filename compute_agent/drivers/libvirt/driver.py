@@ -8,9 +8,11 @@ from collections.abc import Mapping
 from oslo_config.cfg import ConfigOpts
 
 from compute_agent.drivers.base import Driver, DriverError, Guest
+from compute_agent.drivers.libvirt.weights import weight_for
 from compute_agent.images import ImageCache
 from hostler.model.errors import ConfigError
 from hostler.model.guest_specs import GuestSpec
+from hostler.model.guests import Power
 from hostler.model.hosts import Inventory
 from hostler.model.recovery import Papers
 
@@ -32,6 +34,7 @@ POLL_SECONDS = 0.1
 PROBE_SECONDS = 60.0
 # A guest that is still booting does not hear its power button.
 PRESS_AGAIN_SECONDS = 5.0
+TRANSIT_SECONDS = 600.0
 
 
 class LibvirtDriver(Driver):
@@ -40,6 +43,7 @@ class LibvirtDriver(Driver):
         self._connection = Connection(self._options.connection_uri)
         self._call = self._connection.call
         self._probing, self._next_probe = threading.Lock(), 0.0
+        self._warned_of_weights = False
         try:
             able = self._probe()
         except DriverError as error:
@@ -95,6 +99,7 @@ class LibvirtDriver(Driver):
         if mark and mark.fit and mark.fit.held_cpus and self._shared_cpus:
             self._call(domains.confine_unpinned, self._shared_cpus)
         self._call(domains.run, server_id, self._shared_cpus)
+        self._weigh(server_id, mark.cpu_milli if mark else None)
         self._call(domains.record, server_id, generation, False)
 
     def stop(self, server_id: str, generation: int) -> None:
@@ -105,6 +110,20 @@ class LibvirtDriver(Driver):
         # A reboot inside QEMU would give no sign of whether the guest had heard.
         self._power_off(server_id, 0 if hard else self._options.shutdown_timeout)
         self.start(server_id, generation)
+
+    def suspend(self, server_id: str, generation: int) -> None:
+        self._await_transit(server_id)
+        self._call(domains.save, server_id)
+        self._call(domains.record, server_id, generation, True)
+
+    def wake(self, server_id: str, generation: int) -> None:
+        self._await_transit(server_id)
+        self._call(domains.restore, server_id, self._shared_cpus)
+        mark = self._call(domains.mark, server_id)
+        self._weigh(server_id, mark.cpu_milli if mark else None)
+        guest = self.guest(server_id)
+        is_off = guest is not None and guest.power is Power.OFF
+        self._call(domains.record, server_id, generation, is_off)
 
     def console_log(self, server_id: str, most_bytes: int) -> bytes:
         if (mark := self._call(domains.mark, server_id)) is None:
@@ -139,6 +158,26 @@ class LibvirtDriver(Driver):
         definition = domain_xml.render(server_id, spec, setting, old.generation if old else 0)
         self._call(domains.define, server_id, definition)
         self._store.keep_only(disks)
+
+    def _weigh(self, server_id: str, cpu_milli: int | None) -> None:
+        if not cpu_milli:
+            return
+        try:
+            self._call(domains.set_weight, server_id, weight_for(cpu_milli))
+        except DriverError as error:
+            level = logging.DEBUG if self._warned_of_weights else logging.WARNING
+            self._warned_of_weights = True
+            LOG.log(level, "Guest %s runs without its CPU weight: %s", server_id, error)
+
+    def _await_transit(self, server_id: str) -> None:
+        deadline = time.monotonic() + TRANSIT_SECONDS
+        while self._call(domains.is_in_transit, server_id):
+            if time.monotonic() >= deadline:
+                raise DriverError(
+                    f"Guest {server_id} is still being saved or started after "
+                    f"{TRANSIT_SECONDS:g} s."
+                )
+            time.sleep(POLL_SECONDS)
 
     def _power_off(self, server_id: str, patience: float) -> None:
         next_press = time.monotonic()

@@ -23,6 +23,7 @@ class Mark(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     disks: int = 0  # the generation that made them
     machine: Machine | None = None
     fit: Fit | None = None
+    cpu_milli: int | None = None
     papers: bytes | None = None
     stopped: bool = False  # libvirt calls a guest crashed until it next starts, even after a stop
 

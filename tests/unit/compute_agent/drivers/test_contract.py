@@ -28,9 +28,14 @@ def test_a_guests_life_with_every_step_repeated_and_a_new_agent_for_each(bench):
         ("start", (4,), ("running", 4)),
         ("reboot", (5, False), ("running", 5)),
         ("reboot", (6, True), ("running", 6)),
-        ("spawn", (8, spec), ("running", 8)),
+        ("suspend", (7,), ("suspended", 7)),
+        ("wake", (8,), ("running", 8)),
+        ("spawn", (9, spec), ("running", 9)),
+        ("suspend", (10,), ("suspended", 10)),
         ("destroy", (), None),
-        ("rebuild", (10, spec, False), ("off", 10)),
+        ("rebuild", (12, spec, False), ("off", 12)),
+        ("suspend", (13,), ("off", 13)),
+        ("wake", (14,), ("off", 14)),
         ("destroy", (), None),
     ]:
         for _ in range(2):
@@ -47,7 +52,11 @@ def test_a_guests_life_with_every_step_repeated_and_a_new_agent_for_each(bench):
 
 @pytest.mark.parametrize(
     ("method", "arguments"),
-    [("start", (1,)), ("stop", (1,)), ("reboot", (1, False)), ("console_log", (10,))],
+    [
+        *((method, (1,)) for method in ("start", "stop", "suspend", "wake")),
+        ("reboot", (1, False)),
+        ("console_log", (10,)),
+    ],
 )
 def test_a_missing_guest_is_an_error_and_is_not_made(bench, method, arguments):
     with pytest.raises(DriverError, match="There is no guest"):
