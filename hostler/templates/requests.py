@@ -1,0 +1,98 @@
+"""A template as the body of `POST /leases`."""
+
+import math
+import re
+import time
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from typing import Any
+
+from hostler.model import lease_terms
+from hostler.model.errors import Invalid
+from hostler.model.expressions.attributes import Label
+from hostler.model.expressions.parsing import parse_rank, parse_requirements
+from hostler.model.expressions.trees import Node, attributes_in
+from hostler.model.leases import Kind
+from hostler.model.resources import MILLI
+from hostler.model.syntax import quoted
+from hostler.templates import devices, topology
+from hostler.templates.devices import Listed
+from hostler.templates.parsing import Template
+from hostler.templates.reading import Section
+
+Json = dict[str, Any]
+
+_DECIMAL = re.compile(r"[0-9]{1,6}(\.[0-9]{0,20})?|\.[0-9]{1,20}")
+
+
+def lease_request(
+    template: Template,
+    images: Sequence[Listed],
+    networks: Sequence[Listed],
+    image: str | None,
+    name: str = "lease",
+) -> tuple[Json, list[str]]:
+    """The members of "lease" but for `count`, and warnings. Raises `Invalid`.
+
+    `image`, a name or an id, stands in for an unknown disk, and `name` for a missing NAME.
+    """
+    top = Section(template.attributes)
+    resources = _resources(top)
+    image_id, disk_gb = devices.root_disk(top, images, image, resources["memory_mb"])
+    body = {
+        "name": top.text("NAME") or name,
+        **_terms(top.vector("HAIZEA")),
+        "image": image_id,
+        "resources": resources | {"disk_gb": disk_gb},
+        "networks": devices.network_ids(top, networks),
+        **_expression(top, "requirements", parse_requirements),
+        **_expression(top, "rank", parse_rank),
+    }
+    return body, top.warnings()
+
+
+def _resources(top: Section) -> Json:
+    cpu, vcpus, memory_mb = top.read(_cpu, "CPU"), top.whole("VCPU"), top.whole("MEMORY")
+    if memory_mb is None:
+        raise Invalid("The template has no MEMORY; give it in MiB, as in MEMORY = 1024.")
+    specs = topology.extra_specs(top, vcpus, memory_mb)
+    resources: Json = {"vcpus": vcpus or 1, "memory_mb": memory_mb}
+    if cpu is not None and "hw:cpu_policy" not in specs:
+        resources["cpu"] = cpu
+    elif cpu not in (None, resources["vcpus"]):
+        top.warn("CPU is not applied: a pinned guest takes a whole CPU for each VCPU.", "CPU")
+    return resources | ({"extra_specs": specs} if specs else {})
+
+
+def _cpu(text: str) -> float:
+    if not (_DECIMAL.fullmatch(text) and Fraction(text)):
+        raise Invalid(f"expected a number above 0, such as 0.5, not {quoted(text)}.")
+    return math.ceil(Fraction(text) * MILLI) / MILLI
+
+
+def _terms(haizea: Section) -> Json:
+    """A start goes as text, so that the cloud's clock counts a delay."""
+    kind, start = haizea.read(_start, "START") or (Kind.IMMEDIATE, "now")
+    duration = haizea.read(lease_terms.read_duration, "DURATION")
+    preemptible = bool(haizea.read(lease_terms.read_yes_no, "PREEMPTIBLE"))
+    if preemptible and kind is Kind.RESERVATION:
+        preemptible = False
+        haizea.warn(
+            "HAIZEA/PREEMPTIBLE is not applied: a reservation is never preempted.", "PREEMPTIBLE"
+        )
+    return {"start": start, "duration": duration or "unlimited", "preemptible": preemptible}
+
+
+def _start(text: str) -> tuple[Kind, str]:
+    kind, _ = lease_terms.read_start(text, time.time())
+    return kind, " ".join(text.split()) if kind is Kind.RESERVATION else text.lower()
+
+
+def _expression(top: Section, key: str, parse: Callable[[str], Node | None]) -> Json:
+    found = top.read(lambda text: (text, parse(text)), f"SCHED_{key.upper()}", key.upper())
+    if found is None:
+        return {}
+    text, tree = found
+    if labels := [quoted(one) for one in attributes_in(tree) if isinstance(one, Label)]:
+        top.warn(f"In the {key}, only an aggregate's metadata can give a host {', '.join(labels)}.")
+    return {key: text}
