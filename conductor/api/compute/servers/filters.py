@@ -8,7 +8,7 @@ from conductor.api import paging
 from conductor.api.call import Call
 from conductor.api.compute.servers import labels
 from conductor.api.compute.servers.lookup import SHOW_RULE
-from conductor.api.compute.servers.status import KNOWN_STATUSES, TASK_STATES, status
+from conductor.api.compute.servers.status import KNOWN_STATUSES, status, task_state
 from conductor.api.query import Query, bad_parameter
 from hostler.ledger import servers
 from hostler.ledger.server_search import Phase, Search, SortKey
@@ -121,16 +121,16 @@ def _deleted(call: Call, statuses: frozenset[str], by_time: bool) -> bool | None
 
 @lru_cache(maxsize=64)
 def _phases(
-    statuses: frozenset[str], vm_state: str | None, task_state: str | None
+    statuses: frozenset[str], vm_state: str | None, doing: str | None
 ) -> frozenset[Phase] | None:
-    if not statuses and vm_state is None and task_state is None:
+    if not statuses and vm_state is None and doing is None:
         return None
     return frozenset(
         (state, task)
         for state, task in product(State, (None, *Task))
         if (not statuses or status(state, task) in statuses)
         and vm_state in (None, state)
-        and task_state in (None, TASK_STATES[task])
+        and doing in (None, task_state(state, task))
     )
 
 

@@ -24,6 +24,9 @@ _EVENT_NAMES: dict[Task | None, str] = {
     Task.STOPPING: "compute_stop_instance",
     Task.REBOOTING: "compute_reboot_instance",
     Task.HARD_REBOOTING: "compute_reboot_instance",
+    Task.SUSPENDING: "compute_suspend_instance",
+    Task.WAKING: "compute_resume_instance",
+    Task.WITHDRAWING: "compute_requeue_instance",
 }
 
 

@@ -7,6 +7,7 @@ _STATUSES = {
     State.BUILDING: "BUILD",
     State.ACTIVE: "ACTIVE",
     State.STOPPED: "SHUTOFF",
+    State.SUSPENDED: "SUSPENDED",
     State.ERROR: "ERROR",
     State.DELETED: "DELETED",
 }
@@ -15,7 +16,7 @@ _WHILE_ACTIVE: dict[Task | None, str] = {
     Task.HARD_REBOOTING: "HARD_REBOOT",
 }
 
-TASK_STATES: dict[Task | None, str | None] = {
+_TASK_STATES: dict[Task | None, str | None] = {
     None: None,
     Task.SCHEDULING: "scheduling",
     Task.SPAWNING: "spawning",
@@ -27,8 +28,18 @@ TASK_STATES: dict[Task | None, str | None] = {
     Task.STOPPING: "powering-off",
     Task.REBOOTING: "rebooting",
     Task.HARD_REBOOTING: "rebooting_hard",
+    Task.SUSPENDING: "suspending",
+    Task.WAKING: "resuming",
+    Task.WITHDRAWING: "requeueing",
 }
-POWER_STATES = {None: 0, Power.RUNNING: 1, Power.PAUSED: 3, Power.OFF: 4, Power.CRASHED: 6}
+POWER_STATES = {
+    None: 0,
+    Power.RUNNING: 1,
+    Power.PAUSED: 3,
+    Power.OFF: 4,
+    Power.CRASHED: 6,
+    Power.SUSPENDED: 7,
+}
 
 # Clients may ask for any of Nova's statuses, though no server here has these.
 KNOWN_STATUSES = frozenset(
@@ -37,7 +48,7 @@ KNOWN_STATUSES = frozenset(
         *_WHILE_ACTIVE.values(),
         "REBUILD",
         *("MIGRATING", "PASSWORD", "PAUSED", "RESCUE", "RESIZE", "REVERT_RESIZE"),
-        *("SHELVED", "SHELVED_OFFLOADED", "SOFT_DELETED", "SUSPENDED", "UNKNOWN", "VERIFY_RESIZE"),
+        *("SHELVED", "SHELVED_OFFLOADED", "SOFT_DELETED", "UNKNOWN", "VERIFY_RESIZE"),
     ]
 )
 
@@ -48,3 +59,11 @@ def status(state: State, task: Task | None) -> str:
     if state is State.ACTIVE and task in _WHILE_ACTIVE:
         return _WHILE_ACTIVE[task]
     return _STATUSES[state]
+
+
+def task_state(state: State, task: Task | None) -> str | None:
+    return "waiting" if awaits_lease(state, task) else _TASK_STATES[task]
+
+
+def awaits_lease(state: State, task: Task | None) -> bool:
+    return state is State.BUILDING and task is None

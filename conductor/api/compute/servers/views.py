@@ -7,7 +7,7 @@ from functools import lru_cache
 from conductor.api import wire
 from conductor.api.call import Call, Json
 from conductor.api.compute.servers import ips, seeding
-from conductor.api.compute.servers.status import POWER_STATES, TASK_STATES, status
+from conductor.api.compute.servers.status import POWER_STATES, status, task_state
 from hostler.ledger import addresses, hosts, seeds, server_labels
 from hostler.ledger.session import Reader
 from hostler.model.flavors import Flavor
@@ -103,7 +103,7 @@ class _View:
         zone = zone_of(call, host) if host else server.spec.availability_zone
         body: Json = {
             "OS-EXT-AZ:availability_zone": zone or "",
-            "OS-EXT-STS:task_state": TASK_STATES[server.task],
+            "OS-EXT-STS:task_state": task_state(server.state, server.task),
             "OS-EXT-STS:vm_state": server.state,
             "OS-EXT-STS:power_state": POWER_STATES[server.power],
             "OS-SRV-USG:launched_at": wire.precise_time(server.launched_at),
