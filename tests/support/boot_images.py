@@ -13,6 +13,7 @@ DEAF = "fb f4 ebfc"  # halt for ever
 POWERS_OFF = "ba0406 b80020 ef " + DEAF  # out PM1_CNT, SLP_EN
 OBEYS = "ba0006 fb f4 ed f6c401 74f8 " + POWERS_OFF  # halt until PM1_STS has PWRBTN
 PANICS = "ba0505 b001 ee " + DEAF  # out pvpanic, 1
+COUNTS = "31db 88d8 240f 0441 ee 43 fb f4 ebf4"  # out COM1, the next of A to P at each tick
 
 
 def boot_image(line, then=OBEYS):

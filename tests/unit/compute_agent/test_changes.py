@@ -27,6 +27,17 @@ def test_a_rebuild_is_done_once_wherever_the_agent_dies(built, dies_before):
     assert done + built.runner.done.count("rebuild") == 1
 
 
+@pytest.mark.parametrize("dies_before", ["suspend", "wake", "put", "finished"])
+def test_a_guest_is_suspended_and_woken_once_wherever_the_agent_dies(built, dies_before):
+    for verb, generation, power in [("suspend", 2, "suspended"), ("wake", 3, "running")]:
+        built.runner.stalled = {dies_before}
+        built.send(command(verb, generation))
+        done = built.runner.done.count(verb)
+        outcomes = built.boot().send(command(verb, generation))
+        assert brief(outcomes) == [("a", generation, "done", power)]
+        assert done + built.runner.done.count(verb) == 1
+
+
 def test_a_failed_rebuild_keeps_the_guest(built):
     built.driver.rebuild = raising(DriverError("no image"))
     assert brief(built.send(REBUILD)) == [("a", 2, "failed", "running")]
