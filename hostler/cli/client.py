@@ -13,6 +13,7 @@ from hostler.model.errors import ConfigError, HostlerError, Unavailable
 from hostler.runtime import tls
 
 MICROVERSION = "2.96"
+_LAST_WITH_NETWORKS = "2.35"
 _CONNECT_SECONDS, _ANSWER_SECONDS = 10, 120
 _MOST_CONNECTIONS = 64
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
@@ -25,6 +26,11 @@ class Refused(HostlerError):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
+
+    @property
+    def reason(self) -> str:
+        """The cloud's own words."""
+        return str(self).removesuffix(f" (HTTP {self.status})")
 
 
 class Client:
@@ -64,6 +70,11 @@ class Client:
         url = _endpoint(self._catalog, "image", self._login)
         return _content(self._send(method, url + path, body, query))
 
+    def networks(self) -> Any:
+        headers = {"OpenStack-API-Version": f"compute {_LAST_WITH_NETWORKS}"}
+        url = f"{self._compute_url}/os-networks"
+        return _content(self._send("GET", url, None, headers=headers))["networks"]
+
     def _log_in(self) -> None:
         login = self._login
         user = _named(login.user_id, login.username, login.user_domain_id, login.user_domain_name)
@@ -90,13 +101,16 @@ class Client:
         except (KeyError, TypeError):
             raise Unavailable(f"{_shown(login.auth_url)} is not an Identity v3 service") from None
 
-    def _send(self, method: str, url: str, body: Any, query: Any = None) -> requests.Response:
+    def _send(
+        self, method: str, url: str, body: Any, query: Any = None, headers: Any = None
+    ) -> requests.Response:
         try:
             response = self._http.request(
                 method,
                 url,
                 params=query,
                 json=body,
+                headers=headers,
                 timeout=(_CONNECT_SECONDS, _ANSWER_SECONDS),
                 allow_redirects=False,  # the password and the token go nowhere else
                 verify=self._http.verify,  # or REQUESTS_CA_BUNDLE would outrank the cloud's own
