@@ -73,7 +73,8 @@ class Admission:
 
     def spec_of(self, order: Order) -> Spec:
         flavor, image = self._flavor(order), self._image(order)
-        needs = self._needs_of(flavor, image)
+        # Two leases' own flavors may share an id.
+        needs = (self._checked_needs if order.own_flavor else self._needs_of)(flavor, image)
         _check_disk_is_claimed(order, flavor, image)
         self._check_whereabouts(order)
         self._check_hints(order)
@@ -102,6 +103,8 @@ class Admission:
         return pair.public_key
 
     def _flavor(self, order: Order) -> Flavor:
+        if order.own_flavor:
+            return order.own_flavor
         flavor, caller = self._flavors.get(order.flavor_id), order.caller
         if flavor is None or not (
             flavor.public or (flavor.id, caller.project_id) in self._grants or order.by_admin
@@ -125,15 +128,18 @@ class Admission:
         key = flavor.id, image.id
         if key not in self._needs:
             try:
-                _check_image_suits(flavor, image)
-                check_namespaces(flavor, self._options.custom_spec_namespaces)
-                self._needs[key] = needs_of(flavor, image)
+                self._needs[key] = self._checked_needs(flavor, image)
             except Invalid as refusal:
                 self._needs[key] = str(refusal)
         needs = self._needs[key]
         if isinstance(needs, str):
             raise Invalid(needs)
         return needs
+
+    def _checked_needs(self, flavor: Flavor, image: Image) -> Needs:
+        _check_image_suits(flavor, image)
+        check_namespaces(flavor, self._options.custom_spec_namespaces)
+        return needs_of(flavor, image)
 
     def _check_whereabouts(self, order: Order) -> None:
         zone, host = order.availability_zone, order.hints.host

@@ -17,6 +17,7 @@ from conductor.cells.lanes import Lanes
 from conductor.cells.reach import Reach
 from conductor.commands import Composer
 from conductor.dispatch import Dispatcher
+from conductor.leases.waker import TICK_SECONDS, Waker
 from conductor.liveness import Liveness
 from conductor.reconciler import Reconciler
 from conductor.workflows import Workflows
@@ -54,15 +55,18 @@ def assemble(
     dispatcher = Dispatcher(ledger, Composer(conf), SchedulerClient(bus, timeout), lanes)
     running.callback(dispatcher.stop)
     workflows = Workflows(conf, ledger, dispatcher, random)
+    resend = conf.conductor.resend_interval
+    waker = Waker(ledger, workflows.leases, dispatcher, resend / 2)
+    running.callback(waker.stop)
     stops = [conductor_rpc.listen(b, workflows.in_cell(cell)).stop for cell, b in buses.items()]
     running.callback(side_by_side, stops)
 
     reconciler = Reconciler(conf, ledger, workflows.transitions, dispatcher)
     reach = Reach(conf, ledger, cells.keys())
-    resend = conf.conductor.resend_interval
     chores = [
         Chore("Re-sending", resend / 4, lambda: reconciler.drive_stalled(reach.outdone)),
         Chore("Destroying leftovers", resend, reconciler.destroy_leftovers),
+        Chore("Keeping leases", TICK_SECONDS, waker.tick),
         Chore("Watching cells", reach.interval, reach.judge),
     ]
     for cell, each in buses.items():

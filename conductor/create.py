@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from conductor.admission import Admission, AdmissionOptions
 from conductor.backlog import Backlog
 from conductor.budget import Budget
+from conductor.leases.intake import NewLeases
 from conductor.orders import Order
 from conductor.repeats import Repeats
 from conductor.wiring import Wiring
@@ -16,6 +17,7 @@ from hostler.ledger.session import Transaction
 from hostler.model.errors import HostlerError
 from hostler.model.guest_specs import Nic
 from hostler.model.ids import time_ordered_id
+from hostler.model.leases import Kind
 from hostler.model.quotas import Limits
 from hostler.model.servers import Action, Event, Server, Spec
 
@@ -26,10 +28,16 @@ _RANDOM_ID_BITS = 42
 
 class Intake:
     def __init__(
-        self, options: AdmissionOptions, default_limits: Limits, max_backlog: int, random: Random
+        self,
+        options: AdmissionOptions,
+        default_limits: Limits,
+        max_backlog: int,
+        max_open_leases: int,
+        random: Random,
     ) -> None:
         self._options, self._default_limits, self._random = options, default_limits, random
         self._backlog = Backlog(max_backlog)
+        self._max_open_leases = max_open_leases
 
     def accept(self, tx: Transaction, orders: list[Order]) -> list[list[Server] | HostlerError]:
         self._backlog.begin_batch()
@@ -37,28 +45,40 @@ class Intake:
         admission = Admission(tx, orders, self._options)
         budget = Budget(tx, orders, self._default_limits)
         wiring = Wiring(tx, self._options.networks, self._random)
+        leases = NewLeases(tx, self._max_open_leases)
         answers: list[list[Server] | HostlerError] = []
         accepted: list[Server] = []
         tags: list[tuple[str, str]] = []
         new_seeds: list[seeds.StoredSeed] = []
         for order in orders:
+            builds_now = order.terms is None or order.terms.kind is Kind.IMMEDIATE
             try:
                 repeats.require_new(order.request_key)
+                if order.terms:
+                    leases.check(order.terms)
+                    order = replace(order, min_count=order.max_count)
                 spec = admission.spec_of(order)
                 public_key = admission.public_key_of(order)
-                self._backlog.require_room(tx, order.caller.project_id, order.max_count)
+                if builds_now:
+                    self._backlog.require_room(tx, order.caller.project_id, order.max_count)
                 offers = wiring.offers(order)
                 # Last, since it alone holds anything.
                 count = budget.charge(replace(order, max_count=len(offers)), spec.flavor)
             except HostlerError as refusal:
                 answers.append(refusal)
                 continue
-            self._backlog.add(order.caller.project_id, count)
+            if builds_now:
+                self._backlog.add(order.caller.project_id, count)
             ids = [self._new_id(tx.now, len(accepted) + index) for index in range(count)]
             new = [
                 _server(order, spec, ids, index, wiring.take(order, offers[index]), tx.now)
                 for index in range(count)
             ]
+            receipt = {"id": ids[0], "reservation_id": new[0].reservation_id}
+            if order.terms:
+                receipt["lease_id"] = self._new_id(tx.now, len(accepted))
+                new = [_leased(server, receipt["lease_id"]) for server in new]
+                leases.add(order, new)
             if new[0].seed_id:
                 new_seeds.append(
                     seeds.StoredSeed(
@@ -68,10 +88,11 @@ class Intake:
                         user_data=order.user_data,
                     )
                 )
-            repeats.note(order.request_key, id=ids[0], reservation_id=new[0].reservation_id)
+            repeats.note(order.request_key, **receipt)
             answers.append(new)
             accepted += new
             tags += [(server_id, tag) for server_id in ids for tag in dict.fromkeys(order.tags)]
+        leases.store()
         servers.add(tx, accepted)
         servers.add_tags(tx, tags)
         seeds.add(tx, new_seeds)
@@ -113,6 +134,11 @@ def _server(
         task_sent_at=now,
         updated_at=now,
     )
+
+
+def _leased(server: Server, lease_id: str) -> Server:
+    """It has no task until a scheduler starts its lease."""
+    return replace(server, lease_id=lease_id, task=None, task_started_at=None, task_sent_at=None)
 
 
 def _hostname(name: str, suffix: str) -> str:

@@ -19,6 +19,7 @@ from hostler.model.decisions import Forecast, Reason, Rehearsal, Reimaging
 from hostler.model.errors import HostlerError
 from hostler.model.guests import Command
 from hostler.model.hosts import Host
+from hostler.model.leases import Inquiry, Prospect
 from hostler.model.recovery import Examined
 from hostler.model.servers import Server, Task
 from hostler.rpc import agent_versions
@@ -62,6 +63,18 @@ class Dispatcher:
 
     def vet(self, reimaging: Reimaging) -> list[Reason]:
         return self._scheduler.vet(reimaging)
+
+    def serve_leases(self) -> bool:
+        """Unlike `drive`, it waits for a scheduler. Returns whether that has more to do."""
+        served = self._scheduler.serve_leases()
+        if served.server_ids:
+            with self._ledger.read() as db:
+                started = servers.get_many(db, served.server_ids)
+            self.drive(started.values())
+        return served.more
+
+    def inquire(self, inquiry: Inquiry) -> dict[str, Prospect]:
+        return self._scheduler.inquire(inquiry)
 
     def console_log(self, host: Host, server_id: str) -> str | None:
         _require(host, "console_log", f"read the console of server {server_id}")

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping
 from prometheus_client import Counter, Histogram
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from hostler.ledger import totals
+from hostler.ledger import leases, totals
 from hostler.ledger.ledger import Ledger
 from hostler.model.errors import Unavailable
 from hostler.model.guests import Result
+from hostler.model.leases import CLOSED, LeaseState
 from hostler.model.resources import MILLI, Amounts
 from hostler.model.servers import Server, State, Task
 
@@ -38,11 +39,21 @@ def of_the_cloud(ledger: Ledger, default_zone: str) -> Iterator[Metric]:
     try:
         with ledger.read() as db:
             fleet, backlogs = totals.of_hosts(db), totals.of_tasks(db)
+            open_leases = leases.open_by_state(db)
     except Unavailable as error:
         LOG.debug("The cloud's metrics are left out: %s", error)
         return
     yield from _of_tasks(backlogs, ledger.clock())
     yield from _of_hosts(fleet, default_zone)
+    yield _of_leases(open_leases)
+
+
+def _of_leases(numbers: Mapping[LeaseState, int]) -> Metric:
+    family = GaugeMetricFamily("hostler_leases", "Leases that are open.", labels=["state"])
+    for state in LeaseState:
+        if state not in CLOSED:
+            family.add_metric([state.value], numbers.get(state, 0))
+    return family
 
 
 def _of_tasks(backlogs: Mapping[Task, totals.Backlog], now: float) -> Iterator[Metric]:

@@ -4,14 +4,18 @@ from collections import defaultdict
 from typing import NamedTuple, assert_never
 
 from conductor import metrics
+from conductor.leases import following
 from conductor.lifecycle import table
 from conductor.lifecycle.terms import (
     Answered,
     CountBuild,
+    Dismissed,
     LeaveBehind,
+    Preempted,
     RecordGuest,
     ReleaseClaim,
     Requested,
+    ShrinkClaim,
     Sighted,
     Situation,
     Step,
@@ -33,8 +37,11 @@ from hostler.ledger.session import Transaction
 from hostler.model.errors import HostlerError, NotFound
 from hostler.model.guests import Command, Outcome, Power, Verb
 from hostler.model.quotas import Usage
+from hostler.model.resources import Amounts, Claim
 from hostler.model.servers import Event, Server
 from hostler.rpc import agent_versions
+
+_ASKING = (Requested, Preempted, Dismissed)
 
 
 class Happening(NamedTuple):
@@ -93,7 +100,7 @@ def impose(tx: Transaction, before: Server, step: Step) -> None:
 def _hosts_asked(
     tx: Transaction, happenings: list[Happening], current: dict[str, Server]
 ) -> dict[str, tenures.HostTenure]:
-    asked = (current.get(h.server_id) for h in happenings if isinstance(h.stimulus, Requested))
+    asked = (current.get(h.server_id) for h in happenings if isinstance(h.stimulus, _ASKING))
     return tenures.of_hosts(tx, {s.host for s in asked if s and s.host})
 
 
@@ -121,6 +128,8 @@ class _Writes:
         self._rebuilt: dict[str, Server] = {}
         self._events: list[Event] = []
         self._released: list[tuple[str, str]] = []
+        self._shrunk: list[Claim] = []
+        self._leased: list[following.Change] = []
         self._left_behind: list[Command] = []
         self._built_on: set[str] = set()
         self._failed_on: list[str] = []
@@ -130,7 +139,10 @@ class _Writes:
         server = step.server
         if server is not before:
             self._servers[server.id] = server
-            metrics.time_build(before, server)
+            if server.lease_id:
+                self._leased.append(following.Change(before, server))
+            else:
+                metrics.time_build(before, server)
         if server.rebuild is not before.rebuild or server.spec is not before.spec:
             self._rebuilt[server.id] = server
         if before.holds_quota and not server.holds_quota:
@@ -146,6 +158,9 @@ class _Writes:
                     self._count_build(host, succeeded)
                 case ReleaseClaim(host):
                     self._released.append((server.id, host))
+                case ShrinkClaim(host):
+                    disk = Amounts(disk_mb=server.spec.flavor.amounts.disk_mb)
+                    self._shrunk.append(Claim(server.id, host, disk))
                 case LeaveBehind(host):
                     self._left_behind.append(_destroy(server, host))
                 case _:
@@ -162,6 +177,8 @@ class _Writes:
         servers.save_progress(tx, self._servers.values())
         servers.save_rebuilds(tx, self._rebuilt.values())
         events.add(tx, self._events)
+        if self._shrunk:
+            claims.shrink(tx, self._shrunk)
         claims.release(tx, self._released)
         quotas.add_usage(tx, self._refunds)
         hosts.count_builds(tx, self._built_on, self._failed_on)
@@ -171,6 +188,8 @@ class _Writes:
         addresses.let_go(tx, (s for s in self._servers.values() if not s.holds_quota))
         addresses.release(tx, [server_id for server_id, _ in gone])
         seeds.forget(tx, self._servers.values())
+        if self._leased:
+            following.follow(tx, self._leased)
 
 
 def _destroy(server: Server, host: str) -> Command:

@@ -16,6 +16,7 @@ from conductor.create import Intake
 from conductor.dispatch import Dispatcher
 from conductor.images.removal import delete_image
 from conductor.images.store import ImageStore
+from conductor.leases.keeper import Keeper
 from conductor.lifecycle.terms import Answered, HostForcedDown, Requested, Sighted, Stimulus
 from conductor.orders import Order
 from conductor.quotas import default_limits
@@ -55,8 +56,13 @@ class Workflows:
         self._default_zone: str = conf.default_availability_zone
         self.transitions = Transitions(conf.scheduler.max_attempts)
         self._intake = Intake(
-            AdmissionOptions.of(conf), default_limits(conf), conf.conductor.max_backlog, random
+            AdmissionOptions.of(conf),
+            default_limits(conf),
+            conf.conductor.max_backlog,
+            conf.leases.max_open,
+            random,
         )
+        self.leases = Keeper(ledger, self.transitions, dispatcher)
         self.image_store = ImageStore(conf, ledger)
         self.rebuilds = Rebuilds(AdmissionOptions.of(conf), ledger, self.transitions, dispatcher)
         self._registrar = Registrar(self.transitions, conf.enable_new_services)

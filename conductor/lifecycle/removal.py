@@ -21,7 +21,9 @@ def answered(server: Server, outcome: Outcome, at: Situation) -> Step:
     if outcome.power is None:
         return _gone(server, at).after(ReleaseClaim(outcome.host))
     fault = tasks.fault(outcome.message, outcome.detail, at)
-    stuck = tasks.settle(server, at, state=State.ERROR, power=outcome.power, fault=fault)
+    # From ERROR a hard reboot would start a guest that claims only its disk.
+    state = State.SUSPENDED if server.state is State.SUSPENDED else State.ERROR
+    stuck = tasks.settle(server, at, state=state, power=outcome.power, fault=fault)
     return Step(stuck, (tasks.ended(server, at, outcome.message, outcome.detail),))
 
 

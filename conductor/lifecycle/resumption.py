@@ -23,6 +23,8 @@ def host_rebooted(server: Server, power: Power, request_id: str, at: Situation) 
     state = tasks.state_with(server, power)
     if server.task in _AGAIN:
         return Step(tasks.begin(server, _AGAIN[server.task], at, power=power, state=state))
+    if server.task is Task.WAKING and server.power is not Power.OFF:  # its saved memory is spent
+        return Step(tasks.begin(server, Task.RESUMING, at, power=power, state=State.STOPPED))
     if server.task is Task.REBUILDING and server.rebuild and not server.rebuild.stay_off:
         again = replace(server.rebuild, generation=server.generation + 1)
         return Step(tasks.begin(server, Task.REBUILDING, at, rebuild=again))

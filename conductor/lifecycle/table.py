@@ -5,13 +5,25 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from conductor.lifecycle import build, locks, power, rebuild, removal, resumption, tasks
+from conductor.lifecycle import (
+    build,
+    locks,
+    power,
+    rebuild,
+    removal,
+    resumption,
+    suspension,
+    tasks,
+    withdrawal,
+)
 from conductor.lifecycle.terms import (
     Answered,
+    Dismissed,
     HostForcedDown,
     HostRebooted,
     ImageDeleted,
     Overdue,
+    Preempted,
     RecordGuest,
     Requested,
     Sighted,
@@ -41,6 +53,9 @@ _TABLE = {
     Task.DELETING: _Row(removal.answered, _wait, removal.host_forced_down),
     Task.REBUILDING: _Row(rebuild.answered, rebuild.overdue, rebuild.host_forced_down),
     Task.RESUMING: _Row(power.answered, _wait, power.unanswered),
+    Task.SUSPENDING: _Row(suspension.suspended, suspension.overdue, withdrawal.host_forced_down),
+    Task.WAKING: _Row(suspension.woken, suspension.overdue, withdrawal.host_forced_down),
+    Task.WITHDRAWING: _Row(withdrawal.answered, _wait, withdrawal.host_forced_down),
     **dict.fromkeys(power.TASKS, _Row(power.answered, power.unanswered, power.unanswered)),
 }
 
@@ -72,10 +87,17 @@ def step(server: Server, stimulus: Stimulus, at: Situation) -> Step:
                 # The outcome is older news and would overwrite it. Refused, it is reported again.
                 raise Conflict(f"The outcome of the last command for {server.id} is still due.")
             # The command has yet to end, and its outcome will tell.
-        case ImageDeleted() if server.task in (Task.SCHEDULING, Task.SPAWNING):
+        case ImageDeleted() if server.task in (
+            Task.SCHEDULING,
+            Task.SPAWNING,
+        ) or tasks.awaits_lease(server):
             return build.image_deleted(server, at)
         case HostRebooted(seen, request_id):
             return resumption.host_rebooted(server, seen, request_id, at)
+        case Preempted(suspend) if not tasks.is_leaving(server):
+            return suspension.begin(server, at) if suspend else withdrawal.begin(server, at)
+        case Dismissed() if not tasks.is_leaving(server):
+            return _dismissed(server, stimulus, at)
         case Overdue() if row:
             return row.overdue(server, at)
         case HostForcedDown() if row:
@@ -109,6 +131,19 @@ def _requested(server: Server, request: Requested, at: Situation) -> Step:
     if request.verb is Verb.REBUILD:
         return rebuild.request(server, request.spec or server.spec, at).after(accepted)
     return power.request(server, request.verb, at).after(accepted)
+
+
+def _dismissed(server: Server, dismissal: Dismissed, at: Situation) -> Step:
+    caller = dismissal.caller
+    accepted = Event(
+        server_id=server.id,
+        request_id=dismissal.request_id,
+        started_at=at.now,
+        action=Action.DELETE,
+        user_id=caller.user_id if caller else None,
+        project_id=caller.project_id if caller else None,
+    )
+    return removal.delete(replace(server, request_id=dismissal.request_id), at).after(accepted)
 
 
 def _answered(server: Server, outcome: Outcome, at: Situation) -> Step:

@@ -30,6 +30,14 @@ def settle(server: Server, at: Situation, **changes: Any) -> Server:
     )
 
 
+def awaits_lease(server: Server) -> bool:
+    return server.state is State.BUILDING and server.task is None and server.lease_id is not None
+
+
+def is_leaving(server: Server) -> bool:
+    return server.state is State.DELETED or server.task is Task.DELETING
+
+
 def without_claim(server: Server) -> Server:
     """For a server that will never have a guest again, and so holds nothing."""
     return replace(server, host=None, power=None, holds_quota=False)

@@ -48,7 +48,30 @@ class HostRebooted(Struct, frozen=True):
     request_id: str
 
 
-Stimulus = ImageDeleted | Requested | Answered | Sighted | Overdue | HostForcedDown | HostRebooted
+class Preempted(Struct, frozen=True):
+    """The server's lease must give up its room."""
+
+    suspend: bool  # if not, its guest is destroyed
+
+
+class Dismissed(Struct, frozen=True):
+    """The server's lease has no more use for it. No lock holds against this."""
+
+    request_id: str
+    caller: Caller | None = None  # who cancelled the lease
+
+
+Stimulus = (
+    ImageDeleted
+    | Requested
+    | Answered
+    | Sighted
+    | Overdue
+    | HostForcedDown
+    | HostRebooted
+    | Preempted
+    | Dismissed
+)
 
 
 class Situation(Struct, frozen=True, kw_only=True):
@@ -58,6 +81,12 @@ class Situation(Struct, frozen=True, kw_only=True):
 
 
 class ReleaseClaim(Struct, frozen=True):
+    host: str
+
+
+class ShrinkClaim(Struct, frozen=True):
+    """To its disk alone."""
+
     host: str
 
 
@@ -77,7 +106,7 @@ class CountBuild(Struct, frozen=True):
     succeeded: bool
 
 
-Effect = ReleaseClaim | LeaveBehind | RecordGuest | CountBuild | Event
+Effect = ReleaseClaim | ShrinkClaim | LeaveBehind | RecordGuest | CountBuild | Event
 
 
 class Step(Struct, frozen=True):

@@ -1,4 +1,4 @@
-"""Counting the servers that are being built, through the index on their state."""
+"""Counting the servers that are being built. Those that wait for a lease have no task."""
 
 import sqlalchemy as sa
 
@@ -6,7 +6,10 @@ from hostler.ledger.schema import servers
 from hostler.ledger.session import Reader
 from hostler.model.servers import State
 
-_TOTAL = sa.select(sa.func.count()).where(servers.c.state == State.BUILDING)
+# Not as a condition on `state` alone: that index would lead through every server that waits.
+_TOTAL = sa.select(sa.func.count()).where(
+    servers.c.task_sent_at >= 0, sa.case((servers.c.state == State.BUILDING, 1), else_=0) == 1
+)
 _PROJECT = servers.c.project_id
 _BY_PROJECT = _TOTAL.with_only_columns(_PROJECT, sa.func.count()).group_by(_PROJECT)
 

@@ -70,6 +70,24 @@ def exchange(tx: Transaction, new: Collection[Claim]) -> None:
     )
 
 
+def shrink(tx: Transaction, kept: Collection[Claim]) -> None:
+    """Give up all but these amounts. Unlike `exchange`, it works on a host past its capacity."""
+    amounts = {(claim.server_id, claim.host): claim.amounts for claim in kept}
+    held = of_servers(tx, {claim.server_id for claim in kept})
+    new = [
+        Claim(c.server_id, c.host, amounts[key])
+        for c in held
+        if (key := (c.server_id, c.host)) in amounts
+    ]
+    turns = rows_for(tx, _TURNS, {claim.server_id for claim in new})
+    release(tx, amounts)
+    bulk.increase(tx, hosts, "name", _usage_by_host(new, sign=1))
+    bulk.insert(tx, claims, [_row(claim) for claim in new])
+    tx.execute_many(
+        _KEEP_TURN, [{"server": s, "on": host, "turn": turn} for s, host, turn in turns]
+    )
+
+
 def of_servers(db: Reader, server_ids: Collection[str]) -> list[Claim]:
     rows = rows_for(db, _OF_SERVERS, server_ids)
     return [

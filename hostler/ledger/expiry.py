@@ -66,6 +66,7 @@ KEEP_A_SERVER = (
     schema.addresses.c.server_id,
 )
 GO_WITH_A_SERVER = (
+    schema.bookings.c.server_id,
     schema.events.c.server_id,
     schema.explanations.c.subject,
     schema.seen_addresses.c.server_id,
@@ -122,6 +123,14 @@ class _OldRequests:
         return tx.execute_many(self._DELETE, [{"server": s, "request": r} for s, r in keys])
 
 
+def _long_closed(before: float) -> Condition:
+    leases = schema.leases
+    kept = sa.exists().where(
+        servers.c.reservation_id == leases.c.reservation_id, servers.c.deleted_at.is_(None)
+    )
+    return (leases.c.closed_at < before) & ~kept
+
+
 def _long_dead(before: float) -> Condition:
     has_hosts = sa.exists().where(schema.hosts.c.agent == processes.c.name)
     retired = ~processes.c.heard & ~has_hosts
@@ -135,6 +144,7 @@ def _deleted_aggregate(_before: float) -> Condition:
 
 
 DELETED_SERVERS: Expiry = _DeletedServers(servers, _long_deleted)
+CLOSED_LEASES = Rows(schema.leases, _long_closed)
 OLD_EVENTS: Expiry = _OldRequests()
 DEAD_PROCESSES = Rows(processes, _long_dead)
 DELETED_AGGREGATES = Rows(aggregates, _deleted_aggregate)

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 import sqlalchemy as sa
 
+from hostler.ledger import leases
 from hostler.ledger.rows import Records, among, rows_for
 from hostler.ledger.schema import server_groups, servers
 from hostler.ledger.session import Reader, Transaction
@@ -51,4 +52,5 @@ def count(db: Reader, project_id: str, user_id: str | None = None) -> int:
 def delete(tx: Transaction, group_id: str) -> None:
     """Its members live on, in no group."""
     tx.execute(servers.update().where(servers.c.group_id == group_id).values(group_id=None))
+    leases.leave_group(tx, group_id)
     tx.execute(server_groups.delete().where(server_groups.c.id == group_id))

@@ -9,7 +9,7 @@ from hostler.ledger import servers as server_rows
 from hostler.ledger.rows import Records, among, rows_for
 from hostler.ledger.schema import leases, servers
 from hostler.ledger.session import Reader, Transaction
-from hostler.model.leases import Lease
+from hostler.model.leases import CLOSED, IN_LINE, Lease, LeaseState
 from hostler.model.servers import Server, State
 
 RECORDS = Records(leases, Lease)
@@ -18,6 +18,25 @@ _PROGRESS = ("id", "count", *Lease.__struct_fields__[Lease.__struct_fields__.ind
 _SERVERS = server_rows.RECORDS.select.where(among(servers.c.reservation_id))
 _CURRENT = RECORDS.select.where(
     sa.or_(leases.c.closed_at.is_(None), leases.c.closed_at >= sa.bindparam("since"))
+)
+_OPEN = sa.select(sa.func.count()).where(leases.c.closed_at.is_(None))
+_BY_STATE = (
+    sa.select(leases.c.state, sa.func.count())
+    .where(leases.c.state.in_(sorted(set(LeaseState) - CLOSED)))
+    .group_by(leases.c.state)
+)
+_WAITING = sorted({LeaseState.PENDING, LeaseState.RESERVED, *IN_LINE})
+_ANY_WAITING = sa.select(leases.c.id).where(leases.c.state.in_(_WAITING)).limit(1)
+_ANY_EVICTION = (
+    sa.select(leases.c.id)
+    .where(leases.c.state == LeaseState.RUNNING, leases.c.eviction.is_not(None))
+    .limit(1)
+)
+_NEXT_DUE = sa.select(sa.func.min(leases.c.due_at))
+_DUE = (
+    RECORDS.select.where(leases.c.due_at <= sa.bindparam("now"), leases.c.state.not_in(_WAITING))
+    .order_by(leases.c.due_at, leases.c.id)
+    .limit(sa.bindparam("most", type_=sa.Integer))
 )
 
 
@@ -33,6 +52,36 @@ def get_many(db: Reader, ids: Collection[str]) -> dict[str, Lease]:
 def current(db: Reader, closed_since: float) -> list[Lease]:
     """Those that are open, or closed so lately that their guests may still be going."""
     return RECORDS.find(db, _CURRENT, since=closed_since)
+
+
+def count_open(db: Reader) -> int:
+    return int(db.execute(_OPEN).scalar_one())
+
+
+def open_by_state(db: Reader) -> dict[LeaseState, int]:
+    return dict(db.execute(_BY_STATE).all())
+
+
+def any_for_a_scheduler(db: Reader) -> bool:
+    """Whether any lease has yet to start, or is to be preempted."""
+    return any(db.execute(query).first() for query in (_ANY_WAITING, _ANY_EVICTION))
+
+
+def next_due(db: Reader) -> float | None:
+    due_at: float | None = db.execute(_NEXT_DUE).scalar()
+    return due_at
+
+
+def due_for_a_conductor(db: Reader, now: float, most: int) -> list[Lease]:
+    """The rest of those that are due have yet to start, which is for a scheduler to see to."""
+    return RECORDS.find(db, _DUE, now=now, most=most)
+
+
+def leave_group(tx: Transaction, group_id: str) -> None:
+    members = leases.c.closed_at.is_(None) & (leases.c.group_id == group_id)
+    if ids := tx.execute(sa.select(leases.c.id).where(members)).scalars().all():
+        tx.execute(leases.update().where(members).values(group_id=None))
+        tx.touch_leases(ids)
 
 
 def save_progress(tx: Transaction, changed: Collection[Lease]) -> None:

@@ -46,6 +46,8 @@ class Ledger:
         self.database = open_database(connection)
         self.database.watch()
         self.clock = clock
+        # Called after each commit of this process that changed hosts or leases. None may block.
+        self.watchers: list[Callable[[Transaction], None]] = []
         self._turns = 0  # that this process has had at the counter
         self._writer = Batcher("ledger-writer", self._commit_group, _MOST_JOBS)
 
@@ -72,6 +74,9 @@ class Ledger:
             tx = Transaction(connection, revision, self.clock())
             yield tx
             feed.append(tx)
+        if tx.revision != revision:
+            for watcher in self.watchers:
+                watcher(tx)
 
     def write(self, write: Callable[[Transaction], R]) -> R:
         """Run one function in a transaction of its own."""

@@ -190,7 +190,7 @@ servers = _table(
     _optional("fault", Packed(Fault)),
     _required("holds_quota", sa.Boolean),
     _optional("task_started_at", Time),
-    _optional("task_sent_at", Time, index=True),
+    _optional("task_sent_at", Time),
     _required("updated_at", Time),
     _optional("launched_at", Time),
     _optional("deleted_at", Time, index=True),
@@ -198,6 +198,7 @@ servers = _table(
     sa.Index(None, "deleted", "id"),
     sa.Index(None, "project_id", "deleted", "id"),
     sa.Index(None, "state", "project_id", "id"),
+    sa.Index(None, "task_sent_at", "state"),
 )
 
 leases = _table(

@@ -38,7 +38,8 @@ CONDUCTOR = [
         types.integer(1),
         default=20_000,
         help="Servers in BUILD, in the whole cloud, at which creates get 429. A project with "
-        "under 1% of that many is still served, until there are twice as many.",
+        "under 1% of that many is still served, until there are twice as many. Servers that wait "
+        "for their leases do not count.",
     ),
 ]
 

@@ -39,6 +39,12 @@ LEASES = [
         "by its name or id, and weighs 1 if it is not given.",
     ),
     Opt(
+        "max_open",
+        types.integer(1),
+        default=50_000,
+        help="Leases that wait or run, in the whole cloud, at which new ones get 429.",
+    ),
+    Opt(
         "head_patience",
         types.SECONDS,
         default=3600.0,

@@ -174,7 +174,7 @@ def upgrade() -> None:
     op.create_index("ix_servers_project_id_deleted_id", "servers", ["project_id", "deleted", "id"])
     op.create_index("ix_servers_reservation_id", "servers", ["reservation_id"])
     op.create_index("ix_servers_state_project_id_id", "servers", ["state", "project_id", "id"])
-    op.create_index("ix_servers_task_sent_at", "servers", ["task_sent_at"])
+    op.create_index("ix_servers_task_sent_at_state", "servers", ["task_sent_at", "state"])
     _table(
         "leases",
         sa.Column("id", sa.String(64), primary_key=True),

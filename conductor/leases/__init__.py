@@ -1,0 +1,1 @@
+"""Admits leases, and carries out what falls due. A scheduler decides when and where they run."""

@@ -1,0 +1,87 @@
+"""What a change to a leased server means for its lease, stored in the same commit.
+
+Only the lease is written here. If its other servers must follow, it is made due.
+"""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from conductor.leases import course
+from conductor.lifecycle.tasks import is_leaving
+from hostler.ledger import bookings, leases
+from hostler.ledger.session import Transaction
+from hostler.model.leases import CLOSED, Lease, LeaseState
+from hostler.model.servers import Server, State, Task
+
+DELETE_AGAIN_SECONDS = 60.0
+_PREEMPTION = (Task.SUSPENDING, Task.WAKING, Task.WITHDRAWING)
+
+
+class Change(NamedTuple):
+    before: Server
+    after: Server
+
+    @property
+    def alters_count(self) -> bool:
+        return is_leaving(self.before) != is_leaving(self.after)
+
+    def fails(self, lease: Lease) -> bool:
+        """A server that never ran, or is lost in a preemption, takes the lease with it."""
+        before, after = self
+        if after.state is not State.ERROR or after.fault is before.fault or is_leaving(before):
+            return False
+        preempted = before.task in _PREEMPTION or lease.state is LeaseState.VACATING
+        return preempted or before.state is State.BUILDING
+
+
+def follow(tx: Transaction, changes: list[Change]) -> None:
+    """Call it once the servers are saved."""
+    by_lease: defaultdict[str, list[Change]] = defaultdict(list)
+    for change in changes:
+        before, after = change
+        assert after.lease_id is not None
+        by_lease[after.lease_id].append(change)
+        if before.host != after.host or before.task in _PREEMPTION:
+            tx.touch_leases([after.lease_id])
+    known = leases.get_many(tx, by_lease)
+    recounted = [
+        lease
+        for lease in known.values()
+        if lease.state not in CLOSED and any(c.alters_count for c in by_lease[lease.id])
+    ]
+    counts = {
+        lease_id: sum(not is_leaving(server) for server in servers)
+        for lease_id, servers in leases.servers_of(tx, recounted).items()
+    }
+    followed = [
+        _after(lease, by_lease[lease.id], counts.get(lease.id, lease.count), tx.now)
+        for lease in known.values()
+    ]
+    bookings.drop_of_servers(tx, [c.after.id for c in changes if c.alters_count])
+    save(tx, [lease for lease in followed if lease != known[lease.id]])
+
+
+def save(tx: Transaction, changed: list[Lease]) -> None:
+    leases.save_progress(tx, changed)
+    bookings.drop_of_leases(tx, [lease.id for lease in changed if lease.state in CLOSED])
+
+
+def _after(lease: Lease, changes: list[Change], count: int, now: float) -> Lease:
+    if lease.state in CLOSED:
+        if lease.due_at is None and any(
+            c.alters_count and not is_leaving(c.after) for c in changes
+        ):
+            return replace(lease, due_at=now + DELETE_AGAIN_SECONDS)
+        return lease
+    if count != lease.count:
+        lease = replace(lease, count=count, updated_at=now)
+    if count == 0:
+        return course.close(lease, LeaseState.CANCELLED, now)
+    for change in changes:
+        if change.fails(lease):
+            return course.close(lease, LeaseState.FAILED, now, change.after.fault)
+    if any(change.after.task is Task.WITHDRAWING for change in changes):
+        return course.requeuing(lease, now)
+    return replace(lease, due_at=now) if lease.state is LeaseState.VACATING else lease

@@ -1,0 +1,98 @@
+"""What the API may ask about leases, and the carrying out of what falls due."""
+
+import logging
+from collections.abc import Collection
+from concurrent.futures import Future
+from contextlib import suppress
+
+from conductor.dispatch import Dispatcher
+from conductor.leases import course, following
+from conductor.transitions import Happening, Transitions
+from hostler.ledger import leases
+from hostler.ledger.ledger import Ledger
+from hostler.ledger.session import Reader, Transaction
+from hostler.model.callers import Caller
+from hostler.model.errors import HostlerError, NotFound
+from hostler.model.leases import CLOSED, Inquiry, Lease, LeaseState, Prospect
+from hostler.model.servers import Server
+
+LOG = logging.getLogger(__name__)
+
+_MOST_LEASES = 200  # in a transaction
+_MOST_SERVERS = 1000  # at which a transaction takes no further lease
+_MOST_TRANSACTIONS = 50
+
+
+class Keeper:
+    def __init__(self, ledger: Ledger, transitions: Transitions, dispatcher: Dispatcher) -> None:
+        self._ledger, self._transitions, self._dispatcher = ledger, transitions, dispatcher
+        self._next_serve: Future[None] = Future()
+
+    def cancel(self, caller: Caller, lease_id: str) -> None:
+        """A lease that is closed stays as it is, but loses any servers that it kept."""
+        with self._ledger.transaction() as tx:
+            lease = _find(tx, lease_id)
+            servers = leases.servers_of(tx, [lease])[lease_id]
+            cancelled = course.close(lease, LeaseState.CANCELLED, tx.now)
+            turn = course.clear(cancelled, servers, tx.now, caller)
+            if lease.state in CLOSED:
+                turn = course.Turn(lease, turn.stimuli)
+            waiting = self._take(tx, [turn])
+        self._dispatcher.drive(waiting)
+
+    def await_decision(self, lease_id: str, seconds: float) -> Lease:
+        """The lease is still PENDING if no scheduler has decided in that time."""
+        deadline = self._ledger.clock() + seconds
+        while True:
+            served = self._next_serve  # before the read, so that no decision falls between
+            with self._ledger.read() as db:
+                lease = _find(db, lease_id)
+            if lease.state is not LeaseState.PENDING or seconds <= 0:
+                return lease
+            waited, seconds = seconds, 0
+            with suppress(TimeoutError):
+                served.result(waited)
+                seconds = deadline - self._ledger.clock()
+
+    def prospects(self, ids: Collection[str], explain: bool = False) -> dict[str, Prospect]:
+        """Empty if no scheduler answers."""
+        try:
+            return self._dispatcher.inquire(Inquiry(list(ids), explain)) if ids else {}
+        except HostlerError as error:
+            LOG.warning("Leases are shown without their prospects: %s", error)
+            return {}
+
+    def note_served(self) -> None:
+        """A scheduler has been through the leases. Only one thread may say so."""
+        served, self._next_serve = self._next_serve, Future()
+        served.set_result(None)
+
+    def tend(self) -> None:
+        """End, preempt and clear away the leases that are due. With none, it takes no lock."""
+        for _ in range(_MOST_TRANSACTIONS):
+            with self._ledger.read() as db:
+                if not leases.due_for_a_conductor(db, self._ledger.clock(), 1):
+                    return
+            self._dispatcher.drive(self._ledger.write(self._advance_due))
+
+    def _advance_due(self, tx: Transaction) -> list[Server]:
+        due, room = [], _MOST_SERVERS
+        for lease in leases.due_for_a_conductor(tx, tx.now, _MOST_LEASES):
+            due.append(lease)
+            if (room := room - lease.count) <= 0:
+                break
+        servers = leases.servers_of(tx, due)
+        return self._take(tx, [course.advance(lease, servers[lease.id], tx.now) for lease in due])
+
+    def _take(self, tx: Transaction, turns: list[course.Turn]) -> list[Server]:
+        """Returns the servers that have a new task."""
+        following.save(tx, [turn.lease for turn in turns])
+        happenings = [Happening(*each) for turn in turns for each in turn.stimuli.items()]
+        answers = self._transitions.apply(tx, happenings)
+        return [answer for answer in answers if isinstance(answer, Server)]
+
+
+def _find(db: Reader, lease_id: str) -> Lease:
+    if (lease := leases.get_many(db, [lease_id]).get(lease_id)) is None:
+        raise NotFound(f"Lease {lease_id} could not be found.")
+    return lease
