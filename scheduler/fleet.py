@@ -48,6 +48,7 @@ class Fleet:
         self.custom: dict[str, Ints] = {}  # for each class, a row of free and one of declared
         self.cells = CellTable()
         self.residents = Residents()
+        self.booked: dict[str, Amounts] = {}  # by host, the part of its usage that is yet to come
         self.label_keys: frozenset[str] = frozenset()
         self.largest: tuple[int, ...] = (0, 0, 0)
         self.epoch = 0  # advances when a host joins, or its inventory or labels change

@@ -1,14 +1,24 @@
-"""Keeps a planner's fleet equal to the ledger's committed rows."""
+"""Keeps a planner's fleet, and the register of leases, equal to the ledger's committed rows."""
 
 import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from hostler.ledger import feed, hosts, placements
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.hosts import Host
+from scheduler.leases.register import Register
 from scheduler.planner import Planner
+
+_FEW = 500
+
+
+class _View(NamedTuple):
+    planner: Planner
+    register: Register
+    revision: int
 
 
 class Mirror:
@@ -20,7 +30,7 @@ class Mirror:
     def __init__(self, ledger: Ledger, new_planner: Callable[[list[Host]], Planner]) -> None:
         self._ledger, self._new_planner = ledger, new_planner
         self._lock = threading.Lock()
-        self._held: tuple[Planner, int] | None = None  # with the revision that it shows
+        self._held: _View | None = None
         self._dropped = False
 
     def drop(self) -> None:
@@ -39,9 +49,23 @@ class Mirror:
             if self._held is None or self._dropped:
                 self._follow()
             with self._ledger.transaction() as tx:
-                planner = self._take(tx, tx.revision)
-                yield tx, planner
-            self._held = planner, tx.revision
+                view = self._take(tx, tx.revision)
+                yield tx, view.planner
+            view.register.outdated |= tx.changed_hosts
+            self._held = view._replace(revision=tx.revision)
+
+    @contextmanager
+    def lease_transaction(self) -> Iterator[tuple[Transaction, Planner, Register]]:
+        """What the caller writes is read back from the ledger, like any other change."""
+        with self._lock:
+            if self._held is None or self._dropped or len(self._held.register.outdated) > _FEW:
+                with self._lease_trial():
+                    pass  # so that little is left to read while writers wait
+            with self._ledger.transaction() as tx:
+                view = self._take(tx, tx.revision)
+                view.register.refresh(tx, tx.now)
+                yield tx, view.planner, view.register
+            self._held = view
 
     @contextmanager
     def trial(self) -> Iterator[Planner]:
@@ -50,35 +74,48 @@ class Mirror:
             self._follow()
             held, self._held = self._held, None
             assert held is not None
-            yield held[0]
+            yield held.planner
             self._held = held
+
+    @contextmanager
+    def lease_trial(self) -> Iterator[tuple[Reader, float, Planner, Register]]:
+        """As `trial`, with the snapshot that it shows and the time."""
+        with self._lock, self._lease_trial() as parts:
+            yield parts
+
+    @contextmanager
+    def _lease_trial(self) -> Iterator[tuple[Reader, float, Planner, Register]]:
+        with self._ledger.snapshot() as db:
+            view, now = self._take(db, feed.revision(db)), self._ledger.clock()
+            view.register.refresh(db, now)
+            yield db, now, view.planner, view.register
+        self._held = view
 
     def _follow(self) -> None:
         with self._ledger.snapshot() as db:
-            revision = feed.revision(db)
-            self._held = self._take(db, revision), revision
+            self._held = self._take(db, feed.revision(db))
 
-    def _take(self, db: Reader, revision: int) -> Planner:
-        had_residents = self._held is not None and self._held[0].scorer.reads_residents
-        planner, changed = self._caught_up(db, revision)
+    def _take(self, db: Reader, revision: int) -> _View:
+        had_residents = self._held is not None and self._held.planner.scorer.reads_residents
+        view, changed = self._caught_up(db, revision)
+        planner = view.planner
         if planner.scorer.reads_residents:
             stale = changed if had_residents else planner.fleet.names
             planner.fleet.set_residents(placements.image_properties_by_host(db, stale))
         if planner.scorer.reads_builds:  # the end of a build takes no revision
             planner.fleet.set_builds(placements.builds_by_host(db))
-        return planner
+        return view
 
-    def _caught_up(self, db: Reader, revision: int) -> tuple[Planner, Collection[str]]:
+    def _caught_up(self, db: Reader, revision: int) -> tuple[_View, Collection[str]]:
         """With the names of the hosts that were read."""
         held, self._held = self._held, None
         dropped, self._dropped = self._dropped, False
         if held is not None and not dropped:
-            planner, seen = held
-            change = feed.since(db, seen, revision)
-            if change is not None:
-                changed = hosts.get_many(db, change.hosts)
-                if len(changed) == len(change.hosts):  # else a host has left, and its row must go
-                    planner.fleet.update(changed.values())
-                    return planner, [host.name for host in changed.values()]
-        planner = self._new_planner(hosts.get_all(db))
-        return planner, planner.fleet.names
+            change = feed.since(db, held.revision, revision)
+            if change is not None and held.register.catch_up(db, change.hosts, change.leases):
+                return held._replace(revision=revision), change.hosts
+        everyone = hosts.get_all(db)
+        planner = self._new_planner(everyone)
+        register = Register(planner.fleet, everyone)
+        register.load(db, self._ledger.clock())
+        return _View(planner, register, revision), planner.fleet.names

@@ -26,6 +26,7 @@ from scheduler.demands import Demand, hosts_of, named_by_hints
 from scheduler.fleet import Fleet
 from scheduler.forecasts import forecast
 from scheduler.leases.desk import Desk
+from scheduler.leases.policy import Policy
 from scheduler.loading import RuleSet
 from scheduler.mirror import Mirror
 from scheduler.planner import Planner, Settings
@@ -55,6 +56,7 @@ class _Round(NamedTuple):
     decided: Decided
     set_aside: list[_SetAside]
     put_off: set[str]
+    leased: list[str]  # their room is found in their leases' time
 
 
 class Placer:
@@ -78,7 +80,7 @@ class Placer:
             return Planner(Fleet(hosts, conf.default_availability_zone), self._rules, rng, settings)
 
         self.mirror = Mirror(ledger, new_planner)
-        self.leases = Desk()
+        self.leases = Desk(self.mirror, Policy.of(conf), self._built_only, self._for_seconds)
 
     def reweigh(self, weighers: dict[str, Weigher]) -> None:
         """From the next batch on."""
@@ -92,7 +94,9 @@ class Placer:
         """
         named = set().union(*calls)
         asked = set(sorted(named)[:MOST_SERVERS])  # ids sort by age
-        decided, set_aside, put_off = self._settle(asked, None)
+        decided, set_aside, put_off, leased = self._settle(asked, None)
+        if leased:
+            decided += self.leases.place_again(leased)
         if set_aside:
             advice = self._advise(set_aside)
             second = self._settle(advice, advice)
@@ -144,7 +148,7 @@ class Placer:
 
     def _transact(self, asked: Collection[str], advice: dict[str, Advice] | None) -> _Round:
         """With advice, by each demand's first server, a demand that falls short is refused."""
-        done = _Round([], [], set())
+        done = _Round([], [], set(), [])
         with self.mirror.transaction() as (tx, planner):
             waiting = waiting_demands(tx, asked)
             group_ids, specs = (s[0].group_id for s in waiting), (s[0].spec for s in waiting)
@@ -153,6 +157,9 @@ class Placer:
             holds_its_turn = False
             previous: tuple[Demand, Advice] | None = None
             for servers in self._while_in_time(waiting, done.put_off):
+                if servers[0].lease_id:
+                    done.leased.extend(server.id for server in servers)
+                    continue
                 if holds_its_turn:
                     done.put_off.update(server.id for server in servers)
                     continue

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from hostler.ledger import addresses, claims, events, explanations, placements, quotas, servers
 from hostler.ledger.session import Transaction
-from hostler.model.decisions import Explanation, Refusal
+from hostler.model.decisions import Explanation
 from hostler.model.quotas import Usage
 from hostler.model.resources import Claim
 from hostler.model.servers import Event, Fault, Server, Task, Waiting
@@ -15,7 +15,7 @@ from scheduler.decisions import Decision
 def record(tx: Transaction, decided: Iterable[tuple[list[Waiting], Decision]]) -> None:
     new_claims: list[Claim] = []
     homes: list[tuple[Waiting, str]] = []
-    refused: dict[str, Refusal] = {}
+    refused: dict[str, Fault] = {}
     explained: dict[str, Explanation] = {}
     tried_before: list[str] = []
     for waiting, decision in decided:
@@ -30,23 +30,25 @@ def record(tx: Transaction, decided: Iterable[tuple[list[Waiting], Decision]]) -
         if refusal := decision.refusal:
             subject = first.id if first.retry else first.reservation_id
             explained[subject] = Explanation(at=tx.now, refusal=refusal)
-            refused |= {server.id: refusal for server in waiting[len(decision.placed) :]}
+            fault = Fault(message=refusal.message, detail=refusal.detail, at=tx.now)
+            refused |= {server.id: fault for server in waiting[len(decision.placed) :]}
     claims.add(tx, new_claims)
     placements.assign(tx, homes)
     explanations.store(tx, explained, tried_before)
     if refused:
-        _refuse(tx, refused)
+        refuse(tx, refused)
 
 
-def _refuse(tx: Transaction, refusals: dict[str, Refusal]) -> None:
-    emptied = servers.get_many(tx, refusals)
+def refuse(tx: Transaction, faults: dict[str, Fault]) -> None:
+    """End these servers, which have no claim, in error."""
+    emptied = servers.get_many(tx, faults)
     by_fault: defaultdict[Fault, list[str]] = defaultdict(list)
     failures: list[Event] = []
     returned: defaultdict[quotas.Owner, Usage] = defaultdict(Usage)
-    for server_id, refusal in refusals.items():
+    for server_id, fault in faults.items():
         server = emptied[server_id]
-        by_fault[Fault(message=refusal.message, detail=refusal.detail, at=tx.now)].append(server_id)
-        failures.append(_failure(server, refusal, tx.now))
+        by_fault[fault].append(server_id)
+        failures.append(_failure(server, fault, tx.now))
         if server.holds_quota:
             returned[server.owner] = returned[server.owner].plus(server.spec.flavor, -1)
     for fault, ids in by_fault.items():
@@ -56,13 +58,13 @@ def _refuse(tx: Transaction, refusals: dict[str, Refusal]) -> None:
     quotas.add_usage(tx, returned)
 
 
-def _failure(server: Server, refusal: Refusal, now: float) -> Event:
+def _failure(server: Server, fault: Fault, now: float) -> Event:
     return Event(
         server_id=server.id,
         request_id=server.request_id,
         step=Task.SCHEDULING,
         started_at=now if server.task_started_at is None else server.task_started_at,
         finished_at=now,
-        failure=refusal.message,
-        detail=refusal.detail,
+        failure=fault.message,
+        detail=fault.detail,
     )

@@ -4,10 +4,12 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
+from msgspec.structs import astuple
 from numpy.typing import NDArray
 
 from hostler.model.fits import Holdings
 from hostler.model.hosts import Inventory
+from hostler.model.resources import Amounts
 from scheduler import columns
 from scheduler.columns import Ints, Mask, Platform
 from scheduler.facets import Facet
@@ -139,6 +141,11 @@ class Hosts:
 
     def held(self, position: int) -> Holdings:
         return self._fleet.held(self._row(position))
+
+    def booked(self, position: int, resource: int) -> int:
+        """How much of what is not free is kept for leases that have yet to start."""
+        amount: int = astuple(self._fleet.booked.get(self.name(position), Amounts()))[resource]
+        return amount
 
     def named(self, names: Iterable[str]) -> Mask:
         return self.pick(self._fleet.column_of(dict.fromkeys(names, 1))) > 0

@@ -22,7 +22,7 @@ def take(tx: Transaction, new: Iterable[Claim]) -> list[str]:
     for claim in claims:
         before = held[claim.host]
         after = held[claim.host] = before.plus(claim.fit, claim.resources)
-        if not _is_there(claim, inventories[claim.host], before, after):
+        if not is_there(claim, inventories[claim.host], before, after):
             overdrawn.add(claim.host)
     if not overdrawn:
         _write(tx, held)
@@ -36,7 +36,8 @@ def give_back(tx: Transaction, ended: Iterable[Claim]) -> None:
     _write(tx, held)
 
 
-def _is_there(claim: Claim, inventory: Inventory, before: Holdings, after: Holdings) -> bool:
+def is_there(claim: Claim, inventory: Inventory, before: Holdings, after: Holdings) -> bool:
+    """Whether the host has the pins, pages and custom resources that the claim takes."""
     declared = dict(inventory.resources)
     if any(after.resources[name] > declared.get(name, 0) for name, _ in claim.resources):
         return False

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from hostler.ledger import bulk
 from hostler.ledger.rows import among, rows_for
-from hostler.ledger.schema import claims, servers
+from hostler.ledger.schema import bookings, claims, servers
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.servers import State, Task, Waiting
 
@@ -26,6 +26,12 @@ _MEMBERS = (
     .join_from(servers, claims, claims.c.server_id == servers.c.id)
     .where(among(servers.c.group_id))
     .group_by(servers.c.group_id, claims.c.host)
+)
+_BOOKED_MEMBERS = (
+    sa.select(servers.c.group_id, bookings.c.host, sa.func.count())
+    .join_from(servers, bookings, bookings.c.server_id == servers.c.id)
+    .where(among(servers.c.group_id), servers.c.host.is_(None))
+    .group_by(servers.c.group_id, bookings.c.host)
 )
 # Not as a condition on `state` alone, which would tempt SQLite to walk that index.
 _BUILT_MEMBERS = _MEMBERS.where(
@@ -80,8 +86,9 @@ def image_properties_by_host(
 def members_by_host(
     db: Reader, group_ids: Collection[str], built_only: bool
 ) -> dict[str, Counter[str]]:
-    """For each group, how many of its members hold a claim on each host."""
+    """For each group, how many of its members hold a claim or a booking on each host."""
     found: dict[str, Counter[str]] = {group_id: Counter() for group_id in group_ids}
-    for group_id, host, count in rows_for(db, _BUILT_MEMBERS if built_only else _MEMBERS, found):
-        found[group_id][host] = count
+    for query in (_BUILT_MEMBERS,) if built_only else (_MEMBERS, _BOOKED_MEMBERS):
+        for group_id, host, count in rows_for(db, query, found):
+            found[group_id][host] += count
     return found

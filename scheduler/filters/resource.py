@@ -48,6 +48,8 @@ class ResourceFilter(Filter):
         else:
             code, outlook, supply = "full", Outlook.NOT_NOW, int(self._supply(host)[0])
             has = f"has {self.spell(supply)} free"
+            if booked := host.booked(0, self.resource):
+                has += f" beside {self.spell(booked)} booked for leases"
         figures = self.in_units(need), self.in_units(supply)
         wants = self.spell(need) + self.of_what
         return [Reason(f"{self.code}-{code}", *figures, outlook, wants, has + self.aside(host))]

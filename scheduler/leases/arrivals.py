@@ -1,0 +1,63 @@
+"""The first decision about a lease."""
+
+from collections.abc import Hashable
+
+from hostler.model.decisions import Refusal
+from hostler.model.leases import Kind, Lease, LeaseState
+from scheduler.leases import evictions, reservations
+from scheduler.leases.fitting import run_from
+from scheduler.leases.lines import ask_of, turn_of
+from scheduler.leases.sitting import Sitting
+from scheduler.leases.timeline import Window
+
+
+def decide_pending(at: Sitting) -> bool:
+    """In the order of arrival. False if time ran out."""
+    hopeless: dict[Hashable, Refusal | None] = {}
+    pending = sorted(at.register.in_state[LeaseState.PENDING].values(), key=turn_of)
+    for number, lease in enumerate(pending):
+        if number and not at.in_time():
+            return False
+        if lease.terms.kind is Kind.IMMEDIATE:
+            _run_or_refuse(at, lease)
+        elif lease.terms.kind is Kind.RESERVATION:
+            _book_or_refuse(at, lease)
+        else:
+            if (ask := ask_of(lease)) not in hopeless:
+                hopeless[ask] = at.fitter.refusal_for_good(lease)
+            if refusal := hopeless[ask]:
+                at.entries.refuse(lease, refusal)
+            else:
+                at.entries.update(lease, state=LeaseState.QUEUED, due_at=None)
+    return True
+
+
+def start_now(at: Sitting, lease: Lease, avoid: tuple[str, ...] = ()) -> bool:
+    """For a lease with no booking of its own."""
+    window = run_from(lease, at.now, at_once=True)
+    if seats := at.fitter.seats(lease, window, avoid):
+        at.entries.start(lease, seats, window.end)
+        return True
+    return evictions.start_in_gap(at, lease, avoid)
+
+
+def _run_or_refuse(at: Sitting, lease: Lease) -> None:
+    if not start_now(at, lease):
+        _refuse(at, lease, run_from(lease, at.now, at_once=True))
+
+
+def _book_or_refuse(at: Sitting, lease: Lease) -> None:
+    window = reservations.interval(lease, at.now)
+    if window.end <= at.now:
+        at.entries.close(lease, LeaseState.FAILED, reservations.MISSED)
+    elif reservations.book(at, lease):
+        at.entries.update(lease, state=LeaseState.RESERVED, due_at=window.start)
+    else:
+        _refuse(at, lease, window)
+
+
+def _refuse(at: Sitting, lease: Lease, window: Window) -> None:
+    if refusal := at.fitter.refusal(lease, window, at.in_time):
+        at.entries.refuse(lease, refusal)
+    else:
+        at.entries.close(lease, LeaseState.REFUSED, "A placement rule failed; see the log.")

@@ -1,0 +1,91 @@
+"""When and how a preemptible lease makes way."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+
+from msgspec.structs import replace
+
+from hostler.model.leases import Eviction, Lease, LeaseState
+from hostler.model.resources import Amounts, Claim
+from scheduler.leases.fitting import run_from
+from scheduler.leases.sitting import Sitting
+from scheduler.leases.timeline import FOREVER, Window
+
+# A lease starts in a gap only if it can run this long, and so many times as long as it takes
+# to suspend.
+_SHORTEST_RUN, _RUN_PER_SUSPENSION = 60.0, 4
+
+
+def plan(at: Sitting, victims: Collection[Lease], done_by: float) -> None:
+    """Each is suspended if there is time, and room for its disk to stay. Else it is requeued."""
+    calendar = at.register.calendar
+    held = {lease.id: [p.claim for p in calendar.claims_of(lease.id)] for lease in victims}
+    saved = _memory_by_host(c for v in victims if at.policy.may_suspend(v) for c in held[v.id])
+    last_moment = max(at.now, done_by - at.policy.preemption_margin)
+    for lease in victims:
+        at.entries.evict(lease, Eviction(begin_at=last_moment, done_by=done_by, suspend=False))
+    for lease in filter(at.policy.may_suspend, victims):
+        lead = at.policy.seconds_to_suspend(max(saved[claim.host] for claim in held[lease.id]))
+        if done_by - lead >= at.now and _disks_can_stay(at, held[lease.id], done_by):
+            at.entries.evict(
+                lease, Eviction(begin_at=done_by - lead, done_by=done_by, suspend=True)
+            )
+
+
+def reconsider(at: Sitting, lease: Lease) -> None:
+    """Put an eviction off, or call it off, as far as its room is no longer needed."""
+    calendar, eviction = at.register.calendar, lease.eviction
+    assert eviction is not None
+    pieces = calendar.claims_of(lease.id)
+    held = [piece.claim for piece in pieces]
+    rest = Window(eviction.done_by, FOREVER if lease.ends_at is None else lease.ends_at)
+    with calendar.supposing({lease.id: [replace(p, disk_stays=False) for p in pieces]}):
+        clashes = [calendar.first_clash(held, rest)]
+    # Only a fit could tell whether two guests can share a host's cells.
+    clashes += (
+        max(other.start, rest.start)
+        for claim in held
+        if claim.fit
+        for other in calendar.on_host(claim.host)
+        if other.booked and other.claim.fit and other.start < rest.end and other.end > rest.start
+    )
+    clash = min((each for each in clashes if each is not None), default=None)
+    if clash is None:
+        at.entries.evict(lease, None)
+    elif clash > eviction.done_by:
+        plan(at, [lease], clash)
+
+
+def start_in_gap(at: Sitting, lease: Lease, avoid: tuple[str, ...]) -> bool:
+    """Run a lease that can be suspended until a reservation needs its room."""
+    calendar, whole = at.register.calendar, run_from(lease, at.now, at_once=True)
+    if not at.policy.may_suspend(lease) or not at.register.in_state[LeaseState.RESERVED]:
+        return False
+    slowest = at.policy.seconds_to_suspend(lease.spec.flavor.memory_mb * lease.count)
+    least = whole._replace(end=at.now + max(_SHORTEST_RUN, _RUN_PER_SUSPENSION * slowest))
+    if least.end >= whole.end or not (seats := at.fitter.seats(lease, least, avoid)):
+        return False
+    claims = [seat.claim for seat in seats]
+    until = calendar.first_clash(claims, whole)
+    if until is None or not _disks_can_stay(at, claims, until):
+        return False
+    starting = (p for c in claims for p in calendar.on_host(c.host) if p.start == until)
+    if all(piece.lease_id in at.register.with_slot for piece in starting):
+        return False  # only a reservation preempts
+    lead = at.policy.seconds_to_suspend(max(_memory_by_host(claims).values()))
+    at.entries.start(
+        lease, seats, whole.end, Eviction(begin_at=until - lead, done_by=until, suspend=True)
+    )
+    return True
+
+
+def _disks_can_stay(at: Sitting, claims: list[Claim], since: float) -> bool:
+    disks = [Claim("", claim.host, Amounts(disk_mb=claim.amounts.disk_mb)) for claim in claims]
+    return at.register.calendar.first_clash(disks, Window(since, FOREVER)) is None
+
+
+def _memory_by_host(claims: Iterable[Claim]) -> Counter[str]:
+    memory: Counter[str] = Counter()
+    for claim in claims:
+        memory[claim.host] += claim.amounts.memory_mb
+    return memory

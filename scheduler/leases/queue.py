@@ -1,0 +1,150 @@
+"""Serves the leases that wait: the head first, and then those that do not delay it."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import astuple
+
+from hostler.model.leases import Lease, LeaseState
+from scheduler.columns import CPU, MEMORY
+from scheduler.leases.arrivals import start_now
+from scheduler.leases.fitting import Seat, run_from
+from scheduler.leases.shares import Shares
+from scheduler.leases.sitting import HANDOVER_SECONDS, Sitting
+from scheduler.leases.timeline import FOREVER, Window
+
+# Bounds on the work of one sitting that may come to nothing.
+_MOST_HEADS = 16
+_MOST_ASKS = 200
+_MOST_MISFITS = 200
+
+
+class Queue:
+    def __init__(self, at: Sitting, shares: Shares) -> None:
+        self._at, self._shares = at, shares
+        self._register, self._calendar = at.register, at.register.calendar
+        self._avoid: tuple[str, ...] = ()  # hosts that a head with no slot is waiting for
+
+    def serve(self) -> bool:
+        """False if time ran out."""
+        at, register = self._at, self._register
+        self._note_firsts()
+        if not (register.with_slot or self._calendar.ends or self._hopeful_asks()):
+            return True
+        while started := self._serve_head():
+            self._shares.charge(started)
+            self._note_firsts()
+            if not at.in_time():
+                return False
+        done = not at.policy.backfill or self._backfill()
+        self._note_firsts()
+        return done
+
+    def _firsts(self) -> list[Lease]:
+        return [
+            self._register.leases[line[0][1]] for line in self._register.lines.by_project.values()
+        ]
+
+    def _note_firsts(self) -> None:
+        for lease in self._firsts():
+            patient = lease.holds_until is not None and lease.holds_until > self._at.now
+            self._at.entries.update(
+                lease,
+                first_since=self._at.now if lease.first_since is None else lease.first_since,
+                due_at=lease.holds_until if patient else None,
+            )
+
+    def _serve_head(self) -> Lease | None:
+        """Returns the head if it has started. One that has a slot stays the head until it does."""
+        at, register = self._at, self._register
+        for lease in [register.leases[id_] for id_ in sorted(register.with_slot)]:
+            if self._use_slot(lease):
+                return lease
+        if register.with_slot:
+            return None
+        for lease in sorted(self._firsts(), key=self._shares.rank)[:_MOST_HEADS]:
+            if start_now(at, lease):
+                return lease
+            if slot := at.fitter.earliest(lease):
+                at.entries.book(lease, slot)
+                return None
+            until = lease.holds_until or at.now + at.policy.head_patience
+            if until > at.now:
+                at.entries.update(lease, holds_until=until)
+                self._avoid = tuple(at.fitter.usable_hosts(lease))
+                return None
+        return None
+
+    def _use_slot(self, lease: Lease) -> bool:
+        """Start it if it can start. If not, move its slot up, or mend it."""
+        at, calendar = self._at, self._calendar
+        booked = calendar.bookings_of(lease.id)
+        claims, start, end = [piece.claim for piece in booked], booked[0].start, booked[0].end
+        rest, whole = Window(max(at.now, start), end), run_from(lease, at.now, at_once=True)
+        with at.fitter.set_aside(lease):
+            sound = (
+                at.now <= start + min(HANDOVER_SECONDS, (end - start) / 2)
+                and calendar.are_well(claims, lease.state is LeaseState.SUSPENDED)
+                and calendar.first_clash(claims, rest) is None
+            )
+            seats = at.fitter.seats(lease, whole)
+            slot = None if seats else at.fitter.earliest(lease, start if sound else FOREVER)
+        if seats:
+            at.entries.start(lease, seats, whole.end)
+        elif sound and start <= at.now and calendar.could_claim(claims):
+            # The guests before it took a moment to go, and something is booked right after it.
+            at.entries.start(lease, [Seat(claim) for claim in claims], end)
+        else:
+            if slot or not sound:
+                at.entries.book(lease, slot)
+            return False
+        return True
+
+    def _backfill(self) -> bool:
+        at, lines = self._at, self._register.lines
+        hopeful = self._hopeful_asks()
+        too_long: dict[int, float] = {}  # for an ask, the shortest time for which it did not fit
+
+        def worth_trying(lease: Lease) -> bool:
+            ask = lines.asks[lease.id]
+            return ask in hopeful and (ask not in too_long or _length(lease) < too_long[ask])
+
+        def line_of(project_id: str) -> Iterator[Lease]:
+            for _, id_ in lines.by_project[project_id][:]:
+                if lines.asks[id_] in hopeful and id_ not in self._register.with_slot:
+                    yield self._register.leases[id_]
+
+        misfits = 0
+        candidates = {p: filter(worth_trying, line_of(p)) for p in lines.by_project if hopeful}
+        for lease in self._shares.in_turn(candidates):
+            ask = lines.asks[lease.id]
+            if start_now(at, lease, self._avoid):
+                self._shares.charge(lease)
+                if not at.in_time():
+                    return False
+                continue
+            too_long[ask] = _length(lease)
+            if not at.fitter.seats(lease, at.fitter.this_instant, self._avoid):
+                hopeful.discard(ask)
+            if (misfits := misfits + 1) == _MOST_MISFITS:
+                break
+        return True
+
+    def _hopeful_asks(self) -> set[int]:
+        """Those that may fit now. It is all that a release costs while nothing does."""
+        fitter, register = self._at.fitter, self._register
+        hopeful, looks = set(), 0
+        with self._calendar.during(fitter.this_instant):
+            hosts = fitter.planner.fleet.everyone
+            most = [int(hosts.spare(each).max(initial=0)) for each in (CPU, MEMORY)]
+            for ask, ids in register.lines.by_ask.items():
+                lease = register.leases[next(iter(ids))]
+                cpu, memory, _ = astuple(lease.spec.flavor.amounts)
+                if cpu <= most[CPU] and memory <= most[MEMORY]:
+                    looks += 1
+                    if looks > _MOST_ASKS or fitter.may_fit(lease):
+                        hopeful.add(ask)
+        return hopeful
+
+
+def _length(lease: Lease) -> float:
+    return FOREVER if lease.time_left is None else lease.time_left

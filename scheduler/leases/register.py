@@ -1,0 +1,120 @@
+"""A scheduler's copy of the leases, kept equal to the ledger's by the change feed."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+
+from hostler.ledger import bookings, claims, hosts, lease_holdings, leases
+from hostler.ledger.session import Reader
+from hostler.model.hosts import Host
+from hostler.model.leases import CLOSED, IN_LINE, Booking, Lease, LeaseState
+from hostler.model.resources import Claim
+from scheduler.fleet import Fleet
+from scheduler.leases.calendar import Calendar
+from scheduler.leases.lines import Lines
+from scheduler.leases.timeline import ALREADY, FOREVER, Piece
+
+# A closed lease's guests that are still there after this long are no longer expected to go.
+TEARDOWN_SECONDS = 300.0
+
+_WITHOUT_CLAIMS = {LeaseState.PENDING, LeaseState.QUEUED, LeaseState.RESERVED}
+
+
+class Register:
+    def __init__(self, fleet: Fleet, all_hosts: list[Host]) -> None:
+        self.calendar = Calendar(fleet, all_hosts)
+        self.lines = Lines()
+        self.leases: dict[str, Lease] = {}
+        self.in_state: defaultdict[LeaseState, dict[str, Lease]] = defaultdict(dict)
+        self.with_slot: set[str] = set()  # of those in line
+        self.outdated: set[str] = set()  # hosts of which the fleet knows claims that this does not
+        self.unreviewed: set[str] = set()  # hosts that changed since their leases were looked at
+
+    def load(self, db: Reader, now: float) -> None:
+        current = leases.current(db, now - TEARDOWN_SECONDS)
+        self.calendar.show(self._read(db, current))
+
+    def catch_up(self, db: Reader, names: Collection[str], lease_ids: Collection[str]) -> bool:
+        """False if a host has left, and the register is then of no more use."""
+        stale = {*lease_ids, *self._with_other_claims(db, names)}
+        found = leases.get_many(db, stale)
+        wanted = {*names, *self._read(db, found.values())}
+        for purged in stale - found.keys():
+            wanted |= self._forget(purged)
+        changed = hosts.get_many(db, wanted)
+        if any(name not in changed for name in names):
+            return False
+        self.calendar.hosts.update(changed)
+        self.outdated -= wanted
+        self.calendar.show(changed)
+        return True
+
+    def refresh(self, db: Reader, now: float) -> None:
+        """Before any use of the calendar."""
+        for lease in [lease for state in CLOSED for lease in self.in_state[state].values()]:
+            if (lease.closed_at or 0.0) < now - TEARDOWN_SECONDS:
+                self.outdated |= self._forget(lease.id)
+        names, self.outdated = self.outdated, set()
+        self.calendar.hosts.update(hosts.get_many(db, names))
+        self.calendar.show(names)
+
+    def note(self, lease: Lease) -> None:
+        """Its pieces stay as they are."""
+        self._unlist(lease.id)
+        self.leases[lease.id] = self.in_state[lease.state][lease.id] = lease
+        if lease.state in IN_LINE:
+            self.lines.add(lease)
+            if self.calendar.bookings_of(lease.id):
+                self.with_slot.add(lease.id)
+
+    def _read(self, db: Reader, some: Collection[Lease]) -> set[str]:
+        """Returns the hosts whose timelines may have changed."""
+        holding = [lease.reservation_id for lease in some if lease.state not in _WITHOUT_CLAIMS]
+        held = lease_holdings.claims_by_lease(db, holding)
+        booked: defaultdict[str, list[Booking]] = defaultdict(list)
+        for booking in bookings.of_leases(db, [lease.id for lease in some]):
+            booked[booking.lease_id].append(booking)
+        names: set[str] = set()
+        for lease in some:
+            pieces = [*held_pieces(lease, held.get(lease.id, ())), *booked_pieces(booked[lease.id])]
+            if pieces or lease.state not in CLOSED:
+                names |= self.calendar.put(lease.id, pieces)
+                self.note(lease)
+            else:
+                names |= self._forget(lease.id)
+        self.unreviewed |= names
+        return names
+
+    def _with_other_claims(self, db: Reader, names: Collection[str]) -> set[str]:
+        """A piece that outlived its claim would free, at its end, room that was never held."""
+        if not self.leases:
+            return set()
+        self.unreviewed.update(names)
+        pieces = [p for name in names for p in self.calendar.on_host(name) if not p.booked]
+        real = set(claims.of_servers(db, {piece.claim.server_id for piece in pieces}))
+        return {piece.lease_id for piece in pieces if piece.claim not in real}
+
+    def _forget(self, lease_id: str) -> set[str]:
+        self._unlist(lease_id)
+        return self.calendar.put(lease_id, [])
+
+    def _unlist(self, lease_id: str) -> None:
+        if former := self.leases.pop(lease_id, None):
+            del self.in_state[former.state][lease_id]
+            self.with_slot.discard(lease_id)
+            if former.state in IN_LINE:
+                self.lines.remove(former)
+
+
+def held_pieces(lease: Lease, held: Iterable[Claim]) -> list[Piece]:
+    eviction = lease.eviction
+    ends = (lease.closed_at, lease.ends_at, eviction.done_by if eviction else None)
+    end = min((each for each in ends if each is not None), default=FOREVER)
+    disk_stays = bool(eviction and eviction.suspend and lease.state not in CLOSED)
+    return [Piece(lease.id, claim, ALREADY, end, disk_stays) for claim in held]
+
+
+def booked_pieces(some: Iterable[Booking]) -> list[Piece]:
+    return [
+        Piece(b.lease_id, b.claim, b.starts_at, FOREVER if b.ends_at is None else b.ends_at)
+        for b in some
+    ]

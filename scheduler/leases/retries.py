@@ -1,0 +1,41 @@
+"""Places a leased server again after its build failed, for what is left of its lease."""
+
+from msgspec.structs import replace
+
+from hostler.ledger.session import Transaction
+from hostler.model.leases import LeaseState
+from hostler.model.servers import Waiting
+from scheduler.batch import Surroundings
+from scheduler.decisions import Decision, decide
+from scheduler.leases.fitting import INSTANT, seat_of
+from scheduler.leases.register import held_pieces
+from scheduler.leases.sitting import Sitting
+from scheduler.leases.timeline import FOREVER, Window
+from scheduler.recording import record
+from scheduler.refusals import Advice
+
+
+def place_again(tx: Transaction, at: Sitting, server: Waiting, built_only: bool) -> Decision | None:
+    """None if its lease runs no more, and a conductor is about to deal with the server."""
+    lease = at.register.leases.get(server.lease_id or "")
+    if lease is None or lease.state is not LeaseState.RUNNING:
+        return None
+    planner, calendar = at.fitter.planner, at.register.calendar
+    around = Surroundings(tx, [server.group_id], [server.spec], built_only)
+    demand = around.demand_of([server])
+    ends = lease.eviction.done_by if lease.eviction else lease.ends_at
+    # A suspension leaves the disk behind, so that needs its room for good.
+    if ends is None or (lease.eviction and lease.eviction.suspend):
+        ends = FOREVER
+    with calendar.during(Window(at.now, max(ends, at.now + INSTANT), at_once=True)):
+        decision = decide(planner, demand, around.members(demand), Advice())
+        planner.undo(decision.placed[:])
+    record(tx, [([server], decision)])
+    tx.touch_leases([lease.id])
+    if refusal := decision.refusal:
+        at.entries.close(lease, LeaseState.FAILED, refusal.message, refusal.detail)
+    else:
+        claim = replace(seat_of(decision.placed[0]).claim, server_id=server.id)
+        pieces = [*calendar.of_lease(lease.id), *held_pieces(lease, [claim])]
+        calendar.change(lease.id, pieces, [claim])
+    return decision

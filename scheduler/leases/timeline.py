@@ -1,0 +1,129 @@
+"""What one host holds at each instant. Plain values, and no I/O."""
+
+import math
+from collections.abc import Collection, Iterable, Iterator
+from itertools import groupby
+from operator import itemgetter
+from typing import NamedTuple, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import astuple
+
+from hostler.ledger.holdings import is_there
+from hostler.model.fits import Holdings
+from hostler.model.hosts import Host
+from hostler.model.resources import Amounts, Claim
+
+K = TypeVar("K")
+
+FOREVER = math.inf
+ALREADY = -math.inf
+
+
+class Piece(Struct, frozen=True):
+    """A leased server's room: a booking, or with a start of ALREADY a claim."""
+
+    lease_id: str
+    claim: Claim
+    start: float
+    end: float
+    disk_stays: bool = False  # it ends in a suspension
+
+    @property
+    def booked(self) -> bool:
+        return self.start != ALREADY
+
+
+class Window(NamedTuple):
+    start: float
+    end: float
+    at_once: bool = False  # so claims count even if they are past their end
+
+
+OPEN_ENDED = Window(ALREADY, FOREVER, at_once=True)
+
+
+class Load(NamedTuple):
+    used: Amounts
+    held: Holdings
+
+    def plus(self, claim: Claim, sign: int = 1, disk: bool = True) -> "Load":
+        cpu, memory, disk_mb = astuple(claim.amounts)
+        used = self.used + Amounts(sign * cpu, sign * memory, sign * disk_mb * disk)
+        if claim.fit is None and not claim.resources:
+            return Load(used, self.held)
+        return Load(used, self.held.plus(claim.fit, claim.resources, sign))
+
+
+def loads(host: Host, pieces: Iterable[Piece], window: Window) -> Iterator[tuple[float, Load]]:
+    """At the window's start, and at each later instant of it when the load may rise."""
+    load = Load(host.used, host.held)
+    if window.at_once:
+        yield window.start, load
+    steps: list[tuple[float, int, Piece]] = []
+    for piece in pieces:
+        if piece.booked and (piece.end <= window.start or piece.start >= window.end):
+            continue
+        if piece.booked:
+            steps.append((max(piece.start, window.start), 1, piece))
+        if piece.end < window.end:
+            steps.append((max(piece.end, window.start), -1, piece))
+    steps.sort(key=itemgetter(0, 1))
+    if not steps or steps[0][0] > window.start:
+        yield window.start, load
+    for at, together in groupby(steps, itemgetter(0)):
+        for _, sign, piece in together:
+            load = load.plus(piece.claim, sign, disk=not piece.disk_stays)
+        if sign > 0 or at == window.start:
+            yield at, load
+
+
+def peak(host: Host, pieces: Iterable[Piece], window: Window) -> Load:
+    """The most of each thing that is held at any instant of the window."""
+    most, *others = (load for _, load in loads(host, pieces, window))
+    for load in others:
+        used = Amounts(*map(max, astuple(most.used), astuple(load.used)))
+        most = Load(used, most.held if most.held is load.held else _union(most.held, load.held))
+    return most
+
+
+def room(host: Host, pieces: Iterable[Piece], window: Window, need: Amounts, most: int) -> int:
+    """At most how many servers of this size the host could take, up to `most`."""
+    sizes = zip(*map(astuple, (host.capacity, peak(host, pieces, window).used, need)), strict=True)
+    return max(0, min([most, *((limit - used) // each for limit, used, each in sizes if each)]))
+
+
+def first_clash(
+    host: Host, pieces: Iterable[Piece], window: Window, claims: Collection[Claim]
+) -> float | None:
+    """The first instant of the window at which the host could not hold these as well."""
+    return next(
+        (at for at, load in loads(host, pieces, window) if not holds(host, load, claims)), None
+    )
+
+
+def holds(host: Host, load: Load, claims: Iterable[Claim]) -> bool:
+    for claim in claims:
+        before, load = load, load.plus(claim)
+        sizes = zip(*map(astuple, (host.capacity, load.used, claim.amounts)), strict=True)
+        if any(each and used > limit for limit, used, each in sizes):
+            return False
+        if load.held is not before.held and not is_there(
+            claim, host.inventory, before.held, load.held
+        ):
+            return False
+    return True
+
+
+def _union(one: Holdings, other: Holdings) -> Holdings:
+    cells = one.pages.keys() | other.pages.keys()
+    return Holdings(
+        cpus=one.cpus | other.cpus,
+        shared_vcpus=_larger(one.shared_vcpus, other.shared_vcpus),
+        pages={c: _larger(one.pages.get(c, {}), other.pages.get(c, {})) for c in cells},
+        resources=_larger(one.resources, other.resources),
+    )
+
+
+def _larger(one: dict[K, int], other: dict[K, int]) -> dict[K, int]:
+    return {key: max(one.get(key, 0), other.get(key, 0)) for key in one | other}
