@@ -121,6 +121,13 @@ _COMPUTE = {
     "hostler:audit": _ADMIN,
     "hostler:explain": _ADMIN,
     "hostler:fleet": _ADMIN,
+    "hostler:leases:index": _READER,
+    "hostler:leases:index:all_projects": _ADMIN,
+    "hostler:leases:show": _READER,
+    "hostler:leases:create": _MEMBER,
+    "hostler:leases:create:own_size": _MEMBER,
+    "hostler:leases:create:host_specs": _ADMIN,
+    "hostler:leases:delete": _MEMBER,
     "hostler:repair": _ADMIN,
 }
 

@@ -123,6 +123,9 @@ class _Outbox:
     def examine(self, host, server_ids):
         raise Unavailable("There is no agent.")
 
+    def inquire(self, inquiry):
+        raise Unavailable("There is no scheduler.")
+
     def send(self, commands):
         self.sent += commands
 
@@ -142,6 +145,8 @@ class Api:
         )
         self.conf, self.ledger, self.outbox = defaults(**settings), ledger, _Outbox()
         self.workflows = Workflows(self.conf, ledger, self.outbox, Random(1))
+        decision = self.workflows.leases.await_decision  # which no scheduler is there to make
+        self.workflows.leases.await_decision = lambda lease_id, _: decision(lease_id, 0)
         self.app = build_app(self.conf, ledger, self.workflows)
         ledger.write(_seed)
         self.nobody = Client(self.app)

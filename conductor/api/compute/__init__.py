@@ -12,6 +12,7 @@ from conductor.api.compute import (
     hosts,
     hypervisors,
     key_pairs,
+    leases,
     limits,
     networks,
     quota_classes,
@@ -43,6 +44,7 @@ ROUTES = [
     *limits.ROUTES,
     *hostler_reports.ROUTES,
     *explanations.ROUTES,
+    *leases.ROUTES,
 ]
 
 SERVICE = Service("/compute/v2.1", ROUTES, faults.compute_shape, microversioned=True, absent=ABSENT)

@@ -4,16 +4,19 @@ from collections.abc import Iterable
 
 from conductor.api import wire
 from conductor.api.call import Json
-from conductor.api.compute.servers.status import status
+from conductor.api.compute.servers.status import awaits_lease, status
 from hostler.model.decisions import Candidate, Explanation, Forecast, Miss, Refusal, Suggestion
 from hostler.model.fits import Fit
 from hostler.model.guest_specs import Machine
+from hostler.model.leases import Lease, Prospect
 from hostler.model.servers import Server, Task
 from hostler.model.topology import KIB_PER_MB
 
 
 def decision(server: Server, explanation: Explanation | None, fit: Fit | None) -> Json:
-    if server.task is Task.SCHEDULING:
+    if server.task is Task.SCHEDULING or (
+        server.lease_id and awaits_lease(server.state, server.task)
+    ):
         outcome, explanation = "waiting", None  # an earlier attempt's decision no longer stands
     elif explanation is None:
         outcome = "adopted" if server.launched_at else "undecided"
@@ -33,6 +36,15 @@ def decision(server: Server, explanation: Explanation | None, fit: Fit | None) -
         "numa": fit and _numa(fit),
         "machine": server.machine and _machine(server.machine),
         "refusal": explanation and explanation.refusal and _refusal(explanation.refusal),
+    }
+
+
+def lease(lease: Lease, prospect: Prospect) -> Json:
+    return {
+        "id": lease.id,
+        "state": lease.state,
+        "waits_for": prospect.waits_for or None,
+        "shortage": prospect.shortage and _refusal(prospect.shortage),
     }
 
 

@@ -5,13 +5,14 @@ from msgspec.structs import replace
 from conductor.api import fields
 from conductor.api.call import Call, Json
 from conductor.api.compute import explanation_views as views
+from conductor.api.compute.leases.views import prospect_of
 from conductor.api.compute.servers.create import MOST_SERVERS
 from conductor.api.compute.servers.lookup import named_server
 from conductor.api.faults import HttpError
 from conductor.api.routes import Route
 from conductor.api.rules import ZERO_DISK
 from conductor.orders import Order
-from hostler.ledger import claims, explanations, groups
+from hostler.ledger import claims, explanations, groups, leases
 from hostler.model.errors import Invalid
 from hostler.rpc.bus import NoReply
 
@@ -33,7 +34,11 @@ def show(call: Call) -> Json:
         server = named_server(call, db, even_deleted=True)
         explanation = explanations.of_server(db, server)
         fits = {claim.host: claim.fit for claim in claims.of_servers(db, [server.id])}
-    return views.decision(server, explanation, fits.get(server.host or ""))
+        lease = (
+            leases.get_many(db, [server.lease_id]).get(server.lease_id) if server.lease_id else None
+        )
+    decision = views.decision(server, explanation, fits.get(server.host or ""))
+    return decision | {"lease": lease and views.lease(lease, prospect_of(call, lease))}
 
 
 def dry_run(call: Call) -> Json:

@@ -17,7 +17,7 @@ from hostler.model.specs import check_spec
 MOST_SPECS = 1000
 
 _MOST_CHARACTERS = 255
-_SPECS = fields.mapping(
+SPECS = fields.mapping(
     fields.matching(
         r"[a-zA-Z0-9_:. -]+",
         "names of 1 to 255 letters, digits, spaces, dots, dashes, underscores and colons",
@@ -67,13 +67,18 @@ def _existing_key(call: Call, flavor: Flavor) -> str:
     return key
 
 
-def _store(call: Call, given: Mapping[str, str | float]) -> None:
+def checked(given: Mapping[str, str | float], strictly: bool) -> dict[str, str]:
     specs = {key: str(value) for key, value in given.items()}
     for key, value in specs.items():
         if len(value) > _MOST_CHARACTERS:
             raise bad_field(key, f"at most {_MOST_CHARACTERS} characters")
-        if call.version >= 86:
+        if strictly:
             check_spec(key, value)
+    return specs
+
+
+def _store(call: Call, given: Mapping[str, str | float]) -> None:
+    specs = checked(given, strictly=call.version >= 86)
     with call.ledger.transaction() as tx:
         flavor = find(call, tx)
         merged = flavor.extra_specs | specs
@@ -88,8 +93,8 @@ _ONE = _ALL + "/{key}"
 
 ROUTES = [
     Route("GET", _ALL, f"{_RULE}:index", index, tolerant=True),
-    Route("POST", _ALL, f"{_RULE}:create", create, body=fields.wrapped("extra_specs", _SPECS)),
+    Route("POST", _ALL, f"{_RULE}:create", create, body=fields.wrapped("extra_specs", SPECS)),
     Route("GET", _ONE, f"{_RULE}:show", show, tolerant=True),
-    Route("PUT", _ONE, f"{_RULE}:update", update, body=_SPECS),
+    Route("PUT", _ONE, f"{_RULE}:update", update, body=SPECS),
     Route("DELETE", _ONE, f"{_RULE}:delete", delete),
 ]

@@ -32,7 +32,10 @@ _VERDICTS = {
 
 def show_decision(terminal: Terminal, decision: Json) -> None:
     server, outcome, ranking = decision["server"], decision["outcome"], decision["ranking"]
-    if outcome == "waiting":
+    lease = decision.get("lease")
+    if outcome == "waiting" and lease and lease["state"] != "running":
+        headline = "is waiting with its lease."
+    elif outcome == "waiting":
         headline = "is waiting for a scheduler."
     elif outcome == "adopted":
         headline = "was adopted by a repair, on the host where its guest was found."
@@ -43,11 +46,15 @@ def show_decision(terminal: Terminal, decision: Json) -> None:
         headline = f"was {what} at {decision['decided_at']}."
     _say(terminal, f"Server {server['name']} {headline}", _OUTCOMES[outcome])
     _say(terminal, f"Its id is {server['id']}, and its status is {server['status']}.")
+    if lease:
+        _say(terminal, f"Its lease is {lease['id']}, and that lease's state is {lease['state']}.")
+        if lease["waits_for"]:
+            _say(terminal, lease["waits_for"])
     if machine := decision["machine"]:
         cpu = machine["cpu_model"] or machine["cpu_mode"]
         _say(terminal, f"Its machine type is {machine['machine_type']}, and its CPU is {cpu}.")
-    if decision["refusal"]:
-        _show_refusal(terminal, decision["refusal"])
+    if refusal := decision["refusal"] or (lease and lease["shortage"]):
+        _show_refusal(terminal, refusal)
     elif server["fault"]:
         _say(terminal, f"Its fault: {server['fault']}")
     _show_ranking(terminal, ranking)

@@ -109,6 +109,12 @@ def _order(call: Call, given: Json) -> Order:
     if any(disk["uuid"].lower() != image_id for disk in given.get("block_device_mapping_v2", ())):
         raise bad_field("server.block_device_mapping_v2[0].uuid", "the same as imageRef")
     where = placement.placement_of(call)
+    if where.terms and min_count != max_count:
+        raise bad_field(
+            "server.min_count",
+            "the same as max_count with the hint start, duration or preemptible, "
+            "since a lease is all or none",
+        )
     return Order(
         caller=call.caller,
         name=given["name"],
@@ -119,6 +125,8 @@ def _order(call: Call, given: Json) -> Order:
         group_id=where.group_id,
         availability_zone=where.availability_zone,
         hints=where.hints,
+        terms=where.terms,
+        keeps_errors=where.terms is not None,
         networks=_networks(call, given.get("networks")),
         fixed_ips=_fixed_ips(given.get("networks"), max_count),
         key_name=given.get("key_name"),

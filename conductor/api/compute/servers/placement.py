@@ -1,11 +1,13 @@
-"""What a create says about where its servers go: the zone, a host, and the scheduler hints."""
+"""What a create says about where and when its servers go: the zone, a host, and the hints."""
 
 from typing import NamedTuple
 
 from conductor.api import fields
 from conductor.api.bodies import bad_field
 from conductor.api.call import Call, Json
+from conductor.api.compute import lease_terms
 from conductor.api.fields import Schema
+from hostler.model.leases import Terms
 from hostler.model.needs import Hints
 
 MOST_HINTS = 32
@@ -29,6 +31,7 @@ _SERVED_HINTS = {
     "group": fields.UUID,
     "same_host": _one_or_list(fields.UUID),
     "different_host": _one_or_list(fields.UUID),
+    **lease_terms.FIELDS,
 }
 _HINTS = fields.mapping(fields.NAME, _one_or_list(fields.text()), MOST_HINTS) | {
     "properties": _SERVED_HINTS
@@ -44,6 +47,7 @@ class Placement(NamedTuple):
     availability_zone: str | None
     group_id: str | None
     hints: Hints
+    terms: Terms | None
 
 
 def server_fields(version: int) -> dict[str, Schema]:
@@ -60,7 +64,16 @@ def placement_of(call: Call) -> Placement:
         different_host=_ids(given.get("different_host", [])),
         custom={name: _values(value) for name, value in given.items() if name not in _SERVED_HINTS},
     )
-    return Placement(zone or None, given.get("group", "").lower() or None, hints)
+    return Placement(
+        zone or None, given.get("group", "").lower() or None, hints, _terms(call, given)
+    )
+
+
+def _terms(call: Call, hints: Json) -> Terms | None:
+    if hints.keys().isdisjoint(lease_terms.FIELDS):
+        return None
+    call.require(lease_terms.CREATE_RULE)
+    return lease_terms.terms_of(call, hints)
 
 
 def _host(call: Call, server: Json, after_zone: list[str]) -> str | None:

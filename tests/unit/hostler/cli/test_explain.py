@@ -169,3 +169,11 @@ def test_never_is_said_of_the_whole_count(api, explain):
     forecast = Forecast(hosts=(), ranking=(), refusal=refusal, room=4, room_is_exact=True)
     api.outbox.rehearse = lambda rehearsal: forecast
     assert "The 5 together can never fit" in explain("--flavor=f2", "--count=5")[1]
+
+
+def test_a_server_that_waits_with_its_lease_says_so(api, explain):
+    server_id = api.member.boot(hints={"start": "best_effort"})
+    status, output = explain(server_id)
+    assert status == 0
+    assert "is waiting with its lease." in _words(output)
+    assert "state is pending. No scheduler has decided on it yet." in _words(output)

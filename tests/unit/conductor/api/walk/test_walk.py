@@ -104,7 +104,9 @@ def test_every_route_has_a_rule_and_a_line_of_answers():
 
 def test_every_route_answers_each_caller_as_it_should(api, tmp_path):
     names, wrong = world.furnish(api), []
-    private = [names[name] for name in ("server_id", "group_id", "image_id", "flavor_id")]
+    private = [
+        names[name] for name in ("server_id", "group_id", "lease_id", "image_id", "flavor_id")
+    ]
     with closing(Checkpoint(tmp_path)) as checkpoint:
         for name, service, route in ROUTES:
             statuses, extras = ANSWERS.get(name, ({}, ()))

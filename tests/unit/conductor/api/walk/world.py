@@ -12,7 +12,7 @@ from hostler.model.resources import Claim
 from hostler.model.servers import State
 from tests.support import values
 from tests.support.accounts import V3, grant_path
-from tests.support.api import IMAGE, OTHER_PROJECT, PROJECT
+from tests.support.api import FLAVOR, IMAGE, OTHER_PROJECT, PROJECT
 
 NETWORK = "22222222-2222-4222-8222-222222222222"
 SETTINGS = {"network.lan": {"id": NETWORK}}
@@ -23,7 +23,7 @@ def furnish(api):
     """Gives the names that answers.txt uses."""
     names = {"host": HOST, "key": KEY, "tag": TAG, "network": "lan", "network_id": NETWORK}
     names |= {"class_name": "default", "domain_id": "default", "public_image": IMAGE.id}
-    for part in (_accounts, _fleet, _servers, _flavor, _key_pair, _images):
+    for part in (_accounts, _fleet, _servers, _lease, _flavor, _key_pair, _images):
         names |= part(api)
     return names
 
@@ -75,6 +75,11 @@ def _server(api, state, power):
         built = replace(server, state=state, power=power, task=None, host=HOST, launched_at=tx.now)
         servers.save_progress(tx, [built])
     return built
+
+
+def _lease(api):
+    lease = _made(api.member, "/leases", "lease", name="a", image=IMAGE.id, flavor=FLAVOR.id)
+    return {"lease_id": lease["id"]}
 
 
 def _flavor(api):

@@ -1,0 +1,61 @@
+"""Listing, showing and cancelling leases."""
+
+import re
+
+from conductor.api import fields, paging
+from conductor.api.call import Call, Json
+from conductor.api.compute.leases import views
+from conductor.api.routes import Route
+from conductor.lifecycle.locks import check_unlocked
+from hostler.ledger import lease_search, leases
+from hostler.ledger.session import Reader
+from hostler.model.errors import NotFound
+from hostler.model.leases import Lease
+
+_RULE = "os_compute_api:hostler:leases"
+
+
+def index(call: Call) -> Json:
+    project_id: str | None = call.caller.project_id
+    if call.query.flag("all_projects"):
+        call.require(f"{_RULE}:index:all_projects")
+        project_id = None
+    marker, closed_too = call.query.text("marker"), bool(call.query.flag("all"))
+    if marker is not None and not re.fullmatch(fields.UUID["pattern"], marker):
+        raise paging.unknown_marker(marker)
+    most = paging.page_size(call)
+    with call.ledger.read() as db:
+        page = lease_search.page(db, project_id, closed_too, marker and marker.lower(), most)
+    return paging.listing(call, "leases", views.listed(call, page))
+
+
+def show(call: Call) -> Json:
+    with call.ledger.read() as db:
+        lease = _find(call, db)
+    return views.shown(call, lease)
+
+
+def cancel(call: Call) -> None:
+    with call.ledger.read() as db:
+        lease = _find(call, db)
+        for server in leases.servers_of(db, [lease])[lease.id]:
+            check_unlocked(server, call.is_admin)
+    call.workflows.leases.cancel(call.caller, lease.id)
+
+
+def _find(call: Call, db: Reader) -> Lease:
+    lease_id = call.path["lease_id"].lower()
+    lease = leases.get_many(db, [lease_id]).get(lease_id)
+    if lease is None or not call.may(f"{_RULE}:show", lease.project_id, lease.user_id):
+        raise NotFound(f"Lease {call.path['lease_id']} could not be found.")
+    call.require(call.rule, lease.project_id, lease.user_id)
+    return lease
+
+
+_QUERY = (*paging.PARAMETERS, "all", "all_projects")
+
+ROUTES = [
+    Route("GET", "/leases", f"{_RULE}:index", index, query=_QUERY),
+    Route("GET", "/leases/{lease_id}", f"{_RULE}:show", show),
+    Route("DELETE", "/leases/{lease_id}", f"{_RULE}:delete", cancel, status=204),
+]

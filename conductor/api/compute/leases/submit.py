@@ -1,0 +1,106 @@
+"""POST /leases."""
+
+from conductor.api import fields, idempotency
+from conductor.api.bodies import bad_field
+from conductor.api.call import Call, Json, Reply
+from conductor.api.compute import lease_terms
+from conductor.api.compute.leases import expressions, sizes, views
+from conductor.api.compute.servers import seeding
+from conductor.api.compute.servers.create import MOST_NETWORKS, MOST_SERVERS
+from conductor.api.routes import Route
+from conductor.api.rules import ZERO_DISK
+from conductor.orders import Order
+from hostler.model.errors import Conflict
+from hostler.model.leases import LeaseState
+from hostler.model.receipts import Repeated
+
+DECISION_SECONDS = 10.0
+
+_LEASE = fields.record(
+    {
+        "name": fields.NAME,
+        "count": fields.integer(1, MOST_SERVERS),
+        **lease_terms.FIELDS,
+        "image": fields.UUID,
+        "flavor": fields.text(1),
+        "resources": sizes.RESOURCES,
+        "networks": fields.array(fields.UUID, MOST_NETWORKS),
+        "group": fields.UUID,
+        "availability_zone": fields.matching("[^:]+", "a zone's name, with no :host after it"),
+        "key_name": seeding.KEY_NAME,
+        "user_data": seeding.USER_DATA,
+        **expressions.FIELDS,
+    },
+    required=["name", "image"],
+)
+
+
+def submit(call: Call) -> Reply:
+    call.require("os_compute_api:servers:create")
+    order = _order(call, call.body["lease"])
+    try:
+        lease_id = call.workflows.create(order)[0].lease_id
+    except Repeated as earlier:
+        lease_id = earlier.answer["lease_id"]
+    assert lease_id
+    patience = min(DECISION_SECONDS, call.conf.rpc_response_timeout)
+    lease = call.workflows.leases.await_decision(lease_id, patience)
+    if lease.state is LeaseState.REFUSED:
+        raise Conflict(lease.fault.message if lease.fault else "The lease was refused.")
+    return Reply(
+        views.shown(call, lease),
+        {"Location": f"{call.service_url}/leases/{lease.id}"},
+        202 if lease.state is LeaseState.PENDING else None,
+    )
+
+
+def _order(call: Call, given: Json) -> Order:
+    if ("flavor" in given) == ("resources" in given):
+        raise bad_field("lease.flavor", "given if, and only if, resources is left out")
+    count, image_id = int(given.get("count", 1)), given["image"].lower()
+    own = sizes.own_flavor(call, given["resources"], image_id) if "resources" in given else None
+    return Order(
+        caller=call.caller,
+        name=given["name"],
+        flavor_id=own.id if own else given["flavor"],
+        own_flavor=own,
+        image_id=image_id,
+        min_count=count,
+        max_count=count,
+        terms=lease_terms.terms_of(call, given),
+        group_id=given.get("group", "").lower() or None,
+        availability_zone=given.get("availability_zone"),
+        hints=expressions.hints_of(call, given),
+        networks=_networks(call, given.get("networks")),
+        key_name=given.get("key_name"),
+        user_data=seeding.decoded(given.get("user_data"), "lease.user_data"),
+        request_key=idempotency.key_of(call),
+        by_admin=call.is_admin,
+        may_use_zero_disk=call.may(ZERO_DISK),
+    )
+
+
+def _networks(call: Call, asked: list[str] | None) -> tuple[str, ...]:
+    declared = call.backend.networks
+    if asked is None:
+        if len(declared) > 1:
+            raise bad_field("lease.networks", "given, since several networks are declared")
+        return tuple(declared)
+    ids = tuple(network_id.lower() for network_id in asked)
+    for index, network_id in enumerate(ids):
+        if network_id not in declared:
+            raise bad_field(f"lease.networks[{index}]", "the id of a declared network")
+    return ids
+
+
+ROUTES = [
+    Route(
+        "POST",
+        "/leases",
+        lease_terms.CREATE_RULE,
+        submit,
+        status=201,
+        body=fields.wrapped("lease", _LEASE),
+        keyed=True,
+    )
+]

@@ -1,0 +1,83 @@
+"""A lease's JSON. It names no host, and nothing of other projects."""
+
+from collections.abc import Sequence
+
+from conductor.api import wire
+from conductor.api.call import Call, Json
+from hostler.ledger import leases
+from hostler.model.leases import CLOSED, IN_LINE, Lease, LeaseState, Prospect
+from hostler.model.resources import MILLI
+
+_WAITING = IN_LINE | {LeaseState.RESERVED}
+
+
+def listed(call: Call, page: Sequence[Lease]) -> list[Json]:
+    found = _prospects(call, page, explain=False)
+    return [_view(lease, found.get(lease.id, Prospect())) for lease in page]
+
+
+def shown(call: Call, lease: Lease) -> Json:
+    with call.ledger.read() as db:
+        servers = leases.servers_of(db, [lease])[lease.id]
+    prospect = prospect_of(call, lease)
+    more = {"servers": [server.id for server in servers], "waits_for": prospect.waits_for or None}
+    return {"lease": _view(lease, prospect) | more}
+
+
+def prospect_of(call: Call, lease: Lease) -> Prospect:
+    if lease.state is LeaseState.PENDING:
+        return Prospect(waits_for="No scheduler has decided on it yet.")
+    return _prospects(call, [lease], explain=True).get(lease.id, Prospect())
+
+
+def _prospects(call: Call, some: Sequence[Lease], explain: bool) -> dict[str, Prospect]:
+    ids = [lease.id for lease in some if lease.state in _WAITING]
+    return call.workflows.leases.prospects(ids, explain) if ids else {}
+
+
+def _view(lease: Lease, prospect: Prospect) -> Json:
+    flavor, terms = lease.spec.flavor, lease.terms
+    start, firm = prospect.expected_start, prospect.firm
+    if lease.state is LeaseState.RESERVED:  # its row says as much, with or without a scheduler
+        start, firm = terms.start, not lease.at_risk
+    eviction = None if lease.state in CLOSED else lease.eviction
+    return {
+        "id": lease.id,
+        "name": lease.name,
+        "project_id": lease.project_id,
+        "user_id": lease.user_id,
+        "kind": terms.kind,
+        "state": lease.state,
+        "count": lease.count,
+        "resources": {
+            "cpu": flavor.amounts.cpu_milli / MILLI,
+            "vcpus": flavor.vcpus,
+            "memory_mb": flavor.memory_mb,
+            "disk_gb": flavor.root_gb,
+        },
+        "start": _time(terms.start),
+        "duration": terms.duration,
+        "preemptible": terms.preemptible,
+        "created_at": _time(lease.created_at),
+        "started_at": _time(lease.started_at),
+        "ends_at": _time(lease.ends_at),
+        "closed_at": _time(lease.closed_at),
+        "position": prospect.position,
+        "expected_start": _time(start),
+        "expected_end": _time(_expected_end(lease, start)),
+        "firm": firm,
+        "at_risk": lease.at_risk,
+        "preempted_at": _time(eviction.begin_at if eviction else None),
+        "preemptions": lease.preemptions,
+        "reason": lease.fault and lease.fault.message,
+    }
+
+
+def _expected_end(lease: Lease, start: float | None) -> float | None:
+    if lease.state is LeaseState.RUNNING:
+        return lease.ends_at
+    return None if start is None or lease.time_left is None else start + lease.time_left
+
+
+def _time(seconds: float | None) -> str | None:
+    return None if seconds is None else wire.iso_time(seconds)
