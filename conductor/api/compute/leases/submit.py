@@ -10,7 +10,7 @@ from conductor.api.compute.servers.create import MOST_NETWORKS, MOST_SERVERS
 from conductor.api.routes import Route
 from conductor.api.rules import ZERO_DISK
 from conductor.orders import Order
-from hostler.model.errors import Conflict
+from hostler.model.errors import Conflict, Invalid
 from hostler.model.leases import LeaseState
 from hostler.model.receipts import Repeated
 
@@ -42,6 +42,8 @@ def submit(call: Call) -> Reply:
         lease_id = call.workflows.create(order)[0].lease_id
     except Repeated as earlier:
         lease_id = earlier.answer["lease_id"]
+    except Invalid as refusal:
+        raise _in_own_words(refusal, order) from None
     assert lease_id
     patience = min(DECISION_SECONDS, call.conf.rpc_response_timeout)
     lease = call.workflows.leases.await_decision(lease_id, patience)
@@ -52,6 +54,14 @@ def submit(call: Call) -> Reply:
         {"Location": f"{call.service_url}/leases/{lease.id}"},
         202 if lease.state is LeaseState.PENDING else None,
     )
+
+
+def _in_own_words(refusal: Invalid, order: Order) -> Invalid:
+    """The workflow names the fields of a create."""
+    size = "resources" if order.own_flavor else "flavor"
+    ours = {"flavorRef": size, "imageRef": "image", "Hint group": "group"}
+    field, _, cause = str(refusal).partition(": ")
+    return Invalid(f"{ours[field]}: {cause}") if field in ours else refusal
 
 
 def _order(call: Call, given: Json) -> Order:

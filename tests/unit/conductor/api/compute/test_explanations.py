@@ -62,6 +62,7 @@ def test_a_placed_servers_json(api):
         "numa": None,
         "machine": None,
         "refusal": None,
+        "lease": None,
     }
 
 

@@ -53,6 +53,7 @@ def test_bad_submissions_are_refused_by_name_and_leave_nothing(api):
         ({"availability_zone": "nova:host-1"}, "lease.availability_zone"),
         ({"requirements": "FREE_CPU >"}, "requirements"),
         ({"rank": "1 +"}, "rank"),
+        ({"flavor": "huge"}, "flavor: flavor huge could not"),
         *(({"resources": {"memory_mb": 64, "cpu": cpu}}, "cpu") for cpu in (0, 0.0015, "9999")),
         ({"resources": {"memory_mb": 64, "cpu": 0.01, "vcpus": 64}}, "at least 3.2"),
         ({"resources": {"memory_mb": 64, "cpu": 0.5, "extra_specs": pinned}}, "are pinned"),
@@ -77,7 +78,7 @@ def test_the_disk_is_by_default_what_the_image_needs(api):
     api.member.put(f"/image/v2/images/{image_id}/file", b"[]" * 512, expect=204)
     fields = {"image": image_id, "resources": {"memory_mb": 64}}
     assert submitted(api.member, **fields)["resources"]["disk_gb"] == 7
-    assert "could not be found" in submit(api.stranger, 400, **fields).message
+    assert submit(api.stranger, 400, **fields).message.startswith("image: ")
 
 
 def test_equal_sizes_give_equal_flavors(api):
