@@ -1,0 +1,70 @@
+import pytest
+from msgspec.structs import replace
+
+from hostler.ledger import bookings, claims, leases, servers
+from hostler.model.leases import Inquiry, Kind, Lease, LeaseState, Terms
+from tests.support import values
+from tests.unit.scheduler import build
+
+
+class Office:
+    """A scheduler on a ledger whose clock stands still, and the little that conductors do."""
+
+    def __init__(self, site):
+        self.site, self.ledger, self.now = site, site.ledger, 0.0
+        self.ledger.clock = lambda: self.now
+        self.placer = build.placer(self.ledger)
+
+    def submit(self, start="now", duration=None, count=1, size=None, preemptible=False, **fields):
+        kind = {"now": Kind.IMMEDIATE, "queue": Kind.BEST_EFFORT}.get(start, Kind.RESERVATION)
+        start = start if kind is Kind.RESERVATION else None
+        lease_id = values.new_id()
+        waiting = {"lease_id": lease_id, "task": None, "task_sent_at": None}
+        first, *_ = self.site.servers(self.site.accept(count, size, **waiting, **fields))
+        shared = ("project_id", "user_id", "name", "reservation_id", "spec", "group_id")
+        lease = Lease(
+            id=lease_id,
+            count=count,
+            terms=Terms(kind=kind, start=start, duration=duration, preemptible=preemptible),
+            created_at=self.now,
+            updated_at=self.now,
+            **{name: getattr(first, name) for name in shared},
+        )
+        self.ledger.write(lambda tx: leases.add(tx, [lease]))
+        self.serve()
+        return self.get(lease)
+
+    def serve(self, at=None):
+        self.now = self.now if at is None else at
+        assert not self.placer.leases.serve().more
+
+    def get(self, lease):
+        with self.ledger.read() as db:
+            return leases.get_many(db, [lease.id])[lease.id]
+
+    def servers(self, lease):
+        with self.ledger.read() as db:
+            return leases.servers_of(db, [lease])[lease.id]
+
+    def booked(self, lease):
+        with self.ledger.read() as db:
+            return sorted((b.claim.host, b.starts_at) for b in bookings.of_leases(db, [lease.id]))
+
+    def end(self, lease, at=None):
+        self.now = self.now if at is None else at
+        held = self.servers(lease)
+        with self.ledger.transaction() as tx:
+            ended = replace(lease, state=LeaseState.ENDED, closed_at=tx.now)
+            leases.save_progress(tx, [ended])
+            bookings.drop_of_leases(tx, [lease.id])
+            claims.release(tx, [(server.id, server.host) for server in held])
+            servers.save_progress(tx, [replace(server, host=None) for server in held])
+        self.serve()
+
+    def prospect(self, lease):
+        return self.placer.leases.inquire(Inquiry([lease.id], explain=True))[lease.id]
+
+
+@pytest.fixture
+def office(site):
+    return Office(site)

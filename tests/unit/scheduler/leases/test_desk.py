@@ -1,0 +1,150 @@
+from msgspec.structs import replace
+
+from hostler.ledger import claims, groups, hosts, servers
+from hostler.model.leases import LeaseState
+from hostler.model.servers import Retry, State, Task
+from tests.support import values
+from tests.unit.scheduler import build
+
+PINNED = values.flavor(vcpus=2, extra_specs={"hw:cpu_policy": "dedicated"})
+
+
+def test_a_boot_is_kept_out_of_booked_room_by_old_and_new_schedulers(site, office):
+    site.add_hosts("a", vcpus=2)
+    site.boot(office.placer)
+    assert office.submit(1000, 60).state is LeaseState.RESERVED
+    for placer in (office.placer, build.placer(site.ledger)):
+        (refused,) = site.boot(placer)
+        assert "0 vCPUs free beside 1 vCPU booked for leases" in refused.fault.message
+
+
+def test_a_lease_fits_before_a_reservation_only_if_it_ends_in_time(site, office):
+    site.add_hosts("a", vcpus=1)
+    office.submit(100, 60)
+    assert office.submit(duration=101).state is LeaseState.REFUSED
+    assert office.submit(duration=100).state is LeaseState.RUNNING
+    assert office.submit(160, 1).state is LeaseState.RESERVED
+    assert office.submit(159, 1).state is LeaseState.REFUSED
+
+
+def test_a_reservation_does_not_count_on_room_that_a_boot_has_just_taken(site, office):
+    site.add_hosts("a", vcpus=1)
+    office.serve()
+    site.boot(office.placer)
+    assert office.submit(100, 60).state is LeaseState.REFUSED
+
+
+def test_a_claim_that_went_by_another_way_frees_its_room_once(site, office):
+    site.add_hosts("a", vcpus=1)
+    (server,) = office.servers(office.submit(duration=50))
+    site.ledger.write(lambda tx: claims.release(tx, [(server.id, "a")]))
+    site.boot(office.placer)
+    assert office.submit(100, 60).state is LeaseState.REFUSED
+
+
+def test_booked_pins_go_to_no_boot(site, office):
+    inventory = values.inventory(vcpus=4).spelt_out()
+    site.add_hosts("a", vcpus=4, cells=inventory.cells, cpu_dedicated_set=(0, 1, 2, 3))
+    pinned = {"size": PINNED, "spec": build.spec(PINNED)}
+    lease = office.submit(100, 60, **pinned)
+    boots = [site.boot(office.placer, **pinned)[0] for _ in range(2)]
+    assert [server.host for server in boots] == ["a", None]
+    office.serve(at=100)
+    with site.ledger.read() as db:
+        held = claims.of_servers(db, [boots[0].id, office.servers(lease)[0].id])
+    assert sorted(cpu for claim in held for cpu in claim.fit.held_cpus) == [0, 1, 2, 3]
+
+
+def test_a_booked_server_counts_in_its_group(site, office):
+    site.add_hosts("a")
+    group = values.group("anti-affinity")
+    site.ledger.write(lambda tx: groups.add(tx, group))
+    lease = office.submit(100, 60, group_id=group.id)
+    assert site.boot(office.placer, group_id=group.id)[0].state is State.ERROR
+    office.serve(at=100)
+    assert office.servers(lease)[0].host == "a"
+
+
+def test_a_reservation_leaves_a_failed_host_or_is_at_risk(site, office):
+    site.add_hosts("a", "b", vcpus=1)
+    lease = office.submit(100, 60)
+
+    def force(host, down):
+        site.ledger.write(lambda tx: hosts.set_forced_down(tx, host, down))
+        office.serve()
+        return office.booked(lease), office.get(lease).at_risk
+
+    assert force("a", True) == ([("b", 100)], False)
+    assert force("b", True) == ([("b", 100)], True)
+    assert "down or disabled" in office.prospect(lease).waits_for
+    assert force("a", False) == ([("a", 100)], False)
+
+
+def test_a_late_reservation_keeps_its_end_and_a_missed_one_fails(site, office):
+    site.add_hosts("a")
+    late, missed = office.submit(100, 100), office.submit(100, 50)
+    office.serve(at=150)
+    assert (office.get(late).started_at, office.get(late).ends_at) == (150, 200)
+    assert office.get(missed).state is LeaseState.FAILED
+    assert office.booked(missed) == []
+
+
+def test_the_head_keeps_its_slot_when_the_guests_before_it_go_slowly(site, office):
+    site.add_hosts("a", vcpus=1)
+    first, head = office.submit(duration=100), office.submit("queue", 100)
+    office.submit(200, 100)
+    office.serve(at=100.2)
+    office.end(first, at=100.5)
+    assert (office.get(head).started_at, office.get(head).ends_at) == (100.5, 200)
+
+
+def test_a_head_with_no_start_in_sight_holds_others_up_for_a_while(site, office):
+    site.add_hosts("a", vcpus=2)
+    site.boot(office.placer)
+    head = office.submit("queue", size=values.flavor(vcpus=2))
+    small = office.submit("queue", 10)
+    assert "would delay the head of the queue. 1 lease is ahead" in office.prospect(small).waits_for
+    assert "It needs 2 vCPUs" in office.prospect(head).waits_for
+    office.serve(at=office.get(head).due_at)
+    assert (office.now, office.get(small).state) == (3600, LeaseState.RUNNING)
+
+
+def test_each_waiting_lease_has_a_place_and_an_expected_start(site, office):
+    site.add_hosts("a", vcpus=1)
+    office.submit(duration=100)
+    line = [office.submit("queue", duration) for duration in (50, None, 10)]
+    seen = [(p.position, p.expected_start, p.firm) for p in map(office.prospect, line)]
+    assert seen == [(1, 100, True), (2, 150, False), (3, None, False)]
+
+
+def test_a_victim_is_spared_when_its_room_is_no_longer_needed(site, office):
+    site.add_hosts("a", vcpus=1)
+    victim = office.submit(preemptible=True)
+    first, second = office.submit(1000, 100), office.submit(2000, 100)
+    assert (office.get(victim).eviction.done_by, office.get(victim).eviction.suspend) == (
+        1000,
+        True,
+    )
+    office.end(first)
+    assert office.get(victim).eviction.done_by == 2000
+    office.end(second)
+    assert office.get(victim).eviction is None
+
+
+def test_a_victim_is_requeued_if_its_disk_is_in_the_way(site, office):
+    site.add_hosts("a", disk_gb=1)
+    victim = office.submit(preemptible=True)
+    office.submit(1000, 100)
+    assert not office.get(victim).eviction.suspend
+
+
+def test_a_failed_build_is_placed_again_within_its_lease(site, office):
+    site.add_hosts("a", "b", vcpus=1)
+    office.submit(100, 60, count=2)
+    (server,) = office.servers(office.submit(duration=100))
+    retry = Retry(failed_hosts=("a",), named_hosts=(), last_failure="It failed.")
+    with site.ledger.transaction() as tx:
+        claims.release(tx, [(server.id, "a")])
+        servers.save_progress(tx, [replace(server, task=Task.SCHEDULING, host=None, retry=retry)])
+    assert office.placer.place([[server.id]]) == [[server.id]]
+    assert site.hosts_of([server.id]) == ["b"]
