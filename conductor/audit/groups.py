@@ -1,8 +1,9 @@
-"""Hard group policies, over claims and over the guests that hosts report."""
+"""Hard group policies, over claims, bookings and the guests that hosts report."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from conductor.audit import bookings
 from conductor.audit.violations import Violation, violation
 from hostler.ledger.audit import ClaimRow, GroupRow, GuestRow, Rows
 
@@ -13,7 +14,8 @@ Domains = dict[str, Layout]  # by the name of a host, or by `rack NAME` or `zone
 def check(rows: Rows, default_zone: str) -> Iterator[Violation]:
     claimed = _layouts(rows, rows.claims)
     running = _layouts(rows, set(rows.guests) - set(rows.leftovers))
-    for group_id in claimed.keys() | running.keys():
+    booked = _layouts(rows, bookings.with_lasting_claims(rows))
+    for group_id in claimed.keys() | running.keys() | booked.keys():
         group = rows.groups[group_id]
         breaches = _split if group.policy == "affinity" else _crowded
         of_claims = breaches(group, _domains(rows, group, claimed.get(group_id, {}), default_zone))
@@ -24,6 +26,9 @@ def check(rows: Rows, default_zone: str) -> Iterator[Violation]:
         for breach in of_guests:
             if breach not in of_claims:
                 yield _described(group, breach, "guests")
+        if group_id in booked and not of_claims:
+            for breach in breaches(group, _domains(rows, group, booked[group_id], default_zone)):
+                yield _described(group, breach, "claims and bookings")
 
 
 def _layouts(rows: Rows, places: Iterable[ClaimRow | GuestRow]) -> dict[str, Layout]:

@@ -53,6 +53,15 @@ def check_host(
                 yield violation("fit-not-on-host", message, [claim.server_id], [host.name])
 
 
+def shortages(host: HostRow, claims: Sequence[ClaimRow]) -> Iterator[str]:
+    """What these would lack of the host's pins, pages and custom resources, all at once."""
+    tally = _Tally(claims)
+    for cpu, owners in tally.cpu_owners.items():
+        if len(owners) > 1:
+            yield f"CPU {cpu} of {host.name} is held {len(owners)} times."
+    yield from _excesses(host, tally)
+
+
 def _check_cpus(host: HostRow, tally: _Tally) -> Iterator[Violation]:
     for cpu, owners in tally.cpu_owners.items():
         if len(owners) > 1:

@@ -2,7 +2,17 @@
 
 from msgspec import Struct
 
-from conductor.audit import addresses, capacity, groups, hosts, quotas, servers, sizes
+from conductor.audit import (
+    addresses,
+    bookings,
+    capacity,
+    groups,
+    hosts,
+    leases,
+    quotas,
+    servers,
+    sizes,
+)
 from conductor.audit.violations import Violation
 from hostler.ledger import audit as audit_rows
 from hostler.ledger.ledger import Ledger
@@ -36,6 +46,8 @@ def audit(ledger: Ledger, overdue_after: float, default_zone: str) -> Report:
         *quotas.check(rows),
         *addresses.check(rows),
         *servers.check(rows, now, overdue_after),
+        *leases.check(rows, now, overdue_after),
+        *bookings.check(rows, now),
     ]
     checked = Checked(
         hosts=len(rows.hosts),

@@ -5,9 +5,11 @@ from collections.abc import Iterable, Iterator
 
 from conductor.audit.violations import Violation, violation
 from hostler.ledger.audit import ClaimRow, GuestRow, Rows, ServerRow
+from hostler.model.guests import Power
+from hostler.model.leases import LeaseState
 from hostler.model.servers import State, Task
 
-_BUILT = (State.ACTIVE, State.STOPPED)
+_BUILT = (State.ACTIVE, State.STOPPED, State.SUSPENDED)
 
 
 def check(rows: Rows, now: float, overdue_after: float) -> Iterator[Violation]:
@@ -18,6 +20,7 @@ def check(rows: Rows, now: float, overdue_after: float) -> Iterator[Violation]:
         claims, guests = claimed.pop(server.id, set()), running.pop(server.id, set())
         yield from _check_claims(server, claims, guests)
         yield from _check_guests(server, claims, guests)
+        yield from _check_suspension(rows, server)
         yield from _check_progress(rows, server, now, overdue_after)
     for server_id, hosts in claimed.items():
         message = f"The ledger has no server {server_id}, yet holds a claim on {_listed(hosts)}."
@@ -61,11 +64,21 @@ def _check_guests(server: ServerRow, claims: set[str], guests: set[str]) -> Iter
         yield violation("guest-missing", message, [server.id], [server.host])
 
 
+def _check_suspension(rows: Rows, server: ServerRow) -> Iterator[Violation]:
+    if server.state is State.SUSPENDED and server.task is None:
+        power = rows.powers.get((server.id, server.host or ""))
+        if power in (Power.RUNNING, Power.PAUSED):
+            message = f"{_described(server)}, but its guest on {server.host} is {power}."
+            yield violation("suspended-guest-runs", message, [server.id], [server.host])
+
+
 def _check_progress(
     rows: Rows, server: ServerRow, now: float, overdue_after: float
 ) -> Iterator[Violation]:
     if server.task is None:
-        if server.state is State.BUILDING:
+        lease = rows.leases.get(server.lease_id or "")
+        # Any other lease owes its servers a start or a delete, and is checked for that.
+        if server.state is State.BUILDING and (not lease or lease.state is LeaseState.RUNNING):
             message = f"Server {server.id} is building with no task, so its build cannot end."
             yield violation("build-stranded", message, [server.id], [server.host])
         return

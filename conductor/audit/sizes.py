@@ -1,25 +1,51 @@
-"""Each claim against what its server's flavor and image ask for."""
+"""Each claim and booking against what its server's flavor and image ask for."""
 
 from collections.abc import Iterator
 
 from conductor.audit.violations import Violation, violation
-from hostler.ledger.audit import ClaimRow, Rows
+from hostler.ledger.audit import ClaimRow, Rows, ServerRow
 from hostler.model.fits import Fit
 from hostler.model.needs import EmulatorPolicy, NumaNeeds, PageChoice
-from hostler.model.servers import Spec
+from hostler.model.servers import Spec, State, Task
 
 
 def check(rows: Rows) -> Iterator[Violation]:
     for claim in rows.claims:
-        if server := rows.servers.get(claim.server_id):
-            for held, needed in _differences(claim, server.spec):
-                yield violation(
-                    "claim-differs-from-flavor",
-                    f"Server {server.id} claims {held} on {claim.host}, "
-                    f"but its flavor has {needed}.",
-                    [server.id],
-                    [claim.host],
+        if (server := rows.servers.get(claim.server_id)) is None:
+            continue
+        disk_alone = ClaimRow(server.id, claim.host, 0, 0, _disk_mb(server.spec), None, None)
+        if server.state is State.SUSPENDED and server.task is None:
+            if claim != disk_alone:
+                held = spell_size(claim.cpu_milli, claim.memory_mb, claim.disk_mb)
+                message = (
+                    f"Server {server.id} is suspended, and so needs only its {disk_alone.disk_mb} "
+                    f"MiB of disk, but claims {held} on {claim.host}."
                 )
+                yield violation("claim-differs-from-flavor", message, [server.id], [claim.host])
+        elif claim != disk_alone or not _may_have_slept(server):
+            yield from _check(claim, server, "claims")
+    for booking in rows.bookings:
+        if server := rows.servers.get(booking.server_id):
+            has = _disk_mb(server.spec) if server.state is State.SUSPENDED else 0
+            yield from _check(
+                booking.claim._replace(disk_mb=booking.disk_mb + has), server, "books"
+            )
+
+
+def _check(claim: ClaimRow, server: ServerRow, verb: str) -> Iterator[Violation]:
+    for held, needed in _differences(claim, server.spec):
+        message = f"Server {server.id} {verb} {held} on {claim.host}, but its flavor has {needed}."
+        yield violation("claim-differs-from-flavor", message, [server.id], [claim.host])
+
+
+def _may_have_slept(server: ServerRow) -> bool:
+    """Its guest is on its way out, and may have been suspended when that began."""
+    going = server.task in (Task.DELETING, Task.WITHDRAWING) or server.state is State.ERROR
+    return going and server.lease_id is not None
+
+
+def _disk_mb(spec: Spec) -> int:
+    return 1024 * (spec.flavor.root_gb + spec.flavor.ephemeral_gb) + spec.flavor.swap_mb
 
 
 def spell_size(cpu_milli: int, memory_mb: int, disk_mb: int) -> str:
@@ -31,9 +57,9 @@ def _differences(claim: ClaimRow, spec: Spec) -> Iterator[tuple[str, str]]:
     flavor, numa, fit = spec.flavor, spec.needs.numa, claim.fit
     pinned = sum(len(cell.pinned) for cell in numa.cells) if numa else 0
     needed = (
-        1000 * (flavor.vcpus - pinned),
+        (flavor.cpu_milli or 1000 * flavor.vcpus) - 1000 * pinned,
         0 if fit and fit.huge else flavor.memory_mb,
-        1024 * (flavor.root_gb + flavor.ephemeral_gb) + flavor.swap_mb,
+        _disk_mb(spec),
     )
     held = (claim.cpu_milli, claim.memory_mb, claim.disk_mb)
     if held != needed:

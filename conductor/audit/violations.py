@@ -29,6 +29,9 @@ INVARIANT_OF = {
     "guest-unknown": Invariant.NO_OVERCOMMIT,
     "address-given-twice": Invariant.NO_OVERCOMMIT,
     "address-unclaimed": Invariant.NO_OVERCOMMIT,
+    "future-overcommitted": Invariant.NO_OVERCOMMIT,
+    "booking-missing": Invariant.NO_OVERCOMMIT,
+    "suspended-guest-runs": Invariant.NO_OVERCOMMIT,
     "affinity-broken": Invariant.GROUPS_HOLD,
     "anti-affinity-broken": Invariant.GROUPS_HOLD,
     "claim-leaked": Invariant.ALL_OR_NOTHING,
@@ -36,6 +39,9 @@ INVARIANT_OF = {
     "address-leaked": Invariant.ALL_OR_NOTHING,
     "quota-leaked": Invariant.ALL_OR_NOTHING,
     "quota-usage-wrong": Invariant.ALL_OR_NOTHING,
+    "booking-leaked": Invariant.ALL_OR_NOTHING,
+    "lease-split": Invariant.ALL_OR_NOTHING,
+    "lease-overdue": Invariant.EVERY_REQUEST_ENDS,
     "build-stranded": Invariant.EVERY_REQUEST_ENDS,
     "task-overdue": Invariant.EVERY_REQUEST_ENDS,
     "guest-duplicated": Invariant.EVERY_REQUEST_ENDS,
@@ -51,6 +57,7 @@ class Violation(Struct, frozen=True):
     hosts: list[str]
     group: str | None
     project: str | None
+    lease: str | None
 
 
 def violation(
@@ -60,8 +67,9 @@ def violation(
     hosts: Iterable[str | None] = (),
     group: str | None = None,
     project: str | None = None,
+    lease: str | None = None,
 ) -> Violation:
     named_hosts = sorted({host for host in hosts if host is not None})
     return Violation(
-        code, INVARIANT_OF[code], message, sorted(set(servers)), named_hosts, group, project
+        code, INVARIANT_OF[code], message, sorted(set(servers)), named_hosts, group, project, lease
     )

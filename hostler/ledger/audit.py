@@ -9,9 +9,11 @@ from hostler.ledger import schema
 from hostler.ledger.session import Reader
 from hostler.model.fits import Fit, Holdings
 from hostler.model.guest_specs import Nic
+from hostler.model.guests import Power
 from hostler.model.hosts import Inventory
 from hostler.model.labels import HostLabels
-from hostler.model.servers import Spec, State, Task
+from hostler.model.leases import Eviction, LeaseState, Terms
+from hostler.model.servers import Fault, Spec, State, Task
 
 
 class HostRow(NamedTuple):
@@ -60,6 +62,44 @@ class ServerRow(NamedTuple):
     holds_quota: bool
     task_started_at: float | None
     nics: tuple[Nic, ...]
+    lease_id: str | None = None
+
+
+class PowerRow(NamedTuple):
+    server_id: str
+    host: str
+    power: Power
+
+
+class LeaseRow(NamedTuple):
+    id: str
+    project_id: str
+    state: LeaseState
+    count: int  # type: ignore[assignment]
+    terms: Terms
+    created_at: float
+    ends_at: float | None
+    eviction: Eviction | None
+    fault: Fault | None
+    due_at: float | None
+    closed_at: float | None
+
+
+class BookingRow(NamedTuple):
+    server_id: str
+    host: str
+    cpu_milli: int
+    memory_mb: int
+    disk_mb: int
+    fit: Fit | None
+    resources: tuple[tuple[str, int], ...] | None
+    lease_id: str
+    starts_at: float
+    ends_at: float | None
+
+    @property
+    def claim(self) -> ClaimRow:
+        return ClaimRow._make(self[: len(ClaimRow._fields)])
 
 
 class AddressRow(NamedTuple):
@@ -92,9 +132,12 @@ class Rows(NamedTuple):
     leftovers: list[GuestRow]
     addresses: list[AddressRow]
     memberships: list[tuple[str, dict[str, str]]]  # a host, and an aggregate's metadata
+    leases: Mapping[str, LeaseRow]  # of the closed, only those that left something behind
+    bookings: list[BookingRow]
+    powers: Mapping[tuple[str, str], Power]  # of each guest, by its server and host
 
 
-R = TypeVar("R", HostRow, ClaimRow, GuestRow, ServerRow, GroupRow, QuotaRow, AddressRow)
+R = TypeVar("R", bound=NamedTuple)
 
 _STILL_MATTERS = sa.or_(
     schema.servers.c.state != State.DELETED,
@@ -104,12 +147,18 @@ _STILL_MATTERS = sa.or_(
     schema.servers.c.id.in_(sa.select(schema.guests.c.server_id)),
     schema.servers.c.id.in_(sa.select(schema.leftovers.c.server_id)),
 )
+_LEASE_MATTERS = sa.or_(
+    schema.leases.c.closed_at.is_(None),
+    schema.leases.c.id.in_(sa.select(schema.servers.c.lease_id).where(_STILL_MATTERS)),
+    schema.leases.c.id.in_(sa.select(schema.bookings.c.lease_id)),
+)
 
 
 def read(db: Reader) -> Rows:
     """The rows agree with each other only if `db` is a snapshot."""
     metadata = {row.id: row.metadata for row in db.execute(sa.select(schema.aggregates))}
     members = db.execute(sa.select(schema.aggregate_hosts)).all()
+    guests = _fetch(db, schema.guests, PowerRow)
     return Rows(
         hosts={row.name: row for row in _fetch(db, schema.hosts, HostRow)},
         servers={row.id: row for row in _fetch(db, schema.servers, ServerRow, _STILL_MATTERS)},
@@ -118,10 +167,13 @@ def read(db: Reader) -> Rows:
             (row.project_id, row.user_id): row for row in _fetch(db, schema.quota_usage, QuotaRow)
         },
         claims=_fetch(db, schema.claims, ClaimRow),
-        guests=_fetch(db, schema.guests, GuestRow),
+        guests=[GuestRow(row.server_id, row.host) for row in guests],
         leftovers=_fetch(db, schema.leftovers, GuestRow),
         addresses=_fetch(db, schema.addresses, AddressRow),
         memberships=[(row.host, metadata.get(row.aggregate_id, {})) for row in members],
+        leases={row.id: row for row in _fetch(db, schema.leases, LeaseRow, _LEASE_MATTERS)},
+        bookings=_fetch(db, schema.bookings, BookingRow),
+        powers={(row.server_id, row.host): row.power for row in guests},
     )
 
 

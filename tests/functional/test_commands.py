@@ -28,6 +28,7 @@ def test_the_audits_exit_status_and_json(cloud):
         "hosts": [hypervisor.host],
         "group": None,
         "project": None,
+        "lease": None,
     }
     hypervisor.remove(stranger)
     cloud.await_violations()
