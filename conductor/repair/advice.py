@@ -16,5 +16,10 @@ BY_CODE = {
     "claim-differs-from-flavor": "Delete the server, and create it again.",
     "affinity-broken": _PLACED_APART,
     "anti-affinity-broken": _PLACED_APART,
+    "future-overcommitted": (
+        "See that a scheduler runs. If that does not clear it, make room on the host, or cancel "
+        "a lease that has booked there."
+    ),
+    "lease-overdue": "See that a scheduler and a conductor run, and read their logs.",
     "task-overdue": "See that a scheduler and the host's agent run, and read their logs.",
 }

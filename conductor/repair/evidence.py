@@ -3,13 +3,14 @@
 from collections.abc import Callable, Collection
 
 from conductor.repair.steps import Unsafe
-from hostler.ledger import claims, guests, holds, hosts, leftovers, servers
+from hostler.ledger import claims, guests, holds, hosts, leases, leftovers, servers
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Reader
 from hostler.model.errors import HostlerError, Unavailable
 from hostler.model.hosts import Host
+from hostler.model.leases import Lease
 from hostler.model.recovery import Examined
-from hostler.model.servers import Server
+from hostler.model.servers import Server, State
 
 Examine = Callable[[Host, Collection[str]], dict[str, Examined]]
 
@@ -25,10 +26,14 @@ class Evidence:
         self._generations: dict[str, dict[str, int]] = {}  # from before each host was asked
         self._silent_agents: set[str] = set()
 
-    def gather_on(self, server_id: str) -> None:
+    def gather_on(self, subject: str) -> None:
+        """On a server or a lease. The servers of a lease are settled together."""
         with self._ledger.read() as db:
-            names = {claim.host for claim in claims.of_servers(db, [server_id])}
-            names |= reporting(db, server_id)
+            ids = {subject}
+            if lease := lease_of(db, subject):
+                ids |= {server.id for server in leases.servers_of(db, [lease])[lease.id]}
+            names = {claim.host for claim in claims.of_servers(db, ids)}
+            names = names.union(*(reporting(db, server_id) for server_id in ids))
         for name in sorted(names):
             self.ask(name)
 
@@ -68,6 +73,13 @@ class Evidence:
     def is_current(self, name: str, server_id: str, server: Server | None) -> bool:
         before = self._generations[name].get(server_id)
         return before is None if server is None else server.generation == before and not server.task
+
+
+def lease_of(db: Reader, subject: str) -> Lease | None:
+    """By its own id, or that of one of its servers that is not deleted."""
+    server = servers.get_many(db, [subject]).get(subject)
+    lease_id = server.lease_id if server and server.state is not State.DELETED else subject
+    return leases.get_many(db, [lease_id]).get(lease_id) if lease_id else None
 
 
 def reporting(db: Reader, server_id: str) -> set[str]:

@@ -32,6 +32,11 @@ def end_hold(tx: Transaction, name: str, evidence: Evidence) -> list[Done]:
             f"Guests on {name} that hold no claim there: {len(strays)}. "
             "Settle those, and run the repair again."
         )
+    if waiting := holds.waiting_with_a_guest(tx):
+        raise Unsafe(
+            f"Server {waiting} has a guest, and its lease would start it again here. "
+            "Settle that, and run the repair again."
+        )
     holds.end(tx, name)
     return [Done(Mend.END_HOLD, f"Every guest on {name} is accounted for.", hosts=[name])]
 

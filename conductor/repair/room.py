@@ -5,6 +5,7 @@ from conductor.repair.steps import Unsafe
 from hostler.ledger import addresses, claims, holds, hosts
 from hostler.ledger.session import Transaction
 from hostler.model.fits import Fit
+from hostler.model.hosts import Host
 from hostler.model.networks import bare
 from hostler.model.resources import MILLI, Amounts, Claim
 from hostler.model.servers import Server
@@ -14,9 +15,7 @@ _REMEDY = "Make room there or move the guest away, and run the repair again."
 
 def claim_host(tx: Transaction, server: Server, name: str, fit: Fit | None) -> None:
     """The pins and pages are those that the guest was given, since nothing here repins it."""
-    host, numa = hosts.get_many(tx, [name]).get(name), server.spec.needs.numa
-    if host is None:
-        raise Unsafe(f"{name} has left the cloud. Start its agent, and run the repair again.")
+    host, numa = _host(tx, name), server.spec.needs.numa
     if numa is None:
         fit = None
     elif fit is None:
@@ -31,16 +30,7 @@ def claim_host(tx: Transaction, server: Server, name: str, fit: Fit | None) -> N
         0 if fit and fit.huge else whole.memory_mb,
         whole.disk_mb,
     )
-    for unit, scale, needed, free in (
-        ("vCPUs", MILLI, amounts.cpu_milli, host.capacity.cpu_milli - host.used.cpu_milli),
-        ("MiB of memory", 1, amounts.memory_mb, host.capacity.memory_mb - host.used.memory_mb),
-        ("MiB of disk", 1, amounts.disk_mb, host.capacity.disk_mb - host.used.disk_mb),
-    ):
-        if needed > max(free, 0):
-            raise Unsafe(
-                f"The guest needs {needed / scale:.15g} {unit}, and {name} has "
-                f"{max(free, 0) / scale:.15g} free. {_REMEDY}"
-            )
+    _check_free(host, amounts)
     if fit and (taken := sorted(host.held.cpus.intersection(fit.held_cpus))):
         raise Unsafe(f"The guest is pinned to CPUs {taken}, which others hold on {name}. {_REMEDY}")
     try:
@@ -49,6 +39,17 @@ def claim_host(tx: Transaction, server: Server, name: str, fit: Fit | None) -> N
         raise Unsafe(
             f"{name} lacks the guest's dedicated CPUs, huge pages or custom resources. {_REMEDY}"
         ) from None
+
+
+def claim_disk(tx: Transaction, server: Server, name: str) -> None:
+    """For a guest that is suspended."""
+    disk = Amounts(disk_mb=server.spec.flavor.amounts.disk_mb)
+    _check_free(_host(tx, name), disk)
+    claims.add(tx, [Claim(server.id, name, disk)])
+
+
+def is_disk_alone(claim: Claim) -> bool:
+    return not (claim.amounts.cpu_milli or claim.amounts.memory_mb or claim.fit)
 
 
 def claim_addresses(tx: Transaction, server: Server) -> bool:
@@ -64,3 +65,22 @@ def claim_addresses(tx: Transaction, server: Server) -> bool:
         )
     addresses.claim(tx, [server])
     return True
+
+
+def _host(tx: Transaction, name: str) -> Host:
+    if (host := hosts.get_many(tx, [name]).get(name)) is None:
+        raise Unsafe(f"{name} has left the cloud. Start its agent, and run the repair again.")
+    return host
+
+
+def _check_free(host: Host, amounts: Amounts) -> None:
+    for unit, scale, needed, free in (
+        ("vCPUs", MILLI, amounts.cpu_milli, host.capacity.cpu_milli - host.used.cpu_milli),
+        ("MiB of memory", 1, amounts.memory_mb, host.capacity.memory_mb - host.used.memory_mb),
+        ("MiB of disk", 1, amounts.disk_mb, host.capacity.disk_mb - host.used.disk_mb),
+    ):
+        if needed > max(free, 0):
+            raise Unsafe(
+                f"The guest needs {needed / scale:.15g} {unit}, and {host.name} has "
+                f"{max(free, 0) / scale:.15g} free. {_REMEDY}"
+            )

@@ -11,6 +11,7 @@ from conductor.audit.report import Checked, Report
 from conductor.audit.violations import Violation
 from conductor.repair import advice, holds, totals
 from conductor.repair.evidence import Evidence, Examine
+from conductor.repair.leases import LeaseMender, mend_bookings
 from conductor.repair.servers import Mender
 from conductor.repair.steps import Done, Unsafe
 from hostler.ledger import holds as held_hosts
@@ -37,6 +38,7 @@ _OF_SERVERS = (
     "guest-duplicated",
     "guest-unknown",
     "address-unclaimed",
+    "suspended-guest-runs",
 )
 
 
@@ -65,9 +67,10 @@ class Repair:
         self._ledger, self._audit, self._caller = ledger, audit, caller
         self._evidence = Evidence(ledger, examine)
         self._mender = Mender(self._evidence, caller)
+        self._leases = LeaseMender(self._evidence, self._mender)
         self._deadline = ledger.clock() + MOST_SECONDS
         self._steps: list[Done] = []
-        self._unsafe: dict[str, str] = {}  # why, by a server's id or a host's name
+        self._unsafe: dict[str, str] = {}  # why, by a host's name or an id
 
     def run(self) -> Repaired:
         report, finished = self._audit(), True
@@ -91,28 +94,30 @@ class Repair:
             self._take(name, partial(totals.recount_host, name=name))
         for project in sorted({each.project or "" for each in having("quota-usage-wrong")}):
             self._take(project, partial(totals.recount_project, project_id=project))
-        waiting = self._settle(_servers(having(*_OF_SERVERS)))
+        waiting = self._settle(_leases(having("lease-split")) + _servers(having(*_OF_SERVERS)))
         moved = set(_servers(having("guest-without-claim"))) & set(
             _servers(having("guest-missing"))
         )
         self._settle_together([server_id for server_id in waiting if server_id in moved])
+        for lease_id in _leases(having("booking-leaked", "booking-missing")):
+            self._take(lease_id, partial(mend_bookings, lease_id=lease_id))
         self._end_holds(_hosts(having("host-on-hold")))
 
-    def _settle(self, server_ids: list[str]) -> list[str]:
+    def _settle(self, subjects: list[str]) -> list[str]:
         """Returns those that are left. One may free the room or the address that another needs."""
         while True:
             left = []
-            for server_id in server_ids:
-                self._evidence.gather_on(server_id)
-                if not self._take(server_id, partial(self._mender.settle, server_id=server_id)):
-                    left.append(server_id)
-            if len(left) == len(server_ids):
+            for subject in subjects:
+                self._evidence.gather_on(subject)
+                if not self._take(subject, partial(self._leases.settle, subject=subject)):
+                    left.append(subject)
+            if len(left) == len(subjects):
                 return left
-            server_ids = left
+            subjects = left
 
     def _settle_together(self, server_ids: list[str]) -> None:
         if 1 < len(server_ids) <= _MOST_TOGETHER:
-            self._take("", partial(self._mender.settle_together, server_ids=server_ids))
+            self._take("", partial(self._leases.settle_together, server_ids=server_ids))
 
     def _end_holds(self, names: list[str]) -> None:
         evidence, mender = self._evidence, self._mender
@@ -142,12 +147,16 @@ class Repair:
     def _advice(self, violation: Violation) -> str:
         if violation.code in advice.BY_CODE:
             return advice.BY_CODE[violation.code]
-        subjects = violation.servers or violation.hosts
+        subjects = [violation.lease] if violation.lease else violation.servers or violation.hosts
         return next((self._unsafe[each] for each in subjects if each in self._unsafe), advice.USUAL)
 
 
 def _hosts(violations: Iterable[Violation]) -> list[str]:
     return list(dict.fromkeys(name for each in violations for name in each.hosts))
+
+
+def _leases(violations: Iterable[Violation]) -> list[str]:
+    return list(dict.fromkeys(each.lease for each in violations if each.lease))
 
 
 def _servers(violations: Iterable[Violation]) -> list[str]:

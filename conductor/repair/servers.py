@@ -19,7 +19,7 @@ from hostler.model.quotas import Usage
 from hostler.model.recovery import Examined, generation_after
 from hostler.model.servers import Action, Event, Fault, Server, State
 
-_BUILT = (State.ACTIVE, State.STOPPED)
+_BUILT = (State.ACTIVE, State.STOPPED, State.SUSPENDED)
 _LOST_BUILD = "The build did not end, and no host has a guest for it."
 
 
@@ -27,7 +27,8 @@ class Mender:
     def __init__(self, evidence: Evidence, caller: Caller) -> None:
         self._evidence, self._caller = evidence, caller
 
-    def settle(self, tx: Transaction, server_id: str) -> list[Done]:
+    def settle(self, tx: Transaction, server_id: str, asleep: bool = False) -> list[Done]:
+        """`asleep` is for the servers of a lease that is, or turns out to be, suspended."""
         server = servers.get_many(tx, [server_id]).get(server_id)
         if server and server.task:
             raise Unsafe(f"The server is {server.task}. Run the repair again when that has ended.")
@@ -38,14 +39,24 @@ class Mender:
                 "hypervisors by hand, and run the repair again."
             )
         if homes:
-            return self._with_guest(tx, server_id, server, homes.pop())
+            return self._with_guest(tx, server_id, server, homes.pop(), asleep)
         return self._without_guest(tx, server_id, server)
 
-    def settle_together(self, tx: Transaction, server_ids: Sequence[str]) -> list[Done]:
-        """For guests that have swapped hosts, where each needs the room that another holds."""
+    def release_left_hosts(self, tx: Transaction, server_ids: Sequence[str]) -> None:
         for server in servers.get_many(tx, server_ids).values():
             self._release(tx, server.id, server, but=reporting(tx, server.id))
-        return [done for server_id in server_ids for done in self.settle(tx, server_id)]
+
+    def keep_waiting(self, tx: Transaction, server: Server) -> list[Done]:
+        """It has no guest, and keeps its quota and addresses for its lease."""
+        released = self._release(tx, server.id, server)
+        if server.host:
+            generation = generation_after(server.generation + 1, tx.now)
+            self._store(tx, server, replace(server, host=None, power=None, generation=generation))
+        done = []
+        if released or server.host:
+            message = f"Server {server.id} has no guest, and waits with its lease on no host."
+            done.append(Done(Mend.RELEASE, message, [server.id], released))
+        return done + _readdressed(server.id, room.claim_addresses(tx, server))
 
     def record_rebuild(self, tx: Transaction, server: Server, examined: Examined) -> list[Done]:
         papers = guest_papers.read(server.id, examined.papers.server)
@@ -56,7 +67,7 @@ class Mender:
         return [Done(Mend.RECORD_REBUILD, message, [server.id], [server.host or ""])]
 
     def _with_guest(
-        self, tx: Transaction, server_id: str, server: Server | None, host: str
+        self, tx: Transaction, server_id: str, server: Server | None, host: str, asleep: bool
     ) -> list[Done]:
         if server and server.state is State.DELETED:
             raise Unsafe("Its server was deleted. Remove the guest from the hypervisor by hand.")
@@ -66,16 +77,20 @@ class Mender:
         known = server is not None
         server = server or adoption.add_server(tx, server_id, examined, self._caller.request_id)
         released = self._release(tx, server_id, server, but={host})
-        claimed = bool(claims.of_servers(tx, [server_id]))
+        held = claims.of_servers(tx, [server_id])
+        claimed = any(room.is_disk_alone(claim) == asleep for claim in held)
         if not claimed:
-            room.claim_host(tx, server, host, examined.papers.fit)
+            claims.release(tx, [(server_id, host)] if held else [])
+            if asleep:
+                room.claim_disk(tx, server, host)
+            else:
+                room.claim_host(tx, server, host, examined.papers.fit)
         readdressed = room.claim_addresses(tx, server)
         in_order = server.host == host and server.holds_quota and server.state is not State.BUILDING
-        if in_order and claimed and not released:
-            message = f"Server {server_id} now holds the addresses of its NICs, and no others."
-            return [Done(Mend.RECLAIM_ADDRESSES, message, [server_id])] if readdressed else []
+        if in_order and claimed and not released and asleep == (server.state is State.SUSPENDED):
+            return _readdressed(server_id, readdressed)
 
-        adopted = self._adopt(tx, server, host, examined)
+        adopted = self._adopt(tx, server, host, examined, asleep)
         state = f"It is {'in error' if adopted.state is State.ERROR else adopted.state}."
         if not known:
             message = (
@@ -88,7 +103,9 @@ class Mender:
         message = f"Server {server_id} is now on {host}, where its guest is{moved}. {state}"
         return [Done(Mend.ADOPT_GUEST, message, [server_id], [host, *former])]
 
-    def _adopt(self, tx: Transaction, server: Server, host: str, examined: Examined) -> Server:
+    def _adopt(
+        self, tx: Transaction, server: Server, host: str, examined: Examined, asleep: bool
+    ) -> Server:
         adopted = replace(
             server,
             host=host,
@@ -100,9 +117,10 @@ class Mender:
         )
         if server.host is None:  # other hosts may remember earlier attempts
             adopted = replace(adopted, generation=generation_after(adopted.generation, tx.now))
-        if server.host is None or server.state is State.BUILDING:
+        if server.host is None or server.state in (State.BUILDING, State.SUSPENDED):
             adopted = replace(adopted, state=State.ACTIVE, fault=None)
-        adopted = replace(adopted, state=tasks.state_with(adopted, examined.power))
+        state = State.SUSPENDED if asleep else tasks.state_with(adopted, examined.power)
+        adopted = replace(adopted, state=state)
         if not server.holds_quota:  # even past a limit, since the guest exists
             quotas.add_usage(tx, {server.owner: Usage().plus(server.spec.flavor, 1)})
         self._store(tx, server, adopted)
@@ -174,3 +192,8 @@ class Mender:
             project_id=self._caller.project_id,
         )
         impose(tx, before, Step(replace(after, request_id=request_id, updated_at=tx.now), (line,)))
+
+
+def _readdressed(server_id: str, changed: bool) -> list[Done]:
+    message = f"Server {server_id} now holds the addresses of its NICs, and no others."
+    return [Done(Mend.RECLAIM_ADDRESSES, message, [server_id])] if changed else []

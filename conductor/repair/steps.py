@@ -18,6 +18,7 @@ class Mend(StrEnum):
     ADOPT_SERVER = "adopt-server"
     RECORD_REBUILD = "record-rebuild"
     RECLAIM_ADDRESSES = "reclaim-addresses"
+    SETTLE_LEASE = "settle-lease"
     END_HOLD = "end-hold"
 
 

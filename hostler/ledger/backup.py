@@ -63,15 +63,16 @@ def restore(ledger: Ledger, file: BinaryIO, overwrite: bool) -> thaw.Thawed:
                 f"{ledger.database.label} already holds a ledger; to replace it, add --overwrite"
             )
         replaced = thaw.high_water(tx)
+        header, pages = backup_file.read(file)
         try:
-            _replace_rows(tx, backup_file.read(file)[1])
+            _replace_rows(tx, pages)
         except sa.exc.StatementError as error:
             if isinstance(error, sa.exc.OperationalError | sa.exc.InterfaceError):
                 raise
             raise Invalid(
                 f"{file.name} has rows that the database refuses; nothing was changed"
             ) from error
-        return thaw.thaw(tx, replaced)
+        return thaw.thaw(tx, replaced, header.taken_at)
 
 
 def _schema_of(db: Reader) -> str:

@@ -6,10 +6,11 @@ from ipaddress import ip_address
 import sqlalchemy as sa
 
 from hostler.ledger.rows import among, execute_for, rows_for
-from hostler.ledger.schema import addresses, claims, hosts, leftovers
+from hostler.ledger.schema import addresses, claims, guests, hosts, leftovers, servers
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.networks import number_of
 from hostler.model.recovery import ON_HOLD
+from hostler.model.servers import State
 
 _HOLDERS = sa.select(addresses.c.address, addresses.c.server_id).where(among(addresses.c.number))
 _UNHEARD = (
@@ -71,3 +72,17 @@ def holders_of(db: Reader, wanted: Collection[str]) -> dict[str, str]:
 
 def free_addresses(tx: Transaction, server_id: str) -> bool:
     return bool(tx.execute(addresses.delete().where(addresses.c.server_id == server_id)).rowcount)
+
+
+def waiting_with_a_guest(db: Reader) -> str | None:
+    """A server that waits with its lease, although some host reports a guest for it."""
+    waits = sa.and_(
+        servers.c.lease_id.is_not(None), servers.c.state == State.BUILDING, servers.c.host.is_(None)
+    )
+    reported = guests.join(servers, servers.c.id == guests.c.server_id)
+    query = sa.select(servers.c.id).select_from(reported).where(waits)
+    left_over = sa.exists().where(
+        leftovers.c.server_id == guests.c.server_id, leftovers.c.host == guests.c.host
+    )
+    found: str | None = db.execute(query.where(~left_over).limit(1)).scalar()
+    return found
