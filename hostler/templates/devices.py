@@ -38,7 +38,7 @@ def root_disk(
     size_gb = math.ceil((disk.whole("SIZE") or 0) / MB_PER_GB)
     if 0 < size_gb < least_gb:
         disk.warn(f"DISK/SIZE is not applied: the image needs {least_gb} GiB.", "SIZE")
-    return image["id"], max(size_gb, least_gb)
+    return image["id"], max(size_gb, least_gb, 1)
 
 
 def network_ids(template: Section, networks: Sequence[Listed]) -> list[str]:
