@@ -52,6 +52,7 @@ class Cloud(ExitStack):
             },
             database={"connection": connection},
             conductor={"resend_interval": 1},
+            leases={"suspend_rate": 100_000, "preemption_margin": 1},
             simulated={"fleet": str(folder / "fleet.ini")},
             **{"network.lan": {"id": NETWORK, "cidr": "192.0.2.0/24", "gateway": "192.0.2.1"}},
         )
@@ -62,8 +63,11 @@ class Cloud(ExitStack):
         self._app = build_app(self.conf, self.ledger, self.workflows)
 
     def start_chores(self):
+        """Returns what stops them sooner."""
+        running = self.enter_context(ExitStack())
         for chore in self._chores:
-            self.callback(Periodic(*chore).stop)
+            running.callback(Periodic(*chore).stop)
+        return running
 
     def start_scheduler(self):
         return self._start(SchedulerService(self.conf))
@@ -104,6 +108,22 @@ class User(Client):
 
     def servers(self, query=""):
         return {s["name"]: s for s in self.get(f"/servers/detail?{query}").json["servers"]}
+
+    def leases(self):
+        return {each["name"]: each for each in self.get("/leases?all=true").json["leases"]}
+
+    def await_leases(self, **states):
+        """And then for its servers' tasks to end."""
+
+        def reached():
+            found, servers = self.leases(), self.servers().values()
+            return all(found[name]["state"] == state for name, state in states.items()) and not any(
+                (server["status"] != "BUILD" and server["OS-EXT-STS:task_state"])
+                or server["OS-EXT-STS:task_state"] == "spawning"
+                for server in servers
+            )
+
+        until(reached, self.leases)
 
     def settled(self):
         """Its servers by name, once none has a task."""

@@ -70,15 +70,34 @@ def _catalogue(admin, demo):
     demo.post("/os-keypairs", {"keypair": {"name": "laptop", "public_key": public_key}})
 
 
-def _image(demo, name):
+def _image(user, name):
     image = {"name": name, "disk_format": "raw", "container_format": "bare", "os_distro": "none"}
-    image_id = demo.post("/image/v2/images", image).json["id"]
-    demo.put(f"/image/v2/images/{image_id}/file", b"[]" * 512)
+    image_id = user.post("/image/v2/images", image).json["id"]
+    user.put(f"/image/v2/images/{image_id}/file", b"[]" * 512)
     return image_id
 
 
 def _host_of(admin, server_id):
     return admin.get(f"/servers/{server_id}").json["server"]["OS-EXT-SRV-ATTR:host"]
+
+
+def _leases(admin, image_id):
+    """Leaves those that `releases.LEASES` lists. Two large servers take both plain hosts."""
+
+    def submit(name, count=2, memory_mb=9000, **terms):
+        resources = {"cpu": 0.4, "memory_mb": memory_mb, "disk_gb": 1}
+        lease = {"name": name, "count": count, "image": image_id, "resources": resources}
+        admin.post("/leases", {"lease": lease | terms}, expect=201)
+
+    submit("suspended", start="best_effort", duration="100:00:00", preemptible=True)
+    admin.await_leases(suspended="running")
+    submit("ended", start="+00:00:04", duration=2)
+    admin.await_leases(ended="ended", suspended="running")
+    submit("running", start="+00:00:04")
+    admin.await_leases(running="running", suspended="suspended")
+    submit("queued", start="best_effort", duration=3600)
+    submit("reserved", 1, 512, start="2100-01-01T00:00:00Z", duration=3600)
+    admin.get(f"/leases/{admin.leases()['queued']['id']}")
 
 
 def _live(cloud, heard):
@@ -131,6 +150,8 @@ def _live(cloud, heard):
     other = _image(demo, "other")
     demo.act(stopped, "rebuild", {"imageRef": other})
     demo.settled()
+    with cloud.start_chores():
+        _leases(admin, _image(admin, "leased"))
 
     def missing():
         every = {name for topic in wire.versions() for name in wire.methods(topic)}

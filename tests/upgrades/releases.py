@@ -28,6 +28,14 @@ SERVERS = {
     "building": ("BUILD", "spawning"),
     "waiting": ("BUILD", "scheduling"),
 }
+# The admin's leases, each with its state.
+LEASES = {
+    "suspended": "suspended",
+    "ended": "ended",
+    "running": "running",
+    "queued": "queued",
+    "reserved": "reserved",
+}
 
 
 def as_the_recorded_agent():

@@ -18,7 +18,7 @@ _LISTS = {  # with their lengths
     "/identity/v3/users": 2,
     "/identity/v3/projects": 2,
     "/identity/v3/role_assignments": 2,
-    "/image/v2/images": 2,
+    "/image/v2/images": 3,
 }
 
 
@@ -27,12 +27,15 @@ def states(servers):
 
 
 def migrated(folder, url):
-    """With its tasks just begun, however old the fixture is."""
+    """With its tasks just begun and its leases just due, however old the fixture is."""
     migrate.upgrade(url)
     cloud = Cloud(folder, url)
     with cloud.ledger.transaction() as tx:
         busy = schema.servers.update().where(schema.servers.c.task.is_not(None))
         tx.execute(busy.values(task_started_at=tx.now))
+        tx.execute(
+            schema.leases.update().where(schema.leases.c.due_at < tx.now).values(due_at=tx.now)
+        )
     return cloud
 
 
@@ -62,7 +65,7 @@ def test_everything_reads_through_the_api(release, empty_database, tmp_path):
         assert "No valid host" in servers["refused"]["fault"]["message"]
         assert admin.get(f"/hostler/explain/{servers['refused']['id']}").json["refusal"]["misses"]
         assert admin.get(f"/hostler/explain/{web['id']}").json["ranking"]
-        assert list(admin.servers("all_tenants=1&deleted=true")) == ["deleted"]
+        assert set(admin.servers("all_tenants=1&deleted=true")) == {"deleted", "ended-1", "ended-2"}
 
         [group] = demo.get("/os-server-groups").json["server_groups"]
         assert set(group["members"]) == {web["id"], servers["stopped"]["id"]}
@@ -74,6 +77,12 @@ def test_everything_reads_through_the_api(release, empty_database, tmp_path):
         assert (image["status"], image["size"], image["os_distro"]) == ("active", 1024, "none")
         limits = demo.get("/limits").json["limits"]["absolute"]
         assert (limits["totalInstancesUsed"], limits["maxTotalInstances"]) == (7, 20)
+
+        cloud.start_scheduler()  # which tells each lease's prospects
+        leases = admin.leases()
+        assert {name: lease["state"] for name, lease in leases.items()} == releases.LEASES
+        assert (leases["suspended"]["preemptions"], leases["queued"]["position"]) == (2, 2)
+        assert leases["reserved"]["expected_start"].startswith("2100-01-01")
 
         with cloud.ledger.read() as db:  # whatever no route shows must decode too
             for table in schema.metadata.tables.values():
@@ -102,8 +111,13 @@ def test_unfinished_work_ends_and_every_server_can_be_deleted(release, tmp_path)
         assert states(servers) == expected
         assert admin.get("/hostler/audit").json["violations"] == []
 
-        for server in servers.values():
+        for cancelled, started in ("running", "suspended"), ("suspended", "queued"):
+            admin.delete(f"/leases/{admin.leases()[cancelled]['id']}")
+            admin.await_leases(**{started: "running"})
+        assert admin.get("/hostler/audit").json["violations"] == []
+
+        for server in (servers | admin.servers()).values():
             admin.delete(f"/servers/{server['id']}")
-        assert demo.settled() == {}
+        assert demo.settled() == admin.settled() == {}
         assert [host["claims"] for host in admin.get("/hostler/fleet").json["hosts"]] == [0, 0, 0]
         assert admin.get("/hostler/audit").json["violations"] == []

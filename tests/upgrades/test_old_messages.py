@@ -59,6 +59,7 @@ def cloud(release, tmp_path):
     url = releases.write_ledger(release, tmp_path / "old.db")
     migrate.upgrade(url)
     with releases.as_the_recorded_agent(), Cloud(tmp_path, url) as running:
+        running.start_scheduler()  # or the stop would wait for a call about the leases
         yield running
 
 
@@ -82,6 +83,11 @@ def test_no_message_changes_without_its_version(release):
 def test_each_verb_and_method_has_its_version():
     assert agent_versions.VERBS.keys() == set(Verb)
     assert agent_versions.METHODS.keys() == wire.methods(COMPUTE).keys()
+
+
+def test_the_newest_fixture_has_every_verb():
+    performed = releases.messages(releases.RELEASES[-1], "perform")
+    assert {message["body"]["verb"] for message in performed} == set(Verb)
 
 
 @recent
