@@ -20,6 +20,7 @@ def check_rank(text: str) -> None:
     parse_rank(text)
 
 
-def reads_host_names(requirements: str) -> bool:
+def reads_host_names(requirements: str, rank: str = "") -> bool:
     """Whoever may do that can choose a host, and can learn the hosts' names by trial."""
-    return Text.NAME in attributes_in(parse_requirements(requirements))
+    trees = parse_requirements(requirements), parse_rank(rank)
+    return any(Text.NAME in attributes_in(tree) for tree in trees)
