@@ -11,7 +11,7 @@ from hostler.ledger import claims, groups
 from hostler.ledger.session import Reader
 from hostler.model.groups import Group
 from hostler.model.guest_specs import GuestSpec
-from hostler.model.guests import Command, Power, Verb
+from hostler.model.guests import Command, Verb
 from hostler.model.servers import Server, Task
 
 _VERBS = {
@@ -49,7 +49,7 @@ class Composer:
                     host=server.host,
                     server_id=server.id,
                     generation=server.generation,
-                    verb=_verb(server, server.task),
+                    verb=_VERBS[server.task],
                     request_id=server.request_id,
                     guest=spec,
                     stay_off=_stays_off(server),
@@ -94,12 +94,6 @@ class Composer:
                 papers=guest_papers.write(server, joined.get(server.group_id or ""), seed),
             )
         return specs
-
-
-def _verb(server: Server, task: Task) -> Verb:
-    if task is Task.WAKING and server.power is Power.OFF:
-        return Verb.STOP  # it was off when it gave up its room, and only has to be found so
-    return _VERBS[task]
 
 
 def _stays_off(server: Server) -> bool:

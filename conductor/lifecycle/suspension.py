@@ -19,7 +19,10 @@ def is_possible(server: Server) -> bool:
 
 def begin(server: Server, at: Situation) -> Step:
     suspending = tasks.begin(server, Task.SUSPENDING, at)
-    return withdrawal.host_forced_down(suspending, at) if at.host_forced_down else Step(suspending)
+    step = withdrawal.host_forced_down(suspending, at) if at.host_forced_down else Step(suspending)
+    if server.task in (None, Task.WAKING):
+        return step
+    return step.after(tasks.ended(server, at, "It was cut short: the lease was preempted."))
 
 
 def suspended(server: Server, outcome: Outcome, at: Situation) -> Step:

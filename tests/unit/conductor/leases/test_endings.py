@@ -1,0 +1,115 @@
+import pytest
+
+from conductor.lifecycle.terms import Requested
+from conductor.purging import Purger
+from conductor.transitions import Happening
+from hostler.ledger import bookings, leases, schema
+from hostler.model.errors import Conflict, NotFound
+from hostler.model.guests import Power, Result, Verb
+from hostler.model.leases import LeaseState
+from hostler.model.quotas import Usage
+from hostler.model.servers import Locker, State, Task
+from tests.support import values
+from tests.support.conductors import MEMBER
+from tests.unit.conductor.leases.bench import LeaseBench
+
+DAY = 86_400
+
+
+def test_a_lease_ends_on_time_whatever_its_locks_and_is_purged(any_ledger):
+    bench = LeaseBench(any_ledger)
+    lease_id = bench.running()
+    bench.ledger.write(
+        lambda tx: tx.execute(schema.servers.update().values(locked_by=Locker.OWNER))
+    )
+    assert not bench.read(leases.any_for_a_scheduler)
+    bench.tend(99)
+    assert bench.tasks(lease_id) == [None, None]
+    bench.tend(1)
+    lease = bench.lease(lease_id)
+    assert (lease.state, lease.closed_at, lease.due_at) == (LeaseState.ENDED, bench.now, None)
+    assert [task for _, task in bench.driven[-2:]] == [Task.DELETING] * 2
+
+    bench.now += 31 * DAY
+    assert "closed leases" not in Purger(bench.conf, any_ledger).purge()
+    bench.answer(lease_id, None)
+    assert (bench.host("a").claims, bench.usage()) == (0, Usage())
+    assert Purger(bench.conf, any_ledger).purge()["closed leases"] == 1
+
+
+def test_a_delete_that_fails_at_the_end_is_tried_again(bench):
+    lease_id = bench.running(count=1)
+    bench.tend(100)
+    bench.finish(*bench.members(lease_id), Result.FAILED)
+    bench.tend(59)
+    assert bench.tasks(lease_id) == [None]
+    bench.tend(1)
+    assert bench.tasks(lease_id) == [Task.DELETING]
+
+
+def test_a_cancelled_reservation_holds_nothing(bench):
+    bench.reserve(lease_id := bench.submit())
+    bench.workflows.leases.cancel(MEMBER, lease_id)
+    cancelled = bench.lease(lease_id)
+    assert (cancelled.state, cancelled.due_at) == (LeaseState.CANCELLED, None)
+    assert (bench.read(bookings.of_leases, [lease_id]), bench.usage()) == ([], Usage())
+    bench.now += 1
+    bench.workflows.leases.cancel(MEMBER, lease_id)
+    assert bench.lease(lease_id) == cancelled
+    with pytest.raises(NotFound):
+        bench.workflows.leases.cancel(MEMBER, values.new_id())
+
+
+def test_deleting_servers_shrinks_a_lease_and_then_closes_it(bench):
+    bench.reserve(lease_id := bench.submit(3))
+    first, *others = bench.members(lease_id)
+    bench.workflows.act(MEMBER, first.id, Verb.DESTROY)
+    assert (bench.lease(lease_id).count, len(bench.read(bookings.of_leases, [lease_id]))) == (2, 2)
+    together = [Happening(server.id, Requested(Verb.DESTROY, MEMBER)) for server in others]
+    bench.ledger.write(lambda tx: bench.workflows.transitions.apply(tx, together))
+    assert bench.lease(lease_id).state is LeaseState.CANCELLED
+
+
+@pytest.mark.parametrize("keeps_errors", [False, True])
+def test_one_failed_build_fails_the_whole_lease(ledger, keeps_errors):
+    bench = LeaseBench(ledger, scheduler={"max_attempts": 1})
+    lease_id = bench.start(bench.submit(keeps_errors=keeps_errors))
+    bench.finish(bench.members(lease_id)[0], Result.FAILED, None)
+    lease = bench.lease(lease_id)
+    assert (lease.state, lease.fault.message[:8]) == (LeaseState.FAILED, "Exceeded")
+    bench.tend()
+    bench.answer(lease_id, None)
+    assert [server.state for server in bench.members(lease_id)] == [State.ERROR] * keeps_errors
+    assert bench.usage() == Usage()
+
+
+def test_a_build_that_is_placed_again_leaves_the_lease_running(bench):
+    lease_id = bench.start(bench.submit(1))
+    commits = []
+    bench.ledger.watchers.append(commits.append)
+    bench.finish(*bench.members(lease_id), Result.FAILED, None)
+    assert (bench.lease(lease_id).state, bench.tasks(lease_id)) == ("running", [Task.SCHEDULING])
+    assert [tx.changed_leases for tx in commits] == [{lease_id}]
+
+
+def test_deleting_an_image_fails_only_the_leases_that_have_yet_to_be_built(bench):
+    suspended, reserved = bench.suspended(), bench.submit()
+    bench.reserve(reserved)
+    bench.workflows.delete_image(values.IMAGE.id)
+    assert "was deleted" in bench.lease(reserved).fault.message
+    assert [bench.lease(each).state for each in (suspended, reserved)] == ["suspended", "failed"]
+    assert (bench.read(bookings.of_leases, [reserved]), bench.usage().instances) == ([], 2)
+
+
+def test_a_waiting_or_suspended_server_takes_no_action_but_a_delete(bench):
+    for lease_id in (bench.submit(), bench.suspended()):
+        for verb in (Verb.START, Verb.STOP, Verb.REBOOT, Verb.HARD_REBOOT, Verb.REBUILD):
+            with pytest.raises(Conflict):
+                bench.workflows.act(MEMBER, bench.members(lease_id)[0].id, verb)
+
+
+def test_a_failed_delete_opens_no_way_to_start_a_suspended_guest(bench):
+    server = bench.members(lease_id := bench.suspended())[0]
+    bench.workflows.act(MEMBER, server.id, Verb.DESTROY)
+    bench.finish(bench.server(server), Result.FAILED, Power.SUSPENDED)
+    assert (bench.server(server).state, bench.lease(lease_id).count) == (State.SUSPENDED, 2)

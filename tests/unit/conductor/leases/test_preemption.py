@@ -1,0 +1,161 @@
+import pytest
+from msgspec.structs import replace
+
+from conductor.commands import Composer
+from hostler.ledger import leftovers, schema
+from hostler.model.guests import Power, Registration, Result, Sighting, Verb
+from hostler.model.leases import LeaseState
+from hostler.model.quotas import Usage
+from hostler.model.resources import Amounts
+from hostler.model.servers import State, Task
+from tests.support import values
+from tests.support.conductors import MEMBER
+from tests.unit.conductor.leases.bench import LeaseBench
+
+
+def verbs(bench, lease_id):
+    return [c.verb for c in bench.read(Composer(bench.conf).compose, bench.members(lease_id))]
+
+
+def assert_requeued_once_destroyed(bench, lease_id):
+    assert bench.lease(lease_id).state is LeaseState.VACATING
+    bench.answer(lease_id, None)
+    lease = bench.lease(lease_id)
+    assert (lease.state, lease.time_left, lease.eviction, lease.due_at) == (
+        "queued",
+        100,
+        None,
+        None,
+    )
+    members = bench.members(lease_id)
+    assert {(s.state, s.task, s.host, s.launched_at) for s in members} == {
+        (State.BUILDING, None, None, None)
+    }
+    assert (bench.host("a").claims, bench.usage().instances) == (0, len(members))
+
+
+def test_a_suspended_lease_keeps_its_disks_and_the_rest_of_its_time(any_ledger):
+    bench = LeaseBench(any_ledger)
+    lease_id = bench.preempt(bench.running())
+    assert verbs(bench, lease_id) == [Verb.SUSPEND] * 2
+    bench.finish(bench.members(lease_id)[0], power=Power.SUSPENDED)
+    bench.tend()
+    assert bench.lease(lease_id).state is LeaseState.VACATING
+    bench.answer(lease_id, Power.SUSPENDED)
+    lease = bench.lease(lease_id)
+    assert (lease.state, lease.time_left, lease.preemptions) == (LeaseState.SUSPENDED, 70, 1)
+    assert (lease.eviction, lease.ends_at, lease.due_at) == (None, None, None)
+    assert (bench.host("a").used, bench.host("a").claims) == (Amounts(0, 0, 2048), 2)
+
+    bench.start(lease_id)
+    assert verbs(bench, lease_id) == [Verb.WAKE] * 2
+    bench.answer(lease_id, Power.RUNNING)
+    assert {server.state for server in bench.members(lease_id)} == {State.ACTIVE}
+    bench.tend(70)
+    assert bench.lease(lease_id).state is LeaseState.ENDED
+
+
+def test_a_host_that_has_shrunk_below_its_claims_can_still_suspend(bench):
+    lease_id = bench.preempt(bench.running())
+    bench.ledger.write(lambda tx: tx.execute(schema.hosts.update().values(capacity_disk_mb=1)))
+    bench.answer(lease_id, Power.SUSPENDED)
+    assert bench.lease(lease_id).state is LeaseState.SUSPENDED
+
+
+def test_a_guest_that_was_off_wakes_as_it_was(bench):
+    [server] = bench.members(lease_id := bench.running(count=1))
+    bench.workflows.act(MEMBER, server.id, Verb.STOP)
+    bench.answer(bench.preempt(lease_id), Power.OFF)
+    assert (bench.server(server).state, bench.host("a").used.memory_mb) == (State.SUSPENDED, 0)
+    bench.answer(bench.start(lease_id), Power.OFF)
+    assert (bench.server(server).state, bench.lease(lease_id).state) == (State.STOPPED, "running")
+
+
+def test_a_requeued_lease_keeps_its_place_and_runs_again(bench):
+    lease_id = bench.preempt(bench.running(), suspend=False)
+    assert verbs(bench, lease_id) == [Verb.DESTROY] * 2
+    assert_requeued_once_destroyed(bench, lease_id)
+    assert bench.lease(lease_id).created_at == 1000
+    bench.answer(bench.start(lease_id), Power.RUNNING)
+    assert {server.state for server in bench.members(lease_id)} == {State.ACTIVE}
+
+
+def test_a_lease_that_is_still_being_built_is_requeued(bench):
+    lease_id = bench.start(bench.submit())
+    building, unlucky = bench.members(lease_id)
+    bench.finish(unlucky, Result.FAILED, None)
+    bench.preempt(lease_id)
+    bench.finish(building)  # too late
+    assert bench.tasks(lease_id) == [Task.WITHDRAWING, None]
+    assert_requeued_once_destroyed(bench, lease_id)
+
+
+@pytest.mark.parametrize("trouble", ["fails", "outlasts its time", "does not wake"])
+def test_a_suspension_that_goes_wrong_for_one_server_requeues_all(bench, trouble):
+    lease_id = bench.preempt(bench.running())
+    first, second = bench.members(lease_id)
+    bench.finish(first, power=Power.SUSPENDED)
+    if trouble == "fails":
+        bench.finish(second, Result.FAILED, Power.RUNNING)
+    elif trouble == "outlasts its time":
+        bench.tend(19)
+        assert bench.tasks(lease_id) == [None, Task.SUSPENDING]
+        bench.now += 1
+    else:
+        bench.answer(lease_id, Power.SUSPENDED)
+        bench.finish(bench.members(bench.start(lease_id))[0], Result.FAILED, None)
+    bench.tend()
+    assert bench.tasks(lease_id) == [Task.WITHDRAWING] * 2
+    assert_requeued_once_destroyed(bench, lease_id)
+
+
+def test_a_lease_whose_end_passed_in_an_outage_is_not_preempted(bench):
+    lease = bench.lease(bench.preempt(bench.running(), after=500))
+    assert (lease.state, lease.preemptions) == (LeaseState.ENDED, 0)
+
+
+def test_a_server_deleted_during_a_suspension_leaves_the_rest_suspended(bench):
+    lease_id = bench.preempt(bench.running())
+    doomed, other = bench.members(lease_id)
+    bench.workflows.act(MEMBER, doomed.id, Verb.DESTROY)
+    bench.finish(other, power=Power.SUSPENDED)
+    bench.answer(lease_id, None)
+    assert (bench.lease(lease_id).state, bench.lease(lease_id).count) == (LeaseState.SUSPENDED, 1)
+
+
+def test_a_server_that_a_rebuild_lost_goes_when_its_lease_is_preempted(bench):
+    lost = bench.members(lease_id := bench.running())[0]
+    bench.workflows.act(MEMBER, lost.id, Verb.REBUILD)
+    bench.finish(bench.server(lost), Result.FAILED, None)
+    bench.answer(lease_id, None)
+    bench.answer(bench.preempt(lease_id), Power.SUSPENDED)
+    assert (bench.lease(lease_id).state, bench.lease(lease_id).count) == (LeaseState.SUSPENDED, 1)
+
+
+@pytest.mark.parametrize("suspend", [False, True])
+@pytest.mark.parametrize("beforehand", [False, True])
+def test_a_guest_on_a_forced_down_host_is_never_built_a_second_time(bench, suspend, beforehand):
+    lease_id = bench.running()
+    bench.workflows.set_forced_down("a", beforehand)
+    bench.preempt(lease_id, suspend)
+    bench.workflows.set_forced_down("a", True)
+    bench.tend()
+    assert "forced down" in bench.lease(lease_id).fault.message
+    assert (bench.host("a").claims, bench.usage(), bench.members(lease_id)) == (0, Usage(), [])
+    assert len(bench.read(leftovers.on_hosts, ["a"])) == 2
+
+
+def test_a_guest_that_cannot_be_destroyed_keeps_its_claim_and_fails_the_lease(bench):
+    lease_id = bench.preempt(bench.running(count=1), suspend=False)
+    bench.finish(*bench.members(lease_id), Result.FAILED)
+    assert (bench.lease(lease_id).state, bench.host("a").claims) == (LeaseState.FAILED, 1)
+
+
+def test_a_hosts_reboot_starts_a_guest_that_was_waking_and_none_that_is_suspended(bench):
+    host = Registration("a", "agent-a", values.inventory(), ())
+    bench.workflows.register(replace(host, boot_id="first"))
+    both = bench.suspended(), bench.start(bench.suspended())
+    off = tuple(Sighting(s.id, Power.OFF, 2) for each in both for s in bench.members(each))
+    bench.workflows.register(replace(host, boot_id="second", guests=off))
+    assert [bench.tasks(each) for each in both] == [[None] * 2, [Task.RESUMING] * 2]
+    assert {server.state for server in bench.members(both[0])} == {State.SUSPENDED}
