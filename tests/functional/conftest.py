@@ -1,7 +1,7 @@
 """The `cloud` fixture; tests/support/cloud.py says how to use it.
 
 A control plane costs seconds to start, so tests with the same setup run together and share one,
-whose fleet has the hosts of them all. With `-n 2 --dist loadgroup` each goes to one worker.
+whose fleet has the hosts of them all. With `--dist loadgroup` each goes to one worker.
 """
 
 import zlib
@@ -15,6 +15,7 @@ from tests.support.control_plane import BACKENDS, ControlPlane, Setup
 _HERE = Path(__file__).parent
 _SETUP = pytest.StashKey[Setup]()
 _ZONE = pytest.StashKey[str]()
+_NEXT_SETUP = pytest.StashKey[Setup | None]()
 
 
 def pytest_generate_tests(metafunc):
@@ -38,6 +39,11 @@ def pytest_collection_modifyitems(items):
             sharing.setdefault(setup, []).append(item)
     alone = [item for item in items if _SETUP not in item.stash]
     items[:] = alone + [item for group in sharing.values() for item in group]
+
+
+@pytest.hookimpl(tryfirst=True)  # before the fixtures end
+def pytest_runtest_teardown(item, nextitem):
+    item.stash[_NEXT_SETUP] = nextitem and nextitem.stash.get(_SETUP, None)
 
 
 def _setup_of(item):
@@ -96,3 +102,5 @@ def cloud(request, planes):
     except BaseException:
         planes.stop()  # or every later test would fail for this one's fault
         raise
+    if request.node.stash.get(_NEXT_SETUP, None) != plane.setup:
+        planes.stop()  # an idle cloud's heartbeats would slow the rest of the run
