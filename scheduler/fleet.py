@@ -15,6 +15,7 @@ from hostler.model.topology import KIB_PER_MB
 from scheduler import columns
 from scheduler.columns import Ints, Platform
 from scheduler.facets import Distinct
+from scheduler.name_tests import NameTests
 from scheduler.numa.cells import CellTable
 from scheduler.residents import Property, Residents
 from scheduler.view import Hosts, Labels
@@ -48,6 +49,7 @@ class Fleet:
         self.custom: dict[str, Ints] = {}  # for each class, a row of free and one of declared
         self.cells = CellTable()
         self.residents = Residents()
+        self.name_tests = NameTests()
         self.booked: dict[str, Amounts] = {}  # by host, the part of its usage that is yet to come
         self.label_keys: frozenset[str] = frozenset()
         self.largest: tuple[int, ...] = (0, 0, 0)

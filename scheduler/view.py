@@ -1,6 +1,6 @@
 """The read-only view of hosts that rules get."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -149,6 +149,10 @@ class Hosts:
 
     def named(self, names: Iterable[str]) -> Mask:
         return self.pick(self._fleet.column_of(dict.fromkeys(names, 1))) > 0
+
+    def names_where(self, key: Hashable, predicate: Callable[[str], bool]) -> Mask:
+        """The answers are kept under `key`, which must stand for this predicate alone."""
+        return self.pick(self._fleet.name_tests.column(self._fleet.names, key, predicate))
 
     def pick(self, column: NDArray[N]) -> NDArray[N]:
         """These hosts' entries of a column that covers the whole fleet."""

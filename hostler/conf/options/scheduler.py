@@ -95,6 +95,12 @@ FILTER_SCHEDULER = [
         help="Weight of the soft-anti-affinity policy.",
     ),
     Opt(
+        "rank_weight_multiplier",
+        types.number(-1e12, 1e12),
+        default=20.0,
+        help="Weight of each point of a lease's rank, such as a template's SCHED_RANK.",
+    ),
+    Opt(
         "io_ops_weight_multiplier",
         types.number(-1e12, 1e12),
         default=0.0,

@@ -157,6 +157,8 @@ def demand(rng, shapes, group, host_names):
             host=_seldom(rng, 0.05, names),
             same_host=() if near is None else ("a-server",),
             different_host=("a-server",) if far else (),
+            requirements=_seldom(rng, 0.12, twins.REQUIREMENTS),
+            rank=_seldom(rng, 0.12, twins.RANKS),
         ),
         "networks": _seldom(rng, 0.1, [("front",), ("front", "back")], ()),
         "same_hosts": near or (),

@@ -26,6 +26,27 @@ CAPABILITIES = {
     ("num_instances", "<= 1"): lambda host: host.claims <= 1,
     ("free_disk_mb", ">= 30000"): lambda host: free(host, "disk_mb") >= 30_000,
 }
+REQUIREMENTS = {
+    'HYPERVISOR = kvm & NAME != "*-1"': lambda host: not host.name.endswith("-1"),
+    "RUNNING_VMS < 2 | RUNNING_VMS = 3": lambda host: host.claims in (0, 1, 3),
+    "tier = G?LD | TIER > 2 & !(RACK = r1)": lambda host: (
+        bool({"gold", "3"} & set(host.labels.get("tier", ()))) and host.inventory.rack != "r1"
+    ),
+    "RACK != r2 & KVM_CPU_FEATURES @> avx2": lambda host: (
+        host.inventory.rack in ("r1", "r3") and "avx2" in host.inventory.cpu_info.features
+    ),
+    "FREE_DISK > 25000 & MAX_CPU > 100": lambda host: (
+        free(host, "disk_mb") > 25_000 and _spare_and_whole(host, "cpu_milli")[1] > 1000
+    ),
+}
+RANKS = {
+    "-RUNNING_VMS": lambda host: -host.claims,
+    "FREE_CPU / 300 - 2 * tier": lambda host: int(
+        _spare_and_whole(host, "cpu_milli")[0] / 10 / 300
+        - 2 * max((int(one) for one in host.labels.get("tier", ()) if one.isdigit()), default=0)
+    ),
+    "FREEMEMORY / 1048576": lambda host: _spare_and_whole(host, "memory_mb")[0] // 1024,
+}
 ARCHITECTURES = {"amd64": "x86_64", "i686": "x86_64", "arm64": "aarch64"}
 HYPERVISORS = {"kvm": "QEMU", "simulated": "simulated"}
 VERSIONS = {">=7.2, <8": {7_002_000}, "!=7.2": {8_000_000, 9_001_000}}
@@ -176,6 +197,11 @@ def runs_the_image(host, ask):
     )
 
 
+def as_required(host, ask):
+    text = ask.demand.spec.hints.requirements
+    return text is None or REQUIREMENTS[text](host)
+
+
 def untried(host, ask):
     return ask.demand.retry is None or host.name not in ask.demand.retry.failed_hosts
 
@@ -219,6 +245,7 @@ FILTERS = {
     "networks": on_its_networks,
     "image_properties": runs_the_image,
     "capabilities": lambda host, ask: all(CAPABILITIES[c](host) for c in ask.needs.capabilities),
+    "requirements": as_required,
     "down": lambda host, ask: host.heard and not host.forced_down,
     "disabled": lambda host, ask: not host.disabled,
     "retry": untried,
@@ -282,6 +309,18 @@ def image_props(host, ask):
     )
 
 
+def rank(hosts, ask):
+    if (text := ask.demand.spec.hints.rank) is None:
+        return [0] * len(hosts)
+    scores = {name: RANKS[text](host) for name, host in ask.hosts.items()}
+    for weigher in ("soft_affinity", "soft_anti_affinity", "build_failure"):
+        if ask.conf.filter_scheduler[f"{weigher}_weight_multiplier"] > 0:
+            steps = dict(zip(ask.hosts, WEIGHERS[weigher](ask.hosts.values(), ask), strict=True))
+            best, lead = max(steps.values()), max(scores.values()) - min(scores.values())
+            scores = {name: scores[name] - (best - steps[name]) * (lead + 1) for name in scores}
+    return [scores[host.name] for host in hosts]
+
+
 def each(rule):
     return lambda hosts, ask: [rule(host, ask) for host in hosts]
 
@@ -294,6 +333,7 @@ WEIGHERS = {
     "build_failure": each(lambda host, ask: -host.failed_builds),
     "soft_affinity": soft(Policy.SOFT_AFFINITY, 1),
     "soft_anti_affinity": soft(Policy.SOFT_ANTI_AFFINITY, -1),
+    "rank": rank,
     "io_ops": each(lambda host, ask: ask.builds[host.name]),
     "num_instances": each(lambda host, ask: host.claims),
     "hypervisor_version": hypervisor_version,

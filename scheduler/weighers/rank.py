@@ -1,0 +1,48 @@
+"""A lease's rank: prefers the host on which an expression over its attributes is highest."""
+
+import numpy as np
+from oslo_config.cfg import ConfigOpts
+
+from hostler.model.expressions.parsing import parse_rank
+from hostler.model.groups import Policy
+from scheduler.expressions import ranks
+from scheduler.rules import Hosts, Request, Scores
+from scheduler.weighers.configured import ConfiguredWeigher
+
+
+class RankWeigher(ConfiguredWeigher):
+    """Ranks are whole numbers and are not scaled down, so a lead of 1 outweighs all resources.
+
+    A large lead would also outweigh soft policies and failed builds, whatever their multipliers.
+    So a host loses more than the fleet's widest lead for each step that it is behind in those.
+    """
+
+    multiplier_key = "rank_weight_multiplier"
+
+    def __init__(self, conf: ConfigOpts) -> None:
+        super().__init__(conf)
+        options = conf.filter_scheduler
+        self._shuns_failures = options.build_failure_weight_multiplier > 0
+        self._signs: dict[Policy | None, int] = {
+            Policy.SOFT_AFFINITY: int(options.soft_affinity_weight_multiplier > 0),
+            Policy.SOFT_ANTI_AFFINITY: -int(options.soft_anti_affinity_weight_multiplier > 0),
+        }
+
+    def applies(self, request: Request) -> bool:
+        text = request.hints.rank
+        return text is not None and parse_rank(text) is not None
+
+    def scores(self, hosts: Hosts, request: Request) -> Scores:
+        tree, fleet = parse_rank(request.hints.rank or ""), hosts.fleet()
+        assert tree is not None
+        above = []  # what comes before the rank, the weakest first
+        if request.has_members and (sign := self._signs.get(request.policy)):
+            above.append(sign * request.members)
+        if self._shuns_failures and fleet.failed_builds().any():
+            above.append(-fleet.failed_builds())
+        if not above or not len(fleet):
+            return ranks(tree, hosts)
+        scores = ranks(tree, fleet)
+        for steps in above:
+            scores = scores + (steps - steps.max()) * (np.ptp(scores) + 1)
+        return hosts.pick(scores)
