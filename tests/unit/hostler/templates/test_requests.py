@@ -61,7 +61,11 @@ def check_warnings(warnings, expected):
         ("", {"name": "lease", "image": "i-empty", "networks": []}, []),
         ("DISK=[IMAGE=ubuntu, SIZE=8193]", {"image": "i-ubuntu", "disk_gb": 9}, ["--image is not"]),
         ("DISK=[IMAGE_ID=i-ubuntu, SIZE=1]", {"disk_gb": 5}, ["--image", "needs 5 GiB"]),
-        ("DISK=[TYPE=swap] DISK=[IMAGE=c] DISK=[IMAGE=Debian]", {"disk_gb": 0}, ["one disk"] * 2),
+        (
+            "DISK=[TYPE=swap] DISK=[IMAGE=c] DISK=[IMAGE=Debian]",
+            {"disk_gb": None},
+            ["one disk"] * 2,
+        ),
         ("NIC=[NETWORK=FRONT] NIC=[NETWORK_ID=n-back]", {"networks": ["n-front", "n-back"]}, []),
         ('CPU=" 0.0001 " VCPU=2', {"cpu": 0.001, "vcpus": 2}, []),
         (
