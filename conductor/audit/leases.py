@@ -17,7 +17,7 @@ def check(rows: Rows, now: float, overdue_after: float) -> Iterator[Violation]:
     for server in rows.servers.values():
         if server.state is State.DELETED or server.task is Task.DELETING:
             continue
-        if server.lease_id in rows.leases:
+        if server.lease_id and server.lease_id in rows.leases:
             members[server.lease_id].append(server)
         elif server.state is State.SUSPENDED:
             message = f"Server {server.id} is suspended, and has no lease to wake it."

@@ -1,6 +1,7 @@
 """Managed save and CPU weights, against a private daemon and real QEMU."""
 
 import logging
+from concurrent.futures import ThreadPoolExecutor
 from string import ascii_uppercase
 
 import pytest
@@ -56,6 +57,17 @@ def test_a_guest_goes_on_where_it_was_whoever_dies(real, libvirtd, monkeypatch):
     assert list(libvirtd.folder.rglob("*.save"))
     real.driver.destroy(real.id)
     assert not list(libvirtd.folder.rglob("*.save"))
+
+
+def test_a_wake_waits_for_a_save_that_an_earlier_agent_began(real, libvirtd):
+    real.driver.spawn(real.id, 1, real.spec())
+    domain = libvirtd.domain(real.id)
+    with ThreadPoolExecutor() as earlier_agent:
+        saving = earlier_agent.submit(domain.managedSave)
+        until(lambda: real.driver.guest(real.id).power != "running", "the save to begin")
+        real.driver.wake(real.id, 3)
+        saving.result()
+    assert real.state() == ("running", 3)
 
 
 def test_a_crashed_guest_gives_up_its_memory_and_stays_off(real, libvirtd):
