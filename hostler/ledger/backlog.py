@@ -10,7 +10,8 @@ from hostler.model.servers import State
 _TOTAL = sa.select(sa.func.count()).where(
     servers.c.task_sent_at >= 0, sa.case((servers.c.state == State.BUILDING, 1), else_=0) == 1
 )
-_PROJECT = servers.c.project_id
+# Given the bare column, SQLite would walk all servers in its order, to save a sort.
+_PROJECT = sa.type_coerce(servers.c.project_id, sa.String).concat(sa.literal_column("''"))
 _BY_PROJECT = _TOTAL.with_only_columns(_PROJECT, sa.func.count()).group_by(_PROJECT)
 
 

@@ -64,6 +64,14 @@ def _costs_after_storing(api, numbers):
     return costs
 
 
+def test_counting_the_backlog_passes_over_no_server_that_waits_for_a_lease(ledger):
+    waiting = [values.server(lease_id="lease", task=None, task_sent_at=None) for _ in range(500)]
+    ledger.write(lambda tx: servers.add(tx, waiting))
+    with _steps_of(ledger) as steps, ledger.read() as db:
+        assert (backlog.total(db), backlog.by_project(db)) == (0, {})
+    assert 0 < len(steps) < 500
+
+
 def test_routine_work_costs_the_same_with_many_more_servers(ledger, tmp_path):
     api = Api(ledger, tmp_path)
     ledger.write(lambda tx: quotas.set_limits(tx, PROJECT, {"instances": 9999}, "member-id"))
