@@ -43,15 +43,13 @@ def figure(
     hosts: Hosts, which: Figure, claims: Any = 0, each: tuple[int, ...] = (0, 0, 0)
 ) -> Scores:
     """As it would be after that many more claims, each for these amounts."""
-    figures: Scores
     if which is Figure.RUNNING_VMS:
-        figures = hosts.claims().astype(np.float64) + claims
-        return figures
+        return np.asarray(hosts.claims() + claims, np.float64)
     resource = RESOURCE_OF[which]
     most, free, _, times, over = _RESOURCES[resource]
     whole, spare = hosts.whole(resource), hosts.spare(resource) - claims * each[resource]
-    figures = (whole if which is most else spare if which is free else whole - spare) * times / over
-    return figures
+    amounts = whole if which is most else spare if which is free else whole - spare
+    return np.asarray(amounts * times / over, np.float64)
 
 
 def meets(tree: Node, hosts: Hosts, figures: Figures | None = None) -> Mask:

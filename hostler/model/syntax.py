@@ -40,8 +40,8 @@ class Grammar:
             ended = isinstance(error, UnexpectedToken) and error.token.type == "$END"
             offset = len(text.rstrip()) if ended else error.pos_in_stream or 0
             # The error's own list is that of a merged LALR state, and may promise too much.
-            expected = error.interactive_parser.accepts() if error.interactive_parser else ()
-            raise Misspelt(offset, frozenset(expected)) from None
+            stopped: Any = error.interactive_parser
+            raise Misspelt(offset, frozenset(stopped.accepts())) from None
 
 
 def found_at(text: str, offset: int) -> str:

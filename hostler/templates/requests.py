@@ -43,7 +43,7 @@ def lease_request(
         "name": top.text("NAME") or name,
         **_terms(top.vector("HAIZEA")),
         "image": image_id,
-        "resources": resources | ({"disk_gb": disk_gb} if disk_gb else {}),
+        "resources": resources | {"disk_gb": disk_gb},
         "networks": devices.network_ids(top, networks),
         **_expression(top, "requirements", parse_requirements),
         **_expression(top, "rank", parse_rank),

@@ -63,7 +63,7 @@ def check_warnings(warnings, expected):
         ("DISK=[IMAGE_ID=i-ubuntu, SIZE=1]", {"disk_gb": 5}, ["--image", "needs 5 GiB"]),
         (
             "DISK=[TYPE=swap] DISK=[IMAGE=c] DISK=[IMAGE=Debian]",
-            {"disk_gb": None},
+            {"disk_gb": 1},
             ["one disk"] * 2,
         ),
         ("NIC=[NETWORK=FRONT] NIC=[NETWORK_ID=n-back]", {"networks": ["n-front", "n-back"]}, []),
