@@ -8,7 +8,7 @@ from conductor.transitions import Happening
 from hostler.ledger import events, guests, servers
 from hostler.ledger.session import Reader
 from hostler.model.guests import Power, Registration
-from hostler.model.servers import Action
+from hostler.model.servers import Action, Server, State
 
 _NOT_RUNNING = (Power.OFF, Power.CRASHED)
 
@@ -25,10 +25,15 @@ def happenings(db: Reader, rebooted: Collection[Registration]) -> list[Happening
         Happening(server.id, HostRebooted(power, _request_id(boots[host], server.id)))
         for (_, host), server in homes.items()
         if (power := shown.get((server.id, host))) is not None
-        and power in _NOT_RUNNING
+        and _was_ended(server, power)
         and (server.id, server.request_id) not in stops
         and server.id not in elsewhere
     ]
+
+
+def _was_ended(server: Server, power: Power) -> bool:
+    """A host's own shutdown may save its guests, as libvirt-guests does."""
+    return power in _NOT_RUNNING or (power is Power.SUSPENDED and server.state is State.ACTIVE)
 
 
 def _request_id(boot_id: str, server_id: str) -> str:

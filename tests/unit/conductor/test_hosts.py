@@ -57,6 +57,13 @@ def test_a_reboot_starts_only_what_was_meant_to_run(bench):
     assert {phase(bench, each) for each in (stopped, unanswered, moved)} == {(State.STOPPED, None)}
 
 
+def test_a_guest_that_the_hosts_shutdown_saved_is_started_again(bench):
+    server = running(bench)
+    seen = (Sighting(server.id, Power.SUSPENDED, server.generation),)
+    bench.workflows.register(Registration("a", "agent-a", values.inventory(), seen, "", "later"))
+    assert bench.server(server).task is Task.RESUMING
+
+
 def test_a_guest_that_is_off_in_the_same_boot_stays_off(bench):
     register(bench, server := running(bench), boot_id="")
     assert phase(bench, server) == (State.STOPPED, None)
