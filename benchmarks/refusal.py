@@ -25,7 +25,7 @@ from hostler.model.ids import time_ordered_id
 from hostler.model.images import Image
 from hostler.model.servers import Server, Spec
 from hostler.model.specs import needs_of
-from hostler.runtime.service import GC_THRESHOLD
+from hostler.runtime.green import GC_THRESHOLD
 from scheduler.loading import load_rules
 from scheduler.placer import Placer
 

@@ -40,7 +40,7 @@ from hostler.model.hosts import Inventory
 from hostler.model.ids import time_ordered_id
 from hostler.model.quotas import Usage
 from hostler.model.servers import State, Task
-from hostler.runtime.service import GC_THRESHOLD
+from hostler.runtime.green import GC_THRESHOLD
 
 ROUNDS = 9
 BUILDING = 20

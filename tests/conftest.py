@@ -1,6 +1,6 @@
 import gc
 
-from hostler.runtime.service import GC_THRESHOLD
+from hostler.runtime.green import GC_THRESHOLD
 
 gc.set_threshold(*GC_THRESHOLD)
 

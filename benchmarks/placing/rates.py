@@ -23,7 +23,7 @@ from hostler.ledger import claims, schema
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.rows import among, rows_for
 from hostler.runtime import logs
-from hostler.runtime.service import GC_THRESHOLD
+from hostler.runtime.green import GC_THRESHOLD
 from scheduler.loading import load_rules
 from scheduler.placer import MOST_SERVERS, Placer
 

@@ -1,5 +1,6 @@
 """Green threads. All other code is written for ordinary threads, and runs on either."""
 
+import gc
 import importlib
 import os
 import warnings
@@ -7,6 +8,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
+
+# Imports and requests make many objects and few cycles, so collecting often is wasted work.
+GC_THRESHOLD = (50_000, 20, 20)
 
 _run_in_native_thread: Callable[..., Any] | None = None
 
@@ -23,6 +27,7 @@ def patch() -> None:
     global _run_in_native_thread
     if _run_in_native_thread is not None:
         return
+    gc.set_threshold(*GC_THRESHOLD)
     # psycopg's default wait is written in C, and would stop every green thread.
     os.environ["PSYCOPG_WAIT_FUNC"] = "wait_selector"
     quieten()

@@ -28,8 +28,6 @@ from hostler.runtime.watchdog import Watchdog
 LOG = logging.getLogger(__name__)
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
-# Requests make many short-lived objects and few cycles, so collecting often is wasted work.
-GC_THRESHOLD = (50_000, 20, 20)
 COLLECT_SECONDS = 60.0
 
 
@@ -83,7 +81,6 @@ def run_service(name: str, build: Callable[[ConfigOpts], Service]) -> int:
         return 1
 
     gc.freeze()
-    gc.set_threshold(*GC_THRESHOLD)
     health.withdraw(run_service)
     monitor.gauges = service.gauges
     monitor.announce()

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.accounts import CHEAP_HASHES
 from tests.support.cloud import Cloud, fleet_sections
 from tests.support.control_plane import BACKENDS, ControlPlane, Setup
 
@@ -89,7 +90,9 @@ def planes(request, tmp_path_factory):
 
 
 @pytest.fixture
-def cloud(request, planes):
+def cloud(request, planes, monkeypatch):
+    # A hash names its own cost, so the conductors check these accounts' passwords cheaply too.
+    monkeypatch.setattr(*CHEAP_HASHES)
     plane = planes.get(request.node.stash[_SETUP])
     cloud = Cloud(plane, request.node.stash[_ZONE])
     print(f"The cloud's logs are in {plane.local.state.log}")
