@@ -101,6 +101,7 @@ def cloud(request, planes, monkeypatch):
         cloud.release_builds()
         plane.revive()
         assert cloud.violations() == []
+        cloud.cancel_leases()
         assert "Traceback" not in plane.log("")
     except BaseException:
         planes.stop()  # or every later test would fail for this one's fault

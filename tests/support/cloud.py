@@ -10,6 +10,7 @@ A test takes the `cloud` fixture, and runs once on each backend. Marks say what 
         assert cloud.member.boot("1c/1G").host == cloud.host("a")
 
 The fixture ends each test with an audit, so a test must mend whatever drift it has planted.
+It then cancels the leases that are still open.
 """
 
 import os
@@ -18,6 +19,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
+from hostler.cli.lease import finding
 from hostler.ledger import servers as ledger_servers
 from tests.support.hypervisor import Hypervisor
 from tests.support.sizes import parse, shape
@@ -171,6 +173,30 @@ class Cloud:
     def _list(self, path, **query):
         query |= {"name": self.name_prefix, "all_tenants": 1}
         return self.admin.compute("GET", path, **query)["servers"]
+
+    # Leases
+
+    def leases(self):
+        """The open leases of every project. Only one test has any at a time."""
+        return finding.leases(self.plane.admin, all_projects=True)
+
+    def lease(self, lease):
+        """The lease as it is now."""
+        return self.admin.compute("GET", f"/leases/{lease['id']}")["lease"]
+
+    def await_lease(self, lease, **fields):
+        def if_so():
+            found = self.lease(lease)
+            return found if fields.items() <= found.items() else None
+
+        return until(if_so, lambda: f"{fields} in {self.lease(lease)}")
+
+    def cancel_leases(self):
+        """All tests share one queue. Those that wait go first, so that none starts meanwhile."""
+        if leases := self.leases():
+            for lease in reversed(leases):
+                self.admin.cancel(lease)
+            self.all_settled()
 
     # The audit
 

@@ -37,7 +37,7 @@ class User:
     """Requests return once they are accepted. Servers go to the test's own hosts."""
 
     def __init__(self, client, cloud):
-        self.compute = client.compute
+        self.client, self.compute = client, client.compute
         self.project_id = client.project_id
         self._cloud = cloud
 
@@ -68,6 +68,20 @@ class User:
     def boot(self, size="1c/1G", group=None, **fields):
         """Create a server, and return it once its build has ended."""
         return self._cloud.settled(self.create(size, group, **fields))
+
+    def lease(self, size="1c/1G", **terms):
+        """Returns the lease once it is decided. A refusal raises `Refused`."""
+        lease = {
+            "name": self._cloud.name_prefix,
+            "flavor": self._cloud.plane.flavor(size),
+            "image": next(iter(IMAGE_NAMES)),
+            "networks": [],
+            "availability_zone": self._cloud.zone,
+        }
+        return self.compute("POST", "/leases", {"lease": lease | terms})["lease"]
+
+    def cancel(self, lease):
+        self.compute("DELETE", f"/leases/{lease['id']}")
 
     def act(self, server_id, action, arguments=None):
         self.compute("POST", f"/servers/{server_id}/action", {action: arguments})
