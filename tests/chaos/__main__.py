@@ -12,7 +12,7 @@ from pathlib import Path
 from tests.chaos.run import BACKENDS, Plan, run
 
 _NUMBERS = {
-    "requests": "creates and deletes, in all",
+    "requests": "creates, deletes, leases and cancels, in all",
     "faults": "kills and pauses, in all",
     "wave": "faults that overlap, before the cloud is left to recover",
     "hosts": "simulated hosts; at least 10",
@@ -48,6 +48,7 @@ def main():
     _tally("Requests", result.requests)
     _tally("Tries that were repeated", result.retries)
     _tally("Faults", result.faults)
+    _tally("Leases", result.leases)
     print(f"Guests started: {result.guests_started}; then {result.filled_with} to fill the fleet")
     if times := result.recoveries:
         print(f"Recovery: median {statistics.median(times):.1f} s, longest {max(times):.1f} s")

@@ -38,7 +38,7 @@ class Api:
 
     def compute(self, method, path, body=None, **query):
         """Raises `Refused` for any error but those that say to try again."""
-        is_create = (method, path) == ("POST", "/servers")
+        is_create = method == "POST" and path in ("/servers", "/leases")
         headers = {"Idempotency-Key": uuid.uuid4().hex} if is_create else {}
         target = self._prefix + path + (f"?{urlencode(query)}" if query else "")
         return self._until_answered(method, target, body, headers)[1]

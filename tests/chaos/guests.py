@@ -54,8 +54,8 @@ class Watcher:
                 self.changes.append(Change(self._hosts[event.wd], event.name, started))
 
 
-def judge(changes, owed, host_vcpus):
-    """Yields what was ever wrong on the hypervisors."""
+def judge(changes, owed, vcpus_of):
+    """Yields what was ever wrong on the hypervisors. `vcpus_of` is by host."""
     hosts_of, members = defaultdict(set), defaultdict(set)
     used, starts = Counter(), Counter()
     for host, server_id, started in changes:
@@ -77,8 +77,8 @@ def judge(changes, owed, host_vcpus):
         if host not in hosts_of[server_id]:
             hosts_of[server_id].add(host)
             used[host] += server.vcpus
-        if used[host] > host_vcpus:
-            yield f"{server_id} took {host} to {used[host]} of {host_vcpus} vCPUs"
+        if used[host] > vcpus_of[host]:
+            yield f"{server_id} took {host} to {used[host]} of {vcpus_of[host]} vCPUs"
         if server.group:
             taken = {where for peer, where in peers if peer != server_id}
             broken = {"anti-affinity": host in taken, "affinity": bool(taken - {host})}

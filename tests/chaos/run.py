@@ -6,12 +6,14 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from math import inf
 from random import Random
 
 from hostler.cli.local.seed import IMAGE_NAMES
-from tests.chaos import faults, guests
+from hostler.ledger import servers as server_rows
+from tests.chaos import faults, guests, leases
 from tests.chaos.api import Api
-from tests.chaos.workload import GONE, SIZES, TOO_LARGE, WORKLOAD, Owed, Users
+from tests.chaos.workload import GONE, SIZES, TOO_LARGE, WORKLOAD, ZONE, Owed, Users
 from tests.support import private_servers as private
 from tests.support.control_plane import ControlPlane, Setup
 from tests.support.hypervisor import Hypervisor
@@ -55,6 +57,7 @@ class Result:
     requests: Counter = field(default_factory=Counter)
     retries: Counter = field(default_factory=Counter)
     faults: Counter = field(default_factory=Counter)
+    leases: Counter = field(default_factory=Counter)  # how they ended
     guests_started: int = 0  # under the faults
     filled_with: int = 0
 
@@ -63,9 +66,17 @@ def run(plan, folder, say=print):
     with ExitStack() as held:
         database, broker = (kind and held.enter_context(kind()) for kind in BACKENDS[plan.backend])
         setup = Setup(plan.backend, plan.options, plan.processes, plan.processes, plan.processes)
-        host = shape(f"{HOST_VCPUS}c/{HOST_VCPUS}G", count=plan.hosts, build_seconds=0.3)
+        fleet = {
+            f"hosts.{zone}": shape(
+                f"{n}c/{n}G", count=count, build_seconds=0.3, availability_zone=zone
+            )
+            for zone, count, n in (
+                (ZONE, plan.hosts, HOST_VCPUS),
+                (leases.ZONE, leases.HOSTS, leases.HOST_VCPUS),
+            )
+        }
         urls = database and database.url, broker.url
-        plane = held.enter_context(closing(ControlPlane(folder, setup, {"hosts.host": host}, urls)))
+        plane = held.enter_context(closing(ControlPlane(folder, setup, fleet, urls)))
         return _Run(plan, plane, _victims(plane, database, broker), say).complete()
 
 
@@ -86,7 +97,10 @@ class _Run:
         self._flavors = {size: plane.flavor(f"{size}c/{size}G") for size in {*SIZES, TOO_LARGE}}
         most = SERVERS_PER_HOST * plan.hosts
         self._users = Users(self._api, self._flavors, most, Random(plan.seed))
-        self._result = Result([], [], self._users.sent, self._api.retries, victims.inflicted)
+        users = self._users
+        self._result = Result(
+            [], [], users.sent, self._api.retries, victims.inflicted, users.lessees.endings
+        )
 
     def complete(self):
         local, result = self._plane.local, self._result
@@ -99,11 +113,30 @@ class _Run:
                 self._reckon()
             except AssertionError as error:
                 result.problems.append(str(error))
-        result.problems += guests.judge(watcher.changes, self._users.owed, HOST_VCPUS)
+        owed = self._users.owed | self._leased({change.server_id for change in watcher.changes})
+        vcpus_of = {
+            host: leases.HOST_VCPUS if host.startswith(leases.ZONE) else HOST_VCPUS
+            for host in local.host_names
+        }
+        result.problems += guests.judge(watcher.changes, owed, vcpus_of)
         for log in sorted(local.state.log.glob("*.log")):
             if "Traceback" in log.read_text():
                 result.problems.append(f"{log} has a traceback")
         return result
+
+    def _leased(self, server_ids):
+        """From the ledger, since a lease may have ended before its submission is answered."""
+        with self._plane.ledger.read() as db:
+            found = server_rows.get_many(db, server_ids - self._users.owed.keys())
+        asked = {due.id: due.terms for due in self._users.lessees.owed.values() if due.id}
+        return {
+            # The watcher cannot tell a suspended guest from a running one.
+            server.id: Owed(0, None, GONE, inf)
+            if asked[server.lease_id]["preemptible"]
+            else Owed(server.spec.flavor.vcpus, None, GONE)
+            for server in found.values()
+            if server.lease_id in asked
+        }
 
     def _waves(self):
         plan = self._plan
@@ -116,6 +149,7 @@ class _Run:
                 self._victims.inflict(wave, plan.gap)
                 healed = time.monotonic()
                 sending.result()
+            self._end_leases()
             self._settle()
             self._result.recoveries.append(time.monotonic() - healed)
             self._say(f"Wave {number + 1}: recovered in {self._result.recoveries[-1]:.1f} s")
@@ -139,12 +173,27 @@ class _Run:
             marker = {"marker": found[-1].id}
         return {server.id: server for server in found}
 
+    def _end_leases(self):
+        """Each must end as its requests left it. `_settle` then finds any server that one left."""
+        lessees, deadline = self._users.lessees, time.monotonic() + self._plan.patience
+        while unended := lessees.unended():
+            assert time.monotonic() < deadline, f"{len(unended)} leases never ended: {unended[0]}"
+            time.sleep(0.25)
+        wrong = list(lessees.wrong())
+        assert not wrong, f"{len(wrong)} leases are wrong: {'; '.join(wrong[:3])}"
+
     def _settle(self):
         """Wait until no server has a task. Each must then be as its requests left it."""
         deadline = time.monotonic() + self._plan.patience
         while True:
             servers = self._servers()
-            busy = [each for each in servers.values() if each.task or each.status == "BUILD"]
+            busy = [
+                each
+                for each in servers.values()
+                if each.task
+                or each.status == "BUILD"
+                or each.body["name"].startswith(leases.PREFIX)
+            ]
             if not busy:
                 break
             assert time.monotonic() < deadline, f"{len(busy)} never ended, such as {busy[0][:4]}"
@@ -183,6 +232,7 @@ class _Run:
         for start in range(0, room, _FILL_BATCH):
             count = min(_FILL_BATCH, room - start)
             server = {"name": "fill", "flavorRef": self._flavors[1], "networks": "none"}
+            server |= {"availability_zone": ZONE}
             server |= {"imageRef": next(iter(IMAGE_NAMES)), "min_count": count, "max_count": count}
             self._api.compute("POST", "/servers", {"server": server})
         added = self._servers().keys() - owed

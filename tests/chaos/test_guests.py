@@ -33,4 +33,4 @@ def test_a_history_is_judged(tmp_path, history, problems):
         for step in history.split():
             hypervisor = Hypervisor(tmp_path, step[0])
             (hypervisor.plant if step[1] == "+" else hypervisor.remove)(step[2:])
-    assert list(judge(watcher.changes, OWED, host_vcpus=4)) == problems
+    assert list(judge(watcher.changes, OWED, {"a": 4, "b": 4})) == problems

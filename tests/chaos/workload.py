@@ -13,9 +13,11 @@ from typing import NamedTuple
 
 from hostler.cli.client import Refused
 from hostler.cli.local.seed import IMAGE_NAMES
+from tests.chaos.leases import Lessees
 
 SIZES = (1, 1, 2, 4)  # vCPUs, each with 1 GiB of memory
 TOO_LARGE = 128
+ZONE = "plain"
 GONE = "gone"
 # How many servers join a group before the next is used. Any host takes a whole affinity group.
 MEMBERS = {"anti-affinity": 5, "affinity": 3, "soft-anti-affinity": 8, "soft-affinity": 2}
@@ -43,6 +45,7 @@ class Users:
     def __init__(self, api, flavors, most_servers, rng):
         self.api, self.rng = api, rng
         self.owed = {}  # by server ID
+        self.lessees = Lessees(api, rng)
         self.sent = Counter()
         self._flavors, self._most_servers = flavors, most_servers
         self._idle = []  # servers that no request has in hand, oldest first
@@ -68,6 +71,7 @@ class Users:
             "flavorRef": self._flavors[vcpus],
             "imageRef": next(iter(IMAGE_NAMES)),
             "networks": "auto",
+            "availability_zone": ZONE,
         }
         body = {"server": server} | ({"os:scheduler_hints": {"group": group.id}} if group else {})
         server_id = self.api.compute("POST", "/servers", body)["server"]["id"]
@@ -135,4 +139,10 @@ WORKLOAD = (
     Row("create, too large", 2, 1, _create_too_large),
     Row("delete", 32, -1, _delete),
     Row("delete while it builds", 12, -1, lambda users: _delete(users, newest=True)),
+    Row("lease, immediate", 1, 0, lambda users: users.lessees.run_now()),
+    Row("lease, best-effort", 1.5, 0, lambda users: users.lessees.queue()),
+    Row("lease, preemptible", 2, 0, lambda users: users.lessees.queue_preemptible()),
+    Row("lease, reservation", 2.5, 0, lambda users: users.lessees.reserve()),
+    Row("cancel a lease", 0.5, 0, lambda users: users.lessees.cancel()),
+    Row("delete a lease's server", 0.5, 0, lambda users: users.lessees.delete_a_server()),
 )

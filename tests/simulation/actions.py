@@ -32,20 +32,25 @@ def create(world):
 
 
 def delete(world):
-    server_id = _one_of(world, "state != 'deleted'" if world.kernel.chance(0.2) else "holds_quota")
-    if server_id and not isinstance(_act(world, server_id, Verb.DESTROY), HostlerError):
+    condition = "state != 'deleted'" if world.kernel.chance(0.2) else "holds_quota"
+    if server_id := one_of(world, condition):
+        destroy(world, server_id)
+
+
+def destroy(world, server_id):
+    if not isinstance(act(world, server_id, Verb.DESTROY), HostlerError):
         world.deleted.append(server_id)
 
 
 def change_power(world):
-    if server_id := _one_of(world, "host IS NOT NULL AND launched_at IS NOT NULL"):
+    if server_id := one_of(world, "host IS NOT NULL AND launched_at IS NOT NULL"):
         [(state,)] = world.rows("SELECT state FROM servers WHERE id = ?", server_id)
         usual = (Verb.START,) * 2 if state == "stopped" else (Verb.STOP, Verb.STOP, Verb.REBOOT)
-        _act(world, server_id, world.random.choice((*usual, Verb.HARD_REBOOT)))
+        act(world, server_id, world.random.choice((*usual, Verb.HARD_REBOOT)))
 
 
 def rebuild(world):
-    if server_id := _one_of(world, "host IS NOT NULL AND launched_at IS NOT NULL"):
+    if server_id := one_of(world, "host IS NOT NULL AND launched_at IS NOT NULL"):
         with world.ledger.read() as db:
             server = servers.get_many(db, [server_id])[server_id]
         order = Order(
@@ -60,12 +65,12 @@ def rebuild(world):
         )
 
 
-def _one_of(world, condition):
+def one_of(world, condition):
     found = world.rows(f"SELECT id FROM servers WHERE {condition} ORDER BY id")
     return world.random.choice(found)[0] if found else None
 
 
-def _act(world, server_id, verb):
+def act(world, server_id, verb):
     caller = world.caller()
     return world.request(
         f"{verb} {server_id}", lambda workflows: workflows.act(caller, server_id, verb)
@@ -74,3 +79,4 @@ def _act(world, server_id, verb):
 
 # Each with how often it is chosen.
 ACTIONS = {create: 2, delete: 3, change_power: 3, rebuild: 1.5}
+OPENINGS = {create: 1}

@@ -10,6 +10,7 @@ from hostler.ledger import servers
 from hostler.model.groups import Policy, Scope
 from hostler.model.guests import Power
 from hostler.model.servers import State
+from tests.simulation import lease_checks
 from tests.simulation.setting import GROUPS
 
 _HARD_GROUPS = {group.id: group for group in GROUPS if group.policy.hard}
@@ -20,6 +21,7 @@ _MAY_LAG = {
     "guest-duplicated",
     "claim-leaked",
     "task-overdue",
+    "lease-overdue",
     "affinity-broken",
     "anti-affinity-broken",
 }
@@ -104,7 +106,11 @@ def servers_show_their_guests(world):
         guest = world.hypervisors[host].domains.get(server_id)
         real = guest and guest.power
         due = State.ACTIVE if real is Power.RUNNING else State.STOPPED
-        if power != real or state not in (due, State.ERROR):
+        if power != real or state not in (
+            due,
+            State.ERROR,
+            real is not Power.RUNNING and "suspended",
+        ):
             yield f"{server_id} is {state} with power {power}, and its guest is {real}"
 
 
@@ -144,9 +150,23 @@ def _by_name(*checks):
 
 # After every commit, and every change to a guest.
 ALWAYS = _by_name(no_guest_twice, guests_are_claimed, no_overcommit, groups_hold)
+# With those, in the seeds that have leases. The first reads them for the rest.
+ALWAYS_OF_LEASES = _by_name(
+    lease_checks.terms_are_kept,
+    lease_checks.no_instant_is_overcommitted,
+    lease_checks.all_or_none,
+    lease_checks.running_guests_hold_their_room,
+)
 # Too costly for that: at the moment when the faults stop.
 AFTER_THE_STORM = _by_name(books_balance)
 # The run goes on until all of these hold at once, and fails if that takes too long.
-EVENTUALLY = _by_name(tasks_end, hosts_are_up, ledger_knows_the_guests, servers_show_their_guests)
+EVENTUALLY = _by_name(
+    tasks_end,
+    hosts_are_up,
+    ledger_knows_the_guests,
+    servers_show_their_guests,
+    lease_checks.leases_end,
+    lease_checks.waits_have_a_reason,
+)
 # Then.
-AT_REST = _by_name(requests_were_served, audit_is_clean)
+AT_REST = _by_name(requests_were_served, lease_checks.cancels_were_served, audit_is_clean)

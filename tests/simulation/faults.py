@@ -64,14 +64,25 @@ def force_down_a_living_host(world):
     _force_down(world, host, False)
 
 
+def blackout(world):
+    """Every service is down, so whatever falls due must wait for their return."""
+    for node in world.nodes:
+        node.kill()
+    world.sleep(1, 20)
+    for node in world.nodes:
+        node.revive()
+
+
 def guest_changes_power(world):
     """It shuts itself down or crashes, and may be started by hand."""
     guests = [(h, server_id) for h in world.hypervisors.values() for server_id in h.domains]
-    if guests:
+    if guests := [(h, id_) for h, id_ in guests if h.domains[id_].power is not Power.SUSPENDED]:
         hypervisor, server_id = world.random.choice(guests)
         hypervisor.set_power(server_id, world.random.choice((Power.OFF, Power.CRASHED)))
         world.sleep(0, 20)
-        if server_id in hypervisor.domains and world.kernel.chance(0.5):
+        # A guest that is started by hand as its lease is suspended takes room that nobody gave it.
+        leased = world.rows("SELECT 1 FROM servers WHERE id = ? AND lease_id NOT NULL", server_id)
+        if server_id in hypervisor.domains and not leased and world.kernel.chance(0.5):
             hypervisor.set_power(server_id, Power.RUNNING)
 
 
@@ -127,6 +138,7 @@ FAULTS = {
     partition: 2,
     broker_outage: 0.5,
     database_outage: 0.5,
+    blackout: 0.5,
     reboot: 1.5,
     fence: 1.5,
     force_down_a_living_host: 1,

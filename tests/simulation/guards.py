@@ -4,10 +4,12 @@ from unittest import mock
 
 from compute_agent import commands, lifecycle
 from conductor import recounts
+from conductor.leases import following
 from conductor.lifecycle import table
 from conductor.reconciler import Reconciler
-from hostler.ledger import placements, servers
+from hostler.ledger import leases, placements, servers
 from hostler.model.servers import State
+from scheduler.leases import timeline
 
 
 def _any_answer_is_awaited():
@@ -52,6 +54,22 @@ def _nothing_is_sent_again():
     return mock.patch.object(Reconciler, "_take_stalled", take_none)
 
 
+def _boots_ignore_bookings():
+    return mock.patch.object(timeline, "peak", lambda host, *_: timeline.Load(host.used, host.held))
+
+
+def _a_lease_ignores_its_servers():
+    return mock.patch.object(following.Change, "fails", lambda *_: False)
+
+
+def _no_release_wakes_the_line():
+    """Leases are still served when one is due."""
+
+    return mock.patch.object(
+        leases, "any_for_a_scheduler", lambda db: leases.next_due(db) is not None
+    )
+
+
 def _nothing_is_recounted():
     return mock.patch.object(recounts, "differences", lambda *_: {})
 
@@ -64,3 +82,9 @@ WITHOUT = {
     "re-sending": _nothing_is_sent_again,
     "recounts": _nothing_is_recounted,
 }
+OF_LEASES = {
+    "bookings": _boots_ignore_bookings,
+    "shared-fates": _a_lease_ignores_its_servers,
+    "wakes": _no_release_wakes_the_line,
+}
+WITHOUT |= OF_LEASES

@@ -8,13 +8,13 @@ from typing import NamedTuple
 from unittest import mock
 
 from hostler.runtime import health
-from tests.simulation import actions, checks, faults, setting, threads
+from tests.simulation import actions, checks, faults, lease_actions, lease_checks, setting, threads
 from tests.simulation.kernel import Kernel, Violation
 from tests.simulation.world import World
 
 STORM_SECONDS = 30.0
 SETTLING_SECONDS = 180.0
-FIRST_CREATES = 2
+OPENINGS = 2
 MOST_ACTIONS = 10
 MOST_FAULTS = 4
 _LOGGERS = ("conductor", "scheduler", "compute_agent", "hostler")
@@ -35,18 +35,24 @@ class Run(NamedTuple):
         )
 
 
+def has_leases(seed):
+    """Such a run costs as much as three others."""
+    return seed % 3 == 1
+
+
 def simulate(seed, echo=None):
     """`echo` is given each line of the trace."""
     kernel = Kernel(seed, echo)
     with setting.storage().undone(), _product_in_steps():
-        world = World(kernel, checks.ALWAYS)
+        world = World(kernel, has_leases(seed))
         check = failure = None
         try:
-            _storm(world)
+            _storm(world, lease_actions if has_leases(seed) else actions)
             _require(world, checks.AFTER_THE_STORM)
             _settle(world)
             _require(world, checks.AT_REST)
             _count_endings(world)
+            _drain(world)
         except Violation as violation:
             check, failure = violation.check, str(violation)
         except Exception:
@@ -56,7 +62,7 @@ def simulate(seed, echo=None):
     return Run(seed, kernel.digest(), world.seen, check, failure)
 
 
-def _storm(world):
+def _storm(world, users):
     kernel, random = world.kernel, world.random
     world.start()
     kernel.run(1)
@@ -65,11 +71,12 @@ def _storm(world):
         for owner in owners(world):
             setattr(owner, name, chance)
 
-    moments = [random.uniform(0, 1) for _ in range(FIRST_CREATES)]
+    moments = [random.uniform(0, 1) for _ in range(OPENINGS)]
     for moment in moments:
-        kernel.after(moment, _begin, world, actions.create)
+        [task] = random.choices(list(users.OPENINGS), list(users.OPENINGS.values()))
+        kernel.after(moment, _begin, world, task)
     for table, count in (
-        (actions.ACTIONS, random.randint(MOST_ACTIONS // 2, MOST_ACTIONS)),
+        (users.ACTIONS, random.randint(MOST_ACTIONS // 2, MOST_ACTIONS)),
         (faults.FAULTS, random.randint(1, MOST_FAULTS)),
     ):
         for task in random.choices(list(table), list(table.values()), k=count):
@@ -102,6 +109,17 @@ def _settle(world):
     _require(world, checks.EVENTUALLY)
     if world.outside.tasks:
         raise Violation("requests are answered", "a user or an operator is still waiting")
+
+
+def _drain(world):
+    """Whatever a lease waited for, it must start once that has gone."""
+    for _ in world.leases:
+        if lease_checks.waiting(world):
+            _begin(world, lease_actions.make_room)
+            _settle(world)
+            _require(world, checks.AT_REST)
+    if left := lease_checks.waiting(world):
+        raise Violation("no lease starves", f"{left[0].id} is {left[0].state} on an empty fleet")
 
 
 def _require(world, table):

@@ -24,6 +24,8 @@ FLAVORS = [
         1, 1024, id="huge", name="huge", extra_specs=_PINNED | {"hw:mem_page_size": "2MB"}
     ),
 ]
+# A lease's own. A host holds one.
+LARGE = values.flavor(2, 2560, id="large", name="large", cpu_milli=1500)
 GROUPS = [
     values.group("anti-affinity", id="apart"),
     values.group("anti-affinity", id="racks-apart", scope=Scope.RACK),
@@ -57,6 +59,7 @@ _OPTIONS = {
     },
     "conductor": {"resend_interval": 8},
     "compute": {"group_check_timeout": 10, "max_concurrent_builds": 2},
+    "leases": {"suspend_rate": 2048, "head_patience": 15},
     "quota": {"instances": 10},
     "network.lan": {"id": LAN, "cidr": "10.0.0.0/29", "gateway": "10.0.0.1"},
 }
@@ -64,6 +67,8 @@ _OPTIONS = {
 VARIANTS = {
     "defaults": (4, {}),
     "late check alone": (1, {"workarounds": {"disable_group_policy_claims": True}}),
+    "no suspension": (1, {"leases": {"preemption": "requeue", "overdue_after": 10}}),
+    "no backfilling": (1, {"leases": _OPTIONS["leases"] | {"backfill": False}}),
 }
 
 

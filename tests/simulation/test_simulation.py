@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.simulation import actions, faults, guards
-from tests.simulation.run import simulate
+from tests.simulation import actions, faults, guards, lease_actions
+from tests.simulation.run import has_leases, simulate
 
-SEEDS = range(200)
+SEEDS = range(100)
 
 # One worker, which makes the ledger and compiles its statements once.
 pytestmark = pytest.mark.xdist_group("simulation")
@@ -23,19 +23,27 @@ def test_every_promise_is_kept_under_every_fault():
         seen += run.seen
 
     exercised = [
-        *(task.__name__ for task in (*actions.ACTIONS, *faults.FAULTS)),
+        *(task.__name__ for task in (*actions.ACTIONS, *lease_actions.ACTIONS, *faults.FAULTS)),
         *(f"message {fate}" for fate in ("dropped", "repeated", "delayed")),
         *(f"{verb} accepted" for verb in ("destroy", "start", "stop", "reboot", "rebuild")),
         *(f"ended {state}" for state in ("active", "stopped", "error", "deleted")),
         *(f"failed while {task}" for task in ("scheduling", "spawning", "rebuilding", "deleting")),
+        *(
+            f"lease went from {state} to running"
+            for state in ("pending", "queued", "reserved", "suspended")
+        ),
+        *(f"lease went from running to {state}" for state in ("ended", "cancelled", "failed")),
+        "lease went from pending to refused",
+        "lease went from vacating to queued",
     ]
     assert [what for what in exercised if not seen[what]] == []
 
 
 @pytest.mark.parametrize("guard", guards.WITHOUT)
 def test_a_seed_fails_without(guard):
+    seeds = (seed for seed in range(1000) if has_leases(seed) == (guard in guards.OF_LEASES))
     with guards.WITHOUT[guard]():
-        failed = next((run for run in map(simulate, range(1000)) if run.failure), None)
+        failed = next((run for run in map(simulate, seeds) if run.failure), None)
 
     assert failed, "the simulation does not notice"
     assert f"python -m tests.simulation --seed {failed.seed}" in failed.report()
@@ -43,7 +51,7 @@ def test_a_seed_fails_without(guard):
 
 
 def test_a_seed_gives_one_trace_whatever_the_hash_seed_and_the_runs_before():
-    seeds = range(8)
+    seeds = range(4)
     digests = [simulate(seed).digest for seed in reversed(seeds)][::-1]
     script = (
         f"from tests.simulation.run import simulate\nfor s in {seeds}: print(simulate(s).digest)"

@@ -4,7 +4,7 @@ from collections import Counter
 
 from hostler.model.callers import Caller
 from hostler.model.errors import HostlerError, Unavailable
-from tests.simulation import setting
+from tests.simulation import checks, setting
 from tests.simulation.database import Database, open_ledger
 from tests.simulation.hypervisor import Hypervisor
 from tests.simulation.kernel import Process, Violation, Wakeup
@@ -13,8 +13,9 @@ from tests.simulation.nodes import AgentNode, ConductorNode, SchedulerNode
 
 
 class World:
-    def __init__(self, kernel, invariants):
-        self.kernel, self.random, self._invariants = kernel, kernel.random, invariants
+    def __init__(self, kernel, has_leases):
+        self.kernel, self.random = kernel, kernel.random
+        self._invariants = checks.ALWAYS | (checks.ALWAYS_OF_LEASES if has_leases else {})
         self.seen = Counter()  # what the run has exercised
         weights = [weight for weight, _ in setting.VARIANTS.values()]
         [self.variant] = self.random.choices(list(setting.VARIANTS), weights)
@@ -24,6 +25,8 @@ class World:
         self.outside = Process(kernel, "outside")  # users and operators, who never crash
         self.ledger = None  # theirs: it takes no steps, and never fails
         self.created, self.deleted = [], []  # the servers of the requests that were accepted
+        self.cancelled = []  # likewise, leases
+        self.leases, self.lease_rows = {}, []  # as the last check saw them
 
         self.hypervisors, self.agents = {}, []
         for name, hosts in setting.FLEET.items():
@@ -51,9 +54,9 @@ class World:
     def sleep(self, least, most):
         self.outside.sleep(self.random.uniform(least, most))
 
-    def caller(self):
+    def caller(self, project="project"):
         self._requests += 1
-        return Caller("user", "project", frozenset({"member"}), f"req-{self._requests}")
+        return Caller("user", project, frozenset({"member"}), f"req-{self._requests}")
 
     def request(self, label, handle):
         """Have a conductor call `handle` with its workflows, as its API would.
