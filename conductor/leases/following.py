@@ -35,6 +35,12 @@ class Change(NamedTuple):
         preempted = before.task in _PREEMPTION or lease.state is LeaseState.VACATING
         return preempted or before.state is State.BUILDING
 
+    def strands(self, lease: Lease) -> bool:
+        """A delete has cut a wake short and then failed, so nothing would wake the server."""
+        stays = self.alters_count and not is_leaving(self.after)
+        asleep = self.after.state is State.SUSPENDED
+        return stays and asleep and lease.state is not LeaseState.SUSPENDED
+
 
 def follow(tx: Transaction, changes: list[Change]) -> None:
     """Call it once the servers are saved."""
@@ -60,6 +66,10 @@ def follow(tx: Transaction, changes: list[Change]) -> None:
         for lease in known.values()
     ]
     bookings.drop_of_servers(tx, [c.after.id for c in changes if c.alters_count])
+    # A suspended server may outlive its delete, and would then have no share in the slot.
+    bookings.drop_of_leases(
+        tx, [each.id for each in recounted if each.state is LeaseState.SUSPENDED]
+    )
     save(tx, [lease for lease in followed if lease != known[lease.id]])
 
 
@@ -82,6 +92,6 @@ def _after(lease: Lease, changes: list[Change], count: int, now: float) -> Lease
     for change in changes:
         if change.fails(lease):
             return course.close(lease, LeaseState.FAILED, now, change.after.fault)
-    if any(change.after.task is Task.WITHDRAWING for change in changes):
+    if any(change.after.task is Task.WITHDRAWING or change.strands(lease) for change in changes):
         return course.requeuing(lease, now)
     return replace(lease, due_at=now) if lease.state is LeaseState.VACATING else lease

@@ -216,7 +216,7 @@ class Fitter:
         held = self.calendar.claims_of(lease.id)
         claims = [replace(piece.claim, amounts=_to_wake(lease)) for piece in held]
         if (
-            claims
+            len(claims) == lease.count  # or one is being deleted, and stays if that fails
             and {claim.host for claim in claims}.isdisjoint(avoid)
             and self.calendar.are_well(claims, even_if_disabled=True)
             and self.calendar.first_clash(claims, window) is None

@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from conductor.commands import Composer
-from hostler.ledger import leftovers, schema
+from hostler.ledger import bookings, leftovers, schema
 from hostler.model.guests import Power, Registration, Result, Sighting, Verb
 from hostler.model.leases import LeaseState
 from hostler.model.quotas import Usage
@@ -159,3 +159,20 @@ def test_a_hosts_reboot_starts_a_guest_that_was_waking_and_none_that_is_suspende
     bench.workflows.register(replace(host, boot_id="second", guests=off))
     assert [bench.tasks(each) for each in both] == [[None] * 2, [Task.RESUMING] * 2]
     assert {server.state for server in bench.members(both[0])} == {State.SUSPENDED}
+
+
+def test_a_server_that_outlives_its_delete_is_not_left_asleep_in_a_lease_that_runs(bench):
+    lease_id = bench.start(bench.suspended())
+    doomed, other = bench.members(lease_id)
+    bench.workflows.act(MEMBER, doomed.id, Verb.DESTROY)
+    bench.finish(other, power=Power.RUNNING)
+    bench.finish(bench.server(doomed), Result.FAILED, Power.SUSPENDED)
+    bench.tend()
+    assert_requeued_once_destroyed(bench, lease_id)
+
+
+def test_a_suspended_lease_gives_up_its_whole_slot_when_a_server_is_deleted(bench):
+    bench.reserve(lease_id := bench.suspended())
+    bench.change(lease_id, state=LeaseState.SUSPENDED, due_at=None)
+    bench.workflows.act(MEMBER, bench.members(lease_id)[0].id, Verb.DESTROY)
+    assert bench.read(bookings.of_leases, [lease_id]) == []

@@ -1,7 +1,8 @@
 from msgspec.structs import replace
 
-from hostler.ledger import claims, groups, hosts, servers
+from hostler.ledger import claims, groups, hosts, leases, servers
 from hostler.model.leases import LeaseState
+from hostler.model.resources import Amounts, Claim
 from hostler.model.servers import Retry, State, Task
 from tests.support import values
 from tests.unit.scheduler import build
@@ -148,3 +149,19 @@ def test_a_failed_build_is_placed_again_within_its_lease(site, office):
         servers.save_progress(tx, [replace(server, task=Task.SCHEDULING, host=None, retry=retry)])
     assert office.placer.place([[server.id]]) == [[server.id]]
     assert site.hosts_of([server.id]) == ["b"]
+
+
+def test_a_suspended_lease_waits_until_the_delete_of_one_of_its_servers_has_ended(site, office):
+    site.add_hosts("a", vcpus=2)
+    lease = office.submit(count=2, preemptible=True)
+    kept, doomed = (replace(s, state=State.SUSPENDED, task=None) for s in office.servers(lease))
+    with site.ledger.transaction() as tx:
+        claims.shrink(tx, [Claim(s.id, "a", Amounts(disk_mb=1024)) for s in (kept, doomed)])
+        servers.save_progress(tx, [kept, replace(doomed, task=Task.DELETING)])
+        leases.save_progress(tx, [replace(lease, state=LeaseState.SUSPENDED, count=1)])
+    office.serve()
+    assert office.get(lease).state is LeaseState.SUSPENDED
+
+    site.ledger.write(lambda tx: claims.release(tx, [(doomed.id, "a")]))
+    office.serve()
+    assert office.get(lease).state is LeaseState.RUNNING
