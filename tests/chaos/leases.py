@@ -42,11 +42,19 @@ class Lessees:
         return self._submit("best_effort", 1)
 
     def queue_preemptible(self):
-        """It holds its room until a reservation takes it, or the wave ends."""
+        """It holds its room until a reservation takes it, or the wave has ended."""
         return self._submit("best_effort", "unlimited", preemptible=True)
 
     def reserve(self):
-        return self._submit(f"+00:00:0{self._rng.randint(1, 4)}", 2)
+        """One with no end cannot be missed, so it must start however long the faults last."""
+        duration = self._rng.choice((1, "unlimited"))
+        return self._submit(f"+00:00:0{self._rng.randint(1, 3)}", duration)
+
+    def begin_wave(self):
+        """Half of each host goes to a lease that a large reservation must preempt."""
+        self._left = MOST_IN_A_WAVE
+        self._submit("best_effort", "unlimited", preemptible=True, size=(HOSTS, HOST_VCPUS // 2))
+        self._in_hand = []
 
     def cancel(self):
         if lease := self._take():
@@ -61,12 +69,18 @@ class Lessees:
         return False
 
     def unended(self):
-        """End what would run for ever, and return the leases that are still open."""
+        """Cancel what has no end, once reservations have started. Returns all that were open."""
         found = self._list()
+        due = [
+            lease for lease in found if lease["kind"] == "reservation" and not lease["started_at"]
+        ]
         for lease in found:
-            if lease["duration"] is None:
+            if (
+                lease["duration"] is None
+                and lease not in due
+                and not (due and lease["preemptible"])
+            ):
                 self._cancel(self.owed[lease["name"]])
-        self._in_hand, self._left = [], MOST_IN_A_WAVE
         return found
 
     def wrong(self):
@@ -84,14 +98,14 @@ class Lessees:
             if not _may_end_so(lease, due):
                 yield f"{lease['name']}, asked for as {due}, is {state}: {lease}"
 
-    def _submit(self, start, duration, preemptible=False):
+    def _submit(self, start, duration, preemptible=False, size=None):
         self._left -= 1
         if self._left < 0:
             return None
-        vcpus = self._rng.choice((2, 4) if preemptible else (1, 2, 4))
+        count, vcpus = size or (self._rng.randint(1, HOSTS), self._rng.choice((1, 2, 4, 4)))
         terms = {
             "name": f"{PREFIX}{next(self._numbers)}",
-            "count": self._rng.randint(1, HOSTS),
+            "count": count,
             "start": start,
             "duration": duration,
             "preemptible": preemptible,
@@ -143,5 +157,5 @@ def _may_end_so(lease, due):
         "cancelled": due.cancelled,
         "refused": lease["kind"] != "best-effort" and not lease["started_at"] and lease["reason"],
         # Faults may outlast a reservation.
-        "failed": lease["kind"] == "reservation" and not lease["started_at"] and lease["reason"],
+        "failed": lease["kind"] == "reservation" and lease["duration"] and not lease["started_at"],
     }.get(lease["state"])

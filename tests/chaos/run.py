@@ -144,6 +144,7 @@ class _Run:
         waves = [drawn[at : at + plan.wave] for at in range(0, len(drawn), plan.wave)]
         for number, wave in enumerate(waves):
             share = len(range(number, plan.requests, len(waves)))
+            self._users.lessees.begin_wave()
             with ThreadPoolExecutor(1) as aside:
                 sending = aside.submit(self._send, share, len(wave) * plan.gap)
                 self._victims.inflict(wave, plan.gap)

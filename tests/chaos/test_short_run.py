@@ -13,7 +13,11 @@ SHORT = Plan(
     gap=0.4,
     pauses=(0.5, 1.5),
     # Shorter timers, so that the test does not sit them out.
-    options=(("conductor", "resend_interval", 1), ("DEFAULT", "rpc_response_timeout", 2)),
+    options=(
+        ("conductor", "resend_interval", 1),
+        ("DEFAULT", "rpc_response_timeout", 2),
+        ("leases", "preemption_margin", 0.3),
+    ),
 )
 
 

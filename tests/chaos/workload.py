@@ -141,7 +141,7 @@ WORKLOAD = (
     Row("delete while it builds", 12, -1, lambda users: _delete(users, newest=True)),
     Row("lease, immediate", 1, 0, lambda users: users.lessees.run_now()),
     Row("lease, best-effort", 1.5, 0, lambda users: users.lessees.queue()),
-    Row("lease, preemptible", 2, 0, lambda users: users.lessees.queue_preemptible()),
+    Row("lease, preemptible", 1, 0, lambda users: users.lessees.queue_preemptible()),
     Row("lease, reservation", 2.5, 0, lambda users: users.lessees.reserve()),
     Row("cancel a lease", 0.5, 0, lambda users: users.lessees.cancel()),
     Row("delete a lease's server", 0.5, 0, lambda users: users.lessees.delete_a_server()),
