@@ -45,7 +45,11 @@ class Queue:
         ]
 
     def _note_firsts(self) -> None:
-        for lease in self._firsts():
+        firsts = self._firsts()
+        # A preempted lease has its old place again, so the one that was first may be so no more.
+        for id_ in sorted(self._register.with_due_time - {lease.id for lease in firsts}):
+            self._at.entries.update(self._register.leases[id_], due_at=None)
+        for lease in firsts:
             patient = lease.holds_until is not None and lease.holds_until > self._at.now
             self._at.entries.update(
                 lease,

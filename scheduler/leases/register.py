@@ -26,6 +26,7 @@ class Register:
         self.leases: dict[str, Lease] = {}
         self.in_state: defaultdict[LeaseState, dict[str, Lease]] = defaultdict(dict)
         self.with_slot: set[str] = set()  # of those in line
+        self.with_due_time: set[str] = set()  # likewise
         self.outdated: set[str] = set()  # hosts of which the fleet knows claims that this does not
         self.unreviewed: set[str] = set()  # hosts that changed since their leases were looked at
 
@@ -63,6 +64,8 @@ class Register:
         self.leases[lease.id] = self.in_state[lease.state][lease.id] = lease
         if lease.state in IN_LINE:
             self.lines.add(lease)
+            if lease.due_at is not None:
+                self.with_due_time.add(lease.id)
             if self.calendar.bookings_of(lease.id):
                 self.with_slot.add(lease.id)
 
@@ -101,6 +104,7 @@ class Register:
         if former := self.leases.pop(lease_id, None):
             del self.in_state[former.state][lease_id]
             self.with_slot.discard(lease_id)
+            self.with_due_time.discard(lease_id)
             if former.state in IN_LINE:
                 self.lines.remove(former)
 

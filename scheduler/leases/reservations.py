@@ -51,7 +51,7 @@ def book(at: Sitting, lease: Lease) -> bool:
 def start_due(at: Sitting) -> bool:
     """False if time ran out."""
     reserved = at.register.in_state[LeaseState.RESERVED].values()
-    due = [lease for lease in reserved if interval(lease, at.now).start <= at.now]
+    due = [lease for lease in reserved if (lease.terms.start or 0.0) <= at.now]
     for lease in sorted(due, key=turn_of):
         settled = _start(at, lease)
         if settled and not at.in_time():

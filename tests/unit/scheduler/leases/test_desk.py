@@ -165,3 +165,41 @@ def test_a_suspended_lease_waits_until_the_delete_of_one_of_its_servers_has_ende
     site.ledger.write(lambda tx: claims.release(tx, [(doomed.id, "a")]))
     office.serve()
     assert office.get(lease).state is LeaseState.RUNNING
+
+
+def test_a_head_that_a_preempted_lease_displaces_is_not_due_for_ever(site, office):
+    site.add_hosts("a", vcpus=3)
+    site.boot(office.placer)
+    older = office.submit(preemptible=True)
+    office.now = 1
+    head = office.submit("queue", size=values.flavor(vcpus=3))
+    office.submit("queue", 10)
+    assert office.get(head).due_at == 3601
+    (server,) = office.servers(older)
+    with site.ledger.transaction() as tx:
+        leases.save_progress(tx, [replace(older, state=LeaseState.QUEUED)])
+        claims.release(tx, [(server.id, "a")])
+        servers.save_progress(tx, [replace(server, host=None, task=None)])
+    assert [site.boot(office.placer)[0].host for _ in range(2)] == ["a", "a"]
+    office.serve(at=3601)
+    assert office.get(head).due_at is None
+
+
+def test_a_victim_still_goes_if_the_head_has_booked_its_room_meanwhile(site, office):
+    site.add_hosts("a", vcpus=1)
+    victim, reservation = office.submit(preemptible=True), office.submit(1000, 100)
+    head = office.submit("queue", 50)
+    office.end(reservation)
+    assert office.booked(head) == [("a", 1100)]
+    assert office.get(victim).eviction.done_by == 1100
+
+
+def test_a_reservation_leaves_a_host_that_is_removed(site, office):
+    site.add_hosts("a", "b", vcpus=1)
+    lease = office.submit(100, 60)
+    site.ledger.write(lambda tx: hosts.delete(tx, "a"))
+    office.serve()
+    assert office.booked(lease) == [("b", 100)]
+    site.ledger.write(lambda tx: hosts.delete(tx, "b"))
+    office.serve(at=100)
+    assert office.get(lease).at_risk
