@@ -67,6 +67,8 @@ def _text(value: Any) -> str:
             return str(value).lower()
         case float():
             return f"{value:.15g}"
+        case dict():
+            return ",".join(f"{key}:{_text(each)}" for key, each in value.items())
         case list() | tuple():
             return ",".join(map(_text, value))
         case _:
