@@ -59,13 +59,17 @@ def explained(fitter: Fitter, lease: Lease, prospect: Prospect) -> Prospect:
         usual = "It waits for its start." if early else "It waits for earlier guests to go."
         return replace(prospect, waits_for=lease.fault.message if lease.fault else usual)
     window, shortage = run_from(lease, fitter.now, at_once=True), None
+    disks = [piece.claim for piece in fitter.calendar.claims_of(lease.id)]
     with fitter.set_aside(lease):
         if fitter.seats(lease, window):
             sentence = "There is room for it, but it would delay the head of the queue."
+        elif not fitter.calendar.are_well(disks, even_if_disabled=True):
+            sentence = "It waits for a host that keeps its disk and is down."
         elif lease.state is LeaseState.SUSPENDED:
             flavor = lease.spec.flavor
+            cpus = flavor.amounts.cpu_milli / 1000
             sentence = (
-                f"It waits for {flavor.amounts.cpu_milli / 1000:g} vCPUs and {flavor.memory_mb} "
+                f"It waits for {cpus:g} vCPU{'' if cpus == 1 else 's'} and {flavor.memory_mb} "
                 "MiB for each server, on the host that keeps its disk."
             )
         else:

@@ -203,3 +203,15 @@ def test_a_reservation_leaves_a_host_that_is_removed(site, office):
     site.ledger.write(lambda tx: hosts.delete(tx, "b"))
     office.serve(at=100)
     assert office.get(lease).at_risk
+
+
+def test_a_suspended_lease_says_that_its_host_is_down(site, office):
+    site.add_hosts("a")
+    lease = office.submit(preemptible=True)
+    (server,) = office.servers(lease)
+    with site.ledger.transaction() as tx:
+        claims.shrink(tx, [Claim(server.id, "a", Amounts(disk_mb=1024))])
+        leases.save_progress(tx, [replace(lease, state=LeaseState.SUSPENDED)])
+        hosts.set_forced_down(tx, "a", True)
+    office.serve()
+    assert "a host that keeps its disk and is down" in office.prospect(lease).waits_for
