@@ -46,7 +46,10 @@ def change_power(world):
     if server_id := one_of(world, "host IS NOT NULL AND launched_at IS NOT NULL"):
         [(state,)] = world.rows("SELECT state FROM servers WHERE id = ?", server_id)
         usual = (Verb.START,) * 2 if state == "stopped" else (Verb.STOP, Verb.STOP, Verb.REBOOT)
-        act(world, server_id, world.random.choice((*usual, Verb.HARD_REBOOT)))
+        act(world, server_id, verb := world.random.choice((*usual, Verb.HARD_REBOOT)))
+        if verb is Verb.STOP and world.kernel.chance(0.5):
+            world.sleep(0, 6)
+            act(world, server_id, Verb.START)
 
 
 def rebuild(world):

@@ -74,15 +74,17 @@ def blackout(world):
 
 
 def guest_changes_power(world):
-    """It shuts itself down or crashes, and may be started by hand."""
+    """Guests shut down or crash, and may be started by hand. Each change is a report to be lost."""
     guests = [(h, server_id) for h in world.hypervisors.values() for server_id in h.domains]
-    if guests := [(h, id_) for h, id_ in guests if h.domains[id_].power is not Power.SUSPENDED]:
-        hypervisor, server_id = world.random.choice(guests)
+    guests = [(h, id_) for h, id_ in guests if h.domains[id_].power is not Power.SUSPENDED]
+    guests = world.random.sample(guests, min(len(guests), world.random.randint(1, 4)))
+    for hypervisor, server_id in guests:
         hypervisor.set_power(server_id, world.random.choice((Power.OFF, Power.CRASHED)))
-        world.sleep(0, 20)
+    world.sleep(0, 12)
+    for hypervisor, server_id in guests:
         # A guest that is started by hand as its lease is suspended takes room that nobody gave it.
         leased = world.rows("SELECT 1 FROM servers WHERE id = ? AND lease_id NOT NULL", server_id)
-        if server_id in hypervisor.domains and not leased and world.kernel.chance(0.5):
+        if server_id in hypervisor.domains and not leased and world.kernel.chance(0.7):
             hypervisor.set_power(server_id, Power.RUNNING)
 
 
@@ -142,7 +144,7 @@ FAULTS = {
     reboot: 1.5,
     fence: 1.5,
     force_down_a_living_host: 1,
-    guest_changes_power: 2,
+    guest_changes_power: 3,
 }
 
 # Chances that hold all through a run's stormy part: whose they are, their name, and the most that

@@ -63,11 +63,12 @@ def _a_lease_ignores_its_servers():
 
 
 def _no_release_wakes_the_line():
-    """Leases are still served when one is due."""
+    """New leases and reservations are still served."""
 
-    return mock.patch.object(
-        leases, "any_for_a_scheduler", lambda db: leases.next_due(db) is not None
-    )
+    def any_new(db):
+        return not leases.open_by_state(db).keys().isdisjoint({"pending", "reserved"})
+
+    return mock.patch.object(leases, "any_for_a_scheduler", any_new)
 
 
 def _nothing_is_recounted():
