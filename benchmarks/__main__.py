@@ -15,6 +15,7 @@ BENCHMARKS: dict[str, str] = {
     # Whole clouds, through the API
     "boots": "end_to_end:on_defaults",
     "boots-mariadb-rabbitmq": "end_to_end:on_mariadb_and_rabbitmq",
+    "boots-leases-waiting": "leases.long_queue",
     "idle": "end_to_end:idle",
     "heartbeats": "heartbeats",
     # The scheduler and the ledger alone

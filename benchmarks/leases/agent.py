@@ -1,0 +1,47 @@
+"""An agent that answers at once, and keeps its own record of what ran where and when."""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from hostler.model.guests import Command, Outcome, Power, Result, Verb
+
+_POWER_AFTER = {
+    Verb.BUILD: Power.RUNNING,
+    Verb.WAKE: Power.RUNNING,
+    Verb.SUSPEND: Power.SUSPENDED,
+    Verb.DESTROY: None,
+}
+
+
+class Stint(Struct):
+    """A stretch for which one guest ran without a break."""
+
+    host: str
+    began: float
+    woken: bool  # if not, it was built
+    ended: float | None = None
+
+
+class InstantAgent:
+    def __init__(self, clock: Callable[[], float], finished: Callable[[Outcome], None]) -> None:
+        self._clock, self._finished = clock, finished
+        self.stints: dict[str, list[Stint]] = {}  # by server
+
+    def perform(self, command: Command) -> None:
+        power, now = _POWER_AFTER[command.verb], self._clock()
+        stints = self.stints.setdefault(command.server_id, [])
+        running = bool(stints) and stints[-1].ended is None
+        if power is Power.RUNNING and not running:
+            stints.append(Stint(command.host, now, woken=command.verb is Verb.WAKE))
+        elif power is not Power.RUNNING and running:
+            stints[-1].ended = now
+        self._finished(
+            Outcome(
+                host=command.host,
+                server_id=command.server_id,
+                generation=command.generation,
+                result=Result.DONE,
+                power=power,
+            )
+        )

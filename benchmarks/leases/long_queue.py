@@ -1,0 +1,91 @@
+"""Plain boots while many leases wait for the same hosts, against the same cloud with no lease.
+
+One lease holds just over half of each host's memory for a day. Those that wait want more than half
+too, so the boots have room, and the head of the queue has a booking that they must respect.
+"""
+
+import statistics
+from collections.abc import Iterator
+from contextlib import closing
+from functools import partial
+from random import Random
+
+from benchmarks.clouds import admin_variables, loaded, local_cloud
+from benchmarks.figures import CannotMeasure, Figure, Plan, at_least, at_most
+from benchmarks.load import rows
+from benchmarks.load.boots import CLIENTS, Burst
+from benchmarks.load.session import Session
+from hostler.cli.local.cloud import LocalCloud
+from hostler.identity.bootstrap import ensure_account
+from hostler.ledger import leases
+from hostler.ledger.ledger import Ledger
+from hostler.ledger.session import Transaction
+from hostler.model.leases import LeaseState
+
+_OVER_HALF_GIB = 129
+_HOUR = 3600
+
+
+def run(plan: Plan) -> Iterator[Figure]:
+    hosts, projects, each = plan.size((50, 10, 1000), (3, 2, 5))
+    waiting = projects * each
+    with local_cloud(hosts) as cloud:
+        plain_rate = statistics.median(burst.rate for burst, _ in _passes(cloud, plan))
+    yield Figure(f"{rows.RATE} with no lease", plain_rate, "")
+    with local_cloud(hosts) as cloud, closing(Ledger(cloud.conf.database.connection)) as ledger:
+        _queue_up(cloud, ledger, hosts, projects, each)
+        passes = _passes(cloud, plan)
+        _require_waiting(ledger, waiting)
+    setting = f" with {waiting:,} leases waiting"
+    for burst, lone_seconds in passes:
+        yield from rows.of_burst(burst, setting, failures=at_most(0))
+        yield Figure(rows.LATENCY + setting, 1000 * lone_seconds, "ms")
+        yield Figure("That rate against no lease", burst.rate / plain_rate, "times", at_least(0.9))
+
+
+def _passes(cloud: LocalCloud, plan: Plan) -> list[tuple[Burst, float]]:
+    """As in `boots`."""
+    with loaded(cloud) as load:
+        load.burst(plan.size(200, 2))
+        return [
+            (load.burst(plan.size(2000, 20)), load.one_at_a_time(plan.size(31, 2)))
+            for _ in range(plan.repeat)
+        ]
+
+
+def _queue_up(cloud: LocalCloud, ledger: Ledger, hosts: int, projects: int, each: int) -> None:
+    random = Random(0)
+    for number in range(projects):
+        name = f"queue-{number}"
+        account = {"OS_USERNAME": name, "OS_PROJECT_NAME": name}
+        ledger.write(partial(_add_member, name=name, password=cloud.admin.password))
+        with closing(Session(admin_variables(cloud) | account)) as session:
+            lease = partial(_lease, session.first_image())
+            if number == 0:
+                session.call("POST", "/leases", lease("now", hosts, _OVER_HALF_GIB, 24))
+            bodies = [
+                lease(
+                    "best_effort", 1, _OVER_HALF_GIB + random.randrange(32), random.randint(1, 24)
+                )
+                for _ in range(each)
+            ]
+            session.call_all("POST", [("/leases", body) for body in bodies], CLIENTS)
+
+
+def _add_member(tx: Transaction, name: str, password: str) -> None:
+    ensure_account(tx, name, password, name, "member")
+
+
+def _lease(image: str, start: str, count: int, memory_gib: int, hours: int) -> object:
+    resources = {"vcpus": 1, "memory_mb": 1024 * memory_gib, "disk_gb": 1}
+    terms = {"start": start, "duration": hours * _HOUR, "count": count}
+    return {
+        "lease": {"name": "large", "image": image, "networks": [], "resources": resources, **terms}
+    }
+
+
+def _require_waiting(ledger: Ledger, expected: int) -> None:
+    with ledger.read() as db:
+        found = sum(x.state is LeaseState.QUEUED for x in leases.current(db, ledger.clock()))
+    if found != expected:
+        raise CannotMeasure(f"{expected} leases should be waiting, but {found} are")

@@ -1,0 +1,35 @@
+import itertools
+import shutil
+from contextlib import ExitStack, closing
+
+import pytest
+
+from benchmarks.leases.cloud import VirtualCloud
+from benchmarks.leases.replay import Replay
+from tests.unit.leasing.promises import Watch
+
+
+@pytest.fixture
+def new_cloud(empty_sqlite_file, tmp_path):
+    numbers = itertools.count()
+
+    def start(hosts, **options):
+        path = shutil.copy(empty_sqlite_file, tmp_path / f"{next(numbers)}.db")
+        return running.enter_context(closing(VirtualCloud(f"sqlite:///{path}", hosts, options)))
+
+    with ExitStack() as running:
+        yield start
+
+
+@pytest.fixture
+def play(new_cloud):
+    """Gives each request's history by its name, once all the promises are seen to be kept."""
+
+    def run(hosts, requests, **options):
+        cloud = new_cloud(hosts, **options)
+        watch = Watch(cloud)
+        histories = Replay(cloud, watch.look).run(requests)
+        watch.conclude(histories)
+        return {history.request.name: history for history in histories}
+
+    return run

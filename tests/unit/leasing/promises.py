@@ -1,0 +1,108 @@
+"""What must hold of any replay with finite durations. It shares no code with the scheduler."""
+
+from collections import defaultdict
+
+import pytest
+
+from hostler.ledger import bookings, claims, hosts, leases
+from hostler.model.leases import IN_LINE, Kind, LeaseState
+from hostler.model.resources import Amounts
+
+FOREVER = float("inf")
+RESOURCES = ("cpu_milli", "memory_mb", "disk_mb")
+
+
+class Watch:
+    def __init__(self, cloud):
+        self._cloud = cloud
+        self._accepted = set()
+
+    def look(self):
+        """At the ledger, after each event."""
+        cloud = self._cloud
+        still_open = cloud.open_leases()
+        with cloud.ledger.read() as db:
+            servers = leases.servers_of(db, still_open)
+            held = {x.id: claims.of_servers(db, [s.id for s in servers[x.id]]) for x in still_open}
+            booked = bookings.of_leases(db, list(servers))
+        plans = [(b.claim.host, b.starts_at, b.ends_at or FOREVER, b.claim.amounts) for b in booked]
+        for lease in still_open:
+            self._accepted.add(lease.id)
+            assert not lease.at_risk, f"{lease.name} is at risk, though no host failed"
+            own = [booking for booking in booked if booking.lease_id == lease.id]
+            _all_or_none(lease, held[lease.id], own)
+            for claim in held[lease.id]:
+                plans += _plans_of(lease, claim, own, cloud.now)
+        _require_room(cloud.hosts, plans, "the ledger")
+
+    def conclude(self, histories):
+        """At what the hosts saw, after the last event."""
+        ran = []
+        for history in histories:
+            request, lease = history.request, history.lease
+            for stints in history.stints:
+                times = [(stint.began, stint.ended) for stint in stints]
+                assert times == history.runs, f"only part of {request.name} ran"
+                ran += [(s.host, s.began, s.ended or FOREVER, request.size) for s in stints]
+            if lease.id in self._accepted:
+                _require_served(history)
+            else:
+                assert (lease.state, history.runs) == (LeaseState.REFUSED, [])
+                if request.terms.kind is Kind.BEST_EFFORT:
+                    assert not _ever_fits(request, self._cloud.hosts), f"{request.name} could wait"
+        _require_room(self._cloud.hosts, ran, "the hosts")
+        with self._cloud.ledger.read() as db:
+            assert {host.used for host in hosts.get_all(db)} == {Amounts()}, "a claim was left"
+            assert not bookings.of_leases(db, [history.lease.id for history in histories])
+
+
+def _all_or_none(lease, held, booked):
+    claiming = lease.state in (LeaseState.RUNNING, LeaseState.SUSPENDED)
+    assert len(held) == (lease.count if claiming else 0), f"only part of {lease.name} has claims"
+    allowed = {lease.count} if lease.state is LeaseState.RESERVED else {0}
+    allowed |= {lease.count} if lease.state in IN_LINE else set()
+    assert len(booked) in allowed, f"only part of {lease.name} is booked"
+
+
+def _plans_of(lease, claim, booked, now):
+    if lease.state is LeaseState.SUSPENDED:
+        return [(claim.host, now, booked[0].ends_at if booked else FOREVER, claim.amounts)]
+    until = lease.eviction.done_by if lease.eviction else lease.ends_at
+    plans = [(claim.host, now, until, claim.amounts)]
+    if lease.eviction and lease.eviction.suspend:
+        plans.append((claim.host, until, FOREVER, Amounts(disk_mb=claim.amounts.disk_mb)))
+    return plans
+
+
+def _require_room(capacities, plans, where):
+    by_host = defaultdict(list)
+    for host, *plan in plans:
+        by_host[host].append(plan)
+    for host, own in by_host.items():
+        for instant, _, _ in own:
+            total = sum((size for began, ended, size in own if began <= instant < ended), Amounts())
+            fits = all(getattr(total, r) <= getattr(capacities[host], r) for r in RESOURCES)
+            assert fits, f"{host} is overcommitted in {where} at {instant}: {total}"
+
+
+def _require_served(history):
+    request, terms = history.request, history.request.terms
+    closed = history.lease.state in (LeaseState.ENDED, LeaseState.CANCELLED)
+    assert closed and history.runs, f"{request.name} starved, and is {history.lease.state}"
+    if terms.kind is not Kind.BEST_EFFORT:
+        assert history.wait == 0, f"{request.name} started late"
+    if not terms.preemptible:
+        assert len(history.runs) == 1, f"{request.name} was preempted"
+    worked = 0
+    for stint in history.stints[0]:
+        worked = (worked if stint.woken else 0) + stint.ended - stint.began
+    wanted = min(terms.duration, request.real_duration or FOREVER)
+    assert worked == pytest.approx(wanted), f"{request.name} ran for {worked} s, not {wanted}"
+
+
+def _ever_fits(request, capacities):
+    needs = {r: need for r in RESOURCES if (need := getattr(request.size, r))}
+    room = (
+        min(getattr(host, r) // need for r, need in needs.items()) for host in capacities.values()
+    )
+    return sum(room) >= request.count
