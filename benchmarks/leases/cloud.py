@@ -37,6 +37,16 @@ _NO_QUOTA = {"instances": -1, "cores": -1, "ram": -1}
 _MOST_STEPS = 1_000_000
 
 
+class _Counting(Random):
+    """Ids settle the order of arrival within an instant, and here many requests share one."""
+
+    _drawn = 0
+
+    def getrandbits(self, k: int, /) -> int:
+        self._drawn += 1
+        return self._drawn % (1 << k)
+
+
 class VirtualCloud:
     """Its clock starts at 0. Each method returns once the services have nothing left to do.
 
@@ -58,7 +68,7 @@ class VirtualCloud:
             self._running.callback(self.ledger.close)
             # Its timer stands still, so that no decision depends on the speed of this machine.
             placer = Placer(conf, self.ledger, load_rules(conf), Random(0), timer=lambda: 0)
-            self.workflows, chores = assemble(conf, self.ledger, bus, Random(0), self._running)
+            self.workflows, chores = assemble(conf, self.ledger, bus, _Counting(), self._running)
         self._chores = [chore.work for chore in chores if "lease" in chore.name.lower()]
         self.agent = InstantAgent(self.ledger.clock, self.workflows.finished)
         agent_rpc.listen(bus, _AGENT, self.agent.perform, _never_asked, _never_asked)

@@ -18,9 +18,9 @@ BLOCKED = [
 
 CASES = {
     "equal leases run in order of arrival": (
-        [queued(name, 4, 100) for name in "abc"],
+        [queued(name, 4, 100) for name in "abcdef"],
         {},
-        {"a": [(0, 100)], "b": [(100, 200)], "c": [(200, 300)]},
+        {name: [(100 * n, 100 * n + 100)] for n, name in enumerate("abcdef")},
     ),
     "a lease runs ahead only if it ends before the head's slot": (
         BLOCKED,

@@ -109,12 +109,13 @@ def test_a_project_with_a_large_share_is_served_once_it_is_overdue(play, seed):
     random = Random(seed)
     overdue_after = random.randint(200, 400)
     resident = queued("resident", 2, 5000, project="large")
-    stream = [queued(f"s-{n}", 1, 100, at=50 * n, project="small") for n in range(9)]
+    stream = [queued(f"s-{n}", 1, 100, at=50 * max(0, n - 1), project="small") for n in range(9)]
     patient = queued("patient", 1, 100, at=10, project="large")
 
     histories = play([SLOT] * 3, [resident, *stream, patient], overdue_after=overdue_after)
 
-    assert histories["patient"].wait <= overdue_after + 100
+    # The head of that moment keeps its slot, so two more leases may have to end.
+    assert histories["patient"].wait <= overdue_after + 200
 
 
 @seeds(3)
