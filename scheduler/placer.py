@@ -25,6 +25,7 @@ from scheduler.decisions import Decision, decide
 from scheduler.demands import Demand, hosts_of, named_by_hints
 from scheduler.fleet import Fleet
 from scheduler.forecasts import forecast
+from scheduler.leases.allowance import Allowance
 from scheduler.leases.desk import Desk
 from scheduler.leases.policy import Policy
 from scheduler.loading import RuleSet
@@ -80,7 +81,9 @@ class Placer:
             return Planner(Fleet(hosts, conf.default_availability_zone), self._rules, rng, settings)
 
         self.mirror = Mirror(ledger, new_planner)
-        self.leases = Desk(self.mirror, Policy.of(conf), self._built_only, self._for_seconds)
+        self.leases = Desk(
+            self.mirror, Policy.of(conf), self._built_only, self._for_seconds, Allowance(timer)
+        )
 
     def reweigh(self, weighers: dict[str, Weigher]) -> None:
         """From the next batch on."""

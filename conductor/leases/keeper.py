@@ -54,10 +54,12 @@ class Keeper:
                 served.result(waited)
                 seconds = deadline - self._ledger.clock()
 
-    def prospects(self, ids: Collection[str], explain: bool = False) -> dict[str, Prospect]:
+    def prospects(
+        self, ids: Collection[str], explain: bool = False, optional: bool = False
+    ) -> dict[str, Prospect]:
         """Empty if no scheduler answers."""
         try:
-            return self._dispatcher.inquire(Inquiry(list(ids), explain)) if ids else {}
+            return self._dispatcher.inquire(Inquiry(list(ids), explain, optional)) if ids else {}
         except HostlerError as error:
             LOG.warning("Leases are shown without their prospects: %s", error)
             return {}

@@ -104,6 +104,7 @@ class Served(Struct, frozen=True):
 class Inquiry(Struct, frozen=True):
     lease_ids: list[str]
     explain: bool = False
+    optional: bool = False  # a scheduler that is asked very often may give no answer
 
 
 class Prospect(Struct, frozen=True, kw_only=True, omit_defaults=True):

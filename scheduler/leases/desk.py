@@ -9,6 +9,7 @@ from hostler.model.leases import Inquiry, Kind, LeaseState, Prospect, Served
 from hostler.model.servers import Waiting
 from scheduler.decisions import Decision
 from scheduler.leases import arrivals, prospects, reservations, retries
+from scheduler.leases.allowance import Allowance
 from scheduler.leases.entries import Entries
 from scheduler.leases.fitting import Fitter
 from scheduler.leases.policy import Policy
@@ -18,7 +19,6 @@ from scheduler.leases.sitting import Sitting
 from scheduler.mirror import Mirror
 
 SITTING_SECONDS = 0.1
-ESTIMATING_SECONDS = 0.2
 
 
 class Desk:
@@ -28,7 +28,9 @@ class Desk:
         policy: Policy,
         built_only: bool,
         for_seconds: Callable[[float], Callable[[], bool]],
+        allowance: Allowance,
     ) -> None:
+        self._allowance = allowance
         self._mirror, self._policy = mirror, policy
         self._built_only, self._for_seconds = built_only, for_seconds
 
@@ -46,8 +48,13 @@ class Desk:
         return decided
 
     def inquire(self, inquiry: Inquiry) -> dict[str, Prospect]:
-        with self._mirror.lease_trial() as (db, now, planner, register):
-            policy, in_time = self._policy, self._for_seconds(ESTIMATING_SECONDS)
+        with (
+            self._mirror.lease_trial() as (db, now, planner, register),
+            self._allowance.spending() as in_time,
+        ):
+            if inquiry.optional and not in_time():
+                return {}
+            policy = self._policy
             fitter = Fitter(db, planner, register.calendar, now, self._built_only)
             shares = Shares(db, planner.fleet, policy, register.lines.by_project, now)
             found = prospects.of_leases(

@@ -50,7 +50,7 @@ def submit(call: Call) -> Reply:
     if lease.state is LeaseState.REFUSED:
         raise Conflict(lease.fault.message if lease.fault else "The lease was refused.")
     return Reply(
-        views.shown(call, lease),
+        views.shown(call, lease, just_made=True),
         {"Location": f"{call.service_url}/leases/{lease.id}"},
         202 if lease.state is LeaseState.PENDING else None,
     )

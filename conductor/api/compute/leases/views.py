@@ -16,23 +16,25 @@ def listed(call: Call, page: Sequence[Lease]) -> list[Json]:
     return [_view(lease, found.get(lease.id, Prospect())) for lease in page]
 
 
-def shown(call: Call, lease: Lease) -> Json:
+def shown(call: Call, lease: Lease, just_made: bool = False) -> Json:
     with call.ledger.read() as db:
         servers = leases.servers_of(db, [lease])[lease.id]
-    prospect = prospect_of(call, lease)
+    prospect = prospect_of(call, lease, just_made)
     more = {"servers": [server.id for server in servers], "waits_for": prospect.waits_for or None}
     return {"lease": _view(lease, prospect) | more}
 
 
-def prospect_of(call: Call, lease: Lease) -> Prospect:
+def prospect_of(call: Call, lease: Lease, just_made: bool = False) -> Prospect:
     if lease.state is LeaseState.PENDING:
         return Prospect(waits_for="No scheduler has decided on it yet.")
-    return _prospects(call, [lease], explain=True).get(lease.id, Prospect())
+    return _prospects(call, [lease], explain=True, optional=just_made).get(lease.id, Prospect())
 
 
-def _prospects(call: Call, some: Sequence[Lease], explain: bool) -> dict[str, Prospect]:
+def _prospects(
+    call: Call, some: Sequence[Lease], explain: bool, optional: bool = False
+) -> dict[str, Prospect]:
     ids = [lease.id for lease in some if lease.state in _WAITING]
-    return call.workflows.leases.prospects(ids, explain) if ids else {}
+    return call.workflows.leases.prospects(ids, explain, optional) if ids else {}
 
 
 def _view(lease: Lease, prospect: Prospect) -> Json:

@@ -1,7 +1,9 @@
+import itertools
+
 from msgspec.structs import replace
 
 from hostler.ledger import claims, groups, hosts, leases, servers
-from hostler.model.leases import LeaseState
+from hostler.model.leases import Inquiry, LeaseState
 from hostler.model.resources import Amounts, Claim
 from hostler.model.servers import Retry, State, Task
 from tests.support import values
@@ -215,3 +217,15 @@ def test_a_suspended_lease_says_that_its_host_is_down(site, office):
         hosts.set_forced_down(tx, "a", True)
     office.serve()
     assert "a host that keeps its disk and is down" in office.prospect(lease).waits_for
+
+
+def test_a_flood_of_inquiries_is_held_to_its_allowance(site, office):
+    site.add_hosts("a", vcpus=1)
+    office.submit(duration=100)
+    _, second = office.submit("queue", 10), office.submit("queue", 10)
+    ticks = itertools.count()
+    desk = build.placer(site.ledger, timer=lambda: next(ticks) / 50).leases
+    answers = [desk.inquire(Inquiry([second.id], optional=True)) for _ in range(40)]
+    assert answers[0][second.id].expected_start == 110
+    assert answers[-1] == {}
+    assert desk.inquire(Inquiry([second.id]))[second.id].position == 2
