@@ -2,9 +2,9 @@
 
 One lease holds just over half of each host's memory for a day. Those that wait want more than half
 too, so the boots have room, and the head of the queue has a booking that they must respect.
+The two clouds take turns, since a machine's speed drifts by more than the difference.
 """
 
-import statistics
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
@@ -13,7 +13,7 @@ from random import Random
 from benchmarks.clouds import admin_variables, loaded, local_cloud
 from benchmarks.figures import CannotMeasure, Figure, Plan, at_least, at_most
 from benchmarks.load import rows
-from benchmarks.load.boots import CLIENTS, Burst
+from benchmarks.load.boots import CLIENTS
 from benchmarks.load.session import Session
 from hostler.cli.local.cloud import LocalCloud
 from hostler.identity.bootstrap import ensure_account
@@ -29,28 +29,23 @@ _HOUR = 3600
 def run(plan: Plan) -> Iterator[Figure]:
     hosts, projects, each = plan.size((50, 10, 1000), (3, 2, 5))
     waiting = projects * each
-    with local_cloud(hosts) as cloud:
-        plain_rate = statistics.median(burst.rate for burst, _ in _passes(cloud, plan))
-    yield Figure(f"{rows.RATE} with no lease", plain_rate, "")
-    with local_cloud(hosts) as cloud, closing(Ledger(cloud.conf.database.connection)) as ledger:
-        _queue_up(cloud, ledger, hosts, projects, each)
-        passes = _passes(cloud, plan)
-        _require_waiting(ledger, waiting)
     setting = f" with {waiting:,} leases waiting"
-    for burst, lone_seconds in passes:
-        yield from rows.of_burst(burst, setting, failures=at_most(0))
-        yield Figure(rows.LATENCY + setting, 1000 * lone_seconds, "ms")
-        yield Figure("That rate against no lease", burst.rate / plain_rate, "times", at_least(0.9))
-
-
-def _passes(cloud: LocalCloud, plan: Plan) -> list[tuple[Burst, float]]:
-    """As in `boots`."""
-    with loaded(cloud) as load:
-        load.burst(plan.size(200, 2))
-        return [
-            (load.burst(plan.size(2000, 20)), load.one_at_a_time(plan.size(31, 2)))
-            for _ in range(plan.repeat)
-        ]
+    with (
+        local_cloud(hosts) as plain,
+        local_cloud(hosts) as cloud,
+        closing(Ledger(cloud.conf.database.connection)) as ledger,
+    ):
+        _queue_up(cloud, ledger, hosts, projects, each)
+        with loaded(plain) as plain_load, loaded(cloud) as load:
+            for each_load in (plain_load, load):
+                each_load.burst(plan.size(200, 2))
+            for _ in range(plan.repeat):
+                usual, burst = (one.burst(plan.size(2000, 20)) for one in (plain_load, load))
+                yield Figure(f"{rows.RATE} with no lease", usual.rate, "")
+                yield from rows.of_burst(burst, setting, failures=at_most(0))
+                ratio = burst.rate / usual.rate
+                yield Figure("That rate against no lease", ratio, "times", at_least(0.9))
+        _require_waiting(ledger, waiting)
 
 
 def _queue_up(cloud: LocalCloud, ledger: Ledger, hosts: int, projects: int, each: int) -> None:
