@@ -3,11 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 
-from hostler.ledger import claims, groups, placements
+from hostler.ledger import claims, groups, moving, placements
 from hostler.ledger.session import Reader
-from hostler.model.servers import Spec, Waiting
+from hostler.model.groups import Policy
+from hostler.model.servers import Move, Spec, Waiting
 from scheduler.decisions import Decision
 from scheduler.demands import Demand, demand_of, gather, named_by_hints
+from scheduler.fleet import Fleet
 
 _NO_MEMBERS: Counter[str] = Counter()
 
@@ -31,6 +33,8 @@ class Surroundings:
         self._built_only = built_only
         self.groups = groups.get_many(db, {group_id for group_id in group_ids if group_id})
         self._members = placements.members_by_host(db, self.groups, built_only)
+        affine = [id_ for id_, group in self.groups.items() if group.policy is Policy.AFFINITY]
+        self._moves = moving.in_groups(db, affine)
         self._hinted = named_by_hints(specs)
         self.whereabouts: defaultdict[str, list[str]] = defaultdict(list)
         for claim in claims.of_servers(db, self._hinted):
@@ -41,6 +45,25 @@ class Surroundings:
 
     def members(self, demand: Demand) -> Counter[str]:
         return self._members[demand.group.id] if demand.group else _NO_MEMBERS
+
+    def unsettled(self, demand: Demand, fleet: Fleet) -> list[Move]:
+        """The moves that leave it open where the demand's affinity group will be."""
+        if demand.group is None or demand.group.id not in self._moves:
+            return []
+        domains = fleet.domains(demand.group.scope)
+        return [
+            move
+            for move in self._moves[demand.group.id]
+            if move.destination
+            and len(
+                {
+                    domains[fleet.rows[host]]
+                    for host in (move.source, move.destination)
+                    if host in fleet.rows
+                }
+            )
+            > 1
+        ]
 
     def note(self, servers: list[Waiting], demand: Demand, decision: Decision) -> None:
         """Let the demands that follow see this one's claims."""

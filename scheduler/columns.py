@@ -26,3 +26,5 @@ class Platform(Struct, frozen=True):
     hypervisor_type: str
     hypervisor_version: int
     cpu_info: CpuInfo
+    machine_types: tuple[str, ...] | None = None
+    cpu_models: tuple[str, ...] | None = None

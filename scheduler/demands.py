@@ -8,7 +8,7 @@ from msgspec import Struct
 from hostler.model.groups import Group
 from hostler.model.resources import MILLI, Amounts
 from hostler.model.servers import Retry, Spec, Waiting
-from scheduler.rules import Shape
+from scheduler.rules import Departure, Shape
 
 Whereabouts = Mapping[str, Collection[str]]  # the hosts where each server holds a claim
 
@@ -22,6 +22,7 @@ class Demand(Struct, frozen=True, kw_only=True):
     min_count: int = 1
     group: Group | None = None
     retry: Retry | None = None
+    departure: Departure | None = None
     # Where the servers are that its hints name.
     same_hosts: tuple[str, ...] = ()
     different_hosts: tuple[str, ...] = ()

@@ -240,6 +240,8 @@ def _facts(inventory: Inventory) -> tuple[tuple[int, ...], frozenset[str], Platf
         inventory.hypervisor_type,
         inventory.hypervisor_version,
         inventory.cpu_info,
+        inventory.machine_types,
+        inventory.cpu_models,
     )
     return astuple(inventory.total), frozenset(inventory.traits), platform
 

@@ -13,10 +13,11 @@ from typing import NamedTuple
 
 from oslo_config.cfg import ConfigOpts
 
-from hostler.ledger import claims
+from hostler.ledger import claims, moving
 from hostler.ledger.ledger import Ledger
 from hostler.model.decisions import Forecast, Reason, Rehearsal, Reimaging
 from hostler.model.hosts import Host
+from hostler.model.moves import MoveStatus
 from hostler.model.servers import Waiting
 from scheduler import metrics
 from scheduler.advice import advise
@@ -30,9 +31,10 @@ from scheduler.leases.desk import Desk
 from scheduler.leases.policy import Policy
 from scheduler.loading import RuleSet
 from scheduler.mirror import Mirror
+from scheduler.moves.placing import MovePlacer
 from scheduler.planner import Planner, Settings
 from scheduler.recording import record
-from scheduler.refusals import Advice
+from scheduler.refusals import Advice, group_unsettled
 from scheduler.reimaging import objections
 from scheduler.rules import Weigher
 
@@ -58,6 +60,7 @@ class _Round(NamedTuple):
     set_aside: list[_SetAside]
     put_off: set[str]
     leased: list[str]  # their room is found in their leases' time
+    moving: list[str]
 
 
 class Placer:
@@ -84,6 +87,7 @@ class Placer:
         self.leases = Desk(
             self.mirror, Policy.of(conf), self._built_only, self._for_seconds, Allowance(timer)
         )
+        self._moves = MovePlacer(self.mirror, self._built_only, conf.allow_resize_to_same_host)
 
     def reweigh(self, weighers: dict[str, Weigher]) -> None:
         """From the next batch on."""
@@ -97,7 +101,9 @@ class Placer:
         """
         named = set().union(*calls)
         asked = set(sorted(named)[:MOST_SERVERS])  # ids sort by age
-        decided, set_aside, put_off, leased = self._settle(asked, None)
+        decided, set_aside, put_off, leased, movers = self._settle(asked, None)
+        if movers:
+            put_off |= self._moves.place(movers, self._for_seconds(PLANNING_SECONDS))
         if leased:
             decided += self.leases.place_again(leased)
         if set_aside:
@@ -107,8 +113,10 @@ class Placer:
             put_off |= second.put_off
             put_off.update(s.id for each in set_aside[len(advice) :] for s in each.servers)
 
-        settled = asked - put_off
+        settled = asked.union(movers) - put_off
         unnamed: dict[str, list[str]] = {}
+        if strangers := [id_ for id_ in movers if id_ not in named and id_ in settled]:
+            unnamed[min(settled & named)] = strangers
         for servers, decision in decided:
             _log(servers, decision)
             metrics.count(servers, decision)
@@ -151,9 +159,11 @@ class Placer:
 
     def _transact(self, asked: Collection[str], advice: dict[str, Advice] | None) -> _Round:
         """With advice, by each demand's first server, a demand that falls short is refused."""
-        done = _Round([], [], set(), [])
+        done = _Round([], [], set(), [], [])
         with self.mirror.transaction() as (tx, planner):
             waiting = waiting_demands(tx, asked)
+            others = set(asked).difference(server.id for some in waiting for server in some)
+            done.moving.extend(server.id for server in moving.waiting(tx, others))
             group_ids, specs = (s[0].group_id for s in waiting), (s[0].spec for s in waiting)
             around = Surroundings(tx, group_ids, specs, self._built_only)
             undecided: set[str] = set()
@@ -169,7 +179,14 @@ class Placer:
                 demand = around.demand_of(servers)
                 members = around.members(demand)
                 decision: Decision | None
-                if advice is not None:
+                if unsettled := around.unsettled(demand, planner.fleet):
+                    # A move in flight ends by itself. One that awaits its owner may not for days.
+                    if all(move.status is not MoveStatus.FINISHED for move in unsettled):
+                        done.put_off.update(server.id for server in servers)
+                        continue
+                    decision = Decision([], group_unsettled(planner.fleet, demand, len(unsettled)))
+                    previous = None
+                elif advice is not None:
                     given = advice.get(servers[0].id, Advice())
                     if previous == (demand, given) and not done.decided[-1][1].placed:
                         decision = done.decided[-1][1]  # the same question, of the same fleet

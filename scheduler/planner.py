@@ -106,6 +106,7 @@ class Planner:
             demand.different_hosts,
             retry.failed_hosts if retry else (),
             group,
+            departure=demand.departure,
         )
         if group is None:
             return request

@@ -75,6 +75,17 @@ def rule_failed(fleet: Fleet, demand: Demand, error: Exception) -> Refusal:
     )
 
 
+def group_unsettled(fleet: Fleet, demand: Demand, moves: int) -> Refusal:
+    wants, has = "its affinity group to stay where it is", f"{moves} of its moves may be reverted"
+    return Refusal(
+        message=_message(demand, 0, f"It needs {wants}, and {has}.", None, {}),
+        detail="Confirm or revert the group's resizes and migrations.",
+        cause=Reason("group-moving", 0, moves, Outlook.NOT_NOW, wants, has),
+        outlook=Outlook.NOT_NOW,
+        hosts=len(fleet),
+    )
+
+
 def _removed_rows(masks: Mapping[str, Mask], size: int) -> dict[str, Ints]:
     removed = {}
     left = np.ones(size, np.bool_)

@@ -10,10 +10,11 @@ from oslo_config.cfg import ConfigOpts
 from hostler.model.decisions import Outlook, Reason
 from hostler.model.flavors import Flavor
 from hostler.model.groups import Group, Policy
+from hostler.model.guest_specs import Machine
 from hostler.model.images import Image
 from hostler.model.needs import Hints, Needs
 from hostler.model.resources import Amounts
-from scheduler.columns import CPU, DISK, MEMORY, Ints, Mask, Scores
+from scheduler.columns import CPU, DISK, MEMORY, Ints, Mask, Platform, Scores
 from scheduler.view import Hosts, Labels
 
 __all__ = [
@@ -45,6 +46,18 @@ class Shape(Struct, frozen=True, cache_hash=True):
     networks: tuple[str, ...] = ()  # ids, each once
 
 
+class Departure(Struct, frozen=True, kw_only=True):
+    """What a server that moves asks of its next host."""
+
+    source: str
+    platform: Platform  # of the source
+    may_stay: bool = False
+    live: bool = False
+    machine: Machine | None = None
+    uncleared: tuple[str, ...] = ()  # hosts that have yet to remove an old copy of it
+    with_its_disks: tuple[str, ...] | None = None  # if only the hosts that see them will do
+
+
 class Request(Struct, frozen=True):
     """One server that needs a host."""
 
@@ -62,6 +75,7 @@ class Request(Struct, frozen=True):
     # group's scope. Read it through `Hosts.pick`.
     members: Ints = field(default_factory=lambda: _NO_MEMBERS)
     has_members: bool = False  # on any host, even one that the fleet does not know
+    departure: Departure | None = None
 
     @property
     def policy(self) -> Policy | None:

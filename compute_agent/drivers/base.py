@@ -2,7 +2,7 @@
 
 import subprocess
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from msgspec import Struct
@@ -12,7 +12,10 @@ from hostler.model.errors import HostlerError
 from hostler.model.guest_specs import GuestSpec, Machine
 from hostler.model.guests import Power
 from hostler.model.hosts import Inventory
+from hostler.model.moves import Transfer
 from hostler.model.recovery import Papers
+
+_CANNOT_MOVE = "This host's driver does not move guests."
 
 
 class DriverError(HostlerError):
@@ -92,6 +95,40 @@ class Driver(ABC):
 
         Like `guest` and `guests`, it may be called while another method is at work on the guest.
         """
+
+    # The steps of a move. A driver that lacks them fails each move, and its guests stay.
+
+    def prepare(self, server_id: str, spec: GuestSpec, transfer: Transfer) -> str:
+        """On the destination: get ready, and show no guest. Returns the handoff for the source."""
+        raise DriverError(_CANNOT_MOVE)
+
+    def send(
+        self, server_id: str, generation: int, transfer: Transfer, aborted: Callable[[], bool]
+    ) -> None:
+        """On the source. Cold: stop the guest and copy its disks. Live: it is gone on return.
+
+        If it raises, no migration is under way any more.
+        """
+        raise DriverError(_CANNOT_MOVE)
+
+    def arrive(
+        self, server_id: str, generation: int, spec: GuestSpec, transfer: Transfer, running: bool
+    ) -> None:
+        """On the destination: make the guest its own. A live one must have come already."""
+        raise DriverError(_CANNOT_MOVE)
+
+    def restore(
+        self, server_id: str, generation: int, spec: GuestSpec, transfer: Transfer, running: bool
+    ) -> None:
+        """On the source: have the guest as it was before a cold move, which `spec` describes."""
+        raise DriverError(_CANNOT_MOVE)
+
+    def commit(self, server_id: str, generation: int) -> None:  # noqa: B027
+        """On the destination: drop whatever was kept for a revert."""
+
+    def discard(self, server_id: str) -> None:
+        """As `destroy`, but the server lives elsewhere, so shared disks stay."""
+        self.destroy(server_id)
 
     def papers(self, server_id: str) -> Papers:
         """What the guest was last given in its spec. Without them, no repair can adopt it."""

@@ -19,7 +19,19 @@ from hostler.model.images import FileState, ImageData, ImageStatus
 from hostler.model.key_pairs import KeyType
 from hostler.model.labels import HostLabels
 from hostler.model.leases import Eviction, LeaseState, Terms
-from hostler.model.servers import Action, Fault, Labels, Locker, Rebuild, Retry, Spec, State, Task
+from hostler.model.moves import MoveKind, MoveStatus
+from hostler.model.servers import (
+    Action,
+    Fault,
+    Labels,
+    Locker,
+    Move,
+    Rebuild,
+    Retry,
+    Spec,
+    State,
+    Task,
+)
 
 metadata = sa.MetaData(
     naming_convention={
@@ -156,6 +168,7 @@ leftovers = _table(
     _key("server_id", Id),
     _required("generation", sa.BigInteger),
     _required("request_id", Id),
+    sa.Index(None, "server_id"),
 )
 
 servers = _table(
@@ -184,6 +197,7 @@ servers = _table(
     _required("request_id", Id),
     _optional("retry", Packed(Retry)),
     _optional("rebuild", Packed(Rebuild)),
+    _optional("move", Packed(Move)),
     _optional("machine", Packed(Machine, shared=True)),
     _optional("locked_by", Choice(Locker)),
     _optional("locked_reason", Name),
@@ -227,6 +241,26 @@ leases = _table(
     _required("updated_at", Time),
     _optional("closed_at", Time, index=True),
     sa.Index(None, "project_id", "id"),
+)
+
+# Every move, for the list of migrations. An open one is on its server's row as well.
+moves = _table(
+    "moves",
+    _key("id", Serial),
+    _required("uuid", Id, unique=True),
+    _required("server_id", Id, index=True),
+    _required("project_id", Id),
+    _required("user_id", Id),
+    _required("kind", Choice(MoveKind)),
+    _required("status", Choice(MoveStatus)),
+    _required("source", Name, index=True),
+    _optional("destination", Name, index=True),
+    _optional("unit", Id, index=True),
+    _optional("plan_id", Id, index=True),
+    _required("move", Packed(Move)),
+    _required("created_at", Time),
+    _required("updated_at", Time),
+    _optional("ended_at", Time, index=True),
 )
 
 bookings = _table(

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from hostler.model.guest_specs import GuestSpec, Machine
 from hostler.model.hosts import DEFAULT_CELL, FIRST_AGENT_VERSION, Inventory
+from hostler.model.moves import Transfer
 
 
 class Power(StrEnum):
@@ -26,6 +27,13 @@ class Verb(StrEnum):
     HARD_REBOOT = "hard-reboot"
     SUSPEND = "suspend"
     WAKE = "wake"
+    # The steps of a move.
+    PREPARE = "prepare"
+    SEND = "send"
+    ARRIVE = "arrive"
+    DISCARD = "discard"
+    COMMIT = "commit"
+    RESTORE = "restore"
 
 
 class Command(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -37,6 +45,7 @@ class Command(Struct, frozen=True, kw_only=True, omit_defaults=True):
     verb: Verb
     request_id: str
     guest: GuestSpec | None = None  # for a build or a rebuild
+    transfer: Transfer | None = None  # for a step of a move; a leftover's discard has none
     stay_off: bool = False  # a rebuild that leaves the guest powered off
     in_hard_group: bool = False  # a build that calls for the late check
     identity: str | None = None  # of the agent that holds the host; any other must drop it
@@ -61,6 +70,7 @@ class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True):
     detail: str = ""  # for admins
     named_hosts: tuple[str, ...] = ()  # where the late check found the group's other members
     request_id: str = ""  # of a command that did not end well, for the log
+    handoff: str | None = None  # from a prepare, for the move's source
     machine: Machine | None = None
 
 

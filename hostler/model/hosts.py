@@ -47,6 +47,9 @@ class Inventory(Struct, frozen=True, kw_only=True, cache_hash=True):
     resources: tuple[tuple[str, int], ...] = ()  # CUSTOM_ classes and their counts, sorted
     networks: tuple[str, ...] | None = None  # the ids of those it has, sorted; if None, all
     cpu_info: CpuInfo = CpuInfo()
+    storage: str | None = None  # equal for hosts that share their guests' disks
+    machine_types: tuple[str, ...] | None = None  # that it can run, sorted; if None, all
+    cpu_models: tuple[str, ...] | None = None  # likewise
     # With no cells, the host is one cell of shared CPUs, with neither SMT nor huge pages.
     cells: tuple[Cell, ...] = ()
     cpu_shared_set: tuple[int, ...] = ()  # with cells, always spelt out

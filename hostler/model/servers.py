@@ -4,11 +4,15 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from hostler.model.callers import Caller
 from hostler.model.flavors import Flavor
 from hostler.model.guest_specs import Machine, Nic
 from hostler.model.guests import Power
 from hostler.model.images import Image
+from hostler.model.moves import MoveStatus, Wish
 from hostler.model.needs import Hints, Needs
+from hostler.model.quotas import Usage
+from hostler.model.resources import Claim
 
 
 class State(StrEnum):
@@ -16,6 +20,7 @@ class State(StrEnum):
     ACTIVE = "active"
     STOPPED = "stopped"
     SUSPENDED = "suspended"  # by the preemption of its lease; it claims only its disk
+    RESIZED = "resized"  # moved, and awaiting a confirm or a revert
     ERROR = "error"
     DELETED = "deleted"
 
@@ -36,6 +41,15 @@ class Task(StrEnum):
     SUSPENDING = "suspending"
     WAKING = "waking"  # from suspension
     WITHDRAWING = "withdrawing"  # its guest is destroyed, and its lease waits again
+    # The steps of a move.
+    MOVE_SCHEDULING = "move-scheduling"
+    PREPARING = "preparing"
+    SENDING = "sending"
+    ARRIVING = "arriving"
+    CLEARING = "clearing"
+    COMMITTING = "committing"
+    HALTING = "halting"
+    RESTORING = "restoring"
 
 
 class Spec(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -87,6 +101,34 @@ class Fault(Struct, frozen=True, kw_only=True):
     at: float
 
 
+class Move(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A move. Until it is settled, its server holds a claim on each end."""
+
+    uuid: str
+    id: int = 0  # its number in the list of migrations; set only where that is read
+    server_id: str
+    project_id: str  # of the server
+    caller: Caller
+    wish: Wish
+    status: MoveStatus = MoveStatus.ACCEPTED
+    source: str
+    destination: str | None = None
+    former: Spec
+    wanted: Spec
+    former_claim: Claim | None = None  # both are set with the destination
+    claim: Claim | None = None
+    extra: Usage = Usage()  # of quota, charged beyond the former flavor's
+    was_running: bool = True
+    shared: bool = False  # both hosts see the same disks
+    handoff: str | None = None
+    addressee: str | None = None  # the host that the server's task is for, if not its own
+    aborting: bool = False
+    retry: Retry | None = None
+    fault: Fault | None = None
+    created_at: float
+    updated_at: float
+
+
 class Server(Struct, frozen=True, kw_only=True):
     id: str
     project_id: str
@@ -115,6 +157,7 @@ class Server(Struct, frozen=True, kw_only=True):
     request_id: str  # of the request that is being served, or was last
     retry: Retry | None = None
     rebuild: Rebuild | None = None
+    move: Move | None = None
     machine: Machine | None = None
     locked_by: Locker | None = None
     locked_reason: str | None = None
@@ -129,6 +172,11 @@ class Server(Struct, frozen=True, kw_only=True):
     @property
     def owner(self) -> tuple[str, str]:
         return self.project_id, self.user_id
+
+    @property
+    def addressee(self) -> str | None:
+        """The host that its task is for."""
+        return (self.move and self.move.addressee) or self.host
 
     @property
     def attempt(self) -> int:

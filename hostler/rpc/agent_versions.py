@@ -25,6 +25,12 @@ VERBS = {
     Verb.HARD_REBOOT: "1.0",
     Verb.SUSPEND: "1.0",
     Verb.WAKE: "1.0",
+    Verb.PREPARE: "1.0",
+    Verb.SEND: "1.0",
+    Verb.ARRIVE: "1.0",
+    Verb.DISCARD: "1.0",
+    Verb.COMMIT: "1.0",
+    Verb.RESTORE: "1.0",
 }
 # Fields of a command, such as "guest.swap_mb", that an older agent would skip and must not.
 FIELDS: dict[str, str] = {}

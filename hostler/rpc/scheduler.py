@@ -1,6 +1,6 @@
 """The scheduler's RPC interface.
 
-1.0: place, rehearse, vet, serve_leases, inquire.
+1.0: place, rehearse, vet, serve_leases, inquire, propose, headroom.
 """
 
 from collections.abc import Callable, Sequence
@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from hostler.model.decisions import Forecast, Reason, Rehearsal, Reimaging
 from hostler.model.leases import Inquiry, Prospect, Served
+from hostler.model.plans import Aim, Headroom, Proposal
 from hostler.rpc.bus import Address, Bus, Listener, NoReply
 from hostler.rpc.interface import A, Method, R
 
@@ -17,6 +18,8 @@ _REHEARSE: Method[Rehearsal, Forecast] = Method("rehearse", Rehearsal, Forecast)
 _VET: Method[Reimaging, list[Reason]] = Method("vet", Reimaging, list[Reason])
 _SERVE: Method[None, Served] = Method("serve_leases", None, Served)
 _INQUIRE: Method[Inquiry, dict[str, Prospect]] = Method("inquire", Inquiry, dict[str, Prospect])
+_PROPOSE: Method[Aim, Proposal] = Method("propose", Aim, Proposal)
+_HEADROOM: Method[None, Headroom] = Method("headroom", None, Headroom)
 
 # The share of the timeout that each try of `place` waits. By default that makes 12 s, to outlast
 # a frozen holder of the ledger: a decision that nobody waits for is sent on only by the reconciler.
@@ -51,6 +54,12 @@ class SchedulerClient:
     def vet(self, reimaging: Reimaging) -> list[Reason]:
         """What the filters hold against the new image on that host."""
         return _VET.call(self._bus, ADDRESS, reimaging, self._timeout)
+
+    def propose(self, aim: Aim) -> Proposal:
+        return _PROPOSE.call(self._bus, ADDRESS, aim, self._timeout)
+
+    def headroom(self) -> Headroom:
+        return _HEADROOM.call(self._bus, ADDRESS, None, self._timeout)
 
     def _insist(self, method: Method[A, R], argument: A) -> R:
         for share in _TRIES[:-1]:

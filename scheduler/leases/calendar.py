@@ -60,14 +60,19 @@ class Calendar:
             self._by_lease[lease_id] = pieces
         return {piece.claim.host for piece in (*former, *pieces)}
 
-    def change(self, lease_id: str, pieces: list[Piece], taken: Iterable[Claim] = ()) -> None:
+    def change(self, lease_id: str, pieces: list[Piece], taken: Collection[Claim] = ()) -> None:
         """As `put`, with the claims that were stored just now, and shown at once."""
+        self.take(taken)
+        self.show(self.put(lease_id, pieces))
+
+    def take(self, taken: Collection[Claim]) -> None:
+        """Claims that were stored just now."""
         for claim in taken:
             host = self.hosts[claim.host]
             used, held = Load(host.used, host.held).plus(claim)
             count = host.claims + 1
             self.hosts[host.name] = replace(host, used=used, held=held, claims=count)
-        self.show(self.put(lease_id, pieces))
+        self.show({claim.host for claim in taken})
 
     @contextmanager
     def supposing(self, pieces: Mapping[str, list[Piece]]) -> Iterator[None]:

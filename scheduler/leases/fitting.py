@@ -31,6 +31,7 @@ from scheduler.scoring import UNFIT
 LOG = logging.getLogger(__name__)
 
 INSTANT = 0.001
+_NOWHERE = {"": 1}  # as the place of an affinity group, no host passes
 # After this many plans that fail, the search for a slot skips ever more of the times that remain.
 _PLANS_IN_TURN = 32
 
@@ -89,6 +90,8 @@ class Fitter:
             same_hosts=hosts_of(hints.same_host, around.whereabouts),
             different_hosts=hosts_of(hints.different_host, around.whereabouts),
         )
+        if around.unsettled(demand, self.planner.fleet):
+            return demand, Counter(_NOWHERE)
         return demand, around.members(demand) - self._aside.get(lease.id, Counter())
 
     def seats(self, lease: Lease, window: Window, avoid: tuple[str, ...] = ()) -> list[Seat] | None:

@@ -13,12 +13,19 @@ from hostler.conf.options import (
     leases,
     libvirt,
     metrics,
+    moves,
     retention,
     scheduler,
 )
 
 SECTIONS: dict[str, list[cfg.Opt]] = {
-    "DEFAULT": [*common.DEFAULT, *conductor.DEFAULT, *compute.DEFAULT, *broker.DEFAULT],
+    "DEFAULT": [
+        *common.DEFAULT,
+        *conductor.DEFAULT,
+        *compute.DEFAULT,
+        *broker.DEFAULT,
+        *moves.DEFAULT,
+    ],
     broker.RABBIT_GROUP: list(broker.RABBIT),
     broker.REDIS_GROUP: list(broker.REDIS),
     keystone.GROUP: keystone.KEYSTONE_AUTHTOKEN,
@@ -35,6 +42,7 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
     "scheduler": scheduler.SCHEDULER,
     "filter_scheduler": scheduler.FILTER_SCHEDULER,
     "leases": leases.LEASES,
+    "moves": moves.MOVES,
     "compute": compute.COMPUTE,
     "libvirt": libvirt.LIBVIRT,
     "simulated": compute.SIMULATED,

@@ -130,6 +130,7 @@ def upgrade() -> None:
         sa.Column("generation", sa.BigInteger(), nullable=False),
         sa.Column("request_id", sa.String(64), nullable=False),
     )
+    op.create_index("ix_leftovers_server_id", "leftovers", ["server_id"])
     _table(
         "servers",
         sa.Column("id", sa.String(64), primary_key=True),
@@ -156,6 +157,7 @@ def upgrade() -> None:
         sa.Column("request_id", sa.String(64), nullable=False),
         sa.Column("retry", LONG_TEXT),
         sa.Column("rebuild", LONG_TEXT),
+        sa.Column("move", LONG_TEXT),
         sa.Column("machine", LONG_TEXT),
         sa.Column("locked_by", sa.String(32)),
         sa.Column("locked_reason", sa.String(255)),
@@ -205,6 +207,31 @@ def upgrade() -> None:
     op.create_index("ix_leases_due_at", "leases", ["due_at"])
     op.create_index("ix_leases_project_id_id", "leases", ["project_id", "id"])
     op.create_index("ix_leases_state", "leases", ["state"])
+    _table(
+        "moves",
+        sa.Column("id", SERIAL, primary_key=True),
+        sa.Column("uuid", sa.String(64), nullable=False),
+        sa.Column("server_id", sa.String(64), nullable=False),
+        sa.Column("project_id", sa.String(64), nullable=False),
+        sa.Column("user_id", sa.String(64), nullable=False),
+        sa.Column("kind", sa.String(32), nullable=False),
+        sa.Column("status", sa.String(32), nullable=False),
+        sa.Column("source", sa.String(255), nullable=False),
+        sa.Column("destination", sa.String(255)),
+        sa.Column("unit", sa.String(64)),
+        sa.Column("plan_id", sa.String(64)),
+        sa.Column("move", LONG_TEXT, nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("updated_at", sa.Double(), nullable=False),
+        sa.Column("ended_at", sa.Double()),
+        sa.UniqueConstraint("uuid", name="uq_moves_uuid"),
+    )
+    op.create_index("ix_moves_destination", "moves", ["destination"])
+    op.create_index("ix_moves_ended_at", "moves", ["ended_at"])
+    op.create_index("ix_moves_plan_id", "moves", ["plan_id"])
+    op.create_index("ix_moves_server_id", "moves", ["server_id"])
+    op.create_index("ix_moves_source", "moves", ["source"])
+    op.create_index("ix_moves_unit", "moves", ["unit"])
     _table(
         "bookings",
         sa.Column("server_id", sa.String(64), primary_key=True),

@@ -1,0 +1,60 @@
+"""The words for a server's move from one host to another."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class MoveKind(StrEnum):
+    COLD = "migration"
+    RESIZE = "resize"
+    LIVE = "live-migration"
+    EVACUATION = "evacuation"
+
+
+class MoveStatus(StrEnum):
+    """As the Compute API lists it."""
+
+    ACCEPTED = "accepted"
+    PREPARING = "preparing"
+    RUNNING = "running"  # a live migration
+    MIGRATING = "migrating"  # any other
+    FINISHED = "finished"  # it awaits a confirm or a revert
+    CONFIRMING = "confirming"
+    REVERTING = "reverting"
+    CONFIRMED = "confirmed"
+    REVERTED = "reverted"
+    COMPLETED = "completed"  # a live migration
+    DONE = "done"  # an evacuation
+    CANCELLED = "cancelled"
+    ERROR = "error"
+
+
+SUCCEEDED = frozenset({MoveStatus.CONFIRMED, MoveStatus.COMPLETED, MoveStatus.DONE})
+
+
+class Wish(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What is asked of one move. None of it outlasts the move."""
+
+    kind: MoveKind
+    flavor_id: str | None = None  # of a resize
+    host: str | None = None  # there or nowhere
+    preferred_host: str | None = None  # there if it still fits
+    unit: str | None = None  # the same for the members of an affinity group that move as one
+    plan_id: str | None = None
+    auto_confirm: bool = False
+    fresh_disk: bool = False  # an evacuation may leave shared storage, and lose its disks
+    stay_off: bool = False  # an evacuated guest is not started
+
+
+class Transfer(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What an agent is told of a move."""
+
+    kind: MoveKind
+    move_id: str  # the same in each of its commands
+    source: str
+    destination: str
+    shared: bool = False  # both hosts see the same disks
+    handoff: str | None = None  # what the destination's driver has to tell the source's
+    seconds: float | None = None  # after which a live migration is given up
+    abort: bool = False

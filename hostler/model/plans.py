@@ -1,0 +1,86 @@
+"""Many moves that are planned together, and whether the fleet has room to lose a part."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from hostler.model.decisions import Refusal
+from hostler.model.moves import MoveKind
+
+
+class Goal(StrEnum):
+    DRAIN = "drain"
+    SPREAD = "spread"
+    PACK = "pack"
+
+
+class Aim(Struct, frozen=True, kw_only=True):
+    goal: Goal
+    host: str | None = None  # to drain
+    only: tuple[str, ...] | None = None  # if not all of its servers
+    keep_disks: bool = False  # evacuate no server that would lose its disk
+    fresh_disk: tuple[str, ...] = ()  # but for these, which may
+    budget: int = 0  # the most moves of a rebalance
+
+
+class Leg(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One server's planned move."""
+
+    server_id: str
+    name: str
+    kind: MoveKind
+    source: str
+    destination: str
+    unit: str | None = None  # its group's id, if an affinity group moves as one
+    why: str = ""  # of a rebalance
+
+
+class Stuck(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    server_id: str
+    name: str
+    reason: str
+    passing: bool = False  # it is only busy, as with a build
+    refusal: Refusal | None = None
+
+
+class Balance(Struct, frozen=True, kw_only=True):
+    """The fleet before or after a rebalance. A load is a host's fullest resource, from 0 to 1."""
+
+    broken_groups: int
+    hosts_in_use: int
+    lowest: float
+    highest: float
+    deviation: float
+    loads: dict[str, float] = {}  # of the hosts that the legs touch
+
+
+class Proposal(Struct, frozen=True, kw_only=True):
+    """Each leg fits once those before it are done. It claims nothing."""
+
+    legs: tuple[Leg, ...] = ()
+    stuck: tuple[Stuck, ...] = ()
+    before: Balance | None = None
+    after: Balance | None = None
+
+
+class Loss(Struct, frozen=True, kw_only=True):
+    """A host or rack whose servers could not all be placed elsewhere."""
+
+    name: str
+    servers: int
+    stranded: int
+    reason: str
+
+
+class Margin(Struct, frozen=True, kw_only=True):
+    """Whether the fleet could lose any one host, or any one rack."""
+
+    total: int
+    checked: int  # fewer than the total if time ran out
+    failing: int
+    losses: tuple[Loss, ...] = ()  # the worst few
+
+
+class Headroom(Struct, frozen=True):
+    hosts: Margin
+    racks: Margin

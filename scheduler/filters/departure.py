@@ -1,0 +1,65 @@
+"""A server that moves needs another host, which can run its guest as it is."""
+
+from collections.abc import Iterator
+
+from scheduler.columns import Platform
+from scheduler.rules import Departure, Filter, Hosts, Mask, Outlook, Reason, Request
+
+_FOLLOWS_THE_HOST = ("host-model", "host-passthrough")
+
+
+class DepartureFilter(Filter):
+    order = 4
+
+    def applies(self, request: Request) -> bool:
+        return request.departure is not None
+
+    def passes(self, hosts: Hosts, request: Request) -> Mask:
+        departure = request.departure
+        assert departure is not None
+        mask = hosts.platforms().test(lambda platform: not any(_lacks(platform, departure)))
+        mask = mask & ~hosts.named(_barred(departure))
+        disks = departure.with_its_disks
+        return mask if disks is None else mask & hosts.named(disks)
+
+    def reasons(self, host: Hosts, request: Request) -> list[Reason]:
+        departure, name = request.departure, host.name(0)
+        assert departure is not None
+        if name == departure.source and not departure.may_stay:
+            return [Reason("own-host", 1, 0, Outlook.NEVER, "another host", "is its own")]
+        found = list(_lacks(host.platforms()[0], departure))
+        if name in departure.uncleared:
+            wants, has = "a host with no old copy of it", "has yet to remove 1"
+            found.append(Reason("old-copy", 0, 1, Outlook.NOT_NOW, wants, has))
+        if departure.with_its_disks is not None and name not in departure.with_its_disks:
+            wants, has = "the shared storage that holds its disks", "does not have it"
+            found.append(Reason("other-storage", 1, 0, Outlook.NEVER, wants, has))
+        return found
+
+
+def _barred(departure: Departure) -> tuple[str, ...]:
+    return departure.uncleared if departure.may_stay else (departure.source, *departure.uncleared)
+
+
+def _lacks(platform: Platform, departure: Departure) -> Iterator[Reason]:
+    source, machine = departure.platform, departure.machine
+    wanted, given = (f"{p.hypervisor_type} on {p.architecture}" for p in (source, platform))
+    if wanted != given:
+        yield Reason("other-hypervisor", wanted, given, Outlook.NEVER, wanted, f"has {given}")
+    if machine is None:
+        return
+    for code, what, need, offered in (
+        ("machine-type", "machine type", machine.machine_type, platform.machine_types),
+        ("cpu-model", "CPU model", machine.cpu_model, platform.cpu_models),
+    ):
+        if need and offered is not None and need not in offered:
+            has = f"offers {len(offered)} others"
+            yield Reason(code, need, len(offered), Outlook.NEVER, f"the {what} {need}", has)
+    # A guest that is started afresh takes the new host's CPU. One that runs on keeps its own.
+    if departure.live and machine.cpu_mode in _FOLLOWS_THE_HOST:
+        needed = source.cpu_info.features
+        if missing := sorted(set(needed) - set(platform.cpu_info.features)):
+            wants = f"the {len(needed)} CPU features that it runs with"
+            has = f"lacks {len(missing)}, such as {missing[0]}"
+            supply = len(needed) - len(missing)
+            yield Reason("cpu-features", len(needed), supply, Outlook.NEVER, wants, has)

@@ -1,0 +1,64 @@
+"""What a server that moves asks for."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from hostler.model.groups import Group
+from hostler.model.hosts import Host
+from hostler.model.moves import MoveKind, Wish
+from hostler.model.servers import Server, Spec
+from scheduler.columns import Platform
+from scheduler.demands import Demand, Whereabouts, hosts_of
+from scheduler.rules import Departure
+
+
+def demand_to_move(
+    server: Server,
+    wish: Wish,
+    source: Host,
+    group: Group | None,
+    whereabouts: Whereabouts,
+    storage_peers: tuple[str, ...] = (),
+    uncleared: tuple[str, ...] = (),
+    wanted: Spec | None = None,
+) -> Demand:
+    """It is its owner's demand, whoever moves it. The host that its create named binds no more."""
+    spec, inventory = wanted or server.spec, source.inventory
+    evacuates = wish.kind is MoveKind.EVACUATION
+    # A server that is gone, or is on the same lost host, is none to stay with.
+    companions = tuple(
+        id_
+        for id_ in spec.hints.same_host
+        if set(whereabouts.get(id_, ())) - ({source.name} if evacuates else set())
+    )
+    hints = replace(spec.hints, host=wish.host, same_host=companions)
+    keeps_disks = evacuates and bool(storage_peers) and not wish.fresh_disk
+    platform = Platform(
+        inventory.architecture,
+        inventory.hypervisor_type,
+        inventory.hypervisor_version,
+        inventory.cpu_info,
+    )
+    return Demand(
+        spec=replace(spec, hints=hints),
+        project_id=server.project_id,
+        group=group,
+        same_hosts=hosts_of(companions, whereabouts),
+        different_hosts=hosts_of(hints.different_host, whereabouts),
+        departure=Departure(
+            source=source.name,
+            platform=platform,
+            live=wish.kind is MoveKind.LIVE,
+            machine=server.machine,
+            uncleared=uncleared,
+            with_its_disks=storage_peers if keeps_disks else None,
+        ),
+    )
+
+
+def storage_peers(source: Host, hosts: Iterable[Host]) -> tuple[str, ...]:
+    """The other hosts that see its guests' disks."""
+    if (storage := source.inventory.storage) is None:
+        return ()
+    return tuple(h.name for h in hosts if h.inventory.storage == storage and h.name != source.name)

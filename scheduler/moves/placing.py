@@ -1,0 +1,157 @@
+"""Claims a destination for each server that waits for one, as a boot claims its host."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Collection
+
+from msgspec.structs import astuple, replace
+
+from hostler.ledger import claims, moving
+from hostler.ledger.session import Transaction
+from hostler.model.groups import Policy
+from hostler.model.moves import MoveKind
+from hostler.model.resources import Amounts, Claim
+from hostler.model.servers import Server
+from scheduler.batch import Surroundings
+from scheduler.decisions import Decision
+from scheduler.demands import Demand
+from scheduler.fleet import Share
+from scheduler.leases.fitting import INSTANT
+from scheduler.leases.register import Register, held_pieces
+from scheduler.leases.timeline import FOREVER, Window
+from scheduler.mirror import Mirror
+from scheduler.moves import recording
+from scheduler.moves.demands import demand_to_move, storage_peers
+from scheduler.moves.together import place_together
+from scheduler.planner import Planner
+
+LOG = logging.getLogger(__name__)
+
+
+class MovePlacer:
+    def __init__(self, mirror: Mirror, built_only: bool, may_stay: bool) -> None:
+        self._mirror, self._built_only, self._may_stay = mirror, built_only, may_stay
+
+    def place(self, ids: Collection[str], in_time: Callable[[], bool]) -> set[str]:
+        """Returns those that were put off."""
+        put_off: set[str] = set()
+        with self._mirror.lease_transaction() as (tx, planner, register):
+            for number, unit in enumerate(_units(moving.waiting(tx, ids))):
+                if number and not in_time():
+                    put_off.update(server.id for server in unit)
+                else:
+                    self._settle(tx, planner, register, unit)
+        return put_off
+
+    def _settle(
+        self, tx: Transaction, planner: Planner, register: Register, unit: list[Server]
+    ) -> None:
+        first, calendar = unit[0], register.calendar
+        moves = [server.move for server in unit if server.move]
+        around = Surroundings(tx, [first.group_id], [m.wanted for m in moves], self._built_only)
+        former = {claim.server_id: claim for claim in claims.of_servers(tx, [s.id for s in unit])}
+        demands = [_demand(tx, register, around, server) for server in unit]
+        members = _other_members(tx, register, around, demands[0], unit)
+        window = Window(tx.now, max(_end(register, s, tx.now) for s in unit), at_once=True)
+        own = None
+        if self._may_stay and _could_stay(register, demands[0], first, former[first.id], window):
+            assert demands[0].departure is not None
+            demands[0] = replace(demands[0], departure=replace(demands[0].departure, may_stay=True))
+            own = Share(planner.fleet.rows[moves[0].source], former[first.id].amounts)
+        with calendar.during(window):
+            if own:
+                planner.fleet.claim(own, -1)
+            decision = place_together(
+                planner, demands, members, [move.wish.preferred_host for move in moves]
+            )
+            planner.undo(decision.placed[:])
+            if own:
+                planner.fleet.claim(own)
+        _log(unit, decision)
+        if decision.refusal:
+            recording.refuse(tx, unit, decision.refusal)
+            return
+        for server, placement in zip(unit, decision.placed, strict=True):
+            taken = recording.assign(tx, server, former[server.id], placement, calendar.hosts)
+            calendar.take([taken])
+            if lease := register.leases.get(server.lease_id or ""):
+                tx.touch_leases([lease.id])
+                calendar.change(lease.id, calendar.of_lease(lease.id) + held_pieces(lease, [taken]))
+
+
+def _units(waiting: list[Server]) -> list[list[Server]]:
+    units: dict[str, list[Server]] = {}
+    for server in sorted(waiting, key=lambda server: (server.task_started_at, server.id)):
+        assert server.move is not None
+        units.setdefault(server.move.wish.unit or server.id, []).append(server)
+    return list(units.values())
+
+
+def _demand(tx: Transaction, register: Register, around: Surroundings, server: Server) -> Demand:
+    move, hosts = server.move, register.calendar.hosts
+    assert move is not None
+    source, evacuates = hosts[move.source], move.wish.kind is MoveKind.EVACUATION
+    demand = demand_to_move(
+        server,
+        move.wish,
+        source,
+        around.groups.get(server.group_id or ""),
+        around.whereabouts,
+        storage_peers(source, hosts.values()) if evacuates else (),
+        moving.uncleared_hosts(tx, server.id),
+        move.wanted,
+    )
+    return replace(demand, retry=move.retry)
+
+
+def _other_members(
+    tx: Transaction, register: Register, around: Surroundings, demand: Demand, unit: list[Server]
+) -> Counter[str]:
+    """Those of its unit count only where they are going, and no lost host binds an evacuee."""
+    move = unit[0].move
+    assert move is not None
+    if demand.group is None:
+        return Counter()
+    siblings = moving.open_in_unit(tx, move.wish.unit) if move.wish.unit else [move]
+    members = around.members(demand) - Counter(each.source for each in siblings)
+    if demand.group.policy is Policy.AFFINITY and move.wish.kind is MoveKind.EVACUATION:
+        hosts = register.calendar.hosts
+        return Counter(
+            {h: n for h, n in members.items() if h in hosts and not hosts[h].forced_down}
+        )
+    return members
+
+
+def _end(register: Register, server: Server, now: float) -> float:
+    pieces = register.calendar.claims_of(server.lease_id or "")
+    if not pieces or pieces[0].disk_stays:
+        return FOREVER
+    return max(pieces[0].end, now + INSTANT)
+
+
+def _could_stay(
+    register: Register, demand: Demand, server: Server, former: Claim, window: Window
+) -> bool:
+    """One claim cannot hold two sets of pins, pages or custom resources."""
+    assert server.move is not None
+    needs = demand.spec.needs
+    if server.move.wish.kind is not MoveKind.RESIZE:
+        return False
+    if former.fit or former.resources or needs.numa or needs.resources:
+        return False
+    sizes = zip(astuple(demand.shape.amounts), astuple(former.amounts), strict=True)
+    growth = replace(former, amounts=Amounts(*(max(0, new - old) for new, old in sizes)))
+    return register.calendar.first_clash([growth], window) is None
+
+
+def _log(unit: list[Server], decision: Decision) -> None:
+    request_id = unit[0].request_id
+    for server, host in zip(unit, decision.hosts, strict=False):
+        LOG.info(
+            "[%s] Server %s is to move from %s to %s", request_id, server.id, server.host, host
+        )
+    if refusal := decision.refusal:
+        LOG.info(
+            "[%s] Refused to move server %s: %s %s",
+            *(request_id, unit[0].id, refusal.message, refusal.detail),
+        )
