@@ -37,6 +37,11 @@ class Mirror:
         """Have the next user make a new planner. It waits for no batch."""
         self._dropped = True
 
+    def await_batch(self) -> None:
+        """Return once whoever uses the fleet now has finished."""
+        with self._lock:
+            pass
+
     def follow(self) -> None:
         """Load or catch up, holding up no writer."""
         with self._lock:

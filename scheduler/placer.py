@@ -32,6 +32,7 @@ from scheduler.leases.policy import Policy
 from scheduler.loading import RuleSet
 from scheduler.mirror import Mirror
 from scheduler.moves.placing import MovePlacer
+from scheduler.moves.surveyor import MOST_SECONDS, Surveyor
 from scheduler.planner import Planner, Settings
 from scheduler.recording import record
 from scheduler.refusals import Advice, group_unsettled
@@ -74,20 +75,34 @@ class Placer:
     ) -> None:
         self._ledger, self._timer, self._rules = ledger, timer, rules
         self._built_only: bool = conf.workarounds.disable_group_policy_claims
+        self._plan_seconds = min(MOST_SECONDS, conf.rpc_response_timeout / 2)
+        self._default_zone: str = conf.default_availability_zone
+        self._pack_cells: bool = conf.compute.packing_host_numa_cells_allocation_strategy
         settings = Settings(
             host_subset_size=conf.filter_scheduler.host_subset_size,
-            pack_cells=conf.compute.packing_host_numa_cells_allocation_strategy,
+            pack_cells=self._pack_cells,
             count_new_members=not self._built_only,
         )
 
         def new_planner(hosts: list[Host]) -> Planner:
-            return Planner(Fleet(hosts, conf.default_availability_zone), self._rules, rng, settings)
+            return Planner(Fleet(hosts, self._default_zone), self._rules, rng, settings)
 
         self.mirror = Mirror(ledger, new_planner)
         self.leases = Desk(
             self.mirror, Policy.of(conf), self._built_only, self._for_seconds, Allowance(timer)
         )
         self._moves = MovePlacer(self.mirror, self._built_only, conf.allow_resize_to_same_host)
+
+    def surveyor(self, pause: Callable[[], None] = lambda: None) -> Surveyor:
+        """Its plans follow the same rules, but take no host at random."""
+
+        def new_planner() -> Planner:
+            settings = Settings(pack_cells=self._pack_cells)
+            return Planner(Fleet([], self._default_zone), self._rules, Random(0), settings)
+
+        return Surveyor(
+            self._ledger, new_planner, lambda: self._for_seconds(self._plan_seconds), pause
+        )
 
     def reweigh(self, weighers: dict[str, Weigher]) -> None:
         """From the next batch on."""

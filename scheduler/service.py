@@ -22,6 +22,7 @@ from hostler.runtime.patience import once_reachable
 from hostler.runtime.service import Service
 from scheduler import metrics
 from scheduler.loading import load_rules
+from scheduler.moves.turns import Turns
 from scheduler.placer import MOST_SERVERS, Placer
 
 LOG = logging.getLogger(__name__)
@@ -47,8 +48,11 @@ class SchedulerService(Service):
         self._running.callback(bus.close)
         once_reachable(self._report)
         placer, desk = self._placer, self._placer.leases
+        surveyor = placer.surveyor(Turns(placer.mirror.await_batch))
         listener = scheduler_rpc.listen(
-            bus, self.place, placer.rehearse, placer.vet, desk.serve, desk.inquire
+            bus,
+            *(self.place, placer.rehearse, placer.vet, desk.serve, desk.inquire),
+            *(surveyor.propose, surveyor.headroom),
         )
         self._running.callback(listener.stop)
         reporter = threading.Thread(target=self._keep_reporting, name="heartbeat", daemon=True)

@@ -72,10 +72,12 @@ class VirtualCloud:
         self._chores = [chore.work for chore in chores if "lease" in chore.name.lower()]
         self.agent = InstantAgent(self.ledger.clock, self.workflows.finished)
         agent_rpc.listen(bus, _AGENT, self.agent.perform, _never_asked, _never_asked)
+        surveyor = placer.surveyor()
         scheduler_rpc.listen(
             bus,
             lambda server_ids: placer.place([server_ids])[0],
             *(placer.rehearse, placer.vet, placer.leases.serve, placer.leases.inquire),
+            *(surveyor.propose, surveyor.headroom),
         )
         self.ledger.write(lambda tx: images.add(tx, _IMAGE))
         for name, size in self.hosts.items():

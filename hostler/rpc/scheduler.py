@@ -75,6 +75,8 @@ def listen(
     vet: Callable[[Reimaging], list[Reason]],
     serve_leases: Callable[[], Served],
     inquire: Callable[[Inquiry], dict[str, Prospect]],
+    propose: Callable[[Aim], Proposal],
+    headroom: Callable[[], Headroom],
 ) -> Listener:
     return bus.listen(
         ADDRESS,
@@ -82,5 +84,7 @@ def listen(
         | _REHEARSE.served_by(rehearse)
         | _VET.served_by(vet)
         | _SERVE.served_by(lambda _: serve_leases())
-        | _INQUIRE.served_by(inquire),
+        | _INQUIRE.served_by(inquire)
+        | _PROPOSE.served_by(propose)
+        | _HEADROOM.served_by(lambda _: headroom()),
     )

@@ -4,17 +4,21 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from hostler.ledger.tenancy import Tenant
 from hostler.model.groups import Group
 from hostler.model.hosts import Host
 from hostler.model.moves import MoveKind, Wish
 from hostler.model.servers import Server, Spec
 from scheduler.columns import Platform
 from scheduler.demands import Demand, Whereabouts, hosts_of
+from scheduler.leases.calendar import Calendar
+from scheduler.leases.fitting import INSTANT
+from scheduler.leases.timeline import FOREVER
 from scheduler.rules import Departure
 
 
 def demand_to_move(
-    server: Server,
+    server: Server | Tenant,
     wish: Wish,
     source: Host,
     group: Group | None,
@@ -55,6 +59,14 @@ def demand_to_move(
             with_its_disks=storage_peers if keeps_disks else None,
         ),
     )
+
+
+def needed_until(calendar: Calendar, lease_id: str | None, now: float) -> float:
+    """A leased server needs its next host only for the rest of its lease."""
+    pieces = calendar.claims_of(lease_id or "")
+    if not pieces or pieces[0].disk_stays:
+        return FOREVER
+    return max(pieces[0].end, now + INSTANT)
 
 
 def storage_peers(source: Host, hosts: Iterable[Host]) -> tuple[str, ...]:

@@ -16,12 +16,11 @@ from scheduler.batch import Surroundings
 from scheduler.decisions import Decision
 from scheduler.demands import Demand
 from scheduler.fleet import Share
-from scheduler.leases.fitting import INSTANT
 from scheduler.leases.register import Register, held_pieces
-from scheduler.leases.timeline import FOREVER, Window
+from scheduler.leases.timeline import Window
 from scheduler.mirror import Mirror
 from scheduler.moves import recording
-from scheduler.moves.demands import demand_to_move, storage_peers
+from scheduler.moves.demands import demand_to_move, needed_until, storage_peers
 from scheduler.moves.together import place_together
 from scheduler.planner import Planner
 
@@ -52,7 +51,8 @@ class MovePlacer:
         former = {claim.server_id: claim for claim in claims.of_servers(tx, [s.id for s in unit])}
         demands = [_demand(tx, register, around, server) for server in unit]
         members = _other_members(tx, register, around, demands[0], unit)
-        window = Window(tx.now, max(_end(register, s, tx.now) for s in unit), at_once=True)
+        end = max(needed_until(calendar, server.lease_id, tx.now) for server in unit)
+        window = Window(tx.now, end, at_once=True)
         own = None
         if self._may_stay and _could_stay(register, demands[0], first, former[first.id], window):
             assert demands[0].departure is not None
@@ -120,13 +120,6 @@ def _other_members(
             {h: n for h, n in members.items() if h in hosts and not hosts[h].forced_down}
         )
     return members
-
-
-def _end(register: Register, server: Server, now: float) -> float:
-    pieces = register.calendar.claims_of(server.lease_id or "")
-    if not pieces or pieces[0].disk_stays:
-        return FOREVER
-    return max(pieces[0].end, now + INSTANT)
 
 
 def _could_stay(

@@ -82,8 +82,11 @@ class SchedulerNode(Node):
             return future.result()
 
         calls = Batcher("placer", answer, MOST_SERVERS)
+        surveyor = placer.surveyor()
         scheduler_rpc.listen(
-            bus, place, placer.rehearse, placer.vet, placer.leases.serve, placer.leases.inquire
+            bus,
+            *(place, placer.rehearse, placer.vet, placer.leases.serve, placer.leases.inquire),
+            *(surveyor.propose, surveyor.headroom),
         )
 
     def _timer(self):

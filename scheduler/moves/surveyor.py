@@ -1,0 +1,44 @@
+"""Answers `propose` and `headroom`. It writes nothing, and shares no fleet with placement."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from hostler.ledger.ledger import Ledger
+from hostler.model.plans import Aim, Goal, Headroom, Proposal
+from scheduler.moves.drain import plan_drain
+from scheduler.moves.headroom import survey
+from scheduler.moves.sketch import Sketch
+from scheduler.planner import Planner
+
+# For a rebalance or for headroom. Callers wait longer, and so does a database for an idle snapshot.
+MOST_SECONDS = 5.0
+
+
+class Surveyor:
+    def __init__(
+        self,
+        ledger: Ledger,
+        new_planner: Callable[[], Planner],
+        start_clock: Callable[[], Callable[[], bool]],
+        pause: Callable[[], None],
+    ) -> None:
+        self._ledger, self._new_planner = ledger, new_planner
+        self._start_clock, self._pause = start_clock, pause
+        # Each holds a copy of the fleet. A drain does not wait for an answer about headroom.
+        self._proposing, self._surveying = threading.Lock(), threading.Lock()
+
+    def propose(self, aim: Aim) -> Proposal:
+        with self._proposing, self._sketch() as sketch:
+            assert aim.goal is Goal.DRAIN
+            return plan_drain(sketch, aim)
+
+    def headroom(self) -> Headroom:
+        in_time = self._start_clock()
+        with self._surveying, self._sketch() as sketch:
+            return survey(sketch, in_time)
+
+    @contextmanager
+    def _sketch(self) -> Iterator[Sketch]:
+        with self._ledger.snapshot() as db:
+            yield Sketch(db, self._ledger.clock(), self._new_planner(), self._pause)
