@@ -6,23 +6,25 @@ Statements are cached by their shape, since building one costs more than running
 
 from collections.abc import Mapping
 from functools import lru_cache
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import msgspec
 import sqlalchemy as sa
 
-from hostler.ledger import zones
+from hostler.ledger import move_search, zones
 from hostler.ledger.schema import addresses, claims, hosts, seen_addresses, server_tags, servers
 from hostler.ledger.servers import RECORDS
 from hostler.ledger.session import Reader
 from hostler.model import name_patterns
+from hostler.model.move_stages import Stage
 from hostler.model.name_patterns import Wildcard
 from hostler.model.servers import Server, State, Task
 
 # A zone of up to so many hosts is searched through their claims, and a larger one by server.
 SMALL_ZONE = 100
 
-Phase = tuple[State, Task | None]
+Phase = tuple[State, Task | None, Stage]  # the stage matters only to the tasks of a move
 Condition = sa.ColumnElement[bool]
 
 
@@ -155,7 +157,7 @@ def _suits_state_index(shape: _Shape) -> bool:
 
     Across projects that index is not in the order of ids, and suits only states that are rare.
     """
-    states = {state for state, _ in shape.phases or ()}
+    states = {state for state, _, _ in shape.phases or ()}
     if shape.deleted or len(states) != 1 or State.DELETED in states:
         return False
     return "project_id" in shape.filters or states <= {State.BUILDING, State.ERROR}
@@ -191,13 +193,22 @@ def _matches(text: sa.ColumnElement[str], parameter: str, glob: bool) -> Conditi
 def _in_phases(phases: frozenset[Phase]) -> Condition:
     options = []
     for state in State:
-        tasks = [task for task in (None, *Task) if (state, task) in phases]
-        if len(tasks) > len(Task):
+        tasks: dict[tuple[Stage, ...], list[Task | None]] = {}
+        for task in (None, *Task):
+            if stages := tuple(stage for stage in Stage if (state, task, stage) in phases):
+                tasks.setdefault(stages, []).append(task)
+        if len(tasks.get(tuple(Stage), ())) > len(Task):
             options.append(servers.c.state == state)
         elif tasks:
-            has_task = sa.or_(*(servers.c.task == task for task in tasks))
-            options.append((servers.c.state == state) & has_task)
+            options.append((servers.c.state == state) & sa.or_(*starmap(_doing, tasks.items())))
     return sa.or_(sa.false(), *options)
+
+
+def _doing(stages: tuple[Stage, ...], tasks: list[Task | None]) -> Condition:
+    has_task = sa.or_(*(servers.c.task == task for task in tasks))
+    if len(stages) == len(Stage):
+        return has_task
+    return has_task & servers.c.id.in_(move_search.servers_at(stages))
 
 
 def _sorted(field: str) -> sa.ColumnElement[Any]:

@@ -44,6 +44,7 @@ class Wish(Struct, frozen=True, kw_only=True, omit_defaults=True):
     plan_id: str | None = None
     auto_confirm: bool = False
     fresh_disk: bool = False  # an evacuation may leave shared storage, and lose its disks
+    shared_only: bool = False  # only to a host that sees its disks
     stay_off: bool = False  # an evacuated guest is not started
 
 

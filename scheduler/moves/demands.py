@@ -37,7 +37,7 @@ def demand_to_move(
         if set(whereabouts.get(id_, ())) - ({source.name} if evacuates else set())
     )
     hints = replace(spec.hints, host=wish.host, same_host=companions)
-    keeps_disks = evacuates and bool(storage_peers) and not wish.fresh_disk
+    keeps_disks = wish.shared_only or (evacuates and bool(storage_peers) and not wish.fresh_disk)
     platform = Platform(
         inventory.architecture,
         inventory.hypervisor_type,

@@ -97,7 +97,7 @@ def _demand(tx: Transaction, register: Register, around: Surroundings, server: S
         source,
         around.groups.get(server.group_id or ""),
         around.whereabouts,
-        storage_peers(source, hosts.values()) if evacuates else (),
+        storage_peers(source, hosts.values()) if evacuates or move.wish.shared_only else (),
         moving.uncleared_hosts(tx, server.id),
         move.wanted,
     )

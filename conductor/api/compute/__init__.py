@@ -14,6 +14,7 @@ from conductor.api.compute import (
     key_pairs,
     leases,
     limits,
+    migrations,
     networks,
     quota_classes,
     quota_sets,
@@ -28,6 +29,7 @@ from conductor.api.routes import Service
 ROUTES = [
     *versions.ROUTES,
     *servers.ROUTES,
+    *migrations.ROUTES,
     *server_groups.ROUTES,
     *flavors.ROUTES,
     *flavor_access.ROUTES,

@@ -22,9 +22,6 @@ _BY_FEATURE = {
     "rescue mode": "rescue unrescue",
     "restoring deleted servers": "restore",
     "resetting a server's state": "os-resetState",
-    "moving or resizing servers": (
-        "os-migrations migrations migrate os-migrateLive evacuate resize confirmResize revertResize"
-    ),
     "guest diagnostics": "diagnostics trigger_crash_dump",
     "usage reports": "os-simple-tenant-usage os-instance_usage_audit_log",
     "external server events": "os-server-external-events",

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from conductor.api import wire
 from conductor.api.call import Json
-from conductor.api.compute.servers.status import awaits_lease, status
+from conductor.api.compute.servers.status import awaits_lease, phase, status
 from hostler.model.decisions import Candidate, Explanation, Forecast, Miss, Refusal, Suggestion
 from hostler.model.fits import Fit
 from hostler.model.guest_specs import Machine
@@ -27,7 +27,7 @@ def decision(server: Server, explanation: Explanation | None, fit: Fit | None) -
             "id": server.id,
             "name": server.name,
             "project_id": server.project_id,
-            "status": status(server.state, server.task),
+            "status": status(*phase(server)),
             "fault": server.fault and server.fault.message,
         },
         "outcome": outcome,

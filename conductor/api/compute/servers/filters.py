@@ -13,6 +13,7 @@ from conductor.api.query import Query, bad_parameter
 from hostler.ledger import servers
 from hostler.ledger.server_search import Phase, Search, SortKey
 from hostler.ledger.session import Reader
+from hostler.model.move_stages import Stage
 from hostler.model.servers import Server, State, Task
 
 _ALL_FILTERS_RULE = "os_compute_api:servers:allow_all_filters"
@@ -126,11 +127,11 @@ def _phases(
     if not statuses and vm_state is None and doing is None:
         return None
     return frozenset(
-        (state, task)
-        for state, task in product(State, (None, *Task))
-        if (not statuses or status(state, task) in statuses)
+        (state, task, stage)
+        for state, task, stage in product(State, (None, *Task), Stage)
+        if (not statuses or status(state, task, stage) in statuses)
         and vm_state in (None, state)
-        and doing in (None, task_state(state, task))
+        and doing in (None, task_state(state, task, stage))
     )
 
 

@@ -27,7 +27,16 @@ _EVENT_NAMES: dict[Task | None, str] = {
     Task.SUSPENDING: "compute_suspend_instance",
     Task.WAKING: "compute_resume_instance",
     Task.WITHDRAWING: "compute_requeue_instance",
+    Task.MOVE_SCHEDULING: "conductor_migrate_server",
+    Task.PREPARING: "compute_prepare_move",
+    Task.SENDING: "compute_send_instance",
+    Task.ARRIVING: "compute_finish_move",
+    Task.CLEARING: "compute_discard_copy",
+    Task.COMMITTING: "compute_confirm_resize",
+    Task.HALTING: "compute_revert_resize",
+    Task.RESTORING: "compute_finish_revert_resize",
 }
+_UNDOING = (Task.RESTORING, Task.CLEARING)
 
 
 class _Request(NamedTuple):
@@ -41,7 +50,11 @@ class _Request(NamedTuple):
     @property
     def failed(self) -> bool:
         """A later attempt redeems a failure; clearing up after it does not."""
-        tries = [step for step in self.steps if step.step is not Task.ABANDONING]
+        tries = [
+            step
+            for step in self.steps
+            if step.step is not Task.ABANDONING and (step.failure or step.step not in _UNDOING)
+        ]
         return bool(tries) and tries[-1].failure is not None
 
 

@@ -1,19 +1,28 @@
 """Nova's words for where a server stands."""
 
 from hostler.model.guests import Power
-from hostler.model.servers import State, Task
+from hostler.model.move_stages import Stage, stage_of
+from hostler.model.servers import Server, State, Task
 
 _STATUSES = {
     State.BUILDING: "BUILD",
     State.ACTIVE: "ACTIVE",
     State.STOPPED: "SHUTOFF",
     State.SUSPENDED: "SUSPENDED",
+    State.RESIZED: "VERIFY_RESIZE",
     State.ERROR: "ERROR",
     State.DELETED: "DELETED",
 }
 _WHILE_ACTIVE: dict[Task | None, str] = {
     Task.REBOOTING: "REBOOT",
     Task.HARD_REBOOTING: "HARD_REBOOT",
+}
+_WHILE_MOVING = {
+    Stage.COLD: "RESIZE",
+    Stage.CONFIRMING: "VERIFY_RESIZE",
+    Stage.REVERTING: "REVERT_RESIZE",
+    Stage.LIVE: "MIGRATING",
+    Stage.EVACUATING: "REBUILD",
 }
 
 _TASK_STATES: dict[Task | None, str | None] = {
@@ -32,6 +41,21 @@ _TASK_STATES: dict[Task | None, str | None] = {
     Task.WAKING: "resuming",
     Task.WITHDRAWING: "requeueing",
 }
+# The steps of a move go by these names while it is cold, and otherwise by its stage.
+_MOVE_TASK_STATES: dict[Task | None, str] = {
+    Task.MOVE_SCHEDULING: "resize_prep",
+    Task.PREPARING: "resize_prep",
+    Task.SENDING: "resize_migrating",
+    Task.ARRIVING: "resize_finish",
+    Task.COMMITTING: "resize_confirming",
+    **dict.fromkeys((Task.HALTING, Task.RESTORING, Task.CLEARING), "resize_reverting"),
+}
+_STAGE_TASK_STATES = {
+    Stage.CONFIRMING: "resize_confirming",
+    Stage.REVERTING: "resize_reverting",
+    Stage.LIVE: "migrating",
+    Stage.EVACUATING: "rebuilding",
+}
 POWER_STATES = {
     None: 0,
     Power.RUNNING: 1,
@@ -46,14 +70,22 @@ KNOWN_STATUSES = frozenset(
     [
         *_STATUSES.values(),
         *_WHILE_ACTIVE.values(),
-        "REBUILD",
-        *("MIGRATING", "PASSWORD", "PAUSED", "RESCUE", "RESIZE", "REVERT_RESIZE"),
-        *("SHELVED", "SHELVED_OFFLOADED", "SOFT_DELETED", "UNKNOWN", "VERIFY_RESIZE"),
+        *_WHILE_MOVING.values(),
+        *("PASSWORD", "PAUSED", "RESCUE", "SHELVED", "SHELVED_OFFLOADED"),
+        *("SOFT_DELETED", "UNKNOWN"),
     ]
 )
 
 
-def status(state: State, task: Task | None) -> str:
+def phase(server: Server) -> tuple[State, Task | None, Stage]:
+    """What `status` and `task_state` go by."""
+    move = server.move
+    return server.state, server.task, stage_of(move.wish.kind, move.status) if move else Stage.COLD
+
+
+def status(state: State, task: Task | None, stage: Stage = Stage.COLD) -> str:
+    if task in _MOVE_TASK_STATES and _shows_move(state, stage):
+        return _WHILE_MOVING[stage]
     if task is Task.REBUILDING:
         return "REBUILD"
     if state is State.ACTIVE and task in _WHILE_ACTIVE:
@@ -61,7 +93,15 @@ def status(state: State, task: Task | None) -> str:
     return _STATUSES[state]
 
 
-def task_state(state: State, task: Task | None) -> str | None:
+def _shows_move(state: State, stage: Stage) -> bool:
+    if state is State.ERROR:
+        return stage is Stage.EVACUATING
+    return state in (State.ACTIVE, State.STOPPED, State.RESIZED)
+
+
+def task_state(state: State, task: Task | None, stage: Stage = Stage.COLD) -> str | None:
+    if task in _MOVE_TASK_STATES:
+        return _STAGE_TASK_STATES.get(stage, _MOVE_TASK_STATES[task])
     return "waiting" if awaits_lease(state, task) else _TASK_STATES[task]
 
 

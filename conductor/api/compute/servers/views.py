@@ -7,7 +7,7 @@ from functools import lru_cache
 from conductor.api import wire
 from conductor.api.call import Call, Json
 from conductor.api.compute.servers import ips, seeding
-from conductor.api.compute.servers.status import POWER_STATES, status, task_state
+from conductor.api.compute.servers.status import POWER_STATES, phase, status, task_state
 from hostler.ledger import addresses, hosts, seeds, server_labels
 from hostler.ledger.session import Reader
 from hostler.model.flavors import Flavor
@@ -65,7 +65,7 @@ class _View:
         body: Json = {
             "id": server.id,
             "name": server.name,
-            "status": status(server.state, server.task),
+            "status": status(*phase(server)),
             "tenant_id": server.project_id,
             "user_id": server.user_id,
             "metadata": labels.metadata,
@@ -80,7 +80,7 @@ class _View:
             "links": wire.links(call, "servers", server.id),
             "OS-DCF:diskConfig": disk_config(labels),
         }
-        if body["status"] in ("BUILD", "ACTIVE"):
+        if body["status"] in ("BUILD", "ACTIVE", "RESIZE", "VERIFY_RESIZE", "MIGRATING"):
             body["progress"] = 0
         if server.fault and server.state in (State.ERROR, State.DELETED):
             created = wire.iso_time(server.fault.at)
@@ -103,7 +103,7 @@ class _View:
         zone = zone_of(call, host) if host else server.spec.availability_zone
         body: Json = {
             "OS-EXT-AZ:availability_zone": zone or "",
-            "OS-EXT-STS:task_state": task_state(server.state, server.task),
+            "OS-EXT-STS:task_state": task_state(*phase(server)),
             "OS-EXT-STS:vm_state": server.state,
             "OS-EXT-STS:power_state": POWER_STATES[server.power],
             "OS-SRV-USG:launched_at": wire.precise_time(server.launched_at),

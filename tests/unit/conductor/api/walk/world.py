@@ -13,6 +13,7 @@ from hostler.model.servers import State
 from tests.support import values
 from tests.support.accounts import V3, grant_path
 from tests.support.api import FLAVOR, IMAGE, OTHER_PROJECT, PROJECT
+from tests.unit.conductor.api.compute.servers import moving
 
 NETWORK = "22222222-2222-4222-8222-222222222222"
 SETTINGS = {"network.lan": {"id": NETWORK}}
@@ -23,7 +24,7 @@ def furnish(api):
     """Gives the names that answers.txt uses."""
     names = {"host": HOST, "key": KEY, "tag": TAG, "network": "lan", "network_id": NETWORK}
     names |= {"class_name": "default", "domain_id": "default", "public_image": IMAGE.id}
-    for part in (_accounts, _fleet, _servers, _lease, _flavor, _key_pair, _images):
+    for part in (_accounts, _fleet, _servers, _moves, _lease, _flavor, _key_pair, _images):
         names |= part(api)
     return names
 
@@ -75,6 +76,18 @@ def _server(api, state, power):
         built = replace(server, state=state, power=power, task=None, host=HOST, launched_at=tx.now)
         servers.save_progress(tx, [built])
     return built
+
+
+def _moves(api):
+    moving.add_hosts(api, "source", "destination")
+    moving.add_hosts(api, "lost", forced_down=True)
+    live = moving.moving(api, "source", "destination")
+    return {
+        "migrating_server": live.server_id,
+        "migration_id": str(live.id),
+        "resized_server": moving.resized(api, "source", "destination").server_id,
+        "stranded_server": moving.running(api, "lost").id,
+    }
 
 
 def _lease(api):

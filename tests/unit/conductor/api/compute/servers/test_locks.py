@@ -18,7 +18,10 @@ CHANGES = {
     **{("POST", name): {name: None} for name in ("forceDelete", "os-start", "os-stop")},
     ("POST", "reboot"): {"reboot": {"type": "HARD"}},
     ("POST", "rebuild"): {"rebuild": {"imageRef": IMAGE.id}},
+    ("POST", "resize"): {"resize": {"flavorRef": "2"}},
+    **{("POST", name): {name: None} for name in ("confirmResize", "revertResize")},
 }
+FOR_ADMINS = {"migrate", "os-migrateLive", "evacuate"}
 HARMLESS = {"lock", "unlock", "os-getConsoleOutput"}
 
 
@@ -37,6 +40,9 @@ def test_every_change_to_a_locked_server_is_refused(api, land):
     before = shown(api, server_id)
     for route in servers.ROUTES:
         if route.method == "GET" or "{server_id}" not in route.path or route.action in HARMLESS:
+            continue
+        if route.action in FOR_ADMINS:
+            act(api.member, server_id, route.action, expect=403)
             continue
         body = CHANGES[route.method, route.action or route.path.partition("}")[2]]
         path = route.path.format(server_id=server_id, key="k", tag="t")

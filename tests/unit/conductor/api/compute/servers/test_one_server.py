@@ -20,12 +20,14 @@ def test_another_projects_server_is_missing_on_every_route(api, path):
         "update": {"server": {}},
         "reboot": {"reboot": {"type": "SOFT"}},
         "rebuild": {"rebuild": {"imageRef": IMAGE.id}},
+        "resize": {"resize": {"flavorRef": "2"}},
         "server-metadata:create": {"metadata": {}},
         "server-metadata:update_all": {"metadata": {}},
         "server-metadata:update": {"meta": {"x": ""}},
         "os-server-tags:update_all": {"tags": []},
     }
-    for route in (route for route in ROUTES if "{server_id}" in route.path):
+    for_admins = ("migrate", "os-migrateLive", "evacuate")
+    for route in (r for r in ROUTES if "{server_id}" in r.path and r.action not in for_admins):
         rule = route.rule.removeprefix("os_compute_api:").removeprefix("servers:")
         body = bodies.get(rule) or (route.action and {route.action: None})
         url = re.sub(r"\{\w+\}", "x", route.path.replace("/servers/{server_id}", path))

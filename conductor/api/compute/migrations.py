@@ -1,0 +1,196 @@
+"""The list of all moves, and each server's live migration that is under way."""
+
+from enum import StrEnum
+from typing import TypeVar
+
+from conductor.api import faults, fields, paging, wire
+from conductor.api.call import Call, Json
+from conductor.api.compute.servers.filters import period
+from conductor.api.compute.servers.lookup import named_server
+from conductor.api.query import bad_parameter
+from conductor.api.routes import Route
+from hostler.ledger import move_search, moves
+from hostler.ledger.move_search import Search
+from hostler.ledger.session import Reader
+from hostler.model.errors import Conflict, Invalid, NotFound
+from hostler.model.moves import MoveKind, MoveStatus
+from hostler.model.servers import Move, Server
+
+E = TypeVar("E", bound=StrEnum)
+
+_LIST_RULE = "os_compute_api:os-migrations:index"
+_RULE = "os_compute_api:servers:migrations"
+_UNDER_WAY = (MoveStatus.ACCEPTED, MoveStatus.PREPARING, MoveStatus.RUNNING)
+# Agents do not report how far a migration has come.
+_PROGRESS = dict.fromkeys(
+    f"{what}_{part}_bytes"
+    for what in ("memory", "disk")
+    for part in ("total", "processed", "remaining")
+)
+
+
+def index(call: Call) -> Json:
+    query = call.query
+    if "host" in query or "source_compute" in query:
+        call.require(f"{_LIST_RULE}:host")
+    status = query.text("status")
+    with call.ledger.read() as db:
+        found = move_search.find(db, _search(call, db))
+    # No move is hidden, and Nova has statuses that none here has.
+    if query.flag("hidden") or status not in (None, *MoveStatus):
+        found = []
+    page = [_listed(call, move) for move in found]
+    if call.version < 59:
+        return {"migrations": page}
+    return paging.listing(call, "migrations", page, "uuid")
+
+
+def _search(call: Call, db: Reader) -> Search:
+    query, project_id = call.query, _project(call)
+    since, before = period(query)
+    kind = _member(MoveKind, query.text("migration_type"))
+    if kind is None and "migration_type" in query:
+        raise bad_parameter("migration_type", f"one of: {', '.join(MoveKind)}")
+    older_than = None
+    if (marker := query.text("marker")) is not None:
+        marked = moves.get_many(db, [marker]).get(marker)
+        if marked is None or project_id not in (None, marked.caller.project_id):
+            raise paging.unknown_marker(marker)
+        older_than = marked.id
+    server_id = query.text("instance_uuid")
+    return Search(
+        server_id=server_id and server_id.lower(),
+        project_id=project_id,
+        user_id=query.text("user_id"),
+        kind=kind,
+        status=_member(MoveStatus, query.text("status")),
+        source=query.text("source_compute"),
+        host=query.text("host"),
+        changed_since=since,
+        changed_before=before,
+        older_than=older_than,
+        limit=paging.page_size(call),
+    )
+
+
+def _member(kind: type[E], text: str | None) -> E | None:
+    return next((member for member in kind if member == text), None)
+
+
+def _project(call: Call) -> str | None:
+    asked, own = call.query.text("project_id"), call.caller.project_id
+    if asked not in (None, own):
+        call.require(f"{_LIST_RULE}:all_projects")
+    return asked if call.may(f"{_LIST_RULE}:all_projects") else own
+
+
+def of_server(call: Call) -> Json:
+    with call.ledger.read() as db:
+        server = named_server(call, db)
+        found = moves.get_many(db, [server.move.uuid] if server.move else []).values()
+    return {"migrations": [_shown(call, server, move) for move in found if _is_live_now(move)]}
+
+
+def show(call: Call) -> Json:
+    server, move = _named_move(call)
+    if not _is_live_now(move):
+        raise NotFound(f"Migration {move.id} is not a live migration that is under way.")
+    return {"migration": _shown(call, server, move)}
+
+
+def abort(call: Call) -> None:
+    server, move = _named_move(call)
+    if move.wish.kind is not MoveKind.LIVE:
+        raise Invalid(f"Migration {move.id} is not a live migration, and cannot be aborted.")
+    if not _is_live_now(move):
+        raise Conflict(f"Migration {move.id} cannot be aborted: its status is {move.status}.")
+    call.workflows.moves.abort(call.caller, server.id, move.id)
+
+
+def force_complete(call: Call) -> None:
+    _named_move(call)
+    raise faults.not_served("force_complete: a live migration converges, or is aborted")
+
+
+def _named_move(call: Call) -> tuple[Server, Move]:
+    """By number or by UUID."""
+    name = call.path["migration_id"]
+    number = int(name) if name.isascii() and name.isdigit() and len(name) < 10 else None
+    with call.ledger.read() as db:
+        server = named_server(call, db)
+        uuid = name.lower() if number is None else None
+        found = move_search.find(db, Search(server_id=server.id, id=number, uuid=uuid, limit=1))
+    if not found:
+        raise NotFound(f"Migration {name} of instance {server.id} could not be found.")
+    return server, found[0]
+
+
+def _is_live_now(move: Move) -> bool:
+    return move.wish.kind is MoveKind.LIVE and move.status in _UNDER_WAY
+
+
+def _listed(call: Call, move: Move) -> Json:
+    body = _core(call, move, call.may(f"{_LIST_RULE}:host")) | {
+        "instance_uuid": move.server_id,
+        # These are the numbers of Nova's rows, which no route takes.
+        "old_instance_type_id": None,
+        "new_instance_type_id": None,
+    }
+    if call.version >= 23:
+        body["migration_type"] = move.wish.kind
+        if _is_live_now(move):
+            links = wire.links(call, f"servers/{move.server_id}/migrations", str(move.id))
+            body["links"] = links
+    return body
+
+
+def _shown(call: Call, server: Server, move: Move) -> Json:
+    with_hosts = call.may(f"{_RULE}:index:host", server.project_id, server.user_id)
+    return _core(call, move, with_hosts) | {"server_uuid": move.server_id} | _PROGRESS
+
+
+def _core(call: Call, move: Move, with_hosts: bool) -> Json:
+    source, destination = (move.source, move.destination) if with_hosts else (None, None)
+    body: Json = {
+        "id": move.id,
+        "status": move.status,
+        **dict.fromkeys(("source_compute", "source_node"), source),
+        **dict.fromkeys(("dest_compute", "dest_node", "dest_host"), destination),
+        "created_at": wire.precise_time(move.created_at),
+        "updated_at": wire.precise_time(move.updated_at),
+    }
+    if call.version >= 59:
+        body["uuid"] = move.uuid
+    if call.version >= 80:
+        body |= {"user_id": move.caller.user_id, "project_id": move.caller.project_id}
+    return body
+
+
+def _parameters(version: int) -> list[str]:
+    names = ["hidden", "host", "instance_uuid", "source_compute", "status", "migration_type"]
+    if version >= 59:
+        names += [*paging.PARAMETERS, "changes-since"]
+    if version >= 66:
+        names.append("changes-before")
+    if version >= 80:
+        names += ["user_id", "project_id"]
+    return names
+
+
+_PATH = "/servers/{server_id}/migrations"
+_ONE = _PATH + "/{migration_id}"
+ROUTES = [
+    Route("GET", "/os-migrations", _LIST_RULE, index, query=_parameters),
+    Route("GET", _PATH, f"{_RULE}:index", of_server, since=23),
+    Route("GET", _ONE, f"{_RULE}:show", show, since=23),
+    Route("DELETE", _ONE, f"{_RULE}:delete", abort, status=202, since=24),
+    Route(
+        "POST",
+        f"{_ONE}/action",
+        f"{_RULE}:force_complete",
+        force_complete,
+        since=22,
+        action="force_complete",
+        body=fields.wrapped("force_complete", {"type": "null"}),
+    ),
+]

@@ -1,0 +1,168 @@
+"""The actions that move a server, and those that settle a cold move."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from conductor.api import fields
+from conductor.api.bodies import bad_field
+from conductor.api.call import Call, Json
+from conductor.api.compute.servers import labels
+from conductor.api.compute.servers.lookup import named_server, read_named_server
+from conductor.api.fields import Schema
+from conductor.api.routes import Handler, Route
+from hostler.ledger import hosts, server_labels, servers
+from hostler.ledger.session import Reader
+from hostler.model.errors import Invalid
+from hostler.model.moves import MoveKind, MoveStatus, Wish
+from hostler.model.servers import Server
+
+PLACEMENT_SECONDS = 10  # after which the request is answered as accepted, and the move goes on
+
+
+def migrate(call: Call) -> None:
+    server = read_named_server(call)
+    _move(call, server, Wish(kind=MoveKind.COLD, host=_host(call, server, call.body["migrate"])))
+
+
+def resize(call: Call) -> None:
+    given, server = call.body["resize"], read_named_server(call)
+    flavor_id = str(given["flavorRef"]).rpartition("/")[2]
+    _move(call, server, Wish(kind=MoveKind.RESIZE, flavor_id=flavor_id))
+    if "OS-DCF:diskConfig" in given:
+        with call.ledger.transaction() as tx:
+            for now in servers.get_many(tx, [server.id]).values():
+                server_labels.save(tx, replace(now, labels=labels.relabelled(now.labels, given)))
+
+
+def migrate_live(call: Call) -> None:
+    given, server = call.body["os-migrateLive"], read_named_server(call)
+    may_copy = given["block_migration"] == "auto" or fields.is_true(given["block_migration"])
+    host = _host(call, server, given)
+    _move(call, server, Wish(kind=MoveKind.LIVE, host=host, shared_only=not may_copy))
+
+
+def evacuate(call: Call) -> None:
+    given = call.body["evacuate"]
+    shared = fields.is_true(given.get("onSharedStorage", False))
+    with call.ledger.read() as db:
+        server = named_server(call, db)
+        # Taken at its word, a mistaken "false" would throw away disks that could be kept.
+        if "onSharedStorage" in given and not shared and _on_shared_storage(db, server):
+            raise bad_field("evacuate.onSharedStorage", "true, since other hosts see its disks")
+    wish = Wish(
+        kind=MoveKind.EVACUATION,
+        host=given.get("host"),
+        shared_only=shared,
+        stay_off=call.version >= 95,
+    )
+    _move(call, server, wish)
+
+
+def confirm(call: Call) -> None:
+    call.workflows.moves.confirm(call.caller, read_named_server(call).id, call.is_admin)
+
+
+def revert(call: Call) -> None:
+    call.workflows.moves.revert(call.caller, read_named_server(call).id, call.is_admin)
+
+
+def _on_shared_storage(db: Reader, server: Server) -> bool:
+    storage = {host.name: host.inventory.storage for host in hosts.get_all(db)}
+    own = storage.pop(server.host or "", None)
+    return own is not None and own in storage.values()
+
+
+def _host(call: Call, server: Server, given: Json | None) -> str | None:
+    host: str | None = (given or {}).get("host")
+    if host is not None:
+        call.require(f"{call.rule}:host", server.project_id, server.user_id)
+    return host
+
+
+def _move(call: Call, server: Server, wish: Wish) -> None:
+    """A refused move leaves the server as it was, so a client that only polls would miss it."""
+    moves = call.workflows.moves
+    move = moves.begin(call.caller, server.id, wish, call.is_admin)
+    move = moves.await_placement(server.id, move.uuid, PLACEMENT_SECONDS)
+    if move.status is MoveStatus.ERROR and move.destination is None and move.fault:
+        detail = move.fault.detail if call.is_admin else ""
+        raise Invalid(f"{move.fault.message} {detail}".strip())
+
+
+def _only_false(reason: str) -> Schema:
+    return {"enum": [False, *fields.FALSE_WORDS], "description": f"false, since {reason}"}
+
+
+_HOST = fields.nullable(fields.NAME)
+_FORCE = _only_false("no move bypasses the placement rules")
+_NOTHING = fields.nullable(fields.record({}))
+_RESIZE = fields.record(
+    {
+        "flavorRef": fields.text(1, 1024) | {"type": ["string", "integer"]},
+        "OS-DCF:diskConfig": fields.choice("AUTO", "MANUAL"),
+    },
+    ["flavorRef"],
+)
+
+
+def _migrate(version: int) -> Schema:
+    absent = {"host": "this field before microversion 2.56"}
+    return fields.nullable(fields.record({"host": _HOST} if version >= 56 else {}, absent=absent))
+
+
+def _migrate_live(version: int) -> Schema:
+    given = {"host": _HOST, "block_migration": fields.BOOLEAN}
+    if version >= 25:
+        given["block_migration"] = fields.BOOLEAN | {
+            "enum": [*fields.BOOLEAN["enum"], "auto"],
+            "description": "true, false or auto",
+        }
+    else:
+        given["disk_over_commit"] = _only_false("disk_allocation_ratio alone overcommits disks")
+    required = list(given)
+    if 30 <= version < 68:
+        given["force"] = _FORCE
+    absent = {
+        "disk_over_commit": "this field from microversion 2.25",
+        "force": "this field outside microversions 2.30 to 2.67",
+    }
+    return fields.record(given, required, absent)
+
+
+def _evacuate(version: int) -> Schema:
+    given = {"host": fields.NAME}
+    if version < 14:
+        given["onSharedStorage"] = fields.BOOLEAN
+    if 29 <= version < 68:
+        given["force"] = _FORCE
+    absent = {
+        "adminPass": "guest passwords",
+        "onSharedStorage": "this field from microversion 2.14",
+        "force": "this field outside microversions 2.29 to 2.67",
+    }
+    return fields.record(given, ["onSharedStorage"] if version < 14 else [], absent)
+
+
+def _action(
+    name: str, rule: str, handler: Handler, arguments: Callable[[int], Schema], status: int = 202
+) -> Route:
+    return Route(
+        "POST",
+        "/servers/{server_id}/action",
+        f"os_compute_api:{rule}",
+        handler,
+        status=status,
+        action=name,
+        body=lambda version: fields.wrapped(name, arguments(version)),
+    )
+
+
+ROUTES = [
+    _action("migrate", "os-migrate-server:migrate", migrate, _migrate),
+    _action("resize", "servers:resize", resize, lambda _: _RESIZE),
+    _action("confirmResize", "servers:confirm_resize", confirm, lambda _: _NOTHING, status=204),
+    _action("revertResize", "servers:revert_resize", revert, lambda _: _NOTHING),
+    _action("os-migrateLive", "os-migrate-server:migrate_live", migrate_live, _migrate_live),
+    _action("evacuate", "os-evacuate", evacuate, _evacuate, status=200),
+]
