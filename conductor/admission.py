@@ -95,6 +95,11 @@ class Admission:
             _check_disk_is_claimed(order, spec.flavor, image)
         return replace(spec, image=image, needs=needs_of(spec.flavor, image))
 
+    def with_flavor_of(self, order: Order, spec: Spec) -> Spec:
+        """For a resize: the spec's own image, which may since have been changed or deleted."""
+        flavor = self._flavor(order)
+        return replace(spec, flavor=flavor, needs=self._checked_needs(flavor, spec.image))
+
     def public_key_of(self, order: Order) -> str | None:
         if order.key_name is None:
             return None

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
 from conductor import guest_papers
@@ -12,7 +13,8 @@ from hostler.ledger.session import Reader
 from hostler.model.groups import Group
 from hostler.model.guest_specs import GuestSpec
 from hostler.model.guests import Command, Verb
-from hostler.model.servers import Server, Task
+from hostler.model.moves import MoveKind, Transfer
+from hostler.model.servers import Move, Server, Task
 
 _VERBS = {
     Task.SPAWNING: Verb.BUILD,
@@ -27,37 +29,65 @@ _VERBS = {
     Task.SUSPENDING: Verb.SUSPEND,
     Task.WAKING: Verb.WAKE,
     Task.WITHDRAWING: Verb.DESTROY,
+    Task.PREPARING: Verb.PREPARE,
+    Task.SENDING: Verb.SEND,
+    Task.ARRIVING: Verb.ARRIVE,
+    Task.CLEARING: Verb.DISCARD,
+    Task.COMMITTING: Verb.COMMIT,
+    Task.HALTING: Verb.STOP,
+    Task.RESTORING: Verb.RESTORE,
 }
-_MAKES_A_GUEST = {Task.SPAWNING, Task.REBUILDING}
+_MAKES_A_GUEST = {Task.SPAWNING, Task.REBUILDING, Task.PREPARING, Task.ARRIVING, Task.RESTORING}
+_TRANSFERS = (Verb.PREPARE, Verb.SEND, Verb.ARRIVE, Verb.DISCARD, Verb.COMMIT, Verb.RESTORE)
 
 
 class Composer:
     def __init__(self, conf: ConfigOpts) -> None:
         self._images, self._seeds = ImageSources(conf), Seeds(conf)
+        self._live_seconds: float = conf.moves.live_migration_timeout
 
     def compose(self, db: Reader, waiting: Sequence[Server]) -> list[Command]:
-        making = [server for server in waiting if server.task in _MAKES_A_GUEST]
+        making = [_as_addressed(server) for server in waiting if server.task in _MAKES_A_GUEST]
         joined = groups.get_many(db, {server.group_id for server in making if server.group_id})
         specs = self._guest_specs(db, making, joined)
         hard_groups = {group.id for group in joined.values() if group.policy.hard}
         commands = []
         for server in waiting:
-            assert server.host is not None and server.task is not None
+            if server.task not in _VERBS:  # it waits for a scheduler, or for its unit
+                continue
+            assert server.addressee is not None and server.task is not None
             spec = specs.get((server.id, server.generation))
             if spec or server.task not in _MAKES_A_GUEST:
                 command = Command(
-                    host=server.host,
+                    host=server.addressee,
                     server_id=server.id,
                     generation=server.generation,
                     verb=_VERBS[server.task],
                     request_id=server.request_id,
                     guest=spec,
+                    transfer=self._transfer(server.move, _VERBS[server.task])
+                    if server.move
+                    else None,
                     stay_off=_stays_off(server),
-                    in_hard_group=server.task is Task.SPAWNING and server.group_id in hard_groups,
+                    in_hard_group=server.group_id in hard_groups and _is_newcomer(server),
                     sent_at=server.task_sent_at if spec else None,
                 )
                 commands.append(command)
         return commands
+
+    def _transfer(self, move: Move, verb: Verb) -> Transfer | None:
+        if verb not in _TRANSFERS or move.destination is None:
+            return None
+        return Transfer(
+            kind=move.wish.kind,
+            move_id=move.uuid,
+            source=move.source,
+            destination=move.destination,
+            shared=move.shared,
+            handoff=move.handoff,
+            seconds=self._live_seconds if move.wish.kind is MoveKind.LIVE else None,
+            abort=move.aborting and verb is Verb.SEND,
+        )
 
     def _guest_specs(
         self, db: Reader, making: list[Server], joined: dict[str, Group]
@@ -96,5 +126,22 @@ class Composer:
         return specs
 
 
+def _as_addressed(server: Server) -> Server:
+    """A server that moves, as it is to be on the end that its task is for."""
+    if (move := server.move) is None:
+        return server
+    spec = move.former if server.task is Task.RESTORING else move.wanted
+    return replace(server, host=server.addressee, spec=spec)
+
+
+def _is_newcomer(server: Server) -> bool:
+    """One that goes back, or is resized in place, has passed the late check on that host."""
+    if (move := server.move) is None:
+        return server.task is Task.SPAWNING
+    return server.task is Task.PREPARING and not move.returning and move.source != move.destination
+
+
 def _stays_off(server: Server) -> bool:
+    if server.move:
+        return server.task in (Task.ARRIVING, Task.RESTORING) and not server.move.was_running
     return server.task is Task.REBUILDING and server.rebuild is not None and server.rebuild.stay_off

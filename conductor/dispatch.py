@@ -13,8 +13,9 @@ from msgspec.structs import replace
 from conductor.cells.lanes import Lanes, Load
 from conductor.commands import Composer
 from conductor.unsent import Unsent, key_of
-from hostler.ledger import servers, tenures
+from hostler.ledger import moves, servers, tenures
 from hostler.ledger.ledger import Ledger
+from hostler.ledger.session import Reader
 from hostler.model.decisions import Forecast, Reason, Rehearsal, Reimaging
 from hostler.model.errors import HostlerError
 from hostler.model.guests import Command
@@ -48,7 +49,7 @@ class Dispatcher:
 
     def drive(self, waiting: Iterable[Server]) -> None:
         for server in waiting:
-            if server.task is Task.SCHEDULING:
+            if server.task in (Task.SCHEDULING, Task.MOVE_SCHEDULING):
                 if self._unsent.admit(server.id):
                     self._to_place.put(server.id)
             elif server.task is not None:
@@ -97,7 +98,7 @@ class Dispatcher:
                 with self._ledger.read() as db:
                     decided = servers.get_many(db, settled).values()
                 for server in decided:
-                    if server.task is Task.SPAWNING:
+                    if server.task in (Task.SPAWNING, Task.PREPARING):
                         self._send_once(server)
                 # With no progress, asking again at once would only spin.
                 server_ids = [id_ for id_ in server_ids if id_ not in settled] if settled else []
@@ -112,9 +113,10 @@ class Dispatcher:
         self._unsent.forget(map(key_of, items))
         try:
             with self._ledger.read() as db:
-                holders = tenures.of_hosts(db, {item.host for item in items if item.host})
-                commands = self._composer.compose(db, [i for i in items if isinstance(i, Server)])
-            commands += [item for item in items if isinstance(item, Command)]
+                waiting = _with_their_units(db, [i for i in items if isinstance(i, Server)])
+                commands = self._composer.compose(db, waiting)
+                commands += [item for item in items if isinstance(item, Command)]
+                holders = tenures.of_hosts(db, {command.host for command in commands})
             loads: defaultdict[str, Load] = defaultdict(list)
             for command in commands:
                 # A silent host's commands wait for its return, and do not pile up in its queue.
@@ -127,6 +129,16 @@ class Dispatcher:
                 self._agents.send(cell, load)
         except HostlerError as error:
             LOG.warning("Sending up to %d commands will be tried again: %s", len(items), error)
+
+
+def _with_their_units(db: Reader, waiting: list[Server]) -> list[Server]:
+    """One member's step may have given others of its unit a new task, in the same commit."""
+    moments = {(s.move.wish.unit, s.task_sent_at) for s in waiting if s.move and s.move.wish.unit}
+    if not moments:
+        return waiting
+    members = {move.server_id for move in moves.of_units(db, {unit for unit, _ in moments})}
+    others = servers.get_many(db, members - {server.id for server in waiting}).values()
+    return waiting + [s for s in others if s.move and (s.move.wish.unit, s.task_sent_at) in moments]
 
 
 def _require(host: Host, method: str, action: str) -> None:

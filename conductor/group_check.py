@@ -2,10 +2,12 @@
 
 from typing import NamedTuple
 
-from hostler.ledger import arrivals, groups, hosts, servers
+from hostler.ledger import arrivals, groups, hosts, moving, servers
 from hostler.ledger.session import Transaction
 from hostler.model.errors import Conflict
-from hostler.model.groups import Group, GroupCheck, Peer, Scope, violates
+from hostler.model.groups import Group, GroupCheck, Peer, Policy, Scope, violates
+from hostler.model.moves import MoveKind
+from hostler.model.servers import Move
 
 
 class Upcall(NamedTuple):
@@ -19,11 +21,13 @@ def answer(tx: Transaction, upcalls: list[Upcall]) -> list[GroupCheck | Conflict
     asking = servers.get_many(tx, {upcall.server_id for upcall in upcalls})
     known = groups.get_many(tx, {s.group_id for s in asking.values() if s.group_id})
     members = groups.members(tx, known)
-    rosters = {g.id: _Roster(tx, g, members[g.id]) for g in known.values() if g.policy.hard}
+    hard = {group.id: group for group in known.values() if group.policy.hard}
+    moves = moving.in_groups(tx, hard)
+    rosters = {id_: _Roster(tx, g, members[id_], moves.get(id_, [])) for id_, g in hard.items()}
     answers: list[GroupCheck | Conflict | None] = []
     for host, server_id, generation, default_zone in upcalls:
         server = asking.get(server_id)
-        if server is None or (server.host, server.generation) != (host, generation):
+        if server is None or (server.addressee, server.generation) != (host, generation):
             answers.append(Conflict(f"The build of {server_id} on {host} is no longer wanted."))
         elif roster := rosters.get(server.group_id or ""):
             answers.append(roster.arrive(tx, Peer(server_id, host), default_zone))
@@ -33,8 +37,11 @@ def answer(tx: Transaction, upcalls: list[Upcall]) -> list[GroupCheck | Conflict
 
 
 class _Roster:
-    def __init__(self, tx: Transaction, group: Group, members: list[str]) -> None:
+    def __init__(
+        self, tx: Transaction, group: Group, members: list[str], moves: list[Move]
+    ) -> None:
         self._group, self._members = group, tuple(members)
+        self._moves = {move.server_id: move for move in moves}
         self._turns = {peer: turn for turn, peer in arrivals.of_group(tx, group.id)}
         self._reported = arrivals.reported(tx, group.id)
         self._located = {peer.server_id for peer in self._reported}
@@ -46,15 +53,30 @@ class _Roster:
         earlier = [
             peer
             for peer, its_turn in self._turns.items()
-            if its_turn < turn and peer.server_id not in self._located
+            if its_turn < turn and (peer.server_id not in self._located or self._is_bound_for(peer))
         ]
-        peers = tuple(p for p in (*self._reported, *earlier) if p.server_id != newcomer.server_id)
+        peers = self._binding(tx, newcomer, list(dict.fromkeys((*self._reported, *earlier))))
         domains = self._domains(tx, {peer.host for peer in (newcomer, *peers)}, default_zone)
         # A loser is about to leave. Recording it would turn away later members for nothing.
         if newcomer not in self._turns and not violates(self._group, newcomer.host, peers, domains):
             self._turns[newcomer] = turn
             arrivals.record(tx, arrivals.Arrival(turn, newcomer))
         return GroupCheck(self._group, self._members, peers, domains)
+
+    def _is_bound_for(self, peer: Peer) -> bool:
+        move = self._moves.get(peer.server_id)
+        return move is not None and move.destination == peer.host
+
+    def _binding(self, tx: Transaction, newcomer: Peer, peers: list[Peer]) -> tuple[Peer, ...]:
+        """Those that move with it do not count, and no lost host binds an evacuee."""
+        move, exempt = self._moves.get(newcomer.server_id), {newcomer.server_id}
+        if move and move.wish.unit:
+            exempt |= {m.server_id for m in self._moves.values() if m.wish.unit == move.wish.unit}
+        lost = set()
+        if move and move.wish.kind is MoveKind.EVACUATION and self._group.policy is Policy.AFFINITY:
+            found = hosts.get_many(tx, {peer.host for peer in peers}).values()
+            lost = {host.name for host in found if host.forced_down}
+        return tuple(p for p in peers if p.server_id not in exempt and p.host not in lost)
 
     def _domains(self, tx: Transaction, names: set[str], default_zone: str) -> dict[str, str]:
         if self._group.scope is Scope.HOST:

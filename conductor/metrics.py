@@ -12,7 +12,7 @@ from hostler.model.errors import Unavailable
 from hostler.model.guests import Result
 from hostler.model.leases import CLOSED, LeaseState
 from hostler.model.resources import MILLI, Amounts
-from hostler.model.servers import Server, State, Task
+from hostler.model.servers import Move, Server, State, Task
 
 LOG = logging.getLogger(__name__)
 
@@ -27,6 +27,11 @@ RESCHEDULES = {
     Result.DECLINED: _RESCHEDULES.labels("late-check"),
     Result.FAILED: _RESCHEDULES.labels("build-failed"),
 }
+_MOVES = Counter("hostler_conductor_moves", "Moves that have ended.", ["kind", "status"])
+
+
+def count_move(move: Move) -> None:
+    _MOVES.labels(move.wish.kind.value, move.status.value).inc()
 
 
 def time_build(before: Server, after: Server) -> None:

@@ -33,6 +33,7 @@ def schedule(conf: ConfigOpts) -> list[Line]:
         Line("deleted servers", expiry.DELETED_SERVERS, kept.deleted_server_days * DAY),
         Line("closed leases", expiry.CLOSED_LEASES, kept.deleted_server_days * DAY),
         Line("events", expiry.OLD_EVENTS, kept.event_days * DAY),
+        Line("moves", expiry.OLD_MOVES, kept.event_days * DAY),
         Line("changes", expiry.changes_beyond(kept.changes)),
         Line("dead services", expiry.DEAD_PROCESSES, kept.dead_service_days * DAY),
         Line("idempotency keys", expiry.RECEIPTS, receipts.KEPT_SECONDS),

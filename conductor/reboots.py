@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Collection
 
-from conductor.lifecycle.terms import HostRebooted
+from conductor.lifecycle.terms import EndRebooted, HostRebooted
 from conductor.transitions import Happening
 from hostler.ledger import events, guests, servers
 from hostler.ledger.session import Reader
@@ -16,12 +16,14 @@ _NOT_RUNNING = (Power.OFF, Power.CRASHED)
 def happenings(db: Reader, rebooted: Collection[Registration]) -> list[Happening]:
     boots = {r.host: r.boot_id for r in rebooted}
     shown = {(s.server_id, r.host): s.power for r in rebooted for s in r.guests}
-    homes = {(server.id, server.host or ""): server for server in servers.on_hosts(db, boots)}
+    residents = servers.on_hosts(db, boots)
+    homes = {(server.id, server.host or ""): server for server in residents if not server.move}
+    ends = {(s.id, host) for s in residents if s.move for host in s.move.ends if host in boots}
     ids = {server_id for server_id, _ in homes}
     # A stop may have been carried out, though its answer never came.
     stops = events.requests_for(db, Action.STOP, ids)
     elsewhere = {key[0] for key in guests.of_servers(db, ids) if key not in homes}
-    return [
+    return [Happening(server_id, EndRebooted(host)) for server_id, host in sorted(ends)] + [
         Happening(server.id, HostRebooted(power, _request_id(boots[host], server.id)))
         for (_, host), server in homes.items()
         if (power := shown.get((server.id, host))) is not None

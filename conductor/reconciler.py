@@ -8,7 +8,8 @@ from conductor.transitions import Happening, Transitions
 from hostler.ledger import leftovers, servers
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Transaction
-from hostler.model.servers import Server
+from hostler.model.moves import MoveKind
+from hostler.model.servers import Server, Task
 
 _MOST_PER_TRANSACTION = 500
 _MOST_TRANSACTIONS = 20
@@ -22,6 +23,9 @@ class Reconciler:
         self._ledger, self._transitions, self._dispatcher = ledger, transitions, dispatcher
         self._resend_interval: float = conf.conductor.resend_interval
         self._task_timeout: float = conf.instance_build_timeout
+        self._copy_timeout: float = conf.moves.copy_timeout
+        # The agent keeps this deadline. The conductor steps in only if it has not.
+        self._live_timeout: float = conf.moves.live_migration_timeout + self._task_timeout
 
     def drive_stalled(self, after_others: bool = False) -> None:
         """One that cannot reach a cell would take its rows every time, so it lets others first."""
@@ -45,10 +49,15 @@ class Reconciler:
         overdue = [
             server.id
             for server in stalled.values()
-            if tx.now - (server.task_started_at or 0.0) >= self._task_timeout
+            if tx.now - (server.task_started_at or 0.0) >= self._limit_for(server)
         ]
         self._transitions.apply(tx, [Happening(server_id, Overdue()) for server_id in overdue])
         stalled |= servers.get_many(tx, overdue)
         waiting = [server for server in stalled.values() if server.task]
         servers.mark_sent(tx, [server.id for server in waiting])
         return waiting
+
+    def _limit_for(self, server: Server) -> float:
+        if server.move is None or server.task is not Task.SENDING:
+            return self._task_timeout
+        return self._live_timeout if server.move.wish.kind is MoveKind.LIVE else self._copy_timeout

@@ -52,7 +52,7 @@ class Registrar:
         _record_addresses(tx, latest, residents)
         for server in residents:
             if server.task:
-                waiting[server.host].append(server)
+                waiting[server.addressee].append(server)
 
         def answer(r: Registration) -> Registered:
             if r.identity != holders[r.host]:

@@ -10,8 +10,9 @@ _MOST = 50_000
 
 def key_of(item: Server | Command) -> Hashable:
     """Equal for two that stand for the same message."""
-    server_id = item.id if isinstance(item, Server) else item.server_id
-    return server_id, item.host, item.generation
+    if isinstance(item, Command):
+        return item.server_id, item.host, item.generation, False
+    return item.id, item.addressee, item.generation, bool(item.move and item.move.aborting)
 
 
 class Unsent:

@@ -9,7 +9,7 @@ from typing import Self
 from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
-from conductor import group_check, membership, metrics, recounts
+from conductor import forcing, group_check, membership, metrics, recounts
 from conductor.admission import AdmissionOptions, rehearsal_of
 from conductor.audit.report import Report
 from conductor.create import Intake
@@ -17,14 +17,16 @@ from conductor.dispatch import Dispatcher
 from conductor.images.removal import delete_image
 from conductor.images.store import ImageStore
 from conductor.leases.keeper import Keeper
-from conductor.lifecycle.terms import Answered, HostForcedDown, Requested, Sighted, Stimulus
+from conductor.lifecycle.terms import Answered, Requested, Sighted, Stimulus
+from conductor.moves import intake as move_intake
+from conductor.moves.mover import Mover
 from conductor.orders import Order
 from conductor.quotas import default_limits
 from conductor.rebuilds import Rebuilds
 from conductor.registration import Registered, Registrar
 from conductor.repair.run import Repair, Repaired
 from conductor.transitions import Happening, Transitions
-from hostler.ledger import hosts, leftovers, servers
+from hostler.ledger import hosts, leftovers
 from hostler.ledger.ledger import Ledger
 from hostler.model.callers import Caller
 from hostler.model.decisions import Forecast
@@ -65,6 +67,10 @@ class Workflows:
         self.leases = Keeper(ledger, self.transitions, dispatcher)
         self.image_store = ImageStore(conf, ledger)
         self.rebuilds = Rebuilds(AdmissionOptions.of(conf), ledger, self.transitions, dispatcher)
+        accepting = move_intake.Intake(
+            AdmissionOptions.of(conf), default_limits(conf), self.transitions, random
+        )
+        self.moves = Mover(ledger, accepting, self.transitions, dispatcher)
         self._registrar = Registrar(self.transitions, conf.enable_new_services)
         self._cell = DEFAULT_CELL
 
@@ -109,11 +115,9 @@ class Workflows:
 
     def set_forced_down(self, host: str, forced: bool) -> None:
         with self._ledger.transaction() as tx:
-            hosts.set_forced_down(tx, host, forced)
-            if forced:
-                busy = [server for server in servers.on_hosts(tx, [host]) if server.task]
-                self.transitions.apply(tx, [Happening(s.id, HostForcedDown()) for s in busy])
+            waiting = forcing.set_forced_down(tx, self.transitions, host, forced)
             owed = leftovers.on_hosts(tx, [host])
+        self._dispatcher.drive(waiting)
         self._dispatcher.send(owed)
 
     # For agents: see `hostler.rpc.conductor.Conductor`.

@@ -49,7 +49,7 @@ def follow(tx: Transaction, changes: list[Change]) -> None:
         before, after = change
         assert after.lease_id is not None
         by_lease[after.lease_id].append(change)
-        if before.host != after.host or before.task in _PREEMPTION:
+        if before.host != after.host or before.task in _PREEMPTION or before.move:
             tx.touch_leases([after.lease_id])
     known = leases.get_many(tx, by_lease)
     recounted = [

@@ -23,7 +23,8 @@ TASKS = tuple(task for task, _, _ in _ALLOWED.values())
 def request(server: Server, verb: Verb, at: Situation) -> Step:
     task, states, superseded = _ALLOWED[verb]
     refusal = f"Cannot {verb} server {server.id}"
-    if server.state not in states and server.task not in superseded & {Task.RESUMING}:
+    resuming = server.task in superseded & {Task.RESUMING} and server.move is None
+    if server.state not in states and not resuming:
         raise Conflict(f"{refusal} while it is in vm_state {server.state}.")
     if server.task is not None and server.task not in superseded:
         raise Conflict(f"{refusal} while it is {server.task}.")

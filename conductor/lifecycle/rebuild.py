@@ -13,7 +13,7 @@ def check_allowed(server: Server, host_forced_down: bool) -> None:
     refusal = f"Cannot rebuild server {server.id}"
     if server.task is not None:
         raise Conflict(f"{refusal} while it is {server.task}.")
-    if server.state is State.SUSPENDED:
+    if server.state in (State.SUSPENDED, State.RESIZED):
         raise Conflict(f"{refusal} while it is in vm_state {server.state}.")
     if server.host is None or server.launched_at is None:
         raise Conflict(f"{refusal}: it has no guest on any host.")

@@ -14,6 +14,8 @@ _WITH_A_GUEST = (State.ACTIVE, State.STOPPED, State.SUSPENDED)
 
 
 def is_possible(server: Server) -> bool:
+    if server.move:
+        return False
     return server.state in _WITH_A_GUEST and server.task not in (Task.REBUILDING, Task.WITHDRAWING)
 
 

@@ -16,12 +16,16 @@ from conductor.lifecycle import (
     tasks,
     withdrawal,
 )
+from conductor.lifecycle.moving import leaving, requests
+from conductor.lifecycle.moving import table as moving
 from conductor.lifecycle.terms import (
     Answered,
     Dismissed,
     HostForcedDown,
     HostRebooted,
     ImageDeleted,
+    MoveAsked,
+    MoveDecided,
     Overdue,
     Preempted,
     RecordGuest,
@@ -71,10 +75,21 @@ _ACTIONS = {
 
 def step(server: Server, stimulus: Stimulus, at: Situation) -> Step:
     """Only a request or an early sighting is refused. Others that do not apply change nothing."""
+    if server.move is None:
+        return _step(server, stimulus, at)
+    taken = moving.step(server, stimulus, at) or _step(server, stimulus, at)
+    return moving.heed_losses(taken, at)
+
+
+def _step(server: Server, stimulus: Stimulus, at: Situation) -> Step:
     row = _TABLE.get(server.task) if server.task else None
     match stimulus:
         case Requested():
             return _requested(server, stimulus, at)
+        case MoveAsked():
+            return requests.begin(server, stimulus, at)
+        case MoveDecided():
+            return requests.decide(server, stimulus, at)
         case Answered(outcome) if awaits(server, outcome):
             return _answered(server, outcome, at).after(RecordGuest(outcome.host, outcome.power))
         case Sighted(host, sighting):
@@ -107,7 +122,7 @@ def step(server: Server, stimulus: Stimulus, at: Situation) -> Step:
 
 def awaits(server: Server, outcome: Outcome) -> bool:
     """Whether this answers the server's latest command."""
-    return outcome.generation == server.generation and outcome.host == server.host
+    return outcome.generation == server.generation and outcome.host == server.addressee
 
 
 def _requested(server: Server, request: Requested, at: Situation) -> Step:
@@ -117,17 +132,10 @@ def _requested(server: Server, request: Requested, at: Situation) -> Step:
     if request.verb is Verb.DESTROY and server.task is Task.DELETING:
         return Step(server)
     caller = request.caller
-    accepted = Event(
-        server_id=server.id,
-        request_id=caller.request_id,
-        started_at=at.now,
-        action=_ACTIONS[request.verb],
-        user_id=caller.user_id,
-        project_id=caller.project_id,
-    )
+    accepted = tasks.asked(server, _ACTIONS[request.verb], caller, at)
     server = replace(server, request_id=caller.request_id)
     if request.verb is Verb.DESTROY:
-        return removal.delete(server, at).after(accepted)
+        return _delete(server, at).after(accepted)
     if request.verb is Verb.REBUILD:
         return rebuild.request(server, request.spec or server.spec, at).after(accepted)
     return power.request(server, request.verb, at).after(accepted)
@@ -143,7 +151,11 @@ def _dismissed(server: Server, dismissal: Dismissed, at: Situation) -> Step:
         user_id=caller.user_id if caller else None,
         project_id=caller.project_id if caller else None,
     )
-    return removal.delete(replace(server, request_id=dismissal.request_id), at).after(accepted)
+    return _delete(replace(server, request_id=dismissal.request_id), at).after(accepted)
+
+
+def _delete(server: Server, at: Situation) -> Step:
+    return leaving.begin(server, Task.DELETING, at) if server.move else removal.delete(server, at)
 
 
 def _answered(server: Server, outcome: Outcome, at: Situation) -> Step:

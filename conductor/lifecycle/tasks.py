@@ -5,8 +5,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from conductor.lifecycle.terms import Situation
+from hostler.model.callers import Caller
 from hostler.model.guests import Power
-from hostler.model.servers import Event, Fault, Server, State, Task
+from hostler.model.servers import Action, Event, Fault, Server, State, Task
 
 MAX_FAULT_LENGTH = 255
 
@@ -43,6 +44,18 @@ def without_claim(server: Server) -> Server:
     return replace(server, host=None, power=None, holds_quota=False)
 
 
+def asked(server: Server, action: Action, caller: Caller, at: Situation) -> Event:
+    """The history's line for a request that is accepted."""
+    return Event(
+        server_id=server.id,
+        request_id=caller.request_id,
+        started_at=at.now,
+        action=action,
+        user_id=caller.user_id,
+        project_id=caller.project_id,
+    )
+
+
 def fault(message: str, detail: str, at: Situation) -> Fault:
     if len(message) > MAX_FAULT_LENGTH:
         message, detail = message[: MAX_FAULT_LENGTH - 1] + "…", f"{message} {detail}"
@@ -56,7 +69,7 @@ def ended(server: Server, at: Situation, failure: str | None = None, detail: str
         request_id=server.request_id,
         started_at=at.now if server.task_started_at is None else server.task_started_at,
         step=server.task,
-        host=server.host,
+        host=server.addressee,
         finished_at=at.now,
         failure=failure,
         detail=detail or None,

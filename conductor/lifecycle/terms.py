@@ -4,7 +4,8 @@ from msgspec import Struct
 
 from hostler.model.callers import Caller
 from hostler.model.guests import Outcome, Power, Sighting, Verb
-from hostler.model.servers import Event, Server, Spec
+from hostler.model.resources import Claim
+from hostler.model.servers import Action, Event, Move, Server, Spec
 
 
 class Requested(Struct, frozen=True):
@@ -34,7 +35,7 @@ class Overdue(Struct, frozen=True):
 
 
 class HostForcedDown(Struct, frozen=True):
-    """An operator vouches that the server's host runs nothing."""
+    """An operator vouches that the server's host, or an end of its move, runs nothing."""
 
 
 class ImageDeleted(Struct, frozen=True):
@@ -61,6 +62,35 @@ class Dismissed(Struct, frozen=True):
     caller: Caller | None = None  # who cancelled the lease
 
 
+class MoveAsked(Struct, frozen=True):
+    move: Move
+    by_admin: bool = False
+
+
+class MoveDecided(Struct, frozen=True):
+    """A user confirms, reverts or aborts the server's move."""
+
+    action: Action
+    caller: Caller
+    by_admin: bool = False
+
+
+class EndRebooted(Struct, frozen=True):
+    """An end of the server's move has started anew."""
+
+    host: str
+
+
+class UnitReady(Struct, frozen=True):
+    """All that move with the server are prepared, or have arrived."""
+
+    arrived: bool
+
+
+class UnitFailed(Struct, frozen=True):
+    """One of those that move with the server will not get there."""
+
+
 Stimulus = (
     ImageDeleted
     | Requested
@@ -71,6 +101,11 @@ Stimulus = (
     | HostRebooted
     | Preempted
     | Dismissed
+    | MoveAsked
+    | MoveDecided
+    | EndRebooted
+    | UnitReady
+    | UnitFailed
 )
 
 
@@ -78,6 +113,7 @@ class Situation(Struct, frozen=True, kw_only=True):
     now: float
     max_attempts: int
     host_forced_down: bool = False
+    lost: frozenset[str] = frozenset()  # those ends of the server's move that are forced down
 
 
 class ReleaseClaim(Struct, frozen=True):
@@ -90,10 +126,21 @@ class ShrinkClaim(Struct, frozen=True):
     host: str
 
 
+class KeepClaim(Struct, frozen=True):
+    """Of the larger claim that a resize in place has held."""
+
+    claim: Claim
+
+
+class EndMove(Struct, frozen=True):
+    move: Move
+
+
 class LeaveBehind(Struct, frozen=True):
-    """The host may still have the guest, and must destroy it when it returns."""
+    """The host may still have the guest, and must remove it when it returns."""
 
     host: str
+    verb: Verb = Verb.DESTROY  # DISCARD, if the server lives on elsewhere
 
 
 class RecordGuest(Struct, frozen=True):
@@ -106,7 +153,16 @@ class CountBuild(Struct, frozen=True):
     succeeded: bool
 
 
-Effect = ReleaseClaim | ShrinkClaim | LeaveBehind | RecordGuest | CountBuild | Event
+Effect = (
+    ReleaseClaim
+    | ShrinkClaim
+    | KeepClaim
+    | EndMove
+    | LeaveBehind
+    | RecordGuest
+    | CountBuild
+    | Event
+)
 
 
 class Step(Struct, frozen=True):
@@ -117,6 +173,7 @@ class Step(Struct, frozen=True):
 
     server: Server
     effects: tuple[Effect, ...] = ()
+    paced: bool = False  # its command has just failed, and is left for the next re-sending
 
     def after(self, *earlier: Effect) -> "Step":
-        return Step(self.server, earlier + self.effects)
+        return Step(self.server, earlier + self.effects, self.paced)

@@ -69,6 +69,7 @@ GO_WITH_A_SERVER = (
     schema.bookings.c.server_id,
     schema.events.c.server_id,
     schema.explanations.c.subject,
+    schema.moves.c.server_id,
     schema.seen_addresses.c.server_id,
     schema.server_tags.c.server_id,
 )
@@ -146,6 +147,7 @@ def _deleted_aggregate(_before: float) -> Condition:
 DELETED_SERVERS: Expiry = _DeletedServers(servers, _long_deleted)
 CLOSED_LEASES = Rows(schema.leases, _long_closed)
 OLD_EVENTS: Expiry = _OldRequests()
+OLD_MOVES = older_than(schema.moves.c.ended_at)
 DEAD_PROCESSES = Rows(processes, _long_dead)
 DELETED_AGGREGATES = Rows(aggregates, _deleted_aggregate)
 REVOKED_TOKENS = older_than(schema.revoked_tokens.c.expires_at)

@@ -32,6 +32,12 @@ def get_many(db: Reader, uuids: Collection[str]) -> dict[str, Move]:
     return {move.uuid: replace(move, id=id_) for id_, move in rows_for(db, _BY_UUID, uuids)}
 
 
+def of_server(db: Reader, server_id: str) -> list[Move]:
+    """Oldest first."""
+    query = SELECT.where(moves.c.server_id == server_id).order_by(moves.c.id)
+    return [replace(move, id=id_) for id_, move in db.execute(query)]
+
+
 def of_units(db: Reader, units: Collection[str]) -> list[Move]:
     """Those that are over are among them."""
     return [replace(move, id=id_) for id_, move in rows_for(db, _OF_UNITS, units)]

@@ -13,7 +13,7 @@ from hostler.model.decisions import Explanation
 from hostler.model.fits import Fit, Holdings
 from hostler.model.groups import Policy, Scope
 from hostler.model.guest_specs import Machine, Nic
-from hostler.model.guests import Power
+from hostler.model.guests import Power, Verb
 from hostler.model.hosts import Inventory, Role
 from hostler.model.images import FileState, ImageData, ImageStatus
 from hostler.model.key_pairs import KeyType
@@ -167,6 +167,7 @@ leftovers = _table(
     _key("host", Name),
     _key("server_id", Id),
     _required("generation", sa.BigInteger),
+    _required("verb", Choice(Verb)),
     _required("request_id", Id),
     sa.Index(None, "server_id"),
 )

@@ -39,7 +39,7 @@ _ON_HOSTS = RECORDS.select.where(
 _POWERS = (
     sa.select(servers.c.id, claims.c.host, servers.c.power)
     .join_from(claims, servers, claims.c.server_id == servers.c.id)
-    .where(among(claims.c.host))
+    .where(among(claims.c.host), servers.c.move.is_(None))
 )
 _STALLED = (
     RECORDS.select.where(servers.c.task_sent_at <= sa.bindparam("before"))
@@ -67,7 +67,7 @@ def on_hosts(db: Reader, hosts: Collection[str]) -> list[Server]:
 
 
 def powers_on_hosts(db: Reader, hosts: Collection[str]) -> dict[tuple[str, str], Power | None]:
-    """Keys are pairs of a server's id and a host."""
+    """Keys are pairs of a server's id and a host. Servers that move are left out."""
     return {(server_id, host): power for server_id, host, power in rows_for(db, _POWERS, hosts)}
 
 

@@ -50,6 +50,7 @@ class Task(StrEnum):
     COMMITTING = "committing"
     HALTING = "halting"
     RESTORING = "restoring"
+    AWAITING_UNIT = "awaiting-unit"  # no command is out: those that move with it are behind
 
 
 class Spec(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -122,11 +123,23 @@ class Move(Struct, frozen=True, kw_only=True, omit_defaults=True):
     shared: bool = False  # both hosts see the same disks
     handoff: str | None = None
     addressee: str | None = None  # the host that the server's task is for, if not its own
+    prepared: bool = False
+    sent: bool = False  # the source has said that all of the guest went over
+    arrived: bool = False
     aborting: bool = False
+    ending: MoveStatus | None = None  # what it ends as, once it has been undone
+    abandoned: bool = False  # its server is being deleted or withdrawn
+    returning: bool = False  # it takes back a live migration whose unit failed
+    resume: bool = False  # a host has rebooted under it, so its guest may need starting
+    failures: int = 0  # of the present step
     retry: Retry | None = None
     fault: Fault | None = None
     created_at: float
     updated_at: float
+
+    @property
+    def ends(self) -> tuple[str, ...]:
+        return (self.source, self.destination) if self.destination else (self.source,)
 
 
 class Server(Struct, frozen=True, kw_only=True):
@@ -213,6 +226,13 @@ class Action(StrEnum):
     LOCK = "lock"
     UNLOCK = "unlock"
     REPAIR = "repair"
+    MIGRATE = "migrate"
+    RESIZE = "resize"
+    LIVE_MIGRATE = "live-migration"
+    EVACUATE = "evacuate"
+    CONFIRM_RESIZE = "confirmResize"
+    REVERT_RESIZE = "revertResize"
+    ABORT_MIGRATION = "live_migration_cancel"
 
 
 class Event(Struct, frozen=True, kw_only=True):

@@ -20,4 +20,10 @@ MOVES = [
         default=800.0,
         help="Seconds after which a live migration that has not converged is aborted.",
     ),
+    Opt(
+        "copy_timeout",
+        types.SECONDS,
+        default=7200.0,
+        help="Seconds after which a cold move that is still copying its disks is given up.",
+    ),
 ]

@@ -128,6 +128,7 @@ def upgrade() -> None:
         sa.Column("host", sa.String(255), primary_key=True),
         sa.Column("server_id", sa.String(64), primary_key=True),
         sa.Column("generation", sa.BigInteger(), nullable=False),
+        sa.Column("verb", sa.String(32), nullable=False),
         sa.Column("request_id", sa.String(64), nullable=False),
     )
     op.create_index("ix_leftovers_server_id", "leftovers", ["server_id"])

@@ -1,0 +1,105 @@
+"""What each step of a move comes to when one of its ends is forced down.
+
+Each function returns None if the step can go on as it is.
+"""
+
+from msgspec.structs import replace
+
+from conductor.lifecycle import power, tasks
+from conductor.lifecycle.moving import ending, leaving, onward, steps, undoing
+from conductor.lifecycle.moving.steps import move_of
+from conductor.lifecycle.terms import Situation, Step
+from hostler.model.guests import Power
+from hostler.model.moves import MoveKind
+from hostler.model.servers import Server, Task
+
+_SOURCE = "The move was given up: the server's host was forced down."
+_DESTINATION = "The move was given up: its destination was forced down."
+
+
+def before_sending(server: Server, at: Situation) -> Step | None:
+    move = move_of(server)
+    if move.source in at.lost and move.wish.kind is not MoveKind.EVACUATION:
+        return undoing.call_off(server, _SOURCE, f"Host {move.source}.", at)
+    if move.destination not in at.lost:
+        return None
+    said = (_DESTINATION, f"Host {move.destination}.")
+    return undoing.try_elsewhere(server, *said, at).after(tasks.ended(server, at, *said))
+
+
+def awaiting_unit(server: Server, at: Situation) -> Step | None:
+    move = move_of(server)
+    if not move.arrived:
+        return before_sending(server, at)
+    if move.destination in at.lost and move.source not in at.lost and steps.is_cold(move):
+        return _back_to_source(server, at)
+    return None
+
+
+def sending(server: Server, at: Situation) -> Step | None:
+    move = move_of(server)
+    if move.source not in at.lost:
+        if move.destination not in at.lost or move.aborting:
+            return None
+        server = steps.blame(server, _DESTINATION, f"Host {move.destination}.", at)
+        return undoing.abort_send(server, at)
+    if steps.is_cold(move):
+        return undoing.call_off(server, _SOURCE, f"Host {move.source}.", at)
+    line = tasks.ended(server, at, "Its host was forced down.", f"Host {move.source}.")
+    return onward.ask_destination(server, at).after(line)
+
+
+def arriving(server: Server, at: Situation) -> Step | None:
+    move = move_of(server)
+    if move.destination not in at.lost:
+        return None
+    if move.wish.kind is MoveKind.EVACUATION:
+        return before_sending(server, at)
+    if move.wish.kind is MoveKind.LIVE and move.sent:  # its newest disks are there
+        line = tasks.ended(server, at, "Its new host was forced down.")
+        return onward.take_over(server, server.power, at).after(line)
+    return _back_to_source(server, at)
+
+
+def halting(server: Server, at: Situation) -> Step | None:
+    return undoing.restore(server, at) if server.addressee in at.lost else None
+
+
+def restoring(server: Server, at: Situation) -> Step | None:
+    move = move_of(server)
+    if move.source not in at.lost:
+        return None
+    line = tasks.ended(server, at, "Its former host was forced down.", f"Host {move.source}.")
+    if move.arrived and move.destination not in at.lost:
+        return undoing.stay_after_all(server, at).after(line)
+    # The ledger says of it what it said before the move, so that it can be evacuated.
+    power = Power.RUNNING if move.was_running else Power.OFF
+    server = replace(server, host=move.source, spec=move.former, power=power)
+    return ending.clear(replace(server, state=steps.settled_state(server)), at).after(line)
+
+
+def clearing(server: Server, at: Situation) -> Step | None:
+    return ending.leave_behind(server, at) if server.addressee in at.lost else None
+
+
+def committing(server: Server, at: Situation) -> Step | None:
+    return ending.finish_confirmed(server, at) if server.host in at.lost else None
+
+
+def destroying(server: Server, at: Situation) -> Step | None:
+    return leaving.source_lost(server, at) if server.addressee in at.lost else None
+
+
+def resized(server: Server, at: Situation) -> Step | None:
+    """With both ends lost nobody could confirm or revert it, and so nobody could evacuate it."""
+    if server.host not in at.lost:
+        return None
+    if server.task is Task.RESUMING:
+        return power.unanswered(server, at)
+    return ending.confirm(server, at) if move_of(server).source in at.lost else None
+
+
+def _back_to_source(server: Server, at: Situation) -> Step:
+    said = (_DESTINATION, f"Host {move_of(server).destination}.")
+    line = tasks.ended(server, at, *said)
+    return undoing.restore(undoing.give_up(steps.blame(server, *said, at), at), at).after(line)

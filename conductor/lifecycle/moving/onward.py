@@ -1,0 +1,119 @@
+"""A move's way from its source to its destination."""
+
+from msgspec.structs import replace
+
+from conductor.lifecycle import tasks
+from conductor.lifecycle.moving import ending, steps, undoing
+from conductor.lifecycle.moving.steps import move_of
+from conductor.lifecycle.terms import Situation, Step
+from hostler.model.guests import Outcome, Power, Result
+from hostler.model.moves import MoveKind, MoveStatus
+from hostler.model.servers import Server, Task
+
+
+def prepared(server: Server, outcome: Outcome, at: Situation) -> Step:
+    line = steps.line(server, outcome, at)
+    if outcome.result is not Result.DONE:
+        said = (outcome.message, outcome.detail)
+        return undoing.try_elsewhere(server, *said, at, outcome.named_hosts).after(line)
+    server = steps.amend(server, at, prepared=True, handoff=outcome.handoff)
+    return (await_unit if in_unit(server) else send)(server, at).after(line)
+
+
+def send(server: Server, at: Situation) -> Step:
+    move = move_of(server)
+    status = MoveStatus.RUNNING if move.wish.kind is MoveKind.LIVE else MoveStatus.MIGRATING
+    if move.wish.kind is MoveKind.EVACUATION:
+        return steps.order(server, Task.ARRIVING, move.destination, at, status=status)
+    return steps.order(server, Task.SENDING, move.source, at, status=status)
+
+
+def sent(server: Server, outcome: Outcome, at: Situation) -> Step:
+    move, done = move_of(server), outcome.result is Result.DONE
+    line = steps.line(server, outcome, at)
+    if move.wish.kind is MoveKind.LIVE and outcome.power is None:
+        return ask_destination(steps.amend(server, at, sent=done), at).after(line)
+    server = replace(server, power=outcome.power)
+    if done and steps.is_cold(move) and not move.aborting:
+        return steps.order(server, Task.ARRIVING, move.destination, at, sent=True).after(line)
+    if not move.aborting:
+        message = outcome.message or "The guest did not leave its host."
+        server = steps.blame(server, message, outcome.detail, at)
+    server = undoing.give_up(server, at)
+    return (undoing.restore if steps.is_cold(move) else ending.clear)(server, at).after(line)
+
+
+def ask_destination(server: Server, at: Situation) -> Step:
+    """A live guest is no longer known to be on its source, so it is too late to abort."""
+    destination = move_of(server).destination
+    return steps.order(server, Task.ARRIVING, destination, at, aborting=False, fault=None)
+
+
+def arrived(server: Server, outcome: Outcome, at: Situation) -> Step:
+    move, line = move_of(server), steps.line(server, outcome, at)
+    if outcome.result is Result.DONE:
+        if outcome.machine and server.machine is None:
+            server = replace(server, machine=outcome.machine)
+        return take_over(server, outcome.power, at).after(line)
+    if move.wish.kind is MoveKind.EVACUATION:
+        return undoing.try_elsewhere(server, outcome.message, outcome.detail, at).after(line)
+    if move.wish.kind is MoveKind.LIVE and outcome.power is not None:
+        # The only guest is there. One that is paused may still be coming in.
+        if move.failures + 1 < at.max_attempts or (outcome.power is Power.PAUSED and not move.sent):
+            return steps.again(server, outcome, at)
+        return take_over(server, outcome.power, at).after(line)
+    server = undoing.give_up(steps.blame(server, outcome.message, outcome.detail, at), at)
+    undo = undoing.restore if outcome.power in steps.NOT_RUNNING else undoing.halt
+    return undo(server, at).after(line)
+
+
+def take_over(server: Server, power: Power | None, at: Situation) -> Step:
+    """The destination's copy is the one that counts from now on."""
+    move = move_of(server)
+    server = steps.amend(server, at, arrived=True)
+    server = replace(server, host=move.destination, spec=move.wanted, power=power)
+    if move.wish.kind is MoveKind.EVACUATION:
+        server = replace(server, state=steps.settled_state(server), fault=None, launched_at=at.now)
+    elif in_unit(server):
+        return await_unit(server, at)
+    return ending.conclude(server, at)
+
+
+def await_unit(server: Server, at: Situation) -> Step:
+    return steps.order(server, Task.AWAITING_UNIT, None, at)
+
+
+def in_unit(server: Server) -> bool:
+    move = move_of(server)
+    return move.wish.unit is not None and not move.returning
+
+
+def preparing_overdue(server: Server, at: Situation) -> Step:
+    message, detail = _late(server, at)
+    line = tasks.ended(server, at, message, detail)
+    return undoing.try_elsewhere(server, message, detail, at).after(line)
+
+
+def sending_overdue(server: Server, at: Situation) -> Step:
+    """Only the source can say where the guest is, so its answer is still awaited."""
+    if move_of(server).aborting:
+        return Step(server)
+    return undoing.abort_send(steps.blame(server, *_late(server, at), at), at)
+
+
+def arriving_overdue(server: Server, at: Situation) -> Step:
+    move = move_of(server)
+    if move.wish.kind is MoveKind.LIVE or move.arrived:
+        return Step(server)
+    message, detail = _late(server, at)
+    line = tasks.ended(server, at, message, detail)
+    if move.wish.kind is MoveKind.EVACUATION:
+        return undoing.try_elsewhere(server, message, detail, at).after(line)
+    server = undoing.give_up(steps.blame(server, message, detail, at), at)
+    return undoing.halt(server, at).after(line)
+
+
+def _late(server: Server, at: Situation) -> tuple[str, str]:
+    waited = at.now - (server.task_started_at or 0.0)
+    message = f"The move timed out: a host gave no result in {waited:.0f} seconds."
+    return message, f"Host {server.addressee}, while {server.task}."

@@ -1,0 +1,90 @@
+"""The small changes that a move's transitions are made of."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from conductor.lifecycle import tasks
+from conductor.lifecycle.terms import EndMove, KeepClaim, Situation, Step
+from hostler.model.guests import Outcome, Power, Result
+from hostler.model.moves import MoveKind, MoveStatus
+from hostler.model.servers import Event, Move, Server, State, Task
+
+NOT_RUNNING = (None, Power.OFF, Power.CRASHED)
+_SUCCESS = {MoveKind.LIVE: MoveStatus.COMPLETED, MoveKind.EVACUATION: MoveStatus.DONE}
+
+
+def move_of(server: Server) -> Move:
+    assert server.move is not None
+    return server.move
+
+
+def is_cold(move: Move) -> bool:
+    return move.wish.kind in (MoveKind.COLD, MoveKind.RESIZE)
+
+
+def in_place(move: Move) -> bool:
+    return move.destination == move.source
+
+
+def success_of(move: Move) -> MoveStatus:
+    return _SUCCESS.get(move.wish.kind, MoveStatus.CONFIRMED)
+
+
+def amend(server: Server, at: Situation, **changes: Any) -> Server:
+    return replace(server, move=replace(move_of(server), updated_at=at.now, **changes))
+
+
+def order(server: Server, task: Task, host: str | None, at: Situation, **changes: Any) -> Step:
+    """The changes are to the move."""
+    addressed = amend(server, at, addressee=host, failures=0, **changes)
+    return Step(tasks.begin(addressed, task, at))
+
+
+def again(server: Server, outcome: Outcome, at: Situation) -> Step:
+    """For a step that cannot be skipped. Only its first failure goes into the history."""
+    failures = move_of(server).failures
+    events = () if failures else (line(server, outcome, at),)
+    counted = amend(server, at, failures=failures + 1)
+    return Step(replace(counted, generation=server.generation + 1), events, paced=True)
+
+
+def line(server: Server, outcome: Outcome, at: Situation) -> Event:
+    failure = None if outcome.result is Result.DONE else outcome.message
+    return tasks.ended(server, at, failure, outcome.detail)
+
+
+def blame(server: Server, message: str, detail: str, at: Situation) -> Server:
+    """The first cause is the one that is kept."""
+    return amend(server, at, fault=move_of(server).fault or tasks.fault(message, detail, at))
+
+
+def settled_state(server: Server) -> State:
+    """That of a server whose guest is known again, whatever it was in meanwhile."""
+    return tasks.state_with(replace(server, state=State.ACTIVE), server.power)
+
+
+def close(server: Server, status: MoveStatus, at: Situation) -> Step:
+    """The server keeps its task."""
+    move = replace(move_of(server), status=status, addressee=None, updated_at=at.now)
+    return Step(replace(server, move=None), (*keep_claim(server), EndMove(move)))
+
+
+def keep_claim(server: Server) -> tuple[KeepClaim, ...]:
+    move = move_of(server)
+    claim = move.claim if server.spec == move.wanted else move.former_claim
+    return (KeepClaim(claim),) if claim and in_place(move) else ()
+
+
+def finish(server: Server, at: Situation) -> Step:
+    """Call it when only the server's own host holds anything of it."""
+    move = move_of(server)
+    closed = close(server, move.ending or success_of(move), at)
+    return Step(rest(closed.server, move.resume, at), closed.effects)
+
+
+def rest(server: Server, resume: bool, at: Situation) -> Server:
+    ended = server.power in (Power.OFF, Power.CRASHED, Power.SUSPENDED)
+    if resume and ended and server.host not in at.lost:
+        return tasks.begin(server, Task.RESUMING, at)
+    return tasks.settle(server, at, state=tasks.state_with(server, server.power))

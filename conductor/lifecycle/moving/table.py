@@ -1,0 +1,87 @@
+"""Which transition a stimulus causes in a server that moves."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from conductor.lifecycle import power, tasks
+from conductor.lifecycle.moving import ending, leaving, losses, onward, sightings, undoing, units
+from conductor.lifecycle.terms import (
+    Answered,
+    EndRebooted,
+    HostForcedDown,
+    Overdue,
+    Preempted,
+    RecordGuest,
+    Sighted,
+    Situation,
+    Step,
+    Stimulus,
+    UnitFailed,
+    UnitReady,
+)
+from hostler.model.guests import Outcome
+from hostler.model.servers import Server, Task
+
+
+def _wait(server: Server, at: Situation) -> Step:
+    return Step(server)
+
+
+class _Row(NamedTuple):
+    answered: Callable[[Server, Outcome, Situation], Step] | None
+    overdue: Callable[[Server, Situation], Step]
+    end_lost: Callable[[Server, Situation], Step | None]
+
+
+_TABLE: dict[Task | None, _Row] = {
+    Task.MOVE_SCHEDULING: _Row(None, _wait, losses.before_sending),
+    Task.PREPARING: _Row(onward.prepared, onward.preparing_overdue, losses.before_sending),
+    Task.AWAITING_UNIT: _Row(None, _wait, losses.awaiting_unit),
+    Task.SENDING: _Row(onward.sent, onward.sending_overdue, losses.sending),
+    Task.ARRIVING: _Row(onward.arrived, onward.arriving_overdue, losses.arriving),
+    Task.CLEARING: _Row(ending.cleared, _wait, losses.clearing),
+    Task.COMMITTING: _Row(ending.committed, _wait, losses.committing),
+    Task.HALTING: _Row(undoing.halted, _wait, losses.halting),
+    Task.RESTORING: _Row(undoing.restored, _wait, losses.restoring),
+    Task.DELETING: _Row(leaving.answered, _wait, losses.destroying),
+    Task.WITHDRAWING: _Row(leaving.answered, _wait, losses.destroying),
+    # While it awaits a confirm or a revert.
+    None: _Row(None, _wait, losses.resized),
+    Task.RESUMING: _Row(power.answered, _wait, losses.resized),
+}
+
+
+def step(server: Server, stimulus: Stimulus, at: Situation) -> Step | None:
+    """None if it is taken as by a server that does not move."""
+    row = _TABLE[server.task]
+    match stimulus:
+        case Answered(outcome):
+            awaited = (outcome.host, outcome.generation) == (server.addressee, server.generation)
+            if row.answered is None or not awaited:
+                return Step(server)
+            return row.answered(server, outcome, at).after(RecordGuest(outcome.host, outcome.power))
+        case Sighted():
+            return sightings.sighted(server, stimulus, at)
+        case EndRebooted(host):
+            return sightings.rebooted(server, host, at)
+        case Preempted() if not tasks.is_leaving(server):
+            return leaving.begin(server, Task.WITHDRAWING, at)
+        case UnitReady(arrived):
+            return units.ready(server, arrived, at)
+        case UnitFailed():
+            return units.failed(server, at)
+        case Overdue():
+            return row.overdue(server, at)
+        case HostForcedDown():  # `heed_losses` follows every step
+            return Step(server)
+    return None
+
+
+def heed_losses(taken: Step, at: Situation) -> Step:
+    """Go on past each step that a host which is forced down would have to take."""
+    while at.lost and taken.server.move:
+        further = _TABLE[taken.server.task].end_lost(taken.server, at)
+        if further is None:
+            break
+        taken = further.after(*taken.effects)
+    return taken

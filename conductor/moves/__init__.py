@@ -1,0 +1,1 @@
+"""Accepting moves, and what users decide about them."""

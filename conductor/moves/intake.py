@@ -1,0 +1,92 @@
+"""Accepting moves: all that are asked for together, or none."""
+
+import uuid
+from collections import defaultdict
+from collections.abc import Mapping
+from random import Random
+
+from conductor.admission import AdmissionOptions
+from conductor.lifecycle.moving import requests
+from conductor.lifecycle.terms import MoveAsked
+from conductor.moves import resizing
+from conductor.transitions import Happening, Transitions
+from hostler.ledger import guests, hosts, moving, quotas, servers
+from hostler.ledger.session import Reader, Transaction
+from hostler.model.callers import Caller
+from hostler.model.errors import Conflict, Invalid, NotFound
+from hostler.model.guests import Verb
+from hostler.model.hosts import Host
+from hostler.model.moves import MoveKind, Wish
+from hostler.model.quotas import Limits, Usage
+from hostler.model.servers import Move, Server
+from hostler.rpc import agent_versions
+
+
+class Intake:
+    def __init__(
+        self, options: AdmissionOptions, limits: Limits, transitions: Transitions, random: Random
+    ) -> None:
+        self._options, self._limits = options, limits
+        self._transitions, self._random = transitions, random
+
+    def accept(
+        self, tx: Transaction, caller: Caller, wishes: Mapping[str, Wish], by_admin: bool
+    ) -> list[Server]:
+        """It writes nothing if it raises."""
+        found = servers.get_many(tx, wishes)
+        names = {server.host for server in found.values()} | {w.host for w in wishes.values()}
+        known = hosts.get_many(tx, {name for name in names if name})
+        extras: defaultdict[quotas.Owner, Usage] = defaultdict(Usage)
+        asked = []
+        for server_id, wish in wishes.items():
+            if (server := found.get(server_id)) is None:
+                raise NotFound(f"Instance {server_id} could not be found.")
+            source = known.get(server.host or "")
+            requests.check_allowed(server, wish.kind, by_admin, bool(source and source.forced_down))
+            _check_hosts(tx, server, wish, known)
+            move = self._move(tx, caller, server, wish, by_admin)
+            if move.extra != Usage():
+                extras[server.owner] = resizing.added(extras[server.owner], move.extra)
+            asked.append(Happening(server_id, MoveAsked(move, by_admin)))
+        if extras:
+            resizing.check_quotas(tx, extras, self._limits)
+            quotas.add_usage(tx, extras)
+        return [each for each in self._transitions.apply(tx, asked) if isinstance(each, Server)]
+
+    def _move(
+        self, tx: Transaction, caller: Caller, server: Server, wish: Wish, by_admin: bool
+    ) -> Move:
+        assert server.host is not None
+        wanted = server.spec
+        if wish.kind is MoveKind.RESIZE:
+            wanted = resizing.spec_of(tx, server, wish.flavor_id or "", by_admin, self._options)
+        return Move(
+            uuid=str(uuid.UUID(int=self._random.getrandbits(128), version=4)),
+            server_id=server.id,
+            project_id=server.project_id,
+            caller=caller,
+            wish=wish,
+            source=server.host,
+            former=server.spec,
+            wanted=wanted,
+            extra=resizing.growth(server.spec.flavor, wanted.flavor),
+            created_at=tx.now,
+            updated_at=tx.now,
+        )
+
+
+def _check_hosts(db: Reader, server: Server, wish: Wish, known: Mapping[str, Host]) -> None:
+    refusal, source = f"Cannot move server {server.id}", known.get(server.host or "")
+    if wish.host is not None and wish.host not in known:
+        raise Invalid(f"The requested host {wish.host} could not be found.")
+    if wish.host == server.host and wish.kind is not MoveKind.RESIZE:
+        raise Invalid(f"{refusal} to the host that it is on.")
+    accounted = {server.host, *moving.uncleared_hosts(db, server.id)}
+    if any(host not in accounted for _, host in guests.of_servers(db, [server.id])):
+        raise Conflict(f"{refusal}: another host has its guest.")
+    if wish.kind is MoveKind.EVACUATION:
+        return
+    if source is None or not source.up:
+        raise Conflict(f"{refusal}: its host is down.")
+    needed = agent_versions.VERBS[Verb.SEND]
+    agent_versions.require(source.agent_version, needed, f"move server {server.id}")
