@@ -100,6 +100,7 @@ def cloud(request, planes, monkeypatch):
     try:
         cloud.release_builds()
         plane.revive()
+        cloud.settle_moves()
         assert cloud.violations() == []
         cloud.cancel_leases()
         assert "Traceback" not in plane.log("")

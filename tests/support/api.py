@@ -147,6 +147,8 @@ class Api:
         self.workflows = Workflows(self.conf, ledger, self.outbox, Random(1))
         decision = self.workflows.leases.await_decision  # which no scheduler is there to make
         self.workflows.leases.await_decision = lambda lease_id, _: decision(lease_id, 0)
+        placement = self.workflows.moves.await_placement
+        self.workflows.moves.await_placement = lambda server, move, _: placement(server, move, 0)
         self.app = build_app(self.conf, ledger, self.workflows)
         ledger.write(_seed)
         self.nobody = Client(self.app)

@@ -10,7 +10,8 @@ A test takes the `cloud` fixture, and runs once on each backend. Marks say what 
         assert cloud.member.boot("1c/1G").host == cloud.host("a")
 
 The fixture ends each test with an audit, so a test must mend whatever drift it has planted.
-It then cancels the leases that are still open.
+Before that it lets held steps go on, and confirms the moves that wait for it; afterwards it cancels
+the leases that are still open.
 """
 
 import os
@@ -18,8 +19,12 @@ import secrets
 import subprocess
 import sys
 from contextlib import contextmanager
+from functools import partial
+
+import sqlalchemy as sa
 
 from hostler.cli.lease import finding
+from hostler.ledger import schema
 from hostler.ledger import servers as ledger_servers
 from tests.support.hypervisor import Hypervisor
 from tests.support.sizes import parse, shape
@@ -27,6 +32,7 @@ from tests.support.user import Server, User
 from tests.support.waiting import until
 
 HOSTLER = [sys.executable, "-c", "from hostler.cli.main import main; raise SystemExit(main())"]
+_OPEN_MOVES = sa.select(schema.moves.c.server_id).where(schema.moves.c.ended_at.is_(None))
 
 
 def fleet_sections(zone, shapes):
@@ -173,6 +179,26 @@ class Cloud:
     def _list(self, path, **query):
         query |= {"name": self.name_prefix, "all_tenants": 1}
         return self.admin.compute("GET", path, **query)["servers"]
+
+    # Moves
+
+    def moves(self, server_id):
+        """Newest first."""
+        return self.admin.compute("GET", "/os-migrations", instance_uuid=server_id)["migrations"]
+
+    def settle_moves(self):
+        """An open move would hold claims on two hosts, and keep its group's boots waiting."""
+        with self.plane.ledger.read() as db:
+            open_moves = db.execute(_OPEN_MOVES).scalars().all()
+        for server_id in open_moves:
+            until(partial(self._is_settled, server_id), partial(self.moves, server_id))
+
+    def _is_settled(self, server_id):
+        with self.plane.ledger.read() as db:
+            server = ledger_servers.get_many(db, [server_id])[server_id]
+        if server.move and not server.task:
+            self.admin.act(server_id, "confirmResize")
+        return server.move is None
 
     # Leases
 

@@ -29,6 +29,7 @@ _EVENT_NAMES: dict[Task | None, str] = {
     Task.WITHDRAWING: "compute_requeue_instance",
     Task.MOVE_SCHEDULING: "conductor_migrate_server",
     Task.PREPARING: "compute_prepare_move",
+    Task.AWAITING_UNIT: "conductor_await_group",
     Task.SENDING: "compute_send_instance",
     Task.ARRIVING: "compute_finish_move",
     Task.CLEARING: "compute_discard_copy",

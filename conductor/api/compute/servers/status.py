@@ -45,6 +45,7 @@ _TASK_STATES: dict[Task | None, str | None] = {
 _MOVE_TASK_STATES: dict[Task | None, str] = {
     Task.MOVE_SCHEDULING: "resize_prep",
     Task.PREPARING: "resize_prep",
+    Task.AWAITING_UNIT: "resize_migrating",
     Task.SENDING: "resize_migrating",
     Task.ARRIVING: "resize_finish",
     Task.COMMITTING: "resize_confirming",
@@ -85,7 +86,9 @@ def phase(server: Server) -> tuple[State, Task | None, Stage]:
 
 def status(state: State, task: Task | None, stage: Stage = Stage.COLD) -> str:
     if task in _MOVE_TASK_STATES and _shows_move(state, stage):
-        return _WHILE_MOVING[stage]
+        # A move that confirms itself never offers the choice.
+        unasked = stage is Stage.CONFIRMING and state is not State.RESIZED
+        return "RESIZE" if unasked else _WHILE_MOVING[stage]
     if task is Task.REBUILDING:
         return "REBUILD"
     if state is State.ACTIVE and task in _WHILE_ACTIVE:

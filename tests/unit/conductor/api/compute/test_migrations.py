@@ -104,6 +104,7 @@ PHASES = [
     (RESIZE, "migrating", Task.ARRIVING, State.ACTIVE, "RESIZE", "resize_finish"),
     (RESIZE, "finished", None, State.RESIZED, "VERIFY_RESIZE", None),
     (COLD, "confirming", Task.CLEARING, State.RESIZED, "VERIFY_RESIZE", "resize_confirming"),
+    (COLD, "confirming", Task.CLEARING, State.STOPPED, "RESIZE", "resize_confirming"),
     (COLD, "reverting", Task.CLEARING, State.RESIZED, "REVERT_RESIZE", "resize_reverting"),
     (LIVE, "running", Task.SENDING, State.ACTIVE, "MIGRATING", "migrating"),
     (EVACUATION, "migrating", Task.ARRIVING, State.ERROR, "REBUILD", "rebuilding"),

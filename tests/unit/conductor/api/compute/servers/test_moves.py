@@ -1,0 +1,86 @@
+import pytest
+
+from hostler.ledger import flavors, servers
+from hostler.model.moves import MoveKind, Wish
+from tests.support import values
+from tests.unit.conductor.api.compute.servers import moving
+
+COLD, RESIZE, LIVE, EVACUATION = MoveKind
+AUTO = {"host": None, "block_migration": "auto"}
+OLD = {"host": None, "block_migration": True, "disk_over_commit": False}
+
+
+def start(api, action, storage=None):
+    """A server that the action suits."""
+    moving.add_hosts(api, "a", forced_down=action == "evacuate", storage=storage)
+    moving.add_hosts(api, "b", storage=storage)
+    api.ledger.write(lambda tx: flavors.add(tx, values.flavor(2, id="2", name="large")))
+    return moving.running(api, "a").id
+
+
+def act(api, server_id, version, action, arguments, client=None):
+    path, body = f"/servers/{server_id}/action", {action: arguments}
+    return (client or api.admin).post(path, body, version=f"2.{version}")
+
+
+def stored(api, server_id):
+    with api.ledger.read() as db:
+        return servers.get_many(db, [server_id])[server_id]
+
+
+@pytest.mark.parametrize(
+    "version, action, arguments, wish",
+    [
+        (1, "migrate", None, Wish(kind=COLD)),
+        (56, "migrate", {"host": "b"}, Wish(kind=COLD, host="b")),
+        (1, "resize", {"flavorRef": 2}, Wish(kind=RESIZE, flavor_id="2")),
+        (96, "resize", {"flavorRef": "http://x/flavors/2"}, Wish(kind=RESIZE, flavor_id="2")),
+        (24, "os-migrateLive", OLD, Wish(kind=LIVE)),
+        (
+            25,
+            "os-migrateLive",
+            AUTO | {"block_migration": "False"},
+            Wish(kind=LIVE, shared_only=True),
+        ),
+        (30, "os-migrateLive", AUTO | {"host": "b", "force": False}, Wish(kind=LIVE, host="b")),
+        (13, "evacuate", {"onSharedStorage": True}, Wish(kind=EVACUATION, shared_only=True)),
+        (13, "evacuate", {"onSharedStorage": False}, Wish(kind=EVACUATION)),
+        (94, "evacuate", {"host": "b"}, Wish(kind=EVACUATION, host="b")),
+        (95, "evacuate", {}, Wish(kind=EVACUATION, stay_off=True)),
+    ],
+)
+def test_each_field_reaches_the_move(api, version, action, arguments, wish):
+    server_id = start(api, action)
+    assert act(api, server_id, version, action, arguments).status < 300
+    assert stored(api, server_id).move.wish == wish
+
+
+@pytest.mark.parametrize(
+    "version, action, arguments, named",
+    [
+        (55, "migrate", {"host": "b"}, "migrate.host"),
+        (56, "migrate", {"host": "nowhere"}, "nowhere"),
+        (96, "resize", {"flavorRef": "none"}, "flavor none"),
+        (24, "os-migrateLive", OLD | {"block_migration": "auto"}, "block_migration"),
+        (24, "os-migrateLive", OLD | {"disk_over_commit": True}, "disk_over_commit"),
+        (25, "os-migrateLive", OLD, "disk_over_commit"),
+        (67, "os-migrateLive", AUTO | {"host": "b", "force": True}, "force"),
+        (68, "os-migrateLive", AUTO | {"force": False}, "force"),
+        (13, "evacuate", {"onSharedStorage": False}, "onSharedStorage"),
+        (14, "evacuate", {"onSharedStorage": True}, "onSharedStorage"),
+        (29, "evacuate", {"host": "b", "force": "True"}, "force"),
+        (96, "evacuate", {"adminPass": "secret"}, "adminPass"),
+    ],
+)
+def test_what_is_not_honoured_is_refused_by_name(api, version, action, arguments, named):
+    server_id = start(api, action, storage="pool")
+    before, reply = stored(api, server_id), act(api, server_id, version, action, arguments)
+    assert (reply.status, named in reply.message) == (400, True), reply
+    assert stored(api, server_id) == before
+
+
+def test_a_resize_stores_its_disk_config(api):
+    server_id, arguments = start(api, "resize"), {"flavorRef": "2", "OS-DCF:diskConfig": "AUTO"}
+    assert act(api, server_id, 1, "resize", arguments, api.member).status == 202
+    shown = api.member.get(f"/servers/{server_id}").json["server"]
+    assert (shown["status"], shown["OS-DCF:diskConfig"]) == ("RESIZE", "AUTO")
