@@ -17,6 +17,8 @@ from conductor.cells.lanes import Lanes
 from conductor.cells.reach import Reach
 from conductor.commands import Composer
 from conductor.dispatch import Dispatcher
+from conductor.fencing.command import FenceCommand
+from conductor.fencing.fencer import Fencer
 from conductor.leases.waker import TICK_SECONDS, Waker
 from conductor.liveness import Liveness
 from conductor.reconciler import Reconciler
@@ -76,4 +78,8 @@ def assemble(
         chores.append(Chore(watching, conf.report_interval, liveness.check))
         probe = partial(reach.probe, cell, client.knock)
         chores.append(Chore(f"Reaching cell {cell}", reach.interval, probe))
+    if conf.fencing.command:
+        ping = conductor_rpc.ConductorClient(bus, timeout).ping
+        fencer = Fencer(conf, ledger, workflows, FenceCommand(conf).run, ping)
+        chores.append(Chore("Fencing", conf.report_interval, fencer.check))
     return Parts(workflows, chores)

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Mapping
 from prometheus_client import Counter, Histogram
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from hostler.ledger import leases, totals
+from hostler.ledger import fences, leases, totals
 from hostler.ledger.ledger import Ledger
 from hostler.model.errors import Unavailable
+from hostler.model.fences import Fence, FenceState
 from hostler.model.guests import Result
 from hostler.model.leases import CLOSED, LeaseState
 from hostler.model.resources import MILLI, Amounts
@@ -45,12 +46,21 @@ def of_the_cloud(ledger: Ledger, default_zone: str) -> Iterator[Metric]:
         with ledger.read() as db:
             fleet, backlogs = totals.of_hosts(db), totals.of_tasks(db)
             open_leases = leases.open_by_state(db)
+            silent = fences.get_all(db)
     except Unavailable as error:
         LOG.debug("The cloud's metrics are left out: %s", error)
         return
     yield from _of_tasks(backlogs, ledger.clock())
     yield from _of_hosts(fleet, default_zone)
     yield _of_leases(open_leases)
+    yield _of_fences(list(silent.values()))
+
+
+def _of_fences(some: list[Fence]) -> Metric:
+    family = GaugeMetricFamily("hostler_fences", "Hosts in automatic recovery.", labels=["state"])
+    for state in FenceState:
+        family.add_metric([state.value], sum(fence.state is state for fence in some))
+    return family
 
 
 def _of_leases(numbers: Mapping[LeaseState, int]) -> Metric:

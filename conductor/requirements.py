@@ -9,6 +9,7 @@ from oslo_config.cfg import ConfigOpts
 from conductor.api import keystone
 from conductor.api.policy import Policy
 from conductor.api.policy_file import read_overrides
+from conductor.fencing.command import FenceCommand
 from hostler.conf.cells import declared_cells
 from hostler.conf.networks import declared_networks
 from hostler.identity.keys import load_keys
@@ -58,6 +59,12 @@ def _cells(conf: ConfigOpts) -> str:
     return f"These accept a connection: {', '.join(cells)}." if cells else "None is declared."
 
 
+def _fencing(conf: ConfigOpts) -> str:
+    if not conf.fencing.command:
+        return "It is off."
+    return f"{FenceCommand(conf).program} can be run. It was not tried."
+
+
 CHECKS = [
     BROKER,
     Check("cells", _cells, "Start that broker, open its port to this machine, and check its URL."),
@@ -69,6 +76,7 @@ CHECKS = [
         "Run `hostler bootstrap`, or copy the keys of the first conductor, and make them this "
         "user's.",
     ),
+    Check("fencing", _fencing, "Install the fence command, and let this user run it."),
     Check("admin", _admin, "Run `hostler bootstrap`.", needs="schema"),
     Check(
         "images",

@@ -49,7 +49,7 @@ class Records(Generic[S]):
         self._fields = kind.__struct_fields__
         self._table = table
         self.select = sa.select(*(table.c[field] for field in self._fields))
-        self._by_id = self.select.where(among(table.c.id))
+        self._by_id = self.select.where(among(next(iter(table.primary_key))))
 
     def values(self, rows: Iterable[Row]) -> list[S]:
         kind, fields = self._kind, self._fields

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from hostler.ledger.columns import TABLE_OPTIONS, Choice, Id, LongText, Name, Packed, Serial, Time
 from hostler.model.changes import Change
 from hostler.model.decisions import Explanation
+from hostler.model.fences import FenceState
 from hostler.model.fits import Fit, Holdings
 from hostler.model.groups import Policy, Scope
 from hostler.model.guest_specs import Machine, Nic
@@ -121,6 +122,17 @@ hosts = _table(
     _required("disabled", sa.Boolean),
     _optional("disabled_reason", Name),
     _optional("on_hold", sa.Boolean),  # until a repair has accounted for its guests
+)
+
+# A row lasts while its host is silent, and for a while after it was fenced.
+fences = _table(
+    "fences",
+    _key("host", Name),
+    _required("state", Choice(FenceState)),
+    _required("next_at", Time),
+    _required("attempts", sa.Integer),
+    _optional("fenced_at", Time),
+    _required("note", LongText),
 )
 
 # A deleted aggregate keeps its row, with no name: SQLite would give its id out again.

@@ -89,6 +89,15 @@ def upgrade() -> None:
     op.create_index("ix_hosts_boot_id", "hosts", ["boot_id"])
     op.create_index("ix_hosts_zone", "hosts", ["zone"])
     _table(
+        "fences",
+        sa.Column("host", sa.String(255), primary_key=True),
+        sa.Column("state", sa.String(32), nullable=False),
+        sa.Column("next_at", sa.Double(), nullable=False),
+        sa.Column("attempts", sa.Integer(), nullable=False),
+        sa.Column("fenced_at", sa.Double()),
+        sa.Column("note", LONG_TEXT, nullable=False),
+    )
+    _table(
         "aggregates",
         sa.Column("id", sa.Integer(), primary_key=True),
         sa.Column("uuid", sa.String(64), nullable=False),

@@ -1,0 +1,1 @@
+"""Fences a host that stays silent, and then has its servers evacuated."""

@@ -1,0 +1,154 @@
+from contextlib import suppress
+from types import SimpleNamespace
+
+import pytest
+
+from conductor.fencing.fencer import Fencer
+from hostler.conf import defaults
+from hostler.ledger import cells, fences, hosts
+from hostler.model.errors import Unavailable
+from tests.support import values
+
+CONF = defaults(fencing={"delay": 20, "timeout": 5, "max_hosts": 2})
+
+
+class Crash(Exception):
+    pass
+
+
+class Watch:
+    """Four hosts, each with its agent, and two conductors that look every 10 s."""
+
+    def __init__(self, ledger):
+        self.ledger, self.now, self.runs, self.drained = ledger, 0, [], []
+        self.during_command = self.ping = self.before_drain = lambda: None
+        ledger.clock = lambda: self.now
+        self.speak(*"abcd")
+        workflows = SimpleNamespace(
+            set_forced_down=lambda *a: ledger.write(lambda tx: hosts.set_forced_down(tx, *a)),
+            plans=SimpleNamespace(drain=self._drain),
+        )
+        self.fencers = [
+            Fencer(CONF, ledger, workflows, self._fence, lambda: self.ping()) for _ in range(2)
+        ]
+
+    def speak(self, *names):
+        self.ledger.write(lambda tx: hosts.report(tx, {n: (n, values.inventory()) for n in names}))
+
+    def silence(self, *names):
+        self.ledger.write(lambda tx: hosts.mark_unheard(tx, names))
+
+    def until(self, end):
+        while self.now < end:
+            self.now += 10
+            for fencer in self.fencers:
+                with suppress(Crash, Unavailable):
+                    fencer.check()
+
+    def states(self):
+        with self.ledger.read() as db:
+            return {name: fence.state for name, fence in fences.get_all(db).items()}
+
+    def forced_down(self):
+        with self.ledger.read() as db:
+            return [host.name for host in hosts.get_all(db) if host.forced_down]
+
+    def _fence(self, host):
+        self.runs.append((host, self.now))
+        return self.during_command()
+
+    def _drain(self, _caller, host, _dry_run, keep_disks, fresh_disk):
+        self.before_drain()
+        assert keep_disks and not fresh_disk and host in self.forced_down()
+        self.drained.append(host)
+
+
+@pytest.fixture
+def watch(ledger):
+    return Watch(ledger)
+
+
+def fail_with(error, times=1):
+    errors = [error] * times
+
+    def fail():
+        if errors:
+            raise errors.pop()
+
+    return fail
+
+
+def test_one_conductor_fences_a_host_that_stays_silent(any_ledger):
+    watch = Watch(any_ledger)
+    watch.during_command = watch.fencers[1].check
+    watch.silence("a")
+    watch.until(200)
+    assert (watch.runs, watch.drained) == ([("a", 30)], ["a"])
+
+
+def test_a_host_that_speaks_in_time_or_is_disabled_is_left_alone(watch):
+    watch.ledger.write(lambda tx: hosts.set_disabled(tx, "b", True))
+    watch.silence("a", "b")
+    watch.until(20)
+    watch.speak("a")
+    watch.until(200)
+    assert (watch.runs, watch.states()) == ([], {})
+
+
+def test_a_failed_command_moves_nothing_and_is_tried_ever_less_often(watch):
+    watch.during_command = lambda: "It exited with 1."
+    watch.silence("a")
+    watch.until(200)
+    assert [at for _, at in watch.runs] == [30, 50, 90, 170]
+    assert (watch.drained, watch.forced_down(), watch.states()) == ([], [], {"a": "failed"})
+
+
+def test_it_stands_back_from_many_and_gives_the_last_their_whole_delay(watch):
+    watch.silence("a", "b", "c")
+    watch.until(200)
+    assert (watch.runs, set(watch.states().values())) == ([], {"withheld"})
+    watch.speak("b", "c")
+    watch.until(300)
+    assert watch.runs == [("a", 230)]
+
+
+def test_hosts_that_fail_one_after_another_count_together_for_an_hour(watch):
+    for number, name in enumerate("abc", 1):
+        watch.silence(name)
+        watch.until(100 * number)
+    assert watch.drained == ["a", "b"]
+    watch.now = 3600
+    watch.until(3700)
+    assert watch.drained == ["a", "b", "c"]
+
+
+def test_a_host_in_a_lost_cell_is_not_fenced(watch):
+    watch.ledger.write(lambda tx: cells.set_cut_off(tx, ["default"], True))
+    watch.silence("a")
+    watch.until(200)
+    assert (watch.runs, watch.states()) == ([], {"a": "withheld"})
+
+
+def test_silence_does_not_count_while_the_broker_is_away(watch):
+    watch.ping = fail_with(Unavailable("No broker."), times=20)
+    watch.silence("a")
+    watch.until(200)
+    assert watch.runs == [("a", 130)]
+
+
+def test_a_conductor_that_dies_at_either_step_is_succeeded(watch):
+    watch.during_command, watch.before_drain = fail_with(Crash()), fail_with(Crash())
+    watch.silence("a")
+    watch.until(300)
+    assert (len(watch.runs), watch.drained, watch.states()) == (2, ["a"], {"a": "evacuated"})
+
+
+def test_the_success_of_a_conductor_that_stood_still_is_not_believed(watch):
+    def stand_still():
+        watch.now += 600
+        watch.speak("a")
+
+    watch.during_command = stand_still
+    watch.silence("a")
+    watch.until(700)
+    assert (watch.drained, watch.forced_down()) == ([], [])
