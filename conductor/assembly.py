@@ -21,6 +21,8 @@ from conductor.fencing.command import FenceCommand
 from conductor.fencing.fencer import Fencer
 from conductor.leases.waker import TICK_SECONDS, Waker
 from conductor.liveness import Liveness
+from conductor.plans.runner import Runner
+from conductor.plans.waker import PlanWaker
 from conductor.reconciler import Reconciler
 from conductor.workflows import Workflows
 from hostler.ledger.ledger import Ledger
@@ -60,6 +62,10 @@ def assemble(
     resend = conf.conductor.resend_interval
     waker = Waker(ledger, workflows.leases, dispatcher, resend / 2)
     running.callback(waker.stop)
+    runner = Runner(conf, ledger, workflows.moves, dispatcher, random)
+    plans = PlanWaker(ledger, runner, resend / 2)
+    workflows.plans.watchers.append(plans.wake)
+    running.callback(plans.stop)
     stops = [conductor_rpc.listen(b, workflows.in_cell(cell)).stop for cell, b in buses.items()]
     running.callback(side_by_side, stops)
 
@@ -69,6 +75,7 @@ def assemble(
         Chore("Re-sending", resend / 4, lambda: reconciler.drive_stalled(reach.outdone)),
         Chore("Destroying leftovers", resend, reconciler.destroy_leftovers),
         Chore("Keeping leases", TICK_SECONDS, waker.tick),
+        Chore("Advancing plans", TICK_SECONDS, plans.tick),
         Chore("Watching cells", reach.interval, reach.judge),
     ]
     for cell, each in buses.items():

@@ -21,6 +21,7 @@ from hostler.model.errors import HostlerError
 from hostler.model.guests import Command
 from hostler.model.hosts import Host
 from hostler.model.leases import Inquiry, Prospect
+from hostler.model.plans import Aim, Proposal
 from hostler.model.recovery import Examined
 from hostler.model.servers import Server, Task
 from hostler.rpc import agent_versions
@@ -76,6 +77,9 @@ class Dispatcher:
 
     def inquire(self, inquiry: Inquiry) -> dict[str, Prospect]:
         return self._scheduler.inquire(inquiry)
+
+    def propose(self, aim: Aim) -> Proposal:
+        return self._scheduler.propose(aim)
 
     def console_log(self, host: Host, server_id: str) -> str | None:
         _require(host, "console_log", f"read the console of server {server_id}")

@@ -32,6 +32,7 @@ def schedule(conf: ConfigOpts) -> list[Line]:
     return [
         Line("deleted servers", expiry.DELETED_SERVERS, kept.deleted_server_days * DAY),
         Line("closed leases", expiry.CLOSED_LEASES, kept.deleted_server_days * DAY),
+        Line("closed plans", expiry.CLOSED_PLANS, kept.deleted_server_days * DAY),
         Line("events", expiry.OLD_EVENTS, kept.event_days * DAY),
         Line("moves", expiry.OLD_MOVES, kept.event_days * DAY),
         Line("changes", expiry.changes_beyond(kept.changes)),

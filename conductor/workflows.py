@@ -21,6 +21,7 @@ from conductor.lifecycle.terms import Answered, Requested, Sighted, Stimulus
 from conductor.moves import intake as move_intake
 from conductor.moves.mover import Mover
 from conductor.orders import Order
+from conductor.plans.desk import Plans
 from conductor.quotas import default_limits
 from conductor.rebuilds import Rebuilds
 from conductor.registration import Registered, Registrar
@@ -71,6 +72,7 @@ class Workflows:
             AdmissionOptions.of(conf), default_limits(conf), self.transitions, random
         )
         self.moves = Mover(ledger, accepting, self.transitions, dispatcher)
+        self.plans = Plans(ledger, dispatcher, random)
         self._registrar = Registrar(self.transitions, conf.enable_new_services)
         self._cell = DEFAULT_CELL
 

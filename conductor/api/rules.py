@@ -144,6 +144,11 @@ _COMPUTE = {
     "hostler:leases:create:own_size": _MEMBER,
     "hostler:leases:create:host_specs": _ADMIN,
     "hostler:leases:delete": _MEMBER,
+    "hostler:plans:index": _ADMIN,
+    "hostler:plans:show": _ADMIN,
+    "hostler:plans:drain": _ADMIN,
+    "hostler:plans:rebalance": _ADMIN,
+    "hostler:plans:cancel": _ADMIN,
     "hostler:repair": _ADMIN,
 }
 

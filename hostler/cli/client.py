@@ -42,7 +42,7 @@ class Client:
         base = login.auth_url.rstrip("/").removesuffix("/v3")
         self._identity_url = f"{base}/v3"
         try:
-            self._log_in()
+            self.log_in()
         except BaseException:
             self.close()
             raise
@@ -75,7 +75,7 @@ class Client:
         url = f"{self._compute_url}/os-networks"
         return _content(self._send("GET", url, None, headers=headers))["networks"]
 
-    def _log_in(self) -> None:
+    def log_in(self) -> None:
         login = self._login
         user = _named(login.user_id, login.username, login.user_domain_id, login.user_domain_name)
         project = _named(

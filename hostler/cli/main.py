@@ -20,6 +20,8 @@ COMMANDS = {
     "audit": "check that a cloud keeps its promises",
     "explain": "say why a server was placed or refused, or try a flavor",
     "fleet": "show each host's claims against its capacity",
+    "drain": "disable a host and move every server off it",
+    "rebalance": "mend broken groups, and spread or pack the fleet, in few moves",
     "lease": "run servers now, in turn or at a set time, from an OpenNebula template",
     "db": "create, migrate, back up or restore the ledger",
     "bootstrap": "make the token keys and the first admin, or set an admin's password",

@@ -146,6 +146,7 @@ def _deleted_aggregate(_before: float) -> Condition:
 
 DELETED_SERVERS: Expiry = _DeletedServers(servers, _long_deleted)
 CLOSED_LEASES = Rows(schema.leases, _long_closed)
+CLOSED_PLANS = older_than(schema.plans.c.closed_at)
 OLD_EVENTS: Expiry = _OldRequests()
 OLD_MOVES = older_than(schema.moves.c.ended_at)
 DEAD_PROCESSES = Rows(processes, _long_dead)

@@ -21,6 +21,7 @@ from hostler.model.key_pairs import KeyType
 from hostler.model.labels import HostLabels
 from hostler.model.leases import Eviction, LeaseState, Terms
 from hostler.model.moves import MoveKind, MoveStatus
+from hostler.model.plans import Plan
 from hostler.model.servers import (
     Action,
     Fault,
@@ -274,6 +275,13 @@ moves = _table(
     _required("created_at", Time),
     _required("updated_at", Time),
     _optional("ended_at", Time, index=True),
+)
+
+plans = _table(
+    "plans",
+    _key("id", Id),
+    _required("plan", Packed(Plan)),
+    _optional("closed_at", Time, index=True),
 )
 
 bookings = _table(

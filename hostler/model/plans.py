@@ -4,8 +4,11 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from hostler.model.callers import Caller
 from hostler.model.decisions import Refusal
 from hostler.model.moves import MoveKind
+
+DEFAULT_BUDGET, MOST_BUDGET = 10, 1000  # moves of one rebalance
 
 
 class Goal(StrEnum):
@@ -61,6 +64,55 @@ class Proposal(Struct, frozen=True, kw_only=True):
     stuck: tuple[Stuck, ...] = ()
     before: Balance | None = None
     after: Balance | None = None
+
+
+class StepState(StrEnum):
+    WAITING = "waiting"
+    MOVING = "moving"
+    DONE = "done"
+    FAILED = "failed"
+    SKIPPED = "skipped"  # it was never begun
+    GONE = "gone"  # its server was deleted
+
+
+class Step(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One try at a leg."""
+
+    leg: Leg
+    state: StepState = StepState.WAITING
+    group_id: str | None = None
+    move_id: str | None = None
+    reason: str = ""  # why it failed or was skipped
+
+
+class PlanState(StrEnum):
+    PROPOSED = "proposed"  # a dry run, which is not stored
+    RUNNING = "running"
+    DONE = "done"
+    INCOMPLETE = "incomplete"  # some servers are left
+    CANCELLED = "cancelled"
+
+
+class Plan(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A drain or a rebalance, and how far it has come."""
+
+    id: str
+    aim: Aim
+    caller: Caller
+    state: PlanState
+    steps: tuple[Step, ...] = ()
+    stuck: tuple[Stuck, ...] = ()
+    before: Balance | None = None
+    after: Balance | None = None  # as proposed
+    note: str = ""  # why it was cancelled
+    stale: bool = False  # a drain's waiting legs no longer hold, and are to be planned again
+    footing: str = ""  # a digest of the drained host's servers, if they left nothing to move
+    created_at: float
+    updated_at: float
+    closed_at: float | None = None
+
+    def steps_in(self, *states: StepState) -> list[Step]:
+        return [step for step in self.steps if step.state in states]
 
 
 class Loss(Struct, frozen=True, kw_only=True):

@@ -14,6 +14,7 @@ from hostler.identity.tokens import Signer, Token
 from hostler.ledger import accounts, flavors, images
 from hostler.model.accounts import Project, User, with_implied
 from hostler.model.errors import Unavailable
+from hostler.model.plans import Proposal
 from tests.support import values
 
 FLAVOR = values.flavor(id="1", name="small")
@@ -116,6 +117,7 @@ class _Outbox:
 
     def __init__(self):
         self.driven, self.sent = [], []
+        self.propose = lambda aim: Proposal()
 
     def drive(self, servers):
         self.driven += servers

@@ -16,6 +16,7 @@ from conductor.api.compute import (
     limits,
     migrations,
     networks,
+    plans,
     quota_classes,
     quota_sets,
     server_groups,
@@ -47,6 +48,7 @@ ROUTES = [
     *hostler_reports.ROUTES,
     *explanations.ROUTES,
     *leases.ROUTES,
+    *plans.ROUTES,
 ]
 
 SERVICE = Service("/compute/v2.1", ROUTES, faults.compute_shape, microversioned=True, absent=ABSENT)

@@ -26,4 +26,16 @@ MOVES = [
         default=7200.0,
         help="Seconds after which a cold move that is still copying its disks is given up.",
     ),
+    Opt(
+        "moves_at_once",
+        types.integer(1, 1000),
+        default=4,
+        help="Moves that one drain or rebalance has in flight. A larger affinity group goes alone.",
+    ),
+    Opt(
+        "drain_patience",
+        types.SECONDS,
+        default=900.0,
+        help="Seconds that a drain waits for servers that are busy, while none of them changes.",
+    ),
 ]

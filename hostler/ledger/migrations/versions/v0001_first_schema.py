@@ -243,6 +243,13 @@ def upgrade() -> None:
     op.create_index("ix_moves_source", "moves", ["source"])
     op.create_index("ix_moves_unit", "moves", ["unit"])
     _table(
+        "plans",
+        sa.Column("id", sa.String(64), primary_key=True),
+        sa.Column("plan", LONG_TEXT, nullable=False),
+        sa.Column("closed_at", sa.Double()),
+    )
+    op.create_index("ix_plans_closed_at", "plans", ["closed_at"])
+    _table(
         "bookings",
         sa.Column("server_id", sa.String(64), primary_key=True),
         sa.Column("lease_id", sa.String(64), nullable=False),

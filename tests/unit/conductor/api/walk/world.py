@@ -5,9 +5,11 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec.structs import replace
 
 from hostler.identity.passwords import hash_password
-from hostler.ledger import accounts, claims, hosts, images, processes, servers
+from hostler.ledger import accounts, claims, hosts, images, plans, processes, servers
+from hostler.model.callers import Caller
 from hostler.model.guests import Power
 from hostler.model.hosts import Role
+from hostler.model.plans import Aim, Goal, Plan, PlanState
 from hostler.model.resources import Claim
 from hostler.model.servers import State
 from tests.support import values
@@ -24,7 +26,7 @@ def furnish(api):
     """Gives the names that answers.txt uses."""
     names = {"host": HOST, "key": KEY, "tag": TAG, "network": "lan", "network_id": NETWORK}
     names |= {"class_name": "default", "domain_id": "default", "public_image": IMAGE.id}
-    for part in (_accounts, _fleet, _servers, _moves, _lease, _flavor, _key_pair, _images):
+    for part in (_accounts, _fleet, _servers, _moves, _plan, _lease, _flavor, _key_pair, _images):
         names |= part(api)
     return names
 
@@ -88,6 +90,19 @@ def _moves(api):
         "resized_server": moving.resized(api, "source", "destination").server_id,
         "stranded_server": moving.running(api, "lost").id,
     }
+
+
+def _plan(api):
+    plan = Plan(
+        id="33333333-3333-4333-8333-333333333333",
+        aim=Aim(goal=Goal.PACK, budget=1),
+        caller=Caller("admin", PROJECT, frozenset({"admin"}), "req-1"),
+        state=PlanState.RUNNING,
+        created_at=0,
+        updated_at=0,
+    )
+    api.ledger.write(lambda tx: plans.add(tx, plan))
+    return {"plan_id": plan.id}
 
 
 def _lease(api):

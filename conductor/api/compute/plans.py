@@ -1,0 +1,119 @@
+"""Hostler's own routes for drains and rebalances."""
+
+from collections.abc import Callable
+
+import msgspec
+
+from conductor.api import fields
+from conductor.api.call import Call, Json, Reply
+from conductor.api.faults import HttpError
+from conductor.api.routes import Route
+from conductor.api.wire import iso_time
+from hostler.model.errors import NotFound
+from hostler.model.ids import is_uuid
+from hostler.model.plans import MOST_BUDGET, Goal, Plan, PlanState, Step
+from hostler.rpc.bus import NoReply
+
+_RULE = "os_compute_api:hostler:plans"
+
+
+def drain(call: Call) -> Reply:
+    keep_disks = _flag(call, "keep_disks")
+    host, dry_run = call.body["host"], _flag(call, "dry_run")
+    return _reply(lambda: call.workflows.plans.drain(call.caller, host, dry_run, None, keep_disks))
+
+
+def rebalance(call: Call) -> Reply:
+    goal = Goal(call.body["goal"]) if "goal" in call.body else None
+    budget = int(call.body["budget"]) if "budget" in call.body else None
+    dry_run = _flag(call, "dry_run")
+    return _reply(lambda: call.workflows.plans.rebalance(call.caller, dry_run, goal, budget))
+
+
+def index(call: Call) -> Json:
+    return {"plans": [_view(plan) for plan in call.workflows.plans.running()]}
+
+
+def show(call: Call) -> Json:
+    return {"plan": _view(call.workflows.plans.get(_plan_id(call)))}
+
+
+def cancel(call: Call) -> None:
+    call.workflows.plans.cancel(_plan_id(call))
+
+
+def _flag(call: Call, name: str) -> bool:
+    return fields.is_true(call.body.get(name, False))
+
+
+def _plan_id(call: Call) -> str:
+    if not is_uuid(plan_id := call.path["plan_id"]):
+        raise NotFound(f"Plan {plan_id} could not be found.")
+    return plan_id.lower()
+
+
+def _reply(make_plan: Callable[[], Plan]) -> Reply:
+    try:
+        plan = make_plan()
+    except NoReply:
+        message = "No scheduler answered, and nothing was changed."
+        raise HttpError(503, message, {"Retry-After": "1"}) from None
+    return Reply({"plan": _view(plan)}, status=200 if plan.state is PlanState.PROPOSED else 202)
+
+
+def _view(plan: Plan) -> Json:
+    return {
+        "id": None if plan.state is PlanState.PROPOSED else plan.id,
+        "goal": plan.aim.goal,
+        "host": plan.aim.host,
+        "budget": None if plan.aim.goal is Goal.DRAIN else plan.aim.budget,
+        "state": plan.state,
+        "note": plan.note or None,
+        "moves": [_move(step) for step in plan.steps],
+        "stuck": [
+            {"server_id": s.server_id, "name": s.name, "reason": s.reason, "passing": s.passing}
+            for s in plan.stuck
+        ],
+        "before": msgspec.to_builtins(plan.before),
+        "after": msgspec.to_builtins(plan.after),
+        "created_at": iso_time(plan.created_at),
+        "closed_at": None if plan.closed_at is None else iso_time(plan.closed_at),
+    }
+
+
+def _move(step: Step) -> Json:
+    leg = step.leg
+    return {
+        "server_id": leg.server_id,
+        "name": leg.name,
+        "kind": leg.kind,
+        "source": leg.source,
+        "destination": leg.destination,
+        "with_group": leg.unit,
+        "why": leg.why or None,
+        "state": step.state,
+        "reason": step.reason or None,
+        "migration_uuid": step.move_id,
+    }
+
+
+_DRAIN = fields.record(
+    {"host": fields.NAME, "dry_run": fields.BOOLEAN, "keep_disks": fields.BOOLEAN}, ["host"]
+)
+_REBALANCE = fields.record(
+    {
+        "goal": fields.choice(Goal.SPREAD.value, Goal.PACK.value),
+        "budget": fields.integer(1, MOST_BUDGET),
+        "dry_run": fields.BOOLEAN,
+    }
+)
+
+ROUTES = [
+    Route("POST", "/hostler/drain", f"{_RULE}:drain", drain, status=202, body=_DRAIN),
+    Route(
+        "POST", "/hostler/rebalance", f"{_RULE}:rebalance", rebalance, status=202, body=_REBALANCE
+    ),
+    Route("GET", "/hostler/plans", f"{_RULE}:index", index),
+    Route("GET", "/hostler/plans/{plan_id}", f"{_RULE}:show", show),
+    Route("DELETE", "/hostler/plans/{plan_id}", f"{_RULE}:cancel", cancel, status=204),
+]

@@ -1,0 +1,152 @@
+"""Taking a plan as far as it can go now. Any number of conductors may do so at once."""
+
+import logging
+import uuid
+from random import Random
+
+from msgspec.structs import replace
+from oslo_config.cfg import ConfigOpts
+
+from conductor.dispatch import Dispatcher
+from conductor.moves.mover import Mover
+from conductor.plans import draining, reading, steps
+from conductor.plans.steps import Facts, Party
+from hostler.ledger import plans
+from hostler.ledger.ledger import Ledger
+from hostler.ledger.session import Reader, Transaction
+from hostler.model.errors import HostlerError, Unavailable
+from hostler.model.moves import MoveKind, Wish
+from hostler.model.plans import Goal, Leg, Plan, PlanState, Proposal, StepState
+from hostler.model.servers import Server, State
+
+LOG = logging.getLogger(__name__)
+
+
+class Runner:
+    def __init__(
+        self, conf: ConfigOpts, ledger: Ledger, moves: Mover, dispatcher: Dispatcher, random: Random
+    ) -> None:
+        self._ledger, self._moves, self._dispatcher = ledger, moves, dispatcher
+        self._random = random
+        self._at_once: int = conf.moves.moves_at_once
+        self._patience: float = conf.moves.drain_patience
+
+    def advance(self, plan: Plan) -> None:
+        """With nothing to do, it takes no lock."""
+        while plan.state is PlanState.RUNNING:
+            with self._ledger.read() as db:
+                foreseen, ready, _ = self._decide(db, plan, self._ledger.clock())
+            if ready or foreseen != plan:
+                plan = self._step(plan)
+            elif again := self._plan_again(plan):
+                plan = again
+            else:
+                return
+
+    def _decide(self, db: Reader, plan: Plan, now: float) -> tuple[Plan, list[Party], Facts]:
+        facts = reading.facts_of(db, plan)
+        plan = steps.settled(plan, facts)
+        host = facts.hosts.get(plan.aim.host or "")
+        if plan.aim.goal is Goal.DRAIN and not (host and host.disabled):
+            note = f"Host {plan.aim.host} was {'enabled again' if host else 'removed'}."
+            return steps.cancelled(plan, note, now), [], facts
+        plan, ready = steps.next_parties(plan, facts, self._at_once)
+        if ready or not _at_rest(plan):
+            return plan, ready, facts
+        if host is None:
+            return steps.closed(plan, now), [], facts
+        tenants = reading.tenants_of(db, plan.aim)
+        if not tenants or plan.footing == draining.footing(host, tenants):
+            plan = draining.concluded(plan, tenants, self._patience, now)
+        return plan, [], facts
+
+    def _step(self, seen: Plan) -> Plan:
+        """A move and the step that names it are stored together, so none is begun twice."""
+        begun: list[Server] = []
+        with self._ledger.transaction() as tx:
+            stored = plans.get(tx, seen.id) or replace(seen, state=PlanState.CANCELLED)
+            if stored.state is not PlanState.RUNNING:
+                return stored
+            plan, ready, facts = self._decide(tx, stored, tx.now)
+            for party in ready:
+                plan = self._begin(tx, plan, party, facts, begun)
+            if plan != stored:
+                plan = replace(plan, updated_at=tx.now)
+                plans.save(tx, plan)
+        self._dispatcher.drive(begun)
+        if plan.closed_at is not None:
+            moved = len(plan.steps_in(StepState.DONE))
+            LOG.info(
+                "[%s] Plan %s to %s %s is %s: %d moved, %d stuck. %s",
+                *(plan.caller.request_id, plan.id, plan.aim.goal, plan.aim.host or "the fleet"),
+                *(plan.state, moved, len(plan.stuck), plan.note),
+            )
+        return plan
+
+    def _begin(
+        self, tx: Transaction, plan: Plan, party: Party, facts: Facts, begun: list[Server]
+    ) -> Plan:
+        # Each try is a request of its own in a server's history, and a unit of its own.
+        try_id = str(uuid.UUID(int=self._random.getrandbits(128), version=4))
+        unit = try_id if len(party) > 1 else None
+        legs = [plan.steps[place].leg for place in party]
+        wishes = {leg.server_id: _wish(plan, leg, facts, unit) for leg in legs}
+        caller = replace(plan.caller, request_id=f"req-{try_id}")
+        try:
+            moving = self._moves.begin_in(tx, caller, wishes)
+        except Unavailable:
+            raise
+        except HostlerError as error:
+            return steps.marked(plan, party, StepState.FAILED, str(error))
+        begun += moving
+        moves = {server.id: server.move for server in moving if server.move}
+        changed = list(plan.steps)
+        for place, leg in zip(party, legs, strict=True):
+            move = moves[leg.server_id]
+            changed[place] = replace(
+                changed[place],
+                leg=replace(leg, kind=move.wish.kind),
+                state=StepState.MOVING,
+                move_id=move.uuid,
+            )
+        return replace(plan, steps=tuple(changed))
+
+    def _plan_again(self, plan: Plan) -> Plan | None:
+        """For a drain whose legs have run out, unless nothing has changed on its host."""
+        if plan.aim.goal is not Goal.DRAIN or not _at_rest(plan):
+            return None
+        with self._ledger.read() as db:
+            host = reading.facts_of(db, plan).hosts.get(plan.aim.host or "")
+            tenants = reading.tenants_of(db, plan.aim)
+        if host is None or (footing := draining.footing(host, tenants)) == plan.footing:
+            return None
+        hopeless = draining.given_up(plan, tenants)
+        rest = {server.id for server in tenants} - {each.server_id for each in hopeless}
+        aim = replace(plan.aim, only=tuple(sorted(rest))) if hopeless else plan.aim
+        proposal = self._dispatcher.propose(aim) if rest else Proposal()
+        with self._ledger.transaction() as tx:
+            if (stored := plans.get(tx, plan.id)) != plan:
+                return stored  # another conductor was quicker
+            stuck = (*hopeless, *reading.stuck_of(proposal))
+            plan = draining.replanned(plan, reading.steps_of(tx, proposal), stuck, footing)
+            plan = replace(plan, updated_at=tx.now)
+            plans.save(tx, plan)
+        return plan
+
+
+def _at_rest(plan: Plan) -> bool:
+    waiting = not plan.stale and plan.steps_in(StepState.WAITING)
+    return not (waiting or plan.steps_in(StepState.MOVING))
+
+
+def _wish(plan: Plan, leg: Leg, facts: Facts, unit: str | None) -> Wish:
+    kind = leg.kind
+    if kind is not MoveKind.EVACUATION:  # it may have been stopped or started since
+        running = facts.servers[leg.server_id].state is State.ACTIVE
+        kind = MoveKind.LIVE if running else MoveKind.COLD
+    wish = Wish(kind=kind, unit=unit, plan_id=plan.id, auto_confirm=kind is MoveKind.COLD)
+    if plan.aim.goal is not Goal.DRAIN:
+        return replace(wish, host=leg.destination)
+    guarded = plan.aim.keep_disks and leg.server_id not in plan.aim.fresh_disk
+    shared_only = guarded and kind is MoveKind.EVACUATION
+    return replace(wish, preferred_host=leg.destination, shared_only=shared_only)

@@ -1,0 +1,1 @@
+"""What `hostler drain` and `hostler rebalance` share."""

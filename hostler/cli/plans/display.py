@@ -1,0 +1,144 @@
+"""Showing a plan: before it runs, while it does, and afterwards."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich.cells import cell_len
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+from hostler.cli.output import Terminal, counted
+from hostler.runtime.text import one_line
+
+Plan = dict[str, Any]
+Move = dict[str, Any]
+
+_KINDS = {"live-migration": "live", "migration": "cold", "evacuation": "evacuate"}
+_UNFINISHED = ("waiting", "moving")
+_FIGURES = (
+    ("Broken groups", "broken_groups", "{:,}"),
+    ("Hosts in use", "hosts_in_use", "{:,}"),
+    ("Lowest load", "lowest", "{:.0%}"),
+    ("Highest load", "highest", "{:.0%}"),
+    ("Deviation", "deviation", "{:.1%}"),
+)
+
+
+def show_intent(terminal: Terminal, plan: Plan) -> None:
+    ahead, done = _moves(plan, *_UNFINISHED), len(_moves(plan, "done"))
+    aim = f"Drain of {plan['host']}"
+    if plan["host"] is None:
+        aim = f"Rebalance to {plan['goal']}, with a budget of {plan['budget']}"
+    heading = f"{aim}: {counted(len(ahead), 'move')}"
+    heading += f", after {done:,} already made" if done else ""
+    _say(terminal, heading + (" (dry run)" if plan["state"] == "proposed" else ""), "bold")
+    _table(
+        terminal,
+        [(m["name"], _KINDS.get(m["kind"], m["kind"]), _route(m), _remark(m)) for m in ahead],
+    )
+    for title, passing in (("Busy, and will be waited for", True), ("Cannot move", False)):
+        stuck = [s for s in plan["stuck"] if (s["passing"] and bool(plan["host"])) == passing]
+        _reasons(terminal, title, stuck)
+    if plan["before"] and plan["after"]:
+        _balance(terminal, plan["before"], plan["after"])
+
+
+def show_progress(terminal: Terminal, plan: Plan, updates: Iterable[Plan]) -> Plan:
+    """A line for each move that ends, and on a terminal a bar. Returns the last update."""
+    told = {_key(move) for move in _moves(plan, "done", "failed")}
+    columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    hidden = not terminal.is_terminal or plan["state"] != "running"
+    with Progress(*columns, console=terminal, transient=True, disable=hidden) as progress:
+        done, total = _count(plan)
+        bar = progress.add_task("", completed=done, total=total)
+        for latest in updates:
+            plan = latest
+            done, total = _count(plan)
+            progress.update(bar, completed=done, total=total)
+            for move in _moves(plan, "done", "failed"):
+                if (key := _key(move)) not in told:
+                    told.add(key)
+                    _tell(terminal, move)
+    return plan
+
+
+def _key(move: Move) -> tuple[str, str | None]:
+    return move["server_id"], move["migration_uuid"]
+
+
+def _count(plan: Plan) -> tuple[int, int]:
+    done, awaited = len(_moves(plan, "done")), sum(each["passing"] for each in plan["stuck"])
+    return done, done + len(_moves(plan, *_UNFINISHED)) + (awaited if plan["host"] else 0)
+
+
+def _tell(terminal: Terminal, move: Move) -> None:
+    if move["state"] == "done":
+        _say(terminal, f"Moved {move['name']} to {move['destination']}")
+    else:
+        _say(terminal, f"Could not move {move['name']}: {move['reason']}", "yellow")
+
+
+def show_outcome(terminal: Terminal, plan: Plan) -> None:
+    moved, host = f"{counted(len(_moves(plan, 'done')), 'move')} made", plan["host"]
+    if plan["state"] == "cancelled":
+        flying = len(_moves(plan, "moving"))
+        rest = f", and {flying:,} in flight will finish" if flying else ""
+        _say(terminal, f"Stopped: {plan['note']} {moved}{rest}.", "yellow")
+    elif plan["state"] == "done":
+        _say(terminal, f"{host} is empty and disabled: {moved}." if host else f"{moved}.", "green")
+    elif host:
+        _reasons(terminal, f"Left on {host}", plan["stuck"])
+        left = counted(len(plan["stuck"]), "server")
+        _say(terminal, f"{host} is disabled, with {left} left: {moved}.", "red")
+    else:
+        missed = [*_moves(plan, "failed", "skipped"), *plan["stuck"]]
+        _reasons(terminal, "Not moved", missed)
+        _say(terminal, f"{moved}, and {counted(len(missed), 'server')} not moved.", "red")
+
+
+def _balance(terminal: Terminal, before: dict[str, Any], after: dict[str, Any]) -> None:
+    rows = [("", "Before", "After")]
+    rows += [(t, form.format(before[key]), form.format(after[key])) for t, key, form in _FIGURES]
+    loads = after.get("loads", {})
+    rows += [
+        (host, _load(terminal, load), _load(terminal, loads.get(host, load)))
+        for host, load in before.get("loads", {}).items()
+    ]
+    terminal.print()
+    _table(terminal, rows)
+    terminal.print()
+
+
+def _load(terminal: Terminal, load: float) -> str:
+    filled = min(10, round(10 * load))
+    bar = terminal.symbol("█", "#") * filled + terminal.symbol("░", ".") * (10 - filled)
+    return f"{bar} {load:4.0%}"
+
+
+def _reasons(terminal: Terminal, title: str, servers: Sequence[dict[str, Any]]) -> None:
+    if servers:
+        _say(terminal, f"{title}:", "yellow")
+        _table(terminal, [(each["name"], each["server_id"], each["reason"]) for each in servers])
+
+
+def _table(terminal: Terminal, rows: Sequence[Sequence[str]]) -> None:
+    cells = [[one_line(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        padded = (c + " " * (width - cell_len(c)) for c, width in zip(row, widths, strict=True))
+        terminal.print(f"  {'  '.join(padded)}".rstrip(), soft_wrap=True)
+
+
+def _say(terminal: Terminal, text: str, style: str | None = None) -> None:
+    terminal.print(one_line(text), style=style, soft_wrap=True)
+
+
+def _moves(plan: Plan, *states: str) -> list[Move]:
+    return [move for move in plan["moves"] if move["state"] in states]
+
+
+def _route(move: Move) -> str:
+    return f"{move['source']} -> {move['destination']}"
+
+
+def _remark(move: Move) -> str:
+    return "; ".join(filter(None, (move["with_group"] and "with its affinity group", move["why"])))

@@ -1,0 +1,44 @@
+"""Drains and rebalances."""
+
+from collections.abc import Collection
+
+import sqlalchemy as sa
+
+from hostler.ledger.rows import among, rows_for
+from hostler.ledger.schema import moves, plans
+from hostler.ledger.session import Reader, Transaction
+from hostler.model.plans import Plan
+from hostler.model.servers import Move
+
+_BY_ID = sa.select(plans.c.plan).where(among(plans.c.id))
+_OPEN = sa.select(plans.c.plan).where(plans.c.closed_at.is_(None)).order_by(plans.c.id)
+_UPDATE = plans.update().where(plans.c.id == sa.bindparam("plan_id"))
+_MOVES = sa.select(moves.c.move, moves.c.ended_at).where(among(moves.c.uuid))
+
+
+def add(tx: Transaction, plan: Plan) -> None:
+    tx.execute(plans.insert(), {"id": plan.id, "plan": plan, "closed_at": plan.closed_at})
+
+
+def save(tx: Transaction, plan: Plan) -> None:
+    tx.execute(_UPDATE, {"plan_id": plan.id, "plan": plan, "closed_at": plan.closed_at})
+
+
+def get(db: Reader, plan_id: str) -> Plan | None:
+    return next((plan for (plan,) in rows_for(db, _BY_ID, [plan_id])), None)
+
+
+def get_open(db: Reader) -> list[Plan]:
+    """The oldest first."""
+    return list(db.execute(_OPEN).scalars())
+
+
+def ended_moves(db: Reader, uuids: Collection[str]) -> dict[str, Move | None]:
+    """Those of these moves that are over. None stands for one that has been purged."""
+    ended: dict[str, Move | None] = dict.fromkeys(uuids)
+    for move, ended_at in rows_for(db, _MOVES, uuids):
+        if ended_at is None:
+            del ended[move.uuid]
+        else:
+            ended[move.uuid] = move
+    return ended
