@@ -23,6 +23,7 @@ BENCHMARKS: dict[str, str] = {
     "placing-postgresql": "placing.rates:on_postgresql",
     "placing-pinned": "placing.rates:pinned",
     "placing-largest": "placing.largest",
+    "planning-moves": "placing.plans",
     # Large ledgers
     "stored-servers": "stored_servers",
     "large-cloud": "large_cloud",

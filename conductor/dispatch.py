@@ -21,7 +21,7 @@ from hostler.model.errors import HostlerError
 from hostler.model.guests import Command
 from hostler.model.hosts import Host
 from hostler.model.leases import Inquiry, Prospect
-from hostler.model.plans import Aim, Proposal
+from hostler.model.plans import Aim, Headroom, Proposal
 from hostler.model.recovery import Examined
 from hostler.model.servers import Server, Task
 from hostler.rpc import agent_versions
@@ -62,6 +62,9 @@ class Dispatcher:
 
     def rehearse(self, rehearsal: Rehearsal) -> Forecast:
         return self._scheduler.rehearse(rehearsal)
+
+    def headroom(self) -> Headroom:
+        return self._scheduler.headroom()
 
     def vet(self, reimaging: Reimaging) -> list[Reason]:
         return self._scheduler.vet(reimaging)

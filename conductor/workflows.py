@@ -46,6 +46,7 @@ from hostler.model.guests import (
     Welcome,
 )
 from hostler.model.hosts import DEFAULT_CELL
+from hostler.model.plans import Headroom
 from hostler.model.servers import Server, Task
 
 LOG = logging.getLogger(__name__)
@@ -93,6 +94,9 @@ class Workflows:
         with self._ledger.read() as db:
             rehearsal = rehearsal_of(db, order, self._conf)
         return self._dispatcher.rehearse(rehearsal)
+
+    def headroom(self) -> Headroom:
+        return self._dispatcher.headroom()
 
     def act(self, caller: Caller, server_id: str, verb: Verb, by_admin: bool = False) -> None:
         self._apply(server_id, Requested(verb, caller, by_admin))

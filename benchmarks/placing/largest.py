@@ -35,7 +35,7 @@ def _footprint(ledger: Ledger, url: str, count: int, case: str) -> Iterator[Figu
     fitting = ledgers.accept(ledger, Creates(trace_mix()), count)
     too_big = ledgers.accept(ledger, Creates([(spec_of(999, 1024), 1)]), 1)
     began = time.perf_counter()
-    with _scheduler(url) as (pid, broker):
+    with scheduler_process(url) as (pid, broker):
         yield Figure(f"Scheduler ready, {case}", time.perf_counter() - began, "s", at_most(30))
         with closing(oslo_bus.connect(defaults(), broker)) as bus:
             client, waiting = SchedulerClient(bus, PATIENCE_SECONDS), {*fitting, *too_big}
@@ -47,7 +47,7 @@ def _footprint(ledger: Ledger, url: str, count: int, case: str) -> Iterator[Figu
 
 
 @contextmanager
-def _scheduler(url: str) -> Iterator[tuple[int, str]]:
+def scheduler_process(url: str) -> Iterator[tuple[int, str]]:
     """A real process, once it says that it is ready: its id, and its broker's URL."""
     with tempfile.TemporaryDirectory(prefix="hostler-") as folder:
         broker, log, settings = f"file://{folder}/broker", Path(folder, "log"), Path(folder, "conf")

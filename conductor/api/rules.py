@@ -137,6 +137,7 @@ _COMPUTE = {
     "hostler:audit": _ADMIN,
     "hostler:explain": _ADMIN,
     "hostler:fleet": _ADMIN,
+    "hostler:headroom": _ADMIN,
     "hostler:leases:index": _READER,
     "hostler:leases:index:all_projects": _ADMIN,
     "hostler:leases:show": _READER,

@@ -1,4 +1,4 @@
-"""`hostler fleet`: each host's claims against its capacity."""
+"""`hostler fleet`: each host's claims against its capacity, and the fleet's headroom."""
 
 import argparse
 import itertools
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from rich.cells import cell_len
 from rich.text import Text
 
+from hostler.cli import headroom
 from hostler.cli.client import Client
 from hostler.cli.output import Terminal, add_json_argument, counted, print_json
 from hostler.runtime.text import one_line
@@ -52,10 +53,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     with Client.from_environment() as client:
         hosts = sorted(client.compute("GET", "/hostler/fleet")["hosts"], key=_natural_order)
-    if args.json:
-        print_json({"hosts": hosts})
-    else:
-        show(Terminal(), hosts)
+        if args.json:
+            print_json({"hosts": hosts, "headroom": headroom.ask(client)})
+            return 0
+        show(terminal := Terminal(), hosts)
+        if hosts:  # asked for only now, since it may take seconds
+            terminal.print()
+            headroom.show(terminal, headroom.ask(client))
     return 0
 
 

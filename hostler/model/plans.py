@@ -64,6 +64,7 @@ class Proposal(Struct, frozen=True, kw_only=True):
     stuck: tuple[Stuck, ...] = ()
     before: Balance | None = None
     after: Balance | None = None
+    cut_short: bool = False  # time ran out, and a rebalance might have found more
 
 
 class StepState(StrEnum):

@@ -1,6 +1,6 @@
 """The scheduler's RPC interface.
 
-1.0: place, rehearse, vet, serve_leases, inquire, propose, headroom.
+1.0: place, rehearse, vet, serve_leases, inquire, propose, headroom, ping.
 """
 
 from collections.abc import Callable, Sequence
@@ -20,6 +20,7 @@ _SERVE: Method[None, Served] = Method("serve_leases", None, Served)
 _INQUIRE: Method[Inquiry, dict[str, Prospect]] = Method("inquire", Inquiry, dict[str, Prospect])
 _PROPOSE: Method[Aim, Proposal] = Method("propose", Aim, Proposal)
 _HEADROOM: Method[None, Headroom] = Method("headroom", None, Headroom)
+_PING: Method[None, None] = Method("ping", None)
 
 # The share of the timeout that each try of `place` waits. By default that makes 12 s, to outlast
 # a frozen holder of the ledger: a decision that nobody waits for is sent on only by the reconciler.
@@ -59,6 +60,11 @@ class SchedulerClient:
         return _PROPOSE.call(self._bus, ADDRESS, aim, self._timeout)
 
     def headroom(self) -> Headroom:
+        """It may take seconds, so it first learns quickly whether any scheduler listens."""
+        try:
+            _PING.call(self._bus, ADDRESS, None, _TRIES[0] * self._timeout)
+        except NoReply:  # a frozen one may have taken it
+            _PING.call(self._bus, ADDRESS, None, _TRIES[0] * self._timeout)
         return _HEADROOM.call(self._bus, ADDRESS, None, self._timeout)
 
     def _insist(self, method: Method[A, R], argument: A) -> R:
@@ -86,5 +92,6 @@ def listen(
         | _SERVE.served_by(lambda _: serve_leases())
         | _INQUIRE.served_by(inquire)
         | _PROPOSE.served_by(propose)
-        | _HEADROOM.served_by(lambda _: headroom()),
+        | _HEADROOM.served_by(lambda _: headroom())
+        | _PING.served_by(lambda _: None),
     )

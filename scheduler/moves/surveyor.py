@@ -8,6 +8,7 @@ from hostler.ledger.ledger import Ledger
 from hostler.model.plans import Aim, Goal, Headroom, Proposal
 from scheduler.moves.drain import plan_drain
 from scheduler.moves.headroom import survey
+from scheduler.moves.rebalance import plan_rebalance
 from scheduler.moves.sketch import Sketch
 from scheduler.planner import Planner
 
@@ -29,9 +30,11 @@ class Surveyor:
         self._proposing, self._surveying = threading.Lock(), threading.Lock()
 
     def propose(self, aim: Aim) -> Proposal:
+        in_time = self._start_clock()
         with self._proposing, self._sketch() as sketch:
-            assert aim.goal is Goal.DRAIN
-            return plan_drain(sketch, aim)
+            if aim.goal is Goal.DRAIN:
+                return plan_drain(sketch, aim)
+            return plan_rebalance(sketch, aim, in_time)
 
     def headroom(self) -> Headroom:
         in_time = self._start_clock()

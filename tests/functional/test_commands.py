@@ -37,7 +37,10 @@ def test_the_audits_exit_status_and_json(cloud):
 def test_the_fleet_shows_claims_against_capacity(cloud):
     host = cloud.member.boot("1c/1G").host
     cloud.update_service(host, status="disabled", disabled_reason="[red]fans", forced_down=True)
-    hosts = json.loads(cloud.command("fleet", "--json").stdout)["hosts"]
+    shown = json.loads(cloud.command("fleet", "--json").stdout)
+    hosts = shown["hosts"]
+    assert shown["headroom"]["hosts"]["could_lose_any"] is False  # its zone has no other host
+    assert shown["headroom"]["hosts"]["checked"] == len(hosts)
     assert {
         "name": host,
         "availability_zone": cloud.zone,
@@ -49,7 +52,9 @@ def test_the_fleet_shows_claims_against_capacity(cloud):
         "claimed": {"vcpus": 1, "memory_mb": 1024, "disk_mb": 1024},
         "capacity": {"vcpus": 4, "memory_mb": 8192, "disk_mb": 1024000},
     } in hosts
-    (line,) = [each for each in cloud.command("fleet").stdout.splitlines() if host in each]
+    lines = cloud.command("fleet").stdout.splitlines()
+    assert any(each.startswith("Could lose any one host: no, ") for each in lines)
+    (line,) = [each for each in lines if each.startswith(host)]
     assert {"1/4", "1/8", "1/1000"} < set(line.split())
     assert line.endswith("forced-down, disabled: [red]fans")
 

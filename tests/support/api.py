@@ -15,6 +15,7 @@ from hostler.ledger import accounts, flavors, images
 from hostler.model.accounts import Project, User, with_implied
 from hostler.model.errors import Unavailable
 from hostler.model.plans import Proposal
+from hostler.rpc.bus import NoReply
 from tests.support import values
 
 FLAVOR = values.flavor(id="1", name="small")
@@ -127,6 +128,9 @@ class _Outbox:
 
     def inquire(self, inquiry):
         raise Unavailable("There is no scheduler.")
+
+    def headroom(self):
+        raise NoReply("There is no scheduler.")
 
     def send(self, commands):
         self.sent += commands

@@ -1,14 +1,17 @@
-"""Hostler's own reports for admins: the audit and its repair, and claims against capacity."""
+"""Reports for admins: the audit and its repair, claims against capacity, and headroom."""
 
 import msgspec
 
 from conductor.api.call import Call, Json
+from conductor.api.faults import HttpError
 from conductor.api.routes import Route
 from conductor.audit.report import Report, audit
 from hostler.ledger import hosts
 from hostler.model.hosts import DEFAULT_CELL, Host
+from hostler.model.plans import Margin
 from hostler.model.resources import MILLI, Amounts
 from hostler.model.topology import KIB_PER_MB
+from hostler.rpc.bus import NoReply
 
 
 def show_audit(call: Call) -> Json:
@@ -33,6 +36,20 @@ def show_fleet(call: Call) -> Json:
         fleet = hosts.get_all(db)
     default_zone = call.conf.default_availability_zone
     return {"hosts": [_host(host, default_zone) for host in fleet]}
+
+
+def show_headroom(call: Call) -> Json:
+    try:
+        headroom = call.workflows.headroom()
+    except NoReply:
+        raise HttpError(503, "No scheduler answered.", {"Retry-After": "1"}) from None
+    return {"hosts": _margin(headroom.hosts), "racks": _margin(headroom.racks)}
+
+
+def _margin(margin: Margin) -> Json:
+    is_known = margin.failing or margin.checked == margin.total
+    figures: Json = msgspec.to_builtins(margin)
+    return {"could_lose_any": not margin.failing if is_known else None} | figures
 
 
 def _host(host: Host, default_zone: str) -> Json:
@@ -91,4 +108,5 @@ ROUTES = [
     Route("GET", "/hostler/audit", "os_compute_api:hostler:audit", show_audit),
     Route("POST", "/hostler/repair", "os_compute_api:hostler:repair", repair),
     Route("GET", "/hostler/fleet", "os_compute_api:hostler:fleet", show_fleet),
+    Route("GET", "/hostler/headroom", "os_compute_api:hostler:headroom", show_headroom),
 ]
