@@ -21,7 +21,7 @@ from hostler.model.key_pairs import KeyType
 from hostler.model.labels import HostLabels
 from hostler.model.leases import Eviction, LeaseState, Terms
 from hostler.model.moves import MoveKind, MoveStatus
-from hostler.model.plans import Plan
+from hostler.model.plans import Goal, Plan
 from hostler.model.servers import (
     Action,
     Fault,
@@ -280,6 +280,7 @@ moves = _table(
 plans = _table(
     "plans",
     _key("id", Id),
+    _required("goal", Choice(Goal)),
     _required("plan", Packed(Plan)),
     _optional("closed_at", Time, index=True),
 )

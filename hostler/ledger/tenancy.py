@@ -7,10 +7,12 @@ from msgspec import Struct
 
 from hostler.ledger import hosts as host_rows
 from hostler.ledger.rows import among, rows_for
-from hostler.ledger.schema import claims, hosts, leftovers, servers
+from hostler.ledger.schema import claims, hosts, leftovers, moves, plans, servers
 from hostler.ledger.session import Reader
 from hostler.model.guest_specs import Machine
 from hostler.model.hosts import Host
+from hostler.model.moves import SUCCEEDED
+from hostler.model.plans import Goal
 from hostler.model.servers import Spec, State, Task
 
 
@@ -44,6 +46,19 @@ def on_hosts(db: Reader, names: Collection[str]) -> list[Tenant]:
 def hosts_after(db: Reader, last_id: int, most: int) -> list[Host]:
     query = host_rows.SELECT.where(hosts.c.id > last_id).order_by(hosts.c.id).limit(most)
     return host_rows.from_rows(db.execute(query).all())
+
+
+def left_in_rebalances(db: Reader, goal: Goal) -> dict[str, set[str]]:
+    """For each server, the hosts that plans with this goal have taken it from."""
+    query = (
+        sa.select(moves.c.server_id, moves.c.source)
+        .join_from(plans, moves, moves.c.plan_id == plans.c.id)
+        .where(plans.c.goal == goal, moves.c.status.in_(sorted(SUCCEEDED)))
+    )
+    found: dict[str, set[str]] = {}
+    for server_id, host in db.execute(query):
+        found.setdefault(server_id, set()).add(host)
+    return found
 
 
 def uncleared(db: Reader) -> dict[str, tuple[str, ...]]:

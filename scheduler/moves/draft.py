@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 from msgspec import Struct
 
-from hostler.ledger import claims, groups, moving
+from hostler.ledger import claims, groups, moving, tenancy
 from hostler.ledger.tenancy import Tenant
 from hostler.model.groups import Group, Policy
 from hostler.model.plans import Aim, Leg, Stuck
@@ -30,6 +30,7 @@ class Draft:
         self.entries: list[_Entry] = []
         self.cut_short = False
         self._moved: set[str] = set()
+        self._left_before = tenancy.left_in_rebalances(sketch.db, aim.goal)
         self._unsettled: set[str] = set()  # groups with a member that counts on both ends
         last = ""
         while page := groups.page(sketch.db, None, 0, PAGE, last):
@@ -84,8 +85,10 @@ class Draft:
         return [each for each in map(self.mover_of, servers) if isinstance(each, Mover)]
 
     def allowed(self, party: Party) -> Mask:
+        """The hosts that the filters pass, but for those that a rebalance has moved it off."""
+        left = (host for mover in party for host in self._left_before.get(mover.server.id, ()))
         fits: Mask = self.sketch.scores(party) > UNFIT
-        return fits
+        return fits & ~self.sketch.fleet.everyone.named(left)
 
     def soft_gain(self, party: Party) -> Ints:
         """By how much the breach of its soft group would fall, if it went to each host."""

@@ -245,6 +245,7 @@ def upgrade() -> None:
     _table(
         "plans",
         sa.Column("id", sa.String(64), primary_key=True),
+        sa.Column("goal", sa.String(32), nullable=False),
         sa.Column("plan", LONG_TEXT, nullable=False),
         sa.Column("closed_at", sa.Double()),
     )

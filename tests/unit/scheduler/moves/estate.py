@@ -4,11 +4,11 @@ from itertools import combinations, groupby, product
 
 from msgspec.structs import replace
 
-from hostler.ledger import claims, groups, moves, servers
+from hostler.ledger import claims, groups, moves, plans, servers
 from hostler.model.callers import Caller
 from hostler.model.groups import Policy, Scope
 from hostler.model.moves import MoveStatus, Wish
-from hostler.model.plans import Aim, Goal
+from hostler.model.plans import Aim, Goal, Plan, PlanState
 from hostler.model.resources import Claim
 from hostler.model.servers import Move, State, Task
 from tests.support import values
@@ -35,6 +35,15 @@ class Estate:
             servers.add(tx, [server])
             claims.add(tx, [Claim(server.id, host, size.amounts)])
         return server
+
+    def plan(self, goal):
+        """The id of a rebalance that moves can belong to."""
+        times = {"created_at": 0, "updated_at": 0, "closed_at": 0}
+        plan = Plan(
+            id=values.new_id(), aim=Aim(goal=goal), caller=ADMIN, state=PlanState.DONE, **times
+        )
+        self.ledger.write(lambda tx: plans.add(tx, plan))
+        return plan.id
 
     def drain(self, host, **more):
         return self.surveyor.propose(Aim(goal=Goal.DRAIN, host=host, **more))

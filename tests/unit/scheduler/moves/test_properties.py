@@ -52,6 +52,7 @@ def test_every_move_is_legal_and_a_gain_so_repeated_runs_end(estate, seed, goal)
         return *town.breaches(town.where), round(sign * cost, 9)
 
     visited = set(town.where.items())
+    plan_id = estate.plan(goal)
     while (plan := estate.rebalance(goal, budget)).legs:
         assert len({leg.server_id for leg in plan.legs}) == len(plan.legs) <= budget
         for _, unit in groupby(plan.legs, lambda leg: leg.unit or leg.server_id):
@@ -60,6 +61,6 @@ def test_every_move_is_legal_and_a_gain_so_repeated_runs_end(estate, seed, goal)
             assert measure() < before
             assert visited.isdisjoint(moved.items()) or measure()[0] < before[0]
             visited.update(moved.items())
-        carry_out(estate, plan)
+        carry_out(estate, plan, plan_id)
         assert plan.after.highest == pytest.approx(max(town.loads(town.where).values()), abs=1e-4)
     assert bool(plan.before.broken_groups) == bool(town.breaches(town.where)[0]) == bool(plan.stuck)

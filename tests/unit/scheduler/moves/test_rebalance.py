@@ -1,10 +1,13 @@
 from collections import Counter
 
+from msgspec.structs import replace
+
+from hostler.ledger import claims, servers
 from hostler.model.needs import Hints
 from hostler.model.plans import Goal
 from tests.support import values
 from tests.unit.scheduler import build
-from tests.unit.scheduler.moves.estate import carry_out
+from tests.unit.scheduler.moves.estate import carry_out, routes
 
 
 def test_a_lopsided_fleet_is_mended_first_and_then_evened_out(estate):
@@ -38,6 +41,18 @@ def test_packing_begins_only_on_a_host_that_it_can_empty(estate):
     assert Counter(leg.source for leg in estate.rebalance(Goal.PACK, budget=2).legs) == {"c": 2}
     plan = estate.rebalance(Goal.PACK)
     assert (len(plan.legs), plan.before.hosts_in_use, plan.after.hosts_in_use) == (3, 3, 2)
+
+
+def test_a_server_is_not_sent_back_to_where_a_rebalance_took_it_from(estate):
+    estate.add_hosts("a", "b")
+    first, second = estate.put("a"), estate.put("a")
+    carry_out(estate, plan := estate.rebalance(), estate.plan(Goal.SPREAD))
+    assert [leg.server_id for leg in plan.legs] == [first.id]
+    with estate.ledger.transaction() as tx:
+        claims.release(tx, [(second.id, "a")])
+        servers.save_progress(tx, [replace(second, host=None)])
+    estate.put("b", name="newer")
+    assert routes(estate.rebalance()) == {"newer": "a"}
 
 
 def test_hints_hold_in_both_directions(estate):
