@@ -2,7 +2,9 @@
 
 import logging
 
-from compute_agent import late_check, metrics
+from msgspec.structs import replace
+
+from compute_agent import late_check, metrics, move_steps
 from compute_agent.context import Context
 from compute_agent.drivers import Driver, Guest
 from compute_agent.late_check import Refusal
@@ -46,6 +48,10 @@ class Commands:
                 outcome = yield from self._destroy(command)
             case Action.CHANGE_POWER:
                 outcome = yield from self._change_power(command)
+            case Action.MOVE if move_steps.is_like_a_build(command):
+                outcome = yield from self._build(turn, command, guest)
+            case Action.MOVE:
+                outcome = yield from self._move(turn, command, guest)
         yield Do(records.put, outcome)
         _log(command, outcome)
         metrics.COMMANDS.labels(command.verb, outcome.result).inc()
@@ -70,6 +76,8 @@ class Commands:
                 guest = yield Do(self._driver.guest, command.server_id)
                 if refusal := (yield from self._judge(command, answer)):
                     return (yield from self._decline(command, refusal))
+            if command.verb is not Verb.BUILD:
+                return (yield from self._move(turn, command, guest))
             return (yield from self._spawn(command, is_new=guest is None))
         finally:
             self._builds.give_back()
@@ -112,13 +120,24 @@ class Commands:
             yield from self._remove(command)
         return (yield from self._conclude(command, error))
 
+    def _move(self, turn: Turn, command: Command, guest: Guest | None) -> Steps[Outcome]:
+        """A failure removes nothing. Only conductors know which copy counts."""
+        try:
+            handoff = yield move_steps.call_for(self._driver, command, guest, turn.aborted)
+        except Exception as error:
+            LOG.debug("A step of a move failed", exc_info=True)
+            return (yield from self._conclude(command, error))
+        return replace((yield from self._conclude(command, None)), handoff=handoff)
+
     def _destroy(self, command: Command) -> Steps[Outcome]:
         return (yield from self._conclude(command, (yield from self._remove(command))))
 
     def _remove(self, command: Command) -> Steps[Exception | None]:
-        error = yield from _attempt(Do(self._driver.destroy, command.server_id))
-        if error and (yield Do(self._driver.guest, command.server_id)) is None:
-            # Parts of it may be left, and an outcome with no power would release the claim.
+        driver, server_id = self._driver, command.server_id
+        remove = driver.discard if command.verb is Verb.DISCARD else driver.destroy
+        error = yield from _attempt(Do(remove, server_id))
+        if error and not command.transfer and (yield Do(driver.guest, server_id)) is None:
+            # Parts of it may be left, and outside a move no power would release the claim.
             raise error
         return error
 
@@ -141,11 +160,13 @@ class Commands:
         guest = yield Do(self._driver.guest, command.server_id)
         if error:
             detail = f"{type(error).__name__}: {error}"
-        elif (guest is None) != (command.verb is Verb.DESTROY):
+        elif (guest is not None) != move_steps.leaves_a_guest(command):
             detail = "The guest is still there." if guest else "The guest vanished at once."
         else:
             return _outcome(command, Result.DONE, guest)
         message = f"The hypervisor could not {command.verb} the server's guest."
+        if command.verb in move_steps.VERBS:
+            message = move_steps.failure_of(command.verb)
         return _outcome(command, Result.FAILED, guest, message, detail)
 
 
@@ -178,6 +199,7 @@ def _outcome(
         named_hosts=named_hosts,
         request_id="" if result is Result.DONE else command.request_id,
         machine=guest.machine if guest else None,
+        of_move=command.verb in move_steps.VERBS,
     )
 
 

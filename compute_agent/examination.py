@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from compute_agent.context import Records
 from compute_agent.drivers import Driver
 from hostler.model.errors import Unavailable
-from hostler.model.guests import Result
+from hostler.model.guests import Outcome, Result
 from hostler.model.recovery import Examined
 
 
@@ -28,6 +28,12 @@ def examine(
                 papers=driver.papers(server_id),
             )
         else:
-            destroyed = record is not None and (record.result, record.power) == (Result.DONE, None)
-            found[server_id] = Examined(generation=recorded, destroyed=destroyed)
+            found[server_id] = Examined(generation=recorded, destroyed=_destroyed(record))
     return found
+
+
+def _destroyed(record: Outcome | None) -> bool:
+    """A guest that has left, or has yet to come, lives on another host."""
+    if record is None or record.of_move:
+        return False
+    return record.result is Result.DONE and record.power is None

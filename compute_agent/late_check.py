@@ -34,7 +34,7 @@ def ask(
             left = deadline - context.runner.now()
             if left <= 0:
                 return Refusal(
-                    f"Build of instance {command.server_id} was re-scheduled: its group's policy "
+                    f"{_turned_away(command)}: its group's policy "
                     f"could not be checked in {timeout:g} s ([compute] group_check_timeout). "
                     "[workarounds] disable_group_policy_check_upcall turns this check off.",
                     str(error),
@@ -54,9 +54,14 @@ def judge(command: Command, check: GroupCheck, guests: Container[str]) -> Refusa
     hosts = tuple(peer.host for peer in peers)
     listed = sorted(set(hosts), key=lambda host: (host != command.host, host))
     return Refusal(
-        f"Build of instance {command.server_id} was re-scheduled: "
+        f"{_turned_away(command)}: "
         f"{check.group.policy.capitalize()} instance group policy was violated.",
         f"Group {check.group.id} has members on {', '.join(listed[:10])}"
         + (f" and {len(listed) - 10} more hosts." if len(listed) > 10 else "."),
         hosts,
     )
+
+
+def _turned_away(command: Command) -> str:
+    what = "Move" if command.transfer else "Build"
+    return f"{what} of instance {command.server_id} was re-scheduled"

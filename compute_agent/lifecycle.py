@@ -4,6 +4,7 @@ from enum import Enum, auto
 
 from compute_agent.drivers import Guest
 from hostler.model.guests import Command, Outcome, Verb
+from hostler.model.moves import MoveKind
 
 
 class Action(Enum):
@@ -15,6 +16,7 @@ class Action(Enum):
     DESTROY = auto()
     CHANGE_POWER = auto()
     REPORT_MISSING = auto()
+    MOVE = auto()  # take a step of a move
 
 
 class Age(Enum):
@@ -50,6 +52,14 @@ _POWER = {
     Age.RECORDED: (Action.REPEAT, Action.REPEAT),
     Age.OLD: (Action.IGNORE, Action.IGNORE),
 }
+# With no guest, only the driver can tell whether it has left, has yet to come, or is missing.
+_MOVE = {
+    Age.NEW: (Action.MOVE, Action.MOVE),
+    Age.APPLIED: (Action.MOVE, Action.CONFIRM),
+    Age.RECORDED: (Action.REPEAT, Action.REPEAT),
+    Age.OLD: (Action.IGNORE, Action.IGNORE),
+}
+_COMMIT = _MOVE | {Age.NEW: (Action.REPORT_MISSING, Action.MOVE)}
 _TABLE = {
     Verb.BUILD: _BUILD,
     Verb.REBUILD: _REBUILD,
@@ -60,6 +70,12 @@ _TABLE = {
     Verb.HARD_REBOOT: _POWER,
     Verb.SUSPEND: _POWER,
     Verb.WAKE: _POWER,
+    Verb.PREPARE: _MOVE | {Age.APPLIED: (Action.MOVE, Action.MOVE)},  # only it has the handoff
+    Verb.SEND: _MOVE,
+    Verb.ARRIVE: _MOVE,
+    Verb.RESTORE: _MOVE,
+    Verb.COMMIT: _COMMIT,
+    Verb.DISCARD: _DESTROY,
 }
 
 
@@ -68,7 +84,15 @@ def decide(record: Outcome | None, guest: Guest | None, command: Command) -> Act
     if age is Age.RECORDED and record and record.power is not None:
         # Even a failed destroy. Conductors may have taken the failure, and await no second answer.
         return Action.REPEAT
-    return _TABLE[command.verb][age][guest is not None]
+    action = _TABLE[command.verb][age][guest is not None]
+    if action is Action.CONFIRM and _sends_live(command):
+        return Action.MOVE  # a guest that is still here has not been sent, whatever it carries
+    return action
+
+
+def _sends_live(command: Command) -> bool:
+    transfer = command.transfer
+    return command.verb is Verb.SEND and transfer is not None and transfer.kind is MoveKind.LIVE
 
 
 def finished_generation(record: Outcome | None, guest: Guest | None) -> int:

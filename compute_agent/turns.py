@@ -20,17 +20,25 @@ class Gate(Enum):
 class Turn:
     """A task's hold on a server. Until the task acts, a newer command takes the turn from it."""
 
-    __slots__ = ("acting", "command", "next", "server_id")
+    __slots__ = ("abort_asked", "acting", "command", "next", "server_id")
 
     def __init__(self, server_id: str, command: Command | None) -> None:
         self.server_id = server_id
         self.command = command  # None for the report of a sighting
         self.next: Command | None = None
-        self.acting = False
+        self.acting = self.abort_asked = False
 
     @property
     def destroys(self) -> bool:
-        return self.command is not None and self.command.verb is Verb.DESTROY
+        return self.command is not None and self.command.verb in (Verb.DESTROY, Verb.DISCARD)
+
+    def aborted(self) -> bool:
+        """Whether a guest that is being sent should stay. A driver may ask from any thread."""
+        return self.abort_asked or self.next is not None or _aborts(self.command)
+
+
+def _aborts(command: Command | None) -> bool:
+    return command is not None and command.transfer is not None and command.transfer.abort
 
 
 class Turns:
@@ -46,7 +54,13 @@ class Turns:
         """Only the newest command waits. Duplicates and older ones are dropped."""
         turn = self._turns.get(command.server_id)
         newest = turn and (turn.next or turn.command)
-        if newest and command.generation <= newest.generation:
+        if turn and newest and command.generation <= newest.generation:
+            # An abort is its command again.
+            if command.generation == newest.generation and _aborts(command):
+                if turn.next:
+                    turn.next = command
+                else:
+                    turn.abort_asked = True
             return
         if turn and turn.acting:
             turn.next = command

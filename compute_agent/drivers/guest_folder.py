@@ -3,11 +3,12 @@
 A guest is a symbolic link, SERVER_ID -> POWER:GENERATION. One system call makes or reads it
 whole, and every change to it changes the folder's modification time. A guest's fit, if it has
 one, is the JSON file .fits/SERVER_ID, which is written before the link and removed after it.
-So are its papers, in .papers/SERVER_ID.
+So are its papers, in .papers/SERVER_ID. A guest whose host offers only some machine types has
+:MACHINE_TYPE:CPU_MODEL at the end of its link. One that is expected is in .expected/SERVER_ID.
 """
 
 # pathlib would cost more than the system calls.
-# ruff: noqa: PTH103, PTH105, PTH108, PTH115, PTH116, PTH123, PTH208, PTH211
+# ruff: noqa: PTH103, PTH104, PTH105, PTH108, PTH115, PTH116, PTH123, PTH208, PTH211
 
 import errno
 import os
@@ -20,15 +21,26 @@ import msgspec
 
 from compute_agent.drivers.base import DriverError, Guest
 from hostler.model.fits import Fit
+from hostler.model.guest_specs import Machine
 from hostler.model.guests import Power
-
-# Files in the folder of controls. Those that end in a dash are prefixes.
-HOLD, FAIL, HELD, FAIL_ONCE = "hold", "fail", "held-", "fail-once-"
-SHUTTING_DOWN, BOOT_ID = "shutting-down", "boot-id"
 
 _is_server_id = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,199}").fullmatch
 # File times are coarse: until this long after a change, another may leave the time as it is.
 _SETTLING_NS = 2 * 10**9
+
+
+class Expected(msgspec.Struct, frozen=True):
+    """What a destination keeps from the start of a move until the guest is its own."""
+
+    move_id: str
+    fit: Fit | None
+    papers: bytes | None
+    has_disks: bool = False
+
+
+def machine_of(machine_type: str, cpu_model: str | None) -> Machine:
+    mode = "custom" if cpu_model else "host-model"
+    return Machine(machine_type=machine_type, cpu_mode=mode, cpu_model=cpu_model or None)
 
 
 class GuestFolder:
@@ -39,6 +51,7 @@ class GuestFolder:
         self.controls = f"{self._path}/.controls"
         self._fits = f"{self._path}/.fits"
         self._papers = f"{self._path}/.papers"
+        self._expected = f"{self._path}/.expected"
         self._listing: tuple[int | None, Mapping[str, Guest]] = (None, {})
 
     def read_all(self) -> Mapping[str, Guest]:
@@ -56,8 +69,10 @@ class GuestFolder:
 
     def read(self, server_id: str) -> Guest | None:
         try:
-            power, _, generation = os.readlink(self._link(server_id)).partition(":")
-            return Guest(Power(power), int(generation or 0))
+            power, _, rest = os.readlink(self._link(server_id)).partition(":")
+            generation, _, rest = rest.partition(":")
+            machine = machine_of(*rest.partition(":")[::2]) if rest else None
+            return Guest(Power(power), int(generation or 0), machine)
         except FileNotFoundError:
             return None
         except OSError as error:
@@ -69,6 +84,8 @@ class GuestFolder:
 
     def write(self, server_id: str, guest: Guest) -> None:
         link, state = self._link(server_id), f"{guest.power}:{guest.generation}"
+        if machine := guest.machine:
+            state += f":{machine.machine_type}:{machine.cpu_model or ''}"
         try:
             os.symlink(state, link)
         except FileNotFoundError:
@@ -82,10 +99,28 @@ class GuestFolder:
     def remove(self, server_id: str) -> None:
         with suppress(FileNotFoundError):
             os.unlink(self._link(server_id))
-        with suppress(FileNotFoundError):
-            os.unlink(f"{self._fits}/{server_id}")
+        self.forget_fit(server_id)
         with suppress(FileNotFoundError):
             os.unlink(f"{self._papers}/{server_id}")
+        self.forget_expected(server_id)
+
+    def hand_over(self, server_id: str, destination: "GuestFolder") -> None:
+        """In one system call, so the guest is never on both hosts, nor on neither."""
+        os.rename(self._link(server_id), destination._link(server_id))
+
+    def read_expected(self, server_id: str) -> Expected | None:
+        self._link(server_id)  # checks the ID
+        with suppress(FileNotFoundError), open(f"{self._expected}/{server_id}", "rb") as file:
+            return msgspec.json.decode(file.read(), type=Expected)
+        return None
+
+    def write_expected(self, server_id: str, expected: Expected) -> None:
+        self._put(self._expected, server_id, expected)
+
+    def forget_expected(self, server_id: str) -> None:
+        self._link(server_id)  # checks the ID
+        with suppress(FileNotFoundError):
+            os.unlink(f"{self._expected}/{server_id}")
 
     def read_fits(self) -> dict[str, Fit]:
         """Of the guests that have one. A fit whose guest has gone holds nothing."""
@@ -116,12 +151,20 @@ class GuestFolder:
             self.write_papers(server_id, papers)
 
     def write_fit(self, server_id: str, fit: Fit) -> None:
+        self._put(self._fits, server_id, fit)
+
+    def forget_fit(self, server_id: str) -> None:
         self._link(server_id)  # checks the ID
-        os.makedirs(self._fits, exist_ok=True)
-        draft = f"{self._fits}/.{server_id}"
+        with suppress(FileNotFoundError):
+            os.unlink(f"{self._fits}/{server_id}")
+
+    def _put(self, folder: str, server_id: str, value: object) -> None:
+        self._link(server_id)  # checks the ID
+        os.makedirs(folder, exist_ok=True)
+        draft = f"{folder}/.{server_id}"
         with open(draft, "wb") as file:
-            file.write(msgspec.json.encode(fit))
-        os.replace(draft, f"{self._fits}/{server_id}")
+            file.write(msgspec.json.encode(value))
+        os.replace(draft, f"{folder}/{server_id}")
 
     def _link(self, server_id: str) -> str:
         if not _is_server_id(server_id):

@@ -1,12 +1,32 @@
-"""The CPUs and huge pages that a simulated host can give a guest."""
+"""The machine, CPUs and huge pages that a simulated host can give a guest."""
 
 from collections.abc import Mapping
 
 from compute_agent.drivers.base import DriverError
+from compute_agent.drivers.guest_folder import machine_of
 from hostler.conf.cpu_sets import spell_cpu_set
 from hostler.model.fits import Fit
+from hostler.model.guest_specs import Machine
 from hostler.model.hosts import Inventory
 from hostler.model.topology import KIB_PER_MB, Cell, spell_page_size
+
+
+def default_machine(inventory: Inventory) -> Machine | None:
+    """The last of each that the host offers. One that offers all gives its guests none."""
+    if not inventory.machine_types and not inventory.cpu_models:
+        return None
+    return machine_of(max(inventory.machine_types or ["pc"]), max(inventory.cpu_models or [""]))
+
+
+def check_machine(inventory: Inventory, machine: Machine | None) -> None:
+    if machine is None:
+        return
+    for noun, wanted, offered in (
+        ("machine type", machine.machine_type, inventory.machine_types),
+        ("CPU model", machine.cpu_model, inventory.cpu_models),
+    ):
+        if wanted and offered is not None and wanted not in offered:
+            raise DriverError(f"The host does not offer the {noun} {wanted}.")
 
 
 def check_room(inventory: Inventory, fit: Fit, others: Mapping[str, Fit]) -> None:

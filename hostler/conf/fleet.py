@@ -39,6 +39,8 @@ _INHERITED = [
         "reserved_host_disk_mb",
     )
 ]
+_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
+_NAMES = types.matching("names, with commas", rf"{_NAME}( *, *{_NAME})*")
 _OPTIONAL = [
     Opt("count", types.integer(1, MAX_HOSTS), default=1),
     Opt("build_seconds", types.number(0, 86_400), default=0.0),
@@ -46,6 +48,9 @@ _OPTIONAL = [
     Opt("cell", types.CELL),
     Opt("capabilities", types.PATH),
     Opt("networks", types.matching("names or IDs of networks, with commas", r"[^,]+(,[^,]+)*")),
+    Opt("shared_storage", types.matching("a name of letters, digits, . _ and -", _NAME)),
+    Opt("machine_types", _NAMES),
+    Opt("cpu_models", _NAMES),
     *host_options.OPTIONS,
 ]
 _OPTIONS = {option.dest: option for option in (*_SIZES, *_INHERITED, *_OPTIONAL)}
@@ -77,7 +82,12 @@ def parse_fleet(text: str, path: Path, conf: ConfigOpts) -> list[SimulatedHost]:
         count, build_seconds = values.pop("count"), values.pop("build_seconds")
         if len(hosts) + count > MAX_HOSTS:
             raise section.error(f"takes the fleet past the limit of {MAX_HOSTS} hosts")
-        inventory = _inventory(section, values, hardware_in)
+        inventory = replace(
+            _inventory(section, values, hardware_in),
+            storage=values["shared_storage"] or None,
+            machine_types=_names(values["machine_types"]),
+            cpu_models=_names(values["cpu_models"]),
+        )
         if values["networks"]:
             inventory = replace(inventory, networks=_networks(section, values["networks"], conf))
         cell = values["cell"] or DEFAULT_CELL
@@ -136,6 +146,10 @@ def _values(section: Section, conf: ConfigOpts) -> dict[str, Any]:
         if not from_hardware and values.get(option.dest) is None:
             raise section.error(f"{option.dest} is required")
     return values
+
+
+def _names(listed: str | None) -> tuple[str, ...] | None:
+    return tuple(sorted({name.strip() for name in listed.split(",")})) if listed else None
 
 
 def _networks(section: Section, listed: str, conf: ConfigOpts) -> tuple[str, ...]:

@@ -72,6 +72,7 @@ class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True):
     request_id: str = ""  # of a command that did not end well, for the log
     handoff: str | None = None  # from a prepare, for the move's source
     machine: Machine | None = None
+    of_move: bool = False  # so a `power` of None does not mean that the server's guest is destroyed
 
 
 class Sighting(Struct, frozen=True):

@@ -119,7 +119,7 @@ class Cloud:
 
     def release_builds(self):
         for hypervisor in self._hypervisors.values():
-            hypervisor.release_builds()
+            hypervisor.release()
 
     # Servers
 

@@ -4,15 +4,21 @@ import fcntl
 import uuid
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from compute_agent.drivers import Guest
-from compute_agent.drivers.guest_folder import (
+from compute_agent.drivers.guest_folder import GuestFolder
+from compute_agent.drivers.simulated_controls import (
     BOOT_ID,
+    BUILD,
     FAIL,
     FAIL_ONCE,
     HELD,
     HOLD,
+    RESTLESS,
     SHUTTING_DOWN,
-    GuestFolder,
+    STEPS,
+    file_for,
 )
 from hostler.model.guests import Power
 
@@ -52,7 +58,7 @@ class Hypervisor:
         self._folder.remove(server_id)
 
     def set_power(self, server_id, power):
-        self._folder.write(server_id, Guest(Power(power), self._existing(server_id).generation))
+        self._folder.write(server_id, replace(self._existing(server_id), power=Power(power)))
 
     def shut_down(self):
         """The host's own shutdown powers its guests off. Saved memory is on disk."""
@@ -66,27 +72,49 @@ class Hypervisor:
         (self._controls / BOOT_ID).write_text(uuid.uuid4().hex)
         (self._controls / SHUTTING_DOWN).unlink()
 
+    def expects(self, server_id):
+        """Whether it is prepared for a guest that has not yet arrived."""
+        return self._folder.read_expected(server_id) is not None
+
+    def hold(self, step):
+        """The step stops just short of its effect. A cold send has stopped its guest by then."""
+        assert step in STEPS
+        self._set(file_for(step, HOLD))
+
     def hold_builds(self):
-        """Builds stop just short of making their guest."""
-        self._set(HOLD)
+        self.hold(BUILD)
+
+    def never_converge(self):
+        """Live migrations from here last until their deadline, an abort, or `release`."""
+        self._set(RESTLESS)
 
     def held(self):
-        """The IDs of the servers whose builds a live agent is holding, sorted."""
+        """The IDs of the servers whose steps a live agent is holding, sorted."""
         markers = self._controls.glob(HELD + "*")
         return sorted(path.name.removeprefix(HELD) for path in markers if _is_locked(path))
 
+    def release(self, step=None):
+        """Let one step go on, or all."""
+        names = [file_for(step, HOLD)] if step else [RESTLESS, *(file_for(s, HOLD) for s in STEPS)]
+        for name in names:
+            (self._controls / name).unlink(missing_ok=True)
+
     def release_builds(self):
-        (self._controls / HOLD).unlink(missing_ok=True)
+        self.release(BUILD)
+
+    def fail(self, step, times=None):
+        """Fail the step the next `times`, or always until `mend`. Held ones count."""
+        assert step in STEPS
+        if times is None:
+            self._set(file_for(step, FAIL))
+        for _ in range(times or 0):
+            self._set(file_for(step, FAIL_ONCE) + uuid.uuid4().hex)
 
     def fail_builds(self, times=None):
-        """Fail the next `times` builds, or all until `mend`. Held ones count."""
-        if times is None:
-            self._set(FAIL)
-        for _ in range(times or 0):
-            self._set(FAIL_ONCE + uuid.uuid4().hex)
+        self.fail(BUILD, times)
 
     def mend(self):
-        for path in self._controls.glob(FAIL + "*"):
+        for path in self._controls.glob(f"*{FAIL}*"):
             path.unlink(missing_ok=True)
 
     def _set(self, control):

@@ -31,11 +31,17 @@ def state(recorded, applied):
     ],
 )
 def test_a_command_of_generation_5(recorded, applied, build, destroy, power):
+    move = build.replace("BUILD", "MOVE")
+    actions = {
+        Verb.BUILD: build,
+        Verb.REBUILD: build.replace("BUILD", "REBUILD"),
+        Verb.PREPARE: move.replace("CONFIRM", "MOVE"),
+        Verb.COMMIT: power.replace("CHANGE_POWER", "MOVE"),
+        **dict.fromkeys((Verb.SEND, Verb.ARRIVE, Verb.RESTORE), move),
+        **dict.fromkeys((Verb.DESTROY, Verb.DISCARD), destroy),
+    }
     for verb in Verb:
-        rebuild = build.replace("BUILD", "REBUILD")
-        expected = {Verb.BUILD: build, Verb.REBUILD: rebuild, Verb.DESTROY: destroy}.get(
-            verb, power
-        )
+        expected = actions.get(verb, power)
         assert decide(*state(recorded, applied), command(verb, 5)) is Action[expected]
 
 
