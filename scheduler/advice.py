@@ -15,7 +15,11 @@ LOG = logging.getLogger(__name__)
 
 
 def advise(
-    planner: Planner, demand: Demand, members: Mapping[str, int], in_time: Callable[[], bool]
+    planner: Planner,
+    demand: Demand,
+    members: Mapping[str, int],
+    in_time: Callable[[], bool],
+    may_change: Callable[[str], bool] = lambda setting: True,
 ) -> Advice:
     """It claims nothing. No further change is tried once `in_time` says no."""
     try:
@@ -23,29 +27,36 @@ def advise(
         afresh = replace(demand, count=demand.min_count, retry=None, different_hosts=())
         could = not len(planner.fleet) or planner.vacant().would_fit(afresh, {})
         outlook = Outlook.NOT_NOW if could else Outlook.NEVER
-        return Advice(outlook, _suggest(planner, demand, members, in_time))
+        return Advice(outlook, _suggest(planner, demand, members, in_time, may_change))
     except Exception:
         LOG.debug("A rule failed in a trial", exc_info=True)  # the decision will meet it again
         return Advice()
 
 
 def _suggest(
-    planner: Planner, demand: Demand, members: Mapping[str, int], in_time: Callable[[], bool]
+    planner: Planner,
+    demand: Demand,
+    members: Mapping[str, int],
+    in_time: Callable[[], bool],
+    may_change: Callable[[str], bool],
 ) -> Suggestion | None:
     def fits(changed: Demand | None) -> bool:
         return changed is not None and in_time() and planner.would_fit(changed, members)
 
     for suggestion, changed in variations.of_settings(demand, planner.fleet.cells.page_sizes()):
-        if fits(changed):
+        if may_change(suggestion.setting) and fits(changed):
             return suggestion
     # Of the sizes that can be cut, the one that loses the smallest part.
     cuts = []
     for dial in variations.dials(demand):
-        if steps := _most_that_fits(dial, fits):
+        if may_change(dial.suggestion(1).setting) and (steps := _most_that_fits(dial, fits)):
             cuts.append((steps / dial.steps, dial.suggestion(steps)))
     if cuts:
         return max(cuts, key=lambda cut: cut[0])[1]
-    return next((each for each, changed in variations.of_promises(demand) if fits(changed)), None)
+    for suggestion, changed in variations.of_promises(demand):
+        if may_change(suggestion.setting) and fits(changed):
+            return suggestion
+    return None
 
 
 def _most_that_fits(dial: variations.Dial, fits: Callable[[Demand | None], bool]) -> int:

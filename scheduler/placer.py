@@ -8,6 +8,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from random import Random
 from typing import NamedTuple
 
@@ -118,7 +119,9 @@ class Placer:
         asked = set(sorted(named)[:MOST_SERVERS])  # ids sort by age
         decided, set_aside, put_off, leased, movers = self._settle(asked, None)
         if movers:
-            put_off |= self._moves.place(movers, self._for_seconds(PLANNING_SECONDS))
+            planning = partial(self._for_seconds, PLANNING_SECONDS)
+            advising = partial(self._for_seconds, ADVISING_SECONDS)
+            put_off |= self._moves.place(movers, planning, advising)
         if leased:
             decided += self.leases.place_again(leased)
         if set_aside:

@@ -4,7 +4,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from hostler.model.servers import Spec
+from hostler.model.moves import MoveKind
+from hostler.model.servers import Move, Spec
 
 
 class Outlook(StrEnum):
@@ -62,12 +63,25 @@ class Candidate(Struct, frozen=True, array_like=True):
     scores: dict[str, float]
 
 
+class Occasion(Struct, frozen=True):
+    """The move that a decision was for. Its own row may be purged sooner."""
+
+    uuid: str
+    kind: MoveKind
+    source: str
+
+    @classmethod
+    def of(cls, move: Move) -> "Occasion":
+        return cls(move.uuid, move.wish.kind, move.source)
+
+
 class Explanation(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The last decision about a server: a ranking with the winner first, or a refusal."""
 
     at: float
     ranking: tuple[Candidate, ...] = ()
     refusal: Refusal | None = None
+    move: Occasion | None = None
 
 
 class Rehearsal(Struct, frozen=True, kw_only=True):

@@ -1,4 +1,4 @@
-"""A server that moves needs another host, which can run its guest as it is."""
+"""A server that moves needs a host that can run its guest as it is."""
 
 from collections.abc import Iterator
 
@@ -18,15 +18,13 @@ class DepartureFilter(Filter):
         departure = request.departure
         assert departure is not None
         mask = hosts.platforms().test(lambda platform: not any(_lacks(platform, departure)))
-        mask = mask & ~hosts.named(_barred(departure))
+        mask = mask & ~hosts.named(departure.uncleared)
         disks = departure.with_its_disks
         return mask if disks is None else mask & hosts.named(disks)
 
     def reasons(self, host: Hosts, request: Request) -> list[Reason]:
         departure, name = request.departure, host.name(0)
         assert departure is not None
-        if name == departure.source and not departure.may_stay:
-            return [Reason("own-host", 1, 0, Outlook.NEVER, "another host", "is its own")]
         found = list(_lacks(host.platforms()[0], departure))
         if name in departure.uncleared:
             wants, has = "a host with no old copy of it", "has yet to remove 1"
@@ -35,10 +33,6 @@ class DepartureFilter(Filter):
             wants, has = "the shared storage that holds its disks", "does not have it"
             found.append(Reason("other-storage", 1, 0, Outlook.NEVER, wants, has))
         return found
-
-
-def _barred(departure: Departure) -> tuple[str, ...]:
-    return departure.uncleared if departure.may_stay else (departure.source, *departure.uncleared)
 
 
 def _lacks(platform: Platform, departure: Departure) -> Iterator[Reason]:

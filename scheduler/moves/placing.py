@@ -2,7 +2,8 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple
 
 from msgspec.structs import astuple, replace
 
@@ -12,6 +13,7 @@ from hostler.model.groups import Policy
 from hostler.model.moves import MoveKind
 from hostler.model.resources import Amounts, Claim
 from hostler.model.servers import Server
+from scheduler.advice import advise
 from scheduler.batch import Surroundings
 from scheduler.decisions import Decision
 from scheduler.demands import Demand
@@ -23,28 +25,63 @@ from scheduler.moves import recording
 from scheduler.moves.demands import demand_to_move, needed_until, storage_peers
 from scheduler.moves.together import place_together
 from scheduler.planner import Planner
+from scheduler.refusals import Advice
 
 LOG = logging.getLogger(__name__)
+
+InTime = Callable[[], bool]
+
+_KEPT_IN_A_RESIZE = ("root_gb", "same_host", "different_host", "availability_zone", "group")
+
+
+class _SetAside(NamedTuple):
+    server: Server
+    demand: Demand
+    members: Counter[str]
 
 
 class MovePlacer:
     def __init__(self, mirror: Mirror, built_only: bool, may_stay: bool) -> None:
         self._mirror, self._built_only, self._may_stay = mirror, built_only, may_stay
 
-    def place(self, ids: Collection[str], in_time: Callable[[], bool]) -> set[str]:
-        """Returns those that were put off."""
+    def place(
+        self, ids: Collection[str], planning: Callable[[], InTime], advising: Callable[[], InTime]
+    ) -> set[str]:
+        """Returns those that were put off. As with a boot, a refusal takes two rounds."""
+        put_off, set_aside = self._round(ids, planning(), None)
+        if not set_aside:
+            return put_off
+        with self._mirror.trial() as planner:
+            planner.vacant()
+            in_time = advising()
+            advice = {
+                server.id: advise(planner, demand, members, in_time, _changeable(server))
+                for server, demand, members in set_aside
+            }
+        return put_off | self._round(advice, planning(), advice)[0]
+
+    def _round(
+        self, ids: Collection[str], in_time: InTime, advice: Mapping[str, Advice] | None
+    ) -> tuple[set[str], list[_SetAside]]:
         put_off: set[str] = set()
+        set_aside = []
         with self._mirror.lease_transaction() as (tx, planner, register):
             for number, unit in enumerate(_units(moving.waiting(tx, ids))):
                 if number and not in_time():
                     put_off.update(server.id for server in unit)
-                else:
-                    self._settle(tx, planner, register, unit)
-        return put_off
+                elif unadvised := self._settle(tx, planner, register, unit, advice):
+                    set_aside.append(unadvised)
+        return put_off, set_aside
 
     def _settle(
-        self, tx: Transaction, planner: Planner, register: Register, unit: list[Server]
-    ) -> None:
+        self,
+        tx: Transaction,
+        planner: Planner,
+        register: Register,
+        unit: list[Server],
+        advice: Mapping[str, Advice] | None,
+    ) -> _SetAside | None:
+        """Advice is about one server, so a larger unit is refused without."""
         first, calendar = unit[0], register.calendar
         moves = [server.move for server in unit if server.move]
         around = Surroundings(tx, [first.group_id], [m.wanted for m in moves], self._built_only)
@@ -61,22 +98,32 @@ class MovePlacer:
         with calendar.during(window):
             if own:
                 planner.fleet.claim(own, -1)
-            decision = place_together(
-                planner, demands, members, [move.wish.preferred_host for move in moves]
-            )
+            preferred = [move.wish.preferred_host for move in moves]
+            given = (advice or {}).get(first.id, Advice())
+            decision = place_together(planner, demands, members, preferred, given)
             planner.undo(decision.placed[:])
             if own:
                 planner.fleet.claim(own)
+        if decision.refusal and advice is None and len(unit) == 1:
+            return _SetAside(first, demands[0], members)
         _log(unit, decision)
         if decision.refusal:
             recording.refuse(tx, unit, decision.refusal)
-            return
+            return None
         for server, placement in zip(unit, decision.placed, strict=True):
             taken = recording.assign(tx, server, former[server.id], placement, calendar.hosts)
             calendar.take([taken])
             if lease := register.leases.get(server.lease_id or ""):
                 tx.touch_leases([lease.id])
                 calendar.change(lease.id, calendar.of_lease(lease.id) + held_pieces(lease, [taken]))
+        return None
+
+
+def _changeable(server: Server) -> Callable[[str], bool]:
+    """Whether whoever asked for its move could take a suggestion about a setting."""
+    if server.move and server.move.wish.kind is MoveKind.RESIZE:
+        return lambda setting: setting not in _KEPT_IN_A_RESIZE
+    return lambda setting: setting == "host"
 
 
 def _units(waiting: list[Server]) -> list[list[Server]]:

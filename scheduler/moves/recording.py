@@ -6,7 +6,7 @@ from msgspec.structs import astuple, replace
 
 from hostler.ledger import claims, events, explanations, moves, quotas, servers
 from hostler.ledger.session import Transaction
-from hostler.model.decisions import Explanation, Refusal
+from hostler.model.decisions import Explanation, Occasion, Refusal
 from hostler.model.hosts import Host
 from hostler.model.moves import MoveStatus
 from hostler.model.quotas import Usage
@@ -46,15 +46,15 @@ def assign(
     )
     servers.save_progress(tx, [server])
     moves.save(tx, [server])
-    explanations.store(
-        tx, {server.id: Explanation(at=tx.now, ranking=placement.ranking)}, [server.id]
-    )
+    explanation = Explanation(at=tx.now, ranking=placement.ranking, move=Occasion.of(move))
+    explanations.store(tx, {server.id: explanation}, [server.id])
     return taken
 
 
 def refuse(tx: Transaction, unit: list[Server], refusal: Refusal) -> None:
     """The servers stay as and where they were."""
     fault = Fault(message=refusal.message, detail=refusal.detail, at=tx.now)
+    explained = {}
     for server in unit:
         move = server.move
         assert move is not None
@@ -77,5 +77,5 @@ def refuse(tx: Transaction, unit: list[Server], refusal: Refusal) -> None:
             detail=fault.detail,
         )
         events.add(tx, [failure])
-    explained = {server.id: Explanation(at=tx.now, refusal=refusal) for server in unit}
+        explained[server.id] = Explanation(at=tx.now, refusal=refusal, move=Occasion.of(move))
     explanations.store(tx, explained, explained)

@@ -15,6 +15,7 @@ from scheduler.refusals import Advice
 from scheduler.scoring import UNFIT, best_rows
 
 _MOST_DOMAINS = 64  # of those that have the amounts, and are tried
+_NO_ADVICE = Advice()
 
 
 def place_together(
@@ -22,6 +23,7 @@ def place_together(
     demands: Sequence[Demand],
     members: Mapping[str, int],
     preferred: Sequence[str | None] = (),
+    advice: Advice = _NO_ADVICE,
 ) -> Decision:
     """The placements are in the demands' order, and stay claimed in the planner's fleet.
 
@@ -33,7 +35,7 @@ def place_together(
             return decision
     group = demands[0].group
     if members or len(demands) == 1 or group is None or group.policy is not Policy.AFFINITY:
-        return _place_all(planner, demands, members)
+        return _place_all(planner, demands, members, advice)
 
     largest = max(demands, key=_size)
     scores = planner.scorer.scores(planner.request(largest, {})).copy()
@@ -52,11 +54,16 @@ def place_together(
     return _place_all(planner, demands, {fleet.names[best[0]]: 1})  # for its reason
 
 
-def _place_all(planner: Planner, demands: Sequence[Demand], members: Mapping[str, int]) -> Decision:
+def _place_all(
+    planner: Planner,
+    demands: Sequence[Demand],
+    members: Mapping[str, int],
+    advice: Advice = _NO_ADVICE,
+) -> Decision:
     placed: dict[int, Placement] = {}
     present = Counter(members)
     for at in sorted(range(len(demands)), key=lambda at: _size(demands[at]), reverse=True):
-        decision = decide(planner, demands[at], present, Advice())
+        decision = decide(planner, demands[at], present, advice)
         if not decision.placed:
             planner.undo(list(placed.values()))
             return decision

@@ -5,16 +5,24 @@ from collections.abc import Iterable
 from conductor.api import wire
 from conductor.api.call import Json
 from conductor.api.compute.servers.status import awaits_lease, phase, status
-from hostler.model.decisions import Candidate, Explanation, Forecast, Miss, Refusal, Suggestion
+from hostler.model.decisions import (
+    Candidate,
+    Explanation,
+    Forecast,
+    Miss,
+    Occasion,
+    Refusal,
+    Suggestion,
+)
 from hostler.model.fits import Fit
 from hostler.model.guest_specs import Machine
 from hostler.model.leases import Lease, Prospect
-from hostler.model.servers import Server, Task
+from hostler.model.servers import Move, Server, Task
 from hostler.model.topology import KIB_PER_MB
 
 
 def decision(server: Server, explanation: Explanation | None, fit: Fit | None) -> Json:
-    if server.task is Task.SCHEDULING or (
+    if server.task in (Task.SCHEDULING, Task.MOVE_SCHEDULING) or (
         server.lease_id and awaits_lease(server.state, server.task)
     ):
         outcome, explanation = "waiting", None  # an earlier attempt's decision no longer stands
@@ -28,6 +36,7 @@ def decision(server: Server, explanation: Explanation | None, fit: Fit | None) -
             "name": server.name,
             "project_id": server.project_id,
             "status": status(*phase(server)),
+            "host": server.host,
             "fault": server.fault and server.fault.message,
         },
         "outcome": outcome,
@@ -36,6 +45,16 @@ def decision(server: Server, explanation: Explanation | None, fit: Fit | None) -
         "numa": fit and _numa(fit),
         "machine": server.machine and _machine(server.machine),
         "refusal": explanation and explanation.refusal and _refusal(explanation.refusal),
+    }
+
+
+def move(occasion: Occasion, listed: Move | None) -> Json:
+    return {
+        "uuid": occasion.uuid,
+        "migration_type": occasion.kind,
+        "source": occasion.source,
+        "status": listed and listed.status,
+        "fault": listed and listed.fault and listed.fault.message,
     }
 
 

@@ -12,8 +12,11 @@ from conductor.api.faults import HttpError
 from conductor.api.routes import Route
 from conductor.api.rules import ZERO_DISK
 from conductor.orders import Order
-from hostler.ledger import claims, explanations, groups, leases
+from hostler.ledger import claims, explanations, groups, leases, moves
+from hostler.ledger.session import Reader
+from hostler.model.decisions import Explanation, Occasion
 from hostler.model.errors import Invalid
+from hostler.model.servers import Server, Task
 from hostler.rpc.bus import NoReply
 
 _RULE = "os_compute_api:hostler:explain"
@@ -37,8 +40,19 @@ def show(call: Call) -> Json:
         lease = (
             leases.get_many(db, [server.lease_id]).get(server.lease_id) if server.lease_id else None
         )
-    decision = views.decision(server, explanation, fits.get(server.host or ""))
+        move = _move(db, server, explanation)
+    decision = views.decision(server, explanation, fits.get(server.host or "")) | {"move": move}
     return decision | {"lease": lease and views.lease(lease, prospect_of(call, lease))}
+
+
+def _move(db: Reader, server: Server, explanation: Explanation | None) -> Json | None:
+    """The one that the last decision was for, or that waits for the next."""
+    if server.move and server.task is Task.MOVE_SCHEDULING:
+        return views.move(Occasion.of(server.move), server.move)
+    if explanation is None or explanation.move is None or server.task is Task.SCHEDULING:
+        return None
+    uuid = explanation.move.uuid
+    return views.move(explanation.move, moves.get_many(db, [uuid]).get(uuid))
 
 
 def dry_run(call: Call) -> Json:

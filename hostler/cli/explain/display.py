@@ -23,6 +23,7 @@ _OUTCOMES = {
     "waiting": "bold yellow",
     "undecided": "bold yellow",
 }
+_MOVE_KINDS = {"migration": "cold migration", "live-migration": "live migration"}
 _OUTLOOKS = {"never": ("never", "red"), "not-now": ("not now", "yellow")}
 _VERDICTS = {
     "never": "{} can never fit on these hosts as they are set up, even if they were empty.",
@@ -32,7 +33,7 @@ _VERDICTS = {
 
 def show_decision(terminal: Terminal, decision: Json) -> None:
     server, outcome, ranking = decision["server"], decision["outcome"], decision["ranking"]
-    lease = decision.get("lease")
+    lease, move = decision.get("lease"), decision.get("move")
     if outcome == "waiting" and lease and lease["state"] != "running":
         headline = "is waiting with its lease."
     elif outcome == "waiting":
@@ -44,8 +45,15 @@ def show_decision(terminal: Terminal, decision: Json) -> None:
     else:
         what = f"placed on {ranking[0]['host']}" if ranking else outcome
         headline = f"was {what} at {decision['decided_at']}."
-    _say(terminal, f"Server {server['name']} {headline}", _OUTCOMES[outcome])
-    _say(terminal, f"Its id is {server['id']}, and its status is {server['status']}.")
+    subject = f"Server {server['name']}"
+    if move:
+        kind = _MOVE_KINDS.get(move["migration_type"], move["migration_type"])
+        subject = f"The {kind} of server {server['name']} from {move['source']}"
+    _say(terminal, f"{subject} {headline}", _OUTCOMES[outcome])
+    if move:
+        _show_move(terminal, move, server, refused=outcome == "refused")
+    else:
+        _say(terminal, f"Its id is {server['id']}, and its status is {server['status']}.")
     if lease:
         _say(terminal, f"Its lease is {lease['id']}, and that lease's state is {lease['state']}.")
         if lease["waits_for"]:
@@ -76,6 +84,14 @@ def show_forecast(terminal: Terminal, forecast: Json) -> None:
         more = f"{at_least}{room - count:,} more, {room:,} in all"
         _say(terminal, f"There is room for {more}. Nothing was claimed.")
         _show_ranking(terminal, forecast["ranking"], "First server" if count > 1 else "Weigher")
+
+
+def _show_move(terminal: Terminal, move: Json, server: Json, refused: bool) -> None:
+    if move["status"] and not refused:
+        fault = f" {move['fault']}" if move["fault"] else ""
+        _say(terminal, f"That move's status is {move['status']}.{fault}")
+    where = f" on {server['host']}" if server["host"] else ""
+    _say(terminal, f"The server is {server['status']}{where}, and its id is {server['id']}.")
 
 
 def _show_refusal(terminal: Terminal, refusal: Json, count: int = 1) -> None:

@@ -229,6 +229,7 @@ def below(key, count):
 
 # In the order in which a refusal counts them.
 FILTERS = {
+    "own_host": lambda host, ask: ask.demand.departure is None,
     "departure": lambda host, ask: ask.demand.departure is None,  # the histories move nothing
     "requested_host": lambda host, ask: ask.demand.spec.hints.host in (None, host.name),
     "availability_zone": lambda host, ask: ask.demand.spec.availability_zone in (None, zone(host)),

@@ -11,10 +11,21 @@ from msgspec.structs import replace
 from hostler.cli.client import Client, Refused
 from hostler.cli.main import main
 from hostler.ledger import explanations, flavors, groups, servers
-from hostler.model.decisions import Candidate, Explanation, Forecast, Miss, Outlook, Reason, Refusal
-from hostler.model.servers import State
+from hostler.model.decisions import (
+    Candidate,
+    Explanation,
+    Forecast,
+    Miss,
+    Occasion,
+    Outlook,
+    Reason,
+    Refusal,
+)
+from hostler.model.moves import MoveKind, MoveStatus
+from hostler.model.servers import State, Task
 from tests.support import values
 from tests.support.api import IMAGE, PROJECT, Api
+from tests.unit.conductor.api.compute.servers import moving
 
 LONG_HOSTS = [f"compute-{n}.rack-12.hall-3.north.cloud.example.org" for n in range(3)]
 RANKING = tuple(Candidate(host, {"soft_anti_affinity": -100.0, "ram": 0.5}) for host in LONG_HOSTS)
@@ -177,3 +188,24 @@ def test_a_server_that_waits_with_its_lease_says_so(api, explain):
     assert status == 0
     assert "is waiting with its lease." in _words(output)
     assert "state is pending. No scheduler has decided on it yet." in _words(output)
+
+
+def test_a_move_that_waits_shows_no_earlier_decision(api, explain):
+    moving.add_hosts(api, "a", "b")
+    move = moving.moving(api, "a", "b", status=MoveStatus.ACCEPTED, task=Task.MOVE_SCHEDULING)
+    boot = {move.server_id: Explanation(at=0, ranking=RANKING)}
+    api.ledger.write(lambda tx: explanations.store(tx, boot, ()))
+    words = _words(explain(move.server_id)[1])
+    assert words.startswith("The live migration of server")
+    assert "from a is waiting for a scheduler." in words
+    assert "Weigher" not in words
+
+
+def test_a_decision_names_its_move_even_once_that_is_purged(api, explain):
+    occasion = Occasion(values.new_id(), MoveKind.COLD, "a")
+    decided = Explanation(at=0, ranking=(Candidate("b", {"ram": 1.0}),), move=occasion)
+    server_id = _add_server(api, "web", decided, state=State.ACTIVE, host="b")
+    assert _words(explain("web")[1]).startswith(
+        "The cold migration of server web from a was placed on b at 1970-01-01T00:00:00Z. "
+        f"The server is ACTIVE on b, and its id is {server_id}."
+    )

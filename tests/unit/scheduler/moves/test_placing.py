@@ -2,8 +2,9 @@ import pytest
 from msgspec.structs import replace
 
 from hostler.conf import defaults
-from hostler.ledger import claims, groups, hosts, moves, servers
+from hostler.ledger import claims, explanations, groups, hosts, moves, servers
 from hostler.model.callers import Caller
+from hostler.model.decisions import Outlook
 from hostler.model.guest_specs import Machine
 from hostler.model.hosts import CpuInfo
 from hostler.model.moves import MoveKind, MoveStatus, Wish
@@ -80,6 +81,35 @@ def test_a_refused_move_leaves_the_server_as_it_was(site, yard):
     assert "It needs another host" in move.fault.message
     (after,) = site.servers([server.id])
     assert (after.state, after.task, after.move, after.host) == (State.ACTIVE, None, None, "a")
+
+
+@pytest.mark.parametrize(
+    ("asked", "code", "outlook", "suggested"),
+    [
+        (
+            {"kind": MoveKind.RESIZE, "wanted": values.flavor(9)},
+            "cpu-too-small",
+            Outlook.NEVER,
+            "vcpus",
+        ),
+        ({"host": "full"}, "cpu-full", Outlook.NOT_NOW, "host"),
+        ({"kind": MoveKind.LIVE, "shared_only": True}, "other-storage", Outlook.NEVER, None),
+    ],
+)
+def test_a_refused_move_is_explained_as_a_boot_is(site, yard, asked, code, outlook, suggested):
+    site.add_hosts("a", "b", "full", vcpus=4)
+    yard.boot("full", values.flavor(3))
+    server = yard.boot("a", values.flavor(2))
+    (move,) = yard.move(server, **asked)
+    with site.ledger.read() as db:
+        explanation = explanations.of_server(db, server)
+    refusal = explanation.refusal
+    assert (explanation.move.uuid, refusal.cause.code, refusal.outlook) == (
+        move.uuid,
+        code,
+        outlook,
+    )
+    assert (refusal.suggestion and refusal.suggestion.setting) == suggested
 
 
 def test_anti_affine_servers_that_move_at_once_share_no_host(site, yard):

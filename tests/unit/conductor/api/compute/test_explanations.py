@@ -51,6 +51,7 @@ def test_a_placed_servers_json(api):
             "name": "server",
             "project_id": "project",
             "status": "BUILD",
+            "host": "a",
             "fault": None,
         },
         "outcome": "placed",
@@ -63,6 +64,7 @@ def test_a_placed_servers_json(api):
         "machine": None,
         "refusal": None,
         "lease": None,
+        "move": None,
     }
 
 
