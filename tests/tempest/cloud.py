@@ -13,6 +13,7 @@ from conductor.api.microversions import LATEST
 from hostler.cli.local.seed import FLAVORS, IMAGE_NAMES
 from hostler.identity.bootstrap import ensure_account
 from hostler.ledger.ledger import Ledger
+from hostler.model.accounts import ROLES
 
 HOSTS = 3
 # Each class locks a member and a reader of one project, and some want a second member.
@@ -21,6 +22,7 @@ ACCOUNTS = {
     "tempest-member": ("tempest", "member"),
     "tempest-reader": ("tempest", "reader"),
     "tempest-other": ("tempest", "member"),
+    "tempest-manager": ("tempest", "manager"),  # a reader: the migration tests only log it in
 }
 
 
@@ -31,9 +33,10 @@ def program(name):
 @contextmanager
 def running(state):
     hostler, where = program("hostler"), f"--state-dir={state}"
+    options = f"--config-file={Path(__file__).with_name('hostler.conf')}"
     try:
         subprocess.run(
-            [hostler, "up", where, "--port=0", f"--hosts={HOSTS}", "--detach"],
+            [hostler, "up", where, options, "--port=0", f"--hosts={HOSTS}", "--detach"],
             check=True,
             stdout=subprocess.DEVNULL,
         )
@@ -77,7 +80,7 @@ def _make_accounts(state):
     with closing(Ledger(url)) as ledger, ledger.transaction() as tx:
         for user, (project, role) in ACCOUNTS.items():
             password = secrets.token_hex(16)
-            ensure_account(tx, user, password, project, role)
+            ensure_account(tx, user, password, project, role if role in ROLES else "reader")
             accounts.append(
                 {"username": user, "password": password, "project_name": project, "roles": [role]}
             )
