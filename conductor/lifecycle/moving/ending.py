@@ -77,7 +77,11 @@ def _is_setting_out(server: Server) -> bool:
 def _go_on(server: Server, at: Situation) -> Step:
     move = move_of(server)
     if move.ending is None and not move.arrived:
-        return _schedule_again(server, at)
+        if not move.resume:
+            return _schedule_again(server, at)
+        # A refusal would leave its guest off.
+        server = steps.blame(server, steps.REBOOTED, "", at)
+        return steps.finish(steps.amend(server, at, ending=MoveStatus.ERROR), at)
     if move.ending is None and steps.is_cold(move):
         return steps.order(server, Task.COMMITTING, move.destination, at)
     return steps.finish(server, at)

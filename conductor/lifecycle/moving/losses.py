@@ -11,10 +11,11 @@ from conductor.lifecycle.moving.steps import move_of
 from conductor.lifecycle.terms import Situation, Step
 from hostler.model.guests import Power
 from hostler.model.moves import MoveKind
-from hostler.model.servers import Server, Task
+from hostler.model.servers import Server, State, Task
 
 _SOURCE = "The move was given up: the server's host was forced down."
 _DESTINATION = "The move was given up: its destination was forced down."
+_SIZE_UNKNOWN = "Its host was forced down during a resize, so its guest may have either flavor."
 
 
 def before_sending(server: Server, at: Situation) -> Step | None:
@@ -58,6 +59,8 @@ def arriving(server: Server, at: Situation) -> Step | None:
     if move.wish.kind is MoveKind.LIVE and move.sent:  # its newest disks are there
         line = tasks.ended(server, at, "Its new host was forced down.")
         return onward.take_over(server, server.power, at).after(line)
+    if move.wish.kind is MoveKind.LIVE and not move.shared:
+        return None  # either end may have its newest disks, and only the destination can tell
     return _back_to_source(server, at)
 
 
@@ -75,7 +78,11 @@ def restoring(server: Server, at: Situation) -> Step | None:
     # The ledger says of it what it said before the move, so that it can be evacuated.
     power = Power.RUNNING if move.was_running else Power.OFF
     server = replace(server, host=move.source, spec=move.former, power=power)
-    return ending.clear(replace(server, state=steps.settled_state(server)), at).after(line)
+    server = replace(server, state=steps.settled_state(server))
+    if steps.in_place(move) and move.sent:
+        fault = tasks.fault(_SIZE_UNKNOWN, f"Host {move.source}.", at)
+        server = replace(server, state=State.ERROR, fault=fault)
+    return ending.clear(server, at).after(line)
 
 
 def clearing(server: Server, at: Situation) -> Step | None:

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from conductor.lifecycle import tasks
-from conductor.lifecycle.moving import ending, steps, undoing
+from conductor.lifecycle.moving import ending, sightings, steps, undoing
 from conductor.lifecycle.moving.steps import move_of
 from conductor.lifecycle.terms import Situation, Step
 from hostler.model.guests import Outcome, Power, Result
@@ -13,6 +13,8 @@ from hostler.model.servers import Server, Task
 
 def prepared(server: Server, outcome: Outcome, at: Situation) -> Step:
     line = steps.line(server, outcome, at)
+    if steps.in_place(move_of(server)):
+        server = sightings.with_power(server, outcome.power, at)
     if outcome.result is not Result.DONE:
         said = (outcome.message, outcome.detail)
         return undoing.try_elsewhere(server, *said, at, outcome.named_hosts).after(line)
@@ -62,9 +64,20 @@ def arrived(server: Server, outcome: Outcome, at: Situation) -> Step:
         if move.failures + 1 < at.max_attempts or (outcome.power is Power.PAUSED and not move.sent):
             return steps.again(server, outcome, at)
         return take_over(server, outcome.power, at).after(line)
+    if move.arrived:
+        return _failed_to_stay(server, outcome, at)
     server = undoing.give_up(steps.blame(server, outcome.message, outcome.detail, at), at)
     undo = undoing.restore if outcome.power in steps.NOT_RUNNING else undoing.halt
     return undo(server, at).after(line)
+
+
+def _failed_to_stay(server: Server, outcome: Outcome, at: Situation) -> Step:
+    """It starts on neither end, so both copies are kept until somebody decides."""
+    move = move_of(server)
+    if move.failures + 1 < at.max_attempts:
+        return steps.again(server, outcome, at)
+    undecided = steps.amend(server, at, wish=replace(move.wish, auto_confirm=False), resume=False)
+    return take_over(undecided, outcome.power, at).after(steps.line(server, outcome, at))
 
 
 def take_over(server: Server, power: Power | None, at: Situation) -> Step:

@@ -67,6 +67,8 @@ def decide(server: Server, decided: MoveDecided, at: Situation) -> Step:
     move = move_of(server)
     if (move.destination if confirms else move.source) in at.lost:
         raise Conflict(f"{refusal}: the host that would keep it is forced down.")
+    if confirms and server.power is None:
+        raise Conflict(f"{refusal}: its new host shows no guest for it.")
     server = replace(server, request_id=decided.caller.request_id)
     if confirms:
         return ending.confirm(server, at).after(accepted)
@@ -80,6 +82,8 @@ def _abort(server: Server, at: Situation) -> Step:
         raise Conflict(f"{refusal}: it is not moving.")
     if move.wish.kind is not MoveKind.LIVE:
         raise Invalid(f"{refusal}: it is not a live migration.")
+    if move.returning:
+        raise Invalid(f"{refusal}: it is going back to the rest of its group.")
     if move.aborting or move.ending or move.abandoned:
         return Step(server)
     if server.task is Task.SENDING:

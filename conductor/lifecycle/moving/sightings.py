@@ -27,12 +27,20 @@ def sighted(server: Server, seen: Sighted, at: Situation) -> Step:
         return Step(server)
     guest = RecordGuest(seen.host, power)
     elsewhere = seen.host != server.host or move.wish.kind is MoveKind.EVACUATION
-    if elsewhere or server.task in _IN_TRANSIT or power == server.power:
+    if elsewhere or server.task in _IN_TRANSIT:
         return Step(server, (guest,))
+    return Step(with_power(server, power, at), (guest,))
+
+
+def with_power(server: Server, power: Power | None, at: Situation) -> Server:
+    """For a change that the move did not cause."""
+    if power == server.power:
+        return server
+    move = move_of(server)
     server = replace(server, power=power, state=tasks.state_with(server, power), updated_at=at.now)
-    if not move.sent and not move.resume and not move.ending:
-        server = steps.amend(server, at, was_running=server.state is State.ACTIVE)
-    return Step(server, (guest,))
+    if move.sent or move.resume or move.ending:
+        return server
+    return steps.amend(server, at, was_running=server.state is State.ACTIVE)
 
 
 def rebooted(server: Server, host: str, at: Situation) -> Step:
@@ -47,8 +55,7 @@ def rebooted(server: Server, host: str, at: Situation) -> Step:
             return Step(tasks.begin(server, Task.RESUMING, at, power=Power.OFF))
         server = steps.amend(server, at, resume=True)
         if server.task is Task.MOVE_SCHEDULING:  # a refusal would leave it off
-            message = "The move was given up: the server's host has rebooted."
-            return undoing.call_off(replace(server, power=Power.OFF), message, "", at)
+            return undoing.call_off(replace(server, power=Power.OFF), steps.REBOOTED, "", at)
     if host == server.addressee and server.task in _UNDONE_BY_A_REBOOT:
         return Step(tasks.begin(server, server.task, at))
     return Step(server)

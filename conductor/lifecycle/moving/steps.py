@@ -10,6 +10,7 @@ from hostler.model.guests import Outcome, Power, Result
 from hostler.model.moves import MoveKind, MoveStatus
 from hostler.model.servers import Event, Move, Server, State, Task
 
+REBOOTED = "The move was given up: the server's host has rebooted."
 NOT_RUNNING = (None, Power.OFF, Power.CRASHED)
 _SUCCESS = {MoveKind.LIVE: MoveStatus.COMPLETED, MoveKind.EVACUATION: MoveStatus.DONE}
 
@@ -84,7 +85,7 @@ def finish(server: Server, at: Situation) -> Step:
 
 
 def rest(server: Server, resume: bool, at: Situation) -> Server:
-    ended = server.power in (Power.OFF, Power.CRASHED, Power.SUSPENDED)
-    if resume and ended and server.host not in at.lost:
+    """An answer that said "running" may be from before the reboot, so a start is sent anyway."""
+    if resume and server.power not in (None, Power.PAUSED) and server.host not in at.lost:
         return tasks.begin(server, Task.RESUMING, at)
     return tasks.settle(server, at, state=tasks.state_with(server, server.power))

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from conductor.lifecycle import power, tasks
 from conductor.lifecycle.moving import ending, leaving, losses, onward, sightings, undoing, units
 from conductor.lifecycle.terms import (
@@ -19,7 +21,7 @@ from conductor.lifecycle.terms import (
     UnitFailed,
     UnitReady,
 )
-from hostler.model.guests import Outcome
+from hostler.model.guests import Outcome, Result
 from hostler.model.servers import Server, Task
 
 
@@ -59,7 +61,8 @@ def step(server: Server, stimulus: Stimulus, at: Situation) -> Step | None:
             awaited = (outcome.host, outcome.generation) == (server.addressee, server.generation)
             if row.answered is None or not awaited:
                 return Step(server)
-            return row.answered(server, outcome, at).after(RecordGuest(outcome.host, outcome.power))
+            taken = row.answered(server, _believable(outcome, server.task), at)
+            return taken.after(RecordGuest(outcome.host, outcome.power))
         case Sighted():
             return sightings.sighted(server, stimulus, at)
         case EndRebooted(host):
@@ -75,6 +78,14 @@ def step(server: Server, stimulus: Stimulus, at: Situation) -> Step | None:
         case HostForcedDown():  # `heed_losses` follows every step
             return Step(server)
     return None
+
+
+def _believable(outcome: Outcome, task: Task | None) -> Outcome:
+    """The other copy is removed on the strength of these, so they must show a guest."""
+    takes_over = task in (Task.ARRIVING, Task.RESTORING)
+    if takes_over and outcome.result is Result.DONE and outcome.power is None:
+        return replace(outcome, result=Result.FAILED, message="The host shows no guest.")
+    return outcome
 
 
 def heed_losses(taken: Step, at: Situation) -> Step:

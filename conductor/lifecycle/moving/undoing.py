@@ -66,7 +66,7 @@ def restored(server: Server, outcome: Outcome, at: Situation) -> Step:
     if outcome.result is not Result.DONE:
         if move.failures + 1 < at.max_attempts:
             return steps.again(server, outcome, at)
-        if move.arrived:
+        if move.arrived and outcome.power in steps.NOT_RUNNING:
             return stay_after_all(server, at).after(line)
         if outcome.power is None and move.sent:  # the destination may have the only whole copy
             return steps.again(server, outcome, at)
