@@ -12,27 +12,38 @@ from contextlib import nullcontext
 
 def main():
     with warnings.catch_warnings(action="ignore"):  # of what oslo.messaging imports
-        from tests.simulation import guards
-        from tests.simulation.run import simulate
+        from tests.simulation import coverage, guards, tours
+        from tests.simulation.run import THEMES, simulate, theme_of, tour
 
     parser = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__)
     parser.add_argument("--seed", type=int, help="replay this seed, and print its trace")
     parser.add_argument("--seeds", type=int, default=1000, help="how many to run (default 1000)")
     parser.add_argument("--first", type=int, default=0, help="the first of them (default 0)")
+    parser.add_argument("--theme", choices=THEMES, help="of those seeds, run only these")
+    parser.add_argument("--tour", type=int, help="replay this tour, and print its trace")
+    parser.add_argument(
+        "--tours", type=int, help=f"run tours instead of seeds; {len(tours.ROUND)} make a round"
+    )
     parser.add_argument("--without", choices=guards.WITHOUT, help="take this guard out")
     arguments = parser.parse_args()
-    if arguments.seed is None:
-        seeds, echo = range(arguments.first, arguments.first + arguments.seeds), None
+    first, touring = arguments.first, (arguments.tour, arguments.tours) != (None, None)
+    one = arguments.tour if touring else arguments.seed
+    if one is not None:
+        seeds, echo = [one], print
+    elif touring:
+        seeds, echo = range(first, first + arguments.tours), None
     else:
-        seeds, echo = [arguments.seed], print
+        seeds, echo = range(first, first + arguments.seeds), None
+        seeds = [seed for seed in seeds if arguments.theme in (None, theme_of(seed))]
 
     gc.freeze()  # or each collection walks every module that was imported
     gc.set_threshold(50_000)
-    seen, digest, failed = Counter(), hashlib.sha256(), 0
+    seen, crashes, digest, failed = Counter(), Counter(), hashlib.sha256(), 0
     for seed in seeds:
         with guards.WITHOUT.get(arguments.without, nullcontext)():
-            run = simulate(seed, echo)
+            run = (tour if touring else simulate)(seed, echo)
         seen += run.seen
+        crashes += run.crashes
         digest.update(run.digest.encode())
         if run.failure:
             failed += 1
@@ -40,7 +51,8 @@ def main():
     if not echo:
         for what, count in sorted(seen.items()):
             print(f"{count:9} {what}")
-    print(f"Seeds: {len(seeds)}. Failed: {failed}. Digest: {digest.hexdigest()[:16]}.")
+        print(*coverage.table(crashes), sep="\n")
+    print(f"Runs: {len(seeds)}. Failed: {failed}. Digest: {digest.hexdigest()[:16]}.")
     print(f"CPU: {time.process_time():.0f} s.", file=sys.stderr)
     return 1 if failed else 0
 

@@ -25,10 +25,28 @@ def create(world):
         networks=networks,
         fixed_ips=(ip_address(f"10.0.0.{random.randint(2, 4)}"),) if fixed else (),
     )
-    label = f"create {order.min_count} to {most} of {order.flavor_id} in group {order.group_id}"
+    _order(world, order)
+
+
+def create_so_many(world, count, group_id, flavor=None):
+    order = Order(
+        caller=world.caller(),
+        name="vm",
+        flavor_id=(flavor or world.random.choice((FLAVORS[0], *FLAVORS))).id,
+        image_id=IMAGES[0].id,
+        max_count=count,
+        group_id=group_id,
+    )
+    return _order(world, order)
+
+
+def _order(world, order):
+    count = f"{order.min_count} to {order.max_count}"
+    label = f"create {count} of {order.flavor_id} in group {order.group_id}"
     answer = world.request(label, lambda workflows: workflows.create(order))
-    if not isinstance(answer, HostlerError):
-        world.created += [server.id for server in answer]
+    ids = [] if isinstance(answer, HostlerError) else [server.id for server in answer]
+    world.created += ids
+    return ids
 
 
 def delete(world):
@@ -70,6 +88,11 @@ def rebuild(world):
 
 def one_of(world, condition):
     found = world.rows(f"SELECT id FROM servers WHERE {condition} ORDER BY id")
+    return world.random.choice(found)[0] if found else None
+
+
+def await_one(world, condition):
+    found = world.await_rows(f"SELECT id FROM servers WHERE {condition} ORDER BY id")
     return world.random.choice(found)[0] if found else None
 
 

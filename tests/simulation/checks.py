@@ -10,7 +10,7 @@ from hostler.ledger import servers
 from hostler.model.groups import Policy, Scope
 from hostler.model.guests import Power
 from hostler.model.servers import State
-from tests.simulation import lease_checks
+from tests.simulation import lease_checks, move_checks
 from tests.simulation.setting import GROUPS
 
 _HARD_GROUPS = {group.id: group for group in GROUPS if group.policy.hard}
@@ -75,6 +75,8 @@ def groups_hold(world):
 
 
 def books_balance(world):
+    if move_checks.moving(world):
+        return
     yield from (each.message for each in _audit(world) if each.code not in _MAY_LAG)
 
 
@@ -134,7 +136,9 @@ def requests_were_served(world):
 
 
 def audit_is_clean(world):
-    yield from (f"{each.code}: {each.message}" for each in _audit(world))
+    for each in _audit(world):
+        if each.code != "affinity-broken" or not world.excused:
+            yield f"{each.code}: {each.message}"
 
 
 def _audit(world):
@@ -149,19 +153,32 @@ def _by_name(*checks):
 
 
 # After every commit, and every change to a guest.
-ALWAYS = _by_name(no_guest_twice, guests_are_claimed, no_overcommit, groups_hold)
-# With those, in the seeds that have leases. The first reads them for the rest.
-ALWAYS_OF_LEASES = _by_name(
-    lease_checks.terms_are_kept,
-    lease_checks.no_instant_is_overcommitted,
-    lease_checks.all_or_none,
-    lease_checks.running_guests_hold_their_room,
-)
+_PLAIN = (no_guest_twice, guests_are_claimed, no_overcommit, groups_hold)
+ALWAYS = {
+    "plain": _by_name(*_PLAIN),
+    "leases": _by_name(
+        *_PLAIN,
+        lease_checks.terms_are_kept,  # reads the leases for the rest
+        lease_checks.no_instant_is_overcommitted,
+        lease_checks.all_or_none,
+        lease_checks.running_guests_hold_their_room,
+    ),
+    "moves": _by_name(
+        move_checks.the_only_copy_is_kept,
+        move_checks.no_guest_runs_twice,
+        guests_are_claimed,
+        no_overcommit,
+        move_checks.claims_are_on_the_ends,
+        move_checks.guests_fit_their_claims,
+        move_checks.groups_hold,
+    ),
+}
 # Too costly for that: at the moment when the faults stop.
 AFTER_THE_STORM = _by_name(books_balance)
 # The run goes on until all of these hold at once, and fails if that takes too long.
 EVENTUALLY = _by_name(
     tasks_end,
+    move_checks.moves_end,
     hosts_are_up,
     ledger_knows_the_guests,
     servers_show_their_guests,
@@ -170,3 +187,8 @@ EVENTUALLY = _by_name(
 )
 # Then.
 AT_REST = _by_name(requests_were_served, lease_checks.cancels_were_served, audit_is_clean)
+AT_REST_AFTER_MOVES = _by_name(
+    move_checks.nothing_else_is_held,
+    move_checks.guests_are_as_shown,
+    move_checks.moves_did_as_they_say,
+)

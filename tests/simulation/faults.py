@@ -1,5 +1,6 @@
 """What goes wrong. A fault is a task of its own, which ends what it began."""
 
+from hostler.model.errors import Conflict
 from hostler.model.guests import Power
 from tests.simulation.kernel import Wakeup
 
@@ -41,27 +42,30 @@ def reboot(world):
             hypervisor.going_down = True
             hypervisor.power_off()
         world.sleep(0, 10)
-    _cut_power(world, node)
+    cut_power(world, node)
     world.sleep(1, 25)
-    _restore_power(node)
+    restore_power(node)
 
 
 def fence(world):
     """A machine dies, is forced down, and comes back before or after that is lifted."""
     node = world.random.choice(world.agents)
-    _cut_power(world, node)
-    host = world.random.choice(list(node.hypervisors))
-    _force_down(world, host, True)
-    world.kernel.after(world.kernel.disturb(world.random.uniform(1, 20)), _restore_power, node)
+    cut_power(world, node)
+    force_down_for_a_while(world, node, world.random.choice(list(node.hypervisors)))
+
+
+def force_down_for_a_while(world, node, host):
+    force_down(world, host, True)
+    world.kernel.after(world.kernel.disturb(world.random.uniform(1, 20)), restore_power, node)
     world.sleep(1, 20)
-    _force_down(world, host, False)
+    force_down(world, host, False)
 
 
 def force_down_a_living_host(world):
     host = world.random.choice(list(world.hypervisors))
-    _force_down(world, host, True)
+    force_down(world, host, True)
     world.sleep(1, 20)
-    _force_down(world, host, False)
+    force_down(world, host, False)
 
 
 def blackout(world):
@@ -83,8 +87,13 @@ def guest_changes_power(world):
     world.sleep(0, 12)
     for hypervisor, server_id in guests:
         # A guest that is started by hand as its lease is suspended takes room that nobody gave it.
-        leased = world.rows("SELECT 1 FROM servers WHERE id = ? AND lease_id NOT NULL", server_id)
-        if server_id in hypervisor.domains and not leased and world.kernel.chance(0.7):
+        # A copy that a move has left, or will leave, would run beside the real one.
+        is_free = hypervisor.powered and world.rows(
+            "SELECT 1 FROM servers JOIN hosts ON hosts.name = host WHERE servers.id = ? "
+            "AND host = ? AND lease_id IS NULL AND move IS NULL AND NOT forced_down",
+            *(server_id, hypervisor.name),
+        )
+        if server_id in hypervisor.domains and is_free and world.kernel.chance(0.7):
             hypervisor.set_power(server_id, Power.RUNNING)
 
 
@@ -113,24 +122,27 @@ def _cut_off(world, nodes):
         world.network.reconnect(node.name)
 
 
-def _cut_power(world, node):
-    def strike():
-        node.kill()
-        for hypervisor in node.hypervisors.values():
-            hypervisor.power_off()
-
-    _at_some_step(world, node, strike)
+def cut_power(world, node):
+    _at_some_step(world, node, lambda: power_off(node))
 
 
-def _restore_power(node):
+def power_off(node):
+    node.kill()
+    for hypervisor in node.hypervisors.values():
+        hypervisor.powered = False
+        hypervisor.power_off()
+
+
+def restore_power(node):
     for hypervisor in node.hypervisors.values():
         hypervisor.boot()
     node.revive()
 
 
-def _force_down(world, host, forced):
+def force_down(world, host, forced):
     label = f"{'force-down' if forced else 'force-up'} {host}"
-    world.insist(label, lambda workflows: workflows.set_forced_down(host, forced))
+    while isinstance(world.insist(label, lambda w: w.set_forced_down(host, forced)), Conflict):
+        world.sleep(1, 3)  # for its evacuations
 
 
 # Each with how often it is chosen.

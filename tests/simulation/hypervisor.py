@@ -25,9 +25,10 @@ class Journal:
 class Hypervisor(Driver):
     """A change takes time, and may fail or be cut short half done, as a real one may."""
 
-    def __init__(self, kernel, name, inventory, after_change):
-        self.name, self._kernel, self._inventory = name, kernel, inventory
-        self._after_change = after_change
+    def __init__(self, world, name, inventory):
+        self.name, self._world, self._inventory = name, world, inventory
+        self._kernel, self._disks = world.kernel, world.disks
+        self.shelf, self.powered = inventory.storage or name, True
         self.domains, self.specs = {}, {}  # by server id
         self.failure_chance = self.slow_chance = 0.0
         self.going_down, self._boots = False, 1
@@ -62,18 +63,16 @@ class Hypervisor(Driver):
 
     def rebuild(self, server_id, generation, spec, running):
         self._begin(server_id, generation)
-        if spec.fit:
-            fits = {id_: s.fit for id_, s in self.specs.items() if s.fit and id_ != server_id}
-            check_room(self._inventory, spec.fit, fits)
-        self.specs[server_id] = spec
-        earlier = self.domains.get(server_id)
-        self._put(server_id, Guest(Power.OFF, earlier.generation if earlier else 0))
+        self._check_room(server_id, spec)
+        self._disks.make(self.shelf, server_id)
+        self._define(server_id, spec)
         self._work()
         self._complete(server_id, generation, Power.RUNNING if running else Power.OFF)
 
     def destroy(self, server_id):
         self._work()
         self.specs.pop(server_id, None)
+        self._disks.remove(self.shelf, server_id)
         self._put(server_id, None)
 
     def start(self, server_id, generation):
@@ -108,8 +107,19 @@ class Hypervisor(Driver):
                 self.set_power(server_id, Power.OFF)
 
     def boot(self):
-        self.going_down = False
+        self.going_down, self.powered = False, True
         self._boots += 1
+
+    def _check_room(self, server_id, spec):
+        if spec.fit:
+            fits = {id_: s.fit for id_, s in self.specs.items() if s.fit and id_ != server_id}
+            check_room(self._inventory, spec.fit, fits)
+
+    def _define(self, server_id, spec):
+        self._check_room(server_id, spec)
+        self.specs[server_id] = spec
+        earlier = self.domains.get(server_id)
+        self._put(server_id, Guest(Power.OFF, earlier.generation if earlier else 0))
 
     def _power(self, server_id):
         if server_id not in self.domains:
@@ -142,9 +152,11 @@ class Hypervisor(Driver):
     def _put(self, server_id, guest):
         if guest:
             self.domains[server_id] = guest
+            if guest.power is Power.RUNNING:
+                self._disks.write(self.shelf, server_id)
         else:
             self.domains.pop(server_id, None)
         self._kernel.note(
             self.name, f"has {server_id} as", guest and (guest.power.value, guest.generation)
         )
-        self._after_change()
+        self._world.check()

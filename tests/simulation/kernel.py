@@ -26,6 +26,7 @@ class Kernel:
         self.lag_chance = 0.0  # that one task stands still at a step, while others go on
         self.disturbed_until = EPOCH
         self.processes = {}  # the living, as keys
+        self.readers = []  # each is given every line of the trace
         self.home = getcurrent()
         self._agenda, self._order = [], itertools.count()
         self._digest, self._echo = hashlib.sha256(), echo
@@ -56,6 +57,8 @@ class Kernel:
         self._digest.update(line.encode())
         if self._echo:
             self._echo(line)
+        for read in self.readers:
+            read(line)
 
     def digest(self):
         return self._digest.hexdigest()[:16]

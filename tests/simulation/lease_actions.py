@@ -29,7 +29,7 @@ def crowd_out(world):
     _submit(world, Terms(kind=kind, duration=duration, preemptible=True), LARGE, 2)
     if world.kernel.chance(0.8):  # only a guest that has been built can be suspended
         building = "SELECT reservation_id FROM servers WHERE state = 'building'"
-        _await_a_server(
+        actions.await_one(
             world, f"state = 'active' AND lease_id NOT NULL AND reservation_id NOT IN ({building})"
         )
     start = world.kernel.now + random.uniform(3, 8)
@@ -42,20 +42,12 @@ def crowd_out(world):
 def _meddle(world, state):
     """A preemption is soon over, so a request must lie in wait to meet one."""
     members = f"holds_quota AND lease_id IN (SELECT id FROM leases WHERE state = '{state}')"
-    if server_id := _await_a_server(world, members):
+    if server_id := actions.await_one(world, members):
         world.sleep(0, world.random.choice((0.1, 8)))
         if world.kernel.chance(0.8):
             actions.destroy(world, server_id)
         else:
             actions.act(world, server_id, Verb.HARD_REBOOT)
-
-
-def _await_a_server(world, condition):
-    for _ in range(50):
-        if server_id := actions.one_of(world, condition):
-            return server_id
-        world.sleep(0.1, 0.3)
-    return None
 
 
 def cancel(world):

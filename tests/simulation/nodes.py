@@ -15,6 +15,7 @@ from hostler.rpc import scheduler as scheduler_rpc
 from hostler.rpc.conductor import ConductorClient
 from hostler.runtime.batcher import Batcher
 from scheduler.placer import MOST_SERVERS, Placer
+from tests.simulation import coverage
 from tests.simulation.hypervisor import Journal
 from tests.simulation.kernel import Process, Violation
 from tests.simulation.network import Link
@@ -37,12 +38,15 @@ class Node:
     def kill(self):
         """It stays dead until each kill has had its `revive`."""
         self._kills += 1
-        self.world.kernel.note(self.name, "dies")
+        if self.process.alive:
+            coverage.count(self.world, self)
         self.process.crash()
+        self.world.kernel.note(self.name, "dies")
 
     def revive(self):
         self._kills -= 1
         if not self._kills:
+            coverage.count(self.world, self, returns=True)
             self.start()
 
 
@@ -83,6 +87,7 @@ class SchedulerNode(Node):
 
         calls = Batcher("placer", answer, MOST_SERVERS)
         surveyor = placer.surveyor()
+        surveyor._proposing, surveyor._surveying = TaskLock(), TaskLock()
         scheduler_rpc.listen(
             bus,
             *(place, placer.rehearse, placer.vet, placer.leases.serve, placer.leases.inquire),

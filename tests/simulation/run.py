@@ -8,7 +8,18 @@ from typing import NamedTuple
 from unittest import mock
 
 from hostler.runtime import health
-from tests.simulation import actions, checks, faults, lease_actions, lease_checks, setting, threads
+from tests.simulation import (
+    actions,
+    checks,
+    faults,
+    lease_actions,
+    lease_checks,
+    move_actions,
+    move_faults,
+    setting,
+    threads,
+    tours,
+)
 from tests.simulation.kernel import Kernel, Violation
 from tests.simulation.world import World
 
@@ -20,37 +31,64 @@ MOST_FAULTS = 4
 _LOGGERS = ("conductor", "scheduler", "compute_agent", "hostler")
 
 
+# What users do and what goes wrong, in turn from seed to seed.
+THEMES = {
+    "plain": (actions, faults.FAULTS),
+    "leases": (lease_actions, faults.FAULTS),
+    "moves": (move_actions, move_faults.FAULTS),
+}
+
+
 class Run(NamedTuple):
-    seed: int
+    sort: str  # "seed" or "tour"
+    number: int
     digest: str  # of the whole trace
     seen: Counter
+    crashes: Counter
     check: str | None = None  # the one that failed
     failure: str | None = None
 
     def report(self, without=None):
         flag = f" --without {without}" if without else ""
         return (
-            f"Seed {self.seed} failed. {self.failure}\n"
-            f"Replay it with: python -m tests.simulation --seed {self.seed}{flag}"
+            f"{self.sort.capitalize()} {self.number} failed. {self.failure}\n"
+            f"Replay it with: python -m tests.simulation --{self.sort} {self.number}{flag}"
         )
 
 
-def has_leases(seed):
-    """Such a run costs as much as three others."""
-    return seed % 3 == 1
+def theme_of(seed):
+    return list(THEMES)[seed % len(THEMES)]
 
 
 def simulate(seed, echo=None):
     """`echo` is given each line of the trace."""
-    kernel = Kernel(seed, echo)
+    theme = theme_of(seed)
+    return _run("seed", seed, echo, lambda w: _storm(w, *THEMES[theme]), theme)
+
+
+def tour(number, echo=None):
+    route = tours.numbered(number)
+
+    def begin(world):
+        world.kernel.note("outside", "begins", route)
+        world.outside.spawn(tours.go, world, route)
+
+    return _run("tour", number, echo, begin, "moves", route.storage)
+
+
+def _run(sort, number, echo, trouble, theme, storage=None):
+    kernel = Kernel(number, echo)
     with setting.storage().undone(), _product_in_steps():
-        world = World(kernel, has_leases(seed))
+        world = World(kernel, theme, storage)
         check = failure = None
         try:
-            _storm(world, lease_actions if has_leases(seed) else actions)
-            _require(world, checks.AFTER_THE_STORM)
+            world.start()
+            kernel.run(1)
+            trouble(world)
             _settle(world)
             _require(world, checks.AT_REST)
+            if theme == "moves":
+                _require(world, checks.AT_REST_AFTER_MOVES)
             _count_endings(world)
             _drain(world)
         except Violation as violation:
@@ -58,14 +96,13 @@ def simulate(seed, echo=None):
         except Exception:
             check, failure = "no unexpected error", traceback.format_exc()
         finally:
+            kernel.readers.clear()
             kernel.close()
-    return Run(seed, kernel.digest(), world.seen, check, failure)
+    return Run(sort, number, kernel.digest(), world.seen, world.crashes, check, failure)
 
 
-def _storm(world, users):
+def _storm(world, users, mishaps):
     kernel, random = world.kernel, world.random
-    world.start()
-    kernel.run(1)
     for owners, name, most in faults.HAZARDS:
         chance = random.uniform(0, most) if kernel.chance(0.6) else 0.0
         for owner in owners(world):
@@ -77,7 +114,7 @@ def _storm(world, users):
         kernel.after(moment, _begin, world, task)
     for table, count in (
         (users.ACTIONS, random.randint(MOST_ACTIONS // 2, MOST_ACTIONS)),
-        (faults.FAULTS, random.randint(1, MOST_FAULTS)),
+        (mishaps, random.randint(1, MOST_FAULTS)),
     ):
         for task in random.choices(list(table), list(table.values()), k=count):
             # Races need things to happen close together.
@@ -90,6 +127,7 @@ def _storm(world, users):
         for owner in owners(world):
             setattr(owner, name, 0.0)
     kernel.note("outside", "begins no more faults")
+    _require(world, checks.AFTER_THE_STORM)
 
 
 def _begin(world, task):

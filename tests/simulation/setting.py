@@ -3,6 +3,8 @@
 from functools import cache
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from hostler import conf
 from hostler.ledger import flavors, groups, images
 from hostler.ledger.session import Transaction
@@ -47,6 +49,25 @@ FLEET = {
     "agent-1": {"host-1": _two_cells("r1"), "host-2": values.inventory(4, 4096, rack="r1")},
     "agent-2": {"host-3": _two_cells("r2")},
 }
+# The hosts that share their storage, in the seeds that have moves.
+SHARING = {
+    "local": (),
+    "shared": ("host-1", "host-2", "host-3", "host-4"),
+    "mixed": ("host-1", "host-3"),
+}
+
+
+def fleet_for_moves(storage):
+    """One more machine, so that there is a choice of destinations when one is lost."""
+    fleet = FLEET | {"agent-3": {"host-4": _two_cells("r3")}}
+    return {
+        agent: {
+            host: replace(has, storage="nfs") if host in SHARING[storage] else has
+            for host, has in hosts.items()
+        }
+        for agent, hosts in fleet.items()
+    }
+
 
 # Short enough that every timeout can pass within a run.
 _OPTIONS = {
@@ -56,7 +77,9 @@ _OPTIONS = {
         "service_down_time": 20,
         "rpc_response_timeout": 4,
         "instance_build_timeout": 25,
+        "allow_resize_to_same_host": True,
     },
+    "moves": {"live_migration_timeout": 15, "copy_timeout": 25, "drain_patience": 10},
     "conductor": {"resend_interval": 8},
     "compute": {"group_check_timeout": 10, "max_concurrent_builds": 2},
     "leases": {"suspend_rate": 2048, "head_patience": 15},

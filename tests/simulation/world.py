@@ -2,23 +2,32 @@
 
 from collections import Counter
 
+from hostler.ledger import hosts
 from hostler.model.callers import Caller
 from hostler.model.errors import HostlerError, Unavailable
 from tests.simulation import checks, setting
 from tests.simulation.database import Database, open_ledger
-from tests.simulation.hypervisor import Hypervisor
+from tests.simulation.disks import Disks
 from tests.simulation.kernel import Process, Violation, Wakeup
+from tests.simulation.moving_hypervisor import MovingHypervisor
 from tests.simulation.network import Network
 from tests.simulation.nodes import AgentNode, ConductorNode, SchedulerNode
 
 
 class World:
-    def __init__(self, kernel, has_leases):
+    def __init__(self, kernel, theme, storage=None):
+        """Only a tour names its storage."""
         self.kernel, self.random = kernel, kernel.random
-        self._invariants = checks.ALWAYS | (checks.ALWAYS_OF_LEASES if has_leases else {})
+        self._invariants = checks.ALWAYS[theme]
+        self.touring = storage is not None
         self.seen = Counter()  # what the run has exercised
+        self.crashes = Counter()  # by `coverage.Cell`
         weights = [weight for weight, _ in setting.VARIANTS.values()]
         [self.variant] = self.random.choices(list(setting.VARIANTS), weights)
+        fleet = setting.FLEET
+        if theme == "moves":
+            self.variant = "defaults"
+            fleet = setting.fleet_for_moves(storage or self.random.choice(list(setting.SHARING)))
         self.conf, self.rules = setting.setting_of(self.variant)
         self.network = Network(kernel, self.seen)
         self.database = Database(kernel, setting.storage(), self.check)
@@ -27,10 +36,15 @@ class World:
         self.created, self.deleted = [], []  # the servers of the requests that were accepted
         self.cancelled = []  # likewise, leases
         self.leases, self.lease_rows = {}, []  # as the last check saw them
+        self.moving, self.move_rows = {}, []  # likewise, the servers that move
+        self.restless = set()  # servers whose live migrations never converge
+        self.absent = []  # a list for each machine that was lost, which holds it until its return
+        self.excused = set()  # affinity groups that a lost host or a failed return has parted
+        self.disks = Disks()
 
         self.hypervisors, self.agents = {}, []
-        for name, hosts in setting.FLEET.items():
-            served = {h: Hypervisor(kernel, h, has, self.check) for h, has in hosts.items()}
+        for name, has_by_host in fleet.items():
+            served = {h: MovingHypervisor(self, h, has) for h, has in has_by_host.items()}
             self.hypervisors |= served
             self.agents.append(AgentNode(self, name, served))
         self.conductors = [ConductorNode(self, f"conductor-{n + 1}") for n in self._one_or_two()]
@@ -50,6 +64,20 @@ class World:
 
     def rows(self, query, *parameters):
         return self.database.storage.raw.execute(query, parameters).fetchall()
+
+    def await_rows(self, query):
+        """Gives up after about ten seconds."""
+        for _ in range(50):
+            if found := self.rows(query):
+                break
+            self.sleep(0.1, 0.3)
+        return found
+
+    def agent_of(self, host):
+        return next(node for node in self.agents if host in node.hypervisors)
+
+    def enable(self, host):
+        self.ledger.write(lambda tx: hosts.set_disabled(tx, host, False, None))
 
     def sleep(self, least, most):
         self.outside.sleep(self.random.uniform(least, most))
@@ -87,8 +115,9 @@ class World:
         return answer
 
     def insist(self, label, handle):
-        while isinstance(self.request(label, handle), Unavailable):
+        while isinstance(answer := self.request(label, handle), Unavailable):
             self.sleep(1, 3)
+        return answer
 
     def _one_or_two(self):
         return range(self.random.randint(1, 2))

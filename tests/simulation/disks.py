@@ -1,0 +1,41 @@
+"""Guests' disks. Each has an identity, so that a lost or outdated copy is noticed."""
+
+import itertools
+from collections import defaultdict
+from typing import NamedTuple
+
+from tests.simulation.kernel import Violation
+
+
+class Disk(NamedTuple):
+    identity: int  # new with each disk that is made from an image; a copy keeps it
+    version: int = 0  # rises whenever a guest runs on it
+
+
+class Disks:
+    """The whole fleet's. A shelf is a host's own storage, or that which several share."""
+
+    def __init__(self):
+        self.shelves = defaultdict(dict)  # each by server id; a copy is here only once it is whole
+        self.newest = {}  # by server id, what its owner expects to find
+        self._identities = itertools.count(1)
+
+    def make(self, shelf, server_id):
+        self.shelves[shelf][server_id] = self.newest[server_id] = Disk(next(self._identities))
+
+    def copy(self, server_id, source, destination):
+        self.shelves[destination][server_id] = self.shelves[source][server_id]
+
+    def go_back(self, shelf, server_id):
+        """A revert gives up what was written since the copy, or a failed evacuation its disk."""
+        self.newest[server_id] = self.shelves[shelf][server_id]
+
+    def write(self, shelf, server_id):
+        disk, newest = self.shelves[shelf].get(server_id), self.newest[server_id]
+        if disk is None or (disk.identity == newest.identity and disk != newest):
+            raise Violation("guests run on their newest disk", f"{server_id} has {disk} on {shelf}")
+        written = Disk(disk.identity, disk.version + 1)
+        self.shelves[shelf][server_id] = self.newest[server_id] = written
+
+    def remove(self, shelf, server_id):
+        self.shelves[shelf].pop(server_id, None)

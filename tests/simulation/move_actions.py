@@ -1,0 +1,185 @@
+"""What users and operators do in the seeds that have moves. Each sees its move to the end."""
+
+from hostler.model.moves import MoveKind, Wish
+from hostler.model.plans import Goal
+from hostler.model.servers import State, Task
+from tests.simulation import actions, faults
+from tests.simulation.move_checks import moving
+from tests.simulation.setting import FLAVORS
+
+IDLE = "state IN ('active', 'stopped') AND task IS NULL"
+RUNNING = "state = 'active' AND task IS NULL"
+
+
+def migrate(world):
+    if server_id := actions.await_one(world, IDLE):
+        move_cold(world, server_id, Wish(kind=MoveKind.COLD, host=_any_host(world)))
+
+
+def resize(world):
+    if server_id := actions.await_one(world, IDLE):
+        host = host_of(world, server_id) if world.kernel.chance(0.3) else None
+        flavor_id = world.random.choice(FLAVORS).id
+        move_cold(world, server_id, Wish(kind=MoveKind.RESIZE, flavor_id=flavor_id, host=host))
+
+
+def live_migrate(world):
+    if server_id := actions.await_one(world, RUNNING):
+        chance = world.kernel.chance
+        abort_after = world.random.uniform(0, 6) if chance(0.4) else None
+        move_live(world, server_id, _any_host(world), chance(0.3), abort_after)
+
+
+def evacuate(world):
+    if server_id := actions.await_one(world, "launched_at NOT NULL AND host NOT NULL"):
+        host = host_of(world, server_id)
+        if move := world.kernel.chance(0.5) and _any_move(world):
+            host = world.random.choice(move.ends)
+        lose(world, host, world.random.choice((evacuate_each, drain_host)))
+
+
+def drain(world):
+    in_unit = " AND group_id = 'together'" * world.kernel.chance(0.5)
+    if server_id := actions.await_one(world, IDLE + in_unit):
+        drain_host(world, host_of(world, server_id))
+
+
+def rebalance(world):
+    if actions.await_one(world, IDLE):
+        even_out(world, world.random.choice((Goal.SPREAD, Goal.PACK)))
+
+
+def cancel_a_plan(world):
+    if found := world.await_rows("SELECT id FROM plans WHERE closed_at IS NULL ORDER BY id"):
+        world.sleep(0, 6)
+        world.request("cancel-plan", lambda workflows: workflows.plans.cancel(found[0][0]))
+
+
+def delete_a_mover(world):
+    if server_id := actions.await_one(world, "move NOT NULL"):
+        world.sleep(0, 8)
+        actions.destroy(world, server_id)
+
+
+def create_a_few(world):
+    group_id = world.random.choice((None, "together", "together", "apart"))
+    actions.create_so_many(world, world.random.randint(2, 3), group_id)
+
+
+def move_cold(world, server_id, wish, revert=None):
+    _begin(world, server_id, wish)
+    while server := moving(world).get(server_id):
+        if server.state is State.RESIZED and not server.task:
+            world.sleep(0, 3)
+            _decide(world, server_id, world.kernel.chance(0.5) if revert is None else revert)
+        world.sleep(0.5, 1)
+
+
+def move_live(world, server_id, host=None, restless=False, abort_after=None):
+    """The wait before an abort runs from the end of its scheduling."""
+    if restless:
+        world.restless.add(server_id)
+    _begin(world, server_id, Wish(kind=MoveKind.LIVE, host=host))
+    if abort_after is not None:
+        early = (Task.MOVE_SCHEDULING, *(Task.PREPARING,) * restless)
+        while (server := moving(world).get(server_id)) and server.task in early:
+            world.sleep(0.1, 0.3)
+        world.sleep(abort_after, abort_after)
+        if server:
+            caller, uuid = world.caller(), server.move.uuid
+            world.insist(f"abort {server_id}", lambda w: w.moves.abort(caller, server_id, uuid))
+    _await_end(world, server_id)
+    world.restless.discard(server_id)
+
+
+def lose(world, host, rescue):
+    """A machine dies and is forced down. It returns during the rescue or after it."""
+    node = world.agent_of(host)
+    faults.cut_power(world, node)
+    for each in node.hypervisors:
+        faults.force_down(world, each, True)
+    world.absent.append(absence := [node])
+    if not world.touring and world.kernel.chance(0.5):
+        world.kernel.after(world.random.uniform(0, 10), come_back, absence)
+    rescue(world, host)
+    come_back(absence)
+    world.sleep(0, 5)
+    for each in node.hypervisors:
+        faults.force_down(world, each, False)
+
+
+def come_back(absence):
+    if absence:
+        faults.restore_power(absence.pop())
+
+
+def evacuate_each(world, host):
+    ids = [id_ for (id_,) in world.rows("SELECT id FROM servers WHERE host = ? ORDER BY id", host)]
+    for server_id in ids:
+        _begin(world, server_id, Wish(kind=MoveKind.EVACUATION, stay_off=world.kernel.chance(0.3)))
+    for server_id in ids:
+        _await_end(world, server_id, patience=30)
+
+
+def drain_host(world, host):
+    caller = world.caller()
+    world.request(f"drain {host}", lambda workflows: workflows.plans.drain(caller, host, False))
+    _await_plans(world)
+    world.enable(host)
+
+
+def even_out(world, goal):
+    caller = world.caller()
+    world.request(f"rebalance {goal}", lambda w: w.plans.rebalance(caller, False, goal, 3))
+    _await_plans(world)
+
+
+def host_of(world, server_id):
+    return world.rows("SELECT host FROM servers WHERE id = ?", server_id)[0][0]
+
+
+def _any_host(world):
+    return world.random.choice(list(world.hypervisors)) if world.kernel.chance(0.2) else None
+
+
+def _any_move(world):
+    servers = list(moving(world).values())
+    return world.random.choice(servers).move if servers else None
+
+
+def _begin(world, server_id, wish):
+    caller = world.caller()
+    world.request(f"{wish.kind} {server_id}", lambda w: w.moves.begin(caller, server_id, wish))
+
+
+def _decide(world, server_id, revert):
+    caller, verb = world.caller(), "revert" if revert else "confirm"
+    world.request(f"{verb} {server_id}", lambda w: getattr(w.moves, verb)(caller, server_id))
+
+
+def _await_end(world, server_id, patience=float("inf")):
+    deadline = world.kernel.now + patience
+    while server_id in moving(world) and world.kernel.now < deadline:
+        world.sleep(0.5, 1)
+
+
+def _await_plans(world):
+    while world.rows("SELECT 1 FROM plans WHERE closed_at IS NULL"):
+        world.sleep(0.5, 1)
+
+
+# Each with how often it is chosen.
+ACTIONS = {
+    migrate: 2,
+    resize: 2.5,
+    live_migrate: 3,
+    evacuate: 1.5,
+    drain: 2,
+    rebalance: 1,
+    cancel_a_plan: 0.3,
+    delete_a_mover: 1,
+    actions.create: 1,
+    actions.change_power: 1,
+    actions.rebuild: 0.3,
+}
+OPENINGS = {create_a_few: 2, actions.create: 1}

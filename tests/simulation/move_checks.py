@@ -1,0 +1,165 @@
+"""What must hold of moves. As in `checks`, each yields a message for each breach."""
+
+from collections import defaultdict
+
+from hostler.ledger import moves, servers
+from hostler.ledger.session import Reader
+from hostler.model.groups import Policy
+from hostler.model.guests import Power
+from hostler.model.moves import SUCCEEDED, MoveKind, MoveStatus
+from hostler.model.servers import State
+from tests.simulation.setting import GROUPS
+
+_WITH_DISKS = (
+    "host IS NOT NULL AND launched_at IS NOT NULL AND state != 'building' "
+    "AND coalesce(task, '') NOT IN ('deleting', 'withdrawing', 'abandoning') "
+    "AND id NOT IN (SELECT server_id FROM events WHERE step IN ('deleting', 'withdrawing'))"
+)
+
+
+def moving(world):
+    """The servers with an open move. Most commits change none, so they are seldom decoded."""
+    rows = world.rows("SELECT id, task, generation, move FROM servers WHERE move IS NOT NULL")
+    if rows != world.move_rows:
+        found = servers.get_many(
+            Reader(world.database.storage.connection), [row[0] for row in rows]
+        )
+        world.move_rows, world.moving = rows, dict(sorted(found.items()))
+    return world.moving
+
+
+def the_only_copy_is_kept(world):
+    """It is on the server's host, or a live migration has just taken it to the destination."""
+    shelves = world.disks.shelves
+    for server_id, host in world.rows(f"SELECT id, host FROM servers WHERE {_WITH_DISKS}"):
+        move = (server := moving(world).get(server_id)) and server.move
+        live = move and move.wish.kind is MoveKind.LIVE and move.destination
+        ends = [world.hypervisors[each] for each in (host, live or host)]
+        if not any(server_id in end.domains and server_id in shelves[end.shelf] for end in ends):
+            yield f"{server_id} has lost its guest or its disk on {host}"
+
+
+def no_guest_runs_twice(world):
+    running = {}
+    for host, hypervisor in world.hypervisors.items():
+        for server_id, guest in hypervisor.domains.items():
+            if guest.power is Power.RUNNING and running.setdefault(server_id, host) != host:
+                yield f"{server_id} runs on {running[server_id]} and on {host}"
+
+
+def claims_are_on_the_ends(world):
+    for server_id, host in world.rows(
+        "SELECT id, claims.host FROM claims JOIN servers ON id = server_id "
+        "WHERE claims.host IS NOT servers.host"
+    ):
+        move = (server := moving(world).get(server_id)) and server.move
+        if not move or host not in (move.source, move.destination):
+            yield f"{server_id} has a claim on {host}, and no move from or to it"
+
+
+def guests_fit_their_claims(world):
+    for server_id, host, memory_mb in world.rows("SELECT server_id, host, memory_mb FROM claims"):
+        hypervisor = world.hypervisors[host]
+        guest, spec = hypervisor.domains.get(server_id), hypervisor.specs.get(server_id)
+        if guest and guest.power is Power.RUNNING and not spec.fit and spec.memory_mb > memory_mb:
+            yield f"{server_id} runs with {spec.memory_mb} MiB on {host}, and claims {memory_mb}"
+
+
+def groups_hold(world):
+    """A server that moves counts on both ends, and an affinity group always has a common host."""
+    _excuse(world)
+    places = defaultdict(lambda: defaultdict(set))
+    for group_id, server_id, host in world.rows(
+        "SELECT group_id, id, claims.host FROM claims JOIN servers ON id = server_id "
+        "WHERE group_id IS NOT NULL AND coalesce(task, '') != 'deleting' ORDER BY id"
+    ):
+        by_rack = group_id == "racks-apart"
+        places[group_id][server_id].add(
+            world.hypervisors[host].inventory().rack if by_rack else host
+        )
+    for group in GROUPS:
+        if len(members := list(places[group.id].values())) < 2 or not group.policy.hard:
+            continue
+        if group.policy is Policy.AFFINITY:
+            holds = group.id in world.excused or set.intersection(*members)
+        else:
+            holds = sum(map(len, members)) == len(set.union(*members))
+        if not holds:
+            yield f"the {group.policy} group {group.id} has members in {list(map(sorted, members))}"
+
+
+def _excuse(world):
+    for server in moving(world).values():
+        move = server.move
+        if server.group_id == "together":
+            lost = {name for (name,) in world.rows("SELECT name FROM hosts WHERE forced_down")}
+            if lost.intersection(move.ends) or (move.returning and (move.fault or move.failures)):
+                world.excused.add(server.group_id)
+
+
+def moves_end(world):
+    yield from (f"{id_} is still in a move" for id_ in moving(world))
+    for uuid, status in world.rows("SELECT uuid, status FROM moves WHERE ended_at IS NULL"):
+        yield f"the move {uuid} is still {status}"
+    for (plan_id,) in world.rows("SELECT id FROM plans WHERE closed_at IS NULL"):
+        yield f"the plan {plan_id} has not ended"
+
+
+def nothing_else_is_held(world):
+    """No stale guest, no draft, no migration and no disk but those of each server's host."""
+    homes = dict(world.rows("SELECT id, host FROM servers WHERE host IS NOT NULL"))
+    for host, hypervisor in world.hypervisors.items():
+        stale = [id_ for id_ in hypervisor.domains if homes.get(id_) != host]
+        for server_id in (*stale, *hypervisor.migrations):
+            yield f"{host} still has a guest or a migration of {server_id}"
+        for server_id in hypervisor.drafts:
+            if homes.get(server_id) != host:
+                yield f"{host} still has a draft of {server_id}"
+    for shelf, disks in world.disks.shelves.items():
+        for server_id in disks:
+            if server_id not in homes or world.hypervisors[homes[server_id]].shelf != shelf:
+                yield f"{shelf} still has a disk of {server_id}"
+
+
+def guests_are_as_shown(world):
+    ids = [id_ for (id_,) in world.rows(f"SELECT id FROM servers WHERE {_WITH_DISKS}")]
+    for server in servers.get_many(Reader(world.database.storage.connection), ids).values():
+        if server.state not in (State.ACTIVE, State.STOPPED):
+            continue
+        hypervisor, flavor = world.hypervisors[server.host], server.spec.flavor
+        spec = hypervisor.specs[server.id]
+        if (spec.vcpus, spec.memory_mb) != (flavor.vcpus, flavor.memory_mb):
+            yield f"{server.id} shows the flavor {flavor.id}, and its guest is {spec}"
+        disk, newest = (
+            world.disks.shelves[hypervisor.shelf][server.id],
+            world.disks.newest[server.id],
+        )
+        if disk.identity == newest.identity and disk != newest:
+            yield f"{server.id} is left with {disk}, and last wrote to {newest}"
+
+
+def moves_did_as_they_say(world):
+    """So a move that failed has left its guest where it was, and with the flavor that it had."""
+    db = Reader(world.database.storage.connection)
+    found = servers.get_many(db, [id_ for (id_,) in world.rows("SELECT id FROM servers")])
+    for server_id, server in sorted(found.items()):
+        place = None
+        for move in sorted(moves.of_server(db, server_id), key=lambda move: move.id):
+            world.seen[f"{move.wish.kind} ended {move.status}"] += 1
+            if move.status is MoveStatus.ERROR and not move.fault:
+                yield f"the move {move.uuid} failed with no reason"
+            if place and place != (move.source, move.former.flavor) and not move.returning:
+                yield f"the move {move.uuid} began from {move.source}, and not from {place}"
+            went = move.status in SUCCEEDED
+            place = (
+                (move.destination, move.wanted.flavor)
+                if went
+                else (move.source, move.former.flavor)
+            )
+        if (
+            place
+            and server.host
+            and not move.abandoned
+            and place != (server.host, server.spec.flavor)
+        ):
+            yield f"{server_id} is on {server.host}, and its moves left it at {place}"

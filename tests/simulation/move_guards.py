@@ -1,0 +1,97 @@
+"""As in `guards`, for moves."""
+
+from collections import Counter
+from unittest import mock
+
+from msgspec.structs import replace
+
+from conductor import commands, forcing, writes
+from conductor.lifecycle.moving import ending, onward, table, undoing
+from conductor.lifecycle.terms import LeaveBehind
+from hostler.model.guests import Result, Verb
+from hostler.model.servers import Task
+from scheduler.moves import placing
+
+
+def _a_revert_stops_nothing():
+    return mock.patch.object(undoing, "halt", undoing.restore)
+
+
+def _a_copy_is_destroyed_with_its_disks():
+    return mock.patch.dict(commands._VERBS, {Task.CLEARING: Verb.DESTROY})
+
+
+def _a_lost_host_is_left_no_order():
+    leave_behind = ending.leave_behind
+
+    def forget(server, at):
+        step = leave_behind(server, at)
+        effects = tuple(each for each in step.effects if not isinstance(each, LeaveBehind))
+        return replace(step, effects=effects)
+
+    return mock.patch.object(ending, "leave_behind", forget)
+
+
+def _a_live_migration_has_no_deadline():
+    transfer_of = commands.Composer._transfer
+
+    def endless(*arguments):
+        transfer = transfer_of(*arguments)
+        return transfer and replace(transfer, seconds=1e9, abort=False)
+
+    return mock.patch.object(commands.Composer, "_transfer", endless)
+
+
+def _a_resize_settles_no_quota():
+    return mock.patch.object(writes.Writes, "_end_move", lambda w, _, move: w._ended.append(move))
+
+
+def _every_arrival_is_believed():
+    row = table._TABLE[Task.ARRIVING]
+
+    def believe(server, outcome, at):
+        return row.answered(server, replace(outcome, result=Result.DONE), at)
+
+    return mock.patch.dict(table._TABLE, {Task.ARRIVING: row._replace(answered=believe)})
+
+
+def _any_answer_is_for_the_latest_step():
+    step = table.step
+
+    def take(server, stimulus, at):
+        if outcome := getattr(stimulus, "outcome", None):
+            stimulus = type(stimulus)(replace(outcome, generation=server.generation))
+        return step(server, stimulus, at)
+
+    return mock.patch.object(table, "step", take)
+
+
+def _a_host_is_set_up_at_any_time():
+    return mock.patch.object(forcing, "_check_none_is_leaving", lambda *_: None)
+
+
+def _no_move_heeds_a_lost_host():
+    return mock.patch.object(table, "heed_losses", lambda taken, _: taken)
+
+
+def _members_move_alone():
+    return mock.patch.object(onward, "in_unit", lambda _: False)
+
+
+def _moves_ignore_groups():
+    return mock.patch.object(placing, "_other_members", lambda *_: Counter())
+
+
+WITHOUT = {
+    "halts": _a_revert_stops_nothing,
+    "discards": _a_copy_is_destroyed_with_its_disks,
+    "stale-guests": _a_lost_host_is_left_no_order,
+    "deadlines": _a_live_migration_has_no_deadline,
+    "quota-settling": _a_resize_settles_no_quota,
+    "whole-arrivals": _every_arrival_is_believed,
+    "move-generations": _any_answer_is_for_the_latest_step,
+    "staying-down": _a_host_is_set_up_at_any_time,
+    "losses": _no_move_heeds_a_lost_host,
+    "units": _members_move_alone,
+    "move-groups": _moves_ignore_groups,
+}
