@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 from conductor.audit import bookings
 from conductor.audit.violations import Violation, violation
@@ -13,11 +14,12 @@ Domains = dict[str, Layout]  # by the name of a host, or by `rack NAME` or `zone
 
 def check(rows: Rows, default_zone: str) -> Iterator[Violation]:
     claimed = _layouts(rows, rows.claims)
-    running = _layouts(rows, set(rows.guests) - set(rows.leftovers))
+    guests = set(rows.guests) - set(rows.leftovers)
+    running = _layouts(rows, [guest for guest in guests if not _in_convoy(rows, guest.server_id)])
     booked = _layouts(rows, bookings.with_lasting_claims(rows))
     for group_id in claimed.keys() | running.keys() | booked.keys():
         group = rows.groups[group_id]
-        breaches = _split if group.policy == "affinity" else _crowded
+        breaches = partial(_split, rows) if group.policy == "affinity" else _crowded
         of_claims = breaches(group, _domains(rows, group, claimed.get(group_id, {}), default_zone))
         of_guests = breaches(group, _domains(rows, group, running.get(group_id, {}), default_zone))
         for breach in of_claims:
@@ -29,6 +31,13 @@ def check(rows: Rows, default_zone: str) -> Iterator[Violation]:
         if group_id in booked and not of_claims:
             for breach in breaches(group, _domains(rows, group, booked[group_id], default_zone)):
                 yield _described(group, breach, "claims and bookings")
+
+
+def _in_convoy(rows: Rows, server_id: str) -> bool:
+    """The guests of an affinity group cannot all move in one instant. Their claims are checked."""
+    server = rows.servers.get(server_id)
+    group = rows.groups.get(server.group_id or "") if server and server.move else None
+    return group is not None and group.policy == "affinity"
 
 
 def _layouts(rows: Rows, places: Iterable[ClaimRow | GuestRow]) -> dict[str, Layout]:
@@ -54,8 +63,25 @@ def _domains(rows: Rows, group: GroupRow, layout: Layout, default_zone: str) -> 
     return domains
 
 
-def _split(group: GroupRow, domains: Domains) -> list[Domains]:
-    return [domains] if len(domains) > 1 else []
+def _split(rows: Rows, group: GroupRow, domains: Domains) -> list[Domains]:
+    """Some domain must have every member, and all of those that do not move."""
+    if len(domains) < 2:
+        return []
+    lost = {name for layout in domains.values() for name in layout if _is_lost(rows, name)}
+    members = [
+        _members({name: ids for name, ids in layout.items() if name not in lost})
+        for layout in domains.values()
+    ]
+    everyone: set[str] = set().union(*members)
+    still = {id_ for id_ in everyone if rows.servers[id_].move is None}
+    homes = [ids for ids in members if ids & still] or members
+    whole = any(ids == everyone for ids in homes) and (len(homes) == 1 or not still)
+    return [] if whole else [domains]
+
+
+def _is_lost(rows: Rows, name: str) -> bool:
+    """Members there run nothing, and are evacuated one after another."""
+    return name in rows.hosts and rows.hosts[name].forced_down
 
 
 def _crowded(group: GroupRow, domains: Domains) -> list[Domains]:

@@ -5,16 +5,17 @@ from collections.abc import Iterator
 
 from conductor.audit.violations import Violation, violation
 from hostler.ledger.audit import Rows
-from hostler.model.flavors import Flavor
 from hostler.model.servers import State
 
 
 def check(rows: Rows) -> Iterator[Violation]:
-    charged: defaultdict[tuple[str, str], list[Flavor]] = defaultdict(list)
+    charged: defaultdict[tuple[str, str], list[tuple[int, int]]] = defaultdict(list)
     for server in rows.servers.values():
         if not server.holds_quota:
             continue
-        charged[server.project_id, server.user_id].append(server.spec.flavor)
+        specs = (server.move.former, server.move.wanted) if server.move else (server.spec,)
+        size = max(s.flavor.vcpus for s in specs), max(s.flavor.memory_mb for s in specs)
+        charged[server.project_id, server.user_id].append(size)
         if server.state is State.DELETED or (server.state is State.ERROR and not server.host):
             yield violation(
                 "quota-leaked",
@@ -24,8 +25,8 @@ def check(rows: Rows) -> Iterator[Violation]:
                 project=server.project_id,
             )
     for project_id, user_id in charged.keys() | rows.quota_usage.keys():
-        flavors, row = charged[project_id, user_id], rows.quota_usage.get((project_id, user_id))
-        held = (len(flavors), sum(f.vcpus for f in flavors), sum(f.memory_mb for f in flavors))
+        sizes, row = charged[project_id, user_id], rows.quota_usage.get((project_id, user_id))
+        held = (len(sizes), sum(cores for cores, _ in sizes), sum(ram for _, ram in sizes))
         recorded = (row.instances, row.cores, row.ram) if row else (0, 0, 0)
         if held != recorded:
             yield violation(

@@ -9,6 +9,7 @@ from conductor.audit import (
     groups,
     hosts,
     leases,
+    moves,
     quotas,
     servers,
     sizes,
@@ -46,6 +47,7 @@ def audit(ledger: Ledger, overdue_after: float, default_zone: str) -> Report:
         *quotas.check(rows),
         *addresses.check(rows),
         *servers.check(rows, now, overdue_after),
+        *moves.check(rows),
         *leases.check(rows, now, overdue_after),
         *bookings.check(rows, now),
     ]

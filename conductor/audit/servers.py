@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from conductor.audit import moves
 from conductor.audit.violations import Violation, violation
 from hostler.ledger.audit import ClaimRow, GuestRow, Rows, ServerRow
 from hostler.model.guests import Power
 from hostler.model.leases import LeaseState
 from hostler.model.servers import State, Task
 
-_BUILT = (State.ACTIVE, State.STOPPED, State.SUSPENDED)
+_BUILT = (State.ACTIVE, State.STOPPED, State.SUSPENDED, State.RESIZED)
 
 
 def check(rows: Rows, now: float, overdue_after: float) -> Iterator[Violation]:
@@ -19,7 +20,7 @@ def check(rows: Rows, now: float, overdue_after: float) -> Iterator[Violation]:
     for server in rows.servers.values():
         claims, guests = claimed.pop(server.id, set()), running.pop(server.id, set())
         yield from _check_claims(server, claims, guests)
-        yield from _check_guests(server, claims, guests)
+        yield from _check_guests(rows, server, claims, guests)
         yield from _check_suspension(rows, server)
         yield from _check_progress(rows, server, now, overdue_after)
     for server_id, hosts in claimed.items():
@@ -37,11 +38,9 @@ def _check_claims(server: ServerRow, claims: set[str], guests: set[str]) -> Iter
     elif not claims and (server.state in _BUILT or server.task in (Task.SPAWNING, Task.ABANDONING)):
         message = f"{_described(server)}, yet holds no claim."
         yield violation("claim-missing", message, [server.id], [server.host])
-    elif claims != ({server.host} if server.host else set()):
-        message = (
-            f"Server {server.id} is recorded on {server.host or 'no host'}, "
-            f"but holds claims on {_listed(claims)}."
-        )
+    elif claims != moves.due_claims(server).keys():
+        due = _listed(set(moves.due_claims(server)))
+        message = f"Server {server.id} is recorded on {due}, but holds claims on {_listed(claims)}."
         yield violation("server-host-wrong", message, [server.id], [server.host, *claims])
 
 
@@ -52,16 +51,19 @@ def _may_hold(server: ServerRow, has_guest: bool) -> bool:
     return server.state is not State.DELETED
 
 
-def _check_guests(server: ServerRow, claims: set[str], guests: set[str]) -> Iterator[Violation]:
-    if len(guests) > 1:
+def _check_guests(
+    rows: Rows, server: ServerRow, claims: set[str], guests: set[str]
+) -> Iterator[Violation]:
+    if len(guests) > 1 and not moves.may_be_on_both(rows, server, guests):
         message = f"Server {server.id} has a guest on {len(guests)} hosts: {_listed(guests)}."
         yield violation("guest-duplicated", message, [server.id], guests)
     if strays := guests - claims:
         message = f"{_described(server)}, and has a guest but no claim on {_listed(strays)}."
         yield violation("guest-without-claim", message, [server.id], strays)
-    if server.state in _BUILT and server.task is None and server.host not in {None, *guests}:
-        message = f"{_described(server)}, but {server.host} reports no guest for it."
-        yield violation("guest-missing", message, [server.id], [server.host])
+    if server.state in _BUILT and server.task is None:
+        for name in moves.due_claims(server).keys() - guests:
+            message = f"{_described(server)}, but {name} reports no guest for it."
+            yield violation("guest-missing", message, [server.id], [name])
 
 
 def _check_suspension(rows: Rows, server: ServerRow) -> Iterator[Violation]:
@@ -82,15 +84,21 @@ def _check_progress(
             message = f"Server {server.id} is building with no task, so its build cannot end."
             yield violation("build-stranded", message, [server.id], [server.host])
         return
-    host = rows.hosts.get(server.host or "")
+    move, since = server.move, server.task_started_at
+    if move and server.task is Task.SENDING:  # it has a limit of its own, and is then aborted
+        since = move.updated_at if move.aborting else None
+    name = (move and move.addressee) or server.host
+    host = rows.hosts.get(name or "")
+    if server.task is Task.AWAITING_UNIT:
+        return  # the member that it waits for is checked
     if host and (host.forced_down or host.cut_off or not host.heard):
         return  # only the host's return, or an operator, can end the task
-    if server.task_started_at is not None and now - server.task_started_at > overdue_after:
+    if since is not None and now - since > overdue_after:
         message = (
-            f"Server {server.id} has been {server.task} for {now - server.task_started_at:.0f} s, "
+            f"Server {server.id} has been {server.task} for {now - since:.0f} s, "
             f"and {overdue_after:g} s are allowed."
         )
-        yield violation("task-overdue", message, [server.id], [server.host])
+        yield violation("task-overdue", message, [server.id], [name])
 
 
 def _hosts_by_server(places: Iterable[ClaimRow | GuestRow]) -> dict[str, set[str]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from conductor.audit import moves
 from conductor.audit.violations import Violation, violation
 from hostler.ledger.audit import ClaimRow, Rows, ServerRow
 from hostler.model.fits import Fit
@@ -23,19 +24,20 @@ def check(rows: Rows) -> Iterator[Violation]:
                 )
                 yield violation("claim-differs-from-flavor", message, [server.id], [claim.host])
         elif claim != disk_alone or not _may_have_slept(server):
-            yield from _check(claim, server, "claims")
+            specs = moves.due_claims(server).get(claim.host, [server.spec])
+            yield from _check(claim, specs, "claims")
     for booking in rows.bookings:
         if server := rows.servers.get(booking.server_id):
             has = _disk_mb(server.spec) if server.state is State.SUSPENDED else 0
-            yield from _check(
-                booking.claim._replace(disk_mb=booking.disk_mb + has), server, "books"
-            )
+            whole = booking.claim._replace(disk_mb=booking.disk_mb + has)
+            yield from _check(whole, [server.spec], "books")
 
 
-def _check(claim: ClaimRow, server: ServerRow, verb: str) -> Iterator[Violation]:
-    for held, needed in _differences(claim, server.spec):
-        message = f"Server {server.id} {verb} {held} on {claim.host}, but its flavor has {needed}."
-        yield violation("claim-differs-from-flavor", message, [server.id], [claim.host])
+def _check(claim: ClaimRow, specs: list[Spec], verb: str) -> Iterator[Violation]:
+    id_, host = claim.server_id, claim.host
+    for held, needed in _differences(claim, specs):
+        message = f"Server {id_} {verb} {held} on {host}, but its flavor has {needed}."
+        yield violation("claim-differs-from-flavor", message, [id_], [host])
 
 
 def _may_have_slept(server: ServerRow) -> bool:
@@ -52,15 +54,23 @@ def spell_size(cpu_milli: int, memory_mb: int, disk_mb: int) -> str:
     return f"{cpu_milli / 1000:.15g} vCPUs, {memory_mb} MiB of memory and {disk_mb} MiB of disk"
 
 
-def _differences(claim: ClaimRow, spec: Spec) -> Iterator[tuple[str, str]]:
-    """In words, what it holds and what it should."""
-    flavor, numa, fit = spec.flavor, spec.needs.numa, claim.fit
+def _amounts(spec: Spec, fit: Fit | None) -> tuple[int, int, int]:
+    flavor, numa = spec.flavor, spec.needs.numa
     pinned = sum(len(cell.pinned) for cell in numa.cells) if numa else 0
-    needed = (
+    return (
         (flavor.cpu_milli or 1000 * flavor.vcpus) - 1000 * pinned,
         0 if fit and fit.huge else flavor.memory_mb,
         _disk_mb(spec),
     )
+
+
+def _differences(claim: ClaimRow, specs: list[Spec]) -> Iterator[tuple[str, str]]:
+    """In words, what it holds and what it should. A resize in place has two sizes."""
+    spec, fit = specs[-1], claim.fit
+    numa, needed = spec.needs.numa, _amounts(spec, fit)
+    if len(specs) > 1:
+        cpu, memory, disk = map(max, needed, _amounts(specs[0], fit))
+        needed = (cpu, memory, disk)
     held = (claim.cpu_milli, claim.memory_mb, claim.disk_mb)
     if held != needed:
         yield spell_size(*held), spell_size(*needed) + (" beside its fit" if fit else "")

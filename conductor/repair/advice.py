@@ -1,10 +1,10 @@
 """What an operator can do about a violation that no step of a repair takes on."""
 
 _SHRUNK = (
-    "Give the host back what it had, in its configuration or its aggregates, or delete servers "
-    "from it."
+    "Give the host back what it had, in its configuration or its aggregates, or move servers "
+    "off it."
 )
-_PLACED_APART = "Delete some members, or move their guests by hand and run the repair again."
+_PLACED_APART = "Run `hostler rebalance`, or delete some members."
 
 USUAL = "Run the repair again."
 BY_CODE = {

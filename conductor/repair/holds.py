@@ -12,6 +12,7 @@ def record_rebuilds(tx: Transaction, name: str, evidence: Evidence, mender: Mend
     return [
         done
         for server in servers.on_hosts(tx, [name])
+        if server.host == name and not server.move
         if server.id in answer and evidence.is_current(name, server.id, server)
         for done in mender.record_rebuild(tx, server, answer[server.id])
     ]

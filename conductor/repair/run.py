@@ -32,6 +32,7 @@ _OF_SERVERS = (
     "quota-leaked",
     "guest-missing",
     "build-stranded",
+    "move-stranded",
     "claim-missing",
     "server-host-wrong",
     "guest-without-claim",

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from conductor import guest_papers
 from conductor.lifecycle import tasks
 from conductor.lifecycle.terms import Step
-from conductor.repair import adoption, room
+from conductor.repair import adoption, moves, room
 from conductor.repair.evidence import Evidence, reporting, require_all_back
 from conductor.repair.steps import Done, Mend, Unsafe
 from conductor.transitions import impose
@@ -32,15 +32,23 @@ class Mender:
         server = servers.get_many(tx, [server_id]).get(server_id)
         if server and server.task:
             raise Unsafe(f"The server is {server.task}. Run the repair again when that has ended.")
-        homes = reporting(tx, server_id)
+        homes, done = reporting(tx, server_id), []
+        if server and server.move:
+            server, ended = moves.end_move(tx, server, homes, self._evidence)
+            done.append(ended)
         if len(homes) > 1:
             raise Unsafe(
                 "Only you can tell which copy has the right data. Remove the others from their "
                 "hypervisors by hand, and run the repair again."
             )
         if homes:
-            return self._with_guest(tx, server_id, server, homes.pop(), asleep)
-        return self._without_guest(tx, server_id, server)
+            host = homes.pop()
+            if server and server.state is not State.DELETED and not asleep:
+                examined = self._evidence.of(host, server_id, server)
+                server, resized = moves.record_resize(tx, server, host, examined)
+                done += resized
+            return done + self._with_guest(tx, server_id, server, host, asleep)
+        return done + self._without_guest(tx, server_id, server)
 
     def release_left_hosts(self, tx: Transaction, server_ids: Sequence[str]) -> None:
         for server in servers.get_many(tx, server_ids).values():
@@ -59,12 +67,14 @@ class Mender:
         return done + _readdressed(server.id, room.claim_addresses(tx, server))
 
     def record_rebuild(self, tx: Transaction, server: Server, examined: Examined) -> list[Done]:
+        """And a resize on the same host, which no audit can see either."""
+        server, done = moves.record_resize(tx, server, server.host or "", examined)
         papers = guest_papers.read(server.id, examined.papers.server)
         if papers is None or papers.spec.image.id == server.spec.image.id:
-            return []
+            return done
         self._store(tx, server, replace(server, spec=papers.spec, rebuild=None))
         message = f"Server {server.id} was rebuilt, and now shows the image {papers.spec.image.id}."
-        return [Done(Mend.RECORD_REBUILD, message, [server.id], [server.host or ""])]
+        return [*done, Done(Mend.RECORD_REBUILD, message, [server.id], [server.host or ""])]
 
     def _with_guest(
         self, tx: Transaction, server_id: str, server: Server | None, host: str, asleep: bool

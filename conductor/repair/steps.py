@@ -17,6 +17,8 @@ class Mend(StrEnum):
     ADOPT_GUEST = "adopt-guest"
     ADOPT_SERVER = "adopt-server"
     RECORD_REBUILD = "record-rebuild"
+    RECORD_RESIZE = "record-resize"
+    END_MOVE = "end-move"
     RECLAIM_ADDRESSES = "reclaim-addresses"
     SETTLE_LEASE = "settle-lease"
     END_HOLD = "end-hold"

@@ -13,7 +13,7 @@ from hostler.model.guests import Power
 from hostler.model.hosts import Inventory
 from hostler.model.labels import HostLabels
 from hostler.model.leases import Eviction, LeaseState, Terms
-from hostler.model.servers import Fault, Spec, State, Task
+from hostler.model.servers import Fault, Move, Spec, State, Task
 
 
 class HostRow(NamedTuple):
@@ -63,6 +63,7 @@ class ServerRow(NamedTuple):
     task_started_at: float | None
     nics: tuple[Nic, ...]
     lease_id: str | None = None
+    move: Move | None = None
 
 
 class PowerRow(NamedTuple):

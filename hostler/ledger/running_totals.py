@@ -33,10 +33,13 @@ def of_host(tx: Transaction, name: str) -> bool:
 
 def of_project(tx: Transaction, project_id: str) -> dict[str, tuple[Usage, Usage]]:
     """Returns the usage before and after, for each of its users whose total was wrong."""
-    charged = sa.select(*_SERVERS.c["user_id", "spec"])
+    charged = sa.select(*_SERVERS.c["user_id", "spec", "move"])
     due: defaultdict[str, Usage] = defaultdict(Usage)
-    for user_id, spec in tx.execute(charged.filter_by(project_id=project_id, holds_quota=True)):
-        due[user_id] = due[user_id].plus(spec.flavor, 1)
+    charged = charged.filter_by(project_id=project_id, holds_quota=True)
+    for user_id, spec, move in tx.execute(charged):
+        owed = due[user_id].plus((move.former if move else spec).flavor, 1)
+        extra = move.extra if move else Usage()
+        due[user_id] = Usage(owed.instances, owed.cores + extra.cores, owed.ram + extra.ram)
     listed = sa.select(schema.quota_usage.c.user_id).filter_by(project_id=project_id)
     wrong = {}
     for user_id in sorted({*due, *tx.execute(listed).scalars()}):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from hostler.ledger import holds, leases
+from hostler.ledger import holds, leases, thaw_moves
 from hostler.ledger import servers as server_rows
 from hostler.ledger.rows import among, execute_for
 from hostler.ledger.schema import (
@@ -41,6 +41,7 @@ def high_water(db: Reader) -> int:
 
 
 def thaw(tx: Transaction, replaced_high_water: int, backed_up_at: float) -> Thawed:
+    thaw_moves.thaw(tx)
     dropped = _drop_tasks(tx)
     _finish_closed_leases(tx, [server_id for server_id, _ in dropped])
     dropped += _calm_leases(tx, backed_up_at)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from conductor.lifecycle import power, tasks
 from conductor.lifecycle.moving import ending, leaving, onward, steps, undoing
 from conductor.lifecycle.moving.steps import move_of
-from conductor.lifecycle.terms import Situation, Step
+from conductor.lifecycle.terms import RecordGuest, Situation, Step
 from hostler.model.guests import Power
 from hostler.model.moves import MoveKind
 from hostler.model.servers import Server, State, Task
@@ -58,7 +58,8 @@ def arriving(server: Server, at: Situation) -> Step | None:
         return before_sending(server, at)
     if move.wish.kind is MoveKind.LIVE and move.sent:  # its newest disks are there
         line = tasks.ended(server, at, "Its new host was forced down.")
-        return onward.take_over(server, server.power, at).after(line)
+        guest = RecordGuest(move.destination or "", server.power)
+        return onward.take_over(server, server.power, at).after(line, guest)
     if move.wish.kind is MoveKind.LIVE and not move.shared:
         return None  # either end may have its newest disks, and only the destination can tell
     return _back_to_source(server, at)
@@ -82,7 +83,7 @@ def restoring(server: Server, at: Situation) -> Step | None:
     if steps.in_place(move) and move.sent:
         fault = tasks.fault(_SIZE_UNKNOWN, f"Host {move.source}.", at)
         server = replace(server, state=State.ERROR, fault=fault)
-    return ending.clear(server, at).after(line)
+    return ending.clear(server, at).after(line, RecordGuest(move.source, power))
 
 
 def clearing(server: Server, at: Situation) -> Step | None:

@@ -2,7 +2,7 @@
 
 from conductor.audit.report import audit
 from hostler.ledger import claims, groups, hosts, quotas, schema, servers
-from hostler.model.guests import Power
+from hostler.model.guests import Power, Verb
 from hostler.model.quotas import Usage
 from hostler.model.resources import Claim
 from hostler.model.servers import State
@@ -44,7 +44,7 @@ class Books:
 
     def leftover(self, server_id, host):
         row = {"server_id": server_id, "host": host, "generation": 2, "request_id": "req"}
-        self.run(schema.leftovers.insert().values(row))
+        self.run(schema.leftovers.insert().values(**row, verb=Verb.DESTROY))
 
     def change_host(self, name, **columns):
         self.run(schema.hosts.update().where(schema.hosts.c.name == name).values(columns))

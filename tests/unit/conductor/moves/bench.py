@@ -28,6 +28,7 @@ class MoveBench(LeaseBench):
     def __init__(self, ledger, **options):
         self.hosts, self.boots = Hosts(NAMES), dict.fromkeys(NAMES, 0)
         self.ids, self.down, self.done = [], set(), []
+        self.tolerated = set()  # of what an audit finds
         super().__init__(ledger, DEFAULT={"allow_resize_to_same_host": True}, **options)
         self.moves, self._composer = self.workflows.moves, Composer(self.conf)
         self.placer = build.placer(ledger, self.conf)
@@ -182,6 +183,10 @@ class MoveBench(LeaseBench):
             elif server.holds_quota:
                 charged = charged.plus(server.spec.flavor, 1)
         assert self.usage() == charged
+        assert set(self.codes()) <= self.tolerated
+
+    def codes(self):
+        return [each.code for each in audit(self.ledger, 1e9, "default").violations]
 
     def _check_copies(self, server, claimed, owed):
         copies = self.hosts.of(server.id)
@@ -206,7 +211,7 @@ class MoveBench(LeaseBench):
                 assert copies[server.host].power == server.power
             if server.state in (State.ACTIVE, State.STOPPED):
                 assert copies[server.host].vcpus == server.spec.flavor.vcpus
-        return [each.code for each in audit(self.ledger, 600, "default").violations]
+        return self.codes()
 
 
 def _larger(one, other):

@@ -109,6 +109,7 @@ def test_one_that_cannot_go_back_runs_on_and_the_audit_says_so(bench):
     x, y = with_one_arrived(bench, LIVE)
     bench.step(y, fail=True)
     bench.run_to(x, Task.SENDING)
+    bench.tolerated = {"affinity-broken"}
     bench.step(x, fail=True)
     bench.run(x, y)
     assert bench.end(x) == ("error", "b", "active")

@@ -126,10 +126,13 @@ class Walk:
                 bench.workflows.sighted(host, bench.hosts.sighting(host, id_))
 
 
-@pytest.mark.parametrize("seed", range(int(__import__("os").environ.get("SEEDS", 5))))
+@pytest.mark.parametrize(
+    "seed", [0, 1, 2, *(pytest.param(n, marks=pytest.mark.slow) for n in range(3, 40))]
+)
 def test_the_books_add_up_after_every_step(ledger, seed):
     walk = Walk(MoveBench(ledger), seed)
+    # A unit is split if a host is lost, or the way back fails, once a member has arrived.
+    walk.bench.tolerated = {"affinity-broken"}
     walk.take(300)
     walk.settle()
-    # A unit is split if a host is lost, or the way back fails, once a member has arrived.
     assert set(walk.bench.check_at_rest()) <= {"affinity-broken"}

@@ -1,0 +1,41 @@
+"""What a restore does to the moves, plans and fences that were under way in its backup."""
+
+import sqlalchemy as sa
+from msgspec.structs import astuple, replace
+
+from hostler.ledger import claims, moves, plans, quotas, schema, servers
+from hostler.ledger.session import Transaction
+from hostler.model.moves import MoveStatus
+from hostler.model.plans import PlanState
+from hostler.model.quotas import Usage
+from hostler.model.servers import Fault, Server, State
+
+_RESTORED = "The ledger was restored from a backup in which it was under way."
+
+
+def thaw(tx: Transaction) -> None:
+    """A move that awaits a confirm has no step to repeat, and stays."""
+    rows = schema.servers.c
+    in_flight = sa.select(rows.id).where(rows.move.is_not(None), rows.task.is_not(None))
+    for server in servers.get_many(tx, tx.execute(in_flight).scalars().all()).values():
+        drop(tx, server, MoveStatus.ERROR, Fault(message=_RESTORED, at=tx.now))
+    for plan in plans.get_open(tx):
+        plans.save(tx, replace(plan, state=PlanState.CANCELLED, note=_RESTORED, closed_at=tx.now))
+    tx.execute(schema.fences.delete())
+
+
+def drop(tx: Transaction, server: Server, status: MoveStatus, fault: Fault | None) -> Server:
+    """Ends its move with no word to any host. Both ends keep their claims, for a repair."""
+    move = server.move
+    assert move is not None
+    state = State.ACTIVE if server.state is State.RESIZED else server.state
+    server = replace(server, move=None, state=state)
+    servers.save_progress(tx, [server])
+    ended = replace(move, status=status, fault=fault, addressee=None, updated_at=tx.now)
+    moves.save(tx, [server], [ended])
+    kept = move.claim if server.spec == move.wanted else move.former_claim
+    if kept and move.source == move.destination:
+        claims.shrink(tx, [kept])
+    refund = Usage(*(-each for each in astuple(move.extra))).plus(move.former.flavor, -1)
+    quotas.add_usage(tx, {server.owner: refund.plus(server.spec.flavor, 1)})
+    return server
