@@ -27,7 +27,7 @@ def request(server: Server, verb: Verb, at: Situation) -> Step:
     if server.state not in states and not resuming:
         raise Conflict(f"{refusal} while it is in vm_state {server.state}.")
     if server.task is not None and server.task not in superseded:
-        raise Conflict(f"{refusal} while it is {server.task}.")
+        raise Conflict(f"{refusal} while it is {tasks.occupation(server)}.")
     if server.host is None or server.launched_at is None:
         raise Conflict(f"{refusal}: it was never built.")
     if at.host_forced_down:

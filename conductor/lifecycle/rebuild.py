@@ -12,7 +12,7 @@ from hostler.model.servers import Rebuild, Server, Spec, State, Task
 def check_allowed(server: Server, host_forced_down: bool) -> None:
     refusal = f"Cannot rebuild server {server.id}"
     if server.task is not None:
-        raise Conflict(f"{refusal} while it is {server.task}.")
+        raise Conflict(f"{refusal} while it is {tasks.occupation(server)}.")
     if server.state in (State.SUSPENDED, State.RESIZED):
         raise Conflict(f"{refusal} while it is in vm_state {server.state}.")
     if server.host is None or server.launched_at is None:

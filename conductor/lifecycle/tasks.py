@@ -12,6 +12,13 @@ from hostler.model.servers import Action, Event, Fault, Server, State, Task
 MAX_FAULT_LENGTH = 255
 
 
+def occupation(server: Server) -> str:
+    """For a refusal. The names of a move's steps mean nothing to a user."""
+    if server.move and server.task not in (Task.DELETING, Task.WITHDRAWING):
+        return "moving"
+    return str(server.task)
+
+
 def begin(server: Server, task: Task, at: Situation, **changes: Any) -> Server:
     """The new generation fences off every answer to an earlier task."""
     return replace(

@@ -9,7 +9,7 @@ _FOLLOWS_THE_HOST = ("host-model", "host-passthrough")
 
 
 class DepartureFilter(Filter):
-    order = 4
+    order = 28  # after what was asked by name, so that a named host's own lack is the cause
 
     def applies(self, request: Request) -> bool:
         return request.departure is not None

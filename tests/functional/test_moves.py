@@ -27,6 +27,22 @@ def moved(cloud, server_id, action, arguments=None):
     return server.status, server.host
 
 
+def racing(cloud, move, server_ids):
+    """No move is placed until all of them wait, so none can end before the next is placed."""
+    with ThreadPoolExecutor(len(server_ids)) as pool:
+        with cloud.plane.paused("scheduler"):
+            results = pool.map(move, server_ids)
+            until(lambda: all(cloud.server(id_).task for id_ in server_ids), "the moves to wait")
+        return list(results)
+
+
+def failed_steps(cloud, server_ids):
+    """A destination's late check would mend a bad choice, and show only here."""
+    return [
+        event for id_ in server_ids for event in cloud.events(id_) if event["result"] != "Success"
+    ]
+
+
 def ending(cloud, server_id):
     return cloud.moves(server_id)[0]["status"]
 
@@ -80,7 +96,7 @@ def test_parallel_evacuations_keep_anti_affinity(cloud, spare_hosts):
         except Refused as refusal:
             return refusal.reason
 
-    refusals = [reason for reason in at_once(evacuate, ids) if reason]
+    refusals = [reason for reason in racing(cloud, evacuate, ids) if reason]
     homes = {cloud.settled(server_id).host for server_id in ids}
     endings = sorted(move["status"] for server_id in ids for move in cloud.moves(server_id))
     if spare_hosts == 1:
@@ -89,7 +105,7 @@ def test_parallel_evacuations_keep_anti_affinity(cloud, spare_hosts):
         assert len(refusals) == 1 and "anti-affinity" in refusals[0]
     else:
         assert (homes, endings, refusals) == ({c, d}, ["done", "done"], [])
-        assert [e for id_ in ids for e in cloud.events(id_) if e["result"] != "Success"] == []
+        assert failed_steps(cloud, ids) == []
     assert cloud.claims() == dict.fromkeys(homes, 1)
     for host in (a, b):
         cloud.update_service(host, forced_down=False)
@@ -103,20 +119,22 @@ def test_parallel_migrations_keep_anti_affinity(cloud):
     group, (a, b, c, d) = cloud.member.group("anti-affinity"), map(cloud.host, "abcd")
     ids = [boot_on(cloud, label, group=group) for label in "ab"]
 
-    cold = at_once(lambda server_id: moved(cloud, server_id, "migrate"), ids)
+    cold = racing(cloud, lambda server_id: moved(cloud, server_id, "migrate"), ids)
     assert set(cold) == {("VERIFY_RESIZE", c), ("VERIFY_RESIZE", d)}
     assert cloud.claims() == dict.fromkeys((a, b, c, d), 1)
+    assert failed_steps(cloud, ids) == []
     third = cloud.member.boot(group=group)
     assert (third.status, "anti-affinity" in third.fault) == ("ERROR", True)
     back = at_once(lambda server_id: moved(cloud, server_id, "revertResize"), ids)
     assert back == [("ACTIVE", a), ("ACTIVE", b)]
     assert cloud.guests() == {a: ids[:1], b: ids[1:]}
 
-    live = at_once(lambda server_id: moved(cloud, server_id, "os-migrateLive", LIVE), ids)
+    live = racing(cloud, lambda server_id: moved(cloud, server_id, "os-migrateLive", LIVE), ids)
     homes = [host for _, host in live]
     # The later one may take the host that the earlier has already left.
     assert (c in homes, len(set(homes)), homes[0] != a, homes[1] != b) == (True, 2, True, True)
     assert [ending(cloud, server_id) for server_id in ids] == ["completed", "completed"]
+    assert failed_steps(cloud, ids) == []
     assert cloud.guests() == {host: [id_] for host, id_ in zip(homes, ids, strict=True)}
     assert cloud.claims() == dict.fromkeys(homes, 1)
 
@@ -165,7 +183,7 @@ def test_a_failed_evacuation_leaves_the_only_copy(cloud):
     server_id, a = cloud.member.boot().id, cloud.host("a")
     stop_agents(cloud)
     cloud.update_service(a, forced_down=True)
-    with pytest.raises(Refused, match="No valid host"):
+    with pytest.raises(Refused, match=f"No valid host.* hostler explain {server_id}"):
         cloud.admin.act(server_id, "evacuate", {})
     assert ending(cloud, server_id) == "error"
     cloud.plane.revive()
@@ -206,6 +224,9 @@ def test_an_aborted_live_migration_leaves_the_guest_running_where_it_was(cloud):
     until(cloud.hypervisor(a).held, "the migration to begin")
     assert cloud.server(server_id)[1:4] == ("MIGRATING", "migrating", a)
     assert cloud.claims() == {a: 1, b: 1}
+    for action in ("os-stop", "migrate"):
+        with pytest.raises(Refused, match="while it is moving"):
+            cloud.admin.act(server_id, action)
     (move,) = cloud.admin.compute("GET", f"/servers/{server_id}/migrations")["migrations"]
     assert (move["status"], move["dest_compute"]) == ("running", b)
 

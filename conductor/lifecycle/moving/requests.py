@@ -28,7 +28,7 @@ def check_allowed(server: Server, kind: MoveKind, by_admin: bool, host_forced_do
     if server.state not in states:
         raise Conflict(f"{refusal} while it is in vm_state {server.state}.")
     if server.move or (server.task and not (evacuates and server.task in _STUCK)):
-        raise Conflict(f"{refusal} while it is {server.task or 'moving'}.")
+        raise Conflict(f"{refusal} while it is {tasks.occupation(server)}.")
     if server.host is None or server.launched_at is None:
         raise Conflict(f"{refusal}: it has no guest on any host.")
     if kind is MoveKind.RESIZE and server.lease_id:
@@ -63,7 +63,7 @@ def decide(server: Server, decided: MoveDecided, at: Situation) -> Step:
     if server.state is not State.RESIZED:
         raise Conflict(f"{refusal} while it is in vm_state {server.state}.")
     if server.task is not None:
-        raise Conflict(f"{refusal} while it is {server.task}.")
+        raise Conflict(f"{refusal} while it is {tasks.occupation(server)}.")
     move = move_of(server)
     if (move.destination if confirms else move.source) in at.lost:
         raise Conflict(f"{refusal}: the host that would keep it is forced down.")

@@ -229,14 +229,14 @@ def below(key, count):
 
 # In the order in which a refusal counts them.
 FILTERS = {
-    "own_host": lambda host, ask: ask.demand.departure is None,
-    "departure": lambda host, ask: ask.demand.departure is None,  # the histories move nothing
+    "own_host": lambda host, ask: ask.demand.departure is None,  # the histories move nothing
     "requested_host": lambda host, ask: ask.demand.spec.hints.host in (None, host.name),
     "availability_zone": lambda host, ask: ask.demand.spec.availability_zone in (None, zone(host)),
     "rack": in_a_rack,
     "affinity": affine,
     "different_host": lambda host, ask: host.name not in ask.demand.different_hosts,
     "same_host": with_the_hinted,
+    "departure": lambda host, ask: ask.demand.departure is None,
     "tenant_isolation": open_to_the_project,
     "flavor_isolation": open_to_the_flavor,
     "image_isolation": open_to_the_image,

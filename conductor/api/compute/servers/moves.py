@@ -86,8 +86,8 @@ def _move(call: Call, server: Server, wish: Wish) -> None:
     move = moves.begin(call.caller, server.id, wish, call.is_admin)
     move = moves.await_placement(server.id, move.uuid, PLACEMENT_SECONDS)
     if move.status is MoveStatus.ERROR and move.destination is None and move.fault:
-        detail = move.fault.detail if call.is_admin else ""
-        raise Invalid(f"{move.fault.message} {detail}".strip())
+        more = f" For each host's reason: hostler explain {server.id}" if call.is_admin else ""
+        raise Invalid(move.fault.message + more)
 
 
 def _only_false(reason: str) -> Schema:
