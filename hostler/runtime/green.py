@@ -82,4 +82,9 @@ def repeat_natively(fn: Callable[[], None], interval: float) -> None:
             fn()
             sleep(interval)
 
-    _unpatched("_thread").start_new_thread(repeat, ())
+    start_natively(repeat)
+
+
+def start_natively(fn: Callable[[], None]) -> None:
+    """Run `fn` in a native thread of its own, under the same limits as for `blocking`."""
+    _unpatched("_thread").start_new_thread(fn, ())

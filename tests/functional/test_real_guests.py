@@ -1,117 +1,27 @@
 """Real QEMU guests on two private hypervisors, through the Compute API."""
 
 import signal
-from contextlib import ExitStack, closing
 from xml.etree.ElementTree import fromstring
 
 import pytest
 
-from hostler.cli.client import Client
-from hostler.cli.local.cloud import LocalCloud
-from hostler.cli.local.settings import Request
-from hostler.cli.login import Login
-from tests.support.boot_images import OBEYS, POWERS_OFF, boot_image
-from tests.support.libvirtd import Libvirtd
-from tests.support.user import Server
+from tests.support.boot_images import POWERS_OFF, WRITES, letters, sectors_written
+from tests.support.real_cloud import real_cloud_in
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.xdist_group("real-guests")
 
-OPTIONS = """
-[DEFAULT]
-report_interval = 1
-[libvirt]
-virt_type = qemu
-cpu_shared_set = 0
-cpu_dedicated_set = 1
-"""
-
-
-class RealCloud:
-    def __init__(self, local, client, hypervisors):
-        self.local, self.compute, self._client = local, client.compute, client
-        self.hypervisors = hypervisors
-
-    def upload(self, line, then=OBEYS):
-        fields = {"name": line, "disk_format": "raw", "container_format": "bare"}
-        image_id = self._client.image("POST", "/v2/images", fields)["id"]
-        headers = {"Content-Type": "application/octet-stream"}
-        url = f"{self.local.url}/image/v2/images/{image_id}/file"
-        self._client._http.put(url, boot_image(line, then), headers=headers).raise_for_status()
-        return image_id
-
-    def flavor(self, name, vcpus=1, extra_specs=None):
-        flavor = {"id": name, "name": name, "vcpus": vcpus, "ram": 32, "disk": 1}
-        self.compute("POST", "/flavors", {"flavor": flavor})
-        if extra_specs:
-            self.compute("POST", f"/flavors/{name}/os-extra_specs", {"extra_specs": extra_specs})
-
-    def boot(self, image, flavor="plain", hints=None, **fields):
-        server = {"name": "web", "imageRef": image, "flavorRef": flavor, "networks": "none"}
-        body = {"server": server | fields} | ({"os:scheduler_hints": hints} if hints else {})
-        return self.settled(self.compute("POST", "/servers", body)["server"]["id"])
-
-    def server(self, server_id):
-        return Server.of(self.compute("GET", f"/servers/{server_id}")["server"])
-
-    def settled(self, server_id):
-        until(lambda: self.server(server_id).task is None, lambda: self.server(server_id))
-        return self.server(server_id)
-
-    def act(self, server_id, action, arguments=None):
-        return self.compute("POST", f"/servers/{server_id}/action", {action: arguments})
-
-    def await_console(self, server_id, text):
-        def console():
-            return self.act(server_id, "os-getConsoleOutput", {})["output"]
-
-        until(lambda: console() == text, lambda: f"{text!r}, and not {console()!r}")
-
-    def await_violations(self, *codes):
-        def found():
-            return {each["code"] for each in self.compute("GET", "/hostler/audit")["violations"]}
-
-        until(lambda: found() == set(codes), found)
-
-    def log(self):
-        return "".join(path.read_text() for path in self.local.state.log.glob("*.log"))
-
 
 @pytest.fixture(scope="module")
 def real_cloud(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("real")
-    (folder / "options.conf").write_text(OPTIONS)
-    with ExitStack() as held:
-        first = held.enter_context(closing(Libvirtd()))
-        second = held.enter_context(closing(Libvirtd(like=first)))
-        uris, files = (first.uri, second.uri), (folder / "options.conf",)
-        request = Request(port=0, libvirt=uris, config_files=files)
-        local = held.enter_context(LocalCloud(folder / "cloud", request))
-        assert local.host_names == ["libvirt-1", "libvirt-2"]
-        login = Login(
-            auth_url=f"{local.url}/identity/v3",
-            username="admin",
-            password=local.admin.password,
-            project_name="admin",
-        )
-        hypervisors = dict(zip(local.host_names, (first, second), strict=True))
-        cloud = RealCloud(local, held.enter_context(Client(login)), hypervisors)
-        cloud.flavor("plain")
+    with real_cloud_in(tmp_path_factory.mktemp("real")) as cloud:
         yield cloud
 
 
 @pytest.fixture
 def real(real_cloud):
-    """Each test ends by deleting its servers, which must leave no domain and no disk."""
     yield real_cloud
-    for server in real_cloud.compute("GET", "/servers")["servers"]:
-        real_cloud.compute("DELETE", f"/servers/{server['id']}")
-    until(lambda: not real_cloud.compute("GET", "/servers")["servers"], "the servers to go")
-    assert [each.names() for each in real_cloud.hypervisors.values()] == [[], []]
-    homes = list(real_cloud.local.state.root.glob("hosts/*/guests"))
-    assert [list(home.iterdir()) for home in homes] == [[], []]
-    real_cloud.await_violations()
-    assert "Traceback" not in real_cloud.log()
+    real_cloud.clear()
 
 
 def test_a_guest_boots_from_an_uploaded_image_and_outlives_its_agent(real):
@@ -183,3 +93,24 @@ def test_a_name_and_metadata_stay_text_in_xml_and_paths(real):
     assert home.name == server.id
     assert not list(real.local.state.root.parent.rglob("x<*"))
     assert "\nforged line" not in real.log()
+
+
+def test_the_client_live_migrates_a_guest_that_goes_on_writing(real):
+    server = real.boot(real.upload("up", WRITES), host="libvirt-1")
+    before = real.await_letters(server.id)
+
+    real.openstack("server", "migrate", "--live-migration", server.id)
+
+    moved = real.settled(server.id)
+    assert (moved.status, moved.host) == ("ACTIVE", "libvirt-2")
+    assert real.migrations(server.id) == ["completed"]
+    assert real.hypervisors["libvirt-1"].names() == []
+    assert not list(real.local.state.root.glob("hosts/libvirt-1/guests/*"))
+    real.await_letters(server.id)
+    real.domain(server.id).suspend()
+    # One boot, no letter lost or repeated, and a sector for each: both hosts' writes are there.
+    output = real.console(server.id)
+    count = len(output.removeprefix("up\n"))
+    assert output.startswith(before)
+    assert output == "up\n" + letters(count)
+    assert sectors_written(real.root_disk(server.id)) - count in (0, 1)

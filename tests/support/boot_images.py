@@ -1,6 +1,9 @@
 """Disk images whose whole system is a boot sector. Each writes a line to the serial port."""
 
 import hashlib
+import subprocess
+import tempfile
+from pathlib import Path
 
 from hostler.model.guest_specs import ImageSource
 
@@ -14,6 +17,14 @@ POWERS_OFF = "ba0406 b80020 ef " + DEAF  # out PM1_CNT, SLP_EN
 OBEYS = "ba0006 fb f4 ed f6c401 74f8 " + POWERS_OFF  # halt until PM1_STS has PWRBTN
 PANICS = "ba0505 b001 ee " + DEAF  # out pvpanic, 1
 COUNTS = "31db 88d8 240f 0441 ee 43 fb f4 ebf4"  # out COM1, the next of A to P at each tick
+# At each tick it writes N to the first sector N that lacks it, and then counts as above.
+WRITES = (
+    "31db 43 b442 e81e00 391e0008 74f4 "  # read sector BX, until one does not start with BX
+    "891e0008 b443 e80f00 "  # write BX to it
+    "8d47ff 240f 0441 baf803 ee fb f4 ebdc "  # out COM1, its letter; halt; again
+    "6a00 6a00 6a00 53 6a00 680008 6a01 6a10 "  # both calls: sector BX, at address 800h
+    "89e6 b000 b280 cd13 72fe 83c410 c3"  # int 13h, and spin if it fails
+)
 
 
 def boot_image(line, then=OBEYS):
@@ -23,6 +34,24 @@ def boot_image(line, then=OBEYS):
     code = start + line_at.to_bytes(2, "little") + rest + f"{line}\n".encode()
     # The BIOS does not boot a disk of one sector.
     return (code.ljust(510, b"\0") + b"\x55\xaa").ljust(2**20, b"\0")
+
+
+def sectors_written(root):
+    """How many a guest that WRITES has on its root disk. There may be no gap among them."""
+    with tempfile.TemporaryDirectory() as scratch:
+        start = Path(scratch, "start")
+        copy = ["qemu-img", "dd", "-U", "-f", "qcow2", "bs=1M", "count=8", f"if={root}"]
+        subprocess.run([*copy, f"of={start}"], check=True)
+        data = start.read_bytes()
+    numbers = [int.from_bytes(data[at : at + 2], "little") for at in range(512, len(data), 512)]
+    count = numbers.index(0)
+    assert numbers == [*range(1, count + 1), *[0] * (len(numbers) - count)]
+    return count
+
+
+def letters(count):
+    """What a guest that counts has put out after so many ticks."""
+    return ("ABCDEFGHIJKLMNOP" * (count // 16 + 1))[:count]
 
 
 def cached(state_path, data, disk_format="raw"):

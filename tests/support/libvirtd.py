@@ -66,6 +66,8 @@ class Libvirtd:
                 domain.destroy()
             with suppress(libvirt.libvirtError):
                 domain.undefineFlags(libvirt.VIR_DOMAIN_UNDEFINE_KEEP_NVRAM)
+        for pool in self.connection.listAllStoragePools():
+            pool.destroy()
 
     def domain(self, server_id):
         return self.connection.lookupByUUIDString(server_id)

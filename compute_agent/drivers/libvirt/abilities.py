@@ -26,6 +26,8 @@ class Abilities(Struct, frozen=True, kw_only=True):
     virt_type: str
     version: int
     machine_types: Mapping[str, str]  # each one's full name, by that name and by its alias
+    cpu_modes: frozenset[str]
+    cpu_models: tuple[str, ...]  # sorted
     usual: Machine
     hardware: Hardware  # with the CPU features that a new guest sees
     traits: frozenset[str]
@@ -38,6 +40,10 @@ class Abilities(Struct, frozen=True, kw_only=True):
         name = had.machine_type if wanted in (None, family_of(had.machine_type)) else wanted
         if name not in self.machine_types:
             raise DriverError(f"This host's QEMU has no machine type {name}.")
+        if had.cpu_mode not in self.cpu_modes:
+            raise DriverError(f"This host cannot give a {had.cpu_mode} CPU.")
+        if had.cpu_model and had.cpu_model not in self.cpu_models:
+            raise DriverError(f"This host cannot give the CPU model {had.cpu_model}.")
         return Machine(
             machine_type=self.machine_types[name], cpu_mode=had.cpu_mode, cpu_model=had.cpu_model
         )
@@ -85,6 +91,10 @@ def probe(connection: libvirt.virConnect, options: Any) -> Abilities:
         virt_type=virt_type,
         version=connection.getVersion(),
         machine_types=machine_types,
+        cpu_modes=frozenset(
+            m.attrib["name"] for m in offered.findall("cpu/mode[@supported='yes']")
+        ),
+        cpu_models=_usable_models(offered),
         usual=usual,
         hardware=replace(hardware, cpu_info=cpu_info),
         traits=frozenset([UEFI_TRAIT] if has_uefi else []),
@@ -104,17 +114,21 @@ def is_closed_to(user: int | None, device: Path) -> bool:
 def _check_cpu(machine: Machine, offered: Element, virt_type: str) -> None:
     if (machine.cpu_mode == "custom") != bool(machine.cpu_model):
         raise ConfigError("[libvirt] cpu_model goes with cpu_mode = custom, and only with it")
-    mode = offered.find(f"cpu/mode[@name='{machine.cpu_mode}'][@supported='yes']")
-    if mode is None:
+    if offered.find(f"cpu/mode[@name='{machine.cpu_mode}'][@supported='yes']") is None:
         raise ConfigError(
             f"[libvirt] cpu_mode: this host cannot give {machine.cpu_mode} under {virt_type}"
         )
-    usable = sorted(model.text or "" for model in mode.iter("model") if model.get("usable") != "no")
+    usable = _usable_models(offered)
     if machine.cpu_model and machine.cpu_model not in usable:
         raise ConfigError(
             f"[libvirt] cpu_model: this host cannot give {machine.cpu_model} under {virt_type}; "
             f"it has {', '.join(usable)}"
         )
+
+
+def _usable_models(offered: Element) -> tuple[str, ...]:
+    models = offered.findall("cpu/mode[@name='custom']/model")
+    return tuple(sorted(model.text or "" for model in models if model.get("usable") != "no"))
 
 
 def _cpu_features(

@@ -1,17 +1,14 @@
 """A guest's serial output: console.log, and what came before it in console.log.0."""
 
 import os
-import threading
-import uuid
 from contextlib import suppress
 from pathlib import Path
-from xml.etree.ElementTree import Element, tostring
 
 import libvirt
 
+from compute_agent.drivers.libvirt import volumes
 from compute_agent.drivers.libvirt.connection import Connection
 from compute_agent.drivers.libvirt.disks import MIB
-from compute_agent.drivers.libvirt.elements import add
 
 # virtlogd rotates a log at 2 MiB. These bound one that QEMU writes by itself.
 MOST_BYTES, KEPT_BYTES = 4 * MIB, 2 * MIB
@@ -20,11 +17,10 @@ MOST_BYTES, KEPT_BYTES = 4 * MIB, 2 * MIB
 class Reader:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._downloading = threading.Lock()  # a folder can be in only one pool
 
     def read(self, log: Path, most_bytes: int) -> bytes:
         output = b""
-        for path in (log, _earlier(log)):
+        for path in (log, earlier(log)):
             if (wanted := most_bytes - len(output)) > 0:
                 output = self._tail(path, wanted) + output
         return output
@@ -34,8 +30,7 @@ class Reader:
             return _tail(path, most_bytes)
         except PermissionError:
             # After its first rotation, virtlogd makes files that only root can read.
-            with self._downloading:
-                return self._connection.call(_download_tail, path, most_bytes)
+            return self._connection.call(_download_tail, path, most_bytes)
 
 
 def trim(log: Path) -> None:
@@ -44,11 +39,11 @@ def trim(log: Path) -> None:
         if log.stat().st_size > MOST_BYTES:
             kept = _tail(log, KEPT_BYTES)
             os.truncate(log, 0)
-            _earlier(log).touch(0o600)
-            _earlier(log).write_bytes(kept)
+            earlier(log).touch(0o600)
+            earlier(log).write_bytes(kept)
 
 
-def _earlier(log: Path) -> Path:
+def earlier(log: Path) -> Path:
     return log.with_name(log.name + ".0")
 
 
@@ -62,20 +57,5 @@ def _tail(path: Path, most_bytes: int) -> bytes:
 
 
 def _download_tail(connection: libvirt.virConnect, path: Path, most_bytes: int) -> bytes:
-    """libvirt reads any file for us, as a volume of a passing pool."""
-    name = f"hostler-console-{uuid.uuid5(uuid.NAMESPACE_URL, str(path.parent))}"
-    definition = Element("pool", type="dir")
-    add(definition, "name", name)
-    add(add(definition, "target"), "path", path.parent)
-    with suppress(libvirt.libvirtError):
-        connection.storagePoolLookupByName(name).destroy()  # left by an agent that died here
-    pool = connection.storagePoolCreateXML(tostring(definition, encoding="unicode"))
-    try:
-        stream = connection.newStream()
-        start = max(0, path.stat().st_size - most_bytes)
-        pool.storageVolLookupByName(path.name).download(stream, start, most_bytes)
-        output = b"".join(iter(lambda: stream.recv(MIB // 4), b""))
-        stream.finish()
-        return output
-    finally:
-        pool.destroy()
+    start = max(0, path.stat().st_size - most_bytes)
+    return b"".join(volumes.download(connection, path, start, most_bytes))

@@ -53,6 +53,16 @@ def devices(
     return parent
 
 
+def cache_mode(direct_io: bool) -> str:
+    return "none" if direct_io else "writeback"
+
+
+def network_of(nic: Nic, networks: Mapping[str, Network]) -> Network:
+    if (network := networks.get(nic.network_id)) is None:
+        raise DriverError(f"No [network.NAME] section of this host has the ID {nic.network_id}.")
+    return network
+
+
 def _add_disks(parent: Element, disks: Disks, chosen: Mapping[str, str]) -> None:
     counts: Counter[str] = Counter()
     for number, disk in enumerate(disks.attached):
@@ -69,7 +79,7 @@ def _add_disks(parent: Element, disks: Disks, chosen: Mapping[str, str]) -> None
 
 def _add_disk(parent: Element, disk: Disk, direct_io: bool) -> Element:
     element = add(parent, "disk", type="file", device="cdrom" if disk.cdrom else "disk")
-    cache, discard = "none" if direct_io else "writeback", None if disk.cdrom else "unmap"
+    cache, discard = cache_mode(direct_io), None if disk.cdrom else "unmap"
     add(element, "driver", name="qemu", type=disk.format, cache=cache, discard=discard)
     add(element, "source", file=disk.path)
     if disk.base:
@@ -86,8 +96,7 @@ def _add_disk(parent: Element, disk: Disk, direct_io: bool) -> Element:
 def _add_nic(
     parent: Element, nic: Nic, networks: Mapping[str, Network], model: str, queues: int
 ) -> None:
-    if (network := networks.get(nic.network_id)) is None:
-        raise DriverError(f"No [network.NAME] section of this host has the ID {nic.network_id}.")
+    network = network_of(nic, networks)
     element = add(parent, "interface", type="bridge" if network.bridge else "network")
     add(element, "source", bridge=network.bridge, network=network.libvirt_network)
     add(element, "mac", address=nic.mac)

@@ -2,13 +2,13 @@
 
 STATE_PATH/guests/SERVER_ID/GENERATION/ is the set of disks that one command made. It has that name
 only once it is whole and durable, so a rebuild never harms the old set before it has the new one.
+A set that a move copied has the move's ID for its name.
 """
 
-import json
 import os
-import shutil
 import stat
-import subprocess
+import tempfile
+import uuid
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -18,20 +18,18 @@ from msgspec import Struct
 
 from compute_agent import config_drive
 from compute_agent.drivers.base import DriverError
-from compute_agent.drivers.libvirt.marks import checked_id
+from compute_agent.drivers.libvirt import folders, holds, programs
+from compute_agent.drivers.libvirt.holds import Hold, Holds
+from compute_agent.drivers.libvirt.marks import checked_id, checked_set
 from compute_agent.images import ImageCache
 from hostler.model.errors import ConfigError
 from hostler.model.guest_specs import GuestSpec, ImageSource
-from hostler.runtime.green import blocking
 
 MIB, GIB = 2**20, 2**30
 
-_CONSOLE_LOG = "console.log"
-_ROOT, _EPHEMERAL, _SWAP, _SEED = "root.qcow2", "ephemeral.raw", "swap.raw", "config-drive.iso"
-_PROGRAMS = {"qemu-img": "qemu-utils", "mkfs.ext4": "e2fsprogs", "mkswap": "util-linux"}
-_PROGRAM_SECONDS = 300
-# QEMU runs as another user. It may pass through, and libvirt gives it the files that it writes.
-_FOLDER_MODE = 0o711
+ROOT, EPHEMERAL, SWAP, SEED = "root.qcow2", "ephemeral.raw", "swap.raw", "config-drive.iso"
+CONSOLE_LOG, NVRAM = "console.log", "nvram"
+_STORAGE_ID = ".storage-id"
 
 
 class Disk(Struct, frozen=True):
@@ -47,32 +45,39 @@ class Disks(Struct, frozen=True):
     direct_io: bool
 
     @property
-    def generation(self) -> int:
-        return int(self.folder.name)
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def base(self) -> Disk:
+        return cast(Disk, self.attached[0].base)
 
     @property
     def console_log(self) -> Path:
-        return self.folder / _CONSOLE_LOG
+        return self.folder / CONSOLE_LOG
 
     @property
     def nvram(self) -> Path:
-        return self.folder / "nvram"
+        return self.folder / NVRAM
 
 
 class DiskStore:
-    def __init__(self, state_path: str, images: ImageCache) -> None:
-        self.path = Path(state_path).resolve() / "guests"
-        self._images = images
-        self._programs = {name: _find_program(name) for name in _PROGRAMS}
+    def __init__(self, folder: Path, host: str, images: ImageCache, shared: bool = False) -> None:
+        self.path = folder.resolve()
+        self._host, self._images, self._shared = host, images, shared
+        programs.check_installed()
         try:
-            _make_folder(self.path)
-            self._direct_io = _has_direct_io(self.path)
+            if not shared:  # a mount point is the operator's to make
+                folders.make(self.path)
+            self.direct_io = folders.has_direct_io(self.path)
+            self.storage_id = _storage_id(self.path) if shared else None
         except OSError as error:
-            raise ConfigError(f"state_path: cannot use {self.path}: {error.strerror}") from None
+            option = "[libvirt] shared_storage_path" if shared else "state_path"
+            raise ConfigError(f"{option}: cannot use {self.path}: {error.strerror}") from None
 
     def check_open_to(self, user: int) -> None:
         """Groups and access lists may let it in, so this refuses only what is sure to fail."""
-        for folder in self.path.parents:
+        for folder in (self.path, *self.path.parents):
             found = folder.stat()
             if user not in (0, found.st_uid) and not found.st_mode & (stat.S_IXGRP | stat.S_IXOTH):
                 raise ConfigError(
@@ -80,17 +85,32 @@ class DiskStore:
                     f"run chmod o+x {folder}, or keep the state elsewhere"
                 )
 
-    def find(self, server_id: str, generation: int) -> Disks | None:
-        folder = self._home(server_id) / str(generation)
+    def folder(self, server_id: str, name: int | str) -> Path:
+        return self._home(server_id) / checked_set(name)
+
+    def find(self, server_id: str, name: int | str) -> Disks | None:
+        folder = self.folder(server_id, name)
         if not (bases := [Disk(path, path.suffix[1:]) for path in folder.glob("base.*")]):
             return None
         others = [
-            Disk(folder / _EPHEMERAL, "raw"),
-            Disk(folder / _SWAP, "raw"),
-            Disk(folder / _SEED, "raw", cdrom=True),
+            Disk(folder / EPHEMERAL, "raw"),
+            Disk(folder / SWAP, "raw"),
+            Disk(folder / SEED, "raw", cdrom=True),
         ]
-        root = Disk(folder / _ROOT, "qcow2", bases[0])
-        return Disks(folder, (root, *(d for d in others if d.path.exists())), self._direct_io)
+        root = Disk(folder / ROOT, "qcow2", bases[0])
+        return Disks(folder, (root, *(d for d in others if d.path.exists())), self.direct_io)
+
+    def existing(self, server_id: str, name: int | str) -> Disks:
+        if disks := self.find(server_id, name):
+            return disks
+        raise DriverError(f"The guest's disks are not in {self.folder(server_id, name)}.")
+
+    def used_by(self, server_id: str, host: str) -> Disks:
+        """The set in that host's domain, or the one that it expected, if it died as that came."""
+        hold = self._holds(server_id).of(host)
+        if (name := hold.uses or next(iter(hold.keeps), None)) is None:
+            raise DriverError(f"Host {host} has no disks of the guest in {self.path}.")
+        return self.existing(server_id, name)
 
     def make(self, server_id: str, generation: int, spec: GuestSpec) -> Disks:
         """A fresh set, unless this command has made one already."""
@@ -98,108 +118,88 @@ class DiskStore:
             return made
         if spec.image is None:
             raise DriverError(f"Image {spec.image_id} has no data to boot from.")
-        home = self._home(server_id)
-        draft = home / "draft"
-        _make_folder(home)
-        _remove(draft)
+        folder = self.folder(server_id, generation)
+        self.hold(server_id, folder.name)
+        draft = folder.with_suffix(".draft")
+        folders.remove(draft)
         try:
-            _make_folder(draft)
+            folders.make(draft)
             self._fill(draft, server_id, spec, spec.image)
-            blocking(_sync, *draft.iterdir(), draft)
-            draft.rename(home / str(generation))
-            blocking(_sync, home, self.path)
+            folders.sync(*draft.iterdir(), draft)
+            draft.rename(folder)
+            folders.sync(folder.parent, self.path)
         finally:
-            _remove(draft)
-        return cast(Disks, self.find(server_id, generation))
+            folders.remove(draft)
+        return self.existing(server_id, generation)
+
+    def make_empty(self, server_id: str, name: str) -> Path:
+        folder = self.folder(server_id, name)
+        self.hold(server_id, name)
+        folders.remove(folder)
+        folders.make(folder)
+        return folder
+
+    def link_base(self, folder: Path, image: ImageSource) -> Path:
+        base = folder / f"base.{image.disk_format}"
+        self._images.link(image, base)
+        return base
 
     def console_logs(self) -> Iterator[Path]:
-        return self.path.glob(f"*/*/{_CONSOLE_LOG}")
+        for hold in self.path.glob(f"*/{holds.PREFIX}{self._host}"):
+            yield from hold.parent.glob(f"*/{CONSOLE_LOG}")
 
-    def keep_only(self, disks: Disks) -> None:
-        for other in disks.folder.parent.iterdir():
-            if other != disks.folder:
-                _remove(other)
+    def hold(self, server_id: str, name: str) -> None:
+        self._holds(server_id).add(name)
+
+    def use(self, server_id: str, generation: int, disks: Disks, spare: str | None = None) -> None:
+        """This host needs no set but these from now on."""
+        self._holds(server_id).set(Hold(disks.name, (spare,) if spare else (), generation))
+
+    def release(self, server_id: str) -> None:
+        """Remove what no other host needs."""
+        self._holds(server_id).release()
 
     def remove(self, server_id: str) -> None:
-        _remove(self._home(server_id))
+        if self._shared:
+            self._holds(server_id).release_with_predecessors()
+        else:
+            folders.remove(self._home(server_id))
 
     def _home(self, server_id: str) -> Path:
         return self.path / checked_id(server_id)
 
+    def _holds(self, server_id: str) -> Holds:
+        return Holds(self._home(server_id), self._host)
+
     def _fill(self, folder: Path, server_id: str, spec: GuestSpec, image: ImageSource) -> None:
-        kind = image.disk_format
-        base = folder / f"base.{kind}"
-        self._images.link(image, base)
-        info = json.loads(self._run("qemu-img", "info", "--output=json", "-f", kind, base))
-        size = spec.root_gb * GIB or info["virtual-size"]
-        if info["virtual-size"] > size:
+        base = self.link_base(folder, image)
+        least = programs.describe(base, image.disk_format)["virtual-size"]
+        size = spec.root_gb * GIB or least
+        if least > size:
             raise DriverError(
-                f"Image {image.id} needs a disk of {info['virtual-size']} bytes, "
+                f"Image {image.id} needs a disk of {least} bytes, "
                 f"and the flavor's has {spec.root_gb} GiB."
             )
-        # The base's name is relative, so that the set can be renamed, or copied to another host.
-        backing = ("-u", "-b", base.name, "-F", kind)
-        self._run("qemu-img", "create", "-f", "qcow2", *backing, _blank(folder / _ROOT), size)
+        programs.make_overlay(folders.blank(folder / ROOT), base.name, image.disk_format, size)
         if spec.ephemeral_gb:
-            disk = _blank(folder / _EPHEMERAL, spec.ephemeral_gb * GIB)
-            self._run("mkfs.ext4", "-q", "-F", "-L", "ephemeral0", disk)
+            programs.format_ephemeral(folders.blank(folder / EPHEMERAL, spec.ephemeral_gb * GIB))
         if spec.swap_mb:
-            self._run("mkswap", _blank(folder / _SWAP, spec.swap_mb * MIB))
-        config_drive.write(folder / _SEED, server_id, spec)
-        _blank(folder / _CONSOLE_LOG)  # or it would be root's
-
-    def _run(self, program: str, *arguments: object) -> str:
-        command = [self._programs[program], *map(str, arguments)]
-        try:
-            done = subprocess.run(
-                command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PROGRAM_SECONDS
-            )
-        except subprocess.TimeoutExpired:
-            raise DriverError(f"{program} did not end in {_PROGRAM_SECONDS} s.") from None
-        if done.returncode:
-            raise DriverError(f"{program} failed: {done.stderr.decode(errors='replace').strip()}")
-        return done.stdout.decode(errors="replace")
+            programs.format_swap(folders.blank(folder / SWAP, spec.swap_mb * MIB))
+        config_drive.write(folder / SEED, server_id, spec)
+        folders.blank(folder / CONSOLE_LOG)  # or it would be root's
 
 
-def _find_program(name: str) -> str:
-    if found := shutil.which(name) or shutil.which(name, path="/usr/sbin:/sbin:/usr/bin"):
-        return found
-    raise ConfigError(f"the libvirt driver needs {name}; install {_PROGRAMS[name]}")
-
-
-def _make_folder(path: Path) -> None:
-    if not path.is_dir():
-        path.mkdir(parents=True)
-        path.chmod(_FOLDER_MODE)
-
-
-def _blank(path: Path, size: int = 0) -> Path:
-    path.touch(0o600, exist_ok=False)
-    os.truncate(path, size)
-    return path
-
-
-def _remove(folder: Path) -> None:
-    with suppress(FileNotFoundError):
-        blocking(shutil.rmtree, folder)
-
-
-def _sync(*paths: Path) -> None:
-    for path in paths:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-
-
-def _has_direct_io(folder: Path) -> bool:
-    probe = folder / ".direct-io"
-    probe.touch(0o600)
+def _storage_id(folder: Path) -> str:
+    """Hosts share storage if they read the same ID. One whose mount is missing reads another."""
+    path = folder / _STORAGE_ID
+    if not path.exists():
+        with tempfile.NamedTemporaryFile("w", dir=folder, prefix=_STORAGE_ID) as draft:
+            print(uuid.uuid4(), file=draft, flush=True)
+            folders.sync(Path(draft.name))
+            with suppress(FileExistsError):  # another host was first
+                os.link(draft.name, path)
+        folders.sync(folder)
     try:
-        os.close(os.open(probe, os.O_RDONLY | os.O_DIRECT))
-    except OSError:
-        return False
-    finally:
-        probe.unlink(missing_ok=True)
-    return True
+        return str(uuid.UUID(path.read_text().strip()))
+    except ValueError:
+        raise ConfigError(f"[libvirt] shared_storage_path: {path} holds no UUID") from None

@@ -26,6 +26,8 @@ class Setting(Struct, frozen=True, kw_only=True):
     shared_cpus: tuple[int, ...]
     networks: Mapping[str, Network]  # by ID
     disks: Disks
+    move: str | None = None  # as in its mark
+    former_disks: str | None = None
 
 
 def render(server_id: str, spec: GuestSpec, setting: Setting, generation: int = 0) -> str:
@@ -38,7 +40,9 @@ def render(server_id: str, spec: GuestSpec, setting: Setting, generation: int = 
         server=server_id,
         project=one_line(spec.project_id),
         generation=generation,
-        disks=setting.disks.generation,
+        disks=setting.disks.name,
+        move=setting.move,
+        former_disks=setting.former_disks,
         machine=setting.machine,
         fit=spec.fit,
         cpu_milli=spec.cpu_milli,
@@ -48,16 +52,23 @@ def render(server_id: str, spec: GuestSpec, setting: Setting, generation: int = 
     add(domain, "memory", spec.memory_mb, unit="MiB")
     add(domain, "vcpu", spec.vcpus, placement="static")
     cpu = _add_cpu(domain, spec, setting.machine)
+    add_placement(domain, spec.vcpus, spec.fit, setting.shared_cpus)
     if spec.fit:
-        _add_pins_of(domain, spec.fit)
-        _add_cells(domain, cpu, spec.fit)
-    elif shared := setting.shared_cpus:
-        _add_pins(domain, dict.fromkeys(range(spec.vcpus), shared), shared)
-    else:
-        raise DriverError("The host has no shared CPUs for an unpinned guest.")
+        _add_cells(cpu, spec.fit)
     _add_platform(domain, server_id, spec, setting.machine, setting.disks.nvram)
     domain.append(device_xml.devices(spec, setting.machine, setting.disks, setting.networks))
     return tostring(domain, encoding="unicode")
+
+
+def add_placement(domain: Element, vcpus: int, fit: Fit | None, shared: tuple[int, ...]) -> None:
+    """Where it lies on the host, of which the guest sees nothing."""
+    if fit:
+        _add_pins_of(domain, fit)
+        _add_memory_of(domain, fit)
+    elif shared:
+        _add_pins(domain, dict.fromkeys(range(vcpus), shared), shared)
+    else:
+        raise DriverError("The host has no shared CPUs for an unpinned guest.")
 
 
 def _add_cpu(domain: Element, spec: GuestSpec, machine: Machine) -> Element:
@@ -82,12 +93,17 @@ def _add_pins(domain: Element, vcpus: Mapping[int, Iterable[int]], emulator: Ite
     add(tuning, "emulatorpin", cpuset=spell_cpu_set(emulator))
 
 
-def _add_cells(domain: Element, cpu: Element, fit: Fit) -> None:
-    cells, tuning = add(cpu, "numa"), add(domain, "numatune")
-    add(tuning, "memory", mode="strict", nodeset=spell_cpu_set({c.host_cell for c in fit.cells}))
+def _add_cells(cpu: Element, fit: Fit) -> None:
+    cells = add(cpu, "numa")
     for number, cell in enumerate(fit.cells):
         vcpus = spell_cpu_set(cell.vcpus)
         add(cells, "cell", id=number, cpus=vcpus, memory=cell.memory_mb, unit="MiB")
+
+
+def _add_memory_of(domain: Element, fit: Fit) -> None:
+    tuning = add(domain, "numatune")
+    add(tuning, "memory", mode="strict", nodeset=spell_cpu_set({c.host_cell for c in fit.cells}))
+    for number, cell in enumerate(fit.cells):
         add(tuning, "memnode", cellid=number, mode="strict", nodeset=cell.host_cell)
     if fit.huge:
         backing = add(domain, "memoryBacking")

@@ -1,8 +1,8 @@
 """Calls on Hostler's domains. Each blocks, takes the connection first, and is safe to repeat."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from xml.etree.ElementTree import fromstring
 
 import libvirt
@@ -55,6 +55,19 @@ def mark_of(domain: virDomain) -> Mark | None:
     return None
 
 
+def find(connection: virConnect, server_id: str) -> Marked | None:
+    domain = _by_uuid(connection, server_id)
+    if domain and (its := mark_of(domain)) and its.server == server_id:
+        return Marked(domain, its)
+    return next(iter(_marked(connection, server_id)), None)
+
+
+def existing(connection: virConnect, server_id: str) -> Marked:
+    if found := find(connection, server_id):
+        return found
+    raise DriverError(f"There is no guest {server_id}.")
+
+
 def guests(connection: virConnect) -> dict[str, Guest]:
     found: dict[str, Guest] = {}
     for each in _marked(connection):
@@ -64,12 +77,12 @@ def guests(connection: virConnect) -> dict[str, Guest]:
 
 
 def guest(connection: virConnect, server_id: str) -> Guest | None:
-    found = _find(connection, server_id)
+    found = find(connection, server_id)
     return found and _guest(found)
 
 
 def mark(connection: virConnect, server_id: str) -> Mark | None:
-    found = _find(connection, server_id)
+    found = find(connection, server_id)
     return found.mark if found else None
 
 
@@ -92,7 +105,7 @@ def remove(connection: virConnect, server_id: str) -> None:
 
 def run(connection: virConnect, server_id: str, shared_cpus: tuple[int, ...]) -> None:
     """Have it running, from whatever state it is in."""
-    found = _existing(connection, server_id)
+    found = existing(connection, server_id)
     domain = found.domain
     if domain.autostart():
         domain.setAutostart(0)
@@ -117,12 +130,12 @@ def run(connection: virConnect, server_id: str, shared_cpus: tuple[int, ...]) ->
 
 def is_in_transit(connection: virConnect, server_id: str) -> bool:
     """libvirtd goes on with a save or a restore after the agent that asked for it has died."""
-    return tuple(_existing(connection, server_id).domain.state()) in _BETWEEN_DISK_AND_MEMORY
+    return tuple(existing(connection, server_id).domain.state()) in _BETWEEN_DISK_AND_MEMORY
 
 
 def save(connection: virConnect, server_id: str) -> None:
     """Have it hold no memory: saved if it was alive, and otherwise off."""
-    domain = _existing(connection, server_id).domain
+    domain = existing(connection, server_id).domain
     state, reason = domain.state()
     if state == libvirt.VIR_DOMAIN_SHUTOFF:
         return
@@ -137,7 +150,7 @@ def save(connection: virConnect, server_id: str) -> None:
 
 
 def restore(connection: virConnect, server_id: str, shared_cpus: tuple[int, ...]) -> None:
-    domain, its = _existing(connection, server_id)
+    domain, its = existing(connection, server_id)
     if not domain.isActive() and domain.hasManagedSaveImage():
         domain.create()
     # It comes back with the pins that it was saved with, and the CPU sets may have changed.
@@ -148,7 +161,7 @@ def restore(connection: virConnect, server_id: str, shared_cpus: tuple[int, ...]
 
 def set_weight(connection: virConnect, server_id: str, weight: int) -> None:
     """Not in the definition, since a libvirt that has no cgroups would then refuse to start it."""
-    domain = _existing(connection, server_id).domain
+    domain = existing(connection, server_id).domain
     if domain.isActive():
         domain.setSchedulerParametersFlags({"cpu_shares": weight}, _LIVE)
 
@@ -163,21 +176,26 @@ def confine_unpinned(connection: virConnect, shared_cpus: tuple[int, ...]) -> No
 
 def press_power_button(connection: virConnect, server_id: str) -> None:
     with passing_over(_WRONG_STATE):
-        domain = _existing(connection, server_id).domain
+        domain = existing(connection, server_id).domain
         domain.shutdownFlags(libvirt.VIR_DOMAIN_SHUTDOWN_ACPI_POWER_BTN)
 
 
 def is_running(connection: virConnect, server_id: str) -> bool:
-    return _power(*_existing(connection, server_id).domain.state()) is Power.RUNNING
+    return _power(*existing(connection, server_id).domain.state()) is Power.RUNNING
 
 
 def cut_power(connection: virConnect, server_id: str) -> None:
-    _cut_power(_existing(connection, server_id).domain)
+    _cut_power(existing(connection, server_id).domain)
 
 
 def record(connection: virConnect, server_id: str, generation: int, stopped: bool) -> None:
-    domain, old = _existing(connection, server_id)
-    text = marks.as_text(replace(old, generation=generation, stopped=stopped))
+    amend(connection, server_id, {"generation": generation, "stopped": stopped})
+
+
+def amend(connection: virConnect, server_id: str, changes: Mapping[str, Any]) -> None:
+    """Change fields of its mark."""
+    domain, old = existing(connection, server_id)
+    text = marks.as_text(replace(old, **changes))
     # The guest may power off between the two, or be a copy that has no stored definition.
     for which in (_CONFIG, _LIVE):
         with passing_over(_WRONG_STATE):
@@ -205,19 +223,6 @@ def _by_uuid(connection: virConnect, server_id: str) -> virDomain | None:
 
 def _is_of(domain: virDomain, server_id: str) -> bool:
     return (its := mark_of(domain)) is not None and its.server == server_id
-
-
-def _find(connection: virConnect, server_id: str) -> Marked | None:
-    domain = _by_uuid(connection, server_id)
-    if domain and (its := mark_of(domain)) and its.server == server_id:
-        return Marked(domain, its)
-    return next(iter(_marked(connection, server_id)), None)
-
-
-def _existing(connection: virConnect, server_id: str) -> Marked:
-    if found := _find(connection, server_id):
-        return found
-    raise DriverError(f"There is no guest {server_id}.")
 
 
 def _guest(found: Marked) -> Guest | None:

@@ -3,7 +3,8 @@
 import logging
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from pathlib import Path
 
 from oslo_config.cfg import ConfigOpts
 
@@ -11,15 +12,31 @@ from compute_agent.drivers.base import Driver, DriverError, Guest
 from compute_agent.drivers.libvirt.weights import weight_for
 from compute_agent.images import ImageCache
 from hostler.model.errors import ConfigError
+from hostler.model.fits import Fit
 from hostler.model.guest_specs import GuestSpec
 from hostler.model.guests import Power
 from hostler.model.hosts import Inventory
+from hostler.model.moves import MoveKind, Transfer
 from hostler.model.recovery import Papers
 
 try:
-    from compute_agent.drivers.libvirt import abilities, console, domain_xml, domains
+    from compute_agent.drivers.libvirt import (
+        abilities,
+        console,
+        device_xml,
+        domain_xml,
+        domains,
+        handoff,
+        migrations,
+    )
     from compute_agent.drivers.libvirt.connection import Connection
+    from compute_agent.drivers.libvirt.courier import Courier
     from compute_agent.drivers.libvirt.disks import Disks, DiskStore
+    from compute_agent.drivers.libvirt.errands import Patience
+    from compute_agent.drivers.libvirt.live_send import LiveSend
+    from compute_agent.drivers.libvirt.migrations import Presence
+    from compute_agent.drivers.libvirt.reception import Reception
+    from compute_agent.drivers.libvirt.resizing import Sizes
     from compute_agent.drivers.libvirt.survey import Survey
 except ModuleNotFoundError as missing:
     if missing.name != "libvirt":
@@ -35,6 +52,7 @@ PROBE_SECONDS = 60.0
 # A guest that is still booting does not hear its power button.
 PRESS_AGAIN_SECONDS = 5.0
 TRANSIT_SECONDS = 600.0
+LANDING_SECONDS = 10.0
 
 
 class LibvirtDriver(Driver):
@@ -51,10 +69,13 @@ class LibvirtDriver(Driver):
                 f"cannot use {self._connection.uri}: {error}; check that libvirtd is running, "
                 "that this user is in the group libvirt, and [libvirt] connection_uri"
             ) from None
-        self._store = DiskStore(conf.state_path, ImageCache(conf))
+        shared = self._options.shared_storage_path
+        folder = Path(shared) if shared else Path(conf.state_path, "guests")
+        self._store = DiskStore(folder, conf.host, ImageCache(conf), bool(shared))
         if able.qemu_user is not None:
             self._store.check_open_to(able.qemu_user)
-        self._survey = Survey(conf, self._store.path)
+        self._survey = Survey(conf, self._store.path, self._store.storage_id)
+        self._reception = Reception(self._connection, self._store)
         self._console = console.Reader(self._connection)
         self._shared_cpus = self.inventory().cpu_shared_set
         if able.virt_type != "kvm" and not self._options.virt_type:
@@ -80,26 +101,24 @@ class LibvirtDriver(Driver):
         mark = self._call(domains.mark, server_id)
         disks = self._store.find(server_id, mark.disks) if mark else None
         if not (mark and disks and mark.fit == spec.fit):
-            self._define(server_id, spec, disks or self._store.make(server_id, generation, spec))
+            disks = disks or self._store.make(server_id, generation, spec)
+            self._define(server_id, spec, disks)
+        self._store.use(server_id, generation, disks)
         self.start(server_id, generation)
 
     def rebuild(self, server_id: str, generation: int, spec: GuestSpec, running: bool) -> None:
-        self._define(server_id, spec, self._store.make(server_id, generation, spec))
-        if running:
-            self.start(server_id, generation)
-        else:
-            self._call(domains.record, server_id, generation, True)
+        disks = self._store.make(server_id, generation, spec)
+        self._define(server_id, spec, disks)
+        self._store.use(server_id, generation, disks)
+        self._set_power(server_id, generation, running)
 
     def destroy(self, server_id: str) -> None:
         self._call(domains.remove, server_id)
+        self._reception.close(server_id)
         self._store.remove(server_id)
 
     def start(self, server_id: str, generation: int) -> None:
-        mark = self._call(domains.mark, server_id)
-        if mark and mark.fit and mark.fit.held_cpus and self._shared_cpus:
-            self._call(domains.confine_unpinned, self._shared_cpus)
-        self._call(domains.run, server_id, self._shared_cpus)
-        self._weigh(server_id, mark.cpu_milli if mark else None)
+        self._run(server_id)
         self._call(domains.record, server_id, generation, False)
 
     def stop(self, server_id: str, generation: int) -> None:
@@ -131,6 +150,90 @@ class LibvirtDriver(Driver):
         disks = self._store.find(server_id, mark.disks)
         return self._console.read(disks.console_log, most_bytes) if disks else b""
 
+    def prepare(self, server_id: str, spec: GuestSpec, transfer: Transfer) -> str:
+        if transfer.source != transfer.destination and self.guest(server_id):
+            raise DriverError("The host has a copy of the guest already.")
+        self._probe().machine_for(spec)
+        networks = {n.mac: device_xml.network_of(n, self._survey.networks) for n in spec.nics}
+        self._make_way_for(spec.fit)
+        return handoff.write(
+            handoff.Handoff(
+                address=self._options.host_ip,
+                sizes=Sizes.of(spec),
+                base=self._reception.expect(server_id, spec, transfer),
+                direct_io=self._store.direct_io,
+                fit=spec.fit,
+                shared_cpus=self._shared_cpus,
+                links={m: handoff.Link(n.bridge, n.libvirt_network) for m, n in networks.items()},
+            )
+        )
+
+    def send(
+        self, server_id: str, generation: int, transfer: Transfer, aborted: Callable[[], bool]
+    ) -> None:
+        told = handoff.read(transfer.handoff, self._options.host_ip)
+        own = peer = self._connection.uri
+        if transfer.source != transfer.destination:
+            peer = handoff.peer_uri(self._options, transfer.destination, told)
+        courier = Courier(own, peer, server_id, transfer.move_id, told)
+        if_late = f"The migration did not converge in {transfer.seconds or 0:g} s."
+        patience = Patience(transfer.seconds, if_late, aborted)
+        if transfer.kind is MoveKind.LIVE:
+            host = (self._connection, self._store, self._options)
+            LiveSend(*host, server_id, transfer, courier, patience).run()
+        else:
+            self._send_cold(server_id, transfer, courier, patience.check)
+            self._call(domains.record, server_id, generation, True)
+
+    def arrive(
+        self, server_id: str, generation: int, spec: GuestSpec, transfer: Transfer, running: bool
+    ) -> None:
+        if transfer.kind is MoveKind.LIVE:
+            self._arrive_live(server_id, generation, spec)
+            return
+        self._reception.close(server_id)
+        mark = self._call(domains.mark, server_id)
+        if mark and mark.move == transfer.move_id:
+            disks, former = self._store.existing(server_id, mark.disks), mark.former_disks
+        else:
+            former = str(mark.disks) if mark and transfer.source == transfer.destination else None
+            disks = self._reception.disks_for(server_id, generation, spec, transfer)
+            self._define(server_id, spec, disks, transfer.move_id, former)
+        self._store.use(server_id, generation, disks, former)
+        self._set_power(server_id, generation, running)
+
+    def restore(
+        self, server_id: str, generation: int, spec: GuestSpec, transfer: Transfer, running: bool
+    ) -> None:
+        self._reception.close(server_id)
+        mark = self._call(domains.mark, server_id)
+        if mark is None:  # a live migration took the domain, and lost it
+            disks = self._store.used_by(server_id, transfer.source)
+            self._define(server_id, spec, disks)
+        elif mark.move == transfer.move_id and mark.former_disks:
+            disks = self._store.existing(server_id, mark.former_disks)
+            self._define(server_id, spec, disks)
+        else:
+            disks = self._store.existing(server_id, mark.disks)
+        # If it does not start, a guest that was resized here goes back to its copy.
+        self._store.hold(server_id, disks.name)
+        if running:
+            self._run(server_id)
+        else:
+            self._power_off(server_id, self._options.shutdown_timeout)
+        self._store.use(server_id, generation, disks)
+        self._call(domains.record, server_id, generation, not running)
+
+    def commit(self, server_id: str, generation: int) -> None:
+        mark = self._call(domains.existing, server_id).mark
+        self._store.use(server_id, generation, self._store.existing(server_id, mark.disks))
+        self._call(domains.amend, server_id, {"generation": generation, "former_disks": None})
+
+    def discard(self, server_id: str) -> None:
+        self._call(domains.remove, server_id)
+        self._reception.close(server_id)
+        self._store.release(server_id)
+
     def papers(self, server_id: str) -> Papers:
         mark = self._call(domains.mark, server_id)
         return Papers(mark.papers, mark.fit) if mark else Papers()
@@ -146,7 +249,60 @@ class LibvirtDriver(Driver):
                 self._next_probe = time.monotonic() + PROBE_SECONDS
             return self._abilities
 
-    def _define(self, server_id: str, spec: GuestSpec, disks: Disks) -> None:
+    def _send_cold(
+        self, server_id: str, transfer: Transfer, courier: Courier, check: Callable[[], None]
+    ) -> None:
+        check()
+        disks = self._store.existing(server_id, self._call(domains.existing, server_id).mark.disks)
+        # Disks cannot be made small again, so a resize changes a copy even on shared storage.
+        copies = not transfer.shared or (
+            transfer.kind is MoveKind.RESIZE
+            and courier.handoff.sizes.would_change(self._call(migrations.capacities, server_id))
+        )
+        if copies:
+            courier.find_inbox().result(check)  # or the guest would be stopped for nothing
+        self._power_off(server_id, self._options.shutdown_timeout)
+        if copies:
+            log = self._console.read(disks.console_log, console.KEPT_BYTES)
+            courier.copy(disks, log, check).result(check)
+
+    def _arrive_live(self, server_id: str, generation: int, spec: GuestSpec) -> None:
+        patience = Patience(LANDING_SECONDS, "The guest is still on its way.")
+        while self._call(migrations.presence, server_id) is Presence.IN_TRANSIT:
+            patience.check()
+            time.sleep(POLL_SECONDS)
+        self._call(migrations.make_persistent, server_id)
+        self._reception.close(server_id)
+        disks = self._store.existing(server_id, self._call(domains.existing, server_id).mark.disks)
+        self._reception.make_durable(disks)
+        self._store.use(server_id, generation, disks)
+        self._weigh(server_id, spec.cpu_milli)
+        self._call(domains.amend, server_id, {"generation": generation, "papers": spec.papers})
+
+    def _make_way_for(self, fit: Fit | None) -> None:
+        if fit and fit.held_cpus and self._shared_cpus:
+            self._call(domains.confine_unpinned, self._shared_cpus)
+
+    def _run(self, server_id: str) -> None:
+        mark = self._call(domains.existing, server_id).mark
+        self._make_way_for(mark.fit)
+        self._call(domains.run, server_id, self._shared_cpus)
+        self._weigh(server_id, mark.cpu_milli)
+
+    def _set_power(self, server_id: str, generation: int, running: bool) -> None:
+        if running:
+            self.start(server_id, generation)
+        else:
+            self.stop(server_id, generation)
+
+    def _define(
+        self,
+        server_id: str,
+        spec: GuestSpec,
+        disks: Disks,
+        move: str | None = None,
+        former_disks: str | None = None,
+    ) -> None:
         able, old = self._probe(), self._call(domains.mark, server_id)
         setting = domain_xml.Setting(
             virt_type=able.virt_type,
@@ -154,10 +310,11 @@ class LibvirtDriver(Driver):
             shared_cpus=self._shared_cpus,
             networks=self._survey.networks,
             disks=disks,
+            move=move,
+            former_disks=former_disks,
         )
         definition = domain_xml.render(server_id, spec, setting, old.generation if old else 0)
         self._call(domains.define, server_id, definition)
-        self._store.keep_only(disks)
 
     def _weigh(self, server_id: str, cpu_milli: int | None) -> None:
         if not cpu_milli:

@@ -20,7 +20,9 @@ class Mark(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     server: str
     project: str = ""
     generation: int = 0
-    disks: int = 0  # the generation that made them
+    disks: int | str = 0  # their set's name
+    move: str | None = None  # that brought it, or gave it its flavor
+    former_disks: str | None = None  # to which a resize on one host would revert
     machine: Machine | None = None
     fit: Fit | None = None
     cpu_milli: int | None = None
@@ -33,6 +35,18 @@ def checked_id(server_id: str) -> str:
     if not _is_server_id(server_id):
         raise DriverError(f"{server_id[:80]!r} is not a server ID.")
     return server_id
+
+
+def checked_move(move_id: str) -> str:
+    if not _is_server_id(move_id):
+        raise DriverError(f"{move_id[:80]!r} is not the ID of a move.")
+    return move_id
+
+
+def checked_set(name: int | str) -> str:
+    """A set of disks is named for a generation or for a move."""
+    text = str(name)
+    return text if text.isascii() and text.isdigit() else checked_move(text)
 
 
 def as_element(mark: Mark, tag: str = f"{{{NAMESPACE}}}guest") -> Element:

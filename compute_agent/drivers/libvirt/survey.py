@@ -26,11 +26,11 @@ _INTERFACES = Path("/sys/class/net")
 
 
 class Survey:
-    def __init__(self, conf: ConfigOpts, disk_path: Path) -> None:
+    def __init__(self, conf: ConfigOpts, disk_path: Path, storage: str | None) -> None:
         self.networks = {network.id: network for network in declared_networks(conf)}
         self._settings = _settings(conf)
         self._address: str = conf.libvirt.host_ip
-        self._disk_path = disk_path
+        self._disk_path, self._storage = disk_path, storage
         # Asking for a disk's size may wait for its QEMU, so it is asked once for each run.
         self._disk_sizes: dict[tuple[str, int], int] = {}
 
@@ -62,6 +62,9 @@ class Survey:
             hypervisor_type="QEMU",
             hypervisor_version=abilities.version,
             address=self._address,
+            storage=self._storage,
+            machine_types=tuple(sorted(set(abilities.machine_types.values()))),
+            cpu_models=abilities.cpu_models,
             traits=tuple(sorted(abilities.traits.union(whole.traits))),
             networks=tuple(sorted(self._present_networks(connection))),
         )

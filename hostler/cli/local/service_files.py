@@ -64,12 +64,18 @@ class ServiceFiles:
         return Program(f"compute-agent-{number}", command)
 
     def libvirt_agent(self, number: int, host: str, uri: str) -> Program:
+        peers = [f"{name} {its}" for name, its in self._settings.real_hosts.items() if name != host]
         sections: dict[str, Mapping[str, object]] = {
             "DEFAULT": {
                 "compute_driver": "libvirt",
                 "state_path": self._state.real_host_folder(host),
             },
-            "libvirt": {"connection_uri": uri},
+            # Its guests move over loopback, and there are no certificates.
+            "libvirt": {
+                "connection_uri": uri,
+                "migration_peer": peers,
+                "live_migration_tls": False,
+            },
             "network.default": {},
         }
         command = self._write("compute-agent", number, host, sections)
@@ -92,7 +98,7 @@ class ServiceFiles:
         if default["state_path"] == state_path:
             state_path.mkdir(mode=0o700, exist_ok=True)
         sections: Overlay = {
-            name: {key: [str(value)] for key, value in options.items()}
+            name: {key: _texts(value) for key, value in options.items()}
             for name, options in {**own, "DEFAULT": default}.items()
         }
         for name, options in self._settings.overlay.items():
@@ -114,6 +120,10 @@ def write_overlay(state: StateDir, overlay: Overlay) -> Path:
     path = state.etc / "overlay.ini"
     write_private(path, _render({"network.default": {}} | overlay))
     return path
+
+
+def _texts(value: object) -> list[str]:
+    return [str(each) for each in value] if isinstance(value, list) else [str(value)]
 
 
 def _may_know(kind: str, section: str) -> bool:

@@ -4,7 +4,7 @@ import ipaddress
 from typing import Any
 from urllib.parse import urlsplit
 
-from oslo_config.cfg import Opt
+from oslo_config.cfg import MultiOpt, Opt
 
 from hostler.conf import host_options, types
 
@@ -16,6 +16,20 @@ def _local_uri(text: str) -> str:
     if uri.path not in ("/system", "/session"):
         raise ValueError
     return text
+
+
+def _peer_uri(text: str) -> str:
+    uri = urlsplit(filled := text.replace("{address}", "192.0.2.1").replace("{host}", "host"))
+    if uri.scheme not in ("qemu", "qemu+unix", "qemu+tls", "qemu+tcp", "qemu+ssh"):
+        raise ValueError
+    if uri.path not in ("/system", "/session") or not text.isprintable() or {*"{}"} & {*filled}:
+        raise ValueError
+    return text
+
+
+def _named_peer(text: str) -> str:
+    host, _, uri = text.partition(" ")
+    return f"{types.HOST_NAME(host)} {_peer_uri(uri.strip())}"
 
 
 class _AsWritten(types.Checked):
@@ -73,7 +87,38 @@ LIBVIRT = [
         "host_ip",
         types.Checked("an IP address", lambda text: str(ipaddress.ip_address(text))),
         default="127.0.0.1",
-        help="The address that the API shows for this host.",
+        help="The address that the API shows for this host, and to which others send it guests.",
+    ),
+    Opt(
+        "migration_uri",
+        types.Checked("the URI of QEMU on a host, such as qemu+tls://{address}/system", _peer_uri),
+        default="qemu+tls://{address}/system",
+        help="The libvirt of a move's destination. {address} stands for that host's host_ip, "
+        "and {host} for its name.",
+    ),
+    MultiOpt(
+        "migration_peer",
+        types.Checked("a host's name, a space, and the URI of its QEMU", _named_peer),
+        help="A host's name and the URI to use for it, in place of migration_uri.",
+    ),
+    Opt(
+        "live_migration_tls",
+        types.BOOLEAN,
+        default=True,
+        help="Whether QEMU sends a live guest's memory and disks over TLS.",
+    ),
+    Opt(
+        "live_migration_bandwidth",
+        types.integer(0, 1_000_000),
+        default=0,
+        help="The most MiB a second for a live guest's memory, and for each of its disks. "
+        "0 is no limit.",
+    ),
+    Opt(
+        "shared_storage_path",
+        types.PATH,
+        help="A folder that other hosts mount too, which then holds the guests' disks in place "
+        "of STATE_PATH/guests.",
     ),
     Opt("availability_zone", types.ZONE, help="The host's zone, unless an aggregate names one."),
     *map(_as_written, host_options.OPTIONS),

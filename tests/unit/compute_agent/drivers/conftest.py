@@ -12,9 +12,9 @@ from tests.support.libvirtd import Libvirtd
 class Bench:
     """One driver's host, with a server ID to use on it."""
 
-    def __init__(self, folder, kind, **sections):
-        self.folder, self.id = folder, str(uuid.uuid4())
-        default = {"state_path": str(folder), "compute_driver": kind, "host": "host-1"}
+    def __init__(self, folder, kind, host="host-1", **sections):
+        self.folder, self.host, self.id = folder, host, str(uuid.uuid4())
+        default = {"state_path": str(folder), "compute_driver": kind, "host": host}
         self._sections = {"DEFAULT": default, **sections}
         self.driver = self.restarted()
 
@@ -22,7 +22,7 @@ class Bench:
         """The driver of another agent on the same host."""
         names = self._sections | changes
         sections = {name: self._sections.get(name, {}) | changes.get(name, {}) for name in names}
-        return load_drivers(defaults(**sections))["host-1"]
+        return load_drivers(defaults(**sections))[self.host]
 
     def spec(self, line="hello", then=OBEYS, **fields):
         usual = {"name": "web", "vcpus": 1, "memory_mb": 32, "root_gb": 1}
@@ -46,6 +46,13 @@ def shared_libvirtd():
 def libvirtd(shared_libvirtd):
     yield shared_libvirtd
     shared_libvirtd.clear()
+
+
+@pytest.fixture(scope="package")
+def second_libvirtd(shared_libvirtd):
+    daemon = Libvirtd(like=shared_libvirtd)
+    yield daemon
+    daemon.close()
 
 
 @pytest.fixture

@@ -39,7 +39,7 @@ def await_console(bench, text):
 
 def files(bench):
     home = bench.folder / "guests" / bench.id
-    return sorted(str(path.relative_to(home)) for path in home.rglob("*") if path.is_file())
+    return sorted(str(path.relative_to(home)) for path in home.glob("*/*"))
 
 
 def foreign_xml(name, more=""):
@@ -382,4 +382,4 @@ def test_what_is_closed_to_qemus_user_is_noticed(real, tmp_path):
     assert not abilities.is_closed_to(stranger, device)
     tmp_path.chmod(0o700)
     with pytest.raises(ConfigError, match=f"run chmod o.x {tmp_path},"):
-        disks.DiskStore(str(tmp_path), None).check_open_to(stranger)
+        disks.DiskStore(tmp_path / "guests", "host-1", None).check_open_to(stranger)

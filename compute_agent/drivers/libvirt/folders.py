@@ -1,0 +1,53 @@
+"""Making and removing guests' files and folders."""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from hostler.runtime.green import blocking
+
+# QEMU runs as another user. It may pass through, and libvirt gives it the files that it writes.
+_FOLDER_MODE = 0o711
+
+
+def make(path: Path) -> None:
+    with suppress(FileExistsError):
+        path.mkdir(parents=True)
+        path.chmod(_FOLDER_MODE)
+
+
+def remove(folder: Path) -> None:
+    with suppress(FileNotFoundError):
+        blocking(shutil.rmtree, folder)
+
+
+def blank(path: Path, size: int = 0) -> Path:
+    path.touch(0o600, exist_ok=False)
+    os.truncate(path, size)
+    return path
+
+
+def sync(*paths: Path) -> None:
+    blocking(_sync, paths)
+
+
+def has_direct_io(folder: Path) -> bool:
+    probe = folder / f".direct-io-{os.urandom(8).hex()}"  # other hosts may be probing too
+    probe.touch(0o600)
+    try:
+        os.close(os.open(probe, os.O_RDONLY | os.O_DIRECT))
+    except OSError:
+        return False
+    finally:
+        probe.unlink(missing_ok=True)
+    return True
+
+
+def _sync(paths: tuple[Path, ...]) -> None:
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,147 @@
+"""A live migration, as its source sees it through. It may find one that a dead agent began."""
+
+import logging
+import time
+from contextlib import suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from compute_agent.drivers.base import DriverError
+from compute_agent.drivers.libvirt import console, domains, migration_xml, migrations
+from compute_agent.drivers.libvirt.connection import Connection
+from compute_agent.drivers.libvirt.courier import Courier
+from compute_agent.drivers.libvirt.disks import DiskStore
+from compute_agent.drivers.libvirt.errands import Errand, Patience
+from compute_agent.drivers.libvirt.migrations import Departure, Presence
+from hostler.model.moves import Transfer
+
+LOG = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.2
+ANSWER_SECONDS = 30.0  # for the destination's libvirt
+DAEMON_SECONDS = 600.0  # for the host's own, which may restart
+_HAS_COME = (Presence.ALIVE, Presence.ENDED)
+
+
+class LiveSend:
+    def __init__(
+        self,
+        connection: Connection,
+        store: DiskStore,
+        options: Any,
+        server_id: str,
+        transfer: Transfer,
+        courier: Courier,
+        patience: Patience,
+    ) -> None:
+        self._call, self._console = connection.call, console.Reader(connection)
+        self._store, self._options, self._id = store, options, server_id
+        self._transfer, self._courier, self._patience = transfer, courier, patience
+
+    def run(self) -> None:
+        migration = None
+        if (spent := self._call(migrations.seconds_under_way, self._id)) is not None:
+            self._patience.count(spent)
+        elif self._call(migrations.presence, self._id) is Presence.ALIVE:
+            migration = self._begin()
+        stopped_for = self._watch(migration)
+        error = migration.error if migration else None
+        if (migration is None or error) and not self._has_left():
+            raise DriverError(
+                stopped_for or str(error or "The guest did not leave, or is missing.")
+            )
+        self._call(domains.remove, self._id)
+        self._deliver_log()
+
+    def _begin(self) -> Errand[None]:
+        courier, check, transfer = self._courier, self._patience.check, self._transfer
+        check()
+        if not self._call(domains.is_running, self._id):
+            raise DriverError("The guest is not running here.")
+        folder = courier.find_inbox().result(check)
+        if courier.find_guest().result(check) is not Presence.ABSENT:
+            raise DriverError("The destination has a copy of the guest already.")
+        mark = self._call(domains.existing, self._id).mark
+        disks = self._store.existing(self._id, mark.disks)
+        if transfer.shared:
+            folder = folder.with_name(disks.name)
+        else:
+            capacities = self._call(migrations.capacities, self._id)
+            courier.lay_out(disks, capacities, check).result(check)
+        handoff = courier.handoff
+        mark = replace(mark, disks=folder.name, fit=handoff.fit, move=transfer.move_id)
+        running, stored = (
+            migration_xml.rewrite(xml, handoff, mark, disks.folder, folder)
+            for xml in self._call(migrations.definitions, self._id)
+        )
+        check()
+        return courier.migrate(
+            Departure(
+                peer_uri=courier.peer_uri,
+                address=handoff.address,
+                stream_uri=f"tcp://{handoff.address_in_uri}",
+                running_xml=running,
+                stored_xml=stored,
+                copies_disks=not transfer.shared,
+                tls=self._options.live_migration_tls,
+                bandwidth=self._options.live_migration_bandwidth,
+            )
+        )
+
+    def _watch(self, migration: Errand[None] | None) -> str | None:
+        """Wait until none is under way. Returns why it was told to stop, if it was."""
+        reason, heard_at = None, time.monotonic()
+        while True:
+            try:
+                ended = migration is None or migration.done
+                if ended and self._call(migrations.seconds_under_way, self._id) is None:
+                    return reason
+                heard_at = time.monotonic()
+            except DriverError:
+                if time.monotonic() - heard_at > DAEMON_SECONDS:
+                    raise
+            if reason := reason or self._patience.why_stop():
+                # At every turn, since one that has yet to begin cannot be aborted.
+                with suppress(DriverError):
+                    self._call(migrations.abort, self._id)
+            time.sleep(POLL_SECONDS)
+
+    def _has_left(self) -> bool:
+        """libvirt leaves it to us if a daemon or their connection failed near the end."""
+        here = self._call(migrations.presence, self._id)
+        if here is Presence.ALIVE:
+            return False
+        there = self._ask_destination(insist=here is Presence.IN_TRANSIT)
+        if there in _HAS_COME:
+            return True
+        if here is Presence.IN_TRANSIT:
+            if there is Presence.IN_TRANSIT:  # it has not run there
+                self._courier.remove_guest().result(_soon().check)
+            self._call(migrations.resume, self._id)
+        return False
+
+    def _ask_destination(self, insist: bool) -> Presence:
+        """A guest that is paused here must not go on while it may be running there."""
+        while True:
+            try:
+                return self._courier.find_guest().result(_soon().check)
+            except DriverError as error:
+                if not insist or self._patience.why_stop():
+                    raise DriverError(f"The destination cannot be asked: {error}") from None
+            time.sleep(1)
+
+    def _deliver_log(self) -> None:
+        """Only now is it complete."""
+        if self._transfer.shared:
+            return
+        try:
+            disks = self._store.used_by(self._id, self._transfer.source)
+            log = self._console.read(disks.console_log, console.KEPT_BYTES)
+            self._courier.deliver_log(log).result(_soon().check)
+        except (DriverError, OSError) as error:
+            LOG.warning("Guest %s has moved without its console log: %s", self._id, error)
+
+
+def _soon() -> Patience:
+    return Patience(ANSWER_SECONDS, f"No answer came in {ANSWER_SECONDS:g} s.")
