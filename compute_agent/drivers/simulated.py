@@ -97,6 +97,7 @@ class SimulatedDriver(Driver):
         self._change(server_id, Power.RUNNING, generation)
 
     def stop(self, server_id: str, generation: int) -> None:
+        self._controls.heed("stop", server_id)
         self._change(server_id, Power.OFF, generation)
 
     def reboot(self, server_id: str, generation: int, hard: bool) -> None:

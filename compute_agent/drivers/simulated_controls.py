@@ -10,10 +10,10 @@ from pathlib import Path
 from compute_agent.drivers.base import DriverError
 
 # Those that end in a dash are prefixes.
-HOLD, FAIL, HELD, FAIL_ONCE = "hold", "fail", "held-", "fail-once-"
+HOLD, FAIL, HELD, PASS, FAIL_ONCE = "hold", "fail", "held-", "pass-", "fail-once-"
 SHUTTING_DOWN, BOOT_ID, RESTLESS = "shutting-down", "boot-id", "restless"
 BUILD = "build"
-STEPS = (BUILD, "prepare", "send", "arrive", "restore", "commit", "discard")
+STEPS = (BUILD, "stop", "prepare", "send", "arrive", "restore", "commit", "discard")
 
 _POLL_SECONDS = 0.02
 
@@ -46,7 +46,7 @@ class Controls:
         with marker.open("w") as file:
             # The lock dies with the agent, which tells a live marker from one left behind.
             fcntl.flock(file, fcntl.LOCK_EX)
-            while self.is_set(name) and not give_up():
+            while self.is_set(name) and not give_up() and not self._take(PASS + server_id):
                 time.sleep(_POLL_SECONDS)
             marker.unlink(missing_ok=True)
 
@@ -54,7 +54,12 @@ class Controls:
         failure = DriverError(f"The simulated hypervisor was told to fail this {step}.")
         if self.is_set(file_for(step, FAIL)):
             raise failure
-        for token in Path(self._folder).glob(file_for(step, FAIL_ONCE) + "*"):
-            with suppress(FileNotFoundError):
-                token.unlink()
-                raise failure
+        tokens = Path(self._folder).glob(file_for(step, FAIL_ONCE) + "*")
+        if any(self._take(token.name) for token in tokens):
+            raise failure
+
+    def _take(self, token: str) -> bool:
+        with suppress(FileNotFoundError):
+            Path(self._folder, token).unlink()
+            return True
+        return False

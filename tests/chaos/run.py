@@ -80,6 +80,11 @@ def run(plan, folder, say=print):
         return _Run(plan, plane, _victims(plane, database, broker), say).complete()
 
 
+def tracebacks(local):
+    logs = sorted(local.state.log.glob("*.log"))
+    return [f"{log} has a traceback" for log in logs if "Traceback" in log.read_text()]
+
+
 def _victims(plane, database, broker):
     by_kind = {
         kind: [faults.Service(plane.local.supervisor, name) for name in plane.pids(kind)]
@@ -119,9 +124,7 @@ class _Run:
             for host in local.host_names
         }
         result.problems += guests.judge(watcher.changes, owed, vcpus_of)
-        for log in sorted(local.state.log.glob("*.log")):
-            if "Traceback" in log.read_text():
-                result.problems.append(f"{log} has a traceback")
+        result.problems += tracebacks(local)
         return result
 
     def _leased(self, server_ids):

@@ -12,8 +12,9 @@ from contextlib import nullcontext
 
 def main():
     with warnings.catch_warnings(action="ignore"):  # of what oslo.messaging imports
-        from tests.simulation import coverage, guards, tours
+        from tests.simulation import guards, tours
         from tests.simulation.run import THEMES, simulate, theme_of, tour
+        from tests.support import crash_table
 
     parser = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__)
     parser.add_argument("--seed", type=int, help="replay this seed, and print its trace")
@@ -51,7 +52,7 @@ def main():
     if not echo:
         for what, count in sorted(seen.items()):
             print(f"{count:9} {what}")
-        print(*coverage.table(crashes), sep="\n")
+        print(*crash_table.lines(crashes), sep="\n")
     print(f"Runs: {len(seeds)}. Failed: {failed}. Digest: {digest.hexdigest()[:16]}.")
     print(f"CPU: {time.process_time():.0f} s.", file=sys.stderr)
     return 1 if failed else 0

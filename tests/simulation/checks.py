@@ -75,8 +75,6 @@ def groups_hold(world):
 
 
 def books_balance(world):
-    if move_checks.moving(world):
-        return
     yield from (each.message for each in _audit(world) if each.code not in _MAY_LAG)
 
 

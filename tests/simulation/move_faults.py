@@ -3,10 +3,11 @@
 from tests.simulation import coverage, faults
 from tests.simulation.ambush import Ambush
 from tests.simulation.kernel import Wakeup
+from tests.support import crash_table
 
 
 def crash_in_a_step(world):
-    if struck := _in_some_step(world, coverage.VICTIMS, lambda node: node.kill()):
+    if struck := _in_some_step(world, crash_table.VICTIMS, lambda node: node.kill()):
         world.sleep(0, world.random.choice((1, 30)))
         struck[0].revive()
 

@@ -2,8 +2,9 @@ from collections import Counter
 
 import pytest
 
-from tests.simulation import coverage, guards, tours
+from tests.simulation import guards, tours
 from tests.simulation.run import simulate, theme_of, tour
+from tests.support import crash_table
 
 pytestmark = pytest.mark.xdist_group("simulation")
 
@@ -24,8 +25,8 @@ def test_every_kind_of_move_outlives_a_crash_of_each_process_at_each_step():
         assert not run.failure, run.report()
         crashes += run.crashes
 
-    assert [cell for cell in coverage.CELLS if not crashes[cell]] == []
-    assert {cell.step for cell in crashes} == {cell.step for cell in coverage.CELLS}
+    assert [cell for cell in crash_table.CELLS if not crashes[cell]] == []
+    assert {cell.step for cell in crashes} == {cell.step for cell in crash_table.CELLS}
 
 
 @pytest.mark.parametrize("guard", MISSED_BY_A_TOUR)

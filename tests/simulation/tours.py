@@ -15,6 +15,7 @@ from tests.simulation.ambush import Ambush
 from tests.simulation.kernel import Violation
 from tests.simulation.move_actions import IDLE, host_of
 from tests.simulation.setting import FLAVORS
+from tests.support import crash_table
 
 _RESTART_SECONDS = 0.1
 
@@ -78,8 +79,8 @@ class Tour(NamedTuple):
 
 ROUND = [
     Tour(kind, storage, victim)
-    for kind in coverage.STEPS
-    for storage in coverage.STORAGES
+    for kind in crash_table.STEPS
+    for storage in crash_table.STORAGES
     for victim in ("conductor", "source", "destination")
 ]
 

@@ -21,7 +21,7 @@ class World:
         self._invariants = checks.ALWAYS[theme]
         self.touring = storage is not None
         self.seen = Counter()  # what the run has exercised
-        self.crashes = Counter()  # by `coverage.Cell`
+        self.crashes = Counter()  # by `crash_table.Cell`
         weights = [weight for weight, _ in setting.VARIANTS.values()]
         [self.variant] = self.random.choices(list(setting.VARIANTS), weights)
         fleet = setting.FLEET

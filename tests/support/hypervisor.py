@@ -15,6 +15,7 @@ from compute_agent.drivers.simulated_controls import (
     FAIL_ONCE,
     HELD,
     HOLD,
+    PASS,
     RESTLESS,
     SHUTTING_DOWN,
     STEPS,
@@ -92,6 +93,10 @@ class Hypervisor:
         """The IDs of the servers whose steps a live agent is holding, sorted."""
         markers = self._controls.glob(HELD + "*")
         return sorted(path.name.removeprefix(HELD) for path in markers if _is_locked(path))
+
+    def let_pass(self, server_id):
+        """Let the step that is held for this server go on. Its next is held again."""
+        self._set(PASS + server_id)
 
     def release(self, step=None):
         """Let one step go on, or all."""
