@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -47,14 +47,16 @@ def _footprint(ledger: Ledger, url: str, count: int, case: str) -> Iterator[Figu
 
 
 @contextmanager
-def scheduler_process(url: str) -> Iterator[tuple[int, str]]:
+def scheduler_process(
+    url: str, program: Sequence[str] = ("scheduler",)
+) -> Iterator[tuple[int, str]]:
     """A real process, once it says that it is ready: its id, and its broker's URL."""
     with tempfile.TemporaryDirectory(prefix="hostler-") as folder:
         broker, log, settings = f"file://{folder}/broker", Path(folder, "log"), Path(folder, "conf")
         settings.write_text(
             f"[DEFAULT]\ntransport_url = {broker}\n[database]\nconnection = {url}\n"
         )
-        command = [sys.executable, "-m", "scheduler", "--config-file", str(settings)]
+        command = [sys.executable, "-m", *program, "--config-file", str(settings)]
         with log.open("w") as out, subprocess.Popen(command, stdout=out, stderr=out) as process:
             try:
                 deadline = time.monotonic() + PATIENCE_SECONDS

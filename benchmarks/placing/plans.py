@@ -1,14 +1,17 @@
 """A drain, a rebalance and headroom at 10,000 hosts, and the placements that run beside them."""
 
 import statistics
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
+from pathlib import Path
 
 from msgspec.structs import replace
 
+from benchmarks import timed_scheduler
 from benchmarks.figures import CannotMeasure, Figure, Plan
 from benchmarks.placing import ledgers, rates
 from benchmarks.placing.creates import Creates, trace_mix
@@ -31,7 +34,8 @@ def run(plan: Plan) -> Iterator[Figure]:
     with (
         ledgers.sqlite() as url,
         ledgers.fleet(url, hosts, _host, rates.SERVERS_ON_A_HOST) as ledger,
-        scheduler_process(url) as (_, broker),
+        tempfile.NamedTemporaryFile(prefix="hostler-") as notes,
+        scheduler_process(url, (timed_scheduler.__name__, notes.name)) as (_, broker),
         closing(oslo_bus.connect(defaults(), broker)) as bus,
     ):
         client = SchedulerClient(bus, PATIENCE_SECONDS)
@@ -41,20 +45,26 @@ def run(plan: Plan) -> Iterator[Figure]:
             "pack": partial(client.propose, Aim(goal=Goal.PACK, budget=BUDGET)),
             "headroom": client.headroom,
         }
-        boot = partial(_boot, ledger, creates, client)
+        boot, holds = partial(_boot, ledger, creates, client), partial(_holds, Path(notes.name))
         for _ in range(plan.size(300, 3)):  # so that groups have members, and caches are warm
             boot(0.0)
         for _ in range(plan.repeat):
-            yield from _waits("with no plan", [boot() for _ in range(plan.size(100, 3))])
+            began = time.monotonic()
+            waits = [boot() for _ in range(plan.size(100, 3))]
+            yield from _waits("with no plan", waits, holds(began))
             for name, ask in asks.items():
+                began = time.monotonic()
                 yield from _timed(f"{name} at {hosts:,} hosts", ask)
+                held = 1000 * sum(holds(began))  # by a heartbeat, if one falls due
+                yield Figure(f"Counter held in all during {name} alone", held, "ms")
+                began = time.monotonic()
                 with ThreadPoolExecutor(1) as pool:
                     beside = pool.submit(list, _timed(f"{name} beside boots", ask))
                     waits = [boot()]
                     while not beside.done():
                         waits.append(boot())
                 yield from beside.result()
-                yield from _waits(f"beside {name}", waits)
+                yield from _waits(f"beside {name}", waits, holds(began))
 
 
 def _host(number: int) -> Inventory:
@@ -90,6 +100,12 @@ def _boot(
     return took
 
 
-def _waits(case: str, seconds: list[float]) -> Iterator[Figure]:
+def _holds(notes: Path, since: float) -> list[float]:
+    turns = (map(float, line.split()) for line in notes.read_text().splitlines())
+    return [seconds for ended, seconds in turns if ended >= since]
+
+
+def _waits(case: str, seconds: list[float], holds: list[float]) -> Iterator[Figure]:
+    yield Figure(f"Longest counter hold {case}", 1000 * max(holds), "ms")
     yield Figure(f"A placement {case}, median", 1000 * statistics.median(seconds), "ms")
     yield Figure(f"A placement {case}, longest", 1000 * max(seconds), "ms")

@@ -26,7 +26,7 @@ def plan_drain(sketch: Sketch, aim: Aim) -> Proposal:
             left += [stuck(mover.server, reason, passing=True) for mover in party]
         else:
             parties.append(party)
-    hard, easy = Ease(sketch).split(parties, parties)
+    hard, easy = Ease(sketch).split(parties, [one.server for party in parties for one in party])
     first, stranded = arrange(sketch, hard)
     last, unlucky = in_turn(sketch, easy)
     legs = tuple(leg for step in first + last for leg in step.legs())

@@ -11,7 +11,8 @@ import numpy as np
 from hostler.ledger.tenancy import Tenant
 from hostler.model.groups import Group, Policy, Scope
 from scheduler.demands import named_by_hints
-from scheduler.moves.sketch import Party, Sketch
+from scheduler.moves.parties import EVACUATION, parties_of
+from scheduler.moves.sketch import Mover, Party, Sketch
 from scheduler.scoring import UNFIT
 
 
@@ -27,24 +28,30 @@ class Ease:
             scope: int(np.bincount(sketch.fleet.domains(scope)).max(initial=0)) for scope in Scope
         }
 
-    def doubtful(self, parties: Sequence[Party], lost: Collection[str]) -> list[Party]:
+    def doubtful(self, servers: Sequence[Tenant], lost: Collection[str]) -> list[Party]:
         """A quick sieve, before these hosts are taken away. `split` finds all the others easy."""
+        left = servers
+        if not any(server.spec.hints.same_host for server in servers):
+            enough = len(servers) + len(lost)
+            left = [s for s in servers if s.group_id or self._for_a_loner(s) < enough]
+        if not left:
+            return []
+        parties = parties_of(self._sketch, (Mover(server, EVACUATION) for server in left))
         return [
             party
-            for party, need in zip(parties, self._needs(parties), strict=True)
+            for party, need in zip(parties, self._needs(parties, servers), strict=True)
             if self._remembered(party, lost) - len(lost) < need
         ]
 
     def split(
-        self, parties: Sequence[Party], among: Sequence[Party]
+        self, parties: Sequence[Party], among: Sequence[Tenant]
     ) -> tuple[list[Party], list[Party]]:
         """The hard ones, hardest first, and the easy ones. All of `among` are to be placed."""
-        sketch = self._sketch
-        needs = {p[0].server.id: need for p, need in zip(among, self._needs(among), strict=True)}
+        sketch, parties = self._sketch, sorted(parties, key=size, reverse=True)
         hard, easy = [], []
-        for party in sorted(parties, key=size, reverse=True):
+        for party, need in zip(parties, self._needs(parties, among), strict=True):
             sure = self._count(party, sketch.others(party))
-            if sure >= needs[party[0].server.id]:
+            if sure >= need:
                 easy.append(party)
             else:
                 # A hint names older servers, which must have moved before it can follow them.
@@ -52,9 +59,8 @@ class Ease:
                 hard.append((leaders, sure, party))
         return [party for *_, party in sorted(hard, key=lambda each: each[:2])], easy
 
-    def _needs(self, parties: Sequence[Party]) -> list[float]:
-        """On how many hosts each must fit to be easy."""
-        servers = [mover.server for party in parties for mover in party]
+    def _needs(self, parties: Sequence[Party], servers: Sequence[Tenant]) -> list[float]:
+        """On how many hosts each must fit to be easy, if all these servers are to be placed."""
         in_group = Counter(server.group_id for server in servers)
         followed = named_by_hints(s.spec for s in servers if s.spec.hints.same_host)
         needs: list[float] = []
@@ -67,6 +73,12 @@ class Ease:
                 need = np.inf
             needs.append(need)
         return needs
+
+    def _for_a_loner(self, server: Tenant) -> int:
+        """Most servers are in no group, so this is where a survey spends its time."""
+        if (count := self._counts.get(key := self._kind(server))) is None:
+            count = self._counts[key] = self._count((Mover(server, EVACUATION),), Counter())
+        return count
 
     def _remembered(self, party: Party, lost: Collection[str]) -> int:
         """It errs on the low side, by counting the party's own servers against it."""

@@ -6,9 +6,9 @@ from heapq import nsmallest
 from hostler.model.plans import Headroom, Loss, Margin, Stuck
 from hostler.model.servers import State, Task
 from scheduler.moves.ease import Ease
-from scheduler.moves.parties import EVACUATION, SUSPENDED, parties_of, stuck
+from scheduler.moves.parties import SUSPENDED, stuck
 from scheduler.moves.search import arrange, undo
-from scheduler.moves.sketch import PAGE, Mover, Sketch
+from scheduler.moves.sketch import PAGE, Sketch
 
 MOST_LOSSES = 10
 _GOING = (Task.DELETING, Task.ABANDONING, Task.WITHDRAWING)
@@ -51,12 +51,11 @@ def _loss(sketch: Sketch, ease: Ease, name: str, lost: Sequence[str]) -> Loss | 
         for server in sketch.tenants(host)
         if server.host == host and server.task not in _GOING
     ]
-    movers = (Mover(s, EVACUATION) for s in servers if s.state is not State.SUSPENDED)
-    parties = parties_of(sketch, movers)
+    movable = [server for server in servers if server.state is not State.SUSPENDED]
     stranded: list[Stuck] = []
-    if doubtful := ease.doubtful(parties, lost):
+    if doubtful := ease.doubtful(movable, lost):
         with sketch.without(lost):
-            steps, stranded = arrange(sketch, ease.split(doubtful, parties)[0])
+            steps, stranded = arrange(sketch, ease.split(doubtful, movable)[0])
             undo(sketch, steps)
     stranded += [stuck(server, SUSPENDED) for server in servers if server.state is State.SUSPENDED]
     if not stranded:

@@ -25,7 +25,9 @@ from scheduler.moves.demands import demand_to_move, needed_until
 from scheduler.moves.together import place_together
 from scheduler.planner import Planner
 
-PAGE = 100  # of hosts or groups, that are read between two pauses
+# How much is read between two pauses. A boot yields several times, and may wait for a page at each.
+PAGE = 50  # of hosts or groups
+_PAGE_OF_SERVERS = 16  # hosts whose servers are read
 
 
 class Mover(Struct, frozen=True):
@@ -64,7 +66,7 @@ class Sketch:
         self.db, self.planner, self.fleet, self.pause = db, planner, planner.fleet, pause
         self._now = now
         everyone: list[Host] = []
-        while page := tenancy.hosts_after(db, everyone[-1].id if everyone else 0, 2 * PAGE):
+        while page := tenancy.hosts_after(db, everyone[-1].id if everyone else 0, PAGE):
             pause()
             everyone += page
             self.fleet.update(page)
@@ -96,7 +98,9 @@ class Sketch:
 
     def read(self, names: Iterable[str]) -> None:
         """The servers of these hosts, with their groups and the servers that their hints name."""
-        for page in self.pages([name for name in names if name not in self._tenants], PAGE // 2):
+        for page in self.pages(
+            [name for name in names if name not in self._tenants], _PAGE_OF_SERVERS
+        ):
             found = sorted(tenancy.on_hosts(self.db, page), key=lambda server: server.id)
             self._tenants.update((name, []) for name in page)
             for server in found:

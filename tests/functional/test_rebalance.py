@@ -49,7 +49,7 @@ def test_a_lopsided_fleet_is_mended_and_evened_out_within_the_budget(tmp_path):
 
 @pytest.fixture
 def tight(tmp_path):
-    """Each host but `c` has something that is hard to place: a size, or a group."""
+    """`a` and `d` each have something that is hard to place: a size, or a group."""
     shapes = {"a": "12c/12G", "b": "8c/8G", "c": "8c/8G", "d": "8c/8G"}
     with own_cloud(tmp_path, shapes, schedulers=1, conductors=1, agents=1) as cloud:
         yield cloud
