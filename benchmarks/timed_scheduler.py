@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from hostler.runtime import green
 from scheduler.__main__ import main
@@ -28,7 +29,7 @@ def run(path: str) -> int:
         ended = time.monotonic()
         print(ended, ended - began, file=notes, flush=True)
 
-    with open(path, "w") as notes:
+    with Path(path).open("w") as notes:
         Ledger.transaction = timed  # type: ignore[method-assign, assignment]
         return main()
 

@@ -29,7 +29,7 @@ def settled(plan: Plan, facts: Facts) -> Plan:
         deleted = server is None or server.state is State.DELETED
         if step.state is StepState.WAITING and deleted:
             steps[place] = replace(step, state=StepState.GONE)
-        elif step.state is StepState.MOVING and step.move_id in facts.ended:
+        elif step.state is StepState.MOVING and step.move_id and step.move_id in facts.ended:
             move = facts.ended[step.move_id]
             steps[place] = _ended(step, move, deleted)
             # Refused, or placed elsewhere: the room that later legs count on may be taken too.

@@ -31,10 +31,7 @@ def show_intent(terminal: Terminal, plan: Plan) -> None:
     heading = f"{aim}: {counted(len(ahead), 'move')}"
     heading += f", after {done:,} already made" if done else ""
     _say(terminal, heading + (" (dry run)" if plan["state"] == "proposed" else ""), "bold")
-    _table(
-        terminal,
-        [(m["name"], _KINDS.get(m["kind"], m["kind"]), _route(m), _remark(m)) for m in ahead],
-    )
+    _table(terminal, [(move["name"], _kind(move), _route(move), _remark(move)) for move in ahead])
     for title, passing in (("Busy, and will be waited for", True), ("Cannot move", False)):
         stuck = [s for s in plan["stuck"] if (s["passing"] and bool(plan["host"])) == passing]
         _reasons(terminal, title, stuck)
@@ -134,6 +131,11 @@ def _say(terminal: Terminal, text: str, style: str | None = None) -> None:
 
 def _moves(plan: Plan, *states: str) -> list[Move]:
     return [move for move in plan["moves"] if move["state"] in states]
+
+
+def _kind(move: Move) -> str:
+    kind: str = move["kind"]
+    return _KINDS.get(kind, kind)
 
 
 def _route(move: Move) -> str:
