@@ -112,6 +112,7 @@ class Host:
         except Superseded:
             pass
         except Exception as error:
+            self.turns.fence(turn)
             LOG.warning(
                 "%s is left to be tried again: %s",
                 describe(turn.command) if turn.command else f"A report of {turn.server_id}",
@@ -180,6 +181,7 @@ class Host:
                 self._must_register = True
                 continue
             self._registration.end()
+            self.turns.lift_fences()
             self.turns.set_gate(Gate.DESTROYS_ONLY)
             for command in welcome.destroy:
                 self.turns.offer(command)

@@ -47,11 +47,14 @@ class Turns:
         self.gate = Gate.SHUT
         self._begin = begin
         self._turns: dict[str, Turn] = {}
+        self._unrecorded: dict[str, int] = {}  # generations of removals that ended with no outcome
         self._acting = 0
         self._gate_moved, self._eased = Signal(), Signal()
 
     def offer(self, command: Command) -> None:
         """Only the newest command waits. Duplicates and older ones are dropped."""
+        if command.generation < self._unrecorded.get(command.server_id, 0):
+            return
         turn = self._turns.get(command.server_id)
         newest = turn and (turn.next or turn.command)
         if turn and newest and command.generation <= newest.generation:
@@ -99,6 +102,15 @@ class Turns:
         if self._turns.get(turn.server_id) is turn:
             del self._turns[turn.server_id]
         self._eased.fire()
+
+    def fence(self, turn: Turn) -> None:
+        """The journal lacks this command, and an older one must not start a guest that is to go."""
+        if turn.command and turn.destroys:
+            self._unrecorded[turn.server_id] = turn.command.generation
+
+    def lift_fences(self) -> None:
+        """The answer to a registration names anew each guest that is to go."""
+        self._unrecorded.clear()
 
     def set_gate(self, gate: Gate) -> None:
         self.gate = gate

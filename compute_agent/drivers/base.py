@@ -107,7 +107,7 @@ class Driver(ABC):
     ) -> None:
         """On the source. Cold: stop the guest and copy its disks. Live: it is gone on return.
 
-        If it raises, no migration is under way any more.
+        A live guest takes the generation along. If it raises, no migration is under way any more.
         """
         raise DriverError(_CANNOT_MOVE)
 

@@ -127,7 +127,7 @@ class SimulatedDriver(Driver):
     ) -> None:
         peer = GuestFolder(transfer.handoff or self._hypervisor_path, transfer.destination)
         if transfer.kind is MoveKind.LIVE:
-            self._send_live(server_id, transfer, peer, aborted)
+            self._send_live(server_id, generation, transfer, peer, aborted)
             return
         _stop_if(aborted)
         self._change(server_id, Power.OFF, self._existing(server_id).generation)
@@ -168,7 +168,12 @@ class SimulatedDriver(Driver):
         self._folder.remove(server_id)
 
     def _send_live(
-        self, server_id: str, transfer: Transfer, peer: GuestFolder, aborted: Callable[[], bool]
+        self,
+        server_id: str,
+        generation: int,
+        transfer: Transfer,
+        peer: GuestFolder,
+        aborted: Callable[[], bool],
     ) -> None:
         if self._folder.read(server_id) or not peer.read(server_id):
             self._converge(server_id, transfer, aborted)
@@ -179,6 +184,7 @@ class SimulatedDriver(Driver):
                 peer.write_fit(server_id, expected.fit)
             if expected.papers:
                 peer.write_papers(server_id, expected.papers)
+            self._change(server_id, Power.RUNNING, generation)
             self._folder.hand_over(server_id, peer)
         self._folder.remove(server_id)
 

@@ -180,7 +180,7 @@ class LibvirtDriver(Driver):
         patience = Patience(transfer.seconds, if_late, aborted)
         if transfer.kind is MoveKind.LIVE:
             host = (self._connection, self._store, self._options)
-            LiveSend(*host, server_id, transfer, courier, patience).run()
+            LiveSend(*host, server_id, transfer, courier, patience).run(generation)
         else:
             self._send_cold(server_id, transfer, courier, patience.check)
             self._call(domains.record, server_id, generation, True)

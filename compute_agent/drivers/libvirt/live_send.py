@@ -39,12 +39,12 @@ class LiveSend:
         self._store, self._options, self._id = store, options, server_id
         self._transfer, self._courier, self._patience = transfer, courier, patience
 
-    def run(self) -> None:
+    def run(self, generation: int) -> None:
         migration = None
         if (spent := self._call(migrations.seconds_under_way, self._id)) is not None:
             self._patience.count(spent)
         elif self._call(migrations.presence, self._id) is Presence.ALIVE:
-            migration = self._begin()
+            migration = self._begin(generation)
         stopped_for = self._watch(migration)
         error = migration.error if migration else None
         if (migration is None or error) and not self._has_left():
@@ -54,7 +54,7 @@ class LiveSend:
         self._call(domains.remove, self._id)
         self._deliver_log()
 
-    def _begin(self) -> Errand[None]:
+    def _begin(self, generation: int) -> Errand[None]:
         courier, check, transfer = self._courier, self._patience.check, self._transfer
         check()
         if not self._call(domains.is_running, self._id):
@@ -70,7 +70,10 @@ class LiveSend:
             capacities = self._call(migrations.capacities, self._id)
             courier.lay_out(disks, capacities, check).result(check)
         handoff = courier.handoff
-        mark = replace(mark, disks=folder.name, fit=handoff.fit, move=transfer.move_id)
+        # With an older generation, a late discard from an earlier move could take it for stale.
+        mark = replace(
+            mark, generation=generation, disks=folder.name, fit=handoff.fit, move=transfer.move_id
+        )
         running, stored = (
             migration_xml.rewrite(xml, handoff, mark, disks.folder, folder)
             for xml in self._call(migrations.definitions, self._id)

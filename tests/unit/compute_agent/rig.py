@@ -132,20 +132,22 @@ class Stepper:
 
 
 class Rig:
-    def __init__(self, folder, seed=0):
+    def __init__(self, folder, seed=0, host=HOST):
         folder.mkdir(exist_ok=True)
-        self.folder, self.seed, self.journal = folder, seed, None
+        self.folder, self.seed, self.host, self.journal = folder, seed, host, None
         self.conductor = FakeConductor()
-        self.hypervisor = Hypervisor(folder, HOST)
+        self.hypervisor = Hypervisor(folder, host)
 
     def boot(self, lose_journal=False, **settings):
         """Start an agent. One that was running has crashed where it stood."""
         self.close()
+        host = self.host
+        path = self.folder / ("journal" if host == HOST else f"{host}.journal")
         if lose_journal:
-            (self.folder / "journal").unlink()
-        self.journal = Journal(self.folder / "journal", [HOST], lambda: 0)
+            path.unlink()
+        self.journal = Journal(path, [host], lambda: 0)
         self.runner = Stepper(self.seed)
-        self.driver = SimulatedDriver(str(self.folder), SimulatedHost(HOST, values.inventory(), 0))
+        self.driver = SimulatedDriver(str(self.folder), SimulatedHost(host, values.inventory(), 0))
         defaults = {
             "name": "agent",
             "identity": "first",
@@ -157,7 +159,7 @@ class Rig:
         context = Context(
             Settings(**defaults | settings), self.runner, self.conductor, self.journal
         )
-        self.agent = Agent(context, {HOST: self.driver})
+        self.agent = Agent(context, {host: self.driver})
         self.agent.start()
         self.runner.run()
         return self

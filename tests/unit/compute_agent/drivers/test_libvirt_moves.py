@@ -90,7 +90,7 @@ def test_a_live_guest_runs_on_with_its_disks_and_new_pins(pair, shared):
     pair.prepare(LIVE, fit=pinned_to(1), papers=b"new")
     assert pair.b.state() is None
     pair.send()
-    assert pair.a.state() is None
+    assert (pair.a.state(), pair.b.state()[1]) == (None, 2)
     pair.arrive()
     assert pair.b.state() == ("running", 3)
     pair.confirm()

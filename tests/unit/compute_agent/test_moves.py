@@ -1,0 +1,388 @@
+"""The steps of a move on two agents, whose commands come twice, late, or across one another."""
+
+import itertools
+import random
+from contextlib import closing, contextmanager
+
+import pytest
+from msgspec.structs import replace
+
+from compute_agent.examination import examine
+from hostler.model.groups import Group, GroupCheck, Policy
+from hostler.model.guests import Pulse, Verb, Welcome
+from hostler.model.moves import MoveKind, Transfer
+from tests.unit.compute_agent.rig import INTERVAL, SPEC, Rig, brief, command, raising
+
+COLD, RESIZE, LIVE, EVACUATION = MoveKind
+A, B = "host-1", "host-2"
+RUNNING, OFF = "running", "off"
+
+
+def step(host, verb, generation, kind=COLD, source=A, destination=B, abort=False, **fields):
+    move_id = f"to-{destination}"
+    transfer = Transfer(
+        kind=kind, move_id=move_id, source=source, destination=destination, abort=abort
+    )
+    usual = {"transfer": None if verb == "stop" else transfer}
+    if verb in ("prepare", "arrive", "restore"):
+        usual["guest"] = SPEC
+    return command(verb, generation, host=host, **usual | fields)
+
+
+def script(kind, steps, first=2, source=A, destination=B):
+    """Each command, with the power that its host must then show."""
+    return [
+        (step(host, verb, generation, kind, source, destination), power)
+        for generation, (host, verb, power) in enumerate(steps, first)
+    ]
+
+
+def live(source, destination, first):
+    steps = [(destination, "prepare", None), (source, "send", None)]
+    steps += [(destination, "arrive", RUNNING), (source, "discard", None)]
+    return script(LIVE, steps, first, source, destination)
+
+
+ACROSS = [(B, "prepare", None), (A, "send", OFF), (B, "arrive", RUNNING)]
+IN_PLACE = [(A, "prepare", RUNNING), (A, "send", OFF), (A, "arrive", RUNNING)]
+REVERT = [(B, "stop", OFF), (A, "restore", RUNNING), (B, "discard", None)]
+# Each with the host on which the guest ends up.
+MOVES = {
+    "confirmed": (script(COLD, [*ACROSS, (A, "discard", None), (B, "commit", RUNNING)]), B),
+    "reverted": (script(RESIZE, ACROSS + REVERT), A),
+    "confirmed-in-place": (script(RESIZE, [*IN_PLACE, (A, "commit", RUNNING)], destination=A), A),
+    "reverted-in-place": (
+        script(RESIZE, [*IN_PLACE, (A, "stop", OFF), (A, "restore", RUNNING)], destination=A),
+        A,
+    ),
+    "live": (live(A, B, 2), B),
+    "live-and-back": (live(A, B, 2) + live(B, A, 6), A),
+    "evacuated": (script(EVACUATION, [ACROSS[0], ACROSS[2], (A, "discard", None)]), B),
+}
+every_move = pytest.mark.parametrize("name", MOVES)
+
+
+class Ends:
+    """Two hosts, of which the first has the guest."""
+
+    def __init__(self, folder, seed=0):
+        self.rigs = {host: Rig(folder, seed, host).boot() for host in (A, B)}
+        self.a, self.b = self.rigs.values()
+        self.send(command("build"))
+
+    def send(self, order):
+        return self.rigs[order.host].send(order)
+
+    def take(self, steps):
+        for order, power in steps:
+            assert brief(self.send(order)) == [("a", order.generation, "done", power)]
+
+    def guests(self):
+        found = {host: rig.hypervisor.guests().get("a") for host, rig in self.rigs.items()}
+        return {host: power for host, power in found.items() if power}
+
+    def assert_only_on(self, host):
+        assert self.guests() == {host: RUNNING}
+        assert not any(rig.hypervisor.expects("a") for rig in self.rigs.values())
+
+    def close(self):
+        for rig in self.rigs.values():
+            rig.close()
+
+
+@pytest.fixture
+def ends(tmp_path):
+    with closing(Ends(tmp_path)) as made:
+        yield made
+
+
+@contextmanager
+def stalling(rig, function):
+    rig.runner.stalled = {function}
+    yield
+    assert function in rig.runner.pending()
+    rig.runner.stalled = set()
+
+
+@every_move
+def test_a_repeated_step_gets_the_same_answer_and_is_not_taken_again(ends, name):
+    steps, last_host = MOVES[name]
+    for order, power in steps:
+        rig = ends.rigs[order.host]
+        ends.take([(order, power)])
+        first = rig.conductor.outcomes[-1:]
+        assert bool(first[0].handoff) == (order.verb is Verb.PREPARE)
+        assert rig.boot().send(order) == rig.send(order) == first
+        assert order.verb not in rig.runner.done
+    ends.assert_only_on(last_host)
+
+
+@every_move
+@pytest.mark.parametrize("lose_journal", [False, True], ids=["journal", "no-journal"])
+def test_a_move_ends_well_after_a_crash_anywhere_in_each_step(tmp_path, name, lose_journal):
+    steps, last_host = MOVES[name]
+    for count in itertools.count():
+        cut_short = False
+        with closing(Ends(tmp_path / str(count))) as ends:
+            for order, power in steps:
+                rig = ends.rigs[order.host]
+                crashed, taken = rig.runner, rig.runner.done.count(order.verb)
+                rig.agent.perform(order)
+                cut_short |= all(crashed.step() for _ in range(count))
+                rig.boot(lose_journal)
+                ends.take([(order, power)])
+                if order.verb is Verb.PREPARE:
+                    assert rig.conductor.outcomes[-1].handoff
+                elif power:  # the guest shows that it was done, so it is not started afresh
+                    assert (crashed.done + rig.runner.done).count(order.verb) == taken + 1
+            ends.assert_only_on(last_host)
+        if not cut_short:
+            break
+    assert count > 5
+
+
+@every_move
+@pytest.mark.parametrize("seed", range(4))
+def test_late_copies_of_earlier_steps_change_nothing(tmp_path, name, seed):
+    chance, (steps, last_host) = random.Random(seed), MOVES[name]
+    sent = [command("build")]
+    with closing(Ends(tmp_path, seed)) as ends:
+        for order, power in steps:
+            sent.append(order)
+            for each in chance.choices(sent, k=6):
+                rig = ends.rigs[each.host]
+                rig.agent.perform(each)
+                for _ in range(chance.randrange(6)):
+                    rig.runner.step()
+                    powers = list(ends.guests().values())
+                    assert powers
+                    assert powers.count(RUNNING) < 2 or name == "evacuated"
+                if chance.random() < 0.2:
+                    rig.boot()
+            ends.send(order)
+            answers = brief(ends.rigs[order.host].conductor.outcomes)
+            assert {each for each in answers if each[1] == order.generation} == {
+                ("a", order.generation, "done", power)
+            }
+        for each in sent:
+            ends.send(each)
+        ends.assert_only_on(last_host)
+
+
+def test_a_late_discard_spares_a_guest_that_has_come_back_though_the_journal_is_lost(ends):
+    there, back = live(A, B, 2), live(B, A, 6)
+    ends.take(there + back[:2])
+    assert ends.a.boot(lose_journal=True).send(there[-1][0]) == []
+    ends.take(back[2:])
+    ends.assert_only_on(A)
+
+
+def test_a_live_guest_that_carries_its_sends_generation_is_still_sent(ends):
+    steps = live(A, B, 2)
+    ends.take(steps[:1])
+    ends.a.driver.start("a", 3)
+    ends.take(steps[1:])
+    ends.assert_only_on(B)
+
+
+@pytest.mark.parametrize("kind", [COLD, LIVE])
+@pytest.mark.parametrize("when", ["with it", "after it", "behind another command"])
+def test_an_abort_keeps_the_guest_running_where_it_is(ends, kind, when):
+    send, abort = (step(A, "send", 4, kind, abort=abort) for abort in (False, True))
+    ends.send(step(B, "prepare", 2, kind))
+    with stalling(ends.a, "start" if when == "behind another command" else "send"):
+        if when == "behind another command":
+            ends.send(command("start", 3))
+        for order in (abort, send) if when == "with it" else (send, abort, send):
+            ends.send(order)
+    outcome = ends.a.wait(0)[-1]
+    assert brief([outcome]) == [("a", 4, "failed", RUNNING)]
+    assert "aborted" in outcome.detail
+    assert ends.a.boot().send(send) == [outcome]
+    ends.take([(step(B, "discard", 5, kind), None)])
+    ends.assert_only_on(A)
+
+
+@pytest.mark.parametrize("recorded", [False, True])
+def test_an_abort_that_comes_too_late_hears_that_the_guest_has_left(ends, recorded):
+    ends.take(live(A, B, 2)[:2])
+    ends.a.boot(lose_journal=not recorded)
+    ends.take([(step(A, "send", 3, LIVE, abort=True), None)])
+    assert ends.guests() == {B: RUNNING}
+
+
+def test_the_abort_of_an_earlier_move_does_not_stop_this_one(ends):
+    ends.send(step(B, "prepare", 5, LIVE))
+    with stalling(ends.a, "send"):
+        ends.send(step(A, "send", 6, LIVE))
+        ends.send(step(A, "send", 3, LIVE, abort=True))
+    assert brief(ends.a.wait(0)) == [("a", 6, "done", None)]
+
+
+def test_a_delete_stops_a_send_and_leaves_nothing_on_either_end(ends):
+    ends.send(step(B, "prepare", 2, LIVE))
+    with stalling(ends.a, "send"):
+        ends.send(step(A, "send", 3, LIVE))
+        assert ends.send(command("destroy", 4)) == []
+    assert brief(ends.a.wait(0)) == [("a", 3, "failed", RUNNING), ("a", 4, "done", None)]
+    ends.take([(command("destroy", 5, host=B), None)])
+    assert (ends.guests(), ends.b.hypervisor.expects("a")) == ({}, False)
+
+
+@pytest.mark.parametrize("verb", ["prepare", "arrive"])
+def test_a_step_that_its_discard_overtook_makes_nothing(ends, verb):
+    ends.take([(step(B, "discard", 4, EVACUATION), None)])
+    assert ends.b.boot().send(step(B, verb, 3, EVACUATION)) == []
+    ends.assert_only_on(A)
+
+
+def test_a_discard_waits_for_an_arrival_that_has_begun(ends):
+    ends.send(step(B, "prepare", 2, EVACUATION))
+    with stalling(ends.b, "arrive"):
+        ends.send(step(B, "arrive", 3, EVACUATION))
+        assert ends.send(step(B, "discard", 4, EVACUATION)) == []
+    assert brief(ends.b.wait(0)) == [("a", 3, "done", RUNNING), ("a", 4, "done", None)]
+    ends.assert_only_on(A)
+
+
+def test_only_steps_that_make_disks_wait_for_a_build_slot(ends):
+    ends.take(live(A, B, 2)[:2])
+    with stalling(ends.b, "spawn"):
+        ends.b.send(*(command("build", 1, name, B) for name in "xy"))
+        waiting = [step(B, verb, 2, EVACUATION, server_id=verb) for verb in ("prepare", "arrive")]
+        assert ends.b.send(*waiting) == []
+        ends.take(live(A, B, 2)[2:])
+        discard = step(B, "discard", 3, server_id="prepare")
+        assert brief(ends.send(discard)) == [("prepare", 3, "done", None)]
+    assert {each.server_id for each in ends.b.wait(0)} == {"x", "y", "arrive"}
+    assert not ends.b.hypervisor.expects("prepare")
+
+
+@pytest.mark.parametrize("kind", [COLD, LIVE, EVACUATION])
+def test_a_host_that_has_a_copy_already_neither_prepares_nor_removes_it(ends, kind):
+    ends.b.hypervisor.plant("a")
+    [outcome] = ends.send(step(B, "prepare", 2, kind))
+    assert (outcome.result, outcome.power, outcome.handoff) == ("failed", RUNNING, None)
+    assert not ends.b.hypervisor.expects("a")
+
+
+def test_the_late_check_turns_a_move_away_before_anything_is_prepared(ends):
+    group = Group(id="g", name="g", project_id="p", user_id="u", policy=Policy.ANTI_AFFINITY)
+    ends.b.conductor.check = GroupCheck(group=group, members=("a", "other"), peers=())
+    ends.b.hypervisor.plant("other")
+    [outcome] = ends.send(step(B, "prepare", 2, in_hard_group=True))
+    assert (outcome.result, outcome.named_hosts) == ("declined", (B,))
+    assert outcome.message.startswith("Move of instance a was re-scheduled: Anti-affinity")
+    ends.assert_only_on(A)
+
+
+@every_move
+def test_a_step_that_fails_removes_nothing_and_tells_the_owner_no_secret(tmp_path, name):
+    steps, _ = MOVES[name]
+    for number, (order, _) in enumerate(steps):
+        with closing(Ends(tmp_path / str(number))) as ends:
+            ends.take(steps[:number])
+            before = ends.guests()
+            setattr(ends.rigs[order.host].driver, order.verb, raising(OSError("/srv is full")))
+            [outcome] = ends.send(order)
+            assert (outcome.result, outcome.power) == ("failed", before.get(order.host))
+            assert ("/srv" in outcome.message, "/srv" in outcome.detail) == (False, True)
+            assert ends.guests() == before
+
+
+@pytest.mark.parametrize(
+    ("host", "verb", "kind", "power"),
+    [(A, "send", LIVE, RUNNING), (A, "discard", COLD, RUNNING), (B, "arrive", COLD, None)],
+)
+def test_a_driver_is_not_believed_against_its_hypervisor(ends, host, verb, kind, power):
+    setattr(ends.rigs[host].driver, verb, lambda *_: None)
+    assert brief(ends.send(step(host, verb, 2, kind))) == [("a", 2, "failed", power)]
+
+
+@pytest.mark.parametrize(
+    "order",
+    [
+        step(A, "send", 2, transfer=None),
+        step(A, "restore", 2, guest=None),
+        step(B, "prepare", 2, guest=None),
+        step(B, "arrive", 2),
+        step(B, "arrive", 2, LIVE),
+        step(B, "send", 2, LIVE, source=B, destination="host-3"),
+        step(B, "commit", 2),
+    ],
+    ids=lambda order: order.verb,
+)
+def test_a_step_that_makes_no_sense_fails(ends, order):
+    assert [outcome.result for outcome in ends.send(order)] == ["failed"]
+    ends.assert_only_on(A)
+
+
+def test_a_guest_that_was_off_stays_off_on_both_ends(ends):
+    steps = [
+        (replace(order, stay_off=True), power and OFF) for order, power in MOVES["reverted"][0]
+    ]
+    ends.take([(command("stop", 2), OFF)])
+    ends.take([(replace(order, generation=order.generation + 1), power) for order, power in steps])
+    assert ends.guests() == {A: OFF}
+
+
+def test_a_repair_does_not_take_a_guest_that_has_left_for_destroyed(ends):
+    def destroyed():
+        return examine({A: ends.a.driver}, ends.a.journal, A, ["a"])["a"].destroyed
+
+    for each in live(A, B, 2):
+        ends.take([each])
+        assert not destroyed()
+    ends.send(command("destroy", 9))
+    assert destroyed()
+
+
+def test_a_guest_that_has_left_is_not_reported_as_lost(ends):
+    ends.take(live(A, B, 2))
+    for rig in ends.rigs.values():
+        rig.wait(INTERVAL)
+        assert rig.conductor.sightings == []
+
+
+def return_after_an_evacuation(rig, *queued):
+    """The conductor answers its registration only once the broker has delivered `queued`."""
+    rig.hypervisor.set_power("a", OFF)
+    rig.conductor.welcome = Welcome(destroy=(command("discard", 5),))
+    rig.conductor.silent = {"register"}
+    assert rig.boot().send(*queued) == []
+    rig.conductor.silent = set()
+
+
+def test_a_host_that_returns_discards_its_stale_guest_before_anything_else(rig):
+    rig.send(command("build"))
+    return_after_an_evacuation(rig, command("start", 2), command("build", 1, "new"))
+    assert brief(rig.wait(INTERVAL)) == [("a", 5, "done", None), ("new", 1, "done", RUNNING)]
+    # A destroy would take shared disks from under the evacuated guest.
+    assert not {"start", "destroy"} & set(rig.runner.done)
+    assert rig.boot().send(command("start", 2), command("build")) == []
+    assert rig.hypervisor.guests() == {"new": RUNNING}
+
+
+@pytest.mark.parametrize("broken", ["driver.discard", "driver.guest", "journal.put"])
+def test_a_stale_guest_that_cannot_be_discarded_yet_is_not_started(rig, broken):
+    rig.send(command("build"))
+    return_after_an_evacuation(rig)
+    owner, method = broken.split(".")
+    rig.hypervisor.fail("discard")
+    setattr(getattr(rig, owner), method, raising(OSError("broken")))
+    rig.wait(INTERVAL)
+    delattr(getattr(rig, owner), method)
+    assert rig.send(command("start", 2)) == []
+    assert rig.hypervisor.guests() == {"a": OFF}
+    rig.hypervisor.mend()
+    assert brief(rig.send(command("discard", 6))) == [("a", 6, "done", None)]
+
+
+def test_a_discard_that_a_restored_ledger_has_forgotten_holds_no_command_back(rig):
+    rig.send(command("build"))
+    rig.driver.discard, rig.journal.put = lambda _: None, raising(OSError("broken"))
+    assert rig.send(command("discard", 5)) == []
+    del rig.journal.put
+    rig.conductor.pulse = Pulse(register_again=True)
+    rig.wait(INTERVAL)
+    assert brief(rig.send(command("stop", 2))) == [("a", 2, "done", OFF)]
