@@ -109,6 +109,9 @@ class User(Client):
     def servers(self, query=""):
         return {s["name"]: s for s in self.get(f"/servers/detail?{query}").json["servers"]}
 
+    def moves(self):
+        return self.get("/os-migrations").json["migrations"]
+
     def leases(self):
         return {each["name"]: each for each in self.get("/leases?all=true").json["leases"]}
 

@@ -55,7 +55,7 @@ def _eavesdropping():
 
 
 def _catalogue(admin, demo):
-    for name, vcpus in ("small", 1), ("pinned", 2), ("vast", 999):
+    for name, vcpus in ("small", 1), ("wider", 2), ("pinned", 2), ("vast", 999):
         flavor = {"id": name, "name": name, "vcpus": vcpus, "ram": 1024, "disk": 1}
         admin.post("/flavors", {"flavor": flavor})
     admin.post("/flavors/pinned/os-extra_specs", {"extra_specs": _PINNED})
@@ -98,6 +98,22 @@ def _leases(admin, image_id):
     submit("queued", start="best_effort", duration=3600)
     submit("reserved", 1, 512, start="2100-01-01T00:00:00Z", duration=3600)
     admin.get(f"/leases/{admin.leases()['queued']['id']}")
+
+
+def _moves(admin, demo, unconfirmed, moving):
+    """Leaves one awaiting its confirm, and the other on the host that will be drained."""
+    for server_id, action, arguments in (
+        (moving, "migrate", None),
+        (moving, "revertResize", None),
+        (moving, "migrate", None),
+        (moving, "confirmResize", None),
+        (moving, "os-migrateLive", {"host": "numa-1", "block_migration": "auto"}),
+        (unconfirmed, "resize", {"flavorRef": "wider"}),
+    ):
+        admin.act(server_id, action, arguments)
+        demo.settled()
+    admin.post("/hostler/rebalance", {"dry_run": True})
+    admin.get("/hostler/headroom")
 
 
 def _live(cloud, heard):
@@ -150,6 +166,9 @@ def _live(cloud, heard):
     other = _image(demo, "other")
     demo.act(stopped, "rebuild", {"imageRef": other})
     demo.settled()
+    unconfirmed, moving = map(boot, ("unconfirmed", "moving"))
+    demo.settled()
+    _moves(admin, demo, unconfirmed, moving)
     with cloud.start_chores():
         _leases(admin, _image(admin, "leased"))
 
@@ -161,6 +180,9 @@ def _live(cloud, heard):
 
     agent.stop()
     demo.delete(f"/servers/{deleting}")
+    admin.post("/hostler/drain", {"host": "numa-1"})
+    with cloud.start_chores():
+        until(lambda: admin.moves()[0]["status"] == "preparing", admin.moves)
     building = boot("building")
     until(lambda: _host_of(admin, building), "a placement")
     scheduler.stop()

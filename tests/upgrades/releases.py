@@ -24,10 +24,13 @@ SERVERS = {
     "stopped": ("SHUTOFF", None),
     "died": ("SHUTOFF", None),
     "refused": ("ERROR", None),
+    "unconfirmed": ("VERIFY_RESIZE", None),
+    "moving": ("MIGRATING", "migrating"),
     "deleting": ("ACTIVE", "deleting"),
     "building": ("BUILD", "spawning"),
     "waiting": ("BUILD", "scheduling"),
 }
+MOVES = ["preparing", "finished", "completed", "confirmed", "reverted"]  # newest first
 # The admin's leases, each with its state.
 LEASES = {
     "suspended": "suspended",

@@ -28,7 +28,7 @@ def upgrade():
     op.add_column("servers", sa.Column("colour", sa.String(64)))
     op.add_column("events", sa.Column("weight", sa.Integer, nullable=False, server_default="0"))
     op.create_index("ix_servers_colour", "servers", ["colour"])
-    op.create_table("moves", sa.Column("id", sa.String(64), primary_key=True))
+    op.create_table("snapshots", sa.Column("id", sa.String(64), primary_key=True))
 """,
     REMOVES: f"""
 down_revision, oldest_release = "{ADDS}", "{ADDS}"

@@ -5,12 +5,13 @@ import shutil
 from compute_agent.drivers import Guest
 from compute_agent.drivers.guest_folder import GuestFolder
 from hostler.ledger import claims, migrate, schema
+from tests.support.waiting import until
 from tests.upgrades import releases
 from tests.upgrades.cloud import Cloud
 
 _OF_A_SERVER = ("", "/ips", "/metadata", "/tags", "/topology", "/os-instance-actions")
 _LISTS = {  # with their lengths
-    "/flavors/detail": 3,
+    "/flavors/detail": 4,
     "/os-hypervisors/detail": 3,
     "/os-availability-zone/detail": 2,
     "/os-services?binary=nova-compute": 3,
@@ -76,7 +77,12 @@ def test_everything_reads_through_the_api(release, empty_database, tmp_path):
         image = demo.get(f"/image/v2/images/{web['image']['id']}").json
         assert (image["status"], image["size"], image["os_distro"]) == ("active", 1024, "none")
         limits = demo.get("/limits").json["limits"]["absolute"]
-        assert (limits["totalInstancesUsed"], limits["maxTotalInstances"]) == (7, 20)
+        assert (limits["totalInstancesUsed"], limits["maxTotalInstances"]) == (9, 20)
+
+        assert [move["status"] for move in admin.moves()] == releases.MOVES
+        [plan] = admin.get("/hostler/plans").json["plans"]
+        assert [(move["name"], move["state"]) for move in plan["moves"]] == [("moving", "moving")]
+        assert [each["name"] for each in plan["stuck"]] == ["pinned"]
 
         cloud.start_scheduler()  # which tells each lease's prospects
         leases = admin.leases()
@@ -106,10 +112,16 @@ def test_unfinished_work_ends_and_every_server_can_be_deleted(release, tmp_path)
         admin, demo = cloud.log_in("admin"), cloud.log_in("demo")
 
         servers = demo.settled()
-        expected = releases.SERVERS | dict.fromkeys(("building", "waiting"), ("ACTIVE", None))
+        unfinished = "building", "waiting", "moving"
+        expected = releases.SERVERS | dict.fromkeys(unfinished, ("ACTIVE", None))
         del expected["deleting"]
         assert states(servers) == expected
         assert admin.get("/hostler/audit").json["violations"] == []
+
+        until(lambda: not admin.get("/hostler/plans").json["plans"], "the drain to end")
+        demo.act(servers["unconfirmed"]["id"], "confirmResize")
+        assert demo.settled()["unconfirmed"]["flavor"]["vcpus"] == 2
+        assert [move["status"] for move in admin.moves()[:2]] == ["completed", "confirmed"]
 
         for cancelled, started in ("running", "suspended"), ("suspended", "queued"):
             admin.delete(f"/leases/{admin.leases()[cancelled]['id']}")
