@@ -81,6 +81,9 @@ def books_balance(world):
 def tasks_end(world):
     for server_id, task in world.rows("SELECT id, task FROM servers WHERE task IS NOT NULL"):
         yield f"{server_id} is still {task}"
+
+
+def stale_guests_go(world):
     for server_id, host in world.rows("SELECT server_id, host FROM leftovers"):
         yield f"{host} has yet to destroy {server_id}"
 
@@ -176,6 +179,7 @@ AFTER_THE_STORM = _by_name(books_balance)
 # The run goes on until all of these hold at once, and fails if that takes too long.
 EVENTUALLY = _by_name(
     tasks_end,
+    stale_guests_go,
     move_checks.moves_end,
     hosts_are_up,
     ledger_knows_the_guests,

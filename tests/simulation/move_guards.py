@@ -6,8 +6,9 @@ from unittest import mock
 from msgspec.structs import replace
 
 from conductor import commands, forcing, writes
-from conductor.lifecycle.moving import ending, onward, table, undoing
+from conductor.lifecycle.moving import ending, onward, steps, table, undoing
 from conductor.lifecycle.terms import LeaveBehind
+from hostler.ledger import leftovers
 from hostler.model.guests import Result, Verb
 from hostler.model.servers import Task
 from scheduler.moves import placing
@@ -30,6 +31,21 @@ def _a_lost_host_is_left_no_order():
         return replace(step, effects=effects)
 
     return mock.patch.object(ending, "leave_behind", forget)
+
+
+def _a_returning_host_is_sent_no_order():
+    return mock.patch.object(leftovers, "_commands", lambda _: [])
+
+
+def _a_stale_guest_is_destroyed_with_its_disks():
+    return mock.patch.object(ending, "LeaveBehind", lambda host, _: LeaveBehind(host, Verb.DESTROY))
+
+
+def _the_wrong_end_is_cleared():
+    def clear(server, at):
+        return steps.order(server, Task.CLEARING, server.host, at)
+
+    return mock.patch.object(ending, "clear", clear)
 
 
 def _a_live_migration_has_no_deadline():
@@ -86,6 +102,9 @@ WITHOUT = {
     "halts": _a_revert_stops_nothing,
     "discards": _a_copy_is_destroyed_with_its_disks,
     "stale-guests": _a_lost_host_is_left_no_order,
+    "returns": _a_returning_host_is_sent_no_order,
+    "stale-discards": _a_stale_guest_is_destroyed_with_its_disks,
+    "kept-ends": _the_wrong_end_is_cleared,
     "deadlines": _a_live_migration_has_no_deadline,
     "quota-settling": _a_resize_settles_no_quota,
     "whole-arrivals": _every_arrival_is_believed,

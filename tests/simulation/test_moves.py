@@ -4,36 +4,53 @@ import pytest
 
 from tests.simulation import guards, tours
 from tests.simulation.run import simulate, theme_of, tour
-from tests.support import crash_table
+from tests.support.crash_table import CELLS
 
 pytestmark = pytest.mark.xdist_group("simulation")
 
-# Each guard, the kind of tour that misses it, and the check that then fails.
+# Each guard, the kind and storage of a tour that misses it, and the check that then fails.
 MISSED_BY_A_TOUR = {
-    "halts": ("cold, reverted", "no guest runs twice"),
-    "discards": ("cold", "the only copy is kept"),
-    "stale-guests": ("evacuation", "guests are claimed"),
-    "deadlines": ("live, overdue", "tasks end"),
-    "quota-settling": ("resize, reverted", "audit is clean"),
+    "halts": ("cold, reverted", "shared", "no guest runs twice"),
+    "kept-ends": ("live", "local", "the only copy is kept"),
+    "discards": ("cold", "shared", "the only copy is kept"),
+    "stale-discards": ("evacuation", "shared", "the only copy is kept"),
+    "stale-guests": ("evacuation", "local", "guests are claimed"),
+    "returns": ("evacuation", "local", "stale guests go"),
+    "deadlines": ("live, overdue", "shared", "tasks end"),
+    "quota-settling": ("resize, reverted", "shared", "audit is clean"),
 }
 
 
-def test_every_kind_of_move_outlives_a_crash_of_each_process_at_each_step():
+def _crashes_of(numbers):
     crashes = Counter()
-    for number in range(len(tours.ROUND)):
+    for number in numbers:
         run = tour(number)
         assert not run.failure, run.report()
         crashes += run.crashes
+    return crashes
 
-    assert [cell for cell in crash_table.CELLS if not crashes[cell]] == []
-    assert {cell.step for cell in crashes} == {cell.step for cell in crash_table.CELLS}
+
+def test_every_kind_of_move_outlives_a_crash_at_each_step():
+    """A kind has six tours, so every fifth takes each kind, and storages and victims in turn."""
+    crashes = _crashes_of(range(0, len(tours.ROUND), 5))
+
+    for part in ("kind", "storage", "step", "victim"):
+        met, all_ = ({getattr(cell, part) for cell in each} for each in (crashes, CELLS))
+        assert met == all_
+
+
+@pytest.mark.slow
+def test_every_kind_of_move_outlives_a_crash_of_each_process_at_each_step():
+    crashes = _crashes_of(range(len(tours.ROUND)))
+
+    assert [cell for cell in CELLS if not crashes[cell]] == []
 
 
 @pytest.mark.parametrize("guard", MISSED_BY_A_TOUR)
 def test_a_tour_fails_without(guard):
-    kind, check = MISSED_BY_A_TOUR[guard]
+    kind, storage, check = MISSED_BY_A_TOUR[guard]
     with guards.WITHOUT[guard]():
-        run = tour(tours.ROUND.index(tours.Tour(kind, "shared", "conductor")))
+        run = tour(tours.ROUND.index(tours.Tour(kind, storage, "conductor")))
 
     assert run.check == check, run.report()
 
