@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from alembic.script import ScriptDirectory
 from msgspec.inspect import type_info
 
-from hostler.ledger import migrate, processes, schema, version
+from hostler.ledger import hosts, migrate, processes, schema, version
 from hostler.ledger.columns import Packed
 from hostler.ledger.ledger import Ledger
 from hostler.model.errors import ConfigError, Conflict, Unavailable
@@ -110,6 +110,7 @@ def test_a_running_service_outlasts_an_addition_and_holds_up_a_removal(empty_dat
         assert version.require_current(ledger) == migrate.upgrade(url) == ADDS
         assert demo.servers() == before
         scheduler = cloud.start_scheduler()
+        ledger.write(lambda tx: hosts.set_disabled(tx, "numa-1", False, None))  # it was drained
         new = demo.boot("new", flavorRef="pinned", imageRef=before["web"]["image"]["id"])
         assert scheduler.place([new])
         demo.act(before["pinned"]["id"], "os-stop")
