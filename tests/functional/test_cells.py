@@ -68,6 +68,18 @@ def test_the_late_check_sees_a_member_in_another_cell(cloud):
 
 
 @two_cells(1)
+def test_a_drain_moves_servers_to_another_cell(cloud):
+    east, west = cloud.host("east"), cloud.host("west")
+    with cloud.only(east):
+        running, stopped = (cloud.member.boot().id for _ in range(2))
+    cloud.member.act(stopped, "os-stop")
+    cloud.settled(stopped)
+    assert cloud.command("drain", east).returncode == 0
+    assert cloud.guests() == {west: sorted([running, stopped])}
+    assert [cloud.server(id_).status for id_ in (running, stopped)] == ["ACTIVE", "SHUTOFF"]
+
+
+@two_cells(1)
 def test_a_frozen_broker_sends_new_servers_elsewhere(cloud):
     west = cloud.host("west")
     with cloud.only(west):
