@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from hostler.ledger import addresses, aggregates, guests, hosts, processes, servers, tenures
+from hostler.ledger import addresses, aggregates, guests, host_search, hosts, processes, tenures
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import Conflict, NotFound
 from hostler.model.guests import Pulse, Reception, Roll
@@ -74,8 +74,8 @@ def remove_host(tx: Transaction, name: str) -> None:
     for aggregate_id in aggregates.of_hosts(tx, [name])[name]:
         aggregates.remove_host(tx, aggregate_id, name)
     guests.record(tx, dict.fromkeys(guests.on_hosts(tx, [name])))
-    addresses.write_off(tx, name)
     hosts.delete(tx, name)
+    addresses.release_from(tx, name)
 
 
 def _in_use(what: str, down_time: float) -> str:
@@ -87,9 +87,8 @@ def _in_use(what: str, down_time: float) -> str:
 
 def _lacking_guests(db: Reader, roll: Roll, names: Sequence[str]) -> Reception | None:
     """A newcomer that lacks a guest would vouch for its absence, while it ran on elsewhere."""
-    claimed: defaultdict[str, set[str]] = defaultdict(set)
-    for server in servers.on_hosts(db, names):
-        claimed[server.host or ""].add(server.id)
+    residents = host_search.residents(db, names)
+    claimed = {host: {each.id for each in some} for host, some in residents.items() if some}
     if not claimed.keys() <= roll.guests.keys():
         return Reception(show=tuple(claimed))
     for host, ids in claimed.items():

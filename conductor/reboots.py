@@ -22,7 +22,7 @@ def happenings(db: Reader, rebooted: Collection[Registration]) -> list[Happening
     ids = {server_id for server_id, _ in homes}
     # A stop may have been carried out, though its answer never came.
     stops = events.requests_for(db, Action.STOP, ids)
-    elsewhere = {key[0] for key in guests.of_servers(db, ids) if key not in homes}
+    elsewhere = {key[0] for key in guests.that_count(db, ids) if key not in homes}
     return [Happening(server_id, EndRebooted(host)) for server_id, host in sorted(ends)] + [
         Happening(server.id, HostRebooted(power, _request_id(boots[host], server.id)))
         for (_, host), server in homes.items()

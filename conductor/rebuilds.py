@@ -45,7 +45,7 @@ class Rebuilds:
             vetted, spec = spec, self._spec_of(tx, order, current)
             if current.host != server.host or _as_rules_see(spec) != _as_rules_see(vetted):
                 raise Conflict("The server or the image changed meanwhile. Ask again.")
-            if any(host != current.host for _, host in guests.of_servers(tx, [server.id])):
+            if any(host != current.host for _, host in guests.that_count(tx, [server.id])):
                 raise Conflict(f"Cannot rebuild server {server.id}: another host has its guest.")
             request = Requested(Verb.REBUILD, order.caller, order.by_admin, spec)
             (answer,) = self._transitions.apply(tx, [Happening(server.id, request)])

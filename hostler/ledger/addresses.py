@@ -7,7 +7,7 @@ from ipaddress import ip_address
 import sqlalchemy as sa
 
 from hostler.ledger.rows import among, execute_for, rows_for
-from hostler.ledger.schema import addresses, cursors, leftovers, seen_addresses, servers
+from hostler.ledger.schema import addresses, cursors, hosts, leftovers, seen_addresses, servers
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.networks import bare, believable, number_of
 from hostler.model.servers import Server
@@ -22,6 +22,13 @@ _RELEASE = addresses.delete().where(
     among(addresses.c.server_id),
     ~sa.exists().where(servers.c.id == addresses.c.server_id, servers.c.holds_quota),
     ~sa.exists().where(leftovers.c.server_id == addresses.c.server_id),
+)
+_LEFT_BEHIND = sa.exists().where(leftovers.c.server_id == servers.c.id)
+_WRITTEN_OFF = sa.select(servers.c.id).where(
+    among(servers.c.id),
+    ~servers.c.holds_quota,
+    _LEFT_BEHIND,
+    ~_LEFT_BEHIND.where(leftovers.c.host == hosts.c.name),
 )
 _SEEN = sa.select(seen_addresses).where(among(seen_addresses.c.server_id))
 _UNSEE = seen_addresses.delete().where(among(seen_addresses.c.server_id))
@@ -53,17 +60,20 @@ def claim(tx: Transaction, new: Iterable[Server]) -> None:
 
 
 def release(tx: Transaction, server_ids: Collection[str]) -> None:
-    """Free the addresses of those that hold nothing else, and have left no guest behind."""
+    """Free the addresses of those that hold nothing else, and have left no guest behind.
+
+    A guest on a host whose service was deleted is written off, and its server loses its NICs.
+    """
     execute_for(tx, _RELEASE, server_ids)
+    if ids := [server_id for (server_id,) in rows_for(tx, _WRITTEN_OFF, server_ids)]:
+        execute_for(tx, addresses.delete().where(among(addresses.c.server_id)), ids)
+        execute_for(tx, servers.update().where(among(servers.c.id)).values(nics=()), ids)
 
 
-def write_off(tx: Transaction, host: str) -> None:
-    """Free those that wait on a host that is given up for good. Its leftovers lose their NICs."""
+def release_from(tx: Transaction, host: str) -> None:
+    """For a host that has just been deleted."""
     left_behind = sa.select(leftovers.c.server_id).where(leftovers.c.host == host)
-    query = sa.select(servers.c.id).where(servers.c.id.in_(left_behind), ~servers.c.holds_quota)
-    ids = tx.execute(query).scalars().all()
-    execute_for(tx, addresses.delete().where(among(addresses.c.server_id)), ids)
-    execute_for(tx, servers.update().where(among(servers.c.id)).values(nics=()), ids)
+    release(tx, tx.execute(left_behind).scalars().all())
 
 
 def let_go(tx: Transaction, emptied: Iterable[Server]) -> None:

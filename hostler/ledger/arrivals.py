@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from hostler.ledger.schema import claims, guests, leftovers, servers
+from hostler.ledger.guests import TO_BE_DISCARDED
+from hostler.ledger.schema import claims, guests, servers
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.groups import Peer
-from hostler.model.guests import Verb
 
 
 class Arrival(NamedTuple):
@@ -21,15 +21,10 @@ _ARRIVALS = (
     .join(servers, servers.c.id == claims.c.server_id)
     .where(_IN_GROUP, claims.c.arrival.is_not(None))
 )
-_TO_BE_DISCARDED = sa.exists().where(
-    leftovers.c.server_id == guests.c.server_id,
-    leftovers.c.host == guests.c.host,
-    leftovers.c.verb == Verb.DISCARD,
-)
 _REPORTED = (
     sa.select(guests.c.server_id, guests.c.host)
     .join(servers, servers.c.id == guests.c.server_id)
-    .where(_IN_GROUP, ~_TO_BE_DISCARDED)
+    .where(_IN_GROUP, ~TO_BE_DISCARDED)
 )
 _RECORD = claims.update().where(
     claims.c.server_id == sa.bindparam("member"), claims.c.host == sa.bindparam("at")

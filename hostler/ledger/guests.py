@@ -6,12 +6,18 @@ import sqlalchemy as sa
 
 from hostler.ledger import bulk
 from hostler.ledger.rows import among, rows_for
-from hostler.ledger.schema import guests
+from hostler.ledger.schema import guests, leftovers
 from hostler.ledger.session import Reader, Transaction
-from hostler.model.guests import Power
+from hostler.model.guests import Power, Verb
 
+TO_BE_DISCARDED = sa.exists().where(
+    leftovers.c.server_id == guests.c.server_id,
+    leftovers.c.host == guests.c.host,
+    leftovers.c.verb == Verb.DISCARD,
+)
 _SELECT = sa.select(guests.c.server_id, guests.c.host, guests.c.power)
 _OF_SERVERS = _SELECT.where(among(guests.c.server_id))
+_THAT_COUNT = _OF_SERVERS.where(~TO_BE_DISCARDED)
 _ON_HOSTS = _SELECT.where(among(guests.c.host))
 _DELETE = guests.delete().where(
     guests.c.server_id == sa.bindparam("server_id"), guests.c.host == sa.bindparam("host")
@@ -34,6 +40,11 @@ def record(tx: Transaction, seen: Mapping[tuple[str, str], Power | None]) -> Non
 
 def of_servers(db: Reader, ids: Collection[str]) -> dict[tuple[str, str], Power]:
     return {(server_id, host): power for server_id, host, power in rows_for(db, _OF_SERVERS, ids)}
+
+
+def that_count(db: Reader, ids: Collection[str]) -> set[tuple[str, str]]:
+    """Without the copies that moves have left, which stay for as long as their hosts are away."""
+    return {(server_id, host) for server_id, host, _ in rows_for(db, _THAT_COUNT, ids)}
 
 
 def on_hosts(db: Reader, hosts: Collection[str]) -> dict[tuple[str, str], Power]:

@@ -1,0 +1,67 @@
+"""What else must go on working while a move has a claim, or has left a copy, on another host."""
+
+import pytest
+
+from conductor import membership
+from conductor.orders import Order
+from hostler.ledger import hosts, schema
+from hostler.model.guests import Power, Reception, Roll
+from hostler.model.servers import Task
+from tests.support import values
+from tests.support.conductors import MEMBER
+from tests.unit.conductor.moves.bench import COLD, EVACUATION, MoveBench, delete
+
+LAN = values.new_id()
+
+
+def evacuated(bench, **fields):
+    x = bench.begin(bench.boot(**fields), EVACUATION)
+    bench.run(x)
+    return x
+
+
+def test_an_evacuated_server_can_be_rebuilt_while_its_old_host_is_away(bench):
+    x = evacuated(bench)
+    order = Order(caller=MEMBER, name="vm", flavor_id=None, image_id=values.IMAGE.id)
+    rebuilding = bench.workflows.rebuilds.accept(order, bench[x], lambda tx: None)
+    assert (rebuilding.task, rebuilding.host) == (Task.REBUILDING, "b")
+    bench.finish(rebuilding)
+
+
+def test_an_evacuated_server_is_resumed_when_its_new_host_reboots(bench):
+    x = evacuated(bench)
+    bench.reboot("b")
+    bench.run(x)
+    assert bench.hosts.of(x)["b"].power is Power.RUNNING
+
+
+@pytest.mark.parametrize("host_goes_first", [True, False])
+def test_an_evacuated_servers_address_is_free_once_it_and_its_old_host_are_deleted(
+    ledger, host_goes_first
+):
+    bench = MoveBench(ledger, **{"network.lan": {"id": LAN, "cidr": "10.0.0.0/29"}})
+    x = evacuated(bench, networks=(LAN,))
+    acts = [
+        lambda: delete(bench, x),
+        lambda: ledger.write(lambda t: membership.remove_host(t, "a")),
+    ]
+    held = []
+    for act in reversed(acts) if host_goes_first else acts:
+        act()
+        held.append(len(bench.read(lambda db: db.execute(schema.addresses.select()).all())))
+    assert (held, bench.codes()) == ([1, 0], [])
+
+
+@pytest.mark.parametrize("end", "ab")
+@pytest.mark.parametrize("task", [Task.ARRIVING, Task.CLEARING])
+def test_an_agent_that_takes_over_either_end_must_show_its_copy(bench, task, end):
+    x = bench.run_to(bench.begin(bench.boot(), COLD), task)
+    bench.ledger.write(lambda tx: hosts.mark_unheard(tx, [f"agent-{end}"]))
+
+    def call(**shown):
+        return bench.workflows.roll_call(Roll("heir", "new", (end,), shown))
+
+    assert call() == Reception(show=(end,))
+    assert x in call(**{end: ()}).refusal
+    bench.register(end)
+    delete(bench, x)
