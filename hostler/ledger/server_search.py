@@ -248,6 +248,7 @@ _FOR_NULL = {
 }
 # What precedes an id in a packed spec. No text of a user's can look so: JSON escapes its quotes.
 _IN_SPEC = {"flavor_id": '{"flavor":{"id":', "image_id": '"image":{"id":'}
+_HOSTS: sa.BindParameter[str] = sa.bindparam("hosts", expanding=True)
 _RESERVED = servers.alias("reserved")
 _PLAIN: dict[str, Condition] = {
     **{name: servers.c[name] == sa.bindparam(name) for name in ("project_id", "id", "user_id")},
@@ -260,11 +261,9 @@ _PLAIN: dict[str, Condition] = {
             _RESERVED.c.reservation_id == sa.bindparam("reservation_id")
         )
     ),
-    "hosts": servers.c.id.in_(
-        sa.select(claims.c.server_id).where(
-            claims.c.host.in_(sa.bindparam("hosts", expanding=True))
-        )
-    ),
+    # The claims have the index, but a server that moves has one on each end.
+    "hosts": servers.c.id.in_(sa.select(claims.c.server_id).where(claims.c.host.in_(_HOSTS)))
+    & servers.c.host.in_(_HOSTS),
     "zone": sa.select(sa.func.coalesce(hosts.c.zone, sa.bindparam("default_zone")))
     .where(hosts.c.name == servers.c.host)
     .scalar_subquery()

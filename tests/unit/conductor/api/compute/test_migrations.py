@@ -127,3 +127,17 @@ def test_moving_servers_are_found_by_what_they_show(any_api, field, name):
     for value in set(wanted.values()) - {None}:
         found = api.member.get(f"/servers?{name}={value}", expect=200).json["servers"]
         assert {s["id"] for s in found} == {id_ for id_ in wanted if wanted[id_] == value}, value
+
+
+def test_a_moving_server_is_listed_only_under_the_host_and_zone_that_it_shows(any_api):
+    moving.add_hosts(any_api, "a", availability_zone="east")
+    moving.add_hosts(any_api, "b", availability_zone="west")
+    leaving, arrived = moving.moving(any_api, "a", "b"), moving.resized(any_api, "a", "b")
+    for query, move in (
+        ("host=a", leaving),
+        ("host=b", arrived),
+        ("availability_zone=east", leaving),
+        ("availability_zone=west", arrived),
+    ):
+        found = any_api.admin.get(f"/servers?all_tenants=1&{query}").json["servers"]
+        assert [server["id"] for server in found] == [move.server_id]
