@@ -115,4 +115,4 @@ class Fencer:
 
 
 def _takes_fresh_disk(server: Server) -> bool:
-    return server.labels.metadata.get(FRESH_DISK_KEY, "").strip().lower() == FRESH_DISK_VALUE
+    return server.labels.metadata.get(FRESH_DISK_KEY) == FRESH_DISK_VALUE

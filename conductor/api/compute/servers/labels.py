@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from conductor.api import fields
 from conductor.api.call import Json
 from conductor.api.fields import Schema
+from hostler.model.fences import FRESH_DISK_KEY, FRESH_DISK_VALUE
 from hostler.model.servers import Labels
 
 MOST_TAGS = 50
@@ -15,7 +16,7 @@ METADATA = fields.mapping(
     fields.matching(r"[a-zA-Z0-9_:. -]+", "1 to 255 letters, digits, spaces or any of -_:."),
     fields.text(),
     MOST_METADATA_ITEMS,
-)
+) | {"properties": {FRESH_DISK_KEY: fields.choice(FRESH_DISK_VALUE)}}
 TAG_FORM = f"1 to {MOST_TAG_CHARACTERS} characters, with no comma or slash"
 TAGS = fields.array(fields.matching("[^,/]+", TAG_FORM, MOST_TAG_CHARACTERS), MOST_TAGS)
 

@@ -110,6 +110,13 @@ def test_metadata(api, path):
     assert member.get(path).json == {"metadata": {"b": "3", "c": "4"}}
 
 
+def test_a_misspelt_wish_for_recovery_is_refused(api, path):
+    body = {"metadata": {"hostler:recover": "fresh_disk"}}
+    refusal = str(api.member.post(f"{path}/metadata", body, expect=400).json)
+    assert "hostler:recover: it must be" in refusal and "fresh-disk" in refusal
+    api.member.post(f"{path}/metadata", {"metadata": {"hostler:recover": "fresh-disk"}}, expect=200)
+
+
 def test_tags(api, path):
     def send(method, suffix="", body=None):
         return api.member.request(method, f"{path}/tags{suffix}", body, version="2.26")
