@@ -182,6 +182,7 @@ class Host:
                 continue
             self._registration.end()
             self.turns.lift_fences()
+            self.turns.void(welcome.void)
             self.turns.set_gate(Gate.DESTROYS_ONLY)
             for command in welcome.destroy:
                 self.turns.offer(command)

@@ -1,10 +1,12 @@
 """Who may act on a host: one task for each server, and none while the host registers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from enum import Enum, auto
 
 from compute_agent.steps import Signal, Steps
 from hostler.model.guests import Command, Verb
+
+_REMOVALS = (Verb.DESTROY, Verb.DISCARD)
 
 
 class Superseded(Exception):
@@ -30,7 +32,7 @@ class Turn:
 
     @property
     def destroys(self) -> bool:
-        return self.command is not None and self.command.verb in (Verb.DESTROY, Verb.DISCARD)
+        return self.command is not None and self.command.verb in _REMOVALS
 
     def aborted(self) -> bool:
         """Whether a guest that is being sent should stay. A driver may ask from any thread."""
@@ -48,12 +50,15 @@ class Turns:
         self._begin = begin
         self._turns: dict[str, Turn] = {}
         self._unrecorded: dict[str, int] = {}  # generations of removals that ended with no outcome
+        self._void: Mapping[str, int] = {}
         self._acting = 0
         self._gate_moved, self._eased = Signal(), Signal()
 
     def offer(self, command: Command) -> None:
         """Only the newest command waits. Duplicates and older ones are dropped."""
-        if command.generation < self._unrecorded.get(command.server_id, 0):
+        if command.generation < self._unrecorded.get(command.server_id, 0) or self._is_void(
+            command
+        ):
             return
         turn = self._turns.get(command.server_id)
         newest = turn and (turn.next or turn.command)
@@ -112,6 +117,13 @@ class Turns:
         """The answer to a registration names anew each guest that is to go."""
         self._unrecorded.clear()
 
+    def void(self, generations: Mapping[str, int]) -> None:
+        """Drop the commands up to these, in hand or yet to come. Call it while none acts."""
+        self._void = generations
+        for server_id, turn in list(self._turns.items()):
+            if turn.command and self._is_void(turn.command):
+                del self._turns[server_id]
+
     def set_gate(self, gate: Gate) -> None:
         self.gate = gate
         self._gate_moved.fire()
@@ -128,6 +140,11 @@ class Turns:
         """Wait for every command that can run with no registration first."""
         while self._acting or (self._turns and self.gate is Gate.OPEN):
             yield self._eased
+
+    def _is_void(self, command: Command) -> bool:
+        return command.verb not in _REMOVALS and command.generation <= self._void.get(
+            command.server_id, -1
+        )
 
     def _give(self, turn: Turn) -> None:
         self._turns[turn.server_id] = turn

@@ -53,13 +53,18 @@ class Registrar:
         for server in residents:
             if server.task:
                 waiting[server.addressee].append(server)
+        void = _void(
+            residents, {host for host in latest if host in known and known[host].forced_down}
+        )
 
         def answer(r: Registration) -> Registered:
             if r.identity != holders[r.host]:
                 return Registered(Welcome(refusal=membership.taken_over(f"the host {r.host}")), [])
             if r.serial and latest.get(r.host) is not r:
                 return Registered(Welcome(outdated_by=serials[r.host]), [])
-            return Registered(Welcome(tuple(to_destroy[r.host])), waiting[r.host])
+            return Registered(
+                Welcome(tuple(to_destroy[r.host]), void=void[r.host]), waiting[r.host]
+            )
 
         return [answer(r) for r in registrations]
 
@@ -84,6 +89,16 @@ class Registrar:
                 hosts.set_disabled(tx, host, True, _JOINED_DISABLED)
             if _brings_guests(tx, latest[host]):
                 holds.begin(tx, [host])
+
+
+def _void(residents: list[Server], forced_down: set[str]) -> defaultdict[str, dict[str, int]]:
+    """A command left in such a host's queue could start a guest that now runs elsewhere."""
+    void: defaultdict[str, dict[str, int]] = defaultdict(dict)
+    for server in residents:
+        for host in forced_down.intersection(server.move.ends if server.move else [server.host]):
+            awaited = server.task is not None and server.addressee == host
+            void[host][server.id] = server.generation - awaited
+    return void
 
 
 def _brings_guests(tx: Transaction, newcomer: Registration) -> bool:

@@ -132,6 +132,8 @@ class Welcome(Struct, frozen=True):
     destroy: tuple[Command, ...] = ()
     refusal: str | None = None  # the host is another agent's
     outdated_by: int | None = None  # nothing was recorded: register again, with a higher serial
+    # If it is forced down: each server's newest generation that it may no longer carry out.
+    void: dict[str, int] = {}
 
 
 class Pulse(Struct, frozen=True):

@@ -36,6 +36,19 @@ def test_the_welcome_is_carried_out_before_any_build(rig):
     assert brief(rig.wait(0)) == [("old", 2, "done", None), ("a", 1, "done", "running")]
 
 
+def test_void_commands_are_dropped_whether_they_come_before_the_welcome_or_after(rig):
+    rig.send(*(command("build", 1, name) for name in "abcd"))
+    rig.hypervisor.reboot()
+    rig.conductor.welcome = Welcome(void=dict.fromkeys("abcd", 2))
+    rig.conductor.silent = {"register"}
+    rig.boot().send(command("start", 2, "a"))
+    rig.conductor.silent = set()
+    assert rig.wait(5) == rig.send(command("hard-reboot", 2, "b")) == []
+
+    rig.send(command("start", 3, "c"), command("discard", 2, "d"))
+    assert rig.hypervisor.guests() == {"a": "off", "b": "off", "c": "running"}
+
+
 def test_registering_again_waits_for_a_running_build_but_destroys_go_on(rig):
     rig.runner.stalled = {"spawn"}
     rig.send(command("build"))

@@ -5,11 +5,11 @@ import pytest
 from conductor import membership
 from conductor.orders import Order
 from hostler.ledger import hosts, schema
-from hostler.model.guests import Power, Reception, Roll
+from hostler.model.guests import Power, Reception, Roll, Verb
 from hostler.model.servers import Task
 from tests.support import values
 from tests.support.conductors import MEMBER
-from tests.unit.conductor.moves.bench import COLD, EVACUATION, MoveBench, delete
+from tests.unit.conductor.moves.bench import COLD, EVACUATION, LIVE, MoveBench, delete
 
 LAN = values.new_id()
 
@@ -18,6 +18,32 @@ def evacuated(bench, **fields):
     x = bench.begin(bench.boot(**fields), EVACUATION)
     bench.run(x)
     return x
+
+
+def test_a_host_that_returns_during_an_evacuation_may_not_obey_an_old_start(bench):
+    x = bench.boot()
+    bench.act(x, Verb.HARD_REBOOT)
+    queued = bench.command(x)
+    bench.run_to(bench.begin(x, EVACUATION), Task.ARRIVING)
+    assert bench.register("a").void[x] >= queued.generation
+    assert bench.register("b").void == {}
+    bench.run(x)
+
+
+def test_a_lost_destination_may_not_start_a_guest_that_is_going_back(bench):
+    x = bench.run_to(bench.begin(bench.boot(), COLD), Task.ARRIVING)
+    queued = bench.command(x)
+    bench.force_down("b")
+    assert bench[x].task is Task.RESTORING
+    assert bench.register("b").void[x] >= queued.generation
+
+
+def test_a_lost_destination_that_is_waited_for_may_answer(bench):
+    x = bench.run_to(bench.begin(bench.boot(), LIVE), Task.SENDING)
+    bench.force_down("a")
+    bench.force_down("b")
+    awaited = bench.command(x)
+    assert (awaited.host, bench.register("b").void[x]) == ("b", awaited.generation - 1)
 
 
 def test_an_evacuated_server_can_be_rebuilt_while_its_old_host_is_away(bench):
