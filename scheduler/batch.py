@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from hostler.ledger import claims, groups, moving, placements
 from hostler.ledger.session import Reader
 from hostler.model.groups import Policy
+from hostler.model.moves import MoveStatus
 from hostler.model.servers import Move, Spec, Waiting
 from scheduler.decisions import Decision
 from scheduler.demands import Demand, demand_of, gather, named_by_hints
@@ -24,6 +25,11 @@ def waiting_demands(db: Reader, asked: Collection[str]) -> list[list[Waiting]]:
         fresh = named_by_hints(server.spec for server in servers) - wanted
         wanted |= fresh
     return gather(found.values(), wanted)
+
+
+def end_by_themselves(moves: Iterable[Move]) -> bool:
+    """Those in flight do, and are worth waiting for. One that awaits its owner may not for days."""
+    return all(move.status is not MoveStatus.FINISHED for move in moves)
 
 
 class Surroundings:

@@ -1,10 +1,9 @@
 """What a scheduler counts."""
 
-from collections.abc import Sequence
+from collections.abc import Sized
 
 from prometheus_client import Counter, Histogram
 
-from hostler.model.servers import Waiting
 from hostler.runtime.monitor import LATENCY_BUCKETS
 from scheduler.decisions import Decision
 
@@ -21,7 +20,7 @@ _REFUSALS = Counter("hostler_scheduler_refusals", "Servers refused.", ["cause", 
 _causes: set[str] = set()
 
 
-def count(servers: Sequence[Waiting], decision: Decision) -> None:
+def count(servers: Sized, decision: Decision) -> None:
     _PLACED.inc(len(decision.placed))
     if refusal := decision.refusal:
         if len(_causes) < MOST_CAUSES:

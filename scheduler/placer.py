@@ -18,11 +18,10 @@ from hostler.ledger import claims, moving
 from hostler.ledger.ledger import Ledger
 from hostler.model.decisions import Forecast, Reason, Rehearsal, Reimaging
 from hostler.model.hosts import Host
-from hostler.model.moves import MoveStatus
 from hostler.model.servers import Waiting
 from scheduler import metrics
 from scheduler.advice import advise
-from scheduler.batch import Surroundings, waiting_demands
+from scheduler.batch import Surroundings, end_by_themselves, waiting_demands
 from scheduler.decisions import Decision, decide
 from scheduler.demands import Demand, hosts_of, named_by_hints
 from scheduler.fleet import Fleet
@@ -198,8 +197,7 @@ class Placer:
                 members = around.members(demand)
                 decision: Decision | None
                 if unsettled := around.unsettled(demand, planner.fleet):
-                    # A move in flight ends by itself. One that awaits its owner may not for days.
-                    if all(move.status is not MoveStatus.FINISHED for move in unsettled):
+                    if end_by_themselves(unsettled):
                         done.put_off.update(server.id for server in servers)
                         continue
                     decision = Decision([], group_unsettled(planner.fleet, demand, len(unsettled)))

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 
 from hostler.model.decisions import Refusal
 from hostler.model.leases import Kind, Lease, LeaseState
+from scheduler.batch import end_by_themselves
 from scheduler.leases import evictions, reservations
 from scheduler.leases.fitting import run_from
 from scheduler.leases.lines import ask_of, turn_of
@@ -57,6 +58,9 @@ def _book_or_refuse(at: Sitting, lease: Lease) -> None:
 
 
 def _refuse(at: Sitting, lease: Lease, window: Window) -> None:
+    """It stays pending while its affinity group is on its way to another host."""
+    if (unsettled := at.fitter.unsettled(lease)) and end_by_themselves(unsettled):
+        return
     if refusal := at.fitter.refusal(lease, window, at.in_time):
         at.entries.refuse(lease, refusal)
     else:

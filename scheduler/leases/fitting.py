@@ -15,7 +15,7 @@ from hostler.ledger.session import Reader
 from hostler.model.decisions import Candidate, Outlook, Refusal
 from hostler.model.leases import Lease, LeaseState
 from hostler.model.resources import Amounts, Claim
-from hostler.model.servers import Retry
+from hostler.model.servers import Move, Retry
 from scheduler.advice import advise
 from scheduler.batch import Surroundings
 from scheduler.columns import Mask
@@ -25,7 +25,7 @@ from scheduler.leases import timeline
 from scheduler.leases.calendar import Calendar
 from scheduler.leases.timeline import FOREVER, Window
 from scheduler.planner import Placement, Planner
-from scheduler.refusals import Advice
+from scheduler.refusals import Advice, group_unsettled
 from scheduler.scoring import UNFIT
 
 LOG = logging.getLogger(__name__)
@@ -93,6 +93,13 @@ class Fitter:
         if around.unsettled(demand, self.planner.fleet):
             return demand, Counter(_NOWHERE)
         return demand, around.members(demand) - self._aside.get(lease.id, Counter())
+
+    def unsettled(self, lease: Lease) -> list[Move]:
+        """The moves that leave it open where its affinity group will be."""
+        if lease.group_id is None:
+            return []
+        around = Surroundings(self._db, [lease.group_id], [], self._built_only)
+        return around.unsettled(self.demand(lease)[0], self.planner.fleet)
 
     def seats(self, lease: Lease, window: Window, avoid: tuple[str, ...] = ()) -> list[Seat] | None:
         if lease.state is LeaseState.SUSPENDED:
@@ -162,6 +169,8 @@ class Fitter:
 
     def refusal(self, lease: Lease, window: Window, in_time: Callable[[], bool]) -> Refusal | None:
         demand, members = self.demand(lease)
+        if unsettled := self.unsettled(lease):
+            return group_unsettled(self.planner.fleet, demand, len(unsettled))
         with self.calendar.during(window):
             advice = advise(self.planner, demand, members, in_time)
             decision = decide(self.planner, demand, members, advice)

@@ -16,13 +16,15 @@ from scheduler.refusals import Advice
 
 
 def place_again(tx: Transaction, at: Sitting, server: Waiting, built_only: bool) -> Decision | None:
-    """None if its lease runs no more, and a conductor is about to deal with the server."""
+    """None if its lease runs no more or its affinity group moves. A conductor comes back to it."""
     lease = at.register.leases.get(server.lease_id or "")
     if lease is None or lease.state is not LeaseState.RUNNING:
         return None
     planner, calendar = at.fitter.planner, at.register.calendar
     around = Surroundings(tx, [server.group_id], [server.spec], built_only)
     demand = around.demand_of([server])
+    if around.unsettled(demand, planner.fleet):
+        return None
     ends = lease.eviction.done_by if lease.eviction else lease.ends_at
     # A suspension leaves the disk behind, so that needs its room for good.
     if ends is None or (lease.eviction and lease.eviction.suspend):

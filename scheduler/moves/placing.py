@@ -13,6 +13,7 @@ from hostler.model.groups import Policy
 from hostler.model.moves import MoveKind
 from hostler.model.resources import Amounts, Claim
 from hostler.model.servers import Server
+from scheduler import metrics
 from scheduler.advice import advise
 from scheduler.batch import Surroundings
 from scheduler.decisions import Decision
@@ -107,6 +108,7 @@ class MovePlacer:
         if decision.refusal and advice is None and len(unit) == 1:
             return _SetAside(first, demands[0], members)
         _log(unit, decision)
+        metrics.count(unit, decision)
         if decision.refusal:
             recording.refuse(tx, unit, decision.refusal)
             return None

@@ -1,5 +1,6 @@
 import pytest
 from msgspec.structs import replace
+from prometheus_client import REGISTRY
 
 from hostler.conf import defaults
 from hostler.ledger import claims, explanations, groups, hosts, moves, servers
@@ -7,11 +8,13 @@ from hostler.model.callers import Caller
 from hostler.model.decisions import Outlook
 from hostler.model.guest_specs import Machine
 from hostler.model.hosts import CpuInfo
+from hostler.model.leases import LeaseState
 from hostler.model.moves import MoveKind, MoveStatus, Wish
 from hostler.model.needs import Hints
-from hostler.model.servers import Move, State, Task
+from hostler.model.servers import Move, Retry, State, Task
 from tests.support import values
 from tests.unit.scheduler import build
+from tests.unit.scheduler.leases.conftest import Office
 
 ADMIN = Caller("admin", "admins", frozenset({"admin"}), "req-move")
 
@@ -140,6 +143,46 @@ def test_a_boot_waits_while_its_affinity_group_moves_and_is_refused_if_it_may_re
     site.ledger.write(lambda tx: moves.save(tx, [finished]))
     assert yard.placer.place([newcomer]) == [newcomer]
     assert "1 of its moves may be reverted" in site.servers(newcomer)[0].fault.message
+
+
+@pytest.mark.parametrize("start", ["now", 1000])
+def test_a_lease_waits_while_its_affinity_group_moves_as_a_boot_does(site, yard, start):
+    site.add_hosts("a", "b")
+    office, group_id = Office(site), yard.group("affinity")
+    server = yard.boot("a", group_id=group_id)
+    (move,) = yard.move(server)
+    lease = office.submit(start, 60, group_id=group_id)
+    assert lease.state is LeaseState.PENDING
+    finished = replace(server, move=replace(move, status=MoveStatus.FINISHED))
+    site.ledger.write(lambda tx: moves.save(tx, [finished]))
+    office.serve()
+    assert "1 of its moves may be reverted" in office.get(lease).fault.message
+
+
+def test_a_leases_failed_build_is_not_placed_again_while_its_affinity_group_moves(site, yard):
+    site.add_hosts("a", "b")
+    office, group_id = Office(site), yard.group("affinity")
+    server = yard.boot("a", group_id=group_id)
+    (leased,) = office.servers(office.submit(duration=60, group_id=group_id))
+    retry = Retry(failed_hosts=("a",), named_hosts=(), last_failure="It failed.")
+    with site.ledger.transaction() as tx:
+        claims.release(tx, [(leased.id, "a")])
+        servers.save_progress(tx, [replace(leased, task=Task.SCHEDULING, host=None, retry=retry)])
+    assert destinations(yard.move(server)) == ["b"]
+    yard.placer.place([[leased.id]])
+    assert [(s.task, s.host) for s in site.servers([leased.id])] == [(Task.SCHEDULING, None)]
+
+
+def test_moves_count_among_a_schedulers_decisions(site, yard):
+    def counts():
+        name = "hostler_scheduler_decisions_total"
+        return [REGISTRY.get_sample_value(name, {"result": r}) for r in ("placed", "refused")]
+
+    site.add_hosts("a", "b", "c", vcpus=1)
+    pair = [yard.boot(host) for host in "ab"]
+    placed, refused = counts()
+    yard.move(*pair)
+    assert counts() == [placed + 1, refused + 1]
 
 
 def test_an_evacuee_follows_its_group_and_its_disks(site, yard):
