@@ -1,11 +1,14 @@
 """What the ledger says about a plan."""
 
+from collections.abc import Mapping
+
 from msgspec.structs import replace
 
 from conductor.plans.steps import Facts
 from hostler.ledger import hosts, plans, servers
 from hostler.ledger.session import Reader
-from hostler.model.plans import Aim, Plan, Proposal, Step, StepState, Stuck
+from hostler.model.moves import MoveKind
+from hostler.model.plans import Aim, Leg, Plan, Proposal, Step, StepState, Stuck
 from hostler.model.servers import Server
 
 
@@ -30,7 +33,22 @@ def tenants_of(db: Reader, aim: Aim) -> list[Server]:
 def steps_of(db: Reader, proposal: Proposal) -> tuple[Step, ...]:
     found = servers.get_many(db, {leg.server_id for leg in proposal.legs})
     groups = {server.id: server.group_id for server in found.values()}
-    return tuple(Step(leg=leg, group_id=groups.get(leg.server_id)) for leg in proposal.legs)
+    evacuations = [leg for leg in proposal.legs if leg.kind is MoveKind.EVACUATION]
+    ends = hosts.get_many(
+        db, {name for leg in evacuations for name in (leg.source, leg.destination)}
+    )
+    storage = {name: host.inventory.storage for name, host in ends.items()}
+    return tuple(
+        Step(leg=_with_its_cost(leg, storage), group_id=groups.get(leg.server_id))
+        for leg in proposal.legs
+    )
+
+
+def _with_its_cost(leg: Leg, storage: Mapping[str, str | None]) -> Leg:
+    keeps_disks = storage.get(leg.source) and storage[leg.source] == storage.get(leg.destination)
+    if leg.kind is not MoveKind.EVACUATION or keeps_disks:
+        return leg
+    return replace(leg, why="loses its local disks")
 
 
 def stuck_of(proposal: Proposal) -> tuple[Stuck, ...]:

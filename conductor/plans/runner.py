@@ -76,7 +76,8 @@ class Runner:
         self._dispatcher.drive(begun)
         if plan.closed_at is not None:
             moved = len(plan.steps_in(StepState.DONE))
-            LOG.info(
+            LOG.log(  # nobody follows the drain of a fenced host
+                logging.WARNING if plan.state is PlanState.INCOMPLETE else logging.INFO,
                 "[%s] Plan %s to %s %s is %s: %d moved, %d stuck. %s",
                 *(plan.caller.request_id, plan.id, plan.aim.goal, plan.aim.host or "the fleet"),
                 *(plan.state, moved, len(plan.stuck), plan.note),

@@ -35,7 +35,7 @@ class Leg(Struct, frozen=True, kw_only=True, omit_defaults=True):
     source: str
     destination: str
     unit: str | None = None  # its group's id, if an affinity group moves as one
-    why: str = ""  # of a rebalance
+    why: str = ""  # a rebalance's reason, or what an evacuation costs
 
 
 class Stuck(Struct, frozen=True, kw_only=True, omit_defaults=True):

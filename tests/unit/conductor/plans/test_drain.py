@@ -41,7 +41,7 @@ def test_a_dry_run_names_what_cannot_move_and_changes_nothing(yard):
     assert (yard.host("a").disabled, yard.plans.running(), yard.moving()) == (False, [], [])
 
 
-def test_it_moves_what_it_can_and_ends_incomplete(yard):
+def test_it_moves_what_it_can_and_ends_incomplete(yard, caplog):
     for host in "bc":
         yard.run_on(host, gib=8)
     large, _ = yard.run_on("a", "large", gib=10), yard.run_on("a", "small")
@@ -50,6 +50,8 @@ def test_it_moves_what_it_can_and_ends_incomplete(yard):
 
     assert (plan.state, states(plan)) == (PlanState.INCOMPLETE, [("small", "done")])
     assert [each.server_id for each in plan.stuck] == [large.id]
+    warnings = [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
+    assert any("is incomplete: 1 moved, 1 stuck" in each for each in warnings)
 
 
 def test_a_request_that_fails_leaves_the_host_enabled(yard):
@@ -230,6 +232,17 @@ def test_a_forced_down_host_is_evacuated(yard):
 
     assert (plan.state, plan.steps[0].leg.kind) == (PlanState.DONE, MoveKind.EVACUATION)
     assert yard.hosts_of(server) != ["a"]
+
+
+@pytest.mark.parametrize(
+    ("sharing", "why"), [("", "loses its local disks"), ("a", "loses its local disks"), ("ab", "")]
+)
+def test_a_dry_run_says_which_servers_would_lose_their_disks(yard, sharing, why):
+    yard.share_storage(*sharing)
+    yard.run_on("a")
+    assert [step.leg.why for step in yard.drain(dry_run=True).steps] == [""]
+    yard.workflows.set_forced_down("a", True)
+    assert [step.leg.why for step in yard.drain(dry_run=True).steps] == [why]
 
 
 def test_keeping_disks_spares_all_but_those_that_may_lose_them(yard):
