@@ -25,6 +25,13 @@ WRITES = (
     "6a00 6a00 6a00 53 6a00 680008 6a01 6a10 "  # both calls: sector BX, at address 800h
     "89e6 b000 b280 cd13 72fe 83c410 c3"  # int 13h, and spin if it fails
 )
+# The same, and at each tick it touches every page of 16 MiB, so a slow migration never converges.
+# Only an emulated CPU lets real mode reach them.
+RESTLESS = WRITES.replace("ebdc", "ebc2").replace(
+    "31db ",
+    "31db 66bf00002000 67c60701 "  # from EDI = 2 MiB: write 1 to [EDI]
+    "6681c700100000 6681ff00002001 72ec ",  # next page, up to 18 MiB
+)
 
 
 def boot_image(line, then=OBEYS):

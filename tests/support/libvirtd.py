@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import secrets
 import shutil
 import socket
 import subprocess
@@ -41,7 +42,10 @@ class Libvirtd:
         settings.mkdir(parents=True)
         (self.folder / "run").mkdir()
         (settings / "libvirtd.conf").write_text(f'host_uuid = "{uuid.uuid4()}"\n')
-        (settings / "qemu.conf").write_text('stdio_handler = "file"\n')
+        # Daemons that shared libvirt's usual ports would race for the first one that is free.
+        port = 16_384 + 4 * secrets.randbelow(4096)
+        ports = f"migration_port_min = {port}\nmigration_port_max = {port + 3}\n"
+        (settings / "qemu.conf").write_text(f'stdio_handler = "file"\n{ports}')
         if like:
             shutil.copytree(like.folder / _PROBED, self.folder / _PROBED)
         self._start()
@@ -71,6 +75,11 @@ class Libvirtd:
 
     def domain(self, server_id):
         return self.connection.lookupByUUIDString(server_id)
+
+    def let_converge(self, server_id):
+        """Lift the limits of the migration that is under way, in MiB a second and in ms."""
+        self.domain(server_id).migrateSetMaxDowntime(10_000)
+        self.domain(server_id).migrateSetMaxSpeed(10_000)
 
     def names(self):
         return sorted(domain.name() for domain in self.connection.listAllDomains())

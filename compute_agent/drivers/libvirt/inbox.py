@@ -143,8 +143,7 @@ def _blocks(own: virConnect, content: Path | bytes | int) -> Iterator[tuple[int,
         if os.access(content, os.R_OK):
             yield from _read(content)
         else:
-            for number, data in enumerate(volumes.download(own, content, 0, 0)):
-                yield number * BLOCK, data
+            yield from volumes.download_blocks(own, content)
 
 
 def _split(data: bytes) -> Iterator[tuple[int, bytes]]:

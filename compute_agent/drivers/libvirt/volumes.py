@@ -28,23 +28,46 @@ def open_pool(connection: virConnect, name: str, folder: Path) -> virStoragePool
 
 
 def download(connection: virConnect, path: Path, start: int, length: int) -> Iterator[bytes]:
-    """In whole blocks, but for the last. It serves for files that only root or QEMU may read."""
+    """For a file that only root or QEMU may read."""
+    stream = _open_download(connection, path, start, length, 0)
+    while more := stream.recv(BLOCK):
+        yield more
+    stream.finish()
+
+
+def download_blocks(connection: virConnect, path: Path) -> Iterator[tuple[int, bytes]]:
+    """All of such a file, in blocks with their offsets. Those that lie in a hole are left out."""
+    sparse = libvirt.VIR_STORAGE_VOL_DOWNLOAD_SPARSE_STREAM
+    stream = _open_download(connection, path, 0, 0, sparse)
+    offset, pending = 0, b""
+    while more := stream.recvFlags(BLOCK - len(pending), libvirt.VIR_STREAM_RECV_STOP_AT_HOLE):
+        if isinstance(more, bytes):
+            pending += more
+            end = offset + len(pending)
+        else:
+            end = offset + len(pending) + stream.recvHole()
+        if end >= offset + BLOCK:
+            if pending:
+                yield offset, pending.ljust(BLOCK, b"\0")
+            offset, pending = end - end % BLOCK, b""
+        pending = pending.ljust(end - offset, b"\0")
+    stream.finish()
+    if pending:
+        yield offset, pending
+
+
+def _open_download(
+    connection: virConnect, path: Path, start: int, length: int, flags: int
+) -> virStream:
     name = f"hostler-reading-{uuid.uuid5(uuid.NAMESPACE_URL, str(path.parent))}"
     with _OPENING:
         pool = open_pool(connection, name, path.parent)
         try:
             stream = connection.newStream()
-            pool.storageVolLookupByName(path.name).download(stream, start, length)
+            pool.storageVolLookupByName(path.name).download(stream, start, length, flags)
         finally:
             pool.destroy()
-    pending = b""
-    while more := stream.recv(BLOCK - len(pending)):
-        if len(pending := pending + more) == BLOCK:
-            yield pending
-            pending = b""
-    stream.finish()
-    if pending:
-        yield pending
+    return stream
 
 
 @contextmanager

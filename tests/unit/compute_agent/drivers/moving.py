@@ -74,8 +74,9 @@ class Pair:
             options["shared_storage_path"] = str(folder / "shared")
         self.a, self.b = (End(folder, *each, self.id, options) for each in named.items())
 
-    def boot(self, running=True, **fields):
-        self.spec = self.a.spec(LINE.strip(), WRITES, **fields)
+    def boot(self, running=True, program=WRITES, **fields):
+        self.program = program
+        self.spec = self.a.spec(LINE.strip(), program, **fields)
         self.a.driver.rebuild(self.id, next(self.generations), self.spec, running)
         self.spec = replace(self.spec, machine=self.a.driver.guest(self.id).machine)
         if running:
@@ -84,7 +85,7 @@ class Pair:
     def prepare(self, kind, source=None, destination=None, cached=True, **changes):
         """Unless it is `cached`, the guest's image has been deleted."""
         self.source, self.destination = source or self.a, destination or self.b
-        image = self.destination.spec(LINE.strip(), WRITES).image if cached else None
+        image = self.destination.spec(LINE.strip(), self.program).image if cached else None
         self.wanted = replace(self.spec, **{"image": image} | changes)
         self.transfer = Transfer(
             kind=kind,

@@ -14,6 +14,7 @@ from hostler.model.errors import ConfigError
 from hostler.model.fits import CellFit, Fit
 from hostler.model.guest_specs import Machine, Nic
 from hostler.model.moves import MoveKind
+from tests.support.boot_images import RESTLESS
 from tests.support.waiting import until
 from tests.unit.compute_agent.drivers.moving import LINE, Pair
 
@@ -61,18 +62,28 @@ def read(path, length, at=0):
         return os.pread(file.fileno(), length, at)
 
 
-def boot_slow_to_move(pair, seconds=64):
-    """Its swap disk is full, and goes at 1 MiB a second."""
-    pair.boot(running=False, swap_mb=seconds)
-    scribble(pair.a.disks() / "swap.raw", b"x" * seconds * MIB)
+def boot_slow_to_move(pair, full_disk=False):
+    """At 1 MiB a second its memory never converges, and a full disk takes a minute first."""
+    pair.boot(running=False, program=RESTLESS, swap_mb=64 * full_disk)
+    if full_disk:
+        scribble(pair.a.disks() / "swap.raw", b"x" * 64 * MIB)
     pair.a.driver.start(pair.id, next(pair.generations))
     pair.a.await_writes()
     pair.a.reconfigure(live_migration_bandwidth=1)
     pair.prepare(LIVE)
 
 
-def is_copying(end):
-    return end.daemon.domain(end.id).jobStats().get("disk_processed")
+def is_copying(end, what="memory"):
+    return end.daemon.domain(end.id).jobStats().get(f"{what}_processed")
+
+
+def assert_stayed(pair):
+    """After a failed live migration."""
+    assert not pair.a.daemon.domain(pair.id).jobStats()["type"]
+    pair.b.driver.discard(pair.id)
+    pair.b.assert_bare()
+    assert (pair.b.home.exists(), pair.a.sets()) == (pair.shared, ["1"])
+    pair.a.assert_never_interrupted()
 
 
 def failing_after(step):
@@ -127,51 +138,53 @@ def test_a_live_guest_whose_image_is_gone_moves_there_and_back(pair):
     pair.a.assert_never_interrupted()
 
 
-def test_an_aborted_migration_leaves_the_guest_running(pair):
-    boot_slow_to_move(pair)
+@pytest.mark.parametrize(
+    ("shared", "during"),
+    [(False, "disk"), pytest.param(False, "memory", marks=slow), (True, "memory")],
+)
+def test_an_aborted_migration_leaves_the_guest_running(pair, during):
+    boot_slow_to_move(pair, full_disk=during == "disk")
     qemu, abort = pair.a.daemon.pid(pair.id), Event()
     with ThreadPoolExecutor() as pool:
         sending = pool.submit(pair.send, abort.is_set)
         try:
-            until(lambda: sending.done() or is_copying(pair.a), "the copy to begin")
+            until(lambda: sending.done() or is_copying(pair.a, during), "the copy to begin")
             assert pair.b.state()[0] == "paused"
         finally:
             abort.set()
         with pytest.raises(DriverError, match="aborted"):
             sending.result()
-    assert not is_copying(pair.a)
-    pair.b.driver.discard(pair.id)
-    pair.b.assert_bare()
-    assert (pair.b.home.exists(), pair.a.daemon.pid(pair.id)) == (False, qemu)
-    pair.a.assert_never_interrupted()
+    assert pair.a.daemon.pid(pair.id) == qemu
+    assert_stayed(pair)
 
 
 @slow
-def test_a_migration_is_given_up_at_its_deadline(pair):
+@either_storage
+def test_a_migration_that_does_not_converge_is_given_up_at_its_deadline(pair):
     boot_slow_to_move(pair)
     with pytest.raises(DriverError, match="did not converge in 5 s"):
         pair.send(seconds=5)
-    assert not is_copying(pair.a)
-    pair.a.assert_never_interrupted()
+    assert_stayed(pair)
 
 
 @slow
+@either_storage
 @pytest.mark.parametrize("aborts", [False, True])
 def test_a_migration_outlives_its_agent_and_the_next_sees_it_through(pair, aborts):
     def dies_once_it_copies():
         if is_copying(pair.a):
             raise Death
 
-    boot_slow_to_move(pair, 64 if aborts else 8)
+    boot_slow_to_move(pair)
     with pytest.raises(Death):
         pair.send(lambda: pair.b.daemon.names() and dies_once_it_copies())
     pair.a.reconfigure()
     if aborts:
         with pytest.raises(DriverError, match="aborted"):
             pair.send(lambda: True)
-        assert not is_copying(pair.a)
-        pair.a.assert_never_interrupted()
+        assert_stayed(pair)
     else:
+        pair.a.daemon.let_converge(pair.id)
         pair.send()
         pair.arrive()
         pair.confirm()
@@ -179,18 +192,17 @@ def test_a_migration_outlives_its_agent_and_the_next_sees_it_through(pair, abort
 
 
 @slow
+@pytest.mark.parametrize(("shared", "during"), [(False, "disk"), (True, "memory")])
 @pytest.mark.parametrize("end", ["a", "b"])
-def test_a_daemon_that_dies_under_a_migration_leaves_the_guest_on_its_source(pair, end):
-    boot_slow_to_move(pair)
+def test_a_daemon_that_dies_under_a_migration_leaves_the_guest_on_its_source(pair, end, during):
+    boot_slow_to_move(pair, full_disk=during == "disk")
     with ThreadPoolExecutor() as pool:
         sending = pool.submit(pair.send, seconds=60)
-        until(lambda: sending.done() or is_copying(pair.a), "the copy to begin")
+        until(lambda: sending.done() or is_copying(pair.a, during), "the copy to begin")
         getattr(pair, end).daemon.restart()
         with pytest.raises(DriverError, match="libvirt"):
             sending.result()
-    pair.b.driver.discard(pair.id)
-    pair.b.assert_bare()
-    pair.a.assert_never_interrupted()
+    assert_stayed(pair)
 
 
 @slow
@@ -386,6 +398,18 @@ def test_the_base_comes_from_the_cache_only_if_it_is_the_guests_own(pair):
     assert entry.read_bytes() == cached
 
 
+def test_the_holes_of_a_file_that_only_libvirt_may_read_are_not_read(libvirtd, tmp_path):
+    from compute_agent.drivers.libvirt.volumes import BLOCK, download_blocks
+
+    path = tmp_path / "disk.raw"
+    path.touch()
+    for at in (5000, 100_000, BLOCK - 2, 4 * BLOCK - 5000, GIB + 9000):
+        scribble(path, b"data", at)
+    os.truncate(path, GIB + 20_000)
+    blocks = list(download_blocks(libvirtd.connection, path))
+    assert blocks == [(at, read(path, BLOCK, at)) for at in (0, BLOCK, 3 * BLOCK, GIB)]
+
+
 def test_files_that_only_libvirt_may_read_are_sent_too(pair, monkeypatch):
     pair.boot(running=False, swap_mb=1)
     scribble(pair.a.disks() / "swap.raw", b"last", MIB - 4)
@@ -447,6 +471,21 @@ def test_hosts_that_share_a_folder_and_do_not_say_so_lose_nothing(pair):
         pair.arrive(running=False)
         settle()
         assert capacities(end) == [GIB]
+
+
+@slow
+@pytest.mark.parametrize("kind", [COLD, RESIZE, LIVE, EVACUATION])
+def test_a_guest_keeps_its_cpu_model_and_machine_type_on_a_host_with_other_defaults(pair, kind):
+    pair.a.reconfigure(cpu_mode="custom", cpu_model="Nehalem", machine_type="pc-i440fx-6.2")
+    pair.boot()
+    pair.prepare(kind)
+    if kind is not EVACUATION:
+        pair.send()
+    pair.arrive()
+    pair.b.await_writes()
+    domain = fromstring(pair.b.daemon.domain(pair.id).XMLDesc())
+    assert domain.findtext("cpu/model") == "Nehalem"
+    assert domain.find("os/type").get("machine") == "pc-i440fx-6.2"
 
 
 def test_a_host_that_cannot_take_the_guest_says_so_before_it_is_sent(pair):
