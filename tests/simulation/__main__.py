@@ -3,11 +3,14 @@
 import argparse
 import gc
 import hashlib
+import signal
 import sys
+import threading
 import time
 import warnings
 from collections import Counter
 from contextlib import nullcontext
+from itertools import takewhile
 
 
 def main():
@@ -40,7 +43,11 @@ def main():
     gc.freeze()  # or each collection walks every module that was imported
     gc.set_threshold(50_000)
     seen, crashes, digest, failed = Counter(), Counter(), hashlib.sha256(), 0
-    for seed in seeds:
+    runs, interrupted = 0, threading.Event()
+    if not echo:  # so that Ctrl-C still gives the sums
+        signal.signal(signal.SIGINT, lambda *_: interrupted.set())
+    for seed in takewhile(lambda _: not interrupted.is_set(), seeds):
+        runs += 1
         with guards.WITHOUT.get(arguments.without, nullcontext)():
             run = (tour if touring else simulate)(seed, echo)
         seen += run.seen
@@ -53,7 +60,7 @@ def main():
         for what, count in sorted(seen.items()):
             print(f"{count:9} {what}")
         print(*crash_table.lines(crashes), sep="\n")
-    print(f"Runs: {len(seeds)}. Failed: {failed}. Digest: {digest.hexdigest()[:16]}.")
+    print(f"Runs: {runs}. Failed: {failed}. Digest: {digest.hexdigest()[:16]}.")
     print(f"CPU: {time.process_time():.0f} s.", file=sys.stderr)
     return 1 if failed else 0
 

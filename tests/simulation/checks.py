@@ -155,24 +155,26 @@ def _by_name(*checks):
 
 # After every commit, and every change to a guest.
 _PLAIN = (no_guest_twice, guests_are_claimed, no_overcommit, groups_hold)
+_OF_LEASES = (
+    lease_checks.terms_are_kept,  # reads the leases for the rest
+    lease_checks.no_instant_is_overcommitted,
+    lease_checks.all_or_none,
+    lease_checks.running_guests_hold_their_room,
+)
+_OF_MOVES = (
+    move_checks.the_only_copy_is_kept,
+    move_checks.no_guest_runs_twice,
+    guests_are_claimed,
+    no_overcommit,
+    move_checks.claims_are_on_the_ends,
+    move_checks.guests_fit_their_claims,
+    move_checks.groups_hold,
+)
 ALWAYS = {
     "plain": _by_name(*_PLAIN),
-    "leases": _by_name(
-        *_PLAIN,
-        lease_checks.terms_are_kept,  # reads the leases for the rest
-        lease_checks.no_instant_is_overcommitted,
-        lease_checks.all_or_none,
-        lease_checks.running_guests_hold_their_room,
-    ),
-    "moves": _by_name(
-        move_checks.the_only_copy_is_kept,
-        move_checks.no_guest_runs_twice,
-        guests_are_claimed,
-        no_overcommit,
-        move_checks.claims_are_on_the_ends,
-        move_checks.guests_fit_their_claims,
-        move_checks.groups_hold,
-    ),
+    "leases": _by_name(*_PLAIN, *_OF_LEASES),
+    "moves": _by_name(*_OF_MOVES),
+    "leased-moves": _by_name(*_OF_MOVES, *_OF_LEASES),
 }
 # Too costly for that: at the moment when the faults stop.
 AFTER_THE_STORM = _by_name(books_balance)

@@ -18,6 +18,7 @@ class Disks:
     def __init__(self):
         self.shelves = defaultdict(dict)  # each by server id; a copy is here only once it is whole
         self.newest = {}  # by server id, what its owner expects to find
+        self.fallbacks = {}  # by server id, where a cold move began and with what, until it is kept
         self._identities = itertools.count(1)
 
     def make(self, shelf, server_id):
@@ -26,13 +27,22 @@ class Disks:
     def copy(self, server_id, source, destination):
         self.shelves[destination][server_id] = self.shelves[source][server_id]
 
+    def keep_fallback(self, shelf, server_id):
+        """If both ends are lost, the move is undone with no word to either."""
+        self.fallbacks[server_id] = shelf, self.shelves[shelf][server_id]
+
+    def is_outdated(self, shelf, server_id):
+        disk, newest = self.shelves[shelf][server_id], self.newest[server_id]
+        behind = disk.identity == newest.identity and disk != newest
+        return behind and self.fallbacks.get(server_id) != (shelf, disk)
+
     def go_back(self, shelf, server_id):
         """A revert gives up what was written since the copy, or a failed evacuation its disk."""
         self.newest[server_id] = self.shelves[shelf][server_id]
 
     def write(self, shelf, server_id):
-        disk, newest = self.shelves[shelf].get(server_id), self.newest[server_id]
-        if disk is None or (disk.identity == newest.identity and disk != newest):
+        disk = self.shelves[shelf].get(server_id)
+        if disk is None or self.is_outdated(shelf, server_id):
             raise Violation("guests run on their newest disk", f"{server_id} has {disk} on {shelf}")
         written = Disk(disk.identity, disk.version + 1)
         self.shelves[shelf][server_id] = self.newest[server_id] = written

@@ -9,24 +9,24 @@ from tests.simulation.setting import FLAVORS, GROUPS, IMAGES, LAN, LARGE
 
 
 def lease_now(world):
-    _submit(world, Terms(duration=_duration(world), preemptible=world.kernel.chance(0.5)))
+    submit(world, Terms(duration=_duration(world), preemptible=world.kernel.chance(0.5)))
 
 
 def queue(world):
     preemptible = world.kernel.chance(0.5)
-    _submit(world, Terms(kind=Kind.BEST_EFFORT, duration=_duration(world), preemptible=preemptible))
+    submit(world, Terms(kind=Kind.BEST_EFFORT, duration=_duration(world), preemptible=preemptible))
 
 
 def reserve(world):
     start = world.kernel.now + world.random.choice((1, 8, 20)) * world.random.uniform(0.5, 1)
-    _submit(world, Terms(kind=Kind.RESERVATION, start=start, duration=_duration(world)))
+    submit(world, Terms(kind=Kind.RESERVATION, start=start, duration=_duration(world)))
 
 
 def crowd_out(world):
     """Preemption needs a full fleet, which chance alone would seldom give it."""
     random, duration = world.random, world.random.choice((None, 15, 25))
     kind = random.choice((Kind.IMMEDIATE, Kind.BEST_EFFORT))
-    _submit(world, Terms(kind=kind, duration=duration, preemptible=True), LARGE, 2)
+    submit(world, Terms(kind=kind, duration=duration, preemptible=True), LARGE, 2)
     if world.kernel.chance(0.8):  # only a guest that has been built can be suspended
         building = "SELECT reservation_id FROM servers WHERE state = 'building'"
         actions.await_one(
@@ -34,7 +34,7 @@ def crowd_out(world):
         )
     start = world.kernel.now + random.uniform(3, 8)
     terms = Terms(kind=Kind.RESERVATION, start=start, duration=random.uniform(3, 10))
-    _submit(world, terms, LARGE, random.choice((2, 2, 3)))
+    submit(world, terms, LARGE, random.choice((2, 2, 3)))
     if world.kernel.chance(0.6):
         _meddle(world, random.choice(("vacating", "suspended", "suspended")))
 
@@ -78,7 +78,7 @@ def make_room(world):
         world.outside.spawn(actions.act, world, server_id, Verb.DESTROY)
 
 
-def _submit(world, terms, flavor=None, count=None):
+def submit(world, terms, flavor=None, count=None):
     random, chance = world.random, world.kernel.chance
     grouped = chance(0.15 if flavor else 0.4)
     flavor = flavor or random.choice((*FLAVORS, LARGE, LARGE))

@@ -1,5 +1,8 @@
 """What users and operators do in the seeds that have moves. Each sees its move to the end."""
 
+from functools import partial
+
+from hostler.model.guests import Verb
 from hostler.model.moves import MoveKind, Wish
 from hostler.model.plans import Goal
 from hostler.model.servers import State, Task
@@ -35,7 +38,9 @@ def evacuate(world):
         host = host_of(world, server_id)
         if move := world.kernel.chance(0.5) and _any_move(world):
             host = world.random.choice(move.ends)
-        lose(world, host, world.random.choice((evacuate_each, drain_host)))
+        reboot = partial(actions.act, world, server_id, Verb.HARD_REBOOT)
+        rescue = world.random.choice((evacuate_each, drain_host))
+        lose(world, host, rescue, world.random.choice((None, reboot)))
 
 
 def drain(world):
@@ -92,15 +97,19 @@ def move_live(world, server_id, host=None, restless=False, abort_after=None):
     world.restless.discard(server_id)
 
 
-def lose(world, host, rescue):
+def lose(world, host, rescue, last_wish=None):
     """A machine dies and is forced down. It returns during the rescue or after it."""
     node = world.agent_of(host)
     faults.cut_power(world, node)
+    if last_wish:  # its command is left in the dead machine's queue
+        last_wish()
+        world.sleep(0.1, 0.2)
     for each in node.hypervisors:
         faults.force_down(world, each, True)
     world.absent.append(absence := [node])
-    if not world.touring and world.kernel.chance(0.5):
-        world.kernel.after(world.random.uniform(0, 10), come_back, absence)
+    if not world.touring:  # a drain may be waiting for it, if another task has set it up again
+        away = world.random.uniform(0, 10) if world.kernel.chance(0.5) else 60
+        world.kernel.after(away, come_back, absence)
     rescue(world, host)
     come_back(absence)
     world.sleep(0, 5)

@@ -130,19 +130,19 @@ def guests_are_as_shown(world):
         spec = hypervisor.specs[server.id]
         if (spec.vcpus, spec.memory_mb) != (flavor.vcpus, flavor.memory_mb):
             yield f"{server.id} shows the flavor {flavor.id}, and its guest is {spec}"
-        disk, newest = (
-            world.disks.shelves[hypervisor.shelf][server.id],
-            world.disks.newest[server.id],
-        )
-        if disk.identity == newest.identity and disk != newest:
-            yield f"{server.id} is left with {disk}, and last wrote to {newest}"
+        if world.disks.is_outdated(hypervisor.shelf, server.id):
+            yield f"{server.id} is left with an outdated disk on {hypervisor.shelf}"
 
 
 def moves_did_as_they_say(world):
     """So a move that failed has left its guest where it was, and with the flavor that it had."""
     db = Reader(world.database.storage.connection)
     found = servers.get_many(db, [id_ for (id_,) in world.rows("SELECT id FROM servers")])
+    # A preempted lease's servers are built anew, wherever there is room.
+    withdrawn = world.rows("SELECT server_id FROM events WHERE step = 'withdrawing'")
     for server_id, server in sorted(found.items()):
+        if (server_id,) in withdrawn:
+            continue
         place = None
         for move in sorted(moves.of_server(db, server_id), key=lambda move: move.id):
             world.seen[f"{move.wish.kind} ended {move.status}"] += 1

@@ -5,6 +5,7 @@ from unittest import mock
 
 from msgspec.structs import replace
 
+from compute_agent.turns import Turns
 from conductor import commands, forcing, writes
 from conductor.lifecycle.moving import ending, onward, steps, table, undoing
 from conductor.lifecycle.terms import LeaveBehind
@@ -46,6 +47,10 @@ def _the_wrong_end_is_cleared():
         return steps.order(server, Task.CLEARING, server.host, at)
 
     return mock.patch.object(ending, "clear", clear)
+
+
+def _a_returning_host_obeys_old_commands():
+    return mock.patch.object(Turns, "void", lambda *_: None)
 
 
 def _a_live_migration_has_no_deadline():
@@ -110,6 +115,7 @@ WITHOUT = {
     "whole-arrivals": _every_arrival_is_believed,
     "move-generations": _any_answer_is_for_the_latest_step,
     "staying-down": _a_host_is_set_up_at_any_time,
+    "void-commands": _a_returning_host_obeys_old_commands,
     "losses": _no_move_heeds_a_lost_host,
     "units": _members_move_alone,
     "move-groups": _moves_ignore_groups,

@@ -42,6 +42,7 @@ class MovingHypervisor(Hypervisor):
         if aborted():
             raise DriverError("The copy was aborted.")
         self._hand_over(server_id, transfer, peer)
+        self._disks.keep_fallback(self.shelf, server_id)
         return self._complete(server_id, generation, Power.OFF)
 
     def arrive(self, server_id, generation, spec, transfer, running):
@@ -69,6 +70,7 @@ class MovingHypervisor(Hypervisor):
         self._complete(server_id, generation, Power.RUNNING if running else Power.OFF)
 
     def commit(self, server_id, generation):
+        self._disks.fallbacks.pop(server_id, None)
         self._begin(server_id, generation)
         self._complete(server_id, generation, self._power(server_id))
 
@@ -141,5 +143,5 @@ class MovingHypervisor(Hypervisor):
             return
         peer.specs[server_id] = spec
         peer.domains[server_id] = Guest(Power.RUNNING, self.domains[server_id].generation)
-        self._kernel.note(peer.name, f"receives {server_id}")
         self._let_go(server_id)
+        self._kernel.note(peer.name, f"receives {server_id}")

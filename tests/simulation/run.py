@@ -14,6 +14,7 @@ from tests.simulation import (
     faults,
     lease_actions,
     lease_checks,
+    leased_move_actions,
     move_actions,
     move_faults,
     setting,
@@ -31,12 +32,14 @@ MOST_FAULTS = 4
 _LOGGERS = ("conductor", "scheduler", "compute_agent", "hostler")
 
 
-# What users do and what goes wrong, in turn from seed to seed.
+# What users do and what goes wrong.
 THEMES = {
     "plain": (actions, faults.FAULTS),
     "leases": (lease_actions, faults.FAULTS),
     "moves": (move_actions, move_faults.FAULTS),
+    "leased-moves": (leased_move_actions, move_faults.FAULTS),
 }
+_TURNS = ("plain", "leases", "moves", "plain", "leases", "leased-moves")
 
 
 class Run(NamedTuple):
@@ -57,7 +60,7 @@ class Run(NamedTuple):
 
 
 def theme_of(seed):
-    return list(THEMES)[seed % len(THEMES)]
+    return _TURNS[seed % len(_TURNS)]
 
 
 def simulate(seed, echo=None):
@@ -87,7 +90,7 @@ def _run(sort, number, echo, trouble, theme, storage=None):
             trouble(world)
             _settle(world)
             _require(world, checks.AT_REST)
-            if theme == "moves":
+            if theme.endswith("moves"):
                 _require(world, checks.AT_REST_AFTER_MOVES)
             _count_endings(world)
             _drain(world)

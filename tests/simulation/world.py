@@ -25,7 +25,7 @@ class World:
         weights = [weight for weight, _ in setting.VARIANTS.values()]
         [self.variant] = self.random.choices(list(setting.VARIANTS), weights)
         fleet = setting.FLEET
-        if theme == "moves":
+        if theme.endswith("moves"):
             self.variant = "defaults"
             fleet = setting.fleet_for_moves(storage or self.random.choice(list(setting.SHARING)))
         self.conf, self.rules = setting.setting_of(self.variant)
