@@ -54,8 +54,9 @@ CELLS = [
 def lines(crashes, cells=CELLS):
     """Each column has the crashes with local disks, and then with shared ones."""
     yield f"{'Crashes, local/shared':43}" + "".join(f"{victim:>13}" for victim in VICTIMS)
+    rows = {(cell.kind, cell.step) for cell in cells}
     for kind, steps in STEPS.items():
-        for step in steps:
+        for step in (step for step in steps if (kind, step) in rows):
             columns = (
                 "/".join(str(crashes[Cell(kind, each, step, victim)]) for each in STORAGES)
                 if Cell(kind, STORAGES[0], step, victim) in cells

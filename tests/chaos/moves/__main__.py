@@ -19,7 +19,10 @@ def main():
     parser.add_argument(
         "--seed", type=int, default=Plan.seed, help="chooses who is dead while a step is taken"
     )
-    plan, began = Plan(**vars(parser.parse_args())), time.monotonic()
+    parser.add_argument("--kind", choices=Plan.kinds, action="append", help="make only these moves")
+    asked = parser.parse_args()
+    plan = Plan(asked.backend, asked.seed, tuple(dict.fromkeys(asked.kind or Plan.kinds)))
+    began = time.monotonic()
     folder = Path(tempfile.mkdtemp(prefix="hostler-chaos-"))
     print(f"The logs are in {folder}/cloud/log, and stay there if the run fails.", flush=True)
     result = run(plan, folder, partial(print, flush=True))
