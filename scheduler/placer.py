@@ -160,6 +160,8 @@ class Placer:
             different_hosts=hosts_of(spec.hints.different_host, around.whereabouts),
         )
         with self.mirror.trial() as planner:
+            if not end_by_themselves(moves := around.unsettled(demand, planner.fleet)):
+                return Forecast(refusal=group_unsettled(planner.fleet, demand, len(moves)), room=0)
             in_time = self._for_seconds(REHEARSING_SECONDS)
             return forecast(planner, demand, around.members(demand), in_time)
 

@@ -5,7 +5,7 @@ from prometheus_client import REGISTRY
 from hostler.conf import defaults
 from hostler.ledger import claims, explanations, groups, hosts, moves, servers
 from hostler.model.callers import Caller
-from hostler.model.decisions import Outlook
+from hostler.model.decisions import Outlook, Rehearsal
 from hostler.model.guest_specs import Machine
 from hostler.model.hosts import CpuInfo
 from hostler.model.leases import LeaseState
@@ -143,6 +143,8 @@ def test_a_boot_waits_while_its_affinity_group_moves_and_is_refused_if_it_may_re
     site.ledger.write(lambda tx: moves.save(tx, [finished]))
     assert yard.placer.place([newcomer]) == [newcomer]
     assert "1 of its moves may be reverted" in site.servers(newcomer)[0].fault.message
+    dry_run = yard.placer.rehearse(Rehearsal(spec=build.spec(), project_id="p", group_id=group_id))
+    assert (dry_run.hosts, dry_run.room, dry_run.refusal.cause.code) == ((), 0, "group-moving")
 
 
 @pytest.mark.parametrize("start", ["now", 1000])
