@@ -31,8 +31,11 @@ def require_libvirt():
 
 
 class Libvirtd:
-    def __init__(self, like=None):
-        """`like` is another, whose probe of QEMU saves this one some seconds."""
+    def __init__(self, like=None, authority=None):
+        """`like` is another, whose probe of QEMU saves this one some seconds.
+
+        With an `authority` it also listens at `tls_uri`, and QEMU can migrate over TLS.
+        """
         require_libvirt()
         # A socket's path has at most 107 bytes, and pytest's folders are deep.
         self.folder = Path(tempfile.mkdtemp(prefix="lv-", dir="/tmp"))
@@ -46,6 +49,7 @@ class Libvirtd:
         port = 16_384 + 4 * secrets.randbelow(4096)
         ports = f"migration_port_min = {port}\nmigration_port_max = {port + 3}\n"
         (settings / "qemu.conf").write_text(f'stdio_handler = "file"\n{ports}')
+        self._flags = self._offer_tls(settings, authority) if authority else ()
         if like:
             shutil.copytree(like.folder / _PROBED, self.folder / _PROBED)
         self._start()
@@ -100,6 +104,25 @@ class Libvirtd:
                     others |= cpus
         return vcpus, others
 
+    def _offer_tls(self, settings, authority):
+        pki, identity = self.folder / "pki", authority.issue("127.0.0.1")
+        pki.mkdir()
+        for name in ("cacert", "ca-cert"):  # as libvirt and as QEMU spell it
+            shutil.copy(authority.file, pki / f"{name}.pem")
+        for role in ("client", "client-", "server-"):
+            shutil.copy(identity.cert, pki / f"{role}cert.pem")
+            shutil.copy(identity.key, pki / f"{role}key.pem")
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        values = {"listen_addr": "127.0.0.1", "tls_port": port, "ca_file": authority.file}
+        values |= {"cert_file": identity.cert, "key_file": identity.key}
+        with (settings / "libvirtd.conf").open("a") as file:
+            file.writelines(f'{name} = "{value}"\n' for name, value in values.items())
+        with (settings / "qemu.conf").open("a") as file:
+            file.write(f'migrate_tls_x509_cert_dir = "{pki}"\n')
+        self.tls_uri = f"qemu+tls://127.0.0.1:{port}/session?pkipath={pki}"
+        return ("--listen",)
+
     def _start(self):
         import libvirt
 
@@ -108,7 +131,7 @@ class Libvirtd:
         environment = {f"XDG_{key}": str(self.folder / name) for key, name in places.items()}
         with (self.folder / "log").open("a") as log:
             self._process = subprocess.Popen(
-                [*(_AS_A_USER if os.geteuid() == 0 else ()), "libvirtd"],
+                [*(_AS_A_USER if os.geteuid() == 0 else ()), "libvirtd", *self._flags],
                 env=environment | {"HOME": str(self.folder), "PATH": _PATH},
                 stdout=log,
                 stderr=log,

@@ -3,6 +3,7 @@
 import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from threading import Event
 from xml.etree.ElementTree import fromstring
 
@@ -15,6 +16,8 @@ from hostler.model.fits import CellFit, Fit
 from hostler.model.guest_specs import Machine, Nic
 from hostler.model.moves import MoveKind
 from tests.support.boot_images import RESTLESS
+from tests.support.certificates import Authority
+from tests.support.libvirtd import Libvirtd
 from tests.support.waiting import until
 from tests.unit.compute_agent.drivers.moving import LINE, Pair
 
@@ -486,6 +489,30 @@ def test_a_guest_keeps_its_cpu_model_and_machine_type_on_a_host_with_other_defau
     domain = fromstring(pair.b.daemon.domain(pair.id).XMLDesc())
     assert domain.findtext("cpu/model") == "Nehalem"
     assert domain.find("os/type").get("machine") == "pc-i440fx-6.2"
+
+
+@slow
+def test_a_guest_moves_over_tls_and_never_falls_back_to_plain_text(tmp_path, libvirtd):
+    authority = Authority(tmp_path)
+    with (
+        closing(Libvirtd(libvirtd, authority)) as first,
+        closing(Libvirtd(libvirtd, authority)) as second,
+    ):
+        peers = [f"host-1 {first.tls_uri}", f"host-2 {second.tls_uri}"]
+        pair = Pair(tmp_path, (first, second), migration_peer=peers, live_migration_tls=True)
+        pair.boot()
+        for kind, source, destination in ((LIVE, pair.a, pair.b), (COLD, pair.b, pair.a)):
+            pair.prepare(kind, source, destination)
+            pair.send()
+            pair.arrive()
+            pair.confirm()
+        before = pair.a.await_writes()
+        (second.folder / "pki/server-cert.pem").unlink()
+        pair.prepare(LIVE)
+        with pytest.raises(DriverError, match=r"server-cert\.pem"):
+            pair.send()
+        assert pair.b.state() is None
+        assert pair.a.await_writes().count(LINE) == before.count(LINE) == 2
 
 
 def test_a_host_that_cannot_take_the_guest_says_so_before_it_is_sent(pair):
