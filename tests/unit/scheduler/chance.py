@@ -4,12 +4,15 @@ from msgspec.structs import replace
 
 from hostler.model.fits import Holdings
 from hostler.model.groups import Policy, Scope
+from hostler.model.guest_specs import Machine
 from hostler.model.hosts import CpuInfo
 from hostler.model.images import Image
 from hostler.model.needs import GuestCell, Hints, Needs, NumaNeeds, PageChoice
 from hostler.model.resources import Amounts
 from hostler.model.servers import Retry
 from hostler.model.topology import Cell, Pool
+from scheduler.columns import Platform
+from scheduler.rules import Departure
 from tests.support import values
 from tests.unit.scheduler import build, twins
 
@@ -32,6 +35,12 @@ _LABELS = {
     "max_io_ops_per_host": [("1",), ("12", "3")],
     **{f"{name}_weight_multiplier": [("0",), ("-2", "5"), ("0.5",)] for name in twins.WEIGHERS},
 }
+_MACHINES = [
+    None,
+    Machine(machine_type="pc-1", cpu_mode="host-model"),
+    Machine(machine_type="pc-2", cpu_mode="host-passthrough"),
+    Machine(machine_type="pc-1", cpu_mode="custom", cpu_model="New"),
+]
 _TWO_CELLS = {
     "vcpus": 8,
     "memory_mb": 12288,
@@ -67,6 +76,8 @@ def inventory(rng):
         architecture=_seldom(rng, 0.2, ["aarch64"], "x86_64"),
         hypervisor_type=rng.choice(["QEMU", "simulated"]),
         hypervisor_version=_seldom(rng, 0.3, [8_000_000, 9_001_000], 7_002_000),
+        machine_types=_seldom(rng, 0.3, [("pc-1",), ("pc-1", "pc-2")]),
+        cpu_models=_seldom(rng, 0.3, [("Old",), ("New", "Old")]),
         cpu_info=rng.choice(
             [
                 CpuInfo(),
@@ -145,6 +156,19 @@ def groups(rng):
     return [values.group(policy, scope=rng.choice(list(Scope)), **more) for policy, more in kinds]
 
 
+def _departure(rng, names):
+    source = inventory(rng)
+    return Departure(
+        source=rng.choice(names),
+        platform=Platform(source.architecture, source.hypervisor_type, 0, source.cpu_info),
+        may_stay=rng.random() < 0.3,
+        live=rng.random() < 0.5,
+        machine=rng.choice(_MACHINES),
+        uncleared=_seldom(rng, 0.2, [(rng.choice(names),)], ()),
+        with_its_disks=_seldom(rng, 0.2, [(), tuple(rng.choices(names, k=4))]),
+    )
+
+
 def demand(rng, shapes, group, host_names):
     names = [*host_names, "departed"]
     near = _seldom(rng, 0.06, [(), tuple(rng.choices(names, k=3))])
@@ -172,5 +196,7 @@ def demand(rng, shapes, group, host_names):
             last_failure="It broke.",
         )
         return build.demand(retry=retry, **wanted)
+    if rng.random() < 0.15:
+        return replace(build.demand(**wanted), departure=_departure(rng, names))
     count = rng.choice([1, 1, 1, 2, 3, 6])
     return build.demand(count=count, min_count=rng.randint(1, count), **wanted)

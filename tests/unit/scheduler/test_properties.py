@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from itertools import product
 from random import Random
+from unittest import mock
 
 import pytest
 from msgspec.structs import replace
@@ -72,11 +73,10 @@ def compare(seed, conf, rules):
             check_trials(real, plain, demand, plain_members[group], where)
 
         room = plain.room(demand, plain_members[group])
-        decision = build.plan(real, demand, real_members[group])
+        decision, undone = watched_plan(real, demand, real_members[group])
         assert len(decision.hosts) == (room if room >= demand.min_count else 0), where
 
-        # A plan that was undone still shows, in its refusal, which domain it had chosen.
-        expected = plain.plan(demand, plain_members[group], decision.hosts or missed(decision))
+        expected = plain.plan(demand, plain_members[group], decision.hosts or undone)
         assert decision.hosts == expected.hosts, where
         assert real_members == plain_members, where
         for placement, scores in zip(decision.placed, expected.scores, strict=True):
@@ -87,8 +87,16 @@ def compare(seed, conf, rules):
         yield demand, decision
 
 
-def missed(decision):
-    return [miss.host for miss in decision.refusal.misses[:1]]
+def watched_plan(real, demand, members):
+    """With the hosts that it took and gave back, since a refusal depends on those draws."""
+    undone, undo = [], real.undo
+
+    def noting(placed):
+        undone[:] = (one.host for one in placed)
+        undo(placed)
+
+    with mock.patch.object(real, "undo", noting):
+        return build.plan(real, demand, members), undone
 
 
 def change_hosts(rng, real, plain):

@@ -227,16 +227,39 @@ def below(key, count):
     return rule
 
 
+def another_host(host, ask):
+    leaving = ask.demand.departure
+    return leaving is None or leaving.may_stay or host.name != leaving.source
+
+
+def runs_the_guest(host, ask):
+    if (leaving := ask.demand.departure) is None:
+        return True
+    here, there, machine = host.inventory, leaving.platform, leaving.machine
+    holds = [
+        (here.architecture, here.hypervisor_type) == (there.architecture, there.hypervisor_type),
+        host.name not in leaving.uncleared,
+        leaving.with_its_disks is None or host.name in leaving.with_its_disks,
+    ]
+    if machine and here.machine_types is not None:
+        holds.append(machine.machine_type in here.machine_types)
+    if machine and machine.cpu_model and here.cpu_models is not None:
+        holds.append(machine.cpu_model in here.cpu_models)
+    if machine and leaving.live and machine.cpu_mode != "custom":
+        holds += [feature in here.cpu_info.features for feature in there.cpu_info.features]
+    return all(holds)
+
+
 # In the order in which a refusal counts them.
 FILTERS = {
-    "own_host": lambda host, ask: ask.demand.departure is None,  # the histories move nothing
+    "own_host": another_host,
     "requested_host": lambda host, ask: ask.demand.spec.hints.host in (None, host.name),
     "availability_zone": lambda host, ask: ask.demand.spec.availability_zone in (None, zone(host)),
     "rack": in_a_rack,
     "affinity": affine,
     "different_host": lambda host, ask: host.name not in ask.demand.different_hosts,
     "same_host": with_the_hinted,
-    "departure": lambda host, ask: ask.demand.departure is None,
+    "departure": runs_the_guest,
     "tenant_isolation": open_to_the_project,
     "flavor_isolation": open_to_the_flavor,
     "image_isolation": open_to_the_image,
