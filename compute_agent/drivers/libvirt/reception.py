@@ -1,19 +1,22 @@
 """How a move's destination comes by the guest's disks."""
 
 import logging
+import time
 from contextlib import suppress
 
 from compute_agent.drivers.base import DriverError
 from compute_agent.drivers.libvirt import folders, inbox, programs, resizing
 from compute_agent.drivers.libvirt.connection import Connection
 from compute_agent.drivers.libvirt.disks import Disks, DiskStore
-from compute_agent.drivers.libvirt.errands import Errand
+from compute_agent.drivers.libvirt.errands import POLL_SECONDS, Errand
 from compute_agent.drivers.libvirt.marks import checked_move
 from compute_agent.images import ImageError
 from hostler.model.guest_specs import GuestSpec
 from hostler.model.moves import MoveKind, Transfer
 
 LOG = logging.getLogger(__name__)
+
+CLOSING_SECONDS = 10.0
 
 
 class Reception:
@@ -38,7 +41,13 @@ class Reception:
         return base
 
     def close(self, server_id: str) -> None:
-        self._call(inbox.close_all, server_id)
+        """libvirt refuses while a file is being made, as by a source that has just given up."""
+        deadline = time.monotonic() + CLOSING_SECONDS
+        while time.monotonic() < deadline:
+            with suppress(DriverError):
+                return self._call(inbox.close_all, server_id)
+            time.sleep(POLL_SECONDS)
+        return self._call(inbox.close_all, server_id)
 
     def disks_for(
         self, server_id: str, generation: int, spec: GuestSpec, transfer: Transfer

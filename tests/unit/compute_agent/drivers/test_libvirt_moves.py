@@ -143,7 +143,7 @@ def test_a_live_guest_whose_image_is_gone_moves_there_and_back(pair):
 
 @pytest.mark.parametrize(
     ("shared", "during"),
-    [(False, "disk"), pytest.param(False, "memory", marks=slow), (True, "memory")],
+    [(False, "disk"), *(pytest.param(each, "memory", marks=slow) for each in (False, True))],
 )
 def test_an_aborted_migration_leaves_the_guest_running(pair, during):
     boot_slow_to_move(pair, full_disk=during == "disk")
@@ -370,6 +370,20 @@ def test_a_copy_that_is_aborted_is_not_taken(pair):
         pair.arrive()
     pair.revert(running=False)
     assert not pair.b.home.exists()
+
+
+def test_a_discard_waits_for_a_file_that_its_source_is_still_making(pair, monkeypatch):
+    import libvirt
+
+    def busy_once(pool):
+        monkeypatch.undo()
+        raise libvirt.libvirtError("internal error: pool has asynchronous jobs running.")
+
+    pair.boot(running=False)
+    pair.prepare(COLD)
+    monkeypatch.setattr(libvirt.virStoragePool, "destroy", busy_once)
+    pair.b.driver.discard(pair.id)
+    pair.b.assert_bare()
 
 
 def test_a_raw_disk_that_looks_like_an_image_stays_raw(pair, tmp_path):
