@@ -99,12 +99,16 @@ def destroying(server: Server, at: Situation) -> Step | None:
 
 
 def resized(server: Server, at: Situation) -> Step | None:
-    """With both ends lost nobody could confirm or revert it, and so nobody could evacuate it."""
+    """With both ends lost it is confirmed, so that it can be evacuated.
+
+    Not if each has a copy of its own: whichever comes back may have the only one that is left.
+    """
     if server.host not in at.lost:
         return None
     if server.task is Task.RESUMING:
         return power.unanswered(server, at)
-    return ending.confirm(server, at) if move_of(server).source in at.lost else None
+    move = move_of(server)
+    return ending.confirm(server, at) if move.source in at.lost and move.shared else None
 
 
 def _back_to_source(server: Server, at: Situation) -> Step:

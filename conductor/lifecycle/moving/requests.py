@@ -65,9 +65,10 @@ def decide(server: Server, decided: MoveDecided, at: Situation) -> Step:
     if server.task is not None:
         raise Conflict(f"{refusal} while it is {tasks.occupation(server)}.")
     move = move_of(server)
-    if (move.destination if confirms else move.source) in at.lost:
+    gives_both_up = confirms and {move.source, move.destination} <= set(at.lost)  # to evacuate it
+    if (move.destination if confirms else move.source) in at.lost and not gives_both_up:
         raise Conflict(f"{refusal}: the host that would keep it is forced down.")
-    if confirms and server.power is None:
+    if confirms and server.power is None and not gives_both_up:
         raise Conflict(f"{refusal}: its new host shows no guest for it.")
     server = replace(server, request_id=decided.caller.request_id)
     if confirms:

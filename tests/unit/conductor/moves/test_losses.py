@@ -28,7 +28,6 @@ each = pytest.mark.parametrize
         (RESIZE, Task.SENDING, "b", "send a, restore a", "error", "a"),
         (RESIZE, Task.ARRIVING, "b", "restore a", "error", "a"),
         (RESIZE, Task.ARRIVING, "ab", "", "error", "a"),
-        (RESIZE, None, "ab", "", "confirmed", "b"),
         (RESIZE, Task.CLEARING, "a", "commit b", "confirmed", "b"),
         (RESIZE, Task.CLEARING, "b", "discard a", "confirmed", "b"),
         (RESIZE, Task.COMMITTING, "b", "", "confirmed", "b"),
@@ -68,6 +67,36 @@ def test_a_resize_that_loses_its_destination_can_only_be_reverted(bench):
     bench.moves.revert(MEMBER, x)
     assert bench.run(x) == "restore a"
     assert bench.end(x) == ("reverted", "a", "active")
+
+
+@each(("back", "decision", "status"), [("a", "revert", "reverted"), ("b", "confirm", "confirmed")])
+def test_a_resize_that_loses_both_ends_keeps_the_copy_that_comes_back(
+    bench, back, decision, status
+):
+    x = bench.run_to(bench.begin(bench.boot(), RESIZE), None)
+    bench.force_down("a")
+    bench.force_down("b")
+    assert (bench[x].state, bench.leftovers()) == ("resized", [])
+    bench.bring_back(back)
+    getattr(bench.moves, decision)(MEMBER, x)
+    bench.run(x)
+    assert bench.end(x)[:2] == (status, back)
+
+
+def test_a_resize_that_loses_both_ends_is_evacuated_once_it_is_confirmed(bench):
+    x = bench.run_to(bench.begin(bench.boot(), RESIZE), None)
+    bench.force_down("a")
+    bench.force_down("b")
+    bench.moves.confirm(MEMBER, x)
+    assert (bench.run(x), bench.end(x)) == ("", ("confirmed", "b", "active"))
+    bench.run(bench.begin(x, EVACUATION, host="c"))
+    assert bench.end(x) == ("done", "c", "active")
+
+
+def test_a_resize_with_one_set_of_disks_is_confirmed_when_its_host_is_lost(bench):
+    x = bench.run_to(bench.begin(bench.boot(), RESIZE, host="a"), None)
+    bench.force_down("a")
+    assert (bench.run(x), bench.end(x)) == ("", ("confirmed", "a", "active"))
 
 
 def test_a_lost_source_and_a_guest_that_will_not_start_make_no_busy_loop(bench):
