@@ -16,6 +16,8 @@ MISSED_BY_A_TOUR = {
     "stale-discards": ("evacuation", "shared", "the only copy is kept"),
     "stale-guests": ("evacuation", "local", "guests are claimed"),
     "returns": ("evacuation", "local", "stale guests go"),
+    "void-commands": ("evacuation", "local", "no guest runs twice"),
+    "staying-down": ("evacuation", "local", "no guest runs twice"),
     "deadlines": ("live, overdue", "shared", "tasks end"),
     "quota-settling": ("resize, reverted", "shared", "audit is clean"),
 }
@@ -50,7 +52,7 @@ def test_every_kind_of_move_outlives_a_crash_of_each_process_at_each_step():
 def test_a_tour_fails_without(guard):
     kind, storage, check = MISSED_BY_A_TOUR[guard]
     with guards.WITHOUT[guard]():
-        run = tour(tours.ROUND.index(tours.Tour(kind, storage, "conductor")))
+        run = tour(tours.ROUND.index(tours.Tour(kind, storage, "destination")))
 
     assert run.check == check, run.report()
 

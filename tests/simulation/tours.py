@@ -10,6 +10,7 @@ from typing import NamedTuple
 from hostler.model.guests import Verb
 from hostler.model.moves import MoveKind, Wish
 from hostler.model.plans import Goal
+from hostler.model.servers import Task
 from tests.simulation import actions, coverage, faults, move_actions
 from tests.simulation.ambush import Ambush
 from tests.simulation.kernel import Violation
@@ -38,7 +39,8 @@ def _drain(world, server_id):
 
 
 def _lose(world, server_id, rescue):
-    move_actions.lose(world, host_of(world, server_id), rescue)
+    reboot = partial(actions.act, world, server_id, Verb.HARD_REBOOT)
+    move_actions.lose(world, host_of(world, server_id), rescue, reboot)
 
 
 class _Way(NamedTuple):
@@ -115,6 +117,8 @@ def _strike(world, tour, server):
         return True
     if (victim, move.wish.kind) == ("source", MoveKind.EVACUATION):
         return _come_back(world, world.agent_of(move.source))
+    if (victim, move.wish.kind, server.task) == ("destination", MoveKind.EVACUATION, Task.ARRIVING):
+        world.outside.spawn(_come_back_too_soon, world, move.source)
     nodes = coverage.nodes_of(world, move, victim) or world.schedulers
     if not all(node.process.alive for node in nodes):
         return False
@@ -132,3 +136,9 @@ def _come_back(world, node):
         absence.append(node)
     move_actions.come_back(absence)
     return True
+
+
+def _come_back_too_soon(world, host):
+    """With a reboot in its queue, and an operator who tries to set it up at once."""
+    world.request(f"force-up {host}", lambda workflows: workflows.set_forced_down(host, False))
+    move_actions.come_back(*world.absent)
