@@ -60,8 +60,8 @@ def arriving(server: Server, at: Situation) -> Step | None:
         line = tasks.ended(server, at, "Its new host was forced down.")
         guest = RecordGuest(move.destination or "", server.power)
         return onward.take_over(server, server.power, at).after(line, guest)
-    if move.wish.kind is MoveKind.LIVE and not move.shared:
-        return None  # either end may have its newest disks, and only the destination can tell
+    if move.wish.kind is MoveKind.LIVE:
+        return None  # either end may have the only guest, and only the destination can tell
     return _back_to_source(server, at)
 
 

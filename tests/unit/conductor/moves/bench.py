@@ -28,6 +28,7 @@ class MoveBench(LeaseBench):
     def __init__(self, ledger, **options):
         self.hosts, self.boots = Hosts(NAMES), dict.fromkeys(NAMES, 0)
         self.ids, self.down, self.done = [], set(), []
+        self.storage = None  # what hosts say that they share, from their next registration
         self.tolerated = set()  # of what an audit finds
         super().__init__(ledger, DEFAULT={"allow_resize_to_same_host": True}, **options)
         self.moves, self._composer = self.workflows.moves, Composer(self.conf)
@@ -120,9 +121,9 @@ class MoveBench(LeaseBench):
     def register(self, host):
         shown = [self.hosts.sighting(host, id_) for id_ in self.hosts.copies[host]]
         guests = tuple(each for each in shown if each.power)
-        boot_id = str(self.boots[host])
+        boot_id, inventory = str(self.boots[host]), values.inventory(storage=self.storage)
         return self.workflows.register(
-            Registration(host, f"agent-{host}", values.inventory(), guests, boot_id=boot_id)
+            Registration(host, f"agent-{host}", inventory, guests, boot_id=boot_id)
         )
 
     def reboot(self, host):

@@ -3,7 +3,7 @@
 import pytest
 
 from hostler.model.errors import Conflict, Invalid
-from hostler.model.guests import Power, Verb
+from hostler.model.guests import Power, Result, Verb
 from hostler.model.moves import Wish
 from hostler.model.servers import Task
 from tests.support.conductors import MEMBER
@@ -126,11 +126,32 @@ def test_a_live_guest_that_left_unreported_stays_on_its_destination(bench):
     assert bench.end(x) == ("completed", "b", "active")
 
 
-@each(("left", "host"), [(True, "b"), (False, "a")])
-def test_a_live_migration_that_loses_both_ends_waits_to_learn_where_its_disks_are(
-    bench, left, host
-):
+def sending_live(bench, storage):
+    bench.storage = storage
+    for host in "ab":
+        bench.register(host)
     x = bench.run_to(bench.begin(bench.boot(), LIVE), Task.SENDING)
+    assert bench[x].move.shared == bool(storage)
+    return x
+
+
+@each("storage", [None, "nfs"])
+def test_a_live_guest_that_left_as_its_send_failed_is_kept_by_a_lost_destination(bench, storage):
+    x = sending_live(bench, storage)
+    bench.step(x, result=Result.FAILED)
+    bench.force_down("b")
+    bench.run(x)
+    bench.bring_back("b")
+    bench.run(x)
+    assert (bench.end(x)[:2], list(bench.hosts.of(x))) == (("completed", "b"), ["b"])
+
+
+@each("storage", [None, "nfs"])
+@each(("left", "host"), [(True, "b"), (False, "a")])
+def test_a_live_migration_that_loses_both_ends_waits_to_learn_where_its_guest_is(
+    bench, left, host, storage
+):
+    x = sending_live(bench, storage)
     if left:
         bench.perform(x)
     bench.force_down("a")
