@@ -79,6 +79,7 @@ class Agent:
         interval = context.settings.report_interval
         name, identity = context.settings.name, context.settings.identity
         while not context.stopping:
+            sent_at = context.runner.now()
             try:
                 pulse: Pulse = yield Do(context.conductor.heartbeat, name, identity)
             except Exception as error:
@@ -89,11 +90,21 @@ class Agent:
             if pulse.refusal:
                 context.refuse(pulse.refusal)
                 return
-            for each in self._hosts if first or pulse.register_again else pulse.hosts_to_register:
-                if host := self._hosts.get(each):
-                    host.register()
+            self._heed(pulse, sent_at, first)
             first = False
             yield Pause(interval)
+
+    def _heed(self, pulse: Pulse, sent_at: float, first: bool) -> None:
+        """A registration tells a host which of the commands that waited for it are void."""
+        was_away = not self._context.in_touch()
+        due = pulse.hosts_to_register + (pulse.forced_down if was_away else ())
+        for each in self._hosts if first or pulse.register_again else due:
+            if host := self._hosts.get(each):
+                host.register()
+        self._context.beat_at = sent_at
+        if was_away:
+            for host in self._hosts.values():
+                host.turns.wake()
 
     def _watch(self) -> Steps[None]:
         for sweep in itertools.count(1):

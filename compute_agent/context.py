@@ -14,6 +14,7 @@ LOG = logging.getLogger(__name__)
 
 RETRY_SECONDS = 1.0
 CALLS_AT_ONCE = 64
+GRACE_SECONDS = 20.0  # by which the answer to a heartbeat may be late
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -70,6 +71,11 @@ class Context:
         self.stopping = False
         self.refusal: str | None = None  # why this agent may not serve its hosts
         self.refused = Signal()
+        self.beat_at = runner.now()  # when the last heartbeat that was answered set out
+
+    def in_touch(self) -> bool:
+        """If not, its hosts may have been forced down, and their guests started elsewhere."""
+        return self.runner.now() - self.beat_at <= self.settings.report_interval + GRACE_SECONDS
 
     def refuse(self, why: str) -> None:
         self.refusal = self.refusal or why

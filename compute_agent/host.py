@@ -20,7 +20,7 @@ _UNSURE = "unsure"
 class Host:
     def __init__(self, name: str, driver: Driver, context: Context) -> None:
         self.name, self._driver, self._context = name, driver, context
-        self.turns = Turns(self._begin)
+        self.turns = Turns(self._begin, context.in_touch)
         self._commands = Commands(context, driver, self.turns)
         # Each guest's power as conductors last heard it, or _UNSURE.
         self._told: dict[str, Power | str] = {}

@@ -44,10 +44,10 @@ def _aborts(command: Command | None) -> bool:
 
 
 class Turns:
-    def __init__(self, begin: Callable[[Turn], None]) -> None:
-        """`begin` starts the task of a new turn."""
+    def __init__(self, begin: Callable[[Turn], None], in_touch: Callable[[], bool]) -> None:
+        """`begin` starts the task of a new turn. Call `wake` when `in_touch` becomes true."""
         self.gate = Gate.SHUT
-        self._begin = begin
+        self._begin, self._in_touch = begin, in_touch
         self._turns: dict[str, Turn] = {}
         self._unrecorded: dict[str, int] = {}  # generations of removals that ended with no outcome
         self._void: Mapping[str, int] = {}
@@ -86,7 +86,7 @@ class Turns:
     def act(self, turn: Turn) -> Steps[None]:
         """Wait for the gate. From then on, newer commands and a registration wait for this task."""
         self.check(turn)
-        while not (self.gate is Gate.OPEN or (self.gate is Gate.DESTROYS_ONLY and turn.destroys)):
+        while not self._admits(turn):
             yield self._gate_moved
             self.check(turn)
         turn.acting = True
@@ -126,6 +126,9 @@ class Turns:
 
     def set_gate(self, gate: Gate) -> None:
         self.gate = gate
+        self.wake()
+
+    def wake(self) -> None:
         self._gate_moved.fire()
 
     def until_none_acts(self) -> Steps[None]:
@@ -138,8 +141,13 @@ class Turns:
 
     def until_drained(self) -> Steps[None]:
         """Wait for every command that can run with no registration first."""
-        while self._acting or (self._turns and self.gate is Gate.OPEN):
+        while self._acting or (self._turns and self.gate is Gate.OPEN and self._in_touch()):
             yield self._eased
+
+    def _admits(self, turn: Turn) -> bool:
+        if turn.destroys:
+            return self.gate is not Gate.SHUT
+        return self.gate is Gate.OPEN and (turn.command is None or self._in_touch())
 
     def _is_void(self, command: Command) -> bool:
         return command.verb not in _REMOVALS and command.generation <= self._void.get(

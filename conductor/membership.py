@@ -1,6 +1,5 @@
 """Who may speak for a host, and how a host leaves."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 from hostler.ledger import addresses, aggregates, guests, host_search, hosts, processes, tenures
@@ -46,11 +45,13 @@ def heartbeats(tx: Transaction, beats: list[tuple[str, str, str]]) -> list[Pulse
     behind = processes.beat(tx, Role.AGENT, {agent for agent, _ in rightful})
     # A cell that conductors now know by another name.
     behind |= {a for a, _, cell in beats if a in holders and holders[a].cell not in (None, cell)}
-    due: defaultdict[str, list[str]] = defaultdict(list)
-    for host, agent in tenures.with_unknown_boot(tx).items():
-        due[agent].append(host)
+    unknown = tenures.with_unknown_boot(tx)
     return [
-        Pulse(register_again=agent in behind, hosts_to_register=tuple(due[agent]))
+        Pulse(
+            register_again=agent in behind,
+            hosts_to_register=tuple(unknown.get((agent, False), ())),
+            forced_down=tuple(unknown.get((agent, True), ())),
+        )
         if (agent, identity) in rightful
         else Pulse(refusal=taken_over(f"the name {agent}"))
         for agent, identity, _ in beats

@@ -34,8 +34,8 @@ _NAMED_AGENTS = sa.and_(processes.c.role == Role.AGENT, among(processes.c.name))
 _AGENTS = sa.select(*processes.c["name", *AgentTenure._fields]).where(_NAMED_AGENTS)
 _HOSTS = sa.select(*hosts.c["name", *HostTenure._fields]).where(among(hosts.c.name))
 _UPDATE_HOST = hosts.update().where(hosts.c.name == sa.bindparam("host"))
-_BOOT_UNKNOWN = sa.select(hosts.c.name, hosts.c.agent).where(
-    hosts.c.boot_id.is_(None), hosts.c.heard, ~hosts.c.forced_down
+_BOOT_UNKNOWN = sa.select(*hosts.c["name", "agent", "forced_down"]).where(
+    hosts.c.boot_id.is_(None), hosts.c.heard
 )
 
 
@@ -68,6 +68,9 @@ def record_serials(tx: Transaction, serials: Mapping[str, int]) -> None:
     tx.execute_many(_UPDATE_HOST, [{"host": h, "registration": n} for h, n in serials.items()])
 
 
-def with_unknown_boot(db: Reader) -> dict[str, str]:
-    """The agent of each host that is up, and has not registered since it was forced down."""
-    return {row.name: row.agent for row in db.execute(_BOOT_UNKNOWN)}
+def with_unknown_boot(db: Reader) -> dict[tuple[str, bool], list[str]]:
+    """Hosts that are forced down, or have not registered since: by agent, and which it is."""
+    found: dict[tuple[str, bool], list[str]] = {}
+    for row in db.execute(_BOOT_UNKNOWN):
+        found.setdefault((row.agent, row.forced_down), []).append(row.name)
+    return found

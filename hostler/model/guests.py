@@ -142,3 +142,4 @@ class Pulse(Struct, frozen=True):
     register_again: bool = False
     hosts_to_register: tuple[str, ...] = ()  # if not all of them
     refusal: str | None = None  # the name is another agent's
+    forced_down: tuple[str, ...] = ()  # these must register if the agent has been out of touch

@@ -1,6 +1,8 @@
+import pytest
+
 from hostler.model.errors import Conflict
 from hostler.model.guests import Pulse, Sighting, Tally, Welcome
-from tests.unit.compute_agent.rig import INTERVAL, brief, command, raising
+from tests.unit.compute_agent.rig import HOST, INTERVAL, brief, command, raising
 
 
 def test_no_command_runs_before_a_heartbeat_and_a_registration(rig, caplog):
@@ -47,6 +49,43 @@ def test_void_commands_are_dropped_whether_they_come_before_the_welcome_or_after
 
     rig.send(command("start", 3, "c"), command("discard", 2, "d"))
     assert rig.hypervisor.guests() == {"a": "off", "b": "off", "c": "running"}
+
+
+@pytest.mark.parametrize("absence", ["cut off", "frozen"])
+@pytest.mark.parametrize(
+    "pulse", [Pulse(register_again=True), Pulse(forced_down=(HOST,))], ids=["given up", "not yet"]
+)
+def test_an_agent_that_lived_through_its_absence_obeys_no_void_command(rig, absence, pulse):
+    rig.send(command("build"))
+    rig.send(command("stop", 2))
+    if absence == "cut off":
+        rig.conductor.silent = {"heartbeat"}
+    else:
+        rig.runner.stalled = {"heartbeat"}
+    rig.wait(5 * INTERVAL)
+    rig.conductor.welcome = Welcome(void={"a": 3})
+    assert rig.send(command("start", 3)) == []
+
+    rig.conductor.silent = rig.runner.stalled = set()
+    if absence == "frozen":
+        assert rig.wait(0) == []  # this answer is from before it froze
+    rig.conductor.pulse = pulse
+    assert rig.wait(2 * INTERVAL) == []
+    assert (rig.hypervisor.guests(), len(rig.conductor.registrations)) == ({"a": "off"}, 2)
+
+
+def test_out_of_touch_only_removals_run_and_the_rest_follow_the_next_heartbeat(rig):
+    rig.conductor.silent = {"heartbeat"}
+    rig.wait(2 * INTERVAL)
+    assert len(rig.send(command("build"))) == 1
+    rig.wait(2 * INTERVAL)
+    passed = rig.send(command("build", 1, "b"), command("destroy", 2))
+    assert brief(passed) == [("a", 2, "done", None)]
+    rig.conductor.silent = set()
+    assert brief(rig.wait(1)) == [("b", 1, "done", "running")]
+    rig.conductor.pulse = Pulse(forced_down=(HOST,))
+    rig.wait(2 * INTERVAL)
+    assert len(rig.conductor.registrations) == 1
 
 
 def test_registering_again_waits_for_a_running_build_but_destroys_go_on(rig):

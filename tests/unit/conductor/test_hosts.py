@@ -81,6 +81,16 @@ def test_a_stop_calls_a_resumption_off(bench):
     assert phase(bench, server) == (State.STOPPED, Task.STOPPING)
 
 
+def test_a_heartbeat_is_told_that_its_host_is_forced_down(bench):
+    running(bench)
+    assert bench.workflows.heartbeat("agent-a", "").forced_down == ()
+    bench.workflows.set_forced_down("a", True)
+    for _ in range(2):
+        pulse = bench.workflows.heartbeat("agent-a", "")
+        assert (pulse.forced_down, pulse.hosts_to_register) == (("a",), ())
+        bench.register("a")
+
+
 @pytest.mark.parametrize("registers_first", [False, True])
 def test_a_host_that_was_forced_down_meanwhile_starts_nothing(bench, registers_first):
     server = running(bench)
