@@ -3,8 +3,8 @@
 from msgspec.structs import replace
 
 from conductor.lifecycle import tasks
-from conductor.lifecycle.terms import LeaveBehind, ReleaseClaim, Situation, Step
-from hostler.model.guests import Outcome
+from conductor.lifecycle.terms import LeaveBehind, ReleaseClaim, ShrinkClaim, Situation, Step
+from hostler.model.guests import Outcome, Power
 from hostler.model.servers import Server, State, Task
 
 
@@ -22,9 +22,12 @@ def answered(server: Server, outcome: Outcome, at: Situation) -> Step:
         return _gone(server, at).after(ReleaseClaim(outcome.host))
     fault = tasks.fault(outcome.message, outcome.detail, at)
     # From ERROR a hard reboot would start a guest that claims only its disk.
-    state = State.SUSPENDED if server.state is State.SUSPENDED else State.ERROR
+    asleep = server.state is State.SUSPENDED and outcome.power not in (Power.RUNNING, Power.PAUSED)
+    state = State.SUSPENDED if asleep else State.ERROR
     stuck = tasks.settle(server, at, state=state, power=outcome.power, fault=fault)
-    return Step(stuck, (tasks.ended(server, at, outcome.message, outcome.detail),))
+    line = tasks.ended(server, at, outcome.message, outcome.detail)
+    # The delete may have cut short a wake, for which the claim had grown.
+    return Step(stuck, (line, ShrinkClaim(outcome.host)) if asleep else (line,))
 
 
 def host_forced_down(server: Server, at: Situation) -> Step:

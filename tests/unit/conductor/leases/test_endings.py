@@ -3,7 +3,7 @@ import pytest
 from conductor.lifecycle.terms import Requested
 from conductor.purging import Purger
 from conductor.transitions import Happening
-from hostler.ledger import bookings, leases, schema
+from hostler.ledger import bookings, claims, leases, schema
 from hostler.model.errors import Conflict, NotFound
 from hostler.model.guests import Power, Result, Verb
 from hostler.model.leases import LeaseState
@@ -106,6 +106,20 @@ def test_a_waiting_or_suspended_server_takes_no_action_but_a_delete(bench):
         for verb in (Verb.START, Verb.STOP, Verb.REBOOT, Verb.HARD_REBOOT, Verb.REBUILD):
             with pytest.raises(Conflict):
                 bench.workflows.act(MEMBER, bench.members(lease_id)[0].id, verb)
+
+
+@pytest.mark.parametrize(
+    ("power", "state", "whole"),
+    [(Power.SUSPENDED, State.SUSPENDED, False), (Power.RUNNING, State.ERROR, True)],
+)
+def test_a_failed_delete_during_a_wake_leaves_the_claim_that_the_guest_needs(
+    bench, power, state, whole
+):
+    server = bench.members(bench.start(bench.suspended()))[0]
+    bench.workflows.act(MEMBER, server.id, Verb.DESTROY)
+    bench.finish(bench.server(server), Result.FAILED, power)
+    (claim,) = bench.read(claims.of_servers, [server.id])
+    assert (bench.server(server).state, claim.amounts.memory_mb > 0) == (state, whole)
 
 
 def test_a_failed_delete_opens_no_way_to_start_a_suspended_guest(bench):
