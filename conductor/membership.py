@@ -46,10 +46,12 @@ def heartbeats(tx: Transaction, beats: list[tuple[str, str, str]]) -> list[Pulse
     # A cell that conductors now know by another name.
     behind |= {a for a, _, cell in beats if a in holders and holders[a].cell not in (None, cell)}
     unknown = tenures.with_unknown_boot(tx)
+    # One host's registration ends `behind`, perhaps before the agent has been told of it.
+    missed = hosts.unheard(tx, {agent for agent, _ in rightful} - behind)
     return [
         Pulse(
             register_again=agent in behind,
-            hosts_to_register=tuple(unknown.get((agent, False), ())),
+            hosts_to_register=(*unknown.get((agent, False), ()), *missed.get(agent, ())),
             forced_down=tuple(unknown.get((agent, True), ())),
         )
         if (agent, identity) in rightful

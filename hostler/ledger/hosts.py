@@ -19,6 +19,7 @@ SELECT = sa.select(hosts)
 _BY_NAME = SELECT.where(among(hosts.c.name))
 _UPDATE = hosts.update().where(hosts.c.name == sa.bindparam("host"))
 _HEARD_THROUGH = sa.select(hosts.c.name).where(among(hosts.c.agent), hosts.c.heard)
+_UNHEARD = sa.select(hosts.c.name, hosts.c.agent).where(among(hosts.c.agent), ~hosts.c.heard)
 _PENALISED = sa.select(hosts.c.name).where(among(hosts.c.name), hosts.c.failed_builds > 0)
 
 
@@ -117,6 +118,14 @@ def mark_unheard(tx: Transaction, agents: Collection[str]) -> None:
     names = [row.name for row in rows_for(tx, _HEARD_THROUGH, agents)]
     tx.execute_many(_UPDATE, [{"host": name, "heard": False} for name in names])
     tx.touch_hosts(names)
+
+
+def unheard(db: Reader, agents: Collection[str]) -> dict[str, list[str]]:
+    """By agent, its hosts that have not registered since it fell silent, or that it has dropped."""
+    found: dict[str, list[str]] = {}
+    for name, agent in rows_for(db, _UNHEARD, agents):
+        found.setdefault(agent, []).append(name)
+    return found
 
 
 def mark_departed(tx: Transaction, agent: str, still_served: Container[str]) -> None:

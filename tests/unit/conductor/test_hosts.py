@@ -81,6 +81,21 @@ def test_a_stop_calls_a_resumption_off(bench):
     assert phase(bench, server) == (State.STOPPED, Task.STOPPING)
 
 
+def test_a_host_is_asked_to_register_though_its_agents_other_host_already_has(bench):
+    def arrive(host):
+        bench.workflows.register(Registration(host, "shared", values.inventory(), (), boot_id="1"))
+
+    arrive("x")
+    arrive("y")
+    with bench.ledger.transaction() as tx:
+        processes.give_up_on(tx, ["shared"])
+        hosts.mark_unheard(tx, ["shared"])
+    arrive("x")
+    assert bench.workflows.heartbeat("shared", "").hosts_to_register == ("y",)
+    arrive("y")
+    assert bench.workflows.heartbeat("shared", "").hosts_to_register == ()
+
+
 def test_a_heartbeat_is_told_that_its_host_is_forced_down(bench):
     running(bench)
     assert bench.workflows.heartbeat("agent-a", "").forced_down == ()
