@@ -6,14 +6,14 @@ from msgspec.structs import replace
 
 from compute_agent import late_check, metrics, move_steps
 from compute_agent.context import Context
-from compute_agent.drivers import Driver, Guest
+from compute_agent.drivers import Driver, Guest, MayHaveLeft
 from compute_agent.late_check import Refusal
 from compute_agent.lifecycle import Action, decide
 from compute_agent.steps import Do, Slots, Steps
 from compute_agent.turns import Turn, Turns
 from hostler.model.errors import Invalid
 from hostler.model.groups import GroupCheck
-from hostler.model.guests import Command, Outcome, Result, Verb
+from hostler.model.guests import Command, Outcome, Power, Result, Verb
 
 LOG = logging.getLogger(__name__)
 
@@ -167,7 +167,8 @@ class Commands:
         message = f"The hypervisor could not {command.verb} the server's guest."
         if command.verb in move_steps.VERBS:
             message = move_steps.failure_of(command.verb)
-        return _outcome(command, Result.FAILED, guest, message, detail)
+        unsure = isinstance(error, MayHaveLeft) and guest and guest.power is not Power.RUNNING
+        return _outcome(command, Result.UNSURE if unsure else Result.FAILED, guest, message, detail)
 
 
 def _attempt(step: Do) -> Steps[Exception | None]:

@@ -22,6 +22,10 @@ class DriverError(HostlerError):
     """The hypervisor failed. Only admins read the message."""
 
 
+class MayHaveLeft(DriverError):
+    """A live send failed, and what this host still shows may be only what the guest left behind."""
+
+
 class Guest(Struct, frozen=True):
     """`generation` is that of the last change that the driver completed on it, or 0."""
 

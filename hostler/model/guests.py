@@ -56,6 +56,7 @@ class Result(StrEnum):
     DONE = "done"
     FAILED = "failed"
     DECLINED = "declined"  # the late check stopped the build; the host is not at fault
+    UNSURE = "unsure"  # a live send failed, and the guest may have got there all the same
 
 
 class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from compute_agent.drivers.base import DriverError
+from compute_agent.drivers.base import DriverError, MayHaveLeft
 from compute_agent.drivers.libvirt import console, domains, migration_xml, migrations
 from compute_agent.drivers.libvirt.connection import Connection
 from compute_agent.drivers.libvirt.courier import Courier
@@ -45,13 +45,17 @@ class LiveSend:
             self._patience.count(spent)
         elif self._call(migrations.presence, self._id) is Presence.ALIVE:
             migration = self._begin(generation)
-        stopped_for = self._watch(migration)
-        error = migration.error if migration else None
-        if (migration is None or error) and not self._has_left():
+        try:
+            stopped_for = self._watch(migration)
+            error = migration.error if migration else None
+            if has_left := (migration is not None and error is None) or self._has_left():
+                self._call(domains.remove, self._id)
+        except DriverError as doubt:
+            raise MayHaveLeft(str(doubt)) from None
+        if not has_left:
             raise DriverError(
                 stopped_for or str(error or "The guest did not leave, or is missing.")
             )
-        self._call(domains.remove, self._id)
         self._deliver_log()
 
     def _begin(self, generation: int) -> Errand[None]:

@@ -33,7 +33,8 @@ def send(server: Server, at: Situation) -> Step:
 def sent(server: Server, outcome: Outcome, at: Situation) -> Step:
     move, done = move_of(server), outcome.result is Result.DONE
     line = steps.line(server, outcome, at)
-    if move.wish.kind is MoveKind.LIVE and outcome.power is None:
+    may_have_left = outcome.power is None or outcome.result is Result.UNSURE
+    if move.wish.kind is MoveKind.LIVE and may_have_left:
         return ask_destination(steps.amend(server, at, sent=done), at).after(line)
     server = replace(server, power=outcome.power)
     if done and steps.is_cold(move) and not move.aborting:

@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 import pytest
 from msgspec.structs import replace
 
+from compute_agent.drivers import MayHaveLeft
 from compute_agent.examination import examine
 from hostler.model.groups import Group, GroupCheck, Policy
 from hostler.model.guests import Pulse, Verb, Welcome
@@ -288,6 +289,13 @@ def test_a_step_that_fails_removes_nothing_and_tells_the_owner_no_secret(tmp_pat
             assert (outcome.result, outcome.power) == ("failed", before.get(order.host))
             assert ("/srv" in outcome.message, "/srv" in outcome.detail) == (False, True)
             assert ends.guests() == before
+
+
+@pytest.mark.parametrize(("power", "result"), [("paused", "unsure"), (RUNNING, "failed")])
+def test_a_send_is_unsure_of_a_guest_that_may_have_left_unless_it_runs_here(ends, power, result):
+    ends.a.driver.send = raising(MayHaveLeft("The destination cannot be asked."))
+    ends.a.hypervisor.set_power("a", power)
+    assert brief(ends.send(step(A, "send", 2, LIVE))) == [("a", 2, result, power)]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from xml.etree.ElementTree import fromstring
 import pytest
 from msgspec.structs import replace
 
-from compute_agent.drivers import DriverError
+from compute_agent.drivers import DriverError, MayHaveLeft
 from hostler.model.errors import ConfigError
 from hostler.model.fits import CellFit, Fit
 from hostler.model.guest_specs import Machine, Nic
@@ -237,6 +237,21 @@ def test_a_guest_left_paused_by_a_broken_migration_ends_up_on_one_host(pair, mon
             pair.send()
         assert pair.b.state() is None
         pair.a.assert_never_interrupted()
+
+
+@slow
+def test_a_source_that_kept_its_domain_and_cannot_ask_says_that_the_guest_may_have_left(pair):
+    pair.boot()
+    pair.prepare(LIVE)
+    definition = pair.a.daemon.domain(pair.id).XMLDesc(2)  # as it is stored
+    pair.send()
+    pair.a.daemon.connection.defineXML(definition)  # as if its daemon had died before the end
+    nowhere = f"qemu+unix:///session?socket={pair.a.folder}/none"
+    pair.a.reconfigure(migration_peer=[f"host-2 {nowhere}"])
+    with pytest.raises(DriverError, match="cannot be asked") as raised:
+        pair.send()
+    assert (pair.a.state()[0], pair.b.state()[0]) == ("off", "running")
+    assert raised.type is MayHaveLeft
 
 
 @slow

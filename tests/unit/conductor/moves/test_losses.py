@@ -1,6 +1,7 @@
 """An end of a move is forced down, and comes back."""
 
 import pytest
+from msgspec.structs import replace
 
 from hostler.model.errors import Conflict, Invalid
 from hostler.model.guests import Power, Result, Verb
@@ -124,6 +125,18 @@ def test_a_live_guest_that_left_unreported_stays_on_its_destination(bench):
     bench.force_down("a")
     bench.run(x)
     assert bench.end(x) == ("completed", "b", "active")
+
+
+@each("shown", [Power.PAUSED, Power.OFF])
+@each(("left", "end"), [(True, ("completed", "b", "active")), (False, ("error", "a", "active"))])
+def test_a_source_that_is_unsure_of_a_live_guest_has_the_destination_asked(bench, shown, left, end):
+    x = bench.run_to(bench.begin(bench.boot(), LIVE), Task.SENDING)
+    outcome = bench.perform(x, fail=not left)
+    bench.hosts.copies["a"][x].power = shown
+    bench.workflows.finished(replace(outcome, result=Result.UNSURE, power=shown))
+    bench.run(x)
+    assert bench.end(x) == end
+    assert {host: copy.power for host, copy in bench.hosts.of(x).items()} == {end[1]: "running"}
 
 
 def sending_live(bench, storage):
