@@ -156,10 +156,7 @@ def moves_did_as_they_say(world):
                 if went
                 else (move.source, move.former.flavor)
             )
-        if (
-            place
-            and server.host
-            and not move.abandoned
-            and place != (server.host, server.spec.flavor)
-        ):
+            if move.abandoned:  # a delete that fails may leave it on either end
+                place = None
+        if place and server.host and place != (server.host, server.spec.flavor):
             yield f"{server_id} is on {server.host}, and its moves left it at {place}"

@@ -86,6 +86,7 @@ def finish(server: Server, at: Situation) -> Step:
 
 def rest(server: Server, resume: bool, at: Situation) -> Server:
     """An answer that said "running" may be from before the reboot, so a start is sent anyway."""
+    state = tasks.state_with(server, server.power)
     if resume and server.power not in (None, Power.PAUSED) and server.host not in at.lost:
-        return tasks.begin(server, Task.RESUMING, at)
-    return tasks.settle(server, at, state=tasks.state_with(server, server.power))
+        return tasks.begin(server, Task.RESUMING, at, state=state)
+    return tasks.settle(server, at, state=state)

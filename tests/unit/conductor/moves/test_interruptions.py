@@ -171,6 +171,14 @@ def test_a_guest_runs_again_after_a_reboot_though_no_other_destination_is_found(
     assert bench.end(x) == ("error", "a", "active")
 
 
+def test_a_start_after_a_reboot_that_is_given_up_leaves_the_server_stopped(bench):
+    x = bench.begin(bench.boot(), LIVE)
+    bench.reboot("a")
+    assert bench[x].task is Task.RESUMING
+    bench.force_down("a")
+    assert bench.end(x) == ("error", "a", "stopped")
+
+
 def test_a_reboot_starts_no_guest_that_was_off(bench):
     x = bench.boot()
     bench.shut_down_inside(x, "a")
