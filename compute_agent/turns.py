@@ -99,6 +99,7 @@ class Turns:
             self._acting -= 1
             self._eased.fire()
         if (command := turn.next) is not None:
+            turn.abort_asked = True  # a copy that it gave up waiting for may still ask
             turn.next = None
             self._give(Turn(turn.server_id, command))
 

@@ -394,3 +394,14 @@ def test_a_discard_that_a_restored_ledger_has_forgotten_holds_no_command_back(ri
     rig.conductor.pulse = Pulse(register_again=True)
     rig.wait(INTERVAL)
     assert brief(rig.send(command("stop", 2))) == [("a", 2, "done", OFF)]
+
+
+def test_a_send_that_a_delete_aborted_stays_aborted_for_a_copy_that_outlives_it(ends):
+    checks = []
+    ends.a.driver.send = send = lambda *arguments: checks.append(arguments[-1])
+    ends.a.runner.stalled = {send.__name__}
+    ends.a.send(step(A, "send", 2))
+    ends.a.send(command("destroy", 3))
+    ends.a.runner.stalled = set()
+    assert len(ends.a.wait(0)) == 2
+    assert [aborted() for aborted in checks] == [True]
