@@ -92,10 +92,13 @@ class Registrar:
 
 
 def _void(residents: list[Server], forced_down: set[str]) -> defaultdict[str, dict[str, int]]:
-    """A command left in such a host's queue could start a guest that now runs elsewhere."""
+    """A command left in a host's queue could start a guest that now runs elsewhere.
+
+    The ends of a move count even if they are up: one may have been forced down meanwhile.
+    """
     void: defaultdict[str, dict[str, int]] = defaultdict(dict)
     for server in residents:
-        for host in forced_down.intersection(server.move.ends if server.move else [server.host]):
+        for host in server.move.ends if server.move else forced_down.intersection([server.host]):
             awaited = server.task is not None and server.addressee == host
             void[host][server.id] = server.generation - awaited
     return void

@@ -26,16 +26,20 @@ def test_a_host_that_returns_during_an_evacuation_may_not_obey_an_old_start(benc
     queued = bench.command(x)
     bench.run_to(bench.begin(x, EVACUATION), Task.ARRIVING)
     assert bench.register("a").void[x] >= queued.generation
-    assert bench.register("b").void == {}
+    assert bench.register("b").void[x] < bench.command(x).generation
     bench.run(x)
 
 
-def test_a_lost_destination_may_not_start_a_guest_that_is_going_back(bench):
+@pytest.mark.parametrize("set_up_again", [False, True])
+def test_a_lost_destination_may_not_start_a_guest_that_is_going_back(bench, set_up_again):
     x = bench.run_to(bench.begin(bench.boot(), COLD), Task.ARRIVING)
     queued = bench.command(x)
     bench.force_down("b")
+    if set_up_again:
+        bench.workflows.set_forced_down("b", False)
     assert bench[x].task is Task.RESTORING
-    assert bench.register("b").void[x] >= queued.generation
+    for _ in range(2):  # the first answer may be lost
+        assert bench.register("b").void[x] >= queued.generation
 
 
 def test_a_lost_destination_that_is_waited_for_may_answer(bench):
