@@ -6,7 +6,7 @@ from unittest import mock
 from msgspec.structs import replace
 
 from compute_agent.turns import Turns
-from conductor import commands, forcing, writes
+from conductor import commands, writes
 from conductor.lifecycle.moving import ending, onward, steps, table, undoing
 from conductor.lifecycle.terms import LeaveBehind
 from hostler.ledger import leftovers
@@ -87,10 +87,6 @@ def _any_answer_is_for_the_latest_step():
     return mock.patch.object(table, "step", take)
 
 
-def _a_host_is_set_up_at_any_time():
-    return mock.patch.object(forcing, "_check_none_is_leaving", lambda *_: None)
-
-
 def _no_move_heeds_a_lost_host():
     return mock.patch.object(table, "heed_losses", lambda taken, _: taken)
 
@@ -114,7 +110,6 @@ WITHOUT = {
     "quota-settling": _a_resize_settles_no_quota,
     "whole-arrivals": _every_arrival_is_believed,
     "move-generations": _any_answer_is_for_the_latest_step,
-    "staying-down": _a_host_is_set_up_at_any_time,
     "void-commands": _a_returning_host_obeys_old_commands,
     "losses": _no_move_heeds_a_lost_host,
     "units": _members_move_alone,

@@ -17,7 +17,6 @@ MISSED_BY_A_TOUR = {
     "stale-guests": ("evacuation", "local", "guests are claimed"),
     "returns": ("evacuation", "local", "stale guests go"),
     "void-commands": ("evacuation", "local", "no guest runs twice"),
-    "staying-down": ("evacuation", "local", "no guest runs twice"),
     "deadlines": ("live, overdue", "shared", "tasks end"),
     "quota-settling": ("resize, reverted", "shared", "audit is clean"),
 }
