@@ -34,8 +34,7 @@ def pytest_collection_modifyitems(items):
             item.stash[_ZONE] = f"t{number}"
             group = f"{setup.backend}-{zlib.crc32(repr(setup).encode()):08x}"
             item.add_marker(pytest.mark.xdist_group(group))
-            usual = item.get_closest_marker("usually_on")
-            if usual and setup.backend not in usual.args:
+            if any(setup.backend not in usual.args for usual in item.iter_markers("usually_on")):
                 item.add_marker(pytest.mark.slow)
             sharing.setdefault(setup, []).append(item)
     alone = [item for item in items if _SETUP not in item.stash]

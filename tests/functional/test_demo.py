@@ -6,6 +6,8 @@ import subprocess
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import pytest
+
 from tests.support.cloud import HOSTLER
 
 
@@ -43,6 +45,7 @@ def test_everything_holds_with_no_redis_and_an_ascii_terminal(tmp_path):
         assert words in shown
 
 
+@pytest.mark.slow
 def test_ctrl_c_in_the_middle_of_a_race(tmp_path):
     with _demo(tmp_path) as demo:
         assert any("Two anti-affine servers" in line for line in demo.stdout)

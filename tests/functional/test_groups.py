@@ -6,6 +6,7 @@ from hostler.model.groups import Policy
 from tests.support.sizes import shape
 from tests.support.user import per_host, statuses
 
+usually_on = pytest.mark.usually_on
 EQUAL = pytest.mark.hosts(rack=shape("32c/64G", count=50))
 LOPSIDED = pytest.mark.hosts(
     rack=shape("32c/64G", count=49), giant=shape("320c/640G", disk_gb=10_000)
@@ -22,9 +23,16 @@ def test_of_two_anti_affine_members_on_one_host_one_is_refused(cloud):
     assert cloud.guests() == {cloud.host("a"): [built.id]}
 
 
-@pytest.mark.parametrize("policy", [str(policy) for policy in Policy])
 @pytest.mark.parametrize(
-    "fleet", [pytest.param("equal", marks=EQUAL), pytest.param("lopsided", marks=LOPSIDED)]
+    "policy",
+    [pytest.param(str(p), marks=() if p.hard else usually_on("sqlite-redis")) for p in Policy],
+)
+@pytest.mark.parametrize(
+    "fleet",
+    [
+        pytest.param("equal", marks=(EQUAL, usually_on("sqlite-redis", "postgresql-rabbitmq"))),
+        pytest.param("lopsided", marks=(LOPSIDED, usually_on("sqlite-redis", "mariadb-redis"))),
+    ],
 )
 def test_rounds_of_parallel_creates_keep_the_policy(cloud, policy, fleet):
     rounds = [cloud.member.race(10, group=cloud.member.group(policy)) for _ in range(20)]

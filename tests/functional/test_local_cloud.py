@@ -111,6 +111,7 @@ def test_up_down_and_resume(folder):
     assert not [log.name for log in folder.root.glob("log/*") if "Traceback" in log.read_text()]
 
 
+@pytest.mark.slow
 def test_hosts_that_leave_the_fleet_are_down(folder):
     folder.up("--port", 0, "--hosts", 3)
     folder.run("down")

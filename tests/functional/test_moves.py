@@ -178,6 +178,7 @@ def test_a_requested_host_lasts_for_one_move(cloud):
 
 
 @pytest.mark.hosts(a="4c/8G")
+@pytest.mark.usually_on("postgresql-rabbitmq")
 def test_a_failed_evacuation_leaves_the_only_copy(cloud):
     """https://bugs.launchpad.net/bugs/1713783"""
     server_id, a = cloud.member.boot().id, cloud.host("a")
@@ -196,6 +197,7 @@ def test_a_failed_evacuation_leaves_the_only_copy(cloud):
 
 
 @pytest.mark.hosts(rack=shape("4c/8G", count=4))
+@pytest.mark.usually_on("mariadb-redis")
 def test_a_host_that_returns_removes_the_guest_that_was_evacuated(cloud):
     server = cloud.member.boot()
     lost = agent_of(cloud, server.host)

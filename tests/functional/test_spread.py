@@ -43,6 +43,7 @@ def test_40_servers_use_40_of_50_hosts(cloud, send):
 
 @pytest.mark.hosts(rack=shape("32c/64G", count=50, build_seconds=5))
 @pytest.mark.parametrize("send", [_together, _in_turn])
+@pytest.mark.usually_on("postgresql-rabbitmq")
 def test_servers_that_are_still_building_count(cloud, send):
     send(cloud.member)
     _assert_on_40_hosts(cloud)

@@ -117,7 +117,10 @@ def test_the_driver_outlives_the_daemon(real, libvirtd):
     assert (real.state(), libvirtd.pid(real.id)) == (("running", 1), qemu)
 
 
-@pytest.mark.parametrize("dies_after", ["make", "define", "run"])
+@pytest.mark.parametrize(
+    "dies_after",
+    ["define", *(pytest.param(step, marks=pytest.mark.slow) for step in ("make", "run"))],
+)
 def test_a_rebuild_that_died_is_finished_by_its_repeat(real, libvirtd, monkeypatch, dies_after):
     from compute_agent.drivers.libvirt import disks, domains
 
