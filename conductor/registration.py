@@ -53,9 +53,7 @@ class Registrar:
         for server in residents:
             if server.task:
                 waiting[server.addressee].append(server)
-        void = _void(
-            residents, {host for host in latest if host in known and known[host].forced_down}
-        )
+        void = _void(residents)
 
         def answer(r: Registration) -> Registered:
             if r.identity != holders[r.host]:
@@ -91,14 +89,14 @@ class Registrar:
                 holds.begin(tx, [host])
 
 
-def _void(residents: list[Server], forced_down: set[str]) -> defaultdict[str, dict[str, int]]:
-    """A command left in a host's queue could start a guest that now runs elsewhere.
+def _void(residents: list[Server]) -> defaultdict[str, dict[str, int]]:
+    """A command left in a host's queue could start a guest that has since moved or lost its claim.
 
-    The ends of a move count even if they are up: one may have been forced down meanwhile.
+    A host that is up counts too: it may have been forced down meanwhile.
     """
     void: defaultdict[str, dict[str, int]] = defaultdict(dict)
     for server in residents:
-        for host in server.move.ends if server.move else forced_down.intersection([server.host]):
+        for host in server.move.ends if server.move else filter(None, [server.host]):
             awaited = server.task is not None and server.addressee == host
             void[host][server.id] = server.generation - awaited
     return void

@@ -133,7 +133,7 @@ class Welcome(Struct, frozen=True):
     destroy: tuple[Command, ...] = ()
     refusal: str | None = None  # the host is another agent's
     outdated_by: int | None = None  # nothing was recorded: register again, with a higher serial
-    # The newest generation that it may no longer carry out, of each server that may be elsewhere.
+    # Each server's newest generation that it may no longer carry out.
     void: dict[str, int] = {}
 
 

@@ -9,7 +9,7 @@ from hostler.model.guests import Power, Reception, Roll, Verb
 from hostler.model.servers import Task
 from tests.support import values
 from tests.support.conductors import MEMBER
-from tests.unit.conductor.moves.bench import COLD, EVACUATION, LIVE, MoveBench, delete
+from tests.unit.conductor.moves.bench import COLD, EVACUATION, LIVE, RESIZE, MoveBench, delete
 
 LAN = values.new_id()
 
@@ -40,6 +40,15 @@ def test_a_lost_destination_may_not_start_a_guest_that_is_going_back(bench, set_
     assert bench[x].task is Task.RESTORING
     for _ in range(2):  # the first answer may be lost
         assert bench.register("b").void[x] >= queued.generation
+
+
+def test_a_host_that_is_up_again_may_not_finish_a_resize_that_was_given_up(bench):
+    x = bench.run_to(bench.begin(bench.boot(), RESIZE, host="a"), Task.ARRIVING)
+    queued = bench.command(x)
+    bench.force_down("a")
+    bench.workflows.set_forced_down("a", False)
+    assert bench[x].move is None
+    assert bench.register("a").void[x] >= queued.generation
 
 
 def test_a_lost_destination_that_is_waited_for_may_answer(bench):
