@@ -1,14 +1,10 @@
 """python -m tests.chaos: exit 0 if the cloud kept its promises, and 1 with what it broke."""
 
 import argparse
-import shutil
 import statistics
 import sys
-import tempfile
-import time
-from functools import partial
-from pathlib import Path
 
+from tests.chaos.command import run_and_judge
 from tests.chaos.run import BACKENDS, Plan, run
 
 _NUMBERS = {
@@ -40,11 +36,7 @@ def _tally(title, counts):
         print(f"  {count:6}  {', '.join(name) if isinstance(name, tuple) else name}")
 
 
-def main():
-    plan, began = _plan(), time.monotonic()
-    folder = Path(tempfile.mkdtemp(prefix="hostler-chaos-"))
-    print(f"The logs are in {folder}/cloud/log, and stay there if the run fails.", flush=True)
-    result = run(plan, folder, partial(print, flush=True))
+def _show(result):
     _tally("Requests", result.requests)
     _tally("Tries that were repeated", result.retries)
     _tally("Faults", result.faults)
@@ -52,12 +44,10 @@ def main():
     print(f"Guests started: {result.guests_started}; then {result.filled_with} to fill the fleet")
     if times := result.recoveries:
         print(f"Recovery: median {statistics.median(times):.1f} s, longest {max(times):.1f} s")
-    for problem in result.problems:
-        print(f"PROBLEM: {problem}")
-    print(f"{'Failed' if result.problems else 'Passed'} in {time.monotonic() - began:.0f} s")
-    if not result.problems:
-        shutil.rmtree(folder)
-    return 1 if result.problems else 0
+
+
+def main():
+    return run_and_judge(run, _plan(), _show)
 
 
 if __name__ == "__main__":
