@@ -1,10 +1,10 @@
 """A cloud of real processes, which many tests share."""
 
-import os
 import secrets
 import signal
 import threading
 from contextlib import ExitStack, closing, contextmanager, nullcontext
+from dataclasses import replace
 from typing import NamedTuple
 
 from hostler.cli.client import Client
@@ -14,7 +14,7 @@ from hostler.cli.local.settings import Request
 from hostler.cli.login import Login
 from hostler.identity.bootstrap import ensure_account
 from hostler.ledger.ledger import Ledger
-from tests.support import services, sizes
+from tests.support import freezing, services, sizes
 from tests.support.waiting import at_once
 
 # Each gives the URLs of a private database and a private broker. None: the cloud's own SQLite.
@@ -111,15 +111,26 @@ class ControlPlane:
 
     @contextmanager
     def paused(self, prefix):
-        pids = self.pids(prefix).values()
+        pids = self.pids(prefix)
+        with self._unwatched(pids):
+            freezing.freeze(self.ledger, pids.values())
+            try:
+                yield
+            finally:
+                freezing.thaw(pids.values())
+
+    @contextmanager
+    def _unwatched(self, names):
+        """On a slow machine a pause can outlast the watchdog, which would end it with a kill."""
+        children = self.local.supervisor._children
+        programs = {name: children[name].program for name in names}
+        for name, program in programs.items():
+            children[name].program = replace(program, watchdog=None)
         try:
-            with self.ledger.transaction():  # so that none is frozen with the ledger in its hands
-                for pid in pids:
-                    os.kill(pid, signal.SIGSTOP)
             yield
         finally:
-            for pid in pids:
-                os.kill(pid, signal.SIGCONT)
+            for name, program in programs.items():
+                children[name].program = program
 
     @contextmanager
     def stopped(self):

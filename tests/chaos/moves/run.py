@@ -1,7 +1,5 @@
 """All kinds of move go forward together, a step at a time. At each, every process is killed."""
 
-import os
-import signal
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -23,7 +21,7 @@ from tests.chaos.moves.voyages import (
     is_planned,
 )
 from tests.chaos.run import BACKENDS, tracebacks
-from tests.support import crash_table
+from tests.support import crash_table, freezing
 from tests.support.control_plane import ControlPlane, Setup
 from tests.support.crash_table import STORAGES, UNDECIDED, Cell
 from tests.support.waiting import until
@@ -135,8 +133,7 @@ class _Run:
         for voyage in reversed(planned):  # a rebalance first, while nothing else moves
             voyage.way.begin(voyage)
         self._await_standstill(planned)
-        with self._plane.ledger.transaction():  # so that it is not frozen with the ledger's lock
-            os.kill(self._supervisor.pids()[SCHEDULER], signal.SIGSTOP)
+        freezing.freeze(self._plane.ledger, [self._supervisor.pids()[SCHEDULER]])
         for voyage in self._voyages:
             if voyage not in planned:
                 self._requests.append(self._users.submit(voyage.way.begin, voyage))
