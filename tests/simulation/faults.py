@@ -85,6 +85,7 @@ def guest_changes_power(world):
     for hypervisor, server_id in guests:
         hypervisor.set_power(server_id, world.random.choice((Power.OFF, Power.CRASHED)))
     world.sleep(0, 12)
+    shelves = world.disks.shelves
     for hypervisor, server_id in guests:
         # A guest that is started by hand as its lease is suspended takes room that nobody gave it.
         # A copy that a move has left, or will leave, would run beside the real one.
@@ -93,7 +94,9 @@ def guest_changes_power(world):
             "AND host = ? AND lease_id IS NULL AND move IS NULL AND NOT forced_down",
             *(server_id, hypervisor.name),
         )
-        if server_id in hypervisor.domains and is_free and world.kernel.chance(0.7):
+        # A delete on the other end of a move may have taken its shared disk.
+        can_start = server_id in hypervisor.domains and server_id in shelves[hypervisor.shelf]
+        if can_start and is_free and world.kernel.chance(0.7):
             hypervisor.set_power(server_id, Power.RUNNING)
 
 
