@@ -104,9 +104,11 @@ def test_a_broken_download_goes_on_from_where_it_stopped(mirror, tmp_path):
     assert [asked for _, asked in mirror.requests] == [None, f"bytes={MB}-", f"bytes={MB}-"]
 
 
-@pytest.mark.parametrize(("status", "why"), [(503, "nothing came for 0.2"), (302, "status 302")])
-def test_a_failure_is_not_remembered(mirror, tmp_path, status, why):
-    cache, source = cache_in(tmp_path, fetch_timeout=0.2), mirror.offer("a", b"a")
+@pytest.mark.parametrize(
+    ("status", "seconds", "why"), [(503, 0.2, "nothing came for 0.2"), (302, 60, "status 302")]
+)
+def test_a_failure_is_not_remembered(mirror, tmp_path, status, seconds, why):
+    cache, source = cache_in(tmp_path, fetch_timeout=seconds), mirror.offer("a", b"a")
     mirror.mishaps = [status] * 99
     with pytest.raises(ImageError, match=why):
         cache.link(source, tmp_path / "base")

@@ -10,14 +10,19 @@ from hostler.ledger.database import IDLE_TRANSACTION_SECONDS
 from hostler.ledger.ledger import Ledger
 from tests.support.waiting import until
 
+# Set any sooner, it could end the session between the statements that lead up to the freeze.
+_SHORTEN_TIMEOUT = b"SELECT set_config('idle_in_transaction_session_timeout', '400', false)"
+
 
 def _answer_unread(connection):
-    connection.send_query(b"SELECT repeat('x', 1000) FROM generate_series(1, 100000)")
+    connection.send_query(
+        _SHORTEN_TIMEOUT + b"; SELECT repeat('x', 1000) FROM generate_series(1, 100000)"
+    )
 
 
 def _pipeline_unfinished(connection):
     connection.enter_pipeline_mode()
-    connection.send_query_params(b"SELECT 1", None)
+    connection.send_query_params(_SHORTEN_TIMEOUT, None)
     connection.send_flush_request()
 
 
@@ -31,9 +36,9 @@ def test_postgresql_loses_a_frozen_writer_and_keeps_a_slow_reader(postgresql_url
         closing(psycopg.connect(url)) as writer,
         closing(psycopg.connect(url)) as reader,
     ):
-        writer.execute("SET idle_in_transaction_session_timeout = 400")
         for client, lock in ((reader, ""), (writer, "FOR UPDATE")):
             client.execute(f"SELECT revision FROM counter {lock}")
+            froze_at = time.monotonic()
             freeze(client.pgconn)
             client.pgconn.flush()
 
@@ -42,11 +47,10 @@ def test_postgresql_loses_a_frozen_writer_and_keeps_a_slow_reader(postgresql_url
                 pids = set(db.exec_driver_sql("SELECT pid FROM pg_stat_activity").scalars())
             return [client for client in (writer, reader) if client.pgconn.backend_pid in pids]
 
-        began = time.monotonic()
         until(
             lambda: stalls.cut_off_frozen_writer(ledger, 1.5) or writer not in connected(), "a cut"
         )
-        assert time.monotonic() - began > 0.8  # PostgreSQL's own timeout did not do it
+        assert time.monotonic() - froze_at > 0.8  # PostgreSQL's own timeout did not do it
         ledger.write(lambda _: None)
         assert connected() == [reader]
 

@@ -21,7 +21,7 @@ ECHO = {"echo": lambda arguments: arguments}
 
 
 @pytest.fixture(params=brokers.TRANSPORTS)
-def connect(request):
+def connect(request, patient_sends):
     with brokers.transport_url(request.param) as url, ExitStack() as stack:
 
         def connect(pool_size=None, prefix_suffix=""):

@@ -142,7 +142,7 @@ def test_a_tls_file_that_would_not_be_used_is_refused(ssl, tmp_path, closed_port
         connect(f"rabbit://a:b@127.0.0.1:{closed_port}/", ssl=ssl, ssl_ca_file=f"{tmp_path}/no")
 
 
-def test_redis_expires_the_replies_to_a_caller_that_has_gone():
+def test_redis_expires_the_replies_to_a_caller_that_has_gone(patient_sends):
     with PrivateRedis() as server:
         with connect(f"{server.socket_url}?db=3") as caller, pytest.raises(NoReply):
             caller.call(WORK, "echo", {}, 0.5)

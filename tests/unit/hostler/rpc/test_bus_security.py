@@ -141,7 +141,7 @@ def _as_owner(broker):
     return oslo_bus._broker(conf_for(broker), urls.parse(broker.url))
 
 
-def test_a_reply_goes_to_no_queue_of_a_service(tmp_path):
+def test_a_reply_goes_to_no_queue_of_a_service(tmp_path, patient_sends):
     heard = []
     with closing(oslo_bus.connect(defaults(), f"file://{tmp_path}")) as bus:
         bus.listen(CONDUCTOR, {"note": heard.append})
