@@ -14,6 +14,8 @@ from tests.support.sizes import shape
 from tests.support.waiting import until
 
 HOST_GIB, FILL = 20, 0.8
+# However the free room is split among the other hosts, one has 3 GiB of it. None need have 4.
+LONERS_GIB = (1, 2, 3, 3)
 # Every claim that ever begins or ends, in order, so that no step can hide between two audits.
 TRAIL = (
     "CREATE TABLE trail (n INTEGER PRIMARY KEY, server_id TEXT, host TEXT, begins INTEGER)",
@@ -35,7 +37,7 @@ class Tenants:
             wanted += [(gib, group) for group in self._groups(policy, hosts // 5)] * 4
         room = round(hosts * HOST_GIB * FILL) - sum(gib for gib, _ in wanted)
         while room:
-            wanted.append((gib := min(room, self.random.choice([1, 2, 4, 4])), None))
+            wanted.append((gib := min(room, self.random.choice(LONERS_GIB)), None))
             room -= gib
         for gib, group in wanted:
             self._create(gib, group)
