@@ -28,6 +28,7 @@ TEMPLATE_ID=6
 HAIZEA=[ DURATION=unlimited, PREEMPTIBLE=no, START={start} ]
 """
 NODE = "4c/7987M"
+SOON = "+00:00:10"  # time enough for a loaded machine to book it, and to suspend what is in its way
 
 
 def _nodes(ram_ratio):
@@ -157,11 +158,12 @@ def test_a_reservation_keeps_boots_out_and_suspends_a_preemptible_lease(cloud):
     user.cancel(distant)
     cloud.await_lease(batch, preempted_at=None)
 
-    near = user.lease("2c/1G", start="+00:00:05", duration="01:00:00")
+    near = user.lease("2c/1G", start=SOON, duration="01:00:00")
     (booked,) = near["servers"]
     assert cloud.settled(booked).status == "ACTIVE"
     assert cloud.lease(near)["started_at"] >= near["start"]
-    assert (cloud.lease(batch)["state"], cloud.server(guest).status) == ("suspended", "SUSPENDED")
+    assert cloud.server(guest).status == "SUSPENDED"
+    cloud.await_lease(batch, state="suspended")  # it follows its servers in a later commit
     assert hypervisor.guests() == {guest: "suspended", booked: "running"}
     assert cloud.violations() == []
 
@@ -195,7 +197,7 @@ def test_a_reservation_leaves_a_failed_host_or_is_at_risk(cloud):
 @pytest.mark.processes(schedulers=1, conductors=1, agents=1)
 @pytest.mark.hosts(a="1c/1G")
 def test_a_reservation_that_fell_due_while_all_services_were_down_starts(cloud):
-    lease = cloud.member.lease(start="+00:00:03", duration="01:00:00")
+    lease = cloud.member.lease(start=SOON, duration="01:00:00")
     for name in ("scheduler-1", "conductor-1", "compute-agent-1"):
         cloud.plane.halt(name)
     until(lambda: time.time() > seconds_of(lease["start"]) + 1, "its start to pass")

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 import requests
@@ -100,10 +101,13 @@ def test_up_down_and_resume(folder):
     assert again.returncode == 2
     assert "already running" in again.stderr
     clouds = (folder.root / "clouds.yaml").read_text()
+    port = urlsplit(yaml.safe_load(clouds)["clouds"]["hostler"]["auth"]["auth_url"]).port
     assert folder.run("down").returncode == 0
-    assert folder.processes() == []
-
-    folder.up("--agents", 3)
+    with socket.socket() as holder:  # or the port could go to another test while the cloud is down
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", port))
+        assert folder.processes() == []
+        folder.up("--agents", 3)
     assert (folder.root / "clouds.yaml").read_text() == clouds
     assert sorted(folder.pids()) == sorted([*names, "compute-agent-3", "scheduler-1"])
     assert folder.log_in() == ("admin", True)

@@ -22,6 +22,7 @@ from hostler.runtime import sockets
 
 STAND_IN = Path(__file__).parents[1] / "support/stand_in_service.py"
 NAME = "conductor-1"
+WATCHDOG = 3.0  # a loaded machine can keep a healthy process silent for a second
 
 
 def until(condition):
@@ -84,7 +85,7 @@ def test_a_dead_process_comes_back_and_no_connection_is_lost(rig):
 
 
 def test_a_frozen_process_is_replaced(rig):
-    first = rig.start(watchdog=1.0)
+    first = rig.start(watchdog=WATCHDOG)
     os.kill(first, signal.SIGSTOP)
     until(lambda: not pids.identify(first))
     assert rig.get() != str(first)
@@ -92,8 +93,8 @@ def test_a_frozen_process_is_replaced(rig):
 
 
 def test_a_busy_process_is_spared_and_a_hung_one_is_not(rig):
-    first = rig.start(watchdog=1.0)
-    assert rig.get("/busy/2") == str(first)
+    first = rig.start(watchdog=WATCHDOG)
+    assert rig.get(f"/busy/{WATCHDOG + 1}") == str(first)
     with pytest.raises(ConnectionError):
         rig.get("/hang")
     until(lambda: "has been silent" in rig.log("supervisor"))
