@@ -64,7 +64,11 @@ class Writes:
                 metrics.time_build(before, server)
         if server.move is not before.move:
             self._moved[server.id] = server
-        if server.rebuild is not before.rebuild or server.spec is not before.spec:
+        if (
+            server.rebuild is not before.rebuild
+            or server.spec is not before.spec
+            or server.unrestored is not before.unrestored
+        ):
             self._rebuilt[server.id] = server
         if before.holds_quota and not server.holds_quota:
             refunds = self._refunds

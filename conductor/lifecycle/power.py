@@ -20,8 +20,8 @@ _ALLOWED: dict[Verb, tuple[Task, set[State], set[Task]]] = {
 TASKS = tuple(task for task, _, _ in _ALLOWED.values())
 
 
-def request(server: Server, verb: Verb, at: Situation) -> Step:
-    task, states, superseded = _ALLOWED[verb]
+def check_allowed(server: Server, verb: Verb, at: Situation) -> None:
+    _, states, superseded = _ALLOWED[verb]
     refusal = f"Cannot {verb} server {server.id}"
     resuming = server.task in superseded & {Task.RESUMING} and server.move is None
     if server.state not in states and not resuming:
@@ -32,6 +32,10 @@ def request(server: Server, verb: Verb, at: Situation) -> Step:
         raise Conflict(f"{refusal}: it was never built.")
     if at.host_forced_down:
         raise Conflict(f"{refusal}: its host is forced down.")
+
+
+def begin(server: Server, verb: Verb, at: Situation) -> Step:
+    task, _, _ = _ALLOWED[verb]
     return Step(tasks.begin(server, task, at))
 
 

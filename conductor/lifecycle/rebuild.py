@@ -52,7 +52,7 @@ def answered(server: Server, outcome: Outcome, at: Situation) -> Step:
     )
     state = tasks.state_with(rebuilt, outcome.power)
     return Step(
-        replace(rebuilt, state=state, power=outcome.power, launched_at=at.now),
+        replace(rebuilt, state=state, power=outcome.power, unrestored=None, launched_at=at.now),
         (replace(tasks.ended(server, at), step=Task.REBUILDING),),
     )
 

@@ -16,7 +16,7 @@ from conductor.lifecycle import (
     tasks,
     withdrawal,
 )
-from conductor.lifecycle.moving import leaving, requests
+from conductor.lifecycle.moving import leaving, requests, unrestored
 from conductor.lifecycle.moving import table as moving
 from conductor.lifecycle.terms import (
     Answered,
@@ -138,7 +138,10 @@ def _requested(server: Server, request: Requested, at: Situation) -> Step:
         return _delete(server, at).after(accepted)
     if request.verb is Verb.REBUILD:
         return rebuild.request(server, request.spec or server.spec, at).after(accepted)
-    return power.request(server, request.verb, at).after(accepted)
+    power.check_allowed(server, request.verb, at)
+    if server.unrestored:  # it is in error, so this is a hard reboot
+        return unrestored.take_up(server, at).after(accepted)
+    return power.begin(server, request.verb, at).after(accepted)
 
 
 def _dismissed(server: Server, dismissal: Dismissed, at: Situation) -> Step:

@@ -47,7 +47,8 @@ def record_resize(
     if papers is None or papers.spec.flavor == server.spec.flavor or server.move:
         return server, []
     flavor = papers.spec.flavor
-    resized = replace(server, spec=replace(server.spec, flavor=flavor, needs=papers.spec.needs))
+    spec = replace(server.spec, flavor=flavor, needs=papers.spec.needs)
+    resized = replace(server, spec=spec, unrestored=None)
     servers.save_rebuilds(tx, [resized])
     if any(claim.host == host for claim in claims.of_servers(tx, [server.id])):
         claims.release(tx, [(server.id, host)])

@@ -72,7 +72,7 @@ class Mender:
         papers = guest_papers.read(server.id, examined.papers.server)
         if papers is None or papers.spec.image.id == server.spec.image.id:
             return done
-        self._store(tx, server, replace(server, spec=papers.spec, rebuild=None))
+        self._store(tx, server, replace(server, spec=papers.spec, rebuild=None, unrestored=None))
         message = f"Server {server.id} was rebuilt, and now shows the image {papers.spec.image.id}."
         return [*done, Done(Mend.RECORD_REBUILD, message, [server.id], [server.host or ""])]
 
@@ -128,7 +128,7 @@ class Mender:
         if server.host is None:  # other hosts may remember earlier attempts
             adopted = replace(adopted, generation=generation_after(adopted.generation, tx.now))
         if server.host is None or server.state in (State.BUILDING, State.SUSPENDED):
-            adopted = replace(adopted, state=State.ACTIVE, fault=None)
+            adopted = replace(adopted, state=State.ACTIVE, fault=None, unrestored=None)
         state = State.SUSPENDED if asleep else tasks.state_with(adopted, examined.power)
         adopted = replace(adopted, state=state)
         if not server.holds_quota:  # even past a limit, since the guest exists

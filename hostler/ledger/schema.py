@@ -212,6 +212,7 @@ servers = _table(
     _optional("retry", Packed(Retry)),
     _optional("rebuild", Packed(Rebuild)),
     _optional("move", Packed(Move)),
+    _optional("unrestored", Packed(Move)),
     _optional("machine", Packed(Machine, shared=True)),
     _optional("locked_by", Choice(Locker)),
     _optional("locked_reason", Name),

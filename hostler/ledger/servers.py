@@ -92,7 +92,11 @@ def save_progress(tx: Transaction, changed: Iterable[Server]) -> None:
 
 
 def save_rebuilds(tx: Transaction, changed: Collection[Server]) -> None:
-    rows = [{"server_id": s.id, "spec": s.spec, "rebuild": s.rebuild} for s in changed]
+    """Store the fields that say what a server's guest is made from."""
+    rows = [
+        {"server_id": s.id, "spec": s.spec, "rebuild": s.rebuild, "unrestored": s.unrestored}
+        for s in changed
+    ]
     tx.execute_many(_UPDATE, rows)
     tx.touch_hosts(server.host for server in changed if server.host)  # a rule reads their images
 

@@ -171,6 +171,7 @@ class Server(Struct, frozen=True, kw_only=True):
     retry: Retry | None = None
     rebuild: Rebuild | None = None
     move: Move | None = None
+    unrestored: Move | None = None  # a resize in place whose guest its host has yet to put back
     machine: Machine | None = None
     locked_by: Locker | None = None
     locked_reason: str | None = None

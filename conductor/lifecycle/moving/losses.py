@@ -6,16 +6,15 @@ Each function returns None if the step can go on as it is.
 from msgspec.structs import replace
 
 from conductor.lifecycle import power, tasks
-from conductor.lifecycle.moving import ending, leaving, onward, steps, undoing
+from conductor.lifecycle.moving import ending, leaving, onward, steps, undoing, unrestored
 from conductor.lifecycle.moving.steps import move_of
 from conductor.lifecycle.terms import RecordGuest, Situation, Step
 from hostler.model.guests import Power
 from hostler.model.moves import MoveKind
-from hostler.model.servers import Server, State, Task
+from hostler.model.servers import Server, Task
 
 _SOURCE = "The move was given up: the server's host was forced down."
 _DESTINATION = "The move was given up: its destination was forced down."
-_SIZE_UNKNOWN = "Its host was forced down during a resize, so its guest may have either flavor."
 
 
 def before_sending(server: Server, at: Situation) -> Step | None:
@@ -80,9 +79,7 @@ def restoring(server: Server, at: Situation) -> Step | None:
     power = Power.RUNNING if move.was_running else Power.OFF
     server = replace(server, host=move.source, spec=move.former, power=power)
     server = replace(server, state=steps.settled_state(server))
-    if steps.in_place(move) and move.sent:
-        fault = tasks.fault(_SIZE_UNKNOWN, f"Host {move.source}.", at)
-        server = replace(server, state=State.ERROR, fault=fault)
+    server = unrestored.note(server, f"Host {move.source} was forced down.", at)
     return ending.clear(server, at).after(line, RecordGuest(move.source, power))
 
 

@@ -87,7 +87,8 @@ def take_over(server: Server, power: Power | None, at: Situation) -> Step:
     server = steps.amend(server, at, arrived=True)
     server = replace(server, host=move.destination, spec=move.wanted, power=power)
     if move.wish.kind is MoveKind.EVACUATION:
-        server = replace(server, state=steps.settled_state(server), fault=None, launched_at=at.now)
+        state = steps.settled_state(server)
+        server = replace(server, state=state, fault=None, unrestored=None, launched_at=at.now)
     elif in_unit(server):
         return await_unit(server, at)
     return ending.conclude(server, at)

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from conductor.lifecycle import tasks
-from conductor.lifecycle.moving import ending, steps
+from conductor.lifecycle.moving import ending, steps, unrestored
 from conductor.lifecycle.moving.steps import move_of
 from conductor.lifecycle.terms import Situation, Step
 from hostler.model.guests import Outcome, Result
@@ -75,6 +75,8 @@ def restored(server: Server, outcome: Outcome, at: Situation) -> Step:
     if outcome.result is not Result.DONE and outcome.power is None:
         fault = tasks.fault(outcome.message, outcome.detail, at)
         server = replace(server, state=State.ERROR, fault=fault)
+    elif outcome.result is not Result.DONE and outcome.power in steps.NOT_RUNNING:
+        server = unrestored.note(server, f"{outcome.message} {outcome.detail}".strip(), at)
     return ending.clear(server, at).after(line)
 
 

@@ -168,6 +168,7 @@ def upgrade() -> None:
         sa.Column("retry", LONG_TEXT),
         sa.Column("rebuild", LONG_TEXT),
         sa.Column("move", LONG_TEXT),
+        sa.Column("unrestored", LONG_TEXT),
         sa.Column("machine", LONG_TEXT),
         sa.Column("locked_by", sa.String(32)),
         sa.Column("locked_reason", sa.String(255)),

@@ -52,6 +52,8 @@ class Hosts:
     def _build(self, command, has):
         has[command.server_id] = Copy(command.guest.vcpus, Power.RUNNING)
 
+    _rebuild = _build
+
     def _destroy(self, command, has):
         has.pop(command.server_id, None)
 

@@ -2,12 +2,15 @@
 
 import pytest
 
+from conductor.lifecycle.terms import Requested
+from conductor.transitions import Happening, Transitions
 from hostler.model.errors import Forbidden, Invalid
+from hostler.model.guests import Result, Verb
 from hostler.model.quotas import Usage
 from hostler.model.servers import Task
 from tests.support import values
 from tests.support.conductors import MEMBER
-from tests.unit.conductor.moves.bench import RESIZE, SMALL, TALL, WIDE, MoveBench
+from tests.unit.conductor.moves.bench import EVACUATION, RESIZE, SMALL, TALL, WIDE, MoveBench
 
 
 @pytest.mark.parametrize(
@@ -29,6 +32,79 @@ def test_a_failed_resize_in_place_discards_nothing(bench, task):
     bench.step(x, fail=True)
     assert "discard" not in bench.run(x)
     assert (bench.end(x), bench[x].spec.flavor) == (("error", "a", "active"), SMALL)
+
+
+def _lose_its_host(bench, x):
+    bench.perform(x)
+    bench.force_down("a")
+    bench.bring_back("a")
+
+
+def _fail_to_restore(bench, x):
+    bench.step(x, result=Result.FAILED, message="Half.")
+    bench.run_to(x, Task.RESTORING)
+    while bench.step(x, fail=True):
+        pass
+
+
+def half_resized(bench, mishap=_lose_its_host):
+    """Its guest has the new flavor, and its claim the old."""
+    x = bench.run_to(bench.begin(bench.boot(), RESIZE, host="a"), Task.ARRIVING)
+    mishap(bench, x)
+    assert bench.end(x) == ("error", "a", "error")
+    assert (bench.hosts.of(x)["a"].vcpus, bench.claims(x)) == (WIDE.vcpus, {"a": SMALL.amounts})
+    bench.done.clear()
+    return x
+
+
+@pytest.mark.parametrize("mishap", [_lose_its_host, _fail_to_restore])
+def test_a_hard_reboot_takes_back_what_is_left_of_a_resize_in_place(bench, mishap):
+    x = half_resized(bench, mishap)
+    bench.act(x, Verb.HARD_REBOOT)
+    assert bench.run(x) == "stop a, restore a"
+    assert (*bench.end(x), bench[x].fault) == ("error", "a", "active", None)
+    assert bench.check_at_rest() == []
+
+    bench.done.clear()
+    bench.act(x, Verb.HARD_REBOOT)
+    assert bench.run(x) == "hard-reboot a"
+
+
+def test_a_half_resized_server_that_loses_its_host_again_is_still_taken_back(bench):
+    x = half_resized(bench)
+    bench.act(x, Verb.HARD_REBOOT)
+    bench.force_down("a")
+    bench.bring_back("a")
+    assert bench.end(x) == ("error", "a", "error")
+    bench.act(x, Verb.HARD_REBOOT)
+    assert (bench.run(x), bench.check_at_rest()) == ("stop a, restore a", [])
+
+
+def test_a_half_resized_server_can_be_deleted_as_it_is_taken_back(bench):
+    x = half_resized(bench)
+    bench.act(x, Verb.HARD_REBOOT)
+    bench.act(x, Verb.DESTROY)
+    assert (bench.run(x), bench.usage(), bench.check_at_rest()) == ("destroy a", Usage(), [])
+
+
+@pytest.mark.parametrize(("fails", "then"), [(False, "hard-reboot a"), (True, "stop a, restore a")])
+def test_a_rebuild_leaves_nothing_to_take_back_unless_it_fails(bench, fails, then):
+    x = half_resized(bench)
+    bench.ledger.write_batched(
+        Transitions(max_attempts=1).apply, Happening(x, Requested(Verb.REBUILD, MEMBER, False))
+    )
+    bench.step(x, fail=fails)
+    bench.done.clear()
+    bench.act(x, Verb.HARD_REBOOT)
+    assert (bench.run(x), bench.check_at_rest()) == (then, [])
+
+
+def test_an_evacuation_leaves_nothing_to_take_back(bench):
+    x = half_resized(bench)
+    bench.run(bench.begin(x, EVACUATION))
+    bench.done.clear()
+    bench.act(x, Verb.HARD_REBOOT)
+    assert (bench.run(x), bench.check_at_rest()) == ("hard-reboot b", [])
 
 
 def test_growth_needs_quota_and_what_shrinks_is_free_only_after_the_confirm(ledger):
