@@ -30,15 +30,16 @@ class Demand(Struct, frozen=True, kw_only=True):
     @property
     def shape(self) -> Shape:
         spec = self.spec
-        amounts = spec.flavor.amounts
+        amounts, vcpus = spec.flavor.amounts, spec.flavor.vcpus
         if numa := spec.needs.numa:
+            vcpus -= numa.pinned_vcpus
             amounts = Amounts(
                 amounts.cpu_milli - numa.pinned_vcpus * MILLI,
                 amounts.memory_mb if numa.ordinary_memory else 0,
                 amounts.disk_mb,
             )
         networks = spec.networks and tuple(dict.fromkeys(spec.networks))
-        return Shape(amounts, spec.availability_zone, spec.needs, networks)
+        return Shape(amounts, spec.availability_zone, spec.needs, networks, vcpus)
 
 
 def gather(waiting: Iterable[Waiting], asked: Collection[str]) -> list[list[Waiting]]:

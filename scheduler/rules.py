@@ -44,6 +44,7 @@ class Shape(Struct, frozen=True, cache_hash=True):
     zone: str | None = None
     needs: Needs = Needs()
     networks: tuple[str, ...] = ()  # ids, each once
+    vcpus: int = 0  # the unpinned ones that the guest sees; a lease may claim less CPU than that
 
 
 class Departure(Struct, frozen=True, kw_only=True):

@@ -41,18 +41,25 @@ class ResourceFilter(Filter):
         return np.where(size >= need, 1 - self._supply(hosts) / need, 3 - size / need)
 
     def reasons(self, host: Hosts, request: Request) -> list[Reason]:
-        need, supply = self._need(request), int(self._size(host)[0])
-        if need > supply:
-            code, outlook = "too-small", Outlook.NEVER
-            has = f"offers {self.spell(supply)} when empty"
-        else:
-            code, outlook, supply = "full", Outlook.NOT_NOW, int(self._supply(host)[0])
-            has = f"has {self.spell(supply)} free"
-            if booked := host.booked(0, self.resource):
-                has += f" beside {self.spell(booked)} booked for leases"
+        need, size = self._need(request), int(self._size(host)[0])
+        if need > size:
+            return [self._too_small(host, need, size)]
+        supply = int(self._supply(host)[0])
+        has = f"has {self.spell(supply)} free"
+        if booked := host.booked(0, self.resource):
+            has += f" beside {self.spell(booked)} booked for leases"
+        return [self._reason(host, "full", need, supply, Outlook.NOT_NOW, has)]
+
+    def _too_small(self, host: Hosts, need: int, size: int) -> Reason:
+        has = f"offers {self.spell(size)} when empty"
+        return self._reason(host, "too-small", need, size, Outlook.NEVER, has)
+
+    def _reason(
+        self, host: Hosts, code: str, need: int, supply: int, outlook: Outlook, has: str
+    ) -> Reason:
         figures = self.in_units(need), self.in_units(supply)
         wants = self.spell(need) + self.of_what
-        return [Reason(f"{self.code}-{code}", *figures, outlook, wants, has + self.aside(host))]
+        return Reason(f"{self.code}-{code}", *figures, outlook, wants, has + self.aside(host))
 
     def _need(self, request: Request) -> int:
         need: int = astuple(request.shape.amounts)[self.resource]

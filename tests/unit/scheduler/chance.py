@@ -129,7 +129,10 @@ def shape(rng):
         name=rng.choice(["small", "large"]),
     )
     zone = _seldom(rng, 0.2, [build.DEFAULT_ZONE, "east", "east", "nowhere"])
-    return {"size": size, "zone": zone, "needs": _needs(rng, size)}
+    needs = _needs(rng, size)
+    if not (needs.numa and needs.numa.pinned_vcpus):
+        size = replace(size, cpu_milli=_seldom(rng, 0.25, [400, 1000, 1500]))
+    return {"size": size, "zone": zone, "needs": needs}
 
 
 def _needs(rng, size):

@@ -46,6 +46,7 @@ def stored(site, server):
     ("size", "need", "most", "cure", "cause"),
     [
         ({"vcpus": 5}, "5 vCPUs", "4 vCPUs", "4 vCPUs", ("cpu-too-small", 5, 4)),
+        ({"vcpus": 5, "cpu_milli": 500}, "5 vCPUs", "4 vCPUs", "4 vCPUs", ("cpu-too-small", 5, 4)),
         (
             {"memory_mb": 4097},
             "4097 MiB of memory",

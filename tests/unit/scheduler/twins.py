@@ -214,6 +214,12 @@ def fits(resource):
     return rule
 
 
+def has_the_cpus(host, ask):
+    pinned = sum(len(cell.pinned) for cell in ask.needs.numa.cells) if ask.needs.numa else 0
+    shared = host.inventory.vcpus - len(host.inventory.cpu_dedicated_set)
+    return ask.demand.spec.flavor.vcpus - pinned <= shared
+
+
 def has_the_resources(host, ask):
     declared, held = dict(host.inventory.resources), host.held.resources
     return all(held.get(name, 0) + n <= declared.get(name, 0) for name, n in ask.needs.resources)
@@ -274,7 +280,7 @@ FILTERS = {
     "down": lambda host, ask: host.heard and not host.forced_down,
     "disabled": lambda host, ask: not host.disabled,
     "retry": untried,
-    "cpu": fits("cpu_milli"),
+    "cpu": lambda host, ask: fits("cpu_milli")(host, ask) and has_the_cpus(host, ask),
     "memory": fits("memory_mb"),
     "disk": fits("disk_mb"),
     "custom_resources": has_the_resources,
@@ -308,7 +314,8 @@ def spare_share(resource):
 
 def packing(host, ask):
     size, before, after = ask.demand.spec.flavor, [], []
-    for resource, need in (("cpu_milli", 1000 * size.vcpus), ("memory_mb", size.memory_mb)):
+    cpu_milli = size.cpu_milli or 1000 * size.vcpus
+    for resource, need in (("cpu_milli", cpu_milli), ("memory_mb", size.memory_mb)):
         spare, whole = _spare_and_whole(host, resource)
         before.append(spare / whole if whole else 0)
         after.append(max(0, spare - need) / whole if whole else 0)

@@ -1,5 +1,6 @@
 import itertools
 
+import pytest
 from msgspec.structs import replace
 
 from hostler.ledger import claims, groups, hosts, leases, servers
@@ -10,6 +11,7 @@ from tests.support import values
 from tests.unit.scheduler import build
 
 PINNED = values.flavor(vcpus=2, extra_specs={"hw:cpu_policy": "dedicated"})
+THIN = values.flavor(vcpus=16, cpu_milli=1000)
 
 
 def test_a_boot_is_kept_out_of_booked_room_by_old_and_new_schedulers(site, office):
@@ -43,6 +45,26 @@ def test_a_claim_that_went_by_another_way_frees_its_room_once(site, office):
     site.ledger.write(lambda tx: claims.release(tx, [(server.id, "a")]))
     site.boot(office.placer)
     assert office.submit(100, 60).state is LeaseState.REFUSED
+
+
+@pytest.mark.parametrize("start", ["now", "queue", 100])
+def test_a_small_share_does_not_let_a_guest_outgrow_its_host(site, office, start):
+    site.add_hosts("a", vcpus=2, cpu_allocation_ratio=16.0)
+    lease = office.submit(start, 60, size=THIN)
+    assert lease.state is LeaseState.REFUSED
+    assert "It needs 16 vCPUs, and the one host left offers 2 vCPUs" in lease.fault.message
+
+
+def test_a_guest_with_a_small_share_waits_for_a_host_of_its_size(site, office):
+    site.add_hosts("large", vcpus=16, memory_mb=32_768)
+    first = office.submit(duration=50, count=16, size=THIN)
+    assert first.state is LeaseState.RUNNING  # each claims only its share
+    site.add_hosts("small", vcpus=2)
+    waiting = office.submit("queue", 60, size=THIN)
+    assert (waiting.state, office.booked(waiting)) == (LeaseState.QUEUED, [("large", 50)])
+    assert "It needs 1 vCPU, and" in office.prospect(waiting).waits_for
+    office.end(first, at=50)
+    assert office.servers(waiting)[0].host == "large"
 
 
 def test_booked_pins_go_to_no_boot(site, office):

@@ -115,6 +115,14 @@ def test_a_refused_move_is_explained_as_a_boot_is(site, yard, asked, code, outlo
     assert (refusal.suggestion and refusal.suggestion.setting) == suggested
 
 
+def test_a_guest_with_a_small_share_moves_only_to_a_host_of_its_size(site, yard):
+    site.add_hosts("a", vcpus=16)
+    site.add_hosts("small", vcpus=2)
+    (move,) = yard.move(yard.boot("a", values.flavor(16, cpu_milli=1000)))
+    assert move.status is MoveStatus.ERROR
+    assert "It needs 16 vCPUs, and the one host left offers 2 vCPUs" in move.fault.message
+
+
 def test_anti_affine_servers_that_move_at_once_share_no_host(site, yard):
     site.add_hosts("a", "b", "d")
     site.add_hosts("c", vcpus=64, memory_mb=262_144)
