@@ -6,6 +6,7 @@ from math import inf
 from hostler.ledger import leases
 from hostler.model.guests import Power
 from hostler.model.leases import CLOSED, IN_LINE, Kind, LeaseState
+from scheduler.leases.sitting import HANDOVER_SECONDS
 
 _UNDELETED = "SELECT server_id FROM events WHERE step = 'deleting' AND failure IS NOT NULL"
 _NEXT = {
@@ -28,7 +29,8 @@ def _leases(world):
 
 
 def terms_are_kept(world):
-    before, now = world.leases, world.kernel.now
+    before, slots, now = world.leases, world.slots, world.kernel.now
+    world.slots = dict(world.rows("SELECT lease_id, ends_at FROM bookings"))
     for lease in _leases(world).values():
         earlier, terms = before.get(lease.id, lease), lease.terms
         if (lease.eviction or lease.preemptions) and not (terms.preemptible or earlier.preemptions):
@@ -52,6 +54,9 @@ def terms_are_kept(world):
                 due = terms.start + (terms.duration or inf)
                 if now < terms.start:
                     yield f"{lease.id} started before its time"
+            elif 0 < due - (slots.get(lease.id) or 0) <= min(HANDOVER_SECONDS, (due - now) / 2):
+                # A head that had to wait for the guests before it may end with its slot.
+                due = slots[lease.id] if lease.ends_at == slots[lease.id] else due
             if (ends_at := lease.ends_at or inf) != due and abs(ends_at - due) > 0.001:
                 yield f"{lease.id} is to end at {ends_at}, and not at {due}"
 

@@ -36,6 +36,7 @@ class World:
         self.created, self.deleted = [], []  # the servers of the requests that were accepted
         self.cancelled = []  # likewise, leases
         self.leases, self.lease_rows = {}, []  # as the last check saw them
+        self.slots = {}  # likewise, the end of each lease's booking
         self.moving, self.move_rows = {}, []  # likewise, the servers that move
         self.restless = set()  # servers whose live migrations never converge
         self.absent = []  # a list for each machine that was lost, which holds it until its return

@@ -123,6 +123,19 @@ def test_the_head_keeps_its_slot_when_the_guests_before_it_go_slowly(site, offic
     assert (office.get(head).started_at, office.get(head).ends_at) == (100.5, 200)
 
 
+@pytest.mark.parametrize(
+    ("duration", "late", "starts"),
+    [(100, 50, True), (100, 51, False), (200, 60, True), (200, 61, False)],
+)
+def test_a_late_head_loses_at_most_a_minute_and_half_its_time(site, office, duration, late, starts):
+    site.add_hosts("a", vcpus=1)
+    first, head = office.submit(duration=100), office.submit("queue", duration)
+    office.submit(100 + duration, 100)
+    office.end(first, at=100 + late)
+    assert office.get(head).ends_at == (100 + duration if starts else None)
+    assert office.booked(head) == ([] if starts else [("a", 200 + duration)])
+
+
 def test_a_head_with_no_start_in_sight_holds_others_up_for_a_while(site, office):
     site.add_hosts("a", vcpus=2)
     site.boot(office.placer)
