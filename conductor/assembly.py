@@ -56,7 +56,8 @@ def assemble(
     timeout = conf.rpc_response_timeout
     buses = {DEFAULT_CELL: bus, **cells}
     lanes = Lanes({cell: AgentClient(each, timeout) for cell, each in buses.items()})
-    dispatcher = Dispatcher(ledger, Composer(conf), SchedulerClient(bus, timeout), lanes)
+    scheduler = SchedulerClient(bus, timeout)
+    dispatcher = Dispatcher(ledger, Composer(conf), scheduler, lanes)
     running.callback(dispatcher.stop)
     workflows = Workflows(conf, ledger, dispatcher, random)
     resend = conf.conductor.resend_interval
@@ -68,6 +69,7 @@ def assemble(
     running.callback(plans.stop)
     stops = [conductor_rpc.listen(b, workflows.in_cell(cell)).stop for cell, b in buses.items()]
     running.callback(side_by_side, stops)
+    running.callback(scheduler.stop_insisting)  # runs first, since the parts above await calls
 
     reconciler = Reconciler(conf, ledger, workflows.transitions, dispatcher)
     reach = Reach(conf, ledger, cells.keys())

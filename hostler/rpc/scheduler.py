@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from hostler.model.decisions import Forecast, Reason, Rehearsal, Reimaging
+from hostler.model.errors import Unavailable
 from hostler.model.leases import Inquiry, Prospect, Served
 from hostler.model.plans import Aim, Headroom, Proposal
 from hostler.rpc.bus import Address, Bus, Listener, NoReply
@@ -30,6 +31,11 @@ _TRIES = (0.1, 0.2, 0.3, 0.3, 0.3)
 class SchedulerClient:
     def __init__(self, bus: Bus, timeout: float) -> None:
         self._bus, self._timeout = bus, timeout
+        self._stopping = self._given_up = False
+
+    def stop_insisting(self) -> None:
+        """For a process that stops: once a call goes unanswered, all later ones fail at once."""
+        self._stopping = True
 
     def place(self, server_ids: Sequence[str]) -> list[str]:
         """Have a decision stored for each server that awaits one.
@@ -47,31 +53,40 @@ class SchedulerClient:
 
     def inquire(self, inquiry: Inquiry) -> dict[str, Prospect]:
         """For those of the leases that are in line or reserved."""
-        return _INQUIRE.call(self._bus, ADDRESS, inquiry, _TRIES[0] * self._timeout)
+        return self._call(_INQUIRE, inquiry, _TRIES[0] * self._timeout)
 
     def rehearse(self, rehearsal: Rehearsal) -> Forecast:
-        return _REHEARSE.call(self._bus, ADDRESS, rehearsal, self._timeout)
+        return self._call(_REHEARSE, rehearsal, self._timeout)
 
     def vet(self, reimaging: Reimaging) -> list[Reason]:
         """What the filters hold against the new image on that host."""
-        return _VET.call(self._bus, ADDRESS, reimaging, self._timeout)
+        return self._call(_VET, reimaging, self._timeout)
 
     def propose(self, aim: Aim) -> Proposal:
-        return _PROPOSE.call(self._bus, ADDRESS, aim, self._timeout)
+        return self._call(_PROPOSE, aim, self._timeout)
 
     def headroom(self) -> Headroom:
         """It may take seconds, so it first learns quickly whether any scheduler listens."""
         try:
-            _PING.call(self._bus, ADDRESS, None, _TRIES[0] * self._timeout)
+            self._call(_PING, None, _TRIES[0] * self._timeout)
         except NoReply:  # a frozen one may have taken it
-            _PING.call(self._bus, ADDRESS, None, _TRIES[0] * self._timeout)
-        return _HEADROOM.call(self._bus, ADDRESS, None, self._timeout)
+            self._call(_PING, None, _TRIES[0] * self._timeout)
+        return self._call(_HEADROOM, None, self._timeout)
 
     def _insist(self, method: Method[A, R], argument: A) -> R:
         for share in _TRIES[:-1]:
             with suppress(NoReply):
-                return method.call(self._bus, ADDRESS, argument, share * self._timeout)
-        return method.call(self._bus, ADDRESS, argument, _TRIES[-1] * self._timeout)
+                return self._call(method, argument, share * self._timeout)
+        return self._call(method, argument, _TRIES[-1] * self._timeout)
+
+    def _call(self, method: Method[A, R], argument: A, seconds: float) -> R:
+        if self._given_up:
+            raise Unavailable("The service is stopping, and no scheduler answers.")
+        try:
+            return method.call(self._bus, ADDRESS, argument, seconds)
+        except NoReply:
+            self._given_up = self._stopping
+            raise
 
 
 def listen(
