@@ -8,6 +8,7 @@ from oslo_config.cfg import ConfigOpts
 from conductor import guest_papers
 from conductor.guest_images import ImageSources
 from conductor.guest_seeds import Seeds
+from conductor.lifecycle.moving.steps import as_before, as_wanted
 from hostler.ledger import claims, groups
 from hostler.ledger.session import Reader
 from hostler.model.groups import Group
@@ -128,10 +129,10 @@ class Composer:
 
 def _as_addressed(server: Server) -> Server:
     """A server that moves, as it is to be on the end that its task is for."""
-    if (move := server.move) is None:
+    if server.move is None:
         return server
-    spec = move.former if server.task is Task.RESTORING else move.wanted
-    return replace(server, host=server.addressee, spec=spec)
+    there = as_before(server) if server.task is Task.RESTORING else as_wanted(server)
+    return replace(there, host=server.addressee)
 
 
 def _is_newcomer(server: Server) -> bool:

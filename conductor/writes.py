@@ -25,6 +25,7 @@ from hostler.ledger import (
     moves,
     quotas,
     seeds,
+    server_labels,
     servers,
 )
 from hostler.ledger.session import Transaction
@@ -43,6 +44,7 @@ class Writes:
         self.shown: dict[str, addresses.Pairs] = {}
         self._servers: dict[str, Server] = {}
         self._rebuilt: dict[str, Server] = {}
+        self._relabelled: dict[str, Server] = {}
         self._moved: dict[str, Server] = {}
         self._ended: list[Move] = []
         self._events: list[Event] = []
@@ -70,6 +72,8 @@ class Writes:
             or server.unrestored is not before.unrestored
         ):
             self._rebuilt[server.id] = server
+        if server.labels is not before.labels:
+            self._relabelled[server.id] = server
         if before.holds_quota and not server.holds_quota:
             refunds = self._refunds
             refunds[server.owner] = refunds[server.owner].plus(server.spec.flavor, -1)
@@ -115,6 +119,8 @@ class Writes:
     def store(self, tx: Transaction) -> None:
         servers.save_progress(tx, self._servers.values())
         servers.save_rebuilds(tx, self._rebuilt.values())
+        for server in self._relabelled.values():
+            server_labels.save(tx, server)
         if self._moved:
             moves.save(tx, self._moved.values(), self._ended)
         events.add(tx, self._events)

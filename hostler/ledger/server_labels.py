@@ -1,4 +1,4 @@
-"""What an owner may change on a server at any time. Its lifecycle writes none of these columns."""
+"""What an owner may change on a server at any time. Of its lifecycle, only a resize writes here."""
 
 from collections.abc import Collection, Iterable
 

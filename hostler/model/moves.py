@@ -38,6 +38,7 @@ class Wish(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     kind: MoveKind
     flavor_id: str | None = None  # of a resize
+    auto_disk_config: bool | None = None  # a label that comes and goes with that flavor
     host: str | None = None  # there or nowhere
     preferred_host: str | None = None  # there if it still fits
     unit: str | None = None  # the same for the members of an affinity group that move as one

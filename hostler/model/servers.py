@@ -116,6 +116,7 @@ class Move(Struct, frozen=True, kw_only=True, omit_defaults=True):
     destination: str | None = None
     former: Spec
     wanted: Spec
+    former_auto_disk_config: bool | None = None  # once the resize has changed that label
     former_claim: Claim | None = None  # both are set with the destination
     claim: Claim | None = None
     extra: Usage = Usage()  # of quota, charged beyond the former flavor's

@@ -77,7 +77,7 @@ def restoring(server: Server, at: Situation) -> Step | None:
         return undoing.stay_after_all(server, at).after(line)
     # The ledger says of it what it said before the move, so that it can be evacuated.
     power = Power.RUNNING if move.was_running else Power.OFF
-    server = replace(server, host=move.source, spec=move.former, power=power)
+    server = replace(steps.as_before(server), host=move.source, power=power)
     server = replace(server, state=steps.settled_state(server))
     server = unrestored.note(server, f"Host {move.source} was forced down.", at)
     return ending.clear(server, at).after(line, RecordGuest(move.source, power))

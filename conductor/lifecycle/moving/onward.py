@@ -85,7 +85,7 @@ def take_over(server: Server, power: Power | None, at: Situation) -> Step:
     """The destination's copy is the one that counts from now on."""
     move = move_of(server)
     server = steps.amend(server, at, arrived=True)
-    server = replace(server, host=move.destination, spec=move.wanted, power=power)
+    server = replace(steps.as_wanted(server), host=move.destination, power=power)
     if move.wish.kind is MoveKind.EVACUATION:
         state = steps.settled_state(server)
         server = replace(server, state=state, fault=None, unrestored=None, launched_at=at.now)

@@ -36,6 +36,24 @@ def amend(server: Server, at: Situation, **changes: Any) -> Server:
     return replace(server, move=replace(move_of(server), updated_at=at.now, **changes))
 
 
+def as_wanted(server: Server) -> Server:
+    """With the flavor that its move gives it, and the disk config that was asked for with that."""
+    move, had = move_of(server), server.labels.auto_disk_config
+    if server.spec != move.wanted and move.wish.auto_disk_config not in (None, had):
+        labels = replace(server.labels, auto_disk_config=not had)
+        server = replace(server, labels=labels, move=replace(move, former_auto_disk_config=had))
+    return replace(server, spec=move.wanted)
+
+
+def as_before(server: Server) -> Server:
+    """Undoes `as_wanted`, and nothing that its owner has written since."""
+    move = move_of(server)
+    if (had := move.former_auto_disk_config) is not None:
+        labels = replace(server.labels, auto_disk_config=had)
+        server = replace(server, labels=labels, move=replace(move, former_auto_disk_config=None))
+    return replace(server, spec=move.former)
+
+
 def order(server: Server, task: Task, host: str | None, at: Situation, **changes: Any) -> Step:
     """The changes are to the move."""
     addressed = amend(server, at, addressee=host, failures=0, **changes)

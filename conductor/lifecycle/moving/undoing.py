@@ -70,7 +70,7 @@ def restored(server: Server, outcome: Outcome, at: Situation) -> Step:
             return stay_after_all(server, at).after(line)
         if outcome.power is None and move.sent:  # the destination may have the only whole copy
             return steps.again(server, outcome, at)
-    server = replace(server, host=move.source, spec=move.former, power=outcome.power)
+    server = replace(steps.as_before(server), host=move.source, power=outcome.power)
     server = replace(server, state=steps.settled_state(server))
     if outcome.result is not Result.DONE and outcome.power is None:
         fault = tasks.fault(outcome.message, outcome.detail, at)

@@ -2,16 +2,13 @@
 
 from collections.abc import Callable
 
-from msgspec.structs import replace
-
 from conductor.api import fields
 from conductor.api.bodies import bad_field
 from conductor.api.call import Call, Json
-from conductor.api.compute.servers import labels
 from conductor.api.compute.servers.lookup import named_server, read_named_server
 from conductor.api.fields import Schema
 from conductor.api.routes import Handler, Route
-from hostler.ledger import hosts, server_labels, servers
+from hostler.ledger import hosts
 from hostler.ledger.session import Reader
 from hostler.model.errors import Invalid
 from hostler.model.moves import MoveKind, MoveStatus, Wish
@@ -28,11 +25,8 @@ def migrate(call: Call) -> None:
 def resize(call: Call) -> None:
     given, server = call.body["resize"], read_named_server(call)
     flavor_id = str(given["flavorRef"]).rpartition("/")[2]
-    _move(call, server, Wish(kind=MoveKind.RESIZE, flavor_id=flavor_id))
-    if "OS-DCF:diskConfig" in given:
-        with call.ledger.transaction() as tx:
-            for now in servers.get_many(tx, [server.id]).values():
-                server_labels.save(tx, replace(now, labels=labels.relabelled(now.labels, given)))
+    auto = given["OS-DCF:diskConfig"] == "AUTO" if "OS-DCF:diskConfig" in given else None
+    _move(call, server, Wish(kind=MoveKind.RESIZE, flavor_id=flavor_id, auto_disk_config=auto))
 
 
 def migrate_live(call: Call) -> None:

@@ -1,13 +1,15 @@
 """What a resize holds, and what it costs its owner."""
 
 import pytest
+from msgspec.structs import replace
 
 from conductor.lifecycle.terms import Requested
 from conductor.transitions import Happening, Transitions
+from hostler.ledger import server_labels
 from hostler.model.errors import Forbidden, Invalid
 from hostler.model.guests import Result, Verb
 from hostler.model.quotas import Usage
-from hostler.model.servers import Task
+from hostler.model.servers import Labels, Task
 from tests.support import values
 from tests.support.conductors import MEMBER
 from tests.unit.conductor.moves.bench import EVACUATION, RESIZE, SMALL, TALL, WIDE, MoveBench
@@ -131,3 +133,50 @@ def test_a_resize_that_finds_no_host_gives_its_quota_back(bench):
 def test_a_resize_must_change_the_flavor(bench):
     with pytest.raises(Invalid, match="must change"):
         bench.begin(bench.boot(), RESIZE, flavor_id=SMALL.id)
+
+
+def relabel(bench, x, **labels):
+    bench.ledger.write(
+        lambda tx: server_labels.save(tx, replace(bench[x], labels=Labels(**labels)))
+    )
+
+
+@pytest.mark.parametrize("auto", [True, False])
+@pytest.mark.parametrize("decision", ["confirm", "revert"])
+def test_a_disk_config_comes_and_goes_with_the_flavor(bench, decision, auto):
+    relabel(bench, x := bench.boot(), auto_disk_config=not auto)
+    bench.run(bench.begin(x, RESIZE, auto_disk_config=auto))
+    assert (bench[x].spec.flavor, bench[x].labels.auto_disk_config) == (WIDE, auto)
+    getattr(bench.moves, decision)(MEMBER, x)
+    bench.run(x)
+    kept = (WIDE, auto) if decision == "confirm" else (SMALL, not auto)
+    assert (bench[x].spec.flavor, bench[x].labels.auto_disk_config) == kept
+
+
+@pytest.mark.parametrize("task", [Task.MOVE_SCHEDULING, Task.SENDING, Task.ARRIVING])
+def test_a_failed_resize_leaves_the_disk_config(bench, task):
+    x = bench.run_to(bench.begin(bench.boot(), RESIZE, auto_disk_config=True), task)
+    bench.force_down("b")
+    bench.run(x)
+    assert (bench.end(x), bench[x].labels) == (("error", "a", "active"), Labels())
+
+
+def test_a_revert_that_loses_its_host_takes_the_disk_config_back(bench):
+    x = bench.begin(bench.boot(), RESIZE, host="a", auto_disk_config=True)
+    bench.run_to(x, Task.RESTORING)
+    bench.force_down("a")
+    assert (bench[x].spec.flavor, bench[x].labels) == (SMALL, Labels())
+    relabel(bench, x, auto_disk_config=True)
+    bench.bring_back("a")
+    bench.act(x, Verb.HARD_REBOOT)
+    assert "restore a" in bench.run(x)
+    assert bench[x].labels.auto_disk_config
+
+
+@pytest.mark.parametrize("asked", [None, False, True])
+def test_a_revert_takes_back_only_what_the_resize_changed(bench, asked):
+    bench.run(x := bench.begin(bench.boot(), RESIZE, auto_disk_config=asked))
+    relabel(bench, x, auto_disk_config=True, description="since")
+    bench.moves.revert(MEMBER, x)
+    bench.run(x)
+    assert bench[x].labels == Labels(auto_disk_config=not asked, description="since")

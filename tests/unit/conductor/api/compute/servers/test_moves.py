@@ -79,8 +79,10 @@ def test_what_is_not_honoured_is_refused_by_name(api, version, action, arguments
     assert stored(api, server_id) == before
 
 
-def test_a_resize_stores_its_disk_config(api):
-    server_id, arguments = start(api, "resize"), {"flavorRef": "2", "OS-DCF:diskConfig": "AUTO"}
+@pytest.mark.parametrize("given, auto", [("AUTO", True), ("MANUAL", False)])
+def test_a_resize_carries_its_disk_config_and_shows_the_old_one_meanwhile(api, given, auto):
+    server_id, arguments = start(api, "resize"), {"flavorRef": "2", "OS-DCF:diskConfig": given}
     assert act(api, server_id, 1, "resize", arguments, api.member).status == 202
     shown = api.member.get(f"/servers/{server_id}").json["server"]
-    assert (shown["status"], shown["OS-DCF:diskConfig"]) == ("RESIZE", "AUTO")
+    assert (shown["status"], shown["OS-DCF:diskConfig"]) == ("RESIZE", "MANUAL")
+    assert stored(api, server_id).move.wish.auto_disk_config is auto
