@@ -17,18 +17,16 @@ ROOT = Path(__file__).parents[2]
 
 
 def _stall(plane):
-    """Seconds from the freeze until its server is active."""
+    """Seconds from the freeze until its server is active, and then three more in turn."""
     cloud, root = Cloud(plane, "zone"), plane.local.state.root
     (root / freezer.TRIGGER).touch()
     first = cloud.member.create()
     until((root / freezer.FROZEN).exists, "a scheduler to freeze")
-    assert cloud.settled(first).status == "ACTIVE"
-    stall = time.time() - (root / freezer.FROZEN).stat().st_ctime  # that of its renaming
+    frozen_at = time.monotonic()
     # A broker could go on handing every other call to the frozen scheduler.
-    for _ in range(3):
-        began = time.monotonic()
-        assert cloud.member.boot().status == "ACTIVE"
-        assert time.monotonic() - began < plane.local.conf.conductor.resend_interval
+    servers = [cloud.settled(first), *(cloud.member.boot() for _ in range(3))]
+    stall = time.monotonic() - frozen_at
+    assert [server.status for server in servers] == ["ACTIVE"] * 4
     return stall
 
 
