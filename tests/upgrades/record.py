@@ -9,13 +9,14 @@ import json
 import shutil
 import sqlite3
 import tempfile
-from contextlib import closing, contextmanager
+from contextlib import chdir, closing, contextmanager
 from pathlib import Path
 from unittest import mock
 
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from compute_agent.drivers.simulated import SimulatedDriver
 from hostler.identity.bootstrap import ensure_account
 from hostler.ledger import migrate
 from hostler.rpc import oslo_bus
@@ -52,6 +53,18 @@ def _eavesdropping():
 
     with mock.patch.object(oslo_bus._Dispatcher, "dispatch", noting):
         yield heard
+
+
+@contextmanager
+def _relative_handoffs(folder):
+    """A simulated host names its folder in a move, and a fixture keeps no path of this machine."""
+    prepare = SimulatedDriver.prepare
+
+    def relative(*arguments):
+        return str(Path(prepare(*arguments)).relative_to(folder))
+
+    with chdir(folder), mock.patch.object(SimulatedDriver, "prepare", relative):
+        yield
 
 
 def _catalogue(admin, demo):
@@ -195,7 +208,7 @@ def record(release):
         folder = Path(name)
         connection = f"sqlite:///{folder}/ledger.db"
         migrate.upgrade(connection)
-        with Cloud(folder, connection) as cloud:
+        with _relative_handoffs(folder), Cloud(folder, connection) as cloud:
             _live(cloud, heard)
         release.mkdir(parents=True, exist_ok=True)
         with closing(sqlite3.connect(folder / "ledger.db")) as database:
