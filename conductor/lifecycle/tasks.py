@@ -48,7 +48,7 @@ def is_leaving(server: Server) -> bool:
 
 def without_claim(server: Server) -> Server:
     """For a server that will never have a guest again, and so holds nothing."""
-    return replace(server, host=None, power=None, holds_quota=False)
+    return replace(server, host=None, power=None, holds_quota=False, unrestored=None)
 
 
 def asked(server: Server, action: Action, caller: Caller, at: Situation) -> Event:

@@ -54,7 +54,7 @@ def source_lost(server: Server, at: Situation) -> Step:
 
 def _turn_to_destination(server: Server, task: Task, at: Situation) -> Step:
     move = move_of(server)
-    closed = _close(replace(steps.as_wanted(server), host=move.destination), at)
+    closed = _close(replace(steps.as_wanted(server), host=move.destination, unrestored=None), at)
     last = _as_any_server(closed.server, task, at)
     return last.after(ReleaseClaim(move.source), *closed.effects)
 

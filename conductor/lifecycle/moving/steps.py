@@ -103,8 +103,12 @@ def finish(server: Server, at: Situation) -> Step:
 
 
 def rest(server: Server, resume: bool, at: Situation) -> Server:
-    """An answer that said "running" may be from before the reboot, so a start is sent anyway."""
+    """An answer that said "running" may be from before the reboot, so a start is sent anyway.
+
+    Not to a server in error, which no reboot of a host starts: the start would end its error.
+    """
     state = tasks.state_with(server, server.power)
-    if resume and server.power not in (None, Power.PAUSED) and server.host not in at.lost:
+    startable = state is not State.ERROR and server.power not in (None, Power.PAUSED)
+    if resume and startable and server.host not in at.lost:
         return tasks.begin(server, Task.RESUMING, at, state=state)
     return tasks.settle(server, at, state=state)

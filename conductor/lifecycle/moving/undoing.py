@@ -68,14 +68,14 @@ def restored(server: Server, outcome: Outcome, at: Situation) -> Step:
             return steps.again(server, outcome, at)
         if move.arrived and outcome.power in steps.NOT_RUNNING:
             return stay_after_all(server, at).after(line)
-        if outcome.power is None and move.sent:  # the destination may have the only whole copy
-            return steps.again(server, outcome, at)
+        if outcome.power is None and move.sent and not steps.in_place(move):
+            return steps.again(server, outcome, at)  # the destination may have the only whole copy
     server = replace(steps.as_before(server), host=move.source, power=outcome.power)
     server = replace(server, state=steps.settled_state(server))
     if outcome.result is not Result.DONE and outcome.power is None:
         fault = tasks.fault(outcome.message, outcome.detail, at)
         server = replace(server, state=State.ERROR, fault=fault)
-    elif outcome.result is not Result.DONE and outcome.power in steps.NOT_RUNNING:
+    if outcome.result is not Result.DONE and outcome.power in steps.NOT_RUNNING:
         server = unrestored.note(server, f"{outcome.message} {outcome.detail}".strip(), at)
     return ending.clear(server, at).after(line)
 

@@ -179,6 +179,8 @@ class MoveBench(LeaseBench):
             claimed = {claim.host: claim.amounts for claim in held if claim.server_id == server.id}
             assert claimed == _due(server)
             self._check_copies(server, claimed, owed)
+            if left := server.unrestored:
+                assert (server.state, server.host) == (State.ERROR, left.source)
             if move := server.move:
                 charged = charged.plus(_larger(move.former.flavor, move.wanted.flavor), 1)
             elif server.holds_quota:

@@ -109,6 +109,45 @@ def test_an_evacuation_leaves_nothing_to_take_back(bench):
     assert (bench.run(x), bench.check_at_rest()) == ("hard-reboot b", [])
 
 
+def test_a_reboot_of_its_host_starts_no_guest_that_could_not_be_taken_back(bench):
+    def mishap(bench, x):
+        bench.step(x, result=Result.FAILED, message="Half.")
+        bench.run_to(x, Task.RESTORING)
+        bench.reboot("a")
+        while bench[x].task is Task.RESTORING:
+            bench.step(x, fail=True)
+
+    x = half_resized(bench, mishap)
+    bench.act(x, Verb.HARD_REBOOT)
+    assert (bench.run(x), bench.check_at_rest()) == ("stop a, restore a", [])
+
+
+def test_the_hard_reboot_of_a_half_resized_server_ends_though_its_guest_is_missing(bench):
+    x = half_resized(bench)
+    guest = bench.hosts.copies["a"].pop(x)
+    bench.act(x, Verb.HARD_REBOOT)
+    for _ in range(10):
+        if bench[x].task:
+            bench.workflows.finished(bench.perform(x))
+    assert bench.end(x) == ("error", "a", "error")
+
+    bench.hosts.copies["a"][x] = guest
+    bench.done.clear()
+    bench.act(x, Verb.HARD_REBOOT)
+    assert (bench.run(x), bench.check_at_rest()) == ("stop a, restore a", [])
+
+
+def test_a_half_resized_server_that_a_failed_delete_leaves_elsewhere_is_rebooted_there(bench):
+    x = bench.run_to(bench.begin(half_resized(bench), EVACUATION), Task.ARRIVING)
+    bench.perform(x)
+    bench.act(x, Verb.DESTROY)
+    bench.step(x, fail=True)
+    assert bench.end(x) == ("cancelled", "b", "error")
+    bench.done.clear()
+    bench.act(x, Verb.HARD_REBOOT)
+    assert (bench.run(x), bench.check_at_rest()) == ("hard-reboot b", [])
+
+
 def test_growth_needs_quota_and_what_shrinks_is_free_only_after_the_confirm(ledger):
     bench = MoveBench(ledger, quota={"cores": 3, "ram": 2560})
     x, y = bench.boot(), bench.boot()
