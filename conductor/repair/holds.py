@@ -9,13 +9,15 @@ from hostler.ledger.session import Transaction
 
 def record_rebuilds(tx: Transaction, name: str, evidence: Evidence, mender: Mender) -> list[Done]:
     answer = evidence.of_host(name)
-    return [
-        done
-        for server in servers.on_hosts(tx, [name])
-        if server.host == name and not server.move
-        if server.id in answer and evidence.is_current(name, server.id, server)
-        for done in mender.record_rebuild(tx, server, answer[server.id])
-    ]
+    done = []
+    for server in servers.on_hosts(tx, [name]):
+        at_home = server.host == name and not server.move and server.id in answer
+        if at_home and evidence.is_current(name, server.id, server):
+            try:
+                done += mender.record_rebuild(tx, server, answer[server.id])
+            except Unsafe as why:
+                raise Unsafe(f"Server {server.id} was resized. {why}") from None
+    return done
 
 
 def end_hold(tx: Transaction, name: str, evidence: Evidence) -> list[Done]:

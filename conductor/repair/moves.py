@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from conductor import guest_papers
+from conductor.lifecycle.moving import unrestored
 from conductor.repair import room
 from conductor.repair.evidence import Evidence, require_all_back
 from conductor.repair.steps import Done, Mend, Unsafe
@@ -48,7 +49,8 @@ def record_resize(
         return server, []
     flavor = papers.spec.flavor
     spec = replace(server.spec, flavor=flavor, needs=papers.spec.needs)
-    resized = replace(server, spec=spec, unrestored=None)
+    resized = unrestored.forget(replace(server, spec=spec), examined.power)
+    servers.save_progress(tx, [resized])
     servers.save_rebuilds(tx, [resized])
     if any(claim.host == host for claim in claims.of_servers(tx, [server.id])):
         claims.release(tx, [(server.id, host)])

@@ -124,10 +124,9 @@ class Repair:
         evidence, mender = self._evidence, self._mender
         for name in names:
             evidence.ask(name)
-            self._take(
-                name, partial(holds.record_rebuilds, name=name, evidence=evidence, mender=mender)
-            )
-            self._take(name, partial(holds.end_hold, name=name, evidence=evidence))
+            record = partial(holds.record_rebuilds, name=name, evidence=evidence, mender=mender)
+            if self._take(name, record):  # or a guest may use more than it claims
+                self._take(name, partial(holds.end_hold, name=name, evidence=evidence))
 
     def _take(self, subject: str, step: Callable[[Transaction], list[Done]]) -> bool:
         if self._steps and self._ledger.clock() > self._deadline:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from conductor import guest_papers
 from conductor.lifecycle import tasks
+from conductor.lifecycle.moving import unrestored
 from conductor.lifecycle.terms import Step
 from conductor.repair import adoption, moves, room
 from conductor.repair.evidence import Evidence, reporting, require_all_back
@@ -72,7 +73,8 @@ class Mender:
         papers = guest_papers.read(server.id, examined.papers.server)
         if papers is None or papers.spec.image.id == server.spec.image.id:
             return done
-        self._store(tx, server, replace(server, spec=papers.spec, rebuild=None, unrestored=None))
+        rebuilt = replace(server, spec=papers.spec, rebuild=None)
+        self._store(tx, server, unrestored.forget(rebuilt, examined.power))
         message = f"Server {server.id} was rebuilt, and now shows the image {papers.spec.image.id}."
         return [*done, Done(Mend.RECORD_REBUILD, message, [server.id], [server.host or ""])]
 
@@ -127,8 +129,10 @@ class Mender:
         )
         if server.host is None:  # other hosts may remember earlier attempts
             adopted = replace(adopted, generation=generation_after(adopted.generation, tx.now))
+        if server.host != host:
+            adopted = unrestored.forget(adopted, examined.power)
         if server.host is None or server.state in (State.BUILDING, State.SUSPENDED):
-            adopted = replace(adopted, state=State.ACTIVE, fault=None, unrestored=None)
+            adopted = replace(adopted, state=State.ACTIVE, fault=None)
         state = State.SUSPENDED if asleep else tasks.state_with(adopted, examined.power)
         adopted = replace(adopted, state=state)
         if not server.holds_quota:  # even past a limit, since the guest exists

@@ -1,7 +1,8 @@
 """A resize in place that ended before its host had put the former guest back.
 
 The guest may have either flavor, and the claim is for the former. So the server stays in error, and
-a hard reboot takes the move up again where it stopped.
+a hard reboot takes the move up again where it stopped. `Server.unrestored` is set only while the
+server is in error on that move's host: whatever changes either must clear it.
 """
 
 from msgspec.structs import replace
@@ -10,6 +11,7 @@ from conductor.lifecycle import tasks
 from conductor.lifecycle.moving import steps
 from conductor.lifecycle.moving.steps import move_of
 from conductor.lifecycle.terms import Situation, Step
+from hostler.model.guests import Power
 from hostler.model.moves import MoveStatus
 from hostler.model.quotas import Usage
 from hostler.model.servers import Server, State, Task
@@ -27,6 +29,17 @@ def note(server: Server, detail: str, at: Situation) -> Server:
         return server
     fault = tasks.fault(_SIZE_UNKNOWN, detail, at)
     return replace(server, state=State.ERROR, fault=fault, unrestored=move)
+
+
+def forget(server: Server, power: Power | None) -> Server:
+    """For a repair that has the ledger follow the guest. An error with another cause stays."""
+    if server.unrestored is None:
+        return server
+    server = replace(server, unrestored=None)
+    if server.fault is None or server.fault.message != _SIZE_UNKNOWN:
+        return server
+    server = replace(server, power=power, fault=None)
+    return replace(server, state=steps.settled_state(server))
 
 
 def take_up(server: Server, at: Situation) -> Step:

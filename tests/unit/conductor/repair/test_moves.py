@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from hostler.ledger import claims, flavors, moves, schema
-from hostler.model.guests import Power
+from hostler.model.guests import Power, Result, Verb
 from hostler.model.moves import MoveKind, Wish
 from hostler.model.servers import Task
 from tests.support import values
@@ -92,6 +92,54 @@ def test_a_move_that_still_awaits_its_confirm_is_left_to_its_owner(world):
     assert set(world.mended()) == {"end-hold", "recount-quota"}
     assert (world.server(server).state, world.usage().cores) == ("resized", 2)
     world.workflows.moves.confirm(MEMBER, server.id)
+
+
+def half_resized(world):
+    server = world.boot("a")
+    resize(world, server, "a", Task.ARRIVING)
+    for forced in (True, False):
+        world.workflows.set_forced_down("a", forced)
+    assert world.server(server).unrestored
+    return server
+
+
+@pytest.mark.parametrize(("host", "grown"), [("a", True), ("b", True), ("b", False)])
+def test_a_half_resized_server_follows_a_guest_that_it_cannot_take_back(world, host, grown):
+    server = half_resized(world)
+    world.back_up()
+    restored(world, server, host, WIDE if grown else server.spec.flavor)
+    assert world.server(server).fault is None
+    world.workflows.act(MEMBER, server.id, Verb.HARD_REBOOT)
+    rebooted = world.server(server)
+    assert (rebooted.task, rebooted.addressee) == (Task.HARD_REBOOTING, host)
+
+
+def test_an_error_with_a_later_cause_outlasts_that(world):
+    server = half_resized(world)
+    world.workflows.act(MEMBER, server.id, Verb.DESTROY)
+    world.finish(world.server(server), result=Result.FAILED, power=Power.OFF)
+    fault = world.server(server).fault
+    world.back_up()
+    world.restore()
+    guest_is(world, server, "a", WIDE)
+    world.report()
+    assert "record-resize" in world.mended()
+    found = world.server(server)
+    assert (found.state, found.fault, found.unrestored) == ("error", fault, None)
+
+
+def test_a_host_stays_on_hold_while_a_guest_has_outgrown_its_room(world):
+    server = world.boot("a")
+    world.inventories["a"] = values.inventory(memory_mb=WIDE.memory_mb - 1)
+    world.back_up()
+    world.restore()
+    guest_is(world, server, "a", WIDE)
+    world.report()
+    advice = world.advice()["host-on-hold"]
+    assert advice.startswith(f"Server {server.id} was resized. The guest needs 2048 MiB")
+
+    guest_is(world, server, "a", server.spec.flavor)
+    assert world.mended() == ["end-hold"]
 
 
 def test_a_drain_is_not_taken_up_again(world):
