@@ -59,12 +59,17 @@ def close(lease: Lease, state: LeaseState, now: float, fault: Fault | None = Non
 
 
 def clear(lease: Lease, servers: list[Server], now: float, caller: Caller | None = None) -> Turn:
-    keeps_errors = lease.keeps_errors and lease.state in (LeaseState.REFUSED, LeaseState.FAILED)
     dismissal = Dismissed(caller.request_id if caller else _request_id(lease, now), caller)
     return Turn(
-        replace(lease, due_at=None),
-        {s.id: dismissal for s in servers if not (keeps_errors and s.state is State.ERROR)},
+        replace(lease, due_at=None), {s.id: dismissal for s in servers if not keeps(lease, s)}
     )
+
+
+def keeps(closed: Lease, server: Server) -> bool:
+    """For its fault. Not with a guest, which holds room and could be started again."""
+    shows_faults = closed.keeps_errors and closed.state in (LeaseState.REFUSED, LeaseState.FAILED)
+    emptied = server.host is None or server.task is Task.ABANDONING
+    return shows_faults and server.state is State.ERROR and emptied
 
 
 def requeuing(lease: Lease, now: float) -> Lease:

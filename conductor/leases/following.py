@@ -80,9 +80,8 @@ def save(tx: Transaction, changed: list[Lease]) -> None:
 
 def _after(lease: Lease, changes: list[Change], count: int, now: float) -> Lease:
     if lease.state in CLOSED:
-        if lease.due_at is None and any(
-            c.alters_count and not is_leaving(c.after) for c in changes
-        ):
+        left = any(not (is_leaving(c.after) or course.keeps(lease, c.after)) for c in changes)
+        if left and lease.due_at is None:
             return replace(lease, due_at=now + DELETE_AGAIN_SECONDS)
         return lease
     if count != lease.count:

@@ -111,7 +111,8 @@ def all_or_none(world):
 def _in_part(lease, members):
     booked = sum(has_booking for *_, has_booking, _ in members)
     if lease.state in CLOSED:
-        return booked and "keeps room"
+        forgotten = any(claimed and task != "abandoning" for _, task, claimed, *_ in members)
+        return (booked or (forgotten and lease.due_at is None)) and "keeps room"
     sound = [member for member in members if member[0] != "error"]  # an error may be a delete's
     if not 0 < lease.count <= len(members) or lease.count < len(sound):
         return f"counts {lease.count} servers"

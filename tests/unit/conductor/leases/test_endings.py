@@ -83,6 +83,45 @@ def test_one_failed_build_fails_the_whole_lease(ledger, keeps_errors):
     assert bench.usage() == Usage()
 
 
+def failed_by_hints(ledger):
+    """Its first server is being abandoned, and its second deleted."""
+    bench = LeaseBench(ledger)
+    lease_id = bench.start(bench.submit(keeps_errors=True))
+    bench.finish(bench.members(lease_id)[0], Result.FAILED, Power.OFF)
+    bench.tend()
+    assert bench.tasks(lease_id) == [Task.ABANDONING, Task.DELETING]
+    return bench, lease_id
+
+
+def test_a_failed_lease_keeps_a_server_for_its_fault_once_its_guest_is_gone(ledger):
+    bench, lease_id = failed_by_hints(ledger)
+    bench.answer(lease_id, None)
+    bench.tend(DAY)
+    assert [(s.state, s.host) for s in bench.members(lease_id)] == [(State.ERROR, None)]
+
+
+@pytest.mark.parametrize("stuck", [0, 1], ids=["abandoned", "deleted"])
+def test_a_failed_lease_keeps_no_guest_that_it_could_not_destroy(ledger, stuck):
+    bench, lease_id = failed_by_hints(ledger)
+    servers = bench.members(lease_id)
+    bench.finish(servers[1 - stuck], power=None)
+    bench.finish(servers[stuck], Result.FAILED, Power.RUNNING)
+    bench.tend(60)
+    assert bench.server(servers[stuck]).task is Task.DELETING
+
+
+def test_a_failed_lease_deletes_a_server_that_was_in_error_with_its_guest(ledger):
+    bench = LeaseBench(ledger, scheduler={"max_attempts": 1})
+    lease_id = bench.start(bench.submit(keeps_errors=True))
+    built, unbuilt = bench.members(lease_id)
+    bench.finish(built, power=Power.RUNNING)
+    bench.workflows.act(MEMBER, built.id, Verb.DESTROY)
+    bench.finish(bench.server(built), Result.FAILED, Power.RUNNING)
+    bench.finish(unbuilt, Result.FAILED, None)
+    bench.tend()
+    assert bench.tasks(lease_id) == [Task.DELETING, None]
+
+
 def test_a_build_that_is_placed_again_leaves_the_lease_running(bench):
     lease_id = bench.start(bench.submit(1))
     commits = []
