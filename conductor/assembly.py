@@ -71,13 +71,17 @@ def assemble(
     running.callback(side_by_side, stops)
     running.callback(scheduler.stop_insisting)  # runs first, since the parts above await calls
 
+    def tick() -> None:
+        """One chore, since waking is most of what an idle conductor spends."""
+        plans.tick()  # first, since it neither waits nor fails
+        waker.tick()
+
     reconciler = Reconciler(conf, ledger, workflows.transitions, dispatcher)
     reach = Reach(conf, ledger, cells.keys())
     chores = [
         Chore("Re-sending", resend / 4, lambda: reconciler.drive_stalled(reach.outdone)),
         Chore("Destroying leftovers", resend, reconciler.destroy_leftovers),
-        Chore("Keeping leases", TICK_SECONDS, waker.tick),
-        Chore("Advancing plans", TICK_SECONDS, plans.tick),
+        Chore("Keeping leases and plans", TICK_SECONDS, tick),
         Chore("Watching cells", reach.interval, reach.judge),
     ]
     for cell, each in buses.items():

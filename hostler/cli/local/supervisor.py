@@ -9,6 +9,7 @@ import struct
 import threading
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 
 from hostler.cli.local import log_rotation
 from hostler.cli.local.child import Child, Program
@@ -22,6 +23,7 @@ LOG = logging.getLogger(__name__)
 
 START_TIMEOUT = 300.0
 TICK = 0.1
+CALM_TICK = 0.4  # while no process is starting, since waking is a cost of an idle cloud
 _CREDENTIALS = struct.Struct("3i")  # pid, uid, gid
 
 
@@ -85,6 +87,8 @@ class Supervisor:
     def stop(self) -> None:
         """Stop each kind of process in turn, the last launched first."""
         self._stopping = True
+        with suppress(OSError):  # a full inbox wakes the watcher too
+            self._inbox.sendto(b"", "\0" + self._address)
         self._watcher.join()
         self._inbox.close()
         kinds: dict[str, list[Child]] = {}
@@ -115,11 +119,12 @@ class Supervisor:
 
     def _watch(self) -> None:
         last = rotated = time.monotonic()
+        calm = False
         while not self._stopping:
-            select.select([self._inbox], [], [], TICK)
+            select.select([self._inbox], [], [], CALM_TICK if calm else TICK)
             now = time.monotonic()
             # If we were frozen ourselves, that time is not held against anyone.
-            elapsed, last = min(now - last, 5 * TICK), now
+            elapsed, last = min(now - last, CALM_TICK + TICK), now
             with self._changed:
                 self._read_inbox()
                 for child in self._children.values():
@@ -129,6 +134,7 @@ class Supervisor:
                         self.note(f"Cannot look after {child.name}: {error}")
                         if child.process is None:
                             child.schedule_restart()
+                calm = bool(self._children) and not self._starting()
                 self._changed.notify_all()
             if now - rotated >= log_rotation.INTERVAL:
                 rotated = now
