@@ -7,7 +7,7 @@ from conductor.lifecycle.moving import unrestored
 from conductor.repair import room
 from conductor.repair.evidence import Evidence, require_all_back
 from conductor.repair.steps import Done, Mend, Unsafe
-from hostler.ledger import claims, quotas, servers, thaw_moves
+from hostler.ledger import claims, quotas, server_labels, servers, thaw_moves
 from hostler.ledger.session import Transaction
 from hostler.model.moves import MoveStatus
 from hostler.model.quotas import Usage
@@ -49,9 +49,12 @@ def record_resize(
         return server, []
     flavor = papers.spec.flavor
     spec = replace(server.spec, flavor=flavor, needs=papers.spec.needs)
-    resized = unrestored.forget(replace(server, spec=spec), examined.power)
+    # Of its labels, only this one comes and goes with a flavor.
+    labels = replace(server.labels, auto_disk_config=papers.labels.auto_disk_config)
+    resized = unrestored.forget(replace(server, spec=spec, labels=labels), examined.power)
     servers.save_progress(tx, [resized])
     servers.save_rebuilds(tx, [resized])
+    server_labels.save(tx, resized)
     if any(claim.host == host for claim in claims.of_servers(tx, [server.id])):
         claims.release(tx, [(server.id, host)])
         room.claim_host(tx, resized, host, examined.papers.fit)

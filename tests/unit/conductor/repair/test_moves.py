@@ -3,10 +3,10 @@
 import pytest
 from msgspec.structs import replace
 
-from hostler.ledger import claims, flavors, moves, schema
+from hostler.ledger import claims, flavors, moves, schema, server_labels
 from hostler.model.guests import Power, Result, Verb
 from hostler.model.moves import MoveKind, Wish
-from hostler.model.servers import Task
+from hostler.model.servers import Labels, Task
 from tests.support import values
 from tests.support.conductors import MEMBER
 from tests.unit.scheduler import build
@@ -52,6 +52,17 @@ def test_a_resize_after_the_backup_is_found_again(world, host):
     server = world.boot("a")
     world.back_up()
     assert "record-resize" in restored(world, server, host, WIDE)
+
+
+@pytest.mark.parametrize("auto", [True, False])
+@pytest.mark.parametrize("host", "ab")
+def test_the_disk_config_follows_the_flavor_and_no_other_label_does(world, host, auto):
+    server = world.boot("a")
+    stored = replace(server, labels=Labels(auto_disk_config=not auto, description="kept"))
+    world.ledger.write(lambda tx: server_labels.save(tx, stored))
+    world.back_up()
+    restored(world, replace(server, labels=Labels(auto_disk_config=auto)), host, WIDE)
+    assert world.server(server).labels == Labels(auto_disk_config=auto, description="kept")
 
 
 @pytest.mark.parametrize("task", [Task.PREPARING, Task.SENDING, Task.ARRIVING])
