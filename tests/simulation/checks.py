@@ -137,7 +137,11 @@ def requests_were_served(world):
 
 
 def audit_is_clean(world):
+    # Then a lease that still waits has booked with no regard to its group's unbuilt members.
+    late_check_alone = world.conf.workarounds.disable_group_policy_claims
     for each in _audit(world):
+        if late_check_alone and " claims and bookings " in each.message:
+            continue
         if each.code != "affinity-broken" or not world.excused:
             yield f"{each.code}: {each.message}"
 

@@ -57,8 +57,8 @@ class MovingHypervisor(Hypervisor):
             power = Power.RUNNING if running else Power.OFF
             self._define(server_id, spec)
             self._work()
-            if server_id not in self._disks.shelves[self.shelf]:  # as after a delete on the source
-                raise DriverError("The guest's disks have gone.")
+        if server_id not in self._disks.shelves[self.shelf]:  # as after a delete on the source
+            raise DriverError("The guest's disks have gone.")
         self.drafts.pop(server_id, None)
         self._complete(server_id, generation, power)
 
