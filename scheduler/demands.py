@@ -23,6 +23,7 @@ class Demand(Struct, frozen=True, kw_only=True):
     group: Group | None = None
     retry: Retry | None = None
     departure: Departure | None = None
+    uncleared: tuple[str, ...] = ()  # as in `Request`
     # Where the servers are that its hints name.
     same_hosts: tuple[str, ...] = ()
     different_hosts: tuple[str, ...] = ()

@@ -107,6 +107,7 @@ class Planner:
             retry.failed_hosts if retry else (),
             group,
             departure=demand.departure,
+            uncleared=demand.uncleared,
         )
         if group is None:
             return request

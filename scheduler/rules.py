@@ -55,7 +55,6 @@ class Departure(Struct, frozen=True, kw_only=True):
     may_stay: bool = False
     live: bool = False
     machine: Machine | None = None
-    uncleared: tuple[str, ...] = ()  # hosts that have yet to remove an old copy of it
     with_its_disks: tuple[str, ...] | None = None  # if only the hosts that see them will do
 
 
@@ -77,6 +76,7 @@ class Request(Struct, frozen=True):
     members: Ints = field(default_factory=lambda: _NO_MEMBERS)
     has_members: bool = False  # on any host, even one that the fleet does not know
     departure: Departure | None = None
+    uncleared: tuple[str, ...] = ()  # hosts that have yet to remove an old copy of it
 
     @property
     def policy(self) -> Policy | None:

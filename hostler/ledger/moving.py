@@ -15,6 +15,11 @@ _IN_GROUPS = sa.select(servers.c.group_id, servers.c.move).where(
     among(servers.c.group_id), servers.c.move.is_not(None)
 )
 _UNCLEARED = sa.select(leftovers.c.host).where(among(leftovers.c.server_id))
+_UNCLEARED_OF_CREATES = (
+    sa.select(leftovers.c.host)
+    .join(servers, servers.c.id == leftovers.c.server_id)
+    .where(among(servers.c.reservation_id), servers.c.deleted_at.is_(None))
+)
 
 
 def waiting(db: Reader, server_ids: Collection[str]) -> list[Server]:
@@ -38,6 +43,11 @@ def in_groups(db: Reader, group_ids: Collection[str]) -> dict[str, list[Move]]:
 
 def uncleared_hosts(db: Reader, server_id: str) -> tuple[str, ...]:
     return tuple(host for (host,) in rows_for(db, _UNCLEARED, [server_id]))
+
+
+def uncleared_for_any(db: Reader, reservation_id: str) -> tuple[str, ...]:
+    """Of the servers that one request made, and that are not deleted."""
+    return tuple(host for (host,) in rows_for(db, _UNCLEARED_OF_CREATES, [reservation_id]))
 
 
 def _waiting(db: Reader, server_ids: Collection[str]) -> list[Server]:

@@ -1,4 +1,8 @@
-"""A server that moves needs a host that can run its guest as it is."""
+"""A server that moves needs a host that can run its guest as it is.
+
+Neither it nor one that is built anew may go where an old copy has yet to be removed. That host
+would take the copy for the guest, and never answer the older command to remove it.
+"""
 
 from collections.abc import Iterator
 
@@ -12,24 +16,24 @@ class DepartureFilter(Filter):
     order = 28  # after what was asked by name, so that a named host's own lack is the cause
 
     def applies(self, request: Request) -> bool:
-        return request.departure is not None
+        return request.departure is not None or bool(request.uncleared)
 
     def passes(self, hosts: Hosts, request: Request) -> Mask:
-        departure = request.departure
-        assert departure is not None
-        mask = hosts.platforms().test(lambda platform: not any(_lacks(platform, departure)))
-        mask = mask & ~hosts.named(departure.uncleared)
+        departure, mask = request.departure, ~hosts.named(request.uncleared)
+        if departure is None:
+            return mask
+        mask = mask & hosts.platforms().test(lambda platform: not any(_lacks(platform, departure)))
         disks = departure.with_its_disks
         return mask if disks is None else mask & hosts.named(disks)
 
     def reasons(self, host: Hosts, request: Request) -> list[Reason]:
         departure, name = request.departure, host.name(0)
-        assert departure is not None
-        found = list(_lacks(host.platforms()[0], departure))
-        if name in departure.uncleared:
+        found = list(_lacks(host.platforms()[0], departure)) if departure else []
+        if name in request.uncleared:
             wants, has = "a host with no old copy of it", "has yet to remove 1"
             found.append(Reason("old-copy", 0, 1, Outlook.NOT_NOW, wants, has))
-        if departure.with_its_disks is not None and name not in departure.with_its_disks:
+        disks = departure.with_its_disks if departure else None
+        if disks is not None and name not in disks:
             wants, has = "the shared storage that holds its disks", "does not have it"
             found.append(Reason("other-storage", 1, 0, Outlook.NEVER, wants, has))
         return found

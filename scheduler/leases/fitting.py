@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import astuple, replace
 
+from hostler.ledger import moving
 from hostler.ledger.session import Reader
 from hostler.model.decisions import Candidate, Outlook, Refusal
 from hostler.model.leases import Lease, LeaseState
@@ -81,6 +82,7 @@ class Fitter:
     def demand(self, lease: Lease) -> tuple[Demand, Counter[str]]:
         hints = lease.spec.hints
         around = Surroundings(self._db, [lease.group_id], [lease.spec], self._built_only)
+        requeued = lease.preemptions and lease.state is LeaseState.QUEUED
         demand = Demand(
             spec=lease.spec,
             project_id=lease.project_id,
@@ -89,6 +91,7 @@ class Fitter:
             group=around.groups.get(lease.group_id or ""),
             same_hosts=hosts_of(hints.same_host, around.whereabouts),
             different_hosts=hosts_of(hints.different_host, around.whereabouts),
+            uncleared=moving.uncleared_for_any(self._db, lease.reservation_id) if requeued else (),
         )
         if around.unsettled(demand, self.planner.fleet):
             return demand, Counter(_NOWHERE)
@@ -182,7 +185,8 @@ class Fitter:
         if not len(self.planner.fleet):
             return None
         vacant, demand = self.planner.vacant(), self.demand(lease)[0]
-        decision = decide(vacant, replace(demand, different_hosts=()), {}, Advice(Outlook.NEVER))
+        demand = replace(demand, different_hosts=(), uncleared=())
+        decision = decide(vacant, demand, {}, Advice(Outlook.NEVER))
         vacant.undo(decision.placed)
         return decision.refusal
 

@@ -16,7 +16,7 @@ def turn_of(lease: Lease) -> Turn:
 
 def ask_of(lease: Lease) -> Hashable:
     """Equal for leases that fit wherever the other does, for as long."""
-    if lease.state is LeaseState.SUSPENDED:
+    if lease.state is LeaseState.SUSPENDED or lease.preemptions:  # its past binds or bars hosts
         return lease.id
     alike = lease.project_id, lease.group_id, lease.count, lease.terms.preemptible, lease.spec
     return msgspec.json.encode(alike)

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from hostler.ledger import moving
 from hostler.ledger.session import Transaction
 from hostler.model.leases import LeaseState
 from hostler.model.servers import Waiting
@@ -22,7 +23,7 @@ def place_again(tx: Transaction, at: Sitting, server: Waiting, built_only: bool)
         return None
     planner, calendar = at.fitter.planner, at.register.calendar
     around = Surroundings(tx, [server.group_id], [server.spec], built_only)
-    demand = around.demand_of([server])
+    demand = replace(around.demand_of([server]), uncleared=moving.uncleared_hosts(tx, server.id))
     if around.unsettled(demand, planner.fleet):
         return None
     ends = lease.eviction.done_by if lease.eviction else lease.ends_at

@@ -50,12 +50,12 @@ def demand_to_move(
         group=group,
         same_hosts=hosts_of(companions, whereabouts),
         different_hosts=hosts_of(hints.different_host, whereabouts),
+        uncleared=uncleared,
         departure=Departure(
             source=source.name,
             platform=platform,
             live=wish.kind is MoveKind.LIVE,
             machine=server.machine,
-            uncleared=uncleared,
             with_its_disks=storage_peers if keeps_disks else None,
         ),
     )

@@ -167,9 +167,12 @@ def _departure(rng, names):
         may_stay=rng.random() < 0.3,
         live=rng.random() < 0.5,
         machine=rng.choice(_MACHINES),
-        uncleared=_seldom(rng, 0.2, [(rng.choice(names),)], ()),
         with_its_disks=_seldom(rng, 0.2, [(), tuple(rng.choices(names, k=4))]),
     )
+
+
+def _uncleared(rng, names):
+    return _seldom(rng, 0.2, [(rng.choice(names),)], ())
 
 
 def demand(rng, shapes, group, host_names):
@@ -198,8 +201,9 @@ def demand(rng, shapes, group, host_names):
             named_hosts=tuple(rng.choices(names, k=rng.randrange(3) if checked else 0)),
             last_failure="It broke.",
         )
-        return build.demand(retry=retry, **wanted)
+        return replace(build.demand(retry=retry, **wanted), uncleared=_uncleared(rng, names))
     if rng.random() < 0.15:
-        return replace(build.demand(**wanted), departure=_departure(rng, names))
+        moving = {"departure": _departure(rng, names), "uncleared": _uncleared(rng, names)}
+        return replace(build.demand(**wanted), **moving)
     count = rng.choice([1, 1, 1, 2, 3, 6])
     return build.demand(count=count, min_count=rng.randint(1, count), **wanted)

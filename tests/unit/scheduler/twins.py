@@ -239,12 +239,13 @@ def another_host(host, ask):
 
 
 def runs_the_guest(host, ask):
+    if host.name in ask.demand.uncleared:
+        return False
     if (leaving := ask.demand.departure) is None:
         return True
     here, there, machine = host.inventory, leaving.platform, leaving.machine
     holds = [
         (here.architecture, here.hypervisor_type) == (there.architecture, there.hypervisor_type),
-        host.name not in leaving.uncleared,
         leaving.with_its_disks is None or host.name in leaving.with_its_disks,
     ]
     if machine and here.machine_types is not None:

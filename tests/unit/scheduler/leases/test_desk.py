@@ -3,7 +3,8 @@ import itertools
 import pytest
 from msgspec.structs import replace
 
-from hostler.ledger import claims, groups, hosts, leases, servers
+from hostler.ledger import claims, groups, hosts, leases, leftovers, servers
+from hostler.model.guests import Command, Outcome, Result, Verb
 from hostler.model.leases import Inquiry, LeaseState
 from hostler.model.resources import Amounts, Claim
 from hostler.model.servers import Retry, State, Task
@@ -186,6 +187,45 @@ def test_a_failed_build_is_placed_again_within_its_lease(site, office):
         servers.save_progress(tx, [replace(server, task=Task.SCHEDULING, host=None, retry=retry)])
     assert office.placer.place([[server.id]]) == [[server.id]]
     assert site.hosts_of([server.id]) == ["b"]
+
+
+def leave_an_old_copy(site, server, host):
+    removal = Command(
+        host=host, server_id=server.id, generation=1, verb=Verb.DISCARD, request_id="r"
+    )
+    site.ledger.write(lambda tx: leftovers.add(tx, [removal]))
+    return Outcome(host=host, server_id=server.id, generation=1, result=Result.DONE, power=None)
+
+
+def test_a_requeued_lease_waits_until_an_old_copy_of_its_server_is_gone(site, office):
+    site.add_hosts("a", vcpus=1)
+    first = office.submit()
+    lease, other = office.submit("queue"), office.submit("queue")
+    site.ledger.write(lambda tx: leases.save_progress(tx, [replace(lease, preemptions=1)]))
+    removed = leave_an_old_copy(site, office.servers(lease)[0], "a")
+    office.end(first, at=1000)
+    assert office.get(lease).state is LeaseState.QUEUED
+    assert office.get(other).state is LeaseState.RUNNING  # though it asks for the same
+    office.end(office.get(other))
+    assert "no old copy of it" in office.prospect(lease).waits_for
+
+    site.ledger.write(lambda tx: leftovers.settle(tx, [removed]))
+    office.serve()
+    assert office.servers(lease)[0].host == "a"
+
+
+def test_a_failed_build_is_not_placed_again_beside_an_old_copy(site, office):
+    site.add_hosts("a", vcpus=1)
+    (server,) = office.servers(office.submit())
+    site.add_hosts("b", vcpus=8)
+    site.add_hosts("c", vcpus=1)
+    leave_an_old_copy(site, server, "b")
+    retry = Retry(failed_hosts=("a",), named_hosts=(), last_failure="It failed.")
+    with site.ledger.transaction() as tx:
+        claims.release(tx, [(server.id, "a")])
+        servers.save_progress(tx, [replace(server, task=Task.SCHEDULING, host=None, retry=retry)])
+    office.placer.place([[server.id]])
+    assert site.hosts_of([server.id]) == ["c"]
 
 
 def test_a_suspended_lease_waits_until_the_delete_of_one_of_its_servers_has_ended(site, office):
