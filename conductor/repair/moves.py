@@ -4,10 +4,12 @@ from msgspec.structs import replace
 
 from conductor import guest_papers
 from conductor.lifecycle.moving import unrestored
+from conductor.lifecycle.terms import Step
 from conductor.repair import room
 from conductor.repair.evidence import Evidence, require_all_back
 from conductor.repair.steps import Done, Mend, Unsafe
-from hostler.ledger import claims, quotas, server_labels, servers, thaw_moves
+from conductor.transitions import impose
+from hostler.ledger import claims, quotas, thaw_moves
 from hostler.ledger.session import Transaction
 from hostler.model.moves import MoveStatus
 from hostler.model.quotas import Usage
@@ -52,9 +54,7 @@ def record_resize(
     # Of its labels, only this one comes and goes with a flavor.
     labels = replace(server.labels, auto_disk_config=papers.labels.auto_disk_config)
     resized = unrestored.forget(replace(server, spec=spec, labels=labels), examined.power)
-    servers.save_progress(tx, [resized])
-    servers.save_rebuilds(tx, [resized])
-    server_labels.save(tx, resized)
+    impose(tx, server, Step(resized))
     if any(claim.host == host for claim in claims.of_servers(tx, [server.id])):
         claims.release(tx, [(server.id, host)])
         room.claim_host(tx, resized, host, examined.papers.fit)
