@@ -1,22 +1,25 @@
 """Copying every row out of the ledger, and back into one."""
 
 from collections.abc import Iterable, Iterator
-from typing import BinaryIO
+from contextlib import ExitStack, closing, contextmanager
+from tempfile import TemporaryDirectory
+from typing import Any, BinaryIO
 
 import sqlalchemy as sa
 
-from hostler.ledger import backup_file, schema, thaw
+from hostler.ledger import backup_file, migrate, schema, thaw
 from hostler.ledger.backup_file import Header, Page
+from hostler.ledger.database import open_database
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Reader, Transaction
-from hostler.ledger.version import SCHEMA_VERSION
+from hostler.ledger.version import SCHEMA_VERSION, require_current
 from hostler.model.errors import Conflict, Invalid
 
 _PAGE_ROWS = 200
 
 
 def _as_stored(table: sa.Table) -> sa.TableClause:
-    """Packed values pass through as text, so that a later release's fields are not dropped."""
+    """Packed values pass through as text, with no need to decode them."""
     kinds = {c.name: sa.Text if isinstance(c.type, sa.TypeDecorator) else c.type for c in table.c}
     return sa.table(table.name, *(sa.column(name, kind) for name, kind in kinds.items()))
 
@@ -32,51 +35,79 @@ _COLUMNS = {name: [str(c.name) for c in table.c] for name, table in _TABLES.item
 def save(ledger: Ledger, file: BinaryIO) -> int:
     """The ledger at one instant, holding up no writer. Returns the number of rows."""
     with ledger.snapshot() as db:
-        if (found := _schema_of(db)) != SCHEMA_VERSION:
-            raise Conflict(
-                f"the ledger has schema {found}, and this release backs up {SCHEMA_VERSION}; "
-                "use the release that last migrated it"
-            )
-        return backup_file.write(file, Header(found, ledger.clock(), _COLUMNS), _pages(db))
+        return backup_file.write(file, Header(SCHEMA_VERSION, ledger.clock(), _COLUMNS), _pages(db))
 
 
 def verify(file: BinaryIO) -> Header:
-    """Raises unless this release can restore all of it."""
+    """Raises unless it is whole, and of this release or an earlier one."""
     header, pages = backup_file.read(file)
     for _ in pages:
         pass
-    if (header.schema, header.columns) != (SCHEMA_VERSION, _COLUMNS):
+    is_current = (header.schema, header.columns) == (SCHEMA_VERSION, _COLUMNS)
+    if not is_current and header.schema not in migrate.earlier_schemas():
         raise Invalid(
-            f"{file.name} has another release's schema ({header.schema[:32]}); restore it with "
-            "the release that wrote it, and then run `hostler db sync`"
+            f"{file.name} has another release's schema ({header.schema[:32]}), which this one "
+            "does not know; restore it with the release that wrote it, or a later one"
         )
     return header
 
 
 def restore(ledger: Ledger, file: BinaryIO, overwrite: bool) -> thaw.Thawed:
     """All or nothing. Call `verify` first."""
-    with ledger.transaction() as tx:
-        if (found := _schema_of(tx)) != SCHEMA_VERSION:
-            raise Conflict(f"the ledger has schema {found}; restore into a new database")
-        if not overwrite and _is_in_use(tx):
-            raise Conflict(
-                f"{ledger.database.label} already holds a ledger; to replace it, add --overwrite"
-            )
-        replaced = thaw.high_water(tx)
-        header, pages = backup_file.read(file)
-        try:
-            _replace_rows(tx, pages)
-        except sa.exc.StatementError as error:
-            if isinstance(error, sa.exc.OperationalError | sa.exc.InterfaceError):
-                raise
-            raise Invalid(
-                f"{file.name} has rows that the database refuses; nothing was changed"
-            ) from error
-        return thaw.thaw(tx, replaced, header.taken_at)
+    require_current(ledger)
+    header, pages = backup_file.read(file)
+    with ExitStack() as stack:
+        if header.schema != SCHEMA_VERSION:
+            pages = _pages(stack.enter_context(_migrated(file, header, pages)))
+        with ledger.transaction() as tx:
+            if not overwrite and _is_in_use(tx):
+                raise Conflict(
+                    f"{ledger.database.label} already holds a ledger; "
+                    "to replace it, add --overwrite"
+                )
+            replaced = thaw.high_water(tx)
+            with _refusing_bad_rows(file):
+                _replace_rows(tx, pages)
+            return thaw.thaw(tx, replaced, header.taken_at)
 
 
-def _schema_of(db: Reader) -> str:
-    return str(db.execute(sa.text("SELECT version_num FROM alembic_version")).scalar())
+@contextmanager
+def _migrated(file: BinaryIO, header: Header, pages: Iterable[Page]) -> Iterator[Reader]:
+    """An earlier release's rows go through the same migrations as its ledger, in a scratch one."""
+    with (
+        TemporaryDirectory(prefix="hostler-restore-") as folder,
+        closing(open_database(f"sqlite:///{folder}/ledger.db")) as scratch,
+    ):
+        with scratch.writing() as connection:
+            migrate.run_migrations(connection, header.schema)
+            then, db = sa.MetaData(), Reader(connection)
+            then.reflect(connection)
+            db.execute(then.tables[schema.counter.name].delete())
+            for name, columns in header.columns.items():
+                if name not in then.tables or set(columns) != set(then.tables[name].c.keys()):
+                    raise Invalid(f"{file.name} lacks the tables of schema {header.schema}")
+            with _refusing_bad_rows(file):
+                for page in pages:
+                    db.execute_many(then.tables[page.table].insert(), _named(page, header.columns))
+            migrate.run_migrations(connection, "head")
+        with scratch.snapshot() as connection:
+            yield Reader(connection)
+
+
+@contextmanager
+def _refusing_bad_rows(file: BinaryIO) -> Iterator[None]:
+    try:
+        yield
+    except (sa.exc.OperationalError, sa.exc.InterfaceError):
+        raise
+    except sa.exc.StatementError as error:
+        raise Invalid(
+            f"{file.name} has rows that the database refuses; nothing was changed"
+        ) from error
+
+
+def _named(page: Page, columns: dict[str, list[str]]) -> list[dict[str, Any]]:
+    return [dict(zip(columns[page.table], row, strict=True)) for row in page.rows]
 
 
 def _pages(db: Reader) -> Iterator[Page]:
@@ -98,8 +129,7 @@ def _replace_rows(tx: Transaction, pages: Iterable[Page]) -> None:
             tx.execute(table.delete())
     for page in pages:
         if page.table != schema.counter.name:
-            rows = [dict(zip(_COLUMNS[page.table], row, strict=True)) for row in page.rows]
-            tx.execute_many(_TABLES[page.table].insert(), rows)
+            tx.execute_many(_TABLES[page.table].insert(), _named(page, _COLUMNS))
     if tx.connection.dialect.name == "postgresql":
         _advance_sequences(tx)
 

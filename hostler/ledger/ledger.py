@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
-from hostler.ledger import feed, prepared, version
+from hostler.ledger import feed, lock_metrics, prepared, version
 from hostler.ledger.database import open_database
 from hostler.ledger.schema import counter
 from hostler.ledger.session import Reader, Transaction
@@ -66,14 +66,20 @@ class Ledger:
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
         """Write alone. An exception undoes everything. Make no RPC in here."""
-        with self.database.writing() as connection:
-            ((revision, oldest_release),) = prepared.fetch(connection, _LOCK_COUNTER, [])
-            if reason := version.shuts_out(oldest_release):
-                raise Unavailable(f"The ledger {reason}")
-            self._turns += 1
-            tx = Transaction(connection, revision, self.clock())
-            yield tx
-            feed.append(tx)
+        locked_at = None
+        try:
+            with self.database.writing() as connection:
+                ((revision, schema),) = prepared.fetch(connection, _LOCK_COUNTER, [])
+                locked_at = time.perf_counter()
+                if reason := version.too_new(schema):
+                    raise Unavailable(f"The ledger {reason}")
+                self._turns += 1
+                tx = Transaction(connection, revision, self.clock())
+                yield tx
+                feed.append(tx)
+        finally:
+            if locked_at is not None:
+                lock_metrics.observe(time.perf_counter() - locked_at)
         if tx.revision != revision:
             for watcher in self.watchers:
                 watcher(tx)

@@ -8,7 +8,6 @@ import sqlalchemy as sa
 from hostler.ledger.rows import Records, among, execute_for, rows_for
 from hostler.ledger.schema import processes
 from hostler.ledger.session import Reader, Transaction
-from hostler.ledger.version import SCHEMA_VERSION
 from hostler.model.hosts import DEFAULT_CELL, Process, Role
 
 _RECORDS = Records(processes, Process)
@@ -24,7 +23,7 @@ _HEARD = {r: sa.select(processes.c.name, processes.c.heard).where(_NAMED[r]) for
 _REGISTERED = (
     processes.update().where(_NAMED[Role.AGENT]).values(heard=True, cell=sa.bindparam("in_cell"))
 )
-_BEAT = processes.update().values(last_seen=sa.bindparam("now"), known_schema=SCHEMA_VERSION)
+_BEAT = processes.update().values(last_seen=sa.bindparam("now"))
 _SEEN = {r: _BEAT.where(_NAMED[r]) for r in Role}
 _GIVEN_UP = processes.update().where(_NAMED[Role.AGENT]).values(heard=False)
 
@@ -36,7 +35,7 @@ def beat(tx: Transaction, role: Role, names: Collection[str]) -> set[str]:
     """
     heard = {row.name: row.heard for row in rows_for(tx, _HEARD[role], names)}
     execute_for(tx, _SEEN[role], heard, now=tx.now)
-    alive = {"last_seen": tx.now, "heard": True, "known_schema": SCHEMA_VERSION}
+    alive = {"last_seen": tx.now, "heard": True}
     tx.execute_many(
         _INSERT,
         [

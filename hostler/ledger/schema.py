@@ -69,7 +69,7 @@ counter = _table(
     "counter",
     _key("id", sa.Integer, autoincrement=False),
     _required("revision", sa.BigInteger),
-    _optional("oldest_release", Id),  # see `hostler.ledger.version`
+    _optional("oldest_release", Id),  # the schema, where each writer sees it as it takes the lock
 )
 
 changes = _table(
@@ -85,7 +85,6 @@ processes = _table(
     _required("role", Choice(Role)),
     _required("name", Name),
     _required("last_seen", Time),
-    _optional("known_schema", Id),  # the newest that the release which last reported knows
     _required("heard", sa.Boolean),
     _optional("identity", Id),  # of the agent that holds the name
     _optional("cell", Name),  # in which an agent last registered a host

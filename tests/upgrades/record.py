@@ -5,7 +5,6 @@ A released fixture is never written again. Later releases must be able to take o
 
 import base64
 import configparser
-import json
 import shutil
 import sqlite3
 import tempfile
@@ -19,40 +18,12 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from compute_agent.drivers.simulated import SimulatedDriver
 from hostler.identity.bootstrap import ensure_account
 from hostler.ledger import migrate
-from hostler.rpc import oslo_bus
-from hostler.rpc.agent import AgentClient
-from hostler.rpc.conductor import ConductorClient
 from tests.support.hypervisor import Hypervisor
 from tests.support.waiting import until
-from tests.upgrades import wire
-from tests.upgrades.cloud import AGENT, NETWORK, PASSWORD, Cloud
+from tests.upgrades.cloud import NETWORK, PASSWORD, Cloud
 from tests.upgrades.releases import FOLDER, as_the_recorded_agent
 
-_PERIODIC = ("heartbeat", "ping", "recount")
 _PINNED = {"hw:cpu_policy": "dedicated", "hw:mem_page_size": "2MB"}
-
-
-@contextmanager
-def _eavesdropping():
-    """Gives a list of the messages that have been handled, less those that only repeat."""
-    heard, dispatch = [], oslo_bus._Dispatcher.dispatch
-
-    def noting(self, incoming):
-        message = incoming.message
-        entry = {
-            "topic": self._address.topic,
-            "version": message["version"],
-            "method": message["method"],
-            "body": message["args"]["arguments"]["body"],
-            "answer": dispatch(self, incoming),
-        }
-        same = [each for each in heard if each["method"] == entry["method"]]
-        if entry not in same and not (same and entry["method"] in _PERIODIC):
-            heard.append(entry)
-        return entry["answer"]
-
-    with mock.patch.object(oslo_bus._Dispatcher, "dispatch", noting):
-        yield heard
 
 
 @contextmanager
@@ -129,7 +100,7 @@ def _moves(admin, demo, unconfirmed, moving):
     admin.get("/hostler/headroom")
 
 
-def _live(cloud, heard):
+def _live(cloud):
     """Leaves a server in each of the states that `releases.SERVERS` lists."""
     for name, role in ("admin", "admin"), ("demo", "member"):
         cloud.ledger.write(lambda tx, n=name, r=role: ensure_account(tx, n, PASSWORD, n, r))
@@ -173,8 +144,6 @@ def _live(cloud, heard):
     host = _host_of(admin, died)
     Hypervisor(Path(cloud.conf.simulated.hypervisor_path), host).set_power(died, "off")
     until(lambda: demo.servers()["died"]["status"] == "SHUTOFF", demo.servers)
-    AgentClient(cloud.bus).examine(AGENT, host, [died])
-    ConductorClient(cloud.bus, 10).ping()
     admin.post("/hostler/explain", {"flavor_id": "vast"})
     other = _image(demo, "other")
     demo.act(stopped, "rebuild", {"imageRef": other})
@@ -184,12 +153,6 @@ def _live(cloud, heard):
     _moves(admin, demo, unconfirmed, moving)
     with cloud.start_chores():
         _leases(admin, _image(admin, "leased"))
-
-    def missing():
-        every = {name for topic in wire.versions() for name in wire.methods(topic)}
-        return every - {each["method"] for each in heard}
-
-    until(lambda: not missing(), missing, timeout=20)
 
     agent.stop()
     demo.delete(f"/servers/{deleting}")
@@ -204,19 +167,17 @@ def _live(cloud, heard):
 
 
 def record(release):
-    with tempfile.TemporaryDirectory() as name, as_the_recorded_agent(), _eavesdropping() as heard:
+    with tempfile.TemporaryDirectory() as name, as_the_recorded_agent():
         folder = Path(name)
         connection = f"sqlite:///{folder}/ledger.db"
         migrate.upgrade(connection)
         with _relative_handoffs(folder), Cloud(folder, connection) as cloud:
-            _live(cloud, heard)
+            _live(cloud)
         release.mkdir(parents=True, exist_ok=True)
         with closing(sqlite3.connect(folder / "ledger.db")) as database:
             lines = "\n".join(database.iterdump()).splitlines()
         (release / "ledger.sql").write_text("".join(f"{line.rstrip()}\n" for line in lines))
         shutil.copyfile(folder / "compute-agent.journal", release / "compute-agent.journal")
-    (release / "messages.jsonl").write_text("".join(f"{json.dumps(each)}\n" for each in heard))
-    (release / "wire.json").write_text(wire.as_text())
 
 
 if __name__ == "__main__":

@@ -1,14 +1,12 @@
 """What each release left behind: a ledger, an agent's journal, and their messages."""
 
 import json
-import re
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 from unittest import mock
 
 import sqlalchemy as sa
-from alembic import command
 
 from hostler.ledger import migrate
 from hostler.ledger.database import open_database
@@ -51,14 +49,6 @@ def messages(release, method=None):
     return [message for message in recorded if method in (None, message["method"])]
 
 
-def shapes(release):
-    return json.loads((release / "wire.json").read_text())
-
-
-def schema_of(release):
-    return re.search(r'"alembic_version" VALUES\(.(\d+)', (release / "ledger.sql").read_text())[1]
-
-
 def write_ledger(release, path):
     """Returns the URL of an SQLite file that is as the release left it."""
     with closing(sqlite3.connect(path)) as database:
@@ -76,9 +66,7 @@ def copy_ledger(source_url, target_url):
     ):
         tables = sa.MetaData()
         tables.reflect(reader)
-        config = migrate.alembic_config()
-        config.attributes["connection"] = writer
-        command.upgrade(config, reader.scalar(tables.tables["alembic_version"].select()))
+        migrate.run_migrations(writer, reader.scalar(tables.tables["alembic_version"].select()))
         for table in tables.tables.values():
             writer.execute(table.delete())
             if rows := reader.execute(table.select()).mappings().all():
