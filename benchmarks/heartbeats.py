@@ -51,7 +51,7 @@ def run(plan: Plan) -> Iterator[Figure]:
 
 def _join(conductor: ConductorClient, name: str) -> None:
     refusal = conductor.roll_call(Roll(name, name, (name,))).refusal
-    registration = Registration(name, name, INVENTORY, (), identity=name, boot_id="first")
+    registration = Registration(name, name, INVENTORY, (), identity=name, boot_id="first", serial=1)
     if refusal := refusal or conductor.register(registration).refusal:
         raise CannotMeasure(f"{name} was refused: {refusal}")
 

@@ -24,7 +24,6 @@ from hostler.model.leases import Inquiry, Prospect
 from hostler.model.plans import Aim, Headroom, Proposal
 from hostler.model.recovery import Examined
 from hostler.model.servers import Server, Task
-from hostler.rpc import agent_versions
 from hostler.rpc.scheduler import SchedulerClient
 from hostler.runtime.batcher import Batcher
 
@@ -85,11 +84,9 @@ class Dispatcher:
         return self._scheduler.propose(aim)
 
     def console_log(self, host: Host, server_id: str) -> str | None:
-        _require(host, "console_log", f"read the console of server {server_id}")
         return self._agents.client(host.cell).console_log(host.agent, host.name, server_id)
 
     def examine(self, host: Host, server_ids: Iterable[str]) -> dict[str, Examined]:
-        _require(host, "examine", f"examine the guests of {host.name}")
         return self._agents.client(host.cell).examine(host.agent, host.name, server_ids)
 
     def stop(self) -> None:
@@ -128,8 +125,6 @@ class Dispatcher:
             for command in commands:
                 # A silent host's commands wait for its return, and do not pile up in its queue.
                 if (holder := holders.get(command.host)) and holder.heard and not holder.cut_off:
-                    if not _understood(command, holder.agent_version):
-                        continue
                     addressed = replace(command, identity=holder.identity)
                     loads[holder.cell].append((holder.agent, addressed))
             for cell, load in loads.items():
@@ -146,19 +141,3 @@ def _with_their_units(db: Reader, waiting: list[Server]) -> list[Server]:
     members = {move.server_id for move in moves.of_units(db, {unit for unit, _ in moments})}
     others = servers.get_many(db, members - {server.id for server in waiting}).values()
     return waiting + [s for s in others if s.move and (s.move.wish.unit, s.task_sent_at) in moments]
-
-
-def _require(host: Host, method: str, action: str) -> None:
-    agent_versions.require(host.agent_version, agent_versions.METHODS[method], action)
-
-
-def _understood(command: Command, agent_version: str) -> bool:
-    """A request is refused before this. Only a host that has since gone back a release fails."""
-    needed = agent_versions.needed_for(command)
-    if agent_versions.understands(agent_version, needed):
-        return True
-    LOG.warning(
-        "The %s of %s is held back: it needs version %s, and the agent of %s speaks %s",
-        *(command.verb, command.server_id, needed, command.host, agent_version),
-    )
-    return False

@@ -31,9 +31,9 @@ class Registrar:
         for r in registrations:
             rightful = holders.setdefault(r.host, r.identity) == r.identity
             # A late copy would bring back an old inventory, and pass for a reboot.
-            if rightful and (not r.serial or r.serial > serials.get(r.host, 0)):
+            if rightful and r.serial > serials.get(r.host, 0):
                 latest[r.host] = r
-                serials[r.host] = r.serial or serials.get(r.host, 0)
+                serials[r.host] = r.serial
         self._record_hosts(tx, latest, known)
         rebooted = [
             r
@@ -58,8 +58,8 @@ class Registrar:
         def answer(r: Registration) -> Registered:
             if r.identity != holders[r.host]:
                 return Registered(Welcome(refusal=membership.taken_over(f"the host {r.host}")), [])
-            if r.serial and latest.get(r.host) is not r:
-                return Registered(Welcome(outdated_by=serials[r.host]), [])
+            if latest.get(r.host) is not r:
+                return Registered(Welcome(outdated_by=serials.get(r.host, 0)), [])
             return Registered(
                 Welcome(tuple(to_destroy[r.host]), void=void[r.host]), waiting[r.host]
             )
@@ -77,11 +77,10 @@ class Registrar:
         tenures.record_boots(
             tx,
             {
-                h: (r.identity, r.agent_version, None if h in forced_down else r.boot_id)
+                h: (r.identity, None if h in forced_down else r.boot_id, r.serial)
                 for h, r in latest.items()
             },
         )
-        tenures.record_serials(tx, {host: r.serial for host, r in latest.items() if r.serial})
         for host in latest.keys() - known.keys():
             if not self._enable_new_hosts:
                 hosts.set_disabled(tx, host, True, _JOINED_DISABLED)

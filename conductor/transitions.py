@@ -28,9 +28,7 @@ from hostler.ledger import (
 )
 from hostler.ledger.session import Transaction
 from hostler.model.errors import HostlerError, NotFound
-from hostler.model.guests import Verb
 from hostler.model.servers import Move, Server
-from hostler.rpc import agent_versions
 
 _ASKING = (Requested, MoveAsked, Preempted, Dismissed)
 
@@ -85,8 +83,6 @@ class Transitions:
                 at = replace(at, lost=frozenset(lost))
             try:
                 step = table.step(server, stimulus, at)
-                if host and step.server.task and isinstance(stimulus, Requested):
-                    _check_understood(host, stimulus.verb, server_id)
             except HostlerError as refusal:
                 answers.append(refusal)
                 continue
@@ -137,11 +133,6 @@ def _verdicts_on_units(tx: Transaction, changed: list[Move]) -> list[Happening]:
             ]
             happenings += [Happening(server_id, verdict) for server_id in sorted(still)]
     return happenings
-
-
-def _check_understood(host: tenures.HostTenure, verb: Verb, server_id: str) -> None:
-    needed = agent_versions.VERBS[verb]
-    agent_versions.require(host.agent_version, needed, f"{verb} server {server_id}")
 
 
 def _for_unknown_server(server_id: str, stimulus: Stimulus, writes: Writes) -> NotFound | None:

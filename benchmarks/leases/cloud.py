@@ -26,7 +26,6 @@ from hostler.model.leases import Lease
 from hostler.model.resources import MB_PER_GB, MILLI, Amounts
 from hostler.model.servers import Server
 from hostler.rpc import agent as agent_rpc
-from hostler.rpc import agent_versions
 from hostler.rpc import scheduler as scheduler_rpc
 from scheduler.loading import load_rules
 from scheduler.placer import Placer
@@ -82,9 +81,7 @@ class VirtualCloud:
         self.ledger.write(lambda tx: images.add(tx, _IMAGE))
         for name, size in self.hosts.items():
             self.workflows.register(
-                Registration(
-                    name, _AGENT, _inventory(size), (), agent_version=agent_versions.VERSION
-                )
+                Registration(name, _AGENT, _inventory(size), (), _AGENT, "first", 1)
             )
 
     def close(self) -> None:

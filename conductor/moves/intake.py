@@ -14,12 +14,10 @@ from hostler.ledger import guests, hosts, moving, quotas, servers
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.callers import Caller
 from hostler.model.errors import Conflict, Invalid, NotFound
-from hostler.model.guests import Verb
 from hostler.model.hosts import Host
 from hostler.model.moves import MoveKind, Wish
 from hostler.model.quotas import Limits, Usage
 from hostler.model.servers import Move, Server
-from hostler.rpc import agent_versions
 
 
 class Intake:
@@ -88,5 +86,3 @@ def _check_hosts(db: Reader, server: Server, wish: Wish, known: Mapping[str, Hos
         return
     if source is None or not source.up:
         raise Conflict(f"{refusal}: its host is down.")
-    needed = agent_versions.VERBS[Verb.SEND]
-    agent_versions.require(source.agent_version, needed, f"move server {server.id}")

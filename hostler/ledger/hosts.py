@@ -11,7 +11,7 @@ from hostler.ledger.rows import among, rows_for
 from hostler.ledger.schema import hosts
 from hostler.ledger.session import Reader, Row, Transaction
 from hostler.model.fits import NOTHING_HELD
-from hostler.model.hosts import DEFAULT_CELL, FIRST_AGENT_VERSION, Host, Inventory, zone_of
+from hostler.model.hosts import DEFAULT_CELL, RPC_VERSION, Host, Inventory, zone_of
 from hostler.model.labels import HostLabels
 from hostler.model.resources import Amounts
 
@@ -159,7 +159,7 @@ def _blank(name: str) -> dict[str, Any]:
     return _columns("used_", Amounts()) | {
         "uuid": str(uuid.uuid4()),
         "name": name,
-        "agent_version": FIRST_AGENT_VERSION,
+        "agent_version": RPC_VERSION,
         "held": NOTHING_HELD,
         "labels": {},
         "claims": 0,

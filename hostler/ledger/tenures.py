@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from hostler.ledger.rows import among, execute_for, rows_for
 from hostler.ledger.schema import hosts, processes
 from hostler.ledger.session import Reader, Transaction
-from hostler.model.hosts import Role
+from hostler.model.hosts import RPC_VERSION, Role
 
 
 class AgentTenure(NamedTuple):
@@ -26,7 +26,6 @@ class HostTenure(NamedTuple):
     boot_id: str | None
     cell: str
     cut_off: bool
-    agent_version: str
     registration: int | None
 
 
@@ -55,17 +54,19 @@ def give_hosts(tx: Transaction, names: Collection[str], identity: str | None) ->
     execute_for(tx, hosts.update().where(among(hosts.c.name)).values(identity=identity), names)
 
 
-def record_boots(tx: Transaction, boots: Mapping[str, tuple[str, str, str | None]]) -> None:
-    """Takes its agent's identity and version, and a boot id, for each host."""
+def record_boots(tx: Transaction, boots: Mapping[str, tuple[str, str | None, int]]) -> None:
+    """Takes its agent's identity, a boot id and the registration's serial, for each host."""
     rows = [
-        {"host": host, "identity": who, "agent_version": version, "boot_id": boot}
-        for host, (who, version, boot) in boots.items()
+        {
+            "host": host,
+            "identity": who,
+            "agent_version": RPC_VERSION,
+            "boot_id": boot,
+            "registration": serial,
+        }
+        for host, (who, boot, serial) in boots.items()
     ]
     tx.execute_many(_UPDATE_HOST, rows)
-
-
-def record_serials(tx: Transaction, serials: Mapping[str, int]) -> None:
-    tx.execute_many(_UPDATE_HOST, [{"host": h, "registration": n} for h, n in serials.items()])
 
 
 def with_unknown_boot(db: Reader) -> dict[tuple[str, bool], list[str]]:

@@ -5,7 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from hostler.model.guest_specs import GuestSpec, Machine
-from hostler.model.hosts import DEFAULT_CELL, FIRST_AGENT_VERSION, Inventory
+from hostler.model.hosts import DEFAULT_CELL, Inventory
 from hostler.model.moves import Transfer
 
 
@@ -103,7 +103,6 @@ class Roll(Struct, frozen=True):
     identity: str  # tells one installation from another of the same name
     hosts: tuple[str, ...]
     guests: dict[str, tuple[str, ...]] = {}  # server ids, of the hosts that it was asked to show
-    agent_version: str = FIRST_AGENT_VERSION
 
 
 class Reception(Struct, frozen=True):
@@ -120,11 +119,10 @@ class Registration(Struct, frozen=True):
     agent: str
     inventory: Inventory
     guests: tuple[Sighting, ...]
-    identity: str = ""
-    boot_id: str = ""
-    agent_version: str = FIRST_AGENT_VERSION
+    identity: str
+    boot_id: str
+    serial: int  # rises with each that the host sends, so that a late one is known
     cell: str = DEFAULT_CELL  # set by the conductor, which knows the broker that brought this
-    serial: int = 0  # rises with each that the host sends, so that a late one is known; 0 for none
 
 
 class Welcome(Struct, frozen=True):

@@ -16,7 +16,8 @@ _USUAL_PAGE_KIB = 4
 
 # Here a cell is a broker with its agents. This one has the broker of the control plane itself.
 DEFAULT_CELL = "default"
-FIRST_AGENT_VERSION = "1.0"
+# Services talk only if theirs are equal. Raise it in each release that changes a message.
+RPC_VERSION = "2.0"
 
 
 class CpuInfo(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -108,7 +109,7 @@ class Host(Struct, frozen=True, kw_only=True):
     uuid: str
     name: str
     agent: str
-    agent_version: str = FIRST_AGENT_VERSION  # of its RPC interface
+    agent_version: str = RPC_VERSION  # the RPC version with which it last registered
     inventory: Inventory
     capacity: Amounts
     used: Amounts = Amounts()

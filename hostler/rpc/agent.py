@@ -1,15 +1,12 @@
-"""The compute agent's RPC interface. One agent process has one queue for all its hosts.
-
-`agent_versions` says which version brought what.
-"""
+"""The compute agent's RPC interface. One agent process has one queue for all its hosts."""
 
 from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 
 from hostler.model.guests import Command
+from hostler.model.hosts import RPC_VERSION
 from hostler.model.recovery import Examined
-from hostler.rpc import agent_versions
 from hostler.rpc.bus import Address, Bus, Listener
 from hostler.rpc.interface import A, Method, R
 
@@ -32,8 +29,8 @@ _PERFORM: Method[Command, None] = Method("perform", Command)
 _CONSOLE_LOG: Method[_GuestAt, str | None] = Method("console_log", _GuestAt, str | None)
 
 
-def _address(agent: str, version: str) -> Address:
-    return Address("hostler-compute", version, agent)
+def _address(agent: str) -> Address:
+    return Address("hostler-compute", RPC_VERSION, agent)
 
 
 class AgentClient:
@@ -42,8 +39,7 @@ class AgentClient:
 
     def perform(self, commands: Iterable[tuple[str, Command]]) -> None:
         """Takes pairs of an agent and a command. Each is answered with a `finished`."""
-        needed_for = agent_versions.needed_for
-        _PERFORM.cast_all(self._bus, ((_address(to, needed_for(c)), c) for to, c in commands))
+        _PERFORM.cast_all(self._bus, ((_address(to), c) for to, c in commands))
 
     def console_log(self, agent: str, host: str, server_id: str) -> str | None:
         """The end of the guest's serial output, or None if the host has no such guest."""
@@ -54,8 +50,7 @@ class AgentClient:
         return self._call(agent, _EXAMINE, _GuestsAt(host, tuple(server_ids)))
 
     def _call(self, agent: str, method: Method[A, R], argument: A) -> R:
-        address = _address(agent, agent_versions.METHODS[method.name])
-        return method.call(self._bus, address, argument, self._timeout)
+        return method.call(self._bus, _address(agent), argument, self._timeout)
 
 
 def listen(
@@ -66,7 +61,7 @@ def listen(
     examine: Callable[[str, tuple[str, ...]], dict[str, Examined]],
 ) -> Listener:
     return bus.listen(
-        _address(agent, agent_versions.VERSION),
+        _address(agent),
         _PERFORM.served_by(perform)
         | _EXAMINE.served_by(lambda asked: examine(asked.host, asked.server_ids))
         | _CONSOLE_LOG.served_by(lambda guest: console_log(guest.host, guest.server_id)),

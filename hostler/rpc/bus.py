@@ -21,6 +21,10 @@ class RemoteFailure(HostlerError):
     """The peer's handler raised, or the peer does not speak this method or version."""
 
 
+class Dropped(HostlerError):
+    """Raised by a handler that has logged why. The message gets no reply, even if it is a call."""
+
+
 class Address(NamedTuple):
     """A queue. All listeners on one address share its messages."""
 

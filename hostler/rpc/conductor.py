@@ -1,12 +1,8 @@
-"""The conductor's RPC interface: all that an agent may ask of the control plane.
-
-1.0: register, roll_call, heartbeat, finished, sighted, recount, check_group, ping.
-"""
+"""The conductor's RPC interface: all that an agent may ask of the control plane."""
 
 from typing import Protocol
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from hostler.model.groups import GroupCheck
 from hostler.model.guests import (
@@ -19,11 +15,11 @@ from hostler.model.guests import (
     Tally,
     Welcome,
 )
-from hostler.rpc import agent_versions
+from hostler.model.hosts import RPC_VERSION
 from hostler.rpc.bus import Address, Bus, Listener
 from hostler.rpc.interface import Method
 
-ADDRESS = Address("hostler-conductor", "1.0")
+ADDRESS = Address("hostler-conductor", RPC_VERSION)
 
 
 class Conductor(Protocol):
@@ -60,7 +56,6 @@ class Conductor(Protocol):
 class _Beat(Struct, frozen=True):
     agent: str
     identity: str
-    agent_version: str
 
 
 class _Sighted(Struct, frozen=True):
@@ -91,16 +86,13 @@ class ConductorClient:
         self._bus, self._timeout = bus, timeout
 
     def register(self, registration: Registration) -> Welcome:
-        registration = replace(registration, agent_version=agent_versions.VERSION)
         return _REGISTER.call(self._bus, ADDRESS, registration, self._timeout)
 
     def roll_call(self, roll: Roll) -> Reception:
-        roll = replace(roll, agent_version=agent_versions.VERSION)
         return _ROLL_CALL.call(self._bus, ADDRESS, roll, self._timeout)
 
     def heartbeat(self, agent: str, identity: str) -> Pulse:
-        beat = _Beat(agent, identity, agent_versions.VERSION)
-        return _HEARTBEAT.call(self._bus, ADDRESS, beat, self._timeout)
+        return _HEARTBEAT.call(self._bus, ADDRESS, _Beat(agent, identity), self._timeout)
 
     def finished(self, outcome: Outcome) -> None:
         _FINISHED.cast(self._bus, ADDRESS, outcome)
@@ -123,24 +115,11 @@ class ConductorClient:
 
 
 def listen(bus: Bus, conductor: Conductor) -> Listener:
-    def roll_call(roll: Roll) -> Reception:
-        objection = agent_versions.objection_to(roll.agent_version)
-        return Reception(objection) if objection else conductor.roll_call(roll)
-
-    def heartbeat(beat: _Beat) -> Pulse:
-        # An agent may stay up through several upgrades of the conductors.
-        objection = agent_versions.objection_to(beat.agent_version)
-        return (
-            Pulse(refusal=objection)
-            if objection
-            else conductor.heartbeat(beat.agent, beat.identity)
-        )
-
     return bus.listen(
         ADDRESS,
         _REGISTER.served_by(conductor.register)
-        | _ROLL_CALL.served_by(roll_call)
-        | _HEARTBEAT.served_by(heartbeat)
+        | _ROLL_CALL.served_by(conductor.roll_call)
+        | _HEARTBEAT.served_by(lambda m: conductor.heartbeat(m.agent, m.identity))
         | _FINISHED.served_by(conductor.finished)
         | _SIGHTED.served_by(lambda m: conductor.sighted(m.host, m.sighting))
         | _RECOUNT.served_by(conductor.recount)

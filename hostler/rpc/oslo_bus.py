@@ -8,13 +8,21 @@ from typing import Any
 
 import oslo_messaging
 from oslo_config import cfg
-from oslo_messaging import _utils
 from oslo_messaging.rpc.server import RPCServer
 from oslo_messaging.transport import RPCTransport
 
 from hostler.conf.options import broker as options
 from hostler.model.errors import HostlerError, Invalid, Unavailable
-from hostler.rpc.bus import Address, Arguments, Bus, Handler, Listener, NoReply, RemoteFailure
+from hostler.rpc.bus import (
+    Address,
+    Arguments,
+    Bus,
+    Dropped,
+    Handler,
+    Listener,
+    NoReply,
+    RemoteFailure,
+)
 from hostler.rpc.drivers import tls
 from hostler.rpc.drivers import url as urls
 from hostler.rpc.drivers.broker import Broker
@@ -169,6 +177,10 @@ def _arguments_of(message: Mapping[str, Any]) -> Arguments:
     raise Invalid("The message is malformed: it needs a method, a version and arguments")
 
 
+class OtherRelease(RemoteFailure):
+    """Both ends log it, since either may be the one to upgrade."""
+
+
 class _Dispatcher:
     """Takes the place of the stock dispatcher, which builds a watchdog thread for each message."""
 
@@ -181,15 +193,20 @@ class _Dispatcher:
         method, version = message.get("method"), message.get("version")
         try:
             arguments = _arguments_of(message)
-            if version != self._address.version and not _utils.version_is_compatible(
-                self._address.version, version
-            ):
-                raise RemoteFailure(f"It speaks version {self._address.version}, not {version}")
+            if version != self._address.version:
+                raise OtherRelease(
+                    f"It speaks RPC version {self._address.version}, not {version}, so the two "
+                    "services are of different releases. Install one release on all machines"
+                )
             if method not in self._handlers:
                 raise RemoteFailure(f"It has no method {method}")
             return self._handlers[method](arguments)
+        except Dropped:
+            incoming.is_call = False
+            raise oslo_messaging.ExpectedException from None
         except HostlerError as error:
             # A caller hears of the failure. For a cast, the log is the only witness.
-            level = logging.DEBUG if incoming.is_call else logging.WARNING
+            heard = incoming.is_call and not isinstance(error, OtherRelease)
+            level = logging.DEBUG if heard else logging.WARNING
             LOG.log(level, "%.100s failed on %s: %.2000s", method, _name(self._address), error)
             raise oslo_messaging.ExpectedException from None

@@ -1,19 +1,17 @@
-"""The scheduler's RPC interface.
-
-1.0: place, rehearse, vet, serve_leases, inquire, propose, headroom, ping.
-"""
+"""The scheduler's RPC interface."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from hostler.model.decisions import Forecast, Reason, Rehearsal, Reimaging
 from hostler.model.errors import Unavailable
+from hostler.model.hosts import RPC_VERSION
 from hostler.model.leases import Inquiry, Prospect, Served
 from hostler.model.plans import Aim, Headroom, Proposal
 from hostler.rpc.bus import Address, Bus, Listener, NoReply
 from hostler.rpc.interface import A, Method, R
 
-ADDRESS = Address("hostler-scheduler", "1.0", singly=True)
+ADDRESS = Address("hostler-scheduler", RPC_VERSION, singly=True)
 _PLACE: Method[Sequence[str], list[str]] = Method("place", list[str], list[str])
 _REHEARSE: Method[Rehearsal, Forecast] = Method("rehearse", Rehearsal, Forecast)
 _VET: Method[Reimaging, list[Reason]] = Method("vet", Reimaging, list[Reason])

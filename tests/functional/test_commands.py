@@ -47,7 +47,7 @@ def test_the_fleet_shows_claims_against_capacity(cloud):
         "state": "forced-down",
         "disabled": True,
         "disabled_reason": "[red]fans",
-        "agent_version": "1.0",
+        "agent_version": "2.0",
         "claims": 1,
         "claimed": {"vcpus": 1, "memory_mb": 1024, "disk_mb": 1024},
         "capacity": {"vcpus": 4, "memory_mb": 8192, "disk_mb": 1024000},

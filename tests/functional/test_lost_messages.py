@@ -13,7 +13,6 @@ from hostler.model.guests import Verb
 from hostler.rpc import agent as agent_rpc
 from hostler.rpc import oslo_bus
 from hostler.rpc.agent import AgentClient
-from hostler.rpc.agent_versions import VERSION
 from hostler.rpc.scheduler import SchedulerClient
 from tests.support.raw_requests import raw_create
 from tests.support.sizes import shape
@@ -51,7 +50,7 @@ def test_builds_that_an_agent_took_and_never_recorded(cloud, bus):
     cloud.plane.halt("compute-agent-1")
     agent = _holder(cloud, host).agent
     forgetful = bus.listen(
-        agent_rpc._address(agent, VERSION),
+        agent_rpc._address(agent),
         agent_rpc._PERFORM.served_by(lambda c: taken.add(c.server_id)),
     )
     ids = cloud.member.race(5)

@@ -23,7 +23,7 @@ ODD_VALUES = [1.5, "", "a\0", "\ud800", [[None]], {"host": 1}, 10**30]
 def malformed(interface):
     yield from NOT_REQUESTS
     for method in (each for each in vars(interface).values() if isinstance(each, Method)):
-        whole = {"method": method.name, "version": "1.0", "args": {"arguments": {"body": 1}}}
+        whole = {"method": method.name, "version": "2.0", "args": {"arguments": {"body": 1}}}
         for odd in ODD_VALUES:
             messages = [whole | {key: odd} for key in whole]
             messages += [whole | {"args": {"arguments": each}} for each in (odd, {"body": odd})]

@@ -10,7 +10,7 @@ from conductor.workflows import Workflows
 from hostler import conf
 from hostler.ledger import claims, flavors, groups, hosts, images, quotas, servers
 from hostler.model.callers import Caller
-from hostler.model.guests import Outcome, Power, Registration, Result
+from hostler.model.guests import Outcome, Power, Result
 from hostler.model.resources import Claim
 from hostler.model.servers import Task
 from tests.support import values
@@ -39,7 +39,7 @@ class Bench:
         self.sent += commands
 
     def register(self, host, *guests):
-        registration = Registration(host, f"agent-{host}", values.inventory(), guests)
+        registration = values.registration(host, f"agent-{host}", values.inventory(), guests)
         return self.workflows.register(registration)
 
     def group(self, policy, **fields):

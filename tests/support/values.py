@@ -4,6 +4,7 @@ import itertools
 
 from hostler.model.flavors import Flavor
 from hostler.model.groups import Group, Policy
+from hostler.model.guests import Registration
 from hostler.model.hosts import Inventory
 from hostler.model.ids import time_ordered_id
 from hostler.model.images import Image
@@ -11,6 +12,7 @@ from hostler.model.servers import Server, Spec
 
 IMAGE = Image(id="11111111-1111-4111-8111-111111111111", name="tiny")
 _numbers = itertools.count(1)
+_serials = itertools.count(1)
 
 
 def new_id():
@@ -25,6 +27,12 @@ def flavor(vcpus=1, memory_mb=1024, root_gb=1, **fields):
 
 def inventory(vcpus=8, memory_mb=16384, disk_gb=1000, **fields):
     return Inventory(vcpus=vcpus, memory_mb=memory_mb, disk_gb=disk_gb, **fields)
+
+
+def registration(host, agent, inventory, guests=(), identity="", boot_id="", **fields):
+    """Each is newer than the last."""
+    fields = {"serial": next(_serials)} | fields
+    return Registration(host, agent, inventory, guests, identity, boot_id, **fields)
 
 
 def group(policy, **fields):

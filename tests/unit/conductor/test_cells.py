@@ -8,7 +8,6 @@ from conductor.cells.reach import Reach
 from conductor.liveness import Liveness
 from hostler.ledger import hosts, services
 from hostler.model.errors import Unavailable
-from hostler.model.guests import Registration
 from tests.support import values
 from tests.support.conductors import Bench
 
@@ -27,7 +26,9 @@ def in_cells(bench):
 
 
 def register(bench, host, cell):
-    claimed = Registration(host, f"agent-{host}", values.inventory(), (), cell="its own word")
+    claimed = values.registration(
+        host, f"agent-{host}", values.inventory(), (), cell="its own word"
+    )
     bench.workflows.in_cell(cell).register(claimed)
 
 

@@ -7,7 +7,7 @@ from conductor.lifecycle.terms import Overdue
 from conductor.transitions import Happening
 from hostler.ledger import hosts, processes
 from hostler.model.errors import Conflict
-from hostler.model.guests import Power, Reception, Registration, Roll, Sighting, Verb
+from hostler.model.guests import Power, Reception, Roll, Sighting, Verb
 from hostler.model.servers import State, Task
 from tests.support import values
 from tests.support.conductors import MEMBER, Bench
@@ -15,7 +15,9 @@ from tests.support.conductors import MEMBER, Bench
 
 def register(bench, *stopped, boot_id="second", identity="", host="a"):
     seen = tuple(Sighting(server.id, Power.OFF, server.generation) for server in stopped)
-    registration = Registration(host, f"agent-{host}", values.inventory(), seen, identity, boot_id)
+    registration = values.registration(
+        host, f"agent-{host}", values.inventory(), seen, identity, boot_id
+    )
     return bench.workflows.register(registration)
 
 
@@ -60,7 +62,9 @@ def test_a_reboot_starts_only_what_was_meant_to_run(bench):
 def test_a_guest_that_the_hosts_shutdown_saved_is_started_again(bench):
     server = running(bench)
     seen = (Sighting(server.id, Power.SUSPENDED, server.generation),)
-    bench.workflows.register(Registration("a", "agent-a", values.inventory(), seen, "", "later"))
+    bench.workflows.register(
+        values.registration("a", "agent-a", values.inventory(), seen, "", "later")
+    )
     assert bench.server(server).task is Task.RESUMING
 
 
@@ -83,7 +87,9 @@ def test_a_stop_calls_a_resumption_off(bench):
 
 def test_a_host_is_asked_to_register_though_its_agents_other_host_already_has(bench):
     def arrive(host):
-        bench.workflows.register(Registration(host, "shared", values.inventory(), (), boot_id="1"))
+        bench.workflows.register(
+            values.registration(host, "shared", values.inventory(), (), boot_id="1")
+        )
 
     arrive("x")
     arrive("y")

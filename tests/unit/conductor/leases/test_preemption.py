@@ -3,7 +3,7 @@ from msgspec.structs import replace
 
 from conductor.commands import Composer
 from hostler.ledger import bookings, leftovers, schema
-from hostler.model.guests import Power, Registration, Result, Sighting, Verb
+from hostler.model.guests import Power, Result, Sighting, Verb
 from hostler.model.leases import LeaseState
 from hostler.model.quotas import Usage
 from hostler.model.resources import Amounts
@@ -152,7 +152,7 @@ def test_a_guest_that_cannot_be_destroyed_keeps_its_claim_and_fails_the_lease(be
 
 
 def test_a_hosts_reboot_starts_a_guest_that_was_waking_and_none_that_is_suspended(bench):
-    host = Registration("a", "agent-a", values.inventory(), ())
+    host = values.registration("a", "agent-a", values.inventory(), ())
     bench.workflows.register(replace(host, boot_id="first"))
     both = bench.suspended(), bench.start(bench.suspended())
     off = tuple(Sighting(s.id, Power.OFF, 2) for each in both for s in bench.members(each))

@@ -5,7 +5,7 @@ from msgspec.structs import astuple, replace
 from conductor.audit.report import audit
 from conductor.commands import Composer
 from hostler.ledger import claims, flavors, leftovers, moves, servers
-from hostler.model.guests import Power, Registration, Verb
+from hostler.model.guests import Power, Verb
 from hostler.model.moves import MoveKind, Wish
 from hostler.model.quotas import Usage
 from hostler.model.resources import Amounts
@@ -123,7 +123,7 @@ class MoveBench(LeaseBench):
         guests = tuple(each for each in shown if each.power)
         boot_id, inventory = str(self.boots[host]), values.inventory(storage=self.storage)
         return self.workflows.register(
-            Registration(host, f"agent-{host}", inventory, guests, boot_id=boot_id)
+            values.registration(host, f"agent-{host}", inventory, guests, boot_id=boot_id)
         )
 
     def reboot(self, host):

@@ -6,7 +6,7 @@ from conductor.commands import Composer
 from conductor.plans.runner import Runner
 from hostler.ledger import flavors, hosts, servers
 from hostler.model.callers import Caller
-from hostler.model.guests import Power, Registration, Result, Verb
+from hostler.model.guests import Power, Result, Verb
 from hostler.model.moves import MoveKind
 from hostler.model.plans import PlanState
 from hostler.model.servers import Task
@@ -46,7 +46,7 @@ class Yard(Bench):
     def share_storage(self, *names):
         for name in names:
             inventory = values.inventory(storage="filer")
-            self.workflows.register(Registration(name, f"agent-{name}", inventory, ()))
+            self.workflows.register(values.registration(name, f"agent-{name}", inventory, ()))
 
     def set_disabled(self, host, disabled=True, reason=None):
         self.ledger.write(lambda tx: hosts.set_disabled(tx, host, disabled, reason))

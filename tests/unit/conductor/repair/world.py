@@ -7,7 +7,7 @@ from conductor.audit.report import audit
 from hostler.ledger import backup, groups
 from hostler.model.errors import Unavailable
 from hostler.model.guest_specs import Seed
-from hostler.model.guests import Power, Registration, Sighting, Verb
+from hostler.model.guests import Power, Sighting, Verb
 from hostler.model.recovery import Examined, Papers
 from tests.support import values
 from tests.support.conductors import MEMBER, Bench
@@ -60,7 +60,9 @@ class World(Bench):
         for host in hosts or self.has:
             seen = [Sighting(id_, e.power, 0) for id_, e in self.has[host].items() if e.power]
             inventory = self.inventories.get(host, values.inventory())
-            self.workflows.register(Registration(host, f"agent-{host}", inventory, tuple(seen)))
+            self.workflows.register(
+                values.registration(host, f"agent-{host}", inventory, tuple(seen))
+            )
 
     def back_up(self):
         with self._backup.open("wb") as file:

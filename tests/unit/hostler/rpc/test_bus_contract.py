@@ -102,11 +102,10 @@ def test_errors_reach_the_caller_and_only_bugs_log_a_traceback(bus, caplog):
     assert [record.exc_info[0] for record in caplog.records if record.exc_info] == [KeyError]
 
 
-def test_a_listener_serves_older_minor_versions_only(bus):
+def test_a_service_of_another_release_is_refused(bus):
     bus.listen(WORK, ECHO)
-    assert bus.call(WORK._replace(version="1.0"), "echo", {}, PATIENCE) == {}
-    for version in "1.3", "2.0", "0.2":
-        with pytest.raises(RemoteFailure, match=f"version 1.2, not {version}"):
+    for version in "1.0", "1.3", "2.0", "0.2":
+        with pytest.raises(RemoteFailure, match=f"version 1.2, not {version}.*different releases"):
             bus.call(WORK._replace(version=version), "echo", {}, PATIENCE)
 
 
