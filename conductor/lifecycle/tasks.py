@@ -1,5 +1,6 @@
 """The small changes that transitions are made of."""
 
+import uuid
 from typing import Any
 
 from msgspec.structs import replace
@@ -60,6 +61,21 @@ def asked(server: Server, action: Action, caller: Caller, at: Situation) -> Even
         action=action,
         user_id=caller.user_id,
         project_id=caller.project_id,
+    )
+
+
+def disks_lost(server: Server, cause: str, at: Situation, replaced: bool = False) -> Event:
+    """An entry of its own in the history. The owner reads the cause, so it names no host."""
+    request_id = uuid.uuid5(uuid.NAMESPACE_OID, f"disks {server.id} {server.generation}")
+    return Event(
+        server_id=server.id,
+        request_id=f"req-{request_id}",
+        started_at=at.now,
+        action=Action.DISKS_REPLACED if replaced else Action.DISKS_DESTROYED,
+        project_id=server.project_id,
+        host=server.host,
+        finished_at=at.now,
+        failure=cause,
     )
 
 

@@ -217,7 +217,7 @@ class Waiting(Struct, frozen=True):
 
 
 class Action(StrEnum):
-    """What a user asked for."""
+    """What a user asked for, or a loss of disks that the owner must hear of."""
 
     CREATE = "create"
     DELETE = "delete"
@@ -235,6 +235,8 @@ class Action(StrEnum):
     CONFIRM_RESIZE = "confirmResize"
     REVERT_RESIZE = "revertResize"
     ABORT_MIGRATION = "live_migration_cancel"
+    DISKS_DESTROYED = "disks_destroyed"
+    DISKS_REPLACED = "disks_replaced"  # by fresh ones, from its image
 
 
 class Event(Struct, frozen=True, kw_only=True):

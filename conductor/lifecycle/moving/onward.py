@@ -10,6 +10,11 @@ from hostler.model.guests import Outcome, Power, Result
 from hostler.model.moves import MoveKind, MoveStatus
 from hostler.model.servers import Server, Task
 
+_DISKS_REPLACED = (
+    "It was evacuated from a host that is down. Its disks were local to that host, so they were "
+    "replaced with fresh ones from its image, and the data on them is lost."
+)
+
 
 def prepared(server: Server, outcome: Outcome, at: Situation) -> Step:
     line = steps.line(server, outcome, at)
@@ -83,15 +88,15 @@ def _failed_to_stay(server: Server, outcome: Outcome, at: Situation) -> Step:
 
 def take_over(server: Server, power: Power | None, at: Situation) -> Step:
     """The destination's copy is the one that counts from now on."""
-    move = move_of(server)
+    move, before = move_of(server), server
     server = steps.amend(server, at, arrived=True)
     server = replace(steps.as_wanted(server), host=move.destination, power=power)
-    if move.wish.kind is MoveKind.EVACUATION:
-        state = steps.settled_state(server)
-        server = replace(server, state=state, fault=None, unrestored=None, launched_at=at.now)
-    elif in_unit(server):
-        return await_unit(server, at)
-    return ending.conclude(server, at)
+    if move.wish.kind is not MoveKind.EVACUATION:
+        return (await_unit if in_unit(server) else ending.conclude)(server, at)
+    state = steps.settled_state(server)
+    server = replace(server, state=state, fault=None, unrestored=None, launched_at=at.now)
+    lost = () if move.shared else (tasks.disks_lost(before, _DISKS_REPLACED, at, replaced=True),)
+    return ending.conclude(server, at).after(*lost)
 
 
 def await_unit(server: Server, at: Situation) -> Step:

@@ -104,7 +104,7 @@ def _action(call: Call, request: _Request) -> Json:
         "user_id": accepted.user_id,
         "project_id": accepted.project_id,
         "start_time": wire.precise_time(accepted.started_at),
-        "message": "Error" if request.failed else None,
+        "message": "Error" if request.failed else accepted.failure,
     }
     if call.version >= 58:
         body["updated_at"] = wire.precise_time(request.updated_at)
