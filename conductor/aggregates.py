@@ -4,16 +4,19 @@ An edit is written first and judged after, by what it does to each host; a refus
 whole transaction. Placements take turns with it, so no claim falls between check and commit.
 """
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 
 from msgspec.structs import replace
 
-from hostler.ledger import aggregates, hosts
+from hostler.conf.ini import suggestion
+from hostler.ledger import accounts, aggregates, hosts
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.aggregates import MOST_AGGREGATES, MOST_PER_HOST, Aggregate, with_changes
 from hostler.model.errors import Conflict, Invalid, NotFound
 from hostler.model.hosts import Host, scaled, zone_of
-from hostler.model.labels import RATIOS, ZONE, HostLabels, merge
+from hostler.model.ids import looks_like_project_id
+from hostler.model.labels import PROJECTS, RATIOS, ZONE, HostLabels, merge
 from hostler.model.resources import MILLI
 
 Changes = Mapping[str, str | None]
@@ -39,6 +42,29 @@ def create(tx: Transaction, name: str, zone: str | None) -> Aggregate:
     if aggregates.count(tx) >= MOST_AGGREGATES:
         raise Conflict(f"There are {MOST_AGGREGATES} aggregates already, which is the limit.")
     return aggregates.add(tx, name, metadata)
+
+
+def with_project_ids(db: Reader, aggregate: Aggregate, changes: Changes, keystone: bool) -> Changes:
+    """Rules compare IDs, so a project's name is stored as its ID. Keystone's are not known here."""
+    held = merge([aggregate.metadata])
+
+    def id_of(key: str, given: str) -> str:
+        if keystone:
+            if looks_like_project_id(given) or given in held.get(key, ()):
+                return given
+            raise Invalid(f"{key} takes projects' IDs, and {given!r} is not one.")
+        found = accounts.find_projects(db, id=given) or accounts.find_projects(db, name=given)
+        if found or given in held.get(key, ()):  # as a deleted project's may be
+            return found[0].id if found else given
+        hint = suggestion(given, (project.name for project in accounts.find_projects(db)))
+        raise Invalid(f"{key}: there is no project {given!r}{hint or '.'}")
+
+    def resolved(key: str, text: str | None) -> str | None:
+        if text is None or not key.startswith(PROJECTS):
+            return text
+        return re.sub(r"[^,\s]([^,]*[^,\s])?", lambda name: id_of(key, name[0]), text)
+
+    return {key: resolved(key, text) for key, text in changes.items()}
 
 
 def update(

@@ -13,7 +13,7 @@ from conductor.fencing.command import FenceCommand
 from hostler.conf.cells import declared_cells
 from hostler.conf.networks import declared_networks
 from hostler.identity.keys import load_keys
-from hostler.ledger import accounts
+from hostler.ledger import accounts, references
 from hostler.ledger.checks import DATABASE
 from hostler.ledger.ledger import Ledger
 from hostler.model.errors import ConfigError
@@ -44,6 +44,13 @@ def _admin(conf: ConfigOpts) -> str:
         if not accounts.an_admin_can_log_in(db):
             raise ConfigError("No admin can log in.")
     return "One can log in."
+
+
+def _networks(conf: ConfigOpts) -> str:
+    with closing(Ledger(conf.database.connection)) as ledger, ledger.snapshot() as db:
+        if undeclared := references.undeclared_networks(db, conf):
+            raise ConfigError(" | ".join(undeclared))
+    return "Each that a server uses is declared."
 
 
 def _images(conf: ConfigOpts) -> str:
@@ -78,6 +85,12 @@ CHECKS = [
     ),
     Check("fencing", _fencing, "Install the fence command, and let this user run it."),
     Check("admin", _admin, "Run `hostler bootstrap`.", needs="schema"),
+    Check(
+        "networks",
+        _networks,
+        "Put the section back as it was. If you renamed it, give it that ID as its id.",
+        needs="schema",
+    ),
     Check(
         "images",
         _images,

@@ -14,7 +14,7 @@ from conductor.assembly import assemble
 from conductor.cells import buses
 from conductor.images.store import SWEEP_SECONDS
 from conductor.purging import Purger
-from hostler.ledger import stalls
+from hostler.ledger import references, stalls
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.version import require_current
 from hostler.runtime import health
@@ -34,6 +34,7 @@ class ConductorService(Service):
         ledger = running.enter_context(closing(Ledger(conf.database.connection)))
         once_reachable(lambda: require_current(ledger))
         self._ledger = ledger
+        once_reachable(self._log_undeclared_networks)
         bus = running.enter_context(closing(buses.connect_default(conf)))
         cells = buses.connect(conf, running)
         workflows, chores = assemble(conf, ledger, bus, SystemRandom(), running, cells)
@@ -64,6 +65,10 @@ class ConductorService(Service):
 
     def gauges(self) -> Iterable[Metric]:
         return metrics.of_the_cloud(self._ledger, self._conf.default_availability_zone)
+
+    def _log_undeclared_networks(self) -> None:
+        with self._ledger.snapshot() as db:
+            references.log_problems(references.undeclared_networks(db, self._conf))
 
     def _check_database(self) -> None:
         with health.watching("database"):

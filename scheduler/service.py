@@ -10,7 +10,7 @@ from random import Random
 from oslo_config.cfg import ConfigOpts
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from hostler.ledger import processes, version
+from hostler.ledger import processes, references, version
 from hostler.ledger.ledger import Ledger
 from hostler.model.errors import Unavailable
 from hostler.model.hosts import Role
@@ -47,6 +47,7 @@ class SchedulerService(Service):
         bus = once_reachable(lambda: oslo_bus.connect(self._conf, self._conf.transport_url))
         self._running.callback(bus.close)
         once_reachable(self._report)
+        once_reachable(self._log_unknown_names)
         placer, desk = self._placer, self._placer.leases
         surveyor = placer.surveyor(Turns(placer.mirror.await_batch))
         listener = scheduler_rpc.listen(
@@ -58,6 +59,10 @@ class SchedulerService(Service):
         reporter = threading.Thread(target=self._keep_reporting, name="heartbeat", daemon=True)
         reporter.start()
         self._running.callback(reporter.join)
+
+    def _log_unknown_names(self) -> None:
+        with self._ledger.read() as db:
+            references.log_problems(references.unknown_names(db, self._conf))
 
     def stop(self) -> None:
         self._stopping.set()

@@ -4,8 +4,11 @@ from contextlib import closing
 
 from oslo_config.cfg import ConfigOpts
 
+from hostler.ledger import references
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.version import require_current
+from hostler.model.errors import ConfigError
+from hostler.model.findings import Status
 from hostler.runtime.checks import Check
 
 
@@ -21,6 +24,13 @@ def _schema(conf: ConfigOpts) -> str:
     return f"It is at {schema}, and takes writes."
 
 
+def _names(conf: ConfigOpts) -> str:
+    with closing(Ledger(conf.database.connection)) as ledger, ledger.read() as db:
+        if unknown := list(references.unknown_names(db, conf)):
+            raise ConfigError(" | ".join(unknown))
+    return "Each project, host, image and flavor that an option or an aggregate names exists."
+
+
 DATABASE = [
     Check(
         "database",
@@ -29,4 +39,5 @@ DATABASE = [
         "[database] connection.",
     ),
     Check("schema", _schema, "Run `hostler db sync`, as the database's owner.", needs="database"),
+    Check("names", _names, "Mend the name, or make what it names.", "schema", Status.WARNING),
 ]

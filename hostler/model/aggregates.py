@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from hostler.model.errors import Invalid
-from hostler.model.labels import ZONE
+from hostler.model.labels import FLAVORS, PROJECTS, ZONE
 
 MOST_AGGREGATES = 10_000
 MOST_PER_HOST = 100
@@ -72,6 +72,9 @@ def with_changes(metadata: Mapping[str, str], changes: Mapping[str, str | None])
 
 def _check(key: str, text: str) -> None:
     spelling = key.replace(" ", "").lower()
+    for known in (PROJECTS, FLAVORS):
+        if spelling.startswith(known) and not key.startswith(known):
+            raise Invalid(f"The key {key!r} would have no effect: write it as {spelling}.")
     kind = next((kind for form, kind in _KINDS.items() if re.fullmatch(form, spelling)), None)
     if kind is None:
         return

@@ -1,5 +1,6 @@
 """Identifiers."""
 
+import re
 import uuid
 
 
@@ -16,3 +17,8 @@ def is_uuid(text: str) -> bool:
         return str(uuid.UUID(text)) == text.lower()
     except ValueError:
         return False
+
+
+def looks_like_project_id(text: str) -> bool:
+    """Keystone makes each from a UUID or a SHA-256 digest."""
+    return bool(re.fullmatch(r"[0-9a-f]{32}([0-9a-f]{32})?", text.replace("-", "")))

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 HostLabels = dict[str, tuple[str, ...]]  # keys and values are sorted
 
 ZONE = "availability_zone"
+PROJECTS = "filter_tenant_id"  # and any key that starts so
+FLAVORS = "instance_type"
 RATIOS = ("cpu_allocation_ratio", "ram_allocation_ratio", "disk_allocation_ratio")
 
 

@@ -2,9 +2,8 @@
 
 from oslo_config.cfg import ConfigOpts
 
+from hostler.model.labels import PROJECTS
 from scheduler.rules import Filter, Hosts, Labels, Mask, Outlook, Reason, Request
-
-_PREFIX = "filter_tenant_id"
 
 
 class TenantIsolationFilter(Filter):
@@ -15,7 +14,7 @@ class TenantIsolationFilter(Filter):
         self._confine_all: bool = conf.scheduler.placement_aggregate_required_for_tenants
 
     def in_use(self, fleet: Hosts) -> bool:
-        return self._confine_all or any(key.startswith(_PREFIX) for key in fleet.label_keys())
+        return self._confine_all or any(key.startswith(PROJECTS) for key in fleet.label_keys())
 
     def passes(self, hosts: Hosts, request: Request) -> Mask:
         project, confined = request.project_id, self._is_confined(hosts, request)
@@ -42,4 +41,4 @@ class TenantIsolationFilter(Filter):
 
 
 def _projects(labels: Labels) -> list[str]:
-    return [one for key, values in labels.items() if key.startswith(_PREFIX) for one in values]
+    return [one for key, values in labels.items() if key.startswith(PROJECTS) for one in values]

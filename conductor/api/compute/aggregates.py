@@ -40,7 +40,10 @@ def update(call: Call) -> Json:
 
 
 def set_metadata(call: Call) -> Json:
-    return _update(call, None, call.body["set_metadata"]["metadata"])
+    given, keystone = call.body["set_metadata"]["metadata"], bool(call.backend.keystone)
+    with call.ledger.read() as db:
+        changes = aggregates.with_project_ids(db, _find(call, db), given, keystone)
+    return _update(call, None, changes)
 
 
 def delete(call: Call) -> None:

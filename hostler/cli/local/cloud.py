@@ -61,6 +61,7 @@ class LocalCloud:
             self._lock(held)
             pids.stop_leftovers(self.state.run)
             wanted = settings.updated(self.state, self._changes)
+            dropped = settings.dropped_options(settings.load(self.state).overlay, wanted.overlay)
             listen = wanted.overlay.get("api", {}).get("listen", [LOOPBACK])[0]
             set_by = "--port" if listen == LOOPBACK else "--port and [api] listen"
             # We hold the socket, so connections queue while a conductor is started again.
@@ -73,6 +74,10 @@ class LocalCloud:
             self.supervisor = Supervisor(self.state)
             held.callback(self.supervisor.stop)
             self._start_processes(wanted, listener)
+            if dropped:
+                self.supervisor.note(
+                    f"--config-file replaced the earlier files. Dropped: {', '.join(dropped)}"
+                )
 
             authority = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
             scheme = "https" if self.conf.api.ssl_cert_file else "http"
@@ -123,7 +128,7 @@ class LocalCloud:
             agents.append(files.libvirt_agent(len(agents) + 1, host, uri))
 
         # The ledger is slow to import, and a mistake in the flags should not wait for it.
-        from hostler.cli.local.seed import prepare_ledger
+        from hostler.cli.local.seed import check_ledger, prepare_ledger
         from hostler.runtime.checks import BROKER, reach_cells
 
         # The services would wait for a broker that is not ours, and say why only in their logs.
@@ -131,6 +136,9 @@ class LocalCloud:
             BROKER.run(self.conf)
         reach_cells(self.conf, [cell for cell in urls if brokers[cell].program is None])
         prepare_ledger(self.conf, [self.admin, self.demo], set(self.host_names))
+        changes_options = wanted.overlay != settings.load(self.state).overlay
+        for warning in check_ledger(self.conf, set(self.host_names), changes_options):
+            self.supervisor.note(warning)
         self.supervisor.wait_until_ready()
         self.supervisor.launch([*schedulers, *conductors])
         if not all(broker.program for broker in brokers.values()):

@@ -9,9 +9,10 @@ from hostler.cli.local.client_files import Account
 from hostler.cli.local.settings import REAL_HOST
 from hostler.identity.bootstrap import ensure_account
 from hostler.identity.keys import ensure_keys
-from hostler.ledger import flavors, hosts, images, migrate, tenures
+from hostler.ledger import flavors, hosts, images, migrate, references, tenures
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Transaction
+from hostler.model.errors import ConfigError
 from hostler.model.flavors import Flavor
 from hostler.model.images import SIMULATED_ONLY, Image
 
@@ -26,6 +27,7 @@ IMAGE_NAMES = {
     "3f6c1d0e-5b7a-4c29-8e41-a90d2b6f7c15": "cirros",
     "b84e92a7-1c3d-4f58-96b0-7d5e0c2a4f83": "debian",
 }
+_OUR_AGENTS = ("agent-", REAL_HOST)
 
 
 def prepare_ledger(conf: ConfigOpts, accounts: Sequence[Account], fleet: Container[str]) -> None:
@@ -42,11 +44,30 @@ def prepare_ledger(conf: ConfigOpts, accounts: Sequence[Account], fleet: Contain
         ledger.write(seed)
 
 
+def check_ledger(conf: ConfigOpts, fleet: Container[str], changes_options: bool) -> list[str]:
+    """Returns warnings. Raises if new options would leave servers without their network."""
+    with closing(Ledger(conf.database.connection)) as ledger, ledger.snapshot() as db:
+        undeclared = references.undeclared_networks(db, conf)
+        if undeclared and changes_options:
+            raise ConfigError(
+                f"{undeclared[0]}; --config-file replaces the earlier files, so give them too"
+            )
+        known = hosts.get_all(db)
+        # In a new cloud, nothing that the options name can exist yet.
+        warnings = [*undeclared, *(references.unknown_names(db, conf) if known else ())]
+    ours = [host for host in known if host.agent.startswith(_OUR_AGENTS)]
+    if left_out := [host for host in ours if host.claims and host.name not in fleet]:
+        warnings.append(
+            f"The fleet leaves out hosts that have servers, such as {left_out[0].name}. They are "
+            f"down until it has them again. Servers on them: {sum(h.claims for h in left_out)}."
+        )
+    return warnings
+
+
 def _mark_departed_hosts_down(tx: Transaction, fleet: Container[str]) -> None:
     """Their agent may be gone too, and so never say it. Its other hosts register again."""
     departed = [host for host in hosts.get_all(tx) if host.heard and host.name not in fleet]
-    ours = ("agent-", REAL_HOST)
-    hosts.mark_unheard(tx, {host.agent for host in departed if host.agent.startswith(ours)})
+    hosts.mark_unheard(tx, {host.agent for host in departed if host.agent.startswith(_OUR_AGENTS)})
 
 
 def _free_names(tx: Transaction, fleet: Container[str]) -> None:

@@ -15,6 +15,7 @@ from hostler.conf import defaults, networks, types
 from hostler.conf.fleet import MAX_HOSTS, parse_fleet, self_contained
 from hostler.conf.ini import read_text
 from hostler.conf.loading import from_values
+from hostler.conf.options import UNDER_STATE_PATH
 from hostler.conf.options.libvirt import LOCAL_URI
 from hostler.conf.schema import Value, Values, read_values
 from hostler.model.errors import ConfigError
@@ -36,6 +37,7 @@ _NOT_FOR_OVERLAYS = {
     ("simulated", "agent_index"): "use --agents",
     ("simulated", "agent_count"): "use --agents",
 }
+_WHERE_DATA_IS = {("database", "connection"), *UNDER_STATE_PATH}
 
 
 class Request(msgspec.Struct, frozen=True, kw_only=True):
@@ -89,6 +91,23 @@ def updated(state: StateDir, changed: Mapping[str, Any]) -> Settings:
         raise ConfigError("the cloud would have no host; give --hosts, --fleet or --libvirt")
     ever = tuple(dict.fromkeys((*wanted.libvirt_ever, *wanted.libvirt)))
     return msgspec.structs.replace(wanted, libvirt_ever=ever)
+
+
+def dropped_options(before: Overlay, after: Overlay) -> list[str]:
+    """Raises if the cloud would lose sight of what it has stored, unless `after` is empty."""
+    dropped = []
+    for section, options in before.items():
+        if section not in after and section.startswith(networks.PREFIX):
+            dropped.append(f"[{section}]")
+            continue
+        for key in (key for key in options if key not in after.get(section, {})):
+            if after and (section, key) in _WHERE_DATA_IS:
+                raise ConfigError(
+                    f"--config-file replaces the earlier files, and leaves out [{section}] {key}, "
+                    "which says where this cloud's data is; give the earlier file too"
+                )
+            dropped.append(f"[{section}] {key}")
+    return dropped
 
 
 def load(state: StateDir) -> Settings:

@@ -1,0 +1,90 @@
+"""Names that match nothing, in options, aggregates and servers. Each silently has no effect."""
+
+import logging
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from ipaddress import ip_interface
+from typing import Any
+
+import sqlalchemy as sa
+from oslo_config.cfg import ConfigOpts
+
+from hostler.conf.ini import suggestion
+from hostler.conf.networks import declared_networks
+from hostler.ledger import aggregates, images
+from hostler.ledger.schema import flavors, hosts, projects, servers
+from hostler.ledger.session import Reader
+from hostler.model.guest_specs import Nic
+from hostler.model.ids import looks_like_project_id
+from hostler.model.labels import FLAVORS, PROJECTS, merge
+from hostler.model.networks import Network
+
+LOG = logging.getLogger(__name__)
+
+
+def unknown_names(db: Reader, conf: ConfigOpts) -> Iterator[str]:
+    """A sentence for each. The thing may simply have yet to be made."""
+    ids = _all(db, projects.c.id)
+    uses_keystone = conf.api.auth_strategy == "keystone" or not ids
+
+    def unknown_projects(where: str, given: Iterable[str], known: set[str]) -> Iterator[str]:
+        if not uses_keystone:
+            return _unknown(where, "project", given, known)
+        names = (name for name in given if not looks_like_project_id(name))
+        return (f"{where}: {name} is no ID, and Keystone's projects go by ID" for name in names)
+
+    weighted, placing = conf.leases.project_weights, conf.filter_scheduler
+    yield from unknown_projects(
+        "[leases] project_weights", weighted, ids | _all(db, projects.c.name)
+    )
+    if named := placing.isolated_hosts:
+        known = _all(db, hosts.c.name)
+        yield from _unknown("[filter_scheduler] isolated_hosts", "host", named, known)
+    if named := placing.isolated_images:
+        known = set(images.get_many(db, named))
+        yield from _unknown("[filter_scheduler] isolated_images", "image", named, known)
+    flavor_names = _all(db, flavors.c.name)
+    for aggregate in aggregates.get_all(db):
+        for key, values in merge([aggregate.metadata]).items():
+            where = f"{key} of the aggregate {aggregate.name}"
+            if key.startswith(PROJECTS):
+                yield from unknown_projects(where, values, ids)
+            elif key == FLAVORS:
+                yield from _unknown(where, "flavor named", values, flavor_names)
+
+
+def undeclared_networks(db: Reader, conf: ConfigOpts) -> list[str]:
+    """A sentence for each network or subnet that servers use, and the configuration lacks.
+
+    `db` is a snapshot, since it streams the servers.
+    """
+    declared = {network.id: network for network in declared_networks(conf)}
+    query = sa.select(servers.c.nics).where(servers.c.holds_quota, servers.c.nics != ())
+    lacking: Counter[str] = Counter()
+    for nics in db.execute(query.execution_options(yield_per=1000)).scalars():
+        lacking.update({lack for nic in nics for lack in _lacks(nic, declared.get(nic.network_id))})
+    return [f"{lack} (servers on it: {number})" for lack, number in sorted(lacking.items())]
+
+
+def log_problems(problems: Iterable[str]) -> None:
+    for problem in problems:
+        LOG.warning("%s", problem)
+
+
+def _lacks(nic: Nic, network: Network | None) -> Iterator[str]:
+    if network is None:
+        yield f"No [network.NAME] section declares the network {nic.network_id}"
+        return
+    for subnet in (ip_interface(address).network for address in nic.addresses):
+        if not any(each.first in subnet for each in network.ranges):
+            yield f"[network.{network.name}] lacks the subnet {subnet}"
+
+
+def _unknown(where: str, kind: str, given: Iterable[str], known: Collection[str]) -> Iterator[str]:
+    for name in given:
+        if name not in known:
+            yield f"{where}: there is no {kind} {name}{suggestion(name, known)}"
+
+
+def _all(db: Reader, column: sa.Column[Any]) -> set[str]:
+    return set(db.execute(sa.select(column)).scalars())

@@ -1,0 +1,80 @@
+"""A name that matches nothing is understood, refused or reported, and never ignored."""
+
+import pytest
+
+from hostler.conf import defaults
+from hostler.ledger import aggregates, hosts, references
+from tests.support import values
+from tests.support.api import OTHER_PROJECT, PROJECT, Api
+
+LAN = "22222222-2222-4222-8222-222222222222"
+
+
+def set_metadata(api, **metadata):
+    made = api.admin.post("/os-aggregates", {"aggregate": {"name": "kept"}}).json["aggregate"]
+    body = {"set_metadata": {"metadata": metadata}}
+    return api.admin.post(f"/os-aggregates/{made['id']}/action", body)
+
+
+def test_an_aggregate_takes_a_project_by_its_name(api):
+    answer = set_metadata(api, filter_tenant_id2=f"demo, {OTHER_PROJECT}")
+    assert answer.json["aggregate"]["metadata"] == {
+        "filter_tenant_id2": f"{PROJECT}, {OTHER_PROJECT}"
+    }
+
+
+@pytest.mark.parametrize(
+    ("metadata", "complaint"),
+    [
+        ({"filter_tenant_id": "other,dmeo"}, "no project 'dmeo'; did you mean demo?"),
+        ({"Filter_Tenant_ID": PROJECT}, "write it as filter_tenant_id"),
+        ({"Instance_Type": "small"}, "write it as instance_type"),
+    ],
+)
+def test_an_aggregate_that_would_keep_its_hosts_for_nobody_is_refused(api, metadata, complaint):
+    answer = set_metadata(api, **metadata)
+    assert (answer.status, complaint in answer.message) == (400, True), answer
+
+
+def test_each_name_that_matches_nothing_is_reported(api):
+    def problems(**options):
+        with api.ledger.read() as db:
+            return list(references.unknown_names(db, defaults(**options)))
+
+    api.ledger.write(lambda tx: hosts.report(tx, {"host-1": ("agent", values.inventory())}))
+    sound = {"project_weights": f"demo:3,{OTHER_PROJECT}:2"}
+    assert problems(leases=sound, filter_scheduler={"isolated_hosts": "host-1"}) == []
+    assert problems(leases=sound, api={"auth_strategy": "keystone"}) == [
+        "[leases] project_weights: demo is no ID, and Keystone's projects go by ID"
+    ]
+
+    stored = {"filter_tenant_id": "demo", "instance_type": "smal"}
+    api.ledger.write(lambda tx: aggregates.add(tx, "old", stored))
+    assert problems(
+        leases={"project_weights": "demmo:3"},
+        filter_scheduler={"isolated_hosts": "host1", "isolated_images": LAN},
+    ) == [
+        "[leases] project_weights: there is no project demmo; did you mean demo?",
+        "[filter_scheduler] isolated_hosts: there is no host host1; did you mean host-1?",
+        f"[filter_scheduler] isolated_images: there is no image {LAN}",
+        "filter_tenant_id of the aggregate old: there is no project demo",
+        "instance_type of the aggregate old: there is no flavor named smal; did you mean small?",
+    ]
+
+
+def test_a_network_that_servers_use_must_stay_declared(any_ledger, tmp_path):
+    def problems(**sections):
+        with any_ledger.read() as db:
+            return references.undeclared_networks(db, defaults(**sections))
+
+    lan = {"id": LAN, "cidr": "192.0.2.0/24"}
+    api = Api(any_ledger, tmp_path, {"network.lan": lan})
+    api.member.boot(networks=[{"uuid": LAN}], min_count=2, max_count=2)
+    api.member.boot()
+    assert problems(**{"network.renamed": lan}) == []
+    assert problems() == [
+        f"No [network.NAME] section declares the network {LAN} (servers on it: 2)"
+    ]
+    assert problems(**{"network.lan": lan | {"cidr": "198.51.100.0/24"}}) == [
+        "[network.lan] lacks the subnet 192.0.2.0/24 (servers on it: 2)"
+    ]
