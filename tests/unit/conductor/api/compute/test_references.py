@@ -64,7 +64,7 @@ def test_each_name_that_matches_nothing_is_reported(api):
 
 def test_a_network_that_servers_use_must_stay_declared(any_ledger, tmp_path):
     def problems(**sections):
-        with any_ledger.read() as db:
+        with any_ledger.snapshot() as db:
             return references.undeclared_networks(db, defaults(**sections))
 
     lan = {"id": LAN, "cidr": "192.0.2.0/24"}
