@@ -117,7 +117,7 @@ class Mirror:
         dropped, self._dropped = self._dropped, False
         if held is not None and not dropped:
             change = feed.since(db, held.revision, revision)
-            if change is not None and held.register.catch_up(db, change.hosts, change.leases):
+            if change is not None and held.register.catch_up(db, change):
                 return held._replace(revision=revision), change.hosts
         everyone = hosts.get_all(db)
         planner = self._new_planner(everyone)

@@ -50,6 +50,7 @@ def save_project(tx: Transaction, project: Project) -> None:
     """Disabling it ends its tokens for good."""
     values = asdict(project) | {"epoch": project.epoch + (not project.enabled)}
     tx.execute(projects.update().filter_by(id=project.id).values(values))
+    tx.touch_blocker(project.id)
 
 
 def delete_project(tx: Transaction, project_id: str) -> None:

@@ -13,11 +13,12 @@ _SINCE = sa.select(changes.c.change).where(changes.c.revision > sa.bindparam("se
 
 def append(tx: Transaction) -> None:
     """Take the next revision, if the transaction changed anything that a rule reads."""
-    if not tx.changed_hosts and not tx.changed_leases:
+    touched = tx.changed_hosts, tx.changed_leases, tx.changed_blockers
+    if not any(touched):
         return
     tx.revision += 1
     tx.execute(_ADVANCE, {"next": tx.revision})
-    change = Change(tuple(sorted(tx.changed_hosts)), tuple(sorted(tx.changed_leases)))
+    change = Change(*(tuple(sorted(each)) for each in touched))
     tx.execute(_APPEND, {"revision": tx.revision, "change": change})
 
 
@@ -39,4 +40,5 @@ def since(db: Reader, seen: int, newest: int) -> Change | None:
     return Change(
         tuple(sorted({name for entry in entries for name in entry.hosts})),
         tuple(sorted({id_ for entry in entries for id_ in entry.leases})),
+        tuple(sorted({id_ for entry in entries for id_ in entry.blockers})),
     )

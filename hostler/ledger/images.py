@@ -13,6 +13,9 @@ from hostler.model.images import Image, ImageStatus
 from hostler.model.servers import State
 
 _RECORDS = Records(images, Image)
+_ACCESS = sa.select(*images.c["status", "public", "project_id"]).where(
+    images.c.id == sa.bindparam("image")
+)
 
 
 def add(tx: Transaction, image: Image) -> None:
@@ -21,6 +24,9 @@ def add(tx: Transaction, image: Image) -> None:
 
 def save(tx: Transaction, image: Image) -> Image:
     image = replace(image, updated_at=tx.now)
+    before = tx.execute(_ACCESS, {"image": image.id}).first()
+    if before and tuple(before) != (image.status, image.public, image.project_id):
+        tx.touch_blocker(image.id)
     tx.execute(images.update().where(images.c.id == image.id), asdict(image))
     return image
 

@@ -31,6 +31,7 @@ class Transaction(Reader):
         self.now = now
         self.changed_hosts: set[str] = set()
         self.changed_leases: set[str] = set()
+        self.changed_blockers: set[str] = set()
 
     def touch_hosts(self, names: Iterable[str]) -> None:
         """Note that something a placement rule reads has changed for these hosts."""
@@ -39,3 +40,7 @@ class Transaction(Reader):
     def touch_leases(self, ids: Iterable[str]) -> None:
         """Note that these leases, their bookings or their servers' claims have changed."""
         self.changed_leases.update(ids)
+
+    def touch_blocker(self, id_: str) -> None:
+        """Note that this image or project may have begun, or ceased, to block leases."""
+        self.changed_blockers.add(id_)

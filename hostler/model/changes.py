@@ -8,3 +8,4 @@ class Change(Struct, frozen=True, omit_defaults=True):
 
     hosts: tuple[str, ...] = ()
     leases: tuple[str, ...] = ()
+    blockers: tuple[str, ...] = ()  # ids of images and projects

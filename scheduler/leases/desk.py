@@ -8,7 +8,7 @@ from hostler.ledger.session import Transaction
 from hostler.model.leases import Inquiry, Kind, LeaseState, Prospect, Served
 from hostler.model.servers import Waiting
 from scheduler.decisions import Decision
-from scheduler.leases import arrivals, prospects, reservations, retries
+from scheduler.leases import arrivals, blocked, prospects, reservations, retries
 from scheduler.leases.allowance import Allowance
 from scheduler.leases.entries import Entries
 from scheduler.leases.fitting import Fitter
@@ -66,6 +66,8 @@ class Desk:
 
     def _serve(self, tx: Transaction, at: Sitting) -> bool:
         """Promises come first, then those who have waited, and then newcomers."""
+        if not blocked.review(at):
+            return False
         reservations.review(at)
         if not reservations.start_due(at):
             return False

@@ -3,8 +3,10 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
-from hostler.ledger import bookings, claims, hosts, lease_holdings, leases
+from hostler.ledger import blockers, bookings, claims, hosts, lease_holdings, leases
 from hostler.ledger.session import Reader
+from hostler.model.blockers import Blocker
+from hostler.model.changes import Change
 from hostler.model.hosts import Host
 from hostler.model.leases import CLOSED, IN_LINE, Booking, Lease, LeaseState
 from hostler.model.resources import Claim
@@ -27,6 +29,8 @@ class Register:
         self.in_state: defaultdict[LeaseState, dict[str, Lease]] = defaultdict(dict)
         self.with_slot: set[str] = set()  # of those in line
         self.with_due_time: set[str] = set()  # likewise
+        self.blocked: dict[str, Blocker] = {}  # these are in no state's list, and in no line
+        self.blocked_to_review: set[str] = set()
         self.outdated: set[str] = set()  # hosts of which the fleet knows claims that this does not
         self.unreviewed: set[str] = set()  # hosts that changed since their leases were looked at
 
@@ -34,9 +38,10 @@ class Register:
         current = leases.current(db, now - TEARDOWN_SECONDS)
         self.calendar.show(self._read(db, current))
 
-    def catch_up(self, db: Reader, names: Collection[str], lease_ids: Collection[str]) -> bool:
+    def catch_up(self, db: Reader, change: Change) -> bool:
         """False if a host has left, and the register is then of no more use."""
-        stale = {*lease_ids, *self._with_other_claims(db, names)}
+        names = change.hosts
+        stale = {*change.leases, *self._with_other_claims(db, names), *self._using(change.blockers)}
         found = leases.get_many(db, stale)
         wanted = {*names, *self._read(db, found.values())}
         for purged in stale - found.keys():
@@ -60,8 +65,16 @@ class Register:
 
     def note(self, lease: Lease) -> None:
         """Its pieces stay as they are."""
+        self._note(lease, None if lease.state in CLOSED else self.blocked.get(lease.id))
+
+    def _note(self, lease: Lease, blocker: Blocker | None) -> None:
         self._unlist(lease.id)
-        self.leases[lease.id] = self.in_state[lease.state][lease.id] = lease
+        self.leases[lease.id] = lease
+        if blocker:
+            self.blocked[lease.id] = blocker
+            self.blocked_to_review.add(lease.id)
+            return
+        self.in_state[lease.state][lease.id] = lease
         if lease.state in IN_LINE:
             self.lines.add(lease)
             if lease.due_at is not None:
@@ -76,12 +89,13 @@ class Register:
         booked: defaultdict[str, list[Booking]] = defaultdict(list)
         for booking in bookings.of_leases(db, [lease.id for lease in some]):
             booked[booking.lease_id].append(booking)
+        blocked = blockers.of_leases(db, some)
         names: set[str] = set()
         for lease in some:
             pieces = [*held_pieces(lease, held.get(lease.id, ())), *booked_pieces(booked[lease.id])]
             if pieces or lease.state not in CLOSED:
                 names |= self.calendar.put(lease.id, pieces)
-                self.note(lease)
+                self._note(lease, blocked.get(lease.id))
             else:
                 names |= self._forget(lease.id)
         self.unreviewed |= names
@@ -96,12 +110,22 @@ class Register:
         real = set(claims.of_servers(db, {piece.claim.server_id for piece in pieces}))
         return {piece.lease_id for piece in pieces if piece.claim not in real}
 
+    def _using(self, blocker_ids: Collection[str]) -> list[str]:
+        """The leases that have one of these images or projects."""
+        if not (ids := set(blocker_ids)):
+            return []
+        every = self.leases.values()
+        return [each.id for each in every if each.spec.image.id in ids or each.project_id in ids]
+
     def _forget(self, lease_id: str) -> set[str]:
         self._unlist(lease_id)
         return self.calendar.put(lease_id, [])
 
     def _unlist(self, lease_id: str) -> None:
-        if former := self.leases.pop(lease_id, None):
+        former = self.leases.pop(lease_id, None)
+        if self.blocked.pop(lease_id, None):
+            self.blocked_to_review.discard(lease_id)
+        elif former:
             del self.in_state[former.state][lease_id]
             self.with_slot.discard(lease_id)
             self.with_due_time.discard(lease_id)

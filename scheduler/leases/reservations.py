@@ -82,7 +82,9 @@ def _secure(at: Sitting, lease: Lease) -> None:
         return
     claims = [piece.claim for piece in calendar.bookings_of(lease.id)]
     trouble = None
-    if not calendar.are_well(claims):
+    if not claims:  # it gave its room up while it was blocked
+        trouble = _ROOM_LOST
+    elif not calendar.are_well(claims):
         trouble = _HOST_LOST
     else:
         with at.fitter.set_aside(lease):
@@ -103,7 +105,7 @@ def _start(at: Sitting, lease: Lease) -> bool:
         return True
     claims = [piece.claim for piece in calendar.bookings_of(lease.id)]
     seats: list[Seat] | None = [Seat(claim) for claim in claims]
-    if not (calendar.are_well(claims) and calendar.could_claim(claims)):
+    if not (claims and calendar.are_well(claims) and calendar.could_claim(claims)):
         with at.fitter.set_aside(lease):
             seats = at.fitter.seats(lease, window._replace(at_once=True))
     if seats:
@@ -125,5 +127,6 @@ def _late_at(lease: Lease) -> float:
 def _flag(at: Sitting, lease: Lease, message: str) -> None:
     if lease.fault is None or lease.fault.message != message:
         hosts = sorted({p.claim.host for p in at.register.calendar.bookings_of(lease.id)})
-        detail = f"It is booked on {', '.join(hosts[:10])}{' and more' if hosts[10:] else ''}."
+        named = f"{', '.join(hosts[:10])}{' and more' if hosts[10:] else ''}"
+        detail = f"It is booked on {named}." if hosts else ""
         at.entries.update(lease, fault=Fault(message=message, detail=detail, at=at.now))
