@@ -30,7 +30,17 @@ class Conflict(HostlerError):
 
 
 class Unavailable(HostlerError):
-    """The database, the broker or a peer did not answer. Trying again may work."""
+    """The database, the broker or a peer did not answer. Trying again may work.
+
+    `transient` is False if the server is there and has refused, so that waiting is of no use.
+    `summary` is the cause in a few words that name no address, which anyone may be shown.
+    """
+
+    def __init__(
+        self, *args: object, transient: bool | None = None, summary: str | None = None
+    ) -> None:
+        super().__init__(*args)
+        self.transient, self.summary = transient, summary
 
 
 class InDoubt(Unavailable):

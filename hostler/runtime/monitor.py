@@ -74,9 +74,10 @@ class Monitor(Collector):
 
 
 def healthcheck(environ: WSGIEnvironment, start: StartResponse) -> list[bytes]:
-    """Anyone may ask, so it names the parts that fail and leaves the causes to the log."""
+    """Anyone may ask, so it gives each cause in brief, and leaves the details to the log."""
     failing = health.failing()
-    body = json.dumps({"healthy": not failing, "failing": failing}).encode() + b"\n"
+    causes = {"causes": health.causes()} if failing else {}
+    body = json.dumps({"healthy": not failing, "failing": failing, **causes}).encode() + b"\n"
     status = "503 Service Unavailable" if failing else "200 OK"
     return _reply(environ, start, status, "application/json", body)
 

@@ -30,6 +30,8 @@ _AWAY = re.compile(
 
 def is_away(error: Unavailable) -> bool:
     """False if the server is there, and has refused."""
+    if error.transient is not None:
+        return error.transient
     return bool(_AWAY.search(one_line(str(error))))
 
 
