@@ -17,7 +17,7 @@ from conductor.purging import Purger
 from hostler.ledger import references, stalls
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.version import require_current
-from hostler.runtime import health
+from hostler.runtime import health, timeslice
 from hostler.runtime.http import serve_http
 from hostler.runtime.patience import once_reachable
 from hostler.runtime.periodic import Periodic
@@ -31,6 +31,7 @@ class ConductorService(Service):
 
     def start(self) -> None:
         conf, running = self._conf, self._running
+        timeslice.enable()
         ledger = running.enter_context(closing(Ledger(conf.database.connection)))
         once_reachable(lambda: require_current(ledger))
         self._ledger = ledger

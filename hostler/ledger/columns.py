@@ -21,6 +21,8 @@ TABLE_OPTIONS: dict[str, Any] = {
     "mysql_collate": "utf8mb4_nopad_bin",
 }
 
+_LONG_TEXT = 32 * 1024  # few of these are cached, since users can make any number
+
 
 class Packed(sa.TypeDecorator[Any]):
     """A typed value, stored as JSON text.
@@ -36,12 +38,15 @@ class Packed(sa.TypeDecorator[Any]):
         self.kind, self.shared = kind, shared
         decode = msgspec.json.Decoder(kind).decode
         self._decode = lru_cache(maxsize=1024)(decode) if shared else decode
+        self._decode_long = lru_cache(maxsize=4)(decode) if shared else decode
 
     def process_bind_param(self, value: Any, dialect: sa.Dialect) -> str | None:
         return None if value is None else msgspec.json.encode(value).decode()
 
     def process_result_value(self, value: str | None, dialect: sa.Dialect) -> Any:
-        return None if value is None else self._decode(value)
+        if value is None:
+            return None
+        return self._decode(value) if len(value) < _LONG_TEXT else self._decode_long(value)
 
 
 class Choice(sa.TypeDecorator[Any]):

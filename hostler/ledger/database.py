@@ -18,6 +18,7 @@ from hostler.conf.ini import suggestion
 from hostler.ledger import database_tls
 from hostler.ledger.lookout import Lookout, shut
 from hostler.model.errors import ConfigError, InDoubt, Unavailable
+from hostler.runtime import timeslice
 from hostler.runtime.green import blocking
 
 # A process that stalls while it holds the counter is cut off after this long.
@@ -27,6 +28,7 @@ MAX_IDLE_WAL_BYTES = 8 * 1024 * 1024
 _LOCK_WAIT_SECONDS = 30
 _CONNECT_SECONDS = 5  # more than the lookout waits, so that it can tell silence from a refusal
 _SQLITE_BUSY_SECONDS = 5
+_SQLITE_STEPS_PER_PAUSE = 1000
 # After a failover, the old server's connections may be left open with nobody at the far end.
 _KEEP_ALIVE = {"keepalives_idle": 5, "keepalives_interval": 2, "keepalives_count": 5}
 _UNACKNOWLEDGED_MS = 15_000
@@ -267,7 +269,7 @@ class _SQLite(Database):
     on_connect = (
         "PRAGMA journal_mode = WAL",
         "PRAGMA synchronous = FULL",
-        "PRAGMA cache_size = -32768",
+        "PRAGMA cache_size = -8192",  # KiB for each connection, and long reads run side by side
         f"PRAGMA journal_size_limit = {MAX_IDLE_WAL_BYTES}",
     )
 
@@ -293,6 +295,11 @@ class _SQLite(Database):
 
     def watch(self) -> None:
         """There is no server."""
+
+    def _set_up(self, connection: Any, _record: Any) -> None:
+        super()._set_up(connection, _record)
+        # A long statement never waits for anything, and would keep every other thread from running.
+        connection.set_progress_handler(timeslice.pause, _SQLITE_STEPS_PER_PAUSE)
 
     def _open(self, dialect: sa.Dialect, _record: Any, arguments: Any, options: Any) -> Any:
         return self._dial(dialect, arguments, options)

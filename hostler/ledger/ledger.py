@@ -17,6 +17,7 @@ from hostler.ledger.database import open_database
 from hostler.ledger.schema import counter
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import HostlerError, InDoubt, Unavailable
+from hostler.runtime import timeslice
 from hostler.runtime.batcher import Batcher
 from hostler.runtime.promise import Promise
 
@@ -28,6 +29,9 @@ R = TypeVar("R")
 BatchWrite = Callable[[Transaction, list[T]], Sequence[R | HostlerError]]
 
 _MOST_JOBS = 500
+# Work of many items looks at the time after each step, and commits once it has had this long.
+HOLD_SECONDS = 0.05
+_JOBS_PER_STEP = 100
 # A write waits this long for a writer that stands still, and several times as long for a busy one.
 _TURN_WAIT_SECONDS = 5.0
 _MOST_WAITS = 4
@@ -68,7 +72,7 @@ class Ledger:
         """Write alone. An exception undoes everything. Make no RPC in here."""
         locked_at = None
         try:
-            with self.database.writing() as connection:
+            with timeslice.uninterrupted(), self.database.writing() as connection:
                 ((revision, schema),) = prepared.fetch(connection, _LOCK_COUNTER, [])
                 locked_at = time.perf_counter()
                 if reason := version.too_new(schema):
@@ -116,18 +120,30 @@ class Ledger:
         self.database.close()
 
     def _commit_group(self, jobs: list[_Job]) -> None:
+        while jobs:
+            jobs = jobs[self._commit_some(jobs) :]
+
+    def _commit_some(self, jobs: list[_Job]) -> int:
+        """Returns how many it has dealt with. Large items fill a transaction sooner."""
+        taken = 0
+        answers: list[tuple[_Job, Any]] = []
         try:
             with self.transaction() as tx:
-                jobs = [job for job in jobs if job.promise.begin()]
-                answers = _run(tx, jobs)
+                deadline = time.perf_counter() + HOLD_SECONDS
+                while not taken or (taken < len(jobs) and time.perf_counter() < deadline):
+                    step = jobs[taken : taken + _JOBS_PER_STEP]
+                    taken += len(step)
+                    answers += _run(tx, [job for job in step if job.promise.begin()])
         except Exception as error:
-            if len(jobs) > 1 and not isinstance(error, Unavailable):
-                for job in jobs:  # one bad item must not fail its neighbours
-                    self._commit_group([job])
-                return
-            answers = [(job, error) for job in jobs if job.promise.begin()]
+            taken = taken or len(jobs)
+            if taken > 1 and not isinstance(error, Unavailable):
+                for job in jobs[:taken]:  # one bad item must not fail its neighbours
+                    self._commit_some([job])
+                return taken
+            answers = [(job, error) for job in jobs[:taken] if job.promise.begin()]
         for job, answer in answers:
             job.promise.keep(answer)
+        return taken
 
 
 def _run(tx: Transaction, jobs: list[_Job]) -> list[tuple[_Job, Any]]:

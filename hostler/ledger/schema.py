@@ -312,6 +312,13 @@ seeds = _table(
     _optional("user_data", Packed(bytes)),
 )
 
+# Large metadata that the servers of one create began with, so that it is written only once.
+shared_metadata = _table(
+    "shared_metadata",
+    _key("reservation_id", Id),
+    _required("metadata", Packed(dict[str, str])),
+)
+
 # What was answered to requests that bore an idempotency key.
 receipts = _table(
     "receipts",
@@ -415,8 +422,8 @@ flavor_access = _table(
 images = _table(
     "images",
     _key("id", Id),
-    _optional("name", Name),
-    _optional("project_id", Id),
+    _optional("name", Name, index=True),
+    _optional("project_id", Id, index=True),
     _required("public", sa.Boolean),
     _required("status", Choice(ImageStatus)),
     _required("protected", sa.Boolean),
@@ -430,6 +437,7 @@ images = _table(
     _optional("data", Packed(ImageData)),
     _required("created_at", Time),
     _optional("updated_at", Time),
+    sa.Index(None, "created_at", "id"),
 )
 
 # A row is written before its file is made, and removed after the file is.

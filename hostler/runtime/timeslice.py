@@ -1,0 +1,106 @@
+"""Lets long work share a process whose green threads are never preempted.
+
+Until `enable` is called, as on ordinary threads, nothing here has any effect.
+"""
+
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from typing import TypeVar
+
+T = TypeVar("T")
+
+SLICE_SECONDS = 0.002
+_IDLE_ROUND_SECONDS = 0.0001  # a round of the event loop that is this short had nothing to do
+_ITEMS_PER_PAUSE = 100
+
+
+class _Slice:
+    """The time since the event loop last made a round, counted from the first look at it."""
+
+    def __init__(self) -> None:
+        from eventlet import hubs, patcher
+
+        self._hub = hubs.get_hub()
+        self._native_id = patcher.original("_thread").get_ident
+        self._home = self._native_id()
+        self._began: float | None = None
+        self.resting, self.queueing = threading.Lock(), threading.Lock()
+
+    def is_spent(self) -> bool:
+        if self._native_id() != self._home:
+            return False
+        if self._began is None:
+            self._began = time.perf_counter()
+            self._hub.schedule_call_global(0, self._end)
+            return False
+        return (
+            time.perf_counter() - self._began > SLICE_SECONDS
+            and threading.get_ident() not in _uninterrupted
+        )
+
+    def _end(self) -> None:
+        self._began = None
+
+
+_slice: _Slice | None = None
+_uninterrupted: set[int] = set()
+
+
+def enable() -> None:
+    """It needs `green.patch()`."""
+    global _slice
+    _slice = _Slice()
+
+
+def pause() -> None:
+    """Call it often in long work. Once the slice is spent, it lets the other threads run.
+
+    Long jobs then go on one at a time, so together they delay the rest by one slice a round.
+    """
+    if _slice and _slice.is_spent():
+        with _slice.resting:
+            now = time.perf_counter()
+            deadline = now + SLICE_SECONDS
+            while now < deadline:
+                before = now
+                time.sleep(0)
+                now = time.perf_counter()
+                if now - before < _IDLE_ROUND_SECONDS:
+                    break
+        _slice.is_spent()  # begins the next
+
+
+def defer() -> None:
+    """Call it before a short job. Once the slice is spent, the job waits for the next round."""
+    if _slice and _slice.is_spent():
+        time.sleep(0)
+        _slice.is_spent()
+
+
+def trickle() -> None:
+    """As `defer`, for jobs that may come in any number. They go on at one for each round."""
+    if _slice and (_slice.is_spent() or _slice.queueing.locked()):
+        with _slice.queueing:
+            time.sleep(0)
+
+
+def paced(items: Iterable[T]) -> Iterator[T]:
+    """The same items, with a `pause` now and then."""
+    rest = iter(items)
+    while some := list(islice(rest, _ITEMS_PER_PAUSE)):
+        yield from some
+        pause()
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """No pause takes effect in this thread meanwhile, since others wait for what it holds."""
+    thread = threading.get_ident()
+    _uninterrupted.add(thread)
+    try:
+        yield
+    finally:
+        _uninterrupted.discard(thread)
