@@ -18,6 +18,7 @@ from scheduler.facets import Distinct
 from scheduler.name_tests import NameTests
 from scheduler.numa.cells import CellTable
 from scheduler.residents import Property, Residents
+from scheduler.storage_pools import StoragePools
 from scheduler.view import Hosts, Labels
 
 _LONGEST_JOURNAL = 65_536
@@ -31,6 +32,7 @@ class Share(Struct, frozen=True):
     fit: Fit | None = None
     resources: tuple[tuple[str, int], ...] = ()
     properties: tuple[Property, ...] = ()  # of its image, while a rule reads residents
+    shares_disk: bool = False  # with the host that it leaves, so its storage pool has it already
 
 
 class Fleet:
@@ -48,6 +50,7 @@ class Fleet:
         self.lost_cells: Distinct[str | None] = Distinct()
         self.custom: dict[str, Ints] = {}  # for each class, a row of free and one of declared
         self.cells = CellTable()
+        self.pools = StoragePools(self.rows)
         self.residents = Residents()
         self.name_tests = NameTests()
         self.booked: dict[str, Amounts] = {}  # by host, the part of its usage that is yet to come
@@ -124,6 +127,7 @@ class Fleet:
         if not ordered:
             return
         self._grow()
+        self.pools.update(ordered)
         rows = [self.rows[host.name] for host in ordered]
         builds = self._table[columns.BUILDS, rows]
         self._table[:, rows] = np.array([self._values(host) for host in ordered], np.int64).T
@@ -148,6 +152,8 @@ class Fleet:
         """Take what is free. A sign of -1 undoes that."""
         row, fit = share.row, share.fit
         self._table[columns.CLAIMED, row] += _change(share.amounts, sign)
+        if not share.shares_disk:
+            self.pools.claim(row, sign * share.amounts.disk_mb)
         if share.properties:
             self.residents.add(row, share.properties, sign)
         if fit is not None or share.resources:
@@ -257,6 +263,7 @@ def _vacated(host: Host) -> Host:
     return replace(
         host,
         used=Amounts(),
+        shared_disk_mb=0,
         held=NOTHING_HELD,
         claims=0,
         failed_builds=0,

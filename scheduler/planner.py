@@ -17,7 +17,7 @@ from scheduler.demands import Demand
 from scheduler.fleet import Fleet, Share
 from scheduler.loading import RuleSet
 from scheduler.numa.fitting import fit_guest
-from scheduler.rules import Request, Shape
+from scheduler.rules import Departure, Request, Shape
 from scheduler.scoring import UNFIT, Scorer, best_rows
 
 RUNNERS_UP = 2
@@ -164,6 +164,8 @@ class Planner:
                 raise ValueError("the NUMA filter passed a host on which the guest does not fit")
             if scorer.reads_residents:
                 share = replace(share, properties=tuple(request.image.properties.items()))
+            if request.departure and self._keeps_disks(request.departure, share):
+                share = replace(share, shares_disk=True)
             ranking = scorer.itemise(request, rows)
             self.fleet.claim(share)
             placed.append(Placement(self.fleet.names[share.row], share, ranking))
@@ -171,6 +173,10 @@ class Planner:
                 members = request.members + self._domain_of(share.row, request.group.scope)
                 request = replace(request, members=members, has_members=True)
         return None
+
+    def _keeps_disks(self, departure: Departure, share: Share) -> bool:
+        in_pool = self.fleet.one(share.row).in_pool_of(departure.source)[0]
+        return bool(in_pool) and departure.disk_mb == share.amounts.disk_mb
 
     def _choose_domain(self, demand: Demand, request: Request) -> Request:
         """Bind the servers to the best host, rack or zone that fits all, or else the most."""

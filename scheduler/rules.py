@@ -52,6 +52,7 @@ class Departure(Struct, frozen=True, kw_only=True):
 
     source: str
     platform: Platform  # of the source
+    disk_mb: int = 0  # that it claims there
     may_stay: bool = False
     live: bool = False
     machine: Machine | None = None

@@ -74,6 +74,26 @@ class Hosts:
     def cells(self) -> Cells:
         return self._fleet.cells.view(self._rows)
 
+    # Disk in MiB that hosts share. It changes with claims on the pool's other hosts, so it is not
+    # for a `shape_only` rule. A host in no pool has no limit here.
+
+    def storage_pools(self) -> Ints:
+        """A number for each host, equal for those of one pool, and 0 for a host in none."""
+        return self.pick(self._fleet.pools.codes())
+
+    def in_pool_of(self, name: str) -> Mask:
+        code = self._fleet.pools.code_of(name)
+        return np.logical_and(self.storage_pools() == code, code != 0)
+
+    def pool_capacity(self) -> Ints:
+        return self.pick(self._fleet.pools.capacity())
+
+    def pool_free(self) -> Ints:
+        return self.pick(self._fleet.pools.free())
+
+    def pool_booked(self) -> Ints:
+        return self.pick(self._fleet.pools.booked())
+
     # Load and health
 
     def claims(self) -> Ints:

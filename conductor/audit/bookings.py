@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from math import inf
 from typing import NamedTuple
 
-from conductor.audit import holdings
+from conductor.audit import holdings, storage_pools
 from conductor.audit.violations import Violation, violation
 from hostler.ledger.audit import BookingRow, ClaimRow, HostRow, Rows
 from hostler.model.leases import LeaseState
@@ -29,11 +29,15 @@ def check(rows: Rows, now: float) -> Iterator[Violation]:
         if (until := _or_never(booking.ends_at)) > now:
             stays[booking.host].append(_Stay(booking.claim, max(booking.starts_at, now), until))
     booked_until = {booking.server_id: _or_never(booking.ends_at) for booking in promised}
+    booked = stays.keys() & rows.hosts.keys()
+    pools = {rows.hosts[name].inventory.storage for name in booked} - {None}
+    concerned = booked | {h.name for h in rows.hosts.values() if h.inventory.storage in pools}
     for claim in rows.claims:
-        if claim.host in stays:
+        if claim.host in concerned:
             stays[claim.host] += _stays_of(rows, claim, booked_until.get(claim.server_id, inf))
-    for name in stays.keys() & rows.hosts.keys():
+    for name in booked:
         yield from _check_future(rows.hosts[name], stays[name], now)
+    yield from storage_pools.check_future(rows, (s for some in stays.values() for s in some), now)
 
 
 def with_lasting_claims(rows: Rows) -> list[ClaimRow]:

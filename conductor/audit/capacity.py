@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from conductor.audit import holdings
+from conductor.audit import holdings, storage_pools
 from conductor.audit.sizes import spell_size
 from conductor.audit.violations import Violation, violation
 from hostler.ledger.audit import ClaimRow, HostRow, Rows
@@ -17,6 +17,7 @@ def check(rows: Rows) -> Iterator[Violation]:
         claims = by_host.pop(name, [])
         yield from _check_host(host, claims)
         yield from holdings.check_host(host, claims, rows.servers)
+    yield from storage_pools.check(rows)
     for name, claims in by_host.items():
         yield violation(
             "claim-on-unknown-host",

@@ -15,6 +15,7 @@ class Invariant(StrEnum):
 
 INVARIANT_OF = {
     "host-overcommitted": Invariant.NO_OVERCOMMIT,
+    "pool-overcommitted": Invariant.NO_OVERCOMMIT,
     "host-usage-wrong": Invariant.NO_OVERCOMMIT,
     "host-capacity-wrong": Invariant.NO_OVERCOMMIT,
     "host-labels-wrong": Invariant.NO_OVERCOMMIT,

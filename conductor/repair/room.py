@@ -34,7 +34,7 @@ def claim_host(tx: Transaction, server: Server, name: str, fit: Fit | None) -> N
     if fit and (taken := sorted(host.held.cpus.intersection(fit.held_cpus))):
         raise Unsafe(f"The guest is pinned to CPUs {taken}, which others hold on {name}. {_REMEDY}")
     try:
-        claims.add(tx, [Claim(server.id, name, amounts, fit, server.spec.needs.resources)])
+        _add(tx, [Claim(server.id, name, amounts, fit, server.spec.needs.resources)])
     except claims.Overcommit:
         raise Unsafe(
             f"{name} lacks the guest's dedicated CPUs, huge pages or custom resources. {_REMEDY}"
@@ -45,7 +45,7 @@ def claim_disk(tx: Transaction, server: Server, name: str) -> None:
     """For a guest that is suspended."""
     disk = Amounts(disk_mb=server.spec.flavor.amounts.disk_mb)
     _check_free(_host(tx, name), disk)
-    claims.add(tx, [Claim(server.id, name, disk)])
+    _add(tx, [Claim(server.id, name, disk)])
 
 
 def is_disk_alone(claim: Claim) -> bool:
@@ -65,6 +65,13 @@ def claim_addresses(tx: Transaction, server: Server) -> bool:
         )
     addresses.claim(tx, [server])
     return True
+
+
+def _add(tx: Transaction, new: list[Claim]) -> None:
+    try:
+        claims.add(tx, new)
+    except claims.PoolOvercommit as shortage:
+        raise Unsafe(f"The guest's disks are on {shortage}. {_REMEDY}") from None
 
 
 def _host(tx: Transaction, name: str) -> Host:

@@ -1,13 +1,14 @@
 """Claims, and the usage totals that hosts keep of them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import sqlalchemy as sa
 from msgspec.structs import asdict
 
-from hostler.ledger import bulk, holdings
+from hostler.ledger import bulk, holdings, storage_pools
 from hostler.ledger.rows import among, rows_for
 from hostler.ledger.schema import claims, hosts
 from hostler.ledger.session import Reader, Transaction
@@ -16,6 +17,10 @@ from hostler.model.resources import Amounts, Claim
 
 class Overcommit(Exception):
     """A claim would take a host past its capacity: the planner's view was wrong."""
+
+
+class PoolOvercommit(Overcommit):
+    """Likewise, for the storage that it shares with others."""
 
 
 _AMOUNTS = Amounts.__struct_fields__
@@ -40,6 +45,24 @@ _WITHIN_CAPACITY = tuple((f"used_{name}", f"capacity_{name}") for name in _AMOUN
 
 def add(tx: Transaction, new: Collection[Claim]) -> None:
     """The database checks the capacity again, so that a wrong view costs no wrong placement."""
+    with _within_pools(tx, new):
+        _add(tx, new)
+
+
+@contextmanager
+def _within_pools(tx: Transaction, new: Collection[Claim]) -> Iterator[None]:
+    """A pool that is past its capacity still allows a change that takes no more of it."""
+    before = storage_pools.of_hosts(tx, {claim.host for claim in new if claim.amounts.disk_mb})
+    yield
+    for id_, pool in storage_pools.get_many(tx, before).items():
+        if pool.used_mb > max(pool.capacity_mb, before[id_].used_mb):
+            raise PoolOvercommit(
+                f"the storage {id_}, which has {before[id_].free_mb} MiB free "
+                f"for {pool.used_mb - before[id_].used_mb} MiB more"
+            )
+
+
+def _add(tx: Transaction, new: Collection[Claim]) -> None:
     usage = _usage_by_host(new, sign=1)
     if bulk.increase(tx, hosts, "name", usage, _WITHIN_CAPACITY) != len(usage):
         raise Overcommit(sorted(row["name"] for row in usage))
@@ -57,14 +80,17 @@ def release(tx: Transaction, keys: Collection[tuple[str, str]]) -> None:
     bulk.increase(tx, hosts, "name", _usage_by_host(ended, sign=-1))
     holdings.give_back(tx, ended)
     tx.execute_many(_DELETE, [{"server_id": c.server_id, "host": c.host} for c in ended])
-    tx.touch_hosts(claim.host for claim in ended)
+    # The other end of a move may have shared its disks with the claim that ends.
+    freed = {claim.server_id for claim in ended}
+    tx.touch_hosts(claim.host for claim in held if claim.server_id in freed)
 
 
 def exchange(tx: Transaction, new: Collection[Claim]) -> None:
     """Put these in place of what their servers hold on the same hosts."""
     turns = rows_for(tx, _TURNS, {claim.server_id for claim in new})
-    release(tx, [(claim.server_id, claim.host) for claim in new])
-    add(tx, new)
+    with _within_pools(tx, new):
+        release(tx, [(claim.server_id, claim.host) for claim in new])
+        _add(tx, new)
     tx.execute_many(
         _KEEP_TURN, [{"server": s, "on": host, "turn": turn} for s, host, turn in turns]
     )

@@ -52,7 +52,7 @@ def page(
         query = query.where(hosts.c.name.icontains(name_part, autoescape=True))
     if after:
         query = query.where(hosts.c.id > after.id)
-    return from_rows(db.execute(query).all())
+    return from_rows(db, db.execute(query).all())
 
 
 def residents(db: Reader, names: Collection[str]) -> dict[str, list[Resident]]:
@@ -90,4 +90,4 @@ def fits_by_project(db: Reader, name: str) -> dict[str, list[Fit]]:
 
 
 def _first(db: Reader, condition: sa.ColumnElement[bool]) -> Host | None:
-    return next(iter(from_rows(db.execute(SELECT.where(condition)).all())), None)
+    return next(iter(from_rows(db, db.execute(SELECT.where(condition)).all())), None)

@@ -1,12 +1,13 @@
 """Hosts: their inventories, and whether they take servers."""
 
 import uuid
-from collections.abc import Collection, Container, Iterable, Mapping
+from collections.abc import Collection, Container, Mapping
 from typing import Any
 
 import sqlalchemy as sa
 from msgspec.structs import asdict
 
+from hostler.ledger import storage_pools
 from hostler.ledger.rows import among, rows_for
 from hostler.ledger.schema import hosts
 from hostler.ledger.session import Reader, Row, Transaction
@@ -23,7 +24,8 @@ _UNHEARD = sa.select(hosts.c.name, hosts.c.agent).where(among(hosts.c.agent), ~h
 _PENALISED = sa.select(hosts.c.name).where(among(hosts.c.name), hosts.c.failed_builds > 0)
 
 
-def from_rows(rows: Iterable[Row]) -> list[Host]:
+def from_rows(db: Reader, rows: Collection[Row]) -> list[Host]:
+    shared = storage_pools.shared_by_host(db, {row.storage for row in rows if row.storage})
     return [
         Host(
             id=row.id,
@@ -34,6 +36,7 @@ def from_rows(rows: Iterable[Row]) -> list[Host]:
             inventory=row.inventory,
             capacity=Amounts(row.capacity_cpu_milli, row.capacity_memory_mb, row.capacity_disk_mb),
             used=Amounts(row.used_cpu_milli, row.used_memory_mb, row.used_disk_mb),
+            shared_disk_mb=shared[row.name],
             held=row.held,
             labels=row.labels,
             claims=row.claims,
@@ -51,11 +54,11 @@ def from_rows(rows: Iterable[Row]) -> list[Host]:
 
 def get_all(db: Reader) -> list[Host]:
     """In the order in which they joined."""
-    return from_rows(db.execute(SELECT.order_by(hosts.c.id)).all())
+    return from_rows(db, db.execute(SELECT.order_by(hosts.c.id)).all())
 
 
 def get_many(db: Reader, names: Collection[str]) -> dict[str, Host]:
-    return {host.name: host for host in from_rows(rows_for(db, _BY_NAME, names))}
+    return {host.name: host for host in from_rows(db, rows_for(db, _BY_NAME, names))}
 
 
 def report(
@@ -148,7 +151,8 @@ def count_builds(tx: Transaction, succeeded: Collection[str], failed: Collection
 
 def _derived(inventory: Inventory, labels: HostLabels) -> dict[str, Any]:
     capacity = inventory.under(labels).capacity
-    return {"zone": zone_of(inventory, labels)} | _columns("capacity_", capacity)
+    copies = {"zone": zone_of(inventory, labels), "storage": inventory.storage}
+    return copies | _columns("capacity_", capacity)
 
 
 def _columns(prefix: str, amounts: Amounts) -> dict[str, Any]:

@@ -113,6 +113,7 @@ hosts = _table(
     _required("held", Packed(Holdings, shared=True)),
     _required("labels", Packed(HostLabels, shared=True)),  # a copy, from its aggregates
     _optional("zone", Name, index=True),  # a copy of `Host.zone`, to search by
+    _optional("storage", Name, index=True),  # likewise, of its inventory's
     _required("claims", sa.Integer),
     _required("failed_builds", sa.Integer),
     _required("heard", sa.Boolean),
@@ -219,6 +220,7 @@ servers = _table(
     _required("holds_quota", sa.Boolean),
     _optional("task_started_at", Time),
     _optional("task_sent_at", Time),
+    _optional("progressed_at", Time),
     _required("updated_at", Time),
     _optional("launched_at", Time),
     _optional("deleted_at", Time, index=True),

@@ -45,7 +45,7 @@ def on_hosts(db: Reader, names: Collection[str]) -> list[Tenant]:
 
 def hosts_after(db: Reader, last_id: int, most: int) -> list[Host]:
     query = host_rows.SELECT.where(hosts.c.id > last_id).order_by(hosts.c.id).limit(most)
-    return host_rows.from_rows(db.execute(query).all())
+    return host_rows.from_rows(db, db.execute(query).all())
 
 
 def left_in_rebalances(db: Reader, goal: Goal) -> dict[str, set[str]]:

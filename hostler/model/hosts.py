@@ -113,6 +113,8 @@ class Host(Struct, frozen=True, kw_only=True):
     inventory: Inventory
     capacity: Amounts
     used: Amounts = Amounts()
+    # Of its used disk, what servers that come from a host of its storage pool claim there too.
+    shared_disk_mb: int = 0
     held: Holdings = NOTHING_HELD
     labels: HostLabels = {}
     claims: int = 0

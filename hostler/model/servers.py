@@ -180,6 +180,7 @@ class Server(Struct, frozen=True, kw_only=True):
     holds_quota: bool = True
     task_started_at: float | None = None
     task_sent_at: float | None = None
+    progressed_at: float | None = None  # when its host last said that a long task is getting on
     updated_at: float
     launched_at: float | None = None
     deleted_at: float | None = None
@@ -192,6 +193,11 @@ class Server(Struct, frozen=True, kw_only=True):
     def addressee(self) -> str | None:
         """The host that its task is for."""
         return (self.move and self.move.addressee) or self.host
+
+    @property
+    def idle_since(self) -> float:
+        """From when its task's time limit counts."""
+        return max(self.task_started_at or 0.0, self.progressed_at or 0.0)
 
     @property
     def attempt(self) -> int:

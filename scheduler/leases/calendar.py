@@ -74,6 +74,12 @@ class Calendar:
             self.hosts[host.name] = replace(host, used=used, held=held, claims=count)
         self.show({claim.host for claim in taken})
 
+    def share_disk(self, claim: Claim, sign: int = 1) -> None:
+        """For a claim that is about to be taken, on disks that its storage pool holds already."""
+        host = self.hosts[claim.host]
+        shared = host.shared_disk_mb + sign * claim.amounts.disk_mb
+        self.hosts[host.name] = replace(host, shared_disk_mb=shared)
+
     @contextmanager
     def supposing(self, pieces: Mapping[str, list[Piece]]) -> Iterator[None]:
         """As if these leases had these pieces."""
@@ -98,7 +104,8 @@ class Calendar:
         usual = {name: self._load(name, OPEN_ENDED) for name in loads}
         self._show({name: load for name, load in loads.items() if load != usual[name]})
         try:
-            yield
+            with self._fleet.pools.during(window):
+                yield
         finally:
             self._show({name: usual[name] for name in loads if loads[name] != usual[name]})
 
@@ -110,10 +117,13 @@ class Calendar:
             else window.start
             for name, some in by_host(claims).items()
         )
-        return min((at for at in clashes if at is not None), default=None)
+        in_pools = self._fleet.pools.first_clash(claims, window)
+        return min((at for at in (*clashes, in_pools) if at is not None), default=None)
 
     def could_claim(self, claims: Collection[Claim]) -> bool:
         """Beside the claims that there are, whatever is booked."""
+        if self._fleet.pools.first_clash(claims, None) is not None:
+            return False
         hosts = ((self.hosts[name], some) for name, some in by_host(claims).items())
         return all(timeline.holds(h, Load(h.used, h.held), some) for h, some in hosts)
 
@@ -141,9 +151,12 @@ class Calendar:
                 host = replace(host, used=used, held=held)
             shown.append(host)
         self._fleet.update(shown)
+        self._fleet.pools.update(self.hosts[name] for name in loads)  # they find their own peaks
 
     def _count(self, piece: Piece, sign: int) -> None:
         name = piece.claim.host
+        if not piece.disk_stays:
+            self._fleet.pools.count(piece.claim, piece.start, piece.end, sign)
         if piece.booked:
             _add(self._bookings, name, sign)
         if piece.end != FOREVER:

@@ -54,6 +54,7 @@ def demand_to_move(
         departure=Departure(
             source=source.name,
             platform=platform,
+            disk_mb=server.spec.flavor.amounts.disk_mb,
             live=wish.kind is MoveKind.LIVE,
             machine=server.machine,
             with_its_disks=storage_peers if keeps_disks else None,

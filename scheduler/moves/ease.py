@@ -121,7 +121,10 @@ class Ease:
                 return 0  # only a trial tells how many of them a host takes
             else:
                 sure &= scorer.room(request, scores, len(party)) == len(party)
-        return int(np.count_nonzero(sure))
+        # A server that brings its disks into a storage pool changes every host of it.
+        everyone = sketch.fleet.everyone
+        pools = np.where(everyone.in_pool_of(party[0].server.at), 0, everyone.storage_pools())[sure]
+        return int(np.count_nonzero(pools == 0)) + len(np.unique(pools[pools != 0]))
 
 
 def size(party: Party) -> tuple[int, int]:

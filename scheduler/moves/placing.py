@@ -95,7 +95,8 @@ class MovePlacer:
         if self._may_stay and _could_stay(register, demands[0], first, former[first.id], window):
             assert demands[0].departure is not None
             demands[0] = replace(demands[0], departure=replace(demands[0].departure, may_stay=True))
-            own = Share(planner.fleet.rows[moves[0].source], former[first.id].amounts)
+            row = planner.fleet.rows[moves[0].source]
+            own = Share(row, former[first.id].amounts, shares_disk=True)
         with calendar.during(window):
             if own:
                 planner.fleet.claim(own, -1)
@@ -114,6 +115,8 @@ class MovePlacer:
             return None
         for server, placement in zip(unit, decision.placed, strict=True):
             taken = recording.assign(tx, server, former[server.id], placement, calendar.hosts)
+            if placement.share.shares_disk:
+                calendar.share_disk(taken)
             calendar.take([taken])
             if lease := register.leases.get(server.lease_id or ""):
                 tx.touch_leases([lease.id])

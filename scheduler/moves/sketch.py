@@ -88,6 +88,7 @@ class Sketch:
         self.uncleared = tenancy.uncleared(db)
         self.groups: dict[str, Group] = {}
         self.members: dict[str, Counter[str]] = {}  # by group, and then by host
+        self._in_their_pools: set[str] = set()  # servers whose last step leaves their disks alone
         self._tenants: dict[str, list[Tenant]] = {}
         self._whereabouts: dict[str, list[str]] = {}  # of the servers that hints name
 
@@ -186,6 +187,10 @@ class Sketch:
         """Claim its destinations, and count its servers there alone. A sign of -1 undoes that."""
         for mover, claim in zip(step.party, step.claims, strict=True):
             server = mover.server
+            if claim.host in self.sharing_storage(server.at):
+                self._in_their_pools.add(server.id)
+            else:
+                self._in_their_pools.discard(server.id)
             self.hold(server, claim, sign)
             left, entered = (server.at, claim.host)[::sign]
             if (members := self.members.get(server.group_id or "")) is not None:
@@ -197,6 +202,8 @@ class Sketch:
                 places[:] = [entered if host == left else host for host in places]
 
     def hold(self, server: Tenant, claim: Claim, sign: int) -> None:
+        if server.id in self._in_their_pools:
+            self._calendar.share_disk(claim, sign)
         host, calendar = self.hosts[claim.host], self._calendar
         used, held = Load(host.used, host.held).plus(claim, sign)
         self.hosts[host.name] = replace(host, used=used, held=held, claims=host.claims + sign)

@@ -65,6 +65,7 @@ def inventory(rng):
     return values.inventory(
         **_seldom(rng, 0.3, [_TWO_CELLS], plain),
         disk_gb=rng.choice([0, 10, 40, 100, 100]),
+        storage=_seldom(rng, 0.3, ["nfs", "nfs", "ceph"]),
         cpu_allocation_ratio=rng.choice([1.0, 4.0]),
         ram_allocation_ratio=rng.choice([1.0, 1.5]),
         reserved_host_memory_mb=rng.choice([0, 512]),

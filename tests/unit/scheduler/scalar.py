@@ -115,12 +115,13 @@ def _after_claim(name, ask):
 
 
 def _room_by_domain(ask):
-    """Fills each host, rack or zone on its own, one host after another."""
+    """Fills one host after another: for affinity, each host, rack or zone on its own."""
     room, filling = Counter(), {}
     for name, host in ask.hosts.items():
         here = domain(host, ask)
-        now = filling.get(here, ask)
+        trial = here if ask.policy is Policy.AFFINITY else None
+        now = filling.get(trial, ask)
         while room[here] < ask.demand.count and not _objection(now.hosts[name], now):
-            now = filling[here] = _after_claim(name, now)
+            now = filling[trial] = _after_claim(name, now)
             room[here] += 1
     return room

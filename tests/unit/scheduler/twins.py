@@ -214,6 +214,19 @@ def fits(resource):
     return rule
 
 
+def fits_its_pool(host, ask):
+    storage, need = host.inventory.storage, ask.demand.shape.amounts.disk_mb
+    pool = {n: h for n, h in ask.hosts.items() if storage and h.inventory.storage == storage}
+    leaving = ask.demand.departure
+    if leaving and leaving.source in pool:
+        stays = leaving.may_stay and leaving.source == host.name
+        need -= leaving.disk_mb * (stays or leaving.disk_mb == need)
+    if len(pool) < 2 or need <= 0:
+        return True
+    used = sum(each.used.disk_mb - each.shared_disk_mb for each in pool.values())
+    return used + need <= min(each.capacity.disk_mb for each in pool.values())
+
+
 def has_the_cpus(host, ask):
     pinned = sum(len(cell.pinned) for cell in ask.needs.numa.cells) if ask.needs.numa else 0
     shared = host.inventory.vcpus - len(host.inventory.cpu_dedicated_set)
@@ -283,6 +296,7 @@ FILTERS = {
     "retry": untried,
     "cpu": lambda host, ask: fits("cpu_milli")(host, ask) and has_the_cpus(host, ask),
     "memory": fits("memory_mb"),
+    "storage_pool": fits_its_pool,
     "disk": fits("disk_mb"),
     "custom_resources": has_the_resources,
     "num_instances": below("max_instances_per_host", lambda host, ask: host.claims),

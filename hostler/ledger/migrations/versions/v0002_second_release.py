@@ -1,5 +1,7 @@
 """From the schema of 0.1.0 to that of 0.2.0."""
 
+import json
+
 import sqlalchemy as sa
 from alembic import op
 from sqlalchemy.dialects import mysql
@@ -10,6 +12,8 @@ down_revision = "0001"
 
 def upgrade() -> None:
     _forget_releases_of_services()
+    _index_hosts_by_storage()
+    _record_progress_of_tasks()
     _index_images()
     _share_metadata()
 
@@ -34,3 +38,16 @@ def _share_metadata() -> None:
         mysql_charset="utf8mb4",
         mysql_collate="utf8mb4_nopad_bin",
     )
+
+
+def _index_hosts_by_storage() -> None:
+    op.add_column("hosts", sa.Column("storage", sa.String(255)))
+    op.create_index("ix_hosts_storage", "hosts", ["storage"])
+    hosts = sa.table("hosts", *map(sa.column, ("name", "inventory", "storage")))
+    for name, inventory in op.get_bind().execute(sa.select(*hosts.c["name", "inventory"])).all():
+        if storage := json.loads(inventory).get("storage"):
+            op.execute(hosts.update().where(hosts.c.name == name).values(storage=storage))
+
+
+def _record_progress_of_tasks() -> None:
+    op.add_column("servers", sa.Column("progressed_at", sa.Double()))

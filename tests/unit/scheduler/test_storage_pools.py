@@ -1,0 +1,154 @@
+"""Hosts that keep their guests on one file system."""
+
+import pytest
+
+from conductor.audit.report import audit
+from hostler.conf import defaults
+from hostler.ledger import claims, hosts, storage_pools
+from hostler.model.leases import LeaseState
+from hostler.model.moves import MoveKind
+from hostler.model.needs import Hints
+from hostler.model.plans import Goal
+from hostler.model.resources import Claim
+from tests.support import values
+from tests.unit.scheduler import build
+from tests.unit.scheduler.leases.conftest import Office
+from tests.unit.scheduler.moves.estate import Estate, carry_out
+from tests.unit.scheduler.moves.test_placing import Yard, destinations
+
+
+def disk(gib, vcpus=1):
+    return values.flavor(vcpus, root_gb=gib)
+
+
+@pytest.fixture
+def pool(site):
+    site.add_hosts("a", "b", "c", disk_gb=100, storage="nfs")
+    return site
+
+
+def used_gib(site):
+    with site.ledger.read() as db:
+        return storage_pools.get_many(db, ["nfs"])["nfs"].used_mb // 1024
+
+
+def overcommitted(site):
+    found = audit(site.ledger, 600, "nova").violations
+    return [each.message for each in found if each.code.endswith("-overcommitted")]
+
+
+def test_schedulers_claim_a_pool_once_and_refuse_in_its_numbers(pool):
+    placers = [build.placer(pool.ledger) for _ in range(2)]
+    *placed, refused = (pool.boot(placers[n % 2], size=disk(30))[0] for n in range(4))
+    assert sorted(server.host for server in placed) == ["a", "b", "c"]
+    assert refused.host is None
+    said = "has 10240 MiB free of 102400 on storage that it shares with 2 other hosts"
+    assert "It needs 30720 MiB of disk" in refused.fault.message
+    assert said in refused.fault.message
+    pool.ledger.write(lambda tx: claims.release(tx, [(placed[0].id, placed[0].host)]))
+    assert pool.boot(placers[0], size=disk(40))[0].host
+
+
+def test_one_create_counts_its_own_servers_and_spills_to_other_storage(pool):
+    pool.add_hosts("local", disk_gb=40, vcpus=1)
+    booted = pool.boot(build.placer(pool.ledger), 5, disk(40), min_count=1)
+    assert sum(server.host is not None for server in booted) == 3
+    assert (used_gib(pool), pool.claims_by_host()["local"]) == (80, 1)
+
+
+def test_the_host_that_offers_least_sets_the_capacity(pool):
+    pool.add_hosts("c", disk_gb=100, storage="nfs", reserved_host_disk_mb=51200)
+    (server,) = pool.boot(build.placer(pool.ledger), size=disk(60))
+    assert "offers 51200 MiB when empty" in server.fault.message
+
+
+def test_the_ledger_refuses_what_a_wrong_view_would_claim(pool):
+    estate = Estate(pool)
+    estate.put("a", disk(60))
+    with pytest.raises(claims.Overcommit, match="40960 MiB free for 61440 MiB more"):
+        estate.put("b", disk(60))
+    assert used_gib(pool) == 60
+
+
+def test_a_pool_that_is_past_its_capacity_is_audited_and_still_lets_servers_move_and_wake(site):
+    site.add_hosts("a", "b", "c", disk_gb=100)
+    yard = Yard(site)
+    first, second = yard.boot("a", disk(60)), yard.boot("b", disk(60))
+    assert overcommitted(site) == []
+    site.add_hosts("a", "b", "c", disk_gb=100, storage="nfs")
+    assert destinations(yard.move(first)) == ["c"]
+    site.ledger.write(lambda tx: claims.exchange(tx, [Claim(second.id, "b", disk(60).amounts)]))
+    assert overcommitted(site) == [
+        "Claims on the storage nfs, which 3 hosts share, add up to 122880 MiB of disk, "
+        "and its capacity is 102400."
+    ]
+    assert yard.boot("c", disk(1)).host is None
+
+
+@pytest.mark.parametrize("kind", list(MoveKind))
+def test_a_move_within_a_pool_takes_no_more_of_it(pool, kind):
+    yard = Yard(pool)
+    one, other = yard.boot("a", disk(45)), yard.boot("a", disk(45))
+    assert all(destinations(yard.move(one, other, kind=kind)))
+    assert (used_gib(pool), overcommitted(pool)) == (90, [])
+    # The source's claim ends first, and the disks stay.
+    pool.ledger.write(lambda tx: claims.release(tx, [(one.id, "a")]))
+    assert yard.boot("c", disk(11)).host is None
+    assert yard.boot("c", disk(10)).host == "c"
+
+
+def test_a_move_into_a_pool_and_a_resize_of_disks_need_room_for_a_copy(pool):
+    pool.add_hosts("local", disk_gb=50)
+    yard = Yard(pool)
+    inside, outside = yard.boot("a", disk(51)), yard.boot("local", disk(50))
+    assert destinations(yard.move(outside)) == [None]
+    assert destinations(yard.move(inside, kind=MoveKind.RESIZE, wanted=disk(52))) == [None]
+    yard.placer = build.placer(pool.ledger, defaults(DEFAULT={"allow_resize_to_same_host": True}))
+    (inside,) = pool.servers([inside.id])
+    assert destinations(yard.move(inside, kind=MoveKind.RESIZE, wanted=disk(100))) == ["a"]
+    assert used_gib(pool) == 100
+
+
+def test_plans_move_servers_within_a_full_pool(pool):
+    estate = Estate(pool)
+    for _ in range(4):
+        estate.put("a", disk(25, vcpus=2))
+    assert len(estate.drain("a").legs) == 4
+    carry_out(estate, estate.rebalance(Goal.SPREAD))
+    assert (sorted(pool.claims_by_host().values()), used_gib(pool)) == ([1, 1, 2], 100)
+
+
+def test_a_drain_and_headroom_count_a_pool_once(pool):
+    pool.add_hosts("local", disk_gb=200)
+    estate = Estate(pool)
+    for _ in range(2):
+        estate.put("local", disk(60))
+    assert len(estate.drain("local").legs) == 1
+    losses = estate.surveyor.headroom().hosts.losses
+    assert [(loss.name, loss.stranded) for loss in losses] == [("local", 1)]
+
+
+def test_bookings_share_a_pool_only_while_they_overlap(pool):
+    office = Office(pool)
+
+    def reserve(host, start, gib):
+        spec = build.spec(disk(gib), hints=Hints(host=host))
+        return office.submit(start, 1000, size=disk(gib), spec=spec).state
+
+    assert reserve("a", 10_000, 60) is reserve("b", 11_000, 60) is LeaseState.RESERVED
+    assert reserve("c", 10_500, 60) is LeaseState.REFUSED
+    (refused,) = pool.boot(office.placer, size=disk(41))
+    assert "beside 61440 MiB booked" in refused.fault.message
+    assert office.submit("now", 1000, size=disk(100)).state is LeaseState.RUNNING
+    assert reserve("c", 5000, 100) is LeaseState.RESERVED
+    assert overcommitted(pool) == []
+
+
+def test_the_audit_finds_bookings_that_their_pool_cannot_hold(site):
+    site.add_hosts("a", "b", disk_gb=100)
+    office = Office(site)
+    assert office.submit(10_000, 1000, count=2, size=disk(60)).state is LeaseState.RESERVED
+    reports = dict.fromkeys("ab", ("agent", values.inventory(disk_gb=100, storage="nfs")))
+    site.ledger.write(lambda tx: hosts.report(tx, reports))
+    (message,) = overcommitted(site)
+    assert message.startswith("In 10000 s, with what is booked: Claims on the storage nfs")
