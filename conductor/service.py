@@ -14,7 +14,7 @@ from conductor.assembly import assemble
 from conductor.cells import buses
 from conductor.images.store import SWEEP_SECONDS
 from conductor.purging import Purger
-from hostler.ledger import references, stalls
+from hostler.ledger import disk_reserve, references, stalls
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.version import require_current
 from hostler.runtime import health, timeslice
@@ -46,6 +46,7 @@ class ConductorService(Service):
         for name, interval, work in (
             *chores,
             ("Purging", conf.retention.purge_interval, purger.purge),
+            ("Keeping room for deletes", SWEEP_SECONDS, lambda: disk_reserve.keep(ledger)),
             ("Collecting garbage", COLLECT_SECONDS, collect_garbage),
             ("Sweeping the image store", SWEEP_SECONDS, workflows.image_store.sweep),
             (

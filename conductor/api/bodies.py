@@ -41,11 +41,23 @@ def read(request: falcon.Request) -> Any:
     return body
 
 
-def _read_bytes(request: falcon.Request) -> bytes:
+def most_bytes(request: falcon.Request) -> int:
+    """How much `read` may take in."""
+    length = _length(request)
+    if length is None:
+        return MOST_BYTES if "HTTP_TRANSFER_ENCODING" in request.env else 0
+    return length if length <= MOST_BYTES else 0
+
+
+def _length(request: falcon.Request) -> int | None:
     try:
-        length = request.content_length
+        return request.content_length
     except falcon.HTTPInvalidHeader:
         raise Invalid("Content-Length must be a number of bytes.") from None
+
+
+def _read_bytes(request: falcon.Request) -> bytes:
+    length = _length(request)
     if length is None and "HTTP_TRANSFER_ENCODING" in request.env:
         raw = _read_stream(request, MOST_BYTES + 1)
         length = len(raw)

@@ -1,11 +1,12 @@
 """What a handler is given, and what it gives back."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from oslo_config.cfg import ConfigOpts
 
+from conductor.api.limiter import Limiter
 from conductor.api.policy import Policy
 from conductor.api.query import Query
 from conductor.workflows import Workflows
@@ -43,6 +44,7 @@ class Backend:
     networks: Mapping[str, Network]  # by id
     # Finds the caller from the environment and the request id, if Keystone issues the tokens.
     keystone: Callable[[Mapping[str, Any], str], Caller] | None = None
+    limiter: Limiter = field(default_factory=Limiter)
 
 
 @dataclass(slots=True)

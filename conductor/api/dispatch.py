@@ -1,23 +1,29 @@
-"""A request's way to its handler: version, token, route, rule, query and body, in that order."""
+"""A request's way to its handler: version, route, token, turn, rule, query and body, in order."""
 
 import re
 import uuid
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, cast
 
 import falcon
 import msgspec
 
 from conductor.api import bodies, faults, idempotency, microversions, rules
+from conductor.api.addresses import client_address
 from conductor.api.call import Backend, Call, Reply
 from conductor.api.faults import HttpError
+from conductor.api.limiter import Load, Unsent
 from conductor.api.query import Query
 from conductor.api.routes import Route, Service
+from hostler.ledger import disk_reserve
 from hostler.model.callers import Caller
 from hostler.model.errors import Invalid, NotFound
+from hostler.runtime import timeslice
+from hostler.runtime.shares import Turn
 
 _STRICT_QUERIES_SINCE = 75
+_SMALL_BYTES = 16 * 1024  # a body or a reply up to this size is not worth a turn
 _HOST = re.compile(r"([\w.-]{1,253}|\[[0-9a-fA-F:.]{2,45}\])(:[0-9]{1,5})?", re.ASCII)
 _encode = msgspec.json.Encoder().encode
 
@@ -34,11 +40,12 @@ class Endpoint:
         response.set_header("x-openstack-request-id", request_id)
         try:
             version = self._negotiate(request.env, response, request_id)
-            _send(response, self._serve(request, path, version, request_id))
+            self._serve(request, response, path, version, request_id)
         except Exception as error:
             fault = faults.to_http(error, request_id)
             body = self._service.error_shape(fault.status, str(fault))
             _send(response, Reply(body, fault.headers, fault.status))
+            timeslice.trickle()  # no share bounds a flood of requests that are refused
 
     def _negotiate(self, env: Mapping[str, Any], response: falcon.Response, request_id: str) -> int:
         if not self._service.microversioned:
@@ -51,40 +58,55 @@ class Endpoint:
         return version
 
     def _serve(
-        self, request: falcon.Request, path: dict[str, str], version: int, request_id: str
-    ) -> Reply:
+        self,
+        request: falcon.Request,
+        response: falcon.Response,
+        path: dict[str, str],
+        version: int,
+        request_id: str,
+    ) -> None:
         _check_path(request.env["PATH_INFO"])
         base_url = self._public_url or _base_url(request.scheme, request.netloc)
         routes = self._routes_for(request, version)
-        if routes[0].rule == rules.PUBLIC:
+        if public := routes[0].rule == rules.PUBLIC:
             caller = Caller("", "", frozenset(), request_id)
+            owner = client_address(self._backend.conf, request.env)
+            timeslice.trickle()
         else:
             caller = self._authenticate(request.env, base_url, request_id)
+            owner = caller.project_id or caller.user_id
+        size = 0 if routes[0].streamed else bodies.most_bytes(request)
+        # So a slow sender of a small body holds no turn, and a large body waits in its socket.
+        early = self._read(request, routes) if size <= _SMALL_BYTES else None
+        load = Load.SINGLE if routes[0].action and not early else (early or routes)[0].kind
+        turn = self._backend.limiter.take(load, owner, size)
+        try:
+            timeslice.defer()
+            route, body = early or self._read(request, routes)
+            call = Call(
+                self._backend,
+                caller,
+                version,
+                route.rule,
+                body,
+                Query(request.query_string),
+                path,
+                base_url,
+                base_url + self._service.prefix,
+                request.env,
+            )
+            _send(response, _handle(route, call))
+        except BaseException:
+            turn.end()
+            raise
+        if public or route.method == "HEAD":  # any number of agents may fetch from one address
+            turn.end()
+        else:
+            _end_once_sent(turn, response)
+
+    def _read(self, request: falcon.Request, routes: Sequence[Route]) -> tuple[Route, Any]:
         body = None if routes[0].streamed else bodies.read(request)
-        route = self._action_in(body, routes) if routes[0].action else routes[0]
-        call = Call(
-            self._backend,
-            caller,
-            version,
-            route.rule,
-            body,
-            Query(request.query_string),
-            path,
-            base_url,
-            base_url + self._service.prefix,
-            request.env,
-        )
-        call.require(route.rule)
-        allowed, validate = _checks(route, version)
-        if not (route.tolerant and version < _STRICT_QUERIES_SINCE):
-            call.query.refuse_all_but(allowed)
-        validate(body)
-        if route.method == "POST" and not route.keyed and route.rule != rules.PUBLIC:
-            idempotency.refuse_key(call)
-        answer = route.handler(call)
-        if isinstance(answer, Reply):
-            return answer._replace(status=answer.status or route.status)
-        return Reply(answer, status=route.status)
+        return self._action_in(body, routes) if routes[0].action else routes[0], body
 
     def _routes_for(self, request: falcon.Request, version: int) -> list[Route]:
         current = [route for route in self._routes if route.since <= version <= route.until]
@@ -126,6 +148,33 @@ class Endpoint:
         if feature := self._service.absent.get(action):
             raise faults.not_served(feature)
         raise Invalid(f"There is no such action: {action}.")
+
+
+def _handle(route: Route, call: Call) -> Reply:
+    call.require(route.rule)
+    allowed, validate = _checks(route, call.version)
+    if not (route.tolerant and call.version < _STRICT_QUERIES_SINCE):
+        call.query.refuse_all_but(allowed)
+    validate(call.body)
+    if route.method == "POST" and not route.keyed and route.rule != rules.PUBLIC:
+        idempotency.refuse_key(call)
+    if route.method == "DELETE":
+        disk_reserve.release_if_full(call.ledger)
+    answer = route.handler(call)
+    if isinstance(answer, Reply):
+        return answer._replace(status=answer.status or route.status)
+    return Reply(answer, status=route.status)
+
+
+def _end_once_sent(turn: Turn, response: falcon.Response) -> None:
+    if response.stream is not None:
+        response.stream = Unsent(cast(Iterable[bytes], response.stream), turn)
+    elif (data := response.data) and len(data) > _SMALL_BYTES:
+        turn.linger(len(data))
+        response.data, response.content_length = None, len(data)
+        response.stream = Unsent([data], turn)
+    else:
+        turn.end()
 
 
 @cache

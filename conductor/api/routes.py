@@ -7,6 +7,8 @@ from conductor.api import microversions
 from conductor.api.call import Call, Json, Reply
 from conductor.api.faults import ErrorShape
 from conductor.api.fields import Schema
+from conductor.api.limiter import Load
+from conductor.api.rules import PUBLIC
 
 Handler = Callable[[Call], Json | Reply | None]
 
@@ -33,6 +35,13 @@ class Route:
     streamed: bool = False  # the handler reads the body, which need not be JSON or small
     keyed: bool = False  # its handler honours Idempotency-Key
     tolerant: bool = False  # below 2.75, pass over unknown query parameters as Nova does
+    load: Load | None = None  # if its method and path would mislead
+
+    @property
+    def kind(self) -> Load:
+        """Which of its project's queues a request waits in."""
+        is_list = self.method == "GET" and not self.path.endswith("}") and self.rule != PUBLIC
+        return self.load or (Load.LIST if is_list else Load.SINGLE)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ LOG = logging.getLogger(__name__)
 
 MAX_CONNECTIONS = 10_000
 STOP_TIMEOUT = 10.0
+_MOST_UNSENT_BYTES = 256 * 1024  # or the kernel keeps megabytes for a client that does not read
 
 _PLAIN = {"protocol": http_plain.PlainProtocol}
 
@@ -27,8 +28,9 @@ class HttpServer:
         certificate: https.Certificate | None = None,
     ) -> None:
         self.port: int = listener.getsockname()[1]
-        # Accepted sockets inherit this.
+        # Accepted sockets inherit these.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MOST_UNSENT_BYTES)
         self._acceptor = eventlet.spawn(
             wsgi.server,
             _PatientListener(listener),

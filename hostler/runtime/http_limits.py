@@ -1,5 +1,6 @@
 """What one connection may cost before, and after, the application sees its request."""
 
+import errno
 import io
 import logging
 import socket
@@ -17,6 +18,7 @@ LOG = logging.getLogger(__name__)
 IDLE_SECONDS = 120.0  # between requests, and the longest pause in a body or a reply
 FIRST_SECONDS = 20.0  # for a request to arrive, beside what it earns by its size
 BYTES_TO_EARN_A_SECOND = 1024
+REPLY_BYTES_TO_EARN_A_SECOND = 16 * 1024
 DISCARD_SECONDS = 30.0
 MOST_FRAMING_BYTES = 64 * 1024  # of a chunked body, beyond what its data has earned
 
@@ -28,12 +30,15 @@ class LimitedProtocol(wsgi.HttpProtocol):  # type: ignore[misc]
     error_message_format = "%(message)s\n"
     default_request_version = "HTTP/1.0"  # a reply in 0.9 would have no status
     rfile: io.BufferedReader
+    wfile: io.BufferedWriter
 
     def setup(self) -> None:
         super().setup()
         self.rfile.close()
         self._paced = _PacedSocket(self.connection)
         self.rfile = io.BufferedReader(self._paced)
+        self.wfile.close()
+        self.wfile = io.BufferedWriter(_PacedReply(self.connection), self.wbufsize)
 
     def await_request(self) -> bytes:
         """As much of the next request as has arrived, left unread. Empty if none will come."""
@@ -103,6 +108,33 @@ class _PacedSocket(io.RawIOBase):
             self.patience -= time.monotonic() - began
         self.patience = min(self.patience + count / BYTES_TO_EARN_A_SECOND, IDLE_SECONDS)
         return count
+
+
+class _PacedReply(io.RawIOBase):
+    """Likewise for a client that reads slowly. Once it is given up, nothing more is sent."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+        self._patience = IDLE_SECONDS
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        if self._patience > 0:
+            began = time.monotonic()
+            self._connection.settimeout(self._patience)
+            try:
+                count = self._connection.send(data)
+            except TimeoutError:
+                self._patience = 0
+            else:
+                earned = count / REPLY_BYTES_TO_EARN_A_SECOND - (time.monotonic() - began)
+                self._patience = min(self._patience + earned, IDLE_SECONDS)
+                return count
+            finally:
+                self._connection.settimeout(IDLE_SECONDS)
+        raise BrokenPipeError(errno.EPIPE, "the client reads too slowly")
 
 
 class _Body(wsgi.Input):  # type: ignore[misc]

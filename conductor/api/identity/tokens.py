@@ -11,6 +11,7 @@ from conductor.api.faults import HttpError
 from conductor.api.identity import views
 from conductor.api.identity.changes import changing
 from conductor.api.identity.passwords import ANY_PASSWORD, user_with_password
+from conductor.api.limiter import Load
 from conductor.api.routes import Route
 from conductor.api.rules import PUBLIC
 from hostler.identity.tokens import Token
@@ -157,7 +158,16 @@ def _key(given: Json, field: str) -> dict[str, str] | None:
 
 
 ROUTES = [
-    Route("POST", "/v3/auth/tokens", PUBLIC, issue, status=201, body=_LOG_IN, query=["nocatalog"]),
+    Route(
+        "POST",
+        "/v3/auth/tokens",
+        PUBLIC,
+        issue,
+        status=201,
+        body=_LOG_IN,
+        query=["nocatalog"],
+        load=Load.BATCHED,
+    ),
     Route("GET", "/v3/auth/tokens", "identity:validate_token", validate, query=["nocatalog"]),
     Route("HEAD", "/v3/auth/tokens", "identity:check_token", validate, query=["nocatalog"]),
     Route("DELETE", "/v3/auth/tokens", "identity:revoke_token", revoke, status=204),

@@ -8,6 +8,7 @@ from typing import BinaryIO
 from conductor.api.call import Call, Reply
 from conductor.api.faults import HttpError
 from conductor.api.image import lookup
+from conductor.api.limiter import Load
 from conductor.api.routes import Route
 from conductor.api.rules import PUBLIC
 from conductor.guest_images import FILES_PATH
@@ -120,7 +121,15 @@ def _stream(file: BinaryIO, part: range) -> Iterator[bytes]:
 
 
 ROUTES = [
-    Route("PUT", lookup.ONE + "/file", "upload_image", upload, status=204, streamed=True),
-    Route("GET", lookup.ONE + "/file", "download_image", download),
-    Route("GET", FILES_PATH + "/{file_id}", PUBLIC, fetch),
+    Route(
+        "PUT",
+        lookup.ONE + "/file",
+        "upload_image",
+        upload,
+        status=204,
+        streamed=True,
+        load=Load.TRANSFER,
+    ),
+    Route("GET", lookup.ONE + "/file", "download_image", download, load=Load.TRANSFER),
+    Route("GET", FILES_PATH + "/{file_id}", PUBLIC, fetch, load=Load.BATCHED),
 ]

@@ -7,6 +7,7 @@ from conductor.api.compute import lease_terms
 from conductor.api.compute.leases import expressions, sizes, views
 from conductor.api.compute.servers import seeding
 from conductor.api.compute.servers.create import MOST_NETWORKS, MOST_SERVERS
+from conductor.api.limiter import Load
 from conductor.api.routes import Route
 from conductor.api.rules import ZERO_DISK
 from conductor.orders import Order
@@ -112,5 +113,6 @@ ROUTES = [
         status=201,
         body=fields.wrapped("lease", _LEASE),
         keyed=True,
+        load=Load.BATCHED,
     )
 ]

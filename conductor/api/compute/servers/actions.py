@@ -5,6 +5,7 @@ from functools import partial
 from conductor.api import fields
 from conductor.api.call import Call
 from conductor.api.compute.servers.lookup import read_named_server
+from conductor.api.limiter import Load
 from conductor.api.routes import Handler, Route
 from hostler.model.guests import Verb
 
@@ -24,13 +25,27 @@ def _action(name: str, rule: str, handler: Handler, arguments: fields.Schema = _
     body = fields.wrapped(name, arguments)
     path = "/servers/{server_id}/action"
     return Route(
-        "POST", path, f"os_compute_api:{rule}", handler, status=202, action=name, body=body
+        "POST",
+        path,
+        f"os_compute_api:{rule}",
+        handler,
+        status=202,
+        action=name,
+        body=body,
+        load=Load.BATCHED,
     )
 
 
 _delete = partial(act, Verb.DESTROY)
 ROUTES = [
-    Route("DELETE", "/servers/{server_id}", "os_compute_api:servers:delete", _delete, status=204),
+    Route(
+        "DELETE",
+        "/servers/{server_id}",
+        "os_compute_api:servers:delete",
+        _delete,
+        status=204,
+        load=Load.BATCHED,
+    ),
     _action("forceDelete", "os-deferred-delete:force", _delete),
     _action("os-start", "servers:start", partial(act, Verb.START)),
     _action("os-stop", "servers:stop", partial(act, Verb.STOP)),

@@ -6,6 +6,7 @@ from conductor.api import fields
 from conductor.api.call import Call, Json
 from conductor.api.compute.servers.lookup import read_named_server
 from conductor.api.faults import HttpError
+from conductor.api.limiter import Load
 from conductor.api.routes import Route
 from hostler.rpc.bus import NoReply, RemoteFailure
 from hostler.runtime.text import one_line
@@ -46,6 +47,7 @@ ROUTES = [
         "os_compute_api:os-console-output",
         show,
         action=_ACTION,
+        load=Load.BATCHED,
         body=fields.wrapped(_ACTION, fields.nullable(_ARGUMENTS)),
     )
 ]

@@ -7,6 +7,7 @@ from conductor.api.bodies import bad_field
 from conductor.api.call import Call, Json, Reply
 from conductor.api.compute.servers import labels, placement, seeding, views
 from conductor.api.fields import Schema
+from conductor.api.limiter import Load
 from conductor.api.routes import Route
 from conductor.api.rules import ZERO_DISK
 from conductor.orders import Order
@@ -177,5 +178,6 @@ ROUTES = [
         status=202,
         body=_schema,
         keyed=True,
+        load=Load.BATCHED,
     )
 ]

@@ -4,6 +4,7 @@ import select
 import socket
 import subprocess
 import sys
+import time
 from contextlib import suppress
 
 import pytest
@@ -17,9 +18,13 @@ from hostler.runtime import http, http_limits
 
 logging.basicConfig(level=logging.WARNING)
 http_limits.FIRST_SECONDS, http_limits.IDLE_SECONDS, http_limits.DISCARD_SECONDS = 1.0, 1.5, 0.2
+http_limits.REPLY_BYTES_TO_EARN_A_SECOND = 2**26
 http.MAX_CONNECTIONS = 4
 
 def app(environ, start):
+    if environ["PATH_INFO"] == "/large":
+        start("200 OK", [])
+        return [bytes(2**25)]
     if environ["PATH_INFO"].startswith("/echo"):
         start("200 OK", [("x-lower-case", "yes")])
         texts = [item for item in environ.items() if isinstance(item[1], str)]
@@ -108,6 +113,16 @@ def test_a_client_that_drips_is_cut_off(connect, start):
         else:
             pytest.fail("the server is still waiting")
         assert b"200 OK" not in until_closed(client)
+
+
+def test_a_client_that_sips_its_reply_is_cut_off(connect):
+    received = 0
+    with connect() as client, suppress(ConnectionError):
+        client.sendall(b"GET /large HTTP/1.1\r\n\r\n")
+        while more := client.recv(2**16):
+            received += len(more)
+            time.sleep(0.02)  # never a long pause, but far too slow
+    assert 0 < received < 2**25
 
 
 def test_a_body_that_nobody_reads_is_not_taken_for_ever(connect):
