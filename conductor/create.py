@@ -12,9 +12,9 @@ from conductor.leases.intake import NewLeases
 from conductor.orders import Order
 from conductor.repeats import Repeats
 from conductor.wiring import Wiring
-from hostler.ledger import addresses, events, quotas, seeds, servers
+from hostler.ledger import addresses, blockers, events, quotas, seeds, servers
 from hostler.ledger.session import Transaction
-from hostler.model.errors import HostlerError
+from hostler.model.errors import Forbidden, HostlerError
 from hostler.model.guest_specs import Nic
 from hostler.model.ids import time_ordered_id
 from hostler.model.leases import Kind
@@ -46,6 +46,8 @@ class Intake:
         budget = Budget(tx, orders, self._default_limits)
         wiring = Wiring(tx, self._options.networks, self._random)
         leases = NewLeases(tx, self._max_open_leases)
+        # A token outlives its project's disabling by a moment.
+        disabled = blockers.disabled_projects(tx, {order.caller.project_id for order in orders})
         answers: list[list[Server] | HostlerError] = []
         accepted: list[Server] = []
         tags: list[tuple[str, str]] = []
@@ -54,6 +56,8 @@ class Intake:
             builds_now = order.terms is None or order.terms.kind is Kind.IMMEDIATE
             try:
                 repeats.require_new(order.request_key)
+                if order.caller.project_id in disabled:
+                    raise Forbidden("The project is disabled.")
                 if order.terms:
                     leases.check(order.terms)
                     order = replace(order, min_count=order.max_count)
@@ -88,7 +92,7 @@ class Intake:
                         user_data=order.user_data,
                     )
                 )
-            repeats.note(order.request_key, **receipt)
+            repeats.note(order.request_key, order.caller.project_id, **receipt)
             answers.append(new)
             accepted += new
             tags += [(server_id, tag) for server_id in ids for tag in dict.fromkeys(order.tags)]

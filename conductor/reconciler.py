@@ -2,6 +2,7 @@
 
 from oslo_config.cfg import ConfigOpts
 
+from conductor import blocked
 from conductor.dispatch import Dispatcher
 from conductor.lifecycle.terms import Overdue
 from conductor.transitions import Happening, Transitions
@@ -51,8 +52,10 @@ class Reconciler:
             for server in stalled.values()
             if tx.now - (server.task_started_at or 0.0) >= self._limit_for(server)
         ]
-        self._transitions.apply(tx, [Happening(server_id, Overdue()) for server_id in overdue])
-        stalled |= servers.get_many(tx, overdue)
+        happenings = blocked.happenings(tx, stalled.values())
+        happenings += [Happening(server_id, Overdue()) for server_id in overdue]
+        self._transitions.apply(tx, happenings)
+        stalled |= servers.get_many(tx, {happening.server_id for happening in happenings})
         waiting = [server for server in stalled.values() if server.task]
         servers.mark_sent(tx, [server.id for server in waiting])
         return waiting

@@ -24,10 +24,15 @@ class Repeats:
             raise Conflict("Idempotency-Key: this key has been used for a different request.")
         raise Repeated(receipt.answer)
 
-    def note(self, key: RequestKey | None, **answer: str) -> None:
+    def note(self, key: RequestKey | None, project_id: str, **answer: str) -> None:
         if key:
-            now = self._tx.now
-            receipt = Receipt(id=key.id, fingerprint=key.fingerprint, answer=answer, created_at=now)
+            receipt = Receipt(
+                id=key.id,
+                fingerprint=key.fingerprint,
+                answer=answer,
+                created_at=self._tx.now,
+                project_id=project_id,
+            )
             self._known[key.id] = receipt
             self._new.append(receipt)
 

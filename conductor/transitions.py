@@ -22,6 +22,7 @@ from conductor.lifecycle.terms import (
 from conductor.writes import Writes
 from hostler.ledger import (
     addresses,
+    blockers,
     moves,
     servers,
     tenures,
@@ -65,6 +66,7 @@ class Transitions:
         usual = Situation(now=tx.now, max_attempts=self._max_attempts)
         cut_off = Situation(now=tx.now, max_attempts=self._max_attempts, host_forced_down=True)
         asked_of = _hosts_asked(tx, happenings, current)
+        disabled = _disabled_projects(tx, happenings, current)
         writes = Writes()
         answers: list[Server | HostlerError | None] = []
         for server_id, stimulus in happenings:
@@ -78,6 +80,8 @@ class Transitions:
                 continue
             host = asked_of.get(server.host or "")
             at = cut_off if host and host.forced_down else usual
+            if server.project_id in disabled:
+                at = replace(at, project_disabled=True)
             if move := server.move:
                 lost = (n for n in move.ends if n in asked_of and asked_of[n].forced_down)
                 at = replace(at, lost=frozenset(lost))
@@ -111,6 +115,17 @@ def _hosts_asked(
     asked = (current.get(h.server_id) for h in happenings if isinstance(h.stimulus, _ASKING))
     ends = {name for server in current.values() if server.move for name in server.move.ends}
     return tenures.of_hosts(tx, {s.host for s in asked if s and s.host} | ends)
+
+
+def _disabled_projects(
+    tx: Transaction, happenings: list[Happening], current: dict[str, Server]
+) -> set[str]:
+    starting = (
+        current.get(server_id)
+        for server_id, stimulus in happenings
+        if isinstance(stimulus, Requested) and stimulus.verb in table.STARTS
+    )
+    return blockers.disabled_projects(tx, {server.project_id for server in starting if server})
 
 
 def _has_news(before: Server, step: Step) -> bool:

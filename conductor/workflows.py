@@ -9,7 +9,7 @@ from typing import Self
 from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
-from conductor import forcing, group_check, membership, metrics, recounts
+from conductor import blocked, forcing, group_check, membership, metrics, recounts
 from conductor.admission import AdmissionOptions, rehearsal_of
 from conductor.audit.report import Report
 from conductor.create import Intake
@@ -116,8 +116,12 @@ class Workflows:
         return Repair(self._ledger, audit, self._dispatcher.examine, caller).run()
 
     def delete_image(self, image_id: str) -> None:
-        called_off = self._ledger.write(lambda tx: delete_image(tx, self.transitions, image_id))
-        self._dispatcher.drive(called_off)
+        self._ledger.write(lambda tx: delete_image(tx, image_id))
+        self.call_off_builds(image_id)
+
+    def call_off_builds(self, blocker_id: str) -> None:
+        """After an image was withdrawn, or a project disabled."""
+        blocked.call_off(self._ledger, self.transitions, self._dispatcher, blocker_id)
 
     def set_forced_down(self, host: str, forced: bool) -> None:
         with self._ledger.transaction() as tx:

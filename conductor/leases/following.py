@@ -9,8 +9,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from conductor.leases import course
-from conductor.lifecycle.tasks import is_leaving
+from conductor.lifecycle.tasks import awaits_lease, is_leaving
 from hostler.ledger import bookings, leases
+from hostler.ledger import servers as server_rows
 from hostler.ledger.session import Transaction
 from hostler.model.leases import CLOSED, Lease, LeaseState
 from hostler.model.servers import Server, State, Task
@@ -52,6 +53,13 @@ def follow(tx: Transaction, changes: list[Change]) -> None:
         if before.host != after.host or before.task in _PREEMPTION or before.move:
             tx.touch_leases([after.lease_id])
     known = leases.get_many(tx, by_lease)
+    # A lease is placed, and blocked, by its own image: a requeue forgets a server's rebuild.
+    waiting = [
+        (c.after, known.get(c.after.lease_id or "")) for c in changes if awaits_lease(c.after)
+    ]
+    server_rows.save_rebuilds(
+        tx, [replace(s, spec=lease.spec) for s, lease in waiting if lease and s.spec != lease.spec]
+    )
     recounted = [
         lease
         for lease in known.values()

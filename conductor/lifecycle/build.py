@@ -11,6 +11,7 @@ from conductor.lifecycle.terms import (
     Situation,
     Step,
 )
+from hostler.model.blockers import Blocker
 from hostler.model.guests import Outcome, Result
 from hostler.model.servers import Retry, Server, State, Task
 
@@ -69,8 +70,12 @@ def host_forced_down(server: Server, at: Situation) -> Step:
     return Step(failed, (event, ReleaseClaim(server.host), LeaveBehind(server.host)))
 
 
-def image_deleted(server: Server, at: Situation) -> Step:
-    message = f"The build was given up: its image {server.spec.image.id} was deleted."
+def blocked(server: Server, blocker: Blocker, at: Situation) -> Step:
+    """One that waits for its lease goes on waiting, unless the block is for good."""
+    under_way = server.task in (Task.SCHEDULING, Task.SPAWNING)
+    if not (under_way or (blocker.final and tasks.awaits_lease(server))):
+        return Step(server)
+    message = f"The build was given up: {blocker.cause}."
     event = tasks.ended(server, at, message)
     if server.host is not None:
         return _abandon(server, message, "", at).after(event)

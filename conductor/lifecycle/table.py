@@ -20,10 +20,10 @@ from conductor.lifecycle.moving import leaving, requests, unrestored
 from conductor.lifecycle.moving import table as moving
 from conductor.lifecycle.terms import (
     Answered,
+    Blocked,
     Dismissed,
     HostForcedDown,
     HostRebooted,
-    ImageDeleted,
     MoveAsked,
     MoveDecided,
     Overdue,
@@ -35,6 +35,7 @@ from conductor.lifecycle.terms import (
     Step,
     Stimulus,
 )
+from hostler.model.blockers import PROJECT_DISABLED
 from hostler.model.errors import Conflict, NotFound
 from hostler.model.guests import Outcome, Power, Result, Verb
 from hostler.model.servers import Action, Event, Server, State, Task
@@ -72,6 +73,9 @@ _ACTIONS = {
     Verb.HARD_REBOOT: Action.REBOOT,
 }
 
+# The requests that may start a guest which is not running.
+STARTS = (Verb.START, Verb.HARD_REBOOT, Verb.REBUILD)
+
 
 def step(server: Server, stimulus: Stimulus, at: Situation) -> Step:
     """Only a request or an early sighting is refused. Others that do not apply change nothing."""
@@ -102,11 +106,8 @@ def _step(server: Server, stimulus: Stimulus, at: Situation) -> Step:
                 # The outcome is older news and would overwrite it. Refused, it is reported again.
                 raise Conflict(f"The outcome of the last command for {server.id} is still due.")
             # The command has yet to end, and its outcome will tell.
-        case ImageDeleted() if server.task in (
-            Task.SCHEDULING,
-            Task.SPAWNING,
-        ) or tasks.awaits_lease(server):
-            return build.image_deleted(server, at)
+        case Blocked(by_image):
+            return build.blocked(server, by_image or PROJECT_DISABLED, at)
         case HostRebooted(seen, request_id):
             return resumption.host_rebooted(server, seen, request_id, at)
         case Preempted(suspend) if not tasks.is_leaving(server):
@@ -131,6 +132,8 @@ def _requested(server: Server, request: Requested, at: Situation) -> Step:
     locks.check_unlocked(server, request.by_admin)
     if request.verb is Verb.DESTROY and server.task is Task.DELETING:
         return Step(server)
+    if at.project_disabled and _starts_a_guest(server, request.verb):
+        raise Conflict(f"Cannot {request.verb} server {server.id}: {PROJECT_DISABLED.cause}.")
     caller = request.caller
     accepted = tasks.asked(server, _ACTIONS[request.verb], caller, at)
     server = replace(server, request_id=caller.request_id)
@@ -142,6 +145,10 @@ def _requested(server: Server, request: Requested, at: Situation) -> Step:
     if server.unrestored:  # it is in error, so this is a hard reboot
         return unrestored.take_up(server, at).after(accepted)
     return power.begin(server, request.verb, at).after(accepted)
+
+
+def _starts_a_guest(server: Server, verb: Verb) -> bool:
+    return verb is Verb.REBUILD or (verb in STARTS and server.state is not State.ACTIVE)
 
 
 def _dismissed(server: Server, dismissal: Dismissed, at: Situation) -> Step:

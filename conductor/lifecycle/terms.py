@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from hostler.model.blockers import Blocker
 from hostler.model.callers import Caller
 from hostler.model.guests import Outcome, Power, Sighting, Verb
 from hostler.model.resources import Claim
@@ -38,8 +39,11 @@ class HostForcedDown(Struct, frozen=True):
     """An operator vouches that the server's host, or an end of its move, runs nothing."""
 
 
-class ImageDeleted(Struct, frozen=True):
-    """The image that the server is being built from has been deleted."""
+class Blocked(Struct, frozen=True):
+    """The server's image can give it no new disk, or its project is disabled, or both."""
+
+    by_image: Blocker | None
+    by_project: bool
 
 
 class HostRebooted(Struct, frozen=True):
@@ -92,7 +96,7 @@ class UnitFailed(Struct, frozen=True):
 
 
 Stimulus = (
-    ImageDeleted
+    Blocked
     | Requested
     | Answered
     | Sighted
@@ -113,6 +117,7 @@ class Situation(Struct, frozen=True, kw_only=True):
     now: float
     max_attempts: int
     host_forced_down: bool = False
+    project_disabled: bool = False  # known only for a request that may start a guest
     lost: frozenset[str] = frozenset()  # those ends of the server's move that are forced down
 
 

@@ -5,12 +5,14 @@ from collections import defaultdict
 from collections.abc import Mapping
 from random import Random
 
+from msgspec.structs import replace
+
 from conductor.admission import AdmissionOptions
 from conductor.lifecycle.moving import requests
 from conductor.lifecycle.terms import MoveAsked
 from conductor.moves import resizing
 from conductor.transitions import Happening, Transitions
-from hostler.ledger import guests, hosts, moving, quotas, servers
+from hostler.ledger import blockers, guests, hosts, moving, quotas, servers
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.callers import Caller
 from hostler.model.errors import Conflict, Invalid, NotFound
@@ -42,6 +44,8 @@ class Intake:
             source = known.get(server.host or "")
             requests.check_allowed(server, wish.kind, by_admin, bool(source and source.forced_down))
             _check_hosts(tx, server, wish, known)
+            if wish.kind is MoveKind.EVACUATION:
+                wish = _as_allowed(tx, server, wish, source)
             move = self._move(tx, caller, server, wish, by_admin)
             if move.extra != Usage():
                 extras[server.owner] = resizing.added(extras[server.owner], move.extra)
@@ -71,6 +75,20 @@ class Intake:
             created_at=tx.now,
             updated_at=tx.now,
         )
+
+
+def _as_allowed(db: Reader, server: Server, evacuation: Wish, source: Host | None) -> Wish:
+    """No disk is made from a withdrawn image, and no guest is started for a disabled project."""
+    if blocker := blockers.of_images(db, [server]).get(server.id):
+        if source is None or source.inventory.storage is None:
+            raise Conflict(
+                f"Cannot evacuate server {server.id}: it would need a new disk, "
+                f"and {blocker.cause}."
+            )
+        evacuation = replace(evacuation, shared_only=True)
+    if blockers.disabled_projects(db, [server.project_id]):
+        evacuation = replace(evacuation, stay_off=True)
+    return evacuation
 
 
 def _check_hosts(db: Reader, server: Server, wish: Wish, known: Mapping[str, Host]) -> None:

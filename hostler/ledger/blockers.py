@@ -5,14 +5,12 @@ from collections.abc import Collection
 import sqlalchemy as sa
 
 from hostler.ledger.rows import among, rows_for
-from hostler.ledger.schema import images, projects
+from hostler.ledger.schema import images, projects, servers
 from hostler.ledger.session import Reader
-from hostler.model.blockers import Blocker
+from hostler.model.blockers import PROJECT_DISABLED, Blocker
 from hostler.model.images import Image, ImageStatus
 from hostler.model.leases import Lease, LeaseState
-from hostler.model.servers import Server
-
-PROJECT_DISABLED = Blocker("its project is disabled")
+from hostler.model.servers import Server, State
 
 _IMAGES = sa.select(*images.c["id", "status", "public", "project_id"]).where(among(images.c.id))
 # A project with no row is Keystone's.
@@ -50,6 +48,23 @@ def of_leases(db: Reader, some: Collection[Lease]) -> dict[str, Blocker]:
     disabled = disabled_projects(db, {lease.project_id for lease in asleep})
     found = {lease.id: PROJECT_DISABLED for lease in asleep if lease.project_id in disabled}
     return found | of_builds(db, [lease for lease in some if lease.state in _UNBUILT])
+
+
+def unbuilt_servers(db: Reader, blocker_id: str) -> list[str]:
+    """Those of this image or project that are being built or moved.
+
+    If it is a deleted image, those that wait for a lease too.
+    """
+    under_way = servers.c.task_sent_at >= 0  # every task has one, and it has an index
+    if any(row.status is ImageStatus.DELETED for row in rows_for(db, _IMAGES, [blocker_id])):
+        under_way |= servers.c.state == State.BUILDING
+    # No text of a user's can look so in a packed spec: JSON escapes its quotes.
+    packed = sa.type_coerce(servers.c.spec, sa.Text)
+    of_image = packed.contains(f'"image":{{"id":"{blocker_id}"', autoescape=True)
+    query = sa.select(servers.c.id).where(
+        under_way, (servers.c.project_id == blocker_id) | of_image
+    )
+    return sorted(db.execute(query).scalars())
 
 
 def _of_image(

@@ -10,7 +10,6 @@ from hostler.ledger.rows import Records
 from hostler.ledger.schema import images, servers
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.images import Image, ImageStatus
-from hostler.model.servers import State
 
 _RECORDS = Records(images, Image)
 _ACCESS = sa.select(*images.c["status", "public", "project_id"]).where(
@@ -54,13 +53,6 @@ def visible_to(db: Reader, project_id: str | None) -> list[Image]:
     if project_id is not None:
         query = query.where(sa.or_(images.c.public, images.c.project_id == project_id))
     return _RECORDS.find(db, query)
-
-
-def servers_building_from(db: Reader, image_id: str) -> list[str]:
-    query = sa.select(servers.c.id).where(
-        servers.c.state == State.BUILDING, _names(servers.c.spec, image_id)
-    )
-    return list(db.execute(query).scalars())
 
 
 def in_use(db: Reader, image_id: str) -> bool:

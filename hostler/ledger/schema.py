@@ -257,6 +257,7 @@ leases = _table(
     _required("updated_at", Time),
     _optional("closed_at", Time, index=True),
     sa.Index(None, "project_id", "id"),
+    sa.Index(None, "project_id", "closed_at"),
 )
 
 # Every move, for the list of migrations. An open one is on its server's row as well.
@@ -328,6 +329,8 @@ receipts = _table(
     _required("fingerprint", Id),
     _required("answer", Packed(dict[str, str])),
     _required("created_at", Time, index=True),
+    _optional("project_id", Id),
+    sa.Index(None, "project_id", "created_at"),
 )
 
 key_pairs = _table(

@@ -37,6 +37,7 @@ class Terms(Struct, frozen=True, kw_only=True, omit_defaults=True):
     start: float | None = None  # of a reservation
     duration: float | None = None  # in seconds; if None, it runs until it is cancelled
     preemptible: bool = False  # never of a reservation
+    limited: bool = False  # the limits on what one project may book apply to it
 
 
 class Eviction(Struct, frozen=True, kw_only=True):
@@ -115,3 +116,4 @@ class Prospect(Struct, frozen=True, kw_only=True, omit_defaults=True):
     firm: bool = False  # its room is booked
     waits_for: str = ""  # a sentence for its owner; only if an explanation was asked for
     shortage: Refusal | None = None  # likewise: why it does not fit now, if it does not
+    blocked: bool = False  # by its image or project, as `waits_for` says

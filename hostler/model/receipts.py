@@ -19,6 +19,7 @@ class Receipt(Struct, frozen=True, kw_only=True):
     fingerprint: str
     answer: dict[str, str]  # the ids of what was made
     created_at: float
+    project_id: str | None = None
 
 
 class Repeated(HostlerError):

@@ -26,7 +26,7 @@ def review(at: Sitting) -> bool:
 
 
 def _review(at: Sitting, lease: Lease, blocker: Blocker) -> None:
-    message = f"It cannot start: {blocker.cause}."
+    message = blocker.message
     if lease.state is LeaseState.PENDING:
         at.entries.close(lease, LeaseState.REFUSED, message)
         return

@@ -56,6 +56,8 @@ def update(call: Call) -> Json:
     with changes.changing(call) as tx:
         project = _as_asked(call, tx, named_project(call, tx))
         accounts.save_project(tx, project)
+    if not project.enabled:
+        call.workflows.call_off_builds(project.id)
     return {"project": views.project(call, project)}
 
 

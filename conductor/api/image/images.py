@@ -107,6 +107,8 @@ def set_status(status: ImageStatus, call: Call) -> None:
             raise Forbidden(f"Image {image.id} is {image.status}, and has yet to get its data.")
         if image.status is not status:
             images.save(tx, replace(image, status=status))
+    if status is ImageStatus.DEACTIVATED:
+        call.workflows.call_off_builds(image.id)
 
 
 def delete(call: Call) -> None:
@@ -123,7 +125,10 @@ def _edit(call: Call, change: Callable[[Json], None]) -> Image:
         wanted = view(image)
         change(wanted)
         edited = edits.edited(call, image, wanted)
-        return image if edited == image else images.save(tx, edited)
+        saved = image if edited == image else images.save(tx, edited)
+    if not saved.public and (image.public or image.project_id != saved.project_id):
+        call.workflows.call_off_builds(image.id)
+    return saved
 
 
 def _apply(operation: Json, wanted: Json) -> None:

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from conductor.lifecycle import locks, power, tasks
 from conductor.lifecycle.moving import ending, steps, undoing
 from conductor.lifecycle.moving.steps import move_of
-from conductor.lifecycle.terms import MoveAsked, MoveDecided, Situation, Step
+from conductor.lifecycle.terms import Blocked, MoveAsked, MoveDecided, Situation, Step
 from hostler.model.errors import Conflict, Invalid, NotFound
 from hostler.model.moves import MoveKind, MoveStatus
 from hostler.model.servers import Action, Server, State, Task
@@ -51,6 +51,22 @@ def begin(server: Server, asked: MoveAsked, at: Situation) -> Step:
     move = replace(move, was_running=running and not move.wish.stay_off)
     server = replace(server, move=move, request_id=move.caller.request_id)
     return Step(tasks.begin(server, Task.MOVE_SCHEDULING, at), tuple(lines))
+
+
+def restrict(server: Server, blocked: Blocked, at: Situation) -> Step:
+    """An evacuation that has yet to arrive is held to what a new one may do."""
+    move = move_of(server)
+    if move.wish.kind is not MoveKind.EVACUATION or move.arrived or server.task is Task.ARRIVING:
+        return Step(server)
+    wish = replace(
+        move.wish,
+        shared_only=move.wish.shared_only or blocked.by_image is not None,
+        stay_off=move.wish.stay_off or blocked.by_project,
+    )
+    if wish == move.wish:
+        return Step(server)
+    running = move.was_running and not wish.stay_off
+    return Step(steps.amend(server, at, wish=wish, was_running=running))
 
 
 def decide(server: Server, decided: MoveDecided, at: Situation) -> Step:

@@ -6,9 +6,19 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from conductor.lifecycle import power, tasks
-from conductor.lifecycle.moving import ending, leaving, losses, onward, sightings, undoing, units
+from conductor.lifecycle.moving import (
+    ending,
+    leaving,
+    losses,
+    onward,
+    requests,
+    sightings,
+    undoing,
+    units,
+)
 from conductor.lifecycle.terms import (
     Answered,
+    Blocked,
     EndRebooted,
     HostForcedDown,
     Overdue,
@@ -69,6 +79,8 @@ def step(server: Server, stimulus: Stimulus, at: Situation) -> Step | None:
             return sightings.rebooted(server, host, at)
         case Preempted() if not tasks.is_leaving(server):
             return leaving.begin(server, Task.WITHDRAWING, at)
+        case Blocked():
+            return requests.restrict(server, stimulus, at)
         case UnitReady(arrived):
             return units.ready(server, arrived, at)
         case UnitFailed():

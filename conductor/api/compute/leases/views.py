@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from conductor.api import wire
 from conductor.api.call import Call, Json
-from hostler.ledger import leases
+from hostler.ledger import blockers, leases
 from hostler.model.leases import CLOSED, IN_LINE, Lease, LeaseState, Prospect
 from hostler.model.resources import MILLI
 
@@ -33,15 +33,23 @@ def prospect_of(call: Call, lease: Lease, just_made: bool = False) -> Prospect:
 def _prospects(
     call: Call, some: Sequence[Lease], explain: bool, optional: bool = False
 ) -> dict[str, Prospect]:
-    ids = [lease.id for lease in some if lease.state in _WAITING]
-    return call.workflows.leases.prospects(ids, explain, optional) if ids else {}
+    if not (waiting := [lease for lease in some if lease.state in _WAITING]):
+        return {}
+    with call.ledger.read() as db:
+        blocked = blockers.of_leases(db, waiting)
+    ids = [lease.id for lease in waiting if lease.id not in blocked]
+    found = call.workflows.leases.prospects(ids, explain, optional) if ids else {}
+    return found | {
+        id_: Prospect(waits_for=blocker.message, blocked=True) for id_, blocker in blocked.items()
+    }
 
 
 def _view(lease: Lease, prospect: Prospect) -> Json:
     flavor, terms = lease.spec.flavor, lease.terms
     start, firm = prospect.expected_start, prospect.firm
+    at_risk = lease.at_risk or (prospect.blocked and lease.state is LeaseState.RESERVED)
     if lease.state is LeaseState.RESERVED:  # its row says as much, with or without a scheduler
-        start, firm = terms.start, not lease.at_risk
+        start, firm = terms.start, not at_risk
     eviction = None if lease.state in CLOSED else lease.eviction
     return {
         "id": lease.id,
@@ -68,10 +76,10 @@ def _view(lease: Lease, prospect: Prospect) -> Json:
         "expected_start": _time(start),
         "expected_end": _time(_expected_end(lease, start)),
         "firm": firm,
-        "at_risk": lease.at_risk,
+        "at_risk": at_risk,
         "preempted_at": _time(eviction.begin_at if eviction else None),
         "preemptions": lease.preemptions,
-        "reason": lease.fault and lease.fault.message,
+        "reason": prospect.waits_for if prospect.blocked else lease.fault and lease.fault.message,
     }
 
 
