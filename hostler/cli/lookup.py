@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from hostler.cli.client import Client
 from hostler.conf.ini import suggestion
 from hostler.model.errors import Conflict, NotFound
 
@@ -18,6 +19,12 @@ def list_all(ask: Callable[..., Any], path: str, key: str, **query: Any) -> list
     while page := ask("GET", path, marker=found[-1]["id"] if found else None, **query)[key]:
         found += page
     return found
+
+
+def usable_images(client: Client) -> list[Item]:
+    """The public ones and the project's own. An admin's listing has other projects' too."""
+    listed = list_all(client.image, "/v2/images", "images")
+    return [i for i in listed if i["visibility"] == "public" or i["owner"] == client.project_id]
 
 
 def choose(kind: str, given: str, items: Sequence[Item]) -> str:

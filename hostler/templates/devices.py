@@ -1,8 +1,15 @@
-"""DISK and NIC: which of the cloud's images and networks they name, or what stands in."""
+"""DISK and NIC: which of the cloud's images and networks they name. Nothing is guessed.
 
+A name must match. Another cloud's number or file path names nothing here, so a flag stands in
+for it, or else the only image or network that there is.
+"""
+
+import difflib
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 from hostler.model.errors import Invalid
 from hostler.model.resources import MB_PER_GB
@@ -13,27 +20,34 @@ Listed = Mapping[str, Any]  # an image or a network, as the API lists it
 
 _NOT_ROOT = ("swap", "fs", "cdrom")
 _GIB = 2**30
+_NUMBER = re.compile(r"[0-9]+")
+_PATH = re.compile(r"(\.{0,2}|~)/.*|[a-z]+://.*", re.DOTALL)
+_MOST_NAMES_SHOWN = 5
 
 
-def root_disk(
-    template: Section, images: Sequence[Listed], fallback: str | None, memory_mb: int
-) -> tuple[str, int]:
+class _Kind(NamedTuple):
+    noun: str
+    title: str  # the field that has its name
+
+    def name_of(self, one: Listed) -> str:
+        return quoted(one[self.title] or one["id"])
+
+
+_IMAGE, _NETWORK = _Kind("image", "name"), _Kind("network", "label")
+
+
+def root_disk(template: Section, images: Sequence[Listed], flag: str | None) -> tuple[str, int]:
     """The image's id, and the disk's size in GiB."""
-    given = _find(images, "name", fallback) if fallback else None
-    if fallback and not given:
-        raise Invalid(f"--image: no image has the name or id {quoted(fallback)}.")
+    given = None if flag is None else _of_flag(_IMAGE, images, flag)
     disk = _first_disk(template) or Section(())
-    wanted = disk.text("IMAGE_ID", "IMAGE", "SOURCE")
-    image = _find(images, "name", wanted) if wanted else None
+    image = _named(_IMAGE, images, disk, "SOURCE")
     if image is None:
-        image = given or _default_image(images, memory_mb)
-        instead = f"using {'' if given else 'the default image, '}{_title(image, 'name')}"
-        if wanted:
-            disk.warn(f"DISK names the unknown image {quoted(wanted)}; {instead}.")
-        elif not given:
-            template.warn(f"No DISK names an image; {instead}.")
+        image = given or _only_image(images)
+        if not given:
+            words = f"No DISK names an image; using the only one, {_IMAGE.name_of(image)}."
+            (disk if disk.line else template).warn(words)
     elif given and given is not image:
-        disk.warn(f"--image is not applied: DISK names the image {_title(image, 'name')}.")
+        disk.warn(f"--image is not applied: DISK names the image {_IMAGE.name_of(image)}.")
     least_gb = max(image.get("min_disk") or 0, math.ceil((image.get("virtual_size") or 0) / _GIB))
     size_gb = math.ceil((disk.whole("SIZE") or 0) / MB_PER_GB)
     if 0 < size_gb < least_gb:
@@ -41,20 +55,23 @@ def root_disk(
     return image["id"], max(size_gb, least_gb, 1)
 
 
-def network_ids(template: Section, networks: Sequence[Listed]) -> list[str]:
-    default = min(networks, key=lambda one: one["label"], default=None)
-    ids = []
-    for nic in template.vectors("NIC"):
-        if default is None:
-            nic.drop("the cloud has no network")
-            continue
-        wanted = nic.text("NETWORK_ID", "NETWORK")
-        network = _find(networks, "label", wanted) if wanted else None
-        if network is None:
-            named = f"the unknown network {quoted(wanted)}" if wanted else "no network"
-            nic.warn(f"NIC names {named}; using the default network, {_title(default, 'label')}.")
-        ids.append((network or default)["id"])
-    return ids
+def network_ids(template: Section, networks: Sequence[Listed], flags: Sequence[str]) -> list[str]:
+    """One flag stands in for every NIC that names no network. Several do so in turn."""
+    given = [_of_flag(_NETWORK, networks, flag) for flag in flags]
+    nics = [(nic, _named(_NETWORK, networks, nic)) for nic in template.vectors("NIC")]
+    if not nics:
+        return [network["id"] for network in given]
+    unnamed = sum(network is None for _, network in nics)
+    if given and not unnamed:
+        template.warn("--network is not applied: each NIC names its network.")
+    elif len(given) not in (0, 1, unnamed):
+        raise Invalid(
+            f"--network is given {len(given)} times. Give it once, or once for each NIC that "
+            f"names no network: there {'is' if unnamed == 1 else 'are'} {unnamed}."
+        )
+    stand_ins = iter(given * unnamed)
+    chosen = (named or next(stand_ins, None) or _only_network(nic, networks) for nic, named in nics)
+    return [network["id"] for network in chosen if network]
 
 
 def _first_disk(template: Section) -> Section | None:
@@ -68,38 +85,74 @@ def _first_disk(template: Section) -> Section | None:
     return root
 
 
-def _default_image(images: Sequence[Listed], memory_mb: int) -> Listed:
-    usable = [
-        image
-        for image in images
-        if image.get("status", "active") == "active"
-        and not image.get("os_hidden")
-        and (image.get("min_ram") or 0) <= memory_mb
-    ]
+def _named(kind: _Kind, listed: Sequence[Listed], vector: Section, *aliases: str) -> Listed | None:
+    def unless(foreign: re.Pattern[str], text: str) -> Listed | None:
+        return None if foreign.fullmatch(text) else _require(kind, listed, text)
+
+    key = kind.noun.upper()
+    by_id = vector.read(partial(unless, _NUMBER), f"{key}_ID")
+    return by_id or vector.read(partial(unless, _PATH), key, *aliases)
+
+
+def _only_image(images: Sequence[Listed]) -> Listed:
+    usable = [one for one in images if one.get("status") == "active" and not one.get("os_hidden")]
+    if len(usable) == 1:
+        return usable[0]
     if not usable:
+        raise Invalid("No DISK names an image, and your project has no active one. Upload one.")
+    raise Invalid(f"No DISK names an image of this cloud. Give --image: {_some(_IMAGE, usable)}.")
+
+
+def _only_network(nic: Section, networks: Sequence[Listed]) -> Listed | None:
+    if not networks:
+        nic.drop("the cloud has no network")
+        return None
+    if len(networks) > 1:
         raise Invalid(
-            f"The template names no known image, and no active image runs in {memory_mb} MiB "
-            "of memory. Upload one, or give --image."
+            f"line {nic.line}: NIC names no network of this cloud. "
+            f"Give --network: {_some(_NETWORK, networks)}."
         )
-    # One with no data runs on simulated hosts only.
-    return min(usable, key=lambda one: (not one.get("size"), one["name"] or "", one["id"]))
+    nic.warn(f"NIC names no network; using the only one, {_NETWORK.name_of(networks[0])}.")
+    return networks[0]
 
 
-def _find(listed: Sequence[Listed], title: str, wanted: str) -> Listed | None:
+def _of_flag(kind: _Kind, listed: Sequence[Listed], wanted: str) -> Listed:
+    try:
+        return _require(kind, listed, wanted)
+    except Invalid as error:
+        raise Invalid(f"--{kind.noun}: {error}") from None
+
+
+def _require(kind: _Kind, listed: Sequence[Listed], wanted: str) -> Listed:
+    if found := _find(kind, listed, wanted):
+        return found
+    missing = f"no {kind.noun} has the name or id {quoted(wanted)}"
+    by_name = {one[kind.title].casefold(): one for one in listed if one[kind.title]}
+    if near := difflib.get_close_matches(wanted.casefold()[:255], by_name):
+        raise Invalid(f"{missing}; did you mean {_some(kind, map(by_name.__getitem__, near))}?")
+    if listed:
+        raise Invalid(f"{missing}. Your project can use {_some(kind, listed)}.")
+    raise Invalid(f"{missing}. Your project can use none.")
+
+
+def _find(kind: _Kind, listed: Sequence[Listed], wanted: str) -> Listed | None:
     """By id, by exact name, and then by name in any letter case."""
     wanted = wanted.strip()
     for found in (
         [one for one in listed if one["id"].lower() == wanted.lower()],
-        [one for one in listed if one[title] == wanted],
-        [one for one in listed if (one[title] or "").casefold() == wanted.casefold()],
+        [one for one in listed if one[kind.title] == wanted],
+        [one for one in listed if (one[kind.title] or one["id"]).casefold() == wanted.casefold()],
     ):
         if len(found) > 1:
             ids = ", ".join(sorted(one["id"] for one in found)[:3])
-            raise Invalid(f"The name {quoted(wanted)} is not unique; give an id, such as {ids}.")
+            raise Invalid(f"the name {quoted(wanted)} is not unique; give an id, such as {ids}.")
         if found:
             return found[0]
     return None
 
 
-def _title(one: Listed, key: str) -> str:
-    return quoted(one[key] or one["id"])
+def _some(kind: _Kind, listed: Iterable[Listed]) -> str:
+    *names, last = map(kind.name_of, listed)
+    if len(names) >= _MOST_NAMES_SHOWN:
+        names, last = names[:_MOST_NAMES_SHOWN], f"{len(names) + 1 - _MOST_NAMES_SHOWN} more"
+    return f"{', '.join(names)} or {last}" if names else last

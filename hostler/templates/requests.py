@@ -31,20 +31,22 @@ def lease_request(
     networks: Sequence[Listed],
     image: str | None,
     name: str = "lease",
+    stand_in_networks: Sequence[str] = (),
 ) -> tuple[Json, list[str]]:
     """The members of "lease" but for `count`, and warnings. Raises `Invalid`.
 
-    `image`, a name or an id, stands in for an unknown disk, and `name` for a missing NAME.
+    `image` and `stand_in_networks`, names or ids, are for a DISK and for NICs that name none.
+    `name` is for a missing NAME.
     """
     top = Section(template.attributes)
     resources = _resources(top)
-    image_id, disk_gb = devices.root_disk(top, images, image, resources["memory_mb"])
+    image_id, disk_gb = devices.root_disk(top, images, image)
     body = {
         "name": top.text("NAME") or name,
         **_terms(top.vector("HAIZEA")),
         "image": image_id,
         "resources": resources | {"disk_gb": disk_gb},
-        "networks": devices.network_ids(top, networks),
+        "networks": devices.network_ids(top, networks, stand_in_networks),
         **_expression(top, "requirements", parse_requirements),
         **_expression(top, "rank", parse_rank),
     }

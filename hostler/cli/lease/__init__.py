@@ -34,7 +34,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--count", type=int, default=1, metavar="N", help="servers, all or none (default 1)"
     )
     submit.add_argument(
-        "--image", metavar="I", help="by name or id; used if the template's disk is not known here"
+        "--image", metavar="I", help="by name or id; for a DISK with a number, a path or no image"
+    )
+    submit.add_argument(
+        "--network",
+        action="append",
+        default=[],
+        metavar="N",
+        help="by name or id; for NICs with a number or no network. Repeat it to give each its own",
     )
     listing = action("list", _list, "list leases, with their places in line and expected starts")
     show = action("show", _show, "show a lease, and what it waits for")
@@ -62,7 +69,7 @@ def _submit(args: argparse.Namespace) -> int:
     template = submission.read_template(args.file)
     name = "lease" if args.file == "-" else Path(args.file).stem.strip()
     with Client.from_environment() as client:
-        request, warnings = submission.prepare(client, template, args.image, name)
+        request, warnings = submission.prepare(client, template, args.image, name, args.network)
         for warning in warnings:
             print(f"hostler: warning: {one_line(warning)}", file=sys.stderr)
         lease, reason = submission.submit(client, request | {"count": args.count})

@@ -2,11 +2,12 @@
 
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from hostler import templates
 from hostler.cli.client import Client, Refused
-from hostler.cli.lookup import Item, list_all
+from hostler.cli.lookup import Item, usable_images
 from hostler.model.errors import ConfigError, Invalid, Unavailable
 
 _PATIENCE_SECONDS, _POLL_SECONDS = 60, 1
@@ -30,11 +31,15 @@ def read_template(file: str) -> templates.Template:
 
 
 def prepare(
-    client: Client, template: templates.Template, image: str | None, name: str
+    client: Client,
+    template: templates.Template,
+    image: str | None,
+    name: str,
+    networks: Sequence[str] = (),
 ) -> tuple[Item, list[str]]:
     """The lease to ask this cloud for, and a warning for each thing that it leaves out."""
-    images = list_all(client.image, "/v2/images", "images")
-    return templates.lease_request(template, images, client.networks(), image, name)
+    images = usable_images(client)
+    return templates.lease_request(template, images, client.networks(), image, name, networks)
 
 
 def submit(client: Client, request: Item) -> tuple[Item | None, str | None]:

@@ -15,7 +15,7 @@ from hostler.cli.lease import submission
 from hostler.cli.lease.times import seconds_of
 from hostler.cli.main import main
 
-CIRROS, DEBIAN, NETWORK = (str(uuid.UUID(int=n)) for n in (101, 102, 103))
+CIRROS, DEBIAN, THEIRS, NETWORK, LAB = (str(uuid.UUID(int=n)) for n in range(101, 106))
 TEMPLATE = b"CPU=0.4\nMEMORY=1024\nDISK=[IMAGE_ID=7]\nRAW=[DATA=x]\n"
 
 
@@ -60,6 +60,8 @@ ENDED = _lease(6, "batch", "ended", started_at=_at("11:15"), closed_at=_at("11:4
 
 
 class _Cloud:
+    project_id = "a" * 32
+
     def __init__(self):
         self.leases = [BLOCKED, SECOND, HEAD, CLASS, RUNNING, ENDED]
         self.answer, self.changes = RUNNING, []
@@ -76,11 +78,15 @@ class _Cloud:
         return {"leases": [each for each in shown if each["id"] > (marker or "")][:2]}
 
     def image(self, method, path, marker):
-        images = [{"id": CIRROS, "name": "cirros"}, {"id": DEBIAN, "name": "debian"}]
+        images = [
+            {"id": CIRROS, "name": "cirros", "visibility": "public", "owner": None},
+            {"id": DEBIAN, "name": "debian", "visibility": "private", "owner": self.project_id},
+            {"id": THEIRS, "name": "accounts", "visibility": "private", "owner": "b" * 32},
+        ]
         return {"images": [] if marker else [each | {"status": "active"} for each in images]}
 
     def networks(self):
-        return [{"id": NETWORK, "label": "private"}]
+        return [{"id": NETWORK, "label": "private"}, {"id": LAB, "label": "lab"}]
 
 
 @pytest.fixture
@@ -123,6 +129,13 @@ def test_a_count_makes_one_lease_and_warnings_go_both_ways(run, remote, tmp_path
     assert errors.splitlines() == [f"hostler: warning: {each}" for each in answer["warnings"]]
 
 
+def test_a_network_s_number_needs_the_flag(run, remote):
+    given = TEMPLATE + b"NIC=[NETWORK_ID=3]"
+    assert run("submit", "-", "--image", "cirros", given=given)[0] == 2
+    assert run("submit", "-", "--image", "cirros", "--network", "private", given=given)[0] == 0
+    assert [body["lease"]["networks"] for _, _, body in remote.changes] == [[NETWORK]]
+
+
 @pytest.mark.parametrize(
     ("code", "reason"), [(409, "No host has the memory."), (403, "Quota exceeded for ram: 1.")]
 )
@@ -163,6 +176,11 @@ def test_submit_waits_for_a_late_decision(run, remote, monkeypatch, state, statu
         (["submit", "/"], b"", "cannot read /: Is a directory"),
         (["submit", "-", "--count", "0"], TEMPLATE, "--count must be at least 1"),
         (["submit", "-", "--image", "fedora"], TEMPLATE, "fedora"),
+        (["submit", "-"], TEMPLATE, "Give --image: 'cirros' or 'debian'."),
+        (["submit", "-"], b"MEMORY=1 DISK=[IMAGE=debain]", "did you mean 'debian'?"),
+        # As an admin, whose listing has another project's private image.
+        (["submit", "-"], b"MEMORY=1 DISK=[IMAGE=accounts]", "can use 'cirros' or 'debian'."),
+        (["submit", "-", "--image", THEIRS], TEMPLATE, "no image has"),
         (["timeline", "--span", "soon"], b"", "--span: "),
         (["cancel", "../servers/x"], b"", "no lease has the name or id ../servers/x"),
     ],

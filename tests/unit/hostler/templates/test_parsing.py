@@ -83,7 +83,7 @@ def test_a_damaged_template_is_read_or_refused_and_never_crashes():
             at = rng.randrange(len(data))
             data[at : at + rng.randrange(3)] = [rng.choice(b'=[],"#\\\n x\xff\x1b')]
         try:
-            words = lease_request(parse(bytes(data)), [{"id": "1", "name": "a"}], [], None)[1]
+            words = lease_request(parse(bytes(data)), [{"id": "1", "name": "base"}], [], "1")[1]
         except Invalid as error:
             words, refused = [str(error)], refused + 1
         assert "".join(words).isprintable()

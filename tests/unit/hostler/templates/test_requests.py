@@ -15,8 +15,9 @@ IMAGES = [
 NETWORKS = [{"id": "n-front", "label": "front"}, {"id": "n-back", "label": "back"}]
 
 
-def request(text, image="c", images=IMAGES, networks=NETWORKS):
-    return lease_request(parse(f"{text}\nMEMORY = 1024".encode()), images, networks, image)
+def request(text, image="c", images=IMAGES, networks=NETWORKS, flags=()):
+    template = parse(f"{text}\nMEMORY = 1024".encode())
+    return lease_request(template, images, networks, image, stand_in_networks=flags)
 
 
 def test_a_template_from_another_cloud():
@@ -28,6 +29,8 @@ def test_a_template_from_another_cloud():
         TEMPLATE_ID=6 CPU=2
         HAIZEA=[ DURATION=unlimited, PREEMPTIBLE=no, START=now, GROUP=web, START=best_effort ]""",
         image=None,
+        images=[IMAGES[0], IMAGES[-1]],
+        networks=NETWORKS[1:],
     )
     assert body == {
         "name": "node",
@@ -39,9 +42,9 @@ def test_a_template_from_another_cloud():
         "networks": ["n-back"],
     }
     assert warnings == [
-        "line 2: DISK names the unknown image '7'; using the default image, 'Debian'.",
+        "line 2: No DISK names an image; using the only one, 'Debian'.",
         "line 2: DISK/DRIVER is not applied.",
-        "line 3: NIC names the unknown network '3'; using the default network, 'back'.",
+        "line 3: NIC names no network; using the only one, 'back'.",
         "line 4: RAW is not applied: Hostler passes no raw text to a hypervisor.",
         "line 5: TEMPLATE_ID is not applied.",
         "line 5: CPU is not applied: only the first counts.",
@@ -149,16 +152,61 @@ def test_what_cannot_be_guessed_is_refused():
     with pytest.raises(Invalid, match="has no MEMORY"):
         lease_request(parse(b""), IMAGES, NETWORKS, None)
     with pytest.raises(Invalid, match="NAME is not UTF-8"):
-        lease_request(parse(b"MEMORY=1 NAME=caf\xe9"), IMAGES, NETWORKS, None)
+        lease_request(parse(b"MEMORY=1 NAME=caf\xe9"), IMAGES, NETWORKS, "c")
     with pytest.raises(Invalid, match="--image: no image has the name or id 'absent'"):
         request("", image="absent")
-    with pytest.raises(Invalid, match="no active image runs in 1024 MiB"):
-        request("", image=None, images=IMAGES[:2])
+    with pytest.raises(Invalid, match="has no active one"):
+        request("", image=None, images=IMAGES[:1])
     with pytest.raises(Invalid, match="'c' is not unique"):
         request("", images=[*IMAGES, {"id": "i-other", "name": "c"}])
 
 
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("DISK=[IMAGE=debain]", {}, "line 1, column 13: DISK/IMAGE: no .* did you mean 'Debian'"),
+        ("DISK=[IMAGE=debain]", {"image": None, "images": IMAGES[-1:]}, "did you mean 'Debian'"),
+        ("DISK=[IMAGE_ID=7, IMAGE=debain]", {}, "did you mean 'Debian'"),
+        ("DISK=[IMAGE_ID=i-gone]", {}, "no image has the name or id 'i-gone'"),
+        ("DISK=[IMAGE_ID=7]", {"image": None}, "Give --image: 'b', 'c', 'Ubuntu' or 'Debian'"),
+        ("", {"image": None}, "Give --image"),
+        ("", {"image": ""}, "--image: no image"),
+        ("NIC=[NETWORK=frnot]", {}, "NIC/NETWORK: no network .* did you mean 'front'"),
+        ("NIC=[NETWORK=frnot]", {"flags": ["back"]}, "did you mean 'front'"),
+        ("NIC=[NETWORK=medical]", {"networks": NETWORKS[:1]}, "can use 'front'"),
+        ("NIC=[NETWORK=medical]", {"networks": []}, "can use none"),
+        ("NIC=[NETWORK_ID=3]", {}, "line 1: NIC .* Give --network: 'front' or 'back'"),
+        ("NIC=[MODEL=virtio]", {}, "Give --network"),
+        ("NIC=[NETWORK_ID=3]", {"flags": ["bakc"]}, "--network: no .* did you mean 'back'"),
+        ("NIC=[NETWORK_ID=3]", {"flags": ["back", "front"]}, "given 2 times"),
+    ],
+)
+def test_no_image_or_network_is_guessed(text, options, message):
+    with pytest.raises(Invalid, match=message):
+        request(text, **options)
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "networks"),
+    [
+        ("NIC=[NETWORK_ID=3] NIC=[NETWORK=front] NIC=[MODEL=e1000]", "back", "back front back"),
+        ("NIC=[NETWORK_ID=3] NIC=[NETWORK_ID=4]", "back front", "back front"),
+        ("NIC=[NETWORK_ID=3, NETWORK=front]", "back", "front"),
+        ("", "back", "back"),
+    ],
+)
+def test_the_flags_stand_in_for_nics_that_name_no_network(text, flags, networks):
+    body, _ = request(text, flags=flags.split())
+    assert body["networks"] == [f"n-{name}" for name in networks.split()]
+
+
+@pytest.mark.parametrize("disk", ["IMAGE_ID=7", 'SOURCE="/srv/7"', 'IMAGE="../a.img"', "SIZE=1"])
+def test_a_number_or_a_path_is_no_name(disk):
+    seven = {"id": "i-seven", "name": "7", "status": "active"}
+    assert request(f"DISK=[{disk}]", images=[*IMAGES, seven])[0]["image"] == "i-empty"
+
+
 def test_a_nic_is_dropped_where_there_is_no_network():
-    body, warnings = request("NIC = [ NETWORK = front ]", networks=[])
+    body, warnings = request("NIC = [ NETWORK_ID = 3 ]", networks=[])
     assert body["networks"] == []
     assert warnings == ["line 1: NIC is not applied: the cloud has no network."]
