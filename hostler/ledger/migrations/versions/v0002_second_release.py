@@ -16,6 +16,7 @@ def upgrade() -> None:
     _record_progress_of_tasks()
     _index_images()
     _share_metadata()
+    _count_by_project()
 
 
 def _forget_releases_of_services() -> None:
@@ -51,3 +52,9 @@ def _index_hosts_by_storage() -> None:
 
 def _record_progress_of_tasks() -> None:
     op.add_column("servers", sa.Column("progressed_at", sa.Double()))
+
+
+def _count_by_project() -> None:
+    op.add_column("receipts", sa.Column("project_id", sa.String(64)))
+    op.create_index("ix_receipts_project_id_created_at", "receipts", ["project_id", "created_at"])
+    op.create_index("ix_leases_project_id_closed_at", "leases", ["project_id", "closed_at"])
