@@ -16,6 +16,7 @@ BENCHMARKS: dict[str, str] = {
     "boots": "end_to_end:on_defaults",
     "boots-mariadb-rabbitmq": "end_to_end:on_mariadb_and_rabbitmq",
     "boots-leases-waiting": "leases.long_queue",
+    "neighbours": "neighbours",
     "idle": "end_to_end:idle",
     "heartbeats": "heartbeats",
     # The scheduler and the ledger alone

@@ -2,12 +2,14 @@
 
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 
 from benchmarks.load.boots import Load, load_on
 from hostler.cli.local.cloud import LocalCloud
 from hostler.cli.local.settings import Request
+from hostler.identity.bootstrap import ensure_account
+from hostler.ledger.ledger import Ledger
 
 HOST = "vcpus = 64\nmemory_mb = 262144\ndisk_gb = 2000\n"
 
@@ -31,6 +33,13 @@ def admin_variables(cloud: LocalCloud) -> dict[str, str]:
         "OS_PASSWORD": cloud.admin.password,
         "OS_PROJECT_NAME": cloud.admin.project,
     }
+
+
+def add_member(cloud: LocalCloud, name: str) -> dict[str, str]:
+    """The variables of a new user, in a new project of the same name."""
+    with closing(Ledger(cloud.conf.database.connection)) as ledger:
+        ledger.write(lambda tx: ensure_account(tx, name, cloud.admin.password, name, "member"))
+    return admin_variables(cloud) | {"OS_USERNAME": name, "OS_PROJECT_NAME": name}
 
 
 def loaded(

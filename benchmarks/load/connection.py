@@ -4,7 +4,9 @@ several times as long on each answer's headers."""
 import select
 import socket
 import ssl
+from collections.abc import Iterable
 from io import BufferedReader
+from itertools import chain
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -22,18 +24,39 @@ class Connection:
 
     def __init__(self, base_url: str, headers: dict[str, str], ca_file: str | None) -> None:
         self._url, self._ca_file = urlsplit(base_url), ca_file
-        fixed = {"Host": self._url.netloc, "Content-Type": "application/json", **headers}
+        fixed = {"Host": self._url.netloc, **headers}
         self._headers = "".join(f"{name}: {value}\r\n" for name, value in fixed.items())
         self._open: tuple[socket.socket, BufferedReader] | None = None
 
     def request(self, method: str, path: str, body: bytes = b"") -> Answer:
+        return self._answer(self.send(method, path, body))
+
+    def send(self, method: str, path: str, body: bytes = b"") -> BufferedReader:
+        """Leaves the answer unread."""
+        headers = f"Content-Type: application/json\r\nContent-Length: {len(body)}"
+        return self._send([self._head(method, path, headers) + body])
+
+    def upload(self, path: str, chunks: Iterable[bytes]) -> Answer:
+        headers = "Content-Type: application/octet-stream\r\nTransfer-Encoding: chunked"
+        framed = (b"%x\r\n%b\r\n" % (len(chunk), chunk) for chunk in chain(chunks, [b""]))
+        return self._answer(self._send(chain([self._head("PUT", path, headers)], framed)))
+
+    def _head(self, method: str, path: str, headers: str) -> bytes:
+        line = f"{method} {self._url.path}{path} HTTP/1.1"
+        return f"{line}\r\n{self._headers}{headers}\r\n\r\n".encode()
+
+    def _send(self, parts: Iterable[bytes]) -> BufferedReader:
         sock, reader = self._connected()
-        head = (
-            f"{method} {self._url.path}{path} HTTP/1.1\r\n"
-            f"{self._headers}Content-Length: {len(body)}\r\n\r\n"
-        )
         try:
-            sock.sendall(head.encode() + body)
+            for part in parts:
+                sock.sendall(part)
+        except BaseException:
+            self.close()
+            raise
+        return reader
+
+    def _answer(self, reader: BufferedReader) -> Answer:
+        try:
             answer = _read_answer(reader)
         except BaseException:
             self.close()

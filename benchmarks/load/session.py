@@ -27,19 +27,24 @@ class Session:
             answer = _send(identity, "POST", "/v3/auth/tokens", _password_login(variables))
         self._headers["X-Auth-Token"] = answer.headers[b"x-subject-token"].decode()
         self._headers["OpenStack-API-Version"] = f"compute {MICROVERSION}"
+        token = msgspec.json.decode(answer.body)["token"]
+        self.project_id: str = token["project"]["id"]
         self._urls = {
             service["type"]: endpoint["url"]
-            for service in msgspec.json.decode(answer.body)["token"]["catalog"]
+            for service in token["catalog"]
             for endpoint in service["endpoints"]
             if endpoint["interface"] == "public"
             and variables.get("OS_REGION_NAME") in (None, "", endpoint.get("region"))
         }
         if missing := [kind for kind in ("compute", "image") if kind not in self._urls]:
             raise CannotMeasure(f"the catalog has no public {missing[0]} endpoint in this region")
-        self._compute = self._connect(self._urls["compute"])
+        self._compute = self.connect("compute")
 
     def close(self) -> None:
         self._compute.close()
+
+    def connect(self, service: str) -> Connection:
+        return self._connect(self._urls[service], without="/v2" if service == "image" else "")
 
     def call(self, method: str, path: str, body: object = None) -> Any:
         answer = _send(self._compute, method, path, body)
@@ -50,7 +55,7 @@ class Session:
         waiting = list(requests)[::-1]
 
         def client() -> None:
-            with closing(self._connect(self._urls["compute"])) as connection:
+            with closing(self.connect("compute")) as connection:
                 while True:
                     try:
                         path, body = waiting.pop()
@@ -76,7 +81,7 @@ class Session:
             marker = f"&marker={page['servers'][-1]['id']}"
 
     def first_image(self) -> str:
-        with closing(self._connect(self._urls["image"], without="/v2")) as connection:
+        with closing(self.connect("image")) as connection:
             images = msgspec.json.decode(_send(connection, "GET", "/v2/images").body)["images"]
         if not images:
             raise CannotMeasure("the cloud has no image")
