@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
 
-from hostler.model.decisions import Outlook, Suggestion
+from hostler.model.decisions import BookingConflict, Outlook, Suggestion
+from hostler.model.times import spell_duration
 from scheduler import variations
 from scheduler.demands import Demand
 from scheduler.planner import Planner
@@ -20,14 +21,19 @@ def advise(
     members: Mapping[str, int],
     in_time: Callable[[], bool],
     may_change: Callable[[str], bool] = lambda setting: True,
+    booking: BookingConflict | None = None,
 ) -> Advice:
     """It claims nothing. No further change is tried once `in_time` says no."""
+    if booking and booking.fits_for and may_change("duration"):
+        most = spell_duration(booking.fits_for)
+        shorter = Suggestion("duration", most, f"with a duration of at most {most}")
+        return Advice(Outlook.NOT_NOW, shorter, booking)
     try:
         # Servers past `min_count` need not fit beside the others.
         afresh = replace(demand, count=demand.min_count, retry=None, different_hosts=())
         could = not len(planner.fleet) or planner.vacant().would_fit(afresh, {})
         outlook = Outlook.NOT_NOW if could else Outlook.NEVER
-        return Advice(outlook, _suggest(planner, demand, members, in_time, may_change))
+        return Advice(outlook, _suggest(planner, demand, members, in_time, may_change), booking)
     except Exception:
         LOG.debug("A rule failed in a trial", exc_info=True)  # the decision will meet it again
         return Advice()

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from hostler.model.decisions import Forecast
 from hostler.model.groups import Policy
 from scheduler.advice import advise
+from scheduler.booking_conflicts import ConflictFinder
 from scheduler.columns import Ints
 from scheduler.decisions import decide
 from scheduler.demands import Demand
@@ -19,14 +20,20 @@ _BEYOND_ANY_HOST = 1_000_000
 
 
 def forecast(
-    planner: Planner, demand: Demand, members: Mapping[str, int], in_time: Callable[[], bool]
+    planner: Planner,
+    demand: Demand,
+    members: Mapping[str, int],
+    in_time: Callable[[], bool],
+    finder: ConflictFinder | None = None,
 ) -> Forecast:
     """It leaves the fleet as it was."""
     decision = decide(planner, demand, members, Advice())
     hosts, ranking = decision.hosts, decision.placed[0].ranking if decision.placed else ()
     planner.undo(decision.placed)
     if decision.refusal:
-        decision = decide(planner, demand, members, advise(planner, demand, members, in_time))
+        booking = finder.find(demand, members, in_time) if finder else None
+        advice = advise(planner, demand, members, in_time, booking=booking)
+        decision = decide(planner, demand, members, advice)
         planner.undo(decision.placed)
     room, exact = _room(planner, replace(demand, count=1, min_count=1), members, in_time)
     return Forecast(

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 from msgspec import Struct
 
-from hostler.model.decisions import Miss, Outlook, Reason, Refusal, Suggestion
+from hostler.model.decisions import BookingConflict, Miss, Outlook, Reason, Refusal, Suggestion
+from hostler.model.times import iso_time, spell_duration
 from scheduler.columns import Ints, Mask
 from scheduler.demands import Demand
 from scheduler.fleet import Fleet
@@ -18,6 +19,7 @@ _MISSES_OF_THE_MAIN_CAUSE = 3
 _MOST_REASONS_OF_A_RULE = 8
 _LONGEST_SENTENCE = 170
 _LONGEST_TEXT = 300
+_LONGEST_NAME = 30
 
 
 class Advice(Struct, frozen=True):
@@ -25,6 +27,7 @@ class Advice(Struct, frozen=True):
 
     outlook: Outlook = Outlook.NOT_NOW
     suggestion: Suggestion | None = None
+    booking: BookingConflict | None = None
 
 
 def explain(
@@ -51,15 +54,31 @@ def explain(
     cause = misses[0].unmet[last_rule][0]
     which = "the one host left" if left == 1 else f"the nearest of the {left} hosts left"
     sentence = f"It needs {cause.wants}, and {which} {cause.has}."
+    detail = _detail(len(fleet), removed, misses, demand, advice.suggestion)
+    if booking := advice.booking:
+        message = _booked_message(demand, cause, booking, advice.suggestion)
+        detail += f" {describe_booking(booking)}"
+    else:
+        message = _message(demand, placed, sentence, advice.suggestion, removed)
     return Refusal(
-        message=_message(demand, placed, sentence, advice.suggestion, removed),
-        detail=_detail(len(fleet), removed, misses, demand, advice.suggestion),
+        message=message,
+        detail=detail,
         cause=cause,
         outlook=advice.outlook,
         hosts=len(fleet),
         removed=removed,
         misses=misses,
         suggestion=advice.suggestion,
+        booking=booking,
+    )
+
+
+def describe_booking(booking: BookingConflict) -> str:
+    """For admins."""
+    kind = "Reservation" if booking.reserved else "The head of the queue, lease"
+    return (
+        f"{kind} {booking.name} ({booking.lease_id}) of project {booking.project_id} has booked "
+        f"the room on {booking.host} from {iso_time(booking.starts_at)}."
     )
 
 
@@ -164,6 +183,24 @@ def _message(
         if len(message) + len(more) <= LONGEST_MESSAGE:
             message += more
     return message
+
+
+def _booked_message(
+    demand: Demand, cause: Reason, booking: BookingConflict, suggestion: Suggestion | None
+) -> str:
+    """The need is cut to fit, so that the booking and the duration always stay."""
+    if booking.project_id == demand.project_id:
+        kind = "reservation" if booking.reserved else "queued lease"
+        whom = f"{kind} {_shorten(booking.name, _LONGEST_NAME)} ({booking.lease_id})"
+    else:
+        whom = "a reservation" if booking.reserved else "a lease that waits in line"
+    rest = f", and that room is booked from {iso_time(booking.starts_at)} for {whom}."
+    if suggestion and suggestion.setting == "duration":
+        rest += f" It would fit {suggestion.phrase}."
+    elif booking.fits_for:
+        rest += f" It is free for only {spell_duration(booking.fits_for)}."
+    opening = f"{OPENING} It needs "
+    return opening + _shorten(cause.wants, LONGEST_MESSAGE - len(opening + rest)) + rest
 
 
 def _detail(

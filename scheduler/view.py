@@ -167,6 +167,10 @@ class Hosts:
         amount: int = astuple(self._fleet.booked.get(self.name(position), Amounts()))[resource]
         return amount
 
+    def has_bookings(self, position: int) -> bool:
+        """Whether some of what is not free, of any kind, may be kept for such leases."""
+        return self.name(position) in self._fleet.booked
+
     def named(self, names: Iterable[str]) -> Mask:
         return self.pick(self._fleet.column_of(dict.fromkeys(names, 1))) > 0
 

@@ -110,7 +110,7 @@ class Fencer:
         request_id = f"req-{uuid.uuid5(uuid.NAMESPACE_OID, f'{host} {fence.fenced_at}')}"
         caller = Caller("fencing", "fencing", frozenset({"admin"}), request_id)
         LOG.warning("[%s] Host %s is fenced and forced down; evacuating it", request_id, host)
-        self._workflows.plans.drain(caller, host, False, keep_disks=True, fresh_disk=tuple(willing))
+        self._workflows.plans.drain(caller, host, False, fresh_disk=tuple(willing))
         self._ledger.write(lambda tx: fences.save(tx, [replace(fence, state=FenceState.EVACUATED)]))
 
 

@@ -19,8 +19,6 @@ from hostler.model.plans import DEFAULT_BUDGET, Aim, Goal, Leg, Plan, PlanState
 
 LOG = logging.getLogger(__name__)
 
-DISABLED_REASON = "drained"
-
 
 class Plans:
     """A host has one open drain, and the fleet one open rebalance. Asking again returns it.
@@ -38,26 +36,26 @@ class Plans:
         host: str,
         dry_run: bool,
         only: tuple[str, ...] | None = None,
-        keep_disks: bool = False,
+        lose_disks: bool = False,
         fresh_disk: tuple[str, ...] = (),
     ) -> Plan:
-        asked = Aim(
-            goal=Goal.DRAIN, host=host, only=only, keep_disks=keep_disks, fresh_disk=fresh_disk
+        aim = Aim(
+            goal=Goal.DRAIN, host=host, only=only, lose_disks=lose_disks, fresh_disk=fresh_disk
         )
         with self._ledger.read() as db:
-            # Whoever drains a living host has not agreed to lose its disks if it then dies.
-            aim = replace(asked, keep_disks=keep_disks or not _host(db, host).forced_down)
-        plan = self._propose(caller, aim)
+            reports = draining.still_reports(_host(db, host))
+        plan = replace(self._propose(caller, aim), host_reports=reports)
         if dry_run:
             return plan
         with self._ledger.transaction() as tx:
             if not _host(tx, host).disabled:
-                hosts.set_disabled(tx, host, True, DISABLED_REASON)
+                hosts.set_disabled(tx, host, True, draining.DISABLED_REASONS[PlanState.RUNNING])
             if running := _open(tx, host):
-                plan = draining.widened(running, asked)
+                plan = replace(draining.joined(running, aim), host_reports=reports)
                 plans.save(tx, plan)
             else:
                 plan = _opened(tx, plan)
+            label_host(tx, plan)
         return self._announced(plan)
 
     def rebalance(
@@ -98,6 +96,7 @@ class Plans:
             if plan.state is PlanState.RUNNING:
                 plan = steps.cancelled(plan, "An operator cancelled it.", tx.now)
                 plans.save(tx, replace(plan, updated_at=tx.now))
+                label_host(tx, plan)
 
     def _propose(self, caller: Caller, aim: Aim) -> Plan:
         proposal = self._dispatcher.propose(aim)
@@ -113,8 +112,10 @@ class Plans:
             state=PlanState.PROPOSED,
             steps=planned,
             stuck=reading.stuck_of(proposal),
+            bookings=proposal.bookings,
             before=proposal.before,
             after=proposal.after,
+            cut_short=proposal.cut_short,
             created_at=now,
             updated_at=now,
         )
@@ -125,9 +126,20 @@ class Plans:
             *(plan.caller.request_id, plan.id, plan.aim.goal),
             *(plan.aim.host or "the fleet", len(plan.steps)),
         )
+        if lost := sum(step.leg.loses_disks for step in plan.steps):
+            LOG.warning("[%s] It gives up the disks of %d servers", plan.caller.request_id, lost)
         for watcher in self.watchers:
             watcher()
         return plan
+
+
+def label_host(tx: Transaction, plan: Plan) -> None:
+    """A disabled host's reason says how its drain stands, unless an operator wrote it."""
+    name, reason = plan.aim.host or "", draining.DISABLED_REASONS[plan.state]
+    host = hosts.get_many(tx, [name]).get(name)
+    others = set(draining.DISABLED_REASONS.values()) - {reason}
+    if host and host.disabled and host.disabled_reason in others:
+        hosts.set_disabled(tx, name, True, reason)
 
 
 def _within(legs: tuple[Leg, ...], budget: int) -> tuple[Leg, ...]:

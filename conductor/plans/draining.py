@@ -8,10 +8,22 @@ from msgspec.structs import replace
 
 from conductor.plans import steps
 from hostler.model.hosts import Host
-from hostler.model.plans import Aim, Plan, Step, StepState, Stuck
+from hostler.model.leases import Lease
+from hostler.model.plans import Aim, BookedLease, Plan, PlanState, Proposal, Step, StepState, Stuck
 from hostler.model.servers import Server
 
 MOST_TRIES = 3
+DISABLED_REASONS = {
+    PlanState.RUNNING: "draining",
+    PlanState.DONE: "drained",
+    PlanState.INCOMPLETE: "drain incomplete",
+    PlanState.CANCELLED: "drain cancelled",
+}
+
+
+def still_reports(host: Host) -> bool:
+    """So it is not off, whatever the operator vouched."""
+    return host.forced_down and host.in_touch
 
 
 def footing(host: Host, tenants: Sequence[Server]) -> str:
@@ -20,14 +32,14 @@ def footing(host: Host, tenants: Sequence[Server]) -> str:
     return hashlib.sha256(repr((host.up, host.forced_down, states)).encode()).hexdigest()[:32]
 
 
-def widened(plan: Plan, aim: Aim) -> Plan:
-    """With a second request for the same host. Only a server that is named may lose more."""
+def joined(plan: Plan, aim: Aim) -> Plan:
+    """With a second request for the same host, which has the last word on losing disks."""
     old = plan.aim
     only = None if old.only is None or aim.only is None else _union(old.only, aim.only)
     both = replace(
         old,
         only=only,
-        keep_disks=old.keep_disks or aim.keep_disks,
+        lose_disks=aim.lose_disks,
         fresh_disk=_union(old.fresh_disk, aim.fresh_disk),
     )
     return plan if both == old else replace(plan, aim=both, stale=True, footing="")
@@ -52,6 +64,13 @@ def given_up(plan: Plan, tenants: Sequence[Server]) -> list[Stuck]:
     ]
 
 
+def proposed_again(plan: Plan, proposal: Proposal) -> Plan:
+    """Reservations that have left the host since the last proposal stay listed, as moved."""
+    bookings = {each.lease_id: replace(each, reason="") for each in plan.bookings}
+    bookings |= {each.lease_id: each for each in proposal.bookings}
+    return replace(plan, bookings=tuple(bookings.values()), cut_short=proposal.cut_short)
+
+
 def replanned(plan: Plan, new: Sequence[Step], stuck: Sequence[Stuck], seen: str) -> Plan:
     past = tuple(step for step in plan.steps if step.state is not StepState.WAITING)
     return replace(
@@ -59,15 +78,37 @@ def replanned(plan: Plan, new: Sequence[Step], stuck: Sequence[Stuck], seen: str
     )
 
 
-def concluded(plan: Plan, tenants: Sequence[Server], patience: float, now: float) -> Plan:
-    """For a drain with nothing to move, whose host is as the last proposal found it."""
+def concluded(
+    plan: Plan,
+    tenants: Sequence[Server],
+    reserved: Sequence[tuple[Lease, int]],
+    patience: float,
+    now: float,
+) -> Plan:
+    """For a drain with nothing to move, whose host is as the last proposal found it.
+
+    It waits until a scheduler has booked each reservation elsewhere, or has put it at risk.
+    """
     named = {each.server_id: each for each in plan.stuck}
     left = [
         named.get(s.id) or Stuck(server_id=s.id, name=s.name, reason="It is busy.", passing=True)
         for s in tenants
     ]
-    if any(each.passing for each in left) and now - plan.updated_at < patience:
+    undecided = any(not lease.at_risk for lease, _ in reserved)
+    if (undecided or any(each.passing for each in left)) and now - plan.updated_at < patience:
         return plan
     waited = f" The drain waited {patience:g} s for it."
     left = [replace(s, reason=s.reason + waited, passing=False) if s.passing else s for s in left]
+    foreseen = {each.lease_id: each.reason for each in plan.bookings}
+    broken = tuple(
+        BookedLease.of(lease, count, foreseen.get(lease.id) or _why_left(lease, patience))
+        for lease, count in reserved
+    )
+    plan = proposed_again(plan, Proposal(bookings=broken, cut_short=plan.cut_short and bool(left)))
     return steps.closed(replace(replanned(plan, (), (), ""), stuck=tuple(left)), now)
+
+
+def _why_left(lease: Lease, patience: float) -> str:
+    if lease.fault:
+        return lease.fault.message
+    return f"No scheduler booked it elsewhere in {patience:g} s."

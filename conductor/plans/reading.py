@@ -1,19 +1,25 @@
 """What the ledger says about a plan."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
 from conductor.plans.steps import Facts
-from hostler.ledger import hosts, plans, servers
+from hostler.ledger import bookings, hosts, leases, plans, servers
 from hostler.ledger.session import Reader
+from hostler.model.leases import Lease, LeaseState
 from hostler.model.moves import MoveKind
-from hostler.model.plans import Aim, Leg, Plan, Proposal, Step, StepState, Stuck
+from hostler.model.plans import LOSES_DISKS, Aim, Leg, Plan, Proposal, Step, StepState, Stuck
 from hostler.model.servers import Server
 
 
-def facts_of(db: Reader, plan: Plan) -> Facts:
-    unfinished = plan.steps_in(StepState.WAITING, StepState.MOVING)
+def facts_of(db: Reader, plan: Plan, only: Iterable[int] | None = None) -> Facts:
+    """Of its unfinished steps, or `only` of those at these places."""
+    if only is None:
+        unfinished = plan.steps_in(StepState.WAITING, StepState.MOVING)
+    else:
+        unfinished = [plan.steps[place] for place in only]
     legs = [step.leg for step in unfinished]
     names = {leg.source for leg in legs} | {leg.destination for leg in legs}
     return Facts(
@@ -28,6 +34,13 @@ def tenants_of(db: Reader, aim: Aim) -> list[Server]:
     only = None if aim.only is None else set(aim.only)
     held = servers.on_hosts(db, [aim.host or ""])
     return sorted((s for s in held if only is None or s.id in only), key=lambda s: s.id)
+
+
+def reserved_on(db: Reader, host: str) -> list[tuple[Lease, int]]:
+    """Each reservation that is booked there, with the number of those servers."""
+    counts = Counter(booking.lease_id for booking in bookings.on_hosts(db, [host]))
+    found = sorted(leases.get_many(db, counts).values(), key=lambda lease: lease.id)
+    return [(lease, counts[lease.id]) for lease in found if lease.state is LeaseState.RESERVED]
 
 
 def steps_of(db: Reader, proposal: Proposal) -> tuple[Step, ...]:
@@ -48,7 +61,7 @@ def _with_its_cost(leg: Leg, storage: Mapping[str, str | None]) -> Leg:
     keeps_disks = storage.get(leg.source) and storage[leg.source] == storage.get(leg.destination)
     if leg.kind is not MoveKind.EVACUATION or keeps_disks:
         return leg
-    return replace(leg, why="loses its local disks")
+    return replace(leg, why=LOSES_DISKS)
 
 
 def stuck_of(proposal: Proposal) -> tuple[Stuck, ...]:

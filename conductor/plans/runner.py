@@ -10,6 +10,7 @@ from oslo_config.cfg import ConfigOpts
 from conductor.dispatch import Dispatcher
 from conductor.moves.mover import Mover
 from conductor.plans import draining, reading, steps
+from conductor.plans.desk import label_host
 from conductor.plans.steps import Facts, Party
 from hostler.ledger import plans
 from hostler.ledger.ledger import Ledger
@@ -20,6 +21,8 @@ from hostler.model.plans import Goal, Leg, Plan, PlanState, Proposal, StepState
 from hostler.model.servers import Server, State
 
 LOG = logging.getLogger(__name__)
+
+_MOST_PARTIES = 20  # that begin in one transaction, whatever `moves_at_once` allows
 
 
 class Runner:
@@ -34,45 +37,56 @@ class Runner:
     def advance(self, plan: Plan) -> None:
         """With nothing to do, it takes no lock."""
         while plan.state is PlanState.RUNNING:
-            with self._ledger.read() as db:
-                foreseen, ready, _ = self._decide(db, plan, self._ledger.clock())
-            if ready or foreseen != plan:
-                plan = self._step(plan)
+            with self._ledger.snapshot() as db:
+                decided, ready = self._decide(db, plan, self._ledger.clock())
+            if ready or decided != plan:
+                plan = self._step(plan, decided, ready)
             elif again := self._plan_again(plan):
                 plan = again
             else:
                 return
 
-    def _decide(self, db: Reader, plan: Plan, now: float) -> tuple[Plan, list[Party], Facts]:
+    def _decide(self, db: Reader, plan: Plan, now: float) -> tuple[Plan, list[Party]]:
         facts = reading.facts_of(db, plan)
         plan = steps.settled(plan, facts)
         host = facts.hosts.get(plan.aim.host or "")
         if plan.aim.goal is Goal.DRAIN and not (host and host.disabled):
             note = f"Host {plan.aim.host} was {'enabled again' if host else 'removed'}."
-            return steps.cancelled(plan, note, now), [], facts
+            return steps.cancelled(plan, note, now), []
         plan, ready = steps.next_parties(plan, facts, self._at_once)
         if ready or not _at_rest(plan):
-            return plan, ready, facts
+            return plan, ready
         if host is None:
-            return steps.closed(plan, now), [], facts
+            return steps.closed(plan, now), []
         tenants = reading.tenants_of(db, plan.aim)
         if not tenants or plan.footing == draining.footing(host, tenants):
-            plan = draining.concluded(plan, tenants, self._patience, now)
-        return plan, [], facts
+            reserved = reading.reserved_on(db, host.name)
+            plan = draining.concluded(plan, tenants, reserved, self._patience, now)
+        return plan, []
 
-    def _step(self, seen: Plan) -> Plan:
-        """A move and the step that names it are stored together, so none is begun twice."""
+    def _step(self, seen: Plan, plan: Plan, ready: list[Party]) -> Plan:
+        """A move and the step that names it are stored together, so none is begun twice.
+
+        All was decided outside the lock. Only the few servers that are to move are read again.
+        """
         begun: list[Server] = []
         with self._ledger.transaction() as tx:
             stored = plans.get(tx, seen.id) or replace(seen, state=PlanState.CANCELLED)
-            if stored.state is not PlanState.RUNNING:
-                return stored
-            plan, ready, facts = self._decide(tx, stored, tx.now)
+            if stored != seen:
+                return stored  # another conductor was quicker
+            ready = ready[:_MOST_PARTIES]
+            facts = reading.facts_of(tx, plan, (place for party in ready for place in party))
+            host = facts.hosts.get(plan.aim.host or "")
+            if host and not host.disabled and plan.state is PlanState.RUNNING:
+                return stored  # it has just been enabled, which the next decision will see
             for party in ready:
-                plan = self._begin(tx, plan, party, facts, begun)
+                if not steps.obstacle(plan, party, facts):
+                    plan = self._begin(tx, plan, party, facts, begun)
             if plan != stored:
                 plan = replace(plan, updated_at=tx.now)
                 plans.save(tx, plan)
+            if plan.closed_at is not None:
+                label_host(tx, plan)
         self._dispatcher.drive(begun)
         if plan.closed_at is not None:
             moved = len(plan.steps_in(StepState.DONE))
@@ -119,18 +133,22 @@ class Runner:
         with self._ledger.read() as db:
             host = reading.facts_of(db, plan).hosts.get(plan.aim.host or "")
             tenants = reading.tenants_of(db, plan.aim)
-        if host is None or (footing := draining.footing(host, tenants)) == plan.footing:
+        if host is None or not tenants:
+            return None
+        if (footing := draining.footing(host, tenants)) == plan.footing:
             return None
         hopeless = draining.given_up(plan, tenants)
         rest = {server.id for server in tenants} - {each.server_id for each in hopeless}
         aim = replace(plan.aim, only=tuple(sorted(rest))) if hopeless else plan.aim
-        proposal = self._dispatcher.propose(aim) if rest else Proposal()
+        proposal = self._dispatcher.propose(aim) if rest else Proposal(bookings=plan.bookings)
+        with self._ledger.read() as db:
+            planned = reading.steps_of(db, proposal)
+        stuck = (*hopeless, *reading.stuck_of(proposal))
+        again = draining.proposed_again(draining.replanned(plan, planned, stuck, footing), proposal)
         with self._ledger.transaction() as tx:
             if (stored := plans.get(tx, plan.id)) != plan:
                 return stored  # another conductor was quicker
-            stuck = (*hopeless, *reading.stuck_of(proposal))
-            plan = draining.replanned(plan, reading.steps_of(tx, proposal), stuck, footing)
-            plan = replace(plan, updated_at=tx.now)
+            plan = replace(again, host_reports=draining.still_reports(host), updated_at=tx.now)
             plans.save(tx, plan)
         return plan
 
@@ -148,6 +166,4 @@ def _wish(plan: Plan, leg: Leg, facts: Facts, unit: str | None) -> Wish:
     wish = Wish(kind=kind, unit=unit, plan_id=plan.id, auto_confirm=kind is MoveKind.COLD)
     if plan.aim.goal is not Goal.DRAIN:
         return replace(wish, host=leg.destination)
-    guarded = plan.aim.keep_disks and leg.server_id not in plan.aim.fresh_disk
-    shared_only = guarded and kind is MoveKind.EVACUATION
-    return replace(wish, preferred_host=leg.destination, shared_only=shared_only)
+    return replace(wish, preferred_host=leg.destination, fresh_disk=leg.loses_disks)

@@ -67,14 +67,14 @@ def next_parties(plan: Plan, facts: Facts, at_once: int) -> tuple[Plan, list[Par
         if state is StepState.WAITING and not unfinished.hold_up(steps):
             if in_flight and in_flight + len(party) > at_once:
                 break
-            if not (obstacle := _obstacle(steps, facts)):
+            if not (why := obstacle(plan, party, facts)):
                 ready.append(party)
                 in_flight += len(party)
             elif draining:
                 return replace(plan, stale=True), ready
             else:
                 state = StepState.SKIPPED
-                plan = marked(plan, party, state, obstacle)
+                plan = marked(plan, party, state, why)
         # A drain's legs all leave one host, so none makes room for another.
         if not draining and state is not StepState.DONE:
             (unfinished if state in (StepState.WAITING, StepState.MOVING) else undone).add(steps)
@@ -118,18 +118,21 @@ def _parties(steps: Iterable[Step]) -> list[Party]:
     return parties
 
 
-def _obstacle(steps: list[Step], facts: Facts) -> str | None:
+def obstacle(plan: Plan, party: Party, facts: Facts) -> str | None:
     """What has changed since these were planned."""
+    steps = [plan.steps[place] for place in party]
     for step in steps:
-        leg, server = step.leg, facts.servers[step.leg.server_id]
+        leg, server = step.leg, facts.servers.get(step.leg.server_id)
         who = "It" if len(steps) == 1 else "A member of its affinity group"
         source = facts.hosts.get(leg.source)
-        if server.host != leg.source or source is None:
+        if server is None or server.host != leg.source or source is None:
             return f"{who} has left {leg.source}."
         if server.task or server.move:
             return f"{who} was busy ({server.task or server.state})."
         if not (source.forced_down if leg.kind is MoveKind.EVACUATION else source.up):
             return f"Host {leg.source} has gone {'up' if source.up else 'down'}."
+        if leg.loses_disks and not plan.aim.may_lose_disks(leg.server_id):
+            return f"{who} would lose its disks."
     return None
 
 
@@ -143,7 +146,8 @@ def marked(plan: Plan, party: Party, state: StepState, reason: str) -> Plan:
 def closed(plan: Plan, now: float) -> Plan:
     """A drain is judged by what is left on its host, and a rebalance by its steps too."""
     missed = plan.aim.goal is not Goal.DRAIN and plan.steps_in(StepState.FAILED, StepState.SKIPPED)
-    state = PlanState.INCOMPLETE if plan.stuck or missed else PlanState.DONE
+    broken = any(each.reason for each in plan.bookings)
+    state = PlanState.INCOMPLETE if plan.stuck or missed or broken else PlanState.DONE
     return replace(plan, state=state, stale=False, closed_at=now)
 
 

@@ -7,13 +7,20 @@ from hostler.cli.plans import following
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("host", metavar="HOST")
-    parser.add_argument(
+    disks = parser.add_mutually_exclusive_group()
+    disks.add_argument(
         "--keep-disks",
         action="store_true",
-        help="on a forced-down host, leave the servers that an evacuation would give fresh disks",
+        help="on a forced-down host, leave the servers that have local disks (the default)",
+    )
+    disks.add_argument(
+        "--lose-disks",
+        action="store_true",
+        help="evacuate those servers too: they get fresh disks, and all their data is lost",
     )
     following.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    return following.run(args, "drain", args.host.strip(), {"keep_disks": args.keep_disks or None})
+    disks = {"keep_disks": args.keep_disks or None, "lose_disks": args.lose_disks or None}
+    return following.run(args, "drain", args.host.strip(), disks)

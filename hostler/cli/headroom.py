@@ -38,6 +38,9 @@ def show(terminal: Terminal, headroom: Json) -> None:
             stranded = f"{loss['stranded']} of {counted(loss['servers'], 'server')} stranded"
             line = one_line(f"{loss['name']}, {stranded}. {loss['reason']}")
             terminal.print(Text(f"  {line}"), soft_wrap=True)
+            if others := loss.get("bookings", [])[1:]:
+                names = ", ".join(f"{each['name']} ({each['lease_id']})" for each in others)
+                terminal.print(Text(f"    It would also break {one_line(names)}."), soft_wrap=True)
 
 
 def _verdict(margin: Json, noun: str) -> str:

@@ -18,6 +18,7 @@ _SELECT = sa.select(
 )
 _OF_LEASES = _SELECT.where(among(bookings.c.lease_id))
 _OF_SERVERS = _SELECT.where(among(bookings.c.server_id))
+_ON_HOSTS = _SELECT.where(among(bookings.c.host))
 _DELETE = bookings.delete().where(among(bookings.c.server_id))
 
 
@@ -41,6 +42,10 @@ def add(tx: Transaction, new: Collection[Booking]) -> None:
 
 def of_leases(db: Reader, lease_ids: Collection[str]) -> list[Booking]:
     return _find(db, _OF_LEASES, lease_ids)
+
+
+def on_hosts(db: Reader, names: Collection[str]) -> list[Booking]:
+    return _find(db, _ON_HOSTS, names)
 
 
 def drop_of_leases(tx: Transaction, lease_ids: Collection[str]) -> None:

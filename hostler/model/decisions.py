@@ -43,6 +43,18 @@ class Suggestion(Struct, frozen=True):
     phrase: str  # as in "It would fit {phrase}."
 
 
+class BookingConflict(Struct, frozen=True, kw_only=True):
+    """The booking that keeps a request out. Only its project and admins may learn whose it is."""
+
+    lease_id: str
+    name: str
+    project_id: str
+    reserved: bool  # if not, the lease is the head of the queue
+    host: str
+    starts_at: float
+    fits_for: int  # the seconds for which the request could run before it; perhaps 0
+
+
 class Refusal(Struct, frozen=True, kw_only=True):
     """Its size does not grow with the fleet."""
 
@@ -54,6 +66,7 @@ class Refusal(Struct, frozen=True, kw_only=True):
     removed: dict[str, int] = {}  # hosts by filter; each counts under the first that refused it
     misses: tuple[Miss, ...] = ()
     suggestion: Suggestion | None = None
+    booking: BookingConflict | None = None
 
 
 class Candidate(Struct, frozen=True, array_like=True):

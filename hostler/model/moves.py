@@ -44,9 +44,15 @@ class Wish(Struct, frozen=True, kw_only=True, omit_defaults=True):
     unit: str | None = None  # the same for the members of an affinity group that move as one
     plan_id: str | None = None
     auto_confirm: bool = False
-    fresh_disk: bool = False  # an evacuation may leave shared storage, and lose its disks
+    fresh_disk: bool = False  # an evacuation may lose its disks, even on shared storage
     shared_only: bool = False  # only to a host that sees its disks
     stay_off: bool = False  # an evacuated guest is not started
+
+    @property
+    def needs_its_disks(self) -> bool:
+        """A plan's evacuation loses disks only where it says so."""
+        by_a_plan = self.kind is MoveKind.EVACUATION and self.plan_id is not None
+        return self.shared_only or (by_a_plan and not self.fresh_disk)
 
 
 class Transfer(Struct, frozen=True, kw_only=True, omit_defaults=True):

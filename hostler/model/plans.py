@@ -6,9 +6,11 @@ from msgspec import Struct
 
 from hostler.model.callers import Caller
 from hostler.model.decisions import Refusal
+from hostler.model.leases import Lease
 from hostler.model.moves import MoveKind
 
 DEFAULT_BUDGET, MOST_BUDGET = 10, 1000  # moves of one rebalance
+LOSES_DISKS = "loses its local disks"
 
 
 class Goal(StrEnum):
@@ -21,9 +23,12 @@ class Aim(Struct, frozen=True, kw_only=True):
     goal: Goal
     host: str | None = None  # to drain
     only: tuple[str, ...] | None = None  # if not all of its servers
-    keep_disks: bool = False  # evacuate no server that would lose its disk
-    fresh_disk: tuple[str, ...] = ()  # but for these, which may
+    lose_disks: bool = False  # any server may be evacuated from its local disks
+    fresh_disk: tuple[str, ...] = ()  # or else only these
     budget: int = 0  # the most moves of a rebalance
+
+    def may_lose_disks(self, server_id: str) -> bool:
+        return self.lose_disks or server_id in self.fresh_disk
 
 
 class Leg(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -37,6 +42,10 @@ class Leg(Struct, frozen=True, kw_only=True, omit_defaults=True):
     unit: str | None = None  # its group's id, if an affinity group moves as one
     why: str = ""  # a rebalance's reason, or what an evacuation costs
 
+    @property
+    def loses_disks(self) -> bool:
+        return self.why == LOSES_DISKS
+
 
 class Stuck(Struct, frozen=True, kw_only=True, omit_defaults=True):
     server_id: str
@@ -44,6 +53,28 @@ class Stuck(Struct, frozen=True, kw_only=True, omit_defaults=True):
     reason: str
     passing: bool = False  # it is only busy, as with a build
     refusal: Refusal | None = None
+
+
+class BookedLease(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A reservation with servers booked on a host that is to be given up."""
+
+    lease_id: str
+    name: str
+    project_id: str
+    starts_at: float
+    servers: int  # booked on that host
+    reason: str = ""  # why it cannot be booked elsewhere, if it cannot
+
+    @classmethod
+    def of(cls, lease: Lease, servers: int, reason: str = "") -> "BookedLease":
+        return cls(
+            lease_id=lease.id,
+            name=lease.name,
+            project_id=lease.project_id,
+            starts_at=lease.terms.start or 0.0,
+            servers=servers,
+            reason=reason,
+        )
 
 
 class Balance(Struct, frozen=True, kw_only=True):
@@ -62,9 +93,10 @@ class Proposal(Struct, frozen=True, kw_only=True):
 
     legs: tuple[Leg, ...] = ()
     stuck: tuple[Stuck, ...] = ()
+    bookings: tuple[BookedLease, ...] = ()
     before: Balance | None = None
     after: Balance | None = None
-    cut_short: bool = False  # time ran out, and a rebalance might have found more
+    cut_short: bool = False  # it ran out of time or tries, and might have found more
 
 
 class StepState(StrEnum):
@@ -90,7 +122,7 @@ class PlanState(StrEnum):
     PROPOSED = "proposed"  # a dry run, which is not stored
     RUNNING = "running"
     DONE = "done"
-    INCOMPLETE = "incomplete"  # some servers are left
+    INCOMPLETE = "incomplete"  # some servers or reservations are left
     CANCELLED = "cancelled"
 
 
@@ -103,8 +135,11 @@ class Plan(Struct, frozen=True, kw_only=True, omit_defaults=True):
     state: PlanState
     steps: tuple[Step, ...] = ()
     stuck: tuple[Stuck, ...] = ()
+    bookings: tuple[BookedLease, ...] = ()
     before: Balance | None = None
     after: Balance | None = None  # as proposed
+    cut_short: bool = False  # as its last proposal was
+    host_reports: bool = False  # the drained host is forced down, yet its agent is heard
     note: str = ""  # why it was cancelled
     stale: bool = False  # a drain's waiting legs no longer hold, and are to be planned again
     footing: str = ""  # a digest of the drained host's servers, if they left nothing to move
@@ -116,13 +151,14 @@ class Plan(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return [step for step in self.steps if step.state in states]
 
 
-class Loss(Struct, frozen=True, kw_only=True):
-    """A host or rack whose servers could not all be placed elsewhere."""
+class Loss(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A host or rack whose servers, booked ones included, could not all be placed elsewhere."""
 
     name: str
     servers: int
     stranded: int
     reason: str
+    bookings: tuple[BookedLease, ...] = ()  # the reservations that it would break
 
 
 class Margin(Struct, frozen=True, kw_only=True):

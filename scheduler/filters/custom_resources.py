@@ -38,5 +38,7 @@ class CustomResourcesFilter(Filter):
                 reasons.append(Reason(code, need, declared, Outlook.NEVER, wants, has))
             elif free < need:
                 has = f"has {free} free"
+                if host.has_bookings(0):
+                    has += ", counting what is booked for leases"
                 reasons.append(Reason("resource-full", need, free, Outlook.NOT_NOW, wants, has))
         return reasons

@@ -1,13 +1,14 @@
 """A host must have cells, CPUs and pages for a guest that has a NUMA topology."""
 
 import numpy as np
+from msgspec.structs import replace
 
 from scheduler.numa import estimates
 from scheduler.numa.guests import Guest, guest_of
 from scheduler.numa.layout import layout_of
 from scheduler.numa.reasons import reasons
 from scheduler.numa.screening import fits
-from scheduler.rules import MEMORY, Filter, Hosts, Ints, Mask, Reason, Request, Scores
+from scheduler.rules import MEMORY, Filter, Hosts, Ints, Mask, Outlook, Reason, Request, Scores
 
 
 class NumaFilter(Filter):
@@ -30,7 +31,14 @@ class NumaFilter(Filter):
         free_mb = int(_for_one_server(host, host.free(MEMORY))[0])
         most_mb = int(_for_one_server(host, host.capacity(MEMORY))[0])
         layout = layout_of(host.inventory(0))
-        return reasons(_guest(request), layout, host.held(0), free_mb, most_mb)
+        found = reasons(_guest(request), layout, host.held(0), free_mb, most_mb)
+        return [_beside_bookings(each) for each in found] if host.has_bookings(0) else found
+
+
+def _beside_bookings(reason: Reason) -> Reason:
+    if reason.outlook is Outlook.NEVER:
+        return reason
+    return replace(reason, has=f"{reason.has}, counting what is booked for leases")
 
 
 def _guest(request: Request) -> Guest:

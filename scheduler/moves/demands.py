@@ -1,6 +1,7 @@
 """What a server that moves asks for."""
 
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 
 from msgspec.structs import replace
 
@@ -13,7 +14,7 @@ from scheduler.columns import Platform
 from scheduler.demands import Demand, Whereabouts, hosts_of
 from scheduler.leases.calendar import Calendar
 from scheduler.leases.fitting import INSTANT
-from scheduler.leases.timeline import FOREVER
+from scheduler.leases.timeline import FOREVER, Window
 from scheduler.rules import Departure
 
 
@@ -37,7 +38,7 @@ def demand_to_move(
         if set(whereabouts.get(id_, ())) - ({source.name} if evacuates else set())
     )
     hints = replace(spec.hints, host=wish.host, same_host=companions)
-    keeps_disks = wish.shared_only or (evacuates and bool(storage_peers) and not wish.fresh_disk)
+    stays_shared = evacuates and bool(storage_peers) and not wish.fresh_disk
     platform = Platform(
         inventory.architecture,
         inventory.hypervisor_type,
@@ -57,7 +58,7 @@ def demand_to_move(
             disk_mb=server.spec.flavor.amounts.disk_mb,
             live=wish.kind is MoveKind.LIVE,
             machine=server.machine,
-            with_its_disks=storage_peers if keeps_disks else None,
+            with_its_disks=storage_peers if stays_shared or wish.needs_its_disks else None,
         ),
     )
 
@@ -68,6 +69,11 @@ def needed_until(calendar: Calendar, lease_id: str | None, now: float) -> float:
     if not pieces or pieces[0].disk_stays:
         return FOREVER
     return max(pieces[0].end, now + INSTANT)
+
+
+def showing(calendar: Calendar, window: Window) -> AbstractContextManager[None]:
+    """The fleet already shows all the time to come, so most moves read no host's timeline."""
+    return nullcontext() if window.end == FOREVER else calendar.during(window)
 
 
 def storage_peers(source: Host, hosts: Iterable[Host]) -> tuple[str, ...]:

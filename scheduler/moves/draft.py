@@ -1,6 +1,6 @@
 """The moves of a rebalance so far, and the rules that each further one obeys."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from msgspec import Struct
@@ -8,6 +8,7 @@ from msgspec import Struct
 from hostler.ledger import claims, groups, moving, tenancy
 from hostler.ledger.tenancy import Tenant
 from hostler.model.groups import Group, Policy
+from hostler.model.leases import LeaseState
 from hostler.model.plans import Aim, Leg, Stuck
 from hostler.model.resources import Claim
 from scheduler.columns import Ints, Mask
@@ -24,14 +25,17 @@ class _Entry(Struct, frozen=True):
 
 
 class Draft:
-    def __init__(self, sketch: Sketch, aim: Aim, in_time: Callable[[], bool]) -> None:
-        self.sketch, self.budget, self.in_time = sketch, aim.budget, in_time
+    def __init__(self, sketch: Sketch, aim: Aim) -> None:
+        self.sketch, self.budget = sketch, aim.budget
         self.loads, self.domains = Loads(sketch, aim.goal), Domains(sketch)
         self.entries: list[_Entry] = []
         self.cut_short = False
         self._moved: set[str] = set()
         self._left_before = tenancy.left_in_rebalances(sketch.db, aim.goal)
         self._unsettled: set[str] = set()  # groups with a member that counts on both ends
+        # What a reservation's hints say of a server binds it as another server's would.
+        reserved = [each for each in sketch.leases.values() if each.state is LeaseState.RESERVED]
+        self._followed = {id_: each for each in reserved for id_ in each.spec.hints.same_host}
         last = ""
         while page := groups.page(sketch.db, None, 0, PAGE, last):
             sketch.add_groups(page)
@@ -40,7 +44,7 @@ class Draft:
             sketch.pause()
 
     def goes_on(self) -> bool:
-        if self.budget > 0 and not self.in_time():
+        if self.budget > 0 and not self.sketch.in_time():
             self.cut_short = True
         return self.budget > 0 and not self.cut_short
 
@@ -79,6 +83,8 @@ class Draft:
         neighbours = self.sketch.tenants(server.at)
         if followers := sum(server.id in other.spec.hints.same_host for other in neighbours):
             return stuck(server, f"It is named by the same_host hint of {followers} on its host.")
+        if lease := self._followed.get(server.id):
+            return stuck(server, f"Reservation {lease.name} names it in its same_host hint.")
         return mover_of(server, host)
 
     def movers(self, servers: Iterable[Tenant]) -> list[Mover]:
@@ -102,6 +108,8 @@ class Draft:
 
     def is_welcome(self, step: Step) -> bool:
         """A server's different_host hint keeps those that it names from joining it, too."""
+        if any(self._is_shunned_by_a_booking(claim) for claim in step.claims):
+            return False
         arrivals = [
             (mover.server, claim.host)
             for entry in self.entries
@@ -125,6 +133,11 @@ class Draft:
         entry = self.entries.pop()
         self._moved.difference_update(_ids(entry.step.party))
         self._apply(entry, -1)
+
+    def _is_shunned_by_a_booking(self, claim: Claim) -> bool:
+        booked = {p.lease_id for p in self.sketch.calendar.on_host(claim.host) if p.booked}
+        hints = (self.sketch.leases[lease_id].spec.hints for lease_id in booked)
+        return any(claim.server_id in each.different_host for each in hints)
 
     def _apply(self, entry: _Entry, sign: int) -> float:
         hosts = sorted({claim.host for claim in (*entry.released, *entry.step.claims)})

@@ -28,11 +28,16 @@ class Ease:
             scope: int(np.bincount(sketch.fleet.domains(scope)).max(initial=0)) for scope in Scope
         }
 
-    def doubtful(self, servers: Sequence[Tenant], lost: Collection[str]) -> list[Party]:
-        """A quick sieve, before these hosts are taken away. `split` finds all the others easy."""
+    def doubtful(
+        self, servers: Sequence[Tenant], lost: Collection[str], booked: int
+    ) -> list[Party]:
+        """A quick sieve, before these hosts are taken away. `split` finds all the others easy.
+
+        So many `booked` servers may take their places first.
+        """
         left = servers
         if not any(server.spec.hints.same_host for server in servers):
-            enough = len(servers) + len(lost)
+            enough = len(servers) + booked + len(lost)
             left = [s for s in servers if s.group_id or self._for_a_loner(s) < enough]
         if not left:
             return []
@@ -40,7 +45,7 @@ class Ease:
         return [
             party
             for party, need in zip(parties, self._needs(parties, servers), strict=True)
-            if self._remembered(party, lost) - len(lost) < need
+            if self._remembered(party, lost) - len(lost) < need + booked
         ]
 
     def split(

@@ -44,6 +44,8 @@ def pack(draft: Draft) -> None:
         if not draft.goes_on():
             return
         name, kept = fleet.names[row], len(draft.entries)
+        if draft.sketch.calendar.is_booked(name):
+            continue  # it is needed later, so it must not be shown as one to switch off
         parties = sorted(_parties(draft, name), key=size, reverse=True)
         if sum(map(len, parties)) < counts[row]:
             continue

@@ -84,9 +84,11 @@ class Loads:
     def balance(self, broken_groups: int) -> Balance:
         """Of the hosts that take servers."""
         values = self.values[self.open] if self.open.any() else np.zeros(1)
+        fleet = self._sketch.fleet
+        in_use = (fleet.everyone.claims() > 0) | fleet.everyone.named(fleet.booked)
         return Balance(
             broken_groups=broken_groups,
-            hosts_in_use=int(np.count_nonzero(self._sketch.fleet.everyone.claims())),
+            hosts_in_use=int(np.count_nonzero(in_use)),
             lowest=shown(values.min()),
             highest=shown(values.max()),
             deviation=shown(values.std()),

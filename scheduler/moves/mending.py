@@ -9,7 +9,7 @@ from hostler.model.groups import Group, Policy
 from hostler.model.plans import Stuck
 from scheduler.columns import Mask
 from scheduler.moves.draft import Draft
-from scheduler.moves.parties import refused, stuck
+from scheduler.moves.parties import refused, stuck, with_bookings
 from scheduler.moves.sketch import Mover, Party, Step
 from scheduler.scoring import UNFIT, best_rows
 
@@ -108,7 +108,7 @@ def _best_step(draft: Draft, party: Party, among: Mask) -> Step | None:
 
 def _no_host(draft: Draft, party: Party) -> list[Stuck]:
     if refusal := draft.sketch.best_step(party)[1].refusal:
-        return refused(party, refusal)
+        return with_bookings(draft.sketch, [party], refused(party, refusal))
     reason = "Where it fits, another server's different_host hint names it."
     return [stuck(mover.server, reason) for mover in party]
 

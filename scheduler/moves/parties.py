@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from hostler.ledger.tenancy import Tenant
 from hostler.model.decisions import Refusal
 from hostler.model.groups import Policy
@@ -10,7 +12,7 @@ from hostler.model.moves import MoveKind, Wish
 from hostler.model.plans import Stuck
 from hostler.model.servers import State
 from scheduler.moves.sketch import Mover, Party, Sketch
-from scheduler.refusals import OPENING
+from scheduler.refusals import OPENING, describe_booking
 
 _LIVE, _COLD = Wish(kind=MoveKind.LIVE), Wish(kind=MoveKind.COLD)
 EVACUATION = Wish(kind=MoveKind.EVACUATION)
@@ -62,3 +64,15 @@ def refused(party: Party, refusal: Refusal | None) -> list[Stuck]:
         Stuck(server_id=mover.server.id, name=mover.server.name, reason=reason, refusal=refusal)
         for mover in party
     ]
+
+
+def with_bookings(sketch: Sketch, parties: Iterable[Party], stranded: list[Stuck]) -> list[Stuck]:
+    """A reason names the booking that keeps its server out, if one does."""
+    ids = {each.server_id for each in stranded}
+    said: dict[str, str] = {}
+    for party in parties:
+        if ids.isdisjoint(mover.server.id for mover in party):
+            continue
+        if booking := sketch.booking_in_the_way(party):
+            said |= {mover.server.id: f" {describe_booking(booking)}" for mover in party}
+    return [replace(each, reason=each.reason + said.get(each.server_id, "")) for each in stranded]

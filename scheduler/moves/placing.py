@@ -16,6 +16,7 @@ from hostler.model.servers import Server
 from scheduler import metrics
 from scheduler.advice import advise
 from scheduler.batch import Surroundings
+from scheduler.booking_conflicts import ConflictFinder
 from scheduler.decisions import Decision
 from scheduler.demands import Demand
 from scheduler.fleet import Share
@@ -23,7 +24,7 @@ from scheduler.leases.register import Register, held_pieces
 from scheduler.leases.timeline import Window
 from scheduler.mirror import Mirror
 from scheduler.moves import recording
-from scheduler.moves.demands import demand_to_move, needed_until, storage_peers
+from scheduler.moves.demands import demand_to_move, needed_until, showing, storage_peers
 from scheduler.moves.together import place_together
 from scheduler.planner import Planner
 from scheduler.refusals import Advice
@@ -32,7 +33,10 @@ LOG = logging.getLogger(__name__)
 
 InTime = Callable[[], bool]
 
-_KEPT_IN_A_RESIZE = ("root_gb", "same_host", "different_host", "availability_zone", "group")
+_KEPT_IN_A_RESIZE = (
+    *("root_gb", "duration"),
+    *("same_host", "different_host", "availability_zone", "group"),
+)
 
 
 class _SetAside(NamedTuple):
@@ -52,13 +56,18 @@ class MovePlacer:
         put_off, set_aside = self._round(ids, planning(), None)
         if not set_aside:
             return put_off
-        with self._mirror.trial() as planner:
+        advice = {}
+        with self._mirror.lease_trial() as (db, now, planner, register):
             planner.vacant()
-            in_time = advising()
-            advice = {
-                server.id: advise(planner, demand, members, in_time, _changeable(server))
-                for server, demand, members in set_aside
-            }
+            calendar, in_time = register.calendar, advising()
+            for server, demand, members in set_aside:
+                window = Window(now, needed_until(calendar, server.lease_id, now), at_once=True)
+                finder = ConflictFinder(db, planner, calendar, window)
+                booking = finder.find(demand, members, in_time) if in_time() else None
+                with showing(calendar, window):
+                    advice[server.id] = advise(
+                        planner, demand, members, in_time, _changeable(server), booking
+                    )
         return put_off | self._round(advice, planning(), advice)[0]
 
     def _round(
@@ -97,7 +106,7 @@ class MovePlacer:
             demands[0] = replace(demands[0], departure=replace(demands[0].departure, may_stay=True))
             row = planner.fleet.rows[moves[0].source]
             own = Share(row, former[first.id].amounts, shares_disk=True)
-        with calendar.during(window):
+        with showing(calendar, window):
             if own:
                 planner.fleet.claim(own, -1)
             preferred = [move.wish.preferred_host for move in moves]

@@ -1,7 +1,5 @@
 """Plans a few moves, each of which makes the fleet better by one fixed measure."""
 
-from collections.abc import Callable
-
 from msgspec.structs import replace
 
 from hostler.model.plans import Aim, Balance, Goal, Proposal
@@ -12,8 +10,8 @@ from scheduler.moves.measure import shown
 from scheduler.moves.sketch import Sketch
 
 
-def plan_rebalance(sketch: Sketch, aim: Aim, in_time: Callable[[], bool]) -> Proposal:
-    draft = Draft(sketch, aim, in_time)
+def plan_rebalance(sketch: Sketch, aim: Aim) -> Proposal:
+    draft = Draft(sketch, aim)
     before, former_loads = _balance(draft), draft.loads.values.copy()
     level = levelling.pack if aim.goal is Goal.PACK else levelling.spread
     while True:  # a later move may make room for a mend that failed

@@ -1,7 +1,8 @@
-"""Finds hosts for as many of some parties as it can. It counts tries, and never reads a clock."""
+"""Finds hosts for as many of some parties as it can."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import astuple
@@ -17,18 +18,25 @@ MOST_TRIES = 600  # beyond one for each party
 _MOST_CHOICES = 16  # of hosts for one party
 
 
-def arrange(sketch: Sketch, parties: Sequence[Party]) -> tuple[list[Step], list[Stuck]]:
+class Arrangement(NamedTuple):
+    steps: list[Step]
+    stranded: list[Stuck]
+    cut_short: bool = False  # the search ran out of time or tries, so a better one may exist
+
+
+def arrange(sketch: Sketch, parties: Sequence[Party]) -> Arrangement:
     """The steps stay taken. The weighers choose, unless that strands a server."""
     steps, stuck = in_turn(sketch, parties)
     if not stuck or not steps:
-        return steps, stuck
+        return Arrangement(steps, stuck)
     undo(sketch, steps)
-    steps = _search(sketch, parties, len(stuck)) or steps
+    better, cut_short = _search(sketch, parties, len(stuck))
+    steps = better or steps
     for step in steps:
         sketch.take(step)
     placed = {step.party[0].server.id for step in steps}
     late, stuck = in_turn(sketch, [p for p in parties if p[0].server.id not in placed])
-    return steps + late, stuck
+    return Arrangement(steps + late, stuck, cut_short and bool(stuck))
 
 
 def in_turn(sketch: Sketch, parties: Sequence[Party]) -> tuple[list[Step], list[Stuck]]:
@@ -48,13 +56,18 @@ def undo(sketch: Sketch, steps: Sequence[Step]) -> None:
         sketch.take(step, -1)
 
 
-def _search(sketch: Sketch, parties: Sequence[Party], to_beat: int) -> list[Step] | None:
-    """Depth first and tightest host first, for steps that strand fewer servers than that."""
+def _search(
+    sketch: Sketch, parties: Sequence[Party], to_beat: int
+) -> tuple[list[Step] | None, bool]:
+    """Depth first and tightest host first, for steps that strand fewer servers than that.
+
+    It also says whether it had to stop early.
+    """
     fewest = _fewest_stranded(sketch, parties)
     best, tries, stranded = None, MOST_TRIES + len(parties), 0
     path: list[Step | Party] = []  # a party that is there itself is left behind
     choices = [_choices(sketch, parties[0])]
-    while choices and tries and to_beat > fewest:
+    while choices and tries and to_beat > fewest and sketch.in_time():
         if len(path) == len(choices):
             if isinstance(last := path.pop(), Step):
                 sketch.take(last, -1)
@@ -74,7 +87,7 @@ def _search(sketch: Sketch, parties: Sequence[Party], to_beat: int) -> list[Step
         elif stranded < to_beat:
             best, to_beat = [each for each in path if isinstance(each, Step)], stranded
     undo(sketch, [each for each in path if isinstance(each, Step)])
-    return best
+    return best, bool(choices) and to_beat > fewest
 
 
 def _choices(sketch: Sketch, party: Party) -> Iterator[Step | Party]:

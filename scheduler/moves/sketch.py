@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -10,18 +10,21 @@ from msgspec.structs import replace
 from hostler.ledger import claims, groups, placements, tenancy
 from hostler.ledger.session import Reader
 from hostler.ledger.tenancy import Tenant
+from hostler.model.decisions import BookingConflict
 from hostler.model.groups import Group, Policy
 from hostler.model.hosts import Host
+from hostler.model.leases import Lease
 from hostler.model.moves import MoveKind, Wish
 from hostler.model.plans import Leg
 from hostler.model.resources import Claim
+from scheduler.booking_conflicts import ConflictFinder
 from scheduler.columns import Scores
 from scheduler.decisions import Decision
 from scheduler.demands import Demand, named_by_hints
 from scheduler.fleet import Share
 from scheduler.leases.register import Register, held_pieces
-from scheduler.leases.timeline import FOREVER, Load, Window
-from scheduler.moves.demands import demand_to_move, needed_until
+from scheduler.leases.timeline import Load, Window
+from scheduler.moves.demands import demand_to_move, needed_until, showing
 from scheduler.moves.together import place_together
 from scheduler.planner import Planner
 
@@ -62,19 +65,27 @@ class Step(Struct, frozen=True):
 class Sketch:
     """Hosts are read at once, and servers when they are asked for. It is thrown away after use."""
 
-    def __init__(self, db: Reader, now: float, planner: Planner, pause: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        db: Reader,
+        now: float,
+        planner: Planner,
+        pause: Callable[[], None],
+        in_time: Callable[[], bool],
+        may_preempt: Callable[[Lease], bool],
+    ) -> None:
         self.db, self.planner, self.fleet, self.pause = db, planner, planner.fleet, pause
-        self._now = now
+        self.now, self.in_time, self.may_preempt = now, in_time, may_preempt
         everyone: list[Host] = []
         while page := tenancy.hosts_after(db, everyone[-1].id if everyone else 0, PAGE):
             pause()
             everyone += page
             self.fleet.update(page)
             pause()
-        self._register = Register(self.fleet, everyone)
-        self._register.load(db, now)
-        self._calendar = self._register.calendar
-        self.hosts = self._calendar.hosts
+        register = Register(self.fleet, everyone)
+        register.load(db, now)
+        self.calendar, self.leases = register.calendar, register.leases
+        self.hosts = self.calendar.hosts
         if planner.scorer.reads_builds:
             self.fleet.set_builds(placements.builds_by_host(db))
         if planner.scorer.reads_residents:
@@ -183,6 +194,15 @@ class Sketch:
             self.planner.undo(decision.placed[:])
         return decision
 
+    def booking_in_the_way(self, party: Party) -> BookingConflict | None:
+        """For its largest server, if there is time to look."""
+        if not self.fleet.booked or not self.in_time():
+            return None
+        self.pause()
+        largest = max(party, key=lambda mover: mover.server.spec.flavor.memory_mb)
+        finder = ConflictFinder(self.db, self.planner, self.calendar, self._window(party))
+        return finder.find(self.demand(largest), self.others(party), self.in_time)
+
     def take(self, step: Step, sign: int = 1) -> None:
         """Claim its destinations, and count its servers there alone. A sign of -1 undoes that."""
         for mover, claim in zip(step.party, step.claims, strict=True):
@@ -203,11 +223,11 @@ class Sketch:
 
     def hold(self, server: Tenant, claim: Claim, sign: int) -> None:
         if server.id in self._in_their_pools:
-            self._calendar.share_disk(claim, sign)
-        host, calendar = self.hosts[claim.host], self._calendar
+            self.calendar.share_disk(claim, sign)
+        host, calendar = self.hosts[claim.host], self.calendar
         used, held = Load(host.used, host.held).plus(claim, sign)
         self.hosts[host.name] = replace(host, used=used, held=held, claims=host.claims + sign)
-        if lease := self._register.leases.get(server.lease_id or ""):
+        if lease := self.leases.get(server.lease_id or ""):
             pieces = [p for p in calendar.of_lease(lease.id) if p.booked or p.claim != claim]
             calendar.put(lease.id, pieces + held_pieces(lease, [claim] if sign > 0 else []))
         if self.planner.scorer.reads_residents:
@@ -220,16 +240,17 @@ class Sketch:
         """As if these hosts were forced down. The caller undoes its steps."""
         former = {name: self.hosts[name] for name in names}
         self.hosts.update((name, replace(host, forced_down=True)) for name, host in former.items())
-        self._calendar.show(names)
+        self.calendar.show(names)
         yield
         self.hosts.update(former)
-        self._calendar.show(names)
+        self.calendar.show(names)
 
     def _during(self, party: Party) -> AbstractContextManager[None]:
-        end = max(needed_until(self._calendar, one.server.lease_id, self._now) for one in party)
-        if end == FOREVER:
-            return nullcontext()
-        return self._calendar.during(Window(self._now, end, at_once=True))
+        return showing(self.calendar, self._window(party))
+
+    def _window(self, party: Party) -> Window:
+        end = max(needed_until(self.calendar, one.server.lease_id, self.now) for one in party)
+        return Window(self.now, end, at_once=True)
 
     def _step(self, party: Party, decision: Decision) -> Step | None:
         if not decision.placed:

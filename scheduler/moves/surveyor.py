@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from hostler.ledger.ledger import Ledger
+from hostler.model.leases import Lease
 from hostler.model.plans import Aim, Goal, Headroom, Proposal
 from scheduler.moves.drain import plan_drain
 from scheduler.moves.headroom import survey
@@ -12,7 +13,7 @@ from scheduler.moves.rebalance import plan_rebalance
 from scheduler.moves.sketch import Sketch
 from scheduler.planner import Planner
 
-# For a rebalance or for headroom. Callers wait longer, and so does a database for an idle snapshot.
+# For one plan. Callers wait longer, and so does a database for an idle snapshot.
 MOST_SECONDS = 5.0
 
 
@@ -23,25 +24,28 @@ class Surveyor:
         new_planner: Callable[[], Planner],
         start_clock: Callable[[], Callable[[], bool]],
         pause: Callable[[], None],
+        may_preempt: Callable[[Lease], bool] = lambda lease: lease.terms.preemptible,
     ) -> None:
         self._ledger, self._new_planner = ledger, new_planner
         self._start_clock, self._pause = start_clock, pause
+        self._may_preempt = may_preempt
         # Each holds a copy of the fleet. A drain does not wait for an answer about headroom.
         self._proposing, self._surveying = threading.Lock(), threading.Lock()
 
     def propose(self, aim: Aim) -> Proposal:
         in_time = self._start_clock()
-        with self._proposing, self._sketch() as sketch:
+        with self._proposing, self._sketch(in_time) as sketch:
             if aim.goal is Goal.DRAIN:
                 return plan_drain(sketch, aim)
-            return plan_rebalance(sketch, aim, in_time)
+            return plan_rebalance(sketch, aim)
 
     def headroom(self) -> Headroom:
         in_time = self._start_clock()
-        with self._surveying, self._sketch() as sketch:
-            return survey(sketch, in_time)
+        with self._surveying, self._sketch(in_time) as sketch:
+            return survey(sketch)
 
     @contextmanager
-    def _sketch(self) -> Iterator[Sketch]:
+    def _sketch(self, in_time: Callable[[], bool]) -> Iterator[Sketch]:
         with self._ledger.snapshot() as db:
-            yield Sketch(db, self._ledger.clock(), self._new_planner(), self._pause)
+            now, planner = self._ledger.clock(), self._new_planner()
+            yield Sketch(db, now, planner, self._pause, in_time, self._may_preempt)

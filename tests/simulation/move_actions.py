@@ -132,7 +132,10 @@ def evacuate_each(world, host):
 
 def drain_host(world, host):
     caller = world.caller()
-    world.request(f"drain {host}", lambda workflows: workflows.plans.drain(caller, host, False))
+    world.request(
+        f"drain {host}",
+        lambda workflows: workflows.plans.drain(caller, host, False, lose_disks=True),
+    )
     _await_plans(world)
     world.enable(host)
 

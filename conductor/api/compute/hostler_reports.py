@@ -3,6 +3,7 @@
 import msgspec
 
 from conductor.api.call import Call, Json
+from conductor.api.compute.plans import booking_view
 from conductor.api.faults import HttpError
 from conductor.api.routes import Route
 from conductor.audit.report import Report, audit
@@ -49,6 +50,9 @@ def show_headroom(call: Call) -> Json:
 def _margin(margin: Margin) -> Json:
     is_known = margin.failing or margin.checked == margin.total
     figures: Json = msgspec.to_builtins(margin)
+    for view, loss in zip(figures["losses"], margin.losses, strict=True):
+        if loss.bookings:
+            view["bookings"] = [booking_view(each) for each in loss.bookings]
     return {"could_lose_any": not margin.failing if is_known else None} | figures
 
 

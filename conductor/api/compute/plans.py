@@ -9,18 +9,20 @@ from conductor.api.call import Call, Json, Reply
 from conductor.api.faults import HttpError
 from conductor.api.routes import Route
 from conductor.api.wire import iso_time
-from hostler.model.errors import NotFound
+from hostler.model.errors import Invalid, NotFound
 from hostler.model.ids import is_uuid
-from hostler.model.plans import MOST_BUDGET, Goal, Plan, PlanState, Step
+from hostler.model.plans import MOST_BUDGET, BookedLease, Goal, Plan, PlanState, Step
 from hostler.rpc.bus import NoReply
 
 _RULE = "os_compute_api:hostler:plans"
 
 
 def drain(call: Call) -> Reply:
-    keep_disks = _flag(call, "keep_disks")
+    lose_disks = _flag(call, "lose_disks")
+    if lose_disks and _flag(call, "keep_disks"):
+        raise Invalid("keep_disks and lose_disks cannot both be true.")
     host, dry_run = call.body["host"], _flag(call, "dry_run")
-    return _reply(lambda: call.workflows.plans.drain(call.caller, host, dry_run, None, keep_disks))
+    return _reply(lambda: call.workflows.plans.drain(call.caller, host, dry_run, None, lose_disks))
 
 
 def rebalance(call: Call) -> Reply:
@@ -74,10 +76,47 @@ def _view(plan: Plan) -> Json:
             {"server_id": s.server_id, "name": s.name, "reason": s.reason, "passing": s.passing}
             for s in plan.stuck
         ],
+        "bookings": [booking_view(each) for each in plan.bookings],
+        "lose_disks": plan.aim.lose_disks,
+        "host_reports": plan.host_reports,
+        "cut_short": plan.cut_short,
+        "warnings": _warnings(plan),
         "before": msgspec.to_builtins(plan.before),
         "after": msgspec.to_builtins(plan.after),
         "created_at": iso_time(plan.created_at),
         "closed_at": None if plan.closed_at is None else iso_time(plan.closed_at),
+    }
+
+
+def _warnings(plan: Plan) -> list[str]:
+    said = []
+    if plan.host_reports:
+        said.append(
+            f"{plan.aim.host} is forced down, but its agent still reports, so its guests may "
+            "still run. Switch it off before any is evacuated; or set it up again, and a drain "
+            "will move its servers with their disks."
+        )
+    if plan.cut_short and plan.aim.goal is Goal.DRAIN:
+        said.append(
+            "Planning ran out of time or tries, so there may be room for more than it found."
+        )
+    elif plan.cut_short:
+        said.append(
+            "Planning ran out of time, so there may be more moves to make. Run it again when "
+            "the scheduler is less busy."
+        )
+    return said
+
+
+def booking_view(booked: BookedLease) -> Json:
+    return {
+        "lease_id": booked.lease_id,
+        "name": booked.name,
+        "project_id": booked.project_id,
+        "starts_at": iso_time(booked.starts_at),
+        "servers": booked.servers,
+        "broken": bool(booked.reason),
+        "reason": booked.reason or None,
     }
 
 
@@ -98,7 +137,8 @@ def _move(step: Step) -> Json:
 
 
 _DRAIN = fields.record(
-    {"host": fields.NAME, "dry_run": fields.BOOLEAN, "keep_disks": fields.BOOLEAN}, ["host"]
+    {"host": fields.NAME} | dict.fromkeys(("dry_run", "keep_disks", "lose_disks"), fields.BOOLEAN),
+    ["host"],
 )
 _REBALANCE = fields.record(
     {

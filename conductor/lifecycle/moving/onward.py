@@ -8,12 +8,13 @@ from conductor.lifecycle.moving.steps import move_of
 from conductor.lifecycle.terms import Situation, Step
 from hostler.model.guests import Outcome, Power, Result
 from hostler.model.moves import MoveKind, MoveStatus
-from hostler.model.servers import Server, Task
+from hostler.model.servers import Move, Server, Task
 
 _DISKS_REPLACED = (
     "It was evacuated from a host that is down. Its disks were local to that host, so they were "
     "replaced with fresh ones from its image, and the data on them is lost."
 )
+_DISKS_KEPT = "The evacuation was given up: it would have lost the server's local disks."
 
 
 def prepared(server: Server, outcome: Outcome, at: Situation) -> Step:
@@ -30,6 +31,8 @@ def prepared(server: Server, outcome: Outcome, at: Situation) -> Step:
 def send(server: Server, at: Situation) -> Step:
     move = move_of(server)
     status = MoveStatus.RUNNING if move.wish.kind is MoveKind.LIVE else MoveStatus.MIGRATING
+    if _loses_disks_unasked(move):
+        return undoing.call_off(server, _DISKS_KEPT, "", at)
     if move.wish.kind is MoveKind.EVACUATION:
         return steps.order(server, Task.ARRIVING, move.destination, at, status=status)
     return steps.order(server, Task.SENDING, move.source, at, status=status)
@@ -59,6 +62,8 @@ def ask_destination(server: Server, at: Situation) -> Step:
 
 def arrived(server: Server, outcome: Outcome, at: Situation) -> Step:
     move, line = move_of(server), steps.line(server, outcome, at)
+    if _loses_disks_unasked(move):  # its source still has them, so it is not too late
+        return undoing.call_off(server, _DISKS_KEPT, "", at)
     if outcome.result is Result.DONE:
         if outcome.machine and server.machine is None:
             server = replace(server, machine=outcome.machine)
@@ -75,6 +80,11 @@ def arrived(server: Server, outcome: Outcome, at: Situation) -> Step:
     server = undoing.give_up(steps.blame(server, outcome.message, outcome.detail, at), at)
     undo = undoing.restore if outcome.power in steps.NOT_RUNNING else undoing.halt
     return undo(server, at).after(line)
+
+
+def _loses_disks_unasked(move: Move) -> bool:
+    """No scheduler places it so, but a drain of release 0.1.0 may have left one under way."""
+    return move.wish.kind is MoveKind.EVACUATION and move.wish.needs_its_disks and not move.shared
 
 
 def _failed_to_stay(server: Server, outcome: Outcome, at: Situation) -> Step:

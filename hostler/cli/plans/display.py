@@ -31,12 +31,20 @@ def show_intent(terminal: Terminal, plan: Plan) -> None:
     heading = f"{aim}: {counted(len(ahead), 'move')}"
     heading += f", after {done:,} already made" if done else ""
     _say(terminal, heading + (" (dry run)" if plan["state"] == "proposed" else ""), "bold")
+    show_warnings(terminal, plan["warnings"])
     _table(terminal, [(move["name"], _kind(move), _route(move), _remark(move)) for move in ahead])
     for title, passing in (("Busy, and will be waited for", True), ("Cannot move", False)):
         stuck = [s for s in plan["stuck"] if (s["passing"] and bool(plan["host"])) == passing]
         _reasons(terminal, title, stuck)
+    _bookings(terminal, "Reservations that are booked again elsewhere", plan, broken=False)
+    _bookings(terminal, "Reservations that it would break", plan, broken=True)
     if plan["before"] and plan["after"]:
         _balance(terminal, plan["before"], plan["after"])
+
+
+def show_warnings(terminal: Terminal, warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        _say(terminal, warning, "yellow")
 
 
 def show_progress(terminal: Terminal, plan: Plan, updates: Iterable[Plan]) -> Plan:
@@ -80,12 +88,17 @@ def show_outcome(terminal: Terminal, plan: Plan) -> None:
         flying = len(_moves(plan, "moving"))
         rest = f", and {flying:,} in flight will finish" if flying else ""
         _say(terminal, f"Stopped: {plan['note']} {moved}{rest}.", "yellow")
+    elif plan["state"] == "done" and plan["cut_short"]:
+        _say(terminal, f"{moved} before planning ran out of time.", "yellow")
     elif plan["state"] == "done":
         _say(terminal, f"{host} is empty and disabled: {moved}." if host else f"{moved}.", "green")
     elif host:
         _reasons(terminal, f"Left on {host}", plan["stuck"])
-        left = counted(len(plan["stuck"]), "server")
-        _say(terminal, f"{host} is disabled, with {left} left: {moved}.", "red")
+        _bookings(terminal, "Reservations that are broken", plan, broken=True)
+        left = [f"{counted(len(plan['stuck']), 'server')} left"] if plan["stuck"] else []
+        if broken := sum(each["broken"] for each in plan["bookings"]):
+            left.append(f"{counted(broken, 'reservation')} at risk")
+        _say(terminal, f"{host} is disabled, with {' and '.join(left)}: {moved}.", "red")
     else:
         missed = [*_moves(plan, "failed", "skipped"), *plan["stuck"]]
         _reasons(terminal, "Not moved", missed)
@@ -115,6 +128,22 @@ def _reasons(terminal: Terminal, title: str, servers: Sequence[dict[str, Any]]) 
     if servers:
         _say(terminal, f"{title}:", "yellow")
         _table(terminal, [(each["name"], each["server_id"], each["reason"]) for each in servers])
+
+
+def _bookings(terminal: Terminal, title: str, plan: Plan, broken: bool) -> None:
+    rows = [
+        (
+            each["name"],
+            each["lease_id"],
+            f"{counted(each['servers'], 'server')} from {each['starts_at']}",
+            each["reason"] or "",
+        )
+        for each in plan["bookings"]
+        if each["broken"] is broken
+    ]
+    if rows:
+        _say(terminal, f"{title}:", "yellow" if broken else None)
+        _table(terminal, rows)
 
 
 def _table(terminal: Terminal, rows: Sequence[Sequence[str]]) -> None:

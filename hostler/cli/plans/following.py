@@ -14,7 +14,7 @@ from hostler.model.errors import Invalid, NotFound, Unavailable
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 _OUTAGE_SECONDS = 120.0
-_GOES_ON = "The {0} goes on. Run the command again to follow it, or with --cancel to stop it."
+_GOES_ON = "The {0} goes on. Run the same command to follow it, or use --cancel to stop it."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,6 +29,7 @@ def run(args: argparse.Namespace, command: str, host: str | None, options: dict[
     if args.cancel and body:
         raise Invalid("--cancel takes no other option but --json")
     terminal = Terminal()
+    warned: list[str] = []
     with Client.from_environment() as client:
         if args.cancel:
             plan = _cancel(client, command, host)
@@ -37,13 +38,16 @@ def run(args: argparse.Namespace, command: str, host: str | None, options: dict[
             plan = client.compute("POST", f"/hostler/{command}", body)["plan"]
             if not args.json:
                 display.show_intent(terminal, plan)
+                warned = plan["warnings"]
             plan = _follow(client, None if args.json else terminal, plan, command)
     if args.json:
         print_json({"plan": plan})
     elif not args.dry_run:
+        display.show_warnings(terminal, [each for each in plan["warnings"] if each not in warned])
         display.show_outcome(terminal, plan)
     if args.dry_run:
-        return int(any(not each["passing"] for each in plan["stuck"]))
+        stuck = any(not each["passing"] for each in plan["stuck"])
+        return int(stuck or any(each["broken"] for each in plan["bookings"]))
     return 0 if args.cancel or plan["state"] == "done" else 1
 
 

@@ -23,7 +23,7 @@ def _resize(voyage):
 
 
 def _drain(voyage):
-    voyage.api.compute("POST", "/hostler/drain", {"host": voyage.source})
+    voyage.api.compute("POST", "/hostler/drain", {"host": voyage.source, "lose_disks": True})
 
 
 def _rebalance(voyage):

@@ -57,9 +57,9 @@ class Watch:
         self.runs.append((host, self.now))
         return self.during_command()
 
-    def _drain(self, _caller, host, _dry_run, keep_disks, fresh_disk):
+    def _drain(self, _caller, host, _dry_run, fresh_disk, lose_disks=False):
         self.before_drain()
-        assert keep_disks and not fresh_disk and host in self.forced_down()
+        assert not lose_disks and not fresh_disk and host in self.forced_down()
         self.drained.append(host)
 
 

@@ -228,7 +228,7 @@ def test_a_forced_down_host_is_evacuated(yard):
     server = yard.run_on("a")
     yard.workflows.set_forced_down("a", True)
 
-    plan = yard.conclude(yard.drain())
+    plan = yard.conclude(yard.drain(lose_disks=True))
 
     assert (plan.state, plan.steps[0].leg.kind) == (PlanState.DONE, MoveKind.EVACUATION)
     assert yard.hosts_of(server) != ["a"]
@@ -242,14 +242,14 @@ def test_a_dry_run_says_which_servers_would_lose_their_disks(yard, sharing, why)
     yard.run_on("a")
     assert [step.leg.why for step in yard.drain(dry_run=True).steps] == [""]
     yard.workflows.set_forced_down("a", True)
-    assert [step.leg.why for step in yard.drain(dry_run=True).steps] == [why]
+    assert [step.leg.why for step in yard.drain(dry_run=True, lose_disks=True).steps] == [why]
 
 
 def test_keeping_disks_spares_all_but_those_that_may_lose_them(yard):
     kept, willing = yard.run_on("a", "kept"), yard.run_on("a", "willing")
     yard.workflows.set_forced_down("a", True)
 
-    plan = yard.conclude(yard.drain(keep_disks=True, fresh_disk=(willing.id,)))
+    plan = yard.conclude(yard.drain(fresh_disk=(willing.id,)))
 
     assert states(plan) == [("willing", "done")]
     assert [each.server_id for each in plan.stuck] == [kept.id]
@@ -261,7 +261,7 @@ def test_an_evacuation_stays_on_shared_storage(yard):
     server = yard.run_on("a")
     yard.workflows.set_forced_down("a", True)
 
-    yard.conclude(yard.drain(keep_disks=True))
+    yard.conclude(yard.drain())
 
     assert yard.hosts_of(server) == ["c"]
 
@@ -275,4 +275,4 @@ def test_a_host_that_dies_during_its_drain_loses_no_disk_unasked(yard):
 
     assert (plan.state, yard.hosts_of(server)) == (PlanState.INCOMPLETE, ["a"])
     assert "would lose its disks" in plan.stuck[0].reason
-    assert yard.conclude(yard.drain()).state is PlanState.DONE
+    assert yard.conclude(yard.drain(lose_disks=True)).state is PlanState.DONE

@@ -59,7 +59,7 @@ def test_a_lost_host_is_evacuated_and_disks_are_kept_if_asked(estate):
     assert "force the host down" in estate.drain("a").stuck[0].reason
     estate.add_hosts("b")
     estate.ledger.write(lambda tx: hosts.set_forced_down(tx, "a", True))
-    plan = estate.drain("a", only=(kept, fresh), keep_disks=True, fresh_disk=(fresh, other))
+    plan = estate.drain("a", only=(kept, fresh), fresh_disk=(fresh, other))
     assert [(leg.name, leg.kind) for leg in plan.legs] == [("fresh", MoveKind.EVACUATION)]
     assert [each.name for each in plan.stuck] == ["kept"]
 
