@@ -9,16 +9,20 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from functools import partial
 
 from benchmarks.clouds import local_cloud
 from benchmarks.figures import CannotMeasure, Figure, Plan
 from benchmarks.load.cpu import cpu_used
 from compute_agent.agent import SWEEPS_PER_SURVEY
+from hostler.cli.local.cloud import LocalCloud
+from hostler.cli.local.files import write_private
+from hostler.identity.message_keys import AgentKeys, key_file_for
 from hostler.model.guests import Pulse, Registration, Roll, Tally
 from hostler.model.hosts import Inventory
 from hostler.rpc import oslo_bus
+from hostler.rpc.bus import Bus
 from hostler.rpc.conductor import ConductorClient
+from hostler.rpc.sealed_bus import SealedBus
 
 THREADS = 32
 INVENTORY = Inventory(vcpus=64, memory_mb=262144, disk_gb=2000)
@@ -33,20 +37,27 @@ def run(plan: Plan) -> Iterator[Figure]:
         local_cloud(1, SETTINGS) as cloud,
         closing(oslo_bus.connect(cloud.conf, cloud.conf.transport_url)) as bus,
     ):
-        conductor, pids = ConductorClient(bus, timeout=60), cloud.supervisor.pids()
+        clients = {name: _client(cloud, bus, name) for name in agents}
+        pids = cloud.supervisor.pids()
         interval = plan.size(cloud.conf.report_interval, 0.2)
-        _spread(partial(_join, conductor), agents, seconds=0)
+        _spread(lambda name: _join(clients[name], name), agents, seconds=0)
         for _ in range(plan.repeat):
             with cpu_used(pids) as used:
-                took = _spread(partial(_beat, conductor), agents, interval)
+                took = _spread(lambda name: _beat(clients[name], name), agents, interval)
             beats = used["conductor"]
             with cpu_used(pids) as used:
                 some = agents[::SWEEPS_PER_SURVEY]
-                _spread(lambda name: conductor.recount([Tally(name)]), some, interval / 2)
+                _spread(lambda name: clients[name].recount([Tally(name)]), some, interval / 2)
             share = 100 * (beats + used["conductor"]) / interval
             yield Figure("Conductor's CPU per heartbeat", 1000 * beats / count, "ms")
             yield Figure("Heartbeats a second while that was measured", count / took, "")
             yield Figure(f"Conductor's CPU for {count:,} idle agents", share, "% of a core")
+
+
+def _client(cloud: LocalCloud, bus: Bus, name: str) -> ConductorClient:
+    path = cloud.state.key_file(name)
+    write_private(path, key_file_for(cloud.conf.identity.key_repository, name))
+    return ConductorClient(SealedBus(bus, AgentKeys(path, name)), timeout=60)
 
 
 def _join(conductor: ConductorClient, name: str) -> None:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from compute_agent.steps import Runner, Signal, Slots
 from hostler.model.guests import Outcome
+from hostler.rpc.bus import Refused
 from hostler.rpc.conductor import Conductor
 from hostler.runtime import health
 
@@ -42,11 +43,13 @@ class Trouble:
 
     def __init__(self, subject: str, part: str) -> None:
         self._subject, self._part = subject, part
-        self._present = False
+        self._present = self._refused = False
 
     def begin(self, error: Exception) -> None:
-        if not self._present:
-            self._present = True
+        # A refusal needs an operator, so it is told even if an outage came before it.
+        refused = isinstance(error, Refused)
+        if not self._present or (refused and not self._refused):
+            self._present, self._refused = True, refused
             health.complain(self, self._part)
             LOG.warning("%s failed, and will be tried until it works: %s", self._subject, error)
 

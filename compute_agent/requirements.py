@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from oslo_config.cfg import ConfigOpts
@@ -10,7 +10,8 @@ from oslo_config.cfg import ConfigOpts
 from compute_agent.service import load_drivers
 from hostler.model.errors import ConfigError
 from hostler.model.findings import Status
-from hostler.rpc import oslo_bus
+from hostler.rpc import oslo_bus, sealed_bus
+from hostler.rpc.bus import Refused
 from hostler.rpc.conductor import ConductorClient
 from hostler.runtime.checks import BROKER, Check, require_writable
 
@@ -23,10 +24,26 @@ def _no_database(conf: ConfigOpts) -> str:
     return "It needs none, and has no credentials."
 
 
-def _conductor(conf: ConfigOpts) -> str:
+def _key(conf: ConfigOpts) -> str:
+    sealed_bus.for_agent(conf)
+    return f"{conf.compute.key_file} is the key of {conf.host}."
+
+
+def _ping(conf: ConfigOpts) -> None:
+    sealed = sealed_bus.for_agent(conf)
     with closing(oslo_bus.connect(conf, conf.transport_url)) as bus:
-        ConductorClient(bus, min(_PING_SECONDS, conf.rpc_response_timeout)).ping()
+        ConductorClient(sealed(bus), min(_PING_SECONDS, conf.rpc_response_timeout)).ping()
+
+
+def _conductor(conf: ConfigOpts) -> str:
+    with suppress(Refused):
+        _ping(conf)
     return "One answers."
+
+
+def _accepted(conf: ConfigOpts) -> str:
+    _ping(conf)
+    return "Conductors accept its key, its clock and its release."
 
 
 def _state(conf: ConfigOpts) -> str:
@@ -62,11 +79,23 @@ def _scratch_state(conf: ConfigOpts) -> Iterator[None]:
 CHECKS = [
     BROKER,
     Check(
+        "key",
+        _key,
+        "Run `hostler keys issue` on a controller, and copy its output here.",
+        needs="broker",
+    ),
+    Check(
         "conductor",
         _conductor,
         "Start a conductor, and give it the same broker and virtual host.",
-        needs="broker",
+        needs="key",
         on_error=Status.WARNING,
+    ),
+    Check(
+        "accepted",
+        _accepted,
+        "Set this machine's clock, give it a new key, or install the conductors' release.",
+        needs="conductor",
     ),
     Check(
         "database",

@@ -29,7 +29,7 @@ from hostler.conf.options.retention import SECONDS_PER_DAY
 from hostler.model.errors import ConfigError, Conflict
 from hostler.model.guests import Command
 from hostler.rpc import agent as agent_rpc
-from hostler.rpc import oslo_bus
+from hostler.rpc import oslo_bus, sealed_bus
 from hostler.rpc.conductor import ConductorClient
 from hostler.runtime.patience import once_reachable
 from hostler.runtime.service import Service
@@ -57,7 +57,8 @@ class AgentService(Service):
         identity, journal = self._open_state(drivers)
         records = GroupCommit(journal)
         on_stop(records.stop)
-        bus = once_reachable(lambda: oslo_bus.connect(conf, conf.transport_url))
+        sealed = sealed_bus.for_agent(conf)
+        bus = sealed(once_reachable(lambda: oslo_bus.connect(conf, conf.transport_url)))
         on_stop(bus.close)
         runner = ThreadRunner()
         on_stop(runner.stop)

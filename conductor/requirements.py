@@ -13,6 +13,7 @@ from conductor.fencing.command import FenceCommand
 from hostler.conf.cells import declared_cells
 from hostler.conf.networks import declared_networks
 from hostler.identity.keys import load_keys
+from hostler.identity.message_keys import ControllerKeys
 from hostler.ledger import accounts, references
 from hostler.ledger.checks import DATABASE
 from hostler.ledger.ledger import Ledger
@@ -23,6 +24,7 @@ from hostler.runtime.https import Certificate
 
 def _keys(conf: ConfigOpts) -> str:
     load_keys(conf.identity.key_repository)
+    ControllerKeys(conf.identity.key_repository)
     return f"Those in {conf.identity.key_repository} are sound."
 
 
@@ -80,8 +82,8 @@ CHECKS = [
     Check(
         "keys",
         _keys,
-        "Run `hostler bootstrap`, or copy the keys of the first conductor, and make them this "
-        "user's.",
+        "Run `hostler bootstrap` (after an upgrade, `hostler keys init`), or copy the keys of the "
+        "first conductor, and make them this user's.",
     ),
     Check("fencing", _fencing, "Install the fence command, and let this user run it."),
     Check("admin", _admin, "Run `hostler bootstrap`.", needs="schema"),

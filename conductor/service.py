@@ -17,6 +17,7 @@ from conductor.purging import Purger
 from hostler.ledger import disk_reserve, references, stalls
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.version import require_current
+from hostler.rpc import sealed_bus
 from hostler.runtime import health, timeslice
 from hostler.runtime.http import serve_http
 from hostler.runtime.patience import once_reachable
@@ -36,8 +37,9 @@ class ConductorService(Service):
         once_reachable(lambda: require_current(ledger))
         self._ledger = ledger
         once_reachable(self._log_undeclared_networks)
-        bus = running.enter_context(closing(buses.connect_default(conf)))
-        cells = buses.connect(conf, running)
+        sealed = sealed_bus.for_controller(conf)
+        bus = sealed(running.enter_context(closing(buses.connect_default(conf))))
+        cells = {cell: sealed(each) for cell, each in buses.connect(conf, running).items()}
         workflows, chores = assemble(conf, ledger, bus, SystemRandom(), running, cells)
         app = watched(build_app(conf, ledger, workflows))
         purger = Purger(conf, ledger)

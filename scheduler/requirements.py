@@ -2,6 +2,7 @@
 
 from oslo_config.cfg import ConfigOpts
 
+from hostler.identity.message_keys import ControllerKeys, folder_in
 from hostler.ledger.checks import DATABASE
 from hostler.runtime.checks import BROKER, Check
 from scheduler.loading import load_rules
@@ -12,4 +13,14 @@ def _rules(conf: ConfigOpts) -> str:
     return f"It has {len(rules.filters)} filters and {len(rules.weighers)} weighers."
 
 
-CHECKS = [BROKER, *DATABASE, Check("rules", _rules, "Mend or remove the package with that rule.")]
+def _keys(conf: ConfigOpts) -> str:
+    ControllerKeys(conf.identity.key_repository)
+    return f"Those in {folder_in(conf.identity.key_repository)} are sound."
+
+
+CHECKS = [
+    BROKER,
+    *DATABASE,
+    Check("keys", _keys, "Copy the keys of a conductor, and make them this user's."),
+    Check("rules", _rules, "Mend or remove the package with that rule."),
+]

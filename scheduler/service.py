@@ -14,7 +14,7 @@ from hostler.ledger import processes, references, version
 from hostler.ledger.ledger import Ledger
 from hostler.model.errors import Unavailable
 from hostler.model.hosts import Role
-from hostler.rpc import oslo_bus
+from hostler.rpc import oslo_bus, sealed_bus
 from hostler.rpc import scheduler as scheduler_rpc
 from hostler.runtime import health
 from hostler.runtime.batcher import Batcher
@@ -44,7 +44,8 @@ class SchedulerService(Service):
 
     def start(self) -> None:
         once_reachable(lambda: version.require_current(self._ledger))
-        bus = once_reachable(lambda: oslo_bus.connect(self._conf, self._conf.transport_url))
+        sealed = sealed_bus.for_controller(self._conf)
+        bus = sealed(once_reachable(lambda: oslo_bus.connect(self._conf, self._conf.transport_url)))
         self._running.callback(bus.close)
         once_reachable(self._report)
         once_reachable(self._log_unknown_names)

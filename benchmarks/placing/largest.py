@@ -13,8 +13,10 @@ from benchmarks.figures import CannotMeasure, Figure, Plan, at_most
 from benchmarks.placing import ledgers, rates
 from benchmarks.placing.creates import Creates, spec_of, trace_mix
 from hostler.conf import defaults
+from hostler.identity.message_keys import ensure_root_keys
 from hostler.ledger.ledger import Ledger
-from hostler.rpc import oslo_bus
+from hostler.rpc import oslo_bus, sealed_bus
+from hostler.rpc.bus import Bus
 from hostler.rpc.scheduler import SchedulerClient
 
 PATIENCE_SECONDS = 300
@@ -35,12 +37,11 @@ def _footprint(ledger: Ledger, url: str, count: int, case: str) -> Iterator[Figu
     fitting = ledgers.accept(ledger, Creates(trace_mix()), count)
     too_big = ledgers.accept(ledger, Creates([(spec_of(999, 1024), 1)]), 1)
     began = time.perf_counter()
-    with scheduler_process(url) as (pid, broker):
+    with scheduler_process(url) as (pid, bus):
         yield Figure(f"Scheduler ready, {case}", time.perf_counter() - began, "s", at_most(30))
-        with closing(oslo_bus.connect(defaults(), broker)) as bus:
-            client, waiting = SchedulerClient(bus, PATIENCE_SECONDS), {*fitting, *too_big}
-            while waiting:
-                waiting.difference_update(client.place(sorted(waiting)))
+        client, waiting = SchedulerClient(bus, PATIENCE_SECONDS), {*fitting, *too_big}
+        while waiting:
+            waiting.difference_update(client.place(sorted(waiting)))
         rates.require_placed(ledger, fitting)
         peak_kib = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]
         yield Figure(f"Scheduler's peak memory, {case}", int(peak_kib) / 1024, "MiB", at_most(1024))
@@ -49,13 +50,16 @@ def _footprint(ledger: Ledger, url: str, count: int, case: str) -> Iterator[Figu
 @contextmanager
 def scheduler_process(
     url: str, program: Sequence[str] = ("scheduler",)
-) -> Iterator[tuple[int, str]]:
-    """A real process, once it says that it is ready: its id, and its broker's URL."""
+) -> Iterator[tuple[int, Bus]]:
+    """A real process, once it says that it is ready: its id, and a bus that reaches it."""
     with tempfile.TemporaryDirectory(prefix="hostler-") as folder:
         broker, log, settings = f"file://{folder}/broker", Path(folder, "log"), Path(folder, "conf")
         settings.write_text(
-            f"[DEFAULT]\ntransport_url = {broker}\n[database]\nconnection = {url}\n"
+            f"[DEFAULT]\ntransport_url = {broker}\nstate_path = {folder}\n"
+            f"[database]\nconnection = {url}\n"
         )
+        conf = defaults(DEFAULT={"state_path": folder})
+        ensure_root_keys(conf.identity.key_repository)
         command = [sys.executable, "-m", *program, "--config-file", str(settings)]
         with log.open("w") as out, subprocess.Popen(command, stdout=out, stderr=out) as process:
             try:
@@ -64,6 +68,7 @@ def scheduler_process(
                     if process.poll() is not None or time.monotonic() > deadline:
                         raise CannotMeasure(f"the scheduler did not start: {said}")
                     time.sleep(0.02)
-                yield process.pid, broker
+                with closing(oslo_bus.connect(conf, broker)) as bus:
+                    yield process.pid, sealed_bus.for_controller(conf)(bus)
             finally:
                 process.kill()

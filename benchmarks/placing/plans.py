@@ -5,7 +5,6 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -16,11 +15,9 @@ from benchmarks.figures import CannotMeasure, Figure, Plan
 from benchmarks.placing import ledgers, rates
 from benchmarks.placing.creates import Creates, trace_mix
 from benchmarks.placing.largest import PATIENCE_SECONDS, scheduler_process
-from hostler.conf import defaults
 from hostler.ledger.ledger import Ledger
 from hostler.model.hosts import Inventory
 from hostler.model.plans import Aim, Goal, Headroom, Proposal
-from hostler.rpc import oslo_bus
 from hostler.rpc.scheduler import SchedulerClient
 
 BUDGET = 50
@@ -35,8 +32,7 @@ def run(plan: Plan) -> Iterator[Figure]:
         ledgers.sqlite() as url,
         ledgers.fleet(url, hosts, _host, rates.SERVERS_ON_A_HOST) as ledger,
         tempfile.NamedTemporaryFile(prefix="hostler-") as notes,
-        scheduler_process(url, (timed_scheduler.__name__, notes.name)) as (_, broker),
-        closing(oslo_bus.connect(defaults(), broker)) as bus,
+        scheduler_process(url, (timed_scheduler.__name__, notes.name)) as (_, bus),
     ):
         client = SchedulerClient(bus, PATIENCE_SECONDS)
         asks: dict[str, Ask] = {

@@ -29,7 +29,7 @@ def back_up(args: argparse.Namespace) -> None:
             backup.verify(file)
     print(f"Saved {counted(rows, 'row')} to {args.file}. It holds password hashes and user data.")
     print("A restore also needs these, which are not in it. Copy them now:")
-    print(f"  the token keys     {conf.identity.key_repository}")
+    print(f"  the keys           {conf.identity.key_repository}")
     print(f"  the image files    {conf.images.store_path}")
     print("  the configuration files")
 

@@ -1,4 +1,4 @@
-"""`hostler bootstrap`: a cloud's token keys and first admin, or a way back in."""
+"""`hostler bootstrap`: a cloud's keys and first admin, or a way back in."""
 
 import argparse
 import getpass
@@ -11,7 +11,8 @@ from oslo_config.cfg import ConfigOpts
 from hostler.cli.controller import add_config_arguments, conductor_conf
 from hostler.conf.ini import read_text
 from hostler.identity.bootstrap import ensure_account
-from hostler.identity.keys import ensure_keys, load_keys
+from hostler.identity.keys import load_keys
+from hostler.identity.message_keys import ensure_root_keys
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.version import require_current
 from hostler.model.errors import ConfigError
@@ -62,9 +63,9 @@ def _make_keys(conf: ConfigOpts) -> None:
             f"[DEFAULT] state_path: {conf.state_path} does not exist; "
             "make it, owned by the conductor's user"
         )
-    ensure_keys(folder)
+    ensure_root_keys(folder)
     load_keys(folder)
-    print(f"The token keys are in {folder}. Every conductor needs the same ones.")
+    print(f"The keys are in {folder}. Every conductor and scheduler needs the same ones.")
 
 
 def _name(flag: str, text: str) -> str:

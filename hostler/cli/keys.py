@@ -1,40 +1,124 @@
-"""`hostler keys rotate`: change the key that signs tokens."""
+"""`hostler keys`: the keys that sign tokens, and those that seal messages."""
 
 import argparse
+import sys
+from collections.abc import Callable
+
+from oslo_config.cfg import ConfigOpts
 
 from hostler.conf import loading
 from hostler.conf.schema import read_values
-from hostler.identity.keys import replace_keys, rotate_keys
+from hostler.identity import message_keys
+from hostler.identity.keys import Rotation, replace_keys, rotate_keys
+from hostler.model.errors import ConfigError
+from hostler.runtime.users import become_owner_of
 
-# Conductors on other machines sign with the old key until the folder is copied to them.
+# Controllers on other machines use the old key until the folder is copied to them.
 COPY_SECONDS = 86_400
+MAX_NAME = 255
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
-    summary = "sign with the staged key, stage another, and remove those that no token needs"
-    rotate = actions.add_parser("rotate", help=summary, description=summary, allow_abbrev=False)
-    loading.add_source_arguments(rotate, "hostler-conductor.conf")
+
+    def add(
+        name: str, action: Callable[[ConfigOpts, argparse.Namespace], None], summary: str
+    ) -> argparse.ArgumentParser:
+        added = actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        loading.add_source_arguments(added, "hostler-conductor.conf")
+        added.set_defaults(action=action)
+        return added
+
+    add("init", _init, "make the keys that are missing, as after an upgrade")
+    issue = add("issue", _issue, "print a host's key file")
+    issue.add_argument("host", metavar="HOST", help="the [DEFAULT] host of its agent")
+    issue.add_argument(
+        "--serves",
+        nargs="*",
+        metavar="NAME",
+        help="for an agent of several hosts: all of them, in place of those that it had",
+    )
+    revoke = add("revoke", _revoke, "shut out whoever has a host's key")
+    revoke.add_argument("host", metavar="HOST", help="the [DEFAULT] host of its agent")
+    rotate = add("rotate", _rotate, "use the staged key, stage another, and remove old ones")
+    rotate.add_argument(
+        "--messages",
+        action="store_true",
+        help="rotate the keys that seal messages, and not those that sign tokens",
+    )
     rotate.add_argument(
         "--revoke-all",
         action="store_true",
-        help="for keys that have leaked: replace them all, which ends every token",
+        help="for keys that have leaked: replace them all, which ends every token, or with "
+        "--messages shuts out every host",
     )
 
 
 def run(args: argparse.Namespace) -> int:
     values = read_values(loading.config_files("conductor", args.sources))
-    identity = loading.from_values(values, "conductor").identity
-    folder = identity.key_repository
-    if args.revoke_all:
-        rotation = replace_keys(folder)
+    args.action(loading.from_values(values, "conductor"), args)
+    return 0
+
+
+def _init(conf: ConfigOpts, _: argparse.Namespace) -> None:
+    folder = conf.identity.key_repository
+    become_owner_of(conf.state_path)
+    made = message_keys.ensure_root_keys(folder)
+    message_keys.ControllerKeys(folder)
+    print(
+        f"The message keys {'are' if made else 'were already'} in {message_keys.folder_in(folder)}."
+    )
+    print(_copy_advice(folder))
+
+
+def _issue(conf: ConfigOpts, args: argparse.Namespace) -> None:
+    folder, agent = conf.identity.key_repository, _name(args.host)
+    key_file = message_keys.key_file_for(folder, agent)
+    if args.serves is not None:
+        message_keys.assign_hosts(folder, {agent: [_name(each) for each in args.serves]})
+        print(_copy_advice(folder), file=sys.stderr)
+    print(key_file)
+
+
+def _revoke(conf: ConfigOpts, args: argparse.Namespace) -> None:
+    folder, agent = conf.identity.key_repository, _name(args.host)
+    message_keys.revoke(folder, agent)
+    print(f"The key of {agent} is revoked. `hostler keys issue {agent}` prints a new one.")
+    print(_copy_advice(folder))
+
+
+def _rotate(conf: ConfigOpts, args: argparse.Namespace) -> None:
+    folder = conf.identity.key_repository
+    if not args.messages:
+        keep = conf.identity.token_expiration + COPY_SECONDS
+        rotation = replace_keys(folder) if args.revoke_all else rotate_keys(folder, keep)
+        _report(rotation, "signs tokens")
+        if args.revoke_all:
+            print("If the whole folder has leaked, run this again with --messages.")
     else:
-        rotation = rotate_keys(folder, identity.token_expiration + COPY_SECONDS)
+        message_keys.ControllerKeys(folder)
+        roots = message_keys.folder_in(folder)
+        rotation = replace_keys(roots) if args.revoke_all else rotate_keys(roots, COPY_SECONDS)
+        _report(rotation, "seals messages")
+        when = "now: until then it is shut out" if args.revoke_all else "before the next rotation"
+        print(f"Give every host a new key from `hostler keys issue` {when}.")
+    print(_copy_advice(folder))
+
+
+def _report(rotation: Rotation, use: str) -> None:
     if rotation.signing:
-        print(f"Key {rotation.signing} now signs tokens, and a new key is staged.")
+        print(f"Key {rotation.signing} now {use}, and a new key is staged.")
     else:
         print("No key was staged, and now one is. It signs after the next rotation.")
     if rotation.removed:
         print(f"Keys removed: {', '.join(rotation.removed)}.")
-    print(f"If conductors on other machines have their own {folder}, copy it to them now.")
-    return 0
+
+
+def _copy_advice(folder: str) -> str:
+    return f"If controllers on other machines have their own {folder}, copy it to them now."
+
+
+def _name(text: str) -> str:
+    if not (0 < len(text) <= MAX_NAME and text.isprintable() and text == text.strip()):
+        raise ConfigError(f"{text!r:.80} is not a host's name")
+    return text

@@ -24,9 +24,9 @@ COMMANDS = {
     "rebalance": "mend broken groups, and spread or pack the fleet, in few moves",
     "lease": "run servers now, in turn or at a set time, from an OpenNebula template",
     "db": "create, migrate, back up or restore the ledger",
-    "bootstrap": "make the token keys and the first admin, or set an admin's password",
+    "bootstrap": "make the keys and the first admin, or set an admin's password",
     "check": "try this machine's configuration, broker, database and hypervisor",
-    "keys": "rotate the keys that sign tokens",
+    "keys": "issue and revoke hosts' keys, and rotate the cloud's",
 }
 
 EXIT_ERROR = 2  # 1 is for a command's own "no", such as a failed audit

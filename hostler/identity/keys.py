@@ -13,7 +13,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from hostler.model.errors import ConfigError
 
@@ -21,33 +21,41 @@ LOG = logging.getLogger(__name__)
 
 REREAD_SECONDS = 1.0
 
+T = TypeVar("T")
+
 _KEY_BYTES = 32
 _STAGED = "0"
 _OPTION = "[identity] key_repository"
 
 
-class Keyring:
-    """The keys of a folder that may change under a running process."""
+class Reloaded(Generic[T]):
+    """What `load` reads from files that may change under a running process."""
 
-    def __init__(self, folder: str | Path, clock: Callable[[], float] = time.monotonic) -> None:
-        self._folder, self._clock = folder, clock
-        self._keys, self._read_at = load_keys(folder), clock()
+    def __init__(self, load: Callable[[], T], clock: Callable[[], float] = time.monotonic) -> None:
+        self._load, self._clock = load, clock
+        self._value, self._read_at = load(), clock()
         self._failing = False
 
-    def current(self) -> list[bytes]:
-        """The first signs. Before refusing a signature, try the keys of `reread` too."""
-        return self._keys if self._clock() - self._read_at < REREAD_SECONDS else self.reread()
+    def current(self) -> T:
+        return self._value if self._clock() - self._read_at < REREAD_SECONDS else self.reread()
 
-    def reread(self) -> list[bytes]:
-        """A folder that cannot be read, perhaps in the middle of a copy, changes nothing."""
+    def reread(self) -> T:
+        """Files that cannot be read, perhaps in the middle of a copy, change nothing."""
         self._read_at = self._clock()
         try:
-            self._keys, self._failing = load_keys(self._folder), False
+            self._value, self._failing = self._load(), False
         except ConfigError as error:
             if not self._failing:
                 LOG.warning("The keys that were read before stay in use. %s", error)
             self._failing = True
-        return self._keys
+        return self._value
+
+
+class Keyring(Reloaded[list[bytes]]):
+    """The first key signs. Before refusing a signature, try the keys of `reread` too."""
+
+    def __init__(self, folder: str | Path, clock: Callable[[], float] = time.monotonic) -> None:
+        super().__init__(lambda: load_keys(folder), clock)
 
 
 class Rotation(NamedTuple):
@@ -84,7 +92,7 @@ def rotate_keys(folder: str | Path, keep_seconds: float) -> Rotation:
     """Sign with the staged key, stage another, and remove those idle for `keep_seconds`."""
     folder = Path(folder)
     load_keys(folder)
-    with _explained(folder), _locked(folder):
+    with updating(folder):
         staged, signing = folder / _STAGED, None
         if staged.exists():
             signing = _next_name(folder)
@@ -102,12 +110,18 @@ def rotate_keys(folder: str | Path, keep_seconds: float) -> Rotation:
 def replace_keys(folder: str | Path) -> Rotation:
     """For keys that have leaked: keep none of them, the staged one included."""
     folder = Path(folder)
-    with _explained(folder), _locked(folder):
+    with updating(folder):
         old = [path for path in _key_files(folder) if path.name != _STAGED]
         signing = _next_name(folder)
         _write_key(folder / signing, _new_key())
         _write_key(folder / _STAGED, _new_key())
         return Rotation(signing, _remove(old))
+
+
+@contextlib.contextmanager
+def updating(folder: Path) -> Iterator[None]:
+    with _explained(folder), _locked(folder):
+        yield
 
 
 @contextlib.contextmanager
@@ -151,12 +165,16 @@ def _read_key(path: Path) -> bytes:
 
 
 def _write_key(path: Path, key: bytes) -> None:
+    write_secret(path, key.hex())
+
+
+def write_secret(path: Path, text: str) -> None:
     with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".new-", delete=False) as draft:
         try:
             if os.geteuid() == 0:  # or the conductors could not read what root has rotated
                 owner = path.parent.stat()
                 os.fchown(draft.fileno(), owner.st_uid, owner.st_gid)
-            print(key.hex(), file=draft, flush=True)
+            print(text, file=draft, flush=True)
             os.fsync(draft.fileno())
             Path(draft.name).replace(path)
         finally:

@@ -8,6 +8,9 @@ from hostler.model.errors import HostlerError, Unavailable
 Arguments = dict[str, Any]
 Handler = Callable[[Arguments], Any]
 
+# The argument that a sealed bus adds as it delivers: a Sender, or None for a controller.
+SENDER = "sender"
+
 
 class BrokerUnavailable(Unavailable):
     """The message could not be handed to the broker."""
@@ -22,7 +25,26 @@ class RemoteFailure(HostlerError):
 
 
 class Dropped(HostlerError):
-    """Raised by a handler that has logged why. The message gets no reply, even if it is a call."""
+    """Raised by a handler that has already logged why it did not act."""
+
+
+class Repeated(Dropped):
+    """A copy of a message. It gets no reply, which could overtake the reply to the first."""
+
+
+class NotAllowed(HostlerError):
+    """The receiver's reason for not acting on a message."""
+
+
+class Refused(Unavailable):
+    """The peer did not accept this service's key, clock or release, or what it asked for."""
+
+
+class Sender(NamedTuple):
+    """The agent that sealed a message."""
+
+    agent: str
+    agent_of: Callable[[str], str]  # for any host, the agent that may speak for it
 
 
 class Address(NamedTuple):
@@ -33,6 +55,9 @@ class Address(NamedTuple):
     server: str | None = None
     # A listener is sent one message at a time, so that a frozen one keeps no more from its peers.
     singly: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.topic} on {self.server}" if self.server else self.topic
 
 
 class Listener(Protocol):

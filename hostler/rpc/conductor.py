@@ -17,7 +17,7 @@ from hostler.model.guests import (
 )
 from hostler.model.hosts import RPC_VERSION
 from hostler.rpc.bus import Address, Bus, Listener
-from hostler.rpc.interface import Method
+from hostler.rpc.interface import Method, Names
 
 ADDRESS = Address("hostler-conductor", RPC_VERSION)
 
@@ -69,16 +69,28 @@ class _Arrival(Struct, frozen=True):
     generation: int
 
 
-_REGISTER: Method[Registration, Welcome] = Method("register", Registration, Welcome)
-_ROLL_CALL: Method[Roll, Reception] = Method("roll_call", Roll, Reception)
-_HEARTBEAT: Method[_Beat, Pulse] = Method("heartbeat", _Beat, Pulse)
-_FINISHED: Method[Outcome, None] = Method("finished", Outcome)
-_SIGHTED: Method[_Sighted, None] = Method("sighted", _Sighted)
-_RECOUNT: Method[list[Tally], dict[str, list[str]]] = Method(
-    "recount", list[Tally], dict[str, list[str]]
+def _its_host(message: Outcome | _Sighted | _Arrival) -> Names:
+    return Names([message.host])
+
+
+_REGISTER: Method[Registration, Welcome] = Method(
+    "register", Registration, Welcome, names=lambda m: Names([m.host], m.agent)
 )
-_CHECK: Method[_Arrival, GroupCheck | None] = Method("check_group", _Arrival, GroupCheck | None)
-_PING: Method[None, None] = Method("ping", None)
+_ROLL_CALL: Method[Roll, Reception] = Method(
+    "roll_call", Roll, Reception, names=lambda m: Names([*m.hosts, *m.guests], m.agent)
+)
+_HEARTBEAT: Method[_Beat, Pulse] = Method(
+    "heartbeat", _Beat, Pulse, names=lambda m: Names(agent=m.agent)
+)
+_FINISHED: Method[Outcome, None] = Method("finished", Outcome, names=_its_host)
+_SIGHTED: Method[_Sighted, None] = Method("sighted", _Sighted, names=_its_host)
+_RECOUNT: Method[list[Tally], dict[str, list[str]]] = Method(
+    "recount", list[Tally], dict[str, list[str]], names=lambda m: Names(each.host for each in m)
+)
+_CHECK: Method[_Arrival, GroupCheck | None] = Method(
+    "check_group", _Arrival, GroupCheck | None, names=_its_host
+)
+_PING: Method[None, None] = Method("ping", None, names=lambda _: Names())
 
 
 class ConductorClient:

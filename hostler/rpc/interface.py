@@ -1,22 +1,45 @@
 """Typed methods over a bus."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 
 from hostler.model.errors import Invalid
-from hostler.rpc.bus import Address, Arguments, Bus, Handler, RemoteFailure
+from hostler.rpc.bus import (
+    SENDER,
+    Address,
+    Arguments,
+    Bus,
+    Handler,
+    NotAllowed,
+    RemoteFailure,
+    Sender,
+)
 
 A = TypeVar("A")
 R = TypeVar("R")
 
 
-class Method(Generic[A, R]):
-    """A method with one argument. Fields that the receiver does not know are skipped."""
+class Names(NamedTuple):
+    """Those for whom a message speaks."""
 
-    def __init__(self, name: str, argument: Any, result: Any = None) -> None:
+    hosts: Iterable[str] = ()
+    agent: str | None = None
+
+
+class Method(Generic[A, R]):
+    """A method with one argument. Agents may call it only if it has `names`."""
+
+    def __init__(
+        self,
+        name: str,
+        argument: Any,
+        result: Any = None,
+        names: Callable[[A], Names] | None = None,
+    ) -> None:
         self.name, self.argument, self.result = name, argument, result
+        self._names = names
 
     def cast(self, bus: Bus, address: Address, argument: A) -> None:
         bus.cast(address, self.name, {"body": msgspec.to_builtins(argument)})
@@ -38,6 +61,21 @@ class Method(Generic[A, R]):
                 argument = msgspec.convert(arguments.get("body"), self.argument)
             except msgspec.ValidationError as error:
                 raise Invalid(f"The message is malformed: {error}") from None
+            if sender := arguments.get(SENDER):
+                self._check(sender, argument)
             return msgspec.to_builtins(function(argument))
 
         return {self.name: handle}
+
+    def _check(self, sender: Sender, argument: A) -> None:
+        if self._names is None:
+            raise NotAllowed("only controllers may send it")
+        hosts, agent = self._names(argument)
+        if agent not in (None, sender.agent):
+            raise NotAllowed(f"it speaks for the agent {agent!r:.300}")
+        for host in hosts:
+            if sender.agent_of(host) != sender.agent:
+                raise NotAllowed(
+                    f"it speaks for the host {host!r:.300}, which is not that agent's. To give an "
+                    "agent hosts of other names, use `hostler keys issue AGENT --serves HOST...`"
+                )

@@ -22,6 +22,7 @@ from hostler.rpc.bus import (
     Listener,
     NoReply,
     RemoteFailure,
+    Repeated,
 )
 from hostler.rpc.drivers import tls
 from hostler.rpc.drivers import url as urls
@@ -111,12 +112,12 @@ class _OsloBus:
         try:
             return client.call({}, method, arguments=arguments)
         except oslo_messaging.MessagingTimeout:
-            raise NoReply(f"{_name(address)} did not answer {method} in {timeout:g} s") from None
+            raise NoReply(f"{address} did not answer {method} in {timeout:g} s") from None
         except oslo_messaging.RemoteError as error:
             if error.exc_type == Unavailable.__name__:
                 raise Unavailable(error.value) from None
             raise RemoteFailure(
-                f"{method} failed on {_name(address)}: {error.exc_type}: {error.value}"
+                f"{method} failed on {address}: {error.exc_type}: {error.value}"
             ) from None
 
     def listen(self, address: Address, handlers: Mapping[str, Handler]) -> Listener:
@@ -143,10 +144,6 @@ class _OsloBus:
             client = oslo_messaging.get_rpc_client(self._transport, _target(address))
             self._clients[address] = client.prepare()
         return self._clients[address]
-
-
-def _name(address: Address) -> str:
-    return f"{address.topic} on {address.server}" if address.server else address.topic
 
 
 class _Server(RPCServer):  # type: ignore[misc]
@@ -201,12 +198,13 @@ class _Dispatcher:
             if method not in self._handlers:
                 raise RemoteFailure(f"It has no method {method}")
             return self._handlers[method](arguments)
-        except Dropped:
-            incoming.is_call = False
+        except Dropped as why:
+            if isinstance(why, Repeated):
+                incoming.is_call = False
             raise oslo_messaging.ExpectedException from None
         except HostlerError as error:
             # A caller hears of the failure. For a cast, the log is the only witness.
             heard = incoming.is_call and not isinstance(error, OtherRelease)
             level = logging.DEBUG if heard else logging.WARNING
-            LOG.log(level, "%.100s failed on %s: %.2000s", method, _name(self._address), error)
+            LOG.log(level, "%.100s failed on %s: %.2000s", method, self._address, error)
             raise oslo_messaging.ExpectedException from None

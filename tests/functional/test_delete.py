@@ -1,14 +1,12 @@
 """Deleting a server at any stage of its build leaves no claim and no guest."""
 
-from contextlib import closing
-
 import pytest
 
 from hostler.ledger import hosts, servers
 from hostler.model.guest_specs import GuestSpec
 from hostler.model.guests import Command, Verb
-from hostler.rpc import oslo_bus
 from hostler.rpc.agent import AgentClient
+from tests.support.sealing import controller_bus
 from tests.support.sizes import shape
 from tests.support.waiting import at_once, until
 
@@ -109,7 +107,7 @@ def test_before_a_late_copy_of_its_build_command_arrives(cloud):
     server = user.boot(SIZE)
     late = _build_order(cloud, server.id)
     user.remove(server.id)
-    with closing(oslo_bus.connect(conf, conf.transport_url)) as bus:
+    with controller_bus(conf) as bus:
         AgentClient(bus).perform([late])
     _assert_nothing_is_left(cloud, user)
 

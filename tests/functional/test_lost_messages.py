@@ -1,7 +1,5 @@
 """A message that is lost, late or repeated strands no server and leaks no claim."""
 
-from contextlib import closing
-
 import pytest
 
 from conductor.commands import Composer
@@ -11,10 +9,10 @@ from hostler.ledger import servers, tenures
 from hostler.model.callers import Caller
 from hostler.model.guests import Verb
 from hostler.rpc import agent as agent_rpc
-from hostler.rpc import oslo_bus
 from hostler.rpc.agent import AgentClient
 from hostler.rpc.scheduler import SchedulerClient
 from tests.support.raw_requests import raw_create
+from tests.support.sealing import controller_bus
 from tests.support.sizes import shape
 from tests.support.user import statuses
 from tests.support.waiting import at_once, until
@@ -29,7 +27,7 @@ pytestmark = [
 @pytest.fixture
 def bus(cloud):
     conf = cloud.plane.local.conf
-    with closing(oslo_bus.connect(conf, conf.transport_url)) as connected:
+    with controller_bus(conf) as connected:
         yield connected
 
 

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -16,6 +17,7 @@ from hostler.cli.main import main
 from hostler.identity.passwords import verify_password
 from hostler.ledger import accounts
 from hostler.ledger.ledger import Ledger
+from tests.support.sealing import issue_key
 
 NOBODY = 65534
 
@@ -52,7 +54,7 @@ class Machine:
             return user
 
     def keys(self):
-        return {path: path.read_text() for path in (self.state / "keys").iterdir()}
+        return {path: path.read_text() for path in (self.state / "keys").rglob("[0-9]")}
 
 
 @pytest.fixture
@@ -135,6 +137,9 @@ def test_root_works_as_the_services_user(tmp_path, capsys):
 def test_an_agents_machine_needs_a_hypervisor_and_no_database(machine):
     (machine.root / "fleet.ini").write_text("[hosts.a]\nvcpus=4\nmemory_mb=8192\ndisk_gb=10")
     machine.configure("[simulated]\nfleet = fleet.ini")
+    status, findings = machine.check()
+    assert (status, troubles(findings).keys()) == (1, {"key"})
+    issue_key(machine.root / "keys", socket.gethostname(), machine.state / "host.key")
     status, findings = machine.check()
     assert (status, troubles(findings).keys()) == (0, {"conductor"})
     assert "CPUs: 4" in findings["compute-agent", "hypervisor"]["message"]

@@ -7,13 +7,12 @@ from compute_agent.service import AgentService
 from conductor.api.app import build_app
 from conductor.assembly import assemble
 from hostler.conf import defaults
-from hostler.identity.keys import ensure_keys
 from hostler.ledger.ledger import Ledger
-from hostler.rpc import oslo_bus
 from hostler.runtime.periodic import Periodic
 from scheduler.service import SchedulerService
 from tests.support.api import Client
 from tests.support.capabilities import PAGE_2M, capabilities_xml
+from tests.support.sealing import controller_bus, issue_key
 from tests.support.waiting import until
 
 AGENT, LATEST, PASSWORD = "agent", "2.96", "only for this fixture"
@@ -56,9 +55,9 @@ class Cloud(ExitStack):
             simulated={"fleet": str(folder / "fleet.ini")},
             **{"network.lan": {"id": NETWORK, "cidr": "192.0.2.0/24", "gateway": "192.0.2.1"}},
         )
-        ensure_keys(folder / "keys")
+        issue_key(folder / "keys", AGENT, folder / "host.key", ["plain-1", "plain-2", "numa-1"])
         self.ledger = self.enter_context(closing(Ledger(connection)))
-        self.bus = self.enter_context(closing(oslo_bus.connect(self.conf, self.conf.transport_url)))
+        self.bus = self.enter_context(controller_bus(self.conf))
         self.workflows, self._chores = assemble(self.conf, self.ledger, self.bus, Random(0), self)
         self._app = build_app(self.conf, self.ledger, self.workflows)
 

@@ -15,7 +15,8 @@ from hostler.cli.local import pids, settings
 from hostler.cli.local.broker import brokers_of
 from hostler.cli.local.child import Program
 from hostler.cli.local.client_files import Account, write_client_files
-from hostler.cli.local.service_files import ServiceFiles, write_overlay
+from hostler.cli.local.files import write_private
+from hostler.cli.local.service_files import ServiceFiles, agent_name, write_overlay
 from hostler.cli.local.settings import MAX_PROCESSES, Request, Settings
 from hostler.cli.local.state import StateDir, explained_os_errors
 from hostler.cli.local.supervisor import START_TIMEOUT, Supervisor
@@ -23,6 +24,7 @@ from hostler.conf import load
 from hostler.conf.fleet import SimulatedHost, read_fleet
 from hostler.conf.loading import from_values
 from hostler.conf.schema import read_values
+from hostler.identity import message_keys
 from hostler.model.errors import ConfigError, Conflict
 from hostler.model.hosts import DEFAULT_CELL
 from hostler.runtime import sockets
@@ -121,11 +123,15 @@ class LocalCloud:
         self.supervisor.launch(broker.program for broker in brokers.values() if broker.program)
 
         agents: list[Program] = []
+        served = {host: [host] for host in wanted.real_hosts}
         for cell, count in shares.items():
             first = len(agents) + 1
+            names = [host.name for host in simulated if host.cell == cell]
+            served |= {agent_name(first + k): names[k::count] for k in range(count)}
             agents += [files.agent(first + k, count, cell, first) for k in range(count)]
         for host, uri in wanted.real_hosts.items():
             agents.append(files.libvirt_agent(len(agents) + 1, host, uri))
+        self._issue_keys(served)
 
         # The ledger is slow to import, and a mistake in the flags should not wait for it.
         from hostler.cli.local.seed import check_ledger, prepare_ledger
@@ -148,6 +154,13 @@ class LocalCloud:
         # An agent is ready once a conductor has recorded each of its hosts as up.
         allowance = START_SECONDS_PER_HOST * len(self.host_names)
         self.supervisor.wait_until_ready(START_TIMEOUT + allowance)
+
+    def _issue_keys(self, served: Mapping[str, list[str]]) -> None:
+        folder = self.conf.identity.key_repository
+        message_keys.ensure_root_keys(folder)
+        message_keys.assign_hosts(folder, served)
+        for agent in served:
+            write_private(self.state.key_file(agent), message_keys.key_file_for(folder, agent))
 
     def _simulated_hosts(self, wanted: Settings) -> list[SimulatedHost]:
         if not wanted.fleet:

@@ -8,7 +8,6 @@ from oslo_config.cfg import ConfigOpts
 from hostler.cli.local.client_files import Account
 from hostler.cli.local.settings import REAL_HOST
 from hostler.identity.bootstrap import ensure_account
-from hostler.identity.keys import ensure_keys
 from hostler.ledger import flavors, hosts, images, migrate, references, tenures
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Transaction
@@ -38,7 +37,6 @@ def prepare_ledger(conf: ConfigOpts, accounts: Sequence[Account], fleet: Contain
         for account in accounts:
             ensure_account(tx, account.user, account.password, account.project, account.role)
 
-    ensure_keys(conf.identity.key_repository)
     migrate.upgrade(conf.database.connection, down_time=0)  # none of its services runs yet
     with closing(Ledger(conf.database.connection)) as ledger:
         ledger.write(seed)

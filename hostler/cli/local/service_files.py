@@ -35,15 +35,14 @@ class ServiceFiles:
                 stale.unlink()
 
     def scheduler(self, number: int) -> Program:
-        command = self._write("scheduler", number, f"scheduler-{number}", self._ledger())
+        command = self._write("scheduler", number, f"scheduler-{number}", self._controller())
         return Program(f"scheduler-{number}", command, watchdog=WATCHDOG_SECONDS)
 
     def conductor(self, number: int, listener: socket.socket) -> Program:
         sections = {
-            **self._ledger(),
+            **self._controller(),
             "api": {"port": self._settings.port},
             "images": {"store_path": self._state.data / "images"},
-            "identity": {"key_repository": self._state.data / "keys"},
             "network.default": {},
             **{PREFIX + cell: {"transport_url": url} for cell, url in self._cells.items()},
         }
@@ -60,7 +59,7 @@ class ServiceFiles:
             "hypervisor_path": self._state.hypervisors,
         }
         sections: dict[str, Mapping[str, object]] = {"simulated": simulated, "network.default": {}}
-        command = self._write("compute-agent", number, f"agent-{number}", sections, cell)
+        command = self._write("compute-agent", number, agent_name(number), sections, cell)
         return Program(f"compute-agent-{number}", command)
 
     def libvirt_agent(self, number: int, host: str, uri: str) -> Program:
@@ -81,8 +80,11 @@ class ServiceFiles:
         command = self._write("compute-agent", number, host, sections)
         return Program(f"compute-agent-{number}", command)
 
-    def _ledger(self) -> dict[str, Mapping[str, object]]:
-        return {"database": {"connection": f"sqlite:///{self._state.data / 'ledger.sqlite'}"}}
+    def _controller(self) -> dict[str, Mapping[str, object]]:
+        return {
+            "database": {"connection": f"sqlite:///{self._state.data / 'ledger.sqlite'}"},
+            "identity": {"key_repository": self._state.data / "keys"},
+        }
 
     def _write(
         self,
@@ -101,6 +103,8 @@ class ServiceFiles:
             name: {key: _texts(value) for key, value in options.items()}
             for name, options in {**own, "DEFAULT": default}.items()
         }
+        if kind == "compute-agent":
+            sections["compute"] = {"key_file": _texts(self._state.key_file(host))}
         for name, options in self._settings.overlay.items():
             if _may_know(kind, name):
                 sections.setdefault(name, {}).update(options)
@@ -114,6 +118,10 @@ class ServiceFiles:
         write_private(path, _render(sections))
         # -P keeps a stray module in the working directory from being imported.
         return [sys.executable, "-P", "-m", _MODULES[kind], "--config-file", str(path)]
+
+
+def agent_name(number: int) -> str:
+    return f"agent-{number}"
 
 
 def write_overlay(state: StateDir, overlay: Overlay) -> Path:

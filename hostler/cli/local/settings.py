@@ -32,6 +32,7 @@ _NOT_FOR_OVERLAYS = {
     ("DEFAULT", "host"): "each process needs a name of its own",
     ("DEFAULT", "state_path"): "use --state-dir",
     ("libvirt", "connection_uri"): "use --libvirt",
+    ("compute", "key_file"): "it makes each agent's key",
     ("simulated", "fleet"): "use --fleet",
     ("simulated", "cell"): "use cell in the file of --fleet",
     ("simulated", "agent_index"): "use --agents",

@@ -53,6 +53,9 @@ class StateDir:
     def config_file(self, process_name: str) -> Path:
         return self.etc / f"{process_name}.conf"
 
+    def key_file(self, agent: str) -> Path:
+        return self.data / f"{agent}.key"
+
     def try_lock(self) -> bool:
         """The kernel drops the lock with its holder, so it is never stale."""
         descriptor = os.open(self.lock_file, os.O_RDWR | os.O_CREAT, 0o600)

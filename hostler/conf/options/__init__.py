@@ -50,10 +50,11 @@ SECTIONS: dict[str, list[cfg.Opt]] = {
     "simulated": compute.SIMULATED,
 }
 
-# Options whose default is a folder inside [DEFAULT] state_path.
+# Options whose default is inside [DEFAULT] state_path.
 UNDER_STATE_PATH = {
     ("images", "store_path"): "images",
     ("identity", "key_repository"): "keys",
+    ("compute", "key_file"): "host.key",
     ("simulated", "hypervisor_path"): "hypervisors",
 }
 

@@ -43,8 +43,8 @@ IDENTITY = [
     Opt(
         "key_repository",
         types.PATH,
-        help="The folder of keys that sign tokens, the same on all conductors. If unset, keys in "
-        "state_path.",
+        help="The folder of keys that sign tokens and seal messages, the same on all conductors "
+        "and schedulers. If unset, keys in state_path.",
     ),
     Opt(
         "token_expiration",

@@ -53,6 +53,12 @@ DEFAULT = [
 
 COMPUTE = [
     Opt(
+        "key_file",
+        types.PATH,
+        help="The file with this agent's key, which `hostler keys issue` prints. If unset, "
+        "host.key in state_path.",
+    ),
+    Opt(
         "group_check_timeout",
         types.SECONDS,
         default=60.0,

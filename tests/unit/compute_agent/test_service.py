@@ -4,7 +4,6 @@ import fcntl
 import subprocess
 import sys
 import time
-from contextlib import closing
 
 import pytest
 
@@ -12,9 +11,9 @@ from compute_agent import service
 from hostler.conf import defaults
 from hostler.model.errors import ConfigError
 from hostler.rpc import conductor as conductor_rpc
-from hostler.rpc import oslo_bus
 from hostler.rpc.agent import AgentClient
 from tests.support.hypervisor import Hypervisor
+from tests.support.sealing import controller_bus, issue_key
 from tests.unit.compute_agent.rig import HOST, FakeConductor, brief, command
 
 
@@ -64,7 +63,9 @@ class Site:
 @pytest.fixture
 def site(tmp_path):
     (tmp_path / "broker").mkdir()
-    with closing(oslo_bus.connect(defaults(), f"file://{tmp_path}/broker")) as bus:
+    issue_key(tmp_path / "keys", "agent", tmp_path / "host.key", ["host-1", "host-2", "host-3"])
+    options = {"transport_url": f"file://{tmp_path}/broker", "state_path": str(tmp_path)}
+    with controller_bus(defaults(DEFAULT=options)) as bus:
         site = Site(tmp_path, bus)
         yield site
         for agent in site.agents:

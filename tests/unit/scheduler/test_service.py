@@ -1,24 +1,26 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import pytest
 
 from hostler.conf import defaults
+from hostler.identity.message_keys import ensure_root_keys
 from hostler.ledger import hosts, processes, servers
 from hostler.model.errors import ConfigError, Unavailable
 from hostler.model.hosts import Role
-from hostler.rpc import oslo_bus
 from hostler.rpc.scheduler import SchedulerClient
 from scheduler.placer import Placer
 from scheduler.service import SchedulerService
 from tests.support import values
+from tests.support.sealing import controller_bus
 
 
 def configure(ledger_url, tmp_path):
+    ensure_root_keys(tmp_path / "keys")
     return defaults(
         DEFAULT={"transport_url": f"file://{tmp_path}/bus", "host": "scheduler-1"},
         database={"connection": ledger_url},
+        identity={"key_repository": str(tmp_path / "keys")},
     )
 
 
@@ -35,7 +37,7 @@ def test_it_announces_itself_and_places_over_the_bus(service, ledger, ledger_url
     server = values.server()
     ledger.write(lambda tx: servers.add(tx, [server]))
     conf = configure(ledger_url, tmp_path)
-    with closing(oslo_bus.connect(conf, conf.transport_url)) as bus:
+    with controller_bus(conf) as bus:
         assert SchedulerClient(bus, 30).place([server.id]) == [server.id]
     with ledger.read() as db:
         assert servers.get_many(db, [server.id])[server.id].host == "a"

@@ -1,0 +1,263 @@
+"""A bus on which every message is sealed, bound to its sender, recipient, method and time.
+
+A reply is bound to its call. docs/host-keys.md says what that protects against.
+"""
+
+import logging
+import time
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any, Protocol
+
+import msgspec
+from msgspec import Struct
+from oslo_config.cfg import ConfigOpts
+
+from hostler.identity.message_keys import CONTROLLER, AgentKeys, ControllerKeys
+from hostler.model.errors import HostlerError, Invalid, Unavailable
+from hostler.rpc.bus import (
+    SENDER,
+    Address,
+    Arguments,
+    Bus,
+    Dropped,
+    Handler,
+    Listener,
+    NotAllowed,
+    Refused,
+    RemoteFailure,
+    Repeated,
+    Sender,
+)
+from hostler.rpc.sealing import MAX_AGE_SECONDS, Opened, ReplayCache, seal, unseal
+
+LOG = logging.getLogger(__name__)
+
+_MAX_NAME_LENGTH = 255
+_WARNINGS_PER_SECOND = 20
+# An agent whose clock is further off than this goes by the controllers' time.
+_CLOCK_TOLERANCE_SECONDS = 10.0
+
+
+class Keys(Protocol):
+    name: str  # under which this service sends
+
+    def shared_with(self, peer: str) -> tuple[bytes, ...]:
+        """The first seals, and all open."""
+
+    def agent_of(self, host: str) -> str: ...
+
+
+class _Request(Struct, frozen=True, array_like=True):
+    sent_at: float
+    is_call: bool
+    arguments: Arguments
+
+
+class _Reply(Struct, frozen=True, array_like=True):
+    sent_at: float
+    result: Any = None
+    failure: tuple[str, str] | None = None  # the kind of error, and its text
+
+
+_decode_request = msgspec.json.Decoder(_Request).decode
+_decode_reply = msgspec.json.Decoder(_Reply).decode
+_UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
+
+
+def for_controller(conf: ConfigOpts) -> Callable[[Bus], Bus]:
+    """Reads the keys at once, so that a service that lacks them does not first await a broker."""
+    return partial(SealedBus, keys=ControllerKeys(conf.identity.key_repository))
+
+
+def for_agent(conf: ConfigOpts) -> Callable[[Bus], Bus]:
+    return partial(SealedBus, keys=AgentKeys(conf.compute.key_file, conf.host))
+
+
+class SealedBus:
+    """An address with a server is that agent's. Any other is the controllers'."""
+
+    def __init__(self, bus: Bus, keys: Keys, clock: Callable[[], float] = time.time) -> None:
+        self._bus, self._keys, self._clock = bus, keys, clock
+        self._offset = 0.0  # from this machine's clock to the controllers'
+        self._seen = ReplayCache()
+        self._warnings = _Warnings(clock)
+
+    def cast(self, address: Address, method: str, arguments: Arguments) -> None:
+        self._bus.cast(address, method, self._seal(address, method, arguments, False)[0])
+
+    def cast_all(self, method: str, messages: Iterable[tuple[Address, Arguments]]) -> None:
+        self._bus.cast_all(
+            method, ((to, self._seal(to, method, each, False)[0]) for to, each in messages)
+        )
+
+    def call(self, address: Address, method: str, arguments: Arguments, timeout: float) -> Any:
+        began = self._now()
+        message, key, nonce = self._seal(address, method, arguments, True)
+        try:
+            answer = self._bus.call(address, method, message, timeout)
+        except RemoteFailure as error:
+            # Anyone may have written an unsealed failure, so it settles nothing.
+            raise Refused(f"{error!s:.500}") from None
+        reply = self._open_reply(key, nonce, answer)
+        if reply is None:
+            self._warnings.log("Dropped a reply to %s that %s did not seal", method, address)
+            raise Unavailable(f"The reply to {method} was not sealed by {address}")
+        if self._keys.name != CONTROLLER:
+            self._follow_clock(reply.sent_at, began)
+        match reply.failure:
+            case None:
+                return reply.result
+            case (Refused.__name__, text):
+                raise Refused(f"{address} refused {method}: {text}")
+            case (Unavailable.__name__, text):
+                raise Unavailable(text)
+        raise RemoteFailure(f"{method} failed on {address}: {': '.join(reply.failure)}")
+
+    def listen(self, address: Address, handlers: Mapping[str, Handler]) -> Listener:
+        return self._bus.listen(
+            address,
+            {name: partial(self._receive, address, name, each) for name, each in handlers.items()},
+        )
+
+    def close(self) -> None:
+        self._bus.close()
+
+    def _now(self) -> float:
+        return self._clock() + self._offset
+
+    def _seal(
+        self, address: Address, method: str, arguments: Arguments, is_call: bool
+    ) -> tuple[Arguments, bytes, bytes]:
+        sender = self._keys.name
+        keys = self._keys.shared_with(address.server or CONTROLLER)
+        if not keys:
+            raise Invalid(f"{sender} has no key for {address}")
+        content = _encode(_Request(self._now(), is_call, arguments))
+        text, nonce = seal(keys[0], content, _context(sender, address, method))
+        return {"from": sender, "sealed": text}, keys[0], nonce
+
+    def _open_reply(self, key: bytes, nonce: bytes, answer: Any) -> _Reply | None:
+        opened = unseal([key], answer, _reply_context(nonce))
+        try:
+            return _decode_reply(opened.content) if opened else None
+        except _UNREADABLE:
+            return None
+
+    def _follow_clock(self, replied_at: float, began: float) -> None:
+        """A wrong clock would mark the host down, and fencing would then end its guests."""
+        # The reply was made between the call's start and now, so only the rest is the clock's.
+        error = replied_at - min(max(replied_at, began), self._now())
+        if abs(error) > _CLOCK_TOLERANCE_SECONDS:
+            self._offset += error
+            self._warnings.log(
+                "This machine's clock is %.0f s %s the controllers'. Messages go by theirs; keep "
+                "all clocks in step with NTP",
+                abs(self._offset),
+                "behind" if self._offset > 0 else "ahead of",
+            )
+
+    def _receive(self, address: Address, method: str, handler: Handler, message: Arguments) -> Any:
+        sender = message.get("from")
+        try:
+            if not isinstance(sender, str) or len(sender) > _MAX_NAME_LENGTH:
+                raise NotAllowed("it is not sealed")
+            opened, request = self._open(sender, address, method, message.get("sealed"))
+        except NotAllowed as why:
+            self._log_drop(method, sender, why)
+            raise Dropped(str(why)) from None
+
+        now = self._now()
+        try:
+            _check_age(now - request.sent_at)
+            if not self._seen.is_new(opened.nonce + sender.encode(), request.sent_at, now):
+                self._log_drop(method, sender, "it is a copy of one that was handled")
+                raise Repeated
+            request.arguments[SENDER] = (
+                None if sender == CONTROLLER else Sender(sender, self._keys.agent_of)
+            )
+            result, failure = handler(request.arguments), None
+        except NotAllowed as why:
+            self._log_drop(method, sender, why)
+            result, failure = None, (Refused.__name__, str(why))
+        except Exception as error:
+            if isinstance(error, Dropped) or not request.is_call:
+                raise
+            if not isinstance(error, HostlerError):
+                LOG.exception("%s failed on %s", method, address)
+            kind = Unavailable if isinstance(error, Unavailable) else type(error)
+            result, failure = None, (kind.__name__, str(error))
+        if not request.is_call:
+            return None
+        content = _encode(_Reply(self._now(), result, failure))
+        return seal(opened.key, content, _reply_context(opened.nonce)).text
+
+    def _open(self, sender: str, to: Address, method: str, text: Any) -> tuple[Opened, _Request]:
+        opened = unseal(self._keys.shared_with(sender), text, _context(sender, to, method))
+        if opened is None:
+            raise NotAllowed(self._why_unopened(sender))
+        try:
+            return opened, _decode_request(opened.content)
+        except _UNREADABLE as error:
+            raise NotAllowed(f"it is malformed: {error}") from None
+
+    def _why_unopened(self, sender: str) -> str:
+        cure = (
+            "copy [identity] key_repository to every controller"
+            if sender == self._keys.name == CONTROLLER
+            else "give the host a new key from `hostler keys issue`, and see that all controllers "
+            "have the same [identity] key_repository"
+        )
+        return (
+            "its seal does not open, so it is forged or misdirected, or its key is revoked or "
+            f"out of date. For a key, {cure}"
+        )
+
+    def _log_drop(self, method: str, sender: Any, why: object) -> None:
+        who = "a controller" if sender == CONTROLLER else f"{sender!r:.300}"
+        self._warnings.log("Dropped %s sent in the name of %s: %.2000s", method, who, why)
+
+
+def _check_age(age: float) -> None:
+    if age > MAX_AGE_SECONDS:
+        raise NotAllowed(
+            f"it was sealed {age:.0f} s ago, and the limit is {MAX_AGE_SECONDS:g} s. Either it "
+            "waited that long in a queue, or the sender's clock is behind the receiver's"
+        )
+    if age < -MAX_AGE_SECONDS:
+        raise NotAllowed(
+            f"the sender's clock is {-age:.0f} s ahead of the receiver's, and the limit is "
+            f"{MAX_AGE_SECONDS:g} s"
+        )
+
+
+def _context(sender: str, to: Address, method: str) -> bytes:
+    return msgspec.json.encode((sender, to.topic, to.server, to.version, method))
+
+
+def _reply_context(nonce: bytes) -> bytes:
+    return b"reply to " + nonce
+
+
+def _encode(content: _Request | _Reply) -> bytes:
+    try:
+        return msgspec.json.encode(content)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise Invalid(f"The message cannot be written as JSON: {error}") from None
+
+
+class _Warnings:
+    """Whoever can write to a queue must not be able to fill the log's disk."""
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self._second = self._count = 0
+
+    def log(self, message: str, *values: object) -> None:
+        if (second := int(self._clock())) != self._second:
+            if (skipped := self._count - _WARNINGS_PER_SECOND) > 0:
+                LOG.warning("%d more dropped messages were not logged", skipped)
+            self._second, self._count = second, 0
+        self._count += 1
+        if self._count <= _WARNINGS_PER_SECOND:
+            LOG.warning(message, *values)

@@ -1,0 +1,37 @@
+"""Real services obey only what is sealed by the right sender."""
+
+from contextlib import closing
+
+import pytest
+
+from hostler.identity.message_keys import AgentKeys
+from hostler.ledger import servers
+from hostler.model.guests import Command, Outcome, Power, Result, Verb
+from hostler.rpc import oslo_bus
+from hostler.rpc.agent import AgentClient
+from hostler.rpc.conductor import ConductorClient
+from hostler.rpc.sealed_bus import SealedBus
+from tests.support.sealing import issue_key
+from tests.support.waiting import until
+
+
+@pytest.mark.hosts(a="8c/16G")
+@pytest.mark.backends("sqlite-redis")
+def test_the_brokers_credentials_and_another_hosts_key_destroy_nothing(cloud, tmp_path):
+    plane, server = cloud.plane, cloud.member.boot()
+    with plane.ledger.read() as db:
+        generation = servers.get_many(db, [server.id])[server.id].generation
+    about = {"host": server.host, "server_id": server.id}
+    conf = plane.local.conf
+    key = issue_key(conf.identity.key_repository, "stranger", tmp_path / "key")
+
+    with closing(oslo_bus.connect(conf, conf.transport_url)) as bus:
+        destroy = Command(**about, generation=generation + 1, verb=Verb.DESTROY, request_id="r")
+        AgentClient(bus).perform([(f"agent-{number}", destroy) for number in (1, 2)])
+        off = Outcome(**about, generation=generation, result=Result.DONE, power=Power.OFF)
+        ConductorClient(SealedBus(bus, AgentKeys(key, "stranger")), 30).finished(off)
+        until(lambda: "Dropped perform" in plane.log("compute-agent"), "the agent to drop it")
+        until(lambda: "Dropped finished" in plane.log("conductor"), "a conductor to drop it")
+
+    assert cloud.server(server.id).status == "ACTIVE"
+    assert cloud.guests() == {server.host: [server.id]}
