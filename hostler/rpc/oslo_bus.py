@@ -4,6 +4,7 @@ import logging
 import re
 import threading
 from collections.abc import Iterable, Mapping
+from contextlib import closing
 from typing import Any
 
 import oslo_messaging
@@ -28,6 +29,7 @@ from hostler.rpc.drivers import tls
 from hostler.rpc.drivers import url as urls
 from hostler.rpc.drivers.broker import Broker
 from hostler.rpc.drivers.driver import ANY_SERVER, QueueDriver
+from hostler.rpc.drivers.outbox import unusable
 
 LOG = logging.getLogger(__name__)
 
@@ -55,8 +57,7 @@ def connect(conf: cfg.ConfigOpts, url: str, *, vital: bool = True, lazy: bool = 
     A `lazy` bus does not try its broker before it is used.
     """
     parsed = urls.parse(url)
-    for group, opts in option_groups():
-        conf.register_opts(opts, group)
+    _register_options(conf)
     # oslo.messaging registers many more options. Given its own set, it keeps their defaults.
     driver = QueueDriver(
         cfg.ConfigOpts(),
@@ -69,13 +70,30 @@ def connect(conf: cfg.ConfigOpts, url: str, *, vital: bool = True, lazy: bool = 
     return _OsloBus(driver)
 
 
+def probe(conf: cfg.ConfigOpts, url: str) -> None:
+    """Raises as `connect` does, and also if the broker is there but takes no messages."""
+    parsed = urls.parse(url)
+    _register_options(conf)
+    broker = _broker(conf, parsed)
+    try:
+        with closing(broker.producer()) as producer:
+            producer.probe()
+    except Exception as error:
+        raise unusable(parsed.masked, error) from None
+
+
+def _register_options(conf: cfg.ConfigOpts) -> None:
+    for group, opts in option_groups():
+        conf.register_opts(opts, group)
+
+
 def _broker(conf: cfg.ConfigOpts, url: urls.BrokerUrl) -> Broker:
     context = tls.context_for(conf, url)
     # Client libraries are slow to import, so a process loads only the one that it uses.
     if url.scheme == "rabbit":
         from hostler.rpc.drivers.rabbit_broker import RabbitBroker
 
-        return RabbitBroker(conf, url, context)
+        return RabbitBroker(conf, url)
     if url.scheme == "file":
         from hostler.rpc.drivers.file_broker import FileBroker
 

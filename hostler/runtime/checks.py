@@ -31,15 +31,16 @@ class Check(NamedTuple):
 
 
 def _reach_broker(conf: ConfigOpts) -> str:
-    oslo_bus.connect(conf, conf.transport_url).close()
-    return "It accepts a connection."
+    oslo_bus.probe(conf, conf.transport_url)
+    return "It takes messages."
 
 
 BROKER = Check(
     "broker",
     _reach_broker,
     "Start the broker, open its port to this machine, and check the address, user, password and "
-    "virtual host in [DEFAULT] transport_url.",
+    "virtual host in [DEFAULT] transport_url. If it takes no messages, give it disk or memory, "
+    "or name the Redis server that is the master.",
 )
 
 
@@ -49,7 +50,7 @@ def reach_cells(conf: ConfigOpts, cells: Iterable[str]) -> None:
 
     def problem(cell: str) -> str | None:
         try:
-            oslo_bus.connect(conf, urls[cell]).close()
+            oslo_bus.probe(conf, urls[cell])
         except HostlerError as error:
             return str(error).replace("[DEFAULT]", f"[{PREFIX}{cell}]")
         return None

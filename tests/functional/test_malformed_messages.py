@@ -7,7 +7,7 @@ import pytest
 
 from hostler.rpc import agent, conductor, oslo_bus, scheduler
 from hostler.rpc.drivers import url as urls
-from hostler.rpc.drivers.broker import Queue
+from hostler.rpc.drivers.broker import Message, Queue
 from hostler.rpc.interface import Method
 from tests.support.waiting import until
 
@@ -41,7 +41,7 @@ def test_no_malformed_message_stops_a_service(cloud):
     with closing(broker.producer()) as producer:
         for queue, (interface, _) in QUEUES.items():
             target = Queue(queue, personal="@" in queue)
-            producer.push([(target, body) for body in malformed(interface)])
+            producer.push([Message(target, body) for body in malformed(interface)])
     for _, service in QUEUES.values():
         until(lambda service=service: "the-last-one" in plane.log(service), service)
 

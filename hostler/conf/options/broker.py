@@ -35,8 +35,8 @@ RABBIT: tuple[cfg.Opt, ...] = (
     *_tls_files(),
     cfg.BoolOpt(
         "rabbit_quorum_queue",
-        default=False,
-        help="Replicate the services' queues. It must be the same in every process.",
+        help="Replicate the services' queues, so that any one node of a cluster may stop. If "
+        "unset, it is on when transport_url names several nodes.",
     ),
     cfg.IntOpt(
         "heartbeat_timeout_threshold",

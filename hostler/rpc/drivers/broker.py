@@ -1,7 +1,9 @@
 """What the driver needs from a broker: named queues of bytes."""
 
+import errno
 import logging
 import os
+import socket
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
@@ -12,10 +14,15 @@ POLL_SECONDS = 0.25
 # A connection that is silent for this long is replaced. Senders give up well before.
 SOCKET_TIMEOUT_SECONDS = 5.0
 CONNECT_TIMEOUT_SECONDS = 3.0
+# An idle connection is tried this often, so that a vanished or full broker is noticed.
+PROBE_SECONDS = 5.0
 REPLY_QUEUE_SECONDS = 60
 AGENT_QUEUE_SECONDS = 86_400
 # The most messages that a consumer takes at once, so that its peers get their share.
 BATCH_SIZE = 64
+
+_AWAY = (ConnectionError, TimeoutError, socket.gaierror, FileNotFoundError)
+_NO_ROUTE = (errno.EHOSTUNREACH, errno.ENETUNREACH, errno.ENETDOWN, errno.EADDRNOTAVAIL)
 
 
 class Queue(NamedTuple):
@@ -35,13 +42,29 @@ class Queue(NamedTuple):
         return AGENT_QUEUE_SECONDS if self.personal else None
 
 
-class Producer(Protocol):
-    """One connection, used by one thread, and closed after any error."""
+class Message(NamedTuple):
+    queue: Queue
+    body: bytes
+    # For a call: the seconds after which nobody waits for it, and the broker may drop it.
+    ttl: float | None = None
 
-    def push(self, messages: Sequence[tuple[Queue, bytes]]) -> None:
+
+class WritesRefused(Exception):
+    """The broker answers, but takes no messages. Anyone may see the text, so it has no address."""
+
+    def __init__(self, cause: str, reconnect: bool = True) -> None:
+        super().__init__(cause)
+        self.reconnect = reconnect
+
+
+class Producer(Protocol):
+    """One connection, used by one thread, and closed after any error that asks to reconnect."""
+
+    def push(self, messages: Sequence[Message]) -> None:
         """Return once the broker holds them all."""
 
-    def keep_alive(self) -> None: ...
+    def probe(self) -> None:
+        """Raise as `push` would, and leave nothing behind."""
 
     def close(self) -> None: ...
 
@@ -51,6 +74,9 @@ class Consumer(Protocol):
 
     def take(self, limit: int) -> list[bytes]:
         """Remove the oldest messages, waiting up to POLL_SECONDS for the first."""
+
+    def cancel(self) -> list[bytes]:
+        """Take no more. Returns the messages on their way that the broker will not take back."""
 
     def close(self) -> None: ...
 
@@ -80,8 +106,19 @@ class Outage:
 
 
 def describe(error: Exception) -> str:
-    # Green sockets give only a code, such as ECONNREFUSED, and redis-py wraps it in its own error.
-    for cause in error, None if error.__suppress_context__ else error.__context__:
-        if isinstance(cause, ConnectionError) and cause.errno:
-            return os.strerror(cause.errno)
+    # Green sockets give only a code, such as ECONNREFUSED.
+    if isinstance(error, ConnectionError) and error.errno:
+        return os.strerror(error.errno)
     return str(error) or type(error).__name__
+
+
+def is_transient(error: Exception) -> bool:
+    """False if the broker is there, and has refused this client."""
+    return isinstance(error, _AWAY) or (isinstance(error, OSError) and error.errno in _NO_ROUTE)
+
+
+def public_cause(error: Exception) -> str:
+    """For /healthcheck, which anyone may read."""
+    if isinstance(error, WritesRefused):
+        return str(error)
+    return "it cannot be reached" if is_transient(error) else "it has refused this service"

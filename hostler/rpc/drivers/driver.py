@@ -1,84 +1,48 @@
 """An oslo.messaging RPC driver for any broker of named queues. A message is one JSON document."""
 
 import hashlib
-import itertools
 import logging
 import threading
 import time
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any
+from typing import Any
 from urllib.parse import quote
 
-import msgspec
 import oslo_messaging
 from oslo_config import cfg
 from oslo_messaging._drivers import base
 
-from hostler.model.errors import Invalid, Unavailable
+from hostler.model.errors import Invalid
 from hostler.rpc.bus import BrokerUnavailable
-from hostler.rpc.drivers.broker import Broker, Queue
+from hostler.rpc.drivers import envelopes
+from hostler.rpc.drivers.broker import Broker, Message, Queue
+from hostler.rpc.drivers.envelopes import Reply, Request, encode, summary
 from hostler.rpc.drivers.inbox import Reader, Workers
 from hostler.rpc.drivers.outbox import SEND_SECONDS, Outbox
+from hostler.rpc.drivers.replies import Replies
 
 LOG = logging.getLogger(__name__)
 
 # oslo.messaging wants every listener to name a server. This one stands for the topic's own queue.
 ANY_SERVER = "*"
-MAX_MESSAGE_BYTES = 16 * 1024 * 1024
 # With the prefix, this fits in a file name and in a RabbitMQ queue name.
 _MAX_NAME_LENGTH = 180
-
-
-class _Request(msgspec.Struct, omit_defaults=True, frozen=True):
-    message: dict[str, Any]
-    context: dict[str, Any] = {}
-    # A caller cannot have its reply written to a service's queue.
-    reply_to: Annotated[str, msgspec.Meta(pattern=r"^reply-[0-9a-f]{32}\Z")] = ""
-    call_id: int = 0
-
-
-class _Reply(msgspec.Struct, omit_defaults=True, frozen=True):
-    call_id: int
-    result: Any = None
-    # The kind of error, and its text.
-    failure: tuple[str, str] | None = None
-
-
-_decode_request = msgspec.json.Decoder(_Request).decode
-_decode_reply = msgspec.json.Decoder(_Reply).decode
-_UNREADABLE = (ValueError, msgspec.DecodeError, RecursionError)
-
-
-def _encode(envelope: _Request | _Reply) -> bytes:
-    try:
-        body = msgspec.json.encode(envelope)
-    except (TypeError, ValueError, RecursionError) as error:
-        raise Invalid(f"The message cannot be written as JSON: {error}") from None
-    if len(body) > MAX_MESSAGE_BYTES:
-        raise Invalid(f"A message of {len(body)} bytes is over the limit of {MAX_MESSAGE_BYTES}")
-    return body
+_LEAST_SEND_SECONDS = 0.2
 
 
 class _Incoming(base.RpcIncomingMessage):  # type: ignore[misc]
-    def __init__(self, request: _Request, outbox: Outbox) -> None:
+    def __init__(self, request: Request, outbox: Outbox) -> None:
         super().__init__(request.context, request.message, request.call_id)
         self.is_call = bool(request.reply_to)
         self._reply_to = request.reply_to
         self._outbox = outbox
 
     def reply(self, reply: Any = None, failure: Any = None) -> None:
-        if not self.is_call:
-            return
-        try:
-            body = _encode(_Reply(self.msg_id, reply, _summary(failure[1]) if failure else None))
-        except Invalid as error:
-            body = _encode(_Reply(self.msg_id, None, _summary(error)))
-        try:
-            self._outbox.send(Queue(self._reply_to, transient=True), body)
-        except BrokerUnavailable as error:
-            LOG.debug("A reply was lost: %s", error)
+        self._send(Reply(self.msg_id, time.time(), reply, summary(failure[1]) if failure else None))
+
+    def report_expiry(self) -> None:
+        self._send(Reply(self.msg_id, time.time(), expired=True))
 
     def requeue(self) -> None:
         raise NotImplementedError("RPC messages are never requeued")
@@ -86,10 +50,17 @@ class _Incoming(base.RpcIncomingMessage):  # type: ignore[misc]
     def heartbeat(self) -> None:
         raise NotImplementedError("Calls are not monitored")
 
-
-def _summary(error: BaseException) -> tuple[str, str]:
-    kind = Unavailable if isinstance(error, Unavailable) else type(error)
-    return kind.__name__, str(error)
+    def _send(self, reply: Reply) -> None:
+        if not self.is_call:
+            return
+        try:
+            body = encode(reply)
+        except Invalid as error:
+            body = encode(Reply(reply.call_id, reply.clock, None, summary(error)))
+        try:
+            self._outbox.send(Message(Queue(self._reply_to, transient=True), body))
+        except BrokerUnavailable as error:
+            LOG.debug("A reply was lost: %s", error)
 
 
 class _Listener(base.Listener):  # type: ignore[misc]
@@ -124,26 +95,19 @@ class _Listener(base.Listener):  # type: ignore[misc]
         if not self._workers.submit(bodies):
             # The broker answered only after the listener had stopped. These belong to another.
             for body in bodies:
-                self._outbox.send(self._queue, body)
+                self._outbox.send(Message(self._queue, body))
 
     def _handle(self, body: bytes) -> None:
         try:
-            if len(body) > MAX_MESSAGE_BYTES:
-                raise ValueError(f"it is over the limit of {MAX_MESSAGE_BYTES} bytes")
-            request = _decode_request(body)
-        except _UNREADABLE as error:
-            LOG.warning("Dropped an unreadable message from %s: %s", self._queue.name, error)
+            request = envelopes.decode_request(body)
+        except envelopes.UNREADABLE as error:
+            envelopes.log_unreadable(self._queue.name, error)
+            return
+        incoming = _Incoming(request, self._outbox)
+        if incoming.is_call and request.deadline < time.time():
+            incoming.report_expiry()
         else:
-            self.on_incoming_callback([_Incoming(request, self._outbox)])
-
-
-class _Call:
-    __slots__ = ("answered", "reply")
-    reply: _Reply
-
-    def __init__(self) -> None:
-        self.answered = threading.Lock()
-        self.answered.acquire()
+            self.on_incoming_callback([incoming])
 
 
 class QueueDriver(base.BaseDriver):  # type: ignore[misc]
@@ -162,13 +126,12 @@ class QueueDriver(base.BaseDriver):  # type: ignore[misc]
         self._broker = broker
         self._pool_size = pool_size
         self._vital = vital
-        self._outbox = Outbox(broker, masked_url, connect_now=vital and not lazy)
+        self._outbox = Outbox(broker, masked_url, vital, lazy)
         self._queues: dict[tuple[str, str | None], Queue] = {}
-        self._calls: dict[int, _Call] = {}
-        self._gathered: dict[int, list[tuple[Queue, bytes]]] = {}
-        self._call_ids = itertools.count(1)
-        self._reply_queue = Queue(f"reply-{uuid.uuid4().hex}", transient=True)
-        self._reply_reader: Reader | None = None
+        self._gathered: dict[int, list[Message]] = {}
+        # For each queue, its listeners' clock less this process's monotonic one.
+        self._clock_offsets: dict[str, float] = {}
+        self._replies: Replies | None = None
         self._closed = False
         self._lock = threading.Lock()
 
@@ -183,7 +146,7 @@ class QueueDriver(base.BaseDriver):  # type: ignore[misc]
     ) -> Any:
         queue = self._queue_of(target)
         if not wait_for_reply:
-            cast = (queue, _encode(_Request(message, ctxt)))
+            cast = Message(queue, encode(Request(message, ctxt)))
             if (gathered := self._gathered.get(threading.get_ident())) is not None:
                 gathered.append(cast)
             else:
@@ -191,19 +154,13 @@ class QueueDriver(base.BaseDriver):  # type: ignore[misc]
             return None
 
         deadline = time.monotonic() + timeout
-        self._read_replies()
-        call_id = next(self._call_ids)
-        call = self._calls[call_id] = _Call()
-        try:
-            body = _encode(_Request(message, ctxt, self._reply_queue.name, call_id))
-            self._outbox.send(queue, body, min(max(timeout, 0.2), SEND_SECONDS))
-            if not call.answered.acquire(timeout=max(deadline - time.monotonic(), 0)):
-                raise oslo_messaging.MessagingTimeout(f"No reply from {queue.name}")
-        finally:
-            self._calls.pop(call_id, None)
-        if call.reply.failure is not None:
-            raise oslo_messaging.RemoteError(*call.reply.failure)
-        return call.reply.result
+        reply = self._call(queue, ctxt, message, deadline)
+        while reply.expired:
+            # It was not run, and yet there is time: the listener's clock is ahead, as is now known.
+            reply = self._call(queue, ctxt, message, deadline)
+        if reply.failure is not None:
+            raise oslo_messaging.RemoteError(*reply.failure)
+        return reply.result
 
     @contextmanager
     def gathering_casts(self) -> Iterator[None]:
@@ -233,15 +190,23 @@ class QueueDriver(base.BaseDriver):  # type: ignore[misc]
     def cleanup(self) -> None:
         with self._lock:
             self._closed = True
-        if self._reply_reader is not None:
-            self._reply_reader.stop()
+        if self._replies is not None:
+            self._replies.close()
         self._outbox.close()
-        self._fail_calls("The connection was closed")
 
-    def _fail_calls(self, reason: str = "The connection to the broker was lost") -> None:
-        """Their replies may have gone with it, and the callers would wait out their timeouts."""
-        for call_id in list(self._calls):
-            self._answer(_Reply(call_id, None, _summary(Unavailable(reason))))
+    def _call(
+        self, queue: Queue, context: dict[str, Any], message: dict[str, Any], deadline: float
+    ) -> Reply:
+        with self._read_replies().expecting(deadline) as call:
+            if call is not None and (left := deadline - time.monotonic()) > 0:
+                offset = self._clock_offsets.get(queue.name, time.time() - time.monotonic())
+                body = encode(Request(message, context, call.reply_to, call.id, deadline + offset))
+                patience = min(max(left, _LEAST_SEND_SECONDS), SEND_SECONDS)
+                self._outbox.send(Message(queue, body, ttl=left), patience)
+                if reply := call.wait(deadline):
+                    self._clock_offsets[queue.name] = reply.clock - time.monotonic()
+                    return reply
+        raise oslo_messaging.MessagingTimeout(f"No reply from {queue.name}")
 
     def _queue_of(self, target: oslo_messaging.Target) -> Queue:
         key = (target.topic, target.server)
@@ -254,22 +219,10 @@ class QueueDriver(base.BaseDriver):  # type: ignore[misc]
             self._queues[key] = Queue(name, personal=personal)
         return self._queues[key]
 
-    def _read_replies(self) -> None:
+    def _read_replies(self) -> Replies:
         with self._lock:
-            if self._reply_reader is None and not self._closed:
-                self._reply_reader = Reader(
-                    self._broker, self._reply_queue, self._on_replies, vital=self._vital
-                )
-                self._reply_reader.on_failure = self._fail_calls
-
-    def _on_replies(self, bodies: list[bytes]) -> None:
-        for body in bodies:
-            try:
-                self._answer(_decode_reply(body))
-            except _UNREADABLE as error:
-                LOG.warning("Dropped an unreadable reply: %s", error)
-
-    def _answer(self, reply: _Reply) -> None:
-        if call := self._calls.pop(reply.call_id, None):
-            call.reply = reply
-            call.answered.release()
+            if self._closed:
+                raise self._outbox.unavailable("the connection was closed")
+            if self._replies is None:
+                self._replies = Replies(self._broker, self._outbox.unavailable, self._vital)
+            return self._replies

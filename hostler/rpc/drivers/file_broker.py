@@ -3,6 +3,7 @@
 A named pipe in each folder wakes the consumers, so that they need not poll quickly.
 """
 
+import errno
 import io
 import itertools
 import os
@@ -16,10 +17,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from hostler.rpc.drivers import broker
-from hostler.rpc.drivers.broker import Queue
+from hostler.rpc.drivers.broker import Message, Queue, WritesRefused
 from hostler.rpc.drivers.url import BrokerUrl
 
 _BELL = ".bell"
+_CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 
 
 class FileBroker:
@@ -75,25 +77,35 @@ class _Producer:
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
         (root / "drafts").mkdir(exist_ok=True)
         self._draft = root / "drafts" / self._id
-        self._draft.touch()
-        self._draft.unlink()
+        with suppress(WritesRefused):
+            self.probe()
 
-    def push(self, messages: Sequence[tuple[Queue, bytes]]) -> None:
-        folders = {queue: self._folder(queue) for queue, _ in messages}
-        for queue, body in messages:
+    def push(self, messages: Sequence[Message]) -> None:
+        folders = {message.queue: self._folder(message.queue) for message in messages}
+        for queue, body, _ in messages:
             # A message appears in its queue whole, or not at all.
-            self._draft.write_bytes(body)
+            self._write_draft(body)
             name = f"{time.time_ns():020d}-{next(self._serial):012d}-{self._id}"
             os.rename(self._draft, f"{folders[queue]}/{name}")  # noqa: PTH104 (a Path costs more)
         for folder in folders.values():
             with _open_bell(folder) as bell:
                 bell.write(b"!")
 
-    def keep_alive(self) -> None:
+    def probe(self) -> None:
         self._folders.clear()
+        self._write_draft(b"probe")
+        self._draft.unlink()
 
     def close(self) -> None:
         self._draft.unlink(missing_ok=True)
+
+    def _write_draft(self, body: bytes) -> None:
+        try:
+            self._draft.write_bytes(body)
+        except OSError as error:
+            if error.errno in _CANNOT_WRITE:
+                raise WritesRefused(f"Its folder cannot be written: {error.strerror}") from None
+            raise
 
     def _folder(self, queue: Queue) -> Path:
         # A reply folder may have gone since it was last used.
@@ -131,6 +143,9 @@ class _Consumer:
                 os.unlink(path)  # noqa: PTH108
                 bodies.append(body)
         return bodies
+
+    def cancel(self) -> list[bytes]:
+        return []
 
     def close(self) -> None:
         self._selector.close()

@@ -6,7 +6,16 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import closing
 
-from hostler.rpc.drivers.broker import BATCH_SIZE, POLL_SECONDS, Broker, Outage, Queue
+from hostler.rpc.drivers.broker import (
+    BATCH_SIZE,
+    POLL_SECONDS,
+    Broker,
+    Consumer,
+    Outage,
+    Queue,
+    public_cause,
+)
+from hostler.rpc.drivers.envelopes import split
 from hostler.runtime import health
 
 LOG = logging.getLogger(__name__)
@@ -16,7 +25,7 @@ _STOP_SECONDS = 1.0
 
 
 class Reader:
-    """Feeds a queue's messages to `deliver`, never more than `room` allows, and reconnects."""
+    """Feeds a queue's messages to `deliver`, takes no more than `room` allows, and reconnects."""
 
     def __init__(
         self,
@@ -30,7 +39,6 @@ class Reader:
         self._broker = broker
         self._queue = queue
         self._deliver = deliver
-        self.on_failure: Callable[[], None] = lambda: None
         self._room = room
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name=f"rpc-{queue.name}", daemon=True)
@@ -44,26 +52,36 @@ class Reader:
         self.ask_to_stop()
         self._thread.join(_STOP_SECONDS)
 
+    def _connect(self) -> Consumer:
+        return self._broker.consumer(self._queue)
+
+    def _on_failure(self, error: Exception) -> None:
+        """The connection was lost, or could not be made."""
+
     def _run(self) -> None:
         outage = Outage(f"read the queue {self._queue.name}")
         while not self._stopping.is_set():
             try:
-                with closing(self._broker.consumer(self._queue)) as consumer:
+                with closing(self._connect()) as consumer:
                     while not self._stopping.is_set():
                         if room := self._room():
-                            bodies = consumer.take(min(room, BATCH_SIZE))
+                            taken = consumer.take(min(room, BATCH_SIZE))
                             outage.end()
                             health.withdraw(self)
-                            if bodies:
-                                self._deliver(bodies)
+                            self._hand_over(taken)
+                    self._hand_over(consumer.cancel())
             except Exception as error:
                 if not self._stopping.is_set():
-                    self.on_failure()
+                    self._on_failure(error)
                     outage.begin(error)
                     if self._vital:
-                        health.complain(self, "broker")
+                        health.complain(self, "broker", public_cause(error))
                 self._stopping.wait(_RECONNECT_SECONDS)
         health.withdraw(self)
+
+    def _hand_over(self, taken: list[bytes]) -> None:
+        if taken:
+            self._deliver([body for merged in taken for body in split(merged)])
 
 
 class Workers:
@@ -90,7 +108,8 @@ class Workers:
         with self._lock:
             if self._unfinished >= self._size:
                 self._finished.wait(POLL_SECONDS)
-            return self._size - self._unfinished
+            # Casts that came merged may have overfilled it.
+            return max(self._size - self._unfinished, 0)
 
     def submit(self, bodies: list[bytes]) -> bool:
         """False if the pool is closed, and has not taken them."""

@@ -1,21 +1,40 @@
 """Sending. One thread owns the connection, so a sender can give up whatever the broker does."""
 
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 
 from hostler.rpc.bus import BrokerUnavailable
-from hostler.rpc.drivers.broker import Broker, Outage, Producer, Queue, describe
+from hostler.rpc.drivers import broker as brokers
+from hostler.rpc.drivers.broker import (
+    Broker,
+    Message,
+    Outage,
+    Producer,
+    WritesRefused,
+    describe,
+    is_transient,
+    public_cause,
+)
+from hostler.rpc.drivers.envelopes import merge
+from hostler.runtime import health
 
 SEND_SECONDS = 1.8
 # A wait is cut into slices, so that a pause of this process costs one slice, not a false alarm.
 _SLICES = 4
-_KEEP_ALIVE_SECONDS = 5.0
+
+
+def unusable(masked_url: str, error: Exception) -> BrokerUnavailable:
+    return BrokerUnavailable(
+        f"Cannot use the broker at {masked_url} ([DEFAULT] transport_url): {describe(error)}",
+        transient=is_transient(error),
+    )
 
 
 class _Parcel:
     __slots__ = ("done", "failure", "messages")
 
-    def __init__(self, messages: list[tuple[Queue, bytes]]) -> None:
+    def __init__(self, messages: list[Message]) -> None:
         self.messages = messages
         self.failure: str | None = None
         self.done = threading.Lock()
@@ -25,16 +44,16 @@ class _Parcel:
 class Outbox:
     """Messages that arrive during one round trip to the broker share the next."""
 
-    def __init__(self, broker: Broker, masked_url: str, connect_now: bool = True) -> None:
+    def __init__(
+        self, broker: Broker, masked_url: str, vital: bool = True, lazy: bool = False
+    ) -> None:
         self._broker = broker
         self._masked_url = masked_url
+        self._vital = vital
         try:
-            self._producer: Producer | None = broker.producer() if connect_now else None
+            self._producer: Producer | None = broker.producer() if vital and not lazy else None
         except Exception as error:
-            raise BrokerUnavailable(
-                f"Cannot use the broker at {masked_url} ([DEFAULT] transport_url): "
-                f"{describe(error)}"
-            ) from None
+            raise unusable(masked_url, error) from None
         self._outage = Outage(f"send to {masked_url}")
         self._lock = threading.Lock()
         self._waiting: list[_Parcel] = []
@@ -46,24 +65,24 @@ class Outbox:
         self._thread = threading.Thread(target=self._run, name="rpc-outbox", daemon=True)
         self._thread.start()
 
-    def send(self, queue: Queue, body: bytes, timeout: float = SEND_SECONDS) -> None:
-        self.send_all([(queue, body)], timeout)
+    def send(self, message: Message, timeout: float = SEND_SECONDS) -> None:
+        self.send_all([message], timeout)
 
-    def send_all(self, messages: list[tuple[Queue, bytes]], timeout: float = SEND_SECONDS) -> None:
+    def send_all(self, messages: list[Message], timeout: float = SEND_SECONDS) -> None:
         parcel = _Parcel(messages)
         with self._lock:
             if self._closed:
-                raise self._unavailable("the connection was closed")
+                raise self.unavailable("the connection was closed")
             self._waiting.append(parcel)
             self._ring()
         for _ in range(_SLICES):
             if parcel.done.acquire(timeout=timeout / _SLICES):
                 if parcel.failure is not None:
-                    raise self._unavailable(parcel.failure)
+                    raise self.unavailable(parcel.failure)
                 return
         with self._lock, suppress(ValueError):
             self._waiting.remove(parcel)
-        raise self._unavailable(f"no answer in {timeout:g} s")
+        raise self.unavailable(f"no answer in {timeout:g} s")
 
     def close(self) -> None:
         with self._lock:
@@ -71,7 +90,7 @@ class Outbox:
             self._ring()
         self._thread.join(0.5)
 
-    def _unavailable(self, reason: str) -> BrokerUnavailable:
+    def unavailable(self, reason: str) -> BrokerUnavailable:
         return BrokerUnavailable(f"The broker at {self._masked_url} is unavailable: {reason}")
 
     def _ring(self) -> None:
@@ -92,35 +111,38 @@ class Outbox:
                     parcel.failure = failure
                     parcel.done.release()
             else:
-                while not self._bell.acquire(timeout=_KEEP_ALIVE_SECONDS):
-                    self._keep_alive()
+                while not self._bell.acquire(timeout=brokers.PROBE_SECONDS):
+                    self._attempt(lambda producer: producer.probe())
         self._disconnect()
+        health.withdraw(self)
 
-    def _push(self, messages: list[tuple[Queue, bytes]]) -> str | None:
-        if self._producer is not None:
+    def _push(self, messages: list[Message]) -> str | None:
+        merged = merge(messages)
+        return self._attempt(lambda producer: producer.push(merged))
+
+    def _attempt(self, action: Callable[[Producer], None]) -> str | None:
+        """Returns why it failed, if it did."""
+        # The broker may have restarted since the last message, so an old connection is tried twice.
+        for last_try in (True,) if self._producer is None else (False, True):
             try:
-                self._producer.push(messages)
-            except Exception:
-                # The broker may have restarted since the last message: try a new connection.
+                self._producer = self._producer or self._broker.producer()
+                action(self._producer)
+                break
+            except Exception as error:
+                if isinstance(error, WritesRefused) and not error.reconnect:
+                    return self._report(error)
                 self._disconnect()
-            else:
-                return None
-        try:
-            self._producer = self._broker.producer()
-            self._producer.push(messages)
-        except Exception as error:
-            self._disconnect()
-            self._outage.begin(error)
-            return describe(error)
+                if last_try:
+                    return self._report(error)
         self._outage.end()
+        health.withdraw(self)
         return None
 
-    def _keep_alive(self) -> None:
-        if self._producer is not None:
-            try:
-                self._producer.keep_alive()
-            except Exception:
-                self._disconnect()
+    def _report(self, error: Exception) -> str:
+        self._outage.begin(error)
+        if self._vital:
+            health.complain(self, "broker", public_cause(error))
+        return describe(error)
 
     def _disconnect(self) -> None:
         producer, self._producer = self._producer, None

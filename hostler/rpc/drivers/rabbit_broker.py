@@ -1,127 +1,165 @@
-"""RabbitMQ: a queue of the same name, reached through the default exchange."""
+"""RabbitMQ, through kombu: a queue of the same name, reached through the default exchange."""
 
+import logging
 import socket
 import ssl
 import time
 from collections import deque
-from collections.abc import Sequence
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, NamedTuple
 
 import amqp
+import kombu
+from amqp.method_framing import frame_handler
 from oslo_config import cfg
 
 from hostler.conf.options.broker import RABBIT_GROUP
-from hostler.rpc.drivers import broker, tls
-from hostler.rpc.drivers.broker import Queue
+from hostler.rpc.drivers import broker, envelopes, tls
+from hostler.rpc.drivers.broker import Message, Queue, WritesRefused
+from hostler.rpc.drivers.failover import Hosts
 from hostler.rpc.drivers.url import BrokerUrl, Host
 
+LOG = logging.getLogger(__name__)
+
 # Queues expire and are deleted, so a producer trusts its own declarations only for so long.
-_REDECLARE_SECONDS = broker.REPLY_QUEUE_SECONDS / 2
+_REDECLARE_SECONDS = 30
 _CLOSE_SECONDS = 0.4
-_READ_BYTES = 16384
+
+
+class _Cluster(NamedTuple):
+    url: BrokerUrl
+    nodes: Hosts
+    # What kombu.Connection takes under these names.
+    ssl: dict[str, Any] | None
+    heartbeat: int
+    quorum: bool
 
 
 class RabbitBroker:
-    def __init__(
-        self, conf: cfg.ConfigOpts, url: BrokerUrl, context: ssl.SSLContext | None
-    ) -> None:
-        self._options = conf[RABBIT_GROUP]
-        self._url = url
-        self._hosts = url.hosts
-        self._context = context
+    def __init__(self, conf: cfg.ConfigOpts, url: BrokerUrl) -> None:
+        options = conf[RABBIT_GROUP]
+        secure = {
+            "ca_certs": options.ssl_ca_file or None,
+            "certfile": options.ssl_cert_file or None,
+            "keyfile": options.ssl_key_file or None,
+            "cert_reqs": ssl.CERT_REQUIRED,
+            "tls_minimum_version": ssl.TLSVersion.TLSv1_2,
+        }
+        quorum = options.rabbit_quorum_queue
+        self._cluster = _Cluster(
+            url,
+            Hosts(url.hosts),
+            secure if options.ssl else None,
+            options.heartbeat_timeout_threshold,
+            len(url.hosts) > 1 if quorum is None else quorum,
+        )
 
     def producer(self) -> broker.Producer:
-        return _Producer(self._connect(), self._url.prefix, self._options.rabbit_quorum_queue)
+        return self._cluster.nodes.connect(partial(_Producer, self._cluster))
 
     def consumer(self, queue: Queue) -> broker.Consumer:
-        return _Consumer(
-            self._connect(), self._url.prefix, self._options.rabbit_quorum_queue, queue
-        )
-
-    def _connect(self) -> Any:
-        """Try a cluster's nodes in turn, starting with the one that answered last."""
-        hosts = self._hosts
-        for position, host in enumerate(hosts[:-1]):
-            with suppress(OSError, amqp.AMQPError):
-                return self._connect_to(host)
-            self._hosts = hosts[position + 1 :] + hosts[: position + 1]
-        return self._connect_to(hosts[-1])
-
-    def _connect_to(self, host: Host) -> Any:
-        options = self._options
-        name = f"[{host.name}]" if ":" in host.name else host.name
-        connection = _Connection(
-            f"{name}:{host.port or (5671 if options.ssl else 5672)}",
-            userid=host.username or "",
-            password=host.password or "",
-            virtual_host=self._url.path[1:] or "/",
-            ssl=options.ssl and {"context": self._context, "name": host.name},
-            heartbeat=options.heartbeat_timeout_threshold,
-            connect_timeout=broker.CONNECT_TIMEOUT_SECONDS,
-        )
-        try:
-            connection.connect()
-        except amqp.AMQPError:
-            connection.collect()
-            raise
-        except OSError as error:
-            raise tls.explained(error, RABBIT_GROUP, options.ssl) from None
-        sock = connection.sock
-        sock.settimeout(broker.SOCKET_TIMEOUT_SECONDS)
-        # Left alone, the library makes nine reads for each message, and polls before each send.
-        connection.transport._quick_recv = lambda size: sock.recv(max(size, _READ_BYTES))
-        connection.client_properties = {**connection.client_properties, "capabilities": {}}
-        return connection
-
-
-class _TlsTransport(amqp.transport.SSLTransport):  # type: ignore[misc]
-    """The library's own makes a context of its own for each connection."""
-
-    def _wrap_socket(self, sock: Any, context: ssl.SSLContext, name: str) -> ssl.SSLSocket:
-        return context.wrap_socket(sock, server_hostname=name, do_handshake_on_connect=False)
-
-    def _shutdown_transport(self) -> None:
-        """Do not wait for the broker's farewell, which a frozen one never sends."""
-
-
-class _Connection(amqp.Connection):  # type: ignore[misc]
-    def Transport(self, host: str, timeout: float, ssl: Any, *args: Any, **options: Any) -> Any:
-        if ssl:
-            return _TlsTransport(host, connect_timeout=timeout, ssl=ssl)
-        return super().Transport(host, timeout, ssl, *args, **options)
+        return self._cluster.nodes.connect(partial(_Consumer, self._cluster, queue=queue))
 
 
 class _Link:
-    def __init__(self, connection: Any, prefix: str, quorum: bool) -> None:
-        self._connection = connection
-        self._prefix = prefix
-        self._quorum = quorum
+    def __init__(self, cluster: _Cluster, node: Host) -> None:
+        self._cluster, self._node = cluster, node
+        self._alarm: str | None = None
+        self._broken = False
+        self._connection = kombu.Connection(
+            f"[{node.name}]" if ":" in node.name else node.name,
+            transport="pyamqp",
+            port=node.port,
+            userid=node.username,
+            password=node.password,
+            virtual_host=cluster.url.path[1:] or "/",
+            ssl=cluster.ssl and cluster.ssl | {"server_hostname": node.name},
+            heartbeat=cluster.heartbeat,
+            connect_timeout=broker.CONNECT_TIMEOUT_SECONDS,
+            transport_options={"frame_handler": self._noting_alarms},
+        )
         try:
-            self._channel = connection.channel()
+            self._connection.ensure_connection(max_retries=0, reraise_as_library_errors=False)
+        except OSError as error:
+            raise tls.explained(error, RABBIT_GROUP, cluster.ssl is not None) from None
+        except (amqp.ConnectionForced, amqp.InternalError) as error:
+            raise ConnectionError(str(error)) from None  # the node is stopping, or still starting
+        # kombu's read_timeout is a socket option, which green sockets do not heed.
+        self._socket: socket.socket = self._connection.connection.sock
+        self._socket.settimeout(broker.SOCKET_TIMEOUT_SECONDS)
+        try:
+            self._channel = self._connection.channel()
             self._prepare()
         except Exception:
-            _Link.close(self)
+            self._broken = True
+            self.close()
             raise
 
     def close(self) -> None:
         with suppress(Exception):
-            self._connection.sock.settimeout(_CLOSE_SECONDS)
-            self._connection.close()
+            # A frozen node never says its farewell.
+            self._socket.settimeout(_CLOSE_SECONDS)
+            if not self._broken and not self._alarm:
+                self._connection.release()
         self._connection.collect()
 
     def _prepare(self) -> None:
         raise NotImplementedError
 
-    def _declare(self, queue: Queue) -> str:
-        name = f"{self._prefix}.{queue.name}"
-        arguments: dict[str, Any] = {"x-queue-type": "classic"}
-        if queue.idle_seconds:
-            arguments["x-expires"] = queue.idle_seconds * 1000
-        if self._quorum and not queue.transient:
-            arguments["x-queue-type"] = "quorum"
-        self._channel.queue_declare(name, durable=True, auto_delete=False, arguments=arguments)
-        return name
+    def _noting_alarms(self, connection: Any, dispatch: Callable[..., None]) -> Any:
+        """amqp's own on_blocked drops the reason that RabbitMQ gives, such as "low on disk"."""
+
+        def on_method(channel: int, method: Any, payload: bytes, content: Any) -> None:
+            if method == amqp.spec.Connection.Blocked:
+                self._alarm = payload[5:].decode(errors="replace")
+            elif method == amqp.spec.Connection.Unblocked:
+                self._alarm = None
+            dispatch(channel, method, payload, content)
+
+        return frame_handler(connection, on_method)
+
+    @contextmanager
+    def _in_use(self) -> Iterator[None]:
+        """A node that falls silent on one connection is left by all, as it may be cut off."""
+        if self._node != self._cluster.nodes.preferred:
+            raise ConnectionError("another node of the cluster is taking over")
+        try:
+            yield
+        except WritesRefused:
+            raise
+        except Exception as error:
+            self._broken = True
+            if isinstance(error, TimeoutError):
+                self._cluster.nodes.demote(self._node)
+            elif isinstance(error, self._connection.connection_errors):
+                raise ConnectionError(broker.describe(error)) from None
+            raise
+
+    def _name(self, queue: Queue) -> str:
+        return f"{self._cluster.url.prefix}.{queue.name}"
+
+    def _declare(self, queue: Queue) -> Any:
+        quorum = self._cluster.quorum and not queue.transient
+        entity = kombu.Queue(
+            self._name(queue),
+            channel=self._channel,
+            durable=not queue.transient,
+            # It lives on the node of its reader's connection, and ends with that.
+            exclusive=queue.transient,
+            expires=None if queue.transient else queue.idle_seconds,
+            queue_arguments={"x-queue-type": "quorum" if quorum else "classic"},
+        )
+        try:
+            entity.queue_declare()
+        except amqp.PreconditionFailed:
+            # It exists with other arguments. Any queue will do, unless it has to be replicated.
+            if quorum:
+                LOG.info("Replacing the queue %s with a quorum queue", entity.name)
+                entity.delete()
+                entity.queue_declare()
+        return entity
 
     def _read_what_has_arrived(self) -> None:
         with suppress(TimeoutError):
@@ -130,37 +168,81 @@ class _Link:
 
 
 class _Producer(_Link):
+    """`_channel` declares. It is reopened after a refusal, so confirms need one of their own."""
+
     def _prepare(self) -> None:
-        self._names: dict[Queue, str] = {}
+        self._declared: set[Queue] = set()
         self._redeclare_at = 0.0
         self._published = 0
         self._unconfirmed: set[int] = set()
-        self._channel.events["basic_ack"].add(self._on_confirm)
-        self._channel.events["basic_nack"].add(self._on_refusal)
-        self._channel.confirm_select()
+        channel = self._connection.channel()
+        channel.events["basic_ack"].add(self._on_confirm)
+        channel.events["basic_nack"].add(self._on_refusal)
+        # kombu's confirm_publish would wait for each message in turn.
+        channel.confirm_select()
+        self._confirmed = kombu.Producer(channel, auto_declare=False)
+        self._replies = kombu.Producer(self._channel, auto_declare=False)
 
-    def push(self, messages: Sequence[tuple[Queue, bytes]]) -> None:
+    def push(self, messages: Sequence[Message]) -> None:
+        with self._in_use():
+            self._require_no_alarm()
+            self._declare_all(messages)
+            # Sent in few packets, the messages wake the broker once, and are confirmed together.
+            if corked := len(messages) > 1:
+                self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, True)
+            for message in messages:
+                self._publish(message)
+            if corked:
+                self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, False)
+            self._await_confirms()
+
+    def probe(self) -> None:
+        with self._in_use():
+            self._read_what_has_arrived()
+            self._connection.heartbeat_check()
+            self._require_no_alarm()
+            # RabbitMQ tells only publishers of an alarm. No queue has this name.
+            self._publish(Message(Queue("probe!"), b"probe"))
+            self._await_confirms()
+
+    def _declare_all(self, messages: Sequence[Message]) -> None:
         if (now := time.monotonic()) > self._redeclare_at:
             self._redeclare_at = now + _REDECLARE_SECONDS
-            self._names.clear()
-        for queue, _ in messages:
-            if queue not in self._names:
+            self._declared.clear()
+        for queue, _, _ in messages:
+            if not queue.transient and queue not in self._declared:
                 # Declared by the sender too, a queue keeps messages for a listener yet to start.
-                self._names[queue] = self._declare(queue)
-        # Sent in few packets, the messages wake the broker once, and are confirmed together.
-        sock = self._connection.sock
-        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, len(messages) > 1)
-        for queue, body in messages:
+                self._declare(queue)
+                self._declared.add(queue)
+
+    def _publish(self, message: Message) -> None:
+        if message.queue.transient:
+            # Its queue may be on a node that has stopped, and must not hold up the others.
+            producer = self._replies
+        else:
+            producer = self._confirmed
             self._published += 1
             self._unconfirmed.add(self._published)
-            self._channel.basic_publish(amqp.Message(body), routing_key=self._names[queue])
-        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, False)
-        while self._unconfirmed:
-            self._connection.drain_events()
+        producer.publish(
+            message.body,
+            routing_key=self._name(message.queue),
+            content_type="application/json",
+            delivery_mode="transient",
+            expiration=message.ttl,
+        )
 
-    def keep_alive(self) -> None:
-        self._read_what_has_arrived()
-        self._connection.heartbeat_tick()
+    def _await_confirms(self) -> None:
+        while self._unconfirmed and not self._alarm:
+            self._connection.drain_events()
+        self._unconfirmed.clear()
+        self._require_no_alarm()
+
+    def _require_no_alarm(self) -> None:
+        if self._alarm:
+            self._read_what_has_arrived()
+        if self._alarm:
+            # RabbitMQ does not read a blocked connection, so closed ones would pile up on it.
+            raise WritesRefused(f"RabbitMQ takes no messages: it is {self._alarm}", reconnect=False)
 
     def _on_confirm(self, tag: int, multiple: bool) -> None:
         if multiple:
@@ -173,28 +255,46 @@ class _Producer(_Link):
 
 
 class _Consumer(_Link):
-    def __init__(self, connection: Any, prefix: str, quorum: bool, queue: Queue) -> None:
+    def __init__(self, cluster: _Cluster, node: Host, queue: Queue) -> None:
         self._queue = queue
         # The broker gives these to another consumer if this one closes before it takes them.
         self._prefetched: deque[Any] = deque()
-        self._tick_at = 0.0
-        super().__init__(connection, prefix, quorum)
+        self._probe_at = time.monotonic() + broker.PROBE_SECONDS
+        super().__init__(cluster, node)
 
     def _prepare(self) -> None:
         self._channel.auto_decode = False
-        self._channel.basic_qos(0, 1 if self._queue.singly else broker.BATCH_SIZE, False)
-        self._channel.basic_consume(self._declare(self._queue), callback=self._prefetched.append)
+        self._consumer = kombu.Consumer(
+            self._channel,
+            self._declare(self._queue),
+            auto_declare=False,
+            no_ack=self._queue.transient,
+            prefetch_count=1 if self._queue.singly else broker.BATCH_SIZE,
+            on_message=self._prefetched.append,
+            on_decode_error=self._drop,
+        )
+        self._consumer.consume()
 
     def take(self, limit: int) -> list[bytes]:
-        if (now := time.monotonic()) > self._tick_at:
-            self._tick_at = now + 1
-            self._connection.heartbeat_tick()
-        if not self._prefetched:
-            with suppress(TimeoutError):
-                self._connection.drain_events(timeout=broker.POLL_SECONDS)
-            if self._connection.transport._read_buffer:
-                self._read_what_has_arrived()
-        taken = [self._prefetched.popleft() for _ in range(min(limit, len(self._prefetched)))]
-        if taken:
-            self._channel.basic_ack(taken[-1].delivery_tag, multiple=True)
+        with self._in_use():
+            if (now := time.monotonic()) > self._probe_at:
+                self._probe_at = now + broker.PROBE_SECONDS
+                # Any round trip will do. Heartbeats take minutes to show that a node has vanished.
+                self._consumer.qos(prefetch_count=self._consumer.prefetch_count)
+            if not self._prefetched:
+                with suppress(TimeoutError):
+                    self._connection.drain_events(timeout=broker.POLL_SECONDS)
+                    while len(self._prefetched) < limit and not self._queue.singly:
+                        self._connection.drain_events(timeout=0)
+            taken = [self._prefetched.popleft() for _ in range(min(limit, len(self._prefetched)))]
+            if taken and not self._queue.transient:
+                taken[-1].ack(multiple=True)
         return [message.body or b"" for message in taken]
+
+    def cancel(self) -> list[bytes]:
+        return []
+
+    def _drop(self, message: Any, error: Exception) -> None:
+        envelopes.log_unreadable(self._queue.name, error)
+        if not self._queue.transient:
+            self._channel.basic_ack(message.delivery_tag)

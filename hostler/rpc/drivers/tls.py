@@ -22,7 +22,7 @@ def context_for(conf: cfg.ConfigOpts, url: BrokerUrl) -> ssl.SSLContext | None:
     context = None
     for group, wanted, switch in (
         (RABBIT_GROUP, rabbit, "ssl = true"),
-        (REDIS_GROUP, url.scheme == "rediss", "a rediss:// transport_url"),
+        (REDIS_GROUP, url.scheme.startswith("rediss"), "a rediss:// transport_url"),
     ):
         files = [tls.PemFile(conf[group][name], f"[{group}] {name}") for name in _FILES]
         if wanted:
@@ -42,5 +42,5 @@ def explained(error: Exception, group: str, secure: bool) -> Exception:
         for cause in (error, error.__context__)
     ):
         hint = "check this client's certificate" if secure else "does that port need TLS?"
-        return OSError(f"it closed the connection before the login; {hint}")
+        return ConnectionError(f"it closed the connection before the login; {hint}")
     return error

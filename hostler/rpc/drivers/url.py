@@ -5,9 +5,13 @@ from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from hostler.model.errors import ConfigError
 
-SCHEMES = ("rabbit", "redis", "rediss", "redis+unix", "file")
+SENTINEL_SCHEMES = ("redis+sentinel", "rediss+sentinel")
+SCHEMES = ("rabbit", "redis", "rediss", *SENTINEL_SCHEMES, "redis+unix", "file")
 DEFAULT_PREFIX = "hostler"
-_ESCAPE_HINT = "percent-encode any of / ? # , @ [ ] in a password"
+_ESCAPE_HINT = "percent-encode any of / ? # , @ [ ] & + in a password"
+_PARAMETERS = {"redis+unix": ("prefix", "db")} | dict.fromkeys(
+    SENTINEL_SCHEMES, ("prefix", "db", "sentinel_username", "sentinel_password")
+)
 
 
 class Host(NamedTuple):
@@ -24,11 +28,15 @@ class BrokerUrl(NamedTuple):
     prefix: str
     database: int
     masked: str
+    # The sentinels' own login. That of each host is for the Redis servers that they watch.
+    sentinel_username: str | None = None
+    sentinel_password: str | None = None
 
     @property
     def place(self) -> tuple[object, ...]:
         """Equal for two URLs that plainly lead to the same queues, whoever logs in."""
-        usual_port = 5672 if self.scheme == "rabbit" else 6379
+        usual_port = 26379 if self.scheme in SENTINEL_SCHEMES else 6379
+        usual_port = 5672 if self.scheme == "rabbit" else usual_port
         addresses = frozenset((host.name, host.port or usual_port) for host in self.hosts)
         path = "" if self.scheme in ("redis", "rediss") else self.path.strip("/")
         return addresses, path, self.database, self.prefix
@@ -41,15 +49,13 @@ def parse(url: str) -> BrokerUrl:
         raise _malformed(f"it is not a URL; {_ESCAPE_HINT}") from None
     scheme, path = parts.scheme, unquote(parts.path)
     if scheme not in SCHEMES or not url.strip()[len(scheme) :].startswith("://"):
-        raise _malformed(
-            "it must start with rabbit://, redis://, rediss://, redis+unix:// or file://"
-        )
-    on_network = scheme in ("rabbit", "redis", "rediss")
+        raise _malformed(f"it must start with one of {', '.join(f'{s}://' for s in SCHEMES)}")
+    on_network = scheme not in ("redis+unix", "file")
     if "#" in url or "@" in parts.query or (on_network and "@" in parts.path):
         raise _malformed(_ESCAPE_HINT)
 
     hosts = tuple(_host(netloc) for netloc in parts.netloc.split(","))
-    if len(hosts) > 1 and scheme != "rabbit":
+    if len(hosts) > 1 and scheme not in ("rabbit", *SENTINEL_SCHEMES):
         raise _malformed(f"{scheme}:// takes one host; {_ESCAPE_HINT}")
     if on_network and not all(host.name for host in hosts):
         raise _malformed("it names no host")
@@ -60,6 +66,9 @@ def parse(url: str) -> BrokerUrl:
         if has_host or not path.strip("/") or "\0" in path:
             raise _malformed(f"it must give an absolute path, as in {scheme}:///var/lib/hostler/x")
 
+    if scheme in SENTINEL_SCHEMES:
+        hosts = _sentinels(hosts, path)
+
     query = _query(parts)
     in_path = scheme in ("redis", "rediss")
     database = (path.strip("/") or "0") if in_path else query.get("db", "0")
@@ -69,7 +78,20 @@ def parse(url: str) -> BrokerUrl:
     plain = prefix.replace("-", "a").replace("_", "a")
     if not (plain.isascii() and plain.isalnum() and len(prefix) <= 64):
         raise _malformed("the prefix must be 1 to 64 letters, digits, '-' or '_'")
-    return BrokerUrl(scheme, hosts, path, prefix, int(database), _mask(parts))
+    username, password = query.get("sentinel_username"), query.get("sentinel_password")
+    if username and not password:
+        raise _malformed("sentinel_username needs sentinel_password")
+    return BrokerUrl(scheme, hosts, path, prefix, int(database), _mask(parts), username, password)
+
+
+def _sentinels(hosts: tuple[Host, ...], path: str) -> tuple[Host, ...]:
+    """The hosts, each with the login that is written before the first."""
+    if not path.strip("/"):
+        raise _malformed("it must name the master, as in redis+sentinel://HOST,HOST,HOST/MASTER")
+    username, password = hosts[0].username, hosts[0].password
+    if {(host.username, host.password) for host in hosts} - {(username, password), (None, None)}:
+        raise _malformed("it takes one login, that of the Redis servers, before the first host")
+    return tuple(host._replace(username=username, password=password) for host in hosts)
 
 
 def _host(netloc: str) -> Host:
@@ -85,11 +107,13 @@ def _host(netloc: str) -> Host:
 
 
 def _query(parts: SplitResult) -> dict[str, str]:
-    known = ("prefix", "db") if parts.scheme == "redis+unix" else ("prefix",)
+    known = _PARAMETERS.get(parts.scheme, ("prefix",))
     query = dict(parse_qsl(parts.query, keep_blank_values=True))
     for name in query:
         if name not in known:
-            raise _malformed(f"unknown parameter {name!r}; it takes {' and '.join(known)}")
+            # After a password, it may be the rest of that.
+            which = f"; {_ESCAPE_HINT}" if "sentinel_password" in query else f" {name!r}"
+            raise _malformed(f"unknown parameter{which}; it takes {', '.join(known)}")
     return query
 
 

@@ -12,7 +12,7 @@ from oslo_config import cfg
 from hostler.model.errors import Conflict, Invalid, Unavailable
 from hostler.rpc import oslo_bus
 from hostler.rpc.bus import Address, BrokerUnavailable, NoReply, RemoteFailure
-from hostler.rpc.drivers.driver import MAX_MESSAGE_BYTES
+from hostler.rpc.drivers.envelopes import MAX_MESSAGE_BYTES
 from tests.support import brokers
 
 WORK = Address("work", "1.2")

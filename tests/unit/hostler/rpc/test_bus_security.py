@@ -11,7 +11,7 @@ from hostler.model.errors import ConfigError, Unavailable
 from hostler.rpc import oslo_bus
 from hostler.rpc.bus import Address, BrokerUnavailable, NoReply
 from hostler.rpc.drivers import url as urls
-from hostler.rpc.drivers.broker import Queue
+from hostler.rpc.drivers.broker import Message, Queue
 from tests.support.certificates import Authority
 from tests.support.private_servers import PrivateRabbitMQ, PrivateRedis
 from tests.support.waiting import until
@@ -105,6 +105,7 @@ def test_an_agent_works_with_the_permissions_in_the_manual(broker):
         agent.listen(OWN, ECHO)
         assert agent.call(CONDUCTOR, "echo", {"up": 1}, 30) == {"up": 1}
         assert conductor.call(OWN, "echo", {"down": 1}, 30) == {"down": 1}
+    oslo_bus.probe(conf_for(broker), broker.url_of("kvm1"))
 
 
 def as_agent(broker):
@@ -128,12 +129,12 @@ def test_only_redis_keeps_an_agent_from_writing_to_another(broker, name):
     with closing(as_agent(broker).producer()) as producer:
         if isinstance(broker, PrivateRedis):
             with denied():
-                producer.push([(Queue(name), b"note")])
+                producer.push([Message(Queue(name), b"note")])
             return
         with closing(_as_owner(broker).consumer(Queue(name))) as consumer:
             # It may not declare the queue, and RabbitMQ does not need it to.
-            producer._names[Queue(name)], producer._redeclare_at = f"hostler.{name}", float("inf")
-            producer.push([(Queue(name), b"note")])
+            producer._declared, producer._redeclare_at = {Queue(name)}, float("inf")
+            producer.push([Message(Queue(name), b"note")])
             assert until(lambda: consumer.take(1), "the note") == [b"note"]
 
 
@@ -145,7 +146,9 @@ def test_a_reply_goes_to_no_queue_of_a_service(tmp_path, patient_sends):
     heard = []
     with closing(oslo_bus.connect(defaults(), f"file://{tmp_path}")) as bus:
         bus.listen(CONDUCTOR, {"note": heard.append})
-        bus._driver._reply_queue = Queue("hostler-scheduler", transient=True)
+        replies = bus._driver._read_replies()
+        until(lambda: replies._name, "the reply queue")
+        replies._name = "hostler-scheduler"
         with pytest.raises(NoReply):
             bus.call(CONDUCTOR, "note", {"call": 1}, 0.3)
         bus.cast(CONDUCTOR, "note", {"cast": 1})

@@ -36,9 +36,9 @@ def test_on_redis():
 def test_on_rabbitmq(monkeypatch):
     declared, declare = {}, amqp.Channel.queue_declare
 
-    def noting(channel, name, **options):
-        declared[name.rpartition(".")[2]] = options["arguments"].get("x-expires")
-        return declare(channel, name, **options)
+    def noting(channel, queue, **options):
+        declared[queue.rpartition(".")[2]] = options["arguments"].get("x-expires")
+        return declare(channel, queue, **options)
 
     monkeypatch.setattr(amqp.Channel, "queue_declare", noting)
     with services.rabbitmq_url() as url:
