@@ -57,7 +57,7 @@ class _TlsConnection(redis.Connection):
 
 
 class _Channel(transports.Channel):  # type: ignore[misc]
-    connection_class_ssl = _TlsConnection
+    connection_class_ssl: type[redis.Connection] = _TlsConnection
 
     def conn_or_acquire(self, client: Any = None) -> AbstractContextManager[Any]:
         """kombu's own makes a client for each use, which costs more than the command."""
