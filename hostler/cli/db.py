@@ -38,5 +38,5 @@ def run(args: argparse.Namespace) -> int:
 def _sync(args: argparse.Namespace) -> None:
     conf = conductor_conf(args)
     become_owner_of(conf.state_path)
-    schema = migrate.upgrade(conf.database.connection, conf.service_down_time)
+    schema = migrate.upgrade(conf.database.connection, conf.service_down_time, conf.report_interval)
     print(f"The ledger is at schema {schema}.")

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 import sqlalchemy as sa
 
 from hostler.ledger import feed, lock_metrics, prepared, version
-from hostler.ledger.database import open_database
+from hostler.ledger.database import galera, open_database
 from hostler.ledger.schema import counter
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import HostlerError, InDoubt, Unavailable
@@ -79,11 +79,13 @@ class Ledger:
                     raise Unavailable(f"The ledger {reason}")
                 self._turns += 1
                 tx = Transaction(connection, revision, self.clock())
+                galera.claim_writing(tx)
                 yield tx
                 feed.append(tx)
         finally:
             if locked_at is not None:
-                lock_metrics.observe(time.perf_counter() - locked_at)
+                now, early = time.perf_counter(), self.database.unlocked_at
+                lock_metrics.observe((early if locked_at < early < now else now) - locked_at)
         if tx.revision != revision:
             for watcher in self.watchers:
                 watcher(tx)

@@ -22,6 +22,7 @@ from hostler.model.labels import HostLabels
 from hostler.model.leases import Eviction, LeaseState, Terms
 from hostler.model.moves import MoveKind, MoveStatus
 from hostler.model.plans import Goal, Plan
+from hostler.model.recovery import Recovery
 from hostler.model.servers import (
     Action,
     Fault,
@@ -70,12 +71,26 @@ counter = _table(
     _key("id", sa.Integer, autoincrement=False),
     _required("revision", sa.BigInteger),
     _optional("oldest_release", Id),  # the schema, where each writer sees it as it takes the lock
+    _optional("began_at", Time),  # when it was last migrated, restored or found to be rewound
+    _optional("recovery", Choice(Recovery)),  # until a repair has heard from every host
+    _optional("writer_node", Name),  # of Galera
+    _optional("written_at", Time),  # by that node
 )
 
 changes = _table(
     "changes",
     _key("revision", Serial, autoincrement=False),
     _required("change", Packed(Change)),
+    _optional("committed_at", Time),  # tells it from a lost commit of the same revision
+)
+
+# A row for each conductor's and scheduler's process, while it runs.
+controllers = _table(
+    "controllers",
+    _key("id", Id),
+    _required("role", Choice(Role)),
+    _required("name", Name),
+    _required("last_seen", Time),
 )
 
 processes = _table(

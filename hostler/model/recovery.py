@@ -1,5 +1,7 @@
 """What a restore leaves for a repair, and what hosts tell a repair."""
 
+from enum import StrEnum
+
 from msgspec import Struct
 
 from hostler.model.fits import Fit
@@ -8,6 +10,13 @@ from hostler.model.guests import Power
 
 # Why a host that is put on hold is disabled. Ledgers store it, so it never changes.
 ON_HOLD = "On hold until `hostler audit --repair` has accounted for its guests"
+
+
+class Recovery(StrEnum):
+    """Why hosts may have guests, and guests addresses, that the ledger does not know."""
+
+    RESTORED = "restored"
+    REWOUND = "rewound"  # it went back in time by itself, so nobody is there to run a repair
 
 
 class Papers(Struct, frozen=True, omit_defaults=True):

@@ -17,6 +17,8 @@ from tests.simulation.kernel import Process
 
 
 class Storage:
+    unlocked_at = 0.0
+
     def __init__(self):
         self.raw = sqlite3.connect(":memory:", cached_statements=2000)
         with tempfile.TemporaryDirectory() as folder:
@@ -79,6 +81,8 @@ def open_ledger(database, clock):
 
 class _Client:
     """Takes the place of `hostler.ledger.database.Database`, and of a reader's connection."""
+
+    unlocked_at = 0.0
 
     def __init__(self, database, process):
         self._database, self._process = database, process

@@ -14,19 +14,31 @@ from hostler.model.errors import ConfigError, Conflict, Unavailable
 from tests.upgrades import releases
 
 
+def _report(ledger, at):
+    with ledger.database.writing() as connection:
+        connection.execute(sa.text("UPDATE processes SET last_seen = :at"), {"at": at})
+
+
+def test_a_migration_does_not_wait_out_services_that_have_just_stopped(empty_database, tmp_path):
+    url = empty_database
+    releases.copy_ledger(releases.write_ledger(releases.RELEASES[0], tmp_path / "old.db"), url)
+    with closing(Ledger(url)) as ledger:
+        _report(ledger, time.time())
+    assert migrate.upgrade(url, report_interval=0.1) == version.SCHEMA_VERSION
+
+
 def test_an_old_ledger_is_migrated_only_once_its_services_have_stopped(empty_database, tmp_path):
     url = empty_database
     releases.copy_ledger(releases.write_ledger(releases.RELEASES[0], tmp_path / "old.db"), url)
-    seen = sa.text("UPDATE processes SET last_seen = :at")
     with closing(Ledger(url)) as ledger:
         with pytest.raises(ConfigError, match=r"has schema 0001.*Run `hostler db sync`"):
             version.require_current(ledger)
-        ledger.write(lambda tx: tx.execute(seen, {"at": time.time()}))
+        _report(ledger, time.time())
         with pytest.raises(Conflict, match="the scheduler agent"):
             migrate.upgrade(url)
         with ledger.read() as db:
             assert version.schema_of(db) == "0001"
-        ledger.write(lambda tx: tx.execute(seen, {"at": time.time() - 61}))
+        _report(ledger, time.time() - 61)
         assert migrate.upgrade(url) == version.SCHEMA_VERSION
         version.require_current(ledger)
 

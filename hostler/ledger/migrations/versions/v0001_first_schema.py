@@ -462,4 +462,5 @@ def upgrade() -> None:
         sa.Column("role", sa.String(64), primary_key=True),
         sa.Column("id", sa.BigInteger(), nullable=False),
     )
+    op.execute("DELETE FROM counter")  # 0.1.0 may have been interrupted after the next line
     op.execute("INSERT INTO counter (id, revision) VALUES (1, 0)")

@@ -1,6 +1,7 @@
 """From the schema of 0.1.0 to that of 0.2.0."""
 
 import json
+import time
 
 import sqlalchemy as sa
 from alembic import op
@@ -12,6 +13,7 @@ down_revision = "0001"
 
 def upgrade() -> None:
     _forget_releases_of_services()
+    _prepare_for_failover()
     _index_hosts_by_storage()
     _record_progress_of_tasks()
     _index_images()
@@ -21,6 +23,25 @@ def upgrade() -> None:
 
 def _forget_releases_of_services() -> None:
     op.drop_column("processes", "known_schema")
+
+
+def _prepare_for_failover() -> None:
+    op.add_column("counter", sa.Column("began_at", sa.Double()))
+    op.add_column("counter", sa.Column("recovery", sa.String(32)))
+    op.add_column("counter", sa.Column("writer_node", sa.String(255)))
+    op.add_column("counter", sa.Column("written_at", sa.Double()))
+    op.execute(sa.table("counter", sa.column("began_at")).update().values(began_at=time.time()))
+    op.add_column("changes", sa.Column("committed_at", sa.Double()))
+    op.create_table(
+        "controllers",
+        sa.Column("id", sa.String(64), primary_key=True),
+        sa.Column("role", sa.String(32), nullable=False),
+        sa.Column("name", sa.String(255), nullable=False),
+        sa.Column("last_seen", sa.Double(), nullable=False),
+        mysql_engine="InnoDB",
+        mysql_charset="utf8mb4",
+        mysql_collate="utf8mb4_nopad_bin",
+    )
 
 
 def _index_images() -> None:

@@ -5,8 +5,9 @@ from contextlib import closing
 
 import pytest
 
-from hostler.ledger import database, flavors, lookout, migrate
+from hostler.ledger import flavors, lookout, migrate
 from hostler.ledger import ledger as ledger_module
+from hostler.ledger.database import sqlite
 from hostler.ledger.ledger import Ledger
 from hostler.model.errors import InDoubt, Unavailable
 from hostler.runtime import patience
@@ -98,7 +99,7 @@ def test_another_programs_lock_on_sqlite_is_awaited_off_the_event_loop(
         left_the_loop.set()
         return function(*arguments)
 
-    monkeypatch.setattr(database, "blocking", blocking)
+    monkeypatch.setattr(sqlite, "blocking", blocking)
     with (
         closing(sqlite3.connect(ledger_url.removeprefix("sqlite:///"))) as other,
         ThreadPoolExecutor(1) as pool,

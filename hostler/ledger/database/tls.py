@@ -9,7 +9,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from hostler.model.errors import ConfigError
+from hostler.ledger.database.urls import parameter, wrong
 from hostler.runtime import tls
 
 LOG = logging.getLogger(__name__)
@@ -21,21 +21,23 @@ _MARIADB_FILES = ("ssl_ca", "ssl_cert", "ssl_key")
 
 def for_postgresql(url: sa.URL) -> dict[str, Any]:
     """What to add to psycopg's arguments."""
-    mode = _parameter(url, "sslmode")
+    mode = parameter(url, "sslmode")
     if mode not in (None, *_POSTGRESQL_MODES):
-        raise _wrong(f"sslmode must be one of {', '.join(_POSTGRESQL_MODES)}")
+        raise wrong(f"sslmode must be one of {', '.join(_POSTGRESQL_MODES)}")
     ca, cert, key = _files(url, _POSTGRESQL_FILES)
     if not (ca.path or cert.path or key.path):
         if mode == "require":
             LOG.warning("[database] connection does not verify the server: use sslrootcert")
         return {}
     if mode in ("disable", "allow", "prefer"):
-        raise _wrong(f"sslmode={mode} allows a connection without TLS; leave it out")
+        raise wrong(f"sslmode={mode} allows a connection without TLS; leave it out")
     if mode not in (None, "verify-full"):
         LOG.warning("[database] connection does not verify the server's name: leave out sslmode")
     # libpq reads the files itself, but only once it has reached a server.
     tls.client_context(ca._replace(path=None) if ca.path == "system" else ca, cert, key)
     # Kerberos encryption, which libpq prefers, would take the place of TLS.
+    if parameter(url, "gssencmode") not in (None, "disable"):
+        raise wrong("gssencmode allows a connection without TLS; leave it out")
     return {"sslmode": mode or "verify-full", "gssencmode": "disable"}
 
 
@@ -44,9 +46,9 @@ def for_mariadb(url: sa.URL) -> tuple[sa.URL, ssl.SSLContext | None]:
     names = [name for name in url.query if name.startswith("ssl")]
     for name in names:
         if name not in ("ssl", *_MARIADB_FILES):
-            raise _wrong(f"{name} is not supported; use ssl=true, {', '.join(_MARIADB_FILES)}")
-    if (_parameter(url, "ssl") or "true").lower() != "true":
-        raise _wrong("ssl must be true, or left out")
+            raise wrong(f"{name} is not supported; use ssl=true, {', '.join(_MARIADB_FILES)}")
+    if (parameter(url, "ssl") or "true").lower() != "true":
+        raise wrong("ssl must be true, or left out")
     context = tls.client_context(*_files(url, _MARIADB_FILES)) if names else None
     return url.difference_update_query(names), context
 
@@ -59,15 +61,4 @@ def explain(error: sa.exc.DBAPIError) -> str | None:
 
 
 def _files(url: sa.URL, names: tuple[str, ...]) -> list[tls.PemFile]:
-    return [tls.PemFile(_parameter(url, name), f"[database] connection's {name}") for name in names]
-
-
-def _parameter(url: sa.URL, name: str) -> str | None:
-    value = url.query.get(name)
-    if isinstance(value, tuple):
-        raise _wrong(f"{name} is given twice")
-    return value
-
-
-def _wrong(problem: str) -> ConfigError:
-    return ConfigError(f"[database] connection: {problem}")
+    return [tls.PemFile(parameter(url, name), f"[database] connection's {name}") for name in names]
