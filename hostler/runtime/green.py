@@ -17,7 +17,7 @@ _run_in_native_thread: Callable[..., Any] | None = None
 
 def quieten() -> None:
     """Keep eventlet's import silent. oslo.messaging imports it even where nothing is patched."""
-    # Names are resolved only to connect, and the green resolver is slow to import, and warns.
+    # `resolver` takes the place of the green one, which is slow to import, and warns.
     os.environ.setdefault("EVENTLET_NO_GREENDNS", "yes")
     warnings.filterwarnings("ignore", message=r"\s*Eventlet (support )?is deprecated")
 
@@ -45,6 +45,10 @@ def patch() -> None:
     # Green pipes time out in eventlet's own copy of the module, whose error nobody would catch.
     patcher.original("subprocess").TimeoutExpired = subprocess.TimeoutExpired
     _run_in_native_thread = tpool.execute
+
+    from hostler.runtime import resolver
+
+    resolver.install()
 
 
 def blocking(fn: Callable[..., T], *args: Any) -> T:
