@@ -10,6 +10,20 @@ _Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 
 def client_address(conf: ConfigOpts, environ: Mapping[str, Any]) -> str:
+    """For counting: one machine may have a whole IPv6 /64."""
+    address = _address(conf, environ)
+    if isinstance(address, ipaddress.IPv6Address):
+        return str(ipaddress.IPv6Network((int(address), 64), strict=False))
+    return str(address or "unknown")
+
+
+def exact_address(conf: ConfigOpts, environ: Mapping[str, Any]) -> str:
+    if "HTTP_X_FORWARDED_FOR" not in environ:
+        return str(environ.get("REMOTE_ADDR", "")).removeprefix("::ffff:")
+    return str(_address(conf, environ) or "")
+
+
+def _address(conf: ConfigOpts, environ: Mapping[str, Any]) -> _Address | None:
     """Only a trusted proxy's word is taken, and each proxy adds to the end of the header."""
     proxies = [ipaddress.ip_network(text) for text in conf.identity.trusted_proxies]
     address = _parse(environ.get("REMOTE_ADDR", ""))
@@ -18,9 +32,7 @@ def client_address(conf: ConfigOpts, environ: Mapping[str, Any]) -> str:
         if (earlier := _parse(hops.pop())) is None:
             break
         address = earlier
-    if isinstance(address, ipaddress.IPv6Address):  # one machine may have a whole /64
-        return str(ipaddress.IPv6Network((int(address), 64), strict=False))
-    return str(address or "unknown")
+    return address
 
 
 def _parse(text: str) -> _Address | None:

@@ -9,8 +9,8 @@ from typing import Any, cast
 import falcon
 import msgspec
 
-from conductor.api import bodies, faults, idempotency, microversions, rules
-from conductor.api.addresses import client_address
+from conductor.api import bodies, faults, idempotency, microversions, request_log, rules
+from conductor.api.addresses import client_address, exact_address
 from conductor.api.call import Backend, Call, Reply
 from conductor.api.faults import HttpError
 from conductor.api.limiter import Load, Unsent
@@ -38,6 +38,9 @@ class Endpoint:
     def respond(self, request: falcon.Request, response: falcon.Response, /, **path: str) -> None:
         request_id = f"req-{uuid.uuid4()}"
         response.set_header("x-openstack-request-id", request_id)
+        if request.method not in request_log.READS:
+            address = exact_address(self._backend.conf, request.env)
+            request.env[request_log.KEY] = request_log.Change(address, path)
         try:
             version = self._negotiate(request.env, response, request_id)
             self._serve(request, response, path, version, request_id)
@@ -68,6 +71,9 @@ class Endpoint:
         _check_path(request.env["PATH_INFO"])
         base_url = self._public_url or _base_url(request.scheme, request.netloc)
         routes = self._routes_for(request, version)
+        change: request_log.Change | None = request.env.get(request_log.KEY)
+        if change and not routes[0].action:
+            change.of(routes[0])
         if public := routes[0].rule == rules.PUBLIC:
             caller = Caller("", "", frozenset(), request_id)
             owner = client_address(self._backend.conf, request.env)
@@ -75,6 +81,8 @@ class Endpoint:
         else:
             caller = self._authenticate(request.env, base_url, request_id)
             owner = caller.project_id or caller.user_id
+            if change:
+                change.by(caller)
         size = 0 if routes[0].streamed else bodies.most_bytes(request)
         # So a slow sender of a small body holds no turn, and a large body waits in its socket.
         early = self._read(request, routes) if size <= _SMALL_BYTES else None
@@ -95,7 +103,13 @@ class Endpoint:
                 base_url + self._service.prefix,
                 request.env,
             )
-            _send(response, _handle(route, call))
+            if change:
+                change.of(route)
+                change.asking(call)
+            reply = _handle(route, call)
+            if change:
+                change.answered(reply.body)
+            _send(response, reply)
         except BaseException:
             turn.end()
             raise

@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from hostler.model.errors import HostlerError
@@ -28,6 +29,9 @@ COMMANDS = {
     "check": "try this machine's configuration, broker, database and hypervisor",
     "keys": "issue and revoke hosts' keys, and rotate the cloud's",
 }
+
+# The others go through the API, and conductors log them.
+_LOGGED = ("db", "bootstrap", "keys")
 
 EXIT_ERROR = 2  # 1 is for a command's own "no", such as a failed audit
 
@@ -64,7 +68,17 @@ def _run(argv: Sequence[str]) -> int:
             module.add_arguments(command)
             command.set_defaults(run=module.run)
     args = parser.parse_args(argv)
-    return int(args.run(args))
+    with _record(argv, args) if argv[0] in _LOGGED else nullcontext():
+        return int(args.run(args))
+
+
+def _record(argv: Sequence[str], args: argparse.Namespace) -> AbstractContextManager[None]:
+    from hostler.cli.command_log import logged
+    from hostler.conf import loading
+    from hostler.conf.schema import read_values
+
+    values = read_values(loading.config_files("conductor", args.sources))
+    return logged(loading.from_values(values, "conductor"), argv)
 
 
 class _ShowVersion(argparse.Action):

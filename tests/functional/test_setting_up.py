@@ -100,7 +100,8 @@ def test_bootstrap_repeats_and_recovers_a_password(machine, monkeypatch):
 def test_bootstrap_invents_no_password(machine, text):
     Path(machine.password[1]).write_text(text or "")
     status, output = machine.run("bootstrap", *(() if text is None else machine.password))
-    assert (status, "password" in output, list(machine.state.iterdir())) == (2, True, [])
+    assert (status, "password" in output) == (2, True)
+    assert [path.name for path in machine.state.iterdir()] == ["commands.log"]
 
 
 def test_root_works_as_the_services_user(tmp_path, capsys):

@@ -1,6 +1,5 @@
 """What every change to an account shares."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,8 +10,6 @@ from conductor.api.identity.views import DOMAIN
 from hostler.ledger import accounts
 from hostler.ledger.session import Transaction
 from hostler.model.errors import Conflict
-
-LOG = logging.getLogger(__name__)
 
 DESCRIPTION = fields.nullable(fields.text(0, 1024))
 ENABLED = {"type": "boolean", "description": "true or false"}
@@ -35,4 +32,3 @@ def changing(call: Call) -> Iterator[Transaction]:
                 "another enabled user who has a password, in an enabled project."
             )
     call.backend.tokens.forget()
-    LOG.info("User %s did %s at %r", call.caller.user_id, call.rule, call.environ["PATH_INFO"])

@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Mapping
 
-from conductor.api import fields
+from conductor.api import fields, request_log
 from conductor.api.addresses import client_address
 from conductor.api.call import Call
 from conductor.api.faults import HttpError
@@ -38,6 +38,8 @@ def user_with_password(call: Call, key: Mapping[str, str] | None, password: str)
         seconds = math.ceil(refusal.seconds)
         message = f"{refusal} Try again in {seconds} s."
         raise HttpError(429, message, {"Retry-After": str(seconds)}) from None
+    if user:
+        request_log.note(call, for_user=user.id)
     who = f"user {user.id}" if user else "an unknown or disabled user"
     LOG.warning("A login as %s failed from %s", who, address)
     raise HttpError(401, "The user or the password is wrong.")

@@ -4,7 +4,7 @@ import secrets
 
 from msgspec.structs import replace
 
-from conductor.api import fields
+from conductor.api import fields, request_log
 from conductor.api.bodies import bad_field
 from conductor.api.call import Call, Json, Reply
 from conductor.api.faults import HttpError
@@ -47,6 +47,7 @@ _LOG_IN = fields.wrapped(
 
 
 def issue(call: Call) -> Reply:
+    request_log.note(call, action="identity:authenticate")
     identity = call.body["auth"]["identity"]
     (method,) = identity["methods"]
     if method not in identity:
@@ -55,7 +56,9 @@ def issue(call: Call) -> Reply:
     if isinstance(scope, dict) and "project" in scope:
         _key(scope["project"], "auth.scope.project")  # before a password is counted
     user, token = (_log_in if method == "password" else _trade)(call, identity[method])
+    request_log.note(call, user=user.id)
     project, grants = _scope(call, user, scope)
+    request_log.note(call, project=project.id if project else "", target=token.audit_id)
     if project:
         token = replace(
             token,
@@ -79,6 +82,7 @@ def validate(call: Call) -> Reply:
 def revoke(call: Call) -> None:
     with changing(call) as tx:
         _, token = _subject(call, tx)
+        request_log.note(call, target=token.audit_id, for_user=token.user_id)
         revocations.add(tx, token.audit_id, token.expires_at)
 
 

@@ -11,6 +11,7 @@ from typing import Self
 import msgspec
 from oslo_config.cfg import ConfigOpts
 
+from hostler.cli.command_log import logged
 from hostler.cli.local import pids, settings
 from hostler.cli.local.broker import brokers_of
 from hostler.cli.local.child import Program
@@ -141,7 +142,8 @@ class LocalCloud:
         if brokers[DEFAULT_CELL].program is None:
             BROKER.run(self.conf)
         reach_cells(self.conf, [cell for cell in urls if brokers[cell].program is None])
-        prepare_ledger(self.conf, [self.admin, self.demo], set(self.host_names))
+        with logged(self.conf, ["up", "--state-dir", str(self.state.root)]):
+            prepare_ledger(self.conf, [self.admin, self.demo], set(self.host_names))
         changes_options = wanted.overlay != settings.load(self.state).overlay
         for warning in check_ledger(self.conf, set(self.host_names), changes_options):
             self.supervisor.note(warning)

@@ -37,7 +37,7 @@ def test_a_backup_is_private_and_fills_another_database(any_ledger, any_ledger_u
     file, fresh = tmp_path / "backup", f"sqlite:///{tmp_path}/fresh.db"
     status, said = db(any_ledger_url, "backup", file)
     assert (status, file.stat().st_mode & 0o777) == (0, 0o600)
-    assert "token keys" in said
+    assert "the keys" in said
     assert "image files" in said
     assert db(fresh, "restore", file)[0] == 0
     with closing(Ledger(fresh)) as restored:

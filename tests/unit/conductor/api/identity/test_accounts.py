@@ -4,6 +4,7 @@ import pytest
 
 from conductor.api.identity.assignments import MOST_ROLES
 from conductor.api.identity.views import fixed_id
+from conductor.api.watching import watched
 from hostler.identity.bootstrap import ensure_account
 from hostler.ledger import accounts, groups, key_pairs
 from tests.support.accounts import (
@@ -64,6 +65,7 @@ def test_a_field_that_is_not_honoured_is_refused_by_name(api, kind, field, value
 
 def test_no_reply_or_log_line_holds_a_password(api, caplog):
     caplog.set_level("INFO")
+    api.admin.app = api.nobody.app = watched(api.app)
     said = api.admin.post(f"{V3}/users", {"user": {"name": "a", "password": "sesame"}}, expect=201)
     api.nobody.post(TOKENS, password_body("sesame", "sesame"), expect=401)
     text = f"{said} {api.admin.get(f'{V3}/users')} {caplog.text}"
