@@ -20,6 +20,8 @@ from hostler.model.networks import Network
 
 Json = dict[str, Any]
 
+ANY = "*"  # as the owner of a thing: some project or user other than the caller's
+
 
 class Reply(NamedTuple):
     """For a handler that sets headers, or a status other than its route's."""
@@ -84,12 +86,17 @@ class Call:
     def may(self, rule: str, project_id: str | None = None, user_id: str | None = None) -> bool:
         """Whether the rule allows it for a thing of this owner; by default, the caller's own."""
         caller = self.caller
-        return self.backend.policy.allows(
-            caller,
-            rule,
-            caller.project_id if project_id is None else project_id,
-            caller.user_id if user_id is None else user_id,
-        )
+        if project_id is None:
+            project_id = caller.project_id
+        if user_id is None:
+            # Or a rule for owners would open another project's images and quotas to all.
+            user_id = caller.user_id if project_id == caller.project_id else ANY
+        return self.backend.policy.allows(caller, rule, project_id, user_id)
+
+    def only_user(self, show_rule: str) -> str | None:
+        """The caller, if the rule hides colleagues' things. A list must then hide them too."""
+        is_narrowed = not self.may(show_rule, user_id=ANY) and self.may(show_rule)
+        return self.caller.user_id if is_narrowed else None
 
     def require(self, rule: str, project_id: str | None = None, user_id: str | None = None) -> None:
         if not self.may(rule, project_id, user_id):

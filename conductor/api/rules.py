@@ -4,15 +4,25 @@ PUBLIC = "public"  # the one rule that needs no token
 ZERO_DISK = "os_compute_api:servers:create:zero_disk_flavor"
 
 _ADMIN = "rule:context_is_admin"
+_MANAGER = "rule:project_manager_or_admin"
 _MEMBER = "rule:project_member_or_admin"
 _READER = "rule:project_reader_or_admin"
 _ANY_READER = "role:reader"
 _ANY_TOKEN = "@"
 _SELF = f"{_ADMIN} or user_id:%(user_id)s"
 
+
+def _bound_by(check: str, *names: str) -> str:
+    """For a route that can do what those rules guard, so that narrowing them narrows it too."""
+    return " and ".join([check, *(f"rule:os_compute_api:{name}" for name in names)])
+
+
+_DELETE = "servers:delete"
+
 _BASE = {
     PUBLIC: "@",
     "context_is_admin": "role:admin",
+    "project_manager_or_admin": f"(role:manager and project_id:%(project_id)s) or {_ADMIN}",
     "project_member_or_admin": f"(role:member and project_id:%(project_id)s) or {_ADMIN}",
     "project_reader_or_admin": f"(role:reader and project_id:%(project_id)s) or {_ADMIN}",
 }
@@ -20,8 +30,8 @@ _BASE = {
 _COMPUTE = {
     "servers:index": _READER,
     "servers:index:get_all_tenants": _ADMIN,
-    "servers:detail": _READER,
-    "servers:detail:get_all_tenants": _ADMIN,
+    "servers:detail": _bound_by(_READER, "servers:index"),
+    "servers:detail:get_all_tenants": _bound_by(_ADMIN, "servers:index:get_all_tenants"),
     "servers:allow_all_filters": _ADMIN,
     "servers:show": _READER,
     "servers:show:host_status": _ADMIN,
@@ -33,43 +43,47 @@ _COMPUTE = {
     "servers:start": _MEMBER,
     "servers:stop": _MEMBER,
     "servers:reboot": _MEMBER,
-    "servers:rebuild": _MEMBER,
+    "servers:rebuild": _bound_by(_MEMBER, _DELETE),
     "servers:resize": _MEMBER,
     "servers:confirm_resize": _MEMBER,
-    "servers:revert_resize": _MEMBER,
-    "os-migrate-server:migrate": _ADMIN,
+    "servers:revert_resize": _bound_by(_MEMBER, _DELETE),  # it discards the new disk
+    "os-migrate-server:migrate": _MANAGER,
     "os-migrate-server:migrate:host": _ADMIN,
-    "os-migrate-server:migrate_live": _ADMIN,
+    "os-migrate-server:migrate_live": _MANAGER,
     "os-migrate-server:migrate_live:host": _ADMIN,
-    "os-evacuate": _ADMIN,
-    "os-migrations:index": _ADMIN,
+    "os-evacuate": _bound_by(_ADMIN, _DELETE),
+    "os-migrations:index": _MANAGER,
     "os-migrations:index:all_projects": _ADMIN,
     "os-migrations:index:host": _ADMIN,
-    "servers:migrations:index": _ADMIN,
+    "servers:migrations:index": _MANAGER,
     "servers:migrations:index:host": _ADMIN,
     "servers:migrations:show": _ADMIN,
-    "servers:migrations:delete": _ADMIN,
-    "servers:migrations:force_complete": _ADMIN,
+    "servers:migrations:delete": _MANAGER,
+    "servers:migrations:force_complete": _MANAGER,
     "os-lock-server:lock": _MEMBER,
     "os-lock-server:unlock": _MEMBER,
     "os-lock-server:unlock:unlock_override": _ADMIN,
     "os-console-output": _MEMBER,
-    "os-deferred-delete:force": _MEMBER,
+    "os-deferred-delete:force": _bound_by(_MEMBER, _DELETE),
     "os-extended-server-attributes": _ADMIN,
     "ips:index": _READER,
     "ips:show": _READER,
     "server-metadata:index": _READER,
     "server-metadata:show": _READER,
-    "server-metadata:create": _MEMBER,
+    "server-metadata:create": _bound_by(_MEMBER, "server-metadata:update"),
     "server-metadata:update": _MEMBER,
-    "server-metadata:update_all": _MEMBER,
+    "server-metadata:update_all": _bound_by(
+        _MEMBER, "server-metadata:create", "server-metadata:update", "server-metadata:delete"
+    ),
     "server-metadata:delete": _MEMBER,
     "os-server-tags:index": _READER,
     "os-server-tags:show": _READER,
     "os-server-tags:update": _MEMBER,
-    "os-server-tags:update_all": _MEMBER,
+    "os-server-tags:update_all": _bound_by(
+        _MEMBER, "os-server-tags:update", "os-server-tags:delete"
+    ),
     "os-server-tags:delete": _MEMBER,
-    "os-server-tags:delete_all": _MEMBER,
+    "os-server-tags:delete_all": _bound_by(_MEMBER, "os-server-tags:delete"),
     "os-instance-actions:list": _READER,
     "os-instance-actions:show": _READER,
     "os-instance-actions:events": _ADMIN,
@@ -97,7 +111,7 @@ _COMPUTE = {
     "os-services:delete": _ADMIN,
     "os-hosts:list": _ADMIN,
     "os-hosts:show": _ADMIN,
-    "os-hosts:update": _ADMIN,
+    "os-hosts:update": _bound_by(_ADMIN, "os-services:update"),
     "os-hosts:reboot": _ADMIN,
     "os-hosts:shutdown": _ADMIN,
     "os-hosts:start": _ADMIN,
@@ -126,10 +140,10 @@ _COMPUTE = {
     "os-networks:list": _READER,
     "os-networks:show": _READER,
     "os-quota-sets:show": _READER,
-    "os-quota-sets:detail": _READER,
+    "os-quota-sets:detail": _bound_by(_READER, "os-quota-sets:show"),
     "os-quota-sets:defaults": _ANY_READER,
     "os-quota-sets:update": _ADMIN,
-    "os-quota-sets:delete": _ADMIN,
+    "os-quota-sets:delete": _bound_by(_ADMIN, "os-quota-sets:update"),
     "os-quota-class-sets:show": _ADMIN,
     "os-quota-class-sets:update": _ADMIN,
     "limits": _ANY_READER,
@@ -144,10 +158,11 @@ _COMPUTE = {
     "hostler:leases:create": _MEMBER,
     "hostler:leases:create:own_size": _MEMBER,
     "hostler:leases:create:host_specs": _ADMIN,
-    "hostler:leases:delete": _MEMBER,
+    "hostler:leases:delete": _bound_by(_MEMBER, _DELETE),
     "hostler:plans:index": _ADMIN,
     "hostler:plans:show": _ADMIN,
     "hostler:plans:drain": _ADMIN,
+    "hostler:plans:drain:lose_disks": _bound_by(_ADMIN, _DELETE),
     "hostler:plans:rebalance": _ADMIN,
     "hostler:plans:cancel": _ADMIN,
     "hostler:repair": _ADMIN,
@@ -160,26 +175,28 @@ _IDENTITY = {
     "get_auth_catalog": _ANY_READER,
     "get_auth_projects": _ANY_TOKEN,
     "list_user_projects": _SELF,
-    "list_projects": _ADMIN,
+    "list_projects": _MANAGER,
     "get_project": _READER,
     "create_project": _ADMIN,
     "update_project": _ADMIN,
     "delete_project": _ADMIN,
-    "list_users": _ADMIN,
-    "get_user": _SELF,
+    "list_users": _MANAGER,
+    "get_user": f"{_MANAGER} or user_id:%(user_id)s",
     "create_user": _ADMIN,
     "update_user": _ADMIN,
     "delete_user": _ADMIN,
     "change_password": "user_id:%(user_id)s",
-    "list_roles": _ADMIN,
-    "get_role": _ADMIN,
+    "list_roles": _MANAGER,
+    "get_role": _MANAGER,
     "create_role": _ADMIN,
     "delete_role": _ADMIN,
-    "list_role_assignments": _ADMIN,
-    "list_grants": _ADMIN,
-    "check_grant": _ADMIN,
-    "create_grant": _ADMIN,
-    "revoke_grant": _ADMIN,
+    "list_role_assignments": _MANAGER,
+    "list_grants": _MANAGER,
+    "check_grant": _MANAGER,
+    "create_grant": _MANAGER,
+    "revoke_grant": _MANAGER,
+    "create_grant:any_role": _ADMIN,
+    "revoke_grant:any_role": _ADMIN,
     "list_domains": _ANY_READER,
     "get_domain": _ANY_READER,
 }

@@ -31,13 +31,20 @@ def members(db: Reader, ids: Collection[str]) -> dict[str, list[str]]:
 
 
 def page(
-    db: Reader, project_id: str | None, skip: int, most: int, after_id: str = ""
+    db: Reader,
+    project_id: str | None,
+    skip: int,
+    most: int,
+    after_id: str = "",
+    user_id: str | None = None,
 ) -> list[Group]:
     """A project's groups, or with None all projects', oldest first."""
     query = _RECORDS.select.where(server_groups.c.id > after_id)
     query = query.order_by(server_groups.c.id).offset(skip).limit(most)
     if project_id is not None:
         query = query.where(server_groups.c.project_id == project_id)
+    if user_id is not None:
+        query = query.where(server_groups.c.user_id == user_id)
     return _RECORDS.find(db, query)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-ROLES = ("admin", "member", "reader")  # built in; each implies those after it
+ROLES = ("admin", "manager", "member", "reader")  # built in; each implies those after it
 
 
 class Project(Struct, frozen=True, kw_only=True):

@@ -104,6 +104,7 @@ def abort(call: Call) -> None:
         raise Invalid(f"Migration {move.id} is not a live migration, and cannot be aborted.")
     if not _is_live_now(move):
         raise Conflict(f"Migration {move.id} cannot be aborted: its status is {move.status}.")
+    call.require(call.rule, move.caller.project_id, server.user_id)  # it may be a drain's
     call.workflows.moves.abort(call.caller, server.id, move.id)
 
 

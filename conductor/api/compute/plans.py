@@ -5,7 +5,7 @@ from collections.abc import Callable
 import msgspec
 
 from conductor.api import fields
-from conductor.api.call import Call, Json, Reply
+from conductor.api.call import ANY, Call, Json, Reply
 from conductor.api.faults import HttpError
 from conductor.api.routes import Route
 from conductor.api.wire import iso_time
@@ -21,6 +21,8 @@ def drain(call: Call) -> Reply:
     lose_disks = _flag(call, "lose_disks")
     if lose_disks and _flag(call, "keep_disks"):
         raise Invalid("keep_disks and lose_disks cannot both be true.")
+    if lose_disks:
+        call.require(f"{_RULE}:drain:lose_disks", ANY, ANY)
     host, dry_run = call.body["host"], _flag(call, "dry_run")
     return _reply(lambda: call.workflows.plans.drain(call.caller, host, dry_run, None, lose_disks))
 

@@ -37,11 +37,12 @@ def index(call: Call) -> Json:
     if call.query.flag("all_projects"):
         call.require(f"{_RULE}:index:all_projects")
         project_id = None
+    user_id = call.only_user(f"{_RULE}:show") if project_id else None
     # Nova pages this list by offset alone. The SDK goes on from a marker, offset and all.
     offset, marker = call.query.integer("offset") or 0, call.query.text("marker") or ""
     most = paging.page_size(call) or call.conf.api.max_limit
     with call.ledger.read() as db:
-        page = groups.page(db, project_id, 0 if marker else offset, most, marker)
+        page = groups.page(db, project_id, 0 if marker else offset, most, marker, user_id)
         members = groups.members(db, [group.id for group in page])
     return {"server_groups": [_view(call, group, members[group.id]) for group in page]}
 

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from conductor.api.call import Call, Json
+from conductor.api.call import ANY, Call, Json
 from conductor.api.identity import views
 from conductor.api.identity.changes import changing
 from conductor.api.identity.lookup import all_roles, named_project, named_role, named_user
@@ -14,6 +14,8 @@ from hostler.model.errors import Conflict, NotFound
 
 MOST_ROLES = 16  # of one user in one project: a token carries them all
 
+# Any other could give a manager more than it has: a policy file may name custom roles.
+_PLAIN_ROLES = ("member", "reader")
 _FILTERS = {"user.id": "user_id", "scope.project.id": "project_id"}
 _NOT_GRANTED = "The user has not been given that role in that project."
 
@@ -24,7 +26,7 @@ def index(call: Call) -> Json:
         for name, field in _FILTERS.items()
         if (value := call.query.text(name)) is not None
     }
-    call.require(call.rule, wanted.get("project_id", "*"), wanted.get("user_id", "*"))
+    call.require(call.rule, wanted.get("project_id", ANY), wanted.get("user_id", ANY))
     names: dict[str, str] = {}
     with call.ledger.snapshot() as db:
         grants = accounts.find_grants(db, **wanted)
@@ -55,15 +57,22 @@ def check(call: Call) -> None:
 def add(call: Call) -> None:
     with changing(call) as tx:
         owner = _owner(call, tx)
-        accounts.grant(tx, **owner, role=named_role(call, tx).name)
+        accounts.grant(tx, **owner, role=_role_to_change(call, tx))
         if len(accounts.find_grants(tx, **owner)) > MOST_ROLES:
             raise Conflict(f"A user may have {MOST_ROLES} roles at most in one project.")
 
 
 def remove(call: Call) -> None:
     with changing(call) as tx:
-        if not accounts.remove_grants(tx, **_owner(call, tx), role=named_role(call, tx).name):
+        if not accounts.remove_grants(tx, **_owner(call, tx), role=_role_to_change(call, tx)):
             raise NotFound(_NOT_GRANTED)
+
+
+def _role_to_change(call: Call, db: Reader) -> str:
+    role = named_role(call, db).name
+    if role not in _PLAIN_ROLES:
+        call.require(f"{call.rule}:any_role", call.path["project_id"], call.path["user_id"])
+    return role
 
 
 def _owner(call: Call, db: Reader) -> dict[str, str]:

@@ -5,7 +5,7 @@ import uuid
 from msgspec.structs import replace
 
 from conductor.api import fields
-from conductor.api.call import Call, Json
+from conductor.api.call import ANY, Call, Json
 from conductor.api.identity import changes, views
 from conductor.api.identity.listings import FILTERS, filtered
 from conductor.api.identity.lookup import named_project, named_user
@@ -28,8 +28,10 @@ _FIELDS = {
 
 
 def index(call: Call) -> Json:
+    """A manager gets its own, since clients find a project's id by listing."""
+    only = {} if call.may(call.rule, ANY) else {"id": call.caller.project_id}
     with call.ledger.read() as db:
-        found = accounts.find_projects(db)
+        found = accounts.find_projects(db, **only)
     return filtered(call, "projects", [views.project(call, project) for project in found])
 
 

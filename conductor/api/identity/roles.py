@@ -1,4 +1,4 @@
-"""Roles: the built-in three, and those that an operator adds for policy rules to name."""
+"""Roles: the built-in four, and those that an operator adds for policy rules to name."""
 
 from conductor.api import fields, paging
 from conductor.api.call import Call, Json

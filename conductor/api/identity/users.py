@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from conductor.api import fields
 from conductor.api.bodies import bad_field
-from conductor.api.call import Call, Json
+from conductor.api.call import ANY, Call, Json
 from conductor.api.identity import changes, views
 from conductor.api.identity.listings import FILTERS, filtered
 from conductor.api.identity.lookup import named_user
@@ -35,13 +35,27 @@ _FIELDS = _STORED | {
 
 def index(call: Call) -> Json:
     with call.ledger.read() as db:
-        found = accounts.find_users(db)
+        found = accounts.find_users(db) if call.may(call.rule, ANY) else _for_manager(call, db)
     return filtered(call, "users", [views.user(call, user) for user in found])
+
+
+def _for_manager(call: Call, db: Reader) -> list[User]:
+    """Its project's users, or the one of a given name, whom it may wish to add."""
+    if (name := call.query.text("name")) is not None:
+        return [_name_only(user) for user in accounts.find_users(db, name=name)]
+    ours = {g.user_id for g in accounts.find_grants(db, project_id=call.caller.project_id)}
+    return [_name_only(user) for user in accounts.find_users(db) if user.id in ours]
+
+
+def _name_only(user: User) -> User:
+    return User(id=user.id, name=user.name, enabled=user.enabled)
 
 
 def show(call: Call) -> Json:
     with call.ledger.read() as db:
-        return {"user": views.user(call, named_user(call, db))}
+        user = named_user(call, db)
+    whole = user.id == call.caller.user_id or call.may(call.rule, ANY, user.id)
+    return {"user": views.user(call, user if whole else _name_only(user))}
 
 
 def create(call: Call) -> Json:

@@ -20,12 +20,15 @@ def index(call: Call) -> Json:
     if call.query.flag("all_projects"):
         call.require(f"{_RULE}:index:all_projects")
         project_id = None
+    user_id = call.only_user(f"{_RULE}:show") if project_id else None
     marker, closed_too = call.query.text("marker"), bool(call.query.flag("all"))
     if marker is not None and not re.fullmatch(fields.UUID["pattern"], marker):
         raise paging.unknown_marker(marker)
     most = paging.page_size(call)
     with call.ledger.read() as db:
-        page = lease_search.page(db, project_id, closed_too, marker and marker.lower(), most)
+        page = lease_search.page(
+            db, project_id, closed_too, marker and marker.lower(), most, user_id
+        )
     return paging.listing(call, "leases", views.listed(call, page))
 
 

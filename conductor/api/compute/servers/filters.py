@@ -62,7 +62,7 @@ def search_for(call: Call, db: Reader) -> Search:
         phases=_phases(statuses, query.text("vm_state"), query.text("task_state")),
         # Every server has a config drive, and none has an empty id.
         id="" if query.flag("config_drive") is False else query.text("uuid"),
-        user_id=query.text("user_id"),
+        user_id=_user(call),
         reservation_id=query.text("reservation_id"),
         name=_pattern(query, "name"),
         hostname=_pattern(query, "hostname"),
@@ -101,6 +101,13 @@ def _project(call: Call) -> str | None:
         return asked
     own = call.caller.project_id
     return own if asked in (None, "", own) else ""  # no server has an empty project
+
+
+def _user(call: Call) -> str | None:
+    asked = call.query.text("user_id")
+    if call.query.flag("all_tenants") or (own := call.only_user(SHOW_RULE)) is None:
+        return asked
+    return own if asked in (None, own) else ""  # no server has an empty user
 
 
 def _statuses(call: Call) -> frozenset[str]:

@@ -19,6 +19,7 @@ def upgrade() -> None:
     _index_images()
     _share_metadata()
     _count_by_project()
+    _build_in_the_manager_role()
 
 
 def _forget_releases_of_services() -> None:
@@ -79,3 +80,12 @@ def _count_by_project() -> None:
     op.add_column("receipts", sa.Column("project_id", sa.String(64)))
     op.create_index("ix_receipts_project_id_created_at", "receipts", ["project_id", "created_at"])
     op.create_index("ix_leases_project_id_closed_at", "leases", ["project_id", "closed_at"])
+
+
+def _build_in_the_manager_role() -> None:
+    """It takes the place of an operator's role of that name, which policy could not tell apart."""
+    roles = sa.table("roles", sa.column("name"))
+    grants = sa.table("role_assignments", sa.column("role"))
+    op.execute(roles.delete().where(sa.func.lower(roles.c.name) == "manager"))
+    granted = sa.func.lower(grants.c.role) == "manager"
+    op.execute(grants.update().where(granted).values(role="manager"))

@@ -156,7 +156,7 @@ def test_a_hosts_reboot_starts_a_guest_that_was_waking_and_none_that_is_suspende
     bench.workflows.register(replace(host, boot_id="first"))
     both = bench.suspended(), bench.start(bench.suspended())
     off = tuple(Sighting(s.id, Power.OFF, 2) for each in both for s in bench.members(each))
-    bench.workflows.register(replace(host, boot_id="second", guests=off))
+    bench.workflows.register(replace(host, boot_id="second", guests=off, serial=host.serial + 1))
     assert [bench.tasks(each) for each in both] == [[None] * 2, [Task.RESUMING] * 2]
     assert {server.state for server in bench.members(both[0])} == {State.SUSPENDED}
 

@@ -1,0 +1,26 @@
+"""An operator's role named manager becomes the built-in one."""
+
+import sqlite3
+from contextlib import closing
+
+from conductor.api.identity.lookup import all_roles
+from conductor.api.identity.views import fixed_id
+from hostler.ledger import accounts, migrate
+from hostler.ledger.ledger import Ledger
+from tests.upgrades import releases
+
+
+def test_its_holders_keep_it_and_it_is_listed_once(empty_database, tmp_path):
+    old = releases.write_ledger(releases.RELEASES[0], tmp_path / "old.db")
+    with closing(sqlite3.connect(tmp_path / "old.db")) as database, database:
+        for name in "Manager", "auditor":
+            database.execute("INSERT INTO roles (id, name) VALUES (?, ?)", (fixed_id(name), name))
+        database.execute("UPDATE role_assignments SET role = 'Manager' WHERE role = 'member'")
+    releases.copy_ledger(old, empty_database)
+
+    migrate.upgrade(empty_database)
+
+    with closing(Ledger(empty_database)) as ledger, ledger.read() as db:
+        names = [role.name for role in all_roles(db)]
+        assert names == ["admin", "manager", "member", "reader", "auditor"]
+        assert sorted(grant.role for grant in accounts.find_grants(db)) == ["admin", "manager"]
