@@ -28,6 +28,7 @@ _VERBS = {
     Task.REBOOTING: Verb.REBOOT,
     Task.HARD_REBOOTING: Verb.HARD_REBOOT,
     Task.SUSPENDING: Verb.SUSPEND,
+    Task.SHUTTING_DOWN: Verb.STOP,
     Task.WAKING: Verb.WAKE,
     Task.WITHDRAWING: Verb.DESTROY,
     Task.PREPARING: Verb.PREPARE,

@@ -41,8 +41,16 @@ OnShortfall = Callable[[Request, int], None]
 
 
 class Planner:
-    def __init__(self, fleet: Fleet, rules: RuleSet, rng: Random, settings: Settings) -> None:
-        self.fleet = fleet
+    def __init__(
+        self,
+        fleet: Fleet,
+        rules: RuleSet,
+        rng: Random,
+        settings: Settings,
+        pause: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Long work calls `pause` often, so that other work can run meanwhile."""
+        self.fleet, self.pause = fleet, pause
         self._rules, self._rng, self._settings = rules, rng, settings
         self._scorer = Scorer(fleet, rules)
         self._shortlist = max(settings.host_subset_size, 1 + RUNNERS_UP)
@@ -57,7 +65,8 @@ class Planner:
     def vacant(self) -> "Planner":
         """A planner for the same hosts, as if they were empty and well."""
         if self._vacant is None:
-            self._vacant = Planner(self.fleet.vacant(), self._rules, self._rng, self._settings)
+            fleet = self.fleet.vacant()
+            self._vacant = Planner(fleet, self._rules, self._rng, self._settings, self.pause)
         return self._vacant
 
     def plan(
@@ -156,6 +165,7 @@ class Planner:
     ) -> Request | None:
         scorer = self.scorer
         for _ in range(count):
+            self.pause()
             rows = self._choose(scorer.best(request, self._shortlist))
             if not rows:
                 return request

@@ -145,6 +145,11 @@ class StoragePools:
         )
         return min(clashes, default=None)
 
+    def is_overdrawn(self, name: str, window: Window) -> bool:
+        """Whether the host's pool has promised more than it holds, at an instant of the window."""
+        pool = self._of_row.get(self._rows.get(name, -1))
+        return pool is not None and pool.claimed + pool.rise(window) > pool.capacity
+
     # Columns, with an entry for each host of the fleet
 
     def codes(self) -> Ints:

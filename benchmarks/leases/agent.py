@@ -10,6 +10,8 @@ _POWER_AFTER = {
     Verb.BUILD: Power.RUNNING,
     Verb.WAKE: Power.RUNNING,
     Verb.SUSPEND: Power.SUSPENDED,
+    Verb.STOP: Power.OFF,
+    Verb.START: Power.RUNNING,
     Verb.DESTROY: None,
 }
 
@@ -33,7 +35,7 @@ class InstantAgent:
         stints = self.stints.setdefault(command.server_id, [])
         running = bool(stints) and stints[-1].ended is None
         if power is Power.RUNNING and not running:
-            stints.append(Stint(command.host, now, woken=command.verb is Verb.WAKE))
+            stints.append(Stint(command.host, now, woken=command.verb is not Verb.BUILD))
         elif power is not Power.RUNNING and running:
             stints[-1].ended = now
         self._finished(

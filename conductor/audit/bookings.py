@@ -107,7 +107,7 @@ def _stays_of(rows: Rows, claim: ClaimRow, booked_until: float) -> list[_Stay]:
         return [_Stay(claim, -inf, end)]
     whole = _Stay(claim, -inf, min(eviction.done_by, end))
     disk = claim._replace(cpu_milli=0, memory_mb=0, fit=None, resources=None)
-    return [whole, _Stay(disk, whole.until, inf)] if eviction.suspend else [whole]
+    return [whole] if eviction.requeue else [whole, _Stay(disk, whole.until, inf)]
 
 
 def _check_future(host: HostRow, stays: Sequence[_Stay], now: float) -> Iterator[Violation]:

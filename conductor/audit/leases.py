@@ -10,6 +10,7 @@ from hostler.model.leases import LeaseState
 from hostler.model.servers import State, Task
 
 _UNSTARTED = (LeaseState.PENDING, LeaseState.QUEUED, LeaseState.RESERVED)
+_VACATING = (Task.SUSPENDING, Task.SHUTTING_DOWN, Task.WITHDRAWING)
 
 
 def check(rows: Rows, now: float, overdue_after: float) -> Iterator[Violation]:
@@ -59,7 +60,7 @@ def _suits(state: LeaseState, server: ServerRow) -> bool:
     if state is LeaseState.SUSPENDED:
         return asleep
     if state is LeaseState.RUNNING:
-        return not asleep and server.task not in (Task.SUSPENDING, Task.WITHDRAWING)
+        return not asleep and server.task not in _VACATING
     return True
 
 

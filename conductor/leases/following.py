@@ -17,7 +17,7 @@ from hostler.model.leases import CLOSED, Lease, LeaseState
 from hostler.model.servers import Server, State, Task
 
 DELETE_AGAIN_SECONDS = 60.0
-_PREEMPTION = (Task.SUSPENDING, Task.WAKING, Task.WITHDRAWING)
+_PREEMPTION = (Task.SUSPENDING, Task.SHUTTING_DOWN, Task.WAKING, Task.WITHDRAWING)
 
 
 class Change(NamedTuple):
@@ -29,12 +29,12 @@ class Change(NamedTuple):
         return is_leaving(self.before) != is_leaving(self.after)
 
     def fails(self, lease: Lease) -> bool:
-        """A server that never ran, or is lost in a preemption, takes the lease with it."""
+        """A server that never ran, or is lost in a requeue, takes the lease with it."""
         before, after = self
         if after.state is not State.ERROR or after.fault is before.fault or is_leaving(before):
             return False
-        preempted = before.task in _PREEMPTION or lease.state is LeaseState.VACATING
-        return preempted or before.state is State.BUILDING
+        requeued = before.task is Task.WITHDRAWING or course.is_requeuing(lease)
+        return requeued or before.state is State.BUILDING
 
     def strands(self, lease: Lease) -> bool:
         """A delete has cut a wake short and then failed, so nothing would wake the server."""
@@ -99,6 +99,8 @@ def _after(lease: Lease, changes: list[Change], count: int, now: float) -> Lease
     for change in changes:
         if change.fails(lease):
             return course.close(lease, LeaseState.FAILED, now, change.after.fault)
-    if any(change.after.task is Task.WITHDRAWING or change.strands(lease) for change in changes):
+    if any(change.after.task is Task.WITHDRAWING for change in changes):
         return course.requeuing(lease, now)
+    if lease.state is LeaseState.RUNNING and any(change.strands(lease) for change in changes):
+        return course.suspending(lease, now)
     return replace(lease, due_at=now) if lease.state is LeaseState.VACATING else lease

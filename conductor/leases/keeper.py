@@ -4,6 +4,9 @@ import logging
 from collections.abc import Collection
 from concurrent.futures import Future
 from contextlib import suppress
+from itertools import islice
+
+from msgspec.structs import replace
 
 from conductor.dispatch import Dispatcher
 from conductor.leases import course, following
@@ -18,9 +21,9 @@ from hostler.model.servers import Server
 
 LOG = logging.getLogger(__name__)
 
-_MOST_LEASES = 200  # in a transaction
-_MOST_SERVERS = 1000  # at which a transaction takes no further lease
-_MOST_TRANSACTIONS = 50
+# A transaction changes no more servers than this. A larger lease stays due for the next.
+MOST_SERVERS = 200
+_MOST_TRANSACTIONS = 200
 
 
 class Keeper:
@@ -30,15 +33,22 @@ class Keeper:
 
     def cancel(self, caller: Caller, lease_id: str) -> None:
         """A lease that is closed stays as it is, but loses any servers that it kept."""
-        with self._ledger.transaction() as tx:
-            lease = _find(tx, lease_id)
-            servers = leases.servers_of(tx, [lease])[lease_id]
-            cancelled = course.close(lease, LeaseState.CANCELLED, tx.now)
-            turn = course.clear(cancelled, servers, tx.now, caller)
-            if lease.state in CLOSED:
-                turn = course.Turn(lease, turn.stimuli)
-            waiting = self._take(tx, [turn])
-        self._dispatcher.drive(waiting)
+        dismissed: set[str] = set()
+        while True:
+            with self._ledger.transaction() as tx:
+                lease = _find(tx, lease_id)
+                servers = leases.servers_of(tx, [lease])[lease_id]
+                left = [server for server in servers if server.id not in dismissed]
+                cancelled = course.close(lease, LeaseState.CANCELLED, tx.now)
+                whole = course.clear(cancelled, left, tx.now, caller)
+                if lease.state in CLOSED:
+                    whole = course.Turn(lease, whole.stimuli)
+                turn = _bounded(whole, tx.now)
+                waiting = self._take(tx, [turn])
+            self._dispatcher.drive(waiting)
+            if turn is whole:
+                return
+            dismissed.update(turn.stimuli)
 
     def await_decision(self, lease_id: str, seconds: float) -> Lease:
         """The lease is still PENDING if no scheduler has decided in that time."""
@@ -78,13 +88,15 @@ class Keeper:
             self._dispatcher.drive(self._ledger.write(self._advance_due))
 
     def _advance_due(self, tx: Transaction) -> list[Server]:
-        due, room = [], _MOST_SERVERS
-        for lease in leases.due_for_a_conductor(tx, tx.now, _MOST_LEASES):
-            due.append(lease)
-            if (room := room - lease.count) <= 0:
+        due: list[Lease] = []
+        room = MOST_SERVERS
+        for lease in leases.due_for_a_conductor(tx, tx.now, MOST_SERVERS):
+            if (room := room - max(1, lease.count)) < 0 and due:
                 break
+            due.append(lease)
         servers = leases.servers_of(tx, due)
-        return self._take(tx, [course.advance(lease, servers[lease.id], tx.now) for lease in due])
+        turns = (course.advance(lease, servers[lease.id], tx.now) for lease in due)
+        return self._take(tx, [_bounded(turn, tx.now) for turn in turns])
 
     def _take(self, tx: Transaction, turns: list[course.Turn]) -> list[Server]:
         """Returns the servers that have a new task."""
@@ -92,6 +104,13 @@ class Keeper:
         happenings = [Happening(*each) for turn in turns for each in turn.stimuli.items()]
         answers = self._transitions.apply(tx, happenings)
         return [answer for answer in answers if isinstance(answer, Server)]
+
+
+def _bounded(turn: course.Turn, now: float) -> course.Turn:
+    if len(turn.stimuli) <= MOST_SERVERS:
+        return turn
+    first = dict(islice(turn.stimuli.items(), MOST_SERVERS))
+    return course.Turn(replace(turn.lease, due_at=now), first)
 
 
 def _find(db: Reader, lease_id: str) -> Lease:

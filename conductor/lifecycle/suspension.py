@@ -1,52 +1,95 @@
-"""Suspending a leased server, and waking it. If either fails, the server is withdrawn.
+"""Suspending a leased server or shutting it down, and waking it. Its disks stay, come what may.
 
-A guest that is off has no memory to save. It gives up its room all the same, and wakes as it was.
+A guest whose memory cannot be saved is shut down, and one that cannot be restored is booted. A
+guest that was off gives up its room all the same, and wakes as it was.
 """
 
 from msgspec.structs import replace
 
-from conductor.lifecycle import tasks, withdrawal
+from conductor.lifecycle import tasks
 from conductor.lifecycle.terms import ShrinkClaim, Situation, Step
 from hostler.model.guests import Outcome, Power, Result
 from hostler.model.servers import Server, State, Task
 
-_WITH_A_GUEST = (State.ACTIVE, State.STOPPED, State.SUSPENDED)
+_UNINTERRUPTIBLE = (Task.SCHEDULING, Task.SPAWNING, Task.REBUILDING)
+_MAKING_WAY = (Task.SUSPENDING, Task.SHUTTING_DOWN)
+_STARTING = (Task.STARTING, Task.RESUMING, Task.HARD_REBOOTING)
+_HOLDS_MEMORY = (Power.RUNNING, Power.PAUSED)
+_NO_ANSWER = "The host did not answer."
 
 
-def is_possible(server: Server) -> bool:
-    if server.move:
-        return False
-    return server.state in _WITH_A_GUEST and server.task not in (Task.REBUILDING, Task.WITHDRAWING)
+def is_busy(server: Server) -> bool:
+    """Its disks are being made or moved, so its preemption has to wait."""
+    return server.move is not None or server.task in _UNINTERRUPTIBLE
 
 
-def begin(server: Server, at: Situation) -> Step:
-    suspending = tasks.begin(server, Task.SUSPENDING, at)
-    step = withdrawal.host_forced_down(suspending, at) if at.host_forced_down else Step(suspending)
+def begin(server: Server, save: bool, at: Situation) -> Step:
+    task = Task.SUSPENDING if save and server.state is not State.ERROR else Task.SHUTTING_DOWN
+    step = Step(tasks.begin(server, task, at, start_on_wake=_should_run(server)))
     if server.task in (None, Task.WAKING):
         return step
-    return step.after(tasks.ended(server, at, "It was cut short: the lease was preempted."))
+    too_slow = server.task is Task.SUSPENDING
+    why = "It took too long." if too_slow else "It was cut short: the lease was preempted."
+    return step.after(tasks.ended(server, at, why))
 
 
 def suspended(server: Server, outcome: Outcome, at: Situation) -> Step:
-    if outcome.power not in (Power.SUSPENDED, Power.OFF):
-        return _failed(server, outcome, at)
+    if outcome.power in (Power.SUSPENDED, Power.OFF):
+        return _asleep(server, outcome, at)
+    event = tasks.ended(server, at, _failure(outcome), outcome.detail)
+    return _shut_down(replace(server, power=outcome.power), at).after(event)
+
+
+def suspension_overdue(server: Server, at: Situation) -> Step:
+    return _shut_down(server, at).after(tasks.ended(server, at, _NO_ANSWER))
+
+
+def was_shut_down(server: Server, outcome: Outcome, at: Situation) -> Step:
+    """A guest that still runs keeps its room, and is asked again."""
+    if outcome.power not in _HOLDS_MEMORY:
+        return _asleep(server, outcome, at)
+    again = tasks.begin(server, Task.SHUTTING_DOWN, at, power=outcome.power)
+    return Step(again, (tasks.ended(server, at, _failure(outcome), outcome.detail),), paced=True)
+
+
+def woken(server: Server, outcome: Outcome, at: Situation) -> Step:
+    restored = outcome.result is Result.DONE and outcome.power not in (None, Power.SUSPENDED)
+    event = tasks.ended(server, at, None if restored else _failure(outcome), outcome.detail)
+    boot = Task.RESUMING if restored else Task.HARD_REBOOTING
+    return _awake(server, outcome.power, boot, at).after(event)
+
+
+def wake_overdue(server: Server, at: Situation) -> Step:
+    event = tasks.ended(server, at, _NO_ANSWER)
+    return _awake(server, server.power, Task.HARD_REBOOTING, at).after(event)
+
+
+def _shut_down(server: Server, at: Situation) -> Step:
+    return Step(tasks.begin(server, Task.SHUTTING_DOWN, at, start_on_wake=_should_run(server)))
+
+
+def _asleep(server: Server, outcome: Outcome, at: Situation) -> Step:
     asleep = tasks.settle(server, at, state=State.SUSPENDED, power=outcome.power)
     return Step(asleep, (tasks.ended(server, at), ShrinkClaim(outcome.host)))
 
 
-def woken(server: Server, outcome: Outcome, at: Situation) -> Step:
-    if outcome.result is not Result.DONE or outcome.power in (None, Power.SUSPENDED):
-        return _failed(server, outcome, at)
-    awake = tasks.settle(server, at, state=State.ACTIVE, power=outcome.power, fault=None)
-    awake = replace(awake, state=tasks.state_with(awake, outcome.power))
-    return Step(awake, (tasks.ended(server, at),))
+def _awake(server: Server, power: Power | None, boot: Task, at: Situation) -> Step:
+    """`boot` is for a guest that is meant to run, and does not."""
+    runs = power in _HOLDS_MEMORY
+    state = State.ACTIVE if runs else State.STOPPED
+    awake = tasks.settle(server, at, state=state, power=power, fault=None, start_on_wake=None)
+    return Step(tasks.begin(awake, boot, at) if _should_run(server) and not runs else awake)
 
 
-def overdue(server: Server, at: Situation) -> Step:
-    return withdrawal.begin(server, at).after(tasks.ended(server, at, "The host did not answer."))
+def _should_run(server: Server) -> bool:
+    preempted = server.state is State.SUSPENDED or server.task in _MAKING_WAY
+    if preempted and server.start_on_wake is not None:
+        return server.start_on_wake
+    if server.state is State.SUSPENDED:
+        return server.power is Power.SUSPENDED
+    runs = server.state is State.ACTIVE or server.power in _HOLDS_MEMORY
+    return server.task in _STARTING or (runs and server.task is not Task.STOPPING)
 
 
-def _failed(server: Server, outcome: Outcome, at: Situation) -> Step:
-    message = outcome.message or f"The guest is {outcome.power or 'gone'}."
-    event = tasks.ended(server, at, message, outcome.detail)
-    return withdrawal.begin(replace(server, power=outcome.power), at).after(event)
+def _failure(outcome: Outcome) -> str:
+    return outcome.message or f"The guest is {outcome.power or 'gone'}."

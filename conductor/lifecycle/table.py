@@ -58,8 +58,10 @@ _TABLE = {
     Task.DELETING: _Row(removal.answered, _wait, removal.host_forced_down),
     Task.REBUILDING: _Row(rebuild.answered, rebuild.overdue, rebuild.host_forced_down),
     Task.RESUMING: _Row(power.answered, _wait, power.unanswered),
-    Task.SUSPENDING: _Row(suspension.suspended, suspension.overdue, withdrawal.host_forced_down),
-    Task.WAKING: _Row(suspension.woken, suspension.overdue, withdrawal.host_forced_down),
+    # These three wait for a host that is forced down, since it has the only copy of the disks.
+    Task.SUSPENDING: _Row(suspension.suspended, suspension.suspension_overdue, _wait),
+    Task.SHUTTING_DOWN: _Row(suspension.was_shut_down, _wait, _wait),
+    Task.WAKING: _Row(suspension.woken, suspension.wake_overdue, _wait),
     Task.WITHDRAWING: _Row(withdrawal.answered, _wait, withdrawal.host_forced_down),
     **dict.fromkeys(power.TASKS, _Row(power.answered, power.unanswered, power.unanswered)),
 }
@@ -110,8 +112,10 @@ def _step(server: Server, stimulus: Stimulus, at: Situation) -> Step:
             return build.blocked(server, by_image or PROJECT_DISABLED, at)
         case HostRebooted(seen, request_id):
             return resumption.host_rebooted(server, seen, request_id, at)
-        case Preempted(suspend) if not tasks.is_leaving(server):
-            return suspension.begin(server, at) if suspend else withdrawal.begin(server, at)
+        case Preempted(requeue=True) if not tasks.is_leaving(server):
+            return withdrawal.begin(server, at)
+        case Preempted(suspend) if not (tasks.is_leaving(server) or suspension.is_busy(server)):
+            return suspension.begin(server, suspend, at)
         case Dismissed() if not tasks.is_leaving(server):
             return _dismissed(server, stimulus, at)
         case Overdue() if row:
@@ -161,7 +165,10 @@ def _dismissed(server: Server, dismissal: Dismissed, at: Situation) -> Step:
         user_id=caller.user_id if caller else None,
         project_id=caller.project_id if caller else None,
     )
-    return _delete(replace(server, request_id=dismissal.request_id), at).after(accepted)
+    step = _delete(replace(server, request_id=dismissal.request_id), at)
+    if server.host and server.launched_at is not None:
+        step = step.after(tasks.disks_lost(server, dismissal.cause, at))
+    return step.after(accepted)
 
 
 def _delete(server: Server, at: Situation) -> Step:

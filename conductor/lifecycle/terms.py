@@ -56,13 +56,15 @@ class HostRebooted(Struct, frozen=True):
 class Preempted(Struct, frozen=True):
     """The server's lease must give up its room."""
 
-    suspend: bool  # if not, its guest is destroyed
+    suspend: bool  # if not, its guest is shut down
+    requeue: bool = False  # its guest is destroyed, with its disks
 
 
 class Dismissed(Struct, frozen=True):
     """The server's lease has no more use for it. No lock holds against this."""
 
     request_id: str
+    cause: str  # a sentence for its owner
     caller: Caller | None = None  # who cancelled the lease
 
 

@@ -3,7 +3,9 @@
 from conductor.lifecycle import tasks
 from conductor.lifecycle.terms import LeaveBehind, ReleaseClaim, Situation, Step
 from hostler.model.guests import Outcome
-from hostler.model.servers import Server, State, Task
+from hostler.model.servers import Event, Server, State, Task
+
+_REQUEUED = "Its lease was preempted, and this cloud requeues leases instead of suspending them."
 
 
 def begin(server: Server, at: Situation) -> Step:
@@ -17,7 +19,8 @@ def begin(server: Server, at: Situation) -> Step:
 
 def answered(server: Server, outcome: Outcome, at: Situation) -> Step:
     if outcome.power is None:
-        return Step(_waiting(server, at), (tasks.ended(server, at), ReleaseClaim(outcome.host)))
+        events = tasks.ended(server, at), *_loss(server, at)
+        return Step(_waiting(server, at), (*events, ReleaseClaim(outcome.host)))
     fault = tasks.fault(outcome.message, outcome.detail, at)
     # The lease fails. Whatever is left of the guest must not outlast it.
     stuck = tasks.begin(
@@ -37,8 +40,12 @@ def host_forced_down(server: Server, at: Situation) -> Step:
         fault=tasks.fault(message, f"Host {server.host}.", at),
         generation=server.generation + 1,
     )
-    event = tasks.ended(server, at, message)
-    return Step(failed, (event, ReleaseClaim(server.host), LeaveBehind(server.host)))
+    events = tasks.ended(server, at, message), *_loss(server, at)
+    return Step(failed, (*events, ReleaseClaim(server.host), LeaveBehind(server.host)))
+
+
+def _loss(server: Server, at: Situation) -> tuple[Event, ...]:
+    return () if server.launched_at is None else (tasks.disks_lost(server, _REQUEUED, at),)
 
 
 def _waiting(server: Server, at: Situation) -> Server:
@@ -52,6 +59,7 @@ def _waiting(server: Server, at: Situation) -> Server:
         retry=None,
         rebuild=None,
         machine=None,
+        start_on_wake=None,
         fault=None,
         launched_at=None,
     )

@@ -41,11 +41,15 @@ def claim_host(tx: Transaction, server: Server, name: str, fit: Fit | None) -> N
         ) from None
 
 
-def claim_disk(tx: Transaction, server: Server, name: str) -> None:
-    """For a guest that is suspended."""
+def claim_disk(tx: Transaction, server: Server, name: str, fit: Fit | None) -> None:
+    """For a guest that is suspended. It will wake on the pins and pages that it was given."""
+    if server.spec.needs.numa and fit is None:
+        raise Unsafe(f"{name} cannot tell the guest's cells and pins. Delete the server.")
     disk = Amounts(disk_mb=server.spec.flavor.amounts.disk_mb)
     _check_free(_host(tx, name), disk)
     _add(tx, [Claim(server.id, name, disk)])
+    if server.spec.needs.numa and fit:
+        claims.set_former_fit(tx, server.id, fit)
 
 
 def is_disk_alone(claim: Claim) -> bool:

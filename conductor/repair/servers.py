@@ -94,7 +94,7 @@ class Mender:
         if not claimed:
             claims.release(tx, [(server_id, host)] if held else [])
             if asleep:
-                room.claim_disk(tx, server, host)
+                room.claim_disk(tx, server, host, examined.papers.fit)
             else:
                 room.claim_host(tx, server, host, examined.papers.fit)
         readdressed = room.claim_addresses(tx, server)

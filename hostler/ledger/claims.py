@@ -12,6 +12,7 @@ from hostler.ledger import bulk, holdings, storage_pools
 from hostler.ledger.rows import among, rows_for
 from hostler.ledger.schema import claims, hosts
 from hostler.ledger.session import Reader, Transaction
+from hostler.model.fits import Fit
 from hostler.model.resources import Amounts, Claim
 
 
@@ -38,6 +39,9 @@ _KEEP_TURN = (
     claims.update()
     .where(claims.c.server_id == sa.bindparam("server"), claims.c.host == sa.bindparam("on"))
     .values(arrival=sa.bindparam("turn"))
+)
+_FORMER_FITS = sa.select(*claims.c["server_id", "former_fit"]).where(
+    among(claims.c.server_id), claims.c.former_fit.is_not(None)
 )
 # A host that has shrunk below its claims may still take a claim that asks for none of that kind.
 _WITHIN_CAPACITY = tuple((f"used_{name}", f"capacity_{name}") for name in _AMOUNTS)
@@ -106,12 +110,24 @@ def shrink(tx: Transaction, kept: Collection[Claim]) -> None:
         if (key := (c.server_id, c.host)) in amounts
     ]
     turns = rows_for(tx, _TURNS, {claim.server_id for claim in new})
+    fits = former_fits(tx, [c.server_id for c in held]) | {
+        c.server_id: c.fit for c in held if c.fit
+    }
     release(tx, amounts)
     bulk.increase(tx, hosts, "name", _usage_by_host(new, sign=1))
-    bulk.insert(tx, claims, [_row(claim) for claim in new])
+    bulk.insert(tx, claims, [_row(c) | {"former_fit": fits.get(c.server_id)} for c in new])
     tx.execute_many(
         _KEEP_TURN, [{"server": s, "on": host, "turn": turn} for s, host, turn in turns]
     )
+
+
+def former_fits(db: Reader, server_ids: Collection[str]) -> dict[str, Fit]:
+    """The pins and pages that suspended servers gave up, and that their guests still name."""
+    return {row[0]: row[1] for row in rows_for(db, _FORMER_FITS, server_ids)}
+
+
+def set_former_fit(tx: Transaction, server_id: str, fit: Fit) -> None:
+    tx.execute(claims.update().where(claims.c.server_id == server_id).values(former_fit=fit))
 
 
 def of_servers(db: Reader, server_ids: Collection[str]) -> list[Claim]:

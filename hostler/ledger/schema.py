@@ -176,6 +176,7 @@ claims = _table(
     *_amounts(""),
     _optional("fit", Packed(Fit)),
     _optional("resources", Packed(tuple[tuple[str, int], ...])),
+    _optional("former_fit", Packed(Fit)),  # of a suspended server, which wakes on the same
     _optional("arrival", sa.BigInteger),  # its turn among the group's passed late checks
     sa.Index(None, "host"),
 )
@@ -229,6 +230,7 @@ servers = _table(
     _optional("move", Packed(Move)),
     _optional("unrestored", Packed(Move)),
     _optional("machine", Packed(Machine, shared=True)),
+    _optional("start_on_wake", sa.Boolean),
     _optional("locked_by", Choice(Locker)),
     _optional("locked_reason", Name),
     _optional("fault", Packed(Fault)),

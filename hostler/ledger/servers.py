@@ -23,6 +23,7 @@ _PROGRESS = (
     "request_id",
     "retry",
     "machine",
+    "start_on_wake",
     "fault",
     "holds_quota",
     "task_started_at",

@@ -20,7 +20,7 @@ class LeaseState(StrEnum):
     QUEUED = "queued"
     RESERVED = "reserved"
     RUNNING = "running"
-    VACATING = "vacating"  # preempted, and its guests are being suspended or destroyed
+    VACATING = "vacating"  # preempted, and its guests are being suspended, stopped or destroyed
     SUSPENDED = "suspended"  # in the queue again, with its disks on its hosts
     ENDED = "ended"
     CANCELLED = "cancelled"
@@ -45,7 +45,8 @@ class Eviction(Struct, frozen=True, kw_only=True):
 
     begin_at: float
     done_by: float
-    suspend: bool  # if not, the guests are destroyed and the lease starts afresh
+    suspend: bool  # if not, the guests are shut down
+    requeue: bool = False  # they are destroyed with their disks, and the lease starts afresh
 
 
 class Lease(Struct, frozen=True, kw_only=True):

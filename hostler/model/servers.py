@@ -39,6 +39,7 @@ class Task(StrEnum):
     REBOOTING = "rebooting"
     HARD_REBOOTING = "hard-rebooting"
     SUSPENDING = "suspending"
+    SHUTTING_DOWN = "shutting-down"  # for a preemption in which its memory cannot be saved
     WAKING = "waking"  # from suspension
     WITHDRAWING = "withdrawing"  # its guest is destroyed, and its lease waits again
     # The steps of a move.
@@ -174,6 +175,7 @@ class Server(Struct, frozen=True, kw_only=True):
     move: Move | None = None
     unrestored: Move | None = None  # a resize in place whose guest its host has yet to put back
     machine: Machine | None = None
+    start_on_wake: bool | None = None  # from a preemption until its end: whether its guest ran
     locked_by: Locker | None = None
     locked_reason: str | None = None
     fault: Fault | None = None

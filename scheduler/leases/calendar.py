@@ -127,6 +127,15 @@ class Calendar:
         hosts = ((self.hosts[name], some) for name, some in by_host(claims).items())
         return all(timeline.holds(h, Load(h.used, h.held), some) for h, some in hosts)
 
+    def short_of_disk(self, names: Iterable[str], window: Window) -> set[str]:
+        """Those of these hosts that have promised more disk than they, or their pools, have."""
+        return {
+            name
+            for name in self.hosts.keys() & set(names)
+            if self._load(name, window).used.disk_mb > self.hosts[name].capacity.disk_mb
+            or self._fleet.pools.is_overdrawn(name, window)
+        }
+
     def are_well(self, claims: Iterable[Claim], even_if_disabled: bool = False) -> bool:
         hosts = (self.hosts.get(claim.host) for claim in claims)
         return all(h and h.up and (even_if_disabled or not h.disabled) for h in hosts)

@@ -1,7 +1,7 @@
 """Enters decisions about leases in the ledger, and in the register for those that follow."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -10,7 +10,7 @@ from hostler.ledger import bookings, claims, explanations, leases, servers
 from hostler.ledger.session import Transaction
 from hostler.model.decisions import Explanation, Refusal
 from hostler.model.leases import Booking, Eviction, Lease, LeaseState
-from hostler.model.resources import Claim
+from hostler.model.resources import Amounts, Claim
 from hostler.model.servers import Fault, Server, Task
 from scheduler import recording
 from scheduler.leases.fitting import Seat, Slot
@@ -56,7 +56,8 @@ class Entries:
         if self._calendar.bookings_of(lease.id):
             bookings.drop_of_leases(tx, [lease.id])
         if waking := lease.state is LeaseState.SUSPENDED:
-            held = [replace(claim, amounts=lease.spec.flavor.amounts) for claim in taken]
+            disk = Amounts(disk_mb=lease.spec.flavor.amounts.disk_mb)
+            held = [replace(claim, amounts=claim.amounts + disk) for claim in taken]
             claims.exchange(tx, held)
         else:
             claims.add(tx, held)
@@ -78,12 +79,16 @@ class Entries:
         self._calendar.change(lease.id, held_pieces(lease, held), taken)
         LOG.info("Lease %s %s", lease.id, "wakes" if waking else "starts")
 
-    def evict(self, lease: Lease, eviction: Eviction | None) -> None:
-        """With None, it runs to its end after all."""
-        due_at = eviction.begin_at if eviction else lease.ends_at
-        lease = self.update(lease, eviction=eviction, due_at=due_at)
-        held = [piece.claim for piece in self._calendar.claims_of(lease.id)]
-        self._calendar.change(lease.id, held_pieces(lease, held))
+    def evict(self, planned: Mapping[str, Eviction | None]) -> None:
+        """By lease. With None, it runs to its end after all."""
+        names: set[str] = set()
+        for lease_id, eviction in planned.items():
+            lease = self._register.leases[lease_id]
+            due_at = eviction.begin_at if eviction else lease.ends_at
+            lease = self.update(lease, eviction=eviction, due_at=due_at)
+            held = [piece.claim for piece in self._calendar.claims_of(lease_id)]
+            names |= self._calendar.put(lease_id, held_pieces(lease, held))
+        self._calendar.show(names)
 
     def refuse(self, lease: Lease, refusal: Refusal) -> None:
         explanation = Explanation(at=self._tx.now, refusal=refusal)

@@ -14,33 +14,39 @@ from scheduler.leases.timeline import FOREVER, Window
 # A lease starts in a gap only if it can run this long, and so many times as long as it takes
 # to suspend.
 _SHORTEST_RUN, _RUN_PER_SUSPENSION = 60.0, 4
+# As long as an agent waits by default for a guest to shut down, before it cuts the power.
+_SHUTDOWN_SECONDS = 60.0
 
 
 def plan(at: Sitting, victims: Collection[Lease], done_by: float) -> None:
-    """Each is suspended if there is time, and room for its disk to stay. Else it is requeued."""
-    calendar = at.register.calendar
+    """Each is suspended if it can be in time, and else shut down, unless the policy requeues."""
+    calendar, policy = at.register.calendar, at.policy
     held = {lease.id: [p.claim for p in calendar.claims_of(lease.id)] for lease in victims}
-    saved = _memory_by_host(c for v in victims if at.policy.may_suspend(v) for c in held[v.id])
-    last_moment = max(at.now, done_by - at.policy.preemption_margin)
+    saved = _memory_by_host(c for v in victims if policy.may_suspend(v) for c in held[v.id])
+    planned = {}
     for lease in victims:
-        at.entries.evict(lease, Eviction(begin_at=last_moment, done_by=done_by, suspend=False))
-    for lease in filter(at.policy.may_suspend, victims):
-        lead = at.policy.seconds_to_suspend(max(saved[claim.host] for claim in held[lease.id]))
-        if done_by - lead >= at.now and _disks_can_stay(at, held[lease.id], done_by):
-            at.entries.evict(
-                lease, Eviction(begin_at=done_by - lead, done_by=done_by, suspend=True)
-            )
+        lead = policy.seconds_to_suspend(max((saved[c.host] for c in held[lease.id]), default=0))
+        suspend = policy.may_suspend(lease) and done_by - lead >= at.now
+        if not suspend:
+            lead = policy.preemption_margin + _SHUTDOWN_SECONDS * policy.keeps_disks
+        planned[lease.id] = Eviction(
+            begin_at=max(at.now, done_by - lead),
+            done_by=done_by,
+            suspend=suspend,
+            requeue=not policy.keeps_disks,
+        )
+    at.entries.evict(planned)
 
 
 def reconsider(at: Sitting, lease: Lease) -> None:
     """Put an eviction off, or call it off, as far as its room is no longer needed."""
     calendar, eviction = at.register.calendar, lease.eviction
     assert eviction is not None
-    pieces = calendar.claims_of(lease.id)
-    held = [piece.claim for piece in pieces]
+    held = [piece.claim for piece in calendar.claims_of(lease.id)]
+    if not eviction.requeue:  # the calendar counts its disks as staying
+        held = [replace(claim, amounts=replace(claim.amounts, disk_mb=0)) for claim in held]
     rest = Window(eviction.done_by, FOREVER if lease.ends_at is None else lease.ends_at)
-    with calendar.supposing({lease.id: [replace(p, disk_stays=False) for p in pieces]}):
-        clashes = [calendar.first_clash(held, rest)]
+    clashes = [calendar.first_clash(held, rest)]
     # Only a fit could tell whether two guests can share a host's cells.
     clashes += (
         max(other.start, rest.start)
@@ -51,7 +57,7 @@ def reconsider(at: Sitting, lease: Lease) -> None:
     )
     clash = min((each for each in clashes if each is not None), default=None)
     if clash is None:
-        at.entries.evict(lease, None)
+        at.entries.evict({lease.id: None})
     elif clash > eviction.done_by:
         plan(at, [lease], clash)
 

@@ -11,15 +11,16 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import astuple, replace
 
+from hostler.ledger import claims as claim_rows
 from hostler.ledger import moving
 from hostler.ledger.session import Reader
 from hostler.model.decisions import Candidate, Outlook, Refusal
+from hostler.model.groups import Policy
 from hostler.model.leases import Lease, LeaseState
 from hostler.model.resources import Amounts, Claim
 from hostler.model.servers import Move, Retry
 from scheduler.advice import advise
 from scheduler.batch import Surroundings
-from scheduler.columns import Mask
 from scheduler.decisions import decide
 from scheduler.demands import Demand, hosts_of
 from scheduler.leases import timeline
@@ -27,7 +28,6 @@ from scheduler.leases.calendar import Calendar
 from scheduler.leases.timeline import FOREVER, Window
 from scheduler.planner import Placement, Planner
 from scheduler.refusals import Advice, group_unsettled
-from scheduler.scoring import UNFIT
 
 LOG = logging.getLogger(__name__)
 
@@ -139,18 +139,21 @@ class Fitter:
     def this_instant(self) -> Window:
         return Window(self.now, self.now + INSTANT, at_once=True)
 
-    def usable_hosts(self, lease: Lease) -> list[str]:
-        """Those that are well, and would suit it if they were empty."""
+    def room_when_empty(self, lease: Lease) -> dict[str, int]:
+        """At most how many of its servers each host could take, of those that are well."""
         if lease.state is LeaseState.SUSPENDED:
-            return sorted({piece.claim.host for piece in self.calendar.claims_of(lease.id)})
+            return Counter(piece.claim.host for piece in self.calendar.claims_of(lease.id))
         vacant, hosts = self.planner.vacant(), self.planner.fleet.everyone
         try:
-            suits: Mask = vacant.scorer.scores(vacant.request(*self.demand(lease))) > UNFIT
+            request = vacant.request(*self.demand(lease))
+            room = vacant.scorer.room(request, vacant.scorer.scores(request), lease.count)
         except Exception:
             LOG.debug("A rule failed in a trial", exc_info=True)
-            return []
-        rows = np.flatnonzero(suits & hosts.up() & hosts.enabled()).tolist()
-        return [vacant.fleet.names[row] for row in rows]
+            return {}
+        if request.group and request.policy is Policy.ANTI_AFFINITY:
+            room = np.minimum(room, request.group.limit - request.members)
+        rows = np.flatnonzero((room > 0) & hosts.up() & hosts.enabled()).tolist()
+        return {vacant.fleet.names[row]: int(room[row]) for row in rows}
 
     def earliest(self, lease: Lease, before: float = FOREVER) -> Slot | None:
         """The first slot that the ends of other leases open."""
@@ -192,9 +195,10 @@ class Fitter:
 
     def _openings(self, lease: Lease, before: float) -> Iterator[float]:
         """The times from which the amounts would fit. A host gains room only at one of its ends."""
-        calendar, usable = self.calendar, set(self.usable_hosts(lease))
-        suspended = lease.state is LeaseState.SUSPENDED
-        need = _to_wake(lease) if suspended else self.demand(lease)[0].shape.amounts
+        calendar, usable = self.calendar, set(self.room_when_empty(lease))
+        need = self.demand(lease)[0].shape.amounts
+        if lease.state is LeaseState.SUSPENDED:
+            need = replace(need, disk_mb=0)
         room: dict[str, int] = {}
 
         def look_at(names: Iterable[str], start: float) -> None:
@@ -229,8 +233,7 @@ class Fitter:
     def _seats_to_wake(
         self, lease: Lease, window: Window, avoid: tuple[str, ...]
     ) -> list[Seat] | None:
-        held = self.calendar.claims_of(lease.id)
-        claims = [replace(piece.claim, amounts=_to_wake(lease)) for piece in held]
+        claims = self._claims_to_wake(lease)
         if (
             len(claims) == lease.count  # or one is being deleted, and stays if that fails
             and {claim.host for claim in claims}.isdisjoint(avoid)
@@ -240,6 +243,16 @@ class Fitter:
             return [Seat(claim) for claim in claims]
         return None
 
-
-def _to_wake(lease: Lease) -> Amounts:
-    return replace(lease.spec.flavor.amounts, disk_mb=0)
+    def _claims_to_wake(self, lease: Lease) -> list[Claim]:
+        """What its servers lack. A guest's domain names its pins and pages, so it needs those."""
+        held = [piece.claim for piece in self.calendar.claims_of(lease.id)]
+        spec, cpu_milli = lease.spec, Demand(spec=lease.spec).shape.amounts.cpu_milli
+        ids = [claim.server_id for claim in held] if spec.needs.numa else []
+        fits, lacking = claim_rows.former_fits(self._db, ids), []
+        for claim in held:
+            if (fit := fits.get(claim.server_id)) or not spec.needs.numa:
+                amounts = Amounts(cpu_milli, 0 if fit and fit.huge else spec.flavor.memory_mb)
+                lacking.append(
+                    replace(claim, amounts=amounts, fit=fit, resources=spec.needs.resources)
+                )
+        return lacking

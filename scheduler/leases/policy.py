@@ -25,10 +25,14 @@ class Policy(Struct, frozen=True, kw_only=True):
         return lease.terms.preemptible and self.preemption != "off"
 
     def may_suspend(self, lease: Lease) -> bool:
-        """A saved guest wakes on the very pins, pages and devices that it gave up."""
+        """A guest with pins, pages or devices is shut down instead."""
         needs = lease.spec.needs
         plain = needs.numa is None and not needs.resources
         return lease.terms.preemptible and self.preemption == "suspend" and plain
+
+    @property
+    def keeps_disks(self) -> bool:
+        return self.preemption != "requeue"
 
     def seconds_to_suspend(self, memory_mb: int) -> float:
         return self.preemption_margin + memory_mb / self.suspend_rate

@@ -74,7 +74,7 @@ class Queue:
             until = lease.holds_until or at.now + at.policy.head_patience
             if until > at.now:
                 at.entries.update(lease, holds_until=until)
-                self._avoid = tuple(at.fitter.usable_hosts(lease))
+                self._avoid = tuple(at.fitter.room_when_empty(lease))
                 return None
         return None
 

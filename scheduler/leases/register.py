@@ -137,7 +137,7 @@ def held_pieces(lease: Lease, held: Iterable[Claim]) -> list[Piece]:
     eviction = lease.eviction
     ends = (lease.closed_at, lease.ends_at, eviction.done_by if eviction else None)
     end = min((each for each in ends if each is not None), default=FOREVER)
-    disk_stays = bool(eviction and eviction.suspend and lease.state not in CLOSED)
+    disk_stays = bool(eviction and not eviction.requeue and lease.state not in CLOSED)
     return [Piece(lease.id, claim, ALREADY, end, disk_stays) for claim in held]
 
 

@@ -4,12 +4,11 @@ from contextlib import ExitStack
 
 from hostler.model.leases import Lease, LeaseState
 from hostler.model.servers import Fault
-from scheduler.leases import evictions
+from scheduler.leases import evictions, victims
 from scheduler.leases.fitting import Seat, Slot, run_from
 from scheduler.leases.lines import turn_of
 from scheduler.leases.sitting import HANDOVER_SECONDS, Sitting
 from scheduler.leases.timeline import FOREVER, Window
-from scheduler.leases.victims import VictimSearch
 
 MISSED = "The reservation's time passed before it could start."
 _HOST_LOST = "A host that was booked for it is down or disabled, and no other has room."
@@ -26,7 +25,7 @@ def book(at: Sitting, lease: Lease) -> bool:
     """In free room if there is any; else in a preemptible head's slot; else by preemption."""
     register, fitter, window = at.register, at.fitter, interval(lease, at.now)
     heads = [h for id_ in register.with_slot if at.policy.may_preempt(h := register.leases[id_])]
-    victims: list[str] = []
+    evicted: list[str] = []
     with fitter.set_aside(lease), ExitStack() as without_heads:
         if seats := fitter.seats(lease, window):
             heads = []
@@ -37,14 +36,14 @@ def book(at: Sitting, lease: Lease) -> bool:
         if not seats:
             running = register.in_state[LeaseState.RUNNING].values()
             preemptible = list(filter(at.policy.may_preempt, running))
-            found = VictimSearch(fitter, lease, window, preemptible).run() if preemptible else None
+            found = victims.choose(fitter, lease, window, preemptible, at.policy.keeps_disks)
             if found is None:
                 return False
-            victims, seats = found
+            evicted, seats = found
     for head in heads:
         at.entries.book(head, None)
     at.entries.book(lease, Slot(window, seats))
-    evictions.plan(at, [register.leases[id_] for id_ in victims], window.start)
+    evictions.plan(at, [register.leases[id_] for id_ in evicted], window.start)
     return True
 
 

@@ -10,9 +10,10 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from hostler.ledger.holdings import is_there
-from hostler.model.fits import Holdings
+from hostler.model.fits import Fit, Holdings
 from hostler.model.hosts import Host
 from hostler.model.resources import Amounts, Claim
+from scheduler.numa.layout import PageKind, layout_of
 
 K = TypeVar("K")
 
@@ -110,6 +111,26 @@ def holds(host: Host, load: Load, claims: Iterable[Claim]) -> bool:
             return False
         if load.held is not before.held and not is_there(
             claim, host.inventory, before.held, load.held
+        ):
+            return False
+        if claim.fit and not _cells_hold(host, claim.fit, load.held):
+            return False
+    return True
+
+
+def _cells_hold(host: Host, fit: Fit, after: Holdings) -> bool:
+    """A fit may be older than the host's inventory, and than its other claims."""
+    cells = {cell.id: cell for cell in layout_of(host.inventory.under(host.labels)).cells}
+    for placed in fit.cells:
+        cell = cells.get(placed.host_cell)
+        if cell is None or (pool := cell.pools.get(PageKind(fit.page_kib, fit.huge))) is None:
+            return False
+        floats = len(placed.vcpus) > len(placed.pins)
+        if (
+            after.pages_in(cell.id, fit.page_kib) > pool.overcommitted
+            or not cell.dedicated.issuperset(cpu for _, cpu in placed.pins)
+            or not set(cell.shared).issuperset(placed.shared_cpus)
+            or (floats and after.shared_vcpus[cell.id] > cell.shared_capacity)
         ):
             return False
     return True

@@ -1,106 +1,270 @@
-"""Chooses the leases that make way for a reservation: as few as will do, and the newest."""
+"""Chooses the leases that make way for a reservation: as few as will do, and the newest.
 
-from collections import defaultdict
-from collections.abc import Collection, Iterator
-from itertools import combinations, islice
+The choice is made on amounts alone, which are kept for each host and changed one victim at a time.
+They can only overstate the room, so a plan has the last word.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from itertools import combinations
+from typing import NamedTuple
 
 from msgspec.structs import astuple, replace
 
+from hostler.model.hosts import Host
 from hostler.model.leases import Lease
+from hostler.model.resources import Claim
+from hostler.model.topology import KIB_PER_MB
+from scheduler.demands import Demand
 from scheduler.leases import timeline
 from scheduler.leases.fitting import Fitter, Seat
 from scheduler.leases.lines import turn_of
-from scheduler.leases.timeline import Piece, Window
+from scheduler.leases.timeline import FOREVER, Load, Piece, Window
 
-# The search is exact within these bounds. Past them, no victim that it returns could be spared.
-_MOST_SETS = 5000
-_MOST_PLANS = 100
+# The search is exact within these bounds. Past them, the amounts show no victim that can be spared.
+_MOST_TRIED_CLAIMS = 20_000
+_MOST_PLANS, _MOST_PLANNED_SERVERS = 100, 2000
+
+Vector = tuple[int, ...]  # an amount of each thing that the reservation needs
 
 
-class VictimSearch:
+class Choice(NamedTuple):
+    victims: list[str]
+    seats: list[Seat]
+
+
+class _Scale:
+    """Measures hosts and claims in what one server of a demand needs."""
+
+    def __init__(self, demand: Demand, disks_stay: bool) -> None:
+        needs, self._disks_stay = demand.spec.needs, disks_stay
+        self._numa, self._classes = needs.numa, [name for name, _ in needs.resources]
+        whole = [*astuple(demand.shape.amounts), *(count for _, count in needs.resources)]
+        if needs.numa:
+            whole += needs.numa.pinned_vcpus, demand.spec.flavor.memory_mb
+        self._needed = [at for at, each in enumerate(whole) if each]
+        self.need = self._vector(whole)
+
+    def free(self, host: Host, load: Load) -> Vector:
+        inventory, held = host.inventory, load.held
+        free = [a - b for a, b in zip(astuple(host.capacity), astuple(load.used), strict=True)]
+        declared = dict(inventory.resources)
+        free += (declared.get(name, 0) - held.resources.get(name, 0) for name in self._classes)
+        if self._numa:
+            taken, huge = replace(host, held=held).huge_kib
+            memory = max(0, free[1]) + (huge - taken) // KIB_PER_MB
+            free += len(inventory.cpu_dedicated_set) - len(held.cpus), memory
+        return self._vector(free)
+
+    def freed(self, claim: Claim) -> Vector:
+        cpu, memory, disk = astuple(claim.amounts)
+        held, fit = dict(claim.resources), claim.fit
+        freed = [cpu, memory, 0 if self._disks_stay else disk]
+        freed += (held.get(name, 0) for name in self._classes)
+        if self._numa:
+            huge = sum(cell.memory_mb for cell in fit.cells) if fit and fit.huge else 0
+            freed += len(fit.held_cpus) if fit else 0, memory + huge
+        return self._vector(freed)
+
+    def _vector(self, whole: list[int]) -> Vector:
+        return tuple(whole[at] for at in self._needed)
+
+
+class _Stay(NamedTuple):
+    freed: Vector
+    end: float
+
+
+class _Room:
+    """How many of the reservation's servers a host could take, with some of its leases gone."""
+
+    def __init__(self, free: list[tuple[float, Vector]], need: Vector, most: int) -> None:
+        self._free, self._need, self.most = [(at, list(some)) for at, some in free], need, most
+        self.stays: dict[str, list[_Stay]] = {}  # by lease, newest first
+        self.seats = self._count()
+
+    def vacate(self, lease_id: str, sign: int = 1) -> int:
+        """Returns the seats that it gains. A sign of -1 brings the lease back."""
+        for freed, end in self.stays[lease_id]:
+            for at, free in self._free:
+                if at < end:
+                    free[:] = (has + sign * more for has, more in zip(free, freed, strict=True))
+        before, self.seats = self.seats, self._count()
+        return self.seats - before
+
+    def size(self, lease_id: str) -> float:
+        parts = (zip(stay.freed, self._need, strict=True) for stay in self.stays[lease_id])
+        return sum(min(1.0, has / wanted) for part in parts for has, wanted in part)
+
+    def _count(self) -> int:
+        parts = (zip(free, self._need, strict=True) for _, free in self._free)
+        return max(0, min([self.most, *(has // each for part in parts for has, each in part)]))
+
+
+def choose(
+    fitter: Fitter, lease: Lease, window: Window, preemptible: Collection[Lease], disks_stay: bool
+) -> Choice | None:
+    """A lease is no victim if its disks, by staying, would take room that is booked for later."""
+    candidates = sorted(preemptible, key=turn_of, reverse=True)
+    while candidates:
+        search = _Search(fitter, lease, window, candidates, disks_stay)
+        if (choice := search.run()) is None or not (crowded := search.short_of_disk(choice)):
+            return choice
+        candidates = [each for each in candidates if not _frees_disk(fitter, each, crowded)]
+    return None
+
+
+def _frees_disk(fitter: Fitter, lease: Lease, names: Collection[str]) -> bool:
+    pieces = fitter.calendar.claims_of(lease.id)
+    return any(p.claim.host in names and p.end != FOREVER and not p.disk_stays for p in pieces)
+
+
+class _Search:
     def __init__(
-        self, fitter: Fitter, lease: Lease, window: Window, preemptible: Collection[Lease]
+        self,
+        fitter: Fitter,
+        lease: Lease,
+        window: Window,
+        newest_first: list[Lease],
+        disks_stay: bool,
     ) -> None:
         self._fitter, self._lease, self._window = fitter, lease, window
         self._calendar = calendar = fitter.calendar
-        self._usable = set(fitter.usable_hosts(lease))
-        self._need = fitter.demand(lease)[0].shape.amounts
-        self._hosts: dict[str, set[str]] = {}  # of each candidate, newest first
-        self._residents: defaultdict[str, list[str]] = defaultdict(list)
-        for each in sorted(preemptible, key=turn_of, reverse=True):
-            lasting = (p.claim.host for p in calendar.claims_of(each.id) if p.end > window.start)
-            if names := self._usable.intersection(lasting):
-                self._hosts[each.id] = names
-                for name in sorted(names):
-                    self._residents[name].append(each.id)
-        self._rooms: dict[tuple[str, frozenset[str]], int] = {}
-        self._room_as_it_is = 0
+        self._pause, self._disks_stay = fitter.planner.pause, disks_stay
+        self._plans_left = max(1, min(_MOST_PLANS, _MOST_PLANNED_SERVERS // lease.count))
+        scale = _Scale(fitter.demand(lease)[0], disks_stay)
+        self._rooms: dict[str, _Room] = {}
+        for name, most in fitter.room_when_empty(lease).items():
+            self._pause()
+            host = calendar.hosts[name]
+            loads = timeline.loads(host, calendar.on_host(name), window)
+            free = [(at, scale.free(host, load)) for at, load in loads]
+            self._rooms[name] = _Room(free, scale.need, most)
+        self._hosts: dict[str, list[str]] = {}  # of each candidate, newest first
+        for each in newest_first:
+            self._pause()
+            for piece in calendar.claims_of(each.id):
+                if piece.end > window.start and (room := self._rooms.get(piece.claim.host)):
+                    if each.id not in room.stays:
+                        self._hosts.setdefault(each.id, []).append(piece.claim.host)
+                    stay = _Stay(scale.freed(piece.claim), piece.end)
+                    room.stays.setdefault(each.id, []).append(stay)
+        self._missing = lease.count - sum(room.seats for room in self._rooms.values())
 
-    def run(self) -> tuple[list[str], list[Seat]] | None:
-        if not self._hosts or not (seats := self._plan(self._hosts)):
+    def run(self) -> Choice | None:
+        if not self._hosts or (victims := self._greedy()) is None:
             return None
-        self._room_as_it_is = sum(self._room(name, ()) for name in self._usable)
-        victims = self._greedy()
-        if better := self._plan(victims):
-            seats = better
+        if seats := self._plan(victims):
+            choice = Choice(victims, seats)
+        elif found := self._by_plans():
+            choice = found
         else:
-            taken = {seat.claim.host for seat in seats}
-            victims = [id_ for id_, names in self._hosts.items() if names & taken]
-        for spared in victims[::-1]:
-            fewer = [id_ for id_ in victims if id_ != spared]
-            if self._enough(fewer) and (better := self._plan(fewer)):
-                victims, seats = fewer, better
-        promising = filter(self._enough, islice(self._sets(len(victims)), _MOST_SETS))
-        for some in islice(promising, _MOST_PLANS):
-            if better := self._plan(some):
-                return list(some), better
-        return victims, seats
-
-    def _sets(self, most: int) -> Iterator[tuple[str, ...]]:
-        for size in range(1, most + 1):
-            yield from combinations(self._hosts, size)
-
-    def _greedy(self) -> list[str]:
-        """Takes first from the hosts where a victim makes the most room. Newest first."""
-        offers: list[tuple[float, list[str]]] = []
-        for name, residents in self._residents.items():
-            largest_first = sorted(residents, key=lambda id_: -self._size(id_, name))
-            for count in range(1, len(residents) + 1):
-                if gain := self._room(name, largest_first[:count]) - self._room(name, ()):
-                    offers.append((count / gain, largest_first[:count]))
-        chosen: set[str] = set()
-        for _, some in sorted(offers, key=lambda offer: offer[0]):
-            if self._enough(chosen):
+            return None
+        for some in self._promising_sets(len(choice.victims)):
+            if list(some) == choice.victims or not self._plans_left:
                 break
-            chosen.update(some)
-        return [id_ for id_ in self._hosts if id_ in chosen]
+            self._plans_left -= 1
+            if seats := self._plan(some):
+                return Choice(list(some), seats)
+        return choice
 
-    def _size(self, lease_id: str, name: str) -> float:
-        here = (p.claim.amounts for p in self._calendar.claims_of(lease_id) if p.claim.host == name)
-        need = astuple(self._need)
-        parts = (zip(astuple(amounts), need, strict=True) for amounts in here)
-        return sum(min(1.0, has / wanted) for part in parts for has, wanted in part if wanted)
+    def short_of_disk(self, choice: Choice) -> set[str]:
+        """The hosts on which the victims' disks were to be gone, and cannot stay."""
+        pieces = (piece for id_ in choice.victims for piece in self._calendar.claims_of(id_))
+        names = {p.claim.host for p in pieces if p.end != FOREVER and not p.disk_stays}
+        if not (self._disks_stay and names):
+            return set()
+        with self._calendar.supposing(self._cut(choice.victims)):
+            return self._calendar.short_of_disk(names, Window(self._window.start, FOREVER))
 
-    def _enough(self, gone: Collection[str]) -> bool:
-        """By the amounts alone, so only a plan can say yes."""
-        names = {name for id_ in gone for name in self._hosts[id_]}
-        gain = sum(self._room(name, gone) - self._room(name, ()) for name in names)
-        return self._room_as_it_is + gain >= self._lease.count
+    def _greedy(self) -> list[str] | None:
+        """Takes first where a victim makes the most room, and then spares the oldest it can."""
+        gone: set[str] = set()
+        for *_, some, count in sorted(self._offers()):
+            if self._missing <= 0:
+                break
+            while some and len(some) > count:
+                if (id_ := some.pop()) not in gone:
+                    gone.add(id_)
+                    self._vacate([id_])
+        enough, victims = self._missing <= 0, [id_ for id_ in self._hosts if id_ in gone]
+        for id_ in reversed(victims if enough else ()):
+            self._vacate([id_], -1)
+            if self._missing <= 0:
+                gone.remove(id_)
+            else:
+                self._vacate([id_])
+        victims = [id_ for id_ in victims if id_ in gone]
+        self._vacate(victims, -1)
+        return victims if enough else None
 
-    def _room(self, name: str, gone: Collection[str]) -> int:
-        here = frozenset(id_ for id_ in self._residents.get(name, ()) if id_ in gone)
-        if (name, here) not in self._rooms:
-            pieces = self._calendar.on_host(name)
-            pieces = [self._cut(p) if p.lease_id in here else p for p in pieces]
-            self._rooms[name, here] = timeline.room(
-                self._calendar.hosts[name], pieces, self._window, self._need, self._lease.count
-            )
-        return self._rooms[name, here]
+    def _offers(self) -> Iterator[tuple[float, int, int, list[str], int]]:
+        """Victims for each seat, the oldest's age, and a host's stack with how many to leave."""
+        ages = {id_: age for age, id_ in enumerate(self._hosts)}
+        for number, room in enumerate(self._rooms.values()):
+            self._pause()
+            largest_first = sorted(room.stays, key=room.size, reverse=True)
+            stack, seats, oldest = largest_first[::-1], room.seats, 0
+            for count, id_ in enumerate(largest_first, 1):
+                oldest = max(oldest, ages[id_])
+                if room.vacate(id_):
+                    yield count / (room.seats - seats), oldest, number, stack, len(stack) - count
+            for id_ in largest_first:
+                room.vacate(id_, -1)
+
+    def _by_plans(self) -> Choice | None:
+        """For a rule that the amounts do not show: plan with all gone, and bring leases back."""
+        if not (seats := self._plan(self._hosts)):
+            return None
+        taken = Counter(seat.claim.host for seat in seats)
+        victims = [id_ for id_, names in self._hosts.items() if not taken.keys().isdisjoint(names)]
+        fewer = self._in_the_way(victims, taken)
+        if better := self._plan(fewer):
+            victims, seats = fewer, better
+        for spared in victims[::-1][: self._plans_left]:
+            fewer = [id_ for id_ in victims if id_ != spared]
+            if better := self._plan(fewer):
+                victims, seats = fewer, better
+        return Choice(victims, seats)
+
+    def _in_the_way(self, victims: list[str], taken: Counter[str]) -> list[str]:
+        self._vacate(victims)
+        needed = []
+        for id_ in reversed(victims):
+            self._vacate([id_], -1)
+            if any(self._rooms[name].seats < taken[name] for name in self._hosts[id_]):
+                self._vacate([id_])
+                needed.append(id_)
+        self._vacate(needed, -1)
+        return needed[::-1]
+
+    def _promising_sets(self, most: int) -> Iterator[tuple[str, ...]]:
+        left = _MOST_TRIED_CLAIMS // (1 if most <= _MOST_PLANS else 10)
+        for size in range(1, most + 1):
+            for some in combinations(self._hosts, size):
+                if (left := left - sum(len(self._hosts[id_]) for id_ in some)) < 0:
+                    return
+                self._vacate(some)
+                enough = self._missing <= 0
+                self._vacate(some, -1)
+                if enough:
+                    yield some
+
+    def _vacate(self, ids: Iterable[str], sign: int = 1) -> None:
+        for id_ in ids:
+            self._pause()
+            self._missing -= sum(self._rooms[name].vacate(id_, sign) for name in self._hosts[id_])
 
     def _plan(self, gone: Collection[str]) -> list[Seat] | None:
-        cut = {id_: [self._cut(p) for p in self._calendar.of_lease(id_)] for id_ in gone}
-        with self._calendar.supposing(cut):
+        with self._calendar.supposing(self._cut(gone)):
             return self._fitter.seats(self._lease, self._window)
 
-    def _cut(self, piece: Piece) -> Piece:
-        return replace(piece, end=min(piece.end, self._window.start), disk_stays=False)
+    def _cut(self, gone: Collection[str]) -> dict[str, list[Piece]]:
+        start, stays = self._window.start, self._disks_stay
+        return {
+            id_: [
+                replace(piece, end=min(piece.end, start), disk_stays=stays)
+                for piece in self._calendar.of_lease(id_)
+            ]
+            for id_ in gone
+        }

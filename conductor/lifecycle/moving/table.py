@@ -77,7 +77,7 @@ def step(server: Server, stimulus: Stimulus, at: Situation) -> Step | None:
             return sightings.sighted(server, stimulus, at)
         case EndRebooted(host):
             return sightings.rebooted(server, host, at)
-        case Preempted() if not tasks.is_leaving(server):
+        case Preempted(requeue=True) if not tasks.is_leaving(server):
             return leaving.begin(server, Task.WITHDRAWING, at)
         case Blocked():
             return requests.restrict(server, stimulus, at)

@@ -17,7 +17,8 @@ LEASES = [
         types.matching("suspend, requeue or off", "suspend|requeue|off"),
         default="suspend",
         help="What a reservation does to preemptible leases that are in its way: suspend, requeue "
-        "or off. A lease that cannot be suspended in time is requeued.",
+        "or off. With suspend, a lease that cannot be suspended is shut down, and keeps its disks. "
+        "With requeue, its guests and their disks are destroyed.",
     ),
     Opt(
         "suspend_rate",
@@ -49,7 +50,7 @@ LEASES = [
         types.SECONDS,
         default=3600.0,
         help="Seconds for which a head of the queue that has no start in sight keeps later leases "
-        "off the hosts that it could use.",
+        "off the hosts that it needs.",
     ),
     Opt(
         "overdue_after",

@@ -69,7 +69,7 @@ def _plans_of(lease, claim, booked, now):
         return [(claim.host, now, booked[0].ends_at if booked else FOREVER, claim.amounts)]
     until = lease.eviction.done_by if lease.eviction else lease.ends_at
     plans = [(claim.host, now, until, claim.amounts)]
-    if lease.eviction and lease.eviction.suspend:
+    if lease.eviction and not lease.eviction.requeue:
         plans.append((claim.host, until, FOREVER, Amounts(disk_mb=claim.amounts.disk_mb)))
     return plans
 

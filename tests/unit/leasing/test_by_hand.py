@@ -63,10 +63,10 @@ CASES = {
         {"preemption": "requeue"},
         {"victim": [(0, 398), (600, 1600)], "whole": [(400, 600)]},
     ),
-    "a lease is requeued if there is no time to suspend it": (
+    "a lease is shut down at once if there is no time to suspend it": (
         [VICTIM, reserved("whole", 4, start=400, duration=200, at=396)],
         {},
-        {"victim": [(0, 398), (600, 1600)], "whole": [(400, 600)]},
+        {"victim": [(0, 396), (600, 1204)], "whole": [(400, 600)]},
     ),
     "without preemption the reservation is refused": (
         [VICTIM, WHOLE],

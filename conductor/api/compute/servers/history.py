@@ -25,6 +25,7 @@ _EVENT_NAMES: dict[Task | None, str] = {
     Task.REBOOTING: "compute_reboot_instance",
     Task.HARD_REBOOTING: "compute_reboot_instance",
     Task.SUSPENDING: "compute_suspend_instance",
+    Task.SHUTTING_DOWN: "compute_shut_down_for_preemption",
     Task.WAKING: "compute_resume_instance",
     Task.WITHDRAWING: "compute_requeue_instance",
     Task.MOVE_SCHEDULING: "conductor_migrate_server",

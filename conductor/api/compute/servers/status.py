@@ -38,6 +38,7 @@ _TASK_STATES: dict[Task | None, str | None] = {
     Task.REBOOTING: "rebooting",
     Task.HARD_REBOOTING: "rebooting_hard",
     Task.SUSPENDING: "suspending",
+    Task.SHUTTING_DOWN: "powering-off",
     Task.WAKING: "resuming",
     Task.WITHDRAWING: "requeueing",
 }

@@ -16,6 +16,7 @@ def upgrade() -> None:
     _prepare_for_failover()
     _index_hosts_by_storage()
     _record_progress_of_tasks()
+    _remember_preempted_guests()
     _index_images()
     _share_metadata()
     _count_by_project()
@@ -43,6 +44,12 @@ def _prepare_for_failover() -> None:
         mysql_charset="utf8mb4",
         mysql_collate="utf8mb4_nopad_bin",
     )
+
+
+def _remember_preempted_guests() -> None:
+    long_text = sa.Text().with_variant(mysql.LONGTEXT(), "mysql", "mariadb")
+    op.add_column("claims", sa.Column("former_fit", long_text))
+    op.add_column("servers", sa.Column("start_on_wake", sa.Boolean()))
 
 
 def _index_images() -> None:

@@ -105,7 +105,9 @@ def test_a_suspended_server_claims_its_disk_and_its_guest_does_not_run(books):
 
 
 def evicted(done_by, suspend=False):
-    return {"eviction": Eviction(begin_at=900, done_by=done_by, suspend=suspend)}
+    return {
+        "eviction": Eviction(begin_at=900, done_by=done_by, suspend=suspend, requeue=not suspend)
+    }
 
 
 @pytest.mark.parametrize(

@@ -53,9 +53,9 @@ class LeaseBench(Bench):
         self.answer(lease_id, Power.RUNNING)
         return lease_id
 
-    def preempt(self, lease_id, suspend=True, after=30):
+    def preempt(self, lease_id, suspend=True, after=30, requeue=False):
         begin = self.now + after
-        eviction = Eviction(begin_at=begin, done_by=begin + 5, suspend=suspend)
+        eviction = Eviction(begin_at=begin, done_by=begin + 5, suspend=suspend, requeue=requeue)
         self.change(lease_id, eviction=eviction, due_at=begin)
         self.tend(after)
         return lease_id

@@ -2,12 +2,14 @@ import pytest
 from msgspec.structs import replace
 
 from conductor.commands import Composer
-from hostler.ledger import bookings, leftovers, schema
+from conductor.lifecycle.terms import Overdue
+from conductor.transitions import Happening
+from hostler.ledger import bookings, events, leftovers, schema
 from hostler.model.guests import Power, Result, Sighting, Verb
 from hostler.model.leases import LeaseState
 from hostler.model.quotas import Usage
 from hostler.model.resources import Amounts
-from hostler.model.servers import State, Task
+from hostler.model.servers import Action, State, Task
 from tests.support import values
 from tests.support.conductors import MEMBER
 from tests.unit.conductor.leases.bench import LeaseBench
@@ -15,6 +17,18 @@ from tests.unit.conductor.leases.bench import LeaseBench
 
 def verbs(bench, lease_id):
     return [c.verb for c in bench.read(Composer(bench.conf).compose, bench.members(lease_id))]
+
+
+def losses(bench, server):
+    return [
+        e for e in bench.read(events.of_server, server.id) if e.action is Action.DISKS_DESTROYED
+    ]
+
+
+def assert_keeps_only_its_disks(bench, lease_id):
+    assert bench.lease(lease_id).state is LeaseState.SUSPENDED
+    assert (bench.host("a").used, bench.host("a").claims) == (Amounts(0, 0, 2048), 2)
+    assert not any(losses(bench, server) for server in bench.members(lease_id))
 
 
 def assert_requeued_once_destroyed(bench, lease_id):
@@ -72,7 +86,7 @@ def test_a_guest_that_was_off_wakes_as_it_was(bench):
 
 
 def test_a_requeued_lease_keeps_its_place_and_runs_again(bench):
-    lease_id = bench.preempt(bench.running(), suspend=False)
+    lease_id = bench.preempt(bench.running(), suspend=False, requeue=True)
     assert verbs(bench, lease_id) == [Verb.DESTROY] * 2
     assert_requeued_once_destroyed(bench, lease_id)
     assert bench.lease(lease_id).created_at == 1000
@@ -90,23 +104,99 @@ def test_a_lease_that_is_still_being_built_is_requeued(bench):
     assert_requeued_once_destroyed(bench, lease_id)
 
 
-@pytest.mark.parametrize("trouble", ["fails", "outlasts its time", "does not wake"])
-def test_a_suspension_that_goes_wrong_for_one_server_requeues_all(bench, trouble):
+@pytest.mark.parametrize("trouble", ["fails", "outlasts its time", "is not answered"])
+def test_a_guest_whose_suspension_goes_wrong_is_shut_down_and_booted_later(bench, trouble):
     lease_id = bench.preempt(bench.running())
     first, second = bench.members(lease_id)
     bench.finish(first, power=Power.SUSPENDED)
     if trouble == "fails":
         bench.finish(second, Result.FAILED, Power.RUNNING)
-    elif trouble == "outlasts its time":
+    elif trouble == "is not answered":
+        overdue = [Happening(second.id, Overdue())]
+        bench.ledger.write(lambda tx: bench.workflows.transitions.apply(tx, overdue))
+    else:
         bench.tend(19)
         assert bench.tasks(lease_id) == [None, Task.SUSPENDING]
         bench.now += 1
-    else:
-        bench.answer(lease_id, Power.SUSPENDED)
-        bench.finish(bench.members(bench.start(lease_id))[0], Result.FAILED, None)
     bench.tend()
-    assert bench.tasks(lease_id) == [Task.WITHDRAWING] * 2
-    assert_requeued_once_destroyed(bench, lease_id)
+    assert verbs(bench, lease_id) == [Verb.STOP]
+    bench.answer(lease_id, Power.OFF)
+    assert_keeps_only_its_disks(bench, lease_id)
+    first, second = bench.members(bench.start(lease_id))
+    bench.finish(first, power=Power.RUNNING)
+    bench.finish(second, power=Power.OFF)
+    assert verbs(bench, lease_id) == [Verb.START]
+
+
+def test_a_lease_that_is_shut_down_keeps_its_room_until_its_guests_are_off(bench):
+    lease_id = bench.preempt(bench.running(), suspend=False)
+    bench.finish(bench.members(lease_id)[0], Result.FAILED, Power.RUNNING)
+    assert (verbs(bench, lease_id), bench.host("a").used.cpu_milli) == ([Verb.STOP] * 2, 2000)
+    bench.answer(lease_id, Power.OFF)
+    assert_keeps_only_its_disks(bench, lease_id)
+    bench.answer(bench.start(lease_id), Power.OFF)
+    bench.answer(lease_id, Power.RUNNING)
+    assert {server.state for server in bench.members(lease_id)} == {State.ACTIVE}
+
+
+@pytest.mark.parametrize("answered", [True, False])
+def test_a_guest_that_does_not_wake_is_booted_from_its_disks(bench, answered):
+    lease_id = bench.start(bench.suspended())
+    first, second = bench.members(lease_id)
+    bench.finish(first, power=Power.RUNNING)
+    if answered:
+        bench.finish(second, Result.FAILED, Power.SUSPENDED)
+    else:
+        overdue = [Happening(second.id, Overdue())]
+        bench.ledger.write(lambda tx: bench.workflows.transitions.apply(tx, overdue))
+    bench.tend()
+    assert (verbs(bench, lease_id), bench.lease(lease_id).state) == ([Verb.HARD_REBOOT], "running")
+
+
+@pytest.mark.parametrize("result", [Result.DONE, Result.FAILED])
+def test_a_preemption_waits_for_a_rebuild(bench, result):
+    rebuilt = bench.members(lease_id := bench.running())[0]
+    bench.workflows.act(MEMBER, rebuilt.id, Verb.REBUILD)
+    assert bench.tasks(bench.preempt(lease_id)) == [Task.REBUILDING, Task.SUSPENDING]
+    bench.finish(bench.server(rebuilt), result, Power.RUNNING)
+    bench.tend()
+    bench.answer(lease_id, Power.OFF)
+    assert_keeps_only_its_disks(bench, lease_id)
+
+
+def test_a_preemption_waits_for_a_build_once_a_sibling_has_run(bench):
+    built, building = bench.members(lease_id := bench.start(bench.submit()))
+    bench.finish(built, power=Power.RUNNING)
+    assert bench.tasks(bench.preempt(lease_id)) == [Task.SUSPENDING, Task.SPAWNING]
+    bench.finish(building, power=Power.RUNNING)
+    bench.tend()
+    bench.answer(lease_id, Power.SUSPENDED)
+    assert_keeps_only_its_disks(bench, lease_id)
+
+
+@pytest.mark.parametrize("suspend", [False, True])
+def test_a_host_that_is_forced_down_in_a_preemption_keeps_the_disks(bench, suspend):
+    lease_id = bench.preempt(bench.running(), suspend)
+    bench.workflows.set_forced_down("a", True)
+    bench.tend()
+    assert bench.read(leftovers.on_hosts, ["a"]) == []
+    bench.workflows.set_forced_down("a", False)
+    bench.answer(lease_id, Power.OFF)
+    assert_keeps_only_its_disks(bench, lease_id)
+
+
+@pytest.mark.parametrize("cause", ["requeues", "came to its end", "was cancelled"])
+def test_each_loss_of_a_disk_is_an_event_with_its_cause(bench, cause):
+    [server] = bench.members(lease_id := bench.running(count=1))
+    if cause == "requeues":
+        bench.preempt(lease_id, suspend=False, requeue=True)
+    elif cause == "was cancelled":
+        bench.workflows.leases.cancel(MEMBER, lease_id)
+    else:
+        bench.tend(100)
+    bench.answer(lease_id, None)
+    (loss,) = losses(bench, server)
+    assert cause in loss.failure
 
 
 def test_a_lease_whose_end_passed_in_an_outage_is_not_preempted(bench):
@@ -132,12 +222,11 @@ def test_a_server_that_a_rebuild_lost_goes_when_its_lease_is_preempted(bench):
     assert (bench.lease(lease_id).state, bench.lease(lease_id).count) == (LeaseState.SUSPENDED, 1)
 
 
-@pytest.mark.parametrize("suspend", [False, True])
 @pytest.mark.parametrize("beforehand", [False, True])
-def test_a_guest_on_a_forced_down_host_is_never_built_a_second_time(bench, suspend, beforehand):
+def test_a_guest_on_a_forced_down_host_is_never_built_a_second_time(bench, beforehand):
     lease_id = bench.running()
     bench.workflows.set_forced_down("a", beforehand)
-    bench.preempt(lease_id, suspend)
+    bench.preempt(lease_id, suspend=False, requeue=True)
     bench.workflows.set_forced_down("a", True)
     bench.tend()
     assert "forced down" in bench.lease(lease_id).fault.message
@@ -146,7 +235,7 @@ def test_a_guest_on_a_forced_down_host_is_never_built_a_second_time(bench, suspe
 
 
 def test_a_guest_that_cannot_be_destroyed_keeps_its_claim_and_fails_the_lease(bench):
-    lease_id = bench.preempt(bench.running(count=1), suspend=False)
+    lease_id = bench.preempt(bench.running(count=1), suspend=False, requeue=True)
     bench.finish(*bench.members(lease_id), Result.FAILED)
     assert (bench.lease(lease_id).state, bench.host("a").claims) == (LeaseState.FAILED, 1)
 
@@ -168,7 +257,8 @@ def test_a_server_that_outlives_its_delete_is_not_left_asleep_in_a_lease_that_ru
     bench.finish(other, power=Power.RUNNING)
     bench.finish(bench.server(doomed), Result.FAILED, Power.SUSPENDED)
     bench.tend()
-    assert_requeued_once_destroyed(bench, lease_id)
+    bench.answer(lease_id, Power.SUSPENDED)
+    assert_keeps_only_its_disks(bench, lease_id)
 
 
 def test_a_suspended_lease_gives_up_its_whole_slot_when_a_server_is_deleted(bench):

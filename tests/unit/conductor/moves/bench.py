@@ -223,6 +223,8 @@ def _larger(one, other):
 
 def _due(server):
     move = server.move
+    if server.state is State.SUSPENDED:
+        return {server.host: Amounts(disk_mb=server.spec.flavor.amounts.disk_mb)}
     if move is None or move.destination is None or _has_let_go_of_its_source(server):
         return {server.host: server.spec.flavor.amounts} if server.host else {}
     former, wanted = move.former.flavor.amounts, move.wanted.flavor.amounts

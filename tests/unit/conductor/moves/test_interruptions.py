@@ -113,20 +113,34 @@ def test_a_lease_that_ends_takes_its_moving_server_with_it(bench, kind, task):
 
 
 @each(("kind", "task"), LEASED)
-def test_a_lease_that_is_preempted_during_a_move_starts_afresh(bench, kind, task):
+def test_a_lease_that_is_requeued_during_a_move_starts_afresh(bench, kind, task):
     lease_id, x, y = bench.boot_leased(2)
     bench.run_to(bench.begin(x, kind), task)
-    bench.preempt(lease_id, suspend=True)
+    bench.preempt(lease_id, suspend=False, requeue=True)
     bench.run(x, y)
     bench.tend()
     assert bench.lease(lease_id).state == "queued"
     assert [(bench[s].state, bench[s].host) for s in (x, y)] == [("building", None)] * 2
 
 
-def test_a_lease_that_is_preempted_during_an_evacuation_fails(bench):
+@each(("kind", "task"), [*LEASED, (EVACUATION, Task.ARRIVING)])
+def test_a_preempted_server_finishes_its_move_and_keeps_its_disks(bench, kind, task):
+    lease_id, x = bench.boot_leased()
+    bench.run_to(bench.begin(x, kind), task)
+    bench.preempt(lease_id, suspend=False)
+    for _ in range(3):  # the move, its confirm, and the shutdown
+        bench.run(x)
+        bench.tend()
+    assert (bench.lease(lease_id).state, bench[x].state) == ("suspended", "suspended")
+    assert (bench[x].host, bench[x].power) == ("b", "off")
+    bench.workflows.leases.cancel(MEMBER, lease_id)
+    bench.run(x)
+
+
+def test_a_lease_that_is_requeued_during_an_evacuation_fails(bench):
     lease_id, x = bench.boot_leased()
     bench.run_to(bench.begin(x, EVACUATION), Task.ARRIVING)
-    bench.preempt(lease_id)
+    bench.preempt(lease_id, suspend=False, requeue=True)
     bench.run(x)
     bench.tend()
     assert (bench.lease(lease_id).state, bench[x].host) == ("failed", None)

@@ -3,9 +3,10 @@ import itertools
 import pytest
 from msgspec.structs import replace
 
+from hostler.conf import defaults
 from hostler.ledger import claims, groups, hosts, leases, leftovers, servers
 from hostler.model.guests import Command, Outcome, Result, Verb
-from hostler.model.leases import Inquiry, LeaseState
+from hostler.model.leases import Eviction, Inquiry, LeaseState
 from hostler.model.resources import Amounts, Claim
 from hostler.model.servers import Retry, State, Task
 from tests.support import values
@@ -170,11 +171,23 @@ def test_a_victim_is_spared_when_its_room_is_no_longer_needed(site, office):
     assert office.get(victim).eviction is None
 
 
-def test_a_victim_is_requeued_if_its_disk_is_in_the_way(site, office):
+@pytest.mark.parametrize(("preemption", "state"), [("suspend", "refused"), ("requeue", "reserved")])
+def test_only_a_requeue_takes_a_victims_disk(site, office, preemption, state):
     site.add_hosts("a", disk_gb=1)
+    office.placer = build.placer(site.ledger, defaults(leases={"preemption": preemption}))
     victim = office.submit(preemptible=True)
-    office.submit(1000, 100)
-    assert not office.get(victim).eviction.suspend
+    assert office.submit(1000, 100).state == state
+    assert bool((eviction := office.get(victim).eviction) and eviction.requeue) is (
+        preemption == "requeue"
+    )
+
+
+def test_a_lease_is_no_victim_if_its_disk_would_stay_in_room_that_is_booked(site, office):
+    site.add_hosts("a", vcpus=1, disk_gb=2)
+    victim = office.submit(duration=2000, preemptible=True)
+    assert office.submit(3000, 100, size=values.flavor(root_gb=2)).state is LeaseState.RESERVED
+    assert office.submit(1000, 100).state is LeaseState.REFUSED
+    assert office.get(victim).eviction is None
 
 
 def test_a_failed_build_is_placed_again_within_its_lease(site, office):
@@ -187,6 +200,29 @@ def test_a_failed_build_is_placed_again_within_its_lease(site, office):
         servers.save_progress(tx, [replace(server, task=Task.SCHEDULING, host=None, retry=retry)])
     assert office.placer.place([[server.id]]) == [[server.id]]
     assert site.hosts_of([server.id]) == ["b"]
+
+
+@pytest.mark.parametrize("size", [PINNED, values.flavor(extra_specs={"resources:CUSTOM_GPU": "2"})])
+def test_a_guest_with_pins_or_devices_is_shut_down_and_wakes_on_the_same(site, office, size):
+    cells = values.inventory(vcpus=4).spelt_out().cells
+    cpus = {"cells": cells, "cpu_shared_set": (0, 1), "cpu_dedicated_set": (2, 3)}
+    site.add_hosts("a", vcpus=4, resources=(("CUSTOM_GPU", 2),), **cpus)
+    wanted = {"size": size, "spec": build.spec(size)}
+    victim = office.submit(preemptible=True, **wanted)
+    reservation = office.submit(1000, 100, **wanted)
+    assert office.get(victim).eviction == Eviction(begin_at=938, done_by=1000, suspend=False)
+
+    (server,) = office.servers(victim)
+    with site.ledger.transaction() as tx:
+        held = claims.of_servers(tx, [server.id])
+        claims.shrink(tx, [Claim(server.id, "a", Amounts(disk_mb=1024))])
+        servers.save_progress(tx, [replace(server, state=State.SUSPENDED, task=None)])
+        leases.save_progress(tx, [replace(victim, state=LeaseState.SUSPENDED)])
+    office.serve(at=1000)
+    assert [office.get(each).state for each in (victim, reservation)] == ["suspended", "running"]
+    office.end(reservation, at=1100)
+    with site.ledger.read() as db:
+        assert claims.of_servers(db, [server.id]) == held
 
 
 def leave_an_old_copy(site, server, host):
