@@ -31,6 +31,7 @@ def schedule(conf: ConfigOpts) -> list[Line]:
     kept = conf.retention
     return [
         Line("deleted servers", expiry.DELETED_SERVERS, kept.deleted_server_days * DAY),
+        Line("deleted images", expiry.DELETED_IMAGES, kept.deleted_server_days * DAY),
         Line("closed leases", expiry.CLOSED_LEASES, kept.deleted_server_days * DAY),
         Line("closed plans", expiry.CLOSED_PLANS, kept.deleted_server_days * DAY),
         Line("events", expiry.OLD_EVENTS, kept.event_days * DAY),

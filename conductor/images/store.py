@@ -17,8 +17,9 @@ from typing import BinaryIO
 from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
+from conductor.images.free_space import FreeSpace, NoRoom
 from hostler.images import files, inspection
-from hostler.ledger import image_files, images
+from hostler.ledger import disk_reserve, image_files, images
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import Conflict, Invalid, NotFound, Unavailable
@@ -35,10 +36,6 @@ _RENEWAL_SECONDS = 10.0
 _MB = 1024 * 1024
 
 
-class NoRoom(Invalid):
-    """The data is larger than is allowed, or than the store can take."""
-
-
 def find_image(db: Reader, image_id: str) -> Image:
     if image := images.get_many(db, [image_id]).get(image_id):
         return image
@@ -50,14 +47,18 @@ class ImageStore:
         self._folder, self._ledger = Path(conf.images.store_path), ledger
         self._most_mb: int = conf.images.max_size_mb
         self._most_project_mb: int = conf.images.max_project_size_mb
+        self._space = FreeSpace(self._folder, conf.images.reserved_disk_mb)
 
     def upload(self, image_id: str, chunks: Iterable[bytes], size: int | None) -> None:
         """Make a queued image active. `size` is what the sender announced, if anything."""
         self._check_size(size or 0)
+        with self._failures():
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._space.require(size or 1)
         file_id = uuid.uuid4().hex
         disk_format, room = self._ledger.write(lambda tx: self._begin(tx, image_id, file_id, size))
         try:
-            with self._leased(image_id, file_id) as lost, self._failures():
+            with self._leased(image_id, file_id) as lost, self._failures(), self._draft(file_id):
                 data = self._receive(file_id, disk_format, _until(lost, chunks), size, room)
             self._ledger.write(lambda tx: _complete(tx, image_id, file_id, data))
         except BaseException:
@@ -73,12 +74,25 @@ class ImageStore:
                 LOG.warning("[images] store_path %s has no file %s", self._folder, file_id)
                 raise NotFound("The image's data is missing from the image store.") from None
 
+    def make_room_to_delete(self, image: Image) -> None:
+        """On a disk too full to record a delete, the image's own files go first."""
+        if image.protected or not disk_reserve.is_full_with(self._ledger, self._folder):
+            return
+        with self._ledger.read() as db:
+            own = [f for state in FileState for f in image_files.in_state(db, state, image.id)]
+            unneeded = [] if images.in_use(db, image.id) else own
+        for file in unneeded:
+            self._unlink(file.id)
+
     def sweep(self) -> None:
         """End the uploads of dead conductors, and remove the files that nothing needs."""
         before = self._ledger.clock() - LEASE_SECONDS
         with self._ledger.read() as db:  # an idle cloud takes no lock
-            any_silent = bool(image_files.silent_since(db, before))
-        if any_silent:
+            silent = image_files.silent_since(db, before)
+        if disk_reserve.is_full_with(self._ledger, self._folder):  # nothing can be recorded yet
+            for file in silent:
+                self._unlink(file.id)
+        if silent:
             with self._ledger.transaction() as tx:
                 for file in image_files.silent_since(tx, before):
                     LOG.warning("The upload of image %s was cut off", file.image_id)
@@ -119,7 +133,6 @@ class ImageStore:
     def _receive(
         self, file_id: str, disk_format: str, chunks: Iterator[bytes], size: int | None, room: int
     ) -> ImageData:
-        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         head = b""
         with open(self._folder / file_id, "xb", opener=_privately) as file:
             writer = files.SummingWriter(file, "md5", "sha512")
@@ -128,7 +141,8 @@ class ImageStore:
                 if size is not None and writer.size + len(chunk) > size:
                     raise Invalid(f"The upload announced {size} bytes, and brought more.")
                 self._check_room(writer.size + len(chunk), room)
-                writer.write(chunk)
+                with self._space.writing(len(chunk)):
+                    writer.write(chunk)
                 if len(head) < inspection.HEAD_BYTES:
                     head += chunk
                     if len(head) >= inspection.HEAD_BYTES:  # a bad image need not be stored whole
@@ -145,6 +159,15 @@ class ImageStore:
             md5=writer.sum("md5"),
             sha512=writer.sum("sha512"),
         )
+
+    @contextmanager
+    def _draft(self, file_id: str) -> Iterator[None]:
+        """A failed upload's file goes before the ledger is told, which may need the room."""
+        try:
+            yield
+        except Exception:
+            self._unlink(file_id)
+            raise
 
     @contextmanager
     def _leased(self, image_id: str, file_id: str) -> Iterator[threading.Event]:
@@ -175,9 +198,12 @@ class ImageStore:
             self._remove(file_id)
 
     def _remove(self, file_id: str) -> None:
+        self._unlink(file_id)
+        self._ledger.write(lambda tx: image_files.forget(tx, file_id))
+
+    def _unlink(self, file_id: str) -> None:
         with self._failures():
             files.remove(self._folder / file_id)
-        self._ledger.write(lambda tx: image_files.forget(tx, file_id))
 
     def _check_size(self, size: int) -> None:
         if size > self._most_mb * _MB:

@@ -22,6 +22,10 @@ def get_all(db: Reader) -> list[Aggregate]:
     return _RECORDS.find(db, _SELECT)
 
 
+def page(db: Reader, after_id: int, most: int) -> list[Aggregate]:
+    return _RECORDS.find(db, _SELECT.where(aggregates.c.id > after_id).limit(most))
+
+
 def get_many(db: Reader, ids: Collection[int]) -> dict[int, Aggregate]:
     found = _RECORDS.values(rows_for(db, _SELECT.where(among(aggregates.c.id)), ids))
     return {aggregate.id: aggregate for aggregate in found}

@@ -12,6 +12,7 @@ from hostler.ledger import schema
 from hostler.ledger.schema import aggregates, changes, counter, events, processes, servers
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.hosts import Role
+from hostler.model.images import ImageStatus
 
 MOST_PER_BATCH = 200
 
@@ -138,6 +139,14 @@ def _long_dead(before: float) -> Condition:
     return (processes.c.last_seen < before) & ((processes.c.role != Role.AGENT) | retired)
 
 
+def _long_deleted_image(before: float) -> Condition:
+    """A file stays while a server names its image. An ownerless image marks a ledger as seeded."""
+    images = schema.images.c
+    has_files = sa.exists().where(schema.image_files.c.image_id == images.id)
+    gone = (images.status == ImageStatus.DELETED) & images.project_id.is_not(None)
+    return sa.and_(gone, images.updated_at < before, ~has_files)
+
+
 def _deleted_aggregate(_before: float) -> Condition:
     # The newest row stays, or SQLite would give its id out again.
     newest = sa.select(sa.func.max(aggregates.alias().c.id)).scalar_subquery()
@@ -145,6 +154,7 @@ def _deleted_aggregate(_before: float) -> Condition:
 
 
 DELETED_SERVERS: Expiry = _DeletedServers(servers, _long_deleted)
+DELETED_IMAGES = Rows(schema.images, _long_deleted_image)
 CLOSED_LEASES = Rows(schema.leases, _long_closed)
 CLOSED_PLANS = older_than(schema.plans.c.closed_at)
 OLD_EVENTS: Expiry = _OldRequests()

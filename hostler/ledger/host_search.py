@@ -62,9 +62,10 @@ def residents(db: Reader, names: Collection[str]) -> dict[str, list[Resident]]:
     return found
 
 
-def workloads(db: Reader) -> dict[str, int]:
-    """How many servers have a step under way, for each host that has any."""
-    return {row[0]: row[1] for row in db.execute(_WORKLOADS)}
+def workloads(db: Reader, names: Collection[str] | None = None) -> dict[str, int]:
+    """How many servers have a step under way, for each of these hosts, or of all, that has any."""
+    query = _WORKLOADS if names is None else _WORKLOADS.where(servers.c.host.in_(names))
+    return {row[0]: row[1] for row in db.execute(query)}
 
 
 def used_by_project(db: Reader, name: str) -> dict[str, Amounts]:

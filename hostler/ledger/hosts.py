@@ -15,6 +15,7 @@ from hostler.model.fits import NOTHING_HELD
 from hostler.model.hosts import DEFAULT_CELL, RPC_VERSION, Host, Inventory, zone_of
 from hostler.model.labels import HostLabels
 from hostler.model.resources import Amounts
+from hostler.runtime import timeslice
 
 SELECT = sa.select(hosts)
 _BY_NAME = SELECT.where(among(hosts.c.name))
@@ -48,7 +49,7 @@ def from_rows(db: Reader, rows: Collection[Row]) -> list[Host]:
             disabled=row.disabled,
             disabled_reason=row.disabled_reason,
         )
-        for row in rows
+        for row in timeslice.paced(rows)
     ]
 
 

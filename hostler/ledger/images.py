@@ -47,14 +47,6 @@ def count_of_project(db: Reader, project_id: str | None) -> int:
     return total
 
 
-def visible_to(db: Reader, project_id: str | None) -> list[Image]:
-    """The public images and the project's own; with None, all images."""
-    query = _RECORDS.select.where(images.c.status != ImageStatus.DELETED)
-    if project_id is not None:
-        query = query.where(sa.or_(images.c.public, images.c.project_id == project_id))
-    return _RECORDS.find(db, query)
-
-
 def in_use(db: Reader, image_id: str) -> bool:
     """Whether any server that has not been deleted was made from it, or may turn out to be."""
     named = _names(servers.c.spec, image_id) | _names(servers.c.rebuild, image_id)

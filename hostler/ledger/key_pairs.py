@@ -5,6 +5,7 @@ from collections.abc import Collection
 import sqlalchemy as sa
 from msgspec.structs import asdict
 
+from hostler.ledger import ordering
 from hostler.ledger.rows import Records
 from hostler.ledger.schema import key_pairs
 from hostler.ledger.session import Reader, Transaction
@@ -30,10 +31,11 @@ def get_many(db: Reader, keys: Collection[tuple[str, str]]) -> dict[tuple[str, s
     return {key: pair for key in keys if (pair := get(db, *key))}
 
 
-def of_user(db: Reader, user_id: str) -> list[KeyPair]:
-    """By name. They are sorted here, since databases collate differently."""
-    pairs = _RECORDS.find(db, _RECORDS.select.where(_USERS), user=user_id)
-    return sorted(pairs, key=lambda pair: pair.name)
+def page(db: Reader, user_id: str, after: KeyPair | None, most: int) -> list[KeyPair]:
+    """By name."""
+    name = ordering.by_code_point(key_pairs.c.name, db.connection.dialect.name)
+    query = _RECORDS.select.where(_USERS, name > (after.name if after else ""))
+    return _RECORDS.find(db, query.order_by(name).limit(most), user=user_id)
 
 
 def count(db: Reader, user_id: str) -> int:

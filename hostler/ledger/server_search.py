@@ -4,33 +4,44 @@ Ids are ordered by age, so the usual order walks an index and stops when the pag
 Statements are cached by their shape, since building one costs more than running it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import starmap
+from itertools import islice, starmap
 from typing import Any, NamedTuple
 
 import msgspec
 import sqlalchemy as sa
 
-from hostler.ledger import move_search, zones
+from hostler.ledger import move_search, ordering, zones
+from hostler.ledger.rows import among, rows_for
 from hostler.ledger.schema import addresses, claims, hosts, seen_addresses, server_tags, servers
 from hostler.ledger.servers import RECORDS
-from hostler.ledger.session import Reader
-from hostler.model import name_patterns
+from hostler.ledger.session import Reader, Row
+from hostler.model import patterns
 from hostler.model.move_stages import Stage
-from hostler.model.name_patterns import Wildcard
 from hostler.model.servers import Server, State, Task
+from hostler.runtime import timeslice
 
 # A zone of up to so many hosts is searched through their claims, and a larger one by server.
 SMALL_ZONE = 100
+SERVERS_AT_ONCE = 100
+_MOST_ROWS_AT_ONCE = 20_000
 
 Phase = tuple[State, Task | None, Stage]  # the stage matters only to the tasks of a move
 Condition = sa.ColumnElement[bool]
+_Test = Callable[[str], bool]
 
 
 class SortKey(NamedTuple):
     field: str  # of `Server`
     descending: bool
+
+
+class Pattern(NamedTuple):
+    """It is met by a text that it matches a part of, and by one that it spells whole."""
+
+    field: str  # one of `_PATTERN_FIELDS`; or ipv4 or ipv6, for any address of that family
+    text: str
 
 
 class Search(msgspec.Struct, frozen=True, kw_only=True):
@@ -42,10 +53,9 @@ class Search(msgspec.Struct, frozen=True, kw_only=True):
     id: str | None = None
     user_id: str | None = None
     reservation_id: str | None = None
-    name: str | None = None  # a whole name, or a pattern: see `name_patterns`
-    hostname: str | None = None  # likewise
-    ipv4: str | None = None  # a pattern for any of its addresses
-    ipv6: str | None = None
+    name: str | None = None
+    hostname: str | None = None
+    patterns: tuple[Pattern, ...] = ()
     key_name: str | None = None
     locked: bool | None = None
     flavor_id: str | None = None
@@ -61,7 +71,7 @@ class Search(msgspec.Struct, frozen=True, kw_only=True):
     no_tag: tuple[str, ...] | None = None
     order: tuple[SortKey, ...] = ()  # ties go newest first
     after: Server | None = None
-    limit: int
+    expected: int  # how many the caller is likely to take
 
 
 class _Shape(NamedTuple):
@@ -69,39 +79,96 @@ class _Shape(NamedTuple):
 
     glob: bool
     filters: tuple[str, ...]
+    matched: tuple[str, ...]  # the fields of patterns
+    outlined: tuple[str, ...]  # those of them that the database can narrow
     deleted: bool | None
     phases: frozenset[Phase] | None
     order: tuple[SortKey, ...]
-    resumes: bool
 
 
-def find(db: Reader, search: Search) -> list[Server]:
-    return RECORDS.values(_run(db, search, brief=False))
+def find(db: Reader, search: Search) -> Iterator[Server]:
+    """They are loaded only as they are taken."""
+    shape, parameters = _prepare(db, search)
+    ids = (row[0] for row in _matches(db, search, shape, parameters))
+    while some := list(islice(ids, max(1, min(SERVERS_AT_ONCE, search.expected)))):
+        still = _loading(shape.deleted, shape.phases)  # one may have moved on since it was found
+        loaded = {server.id: server for server in RECORDS.values(rows_for(db, still, some))}
+        yield from (loaded[server_id] for server_id in some if server_id in loaded)
 
 
-def find_names(db: Reader, search: Search) -> list[tuple[str, str]]:
+def find_names(db: Reader, search: Search) -> Iterator[tuple[str, str]]:
     """Only each server's id and name, which is far cheaper."""
-    return [(server_id, name) for server_id, name in _run(db, search, brief=True)]
+    return ((row[0], row[1]) for row in _matches(db, search, *_prepare(db, search)))
 
 
-def _run(db: Reader, search: Search, brief: bool) -> list[Any]:
+def _prepare(db: Reader, search: Search) -> tuple[_Shape, dict[str, Any]]:
     glob = db.connection.dialect.name == "sqlite"  # whose LIKE ignores letter case
     if search.zone is not None and search.hosts is None:
         inside = zones.hosts_in(db, search.zone, search.default_zone, most=SMALL_ZONE + 1)
         if len(inside) <= SMALL_ZONE:
             search = msgspec.structs.replace(search, zone=None, hosts=tuple(inside))
     given = {name: value for name in _FILTERS if (value := getattr(search, name)) is not None}
-    order = _total_order(search.order)
-    shape = _Shape(glob, tuple(given), search.deleted, search.phases, order, bool(search.after))
-    parameters = _parameters(given, glob) | {
-        "most": search.limit,
-        "default_zone": search.default_zone,
-    }
+    parameters = _parameters(given, glob) | {"default_zone": search.default_zone}
+    outlined = []
+    for field, text in search.patterns:
+        if outline := patterns.outline(text.lower() if field in _FAMILIES else text):
+            outlined.append(field)
+            parameters |= {f"{field}_whole": text, f"{field}_like": _spell(*outline, glob)}
+    matched, order = tuple(field for field, _ in search.patterns), _total_order(search.order)
+    shape = _Shape(
+        glob, tuple(given), matched, tuple(outlined), search.deleted, search.phases, order
+    )
+    return shape, parameters
+
+
+def _matches(
+    db: Reader, search: Search, shape: _Shape, parameters: dict[str, Any]
+) -> Iterator[Row]:
+    """Each row has an id, a name, a value for each pattern, and one for each key of the order."""
+    tests = [(field, _test(field, text)) for field, text in search.patterns]
+    place: Sequence[Any] | None = None
     if search.after:
-        for field, _ in order:
-            value = getattr(search.after, field)
-            parameters[f"after_{field}"] = _FOR_NULL[field] if value is None else value
-    return list(db.execute(_statement(brief, shape), parameters).all())
+        values = ((field, getattr(search.after, field)) for field, _ in shape.order)
+        place = [_FOR_NULL[field] if value is None else value for field, value in values]
+    most = max(1, search.expected)
+    while True:
+        marker = {f"after_{number}": value for number, value in enumerate(place or ())}
+        statement = _statement(shape, resumes=place is not None)
+        rows = db.execute(statement, parameters | marker | {"most": most}).all()
+        yield from _passing(db, rows, tests) if tests else rows
+        if len(rows) < most:
+            return
+        place, most = rows[-1][-len(shape.order) :], min(8 * most, _MOST_ROWS_AT_ONCE)
+
+
+def _test(field: str, text: str) -> _Test:
+    matches = patterns.matcher(text, ignore_case=field in _FAMILIES)
+    return lambda value: value == text or matches(value)
+
+
+def _passing(db: Reader, rows: Sequence[Row], tests: list[tuple[str, _Test]]) -> Iterator[Row]:
+    """Patterns are matched here, since each database has a dialect of its own, or none."""
+    for start in range(0, len(rows), SERVERS_AT_ONCE):
+        some = list(rows[start : start + SERVERS_AT_ONCE])
+        for column, (field, test) in enumerate(tests, 2):
+            texts = _addresses(db, some, field) if field in _FAMILIES else _texts(some, column)
+            passed = set()
+            for server_id, text in texts:
+                if test(text):
+                    passed.add(server_id)
+                timeslice.pause()
+            some = [row for row in some if row[0] in passed]
+        yield from some
+
+
+def _texts(rows: list[Row], column: int) -> list[tuple[str, str]]:
+    return [(row[0], row[column]) for row in rows if row[column] is not None]
+
+
+def _addresses(db: Reader, rows: list[Row], family: str) -> list[tuple[str, str]]:
+    ids = [row[0] for row in rows]
+    found = (pair for query in _ADDRESSES for pair in rows_for(db, query, ids))
+    return [(id_, address) for id_, address in found if (":" in address) == (family == "ipv6")]
 
 
 def _total_order(order: tuple[SortKey, ...]) -> tuple[SortKey, ...]:
@@ -116,40 +183,48 @@ def _total_order(order: tuple[SortKey, ...]) -> tuple[SortKey, ...]:
 def _parameters(given: Mapping[str, Any], glob: bool) -> dict[str, Any]:
     parameters = dict(given)
     for name, value in given.items():
-        if name in _PATTERNS:
-            parameters[f"{name}_pattern"] = _name_pattern(value, glob)
-        elif name in _IN_SPEC:
+        if name in _IN_SPEC:
             quoted = msgspec.json.encode(value).decode()
-            parameters[name] = _spell((Wildcard.RUN, *_IN_SPEC[name], *quoted, Wildcard.RUN), glob)
+            parameters[name] = _spell(False, [*_IN_SPEC[name], *quoted], False, glob)
         elif name in ("all_tags", "not_all_tags"):
             parameters[f"{name}_count"] = len(set(value))
     return parameters
 
 
-@lru_cache(maxsize=256)
-def _name_pattern(text: str, glob: bool) -> str:
-    return _spell(name_patterns.parse(text), glob)
-
-
-def _spell(pattern: name_patterns.Pattern, glob: bool) -> str:
-    special = _GLOB if glob else _LIKE
-    return "".join(special.get(piece) or str(piece) for piece in pattern)
+def _spell(at_start: bool, characters: Sequence[str | None], at_end: bool, glob: bool) -> str:
+    one, run, escaped = ("?", "*", _GLOB) if glob else ("_", "%", _LIKE)
+    middle = "".join(one if each is None else escaped.get(each, each) for each in characters)
+    return f"{'' if at_start else run}{middle}{'' if at_end else run}"
 
 
 @lru_cache(maxsize=512)
-def _statement(brief: bool, shape: _Shape) -> sa.Executable:
+def _statement(shape: _Shape, resumes: bool) -> sa.Executable:
     conditions = [_condition(name, shape.glob) for name in shape.filters]
+    conditions += [_fits_outline(field, shape.glob) for field in shape.outlined]
     if shape.phases is not None:
         conditions.append(_in_phases(shape.phases))
     if shape.deleted is not None and not _suits_state_index(shape):
         conditions.append(servers.c.deleted == shape.deleted)
-    if shape.resumes:
-        conditions.append(_after(shape.order))
-    order = [
-        _sorted(key.field).desc() if key.descending else _sorted(key.field) for key in shape.order
-    ]
-    select = sa.select(servers.c.id, servers.c.name) if brief else RECORDS.select
-    return select.where(*conditions).order_by(*order).limit(sa.bindparam("most", type_=sa.Integer))
+    terms = [(_sorted(field), descending) for field, descending in shape.order]
+    if resumes:
+        kinds = (_sorted_type(field) for field, _ in shape.order)
+        marker = [sa.bindparam(f"after_{n}", type_=kind) for n, kind in enumerate(kinds)]
+        conditions.append(ordering.after(terms, marker))
+    values = [_PATTERN_FIELDS.get(field, servers.c.id) for field in shape.matched]
+    values += [value for value, _ in terms]
+    labelled = (value.label(f"value_{number}") for number, value in enumerate(values))
+    select = sa.select(servers.c.id, servers.c.name, *labelled).where(*conditions)
+    return select.order_by(*ordering.order_by(terms)).limit(sa.bindparam("most", type_=sa.Integer))
+
+
+@lru_cache(maxsize=256)
+def _loading(deleted: bool | None, phases: frozenset[Phase] | None) -> sa.Executable:
+    """It asks in such a way that only the index of ids can serve."""
+    still = [] if phases is None else [_in_phases(phases)]
+    if deleted is not None:
+        still.append(servers.c.deleted == deleted)
+    holds = sa.case((sa.and_(sa.true(), *still), 1), else_=0) == 1
+    return RECORDS.select.where(among(servers.c.id), holds)
 
 
 def _suits_state_index(shape: _Shape) -> bool:
@@ -164,28 +239,23 @@ def _suits_state_index(shape: _Shape) -> bool:
 
 
 def _condition(name: str, glob: bool) -> Condition:
-    if name in ("name", "hostname"):
-        column = servers.c[name]
-        return (column == sa.bindparam(name)) | _matches(column, f"{name}_pattern", glob)
-    if name in ("ipv4", "ipv6"):
-        return _has_address(name, glob)
     if name in _IN_SPEC:
-        return _matches(sa.type_coerce(servers.c.spec, sa.Text), name, glob)
+        return _like(sa.type_coerce(servers.c.spec, sa.Text), name, glob)
     return _PLAIN[name]
 
 
-def _has_address(family: str, glob: bool) -> Condition:
-    holders = []
-    for table in (addresses, seen_addresses):
-        ipv6 = table.c.address.contains(":")
-        matches = _matches(table.c.address, f"{family}_pattern", glob)
-        holders.append(
-            sa.select(table.c.server_id).where(matches, ipv6 if family == "ipv6" else ~ipv6)
-        )
+def _fits_outline(field: str, glob: bool) -> Condition:
+    if field not in _FAMILIES:
+        value = _PATTERN_FIELDS[field]
+        return (value == sa.bindparam(f"{field}_whole")) | _like(value, f"{field}_like", glob)
+    holders = (
+        sa.select(table.c.server_id).where(_like(table.c.address, f"{field}_like", glob))
+        for table in (addresses, seen_addresses)
+    )
     return servers.c.id.in_(sa.union_all(*holders))
 
 
-def _matches(text: sa.ColumnElement[str], parameter: str, glob: bool) -> Condition:
+def _like(text: sa.ColumnElement[str], parameter: str, glob: bool) -> Condition:
     pattern = sa.bindparam(parameter, type_=sa.Text)
     return text.bool_op("GLOB")(pattern) if glob else text.like(pattern, escape="!")
 
@@ -215,14 +285,11 @@ def _sorted(field: str) -> sa.ColumnElement[Any]:
     column = servers.c[field]
     if field not in _FOR_NULL:
         return column
-    return sa.func.coalesce(column, _FOR_NULL[field])
+    return sa.func.coalesce(column, _FOR_NULL[field], type_=_sorted_type(field))
 
 
-def _after(order: tuple[SortKey, ...]) -> Condition:
-    (field, descending), rest = order[0], order[1:]
-    value, marker = _sorted(field), sa.bindparam(f"after_{field}", type_=servers.c[field].type)
-    beyond = value < marker if descending else value > marker
-    return beyond | ((value == marker) & _after(rest)) if rest else beyond
+def _sorted_type(field: str) -> sa.types.TypeEngine[Any]:
+    return sa.Text() if _FOR_NULL.get(field) == "" else servers.c[field].type
 
 
 def _tags_among(parameter: str) -> sa.ScalarSelect[int]:
@@ -231,16 +298,8 @@ def _tags_among(parameter: str) -> sa.ScalarSelect[int]:
     return count.scalar_subquery()
 
 
-_GLOB: dict[str | Wildcard, str] = {
-    Wildcard.ONE: "?",
-    Wildcard.RUN: "*",
-    **{char: f"[{char}]" for char in "?*["},
-}
-_LIKE: dict[str | Wildcard, str] = {
-    Wildcard.ONE: "_",
-    Wildcard.RUN: "%",
-    **{char: f"!{char}" for char in "_%!"},
-}
+_GLOB = {char: f"[{char}]" for char in "?*["}
+_LIKE = {char: f"!{char}" for char in "_%!"}
 # The databases disagree on where NULL sorts, so it sorts as these.
 _FOR_NULL = {
     **dict.fromkeys(("task", "key_name", "host", "locked_by"), ""),
@@ -250,9 +309,14 @@ _FOR_NULL = {
 _IN_SPEC = {"flavor_id": '{"flavor":{"id":', "image_id": '"image":{"id":'}
 _HOSTS: sa.BindParameter[str] = sa.bindparam("hosts", expanding=True)
 _RESERVED = servers.alias("reserved")
+_ZONE = (
+    sa.select(sa.func.coalesce(hosts.c.zone, sa.bindparam("default_zone")))
+    .where(hosts.c.name == servers.c.host)
+    .scalar_subquery()
+)
 _PLAIN: dict[str, Condition] = {
     **{name: servers.c[name] == sa.bindparam(name) for name in ("project_id", "id", "user_id")},
-    "key_name": servers.c.key_name == sa.bindparam("key_name"),
+    **{name: servers.c[name] == sa.bindparam(name) for name in ("name", "hostname", "key_name")},
     "locked": servers.c.locked_by.is_not(None).self_group()
     == sa.bindparam("locked", type_=sa.Boolean),
     # Asked plainly, SQLite would walk the whole project to spare itself a sort.
@@ -264,10 +328,7 @@ _PLAIN: dict[str, Condition] = {
     # The claims have the index, but a server that moves has one on each end.
     "hosts": servers.c.id.in_(sa.select(claims.c.server_id).where(claims.c.host.in_(_HOSTS)))
     & servers.c.host.in_(_HOSTS),
-    "zone": sa.select(sa.func.coalesce(hosts.c.zone, sa.bindparam("default_zone")))
-    .where(hosts.c.name == servers.c.host)
-    .scalar_subquery()
-    == sa.bindparam("zone"),
+    "zone": sa.bindparam("zone") == _ZONE,
     "changed_since": servers.c.updated_at >= sa.bindparam("changed_since"),
     "changed_before": servers.c.updated_at <= sa.bindparam("changed_before"),
     "all_tags": _tags_among("all_tags") == sa.bindparam("all_tags_count"),
@@ -275,5 +336,15 @@ _PLAIN: dict[str, Condition] = {
     "any_tag": _tags_among("any_tag") > 0,
     "no_tag": _tags_among("no_tag") == 0,
 }
-_PATTERNS = ("name", "hostname", "ipv4", "ipv6")
-_FILTERS = (*_PLAIN, *_IN_SPEC, *_PATTERNS)
+_FILTERS = (*_PLAIN, *_IN_SPEC)
+_PATTERN_FIELDS: dict[str, sa.ColumnElement[str]] = {
+    **{
+        name: servers.c[name] for name in ("name", "hostname", "key_name", "reservation_id", "host")
+    },
+    "zone": _ZONE,
+}
+_FAMILIES = ("ipv4", "ipv6")
+_ADDRESSES = [
+    sa.select(table.c.server_id, table.c.address).where(among(table.c.server_id))
+    for table in (addresses, seen_addresses)
+]

@@ -6,6 +6,7 @@ from msgspec import Struct
 from hostler.ledger.schema import hosts, processes
 from hostler.ledger.session import Reader, Row
 from hostler.model.hosts import Role
+from hostler.runtime import timeslice
 
 _CONTROL = sa.select(processes).where(processes.c.role != Role.AGENT).order_by(processes.c.id)
 _COMPUTE = (
@@ -55,7 +56,7 @@ def find(
         Service(row.role, row.id, row.uuid, row.name, row.last_seen, row.last_seen >= heard_since)
         for row in db.execute(control)
     ]
-    return found + [_of_host(row) for row in db.execute(compute).all()]
+    return found + [_of_host(row) for row in timeslice.paced(db.execute(compute))]
 
 
 def _of_host(row: Row) -> Service:

@@ -14,7 +14,6 @@ T = TypeVar("T")
 
 SLICE_SECONDS = 0.002
 _IDLE_ROUND_SECONDS = 0.0001  # a round of the event loop that is this short had nothing to do
-_ITEMS_PER_PAUSE = 100
 
 
 class _Slice:
@@ -87,10 +86,10 @@ def trickle() -> None:
             time.sleep(0)
 
 
-def paced(items: Iterable[T]) -> Iterator[T]:
+def paced(items: Iterable[T], every: int = 100) -> Iterator[T]:
     """The same items, with a `pause` now and then."""
     rest = iter(items)
-    while some := list(islice(rest, _ITEMS_PER_PAUSE)):
+    while some := list(islice(rest, every)):
         yield from some
         pause()
 

@@ -1,9 +1,10 @@
 """Host aggregates."""
 
 import re
+from collections.abc import Iterator
 
 from conductor import aggregates
-from conductor.api import faults, fields, wire
+from conductor.api import faults, fields, paging, wire
 from conductor.api.bodies import bad_field
 from conductor.api.call import Call, Json
 from conductor.api.routes import Route
@@ -15,10 +16,16 @@ from hostler.model.labels import ZONE
 
 
 def index(call: Call) -> Json:
+    after = call.query.integer("marker") or 0
     with call.ledger.snapshot() as db:
-        found = stored.get_all(db)
-        hosts = stored.hosts_of(db, [aggregate.id for aggregate in found])
-    return {"aggregates": [_view(call, aggregate, hosts[aggregate.id]) for aggregate in found]}
+        return paging.listing(call, "aggregates", _walk(call, db, after), paged=False)
+
+
+def _walk(call: Call, db: Reader, after: int) -> Iterator[paging.Entry]:
+    while some := stored.page(db, after, paging.ROWS_AT_ONCE):
+        hosts = stored.hosts_of(db, [aggregate.id for aggregate in some])
+        yield from paging.by_id(_view(call, each, hosts[each.id]) for each in some)
+        after = some[-1].id
 
 
 def show(call: Call) -> Json:
@@ -126,7 +133,7 @@ _ALL = "/os-aggregates"
 _ONE = _ALL + "/{aggregate_id}"
 
 ROUTES = [
-    Route("GET", _ALL, f"{_RULE}:index", index, tolerant=True),
+    Route("GET", _ALL, f"{_RULE}:index", index, query=("marker",), tolerant=True),
     Route("POST", _ALL, f"{_RULE}:create", create, body=_CREATE_BODY),
     Route("GET", _ONE, f"{_RULE}:show", show),
     Route("PUT", _ONE, f"{_RULE}:update", update, body=_UPDATE_BODY),

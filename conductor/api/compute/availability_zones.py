@@ -4,21 +4,26 @@ from conductor.api import wire
 from conductor.api.call import Call, Json
 from conductor.api.compute import services
 from conductor.api.routes import Route
+from hostler.ledger import totals
 from hostler.ledger.services import Service
-from hostler.model.hosts import Role
+from hostler.runtime import timeslice
 
 
 def index(call: Call) -> Json:
-    hosts = [service for service in services.find(call) if service.role is Role.AGENT]
-    zones = _enabled_by_zone(call, hosts)
-    return {"availabilityZoneInfo": [_view(name, zones[name]) for name in sorted(zones)]}
+    """Anyone may ask, so the database sums the hosts up."""
+    with call.ledger.read() as db:
+        fleet = totals.of_hosts(db)
+    default_zone = call.conf.default_availability_zone
+    names = {alike.zone or default_zone for alike in fleet}
+    enabled = {alike.zone or default_zone for alike in fleet if not alike.disabled}
+    return {"availabilityZoneInfo": [_view(name, name in enabled) for name in sorted(names)]}
 
 
 def detail(call: Call) -> Json:
     zones = _enabled_by_zone(call, services.find(call))
     return {
         "availabilityZoneInfo": [
-            _view(name, zones[name]) | {"hosts": _hosts(zones[name]) or None}
+            _view(name, bool(zones[name])) | {"hosts": _hosts(zones[name]) or None}
             for name in sorted(zones)
         ]
     }
@@ -34,13 +39,13 @@ def _enabled_by_zone(call: Call, found: list[Service]) -> dict[str, list[Service
     return zones
 
 
-def _view(name: str, enabled: list[Service]) -> Json:
-    return {"zoneName": name, "zoneState": {"available": bool(enabled)}, "hosts": None}
+def _view(name: str, available: bool) -> Json:
+    return {"zoneName": name, "zoneState": {"available": available}, "hosts": None}
 
 
 def _hosts(enabled: list[Service]) -> Json:
     view: Json = {}
-    for service in enabled:
+    for service in timeslice.paced(enabled):
         view.setdefault(service.name, {})[services.BINARIES[service.role]] = {
             "available": service.up,
             "active": True,

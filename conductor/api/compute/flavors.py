@@ -1,6 +1,8 @@
 """Flavors."""
 
 import uuid
+from collections.abc import Callable
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -74,11 +76,11 @@ def find(call: Call, db: Reader) -> Flavor:
 
 
 def index(call: Call) -> Json:
-    return paging.listing(call, "flavors", [_summary(call, flavor) for flavor in _page(call)])
+    return _listing(call, _summary)
 
 
 def detail(call: Call) -> Json:
-    return paging.listing(call, "flavors", [_detail(call, flavor) for flavor in _page(call)])
+    return _listing(call, _detail)
 
 
 def show(call: Call) -> Json:
@@ -138,13 +140,14 @@ def _visible(call: Call, db: Reader, flavor_id: str) -> Flavor | None:
     return flavor if granted else None
 
 
-def _page(call: Call) -> list[Flavor]:
+def _listing(call: Call, view: Callable[[Call, Flavor], Json]) -> Json:
     search, marker = _search(call), call.query.text("marker")
     with call.ledger.read() as db:
         after = None if marker is None else _visible(call, db, marker)
         if marker is not None and after is None:
             raise paging.unknown_marker(marker)
-        return flavors.page(db, search, after, paging.page_size(call))
+        found = paging.walk(partial(flavors.page, db, search), after)
+        return paging.listing(call, "flavors", ((each.id, view(call, each)) for each in found))
 
 
 def _search(call: Call) -> flavors.Search:

@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
-from operator import attrgetter
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import msgspec
@@ -18,6 +19,7 @@ from hostler.ledger.session import Reader
 from hostler.model.errors import Invalid, NotFound
 from hostler.model.hosts import Host, Inventory, Role
 from hostler.model.ids import is_uuid
+from hostler.runtime import timeslice
 
 _PATTERN = "hypervisor_hostname_pattern"
 
@@ -39,15 +41,11 @@ class _Figures(NamedTuple):
 
 
 def index(call: Call) -> Json:
-    with call.ledger.read() as db:
-        page = _page(call, db)
-        views = _with_servers_if_asked(call, db, [_summary(call, host) for host in page])
-    return _listing(call, views)
+    return _listing(call, _summaries)
 
 
 def detail(call: Call) -> Json:
-    with call.ledger.read() as db:
-        return _listing(call, _details(call, db, _page(call, db)))
+    return _listing(call, _details)
 
 
 def show(call: Call) -> Json:
@@ -58,9 +56,11 @@ def show(call: Call) -> Json:
 def statistics(call: Call) -> Json:
     with call.ledger.read() as db:
         workloads = host_search.workloads(db)
-        rows = [_figures(host, workloads) for host in host_search.page(db) if not host.disabled]
-    sums = {name: sum(map(attrgetter(name), rows)) for name in _Figures._fields}
-    return {"hypervisor_statistics": {"count": len(rows), **sums}}
+        sums = Counter(dict.fromkeys(("count", *_Figures._fields), 0))
+        for host in _walk(db):
+            if not host.disabled:
+                sums.update(_figures(host, workloads)._asdict(), count=1)
+    return {"hypervisor_statistics": dict(sums)}
 
 
 def uptime(call: Call) -> Json:
@@ -104,8 +104,15 @@ def _find(call: Call, db: Reader) -> Host:
     return host
 
 
+def _walk(db: Reader, name_part: str = "", after: Host | None = None) -> Iterator[Host]:
+    def read(last: Host | None, most: int) -> list[Host]:
+        return host_search.page(db, name_part=name_part, after=last, most=most)
+
+    return paging.walk(read, after)
+
+
 def _matching(db: Reader, name_part: str) -> list[Host]:
-    found = host_search.page(db, name_part=name_part)
+    found = list(_walk(db, name_part))
     if not found:
         raise NotFound(f"No hypervisor has a name that contains {name_part}.")
     return found
@@ -115,24 +122,24 @@ def _pattern(call: Call) -> str | None:
     return call.query.text(_PATTERN) if call.version >= 53 else None
 
 
-def _page(call: Call, db: Reader) -> list[Host]:
-    if call.version < 33:
-        return host_search.page(db)
-    if pattern := _pattern(call):
-        if any(name in call.query for name in paging.PARAMETERS):
-            raise bad_parameter(_PATTERN, "given without limit and marker")
-        return _matching(db, pattern)
-    marker = call.query.text("marker")
-    after = None if marker is None else _lookup(call, db, marker)
-    if marker is not None and after is None:
-        raise paging.unknown_marker(marker)
-    return host_search.page(db, after=after, most=paging.page_size(call))
+def _listing(call: Call, views: Callable[[Call, Reader, Sequence[Host]], list[Json]]) -> Json:
+    pattern, marker = _pattern(call), call.query.text("marker")
+    if pattern and any(name in call.query for name in paging.PARAMETERS):
+        raise bad_parameter(_PATTERN, "given without limit and marker")
+    with call.ledger.read() as db:
+        after = None if marker is None else _lookup(call, db, marker)
+        if marker is not None and after is None and call.version >= 33:
+            raise paging.unknown_marker(marker)
+        found = iter(_matching(db, pattern)) if pattern else _walk(db, after=after)
+        runs = iter(lambda: list(islice(found, paging.ROWS_AT_ONCE)), [])
+        shown = (view for some in timeslice.paced(runs, 1) for view in views(call, db, some))
+        if pattern:  # no link could be followed
+            return {"hypervisors": list(shown)}
+        return paging.listing(call, "hypervisors", paging.by_id(shown), paged=call.version >= 33)
 
 
-def _listing(call: Call, views: list[Json]) -> Json:
-    if call.version < 33 or _pattern(call):
-        return {"hypervisors": views}
-    return paging.listing(call, "hypervisors", views)
+def _summaries(call: Call, db: Reader, page: Sequence[Host]) -> list[Json]:
+    return _with_servers_if_asked(call, db, [_summary(call, host) for host in page])
 
 
 def _summary(call: Call, host: Host) -> Json:
@@ -144,7 +151,7 @@ def _summary(call: Call, host: Host) -> Json:
 
 
 def _details(call: Call, db: Reader, page: Sequence[Host]) -> list[Json]:
-    workloads = host_search.workloads(db) if call.version < 88 else {}
+    workloads = host_search.workloads(db, [host.name for host in page]) if call.version < 88 else {}
     return _with_servers_if_asked(call, db, [_detail(call, host, workloads) for host in page])
 
 

@@ -1,5 +1,7 @@
 """Key pairs, which belong to a user and not to a project."""
 
+from functools import partial
+
 from conductor import key_material
 from conductor.api import fields, paging, wire
 from conductor.api.call import Call, Json, Reply
@@ -31,13 +33,14 @@ def _create_body(version: int) -> fields.Schema:
 
 
 def index(call: Call) -> Json:
+    user_id, marker = _queried_user(call), call.query.text("marker")
     with call.ledger.read() as db:
-        pairs = key_pairs.of_user(db, _queried_user(call))
-    if call.version < 35:
-        return {"keypairs": [{"keypair": _view(call, pair)} for pair in pairs]}
-    page = [_view(call, pair) for pair in paging.page_of(call, pairs, lambda pair: pair.name)]
-    body = paging.listing(call, "keypairs", page, marker_field="name")
-    return body | {"keypairs": [{"keypair": view} for view in page]}
+        after = None if marker is None else key_pairs.get(db, user_id, marker)
+        if marker is not None and after is None and call.version >= 35:
+            raise paging.unknown_marker(marker)
+        found = paging.walk(partial(key_pairs.page, db, user_id), after)
+        entries = ((pair.name, {"keypair": _view(call, pair)}) for pair in found)
+        return paging.listing(call, "keypairs", entries, paged=call.version >= 35)
 
 
 def show(call: Call) -> Json:

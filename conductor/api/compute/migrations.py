@@ -3,6 +3,8 @@
 from enum import StrEnum
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from conductor.api import faults, fields, paging, wire
 from conductor.api.call import Call, Json
 from conductor.api.compute.servers.filters import period
@@ -35,14 +37,17 @@ def index(call: Call) -> Json:
         call.require(f"{_LIST_RULE}:host")
     status = query.text("status")
     with call.ledger.read() as db:
-        found = move_search.find(db, _search(call, db))
-    # No move is hidden, and Nova has statuses that none here has.
-    if query.flag("hidden") or status not in (None, *MoveStatus):
-        found = []
-    page = [_listed(call, move) for move in found]
-    if call.version < 59:
-        return {"migrations": page}
-    return paging.listing(call, "migrations", page, "uuid")
+        search = _search(call, db)
+        # No move is hidden, and Nova has statuses that none here has.
+        if query.flag("hidden") or status not in (None, *MoveStatus):
+            return {"migrations": []}
+
+        def read(after: Move | None, most: int) -> list[Move]:
+            older_than = after.id if after else search.older_than
+            return move_search.find(db, replace(search, older_than=older_than, limit=most))
+
+        entries = ((move.uuid, _listed(call, move)) for move in paging.walk(read))
+        return paging.listing(call, "migrations", entries, paged=call.version >= 59)
 
 
 def _search(call: Call, db: Reader) -> Search:
@@ -169,8 +174,9 @@ def _core(call: Call, move: Move, with_hosts: bool) -> Json:
 
 def _parameters(version: int) -> list[str]:
     names = ["hidden", "host", "instance_uuid", "source_compute", "status", "migration_type"]
+    names.append("marker")  # even before 2.59, a very long list links to its next part
     if version >= 59:
-        names += [*paging.PARAMETERS, "changes-since"]
+        names += ["limit", "changes-since"]
     if version >= 66:
         names.append("changes-before")
     if version >= 80:

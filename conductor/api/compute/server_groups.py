@@ -1,6 +1,7 @@
 """Server groups."""
 
 import secrets
+from collections.abc import Iterator
 
 from conductor.api import fields, paging
 from conductor.api.bodies import bad_field
@@ -40,11 +41,22 @@ def index(call: Call) -> Json:
     user_id = call.only_user(f"{_RULE}:show") if project_id else None
     # Nova pages this list by offset alone. The SDK goes on from a marker, offset and all.
     offset, marker = call.query.integer("offset") or 0, call.query.text("marker") or ""
-    most = paging.page_size(call) or call.conf.api.max_limit
+    asked = paging.page_size(call)
     with call.ledger.read() as db:
-        page = groups.page(db, project_id, 0 if marker else offset, most, marker, user_id)
-        members = groups.members(db, [group.id for group in page])
-    return {"server_groups": [_view(call, group, members[group.id]) for group in page]}
+        found = _walk(call, db, project_id, user_id, 0 if marker else offset, marker)
+        page, more = paging.fill_and_peek(found, asked or call.conf.api.max_limit)
+    # Nova gives no link here, so there is one only where the client would not expect an end.
+    expected = len(page.items) == call.query.integer("limit", most=2**63 - 1)
+    return paging.body_of(call, "server_groups", page, more and not expected)
+
+
+def _walk(
+    call: Call, db: Reader, project_id: str | None, user_id: str | None, skip: int, marker: str
+) -> Iterator[paging.Entry]:
+    while some := groups.page(db, project_id, skip, paging.ROWS_AT_ONCE, marker, user_id):
+        members = groups.members(db, [group.id for group in some])
+        yield from ((group.id, _view(call, group, members[group.id])) for group in some)
+        skip, marker = 0, some[-1].id
 
 
 def show(call: Call) -> Json:

@@ -10,6 +10,7 @@ from hostler.ledger.services import Service
 from hostler.model.errors import Conflict, Invalid, NotFound
 from hostler.model.hosts import Role
 from hostler.model.ids import is_uuid
+from hostler.runtime import timeslice
 
 INTERNAL_ZONE = "internal"
 BINARIES = {
@@ -46,7 +47,7 @@ def index(call: Call) -> Json:
     binary, default_zone = call.query.text("binary"), call.conf.default_availability_zone
     found = find(call, name=call.query.text("host") or None)
     wanted = [service for service in found if not binary or BINARIES[service.role] == binary]
-    return {"services": [_view(call, service, default_zone) for service in wanted]}
+    return {"services": [_view(call, service, default_zone) for service in timeslice.paced(wanted)]}
 
 
 def update(call: Call) -> Json:

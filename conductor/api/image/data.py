@@ -13,7 +13,7 @@ from conductor.api.routes import Route
 from conductor.api.rules import PUBLIC
 from conductor.guest_images import FILES_PATH
 from conductor.images import tickets
-from conductor.images.store import NoRoom
+from conductor.images.free_space import NoRoom
 from hostler.identity.keys import load_keys
 from hostler.images import files
 from hostler.model.errors import Forbidden, Invalid

@@ -4,7 +4,6 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from operator import itemgetter
 from urllib.parse import urlencode
 
 from msgspec.structs import replace
@@ -16,7 +15,7 @@ from conductor.api.image import edits, lookup, search
 from conductor.api.image.lookup import ALL, ONE
 from conductor.api.image.views import view
 from conductor.api.routes import Route
-from hostler.ledger import images
+from hostler.ledger import image_search, images
 from hostler.model.errors import Conflict, Forbidden, NotFound, Unavailable
 from hostler.model.images import Image, ImageStatus
 
@@ -39,15 +38,17 @@ _PATCH = fields.array(_OPERATION, most=1000)
 
 
 def index(call: Call) -> Json:
+    wanted = search.search_for(call.query, None if call.is_admin else call.caller.project_id)
+    most, marker = paging.page_size(call), call.query.text("marker")
     with call.ledger.read() as db:
-        visible = images.visible_to(db, None if call.is_admin else call.caller.project_id)
-    found = search.select(call.query, [view(image) for image in visible])
-    page = paging.page_of(call, found, itemgetter("id"))
+        after = None if marker is None else image_search.place_of(db, wanted, marker)
+        if marker is not None and after is None:
+            raise paging.unknown_marker(marker)
+        found = map(view, image_search.find(db, wanted, after))
+        page, more = paging.fill_and_peek(paging.by_id(found), most)
     pairs = [pair for pair in call.query.pairs if pair[0] != "marker"]
-    body = {"images": page, "schema": "/v2/schemas/images", "first": _link(pairs)}
-    if page and page[-1] is not found[-1]:
-        body["next"] = _link([*pairs, ("marker", page[-1]["id"])])
-    return body
+    body = {"images": page.items, "schema": "/v2/schemas/images", "first": _link(pairs)}
+    return body | {"next": _link([*pairs, ("marker", page.last)])} if more else body
 
 
 def show(call: Call) -> Json:
@@ -114,6 +115,7 @@ def set_status(status: ImageStatus, call: Call) -> None:
 def delete(call: Call) -> None:
     with call.ledger.read() as db:
         image = lookup.named_image(call, db)
+    call.workflows.image_store.make_room_to_delete(image)
     call.workflows.delete_image(image.id)
     with suppress(Unavailable):  # it is deleted all the same, and a sweep takes its file
         call.workflows.image_store.collect(image.id)

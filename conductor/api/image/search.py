@@ -1,87 +1,110 @@
-"""Filtering and sorting a list of images, as they appear on the wire."""
+"""Turning the query string of a list of images into a search."""
 
 import csv
-import operator
-from collections.abc import Callable
+import math
 from datetime import UTC, datetime
-from functools import partial
-from typing import Any
+from urllib.parse import urlencode
 
 from conductor.api import paging
-from conductor.api.call import Json
 from conductor.api.query import Query, bad_parameter
-
-Test = Callable[[Json], bool]
+from hostler.ledger.image_search import Range, Search
 
 _NOT_FILTERS = (*paging.PARAMETERS, "sort", "sort_key", "sort_dir")
 _TAKE_LISTS = ("id", "name", "status", "disk_format", "container_format")
 _TIMES = ("created_at", "updated_at")
+_NUMBERS = ("size", "virtual_size", "min_disk", "min_ram")
 _SORT_KEYS = (*_TAKE_LISTS, *_TIMES, "size", "owner", "visibility", "min_disk", "min_ram")
-_VISIBILITIES = ("public", "private", "shared", "community", "all")
-_MEMBER_STATUSES = ("accepted", "pending", "rejected", "all")
-_COMPARISONS = {
-    "gt": operator.gt,
-    "gte": operator.ge,
-    "lt": operator.lt,
-    "lte": operator.le,
-    "eq": operator.eq,
-    "neq": operator.ne,
+# The ledger's names, where they differ.
+_FIELDS = {
+    "owner": "project_id",
+    "visibility": "public",
+    "os_hidden": "hidden",
+    "min_disk": "min_disk_gb",
+    "min_ram": "min_memory_mb",
+    "checksum": "md5",
+    "os_hash_value": "sha512",
 }
+_VISIBILITIES = {
+    "public": [True],
+    "private": [False],
+    "shared": [],
+    "community": [],
+    "all": [True, False],
+}
+_MEMBER_STATUSES = ("accepted", "pending", "rejected", "all")
+_COMPARISONS = ("gt", "gte", "lt", "lte", "eq", "neq")
 
 
-def select(query: Query, images: list[Json]) -> list[Json]:
-    tests = [_test(query, name, value) for name, value in query.pairs if name not in _NOT_FILTERS]
+def search_for(query: Query, visible_to: str | None) -> Search:
+    search = Search(visible_to=visible_to, order=_order(query))
+    for name, value in query.pairs:
+        if name not in _NOT_FILTERS:
+            _narrow(search, name, value)
     if "os_hidden" not in query:
-        tests.append(lambda image: not image["os_hidden"])
-    found = [image for image in images if all(test(image) for test in tests)]
-    for key, direction in reversed(_order(query)):
-        found.sort(key=partial(_sort_value, key), reverse=direction == "desc")
-    return found
+        search.choices.append(("hidden", [False]))
+    return search
 
 
-def _test(query: Query, name: str, value: str) -> Test:
+def _narrow(search: Search, name: str, value: str) -> None:
+    field, alone = _FIELDS.get(name, name), Query(urlencode({name: value}))
     if name in _TAKE_LISTS and value.startswith("in:"):
-        wanted = _listed(name, value.removeprefix("in:"))
-        return lambda image: image[name] in wanted
-    if name in _TIMES:
-        return _time_test(name, value)
-    if name in ("protected", "os_hidden"):
-        flag = query.flag(name)
-        return lambda image: image[name] is flag
-    if name == "tag":
-        return lambda image: value in image["tags"]
-    if name == "visibility":
-        _check_choice(name, value, _VISIBILITIES)
-        return lambda image: value in ("all", image[name])
-    if name == "member_status":
+        search.choices.append((field, _listed(name, value.removeprefix("in:"))))
+    elif name in _TAKE_LISTS:
+        search.choices.append((field, [value, value.removeprefix("eq:")]))
+    elif name in ("owner", "checksum", "os_hash_value"):
+        search.choices.append((field, [value]))
+    elif name in _TIMES:
+        search.ranges.append(_period(name, value))
+    elif name in ("protected", "os_hidden"):
+        search.choices.append((field, [alone.flag(name)]))
+    elif name == "tag":
+        search.tags.append(value)
+    elif name == "visibility":
+        _check_choice(name, value, tuple(_VISIBILITIES))
+        search.choices.append((field, _VISIBILITIES[value]))
+    elif name == "member_status":  # it narrows only shared images, and there are none
         _check_choice(name, value, _MEMBER_STATUSES)
-        return lambda image: True  # it narrows only shared images, and there are none
-    if name in ("size_min", "size_max"):
-        bound = query.integer(name, most=2**63 - 1) or 0
-        within = operator.ge if name == "size_min" else operator.le
-        return lambda image: image["size"] is not None and within(image["size"], bound)
-    return lambda image: image.get(name) is not None and str(image[name]) == value
+    elif name in ("size_min", "size_max", *_NUMBERS):
+        number = float(alone.integer(name, most=2**63 - 1) or 0)
+        least = -math.inf if name == "size_max" else number
+        beyond = math.inf if name == "size_min" else number + 1
+        search.ranges.append(Range(field if name in _NUMBERS else "size", least, beyond))
+    elif name == "os_hash_algo":  # all data has the same
+        search.ranges.append(Range("size", beyond=math.inf if value == "sha512" else 0))
+    elif name in ("tags", "self", "file", "schema"):
+        raise bad_parameter(name, "left out, since it is no filter; tag and id are")
+    else:
+        search.properties.append((name, value))
 
 
-def _listed(name: str, text: str) -> set[str]:
+def _listed(name: str, text: str) -> list[str]:
     try:
-        return set(next(csv.reader([text], strict=True)))
+        return next(csv.reader([text], strict=True))
     except csv.Error:
         raise bad_parameter(name, 'a list such as in:one,"two, quoted"') from None
 
 
-def _time_test(name: str, value: str) -> Test:
+def _period(name: str, value: str) -> Range:
+    """Times are compared as they are shown, in whole seconds."""
     word, _, rest = value.partition(":")
-    compare, text = (_COMPARISONS[word], rest) if word in _COMPARISONS else (operator.eq, value)
+    word, text = (word, rest) if word in _COMPARISONS else ("eq", value)
     try:
         moment = datetime.fromisoformat(text)
-    except ValueError:
+        seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    except (ValueError, OverflowError):
         raise bad_parameter(name, "a comparison such as gte:2030-01-31T12:00:00Z") from None
-    moment = moment.replace(tzinfo=moment.tzinfo or UTC)
-    return lambda image: compare(datetime.fromisoformat(image[name]), moment)
+    reached, passed = math.ceil(seconds), math.floor(seconds) + 1
+    return {
+        "gt": Range(name, least=passed),
+        "gte": Range(name, least=reached),
+        "lt": Range(name, beyond=reached),
+        "lte": Range(name, beyond=passed),
+        "eq": Range(name, reached, passed),
+        "neq": Range(name, reached, passed, outside=True),
+    }[word]
 
 
-def _order(query: Query) -> list[tuple[str, str]]:
+def _order(query: Query) -> list[tuple[str, bool]]:
     keys, directions = query.texts("sort_key"), query.texts("sort_dir")
     if sort := query.text("sort"):
         if keys or directions:
@@ -96,11 +119,11 @@ def _order(query: Query) -> list[tuple[str, str]]:
     for key, direction in zip(keys, directions, strict=True):
         _check_choice("sort_key", key, _SORT_KEYS)
         _check_choice("sort_dir", direction, ("asc", "desc"))
-    return [*zip(keys, directions, strict=True), ("id", directions[-1])]
-
-
-def _sort_value(key: str, image: Json) -> tuple[bool, Any]:
-    return image[key] is not None, image[key]
+    order: dict[str, bool] = {}
+    for key, direction in [*zip(keys, directions, strict=True), ("id", directions[-1])]:
+        if "id" not in order:
+            order.setdefault(_FIELDS.get(key, key), direction == "desc")
+    return list(order.items())
 
 
 def _check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:

@@ -30,6 +30,12 @@ IMAGES = [
         help="The most MiB that one project's images may take in the store.",
     ),
     Opt(
+        "reserved_disk_mb",
+        types.integer(16),
+        help="The MiB that uploads leave free on the store's disk. If unset, a tenth of the disk, "
+        "but at least 16 and at most 1024.",
+    ),
+    Opt(
         "agent_url",
         types.HTTP_URL,
         help="The base URL at which agents reach the conductors, to fetch images. Conductors read "

@@ -1,6 +1,9 @@
 """Listing, showing and cancelling leases."""
 
 import re
+from itertools import islice
+
+from msgspec.structs import replace
 
 from conductor.api import fields, paging
 from conductor.api.call import Call, Json
@@ -11,6 +14,7 @@ from hostler.ledger import lease_search, leases
 from hostler.ledger.session import Reader
 from hostler.model.errors import NotFound
 from hostler.model.leases import Lease
+from hostler.model.servers import Spec
 
 _RULE = "os_compute_api:hostler:leases"
 
@@ -24,12 +28,21 @@ def index(call: Call) -> Json:
     marker, closed_too = call.query.text("marker"), bool(call.query.flag("all"))
     if marker is not None and not re.fullmatch(fields.UUID["pattern"], marker):
         raise paging.unknown_marker(marker)
-    most = paging.page_size(call)
     with call.ledger.read() as db:
-        page = lease_search.page(
-            db, project_id, closed_too, marker and marker.lower(), most, user_id
-        )
-    return paging.listing(call, "leases", views.listed(call, page))
+
+        def read(after: Lease | None, most: int) -> list[Lease]:
+            start = after.id if after else marker and marker.lower()
+            return lease_search.page(db, project_id, closed_too, start, most, user_id)
+
+        page = list(map(_lightened, islice(paging.walk(read), paging.page_size(call))))
+    return paging.listing(call, "leases", paging.by_id(views.listed(call, page)))
+
+
+def _lightened(lease: Lease) -> Lease:
+    """Without what can be large, and is not listed: a whole page is held for its estimates."""
+    flavor = replace(lease.spec.flavor, extra_specs={}, description=None)
+    image = replace(lease.spec.image, properties={}, tags=())
+    return replace(lease, spec=Spec(flavor=flavor, image=image))
 
 
 def show(call: Call) -> Json:

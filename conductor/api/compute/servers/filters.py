@@ -4,20 +4,32 @@ from functools import lru_cache
 from ipaddress import ip_address
 from itertools import product
 
+from msgspec.structs import replace
+
 from conductor.api import paging
 from conductor.api.call import Call
 from conductor.api.compute.servers import labels
 from conductor.api.compute.servers.lookup import SHOW_RULE
 from conductor.api.compute.servers.status import KNOWN_STATUSES, status, task_state
 from conductor.api.query import Query, bad_parameter
-from hostler.ledger import servers
-from hostler.ledger.server_search import Phase, Search, SortKey
+from hostler.ledger import server_search, servers
+from hostler.ledger.server_search import Pattern, Phase, Search, SortKey
 from hostler.ledger.session import Reader
+from hostler.model import patterns
 from hostler.model.move_stages import Stage
 from hostler.model.servers import Server, State, Task
 
 _ALL_FILTERS_RULE = "os_compute_api:servers:allow_all_filters"
 _HOST_NAMES = ("host", "node")
+# The parameters that Nova takes as regular expressions, and their fields.
+_PATTERNS = {"name": "name", "hostname": "hostname", "ip": "ipv4", "ip6": "ipv6"}
+# With no operator in it, one of these is a whole value: the zone east is not east-2.
+_VALUES_OR_PATTERNS = {
+    "key_name": "key_name",
+    "reservation_id": "reservation_id",
+    "availability_zone": "zone",
+    "node": "host",
+}
 _SORT_FIELDS = {
     "created_at": "id",
     "uuid": "id",
@@ -56,24 +68,17 @@ def search_for(call: Call, db: Reader) -> Search:
     query = call.query
     statuses = _statuses(call)
     since, before = period(query)
-    return Search(
+    search = Search(
         project_id=_project(call),
         deleted=_deleted(call, statuses, by_time=since is not None or before is not None),
         phases=_phases(statuses, query.text("vm_state"), query.text("task_state")),
         # Every server has a config drive, and none has an empty id.
-        id="" if query.flag("config_drive") is False else query.text("uuid"),
+        id="" if query.flag("config_drive") is False else _lower(query.text("uuid")),
         user_id=_user(call),
-        reservation_id=query.text("reservation_id"),
-        name=_pattern(query, "name"),
-        hostname=_pattern(query, "hostname"),
-        key_name=query.text("key_name"),
-        ipv4=_address_pattern(query, "ip"),
-        ipv6=_address_pattern(query, "ip6"),
         locked=query.flag("locked"),
         flavor_id=_reference(query, "flavor"),
-        image_id=_reference(query, "image"),
+        image_id=_lower(_reference(query, "image")),
         hosts=_hosts(call),
-        zone=query.text("availability_zone"),
         default_zone=call.conf.default_availability_zone,
         changed_since=since,
         changed_before=before,
@@ -82,9 +87,9 @@ def search_for(call: Call, db: Reader) -> Search:
         not_all_tags=_tags(query, "not-tags"),
         no_tag=_tags(query, "not-tags-any"),
         order=_order(call),
-        after=_marker(call, db),
-        limit=paging.page_size(call),
+        expected=paging.page_size(call),
     )
+    return replace(_with_patterns(db, search, query), after=_marker(call, db))
 
 
 def period(query: Query) -> tuple[float | None, float | None]:
@@ -100,6 +105,8 @@ def _project(call: Call) -> str | None:
         call.require(f"{call.rule}:get_all_tenants")
         return asked
     own = call.caller.project_id
+    if asked and call.may(f"{call.rule}:get_all_tenants"):
+        return asked
     return own if asked in (None, "", own) else ""  # no server has an empty project
 
 
@@ -142,25 +149,51 @@ def _phases(
     )
 
 
-def _pattern(query: Query, name: str) -> str | None:
-    pattern = query.text(name)
-    if pattern and len(pattern) > 512:
+def _with_patterns(db: Reader, search: Search, query: Query) -> Search:
+    refusal = None
+    for name, field in (_PATTERNS | _VALUES_OR_PATTERNS).items():
+        if (text := _short_text(query, name)) is None:
+            continue
+        if name in _VALUES_OR_PATTERNS and not patterns.has_operators(text):
+            search = search if name == "node" else replace(search, **{field: text})
+            continue
+        text = _whole_address(text) if name in ("ip", "ip6") else text
+        try:
+            patterns.matcher(text)
+            search = replace(search, patterns=(*search.patterns, Pattern(field, text)))
+        except patterns.BadPattern as cause:
+            refusal = bad_parameter(name, f"a regular expression in RE2's syntax ({cause})")
+            if name not in ("name", "availability_zone"):
+                raise refusal from None
+            search = replace(search, **{field: text})
+    # Clients look a server up by sending its name as it is, even one such as "c++ (old".
+    if refusal and not any(server_search.find_names(db, replace(search, expected=1))):
+        raise refusal
+    return search
+
+
+def _short_text(query: Query, name: str) -> str | None:
+    text = query.text(name)
+    if text and len(text) > 512:
         raise bad_parameter(name, "at most 512 characters")
-    return pattern
+    return text
 
 
-def _address_pattern(query: Query, name: str) -> str | None:
+def _whole_address(pattern: str) -> str:
     """A whole address matches itself alone, however it is spelt."""
-    pattern = _pattern(query, name)
     try:
-        return "^" + str(ip_address(pattern or "")).replace(".", r"\.") + "$"
+        return "^" + str(ip_address(pattern)).replace(".", r"\.") + "$"
     except ValueError:
-        return pattern and pattern.lower()
+        return pattern
+
+
+def _lower(text: str | None) -> str | None:
+    return text and text.lower()
 
 
 def _reference(query: Query, name: str) -> str | None:
     """An id, given as such or as a URL."""
-    text = _pattern(query, name)
+    text = _short_text(query, name)
     return text and text.rpartition("/")[2]
 
 
@@ -172,9 +205,12 @@ def _tags(query: Query, name: str) -> tuple[str, ...] | None:
 
 
 def _hosts(call: Call) -> tuple[str, ...] | None:
-    wanted = [{host} for name in _HOST_NAMES if (host := call.query.text(name)) is not None]
-    if wanted:
+    given = {name: host for name in _HOST_NAMES if (host := call.query.text(name)) is not None}
+    if given:
         call.require(_ALL_FILTERS_RULE)
+    if patterns.has_operators(given.get("node", "")):
+        del given["node"]
+    wanted = [{host} for host in given.values()]
     return tuple(set.intersection(*wanted)) if wanted else None
 
 

@@ -69,7 +69,8 @@ def index(call: Call) -> Json:
         return {"instanceActions": [_action(call, request) for request in requests]}
     page = paging.page_of(call, requests, lambda request: request.accepted.request_id)
     actions = [_action(call, request) for request in page]
-    return paging.listing(call, "instanceActions", actions, "request_id", links_key="links")
+    entries = ((action["request_id"], action) for action in actions)
+    return paging.listing(call, "instanceActions", entries, links_key="links")
 
 
 def show(call: Call) -> Json:

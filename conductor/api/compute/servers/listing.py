@@ -9,18 +9,17 @@ from hostler.ledger import server_search
 
 def index(call: Call) -> Json:
     with call.ledger.read() as db:
-        found = server_search.find_names(db, filters.search_for(call, db))
-    page = [
-        {"id": server_id, "name": name, "links": wire.links(call, "servers", server_id)}
-        for server_id, name in found
-    ]
-    return paging.listing(call, "servers", page)
+        entries = (
+            (id_, {"id": id_, "name": name, "links": wire.links(call, "servers", id_)})
+            for id_, name in server_search.find_names(db, filters.search_for(call, db))
+        )
+        return paging.listing(call, "servers", entries)
 
 
 def detail(call: Call) -> Json:
     with call.ledger.read() as db:
-        page = views.details(call, db, server_search.find(db, filters.search_for(call, db)))
-    return paging.listing(call, "servers", page)
+        found = server_search.find(db, filters.search_for(call, db))
+        return paging.listing(call, "servers", paging.by_id(views.details(call, db, found)))
 
 
 _RULE = "os_compute_api:servers"

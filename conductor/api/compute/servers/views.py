@@ -1,14 +1,15 @@
 """A server's body, as each microversion has it."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import islice
 
-from conductor.api import wire
+from conductor.api import paging, wire
 from conductor.api.call import Call, Json
 from conductor.api.compute.servers import ips, seeding
 from conductor.api.compute.servers.status import POWER_STATES, phase, status, task_state
-from hostler.ledger import addresses, hosts, seeds, server_labels
+from hostler.ledger import addresses, hosts, seeds, server_labels, server_search
 from hostler.ledger.session import Reader
 from hostler.model.flavors import Flavor
 from hostler.model.hosts import Host
@@ -18,8 +19,10 @@ EXTENDED_RULE = "os_compute_api:os-extended-server-attributes"
 _USER_DATA = "OS-EXT-SRV-ATTR:user_data"
 
 
-def details(call: Call, db: Reader, servers: Sequence[Server]) -> list[Json]:
-    return [view.core() | view.extended() for view in _views(call, db, servers)]
+def details(call: Call, db: Reader, servers: Iterator[Server]) -> Iterator[Json]:
+    at_once = min(server_search.SERVERS_AT_ONCE, paging.page_size(call))
+    while some := list(islice(servers, at_once)):
+        yield from (view.core() | view.extended() for view in _views(call, db, some))
 
 
 def shown(call: Call, db: Reader, server: Server, extended: bool = True) -> Json:

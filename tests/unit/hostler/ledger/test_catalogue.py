@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from hostler.ledger import flavors, groups, images, quotas, servers
+from hostler.ledger import flavors, groups, image_search, images, quotas, servers
 from hostler.model.images import Image
 from tests.support import values
 
@@ -54,8 +54,9 @@ def test_a_project_sees_public_images_and_its_own(any_ledger):
         images.add(tx, Image(id="public", name=None))
         for owner in ("ours", "theirs"):
             images.add(tx, Image(id=owner, name=None, project_id=owner, public=False))
-        assert {image.id for image in images.visible_to(tx, "ours")} == {"public", "ours"}
-        assert len(images.visible_to(tx, None)) == 3
+        for project, expected in {"ours": "ours public", None: "ours public theirs"}.items():
+            search = image_search.Search(visible_to=project, order=[("id", False)])
+            assert [image.id for image in image_search.find(tx, search)] == expected.split()
 
 
 def test_groups_are_paged_and_counted_by_project(any_ledger):

@@ -33,15 +33,48 @@ def test_name_patterns_mean_the_same_on_every_database(any_api):
         "%": ["a%b"],
         "_": ["a_b"],
         "!": ["a!b"],
-        "[b]": ["a[b]"],
-        "a*": ["a*b"],
+        "^a.b$": ["a%b", "a_b", "a!b", "a*b", "a.b"],
+        "a[b]": ["a[b]"],  # its whole name
+        r"a\[b": ["a[b]"],
+        r"a\*": ["a*b"],
         r"a\.b": ["a.b"],
-        "^.?$": ["é?"],
+        r"^.\?$": ["é?"],
         "5$": ["5$"],
         "(a+)+$": [],
-        "\\": [],
+        "^(my-)?web": ["web-1", "my-web"],
+        "Web|%": ["Web-2", "a%b"],
+        r"\d": ["web-1", "Web-2", "5$"],
+        "-[0-9]+$": ["web-1", "Web-2"],
+        "(?i)^web": ["web-1", "Web-2"],
+        "^[[:upper:]]": ["Web-2"],
     }.items():
         assert names(any_api.member, f"name={quote(pattern)}")[::-1] == expected, pattern
+
+
+@pytest.mark.parametrize("field", ["name", "hostname", "ip", "key_name", "availability_zone"])
+@pytest.mark.parametrize("pattern", ["(", "a\\", "(?=a)", r"(a)\1", r"(\pL{30}){30}"])
+def test_a_pattern_that_cannot_be_matched_is_refused(api, field, pattern):
+    api.member.boot("a")
+    message = api.member.get(f"/servers?{field}={quote(pattern)}", expect=400).message
+    assert f"parameter {field}: it must be a regular expression" in message
+
+
+def test_a_name_that_is_no_pattern_still_finds_its_server(api):
+    api.member.boot("c++ (old")
+    assert names(api.member, f"name={quote('c++ (old')}") == ["c++ (old"]
+    api.stranger.get(f"/servers?name={quote('c++ (old')}", expect=400)
+
+
+def test_a_page_of_matches_is_filled_from_beyond_the_first_rows(any_api):
+    any_api.member.boot("s", max_count=10)
+    query, pages = "/servers/detail?name=-(1|2|9)$&limit=2&sort_key=display_name&sort_dir=asc", []
+    while query:
+        page = any_api.member.get(query, expect=200).json
+        pages.append([server["name"] for server in page["servers"]])
+        query = page.get("servers_links", [{"href": ""}])[0]["href"].removeprefix(
+            "http://cloud.test"
+        )
+    assert pages == [["s-1", "s-2"], ["s-9"]]
 
 
 def test_filters(any_api, land):
@@ -71,6 +104,11 @@ def test_filters(any_api, land):
         "user_id=reader-id": "",
         "availability_zone=east": "b",
         "availability_zone=west": "",
+        "availability_zone=eas": "",
+        "availability_zone=^(east|nova)$": "ba",
+        "reservation_id=^r-": "cba",
+        "key_name=.*": "",
+        f"uuid={a.upper()}": "a",
         "tags=x,y,x": "a",
         "tags-any=y,x": "ba",
         "not-tags=x,y": "cb",
@@ -88,6 +126,8 @@ def test_filters(any_api, land):
         "all_tenants&status=ACTIVE": "a",
         f"all_tenants=1&tenant_id={PROJECT}": "cba",
         "all_tenants&host=host-2": "b",
+        "all_tenants&node=host-[2-9]": "b",
+        f"project_id={OTHER_PROJECT}": "e",
         "all_tenants&deleted=true": "d",
         "all_tenants&status=DELETED": "d",
     }.items():
@@ -141,7 +181,7 @@ def test_a_marker_outlives_its_server_and_stays_in_its_project(api):
 def test_bad_queries_are_named(api):
     for query in (
         *("limit=-1", "limit=x", f"limit={10**30}", "marker=x", "status=x", "sort_key=x"),
-        *("sort_dir=up", "changes-since=x", "deleted=maybe", "colour=1", f"name={'.*a' * 5}"),
+        *("sort_dir=up", "changes-since=x", "deleted=maybe", "colour=1", "name=*a"),
         "changes-since=2002-01-01&changes-before=2001-01-01",
     ):
         message = api.admin.get(f"/servers?{query}", version="2.96", expect=400).message
