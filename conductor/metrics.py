@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from prometheus_client import Counter, Histogram
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from hostler.ledger import fences, leases, totals
+from hostler.ledger import fences, leases, stranded, totals
 from hostler.ledger.ledger import Ledger
 from hostler.model.errors import Unavailable
 from hostler.model.fences import Fence, FenceState
@@ -17,6 +17,7 @@ from hostler.model.servers import Move, Server, State, Task
 
 LOG = logging.getLogger(__name__)
 
+_STRANDED = "stranded"
 _BYTES_PER_MB = 2**20
 _BUILD_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
 
@@ -46,20 +47,39 @@ def of_the_cloud(ledger: Ledger, default_zone: str) -> Iterator[Metric]:
         with ledger.read() as db:
             fleet, backlogs = totals.of_hosts(db), totals.of_tasks(db)
             open_leases = leases.open_by_state(db)
-            silent = fences.get_all(db)
+            silent, down = fences.get_all(db), stranded.by_host(db)
     except Unavailable as error:
         LOG.debug("The cloud's metrics are left out: %s", error)
         return
     yield from _of_tasks(backlogs, ledger.clock())
     yield from _of_hosts(fleet, default_zone)
     yield _of_leases(open_leases)
-    yield _of_fences(list(silent.values()))
+    yield _of_fences([_fence_state(fence, down.get(name)) for name, fence in silent.items()])
+    yield _of_stranded(list(down.values()))
 
 
-def _of_fences(some: list[Fence]) -> Metric:
+def _fence_state(fence: Fence, host: stranded.DownHost | None) -> str:
+    """A fence's row says only that the drain has begun."""
+    if fence.state is not FenceState.EVACUATED or host is None or not host.forced_down:
+        return fence.state.value
+    return _STRANDED if host.stranded else FenceState.FENCED.value
+
+
+def _of_stranded(down: list[stranded.DownHost]) -> Metric:
+    family = GaugeMetricFamily(
+        "hostler_stranded_servers", "Servers on hosts that are down.", labels=["state"]
+    )
+    for state, forced in (("down", False), ("forced-down", True)):
+        family.add_metric(
+            [state], sum(host.stranded for host in down if host.forced_down == forced)
+        )
+    return family
+
+
+def _of_fences(states: list[str]) -> Metric:
     family = GaugeMetricFamily("hostler_fences", "Hosts in automatic recovery.", labels=["state"])
-    for state in FenceState:
-        family.add_metric([state.value], sum(fence.state is state for fence in some))
+    for state in (*(each.value for each in FenceState), _STRANDED):
+        family.add_metric([state], states.count(state))
     return family
 
 

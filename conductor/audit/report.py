@@ -13,6 +13,7 @@ from conductor.audit import (
     quotas,
     servers,
     sizes,
+    stranded,
 )
 from conductor.audit.violations import Violation
 from hostler.ledger import audit as audit_rows
@@ -32,6 +33,7 @@ class Report(Struct, frozen=True):
     clean: bool
     checked: Checked
     violations: list[Violation]
+    warnings: list[str]  # what it could not check
 
 
 def audit(ledger: Ledger, overdue_after: float, default_zone: str) -> Report:
@@ -47,6 +49,7 @@ def audit(ledger: Ledger, overdue_after: float, default_zone: str) -> Report:
         *quotas.check(rows),
         *addresses.check(rows),
         *servers.check(rows, now, overdue_after),
+        *stranded.check(rows),
         *moves.check(rows),
         *leases.check(rows, now, overdue_after),
         *bookings.check(rows, now),
@@ -58,4 +61,5 @@ def audit(ledger: Ledger, overdue_after: float, default_zone: str) -> Report:
         guests=len(rows.guests),
         groups=len(rows.groups),
     )
-    return Report(not found, checked, sorted(found, key=lambda each: (each.code, each.message)))
+    found.sort(key=lambda each: (each.code, each.message))
+    return Report(not found, checked, found, stranded.warnings(rows))

@@ -21,5 +21,9 @@ BY_CODE = {
         "a lease that has booked there."
     ),
     "lease-overdue": "See that a scheduler and a conductor run, and read their logs.",
+    "server-stranded": (
+        "Mend the host and set its service up again, or evacuate it with `hostler drain`. Servers "
+        "with local disks leave only with --lose-disks."
+    ),
     "task-overdue": "See that a scheduler and the host's agent run, and read their logs.",
 }

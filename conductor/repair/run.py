@@ -55,6 +55,7 @@ class Repaired(Struct, frozen=True):
     violations: list[Left]
     steps: list[Done]
     finished: bool
+    warnings: list[str]
 
 
 class _OutOfTime(Exception):
@@ -82,7 +83,7 @@ class Repair:
         if not report.clean:
             report = self._audit()
         left = [Left(**asdict(each), advice=self._advice(each)) for each in report.violations]
-        return Repaired(report.clean, report.checked, left, self._steps, finished)
+        return Repaired(report.clean, report.checked, left, self._steps, finished, report.warnings)
 
     def _mend(self, found: list[Violation]) -> None:
         def having(*codes: str) -> list[Violation]:

@@ -57,10 +57,19 @@ def show(terminal: Terminal, report: dict[str, Any]) -> None:
         terminal.print(line, soft_wrap=True)
         if "advice" in violation:
             terminal.print(f"  Not mended. {one_line(violation['advice'])}", soft_wrap=True)
+    for warning in report["warnings"]:
+        terminal.print(
+            Text.assemble(("warning", "yellow"), ": ", one_line(warning)), soft_wrap=True
+        )
     checked = ", ".join(
         counted(number, kind.removesuffix("s")) for kind, number in report["checked"].items()
     )
-    if report["clean"]:
+    if report["clean"] and report["warnings"]:
+        verdict = (
+            f"No violation, but {counted(len(report['warnings']), 'warning')}.",
+            "bold yellow",
+        )
+    elif report["clean"]:
         verdict = ("The audit is clean.", "bold green")
     else:
         verdict = (f"{counted(len(report['violations']), 'violation')}.", "bold red")

@@ -32,6 +32,7 @@ Host = dict[str, Any]
 class _Gauge(NamedTuple):
     claimed: float
     capacity: float
+    booked: float
 
     @property
     def figures(self) -> str:
@@ -44,6 +45,7 @@ class _Line(NamedTuple):
     gauges: tuple[_Gauge, ...]
     note: str
     details: str  # on a line of their own
+    booked: str  # likewise
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -71,9 +73,8 @@ def show(terminal: Terminal, hosts: Sequence[Host]) -> None:
     if len(lines) > _FOLD_ABOVE:
         lines = _folded(lines)
     idle = sum(host["state"] != "up" or host["disabled"] for host in hosts)
-    lines.append(
-        _line(counted(len(hosts), "host"), hosts, f"{idle} out of service" if idle else "")
-    )
+    notes = [f"{idle} out of service" if idle else "", _stranded(hosts)]
+    lines.append(_line(counted(len(hosts), "host"), hosts, ", ".join(filter(None, notes))))
 
     # Laid out by hand: a rich Table takes seconds over thousands of rows.
     name_width = max(cell_len(line.name) for line in lines)
@@ -93,19 +94,19 @@ def show(terminal: Terminal, hosts: Sequence[Host]) -> None:
         if line.note:
             text.append(f"  {line.note}", "yellow")
         terminal.print(text, style="bold" if line is lines[-1] else None, soft_wrap=True)
-        if line.details:
-            terminal.print(Text(f"  {line.details}"), style="dim", soft_wrap=True)
+        for more in filter(None, (line.details, line.booked)):
+            terminal.print(Text(f"  {more}"), style="dim", soft_wrap=True)
 
 
 def _line(name: str, hosts: Sequence[Host], note: str) -> _Line:
     gauges = tuple(_gauge(hosts, key, unit) for key, _, unit in _RESOURCES)
     claims = sum(host["claims"] for host in hosts)
-    return _Line(one_line(name), claims, gauges, one_line(note), _details(hosts))
+    return _Line(one_line(name), claims, gauges, one_line(note), _details(hosts), _booked(hosts))
 
 
 def _gauge(hosts: Sequence[Host], key: str, unit: int) -> _Gauge:
-    sides = ("claimed", "capacity")
-    return _Gauge(*(sum(host[side].get(key, 0) for host in hosts) / unit for side in sides))
+    sides = ("claimed", "capacity", "booked")
+    return _Gauge(*(sum(host.get(side, {}).get(key, 0) for host in hosts) / unit for side in sides))
 
 
 def _details(hosts: Sequence[Host]) -> str:
@@ -122,8 +123,32 @@ def _details(hosts: Sequence[Host]) -> str:
     return ", ".join(parts)
 
 
+def _booked(hosts: Sequence[Host]) -> str:
+    bookings = [each for host in hosts for each in host.get("bookings", ())]
+    if not bookings:
+        return ""
+    titles = {key: (title, unit) for key, title, unit in _RESOURCES} | _EXTRAS
+    keys = dict.fromkeys(key for host in hosts for key in host.get("booked", ()))
+    parts = []
+    for key in keys:
+        title, unit = titles.get(key, (key, 1))
+        if amount := _gauge(hosts, key, unit).booked:
+            parts.append(f"{title} {round(amount, 1):.15g}")
+    first = min(bookings, key=lambda each: each["starts_at"])
+    others = len({each["lease_id"] for each in bookings}) - 1
+    whom = first["name"] + (f" and {counted(others, 'other lease')}" if others else "")
+    return one_line(f"booked for {whom} from {first['starts_at']}: {', '.join(parts)}")
+
+
+def _stranded(hosts: Sequence[Host]) -> str:
+    count = sum(host.get("stranded", 0) for host in hosts)
+    return f"{counted(count, 'server')} stranded" if count else ""
+
+
 def _note(host: Host) -> str:
     notes = [] if host["state"] == "up" else [host["state"]]
+    if stranded := _stranded([host]):
+        notes.append(stranded)
     if host["disabled"]:
         reason = host["disabled_reason"]
         notes.append(f"disabled: {reason}" if reason else "disabled")
@@ -140,14 +165,16 @@ def _folded(lines: Sequence[_Line]) -> list[_Line]:
 
 def _bar(terminal: Terminal, gauge: _Gauge, width: int) -> Text:
     """Only an unused resource looks empty, and only a spent one looks full."""
-    claimed, capacity = gauge
+    claimed, capacity, booked = gauge
     if claimed and claimed >= capacity:
         filled, colour = width, "red" if claimed > capacity else "yellow"
     else:
         filled, colour = min(width - 1, math.ceil(width * claimed / (capacity or 1))), "green"
+    kept = min(width - filled, math.ceil(width * booked / (capacity or 1)))
     return Text.assemble(
         (terminal.symbol("█", "#") * filled, colour),
-        (terminal.symbol("░", ".") * (width - filled), "dim"),
+        (terminal.symbol("▓", "+") * kept, "cyan"),
+        (terminal.symbol("░", ".") * (width - filled - kept), "dim"),
     )
 
 

@@ -1,6 +1,6 @@
 """Room that is kept for leases that have yet to start."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 import sqlalchemy as sa
 from msgspec.structs import asdict
@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 from hostler.ledger import bulk
 from hostler.ledger.rows import among, execute_for, rows_for
 from hostler.ledger.schema import bookings
-from hostler.ledger.session import Reader, Transaction
+from hostler.ledger.session import Reader, Row, Transaction
 from hostler.model.leases import Booking
 from hostler.model.resources import Amounts, Claim
 
@@ -44,6 +44,10 @@ def of_leases(db: Reader, lease_ids: Collection[str]) -> list[Booking]:
     return _find(db, _OF_LEASES, lease_ids)
 
 
+def get_all(db: Reader) -> list[Booking]:
+    return _from_rows(db.execute(_SELECT).all())
+
+
 def on_hosts(db: Reader, names: Collection[str]) -> list[Booking]:
     return _find(db, _ON_HOSTS, names)
 
@@ -57,7 +61,10 @@ def drop_of_servers(tx: Transaction, server_ids: Collection[str]) -> None:
 
 
 def _find(db: Reader, query: sa.Executable, keys: Collection[str]) -> list[Booking]:
-    rows = rows_for(db, query, keys)
+    return _from_rows(rows_for(db, query, keys))
+
+
+def _from_rows(rows: Iterable[Row]) -> list[Booking]:
     return [
         Booking(lease_id, start, end, Claim(server_id, host, Amounts(*amounts), fit, custom or ()))
         for lease_id, start, end, server_id, host, fit, custom, *amounts in rows

@@ -59,6 +59,13 @@ def get_all(db: Reader) -> list[Process]:
     return _RECORDS.find(db, _RECORDS.select.order_by(processes.c.id))
 
 
+def last_seen(db: Reader, role: Role) -> float | None:
+    """The latest heartbeat of any process in this role."""
+    query = sa.select(sa.func.max(processes.c.last_seen)).where(processes.c.role == role)
+    latest: float | None = db.execute(query).scalar()
+    return latest
+
+
 def silent_agents(db: Reader, since: float, cell: str) -> list[str]:
     """The cell's agents that are still counted as up, and have sent nothing since then."""
     return list(db.execute(_SILENT, {"since": since, "in_cell": cell}).scalars())

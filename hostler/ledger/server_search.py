@@ -50,6 +50,7 @@ class Search(msgspec.Struct, frozen=True, kw_only=True):
     project_id: str | None = None
     deleted: bool | None = False
     phases: frozenset[Phase] | None = None
+    active_is_stranded: bool | None = None  # of an active server with no task; others pass
     id: str | None = None
     user_id: str | None = None
     reservation_id: str | None = None
@@ -329,6 +330,12 @@ _PLAIN: dict[str, Condition] = {
     "hosts": servers.c.id.in_(sa.select(claims.c.server_id).where(claims.c.host.in_(_HOSTS)))
     & servers.c.host.in_(_HOSTS),
     "zone": sa.bindparam("zone") == _ZONE,
+    "active_is_stranded": (servers.c.state != State.ACTIVE)
+    | servers.c.task.is_not(None)
+    | (
+        sa.exists().where(hosts.c.name == servers.c.host, hosts.c.forced_down).self_group()
+        == sa.bindparam("active_is_stranded", type_=sa.Boolean)
+    ),
     "changed_since": servers.c.updated_at >= sa.bindparam("changed_since"),
     "changed_before": servers.c.updated_at <= sa.bindparam("changed_before"),
     "all_tags": _tags_among("all_tags") == sa.bindparam("all_tags_count"),

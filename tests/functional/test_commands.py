@@ -49,6 +49,7 @@ def test_the_fleet_shows_claims_against_capacity(cloud):
         "disabled_reason": "[red]fans",
         "agent_version": "2.0",
         "claims": 1,
+        "stranded": 1,
         "claimed": {"vcpus": 1, "memory_mb": 1024, "disk_mb": 1024},
         "capacity": {"vcpus": 4, "memory_mb": 8192, "disk_mb": 1024000},
     } in hosts
@@ -56,7 +57,8 @@ def test_the_fleet_shows_claims_against_capacity(cloud):
     assert any(each.startswith("Could lose any one host: no, ") for each in lines)
     (line,) = [each for each in lines if each.startswith(host)]
     assert {"1/4", "1/8", "1/1000"} < set(line.split())
-    assert line.endswith("forced-down, disabled: [red]fans")
+    assert line.endswith("forced-down, 1 server stranded, disabled: [red]fans")
+    cloud.update_service(host, forced_down=False)
 
 
 @pytest.mark.parametrize("command", ["audit", "fleet"])

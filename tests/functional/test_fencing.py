@@ -77,5 +77,11 @@ def test_nothing_moves_until_the_fence_command_succeeds(own, tmp_path):
     assert (own.server(left).host, own.moves(left)) == (local, [])
     assert set((tmp_path / "asked").read_text().split()) == {shared, local}
 
+    assert own.member.compute("GET", f"/servers/{left}")["server"]["status"] == "UNKNOWN"
+    own.await_violations("server-stranded")
+    assert "1 server stranded" in own.command("fleet").stdout
+
     own.plane.revive()
     until(lambda: shared not in own.guests() and own.guests()[local] == [left], own.guests)
+    own.update_service(local, forced_down=False)
+    assert own.server(left).status == "ACTIVE"

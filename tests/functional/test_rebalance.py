@@ -75,7 +75,7 @@ def test_headroom_agrees_with_really_forcing_each_host_down(tight):
         fill(cloud)
         told = printed(cloud, "fleet")["headroom"]["hosts"]
         cloud.update_service(host, forced_down=True)
-        cloud.command("drain", host)
+        cloud.command("drain", host, "--lose-disks")
         left[host] = cloud.claims().get(host, 0)
         assert left[host] == {loss["name"]: loss["stranded"] for loss in told["losses"]}.get(
             host, 0

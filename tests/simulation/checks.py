@@ -21,6 +21,7 @@ _MAY_LAG = {
     "guest-duplicated",
     "claim-leaked",
     "task-overdue",
+    "server-stranded",
     "lease-overdue",
     "affinity-broken",
     "anti-affinity-broken",

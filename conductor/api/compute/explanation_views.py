@@ -4,8 +4,9 @@ from collections.abc import Iterable
 
 from conductor.api import wire
 from conductor.api.call import Json
-from conductor.api.compute.servers.status import awaits_lease, phase, status
+from conductor.api.compute.servers.status import awaits_lease, status_on
 from hostler.model.decisions import (
+    BookingConflict,
     Candidate,
     Explanation,
     Forecast,
@@ -16,12 +17,15 @@ from hostler.model.decisions import (
 )
 from hostler.model.fits import Fit
 from hostler.model.guest_specs import Machine
+from hostler.model.hosts import Host
 from hostler.model.leases import Lease, Prospect
 from hostler.model.servers import Move, Server, Task
 from hostler.model.topology import KIB_PER_MB
 
 
-def decision(server: Server, explanation: Explanation | None, fit: Fit | None) -> Json:
+def decision(
+    server: Server, host: Host | None, explanation: Explanation | None, fit: Fit | None
+) -> Json:
     if server.task in (Task.SCHEDULING, Task.MOVE_SCHEDULING) or (
         server.lease_id and awaits_lease(server.state, server.task)
     ):
@@ -35,7 +39,7 @@ def decision(server: Server, explanation: Explanation | None, fit: Fit | None) -
             "id": server.id,
             "name": server.name,
             "project_id": server.project_id,
-            "status": status(*phase(server)),
+            "status": status_on(server, host),
             "host": server.host,
             "fault": server.fault and server.fault.message,
         },
@@ -45,6 +49,31 @@ def decision(server: Server, explanation: Explanation | None, fit: Fit | None) -
         "numa": fit and _numa(fit),
         "machine": server.machine and _machine(server.machine),
         "refusal": explanation and explanation.refusal and _refusal(explanation.refusal),
+    }
+
+
+def for_owner(body: Json) -> Json:
+    """The same fields, with nothing of hosts or of other projects in them."""
+    project_id, moved, leased = body["server"]["project_id"], body["move"], body["lease"]
+
+    def plain(refusal: Json | None) -> Json | None:
+        if refusal is None:
+            return None
+        told = {name: refusal[name] for name in ("code", "message", "outlook", "suggestion")}
+        if booking := refusal["booking"]:
+            own = booking["project_id"] == project_id
+            hidden = ("host",) if own else ("host", "lease_id", "name", "project_id")
+            booking = booking | dict.fromkeys(hidden)
+        return told | {"detail": "", "hosts": None, "removed": [], "misses": [], "booking": booking}
+
+    return {
+        **{name: body[name] for name in ("outcome", "decided_at", "machine", "waiting")},
+        "server": body["server"] | {"host": None},
+        "ranking": [],
+        "numa": None,
+        "refusal": plain(body["refusal"]),
+        "move": moved and moved | {"source": None},
+        "lease": leased and leased | {"shortage": plain(leased["shortage"])},
     }
 
 
@@ -123,6 +152,18 @@ def _refusal(refusal: Refusal) -> Json:
         "removed": [{"rule": rule, "hosts": count} for rule, count in refusal.removed.items()],
         "misses": [_miss(miss) for miss in refusal.misses],
         "suggestion": refusal.suggestion and _suggestion(refusal.suggestion),
+        "booking": refusal.booking and _booking(refusal.booking),
+    }
+
+
+def _booking(booking: BookingConflict) -> Json:
+    return {
+        "lease_id": booking.lease_id,
+        "name": booking.name,
+        "project_id": booking.project_id,
+        "host": booking.host,
+        "starts_at": wire.iso_time(booking.starts_at),
+        "fits_for": booking.fits_for,
     }
 
 

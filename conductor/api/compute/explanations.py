@@ -1,10 +1,11 @@
-"""Hostler's own routes for admins: why a server went where it did, and dry runs."""
+"""Hostler's own routes: what a server waits for, why it went where it did, and dry runs."""
 
 from msgspec.structs import replace
 
 from conductor.api import fields
 from conductor.api.call import Call, Json
 from conductor.api.compute import explanation_views as views
+from conductor.api.compute import waits
 from conductor.api.compute.leases.views import prospect_of
 from conductor.api.compute.servers.create import MOST_SERVERS
 from conductor.api.compute.servers.lookup import named_server
@@ -12,7 +13,7 @@ from conductor.api.faults import HttpError
 from conductor.api.routes import Route
 from conductor.api.rules import ZERO_DISK
 from conductor.orders import Order
-from hostler.ledger import claims, explanations, groups, leases, moves
+from hostler.ledger import claims, explanations, groups, hosts, leases, moves
 from hostler.ledger.session import Reader
 from hostler.model.decisions import Explanation, Occasion
 from hostler.model.errors import Invalid
@@ -41,8 +42,13 @@ def show(call: Call) -> Json:
             leases.get_many(db, [server.lease_id]).get(server.lease_id) if server.lease_id else None
         )
         move = _move(db, server, explanation)
-    decision = views.decision(server, explanation, fits.get(server.host or "")) | {"move": move}
-    return decision | {"lease": lease and views.lease(lease, prospect_of(call, lease))}
+        for_admin = call.may(_RULE, server.project_id, server.user_id)
+        waiting = waits.of_server(call, db, server, for_admin)
+        host = hosts.get_many(db, [server.host or ""]).get(server.host or "")
+    body = views.decision(server, host, explanation, fits.get(server.host or ""))
+    body |= {"waiting": waiting, "move": move}
+    body |= {"lease": lease and views.lease(lease, prospect_of(call, lease))}
+    return body if for_admin else views.for_owner(body)
 
 
 def _move(db: Reader, server: Server, explanation: Explanation | None) -> Json | None:
@@ -89,6 +95,6 @@ def _order(call: Call) -> Order:
 
 
 ROUTES = [
-    Route("GET", "/hostler/explain/{server_id}", _RULE, show),
+    Route("GET", "/hostler/explain/{server_id}", f"{_RULE}:server", show),
     Route("POST", "/hostler/explain", _RULE, dry_run, body=_DRY_RUN),
 ]

@@ -3,11 +3,12 @@
 import msgspec
 
 from conductor.api.call import Call, Json
+from conductor.api.compute import fleet_bookings
 from conductor.api.compute.plans import booking_view
 from conductor.api.faults import HttpError
 from conductor.api.routes import Route
 from conductor.audit.report import Report, audit
-from hostler.ledger import hosts
+from hostler.ledger import hosts, stranded
 from hostler.model.hosts import DEFAULT_CELL, Host
 from hostler.model.plans import Margin
 from hostler.model.resources import MILLI, Amounts
@@ -34,9 +35,11 @@ def _audit(call: Call) -> Report:
 
 def show_fleet(call: Call) -> Json:
     with call.ledger.read() as db:
-        fleet = hosts.get_all(db)
+        fleet, more = hosts.get_all(db), fleet_bookings.by_host(db)
+        for name, down in stranded.by_host(db).items():
+            more.setdefault(name, {})["stranded"] = down.stranded
     default_zone = call.conf.default_availability_zone
-    return {"hosts": [_host(host, default_zone) for host in fleet]}
+    return {"hosts": [_host(host, default_zone) | more.get(host.name, {}) for host in fleet]}
 
 
 def show_headroom(call: Call) -> Json:

@@ -1,4 +1,4 @@
-"""`hostler explain`: why a server went where it did, or what would become of a new one."""
+"""`hostler explain`: what a server waits for and why it is where it is, or a dry run."""
 
 import argparse
 from typing import Any
@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Exit status: 0 if it explained, even a refusal; 2 if it could not."
     subject = parser.add_mutually_exclusive_group(required=True)
     subject.add_argument(
-        "server", nargs="?", metavar="SERVER", help="a server of any project, by name or id"
+        "server", nargs="?", metavar="SERVER", help="by name or id; for an admin, of any project"
     )
     subject.add_argument(
         "--flavor", metavar="F", help="a dry run with this flavor, by name or id; claims nothing"

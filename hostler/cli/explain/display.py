@@ -10,6 +10,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from hostler.cli.output import Terminal, counted
+from hostler.model.times import spell_duration
 from hostler.model.topology import spell_page_size
 from hostler.runtime.text import one_line
 
@@ -34,6 +35,8 @@ _VERDICTS = {
 def show_decision(terminal: Terminal, decision: Json) -> None:
     server, outcome, ranking = decision["server"], decision["outcome"], decision["ranking"]
     lease, move = decision.get("lease"), decision.get("move")
+    if waiting := decision.get("waiting"):
+        _show_wait(terminal, server, waiting)
     if outcome == "waiting" and lease and lease["state"] != "running":
         headline = "is waiting with its lease."
     elif outcome == "waiting":
@@ -48,7 +51,8 @@ def show_decision(terminal: Terminal, decision: Json) -> None:
     subject = f"Server {server['name']}"
     if move:
         kind = _MOVE_KINDS.get(move["migration_type"], move["migration_type"])
-        subject = f"The {kind} of server {server['name']} from {move['source']}"
+        source = f" from {move['source']}" if move["source"] else ""
+        subject = f"The {kind} of server {server['name']}{source}"
     _say(terminal, f"{subject} {headline}", _OUTCOMES[outcome])
     if move:
         _show_move(terminal, move, server, refused=outcome == "refused")
@@ -86,6 +90,16 @@ def show_forecast(terminal: Terminal, forecast: Json) -> None:
         _show_ranking(terminal, forecast["ranking"], "First server" if count > 1 else "Weigher")
 
 
+def _show_wait(terminal: Terminal, server: Json, waiting: Json) -> None:
+    since = f"since {waiting['since']}, for {spell_duration(waiting['seconds'])}"
+    _say(terminal, f"Server {server['name']} has been waiting {since}.", "bold yellow")
+    _say(terminal, waiting["waits_for"])
+    if waiting["times_out_at"]:
+        _say(terminal, f"With no answer, that step is given up at {waiting['times_out_at']}.")
+    _say(terminal, f"What to do: {waiting['advice']}")
+    terminal.print()
+
+
 def _show_move(terminal: Terminal, move: Json, server: Json, refused: bool) -> None:
     if move["status"] and not refused:
         fault = f" {move['fault']}" if move["fault"] else ""
@@ -97,6 +111,9 @@ def _show_move(terminal: Terminal, move: Json, server: Json, refused: bool) -> N
 def _show_refusal(terminal: Terminal, refusal: Json, count: int = 1) -> None:
     terminal.print()
     _say(terminal, refusal["message"])
+    if refusal["hosts"] is None:  # an owner is told nothing of hosts
+        _show_verdict(terminal, refusal, count)
+        return
     if not refusal["removed"]:  # there is no host, or a rule failed
         _say(terminal, refusal["detail"])
         return
@@ -109,6 +126,14 @@ def _show_refusal(terminal: Terminal, refusal: Json, count: int = 1) -> None:
     _say(terminal, "Nearest misses", "bold")
     _show_misses(terminal, refusal["misses"])
     terminal.print()
+    if booking := refusal.get("booking"):
+        lease = f"{booking['name']} ({booking['lease_id']}) of project {booking['project_id']}"
+        room = f"the room on {booking['host']} from {booking['starts_at']}"
+        _say(terminal, f"Lease {lease} has booked {room}.")
+    _show_verdict(terminal, refusal, count)
+
+
+def _show_verdict(terminal: Terminal, refusal: Json, count: int) -> None:
     verdict = _VERDICTS[refusal["outlook"]].format(f"The {count:,} together" if count > 1 else "It")
     _say(terminal, verdict, f"bold {_OUTLOOKS[refusal['outlook']][1]}")
     if refusal["suggestion"]:

@@ -45,6 +45,8 @@ def _servers(client: Client, **query: Any) -> list[Item]:
     except Refused as refusal:
         if refusal.status != 403:
             raise
+        if query["deleted"]:  # nor may they list those
+            return []
         return list_all(client.compute, "/servers", "servers", **query)
 
 

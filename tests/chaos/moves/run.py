@@ -36,7 +36,7 @@ _OPTIONS = (
     ("moves", "live_migration_timeout", 1),  # from when its hold ends
 )
 # Hosts report a guest's coming and going a little later.
-_MAY_LAG = ("guest-", "claim-leaked")
+_MAY_LAG = ("guest-", "claim-leaked", "server-stranded")
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Nova's words for where a server stands."""
 
 from hostler.model.guests import Power
+from hostler.model.hosts import Host
 from hostler.model.move_stages import Stage, stage_of
 from hostler.model.servers import Server, State, Task
 
@@ -95,6 +96,17 @@ def status(state: State, task: Task | None, stage: Stage = Stage.COLD) -> str:
     if state is State.ACTIVE and task in _WHILE_ACTIVE:
         return _WHILE_ACTIVE[task]
     return _STATUSES[state]
+
+
+def is_stranded(server: Server, host: Host | None) -> bool:
+    """Its host is forced down, and it is not being evacuated."""
+    return host is not None and host.forced_down and server.task is None
+
+
+def status_on(server: Server, host: Host | None) -> str:
+    """Not ERROR for a stranded server: clients delete those, and its disks may yet come back."""
+    unknown = server.state is State.ACTIVE and is_stranded(server, host)
+    return "UNKNOWN" if unknown else status(*phase(server))
 
 
 def _shows_move(state: State, stage: Stage) -> bool:

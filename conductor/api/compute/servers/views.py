@@ -8,7 +8,13 @@ from itertools import islice
 from conductor.api import paging, wire
 from conductor.api.call import Call, Json
 from conductor.api.compute.servers import ips, seeding
-from conductor.api.compute.servers.status import POWER_STATES, phase, status, task_state
+from conductor.api.compute.servers.status import (
+    POWER_STATES,
+    is_stranded,
+    phase,
+    status_on,
+    task_state,
+)
 from hostler.ledger import addresses, hosts, seeds, server_labels, server_search
 from hostler.ledger.session import Reader
 from hostler.model.flavors import Flavor
@@ -16,6 +22,11 @@ from hostler.model.hosts import Host
 from hostler.model.servers import Labels, Server, State
 
 EXTENDED_RULE = "os_compute_api:os-extended-server-attributes"
+_HOST_DOWN_RULE = "os_compute_api:servers:show:host_status:unknown-only"
+STRANDED = (
+    "Its host is down, so it is stranded. Its disks are kept until the host returns, or an "
+    "operator evacuates it."
+)
 _USER_DATA = "OS-EXT-SRV-ATTR:user_data"
 
 
@@ -68,7 +79,7 @@ class _View:
         body: Json = {
             "id": server.id,
             "name": server.name,
-            "status": status(*phase(server)),
+            "status": status_on(server, self._host),
             "tenant_id": server.project_id,
             "user_id": server.user_id,
             "metadata": labels.metadata,
@@ -90,6 +101,8 @@ class _View:
             body["fault"] = {"code": 500, "created": created, "message": server.fault.message}
             if server.fault.detail and call.is_admin:
                 body["fault"]["details"] = server.fault.detail
+        elif is_stranded(server, self._host):
+            body["fault"] = {"code": 503, "created": body["updated"], "message": STRANDED}
         later = (
             (9, "locked", server.locked_by is not None),
             (19, "description", labels.description),
@@ -104,11 +117,12 @@ class _View:
     def extended(self) -> Json:
         call, server, host = self._call, self._server, self._host
         zone = zone_of(call, host) if host else server.spec.availability_zone
+        power = None if is_stranded(server, host) else server.power
         body: Json = {
             "OS-EXT-AZ:availability_zone": zone or "",
             "OS-EXT-STS:task_state": task_state(*phase(server)),
             "OS-EXT-STS:vm_state": server.state,
-            "OS-EXT-STS:power_state": POWER_STATES[server.power],
+            "OS-EXT-STS:power_state": POWER_STATES[power],
             "OS-SRV-USG:launched_at": wire.precise_time(server.launched_at),
             "OS-SRV-USG:terminated_at": wire.precise_time(server.deleted_at),
             "config_drive": "True",
@@ -119,6 +133,8 @@ class _View:
             body |= self._for_admins()
         if call.version >= 16 and self._may("os_compute_api:servers:show:host_status"):
             body["host_status"] = _host_status(host)
+        elif call.version >= 16 and host and not host.up and self._may(_HOST_DOWN_RULE):
+            body["host_status"] = "DOWN" if host.forced_down else "UNKNOWN"
         return body
 
     def _for_admins(self) -> Json:

@@ -186,7 +186,7 @@ class MoveBench(LeaseBench):
             elif server.holds_quota:
                 charged = charged.plus(server.spec.flavor, 1)
         assert self.usage() == charged
-        assert set(self.codes()) <= self.tolerated
+        assert set(self.codes()) <= self.tolerated | ({"server-stranded"} if self.down else set())
 
     def codes(self):
         return [each.code for each in audit(self.ledger, 1e9, "default").violations]

@@ -157,12 +157,15 @@ def test_a_refusal_shows_every_need_and_users_text_stays_text(api, explain):
     assert "It can never fit" in output
 
 
-def test_a_member_is_told_of_the_rule_for_explaining(api, explain, monkeypatch):
+def test_a_member_may_ask_about_the_servers_of_their_own_project(api, explain, monkeypatch):
     server_id = _add_server(api, "vm", project_id=PROJECT)
     monkeypatch.setattr(Client, "from_environment", lambda: nullcontext(_InProcess(api.member)))
     for given in ("vm", server_id):
         status, output = explain(given)
-        assert (status, "os_compute_api:hostler:explain" in output) == (2, True)
+        assert (status, server_id in _words(output)) == (0, True)
+    for given in ("theirs", _add_server(api, "theirs", project_id="another")):
+        status, output = explain(given)
+        assert (status, "no server has the name or id" in output) == (2, True)
 
 
 def test_never_is_said_of_the_whole_count(api, explain):
@@ -196,7 +199,7 @@ def test_a_move_that_waits_shows_no_earlier_decision(api, explain):
     boot = {move.server_id: Explanation(at=0, ranking=RANKING)}
     api.ledger.write(lambda tx: explanations.store(tx, boot, ()))
     words = _words(explain(move.server_id)[1])
-    assert words.startswith("The live migration of server")
+    assert "to move it to" in words and "The live migration of server" in words
     assert "from a is waiting for a scheduler." in words
     assert "Weigher" not in words
 

@@ -7,4 +7,4 @@ from tests.support import values
 
 def test_a_server_that_runs_with_no_decision_on_record_was_adopted():
     server = replace(values.server(), state=State.ACTIVE, task=None, host="a", launched_at=1.0)
-    assert explanation_views.decision(server, None, None)["outcome"] == "adopted"
+    assert explanation_views.decision(server, None, None, None)["outcome"] == "adopted"

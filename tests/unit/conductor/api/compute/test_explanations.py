@@ -65,6 +65,7 @@ def test_a_placed_servers_json(api):
         "refusal": None,
         "lease": None,
         "move": None,
+        "waiting": None,
     }
 
 
@@ -104,6 +105,7 @@ def test_a_refused_dry_runs_json(api):
             "removed": [{"rule": "down", "hosts": 2}, {"rule": "memory", "hosts": 1}],
             "misses": [{"host": "a", "unmet": [need]}],
             "suggestion": {"setting": "memory_mb", "value": "512", "phrase": "with 512 MiB"},
+            "booking": None,
         },
     }
 
@@ -145,6 +147,5 @@ def test_a_dry_run_says_when_no_scheduler_answers(api):
     assert "needs a scheduler" in api.admin.post(PATH, {"flavor_id": "1"}, expect=503).message
 
 
-def test_not_even_the_owner_may_ask(api):
-    api.member.get(f"{PATH}/{api.member.boot()}", expect=403)
+def test_a_member_may_ask_for_no_dry_run(api):
     api.member.post(PATH, {"flavor_id": FLAVOR.id}, expect=403)

@@ -1,0 +1,185 @@
+"""What a server waits for, since when, and what can be done about it.
+
+An owner's sentences name no host. An admin's do, and give the commands that only admins have.
+"""
+
+from typing import NamedTuple
+
+from conductor.api import wire
+from conductor.api.call import Call, Json
+from conductor.api.compute.servers.status import awaits_lease
+from hostler.ledger import groups, hosts, moving, processes, tenures
+from hostler.ledger.session import Reader
+from hostler.model.groups import Policy
+from hostler.model.hosts import Host, Role
+from hostler.model.servers import Server, State, Task
+
+# What each task's host is asked to do, and whether `instance_build_timeout` then fails the request.
+HOST_TASKS = {
+    Task.SPAWNING: ("build it", True),
+    Task.ABANDONING: ("remove what its failed build left", False),
+    Task.REBUILDING: ("rebuild it", True),
+    Task.DELETING: ("delete it", False),
+    Task.STARTING: ("start it", True),
+    Task.RESUMING: ("start it again after the host's reboot", False),
+    Task.STOPPING: ("stop it", True),
+    Task.REBOOTING: ("reboot it", True),
+    Task.HARD_REBOOTING: ("reboot it", True),
+    Task.SUSPENDING: ("suspend it for a reservation", True),
+    Task.WAKING: ("resume it", True),
+    Task.WITHDRAWING: ("remove it, so that its lease can wait in line again", False),
+    Task.PREPARING: ("prepare for its move", False),
+    Task.SENDING: ("send it to its new host", False),
+    Task.ARRIVING: ("take it over", False),
+    Task.CLEARING: ("remove the copy that its move left", False),
+    Task.COMMITTING: ("confirm its move", False),
+    Task.HALTING: ("stop it, so that its move can be reverted", False),
+    Task.RESTORING: ("take it back", False),
+}
+SCHEDULER_TASKS = {Task.SCHEDULING: "a host", Task.MOVE_SCHEDULING: "a host to move it to"}
+
+_ASK_AN_OPERATOR = "Only an operator can mend that. Give them this server's id."
+_MISSED_BEATS = 2  # after which a process is worth a word, long before it counts as down
+
+
+class _Wait(NamedTuple):
+    waits_for: str
+    since: float
+    advice: str
+    host: str | None = None
+    times_out_at: float | None = None
+
+
+def of_server(call: Call, db: Reader, server: Server, for_admin: bool) -> Json | None:
+    """None if it waits for nothing."""
+    if (wait := _Waits(call, db, server, for_admin).find()) is None:
+        return None
+    return {
+        "task": server.task,
+        "waits_for": wait.waits_for,
+        "since": wire.iso_time(wait.since),
+        "seconds": max(0, round(call.ledger.clock() - wait.since)),
+        "times_out_at": None if wait.times_out_at is None else wire.iso_time(wait.times_out_at),
+        "host": wait.host if for_admin else None,
+        "advice": wait.advice,
+    }
+
+
+class _Waits:
+    def __init__(self, call: Call, db: Reader, server: Server, for_admin: bool) -> None:
+        self._conf, self._db, self._server, self._for_admin = call.conf, db, server, for_admin
+        self._silent_before = call.ledger.clock() - _MISSED_BEATS * call.conf.report_interval
+        self._since = server.task_started_at or server.updated_at
+
+    def find(self) -> _Wait | None:
+        server = self._server
+        if server.task is None:
+            return None if server.state is State.DELETED else self._while_idle()
+        if server.task in SCHEDULER_TASKS:
+            return self._for_a_scheduler(SCHEDULER_TASKS[server.task])
+        if server.task is Task.AWAITING_UNIT:
+            waits_for = "It moves with its affinity group, and waits for the other members."
+            advice = "Explain the members that are behind, to see what holds them up."
+            return _Wait(waits_for, self._since, advice)
+        return self._for_its_host(*HOST_TASKS[server.task])
+
+    def _for_a_scheduler(self, goal: str) -> _Wait:
+        waits_for = f"It waits for a scheduler to find {goal}."
+        last_seen = processes.last_seen(self._db, Role.SCHEDULER)
+        if last_seen is None or last_seen < self._silent_before:
+            since = "" if last_seen is None else f" since {wire.iso_time(last_seen)}"
+            cure = "Start a scheduler. If one runs, read its log, and run `hostler check` there."
+            waits_for += f" No scheduler has reported{since}."
+            return _Wait(waits_for, self._since, self._advice(cure))
+        if self._group_is_moving():
+            waits_for = "It waits for a member of its affinity group to finish moving."
+            return _Wait(waits_for, self._since, "Explain that member, to see what holds it up.")
+        cure = "read the scheduler's log" if self._for_admin else "tell an operator"
+        return _Wait(waits_for, self._since, f"This takes seconds. If it lasts, {cure}.")
+
+    def _group_is_moving(self) -> bool:
+        if self._server.move or (group_id := self._server.group_id) is None:
+            return False
+        group = groups.get_many(self._db, [group_id]).get(group_id)
+        affine = group is not None and group.policy is Policy.AFFINITY
+        return affine and bool(moving.in_groups(self._db, [group_id]))
+
+    def _for_its_host(self, step: str, times_out: bool) -> _Wait:
+        server, name = self._server, self._server.addressee
+        waits_for = f"It waits for {self._called(name)} to {step}."
+        end = server.idle_since + self._conf.instance_build_timeout
+        times_out_at = end if times_out and not server.move else None
+        if trouble := self._trouble(name):
+            waits_for, advice = f"{waits_for} {trouble.waits_for}", trouble.advice
+        elif server.move and server.move.failures:
+            waits_for += f" Failed tries so far: {server.move.failures}."
+            advice = self._advice(f"It is tried again. The agent's log on {name} has the cause.")
+        else:
+            cure = f"read the agent's log on {name}" if self._for_admin else "tell an operator"
+            advice = (
+                f"The host is up, and the command is sent until it answers. If it lasts, {cure}."
+            )
+        return _Wait(waits_for, self._since, advice, name, times_out_at)
+
+    def _while_idle(self) -> _Wait | None:
+        server = self._server
+        if trouble := self._trouble(server.host):
+            waits_for = f"It waits for {self._called(server.host)} to return. {trouble.waits_for}"
+            return trouble._replace(waits_for=waits_for)
+        if server.state is State.RESIZED and server.move:
+            advice = "Run `openstack server resize confirm` or `openstack server resize revert`."
+            waits_for = "It waits for its move to be confirmed or reverted."
+            return _Wait(waits_for, server.move.updated_at, advice)
+        if server.lease_id and (
+            server.state is State.SUSPENDED or awaits_lease(server.state, None)
+        ):
+            advice = f"`hostler lease show {server.lease_id}` says when to expect that."
+            return _Wait("It waits for its lease to run.", server.updated_at, advice)
+        return None
+
+    def _trouble(self, name: str | None) -> _Wait | None:
+        """Why a host cannot do its part, if it cannot."""
+        if name is None or (host := hosts.get_many(self._db, [name]).get(name)) is None:
+            return None
+        agent = tenures.of_agents(self._db, [host.agent]).get(host.agent)
+        heard_at = agent.last_seen if agent else self._since
+        if host.up and (agent is None or heard_at >= self._silent_before):
+            return None
+        if host.forced_down:
+            cause = "That host has been declared down, so the server is stranded there."
+        elif host.cut_off:
+            cell = f"cell, {host.cell}," if self._for_admin else "cell"
+            cause = f"That host's {cell} cannot be reached. Its guests may still run."
+        else:
+            cause = (
+                f"That host's agent has not answered since {wire.iso_time(heard_at)}. "
+                "Its guests may still run."
+            )
+        since = self._since if host.forced_down and host.in_touch else heard_at
+        return _Wait(cause, since, self._advice(_cure(host)), name)
+
+    def _called(self, name: str | None) -> str:
+        if self._for_admin:
+            return f"host {name}"
+        move = self._server.move
+        if move is None or move.source == move.destination:
+            return "its host"
+        return "the host that it is moving " + ("to" if name == move.destination else "from")
+
+    def _advice(self, for_admin: str) -> str:
+        return for_admin if self._for_admin else _ASK_AN_OPERATOR
+
+
+def _cure(host: Host) -> str:
+    service = f"{host.name} nova-compute`"
+    if host.forced_down:
+        return (
+            f"Mend the host, and run `openstack compute service set --up {service}. Or evacuate it "
+            f"with `hostler drain {host.name}`, which needs --lose-disks for local disks."
+        )
+    if host.cut_off:
+        return f"Mend the broker of cell {host.cell}, or the conductors' way to it."
+    return (
+        f"Start the compute agent on {host.name}, or run `hostler check` there. If the host is "
+        f"lost, switch it off and run `openstack compute service set --down {service}."
+    )

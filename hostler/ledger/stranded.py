@@ -1,0 +1,33 @@
+"""Counts the servers on hosts that are down."""
+
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from hostler.ledger.schema import claims, hosts, servers
+from hostler.ledger.session import Reader
+
+
+class DownHost(NamedTuple):
+    forced_down: bool
+    servers: int
+    stranded: int  # those that are not being evacuated
+
+
+_DOWN = sa.select(hosts.c.name).where(hosts.c.forced_down | hosts.c.cut_off | ~hosts.c.heard)
+# The claims have the index, but a server that moves has one on each end.
+_COUNTS = (
+    sa.select(hosts.c.name, hosts.c.forced_down, sa.func.count(), sa.func.count(servers.c.task))
+    .join_from(claims, hosts, hosts.c.name == claims.c.host)
+    .join(servers, servers.c.id == claims.c.server_id)
+    .where(claims.c.host.in_(_DOWN.correlate(None)), servers.c.host == claims.c.host)
+    .group_by(hosts.c.name, hosts.c.forced_down)
+)
+
+
+def by_host(db: Reader) -> dict[str, DownHost]:
+    """Hosts with no server are left out. On a silent host, no task ends either."""
+    return {
+        name: DownHost(forced_down, count, count - busy if forced_down else count)
+        for name, forced_down, count, busy in db.execute(_COUNTS).all()
+    }
