@@ -9,7 +9,19 @@ Given an `authority`, a server speaks only TLS, is certified as 127.0.0.1 and no
 demands a client certificate.
 """
 
-from tests.support.private_servers.brokers import PrivateRabbitMQ, PrivateRedis
+from tests.support.private_servers.brokers import (
+    PrivateRabbitMQ,
+    PrivateRabbitMQ4,
+    PrivateRedis,
+    PrivateSentinel,
+)
 from tests.support.private_servers.databases import PrivateMariaDB, PrivatePostgreSQL
 
-__all__ = ["PrivateMariaDB", "PrivatePostgreSQL", "PrivateRabbitMQ", "PrivateRedis"]
+__all__ = [
+    "PrivateMariaDB",
+    "PrivatePostgreSQL",
+    "PrivateRabbitMQ",
+    "PrivateRabbitMQ4",
+    "PrivateRedis",
+    "PrivateSentinel",
+]

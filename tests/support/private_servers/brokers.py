@@ -1,12 +1,21 @@
 """`url` logs in as a user who may do everything."""
 
 import json
+import os
+import secrets
+from contextlib import closing
 from pathlib import Path
 
+import redis
+
+from tests.support import services
 from tests.support.private_servers.base import HOST, PrivateServer, find_program, listens
 from tests.support.waiting import until
 
 PASSWORD = "s3cret"
+_ERLANG_FLAGS = (
+    "+S 1:1 +sbwt none +sbwtdcpu none +sbwtdio none -kernel inet_dist_use_interface {127,0,0,1}"
+)
 
 
 class PrivateRedis(PrivateServer):
@@ -15,9 +24,17 @@ class PrivateRedis(PrivateServer):
     It also listens on `socket_path`, which `socket_url` names.
     """
 
-    def __init__(self, authority=None, users=None):
+    def __init__(self, authority=None, users=None, settings=()):
         super().__init__(authority)
-        self._users = users or {}
+        self._users, self._settings = users or {}, settings
+
+    def command(self, *words):
+        secure = {}
+        if self.authority:
+            secure = {"ssl": True, "ssl_ca_certs": self.ca}
+            secure |= {"ssl_certfile": self.cert, "ssl_keyfile": self.key}
+        with closing(redis.Redis(HOST, self.port, password=PASSWORD, **secure)) as client:
+            return client.execute_command(*words)
 
     def url_of(self, user):
         return f"{'rediss' if self.authority else 'redis'}://{user}:{PASSWORD}@{HOST}:{self.port}"
@@ -27,11 +44,12 @@ class PrivateRedis(PrivateServer):
         self.url = self.url_of("")
         self.socket_url = f"redis+unix://:{PASSWORD}@{self.socket_path}"
         lines = [f"bind {HOST}", f"unixsocket {self.socket_path}", 'save ""']
-        lines += [f"requirepass {PASSWORD}"]
+        lines += [f"requirepass {PASSWORD}", *self._settings]
         lines += [f"user {name} on >{PASSWORD} {rules}" for name, rules in self._users.items()]
         if self.authority:
             lines += ["port 0", f"tls-port {self.port}", f"tls-ca-cert-file {self.ca}"]
             lines += [f"tls-cert-file {self.cert}", f"tls-key-file {self.key}"]
+            lines += ["tls-replication yes"]
         else:
             lines += [f"port {self.port}"]
         (self.folder / "redis.conf").write_text("\n".join(lines))
@@ -39,6 +57,21 @@ class PrivateRedis(PrivateServer):
 
     def _is_ready(self):
         return listens(self.port) and self.socket_path.exists()
+
+
+class PrivateSentinel(PrivateRedis):
+    """It alone watches `master`, under the name "cloud", and asks for PASSWORD itself."""
+
+    def __init__(self, master):
+        settings = [f"monitor cloud {HOST} {master.port} 1", f"auth-pass cloud {PASSWORD}"]
+        settings += ["down-after-milliseconds cloud 2000", "failover-timeout cloud 5000"]
+        super().__init__(master.authority, settings=[f"sentinel {line}" for line in settings])
+
+    def _prepare(self):
+        return [*super()._prepare(), "--sentinel"]
+
+    def _is_ready(self):
+        return listens(self.port)
 
 
 class PrivateRabbitMQ(PrivateServer):
@@ -51,17 +84,29 @@ class PrivateRabbitMQ(PrivateServer):
     def url_of(self, user):
         return f"rabbit://{user}:{PASSWORD}@{HOST}:{self.port}/hostler"
 
+    def control(self, *words):
+        self._run(self._program("rabbitmqctl"), *words)
+
+    def _program(self, name):
+        # The programs on PATH are wrappers, which run the machine's own node.
+        return find_program(name, also_in=[Path("/usr/lib/rabbitmq/bin")])
+
+    def _start_name_server(self):
+        """Erlang would start it as a daemon, and leave it running."""
+        port = self._reserve_port()
+        self._environment |= {"ERL_EPMD_PORT": str(port), "ERL_EPMD_ADDRESS": HOST}
+        names = self._spawn([self._program("epmd")])
+        self._held.callback(names.wait)
+        self._held.callback(names.kill)
+        until(lambda: listens(port), "epmd to start")
+
     def _prepare(self):
-        # The program on PATH is a wrapper, which runs the machine's own node.
-        folders = [Path("/usr/lib/rabbitmq/bin")]
-        program = find_program("rabbitmq-server", also_in=folders)
+        program = self._program("rabbitmq-server")
         self.url = self.url_of("hostler")
-        names_port = self._reserve_port()
+        self.node = f"private{self.port}@localhost"
         self._environment |= {
             "HOME": str(self.folder),
-            "ERL_EPMD_PORT": str(names_port),
-            "ERL_EPMD_ADDRESS": HOST,
-            "RABBITMQ_NODENAME": f"private{self.port}@localhost",
+            "RABBITMQ_NODENAME": self.node,
             "RABBITMQ_DIST_PORT": str(self._reserve_port()),
             "RABBITMQ_CONF_ENV_FILE": str(self.folder / "none"),
             "RABBITMQ_ENABLED_PLUGINS_FILE": str(self.folder / "plugins"),
@@ -70,14 +115,10 @@ class PrivateRabbitMQ(PrivateServer):
             "RABBITMQ_MNESIA_BASE": str(self.folder / "data"),
             "RABBITMQ_LOG_BASE": str(self.folder),
             "RABBITMQ_LOGS": "-",
-            "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "+S 1:1 +sbwt none +sbwtdcpu none +sbwtdio none "
-            "-kernel inet_dist_use_interface {127,0,0,1}",
+            "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": _ERLANG_FLAGS,
+            "RABBITMQ_CTL_ERL_ARGS": _ERLANG_FLAGS,
         }
-        # Erlang would start its name server as a daemon, and leave it running.
-        names = self._spawn([find_program("epmd")])
-        self._held.callback(names.wait)
-        self._held.callback(names.kill)
-        until(lambda: listens(names_port), "epmd to start")
+        self._start_name_server()
         return [program]
 
     def _write_configuration(self):
@@ -115,3 +156,35 @@ class PrivateRabbitMQ(PrivateServer):
 
     def _is_ready(self):
         return listens(self.port)
+
+
+class PrivateRabbitMQ4(PrivateRabbitMQ):
+    """A node of RabbitMQ 4, from HOSTLER_TEST_RABBITMQ4. It joins the cluster of `peer`."""
+
+    def __init__(self, peer=None):
+        super().__init__()
+        prefix = os.environ.get("HOSTLER_TEST_RABBITMQ4")
+        services.require(prefix is not None, "HOSTLER_TEST_RABBITMQ4 is not set")
+        self._folders = [Path(prefix, "lib/rabbitmq/sbin"), Path(prefix, "bin")]
+        self._environment["PATH"] = f"{prefix}/bin{os.pathsep}{os.environ['PATH']}"
+        self._peer = peer
+
+    def _program(self, name):
+        return find_program(name, also_in=self._folders)
+
+    def _prepare(self):
+        cookie = self.folder / ".erlang.cookie"
+        cookie.write_text(self._peer.cookie if self._peer else secrets.token_hex())
+        cookie.chmod(0o400)
+        self.cookie = cookie.read_text()
+        return super()._prepare()
+
+    def _start_name_server(self):
+        if self._peer is None:
+            super()._start_name_server()
+        else:
+            self._environment["ERL_EPMD_PORT"] = self._peer._environment["ERL_EPMD_PORT"]
+
+    def _furnish(self):
+        if self._peer:
+            self.control("join_cluster", self._peer.node)

@@ -75,11 +75,15 @@ def test_calls_cross_tls_before_and_after_a_freeze_and_a_crash(broker):
         until(lambda: answers(bus), "the new broker")
 
 
-def test_a_broker_of_another_authority_is_refused(broker, tmp_path):
+def test_a_broker_of_another_authority_is_refused(broker, tmp_path, monkeypatch):
     with pytest.raises(BrokerUnavailable, match=r"trusted authority.*\] ssl_ca_file"):
         connect(broker, ssl_ca_file=Authority(tmp_path).file)
     with pytest.raises(BrokerUnavailable, match="trusted authority"):
         connect(broker, ssl_ca_file=None)
+    # The system's authorities are trusted only if no other is given.
+    monkeypatch.setenv("SSL_CERT_FILE", str(broker.authority.file))
+    with connect(broker, ssl_ca_file=None), pytest.raises(BrokerUnavailable, match="trusted"):
+        connect(broker, ssl_ca_file=Authority(tmp_path).file)
 
 
 def test_a_broker_of_another_name_is_refused(broker):

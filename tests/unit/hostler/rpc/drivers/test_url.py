@@ -15,6 +15,13 @@ def test_every_password_of_a_cluster_is_masked():
     assert url.masked == "rabbit://a:***@n1:5673,b:***@n2/cloud"
 
 
+def test_a_sentinel_url_gives_both_logins():
+    url = parse("redis+sentinel://me:one@a,b:5000/cloud?db=2&sentinel_password=t%2Bo")
+    assert url.hosts == (Host("a", None, "me", "one"), Host("b", 5000, "me", "one"))
+    assert (url.database, url.sentinel_password) == (2, "t+o")
+    assert url.masked == "redis+sentinel://me:***@a,b:5000/cloud"
+
+
 @pytest.mark.parametrize(
     ("url", "reason"),
     [
@@ -34,6 +41,10 @@ def test_every_password_of_a_cluster_is_masked():
         ("redis://a,b", "one host"),
         ("redis://host?db=1", "unknown parameter 'db'"),
         ("redis://host?prefix=", "prefix"),
+        ("redis+sentinel://a,b", "name the master"),
+        ("redis+sentinel://a,:s3cret@b/cloud", "one login"),
+        ("redis+sentinel://a/cloud?sentinel_username=me", "needs sentinel_password"),
+        ("redis+sentinel://a/cloud?sentinel_password=a&s3cret", "percent-encode"),
         ("rabbit://host/", "needs a login"),
         ("redis+unix://run/redis.sock", "absolute path"),
         ("file://relative/folder", "absolute path"),
