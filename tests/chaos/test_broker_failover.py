@@ -45,7 +45,9 @@ def declare_classic_queues(node):
             queue.queue_declare(channel=connection.default_channel)
 
 
-def test_a_rabbitmq_cluster_may_lose_any_node(tmp_path):
+@pytest.fixture
+def cluster(tmp_path):
+    """Three nodes, and a cloud that uses the first."""
     with ExitStack() as held:
         first = held.enter_context(PrivateRabbitMQ4())
         nodes = [first, *(held.enter_context(PrivateRabbitMQ4(first)) for _ in range(2))]
@@ -54,17 +56,27 @@ def test_a_rabbitmq_cluster_may_lose_any_node(tmp_path):
         cloud = start_cloud(held, tmp_path, f"rabbit://{addresses}/hostler")
         pids = cloud.plane.pids("")
         boots(cloud, "the start")
-        # The services move on to the next node, so each in turn is the one in use.
-        for node in nodes:
-            node.stop()
-            boots(cloud, "a node's crash")
-            node.start()
-            node.control("await_startup")
-        # As in a power cut, its connections are not closed.
-        first.freeze()
-        boots(cloud, "a node's freeze")
+        yield nodes, cloud
         assert (cloud.violations(), cloud.plane.pids("")) == ([], pids)
         assert "Traceback" not in cloud.plane.log("")
+
+
+def test_a_rabbitmq_cluster_may_lose_any_node(cluster):
+    nodes, cloud = cluster
+    # The services move on to the next node, so each in turn is the one in use.
+    for node in nodes:
+        node.stop()
+        boots(cloud, "a node's crash")
+        node.start()
+        node.control("await_startup")
+    nodes[0].control("stop_app")
+    boots(cloud, "a node's orderly stop")
+
+
+def test_a_rabbitmq_node_may_vanish_with_its_connections_open(cluster):
+    nodes, cloud = cluster
+    nodes[0].freeze()
+    boots(cloud, "a node's freeze")
 
 
 @pytest.mark.parametrize("fault", ["stop", "freeze"])

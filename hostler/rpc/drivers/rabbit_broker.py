@@ -26,6 +26,8 @@ LOG = logging.getLogger(__name__)
 # Queues expire and are deleted, so a producer trusts its own declarations only for so long.
 _REDECLARE_SECONDS = 30
 _CLOSE_SECONDS = 0.4
+# A cluster takes up to 75 s, by its default net_ticktime, to give up on a silent node.
+_SETTLE_SECONDS = 90
 
 
 class _Cluster(NamedTuple):
@@ -35,6 +37,10 @@ class _Cluster(NamedTuple):
     ssl: dict[str, Any] | None
     heartbeat: int
     quorum: bool
+
+    @property
+    def settling(self) -> bool:
+        return self.nodes.seconds_since_failover < _SETTLE_SECONDS
 
 
 class RabbitBroker:
@@ -131,7 +137,8 @@ class _Link:
             raise
         except Exception as error:
             self._broken = True
-            if isinstance(error, TimeoutError):
+            # Just after a failover, sound nodes are slow too, while they elect new leaders.
+            if isinstance(error, TimeoutError) and not self._cluster.settling:
                 self._cluster.nodes.demote(self._node)
             elif isinstance(error, self._connection.connection_errors):
                 raise ConnectionError(broker.describe(error)) from None
@@ -264,9 +271,16 @@ class _Consumer(_Link):
 
     def _prepare(self) -> None:
         self._channel.auto_decode = False
+        self._entity = self._declare(self._queue)
+        self._consume()
+
+    def _consume(self) -> None:
+        # Outrank the consumers on a silent node, whom the cluster still sends their share.
+        self._has_priority = self._cluster.settling and not self._queue.transient
+        self._entity.consumer_arguments = {"x-priority": 1} if self._has_priority else None
         self._consumer = kombu.Consumer(
             self._channel,
-            self._declare(self._queue),
+            self._entity,
             auto_declare=False,
             no_ack=self._queue.transient,
             prefetch_count=1 if self._queue.singly else broker.BATCH_SIZE,
@@ -281,6 +295,9 @@ class _Consumer(_Link):
                 self._probe_at = now + broker.PROBE_SECONDS
                 # Any round trip will do. Heartbeats take minutes to show that a node has vanished.
                 self._consumer.qos(prefetch_count=self._consumer.prefetch_count)
+                if self._has_priority and not self._cluster.settling:
+                    self._consumer.cancel()
+                    self._consume()
             if not self._prefetched:
                 with suppress(TimeoutError):
                     self._connection.drain_events(timeout=broker.POLL_SECONDS)

@@ -17,6 +17,7 @@ from hostler.rpc.bus import Address, BrokerUnavailable, NoReply
 from hostler.rpc.drivers.broker import REPLY_QUEUE_SECONDS
 from tests.support import brokers, services
 from tests.support.private_servers import PrivateRedis
+from tests.support.waiting import until
 
 WORK = Address("work", "1.0")
 PATIENCE = 30
@@ -113,6 +114,7 @@ def test_an_unreachable_broker_is_named_without_its_password(scheme, closed_port
         connect(f"{scheme}://me:s3cret@127.0.0.1:{closed_port}/0")
     assert f"{scheme}://me:***@127.0.0.1:{closed_port}/0" in str(raised.value)
     assert "s3cret" not in str(raised.value)
+    assert raised.value.transient
 
 
 def test_a_refused_login_is_reported(broker):
@@ -120,6 +122,7 @@ def test_a_refused_login_is_reported(broker):
     with pytest.raises(BrokerUnavailable, match=r"password|ACCESS_REFUSED") as raised:
         connect(wrong_url)
     assert "wrong@" not in str(raised.value)
+    assert raised.value.transient is False
 
 
 def test_a_folder_that_cannot_be_made_is_reported(tmp_path):
@@ -134,6 +137,24 @@ def test_a_rabbitmq_cluster_is_reached_through_a_node_that_is_up(closed_port):
         with connect(cluster, rabbit_quorum_queue=True) as bus:
             bus.listen(WORK, ECHO)
             assert answers_again(bus)
+
+
+def test_after_a_failover_a_listener_outranks_those_left_behind_for_a_while(
+    closed_port, monkeypatch, patient_sends
+):
+    monkeypatch.setattr("hostler.rpc.drivers.broker.PROBE_SECONDS", 0.1)
+    with services.rabbitmq_url() as url, connect(url, rabbit_quorum_queue=True) as left_behind:
+        left_behind.listen(WORK, {"who": lambda _: "left behind"})
+        with connect(url.replace("://", f"://me:pw@127.0.0.1:{closed_port},")) as moved:
+
+            def answerers():
+                return {moved.call(WORK, "who", {}, PATIENCE) for _ in range(6)}
+
+            assert answerers() == {"left behind"}
+            moved.listen(WORK, {"who": lambda _: "moved"})
+            until(lambda: answerers() == {"moved"}, "priority")
+            monkeypatch.setattr("hostler.rpc.drivers.rabbit_broker._SETTLE_SECONDS", 0)
+            until(lambda: answerers() == {"moved", "left behind"}, "equal shares")
 
 
 @pytest.mark.parametrize("ssl", [True, False])
