@@ -5,8 +5,10 @@ from collections import defaultdict
 from conductor.orders import Order
 from hostler.ledger import groups, quotas
 from hostler.ledger.session import Transaction
+from hostler.model.errors import Forbidden
 from hostler.model.flavors import Flavor
-from hostler.model.quotas import Limits, Usage, allowance
+from hostler.model.quotas import UNLIMITED, Limits, Usage, allowance
+from hostler.model.resources import MILLI
 
 
 class Budget:
@@ -22,6 +24,12 @@ class Budget:
             owner: quotas.user_usage(tx, *owner) for owner in owners if self._user_limits[owner]
         }
         self.charged: defaultdict[quotas.Owner, Usage] = defaultdict(Usage)
+
+    def limits_of(self, project_id: str) -> Limits:
+        return self._limits[project_id]
+
+    def usage_of(self, project_id: str) -> Usage:
+        return self._usage[project_id]
 
     def charge(self, order: Order, flavor: Flavor) -> int:
         """For as many servers as the quotas allow. It says how many those are."""
@@ -46,6 +54,12 @@ class Budget:
         ]
         if order.group_id:
             needs.append(("server_group_members", self._members[order.group_id], 1))
+        claims_more = flavor.amounts.cpu_milli > flavor.vcpus * MILLI
+        if claims_more and limits.get("cores", UNLIMITED) != UNLIMITED:
+            raise Forbidden(
+                "The quota cores counts vCPUs, so under it a server may claim no more CPUs than "
+                "it has vCPUs. Give it more vCPUs, or claim less."
+            )
         items = len(order.labels.metadata)
         allowance(limits, "metadata_items", 0, 1, items, items, by_user)
         return min(

@@ -1,6 +1,7 @@
 """Accepting a create: check it, claim its quota and addresses, and record it, in one commit."""
 
 import re
+from collections.abc import Container
 from random import Random
 
 from msgspec.structs import replace
@@ -10,6 +11,7 @@ from conductor.backlog import Backlog
 from conductor.budget import Budget
 from conductor.leases.intake import NewLeases
 from conductor.orders import Order
+from conductor.project_limits import LimitOptions, ProjectLimits
 from conductor.repeats import Repeats
 from conductor.wiring import Wiring
 from hostler.ledger import addresses, blockers, events, quotas, seeds, servers
@@ -31,13 +33,13 @@ class Intake:
         self,
         options: AdmissionOptions,
         default_limits: Limits,
-        max_backlog: int,
-        max_open_leases: int,
+        limits: LimitOptions,
+        overrun: Container[str],
         random: Random,
     ) -> None:
         self._options, self._default_limits, self._random = options, default_limits, random
-        self._backlog = Backlog(max_backlog)
-        self._max_open_leases = max_open_leases
+        self._backlog = Backlog(limits.max_backlog)
+        self._limits, self._overrun = limits, overrun
 
     def accept(self, tx: Transaction, orders: list[Order]) -> list[list[Server] | HostlerError]:
         self._backlog.begin_batch()
@@ -45,34 +47,39 @@ class Intake:
         admission = Admission(tx, orders, self._options)
         budget = Budget(tx, orders, self._default_limits)
         wiring = Wiring(tx, self._options.networks, self._random)
-        leases = NewLeases(tx, self._max_open_leases)
+        leases = NewLeases(tx, self._limits)
+        project_ids = {order.caller.project_id for order in orders}
+        limits = ProjectLimits(tx, project_ids, self._limits, self._overrun)
         # A token outlives its project's disabling by a moment.
-        disabled = blockers.disabled_projects(tx, {order.caller.project_id for order in orders})
+        disabled = blockers.disabled_projects(tx, project_ids)
         answers: list[list[Server] | HostlerError] = []
         accepted: list[Server] = []
         tags: list[tuple[str, str]] = []
         new_seeds: list[seeds.StoredSeed] = []
         for order in orders:
+            project_id = order.caller.project_id
             builds_now = order.terms is None or order.terms.kind is Kind.IMMEDIATE
             try:
                 repeats.require_new(order.request_key)
-                if order.caller.project_id in disabled:
+                if project_id in disabled:
                     raise Forbidden("The project is disabled.")
                 if order.terms:
-                    leases.check(order.terms)
+                    leases.check(order.terms, project_id)
                     order = replace(order, min_count=order.max_count)
                 spec = admission.spec_of(order)
                 public_key = admission.public_key_of(order)
+                limits.check(order, spec, budget.limits_of(project_id), budget.usage_of(project_id))
                 if builds_now:
-                    self._backlog.require_room(tx, order.caller.project_id, order.max_count)
+                    self._backlog.require_room(tx, project_id, order.max_count)
                 offers = wiring.offers(order)
                 # Last, since it alone holds anything.
                 count = budget.charge(replace(order, max_count=len(offers)), spec.flavor)
             except HostlerError as refusal:
                 answers.append(refusal)
                 continue
+            limits.add(project_id, count)
             if builds_now:
-                self._backlog.add(order.caller.project_id, count)
+                self._backlog.add(project_id, count)
             ids = [self._new_id(tx.now, len(accepted) + index) for index in range(count)]
             new = [
                 _server(order, spec, ids, index, wiring.take(order, offers[index]), tx.now)
@@ -92,7 +99,7 @@ class Intake:
                         user_data=order.user_data,
                     )
                 )
-            repeats.note(order.request_key, order.caller.project_id, **receipt)
+            repeats.note(order.request_key, project_id, **receipt)
             answers.append(new)
             accepted += new
             tags += [(server_id, tag) for server_id in ids for tag in dict.fromkeys(order.tags)]

@@ -48,6 +48,7 @@ class ConductorService(Service):
         for name, interval, work in (
             *chores,
             ("Purging", conf.retention.purge_interval, purger.purge),
+            ("Trimming histories", conf.retention.purge_interval, workflows.trimmer.trim),
             ("Keeping room for deletes", SWEEP_SECONDS, lambda: disk_reserve.keep(ledger)),
             ("Collecting garbage", COLLECT_SECONDS, collect_garbage),
             ("Sweeping the image store", SWEEP_SECONDS, workflows.image_store.sweep),
@@ -60,6 +61,7 @@ class ConductorService(Service):
         ):
             periodics.append(Periodic(name, interval, work))
         running.callback(purger.interrupt)
+        running.callback(workflows.trimmer.interrupt)
         api = conf.api
         server = serve_http(app, api.listen, api.port, api.ssl_cert_file, api.ssl_key_file)
         running.callback(server.stop)

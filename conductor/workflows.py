@@ -22,11 +22,13 @@ from conductor.moves import intake as move_intake
 from conductor.moves.mover import Mover
 from conductor.orders import Order
 from conductor.plans.desk import Plans
+from conductor.project_limits import LimitOptions
 from conductor.quotas import default_limits
 from conductor.rebuilds import Rebuilds
 from conductor.registration import Registered, Registrar
 from conductor.repair.run import Repair, Repaired
 from conductor.transitions import Happening, Transitions
+from conductor.trimming import Trimmer
 from hostler.ledger import hosts, leftovers
 from hostler.ledger.ledger import Ledger
 from hostler.model.callers import Caller
@@ -59,11 +61,12 @@ class Workflows:
         self._conf, self._ledger, self._dispatcher = conf, ledger, dispatcher
         self._default_zone: str = conf.default_availability_zone
         self.transitions = Transitions(conf.scheduler.max_attempts)
+        self.trimmer = Trimmer(conf, ledger)
         self._intake = Intake(
             AdmissionOptions.of(conf),
             default_limits(conf),
-            conf.conductor.max_backlog,
-            conf.leases.max_open,
+            LimitOptions.of(conf),
+            self.trimmer.overrun,
             random,
         )
         self.leases = Keeper(ledger, self.transitions, dispatcher)

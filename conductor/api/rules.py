@@ -160,6 +160,8 @@ _COMPUTE = {
     "hostler:leases:create": _MEMBER,
     "hostler:leases:create:own_size": _MEMBER,
     "hostler:leases:create:host_specs": _ADMIN,
+    "hostler:leases:create:any_size": _ADMIN,
+    "hostler:leases:create:beyond_limits": _ADMIN,
     "hostler:leases:delete": _bound_by(_MEMBER, _DELETE),
     "hostler:plans:index": _ADMIN,
     "hostler:plans:show": _ADMIN,

@@ -1,9 +1,10 @@
 """Checking a lease's terms, and making its row."""
 
 from conductor.orders import Order
+from conductor.project_limits import LimitOptions
 from hostler.ledger import leases
 from hostler.ledger.session import Transaction
-from hostler.model.errors import Invalid, Overloaded
+from hostler.model.errors import Forbidden, Invalid, Overloaded
 from hostler.model.lease_terms import LONGEST_DAYS
 from hostler.model.leases import Kind, Lease, Terms
 from hostler.model.servers import Server
@@ -33,20 +34,35 @@ def check_terms(terms: Terms, now: float) -> None:
 class NewLeases:
     """The leases of a batch of orders. A batch that has none costs nothing here."""
 
-    def __init__(self, tx: Transaction, max_open: int) -> None:
-        self._tx, self._max_open = tx, max_open
-        self._open: int | None = None
+    def __init__(self, tx: Transaction, limits: LimitOptions) -> None:
+        self._tx, self._limits = tx, limits
+        self._open: dict[str | None, int] = {}  # by project; with None, of the whole cloud
         self._new: list[Lease] = []
 
-    def check(self, terms: Terms) -> None:
-        check_terms(terms, self._tx.now)
-        if self._open is None:
-            self._open = leases.count_open(self._tx)
-        if self._open + len(self._new) >= self._max_open:
+    def check(self, terms: Terms, project_id: str) -> None:
+        now, days = self._tx.now, self._limits.max_days_ahead
+        check_terms(terms, now)
+        if terms.limited and terms.start is not None and terms.start > now + days * _DAY:
+            raise Forbidden(
+                f"start: a reservation must start within {days:g} days ([leases] max_days_ahead)."
+            )
+        taken = self._count_open(None)
+        if (free := self._limits.max_open_leases - taken) <= 0:
             raise Overloaded(
                 "Too many leases are open ([leases] max_open). "
                 "Nothing was created; try again later."
             )
+        # However many projects fill up their shares, some room is left for one that has none.
+        if terms.limited and taken >= free and (own := self._count_open(project_id)) >= free:
+            raise Overloaded(
+                f"The project has {own} open leases, and the cloud has room for {free} more, so "
+                "it has had its share of [leases] max_open. Nothing was created; try again later."
+            )
+
+    def _count_open(self, project_id: str | None) -> int:
+        if project_id not in self._open:
+            self._open[project_id] = leases.count_open(self._tx, project_id)
+        return self._open[project_id] + sum(project_id in (None, n.project_id) for n in self._new)
 
     def add(self, order: Order, servers: list[Server]) -> None:
         first, now = servers[0], self._tx.now

@@ -42,7 +42,11 @@ def name_taken(db: Reader, name: str) -> bool:
     return db.execute(sa.select(flavors.c.id).where(flavors.c.name == name)).first() is not None
 
 
-def page(db: Reader, search: Search, after: Flavor | None, most: int) -> list[Flavor]:
+def usable_by(db: Reader, project_id: str) -> list[Flavor]:
+    return page(db, Search(usable_by=project_id), None, None)
+
+
+def page(db: Reader, search: Search, after: Flavor | None, most: int | None) -> list[Flavor]:
     query = _RECORDS.select.where(
         flavors.c.memory_mb >= search.min_memory_mb, flavors.c.root_gb >= search.min_root_gb
     )

@@ -54,8 +54,9 @@ def current(db: Reader, closed_since: float) -> list[Lease]:
     return RECORDS.find(db, _CURRENT, since=closed_since)
 
 
-def count_open(db: Reader) -> int:
-    return int(db.execute(_OPEN).scalar_one())
+def count_open(db: Reader, project_id: str | None = None) -> int:
+    query = _OPEN if project_id is None else _OPEN.where(leases.c.project_id == project_id)
+    return int(db.execute(query).scalar_one())
 
 
 def open_by_state(db: Reader) -> dict[LeaseState, int]:

@@ -24,4 +24,5 @@ def terms_of(call: Call, given: Json) -> Terms:
         start=start,
         duration=read_duration(str(given.get("duration", "unlimited"))),
         preemptible=read_yes_no(str(given.get("preemptible", "no"))),
+        limited=not call.may(f"{CREATE_RULE}:beyond_limits"),
     )

@@ -13,7 +13,9 @@ from hostler.ledger.session import Reader
 from hostler.model.errors import NotFound
 from hostler.model.groups import Group, Policy, Scope
 from hostler.model.ids import time_ordered_id
-from hostler.model.quotas import allowance
+from hostler.model.quotas import UNLIMITED, allowance
+
+MOST_GROUPS = 10_000  # of a project that has no quota of them
 
 _RULE = "os_compute_api:os-server-groups"
 _PER_HOST = "max_server_per_host"
@@ -91,7 +93,10 @@ def create(call: Call) -> Json:
 def _check_quota(call: Call, db: Reader) -> None:
     project_id, _ = owner = call.caller.project_id, call.caller.user_id
     of_project, of_user = quotas.project_and_user_limits(db, [owner], default_limits(call.conf))
-    allowance(of_project[project_id], "server_groups", groups.count(db, project_id), 1, 1, 1)
+    limits = of_project[project_id]
+    if limits["server_groups"] == UNLIMITED:
+        limits = {"server_groups": MOST_GROUPS}
+    allowance(limits, "server_groups", groups.count(db, project_id), 1, 1, 1)
     allowance(of_user[owner], "server_groups", groups.count(db, *owner), 1, 1, 1, by_user=True)
 
 

@@ -41,6 +41,13 @@ CONDUCTOR = [
         "under 1% of that many is still served, until there are twice as many. Servers that wait "
         "for their leases do not count.",
     ),
+    Opt(
+        "max_error_servers",
+        types.integer(1),
+        default=10_000,
+        help="Servers in ERROR at which a project's creates get 403. Under a quota of instances "
+        "or cores it is lowered to twice that quota, but not below 50.",
+    ),
 ]
 
 QUOTA = [

@@ -43,7 +43,27 @@ LEASES = [
         "max_open",
         types.integer(1),
         default=50_000,
-        help="Leases that wait or run, in the whole cloud, at which new ones get 429.",
+        help="Leases that wait or run, in the whole cloud, at which new ones get 429. A "
+        "member's project gets 429 once it has as many as the cloud has room left for.",
+    ),
+    Opt(
+        "max_waiting_servers",
+        types.integer(1),
+        default=100_000,
+        help="Servers of one project that have yet to be built, at which its new leases get 429.",
+    ),
+    Opt(
+        "max_days_ahead",
+        types.number(0, 36_500),
+        default=366.0,
+        help="Days ahead within which a member's reservation must start.",
+    ),
+    Opt(
+        "max_project_fraction",
+        types.number(0, 1),
+        default=0.5,
+        help="The part of the fleet, and of each of its resources, that a member's project may "
+        "reserve. It may always reserve as much as one host has.",
     ),
     Opt(
         "head_patience",

@@ -27,6 +27,19 @@ RETENTION = [
         help="Days for which a server's history is kept. Its latest action always stays.",
     ),
     Opt(
+        "max_deleted_servers",
+        types.integer(1),
+        default=100_000,
+        help="Deleted servers that are kept of one project, and likewise its closed leases and "
+        "idempotency keys. The oldest go first.",
+    ),
+    Opt(
+        "max_events",
+        types.integer(1),
+        default=1000,
+        help="Events that are kept of one server. The oldest go first.",
+    ),
+    Opt(
         "dead_service_days",
         _DAYS,
         default=7.0,

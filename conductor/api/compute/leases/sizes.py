@@ -11,7 +11,8 @@ from conductor.api.bodies import bad_field
 from conductor.api.call import Call, Json
 from conductor.api.compute import extra_specs
 from conductor.api.compute.lease_terms import CREATE_RULE
-from hostler.ledger import images
+from conductor.api.compute.leases import flavor_bounds
+from hostler.ledger import flavors, images
 from hostler.model.flavors import Flavor
 from hostler.model.images import Image
 from hostler.model.resources import MILLI
@@ -62,7 +63,14 @@ def own_flavor(call: Call, given: Json, image_id: str) -> Flavor:
         numa = needs_of(flavor, image).numa
         if numa and numa.pinned_vcpus:
             raise bad_field("lease.resources.cpu", "the same as vcpus when CPUs are pinned")
+    if image and not call.may(f"{CREATE_RULE}:any_size"):
+        flavor_bounds.require_within(flavor, image, _open_flavors(call))
     return flavor
+
+
+def _open_flavors(call: Call) -> list[Flavor]:
+    with call.ledger.read() as db:
+        return flavors.usable_by(db, call.caller.project_id)
 
 
 def _cpus(given: Json) -> tuple[int, int]:

@@ -1,3 +1,4 @@
+from conductor.api import wire
 from hostler.model.leases import Eviction, LeaseState, Prospect
 from hostler.model.servers import Fault
 from tests.unit.conductor.api.compute.leases.leasing import change, foresee, submitted
@@ -44,11 +45,12 @@ def test_a_lease_in_line_shows_what_it_can_expect(api):
 
 
 def test_an_owner_sees_that_a_reservation_is_at_risk_and_no_host(api):
-    lease_id = submitted(api.member, start="2100-01-01 00:00:00")["id"]
+    start = wire.iso_time(api.ledger.clock() + 86_400)
+    lease_id = submitted(api.member, start=start)["id"]
     foresee(api, {lease_id: Prospect()})
     change(api, lease_id, state=LeaseState.RESERVED)
     lease = shown(api, lease_id)
-    assert (lease["expected_start"], lease["firm"]) == ("2100-01-01T00:00:00Z", True)
+    assert (lease["expected_start"], lease["firm"]) == (start, True)
     change(api, lease_id, fault=Fault(message="Its host failed.", detail="host-1", at=0))
     lease = shown(api, lease_id)
     assert (lease["at_risk"], lease["firm"], lease["reason"]) == (True, False, "Its host failed.")

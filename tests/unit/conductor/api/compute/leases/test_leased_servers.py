@@ -37,7 +37,7 @@ def test_hints_make_a_create_a_lease(api):
     hints = {"start": "BEST_EFFORT", "duration": "00:10:00", "preemptible": "Yes "}
     server = row(api, api.member.boot(hints=hints, min_count=2))
     lease = stored(api, server.lease_id)
-    assert lease.terms == Terms(kind=Kind.BEST_EFFORT, duration=600, preemptible=True)
+    assert lease.terms == Terms(kind=Kind.BEST_EFFORT, duration=600, preemptible=True, limited=True)
     assert (lease.count, lease.keeps_errors, server.spec.hints.custom) == (2, True, {})
     assert row(api, api.member.boot()).lease_id is None
 

@@ -1,11 +1,20 @@
 import pytest
 
 from conductor.api import wire
+from hostler.ledger import flavors
 from hostler.model.leases import Kind, LeaseState, Terms
 from hostler.model.servers import Fault
+from tests.support import values
 from tests.support.api import FLAVOR, PROJECT
 from tests.unit.conductor.api.compute.leases.leasing import change, stored, submit, submitted
 from tests.unit.conductor.api.compute.servers.test_boot_policy import with_policy
+
+
+@pytest.fixture
+def api(api):
+    """With a flavor that bounds none of the sizes here."""
+    api.ledger.write(lambda tx: flavors.add(tx, values.flavor(8, 8192, 80)))
+    return api
 
 
 def decide(api, **changes):
@@ -19,7 +28,7 @@ def test_a_submission_makes_a_lease_and_its_servers(api):
     assert reply.headers["location"].endswith(f"/leases/{lease['id']}")
     assert (lease["state"], lease["count"], lease["project_id"]) == ("pending", 3, PROJECT)
     row = stored(api, lease["id"])
-    assert row.terms == Terms(kind=Kind.BEST_EFFORT, duration=90, preemptible=True)
+    assert row.terms == Terms(kind=Kind.BEST_EFFORT, duration=90, preemptible=True, limited=True)
     assert not row.keeps_errors
     listed = api.member.get("/servers").json["servers"]
     assert sorted(server["id"] for server in listed) == lease["servers"]
