@@ -1,0 +1,132 @@
+"""How much of the fleet one project may book ahead.
+
+A server with no end fits only beside all that is booked on its host, whenever that is. So what a
+project takes from the others is its peak on each host, summed over the hosts: two reservations
+that use one host in turn count once, and two that use two hosts count twice.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+
+from hostler.model.errors import HostlerError
+from hostler.model.hosts import Host, Inventory
+from hostler.model.leases import Lease, LeaseState
+from hostler.model.resources import MILLI, Amounts, Claim
+from hostler.model.topology import KIB_PER_MB
+from scheduler.leases.fitting import Seat
+from scheduler.leases.sitting import Sitting
+from scheduler.leases.timeline import Piece, Window
+
+_CPU, _MEMORY, _DISK = "vCPUs", "MiB of memory", "MiB of disk"
+_PINS, _PAGES = "dedicated CPUs", "MiB of huge pages"
+# Whichever of these runs out first makes a host useless, so a host counts by the fullest.
+_OF_A_HOST = (_CPU, _MEMORY, _DISK, _PINS, _PAGES)
+_HOSTS = "hosts' worth of room"
+_ROUNDING = 1e-6
+
+Sizes = Mapping[str, float]  # by resource
+
+
+class OverLimit(HostlerError):
+    """Its message is for the lease's owner."""
+
+
+def seats_within(at: Sitting, lease: Lease, window: Window, seats: list[Seat]) -> list[Seat]:
+    """These seats, or else others on hosts that the project has booked. Raises `OverLimit`."""
+    register, fraction = at.register, at.policy.max_project_fraction
+    if not lease.terms.limited or fraction >= 1:
+        return seats
+    hosts, reserved = register.calendar.hosts, register.in_state[LeaseState.RESERVED].values()
+    booked = [
+        piece
+        for other in reserved
+        if other.project_id == lease.project_id and other.id != lease.id
+        for piece in register.calendar.bookings_of(other.id)
+    ]
+    limits = _limits(hosts.values(), fraction)
+
+    def excess(chosen: list[Seat]) -> str | None:
+        new = [Piece(lease.id, seat.claim, window.start, window.end) for seat in chosen]
+        wanted = _footprint(hosts, booked + new)
+        over = [kind for kind in wanted if wanted[kind] > limits.get(kind, 0) + _ROUNDING]
+        had = _footprint(hosts, booked) if over else {}  # the fleet may have shrunk since
+        for kind in over:
+            if wanted[kind] > had.get(kind, 0) + _ROUNDING:
+                return (
+                    f"With it, the project would have booked {round(wanted[kind], 2):.15g} {kind}, "
+                    f"and one project may book {round(limits.get(kind, 0), 2):.15g} "
+                    "([leases] max_project_fraction)."
+                )
+        return None
+
+    if (refusal := excess(seats)) is None:
+        return seats
+    unused = hosts.keys() - {piece.claim.host for piece in booked}
+    again = at.fitter.seats(lease, window, tuple(sorted(unused))) if booked else None
+    if not again or excess(again):
+        raise OverLimit(refusal)
+    return again
+
+
+def _limits(hosts: Iterable[Host], fraction: float) -> Sizes:
+    """Of what can take a server now, but never less than the largest host has."""
+    alike = Counter((h.inventory, h.capacity) for h in hosts if h.up and not h.disabled)
+    total: defaultdict[str, float] = defaultdict(float)
+    largest: defaultdict[str, float] = defaultdict(float)
+    for sort, count in alike.items():
+        for kind, size in (*_supply(*sort).items(), (_HOSTS, 1)):
+            total[kind] += size * count
+            largest[kind] = max(largest[kind], size)
+    return {kind: max(fraction * total[kind], largest[kind]) for kind in total}
+
+
+def _footprint(hosts: Mapping[str, Host], pieces: Iterable[Piece]) -> Sizes:
+    by_host: defaultdict[str, list[Piece]] = defaultdict(list)
+    for piece in pieces:
+        by_host[piece.claim.host].append(piece)
+    total: defaultdict[str, float] = defaultdict(float)
+    worth = 0.0
+    for name in sorted(by_host.keys() & hosts.keys()):
+        peaks, supply = _peaks(by_host[name]), _supply(hosts[name].inventory, hosts[name].capacity)
+        for kind, peak in peaks.items():
+            total[kind] += peak
+        parts = (peaks.get(kind, 0) / supply[kind] for kind in _OF_A_HOST if supply[kind])
+        worth += min(1.0, max(parts, default=0.0))
+    return {**total, _HOSTS: worth}
+
+
+def _peaks(pieces: list[Piece]) -> Sizes:
+    # At one instant, ends sort before starts.
+    steps = [(piece.start, 1, piece.claim) for piece in pieces]
+    steps += [(piece.end, -1, piece.claim) for piece in pieces]
+    held: defaultdict[str, float] = defaultdict(float)
+    peaks: defaultdict[str, float] = defaultdict(float)
+    for _, sign, claim in sorted(steps, key=lambda step: step[:2]):
+        for kind, size in _sizes(claim):
+            held[kind] += sign * size
+            peaks[kind] = max(peaks[kind], held[kind])
+    return peaks
+
+
+def _sizes(claim: Claim) -> list[tuple[str, float]]:
+    sizes: list[tuple[str, float]] = [*_plain(claim.amounts), *claim.resources]
+    if fit := claim.fit:
+        sizes.append((_PINS, len(fit.held_cpus)))
+        sizes.append((_PAGES, sum(cell.memory_mb for cell in fit.cells) if fit.huge else 0))
+    return sizes
+
+
+@lru_cache(maxsize=1024)
+def _supply(inventory: Inventory, capacity: Amounts) -> Sizes:
+    pools = (pool for cell in inventory.cells for pool in cell.huge_pools)
+    return {
+        **dict(_plain(capacity)),
+        _PINS: len(inventory.cpu_dedicated_set),
+        _PAGES: sum(pool.usable * pool.size_kib for pool in pools) / KIB_PER_MB,
+        **dict(inventory.resources),
+    }
+
+
+def _plain(amounts: Amounts) -> tuple[tuple[str, float], ...]:
+    return (_CPU, amounts.cpu_milli / MILLI), (_MEMORY, amounts.memory_mb), (_DISK, amounts.disk_mb)
