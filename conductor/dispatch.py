@@ -25,7 +25,7 @@ from hostler.model.plans import Aim, Headroom, Proposal
 from hostler.model.recovery import Examined
 from hostler.model.servers import Server, Task
 from hostler.rpc.scheduler import SchedulerClient
-from hostler.runtime.batcher import Batcher
+from hostler.runtime.fair_batcher import FairBatcher
 
 LOG = logging.getLogger(__name__)
 
@@ -36,22 +36,25 @@ _MOST_REST_SECONDS = 0.08
 
 
 class Dispatcher:
-    """`drive` and `send` return at once, so that no change waits for the broker."""
+    """`drive` and `send` return at once, so that no change waits for the broker.
+
+    Projects take turns in both queues.
+    """
 
     def __init__(
         self, ledger: Ledger, composer: Composer, scheduler: SchedulerClient, agents: Lanes
     ) -> None:
         self._composer = composer
         self._ledger, self._scheduler, self._agents = ledger, scheduler, agents
-        self._to_place = Batcher("placement", self._place, _MOST_PER_BATCH, _MOST_REST_SECONDS)
-        self._to_send = Batcher("commands", self._send, _MOST_PER_BATCH)
+        self._to_place = FairBatcher("placement", self._place, _MOST_PER_BATCH, _MOST_REST_SECONDS)
+        self._to_send = FairBatcher("commands", self._send, _MOST_PER_BATCH)
         self._unsent = Unsent()
 
     def drive(self, waiting: Iterable[Server]) -> None:
         for server in waiting:
             if server.task in (Task.SCHEDULING, Task.MOVE_SCHEDULING):
                 if self._unsent.admit(server.id):
-                    self._to_place.put(server.id)
+                    self._to_place.put(server.project_id, server.id)
             elif server.task is not None:
                 self._send_once(server)
 
@@ -110,8 +113,12 @@ class Dispatcher:
             LOG.warning("Placing %d servers will be tried again: %s", len(server_ids), error)
 
     def _send_once(self, item: Server | Command) -> None:
-        if self._unsent.admit(key_of(item)):
-            self._to_send.put(item)
+        if not self._unsent.admit(key_of(item)):
+            return
+        if isinstance(item, Server):
+            self._to_send.put(item.project_id, item, _weight(item))
+        else:
+            self._to_send.put(None, item)
 
     def _send(self, items: list[Server | Command]) -> None:
         self._unsent.forget(map(key_of, items))
@@ -131,6 +138,13 @@ class Dispatcher:
                 self._agents.send(cell, load)
         except HostlerError as error:
             LOG.warning("Sending up to %d commands will be tried again: %s", len(items), error)
+
+
+def _weight(server: Server) -> int:
+    """About how many plain builds its command is worth, in bytes."""
+    spec = server.spec
+    items = len(server.labels.metadata) + len(spec.image.properties) + len(spec.flavor.extra_specs)
+    return 1 + items // 8
 
 
 def _with_their_units(db: Reader, waiting: list[Server]) -> list[Server]:

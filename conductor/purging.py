@@ -3,13 +3,15 @@
 import logging
 import threading
 import time
-from typing import NamedTuple
+from collections import deque
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from oslo_config.cfg import ConfigOpts
 
 from hostler.conf.options.retention import SECONDS_PER_DAY as DAY
 from hostler.ledger import expiry
-from hostler.ledger.ledger import Ledger
+from hostler.ledger.ledger import HOLD_SECONDS, Ledger
 from hostler.model import receipts
 
 LOG = logging.getLogger(__name__)
@@ -18,6 +20,7 @@ _CLOCK_SLACK_SECONDS = 3600  # a conductor whose clock is behind must still find
 # What is kept for a month need not be searched for every minute.
 _SEARCHES_PER_LIFETIME = 100
 _REST_PER_SECOND_OF_WORK = 4
+_KEYS_PER_STEP = 25
 
 
 class Line(NamedTuple):
@@ -77,10 +80,25 @@ class Purger:
             began = time.monotonic()
             with self._ledger.read() as db:
                 keys, bookmark = rows.find(db, before, bookmark)
-            if keys:
-                with self._ledger.transaction() as tx:
-                    count += rows.delete(tx, before, keys)
+            steps = deque(keys[n : n + _KEYS_PER_STEP] for n in range(0, len(keys), _KEYS_PER_STEP))
+            while steps and not self._stopping.is_set():
+                count += self._delete(rows, before, steps)
+                if steps:
+                    self._rest(began)
+                    began = time.monotonic()
             if bookmark is None:
                 break
-            self._stopping.wait(_REST_PER_SECOND_OF_WORK * (time.monotonic() - began))
+            self._rest(began)
         return count
+
+    def _delete(self, rows: expiry.Expiry, before: float, steps: deque[Sequence[Any]]) -> int:
+        """As many steps as one transaction has time for, since a row can be large."""
+        with self._ledger.transaction() as tx:
+            deadline = time.monotonic() + HOLD_SECONDS
+            count = rows.delete(tx, before, steps.popleft())
+            while steps and time.monotonic() < deadline:
+                count += rows.delete(tx, before, steps.popleft())
+        return count
+
+    def _rest(self, began: float) -> None:
+        self._stopping.wait(_REST_PER_SECOND_OF_WORK * (time.monotonic() - began))

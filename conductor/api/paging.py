@@ -35,12 +35,15 @@ def unknown_marker(marker: str) -> Invalid:
     return Invalid(f"Invalid input for query parameter marker: {marker} was not found.")
 
 
-def walk(read: Callable[[T | None, int], Sequence[T]], after: T | None = None) -> Iterator[T]:
+def walk(
+    read: Callable[[T | None, int], Sequence[T]], after: T | None = None, at_once: int | None = None
+) -> Iterator[T]:
     """All that follows `after`, read a few rows at a time, and only as they are needed."""
+    at_once = at_once or ROWS_AT_ONCE
     while True:
-        some = read(after, ROWS_AT_ONCE)
+        some = read(after, at_once)
         yield from some
-        if len(some) < ROWS_AT_ONCE:
+        if len(some) < at_once:
             return
         after = some[-1]
         timeslice.pause()
@@ -101,13 +104,3 @@ def listing(
 
 def by_id(items: Iterable[Json]) -> Iterator[Entry]:
     return ((str(item["id"]), item) for item in items)
-
-
-def page_of(call: Call, items: Sequence[T], marker_of: Callable[[T], str]) -> Sequence[T]:
-    """The page that the call asks for, out of a list that is small enough to hold whole."""
-    start, marker = 0, call.query.text("marker")
-    if marker is not None:
-        start = next((n for n, item in enumerate(items, 1) if marker_of(item) == marker), 0)
-        if not start:
-            raise unknown_marker(marker)
-    return items[start : start + page_size(call)]

@@ -14,6 +14,8 @@ from hostler.model.hosts import Inventory
 from hostler.model.labels import HostLabels
 from hostler.model.leases import Eviction, LeaseState, Terms
 from hostler.model.servers import Fault, Move, Spec, State, Task
+from hostler.runtime import timeslice
+from hostler.runtime.timeslice import PacedDict, PacedList
 
 
 class HostRow(NamedTuple):
@@ -156,19 +158,24 @@ _LEASE_MATTERS = sa.or_(
 
 
 def read(db: Reader) -> Rows:
-    """The rows agree with each other only if `db` is a snapshot."""
+    """The rows agree with each other only if `db` is a snapshot.
+
+    The long collections are paced, so that every check that walks them lets other threads run.
+    """
     metadata = {row.id: row.metadata for row in db.execute(sa.select(schema.aggregates))}
     members = db.execute(sa.select(schema.aggregate_hosts)).all()
     guests = _fetch(db, schema.guests, PowerRow)
     return Rows(
-        hosts={row.name: row for row in _fetch(db, schema.hosts, HostRow)},
-        servers={row.id: row for row in _fetch(db, schema.servers, ServerRow, _STILL_MATTERS)},
+        hosts=PacedDict((row.name, row) for row in _fetch(db, schema.hosts, HostRow)),
+        servers=PacedDict(
+            (row.id, row) for row in _fetch(db, schema.servers, ServerRow, _STILL_MATTERS)
+        ),
         groups={row.id: row for row in _fetch(db, schema.server_groups, GroupRow)},
         quota_usage={
             (row.project_id, row.user_id): row for row in _fetch(db, schema.quota_usage, QuotaRow)
         },
         claims=_fetch(db, schema.claims, ClaimRow),
-        guests=[GuestRow(row.server_id, row.host) for row in guests],
+        guests=PacedList(GuestRow(row.server_id, row.host) for row in guests),
         leftovers=_fetch(db, schema.leftovers, GuestRow),
         addresses=_fetch(db, schema.addresses, AddressRow),
         memberships=[(row.host, metadata.get(row.aggregate_id, {})) for row in members],
@@ -180,4 +187,4 @@ def read(db: Reader) -> Rows:
 
 def _fetch(db: Reader, table: sa.Table, kind: type[R], *where: sa.ColumnElement[Any]) -> list[R]:
     query = sa.select(*(table.c[field] for field in kind._fields)).where(*where)
-    return [kind._make(row) for row in db.execute(query).all()]
+    return PacedList(kind._make(row) for row in timeslice.paced(db.execute(query)))

@@ -15,6 +15,7 @@ from hostler.model.hosts import Role
 from hostler.model.images import ImageStatus
 
 MOST_PER_BATCH = 200
+MOST_HISTORY_PER_STEP = 2000
 
 Condition = sa.ColumnElement[bool]
 
@@ -82,19 +83,29 @@ def _long_deleted(before: float) -> Condition:
 
 
 class _DeletedServers(Rows):
+    def find(self, db: Reader, before: float, bookmark: Any) -> Batch:
+        keys = super().find(db, before, bookmark).keys
+        return Batch(keys, True if keys else None)  # a long history takes several batches
+
     def delete(self, tx: Transaction, before: float, keys: Sequence[Any]) -> int:
         query = sa.select(servers.c.id, servers.c.reservation_id)
         rows = tx.execute(query.where(servers.c.id.in_(keys), _long_deleted(before))).all()
         ids = [row.id for row in rows]
+        for table in (events, schema.moves):
+            theirs = sa.select(table.c.id).where(table.c.server_id.in_(ids))
+            history = tx.execute(theirs.limit(MOST_HISTORY_PER_STEP)).scalars().all()
+            if len(history) == MOST_HISTORY_PER_STEP:
+                tx.execute(table.delete().where(table.c.id.in_(history)))
+                return 0
         for column in (*GO_WITH_A_SERVER, servers.c.id):
             tx.execute(column.table.delete().where(column.in_(ids)))
-        subject = schema.explanations.c.subject
-        tx.execute(
-            schema.explanations.delete().where(
-                subject.in_({row.reservation_id for row in rows}),
-                ~sa.exists().where(servers.c.reservation_id == subject),
+        for column in (schema.explanations.c.subject, schema.shared_metadata.c.reservation_id):
+            tx.execute(
+                column.table.delete().where(
+                    column.in_({row.reservation_id for row in rows}),
+                    ~sa.exists().where(servers.c.reservation_id == column),
+                )
             )
-        )
         return len(ids)
 
 

@@ -95,7 +95,7 @@ def servers_of(db: Reader, some: Collection[Lease]) -> dict[str, list[Server]]:
     """By lease, those that are not deleted, in the order of their launch."""
     found: dict[str, list[Server]] = {lease.id: [] for lease in some}
     rows = rows_for(db, _SERVERS, [lease.reservation_id for lease in some])
-    for server in sorted(server_rows.RECORDS.values(rows), key=lambda s: s.launch_index):
+    for server in sorted(server_rows.load(db, rows), key=lambda s: s.launch_index):
         if server.state is not State.DELETED and server.lease_id in found:
             found[server.lease_id].append(server)
     return found

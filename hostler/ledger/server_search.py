@@ -15,7 +15,7 @@ import sqlalchemy as sa
 from hostler.ledger import move_search, ordering, zones
 from hostler.ledger.rows import among, rows_for
 from hostler.ledger.schema import addresses, claims, hosts, seen_addresses, server_tags, servers
-from hostler.ledger.servers import RECORDS
+from hostler.ledger.servers import RECORDS, load
 from hostler.ledger.session import Reader, Row
 from hostler.model import patterns
 from hostler.model.move_stages import Stage
@@ -93,7 +93,7 @@ def find(db: Reader, search: Search) -> Iterator[Server]:
     ids = (row[0] for row in _matches(db, search, shape, parameters))
     while some := list(islice(ids, max(1, min(SERVERS_AT_ONCE, search.expected)))):
         still = _loading(shape.deleted, shape.phases)  # one may have moved on since it was found
-        loaded = {server.id: server for server in RECORDS.values(rows_for(db, still, some))}
+        loaded = {server.id: server for server in load(db, rows_for(db, still, some))}
         yield from (loaded[server_id] for server_id in some if server_id in loaded)
 
 

@@ -5,10 +5,10 @@ from operator import attrgetter
 
 import sqlalchemy as sa
 
-from hostler.ledger import bulk
+from hostler.ledger import bulk, shared_metadata
 from hostler.ledger.rows import Records, among, execute_for, rows_for
 from hostler.ledger.schema import claims, server_tags, servers
-from hostler.ledger.session import Reader, Transaction
+from hostler.ledger.session import Reader, Row, Transaction
 from hostler.model.guests import Power
 from hostler.model.servers import Fault, Server, State
 
@@ -34,6 +34,7 @@ _PROGRESS = (
 _progress_of = attrgetter(*_PROGRESS)
 _UPDATE = servers.update().where(servers.c.id == sa.bindparam("server_id"))
 _MARK_SENT = servers.update().where(among(servers.c.id)).values(task_sent_at=sa.bindparam("now"))
+_BY_ID = RECORDS.select.where(among(servers.c.id))
 _ON_HOSTS = RECORDS.select.where(
     servers.c.id.in_(sa.select(claims.c.server_id).where(among(claims.c.host)))
 )
@@ -50,21 +51,26 @@ _STALLED = (
 
 
 def add(tx: Transaction, new: Iterable[Server]) -> None:
-    RECORDS.insert(tx, new, deleted=False)
+    RECORDS.insert(tx, shared_metadata.set_aside(tx, new), deleted=False)
 
 
 def add_tags(tx: Transaction, tags: Iterable[tuple[str, str]]) -> None:
     """Takes pairs of a server's id and a tag."""
-    tx.execute_many(server_tags.insert(), [{"server_id": id_, "tag": tag} for id_, tag in tags])
+    bulk.insert(tx, server_tags, [{"server_id": id_, "tag": tag} for id_, tag in tags])
+
+
+def load(db: Reader, rows: Iterable[Row]) -> list[Server]:
+    """From the rows of `RECORDS.select`."""
+    return shared_metadata.fill_in(db, RECORDS.values(rows))
 
 
 def get_many(db: Reader, ids: Collection[str]) -> dict[str, Server]:
     """Deleted servers are among them."""
-    return RECORDS.by_id(db, ids)
+    return {server.id: server for server in load(db, rows_for(db, _BY_ID, ids))}
 
 
 def on_hosts(db: Reader, hosts: Collection[str]) -> list[Server]:
-    return RECORDS.values(rows_for(db, _ON_HOSTS, hosts))
+    return load(db, rows_for(db, _ON_HOSTS, hosts))
 
 
 def powers_on_hosts(db: Reader, hosts: Collection[str]) -> dict[tuple[str, str], Power | None]:
@@ -74,7 +80,7 @@ def powers_on_hosts(db: Reader, hosts: Collection[str]) -> dict[tuple[str, str],
 
 def stalled(db: Reader, before: float, most: int) -> list[Server]:
     """Servers with a task whose message was last sent no later than `before`."""
-    return RECORDS.find(db, _STALLED, before=before, most=most)
+    return load(db, db.execute(_STALLED, {"before": before, "most": most}).all())
 
 
 def save_progress(tx: Transaction, changed: Iterable[Server]) -> None:

@@ -8,8 +8,9 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
+K = TypeVar("K")
 T = TypeVar("T")
 
 SLICE_SECONDS = 0.002
@@ -92,6 +93,19 @@ def paced(items: Iterable[T], every: int = 100) -> Iterator[T]:
     while some := list(islice(rest, every)):
         yield from some
         pause()
+
+
+class PacedList(list[T]):
+    def __iter__(self) -> Iterator[T]:
+        return paced(super().__iter__())
+
+
+class PacedDict(dict[K, T]):
+    def values(self) -> Any:
+        return PacedList(super().values())
+
+    def items(self) -> Any:
+        return PacedList(paced(super().items()))
 
 
 @contextmanager

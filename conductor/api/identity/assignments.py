@@ -1,21 +1,29 @@
 """Which user has which role in which project."""
 
+from collections.abc import Iterator
+from itertools import groupby
+from operator import attrgetter
+
 from msgspec.structs import replace
 
+from conductor.api import paging
 from conductor.api.call import ANY, Call, Json
 from conductor.api.identity import views
 from conductor.api.identity.changes import changing
+from conductor.api.identity.listings import paged
 from conductor.api.identity.lookup import all_roles, named_project, named_role, named_user
 from conductor.api.routes import Route
-from hostler.ledger import accounts
+from hostler.ledger import account_search, accounts
 from hostler.ledger.session import Reader
 from hostler.model.accounts import Grant, with_implied
 from hostler.model.errors import Conflict, NotFound
+from hostler.runtime import timeslice
 
 MOST_ROLES = 16  # of one user in one project: a token carries them all
 
 # Any other could give a manager more than it has: a policy file may name custom roles.
 _PLAIN_ROLES = ("member", "reader")
+_PAIRS_AT_ONCE = 500
 _FILTERS = {"user.id": "user_id", "scope.project.id": "project_id"}
 _NOT_GRANTED = "The user has not been given that role in that project."
 
@@ -27,18 +35,37 @@ def index(call: Call) -> Json:
         if (value := call.query.text(name)) is not None
     }
     call.require(call.rule, wanted.get("project_id", ANY), wanted.get("user_id", ANY))
-    names: dict[str, str] = {}
     with call.ledger.snapshot() as db:
-        grants = accounts.find_grants(db, **wanted)
-        if call.query.flag("include_names"):
-            names |= {project.id: project.name for project in accounts.find_projects(db)}
-            names |= {user.id: user.name for user in accounts.find_users(db)}
-    if call.query.flag("effective"):
-        grants = _with_implied(grants)
-    if (role_id := call.query.text("role.id")) is not None:
-        grants = [grant for grant in grants if views.fixed_id(grant.role) == role_id]
-    shown = [views.assignment(call, grant, names) for grant in grants]
-    return views.listing(call, "role_assignments", shown)
+        return paged(call, "role_assignments", _entries(call, db, wanted))
+
+
+def _entries(call: Call, db: Reader, wanted: dict[str, str]) -> Iterator[paging.Entry]:
+    """A marker is a project, a user and a role. The list goes on with that pair's other roles."""
+    project_id, user_id, role = [*(call.query.text("marker") or "").split("/", 2), "", ""][:3]
+    grants = accounts.find_grants(db, user_id=user_id, project_id=project_id)
+    if any(wanted[field] != getattr(each, field) for each in grants for field in wanted):
+        grants = []
+    shown = [grant for grant in _as_asked(call, grants) if grant.role > role]
+    with_names, role_id = call.query.flag("include_names"), call.query.text("role.id")
+    while True:
+        names = account_search.names_in(db, shown) if with_names else {}
+        for grant in shown:
+            if role_id in (None, views.fixed_id(grant.role)):
+                marker = f"{grant.project_id}/{grant.user_id}/{grant.role}"
+                yield marker, views.assignment(call, grant, names)
+        after = project_id, user_id
+        if not (grants := account_search.grants_after(db, after, _PAIRS_AT_ONCE, **wanted)):
+            return
+        user_id, project_id = grants[-1].user_id, grants[-1].project_id
+        shown = _as_asked(call, grants)
+        timeslice.pause()
+
+
+def _as_asked(call: Call, grants: list[Grant]) -> list[Grant]:
+    """Each pair's roles are in Python's order, since a marker is compared here."""
+    grants = _with_implied(grants) if call.query.flag("effective") else grants
+    pairs = groupby(grants, attrgetter("user_id", "project_id"))
+    return [grant for _, alike in pairs for grant in sorted(alike, key=attrgetter("role"))]
 
 
 def index_of_user(call: Call) -> Json:
@@ -90,7 +117,7 @@ def _with_implied(grants: list[Grant]) -> list[Grant]:
 
 _ALL = "/v3/projects/{project_id}/users/{user_id}/roles"
 _ONE = f"{_ALL}/{{role_id}}"
-_QUERY = (*_FILTERS, "role.id", "effective", "include_names")
+_QUERY = (*_FILTERS, "role.id", "effective", "include_names", "marker")
 
 ROUTES = [
     Route("GET", "/v3/role_assignments", "identity:list_role_assignments", index, query=_QUERY),

@@ -1,21 +1,53 @@
-"""Keystone's lists: filtered, and whole unless a page is asked for."""
+"""Keystone's lists: filtered, and whole unless a page is asked for or they are very long."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 from conductor.api import paging
 from conductor.api.call import Call, Json
 from conductor.api.identity import views
+from hostler.model.accounts import Project, User
+
+A = TypeVar("A", User, Project)
 
 FILTERS = ("name", "domain_id", "enabled", *paging.PARAMETERS)
 
 
+def searched(
+    call: Call, key: str, read: Callable[..., Sequence[A]], view: Callable[[A], Json]
+) -> Json:
+    """`read` takes a name to go on from, the most to give, and the values that fields must have."""
+    equal: dict[str, Any] = {"name": call.query.text("name"), "enabled": call.query.flag("enabled")}
+    equal = {field: value for field, value in equal.items() if value is not None}
+    after = None
+    if (marker := call.query.text("marker")) is not None:
+        after = next(iter(read("", 1, **equal | {"id": marker})), None)
+        if after is None:
+            raise paging.unknown_marker(marker)
+    if call.query.text("domain_id") not in (None, views.DOMAIN["id"]):
+        return paged(call, key, ())
+    found = paging.walk(lambda last, most: read(last.name if last else "", most, **equal), after)
+    return paged(call, key, paging.by_id(map(view, found)))
+
+
 def filtered(call: Call, key: str, items: list[Json]) -> Json:
+    """For the short lists, of roles and domains."""
     for name in ("name", "domain_id", "enabled"):
         wanted = call.query.flag(name) if name == "enabled" else call.query.text(name)
         if wanted is not None:
             items = [item for item in items if item[name] == wanted]
-    if not any(name in call.query for name in paging.PARAMETERS):
-        return views.listing(call, key, items)
-    page = list(paging.page_of(call, items, lambda item: item["id"]))
-    body = views.listing(call, key, page)
-    if page and page[-1] is not items[-1]:
-        body["links"]["next"] = paging.next_url(call, page[-1]["id"])
+    ids, marker = [item["id"] for item in items], call.query.text("marker")
+    if marker is not None and marker not in ids:
+        raise paging.unknown_marker(marker)
+    return paged(call, key, paging.by_id(items[0 if marker is None else ids.index(marker) + 1 :]))
+
+
+def paged(call: Call, key: str, entries: Iterable[paging.Entry]) -> Json:
+    asked = any(name in call.query for name in paging.PARAMETERS)
+    page, more = paging.fill_and_peek(entries, paging.page_size(call) if asked else None)
+    body = views.listing(call, key, page.items)
+    if more:
+        body["links"]["next"] = paging.next_url(call, page.last)
+        if page.too_large or "limit" not in call.query:  # the SDK follows only a link at the top
+            body["next"] = body["links"]["next"]
     return body

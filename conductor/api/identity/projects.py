@@ -1,16 +1,18 @@
 """Projects."""
 
 import uuid
+from functools import partial
+from typing import Any
 
 from msgspec.structs import replace
 
 from conductor.api import fields
 from conductor.api.call import ANY, Call, Json
 from conductor.api.identity import changes, views
-from conductor.api.identity.listings import FILTERS, filtered
+from conductor.api.identity.listings import FILTERS, searched
 from conductor.api.identity.lookup import named_project, named_user
 from conductor.api.routes import Route
-from hostler.ledger import accounts, belongings
+from hostler.ledger import account_search, accounts, belongings
 from hostler.ledger.session import Reader
 from hostler.model.accounts import Project
 from hostler.model.errors import Conflict
@@ -31,15 +33,18 @@ def index(call: Call) -> Json:
     """A manager gets its own, since clients find a project's id by listing."""
     only = {} if call.may(call.rule, ANY) else {"id": call.caller.project_id}
     with call.ledger.read() as db:
-        found = accounts.find_projects(db, **only)
-    return filtered(call, "projects", [views.project(call, project) for project in found])
+
+        def read(after: str, most: int, **equal: Any) -> list[Project]:
+            found = account_search.projects_after(db, after, most, **only | equal)
+            return [project for project in found if only.get("id") in (None, project.id)]
+
+        return searched(call, "projects", read, partial(views.project, call))
 
 
 def index_of_user(call: Call) -> Json:
     with call.ledger.read() as db:
-        granted = accounts.roles_of(db, named_user(call, db).id)
-        found = [project for project in accounts.find_projects(db) if project.id in granted]
-    return filtered(call, "projects", [views.project(call, project) for project in found])
+        read = partial(account_search.projects_after, db, of_user=named_user(call, db).id)
+        return searched(call, "projects", read, partial(views.project, call))
 
 
 def show(call: Call) -> Json:
@@ -98,6 +103,8 @@ ROUTES = [
     Route("GET", _ONE, "identity:get_project", show),
     Route("PATCH", _ONE, "identity:update_project", update, body=_UPDATE),
     Route("DELETE", _ONE, "identity:delete_project", delete, status=204),
-    Route("GET", "/v3/auth/projects", "identity:get_auth_projects", index_of_user),
+    Route(
+        "GET", "/v3/auth/projects", "identity:get_auth_projects", index_of_user, query=("marker",)
+    ),
     Route("GET", _OF_USER, "identity:list_user_projects", index_of_user, query=FILTERS),
 ]

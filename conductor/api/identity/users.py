@@ -1,6 +1,7 @@
 """Users, and their passwords."""
 
 import uuid
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -8,12 +9,12 @@ from conductor.api import fields
 from conductor.api.bodies import bad_field
 from conductor.api.call import ANY, Call, Json
 from conductor.api.identity import changes, views
-from conductor.api.identity.listings import FILTERS, filtered
+from conductor.api.identity.listings import FILTERS, searched
 from conductor.api.identity.lookup import named_user
 from conductor.api.identity.passwords import ANY_PASSWORD, NEW_PASSWORD, user_with_password
 from conductor.api.routes import Route
 from hostler.identity.passwords import hash_password
-from hostler.ledger import accounts, belongings
+from hostler.ledger import account_search, accounts, belongings
 from hostler.ledger.session import Reader
 from hostler.model.accounts import User
 from hostler.model.errors import Conflict
@@ -34,17 +35,16 @@ _FIELDS = _STORED | {
 
 
 def index(call: Call) -> Json:
+    """A manager gets its project's users, or the one of a given name, whom it may wish to add."""
+    whole = call.may(call.rule, ANY)
+    project_id = None if whole or "name" in call.query else call.caller.project_id
+
+    def view(user: User) -> Json:
+        return views.user(call, user if whole else _name_only(user))
+
     with call.ledger.read() as db:
-        found = accounts.find_users(db) if call.may(call.rule, ANY) else _for_manager(call, db)
-    return filtered(call, "users", [views.user(call, user) for user in found])
-
-
-def _for_manager(call: Call, db: Reader) -> list[User]:
-    """Its project's users, or the one of a given name, whom it may wish to add."""
-    if (name := call.query.text("name")) is not None:
-        return [_name_only(user) for user in accounts.find_users(db, name=name)]
-    ours = {g.user_id for g in accounts.find_grants(db, project_id=call.caller.project_id)}
-    return [_name_only(user) for user in accounts.find_users(db) if user.id in ours]
+        read = partial(account_search.users_after, db, in_project=project_id)
+        return searched(call, "users", read, view)
 
 
 def _name_only(user: User) -> User:

@@ -1,7 +1,7 @@
 """Identity's bodies."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from conductor.api.call import Call, Json
 from conductor.api.wire import precise_time
@@ -28,7 +28,7 @@ def _self_link(call: Call, collection: str, item_id: str) -> Json:
     return {"self": f"{call.service_url}/v3/{collection}/{item_id}"}
 
 
-def listing(call: Call, key: str, items: list[Json]) -> Json:
+def listing(call: Call, key: str, items: Sequence[object]) -> Json:
     url = call.base_url + call.environ["PATH_INFO"]
     return {key: items, "links": {"self": url, "previous": None, "next": None}}
 

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import sqlalchemy as sa
 from msgspec.structs import replace
 
@@ -70,6 +72,25 @@ def test_a_deleted_server_goes_with_all_its_rows_and_no_others(bench):
     assert purge(bench, after=30 * DAY) == {}
     assert purge(bench, after=1) == {"deleted servers": 1}
     assert {table.name: count(bench, table) for table in tables} == before
+
+
+def test_a_long_history_is_purged_in_several_transactions(bench, monkeypatch):
+    server = running(bench)
+    for number in range(6):
+        act(bench, server, Verb.HARD_REBOOT, Power.RUNNING, f"req-{number}")
+    act(bench, server, Verb.DESTROY, None)
+    monkeypatch.setattr(expiry, "MOST_HISTORY_PER_STEP", 4)
+    left = [count(bench, schema.events)]
+    transaction = bench.ledger.transaction
+
+    def counted():
+        left.append(count(bench, schema.events))
+        return transaction()
+
+    monkeypatch.setattr(bench.ledger, "transaction", counted)
+    assert purge(bench, 31 * DAY)["deleted servers"] == 1
+    assert left[0] > 12
+    assert all(before - after <= 4 for before, after in pairwise([*left, 0]))
 
 
 def test_a_shared_explanation_goes_with_the_last_of_its_servers(bench):

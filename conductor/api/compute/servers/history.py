@@ -1,6 +1,7 @@
 """os-instance-actions: the requests that a server has had, and the steps of each."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 from conductor.api import paging, wire
@@ -9,6 +10,7 @@ from conductor.api.compute.servers import filters, views
 from conductor.api.compute.servers.lookup import named_server
 from conductor.api.routes import Route
 from hostler.ledger import events
+from hostler.ledger.session import Reader
 from hostler.model.errors import NotFound
 from hostler.model.servers import Event, Server, Task
 
@@ -38,12 +40,14 @@ _EVENT_NAMES: dict[Task | None, str] = {
     Task.HALTING: "compute_revert_resize",
     Task.RESTORING: "compute_finish_revert_resize",
 }
+_ACTIONS_AT_ONCE = 500
 _UNDOING = (Task.RESTORING, Task.CLEARING)
 
 
 class _Request(NamedTuple):
     accepted: Event
     steps: list[Event]  # oldest first
+    place: int
 
     @property
     def updated_at(self) -> float:
@@ -64,19 +68,25 @@ def index(call: Call) -> Json:
     since, before = filters.period(call.query)
     earliest = -math.inf if since is None else since
     latest = math.inf if before is None else before
-    requests = [r for r in _history(call)[1] if earliest <= r.updated_at <= latest]
-    if call.version < 58:
-        return {"instanceActions": [_action(call, request) for request in requests]}
-    page = paging.page_of(call, requests, lambda request: request.accepted.request_id)
-    actions = [_action(call, request) for request in page]
-    entries = ((action["request_id"], action) for action in actions)
-    return paging.listing(call, "instanceActions", entries, links_key="links")
+    with call.ledger.read() as db:
+        server, after = _server(call, db), None
+        if (marker := call.query.text("marker")) is not None:
+            after = next(iter(_requests(db, server, None, 1, marker)), None)
+            if after is None:
+                raise paging.unknown_marker(marker)
+        entries = (
+            (request.accepted.request_id, _action(call, request))
+            for request in paging.walk(partial(_requests, db, server), after, _ACTIONS_AT_ONCE)
+            if earliest <= request.updated_at <= latest
+        )
+        return paging.listing(call, "instanceActions", entries, call.version >= 58, "links")
 
 
 def show(call: Call) -> Json:
-    server, requests = _history(call)
     request_id = call.path["request_id"]
-    request = next((r for r in requests if r.accepted.request_id == request_id), None)
+    with call.ledger.read() as db:
+        server = _server(call, db)
+        request = next(iter(_requests(db, server, None, 1, request_id)), None)
     if request is None:
         raise NotFound(f"Action {request_id} could not be found.")
     body = _action(call, request)
@@ -85,16 +95,25 @@ def show(call: Call) -> Json:
     return {"instanceAction": body}
 
 
-def _history(call: Call) -> tuple[Server, list[_Request]]:
+def _server(call: Call, db: Reader) -> Server:
+    return named_server(call, db, even_deleted=call.version >= 21)
+
+
+def _requests(
+    db: Reader, server: Server, after: _Request | None, most: int, request_id: str | None = None
+) -> list[_Request]:
     """Newest first."""
-    with call.ledger.read() as db:
-        server = named_server(call, db, even_deleted=call.version >= 21)
-        lines = events.of_server(db, server.id)
-    requests = {line.request_id: _Request(line, []) for line in lines if line.action}
+    places = events.requests_of(db, server.id, after.place if after else None, most, request_id)
+    lines = events.of_requests(db, server.id, places)
+    requests = {
+        line.request_id: _Request(line, [], places[line.request_id])
+        for line in lines
+        if line.action
+    }
     for line in lines:
         if line.step and line.request_id in requests:
             requests[line.request_id].steps.append(line)
-    return server, list(reversed(requests.values()))
+    return list(reversed(requests.values()))
 
 
 def _action(call: Call, request: _Request) -> Json:
@@ -132,7 +151,7 @@ def _event(call: Call, server: Server, step: Event) -> Json:
 
 
 def _parameters(version: int) -> list[str]:
-    names = [*paging.PARAMETERS, "changes-since"] if version >= 58 else []
+    names = [*paging.PARAMETERS, "changes-since"] if version >= 58 else ["marker"]
     return [*names, "changes-before"] if version >= 66 else names
 
 

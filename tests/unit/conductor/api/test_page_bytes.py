@@ -5,9 +5,12 @@ import json
 import pytest
 
 from conductor.api import paging
-from hostler.ledger import flavors, key_pairs
+from hostler.ledger import accounts, events, flavors, key_pairs
+from hostler.model.accounts import Project, User
 from hostler.model.key_pairs import KeyPair, KeyType
+from hostler.model.servers import Action, Event
 from tests.support import values
+from tests.support.api import OTHER_PROJECT
 
 MOST_BYTES = 2500
 
@@ -51,6 +54,31 @@ def keys(api):
             key_pairs.add(tx, KeyPair(user_id="member-id", name=name, **alike))
 
 
+def users(api):
+    with api.ledger.transaction() as tx:
+        for number in range(6):
+            accounts.add_user(tx, User(id=f"u{number}", name=f"u{number}", description="d" * 500))
+
+
+def projects(api):
+    with api.ledger.transaction() as tx:
+        for number in range(7):
+            accounts.add_project(tx, Project(id=f"p{number}", name=f"p{number}" * 100))
+
+
+def grants(api):
+    """Most of this list is the roles that those of `ACCOUNTS` imply."""
+    api.ledger.write(lambda tx: accounts.grant(tx, "reader-id", OTHER_PROJECT, "member"))
+
+
+def actions(api):
+    server = api.member.boot()
+    with api.ledger.transaction() as tx:
+        alike = {"server_id": server, "started_at": 1, "action": Action.REBOOT}
+        events.add(tx, (Event(request_id=f"req-{n:060}", **alike) for n in range(9)))
+    return server
+
+
 def aggregates(api):
     for number in range(10):
         api.admin.post("/os-aggregates", {"aggregate": {"name": str(number) * 255}}, expect=200)
@@ -67,19 +95,24 @@ def aggregates(api):
         (more_flavors, "member", "/flavors/detail", "flavors", None),
         (keys, "member", "/os-keypairs", "keypairs", "2.1"),
         (keys, "member", "/os-keypairs", "keypairs", "2.35"),
+        (users, "admin", "/identity/v3/users", "users", None),
+        (projects, "admin", "/identity/v3/projects?enabled=true", "projects", None),
+        (grants, "admin", "/identity/v3/role_assignments?effective", "role_assignments", None),
+        (actions, "member", "/servers/{}/os-instance-actions", "instanceActions", "2.1"),
+        (actions, "member", "/servers/{}/os-instance-actions", "instanceActions", "2.58"),
         (aggregates, "admin", "/os-aggregates", "aggregates", "2.96"),
     ],
 )
 def test_a_long_list_comes_whole_in_bounded_pages(
     any_api, monkeypatch, make, who, path, key, version
 ):
-    make(any_api)
+    path = path.format(make(any_api))
     client = getattr(any_api, who)
     (whole,) = walk(client, path, key, version)
     monkeypatch.setattr(paging, "MOST_PAGE_BYTES", MOST_BYTES)
     monkeypatch.setattr(paging, "ROWS_AT_ONCE", 3)
     pages = list(walk(client, path, key, version))
-    assert len(whole) == 10 and len(pages) > 1
+    assert len(whole) >= 10 and len(pages) > 1
     assert [item for page in pages for item in page] == whole
     assert all(len(json.dumps(page, separators=",:")) <= MOST_BYTES + 1 for page in pages)
 

@@ -1,0 +1,30 @@
+import threading
+
+from hostler.runtime.fair_batcher import FairBatcher
+
+
+def batches_of(items, most):
+    """With all of them waiting behind a first batch."""
+    busy, release, batches = threading.Event(), threading.Event(), []
+
+    def handle(batch):
+        busy.set()
+        assert release.wait(30)
+        batches.append("".join(batch))
+
+    batcher = FairBatcher("test", handle, most)
+    batcher.put(None, "first")
+    assert busy.wait(30)
+    for item, weight in items:
+        batcher.put(item.lower(), item, weight)
+    release.set()
+    batcher.stop()
+    return batches[1:]
+
+
+def test_a_late_owner_joins_the_next_batch():
+    assert batches_of([(item, 1) for item in "aaaaaaab"], 3) == ["aab", "aaa", "aa"]
+
+
+def test_heavy_items_make_short_batches():
+    assert batches_of([("A", 3), ("A", 3), ("A", 3), ("b", 1)], 4) == ["Ab", "AA"]
