@@ -3,14 +3,17 @@
 import argparse
 import sys
 from collections.abc import Callable
+from contextlib import closing
 
 from oslo_config.cfg import ConfigOpts
 
 from hostler.conf import loading
+from hostler.conf.ini import suggestion
 from hostler.conf.schema import read_values
 from hostler.identity import message_keys
 from hostler.identity.keys import Rotation, replace_keys, rotate_keys
-from hostler.model.errors import ConfigError
+from hostler.model.errors import ConfigError, HostlerError
+from hostler.runtime.text import one_line
 from hostler.runtime.users import become_owner_of
 
 # Controllers on other machines use the old key until the folder is copied to them.
@@ -22,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
 
     def add(
-        name: str, action: Callable[[ConfigOpts, argparse.Namespace], None], summary: str
+        name: str, action: Callable[[ConfigOpts, argparse.Namespace], int | None], summary: str
     ) -> argparse.ArgumentParser:
         added = actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         loading.add_source_arguments(added, "hostler-conductor.conf")
@@ -56,8 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     values = read_values(loading.config_files("conductor", args.sources))
-    args.action(loading.from_values(values, "conductor"), args)
-    return 0
+    return int(args.action(loading.from_values(values, "conductor"), args) or 0)
 
 
 def _init(conf: ConfigOpts, _: argparse.Namespace) -> None:
@@ -80,11 +82,37 @@ def _issue(conf: ConfigOpts, args: argparse.Namespace) -> None:
     print(key_file)
 
 
-def _revoke(conf: ConfigOpts, args: argparse.Namespace) -> None:
+def _revoke(conf: ConfigOpts, args: argparse.Namespace) -> int:
     folder, agent = conf.identity.key_repository, _name(args.host)
     message_keys.revoke(folder, agent)
     print(f"The key of {agent} is revoked. `hostler keys issue {agent}` prints a new one.")
     print(_copy_advice(folder))
+    if doubt := _doubt_about(conf, agent):
+        print(f"hostler: {one_line(doubt)}", file=sys.stderr)
+    return 1 if doubt else 0
+
+
+def _doubt_about(conf: ConfigOpts, agent: str) -> str | None:
+    """A mistyped name would leave the real key working. Ask last: the ledger may be down."""
+    if not conf.database.connection:
+        return None
+    # The ledger is slow to import, and no other action needs it.
+    from hostler.ledger import hosts
+    from hostler.ledger.ledger import Ledger
+    from hostler.ledger.version import require_current
+
+    try:
+        with closing(Ledger(conf.database.connection)) as ledger:
+            require_current(ledger)
+            with ledger.read() as db:
+                agents = {host.name: host.agent for host in hosts.get_all(db)}
+    except HostlerError as error:
+        return f"could not check that {agent} is an agent's name: {error}"
+    if agent in agents.values():
+        return None
+    if agent in agents:
+        return f"the host {agent} is served by {agents[agent]}, whose key still works"
+    return f"no host has an agent named {agent}{suggestion(agent, set(agents.values()))}"
 
 
 def _rotate(conf: ConfigOpts, args: argparse.Namespace) -> None:

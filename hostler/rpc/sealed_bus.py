@@ -7,7 +7,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -29,9 +29,11 @@ from hostler.rpc.bus import (
     Repeated,
     Sender,
 )
-from hostler.rpc.sealing import MAX_AGE_SECONDS, Opened, ReplayCache, seal, unseal
+from hostler.rpc.sealing import MAX_AGE_SECONDS, ReplayCache, seal, unseal
 
 LOG = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _MAX_NAME_LENGTH = 255
 _WARNINGS_PER_SECOND = 20
@@ -62,7 +64,6 @@ class _Reply(Struct, frozen=True, array_like=True):
 
 _decode_request = msgspec.json.Decoder(_Request).decode
 _decode_reply = msgspec.json.Decoder(_Reply).decode
-_UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
 
 
 def for_controller(conf: ConfigOpts) -> Callable[[Bus], Bus]:
@@ -99,7 +100,8 @@ class SealedBus:
         except RemoteFailure as error:
             # Anyone may have written an unsealed failure, so it settles nothing.
             raise Refused(f"{error!s:.500}") from None
-        reply = self._open_reply(key, nonce, answer)
+        opened = unseal([key], answer, _reply_context(nonce))
+        reply = _decoded(_decode_reply, opened.content) if opened else None
         if reply is None:
             self._warnings.log("Dropped a reply to %s that %s did not seal", method, address)
             raise Unavailable(f"The reply to {method} was not sealed by {address}")
@@ -137,13 +139,6 @@ class SealedBus:
         text, nonce = seal(keys[0], content, _context(sender, address, method))
         return {"from": sender, "sealed": text}, keys[0], nonce
 
-    def _open_reply(self, key: bytes, nonce: bytes, answer: Any) -> _Reply | None:
-        opened = unseal([key], answer, _reply_context(nonce))
-        try:
-            return _decode_reply(opened.content) if opened else None
-        except _UNREADABLE:
-            return None
-
     def _follow_clock(self, replied_at: float, began: float) -> None:
         """A wrong clock would mark the host down, and fencing would then end its guests."""
         # The reply was made between the call's start and now, so only the rest is the clock's.
@@ -159,47 +154,47 @@ class SealedBus:
 
     def _receive(self, address: Address, method: str, handler: Handler, message: Arguments) -> Any:
         sender = message.get("from")
-        try:
-            if not isinstance(sender, str) or len(sender) > _MAX_NAME_LENGTH:
-                raise NotAllowed("it is not sealed")
-            opened, request = self._open(sender, address, method, message.get("sealed"))
-        except NotAllowed as why:
-            self._log_drop(method, sender, why)
-            raise Dropped(str(why)) from None
+        if not isinstance(sender, str) or len(sender) > _MAX_NAME_LENGTH:
+            raise Dropped(self._log_drop(method, sender, "it is not sealed"))
+        context = _context(sender, address, method)
+        opened = unseal(self._keys.shared_with(sender), message.get("sealed"), context)
+        if opened is None:
+            raise Dropped(self._log_drop(method, sender, self._why_unopened(sender)))
+        if (request := _decoded(_decode_request, opened.content)) is None:
+            raise Dropped(self._log_drop(method, sender, "it is malformed"))
 
         now = self._now()
-        try:
-            _check_age(now - request.sent_at)
-            if not self._seen.is_new(opened.nonce + sender.encode(), request.sent_at, now):
-                self._log_drop(method, sender, "it is a copy of one that was handled")
-                raise Repeated
-            request.arguments[SENDER] = (
-                None if sender == CONTROLLER else Sender(sender, self._keys.agent_of)
-            )
-            result, failure = handler(request.arguments), None
-        except NotAllowed as why:
-            self._log_drop(method, sender, why)
-            result, failure = None, (Refused.__name__, str(why))
-        except Exception as error:
-            if isinstance(error, Dropped) or not request.is_call:
-                raise
-            if not isinstance(error, HostlerError):
-                LOG.exception("%s failed on %s", method, address)
-            kind = Unavailable if isinstance(error, Unavailable) else type(error)
-            result, failure = None, (kind.__name__, str(error))
+        result: Any = None
+        failure: tuple[str, str] | None
+        if stale := _why_stale(now - request.sent_at):
+            failure = Refused.__name__, stale
+        elif self._seen.is_new(opened.nonce + sender.encode(), request.sent_at, now):
+            result, failure = self._handle(sender, method, handler, request)
+        else:
+            raise Repeated(self._log_drop(method, sender, "it is a copy of one that was handled"))
+        if failure and failure[0] == Refused.__name__:
+            self._log_drop(method, sender, failure[1])
         if not request.is_call:
             return None
         content = _encode(_Reply(self._now(), result, failure))
         return seal(opened.key, content, _reply_context(opened.nonce)).text
 
-    def _open(self, sender: str, to: Address, method: str, text: Any) -> tuple[Opened, _Request]:
-        opened = unseal(self._keys.shared_with(sender), text, _context(sender, to, method))
-        if opened is None:
-            raise NotAllowed(self._why_unopened(sender))
+    def _handle(
+        self, sender: str, method: str, handler: Handler, request: _Request
+    ) -> tuple[Any, tuple[str, str] | None]:
+        """A call's failure is returned, so that its text is sealed too."""
+        agent = None if sender == CONTROLLER else Sender(sender, self._keys.agent_of)
         try:
-            return opened, _decode_request(opened.content)
-        except _UNREADABLE as error:
-            raise NotAllowed(f"it is malformed: {error}") from None
+            return handler(request.arguments | {SENDER: agent}), None
+        except NotAllowed as why:
+            return None, (Refused.__name__, str(why))
+        except Exception as error:
+            if not request.is_call:
+                raise
+            if not isinstance(error, HostlerError):
+                LOG.exception("%s failed", method)
+            kind = Unavailable if isinstance(error, Unavailable) else type(error)
+            return None, (kind.__name__, str(error))
 
     def _why_unopened(self, sender: str) -> str:
         cure = (
@@ -213,22 +208,31 @@ class SealedBus:
             f"out of date. For a key, {cure}"
         )
 
-    def _log_drop(self, method: str, sender: Any, why: object) -> None:
+    def _log_drop(self, method: str, sender: Any, why: str) -> str:
         who = "a controller" if sender == CONTROLLER else f"{sender!r:.300}"
         self._warnings.log("Dropped %s sent in the name of %s: %.2000s", method, who, why)
+        return why
 
 
-def _check_age(age: float) -> None:
+def _why_stale(age: float) -> str | None:
     if age > MAX_AGE_SECONDS:
-        raise NotAllowed(
+        return (
             f"it was sealed {age:.0f} s ago, and the limit is {MAX_AGE_SECONDS:g} s. Either it "
             "waited that long in a queue, or the sender's clock is behind the receiver's"
         )
     if age < -MAX_AGE_SECONDS:
-        raise NotAllowed(
+        return (
             f"the sender's clock is {-age:.0f} s ahead of the receiver's, and the limit is "
             f"{MAX_AGE_SECONDS:g} s"
         )
+    return None
+
+
+def _decoded(decode: Callable[[bytes], T], content: bytes) -> T | None:
+    try:
+        return decode(content)
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        return None
 
 
 def _context(sender: str, to: Address, method: str) -> bytes:

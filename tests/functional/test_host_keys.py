@@ -3,12 +3,14 @@
 from contextlib import closing
 
 import pytest
+from msgspec.structs import replace
 
 from hostler.identity.message_keys import AgentKeys
 from hostler.ledger import servers
-from hostler.model.guests import Command, Outcome, Power, Result, Verb
+from hostler.model.guests import Command, Outcome, Power, Result, Sighting, Verb
 from hostler.rpc import oslo_bus
 from hostler.rpc.agent import AgentClient
+from hostler.rpc.bus import RemoteFailure
 from hostler.rpc.conductor import ConductorClient
 from hostler.rpc.sealed_bus import SealedBus
 from tests.support.sealing import issue_key
@@ -29,7 +31,14 @@ def test_the_brokers_credentials_and_another_hosts_key_destroy_nothing(cloud, tm
         destroy = Command(**about, generation=generation + 1, verb=Verb.DESTROY, request_id="r")
         AgentClient(bus).perform([(f"agent-{number}", destroy) for number in (1, 2)])
         off = Outcome(**about, generation=generation, result=Result.DONE, power=Power.OFF)
-        ConductorClient(SealedBus(bus, AgentKeys(key, "stranger")), 30).finished(off)
+        stranger = ConductorClient(SealedBus(bus, AgentKeys(key, "stranger")), 30)
+        stranger.finished(off)
+        # Under its own name it is heard, but not about the state of another host's server.
+        stranger.finished(replace(off, host="stranger"))
+        for power in Power.OFF, None:
+            stranger.sighted("stranger", Sighting(server.id, power, generation))
+        with pytest.raises(RemoteFailure, match="no longer wanted"):
+            stranger.check_group("stranger", server.id, generation)
         until(lambda: "Dropped perform" in plane.log("compute-agent"), "the agent to drop it")
         until(lambda: "Dropped finished" in plane.log("conductor"), "a conductor to drop it")
 

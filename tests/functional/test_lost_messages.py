@@ -12,7 +12,7 @@ from hostler.rpc import agent as agent_rpc
 from hostler.rpc.agent import AgentClient
 from hostler.rpc.scheduler import SchedulerClient
 from tests.support.raw_requests import raw_create
-from tests.support.sealing import controller_bus
+from tests.support.sealing import agent_bus, controller_bus
 from tests.support.sizes import shape
 from tests.support.user import statuses
 from tests.support.waiting import at_once, until
@@ -42,18 +42,19 @@ def _holder(cloud, host):
 
 
 @pytest.mark.hosts(a="8c/16G")
-def test_builds_that_an_agent_took_and_never_recorded(cloud, bus):
+def test_builds_that_an_agent_took_and_never_recorded(cloud):
     """Nova bug 1833581. A listener that forgets what it takes is the agent in its last moment."""
     host, taken = cloud.host("a"), set()
     cloud.plane.halt("compute-agent-1")
     agent = _holder(cloud, host).agent
-    forgetful = bus.listen(
-        agent_rpc._address(agent),
-        agent_rpc._PERFORM.served_by(lambda c: taken.add(c.server_id)),
-    )
-    ids = cloud.member.race(5)
-    until(lambda: taken >= set(ids), "the builds to be delivered")
-    forgetful.stop()
+    local = cloud.plane.local
+    with agent_bus(local.conf, agent, local.state.key_file(agent)) as forgetful:
+        forgetful.listen(
+            agent_rpc._address(agent),
+            agent_rpc._PERFORM.served_by(lambda c: taken.add(c.server_id)),
+        )
+        ids = cloud.member.race(5)
+        until(lambda: taken >= set(ids), "the builds to be delivered")
     cloud.plane.revive()
     assert statuses(cloud.all_settled()) == {"ACTIVE": 5}
     assert (cloud.claims(), cloud.guests()) == ({host: 5}, {host: sorted(ids)})

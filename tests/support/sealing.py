@@ -19,3 +19,9 @@ def issue_key(key_repository, agent, path, serves=()):
 def controller_bus(conf):
     with closing(oslo_bus.connect(conf, conf.transport_url)) as bus:
         yield sealed_bus.for_controller(conf)(bus)
+
+
+@contextmanager
+def agent_bus(conf, agent, key_file):
+    with closing(oslo_bus.connect(conf, conf.transport_url)) as bus:
+        yield sealed_bus.SealedBus(bus, message_keys.AgentKeys(key_file, agent))

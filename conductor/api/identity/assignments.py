@@ -6,7 +6,7 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from conductor.api import paging
+from conductor.api import paging, request_log
 from conductor.api.call import ANY, Call, Json
 from conductor.api.identity import views
 from conductor.api.identity.changes import changing
@@ -97,6 +97,7 @@ def remove(call: Call) -> None:
 
 def _role_to_change(call: Call, db: Reader) -> str:
     role = named_role(call, db).name
+    request_log.note(call, role=role)
     if role not in _PLAIN_ROLES:
         call.require(f"{call.rule}:any_role", call.path["project_id"], call.path["user_id"])
     return role
