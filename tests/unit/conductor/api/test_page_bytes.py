@@ -74,7 +74,7 @@ def grants(api):
 def actions(api):
     server = api.member.boot()
     with api.ledger.transaction() as tx:
-        alike = {"server_id": server, "started_at": 1, "action": Action.REBOOT}
+        alike = {"server_id": server, "user_id": "u" * 64, "started_at": 1, "action": Action.REBOOT}
         events.add(tx, (Event(request_id=f"req-{n:060}", **alike) for n in range(9)))
     return server
 
