@@ -38,12 +38,13 @@ class Intake:
         known = hosts.get_many(tx, {name for name in names if name})
         extras: defaultdict[quotas.Owner, Usage] = defaultdict(Usage)
         asked = []
+        doubled = _with_a_stray_guest(tx, found)
         for server_id, wish in wishes.items():
             if (server := found.get(server_id)) is None:
                 raise NotFound(f"Instance {server_id} could not be found.")
             source = known.get(server.host or "")
             requests.check_allowed(server, wish.kind, by_admin, bool(source and source.forced_down))
-            _check_hosts(tx, server, wish, known)
+            _check_hosts(server, wish, known, server_id in doubled)
             if wish.kind is MoveKind.EVACUATION:
                 wish = _as_allowed(tx, server, wish, source)
             move = self._move(tx, caller, server, wish, by_admin)
@@ -91,14 +92,22 @@ def _as_allowed(db: Reader, server: Server, evacuation: Wish, source: Host | Non
     return evacuation
 
 
-def _check_hosts(db: Reader, server: Server, wish: Wish, known: Mapping[str, Host]) -> None:
+def _with_a_stray_guest(db: Reader, found: Mapping[str, Server]) -> set[str]:
+    uncleared = moving.uncleared_by_server(db, found)
+    return {
+        server_id
+        for server_id, host in guests.of_servers(db, found)
+        if host not in (found[server_id].host, *uncleared.get(server_id, ()))
+    }
+
+
+def _check_hosts(server: Server, wish: Wish, known: Mapping[str, Host], has_stray: bool) -> None:
     refusal, source = f"Cannot move server {server.id}", known.get(server.host or "")
     if wish.host is not None and wish.host not in known:
         raise Invalid(f"The requested host {wish.host} could not be found.")
     if wish.host == server.host and wish.kind is not MoveKind.RESIZE:
         raise Invalid(f"{refusal} to the host that it is on.")
-    accounted = {server.host, *moving.uncleared_hosts(db, server.id)}
-    if any(host not in accounted for _, host in guests.of_servers(db, [server.id])):
+    if has_stray:
         raise Conflict(f"{refusal}: another host has its guest.")
     if wish.kind is MoveKind.EVACUATION:
         return

@@ -14,7 +14,7 @@ _OPEN_IN_UNITS = sa.select(moves.c.move).where(among(moves.c.unit), moves.c.ende
 _IN_GROUPS = sa.select(servers.c.group_id, servers.c.move).where(
     among(servers.c.group_id), servers.c.move.is_not(None)
 )
-_UNCLEARED = sa.select(leftovers.c.host).where(among(leftovers.c.server_id))
+_UNCLEARED = sa.select(*leftovers.c["server_id", "host"]).where(among(leftovers.c.server_id))
 _UNCLEARED_OF_CREATES = (
     sa.select(leftovers.c.host)
     .join(servers, servers.c.id == leftovers.c.server_id)
@@ -42,7 +42,15 @@ def in_groups(db: Reader, group_ids: Collection[str]) -> dict[str, list[Move]]:
 
 
 def uncleared_hosts(db: Reader, server_id: str) -> tuple[str, ...]:
-    return tuple(host for (host,) in rows_for(db, _UNCLEARED, [server_id]))
+    return uncleared_by_server(db, [server_id]).get(server_id, ())
+
+
+def uncleared_by_server(db: Reader, server_ids: Collection[str]) -> dict[str, tuple[str, ...]]:
+    """The hosts that have yet to remove an old copy of each."""
+    found: dict[str, tuple[str, ...]] = {}
+    for server_id, host in rows_for(db, _UNCLEARED, server_ids):
+        found[server_id] = (*found.get(server_id, ()), host)
+    return found
 
 
 def uncleared_for_any(db: Reader, reservation_id: str) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """Claims a destination for each server that waits for one, as a boot claims its host."""
 
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
@@ -96,7 +96,8 @@ class MovePlacer:
         moves = [server.move for server in unit if server.move]
         around = Surroundings(tx, [first.group_id], [m.wanted for m in moves], self._built_only)
         former = {claim.server_id: claim for claim in claims.of_servers(tx, [s.id for s in unit])}
-        demands = [_demand(tx, register, around, server) for server in unit]
+        uncleared = moving.uncleared_by_server(tx, list(former))
+        demands = [_demand(register, around, each, uncleared.get(each.id, ())) for each in unit]
         members = _other_members(tx, register, around, demands[0], unit)
         end = max(needed_until(calendar, server.lease_id, tx.now) for server in unit)
         window = Window(tx.now, end, at_once=True)
@@ -122,14 +123,19 @@ class MovePlacer:
         if decision.refusal:
             recording.refuse(tx, unit, decision.refusal)
             return None
-        for server, placement in zip(unit, decision.placed, strict=True):
-            taken = recording.assign(tx, server, former[server.id], placement, calendar.hosts)
+        placed = list(zip(unit, decision.placed, strict=True))
+        taken = recording.assign(tx, placed, former, calendar.hosts)
+        leased = defaultdict(list)
+        for (server, placement), claim in zip(placed, taken, strict=True):
             if placement.share.shares_disk:
-                calendar.share_disk(taken)
-            calendar.take([taken])
-            if lease := register.leases.get(server.lease_id or ""):
-                tx.touch_leases([lease.id])
-                calendar.change(lease.id, calendar.of_lease(lease.id) + held_pieces(lease, [taken]))
+                calendar.share_disk(claim)
+            if server.lease_id in register.leases:
+                leased[server.lease_id].append(claim)
+        calendar.take(taken)
+        tx.touch_leases(leased)
+        for lease_id, some in leased.items():
+            more = held_pieces(register.leases[lease_id], some)
+            calendar.change(lease_id, calendar.of_lease(lease_id) + more)
         return None
 
 
@@ -148,7 +154,9 @@ def _units(waiting: list[Server]) -> list[list[Server]]:
     return list(units.values())
 
 
-def _demand(tx: Transaction, register: Register, around: Surroundings, server: Server) -> Demand:
+def _demand(
+    register: Register, around: Surroundings, server: Server, uncleared: tuple[str, ...]
+) -> Demand:
     move, hosts = server.move, register.calendar.hosts
     assert move is not None
     source, evacuates = hosts[move.source], move.wish.kind is MoveKind.EVACUATION
@@ -159,7 +167,7 @@ def _demand(tx: Transaction, register: Register, around: Surroundings, server: S
         around.groups.get(server.group_id or ""),
         around.whereabouts,
         storage_peers(source, hosts.values()) if evacuates or move.wish.shared_only else (),
-        moving.uncleared_hosts(tx, server.id),
+        uncleared,
         move.wanted,
     )
     return replace(demand, retry=move.retry)

@@ -1,6 +1,6 @@
 """Writes decisions about moves to the ledger."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import astuple, replace
 
@@ -16,66 +16,84 @@ from scheduler.planner import Placement
 
 
 def assign(
-    tx: Transaction, server: Server, former: Claim, placement: Placement, hosts: Mapping[str, Host]
-) -> Claim:
-    """Returns what the destination holds that it did not."""
-    move, share, host = server.move, placement.share, placement.host
-    assert move is not None
-    claim = taken = Claim(server.id, host, share.amounts, share.fit, share.resources)
-    if host == former.host:
-        sizes = list(zip(astuple(claim.amounts), astuple(former.amounts), strict=True))
-        claims.exchange(tx, [replace(claim, amounts=Amounts(*map(max, sizes)))])
-        taken = replace(claim, amounts=Amounts(*(max(0, new - old) for new, old in sizes)))
-    else:
-        claims.add(tx, [claim])
-    storage = hosts[host].inventory.storage
+    tx: Transaction,
+    placed: Sequence[tuple[Server, Placement]],
+    former: Mapping[str, Claim],
+    hosts: Mapping[str, Host],
+) -> list[Claim]:
+    """Returns what each destination holds that it did not. Each table is written once."""
+    added, grown, taken, preparing, explained = [], [], [], [], {}
+    for server, placement in placed:
+        old, share = former[server.id], placement.share
+        claim = Claim(server.id, placement.host, share.amounts, share.fit, share.resources)
+        if claim.host == old.host:
+            sizes = list(zip(astuple(claim.amounts), astuple(old.amounts), strict=True))
+            grown.append(replace(claim, amounts=Amounts(*map(max, sizes))))
+            taken.append(replace(claim, amounts=Amounts(*(max(0, a - b) for a, b in sizes))))
+        else:
+            added.append(claim)
+            taken.append(claim)
+        storage = hosts[claim.host].inventory.storage
+        shares_storage = bool(storage and storage == hosts[old.host].inventory.storage)
+        preparing.append(_preparing(server, old, claim, shares_storage, tx.now))
+        assert server.move is not None
+        occasion = Occasion.of(server.move)
+        explained[server.id] = Explanation(at=tx.now, ranking=placement.ranking, move=occasion)
+    if grown:
+        claims.exchange(tx, grown)
+    if added:
+        claims.add(tx, added)
+    servers.save_progress(tx, preparing)
+    moves.save(tx, preparing)
+    explanations.store(tx, explained, explained)
+    return taken
+
+
+def _preparing(
+    server: Server, former: Claim, claim: Claim, shares_storage: bool, now: float
+) -> Server:
+    assert server.move is not None
     move = replace(
-        move,
+        server.move,
         status=MoveStatus.PREPARING,
-        destination=host,
-        addressee=host,
+        destination=claim.host,
+        addressee=claim.host,
         former_claim=former,
         claim=claim,
-        shared=host == former.host
-        or bool(storage and storage == hosts[former.host].inventory.storage),
-        updated_at=tx.now,
+        shared=claim.host == former.host or shares_storage,
+        updated_at=now,
     )
-    times = {"task_started_at": tx.now, "task_sent_at": tx.now, "updated_at": tx.now}
-    server = replace(
+    times = {"task_started_at": now, "task_sent_at": now, "updated_at": now}
+    return replace(
         server, task=Task.PREPARING, move=move, generation=server.generation + 1, **times
     )
-    servers.save_progress(tx, [server])
-    moves.save(tx, [server])
-    explanation = Explanation(at=tx.now, ranking=placement.ranking, move=Occasion.of(move))
-    explanations.store(tx, {server.id: explanation}, [server.id])
-    return taken
 
 
 def refuse(tx: Transaction, unit: list[Server], refusal: Refusal) -> None:
     """The servers stay as and where they were."""
     fault = Fault(message=refusal.message, detail=refusal.detail, at=tx.now)
-    explained = {}
+    at_rest = {"task_started_at": None, "task_sent_at": None, "updated_at": tx.now}
+    idle, ended, failures, explained = [], [], [], {}
     for server in unit:
         move = server.move
         assert move is not None
-        idle = replace(
-            server, task=None, move=None, task_started_at=None, task_sent_at=None, updated_at=tx.now
-        )
-        servers.save_progress(tx, [idle])
-        moves.save(
-            tx, [idle], [replace(move, status=MoveStatus.ERROR, fault=fault, updated_at=tx.now)]
-        )
+        idle.append(replace(server, task=None, move=None, **at_rest))
+        ended.append(replace(move, status=MoveStatus.ERROR, fault=fault, updated_at=tx.now))
         if move.extra != Usage():
             quotas.add_usage(tx, {server.owner: Usage(*(-each for each in astuple(move.extra)))})
-        failure = Event(
-            server_id=server.id,
-            request_id=server.request_id,
-            step=Task.MOVE_SCHEDULING,
-            started_at=server.task_started_at or tx.now,
-            finished_at=tx.now,
-            failure=fault.message,
-            detail=fault.detail,
+        failures.append(
+            Event(
+                server_id=server.id,
+                request_id=server.request_id,
+                step=Task.MOVE_SCHEDULING,
+                started_at=server.task_started_at or tx.now,
+                finished_at=tx.now,
+                failure=fault.message,
+                detail=fault.detail,
+            )
         )
-        events.add(tx, [failure])
         explained[server.id] = Explanation(at=tx.now, refusal=refusal, move=Occasion.of(move))
+    servers.save_progress(tx, idle)
+    moves.save(tx, idle, ended)
+    events.add(tx, failures)
     explanations.store(tx, explained, explained)

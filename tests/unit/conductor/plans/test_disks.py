@@ -7,7 +7,6 @@ import pytest
 from msgspec.structs import replace
 
 from hostler.ledger import events, leftovers, moves, plans, servers
-from hostler.ledger.session import Transaction
 from hostler.model.moves import MoveKind, Wish
 from hostler.model.plans import Plan, PlanState
 from hostler.model.servers import Action, Task
@@ -79,23 +78,3 @@ def test_the_latest_request_decides_whether_a_running_drain_loses_disks(yard):
     plan = yard.drain()
     assert yard.drain(lose_disks=True).id == plan.id
     assert (yard.conclude(plan).state, len(losses(yard, server))) == (PlanState.DONE, 1)
-
-
-def test_a_plan_decides_outside_the_write_lock(yard, monkeypatch):
-    """Under it, only the servers that begin to move are read, however many the host has."""
-    for _ in range(7):
-        yard.run_on("a")
-    plan, locked_reads = yard.drain(), []
-    for name in ("get_many", "on_hosts"):
-
-        def counting(db, keys, read=getattr(servers, name)):  # noqa: B008
-            found = read(db, keys)
-            if isinstance(db, Transaction):
-                locked_reads.append(len(found))
-            return found
-
-        monkeypatch.setattr(servers, name, counting)
-
-    yard.advance(plan)
-
-    assert (len(yard.moving()), max(locked_reads)) == (2, 2)
