@@ -10,7 +10,7 @@ from hostler.ledger import servers
 from hostler.model.groups import Policy, Scope
 from hostler.model.guests import Power
 from hostler.model.servers import State
-from tests.simulation import lease_checks, move_checks
+from tests.simulation import edit_checks, lease_checks, move_checks
 from tests.simulation.setting import GROUPS
 
 _HARD_GROUPS = {group.id: group for group in GROUPS if group.policy.hard}
@@ -23,6 +23,7 @@ _MAY_LAG = {
     "task-overdue",
     "server-stranded",
     "lease-overdue",
+    "booking-forbidden",
     "affinity-broken",
     "anti-affinity-broken",
 }
@@ -166,6 +167,7 @@ _OF_LEASES = (
     lease_checks.all_or_none,
     lease_checks.running_guests_hold_their_room,
 )
+_OF_EDITS = (edit_checks.claims_obey_the_rules, edit_checks.no_blocked_lease_starts)
 _OF_MOVES = (
     move_checks.the_only_copy_is_kept,
     move_checks.no_guest_runs_twice,
@@ -178,6 +180,7 @@ _OF_MOVES = (
 ALWAYS = {
     "plain": _by_name(*_PLAIN),
     "leases": _by_name(*_PLAIN, *_OF_LEASES),
+    "edits": _by_name(*_PLAIN, *_OF_LEASES, *_OF_EDITS),
     "moves": _by_name(*_OF_MOVES),
     "leased-moves": _by_name(*_OF_MOVES, *_OF_LEASES),
 }

@@ -10,7 +10,7 @@ from conductor.reconciler import Reconciler
 from hostler.ledger import leases, placements, servers
 from hostler.model.servers import State
 from scheduler.leases import timeline
-from tests.simulation import move_guards
+from tests.simulation import edit_guards, move_guards
 
 
 def _any_answer_is_awaited():
@@ -85,9 +85,10 @@ WITHOUT = {
     "recounts": _nothing_is_recounted,
 }
 OF_MOVES = move_guards.WITHOUT
+OF_EDITS = edit_guards.WITHOUT
 OF_LEASES = {
     "bookings": _boots_ignore_bookings,
     "shared-fates": _a_lease_ignores_its_servers,
     "wakes": _no_release_wakes_the_line,
 }
-WITHOUT |= OF_LEASES | OF_MOVES
+WITHOUT |= OF_LEASES | OF_EDITS | OF_MOVES

@@ -1,5 +1,7 @@
 """What users do with leases, in the seeds that have them."""
 
+from msgspec.structs import replace
+
 from conductor.orders import Order
 from hostler.model.errors import HostlerError
 from hostler.model.guests import Verb
@@ -78,7 +80,8 @@ def make_room(world):
         world.outside.spawn(actions.act, world, server_id, Verb.DESTROY)
 
 
-def submit(world, terms, flavor=None, count=None):
+def submit(world, terms, flavor=None, count=None, **asked):
+    """`asked` are other fields of the order."""
     random, chance = world.random, world.kernel.chance
     grouped = chance(0.15 if flavor else 0.4)
     flavor = flavor or random.choice((*FLAVORS, LARGE, LARGE))
@@ -96,6 +99,7 @@ def submit(world, terms, flavor=None, count=None):
         terms=terms,
         keeps_errors=chance(0.3),
     )
+    order = replace(order, **asked)
     label = f"lease {count} of {flavor.id} in group {order.group_id}, {terms}"
     answer = world.request(label, lambda workflows: workflows.create(order))
     if not isinstance(answer, HostlerError):

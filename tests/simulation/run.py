@@ -11,6 +11,7 @@ from hostler.runtime import health
 from tests.simulation import (
     actions,
     checks,
+    edit_actions,
     faults,
     lease_actions,
     lease_checks,
@@ -36,10 +37,11 @@ _LOGGERS = ("conductor", "scheduler", "compute_agent", "hostler")
 THEMES = {
     "plain": (actions, faults.FAULTS),
     "leases": (lease_actions, faults.FAULTS),
+    "edits": (edit_actions, faults.FAULTS),
     "moves": (move_actions, move_faults.FAULTS),
     "leased-moves": (leased_move_actions, move_faults.FAULTS),
 }
-_TURNS = ("plain", "leases", "moves", "plain", "leases", "leased-moves")
+_TURNS = ("plain", "leases", "moves", "plain", "edits", "leased-moves")
 
 
 class Run(NamedTuple):

@@ -6,8 +6,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from hostler import conf
-from hostler.ledger import flavors, groups, images
+from hostler.ledger import accounts, flavors, groups, images
 from hostler.ledger.session import Transaction
+from hostler.model.accounts import Project
 from hostler.model.groups import Scope
 from hostler.model.images import Image
 from hostler.model.topology import Cell, Pool
@@ -17,6 +18,8 @@ from tests.support import values
 
 LAN = "11111111-9999-4999-8999-999999999999"
 IMAGES = [values.IMAGE, Image(id="22222222-2222-4222-8222-222222222222", name="other")]
+DOOMED_IMAGE = Image(id="33333333-3333-4333-8333-333333333333", name="doomed")
+PROJECTS = [Project(id=name, name=name) for name in ("project", "other")]
 _PINNED = {"hw:cpu_policy": "dedicated"}
 FLAVORS = [
     values.flavor(1, 1024),
@@ -28,6 +31,8 @@ FLAVORS = [
 ]
 # A lease's own. A host holds one.
 LARGE = values.flavor(2, 2560, id="large", name="large", cpu_milli=1500)
+# Its hosts are those of an aggregate.
+GOLD = values.flavor(id="gold", name="gold", extra_specs={"tier": "gold"})
 GROUPS = [
     values.group("anti-affinity", id="apart"),
     values.group("anti-affinity", id="racks-apart", scope=Scope.RACK),
@@ -111,9 +116,11 @@ def storage():
     made = Storage()
     with made.writing() as connection:
         tx = Transaction(connection, 0, 0.0)
-        for flavor in FLAVORS:
+        for flavor in (*FLAVORS, GOLD):
             flavors.add(tx, flavor)
-        for image in IMAGES:
+        for project in PROJECTS:
+            accounts.add_project(tx, project)
+        for image in (*IMAGES, DOOMED_IMAGE):
             images.add(tx, image)
         for group in GROUPS:
             groups.add(tx, group)

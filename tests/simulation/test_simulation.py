@@ -6,7 +6,15 @@ from pathlib import Path
 
 import pytest
 
-from tests.simulation import actions, faults, guards, lease_actions, move_actions, move_faults
+from tests.simulation import (
+    actions,
+    edit_actions,
+    faults,
+    guards,
+    lease_actions,
+    move_actions,
+    move_faults,
+)
 from tests.simulation.run import simulate, theme_of
 
 SEEDS = range(100)
@@ -25,6 +33,8 @@ def test_every_promise_is_kept_under_every_fault():
     exercised = [
         *(task.__name__ for task in (*actions.ACTIONS, *lease_actions.ACTIONS, *faults.FAULTS)),
         *(task.__name__ for task in (*move_actions.ACTIONS, *move_faults.FAULTS)),
+        *(task.__name__ for task in edit_actions.EDITS),
+        *(f"{edit} accepted" for edit in ("block", "delete-image")),
         *(f"message {fate}" for fate in ("dropped", "repeated", "delayed")),
         *(f"{verb} accepted" for verb in ("destroy", "start", "stop", "reboot", "rebuild")),
         *(f"ended {state}" for state in ("active", "stopped", "error", "deleted")),
@@ -42,7 +52,8 @@ def test_every_promise_is_kept_under_every_fault():
 
 @pytest.mark.parametrize("guard", [g for g in guards.WITHOUT if g not in guards.OF_MOVES])
 def test_a_seed_fails_without(guard):
-    theme = "leases" if guard in guards.OF_LEASES else "plain"
+    themes = {"leases": guards.OF_LEASES, "edits": guards.OF_EDITS}
+    theme = next((name for name, some in themes.items() if guard in some), "plain")
     seeds = (seed for seed in range(2000) if theme_of(seed) == theme)
     with guards.WITHOUT[guard]():
         failed = next((run for run in map(simulate, seeds) if run.failure), None)

@@ -38,6 +38,8 @@ class World:
         self.leases, self.lease_rows = {}, []  # as the last check saw them
         self.slots = {}  # likewise, the end of each lease's booking
         self.moving, self.move_rows = {}, []  # likewise, the servers that move
+        self.claimed, self.lease_states = set(), {}  # likewise, while operators edit
+        self.edited = set()  # what an action is editing now
         self.restless = set()  # servers whose live migrations never converge
         self.absent = []  # a list for each machine that was lost, which holds it until its return
         self.excused = set()  # affinity groups that a lost host or a failed return has parted
