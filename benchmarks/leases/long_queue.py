@@ -50,6 +50,9 @@ def run(plan: Plan) -> Iterator[Figure]:
 
 def _queue_up(cloud: LocalCloud, ledger: Ledger, hosts: int, projects: int, each: int) -> None:
     random = Random(0)
+    with closing(Session(admin_variables(cloud))) as admin:  # a member's size needs such a flavor
+        largest = {"name": "largest", "vcpus": 1, "ram": 1024 * (_OVER_HALF_GIB + 32), "disk": 1}
+        admin.call("POST", "/flavors", {"flavor": largest})
     for number in range(projects):
         name = f"queue-{number}"
         account = {"OS_USERNAME": name, "OS_PROJECT_NAME": name}
