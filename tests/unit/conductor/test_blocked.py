@@ -76,7 +76,8 @@ def test_an_edit_ends_the_builds_and_tells_the_leases_why_they_wait(ledger, tmp_
 
 
 @pytest.mark.parametrize("block", [withdraw, disable])
-def test_builds_end_in_batches_and_built_servers_run_on(bench, block, monkeypatch):
+def test_builds_end_in_batches_and_built_servers_run_on(any_ledger, block, monkeypatch):
+    bench = MoveBench(any_ledger)
     monkeypatch.setattr(blocked, "_MOST_PER_TRANSACTION", 2)
     built, sent = bench.boot(), bench.place("b")
     unplaced = [server.id for server in bench.create(max_count=5)]

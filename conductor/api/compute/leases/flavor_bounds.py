@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import astuple
+
 from hostler.model.errors import Forbidden, Invalid
 from hostler.model.flavors import Flavor
 from hostler.model.images import Image
@@ -18,7 +20,7 @@ def require_within(own: Flavor, image: Image, offered: list[Flavor]) -> None:
     """An image can ask for pins and pages too, so both sizes are taken with the image."""
     needs = needs_of(own, image)
     nearest: tuple[Flavor, list[str]] | None = None
-    for flavor in offered:
+    for flavor in sorted(offered, key=lambda each: astuple(each.amounts), reverse=True):
         if (granted := _needs(flavor, image)) is None:
             continue
         if not (lacks := list(_lacks(flavor, granted, own, needs))):
