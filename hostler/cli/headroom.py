@@ -41,6 +41,9 @@ def show(terminal: Terminal, headroom: Json) -> None:
             if others := loss.get("bookings", [])[1:]:
                 names = ", ".join(f"{each['name']} ({each['lease_id']})" for each in others)
                 terminal.print(Text(f"    It would also break {one_line(names)}."), soft_wrap=True)
+    if count := headroom["hosts"]["servers_on_local_disks"]:
+        said = f"That counts room only. Servers whose disks would be lost with a host: {count:,}."
+        terminal.print(Text(said), soft_wrap=True)
 
 
 def _verdict(margin: Json, noun: str) -> str:

@@ -168,6 +168,7 @@ class Margin(Struct, frozen=True, kw_only=True):
     checked: int  # fewer than the total if time ran out
     failing: int
     losses: tuple[Loss, ...] = ()  # the worst few
+    servers_on_local_disks: int = 0  # they count as placed, though they would lose their disks
 
 
 class Headroom(Struct, frozen=True):

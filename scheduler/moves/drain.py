@@ -37,7 +37,7 @@ def _rebook(sketch: Sketch, name: str, undo: ExitStack) -> tuple[BookedLease, ..
     rebooker = Rebooker(sketch)
     if not (booked := rebooker.booked_on([name])):
         return ()
-    with sketch.without([name]):
+    with sketch.without([name], lost=False):
         return tuple(
             rebooker.rebook(lease, servers, undo)
             if sketch.in_time()

@@ -38,7 +38,7 @@ def survey(sketch: Sketch) -> Headroom:
                 break
             behind = min(open_, key=lambda at: len(results[at]) / len(parts[at]))
             results[behind].append(next(checks[behind]))
-    return Headroom(_margin(len(hosts), results[0]), _margin(len(racks), results[1]))
+    return Headroom(_margin(sketch, hosts, results[0]), _margin(sketch, racks, results[1]))
 
 
 def _checks(
@@ -102,7 +102,14 @@ def _loss(
     )
 
 
-def _margin(total: int, results: list[Loss | None]) -> Margin:
+def _margin(sketch: Sketch, parts: Mapping[str, list[str]], results: list[Loss | None]) -> Margin:
     losses = [loss for loss in results if loss]
     worst = nsmallest(MOST_LOSSES, losses, key=lambda loss: (-loss.stranded, loss.name))
-    return Margin(total=total, checked=len(results), failing=len(losses), losses=tuple(worst))
+    local = (name for names in parts.values() for name in names if not sketch.sharing_storage(name))
+    return Margin(
+        total=len(parts),
+        checked=len(results),
+        failing=len(losses),
+        losses=tuple(worst),
+        servers_on_local_disks=sum(sketch.hosts[name].claims for name in local),
+    )

@@ -236,10 +236,11 @@ class Sketch:
         calendar.show([host.name])
 
     @contextmanager
-    def without(self, names: Collection[str]) -> Iterator[None]:
-        """As if these hosts were forced down. The caller undoes its steps."""
+    def without(self, names: Collection[str], lost: bool = True) -> Iterator[None]:
+        """As if these hosts were forced down, or else disabled. The caller undoes its steps."""
+        change = {"forced_down" if lost else "disabled": True}
         former = {name: self.hosts[name] for name in names}
-        self.hosts.update((name, replace(host, forced_down=True)) for name, host in former.items())
+        self.hosts.update((name, replace(host, **change)) for name, host in former.items())
         self.calendar.show(names)
         yield
         self.hosts.update(former)

@@ -199,9 +199,16 @@ def test_a_dry_run_claims_nothing_and_counts_what_would_fit(cloud, specs, room, 
 
 @pytest.mark.backends("sqlite-redis")
 @pytest.mark.hosts(a="1c/1G")
-def test_a_member_cannot_explain(cloud):
-    for arguments in [cloud.member.boot().id], ["--flavor", "m1.tiny"]:
-        result = cloud.command("explain", *arguments, account="hostler-demo")
-        assert (result.returncode, result.stdout) == (2, "")
-        (line,) = result.stderr.splitlines()
-        assert line.endswith("hostler:explain to be performed. (HTTP 403)")
+def test_a_member_sees_no_host_and_gets_no_dry_run(cloud):
+    server = cloud.member.boot()
+    own = cloud.command("explain", server.id, account="hostler-demo")
+    assert (own.returncode, "was placed" in own.stdout, server.host in own.stdout) == (
+        0,
+        True,
+        False,
+    )
+
+    result = cloud.command("explain", "--flavor", "m1.tiny", account="hostler-demo")
+    assert (result.returncode, result.stdout) == (2, "")
+    (line,) = result.stderr.splitlines()
+    assert line.endswith("hostler:explain to be performed. (HTTP 403)")

@@ -27,7 +27,7 @@ def test_headroom_agrees_with_forcing_each_host_down(estate, seed):
     told = {loss.name: loss.stranded for loss in estate.surveyor.headroom().hosts.losses}
     for host in town.sizes:
         estate.ledger.write(lambda tx, host=host: hosts.set_forced_down(tx, host, True))
-        assert len(estate.drain(host).stuck) == told.get(host, 0)
+        assert len(estate.drain(host, lose_disks=True).stuck) == told.get(host, 0)
         estate.ledger.write(lambda tx, host=host: hosts.set_forced_down(tx, host, False))
 
 

@@ -139,6 +139,14 @@ def test_a_rebalance_leaves_a_server_that_a_reservation_is_to_join(ledger, tmp_p
     assert [move["server_id"] for move in plan["moves"]] == ids[3:]
 
 
+def test_headroom_says_how_many_servers_a_lost_host_would_take_the_disks_of(ledger, tmp_path):
+    cloud = Planned(ledger, tmp_path, "a")
+    cloud.running()
+    cloud.add_hosts("b", "c", storage="filer")
+    assert cloud.running().host != "a"
+    assert headroom(cloud)["servers_on_local_disks"] == 1
+
+
 def test_plans_that_run_out_of_time_say_so(ledger, tmp_path):
     steps = [0]
     ticks = itertools.accumulate(iter(lambda: steps[0], None))
