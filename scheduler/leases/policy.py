@@ -16,6 +16,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     project_weights: dict[str, float]
     head_patience: float
     overdue_after: float
+    max_project_fraction: float
 
     @classmethod
     def of(cls, conf: ConfigOpts) -> "Policy":
