@@ -5,6 +5,7 @@ whole transaction. Placements take turns with it, so no claim falls between chec
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 
 from msgspec.structs import replace
@@ -75,8 +76,11 @@ def update(
         _check_name_is_free(tx, name)
     updated = replace(aggregate, name=name, metadata=metadata, updated_at=tx.now)
     aggregates.update(tx, updated)
-    if metadata != aggregate.metadata:
+    if any(metadata.get(key) != aggregate.metadata.get(key) for key in (ZONE, *RATIOS)):
         _relabel(tx, members(tx, aggregate), default_zone)
+    elif metadata != aggregate.metadata:  # nothing to judge, so no host need be read
+        for labels, names in _labels_of(tx, members(tx, aggregate)):
+            hosts.set_plain_labels(tx, names, labels)
     return updated
 
 
@@ -112,13 +116,20 @@ def _check_name_is_free(db: Reader, name: str) -> None:
         raise Conflict(f"Aggregate {name} already exists.")
 
 
+def _labels_of(db: Reader, names: Collection[str]) -> list[tuple[HostLabels, list[str]]]:
+    """What these hosts' aggregates come to, each with the hosts that are in the same ones."""
+    alike: defaultdict[frozenset[int], list[str]] = defaultdict(list)
+    for name, ids in aggregates.of_hosts(db, names).items():
+        alike[ids].append(name)
+    known = aggregates.get_many(db, set[int]().union(*alike))
+    return [(merge(known[each].metadata for each in ids), some) for ids, some in alike.items()]
+
+
 def _relabel(tx: Transaction, names: Collection[str], default_zone: str) -> None:
-    joined = aggregates.of_hosts(tx, names)
-    known = aggregates.get_many(tx, set[int]().union(*joined.values()))
-    merged = {ids: merge(known[each].metadata for each in ids) for ids in set(joined.values())}
+    merged = {name: labels for labels, some in _labels_of(tx, names) for name in some}
     relabelled = []
     for name, host in sorted(hosts.get_many(tx, names).items()):
-        labels = merged[joined[name]]
+        labels = merged[name]
         if labels.get(ZONE) != host.labels.get(ZONE):
             _check_zone(host, labels, default_zone)
         if any(labels.get(key) != host.labels.get(key) for key in RATIOS):

@@ -40,6 +40,7 @@ class Limiter:
         }
         # Passwords are checked one at a time. This keeps one user from filling that queue.
         self.logins = Shares("logins of this user", 2)
+        self.large_creates = Shares("large creates of this project", 1, most_running=1)
 
     def take(self, load: Load, owner: Hashable, body_bytes: int) -> Turn:
         cost = _COSTS[load]

@@ -6,6 +6,7 @@ from ipaddress import ip_address
 
 import sqlalchemy as sa
 
+from hostler.ledger import bulk
 from hostler.ledger.rows import among, execute_for, rows_for
 from hostler.ledger.schema import addresses, cursors, hosts, leftovers, seen_addresses, servers
 from hostler.ledger.session import Reader, Transaction
@@ -56,7 +57,7 @@ def claim(tx: Transaction, new: Iterable[Server]) -> None:
         {"number": _text(number_of(ip_address(address))), "address": address, "server_id": id_}
         for id_, address in held
     ]
-    tx.execute_many(addresses.insert(), rows)
+    bulk.insert(tx, addresses, rows)
 
 
 def release(tx: Transaction, server_ids: Collection[str]) -> None:

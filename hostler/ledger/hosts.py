@@ -1,14 +1,15 @@
 """Hosts: their inventories, and whether they take servers."""
 
 import uuid
+from collections import namedtuple
 from collections.abc import Collection, Container, Mapping
 from typing import Any
 
 import sqlalchemy as sa
 from msgspec.structs import asdict
 
-from hostler.ledger import storage_pools
-from hostler.ledger.rows import among, rows_for
+from hostler.ledger import bulk, storage_pools
+from hostler.ledger.rows import among, execute_for, rows_for
 from hostler.ledger.schema import hosts
 from hostler.ledger.session import Reader, Row, Transaction
 from hostler.model.fits import NOTHING_HELD
@@ -18,6 +19,8 @@ from hostler.model.resources import Amounts
 from hostler.runtime import timeslice
 
 SELECT = sa.select(hosts)
+# Fields are read from this many times faster than from SQLAlchemy's rows.
+_Columns: Any = namedtuple("_Columns", hosts.c.keys())  # type: ignore[misc]
 _BY_NAME = SELECT.where(among(hosts.c.name))
 _UPDATE = hosts.update().where(hosts.c.name == sa.bindparam("host"))
 _HEARD_THROUGH = sa.select(hosts.c.name).where(among(hosts.c.agent), hosts.c.heard)
@@ -49,7 +52,7 @@ def from_rows(db: Reader, rows: Collection[Row]) -> list[Host]:
             disabled=row.disabled,
             disabled_reason=row.disabled_reason,
         )
-        for row in timeslice.paced(rows)
+        for row in map(_Columns._make, timeslice.paced(rows))
     ]
 
 
@@ -92,12 +95,19 @@ def report(
 
 def set_labels(tx: Transaction, relabelled: Collection[tuple[Host, HostLabels]]) -> None:
     """Zones and capacities follow, since labels may set them."""
-    rows = [
-        {"host": host.name, "labels": labels} | _derived(host.inventory, labels)
-        for host, labels in relabelled
-    ]
-    tx.execute_many(_UPDATE, rows)
-    tx.touch_hosts(host.name for host, _ in relabelled)
+    rows = [{"name": host.name} | _derived(host.inventory, labels) for host, labels in relabelled]
+    bulk.update(tx, hosts, "name", rows)
+    alike: dict[int, tuple[HostLabels, list[str]]] = {}  # so that each text is sent only once
+    for host, labels in relabelled:
+        alike.setdefault(id(labels), (labels, []))[1].append(host.name)
+    for labels, names in alike.values():
+        set_plain_labels(tx, names, labels)
+
+
+def set_plain_labels(tx: Transaction, names: Collection[str], labels: HostLabels) -> None:
+    """For a change that leaves their zones and capacities as they are."""
+    execute_for(tx, hosts.update().where(among(hosts.c.name)).values(labels=labels), names)
+    tx.touch_hosts(names)
 
 
 def set_disabled(tx: Transaction, name: str, disabled: bool, reason: str | None = None) -> None:

@@ -3,7 +3,7 @@
 from conductor.api import fields, idempotency
 from conductor.api.bodies import bad_field
 from conductor.api.call import Call, Json, Reply
-from conductor.api.compute import lease_terms
+from conductor.api.compute import large_creates, lease_terms
 from conductor.api.compute.leases import expressions, sizes, views
 from conductor.api.compute.servers import seeding
 from conductor.api.compute.servers.create import MOST_NETWORKS, MOST_SERVERS
@@ -40,7 +40,7 @@ def submit(call: Call) -> Reply:
     call.require("os_compute_api:servers:create")
     order = _order(call, call.body["lease"])
     try:
-        lease_id = call.workflows.create(order)[0].lease_id
+        lease_id = large_creates.create(call, order)[0].lease_id
     except Repeated as earlier:
         lease_id = earlier.answer["lease_id"]
     except Invalid as refusal:

@@ -5,6 +5,7 @@ from ipaddress import ip_address
 from conductor.api import fields, idempotency, wire
 from conductor.api.bodies import bad_field
 from conductor.api.call import Call, Json, Reply
+from conductor.api.compute import large_creates
 from conductor.api.compute.servers import labels, placement, seeding, views
 from conductor.api.fields import Schema
 from conductor.api.limiter import Load
@@ -88,7 +89,7 @@ def create(call: Call) -> Reply:
     given = call.body["server"]
     order = _order(call, given)
     try:
-        first = call.workflows.create(order)[0]
+        first = large_creates.create(call, order)[0]
         server_id, reservation_id = first.id, first.reservation_id
     except Repeated as earlier:
         server_id, reservation_id = earlier.answer["id"], earlier.answer["reservation_id"]

@@ -1,11 +1,16 @@
-"""What a create writes under the lock does not grow with its servers times its metadata."""
+"""What a create of many servers may do under the write lock."""
 
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import sqlalchemy as sa
 
 from conductor.purging import Purger
 from hostler.ledger import schema
+from hostler.runtime.shares import Shares
+from tests.support.api import FLAVOR, IMAGE
+from tests.support.waiting import until
 
 METADATA = {f"{number:0255}": "x" * 255 for number in range(128)}
 
@@ -44,3 +49,38 @@ def test_shared_metadata_is_purged_with_the_last_of_its_servers(api):
         api.ledger.clock = time.time
         assert [server["metadata"] for server in listed(api)] == left
     assert stored_characters(api) == 0
+
+
+def test_a_create_of_too_many_tags_in_all_is_refused(api):
+    server = {"name": "vm", "flavorRef": FLAVOR.id, "imageRef": IMAGE.id, "networks": "none"}
+    server |= {"max_count": 161, "tags": [str(number) for number in range(50)]}
+    refusal = api.member.post("/servers", {"server": server}, version="2.96", expect=400)
+    assert "at most 160 of them" in refusal.message and listed(api) == []
+
+
+def test_large_creates_go_one_at_a_time_and_a_small_one_passes_them(api, monkeypatch):
+    release, begun, create = threading.Event(), [], api.workflows.create
+
+    def held_up(order):
+        if order.max_count > 1:
+            begun.append(order)
+            assert release.wait(30)
+        return create(order)
+
+    monkeypatch.setattr(api.workflows, "create", held_up)
+    waiting, take = [], Shares.take
+
+    def noted(shares, owner, cost=1):
+        waiting.append(lambda: shares.waiting(owner))
+        return take(shares, owner, cost)
+
+    monkeypatch.setattr(Shares, "take", noted)
+    with ThreadPoolExecutor(2) as pool:
+        try:
+            large = [pool.submit(who.boot, max_count=9) for who in (api.member, api.stranger)]
+            until(lambda: len(begun) + any(each() for each in waiting[:]) == 2, "both to arrive")
+            api.member.boot()
+            assert len(begun) == 1
+        finally:
+            release.set()
+    assert all(each.result() for each in large)
