@@ -5,12 +5,13 @@ from collections.abc import Iterator
 
 from conductor.audit.violations import Violation, violation
 from hostler.ledger.audit import Rows
+from hostler.model.servers import STRANDED_TASKS
 
 
 def check(rows: Rows) -> Iterator[Violation]:
-    """One that is being evacuated has a task, and is not counted."""
+    """One that is being evacuated is not counted."""
     for name, ids in _servers_by_host(rows, forced_down=True).items():
-        if idle := [id_ for id_ in ids if rows.servers[id_].task is None]:
+        if idle := [id_ for id_ in ids if rows.servers[id_].task in STRANDED_TASKS]:
             message = f"{_servers_are(len(idle))} stranded on {name}, which is forced down."
             yield violation("server-stranded", message, idle, [name])
 

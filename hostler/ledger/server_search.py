@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 import sqlalchemy as sa
 
-from hostler.ledger import move_search, ordering, zones
+from hostler.ledger import move_search, ordering, stranded, zones
 from hostler.ledger.rows import among, rows_for
 from hostler.ledger.schema import addresses, claims, hosts, seen_addresses, server_tags, servers
 from hostler.ledger.servers import RECORDS, load
@@ -50,7 +50,7 @@ class Search(msgspec.Struct, frozen=True, kw_only=True):
     project_id: str | None = None
     deleted: bool | None = False
     phases: frozenset[Phase] | None = None
-    active_is_stranded: bool | None = None  # of an active server with no task; others pass
+    active_is_stranded: bool | None = None  # of one that would be ACTIVE and not leaving
     id: str | None = None
     user_id: str | None = None
     reservation_id: str | None = None
@@ -331,7 +331,7 @@ _PLAIN: dict[str, Condition] = {
     & servers.c.host.in_(_HOSTS),
     "zone": sa.bindparam("zone") == _ZONE,
     "active_is_stranded": (servers.c.state != State.ACTIVE)
-    | servers.c.task.is_not(None)
+    | stranded.IS_LEAVING
     | (
         sa.exists().where(hosts.c.name == servers.c.host, hosts.c.forced_down).self_group()
         == sa.bindparam("active_is_stranded", type_=sa.Boolean)

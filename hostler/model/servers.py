@@ -54,6 +54,10 @@ class Task(StrEnum):
     AWAITING_UNIT = "awaiting-unit"  # no command is out: those that move with it are behind
 
 
+# On a host that is forced down, any other task has ended, or is taking its server away.
+STRANDED_TASKS = (None, Task.SHUTTING_DOWN)
+
+
 class Spec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What was asked for. Flavor and image are copies, since the originals may change or go."""
 

@@ -26,6 +26,7 @@ HOST_TASKS = {
     Task.REBOOTING: ("reboot it", True),
     Task.HARD_REBOOTING: ("reboot it", True),
     Task.SUSPENDING: ("suspend it for a reservation", True),
+    Task.SHUTTING_DOWN: ("shut it down for a reservation", False),
     Task.WAKING: ("resume it", True),
     Task.WITHDRAWING: ("remove it, so that its lease can wait in line again", False),
     Task.PREPARING: ("prepare for its move", False),

@@ -17,7 +17,7 @@ from hostler.ledger.server_search import Pattern, Phase, Search, SortKey
 from hostler.ledger.session import Reader
 from hostler.model import patterns
 from hostler.model.move_stages import Stage
-from hostler.model.servers import Server, State, Task
+from hostler.model.servers import STRANDED_TASKS, Server, State, Task
 
 _ALL_FILTERS_RULE = "os_compute_api:servers:allow_all_filters"
 # The two differ only by the host. With neither or both, the host does not matter.
@@ -149,7 +149,7 @@ def _phases(
         if (
             not statuses
             or status(state, task, stage) in statuses
-            or ("UNKNOWN" in statuses and (state, task) == (State.ACTIVE, None))
+            or ("UNKNOWN" in statuses and state is State.ACTIVE and task in STRANDED_TASKS)
         )
         and vm_state in (None, state)
         and doing in (None, task_state(state, task, stage))

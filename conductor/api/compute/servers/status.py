@@ -3,7 +3,7 @@
 from hostler.model.guests import Power
 from hostler.model.hosts import Host
 from hostler.model.move_stages import Stage, stage_of
-from hostler.model.servers import Server, State, Task
+from hostler.model.servers import STRANDED_TASKS, Server, State, Task
 
 _STATUSES = {
     State.BUILDING: "BUILD",
@@ -100,7 +100,7 @@ def status(state: State, task: Task | None, stage: Stage = Stage.COLD) -> str:
 
 def is_stranded(server: Server, host: Host | None) -> bool:
     """Its host is forced down, and it is not being evacuated."""
-    return host is not None and host.forced_down and server.task is None
+    return host is not None and host.forced_down and server.task in STRANDED_TASKS
 
 
 def status_on(server: Server, host: Host | None) -> str:

@@ -3,12 +3,14 @@
 import io
 
 import pytest
+from msgspec.structs import replace
 
 from conductor import metrics
 from hostler.cli import fleet
 from hostler.cli.output import Terminal
-from hostler.ledger import fences
+from hostler.ledger import fences, servers
 from hostler.model.fences import Fence, FenceState
+from hostler.model.servers import Task
 from tests.unit.conductor.api.compute.planned import Planned
 
 
@@ -93,6 +95,16 @@ def test_the_owner_sees_that_a_server_is_stranded_and_can_list_it(any_ledger, tm
 
     cloud.workflows.set_forced_down("a", False)
     assert seen(cloud, lost)["status"] == "ACTIVE" and "fault" not in seen(cloud, lost)
+
+
+def test_a_server_that_was_being_shut_down_for_a_reservation_is_stranded_too(cloud):
+    server = replace(cloud.running(), task=Task.SHUTTING_DOWN, task_started_at=cloud.now)
+    cloud.ledger.write(lambda tx: servers.save_progress(tx, [server]))
+    cloud.workflows.set_forced_down("a", True)
+
+    assert (listed(cloud, "ACTIVE"), listed(cloud, "UNKNOWN")) == (set(), {server.id})
+    assert (seen(cloud, server)["status"], cloud.fleet()["a"]["stranded"]) == ("UNKNOWN", 1)
+    assert "server-stranded" in {each["code"] for each in audit(cloud)["violations"]}
 
 
 def test_a_silent_host_is_reported_though_its_guests_may_run(cloud):
