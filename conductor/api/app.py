@@ -10,6 +10,7 @@ from oslo_config.cfg import ConfigOpts
 from conductor.api import compute, faults, identity, image, keystone
 from conductor.api.call import Backend
 from conductor.api.dispatch import Endpoint
+from conductor.api.limiter import Limiter
 from conductor.api.policy import Policy
 from conductor.api.policy_file import read_overrides
 from conductor.api.routes import Route, Service
@@ -36,7 +37,9 @@ def build_app(conf: ConfigOpts, ledger: Ledger, workflows: Workflows) -> WSGIApp
     tokens, logins = Authority(keyring, ledger), Throttle(ledger)
     networks = {network.id: network for network in declared_networks(conf)}
     outside = keystone.authenticator(conf)
-    backend = Backend(conf, ledger, workflows, policy, keyring, tokens, logins, networks, outside)
+    backend = Backend(
+        conf, ledger, workflows, policy, keyring, tokens, logins, Limiter(ledger), networks, outside
+    )
     services = [keystone.NO_IDENTITY if outside and s is identity.SERVICE else s for s in SERVICES]
     app = falcon.App()
     app.req_options.strip_url_path_trailing_slash = True

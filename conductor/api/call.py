@@ -1,7 +1,7 @@
 """What a handler is given, and what it gives back."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from oslo_config.cfg import ConfigOpts
@@ -43,10 +43,10 @@ class Backend:
     keyring: Keyring
     tokens: Authority
     logins: Throttle
+    limiter: Limiter
     networks: Mapping[str, Network]  # by id
     # Finds the caller from the environment and the request id, if Keystone issues the tokens.
     keystone: Callable[[Mapping[str, Any], str], Caller] | None = None
-    limiter: Limiter = field(default_factory=Limiter)
 
 
 @dataclass(slots=True)

@@ -3,6 +3,7 @@
 import re
 import uuid
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import cache, lru_cache
 from typing import Any, cast
 
@@ -174,7 +175,8 @@ def _handle(route: Route, call: Call) -> Reply:
         idempotency.refuse_key(call)
     if route.method == "DELETE":
         disk_reserve.release_if_full(call.ledger)
-    answer = route.handler(call)
+    with call.backend.limiter.long_reads.one() if route.kind is Load.LIST else nullcontext():
+        answer = route.handler(call)
     if isinstance(answer, Reply):
         return answer._replace(status=answer.status or route.status)
     return Reply(answer, status=route.status)

@@ -7,6 +7,8 @@ client has read it. Each kind has its own queue, so a project's lists do not hol
 from collections.abc import Hashable, Iterable, Iterator
 from enum import Enum, auto
 
+from hostler.ledger.ledger import Ledger
+from hostler.ledger.long_reads import LongReads
 from hostler.runtime.shares import Shares, Turn
 
 _KIB, _MIB = 2**10, 2**20
@@ -29,7 +31,8 @@ _COSTS = {
 
 
 class Limiter:
-    def __init__(self) -> None:
+    def __init__(self, ledger: Ledger) -> None:
+        self.long_reads = LongReads(ledger)
         what = "requests of this project or client"
         self._shares = {
             # A list keeps one of the database's 32 connections for as long as it runs.
@@ -49,9 +52,6 @@ class Limiter:
         else:
             cost = max(cost, _DECODED_BYTES_PER_BYTE * body_bytes)
         return self._shares[load].take(owner, cost)
-
-    def waiting(self, load: Load, owner: Hashable) -> int:
-        return self._shares[load].waiting(owner)
 
 
 class Unsent:

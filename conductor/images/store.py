@@ -34,6 +34,8 @@ SWEEP_SECONDS = 30.0
 LEASE_SECONDS = 60.0
 _RENEWAL_SECONDS = 10.0
 _MB = 1024 * 1024
+# An upload that announces no size is charged to its project this much at a time.
+STEP_BYTES = 1024 * _MB
 
 
 def find_image(db: Reader, image_id: str) -> Image:
@@ -59,7 +61,9 @@ class ImageStore:
         disk_format, room = self._ledger.write(lambda tx: self._begin(tx, image_id, file_id, size))
         try:
             with self._leased(image_id, file_id) as lost, self._failures(), self._draft(file_id):
-                data = self._receive(file_id, disk_format, _until(lost, chunks), size, room)
+                data = self._receive(
+                    image_id, file_id, disk_format, _until(lost, chunks), size, room
+                )
             self._ledger.write(lambda tx: _complete(tx, image_id, file_id, data))
         except BaseException:
             with suppress(Unavailable):  # the lease runs out, and a sweep does the same
@@ -121,17 +125,33 @@ class ImageStore:
             raise Invalid(
                 "The image's disk_format and container_format must be set before its upload."
             )
-        left = max(
-            0, self._most_project_mb * _MB - image_files.bytes_of_project(tx, image.project_id)
-        )
+        left = self._left(tx, image)
         self._check_room(size or 0, left)
-        room = min(left, self._most_mb * _MB) if size is None else size
+        room = min(left, self._most_mb * _MB, STEP_BYTES) if size is None else size
         images.save(tx, replace(image, status=ImageStatus.SAVING))
         image_files.begin(tx, file_id, image_id, room)
         return image.disk_format, room
 
+    def _left(self, db: Reader, image: Image) -> int:
+        used = image_files.bytes_of_project(db, image.project_id)
+        return max(0, self._most_project_mb * _MB - used)
+
+    def _extend(self, image_id: str, file_id: str, room: int) -> int:
+        with self._ledger.transaction() as tx:
+            if (image := _advance(tx, image_id, file_id, FileState.UPLOADING)) is None:
+                raise _overtaken()
+            room += min(self._left(tx, image), STEP_BYTES)
+            image_files.set_size(tx, file_id, room)
+        return room
+
     def _receive(
-        self, file_id: str, disk_format: str, chunks: Iterator[bytes], size: int | None, room: int
+        self,
+        image_id: str,
+        file_id: str,
+        disk_format: str,
+        chunks: Iterator[bytes],
+        size: int | None,
+        room: int,
     ) -> ImageData:
         head = b""
         with open(self._folder / file_id, "xb", opener=_privately) as file:
@@ -140,6 +160,8 @@ class ImageStore:
                 self._check_size(writer.size + len(chunk))
                 if size is not None and writer.size + len(chunk) > size:
                     raise Invalid(f"The upload announced {size} bytes, and brought more.")
+                if writer.size + len(chunk) > room:
+                    room = self._extend(image_id, file_id, room)
                 self._check_room(writer.size + len(chunk), room)
                 with self._space.writing(len(chunk)):
                     writer.write(chunk)

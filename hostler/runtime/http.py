@@ -1,5 +1,6 @@
 """An HTTP server for a WSGI application. It needs `green.patch()`."""
 
+import errno
 import logging
 import socket
 import time
@@ -31,14 +32,15 @@ class HttpServer:
         # Accepted sockets inherit these.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MOST_UNSENT_BYTES)
+        pool = eventlet.GreenPool(MAX_CONNECTIONS)
         self._acceptor = eventlet.spawn(
             wsgi.server,
-            _PatientListener(listener),
+            _PatientListener(listener, pool),
             app,
             log=LOG,
             log_output=LOG.isEnabledFor(logging.DEBUG),
             log_x_forwarded_for=False,
-            max_size=MAX_CONNECTIONS,
+            custom_pool=pool,
             socket_timeout=http_limits.IDLE_SECONDS,
             debug=False,  # or clients would be sent tracebacks
             **(https.server_options(certificate) if certificate else _PLAIN),
@@ -55,8 +57,8 @@ class HttpServer:
 class _PatientListener:
     """Outlasts errors such as "too many open files", which would end eventlet's server."""
 
-    def __init__(self, listener: socket.socket) -> None:
-        self._listener = listener
+    def __init__(self, listener: socket.socket, pool: Any) -> None:
+        self._listener, self._pool = listener, pool
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._listener, name)
@@ -64,10 +66,17 @@ class _PatientListener:
     def accept(self) -> tuple[socket.socket, Any]:
         while True:
             try:
-                return self._listener.accept()
+                accepted = self._listener.accept()
             except OSError as error:
-                LOG.warning("Cannot accept a connection: %s", error)
-                time.sleep(0.5)
+                if error.errno == errno.EMFILE and http_limits.close_the_longest_silent():
+                    time.sleep(0.001)  # its thread closes it
+                else:
+                    LOG.warning("Cannot accept a connection: %s", error)
+                    time.sleep(0.5)
+            else:
+                if self._pool.free() <= 0:
+                    http_limits.close_the_longest_silent()
+                return accepted
 
 
 def serve_http(

@@ -5,6 +5,7 @@ import io
 import logging
 import socket
 import time
+from contextlib import suppress
 from email.errors import MissingHeaderBodySeparatorDefect
 from http import HTTPStatus
 from typing import Any
@@ -21,6 +22,17 @@ BYTES_TO_EARN_A_SECOND = 1024
 REPLY_BYTES_TO_EARN_A_SECOND = 16 * 1024
 DISCARD_SECONDS = 30.0
 MOST_FRAMING_BYTES = 64 * 1024  # of a chunked body, beyond what its data has earned
+
+_silent: dict[socket.socket, None] = {}  # those that are waited for, the longest first
+
+
+def close_the_longest_silent() -> bool:
+    """To make room for a new connection, so that idle ones cannot shut everybody out."""
+    if connection := next(iter(_silent), None):
+        del _silent[connection]
+        with suppress(OSError):
+            connection.shutdown(socket.SHUT_RDWR)
+    return connection is not None
 
 
 class LimitedProtocol(wsgi.HttpProtocol):  # type: ignore[misc]
@@ -101,9 +113,11 @@ class _PacedSocket(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         began = time.monotonic()
         self._connection.settimeout(max(self.patience, 0.001))
+        _silent[self._connection] = None
         try:
             count = self._connection.recv_into(buffer)
         finally:
+            _silent.pop(self._connection, None)
             self._connection.settimeout(IDLE_SECONDS)
             self.patience -= time.monotonic() - began
         self.patience = min(self.patience + count / BYTES_TO_EARN_A_SECOND, IDLE_SECONDS)

@@ -5,7 +5,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import pytest
 
@@ -132,14 +132,20 @@ def test_a_body_that_nobody_reads_is_not_taken_for_ever(connect):
             client.sendall(bytes(2**16))
 
 
-def test_past_the_limit_a_connection_waits_for_silent_ones_to_be_closed(connect):
-    silent = [connect() for _ in range(4)]
-    with connect() as client:
-        client.sendall(GET)
-        assert b"200 OK" in client.recv(100)
-        assert select.select(silent, [], [], 0)[0]
-    for each in silent:
-        each.close()
+def test_past_the_limit_the_connection_that_is_silent_longest_makes_room():
+    patient = SERVER.replace("= 1.0, 1.5, 0.2", "= 300, 300, 300")
+    with (
+        subprocess.Popen([sys.executable, "-c", patient], stdout=subprocess.PIPE) as server,
+        ExitStack() as held,
+    ):
+        held.callback(server.kill)
+        address, clients = ("127.0.0.1", int(server.stdout.readline())), []
+        for _ in range(5):
+            clients.append(held.enter_context(socket.create_connection(address, PATIENCE)))
+            clients[-1].sendall(GET)
+            assert b"200 OK" in clients[-1].recv(1000)
+        assert clients[0].recv(1) == b""
+        assert not select.select(clients[1:], [], [], 0)[0]
 
 
 # A header with an underscore is dropped, and sends its request to the standard parser.

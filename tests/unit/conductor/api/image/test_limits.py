@@ -2,6 +2,7 @@
 
 import pytest
 
+from conductor.images import store
 from tests.support.api import Api
 from tests.support.disks import MB, raw
 from tests.unit.conductor.api.image.shelf import IMAGES, create, id_of, stored, upload
@@ -48,3 +49,16 @@ def test_an_upload_cannot_outgrow_what_it_announced(api):
     headers = CHUNKED | {"X-OpenStack-Image-Size": "1"}
     refusal = api.member.put(f"{create(api.member)}/file", raw(), headers=headers, expect=400)
     assert "brought more" in refusal.message
+
+
+def test_an_upload_of_unstated_size_holds_only_about_what_it_has_sent(api, monkeypatch):
+    monkeypatch.setattr(store, "STEP_BYTES", MB // 4)
+    slow, other = create(api.member), create(api.member)
+
+    def chunks():
+        yield raw(MB // 4)
+        api.member.put(f"{other}/file", raw(MB // 4), headers=CHUNKED, expect=204)
+        yield from [raw(MB // 4)] * 2
+
+    api.workflows.image_store.upload(id_of(slow), chunks(), None)
+    assert api.member.get(slow).json["size"] == 3 * MB // 4

@@ -1,0 +1,40 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from hostler.ledger import feed, images, long_reads
+from hostler.ledger.long_reads import LongReads
+from hostler.model.images import Image
+from tests.support.waiting import until
+
+MB = 2**20
+
+
+def test_reads_that_would_always_overlap_let_the_log_begin_anew(ledger, monkeypatch):
+    monkeypatch.setattr(long_reads, "MOST_LOG_BYTES", 10 * MB)
+    reads, log = LongReads(ledger), Path(f"{ledger.database.engine.url.database}-wal")
+    begun, release = threading.Event(), threading.Event()
+
+    def write(name, size):
+        image = Image(id=name, name=None, properties={"a": "a" * size})
+        ledger.write(lambda tx: images.add(tx, image))
+
+    def next_read():
+        with reads.one(), ledger.snapshot() as db:
+            feed.revision(db)
+            begun.set()
+            assert release.wait(30)
+
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            with reads.one(), ledger.snapshot() as db:
+                feed.revision(db)
+                write("large", 12 * MB)
+                following = pool.submit(next_read)
+                until(lambda: begun.is_set() or reads._entrance.locked(), "the next to arrive")
+            assert begun.wait(30)
+            write("small", 1)
+            assert log.stat().st_size < 10 * MB
+        finally:
+            release.set()
+    following.result()
