@@ -55,7 +55,7 @@ class Task(StrEnum):
 
 
 # On a host that is forced down, any other task has ended, or is taking its server away.
-STRANDED_TASKS = (None, Task.SHUTTING_DOWN)
+STRANDED_TASKS = (None, Task.SUSPENDING, Task.SHUTTING_DOWN, Task.WAKING)
 
 
 class Spec(Struct, frozen=True, kw_only=True, omit_defaults=True):

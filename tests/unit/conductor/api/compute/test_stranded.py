@@ -97,8 +97,9 @@ def test_the_owner_sees_that_a_server_is_stranded_and_can_list_it(any_ledger, tm
     assert seen(cloud, lost)["status"] == "ACTIVE" and "fault" not in seen(cloud, lost)
 
 
-def test_a_server_that_was_being_shut_down_for_a_reservation_is_stranded_too(cloud):
-    server = replace(cloud.running(), task=Task.SHUTTING_DOWN, task_started_at=cloud.now)
+@pytest.mark.parametrize("task", [Task.SUSPENDING, Task.SHUTTING_DOWN])
+def test_a_server_that_was_making_way_for_a_reservation_is_stranded_too(cloud, task):
+    server = replace(cloud.running(), task=task, task_started_at=cloud.now)
     cloud.ledger.write(lambda tx: servers.save_progress(tx, [server]))
     cloud.workflows.set_forced_down("a", True)
 
