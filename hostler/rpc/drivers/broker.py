@@ -114,7 +114,8 @@ def describe(error: Exception) -> str:
 
 def is_transient(error: Exception) -> bool:
     """False if the broker is there, and has refused this client."""
-    return isinstance(error, _AWAY) or (isinstance(error, OSError) and error.errno in _NO_ROUTE)
+    no_route = isinstance(error, OSError) and error.errno in _NO_ROUTE
+    return no_route or isinstance(error, (*_AWAY, WritesRefused))
 
 
 def public_cause(error: Exception) -> str:

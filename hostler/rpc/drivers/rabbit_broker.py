@@ -26,6 +26,8 @@ LOG = logging.getLogger(__name__)
 # Queues expire and are deleted, so a producer trusts its own declarations only for so long.
 _REDECLARE_SECONDS = 30
 _CLOSE_SECONDS = 0.4
+# With a timeout of 0, amqp would spin until the rest of a frame has come.
+_INSTANT = 1e-6
 # A cluster takes up to 75 s, by its default net_ticktime, to give up on a silent node.
 _SETTLE_SECONDS = 90
 
@@ -171,13 +173,15 @@ class _Link:
     def _read_what_has_arrived(self) -> None:
         with suppress(TimeoutError):
             while True:
-                self._connection.drain_events(timeout=0)
+                self._connection.drain_events(timeout=_INSTANT)
 
 
 class _Producer(_Link):
     """`_channel` declares. It is reopened after a refusal, so confirms need one of their own."""
 
     def _prepare(self) -> None:
+        # Or amqp would look for an alarm before each message. Once for a batch is enough.
+        self._connection.connection.client_properties["capabilities"] = {}
         self._declared: set[Queue] = set()
         self._redeclare_at = 0.0
         self._published = 0
@@ -239,6 +243,8 @@ class _Producer(_Link):
         )
 
     def _await_confirms(self) -> None:
+        if not self._unconfirmed:
+            self._read_what_has_arrived()  # replies alone still learn that the broker has gone
         while self._unconfirmed and not self._alarm:
             self._connection.drain_events()
         self._unconfirmed.clear()
@@ -301,8 +307,6 @@ class _Consumer(_Link):
             if not self._prefetched:
                 with suppress(TimeoutError):
                     self._connection.drain_events(timeout=broker.POLL_SECONDS)
-                    while len(self._prefetched) < limit and not self._queue.singly:
-                        self._connection.drain_events(timeout=0)
             taken = [self._prefetched.popleft() for _ in range(min(limit, len(self._prefetched)))]
             if taken and not self._queue.transient:
                 taken[-1].ack(multiple=True)

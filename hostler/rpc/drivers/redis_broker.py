@@ -36,6 +36,7 @@ _REFUSALS = {
     "maxmemory": "it is out of memory",
     "read only replica": "it is a read-only replica",
     "is now a slave": "it is a read-only replica",
+    "Link with MASTER": "it is a read-only replica",
     "MISCONF": "it cannot write to its disk",
     "NOREPLICAS": "it has too few replicas",
 }
