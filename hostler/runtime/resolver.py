@@ -83,7 +83,7 @@ def _resolving_first(connect: Callable[[Any, Any], None]) -> Callable[[Any, Any]
 
     def resolve_and_connect(sock: Any, address: Any) -> None:
         if sock.family in (socket.AF_INET, socket.AF_INET6) and len(address) == 2 and address[0]:
-            address = socket.getaddrinfo(*address, sock.family, sock.type)[0][4]
+            address = socket.getaddrinfo(address[0], address[1], sock.family, sock.type)[0][4]
         connect(sock, address)
 
     return resolve_and_connect

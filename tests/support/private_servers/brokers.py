@@ -62,10 +62,10 @@ class PrivateRedis(PrivateServer):
 class PrivateSentinel(PrivateRedis):
     """It alone watches `master`, under the name "cloud", and asks for PASSWORD itself."""
 
-    def __init__(self, master):
+    def __init__(self, master, users=None):
         settings = [f"monitor cloud {HOST} {master.port} 1", f"auth-pass cloud {PASSWORD}"]
         settings += ["down-after-milliseconds cloud 2000", "failover-timeout cloud 5000"]
-        super().__init__(master.authority, settings=[f"sentinel {line}" for line in settings])
+        super().__init__(master.authority, users, [f"sentinel {line}" for line in settings])
 
     def _prepare(self):
         return [*super()._prepare(), "--sentinel"]

@@ -21,14 +21,15 @@ pytestmark = pytest.mark.xdist_group("sentinel")
 @pytest.fixture(scope="module")
 def sentinel(tmp_path_factory):
     authority = Authority(tmp_path_factory.mktemp("tls"))
-    with PrivateRedis(authority) as master, PrivateSentinel(master) as server:
+    users = {"kvm1": "+ping +sentinel|masters"}  # as the manual has it
+    with PrivateRedis(authority) as master, PrivateSentinel(master, users) as server:
         server.master = master
         yield server
 
 
 def connect(sentinel, change=("", ""), ca=None):
     url = f"rediss+sentinel://:{PASSWORD}@{HOST}:{sentinel.port}/cloud"
-    url += f"?db=2&sentinel_password={PASSWORD}"
+    url += f"?db=2&sentinel_username=kvm1&sentinel_password={PASSWORD}"
     files = {"ssl_ca_file": str(ca or sentinel.ca)}
     files |= {"ssl_cert_file": sentinel.cert, "ssl_key_file": sentinel.key}
     return closing(oslo_bus.connect(defaults(oslo_messaging_redis=files), url.replace(*change)))
