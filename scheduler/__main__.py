@@ -9,9 +9,14 @@ def main() -> int:
     green.patch()
 
     from hostler.runtime.service import run_service
+    from scheduler import guard
     from scheduler.service import SchedulerService
 
-    return run_service("scheduler", SchedulerService)
+    guard.arm()
+    try:
+        return run_service("scheduler", SchedulerService)
+    finally:
+        guard.disarm()
 
 
 if __name__ == "__main__":

@@ -137,6 +137,16 @@ class Fleet:
         if reshaped:
             self._reshape(reshaped)
 
+    def set_used(self, rows: list[int], used: Sequence[Amounts]) -> None:
+        """Much quicker than `update`, for hosts of which only the amounts in use differ."""
+        if rows:
+            capacity = self._table[columns.CAPACITY : columns.CAPACITY + 3, rows]
+            free = (capacity - np.array([astuple(each) for each in used], np.int64).T).clip(min=0)
+            gained = free - self._table[columns.FREE : columns.FREE + 3, rows]
+            self._table[columns.FREE : columns.FREE + 3, rows] = free
+            self._table[columns.SPARE : columns.SPARE + 3, rows] += gained
+            self._note(rows)
+
     def set_builds(self, by_host: Mapping[str, int]) -> None:
         builds = self.column_of(by_host)
         self._note(np.flatnonzero(builds != self._table[columns.BUILDS]).tolist())

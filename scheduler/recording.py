@@ -1,11 +1,23 @@
 """Writes decisions to the ledger."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
-from hostler.ledger import addresses, claims, events, explanations, placements, quotas, servers
+from msgspec.structs import replace
+
+from hostler.ledger import (
+    addresses,
+    claims,
+    events,
+    explanations,
+    leases,
+    placements,
+    quotas,
+    servers,
+)
 from hostler.ledger.session import Transaction
 from hostler.model.decisions import Explanation
+from hostler.model.leases import CLOSED, LeaseState
 from hostler.model.quotas import Usage
 from hostler.model.resources import Claim
 from hostler.model.servers import Event, Fault, Server, Task, Waiting
@@ -56,6 +68,14 @@ def refuse(tx: Transaction, faults: dict[str, Fault]) -> None:
     addresses.let_go(tx, emptied.values())
     events.add(tx, failures)
     quotas.add_usage(tx, returned)
+
+
+def fail_leases(tx: Transaction, ids: Collection[str], fault: Fault) -> None:
+    """Running leases, of which a server could not be placed again. A conductor clears them."""
+    times = dict.fromkeys(("closed_at", "due_at", "updated_at"), tx.now)
+    still_open = (each for each in leases.get_many(tx, ids).values() if each.state not in CLOSED)
+    failed = {"state": LeaseState.FAILED, "fault": fault, "eviction": None, **times}
+    leases.save_progress(tx, [replace(lease, **failed) for lease in still_open])
 
 
 def _failure(server: Server, fault: Fault, now: float) -> Event:

@@ -94,6 +94,19 @@ def rule_failed(fleet: Fleet, demand: Demand, error: Exception) -> Refusal:
     )
 
 
+def planning_failed(hosts: int, cause: str) -> Refusal:
+    """`cause` is a clause that begins with "planning it"."""
+    return Refusal(
+        message=f"{OPENING} It was given up, since {cause}.",
+        detail="A placement rule may be at fault. The scheduler's log has more.",
+        cause=Reason(
+            "planning-failed", "an answer", "none", Outlook.NOT_NOW, "an answer", "gave none"
+        ),
+        outlook=Outlook.NOT_NOW,
+        hosts=hosts,
+    )
+
+
 def group_unsettled(fleet: Fleet, demand: Demand, moves: int) -> Refusal:
     wants, has = "its affinity group to stay where it is", f"{moves} of its moves may be reverted"
     return Refusal(

@@ -50,6 +50,7 @@ class SchedulerService(Service):
         once_reachable(self._report)
         once_reachable(self._log_unknown_names)
         placer, desk = self._placer, self._placer.leases
+        desk.mirror.pacer.give_way = Turns(placer.mirror.await_batch)
         surveyor = placer.surveyor(Turns(placer.mirror.await_batch))
         listener = scheduler_rpc.listen(
             bus,

@@ -17,19 +17,22 @@ def decide_pending(at: Sitting) -> bool:
     hopeless: dict[Hashable, Refusal | None] = {}
     pending = sorted(at.register.in_state[LeaseState.PENDING].values(), key=turn_of)
     for number, lease in enumerate(pending):
-        if number and not at.in_time():
+        # A booking may take long to plan, and what is to start now must not wait for it.
+        holds_up_a_start = at.entries.starts and lease.terms.kind is Kind.RESERVATION
+        if at.entries.is_full or holds_up_a_start or (number and not at.in_time()):
             return False
-        if lease.terms.kind is Kind.IMMEDIATE:
-            _run_or_refuse(at, lease)
-        elif lease.terms.kind is Kind.RESERVATION:
-            _book_or_refuse(at, lease)
-        else:
-            if (ask := ask_of(lease)) not in hopeless:
-                hopeless[ask] = at.fitter.refusal_for_good(lease)
-            if refusal := hopeless[ask]:
-                at.entries.refuse(lease, refusal)
+        with at.fitter.working_on(lease):
+            if lease.terms.kind is Kind.IMMEDIATE:
+                _run_or_refuse(at, lease)
+            elif lease.terms.kind is Kind.RESERVATION:
+                _book_or_refuse(at, lease)
             else:
-                at.entries.update(lease, state=LeaseState.QUEUED, due_at=None)
+                if (ask := ask_of(lease)) not in hopeless:
+                    hopeless[ask] = at.fitter.refusal_for_good(lease)
+                if refusal := hopeless[ask]:
+                    at.entries.refuse(lease, refusal)
+                else:
+                    at.entries.update(lease, state=LeaseState.QUEUED, due_at=None)
     return True
 
 

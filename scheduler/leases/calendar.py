@@ -5,8 +5,9 @@ which for a plain boot is all the time to come.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 from msgspec.structs import astuple, replace
 
@@ -14,12 +15,31 @@ from hostler.model.hosts import Host
 from hostler.model.resources import Amounts, Claim
 from scheduler.fleet import Fleet
 from scheduler.leases import timeline
+from scheduler.leases.profile import Profile
 from scheduler.leases.timeline import FOREVER, OPEN_ENDED, Load, Piece, Window
+
+_HOSTS_AT_ONCE = 200
+_NOTHING = Amounts()
+
+
+@dataclass
+class Uncommitted:
+    """What a plan has changed, of what is otherwise read from the ledger."""
+
+    claims: dict[str, Claim] = field(default_factory=dict)  # by server
+    members: dict[str, Counter[str]] = field(default_factory=dict)  # by group, more or fewer
+
+    def clear(self) -> None:
+        self.claims, self.members = {}, {}
 
 
 class Calendar:
-    def __init__(self, fleet: Fleet, hosts: Iterable[Host]) -> None:
-        self._fleet = fleet
+    def __init__(
+        self, fleet: Fleet, hosts: Iterable[Host], pause: Callable[[], None] = lambda: None
+    ) -> None:
+        self._fleet, self.pause = fleet, pause
+        self.uncommitted = Uncommitted()
+        self._profiles: dict[str, Profile] = {}  # of the hosts on which something starts or ends
         self.hosts = {host.name: host for host in hosts}  # as the ledger has them
         self._by_lease: dict[str, list[Piece]] = {}
         self._by_host: dict[str, dict[str, list[Piece]]] = {}  # and then by lease
@@ -41,38 +61,45 @@ class Calendar:
     def leases_on(self, names: Iterable[str]) -> set[str]:
         return {id_ for name in names for id_ in self._by_host.get(name, ())}
 
+    def count_leases(self, name: str) -> int:
+        return len(self._by_host.get(name, ()))
+
     def is_booked(self, name: str) -> bool:
         return name in self._bookings
 
     def put(self, lease_id: str, pieces: list[Piece]) -> set[str]:
         """In place of the lease's others. Returns the hosts that `show` must be told of."""
-        former = self._by_lease.pop(lease_id, [])
-        for piece in former:
-            self._count(piece, -1)
-            if (here := self._by_host.get(piece.claim.host)) is not None:
-                here.pop(lease_id, None)
-                if not here:
-                    del self._by_host[piece.claim.host]
-        for piece in pieces:
-            self._count(piece, 1)
-            self._by_host.setdefault(piece.claim.host, {}).setdefault(lease_id, []).append(piece)
+        former, new = _pieces_by_host(self._by_lease.pop(lease_id, [])), _pieces_by_host(pieces)
         if pieces:
             self._by_lease[lease_id] = pieces
-        return {piece.claim.host for piece in (*former, *pieces)}
+        changed = [name for name in former | new if former.get(name) != new.get(name)]
+        for name in changed:
+            here = self._by_host.setdefault(name, {})
+            for piece in here.pop(lease_id, ()):
+                self._count(piece, -1)
+            for piece in new.get(name, ()):
+                self._count(piece, 1)
+            if name in new:
+                here[lease_id] = new[name]
+            elif not here:
+                del self._by_host[name]
+        return set(changed)
 
     def change(self, lease_id: str, pieces: list[Piece], taken: Collection[Claim] = ()) -> None:
         """As `put`, with the claims that were stored just now, and shown at once."""
         self.take(taken)
         self.show(self.put(lease_id, pieces))
 
-    def take(self, taken: Collection[Claim]) -> None:
-        """Claims that were stored just now."""
-        for claim in taken:
-            host = self.hosts[claim.host]
-            used, held = Load(host.used, host.held).plus(claim)
-            count = host.claims + 1
-            self.hosts[host.name] = replace(host, used=used, held=held, claims=count)
+    def take(self, taken: Collection[Claim], sign: int = 1) -> None:
+        """Claims that its hosts were read without. A sign of -1 undoes that."""
+        self._add_claims(taken, sign)
         self.show({claim.host for claim in taken})
+
+    def set_hosts(self, read: Mapping[str, Host]) -> None:
+        """As the ledger has them. They keep the claims that are yet to be committed."""
+        self.hosts.update(read)
+        self._add_claims([c for c in self.uncommitted.claims.values() if c.host in read], 1)
+        self.show(read)
 
     def share_disk(self, claim: Claim, sign: int = 1) -> None:
         """For a claim that is about to be taken, on disks that its storage pool holds already."""
@@ -92,33 +119,56 @@ class Calendar:
 
     def show(self, names: Iterable[str]) -> None:
         """Bring the fleet up to date with these hosts."""
-        self._show({name: self._load(name, OPEN_ENDED) for name in names if name in self.hosts})
+        known = sorted((n for n in names if n in self.hosts), key=lambda name: self.hosts[name].id)
+        for start in range(0, len(known), _HOSTS_AT_ONCE):
+            self.pause()
+            some = known[start : start + _HOSTS_AT_ONCE]
+            self._show({name: self._load(name, OPEN_ENDED) for name in some})
 
     @contextmanager
-    def during(self, window: Window) -> Iterator[None]:
-        """The caller undoes all that it plans, and changes no piece meanwhile."""
-        names = set(self._bookings)
-        if not window.at_once:
-            names.update(n for end, some in self.ends.items() if end <= window.start for n in some)
-        loads = {name: self._load(name, window) for name in names if name in self.hosts}
-        usual = {name: self._load(name, OPEN_ENDED) for name in loads}
-        self._show({name: load for name, load in loads.items() if load != usual[name]})
+    def during(self, window: Window, names: Iterable[str] | None = None) -> Iterator[None]:
+        """For these hosts, or all. The caller undoes what it plans, and changes no piece."""
+        if names is None:
+            names = self._bookings if window.at_once else self._profiles
+        loads, usual = {}, {}
+        for name in filter(self.hosts.__contains__, names):
+            self.pause()
+            if (load := self._load(name, window)) != (always := self._load(name, OPEN_ENDED)):
+                loads[name], usual[name] = load, always
+        self._show_instead(loads, usual)
         try:
             with self._fleet.pools.during(window):
                 yield
         finally:
-            self._show({name: usual[name] for name in loads if loads[name] != usual[name]})
+            self._show_instead(usual, loads)
 
     def first_clash(self, claims: Collection[Claim], window: Window) -> float | None:
         """The first instant of the window at which their hosts could not hold these as well."""
-        clashes = (
-            timeline.first_clash(self.hosts[name], self.on_host(name), window, some)
-            if name in self.hosts
-            else window.start
-            for name, some in by_host(claims).items()
-        )
+        clashes = (self._first_clash(name, some, window) for name, some in by_host(claims).items())
         in_pools = self._fleet.pools.first_clash(claims, window)
         return min((at for at in (*clashes, in_pools) if at is not None), default=None)
+
+    def room(self, name: str, window: Window, need: Amounts, most: int) -> int:
+        """At most how many servers of this size the host could take, up to `most`."""
+        amounts = self.hosts[name].capacity, self._load(name, window).used, need
+        sizes = zip(*map(astuple, amounts), strict=True)
+        return max(0, min([most, *((limit - used) // each for limit, used, each in sizes if each)]))
+
+    def has_room(self, name: str, window: Window, own: Iterable[Claim] = ()) -> bool:
+        """Whether amounts alone show that the host can keep all its promises in the window."""
+        if not self._is_plain(name, own) or self._fleet.pools.is_overdrawn(name, window):
+            return False
+        amounts = self._load(name, window).used, self.hosts[name].capacity
+        return all(used <= limit for used, limit in zip(*map(astuple, amounts), strict=True))
+
+    def is_sound(self, name: str, since: float) -> bool:
+        """Whether the host is well, and each of its bookings has its room."""
+        host, window = self.hosts.get(name), Window(since, FOREVER)
+        if host is None or not host.up or host.disabled:
+            return False
+        if self._is_plain(name, ()) or self._fleet.pools.is_overdrawn(name, window):
+            return self.has_room(name, window)
+        return timeline.is_sound(host, self.on_host(name), since)
 
     def could_claim(self, claims: Collection[Claim]) -> bool:
         """Beside the claims that there are, whatever is booked."""
@@ -140,32 +190,81 @@ class Calendar:
         hosts = (self.hosts.get(claim.host) for claim in claims)
         return all(h and h.up and (even_if_disabled or not h.disabled) for h in hosts)
 
+    def _add_claims(self, claims: Iterable[Claim], sign: int) -> None:
+        for claim in claims:
+            host = self.hosts[claim.host]
+            used, held = Load(host.used, host.held).plus(claim, sign)
+            self.hosts[host.name] = replace(host, used=used, held=held, claims=host.claims + sign)
+
     def _put_all(self, pieces: Mapping[str, list[Piece]]) -> None:
-        self.show({name for lease_id, some in pieces.items() for name in self.put(lease_id, some)})
+        names: set[str] = set()
+        for lease_id, some in pieces.items():
+            self.pause()
+            names |= self.put(lease_id, some)
+        self.show(names)
+
+    def _is_plain(self, name: str, claims: Iterable[Claim]) -> bool:
+        profile = self._profiles.get(name)
+        return (not profile or profile.is_plain) and not any(c.fit or c.resources for c in claims)
+
+    def _first_clash(self, name: str, claims: list[Claim], window: Window) -> float | None:
+        if (host := self.hosts.get(name)) is None:
+            return window.start
+        if not ((profile := self._profiles.get(name)) and self._is_plain(name, claims)):
+            return timeline.first_clash(host, self.on_host(name), window, claims)
+        free = (a - b for a, b in zip(astuple(host.capacity), astuple(host.used), strict=True))
+        need = sum((claim.amounts for claim in claims), Amounts())
+        return profile.first_excess(window, Amounts(*free), need)
 
     def _load(self, name: str, window: Window) -> Load:
-        host = self.hosts[name]
-        if window.at_once and name not in self._bookings:
+        host, profile = self.hosts[name], self._profiles.get(name)
+        if profile is None or (window.at_once and name not in self._bookings):
             return Load(host.used, host.held)
+        if profile.is_plain:
+            rise = profile.rise(window)
+            return Load(host.used if rise == _NOTHING else host.used + rise, host.held)
         return timeline.peak(host, self.on_host(name), window)
 
     def _show(self, loads: Mapping[str, Load]) -> None:
         shown = []
-        for name, (used, held) in loads.items():
+        for name, load in loads.items():
             host = self.hosts[name]
-            self._fleet.booked.pop(name, None)
-            if used is not host.used or held is not host.held:
-                more = zip(astuple(used), astuple(host.used), strict=True)
-                self._fleet.booked[name] = Amounts(*(max(0, a - b) for a, b in more))
-                host = replace(host, used=used, held=held)
+            if self._note_booked(host, load):
+                host = replace(host, used=load.used, held=load.held)
             shown.append(host)
         self._fleet.update(shown)
         self._fleet.pools.update(self.hosts[name] for name in loads)  # they find their own peaks
+
+    def _show_instead(self, loads: Mapping[str, Load], shown: Mapping[str, Load]) -> None:
+        alike = {name: load for name, load in loads.items() if load.held is shown[name].held}
+        self._show({name: load for name, load in loads.items() if name not in alike})
+        for name, load in alike.items():
+            self._note_booked(self.hosts[name], load)
+        rows = [self._fleet.rows[name] for name in alike]
+        self._fleet.set_used(rows, [load.used for load in alike.values()])
+
+    def _note_booked(self, host: Host, load: Load) -> bool:
+        """Returns whether the load differs from the host's claims."""
+        used, claimed = load.used, host.used
+        if used is claimed and load.held is host.held:
+            self._fleet.booked.pop(host.name, None)
+            return False
+        self._fleet.booked[host.name] = Amounts(
+            max(0, used.cpu_milli - claimed.cpu_milli),
+            max(0, used.memory_mb - claimed.memory_mb),
+            max(0, used.disk_mb - claimed.disk_mb),
+        )
+        return True
 
     def _count(self, piece: Piece, sign: int) -> None:
         name = piece.claim.host
         if not piece.disk_stays:
             self._fleet.pools.count(piece.claim, piece.start, piece.end, sign)
+        if piece.booked or piece.end != FOREVER:
+            profile = self._profiles.get(name) or self._profiles.setdefault(name, Profile())
+            profile.count(piece, sign)
+            if not profile:
+                del self._profiles[name]
         if piece.booked:
             _add(self._bookings, name, sign)
         if piece.end != FOREVER:
@@ -178,6 +277,13 @@ def by_host(claims: Iterable[Claim]) -> dict[str, list[Claim]]:
     found: defaultdict[str, list[Claim]] = defaultdict(list)
     for claim in claims:
         found[claim.host].append(claim)
+    return found
+
+
+def _pieces_by_host(pieces: Iterable[Piece]) -> dict[str, list[Piece]]:
+    found: dict[str, list[Piece]] = {}
+    for piece in pieces:
+        found.setdefault(piece.claim.host, []).append(piece)
     return found
 
 

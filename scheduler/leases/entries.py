@@ -1,74 +1,108 @@
-"""Enters decisions about leases in the ledger, and in the register for those that follow."""
+"""Enters decisions about leases in the register, for those that follow, and later in the ledger."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from hostler.ledger import bookings, claims, explanations, leases, servers
-from hostler.ledger.session import Transaction
+from hostler.ledger.session import Reader, Transaction
 from hostler.model.decisions import Explanation, Refusal
 from hostler.model.leases import Booking, Eviction, Lease, LeaseState
 from hostler.model.resources import Amounts, Claim
 from hostler.model.servers import Fault, Server, Task
 from scheduler import recording
 from scheduler.leases.fitting import Seat, Slot
-from scheduler.leases.register import Register, booked_pieces, held_pieces
-from scheduler.leases.timeline import FOREVER
+from scheduler.leases.register import Register, held_pieces
+from scheduler.leases.timeline import FOREVER, Piece
 
 LOG = logging.getLogger(__name__)
 
+# Planning stops for a commit at this many rows. One more lease, of any size, may come on top.
+MOST_ROWS = 300
+_ROWS_TO_JUDGE_A_LEASE = 5  # what checking it again may cost, however few its servers
+
+
+class Start(NamedTuple):
+    waiting: Lease  # as it was
+    taken: list[Claim]
+    held: list[Claim]  # with the disks, if it wakes
+
 
 class Entries:
-    def __init__(self, tx: Transaction, register: Register) -> None:
-        self._tx, self._register, self._calendar = tx, register, register.calendar
-        self._changed: dict[str, Lease] = {}
-        self.to_send: list[str] = []
+    def __init__(self, db: Reader, register: Register, now: float) -> None:
+        self.db, self.now = db, now
+        self._register, self._calendar = register, register.calendar
+        self.former: dict[str, Lease] = {}  # of each lease that has changed, as the ledger has it
+        self.former_bookings: dict[str, list[Piece]] = {}
+        self.starts: dict[str, Start] = {}
+        self.closed: dict[str, Fault] = {}
+        self.preempting: set[str] = set()  # reservations
+        self._explained: dict[str, Explanation] = {}
+        self._rows = 0
 
-    def store(self) -> None:
-        leases.save_progress(self._tx, self._changed.values())
+    def __bool__(self) -> bool:
+        return bool(self.former or self.former_bookings)
+
+    @property
+    def is_full(self) -> bool:
+        return self._rows + len(self.former) >= MOST_ROWS
+
+    @property
+    def decided(self) -> set[str]:
+        """The leases of which more than their own rows have changed."""
+        return {*self.former_bookings, *self.starts, *self.closed}
+
+    @property
+    def to_send(self) -> list[str]:
+        return [claim.server_id for start in self.starts.values() for claim in start.held]
+
+    def started(self) -> list[Lease]:
+        """As they were while they waited."""
+        return [start.waiting for start in self.starts.values()]
 
     def update(self, lease: Lease, **changes: Any) -> Lease:
         lease = self._register.leases[lease.id]
         if any(getattr(lease, name) != value for name, value in changes.items()):
-            lease = self._changed[lease.id] = replace(lease, updated_at=self._tx.now, **changes)
+            self.former.setdefault(lease.id, lease)
+            lease = replace(lease, updated_at=self.now, **changes)
             self._register.note(lease)
         return lease
 
-    def book(self, lease: Lease, slot: Slot | None) -> None:
-        """In place of what it had booked."""
-        bookings.drop_of_leases(self._tx, [lease.id])
-        new: list[Booking] = []
+    def book(self, lease: Lease, slot: Slot | None, kept: Collection[Piece] = ()) -> None:
+        """In place of what it had booked, but for the pieces that are `kept`."""
+        former, new = self._calendar.bookings_of(lease.id), []
         if slot is not None:
-            start, end = slot.window.start, _finite(slot.window.end)
-            named = self._name(self._servers(lease), slot.seats)
-            new = [Booking(lease.id, start, end, claim) for claim in named]
-            bookings.add(self._tx, new)
-        self._calendar.change(lease.id, [*self._calendar.claims_of(lease.id), *booked_pieces(new)])
+            staying = {piece.claim.server_id for piece in kept}
+            ids = [id_ for id_ in self._server_ids(lease) if id_ not in staying]
+            start, end, _ = slot.window
+            new = [Piece(lease.id, claim, start, end) for claim in self._name(ids, slot.seats)]
+        self.former_bookings.setdefault(lease.id, former)
+        self._count(lease, max(len(new), len(former) - len(kept)))
+        if lease.state is not LeaseState.SUSPENDED:
+            self._move_members(lease, _claims(former), _claims([*kept, *new]))
+        self._calendar.change(lease.id, [*self._calendar.claims_of(lease.id), *kept, *new])
         self._register.note(self._register.leases[lease.id])
 
     def start(
         self, lease: Lease, seats: Sequence[Seat], end: float, eviction: Eviction | None = None
     ) -> None:
-        tx, waiting = self._tx, self._servers(lease)
-        held = taken = self._name(waiting, seats)
-        if self._calendar.bookings_of(lease.id):
-            bookings.drop_of_leases(tx, [lease.id])
+        held = taken = self._name(self._server_ids(lease), seats)
+        if booked := self._calendar.bookings_of(lease.id):
+            self.former_bookings.setdefault(lease.id, booked)
         if waking := lease.state is LeaseState.SUSPENDED:
             disk = Amounts(disk_mb=lease.spec.flavor.amounts.disk_mb)
             held = [replace(claim, amounts=claim.amounts + disk) for claim in taken]
-            claims.exchange(tx, held)
         else:
-            claims.add(tx, held)
-        task, homes = Task.WAKING if waking else Task.SPAWNING, {c.server_id: c.host for c in held}
-        begun = [_begun(s, task, homes[s.id], tx.now) for s in waiting if s.id in homes]
-        servers.save_progress(tx, begun)
-        self.to_send += homes
+            self._move_members(lease, _claims(booked), held)
+        self.starts[lease.id] = Start(lease, taken, held)
+        self._count(lease, len(held))
         lease = self.update(
             lease,
             state=LeaseState.RUNNING,
-            started_at=lease.started_at if waking else tx.now,
+            started_at=lease.started_at if waking else self.now,
             ends_at=_finite(end),
             eviction=eviction,
             due_at=eviction.begin_at if eviction else _finite(end),
@@ -76,49 +110,125 @@ class Entries:
             holds_until=None,
             fault=None,
         )
+        self._calendar.uncommitted.claims.update((claim.server_id, claim) for claim in taken)
         self._calendar.change(lease.id, held_pieces(lease, held), taken)
-        LOG.info("Lease %s %s", lease.id, "wakes" if waking else "starts")
 
     def evict(self, planned: Mapping[str, Eviction | None]) -> None:
         """By lease. With None, it runs to its end after all."""
         names: set[str] = set()
         for lease_id, eviction in planned.items():
+            self._calendar.pause()
             lease = self._register.leases[lease_id]
             due_at = eviction.begin_at if eviction else lease.ends_at
-            lease = self.update(lease, eviction=eviction, due_at=due_at)
-            held = [piece.claim for piece in self._calendar.claims_of(lease_id)]
-            names |= self._calendar.put(lease_id, held_pieces(lease, held))
+            names |= self._put_claims(self.update(lease, eviction=eviction, due_at=due_at))
         self._calendar.show(names)
 
     def refuse(self, lease: Lease, refusal: Refusal) -> None:
-        explanation = Explanation(at=self._tx.now, refusal=refusal)
-        explanations.store(self._tx, {lease.reservation_id: explanation}, ())
+        self._explained[lease.reservation_id] = Explanation(at=self.now, refusal=refusal)
         self.close(lease, LeaseState.REFUSED, refusal.message, refusal.detail)
 
     def close(self, lease: Lease, state: LeaseState, message: str, detail: str = "") -> None:
         """Servers that hold nothing end in error. A conductor sees to the others."""
-        now = self._tx.now
-        fault = Fault(message=message, detail=detail, at=now)
+        now = self.now
+        fault = self.closed[lease.id] = Fault(message=message, detail=detail, at=now)
         if self._calendar.bookings_of(lease.id):
             self.book(lease, None)
-        unplaced = [s for s in self._servers(lease) if s.host is None and s.holds_quota]
-        recording.refuse(self._tx, dict.fromkeys((server.id for server in unplaced), fault))
+        self._count(lease, lease.count)
         self.update(lease, state=state, fault=fault, closed_at=now, due_at=now, eviction=None)
-        LOG.info("Lease %s is %s: %s %s", lease.id, state, message, detail)
 
-    def _servers(self, lease: Lease) -> list[Server]:
-        found = leases.servers_of(self._tx, [lease])[lease.id]
-        return [server for server in found if server.task is not Task.DELETING]
+    def take_back(self, lease_id: str) -> set[str]:
+        """Undo the change of a running lease's eviction. Returns the hosts that this bears on."""
+        self._register.note(lease := self.former.pop(lease_id))
+        self._calendar.show(names := self._put_claims(lease))
+        return names
 
-    def _name(self, waiting: list[Server], seats: Sequence[Seat]) -> list[Claim]:
+    def store(self, tx: Transaction, rows: Collection[Lease]) -> None:
+        """All that was decided, with these rows of leases."""
+        self._store_bookings(tx)
+        self._store_starts(tx)
+        explanations.store(tx, self._explained, self._explained)
+        closed = leases.servers_of(tx, [self.former[id_] for id_ in self.closed])
+        faults = {
+            server.id: self.closed[id_]
+            for id_, some in closed.items()
+            for server in some
+            if server.host is None and server.holds_quota and server.task is not Task.DELETING
+        }
+        if faults:
+            recording.refuse(tx, faults)
+        leases.save_progress(tx, rows)
+
+    def log(self) -> None:
+        for id_, start in self.starts.items():
+            LOG.info("Lease %s %s", id_, "starts" if start.held is start.taken else "wakes")
+        for id_, fault in self.closed.items():
+            state = self._register.leases[id_].state
+            LOG.info("Lease %s is %s: %s %s", id_, state, fault.message, fault.detail)
+
+    def release(self) -> None:
+        """Stored or not, all of it is read back from the ledger before the register's next use."""
+        self._register.stale |= {*self.former, *self.former_bookings}
+        self._register.outdated |= {c.host for c in self._calendar.uncommitted.claims.values()}
+        self._calendar.uncommitted.clear()
+
+    def _store_bookings(self, tx: Transaction) -> None:
+        dropped: list[str] = []
+        added: list[Booking] = []
+        for id_, former in self.former_bookings.items():
+            booked = self._calendar.bookings_of(id_)
+            same = set(former).intersection(booked) if former and booked else set()
+            dropped += (piece.claim.server_id for piece in former if piece not in same)
+            added += (
+                Booking(id_, p.start, _finite(p.end), p.claim) for p in booked if p not in same
+            )
+        bookings.drop_of_servers(tx, dropped)
+        bookings.add(tx, added)
+
+    def _store_starts(self, tx: Transaction) -> None:
+        starts = self.starts.values()
+        woken = [claim for start in starts if start.held is not start.taken for claim in start.held]
+        built = [claim for start in starts if start.held is start.taken for claim in start.held]
+        found = servers.get_many(tx, self.to_send)
+        for some, claim_them, task in (
+            (woken, claims.exchange, Task.WAKING),
+            (built, claims.add, Task.SPAWNING),
+        ):
+            if some:
+                claim_them(tx, some)
+                begun = [_begun(found[c.server_id], task, c.host, tx.now) for c in some]
+                servers.save_progress(tx, begun)
+
+    def _put_claims(self, lease: Lease) -> set[str]:
+        held = _claims(self._calendar.claims_of(lease.id))
+        return self._calendar.put(lease.id, held_pieces(lease, held))
+
+    def _count(self, lease: Lease, rows: int) -> None:
+        self._rows += rows + _ROWS_TO_JUDGE_A_LEASE * (3 if lease.group_id else 1)
+
+    def _move_members(self, lease: Lease, former: list[Claim], new: list[Claim]) -> None:
+        if lease.group_id:
+            members = self._calendar.uncommitted.members.setdefault(lease.group_id, Counter())
+            members.subtract(claim.host for claim in former)
+            members.update(claim.host for claim in new)
+
+    def _server_ids(self, lease: Lease) -> list[str]:
+        if len(booked := self._calendar.bookings_of(lease.id)) == lease.count:
+            return [piece.claim.server_id for piece in booked]
+        found = leases.servers_of(self.db, [lease])[lease.id]
+        return [server.id for server in found if server.task is not Task.DELETING]
+
+    def _name(self, ids: list[str], seats: Sequence[Seat]) -> list[Claim]:
         """The seats' claims, each for a server. A new seat's ranking is its explanation."""
         if seats[0].claim.server_id:
             return [seat.claim for seat in seats]
-        pairs = {server.id: seat for server, seat in zip(waiting, seats, strict=False)}
-        at = self._tx.now
-        explained = {id_: Explanation(at=at, ranking=seat.ranking) for id_, seat in pairs.items()}
-        explanations.store(self._tx, explained, explained)
+        pairs = dict(zip(ids, seats, strict=False))
+        for id_, seat in pairs.items():
+            self._explained[id_] = Explanation(at=self.now, ranking=seat.ranking)
         return [replace(seat.claim, server_id=id_) for id_, seat in pairs.items()]
+
+
+def _claims(pieces: Iterable[Piece]) -> list[Claim]:
+    return [piece.claim for piece in pieces]
 
 
 def _begun(server: Server, task: Task, host: str, now: float) -> Server:

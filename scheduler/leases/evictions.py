@@ -25,6 +25,7 @@ def plan(at: Sitting, victims: Collection[Lease], done_by: float) -> None:
     saved = _memory_by_host(c for v in victims if policy.may_suspend(v) for c in held[v.id])
     planned = {}
     for lease in victims:
+        calendar.pause()
         lead = policy.seconds_to_suspend(max((saved[c.host] for c in held[lease.id]), default=0))
         suspend = policy.may_suspend(lease) and done_by - lead >= at.now
         if not suspend:
@@ -36,6 +37,10 @@ def plan(at: Sitting, victims: Collection[Lease], done_by: float) -> None:
             requeue=not policy.keeps_disks,
         )
     at.entries.evict(planned)
+
+
+def is_planned(lease: Lease) -> bool:
+    return lease.state is LeaseState.RUNNING and lease.eviction is not None
 
 
 def reconsider(at: Sitting, lease: Lease) -> None:

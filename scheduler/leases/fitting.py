@@ -1,11 +1,11 @@
 """Finds where and when a lease fits, with the planner and the rules of any boot."""
 
 import logging
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from itertools import accumulate
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from itertools import accumulate, compress
 from typing import NamedTuple
 
 import numpy as np
@@ -21,9 +21,9 @@ from hostler.model.resources import Amounts, Claim
 from hostler.model.servers import Move, Retry
 from scheduler.advice import advise
 from scheduler.batch import Surroundings
+from scheduler.booking_conflicts import ConflictFinder
 from scheduler.decisions import decide
 from scheduler.demands import Demand, hosts_of
-from scheduler.leases import timeline
 from scheduler.leases.calendar import Calendar
 from scheduler.leases.timeline import FOREVER, Window
 from scheduler.planner import Placement, Planner
@@ -59,59 +59,88 @@ def seat_of(placement: Placement) -> Seat:
     )
 
 
+def _avoiding(demand: Demand, names: tuple[str, ...]) -> Demand:
+    retry = Retry(failed_hosts=names, named_hosts=(), last_failure="")
+    return replace(demand, retry=retry) if names else demand
+
+
 class Fitter:
     """It claims nothing. A lease's own bookings must be `set_aside` before it is fitted."""
 
     def __init__(
-        self, db: Reader, planner: Planner, calendar: Calendar, now: float, built_only: bool
+        self,
+        db: Reader,
+        planner: Planner,
+        calendar: Calendar,
+        now: float,
+        built_only: bool,
+        working_on: Callable[[Lease], AbstractContextManager[None]] = lambda lease: nullcontext(),
     ) -> None:
-        self._db, self._built_only = db, built_only
+        """What goes wrong inside `working_on` is blamed on that lease."""
+        self._db, self.built_only, self.working_on = db, built_only, working_on
         self.planner, self.calendar, self.now = planner, calendar, now
         self._aside: dict[str, Counter[str]] = {}
+        self._surroundings: dict[Hashable, Surroundings] = {}
 
     @contextmanager
-    def set_aside(self, lease: Lease) -> Iterator[None]:
-        booked = self.calendar.bookings_of(lease.id)
-        self._aside[lease.id] = Counter(piece.claim.host for piece in booked)
-        with self.calendar.supposing(
-            {lease.id: self.calendar.claims_of(lease.id)} if booked else {}
-        ):
+    def set_aside(self, lease: Lease, names: Container[str] | None = None) -> Iterator[None]:
+        """Its bookings on these hosts, or on all."""
+        pieces = self.calendar.of_lease(lease.id)
+        aside = [p.booked and (names is None or p.claim.host in names) for p in pieces]
+        self._aside[lease.id] = Counter(piece.claim.host for piece in compress(pieces, aside))
+        kept = [piece for piece, is_aside in zip(pieces, aside, strict=True) if not is_aside]
+        with self.calendar.supposing({lease.id: kept} if any(aside) else {}):
             yield
         del self._aside[lease.id]
 
     def demand(self, lease: Lease) -> tuple[Demand, Counter[str]]:
-        hints = lease.spec.hints
-        around = Surroundings(self._db, [lease.group_id], [lease.spec], self._built_only)
-        requeued = lease.preemptions and lease.state is LeaseState.QUEUED
-        demand = Demand(
-            spec=lease.spec,
-            project_id=lease.project_id,
-            count=lease.count,
-            min_count=lease.count,
-            group=around.groups.get(lease.group_id or ""),
-            same_hosts=hosts_of(hints.same_host, around.whereabouts),
-            different_hosts=hosts_of(hints.different_host, around.whereabouts),
-            uncleared=moving.uncleared_for_any(self._db, lease.reservation_id) if requeued else (),
-        )
+        around = self._around(lease)
+        demand = self._demand(lease, around)
         if around.unsettled(demand, self.planner.fleet):
             return demand, Counter(_NOWHERE)
-        return demand, around.members(demand) - self._aside.get(lease.id, Counter())
+        members = around.members(demand)
+        if self.built_only or not demand.group:
+            return demand, members
+        planned = self.calendar.uncommitted.members.get(demand.group.id, Counter())
+        return demand, members + planned - self._aside.get(lease.id, Counter())
 
     def unsettled(self, lease: Lease) -> list[Move]:
         """The moves that leave it open where its affinity group will be."""
         if lease.group_id is None:
             return []
-        around = Surroundings(self._db, [lease.group_id], [], self._built_only)
-        return around.unsettled(self.demand(lease)[0], self.planner.fleet)
+        around = self._around(lease)
+        return around.unsettled(self._demand(lease, around), self.planner.fleet)
+
+    def _around(self, lease: Lease) -> Surroundings:
+        hints = lease.spec.hints
+        if (
+            key := (lease.group_id, hints.same_host, hints.different_host)
+        ) not in self._surroundings:
+            found = Surroundings(self._db, [lease.group_id], [lease.spec], self.built_only)
+            self._surroundings[key] = found
+        return self._surroundings[key]
+
+    def _demand(self, lease: Lease, around: Surroundings) -> Demand:
+        hints, planned = lease.spec.hints, self.calendar.uncommitted.claims
+        named = (*hints.same_host, *hints.different_host)
+        whereabouts = around.whereabouts | {i: [planned[i].host] for i in named if i in planned}
+        requeued = lease.preemptions and lease.state is LeaseState.QUEUED
+        return Demand(
+            spec=lease.spec,
+            project_id=lease.project_id,
+            count=lease.count,
+            min_count=lease.count,
+            group=around.groups.get(lease.group_id or ""),
+            same_hosts=hosts_of(hints.same_host, whereabouts),
+            different_hosts=hosts_of(hints.different_host, whereabouts),
+            uncleared=moving.uncleared_for_any(self._db, lease.reservation_id) if requeued else (),
+        )
 
     def seats(self, lease: Lease, window: Window, avoid: tuple[str, ...] = ()) -> list[Seat] | None:
         if lease.state is LeaseState.SUSPENDED:
             return self._seats_to_wake(lease, window, avoid)
         demand, members = self.demand(lease)
-        if avoid:
-            demand = replace(
-                demand, retry=Retry(failed_hosts=avoid, named_hosts=(), last_failure="")
-            )
+        demand = _avoiding(demand, avoid)
         with self.calendar.during(window):
             try:
                 placed = self.planner.plan(demand, members)
@@ -155,6 +184,27 @@ class Fitter:
         rows = np.flatnonzero((room > 0) & hosts.up() & hosts.enabled()).tolist()
         return {vacant.fleet.names[row]: int(room[row]) for row in rows}
 
+    def needed_hosts(self, lease: Lease) -> list[str]:
+        """As few as would hold it once they had emptied: those on which least is in its way."""
+        room = self.room_when_empty(lease)
+        if lease.state is LeaseState.SUSPENDED or sum(room.values()) < lease.count:
+            return sorted(room) if lease.state is LeaseState.SUSPENDED else []
+        fleet, (demand, members) = self.planner.fleet, self.demand(lease)
+        hosts = fleet.subset([fleet.rows[name] for name in room])
+        in_use = np.max([1 - hosts.spare(r) / hosts.whole(r).clip(min=1) for r in range(3)], axis=0)
+        names = list(room)
+        nearest = [names[at] for at in np.argsort(in_use, kind="stable").tolist()]
+        count = bisect_left(list(accumulate(room[name] for name in nearest)), lease.count) + 1
+        vacant = self.planner.vacant()
+        while True:  # a group may need more hosts to choose from than its servers fill
+            others = tuple(fleet.rows.keys() - nearest[:count])
+            placed = vacant.plan(_avoiding(demand, others), members)
+            chosen = sorted({placement.host for placement in placed})
+            vacant.undo(placed)
+            if chosen or count >= len(nearest):
+                return chosen
+            count *= 2
+
     def earliest(self, lease: Lease, before: float = FOREVER) -> Slot | None:
         """The first slot that the ends of other leases open."""
         if not any(end < before for end in self.calendar.ends):
@@ -177,8 +227,10 @@ class Fitter:
         demand, members = self.demand(lease)
         if unsettled := self.unsettled(lease):
             return group_unsettled(self.planner.fleet, demand, len(unsettled))
+        finder = ConflictFinder(self._db, self.planner, self.calendar, window)
+        booking = finder.find(demand, members, in_time)
         with self.calendar.during(window):
-            advice = advise(self.planner, demand, members, in_time)
+            advice = advise(self.planner, demand, members, in_time, booking=booking)
             decision = decide(self.planner, demand, members, advice)
             self.planner.undo(decision.placed)
         return decision.refusal
@@ -204,8 +256,8 @@ class Fitter:
         def look_at(names: Iterable[str], start: float) -> None:
             window = run_from(lease, start)
             for name in usable.intersection(names):
-                host, pieces = calendar.hosts[name], calendar.on_host(name)
-                room[name] = timeline.room(host, pieces, window, need, lease.count)
+                calendar.pause()
+                room[name] = calendar.room(name, window, need, lease.count)
                 if not room[name]:
                     del room[name]
 

@@ -31,6 +31,7 @@ def of_leases(
     with ExitStack() as supposed:
         not_before, foreseeable = fitter.now, True
         for position, lease in enumerate(_queue(register, shares) if wanted else (), 1):
+            calendar.pause()
             booked = calendar.bookings_of(lease.id)
             start = booked[0].start if booked else None
             if not booked and foreseeable and in_time() and (slot := _slot(fitter, lease)):
@@ -103,5 +104,6 @@ def _queue(register: Register, shares: Shares) -> Iterator[Lease]:
 
 def _slot(fitter: Fitter, lease: Lease) -> Slot | None:
     window = run_from(lease, fitter.now, at_once=True)
-    seats = fitter.seats(lease, window)
-    return Slot(window, seats) if seats else fitter.earliest(lease)
+    with fitter.working_on(lease):
+        seats = fitter.seats(lease, window)
+        return Slot(window, seats) if seats else fitter.earliest(lease)

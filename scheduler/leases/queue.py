@@ -6,6 +6,7 @@ from msgspec.structs import astuple
 
 from hostler.model.leases import Lease, LeaseState
 from scheduler.columns import CPU, MEMORY
+from scheduler.leases import recheck
 from scheduler.leases.arrivals import start_now
 from scheduler.leases.fitting import Seat, run_from
 from scheduler.leases.shares import Shares
@@ -35,7 +36,7 @@ class Queue:
             self._note_firsts()
             if not at.in_time():
                 return False
-        done = not at.policy.backfill or self._backfill()
+        done = not at.entries.is_full and (not at.policy.backfill or self._backfill())
         self._note_firsts()
         return done
 
@@ -61,21 +62,23 @@ class Queue:
         """Returns the head if it has started. One that has a slot stays the head until it does."""
         at, register = self._at, self._register
         for lease in [register.leases[id_] for id_ in sorted(register.with_slot)]:
-            if self._use_slot(lease):
-                return lease
+            with at.fitter.working_on(lease):
+                if self._use_slot(lease):
+                    return lease
         if register.with_slot:
             return None
         for lease in sorted(self._firsts(), key=self._shares.rank)[:_MOST_HEADS]:
-            if start_now(at, lease):
-                return lease
-            if slot := at.fitter.earliest(lease):
-                at.entries.book(lease, slot)
-                return None
-            until = lease.holds_until or at.now + at.policy.head_patience
-            if until > at.now:
-                at.entries.update(lease, holds_until=until)
-                self._avoid = tuple(at.fitter.room_when_empty(lease))
-                return None
+            with at.fitter.working_on(lease):
+                if start_now(at, lease):
+                    return lease
+                if slot := at.fitter.earliest(lease):
+                    at.entries.book(lease, slot)
+                    return None
+                until = lease.holds_until or at.now + at.policy.head_patience
+                if until > at.now:
+                    at.entries.update(lease, holds_until=until)
+                    self._avoid = tuple(at.fitter.needed_hosts(lease))
+                    return None
         return None
 
     def _use_slot(self, lease: Lease) -> bool:
@@ -84,11 +87,14 @@ class Queue:
         booked = calendar.bookings_of(lease.id)
         claims, start, end = [piece.claim for piece in booked], booked[0].start, booked[0].end
         rest, whole = Window(max(at.now, start), end), run_from(lease, at.now, at_once=True)
+        present = [claim for claim in claims if claim.host in calendar.hosts]
+        allowed = not recheck.forbidden_hosts(at.fitter, lease, present, rest)
         with at.fitter.set_aside(lease):
             sound = (
                 at.now <= start + min(HANDOVER_SECONDS, (end - start) / 2)
                 and calendar.are_well(claims, lease.state is LeaseState.SUSPENDED)
                 and calendar.first_clash(claims, rest) is None
+                and allowed
             )
             seats = at.fitter.seats(lease, whole)
             slot = None if seats else at.fitter.earliest(lease, start if sound else FOREVER)
@@ -121,13 +127,16 @@ class Queue:
         candidates = {p: filter(worth_trying, line_of(p)) for p in lines.by_project if hopeful}
         for lease in self._shares.in_turn(candidates):
             ask = lines.asks[lease.id]
-            if start_now(at, lease, self._avoid):
+            with at.fitter.working_on(lease):
+                started = start_now(at, lease, self._avoid)
+                fits = started or at.fitter.seats(lease, at.fitter.this_instant, self._avoid)
+            if started:
                 self._shares.charge(lease)
                 if not at.in_time():
                     return False
                 continue
             too_long[ask] = _length(lease)
-            if not at.fitter.seats(lease, at.fitter.this_instant, self._avoid):
+            if not fits:
                 hopeful.discard(ask)
             if (misfits := misfits + 1) == _MOST_MISFITS:
                 break
@@ -141,13 +150,18 @@ class Queue:
             hosts = fitter.planner.fleet.everyone
             most = [int(hosts.spare(each).max(initial=0)) for each in (CPU, MEMORY)]
             for ask, ids in register.lines.by_ask.items():
+                self._calendar.pause()
                 lease = register.leases[next(iter(ids))]
                 cpu, memory, _ = astuple(lease.spec.flavor.amounts)
                 if cpu <= most[CPU] and memory <= most[MEMORY]:
                     looks += 1
-                    if looks > _MOST_ASKS or fitter.may_fit(lease):
+                    if looks > _MOST_ASKS or self._may_fit(lease):
                         hopeful.add(ask)
         return hopeful
+
+    def _may_fit(self, lease: Lease) -> bool:
+        with self._at.fitter.working_on(lease):
+            return self._at.fitter.may_fit(lease)
 
 
 def _length(lease: Lease) -> float:

@@ -1,7 +1,11 @@
 """A scheduler's copy of the leases, kept equal to the ledger's by the change feed."""
 
+import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from typing import NamedTuple
+
+from msgspec.structs import astuple, replace
 
 from hostler.ledger import blockers, bookings, claims, hosts, lease_holdings, leases
 from hostler.ledger.session import Reader
@@ -19,11 +23,21 @@ from scheduler.leases.timeline import ALREADY, FOREVER, Piece
 TEARDOWN_SECONDS = 300.0
 
 _WITHOUT_CLAIMS = {LeaseState.PENDING, LeaseState.QUEUED, LeaseState.RESERVED}
+_WAITING = {*_WITHOUT_CLAIMS, LeaseState.SUSPENDED}
+_ROWS_AT_ONCE = 1000
+_ROWS_OF_ANY = 10  # what a host, or the smallest lease, costs to read
+
+
+class Changes(NamedTuple):
+    hosts: set[str]
+    leases: set[str]
 
 
 class Register:
-    def __init__(self, fleet: Fleet, all_hosts: list[Host]) -> None:
-        self.calendar = Calendar(fleet, all_hosts)
+    def __init__(
+        self, fleet: Fleet, all_hosts: list[Host], pause: Callable[[], None] = lambda: None
+    ) -> None:
+        self.calendar = Calendar(fleet, all_hosts, pause)
         self.lines = Lines()
         self.leases: dict[str, Lease] = {}
         self.in_state: defaultdict[LeaseState, dict[str, Lease]] = defaultdict(dict)
@@ -33,35 +47,67 @@ class Register:
         self.blocked_to_review: set[str] = set()
         self.outdated: set[str] = set()  # hosts of which the fleet knows claims that this does not
         self.unreviewed: set[str] = set()  # hosts that changed since their leases were looked at
+        self.stale: set[str] = set()  # leases that a plan has changed here
+        self.changes: Changes | None = None  # what has been read since a plan began
+        # What a review has yet to do. A reservation is to be judged on these hosts, or on all.
+        self.unjudged: dict[str, set[str] | None] = {}
+        self.to_retry: list[str] = []  # reservations that are at risk
+        self.to_reconsider: set[str] = set()  # evictions
+        self.judged_epoch: int | None = None  # of the fleet
+        self.has_gained = True  # room may have come free since those at risk were last tried
 
     def load(self, db: Reader, now: float) -> None:
         current = leases.current(db, now - TEARDOWN_SECONDS)
         self.calendar.show(self._read(db, current))
 
+    def rows_to_read(self, change: Change, with_calendar: bool) -> float:
+        """Roughly, to catch up with this."""
+        if change.blockers:
+            return math.inf
+        rows = _ROWS_OF_ANY * (len(change.hosts) + with_calendar * len(self.outdated))
+        rows += sum(map(self.calendar.count_leases, change.hosts))
+        for lease in map(self.leases.get, (*change.leases, *self.stale)):
+            rows += _ROWS_OF_ANY + (lease.count if lease else _ROWS_OF_ANY)
+        return rows
+
     def catch_up(self, db: Reader, change: Change) -> bool:
         """False if a host has left, and the register is then of no more use."""
         names = change.hosts
         stale = {*change.leases, *self._with_other_claims(db, names), *self._using(change.blockers)}
-        found = leases.get_many(db, stale)
-        wanted = {*names, *self._read(db, found.values())}
-        for purged in stale - found.keys():
-            wanted |= self._forget(purged)
+        stale, self.stale = stale | self.stale, set()
+        wanted, ids = set(names), sorted(stale)
+        for start in range(0, len(ids), _ROWS_AT_ONCE):
+            found = leases.get_many(db, some := ids[start : start + _ROWS_AT_ONCE])
+            wanted |= self._read(db, found.values())
+            for purged in set(some) - found.keys():
+                wanted |= self._forget(purged)
         changed = hosts.get_many(db, wanted)
         if any(name not in changed for name in names):
             return False
-        self.calendar.hosts.update(changed)
+        if not self.has_gained:
+            known = self.calendar.hosts
+            gains = (not _has_only_filled(known.get(name), host) for name, host in changed.items())
+            self.has_gained = bool(stale) or any(gains)
+        self.calendar.set_hosts(changed)
         self.outdated -= wanted
-        self.calendar.show(changed)
+        if self.changes:
+            self.changes.hosts.update(wanted)
+            self.changes.leases.update(stale)
         return True
 
     def refresh(self, db: Reader, now: float) -> None:
         """Before any use of the calendar."""
         for lease in [lease for state in CLOSED for lease in self.in_state[state].values()]:
-            if (lease.closed_at or 0.0) < now - TEARDOWN_SECONDS:
+            if (lease.closed_at or 0.0) < now - TEARDOWN_SECONDS and not self.changes:
                 self.outdated |= self._forget(lease.id)
         names, self.outdated = self.outdated, set()
-        self.calendar.hosts.update(hosts.get_many(db, names))
-        self.calendar.show(names)
+        self.calendar.set_hosts(hosts.get_many(db, names))
+
+    def block(self, lease_id: str, blocker: Blocker) -> None:
+        """For a cause that the ledger does not know, and so only until it is read again."""
+        lease = self.leases.get(lease_id)
+        if lease and lease.state in _WAITING and lease_id not in self.blocked:
+            self._note(lease, blocker)
 
     def note(self, lease: Lease) -> None:
         """Its pieces stay as they are."""
@@ -83,7 +129,21 @@ class Register:
                 self.with_slot.add(lease.id)
 
     def _read(self, db: Reader, some: Collection[Lease]) -> set[str]:
-        """Returns the hosts whose timelines may have changed."""
+        """Returns the hosts whose timelines have changed."""
+        names: set[str] = set()
+        page: list[Lease] = []
+        rows = 0
+        for lease in some:
+            page.append(lease)
+            if (rows := rows + lease.count + 1) >= _ROWS_AT_ONCE:
+                names |= self._read_page(db, page)
+                page, rows = [], 0
+        return names | self._read_page(db, page)
+
+    def _read_page(self, db: Reader, some: Collection[Lease]) -> set[str]:
+        if not some:
+            return set()
+        self.calendar.pause()
         holding = [lease.reservation_id for lease in some if lease.state not in _WITHOUT_CLAIMS]
         held = lease_holdings.claims_by_lease(db, holding)
         booked: defaultdict[str, list[Booking]] = defaultdict(list)
@@ -106,9 +166,15 @@ class Register:
         if not self.leases:
             return set()
         self.unreviewed.update(names)
-        pieces = [p for name in names for p in self.calendar.on_host(name) if not p.booked]
-        real = set(claims.of_servers(db, {piece.claim.server_id for piece in pieces}))
-        return {piece.lease_id for piece in pieces if piece.claim not in real}
+        planned, found = self.calendar.uncommitted.claims, set()
+        pieces = (p for name in names for p in self.calendar.on_host(name) if not p.booked)
+        stored = [piece for piece in pieces if piece.claim.server_id not in planned]
+        for start in range(0, len(stored), _ROWS_AT_ONCE):
+            self.calendar.pause()
+            some = stored[start : start + _ROWS_AT_ONCE]
+            real = set(claims.of_servers(db, {piece.claim.server_id for piece in some}))
+            found |= {piece.lease_id for piece in some if piece.claim not in real}
+        return found
 
     def _using(self, blocker_ids: Collection[str]) -> list[str]:
         """The leases that have one of these images or projects."""
@@ -131,6 +197,14 @@ class Register:
             self.with_due_time.discard(lease_id)
             if former.state in IN_LINE:
                 self.lines.remove(former)
+
+
+def _has_only_filled(before: Host | None, host: Host) -> bool:
+    if before is None or host.claims <= before.claims:
+        return False
+    sizes = zip(astuple(before.used), astuple(host.used), strict=True)
+    alike = replace(before, used=host.used, held=host.held, claims=host.claims) == host
+    return alike and all(was <= now for was, now in sizes)
 
 
 def held_pieces(lease: Lease, held: Iterable[Claim]) -> list[Piece]:

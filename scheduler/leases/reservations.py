@@ -1,18 +1,26 @@
-"""Books reservations, keeps them on hosts that are well, and starts them."""
+"""Books reservations, keeps them on hosts that are well and that suit them, and starts them."""
 
+from collections.abc import Collection
 from contextlib import ExitStack
+
+from msgspec.structs import replace
 
 from hostler.model.leases import Lease, LeaseState
 from hostler.model.servers import Fault
-from scheduler.leases import evictions, victims
+from scheduler.leases import evictions, recheck, victims
 from scheduler.leases.fitting import Seat, Slot, run_from
 from scheduler.leases.lines import turn_of
+from scheduler.leases.recheck import Trouble
 from scheduler.leases.sitting import HANDOVER_SECONDS, Sitting
 from scheduler.leases.timeline import FOREVER, Window
 
 MISSED = "The reservation's time passed before it could start."
 _HOST_LOST = "A host that was booked for it is down or disabled, and no other has room."
 _ROOM_LOST = "The room that was booked for it is not free, and no other host has room."
+_FORBIDDEN = "A placement rule forbids a host that was booked for it, and no other has room."
+_MESSAGES = {Trouble.HOST: _HOST_LOST, Trouble.RULE: _FORBIDDEN, Trouble.ROOM: _ROOM_LOST}
+# The end of a build wakes nobody, so a start that a limit on builds holds up looks again.
+_BUILDS_SECONDS = 1.0
 
 
 def interval(lease: Lease, now: float) -> Window:
@@ -21,30 +29,43 @@ def interval(lease: Lease, now: float) -> Window:
     return Window(max(now, lease.terms.start), run_from(lease, lease.terms.start).end)
 
 
-def book(at: Sitting, lease: Lease) -> bool:
-    """In free room if there is any; else in a preemptible head's slot; else by preemption."""
+def book(at: Sitting, lease: Lease, names: Collection[str] | None = None) -> bool:
+    """In free room if there is any; else in a preemptible head's slot; else by preemption.
+
+    With `names`, only the servers that are booked on those hosts are placed.
+    """
     register, fitter, window = at.register, at.fitter, interval(lease, at.now)
+    booked = register.calendar.bookings_of(lease.id)
+    kept = [piece for piece in booked if names is not None and piece.claim.host not in names]
+    rest = replace(lease, count=lease.count - len(kept))
     heads = [h for id_ in register.with_slot if at.policy.may_preempt(h := register.leases[id_])]
     evicted: list[str] = []
-    with fitter.set_aside(lease), ExitStack() as without_heads:
-        if seats := fitter.seats(lease, window):
+    with fitter.set_aside(lease, names), ExitStack() as without_heads:
+        if seats := fitter.seats(rest, window):
             heads = []
         else:
             for head in heads:
                 without_heads.enter_context(fitter.set_aside(head))
-            seats = fitter.seats(lease, window) if heads else None
+            seats = fitter.seats(rest, window) if heads else None
         if not seats:
             running = register.in_state[LeaseState.RUNNING].values()
             preemptible = list(filter(at.policy.may_preempt, running))
-            found = victims.choose(fitter, lease, window, preemptible, at.policy.keeps_disks)
+            found = victims.choose(fitter, rest, window, preemptible, at.policy.keeps_disks)
             if found is None:
                 return False
             evicted, seats = found
     for head in heads:
         at.entries.book(head, None)
-    at.entries.book(lease, Slot(window, seats))
-    evictions.plan(at, [register.leases[id_] for id_ in evicted], window.start)
+    at.entries.book(lease, Slot(window, seats), kept)
+    if evicted:
+        at.entries.preempting.add(lease.id)
+        evictions.plan(at, [register.leases[id_] for id_ in evicted], window.start)
     return True
+
+
+def rebook(at: Sitting, lease: Lease, names: Collection[str]) -> bool:
+    """Off these hosts, or into other room on them. A group may have to move as a whole."""
+    return book(at, lease, names) or (lease.group_id is not None and book(at, lease))
 
 
 def start_due(at: Sitting) -> bool:
@@ -52,67 +73,122 @@ def start_due(at: Sitting) -> bool:
     reserved = at.register.in_state[LeaseState.RESERVED].values()
     due = [lease for lease in reserved if (lease.terms.start or 0.0) <= at.now]
     for lease in sorted(due, key=turn_of):
-        settled = _start(at, lease)
+        if at.entries.is_full:
+            return False
+        with at.fitter.working_on(lease):
+            settled = _start(at, lease)
         if settled and not at.in_time():
             return False
     return True
 
 
-def review(at: Sitting) -> None:
-    """Look again at what is booked on hosts that have changed, and at what is at risk."""
+def review(at: Sitting) -> bool:
+    """Look again at what a change bears on, and at what is at risk. False if time ran out."""
     register = at.register
     reserved = register.in_state[LeaseState.RESERVED]
-    affected = register.calendar.leases_on(register.unreviewed)
-    register.unreviewed.clear()
-    affected.update(lease.id for lease in reserved.values() if lease.at_risk)
-    some = sorted((register.leases[id_] for id_ in affected), key=turn_of)
-    for lease in some:
-        # One that was at risk before is tried again only as time allows.
-        if lease.id in reserved and (not lease.at_risk or at.in_time()):
-            _secure(at, lease)
-    for lease in (register.leases[each.id] for each in some):
-        if lease.state is LeaseState.RUNNING and lease.eviction:
-            evictions.reconsider(at, lease)
+    _note_changes(at)
+    register.unjudged = {id_: on for id_, on in register.unjudged.items() if id_ in reserved}
+    for lease in sorted((reserved[id_] for id_ in register.unjudged), key=turn_of):
+        if at.entries.starts:  # they must not wait for a search for other room
+            return False
+        _secure(at, lease, register.unjudged.pop(lease.id))
+        if not at.in_time():
+            return False
+    if register.has_gained and not register.to_retry:
+        at_risk = sorted((each for each in reserved.values() if each.at_risk), key=turn_of)
+        register.to_retry, register.has_gained = [each.id for each in reversed(at_risk)], False
+    while register.to_retry:
+        if at.entries.starts:
+            return False
+        if (again := reserved.get(register.to_retry.pop())) and again.at_risk:
+            _secure(at, again, None)
+            if not at.in_time():
+                return False
+    for id_ in sorted(register.to_reconsider):
+        register.to_reconsider.remove(id_)
+        if (victim := register.leases.get(id_)) and evictions.is_planned(victim):
+            register.calendar.pause()
+            evictions.reconsider(at, victim)
+            if not at.in_time():
+                return False
+    return True
 
 
-def _secure(at: Sitting, lease: Lease) -> None:
-    calendar, window = at.register.calendar, interval(lease, at.now)
+def _note_changes(at: Sitting) -> None:
+    """A change of use on a host that can still keep its promises concerns few of its bookings."""
+    register, calendar = at.register, at.register.calendar
+    reserved, unjudged = register.in_state[LeaseState.RESERVED], register.unjudged
+    if register.judged_epoch != (epoch := at.fitter.planner.fleet.epoch):
+        # A rule may read the labels of other hosts than the one that it judges.
+        register.judged_epoch, register.has_gained = epoch, True
+        unjudged |= dict.fromkeys(reserved)
+    names, register.unreviewed = register.unreviewed, set()
+    sensitive: dict[str, bool] = {}
+    for name in sorted(names):
+        calendar.pause()
+        sound = not calendar.is_booked(name) or calendar.is_sound(name, at.now)
+        for id_ in calendar.leases_on([name]):
+            if (lease := reserved.get(id_)) is None:
+                if register.leases[id_].eviction:
+                    register.to_reconsider.add(id_)
+            elif not lease.at_risk:
+                if sound and id_ not in sensitive:
+                    with at.fitter.working_on(lease):
+                        sensitive[id_] = recheck.depends_on_use(at.fitter, lease)
+                concerned = not sound or sensitive[id_]
+                if concerned and (hosts := unjudged.setdefault(id_, set())) is not None:
+                    hosts.add(name)
+
+
+def _secure(at: Sitting, lease: Lease, names: Collection[str] | None) -> None:
+    """Judge its bookings on these hosts, or on all."""
+    window = interval(lease, at.now)
     if window.end <= at.now:
         return
-    claims = [piece.claim for piece in calendar.bookings_of(lease.id)]
-    trouble = None
-    if not claims:  # it gave its room up while it was blocked
-        trouble = _ROOM_LOST
-    elif not calendar.are_well(claims):
-        trouble = _HOST_LOST
-    else:
-        with at.fitter.set_aside(lease):
-            if calendar.first_clash(claims, window) is not None:
-                trouble = _ROOM_LOST
-    if trouble and not book(at, lease):
-        _flag(at, lease, trouble)
-    elif trouble or at.now < _late_at(lease):
+    booked = at.register.calendar.bookings_of(lease.id)
+    whole = names is None or lease.at_risk
+    claims = [piece.claim for piece in booked if whole or piece.claim.host in (names or ())]
+    with at.fitter.working_on(lease):
+        unfit = recheck.unfit_hosts(at.fitter, lease, claims, window)
+        if not booked:  # it gave its room up while it was blocked
+            trouble, mended = Trouble.ROOM, book(at, lease)
+        elif unfit:
+            trouble = next(each for each in Trouble if each in unfit.values())
+            mended = rebook(at, lease, unfit)
+        else:
+            if at.now < _late_at(lease):
+                at.entries.update(lease, fault=None)
+            return
+    if mended:
         at.entries.update(lease, fault=None)
+    else:
+        _flag(at, lease, _MESSAGES[trouble], unfit)
 
 
 def _start(at: Sitting, lease: Lease) -> bool:
     """Whether it waits no more."""
-    calendar, window = at.register.calendar, interval(lease, at.now)
+    calendar, window = at.register.calendar, interval(lease, at.now)._replace(at_once=True)
     if window.end <= at.now:
         cause = f" {lease.fault.message}" if lease.fault else ""
         at.entries.close(lease, LeaseState.FAILED, MISSED + cause)
         return True
     claims = [piece.claim for piece in calendar.bookings_of(lease.id)]
     seats: list[Seat] | None = [Seat(claim) for claim in claims]
-    if not (claims and calendar.are_well(claims) and calendar.could_claim(claims)):
+    if (
+        not (claims and calendar.are_well(claims) and calendar.could_claim(claims))
+        or recheck.forbidden_hosts(at.fitter, lease, claims, window)
+        or at.fitter.unsettled(lease)
+    ):
         with at.fitter.set_aside(lease):
-            seats = at.fitter.seats(lease, window._replace(at_once=True))
+            seats = at.fitter.seats(lease, window)
     if seats:
         at.entries.start(lease, seats, window.end)
         return True
     # The release that it waits for will bring it back here.
     late = at.now >= _late_at(lease)
     due_at = window.end if late else min(window.end, _late_at(lease))
+    if at.fitter.planner.scorer.reads_builds:
+        due_at = min(due_at, (at.now // _BUILDS_SECONDS + 1) * _BUILDS_SECONDS)
     at.entries.update(lease, due_at=None if due_at == FOREVER else due_at)
     if late and not lease.at_risk:
         _flag(at, lease, _ROOM_LOST)
@@ -123,9 +199,9 @@ def _late_at(lease: Lease) -> float:
     return (lease.terms.start or 0.0) + HANDOVER_SECONDS
 
 
-def _flag(at: Sitting, lease: Lease, message: str) -> None:
+def _flag(at: Sitting, lease: Lease, message: str, unfit: Collection[str] = ()) -> None:
     if lease.fault is None or lease.fault.message != message:
-        hosts = sorted({p.claim.host for p in at.register.calendar.bookings_of(lease.id)})
+        hosts = sorted(unfit or {p.claim.host for p in at.register.calendar.bookings_of(lease.id)})
         named = f"{', '.join(hosts[:10])}{' and more' if hosts[10:] else ''}"
         detail = f"It is booked on {named}." if hosts else ""
         at.entries.update(lease, fault=Fault(message=message, detail=detail, at=at.now))

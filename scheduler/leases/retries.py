@@ -19,7 +19,9 @@ from scheduler.refusals import Advice
 def place_again(tx: Transaction, at: Sitting, server: Waiting, built_only: bool) -> Decision | None:
     """None if its lease runs no more or its affinity group moves. A conductor comes back to it."""
     lease = at.register.leases.get(server.lease_id or "")
-    if lease is None or lease.state is not LeaseState.RUNNING:
+    if lease is None or lease.state not in (LeaseState.RUNNING, LeaseState.VACATING):
+        return None
+    if lease.state is LeaseState.VACATING and lease.eviction and lease.eviction.requeue:
         return None
     planner, calendar = at.fitter.planner, at.register.calendar
     around = Surroundings(tx, [server.group_id], [server.spec], built_only)
@@ -28,7 +30,7 @@ def place_again(tx: Transaction, at: Sitting, server: Waiting, built_only: bool)
         return None
     ends = lease.eviction.done_by if lease.eviction else lease.ends_at
     # A suspension leaves the disk behind, so that needs its room for good.
-    if ends is None or (lease.eviction and lease.eviction.suspend):
+    if ends is None or (lease.eviction and not lease.eviction.requeue):
         ends = FOREVER
     with calendar.during(Window(at.now, max(ends, at.now + INSTANT), at_once=True)):
         decision = decide(planner, demand, around.members(demand), Advice())

@@ -1,7 +1,7 @@
 """Whose turn it is: the project with the lowest dominant share for its weight."""
 
 import heapq
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from msgspec.structs import astuple
 
@@ -20,8 +20,16 @@ class Shares:
     """It reads what projects hold only when there is a choice between them."""
 
     def __init__(
-        self, db: Reader, fleet: Fleet, policy: Policy, project_ids: Iterable[str], now: float
+        self,
+        db: Reader,
+        fleet: Fleet,
+        policy: Policy,
+        project_ids: Iterable[str],
+        now: float,
+        uncommitted: Callable[[], Iterable[Lease]] = tuple,
     ) -> None:
+        """`uncommitted` gives the leases that have started, though the ledger does not say so."""
+        self._uncommitted = uncommitted
         self._db, self._fleet, self._policy, self._now = db, fleet, policy, now
         self._projects = set(project_ids)
         self._held: dict[str, Amounts] = {}
@@ -30,7 +38,7 @@ class Shares:
 
     def charge(self, lease: Lease) -> None:
         """For a lease that was in line, and has started since this was first asked for a rank."""
-        if self._held:
+        if lease.project_id in self._held:
             cpu, memory, disk = astuple(lease.spec.flavor.amounts)
             disk *= lease.state is not LeaseState.SUSPENDED
             self._held[lease.project_id] += Amounts(*(lease.count * a for a in (cpu, memory, disk)))
@@ -64,6 +72,8 @@ class Shares:
 
     def _read(self) -> None:
         self._held = lease_holdings.by_project(self._db, self._projects)
+        for lease in self._uncommitted():
+            self.charge(lease)
         self._totals = [int(self._fleet.everyone.whole(r).sum()) for r in (CPU, MEMORY, DISK)]
         given = self._policy.project_weights
         names = lease_holdings.project_names(self._db, self._projects if given else ())

@@ -1,4 +1,4 @@
-"""What the parts of one transaction about leases share."""
+"""What the parts of one round of planning leases share."""
 
 from collections.abc import Callable
 from typing import NamedTuple

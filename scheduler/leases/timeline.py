@@ -61,15 +61,7 @@ def loads(host: Host, pieces: Iterable[Piece], window: Window) -> Iterator[tuple
     load = Load(host.used, host.held)
     if window.at_once:
         yield window.start, load
-    steps: list[tuple[float, int, Piece]] = []
-    for piece in pieces:
-        if piece.booked and (piece.end <= window.start or piece.start >= window.end):
-            continue
-        if piece.booked:
-            steps.append((max(piece.start, window.start), 1, piece))
-        if piece.end < window.end:
-            steps.append((max(piece.end, window.start), -1, piece))
-    steps.sort(key=itemgetter(0, 1))
+    steps = _steps(pieces, window)
     if not steps or steps[0][0] > window.start:
         yield window.start, load
     for at, together in groupby(steps, itemgetter(0)):
@@ -79,6 +71,30 @@ def loads(host: Host, pieces: Iterable[Piece], window: Window) -> Iterator[tuple
             yield at, load
 
 
+def is_sound(host: Host, pieces: Iterable[Piece], since: float) -> bool:
+    """Whether each booking has its room. It takes one pass, however many there are."""
+    load = Load(host.used, host.held)
+    for _, sign, piece in _steps(pieces, Window(since, FOREVER)):
+        if sign > 0 and not holds(host, load, [piece.claim]):
+            return False
+        load = load.plus(piece.claim, sign, disk=not piece.disk_stays)
+    return True
+
+
+def _steps(pieces: Iterable[Piece], window: Window) -> list[tuple[float, int, Piece]]:
+    """In the order of time, and at one instant the ends before the starts."""
+    steps: list[tuple[float, int, Piece]] = []
+    for piece in pieces:
+        if piece.booked and (piece.end <= window.start or piece.start >= window.end):
+            continue
+        if piece.booked:
+            steps.append((max(piece.start, window.start), 1, piece))
+        if piece.end < window.end:
+            steps.append((max(piece.end, window.start), -1, piece))
+    steps.sort(key=itemgetter(0, 1))
+    return steps
+
+
 def peak(host: Host, pieces: Iterable[Piece], window: Window) -> Load:
     """The most of each thing that is held at any instant of the window."""
     most, *others = (load for _, load in loads(host, pieces, window))
@@ -86,12 +102,6 @@ def peak(host: Host, pieces: Iterable[Piece], window: Window) -> Load:
         used = Amounts(*map(max, astuple(most.used), astuple(load.used)))
         most = Load(used, most.held if most.held is load.held else _union(most.held, load.held))
     return most
-
-
-def room(host: Host, pieces: Iterable[Piece], window: Window, need: Amounts, most: int) -> int:
-    """At most how many servers of this size the host could take, up to `most`."""
-    sizes = zip(*map(astuple, (host.capacity, peak(host, pieces, window).used, need)), strict=True)
-    return max(0, min([most, *((limit - used) // each for limit, used, each in sizes if each)]))
 
 
 def first_clash(

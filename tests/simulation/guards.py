@@ -10,6 +10,8 @@ from conductor.reconciler import Reconciler
 from hostler.ledger import leases, placements, servers
 from hostler.model.servers import State
 from scheduler.leases import timeline
+from scheduler.leases.calendar import Calendar
+from scheduler.leases.commit import Commit
 from tests.simulation import edit_guards, move_guards
 
 
@@ -56,7 +58,14 @@ def _nothing_is_sent_again():
 
 
 def _boots_ignore_bookings():
-    return mock.patch.object(timeline, "peak", lambda host, *_: timeline.Load(host.used, host.held))
+    def claims_alone(calendar, name, _window):
+        return timeline.Load(calendar.hosts[name].used, calendar.hosts[name].held)
+
+    return mock.patch.object(Calendar, "_load", claims_alone)
+
+
+def _plans_are_stored_unchecked():
+    return mock.patch.multiple(Commit, _absorb=lambda *_: True, _judge=lambda *_: True)
 
 
 def _a_lease_ignores_its_servers():
@@ -88,6 +97,7 @@ OF_MOVES = move_guards.WITHOUT
 OF_EDITS = edit_guards.WITHOUT
 OF_LEASES = {
     "bookings": _boots_ignore_bookings,
+    "plan-checks": _plans_are_stored_unchecked,
     "shared-fates": _a_lease_ignores_its_servers,
     "wakes": _no_release_wakes_the_line,
 }

@@ -49,12 +49,15 @@ def terms_are_kept(world):
         elif lease.state in (LeaseState.REFUSED, LeaseState.FAILED) and not lease.fault:
             yield f"{lease.id} is {lease.state} with no reason"
         elif lease.state is LeaseState.RUNNING:
-            due = now + (inf if earlier.time_left is None else earlier.time_left)
+            began = lease.updated_at  # its time runs from its plan, which is stored soon after
+            due = began + (inf if earlier.time_left is None else earlier.time_left)
+            if not 0 <= now - began <= HANDOVER_SECONDS:
+                yield f"{lease.id} started by a plan that was {now - began} s old"
             if terms.kind is Kind.RESERVATION:
                 due = terms.start + (terms.duration or inf)
                 if now < terms.start:
                     yield f"{lease.id} started before its time"
-            elif 0 < due - (slots.get(lease.id) or 0) <= min(HANDOVER_SECONDS, (due - now) / 2):
+            elif 0 < due - (slots.get(lease.id) or 0) <= min(HANDOVER_SECONDS, (due - began) / 2):
                 # A head that had to wait for the guests before it may end with its slot.
                 due = slots[lease.id] if lease.ends_at == slots[lease.id] else due
             if (ends_at := lease.ends_at or inf) != due and abs(ends_at - due) > 0.001:

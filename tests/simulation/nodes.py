@@ -69,7 +69,8 @@ class SchedulerNode(Node):
         world = self.world
         ledger = world.database.ledger_of(process)
         placer = Placer(world.conf, ledger, world.rules, world.kernel.random, self._timer())
-        placer.mirror._lock = TaskLock()
+        for part in (placer.mirror, placer.leases, placer.leases.mirror):
+            part._lock = TaskLock()
 
         def answer(calls):
             try:

@@ -138,7 +138,7 @@ def test_bookings_share_a_pool_only_while_they_overlap(pool):
     assert reserve("a", 10_000, 60) is reserve("b", 11_000, 60) is LeaseState.RESERVED
     assert reserve("c", 10_500, 60) is LeaseState.REFUSED
     (refused,) = pool.boot(office.placer, size=disk(41))
-    assert "beside 61440 MiB booked" in refused.fault.message
+    assert "41984 MiB of disk, and that room is booked" in refused.fault.message
     assert office.submit("now", 1000, size=disk(100)).state is LeaseState.RUNNING
     assert reserve("c", 5000, 100) is LeaseState.RESERVED
     assert overcommitted(pool) == []

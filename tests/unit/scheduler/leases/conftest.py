@@ -36,7 +36,7 @@ class Office:
 
     def serve(self, at=None):
         self.now = self.now if at is None else at
-        assert not self.placer.leases.serve().more
+        assert not all(self.placer.leases.serve().more for _ in range(100))
 
     def get(self, lease):
         with self.ledger.read() as db:

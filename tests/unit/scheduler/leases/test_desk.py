@@ -22,7 +22,7 @@ def test_a_boot_is_kept_out_of_booked_room_by_old_and_new_schedulers(site, offic
     assert office.submit(1000, 60).state is LeaseState.RESERVED
     for placer in (office.placer, build.placer(site.ledger)):
         (refused,) = site.boot(placer)
-        assert "0 vCPUs free beside 1 vCPU booked for leases" in refused.fault.message
+        assert "It needs 1 vCPU, and that room is booked from" in refused.fault.message
 
 
 def test_a_lease_fits_before_a_reservation_only_if_it_ends_in_time(site, office):
