@@ -10,7 +10,7 @@ from compute_agent.drivers import Driver
 from compute_agent.host import Host
 from compute_agent.steps import Do, Pause, Steps
 from hostler.model.errors import HostlerError
-from hostler.model.guests import Command, Pulse, Reception, Roll
+from hostler.model.guests import Command, Pulse, Reception, Roll, SeenCommand
 
 LOG = logging.getLogger(__name__)
 
@@ -55,6 +55,9 @@ class Agent:
         """Returns at once."""
         host, context = self._hosts.get(command.host), self._context
         if host and command.identity in (None, context.settings.identity) and not context.refusal:
+            context.remember(
+                SeenCommand(command.host, command.server_id, command.generation, command.verb)
+            )
             host.turns.offer(command)
         else:
             # Any outcome would speak for a hypervisor that this agent cannot see.
@@ -81,7 +84,8 @@ class Agent:
         while not context.stopping:
             sent_at = context.runner.now()
             try:
-                pulse: Pulse = yield Do(context.conductor.heartbeat, name, identity)
+                latest = context.latest_commands()
+                pulse: Pulse = yield Do(context.conductor.heartbeat, name, identity, latest)
             except Exception as error:
                 context.reaching_conductors.begin(error)
                 yield Pause(min(interval, RETRY_SECONDS))

@@ -13,7 +13,7 @@ from compute_agent.steps import Do, Slots, Steps
 from compute_agent.turns import Turn, Turns
 from hostler.model.errors import Invalid
 from hostler.model.groups import GroupCheck
-from hostler.model.guests import Command, Outcome, Power, Result, Verb
+from hostler.model.guests import Command, Outcome, Power, Result, SeenCommand, Verb
 
 LOG = logging.getLogger(__name__)
 
@@ -33,6 +33,10 @@ class Commands:
         guest: Guest | None = yield Do(self._driver.guest, command.server_id)
         match decide(record, guest, command):
             case Action.IGNORE:
+                # As a rule it is a late copy. If not, conductors must hear of the newer one.
+                newest = max(record.generation if record else 0, guest.generation if guest else 0)
+                verb = None if guest else Verb.DESTROY
+                self._context.remember(SeenCommand(command.host, command.server_id, newest, verb))
                 return None
             case Action.REPEAT:
                 return record
@@ -198,7 +202,7 @@ def _outcome(
         # A foreign error may quote a file name that is not UTF-8, which JSON cannot hold.
         detail=detail and detail[:MAX_DETAIL].encode(errors="replace").decode(),
         named_hosts=named_hosts,
-        request_id="" if result is Result.DONE else command.request_id,
+        request_id=command.request_id,
         machine=guest.machine if guest else None,
         of_move=command.verb in move_steps.VERBS,
     )

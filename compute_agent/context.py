@@ -6,9 +6,9 @@ from typing import Protocol
 from msgspec import Struct
 
 from compute_agent.steps import Runner, Signal, Slots
-from hostler.model.guests import Outcome
+from hostler.model.guests import Outcome, SeenCommand
 from hostler.rpc.bus import Refused
-from hostler.rpc.conductor import Conductor
+from hostler.rpc.conductor import LATEST_COMMANDS, Conductor
 from hostler.runtime import health
 
 LOG = logging.getLogger(__name__)
@@ -75,6 +75,17 @@ class Context:
         self.refusal: str | None = None  # why this agent may not serve its hosts
         self.refused = Signal()
         self.beat_at = runner.now()  # when the last heartbeat that was answered set out
+        self._latest: dict[tuple[str, str], SeenCommand] = {}  # oldest first
+
+    def remember(self, command: SeenCommand) -> None:
+        key = command.host, command.server_id
+        earlier = self._latest.pop(key, command)
+        self._latest[key] = max(earlier, command, key=lambda each: each.generation)
+        if len(self._latest) > LATEST_COMMANDS:
+            del self._latest[next(iter(self._latest))]
+
+    def latest_commands(self) -> tuple[SeenCommand, ...]:
+        return tuple(self._latest.values())
 
     def in_touch(self) -> bool:
         """If not, its hosts may have been forced down, and their guests started elsewhere."""

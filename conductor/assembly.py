@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from oslo_config.cfg import ConfigOpts
 
+from conductor.audit.report import audit_as_configured
 from conductor.cells.buses import side_by_side
 from conductor.cells.lanes import Lanes
 from conductor.cells.reach import Reach
@@ -24,6 +25,7 @@ from conductor.liveness import Liveness
 from conductor.plans.runner import Runner
 from conductor.plans.waker import PlanWaker
 from conductor.reconciler import Reconciler
+from conductor.repair.automatic import AutomaticRepair
 from conductor.workflows import Workflows
 from hostler.ledger.ledger import Ledger
 from hostler.model.hosts import DEFAULT_CELL
@@ -78,7 +80,11 @@ def assemble(
 
     reconciler = Reconciler(conf, ledger, workflows.transitions, dispatcher)
     reach = Reach(conf, ledger, cells.keys())
+    repairs = AutomaticRepair(
+        ledger, lambda caller: workflows.repair(caller, partial(audit_as_configured, conf, ledger))
+    )
     chores = [
+        Chore("Repairing after a failover", conf.report_interval, repairs.run_if_due),
         Chore("Re-sending", resend / 4, lambda: reconciler.drive_stalled(reach.outdone)),
         Chore("Destroying leftovers", resend, reconciler.destroy_leftovers),
         Chore("Keeping leases and plans", TICK_SECONDS, tick),

@@ -1,11 +1,21 @@
 """Who may speak for a host, and how a host leaves."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from hostler.ledger import addresses, aggregates, guests, host_search, hosts, processes, tenures
+from hostler.ledger import (
+    addresses,
+    aggregates,
+    guests,
+    host_search,
+    hosts,
+    processes,
+    rewinds,
+    tenures,
+)
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import Conflict, NotFound
-from hostler.model.guests import Pulse, Reception, Roll
+from hostler.model.guests import Pulse, Reception, Roll, SeenCommand
 from hostler.model.hosts import Role
 
 _MOST_SERVERS_NAMED = 3
@@ -34,17 +44,25 @@ def call_roll(tx: Transaction, roll: Roll, down_time: float) -> Reception:
     return Reception()
 
 
-def heartbeats(tx: Transaction, beats: list[tuple[str, str, str]]) -> list[Pulse]:
-    """Each is an agent's name, its identity, and the cell whose broker brought the beat."""
-    holders = tenures.of_agents(tx, {agent for agent, _, _ in beats})
+class Heartbeat(NamedTuple):
+    agent: str
+    identity: str
+    cell: str  # whose broker brought it
+    latest: Sequence[SeenCommand]
+
+
+def heartbeats(tx: Transaction, beats: list[Heartbeat], deleted_kept_seconds: float) -> list[Pulse]:
+    holders = tenures.of_agents(tx, {beat.agent for beat in beats})
     rightful = {
         (agent, identity)
-        for agent, identity, _ in beats
+        for agent, identity, *_ in beats
         if agent not in holders or holders[agent].identity in (None, identity)
     }
+    believed = [b for b in beats if b.agent in holders and (b.agent, b.identity) in rightful]
+    rewinds.check_commands(tx, [c for beat in believed for c in beat.latest], deleted_kept_seconds)
     behind = processes.beat(tx, Role.AGENT, {agent for agent, _ in rightful})
     # A cell that conductors now know by another name.
-    behind |= {a for a, _, cell in beats if a in holders and holders[a].cell not in (None, cell)}
+    behind |= {a for a, _, cell, _ in beats if a in holders and holders[a].cell not in (None, cell)}
     unknown = tenures.with_unknown_boot(tx)
     # One host's registration ends `behind`, perhaps before the agent has been told of it.
     missed = hosts.unheard(tx, {agent for agent, _ in rightful} - behind)
@@ -56,7 +74,7 @@ def heartbeats(tx: Transaction, beats: list[tuple[str, str, str]]) -> list[Pulse
         )
         if (agent, identity) in rightful
         else Pulse(refusal=taken_over(f"the name {agent}"))
-        for agent, identity, _ in beats
+        for agent, identity, *_ in beats
     ]
 
 

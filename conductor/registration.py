@@ -1,14 +1,25 @@
 """Bringing a host up: its inventory, and its guests against the ledger's."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from typing import NamedTuple
 
 from conductor import membership, reboots
 from conductor.lifecycle.terms import Sighted
 from conductor.transitions import Happening, Transitions
-from hostler.ledger import addresses, guests, holds, hosts, leftovers, processes, servers, tenures
+from hostler.ledger import (
+    addresses,
+    guests,
+    holds,
+    hosts,
+    leftovers,
+    processes,
+    rewinds,
+    servers,
+    tenures,
+)
 from hostler.ledger.session import Transaction
-from hostler.model.guests import Command, Registration, Sighting, Welcome
+from hostler.model.guests import Command, Registration, SeenCommand, Sighting, Welcome
 from hostler.model.servers import Server
 
 _JOINED_DISABLED = "New, and [DEFAULT] enable_new_services is false"
@@ -20,8 +31,11 @@ class Registered(NamedTuple):
 
 
 class Registrar:
-    def __init__(self, transitions: Transitions, enable_new_hosts: bool) -> None:
+    def __init__(
+        self, transitions: Transitions, enable_new_hosts: bool, deleted_kept_seconds: float
+    ) -> None:
         self._transitions, self._enable_new_hosts = transitions, enable_new_hosts
+        self._deleted_kept_seconds = deleted_kept_seconds
 
     def register(self, tx: Transaction, registrations: list[Registration]) -> list[Registered]:
         known = tenures.of_hosts(tx, {r.host for r in registrations})
@@ -34,6 +48,14 @@ class Registrar:
             if rightful and r.serial > serials.get(r.host, 0):
                 latest[r.host] = r
                 serials[r.host] = r.serial
+        seen = [
+            SeenCommand(host, sighting.server_id, sighting.generation)
+            for host in latest.keys() & known.keys()
+            for sighting in latest[host].guests
+            if sighting.generation
+        ]
+        if rewinds.check_commands(tx, seen, self._deleted_kept_seconds):
+            known = tenures.of_hosts(tx, known)
         self._record_hosts(tx, latest, known)
         rebooted = [
             r
@@ -45,7 +67,7 @@ class Registrar:
         self._transitions.apply(tx, _differences(tx, latest))
 
         to_destroy: defaultdict[str, list[Command]] = defaultdict(list)
-        for command in leftovers.on_hosts(tx, latest):
+        for command in _removals(tx, latest, seen):
             to_destroy[command.host].append(command)
         waiting: defaultdict[str | None, list[Server]] = defaultdict(list)
         residents = servers.on_hosts(tx, latest)
@@ -86,6 +108,20 @@ class Registrar:
                 hosts.set_disabled(tx, host, True, _JOINED_DISABLED)
             if _brings_guests(tx, latest[host]):
                 holds.begin(tx, [host])
+
+
+def _removals(tx: Transaction, names: Collection[str], seen: list[SeenCommand]) -> list[Command]:
+    """A restored leftover may have been carried out since, and its server have come back."""
+    owed = leftovers.on_hosts(tx, names)
+    had = {(each.host, each.server_id): each.generation for each in seen} if owed else {}
+    answered = [
+        command
+        for command in owed
+        if had.get((command.host, command.server_id), -1) >= command.generation
+        and holds.is_on_hold(tx, command.host)
+    ]
+    leftovers.drop(tx, answered)
+    return leftovers.on_hosts(tx, names) if answered else owed
 
 
 def _void(residents: list[Server]) -> defaultdict[str, dict[str, int]]:

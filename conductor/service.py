@@ -15,10 +15,12 @@ from conductor.cells import buses
 from conductor.images.store import SWEEP_SECONDS
 from conductor.purging import Purger
 from hostler.ledger import disk_reserve, references, stalls
+from hostler.ledger.controllers import Controller
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.version import require_current
+from hostler.model.hosts import Role
 from hostler.rpc import sealed_bus
-from hostler.runtime import health, timeslice
+from hostler.runtime import timeslice
 from hostler.runtime.http import serve_http
 from hostler.runtime.patience import once_reachable
 from hostler.runtime.periodic import Periodic
@@ -36,6 +38,9 @@ class ConductorService(Service):
         ledger = running.enter_context(closing(Ledger(conf.database.connection)))
         once_reachable(lambda: require_current(ledger))
         self._ledger = ledger
+        controller = Controller(ledger, Role.CONDUCTOR, conf.host)
+        controller.sign_on()
+        running.callback(controller.sign_off)
         once_reachable(self._log_undeclared_networks)
         sealed = sealed_bus.for_controller(conf)
         bus = sealed(running.enter_context(closing(buses.connect_default(conf))))
@@ -57,7 +62,7 @@ class ConductorService(Service):
                 stalls.CHECK_SECONDS,
                 lambda: stalls.cut_off_frozen_writer(ledger),
             ),
-            ("Checking the database", conf.report_interval, self._check_database),
+            ("Checking the database", conf.report_interval, controller.check),
         ):
             periodics.append(Periodic(name, interval, work))
         running.callback(purger.interrupt)
@@ -75,7 +80,3 @@ class ConductorService(Service):
     def _log_undeclared_networks(self) -> None:
         with self._ledger.snapshot() as db:
             references.log_problems(references.undeclared_networks(db, self._conf))
-
-    def _check_database(self) -> None:
-        with health.watching("database"):
-            self._ledger.write(lambda _: None)

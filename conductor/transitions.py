@@ -1,6 +1,7 @@
 """Running the lifecycle's transitions against the ledger, many to a transaction."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -24,11 +25,13 @@ from hostler.ledger import (
     addresses,
     blockers,
     moves,
+    rewinds,
     servers,
     tenures,
 )
 from hostler.ledger.session import Transaction
 from hostler.model.errors import HostlerError, NotFound
+from hostler.model.guests import Outcome
 from hostler.model.servers import Move, Server
 
 _ASKING = (Requested, MoveAsked, Preempted, Dismissed)
@@ -63,6 +66,8 @@ class Transitions:
     ) -> list[Server | HostlerError | None]:
         """It adds to `in_units` the moves that it changes, if others move with them."""
         current = servers.get_many(tx, {happening.server_id for happening in happenings})
+        if rewinds.check_answers(tx, _answers_to_other_requests(happenings, current)):
+            current = servers.get_many(tx, current)
         usual = Situation(now=tx.now, max_attempts=self._max_attempts)
         cut_off = Situation(now=tx.now, max_attempts=self._max_attempts, host_forced_down=True)
         asked_of = _hosts_asked(tx, happenings, current)
@@ -107,6 +112,17 @@ def impose(tx: Transaction, before: Server, step: Step) -> None:
     writes = Writes()
     writes.add(before, step)
     writes.store(tx)
+
+
+def _answers_to_other_requests(
+    happenings: list[Happening], current: dict[str, Server]
+) -> Iterator[Outcome]:
+    for server_id, stimulus in happenings:
+        if isinstance(stimulus, Answered) and (server := current.get(server_id)):
+            outcome = stimulus.outcome
+            differs = outcome.request_id not in ("", server.request_id)
+            if differs and server.task and table.awaits(server, outcome):
+                yield outcome
 
 
 def _hosts_asked(

@@ -9,14 +9,22 @@ from typing import NamedTuple
 from conductor.orders import Order
 from hostler.ledger import addresses
 from hostler.ledger.session import Transaction
-from hostler.model.errors import Conflict, Invalid
+from hostler.model.errors import Conflict, Invalid, Unavailable
 from hostler.model.guest_specs import Nic
 from hostler.model.networks import Address, AddressRange, Network, address_of, number_of
+from hostler.model.recovery import Recovery
 
 _MAC_CURSOR = "mac"
 _MAC_PREFIX = b"\xfa"  # unicast, and locally administered
 _MAC_BYTES = 5
 _MACS = 1 << 8 * _MAC_BYTES
+# Guests that the ledger has yet to adopt may have any address that it takes to be free.
+_RECOVERING = {
+    Recovery.RESTORED: "The cloud was restored from a backup, and gives no address until an admin "
+    "has run `hostler audit --repair`.",
+    Recovery.REWOUND: "The cloud's database has lost its last writes, and is being repaired. No "
+    "server can be created until every host has reported its guests or is forced down.",
+}
 
 
 class _Wish(NamedTuple):
@@ -51,6 +59,9 @@ class Wiring:
     def offers(self, order: Order) -> list[Offer]:
         """One for each server that there are addresses for. Raises if those are too few."""
         wishes = list(self._wishes(order)) if order.networks else []
+        recovery = self._tx.recovery
+        if recovery is Recovery.REWOUND or (recovery and wishes):
+            raise Unavailable(_RECOVERING[recovery])
         if not wishes:
             return [[]] * order.max_count
         spoken_for = self._fixed(wishes)
@@ -128,11 +139,15 @@ class Wiring:
             self._full.add(wish.pool)
 
     def _next_mac(self) -> str:
-        """MACs are counted, and so never repeat. A random start keeps two clouds apart."""
-        number = self._cursors.get(_MAC_CURSOR) or addresses.cursor(self._tx, _MAC_CURSOR)
-        number = number or self._random.randrange(_MACS)
-        self._cursors[_MAC_CURSOR] = number + 1
-        return (_MAC_PREFIX + (number % _MACS).to_bytes(_MAC_BYTES)).hex(":")
+        """MACs are counted, and so never repeat. A random start keeps two clouds apart.
+
+        Each millisecond skips one, so a ledger that has lost its last commits is past theirs.
+        """
+        cursor = self._cursors.get(_MAC_CURSOR) or addresses.cursor(self._tx, _MAC_CURSOR)
+        then, count = divmod(cursor or self._random.randrange(_MACS), _MACS)
+        clock = max(then, int(self._tx.now * 1000))  # conductors' clocks differ a little
+        self._cursors[_MAC_CURSOR] = clock * _MACS + (count + 1) % _MACS
+        return (_MAC_PREFIX + ((count + clock) % _MACS).to_bytes(_MAC_BYTES)).hex(":")
 
 
 def _too_few(wish: _Wish, needed: int, free: int) -> Conflict:

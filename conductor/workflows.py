@@ -2,7 +2,8 @@
 
 import copy
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from random import Random
 from typing import Self
 
@@ -29,6 +30,7 @@ from conductor.registration import Registered, Registrar
 from conductor.repair.run import Repair, Repaired
 from conductor.transitions import Happening, Transitions
 from conductor.trimming import Trimmer
+from hostler.conf.options.retention import SECONDS_PER_DAY
 from hostler.ledger import hosts, leftovers
 from hostler.ledger.ledger import Ledger
 from hostler.model.callers import Caller
@@ -42,6 +44,7 @@ from hostler.model.guests import (
     Registration,
     Result,
     Roll,
+    SeenCommand,
     Sighting,
     Tally,
     Verb,
@@ -77,7 +80,9 @@ class Workflows:
         )
         self.moves = Mover(ledger, accepting, self.transitions, dispatcher)
         self.plans = Plans(ledger, dispatcher, random)
-        self._registrar = Registrar(self.transitions, conf.enable_new_services)
+        kept_seconds = conf.retention.deleted_server_days * SECONDS_PER_DAY
+        self._registrar = Registrar(self.transitions, conf.enable_new_services, kept_seconds)
+        self._heartbeats = partial(membership.heartbeats, deleted_kept_seconds=kept_seconds)
         self._cell = DEFAULT_CELL
 
     def in_cell(self, cell: str) -> Self:
@@ -149,9 +154,9 @@ class Workflows:
             LOG.warning("Refused an agent named %s: %s", roll.agent, reception.refusal)
         return reception
 
-    def heartbeat(self, agent: str, identity: str) -> Pulse:
-        beat = (agent, identity, self._cell)
-        pulse: Pulse = self._ledger.write_batched(membership.heartbeats, beat)
+    def heartbeat(self, agent: str, identity: str, latest: Sequence[SeenCommand] = ()) -> Pulse:
+        beat = membership.Heartbeat(agent, identity, self._cell, latest)
+        pulse: Pulse = self._ledger.write_batched(self._heartbeats, beat)
         return pulse
 
     def finished(self, outcome: Outcome) -> None:

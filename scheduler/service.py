@@ -11,12 +11,12 @@ from oslo_config.cfg import ConfigOpts
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from hostler.ledger import processes, references, version
+from hostler.ledger.controllers import Controller
 from hostler.ledger.ledger import Ledger
 from hostler.model.errors import Unavailable
 from hostler.model.hosts import Role
 from hostler.rpc import oslo_bus, sealed_bus
 from hostler.rpc import scheduler as scheduler_rpc
-from hostler.runtime import health
 from hostler.runtime.batcher import Batcher
 from hostler.runtime.patience import once_reachable
 from hostler.runtime.service import Service
@@ -37,6 +37,7 @@ class SchedulerService(Service):
         self._running = ExitStack()
         self._ledger = Ledger(conf.database.connection)
         self._running.callback(self._ledger.close)
+        self._controller = Controller(self._ledger, Role.SCHEDULER, conf.host)
         self._placer = Placer(conf, self._ledger, rules, Random())
         self._calls: Batcher[_Call] = Batcher("placer", self._answer, MOST_SERVERS)
         self._running.callback(self._calls.stop)
@@ -44,6 +45,8 @@ class SchedulerService(Service):
 
     def start(self) -> None:
         once_reachable(lambda: version.require_current(self._ledger))
+        self._controller.sign_on()
+        self._running.callback(self._controller.sign_off)
         sealed = sealed_bus.for_controller(self._conf)
         bus = sealed(once_reachable(lambda: oslo_bus.connect(self._conf, self._conf.transport_url)))
         self._running.callback(bus.close)
@@ -95,7 +98,8 @@ class SchedulerService(Service):
                 future.set_result(answer)
 
     def _report(self) -> None:
-        with health.watching("database"), self._ledger.transaction() as tx:
+        self._controller.check()
+        with self._ledger.transaction() as tx:
             processes.beat(tx, Role.SCHEDULER, [self._conf.host])
         # An idle scheduler keeps up as well, so that its next batch has little to read.
         self._placer.mirror.follow()

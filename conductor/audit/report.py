@@ -1,6 +1,7 @@
 """A whole audit."""
 
 from msgspec import Struct
+from oslo_config.cfg import ConfigOpts
 
 from conductor.audit import (
     addresses,
@@ -34,6 +35,12 @@ class Report(Struct, frozen=True):
     checked: Checked
     violations: list[Violation]
     warnings: list[str]  # what it could not check
+
+
+def audit_as_configured(conf: ConfigOpts, ledger: Ledger) -> Report:
+    # A task that has timed out stays until the reconciler's next round.
+    overdue_after = conf.instance_build_timeout + 2 * conf.conductor.resend_interval
+    return audit(ledger, overdue_after, conf.default_availability_zone)
 
 
 def audit(ledger: Ledger, overdue_after: float, default_zone: str) -> Report:

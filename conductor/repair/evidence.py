@@ -44,6 +44,7 @@ class Evidence:
             host = hosts.get_many(db, [name]).get(name)
             ids = holds.claimants(db, name)
             ids |= {server_id for server_id, _ in guests.on_hosts(db, [name])}
+            ids |= {command.server_id for command in leftovers.on_hosts(db, [name])}
             self._generations[name] = {
                 server.id: server.generation for server in servers.get_many(db, ids).values()
             }

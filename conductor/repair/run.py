@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 
 from msgspec import Struct
@@ -9,12 +10,14 @@ from msgspec.structs import asdict
 
 from conductor.audit.report import Checked, Report
 from conductor.audit.violations import Violation
-from conductor.repair import advice, holds, totals
+from conductor.repair import advice, holds, leftovers, totals
 from conductor.repair.evidence import Evidence, Examine
 from conductor.repair.leases import LeaseMender, mend_bookings
 from conductor.repair.servers import Mender
-from conductor.repair.steps import Done, Unsafe
+from conductor.repair.steps import Done, Mend, Unsafe
 from hostler.ledger import holds as held_hosts
+from hostler.ledger import leftovers as leftover_rows
+from hostler.ledger import thaw
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Transaction
 from hostler.model.callers import Caller
@@ -75,15 +78,39 @@ class Repair:
         self._unsafe: dict[str, str] = {}  # why, by a host's name or an id
 
     def run(self) -> Repaired:
+        with self._ledger.read() as db:
+            all_were_back = not held_hosts.unheard(db)
+            owing = leftover_rows.heard_hosts(db)
+        # First, since the audit overlooks a guest that is to be removed.
+        for name in owing:
+            if self._ledger.clock() < self._deadline:
+                self._evidence.ask(name)
+                self._drop_outdated_leftovers(name)
         report, finished = self._audit(), True
         try:
             self._mend(report.violations)
         except _OutOfTime:
             finished = False
+        if all_were_back:
+            self._ledger.write(self._end_recovery)
         if not report.clean:
             report = self._audit()
         left = [Left(**asdict(each), advice=self._advice(each)) for each in report.violations]
         return Repaired(report.clean, report.checked, left, self._steps, finished, report.warnings)
+
+    def _drop_outdated_leftovers(self, name: str) -> None:
+        with suppress(_OutOfTime):
+            self._take(name, partial(leftovers.drop_outdated, name=name, evidence=self._evidence))
+
+    def _end_recovery(self, tx: Transaction) -> None:
+        """Holds end last, when the addresses of all the guests that could be adopted are held."""
+        opened = any(done.action is Mend.END_HOLD for done in self._steps)
+        if (
+            tx.recovery
+            and not held_hosts.unheard(tx)
+            and (opened or not held_hosts.any_on_hold(tx))
+        ):
+            thaw.end_recovery(tx)
 
     def _mend(self, found: list[Violation]) -> None:
         def having(*codes: str) -> list[Violation]:

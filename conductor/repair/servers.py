@@ -11,9 +11,10 @@ from conductor.lifecycle.moving import unrestored
 from conductor.lifecycle.terms import Step
 from conductor.repair import adoption, moves, room
 from conductor.repair.evidence import Evidence, reporting, require_all_back
+from conductor.repair.leftovers import mark_evacuated
 from conductor.repair.steps import Done, Mend, Unsafe
 from conductor.transitions import impose
-from hostler.ledger import claims, holds, hosts, quotas, servers
+from hostler.ledger import claims, holds, hosts, leftovers, quotas, servers
 from hostler.ledger.session import Transaction
 from hostler.model.callers import Caller
 from hostler.model.quotas import Usage
@@ -37,6 +38,9 @@ class Mender:
         if server and server.move:
             server, ended = moves.end_move(tx, server, homes, self._evidence)
             done.append(ended)
+        if len(homes) > 1 and server and server.state in _BUILT:
+            done += mark_evacuated(tx, server, homes, self._evidence)
+            homes = reporting(tx, server_id)
         if len(homes) > 1:
             raise Unsafe(
                 "Only you can tell which copy has the right data. Remove the others from their "
@@ -186,7 +190,10 @@ class Mender:
     ) -> list[str]:
         """As ever, a claim ends only when its host says that it has no guest, or is forced down."""
         names = sorted(c.host for c in claims.of_servers(tx, [server_id]) if c.host not in but)
+        left_on = {c.host for c in leftovers.on_hosts(tx, names) if c.server_id == server_id}
         for name, host in hosts.get_many(tx, names).items():
+            if host.forced_down and name in left_on:
+                continue
             if host.forced_down and not host.heard and server and server.state in _BUILT:
                 continue  # its last report had no such guest
             if self._evidence.of(name, server_id, server).power is not None:
@@ -202,8 +209,8 @@ class Mender:
             request_id=request_id,
             started_at=tx.now,
             action=Action.REPAIR,
-            user_id=self._caller.user_id,
-            project_id=self._caller.project_id,
+            user_id=self._caller.user_id or None,
+            project_id=self._caller.project_id or None,
         )
         impose(tx, before, Step(replace(after, request_id=request_id, updated_at=tx.now), (line,)))
 

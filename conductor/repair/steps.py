@@ -21,6 +21,8 @@ class Mend(StrEnum):
     END_MOVE = "end-move"
     RECLAIM_ADDRESSES = "reclaim-addresses"
     SETTLE_LEASE = "settle-lease"
+    DROP_LEFTOVER = "drop-leftover"
+    MARK_EVACUATED = "mark-evacuated"
     END_HOLD = "end-hold"
 
 

@@ -1,21 +1,25 @@
 """`hostler db backup` and `hostler db restore`."""
 
 import argparse
+import itertools
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import BinaryIO
 
+from oslo_config.cfg import ConfigOpts
+
 from hostler.cli.controller import conductor_conf
 from hostler.cli.output import counted
 from hostler.images.files import sync_folder
-from hostler.ledger import backup, backup_file, migrate
+from hostler.ledger import backup, backup_file, controllers, migrate, version
+from hostler.ledger.backup_file import Header
 from hostler.ledger.ledger import Ledger
-from hostler.ledger.version import require_current
-from hostler.model.errors import ConfigError, Conflict
+from hostler.ledger.thaw import Thawed
+from hostler.model.errors import ConfigError, Conflict, Invalid
 from hostler.runtime.users import become_owner_of, own_name
 
 
@@ -23,10 +27,11 @@ def back_up(args: argparse.Namespace) -> None:
     conf = conductor_conf(args)
     become_owner_of(conf.state_path)
     with closing(Ledger(conf.database.connection)) as ledger:
-        require_current(ledger)
-        with _explained("write", args.file), _drafted(args.file) as file:
-            rows = backup.save(ledger, file)
-            backup.verify(file)
+        version.require_current(ledger)
+        with _explained("write", args.file):
+            rows, kept = _save(ledger, args.file)
+    if kept:
+        print(f"{args.file} was not of this ledger as it stands, so it is kept as {kept}.")
     print(f"Saved {counted(rows, 'row')} to {args.file}. It holds password hashes and user data.")
     print("A restore also needs these, which are not in it. Copy them now:")
     print(f"  the keys           {conf.identity.key_repository}")
@@ -43,9 +48,7 @@ def restore(args: argparse.Namespace) -> None:
     with file:
         header = backup.verify(file)
         become_owner_of(conf.state_path)
-        migrate.upgrade(conf.database.connection)
-        with closing(Ledger(conf.database.connection)) as ledger:
-            thawed = backup.restore(ledger, file, args.overwrite)
+        thawed = _replace_ledger(conf, file, args.overwrite)
     taken_at = datetime.fromtimestamp(header.taken_at, UTC)
     print(
         f"Restored {counted(thawed.servers, 'server')} and {counted(thawed.hosts, 'host')}, "
@@ -56,24 +59,70 @@ def restore(args: argparse.Namespace) -> None:
     print("Hosts take no new servers until you start the cloud and run `hostler audit --repair`.")
 
 
-@contextmanager
-def _drafted(path: Path) -> Iterator[BinaryIO]:
-    """A private file that takes the path's place only when it is whole and durable."""
-    if path.exists() and not _is_replaceable(path):
+def _replace_ledger(conf: ConfigOpts, file: BinaryIO, overwrite: bool) -> Thawed:
+    connection, down_time = conf.database.connection, conf.service_down_time
+    with closing(Ledger(connection)) as ledger:
+        label = ledger.database.label
+        with ledger.read() as db:
+            is_new, in_use = version.schema_of(db) is None, backup.is_in_use(db)
+        # A service that outlived its database has left no sign in this one, but its connection.
+        if is_new and controllers.has_other_clients(ledger.database):
+            raise Conflict(
+                f"Another program is connected to {label}. Stop every conductor and scheduler "
+                "that is still running, and any other client. Nothing was changed."
+            )
+        since = controllers.require_stopped(ledger.database, conf.report_interval, down_time)
+        if in_use and not overwrite:
+            raise Conflict(f"{label} already holds a ledger; to replace it, add --overwrite")
+        migrate.upgrade(connection, down_time, conf.report_interval)
+        if in_use:
+            copy = _unused_name(Path(conf.state_path, "before-restore"), ledger.clock())
+            with _explained("save the present ledger to", copy):
+                _save(ledger, copy)
+            print(f"The ledger that is being replaced was saved to {copy}.")
+        return backup.restore(
+            ledger, file, lambda tx: controllers.require_silent_since(tx, since, down_time)
+        )
+
+
+def _save(ledger: Ledger, path: Path) -> tuple[int, Path | None]:
+    """The file takes the path's place only when it is whole and durable.
+
+    Returns the number of rows, and where the file that was there went, if it had to be kept.
+    """
+    if path.exists() and not _is_a_backup(path):
         raise Conflict(f"{path} exists and is not a backup; choose another name")
     descriptor, draft = tempfile.mkstemp(prefix=".hostler-backup-", dir=path.parent)
     try:
         with os.fdopen(descriptor, "w+b") as file:
-            yield file
+            rows = backup.save(ledger, file)
+            header = backup.verify(file)
             file.flush()
             os.fsync(descriptor)
+        kept = _set_aside(path, header) if path.exists() else None
         Path(draft).replace(path)
     finally:
         Path(draft).unlink(missing_ok=True)
     sync_folder(path.parent)
+    return rows, kept
 
 
-def _is_replaceable(path: Path) -> bool:
+def _set_aside(path: Path, new: Header) -> Path | None:
+    """After a disaster, a nightly backup of an empty ledger must not replace the good one."""
+    with path.open("rb") as file, suppress(Invalid):
+        old, _ = backup_file.read(file)
+        if old.began_at == new.began_at:
+            return None
+    return path.rename(_unused_name(path, path.stat().st_mtime))
+
+
+def _unused_name(path: Path, at: float) -> Path:
+    stem = f"{path.name.removesuffix('.backup')}-{datetime.fromtimestamp(at, UTC):%Y%m%dT%H%M%SZ}"
+    names = (f"{stem}{f'-{n}' if n > 1 else ''}.backup" for n in itertools.count(1))
+    return next(each for each in map(path.with_name, names) if not each.exists())
+
+
+def _is_a_backup(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:

@@ -18,14 +18,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     summary = "save the ledger to a file, while the cloud runs"
     backup = actions.add_parser("backup", help=summary, description=summary, allow_abbrev=False)
-    backup.add_argument("file", type=Path, metavar="FILE", help="an older backup is replaced")
+    backup.add_argument("file", type=Path, metavar="FILE", help="an older backup of it is replaced")
     add_config_arguments(backup)
     backup.set_defaults(action=backups.back_up)
 
     summary = "fill the ledger from a backup, with conductors and schedulers stopped"
     restore = actions.add_parser("restore", help=summary, description=summary, allow_abbrev=False)
     restore.add_argument("file", type=Path, metavar="FILE", help="from `hostler db backup`")
-    restore.add_argument("--overwrite", action="store_true", help="replace a ledger that is in use")
+    restore.add_argument(
+        "--overwrite",
+        action="store_true",
+        help="replace a ledger that holds data, after saving it in [DEFAULT] state_path",
+    )
     add_config_arguments(restore)
     restore.set_defaults(action=backups.restore)
 

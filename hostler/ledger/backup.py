@@ -1,6 +1,6 @@
 """Copying every row out of the ledger, and back into one."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO
@@ -13,7 +13,7 @@ from hostler.ledger.database import open_database
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Reader, Transaction
 from hostler.ledger.version import SCHEMA_VERSION, require_current
-from hostler.model.errors import Conflict, Invalid
+from hostler.model.errors import Invalid
 
 _PAGE_ROWS = 200
 
@@ -27,15 +27,19 @@ def _as_stored(table: sa.Table) -> sa.TableClause:
 _TABLES = {
     str(name): _as_stored(table)
     for name, table in schema.metadata.tables.items()
-    if table is not schema.changes  # a restore has every reader of the feed start afresh
+    # A restore has every reader of the feed start afresh, and no controller outlives it.
+    if table not in (schema.changes, schema.controllers)
 }
+_BOOKKEEPING = {table.name for table in (schema.counter, schema.processes, schema.cells)}
 _COLUMNS = {name: [str(c.name) for c in table.c] for name, table in _TABLES.items()}
 
 
 def save(ledger: Ledger, file: BinaryIO) -> int:
     """The ledger at one instant, holding up no writer. Returns the number of rows."""
     with ledger.snapshot() as db:
-        return backup_file.write(file, Header(SCHEMA_VERSION, ledger.clock(), _COLUMNS), _pages(db))
+        began_at = db.execute(sa.select(schema.counter.c.began_at)).scalar()
+        header = Header(SCHEMA_VERSION, ledger.clock(), _COLUMNS, began_at)
+        return backup_file.write(file, header, _pages(db))
 
 
 def verify(file: BinaryIO) -> Header:
@@ -52,23 +56,28 @@ def verify(file: BinaryIO) -> Header:
     return header
 
 
-def restore(ledger: Ledger, file: BinaryIO, overwrite: bool) -> thaw.Thawed:
-    """All or nothing. Call `verify` first."""
+def restore(
+    ledger: Ledger, file: BinaryIO, check: Callable[[Transaction], None] = lambda _: None
+) -> thaw.Thawed:
+    """All or nothing. Call `verify` first. `check` may refuse, under the write lock."""
     require_current(ledger)
     header, pages = backup_file.read(file)
     with ExitStack() as stack:
         if header.schema != SCHEMA_VERSION:
             pages = _pages(stack.enter_context(_migrated(file, header, pages)))
         with ledger.transaction() as tx:
-            if not overwrite and _is_in_use(tx):
-                raise Conflict(
-                    f"{ledger.database.label} already holds a ledger; "
-                    "to replace it, add --overwrite"
-                )
+            check(tx)
             replaced = thaw.high_water(tx)
             with _refusing_bad_rows(file):
                 _replace_rows(tx, pages)
             return thaw.thaw(tx, replaced, header.taken_at)
+
+
+def is_in_use(db: Reader) -> bool:
+    """Whether the database, of whichever schema, holds anything that a restore would destroy."""
+    names = set(sa.inspect(db.connection).get_table_names()) & _TABLES.keys() - _BOOKKEEPING
+    rows = (sa.select(sa.literal(1)).select_from(sa.table(name)).limit(1) for name in names)
+    return any(db.execute(query).first() for query in rows)
 
 
 @contextmanager
@@ -115,11 +124,6 @@ def _pages(db: Reader) -> Iterator[Page]:
         with db.execute(sa.select(table).execution_options(yield_per=_PAGE_ROWS)) as result:
             for rows in result.partitions():
                 yield Page(name, [list(row) for row in rows])
-
-
-def _is_in_use(db: Reader) -> bool:
-    telling = (schema.servers, schema.hosts, schema.users, schema.images, schema.flavors)
-    return any(db.execute(sa.select(table.c.id).limit(1)).first() for table in telling)
 
 
 def _replace_rows(tx: Transaction, pages: Iterable[Page]) -> None:

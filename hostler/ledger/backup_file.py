@@ -23,6 +23,7 @@ class Header(Struct, frozen=True):
     schema: str
     taken_at: float
     columns: dict[str, list[str]]  # by table
+    began_at: float | None = None  # of its ledger's history, which it tells from any other
 
 
 class Page(Struct, frozen=True, tag=True):

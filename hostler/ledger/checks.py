@@ -6,6 +6,7 @@ from oslo_config.cfg import ConfigOpts
 
 from hostler.ledger import references
 from hostler.ledger.ledger import Ledger
+from hostler.ledger.schema import counter
 from hostler.ledger.version import require_current
 from hostler.model.errors import ConfigError
 from hostler.model.findings import Status
@@ -19,9 +20,14 @@ def _reach(conf: ConfigOpts) -> str:
 
 def _schema(conf: ConfigOpts) -> str:
     with closing(Ledger(conf.database.connection)) as ledger:
-        schema = require_current(ledger)
-        ledger.write(lambda _: None)
-    return f"It is at {schema}, and takes writes."
+        return f"It is at {require_current(ledger)}."
+
+
+def _writes(conf: ConfigOpts) -> str:
+    with closing(Ledger(conf.database.connection)) as ledger:
+        ledger.write(lambda tx: tx.execute(counter.update().values(written_at=tx.now)))
+        ledger.database.check_space(thorough=True)
+    return "It takes writes, and its disk has room."
 
 
 def _names(conf: ConfigOpts) -> str:
@@ -39,5 +45,12 @@ DATABASE = [
         "[database] connection.",
     ),
     Check("schema", _schema, "Run `hostler db sync`, as the database's owner.", needs="database"),
+    Check(
+        "writes",
+        _writes,
+        "Make room on the database's disk, or have [database] connection lead to the one server "
+        "that takes writes.",
+        needs="schema",
+    ),
     Check("names", _names, "Mend the name, or make what it names.", "schema", Status.WARNING),
 ]

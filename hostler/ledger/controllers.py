@@ -17,6 +17,7 @@ from hostler.ledger.schema import controllers, processes
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import Conflict, Unavailable
 from hostler.model.hosts import Role
+from hostler.runtime import health
 
 if TYPE_CHECKING:
     from hostler.ledger.ledger import Ledger
@@ -33,7 +34,21 @@ class Controller:
         self._row = {"id": str(uuid.uuid4()), "role": role, "name": name}
         self._is_mine = controllers.c.id == self._row["id"]
 
-    def report(self, tx: Transaction) -> None:
+    def check(self) -> None:
+        """Call this every report interval. It is also what `/healthcheck` knows of the database."""
+        with health.watching("database"):
+            self._ledger.write(self._report)
+            self._ledger.database.check_space()
+
+    def sign_on(self) -> None:
+        """Only a refusal ends the start. With a full disk, a conductor still serves reads."""
+        try:
+            self.check()
+        except Unavailable as error:
+            if error.transient is False:
+                raise
+
+    def _report(self, tx: Transaction) -> None:
         renewal = controllers.update().where(self._is_mine).values(last_seen=tx.now)
         if not tx.execute(renewal).rowcount:
             old = controllers.c.last_seen < tx.now - _FORGOTTEN_SECONDS

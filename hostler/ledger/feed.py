@@ -19,7 +19,7 @@ def append(tx: Transaction) -> None:
     tx.revision += 1
     tx.execute(_ADVANCE, {"next": tx.revision})
     change = Change(*(tuple(sorted(each)) for each in touched))
-    tx.execute(_APPEND, {"revision": tx.revision, "change": change})
+    tx.execute(_APPEND, {"revision": tx.revision, "change": change, "committed_at": tx.now})
 
 
 def revision(db: Reader) -> int:

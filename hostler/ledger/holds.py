@@ -43,6 +43,10 @@ def end(tx: Transaction, name: str) -> None:
     tx.touch_hosts([name])
 
 
+def any_on_hold(db: Reader) -> bool:
+    return bool(db.execute(sa.select(hosts.c.name).where(hosts.c.on_hold).limit(1)).first())
+
+
 def is_on_hold(db: Reader, name: str) -> bool:
     return bool(db.execute(sa.select(hosts.c.on_hold).where(hosts.c.name == name)).scalar())
 

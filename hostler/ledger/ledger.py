@@ -5,6 +5,7 @@ every database, as they must on SQLite: none deadlocks, and what one reads stays
 it commits.
 """
 
+import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,15 +13,17 @@ from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
-from hostler.ledger import feed, lock_metrics, prepared, version
+from hostler.ledger import feed, lock_metrics, prepared, rewinds, version
 from hostler.ledger.database import galera, open_database
 from hostler.ledger.schema import counter
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import HostlerError, InDoubt, Unavailable
+from hostler.model.recovery import Recovery
 from hostler.runtime import timeslice
 from hostler.runtime.batcher import Batcher
 from hostler.runtime.promise import Promise
 
+LOG = logging.getLogger(__name__)
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -36,7 +39,9 @@ _JOBS_PER_STEP = 100
 _TURN_WAIT_SECONDS = 5.0
 _MOST_WAITS = 4
 _OUTCOME_WAIT_SECONDS = 30.0
-_LOCK_COUNTER = sa.select(counter.c.revision, counter.c.oldest_release).with_for_update()
+_LOCK_COUNTER = sa.select(
+    *counter.c["revision", "oldest_release", "began_at", "recovery"]
+).with_for_update()
 
 
 class _Job(NamedTuple):
@@ -52,6 +57,8 @@ class Ledger:
         self.clock = clock
         # Called after each commit of this process that changed hosts or leases. None may block.
         self.watchers: list[Callable[[Transaction], None]] = []
+        self.recovery: Recovery | None = None  # as of this process's last commit
+        self._witness = rewinds.Witness()
         self._turns = 0  # that this process has had at the counter
         self._writer = Batcher("ledger-writer", self._commit_group, _MOST_JOBS)
 
@@ -73,19 +80,31 @@ class Ledger:
         locked_at = None
         try:
             with timeslice.uninterrupted(), self.database.writing() as connection:
-                ((revision, schema),) = prepared.fetch(connection, _LOCK_COUNTER, [])
+                ((revision, schema, began_at, recovery),) = prepared.fetch(
+                    connection, _LOCK_COUNTER, []
+                )
                 locked_at = time.perf_counter()
                 if reason := version.too_new(schema):
                     raise Unavailable(f"The ledger {reason}")
                 self._turns += 1
                 tx = Transaction(connection, revision, self.clock())
+                tx.began_at, tx.recovery = began_at, recovery
                 galera.claim_writing(tx)
+                self._witness.check(tx)
                 yield tx
+                before = tx.revision
                 feed.append(tx)
         finally:
             if locked_at is not None:
                 now, early = time.perf_counter(), self.database.unlocked_at
                 lock_metrics.observe((early if locked_at < early < now else now) - locked_at)
+        self._witness.committed(tx, tx.revision != before)
+        self.recovery = tx.recovery
+        if tx.rewound_because:
+            LOG.error(
+                "The ledger has gone back in time: %s. Hosts are on hold until it is repaired.",
+                tx.rewound_because,
+            )
         if tx.revision != revision:
             for watcher in self.watchers:
                 watcher(tx)

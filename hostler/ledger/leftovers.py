@@ -27,6 +27,16 @@ def add(tx: Transaction, commands: Iterable[Command]) -> None:
     tx.execute_many(leftovers.insert(), rows)
 
 
+def drop(tx: Transaction, commands: Iterable[Command]) -> None:
+    tx.execute_many(_DELETE, [{"on": each.host, "server": each.server_id} for each in commands])
+
+
+def heard_hosts(db: Reader) -> list[str]:
+    """Those that have any."""
+    has_one = sa.exists().where(leftovers.c.host == hosts.c.name)
+    return list(db.execute(sa.select(hosts.c.name).where(hosts.c.heard, has_one)).scalars())
+
+
 def on_hosts(db: Reader, names: Collection[str]) -> list[Command]:
     return _commands(rows_for(db, _ON_HOSTS, names))
 

@@ -5,6 +5,8 @@ from typing import Any, TypeAlias
 
 import sqlalchemy as sa
 
+from hostler.model.recovery import Recovery
+
 Row: TypeAlias = "sa.Row[*tuple[Any, ...]]"
 
 
@@ -29,6 +31,9 @@ class Transaction(Reader):
         super().__init__(connection)
         self.revision = revision  # the newest; after the commit, this transaction's own
         self.now = now
+        self.began_at: float | None = None  # these two are as in the counter's row
+        self.recovery: Recovery | None = None
+        self.rewound_because: str | None = None  # if this transaction has found that out
         self.changed_hosts: set[str] = set()
         self.changed_leases: set[str] = set()
         self.changed_blockers: set[str] = set()

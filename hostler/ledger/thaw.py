@@ -1,11 +1,12 @@
-"""Making restored rows safe to act on. Hosts have lived on since those rows were true."""
+"""Making restored or rewound rows safe to act on. Hosts have lived on since they were true."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from hostler.ledger import holds, leases, thaw_moves
+from hostler.ledger import events, holds, leases, thaw_moves
 from hostler.ledger import servers as server_rows
 from hostler.ledger.rows import among, execute_for
 from hostler.ledger.schema import (
@@ -22,10 +23,11 @@ from hostler.ledger.session import Reader, Transaction
 from hostler.model.hosts import Role
 from hostler.model.images import FileState, ImageStatus
 from hostler.model.leases import Lease, LeaseState
-from hostler.model.recovery import generation_after
-from hostler.model.servers import Fault, Task
+from hostler.model.recovery import Recovery, generation_after
+from hostler.model.servers import Event, Fault, Task
 
-_UNDECIDED = "The ledger was restored from a backup in which it had yet to be decided."
+_UNDECIDED = "The ledger was restored to a time at which it had yet to be decided."
+_CUT_SHORT = "The database lost its last writes, so this step was given up. It may have been done."
 
 
 class Thawed(NamedTuple):
@@ -41,37 +43,71 @@ def high_water(db: Reader) -> int:
 
 
 def thaw(tx: Transaction, replaced_high_water: int, backed_up_at: float) -> Thawed:
+    """After a restore."""
+    dropped = _thaw(tx, servers.c.task.is_not(None), replaced_high_water, backed_up_at)
+    names = tx.execute(sa.select(hosts.c.name)).scalars().all()
+    _hold_hosts(tx, names, Recovery.RESTORED)
+    living = tx.execute(sa.select(sa.func.count()).where(~servers.c.deleted)).scalar_one()
+    return Thawed(len(names), living, dropped)
+
+
+def after_rewind(tx: Transaction, highest_generation: int) -> None:
+    """Nobody reads a list of dropped tasks, so owners are told, and their deletes go on."""
+    deletes = sa.and_(servers.c.task == Task.DELETING, servers.c.move.is_(None))
+    doomed = sa.and_(servers.c.task.is_not(None), ~deletes)
+    _tell_owners(tx, doomed)
+    _thaw(tx, doomed, highest_generation, tx.now)
+    # Waiting for a host that was down already would stop the cloud.
+    heard = tx.execute(sa.select(hosts.c.name).where(hosts.c.heard)).scalars().all()
+    _hold_hosts(tx, heard, Recovery.REWOUND)
+
+
+def end_recovery(tx: Transaction) -> None:
+    tx.recovery = None
+    tx.execute(counter.update().values(recovery=None))
+
+
+def _thaw(
+    tx: Transaction, doomed: sa.ColumnElement[bool], highest_generation: int, true_at: float
+) -> list[tuple[str, Task]]:
+    """`doomed` picks the servers whose tasks end."""
+    dropped = _tasks(tx, doomed)
     thaw_moves.thaw(tx)
-    dropped = _drop_tasks(tx)
+    # They have probably ended. Done again, they would wipe, destroy or duplicate a guest.
+    idle = servers.update().values(task=None, task_started_at=None, task_sent_at=None)
+    execute_for(tx, idle.where(among(servers.c.id)), [server_id for server_id, _ in dropped])
     _finish_closed_leases(tx, [server_id for server_id, _ in dropped])
-    dropped += _calm_leases(tx, backed_up_at)
-    _leap_generations(tx, max(replaced_high_water, high_water(tx)))
-    _hold_hosts(tx)
+    dropped += _calm_leases(tx, true_at)
+    _leap_generations(tx, max(highest_generation, high_water(tx)))
     _spare_uploads(tx)
     # Later guests have the MACs that follow the restored cursor. With none, a new start is drawn.
     tx.execute(cursors.delete().where(cursors.c.name == "mac"))
     # A gap in the feed has every scheduler read the fleet again, whatever revision it had seen.
     tx.revision = max(tx.revision + 1, int(tx.now * 1_000_000))
-    tx.execute(counter.update().values(revision=tx.revision))
-    count = sa.select(sa.func.count())
-    return Thawed(
-        hosts=tx.execute(count.select_from(hosts)).scalar_one(),
-        servers=tx.execute(count.where(~servers.c.deleted)).scalar_one(),
-        dropped=dropped,
-    )
-
-
-def _drop_tasks(tx: Transaction) -> list[tuple[str, Task]]:
-    """They have probably ended. Done again, they would wipe, destroy or duplicate a guest."""
-    busy = servers.c.task.is_not(None)
-    query = sa.select(servers.c.id, servers.c.task).where(busy).order_by(servers.c.id)
-    dropped = [(row.id, row.task) for row in tx.execute(query)]
-    idle = {"task": None, "task_started_at": None, "task_sent_at": None}
-    tx.execute(servers.update().where(busy).values(idle))
-    # Only a deleted server is sure to have had no use for its guest since.
-    living = sa.select(servers.c.id).where(~servers.c.deleted)
-    tx.execute(leftovers.delete().where(leftovers.c.server_id.in_(living)))
+    tx.began_at = tx.now
+    tx.execute(counter.update().values(revision=tx.revision, began_at=tx.began_at))
     return dropped
+
+
+def _tasks(db: Reader, which: sa.ColumnElement[bool]) -> list[tuple[str, Task]]:
+    query = sa.select(servers.c.id, servers.c.task).where(which).order_by(servers.c.id)
+    return [(row.id, row.task) for row in db.execute(query)]
+
+
+def _tell_owners(tx: Transaction, doomed: sa.ColumnElement[bool]) -> None:
+    query = sa.select(*servers.c["id", "request_id", "task", "task_started_at"]).where(doomed)
+    lines = [
+        Event(
+            server_id=row.id,
+            request_id=row.request_id,
+            started_at=row.task_started_at or tx.now,
+            step=row.task,
+            finished_at=tx.now,
+            failure=_CUT_SHORT,
+        )
+        for row in tx.execute(query)
+    ]
+    events.add(tx, lines)
 
 
 def _finish_closed_leases(tx: Transaction, server_ids: list[str]) -> None:
@@ -114,17 +150,25 @@ def _with_time_left(lease: Lease, backed_up_at: float, now: float) -> Lease:
 
 
 def _leap_generations(tx: Transaction, highest: int) -> None:
-    """Or agents would ignore new commands, or answer them from their journals."""
+    """Or agents would ignore new commands, or answer them from their journals.
+
+    A living server's leftover keeps its generation. The server may have come back to that host,
+    which then ignores the removal as older than the guest.
+    """
     generation = generation_after(highest, tx.now)
     tx.execute(servers.update().where(~servers.c.deleted).values(generation=generation))
-    tx.execute(leftovers.update().values(generation=generation))
+    living = sa.exists().where(servers.c.id == leftovers.c.server_id, ~servers.c.deleted)
+    tx.execute(leftovers.update().where(~living).values(generation=generation))
 
 
-def _hold_hosts(tx: Transaction) -> None:
+def _hold_hosts(tx: Transaction, names: Sequence[str], recovery: Recovery) -> None:
     """Each must register again. Its boot is forgotten, so that doing so starts no guest."""
-    tx.execute(hosts.update().values(heard=False, boot_id=None))
-    holds.begin(tx, tx.execute(sa.select(hosts.c.name)).scalars().all())
+    forget = hosts.update().where(among(hosts.c.name)).values(heard=False, boot_id=None)
+    execute_for(tx, forget, names)
+    holds.begin(tx, names)
     tx.execute(processes.update().where(processes.c.role == Role.AGENT).values(heard=False))
+    tx.recovery = recovery if names or recovery is Recovery.REWOUND else None
+    tx.execute(counter.update().values(recovery=tx.recovery))
 
 
 def _spare_uploads(tx: Transaction) -> None:

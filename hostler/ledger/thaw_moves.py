@@ -10,7 +10,7 @@ from hostler.model.plans import PlanState
 from hostler.model.quotas import Usage
 from hostler.model.servers import Fault, Server, State
 
-_RESTORED = "The ledger was restored from a backup in which it was under way."
+_RESTORED = "The ledger was restored to a time at which it was under way."
 
 
 def thaw(tx: Transaction) -> None:

@@ -70,7 +70,7 @@ class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True):
     message: str = ""  # the server's owner reads this, so it names no host and no path
     detail: str = ""  # for admins
     named_hosts: tuple[str, ...] = ()  # where the late check found the group's other members
-    request_id: str = ""  # of a command that did not end well, for the log
+    request_id: str = ""  # of its command; 0.1.0 kept it only for a failure
     handoff: str | None = None  # from a prepare, for the move's source
     machine: Machine | None = None
     of_move: bool = False  # so a `power` of None does not mean that the server's guest is destroyed
@@ -86,6 +86,15 @@ class Sighting(Struct, frozen=True):
     power: Power | None
     generation: int
     addresses: tuple[tuple[str, str], ...] = ()  # pairs of a MAC and an IP address
+
+
+class SeenCommand(Struct, frozen=True, array_like=True):
+    """A command that a host has had. A ledger that lacks it has gone back in time."""
+
+    host: str
+    server_id: str
+    generation: int
+    verb: Verb | None = None  # if it is known
 
 
 class Tally(Struct, frozen=True, omit_defaults=True):

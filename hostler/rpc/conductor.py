@@ -1,8 +1,9 @@
 """The conductor's RPC interface: all that an agent may ask of the control plane."""
 
-from typing import Protocol
+from collections.abc import Sequence
+from typing import Annotated, Protocol
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from hostler.model.groups import GroupCheck
 from hostler.model.guests import (
@@ -11,6 +12,7 @@ from hostler.model.guests import (
     Reception,
     Registration,
     Roll,
+    SeenCommand,
     Sighting,
     Tally,
     Welcome,
@@ -20,6 +22,8 @@ from hostler.rpc.bus import Address, Bus, Listener
 from hostler.rpc.interface import Method, Names
 
 ADDRESS = Address("hostler-conductor", RPC_VERSION)
+# A ledger loses its newest commits first, so a few are enough.
+LATEST_COMMANDS = 4
 
 
 class Conductor(Protocol):
@@ -31,8 +35,8 @@ class Conductor(Protocol):
     def roll_call(self, roll: Roll) -> Reception:
         """An agent's first call, made before it listens. Any other host that it served is down."""
 
-    def heartbeat(self, agent: str, identity: str) -> Pulse:
-        """Keep all of an agent's hosts up."""
+    def heartbeat(self, agent: str, identity: str, latest: Sequence[SeenCommand] = ()) -> Pulse:
+        """Keep all of an agent's hosts up. `latest` are the newest commands that it has had."""
 
     def finished(self, outcome: Outcome) -> None:
         """A cast. If it is lost the command comes again, and is answered from the record."""
@@ -56,6 +60,7 @@ class Conductor(Protocol):
 class _Beat(Struct, frozen=True):
     agent: str
     identity: str
+    latest: Annotated[Sequence[SeenCommand], Meta(max_length=LATEST_COMMANDS)] = ()
 
 
 class _Sighted(Struct, frozen=True):
@@ -80,7 +85,7 @@ _ROLL_CALL: Method[Roll, Reception] = Method(
     "roll_call", Roll, Reception, names=lambda m: Names([*m.hosts, *m.guests], m.agent)
 )
 _HEARTBEAT: Method[_Beat, Pulse] = Method(
-    "heartbeat", _Beat, Pulse, names=lambda m: Names(agent=m.agent)
+    "heartbeat", _Beat, Pulse, names=lambda m: Names([seen.host for seen in m.latest], m.agent)
 )
 _FINISHED: Method[Outcome, None] = Method("finished", Outcome, names=_its_host)
 _SIGHTED: Method[_Sighted, None] = Method("sighted", _Sighted, names=_its_host)
@@ -103,8 +108,8 @@ class ConductorClient:
     def roll_call(self, roll: Roll) -> Reception:
         return _ROLL_CALL.call(self._bus, ADDRESS, roll, self._timeout)
 
-    def heartbeat(self, agent: str, identity: str) -> Pulse:
-        return _HEARTBEAT.call(self._bus, ADDRESS, _Beat(agent, identity), self._timeout)
+    def heartbeat(self, agent: str, identity: str, latest: Sequence[SeenCommand] = ()) -> Pulse:
+        return _HEARTBEAT.call(self._bus, ADDRESS, _Beat(agent, identity, latest), self._timeout)
 
     def finished(self, outcome: Outcome) -> None:
         _FINISHED.cast(self._bus, ADDRESS, outcome)
@@ -131,7 +136,7 @@ def listen(bus: Bus, conductor: Conductor) -> Listener:
         ADDRESS,
         _REGISTER.served_by(conductor.register)
         | _ROLL_CALL.served_by(conductor.roll_call)
-        | _HEARTBEAT.served_by(lambda m: conductor.heartbeat(m.agent, m.identity))
+        | _HEARTBEAT.served_by(lambda m: conductor.heartbeat(m.agent, m.identity, m.latest))
         | _FINISHED.served_by(conductor.finished)
         | _SIGHTED.served_by(lambda m: conductor.sighted(m.host, m.sighting))
         | _RECOUNT.served_by(conductor.recount)

@@ -1,6 +1,7 @@
 """Backup, restore and repair, as an operator does them."""
 
 import json
+import signal
 
 import pytest
 
@@ -18,10 +19,9 @@ pytestmark = [
 _, OTHER_IMAGE = IMAGE_NAMES
 
 
-def _db(cloud, *arguments):
+def _restore(cloud, file):
     conf = cloud.plane.local.state.config_file("conductor-1")
-    done = cloud.command("db", *map(str, arguments), "--config-file", str(conf))
-    assert done.returncode == 0, done.stderr
+    return cloud.command("db", "restore", str(file), "--overwrite", "--config-file", str(conf))
 
 
 def _all_up(cloud):
@@ -37,7 +37,6 @@ def _do(cloud, server_id, action, arguments=None):
 
 
 def test_a_restored_cloud_loses_no_guest_and_works_again(cloud, tmp_path):
-    """The services run throughout, so the scheduler's view is ahead of the restored ledger."""
     stopped, rebuilt, deleted = (cloud.member.boot().id for _ in range(3))
     with cloud.plane.paused("compute-agent"):
         cloud.member.act(rebuilt, "rebuild", {"imageRef": OTHER_IMAGE})
@@ -52,7 +51,13 @@ def test_a_restored_cloud_loses_no_guest_and_works_again(cloud, tmp_path):
     later = cloud.member.boot(group=cloud.member.group("anti-affinity"), metadata={"a": "b"})
     before, guests = cloud.servers(), cloud.guests()
 
-    _db(cloud, "restore", tmp_path / "backup", "--overwrite")
+    refused = _restore(cloud, tmp_path / "backup")
+    assert (refused.returncode, "still running" in refused.stderr) == (2, True)
+    for name in ("conductor-1", "scheduler-1"):
+        cloud.plane.halt(name, signal.SIGTERM)
+    restored = _restore(cloud, tmp_path / "backup")
+    assert restored.returncode == 0, restored.stderr
+    cloud.plane.revive()
     cloud.await_violations(
         "host-on-hold", "guest-unknown", "guest-missing", "guest-without-claim", "build-stranded"
     )

@@ -7,7 +7,7 @@ from conductor.api.compute import fleet_bookings
 from conductor.api.compute.plans import booking_view
 from conductor.api.faults import HttpError
 from conductor.api.routes import Route
-from conductor.audit.report import Report, audit
+from conductor.audit.report import Report, audit_as_configured
 from hostler.ledger import hosts, stranded
 from hostler.model.hosts import DEFAULT_CELL, Host
 from hostler.model.plans import Margin
@@ -27,10 +27,7 @@ def repair(call: Call) -> Json:
 
 
 def _audit(call: Call) -> Report:
-    # A task that has timed out stays until the reconciler's next round.
-    grace = 2 * call.conf.conductor.resend_interval
-    overdue_after = call.conf.instance_build_timeout + grace
-    return audit(call.ledger, overdue_after, call.conf.default_availability_zone)
+    return audit_as_configured(call.conf, call.ledger)
 
 
 def show_fleet(call: Call) -> Json:

@@ -10,6 +10,12 @@ from pathlib import Path
 from hostler.cli.local import pids
 from hostler.model.errors import ConfigError
 
+# What each start writes anew.
+_REPLACED = (
+    *("openrc", "demo-openrc", "clouds.yaml"),
+    *("etc/fleet.ini", "etc/*-[0-9]*.conf", "etc/capabilities-*.xml"),
+)
+
 
 def add_state_dir_argument(parser: argparse.ArgumentParser) -> None:
     default = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "hostler")
@@ -39,6 +45,12 @@ class StateDir:
         self._lock: int | None = None
 
     def create(self) -> None:
+        if not (self.lock_file.exists() or self.settings_file.exists()):
+            for path in (each for pattern in _REPLACED for each in self.root.glob(pattern)):
+                raise ConfigError(
+                    f"--state-dir {self.root} is not a cloud's folder, and {path} would be "
+                    "replaced; choose an empty or a new one"
+                )
         for folder in (self.root, self.etc, self.log, self.run, self.data):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 

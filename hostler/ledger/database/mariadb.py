@@ -37,8 +37,13 @@ _REFUSE_IF_READ_ONLY = (
     "IF @@read_only THEN SIGNAL SQLSTATE 'HY000' SET MYSQL_ERRNO = 1290, "
     "MESSAGE_TEXT = 'The server is running with the --read-only option'; END IF"
 )
-# InnoDB grows a table by as much as 4 MiB at a time.
-_FILL = "CREATE OR REPLACE TABLE disk_probe ENGINE=InnoDB SELECT REPEAT('x', 4 << 20) AS filler"
+# InnoDB grows a table by up to 4 MiB at a time. The rows are short, since the server aborts if it
+# runs out of room in the middle of a long value.
+_FILL = (
+    "CREATE OR REPLACE TABLE disk_probe (filler VARBINARY(4096)) ENGINE=InnoDB "
+    "WITH RECURSIVE numbers AS (SELECT 1 AS n UNION ALL SELECT n + 1 FROM numbers WHERE n < 800) "
+    "SELECT REPEAT('x', 4096) AS filler FROM numbers"
+)
 _OTHER_CLIENTS = (
     "SELECT count(*) FROM information_schema.processlist "
     "WHERE db = database() AND id <> connection_id()"

@@ -158,7 +158,7 @@ class SQLite(Database):
             # After a failed sync, the commit may yet be found in the log by the next recovery.
             kind = Unavailable if cause is Cause.DISK_FULL else InDoubt
             raise kind(
-                f"The database {self.label} could not commit: {error}",
+                f"The database {self.label} could not commit: {cause or 'it failed'} ({error})",
                 transient=True,
                 summary=cause,
             ) from error

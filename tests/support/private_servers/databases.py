@@ -16,9 +16,7 @@ class PrivatePostgreSQL(PrivateServer):
         self._bin = Path(find_program("initdb", also_in=versions)).resolve().parent
         self.url = f"postgresql://hostler@{HOST}:{self.port}/hostler"
         data = self.folder / "data"
-        self._run(
-            self._bin / "initdb", "-Uhostler", "-Atrust", "-EUTF8", "--locale=C", "--no-sync", data
-        )
+        self._make_data(data)
         settings = {
             "listen_addresses": HOST,
             "port": self.port,
@@ -34,6 +32,18 @@ class PrivatePostgreSQL(PrivateServer):
             )
         flags = [f"--{name}={value}" for name, value in settings.items()]
         return [self._bin / "postgres", "-D", data, *flags]
+
+    def execute(self, statement):
+        import psycopg
+
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            cursor = connection.execute(statement)
+            return cursor.fetchall() if cursor.description else None
+
+    def _make_data(self, data):
+        self._run(
+            self._bin / "initdb", "-Uhostler", "-Atrust", "-EUTF8", "--locale=C", "--no-sync", data
+        )
 
     def _is_ready(self):
         return subprocess.run(self._client("pg_isready", "-q", "-dpostgres")).returncode == 0
@@ -64,13 +74,27 @@ class PrivateMariaDB(PrivateServer):
             "CREATE DATABASE IF NOT EXISTS hostler CHARACTER SET utf8mb4;\n"
             f"CREATE USER IF NOT EXISTS hostler@'{HOST}' {requirement};\n"
             f"GRANT ALL ON hostler.* TO hostler@'{HOST}';\n"
+            f"CREATE USER IF NOT EXISTS admin@'{HOST}';\n"
+            f"GRANT ALL ON *.* TO admin@'{HOST}';\n"
         )
         command = [find_program("mariadbd"), *common, f"--init-file={self.folder / 'init.sql'}"]
         command += [f"--bind-address={HOST}", f"--port={self.port}"]
         command += [f"--socket={self.folder / 'socket'}"]
         if self.authority:
             command += [f"--ssl-ca={self.ca}", f"--ssl-cert={self.cert}", f"--ssl-key={self.key}"]
-        return command
+        return command + self._flags()
+
+    def execute(self, statement):
+        """As an admin."""
+        import pymysql
+
+        with pymysql.connect(host=HOST, port=self.port, user="admin", autocommit=True) as client:
+            cursor = client.cursor()
+            cursor.execute(statement)
+            return list(cursor.fetchall())
+
+    def _flags(self):
+        return []
 
     def start(self):
         self._starts = self.log().count("ready for connections")

@@ -51,7 +51,8 @@ class FakeConductor:
         self._hear("roll_call")
         return Reception()
 
-    def heartbeat(self, agent, identity):
+    def heartbeat(self, agent, identity, latest):
+        self.latest = latest
         self._hear("heartbeat")
         pulse, self.pulse = self.pulse, Pulse()
         return pulse

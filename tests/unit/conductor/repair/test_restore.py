@@ -1,7 +1,8 @@
 import pytest
 from msgspec.structs import replace
 
-from hostler.ledger import feed, groups, hosts, image_files, images, seeds
+from hostler.ledger import feed, groups, hosts, image_files, images, leftovers, seeds
+from hostler.model.errors import Unavailable
 from hostler.model.guests import Verb
 from hostler.model.images import FileState, ImageStatus
 from hostler.model.servers import State, Task
@@ -70,18 +71,27 @@ def test_no_task_of_the_backup_is_sent_again(world):
     assert world.usage().instances == 5
 
 
-def test_only_a_deleted_servers_leftover_outlives_a_restore(world):
+def test_only_a_deleted_servers_leftover_leaps_past_newer_commands(world):
     deleted, given_up = world.boot("a"), world.place("a", networks=(LAN,))
-    world.build(replace(given_up, generation=0))  # its answer is never heard
     world.workflows.set_forced_down("a", True)
     world.workflows.act(MEMBER, deleted.id, Verb.DESTROY)
+    before = {c.server_id: c.generation for c in world.read(leftovers.on_hosts, ["a"])}
     world.back_up()
     world.restore()
     world.workflows.set_forced_down("a", False)
-    assert [command.server_id for command in world.sent] == [deleted.id]
+    leapt = {c.server_id: c.generation > before[c.server_id] for c in world.sent}
+    assert leapt == {deleted.id: True, given_up.id: False}
+
+
+def test_no_address_is_given_until_the_repair(world):
+    world.back_up()
+    later = world.boot("a")
+    world.restore()
     world.report()
+    with pytest.raises(Unavailable, match="audit --repair"):
+        world.create(networks=(LAN,))
     world.mended()
-    assert world.server(given_up).state is State.ACTIVE
+    assert world.boot("a").nics[0].addresses != later.nics[0].addresses
 
 
 def test_each_restore_leaps_past_the_generations_of_the_last(world):

@@ -72,7 +72,7 @@ class World(Bench):
         self.now += 60
         with self._backup.open("rb") as file:
             backup.verify(file)
-            backup.restore(self.ledger, file, overwrite=True)
+            backup.restore(self.ledger, file)
         self.driven.clear()
         self.sent.clear()
 

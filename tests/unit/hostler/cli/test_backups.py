@@ -1,11 +1,16 @@
 import gzip
+import sys
 from contextlib import closing
+from subprocess import PIPE, Popen
+from unittest.mock import Mock
 
 import pytest
 
 from hostler.cli.main import main
 from hostler.ledger import backup, backup_file, flavors, schema, servers
+from hostler.ledger.controllers import Controller
 from hostler.ledger.ledger import Ledger
+from hostler.model.hosts import Role
 from tests.support import values
 
 ODD = values.flavor(name='é\U0001f600 "\\\n', rxtx_factor=0.1 + 0.2, extra_specs={"k": "\u2028"})
@@ -48,6 +53,77 @@ def test_a_backup_is_private_and_fills_another_database(any_ledger, any_ledger_u
     assert (status, "--overwrite" in said, len(_flavors(any_ledger))) == (2, True, 2)
     assert db(any_ledger_url, "restore", file, "--overwrite")[0] == 0
     assert _flavors(any_ledger) == [ODD]
+
+
+def test_a_restore_is_refused_until_every_service_has_stopped(
+    any_ledger, any_ledger_url, db, tmp_path
+):
+    db(any_ledger_url, "backup", tmp_path / "backup")
+    any_ledger.write(lambda tx: flavors.add(tx, ODD))
+    twins = [Controller(any_ledger, Role.CONDUCTOR, "control") for _ in range(2)]
+    for controller in twins:
+        controller.sign_on()
+    for controller in twins:
+        status, said = db(any_ledger_url, "restore", tmp_path / "backup", "--overwrite")
+        assert (status, _flavors(any_ledger)) == (2, [ODD])
+        assert "still running on this ledger: the conductor control" in said
+        controller.sign_off()
+    assert db(any_ledger_url, "restore", tmp_path / "backup", "--overwrite")[0] == 0
+
+
+def test_a_service_that_was_killed_holds_up_no_restore(ledger_url, db, tmp_path):
+    db(ledger_url, "backup", tmp_path / "backup")
+    with closing(Ledger(ledger_url)) as ledger:
+        Controller(ledger, Role.SCHEDULER, "control").sign_on()
+    assert db(ledger_url, "restore", tmp_path / "backup")[0] == 0
+
+
+def test_a_restore_is_refused_beside_a_service_whose_ledger_was_moved_away(
+    ledger_url, db, tmp_path
+):
+    db(ledger_url, "backup", tmp_path / "backup")
+    service = f"from {Ledger.__module__} import *; it = Ledger({ledger_url!r}); print(); input()"
+    with Popen([sys.executable, "-uc", service], stdin=PIPE, stdout=PIPE) as running:
+        running.stdout.readline()
+        (tmp_path / "ledger.db").rename(tmp_path / "damaged.db")
+        status, said = db(ledger_url, "restore", tmp_path / "backup")
+        running.kill()
+    assert (status, "Another program is connected" in said) == (2, True)
+
+
+def test_a_restore_first_saves_what_it_replaces(ledger, ledger_url, db, tmp_path):
+    db(ledger_url, "backup", tmp_path / "empty")
+    for count in (1, 2):
+        ledger.write(lambda tx: flavors.add(tx, ODD))
+        _, said = db(ledger_url, "restore", tmp_path / "empty", "--overwrite")
+        copies = list(tmp_path.glob("before-restore-*.backup"))
+        assert (_flavors(ledger), len(copies)) == ([], count)
+    [copy] = [each for each in copies if f"saved to {each}." in said]
+    assert copy.stat().st_mode & 0o777 == 0o600
+    assert db(ledger_url, "restore", copy)[0] == 0
+    assert _flavors(ledger) == [ODD]
+
+
+def test_a_ledger_that_cannot_be_saved_is_not_replaced(
+    ledger, ledger_url, db, tmp_path, monkeypatch
+):
+    db(ledger_url, "backup", tmp_path / "empty")
+    ledger.write(lambda tx: flavors.add(tx, ODD))
+    monkeypatch.setattr(backup, "save", Mock(side_effect=OSError(28, "No space left on device")))
+    status, said = db(ledger_url, "restore", tmp_path / "empty", "--overwrite")
+    assert (status, "No space left" in said, _flavors(ledger)) == (2, True, [ODD])
+
+
+def test_a_backup_of_a_new_ledger_does_not_destroy_that_of_the_lost_one(
+    ledger, ledger_url, db, tmp_path
+):
+    ledger.write(lambda tx: flavors.add(tx, ODD))
+    db(ledger_url, "backup", daily := tmp_path / "daily.backup")
+    good, fresh = daily.read_bytes(), f"sqlite:///{tmp_path}/fresh.db"
+    db(fresh, "sync")
+    said = "".join(db(fresh, "backup", daily)[1] for _ in range(2))
+    [kept] = tmp_path.glob("daily-*.backup")
+    assert (kept.read_bytes(), said.count(f"kept as {kept}")) == (good, 1)
 
 
 def test_a_backup_shows_one_instant_and_holds_up_no_writer(any_ledger, tmp_path, monkeypatch):

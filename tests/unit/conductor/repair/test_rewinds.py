@@ -1,0 +1,178 @@
+"""A ledger that has gone back in time with no word to its services."""
+
+import sqlite3
+from contextlib import closing, contextmanager
+
+import pytest
+from msgspec.structs import replace
+
+from conductor.repair.automatic import AutomaticRepair
+from hostler.ledger import events, feed, hosts, processes
+from hostler.ledger.ledger import Ledger
+from hostler.ledger.schema import counter
+from hostler.model.errors import Unavailable
+from hostler.model.guests import Outcome, Power, Result, SeenCommand, Sighting, Verb
+from hostler.model.recovery import Recovery
+from hostler.model.servers import State, Task
+from tests.support import values
+from tests.support.conductors import MEMBER
+from tests.unit.conductor.repair.world import LAN
+
+DAY = 86_400
+
+
+@pytest.fixture(autouse=True)
+def _history_began_earlier(ledger):
+    ledger.write(lambda tx: tx.execute(counter.update().values(began_at=0)))
+
+
+@contextmanager
+def lost(world, restart=False):
+    """What is committed in the block never reaches the standby, which is then promoted."""
+    path = world.ledger.database.path
+    with closing(sqlite3.connect(path)) as primary, closing(sqlite3.connect(":memory:")) as standby:
+        primary.backup(standby)
+        yield
+        standby.backup(primary)
+    world.now += 5
+    if restart:
+        world.ledger._witness = type(world.ledger._witness)()
+
+
+def beat(world, server, verb, host=None):
+    seen = SeenCommand(host or server.host, server.id, server.generation, verb)
+    return world.workflows.heartbeat(f"agent-{seen.host}", "", [seen])
+
+
+def stop(world, server, request_id="req-stop"):
+    world.workflows.act(replace(MEMBER, request_id=request_id), server.id, Verb.STOP)
+    world.power_off(server)
+    world.finish(world.server(server), power=Power.OFF)
+    return world.server(server)
+
+
+def repair_by_itself(world):
+    repairs = AutomaticRepair(world.ledger, lambda by: world.workflows.repair(by, world.audit))
+    repairs.run_if_due()
+
+
+def test_no_mac_or_address_of_a_lost_server_is_given_again(world):
+    kept = world.boot("a")
+    with lost(world):
+        missed = world.boot("b")
+    with pytest.raises(Unavailable, match="lost its last writes"):
+        world.create(networks=(LAN,))
+    world.report("a", "b")
+    repair_by_itself(world)
+    assert world.ledger.recovery is Recovery.REWOUND  # c may have such guests too
+    world.report("c")
+    repair_by_itself(world)
+
+    assert (world.codes(), world.server(missed).state) == (set(), State.ACTIVE)
+    nics = [server.nics[0] for server in (kept, missed, world.boot("c"))]
+    assert len({nic.mac for nic in nics}) == len({nic.addresses for nic in nics}) == 3
+
+
+def test_no_mac_is_given_again_even_before_anyone_has_noticed(world):
+    world.boot("a")
+    with lost(world, restart=True):
+        missed = world.create(networks=(LAN,), min_count=3, max_count=3)
+    [later] = world.create(networks=(LAN,))
+    assert world.ledger.recovery is None
+    assert later.nics[0].mac not in {server.nics[0].mac for server in missed}
+
+
+@pytest.mark.parametrize("others_wrote", [1, 3])
+def test_a_process_notices_although_others_have_used_its_revisions_again(
+    world, ledger_url, others_wrote
+):
+    with lost(world):
+        world.ledger.write(lambda tx: hosts.set_disabled(tx, "a", True))
+        seen = world.read(feed.revision)
+    with closing(Ledger(ledger_url, lambda: world.now)) as other:
+        for _ in range(others_wrote):
+            other.write(lambda tx: hosts.set_disabled(tx, "b", True))
+        assert other.recovery is None
+    assert world.ledger.write(lambda tx: tx.recovery) is Recovery.REWOUND
+    assert world.read(feed.since, seen, world.read(feed.revision)) is None  # views are read anew
+
+
+def test_it_is_made_safe_once_however_many_notice(world, ledger_url):
+    with closing(Ledger(ledger_url, lambda: world.now)) as other:
+        with lost(world):
+            other.write(lambda tx: hosts.set_disabled(tx, "a", True))
+            server = world.boot("b")
+        world.report()
+        world.now += 1
+        other.write(lambda _: None)
+        assert not beat(world, server, Verb.BUILD).register_again
+        assert world.host("b").heard
+
+
+@pytest.mark.parametrize("told_by", ["heartbeat", "registration", "outcome"])
+def test_a_delete_goes_on_past_the_generations_that_were_lost(world, told_by):
+    server = world.boot("a")
+    with lost(world, restart=True):
+        ahead = stop(world, server)
+        if told_by != "outcome":
+            world.workflows.act(MEMBER, server.id, Verb.HARD_REBOOT)
+            ahead = world.server(server)
+    world.workflows.act(MEMBER, server.id, Verb.DESTROY)
+    assert world.server(server).generation <= ahead.generation
+    if told_by == "heartbeat":
+        assert beat(world, ahead, Verb.HARD_REBOOT).register_again
+    elif told_by == "registration":
+        world.register("a", Sighting(server.id, Power.RUNNING, ahead.generation))
+    else:
+        recorded = {"result": Result.DONE, "power": Power.OFF, "request_id": "req-stop"}
+        world.workflows.finished(Outcome(host="a", server_id=server.id, generation=2, **recorded))
+    deleting = world.server(server)
+    assert (deleting.task, world.ledger.recovery) == (Task.DELETING, Recovery.REWOUND)
+    assert deleting.generation > ahead.generation
+
+
+@pytest.mark.parametrize("verb", [Verb.BUILD, Verb.DESTROY])
+def test_an_agent_tells_of_a_lost_create_or_delete(world, verb):
+    server = world.boot("a")
+    with lost(world, restart=True):
+        if verb is Verb.BUILD:
+            server = world.boot("a")
+        else:
+            world.delete(server)
+        command = world.server(server)
+    beat(world, command, verb, "a")
+    world.report()
+    repair_by_itself(world)
+    assert world.server(server).state is (State.ACTIVE if verb is Verb.BUILD else State.DELETED)
+    assert world.codes() == set()
+
+
+def test_a_step_that_may_have_been_done_is_not_sent_again_and_its_owner_is_told(world):
+    server = world.boot("a")
+    world.workflows.act(MEMBER, server.id, Verb.REBUILD)
+    with lost(world):
+        world.boot("b")
+    world.report()
+    assert world.server(server).task is None
+    assert "lost its last writes" in world.read(events.of_server, server.id)[-1].failure
+
+
+def test_a_host_that_was_down_before_is_not_waited_for(world):
+    world.ledger.write(lambda tx: hosts.mark_unheard(tx, ["agent-c"]))
+    with lost(world):
+        world.boot("a")
+    world.report("a", "b")
+    repair_by_itself(world)
+    assert (world.ledger.recovery, world.host("a").disabled) == (None, False)
+
+
+def test_what_an_intact_ledger_lacks_raises_no_alarm(world):
+    purged, failed = values.server(id=world.boot("a").id[:-1] + "0", host="a"), world.place("a")
+    world.workflows.set_forced_down("a", True)
+    beat(world, replace(failed, generation=9), Verb.DESTROY)  # a leftover counts on by itself
+    beat(world, replace(failed, generation=2**62, host="b"), Verb.STOP)
+    with lost(world):
+        world.ledger.write(lambda tx: processes.give_up_on(tx, ["agent-b"]))  # no revision
+    world.now += 31 * DAY
+    beat(world, purged, Verb.BUILD)
+    assert world.ledger.recovery is None
