@@ -17,7 +17,7 @@ CONTROLLERS = ("conductor-1", "scheduler-1")
 
 
 def _cloud(held, folder, url):
-    options = (("database", "connection", url), ("network.lan", "cidr", "10.0.0.0/24"))
+    options = (("database", "connection", url), ("network.default", "cidr", "10.0.0.0/24"))
     setup = Setup("sqlite-redis", options, schedulers=1, conductors=1, agents=1)
     fleet = fleet_sections("f", {"a": "8c/8G", "b": "8c/8G"})
     return Cloud(held.enter_context(closing(ControlPlane(folder, setup, fleet))), "f")
@@ -54,7 +54,7 @@ def test_a_cloud_mends_itself_after_a_promotion_that_lost_commits(tmp_path, rest
             (missed.id, later.id), "ACTIVE"
         )
         assert cloud.server(missed.id).body["addresses"] == missed.body["addresses"]
-        nics = [nic for each in (missed, later) for nic in each.body["addresses"]["lan"]]
+        nics = [nic for each in (missed, later) for nic in each.body["addresses"]["default"]]
         assert len({nic["addr"] for nic in nics}) == 2
         assert len({nic["OS-EXT-IPS-MAC:mac_addr"] for nic in nics}) == 2
         assert plane.log("").count("has gone back in time") == 1

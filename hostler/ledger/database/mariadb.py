@@ -1,6 +1,7 @@
 """MariaDB: alone, behind an address that follows its primary, or as a node of Galera."""
 
 import re
+import secrets
 import socket
 import ssl
 from contextlib import closing
@@ -40,9 +41,9 @@ _REFUSE_IF_READ_ONLY = (
 # InnoDB grows a table by up to 4 MiB at a time. The rows are short, since the server aborts if it
 # runs out of room in the middle of a long value.
 _FILL = (
-    "CREATE OR REPLACE TABLE disk_probe (filler VARBINARY(4096)) ENGINE=InnoDB "
+    "INSERT INTO {} "
     "WITH RECURSIVE numbers AS (SELECT 1 AS n UNION ALL SELECT n + 1 FROM numbers WHERE n < 800) "
-    "SELECT REPEAT('x', 4096) AS filler FROM numbers"
+    "SELECT REPEAT('x', 4096) FROM numbers"
 )
 _OTHER_CLIENTS = (
     "SELECT count(*) FROM information_schema.processlist "
@@ -84,10 +85,16 @@ class MariaDB(Database):
         """Only a new table shows it. That is costly, so a service waits for a write to fail."""
         if not (thorough or self._ran_out_of_space):
             return
+        table = f"disk_probe_{secrets.token_hex(4)}"
         try:
             with self.connect() as connection:
-                connection.exec_driver_sql(_FILL)
-                connection.exec_driver_sql("DROP TABLE IF EXISTS disk_probe")
+                run = connection.exec_driver_sql
+                run(f"CREATE TABLE {table} (filler VARBINARY(4096)) ENGINE=InnoDB")
+                try:
+                    run(_FILL.format(table))
+                finally:
+                    if not connection.invalidated:
+                        run(f"DROP TABLE {table}")
         except Unavailable as error:
             if errno_of(error.__cause__) != _COMMAND_DENIED:
                 raise
@@ -138,7 +145,7 @@ class MariaDB(Database):
         cause = _CAUSES.get(errno_of(error), usual)
         if cause is Cause.DISK_FAILS and _NO_SPACE.search(str(error)):
             cause = Cause.DISK_FULL
-        self._ran_out_of_space |= cause in (Cause.DISK_FULL, Cause.DISK_FAILS)
+        self._ran_out_of_space |= cause is Cause.DISK_FULL
         return cause
 
     def _descriptor(self, connection: Any) -> int | None:
