@@ -1,7 +1,6 @@
 """MariaDB: alone, behind an address that follows its primary, or as a node of Galera."""
 
 import re
-import secrets
 import socket
 import ssl
 from contextlib import closing
@@ -38,13 +37,8 @@ _REFUSE_IF_READ_ONLY = (
     "IF @@read_only THEN SIGNAL SQLSTATE 'HY000' SET MYSQL_ERRNO = 1290, "
     "MESSAGE_TEXT = 'The server is running with the --read-only option'; END IF"
 )
-# InnoDB grows a table by up to 4 MiB at a time. The rows are short, since the server aborts if it
-# runs out of room in the middle of a long value.
-_FILL = (
-    "INSERT INTO {} "
-    "WITH RECURSIVE numbers AS (SELECT 1 AS n UNION ALL SELECT n + 1 FROM numbers WHERE n < 800) "
-    "SELECT REPEAT('x', 4096) FROM numbers"
-)
+# It stays empty: InnoDB may abort if it runs out of room while a table grows.
+_NEW_FILE = "CREATE OR REPLACE TABLE disk_probe (id INTEGER PRIMARY KEY) ENGINE=InnoDB"
 _OTHER_CLIENTS = (
     "SELECT count(*) FROM information_schema.processlist "
     "WHERE db = database() AND id <> connection_id()"
@@ -85,16 +79,10 @@ class MariaDB(Database):
         """Only a new table shows it. That is costly, so a service waits for a write to fail."""
         if not (thorough or self._ran_out_of_space):
             return
-        table = f"disk_probe_{secrets.token_hex(4)}"
         try:
             with self.connect() as connection:
-                run = connection.exec_driver_sql
-                run(f"CREATE TABLE {table} (filler VARBINARY(4096)) ENGINE=InnoDB")
-                try:
-                    run(_FILL.format(table))
-                finally:
-                    if not connection.invalidated:
-                        run(f"DROP TABLE {table}")
+                connection.exec_driver_sql(_NEW_FILE)
+                connection.exec_driver_sql("DROP TABLE IF EXISTS disk_probe")
         except Unavailable as error:
             if errno_of(error.__cause__) != _COMMAND_DENIED:
                 raise

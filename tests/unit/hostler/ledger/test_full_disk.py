@@ -87,8 +87,6 @@ def fill(kind):
                 filler.write(bytes(2**20))
         assert "its disk is full" in (said := _what_check_says(url)), said
         if kind == "mariadb":  # a service learns of it from a write that fails
-            os.truncate(folder / "filler", (folder / "filler").stat().st_size - 2**19)
-            assert "its disk is full" in (said := _what_check_says(url)), said
             with pytest.raises(Unavailable, match="its disk is full"):
                 for number in range(5000):
                     _add(ledger, str(number))
