@@ -53,21 +53,35 @@ class Rebooker:
     def rebook(self, lease: Lease, servers: int, undo: ExitStack) -> BookedLease:
         """Call it while the hosts are taken away. Its new room stays booked until `undo` closes."""
         self._sketch.pause()
-        former, demand = self._calendar.bookings_of(lease.id), self._demand(lease)
-        members: Counter[str] = Counter()
+        calendar, demand = self._calendar, self._demand(lease)
+        former = calendar.bookings_of(lease.id)
+        others: Counter[str] = Counter()
         if demand.group:
-            members = self._sketch.members[demand.group.id] - _hosts(former)
-        with self._calendar.supposing({lease.id: []}):
+            others = self._sketch.members[demand.group.id] - _hosts(former)
+        kept = [piece for piece in former if calendar.are_well([piece.claim])]
+        pieces, refusal = self._place_the_rest(lease, demand, kept, others)
+        if refusal and kept and demand.group:  # its group may fit only if it moves as a whole
+            pieces, refusal = self._place_the_rest(lease, demand, [], others)
+        if refusal:
+            return BookedLease.of(lease, servers, refusal.message.removeprefix(OPENING).strip())
+        undo.enter_context(calendar.supposing({lease.id: pieces}))
+        if demand.group:
+            undo.enter_context(self._counting(demand.group.id, others + _hosts(pieces)))
+        return BookedLease.of(lease, servers)
+
+    def _place_the_rest(
+        self, lease: Lease, whole: Demand, kept: list[Piece], others: Counter[str]
+    ) -> tuple[list[Piece], Refusal | None]:
+        """In free room if there is any, and else by preemption. It returns the kept ones too."""
+        count = max(1, lease.count - len(kept))
+        demand = replace(whole, count=count, min_count=count)
+        members = others + _hosts(kept) if demand.group else others
+        with self._calendar.supposing({lease.id: kept}):
             pieces, refusal = self._plan(lease, demand, members)
             if refusal and (preempted := self._preempted(lease)):
                 with self._calendar.supposing(preempted):
                     pieces, refusal = self._plan(lease, demand, members)
-        if refusal:
-            return BookedLease.of(lease, servers, refusal.message.removeprefix(OPENING).strip())
-        undo.enter_context(self._calendar.supposing({lease.id: pieces}))
-        if demand.group:
-            undo.enter_context(self._counting(demand.group.id, members + _hosts(pieces)))
-        return BookedLease.of(lease, servers)
+        return kept + pieces, refusal
 
     def _demand(self, lease: Lease) -> Demand:
         sketch, hints = self._sketch, lease.spec.hints
@@ -76,8 +90,6 @@ class Rebooker:
         return Demand(
             spec=lease.spec,
             project_id=lease.project_id,
-            count=lease.count,
-            min_count=lease.count,
             group=around.groups.get(lease.group_id or ""),
             same_hosts=hosts_of(hints.same_host, around.whereabouts),
             different_hosts=hosts_of(hints.different_host, around.whereabouts),

@@ -82,7 +82,7 @@ class Sketch:
             everyone += page
             self.fleet.update(page)
             pause()
-        register = Register(self.fleet, everyone)
+        register = Register(self.fleet, everyone, pause)
         register.load(db, now)
         self.calendar, self.leases = register.calendar, register.leases
         self.hosts = self.calendar.hosts

@@ -4,6 +4,8 @@ import itertools
 
 import pytest
 
+from hostler.cli.output import Terminal
+from hostler.cli.plans import display
 from tests.unit.conductor.api.compute.planned import Planned
 
 
@@ -147,7 +149,7 @@ def test_headroom_says_how_many_servers_a_lost_host_would_take_the_disks_of(ledg
     assert headroom(cloud)["servers_on_local_disks"] == 1
 
 
-def test_plans_that_run_out_of_time_say_so(ledger, tmp_path):
+def test_plans_that_run_out_of_time_say_so(ledger, tmp_path, capsys):
     steps = [0]
     ticks = itertools.accumulate(iter(lambda: steps[0], None))
     cloud = Planned(ledger, tmp_path, timer=lambda: next(ticks))
@@ -159,6 +161,9 @@ def test_plans_that_run_out_of_time_say_so(ledger, tmp_path):
     plan = cloud.advance(cloud.admin.post("/hostler/rebalance", {}, expect=202).json["plan"])
     assert (plan["moves"], plan["cut_short"]) == ([], True)
     assert "ran out of time" in plan["warnings"][0]
+    for show in (display.show_intent, display.show_outcome):
+        show(Terminal(), plan)
+        assert "ran out of time" in capsys.readouterr().out
     plan = cloud.drain("a", dry_run=True)
     assert (plan["cut_short"], broken(plan)) == (True, [lease_id])
     assert "ran out of time" in plan["bookings"][0]["reason"]
