@@ -23,7 +23,7 @@ from hostler.runtime.green import blocking
 # A long snapshot lets SQLite's write-ahead log grow. It is cut back to this afterwards.
 MAX_IDLE_WAL_BYTES = 8 * 1024 * 1024
 _BUSY_SECONDS = 5
-_STEPS_PER_PAUSE = 1000
+_STEPS_PER_PAUSE = 200  # some twenty rows, each of which may be very large
 _LEAST_FREE_BYTES = 1024 * 1024
 _CAUSES = {
     sqlite3.SQLITE_BUSY: Cause.BUSY,
