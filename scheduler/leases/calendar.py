@@ -28,9 +28,10 @@ class Uncommitted:
 
     claims: dict[str, Claim] = field(default_factory=dict)  # by server
     members: dict[str, Counter[str]] = field(default_factory=dict)  # by group, more or fewer
+    has_lost_pins: bool = False  # another has claimed one that it takes
 
     def clear(self) -> None:
-        self.claims, self.members = {}, {}
+        self.claims, self.members, self.has_lost_pins = {}, {}, False
 
 
 class Calendar:
@@ -98,7 +99,11 @@ class Calendar:
     def set_hosts(self, read: Mapping[str, Host]) -> None:
         """As the ledger has them. They keep the claims that are yet to be committed."""
         self.hosts.update(read)
-        self._add_claims([c for c in self.uncommitted.claims.values() if c.host in read], 1)
+        planned = [claim for claim in self.uncommitted.claims.values() if claim.host in read]
+        # Pins are a set, in which one that is held twice would not show.
+        if any(c.fit and not read[c.host].held.cpus.isdisjoint(c.fit.held_cpus) for c in planned):
+            self.uncommitted.has_lost_pins = True
+        self._add_claims(planned, 1)
         self.show(read)
 
     def share_disk(self, claim: Claim, sign: int = 1) -> None:

@@ -75,7 +75,7 @@ class Commit:
         if at.register is not register or register.changes is None:
             return False
         (names, ids), register.changes = register.changes, Changes(set(), set())
-        if not ids.isdisjoint(entries.decided):
+        if register.calendar.uncommitted.has_lost_pins or not ids.isdisjoint(entries.decided):
             return False
         for id_ in ids & entries.former.keys():
             del entries.former[id_]  # the register has the ledger's row again

@@ -1,5 +1,6 @@
 import pytest
 
+from conductor.leases import keeper
 from conductor.lifecycle.terms import Requested
 from conductor.purging import Purger
 from conductor.transitions import Happening
@@ -166,3 +167,22 @@ def test_a_failed_delete_opens_no_way_to_start_a_suspended_guest(bench):
     bench.workflows.act(MEMBER, server.id, Verb.DESTROY)
     bench.finish(bench.server(server), Result.FAILED, Power.SUSPENDED)
     assert (bench.server(server).state, bench.lease(lease_id).count) == (State.SUSPENDED, 2)
+
+
+@pytest.mark.parametrize("ending", ["ends", "is cancelled", "is preempted"])
+def test_a_large_lease_is_changed_a_few_servers_to_a_transaction(bench, monkeypatch, ending):
+    monkeypatch.setattr(keeper, "MOST_SERVERS", 2)
+    lease_id, sizes, apply = bench.running(count=3), [], bench.workflows.transitions.apply
+    monkeypatch.setattr(
+        bench.workflows.transitions,
+        "apply",
+        lambda tx, happenings: sizes.append(len(happenings)) or apply(tx, happenings),
+    )
+    if ending == "ends":
+        bench.tend(100)
+    elif ending == "is cancelled":
+        bench.workflows.leases.cancel(MEMBER, lease_id)
+    else:
+        bench.preempt(lease_id)
+    assert [size for size in sizes if size] == [2, 1]
+    assert None not in bench.tasks(lease_id)

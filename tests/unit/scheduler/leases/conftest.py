@@ -15,7 +15,12 @@ class Office:
         self.ledger.clock = lambda: self.now
         self.placer = build.placer(self.ledger)
 
-    def submit(self, start="now", duration=None, count=1, size=None, preemptible=False, **fields):
+    def submit(self, *terms, **fields):
+        lease = self.accept(*terms, **fields)
+        self.serve()
+        return self.get(lease)
+
+    def accept(self, start="now", duration=None, count=1, size=None, preemptible=False, **fields):
         kind = {"now": Kind.IMMEDIATE, "queue": Kind.BEST_EFFORT}.get(start, Kind.RESERVATION)
         start = start if kind is Kind.RESERVATION else None
         lease_id = values.new_id()
@@ -31,8 +36,7 @@ class Office:
             **{name: getattr(first, name) for name in shared},
         )
         self.ledger.write(lambda tx: leases.add(tx, [lease]))
-        self.serve()
-        return self.get(lease)
+        return lease
 
     def serve(self, at=None):
         self.now = self.now if at is None else at
