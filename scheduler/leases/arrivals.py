@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from hostler.model.decisions import Refusal
 from hostler.model.leases import Kind, Lease, LeaseState
 from scheduler.batch import end_by_themselves
-from scheduler.leases import evictions, reservations
+from scheduler.leases import evictions, project_limit, reservations
 from scheduler.leases.fitting import run_from
 from scheduler.leases.lines import ask_of, turn_of
 from scheduler.leases.sitting import Sitting
@@ -54,7 +54,13 @@ def _book_or_refuse(at: Sitting, lease: Lease) -> None:
     window = reservations.interval(lease, at.now)
     if window.end <= at.now:
         at.entries.close(lease, LeaseState.FAILED, reservations.MISSED)
-    elif reservations.book(at, lease):
+        return
+    try:
+        booked = reservations.book(at, lease)
+    except project_limit.OverLimit as refusal:
+        at.entries.close(lease, LeaseState.REFUSED, str(refusal))
+        return
+    if booked:
         at.entries.update(lease, state=LeaseState.RESERVED, due_at=window.start)
     else:
         _refuse(at, lease, window)

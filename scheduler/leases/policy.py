@@ -17,6 +17,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     head_patience: float
     overdue_after: float
     max_project_fraction: float
+    max_days_ahead: float
 
     @classmethod
     def of(cls, conf: ConfigOpts) -> "Policy":

@@ -14,7 +14,8 @@ from hostler.model.hosts import Host, Inventory
 from hostler.model.leases import Lease, LeaseState
 from hostler.model.resources import MILLI, Amounts, Claim
 from hostler.model.topology import KIB_PER_MB
-from scheduler.leases.fitting import Seat
+from scheduler.leases.calendar import Calendar
+from scheduler.leases.fitting import Seat, Slot
 from scheduler.leases.sitting import Sitting
 from scheduler.leases.timeline import Piece, Window
 
@@ -24,6 +25,9 @@ _PINS, _PAGES = "dedicated CPUs", "MiB of huge pages"
 _OF_A_HOST = (_CPU, _MEMORY, _DISK, _PINS, _PAGES)
 _HOSTS = "hosts' worth of room"
 _ROUNDING = 1e-6
+_DAY = 86_400
+# A lease that needs most of the fleet would never start if it could not book its turn.
+_NEAR_SECONDS = 7 * _DAY
 
 Sizes = Mapping[str, float]  # by resource
 
@@ -48,9 +52,11 @@ def seats_within(at: Sitting, lease: Lease, window: Window, seats: list[Seat]) -
 
     def excess(chosen: list[Seat]) -> str | None:
         new = [Piece(lease.id, seat.claim, window.start, window.end) for seat in chosen]
-        wanted = _footprint(hosts, booked + new)
+        wanted = _footprint(register.calendar, booked + new)
         over = [kind for kind in wanted if wanted[kind] > limits.get(kind, 0) + _ROUNDING]
-        had = _footprint(hosts, booked) if over else {}  # the fleet may have shrunk since
+        had = (
+            _footprint(register.calendar, booked) if over else {}
+        )  # the fleet may have shrunk since
         for kind in over:
             if wanted[kind] > had.get(kind, 0) + _ROUNDING:
                 return (
@@ -69,6 +75,18 @@ def seats_within(at: Sitting, lease: Lease, window: Window, seats: list[Seat]) -
     return again
 
 
+def slot_within(at: Sitting, lease: Lease, slot: Slot | None) -> Slot | None:
+    """A head's slot keeps others out as a reservation does, so a distant one has its limits."""
+    if slot is None or not lease.terms.limited or slot.window.start <= at.now + _NEAR_SECONDS:
+        return slot
+    if slot.window.start > at.now + at.policy.max_days_ahead * _DAY:
+        return None
+    try:
+        return Slot(slot.window, seats_within(at, lease, slot.window, slot.seats))
+    except OverLimit:
+        return None
+
+
 def _limits(hosts: Iterable[Host], fraction: float) -> Sizes:
     """Of what can take a server now, but never less than the largest host has."""
     alike = Counter((h.inventory, h.capacity) for h in hosts if h.up and not h.disabled)
@@ -81,13 +99,15 @@ def _limits(hosts: Iterable[Host], fraction: float) -> Sizes:
     return {kind: max(fraction * total[kind], largest[kind]) for kind in total}
 
 
-def _footprint(hosts: Mapping[str, Host], pieces: Iterable[Piece]) -> Sizes:
+def _footprint(calendar: Calendar, pieces: Iterable[Piece]) -> Sizes:
+    hosts = calendar.hosts
     by_host: defaultdict[str, list[Piece]] = defaultdict(list)
     for piece in pieces:
         by_host[piece.claim.host].append(piece)
     total: defaultdict[str, float] = defaultdict(float)
     worth = 0.0
     for name in sorted(by_host.keys() & hosts.keys()):
+        calendar.pause()
         peaks, supply = _peaks(by_host[name]), _supply(hosts[name].inventory, hosts[name].capacity)
         for kind, peak in peaks.items():
             total[kind] += peak

@@ -6,7 +6,7 @@ from msgspec.structs import astuple
 
 from hostler.model.leases import Lease, LeaseState
 from scheduler.columns import CPU, MEMORY
-from scheduler.leases import recheck
+from scheduler.leases import project_limit, recheck
 from scheduler.leases.arrivals import start_now
 from scheduler.leases.fitting import Seat, run_from
 from scheduler.leases.shares import Shares
@@ -71,7 +71,7 @@ class Queue:
             with at.fitter.working_on(lease):
                 if start_now(at, lease):
                     return lease
-                if slot := at.fitter.earliest(lease):
+                if slot := project_limit.slot_within(at, lease, at.fitter.earliest(lease)):
                     at.entries.book(lease, slot)
                     return None
                 until = lease.holds_until or at.now + at.policy.head_patience
@@ -98,6 +98,7 @@ class Queue:
             )
             seats = at.fitter.seats(lease, whole)
             slot = None if seats else at.fitter.earliest(lease, start if sound else FOREVER)
+            slot = project_limit.slot_within(at, lease, slot)
         if seats:
             at.entries.start(lease, seats, whole.end)
         elif sound and start <= at.now and calendar.could_claim(claims):

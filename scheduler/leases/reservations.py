@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from hostler.model.leases import Lease, LeaseState
 from hostler.model.servers import Fault
-from scheduler.leases import evictions, recheck, victims
+from scheduler.leases import evictions, project_limit, recheck, victims
 from scheduler.leases.fitting import Seat, Slot, run_from
 from scheduler.leases.lines import turn_of
 from scheduler.leases.recheck import Trouble
@@ -54,6 +54,8 @@ def book(at: Sitting, lease: Lease, names: Collection[str] | None = None) -> boo
             if found is None:
                 return False
             evicted, seats = found
+        if lease.state is LeaseState.PENDING:
+            seats = project_limit.seats_within(at, lease, window, seats)
     for head in heads:
         at.entries.book(head, None)
     at.entries.book(lease, Slot(window, seats), kept)
