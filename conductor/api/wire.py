@@ -1,15 +1,10 @@
 """Small pieces that many replies share."""
 
-import time
 from datetime import UTC, datetime
 from urllib.parse import quote
 
 from conductor.api.call import Call, Json
-
-
-def iso_time(seconds: float) -> str:
-    """2030-01-31T12:00:00Z"""
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+from hostler.model.times import iso_time as iso_time
 
 
 def precise_time(seconds: float | None) -> str | None:

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from rich.cells import cell_len
 from rich.text import Text
 
-from hostler.cli.lease.times import seconds_of, spell_duration, spell_moment
+from hostler.cli.lease.times import seconds_of, spell_moment
 from hostler.cli.lookup import Item
 from hostler.cli.output import Terminal, counted
+from hostler.model.times import spell_duration
 from hostler.runtime.text import one_line
 
 _WAITING = ("queued", "suspended", "reserved")

@@ -8,9 +8,10 @@ from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
 from hostler.cli.lease.display import padded, state_of
-from hostler.cli.lease.times import iso_of, seconds_of, spell_duration, spell_moment
+from hostler.cli.lease.times import seconds_of, spell_moment
 from hostler.cli.lookup import Item
 from hostler.cli.output import Terminal
+from hostler.model.times import iso_time, spell_duration
 from hostler.runtime.text import one_line
 
 _SHORTEST_SPAN, _OPEN_SPAN = 60, 3600
@@ -50,7 +51,11 @@ def chart(leases: Sequence[Item], now: float, span: float | None, *, with_past: 
 
 def as_json(chart: Chart) -> Item:
     def stretch(kind: str, start: float, end: float | None) -> Item:
-        return {"kind": kind, "start": iso_of(start), "end": None if end is None else iso_of(end)}
+        return {
+            "kind": kind,
+            "start": iso_time(start),
+            "end": None if end is None else iso_time(end),
+        }
 
     leases = [
         {key: lease[key] for key in ("id", "name", "project_id", "state", "count")}
@@ -58,7 +63,7 @@ def as_json(chart: Chart) -> Item:
         for lease, row in chart.rows
     ]
     times = {"start": chart.start, "end": chart.end, "now": chart.now}
-    return {key: iso_of(seconds) for key, seconds in times.items()} | {"leases": leases}
+    return {key: iso_time(seconds) for key, seconds in times.items()} | {"leases": leases}
 
 
 def draw(terminal: Terminal, chart: Chart) -> None:
