@@ -58,7 +58,7 @@ class Agent:
             context.remember(
                 SeenCommand(command.host, command.server_id, command.generation, command.verb)
             )
-            host.turns.offer(command)
+            host.offer(command)
         else:
             # Any outcome would speak for a hypervisor that this agent cannot see.
             LOG.warning("%s is dropped: this agent does not serve that host", describe(command))
@@ -96,6 +96,7 @@ class Agent:
                 return
             self._heed(pulse, sent_at, first)
             first = False
+            yield from self._report_progress()
             yield Pause(interval)
 
     def _heed(self, pulse: Pulse, sent_at: float, first: bool) -> None:
@@ -105,10 +106,17 @@ class Agent:
         for each in self._hosts if first or pulse.register_again else due:
             if host := self._hosts.get(each):
                 host.register()
-        self._context.beat_at = sent_at
+        self._context.beat_at, self._context.forced_down = sent_at, frozenset(pulse.forced_down)
         if was_away:
             for host in self._hosts.values():
                 host.turns.wake()
+
+    def _report_progress(self) -> Steps[None]:
+        try:
+            if advanced := [each for host in self._hosts.values() for each in host.progress()]:
+                yield Do(self._context.conductor.progressed, advanced)
+        except Exception as error:
+            LOG.warning("Progress could not be reported: %s", error)
 
     def _watch(self) -> Steps[None]:
         for sweep in itertools.count(1):

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from compute_agent import late_check, metrics, move_steps
 from compute_agent.context import Context
-from compute_agent.drivers import Driver, Guest, MayHaveLeft
+from compute_agent.drivers import CallTimedOut, Driver, Guest, MayHaveLeft
 from compute_agent.late_check import Refusal
 from compute_agent.lifecycle import Action, decide
 from compute_agent.steps import Do, Slots, Steps
@@ -128,6 +128,8 @@ class Commands:
         """A failure removes nothing. Only conductors know which copy counts."""
         try:
             handoff = yield move_steps.call_for(self._driver, command, guest, turn.aborted)
+        except CallTimedOut:
+            raise
         except Exception as error:
             LOG.debug("A step of a move failed", exc_info=True)
             return (yield from self._conclude(command, error))
@@ -178,6 +180,8 @@ class Commands:
 def _attempt(step: Do) -> Steps[Exception | None]:
     try:
         yield step
+    except CallTimedOut:  # it may yet succeed, so no outcome would be true
+        raise
     except Exception as error:
         LOG.debug("The driver failed", exc_info=True)
         return error

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import tempfile
+from collections.abc import Iterator
 from ipaddress import ip_address, ip_interface
 from pathlib import Path
 from typing import Any
@@ -52,14 +53,28 @@ def _meta_data(server_id: str, spec: GuestSpec, seed: Seed) -> _Json:
 
 def _network_data(nics: tuple[Nic, ...]) -> _Json:
     links, networks = [], []
+    routed_v6 = any(ip_address(gateway).version == 6 for nic in nics for gateway in nic.gateways)
     for index, nic in enumerate(nics):
-        link = f"nic{index}"
-        links.append({"id": link, "type": "phy", "ethernet_mac_address": nic.mac})
-        for settings in [_static(nic, one) for one in nic.addresses] or [{"type": "ipv4_dhcp"}]:
+        link, mtu = f"nic{index}", {"mtu": nic.mtu} if nic.mtu else {}
+        links.append({"id": link, "type": "phy", "ethernet_mac_address": nic.mac, **mtu})
+        for settings in _settings(nic, routed_v6):
             names = {"id": f"{link}-{settings['type']}", "link": link, "network_id": nic.network_id}
             networks.append(names | settings)
     dns = dict.fromkeys(server for nic in nics for server in nic.dns)
     return {"links": links, "networks": networks, "services": _dns_services(tuple(dns))}
+
+
+def _settings(nic: Nic, routed_v6: bool) -> Iterator[_Json]:
+    if not nic.addresses:
+        yield {"type": "ipv4_dhcp"}
+    for address in nic.addresses:
+        settings = _static(nic, address)
+        if settings["type"] == "ipv6" and not routed_v6:
+            # cloud-init refuses router adverts on a link with an "ipv6", even beside "ipv6_slaac".
+            yield settings | {"type": "static"}
+            yield {"type": "ipv6_slaac"}
+        else:
+            yield settings
 
 
 def _static(nic: Nic, address: str) -> _Json:

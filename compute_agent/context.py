@@ -1,6 +1,7 @@
 """What all the hosts of one agent share."""
 
 import logging
+from collections.abc import Container
 from typing import Protocol
 
 from msgspec import Struct
@@ -72,6 +73,7 @@ class Context:
         self.sightings = Slots(CALLS_AT_ONCE)
         self.reaching_conductors = Trouble("Reaching a conductor", "conductor")
         self.stopping = False
+        self.forced_down: Container[str] = ()  # its hosts that are, by the last heartbeat's answer
         self.refusal: str | None = None  # why this agent may not serve its hosts
         self.refused = Signal()
         self.beat_at = runner.now()  # when the last heartbeat that was answered set out

@@ -9,7 +9,7 @@ from compute_agent.lifecycle import finished_generation
 from compute_agent.steps import Do, Pause, Signal, Steps
 from compute_agent.turns import Gate, Superseded, Turn, Turns
 from hostler.model.errors import HostlerError, Unavailable
-from hostler.model.guests import Command, Power, Registration, Sighting, Tally, Welcome
+from hostler.model.guests import Command, Power, Progress, Registration, Sighting, Tally, Welcome
 from hostler.model.hosts import Inventory
 
 LOG = logging.getLogger(__name__)
@@ -43,6 +43,24 @@ class Host:
                 self.turns.set_gate(Gate.DESTROYS_ONLY)
             self._context.runner.start(self._register())
 
+    def offer(self, command: Command) -> None:
+        if command.guest and command.guest.image and self.turns.has(command.server_id):
+            self._driver.renew_ticket(command.guest.image)
+        self.turns.offer(command)
+
+    def progress(self) -> list[Progress]:
+        """Of the commands in hand. One that waits for its turn gets on when another does."""
+        if not (turns := self.turns.in_hand()):
+            return []
+        advanced = self._driver.progressed()
+        if not any(turn.acting and turn.server_id in advanced for turn in turns):
+            return []
+        return [
+            Progress(self.name, turn.server_id, turn.command.generation)
+            for turn in turns
+            if turn.command and (turn.server_id in advanced or not turn.acting)
+        ]
+
     def until_registered(self) -> Steps[None]:
         while self.turns.gate is not Gate.OPEN:
             yield self._opened
@@ -63,7 +81,8 @@ class Host:
                 if powers.get(server_id) != self._told.get(server_id):
                     self.turns.offer_sighting(server_id)
         for server_id, guest in guests.items():
-            if guest.addresses != self._told_addresses.get(server_id, ()):
+            is_stuck = guest.power is Power.DISK_FULL
+            if is_stuck or guest.addresses != self._told_addresses.get(server_id, ()):
                 self.turns.offer_sighting(server_id)
 
     def survey(self) -> Steps[None]:
@@ -132,7 +151,10 @@ class Host:
         yield from self._context.sightings.take()
         try:
             yield from self.turns.act(turn)
-            sighting = self._sighting(server_id, (yield Do(self._driver.guest, server_id)))
+            guest = yield Do(self._driver.guest, server_id)
+            if guest and guest.power is Power.DISK_FULL:
+                guest = yield from self._resume(server_id)
+            sighting = self._sighting(server_id, guest)
             told = self._told.get(server_id), self._told_addresses.get(server_id, ())
             if (sighting.power, sighting.addresses) == told:
                 return
@@ -152,6 +174,16 @@ class Host:
                 LOG.info("Guest %s on %s is %s", server_id, self.name, sighting.power or "gone")
         finally:
             self._context.sightings.give_back()
+
+    def _resume(self, server_id: str) -> Steps[Guest | None]:
+        """Not if the guest may have been started elsewhere, on the same disks."""
+        if self._context.in_touch() and self.name not in self._context.forced_down:
+            try:
+                yield Do(self._driver.resume_if_room, server_id)
+            except (DriverError, OSError) as error:
+                LOG.warning("Guest %s on %s cannot go on: %s", server_id, self.name, error)
+        guest: Guest | None = yield Do(self._driver.guest, server_id)
+        return guest
 
     def _tell(self, step: Do) -> Steps[bool]:
         try:

@@ -20,9 +20,10 @@ def identity_of(state_path: Path) -> str:
 
 def _installation_id(state_path: Path) -> bytes:
     path = state_path / "compute-agent.id"
-    with suppress(FileNotFoundError):
-        if stored := path.read_bytes().strip():
-            return stored
+    path.touch(0o600)
+    path.chmod(0o600)
+    if stored := path.read_bytes().strip():
+        return stored
     made = secrets.token_hex(16).encode()
     with path.open("wb") as file:
         file.write(made + b"\n")

@@ -54,6 +54,7 @@ class AgentService(Service):
         drivers = load_drivers(conf)
         for driver in drivers.values():
             on_stop(driver.close)
+            on_stop(driver.stop_guests_with_host)
         identity, journal = self._open_state(drivers)
         records = GroupCommit(journal)
         on_stop(records.stop)
@@ -101,7 +102,9 @@ class AgentService(Service):
     def _lock_state(self) -> None:
         with _state_folder(self._conf) as folder:
             folder.mkdir(parents=True, exist_ok=True)
-            lock = self._running.enter_context((folder / "compute-agent.lock").open("a"))
+            path = folder / "compute-agent.lock"
+            lock = self._running.enter_context(path.open("a"))
+            path.chmod(0o600)  # whoever can open it can lock it
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
     def _open_state(self, hosts: Container[str]) -> tuple[str, Journal]:

@@ -79,6 +79,12 @@ class Turns:
         if server_id not in self._turns:
             self._give(Turn(server_id, None))
 
+    def has(self, server_id: str) -> bool:
+        return server_id in self._turns
+
+    def in_hand(self) -> list[Turn]:
+        return [turn for turn in self._turns.values() if turn.command]
+
     def check(self, turn: Turn) -> None:
         if self._turns.get(turn.server_id) is not turn:
             raise Superseded

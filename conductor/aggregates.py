@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator, Mapping
 from msgspec.structs import replace
 
 from hostler.conf.ini import suggestion
-from hostler.ledger import accounts, aggregates, hosts
+from hostler.ledger import accounts, aggregates, hosts, storage_pools
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.aggregates import MOST_AGGREGATES, MOST_PER_HOST, Aggregate, with_changes
 from hostler.model.errors import Conflict, Invalid, NotFound
@@ -136,7 +136,14 @@ def _relabel(tx: Transaction, names: Collection[str], default_zone: str) -> None
             _check_capacity(host, labels)
         if labels != host.labels:
             relabelled.append((host, labels))
+    pools = storage_pools.of_hosts(tx, [h.name for h, _ in relabelled if h.inventory.storage])
     hosts.set_labels(tx, relabelled)
+    for id_, pool in storage_pools.get_many(tx, pools).items():
+        if pool.capacity_mb < min(pool.used_mb, old := pools[id_].capacity_mb):
+            raise Conflict(
+                f"The storage {id_} has claims for {pool.used_mb} MiB of disk, "
+                f"and its capacity would fall from {old} to {pool.capacity_mb}."
+            )
 
 
 def _check_zone(host: Host, labels: HostLabels, default_zone: str) -> None:

@@ -50,7 +50,7 @@ class Reconciler:
         overdue = [
             server.id
             for server in stalled.values()
-            if tx.now - (server.task_started_at or 0.0) >= self._limit_for(server)
+            if tx.now - server.idle_since >= self._limit_for(server)
         ]
         happenings = blocked.happenings(tx, stalled.values())
         happenings += [Happening(server_id, Overdue()) for server_id in overdue]

@@ -31,7 +31,7 @@ from conductor.repair.run import Repair, Repaired
 from conductor.transitions import Happening, Transitions
 from conductor.trimming import Trimmer
 from hostler.conf.options.retention import SECONDS_PER_DAY
-from hostler.ledger import hosts, leftovers
+from hostler.ledger import hosts, leftovers, progress
 from hostler.ledger.ledger import Ledger
 from hostler.model.callers import Caller
 from hostler.model.decisions import Forecast
@@ -39,6 +39,7 @@ from hostler.model.errors import Conflict
 from hostler.model.groups import GroupCheck
 from hostler.model.guests import (
     Outcome,
+    Progress,
     Pulse,
     Reception,
     Registration,
@@ -169,6 +170,9 @@ class Workflows:
                 outcome.message,
             )
         self._apply(outcome.server_id, Answered(outcome))
+
+    def progressed(self, reports: list[Progress]) -> None:
+        self._ledger.write(lambda tx: progress.record(tx, reports))
 
     def sighted(self, host: str, sighting: Sighting) -> None:
         LOG.info("Host %s shows guest %s as %s", host, sighting.server_id, sighting.power or "gone")

@@ -83,7 +83,8 @@ class Hosts:
 
     def in_pool_of(self, name: str) -> Mask:
         code = self._fleet.pools.code_of(name)
-        return np.logical_and(self.storage_pools() == code, code != 0)
+        mask: Mask = np.logical_and(self.storage_pools() == code, code != 0)
+        return mask
 
     def pool_capacity(self) -> Ints:
         return self.pick(self._fleet.pools.capacity())

@@ -2,14 +2,14 @@
 
 import subprocess
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 from msgspec import Struct
 from oslo_config.cfg import ConfigOpts
 
 from hostler.model.errors import HostlerError
-from hostler.model.guest_specs import GuestSpec, Machine
+from hostler.model.guest_specs import GuestSpec, ImageSource, Machine
 from hostler.model.guests import Power
 from hostler.model.hosts import Inventory
 from hostler.model.moves import Transfer
@@ -24,6 +24,13 @@ class DriverError(HostlerError):
 
 class MayHaveLeft(DriverError):
     """A live send failed, and what this host still shows may be only what the guest left behind."""
+
+
+class CallTimedOut(DriverError):
+    """The hypervisor did not answer, and may yet do what it was asked.
+
+    The command gets no outcome, and comes again.
+    """
 
 
 class Guest(Struct, frozen=True):
@@ -66,6 +73,7 @@ class Driver(ABC):
     def rebuild(self, server_id: str, generation: int, spec: GuestSpec, running: bool) -> None:
         """Give the guest fresh disks, or make it anew if it is missing.
 
+        The old disks stay until the new guest is ready, even if the guest itself is missing.
         If the image cannot be had, the guest stays as it was.
         """
 
@@ -138,6 +146,19 @@ class Driver(ABC):
         """What the guest was last given in its spec. Without them, no repair can adopt it."""
         return Papers()
 
+    def progressed(self) -> Collection[str]:
+        """The servers whose long work has advanced since the last call. It must not block.
+
+        Conductors count a task's time limit from when it last did.
+        """
+        return ()
+
+    def renew_ticket(self, image: ImageSource) -> None:  # noqa: B027
+        """A command in hand has come again, with a later ticket. It must not block."""
+
+    def resume_if_room(self, server_id: str) -> None:  # noqa: B027
+        """Have a guest that is `disk-full` go on, if the host has room for its writes."""
+
     def boot_id(self) -> str:
         """Changes when the host starts again, and with it ends every guest."""
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
@@ -151,6 +172,9 @@ class Driver(ABC):
         except (OSError, subprocess.TimeoutExpired):
             return False
         return state.stdout.strip() == b"stopping"
+
+    def stop_guests_with_host(self) -> None:  # noqa: B027
+        """Called as the agent stops. If the host is going down, shut its guests down together."""
 
     def close(self) -> None:  # noqa: B027
         """Let go of the hypervisor. Guests keep running."""

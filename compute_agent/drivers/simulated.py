@@ -14,6 +14,7 @@ from compute_agent.drivers.guest_folder import Expected, GuestFolder
 from compute_agent.drivers.simulated_controls import (
     BOOT_ID,
     BUILD,
+    DISK_FULL,
     RESTLESS,
     SHUTTING_DOWN,
     Controls,
@@ -52,7 +53,7 @@ class SimulatedDriver(Driver):
             )
         path = options.hypervisor_path
         try:
-            Path(path).mkdir(parents=True, exist_ok=True)
+            Path(path).mkdir(0o700, parents=True, exist_ok=True)
         except OSError as error:
             raise ConfigError(
                 f"cannot use {path}: {error.strerror}; check [simulated] hypervisor_path"
@@ -112,6 +113,11 @@ class SimulatedDriver(Driver):
         power = self._existing(server_id).power
         woken = Power.RUNNING if power is Power.SUSPENDED else power
         self._change(server_id, woken, generation)
+
+    def resume_if_room(self, server_id: str) -> None:
+        guest = self._existing(server_id)
+        if guest.power is Power.DISK_FULL and not self._controls.is_set(DISK_FULL):
+            self._change(server_id, Power.RUNNING, guest.generation)
 
     def prepare(self, server_id: str, spec: GuestSpec, transfer: Transfer) -> str:
         self._controls.heed("prepare", server_id)

@@ -12,6 +12,7 @@ from compute_agent.drivers.base import DriverError
 # Those that end in a dash are prefixes.
 HOLD, FAIL, HELD, PASS, FAIL_ONCE = "hold", "fail", "held-", "pass-", "fail-once-"
 SHUTTING_DOWN, BOOT_ID, RESTLESS = "shutting-down", "boot-id", "restless"
+DISK_FULL = "disk-full"
 BUILD = "build"
 STEPS = (BUILD, "stop", "prepare", "send", "arrive", "restore", "commit", "discard")
 

@@ -3,9 +3,11 @@
 import logging
 import ssl
 import time
+from collections.abc import Callable
 from http import HTTPStatus
 
 import requests
+from msgspec.structs import replace
 
 from hostler.images.files import CHUNK_BYTES, SummingWriter
 from hostler.model.errors import ConfigError, HostlerError
@@ -15,6 +17,7 @@ LOG = logging.getLogger(__name__)
 
 _FIRST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 2.0
+_MOST_RENEWED_TICKETS = 1000
 _WORTH_ANOTHER_TRY = (502, 503, 504)
 _REFUSALS = {
     401: "its ticket was refused, as one is that has expired or whose key has been retired",
@@ -33,9 +36,14 @@ class _Interrupted(Exception):
     pass
 
 
+class _TicketRefused(Exception):
+    pass
+
+
 class Downloader:
     def __init__(self, ca_file: str | None, patience: float) -> None:
         self._ca_file, self._patience = ca_file, patience
+        self._renewed: dict[str, str] = {}  # the latest tickets by URL, oldest first
         if ca_file:
             try:
                 ssl.create_default_context(cafile=ca_file)
@@ -43,13 +51,26 @@ class Downloader:
                 message = f"[images] ca_file: cannot read certificates from {ca_file}"
                 raise ConfigError(f"{message}: {error.strerror}") from None
 
-    def fetch(self, source: ImageSource, writer: SummingWriter) -> None:
+    def renew_ticket(self, source: ImageSource) -> None:
+        """A fetch may begin, or go on, long after its command's ticket has expired."""
+        self._renewed.pop(source.url, None)
+        self._renewed[source.url] = source.ticket
+        if len(self._renewed) > _MOST_RENEWED_TICKETS:
+            del self._renewed[next(iter(self._renewed))]
+
+    def fetch(
+        self, source: ImageSource, writer: SummingWriter, on_progress: Callable[[], None]
+    ) -> None:
         """Write all of it, going on from where a broken connection stopped, and verify it."""
         deadline, pause = time.monotonic() + self._patience, _FIRST_PAUSE_SECONDS
         while writer.size < source.size:
             had = writer.size
             try:
-                self._fetch_rest(source, writer)
+                self._fetch_rest(source, writer, on_progress)
+            except _TicketRefused:
+                if (ticket := self._renewed.get(source.url, source.ticket)) == source.ticket:
+                    raise ImageError(source, _REFUSALS[HTTPStatus.UNAUTHORIZED]) from None
+                source = replace(source, ticket=ticket)
             except _Interrupted as cause:
                 if writer.size > had:
                     deadline, pause = time.monotonic() + self._patience, _FIRST_PAUSE_SECONDS
@@ -62,7 +83,9 @@ class Downloader:
         if writer.sum("sha512") != source.sha512:
             raise ImageError(source, "its SHA-512 differs from the one recorded at its upload")
 
-    def _fetch_rest(self, source: ImageSource, writer: SummingWriter) -> None:
+    def _fetch_rest(
+        self, source: ImageSource, writer: SummingWriter, on_progress: Callable[[], None]
+    ) -> None:
         headers = {TICKET_HEADER: source.ticket, "Accept-Encoding": "identity"}
         if writer.size:
             headers["Range"] = f"bytes={writer.size}-"
@@ -82,6 +105,7 @@ class Downloader:
                         if writer.size + len(chunk) > source.size:
                             raise ImageError(source, f"it is longer than {source.size} bytes")
                         writer.write(chunk)
+                        on_progress()
         except requests.RequestException as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 why = f"its certificate is not trusted; see [images] ca_file ({error})"
@@ -100,5 +124,7 @@ def _system_authorities() -> str | bool:
 def _check_status(source: ImageSource, status: int, resuming: bool) -> None:
     if status in _WORTH_ANOTHER_TRY:
         raise _Interrupted(f"HTTP status {status}")
+    if status == HTTPStatus.UNAUTHORIZED:
+        raise _TicketRefused
     if status != (HTTPStatus.PARTIAL_CONTENT if resuming else HTTPStatus.OK):
         raise ImageError(source, _REFUSALS.get(status, f"the answer had HTTP status {status}"))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from conductor.audit import moves
 from conductor.audit.violations import Violation, violation
 from hostler.ledger.audit import ClaimRow, GuestRow, Rows, ServerRow
-from hostler.model.guests import Power
+from hostler.model.guests import PAUSES, Power
 from hostler.model.leases import LeaseState
 from hostler.model.servers import State, Task
 
@@ -47,7 +47,8 @@ def _check_claims(server: ServerRow, claims: set[str], guests: set[str]) -> Iter
 def _may_hold(server: ServerRow, has_guest: bool) -> bool:
     if server.state is State.ERROR:
         # While a command is out, the guest is not known to be gone.
-        return has_guest or server.task not in (None, Task.SCHEDULING)
+        # After a rebuild that failed, its old disks are kept even if it has no guest.
+        return has_guest or server.rebuild is not None or server.task not in (None, Task.SCHEDULING)
     return server.state is not State.DELETED
 
 
@@ -69,7 +70,7 @@ def _check_guests(
 def _check_suspension(rows: Rows, server: ServerRow) -> Iterator[Violation]:
     if server.state is State.SUSPENDED and server.task is None:
         power = rows.powers.get((server.id, server.host or ""))
-        if power in (Power.RUNNING, Power.PAUSED):
+        if power in (Power.RUNNING, *PAUSES):
             message = f"{_described(server)}, but its guest on {server.host} is {power}."
             yield violation("suspended-guest-runs", message, [server.id], [server.host])
 
@@ -85,6 +86,8 @@ def _check_progress(
             yield violation("build-stranded", message, [server.id], [server.host])
         return
     move, since = server.move, server.task_started_at
+    if since is not None and server.progressed_at is not None:
+        since = max(since, server.progressed_at)
     if move and server.task is Task.SENDING:  # it has a limit of its own, and is then aborted
         since = move.updated_at if move.aborting else None
     name = (move and move.addressee) or server.host

@@ -13,6 +13,8 @@ from hostler.model.servers import Action, Fault, Server, State, Task
 
 # A suspension is given up after twice its planned time, and this much more.
 SUSPENSION_GRACE_SECONDS = 10.0
+# A save that its host has reported as advancing within this long is not cut short.
+STALLED_SAVE_SECONDS = 30.0
 
 _SPENT = "Its lease was preempted, and a failed rebuild had left it with no guest to keep."
 
@@ -153,11 +155,17 @@ def _suspend(lease: Lease, undone: list[Server], now: float) -> Turn:
             continue
         elif server.task is not Task.SUSPENDING:
             stimuli[server.id] = Preempted(eviction.suspend)
-        elif now < (deadline := (server.task_started_at or now) + allowed):
+        elif now < (deadline := _deadline_to_save(server, allowed)):
             deadlines.append(deadline)
         else:
             stimuli[server.id] = Preempted(suspend=False)
     return Turn(replace(lease, due_at=min(deadlines, default=None)), stimuli)
+
+
+def _deadline_to_save(server: Server, allowed: float) -> float:
+    began = server.task_started_at or 0.0
+    stalled_at = server.idle_since + STALLED_SAVE_SECONDS if server.idle_since > began else began
+    return max(began + allowed, stalled_at)
 
 
 def _cause_of_closing(lease: Lease) -> str:

@@ -49,7 +49,7 @@ def answered(server: Server, outcome: Outcome, at: Situation) -> Step:
 
 def overdue(server: Server, at: Situation) -> Step:
     """The host may yet build the guest, so the claim stays until it confirms that it has none."""
-    waited = at.now - (server.task_started_at or 0.0)
+    waited = at.now - server.idle_since
     message = f"The build timed out: its host gave no result in {waited:.0f} seconds."
     detail = f"Host {server.host} passed [DEFAULT] instance_build_timeout."
     return _abandon(server, message, detail, at).after(tasks.ended(server, at, message, detail))

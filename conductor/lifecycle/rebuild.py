@@ -43,10 +43,8 @@ def answered(server: Server, outcome: Outcome, at: Situation) -> Step:
     """Also takes a success that comes after the rebuild was given up."""
     assert server.rebuild is not None
     if outcome.result is not Result.DONE:
-        failed = _fail(replace(server, power=outcome.power), outcome.message, outcome.detail, at)
-        if outcome.power is None:  # as after a failed build, parts of the guest may be left
-            return Step(tasks.begin(failed.server, Task.ABANDONING, at), failed.effects)
-        return failed
+        # Even with no guest its old disks may be whole, so it keeps its host and its claim.
+        return _fail(replace(server, power=outcome.power), outcome.message, outcome.detail, at)
     rebuilt = tasks.settle(
         server, at, state=State.ACTIVE, spec=server.rebuild.wanted, rebuild=None, fault=None
     )
@@ -58,7 +56,7 @@ def answered(server: Server, outcome: Outcome, at: Situation) -> Step:
 
 
 def overdue(server: Server, at: Situation) -> Step:
-    waited = at.now - (server.task_started_at or 0.0)
+    waited = at.now - server.idle_since
     message = f"The rebuild timed out: its host gave no result in {waited:.0f} seconds."
     return _fail(
         server, message, f"Host {server.host} passed [DEFAULT] instance_build_timeout.", at

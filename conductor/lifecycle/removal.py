@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from conductor.lifecycle import tasks
 from conductor.lifecycle.terms import LeaveBehind, ReleaseClaim, ShrinkClaim, Situation, Step
-from hostler.model.guests import Outcome, Power
+from hostler.model.guests import PAUSES, Outcome, Power
 from hostler.model.servers import Server, State, Task
 
 
@@ -22,7 +22,7 @@ def answered(server: Server, outcome: Outcome, at: Situation) -> Step:
         return _gone(server, at).after(ReleaseClaim(outcome.host))
     fault = tasks.fault(outcome.message, outcome.detail, at)
     # From ERROR a hard reboot would start a guest that claims only its disk.
-    asleep = server.state is State.SUSPENDED and outcome.power not in (Power.RUNNING, Power.PAUSED)
+    asleep = server.state is State.SUSPENDED and outcome.power not in (Power.RUNNING, *PAUSES)
     state = State.SUSPENDED if asleep else State.ERROR
     stuck = tasks.settle(server, at, state=state, power=outcome.power, fault=fault)
     line = tasks.ended(server, at, outcome.message, outcome.detail)

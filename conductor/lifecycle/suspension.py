@@ -8,13 +8,13 @@ from msgspec.structs import replace
 
 from conductor.lifecycle import tasks
 from conductor.lifecycle.terms import ShrinkClaim, Situation, Step
-from hostler.model.guests import Outcome, Power, Result
+from hostler.model.guests import PAUSES, Outcome, Power, Result
 from hostler.model.servers import Server, State, Task
 
 _UNINTERRUPTIBLE = (Task.SCHEDULING, Task.SPAWNING, Task.REBUILDING)
 _MAKING_WAY = (Task.SUSPENDING, Task.SHUTTING_DOWN)
 _STARTING = (Task.STARTING, Task.RESUMING, Task.HARD_REBOOTING)
-_HOLDS_MEMORY = (Power.RUNNING, Power.PAUSED)
+_HOLDS_MEMORY = (Power.RUNNING, *PAUSES)
 _NO_ANSWER = "The host did not answer."
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from conductor.lifecycle.terms import Situation
 from hostler.model.callers import Caller
-from hostler.model.guests import Power
+from hostler.model.guests import PAUSES, Power
 from hostler.model.servers import Action, Event, Fault, Server, State, Task
 
 MAX_FAULT_LENGTH = 255
@@ -101,6 +101,6 @@ def ended(server: Server, at: Situation, failure: str | None = None, detail: str
 
 def state_with(server: Server, power: Power | None) -> State:
     """A built server's state follows its guest. A missing guest is for the audit to report."""
-    if server.state not in (State.ACTIVE, State.STOPPED) or power in (None, Power.PAUSED):
+    if server.state not in (State.ACTIVE, State.STOPPED) or power in (None, *PAUSES):
         return server.state
     return State.ACTIVE if power is Power.RUNNING else State.STOPPED

@@ -105,8 +105,21 @@ def _line(name: str, hosts: Sequence[Host], note: str) -> _Line:
 
 
 def _gauge(hosts: Sequence[Host], key: str, unit: int) -> _Gauge:
-    sides = ("claimed", "capacity", "booked")
-    return _Gauge(*(sum(host.get(side, {}).get(key, 0) for host in hosts) / unit for side in sides))
+    def total(side: str, some: Sequence[Host]) -> float:
+        return float(sum(host.get(side, {}).get(key, 0) for host in some))
+
+    pools = _pools(hosts) if key == "disk_mb" else []
+    alone = [host for host in hosts if not pools or "storage_pool" not in host]
+    claimed, capacity = (
+        total(side, alone) + sum(pool[f"{side}_mb"] for pool in pools)
+        for side in ("claimed", "capacity")
+    )
+    return _Gauge(claimed / unit, capacity / unit, total("booked", hosts) / unit)
+
+
+def _pools(hosts: Sequence[Host]) -> list[dict[str, Any]]:
+    """Each once, however many of these hosts share it."""
+    return list({p["id"]: p for host in hosts if (p := host.get("storage_pool"))}.values())
 
 
 def _details(hosts: Sequence[Host]) -> str:
@@ -115,6 +128,9 @@ def _details(hosts: Sequence[Host]) -> str:
         if names := {host[kind] for host in hosts if kind in host}:
             alone = len(hosts) == 1
             parts.append(f"{kind} {one_line(min(names))}" if alone else counted(len(names), kind))
+    if pools := _pools(hosts):
+        named = f"storage pool {one_line(pools[0]['id'])}"
+        parts.append(named if len(hosts) == 1 else counted(len(pools), "storage pool"))
     keys = {key for host in hosts for key in host["capacity"]}
     custom = {key: (one_line(key), 1) for key in sorted(keys) if key.startswith("CUSTOM_")}
     for key, (title, unit) in (_EXTRAS | custom).items():

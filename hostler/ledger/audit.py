@@ -13,7 +13,7 @@ from hostler.model.guests import Power
 from hostler.model.hosts import Inventory
 from hostler.model.labels import HostLabels
 from hostler.model.leases import Eviction, LeaseState, Terms
-from hostler.model.servers import Fault, Move, Spec, State, Task
+from hostler.model.servers import Fault, Move, Rebuild, Spec, State, Task
 from hostler.runtime import timeslice
 from hostler.runtime.timeslice import PacedDict, PacedList
 
@@ -66,6 +66,8 @@ class ServerRow(NamedTuple):
     nics: tuple[Nic, ...]
     lease_id: str | None = None
     move: Move | None = None
+    rebuild: Rebuild | None = None
+    progressed_at: float | None = None
 
 
 class PowerRow(NamedTuple):

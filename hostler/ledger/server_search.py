@@ -18,6 +18,7 @@ from hostler.ledger.schema import addresses, claims, hosts, seen_addresses, serv
 from hostler.ledger.servers import RECORDS, load
 from hostler.ledger.session import Reader, Row
 from hostler.model import patterns
+from hostler.model.guests import PAUSES
 from hostler.model.move_stages import Stage
 from hostler.model.servers import Server, State, Task
 from hostler.runtime import timeslice
@@ -50,7 +51,8 @@ class Search(msgspec.Struct, frozen=True, kw_only=True):
     project_id: str | None = None
     deleted: bool | None = False
     phases: frozenset[Phase] | None = None
-    active_is_stranded: bool | None = None  # of one that would be ACTIVE and not leaving
+    # Of one that would be ACTIVE and not leaving: ACTIVE, PAUSED or UNKNOWN. Others pass.
+    idle_statuses: tuple[str, ...] | None = None
     id: str | None = None
     user_id: str | None = None
     reservation_id: str | None = None
@@ -315,6 +317,11 @@ _ZONE = (
     .where(hosts.c.name == servers.c.host)
     .scalar_subquery()
 )
+_IDLE_STATUS = sa.case(
+    (sa.exists().where(hosts.c.name == servers.c.host, hosts.c.forced_down), "UNKNOWN"),
+    (servers.c.task.is_(None) & servers.c.power.in_(sorted(PAUSES)), "PAUSED"),
+    else_="ACTIVE",
+)
 _PLAIN: dict[str, Condition] = {
     **{name: servers.c[name] == sa.bindparam(name) for name in ("project_id", "id", "user_id")},
     **{name: servers.c[name] == sa.bindparam(name) for name in ("name", "hostname", "key_name")},
@@ -330,12 +337,9 @@ _PLAIN: dict[str, Condition] = {
     "hosts": servers.c.id.in_(sa.select(claims.c.server_id).where(claims.c.host.in_(_HOSTS)))
     & servers.c.host.in_(_HOSTS),
     "zone": sa.bindparam("zone") == _ZONE,
-    "active_is_stranded": (servers.c.state != State.ACTIVE)
+    "idle_statuses": (servers.c.state != State.ACTIVE)
     | stranded.IS_LEAVING
-    | (
-        sa.exists().where(hosts.c.name == servers.c.host, hosts.c.forced_down).self_group()
-        == sa.bindparam("active_is_stranded", type_=sa.Boolean)
-    ),
+    | _IDLE_STATUS.in_(sa.bindparam("idle_statuses", expanding=True)),
     "changed_since": servers.c.updated_at >= sa.bindparam("changed_since"),
     "changed_before": servers.c.updated_at <= sa.bindparam("changed_before"),
     "all_tags": _tags_among("all_tags") == sa.bindparam("all_tags_count"),

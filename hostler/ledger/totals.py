@@ -3,7 +3,9 @@
 from typing import NamedTuple
 
 import sqlalchemy as sa
+from msgspec.structs import replace
 
+from hostler.ledger import storage_pools
 from hostler.ledger.schema import hosts, servers
 from hostler.ledger.session import Reader
 from hostler.model.resources import Amounts
@@ -27,7 +29,7 @@ class Backlog(NamedTuple):
     oldest_since: float
 
 
-_ALIKE = tuple(hosts.c["zone", "heard", "cut_off", "forced_down", "disabled"])
+_ALIKE = tuple(hosts.c["zone", "heard", "cut_off", "forced_down", "disabled", "storage"])
 _AMOUNTS = [f"{kind}_{name}" for kind in ("capacity", "used") for name in Amounts.__struct_fields__]
 _HOSTS = sa.select(
     *_ALIKE, sa.func.count(), *(sa.func.sum(hosts.c[name]) for name in _AMOUNTS)
@@ -41,9 +43,14 @@ _TASKS = (
 
 
 def of_hosts(db: Reader) -> list[Hosts]:
-    found = []
-    for zone, heard, cut_off, forced_down, disabled, number, *sums in db.execute(_HOSTS).all():
+    """The disk of a storage pool is divided evenly among its hosts, so that it counts once."""
+    found, rows = [], db.execute(_HOSTS).all()
+    pools = storage_pools.get_many(db, {row.storage for row in rows if row.storage})
+    for zone, heard, cut_off, forced_down, disabled, storage, number, *sums in rows:
         capacity, used = Amounts(*map(int, sums[:3])), Amounts(*map(int, sums[3:]))
+        if pool := pools.get(storage):
+            capacity = replace(capacity, disk_mb=pool.capacity_mb * number // pool.hosts)
+            used = replace(used, disk_mb=pool.used_mb * number // pool.hosts)
         in_touch = heard and not cut_off
         found.append(Hosts(zone, in_touch, forced_down, disabled, number, capacity, used))
     return found

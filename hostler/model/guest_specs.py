@@ -28,6 +28,7 @@ class Nic(Struct, frozen=True, kw_only=True, omit_defaults=True):
     addresses: tuple[str, ...] = ()  # with their prefix lengths; with none, the guest uses DHCP
     gateways: tuple[str, ...] = ()  # of the default routes that go through it
     dns: tuple[str, ...] = ()
+    mtu: int | None = None  # of its network; only the host's driver knows it
 
 
 class Seed(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -13,8 +13,12 @@ class Power(StrEnum):
     RUNNING = "running"
     OFF = "off"
     PAUSED = "paused"
+    DISK_FULL = "disk-full"  # paused by its hypervisor, until the host has room for its writes
     CRASHED = "crashed"
     SUSPENDED = "suspended"  # not running, with its memory saved on its host
+
+
+PAUSES = frozenset({Power.PAUSED, Power.DISK_FULL})
 
 
 class Verb(StrEnum):
@@ -74,6 +78,14 @@ class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True):
     handoff: str | None = None  # from a prepare, for the move's source
     machine: Machine | None = None
     of_move: bool = False  # so a `power` of None does not mean that the server's guest is destroyed
+
+
+class Progress(Struct, frozen=True):
+    """A long command has advanced, so its time limit counts afresh."""
+
+    host: str
+    server_id: str
+    generation: int
 
 
 class Sighting(Struct, frozen=True):

@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 from hostler.model.groups import GroupCheck
 from hostler.model.guests import (
     Outcome,
+    Progress,
     Pulse,
     Reception,
     Registration,
@@ -40,6 +41,9 @@ class Conductor(Protocol):
 
     def finished(self, outcome: Outcome) -> None:
         """A cast. If it is lost the command comes again, and is answered from the record."""
+
+    def progressed(self, reports: list[Progress]) -> None:
+        """A cast. These commands have advanced since the agent's last report."""
 
     def sighted(self, host: str, sighting: Sighting) -> None:
         """A guest has appeared, gone or changed its power, and not by a command.
@@ -88,6 +92,9 @@ _HEARTBEAT: Method[_Beat, Pulse] = Method(
     "heartbeat", _Beat, Pulse, names=lambda m: Names([seen.host for seen in m.latest], m.agent)
 )
 _FINISHED: Method[Outcome, None] = Method("finished", Outcome, names=_its_host)
+_PROGRESSED: Method[list[Progress], None] = Method(
+    "progressed", list[Progress], names=lambda m: Names(each.host for each in m)
+)
 _SIGHTED: Method[_Sighted, None] = Method("sighted", _Sighted, names=_its_host)
 _RECOUNT: Method[list[Tally], dict[str, list[str]]] = Method(
     "recount", list[Tally], dict[str, list[str]], names=lambda m: Names(each.host for each in m)
@@ -114,6 +121,9 @@ class ConductorClient:
     def finished(self, outcome: Outcome) -> None:
         _FINISHED.cast(self._bus, ADDRESS, outcome)
 
+    def progressed(self, reports: list[Progress]) -> None:
+        _PROGRESSED.cast(self._bus, ADDRESS, reports)
+
     def sighted(self, host: str, sighting: Sighting) -> None:
         _SIGHTED.call(self._bus, ADDRESS, _Sighted(host, sighting), self._timeout)
 
@@ -138,6 +148,7 @@ def listen(bus: Bus, conductor: Conductor) -> Listener:
         | _ROLL_CALL.served_by(conductor.roll_call)
         | _HEARTBEAT.served_by(lambda m: conductor.heartbeat(m.agent, m.identity, m.latest))
         | _FINISHED.served_by(conductor.finished)
+        | _PROGRESSED.served_by(conductor.progressed)
         | _SIGHTED.served_by(lambda m: conductor.sighted(m.host, m.sighting))
         | _RECOUNT.served_by(conductor.recount)
         | _CHECK.served_by(lambda m: conductor.check_group(m.host, m.server_id, m.generation))

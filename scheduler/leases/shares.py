@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
+import numpy as np
 from msgspec.structs import astuple
 
 from hostler.ledger import lease_holdings
@@ -74,7 +75,11 @@ class Shares:
         self._held = lease_holdings.by_project(self._db, self._projects)
         for lease in self._uncommitted():
             self.charge(lease)
-        self._totals = [int(self._fleet.everyone.whole(r).sum()) for r in (CPU, MEMORY, DISK)]
+        hosts = self._fleet.everyone
+        pooled = hosts.storage_pools() != 0
+        _, one_of_each = np.unique(hosts.storage_pools()[pooled], return_index=True)
+        disk = hosts.whole(DISK)[~pooled].sum() + hosts.pool_capacity()[pooled][one_of_each].sum()
+        self._totals = [int(hosts.whole(CPU).sum()), int(hosts.whole(MEMORY).sum()), int(disk)]
         given = self._policy.project_weights
         names = lease_holdings.project_names(self._db, self._projects if given else ())
         self._weights = {

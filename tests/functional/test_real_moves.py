@@ -1,7 +1,8 @@
 """Every kind of move of a real guest, through the Compute API."""
 
+import os
 import signal
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 
@@ -194,12 +195,21 @@ def test_a_host_that_returns_after_an_evacuation_removes_only_its_own(real):
 
 
 @pytest.mark.parametrize("storage", STORAGE)
-def test_a_live_migration_that_does_not_converge_ends_at_its_deadline(storage, tmp_path_factory):
+def test_a_live_migration_is_given_up_only_when_it_stops_advancing(storage, tmp_path_factory):
     with cloud_on(storage, tmp_path_factory, "[moves]\nlive_migration_timeout = 8\n") as real:
         server_id = boot(real, RESTLESS)
         real.act(server_id, "os-migrateLive", LIVE)
+        domain = real.domain(server_id)
+        until(lambda: domain.jobStats().get("time_elapsed", 0) > 12_000, "its limit to pass")
+        receiver = real.hypervisors[SECOND].pid(server_id)
+        os.kill(receiver, signal.SIGSTOP)
+        try:
+            until(lambda: not domain.jobStats().get("memory_processed"), "the abort")
+        finally:
+            with suppress(ProcessLookupError):
+                os.kill(receiver, signal.SIGCONT)
         assert_only_on(real, server_id, FIRST)
         assert real.migrations(server_id) == ["error"]
-        assert "did not converge in 8 s" in real.log()
+        assert "made no progress for 8 s" in real.log()
         assert_never_interrupted(real, server_id)
         real.clear()

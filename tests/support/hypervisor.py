@@ -11,6 +11,7 @@ from compute_agent.drivers.guest_folder import GuestFolder
 from compute_agent.drivers.simulated_controls import (
     BOOT_ID,
     BUILD,
+    DISK_FULL,
     FAIL,
     FAIL_ONCE,
     HELD,
@@ -85,6 +86,12 @@ class Hypervisor:
     def hold_builds(self):
         self.hold(BUILD)
 
+    def fill_disk(self, *server_ids):
+        """These guests pause, until `mend`."""
+        self._set(DISK_FULL)
+        for server_id in server_ids:
+            self.set_power(server_id, Power.DISK_FULL)
+
     def never_converge(self):
         """Live migrations from here last until their deadline, an abort, or `release`."""
         self._set(RESTLESS)
@@ -119,7 +126,7 @@ class Hypervisor:
         self.fail(BUILD, times)
 
     def mend(self):
-        for path in self._controls.glob(f"*{FAIL}*"):
+        for path in (*self._controls.glob(f"*{FAIL}*"), self._controls / DISK_FULL):
             path.unlink(missing_ok=True)
 
     def _set(self, control):

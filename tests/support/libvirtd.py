@@ -73,7 +73,8 @@ class Libvirtd:
             with suppress(libvirt.libvirtError):
                 domain.destroy()
             with suppress(libvirt.libvirtError):
-                domain.undefineFlags(libvirt.VIR_DOMAIN_UNDEFINE_KEEP_NVRAM)
+                saved = libvirt.VIR_DOMAIN_UNDEFINE_MANAGED_SAVE
+                domain.undefineFlags(libvirt.VIR_DOMAIN_UNDEFINE_KEEP_NVRAM | saved)
         for pool in self.connection.listAllStoragePools():
             pool.destroy()
 
@@ -84,6 +85,10 @@ class Libvirtd:
         """Lift the limits of the migration that is under way, in MiB a second and in ms."""
         self.domain(server_id).migrateSetMaxDowntime(10_000)
         self.domain(server_id).migrateSetMaxSpeed(10_000)
+
+    @property
+    def daemon_pid(self):
+        return self._process.pid
 
     def names(self):
         return sorted(domain.name() for domain in self.connection.listAllDomains())

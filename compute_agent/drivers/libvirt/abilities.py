@@ -12,7 +12,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from compute_agent.drivers.base import DriverError
+from compute_agent.drivers.libvirt import cpu_flags
 from compute_agent.drivers.libvirt.elements import add
+from compute_agent.drivers.libvirt.permissions import Account
 from hostler.conf.capabilities import Hardware, parse_capabilities
 from hostler.model.errors import ConfigError
 from hostler.model.guest_specs import GuestSpec, Machine
@@ -31,7 +33,7 @@ class Abilities(Struct, frozen=True, kw_only=True):
     usual: Machine
     hardware: Hardware  # with the CPU features that a new guest sees
     traits: frozenset[str]
-    qemu_user: int | None  # if libvirt changes to one
+    qemu_user: Account | None  # if libvirt changes to one
 
     def machine_for(self, spec: GuestSpec, present: Machine | None = None) -> Machine:
         """The one that the guest has had, unless a rebuild's image asks for another type."""
@@ -59,8 +61,9 @@ def probe(connection: libvirt.virConnect, options: Any) -> Abilities:
     if emulator is None:
         raise ConfigError(f"libvirt has no QEMU for {ARCHITECTURE}; install qemu-system-x86")
     label = host.findtext("host/secmodel[model='dac']/baselabel")
-    user = int(label.partition(":")[0]) if label else None
-    has_kvm = emulator.find("domain[@type='kvm']") is not None and not is_closed_to(user, KVM)
+    user = Account(*map(int, label.split(":"))) if label else None
+    may_open_kvm = not is_closed_to(user.uid if user else None, KVM)
+    has_kvm = emulator.find("domain[@type='kvm']") is not None and may_open_kvm
     if options.virt_type == "kvm" and not has_kvm:
         raise ConfigError("[libvirt] virt_type is kvm, which QEMU cannot use; check /dev/kvm")
     virt_type = options.virt_type or ("kvm" if has_kvm else "qemu")
@@ -86,7 +89,11 @@ def probe(connection: libvirt.virConnect, options: Any) -> Abilities:
     _check_cpu(usual, offered, virt_type)
     has_uefi = offered.find("os/enum[@name='firmware'][value='efi']") is not None
     hardware = parse_capabilities(capabilities, "libvirt's capabilities")
-    cpu_info = replace(hardware.cpu_info, features=_cpu_features(connection, usual, offered))
+    flags = cpu_flags.policies_of(options.cpu_model_extra_flags)
+    _check_flags(connection, flags, offered, virt_type)
+    features = {*_cpu_features(connection, usual.cpu_model, offered), *flags}
+    features -= {name for name in flags if flags[name] == cpu_flags.DISABLE}
+    cpu_info = replace(hardware.cpu_info, features=tuple(sorted(features)))
     return Abilities(
         virt_type=virt_type,
         version=connection.getVersion(),
@@ -126,23 +133,42 @@ def _check_cpu(machine: Machine, offered: Element, virt_type: str) -> None:
         )
 
 
+def _check_flags(
+    connection: libvirt.virConnect, flags: Mapping[str, str], offered: Element, virt_type: str
+) -> None:
+    available = _cpu_features(connection, None, offered) if flags else ()
+    for name in sorted(flags.keys() - available):
+        if flags[name] == cpu_flags.REQUIRE:
+            why = f"this host cannot give {name} under {virt_type}"
+            raise ConfigError(f"[libvirt] cpu_model_extra_flags: {why}; see virsh domcapabilities")
+        try:
+            _expand(connection, "qemu64", name)
+        except libvirt.libvirtError:
+            raise ConfigError(f"[libvirt] cpu_model_extra_flags: libvirt knows no {name}") from None
+
+
 def _usable_models(offered: Element) -> tuple[str, ...]:
     models = offered.findall("cpu/mode[@name='custom']/model")
     return tuple(sorted(model.text or "" for model in models if model.get("usable") != "no"))
 
 
 def _cpu_features(
-    connection: libvirt.virConnect, machine: Machine, offered: Element
+    connection: libvirt.virConnect, model: str | None, offered: Element
 ) -> tuple[str, ...]:
     """libvirt names a model, and lists only what differs from it."""
     like_host = "cpu/mode[@name='host-model']"
-    changes = [] if machine.cpu_model else offered.findall(f"{like_host}/feature")
-    cpu = Element("cpu")
-    add(cpu, "arch", ARCHITECTURE)
-    add(cpu, "model", machine.cpu_model or offered.findtext(f"{like_host}/model", "qemu64"))
-    expanded = connection.baselineCPU(
-        [tostring(cpu, encoding="unicode")], libvirt.VIR_CONNECT_BASELINE_CPU_EXPAND_FEATURES
-    )
-    features = (*fromstring(expanded).iter("feature"), *changes)
+    changes = [] if model else offered.findall(f"{like_host}/feature")
+    expanded = _expand(connection, model or offered.findtext(f"{like_host}/model", "qemu64"))
+    features = (*expanded.iter("feature"), *changes)
     policies = {feature.attrib["name"]: feature.get("policy") for feature in features}
     return tuple(sorted(name for name in policies if policies[name] not in ("disable", "forbid")))
+
+
+def _expand(connection: libvirt.virConnect, model: str, *flags: str) -> Element:
+    cpu = Element("cpu")
+    add(cpu, "arch", ARCHITECTURE)
+    add(cpu, "model", model)
+    for name in flags:
+        add(cpu, "feature", name=name)
+    expand = libvirt.VIR_CONNECT_BASELINE_CPU_EXPAND_FEATURES
+    return fromstring(connection.baselineCPU([tostring(cpu, encoding="unicode")], expand))

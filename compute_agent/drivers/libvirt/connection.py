@@ -1,47 +1,116 @@
-"""The connection to libvirt, which comes back by itself when the daemon does."""
+"""Calls to libvirt, each with a deadline and a connection to itself."""
 
 import threading
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import libvirt
 
-from compute_agent.drivers.base import DriverError
-from hostler.runtime.green import blocking
+from compute_agent.drivers.base import CallTimedOut
+from compute_agent.drivers.libvirt.errands import Errand
+from hostler.runtime.green import start_natively
 
 T = TypeVar("T")
 
+MOST_ABANDONED = 64  # each keeps a thread and a connection
+WATCH_SECONDS = 1.0
+
 
 class Connection:
-    def __init__(self, uri: str) -> None:
-        self.uri = uri
+    """libvirtd serves five calls at a time on one connection, so no two calls share one.
+
+    A call that passes its deadline cannot be taken back. It is left to end by itself.
+    """
+
+    def __init__(self, uri: str, timeout: float) -> None:
+        self.uri, self._timeout = uri, timeout
+        self._idle: list[libvirt.virConnect] = []  # native threads take from it, and add to it
         self._lock = threading.Lock()
-        self._open: libvirt.virConnect | None = None
+        self._abandoned: dict[Errand[Any], str | None] = {}  # with the server that each changes
         # Or libvirt prints every error, the expected ones included.
         libvirt.registerErrorHandler(lambda *_: None, None)
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
-        """Run `function(connection, *arguments)`, in a thread where it may block.
+        """Run `function(connection, *arguments)`, which must do no harm if it runs late.
 
         Only a failed call shows that the daemon has restarted, so `function` may run twice.
         """
-        try:
-            connection = self._current()
+        return self._await(function, arguments, None, lambda: False)
+
+    def change(
+        self,
+        function: Callable[..., T],
+        server_id: str,
+        *arguments: Any,
+        advanced: Callable[[], bool] = lambda: False,
+        out_of_turn: bool = False,
+    ) -> T:
+        """As `call`, for one that changes a guest. Its deadline is put off while it `advanced`.
+
+        It is refused while an earlier change may still take effect, which could undo it.
+        """
+        if not out_of_turn:
+            self.check_settled(server_id)
+        return self._await(function, (server_id, *arguments), server_id, advanced)
+
+    def is_settled(self, server_id: str) -> bool:
+        """Whether every change to the guest that timed out has ended since."""
+        return server_id not in self._still_abandoned()
+
+    def check_settled(self, server_id: str) -> None:
+        if not self.is_settled(server_id):
+            raise CallTimedOut(f"libvirt has yet to answer an earlier call for guest {server_id}.")
+
+    def close(self) -> None:
+        start_natively(self._idle.clear)  # closing one waits for the daemon
+
+    def _await(
+        self,
+        function: Callable[..., T],
+        arguments: tuple[Any, ...],
+        server_id: str | None,
+        advanced: Callable[[], bool],
+    ) -> T:
+        if len(self._still_abandoned()) >= MOST_ABANDONED:
+            raise CallTimedOut(f"libvirt has left {MOST_ABANDONED} calls unanswered.")
+        errand: Errand[T] = Errand(self._run, function, arguments)
+        deadline = time.monotonic() + self._timeout
+        while not errand.wait(min(WATCH_SECONDS, deadline - time.monotonic())):
+            if advanced():
+                deadline = time.monotonic() + self._timeout
+            elif time.monotonic() >= deadline and not errand.done:
+                with self._lock:
+                    self._abandoned[errand] = server_id
+                raise CallTimedOut(
+                    f"libvirt did not answer in {self._timeout:g} s ({function.__name__})."
+                )
+        return errand.result()
+
+    def _still_abandoned(self) -> list[str | None]:
+        with self._lock:
+            self._abandoned = {e: of for e, of in self._abandoned.items() if not e.done}
+            return list(self._abandoned.values())
+
+    def _run(self, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+        """Blocks."""
+        connection = None
+        with suppress(IndexError):
+            connection = self._idle.pop()
+        if connection is not None:
             try:
-                return blocking(function, connection, *arguments)
+                return self._run_on(connection, function, arguments)
             except libvirt.libvirtError:
                 if connection.isAlive():
                     raise
-            return blocking(function, self._current(), *arguments)
-        except libvirt.libvirtError as error:
-            raise DriverError(f"libvirt: {error}") from None
+        return self._run_on(libvirt.open(self.uri), function, arguments)
 
-    def close(self) -> None:
-        # The bindings close it once the calls in hand have let go of it.
-        self._open = None
-
-    def _current(self) -> libvirt.virConnect:
-        with self._lock:
-            if self._open is None or not self._open.isAlive():
-                self._open = blocking(libvirt.open, self.uri)
-            return self._open
+    def _run_on(
+        self, connection: libvirt.virConnect, function: Callable[..., T], arguments: tuple[Any, ...]
+    ) -> T:
+        try:
+            return function(connection, *arguments)
+        finally:
+            if connection.isAlive():
+                self._idle.append(connection)

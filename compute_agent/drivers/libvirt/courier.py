@@ -10,12 +10,13 @@ from typing import TypeVar
 import libvirt
 
 from compute_agent.drivers.base import DriverError
-from compute_agent.drivers.libvirt import console, domains, inbox, migrations, programs
+from compute_agent.drivers.libvirt import console, inbox, migrations, programs
 from compute_agent.drivers.libvirt.disks import CONSOLE_LOG, NVRAM, Disk, Disks
 from compute_agent.drivers.libvirt.errands import Errand
 from compute_agent.drivers.libvirt.handoff import Handoff
 from compute_agent.drivers.libvirt.inbox import Parcel
 from compute_agent.drivers.libvirt.migrations import Presence
+from compute_agent.drivers.libvirt.volumes import BLOCK
 
 T = TypeVar("T")
 
@@ -27,8 +28,15 @@ class Courier:
     """Each method starts an errand, with a connection of its own."""
 
     def __init__(
-        self, own_uri: str, peer_uri: str, server_id: str, move_id: str, handoff: Handoff
+        self,
+        own_uri: str,
+        peer_uri: str,
+        server_id: str,
+        move_id: str,
+        handoff: Handoff,
+        on_progress: Callable[[], None],
     ) -> None:
+        self._on_progress = on_progress
         self.peer_uri, self.handoff = peer_uri, handoff
         self._own_uri, self._server_id, self._move_id = own_uri, server_id, move_id
 
@@ -39,7 +47,7 @@ class Courier:
         return Errand(self._on_peer, migrations.presence)
 
     def remove_guest(self) -> Errand[None]:
-        return Errand(self._on_peer, domains.remove)
+        return Errand(self._on_peer, migrations.remove_if_in_transit)
 
     def copy(self, disks: Disks, log: bytes, check: Callable[[], None]) -> Errand[None]:
         """For a guest that is off."""
@@ -75,15 +83,19 @@ class Courier:
         return folder
 
     def _fill(self, disks: Disks, parcels: dict[str, Parcel], check: Callable[[], None]) -> None:
-        base = disks.base.path
-        has_base = self.handoff.base is not None and self.handoff.base == (base.name, _sha512(base))
+        def at_each_block() -> None:
+            check()
+            self._on_progress()
+
+        base, theirs = disks.base.path, self.handoff.base
+        has_base = theirs is not None and theirs == (base.name, _sha512(base, at_each_block))
         if not has_base:
-            parcels[base.name] = Parcel(base, 0o644)  # libvirt never gives it to QEMU's user
+            parcels[base.name] = Parcel(base, 0o644)  # QEMU opens it before that agent can
         if disks.nvram.exists():
             parcels[NVRAM] = Parcel(disks.nvram)
         parcels[CONSOLE_LOG] = Parcel(0)
         with closing(libvirt.open(self._own_uri)) as own, self._inbox() as pool:
-            inbox.fill(own, pool, parcels, base.name if has_base else None, check)
+            inbox.fill(own, pool, parcels, base.name if has_base else None, at_each_block)
 
     def _on_peer(self, function: Callable[[libvirt.virConnect, str], T]) -> T:
         with closing(libvirt.open(self.peer_uri)) as peer:
@@ -107,6 +119,10 @@ def _blank(disk: Disk, capacities: Mapping[str, int]) -> Parcel:
         return Parcel(overlay.read_bytes())
 
 
-def _sha512(path: Path) -> str:
+def _sha512(path: Path, at_each_block: Callable[[], None]) -> str:
+    digest = hashlib.sha512()
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha512").hexdigest()
+        while block := file.read(BLOCK):
+            at_each_block()
+            digest.update(block)
+    return digest.hexdigest()

@@ -8,6 +8,7 @@ from xml.etree.ElementTree import Element
 from compute_agent.drivers.base import DriverError
 from compute_agent.drivers.libvirt.disks import Disk, Disks
 from compute_agent.drivers.libvirt.elements import add
+from compute_agent.drivers.libvirt.mtus import ETHERNET
 from hostler.model.guest_specs import GuestSpec, Machine, Nic
 from hostler.model.networks import Network
 from hostler.model.specs import devices as properties
@@ -101,6 +102,8 @@ def _add_nic(
     add(element, "source", bridge=network.bridge, network=network.libvirt_network)
     add(element, "mac", address=nic.mac)
     add(element, "model", type=model)
+    if nic.mtu not in (None, ETHERNET):
+        add(element, "mtu", size=nic.mtu)  # a virtio NIC tells its driver
     add(element, "rom", enabled="no")  # a guest never boots from the network
     if queues > 1:
         add(element, "driver", queues=queues)

@@ -18,18 +18,23 @@ from msgspec import Struct
 
 from compute_agent import config_drive
 from compute_agent.drivers.base import DriverError
-from compute_agent.drivers.libvirt import folders, holds, programs
+from compute_agent.drivers.libvirt import folders, holds, permissions, programs
 from compute_agent.drivers.libvirt.holds import Hold, Holds
 from compute_agent.drivers.libvirt.marks import checked_id, checked_set
+from compute_agent.drivers.libvirt.permissions import Account
+from compute_agent.drivers.libvirt.progress import Progress
 from compute_agent.images import ImageCache
 from hostler.model.errors import ConfigError
 from hostler.model.guest_specs import GuestSpec, ImageSource
+from hostler.runtime.green import blocking
 
 MIB, GIB = 2**20, 2**30
 
 ROOT, EPHEMERAL, SWAP, SEED = "root.qcow2", "ephemeral.raw", "swap.raw", "config-drive.iso"
 CONSOLE_LOG, NVRAM = "console.log", "nvram"
 _STORAGE_ID = ".storage-id"
+# With less than this free, or a twentieth of a small file system, a guest would soon pause again.
+_ROOM_TO_RESUME = 256 * MIB
 
 
 class Disk(Struct, frozen=True):
@@ -62,15 +67,26 @@ class Disks(Struct, frozen=True):
 
 
 class DiskStore:
-    def __init__(self, folder: Path, host: str, images: ImageCache, shared: bool = False) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        host: str,
+        images: ImageCache,
+        progress: Progress,
+        shared: bool = False,
+        qemu: Account | None = None,
+    ) -> None:
+        """`qemu` is the user that QEMU runs as, if it is not the agent's."""
         self.path = folder.resolve()
-        self._host, self._images, self._shared = host, images, shared
+        self._host, self._images, self._progress = host, images, progress
+        self._shared, self._qemu = shared, qemu
         programs.check_installed()
         try:
             if not shared:  # a mount point is the operator's to make
                 folders.make(self.path)
             self.direct_io = folders.has_direct_io(self.path)
             self.storage_id = _storage_id(self.path) if shared else None
+            self._close_to_others()
         except OSError as error:
             option = "[libvirt] shared_storage_path" if shared else "state_path"
             raise ConfigError(f"{option}: cannot use {self.path}: {error.strerror}") from None
@@ -84,6 +100,11 @@ class DiskStore:
                     f"QEMU runs as user {user}, who cannot reach guests' disks in {self.path}; "
                     f"run chmod o+x {folder}, or keep the state elsewhere"
                 )
+
+    def has_room(self) -> bool:
+        space = blocking(os.statvfs, self.path)
+        least = min(_ROOM_TO_RESUME, space.f_blocks * space.f_frsize // 20)
+        return space.f_bavail * space.f_frsize >= least
 
     def folder(self, server_id: str, name: int | str) -> Path:
         return self._home(server_id) / checked_set(name)
@@ -139,9 +160,10 @@ class DiskStore:
         folders.make(folder)
         return folder
 
-    def link_base(self, folder: Path, image: ImageSource) -> Path:
+    def link_base(self, server_id: str, folder: Path, image: ImageSource) -> Path:
         base = folder / f"base.{image.disk_format}"
-        self._images.link(image, base)
+        self._images.link(image, base, lambda: self._progress.note(server_id))
+        self._share(base)
         return base
 
     def console_logs(self) -> Iterator[Path]:
@@ -153,17 +175,55 @@ class DiskStore:
 
     def use(self, server_id: str, generation: int, disks: Disks, spare: str | None = None) -> None:
         """This host needs no set but these from now on."""
+        self._share(disks.base.path)  # one that came from another host is not shared yet
         self._holds(server_id).set(Hold(disks.name, (spare,) if spare else (), generation))
+
+    def held(self, server_id: str) -> Hold:
+        return self._holds(server_id).of(self._host)
+
+    def try_out(self, server_id: str, generation: int, disks: Disks) -> None:
+        """As `use`, but the other sets stay."""
+        self._holds(server_id).switch(disks.name, generation)
+
+    def give_up(self, server_id: str, disks: Disks, former: Hold) -> None:
+        self._holds(server_id).switch_back(disks.name, former)
 
     def release(self, server_id: str) -> None:
         """Remove what no other host needs."""
-        self._holds(server_id).release()
+        if self._shared:
+            self._holds(server_id).release_if_held()
+        else:
+            self._holds(server_id).release()
 
     def remove(self, server_id: str) -> None:
         if self._shared:
             self._holds(server_id).release_with_predecessors()
         else:
             folders.remove(self._home(server_id))
+
+    def _close_to_others(self) -> None:
+        """The top folder keeps other users out, whatever modes libvirt gives the files below."""
+        if not permissions.share_with(self._qemu, self.path):
+            assert self._qemu is not None
+            raise ConfigError(
+                f"{self.path} is on a file system with no access lists, so QEMU needs its group "
+                f"to get in; run chgrp {self._qemu.gid} {self.path}"
+            )
+        for path in self.path.rglob("*"):
+            # Another host may remove it meanwhile, and libvirt may have given it to QEMU.
+            with suppress(FileNotFoundError, PermissionError):
+                mode = path.lstat().st_mode
+                if stat.S_ISREG(mode) and mode & stat.S_IRWXO:
+                    if path.name.startswith("base."):
+                        self._share(path)
+                    else:
+                        path.chmod(mode & stat.S_IRWXU)
+
+    def _share(self, base: Path) -> None:
+        """libvirt hands QEMU a guest's own files, but not one that other guests use too."""
+        with suppress(PermissionError):  # it is not the agent's, so libvirt has seen to it
+            if not permissions.share_with(self._qemu, base):
+                base.chmod(0o444)  # the folders above it keep others out
 
     def _home(self, server_id: str) -> Path:
         return self.path / checked_id(server_id)
@@ -172,7 +232,7 @@ class DiskStore:
         return Holds(self._home(server_id), self._host)
 
     def _fill(self, folder: Path, server_id: str, spec: GuestSpec, image: ImageSource) -> None:
-        base = self.link_base(folder, image)
+        base = self.link_base(server_id, folder, image)
         least = programs.describe(base, image.disk_format)["virtual-size"]
         size = spec.root_gb * GIB or least
         if least > size:

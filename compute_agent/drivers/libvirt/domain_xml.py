@@ -46,6 +46,7 @@ def render(server_id: str, spec: GuestSpec, setting: Setting, generation: int = 
         machine=setting.machine,
         fit=spec.fit,
         cpu_milli=spec.cpu_milli,
+        mtus={nic.mac: nic.mtu for nic in spec.nics if nic.mtu},
         papers=spec.papers,
     )
     add(domain, "metadata").append(marks.as_element(mark))

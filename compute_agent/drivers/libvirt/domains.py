@@ -1,19 +1,20 @@
 """Calls on Hostler's domains. Each blocks, takes the connection first, and is safe to repeat."""
 
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
-from xml.etree.ElementTree import fromstring
+from xml.etree.ElementTree import fromstring, tostring
 
 import libvirt
 from libvirt import virConnect, virDomain
 from msgspec.structs import replace
 
 from compute_agent.drivers.base import DriverError, Guest
-from compute_agent.drivers.libvirt import marks
+from compute_agent.drivers.libvirt import cpu_flags, marks
 from compute_agent.drivers.libvirt.marks import Mark
 from hostler.conf.cpu_sets import parse_cpu_set
-from hostler.model.guests import Power
+from hostler.model.guests import PAUSES, Power
 
 _METADATA = libvirt.VIR_DOMAIN_METADATA_ELEMENT
 _LIVE, _CONFIG = libvirt.VIR_DOMAIN_AFFECT_LIVE, libvirt.VIR_DOMAIN_AFFECT_CONFIG
@@ -33,6 +34,9 @@ _BETWEEN_DISK_AND_MEMORY = {
     (libvirt.VIR_DOMAIN_PAUSED, libvirt.VIR_DOMAIN_PAUSED_SAVE),
     (libvirt.VIR_DOMAIN_PAUSED, libvirt.VIR_DOMAIN_PAUSED_STARTING_UP),
 }
+_STORED = libvirt.VIR_DOMAIN_XML_INACTIVE | libvirt.VIR_DOMAIN_XML_SECURE
+_GUEST_AGENT = "devices/channel/target[@name='org.qemu.guest_agent.0']"
+_GUEST_AGENT_SECONDS = 5
 
 
 class Marked(NamedTuple):
@@ -86,6 +90,16 @@ def mark(connection: virConnect, server_id: str) -> Mark | None:
     return found.mark if found else None
 
 
+def existing_mark(connection: virConnect, server_id: str) -> Mark:
+    return existing(connection, server_id).mark
+
+
+def definition(connection: virConnect, server_id: str) -> str | None:
+    """As `define` takes it."""
+    found = find(connection, server_id)
+    return found.domain.XMLDesc(_STORED) if found else None
+
+
 def define(connection: virConnect, server_id: str, xml: str) -> None:
     """The domain ends up off, and is the only one of its server."""
     if (same := _by_uuid(connection, server_id)) and not _is_of(same, server_id):
@@ -103,8 +117,10 @@ def remove(connection: virConnect, server_id: str) -> None:
         _remove(domain)
 
 
-def run(connection: virConnect, server_id: str, shared_cpus: tuple[int, ...]) -> None:
-    """Have it running, from whatever state it is in."""
+def run(
+    connection: virConnect, server_id: str, shared_cpus: tuple[int, ...], flags: Mapping[str, str]
+) -> None:
+    """Have it running, from whatever state it is in. One that boots gets these CPU flags."""
     found = existing(connection, server_id)
     domain = found.domain
     if domain.autostart():
@@ -113,7 +129,7 @@ def run(connection: virConnect, server_id: str, shared_cpus: tuple[int, ...]) ->
     power = _power(state, reason)
     if state == libvirt.VIR_DOMAIN_PMSUSPENDED:
         domain.pMWakeup()
-    elif power is Power.PAUSED:
+    elif power in PAUSES:
         try:
             domain.resume()
         except libvirt.libvirtError:
@@ -125,7 +141,39 @@ def run(connection: virConnect, server_id: str, shared_cpus: tuple[int, ...]) ->
             _cut_power(domain)
         if found.mark.fit is None:
             _float(domain, shared_cpus, _CONFIG)
+        if flags:
+            stored = fromstring(domain.XMLDesc(_STORED))
+            if (cpu := stored.find("cpu")) is not None and cpu_flags.apply(cpu, flags):
+                connection.defineXML(tostring(stored, encoding="unicode"))
         domain.create()
+
+
+def resume_if_disk_was_full(connection: virConnect, server_id: str) -> None:
+    """QEMU tries the write again, and pauses the guest anew if there is still no room."""
+    domain = existing(connection, server_id).domain
+    if _power(*domain.state()) is Power.DISK_FULL:
+        domain.resume()
+
+
+def set_clock(connection: virConnect, server_id: str) -> None:
+    """For a guest that has stood still. Only its QEMU guest agent can, if it has one."""
+    domain = existing(connection, server_id).domain
+    has_channel = fromstring(domain.XMLDesc()).find(_GUEST_AGENT) is not None
+    if not has_channel or _power(*domain.state()) is not Power.RUNNING:
+        return
+    domain.agentSetResponseTimeout(_GUEST_AGENT_SECONDS)  # or a guest could hold the call for ever
+    seconds, nanoseconds = divmod(time.time_ns(), 10**9)
+    domain.setTime({"seconds": seconds, "nseconds": nanoseconds})
+
+
+def work_done(connection: virConnect, server_id: str) -> int | None:
+    """A number that grows while it is being saved or started, and otherwise None."""
+    domain = existing(connection, server_id).domain
+    state = tuple(domain.state())
+    if state == (libvirt.VIR_DOMAIN_PAUSED, libvirt.VIR_DOMAIN_PAUSED_SAVE):
+        return int(domain.jobStats().get(libvirt.VIR_DOMAIN_JOB_DATA_PROCESSED, 0))
+    # libvirt has no figures for a start or a restore, but a QEMU that is stuck uses no CPU time.
+    return int(domain.info()[4]) if state in _BETWEEN_DISK_AND_MEMORY else None
 
 
 def is_in_transit(connection: virConnect, server_id: str) -> bool:
@@ -188,6 +236,11 @@ def cut_power(connection: virConnect, server_id: str) -> None:
     _cut_power(existing(connection, server_id).domain)
 
 
+def cut_power_if_there(connection: virConnect, server_id: str) -> None:
+    if found := find(connection, server_id):
+        _cut_power(found.domain)
+
+
 def record(connection: virConnect, server_id: str, generation: int, stopped: bool) -> None:
     amend(connection, server_id, {"generation": generation, "stopped": stopped})
 
@@ -245,6 +298,9 @@ def _power(state: int, reason: int) -> Power:
         return Power.OFF
     if state == libvirt.VIR_DOMAIN_PAUSED and reason == libvirt.VIR_DOMAIN_PAUSED_SHUTTING_DOWN:
         return Power.RUNNING
+    # By default QEMU pauses for no other error: it passes them on to the guest.
+    if state == libvirt.VIR_DOMAIN_PAUSED and reason == libvirt.VIR_DOMAIN_PAUSED_IOERROR:
+        return Power.DISK_FULL
     if state in (libvirt.VIR_DOMAIN_PAUSED, libvirt.VIR_DOMAIN_PMSUSPENDED):
         return Power.PAUSED
     return Power.RUNNING

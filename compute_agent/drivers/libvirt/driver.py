@@ -3,17 +3,20 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
-from compute_agent.drivers.base import Driver, DriverError, Guest
+from compute_agent.drivers.base import CallTimedOut, Driver, DriverError, Guest
 from compute_agent.drivers.libvirt.weights import weight_for
 from compute_agent.images import ImageCache
 from hostler.model.errors import ConfigError
 from hostler.model.fits import Fit
-from hostler.model.guest_specs import GuestSpec
+from hostler.model.guest_specs import GuestSpec, ImageSource
 from hostler.model.guests import Power
 from hostler.model.hosts import Inventory
 from hostler.model.moves import MoveKind, Transfer
@@ -23,11 +26,13 @@ try:
     from compute_agent.drivers.libvirt import (
         abilities,
         console,
+        cpu_flags,
         device_xml,
         domain_xml,
         domains,
         handoff,
         migrations,
+        mtus,
     )
     from compute_agent.drivers.libvirt.connection import Connection
     from compute_agent.drivers.libvirt.courier import Courier
@@ -35,6 +40,7 @@ try:
     from compute_agent.drivers.libvirt.errands import Patience
     from compute_agent.drivers.libvirt.live_send import LiveSend
     from compute_agent.drivers.libvirt.migrations import Presence
+    from compute_agent.drivers.libvirt.progress import LongCalls, Progress
     from compute_agent.drivers.libvirt.reception import Reception
     from compute_agent.drivers.libvirt.resizing import Sizes
     from compute_agent.drivers.libvirt.survey import Survey
@@ -51,15 +57,21 @@ POLL_SECONDS = 0.1
 PROBE_SECONDS = 60.0
 # A guest that is still booting does not hear its power button.
 PRESS_AGAIN_SECONDS = 5.0
-TRANSIT_SECONDS = 600.0
+# As long as libvirt-guests gives each. The unit's TimeoutStopSec must be longer.
+HOST_SHUTDOWN_SECONDS = 300.0
+# A guest agent may take a moment to be heard again after its guest has stood still.
+CLOCK_TRIES, CLOCK_PAUSE_SECONDS = 3, 0.5
 LANDING_SECONDS = 10.0
 
 
 class LibvirtDriver(Driver):
     def __init__(self, conf: ConfigOpts) -> None:
         self._options = conf.libvirt
-        self._connection = Connection(self._options.connection_uri)
-        self._call = self._connection.call
+        self._connection = Connection(self._options.connection_uri, self._options.call_timeout)
+        self._call, self._change = self._connection.call, self._connection.change
+        self._progress = Progress()
+        self._long_calls = LongCalls(self._connection, self._progress)
+        self._cpu_flags = cpu_flags.policies_of(self._options.cpu_model_extra_flags)
         self._probing, self._next_probe = threading.Lock(), 0.0
         self._warned_of_weights = False
         try:
@@ -71,11 +83,12 @@ class LibvirtDriver(Driver):
             ) from None
         shared = self._options.shared_storage_path
         folder = Path(shared) if shared else Path(conf.state_path, "guests")
-        self._store = DiskStore(folder, conf.host, ImageCache(conf), bool(shared))
-        if able.qemu_user is not None:
-            self._store.check_open_to(able.qemu_user)
+        self._images, qemu = ImageCache(conf), able.qemu_user
+        self._store = DiskStore(folder, conf.host, self._images, self._progress, bool(shared), qemu)
+        if qemu is not None:
+            self._store.check_open_to(qemu.uid)
         self._survey = Survey(conf, self._store.path, self._store.storage_id)
-        self._reception = Reception(self._connection, self._store)
+        self._reception = Reception(self._connection, self._store, self._progress)
         self._console = console.Reader(self._connection)
         self._shared_cpus = self.inventory().cpu_shared_set
         if able.virt_type != "kvm" and not self._options.virt_type:
@@ -95,10 +108,14 @@ class LibvirtDriver(Driver):
         return self._call(domains.guests)
 
     def guest(self, server_id: str) -> Guest | None:
-        return self._call(domains.guest, server_id)
+        settled = self._connection.is_settled(server_id)
+        guest = self._call(domains.guest, server_id)
+        if guest is None and not settled:  # its claim would be released, and it may yet appear
+            raise CallTimedOut(f"libvirt has yet to answer an earlier call for guest {server_id}.")
+        return guest
 
     def spawn(self, server_id: str, generation: int, spec: GuestSpec) -> None:
-        mark = self._call(domains.mark, server_id)
+        spec, mark = self._with_mtus(spec), self._call(domains.mark, server_id)
         disks = self._store.find(server_id, mark.disks) if mark else None
         if not (mark and disks and mark.fit == spec.fit):
             disks = disks or self._store.make(server_id, generation, spec)
@@ -107,42 +124,62 @@ class LibvirtDriver(Driver):
         self.start(server_id, generation)
 
     def rebuild(self, server_id: str, generation: int, spec: GuestSpec, running: bool) -> None:
+        self._connection.check_settled(server_id)
+        spec = self._with_mtus(spec)
         disks = self._store.make(server_id, generation, spec)
-        self._define(server_id, spec, disks)
+        former, held = self._call(domains.definition, server_id), self._store.held(server_id)
+        mark = self._call(domains.mark, server_id)
+        try:
+            self._define(server_id, spec, disks)
+            self._store.try_out(server_id, generation, disks)
+            if running:
+                self._run(server_id)
+        except CallTimedOut:
+            raise
+        except (DriverError, OSError):
+            # After a crash that took the old definition, the old disks stay beside the new.
+            if mark is None or str(mark.disks) != disks.name:
+                self._put_back(server_id, former, disks)
+                self._store.give_up(server_id, disks, held)
+            raise
         self._store.use(server_id, generation, disks)
-        self._set_power(server_id, generation, running)
+        self._change(domains.record, server_id, generation, not running)
 
     def destroy(self, server_id: str) -> None:
-        self._call(domains.remove, server_id)
+        self._unstick(server_id)
+        self._change(domains.remove, server_id)
         self._reception.close(server_id)
         self._store.remove(server_id)
 
     def start(self, server_id: str, generation: int) -> None:
         self._run(server_id)
-        self._call(domains.record, server_id, generation, False)
+        self._change(domains.record, server_id, generation, False)
 
     def stop(self, server_id: str, generation: int) -> None:
         self._power_off(server_id, self._options.shutdown_timeout)
-        self._call(domains.record, server_id, generation, True)
+        self._change(domains.record, server_id, generation, True)
 
     def reboot(self, server_id: str, generation: int, hard: bool) -> None:
+        if hard:
+            self._unstick(server_id)
         # A reboot inside QEMU would give no sign of whether the guest had heard.
         self._power_off(server_id, 0 if hard else self._options.shutdown_timeout)
         self.start(server_id, generation)
 
     def suspend(self, server_id: str, generation: int) -> None:
         self._await_transit(server_id)
-        self._call(domains.save, server_id)
-        self._call(domains.record, server_id, generation, True)
+        self._long_calls.run_in_turn(domains.save, server_id)
+        self._change(domains.record, server_id, generation, True)
 
     def wake(self, server_id: str, generation: int) -> None:
         self._await_transit(server_id)
-        self._call(domains.restore, server_id, self._shared_cpus)
+        self._long_calls.run_in_turn(domains.restore, server_id, self._shared_cpus)
+        self._set_clock(server_id)
         mark = self._call(domains.mark, server_id)
         self._weigh(server_id, mark.cpu_milli if mark else None)
         guest = self.guest(server_id)
         is_off = guest is not None and guest.power is Power.OFF
-        self._call(domains.record, server_id, generation, is_off)
+        self._change(domains.record, server_id, generation, is_off)
 
     def console_log(self, server_id: str, most_bytes: int) -> bytes:
         if (mark := self._call(domains.mark, server_id)) is None:
@@ -154,7 +191,10 @@ class LibvirtDriver(Driver):
         if transfer.source != transfer.destination and self.guest(server_id):
             raise DriverError("The host has a copy of the guest already.")
         self._probe().machine_for(spec)
-        networks = {n.mac: device_xml.network_of(n, self._survey.networks) for n in spec.nics}
+        links = {}
+        for nic in self._with_mtus(spec).nics:
+            network = device_xml.network_of(nic, self._survey.networks)
+            links[nic.mac] = handoff.Link(network.bridge, network.libvirt_network, nic.mtu)
         self._make_way_for(spec.fit)
         return handoff.write(
             handoff.Handoff(
@@ -164,26 +204,32 @@ class LibvirtDriver(Driver):
                 direct_io=self._store.direct_io,
                 fit=spec.fit,
                 shared_cpus=self._shared_cpus,
-                links={m: handoff.Link(n.bridge, n.libvirt_network) for m, n in networks.items()},
+                links=links,
             )
         )
 
     def send(
         self, server_id: str, generation: int, transfer: Transfer, aborted: Callable[[], bool]
     ) -> None:
+        self._connection.check_settled(server_id)
         told = handoff.read(transfer.handoff, self._options.host_ip)
         own = peer = self._connection.uri
         if transfer.source != transfer.destination:
             peer = handoff.peer_uri(self._options, transfer.destination, told)
-        courier = Courier(own, peer, server_id, transfer.move_id, told)
-        if_late = f"The migration did not converge in {transfer.seconds or 0:g} s."
+        if_late = f"The migration made no progress for {transfer.seconds or 0:g} s."
         patience = Patience(transfer.seconds, if_late, aborted)
+
+        def on_progress() -> None:
+            patience.renew()
+            self._progress.note(server_id)
+
+        courier = Courier(own, peer, server_id, transfer.move_id, told, on_progress)
         if transfer.kind is MoveKind.LIVE:
             host = (self._connection, self._store, self._options)
-            LiveSend(*host, server_id, transfer, courier, patience).run(generation)
+            LiveSend(*host, server_id, transfer, courier, patience, on_progress).run(generation)
         else:
             self._send_cold(server_id, transfer, courier, patience.check)
-            self._call(domains.record, server_id, generation, True)
+            self._change(domains.record, server_id, generation, True)
 
     def arrive(
         self, server_id: str, generation: int, spec: GuestSpec, transfer: Transfer, running: bool
@@ -192,7 +238,7 @@ class LibvirtDriver(Driver):
             self._arrive_live(server_id, generation, spec)
             return
         self._reception.close(server_id)
-        mark = self._call(domains.mark, server_id)
+        spec, mark = self._with_mtus(spec), self._call(domains.mark, server_id)
         if mark and mark.move == transfer.move_id:
             disks, former = self._store.existing(server_id, mark.disks), mark.former_disks
         else:
@@ -206,7 +252,7 @@ class LibvirtDriver(Driver):
         self, server_id: str, generation: int, spec: GuestSpec, transfer: Transfer, running: bool
     ) -> None:
         self._reception.close(server_id)
-        mark = self._call(domains.mark, server_id)
+        spec, mark = self._with_mtus(spec), self._call(domains.mark, server_id)
         if mark is None:  # a live migration took the domain, and lost it
             disks = self._store.used_by(server_id, transfer.source)
             self._define(server_id, spec, disks)
@@ -222,21 +268,52 @@ class LibvirtDriver(Driver):
         else:
             self._power_off(server_id, self._options.shutdown_timeout)
         self._store.use(server_id, generation, disks)
-        self._call(domains.record, server_id, generation, not running)
+        self._change(domains.record, server_id, generation, not running)
 
     def commit(self, server_id: str, generation: int) -> None:
-        mark = self._call(domains.existing, server_id).mark
+        self._connection.check_settled(server_id)
+        mark = self._call(domains.existing_mark, server_id)
         self._store.use(server_id, generation, self._store.existing(server_id, mark.disks))
-        self._call(domains.amend, server_id, {"generation": generation, "former_disks": None})
+        self._change(domains.amend, server_id, {"generation": generation, "former_disks": None})
 
     def discard(self, server_id: str) -> None:
-        self._call(domains.remove, server_id)
+        self._unstick(server_id)
+        self._change(domains.remove, server_id)
         self._reception.close(server_id)
         self._store.release(server_id)
 
     def papers(self, server_id: str) -> Papers:
         mark = self._call(domains.mark, server_id)
         return Papers(mark.papers, mark.fit) if mark else Papers()
+
+    def progressed(self) -> Collection[str]:
+        return self._progress.take()
+
+    def renew_ticket(self, image: ImageSource) -> None:
+        self._images.renew_ticket(image)
+
+    def resume_if_room(self, server_id: str) -> None:
+        if self._store.has_room():
+            self._change(domains.resume_if_disk_was_full, server_id)
+            self._set_clock(server_id)
+
+    def stop_guests_with_host(self) -> None:
+        """libvirt-guests would stop them one at a time, until systemd cut the power."""
+        if not self.shutting_down():
+            return
+
+        def shut_down(server_id: str) -> None:
+            try:
+                self._power_off(server_id, HOST_SHUTDOWN_SECONDS, poll=1.0)
+            except DriverError as error:
+                LOG.warning("Guest %s could not be shut down: %s", server_id, error)
+
+        with suppress(DriverError):  # libvirt is gone already
+            guests = self._call(domains.guests)
+            running = [id_ for id_, guest in guests.items() if guest.power is Power.RUNNING]
+            LOG.info("The host is going down. Guests to shut down: %d", len(running))
+            with ThreadPoolExecutor(max(1, len(running))) as threads:
+                list(threads.map(shut_down, running))
 
     def close(self) -> None:
         self._connection.close()
@@ -253,7 +330,7 @@ class LibvirtDriver(Driver):
         self, server_id: str, transfer: Transfer, courier: Courier, check: Callable[[], None]
     ) -> None:
         check()
-        disks = self._store.existing(server_id, self._call(domains.existing, server_id).mark.disks)
+        disks = self._store.existing(server_id, self._call(domains.existing_mark, server_id).disks)
         # Disks cannot be made small again, so a resize changes a copy even on shared storage.
         copies = not transfer.shared or (
             transfer.kind is MoveKind.RESIZE
@@ -271,22 +348,23 @@ class LibvirtDriver(Driver):
         while self._call(migrations.presence, server_id) is Presence.IN_TRANSIT:
             patience.check()
             time.sleep(POLL_SECONDS)
-        self._call(migrations.make_persistent, server_id)
+        self._change(migrations.make_persistent, server_id)
         self._reception.close(server_id)
-        disks = self._store.existing(server_id, self._call(domains.existing, server_id).mark.disks)
+        disks = self._store.existing(server_id, self._call(domains.existing_mark, server_id).disks)
+        self._set_clock(server_id)
         self._reception.make_durable(disks)
         self._store.use(server_id, generation, disks)
         self._weigh(server_id, spec.cpu_milli)
-        self._call(domains.amend, server_id, {"generation": generation, "papers": spec.papers})
+        self._change(domains.amend, server_id, {"generation": generation, "papers": spec.papers})
 
     def _make_way_for(self, fit: Fit | None) -> None:
         if fit and fit.held_cpus and self._shared_cpus:
             self._call(domains.confine_unpinned, self._shared_cpus)
 
     def _run(self, server_id: str) -> None:
-        mark = self._call(domains.existing, server_id).mark
+        mark = self._call(domains.existing_mark, server_id)
         self._make_way_for(mark.fit)
-        self._call(domains.run, server_id, self._shared_cpus)
+        self._long_calls.run(domains.run, server_id, self._shared_cpus, self._cpu_flags)
         self._weigh(server_id, mark.cpu_milli)
 
     def _set_power(self, server_id: str, generation: int, running: bool) -> None:
@@ -314,29 +392,63 @@ class LibvirtDriver(Driver):
             former_disks=former_disks,
         )
         definition = domain_xml.render(server_id, spec, setting, old.generation if old else 0)
-        self._call(domains.define, server_id, definition)
+        self._change(domains.define, server_id, definition)
+
+    def _put_back(self, server_id: str, definition: str | None, tried: Disks) -> None:
+        """The domain as it was before it was given these disks, if it was."""
+        mark = self._call(domains.mark, server_id)
+        if mark and str(mark.disks) == tried.name:
+            if definition:
+                self._change(domains.define, server_id, definition)
+            else:
+                self._change(domains.remove, server_id)
+
+    def _with_mtus(self, spec: GuestSpec) -> GuestSpec:
+        known = self._survey.networks
+        if not (networks := [known[n.network_id] for n in spec.nics if n.network_id in known]):
+            return spec
+        found = self._call(mtus.of_networks, networks)
+        return replace(spec, nics=tuple(replace(n, mtu=found.get(n.network_id)) for n in spec.nics))
+
+    def _set_clock(self, server_id: str) -> None:
+        for tries_left in reversed(range(CLOCK_TRIES)):
+            try:
+                self._call(domains.set_clock, server_id)
+                return
+            except DriverError as error:
+                if not tries_left or isinstance(error, CallTimedOut):
+                    LOG.info("The clock of guest %s could not be set: %s", server_id, error)
+                    return
+                time.sleep(CLOCK_PAUSE_SECONDS)
+
+    def _unstick(self, server_id: str) -> None:
+        """For a guest whose power is to be cut anyway. That ends a call that waits for its QEMU."""
+        if not self._connection.is_settled(server_id):
+            self._change(domains.cut_power_if_there, server_id, out_of_turn=True)
 
     def _weigh(self, server_id: str, cpu_milli: int | None) -> None:
         if not cpu_milli:
             return
         try:
-            self._call(domains.set_weight, server_id, weight_for(cpu_milli))
+            self._change(domains.set_weight, server_id, weight_for(cpu_milli))
         except DriverError as error:
             level = logging.DEBUG if self._warned_of_weights else logging.WARNING
             self._warned_of_weights = True
             LOG.log(level, "Guest %s runs without its CPU weight: %s", server_id, error)
 
     def _await_transit(self, server_id: str) -> None:
-        deadline = time.monotonic() + TRANSIT_SECONDS
+        advanced, seconds = self._long_calls.watch(server_id), self._options.call_timeout
+        deadline = time.monotonic() + seconds
         while self._call(domains.is_in_transit, server_id):
-            if time.monotonic() >= deadline:
-                raise DriverError(
-                    f"Guest {server_id} is still being saved or started after "
-                    f"{TRANSIT_SECONDS:g} s."
+            if advanced():
+                deadline = time.monotonic() + seconds
+            elif time.monotonic() >= deadline:
+                raise CallTimedOut(
+                    f"The save or start of guest {server_id} has not advanced for {seconds:g} s."
                 )
             time.sleep(POLL_SECONDS)
 
-    def _power_off(self, server_id: str, patience: float) -> None:
+    def _power_off(self, server_id: str, patience: float, poll: float = POLL_SECONDS) -> None:
         next_press = time.monotonic()
         deadline = next_press + patience
         while patience and self._call(domains.is_running, server_id):
@@ -344,7 +456,7 @@ class LibvirtDriver(Driver):
                 LOG.warning("Guest %s did not shut down in %g s", server_id, patience)
                 break
             if now >= next_press:
-                self._call(domains.press_power_button, server_id)
+                self._change(domains.press_power_button, server_id)
                 next_press = now + PRESS_AGAIN_SECONDS
-            time.sleep(POLL_SECONDS)
-        self._call(domains.cut_power, server_id)
+            time.sleep(poll)
+        self._change(domains.cut_power, server_id)

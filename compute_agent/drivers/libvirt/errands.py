@@ -1,4 +1,4 @@
-"""Work that blocks for as long as a guest takes to move."""
+"""Work that blocks, perhaps for as long as a guest takes to move, or for ever."""
 
 import math
 import time
@@ -13,6 +13,7 @@ from hostler.runtime.green import start_natively
 T = TypeVar("T")
 
 POLL_SECONDS = 0.05
+_FIRST_POLL_SECONDS = 0.0005
 
 
 class Patience:
@@ -24,9 +25,9 @@ class Patience:
         self._seconds, self._if_late, self._aborted = seconds or math.inf, if_late, aborted
         self._began = time.monotonic()
 
-    def count(self, spent: float) -> None:
-        """Time that the move took under an earlier agent."""
-        self._began -= spent
+    def renew(self) -> None:
+        """The work has advanced, so its time counts afresh."""
+        self._began = time.monotonic()
 
     def why_stop(self) -> str | None:
         if self._aborted():
@@ -46,24 +47,32 @@ class Errand(Generic[T]):
 
     def __init__(self, function: Callable[..., T], *arguments: Any) -> None:
         self.done = False
-        self.error: Exception | None = None
+        self.error: BaseException | None = None
+        self._began = time.monotonic()
         start_natively(lambda: self._run(function, arguments))
 
     def result(self, check: Callable[[], None] = lambda: None) -> T:
         """If `check` raises, the call is left to end by itself: another host may never answer."""
         while not self.done:
             check()
-            time.sleep(POLL_SECONDS)
+            self.wait(POLL_SECONDS)
         if self.error:
             raise self.error
         return self._value
+
+    def wait(self, seconds: float) -> bool:
+        """Whether it has ended. A native thread cannot wake a green one, so this polls."""
+        deadline = time.monotonic() + seconds
+        while not self.done and (now := time.monotonic()) < deadline:
+            time.sleep(min(POLL_SECONDS, max(_FIRST_POLL_SECONDS, (now - self._began) / 8)))
+        return self.done
 
     def _run(self, function: Callable[..., T], arguments: tuple[Any, ...]) -> None:
         try:
             self._value = function(*arguments)
         except libvirt.libvirtError as error:
             self.error = DriverError(f"libvirt: {error}")
-        except Exception as error:
+        except BaseException as error:
             self.error = error
         finally:
             self.done = True

@@ -25,6 +25,7 @@ class Link(msgspec.Struct, frozen=True):
 
     bridge: _Name | None
     network: _Name | None
+    mtu: int | None = None
 
 
 class Handoff(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -40,9 +40,29 @@ class Holds:
         self._write(hold)
         self._sweep()
 
+    def switch(self, name: str, generation: int) -> None:
+        """Use another set, and keep all that it held. Nothing is removed."""
+        own = self.of(self._host)
+        others = tuple(each for each in (own.uses, *own.keeps) if each and each != name)
+        self._write(Hold(name, others, generation))
+
+    def switch_back(self, name: str, former: Hold) -> None:
+        """Remove this set alone, and hold the others as before."""
+        self._write(
+            Hold(former.uses, tuple(k for k in former.keeps if k != name), former.generation)
+        )
+        folders.remove(self._home / name)
+
     def release(self) -> None:
         self._path(self._host).unlink(missing_ok=True)
         self._sweep()
+
+    def release_if_held(self) -> None:
+        """Sets that this host never held are not its to judge, even if nobody names them."""
+        with suppress(FileNotFoundError):
+            self._path(self._host).replace(self._draft)  # so that a repeat after a crash goes on
+        if self._draft.exists():
+            self._sweep()
 
     def release_with_predecessors(self) -> None:
         """A host that the guest has left may never return. One that took it later keeps it."""
@@ -86,6 +106,7 @@ class Holds:
 
     def _write(self, hold: Hold) -> None:
         folders.make(self._home)
+        self._draft.touch(0o600)
         self._draft.write_bytes(msgspec.json.encode(hold))
         folders.sync(self._draft)
         self._draft.replace(self._path(self._host))

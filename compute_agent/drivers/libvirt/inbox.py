@@ -101,7 +101,7 @@ def was_filled(folder: Path) -> bool:
     return (folder / MANIFEST).exists() or (folder / CHECKED).exists()
 
 
-def verify(folder: Path) -> None:
+def verify(folder: Path, at_each_block: Callable[[], None]) -> None:
     """The source's copy may be removed on the strength of this one."""
     try:
         manifest = msgspec.json.decode(
@@ -111,14 +111,14 @@ def verify(folder: Path) -> None:
         raise DriverError("The guest's disks have not come.") from None
     present = {path.name: path for path in folder.iterdir()}
     for name, expected in manifest.items():
-        if name not in present or _measure(present[name]) != expected:
+        if name not in present or _measure(present[name], at_each_block) != expected:
             raise DriverError(f"The guest's file {name[:80]!r} is not as it was sent.")
 
 
 class _Checksum:
     """Of the blocks that are not all zeros, so that it does not matter where the holes are."""
 
-    def __init__(self, check: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, check: Callable[[], None]) -> None:
         self.value, self._check = 0, check
 
     def over(self, blocks: Iterator[tuple[int, bytes]]) -> Iterator[tuple[int, bytes]]:
@@ -129,8 +129,8 @@ class _Checksum:
                 yield offset, data
 
 
-def _measure(path: Path) -> tuple[int, int]:
-    checksum = _Checksum()
+def _measure(path: Path, at_each_block: Callable[[], None]) -> tuple[int, int]:
+    checksum = _Checksum(at_each_block)
     for _ in checksum.over(_read(path)):
         pass
     return path.stat().st_size, checksum.value

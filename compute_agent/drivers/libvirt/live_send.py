@@ -2,18 +2,20 @@
 
 import logging
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
 
-from compute_agent.drivers.base import DriverError, MayHaveLeft
+from compute_agent.drivers.base import CallTimedOut, DriverError, MayHaveLeft
 from compute_agent.drivers.libvirt import console, domains, migration_xml, migrations
 from compute_agent.drivers.libvirt.connection import Connection
 from compute_agent.drivers.libvirt.courier import Courier
 from compute_agent.drivers.libvirt.disks import DiskStore
 from compute_agent.drivers.libvirt.errands import Errand, Patience
 from compute_agent.drivers.libvirt.migrations import Departure, Presence
+from compute_agent.drivers.libvirt.progress import Convergence
 from hostler.model.moves import Transfer
 
 LOG = logging.getLogger(__name__)
@@ -34,22 +36,25 @@ class LiveSend:
         transfer: Transfer,
         courier: Courier,
         patience: Patience,
+        on_progress: Callable[[], None],
     ) -> None:
+        self._change, self._on_progress = connection.change, on_progress
         self._call, self._console = connection.call, console.Reader(connection)
         self._store, self._options, self._id = store, options, server_id
         self._transfer, self._courier, self._patience = transfer, courier, patience
 
     def run(self, generation: int) -> None:
-        migration = None
-        if (spent := self._call(migrations.seconds_under_way, self._id)) is not None:
-            self._patience.count(spent)
-        elif self._call(migrations.presence, self._id) is Presence.ALIVE:
+        migration, convergence = None, Convergence(self._disk_bytes())
+        under_way = self._call(migrations.outgoing_job, self._id) is not None
+        if not under_way and self._call(migrations.presence, self._id) is Presence.ALIVE:
             migration = self._begin(generation)
         try:
-            stopped_for = self._watch(migration)
+            stopped_for = self._watch(migration, convergence)
             error = migration.error if migration else None
             if has_left := (migration is not None and error is None) or self._has_left():
-                self._call(domains.remove, self._id)
+                self._change(domains.remove, self._id)
+        except CallTimedOut:
+            raise
         except DriverError as doubt:
             raise MayHaveLeft(str(doubt)) from None
         if not has_left:
@@ -66,7 +71,7 @@ class LiveSend:
         folder = courier.find_inbox().result(check)
         if courier.find_guest().result(check) is not Presence.ABSENT:
             raise DriverError("The destination has a copy of the guest already.")
-        mark = self._call(domains.existing, self._id).mark
+        mark = self._call(domains.existing_mark, self._id)
         disks = self._store.existing(self._id, mark.disks)
         if transfer.shared:
             folder = folder.with_name(disks.name)
@@ -96,23 +101,34 @@ class LiveSend:
             )
         )
 
-    def _watch(self, migration: Errand[None] | None) -> str | None:
+    def _watch(self, migration: Errand[None] | None, convergence: Convergence) -> str | None:
         """Wait until none is under way. Returns why it was told to stop, if it was."""
         reason, heard_at = None, time.monotonic()
         while True:
+            ended = migration is None or migration.done
             try:
-                ended = migration is None or migration.done
-                if ended and self._call(migrations.seconds_under_way, self._id) is None:
+                job = self._call(migrations.outgoing_job, self._id)
+                if ended and job is None:
                     return reason
                 heard_at = time.monotonic()
+                if job and convergence.advanced(job):
+                    self._on_progress()
             except DriverError:
-                if time.monotonic() - heard_at > DAEMON_SECONDS:
+                # Until its own call has ended, the migration may even be yet to begin.
+                if ended and time.monotonic() - heard_at > DAEMON_SECONDS:
                     raise
             if reason := reason or self._patience.why_stop():
                 # At every turn, since one that has yet to begin cannot be aborted.
                 with suppress(DriverError):
-                    self._call(migrations.abort, self._id)
+                    self._change(migrations.abort, self._id)
             time.sleep(POLL_SECONDS)
+
+    def _disk_bytes(self) -> int:
+        """Of those that QEMU copies."""
+        if not self._transfer.shared:
+            with suppress(DriverError):  # it may have left under an earlier agent
+                return sum(self._call(migrations.capacities, self._id).values())
+        return 0
 
     def _has_left(self) -> bool:
         """libvirt leaves it to us if a daemon or their connection failed near the end."""
@@ -125,7 +141,7 @@ class LiveSend:
         if here is Presence.IN_TRANSIT:
             if there is Presence.IN_TRANSIT:  # it has not run there
                 self._courier.remove_guest().result(_soon().check)
-            self._call(migrations.resume, self._id)
+            self._change(migrations.resume, self._id)
         return False
 
     def _ask_destination(self, insist: bool) -> Presence:

@@ -26,6 +26,7 @@ class Mark(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     machine: Machine | None = None
     fit: Fit | None = None
     cpu_milli: int | None = None
+    mtus: dict[str, int] = {}  # that its NICs were told, by MAC
     papers: bytes | None = None
     stopped: bool = False  # libvirt calls a guest crashed until it next starts, even after a stop
 

@@ -19,7 +19,7 @@ def rewrite(xml: str, handoff: Handoff, mark: marks.Mark, old: Path, new: Path) 
     for driver in domain.findall("devices/disk/driver"):
         driver.set("cache", device_xml.cache_mode(handoff.direct_io))
     for nic in domain.findall("devices/interface"):
-        _join(nic, handoff)
+        _join(nic, handoff, mark)
     for metadata in domain.findall("metadata"):
         _drop(metadata, f"{{{marks.NAMESPACE}}}guest")
         metadata.append(marks.as_element(mark))
@@ -51,10 +51,14 @@ def _move_files(domain: Element, old: Path, new: Path) -> None:
         nvram.text = moved(nvram.text or "")
 
 
-def _join(nic: Element, handoff: Handoff) -> None:
+def _join(nic: Element, handoff: Handoff, mark: marks.Mark) -> None:
     mac = next((each.get("address") for each in nic.findall("mac")), None)
     if (link := handoff.links.get(mac or "")) is None:
         raise DriverError(f"The destination has no network for the NIC {mac}.")
+    if link.mtu and link.mtu < (told := mark.mtus.get(mac or "", 0)):
+        raise DriverError(
+            f"The NIC {mac} has an MTU of {told}, and the destination's network only {link.mtu}."
+        )
     _drop(nic, "source", "target")
     nic.set("type", "bridge" if link.bridge else "network")
     add(nic, "source", bridge=link.bridge, network=link.network)

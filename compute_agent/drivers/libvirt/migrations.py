@@ -9,7 +9,7 @@ import libvirt
 from libvirt import virConnect, virDomain
 from msgspec import Struct
 
-from compute_agent.drivers.libvirt.domains import existing, find, passing_over
+from compute_agent.drivers.libvirt.domains import existing, find, passing_over, remove
 
 _NOT_THERE = (libvirt.VIR_ERR_NO_DOMAIN, libvirt.VIR_ERR_OPERATION_INVALID)
 _PAUSED_BY_A_MIGRATION = (
@@ -74,7 +74,7 @@ def definitions(connection: virConnect, server_id: str) -> tuple[str, str]:
 
 
 def migrate(connection: virConnect, server_id: str, departure: Departure) -> None:
-    """Not safe to repeat. It takes up one of the connection's few calls until the end."""
+    """Not safe to repeat. It returns only when the migration has ended."""
     parameters: dict[str, Any] = {
         libvirt.VIR_MIGRATE_PARAM_URI: departure.stream_uri,
         libvirt.VIR_MIGRATE_PARAM_LISTEN_ADDRESS: departure.address,
@@ -91,12 +91,18 @@ def migrate(connection: virConnect, server_id: str, departure: Departure) -> Non
     existing(connection, server_id).domain.migrateToURI3(departure.peer_uri, parameters, flags)
 
 
-def seconds_under_way(connection: virConnect, server_id: str) -> float | None:
-    """None if the guest is not being sent."""
+def outgoing_job(connection: virConnect, server_id: str) -> dict[str, Any] | None:
+    """Its statistics, or None if the guest is not being sent."""
     with passing_over(*_NOT_THERE):
-        if (found := find(connection, server_id)) and (job := _outgoing(found.domain)):
-            return float(job.get(libvirt.VIR_DOMAIN_JOB_TIME_ELAPSED, 0)) / 1000
+        if found := find(connection, server_id):
+            return _outgoing(found.domain)
     return None
+
+
+def remove_if_in_transit(connection: virConnect, server_id: str) -> None:
+    """The caller may have stopped waiting, and the guest may since have become this host's."""
+    if presence(connection, server_id) is Presence.IN_TRANSIT:
+        remove(connection, server_id)
 
 
 def abort(connection: virConnect, server_id: str) -> None:

@@ -4,12 +4,13 @@ import logging
 import time
 from contextlib import suppress
 
-from compute_agent.drivers.base import DriverError
+from compute_agent.drivers.base import CallTimedOut, DriverError
 from compute_agent.drivers.libvirt import folders, inbox, programs, resizing
 from compute_agent.drivers.libvirt.connection import Connection
 from compute_agent.drivers.libvirt.disks import Disks, DiskStore
 from compute_agent.drivers.libvirt.errands import POLL_SECONDS, Errand
 from compute_agent.drivers.libvirt.marks import checked_move
+from compute_agent.drivers.libvirt.progress import Progress
 from compute_agent.images import ImageError
 from hostler.model.guest_specs import GuestSpec
 from hostler.model.moves import MoveKind, Transfer
@@ -20,8 +21,8 @@ CLOSING_SECONDS = 10.0
 
 
 class Reception:
-    def __init__(self, connection: Connection, store: DiskStore) -> None:
-        self._call, self._store = connection.call, store
+    def __init__(self, connection: Connection, store: DiskStore, progress: Progress) -> None:
+        self._change, self._store, self._progress = connection.change, store, progress
 
     def expect(self, server_id: str, spec: GuestSpec, transfer: Transfer) -> tuple[str, str] | None:
         """Returns the name and the SHA-512 of the base, if the source need not send it."""
@@ -34,20 +35,23 @@ class Reception:
         folder, base = store.make_empty(server_id, move_id), None
         if spec.image and (transfer.kind is MoveKind.RESIZE or not transfer.shared):
             try:
-                base = store.link_base(folder, spec.image).name, spec.image.sha512
+                base = store.link_base(server_id, folder, spec.image).name, spec.image.sha512
             except ImageError as error:
                 LOG.info("Guest %s must bring its image along: %s", server_id, error)
-        self._call(inbox.open_for, server_id, move_id, folder)
+        self._change(inbox.open_for, server_id, move_id, folder)
         return base
 
     def close(self, server_id: str) -> None:
         """libvirt refuses while a file is being made, as by a source that has just given up."""
         deadline = time.monotonic() + CLOSING_SECONDS
         while time.monotonic() < deadline:
-            with suppress(DriverError):
-                return self._call(inbox.close_all, server_id)
-            time.sleep(POLL_SECONDS)
-        return self._call(inbox.close_all, server_id)
+            try:
+                return self._change(inbox.close_all, server_id)
+            except CallTimedOut:
+                raise
+            except DriverError:
+                time.sleep(POLL_SECONDS)
+        return self._change(inbox.close_all, server_id)
 
     def disks_for(
         self, server_id: str, generation: int, spec: GuestSpec, transfer: Transfer
@@ -59,7 +63,7 @@ class Reception:
         if transfer.shared and not inbox.was_filled(folder):
             return self._store.used_by(server_id, transfer.source)
         if not (folder / inbox.CHECKED).exists():
-            Errand(inbox.verify, folder).result()
+            Errand(inbox.verify, folder, lambda: self._progress.note(server_id)).result()
             _check_chain(self._store.existing(server_id, folder.name))
             folders.sync(*folder.iterdir())
             (folder / inbox.MANIFEST).rename(folder / inbox.CHECKED)

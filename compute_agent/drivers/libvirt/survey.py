@@ -12,7 +12,7 @@ import libvirt
 from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
-from compute_agent.drivers.libvirt import foreign
+from compute_agent.drivers.libvirt import foreign, mtus
 from compute_agent.drivers.libvirt.abilities import Abilities
 from compute_agent.drivers.libvirt.disks import GIB, MIB
 from compute_agent.drivers.libvirt.domains import mark_of, passing_over
@@ -21,8 +21,6 @@ from hostler.conf.inventory import make_inventory
 from hostler.conf.networks import declared_networks
 from hostler.model.errors import ConfigError
 from hostler.model.hosts import Inventory
-
-_INTERFACES = Path("/sys/class/net")
 
 
 class Survey:
@@ -74,7 +72,7 @@ class Survey:
         with passing_over(libvirt.VIR_ERR_NO_SUPPORT):
             active = connection.listNetworks()
         for network in self.networks.values():
-            is_bridge = network.bridge and (_INTERFACES / network.bridge / "bridge").is_dir()
+            is_bridge = network.bridge and (mtus.INTERFACES / network.bridge / "bridge").is_dir()
             if is_bridge or network.libvirt_network in active:
                 yield network.id
 

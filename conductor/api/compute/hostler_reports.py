@@ -8,7 +8,7 @@ from conductor.api.compute.plans import booking_view
 from conductor.api.faults import HttpError
 from conductor.api.routes import Route
 from conductor.audit.report import Report, audit_as_configured
-from hostler.ledger import hosts, stranded
+from hostler.ledger import hosts, storage_pools, stranded
 from hostler.model.hosts import DEFAULT_CELL, Host
 from hostler.model.plans import Margin
 from hostler.model.resources import MILLI, Amounts
@@ -35,6 +35,11 @@ def show_fleet(call: Call) -> Json:
         fleet, more = hosts.get_all(db), fleet_bookings.by_host(db)
         for name, down in stranded.by_host(db).items():
             more.setdefault(name, {})["stranded"] = down.stranded
+        pools = storage_pools.get_many(db, {h.inventory.storage or "" for h in fleet} - {""})
+    for host in fleet:
+        if (pool := pools.get(host.inventory.storage or "")) and pool.hosts > 1:
+            view = {"id": pool.id, "claimed_mb": pool.used_mb, "capacity_mb": pool.capacity_mb}
+            more.setdefault(host.name, {})["storage_pool"] = view
     default_zone = call.conf.default_availability_zone
     return {"hosts": [_host(host, default_zone) | more.get(host.name, {}) for host in fleet]}
 

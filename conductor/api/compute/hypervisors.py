@@ -8,20 +8,23 @@ from itertools import islice
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from conductor.api import fields, paging, wire
 from conductor.api.call import Call, Json
 from conductor.api.compute import host_usage, services
 from conductor.api.query import bad_parameter
 from conductor.api.routes import Route
-from hostler.ledger import host_search
+from hostler.ledger import host_search, storage_pools
 from hostler.ledger.session import Reader
 from hostler.model.errors import Invalid, NotFound
 from hostler.model.hosts import Host, Inventory, Role
 from hostler.model.ids import is_uuid
+from hostler.model.storage_pools import StoragePool
 from hostler.runtime import timeslice
 
 _PATTERN = "hypervisor_hostname_pattern"
+_NO_DISK = dict.fromkeys(("local_gb", "local_gb_used", "free_disk_gb", "disk_available_least"), 0)
 
 
 class _Figures(NamedTuple):
@@ -57,9 +60,15 @@ def statistics(call: Call) -> Json:
     with call.ledger.read() as db:
         workloads = host_search.workloads(db)
         sums = Counter(dict.fromkeys(("count", *_Figures._fields), 0))
+        pools: dict[str, StoragePool] = {}
         for host in _walk(db):
-            if not host.disabled:
-                sums.update(_figures(host, workloads)._asdict(), count=1)
+            if host.disabled:
+                continue
+            counted = (storage := host.inventory.storage) in pools
+            if storage and not counted:
+                pools |= storage_pools.get_many(db, [storage])
+            figures = _figures(_with_pool(host, pools), workloads)._asdict()
+            sums.update(figures | _NO_DISK if counted else figures, count=1)
     return {"hypervisor_statistics": dict(sums)}
 
 
@@ -152,7 +161,15 @@ def _summary(call: Call, host: Host) -> Json:
 
 def _details(call: Call, db: Reader, page: Sequence[Host]) -> list[Json]:
     workloads = host_search.workloads(db, [host.name for host in page]) if call.version < 88 else {}
-    return _with_servers_if_asked(call, db, [_detail(call, host, workloads) for host in page])
+    pools = storage_pools.of_hosts(db, [host.name for host in page if host.inventory.storage])
+    views = [_detail(call, _with_pool(host, pools), workloads) for host in page]
+    return _with_servers_if_asked(call, db, views)
+
+
+def _with_pool(host: Host, pools: Mapping[str, StoragePool]) -> Host:
+    """Disk that hosts share is used by the claims on all of them."""
+    pool = pools.get(host.inventory.storage or "")
+    return replace(host, used=replace(host.used, disk_mb=pool.used_mb)) if pool else host
 
 
 def _detail(call: Call, host: Host, workloads: Mapping[str, int]) -> Json:

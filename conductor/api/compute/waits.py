@@ -11,6 +11,7 @@ from conductor.api.compute.servers.status import awaits_lease
 from hostler.ledger import groups, hosts, moving, processes, tenures
 from hostler.ledger.session import Reader
 from hostler.model.groups import Policy
+from hostler.model.guests import Power
 from hostler.model.hosts import Host, Role
 from hostler.model.servers import Server, State, Task
 
@@ -127,6 +128,10 @@ class _Waits:
         if trouble := self._trouble(server.host):
             waits_for = f"It waits for {self._called(server.host)} to return. {trouble.waits_for}"
             return trouble._replace(waits_for=waits_for)
+        if server.power is Power.DISK_FULL:
+            waits_for = f"It is paused, because the disk of {self._called(server.host)} is full."
+            cure = f"Free some space on {server.host}, and it goes on by itself."
+            return _Wait(waits_for, server.updated_at, self._advice(cure), server.host)
         if server.state is State.RESIZED and server.move:
             advice = "Run `openstack server resize confirm` or `openstack server resize revert`."
             waits_for = "It waits for its move to be confirmed or reverted."

@@ -144,6 +144,6 @@ def arriving_overdue(server: Server, at: Situation) -> Step:
 
 
 def _late(server: Server, at: Situation) -> tuple[str, str]:
-    waited = at.now - (server.task_started_at or 0.0)
+    waited = at.now - server.idle_since
     message = f"The move timed out: a host gave no result in {waited:.0f} seconds."
     return message, f"Host {server.addressee}, while {server.task}."

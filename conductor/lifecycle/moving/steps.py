@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from conductor.lifecycle import tasks
 from conductor.lifecycle.terms import EndMove, KeepClaim, Situation, Step
-from hostler.model.guests import Outcome, Power, Result
+from hostler.model.guests import PAUSES, Outcome, Power, Result
 from hostler.model.moves import MoveKind, MoveStatus
 from hostler.model.servers import Event, Move, Server, State, Task
 
@@ -108,7 +108,7 @@ def rest(server: Server, resume: bool, at: Situation) -> Server:
     Not to a server in error, which no reboot of a host starts: the start would end its error.
     """
     state = tasks.state_with(server, server.power)
-    startable = state is not State.ERROR and server.power not in (None, Power.PAUSED)
+    startable = state is not State.ERROR and server.power not in (None, *PAUSES)
     if resume and startable and server.host not in at.lost:
         return tasks.begin(server, Task.RESUMING, at, state=state)
     return tasks.settle(server, at, state=state)

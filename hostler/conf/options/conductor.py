@@ -15,7 +15,7 @@ DEFAULT = [
         "instance_build_timeout",
         types.SECONDS,
         default=600.0,
-        help="Seconds after which a build that has not ended is put in ERROR.",
+        help="Seconds after which a build that makes no progress is put in ERROR.",
     ),
 ]
 

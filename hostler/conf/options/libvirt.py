@@ -1,6 +1,7 @@
 """Options of the libvirt driver."""
 
 import ipaddress
+import re
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -30,6 +31,15 @@ def _peer_uri(text: str) -> str:
 def _named_peer(text: str) -> str:
     host, _, uri = text.partition(" ")
     return f"{types.HOST_NAME(host)} {_peer_uri(uri.strip())}"
+
+
+def _cpu_flags(text: str) -> str:
+    flags = text.replace(",", " ").lower().split()
+    if not all(re.fullmatch(f"[+-]?{_NAME}", flag) for flag in flags):
+        raise ValueError
+    if len({flag.lstrip("+-") for flag in flags}) < len(flags):
+        raise ValueError
+    return ",".join(flags)
 
 
 class _AsWritten(types.Checked):
@@ -71,6 +81,12 @@ LIBVIRT = [
         help="With cpu_mode custom, one of the models that virsh domcapabilities lists.",
     ),
     Opt(
+        "cpu_model_extra_flags",
+        types.Checked("CPU flags such as ssbd, md-clear, -hle", _cpu_flags),
+        help="CPU features that guests get at their next start, beyond those of their model. "
+        "One with a minus before it is taken away.",
+    ),
+    Opt(
         "machine_type",
         types.matching("the name of a machine type", _NAME),
         default="q35",
@@ -82,6 +98,13 @@ LIBVIRT = [
         default=60.0,
         help="Seconds that a guest has to shut down, in a stop or a soft reboot, before its "
         "power is cut.",
+    ),
+    Opt(
+        "call_timeout",
+        types.SECONDS,
+        default=120.0,
+        help="Seconds that the agent waits for a call to libvirt. For one that saves or starts a "
+        "guest, they count from when it last advanced.",
     ),
     Opt(
         "host_ip",

@@ -18,13 +18,13 @@ MOVES = [
         "live_migration_timeout",
         types.SECONDS,
         default=800.0,
-        help="Seconds after which a live migration that has not converged is aborted.",
+        help="Seconds after which a live migration that makes no progress is aborted.",
     ),
     Opt(
         "copy_timeout",
         types.SECONDS,
         default=7200.0,
-        help="Seconds after which a cold move that is still copying its disks is given up.",
+        help="Seconds after which a cold move whose copy makes no progress is given up.",
     ),
     Opt(
         "moves_at_once",

@@ -35,6 +35,7 @@ class FakeConductor:
     def __init__(self):
         self.calls, self.outcomes, self.registrations, self.sightings = [], [], [], []
         self.silent, self.tallies, self.differing = set(), [], {}
+        self.progress = []
         self.welcome, self.pulse, self.check = Welcome(), Pulse(), None
 
     def _hear(self, method):
@@ -60,6 +61,9 @@ class FakeConductor:
     def finished(self, outcome):
         self._hear("finished")
         self.outcomes.append(outcome)
+
+    def progressed(self, reports):
+        self.progress += reports
 
     def sighted(self, host, sighting):
         self.sightings.append(sighting)

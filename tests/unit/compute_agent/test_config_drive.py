@@ -74,3 +74,16 @@ def test_the_wait_for_the_disk_holds_up_no_other_thread(tmp_path, monkeypatch):
     monkeypatch.setattr(green, "_run_in_native_thread", lambda call, *_: set_aside.append(call))
     config_drive.write(tmp_path / "drive", "id", SPEC)
     assert set_aside == [os.fsync]
+
+
+def test_ipv6_without_a_gateway_takes_its_route_from_router_adverts(tmp_path):
+    def kinds(*nics):
+        config_drive.write(tmp_path / "drive", "id", replace(SPEC, nics=nics))
+        networks = read(tmp_path / "drive")["network_data.json"]["networks"]
+        return [(network["type"], network.get("ip_address")) for network in networks]
+
+    unrouted = Nic(network_id="a", mac="fa:1", addresses=("2001:db8::5/64",))
+    # cloud-init turns adverts off for a link that has a network of the type ipv6.
+    assert kinds(unrouted) == [("static", "2001:db8::5"), ("ipv6_slaac", None)]
+    routed = replace(unrouted, mac="fa:2", gateways=("2001:db8::1",))
+    assert kinds(routed, unrouted) == [("ipv6", "2001:db8::5")] * 2

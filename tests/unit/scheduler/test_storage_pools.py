@@ -12,6 +12,7 @@ from hostler.model.plans import Goal
 from hostler.model.resources import Claim
 from tests.support import values
 from tests.unit.scheduler import build
+from tests.unit.scheduler.conftest import Site
 from tests.unit.scheduler.leases.conftest import Office
 from tests.unit.scheduler.moves.estate import Estate, carry_out
 from tests.unit.scheduler.moves.test_placing import Yard, destinations
@@ -107,6 +108,15 @@ def test_a_move_into_a_pool_and_a_resize_of_disks_need_room_for_a_copy(pool):
     (inside,) = pool.servers([inside.id])
     assert destinations(yard.move(inside, kind=MoveKind.RESIZE, wanted=disk(100))) == ["a"]
     assert used_gib(pool) == 100
+
+
+def test_each_database_counts_a_moving_server_once_and_guards_the_pool(any_ledger):
+    site = Site(any_ledger)
+    site.add_hosts("a", "b", "c", disk_gb=100, storage="nfs")
+    yard = Yard(site)
+    assert (destinations(yard.move(yard.boot("a", disk(60)))), used_gib(site)) == (["b"], 60)
+    with pytest.raises(claims.PoolOvercommit):
+        site.ledger.write(lambda tx: claims.add(tx, [Claim("other", "c", disk(41).amounts)]))
 
 
 def test_plans_move_servers_within_a_full_pool(pool):

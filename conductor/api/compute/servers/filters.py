@@ -21,7 +21,7 @@ from hostler.model.servers import STRANDED_TASKS, Server, State, Task
 
 _ALL_FILTERS_RULE = "os_compute_api:servers:allow_all_filters"
 # The two differ only by the host. With neither or both, the host does not matter.
-_STRANDED = {frozenset({"ACTIVE"}): False, frozenset({"UNKNOWN"}): True}
+_WHILE_IDLE = frozenset({"ACTIVE", "PAUSED", "UNKNOWN"})
 _HOST_NAMES = ("host", "node")
 # The parameters that Nova takes as regular expressions, and their fields.
 _PATTERNS = {"name": "name", "hostname": "hostname", "ip": "ipv4", "ip6": "ipv6"}
@@ -74,7 +74,7 @@ def search_for(call: Call, db: Reader) -> Search:
         project_id=_project(call),
         deleted=_deleted(call, statuses, by_time=since is not None or before is not None),
         phases=_phases(statuses, query.text("vm_state"), query.text("task_state")),
-        active_is_stranded=_STRANDED.get(statuses & {"ACTIVE", "UNKNOWN"}),
+        idle_statuses=tuple(statuses & _WHILE_IDLE) or None,
         # Every server has a config drive, and none has an empty id.
         id="" if query.flag("config_drive") is False else _lower(query.text("uuid")),
         user_id=_user(call),
@@ -149,7 +149,7 @@ def _phases(
         if (
             not statuses
             or status(state, task, stage) in statuses
-            or ("UNKNOWN" in statuses and state is State.ACTIVE and task in STRANDED_TASKS)
+            or (statuses & _WHILE_IDLE and state is State.ACTIVE and task in STRANDED_TASKS)
         )
         and vm_state in (None, state)
         and doing in (None, task_state(state, task, stage))

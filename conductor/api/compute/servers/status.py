@@ -1,6 +1,6 @@
 """Nova's words for where a server stands."""
 
-from hostler.model.guests import Power
+from hostler.model.guests import PAUSES, Power
 from hostler.model.hosts import Host
 from hostler.model.move_stages import Stage, stage_of
 from hostler.model.servers import STRANDED_TASKS, Server, State, Task
@@ -63,6 +63,7 @@ POWER_STATES = {
     None: 0,
     Power.RUNNING: 1,
     Power.PAUSED: 3,
+    Power.DISK_FULL: 3,
     Power.OFF: 4,
     Power.CRASHED: 6,
     Power.SUSPENDED: 7,
@@ -105,8 +106,10 @@ def is_stranded(server: Server, host: Host | None) -> bool:
 
 def status_on(server: Server, host: Host | None) -> str:
     """Not ERROR for a stranded server: clients delete those, and its disks may yet come back."""
-    unknown = server.state is State.ACTIVE and is_stranded(server, host)
-    return "UNKNOWN" if unknown else status(*phase(server))
+    if server.state is State.ACTIVE and is_stranded(server, host):
+        return "UNKNOWN"
+    is_paused = (server.state, server.task) == (State.ACTIVE, None) and server.power in PAUSES
+    return "PAUSED" if is_paused else status(*phase(server))
 
 
 def _shows_move(state: State, stage: Stage) -> bool:

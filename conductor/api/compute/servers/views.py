@@ -18,6 +18,7 @@ from conductor.api.compute.servers.status import (
 from hostler.ledger import addresses, hosts, seeds, server_labels, server_search
 from hostler.ledger.session import Reader
 from hostler.model.flavors import Flavor
+from hostler.model.guests import Power
 from hostler.model.hosts import Host
 from hostler.model.servers import Labels, Server, State
 
@@ -26,6 +27,10 @@ _HOST_DOWN_RULE = "os_compute_api:servers:show:host_status:unknown-only"
 STRANDED = (
     "Its host is down, so it is stranded. Its disks are kept until the host returns, or an "
     "operator evacuates it."
+)
+DISK_FULL = (
+    "It is paused because its host's disk is full. Nothing is lost, and it goes on by itself when "
+    "the host has room."
 )
 _USER_DATA = "OS-EXT-SRV-ATTR:user_data"
 
@@ -103,6 +108,8 @@ class _View:
                 body["fault"]["details"] = server.fault.detail
         elif is_stranded(server, self._host):
             body["fault"] = {"code": 503, "created": body["updated"], "message": STRANDED}
+        elif server.power is Power.DISK_FULL:
+            body["fault"] = {"code": 507, "created": body["updated"], "message": DISK_FULL}
         later = (
             (9, "locked", server.locked_by is not None),
             (19, "description", labels.description),

@@ -5,6 +5,8 @@ import os
 import signal
 import subprocess
 import uuid
+from pathlib import Path
+from threading import Barrier
 from xml.etree.ElementTree import fromstring
 
 import pytest
@@ -19,6 +21,7 @@ from hostler.model.guest_specs import Machine, Nic
 from hostler.model.needs import CpuTopology
 from tests.support.boot_images import DEAF, PANICS, POWERS_OFF, boot_image, cached
 from tests.support.waiting import until
+from tests.unit.compute_agent.test_config_drive import read as read_config_drive
 
 pytestmark = pytest.mark.xdist_group("libvirt")
 
@@ -349,6 +352,8 @@ def test_the_inventory_has_the_options_and_only_networks_that_exist(real, libvir
         ({"cpu_mode": "custom"}, "cpu_model goes with cpu_mode = custom"),
         ({"cpu_mode": "custom", "cpu_model": "Z80"}, "cannot give Z80 under qemu; it has .*qemu64"),
         ({"cpu_mode": "host-passthrough"}, "cannot give host-passthrough under qemu"),
+        ({"cpu_model_extra_flags": "avx512f"}, "extra_flags: this host cannot give avx512f"),
+        ({"cpu_model_extra_flags": "-ssdb"}, "extra_flags: libvirt knows no ssdb"),
         ({"machine_type": "isapc"}, "machine_type: this host's QEMU has no isapc"),
         ({"cpu_dedicated_set": "1000"}, "cpu_dedicated_set has CPUs that are offline"),
     ],
@@ -375,7 +380,7 @@ def test_a_daemon_that_is_not_running_is_named(real):
 
 
 def test_what_is_closed_to_qemus_user_is_noticed(real, tmp_path):
-    from compute_agent.drivers.libvirt import abilities, disks
+    from compute_agent.drivers.libvirt import abilities, disks, permissions
 
     device, stranger = tmp_path / "kvm", os.geteuid() + 1
     device.touch(0o600)
@@ -384,5 +389,62 @@ def test_what_is_closed_to_qemus_user_is_noticed(real, tmp_path):
     device.chmod(0o660)
     assert not abilities.is_closed_to(stranger, device)
     tmp_path.chmod(0o700)
+    qemu = permissions.Account(stranger, os.getegid())
+    store = disks.DiskStore(tmp_path / "guests", "host-1", None, None, qemu=qemu)
     with pytest.raises(ConfigError, match=f"run chmod o.x {tmp_path},"):
-        disks.DiskStore(tmp_path / "guests", "host-1", None).check_open_to(stranger)
+        store.check_open_to(stranger)
+
+
+def test_cpu_flags_reach_a_guest_at_its_next_start(real, libvirtd):
+    options = {"cpu_mode": "custom", "cpu_model": "qemu64"}
+    real.restarted(libvirt=options).rebuild(real.id, 1, real.spec(), running=False)
+    driver = real.restarted(libvirt=options | {"cpu_model_extra_flags": "POPCNT, +aes, -cx16"})
+    driver.start(real.id, 2)
+    command = Path(f"/proc/{libvirtd.pid(real.id)}/cmdline").read_text().split("\0")
+    assert {"popcnt=on", "aes=on", "cx16=off"} <= set(command[command.index("-cpu") + 1].split(","))
+    features = set(driver.inventory().cpu_info.features)
+    assert {"popcnt", "aes", "cx16"} & features == {"popcnt", "aes"}
+
+
+def test_a_guest_is_told_the_mtu_of_each_bridge(real, libvirtd, tmp_path, monkeypatch):
+    from compute_agent.drivers.libvirt import mtus
+
+    monkeypatch.setattr(mtus, "INTERFACES", tmp_path)
+    for bridge, mtu in (("br0", 1400), ("br1", 1500), ("br2", 9000)):
+        (tmp_path / bridge).mkdir()
+        (tmp_path / bridge / "mtu").write_text(f"{mtu}\n")
+    networks = {"network.a": {"bridge": "br0"}, "network.b": {"bridge": "br1"}, "network.c": {}}
+    nics = tuple(
+        Nic(network_id=network.id, mac=f"52:54:00:00:00:0{number}")
+        for number, network in enumerate(declared_networks(defaults(**networks)))
+    )
+    network = libvirtd.connection.networkDefineXML(
+        "<network><name>c</name><forward mode='bridge'/><bridge name='br2'/></network>"
+    )
+    try:
+        real.restarted(**networks).rebuild(real.id, 1, real.spec(nics=nics), running=False)
+    finally:
+        network.undefine()
+    defined = fromstring(libvirtd.domain(real.id).XMLDesc()).findall("devices/interface")
+    sizes = [[mtu.get("size") for mtu in nic.iter("mtu")] for nic in defined]
+    assert sizes == [["1400"], [], ["9000"]]
+    drive = read_config_drive(real.folder / "guests" / real.id / "1/config-drive.iso")
+    assert [link["mtu"] for link in drive["network_data.json"]["links"]] == [1400, 1500, 9000]
+
+
+def test_guests_shut_down_together_with_their_host_and_only_then(real, libvirtd, monkeypatch):
+    from compute_agent.drivers.libvirt import domains
+
+    ids = [real.id, str(uuid.uuid4())]
+    for server_id in ids:
+        real.driver.spawn(server_id, 1, real.spec())
+        until(lambda id_=server_id: real.driver.console_log(id_, 9), "the guest to boot")
+    monkeypatch.setattr(real.driver, "shutting_down", lambda: False)
+    real.driver.stop_guests_with_host()
+    assert [real.driver.guest(id_).power for id_ in ids] == ["running"] * 2
+
+    press, both = domains.press_power_button, Barrier(2, timeout=30)
+    monkeypatch.setattr(domains, "press_power_button", lambda *given: (both.wait(), press(*given)))
+    monkeypatch.setattr(real.driver, "shutting_down", lambda: True)
+    real.driver.stop_guests_with_host()
+    assert [libvirtd.domain(id_).state() for id_ in ids] == [[5, 1]] * 2  # off, by a shutdown

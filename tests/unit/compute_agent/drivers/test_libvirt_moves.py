@@ -163,11 +163,39 @@ def test_an_aborted_migration_leaves_the_guest_running(pair, during):
 
 @slow
 @either_storage
-def test_a_migration_that_does_not_converge_is_given_up_at_its_deadline(pair):
+def test_a_migration_that_stops_advancing_is_given_up(pair, monkeypatch):
+    from compute_agent.drivers.libvirt import migrations
+
+    def standing_still(*arguments):
+        job = outgoing_job(*arguments)
+        return job and job | {"memory_processed": 1, "disk_processed": 0}
+
+    outgoing_job = migrations.outgoing_job
+    monkeypatch.setattr(migrations, "outgoing_job", standing_still)
     boot_slow_to_move(pair)
-    with pytest.raises(DriverError, match="did not converge in 5 s"):
+    with pytest.raises(DriverError, match="made no progress for 5 s"):
         pair.send(seconds=5)
     assert_stayed(pair)
+
+
+@slow
+@pytest.mark.parametrize(("shared", "during"), [(False, "disk"), (True, "memory")])
+def test_a_migration_that_advances_outlasts_its_timeout(pair, during):
+    def has_outlasted():
+        return pair.a.daemon.domain(pair.id).jobStats().get("time_elapsed", 0) > 12_000
+
+    boot_slow_to_move(pair, full_disk=during == "disk")
+    abort = Event()
+    with ThreadPoolExecutor() as pool:
+        sending = pool.submit(pair.send, abort.is_set, seconds=8)
+        try:
+            until(lambda: sending.done() or has_outlasted(), "the timeout to pass")
+            assert is_copying(pair.a, during)
+            assert pair.a.driver.progressed() == {pair.id}
+        finally:
+            abort.set()
+        with pytest.raises(DriverError, match="aborted"):
+            sending.result()
 
 
 @slow
@@ -275,6 +303,7 @@ def test_a_cold_migration_takes_all_that_the_guest_has(pair, shared):
     pair.prepare(COLD, fit=pinned_to(1))
     pair.send()
     assert (pair.a.state(), pair.b.state()) == (("off", 2), None)
+    assert shared or pair.a.driver.progressed() == {pair.id}
     log, written = pair.a.console(), pair.a.written()
     pair.arrive()
     pair.confirm()
@@ -490,6 +519,16 @@ def test_a_destroy_removes_shared_disks_only_on_the_host_that_had_them_last(pair
     root = pair.b.disks() / "root.qcow2"
     getattr(pair, first).driver.destroy(pair.id)
     assert (root.exists(), pair.b.home.exists()) == (first == "a", first == "a")
+
+
+@pytest.mark.parametrize("shared", [True])
+def test_a_move_that_fails_for_want_of_a_hold_leaves_the_disks(pair):
+    pair.boot(running=False)
+    (pair.a.home / "held-by-host-1").unlink()
+    with pytest.raises(DriverError, match="has no disks of the guest"):
+        pair.prepare(COLD)
+    pair.b.driver.discard(pair.id)
+    assert pair.a.sets() == ["1"]
 
 
 def test_hosts_that_share_a_folder_and_do_not_say_so_lose_nothing(pair):

@@ -1,6 +1,7 @@
 """Managed save and CPU weights, against a private daemon and real QEMU."""
 
 import logging
+import time
 from concurrent.futures import ThreadPoolExecutor
 from string import ascii_uppercase
 
@@ -54,7 +55,7 @@ def test_a_guest_goes_on_where_it_was_whoever_dies(real, libvirtd, monkeypatch):
     assert ("hello\n" + ascii_uppercase[:16] * 600).startswith(after)
 
     real.driver.suspend(real.id, 4)
-    assert list(libvirtd.folder.rglob("*.save"))
+    assert [path.stat().st_mode & 0o077 for path in libvirtd.folder.rglob("*.save")] == [0]
     real.driver.destroy(real.id)
     assert not list(libvirtd.folder.rglob("*.save"))
 
@@ -103,3 +104,25 @@ def test_a_weight_is_on_the_scale_of_the_hosts_cgroups(tmp_path):
     assert [weight_for(milli, tmp_path) for milli in claims] == [2, 410, 1024, 262_144]
     (tmp_path / "cgroup.controllers").touch()
     assert [weight_for(milli, tmp_path) for milli in claims] == [1, 40, 100, 10_000]
+
+
+@pytest.mark.parametrize("has_channel", [True, False])
+def test_a_wake_sets_the_clock_of_a_guest_that_allows_it(real, monkeypatch, caplog, has_channel):
+    import libvirt
+
+    told, tell = [], libvirt.virDomain.setTime
+
+    def noting(domain, to):
+        told.append(to["seconds"])
+        return tell(domain, to)  # it fails, since this guest runs no agent
+
+    monkeypatch.setattr(libvirt.virDomain, "setTime", noting)
+    monkeypatch.setattr("compute_agent.drivers.libvirt.driver.CLOCK_TRIES", 1)
+    caplog.set_level(logging.INFO)
+    real.driver.spawn(real.id, 1, real.spec(devices=(("qemu_guest_agent", "on"),) * has_channel))
+    real.driver.suspend(real.id, 2)
+    before = int(time.time())
+    real.driver.wake(real.id, 3)
+    assert real.state() == ("running", 3)
+    assert [before <= seconds <= time.time() for seconds in told] == [True] * has_channel
+    assert ("guest agent is not connected" in caplog.text) == has_channel

@@ -35,7 +35,7 @@ def test_many_builds_share_one_fetch_and_one_file(mirror, tmp_path):
     mirror.open.clear()
     with ThreadPoolExecutor(5) as pool:
         builds = [pool.submit(cache.link, source, base) for base in bases]
-        until(lambda: cache._users.total() == 5 and mirror.requests, "all to wait")
+        until(lambda: sum(map(len, cache._users.values())) == 5 and mirror.requests, "all to wait")
         mirror.open.set()
         for build in builds:
             build.result()
@@ -132,3 +132,15 @@ def test_a_bad_ca_file_is_named_at_the_start(tmp_path):
     for name in ("text", "missing"):
         with pytest.raises(ConfigError, match="ca_file"):
             cache_in(tmp_path, ca_file=str(tmp_path / name))
+
+
+def test_a_fetch_tells_of_its_progress_and_goes_on_with_a_renewed_ticket(mirror, tmp_path):
+    cache, source, told = cache_in(tmp_path), mirror.offer("a", b"a" * 3 * MB), []
+    expired = replace(source, ticket="expired")
+    cache.renew_ticket(replace(source, ticket="refused too"))
+    with pytest.raises(ImageError, match="its ticket was refused"):
+        cache.link(expired, tmp_path / "base")
+    cache.renew_ticket(source)
+    cache.link(expired, tmp_path / "base", lambda: told.append(True))
+    assert len(told) == 3
+    assert (tmp_path / "base").stat().st_mode & 0o777 == 0o400

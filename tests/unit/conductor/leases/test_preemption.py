@@ -213,13 +213,15 @@ def test_a_server_deleted_during_a_suspension_leaves_the_rest_suspended(bench):
     assert (bench.lease(lease_id).state, bench.lease(lease_id).count) == (LeaseState.SUSPENDED, 1)
 
 
-def test_a_server_that_a_rebuild_lost_goes_when_its_lease_is_preempted(bench):
+def test_a_server_whose_rebuild_left_no_guest_keeps_its_disks_when_it_is_preempted(bench):
     lost = bench.members(lease_id := bench.running())[0]
     bench.workflows.act(MEMBER, lost.id, Verb.REBUILD)
     bench.finish(bench.server(lost), Result.FAILED, None)
-    bench.answer(lease_id, None)
-    bench.answer(bench.preempt(lease_id), Power.SUSPENDED)
-    assert (bench.lease(lease_id).state, bench.lease(lease_id).count) == (LeaseState.SUSPENDED, 1)
+    bench.preempt(lease_id)
+    bench.finish(bench.server(lost), Result.FAILED, None)
+    bench.answer(lease_id, Power.SUSPENDED)
+    assert (bench.lease(lease_id).state, bench.lease(lease_id).count) == (LeaseState.SUSPENDED, 2)
+    assert bench.server(lost).host == lost.host
 
 
 @pytest.mark.parametrize("beforehand", [False, True])

@@ -3,7 +3,7 @@
 import pytest
 
 from hostler.model.errors import Conflict, Invalid
-from hostler.model.guests import Power, Result, Verb
+from hostler.model.guests import Power, Progress, Result, Verb
 from hostler.model.servers import Task
 from tests.support.conductors import MEMBER
 from tests.unit.conductor.moves.bench import COLD, EVACUATION, LIVE, RESIZE, MoveBench
@@ -206,6 +206,18 @@ def test_sending_may_take_longer_than_a_build(bench, kind):
     x = bench.run_to(bench.begin(bench.boot(), kind, auto_confirm=True), Task.SENDING)
     bench.wait(bench.conf.instance_build_timeout + 60)
     assert not bench.command(x).transfer.abort
+
+
+@each("kind", [LIVE, COLD])
+def test_sending_is_aborted_only_when_it_stops_advancing(bench, kind):
+    x = bench.run_to(bench.begin(bench.boot(), kind, auto_confirm=True), Task.SENDING)
+    sent = bench.command(x)
+    for _ in range(10):
+        bench.wait(1000)
+        bench.workflows.progressed([Progress(sent.host, sent.server_id, sent.generation)])
+    assert not bench.command(x).transfer.abort
+    bench.wait(bench.conf.moves.copy_timeout)
+    assert bench.command(x).transfer.abort
 
 
 @each(

@@ -14,7 +14,17 @@ from hostler.conf import defaults
 from hostler.identity import keys, message_keys
 from hostler.identity.message_keys import AgentKeys, ControllerKeys
 from hostler.model.errors import ConfigError, Conflict, Invalid, Unavailable
-from hostler.model.guests import Command, Outcome, Pulse, Result, Roll, Sighting, Tally, Verb
+from hostler.model.guests import (
+    Command,
+    Outcome,
+    Progress,
+    Pulse,
+    Result,
+    Roll,
+    Sighting,
+    Tally,
+    Verb,
+)
 from hostler.rpc import agent, conductor, oslo_bus, scheduler, sealing
 from hostler.rpc.bus import Dropped, Refused, RemoteFailure, Repeated
 from hostler.rpc.interface import Method
@@ -29,6 +39,7 @@ ABOUT = {
     "finished": lambda c, host: c.finished(
         Outcome(host=host, server_id="s", generation=1, result=Result.DONE, power=None)
     ),
+    "progressed": lambda c, host: c.progressed([Progress("a", "s", 1), Progress(host, "s", 1)]),
     "sighted": lambda c, host: c.sighted(host, Sighting("s", None, 1)),
     "recount": lambda c, host: c.recount([Tally("a"), Tally(host)]),
     "check_group": lambda c, host: c.check_group(host, "s", 1),
@@ -117,7 +128,7 @@ def test_every_method_for_agents_is_tried_here():
 @pytest.mark.parametrize("method", ABOUT)
 def test_a_host_speaks_for_itself_alone(site, method, caplog):
     client, handler = site.client("a"), getattr(site.conductor, method)
-    if method == "finished":
+    if method in ("finished", "progressed"):
         ABOUT[method](client, "b")
     else:
         with pytest.raises(Refused, match=r"speaks for the (host|agent) 'b'"):

@@ -4,6 +4,7 @@ import uuid
 import pytest
 from msgspec.structs import replace
 
+from conductor.audit.report import audit
 from conductor.commands import Composer
 from conductor.lifecycle.terms import Overdue
 from conductor.transitions import Happening
@@ -121,9 +122,14 @@ def test_a_success_after_the_time_limit_is_believed(subject):
     assert subject.brief() == ("ACTIVE", image)
 
 
-def test_a_failure_that_leaves_no_guest_is_cleared_up(subject):
-    subject.rebuild(IMAGE.id)
+def test_a_failure_that_leaves_no_guest_keeps_the_disks_and_their_claim(subject):
+    home, image = subject.shown()["hostId"], subject.image()
+    subject.rebuild(image)
     subject.answer(subject.command(), Result.FAILED, None)
-    assert subject.command().verb is Verb.DESTROY
-    subject.answer(subject.command(), power=None)
-    assert (subject.shown()["status"], subject.shown()["hostId"]) == ("ERROR", "")
+    assert subject.command().verb is Verb.REBUILD  # and no destroy has followed it
+    assert (subject.brief(), subject.shown()["hostId"]) == (("ERROR", IMAGE.id), home)
+    found = audit(subject.api.ledger, 600, "nova").violations
+    assert "claim-leaked" not in [each.code for each in found]
+    subject.rebuild(image)
+    subject.answer(subject.command())
+    assert subject.brief() == ("ACTIVE", image)
