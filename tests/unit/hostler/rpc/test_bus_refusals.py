@@ -58,8 +58,10 @@ def check_fails_and_recovers(url, fault, cause, caplog):
 @contextmanager
 def between(run, begin, end):
     run(*begin.split())
-    yield
-    run(*end.split())
+    try:
+        yield
+    finally:
+        run(*end.split())
 
 
 @pytest.mark.parametrize(
