@@ -127,13 +127,17 @@ def _pages(db: Reader) -> Iterator[Page]:
 
 
 def _replace_rows(tx: Transaction, pages: Iterable[Page]) -> None:
-    # The counter's row stays, since other writers wait on it.
+    # The counter's row stays, since other writers wait on it. A token that was revoked stays so.
     for table in schema.metadata.tables.values():
-        if table is not schema.counter:
+        if table not in (schema.counter, schema.revoked_tokens):
             tx.execute(table.delete())
+    revoked = set(tx.execute(sa.select(schema.revoked_tokens.c.audit_id)).scalars())
     for page in pages:
+        rows = _named(page, _COLUMNS)
+        if page.table == schema.revoked_tokens.name:
+            rows = [row for row in rows if row["audit_id"] not in revoked]
         if page.table != schema.counter.name:
-            tx.execute_many(_TABLES[page.table].insert(), _named(page, _COLUMNS))
+            tx.execute_many(_TABLES[page.table].insert(), rows)
     if tx.connection.dialect.name == "postgresql":
         _advance_sequences(tx)
 

@@ -11,6 +11,7 @@ import pytest
 from hostler.cli.local.cloud import LocalCloud
 from hostler.cli.local.settings import Request
 from hostler.cli.main import main
+from hostler.ledger import backup_file, leftovers
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.servers import get_many
 from tests.support.waiting import until
@@ -72,6 +73,23 @@ def test_the_backup_restores_into_each_database(folder, empty_database):
     assert restore(folder, empty_database) == 0
     with closing(Ledger(empty_database)) as ledger, ledger.read() as db:
         assert {id_: server.name for id_, server in get_many(db, names).items()} == names
+
+
+def test_an_old_backup_keeps_what_a_returning_host_must_remove(folder):
+    with closing(sqlite3.connect(folder / "cloud/data/ledger.sqlite")) as db:
+        [(server_id,)] = db.execute("SELECT id FROM servers WHERE name = 'running'")
+    owed = {"host": "away", "server_id": server_id, "generation": 1, "verb": "discard"}
+    with (folder / "backup").open("r+b") as file:
+        header, pages = backup_file.read(file)
+        row = [owed.get(name, "req-old") for name in header.columns["leftovers"]]
+        pages = [*pages, backup_file.Page("leftovers", [row])]
+        file.seek(0)
+        file.truncate()
+        backup_file.write(file, header, pages)
+    assert restore(folder, url := f"sqlite:///{folder}/new.db") == 0
+    with closing(Ledger(url)) as ledger, ledger.read() as db:
+        [command] = leftovers.on_hosts(db, ["away"])
+    assert {name: getattr(command, name) for name in owed} == owed
 
 
 def restore(folder, url):

@@ -104,6 +104,19 @@ def test_a_restore_first_saves_what_it_replaces(ledger, ledger_url, db, tmp_path
     assert _flavors(ledger) == [ODD]
 
 
+def test_a_restore_brings_no_revoked_token_back(ledger, ledger_url, db, tmp_path):
+    def revoke(audit_id):
+        row = {"audit_id": audit_id, "expires_at": 1.0}
+        ledger.write(lambda tx: tx.execute(schema.revoked_tokens.insert(), row))
+
+    revoke("before")
+    db(ledger_url, "backup", tmp_path / "backup")
+    revoke("after")
+    assert db(ledger_url, "restore", tmp_path / "backup", "--overwrite")[0] == 0
+    with ledger.read() as rows:
+        assert set(rows.execute(schema.revoked_tokens.select()).scalars()) == {"before", "after"}
+
+
 def test_a_ledger_that_cannot_be_saved_is_not_replaced(
     ledger, ledger_url, db, tmp_path, monkeypatch
 ):

@@ -162,3 +162,15 @@ def test_help_imports_no_command():
     output = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert "usage: hostler" in output
     assert output.endswith("False\n")
+
+
+@pytest.mark.parametrize("name", ["clouds.yaml", "openrc", "etc/conductor-1.conf"])
+def test_up_replaces_no_file_in_a_folder_that_is_not_a_clouds(tmp_path, name):
+    (theirs := tmp_path / name).parent.mkdir(exist_ok=True)
+    theirs.write_text("mine")
+    with (
+        pytest.raises(ConfigError, match=f"{name} would be replaced"),
+        LocalCloud(tmp_path, Request(port=0)),
+    ):
+        pass
+    assert (theirs.read_text(), (tmp_path / "run").exists()) == ("mine", False)
