@@ -86,7 +86,8 @@ def test_an_old_backup_keeps_what_a_returning_host_must_remove(folder):
         file.seek(0)
         file.truncate()
         backup_file.write(file, header, pages)
-    assert restore(folder, url := f"sqlite:///{folder}/new.db") == 0
+    url = f"sqlite:///{folder}/new.db"
+    assert restore(folder, url) == 0
     with closing(Ledger(url)) as ledger, ledger.read() as db:
         [command] = leftovers.on_hosts(db, ["away"])
     assert {name: getattr(command, name) for name in owed} == owed

@@ -177,11 +177,12 @@ def test_writes_follow_mariadbs_primary(mariadb_pair, user):
     with closing(Forwarder(old.port)) as address, ExitStack() as held:
         url = f"mysql://{user}@127.0.0.1:{address.port}/hostler"
         ledger = held.enter_context(closing(Ledger(url)))
-        old.execute("SET GLOBAL read_only = OFF")
+        held.callback(new.execute, "START SLAVE")
+        held.callback(old.execute, "SET GLOBAL read_only = OFF")
         with ledger.read(), ledger.read():
             add(ledger, f"before-{user}")
         new.take_over_from(old)
-        with pytest.raises(Unavailable, match="it is read-only"):
+        with pytest.raises(Unavailable, match="read-only"):
             add(ledger, "refused")
         with ledger.read(), ledger.read():  # connections to the old one, which serves reads
             address.to = new.port
@@ -190,7 +191,6 @@ def test_writes_follow_mariadbs_primary(mariadb_pair, user):
             assert has(ledger, f"before-{user}")
             assert has(ledger, f"after-{user}")
     assert old.execute("SELECT id FROM hostler.flavors WHERE id LIKE 'after%'") == []
-    new.execute("START SLAVE")
 
 
 @pytest.fixture(scope="module")
@@ -203,7 +203,6 @@ def mariadb_pair():
 
 def test_mariadb_is_waited_for_by_its_error_numbers(mariadb_pair):
     server, _ = mariadb_pair
-    server.execute("SET GLOBAL read_only = OFF")
     server.execute("CREATE USER few@'127.0.0.1' WITH MAX_USER_CONNECTIONS 1")
     url = f"mysql://few@127.0.0.1:{server.port}/"
     with (
