@@ -11,15 +11,19 @@ from conductor.audit import (
     hosts,
     leases,
     moves,
+    placement_rules,
     quotas,
     servers,
     sizes,
     stranded,
 )
+from conductor.audit.placement_rules import Isolation
 from conductor.audit.violations import Violation
 from hostler.ledger import audit as audit_rows
 from hostler.ledger.ledger import Ledger
 from hostler.model.servers import State
+
+_NO_OPTIONS = Isolation()
 
 
 class Checked(Struct, frozen=True):
@@ -40,10 +44,12 @@ class Report(Struct, frozen=True):
 def audit_as_configured(conf: ConfigOpts, ledger: Ledger) -> Report:
     # A task that has timed out stays until the reconciler's next round.
     overdue_after = conf.instance_build_timeout + 2 * conf.conductor.resend_interval
-    return audit(ledger, overdue_after, conf.default_availability_zone)
+    return audit(ledger, overdue_after, conf.default_availability_zone, Isolation.of(conf))
 
 
-def audit(ledger: Ledger, overdue_after: float, default_zone: str) -> Report:
+def audit(
+    ledger: Ledger, overdue_after: float, default_zone: str, isolation: Isolation = _NO_OPTIONS
+) -> Report:
     """A task counts as overdue when it is more than `overdue_after` seconds old."""
     now = ledger.clock()  # first, so that a slow read makes nothing look late
     with ledger.snapshot() as db:
@@ -60,6 +66,7 @@ def audit(ledger: Ledger, overdue_after: float, default_zone: str) -> Report:
         *moves.check(rows),
         *leases.check(rows, now, overdue_after),
         *bookings.check(rows, now),
+        *placement_rules.check(rows, default_zone, isolation),
     ]
     checked = Checked(
         hosts=len(rows.hosts),

@@ -11,6 +11,7 @@ class Invariant(StrEnum):
     GROUPS_HOLD = "groups-hold"
     ALL_OR_NOTHING = "all-or-nothing"
     EVERY_REQUEST_ENDS = "every-request-ends"
+    RULES_HOLD = "rules-hold"
 
 
 INVARIANT_OF = {
@@ -35,6 +36,8 @@ INVARIANT_OF = {
     "suspended-guest-runs": Invariant.NO_OVERCOMMIT,
     "affinity-broken": Invariant.GROUPS_HOLD,
     "anti-affinity-broken": Invariant.GROUPS_HOLD,
+    "booking-forbidden": Invariant.RULES_HOLD,
+    "zone-broken": Invariant.RULES_HOLD,
     "claim-leaked": Invariant.ALL_OR_NOTHING,
     "server-host-wrong": Invariant.ALL_OR_NOTHING,
     "address-leaked": Invariant.ALL_OR_NOTHING,

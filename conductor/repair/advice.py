@@ -20,6 +20,11 @@ BY_CODE = {
         "See that a scheduler runs. If that does not clear it, make room on the host, or cancel "
         "a lease that has booked there."
     ),
+    "booking-forbidden": (
+        "See that a scheduler runs, with the same options as the conductors. It books another "
+        "host, or marks the lease as at risk."
+    ),
+    "zone-broken": "Put the host back in its zone, or migrate the server.",
     "lease-overdue": "See that a scheduler and a conductor run, and read their logs.",
     "server-stranded": (
         "Mend the host and set its service up again, or evacuate it with `hostler drain`. Servers "

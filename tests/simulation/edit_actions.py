@@ -161,9 +161,12 @@ def _edit(world, label, write):
 
 # Each with how often it is chosen.
 EDITS = {
+    leave_the_zone: 0.5,
+    lose_a_label: 1.5,
+    isolate_a_booked_host: 2,
     deactivate_the_image: 1.5,
     disable_a_project: 1.5,
     delete_an_image: 1,
 }
 ACTIONS = lease_actions.ACTIONS | EDITS
-OPENINGS = {lease_actions.crowd_out: 3, lease_actions.queue: 1}
+OPENINGS = {leave_the_zone: 3, lease_actions.crowd_out: 3, lease_actions.queue: 1}

@@ -5,6 +5,7 @@ from unittest import mock
 from conductor import blocked
 from hostler.ledger import blockers
 from hostler.ledger.session import Transaction
+from scheduler.leases import recheck, reservations
 
 
 def _no_lease_is_blocked():
@@ -19,7 +20,17 @@ def _no_build_is_called_off():
     return mock.patch.object(blocked, "happenings", lambda *_: [])
 
 
+def _no_rule_is_asked_again():
+    return mock.patch.object(recheck, "forbidden_hosts", lambda *_: set())
+
+
+def _bookings_are_judged_only_at_their_start():
+    return mock.patch.object(reservations, "_note_changes", lambda *_: None)
+
+
 WITHOUT = {
+    "booking-rules": _no_rule_is_asked_again,
+    "booking-reviews": _bookings_are_judged_only_at_their_start,
     "blocked-leases": _no_lease_is_blocked,
     "block-notices": _no_scheduler_hears_of_a_block,
     "call-offs": _no_build_is_called_off,

@@ -1,0 +1,149 @@
+"""The audit finds a booking, or a start, where a rule forbids it."""
+
+import itertools
+
+import pytest
+from msgspec.structs import replace
+
+from conductor import aggregates
+from conductor.audit import placement_rules
+from conductor.audit.report import audit
+from hostler import conf
+from hostler.ledger import hosts
+from hostler.model import conditions
+from hostler.model.leases import Kind, Terms
+from hostler.model.needs import Hints, Needs
+from hostler.model.servers import Spec
+from tests.support import values
+from tests.unit.conductor.audit.books import SIZE, TIMEOUT
+from tests.unit.conductor.audit.test_leases import AT_RISK, LeaseBooks
+
+WINDOWS = replace(values.IMAGE, properties={"os_distro": "windows"})
+
+
+@pytest.fixture
+def books(ledger):
+    return LeaseBooks(ledger)
+
+
+def spec(**fields):
+    return Spec(**{"flavor": SIZE, "image": values.IMAGE} | fields)
+
+
+def book(books, state="reserved", fault=None, **fields):
+    """On host a."""
+    terms = Terms(kind=Kind.RESERVATION, start=1000, duration=1000)
+    lease_id = books.lease(state, terms=terms, fault=fault)
+    books.book(lease_id, server_id := books.waiting(lease_id, spec=spec(**fields)))
+    return lease_id, server_id
+
+
+def label(books, metadata, host="a"):
+    with books.ledger.transaction() as tx:
+        made = aggregates.create(tx, values.new_id(), None)
+        made = aggregates.update(tx, made, made.name, metadata, "nova")
+        aggregates.add_host(tx, made, host, "nova")
+    return made
+
+
+def report(books, **inventory):
+    books.ledger.write(lambda tx: hosts.report(tx, {"a": ("agent", values.inventory(**inventory))}))
+
+
+@pytest.mark.parametrize("state", ["reserved", "queued"])
+def test_a_booked_host_that_leaves_its_zone(books, state):
+    east = label(books, {"availability_zone": "east"})
+    lease_id, server_id = book(books, state, availability_zone="east")
+    assert books.codes() == []
+    books.ledger.write(lambda tx: aggregates.remove_host(tx, east, "a", "nova"))
+    (found,) = books.violations()
+    assert (found.code, found.lease, found.servers) == ("booking-forbidden", lease_id, [server_id])
+    assert "booked on a, where it may not start: it is in the zone nova" in found.message
+
+
+def test_a_reservation_that_is_at_risk_promises_nothing(books):
+    book(books, fault=AT_RISK, availability_zone="east")
+    assert books.codes() == []
+
+
+def test_a_server_that_started_outside_its_zone(books):
+    books.server(spec=spec(availability_zone="nova"))
+    label(books, {"instance_type": "other"})  # which binds no server that runs
+    assert books.codes() == []
+    books.server(spec=spec(availability_zone="east"))
+    assert books.codes() == ["zone-broken"]
+
+
+@pytest.mark.parametrize(
+    ("asked", "key", "good", "bad", "words"),
+    [
+        ({}, "filter_tenant_id2", "x, project", "x", "other projects"),
+        ({}, "instance_type", SIZE.name, "other", "other flavors"),
+        ({"image": WINDOWS}, "os_distro", "windows", "debian", "another os_distro"),
+        ({"needs": Needs(labels=(("ssd", ">= 2"),))}, "ssd", "1, 3", "1", "ssd=>= 2"),
+        ({}, "trait:CUSTOM_GOLD", None, "required", "require the trait CUSTOM_GOLD"),
+    ],
+)
+def test_an_aggregate_that_is_edited_under_a_booking(books, asked, key, good, bad, words):
+    made = label(books, {key: good})
+    book(books, **asked)
+    assert books.codes() == []
+    books.ledger.write(lambda tx: aggregates.update(tx, made, made.name, {key: bad}, "nova"))
+    (found,) = books.violations()
+    assert (found.code, words in found.message) == ("booking-forbidden", True)
+
+
+@pytest.mark.parametrize(
+    ("asked", "good", "bad"),
+    [
+        ({"needs": Needs(traits=("CUSTOM_A",))}, {"traits": ("CUSTOM_A",)}, {}),
+        ({"needs": Needs(forbidden_traits=("CUSTOM_A",))}, {}, {"traits": ("CUSTOM_A",)}),
+        ({"networks": ("lan",), "hints": Hints(host="a")}, {}, {"networks": ("other",)}),
+    ],
+)
+def test_a_host_that_reports_something_else_under_a_booking(books, asked, good, bad):
+    report(books, **good)
+    book(books, **asked)
+    assert books.codes() == []
+    report(books, **bad)
+    assert books.codes() == ["booking-forbidden"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"scheduler": {"limit_tenants_to_placement_aggregate": True}},
+        {"scheduler": {"placement_aggregate_required_for_tenants": True}},
+        {"filter_scheduler": {"isolated_hosts": ["a"]}},
+        {"filter_scheduler": {"isolated_hosts": ["b"], "isolated_images": [values.IMAGE.id]}},
+    ],
+)
+def test_the_options_that_isolate(books, options):
+    label(books, {"filter_tenant_id": "project"}, "b")
+    book(books)
+    assert books.codes() == []
+    isolation = placement_rules.Isolation.of(conf.defaults(**options))
+    found = audit(books.ledger, TIMEOUT, "nova", isolation).violations
+    assert [each.code for each in found] == ["booking-forbidden"]
+
+
+def test_the_audit_reads_conditions_as_the_scheduler_does():
+    signs = [
+        "=",
+        "==",
+        "!=",
+        "<=",
+        ">=",
+        "s==",
+        "s!=",
+        "s<",
+        "s<=",
+        "s>",
+        "s>=",
+        "<in>",
+        "<all-in>",
+        "<or>",
+    ]
+    asked = [*(f"{sign} 2" for sign in signs), "2", "a b", "s= 2", "<or> a <or> 3", "<all-in> 1 2"]
+    for value, condition in itertools.product(["1", "2", "2.0", "3", "12", "a b", "inf"], asked):
+        assert placement_rules._meets(value, condition) == conditions.matches(value, condition)
