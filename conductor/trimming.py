@@ -1,7 +1,7 @@
 """Purging by count what `purging` purges by age, so that no loop of requests fills the ledger.
 
-Whatever adds to a server's or a project's history leaves an event. So a round looks only at the
-servers that have had one since the last round, and at their projects.
+Whatever adds to a history leaves an event, but for the delete of an image. So a round looks only at
+images, at the servers that have had an event since the last round, and at their projects.
 """
 
 import logging
@@ -21,9 +21,9 @@ from hostler.ledger.session import Transaction
 
 LOG = logging.getLogger(__name__)
 
-# A deleted server keeps fewer events, since it is purged in one transaction with many others.
 EVENTS_OF_A_DELETED_SERVER = 100
 MOVES_OF_A_SERVER = 100
+DELETED_IMAGES_OF_A_PROJECT = 10_000
 _REST_PER_SECOND_OF_WORK = 4
 
 
@@ -50,9 +50,7 @@ class Trimmer:
             for history in histories:
                 self._trim_server(history, purged)
             for kind, project_id, count in surplus:
-                with self._paced(), self._ledger.read() as db:
-                    keys = kind.oldest(db, project_id, count)
-                purged[kind.name] += self._delete(kind.delete, keys)
+                purged[kind.name] += self._trim_project(kind, project_id, count)
         finally:
             self.overrun.clear()
         self._seen_event = last
@@ -83,7 +81,22 @@ class Trimmer:
                     found.append((kind, project_id, count))
                 if count > self._per_project:
                     self.overrun.add(project_id)
-        return found
+        with self._paced(), self._ledger.read() as db:
+            images = excess.deleted_images(db)
+        kept = min(self._per_project, DELETED_IMAGES_OF_A_PROJECT)
+        return found + [(excess.DELETED_IMAGES, p, n - kept) for p, n in images.items() if n > kept]
+
+    def _trim_project(self, kind: excess.OfProject, project_id: str, count: int) -> int:
+        with self._paced(), self._ledger.read() as db:
+            keys = kind.oldest(db, project_id, count)
+        gone, before = 0, self._ledger.clock() + 1
+        for first in range(0, len(keys), MOST_PER_BATCH):
+            batch = keys[first : first + MOST_PER_BATCH]
+            while batch and not self._stopping.is_set():  # a long history takes several steps
+                with self._paced(), self._ledger.transaction() as tx:
+                    gone += kind.rows.delete(tx, before, batch)
+                    batch = kind.rows.due_among(tx, before, batch)
+        return gone
 
     def _trim_server(self, history: excess.History, purged: Counter[str]) -> None:
         kept = self._per_server

@@ -7,8 +7,9 @@ import sqlalchemy as sa
 
 from hostler.ledger import expiry
 from hostler.ledger.rows import among, rows_for
-from hostler.ledger.schema import events, leases, moves, receipts, servers
+from hostler.ledger.schema import events, images, leases, moves, receipts, servers
 from hostler.ledger.session import Reader, Transaction
+from hostler.model.images import ImageStatus
 
 _EVENTS_PER_PAGE = 1000
 _NEW_EVENTS = (
@@ -37,7 +38,7 @@ class OfProject(NamedTuple):
     name: str
     ended: sa.ColumnElement[bool]
     ended_at: sa.Column[Any]
-    rows: expiry.Expiry  # which spares those that must stay
+    rows: expiry.Rows  # which spares those that must stay
 
     def total(self, db: Reader, project_id: str) -> int:
         query = sa.select(sa.func.count()).where(self._of(project_id))
@@ -47,9 +48,6 @@ class OfProject(NamedTuple):
         key = self.ended_at.table.c.id
         query = sa.select(key).where(self._of(project_id)).order_by(self.ended_at, key)
         return db.execute(query.limit(count)).scalars().all()
-
-    def delete(self, tx: Transaction, keys: Sequence[Any]) -> int:
-        return self.rows.delete(tx, tx.now + 1, keys)
 
     def _of(self, project_id: str) -> sa.ColumnElement[bool]:
         return (self.ended_at.table.c.project_id == project_id) & self.ended
@@ -67,6 +65,18 @@ OF_PROJECTS = (
     ),
     OfProject("idempotency keys", sa.true(), receipts.c.created_at, expiry.RECEIPTS),
 )
+DELETED_IMAGES = OfProject(
+    "deleted images",
+    images.c.status == ImageStatus.DELETED,
+    images.c.updated_at,
+    expiry.DELETED_IMAGES,
+)
+
+
+def deleted_images(db: Reader) -> dict[str, int]:
+    """By project."""
+    query = sa.select(images.c.project_id, sa.func.count()).group_by(images.c.project_id)
+    return {row[0]: row[1] for row in db.execute(query.where(DELETED_IMAGES.ended)) if row[0]}
 
 
 def newest_event(db: Reader) -> int:

@@ -48,6 +48,10 @@ class Rows:
         still_due = self._table.delete().where(self._key.in_(keys), self._due(before))
         return tx.execute(still_due).rowcount
 
+    def due_among(self, db: Reader, before: float, keys: Sequence[Any]) -> Sequence[Any]:
+        query = sa.select(self._key).where(self._key.in_(keys), self._due(before))
+        return db.execute(query).scalars().all()
+
 
 def older_than(column: sa.Column[Any]) -> Rows:
     """Give the column an index."""
@@ -164,7 +168,7 @@ def _deleted_aggregate(_before: float) -> Condition:
     return aggregates.c.name.is_(None) & (aggregates.c.id < newest)
 
 
-DELETED_SERVERS: Expiry = _DeletedServers(servers, _long_deleted)
+DELETED_SERVERS = _DeletedServers(servers, _long_deleted)
 DELETED_IMAGES = Rows(schema.images, _long_deleted_image)
 CLOSED_LEASES = Rows(schema.leases, _long_closed)
 CLOSED_PLANS = older_than(schema.plans.c.closed_at)

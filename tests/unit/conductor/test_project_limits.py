@@ -6,9 +6,10 @@ from msgspec.structs import replace
 
 from conductor import trimming
 from conductor.api.compute import server_groups
-from hostler.ledger import events, images, leases, moves, schema, servers
+from hostler.ledger import events, expiry, images, leases, moves, schema, servers
 from hostler.model.errors import Invalid, Overloaded, OverQuota
 from hostler.model.guests import Power, Verb
+from hostler.model.images import ImageStatus
 from hostler.model.receipts import Repeated, RequestKey
 from hostler.model.servers import Fault
 from scheduler import recording
@@ -80,7 +81,10 @@ def test_server_groups_are_bounded_without_a_quota(ledger, tmp_path, monkeypatch
     assert [api.member.post("/os-server-groups", body).status for _ in range(3)] == [200, 200, 403]
 
 
-def test_a_project_keeps_its_latest_deleted_servers_and_costs_no_other_its_own(any_ledger):
+def test_a_project_keeps_its_latest_deleted_servers_and_costs_no_other_its_own(
+    any_ledger, monkeypatch
+):
+    monkeypatch.setattr(expiry, "MOST_HISTORY_PER_STEP", 2)
     bench = LeaseBench(any_ledger, retention={"max_deleted_servers": 3})
     assert trim(bench) == {}
     theirs = churn(bench, 1, caller=OTHER)
@@ -109,11 +113,21 @@ def test_closed_leases_and_idempotency_keys_are_bounded_too(any_ledger):
         bench.submit(1, request_key=RequestKey("1", ""))
 
 
+def test_deleted_images_are_bounded_too(any_ledger):
+    bench = LeaseBench(any_ledger, retention={"max_deleted_servers": 2})
+    deleted = replace(values.IMAGE, project_id="project", status=ImageStatus.DELETED)
+    with any_ledger.transaction() as tx:
+        for age in range(3):
+            images.add(tx, replace(deleted, id=f"aged-{age}", updated_at=tx.now - age))
+    assert trim(bench) == {"deleted images": 1}
+    assert not bench.read(images.any_ever_added, ["aged-2"])
+
+
 def test_a_project_that_outruns_the_purge_waits_for_it(ledger, monkeypatch):
     bench = LeaseBench(ledger, retention={"max_deleted_servers": 2})
     trim(bench)
     churn(bench, 5)
-    delete, meanwhile = trimming.Trimmer._delete, []
+    delete, meanwhile = trimming.Trimmer._trim_project, []
 
     def create_first(trimmer, *arguments):
         with pytest.raises(Overloaded, match="max_deleted_servers"):
@@ -121,7 +135,7 @@ def test_a_project_that_outruns_the_purge_waits_for_it(ledger, monkeypatch):
         meanwhile.append(bench.create(caller=OTHER))
         return delete(trimmer, *arguments)
 
-    monkeypatch.setattr(trimming.Trimmer, "_delete", create_first)
+    monkeypatch.setattr(trimming.Trimmer, "_trim_project", create_first)
     assert (trim(bench), len(meanwhile)) == ({"deleted servers": 3}, 1)
     assert bench.create()
 
