@@ -20,6 +20,7 @@ from hostler.ledger.session import Reader, Row
 from hostler.model import patterns
 from hostler.model.guests import PAUSES
 from hostler.model.move_stages import Stage
+from hostler.model.patterns import Wildcard
 from hostler.model.servers import Server, State, Task
 from hostler.runtime import timeslice
 
@@ -116,7 +117,7 @@ def _prepare(db: Reader, search: Search) -> tuple[_Shape, dict[str, Any]]:
     for field, text in search.patterns:
         if outline := patterns.outline(text.lower() if field in _FAMILIES else text):
             outlined.append(field)
-            parameters |= {f"{field}_whole": text, f"{field}_like": _spell(*outline, glob)}
+            parameters |= {f"{field}_whole": text, f"{field}_like": _spell(outline, glob)}
     matched, order = tuple(field for field, _ in search.patterns), _total_order(search.order)
     shape = _Shape(
         glob, tuple(given), matched, tuple(outlined), search.deleted, search.phases, order
@@ -188,16 +189,15 @@ def _parameters(given: Mapping[str, Any], glob: bool) -> dict[str, Any]:
     for name, value in given.items():
         if name in _IN_SPEC:
             quoted = msgspec.json.encode(value).decode()
-            parameters[name] = _spell(False, [*_IN_SPEC[name], *quoted], False, glob)
+            parameters[name] = _spell((Wildcard.RUN, *_IN_SPEC[name], *quoted, Wildcard.RUN), glob)
         elif name in ("all_tags", "not_all_tags"):
             parameters[f"{name}_count"] = len(set(value))
     return parameters
 
 
-def _spell(at_start: bool, characters: Sequence[str | None], at_end: bool, glob: bool) -> str:
-    one, run, escaped = ("?", "*", _GLOB) if glob else ("_", "%", _LIKE)
-    middle = "".join(one if each is None else escaped.get(each, each) for each in characters)
-    return f"{'' if at_start else run}{middle}{'' if at_end else run}"
+def _spell(outline: Sequence[str | Wildcard], glob: bool) -> str:
+    special = _GLOB if glob else _LIKE
+    return "".join(special.get(piece) or str(piece) for piece in outline)
 
 
 @lru_cache(maxsize=512)
@@ -301,8 +301,16 @@ def _tags_among(parameter: str) -> sa.ScalarSelect[int]:
     return count.scalar_subquery()
 
 
-_GLOB = {char: f"[{char}]" for char in "?*["}
-_LIKE = {char: f"!{char}" for char in "_%!"}
+_GLOB: dict[str | Wildcard, str] = {
+    Wildcard.ONE: "?",
+    Wildcard.RUN: "*",
+    **{char: f"[{char}]" for char in "?*["},
+}
+_LIKE: dict[str | Wildcard, str] = {
+    Wildcard.ONE: "_",
+    Wildcard.RUN: "%",
+    **{char: f"!{char}" for char in "_%!"},
+}
 # The databases disagree on where NULL sorts, so it sorts as these.
 _FOR_NULL = {
     **dict.fromkeys(("task", "key_name", "host", "locked_by"), ""),

@@ -2,14 +2,21 @@
 
 import re
 from collections.abc import Callable
+from enum import Enum
 
 from hostler.model.errors import Invalid
 
 _MOST_MEMORY = 256 * 1024  # for one compiled pattern
 _MOST_INSTRUCTIONS = 3000  # a match may cost this much for each character
 _OPERATOR = re.compile(r"[\\^$*+?()\[\]{}|]")
-_PLAIN = re.compile(r"(\^?)((?:[^\\^$*+?()\[\]{}|]|\\[!-/:-@\[-`{-~])*)(\$?)")
-_CHARACTER = re.compile(r"\\.|.", re.DOTALL)
+_PLAIN = re.compile(r"(\^?)((?:\.\*|[^\\^$*+?()\[\]{}|]|\\[!-/:-@\[-`{-~])*)(\$?)")
+_PIECE = re.compile(r"\\.|\.\*|.", re.DOTALL)
+_MOST_RUNS = 4  # a database may backtrack over each
+
+
+class Wildcard(Enum):
+    ONE = "."
+    RUN = ".*"
 
 
 class BadPattern(Invalid):
@@ -40,13 +47,13 @@ def has_operators(text: str) -> bool:
     return _OPERATOR.search(text) is not None
 
 
-def outline(pattern: str) -> tuple[bool, list[str | None], bool] | None:
-    """Of a pattern that has only characters, dots and anchors, which a database can match.
-
-    It gives the anchor at the start, each character or None for a dot, and the anchor at the end.
-    """
+def outline(pattern: str) -> list[str | Wildcard] | None:
+    """What a whole text must look like, if the pattern is simple enough for a database."""
     if not (plain := _PLAIN.fullmatch(pattern)):
         return None
     start, middle, end = plain.groups()
-    characters = [None if each == "." else each[-1] for each in _CHARACTER.findall(middle)]
-    return bool(start), characters, bool(end)
+    pieces = _PIECE.findall(middle)
+    if pieces.count(".*") > _MOST_RUNS:
+        return None
+    pieces = [*([] if start else [".*"]), *pieces, *([] if end else [".*"])]
+    return [Wildcard(piece) if piece in (".", ".*") else piece[-1] for piece in pieces]

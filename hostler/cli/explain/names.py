@@ -15,7 +15,7 @@ def server(client: Client, given: str) -> str:
         return given
     found: list[Item] = []
     if given.isprintable() and len(given) <= _LONGEST_NAME:
-        pattern = "^" + re.sub(r"[\\.^$]", r"\\\g<0>", given) + "$"
+        pattern = "^" + re.sub(r"[\\.^$*+?()\[\]{}|]", r"\\\g<0>", given) + "$"
         for deleted in (False, True):
             found = _servers(client, name=pattern, deleted=deleted)
             if any(each["name"] == given for each in found):

@@ -108,8 +108,6 @@ def _project(call: Call) -> str | None:
         call.require(f"{call.rule}:get_all_tenants")
         return asked
     own = call.caller.project_id
-    if asked and call.may(f"{call.rule}:get_all_tenants"):
-        return asked
     return own if asked in (None, "", own) else ""  # no server has an empty project
 
 

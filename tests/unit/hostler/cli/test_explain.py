@@ -81,7 +81,7 @@ def _words(text):
 
 def test_a_name_is_taken_whole_and_a_live_server_comes_first(api, explain):
     gone = {"state": State.DELETED, "deleted_at": 1.0}
-    names = ["web.1", "webx1", "web.10", "^a\\b$.*", values.new_id()]
+    names = ["web.1", "webx1", "web.10", "c++ (a|b", "^a\\b$.*", values.new_id()]
     ids = {name: _add_server(api, name) for name in names} | {
         "old": _add_server(api, "old", **gone)
     }

@@ -40,6 +40,8 @@ def test_name_patterns_mean_the_same_on_every_database(any_api):
         r"a\.b": ["a.b"],
         r"^.\?$": ["é?"],
         "5$": ["5$"],
+        r"^a\.*b$": ["a.b"],
+        "^m.*?b$": ["my-web"],
         "(a+)+$": [],
         "^(my-)?web": ["web-1", "my-web"],
         "Web|%": ["Web-2", "a%b"],
@@ -127,7 +129,6 @@ def test_filters(any_api, land):
         f"all_tenants=1&tenant_id={PROJECT}": "cba",
         "all_tenants&host=host-2": "b",
         "all_tenants&node=host-[2-9]": "b",
-        f"project_id={OTHER_PROJECT}": "e",
         "all_tenants&deleted=true": "d",
         "all_tenants&status=DELETED": "d",
     }.items():
