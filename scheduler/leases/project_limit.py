@@ -92,10 +92,15 @@ def _limits(hosts: Iterable[Host], fraction: float) -> Sizes:
     alike = Counter((h.inventory, h.capacity) for h in hosts if h.up and not h.disabled)
     total: defaultdict[str, float] = defaultdict(float)
     largest: defaultdict[str, float] = defaultdict(float)
+    pools: dict[str, float] = {}  # the disk that hosts share counts once
     for sort, count in alike.items():
         for kind, size in (*_supply(*sort).items(), (_HOSTS, 1)):
-            total[kind] += size * count
             largest[kind] = max(largest[kind], size)
+            if kind == _DISK and (storage := sort[0].storage):
+                pools[storage] = min(size, pools.get(storage, size))
+            else:
+                total[kind] += size * count
+    total[_DISK] += sum(pools.values())
     return {kind: max(fraction * total[kind], largest[kind]) for kind in total}
 
 

@@ -25,7 +25,7 @@ class Connection:
     """
 
     def __init__(self, uri: str, timeout: float) -> None:
-        self.uri, self._timeout = uri, timeout
+        self.uri, self.timeout = uri, timeout
         self._idle: list[libvirt.virConnect] = []  # native threads take from it, and add to it
         self._lock = threading.Lock()
         self._abandoned: dict[Errand[Any], str | None] = {}  # with the server that each changes
@@ -76,15 +76,15 @@ class Connection:
         if len(self._still_abandoned()) >= MOST_ABANDONED:
             raise CallTimedOut(f"libvirt has left {MOST_ABANDONED} calls unanswered.")
         errand: Errand[T] = Errand(self._run, function, arguments)
-        deadline = time.monotonic() + self._timeout
+        deadline = time.monotonic() + self.timeout
         while not errand.wait(min(WATCH_SECONDS, deadline - time.monotonic())):
             if advanced():
-                deadline = time.monotonic() + self._timeout
+                deadline = time.monotonic() + self.timeout
             elif time.monotonic() >= deadline and not errand.done:
                 with self._lock:
                     self._abandoned[errand] = server_id
                 raise CallTimedOut(
-                    f"libvirt did not answer in {self._timeout:g} s ({function.__name__})."
+                    f"libvirt did not answer in {self.timeout:g} s ({function.__name__})."
                 )
         return errand.result()
 

@@ -37,6 +37,7 @@ _BETWEEN_DISK_AND_MEMORY = {
 _STORED = libvirt.VIR_DOMAIN_XML_INACTIVE | libvirt.VIR_DOMAIN_XML_SECURE
 _GUEST_AGENT = "devices/channel/target[@name='org.qemu.guest_agent.0']"
 _GUEST_AGENT_SECONDS = 5
+_CPU_STEP_NS = 10**8
 
 
 class Marked(NamedTuple):
@@ -172,8 +173,8 @@ def work_done(connection: virConnect, server_id: str) -> int | None:
     state = tuple(domain.state())
     if state == (libvirt.VIR_DOMAIN_PAUSED, libvirt.VIR_DOMAIN_PAUSED_SAVE):
         return int(domain.jobStats().get(libvirt.VIR_DOMAIN_JOB_DATA_PROCESSED, 0))
-    # libvirt has no figures for a start or a restore, but a QEMU that is stuck uses no CPU time.
-    return int(domain.info()[4]) if state in _BETWEEN_DISK_AND_MEMORY else None
+    # libvirt has no figures for a start or a restore, but a stuck QEMU uses next to no CPU time.
+    return int(domain.info()[4]) // _CPU_STEP_NS if state in _BETWEEN_DISK_AND_MEMORY else None
 
 
 def is_in_transit(connection: virConnect, server_id: str) -> bool:

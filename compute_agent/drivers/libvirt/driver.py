@@ -4,8 +4,6 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -40,6 +38,7 @@ try:
     from compute_agent.drivers.libvirt.errands import Patience
     from compute_agent.drivers.libvirt.live_send import LiveSend
     from compute_agent.drivers.libvirt.migrations import Presence
+    from compute_agent.drivers.libvirt.power import GuestPower
     from compute_agent.drivers.libvirt.progress import LongCalls, Progress
     from compute_agent.drivers.libvirt.reception import Reception
     from compute_agent.drivers.libvirt.resizing import Sizes
@@ -55,12 +54,6 @@ LOG = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.1
 PROBE_SECONDS = 60.0
-# A guest that is still booting does not hear its power button.
-PRESS_AGAIN_SECONDS = 5.0
-# As long as libvirt-guests gives each. The unit's TimeoutStopSec must be longer.
-HOST_SHUTDOWN_SECONDS = 300.0
-# A guest agent may take a moment to be heard again after its guest has stood still.
-CLOCK_TRIES, CLOCK_PAUSE_SECONDS = 3, 0.5
 LANDING_SECONDS = 10.0
 
 
@@ -71,6 +64,7 @@ class LibvirtDriver(Driver):
         self._call, self._change = self._connection.call, self._connection.change
         self._progress = Progress()
         self._long_calls = LongCalls(self._connection, self._progress)
+        self._power = GuestPower(self._connection, self._long_calls)
         self._cpu_flags = cpu_flags.policies_of(self._options.cpu_model_extra_flags)
         self._probing, self._next_probe = threading.Lock(), 0.0
         self._warned_of_weights = False
@@ -146,7 +140,7 @@ class LibvirtDriver(Driver):
         self._change(domains.record, server_id, generation, not running)
 
     def destroy(self, server_id: str) -> None:
-        self._unstick(server_id)
+        self._power.unstick(server_id)
         self._change(domains.remove, server_id)
         self._reception.close(server_id)
         self._store.remove(server_id)
@@ -156,25 +150,23 @@ class LibvirtDriver(Driver):
         self._change(domains.record, server_id, generation, False)
 
     def stop(self, server_id: str, generation: int) -> None:
-        self._power_off(server_id, self._options.shutdown_timeout)
+        self._power.power_off(server_id, self._options.shutdown_timeout)
         self._change(domains.record, server_id, generation, True)
 
     def reboot(self, server_id: str, generation: int, hard: bool) -> None:
-        if hard:
-            self._unstick(server_id)
         # A reboot inside QEMU would give no sign of whether the guest had heard.
-        self._power_off(server_id, 0 if hard else self._options.shutdown_timeout)
+        self._power.power_off(server_id, 0 if hard else self._options.shutdown_timeout)
         self.start(server_id, generation)
 
     def suspend(self, server_id: str, generation: int) -> None:
-        self._await_transit(server_id)
+        self._power.await_transit(server_id)
         self._long_calls.run_in_turn(domains.save, server_id)
         self._change(domains.record, server_id, generation, True)
 
     def wake(self, server_id: str, generation: int) -> None:
-        self._await_transit(server_id)
+        self._power.await_transit(server_id)
         self._long_calls.run_in_turn(domains.restore, server_id, self._shared_cpus)
-        self._set_clock(server_id)
+        self._power.set_clock(server_id)
         mark = self._call(domains.mark, server_id)
         self._weigh(server_id, mark.cpu_milli if mark else None)
         guest = self.guest(server_id)
@@ -266,7 +258,7 @@ class LibvirtDriver(Driver):
         if running:
             self._run(server_id)
         else:
-            self._power_off(server_id, self._options.shutdown_timeout)
+            self._power.power_off(server_id, self._options.shutdown_timeout)
         self._store.use(server_id, generation, disks)
         self._change(domains.record, server_id, generation, not running)
 
@@ -277,7 +269,7 @@ class LibvirtDriver(Driver):
         self._change(domains.amend, server_id, {"generation": generation, "former_disks": None})
 
     def discard(self, server_id: str) -> None:
-        self._unstick(server_id)
+        self._power.unstick(server_id)
         self._change(domains.remove, server_id)
         self._reception.close(server_id)
         self._store.release(server_id)
@@ -295,25 +287,11 @@ class LibvirtDriver(Driver):
     def resume_if_room(self, server_id: str) -> None:
         if self._store.has_room():
             self._change(domains.resume_if_disk_was_full, server_id)
-            self._set_clock(server_id)
+            self._power.set_clock(server_id)
 
     def stop_guests_with_host(self) -> None:
-        """libvirt-guests would stop them one at a time, until systemd cut the power."""
-        if not self.shutting_down():
-            return
-
-        def shut_down(server_id: str) -> None:
-            try:
-                self._power_off(server_id, HOST_SHUTDOWN_SECONDS, poll=1.0)
-            except DriverError as error:
-                LOG.warning("Guest %s could not be shut down: %s", server_id, error)
-
-        with suppress(DriverError):  # libvirt is gone already
-            guests = self._call(domains.guests)
-            running = [id_ for id_, guest in guests.items() if guest.power is Power.RUNNING]
-            LOG.info("The host is going down. Guests to shut down: %d", len(running))
-            with ThreadPoolExecutor(max(1, len(running))) as threads:
-                list(threads.map(shut_down, running))
+        if self.shutting_down():
+            self._power.shut_down_all()
 
     def close(self) -> None:
         self._connection.close()
@@ -338,7 +316,7 @@ class LibvirtDriver(Driver):
         )
         if copies:
             courier.find_inbox().result(check)  # or the guest would be stopped for nothing
-        self._power_off(server_id, self._options.shutdown_timeout)
+        self._power.power_off(server_id, self._options.shutdown_timeout)
         if copies:
             log = self._console.read(disks.console_log, console.KEPT_BYTES)
             courier.copy(disks, log, check).result(check)
@@ -351,7 +329,7 @@ class LibvirtDriver(Driver):
         self._change(migrations.make_persistent, server_id)
         self._reception.close(server_id)
         disks = self._store.existing(server_id, self._call(domains.existing_mark, server_id).disks)
-        self._set_clock(server_id)
+        self._power.set_clock(server_id)
         self._reception.make_durable(disks)
         self._store.use(server_id, generation, disks)
         self._weigh(server_id, spec.cpu_milli)
@@ -410,22 +388,6 @@ class LibvirtDriver(Driver):
         found = self._call(mtus.of_networks, networks)
         return replace(spec, nics=tuple(replace(n, mtu=found.get(n.network_id)) for n in spec.nics))
 
-    def _set_clock(self, server_id: str) -> None:
-        for tries_left in reversed(range(CLOCK_TRIES)):
-            try:
-                self._call(domains.set_clock, server_id)
-                return
-            except DriverError as error:
-                if not tries_left or isinstance(error, CallTimedOut):
-                    LOG.info("The clock of guest %s could not be set: %s", server_id, error)
-                    return
-                time.sleep(CLOCK_PAUSE_SECONDS)
-
-    def _unstick(self, server_id: str) -> None:
-        """For a guest whose power is to be cut anyway. That ends a call that waits for its QEMU."""
-        if not self._connection.is_settled(server_id):
-            self._change(domains.cut_power_if_there, server_id, out_of_turn=True)
-
     def _weigh(self, server_id: str, cpu_milli: int | None) -> None:
         if not cpu_milli:
             return
@@ -435,28 +397,3 @@ class LibvirtDriver(Driver):
             level = logging.DEBUG if self._warned_of_weights else logging.WARNING
             self._warned_of_weights = True
             LOG.log(level, "Guest %s runs without its CPU weight: %s", server_id, error)
-
-    def _await_transit(self, server_id: str) -> None:
-        advanced, seconds = self._long_calls.watch(server_id), self._options.call_timeout
-        deadline = time.monotonic() + seconds
-        while self._call(domains.is_in_transit, server_id):
-            if advanced():
-                deadline = time.monotonic() + seconds
-            elif time.monotonic() >= deadline:
-                raise CallTimedOut(
-                    f"The save or start of guest {server_id} has not advanced for {seconds:g} s."
-                )
-            time.sleep(POLL_SECONDS)
-
-    def _power_off(self, server_id: str, patience: float, poll: float = POLL_SECONDS) -> None:
-        next_press = time.monotonic()
-        deadline = next_press + patience
-        while patience and self._call(domains.is_running, server_id):
-            if (now := time.monotonic()) >= deadline:
-                LOG.warning("Guest %s did not shut down in %g s", server_id, patience)
-                break
-            if now >= next_press:
-                self._change(domains.press_power_button, server_id)
-                next_press = now + PRESS_AGAIN_SECONDS
-            time.sleep(poll)
-        self._change(domains.cut_power, server_id)

@@ -21,7 +21,7 @@ GIB = 2**30
 
 def impatient(bench):
     """Only once it has started, which a loaded machine may take long over."""
-    bench.driver._connection._timeout = 1.5
+    bench.driver._connection.timeout = 1.5
     return bench.driver
 
 
@@ -44,7 +44,7 @@ def test_a_call_to_a_frozen_daemon_ends_and_the_driver_recovers(real, libvirtd):
         pytest.raises(CallTimedOut, match=r"did not answer in 1\.5 s"),
     ):
         impatient(real).guests()
-    real.driver._connection._timeout = 60
+    real.driver._connection.timeout = 60
     assert real.state() == ("off", 1)
 
 
@@ -74,11 +74,11 @@ def test_nothing_is_concluded_while_a_late_call_may_still_take_effect(real, libv
         define(*arguments)
 
     def change(function, *arguments, **more):
-        connection._timeout = 0.05 if function is late else 60
+        connection.timeout = 0.05 if function is late else 60
         try:
             return connection.change(function, *arguments, **more)
         finally:
-            connection._timeout = 60
+            connection.timeout = 60
 
     monkeypatch.setattr(domains, "define", late)
     monkeypatch.setattr(real.driver, "_change", change)
@@ -102,7 +102,7 @@ def test_a_guest_whose_save_is_stuck_can_be_destroyed(real, libvirtd):
     with frozen(libvirtd.pid(real.id)):
         with pytest.raises(CallTimedOut):
             impatient(real).suspend(real.id, 2)
-        real.driver._connection._timeout = 60
+        real.driver._connection.timeout = 60
 
         def destroyed():
             try:

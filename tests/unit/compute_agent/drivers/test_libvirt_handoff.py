@@ -58,10 +58,10 @@ def definition(its_fit):
     return domain_xml.render(SERVER, spec, setting)
 
 
-def rewritten(xml, its_fit=None, old=OLD, mac=MAC):
-    links = {mac: handoff.Link(None, "lan")}
+def rewritten(xml, its_fit=None, old=OLD, mac=MAC, mtu=None):
+    links = {mac: handoff.Link(None, "lan", mtu)}
     there = handoff.Handoff(address="", sizes=None, fit=its_fit, shared_cpus=(4, 5), links=links)
-    mark = marks.Mark(server=SERVER, disks="7", fit=its_fit)
+    mark = marks.Mark(server=SERVER, disks="7", fit=its_fit, mtus={MAC: 1500})
     return fromstring(migration_xml.rewrite(xml, there, mark, old, NEW))
 
 
@@ -160,3 +160,12 @@ def test_a_guest_with_a_file_or_a_nic_that_cannot_go_along_is_refused():
         rewritten(definition(None), old=Path("/old/2"))
     with pytest.raises(DriverError, match=f"no network for the NIC {MAC}"):
         rewritten(definition(None), mac="52:54:00:00:00:02")
+
+
+def test_a_live_guest_is_not_sent_to_a_network_with_a_lower_mtu():
+    assert (
+        rewritten(definition(None), mtu=9000).find("devices/interface/source").get("network")
+        == "lan"
+    )
+    with pytest.raises(DriverError, match="MTU of 1500, and the destination's network only 1400"):
+        rewritten(definition(None), mtu=1400)

@@ -117,7 +117,7 @@ def test_a_wake_sets_the_clock_of_a_guest_that_allows_it(real, monkeypatch, capl
         return tell(domain, to)  # it fails, since this guest runs no agent
 
     monkeypatch.setattr(libvirt.virDomain, "setTime", noting)
-    monkeypatch.setattr("compute_agent.drivers.libvirt.driver.CLOCK_TRIES", 1)
+    monkeypatch.setattr("compute_agent.drivers.libvirt.power.CLOCK_TRIES", 1)
     caplog.set_level(logging.INFO)
     real.driver.spawn(real.id, 1, real.spec(devices=(("qemu_guest_agent", "on"),) * has_channel))
     real.driver.suspend(real.id, 2)
