@@ -9,7 +9,7 @@ from typing import NamedTuple
 from conductor.orders import Order
 from hostler.ledger import addresses
 from hostler.ledger.session import Transaction
-from hostler.model.errors import Conflict, Invalid, Unavailable
+from hostler.model.errors import Conflict, Invalid, Recovering
 from hostler.model.guest_specs import Nic
 from hostler.model.networks import Address, AddressRange, Network, address_of, number_of
 from hostler.model.recovery import Recovery
@@ -61,7 +61,7 @@ class Wiring:
         wishes = list(self._wishes(order)) if order.networks else []
         recovery = self._tx.recovery
         if recovery is Recovery.REWOUND or (recovery and wishes):
-            raise Unavailable(_RECOVERING[recovery])
+            raise Recovering(_RECOVERING[recovery])
         if not wishes:
             return [[]] * order.max_count
         spoken_for = self._fixed(wishes)

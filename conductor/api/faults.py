@@ -64,6 +64,8 @@ def to_http(error: Exception, request_id: str) -> HttpError:
             "The database failed as this request was being stored, so it may or may not have "
             f"taken effect. The log gives the cause under {request_id}.",
         )
+    if isinstance(error, errors.Recovering):
+        return HttpError(503, message, {"Retry-After": str(_OVERLOAD_RETRY_SECONDS)})
     if isinstance(error, errors.Unavailable):
         LOG.warning("%s could not be served: %s", request_id, one_line(message))
         message = f"The service is unavailable for now. The log gives the cause under {request_id}."

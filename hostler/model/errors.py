@@ -47,5 +47,9 @@ class InDoubt(Unavailable):
     """The database fell silent during a commit, which may or may not have been made."""
 
 
+class Recovering(Unavailable):
+    """The ledger awaits a repair. The message names nothing that a user may not see."""
+
+
 class Overloaded(HostlerError):
     """Too much accepted work is unfinished. Nothing was done, and trying later will work."""

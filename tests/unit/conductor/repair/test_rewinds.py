@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 import pytest
 from msgspec.structs import replace
 
+from conductor.api import faults
 from conductor.repair.automatic import AutomaticRepair
 from hostler.ledger import events, feed, hosts, processes
 from hostler.ledger.ledger import Ledger
@@ -16,6 +17,7 @@ from hostler.model.recovery import Recovery
 from hostler.model.servers import State, Task
 from tests.support import values
 from tests.support.conductors import MEMBER
+from tests.support.rewinding import forget_commits
 from tests.unit.conductor.repair.world import LAN
 
 DAY = 86_400
@@ -36,7 +38,7 @@ def lost(world, restart=False):
         standby.backup(primary)
     world.now += 5
     if restart:
-        world.ledger._witness = type(world.ledger._witness)()
+        forget_commits(world.ledger)
 
 
 def beat(world, server, verb, host=None):
@@ -176,3 +178,12 @@ def test_what_an_intact_ledger_lacks_raises_no_alarm(world):
     world.now += 31 * DAY
     beat(world, purged, Verb.BUILD)
     assert world.ledger.recovery is None
+
+
+def test_a_user_is_told_why_a_create_is_refused(world):
+    with lost(world):
+        world.boot("a")
+    with pytest.raises(Unavailable) as refusal:
+        world.create()
+    answer = faults.to_http(refusal.value, "req-1")
+    assert (answer.status, "is being repaired" in answer.message) == (503, True)

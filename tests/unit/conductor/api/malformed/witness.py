@@ -6,6 +6,7 @@ import shutil
 import sqlalchemy as sa
 
 from hostler.ledger import schema
+from tests.support.rewinding import forget_commits
 
 _TABLES = schema.metadata.tables
 _SELECTS = {name: table.select().order_by(*table.primary_key) for name, table in _TABLES.items()}
@@ -34,6 +35,7 @@ class Witness:
                 connection.execute(_TABLES[name].delete())
                 if rows := [row._asdict() for row in self._rows[name]]:
                     connection.execute(_TABLES[name].insert(), rows)
+        forget_commits(self._ledger)
         self._written = set()
         if "files" in changed:
             shutil.rmtree(self._store)

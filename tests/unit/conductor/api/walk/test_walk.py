@@ -16,6 +16,7 @@ from hostler.rpc.bus import NoReply
 from hostler.runtime import health
 from tests.support.accounts import CHEAP_HASHES
 from tests.support.api import Api
+from tests.support.rewinding import forget_commits
 from tests.unit.conductor.api.walk import world
 
 CALLERS = ("nobody", "reader", "member", "stranger", "admin")
@@ -113,6 +114,7 @@ def test_every_route_answers_each_caller_as_it_should(api, tmp_path):
             for caller, expected in statuses.items():
                 reply = send(getattr(api, caller), service, route, extras, names)
                 wrote, served = checkpoint.restore(), reply.status < 400
+                forget_commits(api.ledger)
                 if reply.status != expected:
                     wrong.append(f"{name} as {caller}: {reply.status} {reply.json}")
                 if wrote and (not served or caller in ("nobody", "reader")):
