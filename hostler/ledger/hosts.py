@@ -2,7 +2,7 @@
 
 import uuid
 from collections import namedtuple
-from collections.abc import Collection, Container, Mapping
+from collections.abc import Callable, Collection, Container, Mapping
 from typing import Any
 
 import sqlalchemy as sa
@@ -20,7 +20,8 @@ from hostler.runtime import timeslice
 
 SELECT = sa.select(hosts)
 # Fields are read from this many times faster than from SQLAlchemy's rows.
-_Columns: Any = namedtuple("_Columns", hosts.c.keys())  # type: ignore[misc]
+_Columns = namedtuple("_Columns", hosts.c.keys())  # type: ignore[misc]
+_named: Callable[[Row], Any] = _Columns._make
 _BY_NAME = SELECT.where(among(hosts.c.name))
 _UPDATE = hosts.update().where(hosts.c.name == sa.bindparam("host"))
 _HEARD_THROUGH = sa.select(hosts.c.name).where(among(hosts.c.agent), hosts.c.heard)
@@ -52,7 +53,7 @@ def from_rows(db: Reader, rows: Collection[Row]) -> list[Host]:
             disabled=row.disabled,
             disabled_reason=row.disabled_reason,
         )
-        for row in map(_Columns._make, timeslice.paced(rows))
+        for row in map(_named, timeslice.paced(rows))
     ]
 
 
