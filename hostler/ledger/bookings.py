@@ -1,6 +1,8 @@
 """Room that is kept for leases that have yet to start."""
 
+import sys
 from collections.abc import Collection, Iterable
+from functools import cache
 
 import sqlalchemy as sa
 from msgspec.structs import asdict
@@ -65,8 +67,15 @@ def _find(db: Reader, query: sa.Executable, keys: Collection[str]) -> list[Booki
 
 
 def _from_rows(rows: Iterable[Row]) -> list[Booking]:
+    # A scheduler keeps them all, and many have the same lease, host and size.
+    size = cache(Amounts)
     return [
-        Booking(lease_id, start, end, Claim(server_id, host, Amounts(*amounts), fit, custom or ()))
+        Booking(
+            sys.intern(lease_id),
+            start,
+            end,
+            Claim(server_id, sys.intern(host), size(*amounts), fit, custom or ()),
+        )
         for lease_id, start, end, server_id, host, fit, custom, *amounts in rows
     ]
 

@@ -45,7 +45,7 @@ _LEAST_SECONDS = 20.0  # of CPU for one lease, whose victims may be many however
 
 
 class _Failed(Exception):
-    """One lease is to blame, and the next sitting will deal with it."""
+    """A lease is to blame, and the next round will deal with it."""
 
 
 class Desk:
@@ -154,7 +154,7 @@ class Desk:
         def in_time() -> bool:
             return not (entries.is_full or (singly and entries)) and has_time()
 
-        singly, self._singly = self._singly, False
+        singly = self._singly
         with self.mirror.planning() as (db, now, planner, register):
             entries, has_time = Entries(db, register, now), self._for_seconds(SITTING_SECONDS)
             at, register.changes = sitting(db, planner, register), Changes(set(), set())
@@ -166,9 +166,13 @@ class Desk:
             stored = not entries or commit.run(start_by=now + fresh_for)
         except Exception as error:
             if not (suspect or isinstance(error, HostlerError | claims.Overcommit)):
-                self._singly = len(decided := entries.decided) > 1 and not singly
+                decided = [entries.former[id_] for id_ in entries.decided & entries.former.keys()]
                 if len(decided) == 1:
-                    suspect.append(register.leases[decided.pop()])
+                    suspect += decided
+                elif not singly:
+                    LOG.exception("Storing a plan failed; leases are planned one at a time")
+                    self._singly = True
+                    raise _Failed from error
             raise
         finally:
             register.changes = None
@@ -179,6 +183,7 @@ class Desk:
         if not stored:
             return [], True
         entries.log()
+        self._singly &= not done
         return entries.to_send, not (done and commit.is_whole)
 
     def _fitter(
@@ -214,7 +219,7 @@ class Desk:
         try:
             yield suspect
         except (Exception, Overrun) as error:
-            if not suspect or isinstance(error, HostlerError):
+            if not suspect or isinstance(error, HostlerError | _Failed):
                 raise
             lease = suspect[-1]
             LOG.exception("Planning lease %s failed", lease.id)
