@@ -51,7 +51,7 @@ class Heartbeat(NamedTuple):
     latest: Sequence[SeenCommand]
 
 
-def heartbeats(tx: Transaction, beats: list[Heartbeat], deleted_kept_seconds: float) -> list[Pulse]:
+def heartbeats(tx: Transaction, beats: list[Heartbeat]) -> list[Pulse]:
     holders = tenures.of_agents(tx, {beat.agent for beat in beats})
     rightful = {
         (agent, identity)
@@ -59,7 +59,7 @@ def heartbeats(tx: Transaction, beats: list[Heartbeat], deleted_kept_seconds: fl
         if agent not in holders or holders[agent].identity in (None, identity)
     }
     believed = [b for b in beats if b.agent in holders and (b.agent, b.identity) in rightful]
-    rewinds.check_commands(tx, [c for beat in believed for c in beat.latest], deleted_kept_seconds)
+    rewinds.check_commands(tx, [c for beat in believed for c in beat.latest])
     behind = processes.beat(tx, Role.AGENT, {agent for agent, _ in rightful})
     # A cell that conductors now know by another name.
     behind |= {a for a, _, cell, _ in beats if a in holders and holders[a].cell not in (None, cell)}

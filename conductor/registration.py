@@ -31,11 +31,8 @@ class Registered(NamedTuple):
 
 
 class Registrar:
-    def __init__(
-        self, transitions: Transitions, enable_new_hosts: bool, deleted_kept_seconds: float
-    ) -> None:
+    def __init__(self, transitions: Transitions, enable_new_hosts: bool) -> None:
         self._transitions, self._enable_new_hosts = transitions, enable_new_hosts
-        self._deleted_kept_seconds = deleted_kept_seconds
 
     def register(self, tx: Transaction, registrations: list[Registration]) -> list[Registered]:
         known = tenures.of_hosts(tx, {r.host for r in registrations})
@@ -54,7 +51,7 @@ class Registrar:
             for sighting in latest[host].guests
             if sighting.generation
         ]
-        if rewinds.check_commands(tx, seen, self._deleted_kept_seconds):
+        if rewinds.check_commands(tx, seen):
             known = tenures.of_hosts(tx, known)
         self._record_hosts(tx, latest, known)
         rebooted = [

@@ -3,7 +3,6 @@
 import copy
 import logging
 from collections.abc import Callable, Sequence
-from functools import partial
 from random import Random
 from typing import Self
 
@@ -30,7 +29,6 @@ from conductor.registration import Registered, Registrar
 from conductor.repair.run import Repair, Repaired
 from conductor.transitions import Happening, Transitions
 from conductor.trimming import Trimmer
-from hostler.conf.options.retention import SECONDS_PER_DAY
 from hostler.ledger import hosts, leftovers, progress
 from hostler.ledger.ledger import Ledger
 from hostler.model.callers import Caller
@@ -81,9 +79,7 @@ class Workflows:
         )
         self.moves = Mover(ledger, accepting, self.transitions, dispatcher)
         self.plans = Plans(ledger, dispatcher, random)
-        kept_seconds = conf.retention.deleted_server_days * SECONDS_PER_DAY
-        self._registrar = Registrar(self.transitions, conf.enable_new_services, kept_seconds)
-        self._heartbeats = partial(membership.heartbeats, deleted_kept_seconds=kept_seconds)
+        self._registrar = Registrar(self.transitions, conf.enable_new_services)
         self._cell = DEFAULT_CELL
 
     def in_cell(self, cell: str) -> Self:
@@ -157,7 +153,7 @@ class Workflows:
 
     def heartbeat(self, agent: str, identity: str, latest: Sequence[SeenCommand] = ()) -> Pulse:
         beat = membership.Heartbeat(agent, identity, self._cell, latest)
-        pulse: Pulse = self._ledger.write_batched(self._heartbeats, beat)
+        pulse: Pulse = self._ledger.write_batched(membership.heartbeats, beat)
         return pulse
 
     def finished(self, outcome: Outcome) -> None:

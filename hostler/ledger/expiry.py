@@ -12,6 +12,7 @@ from hostler.ledger import schema
 from hostler.ledger.schema import aggregates, changes, counter, events, processes, servers
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.hosts import Role
+from hostler.model.ids import time_of
 from hostler.model.images import ImageStatus
 
 MOST_PER_BATCH = 200
@@ -101,6 +102,10 @@ class _DeletedServers(Rows):
             if len(history) == MOST_HISTORY_PER_STEP:
                 tx.execute(table.delete().where(table.c.id.in_(history)))
                 return 0
+        # Or an agent that remembers one of them would be taken to show a lost commit.
+        newest = max((time_of(id_) or 0.0 for id_ in ids), default=0.0)
+        behind = sa.func.coalesce(counter.c.purged_up_to, 0.0) < newest
+        tx.execute(counter.update().where(behind).values(purged_up_to=newest))
         for column in (*GO_WITH_A_SERVER, servers.c.id):
             tx.execute(column.table.delete().where(column.in_(ids)))
         for column in (schema.explanations.c.subject, schema.shared_metadata.c.reservation_id):

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from hostler.ledger import prepared, thaw
 from hostler.ledger.rows import among, rows_for
-from hostler.ledger.schema import changes, events, leftovers, servers
+from hostler.ledger.schema import changes, counter, events, leftovers, servers
 from hostler.ledger.session import Transaction
 from hostler.model.guests import Outcome, SeenCommand, Verb
 from hostler.model.ids import time_of
@@ -23,6 +23,7 @@ _DAY = 86_400
 _COMMITS = sa.select(changes.c.revision, changes.c.committed_at).where(among(changes.c.revision))
 _SERVERS = sa.select(*servers.c["id", "generation", "host"]).where(among(servers.c.id))
 _LEFTOVERS = sa.select(*leftovers.c["server_id", "host"]).where(among(leftovers.c.server_id))
+_PURGED_UP_TO = sa.select(counter.c.purged_up_to)
 _REQUEST = sa.select(events.c.id).where(
     events.c.server_id == sa.bindparam("server"), events.c.request_id == sa.bindparam("request")
 )
@@ -63,17 +64,15 @@ class Witness:
                 self._commit = _Commit(tx.revision, tx.now, tx.began_at)
 
 
-def check_commands(tx: Transaction, seen: Collection[SeenCommand], kept_seconds: float) -> bool:
-    """Whether an agent has had a command that the ledger lacks. If so, the ledger is made safe.
-
-    `kept_seconds` is how long a deleted server's row is kept.
-    """
+def check_commands(tx: Transaction, seen: Collection[SeenCommand]) -> bool:
+    """Whether an agent has had a command that the ledger lacks. If so, the ledger is made safe."""
     # No generation is far ahead of the clock, and all would leap past this one.
     seen = [command for command in seen if command.generation < (tx.now + _DAY) * 1000]
     ids = {command.server_id for command in seen}
     rows = {row.id: row for row in rows_for(tx, _SERVERS, ids)}
     # An older server may have been purged, or lost with an earlier history.
-    horizon = max(tx.began_at or 0.0, tx.now - kept_seconds)
+    purged_up_to = tx.execute(_PURGED_UP_TO).scalar() if ids - rows.keys() else None
+    horizon = max(tx.began_at or 0.0, purged_up_to or 0.0)
 
     def is_ahead(command: SeenCommand) -> bool:
         removes = command.verb in (Verb.DESTROY, Verb.DISCARD)

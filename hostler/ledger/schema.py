@@ -72,6 +72,7 @@ counter = _table(
     _required("revision", sa.BigInteger),
     _optional("oldest_release", Id),  # the schema, where each writer sees it as it takes the lock
     _optional("began_at", Time),  # when it was last migrated, restored or found to be rewound
+    _optional("purged_up_to", Time),  # no server that was made later has been purged
     _optional("recovery", Choice(Recovery)),  # until a repair has heard from every host
     _optional("writer_node", Name),  # of Galera
     _optional("written_at", Time),  # by that node

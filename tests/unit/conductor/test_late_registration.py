@@ -9,9 +9,7 @@ from tests.support import values
 
 @pytest.mark.parametrize("batches", [[[1], [2], [1]], [[2], [1]], [[2, 1]]])
 def test_a_late_registration_changes_nothing(ledger, batches):
-    registrar = Registrar(
-        Transitions(max_attempts=1), enable_new_hosts=True, deleted_kept_seconds=0
-    )
+    registrar = Registrar(Transitions(max_attempts=1), enable_new_hosts=True)
     sent = {
         n: Registration("a", "agent", values.inventory(vcpus=16 // n), (), "i", f"b{n}", serial=n)
         for n in (1, 2)

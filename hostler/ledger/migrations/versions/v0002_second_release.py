@@ -29,6 +29,7 @@ def _forget_releases_of_services() -> None:
 
 def _prepare_for_failover() -> None:
     op.add_column("counter", sa.Column("began_at", sa.Double()))
+    op.add_column("counter", sa.Column("purged_up_to", sa.Double()))
     op.add_column("counter", sa.Column("recovery", sa.String(32)))
     op.add_column("counter", sa.Column("writer_node", sa.String(255)))
     op.add_column("counter", sa.Column("written_at", sa.Double()))

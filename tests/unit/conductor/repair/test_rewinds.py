@@ -8,19 +8,16 @@ from msgspec.structs import replace
 
 from conductor.api import faults
 from conductor.repair.automatic import AutomaticRepair
-from hostler.ledger import events, feed, hosts, processes
+from hostler.ledger import events, expiry, feed, hosts, processes, servers
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.schema import counter
 from hostler.model.errors import Unavailable
 from hostler.model.guests import Outcome, Power, Result, SeenCommand, Sighting, Verb
 from hostler.model.recovery import Recovery
 from hostler.model.servers import State, Task
-from tests.support import values
 from tests.support.conductors import MEMBER
 from tests.support.rewinding import forget_commits
 from tests.unit.conductor.repair.world import LAN
-
-DAY = 86_400
 
 
 @pytest.fixture(autouse=True)
@@ -169,15 +166,17 @@ def test_a_host_that_was_down_before_is_not_waited_for(world):
 
 
 def test_what_an_intact_ledger_lacks_raises_no_alarm(world):
-    purged, failed = values.server(id=world.boot("a").id[:-1] + "0", host="a"), world.place("a")
+    world.delete(purged := world.boot("b"))
+    world.ledger.write(lambda tx: expiry.DELETED_SERVERS.delete(tx, tx.now + 1, [purged.id]))
+    assert world.read(servers.get_many, [purged.id]) == {}
+    beat(world, purged, Verb.BUILD)
+    failed = world.place("a")
     world.workflows.set_forced_down("a", True)
     beat(world, replace(failed, generation=9), Verb.DESTROY)  # a leftover counts on by itself
     beat(world, replace(failed, generation=2**62, host="b"), Verb.STOP)
     with lost(world):
         world.ledger.write(lambda tx: processes.give_up_on(tx, ["agent-b"]))  # no revision
-    world.now += 31 * DAY
-    beat(world, purged, Verb.BUILD)
-    assert world.ledger.recovery is None
+    assert world.ledger.write(lambda tx: tx.recovery) is None
 
 
 def test_a_user_is_told_why_a_create_is_refused(world):
@@ -186,4 +185,4 @@ def test_a_user_is_told_why_a_create_is_refused(world):
     with pytest.raises(Unavailable) as refusal:
         world.create()
     answer = faults.to_http(refusal.value, "req-1")
-    assert (answer.status, "is being repaired" in answer.message) == (503, True)
+    assert (answer.status, "is being repaired" in str(answer)) == (503, True)

@@ -43,7 +43,7 @@ def test_every_route_answers_a_manager_as_a_member_but_for_its_own_powers(api, m
     colleague = new_user(api, "bob", PROJECT)
     outsider = new_user(api, "olga", OTHER_PROJECT, "manager")
     private = [names[name] for name in ("server_id", "migrating_server", "lease_id", "image_id")]
-    with closing(Checkpoint(tmp_path)) as checkpoint:
+    with closing(Checkpoint(api.ledger, tmp_path)) as checkpoint:
         for name, service, route in ROUTES:
             replies, wrote = [], []
             for client in colleague, manager, outsider, api.stranger:

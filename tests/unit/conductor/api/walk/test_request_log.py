@@ -43,7 +43,7 @@ def line(api, caplog):
 def test_every_route_that_is_not_a_read_is_logged(api, line, tmp_path, caplog):
     names, vague = world.furnish(api), []
     caplog.clear()
-    with closing(Checkpoint(tmp_path)) as checkpoint:
+    with closing(Checkpoint(api.ledger, tmp_path)) as checkpoint:
         for name, service, route in ROUTES:
             if route.method in ("GET", "HEAD") or route.rule == rules.PUBLIC:
                 continue

@@ -62,7 +62,8 @@ def send(client, service, route, extras, names):
 class Checkpoint:
     """The ledger and the image store as they were, so that each request meets the same cloud."""
 
-    def __init__(self, folder):
+    def __init__(self, ledger, folder):
+        self._ledger = ledger
         self._store, self._copy = folder / "images", folder / "images.before"
         shutil.copytree(self._store, self._copy)
         self._live, self._saved = sqlite3.connect(folder / "ledger.db"), sqlite3.connect(":memory:")
@@ -75,6 +76,7 @@ class Checkpoint:
         if self._present_version() == self._version:
             return False
         self._saved.backup(self._live)
+        forget_commits(self._ledger)
         shutil.copytree(self._copy, self._store, dirs_exist_ok=True)
         self._version = self._present_version()
         return True
@@ -108,13 +110,12 @@ def test_every_route_answers_each_caller_as_it_should(api, tmp_path):
     private = [
         names[name] for name in ("server_id", "group_id", "lease_id", "image_id", "flavor_id")
     ]
-    with closing(Checkpoint(tmp_path)) as checkpoint:
+    with closing(Checkpoint(api.ledger, tmp_path)) as checkpoint:
         for name, service, route in ROUTES:
             statuses, extras = ANSWERS.get(name, ({}, ()))
             for caller, expected in statuses.items():
                 reply = send(getattr(api, caller), service, route, extras, names)
                 wrote, served = checkpoint.restore(), reply.status < 400
-                forget_commits(api.ledger)
                 if reply.status != expected:
                     wrong.append(f"{name} as {caller}: {reply.status} {reply.json}")
                 if wrote and (not served or caller in ("nobody", "reader")):
