@@ -12,7 +12,7 @@ import resource
 import select
 import signal
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -97,9 +97,9 @@ def seconds_for(count: int) -> float:
     return 5.0 + 0.04 * count
 
 
-def key_of(spec: Spec, project_id: str, count: int, group_id: str | None) -> int:
+def key_of(spec: Spec, project_id: str, count: int, group: Hashable) -> int:
     """Equal for requests that ask the same of the rules."""
-    return hash((msgspec.json.encode(spec), project_id, count, group_id))
+    return hash((msgspec.json.encode(spec), project_id, count, group))
 
 
 class Guard:

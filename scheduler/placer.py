@@ -9,7 +9,7 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from random import Random
@@ -21,6 +21,7 @@ from hostler.ledger import claims, moving
 from hostler.ledger.ledger import Ledger
 from hostler.model.decisions import Forecast, Reason, Rehearsal, Reimaging
 from hostler.model.errors import Unavailable
+from hostler.model.groups import Group
 from hostler.model.hosts import Host
 from hostler.model.servers import Waiting
 from scheduler import guard, metrics
@@ -188,7 +189,7 @@ class Placer:
             same_hosts=hosts_of(spec.hints.same_host, around.whereabouts),
             different_hosts=hosts_of(spec.hints.different_host, around.whereabouts),
         )
-        key = guard.key_of(spec, demand.project_id, demand.count, rehearsal.group_id)
+        key = _key(demand)
         try:
             with self.leases.trial() as (db, now, planner, register):
                 fleet, members = planner.fleet, around.members(demand)
@@ -284,7 +285,7 @@ class Placer:
             done.moving.extend(server.id for server in moving.waiting(tx, others))
             group_ids, specs = (s[0].group_id for s in waiting), (s[0].spec for s in waiting)
             around = Surroundings(tx, group_ids, specs, self._built_only)
-            keys = _keys(waiting)
+            keys = _keys(waiting, around.groups)
             if not screened:
                 done.suspects.extend(self._suspects(waiting, keys, around, tx.now))
             undecided: set[str] = set()
@@ -354,7 +355,7 @@ class Placer:
         ]
 
     def _draft(self, servers: list[Waiting], demand: Demand, members: Counter[str]) -> Draft:
-        key = _keys([servers])[servers[0].id]
+        key = _key(demand)
         with self.mirror.trial() as planner, self._limiting(key, demand):
             if decision := _first_try(planner, demand, members)[0]:
                 return Draft.of(planner, demand, members, decision)
@@ -391,7 +392,7 @@ class Placer:
                     if known and not in_time():
                         break
                     own_time = self._for_seconds(ADVISING_SECONDS)
-                    with self._limiting(_keys([servers])[servers[0].id], demand):
+                    with self._limiting(_key(demand), demand):
                         booking = finder.find(demand, members, own_time)
                         given = advise(planner, demand, members, own_time, booking=booking)
                     known.append((demand, given))
@@ -407,13 +408,21 @@ def _ids(set_aside: list[_SetAside]) -> list[str]:
     return [server.id for each in set_aside for server in each.servers]
 
 
-def _keys(waiting: list[list[Waiting]]) -> dict[str, int]:
+def _key(demand: Demand) -> int:
+    return guard.key_of(demand.spec, demand.project_id, demand.count, _rule_of(demand.group))
+
+
+def _rule_of(group: Group | None) -> Hashable:
+    return group and (group.policy, group.scope)
+
+
+def _keys(waiting: list[list[Waiting]], groups: Mapping[str, Group]) -> dict[str, int]:
     """By each demand's first server. Equal specs are read from the ledger as one object."""
-    known: dict[tuple[int, str, int, str | None], int] = {}
+    known: dict[tuple[int, str, int, Hashable], int] = {}
     keys = {}
     for servers in waiting:
         first = servers[0]
-        rest = first.project_id, len(servers), first.group_id
+        rest = first.project_id, len(servers), _rule_of(groups.get(first.group_id or ""))
         if (key := known.get(alike := (id(first.spec), *rest))) is None:
             key = known[alike] = guard.key_of(first.spec, *rest)
         keys[first.id] = key

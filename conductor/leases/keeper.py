@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from conductor.dispatch import Dispatcher
 from conductor.leases import course, following
+from conductor.leases.backpressure import Backpressure
 from conductor.transitions import Happening, Transitions
 from hostler.ledger import leases
 from hostler.ledger.ledger import Ledger
@@ -22,23 +23,28 @@ from hostler.model.servers import Server
 LOG = logging.getLogger(__name__)
 
 # A transaction changes no more servers than this. A larger lease stays due for the next.
-MOST_SERVERS = 200
-_MOST_TRANSACTIONS = 200
+MOST_SERVERS = 100
+_MOST_TRANSACTIONS = 50
 
 
 class Keeper:
     def __init__(self, ledger: Ledger, transitions: Transitions, dispatcher: Dispatcher) -> None:
         self._ledger, self._transitions, self._dispatcher = ledger, transitions, dispatcher
         self._next_serve: Future[None] = Future()
+        self._backpressure = Backpressure()
+        self.is_behind = False  # it has left leases due, until more of its commands are answered
 
     def cancel(self, caller: Caller, lease_id: str) -> None:
-        """A lease that is closed stays as it is, but loses any servers that it kept."""
+        """A lease that is closed stays as it is, but loses any servers that it kept.
+
+        Of a large lease, the guests past the first few are left for `tend`.
+        """
         dismissed: set[str] = set()
         while True:
             with self._ledger.transaction() as tx:
                 lease = _find(tx, lease_id)
                 servers = leases.servers_of(tx, [lease])[lease_id]
-                left = [server for server in servers if server.id not in dismissed]
+                left = [s for s in servers if not dismissed or not (s.host or s.id in dismissed)]
                 cancelled = course.close(lease, LeaseState.CANCELLED, tx.now)
                 whole = course.clear(cancelled, left, tx.now, caller)
                 if lease.state in CLOSED:
@@ -83,9 +89,13 @@ class Keeper:
         """End, preempt and clear away the leases that are due. With none, it takes no lock."""
         for _ in range(_MOST_TRANSACTIONS):
             with self._ledger.read() as db:
-                if not leases.due_for_a_conductor(db, self._ledger.clock(), 1):
+                now = self._ledger.clock()
+                self.is_behind = bool(leases.due_for_a_conductor(db, now, 1))
+                if not (self.is_behind and self._backpressure.allows(db, MOST_SERVERS, now)):
                     return
-            self._dispatcher.drive(self._ledger.write(self._advance_due))
+            waiting = self._ledger.write(self._advance_due)
+            self._backpressure.note(waiting, self._ledger.clock())
+            self._dispatcher.drive(waiting)
 
     def _advance_due(self, tx: Transaction) -> list[Server]:
         due: list[Lease] = []

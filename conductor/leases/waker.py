@@ -84,7 +84,7 @@ class Waker:
     def _serve(self) -> None:
         with self._ledger.read() as db:
             revision, more = feed.revision(db), leases.any_for_a_scheduler(db)
-        if more:
+        if more or self._keeper.is_behind:
             self._keeper.tend()
         while more and not self._stopping:
             more = self._dispatcher.serve_leases()

@@ -8,6 +8,9 @@ from hostler.model.decisions import Refusal
 from hostler.model.resources import Claim
 from hostler.model.servers import Fault, Spec
 
+# How many guests a conductor tells to go in a second, while none of them answers.
+COMMANDS_A_SECOND = 200
+
 
 class Kind(StrEnum):
     IMMEDIATE = "immediate"

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
 
-from hostler.model.leases import Eviction, Lease, LeaseState
+from hostler.model.leases import COMMANDS_A_SECOND, Eviction, Lease, LeaseState
 from hostler.model.resources import Amounts, Claim
 from scheduler.leases.fitting import run_from
 from scheduler.leases.sitting import Sitting
@@ -23,6 +23,7 @@ def plan(at: Sitting, victims: Collection[Lease], done_by: float) -> None:
     calendar, policy = at.register.calendar, at.policy
     held = {lease.id: [p.claim for p in calendar.claims_of(lease.id)] for lease in victims}
     saved = _memory_by_host(c for v in victims if policy.may_suspend(v) for c in held[v.id])
+    telling = sum(lease.count for lease in victims) // COMMANDS_A_SECOND
     planned = {}
     for lease in victims:
         calendar.pause()
@@ -31,7 +32,7 @@ def plan(at: Sitting, victims: Collection[Lease], done_by: float) -> None:
         if not suspend:
             lead = policy.preemption_margin + _SHUTDOWN_SECONDS * policy.keeps_disks
         planned[lease.id] = Eviction(
-            begin_at=max(at.now, done_by - lead),
+            begin_at=max(at.now, done_by - lead - telling),
             done_by=done_by,
             suspend=suspend,
             requeue=not policy.keeps_disks,
@@ -88,6 +89,12 @@ def start_in_gap(at: Sitting, lease: Lease, avoid: tuple[str, ...]) -> bool:
         lease, seats, whole.end, Eviction(begin_at=until - lead, done_by=until, suspend=True)
     )
     return True
+
+
+def shortest_run(lease: Lease, now: float) -> Window:
+    """A lease that has no room for this cannot start, even in a gap."""
+    whole = run_from(lease, now, at_once=True)
+    return whole._replace(end=min(whole.end, now + _SHORTEST_RUN))
 
 
 def _disks_can_stay(at: Sitting, claims: list[Claim], since: float) -> bool:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from hostler.model.leases import Lease, LeaseState
 from scheduler.columns import CPU, MEMORY
-from scheduler.leases import project_limit, recheck
+from scheduler.leases import evictions, project_limit, recheck
 from scheduler.leases.arrivals import start_now
 from scheduler.leases.fitting import Seat, run_from
 from scheduler.leases.shares import Shares
@@ -154,11 +154,20 @@ class Queue:
                 self._calendar.pause()
                 lease = register.leases[next(iter(ids))]
                 cpu, memory, _ = astuple(lease.spec.flavor.amounts)
-                if cpu <= most[CPU] and memory <= most[MEMORY]:
+                if cpu <= most[CPU] and memory <= most[MEMORY] and not self._is_shut_out(lease):
                     looks += 1
                     if looks > _MOST_ASKS or self._may_fit(lease):
                         hopeful.add(ask)
         return hopeful
+
+    def _is_shut_out(self, lease: Lease) -> bool:
+        """A quick no for a suspended lease. Each asks for its own hosts, and there may be many."""
+        held = self._calendar.claims_of(lease.id)
+        if not held or lease.spec.needs.numa or held[0].claim.host not in self._calendar.hosts:
+            return False
+        need = replace(lease.spec.flavor.amounts, disk_mb=0)
+        window = evictions.shortest_run(lease, self._at.now)
+        return not self._calendar.room(held[0].claim.host, window, need, 1)
 
     def _may_fit(self, lease: Lease) -> bool:
         with self._at.fitter.working_on(lease):

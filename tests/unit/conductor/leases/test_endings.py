@@ -1,6 +1,6 @@
 import pytest
 
-from conductor.leases import keeper
+from conductor.leases import backpressure, keeper
 from conductor.lifecycle.terms import Requested
 from conductor.purging import Purger
 from conductor.transitions import Happening
@@ -182,7 +182,23 @@ def test_a_large_lease_is_changed_a_few_servers_to_a_transaction(bench, monkeypa
         bench.tend(100)
     elif ending == "is cancelled":
         bench.workflows.leases.cancel(MEMBER, lease_id)
+        bench.tend()
     else:
         bench.preempt(lease_id)
     assert [size for size in sizes if size] == [2, 1]
     assert None not in bench.tasks(lease_id)
+
+
+@pytest.mark.parametrize("answered", [True, False])
+def test_more_guests_are_told_to_go_once_the_first_answer_or_take_long(
+    bench, monkeypatch, answered
+):
+    monkeypatch.setattr(keeper, "MOST_SERVERS", 2)
+    monkeypatch.setattr(backpressure, "COMMANDS_A_SECOND", 2)
+    lease_id = bench.preempt(bench.running(count=3))
+    assert bench.tasks(lease_id) == [Task.SUSPENDING, Task.SUSPENDING, None]
+    if answered:
+        bench.answer(lease_id, Power.SUSPENDED)
+    else:
+        bench.tend(1)
+    assert bench.tasks(lease_id)[2] is Task.SUSPENDING
