@@ -2,8 +2,9 @@
 
 import sys
 
-from hostler.ledger import bookings, hosts
+from hostler.ledger import bookings, claims, hosts
 from hostler.model.leases import LeaseState
+from scheduler.leases import victims
 from tests.support import values
 
 TENTH, WHOLE = values.flavor(memory_mb=1000), values.flavor(memory_mb=10_000)
@@ -28,27 +29,31 @@ def add_hosts(site, numbers):
     site.add_hosts(*(f"h{number:03}" for number in numbers), vcpus=64, memory_mb=10_000)
 
 
-def test_a_preemption_ten_times_as_large_costs_about_ten_times_as_much(site, office):
+def test_each_further_victim_costs_no_more_than_those_before_it(site, office, monkeypatch):
+    # The search for a perfect choice has a fixed budget, which would hide the growth.
+    monkeypatch.setattr(victims, "_MOST_TRIED_CLAIMS", 0)
     costs, size = [], 0
-    for more in (4, 36):
+    for more in (4, 8, 32):
         add_hosts(site, range(size, size := size + more))
         for _ in range(10 * more):
             office.accept(size=TENTH, preemptible=True)
         office.serve()
-        lease = office.accept(3600, 60, count=size // 2, size=WHOLE)
+        lease = office.accept(3600, 60, count=size, size=WHOLE)
         costs.append(calls_of(lambda: (office.serve(), office.serve())))
         assert office.get(lease).state is LeaseState.RESERVED
         office.end(lease)
-    assert costs[1] <= 15 * costs[0]
+    assert (costs[2] - costs[1]) / 32 <= 1.2 * (costs[1] - costs[0]) / 8
 
 
-def test_a_change_to_one_host_costs_no_more_for_bookings_on_others(site, office):
+def test_a_delete_costs_no_more_for_what_is_booked_on_other_hosts(site, office):
     costs, size = [], 0
     for more in (5, 45):
         add_hosts(site, range(size, size := size + more))
         booked = [office.submit(3600 * hour, 60, count=size, size=TENTH) for hour in range(1, 6)]
+        (server,) = site.boot(office.placer)
         office.serve()
-        site.boot(office.placer)
+        with site.ledger.transaction() as tx:
+            claims.release(tx, [(server.id, server.host)])
         costs.append(calls_of(office.serve))
         for lease in booked:
             office.end(lease)
