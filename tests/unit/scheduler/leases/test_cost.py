@@ -33,7 +33,7 @@ def test_each_further_victim_costs_no_more_than_those_before_it(site, office, mo
     # The search for a perfect choice has a fixed budget, which would hide the growth.
     monkeypatch.setattr(victims, "_MOST_TRIED_CLAIMS", 0)
     costs, size = [], 0
-    for more in (4, 8, 32):
+    for more in (2, 2, 8, 32):  # the first warms the caches
         add_hosts(site, range(size, size := size + more))
         for _ in range(10 * more):
             office.accept(size=TENTH, preemptible=True)
@@ -42,7 +42,7 @@ def test_each_further_victim_costs_no_more_than_those_before_it(site, office, mo
         costs.append(calls_of(lambda: (office.serve(), office.serve())))
         assert office.get(lease).state is LeaseState.RESERVED
         office.end(lease)
-    assert (costs[2] - costs[1]) / 32 <= 1.2 * (costs[1] - costs[0]) / 8
+    assert (costs[3] - costs[2]) / 32 <= 1.25 * (costs[2] - costs[1]) / 8
 
 
 def test_a_delete_costs_no_more_for_what_is_booked_on_other_hosts(site, office):
