@@ -102,7 +102,7 @@ def test_one_request_id_runs_through_the_three_logs(cloud):
 
 @pytest.mark.hosts(a="2c/4G")
 def test_users_text_starts_no_line_in_any_log(cloud):
-    text = "a<'\"../\nforged\r\x1b[2J"
+    text = "a<'\"../\nforged\r\x1b[2J\u2028forged\x9b2J"
     requests.post(f"{cloud.plane.local.url}/compute/v2.1/{requests.utils.quote(text, safe='')}")
     with reloaded(cloud.plane, "", "[DEFAULT]\ndebug = true"):
         server = cloud.member.boot("1c/1G")
@@ -111,7 +111,9 @@ def test_users_text_starts_no_line_in_any_log(cloud):
             cloud.member.create(name=text)
         cloud.member.boot("1c/64G", name=f"{cloud.name_prefix}<'\"../", metadata={"a": text})
     log = cloud.plane.log("")
-    assert r"\nforged\r\x1b[2J" in log
+    assert "%0Aforged%0D%1B%5B2J%E2%80%A8forged" in log
+    # JSON's quoting leaves the last two control characters to the log's formatter.
+    assert r"\nforged\r\u001b[2J\u2028forged\x9b2J" in log
     assert all(line.isprintable() and not line.startswith("forged") for line in log.split("\n"))
 
 
