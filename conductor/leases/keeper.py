@@ -9,7 +9,7 @@ from itertools import islice
 from msgspec.structs import replace
 
 from conductor.dispatch import Dispatcher
-from conductor.leases import course, following
+from conductor.leases import change_log, course, following
 from conductor.leases.backpressure import Backpressure
 from conductor.transitions import Happening, Transitions
 from hostler.ledger import leases
@@ -51,6 +51,7 @@ class Keeper:
                     whole = course.Turn(lease, whole.stimuli)
                 turn = _bounded(whole, tx.now)
                 waiting = self._take(tx, [turn])
+            change_log.record([turn])
             self._dispatcher.drive(waiting)
             if turn is whole:
                 return
@@ -93,11 +94,12 @@ class Keeper:
                 self.is_behind = bool(leases.due_for_a_conductor(db, now, 1))
                 if not (self.is_behind and self._backpressure.allows(db, MOST_SERVERS, now)):
                     return
-            waiting = self._ledger.write(self._advance_due)
+            turns, waiting = self._ledger.write(self._advance_due)
+            change_log.record(turns)
             self._backpressure.note(waiting, self._ledger.clock())
             self._dispatcher.drive(waiting)
 
-    def _advance_due(self, tx: Transaction) -> list[Server]:
+    def _advance_due(self, tx: Transaction) -> tuple[list[course.Turn], list[Server]]:
         due: list[Lease] = []
         room = MOST_SERVERS
         for lease in leases.due_for_a_conductor(tx, tx.now, MOST_SERVERS):
@@ -105,8 +107,8 @@ class Keeper:
                 break
             due.append(lease)
         servers = leases.servers_of(tx, due)
-        turns = (course.advance(lease, servers[lease.id], tx.now) for lease in due)
-        return self._take(tx, [_bounded(turn, tx.now) for turn in turns])
+        turns = [_bounded(course.advance(each, servers[each.id], tx.now), tx.now) for each in due]
+        return turns, self._take(tx, turns)
 
     def _take(self, tx: Transaction, turns: list[course.Turn]) -> list[Server]:
         """Returns the servers that have a new task."""
