@@ -17,6 +17,8 @@ READS = frozenset({"GET", "HEAD", "OPTIONS"})
 
 # The fields of a body that name a thing, for routes whose path does not say it all.
 _NAMING = ("name", "host", "hosts", "rack", "tenant")
+# The parts of a body whose keys a user chooses.
+_FREE_FORM = ("metadata", "meta", "extra_specs", "os:scheduler_hints", "OS-SCH-HNT:scheduler_hints")
 _MOST_CHARACTERS = 300
 _is_plain = re.compile(r"[\w.:/@,()-]+", re.ASCII).fullmatch
 
@@ -72,7 +74,7 @@ def note(call: Call, **fields: str) -> None:
 def _unwrapped(body: Any) -> Mapping[str, Any]:
     if not isinstance(body, dict):
         return {}
-    inner = next(iter(body.values()), None)
+    inner = next((value for key, value in body.items() if key not in _FREE_FORM), None)
     return inner if isinstance(inner, dict) and "id" not in body else body
 
 

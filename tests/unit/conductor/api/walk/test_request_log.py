@@ -101,3 +101,14 @@ def test_only_a_trusted_proxy_gives_the_address(api, line):
     api.conf.set_override("trusted_proxies", ["192.0.2.1"], "identity")
     api.member.delete("/servers/none", headers=forwarded)
     assert line()["address"] == "2001:db8::7"
+
+
+def test_a_users_own_keys_are_not_taken_for_the_requests_fields(api, line):
+    own = {"name": "private", "host": "private"}
+    path = f"/servers/{api.member.boot()}/metadata"
+    line()
+    for below, body in ("", {"metadata": own}), ("/name", {"meta": own}):
+        api.member.put(path + below, body)
+        assert "private" not in line().values()
+    api.member.post("/servers", {"os:scheduler_hints": own, "server": {"name": "web"}})
+    assert line()["name"] == "web"
