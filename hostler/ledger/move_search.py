@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from hostler.ledger.moves import SELECT
-from hostler.ledger.schema import moves
+from hostler.ledger.schema import moves, servers
 from hostler.ledger.session import Reader
 from hostler.model.move_stages import Stage, stage_of
 from hostler.model.moves import MoveKind, MoveStatus
@@ -24,6 +24,7 @@ class Search(Struct, frozen=True, kw_only=True):
     server_id: str | None = None
     project_id: str | None = None  # of whoever asked for it, as is the user
     user_id: str | None = None
+    server_project_id: str | None = None
     kind: MoveKind | None = None
     status: MoveStatus | None = None
     source: str | None = None
@@ -38,6 +39,9 @@ def find(db: Reader, search: Search) -> list[Move]:
     conditions = [
         moves.c[name] == value for name in _EQUAL if (value := getattr(search, name)) is not None
     ]
+    if search.server_project_id is not None:
+        owned = sa.select(servers.c.id).where(servers.c.project_id == search.server_project_id)
+        conditions.append(moves.c.server_id.in_(owned))
     if search.host is not None:
         conditions.append((moves.c.source == search.host) | (moves.c.destination == search.host))
     if search.changed_since is not None:

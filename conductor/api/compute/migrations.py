@@ -51,7 +51,7 @@ def index(call: Call) -> Json:
 
 
 def _search(call: Call, db: Reader) -> Search:
-    query, project_id = call.query, _project(call)
+    query, only = call.query, _only_project(call)
     since, before = period(query)
     kind = _member(MoveKind, query.text("migration_type"))
     if kind is None and "migration_type" in query:
@@ -59,13 +59,14 @@ def _search(call: Call, db: Reader) -> Search:
     older_than = None
     if (marker := query.text("marker")) is not None:
         marked = moves.get_many(db, [marker]).get(marker)
-        if marked is None or project_id not in (None, marked.caller.project_id):
+        if marked is None or only not in (None, marked.project_id):
             raise paging.unknown_marker(marker)
         older_than = marked.id
     server_id = query.text("instance_uuid")
     return Search(
         server_id=server_id and server_id.lower(),
-        project_id=project_id,
+        project_id=query.text("project_id"),
+        server_project_id=only,
         user_id=query.text("user_id"),
         kind=kind,
         status=_member(MoveStatus, query.text("status")),
@@ -82,11 +83,12 @@ def _member(kind: type[E], text: str | None) -> E | None:
     return next((member for member in kind if member == text), None)
 
 
-def _project(call: Call) -> str | None:
+def _only_project(call: Call) -> str | None:
+    """That of the servers counts, since an admin of any project moves those of all."""
     asked, own = call.query.text("project_id"), call.caller.project_id
     if asked not in (None, own):
         call.require(f"{_LIST_RULE}:all_projects")
-    return asked if call.may(f"{_LIST_RULE}:all_projects") else own
+    return None if call.may(f"{_LIST_RULE}:all_projects") else own
 
 
 def of_server(call: Call) -> Json:

@@ -75,13 +75,13 @@ def test_a_list_that_is_opened_to_members_shows_no_host_and_no_other_project(led
     policy = tmp_path / "policy.yaml"
     policy.write_text('"os_compute_api:os-migrations:index": "role:member"\n')
     api = Api(ledger, tmp_path, {"oslo_policy": {"policy_file": str(policy)}})
-    live, _, resize = plant(api)
-    (entry,) = listed(api.member)
-    assert (entry["uuid"], entry["source_node"], entry["dest_host"]) == (resize.uuid, None, None)
+    live, cold, resize = plant(api)
+    shown = [(each["uuid"], each["source_node"], each["dest_host"]) for each in listed(api.member)]
+    assert shown == [(move.uuid, None, None) for move in (resize, cold, live)]
     assert listed(api.stranger) == []
     for query in ("host=a", "source_compute=a", f"project_id={ADMIN_PROJECT}"):
         api.member.get(f"/os-migrations?{query}", version="2.96", expect=403)
-    api.member.get(f"/os-migrations?marker={live.uuid}", version="2.96", expect=400)
+    api.stranger.get(f"/os-migrations?marker={live.uuid}", version="2.96", expect=400)
 
 
 def test_a_servers_migrations_are_its_own_live_ones(api):

@@ -100,3 +100,19 @@ def test_a_manager_names_no_host_and_aborts_only_its_projects_own_moves(api, man
         move = moving.moving(api, "a", "b", caller=caller)
         path = f"/servers/{move.server_id}/migrations/{move.id}"
         manager.delete(path, version="2.96", expect=status)
+
+
+def test_a_manager_lists_the_moves_of_its_projects_servers_whoever_asked(api, manager):
+    moving.add_hosts(api, "a", "b")
+    outsider = new_user(api, "olga", OTHER_PROJECT, "manager")
+    admin_elsewhere = moving.Caller("admin-id", OTHER_PROJECT, frozenset({"admin"}), "req-1")
+    move = moving.moving(api, "a", "b", caller=admin_elsewhere)
+
+    def listed(client, query=""):
+        reply = client.get(f"/os-migrations{query}", version="2.96", expect=200)
+        return [each["uuid"] for each in reply.json["migrations"]]
+
+    assert listed(outsider) == listed(outsider, f"?project_id={OTHER_PROJECT}") == []
+    assert listed(manager) == listed(api.admin, f"?project_id={OTHER_PROJECT}") == [move.uuid]
+    assert listed(manager, f"?marker={move.uuid}") == []
+    outsider.get(f"/os-migrations?marker={move.uuid}", version="2.96", expect=400)
