@@ -4,6 +4,7 @@ import argparse
 import sys
 from collections.abc import Callable
 from contextlib import closing
+from pathlib import Path
 
 from oslo_config.cfg import ConfigOpts
 
@@ -11,7 +12,7 @@ from hostler.conf import loading
 from hostler.conf.ini import suggestion
 from hostler.conf.schema import read_values
 from hostler.identity import message_keys
-from hostler.identity.keys import Rotation, replace_keys, rotate_keys
+from hostler.identity.keys import Rotation, replace_keys, rotate_keys, seconds_since_rotation
 from hostler.model.errors import ConfigError, HostlerError
 from hostler.runtime.text import one_line
 from hostler.runtime.users import become_owner_of
@@ -126,11 +127,23 @@ def _rotate(conf: ConfigOpts, args: argparse.Namespace) -> None:
     else:
         message_keys.ControllerKeys(folder)
         roots = message_keys.folder_in(folder)
-        rotation = replace_keys(roots) if args.revoke_all else rotate_keys(roots, COPY_SECONDS)
+        rotation = replace_keys(roots) if args.revoke_all else _rotate_roots(roots)
         _report(rotation, "seals messages")
         when = "now: until then it is shut out" if args.revoke_all else "before the next rotation"
         print(f"Give every host a new key from `hostler keys issue` {when}.")
     print(_copy_advice(folder))
+
+
+def _rotate_roots(folder: Path) -> Rotation:
+    """With an old root kept, a host could be heard, and given servers, and open no command."""
+    age = seconds_since_rotation(folder)
+    if age is not None and age <= COPY_SECONDS:
+        raise ConfigError(
+            "the message keys were rotated less than a day ago, and another rotation would cut "
+            "off every host that has had no new key since. Wait, or if the keys have leaked, add "
+            "--revoke-all"
+        )
+    return rotate_keys(folder, COPY_SECONDS)
 
 
 def _report(rotation: Rotation, use: str) -> None:

@@ -107,6 +107,13 @@ def rotate_keys(folder: str | Path, keep_seconds: float) -> Rotation:
         return Rotation(signing, _remove(idle))
 
 
+def seconds_since_rotation(folder: str | Path) -> float | None:
+    """None if no earlier key is left."""
+    with _explained(Path(folder)):
+        used = [path for path in _key_files(Path(folder)) if path.name != _STAGED]
+        return time.time() - used[0].stat().st_mtime if len(used) > 1 else None
+
+
 def replace_keys(folder: str | Path) -> Rotation:
     """For keys that have leaked: keep none of them, the staged one included."""
     folder = Path(folder)

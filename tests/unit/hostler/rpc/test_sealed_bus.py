@@ -335,6 +335,14 @@ def test_a_key_outlasts_one_rotation(site):
         client.ping()
 
 
+def test_a_second_rotation_at_once_is_refused(site):
+    """Its hosts would still be heard, and so be given servers, but could open no command."""
+    site.run("rotate", "--messages")
+    assert "less than a day" in site.run("rotate", "--messages", status=2).err
+    site.command()
+    assert site.performed == [DESTROY]
+
+
 def test_leaked_root_keys_can_all_be_replaced(site):
     client = site.client("a")
     site.run("rotate", "--messages", "--revoke-all")
