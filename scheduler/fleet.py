@@ -147,6 +147,12 @@ class Fleet:
             self._table[columns.SPARE : columns.SPARE + 3, rows] += gained
             self._note(rows)
 
+    def add_claims(self, by_row: Mapping[int, int], sign: int = 1) -> None:
+        """To the hosts' counts alone."""
+        if rows := list(by_row):
+            self._table[columns.CLAIMS, rows] += sign * np.array(list(by_row.values()), np.int64)
+            self._note(rows)
+
     def set_builds(self, by_host: Mapping[str, int]) -> None:
         builds = self.column_of(by_host)
         self._note(np.flatnonzero(builds != self._table[columns.BUILDS]).tolist())

@@ -135,16 +135,23 @@ class Calendar:
         """For these hosts, or all. The caller undoes what it plans, and changes no piece."""
         if names is None:
             names = self._bookings if window.at_once else self._profiles
-        loads, usual = {}, {}
+        loads, usual, claims = {}, {}, {}
         for name in filter(self.hosts.__contains__, names):
             self.pause()
             if (load := self._load(name, window)) != (always := self._load(name, OPEN_ENDED)):
                 loads[name], usual[name] = load, always
+            if profile := self._profiles.get(name):
+                claims[self._fleet.rows[name]] = profile.more_claims(window) - profile.more_claims(
+                    OPEN_ENDED
+                )
+        claims = {row: more for row, more in claims.items() if more}
         self._show_instead(loads, usual)
+        self._fleet.add_claims(claims)
         try:
             with self._fleet.pools.during(window):
                 yield
         finally:
+            self._fleet.add_claims(claims, -1)
             self._show_instead(usual, loads)
 
     def first_clash(self, claims: Collection[Claim], window: Window) -> float | None:
@@ -236,6 +243,9 @@ class Calendar:
             host = self.hosts[name]
             if self._note_booked(host, load):
                 host = replace(host, used=load.used, held=load.held)
+            if name in self._bookings:
+                more = self._profiles[name].more_claims(OPEN_ENDED)
+                host = replace(host, claims=host.claims + more)
             shown.append(host)
         self._fleet.update(shown)
         self._fleet.pools.update(self.hosts[name] for name in loads)  # they find their own peaks

@@ -101,3 +101,18 @@ def test_a_boot_that_breaks_a_requirement_moves_the_reservation(site, office):
     assert (office.booked(lease), site.boot(office.placer)[0].host) == ([("a", 100)], "a")
     office.serve()
     assert (office.booked(lease), office.get(lease).state) == ([("b", 100)], LeaseState.RESERVED)
+
+
+def test_a_booked_server_counts_against_a_hosts_limit_while_it_is_booked(site, office):
+    site.add_hosts("a")
+    label(site, "a", max_instances_per_host=("1",))
+    first, overlapping, later = (office.submit(start, 60) for start in (100, 130, 160))
+    assert [each.state for each in (first, overlapping, later)] == [
+        "reserved",
+        "refused",
+        "reserved",
+    ]
+    assert site.boot(office.placer)[0].host is None
+    office.serve(at=100)
+    assert office.get(first).state is LeaseState.RUNNING
+    assert not office.get(later).at_risk
