@@ -30,6 +30,7 @@ try:
         domains,
         handoff,
         migrations,
+        mounts,
         mtus,
     )
     from compute_agent.drivers.libvirt.connection import Connection
@@ -81,6 +82,8 @@ class LibvirtDriver(Driver):
         self._store = DiskStore(folder, conf.host, self._images, self._progress, bool(shared), qemu)
         if qemu is not None:
             self._store.check_open_to(qemu.uid)
+        storage = mounts.Storage(str(self._store.path), self._store.storage_id)
+        mounts.check_unchanged(conf.state_path, storage, bool(self._call(domains.guests)))
         self._survey = Survey(conf, self._store.path, self._store.storage_id)
         self._reception = Reception(self._connection, self._store, self._progress)
         self._console = console.Reader(self._connection)
