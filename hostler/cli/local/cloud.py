@@ -71,12 +71,11 @@ class LocalCloud:
             listener = held.enter_context(sockets.bind(listen, wanted.port, set_by))
             host, port = _reachable_address(listener)
             wanted = msgspec.structs.replace(wanted, port=port)
-            self.admin = Account("admin", wanted.admin_password, "admin", "admin")
-            self.demo = Account("demo", wanted.demo_password, "demo", "member")
 
             self.supervisor = Supervisor(self.state)
             held.callback(self.supervisor.stop)
-            self._start_processes(wanted, listener)
+            wanted = self._start_processes(wanted, listener)
+            self.admin, self.demo = wanted.admin, wanted.demo
             if dropped:
                 self.supervisor.note(
                     f"--config-file replaced the earlier files. Dropped: {', '.join(dropped)}"
@@ -110,7 +109,8 @@ class LocalCloud:
             )
         held.callback(self.state.unlock)
 
-    def _start_processes(self, wanted: Settings, listener: socket.socket) -> None:
+    def _start_processes(self, wanted: Settings, listener: socket.socket) -> Settings:
+        """Returns the settings, with what has become of the accounts."""
         settings.write_fleet(self.state, wanted)
         simulated = self._simulated_hosts(wanted)
         self.host_names = [*(host.name for host in simulated), *wanted.real_hosts]
@@ -135,7 +135,7 @@ class LocalCloud:
         self._issue_keys(served)
 
         # The ledger is slow to import, and a mistake in the flags should not wait for it.
-        from hostler.cli.local.seed import check_ledger, prepare_ledger
+        from hostler.cli.local.seed import check_ledger, prepare_accounts, prepare_ledger
         from hostler.runtime.checks import BROKER, reach_cells
 
         # The services would wait for a broker that is not ours, and say why only in their logs.
@@ -143,7 +143,8 @@ class LocalCloud:
             BROKER.run(self.conf)
         reach_cells(self.conf, [cell for cell in urls if brokers[cell].program is None])
         with logged(self.conf, ["up", "--state-dir", str(self.state.root)]):
-            prepare_ledger(self.conf, [self.admin, self.demo], set(self.host_names))
+            prepare_ledger(self.conf, [], set(self.host_names))
+            wanted = prepare_accounts(self.conf, wanted)
         changes_options = wanted.overlay != settings.load(self.state).overlay
         for warning in check_ledger(self.conf, set(self.host_names), changes_options):
             self.supervisor.note(warning)
@@ -156,6 +157,7 @@ class LocalCloud:
         # An agent is ready once a conductor has recorded each of its hosts as up.
         allowance = START_SECONDS_PER_HOST * len(self.host_names)
         self.supervisor.wait_until_ready(START_TIMEOUT + allowance)
+        return wanted
 
     def _issue_keys(self, served: Mapping[str, list[str]]) -> None:
         folder = self.conf.identity.key_repository

@@ -5,8 +5,9 @@ from contextlib import closing
 
 from oslo_config.cfg import ConfigOpts
 
+from hostler.cli.local.accounts import set_up_accounts
 from hostler.cli.local.client_files import Account
-from hostler.cli.local.settings import REAL_HOST
+from hostler.cli.local.settings import REAL_HOST, Settings
 from hostler.identity.bootstrap import ensure_account
 from hostler.ledger import flavors, hosts, images, migrate, references, tenures
 from hostler.ledger.ledger import Ledger
@@ -40,6 +41,11 @@ def prepare_ledger(conf: ConfigOpts, accounts: Sequence[Account], fleet: Contain
     migrate.upgrade(conf.database.connection, down_time=0)  # none of its services runs yet
     with closing(Ledger(conf.database.connection)) as ledger:
         ledger.write(seed)
+
+
+def prepare_accounts(conf: ConfigOpts, settings: Settings) -> Settings:
+    with closing(Ledger(conf.database.connection)) as ledger:
+        return ledger.write(lambda tx: set_up_accounts(tx, settings))
 
 
 def check_ledger(conf: ConfigOpts, fleet: Container[str], changes_options: bool) -> list[str]:

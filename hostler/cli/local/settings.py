@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 from oslo_config.cfg import ConfigOpts
 
+from hostler.cli.local.client_files import Account
 from hostler.cli.local.files import write_private
 from hostler.cli.local.state import StateDir
 from hostler.conf import defaults, networks, types
@@ -58,7 +59,7 @@ def _equal_hosts(count: int) -> str:
     return f"[hosts.host]\ncount = {count}\nvcpus = 32\nmemory_mb = 131072\ndisk_gb = 1000\n"
 
 
-def _new_password() -> str:
+def new_password() -> str:
     return secrets.token_hex(16)
 
 
@@ -74,8 +75,17 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     conductors: int = 1
     agents: int = 1
     overlay: Overlay = {}
-    admin_password: str = msgspec.field(default_factory=_new_password)
-    demo_password: str = msgspec.field(default_factory=_new_password)
+    admin_password: str = msgspec.field(default_factory=new_password)
+    demo_password: str = msgspec.field(default_factory=new_password)
+    user_ids: tuple[str, ...] = ()  # of those two, which tell a ledger that has been set up
+
+    @property
+    def admin(self) -> Account:
+        return Account("admin", self.admin_password, "admin", "admin")
+
+    @property
+    def demo(self) -> Account:
+        return Account("demo", self.demo_password, "demo", "member")
 
     @property
     def real_hosts(self) -> dict[str, str]:
