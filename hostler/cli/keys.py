@@ -1,9 +1,11 @@
 """`hostler keys`: the keys that sign tokens, and those that seal messages."""
 
 import argparse
+import os
+import stat
 import sys
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from oslo_config.cfg import ConfigOpts
@@ -80,7 +82,16 @@ def _issue(conf: ConfigOpts, args: argparse.Namespace) -> None:
     if args.serves is not None:
         message_keys.assign_hosts(folder, {agent: [_name(each) for each in args.serves]})
         print(_copy_advice(folder), file=sys.stderr)
+    _close_output_to_others()
     print(key_file)
+
+
+def _close_output_to_others() -> None:
+    """A shell's `>` usually makes a file that all users can read."""
+    with suppress(OSError):  # it has no descriptor, or is another user's
+        found = os.fstat(output := sys.stdout.fileno())
+        if stat.S_ISREG(found.st_mode):
+            os.fchmod(output, found.st_mode & stat.S_IRWXU)
 
 
 def _revoke(conf: ConfigOpts, args: argparse.Namespace) -> int:
