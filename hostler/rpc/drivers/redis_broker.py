@@ -32,6 +32,8 @@ _TIMEOUTS = {
 _PROBE = Queue("reply-probe")
 # kombu pops one message at a time. After so many in a row, a consumer looks for a backlog.
 _STREAK = 4
+# Each caller that has ever connected has had a reply queue of its own.
+_MOST_DECLARED = 20_000
 _REFUSALS = {
     "maxmemory": "it is out of memory",
     "read only replica": "it is a read-only replica",
@@ -63,6 +65,9 @@ class _Channel(transports.Channel):  # type: ignore[misc]
     def conn_or_acquire(self, client: Any = None) -> AbstractContextManager[Any]:
         """kombu's own makes a client for each use, which costs more than the command."""
         return nullcontext(client or self.client)
+
+    def forget_queues(self) -> None:
+        self._expires.clear()
 
 
 class _SentinelTlsConnection(SentinelManagedConnection, _TlsConnection):
@@ -217,6 +222,9 @@ class _Producer(_Link):
                     self._producer.publish(
                         body, routing_key=self._key(queue), content_type="application/json"
                     )
+        if len(self._declared) > _MOST_DECLARED:
+            self._declared.clear()
+            self._channel.forget_queues()
 
     def probe(self) -> None:
         with _plain_errors():

@@ -11,7 +11,9 @@ import redis
 from hostler.conf import defaults
 from hostler.rpc import oslo_bus
 from hostler.rpc.bus import Address
-from hostler.rpc.drivers.broker import AGENT_QUEUE_SECONDS
+from hostler.rpc.drivers import redis_broker
+from hostler.rpc.drivers import url as urls
+from hostler.rpc.drivers.broker import AGENT_QUEUE_SECONDS, Message, Queue
 from tests.support import services
 from tests.support.waiting import until
 
@@ -31,6 +33,18 @@ def test_on_redis():
         with closing(redis.Redis.from_url(url.partition("?")[0], protocol=2)) as client:
             assert 0 < client.ttl(f"{prefix}:work@retired") <= AGENT_QUEUE_SECONDS
             assert client.ttl(f"{prefix}:work") == -1
+
+
+def test_a_sender_on_redis_forgets_old_reply_queues_and_they_still_end(monkeypatch):
+    monkeypatch.setattr(redis_broker, "_MOST_DECLARED", 3)
+    with services.redis_url() as url:
+        parsed = urls.parse(url)
+        with closing(redis_broker.RedisBroker(parsed, None).producer()) as producer:
+            for number in [*range(20), 0]:
+                producer.push([Message(Queue(f"reply-{number}", transient=True), b"{}")])
+            assert max(len(producer._declared), len(producer._channel._expires)) <= 4
+        with closing(redis.Redis.from_url(url.partition("?")[0], protocol=2)) as client:
+            assert all(client.ttl(f"{parsed.prefix}:reply-{number}") > 0 for number in range(20))
 
 
 def test_on_rabbitmq(monkeypatch):
