@@ -10,12 +10,9 @@ from oslo_config.cfg import ConfigOpts
 from compute_agent.service import load_drivers
 from hostler.model.errors import ConfigError
 from hostler.model.findings import Status
-from hostler.rpc import oslo_bus, sealed_bus
+from hostler.rpc import sealed_bus
 from hostler.rpc.bus import Refused
-from hostler.rpc.conductor import ConductorClient
-from hostler.runtime.checks import BROKER, Check, require_writable
-
-_PING_SECONDS = 3.0
+from hostler.runtime.checks import BROKER, Check, ping_conductors, require_writable
 
 
 def _no_database(conf: ConfigOpts) -> str:
@@ -29,20 +26,14 @@ def _key(conf: ConfigOpts) -> str:
     return f"{conf.compute.key_file} is the key of {conf.host}."
 
 
-def _ping(conf: ConfigOpts) -> None:
-    sealed = sealed_bus.for_agent(conf)
-    with closing(oslo_bus.connect(conf, conf.transport_url)) as bus:
-        ConductorClient(sealed(bus), min(_PING_SECONDS, conf.rpc_response_timeout)).ping()
-
-
 def _conductor(conf: ConfigOpts) -> str:
     with suppress(Refused):
-        _ping(conf)
+        ping_conductors(conf, sealed_bus.for_agent(conf))
     return "One answers."
 
 
 def _accepted(conf: ConfigOpts) -> str:
-    _ping(conf)
+    ping_conductors(conf, sealed_bus.for_agent(conf))
     return "Conductors accept its key, its clock and its release."
 
 

@@ -18,7 +18,7 @@ from hostler.ledger import accounts, references
 from hostler.ledger.checks import DATABASE
 from hostler.ledger.ledger import Ledger
 from hostler.model.errors import ConfigError
-from hostler.runtime.checks import BROKER, Check, reach_cells, require_writable
+from hostler.runtime.checks import BROKER, CONTROLLER_ACCEPTED, Check, reach_cells, require_writable
 from hostler.runtime.https import Certificate
 
 
@@ -85,6 +85,7 @@ CHECKS = [
         "Run `hostler bootstrap` (after an upgrade, `hostler keys init`), or copy the keys of the "
         "first conductor, and make them this user's.",
     ),
+    CONTROLLER_ACCEPTED,
     Check("fencing", _fencing, "Install the fence command, and let this user run it."),
     Check("admin", _admin, "Run `hostler bootstrap`.", needs="schema"),
     Check(

@@ -4,7 +4,7 @@ from oslo_config.cfg import ConfigOpts
 
 from hostler.identity.message_keys import ControllerKeys, folder_in
 from hostler.ledger.checks import DATABASE
-from hostler.runtime.checks import BROKER, Check
+from hostler.runtime.checks import BROKER, CONTROLLER_ACCEPTED, Check
 from scheduler.loading import load_rules
 
 
@@ -22,5 +22,6 @@ CHECKS = [
     BROKER,
     *DATABASE,
     Check("keys", _keys, "Copy the keys of a conductor, and make them this user's."),
+    CONTROLLER_ACCEPTED,
     Check("rules", _rules, "Mend or remove the package with that rule."),
 ]

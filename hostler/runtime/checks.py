@@ -5,6 +5,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
@@ -15,11 +16,14 @@ from hostler.conf.cells import MAX_CELLS, PREFIX, declared_cells
 from hostler.conf.loading import load_files
 from hostler.model.errors import ConfigError, HostlerError
 from hostler.model.findings import Finding, Status
-from hostler.rpc import oslo_bus
+from hostler.rpc import oslo_bus, sealed_bus
+from hostler.rpc.bus import BrokerUnavailable, Bus, NoReply
+from hostler.rpc.conductor import ConductorClient
 from hostler.runtime import logs
 from hostler.runtime.users import become_owner_of, own_name
 
 PATIENCE_SECONDS = 30.0
+_PING_SECONDS = 3.0
 
 
 class Check(NamedTuple):
@@ -41,6 +45,27 @@ BROKER = Check(
     "Start the broker, open its port to this machine, and check the address, user, password and "
     "virtual host in [DEFAULT] transport_url. If it takes no messages, give it disk or memory, "
     "or name the Redis server that is the master.",
+)
+
+
+def ping_conductors(conf: ConfigOpts, sealed: Callable[[Bus], Bus]) -> None:
+    with closing(oslo_bus.connect(conf, conf.transport_url)) as bus:
+        ConductorClient(sealed(bus), min(_PING_SECONDS, conf.rpc_response_timeout)).ping()
+
+
+def _accepted(conf: ConfigOpts) -> str:
+    try:
+        ping_conductors(conf, sealed_bus.for_controller(conf))
+    except (NoReply, BrokerUnavailable):
+        return "No conductor answers, so its keys were compared with none."
+    return "A conductor accepts its keys, its clock and its release."
+
+
+CONTROLLER_ACCEPTED = Check(
+    "accepted",
+    _accepted,
+    "Copy the keys of a running conductor, set this machine's clock, or install that release.",
+    needs="keys",
 )
 
 

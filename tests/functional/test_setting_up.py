@@ -10,13 +10,18 @@ import sys
 import tempfile
 from contextlib import closing
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 from hostler.cli.main import main
+from hostler.conf import defaults
+from hostler.identity.message_keys import ControllerKeys, ensure_root_keys
 from hostler.identity.passwords import verify_password
 from hostler.ledger import accounts
 from hostler.ledger.ledger import Ledger
+from hostler.rpc import conductor, oslo_bus
+from hostler.rpc.sealed_bus import SealedBus
 from tests.support.sealing import issue_key
 
 NOBODY = 65534
@@ -32,10 +37,10 @@ class Machine:
         (root / "password").write_text("correct horse\n")
         self.password = ("--password-file", str(root / "password"))
 
-    def configure(self, text, broker=None):
+    def configure(self, text, broker=None, timeout=0.2):
         (self.root / "a.conf").write_text(
             f"[DEFAULT]\ntransport_url = {broker or f'file://{self.state}/bus'}\n"
-            f"state_path = {self.state}\nrpc_response_timeout = 0.2\n{text}"
+            f"state_path = {self.state}\nrpc_response_timeout = {timeout}\n{text}"
         )
         self.flags = ("--config-file", str(self.root / "a.conf"))
 
@@ -80,6 +85,20 @@ def test_check_leads_through_the_set_up(machine):
     status, findings = machine.check()
     assert (status, troubles(findings)) == (0, {})
     assert {service for service, _ in findings} == {"conductor", "scheduler"}
+
+
+def test_check_finds_a_controller_whose_keys_are_not_the_conductors(machine):
+    machine.configure(f"[database]\nconnection = {machine.url}", timeout=30)
+    machine.run("db", "sync")
+    machine.run("bootstrap", *machine.password)
+    ensure_root_keys(machine.root / "other")
+    with closing(oslo_bus.connect(defaults(), f"file://{machine.state}/bus")) as bus:
+        running = Mock(conductor.Conductor, **{"ping.return_value": None})
+        conductor.listen(SealedBus(bus, ControllerKeys(machine.root / "other")), running)
+        status, findings = machine.check()
+    failed = {key for key, found in findings.items() if found["status"] != "ok"}
+    assert (status, failed) == (1, {("conductor", "accepted"), ("scheduler", "accepted")})
+    assert "key_repository" in findings["scheduler", "accepted"]["message"]
 
 
 def test_bootstrap_repeats_and_recovers_a_password(machine, monkeypatch):
