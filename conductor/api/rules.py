@@ -77,6 +77,7 @@ _COMPUTE = {
         _MEMBER, "server-metadata:create", "server-metadata:update", "server-metadata:delete"
     ),
     "server-metadata:delete": _MEMBER,
+    "server-metadata:fresh_disk": _bound_by(_MEMBER, _DELETE),  # fencing then discards the disk
     "os-server-tags:index": _READER,
     "os-server-tags:show": _READER,
     "os-server-tags:update": _MEMBER,

@@ -14,6 +14,7 @@ from conductor.quotas import default_limits
 from hostler.ledger import quotas, server_labels
 from hostler.ledger.session import Transaction
 from hostler.model.errors import NotFound
+from hostler.model.fences import FRESH_DISK_KEY
 from hostler.model.quotas import allowance
 from hostler.model.servers import Server
 
@@ -74,6 +75,8 @@ def _change(call: Call, change: Callable[[Metadata], Metadata]) -> Metadata:
     with call.ledger.transaction() as tx:
         server = named_server(call, tx)
         new = change(server.labels.metadata)
+        if FRESH_DISK_KEY in new.keys() - server.labels.metadata.keys():
+            call.require(f"{_RULE}:fresh_disk", server.project_id, server.user_id)
         check_size(call, tx, server, new)
         server_labels.save(tx, replace(server, labels=replace(server.labels, metadata=new)))
     return new

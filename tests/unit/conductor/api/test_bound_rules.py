@@ -48,6 +48,20 @@ def test_whatever_destroys_a_server_or_its_disk_is_bound_by_the_delete_rule(unde
     colleague.post(action(moving.running(api, "a").id), {"os-stop": None}, expect=202)
 
 
+def test_only_those_who_may_delete_a_server_let_fencing_discard_its_disk(under):
+    api, colleague = under({"servers:delete": OWNER})
+    item = {"hostler:recover": "fresh-disk"}
+    for method, below, body in (
+        ("POST", "", {"metadata": item}),
+        ("PUT", "", {"metadata": item}),
+        ("PUT", "/hostler:recover", {"meta": item}),
+    ):
+        path = f"/servers/{moving.running(api, 'a').id}/metadata"
+        colleague.request(method, path + below, body, expect=403)
+        api.member.request(method, path + below, body, expect=200)
+        colleague.post(path, {"metadata": {"a": "b"}}, expect=200)
+
+
 def test_an_admin_whom_it_binds_neither_evacuates_nor_loses_disks(under):
     api, _ = under({"servers:delete": OWNER})
     moving.add_hosts(api, "lost", forced_down=True)
