@@ -4,29 +4,16 @@ A server that has started stays where it is when a label or a trait changes, so 
 zone is checked: no edit may change the zone of a host that has any.
 """
 
-import math
-import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
 from oslo_config.cfg import ConfigOpts
 
+from conductor.audit.host_attributes import PROJECTS_KEY, unmet
 from conductor.audit.violations import Violation, violation
 from hostler.ledger.audit import HostRow, Rows, ServerRow
 from hostler.model.leases import LeaseState
 from hostler.model.servers import Spec
-
-_PROJECTS = "filter_tenant_id"
-_COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
-    "=": operator.ge,
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
 
 
 class Isolation(Struct, frozen=True, kw_only=True):
@@ -66,6 +53,7 @@ class Rules:
         """Each is a clause that begins with the host as "it"."""
         yield from self.other_zone(host, spec)
         yield from _lacks(host, spec)
+        yield from unmet(host, host.zone or self._default_zone, spec)
         yield from self._kept_apart(host, spec, project_id)
 
     def other_zone(self, host: HostRow, spec: Spec) -> Iterator[str]:
@@ -134,30 +122,10 @@ def _lacks(host: HostRow, spec: Spec) -> Iterator[str]:
     )
     if has.networks is not None:
         yield from (f"it lacks the network {n}" for n in spec.networks if n not in has.networks)
-    for key, condition in needs.labels:
-        if not any(_meets(value, condition) for value in host.labels.get(key, ())):
-            yield f"no aggregate gives it {key}={condition}"
 
 
 def _projects_of(host: HostRow) -> Sequence[str]:
-    return [one for key in host.labels if key.startswith(_PROJECTS) for one in host.labels[key]]
-
-
-def _meets(value: str, condition: str) -> bool:
-    """The condition's form was checked when its server was accepted."""
-    match condition.split():
-        case ["<or>", *words]:
-            return value in words[::2]
-        case ["<in>" | "<all-in>", *words]:
-            return all(word in value for word in words)
-        case [sign, word] if sign.startswith("s") and sign != "s=" and sign[1:] in _COMPARISONS:
-            return _COMPARISONS[sign[1:]](value, word)
-        case [sign, word] if sign in _COMPARISONS:
-            try:
-                return math.isfinite(float(value)) and _COMPARISONS[sign](float(value), float(word))
-            except ValueError:
-                return False
-    return value == condition
+    return [one for key in host.labels if key.startswith(PROJECTS_KEY) for one in host.labels[key]]
 
 
 def _about(code: str, message: str, server: ServerRow, host: HostRow) -> Violation:

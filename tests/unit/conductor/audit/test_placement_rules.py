@@ -6,11 +6,12 @@ import pytest
 from msgspec.structs import replace
 
 from conductor import aggregates
-from conductor.audit import placement_rules
+from conductor.audit import host_attributes, placement_rules
 from conductor.audit.report import audit
 from hostler import conf
 from hostler.ledger import hosts
 from hostler.model import conditions
+from hostler.model.hosts import CpuInfo
 from hostler.model.leases import Kind, Terms
 from hostler.model.needs import Hints, Needs
 from hostler.model.servers import Spec
@@ -99,6 +100,14 @@ def test_an_aggregate_that_is_edited_under_a_booking(books, asked, key, good, ba
         ({"needs": Needs(traits=("CUSTOM_A",))}, {"traits": ("CUSTOM_A",)}, {}),
         ({"needs": Needs(forbidden_traits=("CUSTOM_A",))}, {}, {"traits": ("CUSTOM_A",)}),
         ({"networks": ("lan",), "hints": Hints(host="a")}, {}, {"networks": ("other",)}),
+        ({"needs": Needs(architecture="i386")}, {}, {"architecture": "aarch64"}),
+        ({"needs": Needs(hypervisor_type="kvm")}, {"hypervisor_type": "QEMU"}, {}),
+        ({"needs": Needs(hypervisor_version=">=7.2")}, {"hypervisor_version": 7002000}, {}),
+        (
+            {"needs": Needs(capabilities=(("cpu_info:features", "<in> avx"), ("vcpus_used", "9")))},
+            {"cpu_info": CpuInfo(features=("avx", "sse"))},
+            {"cpu_info": CpuInfo(features=("avx2",))},
+        ),
     ],
 )
 def test_a_host_that_reports_something_else_under_a_booking(books, asked, good, bad):
@@ -146,4 +155,26 @@ def test_the_audit_reads_conditions_as_the_scheduler_does():
     ]
     asked = [*(f"{sign} 2" for sign in signs), "2", "a b", "s= 2", "<or> a <or> 3", "<all-in> 1 2"]
     for value, condition in itertools.product(["1", "2", "2.0", "3", "12", "a b", "inf"], asked):
-        assert placement_rules._meets(value, condition) == conditions.matches(value, condition)
+        assert host_attributes._meets(value, condition) == conditions.matches(value, condition)
+
+
+@pytest.mark.parametrize(
+    ("requirements", "forbidden"),
+    [
+        ('CLUSTER = "g*"', False),
+        ("CLUSTER = cpu", True),
+        ("CLUSTER != gpu", True),
+        ("ABSENT != gpu", True),
+        ("!(ABSENT = gpu)", False),
+        ("SPEED > 1 & SPEED < 3 & ARCH = X86_64 & AVAILABILITY_ZONE = nova", False),
+        ("SPEED != 2", True),
+        ("RACK = r1 | TRAITS @> CUSTOM_A", True),
+        ("RUNNING_VMS > 9 | CLUSTER = cpu", False),
+        ("!(RUNNING_VMS < 9)", False),
+        ("RUNNING_VMS < 9 & CLUSTER = cpu", True),
+    ],
+)
+def test_requirements_are_judged_as_far_as_no_claim_changes_them(books, requirements, forbidden):
+    label(books, {"cluster": "gpu", "speed": "2"})
+    book(books, hints=Hints(requirements=requirements))
+    assert books.codes() == ["booking-forbidden"] * forbidden
