@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from hostler.cli.client import Client, Refused
-from hostler.cli.lookup import UUID, Item, choose, list_all
+from hostler.cli.lookup import UUID, Item, choose, list_all, usable_images
 
 _LONGEST_NAME = 255
 
@@ -35,7 +35,10 @@ def group(client: Client, given: str) -> str:
 
 
 def image(client: Client, given: str) -> str:
-    return choose("image", given, list_all(client.image, "/v2/images", "images"))
+    """A name never stands for another project's private image."""
+    if UUID.fullmatch(given):
+        return choose("image", given, list_all(client.image, "/v2/images", "images"))
+    return choose("image", given, usable_images(client))
 
 
 def _servers(client: Client, **query: Any) -> list[Item]:

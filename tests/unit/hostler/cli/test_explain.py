@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from hostler.cli.client import Client, Refused
 from hostler.cli.main import main
-from hostler.ledger import explanations, flavors, groups, servers
+from hostler.ledger import explanations, flavors, groups, images, servers
 from hostler.model.decisions import (
     Candidate,
     Explanation,
@@ -24,7 +24,7 @@ from hostler.model.decisions import (
 from hostler.model.moves import MoveKind, MoveStatus
 from hostler.model.servers import State, Task
 from tests.support import values
-from tests.support.api import IMAGE, PROJECT, Api
+from tests.support.api import ADMIN_PROJECT, IMAGE, PROJECT, Api
 from tests.unit.conductor.api.compute.servers import moving
 
 LONG_HOSTS = [f"compute-{n}.rack-12.hall-3.north.cloud.example.org" for n in range(3)]
@@ -33,7 +33,7 @@ RANKING = tuple(Candidate(host, {"soft_anti_affinity": -100.0, "ram": 0.5}) for 
 
 class _InProcess:
     def __init__(self, account):
-        self._account = account
+        self._account, self.project_id = account, ADMIN_PROJECT
 
     def compute(self, method, path, body=None, **query):
         query = urlencode({key: value for key, value in query.items() if value is not None})
@@ -124,6 +124,17 @@ def test_a_dry_run_takes_names(api, explain):
     assert (status, one.spec.image.id) == (0, IMAGE.id)
     assert "3 servers would be placed on a (2), b." in output
     assert "room for at least 1,200 more, 1,203 in all" in output
+
+
+def test_a_name_never_stands_for_another_projects_image(api, explain):
+    private = replace(IMAGE, id=values.new_id(), name="theirs", public=False, project_id=PROJECT)
+    with api.ledger.transaction() as tx:
+        flavors.add(tx, values.flavor(id="f1"))
+        images.add(tx, private)
+    api.outbox.rehearse = lambda rehearsal: Forecast(hosts=("a",), ranking=RANKING, room=1)
+    status, output = explain("--flavor=f1", "--image=theirs")
+    assert (status, "no image has the name or id theirs" in output) == (2, True)
+    assert explain("--flavor=f1", f"--image={private.id}")[0] == 0
 
 
 def test_long_host_names_leave_the_scores_whole(api, explain):
