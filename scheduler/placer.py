@@ -23,7 +23,7 @@ from hostler.model.decisions import Forecast, Reason, Rehearsal, Reimaging
 from hostler.model.errors import Unavailable
 from hostler.model.groups import Group
 from hostler.model.hosts import Host
-from hostler.model.servers import Waiting
+from hostler.model.servers import Server, Waiting
 from scheduler import guard, metrics
 from scheduler.advice import advise
 from scheduler.batch import Surroundings, end_by_themselves, waiting_demands
@@ -241,10 +241,29 @@ class Placer:
         return done
 
     def _place_movers(self, ids: Collection[str]) -> set[str]:
+        self._screen_movers(ids)
         planning = partial(self._for_seconds, PLANNING_SECONDS)
         advising = partial(self._for_seconds, ADVISING_SECONDS)
         with self._guard.limiting(None, guard.seconds_for(len(ids))):
             return self._moves.place(ids, planning, advising)
+
+    def _screen_movers(self, ids: Collection[str]) -> None:
+        """Raises `Overrun` if one of them would harm the scheduler."""
+        with self._ledger.read() as db:
+            keyed = [(_key_of_move(server), server) for server in moving.waiting(db, ids)]
+        now = self._ledger.clock()
+        suspects = {
+            key: server
+            for key, server in keyed
+            if self._guard.suspects(key, now - (server.task_started_at or 0.0))
+        }
+        if suspects:
+            trials = self._moves.trials(suspects)
+            with self.mirror.trial() as planner:
+                self._guard.screen(planner, trials)
+        for key, _ in keyed:
+            if cause := self._guard.verdict(key):
+                raise Overrun(cause)
 
     def _place_again(self, ids: Collection[str]) -> tuple[Decided, list[str]]:
         with self._guard.limiting(None, guard.seconds_for(1)):
@@ -410,6 +429,11 @@ def _ids(set_aside: list[_SetAside]) -> list[str]:
 
 def _key(demand: Demand) -> int:
     return guard.key_of(demand.spec, demand.project_id, demand.count, _rule_of(demand.group))
+
+
+def _key_of_move(server: Server) -> int:
+    assert server.move is not None
+    return guard.key_of(server.move.wanted, server.project_id, 1, server.move.wish.kind)
 
 
 def _rule_of(group: Group | None) -> Hashable:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import astuple, replace
 
 from hostler.ledger import claims, moving
-from hostler.ledger.session import Transaction
+from hostler.ledger.session import Reader, Transaction
 from hostler.model.groups import Policy
 from hostler.model.moves import MoveKind
 from hostler.model.resources import Amounts, Claim
@@ -20,6 +20,7 @@ from scheduler.booking_conflicts import ConflictFinder
 from scheduler.decisions import Decision
 from scheduler.demands import Demand
 from scheduler.fleet import Share
+from scheduler.guard import Trial
 from scheduler.leases.register import Register, held_pieces
 from scheduler.leases.timeline import Window
 from scheduler.mirror import Mirror
@@ -69,6 +70,18 @@ class MovePlacer:
                         planner, demand, members, in_time, _changeable(server), booking
                     )
         return put_off | self._round(advice, planning(), advice)[0]
+
+    def trials(self, by_key: Mapping[int, Server]) -> list[Trial]:
+        """What each of these would ask of the rules."""
+        found = []
+        with self._mirror.lease_trial() as (db, _now, _planner, register):
+            for key, server in by_key.items():
+                assert server.move is not None
+                around = Surroundings(db, [server.group_id], [server.move.wanted], self._built_only)
+                demand = _demand(register, around, server, ())
+                members = _other_members(db, register, around, demand, [server])
+                found.append(Trial(key, demand, members))
+        return found
 
     def _round(
         self, ids: Collection[str], in_time: InTime, advice: Mapping[str, Advice] | None
@@ -174,14 +187,14 @@ def _demand(
 
 
 def _other_members(
-    tx: Transaction, register: Register, around: Surroundings, demand: Demand, unit: list[Server]
+    db: Reader, register: Register, around: Surroundings, demand: Demand, unit: list[Server]
 ) -> Counter[str]:
     """Those of its unit count only where they are going, and no lost host binds an evacuee."""
     move = unit[0].move
     assert move is not None
     if demand.group is None:
         return Counter()
-    siblings = moving.open_in_unit(tx, move.wish.unit) if move.wish.unit else [move]
+    siblings = moving.open_in_unit(db, move.wish.unit) if move.wish.unit else [move]
     members = around.members(demand) - Counter(each.source for each in siblings)
     if demand.group.policy is Policy.AFFINITY and move.wish.kind is MoveKind.EVACUATION:
         hosts = register.calendar.hosts

@@ -1,11 +1,12 @@
 """A request that hangs or kills a scheduler fails alone. An outside rule does the harm."""
 
 import os
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
 
+from hostler.cli.client import Refused
 from tests.support.accounts import CHEAP_HASHES
 from tests.support.cloud import Cloud, fleet_sections
 from tests.support.control_plane import ControlPlane, Setup
@@ -23,11 +24,12 @@ guard.seconds_for, guard.MOST_GROWTH_MB = lambda count: 1.0, 50
 
 class Harmful(Filter):
     def applies(self, request):
-        return "harm" in request.hints.custom
+        harm = request.hints.custom.get("harm")
+        return bool(harm) and (harm != ("crash in a move",) or bool(request.departure))
 
     def passes(self, hosts, request):
         (harm,), hoard = request.hints.custom["harm"], []
-        if harm == "crash":
+        if harm.startswith("crash"):
             os.kill(os.getpid(), signal.SIGKILL)
         while True:
             if harm == "hoard" and len(hoard) < 2000:
@@ -65,6 +67,10 @@ def starts(cloud):
     return cloud.plane.log("scheduler").count("is ready")
 
 
+def refusal_of_move(cloud, server_id):
+    return str(cloud.admin.compute("GET", f"/hostler/explain/{server_id}"))
+
+
 @pytest.mark.parametrize(("harm", "cause"), [("hang", "time"), ("hoard", "memory")])
 def test_a_request_that_overruns_is_interrupted(harmed, harm, cause):
     before = starts(harmed)
@@ -90,4 +96,14 @@ def test_a_request_that_kills_one_scheduler_spares_the_next_and_all_others(harme
     assert "planning it crashed a scheduler" in harmed.settled(guilty).fault
     assert harmed.settled(innocent[0]).status == "ACTIVE"
     harmed.await_lease(innocent[1], state="running")
+    assert starts(harmed) <= before + 1
+
+
+def test_a_move_that_kills_one_scheduler_spares_the_next(harmed):
+    server = harmed.member.boot(hints={"harm": "crash in a move"})
+    before = starts(harmed)
+    with suppress(Refused):  # it is accepted if no scheduler has decided in time
+        harmed.admin.act(server.id, "migrate")
+    until(lambda: "crashed a scheduler" in refusal_of_move(harmed, server.id), "the move to fail")
+    assert harmed.member.boot().status == "ACTIVE"
     assert starts(harmed) <= before + 1
