@@ -12,7 +12,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from hostler.ledger import claims, placements
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Reader
-from hostler.model.blockers import Blocker
 from hostler.model.errors import HostlerError
 from hostler.model.hosts import Host
 from hostler.model.leases import Inquiry, Kind, Lease, LeaseState, Prospect, Served
@@ -67,7 +66,7 @@ class Desk:
         self._lock = threading.Lock()
         self._callers = self._conflicts = 0
         self._last_started: list[str] = []
-        self._failed: dict[str, tuple[Blocker, float]] = {}  # by lease, with the time
+        self._failed: dict[str, tuple[str, float]] = {}  # by lease, the cause and the time
         self._singly = False  # to find the lease that a commit failed on
 
     def serve(self) -> Served:
@@ -190,12 +189,12 @@ class Desk:
         self, db: Reader, planner: Planner, register: Register, now: float, suspect: list[Lease]
     ) -> Fitter:
         """Leases that have failed are hidden from it, and one that is failing is the `suspect`."""
-        for id_, (blocker, since) in list(self._failed.items()):
+        for id_, (cause, since) in list(self._failed.items()):
             if now - since > guard.VERDICT_SECONDS:
                 del self._failed[id_]
                 register.stale.add(id_)
             else:
-                register.block(id_, blocker)
+                register.block(id_, cause)
 
         @contextmanager
         def working_on(lease: Lease) -> Iterator[None]:
@@ -224,11 +223,9 @@ class Desk:
             lease = suspect[-1]
             LOG.exception("Planning lease %s failed", lease.id)
             cause = str(error) if isinstance(error, Overrun) else guard.RAISED
-            # To close a suspended lease would destroy its disks.
-            final = lease.state is not LeaseState.SUSPENDED
             if lease.id in self._failed:
                 raise RuntimeError(f"lease {lease.id} has failed again") from error
-            self._failed[lease.id] = Blocker(cause, final), self._ledger.clock()
+            self._failed[lease.id] = cause, self._ledger.clock()
             raise _Failed from error
 
 

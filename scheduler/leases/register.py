@@ -103,11 +103,12 @@ class Register:
         names, self.outdated = self.outdated, set()
         self.calendar.set_hosts(hosts.get_many(db, names))
 
-    def block(self, lease_id: str, blocker: Blocker) -> None:
+    def block(self, lease_id: str, cause: str) -> None:
         """For a cause that the ledger does not know, and so only until it is read again."""
         lease = self.leases.get(lease_id)
         if lease and lease.state in _WAITING and lease_id not in self.blocked:
-            self._note(lease, blocker)
+            # To close a suspended lease would destroy its disks.
+            self._note(lease, Blocker(cause, final=lease.state is not LeaseState.SUSPENDED))
 
     def note(self, lease: Lease) -> None:
         """Its pieces stay as they are."""

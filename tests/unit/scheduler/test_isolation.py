@@ -1,9 +1,13 @@
 """An error outside any rule fails the request that causes it, and no other."""
 
 import pytest
+from msgspec.structs import replace
 
+from hostler.ledger import claims, leases, servers
 from hostler.model.errors import Unavailable
 from hostler.model.leases import LeaseState
+from hostler.model.resources import Amounts, Claim
+from hostler.model.servers import State
 from scheduler.batch import Surroundings
 from scheduler.leases import victims
 from scheduler.leases.entries import Entries
@@ -72,3 +76,22 @@ def test_an_outage_is_no_leases_fault(site, monkeypatch):
         with pytest.raises(Unavailable):
             office.serve()
     assert office.get(lease).state is LeaseState.PENDING
+
+
+def test_a_lease_that_failed_here_is_not_closed_once_another_scheduler_has_given_it_disks(
+    site, monkeypatch
+):
+    site.add_hosts("a")
+    office, other = Office(site), build.placer(site.ledger)
+    lease = office.accept("queue", preemptible=True)
+    with monkeypatch.context() as patch:
+        patch.setattr(Entries, "store", raising(KeyError()))
+        office.placer.leases.serve()
+    other.leases.serve()
+    running, (server,) = office.get(lease), office.servers(lease)
+    with site.ledger.transaction() as tx:
+        claims.shrink(tx, [Claim(server.id, "a", Amounts(disk_mb=1024))])
+        servers.save_progress(tx, [replace(server, state=State.SUSPENDED, task=None)])
+        leases.save_progress(tx, [replace(running, state=LeaseState.SUSPENDED)])
+    office.serve()
+    assert office.get(lease).state is LeaseState.SUSPENDED
