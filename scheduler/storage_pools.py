@@ -150,6 +150,12 @@ class StoragePools:
         pool = self._of_row.get(self._rows.get(name, -1))
         return pool is not None and pool.claimed + pool.rise(window) > pool.capacity
 
+    def overdrawn_with(self, names: Iterable[str], window: Window) -> set[int]:
+        """The rows of all the hosts of those overdrawn pools that one of these hosts is in."""
+        members = {self._of_row.get(self._rows.get(name, -1)): name for name in names}
+        overdrawn = (p for p, name in members.items() if p and self.is_overdrawn(name, window))
+        return {row for pool in overdrawn for row in pool.capacities}
+
     # Columns, with an entry for each host of the fleet
 
     def codes(self) -> Ints:

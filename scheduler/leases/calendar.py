@@ -198,6 +198,11 @@ class Calendar:
             or self._fleet.pools.is_overdrawn(name, window)
         }
 
+    def affected_by(self, names: Collection[str], since: float) -> set[str]:
+        """These hosts, and those that may have lost disk to them, since their pool is overdrawn."""
+        rows = self._fleet.pools.overdrawn_with(names, Window(since, FOREVER))
+        return {*names, *(self._fleet.names[row] for row in rows)}
+
     def are_well(self, claims: Iterable[Claim], even_if_disabled: bool = False) -> bool:
         hosts = (self.hosts.get(claim.host) for claim in claims)
         return all(h and h.up and (even_if_disabled or not h.disabled) for h in hosts)

@@ -17,6 +17,7 @@ from hostler.model.leases import Lease, LeaseState
 from hostler.model.servers import Fault
 from scheduler.leases import evictions, recheck, reservations
 from scheduler.leases.entries import Entries
+from scheduler.leases.project_limit import OverLimit
 from scheduler.leases.register import Changes, Register
 from scheduler.leases.sitting import Sitting
 from scheduler.leases.timeline import FOREVER, Window
@@ -77,6 +78,7 @@ class Commit:
         (names, ids), register.changes = register.changes, Changes(set(), set())
         if register.calendar.uncommitted.has_lost_pins or not ids.isdisjoint(entries.decided):
             return False
+        names = register.calendar.affected_by(names, entries.now)
         for id_ in ids & entries.former.keys():
             del entries.former[id_]  # the register has the ledger's row again
             self.is_whole = False
@@ -121,8 +123,12 @@ class Commit:
     def _mend(self, at: Sitting) -> bool:
         register = self._register
         for id_, names in sorted(self._unfit.items()):
-            if not reservations.rebook(at, register.leases[id_], names):
-                return False
+            with at.fitter.working_on(lease := register.leases[id_]):
+                try:
+                    if not reservations.rebook(at, lease, names):
+                        return False
+                except OverLimit:
+                    return False
             for other in sorted(register.calendar.leases_on(names)):
                 if evictions.is_planned(lease := register.leases[other]):
                     evictions.reconsider(at, lease)

@@ -27,7 +27,7 @@ _HOSTS = "hosts' worth of room"
 _ROUNDING = 1e-6
 _DAY = 86_400
 # A lease that needs most of the fleet would never start if it could not book its turn.
-_NEAR_SECONDS = 7 * _DAY
+_NEAR_SECONDS = _DAY
 
 Sizes = Mapping[str, float]  # by resource
 
@@ -37,26 +37,22 @@ class OverLimit(HostlerError):
 
 
 def seats_within(at: Sitting, lease: Lease, window: Window, seats: list[Seat]) -> list[Seat]:
-    """These seats, or else others on hosts that the project has booked. Raises `OverLimit`."""
+    """These seats, or else others on hosts that the project has booked. Raises `OverLimit`.
+
+    The bookings that they replace must be set aside.
+    """
     register, fraction = at.register, at.policy.max_project_fraction
     if not lease.terms.limited or fraction >= 1:
         return seats
-    hosts, reserved = register.calendar.hosts, register.in_state[LeaseState.RESERVED].values()
-    booked = [
-        piece
-        for other in reserved
-        if other.project_id == lease.project_id and other.id != lease.id
-        for piece in register.calendar.bookings_of(other.id)
-    ]
+    hosts, booked = register.calendar.hosts, _booked_by(at, lease.project_id)
     limits = _limits(hosts.values(), fraction)
 
     def excess(chosen: list[Seat]) -> str | None:
         new = [Piece(lease.id, seat.claim, window.start, window.end) for seat in chosen]
         wanted = _footprint(register.calendar, booked + new)
         over = [kind for kind in wanted if wanted[kind] > limits.get(kind, 0) + _ROUNDING]
-        had = (
-            _footprint(register.calendar, booked) if over else {}
-        )  # the fleet may have shrunk since
+        # The fleet may have shrunk since.
+        had = _footprint(register.calendar, booked) if over else {}
         for kind in over:
             if wanted[kind] > had.get(kind, 0) + _ROUNDING:
                 return (
@@ -85,6 +81,18 @@ def slot_within(at: Sitting, lease: Lease, slot: Slot | None) -> Slot | None:
         return Slot(slot.window, seats_within(at, lease, slot.window, slot.seats))
     except OverLimit:
         return None
+
+
+def _booked_by(at: Sitting, project_id: str) -> list[Piece]:
+    """For its reservations, and for a distant slot in the queue."""
+    register = at.register
+    return [
+        piece
+        for id_ in (*register.in_state[LeaseState.RESERVED], *register.with_slot)
+        if register.leases[id_].project_id == project_id
+        for piece in register.calendar.bookings_of(id_)
+        if id_ not in register.with_slot or piece.start > at.now + _NEAR_SECONDS
+    ]
 
 
 def _limits(hosts: Iterable[Host], fraction: float) -> Sizes:

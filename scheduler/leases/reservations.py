@@ -33,6 +33,7 @@ def book(at: Sitting, lease: Lease, names: Collection[str] | None = None) -> boo
     """In free room if there is any; else in a preemptible head's slot; else by preemption.
 
     With `names`, only the servers that are booked on those hosts are placed.
+    Raises `OverLimit`, unless it only moves room that the ledger has promised already.
     """
     register, fitter, window = at.register, at.fitter, interval(lease, at.now)
     booked = register.calendar.bookings_of(lease.id)
@@ -54,8 +55,8 @@ def book(at: Sitting, lease: Lease, names: Collection[str] | None = None) -> boo
             if found is None:
                 return False
             evicted, seats = found
-        if lease.state is LeaseState.PENDING:
-            seats = project_limit.seats_within(at, lease, window, seats)
+        if not at.entries.former_bookings.get(lease.id, booked):
+            seats = project_limit.seats_within(at, rest, window, seats)
     for head in heads:
         at.entries.book(head, None)
     at.entries.book(lease, Slot(window, seats), kept)
@@ -124,7 +125,7 @@ def _note_changes(at: Sitting) -> None:
         # A rule may read the labels of other hosts than the one that it judges.
         register.judged_epoch, register.has_gained = epoch, True
         unjudged |= dict.fromkeys(reserved)
-    names, register.unreviewed = register.unreviewed, set()
+    names, register.unreviewed = calendar.affected_by(register.unreviewed, at.now), set()
     sensitive: dict[str, bool] = {}
     for name in sorted(names):
         calendar.pause()
@@ -152,19 +153,20 @@ def _secure(at: Sitting, lease: Lease, names: Collection[str] | None) -> None:
     claims = [piece.claim for piece in booked if whole or piece.claim.host in (names or ())]
     with at.fitter.working_on(lease):
         unfit = recheck.unfit_hosts(at.fitter, lease, claims, window)
-        if not booked:  # it gave its room up while it was blocked
-            trouble, mended = Trouble.ROOM, book(at, lease)
-        elif unfit:
-            trouble = next(each for each in Trouble if each in unfit.values())
-            mended = rebook(at, lease, unfit)
-        else:
+        if booked and not unfit:
             if at.now < _late_at(lease):
                 at.entries.update(lease, fault=None)
             return
-    if mended:
-        at.entries.update(lease, fault=None)
+        trouble = next((each for each in Trouble if each in unfit.values()), Trouble.ROOM)
+        try:  # with no bookings, it gave its room up while it was blocked
+            mended = rebook(at, lease, unfit) if booked else book(at, lease)
+            message = None if mended else _MESSAGES[trouble]
+        except project_limit.OverLimit as refusal:
+            message = str(refusal)
+    if message:
+        _flag(at, lease, message, unfit)
     else:
-        _flag(at, lease, _MESSAGES[trouble], unfit)
+        at.entries.update(lease, fault=None)
 
 
 def _start(at: Sitting, lease: Lease) -> bool:

@@ -23,14 +23,15 @@ class Office:
     def accept(self, start="now", duration=None, count=1, size=None, preemptible=False, **fields):
         kind = {"now": Kind.IMMEDIATE, "queue": Kind.BEST_EFFORT}.get(start, Kind.RESERVATION)
         start = start if kind is Kind.RESERVATION else None
-        lease_id = values.new_id()
+        terms = Terms(kind=kind, start=start, duration=duration, preemptible=preemptible)
+        terms, lease_id = replace(terms, limited=fields.pop("limited", False)), values.new_id()
         waiting = {"lease_id": lease_id, "task": None, "task_sent_at": None}
         first, *_ = self.site.servers(self.site.accept(count, size, **waiting, **fields))
         shared = ("project_id", "user_id", "name", "reservation_id", "spec", "group_id")
         lease = Lease(
             id=lease_id,
             count=count,
-            terms=Terms(kind=kind, start=start, duration=duration, preemptible=preemptible),
+            terms=terms,
             created_at=self.now,
             updated_at=self.now,
             **{name: getattr(first, name) for name in shared},

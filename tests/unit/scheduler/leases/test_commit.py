@@ -9,6 +9,8 @@ from conductor.leases import following
 from hostler.ledger import claims, groups, hosts, leases
 from hostler.model.errors import Unavailable
 from hostler.model.leases import LeaseState
+from hostler.model.needs import Hints
+from hostler.model.resources import Claim
 from hostler.model.servers import State
 from scheduler import large_creates
 from scheduler.leases import commit
@@ -240,3 +242,50 @@ def test_a_large_create_is_planned_again_if_it_loses_a_host(
     overtake(boot_elsewhere(site) if change == "a boot" else disable, after=1)
     assert placer.place([ids]) == [ids]
     assert (site.hosts_of(ids), "was wrong" in caplog.text) == ([*"bcd"], False)
+
+
+def of_disk(gib, host):
+    size = values.flavor(root_gb=gib)
+    return {"size": size, "spec": build.spec(size, hints=Hints(host=host))}
+
+
+def test_a_reservation_is_refused_if_another_host_takes_its_pools_disk_meanwhile(
+    site, office, overtake
+):
+    site.add_hosts("a", "b", disk_gb=100, storage="nfs")
+    lease = office.accept(1000, 60, **of_disk(60, "a"))
+    overtake(boot_elsewhere(site, **of_disk(60, "b")))
+    office.serve()
+    assert (office.get(lease).state, office.booked(lease)) == (LeaseState.REFUSED, [])
+
+
+def test_a_lease_does_not_start_on_disk_that_is_booked_on_another_host_meanwhile(
+    site, office, overtake
+):
+    site.add_hosts("a", "b", disk_gb=100, storage="nfs")
+    reservation = office.submit(1000, 60, **of_disk(30, "b"))
+    lease = office.accept(**of_disk(40, "a"))
+    overtake(boot_elsewhere(site, **of_disk(40, "b")))
+    office.serve()
+    assert (office.get(lease).state, office.get(reservation).at_risk) == (LeaseState.REFUSED, False)
+
+
+def test_a_reservation_is_at_risk_once_another_host_has_overdrawn_its_pool(site, office):
+    site.add_hosts("a", "b", disk_gb=100, storage="nfs")
+    lease = office.submit(1000, 60, **of_disk(60, "a"))
+    office.serve()
+    adopted = Claim("adopted", "b", values.flavor(root_gb=60).amounts)
+    site.ledger.write(lambda tx: claims.add(tx, [adopted]))
+    office.serve()
+    assert office.get(lease).at_risk
+
+
+def test_a_reservation_that_loses_its_room_meanwhile_keeps_to_its_projects_limit(
+    site, office, overtake
+):
+    site.add_hosts("a", "b", vcpus=2)
+    assert office.booked(office.submit(1000, 60, limited=True)) == [("a", 1000)]
+    lease = office.accept(2000, 60, size=WHOLE_HOST, limited=True)
+    overtake(boot_elsewhere(site, spec=build.spec(hints=Hints(host="a"))))
+    office.serve()
+    assert (office.get(lease).state, office.booked(lease)) == (LeaseState.REFUSED, [])

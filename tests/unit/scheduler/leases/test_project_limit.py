@@ -3,7 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from hostler.ledger import hosts, leases
+from hostler.ledger import hosts, images
+from hostler.model.images import ImageStatus
 from hostler.model.leases import LeaseState
 from tests.support import values
 from tests.unit.scheduler import build
@@ -12,18 +13,12 @@ WHOLE = values.flavor(vcpus=8)
 
 
 @pytest.fixture
-def submit(office, monkeypatch):
+def submit(office):
     """As a member, for a minute."""
-    add = leases.add
-
-    def add_limited(tx, new):
-        add(tx, [replace(each, terms=replace(each.terms, limited=True)) for each in new])
 
     def submit(start=1000, count=1, size=WHOLE, **fields):
         fields = {"spec": build.spec(size)} | fields
-        with monkeypatch.context() as patch:
-            patch.setattr(leases, "add", add_limited)
-            return office.submit(start, 60, count, size, **fields)
+        return office.submit(start, 60, count, size, limited=True, **fields)
 
     return submit
 
@@ -103,7 +98,7 @@ def test_pinned_cpus_have_a_half_of_their_own(site, reserve):
 
 
 @pytest.mark.parametrize(
-    ("days", "count", "booked"), [(6, 4, 4), (8, 4, 0), (8, 2, 2), (36_000, 2, 0)]
+    ("days", "count", "booked"), [(0.9, 4, 4), (1.1, 4, 0), (8, 2, 2), (36_000, 2, 0)]
 )
 def test_a_distant_slot_in_the_queue_has_the_same_limits(site, office, submit, days, count, booked):
     site.add_hosts(*"abcd")
@@ -117,3 +112,30 @@ def test_hosts_that_take_no_server_are_not_of_the_fleet(site, reserve):
     for name in "cd":
         site.ledger.write(lambda tx, name=name: hosts.set_disabled(tx, name, True, None))
     assert "may book 8" in reserve(count=2)
+
+
+def test_a_distant_slot_counts_against_the_projects_reservations(site, office, submit, reserve):
+    site.add_hosts(*"abcd")
+    office.submit(duration=8 * 86_400, count=4)
+    assert len(office.booked(submit("queue", 2))) == 2
+    assert "max_project_fraction" in reserve(8 * 86_400)
+
+
+def test_a_reservation_that_was_blocked_is_booked_again_only_within_the_limit(
+    site, office, submit, reserve
+):
+    def set_status(status):
+        site.ledger.write(lambda tx: images.save(tx, replace(values.IMAGE, status=status)))
+        office.serve()
+
+    site.add_hosts(*"abcd")
+    site.ledger.write(lambda tx: images.add(tx, values.IMAGE))
+    first = submit(count=2)
+    set_status(ImageStatus.DEACTIVATED)
+    other = replace(build.spec(WHOLE), image=replace(values.IMAGE, id="other"))
+    second = submit(count=2, spec=other)
+    set_status(ImageStatus.ACTIVE)
+    assert (office.booked(first), len(office.booked(second))) == ([], 2)
+    assert "max_project_fraction" in office.get(first).fault.message
+    office.end(second)
+    assert (len(office.booked(first)), office.get(first).at_risk) == (2, False)
