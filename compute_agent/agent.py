@@ -10,7 +10,7 @@ from compute_agent.drivers import Driver
 from compute_agent.host import Host
 from compute_agent.steps import Do, Pause, Steps
 from hostler.model.errors import HostlerError
-from hostler.model.guests import Command, Pulse, Reception, Roll, SeenCommand
+from hostler.model.guests import Command, Pulse, Reception, Roll
 
 LOG = logging.getLogger(__name__)
 
@@ -55,9 +55,7 @@ class Agent:
         """Returns at once."""
         host, context = self._hosts.get(command.host), self._context
         if host and command.identity in (None, context.settings.identity) and not context.refusal:
-            context.remember(
-                SeenCommand(command.host, command.server_id, command.generation, command.verb)
-            )
+            context.remember(command)
             host.offer(command)
         else:
             # Any outcome would speak for a hypervisor that this agent cannot see.

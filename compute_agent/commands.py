@@ -13,7 +13,7 @@ from compute_agent.steps import Do, Slots, Steps
 from compute_agent.turns import Turn, Turns
 from hostler.model.errors import Invalid
 from hostler.model.groups import GroupCheck
-from hostler.model.guests import Command, Outcome, Power, Result, SeenCommand, Verb
+from hostler.model.guests import Command, Outcome, Power, Result, Verb
 
 LOG = logging.getLogger(__name__)
 
@@ -34,9 +34,8 @@ class Commands:
         match decide(record, guest, command):
             case Action.IGNORE:
                 # As a rule it is a late copy. If not, conductors must hear of the newer one.
-                newest = max(record.generation if record else 0, guest.generation if guest else 0)
-                verb = None if guest else Verb.DESTROY
-                self._context.remember(SeenCommand(command.host, command.server_id, newest, verb))
+                if record:
+                    self._context.remember(record)
                 return None
             case Action.REPEAT:
                 return record
@@ -209,6 +208,7 @@ def _outcome(
         request_id=command.request_id,
         machine=guest.machine if guest else None,
         of_move=command.verb in move_steps.VERBS,
+        signature=command.signature,
     )
 
 

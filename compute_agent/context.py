@@ -7,7 +7,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from compute_agent.steps import Runner, Signal, Slots
-from hostler.model.guests import Outcome, SeenCommand
+from hostler.model.guests import Command, Outcome, SeenCommand
 from hostler.rpc.bus import Refused
 from hostler.rpc.conductor import LATEST_COMMANDS, Conductor
 from hostler.runtime import health
@@ -79,10 +79,12 @@ class Context:
         self.beat_at = runner.now()  # when the last heartbeat that was answered set out
         self._latest: dict[tuple[str, str], SeenCommand] = {}  # oldest first
 
-    def remember(self, command: SeenCommand) -> None:
+    def remember(self, command: Command | Outcome) -> None:
+        if not command.signature:  # it would prove nothing
+            return
         key = command.host, command.server_id
-        earlier = self._latest.pop(key, command)
-        self._latest[key] = max(earlier, command, key=lambda each: each.generation)
+        seen = SeenCommand(*key, command.generation, command.signature)
+        self._latest[key] = max(self._latest.pop(key, seen), seen, key=lambda each: each.generation)
         if len(self._latest) > LATEST_COMMANDS:
             del self._latest[next(iter(self._latest))]
 

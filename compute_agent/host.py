@@ -258,10 +258,12 @@ class Host:
         return welcome
 
     def _sighting(self, server_id: str, guest: Guest | None) -> Sighting:
-        generation = finished_generation(self._context.records.get(self.name, server_id), guest)
+        record = self._context.records.get(self.name, server_id)
+        generation = finished_generation(record, guest)
         if guest is None:
             return Sighting(server_id, None, generation)
-        return Sighting(server_id, guest.power, generation, guest.addresses)
+        signature = record.signature if record and generation else ""
+        return Sighting(server_id, guest.power, generation, guest.addresses, signature)
 
     def _note(self, server_id: str, power: Power | None) -> None:
         if power is None:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from conductor.cells.lanes import Lanes, Load
 from conductor.commands import Composer
 from conductor.unsent import Unsent, key_of
-from hostler.ledger import moves, servers, tenures
+from hostler.ledger import moves, servers, signatures, tenures
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Reader
 from hostler.model.decisions import Forecast, Reason, Rehearsal, Reimaging
@@ -125,7 +125,10 @@ class Dispatcher:
         try:
             with self._ledger.read() as db:
                 waiting = _with_their_units(db, [i for i in items if isinstance(i, Server)])
-                commands = self._composer.compose(db, waiting)
+                commands = [
+                    replace(command, signature=signatures.sign(self._ledger.signing_key, command))
+                    for command in self._composer.compose(db, waiting)
+                ]
                 commands += [item for item in items if isinstance(item, Command)]
                 holders = tenures.of_hosts(db, {command.host for command in commands})
             loads: defaultdict[str, Load] = defaultdict(list)

@@ -46,7 +46,7 @@ class Registrar:
                 latest[r.host] = r
                 serials[r.host] = r.serial
         seen = [
-            SeenCommand(host, sighting.server_id, sighting.generation)
+            SeenCommand(host, sighting.server_id, sighting.generation, sighting.signature)
             for host in latest.keys() & known.keys()
             for sighting in latest[host].guests
             if sighting.generation

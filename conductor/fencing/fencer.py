@@ -105,6 +105,8 @@ class Fencer:
         """Safe to repeat."""
         host = fence.host
         self._workflows.set_forced_down(host, True)
+        if self._ledger.recovery:  # the repair must first learn where its servers are
+            return
         with self._ledger.read() as db:
             willing = [s.id for s in servers.on_hosts(db, [host]) if _takes_fresh_disk(s)]
         request_id = f"req-{uuid.uuid5(uuid.NAMESPACE_OID, f'{host} {fence.fenced_at}')}"

@@ -26,10 +26,8 @@ from hostler.runtime.users import become_owner_of, own_name
 def back_up(args: argparse.Namespace) -> None:
     conf = conductor_conf(args)
     become_owner_of(conf.state_path)
-    with closing(Ledger(conf.database.connection)) as ledger:
-        version.require_current(ledger)
-        with _explained("write", args.file):
-            rows, kept = _save(ledger, args.file)
+    with closing(Ledger(conf.database.connection)) as ledger, _explained("write", args.file):
+        rows, kept = _save(ledger, args.file)
     if kept:
         print(f"{args.file} was not of this ledger as it stands, so it is kept as {kept}.")
     print(f"Saved {counted(rows, 'row')} to {args.file}. It holds password hashes and user data.")

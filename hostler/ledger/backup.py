@@ -9,11 +9,11 @@ import sqlalchemy as sa
 
 from hostler.ledger import backup_file, migrate, schema, thaw
 from hostler.ledger.backup_file import Header, Page
-from hostler.ledger.database import open_database
+from hostler.ledger.database import Database, open_database
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Reader, Transaction
-from hostler.ledger.version import SCHEMA_VERSION, require_current
-from hostler.model.errors import Invalid
+from hostler.ledger.version import SCHEMA_VERSION, require_current, schema_of
+from hostler.model.errors import Conflict, Invalid
 
 _PAGE_ROWS = 200
 
@@ -24,22 +24,36 @@ def _as_stored(table: sa.Table) -> sa.TableClause:
     return sa.table(table.name, *(sa.column(name, kind) for name, kind in kinds.items()))
 
 
-_TABLES = {
-    str(name): _as_stored(table)
-    for name, table in schema.metadata.tables.items()
+def _saved_tables(metadata: sa.MetaData) -> dict[str, sa.TableClause]:
     # A restore has every reader of the feed start afresh, and no controller outlives it.
-    if table not in (schema.changes, schema.controllers)
-}
+    unsaved = (schema.changes.name, schema.controllers.name, "alembic_version")
+    return {str(name): _as_stored(t) for name, t in metadata.tables.items() if name not in unsaved}
+
+
+def _columns(tables: dict[str, sa.TableClause]) -> dict[str, list[str]]:
+    return {name: [str(c.name) for c in table.c] for name, table in tables.items()}
+
+
+_TABLES = _saved_tables(schema.metadata)
 _BOOKKEEPING = {table.name for table in (schema.counter, schema.processes, schema.cells)}
-_COLUMNS = {name: [str(c.name) for c in table.c] for name, table in _TABLES.items()}
+_COLUMNS = _columns(_TABLES)
 
 
 def save(ledger: Ledger, file: BinaryIO) -> int:
-    """The ledger at one instant, holding up no writer. Returns the number of rows."""
+    """The ledger at one instant, holding up no writer. Returns the number of rows.
+
+    One that has yet to be migrated is saved as its own release would save it.
+    """
+    with ledger.read() as db:
+        found = schema_of(db)
+    if found and found != SCHEMA_VERSION and found in migrate.earlier_schemas():
+        tables = _earlier_tables(ledger, found)
+    else:
+        found, tables = require_current(ledger), _TABLES
     with ledger.snapshot() as db:
-        began_at = db.execute(sa.select(schema.counter.c.began_at)).scalar()
-        header = Header(SCHEMA_VERSION, ledger.clock(), _COLUMNS, began_at)
-        return backup_file.write(file, header, _pages(db))
+        began_at = db.execute(sa.select(tables[schema.counter.name])).one()._mapping.get("began_at")
+        header = Header(found, ledger.clock(), _columns(tables), began_at)
+        return backup_file.write(file, header, _pages(db, tables))
 
 
 def verify(file: BinaryIO) -> Header:
@@ -64,7 +78,7 @@ def restore(
     header, pages = backup_file.read(file)
     with ExitStack() as stack:
         if header.schema != SCHEMA_VERSION:
-            pages = _pages(stack.enter_context(_migrated(file, header, pages)))
+            pages = _pages(stack.enter_context(_migrated(file, header, pages)), _TABLES)
         with ledger.transaction() as tx:
             check(tx)
             replaced = thaw.high_water(tx)
@@ -80,17 +94,42 @@ def is_in_use(db: Reader) -> bool:
     return any(db.execute(query).first() for query in rows)
 
 
+def _earlier_tables(ledger: Ledger, revision: str) -> dict[str, sa.TableClause]:
+    """From a scratch ledger, since MariaDB would tell no boolean from a number."""
+    with _scratch() as scratch, scratch.writing() as connection:
+        tables = _saved_tables(_create_tables(connection, revision))
+    with ledger.read() as db:
+        found = sa.inspect(db.connection).get_multi_columns()
+    names = {table: {column["name"] for column in some} for (_, table), some in found.items()}
+    if any(names.get(name) != set(table.c.keys()) for name, table in tables.items()):
+        raise Conflict(
+            f"The migration of {ledger.database.label} has not ended. Run `hostler db sync` first."
+        )
+    return tables
+
+
+@contextmanager
+def _scratch() -> Iterator[Database]:
+    with (
+        TemporaryDirectory(prefix="hostler-scratch-") as folder,
+        closing(open_database(f"sqlite:///{folder}/ledger.db")) as scratch,
+    ):
+        yield scratch
+
+
+def _create_tables(connection: sa.Connection, revision: str) -> sa.MetaData:
+    migrate.run_migrations(connection, revision)
+    metadata = sa.MetaData()
+    metadata.reflect(connection)
+    return metadata
+
+
 @contextmanager
 def _migrated(file: BinaryIO, header: Header, pages: Iterable[Page]) -> Iterator[Reader]:
     """An earlier release's rows go through the same migrations as its ledger, in a scratch one."""
-    with (
-        TemporaryDirectory(prefix="hostler-restore-") as folder,
-        closing(open_database(f"sqlite:///{folder}/ledger.db")) as scratch,
-    ):
+    with _scratch() as scratch:
         with scratch.writing() as connection:
-            migrate.run_migrations(connection, header.schema)
-            then, db = sa.MetaData(), Reader(connection)
-            then.reflect(connection)
+            then, db = _create_tables(connection, header.schema), Reader(connection)
             db.execute(then.tables[schema.counter.name].delete())
             for name, columns in header.columns.items():
                 if name not in then.tables or set(columns) != set(then.tables[name].c.keys()):
@@ -119,8 +158,8 @@ def _named(page: Page, columns: dict[str, list[str]]) -> list[dict[str, Any]]:
     return [dict(zip(columns[page.table], row, strict=True)) for row in page.rows]
 
 
-def _pages(db: Reader) -> Iterator[Page]:
-    for name, table in _TABLES.items():
+def _pages(db: Reader, tables: dict[str, sa.TableClause]) -> Iterator[Page]:
+    for name, table in tables.items():
         with db.execute(sa.select(table).execution_options(yield_per=_PAGE_ROWS)) as result:
             for rows in result.partitions():
                 yield Page(name, [list(row) for row in rows])

@@ -5,15 +5,26 @@ from collections.abc import Collection
 import sqlalchemy as sa
 
 from hostler.ledger.rows import Records, among, execute_for
-from hostler.ledger.schema import fences, hosts
+from hostler.ledger.schema import counter, fences, hosts, processes
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.fences import Fence, Standing
+from hostler.model.hosts import Role
+from hostler.model.recovery import ON_HOLD, Recovery
 
 _RECORDS = Records(fences, Fence)
 _DELETE = fences.delete().where(among(fences.c.host))
-_IN_QUESTION = sa.select(hosts.c.name, *hosts.c[*Standing.__struct_fields__]).where(
-    sa.or_(~hosts.c.heard, hosts.c.name.in_(sa.select(fences.c.host)))
+# It has died with the database, and no server can be created until it is forced down.
+_SILENT_SINCE_REWIND = sa.exists().where(
+    hosts.c.disabled_reason == ON_HOLD,
+    counter.c.recovery == Recovery.REWOUND,
+    processes.c.role == Role.AGENT,
+    processes.c.name == hosts.c.agent,
+    processes.c.last_seen < counter.c.began_at,
 )
+_IN_QUESTION = sa.select(
+    *hosts.c["name", "heard", "cut_off", "forced_down"],
+    sa.and_(hosts.c.disabled, ~_SILENT_SINCE_REWIND),
+).where(sa.or_(~hosts.c.heard, hosts.c.name.in_(sa.select(fences.c.host))))
 _A_WELL_HOST = (
     sa.select(hosts.c.id).where(hosts.c.heard, ~hosts.c.cut_off, ~hosts.c.forced_down).limit(1)
 )

@@ -44,7 +44,9 @@ def end(tx: Transaction, name: str) -> None:
 
 
 def any_on_hold(db: Reader) -> bool:
-    return bool(db.execute(sa.select(hosts.c.name).where(hosts.c.on_hold).limit(1)).first())
+    """But for those that are forced down, whose holds last until they return."""
+    query = sa.select(hosts.c.name).where(hosts.c.on_hold, ~hosts.c.forced_down)
+    return bool(db.execute(query.limit(1)).first())
 
 
 def is_on_hold(db: Reader, name: str) -> bool:

@@ -40,7 +40,7 @@ _TURN_WAIT_SECONDS = 5.0
 _MOST_WAITS = 4
 _OUTCOME_WAIT_SECONDS = 30.0
 _LOCK_COUNTER = sa.select(
-    *counter.c["revision", "oldest_release", "began_at", "recovery"]
+    *counter.c["revision", "oldest_release", "began_at", "recovery", "signing_key"]
 ).with_for_update()
 
 
@@ -58,6 +58,7 @@ class Ledger:
         # Called after each commit of this process that changed hosts or leases. None may block.
         self.watchers: list[Callable[[Transaction], None]] = []
         self.recovery: Recovery | None = None  # as of this process's last commit
+        self.signing_key = ""  # likewise
         self._witness = rewinds.Witness()
         self._turns = 0  # that this process has had at the counter
         self._writer = Batcher("ledger-writer", self._commit_group, _MOST_JOBS)
@@ -80,7 +81,7 @@ class Ledger:
         locked_at = None
         try:
             with timeslice.uninterrupted(), self.database.writing() as connection:
-                ((revision, schema, began_at, recovery),) = prepared.fetch(
+                ((revision, schema, began_at, recovery, key),) = prepared.fetch(
                     connection, _LOCK_COUNTER, []
                 )
                 locked_at = time.perf_counter()
@@ -88,7 +89,7 @@ class Ledger:
                     raise Unavailable(f"The ledger {reason}")
                 self._turns += 1
                 tx = Transaction(connection, revision, self.clock())
-                tx.began_at, tx.recovery = began_at, recovery
+                tx.began_at, tx.recovery, tx.signing_key = began_at, recovery, key
                 galera.claim_writing(tx)
                 self._witness.check(tx)
                 yield tx
@@ -99,7 +100,7 @@ class Ledger:
                 now, early = time.perf_counter(), self.database.unlocked_at
                 lock_metrics.observe((early if locked_at < early < now else now) - locked_at)
         self._witness.committed(tx, tx.revision != before)
-        self.recovery = tx.recovery
+        self.recovery, self.signing_key = tx.recovery, tx.signing_key
         if tx.rewound_because:
             LOG.error(
                 "The ledger has gone back in time: %s. Hosts are on hold until it is repaired.",

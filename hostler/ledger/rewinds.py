@@ -2,27 +2,26 @@
 
 That happens when a standby that lacks the last commits is promoted, or after a recovery with the
 database's own tools. Two witnesses remember more: each process knows the revisions that it has
-seen, and each agent the generations of its commands.
+seen, and each agent its newest commands, which are signed.
 """
 
 from collections.abc import Collection, Iterable
+from functools import partial
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from hostler.ledger import prepared, thaw
+from hostler.ledger import prepared, signatures, thaw
 from hostler.ledger.rows import among, rows_for
-from hostler.ledger.schema import changes, counter, events, leftovers, servers
+from hostler.ledger.schema import changes, counter, events, servers
 from hostler.ledger.session import Transaction
 from hostler.model.guests import Outcome, SeenCommand, Verb
 from hostler.model.ids import time_of
 
 # No failover is as quick as this, so a busy process need not look in each transaction.
 _GAP_SECONDS = 0.1
-_DAY = 86_400
 _COMMITS = sa.select(changes.c.revision, changes.c.committed_at).where(among(changes.c.revision))
-_SERVERS = sa.select(*servers.c["id", "generation", "host"]).where(among(servers.c.id))
-_LEFTOVERS = sa.select(*leftovers.c["server_id", "host"]).where(among(leftovers.c.server_id))
+_SERVERS = sa.select(*servers.c["id", "generation", "host", "deleted"]).where(among(servers.c.id))
 _PURGED_UP_TO = sa.select(counter.c.purged_up_to)
 _REQUEST = sa.select(events.c.id).where(
     events.c.server_id == sa.bindparam("server"), events.c.request_id == sa.bindparam("request")
@@ -66,29 +65,25 @@ class Witness:
 
 def check_commands(tx: Transaction, seen: Collection[SeenCommand]) -> bool:
     """Whether an agent has had a command that the ledger lacks. If so, the ledger is made safe."""
-    # No generation is far ahead of the clock, and all would leap past this one.
-    seen = [command for command in seen if command.generation < (tx.now + _DAY) * 1000]
     ids = {command.server_id for command in seen}
     rows = {row.id: row for row in rows_for(tx, _SERVERS, ids)}
     # An older server may have been purged, or lost with an earlier history.
     purged_up_to = tx.execute(_PURGED_UP_TO).scalar() if ids - rows.keys() else None
     horizon = max(tx.began_at or 0.0, purged_up_to or 0.0)
 
-    def is_ahead(command: SeenCommand) -> bool:
-        removes = command.verb in (Verb.DESTROY, Verb.DISCARD)
+    def is_lost(command: SeenCommand) -> bool:
+        verb = partial(signatures.proven_verb, tx.signing_key, command)
         if (row := rows.get(command.server_id)) is None:
-            return not removes and horizon < (time_of(command.server_id) or 0.0) <= tx.now
+            return horizon < (time_of(command.server_id) or 0.0) <= tx.now and bool(verb())
+        if row.deleted:  # its generation is never raised, so it would be found again and again
+            return False
         if command.generation == row.generation:  # it may have been placed a second time
-            return command.verb is Verb.BUILD and row.host not in (None, command.host)
-        # A leftover's removal counts generations of its own.
-        return command.generation > row.generation and (row.host == command.host or not removes)
+            return row.host not in (None, command.host) and verb() is Verb.BUILD
+        return command.generation > row.generation and bool(verb())
 
-    ahead = [command for command in seen if is_ahead(command)]
-    left = {tuple(row) for row in rows_for(tx, _LEFTOVERS, {each.server_id for each in ahead})}
-    ahead = [command for command in ahead if (command.server_id, command.host) not in left]
-    if ahead:
-        _lost_command(tx, max(ahead, key=lambda command: command.generation))
-    return bool(ahead)
+    if lost := list(filter(is_lost, seen)):
+        _lost_command(tx, max(lost, key=lambda command: command.generation))
+    return bool(lost)
 
 
 def check_answers(tx: Transaction, outcomes: Iterable[Outcome]) -> bool:
@@ -99,7 +94,8 @@ def check_answers(tx: Transaction, outcomes: Iterable[Outcome]) -> bool:
     """
     for outcome in outcomes:
         asked = {"server": outcome.server_id, "request": outcome.request_id}
-        if not tx.execute(_REQUEST, asked).first():
+        is_genuine = signatures.proves_request(tx.signing_key, outcome)
+        if is_genuine and not tx.execute(_REQUEST, asked).first():
             _lost_command(tx, SeenCommand(outcome.host, outcome.server_id, outcome.generation))
             return True
     return False

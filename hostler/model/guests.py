@@ -54,6 +54,7 @@ class Command(Struct, frozen=True, kw_only=True, omit_defaults=True):
     in_hard_group: bool = False  # a build that calls for the late check
     identity: str | None = None  # of the agent that holds the host; any other must drop it
     sent_at: float | None = None  # a time at which the ledger called for this build or rebuild
+    signature: str = ""  # see `hostler.ledger.signatures`; a leftover's removal has none
 
 
 class Result(StrEnum):
@@ -78,6 +79,7 @@ class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True):
     handoff: str | None = None  # from a prepare, for the move's source
     machine: Machine | None = None
     of_move: bool = False  # so a `power` of None does not mean that the server's guest is destroyed
+    signature: str = ""  # of its command
 
 
 class Progress(Struct, frozen=True):
@@ -98,6 +100,7 @@ class Sighting(Struct, frozen=True):
     power: Power | None
     generation: int
     addresses: tuple[tuple[str, str], ...] = ()  # pairs of a MAC and an IP address
+    signature: str = ""  # of that command
 
 
 class SeenCommand(Struct, frozen=True, array_like=True):
@@ -106,7 +109,7 @@ class SeenCommand(Struct, frozen=True, array_like=True):
     host: str
     server_id: str
     generation: int
-    verb: Verb | None = None  # if it is known
+    signature: str = ""
 
 
 class Tally(Struct, frozen=True, omit_defaults=True):

@@ -15,6 +15,7 @@ from hostler.ledger import backup_file, leftovers
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.servers import get_many
 from tests.support.waiting import until
+from tests.upgrades import releases
 from tests.upgrades.record_state_folder import IMAGE_DATA, image_file, log_in, states
 
 ARCHIVES = sorted(Path(__file__).with_name("state_folders").glob("*.tar.gz"))
@@ -93,9 +94,31 @@ def test_an_old_backup_keeps_what_a_returning_host_must_remove(folder):
     assert {name: getattr(command, name) for name in owed} == owed
 
 
+def test_a_ledger_can_be_backed_up_before_it_is_migrated(folder, empty_database):
+    def contents():
+        with (folder / "backup").open("rb") as file:
+            header, pages = backup_file.read(file)
+            rows = [(page.table, repr(row)) for page in pages for row in page.rows]
+        return header.schema, header.columns, sorted(rows)
+
+    columns = contents()[:2]
+    old = f"sqlite:///{folder}/cloud/data/ledger.sqlite"
+    assert db_command("backup", folder, old) == 0
+    from_sqlite = contents()
+    assert from_sqlite[:2] == columns  # so the release that wrote the ledger can restore it
+    releases.copy_ledger(old, empty_database)
+    assert db_command("backup", folder, empty_database) == 0
+    assert contents() == from_sqlite
+    assert restore(folder, f"sqlite:///{folder}/new.db") == 0
+
+
 def restore(folder, url):
+    return db_command("restore", folder, url)
+
+
+def db_command(action, folder, url):
     (conf := folder / "db.conf").write_text(
         f"[DEFAULT]\nstate_path = {folder}\ntransport_url = file://{folder}/broker\n"
         f"[database]\nconnection = {url}\n"
     )
-    return main(["db", "restore", str(folder / "backup"), "--config-file", str(conf)])
+    return main(["db", action, str(folder / "backup"), "--config-file", str(conf)])

@@ -1,6 +1,7 @@
 """From the schema of 0.1.0 to that of 0.2.0."""
 
 import json
+import secrets
 import time
 
 import sqlalchemy as sa
@@ -33,7 +34,9 @@ def _prepare_for_failover() -> None:
     op.add_column("counter", sa.Column("recovery", sa.String(32)))
     op.add_column("counter", sa.Column("writer_node", sa.String(255)))
     op.add_column("counter", sa.Column("written_at", sa.Double()))
-    op.execute(sa.table("counter", sa.column("began_at")).update().values(began_at=time.time()))
+    op.add_column("counter", sa.Column("signing_key", sa.String(64)))
+    counter = sa.table("counter", sa.column("began_at"), sa.column("signing_key"))
+    op.execute(counter.update().values(began_at=time.time(), signing_key=secrets.token_hex(16)))
     op.add_column("changes", sa.Column("committed_at", sa.Double()))
     op.create_table(
         "controllers",

@@ -5,8 +5,9 @@ import pytest
 
 from conductor.fencing.fencer import Fencer
 from hostler.conf import defaults
-from hostler.ledger import cells, fences, hosts
+from hostler.ledger import cells, fences, holds, hosts, processes, thaw
 from hostler.model.errors import Unavailable
+from hostler.model.hosts import Role
 from tests.support import values
 
 CONF = defaults(fencing={"delay": 20, "timeout": 5, "max_hosts": 2})
@@ -93,6 +94,21 @@ def test_a_host_that_speaks_in_time_or_is_disabled_is_left_alone(watch):
     watch.speak("a")
     watch.until(200)
     assert (watch.runs, watch.states()) == ([], {})
+
+
+def test_a_host_that_died_with_the_database_is_fenced_and_evacuated_after_the_repair(any_ledger):
+    watch, write = Watch(any_ledger), any_ledger.write
+    write(lambda tx: processes.beat(tx, Role.AGENT, "abcd"))
+    watch.until(10)
+    write(lambda tx: thaw.after_rewind(tx, 0))
+    write(lambda tx: processes.beat(tx, Role.AGENT, "bcd"))
+    watch.speak(*"cd")  # b cannot list its guests, but its agent lives
+    watch.until(200)
+    assert ([host for host, _ in watch.runs], watch.forced_down()) == (["a"], ["a"])
+    assert watch.drained == []  # the ledger may not know where its servers are
+    write(lambda tx: (holds.end(tx, "c"), thaw.end_recovery(tx)))
+    watch.until(300)
+    assert (len(watch.runs), watch.drained) == (1, ["a"])
 
 
 def test_a_failed_command_moves_nothing_and_is_tried_ever_less_often(watch):

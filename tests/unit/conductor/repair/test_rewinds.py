@@ -2,17 +2,19 @@
 
 import sqlite3
 from contextlib import closing, contextmanager
+from unittest import mock
 
 import pytest
 from msgspec.structs import replace
 
 from conductor.api import faults
 from conductor.repair.automatic import AutomaticRepair
-from hostler.ledger import events, expiry, feed, hosts, processes, servers
+from hostler.ledger import events, expiry, feed, hosts, processes, servers, signatures, thaw
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.schema import counter
 from hostler.model.errors import Unavailable
-from hostler.model.guests import Outcome, Power, Result, SeenCommand, Sighting, Verb
+from hostler.model.guests import Command, Outcome, Power, Result, SeenCommand, Sighting, Verb
+from hostler.model.ids import time_ordered_id
 from hostler.model.recovery import Recovery
 from hostler.model.servers import State, Task
 from tests.support.conductors import MEMBER
@@ -38,8 +40,15 @@ def lost(world, restart=False):
         forget_commits(world.ledger)
 
 
+def signature(world, server, verb):
+    order = {"verb": verb, "request_id": server.request_id, "generation": server.generation}
+    command = Command(host=server.host, server_id=server.id, **order)
+    return signatures.sign(world.ledger.signing_key, command)
+
+
 def beat(world, server, verb, host=None):
-    seen = SeenCommand(host or server.host, server.id, server.generation, verb)
+    server = replace(server, host=host or server.host)
+    seen = SeenCommand(server.host, server.id, server.generation, signature(world, server, verb))
     return world.workflows.heartbeat(f"agent-{seen.host}", "", [seen])
 
 
@@ -121,9 +130,11 @@ def test_a_delete_goes_on_past_the_generations_that_were_lost(world, told_by):
     if told_by == "heartbeat":
         assert beat(world, ahead, Verb.HARD_REBOOT).register_again
     elif told_by == "registration":
-        world.register("a", Sighting(server.id, Power.RUNNING, ahead.generation))
+        signed = signature(world, ahead, Verb.HARD_REBOOT)
+        world.register("a", Sighting(server.id, Power.RUNNING, ahead.generation, (), signed))
     else:
         recorded = {"result": Result.DONE, "power": Power.OFF, "request_id": "req-stop"}
+        recorded["signature"] = signature(world, ahead, Verb.STOP)
         world.workflows.finished(Outcome(host="a", server_id=server.id, generation=2, **recorded))
     deleting = world.server(server)
     assert (deleting.task, world.ledger.recovery) == (Task.DELETING, Recovery.REWOUND)
@@ -170,10 +181,6 @@ def test_what_an_intact_ledger_lacks_raises_no_alarm(world):
     world.ledger.write(lambda tx: expiry.DELETED_SERVERS.delete(tx, tx.now + 1, [purged.id]))
     assert world.read(servers.get_many, [purged.id]) == {}
     beat(world, purged, Verb.BUILD)
-    failed = world.place("a")
-    world.workflows.set_forced_down("a", True)
-    beat(world, replace(failed, generation=9), Verb.DESTROY)  # a leftover counts on by itself
-    beat(world, replace(failed, generation=2**62, host="b"), Verb.STOP)
     with lost(world):
         world.ledger.write(lambda tx: processes.give_up_on(tx, ["agent-b"]))  # no revision
     assert world.ledger.write(lambda tx: tx.recovery) is None
@@ -186,3 +193,48 @@ def test_a_user_is_told_why_a_create_is_refused(world):
         world.create()
     answer = faults.to_http(refusal.value, "req-1")
     assert (answer.status, "is being repaired" in str(answer)) == (503, True)
+
+
+@pytest.mark.parametrize("told_by", ["heartbeat", "registration", "outcome"])
+def test_a_command_that_a_host_makes_up_puts_nothing_on_hold(world, told_by):
+    server = world.boot("a")
+    world.workflows.act(MEMBER, server.id, Verb.STOP)
+    genuine = signature(world, world.server(server), Verb.STOP)
+    if told_by == "heartbeat":
+        world.workflows.heartbeat("agent-a", "", [SeenCommand("a", server.id, 9, genuine)])
+    elif told_by == "registration":
+        world.register("a", Sighting(server.id, Power.RUNNING, 9, (), genuine))
+    else:
+        made_up = {"result": Result.DONE, "power": Power.OFF, "request_id": "req-made-up"}
+        made_up["signature"] = genuine
+        world.workflows.finished(Outcome(host="a", server_id=server.id, generation=2, **made_up))
+    assert (world.ledger.recovery, world.host("b").disabled) == (None, False)
+
+
+def test_a_guest_from_another_cloud_raises_no_alarm(world):
+    foreign = Sighting(time_ordered_id(world.now - 1, 1), Power.RUNNING, 1)
+    for _ in range(2):
+        world.register("newcomer", foreign)
+    assert (world.ledger.recovery, world.host("a").disabled) == (None, False)
+
+
+def test_a_later_command_for_a_server_that_a_backup_has_as_deleted_raises_no_alarm(world):
+    world.delete(server := world.boot("a"))
+    world.back_up()
+    world.restore()
+    world.report()
+    world.mended()
+    beat(world, replace(server, generation=9), Verb.STOP)  # from the ledger that was replaced
+    assert world.ledger.recovery is None
+
+
+def test_creates_go_on_although_the_repair_that_ended_the_holds_was_cut_short(world):
+    with lost(world):
+        world.boot("a")
+    world.report("a", "b")
+    world.workflows.set_forced_down("c", True)
+    outage = mock.patch.object(thaw, "end_recovery", side_effect=Unavailable("Gone."))
+    with outage, pytest.raises(Unavailable):
+        world.repair()
+    repair_by_itself(world)
+    assert world.create(networks=(LAN,))
