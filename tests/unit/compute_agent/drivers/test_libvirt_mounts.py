@@ -1,9 +1,14 @@
-"""A host does not start on other storage than that of its guests."""
+"""Shared disks are safe from a missing mount, and from a host wrongly taken for dead."""
 
 import pytest
 
+from compute_agent.drivers import DriverError
 from hostler.model.errors import ConfigError
+from hostler.model.moves import MoveKind
 from tests.unit.compute_agent.drivers.conftest import Bench
+from tests.unit.compute_agent.drivers.moving import Pair
+
+pytestmark = pytest.mark.xdist_group("libvirt")
 
 
 @pytest.fixture
@@ -45,3 +50,16 @@ def test_nor_set_unless_the_operator_vouches_for_it(real, mount):
         real.restarted(libvirt={"shared_storage_path": mount})
     (real.folder / "storage.json").unlink()
     assert real.restarted(libvirt={"shared_storage_path": mount}).inventory().storage
+
+
+def test_no_second_guest_starts_on_disks_that_are_in_use(tmp_path, libvirtd, second_libvirtd):
+    pair = Pair(tmp_path, (libvirtd, second_libvirtd), shared=True)
+    pair.boot()
+    pair.prepare(MoveKind.EVACUATION)
+    try:
+        with pytest.raises(DriverError, match="lock"):
+            pair.arrive()
+        pair.b.driver.discard(pair.id)
+        pair.a.assert_never_interrupted()
+    finally:
+        second_libvirtd.clear()
