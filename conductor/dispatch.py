@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from conductor.cells.lanes import Lanes, Load
 from conductor.commands import Composer
+from conductor.send_windows import SendWindows
 from conductor.unsent import Unsent, key_of
 from hostler.ledger import moves, servers, signatures, tenures
 from hostler.ledger.ledger import Ledger
@@ -25,6 +26,7 @@ from hostler.model.plans import Aim, Headroom, Proposal
 from hostler.model.recovery import Examined
 from hostler.model.servers import Server, Task
 from hostler.rpc.scheduler import SchedulerClient
+from hostler.runtime import timeslice
 from hostler.runtime.fair_batcher import FairBatcher
 
 LOG = logging.getLogger(__name__)
@@ -38,7 +40,7 @@ _MOST_REST_SECONDS = 0.08
 class Dispatcher:
     """`drive` and `send` return at once, so that no change waits for the broker.
 
-    Projects take turns in both queues.
+    Projects take turns in both queues. All wait for their workers, so those never pause.
     """
 
     def __init__(
@@ -49,6 +51,7 @@ class Dispatcher:
         self._to_place = FairBatcher("placement", self._place, _MOST_PER_BATCH, _MOST_REST_SECONDS)
         self._to_send = FairBatcher("commands", self._send, _MOST_PER_BATCH)
         self._unsent = Unsent()
+        self._windows = SendWindows(ledger, self._queue)
 
     def drive(self, waiting: Iterable[Server]) -> None:
         for server in waiting:
@@ -94,14 +97,18 @@ class Dispatcher:
 
     def stop(self) -> None:
         self._to_place.stop()
+        self._windows.stop()
         self._to_send.stop()
         self._agents.stop()
 
+    @timeslice.uninterrupted()
     def _place(self, server_ids: Sequence[str]) -> None:
+        server_ids = [id_ for id_ in server_ids if id_ in self._unsent]
         self._unsent.forget(server_ids)
         try:
             while server_ids:
                 settled = set(self._scheduler.place(server_ids))
+                self._unsent.forget(settled.difference(server_ids))  # the rest of a large create
                 with self._ledger.read() as db:
                     decided = servers.get_many(db, settled).values()
                 for server in decided:
@@ -113,24 +120,29 @@ class Dispatcher:
             LOG.warning("Placing %d servers will be tried again: %s", len(server_ids), error)
 
     def _send_once(self, item: Server | Command) -> None:
-        if not self._unsent.admit(key_of(item)):
-            return
+        if self._unsent.admit(key_of(item)):
+            self._queue(item)
+
+    def _queue(self, item: Server | Command) -> None:
         if isinstance(item, Server):
             self._to_send.put(item.project_id, item, _weight(item))
         else:
             self._to_send.put(None, item)
 
+    @timeslice.uninterrupted()
     def _send(self, items: list[Server | Command]) -> None:
         self._unsent.forget(map(key_of, items))
+        waiting = [item for item in items if isinstance(item, Server)]
         try:
             with self._ledger.read() as db:
-                waiting = _with_their_units(db, [i for i in items if isinstance(i, Server)])
+                holders = tenures.of_hosts(db, {s.addressee for s in waiting if s.addressee})
+                waiting = [s for s in waiting if self._may_go(s, holders.get(s.addressee or ""))]
                 commands = [
                     replace(command, signature=signatures.sign(self._ledger.signing_key, command))
-                    for command in self._composer.compose(db, waiting)
+                    for command in self._composer.compose(db, _with_their_units(db, waiting))
                 ]
                 commands += [item for item in items if isinstance(item, Command)]
-                holders = tenures.of_hosts(db, {command.host for command in commands})
+                holders |= tenures.of_hosts(db, {c.host for c in commands} - holders.keys())
             loads: defaultdict[str, Load] = defaultdict(list)
             for command in commands:
                 # A silent host's commands wait for its return, and do not pile up in its queue.
@@ -141,6 +153,12 @@ class Dispatcher:
                 self._agents.send(cell, load)
         except HostlerError as error:
             LOG.warning("Sending up to %d commands will be tried again: %s", len(items), error)
+
+    def _may_go(self, server: Server, holder: tenures.HostTenure | None) -> bool:
+        if holder is None or self._windows.admit(server, holder.agent):
+            return True
+        self._unsent.admit(key_of(server))
+        return False
 
 
 def _weight(server: Server) -> int:

@@ -21,6 +21,9 @@ class Unsent:
     def __init__(self) -> None:
         self._keys: set[Hashable] = set()
 
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._keys
+
     def admit(self, key: Hashable) -> bool:
         """False if it waits already, or too many do. Its row will call for it again."""
         if key in self._keys or len(self._keys) >= _MOST:

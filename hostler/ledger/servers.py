@@ -43,6 +43,7 @@ _POWERS = (
     .join_from(claims, servers, claims.c.server_id == servers.c.id)
     .where(among(claims.c.host), servers.c.move.is_(None))
 )
+_AWAITED = sa.select(servers.c.id, servers.c.generation, servers.c.task).where(among(servers.c.id))
 _STALLED = (
     RECORDS.select.where(servers.c.task_sent_at <= sa.bindparam("before"))
     .order_by(servers.c.task_sent_at)
@@ -76,6 +77,11 @@ def on_hosts(db: Reader, hosts: Collection[str]) -> list[Server]:
 def powers_on_hosts(db: Reader, hosts: Collection[str]) -> dict[tuple[str, str], Power | None]:
     """Keys are pairs of a server's id and a host. Servers that move are left out."""
     return {(server_id, host): power for server_id, host, power in rows_for(db, _POWERS, hosts)}
+
+
+def awaited(db: Reader, ids: Collection[str]) -> set[tuple[str, int]]:
+    """The id and the generation of each of these that has a task."""
+    return {(id_, generation) for id_, generation, task in rows_for(db, _AWAITED, ids) if task}
 
 
 def stalled(db: Reader, before: float, most: int) -> list[Server]:

@@ -112,8 +112,10 @@ class PacedDict(dict[K, T]):
 def uninterrupted() -> Iterator[None]:
     """No pause takes effect in this thread meanwhile, since others wait for what it holds."""
     thread = threading.get_ident()
+    outermost = thread not in _uninterrupted
     _uninterrupted.add(thread)
     try:
         yield
     finally:
-        _uninterrupted.discard(thread)
+        if outermost:
+            _uninterrupted.discard(thread)

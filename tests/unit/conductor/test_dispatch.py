@@ -1,0 +1,115 @@
+"""One project's mass of commands leaves room for the next project's."""
+
+import threading
+from types import SimpleNamespace
+
+import pytest
+from msgspec.structs import replace
+
+from conductor import dispatch, send_windows
+from conductor.commands import Composer
+from conductor.dispatch import Dispatcher
+from hostler.model.errors import Unavailable
+from tests.support.conductors import Bench
+from tests.support.waiting import PATIENCE, until
+
+
+class Rig:
+    """A real dispatcher, before agents that answer only when told to."""
+
+    def __init__(self, ledger, place=None):
+        self.bench, self.commands = Bench(ledger), []
+        agents = SimpleNamespace(send=self._take, stop=tuple)
+        scheduler = SimpleNamespace(place=place)
+        self.dispatcher = Dispatcher(ledger, Composer(self.bench.conf), scheduler, agents)
+
+    def _take(self, _cell, load):
+        self.commands += [command for _, command in load]
+
+    def build(self, count, host="a", **fields):
+        new = [replace(self.bench.place(host), **fields) for _ in range(count)]
+        self.dispatcher.drive(new)
+        return new
+
+    def sent_once(self, server):
+        """The servers that have been commanded, when this one has."""
+        until(lambda: server.id in self.sent(), "its command")
+        return self.sent()
+
+    def sent(self):
+        return [command.server_id for command in self.commands]
+
+
+def ids(servers):
+    return [server.id for server in servers]
+
+
+@pytest.fixture
+def rig(ledger, monkeypatch):
+    monkeypatch.setattr(send_windows, "MOST_UNANSWERED", 2)
+    rig = Rig(ledger)
+    yield rig
+    rig.dispatcher.stop()
+
+
+def test_another_project_and_another_agent_pass_a_project_whose_window_is_full(rig):
+    many = rig.build(4)
+    elsewhere = rig.build(1, host="b")
+    assert rig.sent_once(*elsewhere) == ids(many[:2] + elsewhere)
+    neighbour = rig.build(1, project_id="neighbour")
+    assert rig.sent_once(*neighbour) == ids(many[:2] + elsewhere + neighbour)
+
+
+def test_each_answer_lets_one_more_go_whichever_conductor_takes_it(rig):
+    many = rig.build(4)
+    rig.sent_once(many[1])
+    for answered in (0, 1):
+        rig.dispatcher.drive(many[2 + answered :])  # as the reconciler may
+        rig.bench.finish(many[answered])
+        assert rig.sent_once(many[2 + answered]) == ids(many[: 3 + answered])
+
+
+def test_commands_that_a_host_is_long_at_work_on_hold_up_no_others(rig):
+    many = rig.build(4)
+    rig.sent_once(many[1])
+    rig.bench.now += 1
+    assert rig.sent_once(many[3]) == ids(many)
+
+
+def test_what_is_held_back_goes_after_an_outage_of_the_ledger(rig, monkeypatch):
+    failed = threading.Event()
+
+    def fail(*_):
+        failed.set()
+        raise Unavailable("away")
+
+    with monkeypatch.context() as outage:
+        outage.setattr(send_windows.servers, "awaited", fail)
+        many = rig.build(3)
+        assert failed.wait(PATIENCE)
+    rig.bench.finish(many[0])
+    assert rig.sent_once(many[2]) == ids(many)
+
+
+def test_what_is_held_back_goes_when_the_conductor_stops(rig):
+    many = rig.build(4)
+    rig.sent_once(*rig.build(1, host="b"))
+    rig.dispatcher.stop()
+    assert set(rig.sent()) >= set(ids(many))
+
+
+def test_a_create_that_is_larger_than_a_batch_is_placed_by_one_call(ledger, monkeypatch):
+    monkeypatch.setattr(dispatch, "_MOST_PER_BATCH", 2)
+    calls, queued = [], threading.Event()
+
+    def place(server_ids):
+        calls.append(server_ids)
+        assert queued.wait(PATIENCE)
+        return ids(many)  # a scheduler decides siblings together
+
+    rig = Rig(ledger, place)
+    many = rig.bench.create(max_count=6)
+    rig.dispatcher.drive(many)
+    queued.set()
+    rig.dispatcher.stop()
+    assert len(calls) == 1
