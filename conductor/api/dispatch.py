@@ -175,7 +175,8 @@ def _handle(route: Route, call: Call) -> Reply:
         idempotency.refuse_key(call)
     if route.method == "DELETE":
         disk_reserve.release_if_full(call.ledger)
-    with call.backend.limiter.long_reads.one() if route.kind is Load.LIST else nullcontext():
+    long_reads = call.backend.limiter.long_reads
+    with long_reads.one(call.caller.project_id) if route.kind is Load.LIST else nullcontext():
         answer = route.handler(call)
     if isinstance(answer, Reply):
         return answer._replace(status=answer.status or route.status)

@@ -27,19 +27,23 @@ class _Slice:
         self._native_id = patcher.original("_thread").get_ident
         self._home = self._native_id()
         self._began: float | None = None
+        self._looker, self._looking_since = 0, 0.0  # the thread that looked last
         self.resting, self.queueing = threading.Lock(), threading.Lock()
 
     def is_spent(self) -> bool:
         if self._native_id() != self._home:
             return False
+        now, thread = time.perf_counter(), threading.get_ident()
+        if self._began is None or thread != self._looker:
+            self._looker, self._looking_since = thread, now
         if self._began is None:
-            self._began = time.perf_counter()
+            self._began = now
             self._hub.schedule_call_global(0, self._end)
-            return False
-        return (
-            time.perf_counter() - self._began > SLICE_SECONDS
-            and threading.get_ident() not in _uninterrupted
-        )
+        return now - self._began > SLICE_SECONDS and thread not in _uninterrupted
+
+    def is_spent_by_caller(self) -> bool:
+        """Or a short job would queue with the long ones, just for running in a busy round."""
+        return self.is_spent() and time.perf_counter() - self._looking_since > SLICE_SECONDS / 2
 
     def _end(self) -> None:
         self._began = None
@@ -60,7 +64,7 @@ def pause() -> None:
 
     Long jobs then go on one at a time, so together they delay the rest by one slice a round.
     """
-    if _slice and _slice.is_spent():
+    if _slice and _slice.is_spent_by_caller():
         with _slice.resting:
             now = time.perf_counter()
             deadline = now + SLICE_SECONDS
