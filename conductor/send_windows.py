@@ -36,7 +36,7 @@ class SendWindows:
     """Answers are read from the ledger, since any conductor may have taken them."""
 
     def __init__(self, ledger: Ledger, send: Callable[[Server], None]) -> None:
-        """`send` gets each server that was held back, once `admit` will pass it. It may not wait."""
+        """`send` gets each held server once `admit` will pass it, and must return at once."""
         self._ledger, self._send = ledger, send
         self._sent: OrderedDict[_Command, _Sent] = OrderedDict()  # the oldest first
         self._counts: Counter[_Window] = Counter()

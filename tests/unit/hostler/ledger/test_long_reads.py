@@ -10,7 +10,9 @@ from tests.support.waiting import until
 MB = 2**20
 
 
-def test_reads_that_would_always_overlap_let_the_log_begin_anew_and_others_pass(ledger, monkeypatch):
+def test_reads_that_would_always_overlap_let_the_log_begin_anew_and_others_pass(
+    ledger, monkeypatch
+):
     monkeypatch.setattr(long_reads, "MOST_LOG_BYTES", 10 * MB)
     monkeypatch.setattr(long_reads, "SPARED_SECONDS", 1e-9)
     reads, log = LongReads(ledger), Path(f"{ledger.database.engine.url.database}-wal")
