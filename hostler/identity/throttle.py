@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from hostler.ledger import login_attempts
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Transaction
-from hostler.model.errors import HostlerError
+from hostler.model.errors import HostlerError, Unavailable
 from hostler.model.logins import Attempts, seconds_to_wait
 
 MOST_WAITING = 256  # from one address
@@ -44,6 +44,7 @@ class Throttle:
         self._checking = threading.Lock()
         self._queues: dict[str, _Queue] = {}
         self._queues_lock = threading.Lock()
+        self._uncounted: set[str] = set()  # names with a failure that the ledger did not take
 
     def attempt(self, name: str, address: str, is_right: Callable[[], bool]) -> bool:
         ids = (_digest(f"{address} {name}"), _digest(f" {name}"))
@@ -53,12 +54,24 @@ class Throttle:
             started = time.monotonic()
             if is_right():
                 if here.failures or not here.succeeded_within(_RENEW_SECONDS, self._ledger.clock()):
-                    self._ledger.write(lambda tx: login_attempts.save(tx, [here.succeeded(tx.now)]))
+                    self._note_success(here, ids[1])
                 return True
             spent = time.monotonic() - started
+            self._uncounted.add(ids[1])
             self._ledger.write(lambda tx: _count_failure(tx, ids))
+            self._uncounted.clear()
             time.sleep(spent)  # wrong passwords get half of one core at most
             return False
+
+    def _note_success(self, here: Attempts, name_id: str) -> None:
+        """On a full disk, a user must log in to delete something."""
+        try:
+            self._ledger.write(lambda tx: login_attempts.save(tx, [here.succeeded(tx.now)]))
+        except Unavailable:
+            if name_id in self._uncounted:  # or guesses would be free meanwhile
+                raise
+        else:
+            self._uncounted.clear()
 
     def _admit(self, ids: tuple[str, str]) -> Attempts:
         with self._ledger.read() as db:

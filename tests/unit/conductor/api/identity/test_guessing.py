@@ -10,6 +10,7 @@ from hostler.conf import defaults
 from hostler.identity import throttle
 from hostler.ledger import schema
 from hostler.model import logins
+from hostler.model.errors import Unavailable
 from hostler.model.logins import FREE_FAILURES_ANYWHERE, FREE_FAILURES_HERE, MOST_WAIT_SECONDS
 from tests.support.accounts import TOKENS, V3, Clock, another_conductor, new_user, password_body
 from tests.support.api import PROJECT, Api, Client
@@ -124,3 +125,16 @@ def test_one_password_is_checked_at_a_time_and_a_flood_fills_only_its_own_queue(
         release.set()
     assert all(future.result() for future in [*flood, user])
     assert not gate._queues
+
+
+def test_a_full_disk_keeps_no_user_from_logging_in_and_gives_a_guesser_one_try(api, monkeypatch):
+    def writing():
+        raise Unavailable("its disk is full")
+
+    new_user(api, "ann", PROJECT)
+    with monkeypatch.context() as full:
+        full.setattr(api.ledger.database, "writing", writing)
+        assert attempt(api.app, "secret").status == 201  # from a new address, which is noted
+        assert attempt(api.app).status == 503
+        assert attempt(api.app, "secret").status == 503
+    assert attempt(api.app, "secret").status == 201
