@@ -7,10 +7,12 @@ from pathlib import Path
 from oslo_config.cfg import ConfigOpts
 
 from conductor.api import keystone
+from conductor.api.identity.lookup import all_roles
 from conductor.api.policy import Policy
-from conductor.api.policy_file import read_overrides
+from conductor.api.policy_file import named_in, read_overrides
 from conductor.fencing.command import FenceCommand
 from hostler.conf.cells import declared_cells
+from hostler.conf.ini import suggestion
 from hostler.conf.networks import declared_networks
 from hostler.identity.keys import load_keys
 from hostler.identity.message_keys import ControllerKeys
@@ -18,6 +20,7 @@ from hostler.ledger import accounts, references
 from hostler.ledger.checks import DATABASE
 from hostler.ledger.ledger import Ledger
 from hostler.model.errors import ConfigError
+from hostler.model.findings import Status
 from hostler.runtime.checks import BROKER, CONTROLLER_ACCEPTED, Check, reach_cells, require_writable
 from hostler.runtime.https import Certificate
 
@@ -46,6 +49,23 @@ def _admin(conf: ConfigOpts) -> str:
         if not accounts.an_admin_can_log_in(db):
             raise ConfigError("No admin can log in.")
     return "One can log in."
+
+
+def _roles(conf: ConfigOpts) -> str:
+    """A misspelt one lets nobody in, or after a `not`, keeps nobody out."""
+    if conf.api.auth_strategy == "keystone":
+        return "Keystone keeps the roles."
+    with closing(Ledger(conf.database.connection)) as ledger, ledger.read() as db:
+        known = {role.name.lower(): role.name for role in all_roles(db)}
+    unknown = [
+        f"{rule} in the policy file: there is no role {role}{suggestion(role, known.values())}"
+        for rule, check in read_overrides(conf.oslo_policy.policy_file).items()
+        for role in named_in(check, "role")
+        if role.lower() not in known
+    ]
+    if unknown:
+        raise ConfigError(" | ".join(unknown))
+    return "Each that the policy file names exists."
 
 
 def _networks(conf: ConfigOpts) -> str:
@@ -88,6 +108,7 @@ CHECKS = [
     CONTROLLER_ACCEPTED,
     Check("fencing", _fencing, "Install the fence command, and let this user run it."),
     Check("admin", _admin, "Run `hostler bootstrap`.", needs="schema"),
+    Check("roles", _roles, "Mend the name, or create the role.", "schema", Status.WARNING),
     Check(
         "networks",
         _networks,

@@ -116,7 +116,7 @@ def _syntax_problem(words: list[str]) -> str | None:
 def _check_names(overrides: Mapping[str, _Override]) -> None:
     """A name of the operator's own is a rule only if another rule uses it."""
     checks = rules.DEFAULTS | {name: override.check for name, override in overrides.items()}
-    uses = {name: set(_named_rules(check)) for name, check in checks.items()}
+    uses = {name: set(named_in(check, "rule")) for name, check in checks.items()}
     used = set().union(*uses.values())
     for name, (_, line) in overrides.items():
         if name == rules.PUBLIC:
@@ -134,5 +134,6 @@ def _check_names(overrides: Mapping[str, _Override]) -> None:
             raise _Mistake(line, f"{name} {problem}")
 
 
-def _named_rules(check: str) -> Iterator[str]:
-    return (word.removeprefix("rule:") for word in _words(check) if word.startswith("rule:"))
+def named_in(check: str, kind: str) -> Iterator[str]:
+    """The rules or the roles that it names."""
+    return (word.partition(":")[2] for word in _words(check) if word.startswith(f"{kind}:"))

@@ -1,5 +1,6 @@
 """Names that match nothing, in options, aggregates and servers. Each silently has no effect."""
 
+import difflib
 import logging
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
@@ -16,10 +17,15 @@ from hostler.ledger.schema import flavors, hosts, projects, servers
 from hostler.ledger.session import Reader
 from hostler.model.guest_specs import Nic
 from hostler.model.ids import looks_like_project_id
-from hostler.model.labels import FLAVORS, PROJECTS, merge
+from hostler.model.labels import FLAVORS, PROJECTS, RATIOS, ZONE, merge
 from hostler.model.networks import Network
 
 LOG = logging.getLogger(__name__)
+
+_LIMITS = ("max_instances_per_host", "max_io_ops_per_host")
+_MULTIPLIER = "_weight_multiplier"  # an installed weigher may have any name before it
+# An aggregate may have any key, so only one that is this like a known one counts as misspelt.
+_LEAST_LIKENESS = 0.87
 
 
 def unknown_names(db: Reader, conf: ConfigOpts) -> Iterator[str]:
@@ -44,6 +50,8 @@ def unknown_names(db: Reader, conf: ConfigOpts) -> Iterator[str]:
         known = set(images.get_many(db, named))
         yield from _unknown("[filter_scheduler] isolated_images", "image", named, known)
     flavor_names = _all(db, flavors.c.name)
+    multipliers = [option for option in placing if option.endswith(_MULTIPLIER)]
+    keys = [ZONE, PROJECTS, FLAVORS, *RATIOS, *_LIMITS, *multipliers]
     for aggregate in aggregates.get_all(db):
         for key, values in merge([aggregate.metadata]).items():
             where = f"{key} of the aggregate {aggregate.name}"
@@ -51,6 +59,9 @@ def unknown_names(db: Reader, conf: ConfigOpts) -> Iterator[str]:
                 yield from unknown_projects(where, values, ids)
             elif key == FLAVORS:
                 yield from _unknown(where, "flavor named", values, flavor_names)
+            elif key not in keys and not key.endswith(_MULTIPLIER):
+                for meant in difflib.get_close_matches(key.lower(), keys, 1, _LEAST_LIKENESS):
+                    yield f"{where}: Hostler gives that key no meaning; did you mean {meant}?"
 
 
 def undeclared_networks(db: Reader, conf: ConfigOpts) -> list[str]:

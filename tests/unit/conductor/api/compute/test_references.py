@@ -2,8 +2,10 @@
 
 import pytest
 
+from conductor.requirements import CHECKS
 from hostler.conf import defaults
 from hostler.ledger import aggregates, hosts, references
+from hostler.model.errors import ConfigError
 from tests.support import values
 from tests.support.api import OTHER_PROJECT, PROJECT, Api
 
@@ -78,3 +80,31 @@ def test_a_network_that_servers_use_must_stay_declared(any_ledger, tmp_path):
     assert problems(**{"network.lan": lan | {"cidr": "198.51.100.0/24"}}) == [
         "[network.lan] lacks the subnet 192.0.2.0/24 (servers on it: 2)"
     ]
+
+
+def test_a_key_of_an_aggregate_that_is_nearly_one_with_an_effect_is_reported(api):
+    wrong = {"filter_tenant": PROJECT, "availability-zone": "east", "cpu_allocation_ration": "2"}
+    own = {"instance_tier": "gold", "gpu_weight_multiplier": "2", "ssd": "true"}
+    assert set_metadata(api, filter_tenant_id_b=PROJECT, **wrong, **own).status == 200
+    with api.ledger.read() as db:
+        problems = sorted(references.unknown_names(db, defaults()))
+    assert [problem.partition("; did you mean ")[2] for problem in problems] == [
+        "availability_zone?",
+        "cpu_allocation_ratio?",
+        "filter_tenant_id?",
+    ]
+
+
+def test_a_role_that_only_the_policy_file_knows_is_reported(api, ledger_url, tmp_path):
+    def check(rule, **options):
+        (path := tmp_path / "policy.yaml").write_text(f'"os_compute_api:servers:create": "{rule}"')
+        files = {"database": {"connection": ledger_url}, "oslo_policy": {"policy_file": str(path)}}
+        return next(each for each in CHECKS if each.name == "roles").run(
+            defaults(**files, **options)
+        )
+
+    api.admin.post("/identity/v3/roles", {"role": {"name": "Barred"}}, expect=201)
+    assert check("role:Member and not role:barred")
+    with pytest.raises(ConfigError, match=r"there is no role bared; did you mean Barred\?"):
+        check("role:member and (not role:bared)")
+    assert check("role:bared", api={"auth_strategy": "keystone"})
