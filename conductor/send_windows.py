@@ -4,6 +4,7 @@ An agent has one queue, and so have all outcomes. Whatever a project has in them
 of every other project waits behind.
 """
 
+import math
 import threading
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable
@@ -19,6 +20,9 @@ from hostler.runtime.batcher import Batcher
 from hostler.runtime.promise import Promise
 
 MOST_UNANSWERED = 128
+# Longer queues make larger, cheaper commits. So a project gets more while no other is active.
+MOST_UNANSWERED_ALONE = 768
+_ACTIVE_SECONDS = 60.0
 # A command that takes longer is in no queue: its host is at work on it.
 _SECONDS = 0.5
 _POLL_SECONDS = 0.02
@@ -42,6 +46,8 @@ class SendWindows:
         self._counts: Counter[_Window] = Counter()
         self._held: dict[_Window, deque[Server]] = {}
         self._released: set[_Command] = set()
+        self._last_project: str | None = None
+        self._shared_until = -math.inf
         self._stopping = False
         self._guard = threading.Lock()
         self._poller: Batcher[None] = Batcher("send windows", self._poll, MOST_UNANSWERED)
@@ -55,7 +61,10 @@ class SendWindows:
                 return True
             now = self._ledger.clock()
             self._expire(now)
-            if window not in self._held and self._counts[window] < MOST_UNANSWERED:
+            if self._last_project not in (None, server.project_id):
+                self._shared_until = now + _ACTIVE_SECONDS
+            self._last_project = server.project_id
+            if window not in self._held and self._room(window, now) > 0:
                 self._count(command, window, now)
                 return True
             if not self._held:
@@ -95,7 +104,7 @@ class SendWindows:
             now = self._ledger.clock()
             self._expire(now)
             for window, held in list(self._held.items()):
-                room = len(held) if self._stopping else MOST_UNANSWERED - self._counts[window]
+                room = len(held) if self._stopping else self._room(window, now)
                 if room < min(len(held), MOST_UNANSWERED // 2):  # small batches cost more
                     continue
                 for _ in range(min(room, len(held))):
@@ -106,6 +115,10 @@ class SendWindows:
                 if not held:
                     del self._held[window]
             return bool(self._held)
+
+    def _room(self, window: _Window, now: float) -> int:
+        most = MOST_UNANSWERED if now < self._shared_until else MOST_UNANSWERED_ALONE
+        return most - self._counts[window]
 
     def _count(self, command: _Command, window: _Window, now: float) -> None:
         self._forget(command)

@@ -47,6 +47,7 @@ def ids(servers):
 @pytest.fixture
 def rig(ledger, monkeypatch):
     monkeypatch.setattr(send_windows, "MOST_UNANSWERED", 2)
+    monkeypatch.setattr(send_windows, "MOST_UNANSWERED_ALONE", 2)
     rig = Rig(ledger)
     yield rig
     rig.dispatcher.stop()
@@ -58,6 +59,17 @@ def test_another_project_and_another_agent_pass_a_project_whose_window_is_full(r
     assert rig.sent_once(*elsewhere) == ids(many[:2] + elsewhere)
     neighbour = rig.build(1, project_id="neighbour")
     assert rig.sent_once(*neighbour) == ids(many[:2] + elsewhere + neighbour)
+
+
+def test_a_project_has_a_wider_window_until_another_is_active(rig, monkeypatch):
+    monkeypatch.setattr(send_windows, "MOST_UNANSWERED_ALONE", 4)
+    alone = rig.build(3)
+    assert rig.sent_once(alone[2]) == ids(alone)
+    first = rig.build(1, project_id="neighbour")
+    rig.sent_once(*first)
+    rig.build(1)
+    second = rig.build(1, project_id="neighbour")
+    assert rig.sent_once(*second) == ids(alone + first + second)
 
 
 def test_each_answer_lets_one_more_go_whichever_conductor_takes_it(rig):
