@@ -7,6 +7,7 @@ Only a tombstone keeps a late build from bringing a deleted server's guest back.
 tombstones can be forgotten, a build is refused long before its tombstone could have been.
 """
 
+import errno
 import logging
 import math
 import os
@@ -51,8 +52,15 @@ class Journal:
         self._tombstone_seconds = tombstone_seconds
         self._entries: dict[tuple[str, str], _Entry] = {}  # oldest first
         self._remember(_read(path))
-        self._file = _replace(path, self._entries.values())
         self._lines, self._compact_at = len(self._entries), SLACK_LINES
+        try:
+            self._file = _replace(path, self._entries.values())
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            # The agent is needed to report paused guests, and to make room by deleting some.
+            LOG.warning("%s cannot be written until its disk has room", path)
+            self._file, self._compact_at = os.open(os.devnull, os.O_RDONLY), 0
         self._compacted_at = clock()
         self._crowded_until = self._half_way_out(self._mortal())
 
@@ -169,5 +177,6 @@ def _replace(path: Path, entries: Iterable[_Entry]) -> int:
             os.close(folder)
     except OSError:
         os.close(file)
+        draft.unlink(missing_ok=True)
         raise
     return file

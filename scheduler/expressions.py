@@ -47,7 +47,8 @@ def figure(
         return np.asarray(hosts.claims() + claims, np.float64)
     resource = RESOURCE_OF[which]
     most, free, _, times, over = _RESOURCES[resource]
-    whole, spare = hosts.whole(resource), hosts.spare(resource) - claims * each[resource]
+    whole, spare = hosts.whole(resource), hosts.spare(resource)
+    spare = (hosts.within_pool(spare) if resource == DISK else spare) - claims * each[resource]
     amounts = whole if which is most else spare if which is free else whole - spare
     return np.asarray(amounts * times / over, np.float64)
 

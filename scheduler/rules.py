@@ -94,6 +94,9 @@ class Rule:
     reads_builds: ClassVar[bool] = False
     # True for a rule that reads `Hosts.residents_with`, which costs one for the hosts that changed.
     reads_residents: ClassVar[bool] = False
+    # True for a `shape_only` rule that reads what is free in a storage pool. That changes with
+    # other hosts, so in a fleet that has a pool its answers are not kept.
+    reads_pools: ClassVar[bool] = False
 
     def __init__(self, conf: ConfigOpts) -> None:
         """Read options here: a rule does no I/O, and keeps nothing between requests."""

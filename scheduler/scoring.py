@@ -1,6 +1,7 @@
 """Runs the rules, sharing their work between equal requests."""
 
 from collections import OrderedDict
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
@@ -14,7 +15,7 @@ from hostler.model.resources import Amounts
 from scheduler.columns import Ints, Scores
 from scheduler.fleet import Fleet
 from scheduler.loading import RuleSet
-from scheduler.rules import Filter, Request, Shape, Weigher
+from scheduler.rules import Filter, Request, Rule, Shape, Weigher
 from scheduler.view import Hosts
 from scheduler.weighers.configured import HostWeigher
 
@@ -51,10 +52,10 @@ class _Rules(NamedTuple):
     filters: list[Filter]
     weighers: list[_Weighing]
 
-    def that(self, shape_only: bool) -> "_Rules":
+    def that(self, test: Callable[[Rule], bool]) -> "_Rules":
         return _Rules(
-            [rule for rule in self.filters if rule.shape_only is shape_only],
-            [each for each in self.weighers if each.rule.shape_only is shape_only],
+            [rule for rule in self.filters if test(rule)],
+            [each for each in self.weighers if test(each.rule)],
         )
 
     def for_request(self, request: Request) -> "_Rules":
@@ -135,12 +136,17 @@ class Scorer:
         weighings = [
             each for named in rules.weighers.items() if (each := _weighing(everyone, *named))
         ]
-        self._by_host = _HostScores(
-            fleet, [w for w in weighings if isinstance(w.rule, HostWeigher)]
-        )
-        others = [each for each in weighings if not isinstance(each.rule, HostWeigher)]
+        pooled = bool(everyone.storage_pools().any())
+
+        def is_kept(rule: Rule) -> bool:
+            return rule.shape_only and not (pooled and rule.reads_pools)
+
+        by_host = {w.name for w in weighings if isinstance(w.rule, HostWeigher) and is_kept(w.rule)}
+        self._by_host = _HostScores(fleet, [each for each in weighings if each.name in by_host])
+        others = [each for each in weighings if each.name not in by_host]
         self._all = _Rules(list(self._filters.values()), others)
-        self._by_shape, self._by_request = self._all.that(True), self._all.that(False)
+        self._by_shape = self._all.that(is_kept)
+        self._by_request = self._all.that(lambda rule: not is_kept(rule))
         self._kept: OrderedDict[Shape, _Kept] = OrderedDict()
         in_use = (*self._all.filters, *(each.rule for each in weighings))
         self.reads_builds = any(rule.reads_builds for rule in in_use)

@@ -86,6 +86,9 @@ class StoragePools:
         self._codes: Ints = np.zeros(0, np.int64)
         self._window = _OPEN_ENDED
 
+    def __len__(self) -> int:
+        return len(self._pools)
+
     def update(self, hosts: Iterable[Host]) -> None:
         """Take these hosts with their claims, and with nothing that is only booked."""
         resized = set()

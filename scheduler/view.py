@@ -75,7 +75,7 @@ class Hosts:
         return self._fleet.cells.view(self._rows)
 
     # Disk in MiB that hosts share. It changes with claims on the pool's other hosts, so it is not
-    # for a `shape_only` rule. A host in no pool has no limit here.
+    # for a `shape_only` rule, unless that sets `reads_pools`. A host in no pool has no limit here.
 
     def storage_pools(self) -> Ints:
         """A number for each host, equal for those of one pool, and 0 for a host in none."""
@@ -94,6 +94,10 @@ class Hosts:
 
     def pool_booked(self) -> Ints:
         return self.pick(self._fleet.pools.booked())
+
+    def within_pool(self, disk_mb: Ints) -> Ints:
+        """A host's own figure of free disk, or its pool's if that is less."""
+        return np.minimum(disk_mb, self.pool_free()) if self._fleet.pools else disk_mb
 
     # Load and health
 

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from conductor.lifecycle import tasks
+from conductor.lifecycle import tasks, withdrawal
 from conductor.lifecycle.terms import LeaveBehind, ReleaseClaim, ShrinkClaim, Situation, Step
 from hostler.model.guests import PAUSES, Outcome, Power
 from hostler.model.servers import Server, State, Task
@@ -39,4 +39,6 @@ def _gone(server: Server, at: Situation) -> Step:
     emptied = tasks.settle(tasks.without_claim(server), at)
     if server.task is Task.DELETING:
         emptied = replace(emptied, state=State.DELETED, deleted_at=at.now, group_id=None)
-    return Step(emptied, (tasks.ended(server, at),))
+        return Step(emptied, (tasks.ended(server, at),))
+    # Only a requeue that went wrong abandons a server that has been built.
+    return Step(emptied, (tasks.ended(server, at), *withdrawal.loss(server, at)))

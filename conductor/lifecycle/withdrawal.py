@@ -19,7 +19,7 @@ def begin(server: Server, at: Situation) -> Step:
 
 def answered(server: Server, outcome: Outcome, at: Situation) -> Step:
     if outcome.power is None:
-        events = tasks.ended(server, at), *_loss(server, at)
+        events = tasks.ended(server, at), *loss(server, at)
         return Step(_waiting(server, at), (*events, ReleaseClaim(outcome.host)))
     fault = tasks.fault(outcome.message, outcome.detail, at)
     # The lease fails. Whatever is left of the guest must not outlast it.
@@ -40,11 +40,12 @@ def host_forced_down(server: Server, at: Situation) -> Step:
         fault=tasks.fault(message, f"Host {server.host}.", at),
         generation=server.generation + 1,
     )
-    events = tasks.ended(server, at, message), *_loss(server, at)
+    events = tasks.ended(server, at, message), *loss(server, at)
     return Step(failed, (*events, ReleaseClaim(server.host), LeaveBehind(server.host)))
 
 
-def _loss(server: Server, at: Situation) -> tuple[Event, ...]:
+def loss(server: Server, at: Situation) -> tuple[Event, ...]:
+    """The history's line for the disks that a requeue has destroyed, if it had any."""
     return () if server.launched_at is None else (tasks.disks_lost(server, _REQUEUED, at),)
 
 

@@ -34,15 +34,15 @@ _INVENTORY_FIELDS = {
 _OF_LOAD: dict[str, Callable[[Hosts], Ints]] = {
     "vcpus_used": lambda hosts: (hosts.whole(CPU) - hosts.spare(CPU)) // MILLI,
     "free_ram_mb": lambda hosts: hosts.free(MEMORY),
-    "free_disk_mb": lambda hosts: hosts.free(DISK),
-    "disk_mb_used": lambda hosts: hosts.capacity(DISK) - hosts.free(DISK),
+    "free_disk_mb": lambda hosts: hosts.within_pool(hosts.free(DISK)),
+    "disk_mb_used": lambda hosts: hosts.capacity(DISK) - hosts.within_pool(hosts.free(DISK)),
     "num_instances": Hosts.claims,
     "failed_builds": Hosts.failed_builds,
 }
 
 
 class CapabilitiesFilter(Filter):
-    shape_only = True
+    shape_only = reads_pools = True
     order = 55
 
     def applies(self, request: Request) -> bool:

@@ -32,6 +32,7 @@ try:
         migrations,
         mounts,
         mtus,
+        rollback,
     )
     from compute_agent.drivers.libvirt.connection import Connection
     from compute_agent.drivers.libvirt.courier import Courier
@@ -124,9 +125,14 @@ class LibvirtDriver(Driver):
         self._connection.check_settled(server_id)
         spec = self._with_mtus(spec)
         disks = self._store.make(server_id, generation, spec)
-        former, held = self._call(domains.definition, server_id), self._store.held(server_id)
-        mark = self._call(domains.mark, server_id)
+        if resumed := self._has_disks(server_id, disks):
+            former = rollback.load(disks)
+        else:
+            definition = self._call(domains.definition, server_id)
+            former = rollback.Rollback(definition, self._store.held(server_id))
         try:
+            if former and not resumed:
+                rollback.save(disks, former)
             self._define(server_id, spec, disks)
             self._store.try_out(server_id, generation, disks)
             if running:
@@ -134,11 +140,11 @@ class LibvirtDriver(Driver):
         except CallTimedOut:
             raise
         except (DriverError, OSError):
-            # After a crash that took the old definition, the old disks stay beside the new.
-            if mark is None or str(mark.disks) != disks.name:
-                self._put_back(server_id, former, disks)
-                self._store.give_up(server_id, disks, held)
+            if former:
+                self._put_back(server_id, former.definition, disks)
+                self._store.give_up(server_id, disks, former.hold)
             raise
+        rollback.forget(disks)
         self._store.use(server_id, generation, disks)
         self._change(domains.record, server_id, generation, not running)
 
@@ -375,10 +381,13 @@ class LibvirtDriver(Driver):
         definition = domain_xml.render(server_id, spec, setting, old.generation if old else 0)
         self._change(domains.define, server_id, definition)
 
+    def _has_disks(self, server_id: str, disks: Disks) -> bool:
+        mark = self._call(domains.mark, server_id)
+        return mark is not None and str(mark.disks) == disks.name
+
     def _put_back(self, server_id: str, definition: str | None, tried: Disks) -> None:
         """The domain as it was before it was given these disks, if it was."""
-        mark = self._call(domains.mark, server_id)
-        if mark and str(mark.disks) == tried.name:
+        if self._has_disks(server_id, tried):
             if definition:
                 self._change(domains.define, server_id, definition)
             else:

@@ -1,5 +1,6 @@
 """Making and removing guests' files and folders."""
 
+import errno
 import os
 import shutil
 from contextlib import suppress
@@ -34,13 +35,23 @@ def sync(*paths: Path) -> None:
 
 def has_direct_io(folder: Path) -> bool:
     probe = folder / f".direct-io-{os.urandom(8).hex()}"  # other hosts may be probing too
-    probe.touch(0o600)
     try:
-        os.close(os.open(probe, os.O_RDONLY | os.O_DIRECT))
-    except OSError:
-        return False
+        probe.touch(0o600)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        return any(_opens_directly(path) for path in folder.glob("*/*") if path.is_file())
+    try:
+        return _opens_directly(probe)
     finally:
         probe.unlink(missing_ok=True)
+
+
+def _opens_directly(path: Path) -> bool:
+    try:
+        os.close(os.open(path, os.O_RDONLY | os.O_DIRECT))
+    except OSError:
+        return False
     return True
 
 

@@ -1,3 +1,4 @@
+import errno
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -39,6 +40,26 @@ def test_a_torn_tail_costs_only_its_own_record(path):
             journal.put(outcome("b"))
         with opened(path) as journal:
             assert [journal.get("h", name) for name in "ab"] == [outcome("a"), outcome("b")]
+
+
+def test_it_opens_on_a_full_disk_and_is_written_once_there_is_room(path, monkeypatch):
+    def no_room(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with opened(path) as journal:
+        journal.put(outcome("a"))
+    path.write_bytes(path.read_bytes() + b"torn")
+    monkeypatch.setattr(journals, "_append", no_room)
+    with opened(path):
+        assert list(path.parent.iterdir()) == [path]
+    with opened(path) as journal:
+        assert journal.get("h", "a") == outcome("a")
+        with pytest.raises(OSError, match="No space"):
+            journal.put(outcome("b"))
+        monkeypatch.undo()
+        journal.put(outcome("b"))
+    with opened(path) as journal:
+        assert [journal.get("h", name) for name in "ab"] == [outcome("a"), outcome("b")]
 
 
 def test_a_damaged_line_is_not_believed(path):

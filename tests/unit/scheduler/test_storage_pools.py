@@ -7,9 +7,10 @@ from hostler.conf import defaults
 from hostler.ledger import claims, hosts, storage_pools
 from hostler.model.leases import LeaseState
 from hostler.model.moves import MoveKind
-from hostler.model.needs import Hints
+from hostler.model.needs import Hints, Needs
 from hostler.model.plans import Goal
 from hostler.model.resources import Claim
+from hostler.model.servers import Spec
 from tests.support import values
 from tests.unit.scheduler import build
 from tests.unit.scheduler.conftest import Site
@@ -162,3 +163,36 @@ def test_the_audit_finds_bookings_that_their_pool_cannot_hold(site):
     site.ledger.write(lambda tx: hosts.report(tx, reports))
     (message,) = overcommitted(site)
     assert message.startswith("In 10000 s, with what is booked: Claims on the storage nfs")
+
+
+def placed_on(site, placer, **fields):
+    return site.boot(placer, **fields)[0].host
+
+
+def asking(requirements=None, **capabilities):
+    needs, hints = Needs(capabilities=tuple(capabilities.items())), Hints(requirements=requirements)
+    return {"spec": Spec(flavor=values.flavor(), image=values.IMAGE, needs=needs, hints=hints)}
+
+
+@pytest.mark.parametrize(
+    "wanted",
+    [
+        asking(free_disk_mb=">= 51200"),
+        asking(disk_mb_used="<= 51200"),
+        asking("FREE_DISK > 51200"),
+        asking("USED_DISK < 51200"),
+    ],
+)
+def test_conditions_on_the_disk_read_the_whole_pool(pool, wanted):
+    pool.add_hosts(*"defghijkl", disk_gb=100, storage="nfs")
+    placer = build.placer(pool.ledger)
+    assert placed_on(pool, placer, **wanted)
+    assert placed_on(pool, placer, size=disk(60))
+    assert placed_on(pool, placer, **wanted) is None
+
+
+def test_the_disk_weigher_prefers_a_free_disk_to_an_empty_host_of_a_full_pool(pool):
+    pool.add_hosts("local", disk_gb=50)
+    placer = build.placer(pool.ledger)
+    assert placed_on(pool, placer, size=disk(90)) != "local"
+    assert placed_on(pool, placer, size=disk(1)) == "local"

@@ -3,8 +3,11 @@
 To add a rule, write its function and list it in FILTERS or WEIGHERS under its entry point's name.
 """
 
+import math
 from collections import Counter
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from hostler.model.groups import Policy, Scope
 from scheduler.numa.fitting import fit_guest
@@ -77,6 +80,21 @@ class Ask(NamedTuple):
 
 def free(host, resource):
     return max(0, getattr(host.capacity, resource) - getattr(host.used, resource))
+
+
+def pool_free(host, ask):
+    storage = host.inventory.storage
+    pool = [each for each in ask.hosts.values() if storage and each.inventory.storage == storage]
+    if len(pool) < 2:
+        return math.inf
+    used = sum(each.used.disk_mb - each.shared_disk_mb for each in pool)
+    return max(0, min(each.capacity.disk_mb for each in pool) - used)
+
+
+def in_its_pool(host, ask):
+    """The host, with no more disk free than its pool has."""
+    used = max(host.used.disk_mb, host.capacity.disk_mb - pool_free(host, ask))
+    return replace(host, used=replace(host.used, disk_mb=used))
 
 
 def zone(host):
@@ -199,7 +217,7 @@ def runs_the_image(host, ask):
 
 def as_required(host, ask):
     text = ask.demand.spec.hints.requirements
-    return text is None or REQUIREMENTS[text](host)
+    return text is None or REQUIREMENTS[text](in_its_pool(host, ask))
 
 
 def untried(host, ask):
@@ -216,15 +234,12 @@ def fits(resource):
 
 def fits_its_pool(host, ask):
     storage, need = host.inventory.storage, ask.demand.shape.amounts.disk_mb
-    pool = {n: h for n, h in ask.hosts.items() if storage and h.inventory.storage == storage}
+    pool = {n for n, h in ask.hosts.items() if storage and h.inventory.storage == storage}
     leaving = ask.demand.departure
     if leaving and leaving.source in pool:
         stays = leaving.may_stay and leaving.source == host.name
         need -= leaving.disk_mb * (stays or leaving.disk_mb == need)
-    if len(pool) < 2 or need <= 0:
-        return True
-    used = sum(each.used.disk_mb - each.shared_disk_mb for each in pool.values())
-    return used + need <= min(each.capacity.disk_mb for each in pool.values())
+    return need <= pool_free(host, ask)
 
 
 def has_the_cpus(host, ask):
@@ -289,7 +304,9 @@ FILTERS = {
     "traits": has_the_traits,
     "networks": on_its_networks,
     "image_properties": runs_the_image,
-    "capabilities": lambda host, ask: all(CAPABILITIES[c](host) for c in ask.needs.capabilities),
+    "capabilities": lambda host, ask: all(
+        CAPABILITIES[c](in_its_pool(host, ask)) for c in ask.needs.capabilities
+    ),
     "requirements": as_required,
     "down": lambda host, ask: host.heard and not host.forced_down,
     "disabled": lambda host, ask: not host.disabled,
@@ -322,7 +339,7 @@ def _spare_and_whole(host, resource):
 def spare_share(resource):
     def rule(hosts, ask):
         largest = max(_spare_and_whole(host, resource)[1] for host in ask.hosts.values())
-        return [_spare_and_whole(host, resource)[0] / (largest or 1) for host in hosts]
+        return [_spare_and_whole(in_its_pool(h, ask), resource)[0] / (largest or 1) for h in hosts]
 
     return rule
 

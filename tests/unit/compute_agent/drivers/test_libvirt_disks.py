@@ -47,20 +47,34 @@ def test_a_rebuild_whose_guest_does_not_start_keeps_the_old_disks(real, libvirtd
         until(lambda: console(real) == "old\n", "the old system")
 
 
-def test_a_rebuild_that_died_and_then_fails_keeps_the_old_disks(real, monkeypatch):
+def rebuild_and_die(bench, monkeypatch, spec, at):
     from compute_agent.drivers.libvirt import domains
 
     def dying(*_):
         raise SystemExit
 
-    real.driver.rebuild(real.id, 1, real.spec(), running=False)
-    spec = real.spec("new", fit=NO_SUCH_CPU)
+    bench.driver.rebuild(bench.id, 1, bench.spec("old"), running=False)
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(domains, "run", dying)
-        real.driver.rebuild(real.id, 2, spec, running=True)
+        patch.setattr(domains, at, dying)
+        bench.driver.rebuild(bench.id, 2, spec, running=True)
+    bench.driver = bench.restarted()
+
+
+def test_a_rebuild_that_died_and_then_fails_puts_the_old_guest_back(real, monkeypatch):
+    spec = real.spec("new", fit=NO_SUCH_CPU)
+    rebuild_and_die(real, monkeypatch, spec, at="run")
     with pytest.raises(DriverError, match="libvirt"):
-        real.restarted().rebuild(real.id, 2, spec, running=True)
-    assert sets(real) == ["1", "2"]
+        real.driver.rebuild(real.id, 2, spec, running=True)
+    assert (sets(real), real.driver._store.used_by(real.id, real.host).name) == (["1"], "1")
+    real.driver.start(real.id, 3)
+    until(lambda: console(real) == "old\n", "the old system")
+
+
+def test_a_rebuild_that_died_after_it_removed_the_old_disks_keeps_the_new(real, monkeypatch):
+    rebuild_and_die(real, monkeypatch, real.spec("new"), at="record")
+    with pytest.raises(DriverError, match="libvirt"):
+        real.driver.rebuild(real.id, 2, real.spec("new", fit=NO_SUCH_CPU), running=True)
+    assert sets(real) == ["2"]
 
 
 def open_to_others(folder):
@@ -159,3 +173,17 @@ def test_a_guest_whose_host_disk_fills_is_shown_so_and_goes_on_with_room(small_d
     text = console(bench).removeprefix("up\n")
     assert text == letters(len(text))
     assert sectors_written(small_disk / "guests" / bench.id / "1/root.qcow2") >= len(text)
+
+
+@pytest.mark.slow
+def test_a_driver_starts_where_not_even_an_empty_file_can_be_made(small_disk, libvirtd):
+    options = {"connection_uri": libvirtd.uri, "virt_type": "qemu"}
+    bench = Bench(small_disk, "libvirt", libvirt=options)
+    bench.driver.rebuild(bench.id, 1, bench.spec(), running=False)
+    space = os.statvfs(small_disk)
+    no_more_files = f"remount,nr_inodes={space.f_files - space.f_ffree}"
+    subprocess.run(["mount", "-o", no_more_files, small_disk], check=True)
+    driver = bench.restarted()
+    assert driver._store.direct_io == bench.driver._store.direct_io
+    driver.destroy(bench.id)
+    assert sets(bench) == []

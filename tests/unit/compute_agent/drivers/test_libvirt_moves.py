@@ -236,6 +236,14 @@ def test_a_daemon_that_dies_under_a_migration_leaves_the_guest_on_its_source(pai
     assert_stayed(pair)
 
 
+def test_a_late_removal_of_a_guest_in_transit_spares_one_that_has_arrived(pair):
+    from compute_agent.drivers.libvirt.courier import Courier
+
+    pair.boot()
+    Courier(pair.b.daemon.uri, pair.a.daemon.uri, pair.id, "", None, None).remove_guest().result()
+    assert pair.a.state() == ("running", 1)
+
+
 @slow
 @pytest.mark.parametrize("there", ["running", "paused", "absent"])
 def test_a_guest_left_paused_by_a_broken_migration_ends_up_on_one_host(pair, monkeypatch, there):

@@ -6,6 +6,7 @@ from hostler.model.errors import Conflict
 from hostler.model.guests import Power, Verb
 from hostler.model.servers import Task
 from tests.support.conductors import MEMBER
+from tests.unit.conductor.leases.test_preemption import losses
 from tests.unit.conductor.moves.bench import COLD, EVACUATION, LIVE, RESIZE, delete
 
 each = pytest.mark.parametrize
@@ -144,6 +145,18 @@ def test_a_lease_that_is_requeued_during_an_evacuation_fails(bench):
     bench.run(x)
     bench.tend()
     assert (bench.lease(lease_id).state, bench[x].host) == ("failed", None)
+    assert len(losses(bench, bench[x])) == 1
+
+
+def test_disks_that_a_requeue_destroys_at_its_second_try_leave_an_event(bench):
+    lease_id, x = bench.boot_leased()
+    bench.preempt(lease_id, suspend=False, requeue=True)
+    bench.step(x, fail=True)
+    assert losses(bench, bench[x]) == []
+    bench.run(x)
+    bench.tend()
+    (loss,) = losses(bench, bench[x])
+    assert "preempted" in loss.failure
 
 
 STEPS = [
