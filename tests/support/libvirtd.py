@@ -18,7 +18,15 @@ _PATH = f"{os.environ.get('PATH', '')}:/usr/sbin"
 # As root it would take over the machine's own sockets and domains. In a user namespace it is an
 # ordinary user who still owns the tests' files.
 _AS_A_USER = ["unshare", "--user", "--map-user=1000", "--map-group=1000"]
-_PROBED = "cache/libvirt/qemu/cache/capabilities"
+# A system daemon's paths are fixed, so in a mount namespace each is a folder of the daemon's own.
+_SYSTEM_FOLDERS = {
+    "run": "/run",
+    "config/libvirt": "/etc/libvirt",
+    "cache/libvirt": "/var/cache/libvirt",
+    "lib": "/var/lib/libvirt",
+    "logs": "/var/log/libvirt",
+    "cgroup": "/sys/fs/cgroup",
+}
 
 
 def require_libvirt():
@@ -31,6 +39,8 @@ def require_libvirt():
 
 
 class Libvirtd:
+    kind, _probed = "session", "cache/libvirt/qemu/cache/capabilities"
+
     def __init__(self, like=None, authority=None):
         """`like` is another, whose probe of QEMU saves this one some seconds.
 
@@ -40,7 +50,7 @@ class Libvirtd:
         # A socket's path has at most 107 bytes, and pytest's folders are deep.
         self.folder = Path(tempfile.mkdtemp(prefix="lv-", dir="/tmp"))
         self._socket = self.folder / "run/libvirt/libvirt-sock"
-        self.uri = f"qemu+unix:///session?socket={self._socket}"
+        self.uri = f"qemu+unix:///{self.kind}?socket={self._socket}"
         settings = self.folder / "config/libvirt"
         settings.mkdir(parents=True)
         (self.folder / "run").mkdir()
@@ -50,8 +60,9 @@ class Libvirtd:
         ports = f"migration_port_min = {port}\nmigration_port_max = {port + 3}\n"
         (settings / "qemu.conf").write_text(f'stdio_handler = "file"\n{ports}')
         self._flags = self._offer_tls(settings, authority) if authority else ()
+        self._wrapper = self._isolate(settings)
         if like:
-            shutil.copytree(like.folder / _PROBED, self.folder / _PROBED)
+            shutil.copytree(like.folder / self._probed, self.folder / self._probed)
         self._start()
 
     def restart(self):
@@ -95,7 +106,8 @@ class Libvirtd:
 
     def pid(self, server_id):
         """Of the guest's QEMU."""
-        return int((self.folder / f"run/libvirt/qemu/run/hostler-{server_id}.pid").read_text())
+        (file,) = (self.folder / "run/libvirt/qemu").rglob(f"hostler-{server_id}.pid")
+        return int(file.read_text())
 
     def affinities(self, server_id):
         """What the kernel says of QEMU's threads: each vCPU's CPUs, and all the others'."""
@@ -108,6 +120,10 @@ class Libvirtd:
                 else:
                     others |= cpus
         return vcpus, others
+
+    def _isolate(self, settings):
+        """What the daemon's command line begins with."""
+        return _AS_A_USER if os.geteuid() == 0 else []
 
     def _offer_tls(self, settings, authority):
         pki, identity = self.folder / "pki", authority.issue("127.0.0.1")
@@ -136,7 +152,7 @@ class Libvirtd:
         environment = {f"XDG_{key}": str(self.folder / name) for key, name in places.items()}
         with (self.folder / "log").open("a") as log:
             self._process = subprocess.Popen(
-                [*(_AS_A_USER if os.geteuid() == 0 else ()), "libvirtd", *self._flags],
+                [*self._wrapper, "libvirtd", *self._flags],
                 env=environment | {"HOME": str(self.folder), "PATH": _PATH},
                 stdout=log,
                 stderr=log,
@@ -153,3 +169,29 @@ class Libvirtd:
     def _stop(self):
         self._process.kill()
         self._process.wait()
+
+
+class SystemLibvirtd(Libvirtd):
+    """It runs as root, with no network, and its guests as QEMU's own user. Anyone may connect."""
+
+    kind, _probed = "system", "cache/libvirt/qemu/capabilities"
+
+    def _isolate(self, settings):
+        apart = ["unshare", "--mount", "--net", "--propagation", "private"]
+        allowed = os.geteuid() == 0 and subprocess.run([*apart, "true"]).returncode == 0
+        require(allowed, "a private system libvirtd needs root and namespaces")
+        installed = all(Path(path).is_dir() for path in _SYSTEM_FOLDERS.values())
+        require(installed, "libvirt-daemon-system is missing")
+        self.folder.chmod(0o755)
+        for name in _SYSTEM_FOLDERS:
+            (self.folder / name).mkdir(parents=True, exist_ok=True)
+        with (settings / "libvirtd.conf").open("a") as file:
+            file.write('auth_unix_rw = "none"\nunix_sock_rw_perms = "0777"\n')
+        with (settings / "qemu.conf").open("a") as file:
+            file.write('cgroup_controllers = []\nnamespaces = []\nsecurity_driver = "none"\n')
+        mounts = (f"mount -n --bind {self.folder / n} {at}" for n, at in _SYSTEM_FOLDERS.items())
+        # If only root can use KVM, libvirt probes QEMU anew at every call.
+        (self.folder / "no-kvm").touch(0o600)
+        no_kvm = f"(test ! -e /dev/kvm || mount -n --bind {self.folder}/no-kvm /dev/kvm)"
+        script = " && ".join([*mounts, no_kvm, "ip link set lo up", 'exec "$@"'])
+        return [*apart, "sh", "-c", script, "sh"]
