@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from hostler.cli.local.seed import IMAGE_NAMES
-from hostler.ledger import backup
+from hostler.ledger import backup, schema
 from tests.support.sizes import shape
 from tests.support.user import statuses
 from tests.support.waiting import until
@@ -22,6 +22,17 @@ _, OTHER_IMAGE = IMAGE_NAMES
 def _restore(cloud, file):
     conf = cloud.plane.local.state.config_file("conductor-1")
     return cloud.command("db", "restore", str(file), "--overwrite", "--config-file", str(conf))
+
+
+def _forget_killed_controllers(ledger):
+    """Earlier tests have killed some, and they count for a minute while this one is connected."""
+
+    def reporting():
+        with ledger.read() as db:
+            return len(db.execute(schema.controllers.select()).all())
+
+    ledger.write(lambda tx: tx.execute(schema.controllers.delete()))
+    until(lambda: reporting() == 2, "the living ones to report again")
 
 
 def _all_up(cloud):
@@ -51,6 +62,7 @@ def test_a_restored_cloud_loses_no_guest_and_works_again(cloud, tmp_path):
     later = cloud.member.boot(group=cloud.member.group("anti-affinity"), metadata={"a": "b"})
     before, guests = cloud.servers(), cloud.guests()
 
+    _forget_killed_controllers(cloud.plane.ledger)
     refused = _restore(cloud, tmp_path / "backup")
     assert (refused.returncode, "still running" in refused.stderr) == (2, True)
     for name in ("conductor-1", "scheduler-1"):
