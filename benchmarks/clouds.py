@@ -38,7 +38,7 @@ def admin_variables(cloud: LocalCloud) -> dict[str, str]:
 def add_member(cloud: LocalCloud, name: str) -> dict[str, str]:
     """The variables of a new user, in a new project of the same name."""
     with closing(Ledger(cloud.conf.database.connection)) as ledger:
-        ledger.write(lambda tx: ensure_account(tx, name, cloud.admin.password, name, "member"))
+        ensure_account(ledger, name, cloud.admin.password, name, "member")
     return admin_variables(cloud) | {"OS_USERNAME": name, "OS_PROJECT_NAME": name}
 
 

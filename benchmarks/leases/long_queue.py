@@ -10,16 +10,14 @@ from contextlib import closing
 from functools import partial
 from random import Random
 
-from benchmarks.clouds import admin_variables, loaded, local_cloud
+from benchmarks.clouds import add_member, admin_variables, loaded, local_cloud
 from benchmarks.figures import CannotMeasure, Figure, Plan, at_least, at_most
 from benchmarks.load import rows
 from benchmarks.load.boots import CLIENTS
 from benchmarks.load.session import Session
 from hostler.cli.local.cloud import LocalCloud
-from hostler.identity.bootstrap import ensure_account
 from hostler.ledger import leases
 from hostler.ledger.ledger import Ledger
-from hostler.ledger.session import Transaction
 from hostler.model.leases import LeaseState
 
 _OVER_HALF_GIB = 129
@@ -35,7 +33,7 @@ def run(plan: Plan) -> Iterator[Figure]:
         local_cloud(hosts) as cloud,
         closing(Ledger(cloud.conf.database.connection)) as ledger,
     ):
-        _queue_up(cloud, ledger, hosts, projects, each)
+        _queue_up(cloud, hosts, projects, each)
         with loaded(plain) as plain_load, loaded(cloud) as load:
             for each_load in (plain_load, load):
                 each_load.burst(plan.size(200, 2))
@@ -48,16 +46,13 @@ def run(plan: Plan) -> Iterator[Figure]:
         _require_waiting(ledger, waiting)
 
 
-def _queue_up(cloud: LocalCloud, ledger: Ledger, hosts: int, projects: int, each: int) -> None:
+def _queue_up(cloud: LocalCloud, hosts: int, projects: int, each: int) -> None:
     random = Random(0)
     with closing(Session(admin_variables(cloud))) as admin:  # a member's size needs such a flavor
         largest = {"name": "largest", "vcpus": 1, "ram": 1024 * (_OVER_HALF_GIB + 32), "disk": 1}
         admin.call("POST", "/flavors", {"flavor": largest})
     for number in range(projects):
-        name = f"queue-{number}"
-        account = {"OS_USERNAME": name, "OS_PROJECT_NAME": name}
-        ledger.write(partial(_add_member, name=name, password=cloud.admin.password))
-        with closing(Session(admin_variables(cloud) | account)) as session:
+        with closing(Session(add_member(cloud, f"queue-{number}"))) as session:
             lease = partial(_lease, session.first_image())
             if number == 0:
                 session.call("POST", "/leases", lease("now", hosts, _OVER_HALF_GIB, 24))
@@ -68,10 +63,6 @@ def _queue_up(cloud: LocalCloud, ledger: Ledger, hosts: int, projects: int, each
                 for _ in range(each)
             ]
             session.call_all("POST", [("/leases", body) for body in bodies], CLIENTS)
-
-
-def _add_member(tx: Transaction, name: str, password: str) -> None:
-    ensure_account(tx, name, password, name, "member")
 
 
 def _lease(image: str, start: str, count: int, memory_gib: int, hours: int) -> object:

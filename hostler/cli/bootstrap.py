@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
     with closing(Ledger(conf.database.connection)) as ledger:
         require_current(ledger)
         _make_keys(conf)
-        ledger.write(lambda tx: ensure_account(tx, user, password, project, "admin"))
+        ensure_account(ledger, user, password, project, "admin")
     print(f"The user {user} has that password, and is an admin in the project {project}.")
     return 0
 

@@ -88,7 +88,7 @@ class ControlPlane:
         """A client for a new user of a new project."""
         name = f"user-{secrets.token_hex(4)}"
         account = Account(name, secrets.token_hex(16), name, role)
-        self.ledger.write(lambda tx: ensure_account(tx, *account))
+        ensure_account(self.ledger, *account)
         return self._log_in(account)
 
     def pids(self, prefix):

@@ -77,10 +77,10 @@ def configure(state, template, folder):
 def _make_accounts(state):
     accounts = []
     url = f"sqlite:///{state}/data/ledger.sqlite"
-    with closing(Ledger(url)) as ledger, ledger.transaction() as tx:
+    with closing(Ledger(url)) as ledger:
         for user, (project, role) in ACCOUNTS.items():
             password = secrets.token_hex(16)
-            ensure_account(tx, user, password, project, role if role in ROLES else "reader")
+            ensure_account(ledger, user, password, project, role if role in ROLES else "reader")
             accounts.append(
                 {"username": user, "password": password, "project_name": project, "roles": [role]}
             )

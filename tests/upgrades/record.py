@@ -103,7 +103,7 @@ def _moves(admin, demo, unconfirmed, moving):
 def _live(cloud):
     """Leaves a server in each of the states that `releases.SERVERS` lists."""
     for name, role in ("admin", "admin"), ("demo", "member"):
-        cloud.ledger.write(lambda tx, n=name, r=role: ensure_account(tx, n, PASSWORD, n, r))
+        ensure_account(cloud.ledger, name, PASSWORD, name, role)
     scheduler, agent = cloud.start_scheduler(), cloud.start_agent()
     admin, demo = cloud.log_in("admin"), cloud.log_in("demo")
     _catalogue(admin, demo)

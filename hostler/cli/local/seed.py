@@ -35,17 +35,17 @@ def prepare_ledger(conf: ConfigOpts, accounts: Sequence[Account], fleet: Contain
         _seed_catalogue(tx)
         _mark_departed_hosts_down(tx, fleet)
         _free_names(tx, fleet)
-        for account in accounts:
-            ensure_account(tx, account.user, account.password, account.project, account.role)
 
     migrate.upgrade(conf.database.connection, down_time=0)  # none of its services runs yet
     with closing(Ledger(conf.database.connection)) as ledger:
         ledger.write(seed)
+        for account in accounts:
+            ensure_account(ledger, account.user, account.password, account.project, account.role)
 
 
 def prepare_accounts(conf: ConfigOpts, settings: Settings) -> Settings:
     with closing(Ledger(conf.database.connection)) as ledger:
-        return ledger.write(lambda tx: set_up_accounts(tx, settings))
+        return set_up_accounts(ledger, settings)
 
 
 def check_ledger(conf: ConfigOpts, fleet: Container[str], changes_options: bool) -> list[str]:

@@ -11,7 +11,7 @@ from hostler.ledger import accounts
 
 @pytest.fixture
 def up(ledger):
-    return lambda settings: ledger.write(lambda tx: set_up_accounts(tx, settings))
+    return lambda settings: set_up_accounts(ledger, settings)
 
 
 def _user(ledger, name):

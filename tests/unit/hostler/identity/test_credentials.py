@@ -1,4 +1,5 @@
 import hashlib
+from contextlib import contextmanager
 
 import pytest
 
@@ -85,10 +86,29 @@ def test_a_missing_or_weak_key_is_refused_by_option(tmp_path, content):
         load_keys(tmp_path)
 
 
+def test_no_password_is_hashed_under_the_write_lock(ledger, monkeypatch):
+    real, transaction, locked, hashed = hashlib.scrypt, ledger.transaction, [], []
+
+    @contextmanager
+    def noting_the_lock():
+        with transaction() as tx:
+            locked.append(True)
+            yield tx
+        locked.clear()
+
+    monkeypatch.setattr(ledger, "transaction", noting_the_lock)
+    monkeypatch.setattr(
+        hashlib, "scrypt", lambda *a, **k: hashed.append(bool(locked)) or real(*a, **k)
+    )
+    for password in "old", "new":
+        ensure_account(ledger, "ann", password, "lab", "member")
+    assert hashed == [False] * 3
+
+
 def test_ensuring_an_account_again_changes_only_its_password(any_ledger):
+    ensure_account(any_ledger, "ann", "old", "lab", "member")
+    ensure_account(any_ledger, "ann", "new", "lab", "member")
     with any_ledger.transaction() as tx:
-        ensure_account(tx, "ann", "old", "lab", "member")
-        ensure_account(tx, "ann", "new", "lab", "member")
         (user,), (project,) = accounts.find_users(tx), accounts.find_projects(tx)
         assert accounts.roles_of(tx, user.id) == {project.id: {"member"}}
     assert verify_password("new", user.password_hash)

@@ -139,7 +139,7 @@ def test_bootstrapping_lets_a_disabled_account_in_again(api):
     ann = new_user(api, "ann", PROJECT)
     api.admin.patch(f"{V3}/users/{ann.user_id}", {"user": {"enabled": False}}, expect=200)
     api.admin.patch(f"{V3}/projects/{PROJECT}", {"project": {"enabled": False}}, expect=200)
-    api.ledger.write(lambda tx: ensure_account(tx, "ann", "new", "demo", "admin"))
+    ensure_account(api.ledger, "ann", "new", "demo", "admin")
     client_from(api.app, password_body("ann", "new", PROJECT)).get(f"{V3}/users", expect=200)
 
 

@@ -11,7 +11,7 @@ DEMO = {"project": {"name": "demo", "domain": {"id": "default"}}}
 
 @pytest.fixture
 def log_in(api):
-    api.ledger.write(lambda tx: ensure_account(tx, "ann", "secret", "demo", "member"))
+    ensure_account(api.ledger, "ann", "secret", "demo", "member")
 
     def post(user=ANN, scope=DEMO, token=None):
         identity = {"methods": ["password"], "password": {"user": user}}
