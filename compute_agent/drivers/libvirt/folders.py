@@ -10,6 +10,7 @@ from hostler.runtime.green import blocking
 
 # QEMU runs as another user. It may pass through, and libvirt gives it the files that it writes.
 _FOLDER_MODE = 0o711
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
 def make(path: Path) -> None:
@@ -38,7 +39,7 @@ def has_direct_io(folder: Path) -> bool:
     try:
         probe.touch(0o600)
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        if error.errno not in NO_ROOM:
             raise
         return any(_opens_directly(path) for path in folder.glob("*/*") if path.is_file())
     try:

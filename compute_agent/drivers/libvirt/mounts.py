@@ -36,7 +36,8 @@ def check_unchanged(state_path: str, storage: Storage, has_guests: bool) -> None
             record.write_bytes(msgspec.json.encode(storage))
             folders.sync(record, record.parent)
     except OSError as error:
-        raise ConfigError(f"state_path: cannot use {record}: {error.strerror}") from None
+        if error.errno not in folders.NO_ROOM:  # on a full disk, a later start writes it
+            raise ConfigError(f"state_path: cannot use {record}: {error.strerror}") from None
 
 
 def _read(record: Path) -> Storage | None:

@@ -180,6 +180,7 @@ def test_a_driver_starts_where_not_even_an_empty_file_can_be_made(small_disk, li
     options = {"connection_uri": libvirtd.uri, "virt_type": "qemu"}
     bench = Bench(small_disk, "libvirt", libvirt=options)
     bench.driver.rebuild(bench.id, 1, bench.spec(), running=False)
+    (small_disk / "storage.json").unlink()  # as at the first start after an upgrade
     space = os.statvfs(small_disk)
     no_more_files = f"remount,nr_inodes={space.f_files - space.f_ffree}"
     subprocess.run(["mount", "-o", no_more_files, small_disk], check=True)
