@@ -16,8 +16,10 @@ ALL_USERS = ""
 
 Owner = tuple[str, str]  # a project's id and a user's
 
-_LIMITS = sa.select(quota_limits).where(among(quota_limits.c.project_id))
-_LIMITS = _LIMITS.where(quota_limits.c.user_id.in_(sa.bindparam("users", expanding=True)))
+_IN_PROJECTS = sa.select(quota_limits).where(among(quota_limits.c.project_id))
+_PROJECT_LIMITS = _IN_PROJECTS.where(quota_limits.c.user_id == ALL_USERS)
+_ANY_USER_LIMIT = _IN_PROJECTS.where(quota_limits.c.user_id > ALL_USERS).limit(1)
+_USER_LIMITS = _IN_PROJECTS.where(quota_limits.c.user_id.in_(sa.bindparam("users", expanding=True)))
 _AMOUNTS = quota_usage.c[Usage.__struct_fields__]
 _OF_OWNER = sa.and_(
     quota_usage.c.project_id == sa.bindparam("project"),
@@ -51,10 +53,13 @@ def project_and_user_limits(
 ) -> tuple[dict[str, Limits], dict[Owner, Limits]]:
     """The projects' `limits`, and those that are set for these users within them."""
     project_ids = {project_id for project_id, _ in owners}
-    user_ids = {ALL_USERS, *(user_id for _, user_id in owners)}
     set_for: defaultdict[Owner, dict[str, int]] = defaultdict(dict)
-    rows = db.execute(_LIMITS, {"keys": [ALL_PROJECTS, *project_ids], "users": list(user_ids)})
-    for project_id, user_id, name, value in rows.all():
+    rows = rows_for(db, _PROJECT_LIMITS, {ALL_PROJECTS, *project_ids})
+    # Few projects have any, and a query with two lists costs each create several times as much.
+    if rows_for(db, _ANY_USER_LIMIT, project_ids):
+        user_ids = list({user_id for _, user_id in owners})
+        rows += db.execute(_USER_LIMITS, {"keys": list(project_ids), "users": user_ids})
+    for project_id, user_id, name, value in rows:
         set_for[project_id, user_id][name] = value
     common = {**defaults, **set_for[ALL_PROJECTS, ALL_USERS]}
     return (
