@@ -25,6 +25,8 @@ class Storage:
             migrate.upgrade(f"sqlite:///{folder}/ledger.db")
             with closing(sqlite3.connect(f"{folder}/ledger.db")) as migrated:
                 migrated.backup(self.raw)
+        with self.raw:  # a random key would give each run of a seed other messages
+            self.raw.execute("UPDATE counter SET signing_key = 'simulated'")
         engine = sa.create_engine(
             "sqlite://",
             creator=lambda: self.raw,
