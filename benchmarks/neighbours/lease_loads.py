@@ -1,5 +1,6 @@
 """Loads that leases put on the scheduler. Sizes are in proportion to the fleet."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import msgspec
@@ -8,7 +9,7 @@ from benchmarks.figures import CannotMeasure
 from benchmarks.load.session import Session
 from benchmarks.neighbours.trial import Trial, wait_for
 
-_CLIENTS = 4
+_CLIENTS, _FLOODERS = 4, 32
 _WHOLE_HOST_MB = 130_000
 _MOST_SERVERS = 1000  # in one lease
 _HOUR = 3600
@@ -54,6 +55,13 @@ def greedy_leases(trial: Trial) -> None:
     """Every host in a far year, a head that wants a whole host, and a flood of leases."""
     whole = trial.flavor(_WHOLE_HOST_MB)
     small = _lease(trial, trial.tiny, start="best_effort", duration=_HOUR)
+
+    def flood(lease: bytes) -> None:
+        with closing(trial.heavy.connect("compute")) as connection:
+            for _ in range(250 * trial.hosts // _FLOODERS):  # `max_open` in all, at the usual size
+                if connection.request("POST", "/leases", lease).status >= 400:
+                    break
+
     with trial.beside_neighbour():
         far = {"count": trial.hosts, "start": "2126-01-01T00:00:00Z", "duration": 1}
         _require_refusal(trial.heavy, _lease(trial, whole, **far))
@@ -61,11 +69,8 @@ def greedy_leases(trial: Trial) -> None:
         spread = trial.server("plain", flavorRef=trial.flavor(2048), max_count=trial.hosts)
         trial.admin.call("POST", "/servers", {"server": spread})
         waiting = _lease(trial, whole, start="best_effort")
-        with closing(trial.heavy.connect("compute")) as connection:
-            body = msgspec.json.encode(waiting)
-            for _ in range(250 * trial.hosts):
-                if connection.request("POST", "/leases", body).status >= 400:
-                    break
+        with ThreadPoolExecutor(_FLOODERS) as pool:
+            list(pool.map(flood, [msgspec.json.encode(waiting)] * _FLOODERS))
         _submit(trial.neighbour, small, "running")
 
 
