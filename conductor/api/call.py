@@ -17,6 +17,7 @@ from hostler.ledger.ledger import Ledger
 from hostler.model.callers import Caller
 from hostler.model.errors import Forbidden
 from hostler.model.networks import Network
+from hostler.runtime.shares import Turn
 
 Json = dict[str, Any]
 
@@ -63,6 +64,7 @@ class Call:
     base_url: str  # http://host:port
     service_url: str  # http://host:port/compute/v2.1
     environ: Mapping[str, Any]
+    turn: Turn  # in its project's share of the conductor
 
     @property
     def conf(self) -> ConfigOpts:

@@ -103,6 +103,7 @@ class Endpoint:
                 base_url,
                 base_url + self._service.prefix,
                 request.env,
+                turn,
             )
             if change:
                 change.of(route)

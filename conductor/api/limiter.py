@@ -54,6 +54,11 @@ class Limiter:
         return self._shares[load].take(owner, cost)
 
 
+def only_waits(turn: Turn) -> None:
+    """For a request that has made its change, and now awaits another service."""
+    turn.linger(_COSTS[Load.BATCHED])
+
+
 class Unsent:
     """A reply that keeps its request's turn until it is sent, or the connection is closed."""
 

@@ -7,6 +7,7 @@ from conductor.api.bodies import bad_field
 from conductor.api.call import Call, Json
 from conductor.api.compute.servers.lookup import named_server, read_named_server
 from conductor.api.fields import Schema
+from conductor.api.limiter import only_waits
 from conductor.api.routes import Handler, Route
 from hostler.ledger import hosts
 from hostler.ledger.session import Reader
@@ -78,6 +79,7 @@ def _move(call: Call, server: Server, wish: Wish) -> None:
     """A refused move leaves the server as it was, so a client that only polls would miss it."""
     moves = call.workflows.moves
     move = moves.begin(call.caller, server.id, wish, call.is_admin)
+    only_waits(call.turn)
     move = moves.await_placement(server.id, move.uuid, PLACEMENT_SECONDS)
     if move.status is MoveStatus.ERROR and move.destination is None and move.fault:
         more = f" For each host's reason: hostler explain {server.id}" if call.is_admin else ""

@@ -1,8 +1,12 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from hostler.ledger import flavors, servers
 from hostler.model.moves import MoveKind, Wish
 from tests.support import values
+from tests.support.waiting import until
 from tests.unit.conductor.api.compute.servers import moving
 
 COLD, RESIZE, LIVE, EVACUATION = MoveKind
@@ -86,3 +90,24 @@ def test_a_resize_carries_its_disk_config_and_shows_the_old_one_meanwhile(api, g
     shown = api.member.get(f"/servers/{server_id}").json["server"]
     assert (shown["status"], shown["OS-DCF:diskConfig"]) == ("RESIZE", "MANUAL")
     assert stored(api, server_id).move.wish.auto_disk_config is auto
+
+
+def test_moves_that_await_a_scheduler_hold_up_no_other_request_of_their_project(api):
+    moving.add_hosts(api, *(names := [f"host-{number}" for number in range(12)]))
+    ids = [moving.running(api, name).id for name in names]
+    decided, waiting = threading.Event(), []
+
+    def await_placement(server_id, *_):
+        waiting.append(server_id)
+        decided.wait(60)
+        return stored(api, server_id).move
+
+    api.workflows.moves.await_placement = await_placement
+    with ThreadPoolExecutor(len(ids)) as pool:
+        try:
+            answers = [pool.submit(act, api, each, 96, "migrate", None) for each in ids]
+            until(lambda: len(waiting) == len(ids), "every move to begin", timeout=20)
+            api.admin.get(f"/servers/{ids[0]}", expect=200)
+        finally:
+            decided.set()
+    assert {answer.result().status for answer in answers} == {202}
