@@ -194,17 +194,6 @@ def test_a_host_that_returns_after_an_evacuation_removes_only_its_own(real):
     assert real.await_letters(server_id).count("up\n") == (2 if real.shared else 1)
 
 
-def _is_given_up(domain):
-    """QEMU cannot end the copy of a disk while its receiver is frozen, and answers nobody."""
-    libvirt = pytest.importorskip("libvirt")
-    try:
-        return not domain.jobStats().get("memory_processed")
-    except libvirt.libvirtError as error:
-        if error.get_error_code() != libvirt.VIR_ERR_OPERATION_TIMEOUT:
-            raise
-        return True
-
-
 @pytest.mark.parametrize("storage", STORAGE)
 def test_a_live_migration_is_given_up_only_when_it_stops_advancing(storage, tmp_path_factory):
     with cloud_on(storage, tmp_path_factory, "[moves]\nlive_migration_timeout = 8\n") as real:
@@ -215,7 +204,8 @@ def test_a_live_migration_is_given_up_only_when_it_stops_advancing(storage, tmp_
         receiver = real.hypervisors[SECOND].pid(server_id)
         os.kill(receiver, signal.SIGSTOP)
         try:
-            until(lambda: _is_given_up(domain), "the abort")
+            # Not QEMU's word: it answers nobody while it waits to end the copy of a disk.
+            until(lambda: "Aborting the live migration" in real.log(), "the abort", timeout=180)
         finally:
             with suppress(ProcessLookupError):
                 os.kill(receiver, signal.SIGCONT)

@@ -117,7 +117,10 @@ class LiveSend:
                 # Until its own call has ended, the migration may even be yet to begin.
                 if ended and time.monotonic() - heard_at > DAEMON_SECONDS:
                     raise
-            if reason := reason or self._patience.why_stop():
+            if not reason and (reason := self._patience.why_stop()):
+                # The abort itself may have to wait for the receiver.
+                LOG.warning("Aborting the live migration of guest %s: %s", self._id, reason)
+            if reason:
                 # At every turn, since one that has yet to begin cannot be aborted.
                 with suppress(DriverError):
                     self._change(migrations.abort, self._id)
