@@ -33,6 +33,7 @@ from conductor.workflows import Workflows
 from hostler.cli.local.client_files import Account
 from hostler.cli.local.seed import prepare_ledger
 from hostler.conf import defaults
+from hostler.identity.message_keys import ensure_root_keys
 from hostler.ledger import hosts, quotas, schema, servers
 from hostler.ledger.ledger import Ledger
 from hostler.model.callers import Caller
@@ -64,6 +65,7 @@ class Store:
             identity={"key_repository": str(folder / "keys")},
             images={"store_path": str(folder / "images")},
         )
+        ensure_root_keys(folder / "keys")
         prepare_ledger(conf, [_ADMIN, _MEMBER], ())
         self.ledger, self._limits = Ledger(conf.database.connection), default_limits(conf)
         workflows = Workflows(conf, self.ledger, cast(Dispatcher, None), Random(0))  # sends nothing
