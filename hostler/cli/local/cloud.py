@@ -64,7 +64,8 @@ class LocalCloud:
             self._lock(held)
             pids.stop_leftovers(self.state.run)
             wanted = settings.updated(self.state, self._changes)
-            dropped = settings.dropped_options(settings.load(self.state).overlay, wanted.overlay)
+            earlier = settings.load(self.state).overlay
+            dropped = settings.dropped_options(earlier, wanted.overlay)
             listen = wanted.overlay.get("api", {}).get("listen", [LOOPBACK])[0]
             set_by = "--port" if listen == LOOPBACK else "--port and [api] listen"
             # We hold the socket, so connections queue while a conductor is started again.
@@ -74,7 +75,7 @@ class LocalCloud:
 
             self.supervisor = Supervisor(self.state)
             held.callback(self.supervisor.stop)
-            wanted = self._start_processes(wanted, listener)
+            wanted = self._start_processes(wanted, listener, wanted.overlay != earlier)
             self.admin, self.demo = wanted.admin, wanted.demo
             if dropped:
                 self.supervisor.note(
@@ -109,7 +110,9 @@ class LocalCloud:
             )
         held.callback(self.state.unlock)
 
-    def _start_processes(self, wanted: Settings, listener: socket.socket) -> Settings:
+    def _start_processes(
+        self, wanted: Settings, listener: socket.socket, changes_options: bool
+    ) -> Settings:
         """Returns the settings, with what has become of the accounts."""
         settings.write_fleet(self.state, wanted)
         simulated = self._simulated_hosts(wanted)
@@ -145,7 +148,6 @@ class LocalCloud:
         with logged(self.conf, ["up", "--state-dir", str(self.state.root)]):
             prepare_ledger(self.conf, [], set(self.host_names))
             wanted = prepare_accounts(self.conf, wanted)
-        changes_options = wanted.overlay != settings.load(self.state).overlay
         for warning in check_ledger(self.conf, set(self.host_names), changes_options):
             self.supervisor.note(warning)
         self.supervisor.wait_until_ready()
