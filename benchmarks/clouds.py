@@ -6,9 +6,9 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 
 from benchmarks.load.boots import Load, load_on
+from hostler.auth.bootstrap import ensure_account
 from hostler.cli.local.cloud import LocalCloud
 from hostler.cli.local.settings import Request
-from hostler.identity.bootstrap import ensure_account
 from hostler.ledger.ledger import Ledger
 
 HOST = "vcpus = 64\nmemory_mb = 262144\ndisk_gb = 2000\n"

@@ -13,10 +13,10 @@ from contextlib import closing
 from benchmarks.clouds import local_cloud
 from benchmarks.figures import CannotMeasure, Figure, Plan
 from benchmarks.load.cpu import cpu_used
-from compute_agent.agent import SWEEPS_PER_SURVEY
+from compute_agent.hosts.agent import SWEEPS_PER_SURVEY
+from hostler.auth.message_keys import AgentKeys, key_file_for
 from hostler.cli.local.cloud import LocalCloud
 from hostler.cli.local.files import write_private
-from hostler.identity.message_keys import AgentKeys, key_file_for
 from hostler.model.guests import Pulse, Registration, Roll, Tally
 from hostler.model.hosts import Inventory
 from hostler.rpc import oslo_bus

@@ -17,7 +17,7 @@ from benchmarks.figures import CannotMeasure, Figure, Plan, at_least, at_most
 from benchmarks.load import rows
 from benchmarks.load.boots import Burst
 from benchmarks.load.session import Session
-from compute_agent.journal import Journal
+from compute_agent.tasks.journal import Journal
 from hostler.cli.local.client_files import Account
 from hostler.cli.local.cloud import LocalCloud
 from hostler.cli.local.seed import prepare_ledger
@@ -25,7 +25,7 @@ from hostler.cli.local.settings import Request
 from hostler.cli.local.state import StateDir
 from hostler.conf import defaults
 from hostler.conf.fleet import read_fleet
-from hostler.ledger import accounts, hosts
+from hostler.ledger import hosts, identity
 from hostler.ledger.ledger import Ledger
 
 _AGENT = "agent-1"
@@ -79,7 +79,7 @@ def _populate(state: StateDir, fleet: Path, count: int) -> None:
     reports = {host.name: (_AGENT, host.inventory) for host in read_fleet(fleet, conf)}
     with closing(Ledger(conf.database.connection)) as ledger, ledger.transaction() as tx:
         hosts.report(tx, reports)
-        (project,), (user,) = accounts.find_projects(tx), accounts.find_users(tx)
+        (project,), (user,) = identity.find_projects(tx), identity.find_users(tx)
         like = population.running_server(tx, project.id, user.id, tx.now - 3600)
         residents = population.spread(like, list(reports), count)
         population.record(tx, residents)

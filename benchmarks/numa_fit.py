@@ -12,7 +12,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from hostler.model.fits import Holdings
+from hostler.model.allocations import Holdings
 from hostler.model.hosts import Inventory
 from hostler.model.needs import EmulatorPolicy, GuestCell, NumaNeeds, PageChoice, ThreadPolicy
 from hostler.model.topology import Cell, Pool

@@ -6,17 +6,18 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from compute_agent.drivers import Guest
-from compute_agent.drivers.guest_folder import GuestFolder
-from compute_agent.journal import Journal
-from conductor import guest_papers
+from compute_agent.drivers.simulated.guest_folder import GuestFolder
+from compute_agent.tasks.journal import Journal
+from conductor.servers import recovery_metadata
 from hostler.cli.local.seed import FLAVORS, IMAGE_NAMES
-from hostler.ledger import claims, events, guests, images, quotas, servers
+from hostler.ledger import claims, images, quotas, servers
+from hostler.ledger.servers import events, guests
 from hostler.ledger.session import Reader, Transaction
+from hostler.model.allocations import Amounts, Claim
 from hostler.model.guest_specs import Seed
 from hostler.model.guests import Outcome, Power, Result
 from hostler.model.ids import time_ordered_id
 from hostler.model.quotas import Usage
-from hostler.model.resources import Amounts, Claim
 from hostler.model.servers import Action, Event, Server, Spec, State, Task
 from hostler.model.specs import needs_of
 
@@ -77,7 +78,9 @@ def plant_guests(hypervisors: Path, journal: Journal, residents: Sequence[Server
     for server in residents:
         host = server.host or ""
         folder = GuestFolder(str(hypervisors), host)
-        folder.write_papers(server.id, guest_papers.write(server, None, Seed(hostname="")) or b"")
+        folder.write_papers(
+            server.id, recovery_metadata.write(server, None, Seed(hostname="")) or b""
+        )
         folder.write(server.id, Guest(Power.RUNNING, server.generation))
         outcomes.append(
             Outcome(

@@ -16,8 +16,10 @@ import msgspec
 
 from benchmarks.smt_hosts import two_cell_host
 from hostler.conf import defaults
-from hostler.ledger import explanations, hosts, migrate, servers
+from hostler.ledger import hosts, servers
 from hostler.ledger.ledger import Ledger
+from hostler.ledger.migrations import migrate
+from hostler.ledger.servers import explanations
 from hostler.ledger.session import Transaction
 from hostler.model.flavors import Flavor
 from hostler.model.hosts import Inventory
@@ -26,8 +28,8 @@ from hostler.model.images import Image
 from hostler.model.servers import Server, Spec
 from hostler.model.specs import needs_of
 from hostler.runtime.green import GC_THRESHOLD
-from scheduler.loading import load_rules
-from scheduler.placer import Placer
+from scheduler.placement.loading import load_rules
+from scheduler.placement.placer import Placer
 
 ROUNDS = 15
 PINNED = {"hw:cpu_policy": "dedicated", "hw:cpu_thread_policy": "require"}

@@ -17,11 +17,11 @@ from hostler.model.flavors import Flavor
 from hostler.model.hosts import Host, Inventory
 from hostler.model.images import Image
 from hostler.model.servers import Spec
-from scheduler.columns import CPU, MEMORY
-from scheduler.demands import Demand
 from scheduler.fleet import Fleet
-from scheduler.loading import load_rules
-from scheduler.planner import Placement, Planner, Settings
+from scheduler.fleet.columns import CPU, MEMORY
+from scheduler.placement.loading import load_rules
+from scheduler.placement.planner import Placement, Planner, Settings
+from scheduler.placement.request_specs import Demand
 
 HOUR = 3600
 MAX_HOSTS = 100_000

@@ -25,19 +25,18 @@ from benchmarks import population
 from benchmarks.figures import CannotMeasure, Figure, Plan, at_most
 from conductor import metrics
 from conductor.api.app import build_app
-from conductor.budget import Budget
-from conductor.dispatch import Dispatcher
-from conductor.orders import Order
-from conductor.quotas import default_limits
-from conductor.workflows import Workflows
+from conductor.quotas import Budget, default_limits
+from conductor.rpc_api import Workflows
+from conductor.servers.create_request import Order
+from conductor.tasks.dispatch import Dispatcher
+from hostler.auth.message_keys import ensure_root_keys
 from hostler.cli.local.client_files import Account
 from hostler.cli.local.seed import prepare_ledger
 from hostler.conf import defaults
-from hostler.identity.message_keys import ensure_root_keys
 from hostler.ledger import hosts, quotas, schema, servers
 from hostler.ledger.ledger import Ledger
-from hostler.model.callers import Caller
 from hostler.model.hosts import Inventory
+from hostler.model.identity import Caller
 from hostler.model.ids import time_ordered_id
 from hostler.model.quotas import Usage
 from hostler.model.servers import State, Task

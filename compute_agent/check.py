@@ -5,7 +5,7 @@ from hostler.runtime import green
 if __name__ == "__main__":
     green.patch()
 
-    from compute_agent.requirements import CHECKS
+    from compute_agent.checks import CHECKS
     from hostler.runtime.checks import report
 
     report("compute-agent", CHECKS)

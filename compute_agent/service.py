@@ -15,16 +15,16 @@ from pathlib import Path
 from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
-from compute_agent import consoles, examination
-from compute_agent.agent import Agent
-from compute_agent.commands import describe
-from compute_agent.context import Context, Settings
 from compute_agent.drivers import Driver
-from compute_agent.group_commit import GroupCommit
-from compute_agent.identity import identity_of
-from compute_agent.journal import Journal
-from compute_agent.steps import Steps
-from compute_agent.threads import ThreadRunner
+from compute_agent.hosts.agent import Agent
+from compute_agent.hosts.context import Context, Settings
+from compute_agent.hosts.identity import identity_of
+from compute_agent.servers import consoles, recovery_metadata
+from compute_agent.tasks.commands import describe
+from compute_agent.tasks.group_commit import GroupCommit
+from compute_agent.tasks.journal import Journal
+from compute_agent.tasks.steps import Steps
+from compute_agent.tasks.threads import ThreadRunner
 from hostler.conf.options.retention import SECONDS_PER_DAY
 from hostler.model.errors import ConfigError, Conflict
 from hostler.model.guests import Command
@@ -74,7 +74,7 @@ class AgentService(Service):
         # The queue must exist before a conductor hears of the hosts.
         perform = partial(runner.call, _perform_if_timely, agent, journal)
         read = partial(consoles.read, drivers)
-        examine = partial(examination.examine, drivers, records)
+        examine = partial(recovery_metadata.examine, drivers, records)
         on_stop(agent_rpc.listen(bus, conf.host, perform, read, examine).stop)
         runner.call(agent.start)
         settled = threading.Event()

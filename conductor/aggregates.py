@@ -11,14 +11,24 @@ from collections.abc import Collection, Iterator, Mapping
 from msgspec.structs import replace
 
 from hostler.conf.ini import suggestion
-from hostler.ledger import accounts, aggregates, hosts, storage_pools
+from hostler.ledger import aggregates, hosts, identity
+from hostler.ledger.claims import storage_pools
 from hostler.ledger.session import Reader, Transaction
-from hostler.model.aggregates import MOST_AGGREGATES, MOST_PER_HOST, Aggregate, with_changes
+from hostler.model.aggregates import (
+    MOST_AGGREGATES,
+    MOST_PER_HOST,
+    PROJECTS,
+    RATIOS,
+    ZONE,
+    Aggregate,
+    HostLabels,
+    merge,
+    with_changes,
+)
+from hostler.model.allocations import MILLI
 from hostler.model.errors import Conflict, Invalid, NotFound
 from hostler.model.hosts import Host, scaled, zone_of
 from hostler.model.ids import looks_like_project_id
-from hostler.model.labels import PROJECTS, RATIOS, ZONE, HostLabels, merge
-from hostler.model.resources import MILLI
 
 Changes = Mapping[str, str | None]
 
@@ -54,10 +64,10 @@ def with_project_ids(db: Reader, aggregate: Aggregate, changes: Changes, keyston
             if looks_like_project_id(given) or given in held.get(key, ()):
                 return given
             raise Invalid(f"{key} takes projects' IDs, and {given!r} is not one.")
-        found = accounts.find_projects(db, id=given) or accounts.find_projects(db, name=given)
+        found = identity.find_projects(db, id=given) or identity.find_projects(db, name=given)
         if found or given in held.get(key, ()):  # as a deleted project's may be
             return found[0].id if found else given
-        hint = suggestion(given, (project.name for project in accounts.find_projects(db)))
+        hint = suggestion(given, (project.name for project in identity.find_projects(db)))
         raise Invalid(f"{key}: there is no project {given!r}{hint or '.'}")
 
     def resolved(key: str, text: str | None) -> str | None:

@@ -14,19 +14,19 @@ from oslo_config.cfg import ConfigOpts
 
 from conductor.audit.report import audit_as_configured
 from conductor.cells.buses import side_by_side
-from conductor.cells.lanes import Lanes
-from conductor.cells.reach import Reach
-from conductor.commands import Composer
-from conductor.dispatch import Dispatcher
-from conductor.fencing.command import FenceCommand
-from conductor.fencing.fencer import Fencer
-from conductor.leases.waker import TICK_SECONDS, Waker
-from conductor.liveness import Liveness
+from conductor.cells.health import Reach
+from conductor.cells.senders import Lanes
+from conductor.hosts.fence_command import FenceCommand
+from conductor.hosts.fencing import Fencer
+from conductor.hosts.liveness import Liveness
+from conductor.leases.trigger import TICK_SECONDS, Waker
 from conductor.plans.runner import Runner
-from conductor.plans.waker import PlanWaker
-from conductor.reconciler import Reconciler
+from conductor.plans.trigger import PlanWaker
 from conductor.repair.automatic import AutomaticRepair
-from conductor.workflows import Workflows
+from conductor.rpc_api import Workflows
+from conductor.servers.commands import Composer
+from conductor.tasks.dispatch import Dispatcher
+from conductor.tasks.reconcile import Reconciler
 from hostler.ledger.ledger import Ledger
 from hostler.model.hosts import DEFAULT_CELL
 from hostler.rpc import conductor as conductor_rpc

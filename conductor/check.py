@@ -5,7 +5,7 @@ from hostler.runtime import green
 if __name__ == "__main__":
     green.patch()
 
-    from conductor.requirements import CHECKS
+    from conductor.checks import CHECKS
     from hostler.runtime.checks import report
 
     report("conductor", CHECKS)

@@ -6,13 +6,14 @@ from collections.abc import Iterator, Mapping
 from prometheus_client import Counter, Histogram
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from hostler.ledger import fences, leases, stranded, totals
+from hostler.ledger import leases, metrics
+from hostler.ledger.hosts import fences, stranded
 from hostler.ledger.ledger import Ledger
+from hostler.model.allocations import MILLI, Amounts
 from hostler.model.errors import Unavailable
-from hostler.model.fences import Fence, FenceState
 from hostler.model.guests import Result
+from hostler.model.hosts import Fence, FenceState
 from hostler.model.leases import CLOSED, LeaseState
-from hostler.model.resources import MILLI, Amounts
 from hostler.model.servers import Move, Server, State, Task
 
 LOG = logging.getLogger(__name__)
@@ -45,7 +46,7 @@ def of_the_cloud(ledger: Ledger, default_zone: str) -> Iterator[Metric]:
     """Every conductor gives the same figures. Without the database it gives none."""
     try:
         with ledger.read() as db:
-            fleet, backlogs = totals.of_hosts(db), totals.of_tasks(db)
+            fleet, backlogs = metrics.of_hosts(db), metrics.of_tasks(db)
             open_leases = leases.open_by_state(db)
             silent, down = fences.get_all(db), stranded.by_host(db)
     except Unavailable as error:
@@ -91,7 +92,7 @@ def _of_leases(numbers: Mapping[LeaseState, int]) -> Metric:
     return family
 
 
-def _of_tasks(backlogs: Mapping[Task, totals.Backlog], now: float) -> Iterator[Metric]:
+def _of_tasks(backlogs: Mapping[Task, metrics.Backlog], now: float) -> Iterator[Metric]:
     waiting = GaugeMetricFamily("hostler_tasks", "Servers that await a step.", labels=["task"])
     oldest = GaugeMetricFamily(
         "hostler_oldest_task_seconds", "The longest that one has waited.", labels=["task"]
@@ -103,7 +104,7 @@ def _of_tasks(backlogs: Mapping[Task, totals.Backlog], now: float) -> Iterator[M
     yield from (waiting, oldest)
 
 
-def _of_hosts(fleet: list[totals.Hosts], default_zone: str) -> Iterator[Metric]:
+def _of_hosts(fleet: list[metrics.Hosts], default_zone: str) -> Iterator[Metric]:
     sums: dict[tuple[str, str], tuple[int, Amounts, Amounts]] = {}
     for alike in fleet:
         key = (alike.zone or default_zone, _state(alike))
@@ -123,7 +124,7 @@ def _of_hosts(fleet: list[totals.Hosts], default_zone: str) -> Iterator[Metric]:
     yield from (hosts, offered, claimed)
 
 
-def _state(alike: totals.Hosts) -> str:
+def _state(alike: metrics.Hosts) -> str:
     if alike.forced_down:
         return "forced-down"
     if not alike.in_touch:

@@ -9,15 +9,16 @@ from prometheus_client.core import Metric
 
 from conductor import metrics
 from conductor.api.app import build_app
-from conductor.api.watching import watched
+from conductor.api.framework.middleware import watched
 from conductor.assembly import assemble
 from conductor.cells import buses
 from conductor.images.store import SWEEP_SECONDS
-from conductor.purging import Purger
-from hostler.ledger import disk_reserve, references, stalls
-from hostler.ledger.controllers import Controller
+from conductor.purge import Purger
+from hostler.ledger import references
+from hostler.ledger.backup.controllers import Controller
+from hostler.ledger.engine import disk_reserve, stalls
 from hostler.ledger.ledger import Ledger
-from hostler.ledger.version import require_current
+from hostler.ledger.migrations.version import require_current
 from hostler.model.hosts import Role
 from hostler.rpc import sealed_bus
 from hostler.runtime import timeslice

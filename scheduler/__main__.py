@@ -9,7 +9,7 @@ def main() -> int:
     green.patch()
 
     from hostler.runtime.service import run_service
-    from scheduler import guard
+    from scheduler.placement import guard
     from scheduler.service import SchedulerService
 
     guard.arm()

@@ -6,6 +6,6 @@ if __name__ == "__main__":
     green.patch()
 
     from hostler.runtime.checks import report
-    from scheduler.requirements import CHECKS
+    from scheduler.checks import CHECKS
 
     report("scheduler", CHECKS)

@@ -7,15 +7,15 @@ import numpy as np
 from msgspec import Struct, field
 from oslo_config.cfg import ConfigOpts
 
+from hostler.model.allocations import Amounts
 from hostler.model.decisions import Outlook, Reason
 from hostler.model.flavors import Flavor
-from hostler.model.groups import Group, Policy
 from hostler.model.guest_specs import Machine
 from hostler.model.images import Image
 from hostler.model.needs import Hints, Needs
-from hostler.model.resources import Amounts
-from scheduler.columns import CPU, DISK, MEMORY, Ints, Mask, Platform, Scores
-from scheduler.view import Hosts, Labels
+from hostler.model.server_groups import Group, Policy
+from scheduler.fleet.columns import CPU, DISK, MEMORY, Ints, Mask, Platform, Scores
+from scheduler.fleet.view import Hosts, Labels
 
 __all__ = [
     "CPU",

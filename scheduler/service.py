@@ -10,9 +10,11 @@ from random import Random
 from oslo_config.cfg import ConfigOpts
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from hostler.ledger import processes, references, version
-from hostler.ledger.controllers import Controller
+from hostler.ledger import references
+from hostler.ledger.backup.controllers import Controller
+from hostler.ledger.hosts import processes
 from hostler.ledger.ledger import Ledger
+from hostler.ledger.migrations import version
 from hostler.model.errors import Unavailable
 from hostler.model.hosts import Role
 from hostler.rpc import oslo_bus, sealed_bus
@@ -21,9 +23,9 @@ from hostler.runtime.batcher import Batcher
 from hostler.runtime.patience import once_reachable
 from hostler.runtime.service import Service
 from scheduler import metrics
-from scheduler.loading import load_rules
-from scheduler.moves.turns import Turns
-from scheduler.placer import MOST_SERVERS, Placer
+from scheduler.placement.loading import load_rules
+from scheduler.placement.placer import MOST_SERVERS, Placer
+from scheduler.plans.turns import Turns
 
 LOG = logging.getLogger(__name__)
 

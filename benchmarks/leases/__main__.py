@@ -15,8 +15,8 @@ from benchmarks.leases.cloud import VirtualCloud
 from benchmarks.leases.replay import Replay
 from benchmarks.leases.summary import Summary, as_text, summarise
 from benchmarks.leases.workloads import MAX_AMOUNT, MAX_HOSTS, BadWorkload, read_workload
-from hostler.ledger import migrate
-from hostler.model.resources import MILLI, Amounts
+from hostler.ledger.migrations import migrate
+from hostler.model.allocations import MILLI, Amounts
 
 _MOST_CPUS = 100_000
 

@@ -13,22 +13,21 @@ from benchmarks.leases.agent import InstantAgent
 from benchmarks.leases.wires import DirectBus, DirectLedger, Steps, batchers_as
 from benchmarks.leases.workloads import Request
 from conductor.assembly import assemble
-from conductor.orders import Order
+from conductor.servers.create_request import Order
 from hostler.conf import defaults
-from hostler.ledger import accounts, flavors, images, leases
-from hostler.model.accounts import Project
-from hostler.model.callers import Caller
+from hostler.ledger import flavors, identity, images, leases
+from hostler.model.allocations import MB_PER_GB, MILLI, Amounts
 from hostler.model.flavors import Flavor
 from hostler.model.guests import Registration
 from hostler.model.hosts import Inventory
+from hostler.model.identity import Caller, Project
 from hostler.model.images import Image
 from hostler.model.leases import Lease
-from hostler.model.resources import MB_PER_GB, MILLI, Amounts
 from hostler.model.servers import Server
 from hostler.rpc import agent as agent_rpc
 from hostler.rpc import scheduler as scheduler_rpc
-from scheduler.loading import load_rules
-from scheduler.placer import Placer
+from scheduler.placement.loading import load_rules
+from scheduler.placement.placer import Placer
 
 _AGENT = "agent"
 _IMAGE = Image(id="image", name="image")
@@ -124,7 +123,7 @@ class VirtualCloud:
         if (project := request.project) not in self._projects:
             self._projects.add(project)
             self.ledger.write(
-                lambda tx: accounts.add_project(tx, Project(id=project, name=project))
+                lambda tx: identity.add_project(tx, Project(id=project, name=project))
             )
         if (flavor := self._flavors.get(request.size)) is None:
             new = flavor = self._flavors[request.size] = _flavor(request.size, len(self._flavors))

@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from benchmarks.leases.replay import History
 from benchmarks.table import markdown
+from hostler.model.allocations import Amounts
 from hostler.model.leases import Kind, LeaseState
-from hostler.model.resources import Amounts
 
 
 class Row(Struct, frozen=True, kw_only=True):

@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from benchmarks.figures import CannotMeasure
 from benchmarks.leases.documents import Element, Unreadable, read_document, shown
+from hostler.model.allocations import MILLI, Amounts
 from hostler.model.leases import Kind, Terms
-from hostler.model.resources import MILLI, Amounts
 
 MAX_LEASES = 20_000
 MAX_HOSTS = 10_000

@@ -6,9 +6,9 @@ from itertools import accumulate, cycle
 from random import Random
 
 from hostler.model.flavors import Flavor
-from hostler.model.groups import Group, Policy
 from hostler.model.ids import time_ordered_id
 from hostler.model.images import Image
+from hostler.model.server_groups import Group, Policy
 from hostler.model.servers import Server, Spec
 from hostler.model.specs import needs_of
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from benchmarks.figures import CannotMeasure, Figure, Plan, at_most
 from benchmarks.placing import ledgers, rates
 from benchmarks.placing.creates import Creates, spec_of, trace_mix
+from hostler.auth.message_keys import ensure_root_keys
 from hostler.conf import defaults
-from hostler.identity.message_keys import ensure_root_keys
 from hostler.ledger.ledger import Ledger
 from hostler.rpc import oslo_bus, sealed_bus
 from hostler.rpc.bus import Bus

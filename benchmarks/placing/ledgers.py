@@ -12,10 +12,12 @@ import sqlalchemy as sa
 from benchmarks.figures import CannotMeasure
 from benchmarks.placing.creates import PROJECT, USER, Creates, trace_mix
 from benchmarks.smt_hosts import two_cell_host
-from hostler.ledger import bulk, claims, groups, hosts, migrate, schema, servers
+from hostler.ledger import claims, hosts, schema, server_groups, servers
+from hostler.ledger.engine import bulk
 from hostler.ledger.ledger import Ledger
+from hostler.ledger.migrations import migrate
+from hostler.model.allocations import Claim
 from hostler.model.hosts import Inventory
-from hostler.model.resources import Claim
 from hostler.model.servers import Labels, State
 
 POSTGRESQL = "postgresql+psycopg://postgres@127.0.0.1:5432/postgres"
@@ -93,7 +95,7 @@ def accept(ledger: Ledger, creates: Creates, count: int) -> list[str]:
     new, new_groups = creates.take(count)
     with ledger.transaction() as tx:
         for group in new_groups:
-            groups.add(tx, group)
+            server_groups.add(tx, group)
         servers.add(tx, new)
     return [server.id for server in new]
 

@@ -20,12 +20,12 @@ from benchmarks.placing import ledgers
 from benchmarks.placing.creates import Creates, Mix, pinned_mix, trace_mix
 from hostler.conf import defaults
 from hostler.ledger import claims, schema
+from hostler.ledger.engine.rows import among, rows_for
 from hostler.ledger.ledger import Ledger
-from hostler.ledger.rows import among, rows_for
 from hostler.runtime import logs
 from hostler.runtime.green import GC_THRESHOLD
-from scheduler.loading import load_rules
-from scheduler.placer import MOST_SERVERS, Placer
+from scheduler.placement.loading import load_rules
+from scheduler.placement.placer import MOST_SERVERS, Placer
 
 SERVERS_ON_A_HOST = 10
 _EXPLAINED = sa.select(schema.explanations.c.subject).where(among(schema.explanations.c.subject))

@@ -7,18 +7,19 @@ from wsgiref.types import WSGIApplication
 import falcon
 from oslo_config.cfg import ConfigOpts
 
-from conductor.api import compute, faults, identity, image, keystone
-from conductor.api.call import Backend
-from conductor.api.dispatch import Endpoint
-from conductor.api.limiter import Limiter
+from conductor.api import compute, identity, image, keystone
+from conductor.api.framework import faults
+from conductor.api.framework.dispatch import Endpoint
+from conductor.api.framework.limiter import Limiter
+from conductor.api.framework.request import Backend
+from conductor.api.framework.routes import Route, Service
 from conductor.api.policy import Policy
-from conductor.api.policy_file import read_overrides
-from conductor.api.routes import Route, Service
-from conductor.workflows import Workflows
+from conductor.api.policy.file import read_overrides
+from conductor.rpc_api import Workflows
+from hostler.auth.authority import Authority
+from hostler.auth.keys import Keyring
+from hostler.auth.throttle import Throttle
 from hostler.conf.networks import declared_networks
-from hostler.identity.authority import Authority
-from hostler.identity.keys import Keyring
-from hostler.identity.throttle import Throttle
 from hostler.ledger.ledger import Ledger
 
 # A path belongs to the first service whose prefix it has.

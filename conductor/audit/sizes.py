@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from conductor.audit import moves
 from conductor.audit.violations import Violation, violation
 from hostler.ledger.audit import ClaimRow, Rows, ServerRow
-from hostler.model.fits import Fit
+from hostler.model.allocations import Fit
 from hostler.model.needs import EmulatorPolicy, NumaNeeds, PageChoice
 from hostler.model.servers import Spec, State, Task
 

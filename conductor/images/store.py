@@ -19,7 +19,9 @@ from oslo_config.cfg import ConfigOpts
 
 from conductor.images.free_space import FreeSpace, NoRoom
 from hostler.images import files, inspection
-from hostler.ledger import disk_reserve, image_files, images
+from hostler.ledger import images
+from hostler.ledger.engine import disk_reserve
+from hostler.ledger.images import files as image_files
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import Conflict, Invalid, NotFound, Unavailable

@@ -4,8 +4,8 @@ import json
 import logging
 from collections.abc import Iterable
 
-from conductor.leases.course import Turn
-from conductor.lifecycle.terms import Dismissed, Preempted, Stimulus
+from conductor.leases.states import Turn
+from conductor.lifecycle.events import Dismissed, Preempted, Stimulus
 
 LOG = logging.getLogger(__name__)
 

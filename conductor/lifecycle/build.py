@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from conductor.lifecycle import tasks
-from conductor.lifecycle.terms import (
+from conductor.lifecycle.events import (
     CountBuild,
     Effect,
     LeaveBehind,
@@ -11,9 +11,8 @@ from conductor.lifecycle.terms import (
     Situation,
     Step,
 )
-from hostler.model.blockers import Blocker
 from hostler.model.guests import Outcome, Result
-from hostler.model.servers import Retry, Server, State, Task
+from hostler.model.servers import Blocker, Retry, Server, State, Task
 
 
 def answered(server: Server, outcome: Outcome, at: Situation) -> Step:

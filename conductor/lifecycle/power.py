@@ -1,10 +1,12 @@
 """Starting, stopping and rebooting a guest."""
 
+from msgspec.structs import replace
+
 from conductor.lifecycle import tasks
-from conductor.lifecycle.terms import Situation, Step
+from conductor.lifecycle.events import Situation, Step
 from hostler.model.errors import Conflict
-from hostler.model.guests import Outcome, Result, Verb
-from hostler.model.servers import Server, State, Task
+from hostler.model.guests import Outcome, Power, Result, Verb
+from hostler.model.servers import Action, Event, Server, State, Task
 
 # Each verb's task, the states that allow it, and the tasks that it may cut short.
 _ALLOWED: dict[Verb, tuple[Task, set[State], set[Task]]] = {
@@ -51,3 +53,33 @@ def answered(server: Server, outcome: Outcome, at: Situation) -> Step:
 def unanswered(server: Server, at: Situation) -> Step:
     """The generation stays, so that an answer that comes after all is still believed."""
     return Step(tasks.settle(server, at), (tasks.ended(server, at, "The host did not answer."),))
+
+
+# Tasks that leave a guest running, and what each becomes. The agent may have finished one just
+# before the reboot, and would answer its generation from the journal.
+_AGAIN = {
+    Task.SPAWNING: Task.SPAWNING,
+    Task.STARTING: Task.RESUMING,
+    Task.RESUMING: Task.RESUMING,
+    Task.REBOOTING: Task.RESUMING,
+    Task.HARD_REBOOTING: Task.HARD_REBOOTING,
+}
+
+
+def host_rebooted(server: Server, power: Power, request_id: str, at: Situation) -> Step:
+    """`request_id` is for the history, if the server is serving no request."""
+    state = tasks.state_with(server, power)
+    if server.task in _AGAIN:
+        return Step(tasks.begin(server, _AGAIN[server.task], at, power=power, state=state))
+    if server.task is Task.WAKING and server.power is not Power.OFF:  # its saved memory is spent
+        return Step(tasks.begin(server, Task.RESUMING, at, power=power, state=State.STOPPED))
+    if server.task is Task.REBUILDING and server.rebuild and not server.rebuild.stay_off:
+        again = replace(server.rebuild, generation=server.generation + 1)
+        return Step(tasks.begin(server, Task.REBUILDING, at, rebuild=again))
+    if server.task is not None or server.state is not State.ACTIVE:
+        return Step(server)
+    begun = Event(
+        server_id=server.id, request_id=request_id, started_at=at.now, action=Action.START
+    )
+    server = replace(server, request_id=request_id)
+    return Step(tasks.begin(server, Task.RESUMING, at, power=power, state=state), (begun,))

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from conductor.lifecycle import tasks
-from conductor.lifecycle.terms import Situation, Step
+from conductor.lifecycle.events import Situation, Step
 from hostler.model.errors import Conflict
 from hostler.model.guests import Outcome, Result
 from hostler.model.servers import Rebuild, Server, Spec, State, Task

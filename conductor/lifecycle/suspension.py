@@ -7,7 +7,7 @@ guest that was off gives up its room all the same, and wakes as it was.
 from msgspec.structs import replace
 
 from conductor.lifecycle import tasks
-from conductor.lifecycle.terms import ShrinkClaim, Situation, Step
+from conductor.lifecycle.events import ShrinkClaim, Situation, Step
 from hostler.model.guests import PAUSES, Outcome, Power, Result
 from hostler.model.servers import Server, State, Task
 

@@ -5,20 +5,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from conductor.lifecycle import (
-    build,
-    locks,
-    power,
-    rebuild,
-    removal,
-    resumption,
-    suspension,
-    tasks,
-    withdrawal,
-)
-from conductor.lifecycle.moving import leaving, requests, unrestored
-from conductor.lifecycle.moving import table as moving
-from conductor.lifecycle.terms import (
+from conductor.lifecycle import build, delete, locks, power, rebuild, requeue, suspension, tasks
+from conductor.lifecycle.events import (
     Answered,
     Blocked,
     Dismissed,
@@ -35,10 +23,12 @@ from conductor.lifecycle.terms import (
     Step,
     Stimulus,
 )
-from hostler.model.blockers import PROJECT_DISABLED
+from conductor.lifecycle.moves import delete as move_delete
+from conductor.lifecycle.moves import requests, unrestored
+from conductor.lifecycle.moves import table as moving
 from hostler.model.errors import Conflict, NotFound
 from hostler.model.guests import Outcome, Power, Result, Verb
-from hostler.model.servers import Action, Event, Server, State, Task
+from hostler.model.servers import PROJECT_DISABLED, Action, Event, Server, State, Task
 
 
 def _wait(server: Server, at: Situation) -> Step:
@@ -54,15 +44,15 @@ class _Row(NamedTuple):
 # The tasks that an agent performs. SCHEDULING ends in the scheduler's own transaction.
 _TABLE = {
     Task.SPAWNING: _Row(build.answered, build.overdue, build.host_forced_down),
-    Task.ABANDONING: _Row(removal.answered, _wait, removal.host_forced_down),
-    Task.DELETING: _Row(removal.answered, _wait, removal.host_forced_down),
+    Task.ABANDONING: _Row(delete.answered, _wait, delete.host_forced_down),
+    Task.DELETING: _Row(delete.answered, _wait, delete.host_forced_down),
     Task.REBUILDING: _Row(rebuild.answered, rebuild.overdue, rebuild.host_forced_down),
     Task.RESUMING: _Row(power.answered, _wait, power.unanswered),
     # These three wait for a host that is forced down, since it has the only copy of the disks.
     Task.SUSPENDING: _Row(suspension.suspended, suspension.suspension_overdue, _wait),
     Task.SHUTTING_DOWN: _Row(suspension.was_shut_down, _wait, _wait),
     Task.WAKING: _Row(suspension.woken, suspension.wake_overdue, _wait),
-    Task.WITHDRAWING: _Row(withdrawal.answered, _wait, withdrawal.host_forced_down),
+    Task.WITHDRAWING: _Row(requeue.answered, _wait, requeue.host_forced_down),
     **dict.fromkeys(power.TASKS, _Row(power.answered, power.unanswered, power.unanswered)),
 }
 
@@ -111,9 +101,9 @@ def _step(server: Server, stimulus: Stimulus, at: Situation) -> Step:
         case Blocked(by_image):
             return build.blocked(server, by_image or PROJECT_DISABLED, at)
         case HostRebooted(seen, request_id):
-            return resumption.host_rebooted(server, seen, request_id, at)
+            return power.host_rebooted(server, seen, request_id, at)
         case Preempted(requeue=True) if not tasks.is_leaving(server):
-            return withdrawal.begin(server, at)
+            return requeue.begin(server, at)
         case Preempted(suspend) if not (tasks.is_leaving(server) or suspension.is_busy(server)):
             return suspension.begin(server, suspend, at)
         case Dismissed() if not tasks.is_leaving(server):
@@ -172,7 +162,9 @@ def _dismissed(server: Server, dismissal: Dismissed, at: Situation) -> Step:
 
 
 def _delete(server: Server, at: Situation) -> Step:
-    return leaving.begin(server, Task.DELETING, at) if server.move else removal.delete(server, at)
+    return (
+        move_delete.begin(server, Task.DELETING, at) if server.move else delete.delete(server, at)
+    )
 
 
 def _answered(server: Server, outcome: Outcome, at: Situation) -> Step:

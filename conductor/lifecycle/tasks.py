@@ -5,9 +5,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from conductor.lifecycle.terms import Situation
-from hostler.model.callers import Caller
+from conductor.lifecycle.events import Situation
 from hostler.model.guests import PAUSES, Power
+from hostler.model.identity import Caller
 from hostler.model.servers import Action, Event, Fault, Server, State, Task
 
 MAX_FAULT_LENGTH = 255

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping
 from msgspec.structs import replace
 
 from conductor.plans.steps import Facts
-from hostler.ledger import bookings, hosts, leases, plans, servers
+from hostler.ledger import hosts, leases, plans, servers
+from hostler.ledger.claims import bookings
 from hostler.ledger.session import Reader
 from hostler.model.leases import Lease, LeaseState
 from hostler.model.moves import MoveKind

@@ -7,11 +7,11 @@ from random import Random
 from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
-from conductor.dispatch import Dispatcher
-from conductor.moves.mover import Mover
-from conductor.plans import draining, reading, steps
-from conductor.plans.desk import label_host
+from conductor.moves.service import Mover
+from conductor.plans import drain, reading, steps
+from conductor.plans.service import label_host
 from conductor.plans.steps import Facts, Party
+from conductor.tasks.dispatch import Dispatcher
 from hostler.ledger import plans
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Reader, Transaction
@@ -59,9 +59,9 @@ class Runner:
         if host is None:
             return steps.closed(plan, now), []
         tenants = reading.tenants_of(db, plan.aim)
-        if not tenants or plan.footing == draining.footing(host, tenants):
+        if not tenants or plan.footing == drain.footing(host, tenants):
             reserved = reading.reserved_on(db, host.name)
-            plan = draining.concluded(plan, tenants, reserved, self._patience, now)
+            plan = drain.concluded(plan, tenants, reserved, self._patience, now)
         return plan, []
 
     def _step(self, seen: Plan, plan: Plan, ready: list[Party]) -> Plan:
@@ -135,20 +135,20 @@ class Runner:
             tenants = reading.tenants_of(db, plan.aim)
         if host is None or not tenants:
             return None
-        if (footing := draining.footing(host, tenants)) == plan.footing:
+        if (footing := drain.footing(host, tenants)) == plan.footing:
             return None
-        hopeless = draining.given_up(plan, tenants)
+        hopeless = drain.given_up(plan, tenants)
         rest = {server.id for server in tenants} - {each.server_id for each in hopeless}
         aim = replace(plan.aim, only=tuple(sorted(rest))) if hopeless else plan.aim
         proposal = self._dispatcher.propose(aim) if rest else Proposal(bookings=plan.bookings)
         with self._ledger.read() as db:
             planned = reading.steps_of(db, proposal)
         stuck = (*hopeless, *reading.stuck_of(proposal))
-        again = draining.proposed_again(draining.replanned(plan, planned, stuck, footing), proposal)
+        again = drain.proposed_again(drain.replanned(plan, planned, stuck, footing), proposal)
         with self._ledger.transaction() as tx:
             if (stored := plans.get(tx, plan.id)) != plan:
                 return stored  # another conductor was quicker
-            plan = replace(again, host_reports=draining.still_reports(host), updated_at=tx.now)
+            plan = replace(again, host_reports=drain.still_reports(host), updated_at=tx.now)
             plans.save(tx, plan)
         return plan
 

@@ -2,9 +2,10 @@
 
 import uuid
 
-from conductor import guest_papers
 from conductor.repair.steps import Unsafe
-from hostler.ledger import groups, seeds, servers
+from conductor.servers import recovery_metadata
+from hostler.ledger import server_groups, servers
+from hostler.ledger.servers import config_drives
 from hostler.ledger.session import Transaction
 from hostler.model.recovery import Examined
 from hostler.model.servers import Server
@@ -12,19 +13,19 @@ from hostler.model.servers import Server
 
 def add_server(tx: Transaction, server_id: str, examined: Examined, request_id: str) -> Server:
     """It holds nothing yet."""
-    papers = guest_papers.read(server_id, examined.papers.server)
+    papers = recovery_metadata.read(server_id, examined.papers.server)
     if papers is None:
         raise Unsafe(
             "The guest carries no papers that say whose it is. Save what you need of it, "
             "and remove it from the hypervisor by hand."
         )
-    if papers.group and not groups.get_many(tx, [papers.group.id]):
-        groups.add(tx, papers.group)
+    if papers.group and not server_groups.get_many(tx, [papers.group.id]):
+        server_groups.add(tx, papers.group)
     key_name, public_key = next(iter(papers.public_keys.items()), (None, None))
-    seed = seeds.StoredSeed(
+    seed = config_drives.StoredSeed(
         id=str(uuid.uuid4()), reservation_id=papers.reservation_id, public_key=public_key
     )
-    seeds.add(tx, [seed] if public_key else [])
+    config_drives.add(tx, [seed] if public_key else [])
     server = Server(
         id=server_id,
         project_id=papers.project_id,

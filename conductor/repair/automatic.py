@@ -5,9 +5,9 @@ import uuid
 from collections.abc import Callable
 
 from conductor.repair.run import Repaired
-from hostler.ledger import holds
+from hostler.ledger.backup import holds
 from hostler.ledger.ledger import Ledger
-from hostler.model.callers import Caller
+from hostler.model.identity import Caller
 from hostler.model.recovery import Recovery
 
 LOG = logging.getLogger(__name__)

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Collection
 
 from conductor.repair.steps import Unsafe
-from hostler.ledger import claims, guests, holds, hosts, leases, leftovers, servers
+from hostler.ledger import claims, hosts, leases, servers
+from hostler.ledger.backup import holds
 from hostler.ledger.ledger import Ledger
+from hostler.ledger.servers import guests, leftovers
 from hostler.ledger.session import Reader
 from hostler.model.errors import HostlerError, Unavailable
 from hostler.model.hosts import Host

@@ -3,7 +3,9 @@
 from conductor.repair.evidence import Evidence, require_all_back
 from conductor.repair.servers import Mender
 from conductor.repair.steps import Done, Mend, Unsafe
-from hostler.ledger import guests, holds, leftovers, servers
+from hostler.ledger import servers
+from hostler.ledger.backup import holds
+from hostler.ledger.servers import guests, leftovers
 from hostler.ledger.session import Transaction
 
 

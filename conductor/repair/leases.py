@@ -7,7 +7,8 @@ from msgspec.structs import replace
 from conductor.repair.evidence import Evidence, lease_of, reporting, require_all_back
 from conductor.repair.servers import Mender
 from conductor.repair.steps import Done, Mend, Unsafe
-from hostler.ledger import bookings, leases
+from hostler.ledger import leases
+from hostler.ledger.claims import bookings
 from hostler.ledger.session import Transaction
 from hostler.model.guests import Power
 from hostler.model.leases import IN_LINE, Kind, Lease, LeaseState

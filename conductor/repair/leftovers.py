@@ -4,7 +4,8 @@ from collections.abc import Collection
 
 from conductor.repair.evidence import Evidence
 from conductor.repair.steps import Done, Mend
-from hostler.ledger import addresses, hosts, leftovers
+from hostler.ledger import hosts
+from hostler.ledger.servers import addresses, leftovers
 from hostler.ledger.session import Transaction
 from hostler.model.guests import Command, Power, Verb
 from hostler.model.servers import Server

@@ -2,14 +2,15 @@
 
 from msgspec.structs import replace
 
-from conductor import guest_papers
-from conductor.lifecycle.moving import unrestored
-from conductor.lifecycle.terms import Step
+from conductor.lifecycle.events import Step
+from conductor.lifecycle.moves import unrestored
+from conductor.lifecycle.transitions import impose
 from conductor.repair import room
 from conductor.repair.evidence import Evidence, require_all_back
 from conductor.repair.steps import Done, Mend, Unsafe
-from conductor.transitions import impose
-from hostler.ledger import claims, quotas, thaw_moves
+from conductor.servers import recovery_metadata
+from hostler.ledger import claims, quotas
+from hostler.ledger.backup import restore_moves
 from hostler.ledger.session import Transaction
 from hostler.model.moves import MoveStatus
 from hostler.model.quotas import Usage
@@ -39,14 +40,14 @@ def end_move(
         fault = Fault(message=_OVERTAKEN, at=tx.now)
     message = f"The move of server {server.id} is over, and is listed as {status}."
     done = Done(Mend.END_MOVE, message, [server.id], list(move.ends))
-    return thaw_moves.drop(tx, server, status, fault), done
+    return restore_moves.drop(tx, server, status, fault), done
 
 
 def record_resize(
     tx: Transaction, server: Server, host: str, examined: Examined
 ) -> tuple[Server, list[Done]]:
     """If its guest has another flavor, its claim on that host and its quota take that size."""
-    papers = guest_papers.read(server.id, examined.papers.server)
+    papers = recovery_metadata.read(server.id, examined.papers.server)
     if papers is None or papers.spec.flavor == server.spec.flavor or server.move:
         return server, []
     flavor = papers.spec.flavor

@@ -2,12 +2,13 @@
 
 from conductor.audit.holdings import misfits
 from conductor.repair.steps import Unsafe
-from hostler.ledger import addresses, claims, holds, hosts
+from hostler.ledger import claims, hosts
+from hostler.ledger.backup import holds
+from hostler.ledger.servers import addresses
 from hostler.ledger.session import Transaction
-from hostler.model.fits import Fit
+from hostler.model.allocations import MILLI, Amounts, Claim, Fit
 from hostler.model.hosts import Host
 from hostler.model.networks import bare
-from hostler.model.resources import MILLI, Amounts, Claim
 from hostler.model.servers import Server
 
 _REMEDY = "Make room there or move the guest away, and run the repair again."

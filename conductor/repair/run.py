@@ -15,12 +15,12 @@ from conductor.repair.evidence import Evidence, Examine
 from conductor.repair.leases import LeaseMender, mend_bookings
 from conductor.repair.servers import Mender
 from conductor.repair.steps import Done, Mend, Unsafe
-from hostler.ledger import holds as held_hosts
-from hostler.ledger import leftovers as leftover_rows
-from hostler.ledger import thaw
+from hostler.ledger.backup import holds as held_hosts
+from hostler.ledger.backup import restore
 from hostler.ledger.ledger import Ledger
+from hostler.ledger.servers import leftovers as leftover_rows
 from hostler.ledger.session import Transaction
-from hostler.model.callers import Caller
+from hostler.model.identity import Caller
 
 LOG = logging.getLogger(__name__)
 
@@ -110,7 +110,7 @@ class Repair:
             and not held_hosts.unheard(tx)
             and (opened or not held_hosts.any_on_hold(tx))
         ):
-            thaw.end_recovery(tx)
+            restore.end_recovery(tx)
 
     def _mend(self, found: list[Violation]) -> None:
         def having(*codes: str) -> list[Violation]:

@@ -5,18 +5,20 @@ from collections.abc import Container, Sequence
 
 from msgspec.structs import replace
 
-from conductor import guest_papers
 from conductor.lifecycle import tasks
-from conductor.lifecycle.moving import unrestored
-from conductor.lifecycle.terms import Step
+from conductor.lifecycle.events import Step
+from conductor.lifecycle.moves import unrestored
+from conductor.lifecycle.transitions import impose
 from conductor.repair import adoption, moves, room
 from conductor.repair.evidence import Evidence, reporting, require_all_back
 from conductor.repair.leftovers import mark_evacuated
 from conductor.repair.steps import Done, Mend, Unsafe
-from conductor.transitions import impose
-from hostler.ledger import claims, holds, hosts, leftovers, quotas, servers
+from conductor.servers import recovery_metadata
+from hostler.ledger import claims, hosts, quotas, servers
+from hostler.ledger.backup import holds
+from hostler.ledger.servers import leftovers
 from hostler.ledger.session import Transaction
-from hostler.model.callers import Caller
+from hostler.model.identity import Caller
 from hostler.model.quotas import Usage
 from hostler.model.recovery import Examined, generation_after
 from hostler.model.servers import Action, Event, Fault, Server, State
@@ -74,7 +76,7 @@ class Mender:
     def record_rebuild(self, tx: Transaction, server: Server, examined: Examined) -> list[Done]:
         """And a resize on the same host, which no audit can see either."""
         server, done = moves.record_resize(tx, server, server.host or "", examined)
-        papers = guest_papers.read(server.id, examined.papers.server)
+        papers = recovery_metadata.read(server.id, examined.papers.server)
         if papers is None or papers.spec.image.id == server.spec.image.id:
             return done
         rebuilt = replace(server, spec=papers.spec, rebuild=None)

@@ -1,9 +1,10 @@
 """Figures that are copies or sums of other rows."""
 
 from conductor.repair.steps import Done, Mend
-from hostler.ledger import aggregates, hosts, running_totals
+from hostler.ledger import aggregates, hosts
+from hostler.ledger.backup import running_totals
 from hostler.ledger.session import Transaction
-from hostler.model.labels import merge
+from hostler.model.aggregates import merge
 from hostler.model.quotas import Usage
 
 

@@ -15,10 +15,12 @@ from oslo_config.cfg import ConfigOpts
 from hostler.cli.controller import conductor_conf
 from hostler.cli.output import counted
 from hostler.images.files import sync_folder
-from hostler.ledger import backup, backup_file, controllers, migrate, version
-from hostler.ledger.backup_file import Header
+from hostler.ledger.backup import controllers, dump
+from hostler.ledger.backup import file as backup_file
+from hostler.ledger.backup.file import Header
+from hostler.ledger.backup.restore import Thawed
 from hostler.ledger.ledger import Ledger
-from hostler.ledger.thaw import Thawed
+from hostler.ledger.migrations import migrate, version
 from hostler.model.errors import ConfigError, Conflict, Invalid
 from hostler.runtime.users import become_owner_of, own_name
 
@@ -44,7 +46,7 @@ def restore(args: argparse.Namespace) -> None:
             raise ConfigError(f"cannot read {args.file}: it is not a regular file")
         file = args.file.open("rb")  # while this process may still be root's
     with file:
-        header = backup.verify(file)
+        header = dump.verify(file)
         become_owner_of(conf.state_path)
         thawed = _replace_ledger(conf, file, args.overwrite)
     taken_at = datetime.fromtimestamp(header.taken_at, UTC)
@@ -62,7 +64,7 @@ def _replace_ledger(conf: ConfigOpts, file: BinaryIO, overwrite: bool) -> Thawed
     with closing(Ledger(connection)) as ledger:
         label = ledger.database.label
         with ledger.read() as db:
-            is_new, in_use = version.schema_of(db) is None, backup.is_in_use(db)
+            is_new, in_use = version.schema_of(db) is None, dump.is_in_use(db)
         # A service that outlived its database has left no sign in this one, but its connection.
         if is_new and controllers.has_other_clients(ledger.database):
             raise Conflict(
@@ -78,7 +80,7 @@ def _replace_ledger(conf: ConfigOpts, file: BinaryIO, overwrite: bool) -> Thawed
             with _explained("save the present ledger to", copy):
                 _save(ledger, copy)
             print(f"The ledger that is being replaced was saved to {copy}.")
-        return backup.restore(
+        return dump.restore(
             ledger, file, lambda tx: controllers.require_silent_since(tx, since, down_time)
         )
 
@@ -93,8 +95,8 @@ def _save(ledger: Ledger, path: Path) -> tuple[int, Path | None]:
     descriptor, draft = tempfile.mkstemp(prefix=".hostler-backup-", dir=path.parent)
     try:
         with os.fdopen(descriptor, "w+b") as file:
-            rows = backup.save(ledger, file)
-            header = backup.verify(file)
+            rows = dump.save(ledger, file)
+            header = dump.verify(file)
             file.flush()
             os.fsync(descriptor)
         kept = _set_aside(path, header) if path.exists() else None

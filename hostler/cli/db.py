@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hostler.cli import backups
 from hostler.cli.controller import add_config_arguments, conductor_conf
-from hostler.ledger import migrate
+from hostler.ledger.migrations import migrate
 from hostler.runtime.users import become_owner_of
 
 

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from oslo_config.cfg import ConfigOpts
 
+from hostler.auth import message_keys
+from hostler.auth.keys import Rotation, replace_keys, rotate_keys, seconds_since_rotation
 from hostler.conf import loading
 from hostler.conf.ini import suggestion
 from hostler.conf.schema import read_values
-from hostler.identity import message_keys
-from hostler.identity.keys import Rotation, replace_keys, rotate_keys, seconds_since_rotation
 from hostler.model.errors import ConfigError, HostlerError
 from hostler.runtime.text import one_line
 from hostler.runtime.users import become_owner_of
@@ -111,7 +111,7 @@ def _doubt_about(conf: ConfigOpts, agent: str) -> str | None:
     # The ledger is slow to import, and no other action needs it.
     from hostler.ledger import hosts
     from hostler.ledger.ledger import Ledger
-    from hostler.ledger.version import require_current
+    from hostler.ledger.migrations.version import require_current
 
     try:
         with closing(Ledger(conf.database.connection)) as ledger:

@@ -9,9 +9,9 @@ from hostler.conf.capabilities import Hardware
 from hostler.conf.cpu_sets import spell_cpu_set
 from hostler.conf.host_options import ReservedPages
 from hostler.conf.traits import traits_of
+from hostler.model.allocations import MILLI
 from hostler.model.errors import ConfigError
 from hostler.model.hosts import Inventory
-from hostler.model.resources import MILLI
 from hostler.model.topology import KIB_PER_MB, Cell, spell_page_size
 
 # Options that an inventory takes as they are.

@@ -6,10 +6,10 @@ from oslo_config.cfg import ConfigOpts
 
 from hostler.ledger import references
 from hostler.ledger.ledger import Ledger
+from hostler.ledger.migrations.version import require_current
 from hostler.ledger.schema import counter
-from hostler.ledger.version import require_current
+from hostler.model.checks import Status
 from hostler.model.errors import ConfigError
-from hostler.model.findings import Status
 from hostler.runtime.checks import Check
 
 

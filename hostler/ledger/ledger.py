@@ -13,8 +13,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
-from hostler.ledger import feed, lock_metrics, prepared, rewinds, version
-from hostler.ledger.database import galera, open_database
+from hostler.ledger import change_log
+from hostler.ledger.backup import rewinds
+from hostler.ledger.engine import galera, lock_metrics, open_database, prepared
+from hostler.ledger.migrations import version
 from hostler.ledger.schema import counter
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import HostlerError, InDoubt, Unavailable
@@ -94,7 +96,7 @@ class Ledger:
                 self._witness.check(tx)
                 yield tx
                 before = tx.revision
-                feed.append(tx)
+                change_log.append(tx)
         finally:
             if locked_at is not None:
                 now, early = time.perf_counter(), self.database.unlocked_at

@@ -15,9 +15,9 @@ from hostler.conf.networks import declared_networks
 from hostler.ledger import aggregates, images
 from hostler.ledger.schema import flavors, hosts, projects, servers
 from hostler.ledger.session import Reader
+from hostler.model.aggregates import FLAVORS, PROJECTS, RATIOS, ZONE, merge
 from hostler.model.guest_specs import Nic
 from hostler.model.ids import looks_like_project_id
-from hostler.model.labels import FLAVORS, PROJECTS, RATIOS, ZONE, merge
 from hostler.model.networks import Network
 
 LOG = logging.getLogger(__name__)

@@ -8,21 +8,20 @@ from typing import Any
 import sqlalchemy as sa
 
 from hostler.ledger.columns import TABLE_OPTIONS, Choice, Id, LongText, Name, Packed, Serial, Time
+from hostler.model.aggregates import HostLabels
+from hostler.model.allocations import Fit, Holdings
 from hostler.model.changes import Change
 from hostler.model.decisions import Explanation
-from hostler.model.fences import FenceState
-from hostler.model.fits import Fit, Holdings
-from hostler.model.groups import Policy, Scope
 from hostler.model.guest_specs import Machine, Nic
 from hostler.model.guests import Power, Verb
-from hostler.model.hosts import Inventory, Role
+from hostler.model.hosts import FenceState, Inventory, Role
 from hostler.model.images import FileState, ImageData, ImageStatus
-from hostler.model.key_pairs import KeyType
-from hostler.model.labels import HostLabels
+from hostler.model.keypairs import KeyType
 from hostler.model.leases import Eviction, LeaseState, Terms
 from hostler.model.moves import MoveKind, MoveStatus
 from hostler.model.plans import Goal, Plan
 from hostler.model.recovery import Recovery
+from hostler.model.server_groups import Policy, Scope
 from hostler.model.servers import (
     Action,
     Fault,
@@ -76,7 +75,7 @@ counter = _table(
     _optional("recovery", Choice(Recovery)),  # until a repair has heard from every host
     _optional("writer_node", Name),  # of Galera
     _optional("written_at", Time),  # by that node
-    _optional("signing_key", Id),  # see `hostler.ledger.signatures`
+    _optional("signing_key", Id),  # see `hostler.ledger.backup.signatures`
 )
 
 changes = _table(

@@ -1,13 +1,35 @@
 """Aggregates: named sets of hosts, whose metadata becomes those hosts' labels."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from hostler.model.errors import Invalid
-from hostler.model.labels import FLAVORS, PROJECTS, ZONE
+
+HostLabels = dict[str, tuple[str, ...]]  # keys and values are sorted
+
+ZONE = "availability_zone"
+PROJECTS = "filter_tenant_id"  # and any key that starts so
+FLAVORS = "instance_type"
+RATIOS = ("cpu_allocation_ratio", "ram_allocation_ratio", "disk_allocation_ratio")
+
+
+def merge(metadata: Iterable[Mapping[str, str]]) -> HostLabels:
+    """A value with commas is a list of values. A zone's name is taken whole."""
+    merged: dict[str, set[str]] = {}
+    for one in metadata:
+        for key, text in one.items():
+            values = [text] if key == ZONE else [part.strip() for part in text.split(",")]
+            merged.setdefault(key, set()).update(values)
+    return {key: tuple(sorted(merged[key])) for key in sorted(merged)}
+
+
+def lowest(labels: Mapping[str, Iterable[str]], key: str, default: float) -> float:
+    """For a key that the API accepts only with a number."""
+    return min(map(float, labels.get(key, ())), default=default)
+
 
 MOST_AGGREGATES = 10_000
 MOST_PER_HOST = 100

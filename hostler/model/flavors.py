@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from hostler.model.resources import MB_PER_GB, MILLI, Amounts
+from hostler.model.allocations import MB_PER_GB, MILLI, Amounts
 
 
 class Flavor(Struct, frozen=True, kw_only=True, omit_defaults=True):

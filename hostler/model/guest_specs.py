@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from hostler.model.fits import Fit
+from hostler.model.allocations import Fit
 from hostler.model.needs import CpuTopology, Pairs
 
 TICKET_HEADER = "X-Image-Ticket"

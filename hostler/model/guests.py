@@ -54,7 +54,7 @@ class Command(Struct, frozen=True, kw_only=True, omit_defaults=True):
     in_hard_group: bool = False  # a build that calls for the late check
     identity: str | None = None  # of the agent that holds the host; any other must drop it
     sent_at: float | None = None  # a time at which the ledger called for this build or rebuild
-    signature: str = ""  # see `hostler.ledger.signatures`; a leftover's removal has none
+    signature: str = ""  # see `hostler.ledger.backup.signatures`; a leftover's removal has none
 
 
 class Result(StrEnum):

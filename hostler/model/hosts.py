@@ -7,9 +7,8 @@ from functools import lru_cache
 from msgspec import Struct
 from msgspec.structs import replace
 
-from hostler.model.fits import NOTHING_HELD, Holdings
-from hostler.model.labels import RATIOS, ZONE, HostLabels, lowest
-from hostler.model.resources import MB_PER_GB, MILLI, Amounts
+from hostler.model.aggregates import RATIOS, ZONE, HostLabels, lowest
+from hostler.model.allocations import MB_PER_GB, MILLI, NOTHING_HELD, Amounts, Holdings
 from hostler.model.topology import KIB_PER_MB, Cell, Pool
 
 _USUAL_PAGE_KIB = 4
@@ -168,3 +167,45 @@ class Process(Struct, frozen=True):
     role: Role
     name: str
     last_seen: float
+
+
+class StoragePool(Struct, frozen=True):
+    id: str  # its hosts' `Inventory.storage`
+    hosts: int
+    capacity_mb: int  # the lowest that any of its hosts offers
+    used_mb: int
+
+    @property
+    def free_mb(self) -> int:
+        return max(0, self.capacity_mb - self.used_mb)
+
+
+FRESH_DISK_KEY = "hostler:recover"
+FRESH_DISK_VALUE = "fresh-disk"
+
+
+class FenceState(StrEnum):
+    WAITING = "waiting"
+    WITHHELD = "withheld"
+    FENCING = "fencing"  # a conductor is running the command
+    FAILED = "failed"
+    FENCED = "fenced"  # the command has succeeded, and the evacuation is yet to be planned
+    EVACUATED = "evacuated"  # or is being, by its plan
+
+
+class Fence(Struct, frozen=True, kw_only=True):
+    host: str
+    state: FenceState = FenceState.WAITING
+    next_at: float  # when to run the command; or when to stop waiting for its conductor
+    attempts: int = 0
+    fenced_at: float | None = None
+    note: str = ""  # why it is withheld, or how the command failed
+
+
+class Standing(Struct, frozen=True):
+    """As much of a host as recovery needs."""
+
+    heard: bool
+    cut_off: bool
+    forced_down: bool
+    disabled: bool

@@ -1,6 +1,6 @@
-"""The words for a server's move from one host to another."""
+"""A server's move from one host to another."""
 
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 
 from msgspec import Struct
 
@@ -66,3 +66,19 @@ class Transfer(Struct, frozen=True, kw_only=True, omit_defaults=True):
     handoff: str | None = None  # what the destination's driver has to tell the source's
     seconds: float | None = None  # after which a live migration is given up
     abort: bool = False
+
+
+class Stage(Enum):
+    COLD = auto()
+    CONFIRMING = auto()
+    REVERTING = auto()
+    LIVE = auto()
+    EVACUATING = auto()
+
+
+_BY_KIND = {MoveKind.LIVE: Stage.LIVE, MoveKind.EVACUATION: Stage.EVACUATING}
+_BY_STATUS = {MoveStatus.CONFIRMING: Stage.CONFIRMING, MoveStatus.REVERTING: Stage.REVERTING}
+
+
+def stage_of(kind: MoveKind, status: MoveStatus) -> Stage:
+    return _BY_KIND.get(kind) or _BY_STATUS.get(status, Stage.COLD)

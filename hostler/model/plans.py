@@ -4,8 +4,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from hostler.model.callers import Caller
 from hostler.model.decisions import Refusal
+from hostler.model.identity import Caller
 from hostler.model.leases import Lease
 from hostler.model.moves import MoveKind
 

@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from hostler.model.fits import Fit
+from hostler.model.allocations import Fit
 from hostler.model.guest_specs import Machine
 from hostler.model.guests import Power
 

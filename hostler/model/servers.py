@@ -4,15 +4,15 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from hostler.model.callers import Caller
+from hostler.model.allocations import Claim
 from hostler.model.flavors import Flavor
 from hostler.model.guest_specs import Machine, Nic
 from hostler.model.guests import Power
+from hostler.model.identity import Caller
 from hostler.model.images import Image
 from hostler.model.moves import MoveStatus, Wish
 from hostler.model.needs import Hints, Needs
 from hostler.model.quotas import Usage
-from hostler.model.resources import Claim
 
 
 class State(StrEnum):
@@ -77,7 +77,7 @@ class Labels(Struct, frozen=True, kw_only=True, omit_defaults=True):
     access_ipv4: str | None = None
     access_ipv6: str | None = None
     auto_disk_config: bool = False
-    shares_metadata: bool = False  # only as stored: see `hostler.ledger.shared_metadata`
+    shares_metadata: bool = False  # only as stored: see `hostler.ledger.servers.shared_metadata`
 
 
 class Retry(Struct, frozen=True, kw_only=True):
@@ -266,3 +266,16 @@ class Event(Struct, frozen=True, kw_only=True):
     finished_at: float | None = None
     failure: str | None = None  # for the owner, like a fault's message
     detail: str | None = None
+
+
+class Blocker(Struct, frozen=True):
+    cause: str  # a clause for the owner, such as "its project is disabled"
+    final: bool = False  # nothing can lift it
+
+    @property
+    def message(self) -> str:
+        """About a lease."""
+        return f"It cannot start: {self.cause}."
+
+
+PROJECT_DISABLED = Blocker("its project is disabled")

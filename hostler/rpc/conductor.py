@@ -5,7 +5,6 @@ from typing import Annotated, Protocol
 
 from msgspec import Meta, Struct
 
-from hostler.model.groups import GroupCheck
 from hostler.model.guests import (
     Outcome,
     Progress,
@@ -19,6 +18,7 @@ from hostler.model.guests import (
     Welcome,
 )
 from hostler.model.hosts import RPC_VERSION
+from hostler.model.server_groups import GroupCheck
 from hostler.rpc.bus import Address, Bus, Listener
 from hostler.rpc.interface import Method, Names
 

@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Struct
 from oslo_config.cfg import ConfigOpts
 
-from hostler.identity.message_keys import CONTROLLER, AgentKeys, ControllerKeys
+from hostler.auth.message_keys import CONTROLLER, AgentKeys, ControllerKeys
 from hostler.model.errors import HostlerError, Invalid, Unavailable
 from hostler.rpc.bus import (
     SENDER,

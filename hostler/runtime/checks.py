@@ -14,8 +14,8 @@ from oslo_config.cfg import ConfigOpts
 
 from hostler.conf.cells import MAX_CELLS, PREFIX, declared_cells
 from hostler.conf.loading import load_files
+from hostler.model.checks import Finding, Status
 from hostler.model.errors import ConfigError, HostlerError
-from hostler.model.findings import Finding, Status
 from hostler.rpc import oslo_bus, sealed_bus
 from hostler.rpc.bus import BrokerUnavailable, Bus, NoReply
 from hostler.rpc.conductor import ConductorClient

@@ -11,8 +11,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from hostler.model.allocations import MB_PER_GB
 from hostler.model.errors import Invalid
-from hostler.model.resources import MB_PER_GB
 from hostler.model.syntax import quoted
 from hostler.templates.reading import Section
 

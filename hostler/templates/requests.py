@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any
 
-from hostler.model import lease_terms
+from hostler.model import leases
+from hostler.model.allocations import MILLI
 from hostler.model.errors import Invalid
 from hostler.model.expressions.attributes import Label
 from hostler.model.expressions.parsing import parse_rank, parse_requirements
 from hostler.model.expressions.trees import Node, attributes_in
 from hostler.model.leases import Kind
-from hostler.model.resources import MILLI
 from hostler.model.syntax import quoted
 from hostler.templates import devices, topology
 from hostler.templates.devices import Listed
@@ -75,8 +75,8 @@ def _cpu(text: str) -> float:
 def _terms(haizea: Section) -> Json:
     """A start goes as text, so that the cloud's clock counts a delay."""
     kind, start = haizea.read(_start, "START") or (Kind.IMMEDIATE, "now")
-    duration = haizea.read(lease_terms.read_duration, "DURATION")
-    preemptible = bool(haizea.read(lease_terms.read_yes_no, "PREEMPTIBLE"))
+    duration = haizea.read(leases.read_duration, "DURATION")
+    preemptible = bool(haizea.read(leases.read_yes_no, "PREEMPTIBLE"))
     if preemptible and kind is Kind.RESERVATION:
         preemptible = False
         haizea.warn(
@@ -86,7 +86,7 @@ def _terms(haizea: Section) -> Json:
 
 
 def _start(text: str) -> tuple[Kind, str]:
-    kind, _ = lease_terms.read_start(text, time.time())
+    kind, _ = leases.read_start(text, time.time())
     return kind, " ".join(text.split()) if kind is Kind.RESERVATION else text.lower()
 
 

@@ -1,6 +1,6 @@
 """The members of an affinity group share a host, a rack or a zone."""
 
-from hostler.model.groups import Policy, Scope
+from hostler.model.server_groups import Policy, Scope
 from scheduler.rules import Filter, Hosts, Mask, Outlook, Reason, Request
 
 

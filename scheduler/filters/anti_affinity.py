@@ -1,6 +1,6 @@
 """A host, rack or zone takes no more members of an anti-affinity group than the group allows."""
 
-from hostler.model.groups import Policy, Scope
+from hostler.model.server_groups import Policy, Scope
 from scheduler.rules import Filter, Hosts, Mask, Outlook, Reason, Request
 
 

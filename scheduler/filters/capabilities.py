@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from hostler.model.allocations import MILLI
 from hostler.model.conditions import Value, matches
-from hostler.model.resources import MILLI
-from scheduler.columns import Platform
+from scheduler.fleet.columns import Platform
 from scheduler.rules import CPU, DISK, MEMORY, Filter, Hosts, Ints, Mask, Outlook, Reason, Request
 
 _BEYOND_ANY_HOST = 1 << 20

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hostler.model.resources import MILLI
+from hostler.model.allocations import MILLI
 from scheduler.filters.resource import ResourceFilter
 from scheduler.rules import CPU, Hosts, Mask, Reason, Request, Scores
 

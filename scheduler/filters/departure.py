@@ -6,7 +6,7 @@ would take the copy for the guest, and never answer the older command to remove 
 
 from collections.abc import Iterator
 
-from scheduler.columns import Platform
+from scheduler.fleet.columns import Platform
 from scheduler.rules import Departure, Filter, Hosts, Mask, Outlook, Reason, Request
 
 _FOLLOWS_THE_HOST = ("host-model", "host-passthrough")

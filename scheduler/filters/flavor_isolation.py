@@ -1,6 +1,6 @@
 """The aggregate key `instance_type` keeps its hosts for the flavors that it names."""
 
-from hostler.model.labels import FLAVORS
+from hostler.model.aggregates import FLAVORS
 from scheduler.rules import Filter, Hosts, Mask, Outlook, Reason, Request
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from hostler.model.conditions import in_version_range, spell_version
-from scheduler.columns import Platform
+from scheduler.fleet.columns import Platform
 from scheduler.rules import Filter, Hosts, Mask, Outlook, Reason, Request
 
 _USUAL_NAMES = {

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 from oslo_config.cfg import ConfigOpts
 
-from hostler.model.labels import lowest
+from hostler.model.aggregates import lowest
 from scheduler.rules import Filter, Hosts, Ints, Mask, Outlook, Reason, Request
 
 _NO_LIMIT = 2**31

@@ -1,6 +1,6 @@
 """A hard policy about racks can be kept only on hosts whose rack is known."""
 
-from hostler.model.groups import Scope
+from hostler.model.server_groups import Scope
 from scheduler.rules import Filter, Hosts, Mask, Outlook, Reason, Request
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import astuple
 from hostler.model.expressions.attributes import Figure
 from hostler.model.expressions.parsing import parse_requirements
 from hostler.model.expressions.trees import Comparison, Node, Operation, nodes_in
-from scheduler.expressions import FIXED, RESOURCE_OF, figure, meets, values_of
+from scheduler.fleet.expressions import FIXED, RESOURCE_OF, figure, meets, values_of
 from scheduler.rules import CPU, MEMORY, Filter, Hosts, Ints, Mask, Outlook, Reason, Request
 
 _BEYOND_ANY_HOST = 1 << 20

@@ -2,7 +2,7 @@
 
 from oslo_config.cfg import ConfigOpts
 
-from hostler.model.labels import PROJECTS
+from hostler.model.aggregates import PROJECTS
 from scheduler.rules import Filter, Hosts, Labels, Mask, Outlook, Reason, Request
 
 

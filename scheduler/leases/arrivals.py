@@ -4,12 +4,12 @@ from collections.abc import Hashable
 
 from hostler.model.decisions import Refusal
 from hostler.model.leases import Kind, Lease, LeaseState
-from scheduler.batch import end_by_themselves
 from scheduler.leases import evictions, project_limit, reservations
+from scheduler.leases.context import Sitting
 from scheduler.leases.fitting import run_from
-from scheduler.leases.lines import ask_of, turn_of
-from scheduler.leases.sitting import Sitting
+from scheduler.leases.queues import ask_of, turn_of
 from scheduler.leases.timeline import Window
+from scheduler.placement.batch import end_by_themselves
 
 
 def decide_pending(at: Sitting) -> bool:

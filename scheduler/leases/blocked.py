@@ -4,11 +4,10 @@ An admin can undo that, so such a lease waits. It holds no room meanwhile: it mu
 others out nor preempt them for a start that may never come.
 """
 
-from hostler.model.blockers import Blocker
 from hostler.model.leases import Lease, LeaseState
-from hostler.model.servers import Fault
+from hostler.model.servers import Blocker, Fault
 from scheduler.leases import reservations
-from scheduler.leases.sitting import Sitting
+from scheduler.leases.context import Sitting
 from scheduler.leases.timeline import FOREVER
 
 

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import astuple, replace
 
+from hostler.model.allocations import Amounts, Claim
 from hostler.model.hosts import Host
-from hostler.model.resources import Amounts, Claim
 from scheduler.fleet import Fleet
 from scheduler.leases import timeline
 from scheduler.leases.profile import Profile

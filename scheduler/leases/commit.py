@@ -10,19 +10,19 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from hostler.ledger import feed, leases
+from hostler.ledger import change_log, leases
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.leases import Lease, LeaseState
 from hostler.model.servers import Fault
+from scheduler.fleet.cache import Mirror
 from scheduler.leases import evictions, recheck, reservations
+from scheduler.leases.cache import Changes, Register
+from scheduler.leases.context import Sitting
 from scheduler.leases.entries import Entries
 from scheduler.leases.project_limit import OverLimit
-from scheduler.leases.register import Changes, Register
-from scheduler.leases.sitting import Sitting
 from scheduler.leases.timeline import FOREVER, Window
-from scheduler.mirror import Mirror
-from scheduler.planner import Planner
+from scheduler.placement.planner import Planner
 
 MOST_VICTIMS = 500  # in a transaction
 _MOST_HOSTS = 50  # that are judged again under the lock
@@ -170,7 +170,7 @@ class Commit:
 
 
 def _has_changed(tx: Transaction, since: int, ids: Collection[str]) -> bool:
-    change = feed.since(tx, since, tx.revision)
+    change = change_log.since(tx, since, tx.revision)
     return change is None or any(id_ in ids for id_ in change.leases)
 
 

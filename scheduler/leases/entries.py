@@ -7,16 +7,18 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from hostler.ledger import bookings, claims, explanations, leases, servers
+from hostler.ledger import claims, leases, servers
+from hostler.ledger.claims import bookings
+from hostler.ledger.servers import explanations
 from hostler.ledger.session import Reader, Transaction
+from hostler.model.allocations import Amounts, Claim
 from hostler.model.decisions import Explanation, Refusal
 from hostler.model.leases import Booking, Eviction, Lease, LeaseState
-from hostler.model.resources import Amounts, Claim
 from hostler.model.servers import Fault, Server, Task
-from scheduler import recording
+from scheduler.leases.cache import Register, held_pieces
 from scheduler.leases.fitting import Seat, Slot
-from scheduler.leases.register import Register, held_pieces
 from scheduler.leases.timeline import FOREVER, Piece
+from scheduler.placement import commit
 
 LOG = logging.getLogger(__name__)
 
@@ -155,7 +157,7 @@ class Entries:
             if server.host is None and server.holds_quota and server.task is not Task.DELETING
         }
         if faults:
-            recording.refuse(tx, faults)
+            commit.refuse(tx, faults)
         leases.save_progress(tx, rows)
 
     def log(self) -> None:

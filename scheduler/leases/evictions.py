@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
 
+from hostler.model.allocations import Amounts, Claim
 from hostler.model.leases import COMMANDS_A_SECOND, Eviction, Lease, LeaseState
-from hostler.model.resources import Amounts, Claim
+from scheduler.leases.context import Sitting
 from scheduler.leases.fitting import run_from
-from scheduler.leases.sitting import Sitting
 from scheduler.leases.timeline import FOREVER, Window
 
 # A lease starts in a gap only if it can run this long, and so many times as long as it takes

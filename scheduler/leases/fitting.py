@@ -12,22 +12,22 @@ import numpy as np
 from msgspec.structs import astuple, replace
 
 from hostler.ledger import claims as claim_rows
-from hostler.ledger import moving
+from hostler.ledger.moves import scheduling
 from hostler.ledger.session import Reader
+from hostler.model.allocations import Amounts, Claim
 from hostler.model.decisions import Candidate, Outlook, Refusal
-from hostler.model.groups import Policy
 from hostler.model.leases import Lease, LeaseState
-from hostler.model.resources import Amounts, Claim
+from hostler.model.server_groups import Policy
 from hostler.model.servers import Move, Retry
-from scheduler.advice import advise
-from scheduler.batch import Surroundings
-from scheduler.booking_conflicts import ConflictFinder
-from scheduler.decisions import decide
-from scheduler.demands import Demand, hosts_of
+from scheduler.explain.booking_conflicts import ConflictFinder
+from scheduler.explain.refusals import Advice, group_unsettled
+from scheduler.explain.suggestions import advise
 from scheduler.leases.calendar import Calendar
 from scheduler.leases.timeline import FOREVER, Window
-from scheduler.planner import Placement, Planner
-from scheduler.refusals import Advice, group_unsettled
+from scheduler.placement.batch import Surroundings
+from scheduler.placement.decisions import decide
+from scheduler.placement.planner import Placement, Planner
+from scheduler.placement.request_specs import Demand, hosts_of
 
 LOG = logging.getLogger(__name__)
 
@@ -133,7 +133,9 @@ class Fitter:
             group=around.groups.get(lease.group_id or ""),
             same_hosts=hosts_of(hints.same_host, whereabouts),
             different_hosts=hosts_of(hints.different_host, whereabouts),
-            uncleared=moving.uncleared_for_any(self._db, lease.reservation_id) if requeued else (),
+            uncleared=scheduling.uncleared_for_any(self._db, lease.reservation_id)
+            if requeued
+            else (),
         )
 
     def seats(self, lease: Lease, window: Window, avoid: tuple[str, ...] = ()) -> list[Seat] | None:

@@ -6,7 +6,7 @@ from operator import add
 
 from msgspec.structs import astuple
 
-from hostler.model.resources import Amounts
+from hostler.model.allocations import Amounts
 from scheduler.leases.timeline import FOREVER, Piece, Window
 
 _NO_STEP = (0, 0, 0, 0, 0)

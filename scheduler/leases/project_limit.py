@@ -9,14 +9,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
+from hostler.model.allocations import MILLI, Amounts, Claim
 from hostler.model.errors import HostlerError
 from hostler.model.hosts import Host, Inventory
 from hostler.model.leases import Lease, LeaseState
-from hostler.model.resources import MILLI, Amounts, Claim
 from hostler.model.topology import KIB_PER_MB
 from scheduler.leases.calendar import Calendar
+from scheduler.leases.context import Sitting
 from scheduler.leases.fitting import Seat, Slot
-from scheduler.leases.sitting import Sitting
 from scheduler.leases.timeline import Piece, Window
 
 _CPU, _MEMORY, _DISK = "vCPUs", "MiB of memory", "MiB of disk"

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from msgspec.structs import astuple, replace
 
 from hostler.model.leases import Lease, LeaseState
-from scheduler.columns import CPU, MEMORY
+from scheduler.fleet.columns import CPU, MEMORY
 from scheduler.leases import evictions, project_limit, recheck
 from scheduler.leases.arrivals import start_now
+from scheduler.leases.context import HANDOVER_SECONDS, Sitting
 from scheduler.leases.fitting import Seat, run_from
 from scheduler.leases.shares import Shares
-from scheduler.leases.sitting import HANDOVER_SECONDS, Sitting
 from scheduler.leases.timeline import FOREVER, Window
 
 # Bounds on the work of one sitting that may come to nothing.

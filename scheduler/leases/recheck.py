@@ -9,13 +9,13 @@ from enum import Enum, auto
 import numpy as np
 from msgspec.structs import replace
 
-from hostler.model.groups import Policy
+from hostler.model.allocations import Claim
 from hostler.model.leases import Lease, LeaseState
-from hostler.model.resources import Claim
+from hostler.model.server_groups import Policy
 from scheduler.leases.calendar import by_host
 from scheduler.leases.fitting import Fitter
 from scheduler.leases.timeline import Window
-from scheduler.planner import Planner
+from scheduler.placement.planner import Planner
 from scheduler.rules import Filter, Request
 
 LOG = logging.getLogger(__name__)

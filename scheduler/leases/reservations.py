@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from hostler.model.leases import Lease, LeaseState
 from hostler.model.servers import Fault
 from scheduler.leases import evictions, project_limit, recheck, victims
+from scheduler.leases.context import HANDOVER_SECONDS, Sitting
 from scheduler.leases.fitting import Seat, Slot, run_from
-from scheduler.leases.lines import turn_of
+from scheduler.leases.queues import turn_of
 from scheduler.leases.recheck import Trouble
-from scheduler.leases.sitting import HANDOVER_SECONDS, Sitting
 from scheduler.leases.timeline import FOREVER, Window
 
 MISSED = "The reservation's time passed before it could start."

@@ -2,18 +2,18 @@
 
 from msgspec.structs import replace
 
-from hostler.ledger import moving
+from hostler.ledger.moves import scheduling
 from hostler.ledger.session import Transaction
 from hostler.model.leases import LeaseState
 from hostler.model.servers import Waiting
-from scheduler.batch import Surroundings
-from scheduler.decisions import Decision, decide
+from scheduler.explain.refusals import Advice
+from scheduler.leases.cache import held_pieces
+from scheduler.leases.context import Sitting
 from scheduler.leases.fitting import INSTANT, seat_of
-from scheduler.leases.register import held_pieces
-from scheduler.leases.sitting import Sitting
 from scheduler.leases.timeline import FOREVER, Window
-from scheduler.recording import record
-from scheduler.refusals import Advice
+from scheduler.placement.batch import Surroundings
+from scheduler.placement.commit import record
+from scheduler.placement.decisions import Decision, decide
 
 
 def place_again(tx: Transaction, at: Sitting, server: Waiting, built_only: bool) -> Decision | None:
@@ -25,7 +25,9 @@ def place_again(tx: Transaction, at: Sitting, server: Waiting, built_only: bool)
         return None
     planner, calendar = at.fitter.planner, at.register.calendar
     around = Surroundings(tx, [server.group_id], [server.spec], built_only)
-    demand = replace(around.demand_of([server]), uncleared=moving.uncleared_hosts(tx, server.id))
+    demand = replace(
+        around.demand_of([server]), uncleared=scheduling.uncleared_hosts(tx, server.id)
+    )
     if around.unsettled(demand, planner.fleet):
         return None
     ends = lease.eviction.done_by if lease.eviction else lease.ends_at

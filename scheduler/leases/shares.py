@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 import numpy as np
 from msgspec.structs import astuple
 
-from hostler.ledger import lease_holdings
+from hostler.ledger.leases import usage
 from hostler.ledger.session import Reader
+from hostler.model.allocations import Amounts
 from hostler.model.leases import Lease, LeaseState
-from hostler.model.resources import Amounts
-from scheduler.columns import CPU, DISK, MEMORY
 from scheduler.fleet import Fleet
+from scheduler.fleet.columns import CPU, DISK, MEMORY
 from scheduler.leases.policy import Policy
 
 Rank = tuple[float, float, str]
@@ -72,7 +72,7 @@ class Shares:
         return round(dominant / self._weights[project_id], 12)  # so that equal shares tie
 
     def _read(self) -> None:
-        self._held = lease_holdings.by_project(self._db, self._projects)
+        self._held = usage.by_project(self._db, self._projects)
         for lease in self._uncommitted():
             self.charge(lease)
         hosts = self._fleet.everyone
@@ -81,7 +81,7 @@ class Shares:
         disk = hosts.whole(DISK)[~pooled].sum() + hosts.pool_capacity()[pooled][one_of_each].sum()
         self._totals = [int(hosts.whole(CPU).sum()), int(hosts.whole(MEMORY).sum()), int(disk)]
         given = self._policy.project_weights
-        names = lease_holdings.project_names(self._db, self._projects if given else ())
+        names = usage.project_names(self._db, self._projects if given else ())
         self._weights = {
             id_: given.get(id_) or given.get(names.get(id_, ""), 1.0) for id_ in self._projects
         }

@@ -9,10 +9,9 @@ from typing import NamedTuple, TypeVar
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from hostler.ledger.holdings import is_there
-from hostler.model.fits import Fit, Holdings
+from hostler.ledger.claims.host_usage import is_there
+from hostler.model.allocations import Amounts, Claim, Fit, Holdings
 from hostler.model.hosts import Host
-from hostler.model.resources import Amounts, Claim
 from scheduler.numa.layout import PageKind, layout_of
 
 K = TypeVar("K")

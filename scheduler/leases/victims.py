@@ -11,15 +11,15 @@ from typing import NamedTuple
 
 from msgspec.structs import astuple, replace
 
+from hostler.model.allocations import Claim
 from hostler.model.hosts import Host
 from hostler.model.leases import Lease
-from hostler.model.resources import Claim
 from hostler.model.topology import KIB_PER_MB
-from scheduler.demands import Demand
 from scheduler.leases import timeline
 from scheduler.leases.fitting import Fitter, Seat
-from scheduler.leases.lines import turn_of
+from scheduler.leases.queues import turn_of
 from scheduler.leases.timeline import FOREVER, Load, Piece, Window
+from scheduler.placement.request_specs import Demand
 
 # The search is exact within these bounds. Past them, the amounts show no victim that can be spared.
 _MOST_TRIED_CLAIMS = 20_000

@@ -1,1 +1,1 @@
-"""Finds hosts for servers that move, and plans many moves together."""
+"""Finds hosts for servers that move."""

@@ -6,9 +6,9 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from hostler.model.fits import NOTHING_HELD, Holdings
+from hostler.model.allocations import NOTHING_HELD, Holdings
 from hostler.model.hosts import Inventory
-from scheduler.columns import Ints
+from scheduler.fleet.columns import Ints
 from scheduler.numa.layout import Layout, PageKind, layout_of
 from scheduler.numa.supply import CpuSupply, MemorySupply, cpu_supply, memory_supply
 

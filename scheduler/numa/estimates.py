@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from scheduler.columns import Ints, Scores
+from scheduler.fleet.columns import Ints, Scores
 from scheduler.numa import screening, supply
 from scheduler.numa.cells import MOST_FIGURE, Cells, Figures
 from scheduler.numa.guests import PIN_MEASURES, CellNeed, Guest

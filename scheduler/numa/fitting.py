@@ -1,6 +1,6 @@
 """Chooses the cells, CPUs and pages of one guest on one host."""
 
-from hostler.model.fits import CellFit, Fit, Holdings
+from hostler.model.allocations import CellFit, Fit, Holdings
 from hostler.model.hosts import Inventory
 from hostler.model.needs import EmulatorPolicy, NumaNeeds
 from scheduler.numa.guests import Guest, guest_of

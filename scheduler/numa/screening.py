@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from scheduler.columns import Ints, Mask
+from scheduler.fleet.columns import Ints, Mask
 from scheduler.numa.cells import Cells
 from scheduler.numa.guests import Guest
 from scheduler.numa.matching import match

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
-from hostler.model.fits import NOTHING_HELD, Holdings
+from hostler.model.allocations import NOTHING_HELD, Holdings
 from hostler.model.needs import PageChoice, ThreadPolicy
 from hostler.model.topology import KIB_PER_MB, spell_page_size
 from scheduler.numa.guests import CellNeed, Guest

@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-from hostler.model.fits import Holdings
+from hostler.model.allocations import Holdings
 from hostler.model.topology import KIB_PER_MB
 from scheduler.numa.layout import CellLayout, PageKind
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hostler.model.resources import MILLI
+from hostler.model.allocations import MILLI
 from scheduler.rules import CPU, MEMORY, Hosts, Request, Scores
 from scheduler.weighers.configured import ConfiguredWeigher
 

@@ -4,8 +4,8 @@ import numpy as np
 from oslo_config.cfg import ConfigOpts
 
 from hostler.model.expressions.parsing import parse_rank
-from hostler.model.groups import Policy
-from scheduler.expressions import ranks
+from hostler.model.server_groups import Policy
+from scheduler.fleet.expressions import ranks
 from scheduler.rules import Hosts, Request, Scores
 from scheduler.weighers.configured import ConfiguredWeigher
 

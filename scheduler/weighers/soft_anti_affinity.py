@@ -1,6 +1,6 @@
 """Prefers the host, rack or zone with the fewest members of a soft-anti-affinity group."""
 
-from hostler.model.groups import Policy
+from hostler.model.server_groups import Policy
 from scheduler.rules import Hosts, Ints, Request
 from scheduler.weighers.configured import ConfiguredWeigher
 

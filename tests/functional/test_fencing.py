@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from hostler.ledger import fences
-from hostler.model.fences import FRESH_DISK_KEY, FRESH_DISK_VALUE, FenceState
+from hostler.ledger.hosts import fences
+from hostler.model.hosts import FRESH_DISK_KEY, FRESH_DISK_VALUE, FenceState
 from tests.functional.own_cloud import own_cloud
 from tests.support.sizes import shape
 from tests.support.waiting import until

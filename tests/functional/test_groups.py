@@ -2,7 +2,7 @@
 
 import pytest
 
-from hostler.model.groups import Policy
+from hostler.model.server_groups import Policy
 from tests.support.sizes import shape
 from tests.support.user import per_host, statuses
 

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 from msgspec.structs import replace
 
-from hostler.identity.message_keys import AgentKeys
+from hostler.auth.message_keys import AgentKeys
 from hostler.ledger import servers
 from hostler.model.guests import Command, Outcome, Power, Result, Sighting, Verb
 from hostler.rpc import oslo_bus

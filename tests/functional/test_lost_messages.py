@@ -2,12 +2,13 @@
 
 import pytest
 
-from conductor.commands import Composer
-from conductor.lifecycle.terms import Requested
-from conductor.transitions import Happening, Transitions
-from hostler.ledger import servers, tenures
-from hostler.model.callers import Caller
+from conductor.lifecycle.events import Requested
+from conductor.lifecycle.transitions import Happening, Transitions
+from conductor.servers.commands import Composer
+from hostler.ledger import servers
+from hostler.ledger.hosts import ownership
 from hostler.model.guests import Verb
+from hostler.model.identity import Caller
 from hostler.rpc import agent as agent_rpc
 from hostler.rpc.agent import AgentClient
 from hostler.rpc.scheduler import SchedulerClient
@@ -38,7 +39,7 @@ def _stored(cloud, ids):
 
 def _holder(cloud, host):
     with cloud.plane.ledger.read() as db:
-        return tenures.of_hosts(db, [host])[host]
+        return ownership.of_hosts(db, [host])[host]
 
 
 @pytest.mark.hosts(a="8c/16G")

@@ -6,7 +6,8 @@ import signal
 import pytest
 
 from hostler.cli.local.seed import IMAGE_NAMES
-from hostler.ledger import backup, schema
+from hostler.ledger import schema
+from hostler.ledger.backup import dump
 from tests.support.sizes import shape
 from tests.support.user import statuses
 from tests.support.waiting import until
@@ -53,7 +54,7 @@ def test_a_restored_cloud_loses_no_guest_and_works_again(cloud, tmp_path):
         cloud.member.act(rebuilt, "rebuild", {"imageRef": OTHER_IMAGE})
         with cloud.plane.paused("scheduler"), (tmp_path / "backup").open("wb") as file:
             waiting = cloud.member.create()
-            backup.save(cloud.plane.ledger, file)
+            dump.save(cloud.plane.ledger, file)
     cloud.all_settled()
     for action in ("os-stop", "os-start", "os-stop"):
         _do(cloud, stopped, action)

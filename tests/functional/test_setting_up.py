@@ -14,11 +14,11 @@ from unittest.mock import Mock
 
 import pytest
 
+from hostler.auth.message_keys import ControllerKeys, ensure_root_keys
+from hostler.auth.passwords import verify_password
 from hostler.cli.main import main
 from hostler.conf import defaults
-from hostler.identity.message_keys import ControllerKeys, ensure_root_keys
-from hostler.identity.passwords import verify_password
-from hostler.ledger import accounts
+from hostler.ledger import identity
 from hostler.ledger.ledger import Ledger
 from hostler.rpc import conductor, oslo_bus
 from hostler.rpc.sealed_bus import SealedBus
@@ -55,7 +55,7 @@ class Machine:
 
     def admin(self):
         with closing(Ledger(self.url)) as ledger, ledger.read() as db:
-            (user,) = accounts.find_users(db)
+            (user,) = identity.find_users(db)
             return user
 
     def keys(self):

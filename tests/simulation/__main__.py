@@ -15,7 +15,7 @@ from itertools import takewhile
 
 def main():
     with warnings.catch_warnings(action="ignore"):  # of what oslo.messaging imports
-        from tests.simulation import guards, tours
+        from tests.simulation import crash_matrix, guards
         from tests.simulation.run import THEMES, simulate, theme_of, tour
         from tests.support import crash_table
 
@@ -26,7 +26,9 @@ def main():
     parser.add_argument("--theme", choices=THEMES, help="of those seeds, run only these")
     parser.add_argument("--tour", type=int, help="replay this tour, and print its trace")
     parser.add_argument(
-        "--tours", type=int, help=f"run tours instead of seeds; {len(tours.ROUND)} make a round"
+        "--tours",
+        type=int,
+        help=f"run tours instead of seeds; {len(crash_matrix.ROUND)} make a round",
     )
     parser.add_argument("--without", choices=guards.WITHOUT, help="take this guard out")
     arguments = parser.parse_args()

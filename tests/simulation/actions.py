@@ -2,7 +2,7 @@
 
 from ipaddress import ip_address
 
-from conductor.orders import Order
+from conductor.servers.create_request import Order
 from hostler.ledger import servers
 from hostler.model.errors import HostlerError
 from hostler.model.guests import Verb

@@ -7,8 +7,8 @@ from collections import Counter
 
 from conductor.audit.report import audit
 from hostler.ledger import servers
-from hostler.model.groups import Policy, Scope
 from hostler.model.guests import Power
+from hostler.model.server_groups import Policy, Scope
 from hostler.model.servers import State
 from tests.simulation import edit_checks, lease_checks, move_checks
 from tests.simulation.setting import GROUPS

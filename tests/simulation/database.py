@@ -11,7 +11,8 @@ from unittest import mock
 
 import sqlalchemy as sa
 
-from hostler.ledger import ledger, migrate
+from hostler.ledger import ledger
+from hostler.ledger.migrations import migrate
 from hostler.model.errors import InDoubt, Unavailable
 from tests.simulation.kernel import Process
 
@@ -82,7 +83,7 @@ def open_ledger(database, clock):
 
 
 class _Client:
-    """Takes the place of `hostler.ledger.database.Database`, and of a reader's connection."""
+    """Takes the place of `hostler.ledger.engine.Database`, and of a reader's connection."""
 
     unlocked_at = 0.0
 

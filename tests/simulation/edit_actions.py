@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from msgspec.structs import replace
 
 from conductor import aggregates
-from hostler.ledger import accounts, images
 from hostler.ledger import aggregates as aggregate_rows
+from hostler.ledger import identity, images
 from hostler.model.images import ImageStatus
 from hostler.model.leases import Kind, Terms
 from tests.simulation import actions, edit_checks, lease_actions
@@ -71,7 +71,7 @@ def disable_a_project(world):
     project = world.random.choice(PROJECTS)
 
     def set_enabled(enabled):
-        return lambda tx: accounts.save_project(tx, replace(project, enabled=enabled))
+        return lambda tx: identity.save_project(tx, replace(project, enabled=enabled))
 
     _block(world, project.id, set_enabled(False), set_enabled(True))
 

@@ -2,8 +2,8 @@
 
 from unittest import mock
 
-from conductor import blocked
-from hostler.ledger import blockers
+from conductor.servers import blocked
+from hostler.ledger.servers import blockers
 from hostler.ledger.session import Transaction
 from scheduler.leases import recheck, reservations
 

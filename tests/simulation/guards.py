@@ -2,12 +2,14 @@
 
 from unittest import mock
 
-from compute_agent import commands, lifecycle
-from conductor import recounts
-from conductor.leases import following
+from compute_agent.servers import lifecycle
+from compute_agent.tasks import commands
+from conductor.hosts import resync
+from conductor.leases import server_changes
 from conductor.lifecycle import table
-from conductor.reconciler import Reconciler
-from hostler.ledger import leases, placements, servers
+from conductor.tasks.reconcile import Reconciler
+from hostler.ledger import leases, servers
+from hostler.ledger.servers import placements
 from hostler.model.servers import State
 from scheduler.leases import timeline
 from scheduler.leases.calendar import Calendar
@@ -69,7 +71,7 @@ def _plans_are_stored_unchecked():
 
 
 def _a_lease_ignores_its_servers():
-    return mock.patch.object(following.Change, "fails", lambda *_: False)
+    return mock.patch.object(server_changes.Change, "fails", lambda *_: False)
 
 
 def _no_release_wakes_the_line():
@@ -82,7 +84,7 @@ def _no_release_wakes_the_line():
 
 
 def _nothing_is_recounted():
-    return mock.patch.object(recounts, "differences", lambda *_: {})
+    return mock.patch.object(resync, "differences", lambda *_: {})
 
 
 WITHOUT = {

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from compute_agent.drivers import Driver, DriverError, Guest
-from compute_agent.drivers.simulated_hardware import check_room
+from compute_agent.drivers.simulated.hardware import check_room
 from hostler.model.guests import Power
 from tests.simulation.kernel import Violation, current_process
 

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from conductor.orders import Order
+from conductor.servers.create_request import Order
 from hostler.model.errors import HostlerError
 from hostler.model.guests import Verb
 from hostler.model.leases import Kind, Terms

@@ -4,9 +4,9 @@ from collections import defaultdict
 
 from hostler.ledger import moves, servers
 from hostler.ledger.session import Reader
-from hostler.model.groups import Policy
 from hostler.model.guests import Power
 from hostler.model.moves import SUCCEEDED, MoveKind, MoveStatus
+from hostler.model.server_groups import Policy
 from hostler.model.servers import State
 from tests.simulation.setting import GROUPS
 

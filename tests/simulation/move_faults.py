@@ -1,7 +1,7 @@
 """What goes wrong in the seeds that have moves."""
 
 from tests.simulation import coverage, faults
-from tests.simulation.ambush import Ambush
+from tests.simulation.fault_trigger import Ambush
 from tests.simulation.kernel import Wakeup
 from tests.support import crash_table
 

@@ -5,18 +5,19 @@ from unittest import mock
 
 from msgspec.structs import replace
 
-from compute_agent.turns import Turns
-from conductor import commands, writes
-from conductor.lifecycle.moving import ending, onward, steps, table, undoing
-from conductor.lifecycle.terms import LeaveBehind
-from hostler.ledger import leftovers
+from compute_agent.tasks.locks import Turns
+from conductor.lifecycle import writes
+from conductor.lifecycle.events import LeaveBehind
+from conductor.lifecycle.moves import cleanup, forward, rollback, steps, table
+from conductor.servers import commands
+from hostler.ledger.servers import leftovers
 from hostler.model.guests import Result, Verb
 from hostler.model.servers import Task
-from scheduler.moves import placing
+from scheduler.moves import placer
 
 
 def _a_revert_stops_nothing():
-    return mock.patch.object(undoing, "halt", undoing.restore)
+    return mock.patch.object(rollback, "halt", rollback.restore)
 
 
 def _a_copy_is_destroyed_with_its_disks():
@@ -24,14 +25,14 @@ def _a_copy_is_destroyed_with_its_disks():
 
 
 def _a_lost_host_is_left_no_order():
-    leave_behind = ending.leave_behind
+    leave_behind = cleanup.leave_behind
 
     def forget(server, at):
         step = leave_behind(server, at)
         effects = tuple(each for each in step.effects if not isinstance(each, LeaveBehind))
         return replace(step, effects=effects)
 
-    return mock.patch.object(ending, "leave_behind", forget)
+    return mock.patch.object(cleanup, "leave_behind", forget)
 
 
 def _a_returning_host_is_sent_no_order():
@@ -39,14 +40,16 @@ def _a_returning_host_is_sent_no_order():
 
 
 def _a_stale_guest_is_destroyed_with_its_disks():
-    return mock.patch.object(ending, "LeaveBehind", lambda host, _: LeaveBehind(host, Verb.DESTROY))
+    return mock.patch.object(
+        cleanup, "LeaveBehind", lambda host, _: LeaveBehind(host, Verb.DESTROY)
+    )
 
 
 def _the_wrong_end_is_cleared():
     def clear(server, at):
         return steps.order(server, Task.CLEARING, server.host, at)
 
-    return mock.patch.object(ending, "clear", clear)
+    return mock.patch.object(cleanup, "clear", clear)
 
 
 def _a_returning_host_obeys_old_commands():
@@ -92,11 +95,11 @@ def _no_move_heeds_a_lost_host():
 
 
 def _members_move_alone():
-    return mock.patch.object(onward, "in_unit", lambda _: False)
+    return mock.patch.object(forward, "in_unit", lambda _: False)
 
 
 def _moves_ignore_groups():
-    return mock.patch.object(placing, "_other_members", lambda *_: Counter())
+    return mock.patch.object(placer, "_other_members", lambda *_: Counter())
 
 
 WITHOUT = {

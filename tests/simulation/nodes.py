@@ -5,8 +5,8 @@ from contextlib import ExitStack
 
 from msgspec.structs import replace
 
-from compute_agent.agent import Agent
-from compute_agent.context import Context
+from compute_agent.hosts.agent import Agent
+from compute_agent.hosts.context import Context
 from compute_agent.service import settings_of
 from conductor.assembly import assemble
 from hostler.model.errors import HostlerError
@@ -14,7 +14,7 @@ from hostler.rpc import agent as agent_rpc
 from hostler.rpc import scheduler as scheduler_rpc
 from hostler.rpc.conductor import ConductorClient
 from hostler.runtime.batcher import Batcher
-from scheduler.placer import MOST_SERVERS, Placer
+from scheduler.placement.placer import MOST_SERVERS, Placer
 from tests.simulation import coverage
 from tests.simulation.hypervisor import Journal
 from tests.simulation.kernel import Process, Violation

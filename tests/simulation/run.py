@@ -11,6 +11,7 @@ from hostler.runtime import health
 from tests.simulation import (
     actions,
     checks,
+    crash_matrix,
     edit_actions,
     faults,
     lease_actions,
@@ -20,7 +21,6 @@ from tests.simulation import (
     move_faults,
     setting,
     threads,
-    tours,
 )
 from tests.simulation.kernel import Kernel, Violation
 from tests.simulation.world import World
@@ -72,11 +72,11 @@ def simulate(seed, echo=None):
 
 
 def tour(number, echo=None):
-    route = tours.numbered(number)
+    route = crash_matrix.numbered(number)
 
     def begin(world):
         world.kernel.note("outside", "begins", route)
-        world.outside.spawn(tours.go, world, route)
+        world.outside.spawn(crash_matrix.go, world, route)
 
     return _run("tour", number, echo, begin, "moves", route.storage)
 

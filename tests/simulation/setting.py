@@ -6,13 +6,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from hostler import conf
-from hostler.ledger import accounts, flavors, groups, images
+from hostler.ledger import flavors, identity, images, server_groups
 from hostler.ledger.session import Transaction
-from hostler.model.accounts import Project
-from hostler.model.groups import Scope
+from hostler.model.identity import Project
 from hostler.model.images import Image
+from hostler.model.server_groups import Scope
 from hostler.model.topology import Cell, Pool
-from scheduler.loading import load_rules
+from scheduler.placement.loading import load_rules
 from tests.simulation.database import Storage
 from tests.support import values
 
@@ -119,9 +119,9 @@ def storage():
         for flavor in (*FLAVORS, GOLD):
             flavors.add(tx, flavor)
         for project in PROJECTS:
-            accounts.add_project(tx, project)
+            identity.add_project(tx, project)
         for image in (*IMAGES, DOOMED_IMAGE):
             images.add(tx, image)
         for group in GROUPS:
-            groups.add(tx, group)
+            server_groups.add(tx, group)
     return made

@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from tests.simulation import guards, tours
+from tests.simulation import crash_matrix, guards
 from tests.simulation.run import simulate, theme_of, tour
 from tests.support.crash_table import CELLS
 
@@ -33,7 +33,7 @@ def _crashes_of(numbers):
 
 def test_every_kind_of_move_outlives_a_crash_at_each_step():
     """A kind has six tours, so every fifth takes each kind, and storages and victims in turn."""
-    crashes = _crashes_of(range(0, len(tours.ROUND), 5))
+    crashes = _crashes_of(range(0, len(crash_matrix.ROUND), 5))
 
     for part in ("kind", "storage", "step", "victim"):
         met, all_ = ({getattr(cell, part) for cell in each} for each in (crashes, CELLS))
@@ -42,7 +42,7 @@ def test_every_kind_of_move_outlives_a_crash_at_each_step():
 
 @pytest.mark.slow
 def test_every_kind_of_move_outlives_a_crash_of_each_process_at_each_step():
-    crashes = _crashes_of(range(len(tours.ROUND)))
+    crashes = _crashes_of(range(len(crash_matrix.ROUND)))
 
     assert [cell for cell in CELLS if not crashes[cell]] == []
 
@@ -51,7 +51,7 @@ def test_every_kind_of_move_outlives_a_crash_of_each_process_at_each_step():
 def test_a_tour_fails_without(guard):
     kind, storage, check = MISSED_BY_A_TOUR[guard]
     with guards.WITHOUT[guard]():
-        run = tour(tours.ROUND.index(tours.Tour(kind, storage, "destination")))
+        run = tour(crash_matrix.ROUND.index(crash_matrix.Tour(kind, storage, "destination")))
 
     assert run.check == check, run.report()
 

@@ -4,7 +4,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from unittest import mock
 
-from compute_agent.steps import Do, Pause
+from compute_agent.tasks.steps import Do, Pause
 from hostler.model.errors import HostlerError
 from hostler.runtime.batcher import Batcher
 from hostler.runtime.promise import Promise

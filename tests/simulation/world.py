@@ -3,8 +3,8 @@
 from collections import Counter
 
 from hostler.ledger import hosts
-from hostler.model.callers import Caller
 from hostler.model.errors import HostlerError, Unavailable
+from hostler.model.identity import Caller
 from tests.simulation import checks, setting
 from tests.simulation.database import Database, open_ledger
 from tests.simulation.disks import Disks

@@ -7,7 +7,7 @@ from tests.support.api import Client
 V3 = "/identity/v3"
 TOKENS = f"{V3}/auth/tokens"
 # scrypt's real cost is a tenth of a second for each password.
-CHEAP_HASHES = ("hostler.identity.passwords._COST", (16, 1, 1))
+CHEAP_HASHES = ("hostler.auth.passwords._COST", (16, 1, 1))
 
 
 def another_conductor(api):

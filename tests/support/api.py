@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote_to_bytes
 
 from conductor.api.app import build_app
-from conductor.workflows import Workflows
+from conductor.rpc_api import Workflows
+from hostler.auth.keys import ensure_keys, load_keys
+from hostler.auth.tokens import Signer, Token
 from hostler.conf import defaults
-from hostler.identity.keys import ensure_keys, load_keys
-from hostler.identity.tokens import Signer, Token
-from hostler.ledger import accounts, flavors, images
-from hostler.model.accounts import Project, User, with_implied
+from hostler.ledger import flavors, identity, images
 from hostler.model.errors import Unavailable
+from hostler.model.identity import Project, User, with_implied
 from hostler.model.plans import Proposal
 from hostler.rpc.bus import NoReply
 from tests.support import values
@@ -164,7 +164,7 @@ class Api:
         project_id, role = ACCOUNTS[name]
         now = self.ledger.clock()
         with self.ledger.read() as db:
-            grants = accounts.find_grants(db, user_id=f"{name}-id")
+            grants = identity.find_grants(db, user_id=f"{name}-id")
         token = Token(
             user_id=f"{name}-id",
             project_id=project_id,
@@ -183,7 +183,7 @@ def _seed(tx):
     flavors.add(tx, FLAVOR)
     images.add(tx, IMAGE)
     for project_id, name in PROJECT_NAMES.items():
-        accounts.add_project(tx, Project(id=project_id, name=name))
+        identity.add_project(tx, Project(id=project_id, name=name))
     for name, (project_id, role) in ACCOUNTS.items():
-        accounts.add_user(tx, User(id=f"{name}-id", name=name))
-        accounts.grant(tx, f"{name}-id", project_id, role)
+        identity.add_user(tx, User(id=f"{name}-id", name=name))
+        identity.grant(tx, f"{name}-id", project_id, role)

@@ -4,14 +4,14 @@ from random import Random
 
 from msgspec.structs import replace
 
-from conductor.orders import Order
-from conductor.reconciler import Reconciler
-from conductor.workflows import Workflows
+from conductor.rpc_api import Workflows
+from conductor.servers.create_request import Order
+from conductor.tasks.reconcile import Reconciler
 from hostler import conf
-from hostler.ledger import claims, flavors, groups, hosts, images, quotas, servers
-from hostler.model.callers import Caller
+from hostler.ledger import claims, flavors, hosts, images, quotas, server_groups, servers
+from hostler.model.allocations import Claim
 from hostler.model.guests import Outcome, Power, Result
-from hostler.model.resources import Claim
+from hostler.model.identity import Caller
 from hostler.model.servers import Task
 from tests.support import values
 
@@ -44,7 +44,7 @@ class Bench:
 
     def group(self, policy, **fields):
         group = values.group(policy, **fields)
-        self.ledger.write(lambda tx: groups.add(tx, group))
+        self.ledger.write(lambda tx: server_groups.add(tx, group))
         return group.id
 
     def create(self, **fields):

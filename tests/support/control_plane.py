@@ -7,12 +7,12 @@ from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
+from hostler.auth.bootstrap import ensure_account
 from hostler.cli.client import Client
 from hostler.cli.local.client_files import Account
 from hostler.cli.local.cloud import LocalCloud
 from hostler.cli.local.settings import Request
 from hostler.cli.login import Login
-from hostler.identity.bootstrap import ensure_account
 from hostler.ledger.ledger import Ledger
 from tests.support import freezing, services, sizes
 from tests.support.waiting import at_once

@@ -7,8 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from compute_agent.drivers import Guest
-from compute_agent.drivers.guest_folder import GuestFolder
-from compute_agent.drivers.simulated_controls import (
+from compute_agent.drivers.simulated.controls import (
     BOOT_ID,
     BUILD,
     DISK_FULL,
@@ -22,6 +21,7 @@ from compute_agent.drivers.simulated_controls import (
     STEPS,
     file_for,
 )
+from compute_agent.drivers.simulated.guest_folder import GuestFolder
 from hostler.model.guests import Power
 
 

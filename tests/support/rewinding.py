@@ -1,6 +1,6 @@
 """For tests that put a ledger's earlier rows back."""
 
-from hostler.ledger.rewinds import Witness
+from hostler.ledger.backup.rewinds import Witness
 
 
 def forget_commits(ledger):

@@ -3,7 +3,7 @@
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from hostler.identity import message_keys
+from hostler.auth import message_keys
 from hostler.rpc import oslo_bus, sealed_bus
 
 

@@ -3,11 +3,11 @@
 import itertools
 
 from hostler.model.flavors import Flavor
-from hostler.model.groups import Group, Policy
 from hostler.model.guests import Registration
 from hostler.model.hosts import Inventory
 from hostler.model.ids import time_ordered_id
 from hostler.model.images import Image
+from hostler.model.server_groups import Group, Policy
 from hostler.model.servers import Server, Spec
 
 IMAGE = Image(id="11111111-1111-4111-8111-111111111111", name="tiny")

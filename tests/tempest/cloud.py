@@ -9,11 +9,11 @@ from string import Template
 
 import yaml
 
-from conductor.api.microversions import LATEST
+from conductor.api.framework.microversions import LATEST
+from hostler.auth.bootstrap import ensure_account
 from hostler.cli.local.seed import FLAVORS, IMAGE_NAMES
-from hostler.identity.bootstrap import ensure_account
 from hostler.ledger.ledger import Ledger
-from hostler.model.accounts import ROLES
+from hostler.model.identity import ROLES
 
 HOSTS = 3
 # Each class locks a member and a reader of one project, and some want a second member.

@@ -3,8 +3,9 @@ from contextlib import closing
 
 import pytest
 
-from hostler.ledger import migrate, schema
+from hostler.ledger import schema
 from hostler.ledger.ledger import Ledger
+from hostler.ledger.migrations import migrate
 from tests.support import services
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from conductor.api.policy_file import read_overrides
+from conductor.api.policy.file import read_overrides
 from hostler.cli.login import find_login
 from hostler.conf import defaults
 from hostler.conf.fleet import parse_fleet, read_fleet

@@ -16,8 +16,8 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from compute_agent.drivers.simulated import SimulatedDriver
-from hostler.identity.bootstrap import ensure_account
-from hostler.ledger import migrate
+from hostler.auth.bootstrap import ensure_account
+from hostler.ledger.migrations import migrate
 from tests.support.hypervisor import Hypervisor
 from tests.support.waiting import until
 from tests.upgrades.cloud import NETWORK, PASSWORD, Cloud

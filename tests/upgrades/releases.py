@@ -8,8 +8,8 @@ from unittest import mock
 
 import sqlalchemy as sa
 
-from hostler.ledger import migrate
-from hostler.ledger.database import open_database
+from hostler.ledger.engine import open_database
+from hostler.ledger.migrations import migrate
 
 FOLDER = Path(__file__).with_name("fixtures")
 RELEASES = sorted(FOLDER.glob("*/"), key=lambda path: [int(n) for n in path.name.split(".")[:3]])

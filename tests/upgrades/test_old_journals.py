@@ -5,7 +5,7 @@ import time
 
 import msgspec
 
-from hostler.ledger import migrate
+from hostler.ledger.migrations import migrate
 from hostler.model.guests import Command
 from hostler.rpc.agent import AgentClient
 from tests.support.hypervisor import Hypervisor

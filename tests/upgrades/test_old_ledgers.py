@@ -3,8 +3,9 @@
 import shutil
 
 from compute_agent.drivers import Guest
-from compute_agent.drivers.guest_folder import GuestFolder
-from hostler.ledger import claims, migrate, schema
+from compute_agent.drivers.simulated.guest_folder import GuestFolder
+from hostler.ledger import claims, schema
+from hostler.ledger.migrations import migrate
 from tests.support.waiting import until
 from tests.upgrades import releases
 from tests.upgrades.cloud import Cloud

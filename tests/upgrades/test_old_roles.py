@@ -5,8 +5,9 @@ from contextlib import closing
 
 from conductor.api.identity.lookup import all_roles
 from conductor.api.identity.views import fixed_id
-from hostler.ledger import accounts, migrate
+from hostler.ledger import identity
 from hostler.ledger.ledger import Ledger
+from hostler.ledger.migrations import migrate
 from tests.upgrades import releases
 
 
@@ -23,4 +24,4 @@ def test_its_holders_keep_it_and_it_is_listed_once(empty_database, tmp_path):
     with closing(Ledger(empty_database)) as ledger, ledger.read() as db:
         names = [role.name for role in all_roles(db)]
         assert names == ["admin", "manager", "member", "reader", "auditor"]
-        assert sorted(grant.role for grant in accounts.find_grants(db)) == ["admin", "manager"]
+        assert sorted(grant.role for grant in identity.find_grants(db)) == ["admin", "manager"]

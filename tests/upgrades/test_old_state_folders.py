@@ -11,9 +11,9 @@ import pytest
 from hostler.cli.local.cloud import LocalCloud
 from hostler.cli.local.settings import Request
 from hostler.cli.main import main
-from hostler.ledger import backup_file, leftovers
+from hostler.ledger.backup import file as backup_file
 from hostler.ledger.ledger import Ledger
-from hostler.ledger.servers import get_many
+from hostler.ledger.servers import get_many, leftovers
 from tests.support.waiting import until
 from tests.upgrades import releases
 from tests.upgrades.record_state_folder import IMAGE_DATA, image_file, log_in, states

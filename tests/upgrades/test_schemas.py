@@ -8,8 +8,8 @@ import pytest
 import sqlalchemy as sa
 from alembic.script import ScriptDirectory
 
-from hostler.ledger import migrate, version
 from hostler.ledger.ledger import Ledger
+from hostler.ledger.migrations import migrate, version
 from hostler.model.errors import ConfigError, Conflict, Unavailable
 from tests.upgrades import releases
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import libvirt
 
 from compute_agent.drivers.base import CallTimedOut
-from compute_agent.drivers.libvirt.errands import Errand
+from compute_agent.drivers.libvirt.jobs import Errand
 from hostler.runtime.green import start_natively
 
 T = TypeVar("T")

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import libvirt
 
-from compute_agent.drivers.libvirt import volumes
 from compute_agent.drivers.libvirt.connection import Connection
-from compute_agent.drivers.libvirt.disks import MIB
+from compute_agent.drivers.libvirt.disks import MIB, storage_pool
 
 # virtlogd rotates a log at 2 MiB. These bound one that QEMU writes by itself.
 MOST_BYTES, KEPT_BYTES = 4 * MIB, 2 * MIB
@@ -58,4 +57,4 @@ def _tail(path: Path, most_bytes: int) -> bytes:
 
 def _download_tail(connection: libvirt.virConnect, path: Path, most_bytes: int) -> bytes:
     start = max(0, path.stat().st_size - most_bytes)
-    return b"".join(volumes.download(connection, path, start, most_bytes))
+    return b"".join(storage_pool.download(connection, path, start, most_bytes))

@@ -11,8 +11,9 @@ from libvirt import virConnect, virDomain
 from msgspec.structs import replace
 
 from compute_agent.drivers.base import DriverError, Guest
-from compute_agent.drivers.libvirt import cpu_flags, marks
-from compute_agent.drivers.libvirt.marks import Mark
+from compute_agent.drivers.libvirt.host import cpu_flags
+from compute_agent.drivers.libvirt.xml import metadata as xml_metadata
+from compute_agent.drivers.libvirt.xml.metadata import Mark
 from hostler.conf.cpu_sets import parse_cpu_set
 from hostler.model.guests import PAUSES, Power
 
@@ -56,7 +57,7 @@ def passing_over(*codes: int) -> Iterator[None]:
 
 def mark_of(domain: virDomain) -> Mark | None:
     with passing_over(libvirt.VIR_ERR_NO_DOMAIN_METADATA, _GONE):
-        return marks.parse(domain.metadata(_METADATA, marks.NAMESPACE))
+        return xml_metadata.parse(domain.metadata(_METADATA, xml_metadata.NAMESPACE))
     return None
 
 
@@ -249,11 +250,11 @@ def record(connection: virConnect, server_id: str, generation: int, stopped: boo
 def amend(connection: virConnect, server_id: str, changes: Mapping[str, Any]) -> None:
     """Change fields of its mark."""
     domain, old = existing(connection, server_id)
-    text = marks.as_text(replace(old, **changes))
+    text = xml_metadata.as_text(replace(old, **changes))
     # The guest may power off between the two, or be a copy that has no stored definition.
     for which in (_CONFIG, _LIVE):
         with passing_over(_WRONG_STATE):
-            domain.setMetadata(_METADATA, text, marks.PREFIX, marks.NAMESPACE, which)
+            domain.setMetadata(_METADATA, text, xml_metadata.PREFIX, xml_metadata.NAMESPACE, which)
 
 
 def _marked(connection: virConnect, server_id: str | None = None) -> list[Marked]:
@@ -271,7 +272,7 @@ def _marked(connection: virConnect, server_id: str | None = None) -> list[Marked
 
 def _by_uuid(connection: virConnect, server_id: str) -> virDomain | None:
     with passing_over(_GONE):
-        return connection.lookupByUUIDString(marks.checked_id(server_id))
+        return connection.lookupByUUIDString(xml_metadata.checked_id(server_id))
     return None
 
 

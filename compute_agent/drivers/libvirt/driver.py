@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
 from compute_agent.drivers.base import CallTimedOut, Driver, DriverError, Guest
-from compute_agent.drivers.libvirt.weights import weight_for
+from compute_agent.drivers.libvirt.host.weights import weight_for
 from compute_agent.images import ImageCache
+from hostler.model.allocations import Fit
 from hostler.model.errors import ConfigError
-from hostler.model.fits import Fit
 from hostler.model.guest_specs import GuestSpec, ImageSource
 from hostler.model.guests import Power
 from hostler.model.hosts import Inventory
@@ -21,30 +21,21 @@ from hostler.model.moves import MoveKind, Transfer
 from hostler.model.recovery import Papers
 
 try:
-    from compute_agent.drivers.libvirt import (
-        abilities,
-        console,
-        cpu_flags,
-        device_xml,
-        domain_xml,
-        domains,
-        handoff,
-        migrations,
-        mounts,
-        mtus,
-        rollback,
-    )
+    from compute_agent.drivers.libvirt import console, domains
     from compute_agent.drivers.libvirt.connection import Connection
-    from compute_agent.drivers.libvirt.courier import Courier
-    from compute_agent.drivers.libvirt.disks import Disks, DiskStore
-    from compute_agent.drivers.libvirt.errands import Patience
-    from compute_agent.drivers.libvirt.live_send import LiveSend
-    from compute_agent.drivers.libvirt.migrations import Presence
+    from compute_agent.drivers.libvirt.disks import Disks, DiskStore, rollback
+    from compute_agent.drivers.libvirt.disks.resize import Sizes
+    from compute_agent.drivers.libvirt.host import capabilities, cpu_flags, mounts, mtus
+    from compute_agent.drivers.libvirt.host.inventory import Survey
+    from compute_agent.drivers.libvirt.jobs import Patience
+    from compute_agent.drivers.libvirt.migration import calls, handoff
+    from compute_agent.drivers.libvirt.migration.calls import Presence
+    from compute_agent.drivers.libvirt.migration.destination import Reception
+    from compute_agent.drivers.libvirt.migration.live import LiveSend
+    from compute_agent.drivers.libvirt.migration.remote_connection import Courier
     from compute_agent.drivers.libvirt.power import GuestPower
     from compute_agent.drivers.libvirt.progress import LongCalls, Progress
-    from compute_agent.drivers.libvirt.reception import Reception
-    from compute_agent.drivers.libvirt.resizing import Sizes
-    from compute_agent.drivers.libvirt.survey import Survey
+    from compute_agent.drivers.libvirt.xml import devices, domain
 except ModuleNotFoundError as missing:
     if missing.name != "libvirt":
         raise
@@ -194,7 +185,7 @@ class LibvirtDriver(Driver):
         self._probe().machine_for(spec)
         links = {}
         for nic in self._with_mtus(spec).nics:
-            network = device_xml.network_of(nic, self._survey.networks)
+            network = devices.network_of(nic, self._survey.networks)
             links[nic.mac] = handoff.Link(network.bridge, network.libvirt_network, nic.mtu)
         self._make_way_for(spec.fit)
         return handoff.write(
@@ -305,11 +296,11 @@ class LibvirtDriver(Driver):
     def close(self) -> None:
         self._connection.close()
 
-    def _probe(self) -> abilities.Abilities:
+    def _probe(self) -> capabilities.Abilities:
         """Page pools change, and QEMU is upgraded, under a running agent."""
         with self._probing:
             if time.monotonic() >= self._next_probe:
-                self._abilities = self._call(abilities.probe, self._options)
+                self._abilities = self._call(capabilities.probe, self._options)
                 self._next_probe = time.monotonic() + PROBE_SECONDS
             return self._abilities
 
@@ -321,7 +312,7 @@ class LibvirtDriver(Driver):
         # Disks cannot be made small again, so a resize changes a copy even on shared storage.
         copies = not transfer.shared or (
             transfer.kind is MoveKind.RESIZE
-            and courier.handoff.sizes.would_change(self._call(migrations.capacities, server_id))
+            and courier.handoff.sizes.would_change(self._call(calls.capacities, server_id))
         )
         if copies:
             courier.find_inbox().result(check)  # or the guest would be stopped for nothing
@@ -332,10 +323,10 @@ class LibvirtDriver(Driver):
 
     def _arrive_live(self, server_id: str, generation: int, spec: GuestSpec) -> None:
         patience = Patience(LANDING_SECONDS, "The guest is still on its way.")
-        while self._call(migrations.presence, server_id) is Presence.IN_TRANSIT:
+        while self._call(calls.presence, server_id) is Presence.IN_TRANSIT:
             patience.check()
             time.sleep(POLL_SECONDS)
-        self._change(migrations.make_persistent, server_id)
+        self._change(calls.make_persistent, server_id)
         self._reception.close(server_id)
         disks = self._store.existing(server_id, self._call(domains.existing_mark, server_id).disks)
         self._power.set_clock(server_id)
@@ -369,7 +360,7 @@ class LibvirtDriver(Driver):
         former_disks: str | None = None,
     ) -> None:
         able, old = self._probe(), self._call(domains.mark, server_id)
-        setting = domain_xml.Setting(
+        setting = domain.Setting(
             virt_type=able.virt_type,
             machine=able.machine_for(spec, old.machine if old else None),
             shared_cpus=self._shared_cpus,
@@ -378,7 +369,7 @@ class LibvirtDriver(Driver):
             move=move,
             former_disks=former_disks,
         )
-        definition = domain_xml.render(server_id, spec, setting, old.generation if old else 0)
+        definition = domain.render(server_id, spec, setting, old.generation if old else 0)
         self._change(domains.define, server_id, definition)
 
     def _has_disks(self, server_id: str, disks: Disks) -> bool:

@@ -1,6 +1,5 @@
 """The Compute API."""
 
-from conductor.api import faults
 from conductor.api.compute import (
     aggregates,
     availability_zones,
@@ -11,7 +10,7 @@ from conductor.api.compute import (
     hostler_reports,
     hosts,
     hypervisors,
-    key_pairs,
+    keypairs,
     leases,
     limits,
     migrations,
@@ -24,8 +23,9 @@ from conductor.api.compute import (
     services,
     versions,
 )
-from conductor.api.compute.absences import ABSENT
-from conductor.api.routes import Service
+from conductor.api.compute.unsupported import ABSENT
+from conductor.api.framework import faults
+from conductor.api.framework.routes import Service
 
 ROUTES = [
     *versions.ROUTES,
@@ -41,7 +41,7 @@ ROUTES = [
     *availability_zones.ROUTES,
     *aggregates.ROUTES,
     *networks.ROUTES,
-    *key_pairs.ROUTES,
+    *keypairs.ROUTES,
     *quota_sets.ROUTES,
     *quota_classes.ROUTES,
     *limits.ROUTES,

@@ -4,15 +4,14 @@ import re
 from collections.abc import Iterator
 
 from conductor import aggregates
-from conductor.api import faults, fields, paging, wire
-from conductor.api.bodies import bad_field
-from conductor.api.call import Call, Json
-from conductor.api.routes import Route
+from conductor.api.framework import faults, fields, paging, wire
+from conductor.api.framework.bodies import bad_field
+from conductor.api.framework.request import Call, Json
+from conductor.api.framework.routes import Route
 from hostler.ledger import aggregates as stored
 from hostler.ledger.session import Reader
-from hostler.model.aggregates import MOST_KEYS, Aggregate
+from hostler.model.aggregates import MOST_KEYS, ZONE, Aggregate
 from hostler.model.errors import Invalid, NotFound
-from hostler.model.labels import ZONE
 
 
 def index(call: Call) -> Json:

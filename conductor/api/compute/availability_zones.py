@@ -1,18 +1,18 @@
 """Availability zones. A zone exists while a host is in it."""
 
-from conductor.api import wire
-from conductor.api.call import Call, Json
 from conductor.api.compute import services
-from conductor.api.routes import Route
-from hostler.ledger import totals
-from hostler.ledger.services import Service
+from conductor.api.framework import wire
+from conductor.api.framework.request import Call, Json
+from conductor.api.framework.routes import Route
+from hostler.ledger import metrics
+from hostler.ledger.hosts.services import Service
 from hostler.runtime import timeslice
 
 
 def index(call: Call) -> Json:
     """Anyone may ask, so the database sums the hosts up."""
     with call.ledger.read() as db:
-        fleet = totals.of_hosts(db)
+        fleet = metrics.of_hosts(db)
     default_zone = call.conf.default_availability_zone
     names = {alike.zone or default_zone for alike in fleet}
     enabled = {alike.zone or default_zone for alike in fleet if not alike.disabled}

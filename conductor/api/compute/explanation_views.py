@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 
-from conductor.api import wire
-from conductor.api.call import Json
 from conductor.api.compute.servers.status import awaits_lease, status_on
+from conductor.api.framework import wire
+from conductor.api.framework.request import Json
+from hostler.model.allocations import Fit
 from hostler.model.decisions import (
     BookingConflict,
     Candidate,
@@ -15,7 +16,6 @@ from hostler.model.decisions import (
     Refusal,
     Suggestion,
 )
-from hostler.model.fits import Fit
 from hostler.model.guest_specs import Machine
 from hostler.model.hosts import Host
 from hostler.model.leases import Lease, Prospect

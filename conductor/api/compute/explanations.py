@@ -2,18 +2,19 @@
 
 from msgspec.structs import replace
 
-from conductor.api import fields
-from conductor.api.call import Call, Json
 from conductor.api.compute import explanation_views as views
 from conductor.api.compute import waits
 from conductor.api.compute.leases.views import prospect_of
 from conductor.api.compute.servers.create import MOST_SERVERS
 from conductor.api.compute.servers.lookup import named_server
-from conductor.api.faults import HttpError
-from conductor.api.routes import Route
-from conductor.api.rules import ZERO_DISK
-from conductor.orders import Order
-from hostler.ledger import claims, explanations, groups, hosts, leases, moves
+from conductor.api.framework import fields
+from conductor.api.framework.faults import HttpError
+from conductor.api.framework.request import Call, Json
+from conductor.api.framework.routes import Route
+from conductor.api.policy.rules import ZERO_DISK
+from conductor.servers.create_request import Order
+from hostler.ledger import claims, hosts, leases, moves, server_groups
+from hostler.ledger.servers import explanations
 from hostler.ledger.session import Reader
 from hostler.model.decisions import Explanation, Occasion
 from hostler.model.errors import Invalid
@@ -76,7 +77,7 @@ def _order(call: Call) -> Order:
     count, group_id = int(given.get("count", 1)), given.get("group_id", "").lower() or None
     if group_id:
         with call.ledger.read() as db:
-            group = groups.get_many(db, [group_id]).get(group_id)
+            group = server_groups.get_many(db, [group_id]).get(group_id)
         if group is None or not call.may(_RULE, group.project_id):
             raise Invalid(f"group_id: server group {group_id} could not be found.")
         caller = replace(caller, project_id=group.project_id)  # only its project can join it

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from conductor.api import fields
-from conductor.api.bodies import bad_field
-from conductor.api.call import Call, Json
 from conductor.api.compute.flavors import find
-from conductor.api.routes import Route
+from conductor.api.framework import fields
+from conductor.api.framework.bodies import bad_field
+from conductor.api.framework.request import Call, Json
+from conductor.api.framework.routes import Route
 from hostler.ledger import flavors
 from hostler.model.errors import Invalid, NotFound
 from hostler.model.flavors import Flavor

@@ -1,11 +1,11 @@
 """The projects that may use a private flavor."""
 
-from conductor.api import fields
-from conductor.api.bodies import bad_field
-from conductor.api.call import Call, Json
 from conductor.api.compute.flavors import find
 from conductor.api.compute.projects import is_project
-from conductor.api.routes import Route
+from conductor.api.framework import fields
+from conductor.api.framework.bodies import bad_field
+from conductor.api.framework.request import Call, Json
+from conductor.api.framework.routes import Route
 from hostler.ledger import flavors
 from hostler.ledger.session import Reader
 from hostler.model.errors import Conflict, NotFound

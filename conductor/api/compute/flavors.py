@@ -6,11 +6,11 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from conductor.api import fields, paging, wire
-from conductor.api.bodies import bad_field
-from conductor.api.call import Call, Json
-from conductor.api.query import bad_parameter
-from conductor.api.routes import Route
+from conductor.api.framework import fields, paging, wire
+from conductor.api.framework.bodies import bad_field
+from conductor.api.framework.query import bad_parameter
+from conductor.api.framework.request import Call, Json
+from conductor.api.framework.routes import Route
 from hostler.ledger import flavors
 from hostler.ledger.session import Reader
 from hostler.model.errors import Conflict, NotFound

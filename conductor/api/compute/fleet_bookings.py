@@ -3,12 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
-from conductor.api import wire
-from conductor.api.call import Json
-from hostler.ledger import bookings, leases
+from conductor.api.framework import wire
+from conductor.api.framework.request import Json
+from hostler.ledger import leases
+from hostler.ledger.claims import bookings
 from hostler.ledger.session import Reader
+from hostler.model.allocations import MILLI, Claim
 from hostler.model.leases import Booking, Lease
-from hostler.model.resources import MILLI, Claim
 
 
 def by_host(db: Reader) -> dict[str, Json]:

@@ -2,16 +2,18 @@
 
 import msgspec
 
-from conductor.api.call import Call, Json
 from conductor.api.compute import fleet_bookings
 from conductor.api.compute.plans import booking_view
-from conductor.api.faults import HttpError
-from conductor.api.routes import Route
+from conductor.api.framework.faults import HttpError
+from conductor.api.framework.request import Call, Json
+from conductor.api.framework.routes import Route
 from conductor.audit.report import Report, audit_as_configured
-from hostler.ledger import hosts, storage_pools, stranded
+from hostler.ledger import hosts
+from hostler.ledger.claims import storage_pools
+from hostler.ledger.hosts import stranded
+from hostler.model.allocations import MILLI, Amounts
 from hostler.model.hosts import DEFAULT_CELL, Host
 from hostler.model.plans import Margin
-from hostler.model.resources import MILLI, Amounts
 from hostler.model.topology import KIB_PER_MB
 from hostler.rpc.bus import NoReply
 

@@ -2,12 +2,13 @@
 
 from functools import partial
 
-from conductor.api import faults, fields
-from conductor.api.bodies import bad_field
-from conductor.api.call import Call, Json
 from conductor.api.compute import host_usage, services
-from conductor.api.routes import Route
-from hostler.ledger import host_search, hosts
+from conductor.api.framework import faults, fields
+from conductor.api.framework.bodies import bad_field
+from conductor.api.framework.request import Call, Json
+from conductor.api.framework.routes import Route
+from hostler.ledger import hosts
+from hostler.ledger.hosts import search as host_search
 from hostler.ledger.session import Reader
 from hostler.model.errors import NotFound
 from hostler.model.hosts import Host, Role

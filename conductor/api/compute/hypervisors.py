@@ -10,17 +10,17 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from conductor.api import fields, paging, wire
-from conductor.api.call import Call, Json
 from conductor.api.compute import host_usage, services
-from conductor.api.query import bad_parameter
-from conductor.api.routes import Route
-from hostler.ledger import host_search, storage_pools
+from conductor.api.framework import fields, paging, wire
+from conductor.api.framework.query import bad_parameter
+from conductor.api.framework.request import Call, Json
+from conductor.api.framework.routes import Route
+from hostler.ledger.claims import storage_pools
+from hostler.ledger.hosts import search as host_search
 from hostler.ledger.session import Reader
 from hostler.model.errors import Invalid, NotFound
-from hostler.model.hosts import Host, Inventory, Role
+from hostler.model.hosts import Host, Inventory, Role, StoragePool
 from hostler.model.ids import is_uuid
-from hostler.model.storage_pools import StoragePool
 from hostler.runtime import timeslice
 
 _PATTERN = "hypervisor_hostname_pattern"

@@ -1,7 +1,7 @@
 """Keeping creates of many servers from holding the write lock for long."""
 
-from conductor.api.call import Call
-from conductor.orders import Order
+from conductor.api.framework.request import Call
+from conductor.servers.create_request import Order
 from hostler.model.errors import Invalid
 from hostler.model.servers import Server
 

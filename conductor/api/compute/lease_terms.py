@@ -1,9 +1,8 @@
 """A lease's terms, as the fields of a submission or the hints of a create give them."""
 
-from conductor.api import fields
-from conductor.api.call import Call, Json
-from hostler.model.lease_terms import MOST_CHARACTERS, read_duration, read_start, read_yes_no
-from hostler.model.leases import Terms
+from conductor.api.framework import fields
+from conductor.api.framework.request import Call, Json
+from hostler.model.leases import MOST_CHARACTERS, Terms, read_duration, read_start, read_yes_no
 
 CREATE_RULE = "os_compute_api:hostler:leases:create"
 

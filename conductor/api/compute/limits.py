@@ -1,8 +1,8 @@
 """A project's quotas and usage, under the names of the limits resource."""
 
-from conductor.api.call import Call, Json
 from conductor.api.compute.quota_figures import limits_of, names, usage_of
-from conductor.api.routes import Route
+from conductor.api.framework.request import Call, Json
+from conductor.api.framework.routes import Route
 
 _RULE = "os_compute_api:limits"
 _LIMIT_NAMES = {

@@ -5,14 +5,15 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from conductor.api import faults, fields, paging, wire
-from conductor.api.call import Call, Json
 from conductor.api.compute.servers.filters import period
 from conductor.api.compute.servers.lookup import named_server
-from conductor.api.query import bad_parameter
-from conductor.api.routes import Route
-from hostler.ledger import move_search, moves
-from hostler.ledger.move_search import Search
+from conductor.api.framework import faults, fields, paging, wire
+from conductor.api.framework.query import bad_parameter
+from conductor.api.framework.request import Call, Json
+from conductor.api.framework.routes import Route
+from hostler.ledger import moves
+from hostler.ledger.moves import search as move_search
+from hostler.ledger.moves.search import Search
 from hostler.ledger.session import Reader
 from hostler.model.errors import Conflict, Invalid, NotFound
 from hostler.model.moves import MoveKind, MoveStatus

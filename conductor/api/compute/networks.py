@@ -1,7 +1,7 @@
 """The declared networks, for clients that look one up before they create a server."""
 
-from conductor.api.call import Call, Json
-from conductor.api.routes import Route
+from conductor.api.framework.request import Call, Json
+from conductor.api.framework.routes import Route
 from hostler.conf.networks import declared_networks
 from hostler.model.errors import NotFound
 from hostler.model.networks import Network

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import msgspec
 
-from conductor.api import fields
-from conductor.api.call import ANY, Call, Json, Reply
-from conductor.api.faults import HttpError
-from conductor.api.routes import Route
-from conductor.api.wire import iso_time
+from conductor.api.framework import fields
+from conductor.api.framework.faults import HttpError
+from conductor.api.framework.request import ANY, Call, Json, Reply
+from conductor.api.framework.routes import Route
+from conductor.api.framework.wire import iso_time
 from hostler.model.errors import Invalid, NotFound
 from hostler.model.ids import is_uuid
 from hostler.model.plans import MOST_BUDGET, BookedLease, Goal, Plan, PlanState, Step

@@ -1,7 +1,7 @@
 """Whether an ID that an admin gives names a project."""
 
-from conductor.api.call import Call
-from hostler.ledger import accounts
+from conductor.api.framework.request import Call
+from hostler.ledger import identity
 from hostler.ledger.session import Reader
 
 _MOST_ID_CHARACTERS = 64
@@ -11,4 +11,4 @@ def is_project(call: Call, db: Reader, project_id: str) -> bool:
     """Keystone's projects are not in the ledger, so there any well-formed ID will do."""
     if call.backend.keystone:
         return 0 < len(project_id) <= _MOST_ID_CHARACTERS and project_id.isprintable()
-    return bool(accounts.find_projects(db, id=project_id))
+    return bool(identity.find_projects(db, id=project_id))

@@ -1,9 +1,9 @@
 """The quota class `default`: the quotas of every project that has none of its own."""
 
-from conductor.api import fields
-from conductor.api.call import Call, Json
 from conductor.api.compute.quota_figures import GROUPS, limits_of, names, schemas, view
-from conductor.api.routes import Route
+from conductor.api.framework import fields
+from conductor.api.framework.request import Call, Json
+from conductor.api.framework.routes import Route
 from hostler.ledger import quotas
 from hostler.ledger.session import Reader
 from hostler.model.errors import NotFound

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 from msgspec.structs import asdict
 
-from conductor.api import fields
-from conductor.api.call import Call, Json
+from conductor.api.framework import fields
+from conductor.api.framework.request import Call, Json
 from conductor.quotas import default_limits
-from hostler.ledger import groups, quotas
+from hostler.ledger import quotas, server_groups
 from hostler.ledger.session import Reader
 from hostler.model.quotas import UNLIMITED, Limits
 
@@ -48,7 +48,7 @@ def usage_of(db: Reader, project_id: str, user_id: str = quotas.ALL_USERS) -> di
         used = quotas.user_usage(db, project_id, user_id)
     else:
         used = quotas.usage(db, [project_id])[project_id]
-    return asdict(used) | {"server_groups": groups.count(db, project_id, user_id)}
+    return asdict(used) | {"server_groups": server_groups.count(db, project_id, user_id)}
 
 
 def view(limits: Limits, quota_names: Iterable[str]) -> Json:

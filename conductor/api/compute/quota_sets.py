@@ -1,13 +1,13 @@
 """A project's quotas, and those of a user within it."""
 
-from conductor.api import fields
-from conductor.api.bodies import bad_field
-from conductor.api.call import Call, Json
 from conductor.api.compute.projects import is_project
 from conductor.api.compute.quota_figures import limits_of, names, schemas, usage_of, view
-from conductor.api.query import bad_parameter
-from conductor.api.routes import Route
-from hostler.ledger import accounts, quotas
+from conductor.api.framework import fields
+from conductor.api.framework.bodies import bad_field
+from conductor.api.framework.query import bad_parameter
+from conductor.api.framework.request import Call, Json
+from conductor.api.framework.routes import Route
+from hostler.ledger import identity, quotas
 from hostler.ledger.session import Reader
 from hostler.model.errors import Invalid
 from hostler.model.quotas import UNLIMITED, Limits
@@ -96,8 +96,8 @@ def _user(call: Call) -> str:
 
 def _is_unknown_user(db: Reader, project_id: str, user_id: str) -> bool:
     """The users of a project that Keystone keeps are not in the ledger."""
-    is_ours = bool(accounts.find_projects(db, id=project_id))
-    return is_ours and not accounts.find_users(db, id=user_id)
+    is_ours = bool(identity.find_projects(db, id=project_id))
+    return is_ours and not identity.find_users(db, id=user_id)
 
 
 _RULE = "os_compute_api:os-quota-sets"

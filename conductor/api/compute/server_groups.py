@@ -3,17 +3,17 @@
 import secrets
 from collections.abc import Iterator
 
-from conductor.api import fields, paging
-from conductor.api.bodies import bad_field
-from conductor.api.call import Call, Json
-from conductor.api.routes import Route
+from conductor.api.framework import fields, paging
+from conductor.api.framework.bodies import bad_field
+from conductor.api.framework.request import Call, Json
+from conductor.api.framework.routes import Route
 from conductor.quotas import default_limits
-from hostler.ledger import groups, quotas
+from hostler.ledger import quotas, server_groups
 from hostler.ledger.session import Reader
 from hostler.model.errors import NotFound
-from hostler.model.groups import Group, Policy, Scope
 from hostler.model.ids import time_ordered_id
 from hostler.model.quotas import UNLIMITED, allowance
+from hostler.model.server_groups import Group, Policy, Scope
 
 MOST_GROUPS = 10_000  # of a project that has no quota of them
 
@@ -55,8 +55,8 @@ def index(call: Call) -> Json:
 def _walk(
     call: Call, db: Reader, project_id: str | None, user_id: str | None, skip: int, marker: str
 ) -> Iterator[paging.Entry]:
-    while some := groups.page(db, project_id, skip, paging.ROWS_AT_ONCE, marker, user_id):
-        members = groups.members(db, [group.id for group in some])
+    while some := server_groups.page(db, project_id, skip, paging.ROWS_AT_ONCE, marker, user_id):
+        members = server_groups.members(db, [group.id for group in some])
         yield from ((group.id, _view(call, group, members[group.id])) for group in some)
         skip, marker = 0, some[-1].id
 
@@ -64,7 +64,7 @@ def _walk(
 def show(call: Call) -> Json:
     with call.ledger.read() as db:
         group = _find(call, db)
-        members = groups.members(db, [group.id])[group.id]
+        members = server_groups.members(db, [group.id])[group.id]
     return {"server_group": _view(call, group, members)}
 
 
@@ -86,7 +86,7 @@ def create(call: Call) -> Json:
             max_server_per_host=None if per_host is None else int(per_host),
             scope=Scope(rules.get("scope", Scope.HOST)),
         )
-        groups.add(tx, group)
+        server_groups.add(tx, group)
     return {"server_group": _view(call, group, [])}
 
 
@@ -96,18 +96,20 @@ def _check_quota(call: Call, db: Reader) -> None:
     limits = of_project[project_id]
     if limits["server_groups"] == UNLIMITED:
         limits = {"server_groups": MOST_GROUPS}
-    allowance(limits, "server_groups", groups.count(db, project_id), 1, 1, 1)
-    allowance(of_user[owner], "server_groups", groups.count(db, *owner), 1, 1, 1, by_user=True)
+    allowance(limits, "server_groups", server_groups.count(db, project_id), 1, 1, 1)
+    allowance(
+        of_user[owner], "server_groups", server_groups.count(db, *owner), 1, 1, 1, by_user=True
+    )
 
 
 def delete(call: Call) -> None:
     with call.ledger.transaction() as tx:
-        groups.delete(tx, _find(call, tx).id)
+        server_groups.delete(tx, _find(call, tx).id)
 
 
 def _find(call: Call, db: Reader) -> Group:
     group_id = call.path["group_id"]
-    group = groups.get_many(db, [group_id]).get(group_id)
+    group = server_groups.get_many(db, [group_id]).get(group_id)
     if group is None or not call.may(f"{_RULE}:show", group.project_id, group.user_id):
         raise NotFound(f"Server group {group_id} could not be found.")
     call.require(call.rule, group.project_id, group.user_id)

@@ -1,12 +1,13 @@
 """Services: a `nova-compute` for each host, and each scheduler and conductor."""
 
-from conductor import membership
-from conductor.api import fields, wire
-from conductor.api.bodies import bad_field
-from conductor.api.call import Call, Json
-from conductor.api.routes import Route
-from hostler.ledger import hosts, processes, services
-from hostler.ledger.services import Service
+from conductor.api.framework import fields, wire
+from conductor.api.framework.bodies import bad_field
+from conductor.api.framework.request import Call, Json
+from conductor.api.framework.routes import Route
+from conductor.hosts import ownership
+from hostler.ledger import hosts
+from hostler.ledger.hosts import processes, services
+from hostler.ledger.hosts.services import Service
 from hostler.model.errors import Conflict, Invalid, NotFound
 from hostler.model.hosts import Role
 from hostler.model.ids import is_uuid
@@ -85,7 +86,7 @@ def force_down(call: Call) -> Json:
 def delete(call: Call) -> None:
     service = _named_by_path(call)
     if service.role is Role.AGENT:
-        call.ledger.write(lambda tx: membership.remove_host(tx, service.name))
+        call.ledger.write(lambda tx: ownership.remove_host(tx, service.name))
     elif service.up:
         raise Conflict(f"The {BINARIES[service.role]} on {service.name} is up. Stop it first.")
     else:

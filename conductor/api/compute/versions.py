@@ -1,9 +1,9 @@
 """The documents by which clients discover the Compute API."""
 
-from conductor.api import microversions
-from conductor.api.call import Call, Json
-from conductor.api.routes import Route
-from conductor.api.rules import PUBLIC
+from conductor.api.framework import microversions
+from conductor.api.framework.request import Call, Json
+from conductor.api.framework.routes import Route
+from conductor.api.policy.rules import PUBLIC
 
 
 def _legacy(call: Call) -> Json:

@@ -5,14 +5,16 @@ An owner's sentences name no host. An admin's do, and give the commands that onl
 
 from typing import NamedTuple
 
-from conductor.api import wire
-from conductor.api.call import Call, Json
 from conductor.api.compute.servers.status import awaits_lease
-from hostler.ledger import groups, hosts, moving, processes, tenures
+from conductor.api.framework import wire
+from conductor.api.framework.request import Call, Json
+from hostler.ledger import hosts, server_groups
+from hostler.ledger.hosts import ownership, processes
+from hostler.ledger.moves import scheduling
 from hostler.ledger.session import Reader
-from hostler.model.groups import Policy
 from hostler.model.guests import Power
 from hostler.model.hosts import Host, Role
+from hostler.model.server_groups import Policy
 from hostler.model.servers import Server, State, Task
 
 # What each task's host is asked to do, and whether `instance_build_timeout` then fails the request.
@@ -102,9 +104,9 @@ class _Waits:
     def _group_is_moving(self) -> bool:
         if self._server.move or (group_id := self._server.group_id) is None:
             return False
-        group = groups.get_many(self._db, [group_id]).get(group_id)
+        group = server_groups.get_many(self._db, [group_id]).get(group_id)
         affine = group is not None and group.policy is Policy.AFFINITY
-        return affine and bool(moving.in_groups(self._db, [group_id]))
+        return affine and bool(scheduling.in_groups(self._db, [group_id]))
 
     def _for_its_host(self, step: str, times_out: bool) -> _Wait:
         server, name = self._server, self._server.addressee
@@ -147,7 +149,7 @@ class _Waits:
         """Why a host cannot do its part, if it cannot."""
         if name is None or (host := hosts.get_many(self._db, [name]).get(name)) is None:
             return None
-        agent = tenures.of_agents(self._db, [host.agent]).get(host.agent)
+        agent = ownership.of_agents(self._db, [host.agent]).get(host.agent)
         heard_at = agent.last_seen if agent else self._since
         if host.up and (agent is None or heard_at >= self._silent_before):
             return None

@@ -1,8 +1,8 @@
 """The Identity API."""
 
-from conductor.api import faults
+from conductor.api.framework import faults
+from conductor.api.framework.routes import Service
 from conductor.api.identity import assignments, domains, projects, roles, tokens, users, versions
-from conductor.api.routes import Service
 
 ROUTES = [
     *versions.ROUTES,

@@ -6,17 +6,18 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from conductor.api import paging, request_log
-from conductor.api.call import ANY, Call, Json
+from conductor.api.framework import paging, request_log
+from conductor.api.framework.request import ANY, Call, Json
+from conductor.api.framework.routes import Route
 from conductor.api.identity import views
 from conductor.api.identity.changes import changing
 from conductor.api.identity.listings import paged
 from conductor.api.identity.lookup import all_roles, named_project, named_role, named_user
-from conductor.api.routes import Route
-from hostler.ledger import account_search, accounts
+from hostler.ledger import identity
+from hostler.ledger.identity import search as identity_search
 from hostler.ledger.session import Reader
-from hostler.model.accounts import Grant, with_implied
 from hostler.model.errors import Conflict, NotFound
+from hostler.model.identity import Grant, with_implied
 from hostler.runtime import timeslice
 
 MOST_ROLES = 16  # of one user in one project: a token carries them all
@@ -42,19 +43,19 @@ def index(call: Call) -> Json:
 def _entries(call: Call, db: Reader, wanted: dict[str, str]) -> Iterator[paging.Entry]:
     """A marker is a project, a user and a role. The list goes on with that pair's other roles."""
     project_id, user_id, role = [*(call.query.text("marker") or "").split("/", 2), "", ""][:3]
-    grants = accounts.find_grants(db, user_id=user_id, project_id=project_id)
+    grants = identity.find_grants(db, user_id=user_id, project_id=project_id)
     if any(wanted[field] != getattr(each, field) for each in grants for field in wanted):
         grants = []
     shown = [grant for grant in _as_asked(call, grants) if grant.role > role]
     with_names, role_id = call.query.flag("include_names"), call.query.text("role.id")
     while True:
-        names = account_search.names_in(db, shown) if with_names else {}
+        names = identity_search.names_in(db, shown) if with_names else {}
         for grant in shown:
             if role_id in (None, views.fixed_id(grant.role)):
                 marker = f"{grant.project_id}/{grant.user_id}/{grant.role}"
                 yield marker, views.assignment(call, grant, names)
         after = project_id, user_id
-        if not (grants := account_search.grants_after(db, after, _PAIRS_AT_ONCE, **wanted)):
+        if not (grants := identity_search.grants_after(db, after, _PAIRS_AT_ONCE, **wanted)):
             return
         user_id, project_id = grants[-1].user_id, grants[-1].project_id
         shown = _as_asked(call, grants)
@@ -70,28 +71,28 @@ def _as_asked(call: Call, grants: list[Grant]) -> list[Grant]:
 
 def index_of_user(call: Call) -> Json:
     with call.ledger.read() as db:
-        held = {grant.role for grant in accounts.find_grants(db, **_owner(call, db))}
+        held = {grant.role for grant in identity.find_grants(db, **_owner(call, db))}
         roles = [views.role(call, role) for role in all_roles(db) if role.name in held]
     return views.listing(call, "roles", roles)
 
 
 def check(call: Call) -> None:
     with call.ledger.read() as db:
-        if not accounts.find_grants(db, **_owner(call, db), role=named_role(call, db).name):
+        if not identity.find_grants(db, **_owner(call, db), role=named_role(call, db).name):
             raise NotFound(_NOT_GRANTED)
 
 
 def add(call: Call) -> None:
     with changing(call) as tx:
         owner = _owner(call, tx)
-        accounts.grant(tx, **owner, role=_role_to_change(call, tx))
-        if len(accounts.find_grants(tx, **owner)) > MOST_ROLES:
+        identity.grant(tx, **owner, role=_role_to_change(call, tx))
+        if len(identity.find_grants(tx, **owner)) > MOST_ROLES:
             raise Conflict(f"A user may have {MOST_ROLES} roles at most in one project.")
 
 
 def remove(call: Call) -> None:
     with changing(call) as tx:
-        if not accounts.remove_grants(tx, **_owner(call, tx), role=_role_to_change(call, tx)):
+        if not identity.remove_grants(tx, **_owner(call, tx), role=_role_to_change(call, tx)):
             raise NotFound(_NOT_GRANTED)
 
 

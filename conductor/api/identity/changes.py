@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from conductor.api import fields
-from conductor.api.call import Call
-from conductor.api.faults import HttpError
+from conductor.api.framework import fields
+from conductor.api.framework.faults import HttpError
+from conductor.api.framework.request import Call
 from conductor.api.identity.views import DOMAIN
-from hostler.ledger import accounts
+from hostler.ledger import identity
 from hostler.ledger.session import Transaction
 from hostler.model.errors import Conflict
 
@@ -24,9 +24,9 @@ def changing(call: Call) -> Iterator[Transaction]:
         # Or an admin who was just disabled could undo that through another conductor.
         if not call.backend.tokens.verify_afresh(tx, call.header("X-Auth-Token") or ""):
             raise HttpError(401, "This request needs a valid token in X-Auth-Token.")
-        had_admin = accounts.an_admin_can_log_in(tx)
+        had_admin = identity.an_admin_can_log_in(tx)
         yield tx
-        if had_admin and not accounts.an_admin_can_log_in(tx):
+        if had_admin and not identity.an_admin_can_log_in(tx):
             raise Conflict(
                 "This would leave no admin who can log in. First give the admin role to "
                 "another enabled user who has a password, in an enabled project."

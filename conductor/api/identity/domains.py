@@ -1,9 +1,9 @@
 """The one domain."""
 
-from conductor.api.call import Call, Json
+from conductor.api.framework.request import Call, Json
+from conductor.api.framework.routes import Route
 from conductor.api.identity import views
 from conductor.api.identity.listings import filtered
-from conductor.api.routes import Route
 from hostler.model.errors import NotFound
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
-from conductor.api import paging
-from conductor.api.call import Call, Json
+from conductor.api.framework import paging
+from conductor.api.framework.request import Call, Json
 from conductor.api.identity import views
-from hostler.model.accounts import Project, User
+from hostler.model.identity import Project, User
 
 A = TypeVar("A", User, Project)
 

@@ -1,17 +1,17 @@
 """Finding the project, user or role that a path names."""
 
-from conductor.api.call import Call
+from conductor.api.framework.request import Call
 from conductor.api.identity.views import BUILT_IN_ROLES
-from hostler.ledger import accounts
+from hostler.ledger import identity
 from hostler.ledger.session import Reader
-from hostler.model.accounts import Project, Role, User
 from hostler.model.errors import NotFound
+from hostler.model.identity import Project, Role, User
 
 
 def named_project(call: Call, db: Reader) -> Project:
     project_id = call.path["project_id"]
     call.require(call.rule, project_id, call.path.get("user_id"))
-    for project in accounts.find_projects(db, id=project_id):
+    for project in identity.find_projects(db, id=project_id):
         return project
     raise NotFound(f"Could not find project: {project_id}.")
 
@@ -20,7 +20,7 @@ def named_user(call: Call, db: Reader) -> User:
     """The caller, if the path names none."""
     user_id = call.path.get("user_id", call.caller.user_id)
     call.require(call.rule, call.path.get("project_id"), user_id)
-    for user in accounts.find_users(db, id=user_id):
+    for user in identity.find_users(db, id=user_id):
         return user
     raise NotFound(f"Could not find user: {user_id}.")
 
@@ -33,4 +33,4 @@ def named_role(call: Call, db: Reader) -> Role:
 
 
 def all_roles(db: Reader) -> list[Role]:
-    return [*BUILT_IN_ROLES, *accounts.added_roles(db)]
+    return [*BUILT_IN_ROLES, *identity.added_roles(db)]

@@ -4,14 +4,14 @@ import logging
 import math
 from collections.abc import Mapping
 
-from conductor.api import fields, request_log
-from conductor.api.addresses import client_address
-from conductor.api.call import Call
-from conductor.api.faults import HttpError
-from hostler.identity.passwords import verify_password
-from hostler.identity.throttle import Throttled
-from hostler.ledger import accounts
-from hostler.model.accounts import User
+from conductor.api.framework import fields, request_log
+from conductor.api.framework.client_address import client_address
+from conductor.api.framework.faults import HttpError
+from conductor.api.framework.request import Call
+from hostler.auth.passwords import verify_password
+from hostler.auth.throttle import Throttled
+from hostler.ledger import identity
+from hostler.model.identity import User
 
 LOG = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ def user_with_password(call: Call, key: Mapping[str, str] | None, password: str)
     def is_right() -> bool:
         nonlocal user
         with call.ledger.read() as db:
-            user = next(iter(accounts.find_users(db, enabled=True, **key)), None) if key else None
+            user = next(iter(identity.find_users(db, enabled=True, **key)), None) if key else None
         return verify_password(password, user.password_hash if user else None)
 
     address = client_address(call.conf, call.environ)

@@ -6,16 +6,18 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from conductor.api import fields
-from conductor.api.call import ANY, Call, Json
+from conductor.api.framework import fields
+from conductor.api.framework.request import ANY, Call, Json
+from conductor.api.framework.routes import Route
 from conductor.api.identity import changes, views
 from conductor.api.identity.listings import FILTERS, searched
 from conductor.api.identity.lookup import named_project, named_user
-from conductor.api.routes import Route
-from hostler.ledger import account_search, accounts, belongings
+from hostler.ledger import identity
+from hostler.ledger.identity import owned_resources
+from hostler.ledger.identity import search as identity_search
 from hostler.ledger.session import Reader
-from hostler.model.accounts import Project
 from hostler.model.errors import Conflict
+from hostler.model.identity import Project
 
 _FIELDS = {
     "name": fields.NAME,
@@ -35,7 +37,7 @@ def index(call: Call) -> Json:
     with call.ledger.read() as db:
 
         def read(after: str, most: int, **equal: Any) -> list[Project]:
-            found = account_search.projects_after(db, after, most, **only | equal)
+            found = identity_search.projects_after(db, after, most, **only | equal)
             return [project for project in found if only.get("id") in (None, project.id)]
 
         return searched(call, "projects", read, partial(views.project, call))
@@ -43,7 +45,7 @@ def index(call: Call) -> Json:
 
 def index_of_user(call: Call) -> Json:
     with call.ledger.read() as db:
-        read = partial(account_search.projects_after, db, of_user=named_user(call, db).id)
+        read = partial(identity_search.projects_after, db, of_user=named_user(call, db).id)
         return searched(call, "projects", read, partial(views.project, call))
 
 
@@ -55,14 +57,14 @@ def show(call: Call) -> Json:
 def create(call: Call) -> Json:
     with changes.changing(call) as tx:
         project = _as_asked(call, tx, Project(id=uuid.uuid4().hex, name=""))
-        accounts.add_project(tx, project)
+        identity.add_project(tx, project)
     return {"project": views.project(call, project)}
 
 
 def update(call: Call) -> Json:
     with changes.changing(call) as tx:
         project = _as_asked(call, tx, named_project(call, tx))
-        accounts.save_project(tx, project)
+        identity.save_project(tx, project)
     if not project.enabled:
         call.workflows.call_off_builds(project.id)
     return {"project": views.project(call, project)}
@@ -71,20 +73,20 @@ def update(call: Call) -> Json:
 def delete(call: Call) -> None:
     with changes.changing(call) as tx:
         project = named_project(call, tx)
-        if held := belongings.holding_up_project(tx, project.id):
+        if held := owned_resources.holding_up_project(tx, project.id):
             things = " and ".join(f"{n} {kind}{'s' * (n != 1)}" for kind, n in held.items())
             raise Conflict(
                 f"Project {project.name} still has {things}. Delete what it has first, "
                 "or disable the project instead."
             )
-        belongings.clear_project(tx, project.id)
-        accounts.delete_project(tx, project.id)
+        owned_resources.clear_project(tx, project.id)
+        identity.delete_project(tx, project.id)
 
 
 def _as_asked(call: Call, db: Reader, old: Project) -> Project:
     body = call.body["project"]
     name = body.get("name", old.name)
-    if name != old.name and accounts.find_projects(db, name=name):
+    if name != old.name and identity.find_projects(db, name=name):
         raise Conflict(f"There is already a project named {name}.")
     description = body.get("description", old.description) or ""
     return replace(

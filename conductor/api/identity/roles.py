@@ -1,14 +1,14 @@
 """Roles: the built-in four, and those that an operator adds for policy rules to name."""
 
-from conductor.api import fields, paging
-from conductor.api.call import Call, Json
+from conductor.api.framework import fields, paging
+from conductor.api.framework.request import Call, Json
+from conductor.api.framework.routes import Route
 from conductor.api.identity import changes, views
 from conductor.api.identity.listings import filtered
 from conductor.api.identity.lookup import all_roles, named_role
-from conductor.api.routes import Route
-from hostler.ledger import accounts
-from hostler.model.accounts import ROLES, Role
+from hostler.ledger import identity
 from hostler.model.errors import Conflict
+from hostler.model.identity import ROLES, Role
 
 _FIELDS = {
     "name": fields.matching(r"[A-Za-z0-9._-]+", "1 to 64 letters, digits, ., _ and -", most=64),
@@ -35,7 +35,7 @@ def create(call: Call) -> Json:
         for other in all_roles(tx):
             if other.name.lower() == name.lower():  # to a policy rule, Admin is admin
                 raise Conflict(f"There is already a role named {other.name}.")
-        accounts.add_role(tx, role)
+        identity.add_role(tx, role)
     return {"role": views.role(call, role)}
 
 
@@ -44,7 +44,7 @@ def delete(call: Call) -> None:
         role = named_role(call, tx)
         if role.name in ROLES:
             raise Conflict(f"The role {role.name} is built in, and cannot be deleted.")
-        accounts.delete_role(tx, role.name)
+        identity.delete_role(tx, role.name)
 
 
 _ALL, _ONE = "/v3/roles", "/v3/roles/{role_id}"

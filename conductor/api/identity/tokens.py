@@ -4,21 +4,22 @@ import secrets
 
 from msgspec.structs import replace
 
-from conductor.api import fields, request_log
-from conductor.api.bodies import bad_field
-from conductor.api.call import Call, Json, Reply
-from conductor.api.faults import HttpError
+from conductor.api.framework import fields, request_log
+from conductor.api.framework.bodies import bad_field
+from conductor.api.framework.faults import HttpError
+from conductor.api.framework.limiter import Load
+from conductor.api.framework.request import Call, Json, Reply
+from conductor.api.framework.routes import Route
 from conductor.api.identity import views
 from conductor.api.identity.changes import changing
 from conductor.api.identity.passwords import ANY_PASSWORD, user_with_password
-from conductor.api.limiter import Load
-from conductor.api.routes import Route
-from conductor.api.rules import PUBLIC
-from hostler.identity.tokens import Token
-from hostler.ledger import accounts, revocations
+from conductor.api.policy.rules import PUBLIC
+from hostler.auth.tokens import Token
+from hostler.ledger import identity as ledger_identity
+from hostler.ledger.identity import revocations
 from hostler.ledger.session import Reader
-from hostler.model.accounts import Grant, Project, User, with_implied
 from hostler.model.errors import NotFound
+from hostler.model.identity import Grant, Project, User, with_implied
 
 MOST_TRADES = 16
 
@@ -74,8 +75,8 @@ def issue(call: Call) -> Reply:
 def validate(call: Call) -> Reply:
     with call.ledger.snapshot() as db:
         text, token = _subject(call, db)
-        (user,) = accounts.find_users(db, id=token.user_id)
-        project = next(iter(accounts.find_projects(db, id=token.project_id)), None)
+        (user,) = ledger_identity.find_users(db, id=token.user_id)
+        project = next(iter(ledger_identity.find_projects(db, id=token.project_id)), None)
     return Reply(views.token(call, token, user, project), {"X-Subject-Token": text})
 
 
@@ -120,7 +121,7 @@ def _trade(call: Call, given: Json) -> tuple[User, Token]:
         old = call.backend.tokens.verify_afresh(db, given["id"])
         if old is None:
             raise HttpError(401, "The token is not valid.")
-        (user,) = accounts.find_users(db, id=old.user_id)
+        (user,) = ledger_identity.find_users(db, id=old.user_id)
     if len(old.ancestors) >= MOST_TRADES:
         raise HttpError(401, f"The token comes of {MOST_TRADES} trades in a row. Log in again.")
     return user, Token(
@@ -144,8 +145,8 @@ def _scope(call: Call, user: User, asked: Json | str | None) -> tuple[Project | 
     else:
         key = {"id": user.default_project_id} if user.default_project_id and not asked else None
     with call.ledger.read() as db:
-        for project in accounts.find_projects(db, enabled=True, **key) if key else ():
-            if grants := accounts.find_grants(db, user_id=user.id, project_id=project.id):
+        for project in ledger_identity.find_projects(db, enabled=True, **key) if key else ():
+            if grants := ledger_identity.find_grants(db, user_id=user.id, project_id=project.id):
                 return project, grants
     if named is not None:
         raise HttpError(401, "The user has no role in that project, or there is no such project.")

@@ -5,19 +5,21 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from conductor.api import fields
-from conductor.api.bodies import bad_field
-from conductor.api.call import ANY, Call, Json
+from conductor.api.framework import fields
+from conductor.api.framework.bodies import bad_field
+from conductor.api.framework.request import ANY, Call, Json
+from conductor.api.framework.routes import Route
 from conductor.api.identity import changes, views
 from conductor.api.identity.listings import FILTERS, searched
 from conductor.api.identity.lookup import named_user
 from conductor.api.identity.passwords import ANY_PASSWORD, NEW_PASSWORD, user_with_password
-from conductor.api.routes import Route
-from hostler.identity.passwords import hash_password
-from hostler.ledger import account_search, accounts, belongings
+from hostler.auth.passwords import hash_password
+from hostler.ledger import identity
+from hostler.ledger.identity import owned_resources
+from hostler.ledger.identity import search as identity_search
 from hostler.ledger.session import Reader
-from hostler.model.accounts import User
 from hostler.model.errors import Conflict
+from hostler.model.identity import User
 
 _STORED = {
     "name": fields.NAME,
@@ -43,7 +45,7 @@ def index(call: Call) -> Json:
         return views.user(call, user if whole else _name_only(user))
 
     with call.ledger.read() as db:
-        read = partial(account_search.users_after, db, in_project=project_id)
+        read = partial(identity_search.users_after, db, in_project=project_id)
         return searched(call, "users", read, view)
 
 
@@ -62,7 +64,7 @@ def create(call: Call) -> Json:
     blank = User(id=uuid.uuid4().hex, name="", password_hash=_new_hash(call))
     with changes.changing(call) as tx:
         user = _as_asked(call, tx, blank)
-        accounts.add_user(tx, user)
+        identity.add_user(tx, user)
     return {"user": views.user(call, user)}
 
 
@@ -70,9 +72,9 @@ def update(call: Call) -> Json:
     password_hash = _new_hash(call)
     with changes.changing(call) as tx:
         user = _as_asked(call, tx, named_user(call, tx))
-        accounts.save_user(tx, user)
+        identity.save_user(tx, user)
         if "password" in call.body["user"]:
-            accounts.set_password_hash(tx, user.id, password_hash)
+            identity.set_password_hash(tx, user.id, password_hash)
     return {"user": views.user(call, user)}
 
 
@@ -84,14 +86,14 @@ def change_password(call: Call) -> None:
     with changes.changing(call) as tx:
         if named_user(call, tx).password_hash != checked.password_hash:
             raise Conflict("The password was changed by another request meanwhile.")
-        accounts.set_password_hash(tx, user_id, password_hash)
+        identity.set_password_hash(tx, user_id, password_hash)
 
 
 def delete(call: Call) -> None:
     with changes.changing(call) as tx:
         user = named_user(call, tx)
-        belongings.clear_user(tx, user.id)
-        accounts.delete_user(tx, user.id)
+        owned_resources.clear_user(tx, user.id)
+        identity.delete_user(tx, user.id)
 
 
 def _new_hash(call: Call) -> str | None:
@@ -107,9 +109,9 @@ def _as_asked(call: Call, db: Reader, old: User) -> User:
             raise bad_field("user.project_id", "left out if default_project_id is given")
         body = body | {"default_project_id": body["project_id"]}
     new = replace(old, **{name: body[name] for name in _STORED if name in body})
-    if new.name != old.name and accounts.find_users(db, name=new.name):
+    if new.name != old.name and identity.find_users(db, name=new.name):
         raise Conflict(f"There is already a user named {new.name}.")
-    if new.default_project_id and not accounts.find_projects(db, id=new.default_project_id):
+    if new.default_project_id and not identity.find_projects(db, id=new.default_project_id):
         raise bad_field("user.default_project_id", "the ID of a project")
     return new
 

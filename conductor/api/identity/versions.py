@@ -1,8 +1,8 @@
 """The documents by which clients discover the Identity API."""
 
-from conductor.api.call import Call, Json
-from conductor.api.routes import Route
-from conductor.api.rules import PUBLIC
+from conductor.api.framework.request import Call, Json
+from conductor.api.framework.routes import Route
+from conductor.api.policy.rules import PUBLIC
 
 
 def show(call: Call) -> Json:

@@ -3,10 +3,10 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 
-from conductor.api.call import Call, Json
-from conductor.api.wire import precise_time
-from hostler.identity.tokens import Token
-from hostler.model.accounts import ROLES, Grant, Project, Role, User
+from conductor.api.framework.request import Call, Json
+from conductor.api.framework.wire import precise_time
+from hostler.auth.tokens import Token
+from hostler.model.identity import ROLES, Grant, Project, Role, User
 
 DOMAIN = {"id": "default", "name": "Default"}
 

@@ -1,8 +1,8 @@
 """The Image API."""
 
-from conductor.api import faults
+from conductor.api.framework import faults
+from conductor.api.framework.routes import Service
 from conductor.api.image import data, images, versions
-from conductor.api.routes import Service
 
 ROUTES = [
     *versions.ROUTES,

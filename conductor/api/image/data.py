@@ -5,16 +5,16 @@ import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from conductor.api.call import Call, Reply
-from conductor.api.faults import HttpError
+from conductor.api.framework.faults import HttpError
+from conductor.api.framework.limiter import Load
+from conductor.api.framework.request import Call, Reply
+from conductor.api.framework.routes import Route
 from conductor.api.image import lookup
-from conductor.api.limiter import Load
-from conductor.api.routes import Route
-from conductor.api.rules import PUBLIC
-from conductor.guest_images import FILES_PATH
+from conductor.api.policy.rules import PUBLIC
 from conductor.images import tickets
 from conductor.images.free_space import NoRoom
-from hostler.identity.keys import load_keys
+from conductor.images.sources import FILES_PATH
+from hostler.auth.keys import load_keys
 from hostler.images import files
 from hostler.model.errors import Forbidden, Invalid
 from hostler.model.guest_specs import TICKET_HEADER

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from conductor.api import bodies, fields
-from conductor.api.call import Call, Json
+from conductor.api.framework import bodies, fields
+from conductor.api.framework.request import Call, Json
 from conductor.api.image.views import view
 from hostler.model.errors import Forbidden, Invalid
 from hostler.model.images import DISK_FORMATS, SIMULATED_ONLY, Image, ImageStatus

@@ -8,14 +8,15 @@ from urllib.parse import urlencode
 
 from msgspec.structs import replace
 
-from conductor.api import bodies, fields, paging
-from conductor.api.call import Call, Json, Reply
-from conductor.api.faults import HttpError
+from conductor.api.framework import bodies, fields, paging
+from conductor.api.framework.faults import HttpError
+from conductor.api.framework.request import Call, Json, Reply
+from conductor.api.framework.routes import Route
 from conductor.api.image import edits, lookup, search
 from conductor.api.image.lookup import ALL, ONE
 from conductor.api.image.views import view
-from conductor.api.routes import Route
-from hostler.ledger import image_search, images
+from hostler.ledger import images
+from hostler.ledger.images import search as image_search
 from hostler.model.errors import Conflict, Forbidden, NotFound, Unavailable
 from hostler.model.images import Image, ImageStatus
 

@@ -5,9 +5,9 @@ import math
 from datetime import UTC, datetime
 from urllib.parse import urlencode
 
-from conductor.api import paging
-from conductor.api.query import Query, bad_parameter
-from hostler.ledger.image_search import Range, Search
+from conductor.api.framework import paging
+from conductor.api.framework.query import Query, bad_parameter
+from hostler.ledger.images.search import Range, Search
 
 _NOT_FILTERS = (*paging.PARAMETERS, "sort", "sort_key", "sort_dir")
 _TAKE_LISTS = ("id", "name", "status", "disk_format", "container_format")

@@ -5,10 +5,10 @@ from typing import Any
 
 from oslo_config.cfg import ConfigOpts
 
-from conductor.api import faults
-from conductor.api.routes import Service
-from hostler.model.callers import Caller
+from conductor.api.framework import faults
+from conductor.api.framework.routes import Service
 from hostler.model.errors import ConfigError
+from hostler.model.identity import Caller
 
 NO_IDENTITY = Service(
     "/identity",

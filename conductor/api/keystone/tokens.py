@@ -15,13 +15,12 @@ from keystonemiddleware import auth_token
 from oslo_config import cfg
 from webob.exc import HTTPServiceUnavailable
 
-from conductor.api.faults import HttpError
+from conductor.api.framework.faults import HttpError
 from conductor.api.keystone import settings
 from conductor.api.keystone.cache import TokenCache
 from hostler.conf.options.keystone import GROUP
-from hostler.model.accounts import ROLES, with_implied
-from hostler.model.callers import Caller
 from hostler.model.errors import Forbidden, Unavailable
+from hostler.model.identity import ROLES, Caller, with_implied
 from hostler.runtime import tls
 
 _TOKEN_HEADERS = ("HTTP_X_AUTH_TOKEN", "HTTP_X_SERVICE_TOKEN")

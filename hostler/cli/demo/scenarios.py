@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hostler.cli.demo.stage import Landing, Stage, Zone, per_host
 from hostler.cli.output import counted
-from hostler.model.groups import Policy
+from hostler.model.server_groups import Policy
 
 ROUNDS, MEMBERS = 5, 10
 

@@ -10,7 +10,7 @@ from hostler.cli.client import Client
 from hostler.cli.lease import display, finding, timeline
 from hostler.cli.output import Terminal, add_json_argument, print_json
 from hostler.model.errors import ConfigError, Invalid
-from hostler.model.lease_terms import read_duration
+from hostler.model.leases import read_duration
 from hostler.runtime.text import one_line
 
 _EXIT_REFUSED = 1

@@ -11,6 +11,7 @@ from typing import Self
 import msgspec
 from oslo_config.cfg import ConfigOpts
 
+from hostler.auth import message_keys
 from hostler.cli.command_log import logged
 from hostler.cli.local import pids, settings
 from hostler.cli.local.broker import brokers_of
@@ -25,7 +26,6 @@ from hostler.conf import load
 from hostler.conf.fleet import SimulatedHost, read_fleet
 from hostler.conf.loading import from_values
 from hostler.conf.schema import read_values
-from hostler.identity import message_keys
 from hostler.model.errors import ConfigError, Conflict
 from hostler.model.hosts import DEFAULT_CELL
 from hostler.runtime import sockets

@@ -5,12 +5,14 @@ from contextlib import closing
 
 from oslo_config.cfg import ConfigOpts
 
+from hostler.auth.bootstrap import ensure_account
 from hostler.cli.local.accounts import set_up_accounts
 from hostler.cli.local.client_files import Account
 from hostler.cli.local.settings import REAL_HOST, Settings
-from hostler.identity.bootstrap import ensure_account
-from hostler.ledger import flavors, hosts, images, migrate, references, tenures
+from hostler.ledger import flavors, hosts, images, references
+from hostler.ledger.hosts import ownership
 from hostler.ledger.ledger import Ledger
+from hostler.ledger.migrations import migrate
 from hostler.ledger.session import Transaction
 from hostler.model.errors import ConfigError
 from hostler.model.flavors import Flavor
@@ -77,8 +79,8 @@ def _mark_departed_hosts_down(tx: Transaction, fleet: Container[str]) -> None:
 def _free_names(tx: Transaction, fleet: Container[str]) -> None:
     """No agent of this cloud is running, and whichever takes a host next finds all its guests."""
     own = [host for host in hosts.get_all(tx) if host.name in fleet]
-    tenures.give_hosts(tx, [host.name for host in own], None)
-    tenures.give_agents(tx, {host.agent for host in own}, None)
+    ownership.give_hosts(tx, [host.name for host in own], None)
+    ownership.give_agents(tx, {host.agent for host in own}, None)
 
 
 def _seed_catalogue(tx: Transaction) -> None:

@@ -1,4 +1,4 @@
-"""Run by Alembic, inside the transaction that `hostler.ledger.migrate` has opened."""
+"""Run by Alembic, inside the transaction that `hostler.ledger.migrations.migrate` has opened."""
 
 from alembic import context
 

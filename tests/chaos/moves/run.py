@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 
-from compute_agent.drivers.simulated_controls import BUILD, STEPS
+from compute_agent.drivers.simulated.controls import BUILD, STEPS
 from hostler.ledger import moves, servers
 from hostler.model.servers import State, Task
 from tests.chaos.api import Api

@@ -3,11 +3,11 @@
 import random
 from functools import partial
 
-from compute_agent.agent import Agent
-from compute_agent.context import Context, Settings
 from compute_agent.drivers.simulated import SimulatedDriver
-from compute_agent.journal import Journal
-from compute_agent.steps import Pause, Signal
+from compute_agent.hosts.agent import Agent
+from compute_agent.hosts.context import Context, Settings
+from compute_agent.tasks.journal import Journal
+from compute_agent.tasks.steps import Pause, Signal
 from hostler.conf.fleet import SimulatedHost
 from hostler.model.errors import Unavailable
 from hostler.model.guest_specs import GuestSpec

@@ -2,9 +2,9 @@
 
 import pytest
 
-from compute_agent import consoles
-from compute_agent.agent import SWEEPS_PER_SURVEY
 from compute_agent.drivers import DriverError
+from compute_agent.hosts.agent import SWEEPS_PER_SURVEY
+from compute_agent.servers import consoles
 from hostler.model.guests import Pulse
 from tests.support import values
 from tests.unit.compute_agent.rig import HOST, INTERVAL, SPEC, brief, command, raising

@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 from pycdlib import PyCdlib
 
-from compute_agent import config_drive
+from compute_agent.servers import config_drive
 from hostler.model.guest_specs import Nic, Seed
 from hostler.runtime import green
 from tests.unit.compute_agent.rig import SPEC

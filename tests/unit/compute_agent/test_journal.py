@@ -5,9 +5,9 @@ from contextlib import closing
 
 import pytest
 
-from compute_agent import journal as journals
-from compute_agent.group_commit import GroupCommit
-from compute_agent.journal import Journal
+from compute_agent.tasks import journal as journals
+from compute_agent.tasks.group_commit import GroupCommit
+from compute_agent.tasks.journal import Journal
 from hostler.model.errors import ConfigError, Unavailable
 from hostler.model.guests import Outcome, Power, Result
 from tests.unit.compute_agent.rig import command

@@ -1,6 +1,6 @@
 import pytest
 
-from hostler.model.groups import GroupCheck, Peer
+from hostler.model.server_groups import GroupCheck, Peer
 from tests.support import values
 from tests.unit.compute_agent.rig import HOST, brief, command
 

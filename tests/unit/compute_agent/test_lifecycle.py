@@ -1,7 +1,7 @@
 import pytest
 
 from compute_agent.drivers import Guest
-from compute_agent.lifecycle import Action, decide, finished_generation
+from compute_agent.servers.lifecycle import Action, decide, finished_generation
 from hostler.model.guests import Outcome, Power, Result, Verb
 from tests.unit.compute_agent.rig import command
 

@@ -8,10 +8,10 @@ import pytest
 from msgspec.structs import replace
 
 from compute_agent.drivers import MayHaveLeft
-from compute_agent.examination import examine
-from hostler.model.groups import Group, GroupCheck, Policy
+from compute_agent.servers.recovery_metadata import examine
 from hostler.model.guests import Pulse, Verb, Welcome
 from hostler.model.moves import MoveKind, Transfer
+from hostler.model.server_groups import Group, GroupCheck, Policy
 from tests.unit.compute_agent.rig import INTERVAL, SPEC, Rig, brief, command, raising
 
 COLD, RESIZE, LIVE, EVACUATION = MoveKind

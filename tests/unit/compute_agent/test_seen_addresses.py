@@ -1,6 +1,6 @@
 from msgspec.structs import replace
 
-from compute_agent.drivers.guest_folder import GuestFolder
+from compute_agent.drivers.simulated.guest_folder import GuestFolder
 from tests.unit.compute_agent.rig import INTERVAL, command
 
 LEASE = (("fa:00:00:00:00:01", "192.0.2.7"),)

@@ -2,9 +2,9 @@ from unittest import mock
 
 import pytest
 
-from conductor import admission
-from conductor.admission import Admission, AdmissionOptions, rehearsal_of
-from conductor.orders import Order
+from conductor.servers import validate
+from conductor.servers.create_request import Order
+from conductor.servers.validate import Admission, AdmissionOptions, rehearsal_of
 from hostler.ledger import flavors
 from hostler.model.errors import Invalid
 from hostler.model.quotas import Usage
@@ -50,6 +50,6 @@ def test_a_rehearsal_is_refused_as_a_create_is(bench, field):
 def test_a_batch_reads_each_flavor_and_image_once(bench):
     orders = [order(), order(image_id=values.IMAGE.id)] * 3
     batch = bench.read(Admission, orders, AdmissionOptions.of(bench.conf))
-    with mock.patch.object(admission, "needs_of", wraps=admission.needs_of) as reading:
+    with mock.patch.object(validate, "needs_of", wraps=validate.needs_of) as reading:
         assert all(batch.spec_of(one).needs.numa for one in orders)
     assert reading.call_count == 2

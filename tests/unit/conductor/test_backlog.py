@@ -3,12 +3,12 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from conductor.api import faults
-from conductor.orders import Order
-from conductor.workflows import Workflows
-from hostler.ledger import backlog
+from conductor.api.framework import faults
+from conductor.rpc_api import Workflows
+from conductor.servers.create_request import Order
+from hostler.ledger.servers import backlog
 from hostler.model.errors import InDoubt, Overloaded
-from hostler.model.receipts import Repeated, RequestKey
+from hostler.model.idempotency_keys import Repeated, RequestKey
 from tests.support import values
 from tests.support.conductors import MEMBER, Bench
 

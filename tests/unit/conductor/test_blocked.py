@@ -3,11 +3,11 @@
 import pytest
 from msgspec.structs import replace
 
-from conductor import blocked
-from hostler.ledger import accounts, images, servers
-from hostler.model.accounts import Project
+from conductor.servers import blocked
+from hostler.ledger import identity, images, servers
 from hostler.model.errors import Conflict, Forbidden
 from hostler.model.guests import Verb
+from hostler.model.identity import Project
 from hostler.model.images import ImageStatus
 from hostler.model.leases import LeaseState
 from hostler.model.quotas import Usage
@@ -33,7 +33,7 @@ def withdraw(bench, status=ImageStatus.DEACTIVATED, call_off=True):
 
 def disable(bench):
     project = Project(id="project", name="project", enabled=False)
-    bench.ledger.write(lambda tx: accounts.add_project(tx, project))
+    bench.ledger.write(lambda tx: identity.add_project(tx, project))
     bench.workflows.call_off_builds("project")
 
 

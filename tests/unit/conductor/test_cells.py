@@ -3,10 +3,11 @@ from contextlib import suppress
 
 import pytest
 
-from conductor.cells.lanes import Lanes
-from conductor.cells.reach import Reach
-from conductor.liveness import Liveness
-from hostler.ledger import hosts, services
+from conductor.cells.health import Reach
+from conductor.cells.senders import Lanes
+from conductor.hosts.liveness import Liveness
+from hostler.ledger import hosts
+from hostler.ledger.hosts import services
 from hostler.model.errors import Unavailable
 from tests.support import values
 from tests.support.conductors import Bench

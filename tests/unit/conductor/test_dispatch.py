@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from conductor import dispatch, send_windows
-from conductor.commands import Composer
-from conductor.dispatch import Dispatcher
+from conductor.servers.commands import Composer
+from conductor.tasks import dispatch, send_windows
+from conductor.tasks.dispatch import Dispatcher
 from hostler.model.errors import Unavailable
 from tests.support.conductors import Bench
 from tests.support.waiting import PATIENCE, until

@@ -1,8 +1,8 @@
 import pytest
 
 from hostler.model.errors import Conflict
-from hostler.model.groups import Peer, violates
 from hostler.model.guests import Power, Result, Sighting, Verb
+from hostler.model.server_groups import Peer, violates
 from tests.support.conductors import MEMBER
 
 

@@ -2,10 +2,12 @@
 
 import pytest
 
-from conductor import aggregates, membership
-from conductor.lifecycle.terms import Overdue
-from conductor.transitions import Happening
-from hostler.ledger import hosts, processes
+from conductor import aggregates
+from conductor.hosts import ownership
+from conductor.lifecycle.events import Overdue
+from conductor.lifecycle.transitions import Happening
+from hostler.ledger import hosts
+from hostler.ledger.hosts import processes
 from hostler.model.errors import Conflict
 from hostler.model.guests import Power, Reception, Roll, Sighting, Verb
 from hostler.model.servers import State, Task
@@ -163,10 +165,10 @@ def test_a_deleted_host_returns_unlabelled_and_destroys_its_leftovers(bench):
         aggregate = aggregates.create(tx, "fast", None)
         aggregates.add_host(tx, aggregate, "a", "nova")
     with pytest.raises(Conflict, match="empty"):
-        bench.ledger.write(lambda tx: membership.remove_host(tx, "a"))
+        bench.ledger.write(lambda tx: ownership.remove_host(tx, "a"))
     bench.workflows.set_forced_down("a", True)
     bench.workflows.act(MEMBER, server.id, Verb.DESTROY)
-    bench.ledger.write(lambda tx: membership.remove_host(tx, "a"))
+    bench.ledger.write(lambda tx: ownership.remove_host(tx, "a"))
     assert [host.name for host in bench.read(hosts.get_all)] == ["b", "c"]
     welcome = register(bench, server)
     assert [command.server_id for command in welcome.destroy] == [server.id]

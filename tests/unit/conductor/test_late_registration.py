@@ -1,8 +1,9 @@
 import pytest
 
-from conductor.registration import Registrar
-from conductor.transitions import Transitions
-from hostler.ledger import hosts, tenures
+from conductor.hosts.registration import Registrar
+from conductor.lifecycle.transitions import Transitions
+from hostler.ledger import hosts
+from hostler.ledger.hosts import ownership
 from hostler.model.guests import Registration
 from tests.support import values
 
@@ -20,4 +21,4 @@ def test_a_late_registration_changes_nothing(ledger, batches):
     assert answers[-1].welcome.outdated_by == 2
     with ledger.read() as db:
         assert hosts.get_many(db, ["a"])["a"].inventory == sent[2].inventory
-        assert tenures.of_hosts(db, ["a"])["a"].boot_id == "b2"
+        assert ownership.of_hosts(db, ["a"])["a"].boot_id == "b2"

@@ -1,8 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from conductor.lifecycle.table import step
-from conductor.lifecycle.terms import (
+from conductor.lifecycle.events import (
     Answered,
     CountBuild,
     HostForcedDown,
@@ -15,9 +14,10 @@ from conductor.lifecycle.terms import (
     Situation,
     Step,
 )
-from hostler.model.callers import Caller
+from conductor.lifecycle.table import step
 from hostler.model.errors import Conflict, NotFound
 from hostler.model.guests import Outcome, Power, Result, Sighting, Verb
+from hostler.model.identity import Caller
 from hostler.model.servers import Retry, State, Task
 from tests.support import values
 

@@ -4,15 +4,16 @@ import pytest
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from conductor import trimming
 from conductor.api.compute import server_groups
-from hostler.ledger import events, expiry, images, leases, moves, schema, servers
+from conductor.purge import excess
+from hostler.ledger import images, leases, moves, purge, schema, servers
+from hostler.ledger.servers import events
 from hostler.model.errors import Invalid, Overloaded, OverQuota
 from hostler.model.guests import Power, Verb
+from hostler.model.idempotency_keys import Repeated, RequestKey
 from hostler.model.images import ImageStatus
-from hostler.model.receipts import Repeated, RequestKey
 from hostler.model.servers import Fault
-from scheduler import recording
+from scheduler.placement import commit
 from tests.support import values
 from tests.support.api import Api
 from tests.support.conductors import MEMBER
@@ -25,7 +26,7 @@ OTHER = replace(MEMBER, project_id="other")
 def fail(bench, count):
     ids = [server.id for server in bench.create(min_count=count, max_count=count)]
     faults = dict.fromkeys(ids, Fault(message="No valid host was found.", at=bench.now))
-    bench.ledger.write(lambda tx: recording.refuse(tx, faults))
+    bench.ledger.write(lambda tx: commit.refuse(tx, faults))
     return ids
 
 
@@ -84,7 +85,7 @@ def test_server_groups_are_bounded_without_a_quota(ledger, tmp_path, monkeypatch
 def test_a_project_keeps_its_latest_deleted_servers_and_costs_no_other_its_own(
     any_ledger, monkeypatch
 ):
-    monkeypatch.setattr(expiry, "MOST_HISTORY_PER_STEP", 2)
+    monkeypatch.setattr(purge, "MOST_HISTORY_PER_STEP", 2)
     bench = LeaseBench(any_ledger, retention={"max_deleted_servers": 3})
     assert trim(bench) == {}
     theirs = churn(bench, 1, caller=OTHER)
@@ -127,7 +128,7 @@ def test_a_project_that_outruns_the_purge_waits_for_it(ledger, monkeypatch):
     bench = LeaseBench(ledger, retention={"max_deleted_servers": 2})
     trim(bench)
     churn(bench, 5)
-    delete, meanwhile = trimming.Trimmer._trim_project, []
+    delete, meanwhile = excess.Trimmer._trim_project, []
 
     def create_first(trimmer, *arguments):
         with pytest.raises(Overloaded, match="max_deleted_servers"):
@@ -135,7 +136,7 @@ def test_a_project_that_outruns_the_purge_waits_for_it(ledger, monkeypatch):
         meanwhile.append(bench.create(caller=OTHER))
         return delete(trimmer, *arguments)
 
-    monkeypatch.setattr(trimming.Trimmer, "_trim_project", create_first)
+    monkeypatch.setattr(excess.Trimmer, "_trim_project", create_first)
     assert (trim(bench), len(meanwhile)) == ({"deleted servers": 3}, 1)
     assert bench.create()
 
@@ -143,7 +144,7 @@ def test_a_project_that_outruns_the_purge_waits_for_it(ledger, monkeypatch):
 def test_a_server_that_is_rebooted_for_ever_keeps_its_latest_requests_whole(
     any_ledger, monkeypatch
 ):
-    monkeypatch.setattr(trimming, "EVENTS_OF_A_DELETED_SERVER", 2)
+    monkeypatch.setattr(excess, "EVENTS_OF_A_DELETED_SERVER", 2)
     bench = LeaseBench(any_ledger, retention={"max_events": 5})
     trim(bench)
     bench.finish(server := bench.place("a"))
@@ -164,7 +165,7 @@ def test_a_server_that_is_rebooted_for_ever_keeps_its_latest_requests_whole(
 
 
 def test_a_server_that_is_moved_for_ever_keeps_its_latest_moves(ledger, monkeypatch):
-    monkeypatch.setattr(trimming, "MOVES_OF_A_SERVER", 2)
+    monkeypatch.setattr(excess, "MOVES_OF_A_SERVER", 2)
     bench = MoveBench(ledger)
     trim(bench)
     id_ = bench.boot()

@@ -3,27 +3,17 @@ from itertools import pairwise
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from conductor.purging import Purger
-from hostler.ledger import (
-    aggregates,
-    events,
-    expiry,
-    explanations,
-    feed,
-    guests,
-    hosts,
-    login_attempts,
-    processes,
-    receipts,
-    revocations,
-    schema,
-    servers,
-)
+from conductor.purge import Purger
+from hostler.ledger import aggregates, change_log, hosts, idempotency_keys, schema, servers
+from hostler.ledger import purge as ledger_purge
+from hostler.ledger.hosts import processes
+from hostler.ledger.identity import login_attempts, revocations
+from hostler.ledger.servers import events, explanations, guests
 from hostler.model.decisions import Explanation
 from hostler.model.guests import Power, Verb
 from hostler.model.hosts import Role
-from hostler.model.logins import Attempts
-from hostler.model.receipts import Receipt
+from hostler.model.idempotency_keys import Receipt
+from hostler.model.identity import Attempts
 from tests.support.conductors import MEMBER, Bench
 
 DAY, HOUR = 86_400, 3600
@@ -57,7 +47,7 @@ def explain(bench, *subjects):
 def test_each_column_that_names_a_server_keeps_it_or_goes_with_it():
     tables = schema.metadata.tables.values()
     naming = {table.c.server_id for table in tables if "server_id" in table.c}
-    assert naming <= {*expiry.KEEP_A_SERVER, *expiry.GO_WITH_A_SERVER}
+    assert naming <= {*ledger_purge.KEEP_A_SERVER, *ledger_purge.GO_WITH_A_SERVER}
 
 
 def test_a_deleted_server_goes_with_all_its_rows_and_no_others(bench):
@@ -79,7 +69,7 @@ def test_a_long_history_is_purged_in_several_transactions(bench, monkeypatch):
     for number in range(6):
         act(bench, server, Verb.HARD_REBOOT, Power.RUNNING, f"req-{number}")
     act(bench, server, Verb.DESTROY, None)
-    monkeypatch.setattr(expiry, "MOST_HISTORY_PER_STEP", 4)
+    monkeypatch.setattr(ledger_purge, "MOST_HISTORY_PER_STEP", 4)
     left = [count(bench, schema.events)]
     transaction = bench.ledger.transaction
 
@@ -108,11 +98,11 @@ def test_a_server_stays_while_a_host_may_have_its_guest(bench):
     for server in left_behind, seen_again:
         act(bench, server, Verb.DESTROY, None)
     before = bench.now + DAY
-    found = bench.read(expiry.DELETED_SERVERS.find, before, None).keys
+    found = bench.read(ledger_purge.DELETED_SERVERS.find, before, None).keys
     assert found == [seen_again.id]
     with bench.ledger.transaction() as tx:  # between the search and the deletion
         guests.record(tx, {(seen_again.id, "c"): Power.RUNNING})
-        assert expiry.DELETED_SERVERS.delete(tx, before, found) == 0
+        assert ledger_purge.DELETED_SERVERS.delete(tx, before, found) == 0
     assert "deleted servers" not in purge(bench, after=31 * DAY)
 
     [destroy] = bench.register("a").destroy
@@ -122,7 +112,7 @@ def test_a_server_stays_while_a_host_may_have_its_guest(bench):
 
 
 def test_old_actions_go_whole_and_the_latest_stays(bench, monkeypatch):
-    monkeypatch.setattr(expiry, "MOST_PER_BATCH", 2)
+    monkeypatch.setattr(ledger_purge, "MOST_PER_BATCH", 2)
     idle, busy = running(bench), running(bench)
     act(bench, busy, Verb.STOP, Power.OFF, "req-old")
     bench.now += 50 * DAY
@@ -144,13 +134,13 @@ def test_the_feed_is_cut_in_small_transactions_and_an_idle_round_takes_no_lock(
     bench = Bench(any_ledger, retention={"changes": 2})
     for _ in range(4):
         any_ledger.write(lambda tx: tx.touch_hosts(["a"]))
-    monkeypatch.setattr(expiry, "MOST_PER_BATCH", 2)
+    monkeypatch.setattr(ledger_purge, "MOST_PER_BATCH", 2)
     begun, begin = [], any_ledger.transaction
     monkeypatch.setattr(any_ledger, "transaction", lambda: begun.append(1) or begin())
 
     assert (purge(bench), len(begun)) == ({"changes": 5}, 3)
     assert (purge(bench), len(begun)) == ({}, 3)
-    assert bench.read(feed.since, 5, 7).hosts == ("a",)
+    assert bench.read(change_log.since, 5, 7).hosts == ("a",)
 
 
 def test_dead_services_go_but_not_the_agents_of_hosts(bench):
@@ -169,7 +159,7 @@ def test_short_lived_rows_go_at_their_times(bench):
     with bench.ledger.transaction() as tx:
         login_attempts.save(tx, [Attempts(id="x", expires_at=tx.now + 10)])
         revocations.add(tx, "token", tx.now + 10)
-        receipts.add(tx, [Receipt(id="key", fingerprint="f", answer={}, created_at=tx.now)])
+        idempotency_keys.add(tx, [Receipt(id="key", fingerprint="f", answer={}, created_at=tx.now)])
     assert [purge(bench, after) for after in (10, 1, HOUR, DAY - HOUR - 11, 1)] == [
         {},
         {"login attempts": 1},

@@ -5,8 +5,10 @@ from contextlib import contextmanager
 import sqlalchemy as sa
 
 from conductor import metrics
-from conductor.purging import Purger
-from hostler.ledger import backlog, host_search, quotas, servers
+from conductor.purge import Purger
+from hostler.ledger import quotas, servers
+from hostler.ledger.hosts import search as host_search
+from hostler.ledger.servers import backlog
 from hostler.model.ids import time_ordered_id
 from hostler.model.servers import State
 from tests.support import values

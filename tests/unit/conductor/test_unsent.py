@@ -1,8 +1,8 @@
 import threading
 from types import SimpleNamespace
 
-from conductor import unsent
-from conductor.dispatch import Dispatcher
+from conductor.tasks import unsent
+from conductor.tasks.dispatch import Dispatcher
 from hostler.model.servers import Task
 from hostler.rpc.bus import BrokerUnavailable
 from tests.support import values

@@ -5,10 +5,11 @@ from random import Random
 import pytest
 
 from conductor.audit.report import audit
-from conductor.guest_seeds import Seeds
-from conductor.membership import remove_host
-from conductor.orders import Order
-from hostler.ledger import addresses, schema
+from conductor.hosts.ownership import remove_host
+from conductor.servers.config_drives import Seeds
+from conductor.servers.create_request import Order
+from hostler.ledger import schema
+from hostler.ledger.servers import addresses
 from hostler.model.errors import Conflict, Invalid, OverQuota
 from hostler.model.guests import Power, Result, Sighting, Verb
 from hostler.model.quotas import Usage

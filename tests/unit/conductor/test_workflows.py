@@ -1,7 +1,7 @@
 import pytest
 
-from conductor.liveness import Liveness
-from hostler.ledger import guests, leftovers
+from conductor.hosts.liveness import Liveness
+from hostler.ledger.servers import guests, leftovers
 from hostler.model.errors import Conflict, Unavailable
 from hostler.model.guests import Power, Result, Roll, Sighting, Verb
 from hostler.model.quotas import Usage

@@ -4,9 +4,10 @@ from collections import defaultdict
 
 import pytest
 
-from hostler.ledger import bookings, claims, hosts, leases
+from hostler.ledger import claims, hosts, leases
+from hostler.ledger.claims import bookings
+from hostler.model.allocations import Amounts
 from hostler.model.leases import IN_LINE, Kind, LeaseState
-from hostler.model.resources import Amounts
 
 FOREVER = float("inf")
 RESOURCES = ("cpu_milli", "memory_mb", "disk_mb")

@@ -1,8 +1,8 @@
 """Requests in a few words."""
 
 from benchmarks.leases.workloads import Request
+from hostler.model.allocations import Amounts
 from hostler.model.leases import Kind, Terms
-from hostler.model.resources import Amounts
 
 # A server of this size fills a host of it. By default it is saved in 5 s, with 2 s of margin.
 SLOT = Amounts(1000, 1000)

@@ -8,9 +8,10 @@ import pytest
 from msgspec.structs import replace
 
 from benchmarks.leases.replay import Replay
-from hostler.ledger import bookings, servers
+from hostler.ledger import servers
+from hostler.ledger.claims import bookings
+from hostler.model.allocations import Amounts
 from hostler.model.leases import LeaseState
-from hostler.model.resources import Amounts
 from hostler.model.servers import State
 from tests.unit.leasing.support import SLOT, immediate, queued, reserved
 

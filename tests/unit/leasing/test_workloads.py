@@ -5,8 +5,8 @@ import pytest
 
 from benchmarks.leases import documents
 from benchmarks.leases.workloads import BadWorkload, Request, Workload, read_workload
+from hostler.model.allocations import Amounts
 from hostler.model.leases import Kind, Terms
-from hostler.model.resources import Amounts
 from tests.unit.leasing.support import WORKLOAD
 
 EXPECTED = Workload(

@@ -8,13 +8,13 @@ from hostler.conf import defaults
 from hostler.model.hosts import Host
 from hostler.model.servers import Spec
 from hostler.model.specs import needs_of
-from scheduler.decisions import decide
-from scheduler.demands import Demand
+from scheduler.explain.refusals import Advice
 from scheduler.fleet import Fleet
-from scheduler.loading import RuleSet, load_rules
-from scheduler.placer import Placer
-from scheduler.planner import Planner, Settings
-from scheduler.refusals import Advice
+from scheduler.placement.decisions import decide
+from scheduler.placement.loading import RuleSet, load_rules
+from scheduler.placement.placer import Placer
+from scheduler.placement.planner import Planner, Settings
+from scheduler.placement.request_specs import Demand
 from tests.support import values
 
 DEFAULT_ZONE = "main"

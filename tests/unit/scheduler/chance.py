@@ -2,19 +2,18 @@
 
 from msgspec.structs import replace
 
-from hostler.model.fits import Holdings
-from hostler.model.groups import Policy, Scope
+from hostler.model.allocations import Amounts, Holdings
 from hostler.model.guest_specs import Machine
 from hostler.model.hosts import CpuInfo
 from hostler.model.images import Image
 from hostler.model.needs import GuestCell, Hints, Needs, NumaNeeds, PageChoice
-from hostler.model.resources import Amounts
+from hostler.model.server_groups import Policy, Scope
 from hostler.model.servers import Retry
 from hostler.model.topology import Cell, Pool
-from scheduler.columns import Platform
+from scheduler.fleet.columns import Platform
 from scheduler.rules import Departure
 from tests.support import values
-from tests.unit.scheduler import build, twins
+from tests.unit.scheduler import build, reference_rules
 
 IMAGES = [
     values.IMAGE,
@@ -33,7 +32,10 @@ _LABELS = {
     "trait:CUSTOM_FAST": [("required",), ("preferred",)],
     "max_instances_per_host": [("0",), ("10", "2"), ("9",)],
     "max_io_ops_per_host": [("1",), ("12", "3")],
-    **{f"{name}_weight_multiplier": [("0",), ("-2", "5"), ("0.5",)] for name in twins.WEIGHERS},
+    **{
+        f"{name}_weight_multiplier": [("0",), ("-2", "5"), ("0.5",)]
+        for name in reference_rules.WEIGHERS
+    },
 }
 _MACHINES = [
     None,
@@ -146,11 +148,13 @@ def _needs(rng, size):
         traits=_seldom(rng, 0.15, [("CUSTOM_FAST",)], ()),
         forbidden_traits=_seldom(rng, 0.1, [("CUSTOM_OLD",)], ()),
         resources=_seldom(rng, 0.15, resources, ()),
-        labels=_seldom(rng, 0.15, [(("tier", text),) for text in twins.LABEL_CONDITIONS], ()),
-        capabilities=_seldom(rng, 0.2, [(one,) for one in twins.CAPABILITIES], ()),
-        architecture=_seldom(rng, 0.08, twins.ARCHITECTURES),
-        hypervisor_type=_seldom(rng, 0.05, twins.HYPERVISORS),
-        hypervisor_version=_seldom(rng, 0.05, twins.VERSIONS),
+        labels=_seldom(
+            rng, 0.15, [(("tier", text),) for text in reference_rules.LABEL_CONDITIONS], ()
+        ),
+        capabilities=_seldom(rng, 0.2, [(one,) for one in reference_rules.CAPABILITIES], ()),
+        architecture=_seldom(rng, 0.08, reference_rules.ARCHITECTURES),
+        hypervisor_type=_seldom(rng, 0.05, reference_rules.HYPERVISORS),
+        hypervisor_version=_seldom(rng, 0.05, reference_rules.VERSIONS),
     )
 
 
@@ -188,8 +192,8 @@ def demand(rng, shapes, group, host_names):
             host=_seldom(rng, 0.05, names),
             same_host=() if near is None else ("a-server",),
             different_host=("a-server",) if far else (),
-            requirements=_seldom(rng, 0.12, twins.REQUIREMENTS),
-            rank=_seldom(rng, 0.12, twins.RANKS),
+            requirements=_seldom(rng, 0.12, reference_rules.REQUIREMENTS),
+            rank=_seldom(rng, 0.12, reference_rules.RANKS),
         ),
         "networks": _seldom(rng, 0.1, [("front",), ("front", "back")], ()),
         "same_hosts": near or (),

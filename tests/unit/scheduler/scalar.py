@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from hostler.model.groups import Policy
+from hostler.model.server_groups import Policy
 from tests.unit.scheduler import build
-from tests.unit.scheduler.twins import FILTERS, WEIGHERS, Ask, domain, numa_fit, setting
+from tests.unit.scheduler.reference_rules import FILTERS, WEIGHERS, Ask, domain, numa_fit, setting
 
 _ROUNDING = 1e-7  # sums in another order may differ by this much
 

@@ -4,15 +4,15 @@ from collections import Counter
 
 import pytest
 
+from hostler.model.allocations import Amounts
 from hostler.model.decisions import Outlook
 from hostler.model.expressions.attributes import Figure, Text
 from hostler.model.expressions.parsing import MOST_NODES, parse_rank, parse_requirements
-from hostler.model.groups import Policy
 from hostler.model.hosts import CpuInfo
 from hostler.model.needs import Hints
-from hostler.model.resources import Amounts
-from scheduler.expressions import meets, ranks
-from scheduler.forecasts import forecast
+from hostler.model.server_groups import Policy
+from scheduler.explain.dry_run import forecast
+from scheduler.fleet.expressions import meets, ranks
 from tests.support import values
 from tests.unit.scheduler import build
 

@@ -6,10 +6,10 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from hostler.model.groups import Policy, Scope
+from hostler.model.server_groups import Policy, Scope
 from hostler.model.topology import Cell, Pool
-from scheduler.advice import advise
-from scheduler.forecasts import forecast
+from scheduler.explain.dry_run import forecast
+from scheduler.explain.suggestions import advise
 from tests.support import values
 from tests.unit.scheduler import build
 

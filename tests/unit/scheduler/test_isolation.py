@@ -4,13 +4,13 @@ import pytest
 from msgspec.structs import replace
 
 from hostler.ledger import claims, leases, servers
+from hostler.model.allocations import Amounts, Claim
 from hostler.model.errors import Unavailable
 from hostler.model.leases import LeaseState
-from hostler.model.resources import Amounts, Claim
 from hostler.model.servers import State
-from scheduler.batch import Surroundings
 from scheduler.leases import victims
 from scheduler.leases.entries import Entries
+from scheduler.placement.batch import Surroundings
 from tests.support import values
 from tests.unit.scheduler import build
 from tests.unit.scheduler.leases.conftest import Office

@@ -1,6 +1,6 @@
 """What the packing weigher prefers. Its values are held against its twin in test_properties."""
 
-from hostler.model.resources import Amounts
+from hostler.model.allocations import Amounts
 from tests.support import values
 from tests.unit.scheduler import build
 

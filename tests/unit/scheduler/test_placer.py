@@ -3,13 +3,14 @@ import itertools
 import numpy as np
 import pytest
 
-from hostler.ledger import claims, events, expiry, feed, groups, hosts, schema
+from hostler.ledger import change_log, claims, hosts, purge, schema, server_groups
+from hostler.ledger.servers import events
 from hostler.model.errors import Unavailable
 from hostler.model.needs import Hints
 from hostler.model.quotas import Usage
 from hostler.model.servers import State, Task
-from scheduler import placer as placer_module
 from scheduler.filters.disabled import DisabledFilter
+from scheduler.placement import placer as placer_module
 from scheduler.rules import Weigher
 from tests.support import values
 from tests.unit.scheduler import build
@@ -30,7 +31,7 @@ def full_reads(monkeypatch):
 
 def add_group(ledger, policy):
     group = values.group(policy)
-    ledger.write(lambda tx: groups.add(tx, group))
+    ledger.write(lambda tx: server_groups.add(tx, group))
     return group.id
 
 
@@ -98,7 +99,7 @@ def test_a_batch_that_cannot_commit_holds_nothing(site, placer, monkeypatch):
     site.add_hosts("a", vcpus=1)
     ids = site.accept()
     with monkeypatch.context() as patch:
-        patch.setattr(feed, "append", fail)
+        patch.setattr(change_log, "append", fail)
         with pytest.raises(Unavailable):
             placer.place([ids])
     assert site.hosts_of(ids) == [None]
@@ -176,7 +177,7 @@ def test_a_pruned_feed_rebuilds_the_view(site, ledger, placer, full_reads):
     placer.mirror.follow()
     ledger.write(lambda tx: hosts.set_disabled(tx, "a", True))
     site.add_hosts("c", vcpus=1)
-    ledger.write(lambda tx: expiry.changes_beyond(1).delete(tx, tx.now, range(tx.revision)))
+    ledger.write(lambda tx: purge.changes_beyond(1).delete(tx, tx.now, range(tx.revision)))
     assert site.boot(placer)[0].host == "b"
     assert len(full_reads) == 2
 

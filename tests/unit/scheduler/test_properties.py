@@ -9,12 +9,13 @@ import pytest
 from msgspec.structs import replace
 
 from hostler.conf import defaults
-from hostler.model.groups import Policy, Scope
-from scheduler import fleet, scoring
-from scheduler.forecasts import forecast
-from scheduler.planner import RUNNERS_UP
-from scheduler.refusals import LONGEST_MESSAGE
-from tests.unit.scheduler import build, chance, scalar, twins
+from hostler.model.server_groups import Policy, Scope
+from scheduler import fleet
+from scheduler.explain.dry_run import forecast
+from scheduler.explain.refusals import LONGEST_MESSAGE
+from scheduler.placement import scoring
+from scheduler.placement.planner import RUNNERS_UP
+from tests.unit.scheduler import build, chance, reference_rules, scalar
 
 STEPS = 25
 SEEDS = 16
@@ -130,7 +131,7 @@ def check_trials(real, plain, demand, members, where):
 def check_ranking(placement, scores, where):
     assert placement.ranking[0].host == placement.host, where
     for candidate in placement.ranking:
-        given = dict.fromkeys(twins.WEIGHERS, 0) | candidate.scores
+        given = dict.fromkeys(reference_rules.WEIGHERS, 0) | candidate.scores
         assert given == pytest.approx(scores[candidate.host], abs=1e-6), where
     others = {host: sum(parts.values()) for host, parts in scores.items() if host != placement.host}
     best = sorted(others.values(), reverse=True)[:RUNNERS_UP]
@@ -156,10 +157,12 @@ def test_the_planner_agrees_with_the_scalar_one():
 
     # Histories that never reach a rule, or an outcome, would prove nothing about it.
     refusals = [decision.refusal for _, decision in history if decision.refusal]
-    assert {rule for refusal in refusals for rule in refusal.removed} == set(twins.FILTERS)
+    assert {rule for refusal in refusals for rule in refusal.removed} == set(
+        reference_rules.FILTERS
+    )
     winners = [one.ranking[0] for _, decision in history for one in decision.placed]
     assert {rule for one in winners for rule in one.scores if one.scores[rule]} == set(
-        twins.WEIGHERS
+        reference_rules.WEIGHERS
     )
     outcomes = {(bool(decision.hosts), bool(decision.refusal)) for _, decision in history}
     assert outcomes == {(True, False), (True, True), (False, True)}
@@ -176,5 +179,5 @@ def test_they_agree_when_old_changes_and_shapes_are_forgotten(monkeypatch):
 
 def test_the_scalar_planner_has_every_installed_rule():
     installed = build.rules()
-    assert list(twins.FILTERS) == list(installed.filters)
-    assert set(twins.WEIGHERS) == set(installed.weighers)
+    assert list(reference_rules.FILTERS) == list(installed.filters)
+    assert set(reference_rules.WEIGHERS) == set(installed.weighers)

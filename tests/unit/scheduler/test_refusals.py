@@ -3,11 +3,12 @@
 import pytest
 from msgspec.json import encode
 
-from hostler.ledger import explanations, groups, hosts
+from hostler.ledger import hosts, server_groups
+from hostler.ledger.servers import explanations
 from hostler.model.servers import Retry, Spec
-from scheduler import placer as placer_module
-from scheduler.planner import Planner
-from scheduler.refusals import LONGEST_MESSAGE, Advice
+from scheduler.explain.refusals import LONGEST_MESSAGE, Advice
+from scheduler.placement import placer as placer_module
+from scheduler.placement.planner import Planner
 from tests.support import values
 from tests.unit.scheduler import build
 
@@ -196,7 +197,7 @@ def test_long_texts_are_cut_for_the_owner_alone(site, placer):
 
 def test_anti_affinity(site, ledger, placer):
     group = values.group("anti-affinity", max_server_per_host=2)
-    ledger.write(lambda tx: groups.add(tx, group))
+    ledger.write(lambda tx: server_groups.add(tx, group))
     refused = site.boot(placer, 5, group_id=group.id)[0]
     assert refused.fault.message == (
         "No valid host was found. There is room for 4 of 5 servers (5 required). It needs room in "
@@ -208,7 +209,7 @@ def test_anti_affinity(site, ledger, placer):
 
 def test_affinity(site, ledger, placer):
     group = values.group("affinity")
-    ledger.write(lambda tx: groups.add(tx, group))
+    ledger.write(lambda tx: server_groups.add(tx, group))
     site.boot(placer, group_id=group.id)
     site.add_hosts("node-3", availability_zone="east")
     assert refusal(site, placer, group_id=group.id, spec=in_zone("east"))[0] == (

@@ -6,11 +6,11 @@ import pytest
 from msgspec.structs import replace
 
 from hostler.ledger import claims
+from hostler.model.allocations import Amounts
 from hostler.model.conditions import HOST_ATTRIBUTES
-from hostler.model.groups import Policy, Scope
 from hostler.model.hosts import CpuInfo
 from hostler.model.needs import Hints, Needs
-from hostler.model.resources import Amounts
+from hostler.model.server_groups import Policy, Scope
 from tests.support import values
 from tests.unit.scheduler import build
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from scheduler import scoring
-from scheduler.scoring import UNFIT, best_rows
+from scheduler.placement import scoring
+from scheduler.placement.scoring import UNFIT, best_rows
 
 
 def test_the_best_rows_of_a_fleet_in_blocks(monkeypatch):

@@ -3,13 +3,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from hostler.auth.message_keys import ensure_root_keys
 from hostler.conf import defaults
-from hostler.identity.message_keys import ensure_root_keys
-from hostler.ledger import hosts, processes, servers
+from hostler.ledger import hosts, servers
+from hostler.ledger.hosts import processes
 from hostler.model.errors import ConfigError, Unavailable
 from hostler.model.hosts import Role
 from hostler.rpc.scheduler import SchedulerClient
-from scheduler.placer import Placer
+from scheduler.placement.placer import Placer
 from scheduler.service import SchedulerService
 from tests.support import values
 from tests.support.sealing import controller_bus

@@ -4,12 +4,13 @@ import pytest
 
 from conductor.audit.report import audit
 from hostler.conf import defaults
-from hostler.ledger import claims, hosts, storage_pools
+from hostler.ledger import claims, hosts
+from hostler.ledger.claims import storage_pools
+from hostler.model.allocations import Claim
 from hostler.model.leases import LeaseState
 from hostler.model.moves import MoveKind
 from hostler.model.needs import Hints, Needs
 from hostler.model.plans import Goal
-from hostler.model.resources import Claim
 from hostler.model.servers import Spec
 from tests.support import values
 from tests.unit.scheduler import build

@@ -1,7 +1,7 @@
 """A submission's `requirements` and `rank`."""
 
-from conductor.api import fields
-from conductor.api.call import Call, Json
+from conductor.api.framework import fields
+from conductor.api.framework.request import Call, Json
 from hostler.model.errors import Forbidden
 from hostler.model.expressions import (
     MOST_CHARACTERS,

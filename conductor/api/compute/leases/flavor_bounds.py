@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from msgspec.structs import astuple
 
+from hostler.model.allocations import MB_PER_GB, MILLI
 from hostler.model.errors import Forbidden, Invalid
 from hostler.model.flavors import Flavor
 from hostler.model.images import Image
 from hostler.model.needs import EmulatorPolicy, Needs, NumaNeeds, PageChoice, ThreadPolicy
-from hostler.model.resources import MB_PER_GB, MILLI
 from hostler.model.specs import needs_of
 
 _NO_IMAGE = Image(id="", name=None)

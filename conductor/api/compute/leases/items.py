@@ -5,12 +5,13 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from conductor.api import fields, paging
-from conductor.api.call import Call, Json
 from conductor.api.compute.leases import views
-from conductor.api.routes import Route
+from conductor.api.framework import fields, paging
+from conductor.api.framework.request import Call, Json
+from conductor.api.framework.routes import Route
 from conductor.lifecycle.locks import check_unlocked
-from hostler.ledger import lease_search, leases
+from hostler.ledger import leases
+from hostler.ledger.leases import search as lease_search
 from hostler.ledger.session import Reader
 from hostler.model.errors import NotFound
 from hostler.model.leases import Lease

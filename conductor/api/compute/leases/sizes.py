@@ -6,16 +6,16 @@ from hashlib import sha256
 
 import msgspec
 
-from conductor.api import fields
-from conductor.api.bodies import bad_field
-from conductor.api.call import Call, Json
 from conductor.api.compute import extra_specs
 from conductor.api.compute.lease_terms import CREATE_RULE
 from conductor.api.compute.leases import flavor_bounds
+from conductor.api.framework import fields
+from conductor.api.framework.bodies import bad_field
+from conductor.api.framework.request import Call, Json
 from hostler.ledger import flavors, images
+from hostler.model.allocations import MILLI
 from hostler.model.flavors import Flavor
 from hostler.model.images import Image
-from hostler.model.resources import MILLI
 from hostler.model.specs import needs_of
 
 MOST_VCPUS = 4096

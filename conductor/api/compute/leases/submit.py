@@ -1,19 +1,19 @@
 """POST /leases."""
 
-from conductor.api import fields, idempotency
-from conductor.api.bodies import bad_field
-from conductor.api.call import Call, Json, Reply
 from conductor.api.compute import large_creates, lease_terms
 from conductor.api.compute.leases import expressions, sizes, views
-from conductor.api.compute.servers import seeding
+from conductor.api.compute.servers import config_drives
 from conductor.api.compute.servers.create import MOST_NETWORKS, MOST_SERVERS
-from conductor.api.limiter import Load
-from conductor.api.routes import Route
-from conductor.api.rules import ZERO_DISK
-from conductor.orders import Order
+from conductor.api.framework import fields, idempotency
+from conductor.api.framework.bodies import bad_field
+from conductor.api.framework.limiter import Load
+from conductor.api.framework.request import Call, Json, Reply
+from conductor.api.framework.routes import Route
+from conductor.api.policy.rules import ZERO_DISK
+from conductor.servers.create_request import Order
 from hostler.model.errors import Conflict, Invalid
+from hostler.model.idempotency_keys import Repeated
 from hostler.model.leases import LeaseState
-from hostler.model.receipts import Repeated
 
 DECISION_SECONDS = 10.0
 
@@ -28,8 +28,8 @@ _LEASE = fields.record(
         "networks": fields.array(fields.UUID, MOST_NETWORKS),
         "group": fields.UUID,
         "availability_zone": fields.matching("[^:]+", "a zone's name, with no :host after it"),
-        "key_name": seeding.KEY_NAME,
-        "user_data": seeding.USER_DATA,
+        "key_name": config_drives.KEY_NAME,
+        "user_data": config_drives.USER_DATA,
         **expressions.FIELDS,
     },
     required=["name", "image"],
@@ -84,7 +84,7 @@ def _order(call: Call, given: Json) -> Order:
         hints=expressions.hints_of(call, given),
         networks=_networks(call, given.get("networks")),
         key_name=given.get("key_name"),
-        user_data=seeding.decoded(given.get("user_data"), "lease.user_data"),
+        user_data=config_drives.decoded(given.get("user_data"), "lease.user_data"),
         request_key=idempotency.key_of(call),
         by_admin=call.is_admin,
         may_use_zero_disk=call.may(ZERO_DISK),

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from conductor.api import wire
-from conductor.api.call import Call, Json
-from hostler.ledger import blockers, leases
+from conductor.api.framework import wire
+from conductor.api.framework.request import Call, Json
+from hostler.ledger import leases
+from hostler.ledger.servers import blockers
+from hostler.model.allocations import MILLI
 from hostler.model.leases import CLOSED, IN_LINE, Lease, LeaseState, Prospect
-from hostler.model.resources import MILLI
 
 _WAITING = IN_LINE | {LeaseState.RESERVED}
 

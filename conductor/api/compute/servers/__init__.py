@@ -4,7 +4,7 @@ from conductor.api.compute.servers import (
     actions,
     console,
     create,
-    history,
+    instance_actions,
     ips,
     item,
     listing,
@@ -28,6 +28,6 @@ ROUTES = [
     *locks.ROUTES,
     *metadata.ROUTES,
     *tags.ROUTES,
-    *history.ROUTES,
+    *instance_actions.ROUTES,
     *topology.ROUTES,
 ]

@@ -2,11 +2,11 @@
 
 from functools import partial
 
-from conductor.api import fields
-from conductor.api.call import Call
 from conductor.api.compute.servers.lookup import read_named_server
-from conductor.api.limiter import Load
-from conductor.api.routes import Handler, Route
+from conductor.api.framework import fields
+from conductor.api.framework.limiter import Load
+from conductor.api.framework.request import Call
+from conductor.api.framework.routes import Handler, Route
 from hostler.model.guests import Verb
 
 _NOTHING = fields.nullable(fields.record({}))

@@ -2,12 +2,12 @@
 
 import logging
 
-from conductor.api import fields
-from conductor.api.call import Call, Json
 from conductor.api.compute.servers.lookup import read_named_server
-from conductor.api.faults import HttpError
-from conductor.api.limiter import Load
-from conductor.api.routes import Route
+from conductor.api.framework import fields
+from conductor.api.framework.faults import HttpError
+from conductor.api.framework.limiter import Load
+from conductor.api.framework.request import Call, Json
+from conductor.api.framework.routes import Route
 from hostler.rpc.bus import NoReply, RemoteFailure
 from hostler.runtime.text import one_line
 

@@ -2,19 +2,19 @@
 
 from ipaddress import ip_address
 
-from conductor.api import fields, idempotency, wire
-from conductor.api.bodies import bad_field
-from conductor.api.call import Call, Json, Reply
 from conductor.api.compute import large_creates
-from conductor.api.compute.servers import labels, placement, seeding, views
-from conductor.api.fields import Schema
-from conductor.api.limiter import Load
-from conductor.api.routes import Route
-from conductor.api.rules import ZERO_DISK
-from conductor.orders import Order
+from conductor.api.compute.servers import config_drives, labels, placement, views
+from conductor.api.framework import fields, idempotency, wire
+from conductor.api.framework.bodies import bad_field
+from conductor.api.framework.fields import Schema
+from conductor.api.framework.limiter import Load
+from conductor.api.framework.request import Call, Json, Reply
+from conductor.api.framework.routes import Route
+from conductor.api.policy.rules import ZERO_DISK
+from conductor.servers.create_request import Order
 from hostler.model.errors import Conflict
+from hostler.model.idempotency_keys import Repeated
 from hostler.model.networks import Address
-from hostler.model.receipts import Repeated
 from hostler.model.servers import Labels
 
 MOST_SERVERS = 1000
@@ -66,8 +66,8 @@ def _schema(version: int) -> Schema:
         "max_count": fields.integer(1, MOST_SERVERS),
         "return_reservation_id": fields.BOOLEAN,
         "metadata": labels.METADATA,
-        "key_name": seeding.KEY_NAME,
-        "user_data": seeding.USER_DATA,
+        "key_name": config_drives.KEY_NAME,
+        "user_data": config_drives.USER_DATA,
         "config_drive": fields.BOOLEAN,  # false leaves it to the cloud, which always gives one
         "networks": _NETWORKS_OR_WORD if version >= 37 else _NETWORKS,
         "block_device_mapping_v2": fields.array(_ROOT_DISK, most=1)
@@ -132,7 +132,7 @@ def _order(call: Call, given: Json) -> Order:
         networks=_networks(call, given.get("networks")),
         fixed_ips=_fixed_ips(given.get("networks"), max_count),
         key_name=given.get("key_name"),
-        user_data=seeding.decoded(given.get("user_data"), "server.user_data"),
+        user_data=config_drives.decoded(given.get("user_data"), "server.user_data"),
         hostname=given.get("hostname"),
         labels=labels.relabelled(_NO_LABELS, given),
         tags=tuple(given.get("tags", ())),

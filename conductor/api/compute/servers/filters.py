@@ -6,17 +6,18 @@ from itertools import product
 
 from msgspec.structs import replace
 
-from conductor.api import paging
-from conductor.api.call import Call
 from conductor.api.compute.servers import labels
 from conductor.api.compute.servers.lookup import SHOW_RULE
 from conductor.api.compute.servers.status import KNOWN_STATUSES, status, task_state
-from conductor.api.query import Query, bad_parameter
-from hostler.ledger import server_search, servers
-from hostler.ledger.server_search import Pattern, Phase, Search, SortKey
+from conductor.api.framework import paging
+from conductor.api.framework.query import Query, bad_parameter
+from conductor.api.framework.request import Call
+from hostler.ledger import servers
+from hostler.ledger.servers import search as server_search
+from hostler.ledger.servers.search import Pattern, Phase, Search, SortKey
 from hostler.ledger.session import Reader
 from hostler.model import patterns
-from hostler.model.move_stages import Stage
+from hostler.model.moves import Stage
 from hostler.model.servers import STRANDED_TASKS, Server, State, Task
 
 _ALL_FILTERS_RULE = "os_compute_api:servers:allow_all_filters"

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 
-from conductor.api.call import Call, Json
 from conductor.api.compute.servers.lookup import named_server
-from conductor.api.routes import Route
-from hostler.ledger import addresses
+from conductor.api.framework.request import Call, Json
+from conductor.api.framework.routes import Route
+from hostler.ledger.servers import addresses
 from hostler.model.errors import NotFound
 from hostler.model.networks import bare
 from hostler.model.servers import Server

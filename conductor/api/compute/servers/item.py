@@ -2,12 +2,12 @@
 
 from msgspec.structs import replace
 
-from conductor.api import fields
-from conductor.api.call import Call, Json
 from conductor.api.compute.servers import labels, views
 from conductor.api.compute.servers.lookup import SHOW_RULE, named_server
-from conductor.api.routes import Route
-from hostler.ledger import server_labels
+from conductor.api.framework import fields
+from conductor.api.framework.request import Call, Json
+from conductor.api.framework.routes import Route
+from hostler.ledger.servers import labels as server_labels
 
 
 def show(call: Call) -> Json:

@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
-from conductor.api import fields
-from conductor.api.call import Json
-from conductor.api.fields import Schema
-from hostler.model.fences import FRESH_DISK_KEY, FRESH_DISK_VALUE
+from conductor.api.framework import fields
+from conductor.api.framework.fields import Schema
+from conductor.api.framework.request import Json
+from hostler.model.hosts import FRESH_DISK_KEY, FRESH_DISK_VALUE
 from hostler.model.servers import Labels
 
 MOST_TAGS = 50

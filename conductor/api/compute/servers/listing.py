@@ -1,10 +1,10 @@
 """Lists of servers."""
 
-from conductor.api import paging, wire
-from conductor.api.call import Call, Json
 from conductor.api.compute.servers import filters, views
-from conductor.api.routes import Route
-from hostler.ledger import server_search
+from conductor.api.framework import paging, wire
+from conductor.api.framework.request import Call, Json
+from conductor.api.framework.routes import Route
+from hostler.ledger.servers import search as server_search
 
 
 def index(call: Call) -> Json:

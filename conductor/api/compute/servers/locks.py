@@ -1,10 +1,11 @@
 """Locking and unlocking a server."""
 
-from conductor.api import fields
-from conductor.api.call import Call
 from conductor.api.compute.servers.lookup import named_server
-from conductor.api.routes import Route
-from hostler.ledger import events, server_labels
+from conductor.api.framework import fields
+from conductor.api.framework.request import Call
+from conductor.api.framework.routes import Route
+from hostler.ledger.servers import events
+from hostler.ledger.servers import labels as server_labels
 from hostler.ledger.session import Transaction
 from hostler.model.servers import Action, Event, Locker, Server
 

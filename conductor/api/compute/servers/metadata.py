@@ -4,17 +4,18 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from conductor.api import fields
-from conductor.api.bodies import bad_field
-from conductor.api.call import Call, Json
 from conductor.api.compute.servers import labels
 from conductor.api.compute.servers.lookup import named_server, read_named_server
-from conductor.api.routes import Route
+from conductor.api.framework import fields
+from conductor.api.framework.bodies import bad_field
+from conductor.api.framework.request import Call, Json
+from conductor.api.framework.routes import Route
 from conductor.quotas import default_limits
-from hostler.ledger import quotas, server_labels
+from hostler.ledger import quotas
+from hostler.ledger.servers import labels as server_labels
 from hostler.ledger.session import Transaction
 from hostler.model.errors import NotFound
-from hostler.model.fences import FRESH_DISK_KEY
+from hostler.model.hosts import FRESH_DISK_KEY
 from hostler.model.quotas import allowance
 from hostler.model.servers import Server
 

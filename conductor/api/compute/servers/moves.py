@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from conductor.api import fields
-from conductor.api.bodies import bad_field
-from conductor.api.call import Call, Json
 from conductor.api.compute.servers.lookup import named_server, read_named_server
-from conductor.api.fields import Schema
-from conductor.api.limiter import only_waits
-from conductor.api.routes import Handler, Route
+from conductor.api.framework import fields
+from conductor.api.framework.bodies import bad_field
+from conductor.api.framework.fields import Schema
+from conductor.api.framework.limiter import only_waits
+from conductor.api.framework.request import Call, Json
+from conductor.api.framework.routes import Handler, Route
 from hostler.ledger import hosts
 from hostler.ledger.session import Reader
 from hostler.model.errors import Invalid

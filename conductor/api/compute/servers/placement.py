@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from conductor.api import fields
-from conductor.api.bodies import bad_field
-from conductor.api.call import Call, Json
 from conductor.api.compute import lease_terms
-from conductor.api.fields import Schema
+from conductor.api.framework import fields
+from conductor.api.framework.bodies import bad_field
+from conductor.api.framework.fields import Schema
+from conductor.api.framework.request import Call, Json
 from hostler.model.leases import Terms
 from hostler.model.needs import Hints
 

@@ -4,15 +4,16 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from conductor.api import fields, wire
-from conductor.api.call import Call, Json, Reply
-from conductor.api.compute.servers import labels, metadata, seeding, views
+from conductor.api.compute.servers import config_drives, labels, metadata, views
 from conductor.api.compute.servers.lookup import named_server, read_named_server
-from conductor.api.fields import Schema
-from conductor.api.routes import Route
-from conductor.api.rules import ZERO_DISK
-from conductor.orders import Order
-from hostler.ledger import seeds, server_labels
+from conductor.api.framework import fields, wire
+from conductor.api.framework.fields import Schema
+from conductor.api.framework.request import Call, Json, Reply
+from conductor.api.framework.routes import Route
+from conductor.api.policy.rules import ZERO_DISK
+from conductor.servers.create_request import Order
+from hostler.ledger.servers import config_drives as server_config_drives
+from hostler.ledger.servers import labels as server_labels
 from hostler.ledger.session import Transaction
 
 _ABSENT = {
@@ -36,9 +37,9 @@ def _schema(version: int) -> Schema:
         },
     }
     if version >= 54:
-        given["key_name"] = fields.nullable(seeding.KEY_NAME)
+        given["key_name"] = fields.nullable(config_drives.KEY_NAME)
     if version >= 57:
-        given["user_data"] = fields.nullable(seeding.USER_DATA)
+        given["user_data"] = fields.nullable(config_drives.USER_DATA)
     if version >= 63:
         given["trusted_image_certificates"] = {
             "type": "null",
@@ -49,9 +50,9 @@ def _schema(version: int) -> Schema:
 
 def rebuild(call: Call) -> Reply:
     given = call.body["rebuild"]
-    user_data: bytes | seeds.Keep | None = seeds.KEEP
+    user_data: bytes | server_config_drives.Keep | None = server_config_drives.KEEP
     if "user_data" in given:
-        user_data = seeding.decoded(given["user_data"], "rebuild.user_data")
+        user_data = config_drives.decoded(given["user_data"], "rebuild.user_data")
     server = read_named_server(call)
     order = Order(
         caller=call.caller,
@@ -67,15 +68,21 @@ def rebuild(call: Call) -> Reply:
         if call.version >= 54:
             body["server"]["key_name"] = server.key_name
         if call.version >= 57:
-            body["server"]["user_data"] = seeding.encoded(seeds.user_data_of(db, server))
+            body["server"]["user_data"] = config_drives.encoded(
+                server_config_drives.user_data_of(db, server)
+            )
             body["server"].pop("OS-EXT-SRV-ATTR:user_data", None)
     return Reply(body, {"Location": wire.links(call, "servers", server.id)[0]["href"]})
 
 
-def _amend(call: Call, given: Json, user_data: bytes | seeds.Keep | None, tx: Transaction) -> None:
+def _amend(
+    call: Call, given: Json, user_data: bytes | server_config_drives.Keep | None, tx: Transaction
+) -> None:
     server = named_server(call, tx)
     metadata.check_size(call, tx, server, given.get("metadata", {}))
-    seeds.reseed(tx, server, call.caller.user_id, given.get("key_name", seeds.KEEP), user_data)
+    server_config_drives.reseed(
+        tx, server, call.caller.user_id, given.get("key_name", server_config_drives.KEEP), user_data
+    )
     server_labels.save(
         tx,
         replace(

@@ -2,7 +2,7 @@
 
 from hostler.model.guests import PAUSES, Power
 from hostler.model.hosts import Host
-from hostler.model.move_stages import Stage, stage_of
+from hostler.model.moves import Stage, stage_of
 from hostler.model.servers import STRANDED_TASKS, Server, State, Task
 
 _STATUSES = {

@@ -2,13 +2,13 @@
 
 from urllib.parse import quote
 
-from conductor.api import fields
-from conductor.api.bodies import bad_field
-from conductor.api.call import Call, Json, Reply
 from conductor.api.compute.servers import labels
 from conductor.api.compute.servers.lookup import named_server
-from conductor.api.routes import Route
-from hostler.ledger import server_labels
+from conductor.api.framework import fields
+from conductor.api.framework.bodies import bad_field
+from conductor.api.framework.request import Call, Json, Reply
+from conductor.api.framework.routes import Route
+from hostler.ledger.servers import labels as server_labels
 from hostler.ledger.session import Reader
 from hostler.model.errors import NotFound
 

@@ -2,11 +2,11 @@
 
 from itertools import groupby
 
-from conductor.api.call import Call, Json
 from conductor.api.compute.servers.lookup import named_server
-from conductor.api.routes import Route
+from conductor.api.framework.request import Call, Json
+from conductor.api.framework.routes import Route
 from hostler.ledger import claims
-from hostler.model.fits import CellFit
+from hostler.model.allocations import CellFit
 
 _HOST_RULE = "compute:server:topology:host:index"
 

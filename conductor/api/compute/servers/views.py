@@ -5,9 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
 
-from conductor.api import paging, wire
-from conductor.api.call import Call, Json
-from conductor.api.compute.servers import ips, seeding
+from conductor.api.compute.servers import config_drives, ips
 from conductor.api.compute.servers.status import (
     POWER_STATES,
     is_stranded,
@@ -15,7 +13,13 @@ from conductor.api.compute.servers.status import (
     status_on,
     task_state,
 )
-from hostler.ledger import addresses, hosts, seeds, server_labels, server_search
+from conductor.api.framework import paging, wire
+from conductor.api.framework.request import Call, Json
+from hostler.ledger import hosts
+from hostler.ledger.servers import addresses
+from hostler.ledger.servers import config_drives as server_config_drives
+from hostler.ledger.servers import labels as server_labels
+from hostler.ledger.servers import search as server_search
 from hostler.ledger.session import Reader
 from hostler.model.flavors import Flavor
 from hostler.model.guests import Power
@@ -46,7 +50,7 @@ def shown(call: Call, db: Reader, server: Server, extended: bool = True) -> Json
     (view,) = _views(call, db, [server])
     body = view.core() | view.extended() if extended else view.core()
     if _USER_DATA in body:
-        body[_USER_DATA] = seeding.encoded(seeds.user_data_of(db, server))
+        body[_USER_DATA] = config_drives.encoded(server_config_drives.user_data_of(db, server))
     if call.version >= 71:
         body["server_groups"] = [server.group_id] if server.group_id else []
     return {"server": body}

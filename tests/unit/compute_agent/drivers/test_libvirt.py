@@ -15,8 +15,8 @@ from msgspec.structs import replace
 from compute_agent.drivers import DriverError
 from hostler.conf import defaults
 from hostler.conf.networks import declared_networks
+from hostler.model.allocations import CellFit, Fit
 from hostler.model.errors import ConfigError, HostlerError
-from hostler.model.fits import CellFit, Fit
 from hostler.model.guest_specs import Machine, Nic
 from hostler.model.needs import CpuTopology
 from tests.support.boot_images import DEAF, PANICS, POWERS_OFF, boot_image, cached
@@ -380,14 +380,16 @@ def test_a_daemon_that_is_not_running_is_named(real):
 
 
 def test_what_is_closed_to_qemus_user_is_noticed(real, tmp_path):
-    from compute_agent.drivers.libvirt import abilities, disks, permissions
+    from compute_agent.drivers.libvirt import disks
+    from compute_agent.drivers.libvirt.disks import permissions
+    from compute_agent.drivers.libvirt.host import capabilities
 
     device, stranger = tmp_path / "kvm", os.geteuid() + 1
     device.touch(0o600)
-    assert abilities.is_closed_to(stranger, device)
-    assert not abilities.is_closed_to(os.geteuid(), device)
+    assert capabilities.is_closed_to(stranger, device)
+    assert not capabilities.is_closed_to(os.geteuid(), device)
     device.chmod(0o660)
-    assert not abilities.is_closed_to(stranger, device)
+    assert not capabilities.is_closed_to(stranger, device)
     tmp_path.chmod(0o700)
     qemu = permissions.Account(stranger, os.getegid())
     store = disks.DiskStore(tmp_path / "guests", "host-1", None, None, qemu=qemu)
@@ -407,7 +409,7 @@ def test_cpu_flags_reach_a_guest_at_its_next_start(real, libvirtd):
 
 
 def test_a_guest_is_told_the_mtu_of_each_bridge(real, libvirtd, tmp_path, monkeypatch):
-    from compute_agent.drivers.libvirt import mtus
+    from compute_agent.drivers.libvirt.host import mtus
 
     monkeypatch.setattr(mtus, "INTERFACES", tmp_path)
     for bridge, mtu in (("br0", 1400), ("br1", 1500), ("br2", 9000)):

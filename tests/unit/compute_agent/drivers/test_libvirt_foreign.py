@@ -4,7 +4,7 @@ from xml.etree.ElementTree import fromstring
 
 import pytest
 
-from compute_agent.drivers.libvirt import foreign
+from compute_agent.drivers.libvirt.host import foreign
 from hostler.conf.capabilities import Hardware
 from hostler.conf.inventory import make_inventory
 from hostler.model.hosts import CpuInfo

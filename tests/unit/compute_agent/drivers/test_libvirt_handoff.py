@@ -9,11 +9,13 @@ import pytest
 pytest.importorskip("libvirt")
 
 from compute_agent.drivers import DriverError
-from compute_agent.drivers.libvirt import domain_xml, handoff, marks, migration_xml
 from compute_agent.drivers.libvirt.disks import Disk, Disks
+from compute_agent.drivers.libvirt.migration import handoff
+from compute_agent.drivers.libvirt.xml import domain, migration
+from compute_agent.drivers.libvirt.xml import metadata as xml_metadata
 from hostler.conf import defaults
 from hostler.conf.options.libvirt import LIBVIRT
-from hostler.model.fits import CellFit, Fit
+from hostler.model.allocations import CellFit, Fit
 from hostler.model.guest_specs import GuestSpec, Machine, Nic
 from hostler.model.networks import Network
 
@@ -48,21 +50,21 @@ def definition(its_fit):
         nics=(Nic(network_id="n", mac=MAC),),
     )
     root = Disk(OLD / "root.qcow2", "qcow2", Disk(OLD / "base.raw", "raw"))
-    setting = domain_xml.Setting(
+    setting = domain.Setting(
         virt_type="kvm",
         machine=Machine(machine_type="pc-q35-7.2", cpu_mode="host-model"),
         shared_cpus=(0,),
         networks={"n": Network("n", "lan", bridge="br0")},
         disks=Disks(OLD, (root,), direct_io=True),
     )
-    return domain_xml.render(SERVER, spec, setting)
+    return domain.render(SERVER, spec, setting)
 
 
 def rewritten(xml, its_fit=None, old=OLD, mac=MAC, mtu=None):
     links = {mac: handoff.Link(None, "lan", mtu)}
     there = handoff.Handoff(address="", sizes=None, fit=its_fit, shared_cpus=(4, 5), links=links)
-    mark = marks.Mark(server=SERVER, disks="7", fit=its_fit, mtus={MAC: 1500})
-    return fromstring(migration_xml.rewrite(xml, there, mark, old, NEW))
+    mark = xml_metadata.Mark(server=SERVER, disks="7", fit=its_fit, mtus={MAC: 1500})
+    return fromstring(migration.rewrite(xml, there, mark, old, NEW))
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ import pytest
 from msgspec.structs import replace
 
 from compute_agent.drivers import DriverError, MayHaveLeft
+from hostler.model.allocations import CellFit, Fit
 from hostler.model.errors import ConfigError
-from hostler.model.fits import CellFit, Fit
 from hostler.model.guest_specs import Machine, Nic
 from hostler.model.moves import MoveKind
 from tests.support.boot_images import RESTLESS
@@ -164,14 +164,14 @@ def test_an_aborted_migration_leaves_the_guest_running(pair, during):
 @slow
 @either_storage
 def test_a_migration_that_stops_advancing_is_given_up(pair, monkeypatch):
-    from compute_agent.drivers.libvirt import migrations
+    from compute_agent.drivers.libvirt.migration import calls
 
     def standing_still(*arguments):
         job = outgoing_job(*arguments)
         return job and job | {"memory_processed": 1, "disk_processed": 0}
 
-    outgoing_job = migrations.outgoing_job
-    monkeypatch.setattr(migrations, "outgoing_job", standing_still)
+    outgoing_job = calls.outgoing_job
+    monkeypatch.setattr(calls, "outgoing_job", standing_still)
     boot_slow_to_move(pair)
     with pytest.raises(DriverError, match="made no progress for 5 s"):
         pair.send(seconds=5)
@@ -237,7 +237,7 @@ def test_a_daemon_that_dies_under_a_migration_leaves_the_guest_on_its_source(pai
 
 
 def test_a_late_removal_of_a_guest_in_transit_spares_one_that_has_arrived(pair):
-    from compute_agent.drivers.libvirt.courier import Courier
+    from compute_agent.drivers.libvirt.migration.remote_connection import Courier
 
     pair.boot()
     Courier(pair.b.daemon.uri, pair.a.daemon.uri, pair.id, "", None, None).remove_guest().result()
@@ -247,17 +247,17 @@ def test_a_late_removal_of_a_guest_in_transit_spares_one_that_has_arrived(pair):
 @slow
 @pytest.mark.parametrize("there", ["running", "paused", "absent"])
 def test_a_guest_left_paused_by_a_broken_migration_ends_up_on_one_host(pair, monkeypatch, there):
-    from compute_agent.drivers.libvirt import migrations
+    from compute_agent.drivers.libvirt.migration import calls
 
     def presence(connection, server_id):
         """Only a migration can give a pause that reason."""
         found = real_presence(connection, server_id)
-        is_alive = found is migrations.Presence.ALIVE
+        is_alive = found is calls.Presence.ALIVE
         paused = is_alive and connection.lookupByUUIDString(server_id).state()[0] == 3
-        return migrations.Presence.IN_TRANSIT if paused else found
+        return calls.Presence.IN_TRANSIT if paused else found
 
-    real_presence = migrations.presence
-    monkeypatch.setattr(migrations, "presence", presence)
+    real_presence = calls.presence
+    monkeypatch.setattr(calls, "presence", presence)
     pair.boot()
     pair.prepare(LIVE)
     pair.a.daemon.domain(pair.id).suspend()
@@ -372,9 +372,11 @@ def test_a_running_guest_is_resized_on_its_host_and_reverted(pair, changes):
 @pytest.mark.parametrize("in_place", [pytest.param(False, marks=slow), True])
 @pytest.mark.parametrize("dies_after", ["verify", "resize", "define", "use"])
 def test_an_arrival_that_died_is_finished_or_undone(pair, monkeypatch, in_place, dies_after):
-    from compute_agent.drivers.libvirt import disks, domains, inbox, resizing
+    from compute_agent.drivers.libvirt import disks, domains
+    from compute_agent.drivers.libvirt.disks import resize
+    from compute_agent.drivers.libvirt.migration import staging
 
-    owners = {"verify": inbox, "resize": resizing, "define": domains, "use": disks.DiskStore}
+    owners = {"verify": staging, "resize": resize, "define": domains, "use": disks.DiskStore}
     end = pair.a if in_place else pair.b
     pair.boot(running=False)
     for undone in (True, False):
@@ -468,7 +470,7 @@ def test_the_base_comes_from_the_cache_only_if_it_is_the_guests_own(pair):
 
 
 def test_the_holes_of_a_file_that_only_libvirt_may_read_are_not_read(libvirtd, tmp_path):
-    from compute_agent.drivers.libvirt.volumes import BLOCK, download_blocks
+    from compute_agent.drivers.libvirt.disks.storage_pool import BLOCK, download_blocks
 
     path = tmp_path / "disk.raw"
     path.touch()

@@ -2,8 +2,9 @@ import re
 
 import pytest
 
-from conductor.api import bodies, rules
 from conductor.api.app import SERVICES
+from conductor.api.framework import bodies
+from conductor.api.policy import rules
 from hostler.model.errors import Unavailable
 from tests.support.api import Api
 

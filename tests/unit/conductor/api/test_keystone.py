@@ -7,9 +7,9 @@ import pytest
 from keystoneauth1 import loading
 from keystonemiddleware import auth_token
 
-from conductor.api import rules
 from conductor.api.app import SERVICES
 from conductor.api.keystone import cache
+from conductor.api.policy import rules
 from hostler.conf import load
 from hostler.conf.options.keystone import KEYSTONE_AUTHTOKEN
 from hostler.model.errors import ConfigError

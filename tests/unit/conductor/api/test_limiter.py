@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from conductor.api.identity import passwords
-from hostler.identity import throttle
+from hostler.auth import throttle
 from hostler.ledger import flavors
 from hostler.runtime import shares
 from tests.support import values
@@ -24,7 +24,7 @@ def queued(monkeypatch):
             super().__init__(*arguments, **options)
             found.append(self)
 
-    monkeypatch.setattr("conductor.api.limiter.Shares", Counted)
+    monkeypatch.setattr("conductor.api.framework.limiter.Shares", Counted)
     monkeypatch.setattr(shares, "MOST_WAITING", 3)
     return lambda: sum(len(queue) for each in found for queue in list(each._queues.values()))
 

@@ -4,10 +4,11 @@ import json
 
 import pytest
 
-from conductor.api import paging
-from hostler.ledger import accounts, events, flavors, key_pairs
-from hostler.model.accounts import Project, User
-from hostler.model.key_pairs import KeyPair, KeyType
+from conductor.api.framework import paging
+from hostler.ledger import flavors, identity, keypairs
+from hostler.ledger.servers import events
+from hostler.model.identity import Project, User
+from hostler.model.keypairs import KeyPair, KeyType
 from hostler.model.servers import Action, Event
 from tests.support import values
 from tests.support.api import OTHER_PROJECT
@@ -51,24 +52,24 @@ def keys(api):
     alike = {"type": KeyType.SSH, "public_key": "k" * 400, "fingerprint": "", "created_at": 0}
     with api.ledger.transaction() as tx:
         for name in "aBcDeFgHiJ":
-            key_pairs.add(tx, KeyPair(user_id="member-id", name=name, **alike))
+            keypairs.add(tx, KeyPair(user_id="member-id", name=name, **alike))
 
 
 def users(api):
     with api.ledger.transaction() as tx:
         for number in range(6):
-            accounts.add_user(tx, User(id=f"u{number}", name=f"u{number}", description="d" * 500))
+            identity.add_user(tx, User(id=f"u{number}", name=f"u{number}", description="d" * 500))
 
 
 def projects(api):
     with api.ledger.transaction() as tx:
         for number in range(7):
-            accounts.add_project(tx, Project(id=f"p{number}", name=f"p{number}" * 100))
+            identity.add_project(tx, Project(id=f"p{number}", name=f"p{number}" * 100))
 
 
 def grants(api):
     """Most of this list is the roles that those of `ACCOUNTS` imply."""
-    api.ledger.write(lambda tx: accounts.grant(tx, "reader-id", OTHER_PROJECT, "member"))
+    api.ledger.write(lambda tx: identity.grant(tx, "reader-id", OTHER_PROJECT, "member"))
 
 
 def actions(api):

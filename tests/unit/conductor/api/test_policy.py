@@ -6,8 +6,8 @@ import re
 import pytest
 import yaml
 
-from conductor.api import policy_command, rules
-from conductor.api.policy_file import read_overrides
+from conductor.api.policy import command, rules
+from conductor.api.policy.file import read_overrides
 from hostler.model.errors import ConfigError
 from tests.support.accounts import CHEAP_HASHES, V3, new_user
 from tests.support.api import PROJECT, Api
@@ -90,10 +90,10 @@ def test_a_bad_file_is_refused_with_its_line(file, text, problem):
 def test_the_listing_is_a_policy_file_that_names_every_rule(tmp_path, file, capsys):
     (tmp_path / "a.conf").write_text("[oslo_policy]\npolicy_file = policy.yaml\n")
     argv = [f"--config-dir={tmp_path}"]
-    assert policy_command.run(argv) == 2
+    assert command.run(argv) == 2
     assert "[oslo_policy] policy_file: cannot read" in capsys.readouterr().err
     file.write_text(f'{DELETE}: "!"')
-    assert policy_command.run(argv) == 0
+    assert command.run(argv) == 0
     listing = capsys.readouterr().out
     assert f'# DELETE /compute/v2.1/servers/{{server_id}}\n#"{DELETE}"' in listing
     file.write_text(listing)

@@ -1,10 +1,10 @@
 """A ledger in which tests plant rows."""
 
 from conductor.audit.report import audit
-from hostler.ledger import claims, groups, hosts, quotas, schema, servers
+from hostler.ledger import claims, hosts, quotas, schema, server_groups, servers
+from hostler.model.allocations import Claim
 from hostler.model.guests import Power, Verb
 from hostler.model.quotas import Usage
-from hostler.model.resources import Claim
 from hostler.model.servers import State
 from tests.support import values
 
@@ -23,7 +23,7 @@ class Books:
 
     def group(self, policy, **fields):
         group = values.group(policy, **fields)
-        self.ledger.write(lambda tx: groups.add(tx, group))
+        self.ledger.write(lambda tx: server_groups.add(tx, group))
         return group.id
 
     def server(self, state=State.ACTIVE, task=None, host="a", claim=..., guest=..., **fields):

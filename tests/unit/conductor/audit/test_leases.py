@@ -1,10 +1,10 @@
 import pytest
 from msgspec.structs import replace
 
-from hostler.ledger import bookings, claims, leases, schema
-from hostler.model.fits import CellFit, Fit
+from hostler.ledger import claims, leases, schema
+from hostler.ledger.claims import bookings
+from hostler.model.allocations import Amounts, CellFit, Claim, Fit
 from hostler.model.leases import CLOSED, Booking, Eviction, Kind, Lease, LeaseState, Terms
-from hostler.model.resources import Amounts, Claim
 from hostler.model.servers import Fault, State, Task
 from tests.support import values
 from tests.unit.conductor.audit.books import SIZE, TIMEOUT, Books

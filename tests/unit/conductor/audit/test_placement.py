@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from hostler.ledger import hosts, schema
-from hostler.model.fits import Holdings
+from hostler.model.allocations import Holdings
 from hostler.model.needs import GuestCell, PageChoice, ThreadPolicy
 from tests.support import pinned, values
 from tests.support.pinned import INVENTORY, NEEDS, NUMA, fit

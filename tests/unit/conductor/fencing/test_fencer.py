@@ -3,9 +3,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from conductor.fencing.fencer import Fencer
+from conductor.hosts.fencing import Fencer
 from hostler.conf import defaults
-from hostler.ledger import cells, fences, holds, hosts, processes, thaw
+from hostler.ledger import hosts
+from hostler.ledger.backup import holds, restore
+from hostler.ledger.hosts import cells, fences, processes
 from hostler.model.errors import Unavailable
 from hostler.model.hosts import Role
 from tests.support import values
@@ -100,13 +102,13 @@ def test_a_host_that_died_with_the_database_is_fenced_and_evacuated_after_the_re
     watch, write = Watch(any_ledger), any_ledger.write
     write(lambda tx: processes.beat(tx, Role.AGENT, "abcd"))
     watch.until(10)
-    write(lambda tx: thaw.after_rewind(tx, 0))
+    write(lambda tx: restore.after_rewind(tx, 0))
     write(lambda tx: processes.beat(tx, Role.AGENT, "bcd"))
     watch.speak(*"cd")  # b cannot list its guests, but its agent lives
     watch.until(200)
     assert ([host for host, _ in watch.runs], watch.forced_down()) == (["a"], ["a"])
     assert watch.drained == []  # the ledger may not know where its servers are
-    write(lambda tx: (holds.end(tx, "c"), thaw.end_recovery(tx)))
+    write(lambda tx: (holds.end(tx, "c"), restore.end_recovery(tx)))
     watch.until(300)
     assert (len(watch.runs), watch.drained) == (1, ["a"])
 

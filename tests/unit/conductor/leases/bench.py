@@ -2,10 +2,11 @@
 
 from msgspec.structs import replace
 
-from hostler.ledger import bookings, claims, leases, servers
+from hostler.ledger import claims, leases, servers
+from hostler.ledger.claims import bookings
+from hostler.model.allocations import Claim
 from hostler.model.guests import Power
 from hostler.model.leases import Booking, Eviction, Kind, LeaseState, Terms
-from hostler.model.resources import Claim
 from hostler.model.servers import Task
 from tests.support.conductors import Bench
 

@@ -1,10 +1,12 @@
 import pytest
 
-from conductor.leases import backpressure, keeper
-from conductor.lifecycle.terms import Requested
-from conductor.purging import Purger
-from conductor.transitions import Happening
-from hostler.ledger import bookings, claims, leases, schema
+from conductor.leases import backpressure
+from conductor.leases import service as lease_service
+from conductor.lifecycle.events import Requested
+from conductor.lifecycle.transitions import Happening
+from conductor.purge import Purger
+from hostler.ledger import claims, leases, schema
+from hostler.ledger.claims import bookings
 from hostler.model.errors import Conflict, NotFound
 from hostler.model.guests import Power, Result, Verb
 from hostler.model.leases import LeaseState
@@ -171,7 +173,7 @@ def test_a_failed_delete_opens_no_way_to_start_a_suspended_guest(bench):
 
 @pytest.mark.parametrize("ending", ["ends", "is cancelled", "is preempted"])
 def test_a_large_lease_is_changed_a_few_servers_to_a_transaction(bench, monkeypatch, ending):
-    monkeypatch.setattr(keeper, "MOST_SERVERS", 2)
+    monkeypatch.setattr(lease_service, "MOST_SERVERS", 2)
     lease_id, sizes, apply = bench.running(count=3), [], bench.workflows.transitions.apply
     monkeypatch.setattr(
         bench.workflows.transitions,
@@ -193,7 +195,7 @@ def test_a_large_lease_is_changed_a_few_servers_to_a_transaction(bench, monkeypa
 def test_more_guests_are_told_to_go_once_the_first_answer_or_take_long(
     bench, monkeypatch, answered
 ):
-    monkeypatch.setattr(keeper, "MOST_SERVERS", 2)
+    monkeypatch.setattr(lease_service, "MOST_SERVERS", 2)
     monkeypatch.setattr(backpressure, "COMMANDS_A_SECOND", 2)
     lease_id = bench.preempt(bench.running(count=3))
     assert bench.tasks(lease_id) == [Task.SUSPENDING, Task.SUSPENDING, None]

@@ -2,12 +2,13 @@ import math
 
 import pytest
 
-from hostler.ledger import backlog, groups, leases
+from hostler.ledger import leases, server_groups
+from hostler.ledger.servers import backlog
 from hostler.model.errors import HostlerError, Invalid, Overloaded
-from hostler.model.groups import Policy
+from hostler.model.idempotency_keys import Repeated, RequestKey
 from hostler.model.leases import Kind, LeaseState, Terms
 from hostler.model.quotas import Usage
-from hostler.model.receipts import Repeated, RequestKey
+from hostler.model.server_groups import Policy
 from hostler.model.servers import State
 from tests.support import values
 from tests.support.conductors import MEMBER
@@ -83,5 +84,5 @@ def test_a_queue_shuts_out_no_boot_and_has_a_limit_of_its_own(ledger):
 def test_a_lease_outlives_its_group(bench):
     group_id = bench.group(Policy.AFFINITY)
     lease_id = bench.submit(group_id=group_id)
-    bench.ledger.write(lambda tx: groups.delete(tx, group_id))
+    bench.ledger.write(lambda tx: server_groups.delete(tx, group_id))
     assert bench.lease(lease_id).group_id is None

@@ -1,14 +1,16 @@
 import pytest
 from msgspec.structs import replace
 
-from conductor.commands import Composer
-from conductor.lifecycle.terms import Overdue
-from conductor.transitions import Happening
-from hostler.ledger import bookings, events, leftovers, schema
+from conductor.lifecycle.events import Overdue
+from conductor.lifecycle.transitions import Happening
+from conductor.servers.commands import Composer
+from hostler.ledger import schema
+from hostler.ledger.claims import bookings
+from hostler.ledger.servers import events, leftovers
+from hostler.model.allocations import Amounts
 from hostler.model.guests import Power, Result, Sighting, Verb
 from hostler.model.leases import LeaseState
 from hostler.model.quotas import Usage
-from hostler.model.resources import Amounts
 from hostler.model.servers import Action, State, Task
 from tests.support import values
 from tests.support.conductors import MEMBER

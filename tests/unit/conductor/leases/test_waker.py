@@ -3,7 +3,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from conductor.leases import waker
+from conductor.leases import trigger as lease_trigger
 from hostler.model.errors import Unavailable
 from hostler.model.guests import Verb
 from hostler.model.leases import LeaseState
@@ -15,8 +15,10 @@ class Rig:
 
     def __init__(self, bench, monkeypatch):
         self.bench, self.wakes, self.calls, self.scheduler = bench, [], 0, lambda: False
-        monkeypatch.setattr(waker, "Batcher", self._batcher)
-        self.waker = waker.Waker(bench.ledger, bench.workflows.leases, self, look_interval=10)
+        monkeypatch.setattr(lease_trigger, "Batcher", self._batcher)
+        self.waker = lease_trigger.Waker(
+            bench.ledger, bench.workflows.leases, self, look_interval=10
+        )
         self.serves(tick_after=0)
 
     def _batcher(self, name, handle, most):

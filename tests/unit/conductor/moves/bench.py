@@ -3,12 +3,13 @@
 from msgspec.structs import astuple, replace
 
 from conductor.audit.report import audit
-from conductor.commands import Composer
-from hostler.ledger import claims, flavors, leftovers, moves, servers
+from conductor.servers.commands import Composer
+from hostler.ledger import claims, flavors, moves, servers
+from hostler.ledger.servers import leftovers
+from hostler.model.allocations import Amounts
 from hostler.model.guests import Power, Verb
 from hostler.model.moves import MoveKind, Wish
 from hostler.model.quotas import Usage
-from hostler.model.resources import Amounts
 from hostler.model.servers import State, Task
 from tests.support import values
 from tests.support.conductors import MEMBER

@@ -2,8 +2,8 @@
 
 import pytest
 
-from conductor import membership
-from conductor.orders import Order
+from conductor.hosts import ownership
+from conductor.servers.create_request import Order
 from hostler.ledger import hosts, schema
 from hostler.model.guests import Power, Reception, Roll, Verb
 from hostler.model.servers import Task
@@ -82,7 +82,7 @@ def test_an_evacuated_servers_address_is_free_once_it_and_its_old_host_are_delet
     x = evacuated(bench, networks=(LAN,))
     acts = [
         lambda: delete(bench, x),
-        lambda: ledger.write(lambda t: membership.remove_host(t, "a")),
+        lambda: ledger.write(lambda t: ownership.remove_host(t, "a")),
     ]
     held = []
     for act in reversed(acts) if host_goes_first else acts:

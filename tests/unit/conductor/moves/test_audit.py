@@ -4,7 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from conductor.audit.report import audit
-from hostler.ledger import claims, guests, servers
+from hostler.ledger import claims, servers
+from hostler.ledger.servers import guests
 from hostler.model.guests import Power
 from hostler.model.servers import Task
 from tests.unit.conductor.moves.bench import COLD, LIVE, RESIZE, SMALL, MoveBench

@@ -3,8 +3,8 @@
 import pytest
 
 from hostler.model.errors import Invalid
-from hostler.model.groups import violates
 from hostler.model.guests import Verb
+from hostler.model.server_groups import violates
 from hostler.model.servers import Task
 from tests.unit.conductor.moves.bench import COLD, EVACUATION, LIVE
 

@@ -3,9 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
-from conductor.lifecycle.terms import Requested
-from conductor.transitions import Happening, Transitions
-from hostler.ledger import server_labels
+from conductor.lifecycle.events import Requested
+from conductor.lifecycle.transitions import Happening, Transitions
+from hostler.ledger.servers import labels as server_labels
 from hostler.model.errors import Forbidden, Invalid
 from hostler.model.guests import Result, Verb
 from hostler.model.quotas import Usage

@@ -6,7 +6,8 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from hostler.ledger import events, leftovers, moves, plans, servers
+from hostler.ledger import moves, plans, servers
+from hostler.ledger.servers import events, leftovers
 from hostler.model.moves import MoveKind, Wish
 from hostler.model.plans import Plan, PlanState
 from hostler.model.servers import Action, Task

@@ -2,11 +2,11 @@
 
 from random import Random
 
-from conductor.commands import Composer
 from conductor.plans.runner import Runner
+from conductor.servers.commands import Composer
 from hostler.ledger import flavors, hosts, servers
-from hostler.model.callers import Caller
 from hostler.model.guests import Power, Result, Verb
+from hostler.model.identity import Caller
 from hostler.model.moves import MoveKind
 from hostler.model.plans import PlanState
 from hostler.model.servers import Task

@@ -3,11 +3,12 @@
 import pytest
 from msgspec.structs import replace
 
-from hostler.ledger import bookings, claims, leases, schema
+from hostler.ledger import claims, leases, schema
+from hostler.ledger.claims import bookings
+from hostler.model.allocations import Amounts, Claim
 from hostler.model.guests import Power
 from hostler.model.leases import Booking, Eviction, Kind, Lease, LeaseState, Terms
 from hostler.model.recovery import Examined
-from hostler.model.resources import Amounts, Claim
 from hostler.model.servers import State, Task
 from tests.support import values
 

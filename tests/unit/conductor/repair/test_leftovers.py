@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from hostler.ledger import leftovers
+from hostler.ledger.servers import leftovers
 from hostler.model.guests import Power, Sighting, Verb
 from hostler.model.moves import MoveKind, Wish
 from tests.support import values

@@ -3,7 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from hostler.ledger import claims, flavors, moves, schema, server_labels
+from hostler.ledger import claims, flavors, moves, schema
+from hostler.ledger.servers import labels as server_labels
 from hostler.model.guests import Power, Result, Verb
 from hostler.model.moves import MoveKind, Wish
 from hostler.model.servers import Labels, Task

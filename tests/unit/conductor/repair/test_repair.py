@@ -2,7 +2,8 @@ import pytest
 from msgspec.structs import replace
 
 from conductor.repair import run
-from hostler.ledger import claims, events, quotas, schema
+from hostler.ledger import claims, quotas, schema
+from hostler.ledger.servers import events
 from hostler.model.guests import Power, Verb
 from hostler.model.quotas import Usage
 from hostler.model.recovery import Examined, Papers

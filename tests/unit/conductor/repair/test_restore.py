@@ -1,7 +1,9 @@
 import pytest
 from msgspec.structs import replace
 
-from hostler.ledger import feed, groups, hosts, image_files, images, leftovers, seeds
+from hostler.ledger import change_log, hosts, images, server_groups
+from hostler.ledger.images import files as image_files
+from hostler.ledger.servers import config_drives, leftovers
 from hostler.model.errors import Unavailable
 from hostler.model.guests import Verb
 from hostler.model.images import FileState, ImageStatus
@@ -20,10 +22,10 @@ def test_what_happened_after_a_backup_is_found_again(any_world):
     other_image = replace(values.IMAGE, id=values.new_id())
     world.build(replace(rebuilt, spec=replace(rebuilt.spec, image=other_image)))
     later = world.boot("b", group_id=world.group("anti-affinity"), name="later")
-    revision = world.read(feed.revision)
+    revision = world.read(change_log.revision)
     world.restore()
 
-    assert world.read(feed.since, revision, world.read(feed.revision)) is None
+    assert world.read(change_log.since, revision, world.read(change_log.revision)) is None
     assert world.workflows.heartbeat("agent-a", "").register_again
     assert world.host("b").disabled
     world.report()
@@ -36,8 +38,13 @@ def test_what_happened_after_a_backup_is_found_again(any_world):
     adopted = world.server(later)
     for field in ("name", "project_id", "user_id", "spec", "nics", "group_id", "host", "state"):
         assert getattr(adopted, field) == getattr(later, field)
-    assert world.read(groups.get_many, [later.group_id])[later.group_id].policy == "anti-affinity"
-    assert world.read(seeds.get_many, [adopted.seed_id])[adopted.seed_id].public_key == "ssh-x"
+    assert (
+        world.read(server_groups.get_many, [later.group_id])[later.group_id].policy
+        == "anti-affinity"
+    )
+    assert (
+        world.read(config_drives.get_many, [adopted.seed_id])[adopted.seed_id].public_key == "ssh-x"
+    )
     assert not world.host("b").disabled
 
     world.has["d"] = {}

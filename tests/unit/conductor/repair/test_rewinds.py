@@ -7,11 +7,14 @@ from unittest import mock
 import pytest
 from msgspec.structs import replace
 
-from conductor.api import faults
+from conductor.api.framework import faults
 from conductor.repair.automatic import AutomaticRepair
-from hostler.ledger import events, expiry, feed, hosts, processes, servers, signatures, thaw
+from hostler.ledger import change_log, hosts, purge, servers
+from hostler.ledger.backup import restore, signatures
+from hostler.ledger.hosts import processes
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.schema import counter
+from hostler.ledger.servers import events
 from hostler.model.errors import Unavailable
 from hostler.model.guests import Command, Outcome, Power, Result, SeenCommand, Sighting, Verb
 from hostler.model.ids import time_ordered_id
@@ -96,13 +99,15 @@ def test_a_process_notices_although_others_have_used_its_revisions_again(
 ):
     with lost(world):
         world.ledger.write(lambda tx: hosts.set_disabled(tx, "a", True))
-        seen = world.read(feed.revision)
+        seen = world.read(change_log.revision)
     with closing(Ledger(ledger_url, lambda: world.now)) as other:
         for _ in range(others_wrote):
             other.write(lambda tx: hosts.set_disabled(tx, "b", True))
         assert other.recovery is None
     assert world.ledger.write(lambda tx: tx.recovery) is Recovery.REWOUND
-    assert world.read(feed.since, seen, world.read(feed.revision)) is None  # views are read anew
+    assert (
+        world.read(change_log.since, seen, world.read(change_log.revision)) is None
+    )  # views are read anew
 
 
 def test_it_is_made_safe_once_however_many_notice(world, ledger_url):
@@ -178,7 +183,7 @@ def test_a_host_that_was_down_before_is_not_waited_for(world):
 
 def test_what_an_intact_ledger_lacks_raises_no_alarm(world):
     world.delete(purged := world.boot("b"))
-    world.ledger.write(lambda tx: expiry.DELETED_SERVERS.delete(tx, tx.now + 1, [purged.id]))
+    world.ledger.write(lambda tx: purge.DELETED_SERVERS.delete(tx, tx.now + 1, [purged.id]))
     assert world.read(servers.get_many, [purged.id]) == {}
     beat(world, purged, Verb.BUILD)
     with lost(world):
@@ -233,7 +238,7 @@ def test_creates_go_on_although_the_repair_that_ended_the_holds_was_cut_short(wo
         world.boot("a")
     world.report("a", "b")
     world.workflows.set_forced_down("c", True)
-    outage = mock.patch.object(thaw, "end_recovery", side_effect=Unavailable("Gone."))
+    outage = mock.patch.object(restore, "end_recovery", side_effect=Unavailable("Gone."))
     with outage, pytest.raises(Unavailable):
         world.repair()
     repair_by_itself(world)

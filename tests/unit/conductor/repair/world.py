@@ -2,9 +2,10 @@
 
 from msgspec.structs import replace
 
-from conductor import guest_papers
 from conductor.audit.report import audit
-from hostler.ledger import backup, groups
+from conductor.servers import recovery_metadata
+from hostler.ledger import server_groups
+from hostler.ledger.backup import dump
 from hostler.model.errors import Unavailable
 from hostler.model.guest_specs import Seed
 from hostler.model.guests import Power, Sighting, Verb
@@ -34,8 +35,10 @@ class World(Bench):
         return self.build(self.place(host, networks=(LAN,), **fields))
 
     def build(self, server, fit=None):
-        group = self.read(groups.get_many, [server.group_id]).get(server.group_id)
-        papers = guest_papers.write(server, group, Seed(hostname="", public_keys={"key": "ssh-x"}))
+        group = self.read(server_groups.get_many, [server.group_id]).get(server.group_id)
+        papers = recovery_metadata.write(
+            server, group, Seed(hostname="", public_keys={"key": "ssh-x"})
+        )
         self.has[server.host][server.id] = Examined(
             power=Power.RUNNING, generation=server.generation, papers=Papers(papers, fit)
         )
@@ -66,13 +69,13 @@ class World(Bench):
 
     def back_up(self):
         with self._backup.open("wb") as file:
-            backup.save(self.ledger, file)
+            dump.save(self.ledger, file)
 
     def restore(self):
         self.now += 60
         with self._backup.open("rb") as file:
-            backup.verify(file)
-            backup.restore(self.ledger, file)
+            dump.verify(file)
+            dump.restore(self.ledger, file)
         self.driven.clear()
         self.sent.clear()
 

@@ -7,8 +7,10 @@ from unittest.mock import Mock
 import pytest
 
 from hostler.cli.main import main
-from hostler.ledger import backup, backup_file, flavors, schema, servers
-from hostler.ledger.controllers import Controller
+from hostler.ledger import flavors, schema, servers
+from hostler.ledger.backup import dump
+from hostler.ledger.backup import file as backup_file
+from hostler.ledger.backup.controllers import Controller
 from hostler.ledger.ledger import Ledger
 from hostler.model.hosts import Role
 from tests.support import values
@@ -122,7 +124,7 @@ def test_a_ledger_that_cannot_be_saved_is_not_replaced(
 ):
     db(ledger_url, "backup", tmp_path / "empty")
     ledger.write(lambda tx: flavors.add(tx, ODD))
-    monkeypatch.setattr(backup, "save", Mock(side_effect=OSError(28, "No space left on device")))
+    monkeypatch.setattr(dump, "save", Mock(side_effect=OSError(28, "No space left on device")))
     status, said = db(ledger_url, "restore", tmp_path / "empty", "--overwrite")
     assert (status, "No space left" in said, _flavors(ledger)) == (2, True, [ODD])
 
@@ -153,7 +155,7 @@ def test_a_backup_shows_one_instant_and_holds_up_no_writer(any_ledger, tmp_path,
         backup_file, "write", lambda f, h, pages: write(f, h, with_a_write_at_each_page(pages))
     )
     with (tmp_path / "backup").open("wb") as file:
-        backup.save(any_ledger, file)
+        dump.save(any_ledger, file)
     assert counts[schema.servers.name] == 201
 
 
@@ -199,7 +201,7 @@ def test_a_failed_backup_leaves_the_last_one(ledger_url, db, tmp_path, monkeypat
     (folder := tmp_path / "backups").mkdir()
     assert [db(ledger_url, "backup", folder / "daily")[0] for _ in range(2)] == [0, 0]
     whole = (folder / "daily").read_bytes()
-    monkeypatch.setattr(backup, "save", disk_full)
+    monkeypatch.setattr(dump, "save", disk_full)
     assert "No space left" in db(ledger_url, "backup", folder / "daily")[1]
     assert [path.read_bytes() for path in folder.iterdir()] == [whole]
 

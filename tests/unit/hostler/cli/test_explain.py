@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from hostler.cli.client import Client, Refused
 from hostler.cli.main import main
-from hostler.ledger import explanations, flavors, groups, images, servers
+from hostler.ledger import flavors, images, server_groups, servers
+from hostler.ledger.servers import explanations
 from hostler.model.decisions import (
     Candidate,
     Explanation,
@@ -114,8 +115,8 @@ def test_a_dry_run_takes_names(api, explain):
     with api.ledger.transaction() as tx:
         for vcpus in (2, 3, 4):
             flavors.add(tx, values.flavor(vcpus, id=f"f{vcpus}", public=False))
-            groups.add(tx, replace(group, id=values.new_id(), name="other"))
-        groups.add(tx, group := replace(group, id=values.new_id()))
+            server_groups.add(tx, replace(group, id=values.new_id(), name="other"))
+        server_groups.add(tx, group := replace(group, id=values.new_id()))
     forecast = Forecast(hosts=("a", "b", "a"), ranking=RANKING, room=1203, room_is_exact=False)
     api.outbox.rehearse = lambda rehearsal: asked.append(rehearsal) or forecast
     status, output = explain("--flavor=4c-1024m-1g", "--count=3", "--group=db", "--image=tiny")

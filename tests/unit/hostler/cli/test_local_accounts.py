@@ -3,10 +3,10 @@
 import pytest
 from msgspec.structs import replace
 
+from hostler.auth.passwords import hash_password, verify_password
 from hostler.cli.local.accounts import set_up_accounts
 from hostler.cli.local.settings import Settings
-from hostler.identity.passwords import hash_password, verify_password
-from hostler.ledger import accounts
+from hostler.ledger import identity
 
 
 @pytest.fixture
@@ -15,24 +15,24 @@ def up(ledger):
 
 
 def _user(ledger, name):
-    return next(iter(ledger.write(lambda tx: accounts.find_users(tx, name=name))), None)
+    return next(iter(ledger.write(lambda tx: identity.find_users(tx, name=name))), None)
 
 
 def test_a_disabled_demo_stays_disabled(ledger, up):
     settings = up(Settings())
-    (project,) = ledger.write(lambda tx: accounts.find_projects(tx, name="demo"))
+    (project,) = ledger.write(lambda tx: identity.find_projects(tx, name="demo"))
     user = _user(ledger, "demo")
-    ledger.write(lambda tx: accounts.save_project(tx, replace(project, enabled=False)))
-    ledger.write(lambda tx: accounts.save_user(tx, replace(user, enabled=False)))
+    ledger.write(lambda tx: identity.save_project(tx, replace(project, enabled=False)))
+    ledger.write(lambda tx: identity.save_user(tx, replace(user, enabled=False)))
     assert up(settings) == settings
     assert not _user(ledger, "demo").enabled
-    assert not ledger.write(lambda tx: accounts.find_projects(tx, name="demo"))[0].enabled
+    assert not ledger.write(lambda tx: identity.find_projects(tx, name="demo"))[0].enabled
 
 
 def test_a_deleted_demo_stays_deleted(ledger, up):
     settings = up(Settings())
     user = _user(ledger, "demo")
-    ledger.write(lambda tx: accounts.delete_user(tx, user.id))
+    ledger.write(lambda tx: identity.delete_user(tx, user.id))
     up(up(settings))
     assert _user(ledger, "demo") is None
 
@@ -40,7 +40,7 @@ def test_a_deleted_demo_stays_deleted(ledger, up):
 def test_the_admin_gets_back_in_but_never_with_a_password_that_was_changed(ledger, up):
     before = up(Settings())
     admin, changed = _user(ledger, "admin"), hash_password("changed")
-    ledger.write(lambda tx: accounts.set_password_hash(tx, admin.id, changed))
+    ledger.write(lambda tx: identity.set_password_hash(tx, admin.id, changed))
     after = up(before)
     stored = _user(ledger, "admin").password_hash
     assert verify_password(after.admin_password, stored)

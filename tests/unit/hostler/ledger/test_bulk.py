@@ -3,8 +3,8 @@
 import pytest
 import sqlalchemy as sa
 
-from hostler.ledger import bulk
 from hostler.ledger.columns import TABLE_OPTIONS, Choice, Id, LongText, Packed, Time
+from hostler.ledger.engine import bulk
 from hostler.model.servers import Task
 
 THINGS = sa.Table(

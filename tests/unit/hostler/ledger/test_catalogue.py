@@ -3,7 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from hostler.ledger import flavors, groups, image_search, images, quotas, servers
+from hostler.ledger import flavors, images, quotas, server_groups, servers
+from hostler.ledger.images import search as image_search
 from hostler.model.images import Image
 from tests.support import values
 
@@ -63,22 +64,22 @@ def test_groups_are_paged_and_counted_by_project(any_ledger):
     made = [values.group("affinity", project_id=owner) for owner in "abaa"]
     with any_ledger.transaction() as tx:
         for group in made:
-            groups.add(tx, group)
-        assert groups.page(tx, "a", 1, 1) == [made[2]]
-        assert groups.page(tx, None, 0, 10) == made
-        assert groups.page(tx, "a", 0, 10, after_id=made[0].id) == made[2:]
-        assert [groups.count(tx, owner) for owner in "abc"] == [3, 1, 0]
+            server_groups.add(tx, group)
+        assert server_groups.page(tx, "a", 1, 1) == [made[2]]
+        assert server_groups.page(tx, None, 0, 10) == made
+        assert server_groups.page(tx, "a", 0, 10, after_id=made[0].id) == made[2:]
+        assert [server_groups.count(tx, owner) for owner in "abc"] == [3, 1, 0]
 
 
 def test_deleting_a_group_frees_only_its_own_members(any_ledger):
     gone, kept = values.group("affinity"), values.group("affinity")
     freed, member = values.server(group_id=gone.id), values.server(group_id=kept.id)
     with any_ledger.transaction() as tx:
-        groups.add(tx, gone)
-        groups.add(tx, kept)
+        server_groups.add(tx, gone)
+        server_groups.add(tx, kept)
         servers.add(tx, [freed, member])
-        groups.delete(tx, gone.id)
-        assert groups.page(tx, None, 0, 10) == [kept]
+        server_groups.delete(tx, gone.id)
+        assert server_groups.page(tx, None, 0, 10) == [kept]
         found = servers.get_many(tx, [freed.id, member.id])
     assert (found[freed.id].group_id, found[member.id].group_id) == (None, kept.id)
 

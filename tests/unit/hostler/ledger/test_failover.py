@@ -5,9 +5,11 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from hostler.ledger import flavors, holds, hosts, migrate
-from hostler.ledger.database import galera, open_database
+from hostler.ledger import flavors, hosts
+from hostler.ledger.backup import holds
+from hostler.ledger.engine import galera, open_database
 from hostler.ledger.ledger import Ledger
+from hostler.ledger.migrations import migrate
 from hostler.model.errors import ConfigError, Unavailable
 from hostler.model.recovery import Recovery
 from hostler.runtime import patience

@@ -10,9 +10,10 @@ from pathlib import Path
 import pytest
 
 from hostler import conf
-from hostler.ledger import checks, flavors, migrate
-from hostler.ledger.controllers import Controller
+from hostler.ledger import checks, flavors
+from hostler.ledger.backup.controllers import Controller
 from hostler.ledger.ledger import Ledger
+from hostler.ledger.migrations import migrate
 from hostler.model.errors import HostlerError, Unavailable
 from hostler.model.hosts import Role
 from hostler.runtime import health

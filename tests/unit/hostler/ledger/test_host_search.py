@@ -1,8 +1,10 @@
 """Finding hosts and services."""
 
-from hostler.ledger import claims, host_search, hosts, processes, servers, services
+from hostler.ledger import claims, hosts, servers
+from hostler.ledger.hosts import processes, services
+from hostler.ledger.hosts import search as host_search
+from hostler.model.allocations import Amounts, Claim
 from hostler.model.hosts import Role
-from hostler.model.resources import Amounts, Claim
 from tests.support import values
 
 

@@ -10,10 +10,11 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
-from hostler.ledger import claims, expiry, feed, flavors, hosts, migrate, schema, servers, version
+from hostler.ledger import change_log, claims, flavors, hosts, purge, schema, servers
 from hostler.ledger.ledger import Ledger
+from hostler.ledger.migrations import migrate, version
+from hostler.model.allocations import Amounts, Claim
 from hostler.model.errors import ConfigError, Conflict, Unavailable
-from hostler.model.resources import Amounts, Claim
 from tests.support import values
 
 
@@ -74,7 +75,7 @@ def test_an_exception_undoes_the_transaction(any_ledger):
         hosts.report(tx, {"a": ("agent", values.inventory())})
         raise ZeroDivisionError
     with any_ledger.read() as db:
-        assert (hosts.get_all(db), feed.revision(db)) == ([], 0)
+        assert (hosts.get_all(db), change_log.revision(db)) == ([], 0)
 
 
 def test_only_changes_that_rules_read_take_a_revision(any_ledger):
@@ -84,12 +85,12 @@ def test_only_changes_that_rules_read_take_a_revision(any_ledger):
     any_ledger.write(lambda tx: hosts.set_disabled(tx, "b", True))
     with any_ledger.transaction() as tx:
         assert tx.revision == 2
-        assert feed.since(tx, 0, 2).hosts == ("a", "b")
-        assert feed.since(tx, 1, 2).hosts == ("b",)
-        expiry.changes_beyond(1).delete(tx, tx.now, [1, 2])
-        assert feed.since(tx, 0, 2) is None
-        assert feed.since(tx, 1, 2).hosts == ("b",)
-        assert feed.since(tx, 3, 2) is None
+        assert change_log.since(tx, 0, 2).hosts == ("a", "b")
+        assert change_log.since(tx, 1, 2).hosts == ("b",)
+        purge.changes_beyond(1).delete(tx, tx.now, [1, 2])
+        assert change_log.since(tx, 0, 2) is None
+        assert change_log.since(tx, 1, 2).hosts == ("b",)
+        assert change_log.since(tx, 3, 2) is None
 
 
 def test_writers_in_different_processes_take_turns(any_ledger_url):
@@ -105,12 +106,12 @@ def test_writers_in_different_processes_take_turns(any_ledger_url):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(writer, range(4)))
     with closing(Ledger(any_ledger_url)) as ledger, ledger.read() as db:
-        assert (len(hosts.get_all(db)), feed.revision(db)) == (40, 40)
+        assert (len(hosts.get_all(db)), change_log.revision(db)) == (40, 40)
 
 
 def test_a_snapshot_stands_still(any_ledger):
     with any_ledger.snapshot() as db:
-        assert feed.revision(db) == 0
+        assert change_log.revision(db) == 0
         add_hosts(any_ledger, "a")
         assert hosts.get_all(db) == []
 

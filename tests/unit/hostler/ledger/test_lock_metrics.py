@@ -5,7 +5,7 @@ import pytest
 from prometheus_client import REGISTRY
 
 from hostler.ledger import ledger as ledger_module
-from hostler.ledger import lock_metrics
+from hostler.ledger.engine import lock_metrics
 
 
 def test_the_longest_hold_is_kept_even_if_it_was_rolled_back(ledger, monkeypatch, caplog):

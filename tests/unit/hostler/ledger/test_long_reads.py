@@ -2,8 +2,9 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from hostler.ledger import feed, images, long_reads
-from hostler.ledger.long_reads import LongReads
+from hostler.ledger import change_log, images
+from hostler.ledger.engine import long_reads
+from hostler.ledger.engine.long_reads import LongReads
 from hostler.model.images import Image
 from tests.support.waiting import until
 
@@ -24,14 +25,14 @@ def test_reads_that_would_always_overlap_let_the_log_begin_anew_and_others_pass(
 
     def next_read():
         with reads.one("heavy"), ledger.snapshot() as db:
-            feed.revision(db)
+            change_log.revision(db)
             begun.set()
             assert release.wait(30)
 
     with ThreadPoolExecutor(1) as pool:
         try:
             with reads.one("heavy"), ledger.snapshot() as db:
-                feed.revision(db)
+                change_log.revision(db)
                 write("large", 12 * MB)
                 with reads.one("heavy"):
                     pass

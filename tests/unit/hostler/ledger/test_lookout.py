@@ -5,14 +5,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from hostler.ledger import lookout
+from hostler.ledger.engine import liveness_probe
 
 
 def hangs_up(monkeypatch, *probes):
     """Each probe is the turns that it needs, of a second each, and whether it then succeeds."""
     clock, script, hung_up = [0.0], iter(probes), []
-    monkeypatch.setattr(lookout, "time", SimpleNamespace(monotonic=lambda: clock[0]))
-    watcher = lookout.Lookout("db", lambda: None, lambda: hung_up.append(True))
+    monkeypatch.setattr(liveness_probe, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    watcher = liveness_probe.Lookout("db", lambda: None, lambda: hung_up.append(True))
     watcher.stop()
 
     def send_probe():

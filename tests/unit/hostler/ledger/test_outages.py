@@ -5,10 +5,11 @@ from contextlib import closing
 
 import pytest
 
-from hostler.ledger import flavors, lookout, migrate
+from hostler.ledger import flavors
 from hostler.ledger import ledger as ledger_module
-from hostler.ledger.database import sqlite
+from hostler.ledger.engine import liveness_probe, sqlite
 from hostler.ledger.ledger import Ledger
+from hostler.ledger.migrations import migrate
 from hostler.model.errors import InDoubt, Unavailable
 from hostler.runtime import patience
 from tests.support import values
@@ -25,7 +26,7 @@ def server(request):
 
 @pytest.fixture
 def watched(server, monkeypatch):
-    monkeypatch.setattr(lookout, "_LOOK_SECONDS", 0.05)
+    monkeypatch.setattr(liveness_probe, "_LOOK_SECONDS", 0.05)
     with closing(Ledger(server.url)) as opened:
         yield opened
 
@@ -42,12 +43,12 @@ def stored(ledger, name):
 
 
 def test_a_commit_that_a_frozen_server_has_not_answered_is_in_doubt(server, watched, monkeypatch):
-    usual = lookout.ANSWER_SECONDS
+    usual = liveness_probe.ANSWER_SECONDS
 
     def add_and_freeze(tx, names):
         add(tx, names)
         server.freeze()
-        monkeypatch.setattr(lookout, "ANSWER_SECONDS", 0.3)  # too short for a live server
+        monkeypatch.setattr(liveness_probe, "ANSWER_SECONDS", 0.3)  # too short for a live server
         return names
 
     try:
@@ -56,7 +57,7 @@ def test_a_commit_that_a_frozen_server_has_not_answered_is_in_doubt(server, watc
         with pytest.raises(Unavailable, match="does not answer") as later:
             watched.write_batched(add, "refused")
     finally:
-        monkeypatch.setattr(lookout, "ANSWER_SECONDS", usual)
+        monkeypatch.setattr(liveness_probe, "ANSWER_SECONDS", usual)
         server.thaw()
     assert not isinstance(later.value, InDoubt)
     patience.once_reachable(lambda: watched.write(lambda _: None))

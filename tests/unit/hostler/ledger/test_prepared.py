@@ -3,8 +3,8 @@
 import pytest
 import sqlalchemy as sa
 
-from hostler.ledger import bulk, prepared
-from hostler.ledger.rows import among
+from hostler.ledger.engine import bulk, prepared
+from hostler.ledger.engine.rows import among
 from hostler.model.errors import Unavailable
 from hostler.model.servers import Task
 from tests.unit.hostler.ledger.test_bulk import THINGS, blank, full, tx  # noqa: F401

@@ -10,9 +10,10 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.operations import Operations
 
-from hostler.ledger import migrate, resumable, schema, version
-from hostler.ledger.database import open_database
+from hostler.ledger import schema
+from hostler.ledger.engine import open_database
 from hostler.ledger.ledger import Ledger
+from hostler.ledger.migrations import migrate, resumable, version
 from hostler.model.errors import Unavailable
 from tests.support import services
 

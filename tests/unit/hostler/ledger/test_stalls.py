@@ -5,8 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from hostler.ledger import stalls
-from hostler.ledger.database import IDLE_TRANSACTION_SECONDS
+from hostler.ledger.engine import IDLE_TRANSACTION_SECONDS, stalls
 from hostler.ledger.ledger import Ledger
 from tests.support.waiting import until
 

@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 
 import pytest
 
-from hostler.ledger.database import open_database
+from hostler.ledger.engine import open_database
 from hostler.model.errors import ConfigError, Unavailable
 from tests.support import services
 from tests.support.certificates import Authority

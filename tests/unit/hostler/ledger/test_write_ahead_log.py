@@ -1,7 +1,7 @@
 from contextlib import closing
 
-from hostler.ledger import feed, flavors
-from hostler.ledger.database import MAX_IDLE_WAL_BYTES
+from hostler.ledger import change_log, flavors
+from hostler.ledger.engine import MAX_IDLE_WAL_BYTES
 from hostler.ledger.ledger import Ledger
 from tests.support import values
 
@@ -13,7 +13,7 @@ def test_it_shrinks_again_after_a_long_snapshot(ledger, ledger_url, tmp_path):
 
     log = tmp_path / "ledger.db-wal"
     with closing(Ledger(ledger_url)) as other, other.snapshot() as db:
-        feed.revision(db)
+        change_log.revision(db)
         add(1, MAX_IDLE_WAL_BYTES)
         add(2, 1)
         assert log.stat().st_size > MAX_IDLE_WAL_BYTES

@@ -1,8 +1,7 @@
 import pytest
 
 from hostler.model.errors import Invalid
-from hostler.model.lease_terms import read_duration, read_start, read_yes_no
-from hostler.model.leases import Kind
+from hostler.model.leases import Kind, read_duration, read_start, read_yes_no
 
 NOW = 1_893_456_000.0  # 2030-01-01 00:00:00 UTC
 

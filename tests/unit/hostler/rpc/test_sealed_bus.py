@@ -8,11 +8,11 @@ from unittest.mock import Mock
 
 import pytest
 
+from hostler.auth import keys, message_keys
+from hostler.auth.message_keys import AgentKeys, ControllerKeys
 from hostler.cli.keys import COPY_SECONDS
 from hostler.cli.main import main
 from hostler.conf import defaults
-from hostler.identity import keys, message_keys
-from hostler.identity.message_keys import AgentKeys, ControllerKeys
 from hostler.model.errors import ConfigError, Conflict, Invalid, Unavailable
 from hostler.model.guests import (
     Command,

@@ -1,7 +1,8 @@
 import pytest
 from msgspec.structs import replace
 
-from hostler.ledger import bookings, claims, leases, servers
+from hostler.ledger import claims, leases, servers
+from hostler.ledger.claims import bookings
 from hostler.model.leases import Inquiry, Kind, Lease, LeaseState, Terms
 from tests.support import values
 from tests.unit.scheduler import build

@@ -3,11 +3,11 @@
 import pytest
 from msgspec.structs import replace
 
-from hostler.ledger import accounts, claims, images, leases, servers
-from hostler.model.accounts import Project
+from hostler.ledger import claims, identity, images, leases, servers
+from hostler.model.allocations import Amounts, Claim
+from hostler.model.identity import Project
 from hostler.model.images import ImageStatus
 from hostler.model.leases import LeaseState
-from hostler.model.resources import Amounts, Claim
 from hostler.model.servers import Spec, State, Task
 from tests.support import values
 from tests.unit.scheduler import build
@@ -25,7 +25,7 @@ def edit_image(site, **changes):
 
 
 def edit_project(site, **changes):
-    site.ledger.write(lambda tx: accounts.save_project(tx, replace(PROJECT, **changes)))
+    site.ledger.write(lambda tx: identity.save_project(tx, replace(PROJECT, **changes)))
 
 
 @pytest.fixture(autouse=True)
@@ -33,7 +33,7 @@ def _rows(site):
     site.add_hosts("a", vcpus=1)
     with site.ledger.transaction() as tx:
         images.add(tx, values.IMAGE)
-        accounts.add_project(tx, PROJECT)
+        identity.add_project(tx, PROJECT)
 
 
 @pytest.fixture(

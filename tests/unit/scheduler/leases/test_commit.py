@@ -5,16 +5,16 @@ from contextlib import contextmanager
 import pytest
 from msgspec.structs import replace
 
-from conductor.leases import following
-from hostler.ledger import claims, groups, hosts, leases
+from conductor.leases import server_changes
+from hostler.ledger import claims, hosts, leases, server_groups
+from hostler.model.allocations import Claim
 from hostler.model.errors import Unavailable
 from hostler.model.leases import LeaseState
 from hostler.model.needs import Hints
-from hostler.model.resources import Claim
 from hostler.model.servers import State
-from scheduler import large_creates
 from scheduler.leases import commit
-from scheduler.planner import Planner
+from scheduler.placement import large_creates
+from scheduler.placement.planner import Planner
 from tests.support import values
 from tests.unit.scheduler import build
 
@@ -160,7 +160,7 @@ def test_pins_that_are_taken_meanwhile_are_chosen_again(site, office, overtake, 
 def test_a_member_that_is_placed_meanwhile_counts(site, office, overtake, start):
     site.add_hosts("a", "b")
     group = values.group("anti-affinity")
-    site.ledger.write(lambda tx: groups.add(tx, group))
+    site.ledger.write(lambda tx: server_groups.add(tx, group))
     lease = office.accept(start, 60, group_id=group.id)
     overtake(boot_elsewhere(site, group_id=group.id))
     office.placer.leases.serve()
@@ -172,7 +172,7 @@ def test_a_member_that_is_placed_meanwhile_counts(site, office, overtake, start)
 def test_members_that_are_planned_together_count_each_other(site, office):
     site.add_hosts("a")
     group = values.group("anti-affinity")
-    site.ledger.write(lambda tx: groups.add(tx, group))
+    site.ledger.write(lambda tx: server_groups.add(tx, group))
     both = [office.accept(group_id=group.id) for _ in range(2)]
     office.serve()
     assert [office.get(each).state for each in both] == ["running", "refused"]
@@ -192,7 +192,7 @@ def test_a_preemption_is_not_called_off_if_a_boot_takes_the_room_meanwhile(site,
     (victim,) = fill(office, 1)
     first, _ = office.submit(1000, 60), office.submit(1000, 60)
     closed = replace(first, state=LeaseState.CANCELLED, closed_at=0.0)
-    site.ledger.write(lambda tx: following.save(tx, [closed]))
+    site.ledger.write(lambda tx: server_changes.save(tx, [closed]))
     overtake(boot_elsewhere(site))
     office.placer.leases.serve()
     assert site.claims_by_host() == {"a": 2}

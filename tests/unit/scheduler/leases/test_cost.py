@@ -2,7 +2,8 @@
 
 import sys
 
-from hostler.ledger import bookings, claims, hosts
+from hostler.ledger import claims, hosts
+from hostler.ledger.claims import bookings
 from hostler.model.leases import LeaseState
 from scheduler.leases import victims
 from tests.support import values

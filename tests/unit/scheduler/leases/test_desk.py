@@ -4,10 +4,11 @@ import pytest
 from msgspec.structs import replace
 
 from hostler.conf import defaults
-from hostler.ledger import claims, groups, hosts, leases, leftovers, servers
+from hostler.ledger import claims, hosts, leases, server_groups, servers
+from hostler.ledger.servers import leftovers
+from hostler.model.allocations import Amounts, Claim
 from hostler.model.guests import Command, Outcome, Result, Verb
 from hostler.model.leases import Eviction, Inquiry, LeaseState
-from hostler.model.resources import Amounts, Claim
 from hostler.model.servers import Retry, State, Task
 from tests.support import values
 from tests.unit.scheduler import build
@@ -85,7 +86,7 @@ def test_booked_pins_go_to_no_boot(site, office):
 def test_a_booked_server_counts_in_its_group(site, office):
     site.add_hosts("a")
     group = values.group("anti-affinity")
-    site.ledger.write(lambda tx: groups.add(tx, group))
+    site.ledger.write(lambda tx: server_groups.add(tx, group))
     lease = office.submit(100, 60, group_id=group.id)
     assert site.boot(office.placer, group_id=group.id)[0].state is State.ERROR
     office.serve(at=100)

@@ -1,6 +1,6 @@
 """What a head with no start in sight keeps from the leases behind it."""
 
-from hostler.ledger import groups
+from hostler.ledger import server_groups
 from hostler.model.leases import LeaseState
 from tests.support import values
 
@@ -20,7 +20,7 @@ def test_it_holds_back_a_host_for_each_member_of_an_anti_affinity_group(site, of
     site.add_hosts("a", "b", "c", vcpus=4)
     site.boot(office.placer, 9)
     group = values.group("anti-affinity")
-    site.ledger.write(lambda tx: groups.add(tx, group))
+    site.ledger.write(lambda tx: server_groups.add(tx, group))
     office.submit("queue", count=2, size=values.flavor(vcpus=2), group_id=group.id)
     small = [office.submit("queue", 10) for _ in range(2)]
     assert [office.servers(each)[0].host for each in small] == ["c", None]

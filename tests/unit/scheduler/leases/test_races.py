@@ -7,8 +7,9 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from conductor.leases import following
-from hostler.ledger import bookings, claims, groups, leases
+from conductor.leases import server_changes
+from hostler.ledger import claims, leases, server_groups
+from hostler.ledger.claims import bookings
 from hostler.model.errors import Unavailable
 from hostler.model.leases import LeaseState
 from scheduler.leases import commit
@@ -23,7 +24,7 @@ class Race:
         self.office, self.site, self.rng = office, office.site, rng
         self.idle = [build.placer(office.ledger) for _ in range(2)]
         self.group = values.group("anti-affinity")
-        office.ledger.write(lambda tx: groups.add(tx, self.group))
+        office.ledger.write(lambda tx: server_groups.add(tx, self.group))
         self.transaction, self.leases, self.booted = office.ledger.transaction, [], []
         self.depth = None  # 0 while a scheduler serves, and 1 while another overtakes it
 
@@ -68,7 +69,7 @@ class Race:
         reserved = [each for each in map(self.office.get, self.leases) if each.state == "reserved"]
         if reserved:
             closed = replace(self.rng.choice(reserved), state=LeaseState.CANCELLED, closed_at=0.0)
-            self.office.ledger.write(lambda tx: following.save(tx, [closed]))
+            self.office.ledger.write(lambda tx: server_changes.save(tx, [closed]))
 
 
 def held_at(race, at):

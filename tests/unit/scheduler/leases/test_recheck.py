@@ -3,11 +3,11 @@
 import pytest
 
 from hostler.conf import defaults
-from hostler.ledger import groups, hosts
-from hostler.model.groups import Scope
-from hostler.model.labels import ZONE
+from hostler.ledger import hosts, server_groups
+from hostler.model.aggregates import ZONE
 from hostler.model.leases import LeaseState
 from hostler.model.needs import Hints
+from hostler.model.server_groups import Scope
 from scheduler.leases import reservations
 from tests.support import values
 from tests.unit.scheduler import build
@@ -87,7 +87,7 @@ def test_a_group_holds_when_a_host_changes_its_rack(site, office):
     for number, name in enumerate("abc", 1):
         site.add_hosts(name, rack=f"r{number}")
     group = values.group("anti-affinity", scope=Scope.RACK)
-    site.ledger.write(lambda tx: groups.add(tx, group))
+    site.ledger.write(lambda tx: server_groups.add(tx, group))
     lease = office.submit(100, 60, count=2, group_id=group.id)
     site.add_hosts("b", rack="r1")
     office.serve()

@@ -4,12 +4,12 @@ from itertools import combinations, groupby, product
 
 from msgspec.structs import replace
 
-from hostler.ledger import claims, groups, moves, plans, servers
-from hostler.model.callers import Caller
-from hostler.model.groups import Policy, Scope
+from hostler.ledger import claims, moves, plans, server_groups, servers
+from hostler.model.allocations import Claim
+from hostler.model.identity import Caller
 from hostler.model.moves import MoveStatus, Wish
 from hostler.model.plans import Aim, Goal, Plan, PlanState
-from hostler.model.resources import Claim
+from hostler.model.server_groups import Policy, Scope
 from hostler.model.servers import Move, State, Task
 from tests.support import values
 from tests.unit.scheduler import build
@@ -25,7 +25,7 @@ class Estate:
 
     def group(self, policy, **fields):
         group = values.group(policy, **fields)
-        self.ledger.write(lambda tx: groups.add(tx, group))
+        self.ledger.write(lambda tx: server_groups.add(tx, group))
         return group.id
 
     def put(self, host, size=None, **fields):

@@ -3,11 +3,12 @@ from msgspec.structs import replace
 from prometheus_client import REGISTRY
 
 from hostler.conf import defaults
-from hostler.ledger import claims, explanations, groups, hosts, moves, servers
-from hostler.model.callers import Caller
+from hostler.ledger import claims, hosts, moves, server_groups, servers
+from hostler.ledger.servers import explanations
 from hostler.model.decisions import Outlook, Rehearsal
 from hostler.model.guest_specs import Machine
 from hostler.model.hosts import CpuInfo
+from hostler.model.identity import Caller
 from hostler.model.leases import LeaseState
 from hostler.model.moves import MoveKind, MoveStatus, Wish
 from hostler.model.needs import Hints
@@ -26,7 +27,7 @@ class Yard:
 
     def group(self, policy):
         group = values.group(policy)
-        self.ledger.write(lambda tx: groups.add(tx, group))
+        self.ledger.write(lambda tx: server_groups.add(tx, group))
         return group.id
 
     def boot(self, host, size=None, **fields):

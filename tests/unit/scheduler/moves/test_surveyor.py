@@ -5,7 +5,7 @@ import pytest
 
 from hostler.ledger import hosts
 from hostler.model.plans import Aim, Goal
-from scheduler.moves.turns import Turns
+from scheduler.plans.turns import Turns
 from tests.support import values
 from tests.unit.scheduler import build
 from tests.unit.scheduler.conftest import Site

@@ -5,7 +5,7 @@ from itertools import count, islice
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 
-from hostler.model.fits import Holdings
+from hostler.model.allocations import Holdings
 from hostler.model.hosts import Inventory
 from hostler.model.needs import EmulatorPolicy, GuestCell, NumaNeeds, PageChoice, ThreadPolicy
 from hostler.model.topology import Cell, Pool

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hostler.model.fits import NOTHING_HELD, Holdings
+from hostler.model.allocations import NOTHING_HELD, Holdings
 from hostler.model.needs import GuestCell, NumaNeeds, PageChoice
 from hostler.model.topology import Cell, Pool
 from scheduler.numa import estimates, screening

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hostler.model.allocations import NOTHING_HELD, Holdings
 from hostler.model.decisions import Outlook
-from hostler.model.fits import NOTHING_HELD, Holdings
 from hostler.model.needs import EmulatorPolicy, GuestCell, NumaNeeds, ThreadPolicy
 from hostler.model.topology import Cell, Pool
 from scheduler.numa.fitting import fit_guest

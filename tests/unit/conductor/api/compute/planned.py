@@ -5,7 +5,8 @@ from random import Random
 from msgspec.structs import replace
 
 from conductor.plans.runner import Runner
-from hostler.ledger import flavors, hosts, processes, servers
+from hostler.ledger import flavors, hosts, servers
+from hostler.ledger.hosts import processes
 from hostler.model.guests import Power
 from hostler.model.hosts import Role
 from hostler.model.servers import State

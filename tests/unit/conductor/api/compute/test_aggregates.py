@@ -1,10 +1,10 @@
 import pytest
 
 from conductor import aggregates as editing
-from hostler.ledger import claims, feed, hosts, servers, zones
+from hostler.ledger import change_log, claims, hosts, servers
+from hostler.ledger.hosts import zones
 from hostler.model.aggregates import MOST_KEYS
-from hostler.model.fits import CellFit, Fit
-from hostler.model.resources import Amounts, Claim
+from hostler.model.allocations import Amounts, CellFit, Claim, Fit
 from hostler.model.topology import Cell, Pool
 from tests.support import values
 
@@ -57,7 +57,7 @@ class Site:
 
     def everything(self):
         with self.api.ledger.read() as db:
-            return self.admin.get("/os-aggregates").json, hosts.get_all(db), feed.revision(db)
+            return self.admin.get("/os-aggregates").json, hosts.get_all(db), change_log.revision(db)
 
 
 @pytest.fixture
@@ -124,7 +124,7 @@ def test_hosts_carry_the_merged_metadata_and_schedulers_hear_of_it(site):
     site.set(first, {"tier": None})
     assert (site.host("a").labels, site.host("b").labels) == ({"tier": ("bronze",)}, {})
     with site.api.ledger.snapshot() as db:
-        assert feed.since(db, seen, feed.revision(db)).hosts == ("a", "b")
+        assert change_log.since(db, seen, change_log.revision(db)).hosts == ("a", "b")
 
 
 def test_every_view_shows_the_zone_of_the_aggregate(site):

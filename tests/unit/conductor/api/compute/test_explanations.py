@@ -1,6 +1,8 @@
 import pytest
 
-from hostler.ledger import claims, explanations, groups, hosts, servers
+from hostler.ledger import claims, hosts, server_groups, servers
+from hostler.ledger.servers import explanations
+from hostler.model.allocations import Claim
 from hostler.model.decisions import (
     Candidate,
     Explanation,
@@ -11,7 +13,6 @@ from hostler.model.decisions import (
     Refusal,
     Suggestion,
 )
-from hostler.model.resources import Claim
 from hostler.rpc.bus import NoReply
 from tests.support import values
 from tests.support.api import ADMIN_PROJECT, FLAVOR, IMAGE, PROJECT
@@ -113,7 +114,7 @@ def test_a_refused_dry_runs_json(api):
 def test_a_dry_run_is_for_its_groups_project(api):
     asked = _answer_with(api, Forecast(hosts=("a",), room=1))
     group = values.group("affinity", project_id=PROJECT)
-    api.ledger.write(lambda tx: groups.add(tx, group))
+    api.ledger.write(lambda tx: server_groups.add(tx, group))
     api.admin.post(PATH, {"flavor_id": FLAVOR.id}, expect=200)
     body = {"flavor_id": FLAVOR.id, "group_id": group.id.upper(), "image_id": IMAGE.id}
     api.admin.post(PATH, body, expect=200)

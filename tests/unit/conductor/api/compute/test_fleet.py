@@ -4,9 +4,10 @@ import json
 
 import pytest
 
-from hostler.ledger import claims, feed, hosts, processes, servers
+from hostler.ledger import change_log, claims, hosts, servers
+from hostler.ledger.hosts import processes
+from hostler.model.allocations import Amounts, Claim
 from hostler.model.hosts import Role
-from hostler.model.resources import Amounts, Claim
 from tests.support import values
 
 UNKNOWN = "99999999-9999-4999-8999-999999999999"
@@ -85,13 +86,13 @@ def test_a_silent_scheduler_is_down(api):
 
 def test_the_old_forms_of_a_service_update(api):
     with api.ledger.read() as db:
-        before = feed.revision(db)
+        before = change_log.revision(db)
     reasoned = NAMED | {"disabled_reason": "fans"}
     reply = api.admin.put("/os-services/disable-log-reason", reasoned)
     assert reply.json == {"service": reasoned | {"status": "disabled"}}
     assert (host(api).disabled, host(api).disabled_reason) == (True, "fans")
     with api.ledger.read() as db:
-        assert feed.since(db, before, feed.revision(db)).hosts == ("a-1",)
+        assert change_log.since(db, before, change_log.revision(db)).hosts == ("a-1",)
     api.admin.put("/os-services/enable", NAMED, expect=200)
     assert (host(api).disabled, host(api).disabled_reason) == (False, None)
     api.admin.put("/os-services/disable", NAMED, expect=200)

@@ -1,6 +1,6 @@
 import pytest
 
-from hostler.model.callers import Caller
+from hostler.model.identity import Caller
 from hostler.model.moves import MoveKind, MoveStatus
 from hostler.model.servers import State, Task
 from tests.support.api import ADMIN_PROJECT, PROJECT, Api

@@ -2,7 +2,7 @@
 
 import pytest
 
-from conductor.requirements import CHECKS
+from conductor.checks import CHECKS
 from hostler.conf import defaults
 from hostler.ledger import aggregates, hosts, references
 from hostler.model.errors import ConfigError

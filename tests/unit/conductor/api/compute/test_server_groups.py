@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from hostler.ledger import servers
-from hostler.model.groups import Policy
+from hostler.model.server_groups import Policy
 from tests.support.api import PROJECT
 
 GROUPS = "/os-server-groups"

@@ -4,9 +4,9 @@ import pytest
 
 from conductor import aggregates
 from hostler.cli import fleet
-from hostler.ledger import claims, hosts, totals
+from hostler.ledger import claims, hosts, metrics
+from hostler.model.allocations import Amounts, Claim
 from hostler.model.errors import Conflict
-from hostler.model.resources import Amounts, Claim
 from tests.support import values
 
 GIB = 1024
@@ -34,7 +34,7 @@ def test_the_fleet_and_the_metrics_count_a_pool_once(pool):
     assert [host.get("storage_pool") for host in shown] == [figures, figures, None]
     assert fleet._gauge(shown, "disk_mb", GIB).figures == "60/110"
     with pool.ledger.read() as db:
-        assert sum(each.capacity.disk_mb for each in totals.of_hosts(db)) == 110 * GIB
+        assert sum(each.capacity.disk_mb for each in metrics.of_hosts(db)) == 110 * GIB
 
 
 def test_an_aggregate_cannot_take_a_pools_capacity_below_its_claims(pool):

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from conductor import metrics
 from hostler.cli import fleet
 from hostler.cli.output import Terminal
-from hostler.ledger import fences, servers
-from hostler.model.fences import Fence, FenceState
+from hostler.ledger import servers
+from hostler.ledger.hosts import fences
+from hostler.model.hosts import Fence, FenceState
 from hostler.model.servers import Task
 from tests.unit.conductor.api.compute.planned import Planned
 

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from hostler.cli.explain import display
 from hostler.cli.output import Terminal
-from hostler.ledger import processes, servers
+from hostler.ledger import servers
+from hostler.ledger.hosts import processes
 from hostler.model.hosts import Role
 from hostler.model.servers import Task
 from tests.unit.conductor.api.compute.planned import Planned

@@ -2,11 +2,11 @@
 
 import pytest
 
+from conductor.api.framework.middleware import watched
 from conductor.api.identity.assignments import MOST_ROLES
 from conductor.api.identity.views import fixed_id
-from conductor.api.watching import watched
-from hostler.identity.bootstrap import ensure_account
-from hostler.ledger import accounts, groups, key_pairs
+from hostler.auth.bootstrap import ensure_account
+from hostler.ledger import identity, keypairs, server_groups
 from tests.support.accounts import (
     TOKENS,
     V3,
@@ -154,8 +154,8 @@ def test_a_project_with_servers_or_images_is_not_deleted(api):
     api.member.delete(f"/image/v2/images/{image}", expect=204)
     api.admin.delete(path, expect=204)
     with api.ledger.read() as db:
-        assert groups.count(db, PROJECT) == 0
-        assert accounts.find_users(db, id="member-id")[0].default_project_id is None
+        assert server_groups.count(db, PROJECT) == 0
+        assert identity.find_users(db, id="member-id")[0].default_project_id is None
 
 
 def test_a_create_that_races_its_projects_deletion_is_refused(api):
@@ -173,4 +173,4 @@ def test_a_deleted_users_servers_stay_and_key_pairs_go(api):
     api.admin.delete(f"{V3}/users/member-id", expect=204)
     api.reader.get(f"/servers/{server}", expect=200)
     with api.ledger.read() as db:
-        assert key_pairs.count(db, "member-id") == 0
+        assert keypairs.count(db, "member-id") == 0

@@ -5,13 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from conductor.purging import Purger
+from conductor.purge import Purger
+from hostler.auth import throttle
 from hostler.conf import defaults
-from hostler.identity import throttle
 from hostler.ledger import schema
-from hostler.model import logins
+from hostler.model import identity
 from hostler.model.errors import Unavailable
-from hostler.model.logins import FREE_FAILURES_ANYWHERE, FREE_FAILURES_HERE, MOST_WAIT_SECONDS
+from hostler.model.identity import FREE_FAILURES_ANYWHERE, FREE_FAILURES_HERE, MOST_WAIT_SECONDS
 from tests.support.accounts import TOKENS, V3, Clock, another_conductor, new_user, password_body
 from tests.support.api import PROJECT, Api, Client
 from tests.support.waiting import at_once, until
@@ -78,7 +78,7 @@ def test_old_failures_are_forgotten_and_removed(api):
     clock = Clock(api.ledger)
     for name in ["ann"] * FREE_FAILURES_HERE + ["bob"]:
         attempt(api.app, name=name)
-    clock.now += logins.FAILURES_KEPT_SECONDS + 1
+    clock.now += identity.FAILURES_KEPT_SECONDS + 1
     assert [attempt(api.app).status for _ in range(2)] == [401, 401]
     Purger(defaults(), api.ledger).purge()
     with api.ledger.read() as db:

@@ -1,6 +1,6 @@
 import pytest
 
-from hostler.identity.bootstrap import ensure_account
+from hostler.auth.bootstrap import ensure_account
 from tests.support.api import OTHER_PROJECT, PROJECT, Client
 
 TOKENS = "/identity/v3/auth/tokens"

@@ -6,9 +6,9 @@ import time
 
 import pytest
 
+from hostler.auth import keys
 from hostler.cli.keys import COPY_SECONDS
 from hostler.cli.main import main
-from hostler.identity import keys
 from tests.support.accounts import another_conductor, client_from, trade_body
 from tests.support.api import PROJECT, Client
 

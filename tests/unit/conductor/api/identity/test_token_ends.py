@@ -5,8 +5,8 @@ import pytest
 from conductor.api.identity import passwords
 from conductor.api.identity.tokens import MOST_TRADES
 from conductor.api.identity.views import fixed_id
-from hostler.identity.authority import TRUST_SECONDS
-from hostler.ledger import accounts
+from hostler.auth.authority import TRUST_SECONDS
+from hostler.ledger import identity
 from hostler.model.errors import Unavailable
 from tests.support.accounts import (
     TOKENS,
@@ -123,7 +123,7 @@ def test_a_login_that_races_a_new_password_gets_a_dead_token(api, monkeypatch):
 
 def test_a_look_that_races_a_change_is_not_reused(api, monkeypatch):
     Clock(api.ledger)
-    standing = accounts.standing
+    standing = identity.standing
 
     def overtaken(*asked):
         found = standing(*asked)
@@ -131,7 +131,7 @@ def test_a_look_that_races_a_change_is_not_reused(api, monkeypatch):
         api.admin.delete(f"{V3}/users/member-id", expect=204)
         return found
 
-    monkeypatch.setattr(accounts, "standing", overtaken)
+    monkeypatch.setattr(identity, "standing", overtaken)
     api.member.get("/servers", expect=200)
     api.member.get("/servers", expect=401)
 
@@ -140,7 +140,7 @@ def test_a_look_that_races_a_change_is_not_reused(api, monkeypatch):
 def test_the_ledger_is_asked_once_a_second_and_an_outage_is_not_remembered(
     api, monkeypatch, outage
 ):
-    clock, looks, standing = Clock(api.ledger), [], accounts.standing
+    clock, looks, standing = Clock(api.ledger), [], identity.standing
 
     def counted(*asked):
         looks.append(clock.now)
@@ -148,7 +148,7 @@ def test_the_ledger_is_asked_once_a_second_and_an_outage_is_not_remembered(
             raise Unavailable("down")
         return standing(*asked)
 
-    monkeypatch.setattr(accounts, "standing", counted)
+    monkeypatch.setattr(identity, "standing", counted)
     api.member.get("/flavors", expect=503 if outage else 200)
     for _ in range(8):
         api.member.get("/flavors", expect=200)

@@ -6,9 +6,9 @@ from urllib.parse import urlsplit
 import pytest
 from msgspec.structs import replace
 
-from conductor.guest_images import ImageSources
 from conductor.images import store
-from hostler.identity.keys import replace_keys, rotate_keys
+from conductor.images.sources import ImageSources
+from hostler.auth.keys import replace_keys, rotate_keys
 from hostler.images.files import SummingWriter
 from hostler.ledger import quotas, schema, servers
 from hostler.model.errors import Conflict, Unavailable

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 from conductor.images.free_space import NoRoom
-from conductor.purging import Purger
-from hostler.ledger import disk_reserve
+from conductor.purge import Purger
+from hostler.ledger.engine import disk_reserve
 from hostler.model.errors import Unavailable
 from tests.support.disks import MB, raw
 from tests.unit.conductor.api.image.shelf import IMAGES, create, id_of, stored, upload

@@ -14,7 +14,7 @@ from urllib.parse import parse_qsl
 
 import pytest
 
-from conductor.api.query import Query
+from conductor.api.framework.query import Query
 from hostler.rpc.bus import NoReply
 from tests.support.accounts import CHEAP_HASHES, password_body
 from tests.support.api import Api

@@ -7,8 +7,8 @@ from contextlib import closing
 
 import pytest
 
-from conductor.api import rules
-from conductor.api.watching import watched
+from conductor.api.framework.middleware import watched
+from conductor.api.policy import rules
 from tests.support.accounts import TOKENS, V3, password_body
 from tests.support.api import ADMIN_PROJECT, PROJECT
 from tests.unit.conductor.api.walk import world
@@ -28,7 +28,9 @@ def line(api, caplog):
         client.app = watched(api.app)
 
     def take():
-        [text] = [r.getMessage() for r in caplog.records if r.name == "conductor.api.watching"]
+        [text] = [
+            r.getMessage() for r in caplog.records if r.name == "conductor.api.framework.middleware"
+        ]
         caplog.clear()
         request_id, status, rest = re.fullmatch(
             r"\[(\S+)] \S+ \S+: (\d+) in \S+ s (.*)", text

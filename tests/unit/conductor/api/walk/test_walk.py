@@ -9,9 +9,9 @@ from string import Template
 
 import pytest
 
-from conductor.api import rules
 from conductor.api.app import SERVICES
-from conductor.api.watching import watched
+from conductor.api.framework.middleware import watched
+from conductor.api.policy import rules
 from hostler.rpc.bus import NoReply
 from hostler.runtime import health
 from tests.support.accounts import CHEAP_HASHES

@@ -4,13 +4,14 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec.structs import replace
 
-from hostler.identity.passwords import hash_password
-from hostler.ledger import accounts, claims, hosts, images, plans, processes, servers
-from hostler.model.callers import Caller
+from hostler.auth.passwords import hash_password
+from hostler.ledger import claims, hosts, identity, images, plans, servers
+from hostler.ledger.hosts import processes
+from hostler.model.allocations import Claim
 from hostler.model.guests import Power
 from hostler.model.hosts import Role
+from hostler.model.identity import Caller
 from hostler.model.plans import Aim, Goal, Plan, PlanState
-from hostler.model.resources import Claim
 from hostler.model.servers import State
 from tests.support import values
 from tests.support.accounts import V3, grant_path
@@ -41,8 +42,8 @@ def _accounts(api):
     role_id = _made(api.admin, f"{V3}/roles", "role", name="auditor")["id"]
     api.admin.put(grant_path(PROJECT, api.member.user_id, "auditor"), expect=204)
     with api.ledger.transaction() as tx:
-        (member,) = accounts.find_users(tx, id=api.member.user_id)
-        accounts.save_user(tx, replace(member, password_hash=hash_password("secret")))
+        (member,) = identity.find_users(tx, id=api.member.user_id)
+        identity.save_user(tx, replace(member, password_hash=hash_password("secret")))
     projects = {"project_id": PROJECT, "other_project": OTHER_PROJECT}
     return {"role_id": role_id, "user_id": member.id, "token": api.member.token, **projects}
 

@@ -1,4 +1,4 @@
-from conductor.api import wire
+from conductor.api.framework import wire
 from hostler.model.leases import Eviction, LeaseState, Prospect
 from hostler.model.servers import Fault
 from tests.unit.conductor.api.compute.leases.leasing import change, foresee, submitted

@@ -1,6 +1,6 @@
 import pytest
 
-from conductor.api import wire
+from conductor.api.framework import wire
 from hostler.ledger import flavors
 from hostler.model.leases import Kind, LeaseState, Terms
 from hostler.model.servers import Fault

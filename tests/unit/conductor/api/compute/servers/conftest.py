@@ -2,8 +2,8 @@ import pytest
 from msgspec.structs import replace
 
 from hostler.ledger import claims, hosts, servers
+from hostler.model.allocations import Claim
 from hostler.model.guests import Power
-from hostler.model.resources import Claim
 from hostler.model.servers import State
 from tests.support import values
 

@@ -4,12 +4,13 @@ import uuid
 
 from msgspec.structs import replace
 
-from hostler.ledger import claims, hosts, moves, processes, servers
-from hostler.model.callers import Caller
+from hostler.ledger import claims, hosts, moves, servers
+from hostler.ledger.hosts import processes
+from hostler.model.allocations import Claim
 from hostler.model.guests import Power
 from hostler.model.hosts import Role
+from hostler.model.identity import Caller
 from hostler.model.moves import MoveKind, MoveStatus, Wish
-from hostler.model.resources import Claim
 from hostler.model.servers import Move, State, Task
 from tests.support import values
 from tests.support.api import ADMIN_PROJECT

@@ -1,6 +1,6 @@
 import pytest
 
-from hostler.ledger import groups, hosts
+from hostler.ledger import hosts, server_groups
 from tests.support import values
 from tests.support.api import FLAVOR, IMAGE, PROJECT, Api
 
@@ -22,7 +22,7 @@ def show(client, server_id):
 @pytest.mark.parametrize("key", ["os:scheduler_hints", "OS-SCH-HNT:scheduler_hints"])
 def test_the_stock_clients_multi_create(api, key):
     group = values.group("affinity", project_id=PROJECT)
-    api.ledger.write(lambda tx: groups.add(tx, group))
+    api.ledger.write(lambda tx: server_groups.add(tx, group))
     extra = {"min_count": 2, "max_count": "2", "block_device_mapping_v2": [ROOT_DISK]}
     body = {"server": SERVER | extra | {"networks": "none"}, key: {"group": group.id}}
     response = api.member.post("/servers", body, version="2.96", expect=202)

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from hostler.ledger import accounts, quotas
+from hostler.ledger import identity, quotas
 from tests.support import api as support
 from tests.support.api import FLAVOR, IMAGE, PROJECT
 from tests.support.waiting import at_once
@@ -48,7 +48,7 @@ def test_a_key_is_refused_for_another_body(api):
 
 
 def test_a_key_means_nothing_to_another_user(api, monkeypatch):
-    api.ledger.write(lambda tx: accounts.grant(tx, "reader-id", PROJECT, "member"))
+    api.ledger.write(lambda tx: identity.grant(tx, "reader-id", PROJECT, "member"))
     monkeypatch.setitem(support.ACCOUNTS, "reader", (PROJECT, "member"))
     clients = api.member, api.stranger, api._client("reader")
     assert len({create(client).json["server"]["id"] for client in clients}) == 3

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import sqlalchemy as sa
 
-from conductor.purging import Purger
+from conductor.purge import Purger
 from hostler.ledger import schema
 from hostler.runtime.shares import Shares
 from tests.support.api import FLAVOR, IMAGE

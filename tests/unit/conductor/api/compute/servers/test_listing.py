@@ -3,7 +3,8 @@ from urllib.parse import quote
 import pytest
 import sqlalchemy as sa
 
-from hostler.ledger import flavors, server_search, servers
+from hostler.ledger import flavors, servers
+from hostler.ledger.servers import search as server_search
 from hostler.model.servers import State, Task
 from tests.support import values
 from tests.support.api import IMAGE, OTHER_PROJECT, PROJECT

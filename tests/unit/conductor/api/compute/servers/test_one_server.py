@@ -3,7 +3,7 @@ import re
 import pytest
 
 from conductor.api.compute.servers import ROUTES
-from hostler.ledger import events
+from hostler.ledger.servers import events
 from hostler.model.servers import Event, Fault, State, Task
 from tests.support.api import IMAGE
 

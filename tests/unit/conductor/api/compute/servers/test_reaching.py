@@ -2,8 +2,9 @@ import base64
 
 import pytest
 
-from conductor.guest_seeds import Seeds
-from hostler.ledger import schema, seeds, servers
+from conductor.servers.config_drives import Seeds
+from hostler.ledger import schema, servers
+from hostler.ledger.servers import config_drives
 from hostler.model.errors import Invalid
 from hostler.model.guests import Power, Sighting
 from tests.support.api import FLAVOR, IMAGE, Api
@@ -53,7 +54,7 @@ def test_reseeding_one_server_leaves_its_fellows_alone(any_api):
 
     def reseed(server, user_id="member-id", **changes):
         with any_api.ledger.transaction() as tx:
-            changed = seeds.reseed(tx, server, user_id, **changes)
+            changed = config_drives.reseed(tx, server, user_id, **changes)
             assert servers.get_many(tx, [server.id])[server.id] == changed
         return changed
 

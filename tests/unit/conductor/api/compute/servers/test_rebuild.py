@@ -5,10 +5,11 @@ import pytest
 from msgspec.structs import replace
 
 from conductor.audit.report import audit
-from conductor.commands import Composer
-from conductor.lifecycle.terms import Overdue
-from conductor.transitions import Happening
-from hostler.ledger import guests, images
+from conductor.lifecycle.events import Overdue
+from conductor.lifecycle.transitions import Happening
+from conductor.servers.commands import Composer
+from hostler.ledger import images
+from hostler.ledger.servers import guests
 from hostler.model.guest_specs import Machine
 from hostler.model.guests import Outcome, Power, Result, Verb
 from hostler.model.servers import State

@@ -1,0 +1,107 @@
+"""A real host's inventory. It follows definitions and not load, so it seldom changes."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import Element, fromstring
+
+import libvirt
+from msgspec.structs import replace
+from oslo_config.cfg import ConfigOpts
+
+from compute_agent.drivers.libvirt.disks import GIB, MIB
+from compute_agent.drivers.libvirt.domains import mark_of, passing_over
+from compute_agent.drivers.libvirt.host import foreign, mtus
+from compute_agent.drivers.libvirt.host.capabilities import Abilities
+from hostler.conf import host_options
+from hostler.conf.inventory import make_inventory
+from hostler.conf.networks import declared_networks
+from hostler.model.errors import ConfigError
+from hostler.model.hosts import Inventory
+
+
+class Survey:
+    def __init__(self, conf: ConfigOpts, disk_path: Path, storage: str | None) -> None:
+        self.networks = {network.id: network for network in declared_networks(conf)}
+        self._settings = _settings(conf)
+        self._address: str = conf.libvirt.host_ip
+        self._disk_path, self._storage = disk_path, storage
+        # Asking for a disk's size may wait for its QEMU, so it is asked once for each run.
+        self._disk_sizes: dict[tuple[str, int], int] = {}
+
+    def take(self, connection: libvirt.virConnect, abilities: Abilities) -> Inventory:
+        """Blocks."""
+        uses = []
+        sizes: dict[tuple[str, int], int] = {}
+        for domain in connection.listAllDomains():
+            with passing_over(libvirt.VIR_ERR_NO_DOMAIN):
+                if mark_of(domain) is None:
+                    definition = fromstring(domain.XMLDesc())
+                    if domain.ID() >= 0 or domain.autostart():
+                        uses.append(foreign.use_of(definition))
+                    sizes |= dict(self._disks_beside_ours(domain, definition))
+        self._disk_sizes = sizes
+        by_path = {path: size for (path, _), size in sizes.items()}
+        whole = self._whole(connection, abilities)
+        return foreign.without(whole, uses, math.ceil(sum(by_path.values()) / MIB))
+
+    def _whole(self, connection: libvirt.virConnect, abilities: Abilities) -> Inventory:
+        space = os.statvfs(self._disk_path)
+        disk_gb = space.f_blocks * space.f_frsize // GIB
+        try:
+            whole = make_inventory(abilities.hardware, disk_gb, self._settings)
+        except ConfigError as error:
+            raise ConfigError(f"the options do not suit this host: {error}") from None
+        return replace(
+            whole,
+            hypervisor_type="QEMU",
+            hypervisor_version=abilities.version,
+            address=self._address,
+            storage=self._storage,
+            machine_types=tuple(sorted(set(abilities.machine_types.values()))),
+            cpu_models=abilities.cpu_models,
+            traits=tuple(sorted(abilities.traits.union(whole.traits))),
+            networks=tuple(sorted(self._present_networks(connection))),
+        )
+
+    def _present_networks(self, connection: libvirt.virConnect) -> Iterator[str]:
+        active = []
+        with passing_over(libvirt.VIR_ERR_NO_SUPPORT):
+            active = connection.listNetworks()
+        for network in self.networks.values():
+            is_bridge = network.bridge and (mtus.INTERFACES / network.bridge / "bridge").is_dir()
+            if is_bridge or network.libvirt_network in active:
+                yield network.id
+
+    def _disks_beside_ours(
+        self, domain: libvirt.virDomain, definition: Element
+    ) -> Iterator[tuple[tuple[str, int], int]]:
+        """Those on our file system, at the size to which each may grow."""
+        for source in definition.findall("devices/disk/source[@file]"):
+            path = source.attrib["file"]
+            key = (path, domain.ID())
+            if key in self._disk_sizes:
+                yield key, self._disk_sizes[key]
+            elif _device_of(Path(path)) == _device_of(self._disk_path):
+                with suppress(libvirt.libvirtError):  # its file is missing
+                    yield key, domain.blockInfo(path)[0]
+
+
+def _device_of(path: Path) -> int | None:
+    for nearest in (path, *path.parents):
+        with suppress(OSError):
+            return nearest.stat().st_dev
+    return None
+
+
+def _settings(conf: ConfigOpts) -> dict[str, Any]:
+    settings = {key: conf[key] for key in conf if key.startswith("reserved_") or "_ratio" in key}
+    settings["availability_zone"] = conf.libvirt.availability_zone
+    for option in host_options.OPTIONS:
+        if text := conf.libvirt[option.dest]:
+            read = option.type
+            settings[option.dest] = [read(t) for t in text if t] if option.multi else read(text)
+    return settings

@@ -1,0 +1,1 @@
+"""Moving guests between hosts."""

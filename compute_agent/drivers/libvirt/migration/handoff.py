@@ -1,0 +1,89 @@
+"""What a move's destination tells its source.
+
+It comes from another host, so it holds only numbers and plain names: no URI, path or XML.
+"""
+
+import ipaddress
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from compute_agent.drivers.base import DriverError
+from compute_agent.drivers.libvirt.disks.resize import Sizes
+from hostler.conf import types
+from hostler.conf.cpu_sets import MOST_CPUS
+from hostler.model.allocations import Fit
+
+MOST_CHARACTERS = 2**18
+
+_Name = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_.-]{1,64}\Z")]
+
+
+class Link(msgspec.Struct, frozen=True):
+    """What a NIC joins."""
+
+    bridge: _Name | None
+    network: _Name | None
+    mtu: int | None = None
+
+
+class Handoff(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    address: str
+    sizes: Sizes
+    base: tuple[_Name, str] | None = None  # the name and SHA-512 of an image that it has put there
+    direct_io: bool = False
+    fit: Fit | None = None
+    shared_cpus: tuple[int, ...] = ()
+    links: dict[str, Link] = {}  # by MAC
+
+    @property
+    def address_in_uri(self) -> str:
+        return f"[{self.address}]" if ":" in self.address else self.address
+
+
+def write(handoff: Handoff) -> str:
+    return msgspec.json.encode(handoff).decode()
+
+
+def read(text: str | None, own_address: str) -> Handoff:
+    try:
+        if text is None or len(text) > MOST_CHARACTERS:
+            raise ValueError(f"it must have 1 to {MOST_CHARACTERS} characters")
+        handoff = msgspec.json.decode(text, type=Handoff)
+        _check_address(handoff.address, own_address)
+        _check_cpus(handoff)
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise DriverError(f"The destination's handoff is refused: {str(error)[:200]}.") from None
+    return handoff
+
+
+def peer_uri(options: Any, host: str, handoff: Handoff) -> str:
+    """`options` is the source's own [libvirt]."""
+    named = dict(each.split(" ", 1) for each in options.migration_peer or () if each)
+    try:
+        uri: str = named.get(types.HOST_NAME(host), options.migration_uri)
+    except ValueError:
+        raise DriverError(f"{host[:80]!r} is not a host's name.") from None
+    return uri.replace("{address}", handoff.address_in_uri).replace("{host}", host)
+
+
+def _check_address(text: str, own: str) -> None:
+    address = ipaddress.ip_address(text)
+    address = getattr(address, "ipv4_mapped", None) or address
+    # An IPv6 scope may be any text.
+    if "%" in text or address.is_unspecified or address.is_multicast or address.is_link_local:
+        raise ValueError(f"{text!r} is not the address of a host")
+    if address.is_loopback and not ipaddress.ip_address(own).is_loopback:
+        raise ValueError(f"its address is {text}; set [libvirt] host_ip there")
+
+
+def _check_cpus(handoff: Handoff) -> None:
+    numbers = [*handoff.shared_cpus]
+    if fit := handoff.fit:
+        numbers += fit.emulator_cpus
+        for cell in fit.cells:
+            numbers += (cell.host_cell, *cell.vcpus, *cell.shared_cpus)
+            numbers += (number for pin in cell.pins for number in pin)
+    if not all(0 <= number < MOST_CPUS for number in numbers):
+        raise ValueError(f"CPUs and cells are numbered from 0 to {MOST_CPUS - 1}")

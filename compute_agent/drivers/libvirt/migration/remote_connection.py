@@ -1,0 +1,129 @@
+"""What a move's source does on its destination's libvirt."""
+
+import hashlib
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import libvirt
+
+from compute_agent.drivers.base import DriverError
+from compute_agent.drivers.libvirt import console
+from compute_agent.drivers.libvirt.disks import CONSOLE_LOG, NVRAM, Disk, Disks, qemu_img
+from compute_agent.drivers.libvirt.disks.storage_pool import BLOCK
+from compute_agent.drivers.libvirt.jobs import Errand
+from compute_agent.drivers.libvirt.migration import calls, staging
+from compute_agent.drivers.libvirt.migration.calls import Presence
+from compute_agent.drivers.libvirt.migration.handoff import Handoff
+from compute_agent.drivers.libvirt.migration.staging import Parcel
+
+T = TypeVar("T")
+
+# The destination's QEMU starts a log of its own, and this is what came before.
+EARLIER_LOG = console.earlier(Path(CONSOLE_LOG)).name
+
+
+class Courier:
+    """Each method starts an errand, with a connection of its own."""
+
+    def __init__(
+        self,
+        own_uri: str,
+        peer_uri: str,
+        server_id: str,
+        move_id: str,
+        handoff: Handoff,
+        on_progress: Callable[[], None],
+    ) -> None:
+        self._on_progress = on_progress
+        self.peer_uri, self.handoff = peer_uri, handoff
+        self._own_uri, self._server_id, self._move_id = own_uri, server_id, move_id
+
+    def find_inbox(self) -> Errand[Path]:
+        return Errand(self._find_inbox)
+
+    def find_guest(self) -> Errand[Presence]:
+        return Errand(self._on_peer, calls.presence)
+
+    def remove_guest(self) -> Errand[None]:
+        return Errand(self._on_peer, calls.remove_if_in_transit)
+
+    def copy(self, disks: Disks, log: bytes, check: Callable[[], None]) -> Errand[None]:
+        """For a guest that is off."""
+        parcels = {disk.path.name: Parcel(disk.path) for disk in disks.attached}
+        return Errand(self._fill, disks, parcels | {EARLIER_LOG: Parcel(log)}, check)
+
+    def lay_out(
+        self, disks: Disks, capacities: Mapping[str, int], check: Callable[[], None]
+    ) -> Errand[None]:
+        """For a guest that runs. QEMU copies the disks that it writes to, into blank ones."""
+        parcels = {disk.path.name: _blank(disk, capacities) for disk in disks.attached}
+        return Errand(self._fill, disks, parcels, check)
+
+    def deliver_log(self, log: bytes) -> Errand[None]:
+        def deliver() -> None:
+            with self._inbox() as pool:
+                staging.add_file(pool, EARLIER_LOG, log)
+
+        return Errand(deliver)
+
+    def migrate(self, departure: calls.Departure) -> Errand[None]:
+        def migrate() -> None:
+            with closing(libvirt.open(self._own_uri)) as own:
+                calls.migrate(own, self._server_id, departure)
+
+        return Errand(migrate)
+
+    def _find_inbox(self) -> Path:
+        with self._inbox() as pool:
+            folder = staging.folder_of(pool)
+        if folder.parts[-2:] != (self._server_id, self._move_id):
+            raise DriverError("The destination's folder is not this move's.")
+        return folder
+
+    def _fill(self, disks: Disks, parcels: dict[str, Parcel], check: Callable[[], None]) -> None:
+        def at_each_block() -> None:
+            check()
+            self._on_progress()
+
+        base, theirs = disks.base.path, self.handoff.base
+        has_base = theirs is not None and theirs == (base.name, _sha512(base, at_each_block))
+        if not has_base:
+            parcels[base.name] = Parcel(base, 0o644)  # QEMU opens it before that agent can
+        if disks.nvram.exists():
+            parcels[NVRAM] = Parcel(disks.nvram)
+        parcels[CONSOLE_LOG] = Parcel(0)
+        with closing(libvirt.open(self._own_uri)) as own, self._inbox() as pool:
+            staging.fill(own, pool, parcels, base.name if has_base else None, at_each_block)
+
+    def _on_peer(self, function: Callable[[libvirt.virConnect, str], T]) -> T:
+        with closing(libvirt.open(self.peer_uri)) as peer:
+            return function(peer, self._server_id)
+
+    @contextmanager
+    def _inbox(self) -> Iterator[libvirt.virStoragePool]:
+        with closing(libvirt.open(self.peer_uri)) as peer:
+            yield staging.find(peer, self._server_id, self._move_id)
+
+
+def _blank(disk: Disk, capacities: Mapping[str, int]) -> Parcel:
+    if disk.cdrom:
+        return Parcel(disk.path)
+    size = capacities[disk.path.name]
+    if disk.base is None:
+        return Parcel(size)
+    with tempfile.TemporaryDirectory() as scratch:
+        overlay = Path(scratch, disk.path.name)
+        qemu_img.make_overlay(overlay, disk.base.path.name, disk.base.format, size)
+        return Parcel(overlay.read_bytes())
+
+
+def _sha512(path: Path, at_each_block: Callable[[], None]) -> str:
+    digest = hashlib.sha512()
+    with path.open("rb") as file:
+        while block := file.read(BLOCK):
+            at_each_block()
+            digest.update(block)
+    return digest.hexdigest()

@@ -1,0 +1,146 @@
+"""A guest's definition, as a pure function of its spec and of what the host gives it."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from xml.etree.ElementTree import Element, tostring
+
+from msgspec import Struct
+
+from compute_agent.drivers.base import DriverError
+from compute_agent.drivers.libvirt.disks import Disks
+from compute_agent.drivers.libvirt.xml import devices
+from compute_agent.drivers.libvirt.xml import metadata as xml_metadata
+from compute_agent.drivers.libvirt.xml.elements import add
+from hostler.conf.cpu_sets import spell_cpu_set
+from hostler.model.allocations import Fit
+from hostler.model.guest_specs import GuestSpec, Machine
+from hostler.model.needs import CpuTopology
+from hostler.model.networks import Network
+from hostler.runtime.text import one_line
+
+
+class Setting(Struct, frozen=True, kw_only=True):
+    """All in a definition that depends on the host."""
+
+    virt_type: str
+    machine: Machine
+    shared_cpus: tuple[int, ...]
+    networks: Mapping[str, Network]  # by ID
+    disks: Disks
+    move: str | None = None  # as in its mark
+    former_disks: str | None = None
+
+
+def render(server_id: str, spec: GuestSpec, setting: Setting, generation: int = 0) -> str:
+    domain = Element("domain", type=setting.virt_type)
+    add(domain, "name", f"hostler-{xml_metadata.checked_id(server_id)}")
+    add(domain, "uuid", server_id)
+    # XML has no way to hold most control characters.
+    add(domain, "title", one_line(spec.name))
+    mark = xml_metadata.Mark(
+        server=server_id,
+        project=one_line(spec.project_id),
+        generation=generation,
+        disks=setting.disks.name,
+        move=setting.move,
+        former_disks=setting.former_disks,
+        machine=setting.machine,
+        fit=spec.fit,
+        cpu_milli=spec.cpu_milli,
+        mtus={nic.mac: nic.mtu for nic in spec.nics if nic.mtu},
+        papers=spec.papers,
+    )
+    add(domain, "metadata").append(xml_metadata.as_element(mark))
+    add(domain, "memory", spec.memory_mb, unit="MiB")
+    add(domain, "vcpu", spec.vcpus, placement="static")
+    cpu = _add_cpu(domain, spec, setting.machine)
+    add_placement(domain, spec.vcpus, spec.fit, setting.shared_cpus)
+    if spec.fit:
+        _add_cells(cpu, spec.fit)
+    _add_platform(domain, server_id, spec, setting.machine, setting.disks.nvram)
+    domain.append(devices.devices(spec, setting.machine, setting.disks, setting.networks))
+    return tostring(domain, encoding="unicode")
+
+
+def add_placement(domain: Element, vcpus: int, fit: Fit | None, shared: tuple[int, ...]) -> None:
+    """Where it lies on the host, of which the guest sees nothing."""
+    if fit:
+        _add_pins_of(domain, fit)
+        _add_memory_of(domain, fit)
+    elif shared:
+        _add_pins(domain, dict.fromkeys(range(vcpus), shared), shared)
+    else:
+        raise DriverError("The host has no shared CPUs for an unpinned guest.")
+
+
+def _add_cpu(domain: Element, spec: GuestSpec, machine: Machine) -> Element:
+    cpu = add(domain, "cpu", mode=machine.cpu_mode)
+    if machine.cpu_model:
+        add(cpu, "model", machine.cpu_model, fallback="forbid")
+    shape = spec.cpu_topology or CpuTopology(spec.vcpus, 1, 1)
+    add(cpu, "topology", sockets=shape.sockets, cores=shape.cores, threads=shape.threads)
+    return cpu
+
+
+def _add_pins_of(domain: Element, fit: Fit) -> None:
+    cpus = {vcpu: cell.shared_cpus for cell in fit.cells for vcpu in cell.vcpus}
+    cpus |= {vcpu: (cpu,) for cell in fit.cells for vcpu, cpu in cell.pins}
+    _add_pins(domain, cpus, fit.emulator_cpus or {cpu for each in cpus.values() for cpu in each})
+
+
+def _add_pins(domain: Element, vcpus: Mapping[int, Iterable[int]], emulator: Iterable[int]) -> None:
+    tuning = add(domain, "cputune")
+    for vcpu in sorted(vcpus):
+        add(tuning, "vcpupin", vcpu=vcpu, cpuset=spell_cpu_set(vcpus[vcpu]))
+    add(tuning, "emulatorpin", cpuset=spell_cpu_set(emulator))
+
+
+def _add_cells(cpu: Element, fit: Fit) -> None:
+    cells = add(cpu, "numa")
+    for number, cell in enumerate(fit.cells):
+        vcpus = spell_cpu_set(cell.vcpus)
+        add(cells, "cell", id=number, cpus=vcpus, memory=cell.memory_mb, unit="MiB")
+
+
+def _add_memory_of(domain: Element, fit: Fit) -> None:
+    tuning = add(domain, "numatune")
+    add(tuning, "memory", mode="strict", nodeset=spell_cpu_set({c.host_cell for c in fit.cells}))
+    for number, cell in enumerate(fit.cells):
+        add(tuning, "memnode", cellid=number, mode="strict", nodeset=cell.host_cell)
+    if fit.huge:
+        backing = add(domain, "memoryBacking")
+        add(add(backing, "hugepages"), "page", size=fit.page_kib, unit="KiB")
+        add(backing, "source", type="memfd")  # so that no hugetlbfs need be mounted
+
+
+def _add_platform(
+    domain: Element, server_id: str, spec: GuestSpec, machine: Machine, nvram: Path
+) -> None:
+    system = add(add(domain, "sysinfo", type="smbios"), "system")
+    add(system, "entry", "Hostler", name="manufacturer")
+    add(system, "entry", server_id, name="serial")
+    add(system, "entry", server_id, name="uuid")
+
+    uefi = ("firmware_type", "uefi") in spec.devices
+    boot = add(domain, "os", firmware="efi" if uefi else None)
+    add(boot, "type", "hvm", arch="x86_64", machine=machine.machine_type)
+    if uefi:
+        add(add(boot, "firmware"), "feature", name="secure-boot", enabled="no")
+        add(boot, "nvram", nvram)
+    add(boot, "smbios", mode="sysinfo")
+
+    features = add(domain, "features")
+    add(features, "acpi")
+    add(features, "apic")
+    if spec.pmu is not None:
+        add(features, "pmu", state="on" if spec.pmu else "off")
+    clock = add(domain, "clock", offset="utc")
+    add(clock, "timer", name="rtc", tickpolicy="catchup")
+    add(clock, "timer", name="pit", tickpolicy="delay")
+    add(clock, "timer", name="hpet", present="no")
+    sleep = add(domain, "pm")
+    add(sleep, "suspend-to-mem", enabled="no")
+    add(sleep, "suspend-to-disk", enabled="no")
+    add(domain, "on_poweroff", "destroy")
+    add(domain, "on_reboot", "restart")
+    add(domain, "on_crash", "preserve")  # libvirtd would forget the crash of one that had ended

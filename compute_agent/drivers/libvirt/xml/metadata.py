@@ -1,0 +1,73 @@
+"""The metadata that makes a domain Hostler's."""
+
+import re
+from xml.etree.ElementTree import Element, fromstring, register_namespace, tostring
+
+import msgspec
+
+from compute_agent.drivers.base import DriverError
+from hostler.model.allocations import Fit
+from hostler.model.guest_specs import Machine
+
+# Domains hold these for life, so they can never change.
+NAMESPACE, PREFIX = "urn:hostler:guest:1", "hostler"
+
+register_namespace(PREFIX, NAMESPACE)
+_is_server_id = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}").fullmatch
+
+
+class Mark(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    server: str
+    project: str = ""
+    generation: int = 0
+    disks: int | str = 0  # their set's name
+    move: str | None = None  # that brought it, or gave it its flavor
+    former_disks: str | None = None  # to which a resize on one host would revert
+    machine: Machine | None = None
+    fit: Fit | None = None
+    cpu_milli: int | None = None
+    mtus: dict[str, int] = {}  # that its NICs were told, by MAC
+    papers: bytes | None = None
+    stopped: bool = False  # libvirt calls a guest crashed until it next starts, even after a stop
+
+
+def checked_id(server_id: str) -> str:
+    """It goes into paths and names."""
+    if not _is_server_id(server_id):
+        raise DriverError(f"{server_id[:80]!r} is not a server ID.")
+    return server_id
+
+
+def checked_move(move_id: str) -> str:
+    if not _is_server_id(move_id):
+        raise DriverError(f"{move_id[:80]!r} is not the ID of a move.")
+    return move_id
+
+
+def checked_set(name: int | str) -> str:
+    """A set of disks is named for a generation or for a move."""
+    text = str(name)
+    return text if text.isascii() and text.isdigit() else checked_move(text)
+
+
+def as_element(mark: Mark, tag: str = f"{{{NAMESPACE}}}guest") -> Element:
+    element = Element(tag, server=mark.server)
+    element.text = msgspec.json.encode(mark).decode()
+    return element
+
+
+def as_text(mark: Mark) -> str:
+    """For setMetadata, which adds the namespace."""
+    return tostring(as_element(mark, "guest"), encoding="unicode")
+
+
+def parse(text: str) -> Mark | None:
+    """The attribute alone says whose the domain is, so a damaged body cannot hide a guest."""
+    element = fromstring(text)
+    if not _is_server_id(server_id := element.get("server", "")):
+        return None
+    try:
+        mark = msgspec.json.decode(element.text or "", type=Mark)
+    except msgspec.DecodeError:
+        return Mark(server=server_id)
+    return mark if mark.server == server_id else Mark(server=server_id)

@@ -1,0 +1,260 @@
+"""A hypervisor that is a folder, and so outlives its agent."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from msgspec.structs import replace
+from oslo_config.cfg import ConfigOpts
+
+from compute_agent.drivers.base import Driver, DriverError, Guest
+from compute_agent.drivers.simulated.controls import (
+    BOOT_ID,
+    BUILD,
+    DISK_FULL,
+    RESTLESS,
+    SHUTTING_DOWN,
+    Controls,
+)
+from compute_agent.drivers.simulated.guest_folder import Expected, GuestFolder
+from compute_agent.drivers.simulated.hardware import check_machine, check_room, default_machine
+from hostler.conf.fleet import SimulatedHost, read_fleet
+from hostler.model.errors import ConfigError
+from hostler.model.guest_specs import GuestSpec
+from hostler.model.guests import Power
+from hostler.model.hosts import Inventory
+from hostler.model.moves import MoveKind, Transfer
+from hostler.model.recovery import Papers
+
+# Held from the look at what is free until the guest has it. Nothing under it waits.
+_FITTING = threading.Lock()
+
+
+class SimulatedDriver(Driver):
+    def __init__(self, hypervisor_path: str, host: SimulatedHost) -> None:
+        self._hypervisor_path, self._host = hypervisor_path, host
+        self._folder = GuestFolder(hypervisor_path, host.name)
+        self._controls = Controls(self._folder.controls)
+
+    @classmethod
+    def hosts(cls, conf: ConfigOpts) -> Mapping[str, Driver]:
+        options = conf.simulated
+        if options.fleet is None:
+            raise ConfigError("[simulated] fleet is required when compute_driver is simulated")
+        in_cell = [host for host in read_fleet(options.fleet, conf) if host.cell == options.cell]
+        if not in_cell:
+            raise ConfigError(f"{options.fleet} has no host for [simulated] cell {options.cell}")
+        share = in_cell[options.agent_index :: options.agent_count]
+        if not share:
+            raise ConfigError(
+                f"{options.fleet} has no host for [simulated] agent_index {options.agent_index}"
+            )
+        path = options.hypervisor_path
+        try:
+            Path(path).mkdir(0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise ConfigError(
+                f"cannot use {path}: {error.strerror}; check [simulated] hypervisor_path"
+            ) from None
+        return {host.name: cls(path, host) for host in share}
+
+    def inventory(self) -> Inventory:
+        return self._host.inventory
+
+    def guests(self) -> Mapping[str, Guest]:
+        return self._folder.read_all()
+
+    def guest(self, server_id: str) -> Guest | None:
+        return self._folder.read(server_id)
+
+    def spawn(self, server_id: str, generation: int, spec: GuestSpec) -> None:
+        self._make(server_id, generation, spec, running=True)
+
+    def rebuild(self, server_id: str, generation: int, spec: GuestSpec, running: bool) -> None:
+        self._make(server_id, generation, spec, running)
+
+    def boot_id(self) -> str:
+        return self._controls.read(BOOT_ID)
+
+    def shutting_down(self) -> bool:
+        return self._controls.is_set(SHUTTING_DOWN)
+
+    def console_log(self, server_id: str, most_bytes: int) -> bytes:
+        guest = self._existing(server_id)
+        return (
+            "This guest is simulated, and runs no operating system.\n"
+            f"Server: {server_id}\nGeneration: {guest.generation}\nPower: {guest.power}\n"
+        ).encode()[-most_bytes:]
+
+    def papers(self, server_id: str) -> Papers:
+        return Papers(self._folder.read_papers(server_id), self._folder.read_fit(server_id))
+
+    def destroy(self, server_id: str) -> None:
+        self._folder.remove(server_id)
+
+    def start(self, server_id: str, generation: int) -> None:
+        self._change(server_id, Power.RUNNING, generation)
+
+    def stop(self, server_id: str, generation: int) -> None:
+        self._controls.heed("stop", server_id)
+        self._change(server_id, Power.OFF, generation)
+
+    def reboot(self, server_id: str, generation: int, hard: bool) -> None:
+        self._change(server_id, Power.RUNNING, generation)
+
+    def suspend(self, server_id: str, generation: int) -> None:
+        has_ended = self._existing(server_id).power in (Power.OFF, Power.CRASHED)
+        power = Power.OFF if has_ended else Power.SUSPENDED
+        self._change(server_id, power, generation)
+
+    def wake(self, server_id: str, generation: int) -> None:
+        power = self._existing(server_id).power
+        woken = Power.RUNNING if power is Power.SUSPENDED else power
+        self._change(server_id, woken, generation)
+
+    def resume_if_room(self, server_id: str) -> None:
+        guest = self._existing(server_id)
+        if guest.power is Power.DISK_FULL and not self._controls.is_set(DISK_FULL):
+            self._change(server_id, Power.RUNNING, guest.generation)
+
+    def prepare(self, server_id: str, spec: GuestSpec, transfer: Transfer) -> str:
+        self._controls.heed("prepare", server_id)
+        check_machine(self._host.inventory, spec.machine)
+        if transfer.shared and self._host.inventory.storage is None and not _in_place(transfer):
+            raise DriverError("The host has no shared storage.")
+        self._check_room(server_id, spec)
+        self._folder.write_expected(server_id, Expected(transfer.move_id, spec.fit, spec.papers))
+        return str(Path(self._hypervisor_path).absolute())
+
+    def send(
+        self, server_id: str, generation: int, transfer: Transfer, aborted: Callable[[], bool]
+    ) -> None:
+        peer = GuestFolder(transfer.handoff or self._hypervisor_path, transfer.destination)
+        if transfer.kind is MoveKind.LIVE:
+            self._send_live(server_id, generation, transfer, peer, aborted)
+            return
+        _stop_if(aborted)
+        self._change(server_id, Power.OFF, self._existing(server_id).generation)
+        self._controls.heed("send", server_id, aborted)
+        _stop_if(aborted)
+        expected = _expected_by(peer, server_id, transfer)
+        peer.write_expected(server_id, replace(expected, has_disks=True))
+        self._change(server_id, Power.OFF, generation)
+
+    def arrive(
+        self, server_id: str, generation: int, spec: GuestSpec, transfer: Transfer, running: bool
+    ) -> None:
+        self._controls.heed("arrive", server_id)
+        if transfer.kind is MoveKind.LIVE:
+            power = self._existing(server_id).power
+            self._folder.forget_expected(server_id)
+            self._change(server_id, power, generation)
+            return
+        if self._folder.read(server_id) is None:
+            expected = _expected_by(self._folder, server_id, transfer)
+            if not expected.has_disks and transfer.kind is not MoveKind.EVACUATION:
+                raise DriverError("The guest's disks have not come.")
+        self._redefine(server_id, generation, spec, running)
+
+    def restore(
+        self, server_id: str, generation: int, spec: GuestSpec, transfer: Transfer, running: bool
+    ) -> None:
+        self._controls.heed("restore", server_id)
+        self._existing(server_id)
+        self._redefine(server_id, generation, spec, running)
+
+    def commit(self, server_id: str, generation: int) -> None:
+        self._controls.heed("commit", server_id)
+        self._change(server_id, self._existing(server_id).power, generation)
+
+    def discard(self, server_id: str) -> None:
+        self._controls.heed("discard", server_id)
+        self._folder.remove(server_id)
+
+    def _send_live(
+        self,
+        server_id: str,
+        generation: int,
+        transfer: Transfer,
+        peer: GuestFolder,
+        aborted: Callable[[], bool],
+    ) -> None:
+        if self._folder.read(server_id) or not peer.read(server_id):
+            self._converge(server_id, transfer, aborted)
+            if self._existing(server_id).power is not Power.RUNNING:
+                raise DriverError("The guest is not running.")
+            expected = _expected_by(peer, server_id, transfer)
+            if expected.fit:
+                peer.write_fit(server_id, expected.fit)
+            if expected.papers:
+                peer.write_papers(server_id, expected.papers)
+            self._change(server_id, Power.RUNNING, generation)
+            self._folder.hand_over(server_id, peer)
+        self._folder.remove(server_id)
+
+    def _converge(self, server_id: str, transfer: Transfer, aborted: Callable[[], bool]) -> None:
+        self._controls.heed("send", server_id, aborted)
+        deadline = time.monotonic() + (transfer.seconds or math.inf)
+        self._controls.wait_while(
+            RESTLESS, server_id, lambda: aborted() or time.monotonic() > deadline
+        )
+        _stop_if(aborted)
+        if time.monotonic() > deadline:
+            raise DriverError(f"The migration did not converge in {transfer.seconds:g} s.")
+
+    def _make(self, server_id: str, generation: int, spec: GuestSpec, running: bool) -> None:
+        if self._host.build_seconds:
+            time.sleep(self._host.build_seconds)
+        self._controls.heed(BUILD, server_id)
+        self._define(server_id, generation, spec, running)
+
+    def _redefine(self, server_id: str, generation: int, spec: GuestSpec, running: bool) -> None:
+        if spec.fit is None:
+            self._folder.forget_fit(server_id)
+        self._define(server_id, generation, spec, running)
+        self._folder.forget_expected(server_id)
+
+    def _define(self, server_id: str, generation: int, spec: GuestSpec, running: bool) -> None:
+        machine = spec.machine or default_machine(self._host.inventory)
+        guest = Guest(Power.RUNNING if running else Power.OFF, generation, machine)
+        if spec.papers:
+            self._folder.write_papers(server_id, spec.papers)
+        if spec.fit is None:
+            self._folder.write(server_id, guest)
+            return
+        with _FITTING:
+            self._check_room(server_id, spec)
+            self._folder.write_fit(server_id, spec.fit)
+            self._folder.write(server_id, guest)
+
+    def _check_room(self, server_id: str, spec: GuestSpec) -> None:
+        if spec.fit:
+            others = self._folder.read_fits()
+            others.pop(server_id, None)
+            check_room(self._host.inventory, spec.fit, others)
+
+    def _change(self, server_id: str, power: Power, generation: int) -> None:
+        self._folder.write(server_id, Guest(power, generation, self._existing(server_id).machine))
+
+    def _existing(self, server_id: str) -> Guest:
+        if (guest := self._folder.read(server_id)) is None:
+            raise DriverError(f"There is no guest {server_id}.")
+        return guest
+
+
+def _in_place(transfer: Transfer) -> bool:
+    return transfer.source == transfer.destination
+
+
+def _stop_if(aborted: Callable[[], bool]) -> None:
+    if aborted():
+        raise DriverError("The move was aborted.")
+
+
+def _expected_by(folder: GuestFolder, server_id: str, transfer: Transfer) -> Expected:
+    expected = folder.read_expected(server_id)
+    if expected is None or expected.move_id != transfer.move_id:
+        raise DriverError(f"Host {transfer.destination} does not expect the guest.")
+    return expected

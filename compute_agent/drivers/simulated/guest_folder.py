@@ -1,0 +1,172 @@
+"""The simulated hypervisor's folder.
+
+A guest is a symbolic link, SERVER_ID -> POWER:GENERATION. One system call makes or reads it
+whole, and every change to it changes the folder's modification time. A guest's fit, if it has
+one, is the JSON file .fits/SERVER_ID, which is written before the link and removed after it.
+So are its papers, in .papers/SERVER_ID. A guest whose host offers only some machine types has
+:MACHINE_TYPE:CPU_MODEL at the end of its link. One that is expected is in .expected/SERVER_ID.
+"""
+
+# pathlib would cost more than the system calls.
+# ruff: noqa: PTH103, PTH104, PTH105, PTH108, PTH115, PTH116, PTH123, PTH208, PTH211
+
+import errno
+import os
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+
+import msgspec
+
+from compute_agent.drivers.base import DriverError, Guest
+from hostler.model.allocations import Fit
+from hostler.model.guest_specs import Machine
+from hostler.model.guests import Power
+
+_is_server_id = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,199}").fullmatch
+# File times are coarse: until this long after a change, another may leave the time as it is.
+_SETTLING_NS = 2 * 10**9
+
+
+class Expected(msgspec.Struct, frozen=True):
+    """What a destination keeps from the start of a move until the guest is its own."""
+
+    move_id: str
+    fit: Fit | None
+    papers: bytes | None
+    has_disks: bool = False
+
+
+def machine_of(machine_type: str, cpu_model: str | None) -> Machine:
+    mode = "custom" if cpu_model else "host-model"
+    return Machine(machine_type=machine_type, cpu_mode=mode, cpu_model=cpu_model or None)
+
+
+class GuestFolder:
+    """Made with its first guest, so an empty host costs nothing."""
+
+    def __init__(self, hypervisor_path: str, host: str) -> None:
+        self._path = f"{hypervisor_path}/{host}"
+        self.controls = f"{self._path}/.controls"
+        self._fits = f"{self._path}/.fits"
+        self._papers = f"{self._path}/.papers"
+        self._expected = f"{self._path}/.expected"
+        self._listing: tuple[int | None, Mapping[str, Guest]] = (None, {})
+
+    def read_all(self) -> Mapping[str, Guest]:
+        try:
+            changed_at = os.stat(self._path).st_mtime_ns
+        except FileNotFoundError:
+            return {}
+        listed_for, guests = self._listing
+        if changed_at != listed_for:
+            settled = time.time_ns() - changed_at > _SETTLING_NS
+            names = filter(_is_server_id, os.listdir(self._path))
+            guests = {name: guest for name in names if (guest := self.read(name))}
+            self._listing = (changed_at if settled else None, guests)
+        return guests
+
+    def read(self, server_id: str) -> Guest | None:
+        try:
+            power, _, rest = os.readlink(self._link(server_id)).partition(":")
+            generation, _, rest = rest.partition(":")
+            machine = machine_of(*rest.partition(":")[::2]) if rest else None
+            return Guest(Power(power), int(generation or 0), machine)
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            if error.errno != errno.EINVAL:
+                raise
+            return Guest(Power.RUNNING)  # a plain file, made by hand
+        except ValueError:
+            return Guest(Power.CRASHED)
+
+    def write(self, server_id: str, guest: Guest) -> None:
+        link, state = self._link(server_id), f"{guest.power}:{guest.generation}"
+        if machine := guest.machine:
+            state += f":{machine.machine_type}:{machine.cpu_model or ''}"
+        try:
+            os.symlink(state, link)
+        except FileNotFoundError:
+            os.makedirs(self._path, exist_ok=True)
+            self.write(server_id, guest)
+        except FileExistsError:
+            draft = f"{self._path}/.{os.urandom(8).hex()}"
+            os.symlink(state, draft)
+            os.replace(draft, link)
+
+    def remove(self, server_id: str) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(self._link(server_id))
+        self.forget_fit(server_id)
+        with suppress(FileNotFoundError):
+            os.unlink(f"{self._papers}/{server_id}")
+        self.forget_expected(server_id)
+
+    def hand_over(self, server_id: str, destination: "GuestFolder") -> None:
+        """In one system call, so the guest is never on both hosts, nor on neither."""
+        os.rename(self._link(server_id), destination._link(server_id))
+
+    def read_expected(self, server_id: str) -> Expected | None:
+        self._link(server_id)  # checks the ID
+        with suppress(FileNotFoundError), open(f"{self._expected}/{server_id}", "rb") as file:
+            return msgspec.json.decode(file.read(), type=Expected)
+        return None
+
+    def write_expected(self, server_id: str, expected: Expected) -> None:
+        self._put(self._expected, server_id, expected)
+
+    def forget_expected(self, server_id: str) -> None:
+        self._link(server_id)  # checks the ID
+        with suppress(FileNotFoundError):
+            os.unlink(f"{self._expected}/{server_id}")
+
+    def read_fits(self) -> dict[str, Fit]:
+        """Of the guests that have one. A fit whose guest has gone holds nothing."""
+        return {each: fit for each in self.read_all() if (fit := self.read_fit(each))}
+
+    def read_fit(self, server_id: str) -> Fit | None:
+        self._link(server_id)  # checks the ID
+        with suppress(FileNotFoundError), open(f"{self._fits}/{server_id}", "rb") as file:
+            try:
+                return msgspec.json.decode(file.read(), type=Fit)
+            except (msgspec.DecodeError, UnicodeDecodeError) as error:
+                raise DriverError(f"{file.name} is damaged: {error}") from None
+        return None
+
+    def read_papers(self, server_id: str) -> bytes | None:
+        self._link(server_id)  # checks the ID
+        with suppress(FileNotFoundError), open(f"{self._papers}/{server_id}", "rb") as file:
+            return file.read()
+        return None
+
+    def write_papers(self, server_id: str, papers: bytes) -> None:
+        self._link(server_id)  # checks the ID
+        try:
+            with open(f"{self._papers}/{server_id}", "wb", buffering=0) as file:
+                file.write(papers)
+        except FileNotFoundError:
+            os.makedirs(self._papers, exist_ok=True)
+            self.write_papers(server_id, papers)
+
+    def write_fit(self, server_id: str, fit: Fit) -> None:
+        self._put(self._fits, server_id, fit)
+
+    def forget_fit(self, server_id: str) -> None:
+        self._link(server_id)  # checks the ID
+        with suppress(FileNotFoundError):
+            os.unlink(f"{self._fits}/{server_id}")
+
+    def _put(self, folder: str, server_id: str, value: object) -> None:
+        self._link(server_id)  # checks the ID
+        os.makedirs(folder, exist_ok=True)
+        draft = f"{folder}/.{server_id}"
+        with open(draft, "wb") as file:
+            file.write(msgspec.json.encode(value))
+        os.replace(draft, f"{folder}/{server_id}")
+
+    def _link(self, server_id: str) -> str:
+        if not _is_server_id(server_id):
+            raise DriverError(f"{server_id[:80]!r} is not a server ID.")
+        return f"{self._path}/{server_id}"

@@ -1,0 +1,147 @@
+"""An agent's hosts, under one heartbeat. It has no thread, clock or I/O but those it is given."""
+
+import itertools
+import logging
+from collections.abc import Mapping
+
+from compute_agent.drivers import Driver
+from compute_agent.hosts.context import RETRY_SECONDS, Context
+from compute_agent.hosts.host import Host
+from compute_agent.tasks.commands import describe
+from compute_agent.tasks.steps import Do, Pause, Steps
+from hostler.model.errors import HostlerError
+from hostler.model.guests import Command, Pulse, Reception, Roll
+
+LOG = logging.getLogger(__name__)
+
+HOSTS_PER_SWEEP_SLICE = 500
+SWEEPS_PER_SURVEY = 6
+HOSTS_PER_RECOUNT = 200
+
+
+class Agent:
+    """Call it only between the steps of its runner's tasks."""
+
+    def __init__(self, context: Context, drivers: Mapping[str, Driver]) -> None:
+        self._context, self._drivers = context, drivers
+        self._hosts = {name: Host(name, driver, context) for name, driver in drivers.items()}
+
+    def ask_for_names(self) -> Steps[None]:
+        """Ends when the names are this agent's, or the context has a refusal. Only then start."""
+        context, settings = self._context, self._context.settings
+        to_show: tuple[str, ...] = ()
+        while True:
+            try:
+                guests = {}
+                for name in to_show:
+                    guests[name] = tuple((yield Do(self._drivers[name].guests)))
+                roll = Roll(settings.name, settings.identity, tuple(self._hosts), guests)
+                reception: Reception = yield Do(context.conductor.roll_call, roll)
+            except Exception as error:
+                context.reaching_conductors.begin(error)
+                yield Pause(RETRY_SECONDS)
+                continue
+            context.reaching_conductors.end()
+            if reception.refusal:
+                context.refuse(reception.refusal)
+            if not (to_show := reception.show):
+                return
+
+    def start(self) -> None:
+        self._context.runner.start(self._beat())
+        self._context.runner.start(self._watch())
+
+    def perform(self, command: Command) -> None:
+        """Returns at once."""
+        host, context = self._hosts.get(command.host), self._context
+        if host and command.identity in (None, context.settings.identity) and not context.refusal:
+            context.remember(command)
+            host.offer(command)
+        else:
+            # Any outcome would speak for a hypervisor that this agent cannot see.
+            LOG.warning("%s is dropped: this agent does not serve that host", describe(command))
+
+    def until_registered(self) -> Steps[None]:
+        for host in self._hosts.values():
+            yield from host.until_registered()
+
+    def until_refused(self) -> Steps[None]:
+        while not self._context.refusal:
+            yield self._context.refused
+
+    def finish(self) -> Steps[None]:
+        """Stop beating and watching, and wait for the commands in hand."""
+        self._context.stopping = True
+        for host in self._hosts.values():
+            yield from host.turns.until_drained()
+
+    def _beat(self) -> Steps[None]:
+        context, first = self._context, True
+        interval = context.settings.report_interval
+        name, identity = context.settings.name, context.settings.identity
+        while not context.stopping:
+            sent_at = context.runner.now()
+            try:
+                latest = context.latest_commands()
+                pulse: Pulse = yield Do(context.conductor.heartbeat, name, identity, latest)
+            except Exception as error:
+                context.reaching_conductors.begin(error)
+                yield Pause(min(interval, RETRY_SECONDS))
+                continue
+            context.reaching_conductors.end()
+            if pulse.refusal:
+                context.refuse(pulse.refusal)
+                return
+            self._heed(pulse, sent_at, first)
+            first = False
+            yield from self._report_progress()
+            yield Pause(interval)
+
+    def _heed(self, pulse: Pulse, sent_at: float, first: bool) -> None:
+        """A registration tells a host which of the commands that waited for it are void."""
+        was_away = not self._context.in_touch()
+        due = pulse.hosts_to_register + (pulse.forced_down if was_away else ())
+        for each in self._hosts if first or pulse.register_again else due:
+            if host := self._hosts.get(each):
+                host.register()
+        self._context.beat_at, self._context.forced_down = sent_at, frozenset(pulse.forced_down)
+        if was_away:
+            for host in self._hosts.values():
+                host.turns.wake()
+
+    def _report_progress(self) -> Steps[None]:
+        try:
+            if advanced := [each for host in self._hosts.values() for each in host.progress()]:
+                yield Do(self._context.conductor.progressed, advanced)
+        except Exception as error:
+            LOG.warning("Progress could not be reported: %s", error)
+
+    def _watch(self) -> Steps[None]:
+        for sweep in itertools.count(1):
+            yield Pause(self._context.settings.report_interval)
+            surveyed = []
+            for number, host in enumerate(self._hosts.values(), start=1):
+                if self._context.stopping:
+                    return
+                if (sweep + number) % SWEEPS_PER_SURVEY == 0:
+                    yield from host.survey()
+                    surveyed.append(host)
+                yield from host.look_around()
+                if number % HOSTS_PER_SWEEP_SLICE == 0:
+                    yield Pause(0.001)  # a simulated listing never blocks, so let commands in
+            if surveyed:
+                self._context.runner.start(self._recount(surveyed))
+
+    def _recount(self, hosts: list[Host]) -> Steps[None]:
+        """Learn which reports the ledger lacks after all, so that they are made again."""
+        for start in range(0, len(hosts), HOSTS_PER_RECOUNT):
+            some = hosts[start : start + HOSTS_PER_RECOUNT]
+            if not (tallies := [tally for host in some if (tally := host.tally())]):
+                continue
+            try:
+                differing = yield Do(self._context.conductor.recount, tallies)
+            except HostlerError as error:
+                LOG.debug("The recount is left to the next survey: %s", error)
+                return
+            for host in some:
+                host.doubt(differing.get(host.name, []))

@@ -1,0 +1,101 @@
+"""What all the hosts of one agent share."""
+
+import logging
+from collections.abc import Container
+from typing import Protocol
+
+from msgspec import Struct
+
+from compute_agent.tasks.steps import Runner, Signal, Slots
+from hostler.model.guests import Command, Outcome, SeenCommand
+from hostler.rpc.bus import Refused
+from hostler.rpc.conductor import LATEST_COMMANDS, Conductor
+from hostler.runtime import health
+
+LOG = logging.getLogger(__name__)
+
+RETRY_SECONDS = 1.0
+CALLS_AT_ONCE = 64
+GRACE_SECONDS = 20.0  # by which the answer to a heartbeat may be late
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    name: str
+    identity: str
+    report_interval: float
+    max_concurrent_builds: int
+    check_groups: bool
+    group_check_timeout: float
+    first_serial: int = 0  # of registrations; best above those of every earlier run
+
+
+class Records(Protocol):
+    """The outcome of each server's last command."""
+
+    def get(self, host: str, server_id: str) -> Outcome | None:
+        """Does not block."""
+
+    def put(self, outcome: Outcome) -> None:
+        """Returns once the outcome is durable."""
+
+
+class Trouble:
+    """Logs a lasting failure when it begins and when it ends. Health checks name its `part`."""
+
+    def __init__(self, subject: str, part: str) -> None:
+        self._subject, self._part = subject, part
+        self._present = self._refused = False
+
+    def begin(self, error: Exception) -> None:
+        # A refusal needs an operator, so it is told even if an outage came before it.
+        refused = isinstance(error, Refused)
+        if not self._present or (refused and not self._refused):
+            self._present, self._refused = True, refused
+            health.complain(self, self._part)
+            LOG.warning("%s failed, and will be tried until it works: %s", self._subject, error)
+
+    def end(self) -> None:
+        if self._present:
+            self._present = False
+            health.withdraw(self)
+            LOG.info("%s works again", self._subject)
+
+
+class Context:
+    def __init__(
+        self, settings: Settings, runner: Runner, conductor: Conductor, records: Records
+    ) -> None:
+        self.settings = settings
+        self.runner = runner
+        self.conductor = conductor
+        self.records = records
+        self.registrations = Slots(CALLS_AT_ONCE)
+        self.sightings = Slots(CALLS_AT_ONCE)
+        self.reaching_conductors = Trouble("Reaching a conductor", "conductor")
+        self.stopping = False
+        self.forced_down: Container[str] = ()  # its hosts that are, by the last heartbeat's answer
+        self.refusal: str | None = None  # why this agent may not serve its hosts
+        self.refused = Signal()
+        self.beat_at = runner.now()  # when the last heartbeat that was answered set out
+        self._latest: dict[tuple[str, str], SeenCommand] = {}  # oldest first
+
+    def remember(self, command: Command | Outcome) -> None:
+        if not command.signature:  # it would prove nothing
+            return
+        key = command.host, command.server_id
+        seen = SeenCommand(*key, command.generation, command.signature)
+        self._latest[key] = max(self._latest.pop(key, seen), seen, key=lambda each: each.generation)
+        if len(self._latest) > LATEST_COMMANDS:
+            del self._latest[next(iter(self._latest))]
+
+    def latest_commands(self) -> tuple[SeenCommand, ...]:
+        return tuple(self._latest.values())
+
+    def in_touch(self) -> bool:
+        """If not, its hosts may have been forced down, and their guests started elsewhere."""
+        return self.runner.now() - self.beat_at <= self.settings.report_interval + GRACE_SECONDS
+
+    def refuse(self, why: str) -> None:
+        self.refusal = self.refusal or why
+        self.stopping = True
+        self.refused.fire()

@@ -1,0 +1,1 @@
+"""What an agent does to the guests of servers."""

@@ -1,0 +1,1 @@
+"""Runs commands: in order, once each, and across a crash."""

@@ -1,0 +1,1 @@
+"""What all three APIs share: routing, parsing, policy, limits and errors."""

@@ -1,0 +1,235 @@
+"""A request's way to its handler: version, route, token, turn, rule, query and body, in order."""
+
+import re
+import uuid
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import nullcontext
+from functools import cache, lru_cache
+from typing import Any, cast
+
+import falcon
+import msgspec
+
+from conductor.api.framework import bodies, faults, idempotency, microversions, request_log
+from conductor.api.framework.client_address import client_address, exact_address
+from conductor.api.framework.faults import HttpError
+from conductor.api.framework.limiter import Load, Unsent
+from conductor.api.framework.query import Query
+from conductor.api.framework.request import Backend, Call, Reply
+from conductor.api.framework.routes import Route, Service
+from conductor.api.policy import rules
+from hostler.ledger.engine import disk_reserve
+from hostler.model.errors import Invalid, NotFound
+from hostler.model.identity import Caller
+from hostler.runtime import timeslice
+from hostler.runtime.shares import Turn
+
+_STRICT_QUERIES_SINCE = 75
+_SMALL_BYTES = 16 * 1024  # a body or a reply up to this size is not worth a turn
+_HOST = re.compile(r"([\w.-]{1,253}|\[[0-9a-fA-F:.]{2,45}\])(:[0-9]{1,5})?", re.ASCII)
+_encode = msgspec.json.Encoder().encode
+
+
+class Endpoint:
+    """Answers every method on one path. With no routes, it answers for a path that is unknown."""
+
+    def __init__(self, backend: Backend, service: Service, routes: Sequence[Route]) -> None:
+        self._backend, self._service, self._routes = backend, service, routes
+        self._public_url: str = (backend.conf.api.public_url or "").rstrip("/")
+
+    def respond(self, request: falcon.Request, response: falcon.Response, /, **path: str) -> None:
+        request_id = f"req-{uuid.uuid4()}"
+        response.set_header("x-openstack-request-id", request_id)
+        if request.method not in request_log.READS:
+            address = exact_address(self._backend.conf, request.env)
+            request.env[request_log.KEY] = request_log.Change(address, path)
+        try:
+            version = self._negotiate(request.env, response, request_id)
+            self._serve(request, response, path, version, request_id)
+        except Exception as error:
+            fault = faults.to_http(error, request_id)
+            body = self._service.error_shape(fault.status, str(fault))
+            _send(response, Reply(body, fault.headers, fault.status))
+            timeslice.trickle()  # no share bounds a flood of requests that are refused
+
+    def _negotiate(self, env: Mapping[str, Any], response: falcon.Response, request_id: str) -> int:
+        if not self._service.microversioned:
+            return microversions.OLDEST
+        response.set_header("x-compute-request-id", request_id)
+        version = microversions.negotiate(
+            env.get("HTTP_OPENSTACK_API_VERSION"), env.get("HTTP_X_OPENSTACK_NOVA_API_VERSION")
+        )
+        response.set_headers(microversions.echo(version))
+        return version
+
+    def _serve(
+        self,
+        request: falcon.Request,
+        response: falcon.Response,
+        path: dict[str, str],
+        version: int,
+        request_id: str,
+    ) -> None:
+        _check_path(request.env["PATH_INFO"])
+        base_url = self._public_url or _base_url(request.scheme, request.netloc)
+        routes = self._routes_for(request, version)
+        change: request_log.Change | None = request.env.get(request_log.KEY)
+        if change and not routes[0].action:
+            change.of(routes[0])
+        if public := routes[0].rule == rules.PUBLIC:
+            caller = Caller("", "", frozenset(), request_id)
+            owner = client_address(self._backend.conf, request.env)
+            timeslice.trickle()
+        else:
+            caller = self._authenticate(request.env, base_url, request_id)
+            owner = caller.project_id or caller.user_id
+            if change:
+                change.by(caller)
+        size = 0 if routes[0].streamed else bodies.most_bytes(request)
+        # So a slow sender of a small body holds no turn, and a large body waits in its socket.
+        early = self._read(request, routes) if size <= _SMALL_BYTES else None
+        load = Load.SINGLE if routes[0].action and not early else (early or routes)[0].kind
+        turn = self._backend.limiter.take(load, owner, size)
+        try:
+            timeslice.defer()
+            route, body = early or self._read(request, routes)
+            call = Call(
+                self._backend,
+                caller,
+                version,
+                route.rule,
+                body,
+                Query(request.query_string),
+                path,
+                base_url,
+                base_url + self._service.prefix,
+                request.env,
+                turn,
+            )
+            if change:
+                change.of(route)
+                change.asking(call)
+            reply = _handle(route, call)
+            if change:
+                change.answered(reply.body)
+            _send(response, reply)
+        except BaseException:
+            turn.end()
+            raise
+        if public or route.method == "HEAD":  # any number of agents may fetch from one address
+            turn.end()
+        else:
+            _end_once_sent(turn, response)
+
+    def _read(self, request: falcon.Request, routes: Sequence[Route]) -> tuple[Route, Any]:
+        body = None if routes[0].streamed else bodies.read(request)
+        return self._action_in(body, routes) if routes[0].action else routes[0], body
+
+    def _routes_for(self, request: falcon.Request, version: int) -> list[Route]:
+        current = [route for route in self._routes if route.since <= version <= route.until]
+        if routes := [route for route in current if route.method == request.method]:
+            return routes
+        if others := [route for route in self._routes if route.method == request.method]:
+            since, until = min(r.since for r in others), max(r.until for r in others)
+            raise NotFound(
+                f"{request.method} {request.path} is served at microversions 2.{since} to "
+                f"2.{until}, and this request is at 2.{version}."
+            )
+        if current:
+            methods = ", ".join(sorted({route.method for route in current}))
+            raise HttpError(405, f"{request.path} takes only {methods}.", {"Allow": methods})
+        for segment in request.path.split("/"):
+            if feature := self._service.absent.get(segment):
+                raise faults.not_served(feature)
+        raise NotFound(f"Nothing is served at {request.path}.")
+
+    def _authenticate(self, env: Mapping[str, Any], base_url: str, request_id: str) -> Caller:
+        if self._backend.keystone:
+            return self._backend.keystone(env, request_id)
+        token = self._backend.tokens.verify(env.get("HTTP_X_AUTH_TOKEN", ""))
+        if token is None:
+            raise HttpError(
+                401,
+                "This request needs a valid token in X-Auth-Token.",
+                {"WWW-Authenticate": f'Keystone uri="{base_url}/identity"'},
+            )
+        return Caller(token.user_id, token.project_id, token.roles, request_id)
+
+    def _action_in(self, body: Any, routes: Sequence[Route]) -> Route:
+        if not isinstance(body, dict) or len(body) != 1:
+            raise bodies.bad_field("body", "an object whose one key names the action")
+        (action,) = body
+        for route in routes:
+            if route.action == action:
+                return route
+        if feature := self._service.absent.get(action):
+            raise faults.not_served(feature)
+        raise Invalid(f"There is no such action: {action}.")
+
+
+def _handle(route: Route, call: Call) -> Reply:
+    call.require(route.rule)
+    allowed, validate = _checks(route, call.version)
+    if not (route.tolerant and call.version < _STRICT_QUERIES_SINCE):
+        call.query.refuse_all_but(allowed)
+    validate(call.body)
+    if route.method == "POST" and not route.keyed and route.rule != rules.PUBLIC:
+        idempotency.refuse_key(call)
+    if route.method == "DELETE":
+        disk_reserve.release_if_full(call.ledger)
+    long_reads = call.backend.limiter.long_reads
+    with long_reads.one(call.caller.project_id) if route.kind is Load.LIST else nullcontext():
+        answer = route.handler(call)
+    if isinstance(answer, Reply):
+        return answer._replace(status=answer.status or route.status)
+    return Reply(answer, status=route.status)
+
+
+def _end_once_sent(turn: Turn, response: falcon.Response) -> None:
+    if response.stream is not None:
+        response.stream = Unsent(cast(Iterable[bytes], response.stream), turn)
+    elif (data := response.data) and len(data) > _SMALL_BYTES:
+        turn.linger(len(data))
+        response.data, response.content_length = None, len(data)
+        response.stream = Unsent([data], turn)
+    else:
+        turn.end()
+
+
+@cache
+def _checks(route: Route, version: int) -> tuple[Collection[str], Callable[[Any], None]]:
+    allowed = route.query(version) if callable(route.query) else route.query
+    schema = route.body(version) if callable(route.body) else route.body
+    return frozenset(allowed), _refuse_body if schema is None else bodies.validator(schema)
+
+
+def _refuse_body(body: Any) -> None:
+    if body not in (None, {}):
+        raise Invalid("This request takes no body.")
+
+
+def _check_path(path: str) -> None:
+    if "\0" in path:
+        raise Invalid("The path must be free of NUL characters.")
+    if not path.isascii():
+        try:
+            path.encode("latin-1").decode()  # WSGI passes bytes as Latin-1
+        except UnicodeError:
+            raise Invalid("The path is not valid UTF-8.") from None
+
+
+@lru_cache(maxsize=64)
+def _base_url(scheme: str, host: str) -> str:
+    if not _HOST.fullmatch(host):
+        raise Invalid("The Host header must be a host name or address, with or without a port.")
+    return f"{'https' if scheme == 'https' else 'http'}://{host}"
+
+
+def _send(response: falcon.Response, reply: Reply) -> None:
+    if reply.body is not None:
+        response.data = _encode(reply.body)
+    elif reply.stream is not None:
+        response.stream = reply.stream
+    response.status = reply.status or 200
+    if reply.headers:
+        response.set_headers(reply.headers)

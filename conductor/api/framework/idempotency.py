@@ -1,0 +1,39 @@
+"""The Idempotency-Key header."""
+
+import re
+from hashlib import sha256
+
+import msgspec
+
+from conductor.api.framework.request import Call
+from hostler.model.errors import Invalid
+from hostler.model.idempotency_keys import RequestKey
+
+HEADER = "Idempotency-Key"
+
+_KEY = re.compile(r"[ -~]{1,255}")
+
+
+def key_of(call: Call) -> RequestKey | None:
+    """Bodies that differ only in spacing or in the order of their fields are the same."""
+    if (text := call.header(HEADER)) is None:
+        return None
+    text = text.strip()
+    if len(text) > 1 and text[0] == text[-1] == '"':  # some clients quote it, and some do not
+        text = text[1:-1]
+    if not _KEY.fullmatch(text):
+        raise Invalid(f"{HEADER} must be 1 to 255 printable ASCII characters.")
+    return RequestKey(
+        id=_digest(call.caller.project_id, call.caller.user_id, text),
+        fingerprint=_digest(call.rule, call.path, call.body),
+    )
+
+
+def refuse_key(call: Call) -> None:
+    """For a POST that a repeat would carry out again."""
+    if call.header(HEADER) is not None:
+        raise Invalid(f"{HEADER} is not supported for this request.")
+
+
+def _digest(*parts: object) -> str:
+    return sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()

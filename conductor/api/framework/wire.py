@@ -1,0 +1,27 @@
+"""Small pieces that many replies share."""
+
+from datetime import UTC, datetime
+from urllib.parse import quote
+
+from conductor.api.framework.request import Call, Json
+from hostler.model.times import iso_time as iso_time
+
+
+def precise_time(seconds: float | None) -> str | None:
+    """2030-01-31T12:00:00.000000, which is how Nova gives all but `created` and `updated`."""
+    if seconds is None:
+        return None
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds")[:-6]
+
+
+def links(call: Call, collection: str, item_id: str) -> list[Json]:
+    """A Compute resource's `self` and `bookmark` links."""
+    path = f"/{collection}/{quote(item_id, safe='')}"
+    return [
+        {"rel": "self", "href": call.service_url + path},
+        {"rel": "bookmark", "href": f"{call.base_url}/compute{path}"},
+    ]
+
+
+def bookmark(call: Call, collection: str, item_id: str) -> list[Json]:
+    return links(call, collection, item_id)[1:]

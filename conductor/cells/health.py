@@ -1,0 +1,98 @@
+"""Cutting a cell off from new servers while no conductor reaches its broker, and only then."""
+
+import logging
+import math
+from collections.abc import Callable, Collection
+
+from oslo_config.cfg import ConfigOpts
+from prometheus_client import Gauge
+
+from hostler.ledger import hosts
+from hostler.ledger.hosts import cells, processes
+from hostler.ledger.ledger import Ledger
+from hostler.ledger.session import Transaction
+from hostler.model.errors import Unavailable
+from hostler.model.hosts import DEFAULT_CELL
+
+LOG = logging.getLogger(__name__)
+
+_ROUNDS_PER_DOWN_TIME = 5
+_REACHABLE = Gauge("hostler_conductor_cell_reachable", "1 if its broker takes messages.", ["cell"])
+
+
+class Reach:
+    """Every `interval`, call `probe` for each cell and `judge`, each on a thread of its own."""
+
+    def __init__(self, conf: ConfigOpts, ledger: Ledger, declared: Collection[str]) -> None:
+        self._ledger, self._declared = ledger, declared
+        self._agent_down_time: float = conf.service_down_time
+        self._down_time: float = conf.conductor.cell_down_time
+        self.interval = self._down_time / _ROUNDS_PER_DOWN_TIME
+        self._reached: dict[str, float] = {}
+        self._judging_since: float | None = None
+        self._last_round = 0.0
+        # A cloud without cells is looked at now and then, for hosts of a cell that was dropped.
+        self._has_cells, self._next_look = bool(declared), 0.0
+        # Whether another conductor reaches a cell that this one does not.
+        self.outdone = False
+
+    def probe(self, cell: str, knock: Callable[[], None]) -> None:
+        if not self._has_cells:
+            return
+        try:
+            knock()
+        except Unavailable:
+            _REACHABLE.labels(cell).set(0)
+            raise
+        _REACHABLE.labels(cell).set(1)
+        self._reached[cell] = self._ledger.clock()
+
+    def judge(self) -> None:
+        if not self._has_cells and self._ledger.clock() < self._next_look:
+            return
+        since, self._judging_since = self._judging_since, None  # until all of this succeeds
+        with self._ledger.read() as db:  # it reads every host, so no writer waits for it
+            census = cells.census(db)
+        named = (census.cut_off | census.not_cut_off) - {DEFAULT_CELL}
+        self._has_cells = bool(named or self._declared)
+        if not self._has_cells:
+            self._next_look, self.outdone = self._ledger.clock() + self._agent_down_time, False
+            return
+        with self._ledger.transaction() as tx:
+            # After a stall of this process or of the database, every time in the ledger is old.
+            if since is None or tx.now - self._last_round > self._down_time / 2:
+                since = tx.now
+            latest = cells.record_reach(tx, dict(self._reached))
+            ages = {c: tx.now - latest.get(c, -math.inf) for c in {DEFAULT_CELL, *named}}
+            cut = self._to_cut_off(census, ages, watched=tx.now - since)
+            newly_cut, restored = cut & census.not_cut_off, census.cut_off - cut
+            cells.set_cut_off(tx, newly_cut, True)
+            cells.set_cut_off(tx, restored, False)
+            if tx.now - since >= self._agent_down_time:
+                self._give_up_on_agents(tx, cut & census.heard)
+        self._judging_since, self._last_round = since, tx.now
+        ours = {cell for cell, at in self._reached.items() if tx.now - at <= self._down_time}
+        self.outdone = any(age <= self._down_time for c, age in ages.items() if c not in ours)
+        for cell in sorted(newly_cut):
+            LOG.warning("No conductor reaches the broker of cell %s: it takes no new server", cell)
+        for cell in sorted(restored):
+            LOG.info("Cell %s takes new servers again", cell)
+
+    def _to_cut_off(self, census: cells.Census, ages: dict[str, float], watched: float) -> set[str]:
+        lost = {cell for cell, age in ages.items() if age > self._down_time}
+        if watched < self._down_time:
+            return lost & census.cut_off
+        if census.heard <= lost:
+            # There is nowhere else to go, so requests wait for a broker and are not refused.
+            return (lost & census.cut_off) - census.heard
+        # Brokers that die together pass the limit a round apart, and must not vouch for others.
+        if any(ages[cell] <= self._down_time / 2 for cell in census.heard):
+            return lost - {DEFAULT_CELL}
+        return lost & census.cut_off
+
+    def _give_up_on_agents(self, tx: Transaction, cut_off: set[str]) -> None:
+        """As with any silent agent: its hosts must register again, or may be taken over."""
+        for cell in sorted(cut_off):
+            silent = processes.silent_agents(tx, tx.now - self._agent_down_time, cell)
+            processes.give_up_on(tx, silent)
+            hosts.mark_unheard(tx, silent)

@@ -1,1 +1,0 @@
-"""Fences a host that stays silent, and then has its servers evacuated."""

@@ -1,0 +1,1 @@
+"""Operations on hosts, and what their agents report."""

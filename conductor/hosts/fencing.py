@@ -1,0 +1,123 @@
+"""The chore that fences. Any number of conductors run it, and a row says whose turn it is."""
+
+import logging
+import uuid
+from collections.abc import Callable
+
+from msgspec.structs import replace
+from oslo_config.cfg import ConfigOpts
+
+from conductor.hosts import fencing_policy
+from conductor.rpc_api import Workflows
+from hostler.ledger import servers
+from hostler.ledger.hosts import fences
+from hostler.ledger.ledger import Ledger
+from hostler.ledger.session import Reader, Transaction
+from hostler.model.hosts import FRESH_DISK_KEY, FRESH_DISK_VALUE, Fence, FenceState
+from hostler.model.identity import Caller
+from hostler.model.servers import Server
+
+LOG = logging.getLogger(__name__)
+
+# A result that is older than this says too little about the host as it is now.
+_RESULT_LASTS_SECONDS = 30.0
+
+
+class Fencer:
+    def __init__(
+        self,
+        conf: ConfigOpts,
+        ledger: Ledger,
+        workflows: Workflows,
+        fence: Callable[[str], str | None],
+        ping: Callable[[], None],
+    ) -> None:
+        self._ledger, self._workflows, self._fence, self._ping = ledger, workflows, fence, ping
+        self._rules = fencing_policy.Rules(
+            delay=conf.fencing.delay, max_hosts=conf.fencing.max_hosts
+        )
+        self._timeout: float = conf.fencing.timeout
+        self._longest_gap: float = conf.report_interval + conf.service_down_time
+        self._watching_since: float | None = None
+        self._last_check = 0.0
+
+    def check(self) -> None:
+        """A host has had no chance to speak while this conductor could not have heard it."""
+        since, self._watching_since = self._watching_since, None  # until all of this succeeds
+        now = self._ledger.clock()
+        with self._ledger.read() as db:
+            known, rows = self._review(db, now)
+        if rows != known:
+            rows = self._ledger.write(self._store_review)
+        if not rows:
+            return
+        self._ping()
+        if since is None or now - self._last_check > self._longest_gap:
+            since = now
+        due = any(fencing_policy.is_due(fence, now) for fence in rows.values())
+        if due and now - since >= self._rules.delay and (fence := self._ledger.write(self._take)):
+            rows[fence.host] = self._run(fence)
+        for fence in rows.values():
+            if fence.state is FenceState.FENCED:
+                self._evacuate(fence)
+        self._watching_since, self._last_check = since, self._ledger.clock()
+
+    def _review(self, db: Reader, now: float) -> tuple[dict[str, Fence], dict[str, Fence]]:
+        known, standings = fences.get_all(db), fences.standings(db)
+        any_up = bool(standings) and fences.any_host_is_up(db)
+        return known, fencing_policy.review(known, standings, any_up, self._rules, now)
+
+    def _store_review(self, tx: Transaction) -> dict[str, Fence]:
+        known, rows = self._review(tx, tx.now)
+        changed = [fence for name, fence in rows.items() if fence != known.get(name)]
+        fences.save(tx, changed, known.keys() - rows.keys())
+        if withheld := [fence for fence in changed if fence.state is FenceState.WITHHELD]:
+            names = ", ".join(sorted(fence.host for fence in withheld)[:10])
+            LOG.warning("Not fencing %d hosts (%s): %s", len(withheld), names, withheld[0].note)
+        return rows
+
+    def _take(self, tx: Transaction) -> Fence | None:
+        due = (f for f in self._store_review(tx).values() if fencing_policy.is_due(f, tx.now))
+        if fence := min(due, key=lambda each: (each.next_at, each.host), default=None):
+            until = tx.now + self._timeout + _RESULT_LASTS_SECONDS
+            fence = replace(
+                fence, state=FenceState.FENCING, attempts=fence.attempts + 1, next_at=until
+            )
+            fences.save(tx, [fence])
+        return fence
+
+    def _run(self, fence: Fence) -> Fence:
+        """A host that speaks meanwhile is off all the same, if the command succeeds."""
+        LOG.warning("Fencing host %s, attempt %d", fence.host, fence.attempts)
+        if failure := self._fence(fence.host):
+            LOG.error("The fence command failed for %s, so nothing moves. %s", fence.host, failure)
+        with self._ledger.transaction() as tx:
+            if fences.get_all(tx).get(fence.host) != fence or tx.now >= fence.next_at:
+                return fence
+            if failure:
+                fence = fencing_policy.failed(fence, failure, self._rules, tx.now)
+            else:
+                until = tx.now + _RESULT_LASTS_SECONDS
+                fence = replace(
+                    fence, state=FenceState.FENCED, fenced_at=tx.now, next_at=until, note=""
+                )
+            fences.save(tx, [fence])
+        return fence
+
+    def _evacuate(self, fence: Fence) -> None:
+        """Safe to repeat."""
+        host = fence.host
+        self._workflows.set_forced_down(host, True)
+        if self._ledger.recovery:  # the repair must first learn where its servers are
+            return
+        with self._ledger.read() as db:
+            willing = [s.id for s in servers.on_hosts(db, [host]) if _takes_fresh_disk(s)]
+        request_id = f"req-{uuid.uuid5(uuid.NAMESPACE_OID, f'{host} {fence.fenced_at}')}"
+        caller = Caller("fencing", "fencing", frozenset({"admin"}), request_id)
+        LOG.warning("[%s] Host %s is fenced and forced down; evacuating it", request_id, host)
+        self._workflows.plans.drain(caller, host, False, fresh_disk=tuple(willing))
+        self._ledger.write(lambda tx: fences.save(tx, [replace(fence, state=FenceState.EVACUATED)]))
+
+
+def _takes_fresh_disk(server: Server) -> bool:
+    return server.labels.metadata.get(FRESH_DISK_KEY) == FRESH_DISK_VALUE

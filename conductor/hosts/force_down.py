@@ -1,0 +1,41 @@
+"""Forcing a host down, and taking that back."""
+
+from conductor.lifecycle.events import HostForcedDown
+from conductor.lifecycle.transitions import Happening, Transitions
+from hostler.ledger import hosts, moves, servers
+from hostler.ledger.session import Transaction
+from hostler.model.errors import Conflict
+from hostler.model.moves import MoveKind
+from hostler.model.servers import Server
+
+
+def set_forced_down(
+    tx: Transaction, transitions: Transitions, host: str, forced: bool
+) -> list[Server]:
+    """Returns the servers whose moves go on elsewhere, which the caller must drive."""
+    residents = servers.on_hosts(tx, [host])
+    if not forced:
+        _check_none_is_leaving(host, residents)
+    hosts.set_forced_down(tx, host, forced)
+    if not forced:
+        return []
+    busy = [server for server in residents if server.task or server.move]
+    transitions.apply(tx, [Happening(server.id, HostForcedDown()) for server in busy])
+    open_moves = [server.move for server in busy if server.move]
+    open_moves += moves.of_units(tx, {move.wish.unit for move in open_moves if move.wish.unit})
+    moved = servers.get_many(tx, {move.server_id for move in open_moves})
+    return [server for server in moved.values() if server.task]
+
+
+def _check_none_is_leaving(host: str, residents: list[Server]) -> None:
+    """Until an evacuee has arrived, nothing would tell the host to remove its own copy."""
+    leaving = [
+        move
+        for server in residents
+        if (move := server.move) and move.wish.kind is MoveKind.EVACUATION and move.source == host
+    ]
+    if leaving:
+        raise Conflict(
+            f"Host {host} stays forced down until its evacuations end, or a guest could run "
+            f"twice. Still under way: {len(leaving)}."
+        )

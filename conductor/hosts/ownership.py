@@ -1,0 +1,120 @@
+"""Who may speak for a host, and how a host leaves."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from hostler.ledger import aggregates, hosts
+from hostler.ledger.backup import rewinds
+from hostler.ledger.hosts import ownership, processes
+from hostler.ledger.hosts import search as host_search
+from hostler.ledger.servers import addresses, guests
+from hostler.ledger.session import Reader, Transaction
+from hostler.model.errors import Conflict, NotFound
+from hostler.model.guests import Pulse, Reception, Roll, SeenCommand
+from hostler.model.hosts import Role
+
+_MOST_SERVERS_NAMED = 3
+
+
+def call_roll(tx: Transaction, roll: Roll, down_time: float) -> Reception:
+    """Gives the agent all of its names, or changes nothing."""
+    holder = ownership.of_agents(tx, [roll.agent]).get(roll.agent)
+    if (
+        holder
+        and holder.identity not in (None, roll.identity)
+        and (holder.heard or holder.last_seen > tx.now - down_time)
+    ):
+        return Reception(_in_use(f"the name {roll.agent}", down_time))
+    known = ownership.of_hosts(tx, roll.hosts)
+    others = {host: t for host, t in known.items() if t.identity not in (None, roll.identity)}
+    for host, tenure in others.items():
+        if tenure.heard:
+            return Reception(_in_use(f"the host {host}", down_time))
+    if objection := _lacking_guests(tx, roll, [h for h in others if not others[h].forced_down]):
+        return objection
+    processes.beat(tx, Role.AGENT, [roll.agent])
+    ownership.give_agents(tx, [roll.agent], roll.identity)
+    ownership.give_hosts(
+        tx, [h for h in known if known[h].identity != roll.identity], roll.identity
+    )
+    hosts.mark_departed(tx, roll.agent, set(roll.hosts))
+    return Reception()
+
+
+class Heartbeat(NamedTuple):
+    agent: str
+    identity: str
+    cell: str  # whose broker brought it
+    latest: Sequence[SeenCommand]
+
+
+def heartbeats(tx: Transaction, beats: list[Heartbeat]) -> list[Pulse]:
+    holders = ownership.of_agents(tx, {beat.agent for beat in beats})
+    rightful = {
+        (agent, identity)
+        for agent, identity, *_ in beats
+        if agent not in holders or holders[agent].identity in (None, identity)
+    }
+    believed = [b for b in beats if b.agent in holders and (b.agent, b.identity) in rightful]
+    rewinds.check_commands(tx, [c for beat in believed for c in beat.latest])
+    behind = processes.beat(tx, Role.AGENT, {agent for agent, _ in rightful})
+    # A cell that conductors now know by another name.
+    behind |= {a for a, _, cell, _ in beats if a in holders and holders[a].cell not in (None, cell)}
+    unknown = ownership.with_unknown_boot(tx)
+    # One host's registration ends `behind`, perhaps before the agent has been told of it.
+    missed = hosts.unheard(tx, {agent for agent, _ in rightful} - behind)
+    return [
+        Pulse(
+            register_again=agent in behind,
+            hosts_to_register=(*unknown.get((agent, False), ()), *missed.get(agent, ())),
+            forced_down=tuple(unknown.get((agent, True), ())),
+        )
+        if (agent, identity) in rightful
+        else Pulse(refusal=taken_over(f"the name {agent}"))
+        for agent, identity, *_ in beats
+    ]
+
+
+def taken_over(what: str) -> str:
+    return f"another compute agent has taken over {what}; this one leaves its guests as they are"
+
+
+def remove_host(tx: Transaction, name: str) -> None:
+    """Its leftovers stay, so that it still destroys them if it returns."""
+    host = hosts.get_many(tx, [name]).get(name)
+    if host is None:
+        raise NotFound(f"Compute host {name} could not be found.")
+    if host.claims:
+        raise Conflict(
+            f"Only an empty host's service can be deleted. Servers on {name}, built or not: "
+            f"{host.claims}."
+        )
+    for aggregate_id in aggregates.of_hosts(tx, [name])[name]:
+        aggregates.remove_host(tx, aggregate_id, name)
+    guests.record(tx, dict.fromkeys(guests.on_hosts(tx, [name])))
+    hosts.delete(tx, name)
+    addresses.release_from(tx, name)
+
+
+def _in_use(what: str, down_time: float) -> str:
+    return (
+        f"another compute agent is running under {what}. Give this one its own [DEFAULT] host, "
+        f"or stop the other and wait {down_time:g} s for it to count as down"
+    )
+
+
+def _lacking_guests(db: Reader, roll: Roll, names: Sequence[str]) -> Reception | None:
+    """A newcomer that lacks a guest would vouch for its absence, while it ran on elsewhere."""
+    residents = host_search.residents(db, names)
+    claimed = {host: {each.id for each in some} for host, some in residents.items() if some}
+    if not claimed.keys() <= roll.guests.keys():
+        return Reception(show=tuple(claimed))
+    for host, ids in claimed.items():
+        if missing := sorted(ids.difference(roll.guests[host])):
+            return Reception(
+                f"the host {host} was served from another machine or state_path, and this one "
+                f"lacks the guests of {len(missing)} of its servers, such as "
+                f"{', '.join(missing[:_MOST_SERVERS_NAMED])}. If they run nowhere, say so with: "
+                f"openstack compute service set --down {host} nova-compute"
+            )
+    return None

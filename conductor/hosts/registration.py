@@ -1,0 +1,158 @@
+"""Bringing a host up: its inventory, and its guests against the ledger's."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from typing import NamedTuple
+
+from conductor.hosts import ownership, reboots
+from conductor.lifecycle.events import Sighted
+from conductor.lifecycle.transitions import Happening, Transitions
+from hostler.ledger import hosts, servers
+from hostler.ledger.backup import holds, rewinds
+from hostler.ledger.hosts import ownership as host_ownership
+from hostler.ledger.hosts import processes
+from hostler.ledger.servers import addresses, guests, leftovers
+from hostler.ledger.session import Transaction
+from hostler.model.guests import Command, Registration, SeenCommand, Sighting, Welcome
+from hostler.model.servers import Server
+
+_JOINED_DISABLED = "New, and [DEFAULT] enable_new_services is false"
+
+
+class Registered(NamedTuple):
+    welcome: Welcome
+    waiting: list[Server]  # their commands were held back, or lost, while the host was away
+
+
+class Registrar:
+    def __init__(self, transitions: Transitions, enable_new_hosts: bool) -> None:
+        self._transitions, self._enable_new_hosts = transitions, enable_new_hosts
+
+    def register(self, tx: Transaction, registrations: list[Registration]) -> list[Registered]:
+        known = host_ownership.of_hosts(tx, {r.host for r in registrations})
+        holders = {host: t.identity for host, t in known.items() if t.identity is not None}
+        serials = {host: t.registration or 0 for host, t in known.items()}
+        latest: dict[str, Registration] = {}
+        for r in registrations:
+            rightful = holders.setdefault(r.host, r.identity) == r.identity
+            # A late copy would bring back an old inventory, and pass for a reboot.
+            if rightful and r.serial > serials.get(r.host, 0):
+                latest[r.host] = r
+                serials[r.host] = r.serial
+        seen = [
+            SeenCommand(host, sighting.server_id, sighting.generation, sighting.signature)
+            for host in latest.keys() & known.keys()
+            for sighting in latest[host].guests
+            if sighting.generation
+        ]
+        if rewinds.check_commands(tx, seen):
+            known = host_ownership.of_hosts(tx, known)
+        self._record_hosts(tx, latest, known)
+        rebooted = [
+            r
+            for host, r in latest.items()
+            if host in known and known[host].boot_id not in (None, r.boot_id)
+        ]
+        # First, while the ledger still says which guests were running.
+        self._transitions.apply(tx, reboots.happenings(tx, rebooted))
+        self._transitions.apply(tx, _differences(tx, latest))
+
+        to_destroy: defaultdict[str, list[Command]] = defaultdict(list)
+        for command in _removals(tx, latest, seen):
+            to_destroy[command.host].append(command)
+        waiting: defaultdict[str | None, list[Server]] = defaultdict(list)
+        residents = servers.on_hosts(tx, latest)
+        _record_addresses(tx, latest, residents)
+        for server in residents:
+            if server.task:
+                waiting[server.addressee].append(server)
+        void = _void(residents)
+
+        def answer(r: Registration) -> Registered:
+            if r.identity != holders[r.host]:
+                return Registered(Welcome(refusal=ownership.taken_over(f"the host {r.host}")), [])
+            if latest.get(r.host) is not r:
+                return Registered(Welcome(outdated_by=serials.get(r.host, 0)), [])
+            return Registered(
+                Welcome(tuple(to_destroy[r.host]), void=void[r.host]), waiting[r.host]
+            )
+
+        return [answer(r) for r in registrations]
+
+    def _record_hosts(
+        self,
+        tx: Transaction,
+        latest: dict[str, Registration],
+        known: dict[str, host_ownership.HostTenure],
+    ) -> None:
+        for cell in sorted({r.cell for r in latest.values()}):
+            inside = [r for r in latest.values() if r.cell == cell]
+            hosts.report(tx, {r.host: (r.agent, r.inventory) for r in inside}, cell)
+            processes.mark_registered(tx, {r.agent for r in inside}, cell)
+        forced_down = {host for host, tenure in known.items() if tenure.forced_down}
+        host_ownership.record_boots(
+            tx,
+            {
+                h: (r.identity, None if h in forced_down else r.boot_id, r.serial)
+                for h, r in latest.items()
+            },
+        )
+        for host in latest.keys() - known.keys():
+            if not self._enable_new_hosts:
+                hosts.set_disabled(tx, host, True, _JOINED_DISABLED)
+            if _brings_guests(tx, latest[host]):
+                holds.begin(tx, [host])
+
+
+def _removals(tx: Transaction, names: Collection[str], seen: list[SeenCommand]) -> list[Command]:
+    """A restored leftover may have been carried out since, and its server have come back."""
+    owed = leftovers.on_hosts(tx, names)
+    had = {(each.host, each.server_id): each.generation for each in seen} if owed else {}
+    answered = [
+        command
+        for command in owed
+        if had.get((command.host, command.server_id), -1) >= command.generation
+        and holds.is_on_hold(tx, command.host)
+    ]
+    leftovers.drop(tx, answered)
+    return leftovers.on_hosts(tx, names) if answered else owed
+
+
+def _void(residents: list[Server]) -> defaultdict[str, dict[str, int]]:
+    """A command left in a host's queue could start a guest that has since moved or lost its claim.
+
+    A host that is up counts too: it may have been forced down meanwhile.
+    """
+    void: defaultdict[str, dict[str, int]] = defaultdict(dict)
+    for server in residents:
+        for host in server.move.ends if server.move else filter(None, [server.host]):
+            awaited = server.task is not None and server.addressee == host
+            void[host][server.id] = server.generation - awaited
+    return void
+
+
+def _brings_guests(tx: Transaction, newcomer: Registration) -> bool:
+    """As a host does that joined after a backup. They use room that no claim shows."""
+    ids = {sighting.server_id for sighting in newcomer.guests}
+    return bool(ids and ids - {c.server_id for c in leftovers.on_hosts(tx, [newcomer.host])})
+
+
+def _record_addresses(
+    tx: Transaction, registrations: dict[str, Registration], residents: list[Server]
+) -> None:
+    shown = {
+        (s.server_id, host): s.addresses for host, r in registrations.items() for s in r.guests
+    }
+    here = [server for server in residents if server.nics and server.host in registrations]
+    addresses.record_seen(tx, here, {s.id: shown.get((s.id, s.host or ""), ()) for s in here})
+
+
+def _differences(tx: Transaction, registrations: dict[str, Registration]) -> list[Happening]:
+    recorded = guests.on_hosts(tx, registrations)
+    seen = {key: Sighting(key[0], None, 0) for key in recorded}
+    seen |= {(s.server_id, host): s for host, r in registrations.items() for s in r.guests}
+    return [
+        Happening(server_id, Sighted(host, sighting))
+        for (server_id, host), sighting in seen.items()
+        if sighting.power != recorded.get((server_id, host))
+    ]

@@ -1,0 +1,52 @@
+"""Tells agents where to fetch the images that their guests need."""
+
+import socket
+import time
+from collections.abc import Sequence
+
+from oslo_config.cfg import ConfigOpts
+
+from conductor.images import tickets
+from hostler.auth.keys import load_keys
+from hostler.ledger.session import Reader
+from hostler.model.guest_specs import ImageSource
+from hostler.model.servers import Server
+
+FILES_PATH = "/hostler/files"  # in the Image API
+_CLOCK_SKEW_SECONDS = 60.0
+
+
+class ImageSources:
+    def __init__(self, conf: ConfigOpts) -> None:
+        self._key_repository: str = conf.identity.key_repository
+        self._files_url = f"{_agent_url(conf)}/image{FILES_PATH}"
+        # A build may wait for its turn on the host for as long as it may last.
+        self._lifetime: float = conf.instance_build_timeout + _CLOCK_SKEW_SECONDS
+
+    def of(self, db: Reader, making: Sequence[Server]) -> dict[str, ImageSource]:
+        """By image id. An image with no data is left out.
+
+        A server has its own copy of its image's record, which serves after the image is deleted.
+        """
+        stored = {s.spec.image.id: s.spec.image for s in making if s.spec.image.data}
+        keys = load_keys(self._key_repository) if stored else []
+        return {
+            image.id: ImageSource(
+                id=image.id,
+                disk_format=image.disk_format,
+                size=image.data.size,
+                sha512=image.data.sha512,
+                url=f"{self._files_url}/{image.data.file_id}",
+                ticket=tickets.issue(keys, image.data.file_id, time.time() + self._lifetime),
+            )
+            for image in stored.values()
+            if image.data and image.disk_format
+        }
+
+
+def _agent_url(conf: ConfigOpts) -> str:
+    if url := conf.images.agent_url or conf.api.public_url:
+        return str(url)
+    host = socket.gethostname() if conf.api.listen in ("0.0.0.0", "::") else conf.api.listen
+    scheme = "https" if conf.api.ssl_cert_file else "http"
+    return f"{scheme}://{f'[{host}]' if ':' in host else host}:{conf.api.port}"

@@ -1,0 +1,107 @@
+"""What a change to a leased server means for its lease, stored in the same commit.
+
+Only the lease is written here. If its other servers must follow, it is made due.
+"""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from conductor.leases import states as lease_states
+from conductor.lifecycle.tasks import awaits_lease, is_leaving
+from hostler.ledger import leases
+from hostler.ledger import servers as server_rows
+from hostler.ledger.claims import bookings
+from hostler.ledger.session import Transaction
+from hostler.model.leases import CLOSED, Lease, LeaseState
+from hostler.model.servers import Server, State, Task
+
+DELETE_AGAIN_SECONDS = 60.0
+_PREEMPTION = (Task.SUSPENDING, Task.SHUTTING_DOWN, Task.WAKING, Task.WITHDRAWING)
+
+
+class Change(NamedTuple):
+    before: Server
+    after: Server
+
+    @property
+    def alters_count(self) -> bool:
+        return is_leaving(self.before) != is_leaving(self.after)
+
+    def fails(self, lease: Lease) -> bool:
+        """A server that never ran, or is lost in a requeue, takes the lease with it."""
+        before, after = self
+        if after.state is not State.ERROR or after.fault is before.fault or is_leaving(before):
+            return False
+        requeued = before.task is Task.WITHDRAWING or lease_states.is_requeuing(lease)
+        return requeued or before.state is State.BUILDING
+
+    def strands(self, lease: Lease) -> bool:
+        """A delete has cut a wake short and then failed, so nothing would wake the server."""
+        stays = self.alters_count and not is_leaving(self.after)
+        asleep = self.after.state is State.SUSPENDED
+        return stays and asleep and lease.state is not LeaseState.SUSPENDED
+
+
+def follow(tx: Transaction, changes: list[Change]) -> None:
+    """Call it once the servers are saved."""
+    by_lease: defaultdict[str, list[Change]] = defaultdict(list)
+    for change in changes:
+        before, after = change
+        assert after.lease_id is not None
+        by_lease[after.lease_id].append(change)
+        if before.host != after.host or before.task in _PREEMPTION or before.move:
+            tx.touch_leases([after.lease_id])
+    known = leases.get_many(tx, by_lease)
+    # A lease is placed, and blocked, by its own image: a requeue forgets a server's rebuild.
+    waiting = [
+        (c.after, known.get(c.after.lease_id or "")) for c in changes if awaits_lease(c.after)
+    ]
+    server_rows.save_rebuilds(
+        tx, [replace(s, spec=lease.spec) for s, lease in waiting if lease and s.spec != lease.spec]
+    )
+    recounted = [
+        lease
+        for lease in known.values()
+        if lease.state not in CLOSED and any(c.alters_count for c in by_lease[lease.id])
+    ]
+    counts = {
+        lease_id: sum(not is_leaving(server) for server in servers)
+        for lease_id, servers in leases.servers_of(tx, recounted).items()
+    }
+    followed = [
+        _after(lease, by_lease[lease.id], counts.get(lease.id, lease.count), tx.now)
+        for lease in known.values()
+    ]
+    bookings.drop_of_servers(tx, [c.after.id for c in changes if c.alters_count])
+    # A suspended server may outlive its delete, and would then have no share in the slot.
+    bookings.drop_of_leases(
+        tx, [each.id for each in recounted if each.state is LeaseState.SUSPENDED]
+    )
+    save(tx, [lease for lease in followed if lease != known[lease.id]])
+
+
+def save(tx: Transaction, changed: list[Lease]) -> None:
+    leases.save_progress(tx, changed)
+    bookings.drop_of_leases(tx, [lease.id for lease in changed if lease.state in CLOSED])
+
+
+def _after(lease: Lease, changes: list[Change], count: int, now: float) -> Lease:
+    if lease.state in CLOSED:
+        left = any(not (is_leaving(c.after) or lease_states.keeps(lease, c.after)) for c in changes)
+        if left and lease.due_at is None:
+            return replace(lease, due_at=now + DELETE_AGAIN_SECONDS)
+        return lease
+    if count != lease.count:
+        lease = replace(lease, count=count, updated_at=now)
+    if count == 0:
+        return lease_states.close(lease, LeaseState.CANCELLED, now)
+    for change in changes:
+        if change.fails(lease):
+            return lease_states.close(lease, LeaseState.FAILED, now, change.after.fault)
+    if any(change.after.task is Task.WITHDRAWING for change in changes):
+        return lease_states.requeuing(lease, now)
+    if lease.state is LeaseState.RUNNING and any(change.strands(lease) for change in changes):
+        return lease_states.suspending(lease, now)
+    return replace(lease, due_at=now) if lease.state is LeaseState.VACATING else lease

@@ -1,0 +1,181 @@
+"""A lease's course once it has started, and its end. It has no I/O or clock of its own."""
+
+import uuid
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from conductor.lifecycle import suspension, tasks
+from conductor.lifecycle.events import Dismissed, MoveDecided, Preempted, Stimulus
+from hostler.model.identity import Caller
+from hostler.model.leases import CLOSED, Eviction, Lease, LeaseState
+from hostler.model.servers import Action, Fault, Server, State, Task
+
+# A suspension is given up after twice its planned time, and this much more.
+SUSPENSION_GRACE_SECONDS = 10.0
+# A save that its host has reported as advancing within this long is not cut short.
+STALLED_SAVE_SECONDS = 30.0
+
+_SPENT = "Its lease was preempted, and a failed rebuild had left it with no guest to keep."
+
+
+class Turn(Struct, frozen=True):
+    """The lease as it now is, and what happens to its servers, by id."""
+
+    lease: Lease
+    stimuli: dict[str, Stimulus] = {}
+
+
+def advance(lease: Lease, servers: list[Server], now: float) -> Turn:
+    """For a lease that is due. It goes by the rows alone, so it is safe to repeat."""
+    if lease.state in CLOSED:
+        return clear(lease, servers, now)
+    if lease.state is LeaseState.VACATING:
+        return _vacate(lease, servers, now)
+    if lease.ends_at is not None and lease.ends_at <= now:
+        return clear(close(lease, LeaseState.ENDED, now), servers, now)
+    if lease.eviction and lease.eviction.begin_at <= now:
+        return _vacate(_vacating(lease, lease.eviction, now), servers, now)
+    times = (lease.ends_at, lease.eviction.begin_at if lease.eviction else None)
+    return Turn(replace(lease, due_at=min((t for t in times if t is not None), default=None)))
+
+
+def close(lease: Lease, state: LeaseState, now: float, fault: Fault | None = None) -> Lease:
+    """It stays due until its servers have been dismissed."""
+    return replace(
+        lease,
+        state=state,
+        fault=fault,
+        eviction=None,
+        first_since=None,
+        holds_until=None,
+        due_at=now,
+        closed_at=now,
+        updated_at=now,
+    )
+
+
+def clear(lease: Lease, servers: list[Server], now: float, caller: Caller | None = None) -> Turn:
+    request_id = caller.request_id if caller else _request_id(lease, now)
+    dismissal = Dismissed(request_id, _cause_of_closing(lease), caller)
+    return Turn(
+        replace(lease, due_at=None),
+        {s.id: dismissal for s in servers if not (keeps(lease, s) or tasks.is_leaving(s))},
+    )
+
+
+def keeps(closed: Lease, server: Server) -> bool:
+    """For its fault. Not with a guest, which holds room and could be started again."""
+    shows_faults = closed.keeps_errors and closed.state in (LeaseState.REFUSED, LeaseState.FAILED)
+    emptied = server.host is None or server.task is Task.ABANDONING
+    return shows_faults and server.state is State.ERROR and emptied
+
+
+def requeuing(lease: Lease, now: float) -> Lease:
+    """All its guests are to be destroyed, and it will start afresh."""
+    under_way = lease.eviction if lease.state is LeaseState.VACATING else None
+    eviction = under_way or Eviction(begin_at=now, done_by=now, suspend=False)
+    return replace(
+        lease,
+        state=LeaseState.VACATING,
+        eviction=replace(eviction, suspend=False, requeue=True),
+        remaining=None,
+        due_at=now,
+        updated_at=now,
+    )
+
+
+def is_requeuing(lease: Lease) -> bool:
+    return lease.state is LeaseState.VACATING and bool(lease.eviction and lease.eviction.requeue)
+
+
+def suspending(lease: Lease, now: float) -> Lease:
+    """All its guests are to be suspended at once, so that they can wake together."""
+    eviction = Eviction(begin_at=now, done_by=now, suspend=True)
+    return replace(_vacating(lease, eviction, now), due_at=now)
+
+
+def _vacating(lease: Lease, eviction: Eviction, now: float) -> Lease:
+    return replace(
+        lease,
+        state=LeaseState.VACATING,
+        eviction=eviction,
+        preemptions=lease.preemptions + 1,
+        remaining=None if lease.ends_at is None else max(0.0, lease.ends_at - now),
+        updated_at=now,
+    )
+
+
+def _vacate(lease: Lease, servers: list[Server], now: float) -> Turn:
+    staying = [server for server in servers if not tasks.is_leaving(server)]
+    # One that a failed rebuild left with nothing has no quota with which to wait.
+    if spent := [s for s in staying if not s.holds_quota or s.task is Task.ABANDONING]:
+        dismissal = Dismissed(_request_id(lease, now), _SPENT)
+        return Turn(replace(lease, due_at=now), {server.id: dismissal for server in spent})
+
+    # A lease of which no server has been built has nothing to keep.
+    unbuilt = all(server.launched_at is None for server in staying)
+    withdrawn = any(s.task is Task.WITHDRAWING or tasks.awaits_lease(s) for s in staying)
+    if requeue := is_requeuing(lease) or unbuilt or withdrawn:
+        undone = [server for server in staying if not tasks.awaits_lease(server)]
+        destroy = Preempted(suspend=False, requeue=True)
+        turn = Turn(
+            replace(requeuing(lease, now), due_at=None),
+            {server.id: destroy for server in undone if server.task is not Task.WITHDRAWING},
+        )
+    else:
+        undone = [s for s in staying if s.state is not State.SUSPENDED or s.task]
+        turn = _suspend(lease, undone, now)
+    if undone or len(staying) < len(servers):
+        return turn
+    in_line = replace(
+        turn.lease,
+        state=LeaseState.QUEUED if requeue else LeaseState.SUSPENDED,
+        eviction=None,
+        ends_at=None,
+        first_since=None,
+        holds_until=None,
+        due_at=None,
+        updated_at=now,
+    )
+    return Turn(in_line)
+
+
+def _suspend(lease: Lease, undone: list[Server], now: float) -> Turn:
+    """A server that is busy makes its lease due again when it changes."""
+    eviction = lease.eviction
+    assert eviction is not None
+    allowed = 2 * (eviction.done_by - eviction.begin_at) + SUSPENSION_GRACE_SECONDS
+    stimuli: dict[str, Stimulus] = {}
+    deadlines = []
+    for server in undone:
+        if server.move and server.state is State.RESIZED and server.task is None:
+            stimuli[server.id] = MoveDecided(Action.CONFIRM_RESIZE, server.move.caller, True)
+        elif suspension.is_busy(server) or server.task is Task.SHUTTING_DOWN:
+            continue
+        elif server.task is not Task.SUSPENDING:
+            stimuli[server.id] = Preempted(eviction.suspend)
+        elif now < (deadline := _deadline_to_save(server, allowed)):
+            deadlines.append(deadline)
+        else:
+            stimuli[server.id] = Preempted(suspend=False)
+    return Turn(replace(lease, due_at=min(deadlines, default=None)), stimuli)
+
+
+def _deadline_to_save(server: Server, allowed: float) -> float:
+    began = server.task_started_at or 0.0
+    stalled_at = server.idle_since + STALLED_SAVE_SECONDS if server.idle_since > began else began
+    return max(began + allowed, stalled_at)
+
+
+def _cause_of_closing(lease: Lease) -> str:
+    if lease.state is LeaseState.ENDED:
+        return "Its lease came to its end."
+    if lease.state is LeaseState.CANCELLED:
+        return "Its lease was cancelled."
+    return f"Its lease failed. {lease.fault.message if lease.fault else ''}".strip()
+
+
+def _request_id(lease: Lease, now: float) -> str:
+    """For the history of a server that no user asked to delete."""
+    return f"req-{uuid.uuid5(uuid.NAMESPACE_OID, f'{lease.id} {now}')}"

@@ -1,0 +1,44 @@
+"""Removing a guest, for a delete or for a build that was given up."""
+
+from msgspec.structs import replace
+
+from conductor.lifecycle import requeue, tasks
+from conductor.lifecycle.events import LeaveBehind, ReleaseClaim, ShrinkClaim, Situation, Step
+from hostler.model.guests import PAUSES, Outcome, Power
+from hostler.model.servers import Server, State, Task
+
+
+def delete(server: Server, at: Situation) -> Step:
+    deleting = tasks.begin(server, Task.DELETING, at)
+    if server.host is None:
+        return _gone(deleting, at)
+    if at.host_forced_down:
+        return host_forced_down(deleting, at)
+    return Step(deleting)
+
+
+def answered(server: Server, outcome: Outcome, at: Situation) -> Step:
+    if outcome.power is None:
+        return _gone(server, at).after(ReleaseClaim(outcome.host))
+    fault = tasks.fault(outcome.message, outcome.detail, at)
+    # From ERROR a hard reboot would start a guest that claims only its disk.
+    asleep = server.state is State.SUSPENDED and outcome.power not in (Power.RUNNING, *PAUSES)
+    state = State.SUSPENDED if asleep else State.ERROR
+    stuck = tasks.settle(server, at, state=state, power=outcome.power, fault=fault)
+    line = tasks.ended(server, at, outcome.message, outcome.detail)
+    # The delete may have cut short a wake, for which the claim had grown.
+    return Step(stuck, (line, ShrinkClaim(outcome.host)) if asleep else (line,))
+
+
+def host_forced_down(server: Server, at: Situation) -> Step:
+    assert server.host is not None
+    return _gone(server, at).after(ReleaseClaim(server.host), LeaveBehind(server.host))
+
+
+def _gone(server: Server, at: Situation) -> Step:
+    emptied = tasks.settle(tasks.without_claim(server), at)
+    if server.task is Task.DELETING:
+        emptied = replace(emptied, state=State.DELETED, deleted_at=at.now, group_id=None)
+        return Step(emptied, (tasks.ended(server, at),))
+    # Only a requeue that went wrong abandons a server that has been built.
+    return Step(emptied, (tasks.ended(server, at), *requeue.loss(server, at)))

@@ -1,0 +1,185 @@
+"""What goes into a transition, and what comes out."""
+
+from msgspec import Struct
+
+from hostler.model.allocations import Claim
+from hostler.model.guests import Outcome, Power, Sighting, Verb
+from hostler.model.identity import Caller
+from hostler.model.servers import Action, Blocker, Event, Move, Server, Spec
+
+
+class Requested(Struct, frozen=True):
+    """A user asks for something."""
+
+    verb: Verb
+    caller: Caller
+    by_admin: bool = False
+    spec: Spec | None = None  # for a rebuild
+
+
+class Answered(Struct, frozen=True):
+    """An agent says how a command ended."""
+
+    outcome: Outcome
+
+
+class Sighted(Struct, frozen=True):
+    """A host shows a guest, or its absence, outside any command."""
+
+    host: str
+    sighting: Sighting
+
+
+class Overdue(Struct, frozen=True):
+    """The task has outlasted its time limit."""
+
+
+class HostForcedDown(Struct, frozen=True):
+    """An operator vouches that the server's host, or an end of its move, runs nothing."""
+
+
+class Blocked(Struct, frozen=True):
+    """The server's image can give it no new disk, or its project is disabled, or both."""
+
+    by_image: Blocker | None
+    by_project: bool
+
+
+class HostRebooted(Struct, frozen=True):
+    """The server's host has started anew, and shows its guest as not running."""
+
+    power: Power
+    request_id: str
+
+
+class Preempted(Struct, frozen=True):
+    """The server's lease must give up its room."""
+
+    suspend: bool  # if not, its guest is shut down
+    requeue: bool = False  # its guest is destroyed, with its disks
+
+
+class Dismissed(Struct, frozen=True):
+    """The server's lease has no more use for it. No lock holds against this."""
+
+    request_id: str
+    cause: str  # a sentence for its owner
+    caller: Caller | None = None  # who cancelled the lease
+
+
+class MoveAsked(Struct, frozen=True):
+    move: Move
+    by_admin: bool = False
+
+
+class MoveDecided(Struct, frozen=True):
+    """A user confirms, reverts or aborts the server's move."""
+
+    action: Action
+    caller: Caller
+    by_admin: bool = False
+
+
+class EndRebooted(Struct, frozen=True):
+    """An end of the server's move has started anew."""
+
+    host: str
+
+
+class UnitReady(Struct, frozen=True):
+    """All that move with the server are prepared, or have arrived."""
+
+    arrived: bool
+
+
+class UnitFailed(Struct, frozen=True):
+    """One of those that move with the server will not get there."""
+
+
+Stimulus = (
+    Blocked
+    | Requested
+    | Answered
+    | Sighted
+    | Overdue
+    | HostForcedDown
+    | HostRebooted
+    | Preempted
+    | Dismissed
+    | MoveAsked
+    | MoveDecided
+    | EndRebooted
+    | UnitReady
+    | UnitFailed
+)
+
+
+class Situation(Struct, frozen=True, kw_only=True):
+    now: float
+    max_attempts: int
+    host_forced_down: bool = False
+    project_disabled: bool = False  # known only for a request that may start a guest
+    lost: frozenset[str] = frozenset()  # those ends of the server's move that are forced down
+
+
+class ReleaseClaim(Struct, frozen=True):
+    host: str
+
+
+class ShrinkClaim(Struct, frozen=True):
+    """To its disk alone."""
+
+    host: str
+
+
+class KeepClaim(Struct, frozen=True):
+    """Of the larger claim that a resize in place has held."""
+
+    claim: Claim
+
+
+class EndMove(Struct, frozen=True):
+    move: Move
+
+
+class LeaveBehind(Struct, frozen=True):
+    """The host may still have the guest, and must remove it when it returns."""
+
+    host: str
+    verb: Verb = Verb.DESTROY  # DISCARD, if the server lives on elsewhere
+
+
+class RecordGuest(Struct, frozen=True):
+    host: str
+    power: Power | None
+
+
+class CountBuild(Struct, frozen=True):
+    host: str
+    succeeded: bool
+
+
+Effect = (
+    ReleaseClaim
+    | ShrinkClaim
+    | KeepClaim
+    | EndMove
+    | LeaveBehind
+    | RecordGuest
+    | CountBuild
+    | Event
+)
+
+
+class Step(Struct, frozen=True):
+    """The server as it now is, and what must be written with it.
+
+    It holds no message: the one to send follows from the server's task.
+    """
+
+    server: Server
+    effects: tuple[Effect, ...] = ()
+    paced: bool = False  # its command has just failed, and is left for the next re-sending
+
+    def after(self, *earlier: Effect) -> "Step":
+        return Step(self.server, earlier + self.effects, self.paced)

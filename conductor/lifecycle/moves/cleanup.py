@@ -1,0 +1,102 @@
+"""Settling a move: clearing the end that is not needed, and giving up its claim."""
+
+from msgspec.structs import replace
+
+from conductor.lifecycle import tasks
+from conductor.lifecycle.events import LeaveBehind, ReleaseClaim, Situation, Step
+from conductor.lifecycle.moves import steps
+from conductor.lifecycle.moves.steps import move_of
+from hostler.model.guests import Outcome, Result, Verb
+from hostler.model.moves import MoveStatus
+from hostler.model.servers import Server, State, Task
+
+
+def conclude(server: Server, at: Situation) -> Step:
+    """For a server that has arrived, as have all that move with it."""
+    move = move_of(server)
+    if not steps.is_cold(move):
+        return clear(server, at)
+    if move.wish.auto_confirm:
+        return confirm(server, at)
+    server = steps.amend(server, at, status=MoveStatus.FINISHED, addressee=None, resume=False)
+    return Step(steps.rest(replace(server, state=State.RESIZED), move.resume, at))
+
+
+def confirm(server: Server, at: Situation) -> Step:
+    server = steps.amend(server, at, status=MoveStatus.CONFIRMING)
+    return clear(server, at)
+
+
+def clear(server: Server, at: Situation) -> Step:
+    move = move_of(server)
+    if move.destination is None or steps.in_place(move):
+        return _go_on(server, at)
+    other = move.source if server.host == move.destination else move.destination
+    return steps.order(server, Task.CLEARING, other, at)
+
+
+def cleared(server: Server, outcome: Outcome, at: Situation) -> Step:
+    if outcome.result is Result.DONE and outcome.power is None:
+        line = tasks.ended(server, at)
+        if _is_setting_out(server):
+            return steps.order(server, Task.PREPARING, outcome.host, at).after(line)
+        return _go_on(server, at).after(line, ReleaseClaim(outcome.host))
+    if outcome.power is None and move_of(server).failures + 1 >= at.max_attempts:
+        return leave_behind(server, at)  # only files are left
+    return steps.again(server, outcome, at)
+
+
+def leave_behind(server: Server, at: Situation) -> Step:
+    """The end that is being cleared must see to it later, and holds no claim meanwhile."""
+    host = server.addressee
+    assert host is not None
+    if _is_setting_out(server):
+        server = steps.blame(server, "Its former host cannot take it back.", f"Host {host}.", at)
+        server = steps.amend(server, at, ending=MoveStatus.ERROR)
+    return _go_on(server, at).after(ReleaseClaim(host), LeaveBehind(host, Verb.DISCARD))
+
+
+def committed(server: Server, outcome: Outcome, at: Situation) -> Step:
+    """A failure costs only the room of what was kept, which goes with the guest."""
+    if outcome.result is not Result.DONE and move_of(server).failures + 1 < at.max_attempts:
+        return steps.again(server, outcome, at)
+    confirmed = finish_confirmed(replace(server, power=outcome.power), at)
+    return confirmed.after(steps.line(server, outcome, at))
+
+
+def finish_confirmed(server: Server, at: Situation) -> Step:
+    return steps.finish(replace(server, state=steps.settled_state(server)), at)
+
+
+def _is_setting_out(server: Server) -> bool:
+    """A server that goes back first has its old copy cleared, under the claim that it kept."""
+    move = move_of(server)
+    return move.returning and not move.prepared and move.ending is None
+
+
+def _go_on(server: Server, at: Situation) -> Step:
+    move = move_of(server)
+    if move.ending is None and not move.arrived:
+        if not move.resume:
+            return _schedule_again(server, at)
+        # A refusal would leave its guest off.
+        server = steps.blame(server, steps.REBOOTED, "", at)
+        return steps.finish(steps.amend(server, at, ending=MoveStatus.ERROR), at)
+    if move.ending is None and steps.is_cold(move):
+        return steps.order(server, Task.COMMITTING, move.destination, at)
+    return steps.finish(server, at)
+
+
+def _schedule_again(server: Server, at: Situation) -> Step:
+    kept = steps.keep_claim(server)
+    server = steps.amend(
+        server,
+        at,
+        status=MoveStatus.ACCEPTED,
+        destination=None,
+        claim=None,
+        shared=False,
+        handoff=None,
+        prepared=False,
+    )
+    return steps.order(server, Task.MOVE_SCHEDULING, None, at).after(*kept)

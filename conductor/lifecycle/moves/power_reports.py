@@ -1,0 +1,61 @@
+"""What hosts show of a guest while it moves, outside the commands of its move."""
+
+from msgspec.structs import replace
+
+from conductor.lifecycle import tasks
+from conductor.lifecycle.events import RecordGuest, Sighted, Situation, Step
+from conductor.lifecycle.moves import rollback, steps
+from conductor.lifecycle.moves.steps import move_of
+from hostler.model.errors import Conflict
+from hostler.model.guests import Power
+from hostler.model.moves import MoveKind
+from hostler.model.servers import Server, State, Task
+
+_NO_COMMAND = (None, Task.MOVE_SCHEDULING, Task.AWAITING_UNIT)
+# In these the move itself stops the guest or takes it away, which says nothing of the server.
+_IN_TRANSIT = (Task.SENDING, Task.ARRIVING, Task.HALTING, Task.RESTORING)
+# The agent may have finished one of these just before a reboot, and would answer from its journal.
+_UNDONE_BY_A_REBOOT = (Task.PREPARING, Task.ARRIVING, Task.RESTORING, Task.RESUMING)
+
+
+def sighted(server: Server, seen: Sighted, at: Situation) -> Step:
+    move, power = move_of(server), seen.sighting.power
+    if seen.host == server.addressee and server.task not in _NO_COMMAND:
+        if seen.sighting.generation == server.generation:
+            # The outcome is older news and would overwrite it. Refused, it is reported again.
+            raise Conflict(f"The outcome of the last command for {server.id} is still due.")
+        return Step(server)
+    guest = RecordGuest(seen.host, power)
+    elsewhere = seen.host != server.host or move.wish.kind is MoveKind.EVACUATION
+    if elsewhere or server.task in _IN_TRANSIT:
+        return Step(server, (guest,))
+    return Step(with_power(server, power, at), (guest,))
+
+
+def with_power(server: Server, power: Power | None, at: Situation) -> Server:
+    """For a change that the move did not cause."""
+    if power == server.power:
+        return server
+    move = move_of(server)
+    server = replace(server, power=power, state=tasks.state_with(server, power), updated_at=at.now)
+    if move.sent or move.resume or move.ending:
+        return server
+    return steps.amend(server, at, was_running=server.state is State.ACTIVE)
+
+
+def rebooted(server: Server, host: str, at: Situation) -> Step:
+    """A guest that was running is started once its move leaves it alone."""
+    move = move_of(server)
+    if move.abandoned or (move.wish.kind is MoveKind.EVACUATION and host == move.source):
+        return Step(server)
+    in_transit = server.task in _IN_TRANSIT
+    running = move.was_running if in_transit else server.power is Power.RUNNING
+    if running and (in_transit or host == server.host):
+        if server.task is None:
+            return Step(tasks.begin(server, Task.RESUMING, at, power=Power.OFF))
+        server = steps.amend(server, at, resume=True)
+        if server.task is Task.MOVE_SCHEDULING:  # a refusal would leave it off
+            return rollback.call_off(replace(server, power=Power.OFF), steps.REBOOTED, "", at)
+    if host == server.addressee and server.task in _UNDONE_BY_A_REBOOT:
+        return Step(tasks.begin(server, server.task, at))
+    return Step(server)

@@ -1,0 +1,114 @@
+"""The small changes that a move's transitions are made of."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from conductor.lifecycle import tasks
+from conductor.lifecycle.events import EndMove, KeepClaim, Situation, Step
+from hostler.model.guests import PAUSES, Outcome, Power, Result
+from hostler.model.moves import MoveKind, MoveStatus
+from hostler.model.servers import Event, Move, Server, State, Task
+
+REBOOTED = "The move was given up: the server's host has rebooted."
+NOT_RUNNING = (None, Power.OFF, Power.CRASHED)
+_SUCCESS = {MoveKind.LIVE: MoveStatus.COMPLETED, MoveKind.EVACUATION: MoveStatus.DONE}
+
+
+def move_of(server: Server) -> Move:
+    assert server.move is not None
+    return server.move
+
+
+def is_cold(move: Move) -> bool:
+    return move.wish.kind in (MoveKind.COLD, MoveKind.RESIZE)
+
+
+def in_place(move: Move) -> bool:
+    return move.destination == move.source
+
+
+def success_of(move: Move) -> MoveStatus:
+    return _SUCCESS.get(move.wish.kind, MoveStatus.CONFIRMED)
+
+
+def amend(server: Server, at: Situation, **changes: Any) -> Server:
+    return replace(server, move=replace(move_of(server), updated_at=at.now, **changes))
+
+
+def as_wanted(server: Server) -> Server:
+    """With the flavor that its move gives it, and the disk config that was asked for with that."""
+    move, had = move_of(server), server.labels.auto_disk_config
+    if server.spec != move.wanted and move.wish.auto_disk_config not in (None, had):
+        labels = replace(server.labels, auto_disk_config=not had)
+        server = replace(server, labels=labels, move=replace(move, former_auto_disk_config=had))
+    return replace(server, spec=move.wanted)
+
+
+def as_before(server: Server) -> Server:
+    """Undoes `as_wanted`, and nothing that its owner has written since."""
+    move = move_of(server)
+    if (had := move.former_auto_disk_config) is not None:
+        labels = replace(server.labels, auto_disk_config=had)
+        server = replace(server, labels=labels, move=replace(move, former_auto_disk_config=None))
+    return replace(server, spec=move.former)
+
+
+def order(server: Server, task: Task, host: str | None, at: Situation, **changes: Any) -> Step:
+    """The changes are to the move."""
+    addressed = amend(server, at, addressee=host, failures=0, **changes)
+    return Step(tasks.begin(addressed, task, at))
+
+
+def again(server: Server, outcome: Outcome, at: Situation) -> Step:
+    """For a step that cannot be skipped. Only its first failure goes into the history."""
+    failures = move_of(server).failures
+    events = () if failures else (line(server, outcome, at),)
+    counted = amend(server, at, failures=failures + 1)
+    return Step(replace(counted, generation=server.generation + 1), events, paced=True)
+
+
+def line(server: Server, outcome: Outcome, at: Situation) -> Event:
+    failure = None if outcome.result is Result.DONE else outcome.message
+    return tasks.ended(server, at, failure, outcome.detail)
+
+
+def blame(server: Server, message: str, detail: str, at: Situation) -> Server:
+    """The first cause is the one that is kept."""
+    return amend(server, at, fault=move_of(server).fault or tasks.fault(message, detail, at))
+
+
+def settled_state(server: Server) -> State:
+    """That of a server whose guest is known again, whatever it was in meanwhile."""
+    return tasks.state_with(replace(server, state=State.ACTIVE), server.power)
+
+
+def close(server: Server, status: MoveStatus, at: Situation) -> Step:
+    """The server keeps its task."""
+    move = replace(move_of(server), status=status, addressee=None, updated_at=at.now)
+    return Step(replace(server, move=None), (*keep_claim(server), EndMove(move)))
+
+
+def keep_claim(server: Server) -> tuple[KeepClaim, ...]:
+    move = move_of(server)
+    claim = move.claim if server.spec == move.wanted else move.former_claim
+    return (KeepClaim(claim),) if claim and in_place(move) else ()
+
+
+def finish(server: Server, at: Situation) -> Step:
+    """Call it when only the server's own host holds anything of it."""
+    move = move_of(server)
+    closed = close(server, move.ending or success_of(move), at)
+    return Step(rest(closed.server, move.resume, at), closed.effects)
+
+
+def rest(server: Server, resume: bool, at: Situation) -> Server:
+    """An answer that said "running" may be from before the reboot, so a start is sent anyway.
+
+    Not to a server in error, which no reboot of a host starts: the start would end its error.
+    """
+    state = tasks.state_with(server, server.power)
+    startable = state is not State.ERROR and server.power not in (None, *PAUSES)
+    if resume and startable and server.host not in at.lost:
+        return tasks.begin(server, Task.RESUMING, at, state=state)
+    return tasks.settle(server, at, state=state)

@@ -1,0 +1,110 @@
+"""Which transition a stimulus causes in a server that moves."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from conductor.lifecycle import power, tasks
+from conductor.lifecycle.events import (
+    Answered,
+    Blocked,
+    EndRebooted,
+    HostForcedDown,
+    Overdue,
+    Preempted,
+    RecordGuest,
+    Sighted,
+    Situation,
+    Step,
+    Stimulus,
+    UnitFailed,
+    UnitReady,
+)
+from conductor.lifecycle.moves import (
+    cleanup,
+    delete,
+    forward,
+    group_moves,
+    host_failure,
+    power_reports,
+    requests,
+    rollback,
+)
+from hostler.model.guests import Outcome, Result
+from hostler.model.servers import Server, Task
+
+
+def _wait(server: Server, at: Situation) -> Step:
+    return Step(server)
+
+
+class _Row(NamedTuple):
+    answered: Callable[[Server, Outcome, Situation], Step] | None
+    overdue: Callable[[Server, Situation], Step]
+    end_lost: Callable[[Server, Situation], Step | None]
+
+
+_TABLE: dict[Task | None, _Row] = {
+    Task.MOVE_SCHEDULING: _Row(None, _wait, host_failure.before_sending),
+    Task.PREPARING: _Row(forward.prepared, forward.preparing_overdue, host_failure.before_sending),
+    Task.AWAITING_UNIT: _Row(None, _wait, host_failure.awaiting_unit),
+    Task.SENDING: _Row(forward.sent, forward.sending_overdue, host_failure.sending),
+    Task.ARRIVING: _Row(forward.arrived, forward.arriving_overdue, host_failure.arriving),
+    Task.CLEARING: _Row(cleanup.cleared, _wait, host_failure.clearing),
+    Task.COMMITTING: _Row(cleanup.committed, _wait, host_failure.committing),
+    Task.HALTING: _Row(rollback.halted, _wait, host_failure.halting),
+    Task.RESTORING: _Row(rollback.restored, _wait, host_failure.restoring),
+    Task.DELETING: _Row(delete.answered, _wait, host_failure.destroying),
+    Task.WITHDRAWING: _Row(delete.answered, _wait, host_failure.destroying),
+    # While it awaits a confirm or a revert.
+    None: _Row(None, _wait, host_failure.resized),
+    Task.RESUMING: _Row(power.answered, _wait, host_failure.resized),
+}
+
+
+def step(server: Server, stimulus: Stimulus, at: Situation) -> Step | None:
+    """None if it is taken as by a server that does not move."""
+    row = _TABLE[server.task]
+    match stimulus:
+        case Answered(outcome):
+            awaited = (outcome.host, outcome.generation) == (server.addressee, server.generation)
+            if row.answered is None or not awaited:
+                return Step(server)
+            taken = row.answered(server, _believable(outcome, server.task), at)
+            return taken.after(RecordGuest(outcome.host, outcome.power))
+        case Sighted():
+            return power_reports.sighted(server, stimulus, at)
+        case EndRebooted(host):
+            return power_reports.rebooted(server, host, at)
+        case Preempted(requeue=True) if not tasks.is_leaving(server):
+            return delete.begin(server, Task.WITHDRAWING, at)
+        case Blocked():
+            return requests.restrict(server, stimulus, at)
+        case UnitReady(arrived):
+            return group_moves.ready(server, arrived, at)
+        case UnitFailed():
+            return group_moves.failed(server, at)
+        case Overdue():
+            return row.overdue(server, at)
+        case HostForcedDown():  # `heed_losses` follows every step
+            return Step(server)
+    return None
+
+
+def _believable(outcome: Outcome, task: Task | None) -> Outcome:
+    """The other copy is removed on the strength of these, so they must show a guest."""
+    takes_over = task in (Task.ARRIVING, Task.RESTORING)
+    if takes_over and outcome.result is Result.DONE and outcome.power is None:
+        return replace(outcome, result=Result.FAILED, message="The host shows no guest.")
+    return outcome
+
+
+def heed_losses(taken: Step, at: Situation) -> Step:
+    """Go on past each step that a host which is forced down would have to take."""
+    while at.lost and taken.server.move:
+        further = _TABLE[taken.server.task].end_lost(taken.server, at)
+        if further is None:
+            break
+        taken = further.after(*taken.effects)
+    return taken

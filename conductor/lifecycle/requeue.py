@@ -1,0 +1,66 @@
+"""Destroying a leased server's guest, so that the server can wait for another turn."""
+
+from conductor.lifecycle import tasks
+from conductor.lifecycle.events import LeaveBehind, ReleaseClaim, Situation, Step
+from hostler.model.guests import Outcome
+from hostler.model.servers import Event, Server, State, Task
+
+_REQUEUED = "Its lease was preempted, and this cloud requeues leases instead of suspending them."
+
+
+def begin(server: Server, at: Situation) -> Step:
+    withdrawing = tasks.begin(server, Task.WITHDRAWING, at)
+    if server.host is None:
+        return Step(_waiting(withdrawing, at))
+    if at.host_forced_down:
+        return host_forced_down(withdrawing, at)
+    return Step(withdrawing)
+
+
+def answered(server: Server, outcome: Outcome, at: Situation) -> Step:
+    if outcome.power is None:
+        events = tasks.ended(server, at), *loss(server, at)
+        return Step(_waiting(server, at), (*events, ReleaseClaim(outcome.host)))
+    fault = tasks.fault(outcome.message, outcome.detail, at)
+    # The lease fails. Whatever is left of the guest must not outlast it.
+    stuck = tasks.begin(
+        server, Task.ABANDONING, at, state=State.ERROR, power=outcome.power, fault=fault
+    )
+    return Step(stuck, (tasks.ended(server, at, outcome.message, outcome.detail),))
+
+
+def host_forced_down(server: Server, at: Situation) -> Step:
+    """It does not wait again: if the host is alive after all, the guest would run twice."""
+    assert server.host is not None
+    message = f"The server was given up: its host was forced down while it was {server.task}."
+    failed = tasks.settle(
+        tasks.without_claim(server),
+        at,
+        state=State.ERROR,
+        fault=tasks.fault(message, f"Host {server.host}.", at),
+        generation=server.generation + 1,
+    )
+    events = tasks.ended(server, at, message), *loss(server, at)
+    return Step(failed, (*events, ReleaseClaim(server.host), LeaveBehind(server.host)))
+
+
+def loss(server: Server, at: Situation) -> tuple[Event, ...]:
+    """The history's line for the disks that a requeue has destroyed, if it had any."""
+    return () if server.launched_at is None else (tasks.disks_lost(server, _REQUEUED, at),)
+
+
+def _waiting(server: Server, at: Situation) -> Server:
+    """As it was when it was submitted. It keeps its quota and its addresses."""
+    return tasks.settle(
+        server,
+        at,
+        state=State.BUILDING,
+        host=None,
+        power=None,
+        retry=None,
+        rebuild=None,
+        machine=None,
+        start_on_wake=None,
+        fault=None,
+        launched_at=None,
+    )

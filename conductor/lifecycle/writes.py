@@ -1,0 +1,139 @@
+"""Storing what transitions have decided."""
+
+from collections import defaultdict
+from typing import assert_never
+
+from conductor import metrics
+from conductor.leases import server_changes
+from conductor.lifecycle.events import (
+    CountBuild,
+    EndMove,
+    KeepClaim,
+    LeaveBehind,
+    RecordGuest,
+    ReleaseClaim,
+    ShrinkClaim,
+    Step,
+)
+from hostler.ledger import claims, hosts, moves, quotas, servers
+from hostler.ledger.servers import addresses, config_drives, events, guests, leftovers
+from hostler.ledger.servers import labels as server_labels
+from hostler.ledger.session import Transaction
+from hostler.model.allocations import Amounts, Claim
+from hostler.model.guests import Command, Outcome, Power, Verb
+from hostler.model.quotas import Usage
+from hostler.model.servers import Event, Move, Server
+
+
+class Writes:
+    """The effects of many steps, gathered so that each table is written once."""
+
+    def __init__(self) -> None:
+        self.guests: dict[tuple[str, str], Power | None] = {}
+        self.unawaited: list[Outcome] = []
+        self.shown: dict[str, addresses.Pairs] = {}
+        self._servers: dict[str, Server] = {}
+        self._rebuilt: dict[str, Server] = {}
+        self._relabelled: dict[str, Server] = {}
+        self._moved: dict[str, Server] = {}
+        self._ended: list[Move] = []
+        self._events: list[Event] = []
+        self._released: list[tuple[str, str]] = []
+        self._shrunk: list[Claim] = []
+        self._leased: list[server_changes.Change] = []
+        self._left_behind: list[Command] = []
+        self._built_on: set[str] = set()
+        self._failed_on: list[str] = []
+        self._refunds: defaultdict[quotas.Owner, Usage] = defaultdict(Usage)
+
+    def add(self, before: Server, step: Step) -> None:
+        server = step.server
+        if server is not before:
+            self._servers[server.id] = server
+            if server.lease_id:
+                self._leased.append(server_changes.Change(before, server))
+            else:
+                metrics.time_build(before, server)
+        if server.move is not before.move:
+            self._moved[server.id] = server
+        if (
+            server.rebuild is not before.rebuild
+            or server.spec is not before.spec
+            or server.unrestored is not before.unrestored
+        ):
+            self._rebuilt[server.id] = server
+        if server.labels is not before.labels:
+            self._relabelled[server.id] = server
+        if before.holds_quota and not server.holds_quota:
+            refunds = self._refunds
+            refunds[server.owner] = refunds[server.owner].plus(server.spec.flavor, -1)
+        for effect in step.effects:
+            match effect:
+                case Event():
+                    self._events.append(effect)
+                case RecordGuest(host, power):
+                    self.guests[server.id, host] = power
+                case CountBuild(host, succeeded):
+                    self._count_build(host, succeeded)
+                case ReleaseClaim(host):
+                    self._released.append((server.id, host))
+                case ShrinkClaim(host):
+                    disk = Amounts(disk_mb=server.spec.flavor.amounts.disk_mb)
+                    self._shrunk.append(Claim(server.id, host, disk))
+                case KeepClaim(claim):
+                    self._shrunk.append(claim)
+                case EndMove(move):
+                    self._end_move(server, move)
+                case LeaveBehind(host, verb):
+                    self._left_behind.append(_removal(server, host, verb))
+                case _:
+                    assert_never(effect)
+
+    def _end_move(self, server: Server, move: Move) -> None:
+        """Its owner is charged from now on for the flavor that the server is left with."""
+        self._ended.append(move)
+        metrics.count_move(move)
+        if move.wanted.flavor != move.former.flavor:
+            owed, extra = self._refunds[server.owner], move.extra
+            owed = Usage(owed.instances, owed.cores - extra.cores, owed.ram - extra.ram)
+            owed = owed.plus(move.former.flavor, -1).plus(server.spec.flavor, 1)
+            self._refunds[server.owner] = owed
+
+    def _count_build(self, host: str, succeeded: bool) -> None:
+        if succeeded:
+            self._built_on.add(host)
+            self._failed_on = [name for name in self._failed_on if name != host]
+        else:
+            self._failed_on.append(host)
+
+    def store(self, tx: Transaction) -> None:
+        servers.save_progress(tx, self._servers.values())
+        servers.save_rebuilds(tx, self._rebuilt.values())
+        for server in self._relabelled.values():
+            server_labels.save(tx, server)
+        if self._moved:
+            moves.save(tx, self._moved.values(), self._ended)
+        events.add(tx, self._events)
+        if self._shrunk:
+            claims.shrink(tx, self._shrunk)
+        claims.release(tx, self._released)
+        quotas.add_usage(tx, self._refunds)
+        hosts.count_builds(tx, self._built_on, self._failed_on)
+        leftovers.add(tx, self._left_behind)
+        gone = leftovers.settle(tx, self.unawaited)
+        guests.record(tx, self.guests | dict.fromkeys(gone))
+        addresses.let_go(tx, (s for s in self._servers.values() if not s.holds_quota))
+        addresses.release(tx, [server_id for server_id, _ in gone])
+        config_drives.forget(tx, self._servers.values())
+        if self._leased:
+            server_changes.follow(tx, self._leased)
+
+
+def _removal(server: Server, host: str, verb: Verb) -> Command:
+    return Command(
+        host=host,
+        server_id=server.id,
+        generation=server.generation,
+        verb=verb,
+        request_id=server.request_id,
+    )

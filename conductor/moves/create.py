@@ -1,0 +1,117 @@
+"""Accepting moves: all that are asked for together, or none."""
+
+import uuid
+from collections import defaultdict
+from collections.abc import Mapping
+from random import Random
+
+from msgspec.structs import replace
+
+from conductor.lifecycle.events import MoveAsked
+from conductor.lifecycle.moves import requests
+from conductor.lifecycle.transitions import Happening, Transitions
+from conductor.moves import resize
+from conductor.servers.validate import AdmissionOptions
+from hostler.ledger import hosts, quotas, servers
+from hostler.ledger.moves import scheduling
+from hostler.ledger.servers import blockers, guests
+from hostler.ledger.session import Reader, Transaction
+from hostler.model.errors import Conflict, Invalid, NotFound
+from hostler.model.hosts import Host
+from hostler.model.identity import Caller
+from hostler.model.moves import MoveKind, Wish
+from hostler.model.quotas import Limits, Usage
+from hostler.model.servers import Move, Server
+
+
+class Intake:
+    def __init__(
+        self, options: AdmissionOptions, limits: Limits, transitions: Transitions, random: Random
+    ) -> None:
+        self._options, self._limits = options, limits
+        self._transitions, self._random = transitions, random
+
+    def accept(
+        self, tx: Transaction, caller: Caller, wishes: Mapping[str, Wish], by_admin: bool
+    ) -> list[Server]:
+        """It writes nothing if it raises."""
+        found = servers.get_many(tx, wishes)
+        names = {server.host for server in found.values()} | {w.host for w in wishes.values()}
+        known = hosts.get_many(tx, {name for name in names if name})
+        extras: defaultdict[quotas.Owner, Usage] = defaultdict(Usage)
+        asked = []
+        doubled = _with_a_stray_guest(tx, found)
+        for server_id, wish in wishes.items():
+            if (server := found.get(server_id)) is None:
+                raise NotFound(f"Instance {server_id} could not be found.")
+            source = known.get(server.host or "")
+            requests.check_allowed(server, wish.kind, by_admin, bool(source and source.forced_down))
+            _check_hosts(server, wish, known, server_id in doubled)
+            if wish.kind is MoveKind.EVACUATION:
+                wish = _as_allowed(tx, server, wish, source)
+            move = self._move(tx, caller, server, wish, by_admin)
+            if move.extra != Usage():
+                extras[server.owner] = resize.added(extras[server.owner], move.extra)
+            asked.append(Happening(server_id, MoveAsked(move, by_admin)))
+        if extras:
+            resize.check_quotas(tx, extras, self._limits)
+            quotas.add_usage(tx, extras)
+        return [each for each in self._transitions.apply(tx, asked) if isinstance(each, Server)]
+
+    def _move(
+        self, tx: Transaction, caller: Caller, server: Server, wish: Wish, by_admin: bool
+    ) -> Move:
+        assert server.host is not None
+        wanted = server.spec
+        if wish.kind is MoveKind.RESIZE:
+            wanted = resize.spec_of(tx, server, wish.flavor_id or "", by_admin, self._options)
+        return Move(
+            uuid=str(uuid.UUID(int=self._random.getrandbits(128), version=4)),
+            server_id=server.id,
+            project_id=server.project_id,
+            caller=caller,
+            wish=wish,
+            source=server.host,
+            former=server.spec,
+            wanted=wanted,
+            extra=resize.growth(server.spec.flavor, wanted.flavor),
+            created_at=tx.now,
+            updated_at=tx.now,
+        )
+
+
+def _as_allowed(db: Reader, server: Server, evacuation: Wish, source: Host | None) -> Wish:
+    """No disk is made from a withdrawn image, and no guest is started for a disabled project."""
+    if blocker := blockers.of_images(db, [server]).get(server.id):
+        if source is None or source.inventory.storage is None:
+            raise Conflict(
+                f"Cannot evacuate server {server.id}: it would need a new disk, "
+                f"and {blocker.cause}."
+            )
+        evacuation = replace(evacuation, shared_only=True)
+    if blockers.disabled_projects(db, [server.project_id]):
+        evacuation = replace(evacuation, stay_off=True)
+    return evacuation
+
+
+def _with_a_stray_guest(db: Reader, found: Mapping[str, Server]) -> set[str]:
+    uncleared = scheduling.uncleared_by_server(db, found)
+    return {
+        server_id
+        for server_id, host in guests.of_servers(db, found)
+        if host not in (found[server_id].host, *uncleared.get(server_id, ()))
+    }
+
+
+def _check_hosts(server: Server, wish: Wish, known: Mapping[str, Host], has_stray: bool) -> None:
+    refusal, source = f"Cannot move server {server.id}", known.get(server.host or "")
+    if wish.host is not None and wish.host not in known:
+        raise Invalid(f"The requested host {wish.host} could not be found.")
+    if wish.host == server.host and wish.kind is not MoveKind.RESIZE:
+        raise Invalid(f"{refusal} to the host that it is on.")
+    if has_stray:
+        raise Conflict(f"{refusal}: another host has its guest.")
+    if wish.kind is MoveKind.EVACUATION:
+        return
+    if source is None or not source.up:
+        raise Conflict(f"{refusal}: its host is down.")

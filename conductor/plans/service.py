@@ -1,0 +1,172 @@
+"""Opening, showing and cancelling drains and rebalances."""
+
+import logging
+from collections.abc import Callable
+from random import Random
+
+from msgspec.structs import replace
+
+from conductor.plans import drain, reading, steps
+from conductor.tasks.dispatch import Dispatcher
+from hostler.ledger import hosts, plans
+from hostler.ledger.ledger import Ledger
+from hostler.ledger.session import Reader, Transaction
+from hostler.model.errors import Conflict, NotFound
+from hostler.model.hosts import Host
+from hostler.model.identity import Caller
+from hostler.model.ids import time_ordered_id
+from hostler.model.plans import DEFAULT_BUDGET, Aim, Goal, Leg, Plan, PlanState
+
+LOG = logging.getLogger(__name__)
+
+
+class Plans:
+    """A host has one open drain, and the fleet one open rebalance. Asking again returns it.
+
+    A scheduler is asked before anything is written, so a request that fails changes nothing.
+    """
+
+    def __init__(self, ledger: Ledger, dispatcher: Dispatcher, random: Random) -> None:
+        self._ledger, self._dispatcher, self._random = ledger, dispatcher, random
+        self.watchers: list[Callable[[], None]] = []  # called once a plan is open
+
+    def drain(
+        self,
+        caller: Caller,
+        host: str,
+        dry_run: bool,
+        only: tuple[str, ...] | None = None,
+        lose_disks: bool = False,
+        fresh_disk: tuple[str, ...] = (),
+    ) -> Plan:
+        aim = Aim(
+            goal=Goal.DRAIN, host=host, only=only, lose_disks=lose_disks, fresh_disk=fresh_disk
+        )
+        with self._ledger.read() as db:
+            reports = drain.still_reports(_host(db, host))
+        plan = replace(self._propose(caller, aim), host_reports=reports)
+        if dry_run:
+            return plan
+        with self._ledger.transaction() as tx:
+            if not _host(tx, host).disabled:
+                hosts.set_disabled(tx, host, True, drain.DISABLED_REASONS[PlanState.RUNNING])
+            if running := _open(tx, host):
+                plan = replace(drain.joined(running, aim), host_reports=reports)
+                plans.save(tx, plan)
+            else:
+                plan = _opened(tx, plan)
+            label_host(tx, plan)
+        return self._announced(plan)
+
+    def rebalance(
+        self, caller: Caller, dry_run: bool, goal: Goal | None = None, budget: int | None = None
+    ) -> Plan:
+        """What is left out is the default, or that of the open rebalance."""
+        with self._ledger.read() as db:
+            running = None if dry_run else _open(db, None)
+        if running is None:
+            aim = Aim(goal=goal or Goal.SPREAD, budget=DEFAULT_BUDGET if budget is None else budget)
+            plan = self._propose(caller, aim)
+            if dry_run:
+                return plan
+            running = self._ledger.write(lambda tx: _open(tx, None) or _opened(tx, plan))
+        aim = running.aim
+        if goal not in (None, aim.goal) or budget not in (None, aim.budget):
+            raise Conflict(
+                f"A rebalance is running, to {aim.goal} with a budget of {aim.budget}. "
+                "Wait for it or cancel it."
+            )
+        return self._announced(running)
+
+    def get(self, plan_id: str) -> Plan:
+        with self._ledger.read() as db:
+            plan = _find(db, plan_id)
+            if plan.state is PlanState.CANCELLED:  # nobody records its last moves
+                plan = steps.settled(plan, reading.facts_of(db, plan))
+        return plan
+
+    def running(self) -> list[Plan]:
+        with self._ledger.read() as db:
+            return plans.get_open(db)
+
+    def cancel(self, plan_id: str) -> None:
+        """No further move begins. A drained host stays disabled."""
+        with self._ledger.transaction() as tx:
+            plan = _find(tx, plan_id)
+            if plan.state is PlanState.RUNNING:
+                plan = steps.cancelled(plan, "An operator cancelled it.", tx.now)
+                plans.save(tx, replace(plan, updated_at=tx.now))
+                label_host(tx, plan)
+
+    def _propose(self, caller: Caller, aim: Aim) -> Plan:
+        proposal = self._dispatcher.propose(aim)
+        if aim.goal is not Goal.DRAIN:
+            proposal = replace(proposal, legs=_within(proposal.legs, aim.budget))
+        now = self._ledger.clock()
+        with self._ledger.read() as db:
+            planned = reading.steps_of(db, proposal)
+        return Plan(
+            id=time_ordered_id(now, self._random.getrandbits(62)),
+            aim=aim,
+            caller=caller,
+            state=PlanState.PROPOSED,
+            steps=planned,
+            stuck=reading.stuck_of(proposal),
+            bookings=proposal.bookings,
+            before=proposal.before,
+            after=proposal.after,
+            cut_short=proposal.cut_short,
+            created_at=now,
+            updated_at=now,
+        )
+
+    def _announced(self, plan: Plan) -> Plan:
+        LOG.info(
+            "[%s] Plan %s to %s %s is running, with %d moves",
+            *(plan.caller.request_id, plan.id, plan.aim.goal),
+            *(plan.aim.host or "the fleet", len(plan.steps)),
+        )
+        if lost := sum(step.leg.loses_disks for step in plan.steps):
+            LOG.warning("[%s] It gives up the disks of %d servers", plan.caller.request_id, lost)
+        for watcher in self.watchers:
+            watcher()
+        return plan
+
+
+def label_host(tx: Transaction, plan: Plan) -> None:
+    """A disabled host's reason says how its drain stands, unless an operator wrote it."""
+    name, reason = plan.aim.host or "", drain.DISABLED_REASONS[plan.state]
+    host = hosts.get_many(tx, [name]).get(name)
+    others = set(drain.DISABLED_REASONS.values()) - {reason}
+    if host and host.disabled and host.disabled_reason in others:
+        hosts.set_disabled(tx, name, True, reason)
+
+
+def _within(legs: tuple[Leg, ...], budget: int) -> tuple[Leg, ...]:
+    """The budget holds whatever a scheduler proposes, and no unit is cut in two."""
+    end = min(budget, len(legs))
+    while 0 < end < len(legs) and legs[end].unit and legs[end].unit == legs[end - 1].unit:
+        end -= 1
+    return legs[:end]
+
+
+def _opened(tx: Transaction, plan: Plan) -> Plan:
+    plan = replace(plan, state=PlanState.RUNNING)
+    plans.add(tx, plan)
+    return plan
+
+
+def _open(db: Reader, host: str | None) -> Plan | None:
+    return next((plan for plan in plans.get_open(db) if plan.aim.host == host), None)
+
+
+def _find(db: Reader, plan_id: str) -> Plan:
+    if (plan := plans.get(db, plan_id)) is None:
+        raise NotFound(f"Plan {plan_id} could not be found.")
+    return plan
+
+
+def _host(db: Reader, name: str) -> Host:
+    if (host := hosts.get_many(db, [name]).get(name)) is None:
+        raise NotFound(f"Compute host {name} could not be found.")
+    return host

@@ -1,0 +1,151 @@
+"""The command that each server's task calls for."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+from oslo_config.cfg import ConfigOpts
+
+from conductor.images.sources import ImageSources
+from conductor.lifecycle.moves.steps import as_before, as_wanted
+from conductor.servers import recovery_metadata
+from conductor.servers.config_drives import Seeds
+from hostler.ledger import claims, server_groups
+from hostler.ledger.session import Reader
+from hostler.model.guest_specs import GuestSpec
+from hostler.model.guests import Command, Verb
+from hostler.model.moves import MoveKind, Transfer
+from hostler.model.server_groups import Group
+from hostler.model.servers import Move, Server, Task
+
+_VERBS = {
+    Task.SPAWNING: Verb.BUILD,
+    Task.REBUILDING: Verb.REBUILD,
+    Task.ABANDONING: Verb.DESTROY,
+    Task.DELETING: Verb.DESTROY,
+    Task.STARTING: Verb.START,
+    Task.RESUMING: Verb.START,
+    Task.STOPPING: Verb.STOP,
+    Task.REBOOTING: Verb.REBOOT,
+    Task.HARD_REBOOTING: Verb.HARD_REBOOT,
+    Task.SUSPENDING: Verb.SUSPEND,
+    Task.SHUTTING_DOWN: Verb.STOP,
+    Task.WAKING: Verb.WAKE,
+    Task.WITHDRAWING: Verb.DESTROY,
+    Task.PREPARING: Verb.PREPARE,
+    Task.SENDING: Verb.SEND,
+    Task.ARRIVING: Verb.ARRIVE,
+    Task.CLEARING: Verb.DISCARD,
+    Task.COMMITTING: Verb.COMMIT,
+    Task.HALTING: Verb.STOP,
+    Task.RESTORING: Verb.RESTORE,
+}
+_MAKES_A_GUEST = {Task.SPAWNING, Task.REBUILDING, Task.PREPARING, Task.ARRIVING, Task.RESTORING}
+_TRANSFERS = (Verb.PREPARE, Verb.SEND, Verb.ARRIVE, Verb.DISCARD, Verb.COMMIT, Verb.RESTORE)
+
+
+class Composer:
+    def __init__(self, conf: ConfigOpts) -> None:
+        self._images, self._seeds = ImageSources(conf), Seeds(conf)
+        self._live_seconds: float = conf.moves.live_migration_timeout
+
+    def compose(self, db: Reader, waiting: Sequence[Server]) -> list[Command]:
+        making = [_as_addressed(server) for server in waiting if server.task in _MAKES_A_GUEST]
+        joined = server_groups.get_many(
+            db, {server.group_id for server in making if server.group_id}
+        )
+        specs = self._guest_specs(db, making, joined)
+        hard_groups = {group.id for group in joined.values() if group.policy.hard}
+        commands = []
+        for server in waiting:
+            if server.task not in _VERBS:  # it waits for a scheduler, or for its unit
+                continue
+            assert server.addressee is not None and server.task is not None
+            spec = specs.get((server.id, server.generation))
+            if spec or server.task not in _MAKES_A_GUEST:
+                command = Command(
+                    host=server.addressee,
+                    server_id=server.id,
+                    generation=server.generation,
+                    verb=_VERBS[server.task],
+                    request_id=server.request_id,
+                    guest=spec,
+                    transfer=self._transfer(server.move, _VERBS[server.task])
+                    if server.move
+                    else None,
+                    stay_off=_stays_off(server),
+                    in_hard_group=server.group_id in hard_groups and _is_newcomer(server),
+                    sent_at=server.task_sent_at if spec else None,
+                )
+                commands.append(command)
+        return commands
+
+    def _transfer(self, move: Move, verb: Verb) -> Transfer | None:
+        if verb not in _TRANSFERS or move.destination is None:
+            return None
+        return Transfer(
+            kind=move.wish.kind,
+            move_id=move.uuid,
+            source=move.source,
+            destination=move.destination,
+            shared=move.shared,
+            handoff=move.handoff,
+            seconds=self._live_seconds if move.wish.kind is MoveKind.LIVE else None,
+            abort=move.aborting and verb is Verb.SEND,
+        )
+
+    def _guest_specs(
+        self, db: Reader, making: list[Server], joined: dict[str, Group]
+    ) -> dict[tuple[str, int], GuestSpec]:
+        fitted = [server.id for server in making if server.spec.needs.numa]
+        fits = {(c.server_id, c.host): c.fit for c in claims.of_servers(db, fitted)}
+        sources, seeds = self._images.of(db, making), self._seeds.of(db, making)
+        specs = {}
+        for server in making:
+            flavor, needs = server.spec.flavor, server.spec.needs
+            fit = fits.get((server.id, server.host or ""))
+            # A build whose claim has ended since its row was read must not go out without its fit.
+            if (needs.numa and fit is None) or server.id not in seeds:
+                continue
+            seed, nics = seeds[server.id]
+            specs[server.id, server.generation] = GuestSpec(
+                name=server.name,
+                project_id=server.project_id,
+                image_id=server.spec.image.id,
+                vcpus=flavor.vcpus,
+                cpu_milli=flavor.cpu_milli,
+                memory_mb=flavor.memory_mb,
+                root_gb=flavor.root_gb,
+                ephemeral_gb=flavor.ephemeral_gb,
+                swap_mb=flavor.swap_mb,
+                fit=fit,
+                cpu_topology=needs.cpu_topology,
+                pmu=needs.pmu,
+                devices=needs.devices,
+                image=sources.get(server.spec.image.id),
+                nics=nics,
+                seed=seed,
+                machine=server.machine,
+                papers=recovery_metadata.write(server, joined.get(server.group_id or ""), seed),
+            )
+        return specs
+
+
+def _as_addressed(server: Server) -> Server:
+    """A server that moves, as it is to be on the end that its task is for."""
+    if server.move is None:
+        return server
+    there = as_before(server) if server.task is Task.RESTORING else as_wanted(server)
+    return replace(there, host=server.addressee)
+
+
+def _is_newcomer(server: Server) -> bool:
+    """One that goes back, or is resized in place, has passed the late check on that host."""
+    if (move := server.move) is None:
+        return server.task is Task.SPAWNING
+    return server.task is Task.PREPARING and not move.returning and move.source != move.destination
+
+
+def _stays_off(server: Server) -> bool:
+    if server.move:
+        return server.task in (Task.ARRIVING, Task.RESTORING) and not server.move.was_running
+    return server.task is Task.REBUILDING and server.rebuild is not None and server.rebuild.stay_off

@@ -1,0 +1,170 @@
+"""Accepting a create: check it, claim its quota and addresses, and record it, in one commit."""
+
+import re
+from collections.abc import Container
+from random import Random
+
+from msgspec.structs import replace
+
+from conductor.leases.create import NewLeases
+from conductor.quotas import Budget
+from conductor.quotas.project_limits import LimitOptions, ProjectLimits
+from conductor.servers.backlog import Backlog
+from conductor.servers.create_request import Order
+from conductor.servers.idempotency_keys import Repeats
+from conductor.servers.ports import Wiring
+from conductor.servers.validate import Admission, AdmissionOptions
+from hostler.ledger import quotas, servers
+from hostler.ledger.servers import addresses, blockers, config_drives, events
+from hostler.ledger.session import Transaction
+from hostler.model.errors import Forbidden, HostlerError
+from hostler.model.guest_specs import Nic
+from hostler.model.ids import time_ordered_id
+from hostler.model.leases import Kind
+from hostler.model.quotas import Limits
+from hostler.model.servers import Action, Event, Server, Spec
+
+MAX_NAME_LENGTH = 255
+MAX_HOSTNAME_LENGTH = 63
+_RANDOM_ID_BITS = 42
+
+
+class Intake:
+    def __init__(
+        self,
+        options: AdmissionOptions,
+        default_limits: Limits,
+        limits: LimitOptions,
+        overrun: Container[str],
+        random: Random,
+    ) -> None:
+        self._options, self._default_limits, self._random = options, default_limits, random
+        self._backlog = Backlog(limits.max_backlog)
+        self._limits, self._overrun = limits, overrun
+
+    def accept(self, tx: Transaction, orders: list[Order]) -> list[list[Server] | HostlerError]:
+        self._backlog.begin_batch()
+        repeats = Repeats(tx, (order.request_key for order in orders))
+        admission = Admission(tx, orders, self._options)
+        budget = Budget(tx, orders, self._default_limits)
+        wiring = Wiring(tx, self._options.networks, self._random)
+        leases = NewLeases(tx, self._limits)
+        project_ids = {order.caller.project_id for order in orders}
+        limits = ProjectLimits(tx, project_ids, self._limits, self._overrun)
+        # A token outlives its project's disabling by a moment.
+        disabled = blockers.disabled_projects(tx, project_ids)
+        answers: list[list[Server] | HostlerError] = []
+        accepted: list[Server] = []
+        tags: list[tuple[str, str]] = []
+        new_seeds: list[config_drives.StoredSeed] = []
+        for order in orders:
+            project_id = order.caller.project_id
+            builds_now = order.terms is None or order.terms.kind is Kind.IMMEDIATE
+            try:
+                repeats.require_new(order.request_key)
+                if project_id in disabled:
+                    raise Forbidden("The project is disabled.")
+                if order.terms:
+                    leases.check(order.terms, project_id)
+                    order = replace(order, min_count=order.max_count)
+                spec = admission.spec_of(order)
+                public_key = admission.public_key_of(order)
+                limits.check(order, spec, budget.limits_of(project_id), budget.usage_of(project_id))
+                if builds_now:
+                    self._backlog.require_room(tx, project_id, order.max_count)
+                offers = wiring.offers(order)
+                # Last, since it alone holds anything.
+                count = budget.charge(replace(order, max_count=len(offers)), spec.flavor)
+            except HostlerError as refusal:
+                answers.append(refusal)
+                continue
+            limits.add(project_id, count)
+            if builds_now:
+                self._backlog.add(project_id, count)
+            ids = [self._new_id(tx.now, len(accepted) + index) for index in range(count)]
+            new = [
+                _server(order, spec, ids, index, wiring.take(order, offers[index]), tx.now)
+                for index in range(count)
+            ]
+            receipt = {"id": ids[0], "reservation_id": new[0].reservation_id}
+            if order.terms:
+                receipt["lease_id"] = self._new_id(tx.now, len(accepted))
+                new = [_leased(server, receipt["lease_id"]) for server in new]
+                leases.add(order, new)
+            if new[0].seed_id:
+                new_seeds.append(
+                    config_drives.StoredSeed(
+                        id=new[0].seed_id,
+                        reservation_id=new[0].reservation_id,
+                        public_key=public_key,
+                        user_data=order.user_data,
+                    )
+                )
+            repeats.note(order.request_key, project_id, **receipt)
+            answers.append(new)
+            accepted += new
+            tags += [(server_id, tag) for server_id in ids for tag in dict.fromkeys(order.tags)]
+        leases.store()
+        servers.add(tx, accepted)
+        servers.add_tags(tx, tags)
+        config_drives.add(tx, new_seeds)
+        addresses.claim(tx, accepted)
+        wiring.store_cursors()
+        events.add(tx, map(_creation, accepted))
+        quotas.add_usage(tx, budget.charged)
+        repeats.store()
+        return answers
+
+    def _new_id(self, now: float, position: int) -> str:
+        # The position keeps the servers of one transaction in the order of their requests.
+        entropy = position << _RANDOM_ID_BITS | self._random.getrandbits(_RANDOM_ID_BITS)
+        return time_ordered_id(now, entropy)
+
+
+def _server(
+    order: Order, spec: Spec, ids: list[str], index: int, nics: tuple[Nic, ...], now: float
+) -> Server:
+    suffix = f"-{index + 1}" if len(ids) > 1 else ""
+    return Server(
+        id=ids[index],
+        project_id=order.caller.project_id,
+        user_id=order.caller.user_id,
+        name=order.name[: MAX_NAME_LENGTH - len(suffix)] + suffix,
+        hostname=order.hostname or _hostname(order.name, suffix),
+        labels=order.labels,
+        spec=spec,
+        group_id=order.group_id,
+        key_name=order.key_name,
+        seed_id=ids[0] if order.key_name or order.user_data else None,
+        nics=nics,
+        reservation_id=f"r-{ids[0].replace('-', '')}",
+        launch_index=index,
+        min_count=order.min_count,
+        created_at=now,
+        request_id=order.caller.request_id,
+        task_started_at=now,
+        task_sent_at=now,
+        updated_at=now,
+    )
+
+
+def _leased(server: Server, lease_id: str) -> Server:
+    """It has no task until a scheduler starts its lease."""
+    return replace(server, lease_id=lease_id, task=None, task_started_at=None, task_sent_at=None)
+
+
+def _hostname(name: str, suffix: str) -> str:
+    """One DNS label, as like the name as it can be."""
+    label = re.sub(r"[^a-z0-9-]", "", re.sub(r"[ ._]", "-", name.lower())).lstrip("-")
+    return (label[: MAX_HOSTNAME_LENGTH - len(suffix)].rstrip("-") or "server") + suffix
+
+
+def _creation(server: Server) -> Event:
+    return Event(
+        server_id=server.id,
+        request_id=server.request_id,
+        started_at=server.created_at,
+        action=Action.CREATE,
+        user_id=server.user_id,
+        project_id=server.project_id,
+    )

@@ -1,0 +1,40 @@
+"""Telling a repeated request from a new one, in the transaction that would carry it out."""
+
+from collections.abc import Iterable
+
+from hostler.ledger import idempotency_keys
+from hostler.ledger.session import Transaction
+from hostler.model.errors import Conflict
+from hostler.model.idempotency_keys import Receipt, Repeated, RequestKey
+
+
+class Repeats:
+    """The receipts that bear on a batch. A request with no key costs nothing here."""
+
+    def __init__(self, tx: Transaction, keys: Iterable[RequestKey | None]) -> None:
+        self._tx = tx
+        self._known = idempotency_keys.get_many(tx, {key.id for key in keys if key})
+        self._new: list[Receipt] = []
+
+    def require_new(self, key: RequestKey | None) -> None:
+        """Call it before any other check: what the first request used may since have gone."""
+        if key is None or (receipt := self._known.get(key.id)) is None:
+            return
+        if receipt.fingerprint != key.fingerprint:
+            raise Conflict("Idempotency-Key: this key has been used for a different request.")
+        raise Repeated(receipt.answer)
+
+    def note(self, key: RequestKey | None, project_id: str, **answer: str) -> None:
+        if key:
+            receipt = Receipt(
+                id=key.id,
+                fingerprint=key.fingerprint,
+                answer=answer,
+                created_at=self._tx.now,
+                project_id=project_id,
+            )
+            self._known[key.id] = receipt
+            self._new.append(receipt)
+
+    def store(self) -> None:
+        idempotency_keys.add(self._tx, self._new)

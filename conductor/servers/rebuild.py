@@ -1,0 +1,95 @@
+"""Accepting a rebuild. The server stays on its claim, so the new image must suit claim and host."""
+
+from collections.abc import Callable
+
+from conductor.lifecycle import locks, rebuild
+from conductor.lifecycle.events import Requested
+from conductor.lifecycle.transitions import Happening, Transitions
+from conductor.servers.create_request import Order
+from conductor.servers.validate import Admission, AdmissionOptions
+from conductor.tasks.dispatch import Dispatcher
+from hostler.ledger import servers
+from hostler.ledger.ledger import Ledger
+from hostler.ledger.servers import guests
+from hostler.ledger.session import Reader, Transaction
+from hostler.model.decisions import Reimaging
+from hostler.model.errors import Conflict, HostlerError, Invalid
+from hostler.model.guest_specs import Machine
+from hostler.model.guests import Verb
+from hostler.model.servers import Server, Spec
+from hostler.model.specs.devices import family_of, wanted_machine_type
+
+
+class Rebuilds:
+    def __init__(
+        self,
+        options: AdmissionOptions,
+        ledger: Ledger,
+        transitions: Transitions,
+        dispatcher: Dispatcher,
+    ) -> None:
+        self._options, self._ledger = options, ledger
+        self._transitions, self._dispatcher = transitions, dispatcher
+
+    def accept(self, order: Order, server: Server, amend: Callable[[Transaction], None]) -> Server:
+        """`amend` makes the request's other changes, which stand or fall with the rebuild."""
+        locks.check_unlocked(server, order.by_admin)
+        rebuild.check_allowed(server, host_forced_down=False)
+        with self._ledger.read() as db:
+            spec = self._spec_of(db, order, server)
+        if _as_rules_see(spec) != _as_rules_see(server.spec):
+            self._check_host(server, spec)
+
+        with self._ledger.transaction() as tx:
+            amend(tx)
+            current = servers.get_many(tx, [server.id])[server.id]
+            vetted, spec = spec, self._spec_of(tx, order, current)
+            if current.host != server.host or _as_rules_see(spec) != _as_rules_see(vetted):
+                raise Conflict("The server or the image changed meanwhile. Ask again.")
+            if any(host != current.host for _, host in guests.that_count(tx, [server.id])):
+                raise Conflict(f"Cannot rebuild server {server.id}: another host has its guest.")
+            request = Requested(Verb.REBUILD, order.caller, order.by_admin, spec)
+            (answer,) = self._transitions.apply(tx, [Happening(server.id, request)])
+            if isinstance(answer, HostlerError):
+                raise answer
+        assert answer is not None
+        self._dispatcher.drive([answer])
+        return answer
+
+    def _spec_of(self, db: Reader, order: Order, server: Server) -> Spec:
+        spec = Admission(db, [order], self._options).with_image_of(order, server.spec)
+        if spec.needs.numa != server.spec.needs.numa:
+            raise Invalid(
+                "imageRef: the image asks for other NUMA cells, CPU pinning or pages than the "
+                f"server's claim has. The images differ in: {_differences(server.spec, spec)}."
+            )
+        if server.machine:
+            _check_machine(server.machine, server.spec, spec)
+        return spec
+
+    def _check_host(self, server: Server, spec: Spec) -> None:
+        assert server.host is not None
+        reimaging = Reimaging(
+            host=server.host, project_id=server.project_id, former=server.spec, wanted=spec
+        )
+        if reasons := self._dispatcher.vet(reimaging):
+            said = " ".join(f"It needs {r.wants}, and the host {r.has}." for r in reasons)
+            raise Invalid(f"imageRef: the server cannot have this image on its host. {said}")
+
+
+def _check_machine(machine: Machine, former: Spec, wanted: Spec) -> None:
+    had, asked = (wanted_machine_type(dict(spec.needs.devices)) for spec in (former, wanted))
+    if asked not in (None, had, machine.machine_type, family_of(machine.machine_type)):
+        raise Invalid(
+            f"imageRef: the image needs the machine type {asked}, and the server keeps the one "
+            f"that it was first built with. The images differ in: {_differences(former, wanted)}."
+        )
+
+
+def _as_rules_see(spec: Spec) -> object:
+    return spec.image.id, spec.image.properties, spec.needs
+
+
+def _differences(former: Spec, wanted: Spec) -> str:
+    changed = former.image.properties.items() ^ wanted.image.properties.items()
+    return ", ".join(sorted({key for key, _ in changed if key.startswith(("hw_", "trait:"))}))

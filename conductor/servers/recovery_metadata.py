@@ -1,0 +1,61 @@
+"""The record of its server that each guest carries, for a ledger that has lost it."""
+
+import msgspec
+from msgspec import Struct
+
+from hostler.model.guest_specs import Nic, Seed
+from hostler.model.server_groups import Group
+from hostler.model.servers import Labels, Server, Spec
+
+MOST_BYTES = 256 * 1024
+
+
+class Provenance(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Guests keep it for life, so a new field needs a default. User data may be secret."""
+
+    id: str
+    project_id: str
+    user_id: str
+    name: str
+    hostname: str
+    spec: Spec
+    reservation_id: str
+    created_at: float
+    launch_index: int = 0
+    labels: Labels = Labels()
+    nics: tuple[Nic, ...] = ()
+    group: Group | None = None
+    public_keys: dict[str, str] = {}
+
+
+_decode = msgspec.json.Decoder(Provenance).decode
+
+
+def write(server: Server, group: Group | None, seed: Seed) -> bytes | None:
+    papers = msgspec.json.encode(
+        Provenance(
+            id=server.id,
+            project_id=server.project_id,
+            user_id=server.user_id,
+            name=server.name,
+            hostname=server.hostname,
+            spec=server.spec,
+            reservation_id=server.reservation_id,
+            created_at=server.created_at,
+            launch_index=server.launch_index,
+            labels=server.labels,
+            nics=server.nics,
+            group=group,
+            public_keys=seed.public_keys,
+        )
+    )
+    return papers if len(papers) <= MOST_BYTES else None
+
+
+def read(server_id: str, papers: bytes | None) -> Provenance | None:
+    """None if they are missing, damaged or another server's."""
+    try:
+        provenance = _decode(papers or b"")
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
+    return provenance if provenance.id == server_id else None

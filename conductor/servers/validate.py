@@ -1,0 +1,197 @@
+"""Checks what an order refers to. A create and a dry run pass the same checks."""
+
+from collections.abc import Collection, Mapping
+
+from msgspec import Struct
+from msgspec.structs import replace
+from oslo_config.cfg import ConfigOpts
+
+from conductor.servers.create_request import Order
+from hostler.conf.networks import declared_networks
+from hostler.ledger import flavors, hosts, images, keypairs, server_groups, servers
+from hostler.ledger.hosts import zones
+from hostler.ledger.servers import config_drives
+from hostler.ledger.session import Reader
+from hostler.model.decisions import Rehearsal
+from hostler.model.errors import Forbidden, Invalid
+from hostler.model.flavors import Flavor
+from hostler.model.images import Image, ImageStatus
+from hostler.model.needs import Needs
+from hostler.model.networks import Network
+from hostler.model.servers import Spec, State
+from hostler.model.specs import check_namespaces, needs_of
+
+_BLANK_IMAGE = Image(id="", name=None)
+
+
+class AdmissionOptions(Struct, frozen=True, kw_only=True):
+    default_zone: str
+    custom_spec_namespaces: frozenset[str]
+    custom_hints: frozenset[str]
+    networks: Mapping[str, Network]  # by id
+
+    @classmethod
+    def of(cls, conf: ConfigOpts) -> "AdmissionOptions":
+        return cls(
+            default_zone=conf.default_availability_zone,
+            custom_spec_namespaces=frozenset(conf.scheduler.custom_spec_namespaces),
+            custom_hints=frozenset(conf.scheduler.custom_hints),
+            networks={network.id: network for network in declared_networks(conf)},
+        )
+
+
+def rehearsal_of(db: Reader, order: Order, conf: ConfigOpts) -> Rehearsal:
+    """For `max_count` servers. Quotas are neither checked nor charged."""
+    return Rehearsal(
+        spec=Admission(db, [order], AdmissionOptions.of(conf)).spec_of(order),
+        project_id=order.caller.project_id,
+        count=order.max_count,
+        group_id=order.group_id,
+    )
+
+
+class Admission:
+    """All that a batch of orders refers to, read once."""
+
+    def __init__(self, db: Reader, orders: Collection[Order], options: AdmissionOptions) -> None:
+        self._options = options
+        self._flavors = flavors.get_many(db, {order.flavor_id for order in orders})
+        self._grants = flavors.grants(db, [f.id for f in self._flavors.values() if not f.public])
+        self._images = images.get_many(db, {order.image_id for order in orders if order.image_id})
+        self._groups = server_groups.get_many(
+            db, {order.group_id for order in orders if order.group_id}
+        )
+        zone_names = {order.availability_zone for order in orders if order.availability_zone}
+        self._zones = zones.existing(db, zone_names, options.default_zone)
+        hints = [order.hints for order in orders]
+        self._hosts = hosts.get_many(db, {one.host for one in hints if one.host})
+        hinted = {each for one in hints for each in (*one.same_host, *one.different_host)}
+        self._owners = {
+            server.id: server.project_id
+            for server in servers.get_many(db, hinted).values()
+            if server.state is not State.DELETED
+        }
+        keys = {(order.caller.user_id, order.key_name) for order in orders if order.key_name}
+        self._key_pairs = keypairs.get_many(db, keys)
+        self._needs: dict[tuple[str, str], Needs | str] = {}  # or why they are refused
+
+    def spec_of(self, order: Order) -> Spec:
+        flavor, image = self._flavor(order), self._image(order)
+        # Two leases' own flavors may share an id.
+        needs = (self._checked_needs if order.own_flavor else self._needs_of)(flavor, image)
+        _check_disk_is_claimed(order, flavor, image)
+        self._check_whereabouts(order)
+        self._check_hints(order)
+        return Spec(
+            flavor=flavor,
+            image=image,
+            needs=needs,
+            hints=order.hints,
+            availability_zone=order.availability_zone,
+            networks=order.networks,
+        )
+
+    def with_image_of(self, order: Order, spec: Spec) -> Spec:
+        """For a rebuild: the spec's own flavor, which may since have been changed or deleted."""
+        image = self._image(order)
+        _check_image_suits(spec.flavor, image, "imageRef")
+        if image.id != spec.image.id:
+            _check_disk_is_claimed(order, spec.flavor, image)
+        return replace(spec, image=image, needs=needs_of(spec.flavor, image))
+
+    def with_flavor_of(self, order: Order, spec: Spec) -> Spec:
+        """For a resize: the spec's own image, which may since have been changed or deleted."""
+        flavor = self._flavor(order)
+        return replace(spec, flavor=flavor, needs=self._checked_needs(flavor, spec.image))
+
+    def public_key_of(self, order: Order) -> str | None:
+        if order.key_name is None:
+            return None
+        if (pair := self._key_pairs.get((order.caller.user_id, order.key_name))) is None:
+            raise config_drives.unknown_key_pair(order.key_name)
+        return pair.public_key
+
+    def _flavor(self, order: Order) -> Flavor:
+        if order.own_flavor:
+            return order.own_flavor
+        flavor, caller = self._flavors.get(order.flavor_id), order.caller
+        if flavor is None or not (
+            flavor.public or (flavor.id, caller.project_id) in self._grants or order.by_admin
+        ):
+            raise Invalid(f"flavorRef: flavor {order.flavor_id} could not be found.")
+        return flavor
+
+    def _image(self, order: Order) -> Image:
+        if order.image_id is None:
+            return _BLANK_IMAGE
+        image, caller = self._images.get(order.image_id), order.caller
+        if image is None or not (
+            image.public or image.project_id == caller.project_id or order.by_admin
+        ):
+            raise Invalid(f"imageRef: image {order.image_id} could not be found.")
+        if image.status is not ImageStatus.ACTIVE:
+            raise Invalid(f"imageRef: image {image.id} is {image.status}, and not active.")
+        return image
+
+    def _needs_of(self, flavor: Flavor, image: Image) -> Needs:
+        key = flavor.id, image.id
+        if key not in self._needs:
+            try:
+                self._needs[key] = self._checked_needs(flavor, image)
+            except Invalid as refusal:
+                self._needs[key] = str(refusal)
+        needs = self._needs[key]
+        if isinstance(needs, str):
+            raise Invalid(needs)
+        return needs
+
+    def _checked_needs(self, flavor: Flavor, image: Image) -> Needs:
+        _check_image_suits(flavor, image)
+        check_namespaces(flavor, self._options.custom_spec_namespaces)
+        return needs_of(flavor, image)
+
+    def _check_whereabouts(self, order: Order) -> None:
+        zone, host = order.availability_zone, order.hints.host
+        if zone is not None and zone not in self._zones:
+            raise Invalid(f"availability_zone: no host is in a zone named {zone}.")
+        if host is not None and host not in self._hosts:
+            raise Invalid(f"The requested host {host} could not be found.")
+
+    def _check_hints(self, order: Order) -> None:
+        hints, project_id = order.hints, order.caller.project_id
+        if order.group_id:
+            group = self._groups.get(order.group_id)
+            if group is None or group.project_id != project_id:
+                raise Invalid(f"Hint group: server group {order.group_id} could not be found.")
+        for name, ids in (("same_host", hints.same_host), ("different_host", hints.different_host)):
+            for server_id in ids:
+                if self._owners.get(server_id) != project_id:
+                    raise Invalid(f"Hint {name}: server {server_id} could not be found.")
+        if hints.same_host and set(hints.same_host) <= set(hints.different_host):
+            raise Invalid("Hints same_host and different_host: they name the same servers.")
+        if unserved := sorted(hints.custom.keys() - self._options.custom_hints):
+            raise Invalid(
+                f"These hints are not supported: {', '.join(unserved)}. "
+                "They are not in [scheduler] custom_hints."
+            )
+
+
+def _check_image_suits(flavor: Flavor, image: Image, field: str = "flavorRef") -> None:
+    if flavor.memory_mb < image.min_memory_mb:
+        raise Invalid(
+            f"{field}: the image needs {image.min_memory_mb} MiB of memory, "
+            f"and the flavor has {flavor.memory_mb}."
+        )
+    if 0 < flavor.root_gb < image.least_disk_gb:
+        raise Invalid(
+            f"{field}: the image needs {image.least_disk_gb} GiB of disk, "
+            f"and the flavor has {flavor.root_gb}."
+        )
+
+
+def _check_disk_is_claimed(order: Order, flavor: Flavor, image: Image) -> None:
+    if image.data and not flavor.root_gb and not order.may_use_zero_disk:
+        raise Forbidden(
+            f"Flavor {flavor.name} has a disk of 0, so no room would be claimed for the image. "
+            "Policy does not allow that: use a flavor that has a disk."
+        )

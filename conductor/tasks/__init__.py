@@ -1,0 +1,1 @@
+"""Sends the command that each task calls for, until it is answered."""

@@ -1,0 +1,1 @@
+"""Backups, and making a restored or rewound ledger safe to act on."""

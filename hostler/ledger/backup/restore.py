@@ -1,0 +1,180 @@
+"""Making restored or rewound rows safe to act on. Hosts have lived on since they were true."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import sqlalchemy as sa
+from msgspec.structs import replace
+
+from hostler.ledger import leases
+from hostler.ledger import servers as server_rows
+from hostler.ledger.backup import holds, restore_moves
+from hostler.ledger.engine.rows import among, execute_for
+from hostler.ledger.schema import (
+    counter,
+    cursors,
+    hosts,
+    image_files,
+    images,
+    leftovers,
+    processes,
+    servers,
+)
+from hostler.ledger.servers import events
+from hostler.ledger.session import Reader, Transaction
+from hostler.model.hosts import Role
+from hostler.model.images import FileState, ImageStatus
+from hostler.model.leases import Lease, LeaseState
+from hostler.model.recovery import Recovery, generation_after
+from hostler.model.servers import Event, Fault, Task
+
+_UNDECIDED = "The ledger was restored to a time at which it had yet to be decided."
+_CUT_SHORT = "The database lost its last writes, so this step was given up. It may have been done."
+
+
+class Thawed(NamedTuple):
+    hosts: int
+    servers: int
+    dropped: list[tuple[str, Task]]  # each server's id, and the task that it had
+
+
+def high_water(db: Reader) -> int:
+    """The highest generation in the ledger."""
+    highest = (sa.select(sa.func.max(table.c.generation)) for table in (servers, leftovers))
+    return max(db.execute(query).scalar() or 0 for query in highest)
+
+
+def thaw(tx: Transaction, replaced_high_water: int, backed_up_at: float) -> Thawed:
+    """After a restore."""
+    dropped = _thaw(tx, servers.c.task.is_not(None), replaced_high_water, backed_up_at)
+    names = tx.execute(sa.select(hosts.c.name)).scalars().all()
+    _hold_hosts(tx, names, Recovery.RESTORED)
+    living = tx.execute(sa.select(sa.func.count()).where(~servers.c.deleted)).scalar_one()
+    return Thawed(len(names), living, dropped)
+
+
+def after_rewind(tx: Transaction, highest_generation: int) -> None:
+    """Nobody reads a list of dropped tasks, so owners are told, and their deletes go on."""
+    deletes = sa.and_(servers.c.task == Task.DELETING, servers.c.move.is_(None))
+    doomed = sa.and_(servers.c.task.is_not(None), ~deletes)
+    _tell_owners(tx, doomed)
+    _thaw(tx, doomed, highest_generation, tx.now)
+    # Waiting for a host that was down already would stop the cloud.
+    heard = tx.execute(sa.select(hosts.c.name).where(hosts.c.heard)).scalars().all()
+    _hold_hosts(tx, heard, Recovery.REWOUND)
+
+
+def end_recovery(tx: Transaction) -> None:
+    tx.recovery = None
+    tx.execute(counter.update().values(recovery=None))
+
+
+def _thaw(
+    tx: Transaction, doomed: sa.ColumnElement[bool], highest_generation: int, true_at: float
+) -> list[tuple[str, Task]]:
+    """`doomed` picks the servers whose tasks end."""
+    dropped = _tasks(tx, doomed)
+    restore_moves.thaw(tx)
+    # They have probably ended. Done again, they would wipe, destroy or duplicate a guest.
+    idle = servers.update().values(task=None, task_started_at=None, task_sent_at=None)
+    execute_for(tx, idle.where(among(servers.c.id)), [server_id for server_id, _ in dropped])
+    _finish_closed_leases(tx, [server_id for server_id, _ in dropped])
+    dropped += _calm_leases(tx, true_at)
+    _leap_generations(tx, max(highest_generation, high_water(tx)))
+    _spare_uploads(tx)
+    # Later guests have the MACs that follow the restored cursor. With none, a new start is drawn.
+    tx.execute(cursors.delete().where(cursors.c.name == "mac"))
+    # A gap in the feed has every scheduler read the fleet again, whatever revision it had seen.
+    tx.revision = max(tx.revision + 1, int(tx.now * 1_000_000))
+    tx.began_at = tx.now
+    tx.execute(counter.update().values(revision=tx.revision, began_at=tx.began_at))
+    return dropped
+
+
+def _tasks(db: Reader, which: sa.ColumnElement[bool]) -> list[tuple[str, Task]]:
+    query = sa.select(servers.c.id, servers.c.task).where(which).order_by(servers.c.id)
+    return [(row.id, row.task) for row in db.execute(query)]
+
+
+def _tell_owners(tx: Transaction, doomed: sa.ColumnElement[bool]) -> None:
+    query = sa.select(*servers.c["id", "request_id", "task", "task_started_at"]).where(doomed)
+    lines = [
+        Event(
+            server_id=row.id,
+            request_id=row.request_id,
+            started_at=row.task_started_at or tx.now,
+            step=row.task,
+            finished_at=tx.now,
+            failure=_CUT_SHORT,
+        )
+        for row in tx.execute(query)
+    ]
+    events.add(tx, lines)
+
+
+def _finish_closed_leases(tx: Transaction, server_ids: list[str]) -> None:
+    """A lease never opens again, so its deletes are the one kind of task that is still right."""
+    ids = {s.lease_id for s in server_rows.get_many(tx, server_ids).values() if s.lease_id}
+    closed = (lease for lease in leases.get_many(tx, ids).values() if lease.closed_at is not None)
+    leases.save_progress(tx, [replace(lease, due_at=tx.now) for lease in closed])
+
+
+def _calm_leases(tx: Transaction, backed_up_at: float) -> list[tuple[str, Task]]:
+    """Nothing may fall due that would destroy a guest which has since earned its place."""
+    current = leases.current(tx, tx.now)
+    calmed = [
+        _with_time_left(lease, backed_up_at, tx.now)
+        for lease in current
+        if lease.terms.preemptible and lease.state in (LeaseState.RUNNING, LeaseState.VACATING)
+    ]
+    # With every host on hold it would be refused, and its servers deleted. They go their own way.
+    pending = [lease for lease in current if lease.state is LeaseState.PENDING]
+    loosed = [server.id for some in leases.servers_of(tx, pending).values() for server in some]
+    execute_for(tx, servers.update().where(among(servers.c.id)).values(lease_id=None), loosed)
+    fault = Fault(message=_UNDECIDED, at=tx.now)
+    for lease in pending:
+        closed = replace(lease, count=0, due_at=None, closed_at=tx.now, updated_at=tx.now)
+        calmed.append(replace(closed, state=LeaseState.FAILED, fault=fault))
+    leases.save_progress(tx, calmed)
+    return [(server_id, Task.SCHEDULING) for server_id in loosed]
+
+
+def _with_time_left(lease: Lease, backed_up_at: float, now: float) -> Lease:
+    """It may have been suspended ever since. A scheduler plans any eviction afresh."""
+    end = lease.ends_at
+    if lease.state is LeaseState.VACATING and lease.time_left is not None:
+        end = now + lease.time_left
+    elif end is not None and end > backed_up_at:
+        end += max(0.0, now - backed_up_at)
+    return replace(
+        lease, state=LeaseState.RUNNING, eviction=None, ends_at=end, due_at=end, updated_at=now
+    )
+
+
+def _leap_generations(tx: Transaction, highest: int) -> None:
+    """Or agents would ignore new commands, or answer them from their journals.
+
+    A living server's leftover keeps its generation. The server may have come back to that host,
+    which then ignores the removal as older than the guest.
+    """
+    generation = generation_after(highest, tx.now)
+    tx.execute(servers.update().where(~servers.c.deleted).values(generation=generation))
+    living = sa.exists().where(servers.c.id == leftovers.c.server_id, ~servers.c.deleted)
+    tx.execute(leftovers.update().where(~living).values(generation=generation))
+
+
+def _hold_hosts(tx: Transaction, names: Sequence[str], recovery: Recovery) -> None:
+    """Each must register again. Its boot is forgotten, so that doing so starts no guest."""
+    forget = hosts.update().where(among(hosts.c.name)).values(heard=False, boot_id=None)
+    execute_for(tx, forget, names)
+    holds.begin(tx, names)
+    tx.execute(processes.update().where(processes.c.role == Role.AGENT).values(heard=False))
+    tx.recovery = recovery if names or recovery is Recovery.REWOUND else None
+    tx.execute(counter.update().values(recovery=tx.recovery))
+
+
+def _spare_uploads(tx: Transaction) -> None:
+    """A sweep would remove their files, which may since have become guests' images."""
+    tx.execute(image_files.delete().where(image_files.c.state == FileState.UPLOADING))
+    saving = images.update().where(images.c.status == ImageStatus.SAVING)
+    tx.execute(saving.values(status=ImageStatus.QUEUED))

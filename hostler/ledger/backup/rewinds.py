@@ -1,0 +1,115 @@
+"""Noticing that the ledger has gone back in time, and making it safe as a restore does.
+
+That happens when a standby that lacks the last commits is promoted, or after a recovery with the
+database's own tools. Two witnesses remember more: each process knows the revisions that it has
+seen, and each agent its newest commands, which are signed.
+"""
+
+from collections.abc import Collection, Iterable
+from functools import partial
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from hostler.ledger.backup import restore, signatures
+from hostler.ledger.engine import prepared
+from hostler.ledger.engine.rows import among, rows_for
+from hostler.ledger.schema import changes, counter, events, servers
+from hostler.ledger.session import Transaction
+from hostler.model.guests import Outcome, SeenCommand, Verb
+from hostler.model.ids import time_of
+
+# No failover is as quick as this, so a busy process need not look in each transaction.
+_GAP_SECONDS = 0.1
+_COMMITS = sa.select(changes.c.revision, changes.c.committed_at).where(among(changes.c.revision))
+_SERVERS = sa.select(*servers.c["id", "generation", "host", "deleted"]).where(among(servers.c.id))
+_PURGED_UP_TO = sa.select(counter.c.purged_up_to)
+_REQUEST = sa.select(events.c.id).where(
+    events.c.server_id == sa.bindparam("server"), events.c.request_id == sa.bindparam("request")
+)
+
+
+class _Commit(NamedTuple):
+    revision: int
+    at: float | None
+    began_at: float | None  # of the history that it belongs to
+
+
+class Witness:
+    """What one process has seen committed."""
+
+    def __init__(self) -> None:
+        self._revision = 0
+        self._commit = _Commit(0, None, None)
+        self._checked_at = 0.0
+
+    def check(self, tx: Transaction) -> None:
+        """Call it first in each transaction."""
+        if tx.revision < self._revision:
+            _recover(tx, f"it has revision {tx.revision}, and had reached {self._revision}")
+        elif not 0 <= tx.now - self._checked_at < _GAP_SECONDS:
+            # Others may have written since, and used the lost revisions again.
+            known = self._commit
+            times = dict(prepared.fetch(tx.connection, _COMMITS, [known.revision, tx.revision]))
+            if known.began_at == tx.began_at and times.get(known.revision, known.at) != known.at:
+                _recover(tx, f"its revision {known.revision} is not the one that was committed")
+            elif tx.revision in times:
+                self._commit = _Commit(tx.revision, times[tx.revision], tx.began_at)
+
+    def committed(self, tx: Transaction, took_a_revision: bool) -> None:
+        self._checked_at = tx.now
+        if tx.revision >= self._revision:
+            self._revision = tx.revision
+            if took_a_revision:
+                self._commit = _Commit(tx.revision, tx.now, tx.began_at)
+
+
+def check_commands(tx: Transaction, seen: Collection[SeenCommand]) -> bool:
+    """Whether an agent has had a command that the ledger lacks. If so, the ledger is made safe."""
+    ids = {command.server_id for command in seen}
+    rows = {row.id: row for row in rows_for(tx, _SERVERS, ids)}
+    # An older server may have been purged, or lost with an earlier history.
+    purged_up_to = tx.execute(_PURGED_UP_TO).scalar() if ids - rows.keys() else None
+    horizon = max(tx.began_at or 0.0, purged_up_to or 0.0)
+
+    def is_lost(command: SeenCommand) -> bool:
+        verb = partial(signatures.proven_verb, tx.signing_key, command)
+        if (row := rows.get(command.server_id)) is None:
+            return horizon < (time_of(command.server_id) or 0.0) <= tx.now and bool(verb())
+        if row.deleted:  # its generation is never raised, so it would be found again and again
+            return False
+        if command.generation == row.generation:  # it may have been placed a second time
+            return row.host not in (None, command.host) and verb() is Verb.BUILD
+        return command.generation > row.generation and bool(verb())
+
+    if lost := list(filter(is_lost, seen)):
+        _lost_command(tx, max(lost, key=lambda command: command.generation))
+    return bool(lost)
+
+
+def check_answers(tx: Transaction, outcomes: Iterable[Outcome]) -> bool:
+    """Takes outcomes that have an awaited generation, and the id of another request.
+
+    If the ledger never had that request, it has given the generation twice, and the agent has
+    answered from its record of the first.
+    """
+    for outcome in outcomes:
+        asked = {"server": outcome.server_id, "request": outcome.request_id}
+        is_genuine = signatures.proves_request(tx.signing_key, outcome)
+        if is_genuine and not tx.execute(_REQUEST, asked).first():
+            _lost_command(tx, SeenCommand(outcome.host, outcome.server_id, outcome.generation))
+            return True
+    return False
+
+
+def _lost_command(tx: Transaction, command: SeenCommand) -> None:
+    evidence = (
+        f"it lacks the command of generation {command.generation} that host {command.host} had "
+        f"for server {command.server_id}"
+    )
+    _recover(tx, evidence, command.generation)
+
+
+def _recover(tx: Transaction, evidence: str, generation: int = 0) -> None:
+    restore.after_rewind(tx, generation)
+    tx.rewound_because = evidence

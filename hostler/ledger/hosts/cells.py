@@ -1,0 +1,47 @@
+"""Cells: when each one's broker was last reached, and which are cut off."""
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from hostler.ledger.engine.rows import among, execute_for, rows_for
+from hostler.ledger.schema import cells, hosts
+from hostler.ledger.session import Reader, Transaction
+
+_KINDS_OF_HOST = sa.select(*hosts.c["cell", "cut_off", "heard"]).distinct()
+_UPDATE = cells.update().where(cells.c.name == sa.bindparam("cell"))
+
+
+class Census(NamedTuple):
+    """The cells that have a host of each kind."""
+
+    cut_off: set[str]
+    not_cut_off: set[str]
+    heard: set[str]
+
+
+def census(db: Reader) -> Census:
+    found = Census(set(), set(), set())
+    for cell, cut_off, heard in db.execute(_KINDS_OF_HOST).all():
+        (found.cut_off if cut_off else found.not_cut_off).add(cell)
+        if heard:
+            found.heard.add(cell)
+    return found
+
+
+def record_reach(tx: Transaction, times: Mapping[str, float]) -> dict[str, float]:
+    """Add one conductor's times. Returns each cell's latest, whichever conductor it is from."""
+    known = {row.name: row.reached_at for row in tx.execute(sa.select(cells)).all()}
+    new = {cell: at for cell, at in times.items() if cell not in known}
+    later = {cell: at for cell, at in times.items() if at > known.get(cell, at)}
+    tx.execute_many(cells.insert(), [{"name": c, "reached_at": at} for c, at in new.items()])
+    tx.execute_many(_UPDATE, [{"cell": c, "reached_at": at} for c, at in later.items()])
+    return known | new | later
+
+
+def set_cut_off(tx: Transaction, names: Collection[str], cut_off: bool) -> None:
+    differing = sa.and_(among(hosts.c.cell), hosts.c.cut_off != cut_off)
+    changed = rows_for(tx, sa.select(hosts.c.name).where(differing), names)
+    tx.touch_hosts(row.name for row in changed)
+    execute_for(tx, hosts.update().where(differing).values(cut_off=cut_off), names)

@@ -1,0 +1,47 @@
+"""Silent hosts, and what is being done about each."""
+
+from collections.abc import Collection
+
+import sqlalchemy as sa
+
+from hostler.ledger.engine.rows import Records, among, execute_for
+from hostler.ledger.schema import counter, fences, hosts, processes
+from hostler.ledger.session import Reader, Transaction
+from hostler.model.hosts import Fence, Role, Standing
+from hostler.model.recovery import ON_HOLD, Recovery
+
+_RECORDS = Records(fences, Fence)
+_DELETE = fences.delete().where(among(fences.c.host))
+# It has died with the database, and no server can be created until it is forced down.
+_SILENT_SINCE_REWIND = sa.exists().where(
+    hosts.c.disabled_reason == ON_HOLD,
+    counter.c.recovery == Recovery.REWOUND,
+    processes.c.role == Role.AGENT,
+    processes.c.name == hosts.c.agent,
+    processes.c.last_seen < counter.c.began_at,
+)
+_IN_QUESTION = sa.select(
+    *hosts.c["name", "heard", "cut_off", "forced_down"],
+    sa.and_(hosts.c.disabled, ~_SILENT_SINCE_REWIND),
+).where(sa.or_(~hosts.c.heard, hosts.c.name.in_(sa.select(fences.c.host))))
+_A_WELL_HOST = (
+    sa.select(hosts.c.id).where(hosts.c.heard, ~hosts.c.cut_off, ~hosts.c.forced_down).limit(1)
+)
+
+
+def get_all(db: Reader) -> dict[str, Fence]:
+    return {fence.host: fence for fence in _RECORDS.find(db, _RECORDS.select)}
+
+
+def standings(db: Reader) -> dict[str, Standing]:
+    """Of the hosts that are silent, or have a row."""
+    return {name: Standing(*flags) for name, *flags in db.execute(_IN_QUESTION).all()}
+
+
+def any_host_is_up(db: Reader) -> bool:
+    return db.execute(_A_WELL_HOST).first() is not None
+
+
+def save(tx: Transaction, changed: Collection[Fence], ended: Collection[str] = ()) -> None:
+    execute_for(tx, _DELETE, [*ended, *(fence.host for fence in changed)])
+    _RECORDS.insert(tx, changed)

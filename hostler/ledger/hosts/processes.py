@@ -1,0 +1,75 @@
+"""Service processes and their heartbeats. A heartbeat takes no revision."""
+
+import uuid
+from collections.abc import Collection
+
+import sqlalchemy as sa
+
+from hostler.ledger.engine.rows import Records, among, execute_for, rows_for
+from hostler.ledger.schema import processes
+from hostler.ledger.session import Reader, Transaction
+from hostler.model.hosts import DEFAULT_CELL, Process, Role
+
+_RECORDS = Records(processes, Process)
+_NAMED = {role: sa.and_(processes.c.role == role, among(processes.c.name)) for role in Role}
+_SILENT = sa.select(processes.c.name).where(
+    processes.c.role == Role.AGENT,
+    processes.c.heard,
+    processes.c.last_seen < sa.bindparam("since"),
+    sa.func.coalesce(processes.c.cell, DEFAULT_CELL) == sa.bindparam("in_cell"),
+)
+_INSERT = processes.insert()
+_HEARD = {r: sa.select(processes.c.name, processes.c.heard).where(_NAMED[r]) for r in Role}
+_REGISTERED = (
+    processes.update().where(_NAMED[Role.AGENT]).values(heard=True, cell=sa.bindparam("in_cell"))
+)
+_BEAT = processes.update().values(last_seen=sa.bindparam("now"))
+_SEEN = {r: _BEAT.where(_NAMED[r]) for r in Role}
+_GIVEN_UP = processes.update().where(_NAMED[Role.AGENT]).values(heard=False)
+
+
+def beat(tx: Transaction, role: Role, names: Collection[str]) -> set[str]:
+    """Record heartbeats. Returns the processes that are new, or that have been given up on.
+
+    One stays given up on until it registers a host, so an answer that is lost is given again.
+    """
+    heard = {row.name: row.heard for row in rows_for(tx, _HEARD[role], names)}
+    execute_for(tx, _SEEN[role], heard, now=tx.now)
+    alive = {"last_seen": tx.now, "heard": True}
+    tx.execute_many(
+        _INSERT,
+        [
+            alive | {"uuid": str(uuid.uuid4()), "role": role, "name": name}
+            for name in sorted(set(names) - heard.keys())
+        ],
+    )
+    return {name for name in names if not heard.get(name)}
+
+
+def mark_registered(tx: Transaction, agents: Collection[str], cell: str) -> None:
+    beat(tx, Role.AGENT, agents)
+    execute_for(tx, _REGISTERED, agents, in_cell=cell)
+
+
+def delete(tx: Transaction, role: Role, name: str) -> None:
+    execute_for(tx, processes.delete().where(_NAMED[role]), [name])
+
+
+def get_all(db: Reader) -> list[Process]:
+    return _RECORDS.find(db, _RECORDS.select.order_by(processes.c.id))
+
+
+def last_seen(db: Reader, role: Role) -> float | None:
+    """The latest heartbeat of any process in this role."""
+    query = sa.select(sa.func.max(processes.c.last_seen)).where(processes.c.role == role)
+    latest: float | None = db.execute(query).scalar()
+    return latest
+
+
+def silent_agents(db: Reader, since: float, cell: str) -> list[str]:
+    """The cell's agents that are still counted as up, and have sent nothing since then."""
+    return list(db.execute(_SILENT, {"since": since, "in_cell": cell}).scalars())
+
+
+def give_up_on(tx: Transaction, agents: Collection[str]) -> None:
+    execute_for(tx, _GIVEN_UP, agents)

@@ -1,0 +1,65 @@
+"""The files that the image store may hold."""
+
+import sqlalchemy as sa
+from msgspec import Struct
+
+from hostler.ledger.engine.rows import Records
+from hostler.ledger.schema import image_files, images
+from hostler.ledger.session import Reader, Transaction
+from hostler.model.images import FileState
+
+
+class ImageFile(Struct, frozen=True, kw_only=True):
+    id: str
+    image_id: str
+    state: FileState
+    size: int
+    renewed_at: float
+
+
+_RECORDS = Records(image_files, ImageFile)
+_FILE = image_files.c
+
+
+def begin(tx: Transaction, file_id: str, image_id: str, most: int) -> None:
+    new = ImageFile(
+        id=file_id, image_id=image_id, state=FileState.UPLOADING, size=most, renewed_at=tx.now
+    )
+    _RECORDS.insert(tx, [new])
+
+
+def advance(tx: Transaction, file_id: str, state: FileState) -> bool:
+    """Renew or end an upload. False if it has already ended."""
+    uploading = image_files.update().where(_FILE.id == file_id, _FILE.state == FileState.UPLOADING)
+    return bool(tx.execute(uploading.values(state=state, renewed_at=tx.now)).rowcount)
+
+
+def set_size(tx: Transaction, file_id: str, size: int) -> None:
+    tx.execute(image_files.update().where(_FILE.id == file_id).values(size=size))
+
+
+def bytes_of_project(db: Reader, project_id: str | None) -> int:
+    """With its uploads, and those of its deleted images that are still stored."""
+    query = sa.select(sa.func.sum(_FILE.size)).where(
+        _FILE.image_id == images.c.id, images.c.project_id == project_id
+    )
+    return int(db.execute(query).scalar() or 0)
+
+
+def retire_kept(tx: Transaction, image_id: str) -> None:
+    kept = image_files.update().where(_FILE.image_id == image_id, _FILE.state == FileState.KEPT)
+    tx.execute(kept.values(state=FileState.RETIRED))
+
+
+def silent_since(db: Reader, before: float) -> list[ImageFile]:
+    silent = _RECORDS.select.where(_FILE.state == FileState.UPLOADING, _FILE.renewed_at <= before)
+    return _RECORDS.find(db, silent)
+
+
+def in_state(db: Reader, state: FileState, image_id: str | None = None) -> list[ImageFile]:
+    of_image = sa.true() if image_id is None else _FILE.image_id == image_id
+    return _RECORDS.find(db, _RECORDS.select.where(_FILE.state == state, of_image))
+
+
+def forget(tx: Transaction, file_id: str) -> None:
+    tx.execute(image_files.delete().where(_FILE.id == file_id))

@@ -1,0 +1,133 @@
+"""Finding images. The database filters and sorts, and only the images that are taken are loaded."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+import sqlalchemy as sa
+
+from hostler.ledger.engine import rows
+from hostler.ledger.images import get_many
+from hostler.ledger.schema import images
+from hostler.ledger.session import Reader
+from hostler.model.images import Image, ImageStatus
+
+_IDS_AT_ONCE = 1024
+_IMAGES_AT_ONCE = 16  # each may have half a megabyte of properties
+_IN_DATA = ("size", "virtual_size", "md5", "sha512")
+_TIMES = ("created_at", "updated_at")
+
+
+class Range(NamedTuple):
+    """From `least`, and below `beyond`. An image that lacks the field is in no range."""
+
+    field: str
+    least: float = -math.inf
+    beyond: float = math.inf
+    outside: bool = False  # the opposite
+
+
+class Search(msgspec.Struct, kw_only=True):
+    """An image must meet every condition. A field is one of `Image`, or of its `ImageData`."""
+
+    visible_to: str | None = None  # a project; with None, all images
+    choices: list[tuple[str, Sequence[Any]]] = []  # a field, and the values that it may have
+    ranges: list[Range] = []
+    tags: list[str] = []
+    properties: list[tuple[str, str]] = []
+    order: list[tuple[str, bool]] = []  # a field, and whether it descends; the last is the id
+
+
+def place_of(db: Reader, search: Search, image_id: str) -> Sequence[Any] | None:
+    """Where that image sorts, if it may be seen. One that has been deleted still has its place."""
+    values = (value.label(None) for value, _ in _terms(db, search))
+    return db.execute(sa.select(*values).where(images.c.id == image_id, _visible(search))).first()
+
+
+def find(db: Reader, search: Search, after: Sequence[Any] | None = None) -> Iterator[Image]:
+    terms = _terms(db, search)
+    query = sa.select(*(value.label(None) for value, _ in terms)).where(*_conditions(db, search))
+    query, most = query.order_by(*rows.order_by(terms)), _IMAGES_AT_ONCE
+    while True:
+        rest = query if after is None else query.where(rows.after(terms, after))
+        places = db.execute(rest.limit(most)).all()
+        for start in range(0, len(places), _IMAGES_AT_ONCE):
+            ids = [place[-1] for place in places[start : start + _IMAGES_AT_ONCE]]
+            loaded = get_many(db, ids)
+            yield from (image for id_ in ids if (image := loaded.get(id_)) and _fits(image, search))
+        if len(places) < most:
+            return
+        after, most = places[-1], min(4 * most, _IDS_AT_ONCE)
+
+
+def _fits(image: Image, search: Search) -> bool:
+    """The database sees only packed text, and an image may have changed hands since."""
+    return (
+        (image.public or search.visible_to in (None, image.project_id))
+        and all(tag in image.tags for tag in search.tags)
+        and all(image.properties.get(key) == text for key, text in search.properties)
+    )
+
+
+def _visible(search: Search) -> sa.ColumnElement[bool]:
+    if search.visible_to is None:
+        return sa.true()
+    return sa.or_(images.c.public, images.c.project_id == search.visible_to)
+
+
+def _conditions(db: Reader, search: Search) -> Iterator[sa.ColumnElement[bool]]:
+    dialect = db.connection.dialect.name
+    yield images.c.status != ImageStatus.DELETED
+    yield _visible(search)
+    for field, values in search.choices:
+        yield _value(field, dialect).in_(values)
+    for field, least, beyond, outside in search.ranges:
+        value = _value(field, dialect)
+        within = sa.and_(
+            value >= least if math.isfinite(least) else value.is_not(None),
+            value < beyond if math.isfinite(beyond) else sa.true(),
+        )
+        yield ~within if outside else within
+    for tag in search.tags:
+        yield _holds(images.c.tags, _packed(tag), dialect)
+    for key, text in search.properties:
+        yield _holds(images.c.properties, f"{_packed(key)}:{_packed(text)}", dialect)
+
+
+def _holds(column: sa.ColumnElement[Any], text: str, dialect: str) -> sa.ColumnElement[bool]:
+    position = sa.func.strpos if dialect == "postgresql" else sa.func.instr
+    return position(sa.type_coerce(column, sa.Text), text) > 0
+
+
+def _packed(text: str) -> str:
+    return msgspec.json.encode(text).decode()
+
+
+def _value(field: str, dialect: str) -> sa.ColumnElement[Any]:
+    if field == "updated_at":
+        return sa.func.coalesce(images.c.updated_at, images.c.created_at)
+    if field not in _IN_DATA:
+        return images.c[field]
+    as_json = sa.cast if dialect == "postgresql" else sa.type_coerce
+    inside: Any = as_json(images.c.data, sa.JSON)[field]
+    found: sa.ColumnElement[Any] = inside.as_float() if "size" in field else inside.as_string()
+    return found
+
+
+def _terms(db: Reader, search: Search) -> list[rows.Term]:
+    dialect, terms = db.connection.dialect.name, []
+    for number, (field, descending) in enumerate(search.order, 1):
+        value = _value(field, dialect)
+        if field == "public":
+            value = sa.case((value, 1), else_=0)
+        elif field == "size":
+            value = sa.func.coalesce(value, -1)
+        elif field in _TIMES:
+            if number < len(search.order) - 1:  # the next key orders times that are shown alike
+                value = sa.func.floor(value, type_=sa.Double)
+        elif field not in ("id", "min_disk_gb", "min_memory_mb"):
+            text = sa.func.coalesce(sa.type_coerce(value, sa.Text), "")
+            value = rows.by_code_point(text, dialect)
+        terms.append((value, descending))
+    return terms

@@ -1,0 +1,54 @@
+"""Key pairs, each known by its user and its name."""
+
+from collections.abc import Collection
+
+import sqlalchemy as sa
+from msgspec.structs import asdict
+
+from hostler.ledger.engine import rows
+from hostler.ledger.engine.rows import Records
+from hostler.ledger.schema import key_pairs
+from hostler.ledger.session import Reader, Transaction
+from hostler.model.keypairs import KeyPair
+
+_RECORDS = Records(key_pairs, KeyPair)
+_USERS = key_pairs.c.user_id == sa.bindparam("user")
+_NAMED = _RECORDS.select.where(_USERS, key_pairs.c.name == sa.bindparam("name"))
+
+
+def add(tx: Transaction, pair: KeyPair) -> None:
+    row = asdict(pair)
+    del row["id"]
+    tx.execute(key_pairs.insert(), row)
+
+
+def get(db: Reader, user_id: str, name: str) -> KeyPair | None:
+    return next(iter(_RECORDS.find(db, _NAMED, user=user_id, name=name)), None)
+
+
+def get_many(db: Reader, keys: Collection[tuple[str, str]]) -> dict[tuple[str, str], KeyPair]:
+    """Keys are pairs of a user's id and a name."""
+    return {key: pair for key in keys if (pair := get(db, *key))}
+
+
+def page(db: Reader, user_id: str, after: KeyPair | None, most: int) -> list[KeyPair]:
+    """By name."""
+    name = rows.by_code_point(key_pairs.c.name, db.connection.dialect.name)
+    query = _RECORDS.select.where(_USERS, name > (after.name if after else ""))
+    return _RECORDS.find(db, query.order_by(name).limit(most), user=user_id)
+
+
+def count(db: Reader, user_id: str) -> int:
+    query = sa.select(sa.func.count()).where(_USERS)
+    total: int = db.execute(query, {"user": user_id}).scalar_one()
+    return total
+
+
+def delete(tx: Transaction, user_id: str, name: str) -> bool:
+    """Whether there was one. Servers keep their copies of the key."""
+    statement = key_pairs.delete().where(_USERS, key_pairs.c.name == name)
+    return bool(tx.execute(statement, {"user": user_id}).rowcount)
+
+
+def delete_all(tx: Transaction, user_id: str) -> None:
+    tx.execute(key_pairs.delete().where(_USERS), {"user": user_id})

@@ -1,0 +1,101 @@
+"""Leases: their rows, and their servers."""
+
+from collections.abc import Collection
+
+import sqlalchemy as sa
+
+from hostler.ledger import servers as server_rows
+from hostler.ledger.engine import bulk
+from hostler.ledger.engine.rows import Records, among, rows_for
+from hostler.ledger.schema import leases, servers
+from hostler.ledger.session import Reader, Transaction
+from hostler.model.leases import CLOSED, IN_LINE, Lease, LeaseState
+from hostler.model.servers import Server, State
+
+RECORDS = Records(leases, Lease)
+
+_PROGRESS = ("id", "count", *Lease.__struct_fields__[Lease.__struct_fields__.index("state") :])
+_SERVERS = server_rows.RECORDS.select.where(among(servers.c.reservation_id))
+_CURRENT = RECORDS.select.where(
+    sa.or_(leases.c.closed_at.is_(None), leases.c.closed_at >= sa.bindparam("since"))
+)
+_OPEN = sa.select(sa.func.count()).where(leases.c.closed_at.is_(None))
+_BY_STATE = (
+    sa.select(leases.c.state, sa.func.count())
+    .where(leases.c.state.in_(sorted(set(LeaseState) - CLOSED)))
+    .group_by(leases.c.state)
+)
+_WAITING = sorted({LeaseState.PENDING, LeaseState.RESERVED, *IN_LINE})
+_ANY_WAITING = sa.select(leases.c.id).where(leases.c.state.in_(_WAITING)).limit(1)
+_ANY_EVICTION = (
+    sa.select(leases.c.id)
+    .where(leases.c.state == LeaseState.RUNNING, leases.c.eviction.is_not(None))
+    .limit(1)
+)
+_NEXT_DUE = sa.select(sa.func.min(leases.c.due_at))
+_DUE = (
+    RECORDS.select.where(leases.c.due_at <= sa.bindparam("now"), leases.c.state.not_in(_WAITING))
+    .order_by(leases.c.due_at, leases.c.id)
+    .limit(sa.bindparam("most", type_=sa.Integer))
+)
+
+
+def add(tx: Transaction, new: Collection[Lease]) -> None:
+    RECORDS.insert(tx, new)
+    tx.touch_leases(lease.id for lease in new)
+
+
+def get_many(db: Reader, ids: Collection[str]) -> dict[str, Lease]:
+    return RECORDS.by_id(db, ids)
+
+
+def current(db: Reader, closed_since: float) -> list[Lease]:
+    """Those that are open, or closed so lately that their guests may still be going."""
+    return RECORDS.find(db, _CURRENT, since=closed_since)
+
+
+def count_open(db: Reader, project_id: str | None = None) -> int:
+    query = _OPEN if project_id is None else _OPEN.where(leases.c.project_id == project_id)
+    return int(db.execute(query).scalar_one())
+
+
+def open_by_state(db: Reader) -> dict[LeaseState, int]:
+    return dict(db.execute(_BY_STATE).all())
+
+
+def any_for_a_scheduler(db: Reader) -> bool:
+    """Whether any lease has yet to start, or is to be preempted."""
+    return any(db.execute(query).first() for query in (_ANY_WAITING, _ANY_EVICTION))
+
+
+def next_due(db: Reader) -> float | None:
+    due_at: float | None = db.execute(_NEXT_DUE).scalar()
+    return due_at
+
+
+def due_for_a_conductor(db: Reader, now: float, most: int) -> list[Lease]:
+    """The rest of those that are due have yet to start, which is for a scheduler to see to."""
+    return RECORDS.find(db, _DUE, now=now, most=most)
+
+
+def leave_group(tx: Transaction, group_id: str) -> None:
+    members = leases.c.closed_at.is_(None) & (leases.c.group_id == group_id)
+    if ids := tx.execute(sa.select(leases.c.id).where(members)).scalars().all():
+        tx.execute(leases.update().where(members).values(group_id=None))
+        tx.touch_leases(ids)
+
+
+def save_progress(tx: Transaction, changed: Collection[Lease]) -> None:
+    rows = [{name: getattr(lease, name) for name in _PROGRESS} for lease in changed]
+    bulk.update(tx, leases, "id", rows)
+    tx.touch_leases(lease.id for lease in changed)
+
+
+def servers_of(db: Reader, some: Collection[Lease]) -> dict[str, list[Server]]:
+    """By lease, those that are not deleted, in the order of their launch."""
+    found: dict[str, list[Server]] = {lease.id: [] for lease in some}
+    rows = rows_for(db, _SERVERS, [lease.reservation_id for lease in some])
+    for server in sorted(server_rows.load(db, rows), key=lambda s: s.launch_index):
+        if server.state is not State.DELETED and server.lease_id in found:
+            found[server.lease_id].append(server)
+    return found

@@ -1,0 +1,81 @@
+"""Whether a server may still start: its image and its project can change after it was accepted."""
+
+from collections.abc import Collection
+
+import sqlalchemy as sa
+
+from hostler.ledger.engine.rows import among, rows_for
+from hostler.ledger.schema import images, projects, servers
+from hostler.ledger.session import Reader
+from hostler.model.images import Image, ImageStatus
+from hostler.model.leases import Lease, LeaseState
+from hostler.model.servers import PROJECT_DISABLED, Blocker, Server, State
+
+_IMAGES = sa.select(*images.c["id", "status", "public", "project_id"]).where(among(images.c.id))
+# A project with no row is Keystone's.
+_DISABLED = sa.select(projects.c.id).where(among(projects.c.id), projects.c.enabled == sa.false())
+_UNBUILT = (LeaseState.PENDING, LeaseState.QUEUED, LeaseState.RESERVED)
+
+
+def disabled_projects(db: Reader, project_ids: Collection[str]) -> set[str]:
+    return {row[0] for row in rows_for(db, _DISABLED, project_ids)}
+
+
+def of_images(db: Reader, some: Collection[Server | Lease]) -> dict[str, Blocker]:
+    """By id, those whose image can give them no new disk."""
+    rows = rows_for(db, _IMAGES, {each.spec.image.id for each in some})
+    known = {image_id: state for image_id, *state in rows}
+    found = {}
+    for each in some:
+        image = each.spec.image
+        # A repair may adopt a server whose image came after the backup, and so has no row.
+        if image.id in known and (blocker := _of_image(image, each.project_id, *known[image.id])):
+            found[each.id] = blocker
+    return found
+
+
+def of_builds(db: Reader, some: Collection[Server | Lease]) -> dict[str, Blocker]:
+    """By id, those that may not be built now."""
+    disabled = disabled_projects(db, {each.project_id for each in some})
+    found = {each.id: PROJECT_DISABLED for each in some if each.project_id in disabled}
+    return found | of_images(db, some)
+
+
+def of_leases(db: Reader, some: Collection[Lease]) -> dict[str, Blocker]:
+    """By id, those that wait and may not start. A suspended one needs no image."""
+    asleep = [lease for lease in some if lease.state is LeaseState.SUSPENDED]
+    disabled = disabled_projects(db, {lease.project_id for lease in asleep})
+    found = {lease.id: PROJECT_DISABLED for lease in asleep if lease.project_id in disabled}
+    return found | of_builds(db, [lease for lease in some if lease.state in _UNBUILT])
+
+
+def unbuilt_servers(db: Reader, blocker_id: str) -> list[str]:
+    """Those of this image or project that are being built or moved.
+
+    If it is a deleted image, those that wait for a lease too.
+    """
+    under_way = servers.c.task_sent_at >= 0  # every task has one, and it has an index
+    if any(row.status is ImageStatus.DELETED for row in rows_for(db, _IMAGES, [blocker_id])):
+        under_way |= servers.c.state == State.BUILDING
+    # No text of a user's can look so in a packed spec: JSON escapes its quotes.
+    packed = sa.type_coerce(servers.c.spec, sa.Text)
+    of_image = packed.contains(f'"image":{{"id":"{blocker_id}"', autoescape=True)
+    query = sa.select(servers.c.id).where(
+        under_way, (servers.c.project_id == blocker_id) | of_image
+    )
+    return sorted(db.execute(query).scalars())
+
+
+def _of_image(
+    accepted: Image, project_id: str, status: ImageStatus, public: bool, owner: str | None
+) -> Blocker | None:
+    if status is ImageStatus.DELETED:
+        return Blocker(f"its image {accepted.id} was deleted", final=True)
+    if status is not ImageStatus.ACTIVE:
+        return Blocker(f"its image {accepted.id} is {status}")
+    # If it was not open to the project even then, an admin chose it.
+    if (accepted.public or accepted.project_id == project_id) and not (
+        public or owner == project_id
+    ):
+        return Blocker(f"its image {accepted.id} is no longer open to its project")
+    return None

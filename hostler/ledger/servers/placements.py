@@ -1,0 +1,94 @@
+"""What a scheduler reads for a batch, beside the hosts, and writes to the servers it places."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+
+import sqlalchemy as sa
+
+from hostler.ledger.engine import bulk
+from hostler.ledger.engine.rows import among, rows_for
+from hostler.ledger.schema import bookings, claims, servers
+from hostler.ledger.session import Reader, Transaction
+from hostler.model.servers import State, Task, Waiting
+
+_asked = servers.alias("asked")
+_RESERVATIONS = sa.select(_asked.c.reservation_id).where(among(_asked.c.id))
+_UNDECIDED = sa.select(*servers.c[*Waiting.__struct_fields__]).where(
+    servers.c.task == Task.SCHEDULING
+)
+_WAITING = _UNDECIDED.where(servers.c.reservation_id.in_(_RESERVATIONS))
+# Given a join, PostgreSQL expects few servers to be waiting, and reads the whole table for them.
+_WAITING_ON_POSTGRESQL = _UNDECIDED.where(
+    servers.c.reservation_id == sa.any_(sa.func.array(_RESERVATIONS.scalar_subquery()))
+)
+_MEMBERS = (
+    sa.select(servers.c.group_id, claims.c.host, sa.func.count())
+    .join_from(servers, claims, claims.c.server_id == servers.c.id)
+    .where(among(servers.c.group_id))
+    .group_by(servers.c.group_id, claims.c.host)
+)
+_BOOKED_MEMBERS = (
+    sa.select(servers.c.group_id, bookings.c.host, sa.func.count())
+    .join_from(servers, bookings, bookings.c.server_id == servers.c.id)
+    .where(among(servers.c.group_id), servers.c.host.is_(None))
+    .group_by(servers.c.group_id, bookings.c.host)
+)
+# Not as a condition on `state` alone, which would tempt SQLite to walk that index.
+_BUILT_MEMBERS = _MEMBERS.where(
+    sa.case((servers.c.state.in_([State.ACTIVE, State.STOPPED]), 1), else_=0) == 1
+)
+
+# A server has a `task_sent_at` while it has a task, and that column has an index.
+_BUILDS = (
+    sa.select(servers.c.host, sa.func.count())
+    .where(servers.c.task_sent_at >= 0, servers.c.task == Task.SPAWNING)
+    .group_by(servers.c.host)
+)
+_RESIDENTS = (
+    sa.select(claims.c.host, servers.c.spec)
+    .join_from(claims, servers, claims.c.server_id == servers.c.id)
+    .where(among(claims.c.host))
+)
+
+
+def waiting(db: Reader, server_ids: Collection[str]) -> list[Waiting]:
+    """All servers that await a decision in the reservations of these servers."""
+    query = _WAITING_ON_POSTGRESQL if db.connection.dialect.name == "postgresql" else _WAITING
+    found = (Waiting(*row) for row in rows_for(db, query, server_ids))
+    return list({server.id: server for server in found}.values())
+
+
+def assign(tx: Transaction, homes: Iterable[tuple[Waiting, str]]) -> None:
+    """These waiting servers are next to be built, each on its host."""
+    now = tx.now
+    alike = {"task": Task.SPAWNING, "task_started_at": now, "task_sent_at": now, "updated_at": now}
+    rows = [
+        {"id": server.id, "host": host, "generation": server.generation + 1, **alike}
+        for server, host in homes
+    ]
+    bulk.update(tx, servers, "id", rows)
+
+
+def builds_by_host(db: Reader) -> dict[str, int]:
+    return {row[0]: row[1] for row in db.execute(_BUILDS)}
+
+
+def image_properties_by_host(
+    db: Reader, host_names: Collection[str]
+) -> dict[str, Counter[tuple[str, str]]]:
+    """For each of these hosts, how many of its claims are for an image with each property."""
+    found: dict[str, Counter[tuple[str, str]]] = {name: Counter() for name in host_names}
+    for host, spec in rows_for(db, _RESIDENTS, found):
+        found[host].update(spec.image.properties.items())
+    return found
+
+
+def members_by_host(
+    db: Reader, group_ids: Collection[str], built_only: bool
+) -> dict[str, Counter[str]]:
+    """For each group, how many of its members hold a claim or a booking on each host."""
+    found: dict[str, Counter[str]] = {group_id: Counter() for group_id in group_ids}
+    for query in (_BUILT_MEMBERS,) if built_only else (_MEMBERS, _BOOKED_MEMBERS):
+        for group_id, host, count in rows_for(db, query, found):
+            found[group_id][host] += count
+    return found

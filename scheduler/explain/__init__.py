@@ -1,0 +1,1 @@
+"""Says why a request was refused, and what would fit."""

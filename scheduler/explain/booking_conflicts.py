@@ -1,0 +1,129 @@
+"""Finds the booking that keeps a demand out, and how long the demand could run before it."""
+
+import logging
+import math
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from hostler.ledger import leases
+from hostler.ledger.session import Reader
+from hostler.model.allocations import Claim
+from hostler.model.decisions import BookingConflict
+from hostler.model.leases import LeaseState
+from scheduler.leases.calendar import Calendar, by_host
+from scheduler.leases.timeline import Piece, Window
+from scheduler.placement.planner import Planner
+from scheduler.placement.request_specs import Demand
+
+LOG = logging.getLogger(__name__)
+
+_SECONDS_TO_ASK_AGAIN = 15.0
+_WHOLE_MINUTES_FROM = 600
+
+
+class ConflictFinder(NamedTuple):
+    """It plans a few times over, so use it outside the write lock, and outside `during`."""
+
+    db: Reader
+    planner: Planner
+    calendar: Calendar
+    window: Window  # when the demand would run
+
+    def find(
+        self, demand: Demand, members: Mapping[str, int], in_time: Callable[[], bool]
+    ) -> BookingConflict | None:
+        """None unless bookings alone keep it out."""
+        window = self.window
+        booked = [
+            piece
+            for name in self.planner.fleet.booked
+            for piece in self.calendar.on_host(name)
+            if piece.booked and piece.start < window.end and piece.end > window.start
+        ]
+        if not booked:
+            return None
+        try:
+            claims = self._longest_fit(demand, members, booked, in_time)
+        except Exception:
+            LOG.debug("A rule failed in a trial", exc_info=True)  # the decision will meet it again
+            return None
+        return self._first_conflict(claims, booked)
+
+    def _longest_fit(
+        self,
+        demand: Demand,
+        members: Mapping[str, int],
+        booked: list[Piece],
+        in_time: Callable[[], bool],
+    ) -> list[Claim]:
+        """Where it could stay longest; or else where it would go if nothing were booked."""
+        calendar, start = self.calendar, self.window.start
+        ends = sorted({piece.start for piece in booked if piece.start > start})
+        first_end = ends[0] if ends else self.window.end
+        best = self._plan(demand, members, first_end)
+        if not best:
+            begun = {piece.lease_id for piece in booked if piece.start <= start}
+            if not begun:
+                return []
+            with calendar.supposing({id_: calendar.claims_of(id_) for id_ in begun}):
+                return self._plan(demand, members, first_end)
+        fitting, too_late = 0, len(ends)
+        while too_late - fitting > 1 and in_time():
+            middle = (fitting + too_late) // 2
+            if claims := self._plan(demand, members, ends[middle]):
+                best, fitting = claims, middle
+            else:
+                too_late = middle
+        return best
+
+    def _plan(self, demand: Demand, members: Mapping[str, int], end: float) -> list[Claim]:
+        with self.calendar.during(self.window._replace(end=end)):
+            placed = self.planner.plan(demand, members)
+            claims = [
+                Claim("", each.host, each.share.amounts, each.share.fit, each.share.resources)
+                for each in placed
+            ]
+            self.planner.undo(placed)
+        return claims if len(claims) == demand.count else []
+
+    def _first_conflict(self, claims: list[Claim], booked: list[Piece]) -> BookingConflict | None:
+        calendar = self.calendar
+        if not claims or (at := calendar.first_clash(claims, self.window)) is None:
+            return None
+        on_hosts = by_host(claims).items()
+        full = {name for name, some in on_hosts if calendar.first_clash(some, self.window) == at}
+        pools = {calendar.hosts[name].inventory.storage for name, _ in on_hosts} - {None}
+
+        def blame(piece: Piece) -> tuple[object, ...]:
+            """A booking on another host can be in the way only through a storage pool."""
+            name = piece.claim.host
+            near = name in full or calendar.hosts[name].inventory.storage in pools
+            return near, piece.start, name in full, _overlap(claims[0], piece.claim)
+
+        piece = max((p for p in booked if p.start <= at < p.end), key=blame, default=None)
+        if piece is None or not (found := leases.get_many(self.db, [piece.lease_id])):
+            return None
+        lease = found[piece.lease_id]
+        return BookingConflict(
+            lease_id=lease.id,
+            name=lease.name,
+            project_id=lease.project_id,
+            reserved=lease.state is LeaseState.RESERVED,
+            host=piece.claim.host,
+            starts_at=piece.start,
+            fits_for=_usable_seconds(at - self.window.start, self.window.at_once),
+        )
+
+
+def _overlap(claim: Claim, booked: Claim) -> tuple[bool, bool, int]:
+    """Of the bookings that start together, the one that takes what the claim needs ranks first."""
+    same_class = not dict(claim.resources).keys().isdisjoint(dict(booked.resources))
+    return same_class, bool(claim.fit and booked.fit), booked.amounts.memory_mb
+
+
+def _usable_seconds(seconds: float, from_now: bool) -> int:
+    """A duration that starts now must still fit when its reader asks for it."""
+    if not from_now:
+        return math.floor(seconds)
+    whole = math.floor(seconds - min(_SECONDS_TO_ASK_AGAIN, seconds / 4))
+    return whole - whole % 60 if whole >= _WHOLE_MINUTES_FROM else whole

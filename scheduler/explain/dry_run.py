@@ -1,0 +1,76 @@
+"""Dry runs: what would become of a request now, and how many like it would fit."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+from msgspec.structs import replace
+
+from hostler.model.decisions import Forecast
+from hostler.model.server_groups import Policy
+from scheduler.explain.booking_conflicts import ConflictFinder
+from scheduler.explain.refusals import Advice
+from scheduler.explain.suggestions import advise
+from scheduler.fleet.columns import Ints
+from scheduler.placement.decisions import decide
+from scheduler.placement.planner import Planner
+from scheduler.placement.request_specs import Demand
+from scheduler.rules import Shape
+
+_BEYOND_ANY_HOST = 1_000_000
+
+
+def forecast(
+    planner: Planner,
+    demand: Demand,
+    members: Mapping[str, int],
+    in_time: Callable[[], bool],
+    finder: ConflictFinder | None = None,
+) -> Forecast:
+    """It leaves the fleet as it was."""
+    decision = decide(planner, demand, members, Advice())
+    hosts, ranking = decision.hosts, decision.placed[0].ranking if decision.placed else ()
+    planner.undo(decision.placed)
+    if decision.refusal:
+        booking = finder.find(demand, members, in_time) if finder else None
+        advice = advise(planner, demand, members, in_time, booking=booking)
+        decision = decide(planner, demand, members, advice)
+        planner.undo(decision.placed)
+    room, exact = _room(planner, replace(demand, count=1, min_count=1), members, in_time)
+    return Forecast(
+        hosts=hosts,
+        ranking=ranking,
+        refusal=decision.refusal,
+        room=max(room, len(hosts)),
+        room_is_exact=exact,
+    )
+
+
+def _room(
+    planner: Planner, demand: Demand, members: Mapping[str, int], in_time: Callable[[], bool]
+) -> tuple[int, bool]:
+    request = planner.request(demand, members)
+    room = planner.scorer.room(request, planner.scorer.scores(request), _BEYOND_ANY_HOST)
+    exact = request.shape.needs.numa is None or _count_fits(planner, request.shape, room, in_time)
+    group = request.group
+    if group is None or not group.policy.hard or not room.any():
+        return int(room.sum()), exact
+    by_domain = planner.sum_by_domain(room, group.scope)
+    if group.policy is Policy.AFFINITY:
+        return int(by_domain.max()), exact
+    allowed = np.minimum(by_domain, (group.limit - request.members).clip(min=0))
+    _, one_host_of_each = np.unique(planner.fleet.domains(group.scope), return_index=True)
+    return int(allowed[one_host_of_each].sum()), exact
+
+
+def _count_fits(planner: Planner, shape: Shape, room: Ints, in_time: Callable[[], bool]) -> bool:
+    """Lower each host's bound to the guests that really fit. Says whether there was time to."""
+    for row in np.flatnonzero(room).tolist():
+        if not in_time():
+            room[row:] = room[row:].clip(max=1)  # the filter has shown that one fits
+            return False
+        held, taken_mb, count = planner.fleet.held(row), 0, 0
+        while count < room[row] and (share := planner.share_of(shape, row, held, taken_mb)):
+            held, taken_mb = held.plus(share.fit), taken_mb + share.amounts.memory_mb
+            count += 1
+        room[row] = count
+    return True

@@ -1,0 +1,119 @@
+"""The single changes to a demand that are worth a trial, smallest first."""
+
+import math
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from hostler.model.decisions import Suggestion
+from hostler.model.errors import Invalid
+from hostler.model.specs import needs_of
+from hostler.model.topology import KIB_PER_MB
+from scheduler.placement.request_specs import Demand
+
+Variation = tuple[Suggestion, Demand | None]  # no demand if the change makes it contradictory
+
+_MOST_CELLS = 8
+_MOST_SPECS_DROPPED = 16
+_MEMORY_STEP_MB = 256
+
+
+class Dial(NamedTuple):
+    """A size that can be turned down, from its present `steps` to `least`."""
+
+    steps: int
+    least: int
+    at: Callable[[int], Demand | None]
+    suggestion: Callable[[int], Suggestion]
+
+
+def of_settings(demand: Demand, page_sizes: Collection[int]) -> Iterator[Variation]:
+    """Changes that leave the server its size. `page_sizes` are the fleet's huge ones, in KiB."""
+    specs, numa = demand.spec.flavor.extra_specs, demand.spec.needs.numa
+    values: list[tuple[str, str | None]] = []
+    if numa and "hw:mem_page_size" in specs:
+        values += [("hw:mem_page_size", _page_size(size)) for size in sorted(page_sizes)]
+    if "hw:emulator_threads_policy" in specs:
+        values.append(("hw:emulator_threads_policy", "share"))
+    if "hw:cpu_thread_policy" in specs:
+        values.append(("hw:cpu_thread_policy", "prefer"))
+    if numa:
+        counts = sorted(range(1, _MOST_CELLS + 1), key=lambda n: abs(n - len(numa.cells)))
+        values += [("hw:numa_nodes", str(count)) for count in counts[1:]]
+    if numa and "hw:mem_page_size" in specs:
+        values.append(("hw:mem_page_size", "small"))
+    others = [key for key in sorted(specs) if not key.startswith("hw:")][:_MOST_SPECS_DROPPED]
+    values += [(key, None) for key in (*others, "hw:numa_nodes", "hw:cpu_policy")]
+    for key, value in values:
+        if specs.get(key) != value:
+            changed = {k: v for k, v in (specs | {key: value}).items() if v is not None}
+            phrase = f"without {key}" if value is None else f"with {key}={value}"
+            yield Suggestion(key, value, phrase), _with_flavor(demand, extra_specs=changed)
+
+
+def dials(demand: Demand) -> Iterator[Dial]:
+    flavor, image, numa = demand.spec.flavor, demand.spec.image, demand.spec.needs.numa
+    cells = len(numa.cells) if numa else 1
+    page_mb = numa.pages // KIB_PER_MB if numa and isinstance(numa.pages, int) else 0
+    yield Dial(
+        demand.count,
+        1,
+        lambda count: replace(demand, count=count, min_count=count),
+        lambda count: Suggestion("count", str(count), f"with a count of {count}"),
+    )
+    for field, step, least, unit in (
+        ("vcpus", cells, 1, "vCPUs"),
+        ("memory_mb", cells * max(_MEMORY_STEP_MB, page_mb), image.min_memory_mb, "MiB of memory"),
+        ("root_gb", 1, image.least_disk_gb, "GiB of root disk"),
+    ):
+        yield _size_dial(demand, field, getattr(flavor, field), step, least, unit)
+
+
+def of_promises(demand: Demand) -> Iterator[Variation]:
+    """Changes that give up something about where the server was to be."""
+    spec, hints = demand.spec, demand.spec.hints
+    for name, phrase, loosened in (
+        ("different_host", "without the different_host hint", replace(hints, different_host=())),
+        ("same_host", "without the same_host hint", replace(hints, same_host=())),
+        ("host", "on another host than the one requested", replace(hints, host=None)),
+    ):
+        if loosened != hints:
+            avoided = demand.different_hosts if loosened.different_host else ()
+            changed = replace(demand, spec=replace(spec, hints=loosened), different_hosts=avoided)
+            yield Suggestion(name, None, phrase), changed
+    if spec.availability_zone is not None:
+        changed = replace(demand, spec=replace(spec, availability_zone=None))
+        yield Suggestion("availability_zone", None, "in another zone"), changed
+    if demand.group is not None and demand.group.policy.hard:
+        yield Suggestion("group", None, "outside its group"), replace(demand, group=None)
+
+
+def _size_dial(demand: Demand, field: str, size: int, step: int, least: int, unit: str) -> Dial:
+    def suggestion(steps: int) -> Suggestion:
+        amount = steps * step
+        words = "1 vCPU" if (amount, field) == (1, "vcpus") else f"{amount} {unit}"
+        return Suggestion(field, str(amount), f"with {words}")
+
+    return Dial(
+        math.ceil(size / step),
+        max(1, math.ceil(least / step)),
+        lambda steps: _with_flavor(demand, **{field: steps * step}),
+        suggestion,
+    )
+
+
+def _with_flavor(demand: Demand, **changes: Any) -> Demand | None:
+    flavor = replace(demand.spec.flavor, **changes)
+    try:
+        needs = needs_of(flavor, demand.spec.image)
+    except Invalid:
+        return None
+    return replace(demand, spec=replace(demand.spec, flavor=flavor, needs=needs))
+
+
+def _page_size(size_kib: int) -> str:
+    for unit, kib in (("GB", KIB_PER_MB * KIB_PER_MB), ("MB", KIB_PER_MB)):
+        if size_kib % kib == 0:
+            return f"{size_kib // kib}{unit}"
+    return str(size_kib)

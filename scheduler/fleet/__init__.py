@@ -1,0 +1,289 @@
+"""The fleet as NumPy columns."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import astuple, replace
+
+from hostler.model.allocations import MILLI, NOTHING_HELD, Amounts, Fit, Holdings
+from hostler.model.hosts import Host, Inventory
+from hostler.model.server_groups import Scope
+from hostler.model.topology import KIB_PER_MB
+from scheduler.fleet import columns
+from scheduler.fleet.columns import Ints, Platform
+from scheduler.fleet.facets import Distinct
+from scheduler.fleet.name_tests import NameTests
+from scheduler.fleet.residents import Property, Residents
+from scheduler.fleet.storage_pools import StoragePools
+from scheduler.fleet.view import Hosts, Labels
+from scheduler.numa.cells import CellTable
+
+_LONGEST_JOURNAL = 65_536
+
+
+class Share(Struct, frozen=True):
+    """What one server takes of one host."""
+
+    row: int
+    amounts: Amounts
+    fit: Fit | None = None
+    resources: tuple[tuple[str, int], ...] = ()
+    properties: tuple[Property, ...] = ()  # of its image, while a rule reads residents
+    shares_disk: bool = False  # with the host that it leaves, so its storage pool has it already
+
+
+class Fleet:
+    """A host keeps its row for as long as this object lives."""
+
+    def __init__(self, hosts: Iterable[Host], default_zone: str) -> None:
+        self.names: list[str] = []
+        self.rows: dict[str, int] = {}
+        self.zones: Distinct[str] = Distinct()
+        self.racks: Distinct[str | None] = Distinct()
+        self.labels: Distinct[Labels] = Distinct()
+        self.traits: Distinct[frozenset[str]] = Distinct()
+        self.platforms: Distinct[Platform] = Distinct()
+        self.networks: Distinct[tuple[str, ...] | None] = Distinct()
+        self.lost_cells: Distinct[str | None] = Distinct()
+        self.custom: dict[str, Ints] = {}  # for each class, a row of free and one of declared
+        self.cells = CellTable()
+        self.pools = StoragePools(self.rows)
+        self.residents = Residents()
+        self.name_tests = NameTests()
+        self.booked: dict[str, Amounts] = {}  # by host, the part of its usage that is yet to come
+        self.label_keys: frozenset[str] = frozenset()
+        self.largest: tuple[int, ...] = (0, 0, 0)
+        self.epoch = 0  # advances when a host joins, or its inventory or labels change
+        self._default_zone = default_zone
+        self._hosts: list[Host] = []  # of what claims change, only `held` is kept current here
+        self._table: Ints = np.zeros((columns.COUNT, 0), np.int64)
+        self._journal: list[int] = []  # rows, in the order in which they changed
+        self._forgotten = 0
+        self._vacant: Fleet | None = None
+        self.everyone = Hosts(self, self._table.view(), slice(None))
+        self.update(hosts)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def subset(self, rows: Sequence[int] | Ints) -> Hosts:
+        index = np.asarray(rows, np.int64)
+        return Hosts(self, self._table.take(index, axis=1), index)
+
+    def one(self, row: int) -> Hosts:
+        """Unlike a subset it is no copy, and shows later changes."""
+        rows = slice(row, row + 1)
+        return Hosts(self, self._table[:, rows], rows)
+
+    def inventory(self, row: int) -> Inventory:
+        host = self._hosts[row]
+        return host.inventory.under(host.labels)
+
+    def held(self, row: int) -> Holdings:
+        return self._hosts[row].held
+
+    def domains(self, scope: Scope) -> Ints:
+        """A number for each host, equal for hosts of one rack or zone."""
+        if scope is Scope.HOST:
+            return np.arange(len(self))
+        codes: Ints = self._table[columns.RACK if scope is Scope.RACK else columns.ZONE]
+        if scope is Scope.RACK and (no_rack := self.racks.codes.get(None)) is not None:
+            # Hosts with no rack are not known to share one, so each stands alone.
+            return np.where(codes == no_rack, len(self.racks.values) + np.arange(len(self)), codes)
+        return codes
+
+    def column_of(self, values: Mapping[str, int]) -> Ints:
+        """Values by host name as a column, with 0 for the other hosts."""
+        column = np.zeros(len(self), np.int64)
+        for name, value in values.items():
+            if (row := self.rows.get(name)) is not None:
+                column[row] = value
+        return column
+
+    def vacant(self) -> "Fleet":
+        """The same hosts with no claims, and all of them up and enabled."""
+        if self._vacant is None:
+            self._vacant = Fleet(map(_vacated, self._hosts), self._default_zone)
+        return self._vacant
+
+    def update(self, hosts: Iterable[Host]) -> None:
+        """Take these hosts as the ledger has them, adding those that are new."""
+        ordered = sorted(hosts, key=lambda host: host.id)
+        reshaped, refitted = [], []
+        for host in ordered:
+            row = self.rows.setdefault(host.name, len(self.names))
+            before = self._hosts[row] if row < len(self.names) else None
+            if before is None:
+                self.names.append(host.name)
+                self._hosts.append(host)
+            self._hosts[row] = host
+            if not before or (before.inventory, before.labels) != (host.inventory, host.labels):
+                reshaped.append(row)
+            elif before.held != host.held:
+                refitted.append(row)
+        if not ordered:
+            return
+        self._grow()
+        self.pools.update(ordered)
+        rows = [self.rows[host.name] for host in ordered]
+        builds = self._table[columns.BUILDS, rows]
+        self._table[:, rows] = np.array([self._values(host) for host in ordered], np.int64).T
+        self._table[columns.BUILDS, rows] = builds
+        self._refit(reshaped + refitted)
+        self._note(rows)
+        if reshaped:
+            self._reshape(reshaped)
+
+    def set_used(self, rows: list[int], used: Sequence[Amounts]) -> None:
+        """Much quicker than `update`, for hosts of which only the amounts in use differ."""
+        if rows:
+            capacity = self._table[columns.CAPACITY : columns.CAPACITY + 3, rows]
+            free = (capacity - np.array([astuple(each) for each in used], np.int64).T).clip(min=0)
+            gained = free - self._table[columns.FREE : columns.FREE + 3, rows]
+            self._table[columns.FREE : columns.FREE + 3, rows] = free
+            self._table[columns.SPARE : columns.SPARE + 3, rows] += gained
+            self._note(rows)
+
+    def add_claims(self, by_row: Mapping[int, int], sign: int = 1) -> None:
+        """To the hosts' counts alone."""
+        if rows := list(by_row):
+            self._table[columns.CLAIMS, rows] += sign * np.array(list(by_row.values()), np.int64)
+            self._note(rows)
+
+    def set_builds(self, by_host: Mapping[str, int]) -> None:
+        builds = self.column_of(by_host)
+        self._note(np.flatnonzero(builds != self._table[columns.BUILDS]).tolist())
+        self._table[columns.BUILDS] = builds
+
+    def set_residents(self, by_host: Mapping[str, Mapping[Property, int]]) -> None:
+        """The other hosts keep theirs."""
+        for name, counts in by_host.items():
+            self.residents.set(self.rows[name], counts)
+        self._note(self.rows[name] for name in by_host)
+
+    def claim(self, share: Share, sign: int = 1) -> None:
+        """Take what is free. A sign of -1 undoes that."""
+        row, fit = share.row, share.fit
+        self._table[columns.CLAIMED, row] += _change(share.amounts, sign)
+        if not share.shares_disk:
+            self.pools.claim(row, sign * share.amounts.disk_mb)
+        if share.properties:
+            self.residents.add(row, share.properties, sign)
+        if fit is not None or share.resources:
+            host = self._hosts[row]
+            self._hosts[row] = replace(host, held=host.held.plus(fit, share.resources, sign))
+            self._refit((row,))
+        if fit is not None:
+            huge_mb = sum(cell.memory_mb for cell in fit.cells) if fit.huge else 0
+            self._table[columns.SPARE + columns.CPU, row] -= sign * len(fit.held_cpus) * MILLI
+            self._table[columns.SPARE + columns.MEMORY, row] -= sign * huge_mb
+        self._note((row,))
+
+    @property
+    def version(self) -> int:
+        return self._forgotten + len(self._journal)
+
+    def changed_since(self, version: int) -> list[int] | None:
+        """Rows, perhaps repeated; or None if the journal no longer reaches that far."""
+        return self._journal[version - self._forgotten :] if version >= self._forgotten else None
+
+    def _note(self, rows: Iterable[int]) -> None:
+        self._journal.extend(rows)
+        if len(self._journal) > _LONGEST_JOURNAL:
+            count = len(self._journal) - _LONGEST_JOURNAL // 2
+            del self._journal[:count]
+            self._forgotten += count
+
+    def _grow(self) -> None:
+        if added := len(self) - self._table.shape[1]:
+            padding = ((0, 0), (0, added))
+            self._table = np.pad(self._table, padding)
+            self.custom = {name: np.pad(counts, padding) for name, counts in self.custom.items()}
+            self.everyone = Hosts(self, self._table.view(), slice(None))
+
+    def _refit(self, rows: Sequence[int]) -> None:
+        self.cells.update(len(self), [(row, self.inventory(row), self.held(row)) for row in rows])
+        for counts in self.custom.values():
+            counts[:, rows] = 0
+        for row in rows:
+            host = self._hosts[row]
+            for name, declared in host.inventory.resources:
+                if name not in self.custom:
+                    self.custom[name] = np.zeros((2, len(self)), np.int64)
+                free = max(0, declared - host.held.resources.get(name, 0))
+                self.custom[name][:, row] = free, declared
+
+    def _reshape(self, rows: list[int]) -> None:
+        self.epoch += 1
+        self.largest = tuple(self._table[columns.WHOLE : columns.WHOLE + 3].max(axis=1).tolist())
+        self.label_keys = frozenset().union(*self.everyone.labels().distinct())
+        if self._vacant is not None:
+            self._vacant.update(_vacated(self._hosts[row]) for row in rows)
+
+    def _values(self, host: Host) -> tuple[int, ...]:
+        inventory, capacity, used = host.inventory, host.capacity, host.used
+        cpu = max(0, capacity.cpu_milli - used.cpu_milli)
+        memory = max(0, capacity.memory_mb - used.memory_mb)
+        disk = max(0, capacity.disk_mb - used.disk_mb)
+        dedicated = len(inventory.cpu_dedicated_set)
+        huge_used, huge = host.huge_kib if inventory.cells else (0, 0)
+        total, traits, platform = _facts(inventory)
+        zone = host.zone or self._default_zone
+        lost_cell = host.cell if host.cut_off else None
+        return (
+            *(cpu, memory, disk),
+            cpu + max(0, dedicated - len(host.held.cpus)) * MILLI,
+            memory + max(0, huge - huge_used) // KIB_PER_MB,
+            disk,
+            *(host.claims, 0),
+            *astuple(capacity),
+            *total,
+            capacity.cpu_milli + dedicated * MILLI,
+            capacity.memory_mb + huge // KIB_PER_MB,
+            capacity.disk_mb,
+            *(host.failed_builds, host.disabled, host.in_touch, host.forced_down),
+            self.zones.code(zone, zone),
+            self.racks.code(inventory.rack, inventory.rack),
+            self.labels.code(host.labels, tuple(host.labels.items())),
+            self.traits.code(traits, traits),
+            self.platforms.code(platform, platform),
+            self.networks.code(inventory.networks, inventory.networks),
+            self.lost_cells.code(lost_cell, lost_cell),
+        )
+
+
+@lru_cache(maxsize=4096)
+def _facts(inventory: Inventory) -> tuple[tuple[int, ...], frozenset[str], Platform]:
+    platform = Platform(
+        inventory.architecture,
+        inventory.hypervisor_type,
+        inventory.hypervisor_version,
+        inventory.cpu_info,
+        inventory.machine_types,
+        inventory.cpu_models,
+    )
+    return astuple(inventory.total), frozenset(inventory.traits), platform
+
+
+@lru_cache(maxsize=4096)
+def _change(amounts: Amounts, sign: int) -> Ints:
+    """What one claim adds to the CLAIMED columns."""
+    taken = [-amount for amount in astuple(amounts)]
+    return sign * np.array([*taken, *taken, 1, 1], np.int64)
+
+
+def _vacated(host: Host) -> Host:
+    return replace(
+        host,
+        used=Amounts(),
+        shared_disk_mb=0,
+        held=NOTHING_HELD,
+        claims=0,
+        failed_builds=0,
+        heard=True,
+        cut_off=False,
+        forced_down=False,
+        disabled=False,
+    )

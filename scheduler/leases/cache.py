@@ -1,0 +1,226 @@
+"""A scheduler's copy of the leases, kept equal to the ledger's by the change feed."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from typing import NamedTuple
+
+from msgspec.structs import astuple, replace
+
+from hostler.ledger import claims, hosts, leases
+from hostler.ledger.claims import bookings
+from hostler.ledger.leases import usage
+from hostler.ledger.servers import blockers
+from hostler.ledger.session import Reader
+from hostler.model.allocations import Claim
+from hostler.model.changes import Change
+from hostler.model.hosts import Host
+from hostler.model.leases import CLOSED, IN_LINE, Booking, Lease, LeaseState
+from hostler.model.servers import Blocker
+from scheduler.fleet import Fleet
+from scheduler.leases.calendar import Calendar
+from scheduler.leases.queues import Lines
+from scheduler.leases.timeline import ALREADY, FOREVER, Piece
+
+# A closed lease's guests that are still there after this long are no longer expected to go.
+TEARDOWN_SECONDS = 300.0
+
+_WITHOUT_CLAIMS = {LeaseState.PENDING, LeaseState.QUEUED, LeaseState.RESERVED}
+_WAITING = {*_WITHOUT_CLAIMS, LeaseState.SUSPENDED}
+_ROWS_AT_ONCE = 1000
+_ROWS_OF_ANY = 10  # what a host, or the smallest lease, costs to read
+
+
+class Changes(NamedTuple):
+    hosts: set[str]
+    leases: set[str]
+
+
+class Register:
+    def __init__(
+        self, fleet: Fleet, all_hosts: list[Host], pause: Callable[[], None] = lambda: None
+    ) -> None:
+        self.calendar = Calendar(fleet, all_hosts, pause)
+        self.lines = Lines()
+        self.leases: dict[str, Lease] = {}
+        self.in_state: defaultdict[LeaseState, dict[str, Lease]] = defaultdict(dict)
+        self.with_slot: set[str] = set()  # of those in line
+        self.with_due_time: set[str] = set()  # likewise
+        self.blocked: dict[str, Blocker] = {}  # these are in no state's list, and in no line
+        self.blocked_to_review: set[str] = set()
+        self.outdated: set[str] = set()  # hosts of which the fleet knows claims that this does not
+        self.unreviewed: set[str] = set()  # hosts that changed since their leases were looked at
+        self.stale: set[str] = set()  # leases that a plan has changed here
+        self.changes: Changes | None = None  # what has been read since a plan began
+        # What a review has yet to do. A reservation is to be judged on these hosts, or on all.
+        self.unjudged: dict[str, set[str] | None] = {}
+        self.to_retry: list[str] = []  # reservations that are at risk
+        self.to_reconsider: set[str] = set()  # evictions
+        self.judged_epoch: int | None = None  # of the fleet
+        self.has_gained = True  # room may have come free since those at risk were last tried
+
+    def load(self, db: Reader, now: float) -> None:
+        current = leases.current(db, now - TEARDOWN_SECONDS)
+        self.calendar.show(self._read(db, current))
+
+    def rows_to_read(self, change: Change, with_calendar: bool) -> float:
+        """Roughly, to catch up with this."""
+        if change.blockers:
+            return math.inf
+        rows = _ROWS_OF_ANY * (len(change.hosts) + with_calendar * len(self.outdated))
+        rows += sum(map(self.calendar.count_leases, change.hosts))
+        for lease in map(self.leases.get, (*change.leases, *self.stale)):
+            rows += _ROWS_OF_ANY + (lease.count if lease else _ROWS_OF_ANY)
+        return rows
+
+    def catch_up(self, db: Reader, change: Change) -> bool:
+        """False if a host has left, and the register is then of no more use."""
+        names = change.hosts
+        stale = {*change.leases, *self._with_other_claims(db, names), *self._using(change.blockers)}
+        stale, self.stale = stale | self.stale, set()
+        wanted, ids = set(names), sorted(stale)
+        for start in range(0, len(ids), _ROWS_AT_ONCE):
+            found = leases.get_many(db, some := ids[start : start + _ROWS_AT_ONCE])
+            wanted |= self._read(db, found.values())
+            for purged in set(some) - found.keys():
+                wanted |= self._forget(purged)
+        changed = hosts.get_many(db, wanted)
+        if any(name not in changed for name in names):
+            return False
+        if not self.has_gained:
+            known = self.calendar.hosts
+            gains = (not _has_only_filled(known.get(name), host) for name, host in changed.items())
+            self.has_gained = bool(stale) or any(gains)
+        self.calendar.set_hosts(changed)
+        self.outdated -= wanted
+        if self.changes:
+            self.changes.hosts.update(wanted)
+            self.changes.leases.update(stale)
+        return True
+
+    def refresh(self, db: Reader, now: float) -> None:
+        """Before any use of the calendar."""
+        for lease in [lease for state in CLOSED for lease in self.in_state[state].values()]:
+            if (lease.closed_at or 0.0) < now - TEARDOWN_SECONDS and not self.changes:
+                self.outdated |= self._forget(lease.id)
+        names, self.outdated = self.outdated, set()
+        self.calendar.set_hosts(hosts.get_many(db, names))
+
+    def block(self, lease_id: str, cause: str) -> None:
+        """For a cause that the ledger does not know, and so only until it is read again."""
+        lease = self.leases.get(lease_id)
+        if lease and lease.state in _WAITING and lease_id not in self.blocked:
+            # To close a suspended lease would destroy its disks.
+            self._note(lease, Blocker(cause, final=lease.state is not LeaseState.SUSPENDED))
+
+    def note(self, lease: Lease) -> None:
+        """Its pieces stay as they are."""
+        self._note(lease, None if lease.state in CLOSED else self.blocked.get(lease.id))
+
+    def _note(self, lease: Lease, blocker: Blocker | None) -> None:
+        self._unlist(lease.id)
+        self.leases[lease.id] = lease
+        if blocker:
+            self.blocked[lease.id] = blocker
+            self.blocked_to_review.add(lease.id)
+            return
+        self.in_state[lease.state][lease.id] = lease
+        if lease.state in IN_LINE:
+            self.lines.add(lease)
+            if lease.due_at is not None:
+                self.with_due_time.add(lease.id)
+            if self.calendar.bookings_of(lease.id):
+                self.with_slot.add(lease.id)
+
+    def _read(self, db: Reader, some: Collection[Lease]) -> set[str]:
+        """Returns the hosts whose timelines have changed."""
+        names: set[str] = set()
+        page: list[Lease] = []
+        rows = 0
+        for lease in some:
+            page.append(lease)
+            if (rows := rows + lease.count + 1) >= _ROWS_AT_ONCE:
+                names |= self._read_page(db, page)
+                page, rows = [], 0
+        return names | self._read_page(db, page)
+
+    def _read_page(self, db: Reader, some: Collection[Lease]) -> set[str]:
+        if not some:
+            return set()
+        self.calendar.pause()
+        holding = [lease.reservation_id for lease in some if lease.state not in _WITHOUT_CLAIMS]
+        held = usage.claims_by_lease(db, holding)
+        booked: defaultdict[str, list[Booking]] = defaultdict(list)
+        for booking in bookings.of_leases(db, [lease.id for lease in some]):
+            booked[booking.lease_id].append(booking)
+        blocked = blockers.of_leases(db, some)
+        names: set[str] = set()
+        for lease in some:
+            pieces = [*held_pieces(lease, held.get(lease.id, ())), *booked_pieces(booked[lease.id])]
+            if pieces or lease.state not in CLOSED:
+                names |= self.calendar.put(lease.id, pieces)
+                self._note(lease, blocked.get(lease.id))
+            else:
+                names |= self._forget(lease.id)
+        self.unreviewed |= names
+        return names
+
+    def _with_other_claims(self, db: Reader, names: Collection[str]) -> set[str]:
+        """A piece that outlived its claim would free, at its end, room that was never held."""
+        if not self.leases:
+            return set()
+        self.unreviewed.update(names)
+        planned, found = self.calendar.uncommitted.claims, set()
+        pieces = (p for name in names for p in self.calendar.on_host(name) if not p.booked)
+        stored = [piece for piece in pieces if piece.claim.server_id not in planned]
+        for start in range(0, len(stored), _ROWS_AT_ONCE):
+            self.calendar.pause()
+            some = stored[start : start + _ROWS_AT_ONCE]
+            real = set(claims.of_servers(db, {piece.claim.server_id for piece in some}))
+            found |= {piece.lease_id for piece in some if piece.claim not in real}
+        return found
+
+    def _using(self, blocker_ids: Collection[str]) -> list[str]:
+        """The leases that have one of these images or projects."""
+        if not (ids := set(blocker_ids)):
+            return []
+        every = self.leases.values()
+        return [each.id for each in every if each.spec.image.id in ids or each.project_id in ids]
+
+    def _forget(self, lease_id: str) -> set[str]:
+        self._unlist(lease_id)
+        return self.calendar.put(lease_id, [])
+
+    def _unlist(self, lease_id: str) -> None:
+        former = self.leases.pop(lease_id, None)
+        if self.blocked.pop(lease_id, None):
+            self.blocked_to_review.discard(lease_id)
+        elif former:
+            del self.in_state[former.state][lease_id]
+            self.with_slot.discard(lease_id)
+            self.with_due_time.discard(lease_id)
+            if former.state in IN_LINE:
+                self.lines.remove(former)
+
+
+def _has_only_filled(before: Host | None, host: Host) -> bool:
+    if before is None or host.claims <= before.claims:
+        return False
+    sizes = zip(astuple(before.used), astuple(host.used), strict=True)
+    alike = replace(before, used=host.used, held=host.held, claims=host.claims) == host
+    return alike and all(was <= now for was, now in sizes)
+
+
+def held_pieces(lease: Lease, held: Iterable[Claim]) -> list[Piece]:
+    eviction = lease.eviction
+    ends = (lease.closed_at, lease.ends_at, eviction.done_by if eviction else None)
+    end = min((each for each in ends if each is not None), default=FOREVER)
+    disk_stays = bool(eviction and not eviction.requeue and lease.state not in CLOSED)
+    return [Piece(lease.id, claim, ALREADY, end, disk_stays) for claim in held]
+
+
+def booked_pieces(some: Iterable[Booking]) -> list[Piece]:
+    return [
+        Piece(b.lease_id, b.claim, b.starts_at, FOREVER if b.ends_at is None else b.ends_at)
+        for b in some
+    ]

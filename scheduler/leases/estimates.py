@@ -1,0 +1,109 @@
+"""What waiting leases can expect. Only a booked start is a promise."""
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack
+
+from msgspec.structs import replace
+
+from hostler.model.decisions import Refusal
+from hostler.model.leases import IN_LINE, Lease, LeaseState, Prospect
+from scheduler.explain.refusals import OPENING
+from scheduler.leases.cache import Register
+from scheduler.leases.fitting import Fitter, Slot, run_from
+from scheduler.leases.shares import Shares
+from scheduler.leases.timeline import Piece
+
+
+def of_leases(
+    register: Register,
+    fitter: Fitter,
+    shares: Shares,
+    ids: Collection[str],
+    backfill: bool,
+    in_time: Callable[[], bool],
+) -> dict[str, Prospect]:
+    """Starts are estimated by booking the queue in its order, for as far as there is time."""
+    calendar, found = register.calendar, {}
+    for id_ in register.in_state[LeaseState.RESERVED].keys() & set(ids):
+        lease = register.leases[id_]
+        found[id_] = Prospect(expected_start=lease.terms.start, firm=not lease.at_risk)
+    wanted = {i for i in ids if i in register.leases and register.leases[i].state in IN_LINE}
+    with ExitStack() as supposed:
+        not_before, foreseeable = fitter.now, True
+        for position, lease in enumerate(_queue(register, shares) if wanted else (), 1):
+            calendar.pause()
+            booked = calendar.bookings_of(lease.id)
+            start = booked[0].start if booked else None
+            if not booked and foreseeable and in_time() and (slot := _slot(fitter, lease)):
+                start, end, _ = slot.window
+                pieces = [Piece(lease.id, seat.claim, start, end) for seat in slot.seats]
+                held = calendar.claims_of(lease.id)
+                supposed.enter_context(calendar.supposing({lease.id: held + pieces}))
+            if start is None:
+                foreseeable &= backfill and (lease.holds_until or 0.0) <= fitter.now
+            else:
+                start = max(start, not_before)
+                not_before = not_before if backfill else start
+            if lease.id in wanted:
+                found[lease.id] = Prospect(
+                    position=position, expected_start=start, firm=bool(booked)
+                )
+                wanted.remove(lease.id)
+                if not wanted:
+                    break
+    return found
+
+
+def explained(fitter: Fitter, lease: Lease, prospect: Prospect) -> Prospect:
+    if lease.state is LeaseState.RESERVED:
+        early = fitter.now < (lease.terms.start or 0.0)
+        usual = "It waits for its start." if early else "It waits for earlier guests to go."
+        return replace(prospect, waits_for=lease.fault.message if lease.fault else usual)
+    window, shortage = run_from(lease, fitter.now, at_once=True), None
+    disks = [piece.claim for piece in fitter.calendar.claims_of(lease.id)]
+    with fitter.set_aside(lease):
+        if fitter.seats(lease, window):
+            sentence = "There is room for it, but it would delay the head of the queue."
+        elif not fitter.calendar.are_well(disks, even_if_disabled=True):
+            sentence = "It waits for a host that keeps its disk and is down."
+        elif lease.state is LeaseState.SUSPENDED:
+            flavor = lease.spec.flavor
+            cpus = flavor.amounts.cpu_milli / 1000
+            sentence = (
+                f"It waits for {cpus:g} vCPU{'' if cpus == 1 else 's'} and {flavor.memory_mb} "
+                "MiB for each server, on the host that keeps its disk."
+            )
+        else:
+            shortage = fitter.refusal(lease, window, lambda: False)
+            sentence = _waiting_for(shortage)
+    if ahead := (prospect.position or 1) - 1:
+        sentence += f" {ahead} {'lease is' if ahead == 1 else 'leases are'} ahead of it."
+    return replace(prospect, waits_for=sentence, shortage=shortage)
+
+
+def _waiting_for(shortage: Refusal | None) -> str:
+    reason = shortage.message.removeprefix(OPENING) if shortage else ""
+    return f"It waits for room.{reason}"
+
+
+def _queue(register: Register, shares: Shares) -> Iterator[Lease]:
+    """In the order in which they would start, if no other lease ended meanwhile."""
+
+    def line_of(project_id: str) -> Iterator[Lease]:
+        ids = (id_ for _, id_ in register.lines.by_project[project_id])
+        return (register.leases[id_] for id_ in ids if id_ not in register.with_slot)
+
+    for lease in (register.leases[id_] for id_ in sorted(register.with_slot)):
+        shares.rank(lease)
+        shares.charge(lease)
+        yield lease
+    for lease in shares.in_turn({each: line_of(each) for each in register.lines.by_project}):
+        shares.charge(lease)
+        yield lease
+
+
+def _slot(fitter: Fitter, lease: Lease) -> Slot | None:
+    window = run_from(lease, fitter.now, at_once=True)
+    with fitter.working_on(lease):
+        seats = fitter.seats(lease, window)
+        return Slot(window, seats) if seats else fitter.earliest(lease)

@@ -1,0 +1,257 @@
+"""The scheduler's calls about leases.
+
+They are planned on a copy of the fleet of their own, with no lock held, and give way to the placing
+of plain servers as they go.
+"""
+
+import logging
+import threading
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from hostler.ledger import claims
+from hostler.ledger.ledger import Ledger
+from hostler.ledger.servers import placements
+from hostler.ledger.session import Reader
+from hostler.model.errors import HostlerError
+from hostler.model.hosts import Host
+from hostler.model.leases import Inquiry, Kind, Lease, LeaseState, Prospect, Served
+from hostler.model.servers import Waiting
+from scheduler.fleet.cache import Mirror
+from scheduler.leases import arrivals, blocked, estimates, reservations, retries
+from scheduler.leases.allowance import Allowance
+from scheduler.leases.cache import Changes, Register
+from scheduler.leases.commit import Commit
+from scheduler.leases.context import HANDOVER_SECONDS, Sitting
+from scheduler.leases.entries import Entries
+from scheduler.leases.fitting import Fitter
+from scheduler.leases.policy import Policy
+from scheduler.leases.queue import Queue
+from scheduler.leases.shares import Shares
+from scheduler.placement import guard
+from scheduler.placement.decisions import Decision
+from scheduler.placement.guard import Guard, Overrun, Trial
+from scheduler.placement.planner import Planner
+
+LOG = logging.getLogger(__name__)
+
+SITTING_SECONDS = 0.1
+RETRYING_SECONDS = 0.05
+# A plan to start a lease is void after this long, unless plans keep coming to nothing.
+FRESH_SECONDS = 2.0
+# After this many conflicts in a row, this process places no server while it plans.
+_MOST_CONFLICTS = 2
+_LEAST_SECONDS = 20.0  # of CPU for one lease, whose victims may be many however small it is
+
+
+class _Failed(Exception):
+    """A lease is to blame, and the next round will deal with it."""
+
+
+class Desk:
+    def __init__(
+        self,
+        ledger: Ledger,
+        placing: Mirror,
+        new_planner: Callable[[list[Host], Callable[[], None]], Planner],
+        policy: Policy,
+        built_only: bool,
+        for_seconds: Callable[[float], Callable[[], bool]],
+        allowance: Allowance,
+        limits: Guard,
+    ) -> None:
+        self._ledger, self._placing, self._policy = ledger, placing, policy
+        self._built_only, self._for_seconds = built_only, for_seconds
+        self._allowance, self._guard = allowance, limits
+        self.mirror: Mirror = Mirror(ledger, lambda hosts: new_planner(hosts, self.mirror.pacer))
+        self._lock = threading.Lock()
+        self._callers = self._conflicts = 0
+        self._last_started: list[str] = []
+        self._failed: dict[str, tuple[str, float]] = {}  # by lease, the cause and the time
+        self._singly = False  # to find the lease that a commit failed on
+
+    def serve(self) -> Served:
+        # A conductor that tires of waiting asks again, and hears no answer to its first call.
+        repeated, self._callers = self._callers > 0, self._callers + 1
+        try:
+            with self._lock:
+                unheard = self._last_started if repeated else []
+                self._last_started, more = self._serve_once()
+                return Served([*unheard, *self._last_started], more)
+        finally:
+            self._callers -= 1
+
+    def place_again(
+        self, ids: Collection[str]
+    ) -> tuple[list[tuple[list[Waiting], Decision]], list[str]]:
+        """Single servers, so they are placed as boots are. Also returns those that were put off."""
+        decided, put_off = [], []
+        with self._placing.lease_transaction() as (tx, planner, register):
+            fitter = Fitter(tx, planner, register.calendar, tx.now, self._built_only)
+            entries, in_time = Entries(tx, register, tx.now), self._for_seconds(RETRYING_SECONDS)
+            at = Sitting(tx.now, register, fitter, entries, self._policy, in_time)
+            asked = (server for server in placements.waiting(tx, ids) if server.id in ids)
+            for number, server in enumerate(sorted(asked, key=lambda server: server.id)):
+                if number and (entries.is_full or not in_time()):
+                    put_off.append(server.id)
+                elif decision := retries.place_again(tx, at, server, self._built_only):
+                    decided.append(([server], decision))
+            entries.store(tx, [register.leases[id_] for id_ in entries.former])
+            entries.log()
+        return decided, put_off
+
+    def inquire(self, inquiry: Inquiry) -> dict[str, Prospect]:
+        with (
+            suppress(_Failed),
+            self._blaming() as suspect,
+            self._lock,
+            self.mirror.planning() as (db, now, planner, register),
+            self._allowance.spending() as in_time,
+        ):
+            if inquiry.optional and not in_time():
+                return {}
+            policy, fitter = self._policy, self._fitter(db, planner, register, now, suspect)
+            shares = Shares(db, planner.fleet, policy, register.lines.by_project, now)
+            found = estimates.of_leases(
+                register, fitter, shares, inquiry.lease_ids, policy.backfill, in_time
+            )
+            for id_ in found if inquiry.explain else ():
+                with fitter.working_on(register.leases[id_]):
+                    found[id_] = estimates.explained(fitter, register.leases[id_], found[id_])
+            return found
+        return {}
+
+    @contextmanager
+    def trial(self) -> Iterator[tuple[Reader, float, Planner, Register]]:
+        """For other long work that writes nothing. The caller undoes all that it plans."""
+        with self._lock, self.mirror.planning() as parts:
+            yield parts
+
+    def _serve_once(self) -> tuple[list[str], bool]:
+        """The servers that have a new task, and whether there is more to do."""
+        try:
+            with self._blaming() as suspect, ExitStack() as alone:
+                if self._conflicts >= _MOST_CONFLICTS:
+                    alone.enter_context(self._placing.unused())
+                    alone.enter_context(self.mirror.pacer.uninterrupted())
+                return self._plan_and_commit(suspect)
+        except _Failed:
+            return [], True
+        except claims.Overcommit as error:
+            if (conflicts := self._conflicts) > _MOST_CONFLICTS:
+                self._conflicts = 0
+                raise
+            LOG.error("The view of one of %s was wrong; planning again from the ledger", error)
+            self._conflicts = conflicts + 1
+            return [], True
+
+    def _plan_and_commit(self, suspect: list[Lease]) -> tuple[list[str], bool]:
+        def sitting(db: Reader, planner: Planner, register: Register) -> Sitting:
+            entries.db = db
+            fitter = self._fitter(db, planner, register, now, suspect)
+            return Sitting(now, register, fitter, entries, self._policy, in_time)
+
+        def in_time() -> bool:
+            return not (entries.is_full or (singly and entries)) and has_time()
+
+        singly = self._singly
+        with self.mirror.planning() as (db, now, planner, register):
+            entries, has_time = Entries(db, register, now), self._for_seconds(SITTING_SECONDS)
+            at, register.changes = sitting(db, planner, register), Changes(set(), set())
+            done = _serve(at)
+        commit = Commit(self._ledger, self.mirror, at, sitting)
+        fresh_for = FRESH_SECONDS if self._conflicts < _MOST_CONFLICTS else HANDOVER_SECONDS
+        stored = False
+        try:
+            stored = not entries or commit.run(start_by=now + fresh_for)
+        except Exception as error:
+            if not (suspect or isinstance(error, HostlerError | claims.Overcommit)):
+                decided = [entries.former[id_] for id_ in entries.decided & entries.former.keys()]
+                if len(decided) == 1:
+                    suspect += decided
+                elif not singly:
+                    LOG.exception("Storing a plan failed; leases are planned one at a time")
+                    self._singly = True
+                    raise _Failed from error
+            raise
+        finally:
+            register.changes = None
+            entries.release()
+            if not stored:
+                register.unjudged |= dict.fromkeys(entries.former.keys() | entries.decided)
+        self._conflicts = 0 if stored else self._conflicts + 1
+        if not stored:
+            return [], True
+        entries.log()
+        self._singly &= not done
+        return entries.to_send, not (done and commit.is_whole)
+
+    def _fitter(
+        self, db: Reader, planner: Planner, register: Register, now: float, suspect: list[Lease]
+    ) -> Fitter:
+        """Leases that have failed are hidden from it, and one that is failing is the `suspect`."""
+        for id_, (cause, since) in list(self._failed.items()):
+            if now - since > guard.VERDICT_SECONDS:
+                del self._failed[id_]
+                register.stale.add(id_)
+            else:
+                register.block(id_, cause)
+
+        @contextmanager
+        def working_on(lease: Lease) -> Iterator[None]:
+            suspect.append(lease)
+            key = guard.key_of(lease.spec, lease.project_id, lease.count, lease.group_id)
+            if self._guard.suspects(key, self._ledger.clock() - lease.created_at):
+                self._guard.screen(planner, [Trial(key, *fitter.demand(lease))])
+            if cause := self._guard.verdict(key):
+                raise Overrun(cause)
+            with self._guard.limiting(key, max(_LEAST_SECONDS, guard.seconds_for(lease.count))):
+                yield
+            suspect.pop()
+
+        fitter = Fitter(db, planner, register.calendar, now, self._built_only, working_on)
+        return fitter
+
+    @contextmanager
+    def _blaming(self) -> Iterator[list[Lease]]:
+        """An outage is no lease's fault."""
+        suspect: list[Lease] = []
+        try:
+            yield suspect
+        except (Exception, Overrun) as error:
+            if not suspect or isinstance(error, HostlerError | _Failed):
+                raise
+            lease = suspect[-1]
+            LOG.exception("Planning lease %s failed", lease.id)
+            cause = str(error) if isinstance(error, Overrun) else guard.RAISED
+            if lease.id in self._failed:
+                raise RuntimeError(f"lease {lease.id} has failed again") from error
+            self._failed[lease.id] = cause, self._ledger.clock()
+            raise _Failed from error
+
+
+def _serve(at: Sitting) -> bool:
+    """Promises come first, then those who have waited, and then newcomers. False if some wait."""
+    if not (blocked.review(at) and reservations.start_due(at)):
+        return False
+    # A review that runs out of time must not keep the others waiting, however often it does.
+    reviewed = reservations.review(at)
+    if at.entries.is_full or (at.entries and not reservations.start_due(at)):
+        return False
+    pending = at.register.in_state[LeaseState.PENDING].values()
+    contested = any(lease.terms.kind is not Kind.BEST_EFFORT for lease in pending)
+    return (
+        (not contested or _serve_queue(at))
+        and arrivals.decide_pending(at)
+        and (not contested or reservations.start_due(at))
+        and _serve_queue(at)
+        and reviewed
+    )
+
+
+def _serve_queue(at: Sitting) -> bool:
+    if not (projects := at.register.lines.by_project):
+        return True
+    entries, fleet = at.entries, at.fitter.planner.fleet
+    shares = Shares(entries.db, fleet, at.policy, projects, at.now, entries.started)
+    return not at.entries.is_full and Queue(at, shares).serve()

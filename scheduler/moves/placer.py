@@ -1,0 +1,233 @@
+"""Claims a destination for each server that waits for one, as a boot claims its host."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple
+
+from msgspec.structs import astuple, replace
+
+from hostler.ledger import claims
+from hostler.ledger.moves import scheduling
+from hostler.ledger.session import Reader, Transaction
+from hostler.model.allocations import Amounts, Claim
+from hostler.model.moves import MoveKind
+from hostler.model.server_groups import Policy
+from hostler.model.servers import Server
+from scheduler import metrics
+from scheduler.explain.booking_conflicts import ConflictFinder
+from scheduler.explain.refusals import Advice
+from scheduler.explain.suggestions import advise
+from scheduler.fleet import Share
+from scheduler.fleet.cache import Mirror
+from scheduler.leases.cache import Register, held_pieces
+from scheduler.leases.timeline import Window
+from scheduler.moves import commit
+from scheduler.moves.group_moves import place_together
+from scheduler.moves.request_specs import demand_to_move, needed_until, showing, storage_peers
+from scheduler.placement.batch import Surroundings
+from scheduler.placement.decisions import Decision
+from scheduler.placement.guard import Trial
+from scheduler.placement.planner import Planner
+from scheduler.placement.request_specs import Demand
+
+LOG = logging.getLogger(__name__)
+
+InTime = Callable[[], bool]
+
+_KEPT_IN_A_RESIZE = (
+    *("root_gb", "duration"),
+    *("same_host", "different_host", "availability_zone", "group"),
+)
+
+
+class _SetAside(NamedTuple):
+    server: Server
+    demand: Demand
+    members: Counter[str]
+
+
+class MovePlacer:
+    def __init__(self, mirror: Mirror, built_only: bool, may_stay: bool) -> None:
+        self._mirror, self._built_only, self._may_stay = mirror, built_only, may_stay
+
+    def place(
+        self, ids: Collection[str], planning: Callable[[], InTime], advising: Callable[[], InTime]
+    ) -> set[str]:
+        """Returns those that were put off. As with a boot, a refusal takes two rounds."""
+        put_off, set_aside = self._round(ids, planning(), None)
+        if not set_aside:
+            return put_off
+        advice = {}
+        with self._mirror.lease_trial() as (db, now, planner, register):
+            planner.vacant()
+            calendar, in_time = register.calendar, advising()
+            for server, demand, members in set_aside:
+                window = Window(now, needed_until(calendar, server.lease_id, now), at_once=True)
+                finder = ConflictFinder(db, planner, calendar, window)
+                booking = finder.find(demand, members, in_time) if in_time() else None
+                with showing(calendar, window):
+                    advice[server.id] = advise(
+                        planner, demand, members, in_time, _changeable(server), booking
+                    )
+        return put_off | self._round(advice, planning(), advice)[0]
+
+    def trials(self, by_key: Mapping[int, Server]) -> list[Trial]:
+        """What each of these would ask of the rules."""
+        found = []
+        with self._mirror.lease_trial() as (db, _now, _planner, register):
+            for key, server in by_key.items():
+                assert server.move is not None
+                around = Surroundings(db, [server.group_id], [server.move.wanted], self._built_only)
+                demand = _demand(register, around, server, ())
+                members = _other_members(db, register, around, demand, [server])
+                found.append(Trial(key, demand, members))
+        return found
+
+    def _round(
+        self, ids: Collection[str], in_time: InTime, advice: Mapping[str, Advice] | None
+    ) -> tuple[set[str], list[_SetAside]]:
+        put_off: set[str] = set()
+        set_aside = []
+        with self._mirror.lease_transaction() as (tx, planner, register):
+            for number, unit in enumerate(_units(scheduling.waiting(tx, ids))):
+                if number and not in_time():
+                    put_off.update(server.id for server in unit)
+                elif unadvised := self._settle(tx, planner, register, unit, advice):
+                    set_aside.append(unadvised)
+        return put_off, set_aside
+
+    def _settle(
+        self,
+        tx: Transaction,
+        planner: Planner,
+        register: Register,
+        unit: list[Server],
+        advice: Mapping[str, Advice] | None,
+    ) -> _SetAside | None:
+        """Advice is about one server, so a larger unit is refused without."""
+        first, calendar = unit[0], register.calendar
+        moves = [server.move for server in unit if server.move]
+        around = Surroundings(tx, [first.group_id], [m.wanted for m in moves], self._built_only)
+        former = {claim.server_id: claim for claim in claims.of_servers(tx, [s.id for s in unit])}
+        uncleared = scheduling.uncleared_by_server(tx, list(former))
+        demands = [_demand(register, around, each, uncleared.get(each.id, ())) for each in unit]
+        members = _other_members(tx, register, around, demands[0], unit)
+        end = max(needed_until(calendar, server.lease_id, tx.now) for server in unit)
+        window = Window(tx.now, end, at_once=True)
+        own = None
+        if self._may_stay and _could_stay(register, demands[0], first, former[first.id], window):
+            assert demands[0].departure is not None
+            demands[0] = replace(demands[0], departure=replace(demands[0].departure, may_stay=True))
+            row = planner.fleet.rows[moves[0].source]
+            own = Share(row, former[first.id].amounts, shares_disk=True)
+        with showing(calendar, window):
+            if own:
+                planner.fleet.claim(own, -1)
+            preferred = [move.wish.preferred_host for move in moves]
+            given = (advice or {}).get(first.id, Advice())
+            decision = place_together(planner, demands, members, preferred, given)
+            planner.undo(decision.placed[:])
+            if own:
+                planner.fleet.claim(own)
+        if decision.refusal and advice is None and len(unit) == 1:
+            return _SetAside(first, demands[0], members)
+        _log(unit, decision)
+        metrics.count(unit, decision)
+        if decision.refusal:
+            commit.refuse(tx, unit, decision.refusal)
+            return None
+        placed = list(zip(unit, decision.placed, strict=True))
+        taken = commit.assign(tx, placed, former, calendar.hosts)
+        leased = defaultdict(list)
+        for (server, placement), claim in zip(placed, taken, strict=True):
+            if placement.share.shares_disk:
+                calendar.share_disk(claim)
+            if server.lease_id in register.leases:
+                leased[server.lease_id].append(claim)
+        calendar.take(taken)
+        tx.touch_leases(leased)
+        for lease_id, some in leased.items():
+            more = held_pieces(register.leases[lease_id], some)
+            calendar.change(lease_id, calendar.of_lease(lease_id) + more)
+        return None
+
+
+def _changeable(server: Server) -> Callable[[str], bool]:
+    """Whether whoever asked for its move could take a suggestion about a setting."""
+    if server.move and server.move.wish.kind is MoveKind.RESIZE:
+        return lambda setting: setting not in _KEPT_IN_A_RESIZE
+    return lambda setting: setting == "host"
+
+
+def _units(waiting: list[Server]) -> list[list[Server]]:
+    units: dict[str, list[Server]] = {}
+    for server in sorted(waiting, key=lambda server: (server.task_started_at, server.id)):
+        assert server.move is not None
+        units.setdefault(server.move.wish.unit or server.id, []).append(server)
+    return list(units.values())
+
+
+def _demand(
+    register: Register, around: Surroundings, server: Server, uncleared: tuple[str, ...]
+) -> Demand:
+    move, hosts = server.move, register.calendar.hosts
+    assert move is not None
+    source, evacuates = hosts[move.source], move.wish.kind is MoveKind.EVACUATION
+    demand = demand_to_move(
+        server,
+        move.wish,
+        source,
+        around.groups.get(server.group_id or ""),
+        around.whereabouts,
+        storage_peers(source, hosts.values()) if evacuates or move.wish.shared_only else (),
+        uncleared,
+        move.wanted,
+    )
+    return replace(demand, retry=move.retry)
+
+
+def _other_members(
+    db: Reader, register: Register, around: Surroundings, demand: Demand, unit: list[Server]
+) -> Counter[str]:
+    """Those of its unit count only where they are going, and no lost host binds an evacuee."""
+    move = unit[0].move
+    assert move is not None
+    if demand.group is None:
+        return Counter()
+    siblings = scheduling.open_in_unit(db, move.wish.unit) if move.wish.unit else [move]
+    members = around.members(demand) - Counter(each.source for each in siblings)
+    if demand.group.policy is Policy.AFFINITY and move.wish.kind is MoveKind.EVACUATION:
+        hosts = register.calendar.hosts
+        return Counter(
+            {h: n for h, n in members.items() if h in hosts and not hosts[h].forced_down}
+        )
+    return members
+
+
+def _could_stay(
+    register: Register, demand: Demand, server: Server, former: Claim, window: Window
+) -> bool:
+    """One claim cannot hold two sets of pins, pages or custom resources."""
+    assert server.move is not None
+    needs = demand.spec.needs
+    if server.move.wish.kind is not MoveKind.RESIZE:
+        return False
+    if former.fit or former.resources or needs.numa or needs.resources:
+        return False
+    sizes = zip(astuple(demand.shape.amounts), astuple(former.amounts), strict=True)
+    growth = replace(former, amounts=Amounts(*(max(0, new - old) for new, old in sizes)))
+    return register.calendar.first_clash([growth], window) is None
+
+
+def _log(unit: list[Server], decision: Decision) -> None:
+    request_id = unit[0].request_id
+    for server, host in zip(unit, decision.hosts, strict=False):
+        LOG.info(
+            "[%s] Server %s is to move from %s to %s", request_id, server.id, server.host, host
+        )
+    if refusal := decision.refusal:
+        LOG.info(
+            "[%s] Refused to move server %s: %s %s",
+            *(request_id, unit[0].id, refusal.message, refusal.detail),
+        )

@@ -1,0 +1,248 @@
+"""Keeps one request from hanging or killing the scheduler, and from killing its successor.
+
+Planning that goes on too long, or takes too much memory, is interrupted. A crash cannot be, and
+from the outside it looks like any other kill. So a request that has been kept waiting, as after a
+scheduler's death, is first tried in a child process, and fails only if that dies of it.
+"""
+
+import gc
+import logging
+import os
+import resource
+import select
+import signal
+import time
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import NamedTuple, NoReturn
+
+import msgspec
+
+from hostler.model.servers import Spec
+from hostler.runtime import green
+from scheduler.explain.suggestions import advise
+from scheduler.placement.decisions import decide
+from scheduler.placement.planner import Planner
+from scheduler.placement.request_specs import Demand
+
+LOG = logging.getLogger(__name__)
+
+MOST_GROWTH_MB = 300
+VERDICT_SECONDS = 600.0
+# Less than the time after which a conductor asks another scheduler.
+_SUSPECT_AFTER_SECONDS = 0.5
+_TICK_SECONDS = 0.05
+_MOST_CLEARED = 100_000
+_MB = 1024 * 1024
+_CHILD_ADDRESS_SPACE = 1024 * _MB  # beyond its parent's
+_CHILD_WALL_SECONDS = 60.0
+_OUT_OF_MEMORY = 3  # a child's exit status
+
+_TOO_SLOW = "planning it took too much of a scheduler's time"
+_TOO_LARGE = "planning it took too much of a scheduler's memory"
+_CRASHED = "planning it crashed a scheduler"
+RAISED = "planning it raised an error, which is in the scheduler's log"
+_CAUSES = {-signal.SIGVTALRM: _TOO_SLOW, -signal.SIGALRM: _TOO_SLOW, _OUT_OF_MEMORY: _TOO_LARGE}
+
+
+class Overrun(BaseException):
+    """Its text is a clause for the owner. It is no Exception, so that no rule catches it."""
+
+
+@dataclass(slots=True)
+class _Work:
+    seconds: float
+    grown: int = 0  # bytes
+
+
+class Trial(NamedTuple):
+    key: int
+    demand: Demand
+    members: Mapping[str, int]
+
+
+_work: ContextVar[_Work | None] = ContextVar("work", default=None)  # each green thread has its own
+_armed = False
+
+
+def arm() -> None:
+    """For a process of green threads. The timer counts CPU time, so an idle one is not woken."""
+    global _armed
+    resident = _memory().resident
+
+    def tick(*_: object) -> None:
+        nonlocal resident
+        before, resident = resident, _memory().resident
+        if work := _work.get():
+            work.seconds -= _TICK_SECONDS
+            work.grown += resident - before
+            if work.seconds < 0 or work.grown > MOST_GROWTH_MB * _MB:
+                raise Overrun(_TOO_SLOW if work.seconds < 0 else _TOO_LARGE)
+
+    signal.signal(signal.SIGVTALRM, tick)
+    signal.siginterrupt(signal.SIGVTALRM, False)
+    signal.setitimer(signal.ITIMER_VIRTUAL, _TICK_SECONDS, _TICK_SECONDS)
+    _armed = True
+
+
+def disarm() -> None:
+    """The interpreter drops its handlers as it ends, and a late tick would then kill it."""
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+
+
+def seconds_for(count: int) -> float:
+    """The CPU time allowed for planning this many servers."""
+    return 5.0 + 0.04 * count
+
+
+def key_of(spec: Spec, project_id: str, count: int, group: Hashable) -> int:
+    """Equal for requests that ask the same of the rules."""
+    return hash((msgspec.json.encode(spec), project_id, count, group))
+
+
+class Guard:
+    def __init__(self) -> None:
+        self._cleared: set[int] = set()
+        self._verdicts: dict[int, tuple[str, float]] = {}
+
+    @contextmanager
+    def limiting(self, key: int | None, seconds: float) -> Iterator[None]:
+        """With a key, work that overruns gets a verdict."""
+        token = _work.set(_Work(seconds))
+        try:
+            yield
+        except Overrun as overrun:
+            if key is not None:
+                self._condemn(key, str(overrun))
+            raise
+        finally:
+            _work.reset(token)
+
+    def verdict(self, key: int) -> str | None:
+        """Why such a request has lately failed, so that asking again costs nothing."""
+        cause, until = self._verdicts.get(key, (None, 0.0))
+        return cause if cause and time.monotonic() < until else None
+
+    def suspects(self, key: int, waited: float) -> bool:
+        """Whether a scheduler may have died of it."""
+        if not _armed or key in self._cleared or self.verdict(key):
+            return False
+        if waited < _SUSPECT_AFTER_SECONDS:
+            self._clear(key)
+        return key not in self._cleared
+
+    def screen(self, planner: Planner, trials: Sequence[Trial]) -> None:
+        """Each ends up cleared, or with a verdict. Hold no transaction meanwhile."""
+        planner.vacant()  # once, and not in each child
+        killed = None
+        while trials:
+            passed, status = _try_in_child(planner, trials)
+            for trial in trials[:passed]:
+                self._clear(trial.key)
+            if not (trials := trials[passed:]):
+                return
+            if status == -signal.SIGKILL and killed is not trials[0]:
+                killed = trials[0]  # the kernel, or an operator, may have meant another
+                continue
+            self._condemn(trials[0].key, _CAUSES.get(status, _CRASHED))
+            trials = trials[1:]
+
+    def _clear(self, key: int) -> None:
+        if len(self._cleared) >= _MOST_CLEARED:
+            self._cleared.clear()
+        self._cleared.add(key)
+
+    def _condemn(self, key: int, cause: str) -> None:
+        LOG.error("Requests like one fail for %.0f s, since %s", VERDICT_SECONDS, cause)
+        now = time.monotonic()
+        self._cleared.discard(key)
+        self._verdicts = {k: each for k, each in self._verdicts.items() if now < each[1]}
+        self._verdicts[key] = cause, now + VERDICT_SECONDS
+
+
+def _try_in_child(planner: Planner, trials: Sequence[Trial]) -> tuple[int, int]:
+    """How many it got through, and its exit status."""
+    reading, writing = os.pipe()
+    try:
+        try:
+            if (pid := os.fork()) == 0:
+                _be_child(planner, trials, writing)
+        finally:
+            os.close(writing)
+        passed = 0
+        while select.select([reading], [], [])[0] and (signs := os.read(reading, len(trials))):
+            passed += len(signs)
+        return passed, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    except OSError as error:
+        LOG.warning("Requests are planned untried, since no child process starts: %s", error)
+        return len(trials), 0
+    finally:
+        os.close(reading)
+
+
+def _be_child(planner: Planner, trials: Sequence[Trial], pipe: int) -> NoReturn:
+    try:
+        gc.disable()
+        logging.disable()
+        signal.set_wakeup_fd(-1)
+        for number in (signal.SIGVTALRM, signal.SIGALRM):
+            signal.signal(number, signal.SIG_DFL)
+        # Its parent's locks and connections must end with its parent.
+        os.closerange(0, pipe)
+        os.closerange(pipe + 1, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        with suppress(ValueError):  # it has a lower limit already
+            resource.setrlimit(resource.RLIMIT_AS, (_memory().mapped + _CHILD_ADDRESS_SPACE,) * 2)
+        planner.pause = planner.vacant().pause = lambda: None
+        # In a thread of its own, a rule that waits lets none of the parent's green threads run.
+        green.start_natively(lambda: _try_each(planner, trials, pipe))
+        while True:
+            signal.pause()
+    except BaseException:
+        os.write(pipe, b"." * len(trials))  # which is no fault of theirs
+    finally:
+        os._exit(0)
+
+
+def _try_each(planner: Planner, trials: Sequence[Trial], pipe: int) -> NoReturn:
+    status = 1
+    try:
+        for _, demand, members in trials:
+            seconds = seconds_for(demand.count)
+            signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+            signal.setitimer(signal.ITIMER_REAL, seconds + _CHILD_WALL_SECONDS)
+            _try(planner, demand, members)
+            os.write(pipe, b".")
+        status = 0
+    except MemoryError:
+        status = _OUT_OF_MEMORY
+    finally:
+        os._exit(status)
+
+
+def _try(planner: Planner, demand: Demand, members: Mapping[str, int]) -> None:
+    try:
+        if not planner.would_fit(demand, members):
+            advice = advise(planner, demand, members, lambda: False)
+            planner.undo(decide(planner, demand, members, advice).placed)
+    except MemoryError:
+        raise
+    except Exception:  # the parent will meet it too, and survive it
+        return
+
+
+class _Memory(NamedTuple):
+    mapped: int
+    resident: int
+
+
+def _memory() -> _Memory:
+    try:
+        with open("/proc/self/statm", "rb", buffering=0) as figures:  # noqa: PTH123
+            mapped, resident, *_ = figures.read().split()
+    except OSError:  # no descriptor is free
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+        return _Memory(peak, peak)
+    return _Memory(int(mapped) * resource.getpagesize(), int(resident) * resource.getpagesize())

@@ -1,0 +1,64 @@
+"""Plans a create of many servers outside the write lock, and checks the plan inside it."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from hostler.model.allocations import Holdings
+from hostler.model.servers import Waiting
+from scheduler.fleet import Fleet
+from scheduler.leases.timeline import OPEN_ENDED
+from scheduler.placement.decisions import Decision
+from scheduler.placement.planner import Planner
+from scheduler.placement.request_specs import Demand
+
+MOST_SERVERS = 100  # that are planned under the lock
+_COST_OF_A_FIT = 4
+
+
+def is_large(servers: list[Waiting]) -> bool:
+    cost = _COST_OF_A_FIT if servers[0].spec.needs.numa else 1
+    return cost * len(servers) > MOST_SERVERS
+
+
+class Draft(NamedTuple):
+    demand: Demand
+    members: Counter[str]
+    decision: Decision
+    fleet: Fleet
+    epoch: int
+    version: int
+    held: dict[int, Holdings]  # by row, where it takes pins or pages
+
+    @classmethod
+    def of(
+        cls, planner: Planner, demand: Demand, members: Counter[str], decision: Decision
+    ) -> "Draft":
+        """It takes the decision's claims out of the fleet."""
+        planner.undo(decision.placed[:])
+        fleet = planner.fleet
+        held = {p.share.row: fleet.held(p.share.row) for p in decision.placed if p.share.fit}
+        return cls(demand, members, decision, fleet, fleet.epoch, fleet.version, held)
+
+    def claim(self, planner: Planner, demand: Demand, members: Counter[str]) -> Decision | None:
+        """Its decision, claimed in the fleet. None if something that it rests on has changed."""
+        fleet, placed = planner.fleet, self.decision.placed
+        if fleet is not self.fleet or fleet.epoch != self.epoch:
+            return None
+        changed = fleet.changed_since(self.version)
+        if changed is None or (demand, members) != (self.demand, self.members):
+            return None
+        counts = Counter(placement.share.row for placement in placed)
+        if rows := counts.keys() & changed:
+            request, scorer = planner.request(demand, members), planner.scorer
+            room = scorer.room(request, scorer.scores(request), demand.count)
+            if any(room[row] < counts[row] for row in rows):
+                return None
+            if any(self.held[row] != fleet.held(row) for row in rows & self.held.keys()):
+                return None
+        for placement in placed:
+            fleet.claim(placement.share)
+        hosts = set(self.decision.hosts) if changed and demand.shape.amounts.disk_mb else ()
+        if any(fleet.pools.is_overdrawn(name, OPEN_ENDED) for name in hosts):
+            planner.undo(placed[:])
+            return None
+        return self.decision

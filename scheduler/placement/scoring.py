@@ -1,0 +1,286 @@
+"""Runs the rules, sharing their work between equal requests."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from hostler.model.aggregates import lowest
+from hostler.model.allocations import Amounts
+from hostler.model.decisions import Candidate
+from scheduler.fleet import Fleet
+from scheduler.fleet.columns import Ints, Scores
+from scheduler.fleet.view import Hosts
+from scheduler.placement.loading import RuleSet
+from scheduler.rules import Filter, Request, Rule, Shape, Weigher
+from scheduler.weighers.configured import HostWeigher
+
+UNFIT = -np.inf
+
+_MOST_SHAPES = 1024
+_MOST_KEPT_SCORES = 16_000_000  # 128 MB
+_MOST_UNSIFTED = 512
+_MOST_TO_SCAN, _BLOCK = 30_000, 2048
+_ANY_REQUEST = Request(Shape(Amounts()))
+
+
+class _Weighing(NamedTuple):
+    name: str
+    rule: Weigher
+    multipliers: Scores | None  # for each host, if any aggregate sets one
+
+    def scores(self, hosts: Hosts, request: Request) -> Scores | Ints:
+        values, usual = self.rule.scores(hosts, request), self.rule.multiplier
+        if self.multipliers is None and usual == 1:
+            return values
+        multiplier = usual if self.multipliers is None else hosts.pick(self.multipliers)
+        weighted: Scores = np.multiply(values, multiplier)
+        return weighted
+
+    def score(self, host: Hosts, request: Request) -> float:
+        """The same, for a view of one host."""
+        rule, multipliers = cast("HostWeigher", self.rule), self.multipliers
+        multiplier = rule.multiplier if multipliers is None else host.pick(multipliers).item()
+        return rule.score(host, request) * multiplier
+
+
+class _Rules(NamedTuple):
+    filters: list[Filter]
+    weighers: list[_Weighing]
+
+    def that(self, test: Callable[[Rule], bool]) -> "_Rules":
+        return _Rules(
+            [rule for rule in self.filters if test(rule)],
+            [each for each in self.weighers if test(each.rule)],
+        )
+
+    def for_request(self, request: Request) -> "_Rules":
+        return _Rules(
+            [rule for rule in self.filters if rule.applies(request)],
+            [each for each in self.weighers if each.rule.applies(request)],
+        )
+
+    def weigh(self, hosts: Hosts, request: Request, scores: Scores) -> Scores:
+        """Like `sift`, it leaves `scores` as it was."""
+        for weigher in self.weighers:
+            scores = scores + weigher.scores(hosts, request)
+        return scores
+
+    def sift(self, hosts: Hosts, request: Request, scores: Scores) -> Scores:
+        if not self.filters:
+            return scores
+        first, *others = self.filters
+        mask = first.passes(hosts, request)
+        for rule in others:
+            mask = mask & rule.passes(hosts, request)
+        return np.where(mask, scores, UNFIT)
+
+
+class _HostScores:
+    """What the weighers that ignore the request give each host."""
+
+    def __init__(self, fleet: Fleet, weighers: list[_Weighing]) -> None:
+        self._fleet, self._weighers, self._version = fleet, weighers, -1
+        self._names = [each.name for each in weighers]
+        self._parts = np.zeros((len(fleet), len(weighers)))
+        self._itemised: dict[int, Candidate] = {}  # a runner-up is soon asked about again
+        self.sums = np.zeros(len(fleet))
+
+    def catch_up(self) -> None:
+        fleet, version = self._fleet, self._fleet.version
+        if self._version == version or not self._weighers:
+            return
+        rows = _few_changed(fleet, self._version)
+        if rows is not None and len(rows) == 1:  # after a claim; plain numbers are quicker
+            row, host = rows[0], fleet.one(rows[0])
+            numbers = [each.score(host, _ANY_REQUEST) for each in self._weighers]
+            self._parts[row], self.sums[row] = numbers, reduce(add, numbers)
+            self._itemised.pop(row, None)
+        else:
+            index = slice(None) if rows is None else np.array(rows)
+            hosts = fleet.everyone if isinstance(index, slice) else fleet.subset(index)
+            parts = [each.scores(hosts, _ANY_REQUEST) for each in self._weighers]
+            self._parts.T[:, index], self.sums[index] = parts, reduce(add, parts)
+            self._itemised.clear()
+        self._version = version
+
+    def itemised(self, row: int) -> Candidate:
+        if (found := self._itemised.get(row)) is None:
+            parts = dict(zip(self._names, map(_shown, self._parts[row].tolist()), strict=True))
+            found = self._itemised[row] = Candidate(self._fleet.names[row], parts)
+        return found
+
+
+@dataclass(slots=True)
+class _Kept:
+    """A shape's scores. A host that has changed is taken to pass until it is among the best."""
+
+    request: Request
+    rules: _Rules
+    scores: Scores
+    unsifted: set[int]
+    version: int = -1
+
+
+class Scorer:
+    """It serves one epoch of the fleet, in which no inventory and no label changes."""
+
+    def __init__(self, fleet: Fleet, rules: RuleSet) -> None:
+        self._fleet, self.epoch = fleet, fleet.epoch
+        everyone = fleet.everyone
+        self._filters = {n: rule for n, rule in rules.filters.items() if rule.in_use(everyone)}
+        weighings = [
+            each for named in rules.weighers.items() if (each := _weighing(everyone, *named))
+        ]
+        pooled = bool(everyone.storage_pools().any())
+
+        def is_kept(rule: Rule) -> bool:
+            return rule.shape_only and not (pooled and rule.reads_pools)
+
+        by_host = {w.name for w in weighings if isinstance(w.rule, HostWeigher) and is_kept(w.rule)}
+        self._by_host = _HostScores(fleet, [each for each in weighings if each.name in by_host])
+        others = [each for each in weighings if each.name not in by_host]
+        self._all = _Rules(list(self._filters.values()), others)
+        self._by_shape = self._all.that(is_kept)
+        self._by_request = self._all.that(lambda rule: not is_kept(rule))
+        self._kept: OrderedDict[Shape, _Kept] = OrderedDict()
+        in_use = (*self._all.filters, *(each.rule for each in weighings))
+        self.reads_builds = any(rule.reads_builds for rule in in_use)
+        self.reads_residents = any(rule.reads_residents for rule in in_use)
+
+    def filters(self, request: Request) -> dict[str, Filter]:
+        return {name: rule for name, rule in self._filters.items() if rule.applies(request)}
+
+    def scores(self, request: Request) -> Scores:
+        """Each host's score, or UNFIT. Valid until the fleet changes, and to be left as it is."""
+        own = self._by_request.for_request(request)
+        return self._scores(self._weighed(request.shape), request, own)
+
+    def best(self, request: Request, count: int) -> list[int]:
+        """The same as `best_rows` of `scores`, and quicker."""
+        kept, own = self._weighed(request.shape), self._by_request.for_request(request)
+        if own.filters or own.weighers:
+            return best_rows(self._scores(kept, request, own), count)
+        rows = best_rows(kept.scores, count)
+        return rows if kept.unsifted.isdisjoint(rows) else best_rows(self._sifted(kept), count)
+
+    def room(self, request: Request, scores: Scores, most: int) -> Ints:
+        """At most how many such servers each host could take, up to `most`."""
+        room = np.where(scores > UNFIT, most, 0)
+        for rule in self.filters(request).values():
+            if (limit := rule.room(self._fleet.everyone, request)) is not None:
+                room = np.minimum(room, np.maximum(limit, 0))
+        return room
+
+    def itemise(self, request: Request, rows: list[int]) -> tuple[Candidate, ...]:
+        """The parts that these hosts' scores are the sums of."""
+        self._by_host.catch_up()
+        ranking = tuple(map(self._by_host.itemised, rows))
+        others = [each for each in self._all.weighers if each.rule.applies(request)]
+        if not others:
+            return ranking
+        hosts = self._fleet.subset(rows)
+        parts = [(each.name, each.scores(hosts, request).tolist()) for each in others]
+        return tuple(
+            Candidate(one.host, one.scores | {name: _shown(values[at]) for name, values in parts})
+            for at, one in enumerate(ranking)
+        )
+
+    def _scores(self, kept: _Kept, request: Request, own: _Rules) -> Scores:
+        everyone, shared = self._fleet.everyone, self._sifted(kept)
+        return own.sift(everyone, request, own.weigh(everyone, request, shared))
+
+    def _weighed(self, shape: Shape) -> _Kept:
+        fleet = self._fleet
+        kept = self._kept.get(shape) or self._keep(shape)
+        self._kept.move_to_end(shape)
+        self._by_host.catch_up()
+        rows, sums = _few_changed(fleet, kept.version), self._by_host.sums
+        if rows is None:
+            scores = kept.rules.weigh(fleet.everyone, kept.request, sums.copy())
+            kept.scores = kept.rules.sift(fleet.everyone, kept.request, scores)
+            kept.unsifted.clear()
+        elif rows:
+            index = np.array(rows)
+            scores = sums[index]
+            if kept.rules.weighers:
+                scores = kept.rules.weigh(fleet.subset(index), kept.request, scores)
+            kept.scores[index] = scores
+            kept.unsifted.update(rows)
+        kept.version = fleet.version
+        if len(kept.unsifted) > _MOST_UNSIFTED:
+            self._sifted(kept)
+        return kept
+
+    def _sifted(self, kept: _Kept) -> Scores:
+        if kept.unsifted:
+            index = np.array(list(kept.unsifted))
+            hosts = self._fleet.subset(index)
+            kept.scores[index] = kept.rules.sift(hosts, kept.request, kept.scores[index])
+            kept.unsifted.clear()
+        return kept.scores
+
+    def _keep(self, shape: Shape) -> _Kept:
+        most = min(_MOST_SHAPES, 1 + _MOST_KEPT_SCORES // (1 + len(self._fleet)))
+        while len(self._kept) >= most:
+            self._kept.popitem(last=False)
+        request = Request(shape)
+        rules = self._by_shape.for_request(request)
+        kept = self._kept[shape] = _Kept(request, rules, np.zeros(0), set())
+        return kept
+
+
+def _weighing(fleet: Hosts, name: str, rule: Weigher) -> _Weighing | None:
+    key = rule.multiplier_key
+    if not rule.in_use(fleet):
+        return None
+    if key is not None and key in fleet.label_keys():
+        multipliers = fleet.labels().number(lambda labels: lowest(labels, key, rule.multiplier))
+        return _Weighing(name, rule, multipliers)
+    return _Weighing(name, rule, None) if rule.multiplier else None
+
+
+def _shown(score: float) -> float:
+    """To six places. `round` takes several times as long, and may give -0.0."""
+    return (score * 1e6 + 0.5) // 1 / 1e6
+
+
+def _few_changed(fleet: Fleet, version: int) -> list[int] | None:
+    """None if it is quicker to take every host afresh."""
+    rows = fleet.changed_since(version)
+    return None if rows is None or 4 * len(rows) > len(fleet) else rows
+
+
+def best_rows(scores: Scores, count: int) -> list[int]:
+    """Best first. Of equals, the host that joined first."""
+    if count > 16:
+        rows = np.flatnonzero(scores > UNFIT)
+        best: list[int] = rows[np.argsort(-scores[rows], kind="stable")[:count]].tolist()
+        return best
+    if len(scores) <= _MOST_TO_SCAN:
+        return _best_few(scores, count)
+    # One pass over the fleet instead of one for each: the best rows lie in the best blocks.
+    tops = np.maximum.reduceat(scores, np.arange(0, len(scores), _BLOCK))
+    starts = [block * _BLOCK for block in sorted(_best_few(tops, count))]
+    if not starts:
+        return []
+    near = np.concatenate([scores[start : start + _BLOCK] for start in starts])
+    return [starts[at // _BLOCK] + at % _BLOCK for at in _best_few(near, count)]
+
+
+def _best_few(scores: Scores, count: int) -> list[int]:
+    """Several times faster than a partition."""
+    hidden: list[tuple[int, float]] = []
+    for _ in range(min(count, len(scores))):
+        row = int(scores.argmax())
+        if not (score := scores.item(row)) > UNFIT:
+            break
+        hidden.append((row, score))
+        scores[row] = UNFIT
+    for row, score in hidden:
+        scores[row] = score
+    return [row for row, _ in hidden]

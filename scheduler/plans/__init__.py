@@ -1,0 +1,1 @@
+"""Plans drains and rebalances, and measures headroom. It writes nothing."""

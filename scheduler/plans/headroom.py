@@ -1,0 +1,115 @@
+"""Asks of each host, and each rack, whether a drain would place its servers and bookings."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from heapq import nsmallest
+
+from hostler.model.plans import BookedLease, Headroom, Loss, Margin, Stuck
+from hostler.model.servers import State, Task
+from scheduler.plans.bound import Ease
+from scheduler.plans.group_moves import SUSPENDED, stuck, with_bookings
+from scheduler.plans.rebooking import Rebooker
+from scheduler.plans.search import arrange, undo
+from scheduler.plans.what_if import PAGE, Sketch
+
+MOST_LOSSES = 10
+_GOING = (Task.DELETING, Task.ABANDONING, Task.WITHDRAWING)
+_CUT_SHORT = " The search for a tighter packing was cut short, so one may exist."
+
+
+class _OutOfTime(Exception):
+    """In the middle of one check, which then does not count."""
+
+
+def survey(sketch: Sketch) -> Headroom:
+    hosts: dict[str, list[str]] = {name: [name] for name in sketch.hosts}
+    racks: dict[str, list[str]] = {}
+    for name, host in sketch.hosts.items():
+        if host.inventory.rack is not None:
+            racks.setdefault(host.inventory.rack, []).append(name)
+    ease, rebooker = Ease(sketch), Rebooker(sketch)
+    parts = hosts, racks
+    checks = [_checks(sketch, ease, rebooker, each) for each in parts]
+    results: list[list[Loss | None]] = [[], []]
+    # Both advance by the same share, so that each has an answer if time runs out.
+    with suppress(_OutOfTime):
+        while open_ := [at for at in (0, 1) if len(results[at]) < len(parts[at])]:
+            if not sketch.in_time():
+                break
+            behind = min(open_, key=lambda at: len(results[at]) / len(parts[at]))
+            results[behind].append(next(checks[behind]))
+    return Headroom(_margin(sketch, hosts, results[0]), _margin(sketch, racks, results[1]))
+
+
+def _checks(
+    sketch: Sketch, ease: Ease, rebooker: Rebooker, parts: Mapping[str, list[str]]
+) -> Iterator[Loss | None]:
+    """The fullest first, since they are the likeliest to fail."""
+    used = {name: host.used.memory_mb for name, host in sketch.hosts.items()}
+    names = sorted(parts, key=lambda name: -sum(used[host] for host in parts[name]))
+    size = max(1, PAGE * len(parts) // max(1, len(used)))
+    for page in sketch.pages(names, size):
+        sketch.read(host for name in page for host in parts[name])
+        for name in page:
+            yield _loss(sketch, ease, rebooker, name, parts[name])
+
+
+def _loss(
+    sketch: Sketch, ease: Ease, rebooker: Rebooker, name: str, lost: Sequence[str]
+) -> Loss | None:
+    """A server that is busy counts as if it had finished."""
+    sketch.pause()
+    servers = [
+        server
+        for host in lost
+        for server in sketch.tenants(host)
+        if server.host == host and server.task not in _GOING
+    ]
+    movable = [server for server in servers if server.state is not State.SUSPENDED]
+    reserved = rebooker.booked_on(lost)
+    booked = sum(count for _, count in reserved)
+    doubtful = ease.doubtful(movable, lost, booked)
+    enough = len(movable) + booked + len(lost)
+    if not doubtful and all(rebooker.is_easy(lease, enough) for lease, _ in reserved):
+        reserved = []
+    stranded: list[Stuck] = []
+    broken: list[BookedLease] = []
+    cut_short = False
+    if doubtful or reserved:
+        with sketch.without(lost), ExitStack() as restore:
+            for lease, count in reserved:
+                if not sketch.in_time():
+                    raise _OutOfTime
+                if (rebooked := rebooker.rebook(lease, count, restore)).reason:
+                    broken.append(rebooked)
+            steps, stranded, cut_short = arrange(sketch, ease.split(doubtful, movable)[0])
+            stranded[:1] = with_bookings(sketch, doubtful, stranded[:1])
+            undo(sketch, steps)
+    stranded += [stuck(server, SUSPENDED) for server in servers if server.state is State.SUSPENDED]
+    if broken:
+        first = broken[0]
+        reason = f"Reservation {first.name} ({first.lease_id}) would break: {first.reason}"
+    elif stranded:
+        reason = f"{stranded[0].name}: {stranded[0].reason}{_CUT_SHORT if cut_short else ''}"
+    else:
+        return None
+    return Loss(
+        name=name,
+        servers=len(servers) + booked,
+        stranded=len(stranded) + sum(each.servers for each in broken),
+        reason=reason,
+        bookings=tuple(broken),
+    )
+
+
+def _margin(sketch: Sketch, parts: Mapping[str, list[str]], results: list[Loss | None]) -> Margin:
+    losses = [loss for loss in results if loss]
+    worst = nsmallest(MOST_LOSSES, losses, key=lambda loss: (-loss.stranded, loss.name))
+    local = (name for names in parts.values() for name in names if not sketch.sharing_storage(name))
+    return Margin(
+        total=len(parts),
+        checked=len(results),
+        failing=len(losses),
+        losses=tuple(worst),
+        servers_on_local_disks=sum(sketch.hosts[name].claims for name in local),
+    )

@@ -1,0 +1,51 @@
+"""Answers `propose` and `headroom`. It writes nothing, and shares no fleet with placement."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from hostler.ledger.ledger import Ledger
+from hostler.model.leases import Lease
+from hostler.model.plans import Aim, Goal, Headroom, Proposal
+from scheduler.placement.planner import Planner
+from scheduler.plans.drain import plan_drain
+from scheduler.plans.headroom import survey
+from scheduler.plans.rebalance import plan_rebalance
+from scheduler.plans.what_if import Sketch
+
+# For one plan. Callers wait longer, and so does a database for an idle snapshot.
+MOST_SECONDS = 5.0
+
+
+class Surveyor:
+    def __init__(
+        self,
+        ledger: Ledger,
+        new_planner: Callable[[], Planner],
+        start_clock: Callable[[], Callable[[], bool]],
+        pause: Callable[[], None],
+        may_preempt: Callable[[Lease], bool] = lambda lease: lease.terms.preemptible,
+    ) -> None:
+        self._ledger, self._new_planner = ledger, new_planner
+        self._start_clock, self._pause = start_clock, pause
+        self._may_preempt = may_preempt
+        # Each holds a copy of the fleet. A drain does not wait for an answer about headroom.
+        self._proposing, self._surveying = threading.Lock(), threading.Lock()
+
+    def propose(self, aim: Aim) -> Proposal:
+        in_time = self._start_clock()
+        with self._proposing, self._sketch(in_time) as sketch:
+            if aim.goal is Goal.DRAIN:
+                return plan_drain(sketch, aim)
+            return plan_rebalance(sketch, aim)
+
+    def headroom(self) -> Headroom:
+        in_time = self._start_clock()
+        with self._surveying, self._sketch(in_time) as sketch:
+            return survey(sketch)
+
+    @contextmanager
+    def _sketch(self, in_time: Callable[[], bool]) -> Iterator[Sketch]:
+        with self._ledger.snapshot() as db:
+            now, planner = self._ledger.clock(), self._new_planner()
+            yield Sketch(db, now, planner, self._pause, in_time, self._may_preempt)

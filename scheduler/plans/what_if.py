@@ -1,0 +1,266 @@
+"""A private copy of the fleet, from one snapshot, on which moves are tried."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from hostler.ledger import claims, server_groups
+from hostler.ledger.moves import placed_servers
+from hostler.ledger.moves.placed_servers import Tenant
+from hostler.ledger.servers import placements
+from hostler.ledger.session import Reader
+from hostler.model.allocations import Claim
+from hostler.model.decisions import BookingConflict
+from hostler.model.hosts import Host
+from hostler.model.leases import Lease
+from hostler.model.moves import MoveKind, Wish
+from hostler.model.plans import Leg
+from hostler.model.server_groups import Group, Policy
+from scheduler.explain.booking_conflicts import ConflictFinder
+from scheduler.fleet import Share
+from scheduler.fleet.columns import Scores
+from scheduler.leases.cache import Register, held_pieces
+from scheduler.leases.timeline import Load, Window
+from scheduler.moves.group_moves import place_together
+from scheduler.moves.request_specs import demand_to_move, needed_until, showing
+from scheduler.placement.decisions import Decision
+from scheduler.placement.planner import Planner
+from scheduler.placement.request_specs import Demand, named_by_hints
+
+# How much is read between two pauses. A boot yields several times, and may wait for a page at each.
+PAGE = 50  # of hosts or groups
+_PAGE_OF_SERVERS = 16  # hosts whose servers are read
+
+
+class Mover(Struct, frozen=True):
+    server: Tenant
+    wish: Wish
+
+
+# One server, or the members of an affinity group that move as one.
+Party = tuple[Mover, ...]
+
+
+class Step(Struct, frozen=True):
+    party: Party
+    claims: tuple[Claim, ...]  # on the destinations
+
+    def legs(self, why: str = "") -> list[Leg]:
+        unit = self.party[0].server.group_id if len(self.party) > 1 else None
+        return [
+            Leg(
+                server_id=mover.server.id,
+                name=mover.server.name,
+                kind=mover.wish.kind,
+                source=mover.server.at,
+                destination=claim.host,
+                unit=unit,
+                why=why,
+            )
+            for mover, claim in zip(self.party, self.claims, strict=True)
+        ]
+
+
+class Sketch:
+    """Hosts are read at once, and servers when they are asked for. It is thrown away after use."""
+
+    def __init__(
+        self,
+        db: Reader,
+        now: float,
+        planner: Planner,
+        pause: Callable[[], None],
+        in_time: Callable[[], bool],
+        may_preempt: Callable[[Lease], bool],
+    ) -> None:
+        self.db, self.planner, self.fleet, self.pause = db, planner, planner.fleet, pause
+        self.now, self.in_time, self.may_preempt = now, in_time, may_preempt
+        everyone: list[Host] = []
+        while page := placed_servers.hosts_after(db, everyone[-1].id if everyone else 0, PAGE):
+            pause()
+            everyone += page
+            self.fleet.update(page)
+            pause()
+        register = Register(self.fleet, everyone, pause)
+        register.load(db, now)
+        self.calendar, self.leases = register.calendar, register.leases
+        self.hosts = self.calendar.hosts
+        if planner.scorer.reads_builds:
+            self.fleet.set_builds(placements.builds_by_host(db))
+        if planner.scorer.reads_residents:
+            for names in self.pages(self.fleet.names):
+                self.fleet.set_residents(placements.image_properties_by_host(db, names))
+        sharing = defaultdict(list)
+        for host in everyone:
+            if host.inventory.storage:
+                sharing[host.inventory.storage].append(host.name)
+        self._sharing = {name: tuple(some) for name, some in sharing.items() if len(some) > 1}
+        self.uncleared = placed_servers.uncleared(db)
+        self.groups: dict[str, Group] = {}
+        self.members: dict[str, Counter[str]] = {}  # by group, and then by host
+        self._in_their_pools: set[str] = set()  # servers whose last step leaves their disks alone
+        self._tenants: dict[str, list[Tenant]] = {}
+        self._whereabouts: dict[str, list[str]] = {}  # of the servers that hints name
+
+    def pages(self, keys: Sequence[str], size: int = PAGE) -> Iterator[Sequence[str]]:
+        for start in range(0, len(keys), size):
+            self.pause()
+            yield keys[start : start + size]
+
+    def read(self, names: Iterable[str]) -> None:
+        """The servers of these hosts, with their groups and the servers that their hints name."""
+        for page in self.pages(
+            [name for name in names if name not in self._tenants], _PAGE_OF_SERVERS
+        ):
+            found = sorted(placed_servers.on_hosts(self.db, page), key=lambda server: server.id)
+            self._tenants.update((name, []) for name in page)
+            for server in found:
+                self._tenants[server.at].append(server)
+            self.pause()
+            unknown = {s.group_id for s in found if s.group_id and s.group_id not in self.groups}
+            self.add_groups(server_groups.get_many(self.db, unknown).values())
+            hinted = {
+                i for i in named_by_hints(s.spec for s in found) if i not in self._whereabouts
+            }
+            self._whereabouts.update((id_, []) for id_ in hinted)
+            for claim in claims.of_servers(self.db, hinted):
+                self._whereabouts[claim.server_id].append(claim.host)
+
+    def add_groups(self, some: Collection[Group]) -> None:
+        self.groups.update((group.id, group) for group in some)
+        self.members |= placements.members_by_host(self.db, [group.id for group in some], False)
+
+    def tenants(self, name: str) -> list[Tenant]:
+        """As the snapshot has them, wherever they were moved since."""
+        if name not in self._tenants:
+            self.read([name])
+        return self._tenants[name]
+
+    def group_of(self, party: Party) -> Group | None:
+        return self.groups.get(party[0].server.group_id or "")
+
+    def sharing_storage(self, name: str) -> tuple[str, ...]:
+        """The hosts that see its guests' disks, itself among them, if any other does."""
+        return self._sharing.get(self.hosts[name].inventory.storage or "", ())
+
+    def demand(self, mover: Mover) -> Demand:
+        server = mover.server
+        return demand_to_move(
+            server,
+            mover.wish,
+            self.hosts[server.at],
+            self.groups.get(server.group_id or ""),
+            self._whereabouts,
+            self.sharing_storage(server.at),
+            self.uncleared.get(server.id, ()),
+        )
+
+    def others(self, party: Party) -> Counter[str]:
+        """Where the members are that count for or against it."""
+        if (group := self.group_of(party)) is None:
+            return Counter()
+        members = self.members[group.id] - Counter(mover.server.at for mover in party)
+        if group.policy is Policy.AFFINITY and party[0].wish.kind is MoveKind.EVACUATION:
+            return Counter({h: n for h, n in members.items() if not self.hosts[h].forced_down})
+        return members
+
+    def scores(self, party: Party) -> Scores:
+        """For its largest server. Valid until the next change, and to be left as it is."""
+        self.pause()
+        largest = max(party, key=lambda mover: mover.server.spec.flavor.memory_mb)
+        request = self.planner.request(self.demand(largest), self.others(party))
+        with self._during(party):
+            return self.planner.scorer.scores(request)
+
+    def step_to(self, party: Party, row: int) -> Step | None:
+        """To a host that `scores` passes. Several go to its host, rack or zone, if they fit."""
+        if len(party) > 1:
+            return self._step(party, self.decide(party, {self.fleet.names[row]: 1}))
+        with self._during(party):
+            shape = self.demand(party[0]).shape
+            share = self.planner.share_of(shape, row, self.fleet.held(row))
+        return Step(party, (self._claim(party[0], share),)) if share else None
+
+    def best_step(self, party: Party) -> tuple[Step | None, Decision]:
+        """What a scheduler would decide now."""
+        decision = self.decide(party, self.others(party))
+        return self._step(party, decision), decision
+
+    def decide(self, party: Party, members: Mapping[str, int]) -> Decision:
+        self.pause()
+        with self._during(party):
+            decision = place_together(self.planner, [self.demand(one) for one in party], members)
+            self.planner.undo(decision.placed[:])
+        return decision
+
+    def booking_in_the_way(self, party: Party) -> BookingConflict | None:
+        """For its largest server, if there is time to look."""
+        if not self.fleet.booked or not self.in_time():
+            return None
+        self.pause()
+        largest = max(party, key=lambda mover: mover.server.spec.flavor.memory_mb)
+        finder = ConflictFinder(self.db, self.planner, self.calendar, self._window(party))
+        return finder.find(self.demand(largest), self.others(party), self.in_time)
+
+    def take(self, step: Step, sign: int = 1) -> None:
+        """Claim its destinations, and count its servers there alone. A sign of -1 undoes that."""
+        for mover, claim in zip(step.party, step.claims, strict=True):
+            server = mover.server
+            if claim.host in self.sharing_storage(server.at):
+                self._in_their_pools.add(server.id)
+            else:
+                self._in_their_pools.discard(server.id)
+            self.hold(server, claim, sign)
+            left, entered = (server.at, claim.host)[::sign]
+            if (members := self.members.get(server.group_id or "")) is not None:
+                members[entered] += 1
+                members[left] -= 1
+                if not members[left]:
+                    del members[left]
+            if (places := self._whereabouts.get(server.id)) is not None:
+                places[:] = [entered if host == left else host for host in places]
+
+    def hold(self, server: Tenant, claim: Claim, sign: int) -> None:
+        if server.id in self._in_their_pools:
+            self.calendar.share_disk(claim, sign)
+        host, calendar = self.hosts[claim.host], self.calendar
+        used, held = Load(host.used, host.held).plus(claim, sign)
+        self.hosts[host.name] = replace(host, used=used, held=held, claims=host.claims + sign)
+        if lease := self.leases.get(server.lease_id or ""):
+            pieces = [p for p in calendar.of_lease(lease.id) if p.booked or p.claim != claim]
+            calendar.put(lease.id, pieces + held_pieces(lease, [claim] if sign > 0 else []))
+        if self.planner.scorer.reads_residents:
+            properties = tuple(server.spec.image.properties.items())
+            self.fleet.residents.add(self.fleet.rows[host.name], properties, sign)
+        calendar.show([host.name])
+
+    @contextmanager
+    def without(self, names: Collection[str], lost: bool = True) -> Iterator[None]:
+        """As if these hosts were forced down, or else disabled. The caller undoes its steps."""
+        change = {"forced_down" if lost else "disabled": True}
+        former = {name: self.hosts[name] for name in names}
+        self.hosts.update((name, replace(host, **change)) for name, host in former.items())
+        self.calendar.show(names)
+        yield
+        self.hosts.update(former)
+        self.calendar.show(names)
+
+    def _during(self, party: Party) -> AbstractContextManager[None]:
+        return showing(self.calendar, self._window(party))
+
+    def _window(self, party: Party) -> Window:
+        end = max(needed_until(self.calendar, one.server.lease_id, self.now) for one in party)
+        return Window(self.now, end, at_once=True)
+
+    def _step(self, party: Party, decision: Decision) -> Step | None:
+        if not decision.placed:
+            return None
+        pairs = zip(party, decision.placed, strict=True)
+        return Step(party, tuple(self._claim(mover, each.share) for mover, each in pairs))
+
+    def _claim(self, mover: Mover, share: Share) -> Claim:
+        host = self.fleet.names[share.row]
+        return Claim(mover.server.id, host, share.amounts, share.fit, share.resources)
