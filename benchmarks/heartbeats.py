@@ -17,7 +17,7 @@ from compute_agent.hosts.agent import SWEEPS_PER_SURVEY
 from hostler.auth.message_keys import AgentKeys, key_file_for
 from hostler.cli.local.cloud import LocalCloud
 from hostler.cli.local.files import write_private
-from hostler.model.guests import Pulse, Registration, Roll, Tally
+from hostler.model.guests import HeartbeatReply, OwnershipRequest, Registration, ResyncReport
 from hostler.model.hosts import Inventory
 from hostler.rpc import oslo_bus
 from hostler.rpc.bus import Bus
@@ -47,7 +47,9 @@ def run(plan: Plan) -> Iterator[Figure]:
             beats = used["conductor"]
             with cpu_used(pids) as used:
                 some = agents[::SWEEPS_PER_SURVEY]
-                _spread(lambda name: clients[name].recount([Tally(name)]), some, interval / 2)
+                _spread(
+                    lambda name: clients[name].recount([ResyncReport(name)]), some, interval / 2
+                )
             share = 100 * (beats + used["conductor"]) / interval
             yield Figure("Conductor's CPU per heartbeat", 1000 * beats / count, "ms")
             yield Figure("Heartbeats a second while that was measured", count / took, "")
@@ -61,14 +63,14 @@ def _client(cloud: LocalCloud, bus: Bus, name: str) -> ConductorClient:
 
 
 def _join(conductor: ConductorClient, name: str) -> None:
-    refusal = conductor.roll_call(Roll(name, name, (name,))).refusal
+    refusal = conductor.roll_call(OwnershipRequest(name, name, (name,))).refusal
     registration = Registration(name, name, INVENTORY, (), identity=name, boot_id="first", serial=1)
     if refusal := refusal or conductor.register(registration).refusal:
         raise CannotMeasure(f"{name} was refused: {refusal}")
 
 
 def _beat(conductor: ConductorClient, name: str) -> None:
-    if (pulse := conductor.heartbeat(name, name)) != Pulse():
+    if (pulse := conductor.heartbeat(name, name)) != HeartbeatReply():
         raise CannotMeasure(f"{name} is not in good standing: {pulse}")
 
 

@@ -12,7 +12,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from hostler.model.allocations import Holdings
+from hostler.model.allocations import HostUsage
 from hostler.model.hosts import Inventory
 from hostler.model.needs import EmulatorPolicy, GuestCell, NumaNeeds, PageChoice, ThreadPolicy
 from hostler.model.topology import Cell, Pool
@@ -57,14 +57,14 @@ def guest(cells: int) -> NumaNeeds:
     )
 
 
-def holdings(inventory: Inventory, open_cells: int) -> Holdings:
+def holdings(inventory: Inventory, open_cells: int) -> HostUsage:
     """One CPU is taken in each open cell, and one of every core in the others."""
     taken = (
         core[0]
         for cell in inventory.cells
         for core in (cell.cores[:1] if cell.id < open_cells else cell.cores)
     )
-    return Holdings(cpus=frozenset(taken), pages={n: {2048: 512} for n in range(CELLS)})
+    return HostUsage(cpus=frozenset(taken), pages={n: {2048: 512} for n in range(CELLS)})
 
 
 def median_ms(work: Callable[[], object]) -> float:

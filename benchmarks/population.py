@@ -14,11 +14,11 @@ from hostler.ledger import claims, images, quotas, servers
 from hostler.ledger.servers import events, guests
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.allocations import Amounts, Claim
-from hostler.model.guest_specs import Seed
-from hostler.model.guests import Outcome, Power, Result
+from hostler.model.guest_specs import ConfigDrive
+from hostler.model.guests import CommandResult, Power, ResultStatus
 from hostler.model.ids import time_ordered_id
 from hostler.model.quotas import Usage
-from hostler.model.servers import Action, Event, Server, Spec, State, Task
+from hostler.model.servers import Action, ActionEvent, Server, Spec, State, Task
 from hostler.model.specs import needs_of
 
 FLAVOR = FLAVORS[0]
@@ -79,23 +79,25 @@ def plant_guests(hypervisors: Path, journal: Journal, residents: Sequence[Server
         host = server.host or ""
         folder = GuestFolder(str(hypervisors), host)
         folder.write_papers(
-            server.id, recovery_metadata.write(server, None, Seed(hostname="")) or b""
+            server.id, recovery_metadata.write(server, None, ConfigDrive(hostname="")) or b""
         )
         folder.write(server.id, Guest(Power.RUNNING, server.generation))
         outcomes.append(
-            Outcome(
+            CommandResult(
                 host=host,
                 server_id=server.id,
                 generation=server.generation,
-                result=Result.DONE,
+                result=ResultStatus.DONE,
                 power=Power.RUNNING,
             )
         )
     journal.put_all(outcomes)
 
 
-def _history(server: Server) -> Iterator[Event]:
-    began = Event(server_id=server.id, request_id=server.request_id, started_at=server.created_at)
+def _history(server: Server) -> Iterator[ActionEvent]:
+    began = ActionEvent(
+        server_id=server.id, request_id=server.request_id, started_at=server.created_at
+    )
     yield replace(began, action=Action.CREATE, user_id=server.user_id, project_id=server.project_id)
     for step in (Task.SCHEDULING, Task.SPAWNING):
         yield replace(began, step=step, host=server.host, finished_at=server.created_at)

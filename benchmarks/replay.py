@@ -21,7 +21,7 @@ from scheduler.fleet import Fleet
 from scheduler.fleet.columns import CPU, MEMORY
 from scheduler.placement.loading import load_rules
 from scheduler.placement.planner import Placement, Planner, Settings
-from scheduler.placement.request_specs import Demand
+from scheduler.placement.request_specs import RequestSpec
 
 HOUR = 3600
 MAX_HOSTS = 100_000
@@ -104,9 +104,9 @@ def _host(number: int, size: Size) -> Host:
     return Host(id=number, uuid=name, name=name, agent=name, inventory=has, capacity=has.capacity)
 
 
-def _demand(arrival: Arrival) -> Demand:
+def _demand(arrival: Arrival) -> RequestSpec:
     flavor = Flavor(id="", name="", vcpus=arrival.vcpus, memory_mb=arrival.memory_mb, root_gb=0)
-    return Demand(spec=Spec(flavor=flavor, image=_IMAGE), count=arrival.count)
+    return RequestSpec(spec=Spec(flavor=flavor, image=_IMAGE), count=arrival.count)
 
 
 def _claimed(fleet: Fleet, resource: int) -> float:

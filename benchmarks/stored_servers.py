@@ -25,9 +25,9 @@ from benchmarks import population
 from benchmarks.figures import CannotMeasure, Figure, Plan, at_most
 from conductor import metrics
 from conductor.api.app import build_app
-from conductor.quotas import Budget, default_limits
+from conductor.quotas import QuotaCharges, default_limits
 from conductor.rpc_api import Workflows
-from conductor.servers.create_request import Order
+from conductor.servers.create_request import CreateRequest
 from conductor.tasks.dispatch import Dispatcher
 from hostler.auth.message_keys import ensure_root_keys
 from hostler.cli.local.client_files import Account
@@ -89,9 +89,11 @@ class Store:
 
     def check_quota(self, user_id: str | None = None) -> None:
         caller = replace(self._caller, user_id=user_id or self._caller.user_id)
-        order = Order(caller=caller, name="vm", flavor_id=population.FLAVOR.id, image_id=None)
+        order = CreateRequest(
+            caller=caller, name="vm", flavor_id=population.FLAVOR.id, image_id=None
+        )
         with self.ledger.transaction() as tx:
-            Budget(tx, [order], self._limits).charge(order, population.FLAVOR)
+            QuotaCharges(tx, [order], self._limits).charge(order, population.FLAVOR)
 
     def _log_in(self, account: Account) -> tuple[str, Caller]:
         domain = {"id": "default"}

@@ -14,17 +14,17 @@ from oslo_config.cfg import ConfigOpts
 
 from conductor.audit.report import audit_as_configured
 from conductor.cells.buses import side_by_side
-from conductor.cells.health import Reach
-from conductor.cells.senders import Lanes
+from conductor.cells.health import CellHealth
+from conductor.cells.senders import CellSenders
 from conductor.hosts.fence_command import FenceCommand
 from conductor.hosts.fencing import Fencer
 from conductor.hosts.liveness import Liveness
-from conductor.leases.trigger import TICK_SECONDS, Waker
+from conductor.leases.trigger import TICK_SECONDS, LeaseTrigger
 from conductor.plans.runner import Runner
-from conductor.plans.trigger import PlanWaker
+from conductor.plans.trigger import PlanTrigger
 from conductor.repair.automatic import AutomaticRepair
 from conductor.rpc_api import Workflows
-from conductor.servers.commands import Composer
+from conductor.servers.commands import CommandBuilder
 from conductor.tasks.dispatch import Dispatcher
 from conductor.tasks.reconcile import Reconciler
 from hostler.ledger.ledger import Ledger
@@ -35,7 +35,7 @@ from hostler.rpc.bus import Bus
 from hostler.rpc.scheduler import SchedulerClient
 
 
-class Chore(NamedTuple):
+class PeriodicTask(NamedTuple):
     name: str
     interval: float
     work: Callable[[], object]
@@ -43,7 +43,7 @@ class Chore(NamedTuple):
 
 class Parts(NamedTuple):
     workflows: Workflows
-    chores: list[Chore]
+    chores: list[PeriodicTask]
 
 
 def assemble(
@@ -57,16 +57,16 @@ def assemble(
     """The conductor listens to agents from now until `running` closes."""
     timeout = conf.rpc_response_timeout
     buses = {DEFAULT_CELL: bus, **cells}
-    lanes = Lanes({cell: AgentClient(each, timeout) for cell, each in buses.items()})
+    lanes = CellSenders({cell: AgentClient(each, timeout) for cell, each in buses.items()})
     scheduler = SchedulerClient(bus, timeout)
-    dispatcher = Dispatcher(ledger, Composer(conf), scheduler, lanes)
+    dispatcher = Dispatcher(ledger, CommandBuilder(conf), scheduler, lanes)
     running.callback(dispatcher.stop)
     workflows = Workflows(conf, ledger, dispatcher, random)
     resend = conf.conductor.resend_interval
-    waker = Waker(ledger, workflows.leases, dispatcher, resend / 2)
+    waker = LeaseTrigger(ledger, workflows.leases, dispatcher, resend / 2)
     running.callback(waker.stop)
     runner = Runner(conf, ledger, workflows.moves, dispatcher, random)
-    plans = PlanWaker(ledger, runner, resend / 2)
+    plans = PlanTrigger(ledger, runner, resend / 2)
     workflows.plans.watchers.append(plans.wake)
     running.callback(plans.stop)
     stops = [conductor_rpc.listen(b, workflows.in_cell(cell)).stop for cell, b in buses.items()]
@@ -79,26 +79,26 @@ def assemble(
         waker.tick()
 
     reconciler = Reconciler(conf, ledger, workflows.transitions, dispatcher)
-    reach = Reach(conf, ledger, cells.keys())
+    reach = CellHealth(conf, ledger, cells.keys())
     repairs = AutomaticRepair(
         ledger, lambda caller: workflows.repair(caller, partial(audit_as_configured, conf, ledger))
     )
     chores = [
-        Chore("Repairing after a failover", conf.report_interval, repairs.run_if_due),
-        Chore("Re-sending", resend / 4, lambda: reconciler.drive_stalled(reach.outdone)),
-        Chore("Destroying leftovers", resend, reconciler.destroy_leftovers),
-        Chore("Keeping leases and plans", TICK_SECONDS, tick),
-        Chore("Watching cells", reach.interval, reach.judge),
+        PeriodicTask("Repairing after a failover", conf.report_interval, repairs.run_if_due),
+        PeriodicTask("Re-sending", resend / 4, lambda: reconciler.drive_stalled(reach.outdone)),
+        PeriodicTask("Destroying leftovers", resend, reconciler.destroy_leftovers),
+        PeriodicTask("Keeping leases and plans", TICK_SECONDS, tick),
+        PeriodicTask("Watching cells", reach.interval, reach.judge),
     ]
     for cell, each in buses.items():
         client = conductor_rpc.ConductorClient(each, timeout)
         liveness = Liveness(conf, ledger, client.ping, cell)
         watching = f"Watching the hosts of cell {cell}" if cells else "Watching hosts"
-        chores.append(Chore(watching, conf.report_interval, liveness.check))
+        chores.append(PeriodicTask(watching, conf.report_interval, liveness.check))
         probe = partial(reach.probe, cell, client.knock)
-        chores.append(Chore(f"Reaching cell {cell}", reach.interval, probe))
+        chores.append(PeriodicTask(f"Reaching cell {cell}", reach.interval, probe))
     if conf.fencing.command:
         ping = conductor_rpc.ConductorClient(bus, timeout).ping
         fencer = Fencer(conf, ledger, workflows, FenceCommand(conf).run, ping)
-        chores.append(Chore("Fencing", conf.report_interval, fencer.check))
+        chores.append(PeriodicTask("Fencing", conf.report_interval, fencer.check))
     return Parts(workflows, chores)

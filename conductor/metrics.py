@@ -11,7 +11,7 @@ from hostler.ledger.hosts import fences, stranded
 from hostler.ledger.ledger import Ledger
 from hostler.model.allocations import MILLI, Amounts
 from hostler.model.errors import Unavailable
-from hostler.model.guests import Result
+from hostler.model.guests import ResultStatus
 from hostler.model.hosts import Fence, FenceState
 from hostler.model.leases import CLOSED, LeaseState
 from hostler.model.servers import Move, Server, State, Task
@@ -27,8 +27,8 @@ _BUILD_SECONDS = Histogram(
 )
 _RESCHEDULES = Counter("hostler_conductor_reschedules", "Builds placed again.", ["cause"])
 RESCHEDULES = {
-    Result.DECLINED: _RESCHEDULES.labels("late-check"),
-    Result.FAILED: _RESCHEDULES.labels("build-failed"),
+    ResultStatus.DECLINED: _RESCHEDULES.labels("late-check"),
+    ResultStatus.FAILED: _RESCHEDULES.labels("build-failed"),
 }
 _MOVES = Counter("hostler_conductor_moves", "Moves that have ended.", ["kind", "status"])
 

@@ -15,40 +15,40 @@ from conductor.hosts import force_down, ownership, resync
 from conductor.hosts.registration import Registered, Registrar
 from conductor.images.delete import delete_image
 from conductor.images.store import ImageStore
-from conductor.leases.service import Keeper
-from conductor.lifecycle.events import Answered, Requested, Sighted, Stimulus
-from conductor.lifecycle.transitions import Happening, Transitions
+from conductor.leases.service import LeaseService
+from conductor.lifecycle.events import CommandFinished, Event, PowerReported, Requested
+from conductor.lifecycle.transitions import ServerEvent, Transitions
 from conductor.moves import create as move_intake
-from conductor.moves.service import Mover
-from conductor.plans.service import Plans
+from conductor.moves.service import MoveService
+from conductor.plans.service import PlanService
 from conductor.purge.excess import Trimmer
 from conductor.quotas import default_limits
 from conductor.quotas.project_limits import LimitOptions
 from conductor.repair.run import Repair, Repaired
 from conductor.servers import blocked, late_check
-from conductor.servers.create import Intake
-from conductor.servers.create_request import Order
+from conductor.servers.create import ServerCreator
+from conductor.servers.create_request import CreateRequest
 from conductor.servers.rebuild import Rebuilds
-from conductor.servers.validate import AdmissionOptions, rehearsal_of
+from conductor.servers.validate import ValidationOptions, rehearsal_of
 from conductor.tasks.dispatch import Dispatcher
 from hostler.ledger import hosts
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.servers import leftovers, progress
-from hostler.model.decisions import Forecast
+from hostler.model.decisions import DryRunResult
 from hostler.model.errors import Conflict
 from hostler.model.guests import (
-    Outcome,
+    CommandResult,
+    HeartbeatReply,
+    Operation,
+    OwnershipReply,
+    OwnershipRequest,
+    PowerReport,
     Progress,
-    Pulse,
-    Reception,
     Registration,
-    Result,
-    Roll,
+    RegistrationReply,
+    ResultStatus,
+    ResyncReport,
     SeenCommand,
-    Sighting,
-    Tally,
-    Verb,
-    Welcome,
 )
 from hostler.model.hosts import DEFAULT_CELL
 from hostler.model.identity import Caller
@@ -67,21 +67,21 @@ class Workflows:
         self._default_zone: str = conf.default_availability_zone
         self.transitions = Transitions(conf.scheduler.max_attempts)
         self.trimmer = Trimmer(conf, ledger)
-        self._intake = Intake(
-            AdmissionOptions.of(conf),
+        self._intake = ServerCreator(
+            ValidationOptions.of(conf),
             default_limits(conf),
             LimitOptions.of(conf),
             self.trimmer.overrun,
             random,
         )
-        self.leases = Keeper(ledger, self.transitions, dispatcher)
+        self.leases = LeaseService(ledger, self.transitions, dispatcher)
         self.image_store = ImageStore(conf, ledger)
-        self.rebuilds = Rebuilds(AdmissionOptions.of(conf), ledger, self.transitions, dispatcher)
-        accepting = move_intake.Intake(
-            AdmissionOptions.of(conf), default_limits(conf), self.transitions, random
+        self.rebuilds = Rebuilds(ValidationOptions.of(conf), ledger, self.transitions, dispatcher)
+        accepting = move_intake.MoveCreator(
+            ValidationOptions.of(conf), default_limits(conf), self.transitions, random
         )
-        self.moves = Mover(ledger, accepting, self.transitions, dispatcher)
-        self.plans = Plans(ledger, dispatcher, random)
+        self.moves = MoveService(ledger, accepting, self.transitions, dispatcher)
+        self.plans = PlanService(ledger, dispatcher, random)
         self._registrar = Registrar(self.transitions, conf.enable_new_services)
         self._cell = DEFAULT_CELL
 
@@ -93,12 +93,12 @@ class Workflows:
 
     # For the API, which has authorised the caller.
 
-    def create(self, order: Order) -> list[Server]:
+    def create(self, order: CreateRequest) -> list[Server]:
         accepted: list[Server] = self._ledger.write_batched(self._intake.accept, order)
         self._dispatcher.drive(accepted)
         return accepted
 
-    def rehearse(self, order: Order) -> Forecast:
+    def rehearse(self, order: CreateRequest) -> DryRunResult:
         with self._ledger.read() as db:
             rehearsal = rehearsal_of(db, order, self._conf)
         return self._dispatcher.rehearse(rehearsal)
@@ -106,7 +106,7 @@ class Workflows:
     def headroom(self) -> Headroom:
         return self._dispatcher.headroom()
 
-    def act(self, caller: Caller, server_id: str, verb: Verb, by_admin: bool = False) -> None:
+    def act(self, caller: Caller, server_id: str, verb: Operation, by_admin: bool = False) -> None:
         self._apply(server_id, Requested(verb, caller, by_admin))
 
     def console_log(self, server: Server) -> str:
@@ -140,27 +140,29 @@ class Workflows:
 
     # For agents: see `hostler.rpc.conductor.Conductor`.
 
-    def register(self, registration: Registration) -> Welcome:
+    def register(self, registration: Registration) -> RegistrationReply:
         registration = replace(registration, cell=self._cell)
         registered: Registered
         registered = self._ledger.write_batched(self._registrar.register, registration)
         self._dispatcher.drive(registered.waiting)
         return registered.welcome
 
-    def roll_call(self, roll: Roll) -> Reception:
+    def roll_call(self, roll: OwnershipRequest) -> OwnershipReply:
         with self._ledger.transaction() as tx:
             reception = ownership.call_roll(tx, roll, self._conf.service_down_time)
         if reception.refusal:
             LOG.warning("Refused an agent named %s: %s", roll.agent, reception.refusal)
         return reception
 
-    def heartbeat(self, agent: str, identity: str, latest: Sequence[SeenCommand] = ()) -> Pulse:
+    def heartbeat(
+        self, agent: str, identity: str, latest: Sequence[SeenCommand] = ()
+    ) -> HeartbeatReply:
         beat = ownership.Heartbeat(agent, identity, self._cell, latest)
-        pulse: Pulse = self._ledger.write_batched(ownership.heartbeats, beat)
+        pulse: HeartbeatReply = self._ledger.write_batched(ownership.heartbeats, beat)
         return pulse
 
-    def finished(self, outcome: Outcome) -> None:
-        if outcome.result is not Result.DONE:
+    def finished(self, outcome: CommandResult) -> None:
+        if outcome.result is not ResultStatus.DONE:
             LOG.info(
                 "[%s] Server %s on %s: %s",
                 outcome.request_id,
@@ -168,16 +170,16 @@ class Workflows:
                 outcome.host,
                 outcome.message,
             )
-        self._apply(outcome.server_id, Answered(outcome))
+        self._apply(outcome.server_id, CommandFinished(outcome))
 
     def progressed(self, reports: list[Progress]) -> None:
         self._ledger.write(lambda tx: progress.record(tx, reports))
 
-    def sighted(self, host: str, sighting: Sighting) -> None:
+    def sighted(self, host: str, sighting: PowerReport) -> None:
         LOG.info("Host %s shows guest %s as %s", host, sighting.server_id, sighting.power or "gone")
-        self._apply(sighting.server_id, Sighted(host, sighting))
+        self._apply(sighting.server_id, PowerReported(host, sighting))
 
-    def recount(self, tallies: list[Tally]) -> dict[str, list[str]]:
+    def recount(self, tallies: list[ResyncReport]) -> dict[str, list[str]]:
         with self._ledger.read() as db:
             return resync.differences(db, tallies)
 
@@ -189,11 +191,13 @@ class Workflows:
     def ping(self) -> None:
         pass
 
-    def _apply(self, server_id: str, stimulus: Stimulus) -> None:
+    def _apply(self, server_id: str, stimulus: Event) -> None:
         waiting: Server | None
-        waiting = self._ledger.write_batched(self.transitions.apply, Happening(server_id, stimulus))
+        waiting = self._ledger.write_batched(
+            self.transitions.apply, ServerEvent(server_id, stimulus)
+        )
         if waiting:
-            if waiting.task is Task.SCHEDULING and isinstance(stimulus, Answered):
+            if waiting.task is Task.SCHEDULING and isinstance(stimulus, CommandFinished):
                 LOG.info("[%s] Server %s will be placed again", waiting.request_id, server_id)
                 metrics.RESCHEDULES[stimulus.outcome.result].inc()
             self._dispatcher.drive([waiting])

@@ -13,7 +13,7 @@ from hostler.model.flavors import Flavor
 from hostler.model.guest_specs import Machine
 from hostler.model.images import Image
 from hostler.model.needs import Hints, Needs
-from hostler.model.server_groups import Group, Policy
+from hostler.model.server_groups import Group, GroupPolicy
 from scheduler.fleet.columns import CPU, DISK, MEMORY, Ints, Mask, Platform, Scores
 from scheduler.fleet.view import Hosts, Labels
 
@@ -80,7 +80,7 @@ class Request(Struct, frozen=True):
     uncleared: tuple[str, ...] = ()  # hosts that have yet to remove an old copy of it
 
     @property
-    def policy(self) -> Policy | None:
+    def policy(self) -> GroupPolicy | None:
         return self.group.policy if self.group else None
 
 

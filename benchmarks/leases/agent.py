@@ -4,15 +4,15 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from hostler.model.guests import Command, Outcome, Power, Result, Verb
+from hostler.model.guests import Command, CommandResult, Operation, Power, ResultStatus
 
 _POWER_AFTER = {
-    Verb.BUILD: Power.RUNNING,
-    Verb.WAKE: Power.RUNNING,
-    Verb.SUSPEND: Power.SUSPENDED,
-    Verb.STOP: Power.OFF,
-    Verb.START: Power.RUNNING,
-    Verb.DESTROY: None,
+    Operation.BUILD: Power.RUNNING,
+    Operation.WAKE: Power.RUNNING,
+    Operation.SUSPEND: Power.SUSPENDED,
+    Operation.STOP: Power.OFF,
+    Operation.START: Power.RUNNING,
+    Operation.DESTROY: None,
 }
 
 
@@ -26,7 +26,9 @@ class Stint(Struct):
 
 
 class InstantAgent:
-    def __init__(self, clock: Callable[[], float], finished: Callable[[Outcome], None]) -> None:
+    def __init__(
+        self, clock: Callable[[], float], finished: Callable[[CommandResult], None]
+    ) -> None:
         self._clock, self._finished = clock, finished
         self.stints: dict[str, list[Stint]] = {}  # by server
 
@@ -35,15 +37,15 @@ class InstantAgent:
         stints = self.stints.setdefault(command.server_id, [])
         running = bool(stints) and stints[-1].ended is None
         if power is Power.RUNNING and not running:
-            stints.append(Stint(command.host, now, woken=command.verb is not Verb.BUILD))
+            stints.append(Stint(command.host, now, woken=command.verb is not Operation.BUILD))
         elif power is not Power.RUNNING and running:
             stints[-1].ended = now
         self._finished(
-            Outcome(
+            CommandResult(
                 host=command.host,
                 server_id=command.server_id,
                 generation=command.generation,
-                result=Result.DONE,
+                result=ResultStatus.DONE,
                 power=power,
             )
         )

@@ -13,7 +13,7 @@ from benchmarks.leases.agent import InstantAgent
 from benchmarks.leases.wires import DirectBus, DirectLedger, Steps, batchers_as
 from benchmarks.leases.workloads import Request
 from conductor.assembly import assemble
-from conductor.servers.create_request import Order
+from conductor.servers.create_request import CreateRequest
 from hostler.conf import defaults
 from hostler.ledger import flavors, identity, images, leases
 from hostler.model.allocations import MB_PER_GB, MILLI, Amounts
@@ -114,12 +114,12 @@ class VirtualCloud:
             self._steps.popleft()()
         raise CannotMeasure(f"the services do not come to rest at second {self.now}")
 
-    def _create(self, order: Order) -> list[Server]:
+    def _create(self, order: CreateRequest) -> list[Server]:
         created = self.workflows.create(order)
         self.settle()
         return created
 
-    def _order(self, request: Request) -> Order:
+    def _order(self, request: Request) -> CreateRequest:
         if (project := request.project) not in self._projects:
             self._projects.add(project)
             self.ledger.write(
@@ -128,7 +128,7 @@ class VirtualCloud:
         if (flavor := self._flavors.get(request.size)) is None:
             new = flavor = self._flavors[request.size] = _flavor(request.size, len(self._flavors))
             self.ledger.write(lambda tx: flavors.add(tx, new))
-        return Order(
+        return CreateRequest(
             caller=_member_of(project),
             name=request.name,
             flavor_id=flavor.id,

@@ -9,12 +9,12 @@ from msgspec import Struct
 from benchmarks.leases.replay import History
 from benchmarks.table import markdown
 from hostler.model.allocations import Amounts
-from hostler.model.leases import Kind, LeaseState
+from hostler.model.leases import LeaseKind, LeaseState
 
 
 class Row(Struct, frozen=True, kw_only=True):
     id: str
-    kind: Kind
+    kind: LeaseKind
     count: int
     arrival: float
     wait: float | None
@@ -43,7 +43,7 @@ class Summary(Struct, frozen=True, kw_only=True):
 
 def summarise(histories: Sequence[History], hosts: Sequence[Amounts]) -> Summary:
     rows = [_row(history) for history in histories]
-    waits = [row.wait for row in rows if row.kind is Kind.BEST_EFFORT and row.wait is not None]
+    waits = [row.wait for row in rows if row.kind is LeaseKind.BEST_EFFORT and row.wait is not None]
     stints = [(h.request.size, stint) for h in histories for each in h.stints for stint in each]
     last_end = max((stint.ended or 0 for _, stint in stints), default=0)
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from benchmarks.figures import CannotMeasure
 from benchmarks.leases.documents import Element, Unreadable, read_document, shown
 from hostler.model.allocations import MILLI, Amounts
-from hostler.model.leases import Kind, Terms
+from hostler.model.leases import LeaseKind, Terms
 
 MAX_LEASES = 20_000
 MAX_HOSTS = 10_000
@@ -99,12 +99,12 @@ def _terms(lease: Element) -> Terms:
     if len(start.children) > 1:
         raise start.error("must hold one <exact>, one <now>, or nothing")
     if (exact := start.optional("exact")) is None:
-        kind = Kind.IMMEDIATE if start.children else Kind.BEST_EFFORT
+        kind = LeaseKind.IMMEDIATE if start.children else LeaseKind.BEST_EFFORT
         return Terms(kind=kind, duration=duration, preemptible=flag == "true")
     if flag == "true":
         raise lease.error("has an exact start, and a reservation cannot be preemptible")
     exact.allow(attributes="time")
-    return Terms(kind=Kind.RESERVATION, start=_seconds(exact, "time"), duration=duration)
+    return Terms(kind=LeaseKind.RESERVATION, start=_seconds(exact, "time"), duration=duration)
 
 
 def _nodes(nodes: Element, most: int) -> list[Amounts]:

@@ -8,7 +8,7 @@ from random import Random
 from hostler.model.flavors import Flavor
 from hostler.model.ids import time_ordered_id
 from hostler.model.images import Image
-from hostler.model.server_groups import Group, Policy
+from hostler.model.server_groups import Group, GroupPolicy
 from hostler.model.servers import Server, Spec
 from hostler.model.specs import needs_of
 
@@ -35,10 +35,10 @@ TRACE_SIZES = {
 IN_GROUPS = 0.2
 # Groups take these policies in turn, and close at these sizes. Three of any size fit one host.
 GROUP_SIZES = {
-    Policy.ANTI_AFFINITY: 10,
-    Policy.SOFT_ANTI_AFFINITY: 10,
-    Policy.AFFINITY: 3,
-    Policy.SOFT_AFFINITY: 10,
+    GroupPolicy.ANTI_AFFINITY: 10,
+    GroupPolicy.SOFT_ANTI_AFFINITY: 10,
+    GroupPolicy.AFFINITY: 3,
+    GroupPolicy.SOFT_AFFINITY: 10,
 }
 OPEN_GROUPS = 50
 PROJECT, USER = "0" * 32, "1" * 32

@@ -17,7 +17,7 @@ from benchmarks.placing.creates import Creates, trace_mix
 from benchmarks.placing.largest import PATIENCE_SECONDS, scheduler_process
 from hostler.ledger.ledger import Ledger
 from hostler.model.hosts import Inventory
-from hostler.model.plans import Aim, Goal, Headroom, Proposal
+from hostler.model.plans import Goal, Headroom, PlanRequest, Proposal
 from hostler.rpc.scheduler import SchedulerClient
 
 BUDGET = 50
@@ -36,9 +36,9 @@ def run(plan: Plan) -> Iterator[Figure]:
     ):
         client = SchedulerClient(bus, PATIENCE_SECONDS)
         asks: dict[str, Ask] = {
-            "drain": partial(client.propose, Aim(goal=Goal.DRAIN, host="host-000001")),
-            "spread": partial(client.propose, Aim(goal=Goal.SPREAD, budget=BUDGET)),
-            "pack": partial(client.propose, Aim(goal=Goal.PACK, budget=BUDGET)),
+            "drain": partial(client.propose, PlanRequest(goal=Goal.DRAIN, host="host-000001")),
+            "spread": partial(client.propose, PlanRequest(goal=Goal.SPREAD, budget=BUDGET)),
+            "pack": partial(client.propose, PlanRequest(goal=Goal.PACK, budget=BUDGET)),
             "headroom": client.headroom,
         }
         boot, holds = partial(_boot, ledger, creates, client), partial(_holds, Path(notes.name))

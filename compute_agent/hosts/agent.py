@@ -10,7 +10,7 @@ from compute_agent.hosts.host import Host
 from compute_agent.tasks.commands import describe
 from compute_agent.tasks.steps import Do, Pause, Steps
 from hostler.model.errors import HostlerError
-from hostler.model.guests import Command, Pulse, Reception, Roll
+from hostler.model.guests import Command, HeartbeatReply, OwnershipReply, OwnershipRequest
 
 LOG = logging.getLogger(__name__)
 
@@ -35,8 +35,10 @@ class Agent:
                 guests = {}
                 for name in to_show:
                     guests[name] = tuple((yield Do(self._drivers[name].guests)))
-                roll = Roll(settings.name, settings.identity, tuple(self._hosts), guests)
-                reception: Reception = yield Do(context.conductor.roll_call, roll)
+                roll = OwnershipRequest(
+                    settings.name, settings.identity, tuple(self._hosts), guests
+                )
+                reception: OwnershipReply = yield Do(context.conductor.roll_call, roll)
             except Exception as error:
                 context.reaching_conductors.begin(error)
                 yield Pause(RETRY_SECONDS)
@@ -83,7 +85,9 @@ class Agent:
             sent_at = context.runner.now()
             try:
                 latest = context.latest_commands()
-                pulse: Pulse = yield Do(context.conductor.heartbeat, name, identity, latest)
+                pulse: HeartbeatReply = yield Do(
+                    context.conductor.heartbeat, name, identity, latest
+                )
             except Exception as error:
                 context.reaching_conductors.begin(error)
                 yield Pause(min(interval, RETRY_SECONDS))
@@ -97,7 +101,7 @@ class Agent:
             yield from self._report_progress()
             yield Pause(interval)
 
-    def _heed(self, pulse: Pulse, sent_at: float, first: bool) -> None:
+    def _heed(self, pulse: HeartbeatReply, sent_at: float, first: bool) -> None:
         """A registration tells a host which of the commands that waited for it are void."""
         was_away = not self._context.in_touch()
         due = pulse.hosts_to_register + (pulse.forced_down if was_away else ())

@@ -7,7 +7,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from compute_agent.tasks.steps import Runner, Signal, Slots
-from hostler.model.guests import Command, Outcome, SeenCommand
+from hostler.model.guests import Command, CommandResult, SeenCommand
 from hostler.rpc.bus import Refused
 from hostler.rpc.conductor import LATEST_COMMANDS, Conductor
 from hostler.runtime import health
@@ -32,14 +32,14 @@ class Settings(Struct, frozen=True, kw_only=True):
 class Records(Protocol):
     """The outcome of each server's last command."""
 
-    def get(self, host: str, server_id: str) -> Outcome | None:
+    def get(self, host: str, server_id: str) -> CommandResult | None:
         """Does not block."""
 
-    def put(self, outcome: Outcome) -> None:
+    def put(self, outcome: CommandResult) -> None:
         """Returns once the outcome is durable."""
 
 
-class Trouble:
+class Health:
     """Logs a lasting failure when it begins and when it ends. Health checks name its `part`."""
 
     def __init__(self, subject: str, part: str) -> None:
@@ -71,7 +71,7 @@ class Context:
         self.records = records
         self.registrations = Slots(CALLS_AT_ONCE)
         self.sightings = Slots(CALLS_AT_ONCE)
-        self.reaching_conductors = Trouble("Reaching a conductor", "conductor")
+        self.reaching_conductors = Health("Reaching a conductor", "conductor")
         self.stopping = False
         self.forced_down: Container[str] = ()  # its hosts that are, by the last heartbeat's answer
         self.refusal: str | None = None  # why this agent may not serve its hosts
@@ -79,7 +79,7 @@ class Context:
         self.beat_at = runner.now()  # when the last heartbeat that was answered set out
         self._latest: dict[tuple[str, str], SeenCommand] = {}  # oldest first
 
-    def remember(self, command: Command | Outcome) -> None:
+    def remember(self, command: Command | CommandResult) -> None:
         if not command.signature:  # it would prove nothing
             return
         key = command.host, command.server_id

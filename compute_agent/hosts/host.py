@@ -3,13 +3,21 @@
 import logging
 
 from compute_agent.drivers import Driver, DriverError, Guest
-from compute_agent.hosts.context import RETRY_SECONDS, Context, Trouble
+from compute_agent.hosts.context import RETRY_SECONDS, Context, Health
 from compute_agent.servers.lifecycle import finished_generation
 from compute_agent.tasks.commands import Commands, describe
-from compute_agent.tasks.locks import Gate, Superseded, Turn, Turns
+from compute_agent.tasks.locks import HostLock, Locks, Superseded, Turn
 from compute_agent.tasks.steps import Do, Pause, Signal, Steps
 from hostler.model.errors import HostlerError, Unavailable
-from hostler.model.guests import Command, Power, Progress, Registration, Sighting, Tally, Welcome
+from hostler.model.guests import (
+    Command,
+    Power,
+    PowerReport,
+    Progress,
+    Registration,
+    RegistrationReply,
+    ResyncReport,
+)
 from hostler.model.hosts import Inventory
 
 LOG = logging.getLogger(__name__)
@@ -20,7 +28,7 @@ _UNSURE = "unsure"
 class Host:
     def __init__(self, name: str, driver: Driver, context: Context) -> None:
         self.name, self._driver, self._context = name, driver, context
-        self.turns = Turns(self._begin, context.in_touch)
+        self.turns = Locks(self._begin, context.in_touch)
         self._commands = Commands(context, driver, self.turns)
         # Each guest's power as conductors last heard it, or _UNSURE.
         self._told: dict[str, Power | str] = {}
@@ -30,17 +38,17 @@ class Host:
         self._registered: tuple[Inventory, str] | None = None  # with the boot id
         self._serial = context.settings.first_serial
         self._opened = Signal()
-        self._registration = Trouble(f"Registering {name}", "registration")
-        self._listing = Trouble(f"Listing the guests of {name}", "hypervisor")
-        self._surveying = Trouble(f"Reading the inventory of {name}", "hypervisor")
+        self._registration = Health(f"Registering {name}", "registration")
+        self._listing = Health(f"Listing the guests of {name}", "hypervisor")
+        self._surveying = Health(f"Reading the inventory of {name}", "hypervisor")
 
     def register(self) -> None:
         self._must_register = True
         if not self._registering:
             self._registering = True
-            if self.turns.gate is Gate.OPEN:
+            if self.turns.gate is HostLock.OPEN:
                 # A slow build delays the registration, and must not delay destroys with it.
-                self.turns.set_gate(Gate.DESTROYS_ONLY)
+                self.turns.set_gate(HostLock.DESTROYS_ONLY)
             self._context.runner.start(self._register())
 
     def offer(self, command: Command) -> None:
@@ -62,12 +70,12 @@ class Host:
         ]
 
     def until_registered(self) -> Steps[None]:
-        while self.turns.gate is not Gate.OPEN:
+        while self.turns.gate is not HostLock.OPEN:
             yield self._opened
 
     def look_around(self) -> Steps[None]:
         """Have each guest reported that differs from what conductors heard."""
-        if self.turns.gate is not Gate.OPEN:
+        if self.turns.gate is not HostLock.OPEN:
             return
         try:
             guests = yield Do(self._driver.guests)
@@ -87,7 +95,7 @@ class Host:
 
     def survey(self) -> Steps[None]:
         """Register again if the host is not as it last registered."""
-        if self.turns.gate is not Gate.OPEN:
+        if self.turns.gate is not HostLock.OPEN:
             return
         try:
             found = (yield Do(self._driver.inventory)), (yield Do(self._driver.boot_id))
@@ -99,11 +107,11 @@ class Host:
             LOG.info("Host %s has changed, and registers again", self.name)
             self.register()
 
-    def tally(self) -> Tally | None:
+    def tally(self) -> ResyncReport | None:
         """None while the host registers, which tells conductors everything anyway."""
-        if self.turns.gate is not Gate.OPEN:
+        if self.turns.gate is not HostLock.OPEN:
             return None
-        return Tally(
+        return ResyncReport(
             self.name,
             {id_: power for id_, power in self._told.items() if isinstance(power, Power)},
             {id_: a for id_, a in self._told_addresses.items() if a and isinstance(a, tuple)},
@@ -215,20 +223,20 @@ class Host:
             self._registration.end()
             self.turns.lift_fences()
             self.turns.void(welcome.void)
-            self.turns.set_gate(Gate.DESTROYS_ONLY)
+            self.turns.set_gate(HostLock.DESTROYS_ONLY)
             for command in welcome.destroy:
                 self.turns.offer(command)
             for command in welcome.destroy:
                 yield from self.turns.until_destroyed(command.server_id)
         self._registering = False
-        self.turns.set_gate(Gate.OPEN)
+        self.turns.set_gate(HostLock.OPEN)
         self._opened.fire()
 
-    def _introduce(self) -> Steps[Welcome]:
+    def _introduce(self) -> Steps[RegistrationReply]:
         context, settings = self._context, self._context.settings
         yield from context.registrations.take()
         try:
-            self.turns.set_gate(Gate.SHUT)
+            self.turns.set_gate(HostLock.SHUT)
             yield from self.turns.until_none_acts()
             self._must_register = False
             inventory = yield Do(self._driver.inventory)
@@ -238,7 +246,7 @@ class Host:
                 raise DriverError("The host is shutting down.")
             sightings = tuple(self._sighting(*each) for each in guests.items())
             self._serial += 1
-            welcome: Welcome = yield Do(
+            welcome: RegistrationReply = yield Do(
                 context.conductor.register,
                 Registration(
                     self.name,
@@ -257,13 +265,13 @@ class Host:
         self._registered = inventory, boot_id
         return welcome
 
-    def _sighting(self, server_id: str, guest: Guest | None) -> Sighting:
+    def _sighting(self, server_id: str, guest: Guest | None) -> PowerReport:
         record = self._context.records.get(self.name, server_id)
         generation = finished_generation(record, guest)
         if guest is None:
-            return Sighting(server_id, None, generation)
+            return PowerReport(server_id, None, generation)
         signature = record.signature if record and generation else ""
-        return Sighting(server_id, guest.power, generation, guest.addresses, signature)
+        return PowerReport(server_id, guest.power, generation, guest.addresses, signature)
 
     def _note(self, server_id: str, power: Power | None) -> None:
         if power is None:

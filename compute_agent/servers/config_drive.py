@@ -11,7 +11,7 @@ from typing import Any
 
 from pycdlib.pycdlib import PyCdlib
 
-from hostler.model.guest_specs import GuestSpec, Nic, Seed
+from hostler.model.guest_specs import ConfigDrive, GuestSpec, Nic
 from hostler.runtime.green import blocking
 
 _LABEL = "config-2"
@@ -24,7 +24,7 @@ _Json = dict[str, Any]
 
 def write(path: Path, server_id: str, spec: GuestSpec) -> None:
     """Replaces `path` whole, or not at all. User data may hold secrets, so its mode is 0600."""
-    seed = spec.seed or Seed(hostname=server_id)
+    seed = spec.seed or ConfigDrive(hostname=server_id)
     files = {
         "meta_data.json": json.dumps(_meta_data(server_id, spec, seed)).encode(),
         "network_data.json": json.dumps(_network_data(spec.nics)).encode(),
@@ -34,7 +34,7 @@ def write(path: Path, server_id: str, spec: GuestSpec) -> None:
     _replace(path, _iso(files))
 
 
-def _meta_data(server_id: str, spec: GuestSpec, seed: Seed) -> _Json:
+def _meta_data(server_id: str, spec: GuestSpec, seed: ConfigDrive) -> _Json:
     return {
         "uuid": server_id,
         "name": spec.name,

@@ -3,7 +3,7 @@
 from enum import Enum, auto
 
 from compute_agent.drivers import Guest
-from hostler.model.guests import Command, Outcome, Verb
+from hostler.model.guests import Command, CommandResult, Operation
 from hostler.model.moves import MoveKind
 
 
@@ -61,25 +61,25 @@ _MOVE = {
 }
 _COMMIT = _MOVE | {Age.NEW: (Action.REPORT_MISSING, Action.MOVE)}
 _TABLE = {
-    Verb.BUILD: _BUILD,
-    Verb.REBUILD: _REBUILD,
-    Verb.DESTROY: _DESTROY,
-    Verb.START: _POWER,
-    Verb.STOP: _POWER,
-    Verb.REBOOT: _POWER,
-    Verb.HARD_REBOOT: _POWER,
-    Verb.SUSPEND: _POWER,
-    Verb.WAKE: _POWER,
-    Verb.PREPARE: _MOVE | {Age.APPLIED: (Action.MOVE, Action.MOVE)},  # only it has the handoff
-    Verb.SEND: _MOVE,
-    Verb.ARRIVE: _MOVE,
-    Verb.RESTORE: _MOVE,
-    Verb.COMMIT: _COMMIT,
-    Verb.DISCARD: _DESTROY,
+    Operation.BUILD: _BUILD,
+    Operation.REBUILD: _REBUILD,
+    Operation.DESTROY: _DESTROY,
+    Operation.START: _POWER,
+    Operation.STOP: _POWER,
+    Operation.REBOOT: _POWER,
+    Operation.HARD_REBOOT: _POWER,
+    Operation.SUSPEND: _POWER,
+    Operation.WAKE: _POWER,
+    Operation.PREPARE: _MOVE | {Age.APPLIED: (Action.MOVE, Action.MOVE)},  # only it has the handoff
+    Operation.SEND: _MOVE,
+    Operation.ARRIVE: _MOVE,
+    Operation.RESTORE: _MOVE,
+    Operation.COMMIT: _COMMIT,
+    Operation.DISCARD: _DESTROY,
 }
 
 
-def decide(record: Outcome | None, guest: Guest | None, command: Command) -> Action:
+def decide(record: CommandResult | None, guest: Guest | None, command: Command) -> Action:
     age = _age(record, guest, command.generation)
     if age is Age.RECORDED and record and record.power is not None:
         # Even a failed destroy. Conductors may have taken the failure, and await no second answer.
@@ -92,17 +92,19 @@ def decide(record: Outcome | None, guest: Guest | None, command: Command) -> Act
 
 def _sends_live(command: Command) -> bool:
     transfer = command.transfer
-    return command.verb is Verb.SEND and transfer is not None and transfer.kind is MoveKind.LIVE
+    return (
+        command.verb is Operation.SEND and transfer is not None and transfer.kind is MoveKind.LIVE
+    )
 
 
-def finished_generation(record: Outcome | None, guest: Guest | None) -> int:
+def finished_generation(record: CommandResult | None, guest: Guest | None) -> int:
     """That of the last command finished here, or 0 if the journal does not know it."""
     if record is None or (guest is not None and guest.generation > record.generation):
         return 0
     return record.generation
 
 
-def _age(record: Outcome | None, guest: Guest | None, generation: int) -> Age:
+def _age(record: CommandResult | None, guest: Guest | None, generation: int) -> Age:
     recorded = record.generation if record else -1
     applied = guest.generation if guest and guest.generation else -1
     if generation < max(recorded, applied):

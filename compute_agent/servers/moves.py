@@ -5,28 +5,28 @@ from collections.abc import Callable
 from compute_agent.drivers import Driver, Guest
 from compute_agent.tasks.steps import Do
 from hostler.model.errors import Conflict, Invalid
-from hostler.model.guests import Command, Verb
+from hostler.model.guests import Command, Operation
 from hostler.model.moves import MoveKind
 
 _FAILURES = {
-    Verb.PREPARE: "The destination could not get ready for the server's guest.",
-    Verb.SEND: "The hypervisor could not send the server's guest.",
-    Verb.ARRIVE: "The destination could not take the server's guest over.",
-    Verb.RESTORE: "The hypervisor could not take the server's guest back.",
-    Verb.COMMIT: "The hypervisor could not drop what it kept for a revert.",
-    Verb.DISCARD: "The hypervisor could not remove its copy of the server's guest.",
+    Operation.PREPARE: "The destination could not get ready for the server's guest.",
+    Operation.SEND: "The hypervisor could not send the server's guest.",
+    Operation.ARRIVE: "The destination could not take the server's guest over.",
+    Operation.RESTORE: "The hypervisor could not take the server's guest back.",
+    Operation.COMMIT: "The hypervisor could not drop what it kept for a revert.",
+    Operation.DISCARD: "The hypervisor could not remove its copy of the server's guest.",
 }
 VERBS = frozenset(_FAILURES)
 
 
-def failure_of(verb: Verb) -> str:
+def failure_of(verb: Operation) -> str:
     return _FAILURES[verb]
 
 
 def is_like_a_build(command: Command) -> bool:
     """These may fetch an image and make disks."""
     evacuates = command.transfer is not None and command.transfer.kind is MoveKind.EVACUATION
-    return command.verb is Verb.PREPARE or (command.verb is Verb.ARRIVE and evacuates)
+    return command.verb is Operation.PREPARE or (command.verb is Operation.ARRIVE and evacuates)
 
 
 def call_for(
@@ -34,29 +34,29 @@ def call_for(
 ) -> Do:
     """Raises if the step must not be tried."""
     server_id, generation = command.server_id, command.generation
-    if command.verb is Verb.COMMIT:
+    if command.verb is Operation.COMMIT:
         return Do(driver.commit, server_id, generation)
     if (transfer := command.transfer) is None:
         raise Invalid("The command describes no move.")
-    if command.verb is Verb.SEND:
+    if command.verb is Operation.SEND:
         return Do(driver.send, server_id, generation, transfer, aborted)
     if (spec := command.guest) is None:
         raise Invalid("The command describes no guest.")
-    if command.verb is Verb.PREPARE:
+    if command.verb is Operation.PREPARE:
         if guest and transfer.source != transfer.destination:
             # Kept, a stale copy could pass for the one that is sent. Nor may it be removed: if
             # this command is a late repeat, it is the one that was sent.
             raise Conflict("The host has a copy of the guest already.")
         return Do(driver.prepare, server_id, spec, transfer)
-    take = driver.arrive if command.verb is Verb.ARRIVE else driver.restore
+    take = driver.arrive if command.verb is Operation.ARRIVE else driver.restore
     return Do(take, server_id, generation, spec, transfer, not command.stay_off)
 
 
 def leaves_a_guest(command: Command) -> bool:
     """Whether the host shows a guest once the command has ended well."""
     transfer = command.transfer
-    if transfer and command.verb is Verb.PREPARE:
+    if transfer and command.verb is Operation.PREPARE:
         return transfer.source == transfer.destination
-    if transfer and command.verb is Verb.SEND:
+    if transfer and command.verb is Operation.SEND:
         return transfer.kind is not MoveKind.LIVE
-    return command.verb not in (Verb.DESTROY, Verb.DISCARD)
+    return command.verb not in (Operation.DESTROY, Operation.DISCARD)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from compute_agent.drivers import Driver
 from compute_agent.hosts.context import Records
 from hostler.model.errors import Unavailable
-from hostler.model.guests import Outcome, Result
+from hostler.model.guests import CommandResult, ResultStatus
 from hostler.model.recovery import Examined
 
 
@@ -32,8 +32,8 @@ def examine(
     return found
 
 
-def _destroyed(record: Outcome | None) -> bool:
+def _destroyed(record: CommandResult | None) -> bool:
     """A guest that has left, or has yet to come, lives on another host."""
     if record is None or record.of_move:
         return False
-    return record.result is Result.DONE and record.power is None
+    return record.result is ResultStatus.DONE and record.power is None

@@ -10,10 +10,10 @@ from compute_agent.hosts.context import Context
 from compute_agent.servers import late_check, moves
 from compute_agent.servers.late_check import Refusal
 from compute_agent.servers.lifecycle import Action, decide
-from compute_agent.tasks.locks import Turn, Turns
+from compute_agent.tasks.locks import Locks, Turn
 from compute_agent.tasks.steps import Do, Slots, Steps
 from hostler.model.errors import Invalid
-from hostler.model.guests import Command, Outcome, Power, Result, Verb
+from hostler.model.guests import Command, CommandResult, Operation, Power, ResultStatus
 from hostler.model.server_groups import GroupCheck
 
 LOG = logging.getLogger(__name__)
@@ -22,11 +22,11 @@ MAX_DETAIL = 2000
 
 
 class Commands:
-    def __init__(self, context: Context, driver: Driver, turns: Turns) -> None:
+    def __init__(self, context: Context, driver: Driver, turns: Locks) -> None:
         self._context, self._driver, self._turns = context, driver, turns
         self._builds = Slots(context.settings.max_concurrent_builds)
 
-    def perform(self, turn: Turn, command: Command) -> Steps[Outcome | None]:
+    def perform(self, turn: Turn, command: Command) -> Steps[CommandResult | None]:
         """The durable outcome, if there is one to send. Raises if no true one can be given."""
         yield from self._turns.act(turn)
         records = self._context.records
@@ -41,9 +41,11 @@ class Commands:
             case Action.REPEAT:
                 return record
             case Action.CONFIRM:
-                outcome = _outcome(command, Result.DONE, guest)
+                outcome = _outcome(command, ResultStatus.DONE, guest)
             case Action.REPORT_MISSING:
-                outcome = _outcome(command, Result.FAILED, None, "The server's guest is missing.")
+                outcome = _outcome(
+                    command, ResultStatus.FAILED, None, "The server's guest is missing."
+                )
             case Action.BUILD:
                 outcome = yield from self._build(turn, command, guest)
             case Action.REBUILD:
@@ -61,7 +63,7 @@ class Commands:
         metrics.COMMANDS.labels(command.verb, outcome.result).inc()
         return outcome
 
-    def _build(self, turn: Turn, command: Command, guest: Guest | None) -> Steps[Outcome]:
+    def _build(self, turn: Turn, command: Command, guest: Guest | None) -> Steps[CommandResult]:
         self._turns.stand_aside(turn)
         self._turns.check(turn)
         answer = None
@@ -80,13 +82,13 @@ class Commands:
                 guest = yield Do(self._driver.guest, command.server_id)
                 if refusal := (yield from self._judge(command, answer)):
                     return (yield from self._decline(command, refusal))
-            if command.verb is not Verb.BUILD:
+            if command.verb is not Operation.BUILD:
                 return (yield from self._move(turn, command, guest))
             return (yield from self._spawn(command, is_new=guest is None))
         finally:
             self._builds.give_back()
 
-    def _rebuild(self, turn: Turn, command: Command) -> Steps[Outcome]:
+    def _rebuild(self, turn: Turn, command: Command) -> Steps[CommandResult]:
         """A failure removes nothing: the old disks may be whole."""
         if command.guest is None:
             return (yield from self._conclude(command, Invalid("The command describes no guest.")))
@@ -107,13 +109,18 @@ class Commands:
             return answer
         return late_check.judge(command, answer, (yield Do(self._driver.guests)))
 
-    def _decline(self, command: Command, refusal: Refusal) -> Steps[Outcome]:
+    def _decline(self, command: Command, refusal: Refusal) -> Steps[CommandResult]:
         guest = yield Do(self._driver.guest, command.server_id)
         return _outcome(
-            command, Result.DECLINED, guest, refusal.message, refusal.detail, refusal.named_hosts
+            command,
+            ResultStatus.DECLINED,
+            guest,
+            refusal.message,
+            refusal.detail,
+            refusal.named_hosts,
         )
 
-    def _spawn(self, command: Command, is_new: bool) -> Steps[Outcome]:
+    def _spawn(self, command: Command, is_new: bool) -> Steps[CommandResult]:
         if command.guest is None:
             return (yield from self._conclude(command, Invalid("The command describes no guest.")))
         error = yield from _attempt(
@@ -124,7 +131,7 @@ class Commands:
             yield from self._remove(command)
         return (yield from self._conclude(command, error))
 
-    def _move(self, turn: Turn, command: Command, guest: Guest | None) -> Steps[Outcome]:
+    def _move(self, turn: Turn, command: Command, guest: Guest | None) -> Steps[CommandResult]:
         """A failure removes nothing. Only conductors know which copy counts."""
         try:
             handoff = yield moves.call_for(self._driver, command, guest, turn.aborted)
@@ -135,33 +142,33 @@ class Commands:
             return (yield from self._conclude(command, error))
         return replace((yield from self._conclude(command, None)), handoff=handoff)
 
-    def _destroy(self, command: Command) -> Steps[Outcome]:
+    def _destroy(self, command: Command) -> Steps[CommandResult]:
         return (yield from self._conclude(command, (yield from self._remove(command))))
 
     def _remove(self, command: Command) -> Steps[Exception | None]:
         driver, server_id = self._driver, command.server_id
-        remove = driver.discard if command.verb is Verb.DISCARD else driver.destroy
+        remove = driver.discard if command.verb is Operation.DISCARD else driver.destroy
         error = yield from _attempt(Do(remove, server_id))
         if error and not command.transfer and (yield Do(driver.guest, server_id)) is None:
             # Parts of it may be left, and outside a move no power would release the claim.
             raise error
         return error
 
-    def _change_power(self, command: Command) -> Steps[Outcome]:
+    def _change_power(self, command: Command) -> Steps[CommandResult]:
         driver, target = self._driver, (command.server_id, command.generation)
-        if command.verb is Verb.START:
+        if command.verb is Operation.START:
             step = Do(driver.start, *target)
-        elif command.verb is Verb.STOP:
+        elif command.verb is Operation.STOP:
             step = Do(driver.stop, *target)
-        elif command.verb is Verb.SUSPEND:
+        elif command.verb is Operation.SUSPEND:
             step = Do(driver.suspend, *target)
-        elif command.verb is Verb.WAKE:
+        elif command.verb is Operation.WAKE:
             step = Do(driver.wake, *target)
         else:
-            step = Do(driver.reboot, *target, command.verb is Verb.HARD_REBOOT)
+            step = Do(driver.reboot, *target, command.verb is Operation.HARD_REBOOT)
         return (yield from self._conclude(command, (yield from _attempt(step))))
 
-    def _conclude(self, command: Command, error: Exception | None) -> Steps[Outcome]:
+    def _conclude(self, command: Command, error: Exception | None) -> Steps[CommandResult]:
         """The power is always what the hypervisor shows, never what the command should give."""
         guest = yield Do(self._driver.guest, command.server_id)
         if error:
@@ -169,12 +176,14 @@ class Commands:
         elif (guest is not None) != moves.leaves_a_guest(command):
             detail = "The guest is still there." if guest else "The guest vanished at once."
         else:
-            return _outcome(command, Result.DONE, guest)
+            return _outcome(command, ResultStatus.DONE, guest)
         message = f"The hypervisor could not {command.verb} the server's guest."
         if command.verb in moves.VERBS:
             message = moves.failure_of(command.verb)
         unsure = isinstance(error, MayHaveLeft) and guest and guest.power is not Power.RUNNING
-        return _outcome(command, Result.UNSURE if unsure else Result.FAILED, guest, message, detail)
+        return _outcome(
+            command, ResultStatus.UNSURE if unsure else ResultStatus.FAILED, guest, message, detail
+        )
 
 
 def _attempt(step: Do) -> Steps[Exception | None]:
@@ -190,13 +199,13 @@ def _attempt(step: Do) -> Steps[Exception | None]:
 
 def _outcome(
     command: Command,
-    result: Result,
+    result: ResultStatus,
     guest: Guest | None,
     message: str = "",
     detail: str = "",
     named_hosts: tuple[str, ...] = (),
-) -> Outcome:
-    return Outcome(
+) -> CommandResult:
+    return CommandResult(
         host=command.host,
         server_id=command.server_id,
         generation=command.generation,
@@ -220,8 +229,8 @@ def describe(command: Command) -> str:
     )
 
 
-def _log(command: Command, outcome: Outcome) -> None:
-    if outcome.result is Result.DONE:
+def _log(command: Command, outcome: CommandResult) -> None:
+    if outcome.result is ResultStatus.DONE:
         LOG.info("%s: done", describe(command))
     else:
         LOG.warning(

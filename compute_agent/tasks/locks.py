@@ -4,16 +4,16 @@ from collections.abc import Callable, Mapping
 from enum import Enum, auto
 
 from compute_agent.tasks.steps import Signal, Steps
-from hostler.model.guests import Command, Verb
+from hostler.model.guests import Command, Operation
 
-_REMOVALS = (Verb.DESTROY, Verb.DISCARD)
+_REMOVALS = (Operation.DESTROY, Operation.DISCARD)
 
 
 class Superseded(Exception):
     """The task has lost its turn to a newer command, before it changed anything."""
 
 
-class Gate(Enum):
+class HostLock(Enum):
     SHUT = auto()
     DESTROYS_ONLY = auto()
     OPEN = auto()
@@ -43,10 +43,10 @@ def _aborts(command: Command | None) -> bool:
     return command is not None and command.transfer is not None and command.transfer.abort
 
 
-class Turns:
+class Locks:
     def __init__(self, begin: Callable[[Turn], None], in_touch: Callable[[], bool]) -> None:
         """`begin` starts the task of a new turn. Call `wake` when `in_touch` becomes true."""
-        self.gate = Gate.SHUT
+        self.gate = HostLock.SHUT
         self._begin, self._in_touch = begin, in_touch
         self._turns: dict[str, Turn] = {}
         self._unrecorded: dict[str, int] = {}  # generations of removals that ended with no outcome
@@ -131,7 +131,7 @@ class Turns:
             if turn.command and self._is_void(turn.command):
                 del self._turns[server_id]
 
-    def set_gate(self, gate: Gate) -> None:
+    def set_gate(self, gate: HostLock) -> None:
         self.gate = gate
         self.wake()
 
@@ -148,13 +148,13 @@ class Turns:
 
     def until_drained(self) -> Steps[None]:
         """Wait for every command that can run with no registration first."""
-        while self._acting or (self._turns and self.gate is Gate.OPEN and self._in_touch()):
+        while self._acting or (self._turns and self.gate is HostLock.OPEN and self._in_touch()):
             yield self._eased
 
     def _admits(self, turn: Turn) -> bool:
         if turn.destroys:
-            return self.gate is not Gate.SHUT
-        return self.gate is Gate.OPEN and (turn.command is None or self._in_touch())
+            return self.gate is not HostLock.SHUT
+        return self.gate is HostLock.OPEN and (turn.command is None or self._in_touch())
 
     def _is_void(self, command: Command) -> bool:
         return command.verb not in _REMOVALS and command.generation <= self._void.get(

@@ -20,7 +20,7 @@ _ROUNDS_PER_DOWN_TIME = 5
 _REACHABLE = Gauge("hostler_conductor_cell_reachable", "1 if its broker takes messages.", ["cell"])
 
 
-class Reach:
+class CellHealth:
     """Every `interval`, call `probe` for each cell and `judge`, each on a thread of its own."""
 
     def __init__(self, conf: ConfigOpts, ledger: Ledger, declared: Collection[str]) -> None:

@@ -18,7 +18,7 @@ Load = list[tuple[str, Command]]  # each with its agent
 _MOST_LOADS = 100_000
 
 
-class Lanes:
+class CellSenders:
     def __init__(self, clients: Mapping[str, AgentClient]) -> None:
         self._clients = clients
         self._unknown: set[str] = set()

@@ -33,7 +33,7 @@ class Fencer:
         ping: Callable[[], None],
     ) -> None:
         self._ledger, self._workflows, self._fence, self._ping = ledger, workflows, fence, ping
-        self._rules = fencing_policy.Rules(
+        self._rules = fencing_policy.FencingPolicy(
             delay=conf.fencing.delay, max_hosts=conf.fencing.max_hosts
         )
         self._timeout: float = conf.fencing.timeout

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from hostler.model.hosts import Fence, FenceState, Standing
+from hostler.model.hosts import Fence, FenceState, FenceStatus
 
 # Hosts that fail one after another are as suspect as hosts that fail together.
 CALM_SECONDS = 3600.0
@@ -13,16 +13,16 @@ _LONGEST_PAUSE = 3600.0
 _UNDER_WAY = (FenceState.FENCING, FenceState.FENCED)
 
 
-class Rules(Struct, frozen=True, kw_only=True):
+class FencingPolicy(Struct, frozen=True, kw_only=True):
     delay: float
     max_hosts: int
 
 
 def review(
     fences: Mapping[str, Fence],
-    standings: Mapping[str, Standing],
+    standings: Mapping[str, FenceStatus],
     any_host_is_up: bool,
-    rules: Rules,
+    rules: FencingPolicy,
     now: float,
 ) -> dict[str, Fence]:
     """The rows as they should be now."""
@@ -60,12 +60,12 @@ def is_due(fence: Fence, now: float) -> bool:
     return fence.state in (FenceState.WAITING, FenceState.FAILED) and fence.next_at <= now
 
 
-def failed(fence: Fence, failure: str, rules: Rules, now: float) -> Fence:
+def failed(fence: Fence, failure: str, rules: FencingPolicy, now: float) -> Fence:
     pause = min(_LONGEST_PAUSE, rules.delay * 2 ** min(fence.attempts - 1, 20))
     return replace(fence, state=FenceState.FAILED, next_at=now + pause, note=failure)
 
 
-def _as_suspect(fence: Fence, rules: Rules, now: float) -> Fence:
+def _as_suspect(fence: Fence, rules: FencingPolicy, now: float) -> Fence:
     if fence.state in _UNDER_WAY:
         return failed(fence, "Its conductor gave no result.", rules, now)
     if fence.state is FenceState.EVACUATED:

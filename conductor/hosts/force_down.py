@@ -1,7 +1,7 @@
 """Forcing a host down, and taking that back."""
 
 from conductor.lifecycle.events import HostForcedDown
-from conductor.lifecycle.transitions import Happening, Transitions
+from conductor.lifecycle.transitions import ServerEvent, Transitions
 from hostler.ledger import hosts, moves, servers
 from hostler.ledger.session import Transaction
 from hostler.model.errors import Conflict
@@ -20,7 +20,7 @@ def set_forced_down(
     if not forced:
         return []
     busy = [server for server in residents if server.task or server.move]
-    transitions.apply(tx, [Happening(server.id, HostForcedDown()) for server in busy])
+    transitions.apply(tx, [ServerEvent(server.id, HostForcedDown()) for server in busy])
     open_moves = [server.move for server in busy if server.move]
     open_moves += moves.of_units(tx, {move.wish.unit for move in open_moves if move.wish.unit})
     moved = servers.get_many(tx, {move.server_id for move in open_moves})

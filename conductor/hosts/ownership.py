@@ -10,13 +10,13 @@ from hostler.ledger.hosts import search as host_search
 from hostler.ledger.servers import addresses, guests
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import Conflict, NotFound
-from hostler.model.guests import Pulse, Reception, Roll, SeenCommand
+from hostler.model.guests import HeartbeatReply, OwnershipReply, OwnershipRequest, SeenCommand
 from hostler.model.hosts import Role
 
 _MOST_SERVERS_NAMED = 3
 
 
-def call_roll(tx: Transaction, roll: Roll, down_time: float) -> Reception:
+def call_roll(tx: Transaction, roll: OwnershipRequest, down_time: float) -> OwnershipReply:
     """Gives the agent all of its names, or changes nothing."""
     holder = ownership.of_agents(tx, [roll.agent]).get(roll.agent)
     if (
@@ -24,12 +24,12 @@ def call_roll(tx: Transaction, roll: Roll, down_time: float) -> Reception:
         and holder.identity not in (None, roll.identity)
         and (holder.heard or holder.last_seen > tx.now - down_time)
     ):
-        return Reception(_in_use(f"the name {roll.agent}", down_time))
+        return OwnershipReply(_in_use(f"the name {roll.agent}", down_time))
     known = ownership.of_hosts(tx, roll.hosts)
     others = {host: t for host, t in known.items() if t.identity not in (None, roll.identity)}
     for host, tenure in others.items():
         if tenure.heard:
-            return Reception(_in_use(f"the host {host}", down_time))
+            return OwnershipReply(_in_use(f"the host {host}", down_time))
     if objection := _lacking_guests(tx, roll, [h for h in others if not others[h].forced_down]):
         return objection
     processes.beat(tx, Role.AGENT, [roll.agent])
@@ -38,7 +38,7 @@ def call_roll(tx: Transaction, roll: Roll, down_time: float) -> Reception:
         tx, [h for h in known if known[h].identity != roll.identity], roll.identity
     )
     hosts.mark_departed(tx, roll.agent, set(roll.hosts))
-    return Reception()
+    return OwnershipReply()
 
 
 class Heartbeat(NamedTuple):
@@ -48,7 +48,7 @@ class Heartbeat(NamedTuple):
     latest: Sequence[SeenCommand]
 
 
-def heartbeats(tx: Transaction, beats: list[Heartbeat]) -> list[Pulse]:
+def heartbeats(tx: Transaction, beats: list[Heartbeat]) -> list[HeartbeatReply]:
     holders = ownership.of_agents(tx, {beat.agent for beat in beats})
     rightful = {
         (agent, identity)
@@ -64,13 +64,13 @@ def heartbeats(tx: Transaction, beats: list[Heartbeat]) -> list[Pulse]:
     # One host's registration ends `behind`, perhaps before the agent has been told of it.
     missed = hosts.unheard(tx, {agent for agent, _ in rightful} - behind)
     return [
-        Pulse(
+        HeartbeatReply(
             register_again=agent in behind,
             hosts_to_register=(*unknown.get((agent, False), ()), *missed.get(agent, ())),
             forced_down=tuple(unknown.get((agent, True), ())),
         )
         if (agent, identity) in rightful
-        else Pulse(refusal=taken_over(f"the name {agent}"))
+        else HeartbeatReply(refusal=taken_over(f"the name {agent}"))
         for agent, identity, *_ in beats
     ]
 
@@ -103,15 +103,17 @@ def _in_use(what: str, down_time: float) -> str:
     )
 
 
-def _lacking_guests(db: Reader, roll: Roll, names: Sequence[str]) -> Reception | None:
+def _lacking_guests(
+    db: Reader, roll: OwnershipRequest, names: Sequence[str]
+) -> OwnershipReply | None:
     """A newcomer that lacks a guest would vouch for its absence, while it ran on elsewhere."""
     residents = host_search.residents(db, names)
     claimed = {host: {each.id for each in some} for host, some in residents.items() if some}
     if not claimed.keys() <= roll.guests.keys():
-        return Reception(show=tuple(claimed))
+        return OwnershipReply(show=tuple(claimed))
     for host, ids in claimed.items():
         if missing := sorted(ids.difference(roll.guests[host])):
-            return Reception(
+            return OwnershipReply(
                 f"the host {host} was served from another machine or state_path, and this one "
                 f"lacks the guests of {len(missing)} of its servers, such as "
                 f"{', '.join(missing[:_MOST_SERVERS_NAMED])}. If they run nowhere, say so with: "

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Collection
 
 from conductor.lifecycle.events import EndRebooted, HostRebooted
-from conductor.lifecycle.transitions import Happening
+from conductor.lifecycle.transitions import ServerEvent
 from hostler.ledger import servers
 from hostler.ledger.servers import events, guests
 from hostler.ledger.session import Reader
@@ -14,7 +14,7 @@ from hostler.model.servers import Action, Server, State
 _NOT_RUNNING = (Power.OFF, Power.CRASHED)
 
 
-def happenings(db: Reader, rebooted: Collection[Registration]) -> list[Happening]:
+def happenings(db: Reader, rebooted: Collection[Registration]) -> list[ServerEvent]:
     boots = {r.host: r.boot_id for r in rebooted}
     shown = {(s.server_id, r.host): s.power for r in rebooted for s in r.guests}
     residents = servers.on_hosts(db, boots)
@@ -24,8 +24,8 @@ def happenings(db: Reader, rebooted: Collection[Registration]) -> list[Happening
     # A stop may have been carried out, though its answer never came.
     stops = events.requests_for(db, Action.STOP, ids)
     elsewhere = {key[0] for key in guests.that_count(db, ids) if key not in homes}
-    return [Happening(server_id, EndRebooted(host)) for server_id, host in sorted(ends)] + [
-        Happening(server.id, HostRebooted(power, _request_id(boots[host], server.id)))
+    return [ServerEvent(server_id, EndRebooted(host)) for server_id, host in sorted(ends)] + [
+        ServerEvent(server.id, HostRebooted(power, _request_id(boots[host], server.id)))
         for (_, host), server in homes.items()
         if (power := shown.get((server.id, host))) is not None
         and _was_ended(server, power)

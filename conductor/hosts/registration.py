@@ -5,22 +5,22 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from conductor.hosts import ownership, reboots
-from conductor.lifecycle.events import Sighted
-from conductor.lifecycle.transitions import Happening, Transitions
+from conductor.lifecycle.events import PowerReported
+from conductor.lifecycle.transitions import ServerEvent, Transitions
 from hostler.ledger import hosts, servers
 from hostler.ledger.backup import holds, rewinds
 from hostler.ledger.hosts import ownership as host_ownership
 from hostler.ledger.hosts import processes
 from hostler.ledger.servers import addresses, guests, leftovers
 from hostler.ledger.session import Transaction
-from hostler.model.guests import Command, Registration, SeenCommand, Sighting, Welcome
+from hostler.model.guests import Command, PowerReport, Registration, RegistrationReply, SeenCommand
 from hostler.model.servers import Server
 
 _JOINED_DISABLED = "New, and [DEFAULT] enable_new_services is false"
 
 
 class Registered(NamedTuple):
-    welcome: Welcome
+    welcome: RegistrationReply
     waiting: list[Server]  # their commands were held back, or lost, while the host was away
 
 
@@ -70,11 +70,13 @@ class Registrar:
 
         def answer(r: Registration) -> Registered:
             if r.identity != holders[r.host]:
-                return Registered(Welcome(refusal=ownership.taken_over(f"the host {r.host}")), [])
+                return Registered(
+                    RegistrationReply(refusal=ownership.taken_over(f"the host {r.host}")), []
+                )
             if latest.get(r.host) is not r:
-                return Registered(Welcome(outdated_by=serials.get(r.host, 0)), [])
+                return Registered(RegistrationReply(outdated_by=serials.get(r.host, 0)), [])
             return Registered(
-                Welcome(tuple(to_destroy[r.host]), void=void[r.host]), waiting[r.host]
+                RegistrationReply(tuple(to_destroy[r.host]), void=void[r.host]), waiting[r.host]
             )
 
         return [answer(r) for r in registrations]
@@ -83,7 +85,7 @@ class Registrar:
         self,
         tx: Transaction,
         latest: dict[str, Registration],
-        known: dict[str, host_ownership.HostTenure],
+        known: dict[str, host_ownership.HostOwnership],
     ) -> None:
         for cell in sorted({r.cell for r in latest.values()}):
             inside = [r for r in latest.values() if r.cell == cell]
@@ -147,12 +149,12 @@ def _record_addresses(
     addresses.record_seen(tx, here, {s.id: shown.get((s.id, s.host or ""), ()) for s in here})
 
 
-def _differences(tx: Transaction, registrations: dict[str, Registration]) -> list[Happening]:
+def _differences(tx: Transaction, registrations: dict[str, Registration]) -> list[ServerEvent]:
     recorded = guests.on_hosts(tx, registrations)
-    seen = {key: Sighting(key[0], None, 0) for key in recorded}
+    seen = {key: PowerReport(key[0], None, 0) for key in recorded}
     seen |= {(s.server_id, host): s for host, r in registrations.items() for s in r.guests}
     return [
-        Happening(server_id, Sighted(host, sighting))
+        ServerEvent(server_id, PowerReported(host, sighting))
         for (server_id, host), sighting in seen.items()
         if sighting.power != recorded.get((server_id, host))
     ]

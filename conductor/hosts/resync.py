@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from hostler.ledger import servers
 from hostler.ledger.servers import addresses, guests
 from hostler.ledger.session import Reader
-from hostler.model.guests import Tally
+from hostler.model.guests import ResyncReport
 from hostler.model.networks import believable
 
 
-def differences(db: Reader, tallies: list[Tally]) -> dict[str, list[str]]:
+def differences(db: Reader, tallies: list[ResyncReport]) -> dict[str, list[str]]:
     """Naming a guest that is only changing does no harm: its host just reports it once more."""
     told = {(id_, tally.host): power for tally in tallies for id_, power in tally.powers.items()}
     hosts = {tally.host for tally in tallies}
@@ -29,7 +29,7 @@ def differences(db: Reader, tallies: list[Tally]) -> dict[str, list[str]]:
 
 
 def _with_other_addresses(
-    db: Reader, tallies: list[Tally], homes: dict[str, str]
+    db: Reader, tallies: list[ResyncReport], homes: dict[str, str]
 ) -> Iterator[tuple[str, str]]:
     told = {
         server_id: pairs

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterable
 
 from conductor.leases.states import Turn
-from conductor.lifecycle.events import Dismissed, Preempted, Stimulus
+from conductor.lifecycle.events import Dismissed, Event, Preempted
 
 LOG = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ def record(turns: Iterable[Turn]) -> None:
             LOG.info(_LINE, *_fields(stimulus), server_id, turn.lease.id)
 
 
-def _fields(stimulus: Stimulus) -> tuple[str, str, str, str, str]:
+def _fields(stimulus: Event) -> tuple[str, str, str, str, str]:
     match stimulus:
         case Dismissed(request_id, cause, caller):
             who = (caller.user_id, caller.project_id) if caller else ("-", "-")

@@ -1,11 +1,11 @@
 """Checking a lease's terms, and making its row."""
 
 from conductor.quotas.project_limits import LimitOptions
-from conductor.servers.create_request import Order
+from conductor.servers.create_request import CreateRequest
 from hostler.ledger import leases
 from hostler.ledger.session import Transaction
 from hostler.model.errors import Forbidden, Invalid, Overloaded
-from hostler.model.leases import LONGEST_DAYS, Kind, Lease, Terms
+from hostler.model.leases import LONGEST_DAYS, Lease, LeaseKind, Terms
 from hostler.model.servers import Server
 
 _DAY = 86_400
@@ -18,7 +18,7 @@ def check_terms(terms: Terms, now: float) -> None:
         raise Invalid(
             f"duration: it must be above 0 and at most {LONGEST_DAYS:,} days, or unlimited."
         )
-    if (terms.kind is Kind.RESERVATION) != (terms.start is not None):
+    if (terms.kind is LeaseKind.RESERVATION) != (terms.start is not None):
         raise Invalid("start: a reservation needs a time, and no other lease takes one.")
     if terms.start is None:
         return
@@ -63,7 +63,7 @@ class NewLeases:
             self._open[project_id] = leases.count_open(self._tx, project_id)
         return self._open[project_id] + sum(project_id in (None, n.project_id) for n in self._new)
 
-    def add(self, order: Order, servers: list[Server]) -> None:
+    def add(self, order: CreateRequest, servers: list[Server]) -> None:
         first, now = servers[0], self._tx.now
         assert order.terms and first.lease_id
         lease = Lease(

@@ -11,14 +11,14 @@ from msgspec.structs import replace
 from conductor.leases import change_log, server_changes
 from conductor.leases import states as lease_states
 from conductor.leases.backpressure import Backpressure
-from conductor.lifecycle.transitions import Happening, Transitions
+from conductor.lifecycle.transitions import ServerEvent, Transitions
 from conductor.tasks.dispatch import Dispatcher
 from hostler.ledger import leases
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import HostlerError, NotFound
 from hostler.model.identity import Caller
-from hostler.model.leases import CLOSED, Inquiry, Lease, LeaseState, Prospect
+from hostler.model.leases import CLOSED, Estimate, Inquiry, Lease, LeaseState
 from hostler.model.servers import Server
 
 LOG = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ MOST_SERVERS = 100
 _MOST_TRANSACTIONS = 50
 
 
-class Keeper:
+class LeaseService:
     def __init__(self, ledger: Ledger, transitions: Transitions, dispatcher: Dispatcher) -> None:
         self._ledger, self._transitions, self._dispatcher = ledger, transitions, dispatcher
         self._next_serve: Future[None] = Future()
@@ -74,7 +74,7 @@ class Keeper:
 
     def prospects(
         self, ids: Collection[str], explain: bool = False, optional: bool = False
-    ) -> dict[str, Prospect]:
+    ) -> dict[str, Estimate]:
         """Empty if no scheduler answers."""
         try:
             return self._dispatcher.inquire(Inquiry(list(ids), explain, optional)) if ids else {}
@@ -116,7 +116,7 @@ class Keeper:
     def _take(self, tx: Transaction, turns: list[lease_states.Turn]) -> list[Server]:
         """Returns the servers that have a new task."""
         server_changes.save(tx, [turn.lease for turn in turns])
-        happenings = [Happening(*each) for turn in turns for each in turn.stimuli.items()]
+        happenings = [ServerEvent(*each) for turn in turns for each in turn.stimuli.items()]
         answers = self._transitions.apply(tx, happenings)
         return [answer for answer in answers if isinstance(answer, Server)]
 

@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from conductor.lifecycle import suspension, tasks
-from conductor.lifecycle.events import Dismissed, MoveDecided, Preempted, Stimulus
+from conductor.lifecycle.events import Dismissed, Event, MoveDecided, Preempted
 from hostler.model.identity import Caller
 from hostler.model.leases import CLOSED, Eviction, Lease, LeaseState
 from hostler.model.servers import Action, Fault, Server, State, Task
@@ -23,7 +23,7 @@ class Turn(Struct, frozen=True):
     """The lease as it now is, and what happens to its servers, by id."""
 
     lease: Lease
-    stimuli: dict[str, Stimulus] = {}
+    stimuli: dict[str, Event] = {}
 
 
 def advance(lease: Lease, servers: list[Server], now: float) -> Turn:
@@ -146,7 +146,7 @@ def _suspend(lease: Lease, undone: list[Server], now: float) -> Turn:
     eviction = lease.eviction
     assert eviction is not None
     allowed = 2 * (eviction.done_by - eviction.begin_at) + SUSPENSION_GRACE_SECONDS
-    stimuli: dict[str, Stimulus] = {}
+    stimuli: dict[str, Event] = {}
     deadlines = []
     for server in undone:
         if server.move and server.state is State.RESIZED and server.task is None:

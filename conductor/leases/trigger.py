@@ -4,7 +4,7 @@ import logging
 import math
 from contextlib import suppress
 
-from conductor.leases.service import Keeper
+from conductor.leases.service import LeaseService
 from conductor.tasks.dispatch import Dispatcher
 from hostler.ledger import change_log, leases
 from hostler.ledger.ledger import Ledger
@@ -17,14 +17,14 @@ LOG = logging.getLogger(__name__)
 TICK_SECONDS = 0.25
 
 
-class Waker:
+class LeaseTrigger:
     """This conductor's commits wake it at once, and `tick` at the times that it knows of.
 
     Every `look_interval` it also reads the ledger, for what a conductor that died left undone.
     """
 
     def __init__(
-        self, ledger: Ledger, keeper: Keeper, dispatcher: Dispatcher, look_interval: float
+        self, ledger: Ledger, keeper: LeaseService, dispatcher: Dispatcher, look_interval: float
     ) -> None:
         self._ledger, self._keeper, self._dispatcher = ledger, keeper, dispatcher
         self._look_interval = look_interval

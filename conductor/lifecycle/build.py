@@ -4,25 +4,27 @@ from msgspec.structs import replace
 
 from conductor.lifecycle import tasks
 from conductor.lifecycle.events import (
+    Context,
     CountBuild,
     Effect,
     LeaveBehind,
     ReleaseClaim,
-    Situation,
-    Step,
+    Transition,
 )
-from hostler.model.guests import Outcome, Result
+from hostler.model.guests import CommandResult, ResultStatus
 from hostler.model.servers import Blocker, Retry, Server, State, Task
 
 
-def answered(server: Server, outcome: Outcome, at: Situation) -> Step:
-    if outcome.result is Result.DONE:
+def answered(server: Server, outcome: CommandResult, at: Context) -> Transition:
+    if outcome.result is ResultStatus.DONE:
         built = tasks.settle(server, at, state=State.ACTIVE, launched_at=at.now)
         built = replace(built, power=outcome.power, state=tasks.state_with(built, outcome.power))
-        return Step(built, (tasks.ended(server, at), CountBuild(outcome.host, succeeded=True)))
+        return Transition(
+            built, (tasks.ended(server, at), CountBuild(outcome.host, succeeded=True))
+        )
 
     effects: list[Effect] = [tasks.ended(server, at, outcome.message, outcome.detail)]
-    if outcome.result is Result.FAILED:
+    if outcome.result is ResultStatus.FAILED:
         effects.append(CountBuild(outcome.host, succeeded=False))
     if outcome.power is not None:
         return _abandon(server, outcome.message, outcome.detail, at).after(*effects)
@@ -35,7 +37,7 @@ def answered(server: Server, outcome: Outcome, at: Situation) -> Step:
         )
         fault = tasks.fault(message, outcome.detail, at)
         failed = tasks.settle(tasks.without_claim(server), at, state=State.ERROR, fault=fault)
-        return Step(failed, tuple(effects))
+        return Transition(failed, tuple(effects))
 
     earlier = server.retry or Retry(failed_hosts=(), named_hosts=(), last_failure="")
     retry = Retry(
@@ -43,10 +45,12 @@ def answered(server: Server, outcome: Outcome, at: Situation) -> Step:
         named_hosts=outcome.named_hosts or earlier.named_hosts,
         last_failure=outcome.message,
     )
-    return Step(tasks.begin(server, Task.SCHEDULING, at, host=None, retry=retry), tuple(effects))
+    return Transition(
+        tasks.begin(server, Task.SCHEDULING, at, host=None, retry=retry), tuple(effects)
+    )
 
 
-def overdue(server: Server, at: Situation) -> Step:
+def overdue(server: Server, at: Context) -> Transition:
     """The host may yet build the guest, so the claim stays until it confirms that it has none."""
     waited = at.now - server.idle_since
     message = f"The build timed out: its host gave no result in {waited:.0f} seconds."
@@ -54,7 +58,7 @@ def overdue(server: Server, at: Situation) -> Step:
     return _abandon(server, message, detail, at).after(tasks.ended(server, at, message, detail))
 
 
-def host_forced_down(server: Server, at: Situation) -> Step:
+def host_forced_down(server: Server, at: Context) -> Transition:
     """Not rescheduled: if the host is alive after all, the guest would run twice."""
     assert server.host is not None
     message = "The build was given up: its host was forced down."
@@ -66,23 +70,23 @@ def host_forced_down(server: Server, at: Situation) -> Step:
         generation=server.generation + 1,
     )
     event = tasks.ended(server, at, message)
-    return Step(failed, (event, ReleaseClaim(server.host), LeaveBehind(server.host)))
+    return Transition(failed, (event, ReleaseClaim(server.host), LeaveBehind(server.host)))
 
 
-def blocked(server: Server, blocker: Blocker, at: Situation) -> Step:
+def blocked(server: Server, blocker: Blocker, at: Context) -> Transition:
     """One that waits for its lease goes on waiting, unless the block is for good."""
     under_way = server.task in (Task.SCHEDULING, Task.SPAWNING)
     if not (under_way or (blocker.final and tasks.awaits_lease(server))):
-        return Step(server)
+        return Transition(server)
     message = f"The build was given up: {blocker.cause}."
     event = tasks.ended(server, at, message)
     if server.host is not None:
         return _abandon(server, message, "", at).after(event)
     fault = tasks.fault(message, "", at)
     failed = tasks.settle(tasks.without_claim(server), at, state=State.ERROR, fault=fault)
-    return Step(failed, (event,))
+    return Transition(failed, (event,))
 
 
-def _abandon(server: Server, message: str, detail: str, at: Situation) -> Step:
+def _abandon(server: Server, message: str, detail: str, at: Context) -> Transition:
     fault = tasks.fault(message, detail, at)
-    return Step(tasks.begin(server, Task.ABANDONING, at, state=State.ERROR, fault=fault))
+    return Transition(tasks.begin(server, Task.ABANDONING, at, state=State.ERROR, fault=fault))

@@ -3,21 +3,21 @@
 from msgspec.structs import replace
 
 from conductor.lifecycle import requeue, tasks
-from conductor.lifecycle.events import LeaveBehind, ReleaseClaim, ShrinkClaim, Situation, Step
-from hostler.model.guests import PAUSES, Outcome, Power
+from conductor.lifecycle.events import Context, LeaveBehind, ReleaseClaim, ShrinkClaim, Transition
+from hostler.model.guests import PAUSES, CommandResult, Power
 from hostler.model.servers import Server, State, Task
 
 
-def delete(server: Server, at: Situation) -> Step:
+def delete(server: Server, at: Context) -> Transition:
     deleting = tasks.begin(server, Task.DELETING, at)
     if server.host is None:
         return _gone(deleting, at)
     if at.host_forced_down:
         return host_forced_down(deleting, at)
-    return Step(deleting)
+    return Transition(deleting)
 
 
-def answered(server: Server, outcome: Outcome, at: Situation) -> Step:
+def answered(server: Server, outcome: CommandResult, at: Context) -> Transition:
     if outcome.power is None:
         return _gone(server, at).after(ReleaseClaim(outcome.host))
     fault = tasks.fault(outcome.message, outcome.detail, at)
@@ -27,18 +27,18 @@ def answered(server: Server, outcome: Outcome, at: Situation) -> Step:
     stuck = tasks.settle(server, at, state=state, power=outcome.power, fault=fault)
     line = tasks.ended(server, at, outcome.message, outcome.detail)
     # The delete may have cut short a wake, for which the claim had grown.
-    return Step(stuck, (line, ShrinkClaim(outcome.host)) if asleep else (line,))
+    return Transition(stuck, (line, ShrinkClaim(outcome.host)) if asleep else (line,))
 
 
-def host_forced_down(server: Server, at: Situation) -> Step:
+def host_forced_down(server: Server, at: Context) -> Transition:
     assert server.host is not None
     return _gone(server, at).after(ReleaseClaim(server.host), LeaveBehind(server.host))
 
 
-def _gone(server: Server, at: Situation) -> Step:
+def _gone(server: Server, at: Context) -> Transition:
     emptied = tasks.settle(tasks.without_claim(server), at)
     if server.task is Task.DELETING:
         emptied = replace(emptied, state=State.DELETED, deleted_at=at.now, group_id=None)
-        return Step(emptied, (tasks.ended(server, at),))
+        return Transition(emptied, (tasks.ended(server, at),))
     # Only a requeue that went wrong abandons a server that has been built.
-    return Step(emptied, (tasks.ended(server, at), *requeue.loss(server, at)))
+    return Transition(emptied, (tasks.ended(server, at), *requeue.loss(server, at)))

@@ -3,34 +3,34 @@
 from msgspec import Struct
 
 from hostler.model.allocations import Claim
-from hostler.model.guests import Outcome, Power, Sighting, Verb
+from hostler.model.guests import CommandResult, Operation, Power, PowerReport
 from hostler.model.identity import Caller
-from hostler.model.servers import Action, Blocker, Event, Move, Server, Spec
+from hostler.model.servers import Action, ActionEvent, Blocker, Move, Server, Spec
 
 
 class Requested(Struct, frozen=True):
     """A user asks for something."""
 
-    verb: Verb
+    verb: Operation
     caller: Caller
     by_admin: bool = False
     spec: Spec | None = None  # for a rebuild
 
 
-class Answered(Struct, frozen=True):
+class CommandFinished(Struct, frozen=True):
     """An agent says how a command ended."""
 
-    outcome: Outcome
+    outcome: CommandResult
 
 
-class Sighted(Struct, frozen=True):
+class PowerReported(Struct, frozen=True):
     """A host shows a guest, or its absence, outside any command."""
 
     host: str
-    sighting: Sighting
+    sighting: PowerReport
 
 
-class Overdue(Struct, frozen=True):
+class TimedOut(Struct, frozen=True):
     """The task has outlasted its time limit."""
 
 
@@ -67,7 +67,7 @@ class Dismissed(Struct, frozen=True):
     caller: Caller | None = None  # who cancelled the lease
 
 
-class MoveAsked(Struct, frozen=True):
+class MoveRequested(Struct, frozen=True):
     move: Move
     by_admin: bool = False
 
@@ -86,35 +86,35 @@ class EndRebooted(Struct, frozen=True):
     host: str
 
 
-class UnitReady(Struct, frozen=True):
+class GroupMoveReady(Struct, frozen=True):
     """All that move with the server are prepared, or have arrived."""
 
     arrived: bool
 
 
-class UnitFailed(Struct, frozen=True):
+class GroupMoveFailed(Struct, frozen=True):
     """One of those that move with the server will not get there."""
 
 
-Stimulus = (
+Event = (
     Blocked
     | Requested
-    | Answered
-    | Sighted
-    | Overdue
+    | CommandFinished
+    | PowerReported
+    | TimedOut
     | HostForcedDown
     | HostRebooted
     | Preempted
     | Dismissed
-    | MoveAsked
+    | MoveRequested
     | MoveDecided
     | EndRebooted
-    | UnitReady
-    | UnitFailed
+    | GroupMoveReady
+    | GroupMoveFailed
 )
 
 
-class Situation(Struct, frozen=True, kw_only=True):
+class Context(Struct, frozen=True, kw_only=True):
     now: float
     max_attempts: int
     host_forced_down: bool = False
@@ -146,7 +146,7 @@ class LeaveBehind(Struct, frozen=True):
     """The host may still have the guest, and must remove it when it returns."""
 
     host: str
-    verb: Verb = Verb.DESTROY  # DISCARD, if the server lives on elsewhere
+    verb: Operation = Operation.DESTROY  # DISCARD, if the server lives on elsewhere
 
 
 class RecordGuest(Struct, frozen=True):
@@ -167,11 +167,11 @@ Effect = (
     | LeaveBehind
     | RecordGuest
     | CountBuild
-    | Event
+    | ActionEvent
 )
 
 
-class Step(Struct, frozen=True):
+class Transition(Struct, frozen=True):
     """The server as it now is, and what must be written with it.
 
     It holds no message: the one to send follows from the server's task.
@@ -181,5 +181,5 @@ class Step(Struct, frozen=True):
     effects: tuple[Effect, ...] = ()
     paced: bool = False  # its command has just failed, and is left for the next re-sending
 
-    def after(self, *earlier: Effect) -> "Step":
-        return Step(self.server, earlier + self.effects, self.paced)
+    def after(self, *earlier: Effect) -> "Transition":
+        return Transition(self.server, earlier + self.effects, self.paced)

@@ -3,17 +3,17 @@
 from msgspec.structs import replace
 
 from conductor.lifecycle import tasks
-from conductor.lifecycle.events import Situation, Step
+from conductor.lifecycle.events import Context, Transition
 from hostler.model.errors import Conflict
-from hostler.model.guests import Outcome, Power, Result, Verb
-from hostler.model.servers import Action, Event, Server, State, Task
+from hostler.model.guests import CommandResult, Operation, Power, ResultStatus
+from hostler.model.servers import Action, ActionEvent, Server, State, Task
 
 # Each verb's task, the states that allow it, and the tasks that it may cut short.
-_ALLOWED: dict[Verb, tuple[Task, set[State], set[Task]]] = {
-    Verb.START: (Task.STARTING, {State.STOPPED}, set()),
-    Verb.STOP: (Task.STOPPING, {State.ACTIVE}, {Task.RESUMING}),
-    Verb.REBOOT: (Task.REBOOTING, {State.ACTIVE}, set()),
-    Verb.HARD_REBOOT: (
+_ALLOWED: dict[Operation, tuple[Task, set[State], set[Task]]] = {
+    Operation.START: (Task.STARTING, {State.STOPPED}, set()),
+    Operation.STOP: (Task.STOPPING, {State.ACTIVE}, {Task.RESUMING}),
+    Operation.REBOOT: (Task.REBOOTING, {State.ACTIVE}, set()),
+    Operation.HARD_REBOOT: (
         Task.HARD_REBOOTING,
         {State.ACTIVE, State.STOPPED, State.ERROR},
         {Task.REBOOTING, Task.HARD_REBOOTING, Task.RESUMING},
@@ -22,7 +22,7 @@ _ALLOWED: dict[Verb, tuple[Task, set[State], set[Task]]] = {
 TASKS = tuple(task for task, _, _ in _ALLOWED.values())
 
 
-def check_allowed(server: Server, verb: Verb, at: Situation) -> None:
+def check_allowed(server: Server, verb: Operation, at: Context) -> None:
     _, states, superseded = _ALLOWED[verb]
     refusal = f"Cannot {verb} server {server.id}"
     resuming = server.task in superseded & {Task.RESUMING} and server.move is None
@@ -36,23 +36,25 @@ def check_allowed(server: Server, verb: Verb, at: Situation) -> None:
         raise Conflict(f"{refusal}: its host is forced down.")
 
 
-def begin(server: Server, verb: Verb, at: Situation) -> Step:
+def begin(server: Server, verb: Operation, at: Context) -> Transition:
     task, _, _ = _ALLOWED[verb]
-    return Step(tasks.begin(server, task, at))
+    return Transition(tasks.begin(server, task, at))
 
 
-def answered(server: Server, outcome: Outcome, at: Situation) -> Step:
-    failure = None if outcome.result is Result.DONE else outcome.message
+def answered(server: Server, outcome: CommandResult, at: Context) -> Transition:
+    failure = None if outcome.result is ResultStatus.DONE else outcome.message
     known = tasks.settle(server, at, power=outcome.power)
     if failure is None and server.state is State.ERROR:
         known = tasks.settle(known, at, state=State.ACTIVE, fault=None)
     settled = tasks.settle(known, at, state=tasks.state_with(known, outcome.power))
-    return Step(settled, (tasks.ended(server, at, failure, outcome.detail),))
+    return Transition(settled, (tasks.ended(server, at, failure, outcome.detail),))
 
 
-def unanswered(server: Server, at: Situation) -> Step:
+def unanswered(server: Server, at: Context) -> Transition:
     """The generation stays, so that an answer that comes after all is still believed."""
-    return Step(tasks.settle(server, at), (tasks.ended(server, at, "The host did not answer."),))
+    return Transition(
+        tasks.settle(server, at), (tasks.ended(server, at, "The host did not answer."),)
+    )
 
 
 # Tasks that leave a guest running, and what each becomes. The agent may have finished one just
@@ -66,20 +68,20 @@ _AGAIN = {
 }
 
 
-def host_rebooted(server: Server, power: Power, request_id: str, at: Situation) -> Step:
+def host_rebooted(server: Server, power: Power, request_id: str, at: Context) -> Transition:
     """`request_id` is for the history, if the server is serving no request."""
     state = tasks.state_with(server, power)
     if server.task in _AGAIN:
-        return Step(tasks.begin(server, _AGAIN[server.task], at, power=power, state=state))
+        return Transition(tasks.begin(server, _AGAIN[server.task], at, power=power, state=state))
     if server.task is Task.WAKING and server.power is not Power.OFF:  # its saved memory is spent
-        return Step(tasks.begin(server, Task.RESUMING, at, power=power, state=State.STOPPED))
+        return Transition(tasks.begin(server, Task.RESUMING, at, power=power, state=State.STOPPED))
     if server.task is Task.REBUILDING and server.rebuild and not server.rebuild.stay_off:
         again = replace(server.rebuild, generation=server.generation + 1)
-        return Step(tasks.begin(server, Task.REBUILDING, at, rebuild=again))
+        return Transition(tasks.begin(server, Task.REBUILDING, at, rebuild=again))
     if server.task is not None or server.state is not State.ACTIVE:
-        return Step(server)
-    begun = Event(
+        return Transition(server)
+    begun = ActionEvent(
         server_id=server.id, request_id=request_id, started_at=at.now, action=Action.START
     )
     server = replace(server, request_id=request_id)
-    return Step(tasks.begin(server, Task.RESUMING, at, power=power, state=state), (begun,))
+    return Transition(tasks.begin(server, Task.RESUMING, at, power=power, state=state), (begun,))

@@ -3,9 +3,9 @@
 from msgspec.structs import replace
 
 from conductor.lifecycle import tasks
-from conductor.lifecycle.events import Situation, Step
+from conductor.lifecycle.events import Context, Transition
 from hostler.model.errors import Conflict
-from hostler.model.guests import Outcome, Result
+from hostler.model.guests import CommandResult, ResultStatus
 from hostler.model.servers import Rebuild, Server, Spec, State, Task
 
 
@@ -21,7 +21,7 @@ def check_allowed(server: Server, host_forced_down: bool) -> None:
         raise Conflict(f"{refusal}: its host is forced down.")
 
 
-def request(server: Server, spec: Spec, at: Situation) -> Step:
+def request(server: Server, spec: Spec, at: Context) -> Transition:
     check_allowed(server, at.host_forced_down)
     failed = unsuccessful(server)
     record = Rebuild(
@@ -30,7 +30,7 @@ def request(server: Server, spec: Spec, at: Situation) -> Step:
         wanted=spec,
         stay_off=failed.stay_off if failed else server.state is State.STOPPED,
     )
-    return Step(tasks.begin(server, Task.REBUILDING, at, spec=spec, rebuild=record))
+    return Transition(tasks.begin(server, Task.REBUILDING, at, spec=spec, rebuild=record))
 
 
 def unsuccessful(server: Server) -> Rebuild | None:
@@ -39,23 +39,23 @@ def unsuccessful(server: Server) -> Rebuild | None:
     return record if record and record.generation == server.generation else None
 
 
-def answered(server: Server, outcome: Outcome, at: Situation) -> Step:
+def answered(server: Server, outcome: CommandResult, at: Context) -> Transition:
     """Also takes a success that comes after the rebuild was given up."""
     assert server.rebuild is not None
-    if outcome.result is not Result.DONE:
+    if outcome.result is not ResultStatus.DONE:
         # Even with no guest its old disks may be whole, so it keeps its host and its claim.
         return _fail(replace(server, power=outcome.power), outcome.message, outcome.detail, at)
     rebuilt = tasks.settle(
         server, at, state=State.ACTIVE, spec=server.rebuild.wanted, rebuild=None, fault=None
     )
     state = tasks.state_with(rebuilt, outcome.power)
-    return Step(
+    return Transition(
         replace(rebuilt, state=state, power=outcome.power, unrestored=None, launched_at=at.now),
         (replace(tasks.ended(server, at), step=Task.REBUILDING),),
     )
 
 
-def overdue(server: Server, at: Situation) -> Step:
+def overdue(server: Server, at: Context) -> Transition:
     waited = at.now - server.idle_since
     message = f"The rebuild timed out: its host gave no result in {waited:.0f} seconds."
     return _fail(
@@ -63,14 +63,14 @@ def overdue(server: Server, at: Situation) -> Step:
     )
 
 
-def host_forced_down(server: Server, at: Situation) -> Step:
+def host_forced_down(server: Server, at: Context) -> Transition:
     message = "The rebuild was given up: its host was forced down."
     return _fail(server, message, f"Host {server.host}.", at)
 
 
-def _fail(server: Server, message: str, detail: str, at: Situation) -> Step:
+def _fail(server: Server, message: str, detail: str, at: Context) -> Transition:
     """The server shows the last image that it is known to have been made from."""
     assert server.rebuild is not None
     fault = tasks.fault(message, detail, at)
     failed = tasks.settle(server, at, state=State.ERROR, spec=server.rebuild.former, fault=fault)
-    return Step(failed, (tasks.ended(server, at, message, detail),))
+    return Transition(failed, (tasks.ended(server, at, message, detail),))

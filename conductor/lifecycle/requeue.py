@@ -1,35 +1,35 @@
 """Destroying a leased server's guest, so that the server can wait for another turn."""
 
 from conductor.lifecycle import tasks
-from conductor.lifecycle.events import LeaveBehind, ReleaseClaim, Situation, Step
-from hostler.model.guests import Outcome
-from hostler.model.servers import Event, Server, State, Task
+from conductor.lifecycle.events import Context, LeaveBehind, ReleaseClaim, Transition
+from hostler.model.guests import CommandResult
+from hostler.model.servers import ActionEvent, Server, State, Task
 
 _REQUEUED = "Its lease was preempted, and this cloud requeues leases instead of suspending them."
 
 
-def begin(server: Server, at: Situation) -> Step:
+def begin(server: Server, at: Context) -> Transition:
     withdrawing = tasks.begin(server, Task.WITHDRAWING, at)
     if server.host is None:
-        return Step(_waiting(withdrawing, at))
+        return Transition(_waiting(withdrawing, at))
     if at.host_forced_down:
         return host_forced_down(withdrawing, at)
-    return Step(withdrawing)
+    return Transition(withdrawing)
 
 
-def answered(server: Server, outcome: Outcome, at: Situation) -> Step:
+def answered(server: Server, outcome: CommandResult, at: Context) -> Transition:
     if outcome.power is None:
         events = tasks.ended(server, at), *loss(server, at)
-        return Step(_waiting(server, at), (*events, ReleaseClaim(outcome.host)))
+        return Transition(_waiting(server, at), (*events, ReleaseClaim(outcome.host)))
     fault = tasks.fault(outcome.message, outcome.detail, at)
     # The lease fails. Whatever is left of the guest must not outlast it.
     stuck = tasks.begin(
         server, Task.ABANDONING, at, state=State.ERROR, power=outcome.power, fault=fault
     )
-    return Step(stuck, (tasks.ended(server, at, outcome.message, outcome.detail),))
+    return Transition(stuck, (tasks.ended(server, at, outcome.message, outcome.detail),))
 
 
-def host_forced_down(server: Server, at: Situation) -> Step:
+def host_forced_down(server: Server, at: Context) -> Transition:
     """It does not wait again: if the host is alive after all, the guest would run twice."""
     assert server.host is not None
     message = f"The server was given up: its host was forced down while it was {server.task}."
@@ -41,15 +41,15 @@ def host_forced_down(server: Server, at: Situation) -> Step:
         generation=server.generation + 1,
     )
     events = tasks.ended(server, at, message), *loss(server, at)
-    return Step(failed, (*events, ReleaseClaim(server.host), LeaveBehind(server.host)))
+    return Transition(failed, (*events, ReleaseClaim(server.host), LeaveBehind(server.host)))
 
 
-def loss(server: Server, at: Situation) -> tuple[Event, ...]:
+def loss(server: Server, at: Context) -> tuple[ActionEvent, ...]:
     """The history's line for the disks that a requeue has destroyed, if it had any."""
     return () if server.launched_at is None else (tasks.disks_lost(server, _REQUEUED, at),)
 
 
-def _waiting(server: Server, at: Situation) -> Server:
+def _waiting(server: Server, at: Context) -> Server:
     """As it was when it was submitted. It keeps its quota and its addresses."""
     return tasks.settle(
         server,

@@ -7,8 +7,8 @@ guest that was off gives up its room all the same, and wakes as it was.
 from msgspec.structs import replace
 
 from conductor.lifecycle import tasks
-from conductor.lifecycle.events import ShrinkClaim, Situation, Step
-from hostler.model.guests import PAUSES, Outcome, Power, Result
+from conductor.lifecycle.events import Context, ShrinkClaim, Transition
+from hostler.model.guests import PAUSES, CommandResult, Power, ResultStatus
 from hostler.model.servers import Server, State, Task
 
 _UNINTERRUPTIBLE = (Task.SCHEDULING, Task.SPAWNING, Task.REBUILDING)
@@ -23,9 +23,9 @@ def is_busy(server: Server) -> bool:
     return server.move is not None or server.task in _UNINTERRUPTIBLE
 
 
-def begin(server: Server, save: bool, at: Situation) -> Step:
+def begin(server: Server, save: bool, at: Context) -> Transition:
     task = Task.SUSPENDING if save and server.state is not State.ERROR else Task.SHUTTING_DOWN
-    step = Step(tasks.begin(server, task, at, start_on_wake=_should_run(server)))
+    step = Transition(tasks.begin(server, task, at, start_on_wake=_should_run(server)))
     if server.task in (None, Task.WAKING):
         return step
     too_slow = server.task is Task.SUSPENDING
@@ -33,52 +33,56 @@ def begin(server: Server, save: bool, at: Situation) -> Step:
     return step.after(tasks.ended(server, at, why))
 
 
-def suspended(server: Server, outcome: Outcome, at: Situation) -> Step:
+def suspended(server: Server, outcome: CommandResult, at: Context) -> Transition:
     if outcome.power in (Power.SUSPENDED, Power.OFF):
         return _asleep(server, outcome, at)
     event = tasks.ended(server, at, _failure(outcome), outcome.detail)
     return _shut_down(replace(server, power=outcome.power), at).after(event)
 
 
-def suspension_overdue(server: Server, at: Situation) -> Step:
+def suspension_overdue(server: Server, at: Context) -> Transition:
     return _shut_down(server, at).after(tasks.ended(server, at, _NO_ANSWER))
 
 
-def was_shut_down(server: Server, outcome: Outcome, at: Situation) -> Step:
+def was_shut_down(server: Server, outcome: CommandResult, at: Context) -> Transition:
     """A guest that still runs keeps its room, and is asked again."""
     if outcome.power not in _HOLDS_MEMORY:
         return _asleep(server, outcome, at)
     again = tasks.begin(server, Task.SHUTTING_DOWN, at, power=outcome.power)
-    return Step(again, (tasks.ended(server, at, _failure(outcome), outcome.detail),), paced=True)
+    return Transition(
+        again, (tasks.ended(server, at, _failure(outcome), outcome.detail),), paced=True
+    )
 
 
-def woken(server: Server, outcome: Outcome, at: Situation) -> Step:
-    restored = outcome.result is Result.DONE and outcome.power not in (None, Power.SUSPENDED)
+def woken(server: Server, outcome: CommandResult, at: Context) -> Transition:
+    restored = outcome.result is ResultStatus.DONE and outcome.power not in (None, Power.SUSPENDED)
     event = tasks.ended(server, at, None if restored else _failure(outcome), outcome.detail)
     boot = Task.RESUMING if restored else Task.HARD_REBOOTING
     return _awake(server, outcome.power, boot, at).after(event)
 
 
-def wake_overdue(server: Server, at: Situation) -> Step:
+def wake_overdue(server: Server, at: Context) -> Transition:
     event = tasks.ended(server, at, _NO_ANSWER)
     return _awake(server, server.power, Task.HARD_REBOOTING, at).after(event)
 
 
-def _shut_down(server: Server, at: Situation) -> Step:
-    return Step(tasks.begin(server, Task.SHUTTING_DOWN, at, start_on_wake=_should_run(server)))
+def _shut_down(server: Server, at: Context) -> Transition:
+    return Transition(
+        tasks.begin(server, Task.SHUTTING_DOWN, at, start_on_wake=_should_run(server))
+    )
 
 
-def _asleep(server: Server, outcome: Outcome, at: Situation) -> Step:
+def _asleep(server: Server, outcome: CommandResult, at: Context) -> Transition:
     asleep = tasks.settle(server, at, state=State.SUSPENDED, power=outcome.power)
-    return Step(asleep, (tasks.ended(server, at), ShrinkClaim(outcome.host)))
+    return Transition(asleep, (tasks.ended(server, at), ShrinkClaim(outcome.host)))
 
 
-def _awake(server: Server, power: Power | None, boot: Task, at: Situation) -> Step:
+def _awake(server: Server, power: Power | None, boot: Task, at: Context) -> Transition:
     """`boot` is for a guest that is meant to run, and does not."""
     runs = power in _HOLDS_MEMORY
     state = State.ACTIVE if runs else State.STOPPED
     awake = tasks.settle(server, at, state=state, power=power, fault=None, start_on_wake=None)
-    return Step(tasks.begin(awake, boot, at) if _should_run(server) and not runs else awake)
+    return Transition(tasks.begin(awake, boot, at) if _should_run(server) and not runs else awake)
 
 
 def _should_run(server: Server) -> bool:
@@ -91,5 +95,5 @@ def _should_run(server: Server) -> bool:
     return server.task in _STARTING or (runs and server.task is not Task.STOPPING)
 
 
-def _failure(outcome: Outcome) -> str:
+def _failure(outcome: CommandResult) -> str:
     return outcome.message or f"The guest is {outcome.power or 'gone'}."

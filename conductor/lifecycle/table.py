@@ -7,38 +7,38 @@ from msgspec.structs import replace
 
 from conductor.lifecycle import build, delete, locks, power, rebuild, requeue, suspension, tasks
 from conductor.lifecycle.events import (
-    Answered,
     Blocked,
+    CommandFinished,
+    Context,
     Dismissed,
+    Event,
     HostForcedDown,
     HostRebooted,
-    MoveAsked,
     MoveDecided,
-    Overdue,
+    MoveRequested,
+    PowerReported,
     Preempted,
     RecordGuest,
     Requested,
-    Sighted,
-    Situation,
-    Step,
-    Stimulus,
+    TimedOut,
+    Transition,
 )
 from conductor.lifecycle.moves import delete as move_delete
 from conductor.lifecycle.moves import requests, unrestored
 from conductor.lifecycle.moves import table as moving
 from hostler.model.errors import Conflict, NotFound
-from hostler.model.guests import Outcome, Power, Result, Verb
-from hostler.model.servers import PROJECT_DISABLED, Action, Event, Server, State, Task
+from hostler.model.guests import CommandResult, Operation, Power, ResultStatus
+from hostler.model.servers import PROJECT_DISABLED, Action, ActionEvent, Server, State, Task
 
 
-def _wait(server: Server, at: Situation) -> Step:
-    return Step(server)
+def _wait(server: Server, at: Context) -> Transition:
+    return Transition(server)
 
 
 class _Row(NamedTuple):
-    answered: Callable[[Server, Outcome, Situation], Step]
-    overdue: Callable[[Server, Situation], Step]
-    host_forced_down: Callable[[Server, Situation], Step]
+    answered: Callable[[Server, CommandResult, Context], Transition]
+    overdue: Callable[[Server, Context], Transition]
+    host_forced_down: Callable[[Server, Context], Transition]
 
 
 # The tasks that an agent performs. SCHEDULING ends in the scheduler's own transaction.
@@ -57,19 +57,19 @@ _TABLE = {
 }
 
 _ACTIONS = {
-    Verb.DESTROY: Action.DELETE,
-    Verb.REBUILD: Action.REBUILD,
-    Verb.START: Action.START,
-    Verb.STOP: Action.STOP,
-    Verb.REBOOT: Action.REBOOT,
-    Verb.HARD_REBOOT: Action.REBOOT,
+    Operation.DESTROY: Action.DELETE,
+    Operation.REBUILD: Action.REBUILD,
+    Operation.START: Action.START,
+    Operation.STOP: Action.STOP,
+    Operation.REBOOT: Action.REBOOT,
+    Operation.HARD_REBOOT: Action.REBOOT,
 }
 
 # The requests that may start a guest which is not running.
-STARTS = (Verb.START, Verb.HARD_REBOOT, Verb.REBUILD)
+STARTS = (Operation.START, Operation.HARD_REBOOT, Operation.REBUILD)
 
 
-def step(server: Server, stimulus: Stimulus, at: Situation) -> Step:
+def step(server: Server, stimulus: Event, at: Context) -> Transition:
     """Only a request or an early sighting is refused. Others that do not apply change nothing."""
     if server.move is None:
         return _step(server, stimulus, at)
@@ -77,21 +77,21 @@ def step(server: Server, stimulus: Stimulus, at: Situation) -> Step:
     return moving.heed_losses(taken, at)
 
 
-def _step(server: Server, stimulus: Stimulus, at: Situation) -> Step:
+def _step(server: Server, stimulus: Event, at: Context) -> Transition:
     row = _TABLE.get(server.task) if server.task else None
     match stimulus:
         case Requested():
             return _requested(server, stimulus, at)
-        case MoveAsked():
+        case MoveRequested():
             return requests.begin(server, stimulus, at)
         case MoveDecided():
             return requests.decide(server, stimulus, at)
-        case Answered(outcome) if awaits(server, outcome):
+        case CommandFinished(outcome) if awaits(server, outcome):
             return _answered(server, outcome, at).after(RecordGuest(outcome.host, outcome.power))
-        case Sighted(host, sighting):
+        case PowerReported(host, sighting):
             guest = RecordGuest(host, sighting.power)
             if host != server.host:
-                return Step(server, (guest,))
+                return Transition(server, (guest,))
             if server.task is None:
                 return _observed(server, sighting.power, at).after(guest)
             if sighting.generation == server.generation:
@@ -108,32 +108,32 @@ def _step(server: Server, stimulus: Stimulus, at: Situation) -> Step:
             return suspension.begin(server, suspend, at)
         case Dismissed() if not tasks.is_leaving(server):
             return _dismissed(server, stimulus, at)
-        case Overdue() if row:
+        case TimedOut() if row:
             return row.overdue(server, at)
         case HostForcedDown() if row:
             return row.host_forced_down(server, at)
-    return Step(server)
+    return Transition(server)
 
 
-def awaits(server: Server, outcome: Outcome) -> bool:
+def awaits(server: Server, outcome: CommandResult) -> bool:
     """Whether this answers the server's latest command."""
     return outcome.generation == server.generation and outcome.host == server.addressee
 
 
-def _requested(server: Server, request: Requested, at: Situation) -> Step:
+def _requested(server: Server, request: Requested, at: Context) -> Transition:
     if server.state is State.DELETED:
         raise NotFound(f"Instance {server.id} could not be found.")
     locks.check_unlocked(server, request.by_admin)
-    if request.verb is Verb.DESTROY and server.task is Task.DELETING:
-        return Step(server)
+    if request.verb is Operation.DESTROY and server.task is Task.DELETING:
+        return Transition(server)
     if at.project_disabled and _starts_a_guest(server, request.verb):
         raise Conflict(f"Cannot {request.verb} server {server.id}: {PROJECT_DISABLED.cause}.")
     caller = request.caller
     accepted = tasks.asked(server, _ACTIONS[request.verb], caller, at)
     server = replace(server, request_id=caller.request_id)
-    if request.verb is Verb.DESTROY:
+    if request.verb is Operation.DESTROY:
         return _delete(server, at).after(accepted)
-    if request.verb is Verb.REBUILD:
+    if request.verb is Operation.REBUILD:
         return rebuild.request(server, request.spec or server.spec, at).after(accepted)
     power.check_allowed(server, request.verb, at)
     if server.unrestored:  # it is in error, so this is a hard reboot
@@ -141,13 +141,13 @@ def _requested(server: Server, request: Requested, at: Situation) -> Step:
     return power.begin(server, request.verb, at).after(accepted)
 
 
-def _starts_a_guest(server: Server, verb: Verb) -> bool:
-    return verb is Verb.REBUILD or (verb in STARTS and server.state is not State.ACTIVE)
+def _starts_a_guest(server: Server, verb: Operation) -> bool:
+    return verb is Operation.REBUILD or (verb in STARTS and server.state is not State.ACTIVE)
 
 
-def _dismissed(server: Server, dismissal: Dismissed, at: Situation) -> Step:
+def _dismissed(server: Server, dismissal: Dismissed, at: Context) -> Transition:
     caller = dismissal.caller
-    accepted = Event(
+    accepted = ActionEvent(
         server_id=server.id,
         request_id=dismissal.request_id,
         started_at=at.now,
@@ -161,14 +161,14 @@ def _dismissed(server: Server, dismissal: Dismissed, at: Situation) -> Step:
     return step.after(accepted)
 
 
-def _delete(server: Server, at: Situation) -> Step:
+def _delete(server: Server, at: Context) -> Transition:
     return (
         move_delete.begin(server, Task.DELETING, at) if server.move else delete.delete(server, at)
     )
 
 
-def _answered(server: Server, outcome: Outcome, at: Situation) -> Step:
-    done = outcome.result is Result.DONE
+def _answered(server: Server, outcome: CommandResult, at: Context) -> Transition:
+    done = outcome.result is ResultStatus.DONE
     if done and outcome.machine and server.machine is None:
         server = replace(server, machine=outcome.machine)
     if row := _TABLE.get(server.task) if server.task else None:
@@ -178,7 +178,7 @@ def _answered(server: Server, outcome: Outcome, at: Situation) -> Step:
     return _observed(server, outcome.power, at)
 
 
-def _observed(server: Server, seen: Power | None, at: Situation) -> Step:
+def _observed(server: Server, seen: Power | None, at: Context) -> Transition:
     if seen == server.power:
-        return Step(server)
-    return Step(tasks.settle(server, at, power=seen, state=tasks.state_with(server, seen)))
+        return Transition(server)
+    return Transition(tasks.settle(server, at, power=seen, state=tasks.state_with(server, seen)))

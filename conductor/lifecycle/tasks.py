@@ -5,10 +5,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from conductor.lifecycle.events import Situation
+from conductor.lifecycle.events import Context
 from hostler.model.guests import PAUSES, Power
 from hostler.model.identity import Caller
-from hostler.model.servers import Action, Event, Fault, Server, State, Task
+from hostler.model.servers import Action, ActionEvent, Fault, Server, State, Task
 
 MAX_FAULT_LENGTH = 255
 
@@ -20,7 +20,7 @@ def occupation(server: Server) -> str:
     return str(server.task)
 
 
-def begin(server: Server, task: Task, at: Situation, **changes: Any) -> Server:
+def begin(server: Server, task: Task, at: Context, **changes: Any) -> Server:
     """The new generation fences off every answer to an earlier task."""
     return replace(
         server,
@@ -33,7 +33,7 @@ def begin(server: Server, task: Task, at: Situation, **changes: Any) -> Server:
     )
 
 
-def settle(server: Server, at: Situation, **changes: Any) -> Server:
+def settle(server: Server, at: Context, **changes: Any) -> Server:
     return replace(
         server, task=None, task_started_at=None, task_sent_at=None, updated_at=at.now, **changes
     )
@@ -52,9 +52,9 @@ def without_claim(server: Server) -> Server:
     return replace(server, host=None, power=None, holds_quota=False, unrestored=None)
 
 
-def asked(server: Server, action: Action, caller: Caller, at: Situation) -> Event:
+def asked(server: Server, action: Action, caller: Caller, at: Context) -> ActionEvent:
     """The history's line for a request that is accepted."""
-    return Event(
+    return ActionEvent(
         server_id=server.id,
         request_id=caller.request_id,
         started_at=at.now,
@@ -64,10 +64,10 @@ def asked(server: Server, action: Action, caller: Caller, at: Situation) -> Even
     )
 
 
-def disks_lost(server: Server, cause: str, at: Situation, replaced: bool = False) -> Event:
+def disks_lost(server: Server, cause: str, at: Context, replaced: bool = False) -> ActionEvent:
     """An entry of its own in the history. The owner reads the cause, so it names no host."""
     request_id = uuid.uuid5(uuid.NAMESPACE_OID, f"disks {server.id} {server.generation}")
-    return Event(
+    return ActionEvent(
         server_id=server.id,
         request_id=f"req-{request_id}",
         started_at=at.now,
@@ -79,15 +79,15 @@ def disks_lost(server: Server, cause: str, at: Situation, replaced: bool = False
     )
 
 
-def fault(message: str, detail: str, at: Situation) -> Fault:
+def fault(message: str, detail: str, at: Context) -> Fault:
     if len(message) > MAX_FAULT_LENGTH:
         message, detail = message[: MAX_FAULT_LENGTH - 1] + "…", f"{message} {detail}"
     return Fault(message=message, detail=detail, at=at.now)
 
 
-def ended(server: Server, at: Situation, failure: str | None = None, detail: str = "") -> Event:
+def ended(server: Server, at: Context, failure: str | None = None, detail: str = "") -> ActionEvent:
     """The history's line for the task that the server is leaving."""
-    return Event(
+    return ActionEvent(
         server_id=server.id,
         request_id=server.request_id,
         started_at=at.now if server.task_started_at is None else server.task_started_at,

@@ -8,16 +8,16 @@ from msgspec.structs import replace
 
 from conductor.lifecycle import table
 from conductor.lifecycle.events import (
-    Answered,
+    CommandFinished,
+    Context,
     Dismissed,
-    MoveAsked,
+    Event,
     MoveDecided,
+    MoveRequested,
+    PowerReported,
     Preempted,
     Requested,
-    Sighted,
-    Situation,
-    Step,
-    Stimulus,
+    Transition,
 )
 from conductor.lifecycle.moves import group_moves
 from conductor.lifecycle.writes import Writes
@@ -27,15 +27,15 @@ from hostler.ledger.hosts import ownership
 from hostler.ledger.servers import addresses, blockers
 from hostler.ledger.session import Transaction
 from hostler.model.errors import HostlerError, NotFound
-from hostler.model.guests import Outcome
+from hostler.model.guests import CommandResult
 from hostler.model.servers import Move, Server
 
-_ASKING = (Requested, MoveAsked, Preempted, Dismissed)
+_ASKING = (Requested, MoveRequested, Preempted, Dismissed)
 
 
-class Happening(NamedTuple):
+class ServerEvent(NamedTuple):
     server_id: str
-    stimulus: Stimulus
+    stimulus: Event
 
 
 class Transitions:
@@ -43,7 +43,7 @@ class Transitions:
         self._max_attempts = max_attempts
 
     def apply(
-        self, tx: Transaction, happenings: list[Happening]
+        self, tx: Transaction, happenings: list[ServerEvent]
     ) -> list[Server | HostlerError | None]:
         """Each answer is the server if it has a new task to be sent, or a request's refusal."""
         movers: list[Move] = []
@@ -58,21 +58,21 @@ class Transitions:
         return answers
 
     def _apply(
-        self, tx: Transaction, happenings: list[Happening], in_units: list[Move]
+        self, tx: Transaction, happenings: list[ServerEvent], in_units: list[Move]
     ) -> list[Server | HostlerError | None]:
         """It adds to `in_units` the moves that it changes, if others move with them."""
         current = servers.get_many(tx, {happening.server_id for happening in happenings})
         if rewinds.check_answers(tx, _answers_to_other_requests(happenings, current)):
             current = servers.get_many(tx, current)
-        usual = Situation(now=tx.now, max_attempts=self._max_attempts)
-        cut_off = Situation(now=tx.now, max_attempts=self._max_attempts, host_forced_down=True)
+        usual = Context(now=tx.now, max_attempts=self._max_attempts)
+        cut_off = Context(now=tx.now, max_attempts=self._max_attempts, host_forced_down=True)
         asked_of = _hosts_asked(tx, happenings, current)
         disabled = _disabled_projects(tx, happenings, current)
         writes = Writes()
         answers: list[Server | HostlerError | None] = []
         for server_id, stimulus in happenings:
             server = current.get(server_id)
-            if isinstance(stimulus, Answered) and not (
+            if isinstance(stimulus, CommandFinished) and not (
                 server and table.awaits(server, stimulus.outcome)
             ):
                 writes.unawaited.append(stimulus.outcome)
@@ -92,7 +92,7 @@ class Transitions:
                 answers.append(refusal)
                 continue
             writes.add(server, step)
-            if isinstance(stimulus, Sighted) and stimulus.host == server.host:
+            if isinstance(stimulus, PowerReported) and stimulus.host == server.host:
                 writes.shown[server_id] = stimulus.sighting.addresses
             current[server_id] = after = step.server
             if move and move.wish.unit and after.move is not move:
@@ -103,7 +103,7 @@ class Transitions:
         return answers
 
 
-def impose(tx: Transaction, before: Server, step: Step) -> None:
+def impose(tx: Transaction, before: Server, step: Transition) -> None:
     """Store a step that is a repair's, and not the table's."""
     writes = Writes()
     writes.add(before, step)
@@ -111,10 +111,10 @@ def impose(tx: Transaction, before: Server, step: Step) -> None:
 
 
 def _answers_to_other_requests(
-    happenings: list[Happening], current: dict[str, Server]
-) -> Iterator[Outcome]:
+    happenings: list[ServerEvent], current: dict[str, Server]
+) -> Iterator[CommandResult]:
     for server_id, stimulus in happenings:
-        if isinstance(stimulus, Answered) and (server := current.get(server_id)):
+        if isinstance(stimulus, CommandFinished) and (server := current.get(server_id)):
             outcome = stimulus.outcome
             differs = outcome.request_id not in ("", server.request_id)
             if differs and server.task and table.awaits(server, outcome):
@@ -122,15 +122,15 @@ def _answers_to_other_requests(
 
 
 def _hosts_asked(
-    tx: Transaction, happenings: list[Happening], current: dict[str, Server]
-) -> dict[str, ownership.HostTenure]:
+    tx: Transaction, happenings: list[ServerEvent], current: dict[str, Server]
+) -> dict[str, ownership.HostOwnership]:
     asked = (current.get(h.server_id) for h in happenings if isinstance(h.stimulus, _ASKING))
     ends = {name for server in current.values() if server.move for name in server.move.ends}
     return ownership.of_hosts(tx, {s.host for s in asked if s and s.host} | ends)
 
 
 def _disabled_projects(
-    tx: Transaction, happenings: list[Happening], current: dict[str, Server]
+    tx: Transaction, happenings: list[ServerEvent], current: dict[str, Server]
 ) -> set[str]:
     starting = (
         current.get(server_id)
@@ -140,14 +140,14 @@ def _disabled_projects(
     return blockers.disabled_projects(tx, {server.project_id for server in starting if server})
 
 
-def _has_news(before: Server, step: Step) -> bool:
+def _has_news(before: Server, step: Transition) -> bool:
     after = step.server
     if after.generation != before.generation:
         return not step.paced
     return bool(before.move and after.move and after.move.aborting and not before.move.aborting)
 
 
-def _verdicts_on_units(tx: Transaction, changed: list[Move]) -> list[Happening]:
+def _verdicts_on_units(tx: Transaction, changed: list[Move]) -> list[ServerEvent]:
     by_unit = defaultdict(list)
     for move in moves.of_units(tx, {move.wish.unit for move in changed if move.wish.unit}):
         by_unit[move.wish.unit].append(move)
@@ -158,13 +158,13 @@ def _verdicts_on_units(tx: Transaction, changed: list[Move]) -> list[Happening]:
             still = [
                 server.id for server in moving if server.move and server.move.wish.unit == name
             ]
-            happenings += [Happening(server_id, verdict) for server_id in sorted(still)]
+            happenings += [ServerEvent(server_id, verdict) for server_id in sorted(still)]
     return happenings
 
 
-def _for_unknown_server(server_id: str, stimulus: Stimulus, writes: Writes) -> NotFound | None:
-    if isinstance(stimulus, Requested | MoveAsked | MoveDecided):
+def _for_unknown_server(server_id: str, stimulus: Event, writes: Writes) -> NotFound | None:
+    if isinstance(stimulus, Requested | MoveRequested | MoveDecided):
         return NotFound(f"Instance {server_id} could not be found.")
-    if isinstance(stimulus, Sighted):
+    if isinstance(stimulus, PowerReported):
         writes.guests[server_id, stimulus.host] = stimulus.sighting.power
     return None

@@ -13,16 +13,16 @@ from conductor.lifecycle.events import (
     RecordGuest,
     ReleaseClaim,
     ShrinkClaim,
-    Step,
+    Transition,
 )
 from hostler.ledger import claims, hosts, moves, quotas, servers
 from hostler.ledger.servers import addresses, config_drives, events, guests, leftovers
 from hostler.ledger.servers import labels as server_labels
 from hostler.ledger.session import Transaction
 from hostler.model.allocations import Amounts, Claim
-from hostler.model.guests import Command, Outcome, Power, Verb
+from hostler.model.guests import Command, CommandResult, Operation, Power
 from hostler.model.quotas import Usage
-from hostler.model.servers import Event, Move, Server
+from hostler.model.servers import ActionEvent, Move, Server
 
 
 class Writes:
@@ -30,14 +30,14 @@ class Writes:
 
     def __init__(self) -> None:
         self.guests: dict[tuple[str, str], Power | None] = {}
-        self.unawaited: list[Outcome] = []
+        self.unawaited: list[CommandResult] = []
         self.shown: dict[str, addresses.Pairs] = {}
         self._servers: dict[str, Server] = {}
         self._rebuilt: dict[str, Server] = {}
         self._relabelled: dict[str, Server] = {}
         self._moved: dict[str, Server] = {}
         self._ended: list[Move] = []
-        self._events: list[Event] = []
+        self._events: list[ActionEvent] = []
         self._released: list[tuple[str, str]] = []
         self._shrunk: list[Claim] = []
         self._leased: list[server_changes.Change] = []
@@ -46,7 +46,7 @@ class Writes:
         self._failed_on: list[str] = []
         self._refunds: defaultdict[quotas.Owner, Usage] = defaultdict(Usage)
 
-    def add(self, before: Server, step: Step) -> None:
+    def add(self, before: Server, step: Transition) -> None:
         server = step.server
         if server is not before:
             self._servers[server.id] = server
@@ -69,7 +69,7 @@ class Writes:
             refunds[server.owner] = refunds[server.owner].plus(server.spec.flavor, -1)
         for effect in step.effects:
             match effect:
-                case Event():
+                case ActionEvent():
                     self._events.append(effect)
                 case RecordGuest(host, power):
                     self.guests[server.id, host] = power
@@ -129,7 +129,7 @@ class Writes:
             server_changes.follow(tx, self._leased)
 
 
-def _removal(server: Server, host: str, verb: Verb) -> Command:
+def _removal(server: Server, host: str, verb: Operation) -> Command:
     return Command(
         host=host,
         server_id=server.id,

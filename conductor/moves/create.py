@@ -7,11 +7,11 @@ from random import Random
 
 from msgspec.structs import replace
 
-from conductor.lifecycle.events import MoveAsked
+from conductor.lifecycle.events import MoveRequested
 from conductor.lifecycle.moves import requests
-from conductor.lifecycle.transitions import Happening, Transitions
+from conductor.lifecycle.transitions import ServerEvent, Transitions
 from conductor.moves import resize
-from conductor.servers.validate import AdmissionOptions
+from conductor.servers.validate import ValidationOptions
 from hostler.ledger import hosts, quotas, servers
 from hostler.ledger.moves import scheduling
 from hostler.ledger.servers import blockers, guests
@@ -19,20 +19,20 @@ from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import Conflict, Invalid, NotFound
 from hostler.model.hosts import Host
 from hostler.model.identity import Caller
-from hostler.model.moves import MoveKind, Wish
+from hostler.model.moves import MoveKind, MoveRequest
 from hostler.model.quotas import Limits, Usage
 from hostler.model.servers import Move, Server
 
 
-class Intake:
+class MoveCreator:
     def __init__(
-        self, options: AdmissionOptions, limits: Limits, transitions: Transitions, random: Random
+        self, options: ValidationOptions, limits: Limits, transitions: Transitions, random: Random
     ) -> None:
         self._options, self._limits = options, limits
         self._transitions, self._random = transitions, random
 
     def accept(
-        self, tx: Transaction, caller: Caller, wishes: Mapping[str, Wish], by_admin: bool
+        self, tx: Transaction, caller: Caller, wishes: Mapping[str, MoveRequest], by_admin: bool
     ) -> list[Server]:
         """It writes nothing if it raises."""
         found = servers.get_many(tx, wishes)
@@ -52,14 +52,14 @@ class Intake:
             move = self._move(tx, caller, server, wish, by_admin)
             if move.extra != Usage():
                 extras[server.owner] = resize.added(extras[server.owner], move.extra)
-            asked.append(Happening(server_id, MoveAsked(move, by_admin)))
+            asked.append(ServerEvent(server_id, MoveRequested(move, by_admin)))
         if extras:
             resize.check_quotas(tx, extras, self._limits)
             quotas.add_usage(tx, extras)
         return [each for each in self._transitions.apply(tx, asked) if isinstance(each, Server)]
 
     def _move(
-        self, tx: Transaction, caller: Caller, server: Server, wish: Wish, by_admin: bool
+        self, tx: Transaction, caller: Caller, server: Server, wish: MoveRequest, by_admin: bool
     ) -> Move:
         assert server.host is not None
         wanted = server.spec
@@ -80,7 +80,9 @@ class Intake:
         )
 
 
-def _as_allowed(db: Reader, server: Server, evacuation: Wish, source: Host | None) -> Wish:
+def _as_allowed(
+    db: Reader, server: Server, evacuation: MoveRequest, source: Host | None
+) -> MoveRequest:
     """No disk is made from a withdrawn image, and no guest is started for a disabled project."""
     if blocker := blockers.of_images(db, [server]).get(server.id):
         if source is None or source.inventory.storage is None:
@@ -103,7 +105,9 @@ def _with_a_stray_guest(db: Reader, found: Mapping[str, Server]) -> set[str]:
     }
 
 
-def _check_hosts(server: Server, wish: Wish, known: Mapping[str, Host], has_stray: bool) -> None:
+def _check_hosts(
+    server: Server, wish: MoveRequest, known: Mapping[str, Host], has_stray: bool
+) -> None:
     refusal, source = f"Cannot move server {server.id}", known.get(server.host or "")
     if wish.host is not None and wish.host not in known:
         raise Invalid(f"The requested host {wish.host} could not be found.")

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from conductor.servers.create_request import Order
-from conductor.servers.validate import Admission, AdmissionOptions
+from conductor.servers.create_request import CreateRequest
+from conductor.servers.validate import ValidationOptions, Validator
 from hostler.ledger import quotas
 from hostler.ledger.session import Reader
 from hostler.model.errors import Invalid
@@ -15,14 +15,14 @@ from hostler.model.specs.devices import family_of, wanted_machine_type
 
 
 def spec_of(
-    db: Reader, server: Server, flavor_id: str, by_admin: bool, options: AdmissionOptions
+    db: Reader, server: Server, flavor_id: str, by_admin: bool, options: ValidationOptions
 ) -> Spec:
     """A private flavor must be granted to the server's project, unless an admin asks."""
     owner = Caller(server.user_id, server.project_id, frozenset(), server.request_id)
-    order = Order(
+    order = CreateRequest(
         caller=owner, name=server.name, flavor_id=flavor_id, image_id=None, by_admin=by_admin
     )
-    wanted = Admission(db, [order], options).with_flavor_of(order, server.spec)
+    wanted = Validator(db, [order], options).with_flavor_of(order, server.spec)
     if wanted.flavor.id == server.spec.flavor.id:
         raise Invalid("flavorRef: a resize must change the flavor, and the server has this one.")
     _check_disks(server.spec.flavor, wanted.flavor)

@@ -5,28 +5,30 @@ from concurrent.futures import Future
 from contextlib import suppress
 
 from conductor.lifecycle.events import MoveDecided
-from conductor.lifecycle.transitions import Happening, Transitions
-from conductor.moves.create import Intake
+from conductor.lifecycle.transitions import ServerEvent, Transitions
+from conductor.moves.create import MoveCreator
 from conductor.tasks.dispatch import Dispatcher
 from hostler.ledger import moves, servers
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import HostlerError, Invalid, NotFound
 from hostler.model.identity import Caller
-from hostler.model.moves import MoveStatus, Wish
+from hostler.model.moves import MoveRequest, MoveStatus
 from hostler.model.servers import Action, Move, Server
 
 _FIRST_LOOK_SECONDS, _MOST_LOOK_SECONDS = 0.01, 0.25
 
 
-class Mover:
+class MoveService:
     def __init__(
-        self, ledger: Ledger, intake: Intake, transitions: Transitions, dispatcher: Dispatcher
+        self, ledger: Ledger, intake: MoveCreator, transitions: Transitions, dispatcher: Dispatcher
     ) -> None:
         self._ledger, self._intake = ledger, intake
         self._transitions, self._dispatcher = transitions, dispatcher
 
-    def begin(self, caller: Caller, server_id: str, wish: Wish, by_admin: bool = False) -> Move:
+    def begin(
+        self, caller: Caller, server_id: str, wish: MoveRequest, by_admin: bool = False
+    ) -> Move:
         with self._ledger.transaction() as tx:
             (server,) = self._intake.accept(tx, caller, {server_id: wish}, by_admin)
             assert server.move is not None
@@ -34,7 +36,9 @@ class Mover:
         self._dispatcher.drive([server])
         return move
 
-    def begin_in(self, tx: Transaction, caller: Caller, wishes: Mapping[str, Wish]) -> list[Server]:
+    def begin_in(
+        self, tx: Transaction, caller: Caller, wishes: Mapping[str, MoveRequest]
+    ) -> list[Server]:
         """For an admin: all or none. The caller drives them, once it has committed."""
         return self._intake.accept(tx, caller, wishes, by_admin=True)
 
@@ -72,7 +76,7 @@ class Mover:
             seconds, pause = seconds - pause, min(2 * pause, _MOST_LOOK_SECONDS)
 
     def _apply(self, tx: Transaction, server_id: str, decided: MoveDecided) -> list[Server]:
-        (answer,) = self._transitions.apply(tx, [Happening(server_id, decided)])
+        (answer,) = self._transitions.apply(tx, [ServerEvent(server_id, decided)])
         if isinstance(answer, HostlerError):
             raise answer
         return [answer] if answer else []

@@ -9,7 +9,16 @@ from msgspec.structs import replace
 from conductor.plans import steps
 from hostler.model.hosts import Host
 from hostler.model.leases import Lease
-from hostler.model.plans import Aim, BookedLease, Plan, PlanState, Proposal, Step, StepState, Stuck
+from hostler.model.plans import (
+    BookedLease,
+    Plan,
+    PlanRequest,
+    PlanState,
+    PlanStep,
+    Proposal,
+    StepState,
+    Stuck,
+)
 from hostler.model.servers import Server
 
 MOST_TRIES = 3
@@ -32,7 +41,7 @@ def footing(host: Host, tenants: Sequence[Server]) -> str:
     return hashlib.sha256(repr((host.up, host.forced_down, states)).encode()).hexdigest()[:32]
 
 
-def joined(plan: Plan, aim: Aim) -> Plan:
+def joined(plan: Plan, aim: PlanRequest) -> Plan:
     """With a second request for the same host, which has the last word on losing disks."""
     old = plan.aim
     only = None if old.only is None or aim.only is None else _union(old.only, aim.only)
@@ -71,7 +80,7 @@ def proposed_again(plan: Plan, proposal: Proposal) -> Plan:
     return replace(plan, bookings=tuple(bookings.values()), cut_short=proposal.cut_short)
 
 
-def replanned(plan: Plan, new: Sequence[Step], stuck: Sequence[Stuck], seen: str) -> Plan:
+def replanned(plan: Plan, new: Sequence[PlanStep], stuck: Sequence[Stuck], seen: str) -> Plan:
     past = tuple(step for step in plan.steps if step.state is not StepState.WAITING)
     return replace(
         plan, steps=(*past, *new), stuck=tuple(stuck), stale=False, footing="" if new else seen

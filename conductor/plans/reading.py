@@ -11,7 +11,16 @@ from hostler.ledger.claims import bookings
 from hostler.ledger.session import Reader
 from hostler.model.leases import Lease, LeaseState
 from hostler.model.moves import MoveKind
-from hostler.model.plans import LOSES_DISKS, Aim, Leg, Plan, Proposal, Step, StepState, Stuck
+from hostler.model.plans import (
+    LOSES_DISKS,
+    Plan,
+    PlannedMove,
+    PlanRequest,
+    PlanStep,
+    Proposal,
+    StepState,
+    Stuck,
+)
 from hostler.model.servers import Server
 
 
@@ -30,7 +39,7 @@ def facts_of(db: Reader, plan: Plan, only: Iterable[int] | None = None) -> Facts
     )
 
 
-def tenants_of(db: Reader, aim: Aim) -> list[Server]:
+def tenants_of(db: Reader, aim: PlanRequest) -> list[Server]:
     """Those that a drain has yet to clear off its host."""
     only = None if aim.only is None else set(aim.only)
     held = servers.on_hosts(db, [aim.host or ""])
@@ -44,7 +53,7 @@ def reserved_on(db: Reader, host: str) -> list[tuple[Lease, int]]:
     return [(lease, counts[lease.id]) for lease in found if lease.state is LeaseState.RESERVED]
 
 
-def steps_of(db: Reader, proposal: Proposal) -> tuple[Step, ...]:
+def steps_of(db: Reader, proposal: Proposal) -> tuple[PlanStep, ...]:
     found = servers.get_many(db, {leg.server_id for leg in proposal.legs})
     groups = {server.id: server.group_id for server in found.values()}
     evacuations = [leg for leg in proposal.legs if leg.kind is MoveKind.EVACUATION]
@@ -53,12 +62,12 @@ def steps_of(db: Reader, proposal: Proposal) -> tuple[Step, ...]:
     )
     storage = {name: host.inventory.storage for name, host in ends.items()}
     return tuple(
-        Step(leg=_with_its_cost(leg, storage), group_id=groups.get(leg.server_id))
+        PlanStep(leg=_with_its_cost(leg, storage), group_id=groups.get(leg.server_id))
         for leg in proposal.legs
     )
 
 
-def _with_its_cost(leg: Leg, storage: Mapping[str, str | None]) -> Leg:
+def _with_its_cost(leg: PlannedMove, storage: Mapping[str, str | None]) -> PlannedMove:
     keeps_disks = storage.get(leg.source) and storage[leg.source] == storage.get(leg.destination)
     if leg.kind is not MoveKind.EVACUATION or keeps_disks:
         return leg

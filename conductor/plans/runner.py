@@ -7,7 +7,7 @@ from random import Random
 from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
-from conductor.moves.service import Mover
+from conductor.moves.service import MoveService
 from conductor.plans import drain, reading, steps
 from conductor.plans.service import label_host
 from conductor.plans.steps import Facts, Party
@@ -16,8 +16,8 @@ from hostler.ledger import plans
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import HostlerError, Unavailable
-from hostler.model.moves import MoveKind, Wish
-from hostler.model.plans import Goal, Leg, Plan, PlanState, Proposal, StepState
+from hostler.model.moves import MoveKind, MoveRequest
+from hostler.model.plans import Goal, Plan, PlannedMove, PlanState, Proposal, StepState
 from hostler.model.servers import Server, State
 
 LOG = logging.getLogger(__name__)
@@ -27,7 +27,12 @@ _MOST_PARTIES = 20  # that begin in one transaction, whatever `moves_at_once` al
 
 class Runner:
     def __init__(
-        self, conf: ConfigOpts, ledger: Ledger, moves: Mover, dispatcher: Dispatcher, random: Random
+        self,
+        conf: ConfigOpts,
+        ledger: Ledger,
+        moves: MoveService,
+        dispatcher: Dispatcher,
+        random: Random,
     ) -> None:
         self._ledger, self._moves, self._dispatcher = ledger, moves, dispatcher
         self._random = random
@@ -158,12 +163,12 @@ def _at_rest(plan: Plan) -> bool:
     return not (waiting or plan.steps_in(StepState.MOVING))
 
 
-def _wish(plan: Plan, leg: Leg, facts: Facts, unit: str | None) -> Wish:
+def _wish(plan: Plan, leg: PlannedMove, facts: Facts, unit: str | None) -> MoveRequest:
     kind = leg.kind
     if kind is not MoveKind.EVACUATION:  # it may have been stopped or started since
         running = facts.servers[leg.server_id].state is State.ACTIVE
         kind = MoveKind.LIVE if running else MoveKind.COLD
-    wish = Wish(kind=kind, unit=unit, plan_id=plan.id, auto_confirm=kind is MoveKind.COLD)
+    wish = MoveRequest(kind=kind, unit=unit, plan_id=plan.id, auto_confirm=kind is MoveKind.COLD)
     if plan.aim.goal is not Goal.DRAIN:
         return replace(wish, host=leg.destination)
     return replace(wish, preferred_host=leg.destination, fresh_disk=leg.loses_disks)

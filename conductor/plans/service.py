@@ -15,12 +15,12 @@ from hostler.model.errors import Conflict, NotFound
 from hostler.model.hosts import Host
 from hostler.model.identity import Caller
 from hostler.model.ids import time_ordered_id
-from hostler.model.plans import DEFAULT_BUDGET, Aim, Goal, Leg, Plan, PlanState
+from hostler.model.plans import DEFAULT_BUDGET, Goal, Plan, PlannedMove, PlanRequest, PlanState
 
 LOG = logging.getLogger(__name__)
 
 
-class Plans:
+class PlanService:
     """A host has one open drain, and the fleet one open rebalance. Asking again returns it.
 
     A scheduler is asked before anything is written, so a request that fails changes nothing.
@@ -39,7 +39,7 @@ class Plans:
         lose_disks: bool = False,
         fresh_disk: tuple[str, ...] = (),
     ) -> Plan:
-        aim = Aim(
+        aim = PlanRequest(
             goal=Goal.DRAIN, host=host, only=only, lose_disks=lose_disks, fresh_disk=fresh_disk
         )
         with self._ledger.read() as db:
@@ -65,7 +65,9 @@ class Plans:
         with self._ledger.read() as db:
             running = None if dry_run else _open(db, None)
         if running is None:
-            aim = Aim(goal=goal or Goal.SPREAD, budget=DEFAULT_BUDGET if budget is None else budget)
+            aim = PlanRequest(
+                goal=goal or Goal.SPREAD, budget=DEFAULT_BUDGET if budget is None else budget
+            )
             plan = self._propose(caller, aim)
             if dry_run:
                 return plan
@@ -98,7 +100,7 @@ class Plans:
                 plans.save(tx, replace(plan, updated_at=tx.now))
                 label_host(tx, plan)
 
-    def _propose(self, caller: Caller, aim: Aim) -> Plan:
+    def _propose(self, caller: Caller, aim: PlanRequest) -> Plan:
         proposal = self._dispatcher.propose(aim)
         if aim.goal is not Goal.DRAIN:
             proposal = replace(proposal, legs=_within(proposal.legs, aim.budget))
@@ -142,7 +144,7 @@ def label_host(tx: Transaction, plan: Plan) -> None:
         hosts.set_disabled(tx, name, True, reason)
 
 
-def _within(legs: tuple[Leg, ...], budget: int) -> tuple[Leg, ...]:
+def _within(legs: tuple[PlannedMove, ...], budget: int) -> tuple[PlannedMove, ...]:
     """The budget holds whatever a scheduler proposes, and no unit is cut in two."""
     end = min(budget, len(legs))
     while 0 < end < len(legs) and legs[end].unit and legs[end].unit == legs[end - 1].unit:

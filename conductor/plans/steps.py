@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from hostler.model.hosts import Host
 from hostler.model.moves import SUCCEEDED, MoveKind
-from hostler.model.plans import Goal, Plan, PlanState, Step, StepState
+from hostler.model.plans import Goal, Plan, PlanState, PlanStep, StepState
 from hostler.model.servers import Move, Server, State
 
 Party = list[int]  # the places in a plan of steps that begin together
@@ -37,7 +37,7 @@ def settled(plan: Plan, facts: Facts) -> Plan:
     return replace(plan, steps=tuple(steps), stale=stale and plan.aim.goal is Goal.DRAIN)
 
 
-def _ended(step: Step, move: Move | None, deleted: bool) -> Step:
+def _ended(step: PlanStep, move: Move | None, deleted: bool) -> PlanStep:
     if move and move.status in SUCCEEDED and move.destination:
         leg = replace(step.leg, destination=move.destination)
         return replace(step, leg=leg, state=StepState.DONE)
@@ -89,12 +89,12 @@ class _Marks:
         self._reached: set[str] = set()
         self._groups: set[str] = set()
 
-    def add(self, steps: list[Step]) -> None:
+    def add(self, steps: list[PlanStep]) -> None:
         self._left.update(step.leg.source for step in steps)
         self._reached.update(step.leg.destination for step in steps)
         self._groups.update(step.group_id for step in steps if step.group_id)
 
-    def hold_up(self, steps: list[Step]) -> bool:
+    def hold_up(self, steps: list[PlanStep]) -> bool:
         return any(
             step.leg.destination in self._left
             or step.leg.source in self._reached
@@ -103,7 +103,7 @@ class _Marks:
         )
 
 
-def _parties(steps: Iterable[Step]) -> list[Party]:
+def _parties(steps: Iterable[PlanStep]) -> list[Party]:
     """A unit's legs stand side by side."""
     parties: list[Party] = []
     last = None

@@ -15,7 +15,7 @@ from hostler.runtime.batcher import Batcher
 LOG = logging.getLogger(__name__)
 
 
-class PlanWaker:
+class PlanTrigger:
     """This conductor's commits on a plan's hosts wake it at once. While it knows of an open
     plan, so does each `tick`, since other processes end moves too.
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from oslo_config.cfg import ConfigOpts
 
-from conductor.servers.create_request import Order
+from conductor.servers.create_request import CreateRequest
 from hostler.ledger import quotas, server_groups
 from hostler.ledger.session import Transaction
 from hostler.model.allocations import MILLI
@@ -17,10 +17,12 @@ def default_limits(conf: ConfigOpts) -> Limits:
     return dict(conf.quota)
 
 
-class Budget:
+class QuotaCharges:
     """The quotas that bear on a batch of orders, and what the batch has used so far."""
 
-    def __init__(self, tx: Transaction, orders: list[Order], default_limits: Limits) -> None:
+    def __init__(
+        self, tx: Transaction, orders: list[CreateRequest], default_limits: Limits
+    ) -> None:
         owners = {_owner(order) for order in orders}
         members = server_groups.members(tx, {order.group_id for order in orders if order.group_id})
         self._members = {group_id: len(ids) for group_id, ids in members.items()}
@@ -37,7 +39,7 @@ class Budget:
     def usage_of(self, project_id: str) -> Usage:
         return self._usage[project_id]
 
-    def charge(self, order: Order, flavor: Flavor) -> int:
+    def charge(self, order: CreateRequest, flavor: Flavor) -> int:
         """For as many servers as the quotas allow. It says how many those are."""
         project_id, owner = order.caller.project_id, _owner(order)
         count = self._count(order, flavor, self._limits[project_id], self._usage[project_id])
@@ -51,7 +53,12 @@ class Budget:
         return count
 
     def _count(
-        self, order: Order, flavor: Flavor, limits: Limits, usage: Usage, by_user: bool = False
+        self,
+        order: CreateRequest,
+        flavor: Flavor,
+        limits: Limits,
+        usage: Usage,
+        by_user: bool = False,
     ) -> int:
         needs = [
             ("instances", usage.instances, 1),
@@ -74,5 +81,5 @@ class Budget:
         )
 
 
-def _owner(order: Order) -> quotas.Owner:
+def _owner(order: CreateRequest) -> quotas.Owner:
     return order.caller.project_id, order.caller.user_id

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 from oslo_config.cfg import ConfigOpts
 
-from conductor.servers.create_request import Order
+from conductor.servers.create_request import CreateRequest
 from hostler.ledger.servers import backlog
 from hostler.ledger.session import Transaction
 from hostler.model.errors import Invalid, Overloaded, OverQuota
@@ -51,7 +51,7 @@ class ProjectLimits:
         self._unbuilt: dict[str, int] = {}
         self._added: Counter[str] = Counter()
 
-    def check(self, order: Order, spec: Spec, quotas: Limits, usage: Usage) -> None:
+    def check(self, order: CreateRequest, spec: Spec, quotas: Limits, usage: Usage) -> None:
         project_id = order.caller.project_id
         if project_id in self._overrun:
             raise Overloaded(

@@ -22,7 +22,7 @@ def add_server(tx: Transaction, server_id: str, examined: Examined, request_id: 
     if papers.group and not server_groups.get_many(tx, [papers.group.id]):
         server_groups.add(tx, papers.group)
     key_name, public_key = next(iter(papers.public_keys.items()), (None, None))
-    seed = config_drives.StoredSeed(
+    seed = config_drives.StoredConfigDrive(
         id=str(uuid.uuid4()), reservation_id=papers.reservation_id, public_key=public_key
     )
     config_drives.add(tx, [seed] if public_key else [])

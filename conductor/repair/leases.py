@@ -11,7 +11,7 @@ from hostler.ledger import leases
 from hostler.ledger.claims import bookings
 from hostler.ledger.session import Transaction
 from hostler.model.guests import Power
-from hostler.model.leases import IN_LINE, Kind, Lease, LeaseState
+from hostler.model.leases import IN_LINE, Lease, LeaseKind, LeaseState
 from hostler.model.servers import Fault, Server, State
 
 _UNSTARTED = (LeaseState.PENDING, LeaseState.QUEUED, LeaseState.RESERVED)
@@ -100,7 +100,7 @@ def mend_bookings(tx: Transaction, lease_id: str) -> list[Done]:
 
 def _may_wait(lease: Lease, members: Sequence[Server]) -> bool:
     unbuilt = {server.state for server in members} == {State.BUILDING}
-    return unbuilt and (lease.state in _UNSTARTED or lease.terms.kind is Kind.BEST_EFFORT)
+    return unbuilt and (lease.state in _UNSTARTED or lease.terms.kind is LeaseKind.BEST_EFFORT)
 
 
 def _is_asleep(lease: Lease, members: Sequence[Server], powers: Mapping[str, Power | None]) -> bool:

@@ -7,7 +7,7 @@ from conductor.repair.steps import Done, Mend
 from hostler.ledger import hosts
 from hostler.ledger.servers import addresses, leftovers
 from hostler.ledger.session import Transaction
-from hostler.model.guests import Command, Power, Verb
+from hostler.model.guests import Command, Operation, Power
 from hostler.model.servers import Server
 
 
@@ -49,7 +49,7 @@ def mark_evacuated(
         host=old.name,
         server_id=server.id,
         generation=running.generation,
-        verb=Verb.DISCARD,
+        verb=Operation.DISCARD,
         request_id=server.request_id,
     )
     leftovers.add(tx, [removal])

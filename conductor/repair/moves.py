@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from conductor.lifecycle.events import Step
+from conductor.lifecycle.events import Transition
 from conductor.lifecycle.moves import unrestored
 from conductor.lifecycle.transitions import impose
 from conductor.repair import room
@@ -55,7 +55,7 @@ def record_resize(
     # Of its labels, only this one comes and goes with a flavor.
     labels = replace(server.labels, auto_disk_config=papers.labels.auto_disk_config)
     resized = unrestored.forget(replace(server, spec=spec, labels=labels), examined.power)
-    impose(tx, server, Step(resized))
+    impose(tx, server, Transition(resized))
     if any(claim.host == host for claim in claims.of_servers(tx, [server.id])):
         claims.release(tx, [(server.id, host)])
         room.claim_host(tx, resized, host, examined.papers.fit)

@@ -6,7 +6,7 @@ from collections.abc import Container, Sequence
 from msgspec.structs import replace
 
 from conductor.lifecycle import tasks
-from conductor.lifecycle.events import Step
+from conductor.lifecycle.events import Transition
 from conductor.lifecycle.moves import unrestored
 from conductor.lifecycle.transitions import impose
 from conductor.repair import adoption, moves, room
@@ -21,7 +21,7 @@ from hostler.ledger.session import Transaction
 from hostler.model.identity import Caller
 from hostler.model.quotas import Usage
 from hostler.model.recovery import Examined, generation_after
-from hostler.model.servers import Action, Event, Fault, Server, State
+from hostler.model.servers import Action, ActionEvent, Fault, Server, State
 
 _BUILT = (State.ACTIVE, State.STOPPED, State.SUSPENDED)
 _LOST_BUILD = "The build did not end, and no host has a guest for it."
@@ -206,7 +206,7 @@ class Mender:
     def _store(self, tx: Transaction, before: Server, after: Server) -> None:
         # One repair may come to a server twice, and a history has one line for each request.
         request_id = f"req-{uuid.uuid4()}"
-        line = Event(
+        line = ActionEvent(
             server_id=after.id,
             request_id=request_id,
             started_at=tx.now,
@@ -214,7 +214,11 @@ class Mender:
             user_id=self._caller.user_id or None,
             project_id=self._caller.project_id or None,
         )
-        impose(tx, before, Step(replace(after, request_id=request_id, updated_at=tx.now), (line,)))
+        impose(
+            tx,
+            before,
+            Transition(replace(after, request_id=request_id, updated_at=tx.now), (line,)),
+        )
 
 
 def _readdressed(server_id: str, changed: bool) -> list[Done]:

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from conductor.lifecycle.events import Blocked
-from conductor.lifecycle.transitions import Happening, Transitions
+from conductor.lifecycle.transitions import ServerEvent, Transitions
 from conductor.tasks.dispatch import Dispatcher
 from hostler.ledger import servers
 from hostler.ledger.ledger import Ledger
@@ -31,12 +31,12 @@ def call_off(
         dispatcher.drive(answer for answer in answers if isinstance(answer, Server))
 
 
-def happenings(db: Reader, some: Collection[Server]) -> list[Happening]:
+def happenings(db: Reader, some: Collection[Server]) -> list[ServerEvent]:
     unbuilt = [server for server in some if server.state is State.BUILDING or server.move]
     by_image = blockers.of_images(db, unbuilt)
     disabled = blockers.disabled_projects(db, {server.project_id for server in unbuilt})
     return [
-        Happening(server.id, Blocked(by_image.get(server.id), server.project_id in disabled))
+        ServerEvent(server.id, Blocked(by_image.get(server.id), server.project_id in disabled))
         for server in unbuilt
         if server.id in by_image or server.project_id in disabled
     ]

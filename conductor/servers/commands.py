@@ -8,44 +8,51 @@ from oslo_config.cfg import ConfigOpts
 from conductor.images.sources import ImageSources
 from conductor.lifecycle.moves.steps import as_before, as_wanted
 from conductor.servers import recovery_metadata
-from conductor.servers.config_drives import Seeds
+from conductor.servers.config_drives import ConfigDrives
 from hostler.ledger import claims, server_groups
 from hostler.ledger.session import Reader
 from hostler.model.guest_specs import GuestSpec
-from hostler.model.guests import Command, Verb
+from hostler.model.guests import Command, Operation
 from hostler.model.moves import MoveKind, Transfer
 from hostler.model.server_groups import Group
 from hostler.model.servers import Move, Server, Task
 
 _VERBS = {
-    Task.SPAWNING: Verb.BUILD,
-    Task.REBUILDING: Verb.REBUILD,
-    Task.ABANDONING: Verb.DESTROY,
-    Task.DELETING: Verb.DESTROY,
-    Task.STARTING: Verb.START,
-    Task.RESUMING: Verb.START,
-    Task.STOPPING: Verb.STOP,
-    Task.REBOOTING: Verb.REBOOT,
-    Task.HARD_REBOOTING: Verb.HARD_REBOOT,
-    Task.SUSPENDING: Verb.SUSPEND,
-    Task.SHUTTING_DOWN: Verb.STOP,
-    Task.WAKING: Verb.WAKE,
-    Task.WITHDRAWING: Verb.DESTROY,
-    Task.PREPARING: Verb.PREPARE,
-    Task.SENDING: Verb.SEND,
-    Task.ARRIVING: Verb.ARRIVE,
-    Task.CLEARING: Verb.DISCARD,
-    Task.COMMITTING: Verb.COMMIT,
-    Task.HALTING: Verb.STOP,
-    Task.RESTORING: Verb.RESTORE,
+    Task.SPAWNING: Operation.BUILD,
+    Task.REBUILDING: Operation.REBUILD,
+    Task.ABANDONING: Operation.DESTROY,
+    Task.DELETING: Operation.DESTROY,
+    Task.STARTING: Operation.START,
+    Task.RESUMING: Operation.START,
+    Task.STOPPING: Operation.STOP,
+    Task.REBOOTING: Operation.REBOOT,
+    Task.HARD_REBOOTING: Operation.HARD_REBOOT,
+    Task.SUSPENDING: Operation.SUSPEND,
+    Task.SHUTTING_DOWN: Operation.STOP,
+    Task.WAKING: Operation.WAKE,
+    Task.WITHDRAWING: Operation.DESTROY,
+    Task.PREPARING: Operation.PREPARE,
+    Task.SENDING: Operation.SEND,
+    Task.ARRIVING: Operation.ARRIVE,
+    Task.CLEARING: Operation.DISCARD,
+    Task.COMMITTING: Operation.COMMIT,
+    Task.HALTING: Operation.STOP,
+    Task.RESTORING: Operation.RESTORE,
 }
 _MAKES_A_GUEST = {Task.SPAWNING, Task.REBUILDING, Task.PREPARING, Task.ARRIVING, Task.RESTORING}
-_TRANSFERS = (Verb.PREPARE, Verb.SEND, Verb.ARRIVE, Verb.DISCARD, Verb.COMMIT, Verb.RESTORE)
+_TRANSFERS = (
+    Operation.PREPARE,
+    Operation.SEND,
+    Operation.ARRIVE,
+    Operation.DISCARD,
+    Operation.COMMIT,
+    Operation.RESTORE,
+)
 
 
-class Composer:
+class CommandBuilder:
     def __init__(self, conf: ConfigOpts) -> None:
-        self._images, self._seeds = ImageSources(conf), Seeds(conf)
+        self._images, self._seeds = ImageSources(conf), ConfigDrives(conf)
         self._live_seconds: float = conf.moves.live_migration_timeout
 
     def compose(self, db: Reader, waiting: Sequence[Server]) -> list[Command]:
@@ -79,7 +86,7 @@ class Composer:
                 commands.append(command)
         return commands
 
-    def _transfer(self, move: Move, verb: Verb) -> Transfer | None:
+    def _transfer(self, move: Move, verb: Operation) -> Transfer | None:
         if verb not in _TRANSFERS or move.destination is None:
             return None
         return Transfer(
@@ -90,7 +97,7 @@ class Composer:
             shared=move.shared,
             handoff=move.handoff,
             seconds=self._live_seconds if move.wish.kind is MoveKind.LIVE else None,
-            abort=move.aborting and verb is Verb.SEND,
+            abort=move.aborting and verb is Operation.SEND,
         )
 
     def _guest_specs(

@@ -8,17 +8,19 @@ from oslo_config.cfg import ConfigOpts
 from hostler.conf.networks import declared_networks
 from hostler.ledger.servers import config_drives
 from hostler.ledger.session import Reader
-from hostler.model.guest_specs import Nic, Seed
+from hostler.model.guest_specs import ConfigDrive, Nic
 from hostler.model.servers import Server
 
-_NO_SEED = config_drives.StoredSeed(id="", reservation_id="")
+_NO_SEED = config_drives.StoredConfigDrive(id="", reservation_id="")
 
 
-class Seeds:
+class ConfigDrives:
     def __init__(self, conf: ConfigOpts) -> None:
         self._networks = {network.id: network for network in declared_networks(conf)}
 
-    def of(self, db: Reader, making: Sequence[Server]) -> dict[str, tuple[Seed, tuple[Nic, ...]]]:
+    def of(
+        self, db: Reader, making: Sequence[Server]
+    ) -> dict[str, tuple[ConfigDrive, tuple[Nic, ...]]]:
         """By server id. One that was deleted or reseeded since its row was read is left out."""
         stored = config_drives.get_many(db, {server.seed_id for server in making if server.seed_id})
         return {
@@ -44,9 +46,9 @@ class Seeds:
         return tuple(routed)
 
 
-def _seed(server: Server, stored: config_drives.StoredSeed) -> Seed:
+def _seed(server: Server, stored: config_drives.StoredConfigDrive) -> ConfigDrive:
     name, key = server.key_name, stored.public_key
-    return Seed(
+    return ConfigDrive(
         hostname=server.hostname,
         public_keys={name: key} if name and key else {},
         user_data=stored.user_data,

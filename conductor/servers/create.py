@@ -7,32 +7,32 @@ from random import Random
 from msgspec.structs import replace
 
 from conductor.leases.create import NewLeases
-from conductor.quotas import Budget
+from conductor.quotas import QuotaCharges
 from conductor.quotas.project_limits import LimitOptions, ProjectLimits
 from conductor.servers.backlog import Backlog
-from conductor.servers.create_request import Order
-from conductor.servers.idempotency_keys import Repeats
-from conductor.servers.ports import Wiring
-from conductor.servers.validate import Admission, AdmissionOptions
+from conductor.servers.create_request import CreateRequest
+from conductor.servers.idempotency_keys import IdempotencyKeys
+from conductor.servers.ports import PortAllocator
+from conductor.servers.validate import ValidationOptions, Validator
 from hostler.ledger import quotas, servers
 from hostler.ledger.servers import addresses, blockers, config_drives, events
 from hostler.ledger.session import Transaction
 from hostler.model.errors import Forbidden, HostlerError
 from hostler.model.guest_specs import Nic
 from hostler.model.ids import time_ordered_id
-from hostler.model.leases import Kind
+from hostler.model.leases import LeaseKind
 from hostler.model.quotas import Limits
-from hostler.model.servers import Action, Event, Server, Spec
+from hostler.model.servers import Action, ActionEvent, Server, Spec
 
 MAX_NAME_LENGTH = 255
 MAX_HOSTNAME_LENGTH = 63
 _RANDOM_ID_BITS = 42
 
 
-class Intake:
+class ServerCreator:
     def __init__(
         self,
-        options: AdmissionOptions,
+        options: ValidationOptions,
         default_limits: Limits,
         limits: LimitOptions,
         overrun: Container[str],
@@ -42,12 +42,14 @@ class Intake:
         self._backlog = Backlog(limits.max_backlog)
         self._limits, self._overrun = limits, overrun
 
-    def accept(self, tx: Transaction, orders: list[Order]) -> list[list[Server] | HostlerError]:
+    def accept(
+        self, tx: Transaction, orders: list[CreateRequest]
+    ) -> list[list[Server] | HostlerError]:
         self._backlog.begin_batch()
-        repeats = Repeats(tx, (order.request_key for order in orders))
-        admission = Admission(tx, orders, self._options)
-        budget = Budget(tx, orders, self._default_limits)
-        wiring = Wiring(tx, self._options.networks, self._random)
+        repeats = IdempotencyKeys(tx, (order.request_key for order in orders))
+        admission = Validator(tx, orders, self._options)
+        budget = QuotaCharges(tx, orders, self._default_limits)
+        wiring = PortAllocator(tx, self._options.networks, self._random)
         leases = NewLeases(tx, self._limits)
         project_ids = {order.caller.project_id for order in orders}
         limits = ProjectLimits(tx, project_ids, self._limits, self._overrun)
@@ -56,10 +58,10 @@ class Intake:
         answers: list[list[Server] | HostlerError] = []
         accepted: list[Server] = []
         tags: list[tuple[str, str]] = []
-        new_seeds: list[config_drives.StoredSeed] = []
+        new_seeds: list[config_drives.StoredConfigDrive] = []
         for order in orders:
             project_id = order.caller.project_id
-            builds_now = order.terms is None or order.terms.kind is Kind.IMMEDIATE
+            builds_now = order.terms is None or order.terms.kind is LeaseKind.IMMEDIATE
             try:
                 repeats.require_new(order.request_key)
                 if project_id in disabled:
@@ -93,7 +95,7 @@ class Intake:
                 leases.add(order, new)
             if new[0].seed_id:
                 new_seeds.append(
-                    config_drives.StoredSeed(
+                    config_drives.StoredConfigDrive(
                         id=new[0].seed_id,
                         reservation_id=new[0].reservation_id,
                         public_key=public_key,
@@ -122,7 +124,7 @@ class Intake:
 
 
 def _server(
-    order: Order, spec: Spec, ids: list[str], index: int, nics: tuple[Nic, ...], now: float
+    order: CreateRequest, spec: Spec, ids: list[str], index: int, nics: tuple[Nic, ...], now: float
 ) -> Server:
     suffix = f"-{index + 1}" if len(ids) > 1 else ""
     return Server(
@@ -159,8 +161,8 @@ def _hostname(name: str, suffix: str) -> str:
     return (label[: MAX_HOSTNAME_LENGTH - len(suffix)].rstrip("-") or "server") + suffix
 
 
-def _creation(server: Server) -> Event:
-    return Event(
+def _creation(server: Server) -> ActionEvent:
+    return ActionEvent(
         server_id=server.id,
         request_id=server.request_id,
         started_at=server.created_at,

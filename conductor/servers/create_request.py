@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from hostler.model.flavors import Flavor
-from hostler.model.idempotency_keys import RequestKey
+from hostler.model.idempotency_keys import IdempotencyKey
 from hostler.model.identity import Caller
 from hostler.model.leases import Terms
 from hostler.model.needs import Hints
@@ -11,7 +11,7 @@ from hostler.model.networks import Address
 from hostler.model.servers import Labels
 
 
-class Order(Struct, frozen=True, kw_only=True):
+class CreateRequest(Struct, frozen=True, kw_only=True):
     """Its shape has been checked, and what it refers to has not."""
 
     caller: Caller
@@ -33,7 +33,7 @@ class Order(Struct, frozen=True, kw_only=True):
     terms: Terms | None = None  # make a lease of `max_count` servers, which `min_count` equals
     keeps_errors: bool = False  # as in `Lease`
     own_flavor: Flavor | None = None  # for a lease, in place of a stored one; it has `flavor_id`
-    request_key: RequestKey | None = None
+    request_key: IdempotencyKey | None = None
     # What policy says of the caller.
     by_admin: bool = False
     may_use_zero_disk: bool = False

@@ -5,18 +5,18 @@ from collections.abc import Iterable
 from hostler.ledger import idempotency_keys
 from hostler.ledger.session import Transaction
 from hostler.model.errors import Conflict
-from hostler.model.idempotency_keys import Receipt, Repeated, RequestKey
+from hostler.model.idempotency_keys import IdempotencyKey, Repeated, StoredReply
 
 
-class Repeats:
+class IdempotencyKeys:
     """The receipts that bear on a batch. A request with no key costs nothing here."""
 
-    def __init__(self, tx: Transaction, keys: Iterable[RequestKey | None]) -> None:
+    def __init__(self, tx: Transaction, keys: Iterable[IdempotencyKey | None]) -> None:
         self._tx = tx
         self._known = idempotency_keys.get_many(tx, {key.id for key in keys if key})
-        self._new: list[Receipt] = []
+        self._new: list[StoredReply] = []
 
-    def require_new(self, key: RequestKey | None) -> None:
+    def require_new(self, key: IdempotencyKey | None) -> None:
         """Call it before any other check: what the first request used may since have gone."""
         if key is None or (receipt := self._known.get(key.id)) is None:
             return
@@ -24,9 +24,9 @@ class Repeats:
             raise Conflict("Idempotency-Key: this key has been used for a different request.")
         raise Repeated(receipt.answer)
 
-    def note(self, key: RequestKey | None, project_id: str, **answer: str) -> None:
+    def note(self, key: IdempotencyKey | None, project_id: str, **answer: str) -> None:
         if key:
-            receipt = Receipt(
+            receipt = StoredReply(
                 id=key.id,
                 fingerprint=key.fingerprint,
                 answer=answer,

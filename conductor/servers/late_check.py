@@ -7,7 +7,7 @@ from hostler.ledger.moves import scheduling
 from hostler.ledger.session import Transaction
 from hostler.model.errors import Conflict
 from hostler.model.moves import MoveKind
-from hostler.model.server_groups import Group, GroupCheck, Peer, Policy, Scope, violates
+from hostler.model.server_groups import Group, GroupCheck, GroupPolicy, Peer, Scope, violates
 from hostler.model.servers import Move
 
 
@@ -74,7 +74,11 @@ class _Roster:
         if move and move.wish.unit:
             exempt |= {m.server_id for m in self._moves.values() if m.wish.unit == move.wish.unit}
         lost = set()
-        if move and move.wish.kind is MoveKind.EVACUATION and self._group.policy is Policy.AFFINITY:
+        if (
+            move
+            and move.wish.kind is MoveKind.EVACUATION
+            and self._group.policy is GroupPolicy.AFFINITY
+        ):
             found = hosts.get_many(tx, {peer.host for peer in peers}).values()
             lost = {host.name for host in found if host.forced_down}
         return tuple(p for p in peers if p.server_id not in exempt and p.host not in lost)

@@ -6,7 +6,7 @@ from itertools import zip_longest
 from random import Random
 from typing import NamedTuple
 
-from conductor.servers.create_request import Order
+from conductor.servers.create_request import CreateRequest
 from hostler.ledger.servers import addresses
 from hostler.ledger.session import Transaction
 from hostler.model.errors import Conflict, Invalid, Recovering
@@ -43,7 +43,7 @@ class _Wish(NamedTuple):
 Offer = list[tuple[_Wish, int]]  # one server's addresses
 
 
-class Wiring:
+class PortAllocator:
     """Only `take` holds anything, so an order that is refused after its offer leaves no trace.
 
     Each search goes on from where the last one ended. An address that has just been freed is
@@ -56,7 +56,7 @@ class Wiring:
         self._cursors: dict[str, int] = {}
         self._full: set[str] = set()
 
-    def offers(self, order: Order) -> list[Offer]:
+    def offers(self, order: CreateRequest) -> list[Offer]:
         """One for each server that there are addresses for. Raises if those are too few."""
         wishes = list(self._wishes(order)) if order.networks else []
         recovery = self._tx.recovery
@@ -84,7 +84,7 @@ class Wiring:
             offers.append(offer)
         return offers
 
-    def take(self, order: Order, offer: Offer) -> tuple[Nic, ...]:
+    def take(self, order: CreateRequest, offer: Offer) -> tuple[Nic, ...]:
         if not order.networks:
             return ()
         given: list[list[str]] = [[] for _ in order.networks]
@@ -102,7 +102,7 @@ class Wiring:
         for name, number in self._cursors.items():
             addresses.move_cursor(self._tx, name, number)
 
-    def _wishes(self, order: Order) -> Iterator[_Wish]:
+    def _wishes(self, order: CreateRequest) -> Iterator[_Wish]:
         for nic, (network_id, fixed) in enumerate(zip_longest(order.networks, order.fixed_ips)):
             network = self._networks[network_id]
             if fixed and not any(one.offers(fixed) for one in network.ranges):

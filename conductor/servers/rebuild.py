@@ -4,18 +4,18 @@ from collections.abc import Callable
 
 from conductor.lifecycle import locks, rebuild
 from conductor.lifecycle.events import Requested
-from conductor.lifecycle.transitions import Happening, Transitions
-from conductor.servers.create_request import Order
-from conductor.servers.validate import Admission, AdmissionOptions
+from conductor.lifecycle.transitions import ServerEvent, Transitions
+from conductor.servers.create_request import CreateRequest
+from conductor.servers.validate import ValidationOptions, Validator
 from conductor.tasks.dispatch import Dispatcher
 from hostler.ledger import servers
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.servers import guests
 from hostler.ledger.session import Reader, Transaction
-from hostler.model.decisions import Reimaging
+from hostler.model.decisions import RebuildCheck
 from hostler.model.errors import Conflict, HostlerError, Invalid
 from hostler.model.guest_specs import Machine
-from hostler.model.guests import Verb
+from hostler.model.guests import Operation
 from hostler.model.servers import Server, Spec
 from hostler.model.specs.devices import family_of, wanted_machine_type
 
@@ -23,7 +23,7 @@ from hostler.model.specs.devices import family_of, wanted_machine_type
 class Rebuilds:
     def __init__(
         self,
-        options: AdmissionOptions,
+        options: ValidationOptions,
         ledger: Ledger,
         transitions: Transitions,
         dispatcher: Dispatcher,
@@ -31,7 +31,9 @@ class Rebuilds:
         self._options, self._ledger = options, ledger
         self._transitions, self._dispatcher = transitions, dispatcher
 
-    def accept(self, order: Order, server: Server, amend: Callable[[Transaction], None]) -> Server:
+    def accept(
+        self, order: CreateRequest, server: Server, amend: Callable[[Transaction], None]
+    ) -> Server:
         """`amend` makes the request's other changes, which stand or fall with the rebuild."""
         locks.check_unlocked(server, order.by_admin)
         rebuild.check_allowed(server, host_forced_down=False)
@@ -48,16 +50,16 @@ class Rebuilds:
                 raise Conflict("The server or the image changed meanwhile. Ask again.")
             if any(host != current.host for _, host in guests.that_count(tx, [server.id])):
                 raise Conflict(f"Cannot rebuild server {server.id}: another host has its guest.")
-            request = Requested(Verb.REBUILD, order.caller, order.by_admin, spec)
-            (answer,) = self._transitions.apply(tx, [Happening(server.id, request)])
+            request = Requested(Operation.REBUILD, order.caller, order.by_admin, spec)
+            (answer,) = self._transitions.apply(tx, [ServerEvent(server.id, request)])
             if isinstance(answer, HostlerError):
                 raise answer
         assert answer is not None
         self._dispatcher.drive([answer])
         return answer
 
-    def _spec_of(self, db: Reader, order: Order, server: Server) -> Spec:
-        spec = Admission(db, [order], self._options).with_image_of(order, server.spec)
+    def _spec_of(self, db: Reader, order: CreateRequest, server: Server) -> Spec:
+        spec = Validator(db, [order], self._options).with_image_of(order, server.spec)
         if spec.needs.numa != server.spec.needs.numa:
             raise Invalid(
                 "imageRef: the image asks for other NUMA cells, CPU pinning or pages than the "
@@ -69,7 +71,7 @@ class Rebuilds:
 
     def _check_host(self, server: Server, spec: Spec) -> None:
         assert server.host is not None
-        reimaging = Reimaging(
+        reimaging = RebuildCheck(
             host=server.host, project_id=server.project_id, former=server.spec, wanted=spec
         )
         if reasons := self._dispatcher.vet(reimaging):

@@ -3,14 +3,14 @@
 import msgspec
 from msgspec import Struct
 
-from hostler.model.guest_specs import Nic, Seed
+from hostler.model.guest_specs import ConfigDrive, Nic
 from hostler.model.server_groups import Group
 from hostler.model.servers import Labels, Server, Spec
 
 MOST_BYTES = 256 * 1024
 
 
-class Provenance(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class RecoveryMetadata(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Guests keep it for life, so a new field needs a default. User data may be secret."""
 
     id: str
@@ -28,12 +28,12 @@ class Provenance(Struct, frozen=True, kw_only=True, omit_defaults=True):
     public_keys: dict[str, str] = {}
 
 
-_decode = msgspec.json.Decoder(Provenance).decode
+_decode = msgspec.json.Decoder(RecoveryMetadata).decode
 
 
-def write(server: Server, group: Group | None, seed: Seed) -> bytes | None:
+def write(server: Server, group: Group | None, seed: ConfigDrive) -> bytes | None:
     papers = msgspec.json.encode(
-        Provenance(
+        RecoveryMetadata(
             id=server.id,
             project_id=server.project_id,
             user_id=server.user_id,
@@ -52,7 +52,7 @@ def write(server: Server, group: Group | None, seed: Seed) -> bytes | None:
     return papers if len(papers) <= MOST_BYTES else None
 
 
-def read(server_id: str, papers: bytes | None) -> Provenance | None:
+def read(server_id: str, papers: bytes | None) -> RecoveryMetadata | None:
     """None if they are missing, damaged or another server's."""
     try:
         provenance = _decode(papers or b"")

@@ -6,13 +6,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
-from conductor.servers.create_request import Order
+from conductor.servers.create_request import CreateRequest
 from hostler.conf.networks import declared_networks
 from hostler.ledger import flavors, hosts, images, keypairs, server_groups, servers
 from hostler.ledger.hosts import zones
 from hostler.ledger.servers import config_drives
 from hostler.ledger.session import Reader
-from hostler.model.decisions import Rehearsal
+from hostler.model.decisions import DryRunRequest
 from hostler.model.errors import Forbidden, Invalid
 from hostler.model.flavors import Flavor
 from hostler.model.images import Image, ImageStatus
@@ -24,14 +24,14 @@ from hostler.model.specs import check_namespaces, needs_of
 _BLANK_IMAGE = Image(id="", name=None)
 
 
-class AdmissionOptions(Struct, frozen=True, kw_only=True):
+class ValidationOptions(Struct, frozen=True, kw_only=True):
     default_zone: str
     custom_spec_namespaces: frozenset[str]
     custom_hints: frozenset[str]
     networks: Mapping[str, Network]  # by id
 
     @classmethod
-    def of(cls, conf: ConfigOpts) -> "AdmissionOptions":
+    def of(cls, conf: ConfigOpts) -> "ValidationOptions":
         return cls(
             default_zone=conf.default_availability_zone,
             custom_spec_namespaces=frozenset(conf.scheduler.custom_spec_namespaces),
@@ -40,20 +40,22 @@ class AdmissionOptions(Struct, frozen=True, kw_only=True):
         )
 
 
-def rehearsal_of(db: Reader, order: Order, conf: ConfigOpts) -> Rehearsal:
+def rehearsal_of(db: Reader, order: CreateRequest, conf: ConfigOpts) -> DryRunRequest:
     """For `max_count` servers. Quotas are neither checked nor charged."""
-    return Rehearsal(
-        spec=Admission(db, [order], AdmissionOptions.of(conf)).spec_of(order),
+    return DryRunRequest(
+        spec=Validator(db, [order], ValidationOptions.of(conf)).spec_of(order),
         project_id=order.caller.project_id,
         count=order.max_count,
         group_id=order.group_id,
     )
 
 
-class Admission:
+class Validator:
     """All that a batch of orders refers to, read once."""
 
-    def __init__(self, db: Reader, orders: Collection[Order], options: AdmissionOptions) -> None:
+    def __init__(
+        self, db: Reader, orders: Collection[CreateRequest], options: ValidationOptions
+    ) -> None:
         self._options = options
         self._flavors = flavors.get_many(db, {order.flavor_id for order in orders})
         self._grants = flavors.grants(db, [f.id for f in self._flavors.values() if not f.public])
@@ -75,7 +77,7 @@ class Admission:
         self._key_pairs = keypairs.get_many(db, keys)
         self._needs: dict[tuple[str, str], Needs | str] = {}  # or why they are refused
 
-    def spec_of(self, order: Order) -> Spec:
+    def spec_of(self, order: CreateRequest) -> Spec:
         flavor, image = self._flavor(order), self._image(order)
         # Two leases' own flavors may share an id.
         needs = (self._checked_needs if order.own_flavor else self._needs_of)(flavor, image)
@@ -91,7 +93,7 @@ class Admission:
             networks=order.networks,
         )
 
-    def with_image_of(self, order: Order, spec: Spec) -> Spec:
+    def with_image_of(self, order: CreateRequest, spec: Spec) -> Spec:
         """For a rebuild: the spec's own flavor, which may since have been changed or deleted."""
         image = self._image(order)
         _check_image_suits(spec.flavor, image, "imageRef")
@@ -99,19 +101,19 @@ class Admission:
             _check_disk_is_claimed(order, spec.flavor, image)
         return replace(spec, image=image, needs=needs_of(spec.flavor, image))
 
-    def with_flavor_of(self, order: Order, spec: Spec) -> Spec:
+    def with_flavor_of(self, order: CreateRequest, spec: Spec) -> Spec:
         """For a resize: the spec's own image, which may since have been changed or deleted."""
         flavor = self._flavor(order)
         return replace(spec, flavor=flavor, needs=self._checked_needs(flavor, spec.image))
 
-    def public_key_of(self, order: Order) -> str | None:
+    def public_key_of(self, order: CreateRequest) -> str | None:
         if order.key_name is None:
             return None
         if (pair := self._key_pairs.get((order.caller.user_id, order.key_name))) is None:
             raise config_drives.unknown_key_pair(order.key_name)
         return pair.public_key
 
-    def _flavor(self, order: Order) -> Flavor:
+    def _flavor(self, order: CreateRequest) -> Flavor:
         if order.own_flavor:
             return order.own_flavor
         flavor, caller = self._flavors.get(order.flavor_id), order.caller
@@ -121,7 +123,7 @@ class Admission:
             raise Invalid(f"flavorRef: flavor {order.flavor_id} could not be found.")
         return flavor
 
-    def _image(self, order: Order) -> Image:
+    def _image(self, order: CreateRequest) -> Image:
         if order.image_id is None:
             return _BLANK_IMAGE
         image, caller = self._images.get(order.image_id), order.caller
@@ -150,14 +152,14 @@ class Admission:
         check_namespaces(flavor, self._options.custom_spec_namespaces)
         return needs_of(flavor, image)
 
-    def _check_whereabouts(self, order: Order) -> None:
+    def _check_whereabouts(self, order: CreateRequest) -> None:
         zone, host = order.availability_zone, order.hints.host
         if zone is not None and zone not in self._zones:
             raise Invalid(f"availability_zone: no host is in a zone named {zone}.")
         if host is not None and host not in self._hosts:
             raise Invalid(f"The requested host {host} could not be found.")
 
-    def _check_hints(self, order: Order) -> None:
+    def _check_hints(self, order: CreateRequest) -> None:
         hints, project_id = order.hints, order.caller.project_id
         if order.group_id:
             group = self._groups.get(order.group_id)
@@ -189,7 +191,7 @@ def _check_image_suits(flavor: Flavor, image: Image, field: str = "flavorRef") -
         )
 
 
-def _check_disk_is_claimed(order: Order, flavor: Flavor, image: Image) -> None:
+def _check_disk_is_claimed(order: CreateRequest, flavor: Flavor, image: Image) -> None:
     if image.data and not flavor.root_gb and not order.may_use_zero_disk:
         raise Forbidden(
             f"Flavor {flavor.name} has a disk of 0, so no room would be claimed for the image. "

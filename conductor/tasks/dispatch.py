@@ -10,8 +10,8 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from conductor.cells.senders import Lanes, Load
-from conductor.servers.commands import Composer
+from conductor.cells.senders import CellSenders, Load
+from conductor.servers.commands import CommandBuilder
 from conductor.tasks.send_windows import SendWindows
 from conductor.tasks.unsent import Unsent, key_of
 from hostler.ledger import moves, servers
@@ -19,12 +19,12 @@ from hostler.ledger.backup import signatures
 from hostler.ledger.hosts import ownership
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Reader
-from hostler.model.decisions import Forecast, Reason, Rehearsal, Reimaging
+from hostler.model.decisions import DryRunRequest, DryRunResult, Reason, RebuildCheck
 from hostler.model.errors import HostlerError
 from hostler.model.guests import Command
 from hostler.model.hosts import Host
-from hostler.model.leases import Inquiry, Prospect
-from hostler.model.plans import Aim, Headroom, Proposal
+from hostler.model.leases import Estimate, Inquiry
+from hostler.model.plans import Headroom, PlanRequest, Proposal
 from hostler.model.recovery import Examined
 from hostler.model.servers import Server, Task
 from hostler.rpc.scheduler import SchedulerClient
@@ -46,7 +46,11 @@ class Dispatcher:
     """
 
     def __init__(
-        self, ledger: Ledger, composer: Composer, scheduler: SchedulerClient, agents: Lanes
+        self,
+        ledger: Ledger,
+        composer: CommandBuilder,
+        scheduler: SchedulerClient,
+        agents: CellSenders,
     ) -> None:
         self._composer = composer
         self._ledger, self._scheduler, self._agents = ledger, scheduler, agents
@@ -67,13 +71,13 @@ class Dispatcher:
         for command in commands:
             self._send_once(command)
 
-    def rehearse(self, rehearsal: Rehearsal) -> Forecast:
+    def rehearse(self, rehearsal: DryRunRequest) -> DryRunResult:
         return self._scheduler.rehearse(rehearsal)
 
     def headroom(self) -> Headroom:
         return self._scheduler.headroom()
 
-    def vet(self, reimaging: Reimaging) -> list[Reason]:
+    def vet(self, reimaging: RebuildCheck) -> list[Reason]:
         return self._scheduler.vet(reimaging)
 
     def serve_leases(self) -> bool:
@@ -85,10 +89,10 @@ class Dispatcher:
             self.drive(started.values())
         return served.more
 
-    def inquire(self, inquiry: Inquiry) -> dict[str, Prospect]:
+    def inquire(self, inquiry: Inquiry) -> dict[str, Estimate]:
         return self._scheduler.inquire(inquiry)
 
-    def propose(self, aim: Aim) -> Proposal:
+    def propose(self, aim: PlanRequest) -> Proposal:
         return self._scheduler.propose(aim)
 
     def console_log(self, host: Host, server_id: str) -> str | None:
@@ -156,7 +160,7 @@ class Dispatcher:
         except HostlerError as error:
             LOG.warning("Sending up to %d commands will be tried again: %s", len(items), error)
 
-    def _may_go(self, server: Server, holder: ownership.HostTenure | None) -> bool:
+    def _may_go(self, server: Server, holder: ownership.HostOwnership | None) -> bool:
         if holder is None or self._windows.admit(server, holder.agent):
             return True
         self._unsent.admit(key_of(server))

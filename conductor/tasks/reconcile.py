@@ -2,8 +2,8 @@
 
 from oslo_config.cfg import ConfigOpts
 
-from conductor.lifecycle.events import Overdue
-from conductor.lifecycle.transitions import Happening, Transitions
+from conductor.lifecycle.events import TimedOut
+from conductor.lifecycle.transitions import ServerEvent, Transitions
 from conductor.servers import blocked
 from conductor.tasks.dispatch import Dispatcher
 from hostler.ledger import servers
@@ -54,7 +54,7 @@ class Reconciler:
             if tx.now - server.idle_since >= self._limit_for(server)
         ]
         happenings = blocked.happenings(tx, stalled.values())
-        happenings += [Happening(server_id, Overdue()) for server_id in overdue]
+        happenings += [ServerEvent(server_id, TimedOut()) for server_id in overdue]
         self._transitions.apply(tx, happenings)
         stalled |= servers.get_many(tx, {happening.server_id for happening in happenings})
         waiting = [server for server in stalled.values() if server.task]

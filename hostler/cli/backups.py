@@ -18,7 +18,7 @@ from hostler.images.files import sync_folder
 from hostler.ledger.backup import controllers, dump
 from hostler.ledger.backup import file as backup_file
 from hostler.ledger.backup.file import Header
-from hostler.ledger.backup.restore import Thawed
+from hostler.ledger.backup.restore import Restored
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.migrations import migrate, version
 from hostler.model.errors import ConfigError, Conflict, Invalid
@@ -59,7 +59,7 @@ def restore(args: argparse.Namespace) -> None:
     print("Hosts take no new servers until you start the cloud and run `hostler audit --repair`.")
 
 
-def _replace_ledger(conf: ConfigOpts, file: BinaryIO, overwrite: bool) -> Thawed:
+def _replace_ledger(conf: ConfigOpts, file: BinaryIO, overwrite: bool) -> Restored:
     connection, down_time = conf.database.connection, conf.service_down_time
     with closing(Ledger(connection)) as ledger:
         label = ledger.database.label

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from hostler.ledger import schema
 from hostler.ledger.session import Reader
 from hostler.model.aggregates import HostLabels
-from hostler.model.allocations import Fit, Holdings
+from hostler.model.allocations import Fit, HostUsage
 from hostler.model.guest_specs import Nic
 from hostler.model.guests import Power
 from hostler.model.hosts import Inventory
@@ -31,7 +31,7 @@ class HostRow(NamedTuple):
     cut_off: bool
     forced_down: bool
     inventory: Inventory
-    held: Holdings
+    held: HostUsage
     labels: HostLabels
     zone: str | None
     on_hold: bool | None = None

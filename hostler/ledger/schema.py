@@ -9,11 +9,11 @@ import sqlalchemy as sa
 
 from hostler.ledger.columns import TABLE_OPTIONS, Choice, Id, LongText, Name, Packed, Serial, Time
 from hostler.model.aggregates import HostLabels
-from hostler.model.allocations import Fit, Holdings
+from hostler.model.allocations import Fit, HostUsage
 from hostler.model.changes import Change
 from hostler.model.decisions import Explanation
 from hostler.model.guest_specs import Machine, Nic
-from hostler.model.guests import Power, Verb
+from hostler.model.guests import Operation, Power
 from hostler.model.hosts import FenceState, Inventory, Role
 from hostler.model.images import FileState, ImageData, ImageStatus
 from hostler.model.keypairs import KeyType
@@ -21,7 +21,7 @@ from hostler.model.leases import Eviction, LeaseState, Terms
 from hostler.model.moves import MoveKind, MoveStatus
 from hostler.model.plans import Goal, Plan
 from hostler.model.recovery import Recovery
-from hostler.model.server_groups import Policy, Scope
+from hostler.model.server_groups import GroupPolicy, Scope
 from hostler.model.servers import (
     Action,
     Fault,
@@ -126,7 +126,7 @@ hosts = _table(
     _required("inventory", Packed(Inventory, shared=True)),
     *_amounts("capacity_"),
     *_amounts("used_"),
-    _required("held", Packed(Holdings, shared=True)),
+    _required("held", Packed(HostUsage, shared=True)),
     _required("labels", Packed(HostLabels, shared=True)),  # a copy, from its aggregates
     _optional("zone", Name, index=True),  # a copy of `Host.zone`, to search by
     _optional("storage", Name, index=True),  # likewise, of its inventory's
@@ -197,7 +197,7 @@ leftovers = _table(
     _key("host", Name),
     _key("server_id", Id),
     _required("generation", sa.BigInteger),
-    _required("verb", Choice(Verb)),
+    _required("verb", Choice(Operation)),
     _required("request_id", Id),
     sa.Index(None, "server_id"),
 )
@@ -415,7 +415,7 @@ server_groups = _table(
     _required("name", Name),
     _required("project_id", Id, index=True),
     _required("user_id", Id),
-    _required("policy", Choice(Policy)),
+    _required("policy", Choice(GroupPolicy)),
     _optional("max_server_per_host", sa.Integer),
     _required("scope", Choice(Scope)),
 )

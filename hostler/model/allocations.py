@@ -37,7 +37,7 @@ class Fit(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return [*pinned, *self.idle_cpus, *(self.emulator_cpus if self.emulator_isolated else ())]
 
 
-class Holdings(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class HostUsage(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What a host's claims hold beyond plain amounts. A count of 0 is left out."""
 
     cpus: frozenset[int] = frozenset()
@@ -51,7 +51,7 @@ class Holdings(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     def plus(
         self, fit: Fit | None, resources: Iterable[tuple[str, int]] = (), sign: int = 1
-    ) -> "Holdings":
+    ) -> "HostUsage":
         """With one more claim, or with a sign of -1 without it."""
         cpus, shared, pages = self.cpus, self.shared_vcpus, self.pages
         if fit is not None:
@@ -64,10 +64,10 @@ class Holdings(Struct, frozen=True, kw_only=True, omit_defaults=True):
                 if sizes := _added(pages.pop(cell.host_cell, {}), [(fit.page_kib, count)], sign):
                     pages[cell.host_cell] = sizes
         counts = _added(self.resources, resources, sign)
-        return Holdings(cpus=cpus, shared_vcpus=shared, pages=pages, resources=counts)
+        return HostUsage(cpus=cpus, shared_vcpus=shared, pages=pages, resources=counts)
 
 
-NOTHING_HELD = Holdings()
+NOTHING_HELD = HostUsage()
 
 
 def _added(counts: Mapping[K, int], more: Iterable[tuple[K, int]], sign: int) -> dict[K, int]:

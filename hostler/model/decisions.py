@@ -97,7 +97,7 @@ class Explanation(Struct, frozen=True, kw_only=True, omit_defaults=True):
     move: Occasion | None = None
 
 
-class Rehearsal(Struct, frozen=True, kw_only=True):
+class DryRunRequest(Struct, frozen=True, kw_only=True):
     """A create that is only to be thought about."""
 
     spec: Spec
@@ -106,7 +106,7 @@ class Rehearsal(Struct, frozen=True, kw_only=True):
     group_id: str | None = None
 
 
-class Reimaging(Struct, frozen=True, kw_only=True):
+class RebuildCheck(Struct, frozen=True, kw_only=True):
     """A server that would take another image where it stands."""
 
     host: str
@@ -115,7 +115,7 @@ class Reimaging(Struct, frozen=True, kw_only=True):
     wanted: Spec
 
 
-class Forecast(Struct, frozen=True, kw_only=True):
+class DryRunResult(Struct, frozen=True, kw_only=True):
     """What would become of a rehearsal now: hosts for all of its servers, or a refusal."""
 
     hosts: tuple[str, ...] = ()

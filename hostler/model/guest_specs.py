@@ -31,7 +31,7 @@ class Nic(Struct, frozen=True, kw_only=True, omit_defaults=True):
     mtu: int | None = None  # of its network; only the host's driver knows it
 
 
-class Seed(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class ConfigDrive(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What the guest reads from its config drive."""
 
     hostname: str
@@ -67,6 +67,6 @@ class GuestSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     devices: Pairs = ()  # as in `Needs`
     image: ImageSource | None = None  # None if the image has no data
     nics: tuple[Nic, ...] = ()
-    seed: Seed | None = None
+    seed: ConfigDrive | None = None
     machine: Machine | None = None  # if None, the host chooses
     papers: bytes | None = None  # to keep with the guest, unread, for `Driver.papers`

@@ -21,7 +21,7 @@ class Power(StrEnum):
 PAUSES = frozenset({Power.PAUSED, Power.DISK_FULL})
 
 
-class Verb(StrEnum):
+class Operation(StrEnum):
     BUILD = "build"
     REBUILD = "rebuild"
     DESTROY = "destroy"
@@ -46,7 +46,7 @@ class Command(Struct, frozen=True, kw_only=True, omit_defaults=True):
     host: str
     server_id: str
     generation: int
-    verb: Verb
+    verb: Operation
     request_id: str
     guest: GuestSpec | None = None  # for a build or a rebuild
     transfer: Transfer | None = None  # for a step of a move; a leftover's discard has none
@@ -57,20 +57,20 @@ class Command(Struct, frozen=True, kw_only=True, omit_defaults=True):
     signature: str = ""  # see `hostler.ledger.backup.signatures`; a leftover's removal has none
 
 
-class Result(StrEnum):
+class ResultStatus(StrEnum):
     DONE = "done"
     FAILED = "failed"
     DECLINED = "declined"  # the late check stopped the build; the host is not at fault
     UNSURE = "unsure"  # a live send failed, and the guest may have got there all the same
 
 
-class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class CommandResult(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """How a command ended. A `power` of None confirms that the host has no such guest."""
 
     host: str
     server_id: str
     generation: int
-    result: Result
+    result: ResultStatus
     power: Power | None
     message: str = ""  # the server's owner reads this, so it names no host and no path
     detail: str = ""  # for admins
@@ -90,7 +90,7 @@ class Progress(Struct, frozen=True):
     generation: int
 
 
-class Sighting(Struct, frozen=True):
+class PowerReport(Struct, frozen=True):
     """A guest as its hypervisor shows it, outside any command. A `power` of None: it is gone.
 
     `generation` is that of the last command that the agent finished for it, or 0.
@@ -112,7 +112,7 @@ class SeenCommand(Struct, frozen=True, array_like=True):
     signature: str = ""
 
 
-class Tally(Struct, frozen=True, omit_defaults=True):
+class ResyncReport(Struct, frozen=True, omit_defaults=True):
     """What an agent believes that conductors know of one host's guests, by server id."""
 
     host: str
@@ -120,7 +120,7 @@ class Tally(Struct, frozen=True, omit_defaults=True):
     addresses: dict[str, tuple[tuple[str, str], ...]] = {}  # of those that show any
 
 
-class Roll(Struct, frozen=True):
+class OwnershipRequest(Struct, frozen=True):
     """An agent asks for its name and its hosts' names."""
 
     agent: str
@@ -129,7 +129,7 @@ class Roll(Struct, frozen=True):
     guests: dict[str, tuple[str, ...]] = {}  # server ids, of the hosts that it was asked to show
 
 
-class Reception(Struct, frozen=True):
+class OwnershipReply(Struct, frozen=True):
     """The answer to a roll call. If it is empty, the names are the agent's."""
 
     refusal: str | None = None
@@ -142,14 +142,14 @@ class Registration(Struct, frozen=True):
     host: str
     agent: str
     inventory: Inventory
-    guests: tuple[Sighting, ...]
+    guests: tuple[PowerReport, ...]
     identity: str
     boot_id: str
     serial: int  # rises with each that the host sends, so that a late one is known
     cell: str = DEFAULT_CELL  # set by the conductor, which knows the broker that brought this
 
 
-class Welcome(Struct, frozen=True):
+class RegistrationReply(Struct, frozen=True):
     """The answer to a registration: guests that the host must destroy before it builds."""
 
     destroy: tuple[Command, ...] = ()
@@ -159,7 +159,7 @@ class Welcome(Struct, frozen=True):
     void: dict[str, int] = {}
 
 
-class Pulse(Struct, frozen=True):
+class HeartbeatReply(Struct, frozen=True):
     """The answer to a heartbeat."""
 
     register_again: bool = False

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from hostler.model.aggregates import RATIOS, ZONE, HostLabels, lowest
-from hostler.model.allocations import MB_PER_GB, MILLI, NOTHING_HELD, Amounts, Holdings
+from hostler.model.allocations import MB_PER_GB, MILLI, NOTHING_HELD, Amounts, HostUsage
 from hostler.model.topology import KIB_PER_MB, Cell, Pool
 
 _USUAL_PAGE_KIB = 4
@@ -115,7 +115,7 @@ class Host(Struct, frozen=True, kw_only=True):
     used: Amounts = Amounts()
     # Of its used disk, what servers that come from a host of its storage pool claim there too.
     shared_disk_mb: int = 0
-    held: Holdings = NOTHING_HELD
+    held: HostUsage = NOTHING_HELD
     labels: HostLabels = {}
     claims: int = 0
     failed_builds: int = 0
@@ -202,7 +202,7 @@ class Fence(Struct, frozen=True, kw_only=True):
     note: str = ""  # why it is withheld, or how the command failed
 
 
-class Standing(Struct, frozen=True):
+class FenceStatus(Struct, frozen=True):
     """As much of a host as recovery needs."""
 
     heard: bool

@@ -7,14 +7,14 @@ from hostler.model.errors import HostlerError
 KEPT_SECONDS = 24 * 3600.0
 
 
-class RequestKey(Struct, frozen=True):
+class IdempotencyKey(Struct, frozen=True):
     """Two digests."""
 
     id: str  # of the project, the user and the client's key
     fingerprint: str  # of what was asked
 
 
-class Receipt(Struct, frozen=True, kw_only=True):
+class StoredReply(Struct, frozen=True, kw_only=True):
     id: str
     fingerprint: str
     answer: dict[str, str]  # the ids of what was made

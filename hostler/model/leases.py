@@ -15,7 +15,7 @@ from hostler.model.servers import Fault, Spec
 COMMANDS_A_SECOND = 200
 
 
-class Kind(StrEnum):
+class LeaseKind(StrEnum):
     IMMEDIATE = "immediate"
     BEST_EFFORT = "best-effort"
     RESERVATION = "reservation"
@@ -39,7 +39,7 @@ CLOSED = frozenset({LeaseState.ENDED, LeaseState.CANCELLED, LeaseState.REFUSED, 
 
 
 class Terms(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    kind: Kind = Kind.IMMEDIATE
+    kind: LeaseKind = LeaseKind.IMMEDIATE
     start: float | None = None  # of a reservation
     duration: float | None = None  # in seconds; if None, it runs until it is cancelled
     preemptible: bool = False  # never of a reservation
@@ -115,7 +115,7 @@ class Inquiry(Struct, frozen=True):
     optional: bool = False  # a scheduler that is asked very often may give no answer
 
 
-class Prospect(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Estimate(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What a lease that waits, in line or for its reservation, can expect."""
 
     position: int | None = None  # in the queue, from 1
@@ -140,13 +140,13 @@ _DATE_AND_TIME = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}[ t][0-9]{2}:.*")
 _ANSWERS = {"yes": True, "true": True, "1": True, "no": False, "false": False, "0": False}
 
 
-def read_start(text: str, now: float) -> tuple[Kind, float | None]:
+def read_start(text: str, now: float) -> tuple[LeaseKind, float | None]:
     """The kind of lease that a start asks for, and a reservation's time, which may be past."""
     word = _tidy(text)
     if word == "now":
-        return Kind.IMMEDIATE, None
+        return LeaseKind.IMMEDIATE, None
     if word in ("best_effort", "best-effort"):
-        return Kind.BEST_EFFORT, None
+        return LeaseKind.BEST_EFFORT, None
     if word.startswith("+") and (delay := _clock_seconds(word[1:].lstrip())) is not None:
         start = now + delay
     elif (moment := _moment(word)) is not None:
@@ -158,7 +158,7 @@ def read_start(text: str, now: float) -> tuple[Kind, float | None]:
         )
     if start > now + LONGEST_DAYS * _DAY:
         raise Invalid(f"start must be at most {LONGEST_DAYS:,} days away.")
-    return Kind.RESERVATION, start
+    return LeaseKind.RESERVATION, start
 
 
 def read_duration(text: str) -> float | None:

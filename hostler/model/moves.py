@@ -33,7 +33,7 @@ class MoveStatus(StrEnum):
 SUCCEEDED = frozenset({MoveStatus.CONFIRMED, MoveStatus.COMPLETED, MoveStatus.DONE})
 
 
-class Wish(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class MoveRequest(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What is asked of one move. None of it outlasts the move."""
 
     kind: MoveKind
@@ -68,7 +68,7 @@ class Transfer(Struct, frozen=True, kw_only=True, omit_defaults=True):
     abort: bool = False
 
 
-class Stage(Enum):
+class MoveStage(Enum):
     COLD = auto()
     CONFIRMING = auto()
     REVERTING = auto()
@@ -76,9 +76,12 @@ class Stage(Enum):
     EVACUATING = auto()
 
 
-_BY_KIND = {MoveKind.LIVE: Stage.LIVE, MoveKind.EVACUATION: Stage.EVACUATING}
-_BY_STATUS = {MoveStatus.CONFIRMING: Stage.CONFIRMING, MoveStatus.REVERTING: Stage.REVERTING}
+_BY_KIND = {MoveKind.LIVE: MoveStage.LIVE, MoveKind.EVACUATION: MoveStage.EVACUATING}
+_BY_STATUS = {
+    MoveStatus.CONFIRMING: MoveStage.CONFIRMING,
+    MoveStatus.REVERTING: MoveStage.REVERTING,
+}
 
 
-def stage_of(kind: MoveKind, status: MoveStatus) -> Stage:
-    return _BY_KIND.get(kind) or _BY_STATUS.get(status, Stage.COLD)
+def stage_of(kind: MoveKind, status: MoveStatus) -> MoveStage:
+    return _BY_KIND.get(kind) or _BY_STATUS.get(status, MoveStage.COLD)

@@ -19,7 +19,7 @@ class Goal(StrEnum):
     PACK = "pack"
 
 
-class Aim(Struct, frozen=True, kw_only=True):
+class PlanRequest(Struct, frozen=True, kw_only=True):
     goal: Goal
     host: str | None = None  # to drain
     only: tuple[str, ...] | None = None  # if not all of its servers
@@ -31,7 +31,7 @@ class Aim(Struct, frozen=True, kw_only=True):
         return self.lose_disks or server_id in self.fresh_disk
 
 
-class Leg(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class PlannedMove(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One server's planned move."""
 
     server_id: str
@@ -91,7 +91,7 @@ class Balance(Struct, frozen=True, kw_only=True):
 class Proposal(Struct, frozen=True, kw_only=True):
     """Each leg fits once those before it are done. It claims nothing."""
 
-    legs: tuple[Leg, ...] = ()
+    legs: tuple[PlannedMove, ...] = ()
     stuck: tuple[Stuck, ...] = ()
     bookings: tuple[BookedLease, ...] = ()
     before: Balance | None = None
@@ -108,10 +108,10 @@ class StepState(StrEnum):
     GONE = "gone"  # its server was deleted
 
 
-class Step(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class PlanStep(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One try at a leg."""
 
-    leg: Leg
+    leg: PlannedMove
     state: StepState = StepState.WAITING
     group_id: str | None = None
     move_id: str | None = None
@@ -130,10 +130,10 @@ class Plan(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A drain or a rebalance, and how far it has come."""
 
     id: str
-    aim: Aim
+    aim: PlanRequest
     caller: Caller
     state: PlanState
-    steps: tuple[Step, ...] = ()
+    steps: tuple[PlanStep, ...] = ()
     stuck: tuple[Stuck, ...] = ()
     bookings: tuple[BookedLease, ...] = ()
     before: Balance | None = None
@@ -147,7 +147,7 @@ class Plan(Struct, frozen=True, kw_only=True, omit_defaults=True):
     updated_at: float
     closed_at: float | None = None
 
-    def steps_in(self, *states: StepState) -> list[Step]:
+    def steps_in(self, *states: StepState) -> list[PlanStep]:
         return [step for step in self.steps if step.state in states]
 
 

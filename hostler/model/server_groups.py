@@ -6,7 +6,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 
-class Policy(StrEnum):
+class GroupPolicy(StrEnum):
     AFFINITY = "affinity"
     ANTI_AFFINITY = "anti-affinity"
     SOFT_AFFINITY = "soft-affinity"
@@ -14,7 +14,7 @@ class Policy(StrEnum):
 
     @property
     def hard(self) -> bool:
-        return self in (Policy.AFFINITY, Policy.ANTI_AFFINITY)
+        return self in (GroupPolicy.AFFINITY, GroupPolicy.ANTI_AFFINITY)
 
 
 class Scope(StrEnum):
@@ -30,7 +30,7 @@ class Group(Struct, frozen=True, kw_only=True):
     name: str
     project_id: str
     user_id: str
-    policy: Policy
+    policy: GroupPolicy
     max_server_per_host: int | None = None
     scope: Scope = Scope.HOST
 
@@ -63,8 +63,8 @@ def violates(group: Group, host: str, peers: Iterable[Peer], domains: Mapping[st
     def is_near(peer: Peer) -> bool:
         return peer.host == host or (here is not None and domains.get(peer.host) == here)
 
-    if group.policy is Policy.AFFINITY:
+    if group.policy is GroupPolicy.AFFINITY:
         return not all(map(is_near, peers))
-    if group.policy is Policy.ANTI_AFFINITY:
+    if group.policy is GroupPolicy.ANTI_AFFINITY:
         return len({peer.server_id for peer in peers if is_near(peer)}) >= group.limit
     return False

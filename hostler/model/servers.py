@@ -10,7 +10,7 @@ from hostler.model.guest_specs import Machine, Nic
 from hostler.model.guests import Power
 from hostler.model.identity import Caller
 from hostler.model.images import Image
-from hostler.model.moves import MoveStatus, Wish
+from hostler.model.moves import MoveRequest, MoveStatus
 from hostler.model.needs import Hints, Needs
 from hostler.model.quotas import Usage
 
@@ -116,7 +116,7 @@ class Move(Struct, frozen=True, kw_only=True, omit_defaults=True):
     server_id: str
     project_id: str  # of the server
     caller: Caller
-    wish: Wish
+    wish: MoveRequest
     status: MoveStatus = MoveStatus.ACCEPTED
     source: str
     destination: str | None = None
@@ -252,7 +252,7 @@ class Action(StrEnum):
     DISKS_REPLACED = "disks_replaced"  # by fresh ones, from its image
 
 
-class Event(Struct, frozen=True, kw_only=True):
+class ActionEvent(Struct, frozen=True, kw_only=True):
     """A line of a server's history: a request being accepted (`action`), or one of its steps."""
 
     server_id: str

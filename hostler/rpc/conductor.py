@@ -6,16 +6,16 @@ from typing import Annotated, Protocol
 from msgspec import Meta, Struct
 
 from hostler.model.guests import (
-    Outcome,
+    CommandResult,
+    HeartbeatReply,
+    OwnershipReply,
+    OwnershipRequest,
+    PowerReport,
     Progress,
-    Pulse,
-    Reception,
     Registration,
-    Roll,
+    RegistrationReply,
+    ResyncReport,
     SeenCommand,
-    Sighting,
-    Tally,
-    Welcome,
 )
 from hostler.model.hosts import RPC_VERSION
 from hostler.model.server_groups import GroupCheck
@@ -30,28 +30,30 @@ LATEST_COMMANDS = 4
 class Conductor(Protocol):
     """Every method is safe to repeat."""
 
-    def register(self, registration: Registration) -> Welcome:
+    def register(self, registration: Registration) -> RegistrationReply:
         """Bring a host up. The agent calls this before the host's first command."""
 
-    def roll_call(self, roll: Roll) -> Reception:
+    def roll_call(self, roll: OwnershipRequest) -> OwnershipReply:
         """An agent's first call, made before it listens. Any other host that it served is down."""
 
-    def heartbeat(self, agent: str, identity: str, latest: Sequence[SeenCommand] = ()) -> Pulse:
+    def heartbeat(
+        self, agent: str, identity: str, latest: Sequence[SeenCommand] = ()
+    ) -> HeartbeatReply:
         """Keep all of an agent's hosts up. `latest` are the newest commands that it has had."""
 
-    def finished(self, outcome: Outcome) -> None:
+    def finished(self, outcome: CommandResult) -> None:
         """A cast. If it is lost the command comes again, and is answered from the record."""
 
     def progressed(self, reports: list[Progress]) -> None:
         """A cast. These commands have advanced since the agent's last report."""
 
-    def sighted(self, host: str, sighting: Sighting) -> None:
+    def sighted(self, host: str, sighting: PowerReport) -> None:
         """A guest has appeared, gone or changed its power, and not by a command.
 
         Raises Conflict if this has overtaken the outcome of the guest's last command.
         """
 
-    def recount(self, tallies: list[Tally]) -> dict[str, list[str]]:
+    def recount(self, tallies: list[ResyncReport]) -> dict[str, list[str]]:
         """By host, the guests of which the ledger knows otherwise. It changes nothing."""
 
     def check_group(self, host: str, server_id: str, generation: int) -> GroupCheck | None:
@@ -69,7 +71,7 @@ class _Beat(Struct, frozen=True):
 
 class _Sighted(Struct, frozen=True):
     host: str
-    sighting: Sighting
+    sighting: PowerReport
 
 
 class _Arrival(Struct, frozen=True):
@@ -78,26 +80,35 @@ class _Arrival(Struct, frozen=True):
     generation: int
 
 
-def _its_host(message: Outcome | _Sighted | _Arrival) -> Names:
+def _its_host(message: CommandResult | _Sighted | _Arrival) -> Names:
     return Names([message.host])
 
 
-_REGISTER: Method[Registration, Welcome] = Method(
-    "register", Registration, Welcome, names=lambda m: Names([m.host], m.agent)
+_REGISTER: Method[Registration, RegistrationReply] = Method(
+    "register", Registration, RegistrationReply, names=lambda m: Names([m.host], m.agent)
 )
-_ROLL_CALL: Method[Roll, Reception] = Method(
-    "roll_call", Roll, Reception, names=lambda m: Names([*m.hosts, *m.guests], m.agent)
+_ROLL_CALL: Method[OwnershipRequest, OwnershipReply] = Method(
+    "roll_call",
+    OwnershipRequest,
+    OwnershipReply,
+    names=lambda m: Names([*m.hosts, *m.guests], m.agent),
 )
-_HEARTBEAT: Method[_Beat, Pulse] = Method(
-    "heartbeat", _Beat, Pulse, names=lambda m: Names([seen.host for seen in m.latest], m.agent)
+_HEARTBEAT: Method[_Beat, HeartbeatReply] = Method(
+    "heartbeat",
+    _Beat,
+    HeartbeatReply,
+    names=lambda m: Names([seen.host for seen in m.latest], m.agent),
 )
-_FINISHED: Method[Outcome, None] = Method("finished", Outcome, names=_its_host)
+_FINISHED: Method[CommandResult, None] = Method("finished", CommandResult, names=_its_host)
 _PROGRESSED: Method[list[Progress], None] = Method(
     "progressed", list[Progress], names=lambda m: Names(each.host for each in m)
 )
 _SIGHTED: Method[_Sighted, None] = Method("sighted", _Sighted, names=_its_host)
-_RECOUNT: Method[list[Tally], dict[str, list[str]]] = Method(
-    "recount", list[Tally], dict[str, list[str]], names=lambda m: Names(each.host for each in m)
+_RECOUNT: Method[list[ResyncReport], dict[str, list[str]]] = Method(
+    "recount",
+    list[ResyncReport],
+    dict[str, list[str]],
+    names=lambda m: Names(each.host for each in m),
 )
 _CHECK: Method[_Arrival, GroupCheck | None] = Method(
     "check_group", _Arrival, GroupCheck | None, names=_its_host
@@ -109,25 +120,27 @@ class ConductorClient:
     def __init__(self, bus: Bus, timeout: float) -> None:
         self._bus, self._timeout = bus, timeout
 
-    def register(self, registration: Registration) -> Welcome:
+    def register(self, registration: Registration) -> RegistrationReply:
         return _REGISTER.call(self._bus, ADDRESS, registration, self._timeout)
 
-    def roll_call(self, roll: Roll) -> Reception:
+    def roll_call(self, roll: OwnershipRequest) -> OwnershipReply:
         return _ROLL_CALL.call(self._bus, ADDRESS, roll, self._timeout)
 
-    def heartbeat(self, agent: str, identity: str, latest: Sequence[SeenCommand] = ()) -> Pulse:
+    def heartbeat(
+        self, agent: str, identity: str, latest: Sequence[SeenCommand] = ()
+    ) -> HeartbeatReply:
         return _HEARTBEAT.call(self._bus, ADDRESS, _Beat(agent, identity, latest), self._timeout)
 
-    def finished(self, outcome: Outcome) -> None:
+    def finished(self, outcome: CommandResult) -> None:
         _FINISHED.cast(self._bus, ADDRESS, outcome)
 
     def progressed(self, reports: list[Progress]) -> None:
         _PROGRESSED.cast(self._bus, ADDRESS, reports)
 
-    def sighted(self, host: str, sighting: Sighting) -> None:
+    def sighted(self, host: str, sighting: PowerReport) -> None:
         _SIGHTED.call(self._bus, ADDRESS, _Sighted(host, sighting), self._timeout)
 
-    def recount(self, tallies: list[Tally]) -> dict[str, list[str]]:
+    def recount(self, tallies: list[ResyncReport]) -> dict[str, list[str]]:
         return _RECOUNT.call(self._bus, ADDRESS, tallies, self._timeout)
 
     def check_group(self, host: str, server_id: str, generation: int) -> GroupCheck | None:

@@ -3,21 +3,21 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from hostler.model.decisions import Forecast, Reason, Rehearsal, Reimaging
+from hostler.model.decisions import DryRunRequest, DryRunResult, Reason, RebuildCheck
 from hostler.model.errors import Unavailable
 from hostler.model.hosts import RPC_VERSION
-from hostler.model.leases import Inquiry, Prospect, Served
-from hostler.model.plans import Aim, Headroom, Proposal
+from hostler.model.leases import Estimate, Inquiry, Served
+from hostler.model.plans import Headroom, PlanRequest, Proposal
 from hostler.rpc.bus import Address, Bus, Listener, NoReply
 from hostler.rpc.interface import A, Method, R
 
 ADDRESS = Address("hostler-scheduler", RPC_VERSION, singly=True)
 _PLACE: Method[Sequence[str], list[str]] = Method("place", list[str], list[str])
-_REHEARSE: Method[Rehearsal, Forecast] = Method("rehearse", Rehearsal, Forecast)
-_VET: Method[Reimaging, list[Reason]] = Method("vet", Reimaging, list[Reason])
+_REHEARSE: Method[DryRunRequest, DryRunResult] = Method("rehearse", DryRunRequest, DryRunResult)
+_VET: Method[RebuildCheck, list[Reason]] = Method("vet", RebuildCheck, list[Reason])
 _SERVE: Method[None, Served] = Method("serve_leases", None, Served)
-_INQUIRE: Method[Inquiry, dict[str, Prospect]] = Method("inquire", Inquiry, dict[str, Prospect])
-_PROPOSE: Method[Aim, Proposal] = Method("propose", Aim, Proposal)
+_INQUIRE: Method[Inquiry, dict[str, Estimate]] = Method("inquire", Inquiry, dict[str, Estimate])
+_PROPOSE: Method[PlanRequest, Proposal] = Method("propose", PlanRequest, Proposal)
 _HEADROOM: Method[None, Headroom] = Method("headroom", None, Headroom)
 _PING: Method[None, None] = Method("ping", None)
 
@@ -49,18 +49,18 @@ class SchedulerClient:
         """Have new leases decided, and those started whose time or turn has come."""
         return self._insist(_SERVE, None)
 
-    def inquire(self, inquiry: Inquiry) -> dict[str, Prospect]:
+    def inquire(self, inquiry: Inquiry) -> dict[str, Estimate]:
         """For those of the leases that are in line or reserved."""
         return self._call(_INQUIRE, inquiry, _TRIES[0] * self._timeout)
 
-    def rehearse(self, rehearsal: Rehearsal) -> Forecast:
+    def rehearse(self, rehearsal: DryRunRequest) -> DryRunResult:
         return self._call(_REHEARSE, rehearsal, self._timeout)
 
-    def vet(self, reimaging: Reimaging) -> list[Reason]:
+    def vet(self, reimaging: RebuildCheck) -> list[Reason]:
         """What the filters hold against the new image on that host."""
         return self._call(_VET, reimaging, self._timeout)
 
-    def propose(self, aim: Aim) -> Proposal:
+    def propose(self, aim: PlanRequest) -> Proposal:
         return self._call(_PROPOSE, aim, self._timeout)
 
     def headroom(self) -> Headroom:
@@ -90,11 +90,11 @@ class SchedulerClient:
 def listen(
     bus: Bus,
     place: Callable[[Sequence[str]], list[str]],
-    rehearse: Callable[[Rehearsal], Forecast],
-    vet: Callable[[Reimaging], list[Reason]],
+    rehearse: Callable[[DryRunRequest], DryRunResult],
+    vet: Callable[[RebuildCheck], list[Reason]],
     serve_leases: Callable[[], Served],
-    inquire: Callable[[Inquiry], dict[str, Prospect]],
-    propose: Callable[[Aim], Proposal],
+    inquire: Callable[[Inquiry], dict[str, Estimate]],
+    propose: Callable[[PlanRequest], Proposal],
     headroom: Callable[[], Headroom],
 ) -> Listener:
     return bus.listen(

@@ -13,7 +13,7 @@ from hostler.model.errors import Invalid
 from hostler.model.expressions.attributes import Label
 from hostler.model.expressions.parsing import parse_rank, parse_requirements
 from hostler.model.expressions.trees import Node, attributes_in
-from hostler.model.leases import Kind
+from hostler.model.leases import LeaseKind
 from hostler.model.syntax import quoted
 from hostler.templates import devices, topology
 from hostler.templates.devices import Listed
@@ -74,10 +74,10 @@ def _cpu(text: str) -> float:
 
 def _terms(haizea: Section) -> Json:
     """A start goes as text, so that the cloud's clock counts a delay."""
-    kind, start = haizea.read(_start, "START") or (Kind.IMMEDIATE, "now")
+    kind, start = haizea.read(_start, "START") or (LeaseKind.IMMEDIATE, "now")
     duration = haizea.read(leases.read_duration, "DURATION")
     preemptible = bool(haizea.read(leases.read_yes_no, "PREEMPTIBLE"))
-    if preemptible and kind is Kind.RESERVATION:
+    if preemptible and kind is LeaseKind.RESERVATION:
         preemptible = False
         haizea.warn(
             "HAIZEA/PREEMPTIBLE is not applied: a reservation is never preempted.", "PREEMPTIBLE"
@@ -85,9 +85,9 @@ def _terms(haizea: Section) -> Json:
     return {"start": start, "duration": duration or "unlimited", "preemptible": preemptible}
 
 
-def _start(text: str) -> tuple[Kind, str]:
+def _start(text: str) -> tuple[LeaseKind, str]:
     kind, _ = leases.read_start(text, time.time())
-    return kind, " ".join(text.split()) if kind is Kind.RESERVATION else text.lower()
+    return kind, " ".join(text.split()) if kind is LeaseKind.RESERVATION else text.lower()
 
 
 def _expression(top: Section, key: str, parse: Callable[[str], Node | None]) -> Json:

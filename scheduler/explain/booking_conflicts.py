@@ -13,7 +13,7 @@ from hostler.model.leases import LeaseState
 from scheduler.leases.calendar import Calendar, by_host
 from scheduler.leases.timeline import Piece, Window
 from scheduler.placement.planner import Planner
-from scheduler.placement.request_specs import Demand
+from scheduler.placement.request_specs import RequestSpec
 
 LOG = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ class ConflictFinder(NamedTuple):
     window: Window  # when the demand would run
 
     def find(
-        self, demand: Demand, members: Mapping[str, int], in_time: Callable[[], bool]
+        self, demand: RequestSpec, members: Mapping[str, int], in_time: Callable[[], bool]
     ) -> BookingConflict | None:
         """None unless bookings alone keep it out."""
         window = self.window
@@ -51,7 +51,7 @@ class ConflictFinder(NamedTuple):
 
     def _longest_fit(
         self,
-        demand: Demand,
+        demand: RequestSpec,
         members: Mapping[str, int],
         booked: list[Piece],
         in_time: Callable[[], bool],
@@ -76,7 +76,7 @@ class ConflictFinder(NamedTuple):
                 too_late = middle
         return best
 
-    def _plan(self, demand: Demand, members: Mapping[str, int], end: float) -> list[Claim]:
+    def _plan(self, demand: RequestSpec, members: Mapping[str, int], end: float) -> list[Claim]:
         with self.calendar.during(self.window._replace(end=end)):
             placed = self.planner.plan(demand, members)
             claims = [

@@ -5,15 +5,15 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from msgspec.structs import replace
 
-from hostler.model.decisions import Forecast
-from hostler.model.server_groups import Policy
+from hostler.model.decisions import DryRunResult
+from hostler.model.server_groups import GroupPolicy
 from scheduler.explain.booking_conflicts import ConflictFinder
-from scheduler.explain.refusals import Advice
+from scheduler.explain.refusals import Suggestions
 from scheduler.explain.suggestions import advise
 from scheduler.fleet.columns import Ints
 from scheduler.placement.decisions import decide
 from scheduler.placement.planner import Planner
-from scheduler.placement.request_specs import Demand
+from scheduler.placement.request_specs import RequestSpec
 from scheduler.rules import Shape
 
 _BEYOND_ANY_HOST = 1_000_000
@@ -21,13 +21,13 @@ _BEYOND_ANY_HOST = 1_000_000
 
 def forecast(
     planner: Planner,
-    demand: Demand,
+    demand: RequestSpec,
     members: Mapping[str, int],
     in_time: Callable[[], bool],
     finder: ConflictFinder | None = None,
-) -> Forecast:
+) -> DryRunResult:
     """It leaves the fleet as it was."""
-    decision = decide(planner, demand, members, Advice())
+    decision = decide(planner, demand, members, Suggestions())
     hosts, ranking = decision.hosts, decision.placed[0].ranking if decision.placed else ()
     planner.undo(decision.placed)
     if decision.refusal:
@@ -36,7 +36,7 @@ def forecast(
         decision = decide(planner, demand, members, advice)
         planner.undo(decision.placed)
     room, exact = _room(planner, replace(demand, count=1, min_count=1), members, in_time)
-    return Forecast(
+    return DryRunResult(
         hosts=hosts,
         ranking=ranking,
         refusal=decision.refusal,
@@ -46,7 +46,7 @@ def forecast(
 
 
 def _room(
-    planner: Planner, demand: Demand, members: Mapping[str, int], in_time: Callable[[], bool]
+    planner: Planner, demand: RequestSpec, members: Mapping[str, int], in_time: Callable[[], bool]
 ) -> tuple[int, bool]:
     request = planner.request(demand, members)
     room = planner.scorer.room(request, planner.scorer.scores(request), _BEYOND_ANY_HOST)
@@ -55,7 +55,7 @@ def _room(
     if group is None or not group.policy.hard or not room.any():
         return int(room.sum()), exact
     by_domain = planner.sum_by_domain(room, group.scope)
-    if group.policy is Policy.AFFINITY:
+    if group.policy is GroupPolicy.AFFINITY:
         return int(by_domain.max()), exact
     allowed = np.minimum(by_domain, (group.limit - request.members).clip(min=0))
     _, one_host_of_each = np.unique(planner.fleet.domains(group.scope), return_index=True)

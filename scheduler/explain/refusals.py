@@ -9,7 +9,7 @@ from hostler.model.decisions import BookingConflict, Miss, Outlook, Reason, Refu
 from hostler.model.times import iso_time, spell_duration
 from scheduler.fleet import Fleet
 from scheduler.fleet.columns import Ints, Mask
-from scheduler.placement.request_specs import Demand
+from scheduler.placement.request_specs import RequestSpec
 from scheduler.rules import Filter, Request
 
 OPENING = "No valid host was found."
@@ -22,7 +22,7 @@ _LONGEST_TEXT = 300
 _LONGEST_NAME = 30
 
 
-class Advice(Struct, frozen=True):
+class Suggestions(Struct, frozen=True):
     """What is worked out before a refusal's transaction, since it takes more plans."""
 
     outlook: Outlook = Outlook.NOT_NOW
@@ -34,9 +34,9 @@ def explain(
     fleet: Fleet,
     filters: Mapping[str, Filter],
     request: Request,
-    demand: Demand,
+    demand: RequestSpec,
     placed: int,
-    advice: Advice,
+    advice: Suggestions,
 ) -> Refusal:
     """Why `request` has no host, now that `placed` servers of its demand have taken theirs."""
     if not len(fleet):
@@ -82,7 +82,7 @@ def describe_booking(booking: BookingConflict) -> str:
     )
 
 
-def rule_failed(fleet: Fleet, demand: Demand, error: Exception) -> Refusal:
+def rule_failed(fleet: Fleet, demand: RequestSpec, error: Exception) -> Refusal:
     kind = type(error).__name__
     sentence = "A placement rule failed; the scheduler's log has the error."
     return Refusal(
@@ -107,7 +107,7 @@ def planning_failed(hosts: int, cause: str) -> Refusal:
     )
 
 
-def group_unsettled(fleet: Fleet, demand: Demand, moves: int) -> Refusal:
+def group_unsettled(fleet: Fleet, demand: RequestSpec, moves: int) -> Refusal:
     wants, has = "its affinity group to stay where it is", f"{moves} of its moves may be reverted"
     return Refusal(
         message=_message(demand, 0, f"It needs {wants}, and {has}.", None, {}),
@@ -174,7 +174,7 @@ def _bounded(reason: Reason) -> Reason:
 
 
 def _message(
-    demand: Demand,
+    demand: RequestSpec,
     placed: int,
     sentence: str,
     suggestion: Suggestion | None,
@@ -199,7 +199,7 @@ def _message(
 
 
 def _booked_message(
-    demand: Demand, cause: Reason, booking: BookingConflict, suggestion: Suggestion | None
+    demand: RequestSpec, cause: Reason, booking: BookingConflict, suggestion: Suggestion | None
 ) -> str:
     """The need is cut to fit, so that the booking and the duration always stay."""
     if booking.project_id == demand.project_id:
@@ -220,7 +220,7 @@ def _detail(
     size: int,
     removed: Mapping[str, int],
     misses: tuple[Miss, ...],
-    demand: Demand,
+    demand: RequestSpec,
     suggestion: Suggestion | None,
 ) -> str:
     parts = [f"Hosts removed, of {size}: {_tally(removed)}."]

@@ -8,45 +8,47 @@ from msgspec.structs import replace
 from hostler.model.decisions import BookingConflict, Outlook, Suggestion
 from hostler.model.times import spell_duration
 from scheduler.explain import variations
-from scheduler.explain.refusals import Advice
+from scheduler.explain.refusals import Suggestions
 from scheduler.placement.planner import Planner
-from scheduler.placement.request_specs import Demand
+from scheduler.placement.request_specs import RequestSpec
 
 LOG = logging.getLogger(__name__)
 
 
 def advise(
     planner: Planner,
-    demand: Demand,
+    demand: RequestSpec,
     members: Mapping[str, int],
     in_time: Callable[[], bool],
     may_change: Callable[[str], bool] = lambda setting: True,
     booking: BookingConflict | None = None,
-) -> Advice:
+) -> Suggestions:
     """It claims nothing. No further change is tried once `in_time` says no."""
     if booking and booking.fits_for and may_change("duration"):
         most = spell_duration(booking.fits_for)
         shorter = Suggestion("duration", most, f"with a duration of at most {most}")
-        return Advice(Outlook.NOT_NOW, shorter, booking)
+        return Suggestions(Outlook.NOT_NOW, shorter, booking)
     try:
         # Servers past `min_count` need not fit beside the others.
         afresh = replace(demand, count=demand.min_count, retry=None, different_hosts=())
         could = not len(planner.fleet) or planner.vacant().would_fit(afresh, {})
         outlook = Outlook.NOT_NOW if could else Outlook.NEVER
-        return Advice(outlook, _suggest(planner, demand, members, in_time, may_change), booking)
+        return Suggestions(
+            outlook, _suggest(planner, demand, members, in_time, may_change), booking
+        )
     except Exception:
         LOG.debug("A rule failed in a trial", exc_info=True)  # the decision will meet it again
-        return Advice()
+        return Suggestions()
 
 
 def _suggest(
     planner: Planner,
-    demand: Demand,
+    demand: RequestSpec,
     members: Mapping[str, int],
     in_time: Callable[[], bool],
     may_change: Callable[[str], bool],
 ) -> Suggestion | None:
-    def fits(changed: Demand | None) -> bool:
+    def fits(changed: RequestSpec | None) -> bool:
         return changed is not None and in_time() and planner.would_fit(changed, members)
 
     for suggestion, changed in variations.of_settings(demand, planner.fleet.cells.page_sizes()):
@@ -65,7 +67,7 @@ def _suggest(
     return None
 
 
-def _most_that_fits(dial: variations.Dial, fits: Callable[[Demand | None], bool]) -> int:
+def _most_that_fits(dial: variations.Dial, fits: Callable[[RequestSpec | None], bool]) -> int:
     """A bisection that returns only a setting that it has tried, or 0."""
     if dial.steps <= dial.least or not fits(dial.at(dial.least)):
         return 0

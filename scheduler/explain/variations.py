@@ -10,9 +10,9 @@ from hostler.model.decisions import Suggestion
 from hostler.model.errors import Invalid
 from hostler.model.specs import needs_of
 from hostler.model.topology import KIB_PER_MB
-from scheduler.placement.request_specs import Demand
+from scheduler.placement.request_specs import RequestSpec
 
-Variation = tuple[Suggestion, Demand | None]  # no demand if the change makes it contradictory
+Variation = tuple[Suggestion, RequestSpec | None]  # no demand if the change makes it contradictory
 
 _MOST_CELLS = 8
 _MOST_SPECS_DROPPED = 16
@@ -24,11 +24,11 @@ class Dial(NamedTuple):
 
     steps: int
     least: int
-    at: Callable[[int], Demand | None]
+    at: Callable[[int], RequestSpec | None]
     suggestion: Callable[[int], Suggestion]
 
 
-def of_settings(demand: Demand, page_sizes: Collection[int]) -> Iterator[Variation]:
+def of_settings(demand: RequestSpec, page_sizes: Collection[int]) -> Iterator[Variation]:
     """Changes that leave the server its size. `page_sizes` are the fleet's huge ones, in KiB."""
     specs, numa = demand.spec.flavor.extra_specs, demand.spec.needs.numa
     values: list[tuple[str, str | None]] = []
@@ -52,7 +52,7 @@ def of_settings(demand: Demand, page_sizes: Collection[int]) -> Iterator[Variati
             yield Suggestion(key, value, phrase), _with_flavor(demand, extra_specs=changed)
 
 
-def dials(demand: Demand) -> Iterator[Dial]:
+def dials(demand: RequestSpec) -> Iterator[Dial]:
     flavor, image, numa = demand.spec.flavor, demand.spec.image, demand.spec.needs.numa
     cells = len(numa.cells) if numa else 1
     page_mb = numa.pages // KIB_PER_MB if numa and isinstance(numa.pages, int) else 0
@@ -70,7 +70,7 @@ def dials(demand: Demand) -> Iterator[Dial]:
         yield _size_dial(demand, field, getattr(flavor, field), step, least, unit)
 
 
-def of_promises(demand: Demand) -> Iterator[Variation]:
+def of_promises(demand: RequestSpec) -> Iterator[Variation]:
     """Changes that give up something about where the server was to be."""
     spec, hints = demand.spec, demand.spec.hints
     for name, phrase, loosened in (
@@ -89,7 +89,9 @@ def of_promises(demand: Demand) -> Iterator[Variation]:
         yield Suggestion("group", None, "outside its group"), replace(demand, group=None)
 
 
-def _size_dial(demand: Demand, field: str, size: int, step: int, least: int, unit: str) -> Dial:
+def _size_dial(
+    demand: RequestSpec, field: str, size: int, step: int, least: int, unit: str
+) -> Dial:
     def suggestion(steps: int) -> Suggestion:
         amount = steps * step
         words = "1 vCPU" if (amount, field) == (1, "vcpus") else f"{amount} {unit}"
@@ -103,7 +105,7 @@ def _size_dial(demand: Demand, field: str, size: int, step: int, least: int, uni
     )
 
 
-def _with_flavor(demand: Demand, **changes: Any) -> Demand | None:
+def _with_flavor(demand: RequestSpec, **changes: Any) -> RequestSpec | None:
     flavor = replace(demand.spec.flavor, **changes)
     try:
         needs = needs_of(flavor, demand.spec.image)

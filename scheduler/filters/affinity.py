@@ -1,6 +1,6 @@
 """The members of an affinity group share a host, a rack or a zone."""
 
-from hostler.model.server_groups import Policy, Scope
+from hostler.model.server_groups import GroupPolicy, Scope
 from scheduler.rules import Filter, Hosts, Mask, Outlook, Reason, Request
 
 
@@ -8,7 +8,7 @@ class AffinityFilter(Filter):
     order = 20
 
     def applies(self, request: Request) -> bool:
-        return request.has_members and request.policy is Policy.AFFINITY
+        return request.has_members and request.policy is GroupPolicy.AFFINITY
 
     def passes(self, hosts: Hosts, request: Request) -> Mask:
         return hosts.pick(request.members) > 0

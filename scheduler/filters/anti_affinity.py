@@ -1,6 +1,6 @@
 """A host, rack or zone takes no more members of an anti-affinity group than the group allows."""
 
-from hostler.model.server_groups import Policy, Scope
+from hostler.model.server_groups import GroupPolicy, Scope
 from scheduler.rules import Filter, Hosts, Mask, Outlook, Reason, Request
 
 
@@ -8,7 +8,7 @@ class AntiAffinityFilter(Filter):
     order = 200
 
     def applies(self, request: Request) -> bool:
-        return request.policy is Policy.ANTI_AFFINITY
+        return request.policy is GroupPolicy.ANTI_AFFINITY
 
     def passes(self, hosts: Hosts, request: Request) -> Mask:
         assert request.group is not None

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from hostler.model.allocations import MILLI, NOTHING_HELD, Amounts, Fit, Holdings
+from hostler.model.allocations import MILLI, NOTHING_HELD, Amounts, Fit, HostUsage
 from hostler.model.hosts import Host, Inventory
 from hostler.model.server_groups import Scope
 from hostler.model.topology import KIB_PER_MB
@@ -81,7 +81,7 @@ class Fleet:
         host = self._hosts[row]
         return host.inventory.under(host.labels)
 
-    def held(self, row: int) -> Holdings:
+    def held(self, row: int) -> HostUsage:
         return self._hosts[row].held
 
     def domains(self, scope: Scope) -> Ints:

@@ -12,7 +12,7 @@ from hostler.ledger.servers import placements
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.changes import Change
 from hostler.model.hosts import Host
-from scheduler.leases.cache import Register
+from scheduler.leases.cache import LeaseCache
 from scheduler.placement.pacing import Pacer
 from scheduler.placement.planner import Planner
 
@@ -23,11 +23,11 @@ _MOST_ROWS = (2000, 2000, 8000, math.inf)
 
 class _View(NamedTuple):
     planner: Planner
-    register: Register
+    register: LeaseCache
     revision: int
 
 
-class Mirror:
+class FleetCache:
     """Whoever changes the fleet takes it out, and puts it back only when all went well.
 
     So an error of any kind, at any point, leaves no view rather than a doubtful one.
@@ -70,7 +70,7 @@ class Mirror:
             self._held = view._replace(revision=tx.revision)
 
     @contextmanager
-    def lease_transaction(self) -> Iterator[tuple[Transaction, Planner, Register]]:
+    def lease_transaction(self) -> Iterator[tuple[Transaction, Planner, LeaseCache]]:
         """What the caller writes is read back from the ledger, like any other change."""
         with self._lock:
             with self._transaction(with_calendar=True) as (tx, view):
@@ -88,7 +88,7 @@ class Mirror:
             self._held = held
 
     @contextmanager
-    def lease_trial(self) -> Iterator[tuple[Reader, float, Planner, Register]]:
+    def lease_trial(self) -> Iterator[tuple[Reader, float, Planner, LeaseCache]]:
         """As `trial`, with the snapshot that it shows and the time."""
         with self._lock:
             with self._ledger.snapshot() as db:
@@ -97,7 +97,7 @@ class Mirror:
             self._held = view
 
     @contextmanager
-    def planning(self) -> Iterator[tuple[Reader, float, Planner, Register]]:
+    def planning(self) -> Iterator[tuple[Reader, float, Planner, LeaseCache]]:
         """As `lease_trial`, for longer than a database keeps a snapshot. Its reads may be newer."""
         with self._lock:
             with self._ledger.snapshot() as db:
@@ -161,7 +161,7 @@ class Mirror:
     def _load(self, db: Reader, revision: int) -> _View:
         everyone = hosts.get_all(db)
         planner = self._new_planner(everyone)
-        register = Register(planner.fleet, everyone, planner.pause)
+        register = LeaseCache(planner.fleet, everyone, planner.pause)
         register.load(db, self._ledger.clock())
         _read_for_rules(db, planner, None)
         return _View(planner, register, revision)

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import astuple
 from numpy.typing import NDArray
 
-from hostler.model.allocations import Amounts, Holdings
+from hostler.model.allocations import Amounts, HostUsage
 from hostler.model.hosts import Inventory
 from scheduler.fleet import columns
 from scheduler.fleet.columns import Ints, Mask, Platform
@@ -163,7 +163,7 @@ class Hosts:
         """With the allocation ratios that are in force."""
         return self._fleet.inventory(self._row(position))
 
-    def held(self, position: int) -> Holdings:
+    def held(self, position: int) -> HostUsage:
         return self._fleet.held(self._row(position))
 
     def booked(self, position: int, resource: int) -> int:

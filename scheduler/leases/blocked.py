@@ -7,11 +7,11 @@ others out nor preempt them for a start that may never come.
 from hostler.model.leases import Lease, LeaseState
 from hostler.model.servers import Blocker, Fault
 from scheduler.leases import reservations
-from scheduler.leases.context import Sitting
+from scheduler.leases.context import Context
 from scheduler.leases.timeline import FOREVER
 
 
-def review(at: Sitting) -> bool:
+def review(at: Context) -> bool:
     """False if time ran out. The register hides these leases from all that starts or books one."""
     register = at.register
     for lease_id in sorted(register.blocked_to_review):
@@ -24,7 +24,7 @@ def review(at: Sitting) -> bool:
     return True
 
 
-def _review(at: Sitting, lease: Lease, blocker: Blocker) -> None:
+def _review(at: Context, lease: Lease, blocker: Blocker) -> None:
     message = blocker.message
     if lease.state is LeaseState.PENDING:
         at.entries.close(lease, LeaseState.REFUSED, message)

@@ -19,7 +19,7 @@ from hostler.model.leases import CLOSED, IN_LINE, Booking, Lease, LeaseState
 from hostler.model.servers import Blocker
 from scheduler.fleet import Fleet
 from scheduler.leases.calendar import Calendar
-from scheduler.leases.queues import Lines
+from scheduler.leases.queues import Queues
 from scheduler.leases.timeline import ALREADY, FOREVER, Piece
 
 # A closed lease's guests that are still there after this long are no longer expected to go.
@@ -36,12 +36,12 @@ class Changes(NamedTuple):
     leases: set[str]
 
 
-class Register:
+class LeaseCache:
     def __init__(
         self, fleet: Fleet, all_hosts: list[Host], pause: Callable[[], None] = lambda: None
     ) -> None:
         self.calendar = Calendar(fleet, all_hosts, pause)
-        self.lines = Lines()
+        self.lines = Queues()
         self.leases: dict[str, Lease] = {}
         self.in_state: defaultdict[LeaseState, dict[str, Lease]] = defaultdict(dict)
         self.with_slot: set[str] = set()  # of those in line

@@ -15,10 +15,10 @@ from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.leases import Lease, LeaseState
 from hostler.model.servers import Fault
-from scheduler.fleet.cache import Mirror
+from scheduler.fleet.cache import FleetCache
 from scheduler.leases import evictions, recheck, reservations
-from scheduler.leases.cache import Changes, Register
-from scheduler.leases.context import Sitting
+from scheduler.leases.cache import Changes, LeaseCache
+from scheduler.leases.context import Context
 from scheduler.leases.entries import Entries
 from scheduler.leases.project_limit import OverLimit
 from scheduler.leases.timeline import FOREVER, Window
@@ -34,12 +34,12 @@ class Commit:
     def __init__(
         self,
         ledger: Ledger,
-        mirror: Mirror,
-        planned: Sitting,
-        resume: Callable[[Reader, Planner, Register], Sitting],
+        mirror: FleetCache,
+        planned: Context,
+        resume: Callable[[Reader, Planner, LeaseCache], Context],
     ) -> None:
         self._ledger, self._mirror, self._resume = ledger, mirror, resume
-        self._register: Register = planned.register
+        self._register: LeaseCache = planned.register
         self._entries: Entries = planned.entries
         self._unjudged: set[str] = set()  # hosts
         self._unfit: dict[str, set[str]] = {}  # by reservation, its hosts
@@ -70,7 +70,7 @@ class Commit:
                     return False
         return False
 
-    def _absorb(self, at: Sitting) -> bool:
+    def _absorb(self, at: Context) -> bool:
         """Take note of what the register has read since. False if that voids the plan."""
         register, entries = self._register, self._entries
         if at.register is not register or register.changes is None:
@@ -89,7 +89,7 @@ class Commit:
         self._unjudged |= names
         return True
 
-    def _judge(self, at: Sitting) -> bool:
+    def _judge(self, at: Context) -> bool:
         """False if anything but a reservation's booking has lost its room."""
         entries, calendar = self._entries, self._register.calendar
         names, self._unjudged = self._unjudged, set()
@@ -120,7 +120,7 @@ class Commit:
         }
         return not calendar.short_of_disk(staying & names, Window(entries.now, FOREVER))
 
-    def _mend(self, at: Sitting) -> bool:
+    def _mend(self, at: Context) -> bool:
         register = self._register
         for id_, names in sorted(self._unfit.items()):
             with at.fitter.working_on(lease := register.leases[id_]):

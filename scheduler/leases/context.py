@@ -3,19 +3,19 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from scheduler.leases.cache import Register
+from scheduler.leases.cache import LeaseCache
 from scheduler.leases.entries import Entries
 from scheduler.leases.fitting import Fitter
-from scheduler.leases.policy import Policy
+from scheduler.leases.policy import LeaseOptions
 
 # A lease whose room is booked may wait this long for the guests before it to go.
 HANDOVER_SECONDS = 60.0
 
 
-class Sitting(NamedTuple):
+class Context(NamedTuple):
     now: float
-    register: Register
+    register: LeaseCache
     fitter: Fitter
     entries: Entries
-    policy: Policy
+    policy: LeaseOptions
     in_time: Callable[[], bool]

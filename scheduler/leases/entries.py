@@ -15,7 +15,7 @@ from hostler.model.allocations import Amounts, Claim
 from hostler.model.decisions import Explanation, Refusal
 from hostler.model.leases import Booking, Eviction, Lease, LeaseState
 from hostler.model.servers import Fault, Server, Task
-from scheduler.leases.cache import Register, held_pieces
+from scheduler.leases.cache import LeaseCache, held_pieces
 from scheduler.leases.fitting import Seat, Slot
 from scheduler.leases.timeline import FOREVER, Piece
 from scheduler.placement import commit
@@ -34,7 +34,7 @@ class Start(NamedTuple):
 
 
 class Entries:
-    def __init__(self, db: Reader, register: Register, now: float) -> None:
+    def __init__(self, db: Reader, register: LeaseCache, now: float) -> None:
         self.db, self.now = db, now
         self._register, self._calendar = register, register.calendar
         self.former: dict[str, Lease] = {}  # of each lease that has changed, as the ledger has it

@@ -6,27 +6,27 @@ from contextlib import ExitStack
 from msgspec.structs import replace
 
 from hostler.model.decisions import Refusal
-from hostler.model.leases import IN_LINE, Lease, LeaseState, Prospect
+from hostler.model.leases import IN_LINE, Estimate, Lease, LeaseState
 from scheduler.explain.refusals import OPENING
-from scheduler.leases.cache import Register
+from scheduler.leases.cache import LeaseCache
 from scheduler.leases.fitting import Fitter, Slot, run_from
 from scheduler.leases.shares import Shares
 from scheduler.leases.timeline import Piece
 
 
 def of_leases(
-    register: Register,
+    register: LeaseCache,
     fitter: Fitter,
     shares: Shares,
     ids: Collection[str],
     backfill: bool,
     in_time: Callable[[], bool],
-) -> dict[str, Prospect]:
+) -> dict[str, Estimate]:
     """Starts are estimated by booking the queue in its order, for as far as there is time."""
     calendar, found = register.calendar, {}
     for id_ in register.in_state[LeaseState.RESERVED].keys() & set(ids):
         lease = register.leases[id_]
-        found[id_] = Prospect(expected_start=lease.terms.start, firm=not lease.at_risk)
+        found[id_] = Estimate(expected_start=lease.terms.start, firm=not lease.at_risk)
     wanted = {i for i in ids if i in register.leases and register.leases[i].state in IN_LINE}
     with ExitStack() as supposed:
         not_before, foreseeable = fitter.now, True
@@ -45,7 +45,7 @@ def of_leases(
                 start = max(start, not_before)
                 not_before = not_before if backfill else start
             if lease.id in wanted:
-                found[lease.id] = Prospect(
+                found[lease.id] = Estimate(
                     position=position, expected_start=start, firm=bool(booked)
                 )
                 wanted.remove(lease.id)
@@ -54,7 +54,7 @@ def of_leases(
     return found
 
 
-def explained(fitter: Fitter, lease: Lease, prospect: Prospect) -> Prospect:
+def explained(fitter: Fitter, lease: Lease, prospect: Estimate) -> Estimate:
     if lease.state is LeaseState.RESERVED:
         early = fitter.now < (lease.terms.start or 0.0)
         usual = "It waits for its start." if early else "It waits for earlier guests to go."
@@ -86,7 +86,7 @@ def _waiting_for(shortage: Refusal | None) -> str:
     return f"It waits for room.{reason}"
 
 
-def _queue(register: Register, shares: Shares) -> Iterator[Lease]:
+def _queue(register: LeaseCache, shares: Shares) -> Iterator[Lease]:
     """In the order in which they would start, if no other lease ended meanwhile."""
 
     def line_of(project_id: str) -> Iterator[Lease]:

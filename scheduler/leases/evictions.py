@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from hostler.model.allocations import Amounts, Claim
 from hostler.model.leases import COMMANDS_A_SECOND, Eviction, Lease, LeaseState
-from scheduler.leases.context import Sitting
+from scheduler.leases.context import Context
 from scheduler.leases.fitting import run_from
 from scheduler.leases.timeline import FOREVER, Window
 
@@ -18,7 +18,7 @@ _SHORTEST_RUN, _RUN_PER_SUSPENSION = 60.0, 4
 _SHUTDOWN_SECONDS = 60.0
 
 
-def plan(at: Sitting, victims: Collection[Lease], done_by: float) -> None:
+def plan(at: Context, victims: Collection[Lease], done_by: float) -> None:
     """Each is suspended if it can be in time, and else shut down, unless the policy requeues."""
     calendar, policy = at.register.calendar, at.policy
     held = {lease.id: [p.claim for p in calendar.claims_of(lease.id)] for lease in victims}
@@ -44,7 +44,7 @@ def is_planned(lease: Lease) -> bool:
     return lease.state is LeaseState.RUNNING and lease.eviction is not None
 
 
-def reconsider(at: Sitting, lease: Lease) -> None:
+def reconsider(at: Context, lease: Lease) -> None:
     """Put an eviction off, or call it off, as far as its room is no longer needed."""
     calendar, eviction = at.register.calendar, lease.eviction
     assert eviction is not None
@@ -68,7 +68,7 @@ def reconsider(at: Sitting, lease: Lease) -> None:
         plan(at, [lease], clash)
 
 
-def start_in_gap(at: Sitting, lease: Lease, avoid: tuple[str, ...]) -> bool:
+def start_in_gap(at: Context, lease: Lease, avoid: tuple[str, ...]) -> bool:
     """Run a lease that can be suspended until a reservation needs its room."""
     calendar, whole = at.register.calendar, run_from(lease, at.now, at_once=True)
     if not at.policy.may_suspend(lease) or not at.register.in_state[LeaseState.RESERVED]:
@@ -97,7 +97,7 @@ def shortest_run(lease: Lease, now: float) -> Window:
     return whole._replace(end=min(whole.end, now + _SHORTEST_RUN))
 
 
-def _disks_can_stay(at: Sitting, claims: list[Claim], since: float) -> bool:
+def _disks_can_stay(at: Context, claims: list[Claim], since: float) -> bool:
     disks = [Claim("", claim.host, Amounts(disk_mb=claim.amounts.disk_mb)) for claim in claims]
     return at.register.calendar.first_clash(disks, Window(since, FOREVER)) is None
 

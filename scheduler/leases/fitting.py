@@ -17,17 +17,17 @@ from hostler.ledger.session import Reader
 from hostler.model.allocations import Amounts, Claim
 from hostler.model.decisions import Candidate, Outlook, Refusal
 from hostler.model.leases import Lease, LeaseState
-from hostler.model.server_groups import Policy
+from hostler.model.server_groups import GroupPolicy
 from hostler.model.servers import Move, Retry
 from scheduler.explain.booking_conflicts import ConflictFinder
-from scheduler.explain.refusals import Advice, group_unsettled
+from scheduler.explain.refusals import Suggestions, group_unsettled
 from scheduler.explain.suggestions import advise
 from scheduler.leases.calendar import Calendar
 from scheduler.leases.timeline import FOREVER, Window
 from scheduler.placement.batch import Surroundings
 from scheduler.placement.decisions import decide
 from scheduler.placement.planner import Placement, Planner
-from scheduler.placement.request_specs import Demand, hosts_of
+from scheduler.placement.request_specs import RequestSpec, hosts_of
 
 LOG = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ def seat_of(placement: Placement) -> Seat:
     )
 
 
-def _avoiding(demand: Demand, names: tuple[str, ...]) -> Demand:
+def _avoiding(demand: RequestSpec, names: tuple[str, ...]) -> RequestSpec:
     retry = Retry(failed_hosts=names, named_hosts=(), last_failure="")
     return replace(demand, retry=retry) if names else demand
 
@@ -93,7 +93,7 @@ class Fitter:
             yield
         del self._aside[lease.id]
 
-    def demand(self, lease: Lease) -> tuple[Demand, Counter[str]]:
+    def demand(self, lease: Lease) -> tuple[RequestSpec, Counter[str]]:
         around = self._around(lease)
         demand = self._demand(lease, around)
         if around.unsettled(demand, self.planner.fleet):
@@ -120,12 +120,12 @@ class Fitter:
             self._surroundings[key] = found
         return self._surroundings[key]
 
-    def _demand(self, lease: Lease, around: Surroundings) -> Demand:
+    def _demand(self, lease: Lease, around: Surroundings) -> RequestSpec:
         hints, planned = lease.spec.hints, self.calendar.uncommitted.claims
         named = (*hints.same_host, *hints.different_host)
         whereabouts = around.whereabouts | {i: [planned[i].host] for i in named if i in planned}
         requeued = lease.preemptions and lease.state is LeaseState.QUEUED
-        return Demand(
+        return RequestSpec(
             spec=lease.spec,
             project_id=lease.project_id,
             count=lease.count,
@@ -181,7 +181,7 @@ class Fitter:
         except Exception:
             LOG.debug("A rule failed in a trial", exc_info=True)
             return {}
-        if request.group and request.policy is Policy.ANTI_AFFINITY:
+        if request.group and request.policy is GroupPolicy.ANTI_AFFINITY:
             room = np.minimum(room, request.group.limit - request.members)
         rows = np.flatnonzero((room > 0) & hosts.up() & hosts.enabled()).tolist()
         return {vacant.fleet.names[row]: int(room[row]) for row in rows}
@@ -243,7 +243,7 @@ class Fitter:
             return None
         vacant, demand = self.planner.vacant(), self.demand(lease)[0]
         demand = replace(demand, different_hosts=(), uncleared=())
-        decision = decide(vacant, demand, {}, Advice(Outlook.NEVER))
+        decision = decide(vacant, demand, {}, Suggestions(Outlook.NEVER))
         vacant.undo(decision.placed)
         return decision.refusal
 
@@ -300,7 +300,7 @@ class Fitter:
     def _claims_to_wake(self, lease: Lease) -> list[Claim]:
         """What its servers lack. A guest's domain names its pins and pages, so it needs those."""
         held = [piece.claim for piece in self.calendar.claims_of(lease.id)]
-        spec, cpu_milli = lease.spec, Demand(spec=lease.spec).shape.amounts.cpu_milli
+        spec, cpu_milli = lease.spec, RequestSpec(spec=lease.spec).shape.amounts.cpu_milli
         ids = [claim.server_id for claim in held] if spec.needs.numa else []
         fits, lacking = claim_rows.former_fits(self._db, ids), []
         for claim in held:

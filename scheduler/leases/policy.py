@@ -6,7 +6,7 @@ from oslo_config.cfg import ConfigOpts
 from hostler.model.leases import Lease
 
 
-class Policy(Struct, frozen=True, kw_only=True):
+class LeaseOptions(Struct, frozen=True, kw_only=True):
     """The fields are the options of [leases]."""
 
     backfill: bool
@@ -20,7 +20,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     max_days_ahead: float
 
     @classmethod
-    def of(cls, conf: ConfigOpts) -> "Policy":
+    def of(cls, conf: ConfigOpts) -> "LeaseOptions":
         return cls(**{name: conf.leases[name] for name in cls.__struct_fields__})
 
     def may_preempt(self, lease: Lease) -> bool:

@@ -15,7 +15,7 @@ from hostler.model.hosts import Host, Inventory
 from hostler.model.leases import Lease, LeaseState
 from hostler.model.topology import KIB_PER_MB
 from scheduler.leases.calendar import Calendar
-from scheduler.leases.context import Sitting
+from scheduler.leases.context import Context
 from scheduler.leases.fitting import Seat, Slot
 from scheduler.leases.timeline import Piece, Window
 
@@ -36,7 +36,7 @@ class OverLimit(HostlerError):
     """Its message is for the lease's owner."""
 
 
-def seats_within(at: Sitting, lease: Lease, window: Window, seats: list[Seat]) -> list[Seat]:
+def seats_within(at: Context, lease: Lease, window: Window, seats: list[Seat]) -> list[Seat]:
     """These seats, or else others on hosts that the project has booked. Raises `OverLimit`.
 
     The bookings that they replace must be set aside.
@@ -71,7 +71,7 @@ def seats_within(at: Sitting, lease: Lease, window: Window, seats: list[Seat]) -
     return again
 
 
-def slot_within(at: Sitting, lease: Lease, slot: Slot | None) -> Slot | None:
+def slot_within(at: Context, lease: Lease, slot: Slot | None) -> Slot | None:
     """A head's slot keeps others out as a reservation does, so a distant one has its limits."""
     if slot is None or not lease.terms.limited or slot.window.start <= at.now + _NEAR_SECONDS:
         return slot
@@ -83,7 +83,7 @@ def slot_within(at: Sitting, lease: Lease, slot: Slot | None) -> Slot | None:
         return None
 
 
-def _booked_by(at: Sitting, project_id: str) -> list[Piece]:
+def _booked_by(at: Context, project_id: str) -> list[Piece]:
     """For its reservations, and for a distant slot in the queue."""
     register = at.register
     return [

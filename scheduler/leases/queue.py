@@ -8,7 +8,7 @@ from hostler.model.leases import Lease, LeaseState
 from scheduler.fleet.columns import CPU, MEMORY
 from scheduler.leases import evictions, project_limit, recheck
 from scheduler.leases.arrivals import start_now
-from scheduler.leases.context import HANDOVER_SECONDS, Sitting
+from scheduler.leases.context import HANDOVER_SECONDS, Context
 from scheduler.leases.fitting import Seat, run_from
 from scheduler.leases.shares import Shares
 from scheduler.leases.timeline import FOREVER, Window
@@ -20,7 +20,7 @@ _MOST_MISFITS = 200
 
 
 class Queue:
-    def __init__(self, at: Sitting, shares: Shares) -> None:
+    def __init__(self, at: Context, shares: Shares) -> None:
         self._at, self._shares = at, shares
         self._register, self._calendar = at.register, at.register.calendar
         self._avoid: tuple[str, ...] = ()  # hosts that a head with no slot is waiting for

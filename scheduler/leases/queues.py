@@ -22,7 +22,7 @@ def ask_of(lease: Lease) -> Hashable:
     return msgspec.json.encode(alike)
 
 
-class Lines:
+class Queues:
     def __init__(self) -> None:
         self.by_project: dict[str, list[Turn]] = {}
         self.by_ask: dict[int, dict[str, None]] = {}  # ids

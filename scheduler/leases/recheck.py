@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from hostler.model.allocations import Claim
 from hostler.model.leases import Lease, LeaseState
-from hostler.model.server_groups import Policy
+from hostler.model.server_groups import GroupPolicy
 from scheduler.leases.calendar import by_host
 from scheduler.leases.fitting import Fitter
 from scheduler.leases.timeline import Window
@@ -119,7 +119,7 @@ def _request(fitter: Fitter, lease: Lease) -> Request:
         return planner.request(replace(demand, group=None), {})
     own = Counter(piece.claim.host for piece in fitter.calendar.of_lease(lease.id))
     others = members if fitter.built_only else members - own
-    if demand.group.policy is Policy.AFFINITY:
+    if demand.group.policy is GroupPolicy.AFFINITY:
         return planner.request(demand, others or dict(own.most_common(1)))
     if fitter.built_only:
         return planner.request(demand, others)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from hostler.model.leases import Lease, LeaseState
 from hostler.model.servers import Fault
 from scheduler.leases import evictions, project_limit, recheck, victims
-from scheduler.leases.context import HANDOVER_SECONDS, Sitting
+from scheduler.leases.context import HANDOVER_SECONDS, Context
 from scheduler.leases.fitting import Seat, Slot, run_from
 from scheduler.leases.queues import turn_of
 from scheduler.leases.recheck import Trouble
@@ -29,7 +29,7 @@ def interval(lease: Lease, now: float) -> Window:
     return Window(max(now, lease.terms.start), run_from(lease, lease.terms.start).end)
 
 
-def book(at: Sitting, lease: Lease, names: Collection[str] | None = None) -> bool:
+def book(at: Context, lease: Lease, names: Collection[str] | None = None) -> bool:
     """In free room if there is any; else in a preemptible head's slot; else by preemption.
 
     With `names`, only the servers that are booked on those hosts are placed.
@@ -66,12 +66,12 @@ def book(at: Sitting, lease: Lease, names: Collection[str] | None = None) -> boo
     return True
 
 
-def rebook(at: Sitting, lease: Lease, names: Collection[str]) -> bool:
+def rebook(at: Context, lease: Lease, names: Collection[str]) -> bool:
     """Off these hosts, or into other room on them. A group may have to move as a whole."""
     return book(at, lease, names) or (lease.group_id is not None and book(at, lease))
 
 
-def start_due(at: Sitting) -> bool:
+def start_due(at: Context) -> bool:
     """False if time ran out."""
     reserved = at.register.in_state[LeaseState.RESERVED].values()
     due = [lease for lease in reserved if (lease.terms.start or 0.0) <= at.now]
@@ -85,7 +85,7 @@ def start_due(at: Sitting) -> bool:
     return True
 
 
-def review(at: Sitting) -> bool:
+def review(at: Context) -> bool:
     """Look again at what a change bears on, and at what is at risk. False if time ran out."""
     register = at.register
     reserved = register.in_state[LeaseState.RESERVED]
@@ -117,7 +117,7 @@ def review(at: Sitting) -> bool:
     return True
 
 
-def _note_changes(at: Sitting) -> None:
+def _note_changes(at: Context) -> None:
     """A change of use on a host that can still keep its promises concerns few of its bookings."""
     register, calendar = at.register, at.register.calendar
     reserved, unjudged = register.in_state[LeaseState.RESERVED], register.unjudged
@@ -143,7 +143,7 @@ def _note_changes(at: Sitting) -> None:
                     hosts.add(name)
 
 
-def _secure(at: Sitting, lease: Lease, names: Collection[str] | None) -> None:
+def _secure(at: Context, lease: Lease, names: Collection[str] | None) -> None:
     """Judge its bookings on these hosts, or on all."""
     window = interval(lease, at.now)
     if window.end <= at.now:
@@ -169,7 +169,7 @@ def _secure(at: Sitting, lease: Lease, names: Collection[str] | None) -> None:
         at.entries.update(lease, fault=None)
 
 
-def _start(at: Sitting, lease: Lease) -> bool:
+def _start(at: Context, lease: Lease) -> bool:
     """Whether it waits no more."""
     calendar, window = at.register.calendar, interval(lease, at.now)._replace(at_once=True)
     if window.end <= at.now:
@@ -203,7 +203,7 @@ def _late_at(lease: Lease) -> float:
     return (lease.terms.start or 0.0) + HANDOVER_SECONDS
 
 
-def _flag(at: Sitting, lease: Lease, message: str, unfit: Collection[str] = ()) -> None:
+def _flag(at: Context, lease: Lease, message: str, unfit: Collection[str] = ()) -> None:
     if lease.fault is None or lease.fault.message != message:
         hosts = sorted(unfit or {p.claim.host for p in at.register.calendar.bookings_of(lease.id)})
         named = f"{', '.join(hosts[:10])}{' and more' if hosts[10:] else ''}"

@@ -6,9 +6,9 @@ from hostler.ledger.moves import scheduling
 from hostler.ledger.session import Transaction
 from hostler.model.leases import LeaseState
 from hostler.model.servers import Waiting
-from scheduler.explain.refusals import Advice
+from scheduler.explain.refusals import Suggestions
 from scheduler.leases.cache import held_pieces
-from scheduler.leases.context import Sitting
+from scheduler.leases.context import Context
 from scheduler.leases.fitting import INSTANT, seat_of
 from scheduler.leases.timeline import FOREVER, Window
 from scheduler.placement.batch import Surroundings
@@ -16,7 +16,7 @@ from scheduler.placement.commit import record
 from scheduler.placement.decisions import Decision, decide
 
 
-def place_again(tx: Transaction, at: Sitting, server: Waiting, built_only: bool) -> Decision | None:
+def place_again(tx: Transaction, at: Context, server: Waiting, built_only: bool) -> Decision | None:
     """None if its lease runs no more or its affinity group moves. A conductor comes back to it."""
     lease = at.register.leases.get(server.lease_id or "")
     if lease is None or lease.state not in (LeaseState.RUNNING, LeaseState.VACATING):
@@ -35,7 +35,7 @@ def place_again(tx: Transaction, at: Sitting, server: Waiting, built_only: bool)
     if ends is None or (lease.eviction and not lease.eviction.requeue):
         ends = FOREVER
     with calendar.during(Window(at.now, max(ends, at.now + INSTANT), at_once=True)):
-        decision = decide(planner, demand, around.members(demand), Advice())
+        decision = decide(planner, demand, around.members(demand), Suggestions())
         planner.undo(decision.placed[:])
     record(tx, [([server], decision)])
     tx.touch_leases([lease.id])

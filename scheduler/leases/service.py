@@ -15,17 +15,17 @@ from hostler.ledger.servers import placements
 from hostler.ledger.session import Reader
 from hostler.model.errors import HostlerError
 from hostler.model.hosts import Host
-from hostler.model.leases import Inquiry, Kind, Lease, LeaseState, Prospect, Served
+from hostler.model.leases import Estimate, Inquiry, Lease, LeaseKind, LeaseState, Served
 from hostler.model.servers import Waiting
-from scheduler.fleet.cache import Mirror
+from scheduler.fleet.cache import FleetCache
 from scheduler.leases import arrivals, blocked, estimates, reservations, retries
 from scheduler.leases.allowance import Allowance
-from scheduler.leases.cache import Changes, Register
+from scheduler.leases.cache import Changes, LeaseCache
 from scheduler.leases.commit import Commit
-from scheduler.leases.context import HANDOVER_SECONDS, Sitting
+from scheduler.leases.context import HANDOVER_SECONDS, Context
 from scheduler.leases.entries import Entries
 from scheduler.leases.fitting import Fitter
-from scheduler.leases.policy import Policy
+from scheduler.leases.policy import LeaseOptions
 from scheduler.leases.queue import Queue
 from scheduler.leases.shares import Shares
 from scheduler.placement import guard
@@ -48,13 +48,13 @@ class _Failed(Exception):
     """A lease is to blame, and the next round will deal with it."""
 
 
-class Desk:
+class LeaseService:
     def __init__(
         self,
         ledger: Ledger,
-        placing: Mirror,
+        placing: FleetCache,
         new_planner: Callable[[list[Host], Callable[[], None]], Planner],
-        policy: Policy,
+        policy: LeaseOptions,
         built_only: bool,
         for_seconds: Callable[[float], Callable[[], bool]],
         allowance: Allowance,
@@ -63,7 +63,9 @@ class Desk:
         self._ledger, self._placing, self._policy = ledger, placing, policy
         self._built_only, self._for_seconds = built_only, for_seconds
         self._allowance, self._guard = allowance, limits
-        self.mirror: Mirror = Mirror(ledger, lambda hosts: new_planner(hosts, self.mirror.pacer))
+        self.mirror: FleetCache = FleetCache(
+            ledger, lambda hosts: new_planner(hosts, self.mirror.pacer)
+        )
         self._lock = threading.Lock()
         self._callers = self._conflicts = 0
         self._last_started: list[str] = []
@@ -89,7 +91,7 @@ class Desk:
         with self._placing.lease_transaction() as (tx, planner, register):
             fitter = Fitter(tx, planner, register.calendar, tx.now, self._built_only)
             entries, in_time = Entries(tx, register, tx.now), self._for_seconds(RETRYING_SECONDS)
-            at = Sitting(tx.now, register, fitter, entries, self._policy, in_time)
+            at = Context(tx.now, register, fitter, entries, self._policy, in_time)
             asked = (server for server in placements.waiting(tx, ids) if server.id in ids)
             for number, server in enumerate(sorted(asked, key=lambda server: server.id)):
                 if number and (entries.is_full or not in_time()):
@@ -100,7 +102,7 @@ class Desk:
             entries.log()
         return decided, put_off
 
-    def inquire(self, inquiry: Inquiry) -> dict[str, Prospect]:
+    def inquire(self, inquiry: Inquiry) -> dict[str, Estimate]:
         with (
             suppress(_Failed),
             self._blaming() as suspect,
@@ -122,7 +124,7 @@ class Desk:
         return {}
 
     @contextmanager
-    def trial(self) -> Iterator[tuple[Reader, float, Planner, Register]]:
+    def trial(self) -> Iterator[tuple[Reader, float, Planner, LeaseCache]]:
         """For other long work that writes nothing. The caller undoes all that it plans."""
         with self._lock, self.mirror.planning() as parts:
             yield parts
@@ -146,10 +148,10 @@ class Desk:
             return [], True
 
     def _plan_and_commit(self, suspect: list[Lease]) -> tuple[list[str], bool]:
-        def sitting(db: Reader, planner: Planner, register: Register) -> Sitting:
+        def sitting(db: Reader, planner: Planner, register: LeaseCache) -> Context:
             entries.db = db
             fitter = self._fitter(db, planner, register, now, suspect)
-            return Sitting(now, register, fitter, entries, self._policy, in_time)
+            return Context(now, register, fitter, entries, self._policy, in_time)
 
         def in_time() -> bool:
             return not (entries.is_full or (singly and entries)) and has_time()
@@ -187,7 +189,7 @@ class Desk:
         return entries.to_send, not (done and commit.is_whole)
 
     def _fitter(
-        self, db: Reader, planner: Planner, register: Register, now: float, suspect: list[Lease]
+        self, db: Reader, planner: Planner, register: LeaseCache, now: float, suspect: list[Lease]
     ) -> Fitter:
         """Leases that have failed are hidden from it, and one that is failing is the `suspect`."""
         for id_, (cause, since) in list(self._failed.items()):
@@ -230,7 +232,7 @@ class Desk:
             raise _Failed from error
 
 
-def _serve(at: Sitting) -> bool:
+def _serve(at: Context) -> bool:
     """Promises come first, then those who have waited, and then newcomers. False if some wait."""
     if not (blocked.review(at) and reservations.start_due(at)):
         return False
@@ -239,7 +241,7 @@ def _serve(at: Sitting) -> bool:
     if at.entries.is_full or (at.entries and not reservations.start_due(at)):
         return False
     pending = at.register.in_state[LeaseState.PENDING].values()
-    contested = any(lease.terms.kind is not Kind.BEST_EFFORT for lease in pending)
+    contested = any(lease.terms.kind is not LeaseKind.BEST_EFFORT for lease in pending)
     return (
         (not contested or _serve_queue(at))
         and arrivals.decide_pending(at)
@@ -249,7 +251,7 @@ def _serve(at: Sitting) -> bool:
     )
 
 
-def _serve_queue(at: Sitting) -> bool:
+def _serve_queue(at: Context) -> bool:
     if not (projects := at.register.lines.by_project):
         return True
     entries, fleet = at.entries, at.fitter.planner.fleet

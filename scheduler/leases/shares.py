@@ -12,7 +12,7 @@ from hostler.model.allocations import Amounts
 from hostler.model.leases import Lease, LeaseState
 from scheduler.fleet import Fleet
 from scheduler.fleet.columns import CPU, DISK, MEMORY
-from scheduler.leases.policy import Policy
+from scheduler.leases.policy import LeaseOptions
 
 Rank = tuple[float, float, str]
 
@@ -24,7 +24,7 @@ class Shares:
         self,
         db: Reader,
         fleet: Fleet,
-        policy: Policy,
+        policy: LeaseOptions,
         project_ids: Iterable[str],
         now: float,
         uncommitted: Callable[[], Iterable[Lease]] = tuple,

@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from hostler.ledger.claims.host_usage import is_there
-from hostler.model.allocations import Amounts, Claim, Fit, Holdings
+from hostler.model.allocations import Amounts, Claim, Fit, HostUsage
 from hostler.model.hosts import Host
 from scheduler.numa.layout import PageKind, layout_of
 
@@ -45,7 +45,7 @@ OPEN_ENDED = Window(ALREADY, FOREVER, at_once=True)
 
 class Load(NamedTuple):
     used: Amounts
-    held: Holdings
+    held: HostUsage
 
     def plus(self, claim: Claim, sign: int = 1, disk: bool = True) -> "Load":
         cpu, memory, disk_mb = astuple(claim.amounts)
@@ -127,7 +127,7 @@ def holds(host: Host, load: Load, claims: Iterable[Claim]) -> bool:
     return True
 
 
-def _cells_hold(host: Host, fit: Fit, after: Holdings) -> bool:
+def _cells_hold(host: Host, fit: Fit, after: HostUsage) -> bool:
     """A fit may be older than the host's inventory, and than its other claims."""
     cells = {cell.id: cell for cell in layout_of(host.inventory.under(host.labels)).cells}
     for placed in fit.cells:
@@ -145,9 +145,9 @@ def _cells_hold(host: Host, fit: Fit, after: Holdings) -> bool:
     return True
 
 
-def _union(one: Holdings, other: Holdings) -> Holdings:
+def _union(one: HostUsage, other: HostUsage) -> HostUsage:
     cells = one.pages.keys() | other.pages.keys()
-    return Holdings(
+    return HostUsage(
         cpus=one.cpus | other.cpus,
         shared_vcpus=_larger(one.shared_vcpus, other.shared_vcpus),
         pages={c: _larger(one.pages.get(c, {}), other.pages.get(c, {})) for c in cells},

@@ -19,7 +19,7 @@ from scheduler.leases import timeline
 from scheduler.leases.fitting import Fitter, Seat
 from scheduler.leases.queues import turn_of
 from scheduler.leases.timeline import FOREVER, Load, Piece, Window
-from scheduler.placement.request_specs import Demand
+from scheduler.placement.request_specs import RequestSpec
 
 # The search is exact within these bounds. Past them, the amounts show no victim that can be spared.
 _MOST_TRIED_CLAIMS = 20_000
@@ -36,7 +36,7 @@ class Choice(NamedTuple):
 class _Scale:
     """Measures hosts and claims in what one server of a demand needs."""
 
-    def __init__(self, demand: Demand, disks_stay: bool) -> None:
+    def __init__(self, demand: RequestSpec, disks_stay: bool) -> None:
         needs, self._disks_stay = demand.spec.needs, disks_stay
         self._numa, self._classes = needs.numa, [name for name, _ in needs.resources]
         whole = [*astuple(demand.shape.amounts), *(count for _, count in needs.resources)]

@@ -12,7 +12,7 @@ from hostler.model.decisions import Explanation, Occasion, Refusal
 from hostler.model.hosts import Host
 from hostler.model.moves import MoveStatus
 from hostler.model.quotas import Usage
-from hostler.model.servers import Event, Fault, Server, Task
+from hostler.model.servers import ActionEvent, Fault, Server, Task
 from scheduler.placement.planner import Placement
 
 
@@ -83,7 +83,7 @@ def refuse(tx: Transaction, unit: list[Server], refusal: Refusal) -> None:
         if move.extra != Usage():
             quotas.add_usage(tx, {server.owner: Usage(*(-each for each in astuple(move.extra)))})
         failures.append(
-            Event(
+            ActionEvent(
                 server_id=server.id,
                 request_id=server.request_id,
                 step=Task.MOVE_SCHEDULING,

@@ -7,23 +7,23 @@ import numpy as np
 from msgspec.structs import astuple, replace
 
 from hostler.model.allocations import Amounts
-from hostler.model.server_groups import Policy
-from scheduler.explain.refusals import Advice
+from hostler.model.server_groups import GroupPolicy
+from scheduler.explain.refusals import Suggestions
 from scheduler.placement.decisions import Decision, decide
 from scheduler.placement.planner import Placement, Planner
-from scheduler.placement.request_specs import Demand
+from scheduler.placement.request_specs import RequestSpec
 from scheduler.placement.scoring import UNFIT, best_rows
 
 _MOST_DOMAINS = 64  # of those that have the amounts, and are tried
-_NO_ADVICE = Advice()
+_NO_ADVICE = Suggestions()
 
 
 def place_together(
     planner: Planner,
-    demands: Sequence[Demand],
+    demands: Sequence[RequestSpec],
     members: Mapping[str, int],
     preferred: Sequence[str | None] = (),
-    advice: Advice = _NO_ADVICE,
+    advice: Suggestions = _NO_ADVICE,
 ) -> Decision:
     """The placements are in the demands' order, and stay claimed in the planner's fleet.
 
@@ -34,7 +34,7 @@ def place_together(
         if (decision := _place_all(planner, there, members)).placed:
             return decision
     group = demands[0].group
-    if members or len(demands) == 1 or group is None or group.policy is not Policy.AFFINITY:
+    if members or len(demands) == 1 or group is None or group.policy is not GroupPolicy.AFFINITY:
         return _place_all(planner, demands, members, advice)
 
     largest = max(demands, key=_size)
@@ -56,9 +56,9 @@ def place_together(
 
 def _place_all(
     planner: Planner,
-    demands: Sequence[Demand],
+    demands: Sequence[RequestSpec],
     members: Mapping[str, int],
-    advice: Advice = _NO_ADVICE,
+    advice: Suggestions = _NO_ADVICE,
 ) -> Decision:
     placed: dict[int, Placement] = {}
     present = Counter(members)
@@ -72,10 +72,10 @@ def _place_all(
     return Decision([placed[at] for at in range(len(demands))])
 
 
-def _only_on(demand: Demand, host: str | None) -> Demand:
+def _only_on(demand: RequestSpec, host: str | None) -> RequestSpec:
     hints = demand.spec.hints
     return replace(demand, spec=replace(demand.spec, hints=replace(hints, host=hints.host or host)))
 
 
-def _size(demand: Demand) -> tuple[int, int]:
+def _size(demand: RequestSpec) -> tuple[int, int]:
     return demand.spec.flavor.memory_mb, demand.spec.flavor.vcpus

@@ -12,15 +12,15 @@ from hostler.ledger.moves import scheduling
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.allocations import Amounts, Claim
 from hostler.model.moves import MoveKind
-from hostler.model.server_groups import Policy
+from hostler.model.server_groups import GroupPolicy
 from hostler.model.servers import Server
 from scheduler import metrics
 from scheduler.explain.booking_conflicts import ConflictFinder
-from scheduler.explain.refusals import Advice
+from scheduler.explain.refusals import Suggestions
 from scheduler.explain.suggestions import advise
 from scheduler.fleet import Share
-from scheduler.fleet.cache import Mirror
-from scheduler.leases.cache import Register, held_pieces
+from scheduler.fleet.cache import FleetCache
+from scheduler.leases.cache import LeaseCache, held_pieces
 from scheduler.leases.timeline import Window
 from scheduler.moves import commit
 from scheduler.moves.group_moves import place_together
@@ -29,7 +29,7 @@ from scheduler.placement.batch import Surroundings
 from scheduler.placement.decisions import Decision
 from scheduler.placement.guard import Trial
 from scheduler.placement.planner import Planner
-from scheduler.placement.request_specs import Demand
+from scheduler.placement.request_specs import RequestSpec
 
 LOG = logging.getLogger(__name__)
 
@@ -43,12 +43,12 @@ _KEPT_IN_A_RESIZE = (
 
 class _SetAside(NamedTuple):
     server: Server
-    demand: Demand
+    demand: RequestSpec
     members: Counter[str]
 
 
 class MovePlacer:
-    def __init__(self, mirror: Mirror, built_only: bool, may_stay: bool) -> None:
+    def __init__(self, mirror: FleetCache, built_only: bool, may_stay: bool) -> None:
         self._mirror, self._built_only, self._may_stay = mirror, built_only, may_stay
 
     def place(
@@ -85,7 +85,7 @@ class MovePlacer:
         return found
 
     def _round(
-        self, ids: Collection[str], in_time: InTime, advice: Mapping[str, Advice] | None
+        self, ids: Collection[str], in_time: InTime, advice: Mapping[str, Suggestions] | None
     ) -> tuple[set[str], list[_SetAside]]:
         put_off: set[str] = set()
         set_aside = []
@@ -101,9 +101,9 @@ class MovePlacer:
         self,
         tx: Transaction,
         planner: Planner,
-        register: Register,
+        register: LeaseCache,
         unit: list[Server],
-        advice: Mapping[str, Advice] | None,
+        advice: Mapping[str, Suggestions] | None,
     ) -> _SetAside | None:
         """Advice is about one server, so a larger unit is refused without."""
         first, calendar = unit[0], register.calendar
@@ -125,7 +125,7 @@ class MovePlacer:
             if own:
                 planner.fleet.claim(own, -1)
             preferred = [move.wish.preferred_host for move in moves]
-            given = (advice or {}).get(first.id, Advice())
+            given = (advice or {}).get(first.id, Suggestions())
             decision = place_together(planner, demands, members, preferred, given)
             planner.undo(decision.placed[:])
             if own:
@@ -169,8 +169,8 @@ def _units(waiting: list[Server]) -> list[list[Server]]:
 
 
 def _demand(
-    register: Register, around: Surroundings, server: Server, uncleared: tuple[str, ...]
-) -> Demand:
+    register: LeaseCache, around: Surroundings, server: Server, uncleared: tuple[str, ...]
+) -> RequestSpec:
     move, hosts = server.move, register.calendar.hosts
     assert move is not None
     source, evacuates = hosts[move.source], move.wish.kind is MoveKind.EVACUATION
@@ -188,7 +188,7 @@ def _demand(
 
 
 def _other_members(
-    db: Reader, register: Register, around: Surroundings, demand: Demand, unit: list[Server]
+    db: Reader, register: LeaseCache, around: Surroundings, demand: RequestSpec, unit: list[Server]
 ) -> Counter[str]:
     """Those of its unit count only where they are going, and no lost host binds an evacuee."""
     move = unit[0].move
@@ -197,7 +197,7 @@ def _other_members(
         return Counter()
     siblings = scheduling.open_in_unit(db, move.wish.unit) if move.wish.unit else [move]
     members = around.members(demand) - Counter(each.source for each in siblings)
-    if demand.group.policy is Policy.AFFINITY and move.wish.kind is MoveKind.EVACUATION:
+    if demand.group.policy is GroupPolicy.AFFINITY and move.wish.kind is MoveKind.EVACUATION:
         hosts = register.calendar.hosts
         return Counter(
             {h: n for h, n in members.items() if h in hosts and not hosts[h].forced_down}
@@ -206,7 +206,7 @@ def _other_members(
 
 
 def _could_stay(
-    register: Register, demand: Demand, server: Server, former: Claim, window: Window
+    register: LeaseCache, demand: RequestSpec, server: Server, former: Claim, window: Window
 ) -> bool:
     """One claim cannot hold two sets of pins, pages or custom resources."""
     assert server.move is not None

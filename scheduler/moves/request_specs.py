@@ -5,29 +5,29 @@ from contextlib import AbstractContextManager, nullcontext
 
 from msgspec.structs import replace
 
-from hostler.ledger.moves.placed_servers import Tenant
+from hostler.ledger.moves.placed_servers import PlacedServer
 from hostler.model.hosts import Host
-from hostler.model.moves import MoveKind, Wish
+from hostler.model.moves import MoveKind, MoveRequest
 from hostler.model.server_groups import Group
 from hostler.model.servers import Server, Spec
 from scheduler.fleet.columns import Platform
 from scheduler.leases.calendar import Calendar
 from scheduler.leases.fitting import INSTANT
 from scheduler.leases.timeline import FOREVER, Window
-from scheduler.placement.request_specs import Demand, Whereabouts, hosts_of
+from scheduler.placement.request_specs import RequestSpec, Whereabouts, hosts_of
 from scheduler.rules import Departure
 
 
 def demand_to_move(
-    server: Server | Tenant,
-    wish: Wish,
+    server: Server | PlacedServer,
+    wish: MoveRequest,
     source: Host,
     group: Group | None,
     whereabouts: Whereabouts,
     storage_peers: tuple[str, ...] = (),
     uncleared: tuple[str, ...] = (),
     wanted: Spec | None = None,
-) -> Demand:
+) -> RequestSpec:
     """It is its owner's demand, whoever moves it. The host that its create named binds no more."""
     spec, inventory = wanted or server.spec, source.inventory
     evacuates = wish.kind is MoveKind.EVACUATION
@@ -45,7 +45,7 @@ def demand_to_move(
         inventory.hypervisor_version,
         inventory.cpu_info,
     )
-    return Demand(
+    return RequestSpec(
         spec=replace(spec, hints=hints),
         project_id=server.project_id,
         group=group,

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from hostler.model.allocations import NOTHING_HELD, Holdings
+from hostler.model.allocations import NOTHING_HELD, HostUsage
 from hostler.model.hosts import Inventory
 from scheduler.fleet.columns import Ints
 from scheduler.numa.layout import Layout, PageKind, layout_of
@@ -63,7 +63,7 @@ class CellTable:
         self._pools: dict[PageKind, int] = {}  # where each one's figures begin
         self._layouts: list[Layout | None] = []
 
-    def update(self, size: int, changed: Sequence[tuple[int, Inventory, Holdings]]) -> None:
+    def update(self, size: int, changed: Sequence[tuple[int, Inventory, HostUsage]]) -> None:
         """Grow to `size` hosts, and take these rows as they now are."""
         self._layouts += [None] * (size - len(self._layouts))
         rebuilt: defaultdict[Layout, list[int]] = defaultdict(list)
@@ -107,7 +107,7 @@ class CellTable:
         self._shown = self._table[..., :size]
         self._shown.setflags(write=False)
 
-    def _figures(self, layout: Layout, held: Holdings) -> Ints:
+    def _figures(self, layout: Layout, held: HostUsage) -> Ints:
         """By figure and cell."""
         _, count, width, _ = self._table.shape
         by_cell = []

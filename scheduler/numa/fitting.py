@@ -1,6 +1,6 @@
 """Chooses the cells, CPUs and pages of one guest on one host."""
 
-from hostler.model.allocations import CellFit, Fit, Holdings
+from hostler.model.allocations import CellFit, Fit, HostUsage
 from hostler.model.hosts import Inventory
 from hostler.model.needs import EmulatorPolicy, NumaNeeds
 from scheduler.numa.guests import Guest, guest_of
@@ -11,7 +11,7 @@ from scheduler.numa.supply import CpuSupply, cpu_supply, memory_supply
 
 
 def fit_guest(
-    needs: NumaNeeds, inventory: Inventory, held: Holdings, free_memory_mb: int, pack: bool
+    needs: NumaNeeds, inventory: Inventory, held: HostUsage, free_memory_mb: int, pack: bool
 ) -> Fit | None:
     """None only if there is no fit. `free_memory_mb` is the whole host's ordinary memory."""
     guest, layout = guest_of(needs), layout_of(inventory)
@@ -47,7 +47,7 @@ def _choose_cells(
 
 
 def _fit(
-    needs: NumaNeeds, layout: Layout, chosen: list[CellLayout], kind: PageKind, held: Holdings
+    needs: NumaNeeds, layout: Layout, chosen: list[CellLayout], kind: PageKind, held: HostUsage
 ) -> Fit:
     cells: list[CellFit] = []
     idle: list[int] = []

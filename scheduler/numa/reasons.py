@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from hostler.model.allocations import NOTHING_HELD, Holdings
+from hostler.model.allocations import NOTHING_HELD, HostUsage
 from hostler.model.decisions import Outlook, Reason
 from scheduler.numa import shortages
 from scheduler.numa.guests import CellNeed, Guest
@@ -24,7 +24,7 @@ class _Unmet(NamedTuple):
 
 
 def reasons(
-    guest: Guest, layout: Layout, held: Holdings, free_memory_mb: int, most_memory_mb: int
+    guest: Guest, layout: Layout, held: HostUsage, free_memory_mb: int, most_memory_mb: int
 ) -> list[Reason]:
     """Empty if it fits. The first reason's outlook is that of the host as a whole."""
     accepted: list[PageKind | None] = [k for k in layout.page_kinds if guest.accepts(k)]
@@ -42,7 +42,7 @@ def reasons(
     return list(found.values())
 
 
-def _of_cells(guest: Guest, layout: Layout, held: Holdings, kind: PageKind | None) -> _Unmet:
+def _of_cells(guest: Guest, layout: Layout, held: HostUsage, kind: PageKind | None) -> _Unmet:
     """Give guest cells the host cells that they fit, then those that they could, then any."""
 
     def unmet(need: CellNeed) -> list[_Unmet]:

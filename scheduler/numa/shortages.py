@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
-from hostler.model.allocations import NOTHING_HELD, Holdings
+from hostler.model.allocations import NOTHING_HELD, HostUsage
 from hostler.model.needs import PageChoice, ThreadPolicy
 from hostler.model.topology import KIB_PER_MB, spell_page_size
 from scheduler.numa.guests import CellNeed, Guest
@@ -69,7 +69,7 @@ def of_host(
 
 
 def of_cell(
-    guest: Guest, need: CellNeed, cell: CellLayout, held: Holdings, kind: PageKind | None
+    guest: Guest, need: CellNeed, cell: CellLayout, held: HostUsage, kind: PageKind | None
 ) -> Iterator[Shortage]:
     """Nothing if the guest cell fits. With no `kind`, its memory is left out."""
     where, there = _places(guest, need)
@@ -84,7 +84,7 @@ def of_cell(
 
 
 def _of_memory(
-    guest: Guest, need: CellNeed, cell: CellLayout, held: Holdings, kind: PageKind, where: str
+    guest: Guest, need: CellNeed, cell: CellLayout, held: HostUsage, kind: PageKind, where: str
 ) -> Iterator[Shortage]:
     free_mb = memory_supply(cell, held, kind)[guest.memory_measure]
     if free_mb >= need.memory_mb:
@@ -102,7 +102,7 @@ def _of_memory(
 
 
 def _of_dedicated(
-    guest: Guest, need: CellNeed, cell: CellLayout, held: Holdings, where: str
+    guest: Guest, need: CellNeed, cell: CellLayout, held: HostUsage, where: str
 ) -> Iterator[Shortage]:
     now, empty, pinned = cpu_supply(cell, held), cpu_supply(cell, NOTHING_HELD), need.pinned
     if now[need.pin_measure] >= need.dedicated:

@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-from hostler.model.allocations import Holdings
+from hostler.model.allocations import HostUsage
 from hostler.model.topology import KIB_PER_MB
 from scheduler.numa.layout import CellLayout, PageKind
 
@@ -35,13 +35,13 @@ FREE, OVERCOMMITTED, OVERCOMMITTED_IN_ALL = range(3)
 _NO_MEMORY = MemorySupply(0, 0, 0)
 
 
-def cpu_supply(cell: CellLayout, held: Holdings) -> CpuSupply:
+def cpu_supply(cell: CellLayout, held: HostUsage) -> CpuSupply:
     shared = max(0, cell.shared_capacity - held.shared_vcpus.get(cell.id, 0))
     pinnable = _pinnable(cell, cell.dedicated & held.cpus)
     return CpuSupply(*pinnable, min(shared, len(cell.shared)), shared)
 
 
-def memory_supply(cell: CellLayout, held: Holdings, kind: PageKind) -> MemorySupply:
+def memory_supply(cell: CellLayout, held: HostUsage, kind: PageKind) -> MemorySupply:
     if (pool := cell.pools.get(kind)) is None:
         return _NO_MEMORY
     size = kind.size_kib

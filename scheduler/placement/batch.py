@@ -8,11 +8,11 @@ from hostler.ledger.moves import scheduling
 from hostler.ledger.servers import placements
 from hostler.ledger.session import Reader
 from hostler.model.moves import MoveStatus
-from hostler.model.server_groups import Policy
+from hostler.model.server_groups import GroupPolicy
 from hostler.model.servers import Move, Spec, Waiting
 from scheduler.fleet import Fleet
 from scheduler.placement.decisions import Decision
-from scheduler.placement.request_specs import Demand, demand_of, gather, named_by_hints
+from scheduler.placement.request_specs import RequestSpec, demand_of, gather, named_by_hints
 
 _NO_MEMBERS: Counter[str] = Counter()
 
@@ -41,20 +41,20 @@ class Surroundings:
         self._built_only = built_only
         self.groups = server_groups.get_many(db, {group_id for group_id in group_ids if group_id})
         self._members = placements.members_by_host(db, self.groups, built_only)
-        affine = [id_ for id_, group in self.groups.items() if group.policy is Policy.AFFINITY]
+        affine = [id_ for id_, group in self.groups.items() if group.policy is GroupPolicy.AFFINITY]
         self._moves = scheduling.in_groups(db, affine)
         self._hinted = named_by_hints(specs)
         self.whereabouts: defaultdict[str, list[str]] = defaultdict(list)
         for claim in claims.of_servers(db, self._hinted):
             self.whereabouts[claim.server_id].append(claim.host)
 
-    def demand_of(self, servers: list[Waiting]) -> Demand:
+    def demand_of(self, servers: list[Waiting]) -> RequestSpec:
         return demand_of(servers, self.groups.get(servers[0].group_id or ""), self.whereabouts)
 
-    def members(self, demand: Demand) -> Counter[str]:
+    def members(self, demand: RequestSpec) -> Counter[str]:
         return self._members[demand.group.id] if demand.group else _NO_MEMBERS
 
-    def unsettled(self, demand: Demand, fleet: Fleet) -> list[Move]:
+    def unsettled(self, demand: RequestSpec, fleet: Fleet) -> list[Move]:
         """The moves that leave it open where the demand's affinity group will be."""
         if demand.group is None or demand.group.id not in self._moves:
             return []
@@ -73,7 +73,7 @@ class Surroundings:
             > 1
         ]
 
-    def note(self, servers: list[Waiting], demand: Demand, decision: Decision) -> None:
+    def note(self, servers: list[Waiting], demand: RequestSpec, decision: Decision) -> None:
         """Let the demands that follow see this one's claims."""
         if demand.group and not self._built_only:
             self._members[demand.group.id].update(decision.hosts)

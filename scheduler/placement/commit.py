@@ -12,7 +12,7 @@ from hostler.model.allocations import Claim
 from hostler.model.decisions import Explanation
 from hostler.model.leases import CLOSED, LeaseState
 from hostler.model.quotas import Usage
-from hostler.model.servers import Event, Fault, Server, Task, Waiting
+from hostler.model.servers import ActionEvent, Fault, Server, Task, Waiting
 from scheduler.placement.decisions import Decision
 
 
@@ -47,7 +47,7 @@ def refuse(tx: Transaction, faults: dict[str, Fault]) -> None:
     """End these servers, which have no claim, in error."""
     emptied = servers.get_many(tx, faults)
     by_fault: defaultdict[Fault, list[str]] = defaultdict(list)
-    failures: list[Event] = []
+    failures: list[ActionEvent] = []
     returned: defaultdict[quotas.Owner, Usage] = defaultdict(Usage)
     for server_id, fault in faults.items():
         server = emptied[server_id]
@@ -70,8 +70,8 @@ def fail_leases(tx: Transaction, ids: Collection[str], fault: Fault) -> None:
     leases.save_progress(tx, [replace(lease, **failed) for lease in still_open])
 
 
-def _failure(server: Server, fault: Fault, now: float) -> Event:
-    return Event(
+def _failure(server: Server, fault: Fault, now: float) -> ActionEvent:
+    return ActionEvent(
         server_id=server.id,
         request_id=server.request_id,
         step=Task.SCHEDULING,

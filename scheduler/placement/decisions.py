@@ -8,7 +8,7 @@ from msgspec import Struct
 from hostler.model.decisions import Refusal
 from scheduler.explain import refusals
 from scheduler.placement.planner import Placement, Planner
-from scheduler.placement.request_specs import Demand
+from scheduler.placement.request_specs import RequestSpec
 from scheduler.rules import Request
 
 LOG = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ class Decision(Struct, frozen=True):
 
 
 def decide(
-    planner: Planner, demand: Demand, members: Mapping[str, int], advice: refusals.Advice
+    planner: Planner, demand: RequestSpec, members: Mapping[str, int], advice: refusals.Suggestions
 ) -> Decision:
     """What is placed stays claimed in the planner's fleet."""
     explained: list[Refusal] = []

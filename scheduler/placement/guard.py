@@ -25,7 +25,7 @@ from hostler.runtime import green
 from scheduler.explain.suggestions import advise
 from scheduler.placement.decisions import decide
 from scheduler.placement.planner import Planner
-from scheduler.placement.request_specs import Demand
+from scheduler.placement.request_specs import RequestSpec
 
 LOG = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ class _Work:
 
 class Trial(NamedTuple):
     key: int
-    demand: Demand
+    demand: RequestSpec
     members: Mapping[str, int]
 
 
@@ -222,7 +222,7 @@ def _try_each(planner: Planner, trials: Sequence[Trial], pipe: int) -> NoReturn:
         os._exit(status)
 
 
-def _try(planner: Planner, demand: Demand, members: Mapping[str, int]) -> None:
+def _try(planner: Planner, demand: RequestSpec, members: Mapping[str, int]) -> None:
     try:
         if not planner.would_fit(demand, members):
             advice = advise(planner, demand, members, lambda: False)

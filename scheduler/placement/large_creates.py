@@ -3,13 +3,13 @@
 from collections import Counter
 from typing import NamedTuple
 
-from hostler.model.allocations import Holdings
+from hostler.model.allocations import HostUsage
 from hostler.model.servers import Waiting
 from scheduler.fleet import Fleet
 from scheduler.leases.timeline import OPEN_ENDED
 from scheduler.placement.decisions import Decision
 from scheduler.placement.planner import Planner
-from scheduler.placement.request_specs import Demand
+from scheduler.placement.request_specs import RequestSpec
 
 MOST_SERVERS = 100  # that are planned under the lock
 _COST_OF_A_FIT = 4
@@ -21,17 +21,17 @@ def is_large(servers: list[Waiting]) -> bool:
 
 
 class Draft(NamedTuple):
-    demand: Demand
+    demand: RequestSpec
     members: Counter[str]
     decision: Decision
     fleet: Fleet
     epoch: int
     version: int
-    held: dict[int, Holdings]  # by row, where it takes pins or pages
+    held: dict[int, HostUsage]  # by row, where it takes pins or pages
 
     @classmethod
     def of(
-        cls, planner: Planner, demand: Demand, members: Counter[str], decision: Decision
+        cls, planner: Planner, demand: RequestSpec, members: Counter[str], decision: Decision
     ) -> "Draft":
         """It takes the decision's claims out of the fleet."""
         planner.undo(decision.placed[:])
@@ -39,7 +39,9 @@ class Draft(NamedTuple):
         held = {p.share.row: fleet.held(p.share.row) for p in decision.placed if p.share.fit}
         return cls(demand, members, decision, fleet, fleet.epoch, fleet.version, held)
 
-    def claim(self, planner: Planner, demand: Demand, members: Counter[str]) -> Decision | None:
+    def claim(
+        self, planner: Planner, demand: RequestSpec, members: Counter[str]
+    ) -> Decision | None:
         """Its decision, claimed in the fleet. None if something that it rests on has changed."""
         fleet, placed = planner.fleet, self.decision.placed
         if fleet is not self.fleet or fleet.epoch != self.epoch:

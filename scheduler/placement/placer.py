@@ -20,7 +20,7 @@ from oslo_config.cfg import ConfigOpts
 from hostler.ledger import claims
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.moves import scheduling
-from hostler.model.decisions import Forecast, Reason, Rehearsal, Reimaging
+from hostler.model.decisions import DryRunRequest, DryRunResult, Reason, RebuildCheck
 from hostler.model.errors import Unavailable
 from hostler.model.hosts import Host
 from hostler.model.server_groups import Group
@@ -28,13 +28,13 @@ from hostler.model.servers import Server, Waiting
 from scheduler import metrics
 from scheduler.explain.booking_conflicts import ConflictFinder
 from scheduler.explain.dry_run import forecast
-from scheduler.explain.refusals import Advice, group_unsettled, planning_failed
+from scheduler.explain.refusals import Suggestions, group_unsettled, planning_failed
 from scheduler.explain.suggestions import advise
 from scheduler.fleet import Fleet
-from scheduler.fleet.cache import Mirror
+from scheduler.fleet.cache import FleetCache
 from scheduler.leases.allowance import Allowance
-from scheduler.leases.policy import Policy
-from scheduler.leases.service import Desk
+from scheduler.leases.policy import LeaseOptions
+from scheduler.leases.service import LeaseService
 from scheduler.leases.timeline import FOREVER, Window
 from scheduler.moves.placer import MovePlacer
 from scheduler.placement import guard
@@ -47,8 +47,8 @@ from scheduler.placement.large_creates import Draft, is_large
 from scheduler.placement.loading import RuleSet
 from scheduler.placement.planner import Planner, Settings
 from scheduler.placement.rebuild import objections
-from scheduler.placement.request_specs import Demand, hosts_of, named_by_hints
-from scheduler.plans.service import MOST_SECONDS, Surveyor
+from scheduler.placement.request_specs import RequestSpec, hosts_of, named_by_hints
+from scheduler.plans.service import MOST_SECONDS, PlanService
 from scheduler.rules import Weigher
 
 LOG = logging.getLogger(__name__)
@@ -68,7 +68,7 @@ Decided = list[tuple[list[Waiting], Decision]]
 
 class _SetAside(NamedTuple):
     servers: list[Waiting]
-    demand: Demand
+    demand: RequestSpec
     members: Counter[str]
 
 
@@ -105,9 +105,9 @@ class Placer:
         def new_planner(hosts: list[Host], pause: Callable[[], None] = lambda: None) -> Planner:
             return Planner(Fleet(hosts, self._default_zone), self._rules, rng, settings, pause)
 
-        self._guard, self._policy = Guard(), Policy.of(conf)
-        self.mirror = Mirror(ledger, new_planner)
-        self.leases = Desk(
+        self._guard, self._policy = Guard(), LeaseOptions.of(conf)
+        self.mirror = FleetCache(ledger, new_planner)
+        self.leases = LeaseService(
             ledger,
             self.mirror,
             new_planner,
@@ -119,14 +119,14 @@ class Placer:
         )
         self._moves = MovePlacer(self.mirror, self._built_only, conf.allow_resize_to_same_host)
 
-    def surveyor(self, pause: Callable[[], None] = lambda: None) -> Surveyor:
+    def surveyor(self, pause: Callable[[], None] = lambda: None) -> PlanService:
         """Its plans follow the same rules, but take no host at random."""
 
         def new_planner() -> Planner:
             settings = Settings(pack_cells=self._pack_cells)
             return Planner(Fleet([], self._default_zone), self._rules, Random(0), settings)
 
-        return Surveyor(
+        return PlanService(
             self._ledger,
             new_planner,
             lambda: self._for_seconds(self._plan_seconds),
@@ -178,11 +178,11 @@ class Placer:
             for call in calls
         ]
 
-    def rehearse(self, rehearsal: Rehearsal) -> Forecast:
+    def rehearse(self, rehearsal: DryRunRequest) -> DryRunResult:
         spec = rehearsal.spec
         with self._ledger.snapshot() as db:
             around = Surroundings(db, [rehearsal.group_id], [spec], self._built_only)
-        demand = Demand(
+        demand = RequestSpec(
             spec=spec,
             project_id=rehearsal.project_id,
             count=rehearsal.count,
@@ -196,19 +196,19 @@ class Placer:
             with self.leases.trial() as (db, now, planner, register):
                 fleet, members = planner.fleet, around.members(demand)
                 if not end_by_themselves(moves := around.unsettled(demand, fleet)):
-                    return Forecast(refusal=group_unsettled(fleet, demand, len(moves)), room=0)
+                    return DryRunResult(refusal=group_unsettled(fleet, demand, len(moves)), room=0)
                 if self._guard.suspects(key, math.inf):  # a client may be repeating it
                     self._guard.screen(planner, [Trial(key, demand, members)])
                 if cause := self._guard.verdict(key):
-                    return Forecast(refusal=planning_failed(len(fleet), cause), room=0)
+                    return DryRunResult(refusal=planning_failed(len(fleet), cause), room=0)
                 finder = ConflictFinder(db, planner, register.calendar, Window(now, FOREVER, True))
                 with self._limiting(key, demand):
                     in_time = self._for_seconds(REHEARSING_SECONDS)
                     return forecast(planner, demand, members, in_time, finder)
         except Overrun as overrun:
-            return Forecast(refusal=planning_failed(0, str(overrun)), room=0)
+            return DryRunResult(refusal=planning_failed(0, str(overrun)), room=0)
 
-    def vet(self, reimaging: Reimaging) -> list[Reason]:
+    def vet(self, reimaging: RebuildCheck) -> list[Reason]:
         key = guard.key_of(reimaging.wanted, reimaging.project_id, 1, None)
         try:
             with self.mirror.trial() as planner, self._guard.limiting(key, guard.seconds_for(1)):
@@ -274,7 +274,7 @@ class Placer:
     def _settle(
         self,
         asked: Collection[str],
-        advice: dict[str, Advice] | None,
+        advice: dict[str, Suggestions] | None,
         drafts: Mapping[str, Draft] = _NO_DRAFTS,
     ) -> _Round:
         try:
@@ -291,7 +291,7 @@ class Placer:
     def _transact(
         self,
         asked: Collection[str],
-        advice: dict[str, Advice] | None,
+        advice: dict[str, Suggestions] | None,
         drafts: Mapping[str, Draft],
         screened: bool,
     ) -> _Round:
@@ -311,7 +311,7 @@ class Placer:
                 done.suspects.extend(self._suspects(waiting, keys, around, tx.now))
             undecided: set[str] = set()
             holds_its_turn = False
-            previous: tuple[Demand, Advice] | None = None
+            previous: tuple[RequestSpec, Suggestions] | None = None
             for servers in self._while_in_time([] if done.suspects else waiting, done.put_off):
                 if servers[0].lease_id:
                     done.leased.extend(server.id for server in servers)
@@ -340,7 +340,7 @@ class Placer:
                         holds_its_turn = True
                         continue
                 elif advice is not None:
-                    given = advice.get(servers[0].id, Advice())
+                    given = advice.get(servers[0].id, Suggestions())
                     if previous == (demand, given) and not done.decided[-1][1].placed:
                         decision = done.decided[-1][1]  # the same question, of the same fleet
                     else:
@@ -375,7 +375,7 @@ class Placer:
             if self._guard.suspects(key, now - some[0].created_at)
         ]
 
-    def _draft(self, servers: list[Waiting], demand: Demand, members: Counter[str]) -> Draft:
+    def _draft(self, servers: list[Waiting], demand: RequestSpec, members: Counter[str]) -> Draft:
         key = _key(demand)
         with self.mirror.trial() as planner, self._limiting(key, demand):
             if decision := _first_try(planner, demand, members)[0]:
@@ -384,7 +384,7 @@ class Placer:
         with self.mirror.trial() as planner, self._limiting(key, demand):
             return Draft.of(planner, demand, members, decide(planner, demand, members, advice))
 
-    def _limiting(self, key: int, demand: Demand) -> AbstractContextManager[None]:
+    def _limiting(self, key: int, demand: RequestSpec) -> AbstractContextManager[None]:
         seconds = max(_OUTSIDE_THE_LOCK * guard.seconds_for(1), guard.seconds_for(demand.count))
         return self._guard.limiting(key, seconds)
 
@@ -399,10 +399,10 @@ class Placer:
             else:
                 put_off.update(server.id for server in servers)
 
-    def _advise(self, set_aside: list[_SetAside]) -> dict[str, Advice]:
+    def _advise(self, set_aside: list[_SetAside]) -> dict[str, Suggestions]:
         """For as many of the demands, from the first, as there is time for."""
-        advice: dict[str, Advice] = {}
-        known: list[tuple[Demand, Advice]] = []
+        advice: dict[str, Suggestions] = {}
+        known: list[tuple[RequestSpec, Suggestions]] = []
         with self.mirror.lease_trial() as (db, now, planner, register):
             finder = ConflictFinder(db, planner, register.calendar, Window(now, FOREVER, True))
             planner.vacant()  # made once, and not at the cost of the first refusal's suggestion
@@ -429,7 +429,7 @@ def _ids(set_aside: list[_SetAside]) -> list[str]:
     return [server.id for each in set_aside for server in each.servers]
 
 
-def _key(demand: Demand) -> int:
+def _key(demand: RequestSpec) -> int:
     return guard.key_of(demand.spec, demand.project_id, demand.count, _rule_of(demand.group))
 
 
@@ -456,13 +456,13 @@ def _keys(waiting: list[list[Waiting]], groups: Mapping[str, Group]) -> dict[str
 
 
 def _first_try(
-    planner: Planner, demand: Demand, members: Counter[str]
+    planner: Planner, demand: RequestSpec, members: Counter[str]
 ) -> tuple[Decision | None, bool]:
     """A decision that needs no advice; or else whether later demands could take this one's room."""
     try:
         placed = planner.plan(demand, members)
     except Exception:
-        return decide(planner, demand, members, Advice()), False  # it reports the failing rule
+        return decide(planner, demand, members, Suggestions()), False  # it reports the failing rule
     if len(placed) == demand.count:
         return Decision(placed), False
     partly_fits = bool(placed)

@@ -8,14 +8,14 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from hostler.model.allocations import Amounts, Holdings
+from hostler.model.allocations import Amounts, HostUsage
 from hostler.model.decisions import Candidate
-from hostler.model.server_groups import Policy, Scope
+from hostler.model.server_groups import GroupPolicy, Scope
 from scheduler.fleet import Fleet, Share
 from scheduler.fleet.columns import MEMORY, Ints
 from scheduler.numa.fitting import fit_guest
 from scheduler.placement.loading import RuleSet
-from scheduler.placement.request_specs import Demand
+from scheduler.placement.request_specs import RequestSpec
 from scheduler.placement.scoring import UNFIT, Scorer, best_rows
 from scheduler.rules import Departure, Request, Shape
 
@@ -70,7 +70,7 @@ class Planner:
 
     def plan(
         self,
-        demand: Demand,
+        demand: RequestSpec,
         members: Mapping[str, int],
         on_shortfall: OnShortfall | None = None,
     ) -> list[Placement]:
@@ -91,7 +91,7 @@ class Planner:
             self.undo(placed)
         return placed
 
-    def would_fit(self, demand: Demand, members: Mapping[str, int]) -> bool:
+    def would_fit(self, demand: RequestSpec, members: Mapping[str, int]) -> bool:
         """Whether all of its servers would."""
         placed = self.plan(demand, members)
         complete = len(placed) == demand.count
@@ -102,7 +102,7 @@ class Planner:
         while placed:
             self.fleet.claim(placed.pop().share, -1)
 
-    def request(self, demand: Demand, members: Mapping[str, int]) -> Request:
+    def request(self, demand: RequestSpec, members: Mapping[str, int]) -> Request:
         spec, retry, group = demand.spec, demand.retry, demand.group
         request = Request(
             demand.shape,
@@ -122,7 +122,7 @@ class Planner:
         if retry and retry.named_hosts:
             # The late check saw real guests, and they outrank the claims.
             seen = Counter(retry.named_hosts)
-            members = seen if group.policy is Policy.AFFINITY else seen | Counter(members)
+            members = seen if group.policy is GroupPolicy.AFFINITY else seen | Counter(members)
         column = self.sum_by_domain(self.fleet.column_of(members), group.scope)
         return replace(request, members=column, has_members=bool(members))
 
@@ -133,7 +133,7 @@ class Planner:
         domains = self.fleet.domains(scope)
         return np.bincount(domains, column).astype(np.int64)[domains]
 
-    def share_of(self, shape: Shape, row: int, held: Holdings, taken_mb: int = 0) -> Share | None:
+    def share_of(self, shape: Shape, row: int, held: HostUsage, taken_mb: int = 0) -> Share | None:
         """What a server would take of a host that holds this, and `taken_mb` more of memory."""
         needs, amounts = shape.needs, shape.amounts
         if needs.numa is None:
@@ -148,14 +148,16 @@ class Planner:
         amounts = Amounts(amounts.cpu_milli, memory_mb, amounts.disk_mb)
         return Share(row, amounts, fit, needs.resources)
 
-    def _place(self, demand: Demand, request: Request, placed: list[Placement]) -> Request | None:
+    def _place(
+        self, demand: RequestSpec, request: Request, placed: list[Placement]
+    ) -> Request | None:
         """Returns the server that found no host, if any.
 
         The servers are equal, so taking any host that passes never lowers how many fit. Only
         affinity has to look ahead, since its first choice binds the others.
         """
         grouped = demand.count > 1 and self._settings.count_new_members
-        if grouped and request.policy is Policy.AFFINITY:
+        if grouped and request.policy is GroupPolicy.AFFINITY:
             request = self._choose_domain(demand, request)
         return self._fill(request, demand.count, placed, grouped)
 
@@ -187,7 +189,7 @@ class Planner:
         in_pool = self.fleet.one(share.row).in_pool_of(departure.source)[0]
         return bool(in_pool) and departure.disk_mb == share.amounts.disk_mb
 
-    def _choose_domain(self, demand: Demand, request: Request) -> Request:
+    def _choose_domain(self, demand: RequestSpec, request: Request) -> Request:
         """Bind the servers to the best host, rack or zone that fits all, or else the most."""
         assert request.group is not None
         scope, scores = request.group.scope, self.scorer.scores(request).copy()

@@ -2,16 +2,16 @@
 
 from msgspec.structs import replace
 
-from hostler.model.decisions import Reason, Reimaging
+from hostler.model.decisions import Reason, RebuildCheck
 from hostler.model.images import Image
 from hostler.model.servers import Spec
 from scheduler.placement.planner import Planner
-from scheduler.placement.request_specs import Demand
+from scheduler.placement.request_specs import RequestSpec
 
 _NO_IMAGE = Image(id="", name=None)
 
 
-def objections(planner: Planner, reimaging: Reimaging) -> list[Reason]:
+def objections(planner: Planner, reimaging: RebuildCheck) -> list[Reason]:
     """Every filter is asked, since any may read the image.
 
     The server has its claim, so a full or disabled host is no objection. Such a reason is known
@@ -23,7 +23,7 @@ def objections(planner: Planner, reimaging: Reimaging) -> list[Reason]:
     host = planner.fleet.subset([row])
 
     def unmet(spec: Spec) -> list[Reason]:
-        request = planner.request(Demand(spec=spec, project_id=reimaging.project_id), {})
+        request = planner.request(RequestSpec(spec=spec, project_id=reimaging.project_id), {})
         rules = planner.scorer.filters(request).values()
         failed = (rule for rule in rules if not rule.passes(host, request)[0])
         return [reason for rule in failed for reason in rule.reasons(host, request)]

@@ -13,7 +13,7 @@ from scheduler.rules import Departure, Shape
 Whereabouts = Mapping[str, Collection[str]]  # the hosts where each server holds a claim
 
 
-class Demand(Struct, frozen=True, kw_only=True):
+class RequestSpec(Struct, frozen=True, kw_only=True):
     """`count` equal servers, of which at least `min_count` are to be placed, or none."""
 
     spec: Spec
@@ -65,9 +65,9 @@ def hosts_of(server_ids: Collection[str], whereabouts: Whereabouts) -> tuple[str
     return tuple(host for server_id in server_ids for host in whereabouts.get(server_id, ()))
 
 
-def demand_of(servers: list[Waiting], group: Group | None, whereabouts: Whereabouts) -> Demand:
+def demand_of(servers: list[Waiting], group: Group | None, whereabouts: Whereabouts) -> RequestSpec:
     first = servers[0]
-    return Demand(
+    return RequestSpec(
         spec=first.spec,
         project_id=first.project_id,
         count=len(servers),

@@ -8,18 +8,18 @@ from collections.abc import Collection, Hashable, Sequence
 
 import numpy as np
 
-from hostler.ledger.moves.placed_servers import Tenant
-from hostler.model.server_groups import Group, Policy, Scope
+from hostler.ledger.moves.placed_servers import PlacedServer
+from hostler.model.server_groups import Group, GroupPolicy, Scope
 from scheduler.placement.request_specs import named_by_hints
 from scheduler.placement.scoring import UNFIT
 from scheduler.plans.group_moves import EVACUATION, parties_of
-from scheduler.plans.what_if import Mover, Party, Sketch
+from scheduler.plans.what_if import Mover, Party, WhatIfFleet
 
 
-class Ease:
+class Bound:
     """It keeps its counts, so the sketch must be the same at each use."""
 
-    def __init__(self, sketch: Sketch) -> None:
+    def __init__(self, sketch: WhatIfFleet) -> None:
         self._sketch = sketch
         self._counts: dict[Hashable, int] = {}
         self._kinds: dict[Hashable, int] = {}
@@ -29,7 +29,7 @@ class Ease:
         }
 
     def doubtful(
-        self, servers: Sequence[Tenant], lost: Collection[str], booked: int
+        self, servers: Sequence[PlacedServer], lost: Collection[str], booked: int
     ) -> list[Party]:
         """A quick sieve, before these hosts are taken away. `split` finds all the others easy.
 
@@ -49,7 +49,7 @@ class Ease:
         ]
 
     def split(
-        self, parties: Sequence[Party], among: Sequence[Tenant]
+        self, parties: Sequence[Party], among: Sequence[PlacedServer]
     ) -> tuple[list[Party], list[Party]]:
         """The hard ones, hardest first, and the easy ones. All of `among` are to be placed."""
         sketch, parties = self._sketch, sorted(parties, key=size, reverse=True)
@@ -64,7 +64,7 @@ class Ease:
                 hard.append((leaders, sure, party))
         return [party for *_, party in sorted(hard, key=lambda each: each[:2])], easy
 
-    def _needs(self, parties: Sequence[Party], servers: Sequence[Tenant]) -> list[float]:
+    def _needs(self, parties: Sequence[Party], servers: Sequence[PlacedServer]) -> list[float]:
         """On how many hosts each must fit to be easy, if all these servers are to be placed."""
         in_group = Counter(server.group_id for server in servers)
         followed = named_by_hints(s.spec for s in servers if s.spec.hints.same_host)
@@ -72,14 +72,16 @@ class Ease:
         for party in parties:
             need: float = len(servers)
             group = self._sketch.group_of(party)
-            if group and group.policy is Policy.ANTI_AFFINITY:  # a member may close a whole rack
+            if (
+                group and group.policy is GroupPolicy.ANTI_AFFINITY
+            ):  # a member may close a whole rack
                 need += (in_group[group.id] - 1) * (self._widest[group.scope] - 1)
             if followed and (_follows(party) or any(m.server.id in followed for m in party)):
                 need = np.inf
             needs.append(need)
         return needs
 
-    def _for_a_loner(self, server: Tenant) -> int:
+    def _for_a_loner(self, server: PlacedServer) -> int:
         """Most servers are in no group, so this is where a survey spends its time."""
         if (count := self._counts.get(key := self._kind(server))) is None:
             count = self._counts[key] = self._count((Mover(server, EVACUATION),), Counter())
@@ -90,10 +92,10 @@ class Ease:
         sketch, group = self._sketch, self._sketch.group_of(party)
         members: Counter[str] = Counter()
         key: Hashable = tuple(self._kind(mover.server) for mover in party)
-        if group and group.policy is Policy.AFFINITY:
+        if group and group.policy is GroupPolicy.AFFINITY:
             members.update(h for h in sketch.others(party) if h not in lost)
             key = key, _rule(group), frozenset(members)
-        elif group and group.policy is Policy.ANTI_AFFINITY:
+        elif group and group.policy is GroupPolicy.ANTI_AFFINITY:
             members, key = sketch.members[group.id], (key, group.id)
         elif group:
             key = key, _rule(group)
@@ -101,7 +103,7 @@ class Ease:
             count = self._counts[key] = self._count(party, members)
         return count
 
-    def _kind(self, server: Tenant) -> Hashable:
+    def _kind(self, server: PlacedServer) -> Hashable:
         """All that a demand to evacuate it is made of. Equal specs are read as one object."""
         if (origin := self._host_kinds.get(server.at)) is None:
             sketch = self._sketch
@@ -141,5 +143,5 @@ def _follows(party: Party) -> bool:
     return any(mover.server.spec.hints.same_host for mover in party)
 
 
-def _rule(group: Group) -> tuple[Policy, Scope]:
+def _rule(group: Group) -> tuple[GroupPolicy, Scope]:
     return group.policy, group.scope

@@ -7,26 +7,26 @@ from msgspec import Struct
 
 from hostler.ledger import claims, server_groups
 from hostler.ledger.moves import placed_servers, scheduling
-from hostler.ledger.moves.placed_servers import Tenant
+from hostler.ledger.moves.placed_servers import PlacedServer
 from hostler.model.allocations import Claim
 from hostler.model.leases import LeaseState
-from hostler.model.plans import Aim, Leg, Stuck
-from hostler.model.server_groups import Group, Policy
+from hostler.model.plans import PlannedMove, PlanRequest, Stuck
+from hostler.model.server_groups import Group, GroupPolicy
 from scheduler.fleet.columns import Ints, Mask
 from scheduler.placement.scoring import UNFIT
 from scheduler.plans.group_moves import mover_of, stuck
 from scheduler.plans.measure import Domains, Loads
-from scheduler.plans.what_if import PAGE, Mover, Party, Sketch, Step
+from scheduler.plans.what_if import PAGE, Mover, Party, TrialMove, WhatIfFleet
 
 
 class _Entry(Struct, frozen=True):
-    step: Step
+    step: TrialMove
     released: list[Claim]
     why: str
 
 
 class Draft:
-    def __init__(self, sketch: Sketch, aim: Aim) -> None:
+    def __init__(self, sketch: WhatIfFleet, aim: PlanRequest) -> None:
         self.sketch, self.budget = sketch, aim.budget
         self.loads, self.domains = Loads(sketch, aim.goal), Domains(sketch)
         self.entries: list[_Entry] = []
@@ -49,7 +49,7 @@ class Draft:
             self.cut_short = True
         return self.budget > 0 and not self.cut_short
 
-    def legs(self) -> tuple[Leg, ...]:
+    def legs(self) -> tuple[PlannedMove, ...]:
         return tuple(leg for entry in self.entries for leg in entry.step.legs(entry.why))
 
     def breach(self, group: Group) -> int:
@@ -65,17 +65,17 @@ class Draft:
                 found.append(group)
         return found
 
-    def members_of(self, group: Group) -> list[Tenant]:
+    def members_of(self, group: Group) -> list[PlacedServer]:
         """Those that have not moved, smallest first."""
         hosts = sorted(self.sketch.members[group.id])
         self.sketch.read(hosts)
         found = [s for host in hosts for s in self.still_on(host) if s.group_id == group.id]
         return sorted(found, key=lambda server: (server.spec.flavor.memory_mb, server.id))
 
-    def still_on(self, host: str) -> list[Tenant]:
+    def still_on(self, host: str) -> list[PlacedServer]:
         return [server for server in self.sketch.tenants(host) if server.id not in self._moved]
 
-    def mover_of(self, server: Tenant) -> Mover | Stuck:
+    def mover_of(self, server: PlacedServer) -> Mover | Stuck:
         host = self.sketch.hosts[server.at]
         if not host.up:
             return stuck(server, "Its host is down.")
@@ -88,7 +88,7 @@ class Draft:
             return stuck(server, f"Reservation {lease.name} names it in its same_host hint.")
         return mover_of(server, host)
 
-    def movers(self, servers: Iterable[Tenant]) -> list[Mover]:
+    def movers(self, servers: Iterable[PlacedServer]) -> list[Mover]:
         return [each for each in map(self.mover_of, servers) if isinstance(each, Mover)]
 
     def allowed(self, party: Party) -> Mask:
@@ -105,9 +105,9 @@ class Draft:
         column = sketch.fleet.column_of(sketch.others(party))
         company = sketch.planner.sum_by_domain(column, group.scope)
         more: Ints = company - company[sketch.fleet.rows[party[0].server.at]]
-        return more if group.policy is Policy.SOFT_AFFINITY else -more
+        return more if group.policy is GroupPolicy.SOFT_AFFINITY else -more
 
-    def is_welcome(self, step: Step) -> bool:
+    def is_welcome(self, step: TrialMove) -> bool:
         """A server's different_host hint keeps those that it names from joining it, too."""
         if any(self._is_shunned_by_a_booking(claim) for claim in step.claims):
             return False
@@ -123,7 +123,7 @@ class Draft:
             for other in (*self.still_on(claim.host), *(s for s, h in arrivals if h == claim.host))
         )
 
-    def add(self, step: Step, why: str) -> float:
+    def add(self, step: TrialMove, why: str) -> float:
         """Returns by how much the cost of the loads fell."""
         held = {c.server_id: c for c in claims.of_servers(self.sketch.db, _ids(step.party))}
         self.entries.append(entry := _Entry(step, [held[id_] for id_ in _ids(step.party)], why))

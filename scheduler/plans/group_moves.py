@@ -4,22 +4,22 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from hostler.ledger.moves.placed_servers import Tenant
+from hostler.ledger.moves.placed_servers import PlacedServer
 from hostler.model.decisions import Refusal
 from hostler.model.hosts import Host
-from hostler.model.moves import MoveKind, Wish
+from hostler.model.moves import MoveKind, MoveRequest
 from hostler.model.plans import Stuck
-from hostler.model.server_groups import Policy
+from hostler.model.server_groups import GroupPolicy
 from hostler.model.servers import State
 from scheduler.explain.refusals import OPENING, describe_booking
-from scheduler.plans.what_if import Mover, Party, Sketch
+from scheduler.plans.what_if import Mover, Party, WhatIfFleet
 
-_LIVE, _COLD = Wish(kind=MoveKind.LIVE), Wish(kind=MoveKind.COLD)
-EVACUATION = Wish(kind=MoveKind.EVACUATION)
+_LIVE, _COLD = MoveRequest(kind=MoveKind.LIVE), MoveRequest(kind=MoveKind.COLD)
+EVACUATION = MoveRequest(kind=MoveKind.EVACUATION)
 SUSPENDED = "It is suspended, and cannot move until its lease resumes."
 
 
-def mover_of(server: Tenant, host: Host) -> Mover | Stuck:
+def mover_of(server: PlacedServer, host: Host) -> Mover | Stuck:
     if server.task:
         return stuck(server, f"It is busy ({server.task}).", passing=True)
     if server.state is State.RESIZED:
@@ -37,16 +37,16 @@ def mover_of(server: Tenant, host: Host) -> Mover | Stuck:
     return Mover(server, _LIVE if server.state is State.ACTIVE else _COLD)
 
 
-def parties_of(sketch: Sketch, movers: Iterable[Mover]) -> list[Party]:
+def parties_of(sketch: WhatIfFleet, movers: Iterable[Mover]) -> list[Party]:
     found: dict[str, list[Mover]] = {}
     for mover in movers:
         group = sketch.groups.get(mover.server.group_id or "")
-        key = group.id if group and group.policy is Policy.AFFINITY else mover.server.id
+        key = group.id if group and group.policy is GroupPolicy.AFFINITY else mover.server.id
         found.setdefault(key, []).append(mover)
     return [tuple(some) for some in found.values()]
 
 
-def stuck(server: Tenant, reason: str, passing: bool = False) -> Stuck:
+def stuck(server: PlacedServer, reason: str, passing: bool = False) -> Stuck:
     return Stuck(server_id=server.id, name=server.name, reason=reason, passing=passing)
 
 
@@ -66,7 +66,9 @@ def refused(party: Party, refusal: Refusal | None) -> list[Stuck]:
     ]
 
 
-def with_bookings(sketch: Sketch, parties: Iterable[Party], stranded: list[Stuck]) -> list[Stuck]:
+def with_bookings(
+    sketch: WhatIfFleet, parties: Iterable[Party], stranded: list[Stuck]
+) -> list[Stuck]:
     """A reason names the booking that keeps its server out, if one does."""
     ids = {each.server_id for each in stranded}
     said: dict[str, str] = {}

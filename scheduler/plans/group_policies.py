@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hostler.ledger.moves.placed_servers import Tenant
+from hostler.ledger.moves.placed_servers import PlacedServer
 from hostler.model.plans import Stuck
-from hostler.model.server_groups import Group, Policy
+from hostler.model.server_groups import Group, GroupPolicy
 from scheduler.fleet.columns import Mask
 from scheduler.placement.scoring import UNFIT, best_rows
 from scheduler.plans.draft import Draft
 from scheduler.plans.group_moves import refused, stuck, with_bookings
-from scheduler.plans.what_if import Mover, Party, Step
+from scheduler.plans.what_if import Mover, Party, TrialMove
 
 MOST_HOSTS = 8  # that are tried for one move
 
@@ -22,7 +22,7 @@ def mend_hard(draft: Draft) -> list[Stuck]:
     for group in sorted(draft.broken(hard=True), key=draft.breach):
         if not draft.goes_on():
             break
-        left += (_gather if group.policy is Policy.AFFINITY else _part)(draft, group)
+        left += (_gather if group.policy is GroupPolicy.AFFINITY else _part)(draft, group)
     return left
 
 
@@ -36,7 +36,7 @@ def _part(draft: Draft, group: Group) -> list[Stuck]:
     """The smallest members leave each host, rack or zone that has too many."""
     sketch, left = draft.sketch, []
 
-    def is_crowded(server: Tenant) -> bool:
+    def is_crowded(server: PlacedServer) -> bool:
         tally = draft.domains.tally(group, sketch.members[group.id])
         return tally[draft.domains.of(server.at, group.scope)] > group.limit
 
@@ -73,7 +73,7 @@ def _gather(draft: Draft, group: Group) -> list[Stuck]:
     return left
 
 
-def _strays(draft: Draft, group: Group) -> Iterator[list[Tenant]]:
+def _strays(draft: Draft, group: Group) -> Iterator[list[PlacedServer]]:
     """All but the members of one domain, the largest first; and at last all."""
     members, domains = draft.members_of(group), draft.domains
     for home, _ in domains.tally(group, draft.sketch.members[group.id]).most_common(MOST_HOSTS):
@@ -83,7 +83,7 @@ def _strays(draft: Draft, group: Group) -> Iterator[list[Tenant]]:
         yield members
 
 
-def _soft_step(draft: Draft, group: Group) -> Step | None:
+def _soft_step(draft: Draft, group: Group) -> TrialMove | None:
     """The one that gains most, and of those the smallest server's."""
     best, most = None, 0
     for mover in draft.movers(draft.members_of(group)):
@@ -97,7 +97,7 @@ def _soft_step(draft: Draft, group: Group) -> Step | None:
     return best
 
 
-def _best_step(draft: Draft, party: Party, among: Mask) -> Step | None:
+def _best_step(draft: Draft, party: Party, among: Mask) -> TrialMove | None:
     """To the one of these hosts that does most for the loads."""
     _, gain = draft.loads.forecast(party)
     for row in best_rows(np.where(among, gain, UNFIT), MOST_HOSTS):

@@ -6,11 +6,11 @@ from heapq import nsmallest
 
 from hostler.model.plans import BookedLease, Headroom, Loss, Margin, Stuck
 from hostler.model.servers import State, Task
-from scheduler.plans.bound import Ease
+from scheduler.plans.bound import Bound
 from scheduler.plans.group_moves import SUSPENDED, stuck, with_bookings
 from scheduler.plans.rebooking import Rebooker
 from scheduler.plans.search import arrange, undo
-from scheduler.plans.what_if import PAGE, Sketch
+from scheduler.plans.what_if import PAGE, WhatIfFleet
 
 MOST_LOSSES = 10
 _GOING = (Task.DELETING, Task.ABANDONING, Task.WITHDRAWING)
@@ -21,13 +21,13 @@ class _OutOfTime(Exception):
     """In the middle of one check, which then does not count."""
 
 
-def survey(sketch: Sketch) -> Headroom:
+def survey(sketch: WhatIfFleet) -> Headroom:
     hosts: dict[str, list[str]] = {name: [name] for name in sketch.hosts}
     racks: dict[str, list[str]] = {}
     for name, host in sketch.hosts.items():
         if host.inventory.rack is not None:
             racks.setdefault(host.inventory.rack, []).append(name)
-    ease, rebooker = Ease(sketch), Rebooker(sketch)
+    ease, rebooker = Bound(sketch), Rebooker(sketch)
     parts = hosts, racks
     checks = [_checks(sketch, ease, rebooker, each) for each in parts]
     results: list[list[Loss | None]] = [[], []]
@@ -42,7 +42,7 @@ def survey(sketch: Sketch) -> Headroom:
 
 
 def _checks(
-    sketch: Sketch, ease: Ease, rebooker: Rebooker, parts: Mapping[str, list[str]]
+    sketch: WhatIfFleet, ease: Bound, rebooker: Rebooker, parts: Mapping[str, list[str]]
 ) -> Iterator[Loss | None]:
     """The fullest first, since they are the likeliest to fail."""
     used = {name: host.used.memory_mb for name, host in sketch.hosts.items()}
@@ -55,7 +55,7 @@ def _checks(
 
 
 def _loss(
-    sketch: Sketch, ease: Ease, rebooker: Rebooker, name: str, lost: Sequence[str]
+    sketch: WhatIfFleet, ease: Bound, rebooker: Rebooker, name: str, lost: Sequence[str]
 ) -> Loss | None:
     """A server that is busy counts as if it had finished."""
     sketch.pause()
@@ -102,7 +102,9 @@ def _loss(
     )
 
 
-def _margin(sketch: Sketch, parts: Mapping[str, list[str]], results: list[Loss | None]) -> Margin:
+def _margin(
+    sketch: WhatIfFleet, parts: Mapping[str, list[str]], results: list[Loss | None]
+) -> Margin:
     losses = [loss for loss in results if loss]
     worst = nsmallest(MOST_LOSSES, losses, key=lambda loss: (-loss.stranded, loss.name))
     local = (name for names in parts.values() for name in names if not sketch.sharing_storage(name))

@@ -4,7 +4,7 @@ from heapq import heapify, heappop, heappush
 
 import numpy as np
 
-from hostler.model.server_groups import Policy, Scope
+from hostler.model.server_groups import GroupPolicy, Scope
 from scheduler.fleet.columns import Mask, Scores
 from scheduler.placement.scoring import UNFIT, best_rows
 from scheduler.plans.bound import size
@@ -64,7 +64,7 @@ def _parties(draft: Draft, host: str) -> list[Party]:
     parties: dict[str, list[Mover]] = {}
     for mover in draft.movers(draft.still_on(host)):
         group, key = sketch.group_of((mover,)), mover.server.id
-        if group and group.policy is Policy.AFFINITY:
+        if group and group.policy is GroupPolicy.AFFINITY:
             if draft.breach(group):
                 continue
             key = group.id if group.scope is Scope.HOST else key

@@ -8,9 +8,9 @@ from msgspec.structs import astuple
 
 from hostler.model.allocations import Amounts
 from hostler.model.plans import Balance, Goal
-from hostler.model.server_groups import Group, Policy, Scope
+from hostler.model.server_groups import Group, GroupPolicy, Scope
 from scheduler.fleet.columns import CPU, DISK, MEMORY, Mask, Scores
-from scheduler.plans.what_if import Party, Sketch
+from scheduler.plans.what_if import Party, WhatIfFleet
 
 MARGIN = 1e-6  # of `Loads.cost`
 GAP = 0.05  # by which a spreading move's destination stays under what its source was
@@ -18,7 +18,7 @@ _RESOURCES = (CPU, MEMORY, DISK)
 
 
 class Domains:
-    def __init__(self, sketch: Sketch) -> None:
+    def __init__(self, sketch: WhatIfFleet) -> None:
         self._rows = sketch.fleet.rows
         self.columns = {scope: sketch.fleet.domains(scope) for scope in Scope}
 
@@ -34,18 +34,22 @@ class Domains:
     def breach(self, group: Group, members: Mapping[str, int]) -> int:
         """The members that are out of place, or for a soft group the pairs of them."""
         counts = self.tally(group, members).values()
-        if group.policy is Policy.ANTI_AFFINITY:
+        if group.policy is GroupPolicy.ANTI_AFFINITY:
             return sum(max(0, count - group.limit) for count in counts)
-        if group.policy is Policy.AFFINITY:
+        if group.policy is GroupPolicy.AFFINITY:
             return sum(counts) - max(counts, default=0)
         together = sum(map(_pairs, counts))
-        return _pairs(sum(counts)) - together if group.policy is Policy.SOFT_AFFINITY else together
+        return (
+            _pairs(sum(counts)) - together
+            if group.policy is GroupPolicy.SOFT_AFFINITY
+            else together
+        )
 
 
 class Loads:
     """Each host's fullest resource, with dedicated CPUs, huge pages and bookings counted in."""
 
-    def __init__(self, sketch: Sketch, goal: Goal) -> None:
+    def __init__(self, sketch: WhatIfFleet, goal: Goal) -> None:
         self._sketch, hosts = sketch, sketch.fleet.everyone
         self.open: Mask = hosts.up() & hosts.enabled()
         self._whole = np.array([hosts.whole(resource) for resource in _RESOURCES])

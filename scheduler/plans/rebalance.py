@@ -2,15 +2,15 @@
 
 from msgspec.structs import replace
 
-from hostler.model.plans import Aim, Balance, Goal, Proposal
+from hostler.model.plans import Balance, Goal, PlanRequest, Proposal
 from scheduler.fleet.columns import Scores
 from scheduler.plans import group_policies, levelling
 from scheduler.plans.draft import Draft
 from scheduler.plans.measure import shown
-from scheduler.plans.what_if import Sketch
+from scheduler.plans.what_if import WhatIfFleet
 
 
-def plan_rebalance(sketch: Sketch, aim: Aim) -> Proposal:
+def plan_rebalance(sketch: WhatIfFleet, aim: PlanRequest) -> Proposal:
     draft = Draft(sketch, aim)
     before, former_loads = _balance(draft), draft.loads.values.copy()
     level = levelling.pack if aim.goal is Goal.PACK else levelling.spread

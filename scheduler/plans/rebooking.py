@@ -14,19 +14,19 @@ from hostler.model.allocations import Claim
 from hostler.model.decisions import Refusal
 from hostler.model.leases import Lease, LeaseState
 from hostler.model.plans import BookedLease
-from scheduler.explain.refusals import OPENING, Advice
+from scheduler.explain.refusals import OPENING, Suggestions
 from scheduler.leases.queues import turn_of
 from scheduler.leases.reservations import interval
 from scheduler.leases.timeline import Piece
 from scheduler.placement.batch import Surroundings
 from scheduler.placement.decisions import decide
-from scheduler.placement.request_specs import Demand, hosts_of
+from scheduler.placement.request_specs import RequestSpec, hosts_of
 from scheduler.placement.scoring import UNFIT
-from scheduler.plans.what_if import Sketch
+from scheduler.plans.what_if import WhatIfFleet
 
 
 class Rebooker:
-    def __init__(self, sketch: Sketch) -> None:
+    def __init__(self, sketch: WhatIfFleet) -> None:
         self._sketch, self._calendar = sketch, sketch.calendar
         self._spare_hosts: dict[str, int] = {}
 
@@ -70,7 +70,7 @@ class Rebooker:
         return BookedLease.of(lease, servers)
 
     def _place_the_rest(
-        self, lease: Lease, whole: Demand, kept: list[Piece], others: Counter[str]
+        self, lease: Lease, whole: RequestSpec, kept: list[Piece], others: Counter[str]
     ) -> tuple[list[Piece], Refusal | None]:
         """In free room if there is any, and else by preemption. It returns the kept ones too."""
         count = max(1, lease.count - len(kept))
@@ -83,11 +83,11 @@ class Rebooker:
                     pieces, refusal = self._plan(lease, demand, members)
         return kept + pieces, refusal
 
-    def _demand(self, lease: Lease) -> Demand:
+    def _demand(self, lease: Lease) -> RequestSpec:
         sketch, hints = self._sketch, lease.spec.hints
         around = Surroundings(sketch.db, [lease.group_id], [lease.spec], False)
         sketch.add_groups([g for g in around.groups.values() if g.id not in sketch.groups])
-        return Demand(
+        return RequestSpec(
             spec=lease.spec,
             project_id=lease.project_id,
             group=around.groups.get(lease.group_id or ""),
@@ -96,11 +96,11 @@ class Rebooker:
         )
 
     def _plan(
-        self, lease: Lease, demand: Demand, members: Counter[str]
+        self, lease: Lease, demand: RequestSpec, members: Counter[str]
     ) -> tuple[list[Piece], Refusal | None]:
         planner, window = self._sketch.planner, interval(lease, self._sketch.now)
         with self._calendar.during(window):
-            decision = decide(planner, demand, members, Advice())
+            decision = decide(planner, demand, members, Suggestions())
             planner.undo(decision.placed[:])
         claims = (
             Claim("", each.host, each.share.amounts, each.share.fit, each.share.resources)

@@ -12,19 +12,19 @@ from hostler.model.plans import Stuck
 from scheduler.fleet.columns import CPU, DISK, MEMORY, Mask
 from scheduler.placement.scoring import UNFIT
 from scheduler.plans.group_moves import refused
-from scheduler.plans.what_if import Party, Sketch, Step
+from scheduler.plans.what_if import Party, TrialMove, WhatIfFleet
 
 MOST_TRIES = 600  # beyond one for each party
 _MOST_CHOICES = 16  # of hosts for one party
 
 
 class Arrangement(NamedTuple):
-    steps: list[Step]
+    steps: list[TrialMove]
     stranded: list[Stuck]
     cut_short: bool = False  # the search ran out of time or tries, so a better one may exist
 
 
-def arrange(sketch: Sketch, parties: Sequence[Party]) -> Arrangement:
+def arrange(sketch: WhatIfFleet, parties: Sequence[Party]) -> Arrangement:
     """The steps stay taken. The weighers choose, unless that strands a server."""
     steps, stuck = in_turn(sketch, parties)
     if not stuck or not steps:
@@ -39,7 +39,7 @@ def arrange(sketch: Sketch, parties: Sequence[Party]) -> Arrangement:
     return Arrangement(steps + late, stuck, cut_short and bool(stuck))
 
 
-def in_turn(sketch: Sketch, parties: Sequence[Party]) -> tuple[list[Step], list[Stuck]]:
+def in_turn(sketch: WhatIfFleet, parties: Sequence[Party]) -> tuple[list[TrialMove], list[Stuck]]:
     steps, stuck = [], []
     for party in parties:
         step, decision = sketch.best_step(party)
@@ -51,25 +51,25 @@ def in_turn(sketch: Sketch, parties: Sequence[Party]) -> tuple[list[Step], list[
     return steps, stuck
 
 
-def undo(sketch: Sketch, steps: Sequence[Step]) -> None:
+def undo(sketch: WhatIfFleet, steps: Sequence[TrialMove]) -> None:
     for step in reversed(steps):
         sketch.take(step, -1)
 
 
 def _search(
-    sketch: Sketch, parties: Sequence[Party], to_beat: int
-) -> tuple[list[Step] | None, bool]:
+    sketch: WhatIfFleet, parties: Sequence[Party], to_beat: int
+) -> tuple[list[TrialMove] | None, bool]:
     """Depth first and tightest host first, for steps that strand fewer servers than that.
 
     It also says whether it had to stop early.
     """
     fewest = _fewest_stranded(sketch, parties)
     best, tries, stranded = None, MOST_TRIES + len(parties), 0
-    path: list[Step | Party] = []  # a party that is there itself is left behind
+    path: list[TrialMove | Party] = []  # a party that is there itself is left behind
     choices = [_choices(sketch, parties[0])]
     while choices and tries and to_beat > fewest and sketch.in_time():
         if len(path) == len(choices):
-            if isinstance(last := path.pop(), Step):
+            if isinstance(last := path.pop(), TrialMove):
                 sketch.take(last, -1)
             else:
                 stranded -= len(last)
@@ -77,7 +77,7 @@ def _search(
             choices.pop()
             continue
         path.append(choice)
-        if isinstance(choice, Step):
+        if isinstance(choice, TrialMove):
             sketch.take(choice)
             tries -= 1
         else:
@@ -85,12 +85,12 @@ def _search(
         if len(path) < len(parties):
             choices.append(_choices(sketch, parties[len(path)]))
         elif stranded < to_beat:
-            best, to_beat = [each for each in path if isinstance(each, Step)], stranded
-    undo(sketch, [each for each in path if isinstance(each, Step)])
+            best, to_beat = [each for each in path if isinstance(each, TrialMove)], stranded
+    undo(sketch, [each for each in path if isinstance(each, TrialMove)])
     return best, bool(choices) and to_beat > fewest
 
 
-def _choices(sketch: Sketch, party: Party) -> Iterator[Step | Party]:
+def _choices(sketch: WhatIfFleet, party: Party) -> Iterator[TrialMove | Party]:
     rows = np.flatnonzero(sketch.scores(party) > UNFIT)
     hosts = sketch.fleet.everyone
     rows = rows[np.lexsort((hosts.spare(CPU)[rows], hosts.spare(MEMORY)[rows]))]
@@ -106,7 +106,7 @@ def _choices(sketch: Sketch, party: Party) -> Iterator[Step | Party]:
     yield party
 
 
-def _fewest_stranded(sketch: Sketch, parties: Sequence[Party]) -> int:
+def _fewest_stranded(sketch: WhatIfFleet, parties: Sequence[Party]) -> int:
     """Those that fit nowhere, and as many more as the room of all useful hosts falls short by."""
     if any(m.server.lease_id or m.server.spec.hints.same_host for p in parties for m in p):
         return 0  # their room depends on the time, or on where others go
@@ -125,5 +125,5 @@ def _fewest_stranded(sketch: Sketch, parties: Sequence[Party]) -> int:
     return hopeless + int((sums > room).any(axis=1).sum())
 
 
-def _amounts(sketch: Sketch, party: Party) -> Amounts:
+def _amounts(sketch: WhatIfFleet, party: Party) -> Amounts:
     return sum((sketch.demand(mover).shape.amounts for mover in party), Amounts())

@@ -6,18 +6,18 @@ from contextlib import contextmanager
 
 from hostler.ledger.ledger import Ledger
 from hostler.model.leases import Lease
-from hostler.model.plans import Aim, Goal, Headroom, Proposal
+from hostler.model.plans import Goal, Headroom, PlanRequest, Proposal
 from scheduler.placement.planner import Planner
 from scheduler.plans.drain import plan_drain
 from scheduler.plans.headroom import survey
 from scheduler.plans.rebalance import plan_rebalance
-from scheduler.plans.what_if import Sketch
+from scheduler.plans.what_if import WhatIfFleet
 
 # For one plan. Callers wait longer, and so does a database for an idle snapshot.
 MOST_SECONDS = 5.0
 
 
-class Surveyor:
+class PlanService:
     def __init__(
         self,
         ledger: Ledger,
@@ -32,7 +32,7 @@ class Surveyor:
         # Each holds a copy of the fleet. A drain does not wait for an answer about headroom.
         self._proposing, self._surveying = threading.Lock(), threading.Lock()
 
-    def propose(self, aim: Aim) -> Proposal:
+    def propose(self, aim: PlanRequest) -> Proposal:
         in_time = self._start_clock()
         with self._proposing, self._sketch(in_time) as sketch:
             if aim.goal is Goal.DRAIN:
@@ -45,7 +45,7 @@ class Surveyor:
             return survey(sketch)
 
     @contextmanager
-    def _sketch(self, in_time: Callable[[], bool]) -> Iterator[Sketch]:
+    def _sketch(self, in_time: Callable[[], bool]) -> Iterator[WhatIfFleet]:
         with self._ledger.snapshot() as db:
             now, planner = self._ledger.clock(), self._new_planner()
-            yield Sketch(db, now, planner, self._pause, in_time, self._may_preempt)
+            yield WhatIfFleet(db, now, planner, self._pause, in_time, self._may_preempt)

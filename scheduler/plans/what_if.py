@@ -9,26 +9,26 @@ from msgspec.structs import replace
 
 from hostler.ledger import claims, server_groups
 from hostler.ledger.moves import placed_servers
-from hostler.ledger.moves.placed_servers import Tenant
+from hostler.ledger.moves.placed_servers import PlacedServer
 from hostler.ledger.servers import placements
 from hostler.ledger.session import Reader
 from hostler.model.allocations import Claim
 from hostler.model.decisions import BookingConflict
 from hostler.model.hosts import Host
 from hostler.model.leases import Lease
-from hostler.model.moves import MoveKind, Wish
-from hostler.model.plans import Leg
-from hostler.model.server_groups import Group, Policy
+from hostler.model.moves import MoveKind, MoveRequest
+from hostler.model.plans import PlannedMove
+from hostler.model.server_groups import Group, GroupPolicy
 from scheduler.explain.booking_conflicts import ConflictFinder
 from scheduler.fleet import Share
 from scheduler.fleet.columns import Scores
-from scheduler.leases.cache import Register, held_pieces
+from scheduler.leases.cache import LeaseCache, held_pieces
 from scheduler.leases.timeline import Load, Window
 from scheduler.moves.group_moves import place_together
 from scheduler.moves.request_specs import demand_to_move, needed_until, showing
 from scheduler.placement.decisions import Decision
 from scheduler.placement.planner import Planner
-from scheduler.placement.request_specs import Demand, named_by_hints
+from scheduler.placement.request_specs import RequestSpec, named_by_hints
 
 # How much is read between two pauses. A boot yields several times, and may wait for a page at each.
 PAGE = 50  # of hosts or groups
@@ -36,22 +36,22 @@ _PAGE_OF_SERVERS = 16  # hosts whose servers are read
 
 
 class Mover(Struct, frozen=True):
-    server: Tenant
-    wish: Wish
+    server: PlacedServer
+    wish: MoveRequest
 
 
 # One server, or the members of an affinity group that move as one.
 Party = tuple[Mover, ...]
 
 
-class Step(Struct, frozen=True):
+class TrialMove(Struct, frozen=True):
     party: Party
     claims: tuple[Claim, ...]  # on the destinations
 
-    def legs(self, why: str = "") -> list[Leg]:
+    def legs(self, why: str = "") -> list[PlannedMove]:
         unit = self.party[0].server.group_id if len(self.party) > 1 else None
         return [
-            Leg(
+            PlannedMove(
                 server_id=mover.server.id,
                 name=mover.server.name,
                 kind=mover.wish.kind,
@@ -64,7 +64,7 @@ class Step(Struct, frozen=True):
         ]
 
 
-class Sketch:
+class WhatIfFleet:
     """Hosts are read at once, and servers when they are asked for. It is thrown away after use."""
 
     def __init__(
@@ -84,7 +84,7 @@ class Sketch:
             everyone += page
             self.fleet.update(page)
             pause()
-        register = Register(self.fleet, everyone, pause)
+        register = LeaseCache(self.fleet, everyone, pause)
         register.load(db, now)
         self.calendar, self.leases = register.calendar, register.leases
         self.hosts = self.calendar.hosts
@@ -102,7 +102,7 @@ class Sketch:
         self.groups: dict[str, Group] = {}
         self.members: dict[str, Counter[str]] = {}  # by group, and then by host
         self._in_their_pools: set[str] = set()  # servers whose last step leaves their disks alone
-        self._tenants: dict[str, list[Tenant]] = {}
+        self._tenants: dict[str, list[PlacedServer]] = {}
         self._whereabouts: dict[str, list[str]] = {}  # of the servers that hints name
 
     def pages(self, keys: Sequence[str], size: int = PAGE) -> Iterator[Sequence[str]]:
@@ -133,7 +133,7 @@ class Sketch:
         self.groups.update((group.id, group) for group in some)
         self.members |= placements.members_by_host(self.db, [group.id for group in some], False)
 
-    def tenants(self, name: str) -> list[Tenant]:
+    def tenants(self, name: str) -> list[PlacedServer]:
         """As the snapshot has them, wherever they were moved since."""
         if name not in self._tenants:
             self.read([name])
@@ -146,7 +146,7 @@ class Sketch:
         """The hosts that see its guests' disks, itself among them, if any other does."""
         return self._sharing.get(self.hosts[name].inventory.storage or "", ())
 
-    def demand(self, mover: Mover) -> Demand:
+    def demand(self, mover: Mover) -> RequestSpec:
         server = mover.server
         return demand_to_move(
             server,
@@ -163,7 +163,7 @@ class Sketch:
         if (group := self.group_of(party)) is None:
             return Counter()
         members = self.members[group.id] - Counter(mover.server.at for mover in party)
-        if group.policy is Policy.AFFINITY and party[0].wish.kind is MoveKind.EVACUATION:
+        if group.policy is GroupPolicy.AFFINITY and party[0].wish.kind is MoveKind.EVACUATION:
             return Counter({h: n for h, n in members.items() if not self.hosts[h].forced_down})
         return members
 
@@ -175,16 +175,16 @@ class Sketch:
         with self._during(party):
             return self.planner.scorer.scores(request)
 
-    def step_to(self, party: Party, row: int) -> Step | None:
+    def step_to(self, party: Party, row: int) -> TrialMove | None:
         """To a host that `scores` passes. Several go to its host, rack or zone, if they fit."""
         if len(party) > 1:
             return self._step(party, self.decide(party, {self.fleet.names[row]: 1}))
         with self._during(party):
             shape = self.demand(party[0]).shape
             share = self.planner.share_of(shape, row, self.fleet.held(row))
-        return Step(party, (self._claim(party[0], share),)) if share else None
+        return TrialMove(party, (self._claim(party[0], share),)) if share else None
 
-    def best_step(self, party: Party) -> tuple[Step | None, Decision]:
+    def best_step(self, party: Party) -> tuple[TrialMove | None, Decision]:
         """What a scheduler would decide now."""
         decision = self.decide(party, self.others(party))
         return self._step(party, decision), decision
@@ -205,7 +205,7 @@ class Sketch:
         finder = ConflictFinder(self.db, self.planner, self.calendar, self._window(party))
         return finder.find(self.demand(largest), self.others(party), self.in_time)
 
-    def take(self, step: Step, sign: int = 1) -> None:
+    def take(self, step: TrialMove, sign: int = 1) -> None:
         """Claim its destinations, and count its servers there alone. A sign of -1 undoes that."""
         for mover, claim in zip(step.party, step.claims, strict=True):
             server = mover.server
@@ -223,7 +223,7 @@ class Sketch:
             if (places := self._whereabouts.get(server.id)) is not None:
                 places[:] = [entered if host == left else host for host in places]
 
-    def hold(self, server: Tenant, claim: Claim, sign: int) -> None:
+    def hold(self, server: PlacedServer, claim: Claim, sign: int) -> None:
         if server.id in self._in_their_pools:
             self.calendar.share_disk(claim, sign)
         host, calendar = self.hosts[claim.host], self.calendar
@@ -255,11 +255,11 @@ class Sketch:
         end = max(needed_until(self.calendar, one.server.lease_id, self.now) for one in party)
         return Window(self.now, end, at_once=True)
 
-    def _step(self, party: Party, decision: Decision) -> Step | None:
+    def _step(self, party: Party, decision: Decision) -> TrialMove | None:
         if not decision.placed:
             return None
         pairs = zip(party, decision.placed, strict=True)
-        return Step(party, tuple(self._claim(mover, each.share) for mover, each in pairs))
+        return TrialMove(party, tuple(self._claim(mover, each.share) for mover, each in pairs))
 
     def _claim(self, mover: Mover, share: Share) -> Claim:
         host = self.fleet.names[share.row]

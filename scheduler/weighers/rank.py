@@ -4,7 +4,7 @@ import numpy as np
 from oslo_config.cfg import ConfigOpts
 
 from hostler.model.expressions.parsing import parse_rank
-from hostler.model.server_groups import Policy
+from hostler.model.server_groups import GroupPolicy
 from scheduler.fleet.expressions import ranks
 from scheduler.rules import Hosts, Request, Scores
 from scheduler.weighers.configured import ConfiguredWeigher
@@ -23,9 +23,9 @@ class RankWeigher(ConfiguredWeigher):
         super().__init__(conf)
         options = conf.filter_scheduler
         self._shuns_failures = options.build_failure_weight_multiplier > 0
-        self._signs: dict[Policy | None, int] = {
-            Policy.SOFT_AFFINITY: int(options.soft_affinity_weight_multiplier > 0),
-            Policy.SOFT_ANTI_AFFINITY: -int(options.soft_anti_affinity_weight_multiplier > 0),
+        self._signs: dict[GroupPolicy | None, int] = {
+            GroupPolicy.SOFT_AFFINITY: int(options.soft_affinity_weight_multiplier > 0),
+            GroupPolicy.SOFT_ANTI_AFFINITY: -int(options.soft_anti_affinity_weight_multiplier > 0),
         }
 
     def applies(self, request: Request) -> bool:

@@ -1,6 +1,6 @@
 """Prefers the host, rack or zone with the fewest members of a soft-anti-affinity group."""
 
-from hostler.model.server_groups import Policy
+from hostler.model.server_groups import GroupPolicy
 from scheduler.rules import Hosts, Ints, Request
 from scheduler.weighers.configured import ConfiguredWeigher
 
@@ -11,7 +11,7 @@ class SoftAntiAffinityWeigher(ConfiguredWeigher):
     multiplier_key = "soft_anti_affinity_weight_multiplier"
 
     def applies(self, request: Request) -> bool:
-        return request.has_members and request.policy is Policy.SOFT_ANTI_AFFINITY
+        return request.has_members and request.policy is GroupPolicy.SOFT_ANTI_AFFINITY
 
     def scores(self, hosts: Hosts, request: Request) -> Ints:
         return -hosts.pick(request.members)

@@ -4,7 +4,7 @@ import pytest
 
 from hostler.ledger import hosts, servers
 from hostler.model.guest_specs import GuestSpec
-from hostler.model.guests import Command, Verb
+from hostler.model.guests import Command, Operation
 from hostler.rpc.agent import AgentClient
 from tests.support.sealing import controller_bus
 from tests.support.sizes import shape
@@ -39,7 +39,7 @@ def _build_order(cloud, server_id):
         host=server.host,
         server_id=server_id,
         generation=server.generation,
-        verb=Verb.BUILD,
+        verb=Operation.BUILD,
         request_id=server.request_id,
         guest=guest,
     )

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hostler.model.server_groups import Policy
+from hostler.model.server_groups import GroupPolicy
 from tests.support.sizes import shape
 from tests.support.user import per_host, statuses
 
@@ -25,7 +25,7 @@ def test_of_two_anti_affine_members_on_one_host_one_is_refused(cloud):
 
 @pytest.mark.parametrize(
     "policy",
-    [pytest.param(str(p), marks=() if p.hard else usually_on("sqlite-redis")) for p in Policy],
+    [pytest.param(str(p), marks=() if p.hard else usually_on("sqlite-redis")) for p in GroupPolicy],
 )
 @pytest.mark.parametrize(
     "fleet",

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from hostler.auth.message_keys import AgentKeys
 from hostler.ledger import servers
-from hostler.model.guests import Command, Outcome, Power, Result, Sighting, Verb
+from hostler.model.guests import Command, CommandResult, Operation, Power, PowerReport, ResultStatus
 from hostler.rpc import oslo_bus
 from hostler.rpc.agent import AgentClient
 from hostler.rpc.bus import RemoteFailure
@@ -28,15 +28,19 @@ def test_the_brokers_credentials_and_another_hosts_key_destroy_nothing(cloud, tm
     key = issue_key(conf.identity.key_repository, "stranger", tmp_path / "key")
 
     with closing(oslo_bus.connect(conf, conf.transport_url)) as bus:
-        destroy = Command(**about, generation=generation + 1, verb=Verb.DESTROY, request_id="r")
+        destroy = Command(
+            **about, generation=generation + 1, verb=Operation.DESTROY, request_id="r"
+        )
         AgentClient(bus).perform([(f"agent-{number}", destroy) for number in (1, 2)])
-        off = Outcome(**about, generation=generation, result=Result.DONE, power=Power.OFF)
+        off = CommandResult(
+            **about, generation=generation, result=ResultStatus.DONE, power=Power.OFF
+        )
         stranger = ConductorClient(SealedBus(bus, AgentKeys(key, "stranger")), 30)
         stranger.finished(off)
         # Under its own name it is heard, but not about the state of another host's server.
         stranger.finished(replace(off, host="stranger"))
         for power in Power.OFF, None:
-            stranger.sighted("stranger", Sighting(server.id, power, generation))
+            stranger.sighted("stranger", PowerReport(server.id, power, generation))
         with pytest.raises(RemoteFailure, match="no longer wanted"):
             stranger.check_group("stranger", server.id, generation)
         until(lambda: "Dropped perform" in plane.log("compute-agent"), "the agent to drop it")

@@ -3,11 +3,11 @@
 import pytest
 
 from conductor.lifecycle.events import Requested
-from conductor.lifecycle.transitions import Happening, Transitions
-from conductor.servers.commands import Composer
+from conductor.lifecycle.transitions import ServerEvent, Transitions
+from conductor.servers.commands import CommandBuilder
 from hostler.ledger import servers
 from hostler.ledger.hosts import ownership
-from hostler.model.guests import Verb
+from hostler.model.guests import Operation
 from hostler.model.identity import Caller
 from hostler.rpc import agent as agent_rpc
 from hostler.rpc.agent import AgentClient
@@ -72,12 +72,12 @@ def test_a_claim_whose_build_was_never_sent(cloud, bus):
     claimed = _stored(cloud, [server_id])[server_id]
     assert (claimed.host, cloud.hypervisor(host).guests()) == (host, {})
     with plane.ledger.read() as db:
-        (build,) = Composer(plane.local.conf).compose(db, [claimed])
+        (build,) = CommandBuilder(plane.local.conf).compose(db, [claimed])
 
     # The delete is recorded before any conductor can send the build again.
-    delete = Happening(
+    delete = ServerEvent(
         server_id,
-        Requested(Verb.DESTROY, Caller("", user.project_id, frozenset(), "req-delete"), False),
+        Requested(Operation.DESTROY, Caller("", user.project_id, frozenset(), "req-delete"), False),
     )
     plane.ledger.write_batched(Transitions(max_attempts=1).apply, delete)
     plane.revive()

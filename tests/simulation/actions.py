@@ -2,10 +2,10 @@
 
 from ipaddress import ip_address
 
-from conductor.servers.create_request import Order
+from conductor.servers.create_request import CreateRequest
 from hostler.ledger import servers
 from hostler.model.errors import HostlerError
-from hostler.model.guests import Verb
+from hostler.model.guests import Operation
 from tests.simulation.setting import FLAVORS, GROUPS, IMAGES, LAN
 
 
@@ -14,7 +14,7 @@ def create(world):
     most = random.choice((1, 1, 1, 2, 3))
     networks = (LAN,) if chance(0.4) else ()
     fixed = networks and most == 1 and chance(0.3)
-    order = Order(
+    order = CreateRequest(
         caller=world.caller(),
         name="vm",
         flavor_id=random.choice(FLAVORS).id,
@@ -29,7 +29,7 @@ def create(world):
 
 
 def create_so_many(world, count, group_id, flavor=None):
-    order = Order(
+    order = CreateRequest(
         caller=world.caller(),
         name="vm",
         flavor_id=(flavor or world.random.choice((FLAVORS[0], *FLAVORS))).id,
@@ -56,25 +56,29 @@ def delete(world):
 
 
 def destroy(world, server_id):
-    if not isinstance(act(world, server_id, Verb.DESTROY), HostlerError):
+    if not isinstance(act(world, server_id, Operation.DESTROY), HostlerError):
         world.deleted.append(server_id)
 
 
 def change_power(world):
     if server_id := one_of(world, "host IS NOT NULL AND launched_at IS NOT NULL"):
         [(state,)] = world.rows("SELECT state FROM servers WHERE id = ?", server_id)
-        usual = (Verb.START,) * 2 if state == "stopped" else (Verb.STOP, Verb.STOP, Verb.REBOOT)
-        act(world, server_id, verb := world.random.choice((*usual, Verb.HARD_REBOOT)))
-        if verb is Verb.STOP and world.kernel.chance(0.5):
+        usual = (
+            (Operation.START,) * 2
+            if state == "stopped"
+            else (Operation.STOP, Operation.STOP, Operation.REBOOT)
+        )
+        act(world, server_id, verb := world.random.choice((*usual, Operation.HARD_REBOOT)))
+        if verb is Operation.STOP and world.kernel.chance(0.5):
             world.sleep(0, 6)
-            act(world, server_id, Verb.START)
+            act(world, server_id, Operation.START)
 
 
 def rebuild(world):
     if server_id := one_of(world, "host IS NOT NULL AND launched_at IS NOT NULL"):
         with world.ledger.read() as db:
             server = servers.get_many(db, [server_id])[server_id]
-        order = Order(
+        order = CreateRequest(
             caller=world.caller(),
             name=server.name,
             flavor_id=server.spec.flavor.id,

@@ -8,7 +8,7 @@ from collections import Counter
 from conductor.audit.report import audit
 from hostler.ledger import servers
 from hostler.model.guests import Power
-from hostler.model.server_groups import Policy, Scope
+from hostler.model.server_groups import GroupPolicy, Scope
 from hostler.model.servers import State
 from tests.simulation import edit_checks, lease_checks, move_checks
 from tests.simulation.setting import GROUPS
@@ -71,7 +71,7 @@ def groups_hold(world):
             continue
         if group.scope is Scope.RACK:
             places = [world.hypervisors[host].inventory().rack for host in places]
-        together = group.policy is Policy.AFFINITY
+        together = group.policy is GroupPolicy.AFFINITY
         if len(set(places)) > 1 if together else max(Counter(places).values()) > group.limit:
             yield f"the {group.policy} group {group_id} has members in {places}"
 

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from hostler.model.guests import Verb
-from hostler.model.moves import MoveKind, Wish
+from hostler.model.guests import Operation
+from hostler.model.moves import MoveKind, MoveRequest
 from hostler.model.plans import Goal
 from hostler.model.servers import Task
 from tests.simulation import actions, coverage, faults, move_actions
-from tests.simulation.fault_trigger import Ambush
+from tests.simulation.fault_trigger import FaultTrigger
 from tests.simulation.kernel import Violation
 from tests.simulation.move_actions import IDLE, host_of
 from tests.simulation.setting import FLAVORS
@@ -22,7 +22,7 @@ _RESTART_SECONDS = 0.1
 
 
 def _cold(world, server_id, revert=False):
-    move_actions.move_cold(world, server_id, Wish(kind=MoveKind.COLD), revert)
+    move_actions.move_cold(world, server_id, MoveRequest(kind=MoveKind.COLD), revert)
 
 
 def _resize(world, server_id, revert=False, in_place=False):
@@ -30,7 +30,7 @@ def _resize(world, server_id, revert=False, in_place=False):
     host = (
         source if in_place else world.random.choice([h for h in world.hypervisors if h != source])
     )
-    wish = Wish(kind=MoveKind.RESIZE, flavor_id=FLAVORS[1].id, host=host)
+    wish = MoveRequest(kind=MoveKind.RESIZE, flavor_id=FLAVORS[1].id, host=host)
     move_actions.move_cold(world, server_id, wish, revert)
 
 
@@ -39,7 +39,7 @@ def _drain(world, server_id):
 
 
 def _lose(world, server_id, rescue):
-    reboot = partial(actions.act, world, server_id, Verb.HARD_REBOOT)
+    reboot = partial(actions.act, world, server_id, Operation.HARD_REBOOT)
     move_actions.lose(world, host_of(world, server_id), rescue, reboot)
 
 
@@ -97,9 +97,9 @@ def go(world, tour):
     _await_all(world, ids)
     if way.stopped:
         for server_id in ids:
-            actions.act(world, server_id, Verb.STOP)
+            actions.act(world, server_id, Operation.STOP)
         _await_all(world, ids)
-    ambush = Ambush(world, partial(_strike, world, tour))
+    ambush = FaultTrigger(world, partial(_strike, world, tour))
     way.go(world, ids[0])
     ambush.end()
     if (endings := {each for (each,) in world.rows("SELECT status FROM moves")}) != {way.ending}:

@@ -11,7 +11,7 @@ from conductor import aggregates
 from hostler.ledger import aggregates as aggregate_rows
 from hostler.ledger import identity, images
 from hostler.model.images import ImageStatus
-from hostler.model.leases import Kind, Terms
+from hostler.model.leases import LeaseKind, Terms
 from tests.simulation import actions, edit_checks, lease_actions
 from tests.simulation.kernel import Violation
 from tests.simulation.setting import DOOMED_IMAGE, FLAVORS, GOLD, IMAGES, LARGE, PROJECTS
@@ -80,7 +80,7 @@ def delete_an_image(world):
     """Its lease waits for it, or is preempted and would need it again."""
     with _alone(world, DOOMED_IMAGE.id) as mine:
         if mine:
-            terms = Terms(kind=Kind.BEST_EFFORT, duration=20, preemptible=True)
+            terms = Terms(kind=LeaseKind.BEST_EFFORT, duration=20, preemptible=True)
             lease_actions.submit(world, terms, LARGE, 2, image_id=DOOMED_IMAGE.id)
             world.sleep(0, 4)
             world.insist("delete-image", lambda workflows: workflows.delete_image(DOOMED_IMAGE.id))
@@ -107,7 +107,7 @@ def _reservation(world, flavor=FLAVORS[0], **asked):
     """
     soon = world.kernel.chance(0.5)
     start = world.kernel.now + (world.random.uniform(1, 4) if soon else 1000)
-    terms = Terms(kind=Kind.RESERVATION, start=start, duration=world.random.uniform(3, 10))
+    terms = Terms(kind=LeaseKind.RESERVATION, start=start, duration=world.random.uniform(3, 10))
     name = f"edited-{world.caller().request_id}"  # to find it, even if the answer is lost
     lease_actions.submit(world, terms, flavor, 1, name=name, **asked)
     ours = f"SELECT id FROM leases WHERE name = '{name}'"

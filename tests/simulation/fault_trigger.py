@@ -8,7 +8,7 @@ _MOST_MOMENTS = 5  # a command is stored, sent, taken, changes a guest, and is a
 _BRIEF = (None, Task.MOVE_SCHEDULING, Task.AWAITING_UNIT)
 
 
-class Ambush:
+class FaultTrigger:
     """Calls `strike` with the server, once in each step, until that returns True for the step.
 
     The moment is one of the trace's lines about the server, and at the latest its agent's answer.

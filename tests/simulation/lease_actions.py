@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
-from conductor.servers.create_request import Order
+from conductor.servers.create_request import CreateRequest
 from hostler.model.errors import HostlerError
-from hostler.model.guests import Verb
-from hostler.model.leases import Kind, Terms
+from hostler.model.guests import Operation
+from hostler.model.leases import LeaseKind, Terms
 from tests.simulation import actions
 from tests.simulation.setting import FLAVORS, GROUPS, IMAGES, LAN, LARGE
 
@@ -16,18 +16,20 @@ def lease_now(world):
 
 def queue(world):
     preemptible = world.kernel.chance(0.5)
-    submit(world, Terms(kind=Kind.BEST_EFFORT, duration=_duration(world), preemptible=preemptible))
+    submit(
+        world, Terms(kind=LeaseKind.BEST_EFFORT, duration=_duration(world), preemptible=preemptible)
+    )
 
 
 def reserve(world):
     start = world.kernel.now + world.random.choice((1, 8, 20)) * world.random.uniform(0.5, 1)
-    submit(world, Terms(kind=Kind.RESERVATION, start=start, duration=_duration(world)))
+    submit(world, Terms(kind=LeaseKind.RESERVATION, start=start, duration=_duration(world)))
 
 
 def crowd_out(world):
     """Preemption needs a full fleet, which chance alone would seldom give it."""
     random, duration = world.random, world.random.choice((None, 15, 25))
-    kind = random.choice((Kind.IMMEDIATE, Kind.BEST_EFFORT))
+    kind = random.choice((LeaseKind.IMMEDIATE, LeaseKind.BEST_EFFORT))
     submit(world, Terms(kind=kind, duration=duration, preemptible=True), LARGE, 2)
     if world.kernel.chance(0.8):  # only a guest that has been built can be suspended
         building = "SELECT reservation_id FROM servers WHERE state = 'building'"
@@ -35,7 +37,7 @@ def crowd_out(world):
             world, f"state = 'active' AND lease_id NOT NULL AND reservation_id NOT IN ({building})"
         )
     start = world.kernel.now + random.uniform(3, 8)
-    terms = Terms(kind=Kind.RESERVATION, start=start, duration=random.uniform(3, 10))
+    terms = Terms(kind=LeaseKind.RESERVATION, start=start, duration=random.uniform(3, 10))
     submit(world, terms, LARGE, random.choice((2, 2, 3)))
     if world.kernel.chance(0.6):
         _meddle(world, random.choice(("vacating", "suspended", "suspended")))
@@ -49,7 +51,7 @@ def _meddle(world, state):
         if world.kernel.chance(0.8):
             actions.destroy(world, server_id)
         else:
-            actions.act(world, server_id, Verb.HARD_REBOOT)
+            actions.act(world, server_id, Operation.HARD_REBOOT)
 
 
 def cancel(world):
@@ -77,7 +79,7 @@ def make_room(world):
         "LEFT JOIN leases ON leases.id = lease_id WHERE lease_id IS NULL "
         "OR closed_at IS NOT NULL OR leases.state = 'running' AND ends_at IS NULL ORDER BY 1"
     ):
-        world.outside.spawn(actions.act, world, server_id, Verb.DESTROY)
+        world.outside.spawn(actions.act, world, server_id, Operation.DESTROY)
 
 
 def submit(world, terms, flavor=None, count=None, **asked):
@@ -86,7 +88,7 @@ def submit(world, terms, flavor=None, count=None, **asked):
     grouped = chance(0.15 if flavor else 0.4)
     flavor = flavor or random.choice((*FLAVORS, LARGE, LARGE))
     count = count or random.choice((1, 1, 2, 2, 3))
-    order = Order(
+    order = CreateRequest(
         caller=world.caller("project" if grouped or chance(0.3) else "other"),
         name="lease",
         flavor_id=flavor.id,

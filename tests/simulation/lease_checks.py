@@ -5,7 +5,7 @@ from math import inf
 
 from hostler.ledger import leases
 from hostler.model.guests import Power
-from hostler.model.leases import CLOSED, IN_LINE, Kind, LeaseState
+from hostler.model.leases import CLOSED, IN_LINE, LeaseKind, LeaseState
 from scheduler.leases.context import HANDOVER_SECONDS
 
 _UNDELETED = "SELECT server_id FROM events WHERE step = 'deleting' AND failure IS NOT NULL"
@@ -53,7 +53,7 @@ def terms_are_kept(world):
             due = began + (inf if earlier.time_left is None else earlier.time_left)
             if not 0 <= now - began <= HANDOVER_SECONDS:
                 yield f"{lease.id} started by a plan that was {now - began} s old"
-            if terms.kind is Kind.RESERVATION:
+            if terms.kind is LeaseKind.RESERVATION:
                 due = terms.start + (terms.duration or inf)
                 if now < terms.start:
                     yield f"{lease.id} started before its time"

@@ -1,6 +1,6 @@
 """What is done in the seeds whose moving servers have leases, which end or are preempted."""
 
-from hostler.model.leases import Kind, Terms
+from hostler.model.leases import LeaseKind, Terms
 from tests.simulation import actions, lease_actions, move_actions
 from tests.simulation.setting import FLAVORS, LARGE
 
@@ -14,7 +14,7 @@ def preempt_a_mover(world):
     if actions.await_one(world, "move NOT NULL AND lease_id NOT NULL"):
         random = world.random
         start = world.kernel.now + random.uniform(3, 8)
-        terms = Terms(kind=Kind.RESERVATION, start=start, duration=random.uniform(3, 10))
+        terms = Terms(kind=LeaseKind.RESERVATION, start=start, duration=random.uniform(3, 10))
         lease_actions.submit(world, terms, LARGE, random.randint(3, 5))
 
 

@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from hostler.model.guests import Verb
-from hostler.model.moves import MoveKind, Wish
+from hostler.model.guests import Operation
+from hostler.model.moves import MoveKind, MoveRequest
 from hostler.model.plans import Goal
 from hostler.model.servers import State, Task
 from tests.simulation import actions, faults
@@ -16,14 +16,16 @@ RUNNING = "state = 'active' AND task IS NULL"
 
 def migrate(world):
     if server_id := actions.await_one(world, IDLE):
-        move_cold(world, server_id, Wish(kind=MoveKind.COLD, host=_any_host(world)))
+        move_cold(world, server_id, MoveRequest(kind=MoveKind.COLD, host=_any_host(world)))
 
 
 def resize(world):
     if server_id := actions.await_one(world, IDLE):
         host = host_of(world, server_id) if world.kernel.chance(0.3) else None
         flavor_id = world.random.choice(FLAVORS).id
-        move_cold(world, server_id, Wish(kind=MoveKind.RESIZE, flavor_id=flavor_id, host=host))
+        move_cold(
+            world, server_id, MoveRequest(kind=MoveKind.RESIZE, flavor_id=flavor_id, host=host)
+        )
 
 
 def live_migrate(world):
@@ -38,7 +40,7 @@ def evacuate(world):
         host = host_of(world, server_id)
         if move := world.kernel.chance(0.5) and _any_move(world):
             host = world.random.choice(move.ends)
-        reboot = partial(actions.act, world, server_id, Verb.HARD_REBOOT)
+        reboot = partial(actions.act, world, server_id, Operation.HARD_REBOOT)
         rescue = world.random.choice((evacuate_each, drain_host))
         lose(world, host, rescue, world.random.choice((None, reboot)))
 
@@ -84,7 +86,7 @@ def move_live(world, server_id, host=None, restless=False, abort_after=None):
     """The wait before an abort runs from the end of its scheduling."""
     if restless:
         world.restless.add(server_id)
-    _begin(world, server_id, Wish(kind=MoveKind.LIVE, host=host))
+    _begin(world, server_id, MoveRequest(kind=MoveKind.LIVE, host=host))
     if abort_after is not None:
         early = (Task.MOVE_SCHEDULING, *(Task.PREPARING,) * restless)
         while (server := moving(world).get(server_id)) and server.task in early:
@@ -125,7 +127,11 @@ def come_back(absence):
 def evacuate_each(world, host):
     ids = [id_ for (id_,) in world.rows("SELECT id FROM servers WHERE host = ? ORDER BY id", host)]
     for server_id in ids:
-        _begin(world, server_id, Wish(kind=MoveKind.EVACUATION, stay_off=world.kernel.chance(0.3)))
+        _begin(
+            world,
+            server_id,
+            MoveRequest(kind=MoveKind.EVACUATION, stay_off=world.kernel.chance(0.3)),
+        )
     for server_id in ids:
         _await_end(world, server_id, patience=30)
 

@@ -6,7 +6,7 @@ from hostler.ledger import moves, servers
 from hostler.ledger.session import Reader
 from hostler.model.guests import Power
 from hostler.model.moves import SUCCEEDED, MoveKind, MoveStatus
-from hostler.model.server_groups import Policy
+from hostler.model.server_groups import GroupPolicy
 from hostler.model.servers import State
 from tests.simulation.setting import GROUPS
 
@@ -80,7 +80,7 @@ def groups_hold(world):
     for group in GROUPS:
         if len(members := list(places[group.id].values())) < 2 or not group.policy.hard:
             continue
-        if group.policy is Policy.AFFINITY:
+        if group.policy is GroupPolicy.AFFINITY:
             holds = group.id in world.excused or set.intersection(*members)
         else:
             holds = sum(map(len, members)) == len(set.union(*members))

@@ -1,7 +1,7 @@
 """What goes wrong in the seeds that have moves."""
 
 from tests.simulation import coverage, faults
-from tests.simulation.fault_trigger import Ambush
+from tests.simulation.fault_trigger import FaultTrigger
 from tests.simulation.kernel import Wakeup
 from tests.support import crash_table
 
@@ -36,7 +36,7 @@ def _in_some_step(world, victims, strike):
             done.fire()
         return True
 
-    ambush = Ambush(world, lie_in_wait)
+    ambush = FaultTrigger(world, lie_in_wait)
     done.wait(25)
     ambush.end()
     return struck

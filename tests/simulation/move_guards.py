@@ -5,13 +5,13 @@ from unittest import mock
 
 from msgspec.structs import replace
 
-from compute_agent.tasks.locks import Turns
+from compute_agent.tasks.locks import Locks
 from conductor.lifecycle import writes
 from conductor.lifecycle.events import LeaveBehind
 from conductor.lifecycle.moves import cleanup, forward, rollback, steps, table
 from conductor.servers import commands
 from hostler.ledger.servers import leftovers
-from hostler.model.guests import Result, Verb
+from hostler.model.guests import Operation, ResultStatus
 from hostler.model.servers import Task
 from scheduler.moves import placer
 
@@ -21,7 +21,7 @@ def _a_revert_stops_nothing():
 
 
 def _a_copy_is_destroyed_with_its_disks():
-    return mock.patch.dict(commands._VERBS, {Task.CLEARING: Verb.DESTROY})
+    return mock.patch.dict(commands._VERBS, {Task.CLEARING: Operation.DESTROY})
 
 
 def _a_lost_host_is_left_no_order():
@@ -41,7 +41,7 @@ def _a_returning_host_is_sent_no_order():
 
 def _a_stale_guest_is_destroyed_with_its_disks():
     return mock.patch.object(
-        cleanup, "LeaveBehind", lambda host, _: LeaveBehind(host, Verb.DESTROY)
+        cleanup, "LeaveBehind", lambda host, _: LeaveBehind(host, Operation.DESTROY)
     )
 
 
@@ -53,17 +53,17 @@ def _the_wrong_end_is_cleared():
 
 
 def _a_returning_host_obeys_old_commands():
-    return mock.patch.object(Turns, "void", lambda *_: None)
+    return mock.patch.object(Locks, "void", lambda *_: None)
 
 
 def _a_live_migration_has_no_deadline():
-    transfer_of = commands.Composer._transfer
+    transfer_of = commands.CommandBuilder._transfer
 
     def endless(*arguments):
         transfer = transfer_of(*arguments)
         return transfer and replace(transfer, seconds=1e9, abort=False)
 
-    return mock.patch.object(commands.Composer, "_transfer", endless)
+    return mock.patch.object(commands.CommandBuilder, "_transfer", endless)
 
 
 def _a_resize_settles_no_quota():
@@ -74,7 +74,7 @@ def _every_arrival_is_believed():
     row = table._TABLE[Task.ARRIVING]
 
     def believe(server, outcome, at):
-        return row.answered(server, replace(outcome, result=Result.DONE), at)
+        return row.answered(server, replace(outcome, result=ResultStatus.DONE), at)
 
     return mock.patch.dict(table._TABLE, {Task.ARRIVING: row._replace(answered=believe)})
 

@@ -5,12 +5,12 @@ from random import Random
 from msgspec.structs import replace
 
 from conductor.rpc_api import Workflows
-from conductor.servers.create_request import Order
+from conductor.servers.create_request import CreateRequest
 from conductor.tasks.reconcile import Reconciler
 from hostler import conf
 from hostler.ledger import claims, flavors, hosts, images, quotas, server_groups, servers
 from hostler.model.allocations import Claim
-from hostler.model.guests import Outcome, Power, Result
+from hostler.model.guests import CommandResult, Power, ResultStatus
 from hostler.model.identity import Caller
 from hostler.model.servers import Task
 from tests.support import values
@@ -54,7 +54,7 @@ class Bench:
             "flavor_id": values.flavor().id,
             "image_id": values.IMAGE.id,
         }
-        return self.workflows.create(Order(**(plain | fields)))
+        return self.workflows.create(CreateRequest(**(plain | fields)))
 
     def place(self, host, **fields):
         """A new server, claimed on that host whatever its group says."""
@@ -65,10 +65,10 @@ class Bench:
             servers.save_progress(tx, [server])
         return server
 
-    def finish(self, command, result=Result.DONE, power=Power.RUNNING):
+    def finish(self, command, result=ResultStatus.DONE, power=Power.RUNNING):
         """Takes a command, or a server in the state that called for one."""
         self.workflows.finished(
-            Outcome(
+            CommandResult(
                 host=command.host,
                 server_id=getattr(command, "server_id", None) or command.id,
                 generation=command.generation,

@@ -7,7 +7,7 @@ from hostler.model.guests import Registration
 from hostler.model.hosts import Inventory
 from hostler.model.ids import time_ordered_id
 from hostler.model.images import Image
-from hostler.model.server_groups import Group, Policy
+from hostler.model.server_groups import Group, GroupPolicy
 from hostler.model.servers import Server, Spec
 
 IMAGE = Image(id="11111111-1111-4111-8111-111111111111", name="tiny")
@@ -37,7 +37,7 @@ def registration(host, agent, inventory, guests=(), identity="", boot_id="", **f
 
 def group(policy, **fields):
     defaults = {"id": new_id(), "name": "group", "project_id": "project", "user_id": "user"}
-    return Group(policy=Policy(policy), **(defaults | fields))
+    return Group(policy=GroupPolicy(policy), **(defaults | fields))
 
 
 def server(size=None, **fields):

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import libvirt
 
 from compute_agent.drivers.base import CallTimedOut
-from compute_agent.drivers.libvirt.jobs import Errand
+from compute_agent.drivers.libvirt.jobs import Job
 from hostler.runtime.green import start_natively
 
 T = TypeVar("T")
@@ -28,7 +28,7 @@ class Connection:
         self.uri, self.timeout = uri, timeout
         self._idle: list[libvirt.virConnect] = []  # native threads take from it, and add to it
         self._lock = threading.Lock()
-        self._abandoned: dict[Errand[Any], str | None] = {}  # with the server that each changes
+        self._abandoned: dict[Job[Any], str | None] = {}  # with the server that each changes
         # Or libvirt prints every error, the expected ones included.
         libvirt.registerErrorHandler(lambda *_: None, None)
 
@@ -75,7 +75,7 @@ class Connection:
     ) -> T:
         if len(self._still_abandoned()) >= MOST_ABANDONED:
             raise CallTimedOut(f"libvirt has left {MOST_ABANDONED} calls unanswered.")
-        errand: Errand[T] = Errand(self._run, function, arguments)
+        errand: Job[T] = Job(self._run, function, arguments)
         deadline = time.monotonic() + self.timeout
         while not errand.wait(min(WATCH_SECONDS, deadline - time.monotonic())):
             if advanced():

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from compute_agent.drivers.base import DriverError, Guest
 from compute_agent.drivers.libvirt.host import cpu_flags
 from compute_agent.drivers.libvirt.xml import metadata as xml_metadata
-from compute_agent.drivers.libvirt.xml.metadata import Mark
+from compute_agent.drivers.libvirt.xml.metadata import Metadata
 from hostler.conf.cpu_sets import parse_cpu_set
 from hostler.model.guests import PAUSES, Power
 
@@ -43,7 +43,7 @@ _CPU_STEP_NS = 10**8
 
 class Marked(NamedTuple):
     domain: virDomain
-    mark: Mark
+    mark: Metadata
 
 
 @contextmanager
@@ -55,7 +55,7 @@ def passing_over(*codes: int) -> Iterator[None]:
             raise
 
 
-def mark_of(domain: virDomain) -> Mark | None:
+def mark_of(domain: virDomain) -> Metadata | None:
     with passing_over(libvirt.VIR_ERR_NO_DOMAIN_METADATA, _GONE):
         return xml_metadata.parse(domain.metadata(_METADATA, xml_metadata.NAMESPACE))
     return None
@@ -87,12 +87,12 @@ def guest(connection: virConnect, server_id: str) -> Guest | None:
     return found and _guest(found)
 
 
-def mark(connection: virConnect, server_id: str) -> Mark | None:
+def mark(connection: virConnect, server_id: str) -> Metadata | None:
     found = find(connection, server_id)
     return found.mark if found else None
 
 
-def existing_mark(connection: virConnect, server_id: str) -> Mark:
+def existing_mark(connection: virConnect, server_id: str) -> Metadata:
     return existing(connection, server_id).mark
 
 

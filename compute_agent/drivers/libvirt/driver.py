@@ -26,13 +26,13 @@ try:
     from compute_agent.drivers.libvirt.disks import Disks, DiskStore, rollback
     from compute_agent.drivers.libvirt.disks.resize import Sizes
     from compute_agent.drivers.libvirt.host import capabilities, cpu_flags, mounts, mtus
-    from compute_agent.drivers.libvirt.host.inventory import Survey
+    from compute_agent.drivers.libvirt.host.inventory import InventoryReader
     from compute_agent.drivers.libvirt.jobs import Patience
     from compute_agent.drivers.libvirt.migration import calls, handoff
     from compute_agent.drivers.libvirt.migration.calls import Presence
     from compute_agent.drivers.libvirt.migration.destination import Reception
     from compute_agent.drivers.libvirt.migration.live import LiveSend
-    from compute_agent.drivers.libvirt.migration.remote_connection import Courier
+    from compute_agent.drivers.libvirt.migration.remote_connection import RemoteConnection
     from compute_agent.drivers.libvirt.power import GuestPower
     from compute_agent.drivers.libvirt.progress import LongCalls, Progress
     from compute_agent.drivers.libvirt.xml import devices, domain
@@ -76,7 +76,7 @@ class LibvirtDriver(Driver):
             self._store.check_open_to(qemu.uid)
         storage = mounts.Storage(str(self._store.path), self._store.storage_id)
         mounts.check_unchanged(conf.state_path, storage, bool(self._call(domains.guests)))
-        self._survey = Survey(conf, self._store.path, self._store.storage_id)
+        self._survey = InventoryReader(conf, self._store.path, self._store.storage_id)
         self._reception = Reception(self._connection, self._store, self._progress)
         self._console = console.Reader(self._connection)
         self._shared_cpus = self.inventory().cpu_shared_set
@@ -215,7 +215,7 @@ class LibvirtDriver(Driver):
             patience.renew()
             self._progress.note(server_id)
 
-        courier = Courier(own, peer, server_id, transfer.move_id, told, on_progress)
+        courier = RemoteConnection(own, peer, server_id, transfer.move_id, told, on_progress)
         if transfer.kind is MoveKind.LIVE:
             host = (self._connection, self._store, self._options)
             LiveSend(*host, server_id, transfer, courier, patience, on_progress).run(generation)
@@ -296,7 +296,7 @@ class LibvirtDriver(Driver):
     def close(self) -> None:
         self._connection.close()
 
-    def _probe(self) -> capabilities.Abilities:
+    def _probe(self) -> capabilities.Capabilities:
         """Page pools change, and QEMU is upgraded, under a running agent."""
         with self._probing:
             if time.monotonic() >= self._next_probe:
@@ -305,7 +305,11 @@ class LibvirtDriver(Driver):
             return self._abilities
 
     def _send_cold(
-        self, server_id: str, transfer: Transfer, courier: Courier, check: Callable[[], None]
+        self,
+        server_id: str,
+        transfer: Transfer,
+        courier: RemoteConnection,
+        check: Callable[[], None],
     ) -> None:
         check()
         disks = self._store.existing(server_id, self._call(domains.existing_mark, server_id).disks)

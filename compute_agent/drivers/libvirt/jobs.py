@@ -39,7 +39,7 @@ class Patience:
             raise DriverError(reason)
 
 
-class Errand(Generic[T]):
+class Job(Generic[T]):
     """A call in a native thread of its own, under the same limits as for `blocking`.
 
     In that one's pool, a few moves would hold up every other call of the agent.

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from conductor import aggregates
 from conductor.api.framework import faults, fields, paging, wire
 from conductor.api.framework.bodies import bad_field
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from conductor.api.framework.routes import Route
 from hostler.ledger import aggregates as stored
 from hostler.ledger.session import Reader
@@ -14,49 +14,49 @@ from hostler.model.aggregates import MOST_KEYS, ZONE, Aggregate
 from hostler.model.errors import Invalid, NotFound
 
 
-def index(call: Call) -> Json:
+def index(call: Request) -> Json:
     after = call.query.integer("marker") or 0
     with call.ledger.snapshot() as db:
         return paging.listing(call, "aggregates", _walk(call, db, after), paged=False)
 
 
-def _walk(call: Call, db: Reader, after: int) -> Iterator[paging.Entry]:
+def _walk(call: Request, db: Reader, after: int) -> Iterator[paging.Entry]:
     while some := stored.page(db, after, paging.ROWS_AT_ONCE):
         hosts = stored.hosts_of(db, [aggregate.id for aggregate in some])
         yield from paging.by_id(_view(call, each, hosts[each.id]) for each in some)
         after = some[-1].id
 
 
-def show(call: Call) -> Json:
+def show(call: Request) -> Json:
     with call.ledger.snapshot() as db:
         return _reply(call, db, _find(call, db))
 
 
-def create(call: Call) -> Json:
+def create(call: Request) -> Json:
     given = call.body["aggregate"]
     created = call.ledger.write(lambda tx: aggregates.create(tx, given["name"], given.get(ZONE)))
     return {"aggregate": _summary(call, created)}
 
 
-def update(call: Call) -> Json:
+def update(call: Request) -> Json:
     given = call.body["aggregate"]
     if not given:
         raise bad_field("aggregate", f"an object with name or {ZONE}")
     return _update(call, given.get("name"), {ZONE: given[ZONE]} if ZONE in given else {})
 
 
-def set_metadata(call: Call) -> Json:
+def set_metadata(call: Request) -> Json:
     given, keystone = call.body["set_metadata"]["metadata"], bool(call.backend.keystone)
     with call.ledger.read() as db:
         changes = aggregates.with_project_ids(db, _find(call, db), given, keystone)
     return _update(call, None, changes)
 
 
-def delete(call: Call) -> None:
+def delete(call: Request) -> None:
     call.ledger.write(lambda tx: aggregates.delete(tx, _find(call, tx)))
 
 
-def add_host(call: Call) -> Json:
+def add_host(call: Request) -> Json:
     host = call.body["add_host"]["host"]
     with call.ledger.transaction() as tx:
         aggregate = _find(call, tx)
@@ -64,7 +64,7 @@ def add_host(call: Call) -> Json:
         return _reply(call, tx, aggregate)
 
 
-def remove_host(call: Call) -> Json:
+def remove_host(call: Request) -> Json:
     host = call.body["remove_host"]["host"]
     with call.ledger.transaction() as tx:
         aggregate = _find(call, tx)
@@ -72,11 +72,11 @@ def remove_host(call: Call) -> Json:
         return _reply(call, tx, aggregate)
 
 
-def cache_images(call: Call) -> None:
+def cache_images(call: Request) -> None:
     raise faults.not_served("caching images on an aggregate's hosts")
 
 
-def _update(call: Call, name: str | None, changes: aggregates.Changes) -> Json:
+def _update(call: Request, name: str | None, changes: aggregates.Changes) -> Json:
     default_zone = call.conf.default_availability_zone
     with call.ledger.transaction() as tx:
         found = _find(call, tx)
@@ -87,7 +87,7 @@ def _update(call: Call, name: str | None, changes: aggregates.Changes) -> Json:
         return _reply(call, tx, updated)
 
 
-def _find(call: Call, db: Reader) -> Aggregate:
+def _find(call: Request, db: Reader) -> Aggregate:
     text = call.path["aggregate_id"]
     if not re.fullmatch(r"-?[0-9]{1,19}", text):
         raise Invalid(f"The aggregate ID {text} is not an integer.")
@@ -96,15 +96,15 @@ def _find(call: Call, db: Reader) -> Aggregate:
     return aggregates.find(db, int(text))
 
 
-def _reply(call: Call, db: Reader, aggregate: Aggregate) -> Json:
+def _reply(call: Request, db: Reader, aggregate: Aggregate) -> Json:
     return {"aggregate": _view(call, aggregate, aggregates.members(db, aggregate))}
 
 
-def _view(call: Call, aggregate: Aggregate, hosts: list[str]) -> Json:
+def _view(call: Request, aggregate: Aggregate, hosts: list[str]) -> Json:
     return _summary(call, aggregate) | {"hosts": hosts, "metadata": aggregate.metadata}
 
 
-def _summary(call: Call, aggregate: Aggregate) -> Json:
+def _summary(call: Request, aggregate: Aggregate) -> Json:
     view: Json = {
         "id": aggregate.id,
         "name": aggregate.name,

@@ -2,14 +2,14 @@
 
 from conductor.api.compute import services
 from conductor.api.framework import wire
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from conductor.api.framework.routes import Route
 from hostler.ledger import metrics
 from hostler.ledger.hosts.services import Service
 from hostler.runtime import timeslice
 
 
-def index(call: Call) -> Json:
+def index(call: Request) -> Json:
     """Anyone may ask, so the database sums the hosts up."""
     with call.ledger.read() as db:
         fleet = metrics.of_hosts(db)
@@ -19,7 +19,7 @@ def index(call: Call) -> Json:
     return {"availabilityZoneInfo": [_view(name, name in enabled) for name in sorted(names)]}
 
 
-def detail(call: Call) -> Json:
+def detail(call: Request) -> Json:
     zones = _enabled_by_zone(call, services.find(call))
     return {
         "availabilityZoneInfo": [
@@ -29,7 +29,7 @@ def detail(call: Call) -> Json:
     }
 
 
-def _enabled_by_zone(call: Call, found: list[Service]) -> dict[str, list[Service]]:
+def _enabled_by_zone(call: Request, found: list[Service]) -> dict[str, list[Service]]:
     default_zone = call.conf.default_availability_zone
     zones: dict[str, list[Service]] = {}
     for service in found:

@@ -9,8 +9,8 @@ from hostler.model.allocations import Fit
 from hostler.model.decisions import (
     BookingConflict,
     Candidate,
+    DryRunResult,
     Explanation,
-    Forecast,
     Miss,
     Occasion,
     Refusal,
@@ -18,7 +18,7 @@ from hostler.model.decisions import (
 )
 from hostler.model.guest_specs import Machine
 from hostler.model.hosts import Host
-from hostler.model.leases import Lease, Prospect
+from hostler.model.leases import Estimate, Lease
 from hostler.model.servers import Move, Server, Task
 from hostler.model.topology import KIB_PER_MB
 
@@ -87,7 +87,7 @@ def move(occasion: Occasion, listed: Move | None) -> Json:
     }
 
 
-def lease(lease: Lease, prospect: Prospect) -> Json:
+def lease(lease: Lease, prospect: Estimate) -> Json:
     return {
         "id": lease.id,
         "state": lease.state,
@@ -96,7 +96,7 @@ def lease(lease: Lease, prospect: Prospect) -> Json:
     }
 
 
-def forecast(count: int, found: Forecast) -> Json:
+def forecast(count: int, found: DryRunResult) -> Json:
     return {
         "count": count,
         "outcome": "refused" if found.refusal else "placed",

@@ -9,10 +9,10 @@ from conductor.api.compute.servers.create import MOST_SERVERS
 from conductor.api.compute.servers.lookup import named_server
 from conductor.api.framework import fields
 from conductor.api.framework.faults import HttpError
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from conductor.api.framework.routes import Route
 from conductor.api.policy.rules import ZERO_DISK
-from conductor.servers.create_request import Order
+from conductor.servers.create_request import CreateRequest
 from hostler.ledger import claims, hosts, leases, moves, server_groups
 from hostler.ledger.servers import explanations
 from hostler.ledger.session import Reader
@@ -34,7 +34,7 @@ _DRY_RUN = fields.record(
 )
 
 
-def show(call: Call) -> Json:
+def show(call: Request) -> Json:
     with call.ledger.snapshot() as db:
         server = named_server(call, db, even_deleted=True)
         explanation = explanations.of_server(db, server)
@@ -62,7 +62,7 @@ def _move(db: Reader, server: Server, explanation: Explanation | None) -> Json |
     return views.move(explanation.move, moves.get_many(db, [uuid]).get(uuid))
 
 
-def dry_run(call: Call) -> Json:
+def dry_run(call: Request) -> Json:
     order = _order(call)
     try:
         return views.forecast(order.max_count, call.workflows.rehearse(order))
@@ -72,7 +72,7 @@ def dry_run(call: Call) -> Json:
         raise HttpError(503, message, {"Retry-After": "1"}) from None
 
 
-def _order(call: Call) -> Order:
+def _order(call: Request) -> CreateRequest:
     given, caller = call.body, call.caller
     count, group_id = int(given.get("count", 1)), given.get("group_id", "").lower() or None
     if group_id:
@@ -81,7 +81,7 @@ def _order(call: Call) -> Order:
         if group is None or not call.may(_RULE, group.project_id):
             raise Invalid(f"group_id: server group {group_id} could not be found.")
         caller = replace(caller, project_id=group.project_id)  # only its project can join it
-    return Order(
+    return CreateRequest(
         caller=caller,
         name="",
         flavor_id=given["flavor_id"],

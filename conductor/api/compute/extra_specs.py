@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from conductor.api.compute.flavors import find
 from conductor.api.framework import fields
 from conductor.api.framework.bodies import bad_field
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from conductor.api.framework.routes import Route
 from hostler.ledger import flavors
 from hostler.model.errors import Invalid, NotFound
@@ -27,24 +27,24 @@ SPECS = fields.mapping(
 )
 
 
-def index(call: Call) -> Json:
+def index(call: Request) -> Json:
     with call.ledger.read() as db:
         return {"extra_specs": find(call, db).extra_specs}
 
 
-def show(call: Call) -> Json:
+def show(call: Request) -> Json:
     with call.ledger.read() as db:
         flavor = find(call, db)
     key = _existing_key(call, flavor)
     return {key: flavor.extra_specs[key]}
 
 
-def create(call: Call) -> Json:
+def create(call: Request) -> Json:
     _store(call, call.body["extra_specs"])
     return {"extra_specs": call.body["extra_specs"]}
 
 
-def update(call: Call) -> Json:
+def update(call: Request) -> Json:
     key = call.path["key"]
     if list(call.body) != [key]:
         raise bad_field("body", f"an object whose one key is {key}, as in the path")
@@ -52,7 +52,7 @@ def update(call: Call) -> Json:
     return {key: call.body[key]}
 
 
-def delete(call: Call) -> None:
+def delete(call: Request) -> None:
     with call.ledger.transaction() as tx:
         flavor = find(call, tx)
         specs = dict(flavor.extra_specs)
@@ -60,7 +60,7 @@ def delete(call: Call) -> None:
         flavors.save(tx, replace(flavor, extra_specs=specs))
 
 
-def _existing_key(call: Call, flavor: Flavor) -> str:
+def _existing_key(call: Request, flavor: Flavor) -> str:
     key = call.path["key"]
     if key not in flavor.extra_specs:
         raise NotFound(f"Flavor {flavor.id} has no extra spec {key}.")
@@ -77,7 +77,7 @@ def checked(given: Mapping[str, str | float], strictly: bool) -> dict[str, str]:
     return specs
 
 
-def _store(call: Call, given: Mapping[str, str | float]) -> None:
+def _store(call: Request, given: Mapping[str, str | float]) -> None:
     specs = checked(given, strictly=call.version >= 86)
     with call.ledger.transaction() as tx:
         flavor = find(call, tx)

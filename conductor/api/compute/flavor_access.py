@@ -4,7 +4,7 @@ from conductor.api.compute.flavors import find
 from conductor.api.compute.projects import is_project
 from conductor.api.framework import fields
 from conductor.api.framework.bodies import bad_field
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from conductor.api.framework.routes import Route
 from hostler.ledger import flavors
 from hostler.ledger.session import Reader
@@ -14,7 +14,7 @@ _ADD, _REMOVE = "addTenantAccess", "removeTenantAccess"
 _TENANT = fields.record({"tenant": fields.text(1)}, ["tenant"])
 
 
-def index(call: Call) -> Json:
+def index(call: Request) -> Json:
     with call.ledger.read() as db:
         flavor = find(call, db)
         if flavor.public:
@@ -22,7 +22,7 @@ def index(call: Call) -> Json:
         return _view(db, flavor.id)
 
 
-def add(call: Call) -> Json:
+def add(call: Request) -> Json:
     project_id = call.body[_ADD]["tenant"]
     with call.ledger.transaction() as tx:
         flavor = find(call, tx)
@@ -36,7 +36,7 @@ def add(call: Call) -> Json:
         return _view(tx, flavor.id)
 
 
-def remove(call: Call) -> Json:
+def remove(call: Request) -> Json:
     project_id = call.body[_REMOVE]["tenant"]
     with call.ledger.transaction() as tx:
         flavor = find(call, tx)

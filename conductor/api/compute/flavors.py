@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from conductor.api.framework import fields, paging, wire
 from conductor.api.framework.bodies import bad_field
 from conductor.api.framework.query import bad_parameter
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from conductor.api.framework.routes import Route
 from hostler.ledger import flavors
 from hostler.ledger.session import Reader
@@ -66,7 +66,7 @@ _UPDATE_BODY = fields.wrapped(
 )
 
 
-def find(call: Call, db: Reader) -> Flavor:
+def find(call: Request, db: Reader) -> Flavor:
     """The flavor that the path names."""
     flavor_id = call.path["flavor_id"]
     flavor = _visible(call, db, flavor_id)
@@ -75,20 +75,20 @@ def find(call: Call, db: Reader) -> Flavor:
     return flavor
 
 
-def index(call: Call) -> Json:
+def index(call: Request) -> Json:
     return _listing(call, _summary)
 
 
-def detail(call: Call) -> Json:
+def detail(call: Request) -> Json:
     return _listing(call, _detail)
 
 
-def show(call: Call) -> Json:
+def show(call: Request) -> Json:
     with call.ledger.read() as db:
         return {"flavor": _detail(call, find(call, db))}
 
 
-def create(call: Call) -> Json:
+def create(call: Request) -> Json:
     flavor = _parse(call.body["flavor"])
     with call.ledger.transaction() as tx:
         if flavors.name_taken(tx, flavor.name):
@@ -99,14 +99,14 @@ def create(call: Call) -> Json:
     return {"flavor": _detail(call, flavor)}
 
 
-def update(call: Call) -> Json:
+def update(call: Request) -> Json:
     with call.ledger.transaction() as tx:
         flavor = replace(find(call, tx), description=call.body["flavor"]["description"])
         flavors.save(tx, flavor)
     return {"flavor": _detail(call, flavor)}
 
 
-def delete(call: Call) -> None:
+def delete(call: Request) -> None:
     with call.ledger.transaction() as tx:
         flavors.delete(tx, find(call, tx).id)
 
@@ -132,7 +132,7 @@ def _parse(body: Json) -> Flavor:
     )
 
 
-def _visible(call: Call, db: Reader, flavor_id: str) -> Flavor | None:
+def _visible(call: Request, db: Reader, flavor_id: str) -> Flavor | None:
     flavor = flavors.get_many(db, [flavor_id]).get(flavor_id)
     if flavor is None or flavor.public or call.is_admin:
         return flavor
@@ -140,7 +140,7 @@ def _visible(call: Call, db: Reader, flavor_id: str) -> Flavor | None:
     return flavor if granted else None
 
 
-def _listing(call: Call, view: Callable[[Call, Flavor], Json]) -> Json:
+def _listing(call: Request, view: Callable[[Request, Flavor], Json]) -> Json:
     search, marker = _search(call), call.query.text("marker")
     with call.ledger.read() as db:
         after = None if marker is None else _visible(call, db, marker)
@@ -150,7 +150,7 @@ def _listing(call: Call, view: Callable[[Call, Flavor], Json]) -> Json:
         return paging.listing(call, "flavors", ((each.id, view(call, each)) for each in found))
 
 
-def _search(call: Call) -> flavors.Search:
+def _search(call: Request) -> flavors.Search:
     query = call.query
     sort_key, sort_dir = query.text("sort_key") or "flavorid", query.text("sort_dir") or "asc"
     if sort_key not in _SORT_FIELDS:
@@ -171,7 +171,7 @@ def _search(call: Call) -> flavors.Search:
     )
 
 
-def _summary(call: Call, flavor: Flavor) -> Json:
+def _summary(call: Request, flavor: Flavor) -> Json:
     view: Json = {
         "id": flavor.id,
         "name": flavor.name,
@@ -182,7 +182,7 @@ def _summary(call: Call, flavor: Flavor) -> Json:
     return view
 
 
-def _detail(call: Call, flavor: Flavor) -> Json:
+def _detail(call: Request, flavor: Flavor) -> Json:
     view = _summary(call, flavor) | {
         "vcpus": flavor.vcpus,
         "ram": flavor.memory_mb,

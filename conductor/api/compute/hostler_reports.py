@@ -5,7 +5,7 @@ import msgspec
 from conductor.api.compute import fleet_bookings
 from conductor.api.compute.plans import booking_view
 from conductor.api.framework.faults import HttpError
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from conductor.api.framework.routes import Route
 from conductor.audit.report import Report, audit_as_configured
 from hostler.ledger import hosts
@@ -18,21 +18,21 @@ from hostler.model.topology import KIB_PER_MB
 from hostler.rpc.bus import NoReply
 
 
-def show_audit(call: Call) -> Json:
+def show_audit(call: Request) -> Json:
     body: Json = msgspec.to_builtins(_audit(call))
     return body
 
 
-def repair(call: Call) -> Json:
+def repair(call: Request) -> Json:
     body: Json = msgspec.to_builtins(call.workflows.repair(call.caller, lambda: _audit(call)))
     return body
 
 
-def _audit(call: Call) -> Report:
+def _audit(call: Request) -> Report:
     return audit_as_configured(call.conf, call.ledger)
 
 
-def show_fleet(call: Call) -> Json:
+def show_fleet(call: Request) -> Json:
     with call.ledger.read() as db:
         fleet, more = hosts.get_all(db), fleet_bookings.by_host(db)
         for name, down in stranded.by_host(db).items():
@@ -46,7 +46,7 @@ def show_fleet(call: Call) -> Json:
     return {"hosts": [_host(host, default_zone) | more.get(host.name, {}) for host in fleet]}
 
 
-def show_headroom(call: Call) -> Json:
+def show_headroom(call: Request) -> Json:
     try:
         headroom = call.workflows.headroom()
     except NoReply:

@@ -5,7 +5,7 @@ from functools import partial
 from conductor.api.compute import host_usage, services
 from conductor.api.framework import faults, fields
 from conductor.api.framework.bodies import bad_field
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from conductor.api.framework.routes import Route
 from hostler.ledger import hosts
 from hostler.ledger.hosts import search as host_search
@@ -18,7 +18,7 @@ _SWITCH = fields.choice("enable", "Enable", "ENABLE", "disable", "Disable", "DIS
 _UPDATE_BODY = fields.record({"status": _SWITCH, "maintenance_mode": _SWITCH})
 
 
-def index(call: Call) -> Json:
+def index(call: Request) -> Json:
     """As in Nova, a disabled host is left out."""
     zone, default_zone = call.query.text("zone"), call.conf.default_availability_zone
     views = [
@@ -33,7 +33,7 @@ def index(call: Call) -> Json:
     return {"hosts": [view for view in views if not zone or view["zone"] == zone]}
 
 
-def show(call: Call) -> Json:
+def show(call: Request) -> Json:
     with call.ledger.snapshot() as db:
         host = _find(call, db)
         by_project = host_search.used_by_project(db, host.name)
@@ -55,7 +55,7 @@ def show(call: Call) -> Json:
     }
 
 
-def update(call: Call) -> Json:
+def update(call: Request) -> Json:
     if not call.body:
         raise bad_field("status", "given")
     with call.ledger.transaction() as tx:
@@ -67,13 +67,13 @@ def update(call: Call) -> Json:
     return {"host": host.name, "status": "disabled" if disabled else "enabled"}
 
 
-def power(call: Call) -> None:
+def power(call: Request) -> None:
     with call.ledger.read() as db:
         _find(call, db)
     raise faults.not_served("powering hosts on or off")
 
 
-def _find(call: Call, db: Reader) -> Host:
+def _find(call: Request, db: Reader) -> Host:
     name = call.path["host"]
     host = hosts.get_many(db, [name]).get(name)
     if host is None:

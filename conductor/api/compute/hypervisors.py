@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from conductor.api.compute import host_usage, services
 from conductor.api.framework import fields, paging, wire
 from conductor.api.framework.query import bad_parameter
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from conductor.api.framework.routes import Route
 from hostler.ledger.claims import storage_pools
 from hostler.ledger.hosts import search as host_search
@@ -43,20 +43,20 @@ class _Figures(NamedTuple):
     current_workload: int
 
 
-def index(call: Call) -> Json:
+def index(call: Request) -> Json:
     return _listing(call, _summaries)
 
 
-def detail(call: Call) -> Json:
+def detail(call: Request) -> Json:
     return _listing(call, _details)
 
 
-def show(call: Call) -> Json:
+def show(call: Request) -> Json:
     with call.ledger.read() as db:
         return {"hypervisor": _details(call, db, [_find(call, db)])[0]}
 
 
-def statistics(call: Call) -> Json:
+def statistics(call: Request) -> Json:
     with call.ledger.read() as db:
         workloads = host_search.workloads(db)
         sums = Counter(dict.fromkeys(("count", *_Figures._fields), 0))
@@ -72,7 +72,7 @@ def statistics(call: Call) -> Json:
     return {"hypervisor_statistics": dict(sums)}
 
 
-def uptime(call: Call) -> Json:
+def uptime(call: Request) -> Json:
     """Agents do not report when their host started, so this says when it was last known up."""
     with call.ledger.read() as db:
         host = _find(call, db)
@@ -83,19 +83,19 @@ def uptime(call: Call) -> Json:
     return {"hypervisor": _summary(call, host) | {"uptime": text}}
 
 
-def search(call: Call) -> Json:
+def search(call: Request) -> Json:
     with call.ledger.read() as db:
         found = _matching(db, call.path["hypervisor"])
     return {"hypervisors": [_summary(call, host) for host in found]}
 
 
-def servers(call: Call) -> Json:
+def servers(call: Request) -> Json:
     views = search(call)["hypervisors"]
     with call.ledger.read() as db:
         return {"hypervisors": _with_servers(call, db, views)}
 
 
-def _lookup(call: Call, db: Reader, key: str) -> Host | None:
+def _lookup(call: Request, db: Reader, key: str) -> Host | None:
     if call.version >= 53:
         return host_search.by_uuid(db, key.lower())
     if re.fullmatch("[0-9]{1,10}", key) and int(key) <= fields.MOST_INTEGER:
@@ -103,7 +103,7 @@ def _lookup(call: Call, db: Reader, key: str) -> Host | None:
     return None
 
 
-def _find(call: Call, db: Reader) -> Host:
+def _find(call: Request, db: Reader) -> Host:
     key = call.path["hypervisor"]
     if call.version >= 53 and not is_uuid(key):
         raise Invalid(f"The hypervisor ID {key} is not a UUID.")
@@ -127,11 +127,11 @@ def _matching(db: Reader, name_part: str) -> list[Host]:
     return found
 
 
-def _pattern(call: Call) -> str | None:
+def _pattern(call: Request) -> str | None:
     return call.query.text(_PATTERN) if call.version >= 53 else None
 
 
-def _listing(call: Call, views: Callable[[Call, Reader, Sequence[Host]], list[Json]]) -> Json:
+def _listing(call: Request, views: Callable[[Request, Reader, Sequence[Host]], list[Json]]) -> Json:
     pattern, marker = _pattern(call), call.query.text("marker")
     if pattern and any(name in call.query for name in paging.PARAMETERS):
         raise bad_parameter(_PATTERN, "given without limit and marker")
@@ -147,11 +147,11 @@ def _listing(call: Call, views: Callable[[Call, Reader, Sequence[Host]], list[Js
         return paging.listing(call, "hypervisors", paging.by_id(shown), paged=call.version >= 33)
 
 
-def _summaries(call: Call, db: Reader, page: Sequence[Host]) -> list[Json]:
+def _summaries(call: Request, db: Reader, page: Sequence[Host]) -> list[Json]:
     return _with_servers_if_asked(call, db, [_summary(call, host) for host in page])
 
 
-def _summary(call: Call, host: Host) -> Json:
+def _summary(call: Request, host: Host) -> Json:
     return {
         "id": host.uuid if call.version >= 53 else host.id,
         "hypervisor_hostname": host.name,
@@ -159,7 +159,7 @@ def _summary(call: Call, host: Host) -> Json:
     }
 
 
-def _details(call: Call, db: Reader, page: Sequence[Host]) -> list[Json]:
+def _details(call: Request, db: Reader, page: Sequence[Host]) -> list[Json]:
     workloads = host_search.workloads(db, [host.name for host in page]) if call.version < 88 else {}
     pools = storage_pools.of_hosts(db, [host.name for host in page if host.inventory.storage])
     views = [_detail(call, _with_pool(host, pools), workloads) for host in page]
@@ -172,7 +172,7 @@ def _with_pool(host: Host, pools: Mapping[str, StoragePool]) -> Host:
     return replace(host, used=replace(host.used, disk_mb=pool.used_mb)) if pool else host
 
 
-def _detail(call: Call, host: Host, workloads: Mapping[str, int]) -> Json:
+def _detail(call: Request, host: Host, workloads: Mapping[str, int]) -> Json:
     inventory = host.inventory
     view = _summary(call, host) | {
         "hypervisor_type": inventory.hypervisor_type,
@@ -220,12 +220,12 @@ def _figures(host: Host, workloads: Mapping[str, int]) -> _Figures:
     )
 
 
-def _with_servers_if_asked(call: Call, db: Reader, views: list[Json]) -> list[Json]:
+def _with_servers_if_asked(call: Request, db: Reader, views: list[Json]) -> list[Json]:
     asked = call.version >= 53 and call.query.flag("with_servers")
     return _with_servers(call, db, views) if asked else views
 
 
-def _with_servers(call: Call, db: Reader, views: list[Json]) -> list[Json]:
+def _with_servers(call: Request, db: Reader, views: list[Json]) -> list[Json]:
     residents = host_search.residents(db, [view["hypervisor_hostname"] for view in views])
     for view in views:
         found = residents[view["hypervisor_hostname"]]

@@ -5,7 +5,7 @@ from functools import partial
 from conductor import keypairs
 from conductor.api.compute.quota_figures import limits_of
 from conductor.api.framework import fields, paging, wire
-from conductor.api.framework.request import Call, Json, Reply
+from conductor.api.framework.request import Json, Reply, Request
 from conductor.api.framework.routes import Route
 from hostler.ledger import keypairs as ledger_keypairs
 from hostler.ledger.session import Reader
@@ -32,7 +32,7 @@ def _create_body(version: int) -> fields.Schema:
     return fields.wrapped("keypair", fields.record(pair, required))
 
 
-def index(call: Call) -> Json:
+def index(call: Request) -> Json:
     user_id, marker = _queried_user(call), call.query.text("marker")
     with call.ledger.read() as db:
         after = None if marker is None else ledger_keypairs.get(db, user_id, marker)
@@ -43,7 +43,7 @@ def index(call: Call) -> Json:
         return paging.listing(call, "keypairs", entries, paged=call.version >= 35)
 
 
-def show(call: Call) -> Json:
+def show(call: Request) -> Json:
     with call.ledger.read() as db:
         pair = ledger_keypairs.get(db, _queried_user(call), call.path["name"])
     if pair is None:
@@ -57,7 +57,7 @@ def show(call: Call) -> Json:
     return {"keypair": _view(call, pair) | more | never}
 
 
-def create(call: Call) -> Reply:
+def create(call: Request) -> Reply:
     given = call.body["keypair"]
     user_id, kind = _user(call, given.get("user_id")), KeyType(given.get("type", KeyType.SSH))
     more = {"user_id": user_id}
@@ -81,35 +81,35 @@ def create(call: Call) -> Reply:
     return Reply({"keypair": _view(call, pair) | more}, status=201 if call.version >= 2 else 200)
 
 
-def delete(call: Call) -> Reply:
+def delete(call: Request) -> Reply:
     user_id = _queried_user(call)
     if not call.ledger.write(lambda tx: ledger_keypairs.delete(tx, user_id, call.path["name"])):
         raise _not_found(call)
     return Reply(status=204 if call.version >= 2 else 202)
 
 
-def _check_room(call: Call, db: Reader, user_id: str, name: str) -> None:
+def _check_room(call: Request, db: Reader, user_id: str, name: str) -> None:
     if ledger_keypairs.get(db, user_id, name):
         raise Conflict(f"Key pair '{name}' already exists.")
     limits = limits_of(call, db, call.caller.project_id, user_id)
     allowance(limits, "key_pairs", ledger_keypairs.count(db, user_id), each=1, least=1, most=1)
 
 
-def _queried_user(call: Call) -> str:
+def _queried_user(call: Request) -> str:
     return _user(call, call.query.text("user_id") if call.version >= 10 else None)
 
 
-def _user(call: Call, asked: str | None) -> str:
+def _user(call: Request, asked: str | None) -> str:
     user_id = asked or call.caller.user_id
     call.require(call.rule, user_id=user_id)
     return user_id
 
 
-def _not_found(call: Call) -> NotFound:
+def _not_found(call: Request) -> NotFound:
     return NotFound(f"Key pair {call.path['name']} could not be found.")
 
 
-def _view(call: Call, pair: KeyPair) -> Json:
+def _view(call: Request, pair: KeyPair) -> Json:
     view = {"name": pair.name, "public_key": pair.public_key, "fingerprint": pair.fingerprint}
     return view | {"type": pair.type} if call.version >= 2 else view
 

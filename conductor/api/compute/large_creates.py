@@ -1,7 +1,7 @@
 """Keeping creates of many servers from holding the write lock for long."""
 
-from conductor.api.framework.request import Call
-from conductor.servers.create_request import Order
+from conductor.api.framework.request import Request
+from conductor.servers.create_request import CreateRequest
 from hostler.model.errors import Invalid
 from hostler.model.servers import Server
 
@@ -10,7 +10,7 @@ MOST_TAGS, MOST_NICS = 8000, 2000
 _FEW_ROWS = 20  # creates up to this size may share a group commit
 
 
-def create(call: Call, order: Order) -> list[Server]:
+def create(call: Request, order: CreateRequest) -> list[Server]:
     """Larger ones go one at a time, with projects taking turns and small ones in between."""
     count = order.max_count
     for what, each, most in ("tags", order.tags, MOST_TAGS), ("NICs", order.networks, MOST_NICS):

@@ -1,7 +1,7 @@
 """A lease's terms, as the fields of a submission or the hints of a create give them."""
 
 from conductor.api.framework import fields
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from hostler.model.leases import MOST_CHARACTERS, Terms, read_duration, read_start, read_yes_no
 
 CREATE_RULE = "os_compute_api:hostler:leases:create"
@@ -15,7 +15,7 @@ FIELDS = {
 }
 
 
-def terms_of(call: Call, given: Json) -> Terms:
+def terms_of(call: Request, given: Json) -> Terms:
     """The workflow refuses a start that is past, once it knows that the request is no repeat."""
     kind, start = read_start(given.get("start", "now"), call.ledger.clock())
     return Terms(

@@ -1,7 +1,7 @@
 """A project's quotas and usage, under the names of the limits resource."""
 
 from conductor.api.compute.quota_figures import limits_of, names, usage_of
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from conductor.api.framework.routes import Route
 
 _RULE = "os_compute_api:limits"
@@ -29,7 +29,7 @@ _USAGE_NAMES = {
 }
 
 
-def show(call: Call) -> Json:
+def show(call: Request) -> Json:
     """Quota is charged and never reserved, so the figures are the same with `reserved`."""
     project_id = call.query.text("tenant_id") or call.caller.project_id
     if project_id != call.caller.project_id:

@@ -9,7 +9,7 @@ from conductor.api.compute.servers.filters import period
 from conductor.api.compute.servers.lookup import named_server
 from conductor.api.framework import faults, fields, paging, wire
 from conductor.api.framework.query import bad_parameter
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from conductor.api.framework.routes import Route
 from hostler.ledger import moves
 from hostler.ledger.moves import search as move_search
@@ -32,7 +32,7 @@ _PROGRESS = dict.fromkeys(
 )
 
 
-def index(call: Call) -> Json:
+def index(call: Request) -> Json:
     query = call.query
     if "host" in query or "source_compute" in query:
         call.require(f"{_LIST_RULE}:host")
@@ -51,7 +51,7 @@ def index(call: Call) -> Json:
         return paging.listing(call, "migrations", entries, paged=call.version >= 59)
 
 
-def _search(call: Call, db: Reader) -> Search:
+def _search(call: Request, db: Reader) -> Search:
     query, only = call.query, _only_project(call)
     since, before = period(query)
     kind = _member(MoveKind, query.text("migration_type"))
@@ -84,7 +84,7 @@ def _member(kind: type[E], text: str | None) -> E | None:
     return next((member for member in kind if member == text), None)
 
 
-def _only_project(call: Call) -> str | None:
+def _only_project(call: Request) -> str | None:
     """That of the servers counts, since an admin of any project moves those of all."""
     asked, own = call.query.text("project_id"), call.caller.project_id
     if asked not in (None, own):
@@ -92,21 +92,21 @@ def _only_project(call: Call) -> str | None:
     return None if call.may(f"{_LIST_RULE}:all_projects") else own
 
 
-def of_server(call: Call) -> Json:
+def of_server(call: Request) -> Json:
     with call.ledger.read() as db:
         server = named_server(call, db)
         found = moves.get_many(db, [server.move.uuid] if server.move else []).values()
     return {"migrations": [_shown(call, server, move) for move in found if _is_live_now(move)]}
 
 
-def show(call: Call) -> Json:
+def show(call: Request) -> Json:
     server, move = _named_move(call)
     if not _is_live_now(move):
         raise NotFound(f"Migration {move.id} is not a live migration that is under way.")
     return {"migration": _shown(call, server, move)}
 
 
-def abort(call: Call) -> None:
+def abort(call: Request) -> None:
     server, move = _named_move(call)
     if move.wish.kind is not MoveKind.LIVE:
         raise Invalid(f"Migration {move.id} is not a live migration, and cannot be aborted.")
@@ -116,12 +116,12 @@ def abort(call: Call) -> None:
     call.workflows.moves.abort(call.caller, server.id, move.id)
 
 
-def force_complete(call: Call) -> None:
+def force_complete(call: Request) -> None:
     _named_move(call)
     raise faults.not_served("force_complete: a live migration converges, or is aborted")
 
 
-def _named_move(call: Call) -> tuple[Server, Move]:
+def _named_move(call: Request) -> tuple[Server, Move]:
     """By number or by UUID."""
     name = call.path["migration_id"]
     number = int(name) if name.isascii() and name.isdigit() and len(name) < 10 else None
@@ -138,7 +138,7 @@ def _is_live_now(move: Move) -> bool:
     return move.wish.kind is MoveKind.LIVE and move.status in _UNDER_WAY
 
 
-def _listed(call: Call, move: Move) -> Json:
+def _listed(call: Request, move: Move) -> Json:
     body = _core(call, move, call.may(f"{_LIST_RULE}:host")) | {
         "instance_uuid": move.server_id,
         # These are the numbers of Nova's rows, which no route takes.
@@ -153,12 +153,12 @@ def _listed(call: Call, move: Move) -> Json:
     return body
 
 
-def _shown(call: Call, server: Server, move: Move) -> Json:
+def _shown(call: Request, server: Server, move: Move) -> Json:
     with_hosts = call.may(f"{_RULE}:index:host", server.project_id, server.user_id)
     return _core(call, move, with_hosts) | {"server_uuid": move.server_id} | _PROGRESS
 
 
-def _core(call: Call, move: Move, with_hosts: bool) -> Json:
+def _core(call: Request, move: Move, with_hosts: bool) -> Json:
     source, destination = (move.source, move.destination) if with_hosts else (None, None)
     body: Json = {
         "id": move.id,

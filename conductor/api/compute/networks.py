@@ -1,6 +1,6 @@
 """The declared networks, for clients that look one up before they create a server."""
 
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from conductor.api.framework.routes import Route
 from hostler.conf.networks import declared_networks
 from hostler.model.errors import NotFound
@@ -15,11 +15,11 @@ _UNMANAGED_FIELDS = (
 )
 
 
-def index(call: Call) -> Json:
+def index(call: Request) -> Json:
     return {"networks": [_view(network) for network in declared_networks(call.conf)]}
 
 
-def show(call: Call) -> Json:
+def show(call: Request) -> Json:
     network_id = call.path["network_id"]
     for network in declared_networks(call.conf):
         if network.id == network_id.lower():

@@ -6,18 +6,18 @@ import msgspec
 
 from conductor.api.framework import fields
 from conductor.api.framework.faults import HttpError
-from conductor.api.framework.request import ANY, Call, Json, Reply
+from conductor.api.framework.request import ANY, Json, Reply, Request
 from conductor.api.framework.routes import Route
 from conductor.api.framework.wire import iso_time
 from hostler.model.errors import Invalid, NotFound
 from hostler.model.ids import is_uuid
-from hostler.model.plans import MOST_BUDGET, BookedLease, Goal, Plan, PlanState, Step
+from hostler.model.plans import MOST_BUDGET, BookedLease, Goal, Plan, PlanState, PlanStep
 from hostler.rpc.bus import NoReply
 
 _RULE = "os_compute_api:hostler:plans"
 
 
-def drain(call: Call) -> Reply:
+def drain(call: Request) -> Reply:
     lose_disks = _flag(call, "lose_disks")
     if lose_disks and _flag(call, "keep_disks"):
         raise Invalid("keep_disks and lose_disks cannot both be true.")
@@ -27,30 +27,30 @@ def drain(call: Call) -> Reply:
     return _reply(lambda: call.workflows.plans.drain(call.caller, host, dry_run, None, lose_disks))
 
 
-def rebalance(call: Call) -> Reply:
+def rebalance(call: Request) -> Reply:
     goal = Goal(call.body["goal"]) if "goal" in call.body else None
     budget = int(call.body["budget"]) if "budget" in call.body else None
     dry_run = _flag(call, "dry_run")
     return _reply(lambda: call.workflows.plans.rebalance(call.caller, dry_run, goal, budget))
 
 
-def index(call: Call) -> Json:
+def index(call: Request) -> Json:
     return {"plans": [_view(plan) for plan in call.workflows.plans.running()]}
 
 
-def show(call: Call) -> Json:
+def show(call: Request) -> Json:
     return {"plan": _view(call.workflows.plans.get(_plan_id(call)))}
 
 
-def cancel(call: Call) -> None:
+def cancel(call: Request) -> None:
     call.workflows.plans.cancel(_plan_id(call))
 
 
-def _flag(call: Call, name: str) -> bool:
+def _flag(call: Request, name: str) -> bool:
     return fields.is_true(call.body.get(name, False))
 
 
-def _plan_id(call: Call) -> str:
+def _plan_id(call: Request) -> str:
     if not is_uuid(plan_id := call.path["plan_id"]):
         raise NotFound(f"Plan {plan_id} could not be found.")
     return plan_id.lower()
@@ -122,7 +122,7 @@ def booking_view(booked: BookedLease) -> Json:
     }
 
 
-def _move(step: Step) -> Json:
+def _move(step: PlanStep) -> Json:
     leg = step.leg
     return {
         "server_id": leg.server_id,

@@ -2,7 +2,7 @@
 
 from conductor.api.compute.quota_figures import GROUPS, limits_of, names, schemas, view
 from conductor.api.framework import fields
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from conductor.api.framework.routes import Route
 from hostler.ledger import quotas
 from hostler.ledger.session import Reader
@@ -17,13 +17,13 @@ def _update_body(version: int) -> fields.Schema:
     return fields.wrapped("quota_class_set", fields.record(properties))
 
 
-def show(call: Call) -> Json:
+def show(call: Request) -> Json:
     _check_class(call)
     with call.ledger.read() as db:
         return {"quota_class_set": {"id": _CLASS, **_view(call, db)}}
 
 
-def update(call: Call) -> Json:
+def update(call: Request) -> Json:
     _check_class(call)
     new = {name: int(limit) for name, limit in call.body["quota_class_set"].items()}
     with call.ledger.transaction() as tx:
@@ -31,13 +31,13 @@ def update(call: Call) -> Json:
         return {"quota_class_set": _view(call, tx)}
 
 
-def _check_class(call: Call) -> None:
+def _check_class(call: Request) -> None:
     name = call.path["class_name"]
     if name != _CLASS:
         raise NotFound(f"Quota class {name} could not be found. The only class is {_CLASS}.")
 
 
-def _view(call: Call, db: Reader) -> Json:
+def _view(call: Request, db: Reader) -> Json:
     # Before 2.50 the group quotas can be set here, but are not shown.
     hidden = GROUPS if call.version < 50 else ()
     shown = [name for name in names(call.version, _NETWORK_UNTIL) if name not in hidden]

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec.structs import asdict
 
 from conductor.api.framework import fields
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from conductor.quotas import default_limits
 from hostler.ledger import quotas, server_groups
 from hostler.ledger.session import Reader
@@ -37,7 +37,9 @@ def schemas(quota_names: Iterable[str]) -> dict[str, fields.Schema]:
     return dict.fromkeys(quota_names, fields.integer(UNLIMITED))
 
 
-def limits_of(call: Call, db: Reader, project_id: str, user_id: str = quotas.ALL_USERS) -> Limits:
+def limits_of(
+    call: Request, db: Reader, project_id: str, user_id: str = quotas.ALL_USERS
+) -> Limits:
     defaults = {**_FILES, **_NETWORK, **default_limits(call.conf)}
     return quotas.limits_on_user(db, project_id, user_id, defaults)
 

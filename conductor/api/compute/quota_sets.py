@@ -5,7 +5,7 @@ from conductor.api.compute.quota_figures import limits_of, names, schemas, usage
 from conductor.api.framework import fields
 from conductor.api.framework.bodies import bad_field
 from conductor.api.framework.query import bad_parameter
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from conductor.api.framework.routes import Route
 from hostler.ledger import identity, quotas
 from hostler.ledger.session import Reader
@@ -20,14 +20,14 @@ def _update_body(version: int) -> fields.Schema:
     return fields.wrapped("quota_set", fields.record(properties))
 
 
-def show(call: Call) -> Json:
+def show(call: Request) -> Json:
     with call.ledger.read() as db:
         project_id = _project(call, db)
         limits = limits_of(call, db, project_id, _user(call))
     return {"quota_set": {"id": project_id, **view(limits, names(call.version))}}
 
 
-def detail(call: Call) -> Json:
+def detail(call: Request) -> Json:
     with call.ledger.read() as db:
         owner = project_id, _ = _project(call, db), _user(call)
         limits, usage = limits_of(call, db, *owner), usage_of(db, *owner)
@@ -38,13 +38,13 @@ def detail(call: Call) -> Json:
     return {"quota_set": {"id": project_id, **figures}}
 
 
-def defaults(call: Call) -> Json:
+def defaults(call: Request) -> Json:
     with call.ledger.read() as db:
         limits = limits_of(call, db, quotas.ALL_PROJECTS)
     return {"quota_set": {"id": call.path["project_id"], **view(limits, names(call.version))}}
 
 
-def update(call: Call) -> Json:
+def update(call: Request) -> Json:
     body = call.body["quota_set"]
     new = {name: int(limit) for name, limit in body.items() if name != "force"}
     with call.ledger.transaction() as tx:
@@ -73,13 +73,13 @@ def _check_within_project(new: Limits, of_project: Limits) -> None:
             raise bad_field(f"quota_set.{name}", wanted)
 
 
-def delete(call: Call) -> None:
+def delete(call: Request) -> None:
     user = {"user_id": user_id} if (user_id := _user(call)) else {}
     with call.ledger.transaction() as tx:
         quotas.clear_limits(tx, project_id=_project(call, tx), **user)
 
 
-def _project(call: Call, db: Reader) -> str:
+def _project(call: Request, db: Reader) -> str:
     project_id = call.path["project_id"]
     call.require(call.rule, project_id)
     if project_id != call.caller.project_id and not is_project(call, db, project_id):
@@ -87,7 +87,7 @@ def _project(call: Call, db: Reader) -> str:
     return project_id
 
 
-def _user(call: Call) -> str:
+def _user(call: Request) -> str:
     user_id = call.query.text("user_id")
     if user_id is not None and not 0 < len(user_id) <= _MOST_ID_CHARACTERS:
         raise bad_parameter("user_id", f"1 to {_MOST_ID_CHARACTERS} characters")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from conductor.api.framework import fields, paging
 from conductor.api.framework.bodies import bad_field
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from conductor.api.framework.routes import Route
 from conductor.quotas import default_limits
 from hostler.ledger import quotas, server_groups
@@ -13,7 +13,7 @@ from hostler.ledger.session import Reader
 from hostler.model.errors import NotFound
 from hostler.model.ids import time_ordered_id
 from hostler.model.quotas import UNLIMITED, allowance
-from hostler.model.server_groups import Group, Policy, Scope
+from hostler.model.server_groups import Group, GroupPolicy, Scope
 
 MOST_GROUPS = 10_000  # of a project that has no quota of them
 
@@ -22,7 +22,7 @@ _PER_HOST = "max_server_per_host"
 
 
 def _create_body(version: int) -> fields.Schema:
-    policy = fields.choice(*(each.value for each in Policy if each.hard or version >= 15))
+    policy = fields.choice(*(each.value for each in GroupPolicy if each.hard or version >= 15))
     if version >= 64:
         scope = fields.choice(*(each.value for each in Scope))
         rules = fields.record({_PER_HOST: fields.integer(1), "scope": scope})
@@ -35,7 +35,7 @@ def _create_body(version: int) -> fields.Schema:
     return fields.wrapped("server_group", group)
 
 
-def index(call: Call) -> Json:
+def index(call: Request) -> Json:
     project_id: str | None = call.caller.project_id
     if call.query.flag("all_projects"):
         call.require(f"{_RULE}:index:all_projects")
@@ -53,7 +53,7 @@ def index(call: Call) -> Json:
 
 
 def _walk(
-    call: Call, db: Reader, project_id: str | None, user_id: str | None, skip: int, marker: str
+    call: Request, db: Reader, project_id: str | None, user_id: str | None, skip: int, marker: str
 ) -> Iterator[paging.Entry]:
     while some := server_groups.page(db, project_id, skip, paging.ROWS_AT_ONCE, marker, user_id):
         members = server_groups.members(db, [group.id for group in some])
@@ -61,19 +61,19 @@ def _walk(
         skip, marker = 0, some[-1].id
 
 
-def show(call: Call) -> Json:
+def show(call: Request) -> Json:
     with call.ledger.read() as db:
         group = _find(call, db)
         members = server_groups.members(db, [group.id])[group.id]
     return {"server_group": _view(call, group, members)}
 
 
-def create(call: Call) -> Json:
+def create(call: Request) -> Json:
     body, project_id = call.body["server_group"], call.caller.project_id
-    policy = Policy(body["policy"] if call.version >= 64 else body["policies"][0])
+    policy = GroupPolicy(body["policy"] if call.version >= 64 else body["policies"][0])
     rules = body.get("rules", {})
     per_host = rules.get(_PER_HOST)
-    if per_host is not None and policy is not Policy.ANTI_AFFINITY:
+    if per_host is not None and policy is not GroupPolicy.ANTI_AFFINITY:
         raise bad_field(f"server_group.rules.{_PER_HOST}", "given only with anti-affinity")
     with call.ledger.transaction() as tx:
         _check_quota(call, tx)
@@ -90,7 +90,7 @@ def create(call: Call) -> Json:
     return {"server_group": _view(call, group, [])}
 
 
-def _check_quota(call: Call, db: Reader) -> None:
+def _check_quota(call: Request, db: Reader) -> None:
     project_id, _ = owner = call.caller.project_id, call.caller.user_id
     of_project, of_user = quotas.project_and_user_limits(db, [owner], default_limits(call.conf))
     limits = of_project[project_id]
@@ -102,12 +102,12 @@ def _check_quota(call: Call, db: Reader) -> None:
     )
 
 
-def delete(call: Call) -> None:
+def delete(call: Request) -> None:
     with call.ledger.transaction() as tx:
         server_groups.delete(tx, _find(call, tx).id)
 
 
-def _find(call: Call, db: Reader) -> Group:
+def _find(call: Request, db: Reader) -> Group:
     group_id = call.path["group_id"]
     group = server_groups.get_many(db, [group_id]).get(group_id)
     if group is None or not call.may(f"{_RULE}:show", group.project_id, group.user_id):
@@ -116,7 +116,7 @@ def _find(call: Call, db: Reader) -> Group:
     return group
 
 
-def _view(call: Call, group: Group, members: list[str]) -> Json:
+def _view(call: Request, group: Group, members: list[str]) -> Json:
     view: Json = {"id": group.id, "name": group.name, "members": sorted(members)}
     if call.version >= 13:
         view |= {"project_id": group.project_id, "user_id": group.user_id}

@@ -2,7 +2,7 @@
 
 from conductor.api.framework import fields, wire
 from conductor.api.framework.bodies import bad_field
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from conductor.api.framework.routes import Route
 from conductor.hosts import ownership
 from hostler.ledger import hosts
@@ -21,7 +21,7 @@ BINARIES = {
 }
 
 
-def find(call: Call, *, name: str | None = None, uuid: str | None = None) -> list[Service]:
+def find(call: Request, *, name: str | None = None, uuid: str | None = None) -> list[Service]:
     heard_since = call.ledger.clock() - call.conf.service_down_time
     with call.ledger.read() as db:
         return services.find(db, heard_since, name=name, uuid=uuid)
@@ -33,7 +33,7 @@ def zone_of(service: Service, default_zone: str) -> str:
     return service.availability_zone or default_zone
 
 
-def public_id(call: Call, role: Role, row_id: int, uuid: str) -> int | str:
+def public_id(call: Request, role: Role, row_id: int, uuid: str) -> int | str:
     if call.version >= 53:
         return uuid
     # Hosts and processes are numbered apart, so hosts take the even numbers.
@@ -44,14 +44,14 @@ def health(up: bool, disabled: bool) -> Json:
     return {"state": "up" if up else "down", "status": "disabled" if disabled else "enabled"}
 
 
-def index(call: Call) -> Json:
+def index(call: Request) -> Json:
     binary, default_zone = call.query.text("binary"), call.conf.default_availability_zone
     found = find(call, name=call.query.text("host") or None)
     wanted = [service for service in found if not binary or BINARIES[service.role] == binary]
     return {"services": [_view(call, service, default_zone) for service in timeslice.paced(wanted)]}
 
 
-def update(call: Call) -> Json:
+def update(call: Request) -> Json:
     body, status = call.body, call.body.get("status")
     if "disabled_reason" in body and status != "disabled":
         raise bad_field("disabled_reason", "given only with the status disabled")
@@ -67,23 +67,23 @@ def update(call: Call) -> Json:
     return {"service": _view(call, _by_path(call), call.conf.default_availability_zone)}
 
 
-def enable(call: Call) -> Json:
+def enable(call: Request) -> Json:
     _set_disabled(call, _by_body(call), False, None)
     return {"service": call.body | {"status": "enabled"}}
 
 
-def disable(call: Call) -> Json:
+def disable(call: Request) -> Json:
     _set_disabled(call, _by_body(call), True, call.body.get("disabled_reason"))
     return {"service": call.body | {"status": "disabled"}}
 
 
-def force_down(call: Call) -> Json:
+def force_down(call: Request) -> Json:
     forced = fields.is_true(call.body["forced_down"])
     call.workflows.set_forced_down(_by_body(call).name, forced)
     return {"service": call.body | {"forced_down": forced}}
 
 
-def delete(call: Call) -> None:
+def delete(call: Request) -> None:
     service = _named_by_path(call)
     if service.role is Role.AGENT:
         call.ledger.write(lambda tx: ownership.remove_host(tx, service.name))
@@ -93,11 +93,11 @@ def delete(call: Call) -> None:
         call.ledger.write(lambda tx: processes.delete(tx, service.role, service.name))
 
 
-def _set_disabled(call: Call, service: Service, disabled: bool, reason: str | None) -> None:
+def _set_disabled(call: Request, service: Service, disabled: bool, reason: str | None) -> None:
     call.ledger.write(lambda tx: hosts.set_disabled(tx, service.name, disabled, reason))
 
 
-def _named_by_path(call: Call) -> Service:
+def _named_by_path(call: Request) -> Service:
     service_id = call.path["service_id"]
     if call.version >= 53:
         if not is_uuid(service_id):
@@ -112,11 +112,11 @@ def _named_by_path(call: Call) -> Service:
     return found[0]
 
 
-def _by_path(call: Call) -> Service:
+def _by_path(call: Request) -> Service:
     return _changeable([_named_by_path(call)], call.path["service_id"])
 
 
-def _by_body(call: Call) -> Service:
+def _by_body(call: Request) -> Service:
     name, binary = call.body["host"], call.body["binary"]
     found = [service for service in find(call, name=name) if BINARIES[service.role] == binary]
     return _changeable(found, f"{binary} on host {name}")
@@ -133,7 +133,7 @@ def _changeable(found: list[Service], description: str) -> Service:
     return found[0]
 
 
-def _view(call: Call, service: Service, default_zone: str) -> Json:
+def _view(call: Request, service: Service, default_zone: str) -> Json:
     view: Json = {
         "id": public_id(call, service.role, service.id, service.uuid),
         "binary": BINARIES[service.role],

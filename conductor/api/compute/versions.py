@@ -1,12 +1,12 @@
 """The documents by which clients discover the Compute API."""
 
 from conductor.api.framework import microversions
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from conductor.api.framework.routes import Route
 from conductor.api.policy.rules import PUBLIC
 
 
-def _legacy(call: Call) -> Json:
+def _legacy(call: Request) -> Json:
     """Clients expect to see 2.0 listed. Nothing but its document is served."""
     return {
         "id": "v2.0",
@@ -18,7 +18,7 @@ def _legacy(call: Call) -> Json:
     }
 
 
-def _current(call: Call) -> Json:
+def _current(call: Request) -> Json:
     return {
         "id": "v2.1",
         "status": "CURRENT",
@@ -36,15 +36,15 @@ def _document(version: Json, number: str) -> Json:
     }
 
 
-def index(call: Call) -> Json:
+def index(call: Request) -> Json:
     return {"versions": [_legacy(call), _current(call)]}
 
 
-def show_legacy(call: Call) -> Json:
+def show_legacy(call: Request) -> Json:
     return _document(_legacy(call), "2")
 
 
-def show_current(call: Call) -> Json:
+def show_current(call: Request) -> Json:
     return _document(_current(call), "2.1")
 
 

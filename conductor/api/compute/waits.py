@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from conductor.api.compute.servers.status import awaits_lease
 from conductor.api.framework import wire
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from hostler.ledger import hosts, server_groups
 from hostler.ledger.hosts import ownership, processes
 from hostler.ledger.moves import scheduling
 from hostler.ledger.session import Reader
 from hostler.model.guests import Power
 from hostler.model.hosts import Host, Role
-from hostler.model.server_groups import Policy
+from hostler.model.server_groups import GroupPolicy
 from hostler.model.servers import Server, State, Task
 
 # What each task's host is asked to do, and whether `instance_build_timeout` then fails the request.
@@ -54,7 +54,7 @@ class _Wait(NamedTuple):
     times_out_at: float | None = None
 
 
-def of_server(call: Call, db: Reader, server: Server, for_admin: bool) -> Json | None:
+def of_server(call: Request, db: Reader, server: Server, for_admin: bool) -> Json | None:
     """None if it waits for nothing."""
     if (wait := _Waits(call, db, server, for_admin).find()) is None:
         return None
@@ -70,7 +70,7 @@ def of_server(call: Call, db: Reader, server: Server, for_admin: bool) -> Json |
 
 
 class _Waits:
-    def __init__(self, call: Call, db: Reader, server: Server, for_admin: bool) -> None:
+    def __init__(self, call: Request, db: Reader, server: Server, for_admin: bool) -> None:
         self._conf, self._db, self._server, self._for_admin = call.conf, db, server, for_admin
         self._silent_before = call.ledger.clock() - _MISSED_BEATS * call.conf.report_interval
         self._since = server.task_started_at or server.updated_at
@@ -105,7 +105,7 @@ class _Waits:
         if self._server.move or (group_id := self._server.group_id) is None:
             return False
         group = server_groups.get_many(self._db, [group_id]).get(group_id)
-        affine = group is not None and group.policy is Policy.AFFINITY
+        affine = group is not None and group.policy is GroupPolicy.AFFINITY
         return affine and bool(scheduling.in_groups(self._db, [group_id]))
 
     def _for_its_host(self, step: str, times_out: bool) -> _Wait:

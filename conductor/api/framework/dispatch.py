@@ -15,7 +15,7 @@ from conductor.api.framework.client_address import client_address, exact_address
 from conductor.api.framework.faults import HttpError
 from conductor.api.framework.limiter import Load, Unsent
 from conductor.api.framework.query import Query
-from conductor.api.framework.request import Backend, Call, Reply
+from conductor.api.framework.request import Backend, Reply, Request
 from conductor.api.framework.routes import Route, Service
 from conductor.api.policy import rules
 from hostler.ledger.engine import disk_reserve
@@ -93,7 +93,7 @@ class Endpoint:
         try:
             timeslice.defer()
             route, body = early or self._read(request, routes)
-            call = Call(
+            call = Request(
                 self._backend,
                 caller,
                 version,
@@ -167,7 +167,7 @@ class Endpoint:
         raise Invalid(f"There is no such action: {action}.")
 
 
-def _handle(route: Route, call: Call) -> Reply:
+def _handle(route: Route, call: Request) -> Reply:
     call.require(route.rule)
     allowed, validate = _checks(route, call.version)
     if not (route.tolerant and call.version < _STRICT_QUERIES_SINCE):

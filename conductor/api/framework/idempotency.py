@@ -5,16 +5,16 @@ from hashlib import sha256
 
 import msgspec
 
-from conductor.api.framework.request import Call
+from conductor.api.framework.request import Request
 from hostler.model.errors import Invalid
-from hostler.model.idempotency_keys import RequestKey
+from hostler.model.idempotency_keys import IdempotencyKey
 
 HEADER = "Idempotency-Key"
 
 _KEY = re.compile(r"[ -~]{1,255}")
 
 
-def key_of(call: Call) -> RequestKey | None:
+def key_of(call: Request) -> IdempotencyKey | None:
     """Bodies that differ only in spacing or in the order of their fields are the same."""
     if (text := call.header(HEADER)) is None:
         return None
@@ -23,13 +23,13 @@ def key_of(call: Call) -> RequestKey | None:
         text = text[1:-1]
     if not _KEY.fullmatch(text):
         raise Invalid(f"{HEADER} must be 1 to 255 printable ASCII characters.")
-    return RequestKey(
+    return IdempotencyKey(
         id=_digest(call.caller.project_id, call.caller.user_id, text),
         fingerprint=_digest(call.rule, call.path, call.body),
     )
 
 
-def refuse_key(call: Call) -> None:
+def refuse_key(call: Request) -> None:
     """For a POST that a repeat would carry out again."""
     if call.header(HEADER) is not None:
         raise Invalid(f"{HEADER} is not supported for this request.")

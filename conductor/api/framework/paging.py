@@ -6,7 +6,7 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from hostler.model.errors import Invalid
 from hostler.runtime import timeslice
 
@@ -25,7 +25,7 @@ class Page(NamedTuple):
     too_large: bool  # it ends early, and more items follow
 
 
-def page_size(call: Call) -> int:
+def page_size(call: Request) -> int:
     most: int = call.conf.api.max_limit
     asked = call.query.integer("limit", 0, 2**63 - 1)
     return most if asked is None else min(asked, most)
@@ -73,13 +73,13 @@ def fill_and_peek(entries: Iterable[Entry], most: int | None) -> tuple[Page, boo
     return page, page.too_large or (bool(page.items) and next(rest, None) is not None)
 
 
-def next_url(call: Call, marker: str) -> str:
+def next_url(call: Request, marker: str) -> str:
     pairs = [pair for pair in call.query.pairs if pair[0] != "marker"]
     path = quote(call.environ["PATH_INFO"], encoding="latin-1")
     return f"{call.base_url}{path}?{urlencode([*pairs, ('marker', marker)])}"
 
 
-def body_of(call: Call, key: str, page: Page, more: bool, links_key: str | None = None) -> Json:
+def body_of(call: Request, key: str, page: Page, more: bool, links_key: str | None = None) -> Json:
     body: Json = {key: page.items}
     if more:
         body[links_key or f"{key}_links"] = [{"rel": "next", "href": next_url(call, page.last)}]
@@ -87,7 +87,7 @@ def body_of(call: Call, key: str, page: Page, more: bool, links_key: str | None 
 
 
 def listing(
-    call: Call,
+    call: Request,
     key: str,
     entries: Iterable[Entry],
     paged: bool = True,

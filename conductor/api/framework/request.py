@@ -51,7 +51,7 @@ class Backend:
 
 
 @dataclass(slots=True)
-class Call:
+class Request:
     """One request, already authenticated, authorised by its route's rule, and validated."""
 
     backend: Backend

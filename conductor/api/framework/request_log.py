@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from conductor.api.framework.request import Call
+from conductor.api.framework.request import Request
 from conductor.api.framework.routes import Route
 from hostler.model.identity import Caller
 
@@ -44,7 +44,7 @@ class Change:
     def of(self, route: Route) -> None:
         self.fields["action"] = f"{route.rule}({route.action})" if route.action else route.rule
 
-    def asking(self, call: Call) -> None:
+    def asking(self, call: Request) -> None:
         given = _unwrapped(call.body)
         for name in _NAMING:
             value = given.get(name)
@@ -66,7 +66,7 @@ class Change:
         return " ".join([f"{name}={_quoted(value)}" for name, value in self.fields.items()])
 
 
-def note(call: Call, **fields: str) -> None:
+def note(call: Request, **fields: str) -> None:
     """For a handler that alone knows who is asking, or what about."""
     call.environ[KEY].fields.update(fields)
 

@@ -7,10 +7,10 @@ from conductor.api.framework import microversions
 from conductor.api.framework.faults import ErrorShape
 from conductor.api.framework.fields import Schema
 from conductor.api.framework.limiter import Load
-from conductor.api.framework.request import Call, Json, Reply
+from conductor.api.framework.request import Json, Reply, Request
 from conductor.api.policy.rules import PUBLIC
 
-Handler = Callable[[Call], Json | Reply | None]
+Handler = Callable[[Request], Json | Reply | None]
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from urllib.parse import quote
 
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from hostler.model.times import iso_time as iso_time
 
 
@@ -14,7 +14,7 @@ def precise_time(seconds: float | None) -> str | None:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds")[:-6]
 
 
-def links(call: Call, collection: str, item_id: str) -> list[Json]:
+def links(call: Request, collection: str, item_id: str) -> list[Json]:
     """A Compute resource's `self` and `bookmark` links."""
     path = f"/{collection}/{quote(item_id, safe='')}"
     return [
@@ -23,5 +23,5 @@ def links(call: Call, collection: str, item_id: str) -> list[Json]:
     ]
 
 
-def bookmark(call: Call, collection: str, item_id: str) -> list[Json]:
+def bookmark(call: Request, collection: str, item_id: str) -> list[Json]:
     return links(call, collection, item_id)[1:]

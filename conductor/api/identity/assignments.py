@@ -7,7 +7,7 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from conductor.api.framework import paging, request_log
-from conductor.api.framework.request import ANY, Call, Json
+from conductor.api.framework.request import ANY, Json, Request
 from conductor.api.framework.routes import Route
 from conductor.api.identity import views
 from conductor.api.identity.changes import changing
@@ -29,7 +29,7 @@ _FILTERS = {"user.id": "user_id", "scope.project.id": "project_id"}
 _NOT_GRANTED = "The user has not been given that role in that project."
 
 
-def index(call: Call) -> Json:
+def index(call: Request) -> Json:
     wanted = {
         field: value
         for name, field in _FILTERS.items()
@@ -40,7 +40,7 @@ def index(call: Call) -> Json:
         return paged(call, "role_assignments", _entries(call, db, wanted))
 
 
-def _entries(call: Call, db: Reader, wanted: dict[str, str]) -> Iterator[paging.Entry]:
+def _entries(call: Request, db: Reader, wanted: dict[str, str]) -> Iterator[paging.Entry]:
     """A marker is a project, a user and a role. The list goes on with that pair's other roles."""
     project_id, user_id, role = [*(call.query.text("marker") or "").split("/", 2), "", ""][:3]
     grants = identity.find_grants(db, user_id=user_id, project_id=project_id)
@@ -62,27 +62,27 @@ def _entries(call: Call, db: Reader, wanted: dict[str, str]) -> Iterator[paging.
         timeslice.pause()
 
 
-def _as_asked(call: Call, grants: list[Grant]) -> list[Grant]:
+def _as_asked(call: Request, grants: list[Grant]) -> list[Grant]:
     """Each pair's roles are in Python's order, since a marker is compared here."""
     grants = _with_implied(grants) if call.query.flag("effective") else grants
     pairs = groupby(grants, attrgetter("user_id", "project_id"))
     return [grant for _, alike in pairs for grant in sorted(alike, key=attrgetter("role"))]
 
 
-def index_of_user(call: Call) -> Json:
+def index_of_user(call: Request) -> Json:
     with call.ledger.read() as db:
         held = {grant.role for grant in identity.find_grants(db, **_owner(call, db))}
         roles = [views.role(call, role) for role in all_roles(db) if role.name in held]
     return views.listing(call, "roles", roles)
 
 
-def check(call: Call) -> None:
+def check(call: Request) -> None:
     with call.ledger.read() as db:
         if not identity.find_grants(db, **_owner(call, db), role=named_role(call, db).name):
             raise NotFound(_NOT_GRANTED)
 
 
-def add(call: Call) -> None:
+def add(call: Request) -> None:
     with changing(call) as tx:
         owner = _owner(call, tx)
         identity.grant(tx, **owner, role=_role_to_change(call, tx))
@@ -90,13 +90,13 @@ def add(call: Call) -> None:
             raise Conflict(f"A user may have {MOST_ROLES} roles at most in one project.")
 
 
-def remove(call: Call) -> None:
+def remove(call: Request) -> None:
     with changing(call) as tx:
         if not identity.remove_grants(tx, **_owner(call, tx), role=_role_to_change(call, tx)):
             raise NotFound(_NOT_GRANTED)
 
 
-def _role_to_change(call: Call, db: Reader) -> str:
+def _role_to_change(call: Request, db: Reader) -> str:
     role = named_role(call, db).name
     request_log.note(call, role=role)
     if role not in _PLAIN_ROLES:
@@ -104,7 +104,7 @@ def _role_to_change(call: Call, db: Reader) -> str:
     return role
 
 
-def _owner(call: Call, db: Reader) -> dict[str, str]:
+def _owner(call: Request, db: Reader) -> dict[str, str]:
     return {"project_id": named_project(call, db).id, "user_id": named_user(call, db).id}
 
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from conductor.api.framework import fields
 from conductor.api.framework.faults import HttpError
-from conductor.api.framework.request import Call
+from conductor.api.framework.request import Request
 from conductor.api.identity.views import DOMAIN
 from hostler.ledger import identity
 from hostler.ledger.session import Transaction
@@ -18,7 +18,7 @@ NO_OPTIONS = fields.record({})
 
 
 @contextmanager
-def changing(call: Call) -> Iterator[Transaction]:
+def changing(call: Request) -> Iterator[Transaction]:
     """A transaction that is undone if it would leave the cloud with no admin."""
     with call.ledger.transaction() as tx:
         # Or an admin who was just disabled could undo that through another conductor.

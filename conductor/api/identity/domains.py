@@ -1,17 +1,17 @@
 """The one domain."""
 
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from conductor.api.framework.routes import Route
 from conductor.api.identity import views
 from conductor.api.identity.listings import filtered
 from hostler.model.errors import NotFound
 
 
-def index(call: Call) -> Json:
+def index(call: Request) -> Json:
     return filtered(call, "domains", [views.domain(call)])
 
 
-def show(call: Call) -> Json:
+def show(call: Request) -> Json:
     if call.path["domain_id"] != views.DOMAIN["id"]:
         raise NotFound(f"Could not find domain: {call.path['domain_id']}.")
     return {"domain": views.domain(call)}

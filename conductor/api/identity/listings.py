@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from conductor.api.framework import paging
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from conductor.api.identity import views
 from hostler.model.identity import Project, User
 
@@ -14,7 +14,7 @@ FILTERS = ("name", "domain_id", "enabled", *paging.PARAMETERS)
 
 
 def searched(
-    call: Call, key: str, read: Callable[..., Sequence[A]], view: Callable[[A], Json]
+    call: Request, key: str, read: Callable[..., Sequence[A]], view: Callable[[A], Json]
 ) -> Json:
     """`read` takes a name to go on from, the most to give, and the values that fields must have."""
     equal: dict[str, Any] = {"name": call.query.text("name"), "enabled": call.query.flag("enabled")}
@@ -30,7 +30,7 @@ def searched(
     return paged(call, key, paging.by_id(map(view, found)))
 
 
-def filtered(call: Call, key: str, items: list[Json]) -> Json:
+def filtered(call: Request, key: str, items: list[Json]) -> Json:
     """For the short lists, of roles and domains."""
     for name in ("name", "domain_id", "enabled"):
         wanted = call.query.flag(name) if name == "enabled" else call.query.text(name)
@@ -42,7 +42,7 @@ def filtered(call: Call, key: str, items: list[Json]) -> Json:
     return paged(call, key, paging.by_id(items[0 if marker is None else ids.index(marker) + 1 :]))
 
 
-def paged(call: Call, key: str, entries: Iterable[paging.Entry]) -> Json:
+def paged(call: Request, key: str, entries: Iterable[paging.Entry]) -> Json:
     asked = any(name in call.query for name in paging.PARAMETERS)
     page, more = paging.fill_and_peek(entries, paging.page_size(call) if asked else None)
     body = views.listing(call, key, page.items)

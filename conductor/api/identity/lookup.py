@@ -1,6 +1,6 @@
 """Finding the project, user or role that a path names."""
 
-from conductor.api.framework.request import Call
+from conductor.api.framework.request import Request
 from conductor.api.identity.views import BUILT_IN_ROLES
 from hostler.ledger import identity
 from hostler.ledger.session import Reader
@@ -8,7 +8,7 @@ from hostler.model.errors import NotFound
 from hostler.model.identity import Project, Role, User
 
 
-def named_project(call: Call, db: Reader) -> Project:
+def named_project(call: Request, db: Reader) -> Project:
     project_id = call.path["project_id"]
     call.require(call.rule, project_id, call.path.get("user_id"))
     for project in identity.find_projects(db, id=project_id):
@@ -16,7 +16,7 @@ def named_project(call: Call, db: Reader) -> Project:
     raise NotFound(f"Could not find project: {project_id}.")
 
 
-def named_user(call: Call, db: Reader) -> User:
+def named_user(call: Request, db: Reader) -> User:
     """The caller, if the path names none."""
     user_id = call.path.get("user_id", call.caller.user_id)
     call.require(call.rule, call.path.get("project_id"), user_id)
@@ -25,7 +25,7 @@ def named_user(call: Call, db: Reader) -> User:
     raise NotFound(f"Could not find user: {user_id}.")
 
 
-def named_role(call: Call, db: Reader) -> Role:
+def named_role(call: Request, db: Reader) -> Role:
     for role in all_roles(db):
         if role.id == call.path["role_id"]:
             return role

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from conductor.api.framework import fields, request_log
 from conductor.api.framework.client_address import client_address
 from conductor.api.framework.faults import HttpError
-from conductor.api.framework.request import Call
+from conductor.api.framework.request import Request
 from hostler.auth.passwords import verify_password
 from hostler.auth.throttle import Throttled
 from hostler.ledger import identity
@@ -19,7 +19,7 @@ ANY_PASSWORD = fields.text(0, 4096)
 NEW_PASSWORD = fields.text(1, 4096)
 
 
-def user_with_password(call: Call, key: Mapping[str, str] | None, password: str) -> User:
+def user_with_password(call: Request, key: Mapping[str, str] | None, password: str) -> User:
     """Whether or not `key` names an enabled user, the work and the refusal are the same."""
     user: User | None = None
 

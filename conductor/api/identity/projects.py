@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from conductor.api.framework import fields
-from conductor.api.framework.request import ANY, Call, Json
+from conductor.api.framework.request import ANY, Json, Request
 from conductor.api.framework.routes import Route
 from conductor.api.identity import changes, views
 from conductor.api.identity.listings import FILTERS, searched
@@ -31,7 +31,7 @@ _FIELDS = {
 }
 
 
-def index(call: Call) -> Json:
+def index(call: Request) -> Json:
     """A manager gets its own, since clients find a project's id by listing."""
     only = {} if call.may(call.rule, ANY) else {"id": call.caller.project_id}
     with call.ledger.read() as db:
@@ -43,25 +43,25 @@ def index(call: Call) -> Json:
         return searched(call, "projects", read, partial(views.project, call))
 
 
-def index_of_user(call: Call) -> Json:
+def index_of_user(call: Request) -> Json:
     with call.ledger.read() as db:
         read = partial(identity_search.projects_after, db, of_user=named_user(call, db).id)
         return searched(call, "projects", read, partial(views.project, call))
 
 
-def show(call: Call) -> Json:
+def show(call: Request) -> Json:
     with call.ledger.read() as db:
         return {"project": views.project(call, named_project(call, db))}
 
 
-def create(call: Call) -> Json:
+def create(call: Request) -> Json:
     with changes.changing(call) as tx:
         project = _as_asked(call, tx, Project(id=uuid.uuid4().hex, name=""))
         identity.add_project(tx, project)
     return {"project": views.project(call, project)}
 
 
-def update(call: Call) -> Json:
+def update(call: Request) -> Json:
     with changes.changing(call) as tx:
         project = _as_asked(call, tx, named_project(call, tx))
         identity.save_project(tx, project)
@@ -70,7 +70,7 @@ def update(call: Call) -> Json:
     return {"project": views.project(call, project)}
 
 
-def delete(call: Call) -> None:
+def delete(call: Request) -> None:
     with changes.changing(call) as tx:
         project = named_project(call, tx)
         if held := owned_resources.holding_up_project(tx, project.id):
@@ -83,7 +83,7 @@ def delete(call: Call) -> None:
         identity.delete_project(tx, project.id)
 
 
-def _as_asked(call: Call, db: Reader, old: Project) -> Project:
+def _as_asked(call: Request, db: Reader, old: Project) -> Project:
     body = call.body["project"]
     name = body.get("name", old.name)
     if name != old.name and identity.find_projects(db, name=name):

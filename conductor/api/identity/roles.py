@@ -1,7 +1,7 @@
 """Roles: the built-in four, and those that an operator adds for policy rules to name."""
 
 from conductor.api.framework import fields, paging
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from conductor.api.framework.routes import Route
 from conductor.api.identity import changes, views
 from conductor.api.identity.listings import filtered
@@ -18,17 +18,17 @@ _FIELDS = {
 }
 
 
-def index(call: Call) -> Json:
+def index(call: Request) -> Json:
     with call.ledger.read() as db:
         return filtered(call, "roles", [views.role(call, role) for role in all_roles(db)])
 
 
-def show(call: Call) -> Json:
+def show(call: Request) -> Json:
     with call.ledger.read() as db:
         return {"role": views.role(call, named_role(call, db))}
 
 
-def create(call: Call) -> Json:
+def create(call: Request) -> Json:
     name, description = call.body["role"]["name"], call.body["role"].get("description")
     role = Role(id=views.fixed_id(name), name=name, description=description)
     with changes.changing(call) as tx:
@@ -39,7 +39,7 @@ def create(call: Call) -> Json:
     return {"role": views.role(call, role)}
 
 
-def delete(call: Call) -> None:
+def delete(call: Request) -> None:
     with changes.changing(call) as tx:
         role = named_role(call, tx)
         if role.name in ROLES:

@@ -8,7 +8,7 @@ from conductor.api.framework import fields, request_log
 from conductor.api.framework.bodies import bad_field
 from conductor.api.framework.faults import HttpError
 from conductor.api.framework.limiter import Load
-from conductor.api.framework.request import Call, Json, Reply
+from conductor.api.framework.request import Json, Reply, Request
 from conductor.api.framework.routes import Route
 from conductor.api.identity import views
 from conductor.api.identity.changes import changing
@@ -47,7 +47,7 @@ _LOG_IN = fields.wrapped(
 )
 
 
-def issue(call: Call) -> Reply:
+def issue(call: Request) -> Reply:
     request_log.note(call, action="identity:authenticate")
     identity = call.body["auth"]["identity"]
     (method,) = identity["methods"]
@@ -72,7 +72,7 @@ def issue(call: Call) -> Reply:
     return Reply(views.token(call, token, user, project), headers)
 
 
-def validate(call: Call) -> Reply:
+def validate(call: Request) -> Reply:
     with call.ledger.snapshot() as db:
         text, token = _subject(call, db)
         (user,) = ledger_identity.find_users(db, id=token.user_id)
@@ -80,18 +80,18 @@ def validate(call: Call) -> Reply:
     return Reply(views.token(call, token, user, project), {"X-Subject-Token": text})
 
 
-def revoke(call: Call) -> None:
+def revoke(call: Request) -> None:
     with changing(call) as tx:
         _, token = _subject(call, tx)
         request_log.note(call, target=token.audit_id, for_user=token.user_id)
         revocations.add(tx, token.audit_id, token.expires_at)
 
 
-def show_catalog(call: Call) -> Json:
+def show_catalog(call: Request) -> Json:
     return views.listing(call, "catalog", views.catalog(call))
 
 
-def _subject(call: Call, db: Reader) -> tuple[str, Token]:
+def _subject(call: Request, db: Reader) -> tuple[str, Token]:
     text = call.header("X-Subject-Token") or ""
     token = call.backend.tokens.verify_afresh(db, text)
     if token is None:
@@ -100,7 +100,7 @@ def _subject(call: Call, db: Reader) -> tuple[str, Token]:
     return text, token
 
 
-def _log_in(call: Call, given: Json) -> tuple[User, Token]:
+def _log_in(call: Request, given: Json) -> tuple[User, Token]:
     key = _key(given["user"], "auth.identity.password.user")
     user = user_with_password(call, key, given["user"]["password"])
     now = call.ledger.clock()
@@ -116,7 +116,7 @@ def _log_in(call: Call, given: Json) -> tuple[User, Token]:
     )
 
 
-def _trade(call: Call, given: Json) -> tuple[User, Token]:
+def _trade(call: Request, given: Json) -> tuple[User, Token]:
     with call.ledger.snapshot() as db:
         old = call.backend.tokens.verify_afresh(db, given["id"])
         if old is None:
@@ -137,7 +137,9 @@ def _trade(call: Call, given: Json) -> tuple[User, Token]:
     )
 
 
-def _scope(call: Call, user: User, asked: Json | str | None) -> tuple[Project | None, list[Grant]]:
+def _scope(
+    call: Request, user: User, asked: Json | str | None
+) -> tuple[Project | None, list[Grant]]:
     """With no scope asked for, it is the user's default project if that will do."""
     named = asked.get("project") if isinstance(asked, dict) else None
     if named is not None:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from conductor.api.framework import fields
 from conductor.api.framework.bodies import bad_field
-from conductor.api.framework.request import ANY, Call, Json
+from conductor.api.framework.request import ANY, Json, Request
 from conductor.api.framework.routes import Route
 from conductor.api.identity import changes, views
 from conductor.api.identity.listings import FILTERS, searched
@@ -36,7 +36,7 @@ _FIELDS = _STORED | {
 }
 
 
-def index(call: Call) -> Json:
+def index(call: Request) -> Json:
     """A manager gets its project's users, or the one of a given name, whom it may wish to add."""
     whole = call.may(call.rule, ANY)
     project_id = None if whole or "name" in call.query else call.caller.project_id
@@ -53,14 +53,14 @@ def _name_only(user: User) -> User:
     return User(id=user.id, name=user.name, enabled=user.enabled)
 
 
-def show(call: Call) -> Json:
+def show(call: Request) -> Json:
     with call.ledger.read() as db:
         user = named_user(call, db)
     whole = user.id == call.caller.user_id or call.may(call.rule, ANY, user.id)
     return {"user": views.user(call, user if whole else _name_only(user))}
 
 
-def create(call: Call) -> Json:
+def create(call: Request) -> Json:
     blank = User(id=uuid.uuid4().hex, name="", password_hash=_new_hash(call))
     with changes.changing(call) as tx:
         user = _as_asked(call, tx, blank)
@@ -68,7 +68,7 @@ def create(call: Call) -> Json:
     return {"user": views.user(call, user)}
 
 
-def update(call: Call) -> Json:
+def update(call: Request) -> Json:
     password_hash = _new_hash(call)
     with changes.changing(call) as tx:
         user = _as_asked(call, tx, named_user(call, tx))
@@ -78,7 +78,7 @@ def update(call: Call) -> Json:
     return {"user": views.user(call, user)}
 
 
-def change_password(call: Call) -> None:
+def change_password(call: Request) -> None:
     user_id = call.path["user_id"]
     call.require(call.rule, user_id=user_id)
     checked = user_with_password(call, {"id": user_id}, call.body["user"]["original_password"])
@@ -89,20 +89,20 @@ def change_password(call: Call) -> None:
         identity.set_password_hash(tx, user_id, password_hash)
 
 
-def delete(call: Call) -> None:
+def delete(call: Request) -> None:
     with changes.changing(call) as tx:
         user = named_user(call, tx)
         owned_resources.clear_user(tx, user.id)
         identity.delete_user(tx, user.id)
 
 
-def _new_hash(call: Call) -> str | None:
+def _new_hash(call: Request) -> str | None:
     """It is slow, so call it before the transaction."""
     password = call.body["user"].get("password")
     return None if password is None else hash_password(password)
 
 
-def _as_asked(call: Call, db: Reader, old: User) -> User:
+def _as_asked(call: Request, db: Reader, old: User) -> User:
     body = call.body["user"]
     if "project_id" in body:
         if "default_project_id" in body:

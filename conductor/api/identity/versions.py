@@ -1,11 +1,11 @@
 """The documents by which clients discover the Identity API."""
 
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from conductor.api.framework.routes import Route
 from conductor.api.policy.rules import PUBLIC
 
 
-def show(call: Call) -> Json:
+def show(call: Request) -> Json:
     media_type = {"base": "application/json", "type": "application/vnd.openstack.identity-v3+json"}
     return {
         "version": {
@@ -18,7 +18,7 @@ def show(call: Call) -> Json:
     }
 
 
-def index(call: Call) -> Json:
+def index(call: Request) -> Json:
     return {"versions": {"values": [show(call)["version"]]}}
 
 

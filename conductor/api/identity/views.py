@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from conductor.api.framework.wire import precise_time
 from hostler.auth.tokens import Token
 from hostler.model.identity import ROLES, Grant, Project, Role, User
@@ -24,21 +24,21 @@ def fixed_id(name: str) -> str:
 BUILT_IN_ROLES = [Role(id=fixed_id(name), name=name) for name in ROLES]
 
 
-def _self_link(call: Call, collection: str, item_id: str) -> Json:
+def _self_link(call: Request, collection: str, item_id: str) -> Json:
     return {"self": f"{call.service_url}/v3/{collection}/{item_id}"}
 
 
-def listing(call: Call, key: str, items: Sequence[object]) -> Json:
+def listing(call: Request, key: str, items: Sequence[object]) -> Json:
     url = call.base_url + call.environ["PATH_INFO"]
     return {key: items, "links": {"self": url, "previous": None, "next": None}}
 
 
-def domain(call: Call) -> Json:
+def domain(call: Request) -> Json:
     links = _self_link(call, "domains", DOMAIN["id"])
     return {**DOMAIN, "description": "The one domain", "enabled": True, "tags": [], "links": links}
 
 
-def role(call: Call, shown: Role) -> Json:
+def role(call: Request, shown: Role) -> Json:
     return {
         "id": shown.id,
         "name": shown.name,
@@ -49,7 +49,7 @@ def role(call: Call, shown: Role) -> Json:
     }
 
 
-def assignment(call: Call, grant: Grant, names: Mapping[str, str]) -> Json:
+def assignment(call: Request, grant: Grant, names: Mapping[str, str]) -> Json:
     """`names` is by id, and empty unless names were asked for."""
 
     def part(item_id: str) -> Json:
@@ -65,7 +65,7 @@ def assignment(call: Call, grant: Grant, names: Mapping[str, str]) -> Json:
     }
 
 
-def project(call: Call, shown: Project) -> Json:
+def project(call: Request, shown: Project) -> Json:
     return {
         "id": shown.id,
         "name": shown.name,
@@ -80,7 +80,7 @@ def project(call: Call, shown: Project) -> Json:
     }
 
 
-def user(call: Call, shown: User) -> Json:
+def user(call: Request, shown: User) -> Json:
     optional = {
         "default_project_id": shown.default_project_id,
         "description": shown.description,
@@ -97,7 +97,7 @@ def user(call: Call, shown: User) -> Json:
     } | {name: value for name, value in optional.items() if value is not None}
 
 
-def catalog(call: Call) -> list[Json]:
+def catalog(call: Request) -> list[Json]:
     region = call.conf.identity.region
     return [
         {
@@ -119,7 +119,7 @@ def catalog(call: Call) -> list[Json]:
     ]
 
 
-def token(call: Call, shown: Token, holder: User, scope: Project | None) -> Json:
+def token(call: Request, shown: Token, holder: User, scope: Project | None) -> Json:
     body: Json = {
         "methods": shown.methods,
         "user": {

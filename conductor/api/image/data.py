@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 from conductor.api.framework.faults import HttpError
 from conductor.api.framework.limiter import Load
-from conductor.api.framework.request import Call, Reply
+from conductor.api.framework.request import Reply, Request
 from conductor.api.framework.routes import Route
 from conductor.api.image import lookup
 from conductor.api.policy.rules import PUBLIC
@@ -24,7 +24,7 @@ _BYTES = re.compile(r"[0-9]{1,19}")
 _RANGE = re.compile(r"bytes=([0-9]{0,19})-([0-9]{0,19})")
 
 
-def upload(call: Call) -> None:
+def upload(call: Request) -> None:
     with call.ledger.read() as db:
         image = lookup.named_image(call, db)
     length = None
@@ -43,7 +43,7 @@ def upload(call: Call) -> None:
         raise HttpError(413, str(refusal)) from None
 
 
-def download(call: Call) -> Reply:
+def download(call: Request) -> Reply:
     with call.ledger.read() as db:
         image = lookup.named_image(call, db)
     if image.status is ImageStatus.DEACTIVATED and not call.is_admin:
@@ -54,7 +54,7 @@ def download(call: Call) -> Reply:
     return _file(call, image.data.file_id, {"Content-MD5": image.data.md5})
 
 
-def fetch(call: Call) -> Reply:
+def fetch(call: Request) -> Reply:
     """For agents, which have a ticket and no token."""
     file_id, ticket = call.path["file_id"], call.header(TICKET_HEADER) or ""
     keys = load_keys(call.conf.identity.key_repository)
@@ -69,7 +69,7 @@ def _count(header: str, text: str) -> int:
     return int(text)
 
 
-def _body(call: Call, length: int | None) -> Iterator[bytes]:
+def _body(call: Request, length: int | None) -> Iterator[bytes]:
     stream, received = call.environ["wsgi.input"], 0
     while length is None or received < length:
         most = files.CHUNK_BYTES if length is None else min(files.CHUNK_BYTES, length - received)
@@ -83,7 +83,7 @@ def _body(call: Call, length: int | None) -> Iterator[bytes]:
         yield chunk
 
 
-def _file(call: Call, file_id: str, if_whole: dict[str, str]) -> Reply:
+def _file(call: Request, file_id: str, if_whole: dict[str, str]) -> Reply:
     file = call.workflows.image_store.open(file_id)
     try:
         size = os.fstat(file.fileno()).st_size

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from conductor.api.framework import bodies, fields
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from conductor.api.image.views import view
 from hostler.model.errors import Forbidden, Invalid
 from hostler.model.images import DISK_FORMATS, SIMULATED_ONLY, Image, ImageStatus
@@ -31,7 +31,7 @@ _READ_ONLY = FIELDS - _WRITABLE.keys()
 _check_fields = bodies.validator({"type": "object", "properties": _WRITABLE})
 
 
-def edited(call: Call, image: Image, wanted: Json) -> Image:
+def edited(call: Request, image: Image, wanted: Json) -> Image:
     """The image whose view is `wanted`."""
     before = view(image)
     changed = {key: value for key, value in wanted.items() if value != before.get(key)}
@@ -55,7 +55,7 @@ def edited(call: Call, image: Image, wanted: Json) -> Image:
     )
 
 
-def _check_allowed(call: Call, image: Image, changed: Json) -> None:
+def _check_allowed(call: Request, image: Image, changed: Json) -> None:
     for key in changed:
         if key in _READ_ONLY:
             raise Forbidden(f"An image's {key} is read-only.")

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from conductor.api.framework import bodies, fields, paging
 from conductor.api.framework.faults import HttpError
-from conductor.api.framework.request import Call, Json, Reply
+from conductor.api.framework.request import Json, Reply, Request
 from conductor.api.framework.routes import Route
 from conductor.api.image import edits, lookup, search
 from conductor.api.image.lookup import ALL, ONE
@@ -38,7 +38,7 @@ _OPERATION = fields.record(
 _PATCH = fields.array(_OPERATION, most=1000)
 
 
-def index(call: Call) -> Json:
+def index(call: Request) -> Json:
     wanted = search.search_for(call.query, None if call.is_admin else call.caller.project_id)
     most, marker = paging.page_size(call), call.query.text("marker")
     with call.ledger.read() as db:
@@ -52,12 +52,12 @@ def index(call: Call) -> Json:
     return body | {"next": _link([*pairs, ("marker", page.last)])} if more else body
 
 
-def show(call: Call) -> Json:
+def show(call: Request) -> Json:
     with call.ledger.read() as db:
         return view(lookup.named_image(call, db))
 
 
-def create(call: Call) -> Reply:
+def create(call: Request) -> Reply:
     blank = Image(
         id=(call.body.pop("id", None) or str(uuid.uuid4())).lower(),
         name=None,
@@ -80,7 +80,7 @@ def create(call: Call) -> Reply:
     return Reply(view(image), {"Location": f"{call.service_url}{ALL}/{image.id}"})
 
 
-def update(call: Call) -> Json:
+def update(call: Request) -> Json:
     def patch(wanted: Json) -> None:
         for operation in call.body:
             _apply(operation, wanted)
@@ -88,12 +88,12 @@ def update(call: Call) -> Json:
     return view(_edit(call, patch))
 
 
-def add_tag(call: Call) -> None:
+def add_tag(call: Request) -> None:
     tag = call.path["tag"]
     _edit(call, lambda wanted: wanted.update(tags=list({*wanted["tags"], tag})))
 
 
-def remove_tag(call: Call) -> None:
+def remove_tag(call: Request) -> None:
     def remove(wanted: Json) -> None:
         if call.path["tag"] not in wanted["tags"]:
             raise NotFound(f"Image {wanted['id']} has no tag {call.path['tag']}.")
@@ -102,7 +102,7 @@ def remove_tag(call: Call) -> None:
     _edit(call, remove)
 
 
-def set_status(status: ImageStatus, call: Call) -> None:
+def set_status(status: ImageStatus, call: Request) -> None:
     with call.ledger.transaction() as tx:
         image = lookup.named_image(call, tx)
         if image.status not in (ImageStatus.ACTIVE, ImageStatus.DEACTIVATED):
@@ -113,7 +113,7 @@ def set_status(status: ImageStatus, call: Call) -> None:
         call.workflows.call_off_builds(image.id)
 
 
-def delete(call: Call) -> None:
+def delete(call: Request) -> None:
     with call.ledger.read() as db:
         image = lookup.named_image(call, db)
     call.workflows.image_store.make_room_to_delete(image)
@@ -122,7 +122,7 @@ def delete(call: Call) -> None:
         call.workflows.image_store.collect(image.id)
 
 
-def _edit(call: Call, change: Callable[[Json], None]) -> Image:
+def _edit(call: Request, change: Callable[[Json], None]) -> Image:
     with call.ledger.transaction() as tx:
         image = lookup.named_image(call, tx)
         wanted = view(image)

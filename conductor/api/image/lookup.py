@@ -1,6 +1,6 @@
 """Finding the image that a path names, as far as the caller may know of it."""
 
-from conductor.api.framework.request import Call
+from conductor.api.framework.request import Request
 from conductor.images.store import find_image
 from hostler.ledger.session import Reader
 from hostler.model.errors import NotFound
@@ -10,7 +10,7 @@ ALL = "/v2/images"
 ONE = ALL + "/{image_id}"
 
 
-def named_image(call: Call, db: Reader) -> Image:
+def named_image(call: Request, db: Reader) -> Image:
     image = find_image(db, call.path["image_id"])
     if not (image.public or image.project_id == call.caller.project_id or call.is_admin):
         raise NotFound(f"Image {image.id} could not be found.")

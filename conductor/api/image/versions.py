@@ -1,11 +1,11 @@
 """The document by which clients discover the Image API."""
 
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from conductor.api.framework.routes import Route
 from conductor.api.policy.rules import PUBLIC
 
 
-def index(call: Call) -> Json:
+def index(call: Request) -> Json:
     links = [{"rel": "self", "href": f"{call.service_url}/v2/"}]
     return {"versions": [{"id": "v2.0", "status": "CURRENT", "links": links}]}
 

@@ -3,15 +3,15 @@
 from msgspec.structs import replace
 
 from conductor.lifecycle import tasks
-from conductor.lifecycle.events import LeaveBehind, ReleaseClaim, Situation, Step
+from conductor.lifecycle.events import Context, LeaveBehind, ReleaseClaim, Transition
 from conductor.lifecycle.moves import steps
 from conductor.lifecycle.moves.steps import move_of
-from hostler.model.guests import Outcome, Result, Verb
+from hostler.model.guests import CommandResult, Operation, ResultStatus
 from hostler.model.moves import MoveStatus
 from hostler.model.servers import Server, State, Task
 
 
-def conclude(server: Server, at: Situation) -> Step:
+def conclude(server: Server, at: Context) -> Transition:
     """For a server that has arrived, as have all that move with it."""
     move = move_of(server)
     if not steps.is_cold(move):
@@ -19,15 +19,15 @@ def conclude(server: Server, at: Situation) -> Step:
     if move.wish.auto_confirm:
         return confirm(server, at)
     server = steps.amend(server, at, status=MoveStatus.FINISHED, addressee=None, resume=False)
-    return Step(steps.rest(replace(server, state=State.RESIZED), move.resume, at))
+    return Transition(steps.rest(replace(server, state=State.RESIZED), move.resume, at))
 
 
-def confirm(server: Server, at: Situation) -> Step:
+def confirm(server: Server, at: Context) -> Transition:
     server = steps.amend(server, at, status=MoveStatus.CONFIRMING)
     return clear(server, at)
 
 
-def clear(server: Server, at: Situation) -> Step:
+def clear(server: Server, at: Context) -> Transition:
     move = move_of(server)
     if move.destination is None or steps.in_place(move):
         return _go_on(server, at)
@@ -35,8 +35,8 @@ def clear(server: Server, at: Situation) -> Step:
     return steps.order(server, Task.CLEARING, other, at)
 
 
-def cleared(server: Server, outcome: Outcome, at: Situation) -> Step:
-    if outcome.result is Result.DONE and outcome.power is None:
+def cleared(server: Server, outcome: CommandResult, at: Context) -> Transition:
+    if outcome.result is ResultStatus.DONE and outcome.power is None:
         line = tasks.ended(server, at)
         if _is_setting_out(server):
             return steps.order(server, Task.PREPARING, outcome.host, at).after(line)
@@ -46,25 +46,25 @@ def cleared(server: Server, outcome: Outcome, at: Situation) -> Step:
     return steps.again(server, outcome, at)
 
 
-def leave_behind(server: Server, at: Situation) -> Step:
+def leave_behind(server: Server, at: Context) -> Transition:
     """The end that is being cleared must see to it later, and holds no claim meanwhile."""
     host = server.addressee
     assert host is not None
     if _is_setting_out(server):
         server = steps.blame(server, "Its former host cannot take it back.", f"Host {host}.", at)
         server = steps.amend(server, at, ending=MoveStatus.ERROR)
-    return _go_on(server, at).after(ReleaseClaim(host), LeaveBehind(host, Verb.DISCARD))
+    return _go_on(server, at).after(ReleaseClaim(host), LeaveBehind(host, Operation.DISCARD))
 
 
-def committed(server: Server, outcome: Outcome, at: Situation) -> Step:
+def committed(server: Server, outcome: CommandResult, at: Context) -> Transition:
     """A failure costs only the room of what was kept, which goes with the guest."""
-    if outcome.result is not Result.DONE and move_of(server).failures + 1 < at.max_attempts:
+    if outcome.result is not ResultStatus.DONE and move_of(server).failures + 1 < at.max_attempts:
         return steps.again(server, outcome, at)
     confirmed = finish_confirmed(replace(server, power=outcome.power), at)
     return confirmed.after(steps.line(server, outcome, at))
 
 
-def finish_confirmed(server: Server, at: Situation) -> Step:
+def finish_confirmed(server: Server, at: Context) -> Transition:
     return steps.finish(replace(server, state=steps.settled_state(server)), at)
 
 
@@ -74,7 +74,7 @@ def _is_setting_out(server: Server) -> bool:
     return move.returning and not move.prepared and move.ending is None
 
 
-def _go_on(server: Server, at: Situation) -> Step:
+def _go_on(server: Server, at: Context) -> Transition:
     move = move_of(server)
     if move.ending is None and not move.arrived:
         if not move.resume:
@@ -87,7 +87,7 @@ def _go_on(server: Server, at: Situation) -> Step:
     return steps.finish(server, at)
 
 
-def _schedule_again(server: Server, at: Situation) -> Step:
+def _schedule_again(server: Server, at: Context) -> Transition:
     kept = steps.keep_claim(server)
     server = steps.amend(
         server,

@@ -6,15 +6,15 @@ The move then ends, and what is left on the destination is removed as any server
 from msgspec.structs import replace
 
 from conductor.lifecycle import delete, requeue, tasks
-from conductor.lifecycle.events import LeaveBehind, ReleaseClaim, Situation, Step
+from conductor.lifecycle.events import Context, LeaveBehind, ReleaseClaim, Transition
 from conductor.lifecycle.moves import steps
 from conductor.lifecycle.moves.steps import move_of
-from hostler.model.guests import Outcome
+from hostler.model.guests import CommandResult
 from hostler.model.moves import MoveStatus
 from hostler.model.servers import Server, State, Task
 
 
-def begin(server: Server, task: Task, at: Situation) -> Step:
+def begin(server: Server, task: Task, at: Context) -> Transition:
     move, cut_short = move_of(server), "It was cut short: the guest is to be destroyed."
     lines = (tasks.ended(server, at, cut_short),) if server.task else ()
     if move.destination is None or (server.task is Task.COMMITTING and not steps.in_place(move)):
@@ -23,19 +23,19 @@ def begin(server: Server, task: Task, at: Situation) -> Step:
     return steps.order(server, task, move.source, at, abandoned=True).after(*lines)
 
 
-def answered(server: Server, outcome: Outcome, at: Situation) -> Step:
+def answered(server: Server, outcome: CommandResult, at: Context) -> Transition:
     if outcome.power is not None:
         return steps.again(server, outcome, at)
     if steps.in_place(move_of(server)):
         closed = _close(server, at)
         ordinary = delete if server.task is Task.DELETING else requeue
-        last: Step = ordinary.answered(closed.server, outcome, at)
+        last: Transition = ordinary.answered(closed.server, outcome, at)
         return last.after(*closed.effects)
     assert server.task is not None
     return _turn_to_destination(server, server.task, at).after(tasks.ended(server, at))
 
 
-def source_lost(server: Server, at: Situation) -> Step:
+def source_lost(server: Server, at: Context) -> Transition:
     move = move_of(server)
     assert server.task is not None
     if steps.in_place(move):
@@ -52,14 +52,14 @@ def source_lost(server: Server, at: Situation) -> Step:
     return _turn_to_destination(failed, Task.ABANDONING, at).after(line, left)
 
 
-def _turn_to_destination(server: Server, task: Task, at: Situation) -> Step:
+def _turn_to_destination(server: Server, task: Task, at: Context) -> Transition:
     move = move_of(server)
     closed = _close(replace(steps.as_wanted(server), host=move.destination, unrestored=None), at)
     last = _as_any_server(closed.server, task, at)
     return last.after(ReleaseClaim(move.source), *closed.effects)
 
 
-def _close(server: Server, at: Situation) -> Step:
+def _close(server: Server, at: Context) -> Transition:
     move = move_of(server)
     status = move.ending or (steps.success_of(move) if move.arrived else MoveStatus.CANCELLED)
     if server.state is State.RESIZED:
@@ -67,9 +67,9 @@ def _close(server: Server, at: Situation) -> Step:
     return steps.close(steps.amend(server, at, abandoned=True), status, at)
 
 
-def _as_any_server(server: Server, task: Task, at: Situation) -> Step:
+def _as_any_server(server: Server, task: Task, at: Context) -> Transition:
     begun = tasks.begin(server, task, at)
     if server.host not in at.lost:
-        return Step(begun)
+        return Transition(begun)
     give_up = requeue.host_forced_down if task is Task.WITHDRAWING else delete.host_forced_down
     return give_up(begun, at)

@@ -3,10 +3,10 @@
 from msgspec.structs import replace
 
 from conductor.lifecycle import tasks
-from conductor.lifecycle.events import Situation, Step
+from conductor.lifecycle.events import Context, Transition
 from conductor.lifecycle.moves import cleanup, power_reports, rollback, steps
 from conductor.lifecycle.moves.steps import move_of
-from hostler.model.guests import Outcome, Power, Result
+from hostler.model.guests import CommandResult, Power, ResultStatus
 from hostler.model.moves import MoveKind, MoveStatus
 from hostler.model.servers import Move, Server, Task
 
@@ -17,18 +17,18 @@ _DISKS_REPLACED = (
 _DISKS_KEPT = "The evacuation was given up: it would have lost the server's local disks."
 
 
-def prepared(server: Server, outcome: Outcome, at: Situation) -> Step:
+def prepared(server: Server, outcome: CommandResult, at: Context) -> Transition:
     line = steps.line(server, outcome, at)
     if steps.in_place(move_of(server)):
         server = power_reports.with_power(server, outcome.power, at)
-    if outcome.result is not Result.DONE:
+    if outcome.result is not ResultStatus.DONE:
         said = (outcome.message, outcome.detail)
         return rollback.try_elsewhere(server, *said, at, outcome.named_hosts).after(line)
     server = steps.amend(server, at, prepared=True, handoff=outcome.handoff)
     return (await_unit if in_unit(server) else send)(server, at).after(line)
 
 
-def send(server: Server, at: Situation) -> Step:
+def send(server: Server, at: Context) -> Transition:
     move = move_of(server)
     status = MoveStatus.RUNNING if move.wish.kind is MoveKind.LIVE else MoveStatus.MIGRATING
     if _loses_disks_unasked(move):
@@ -38,10 +38,10 @@ def send(server: Server, at: Situation) -> Step:
     return steps.order(server, Task.SENDING, move.source, at, status=status)
 
 
-def sent(server: Server, outcome: Outcome, at: Situation) -> Step:
-    move, done = move_of(server), outcome.result is Result.DONE
+def sent(server: Server, outcome: CommandResult, at: Context) -> Transition:
+    move, done = move_of(server), outcome.result is ResultStatus.DONE
     line = steps.line(server, outcome, at)
-    may_have_left = outcome.power is None or outcome.result is Result.UNSURE
+    may_have_left = outcome.power is None or outcome.result is ResultStatus.UNSURE
     if move.wish.kind is MoveKind.LIVE and may_have_left:
         return ask_destination(steps.amend(server, at, sent=done), at).after(line)
     server = replace(server, power=outcome.power)
@@ -54,17 +54,17 @@ def sent(server: Server, outcome: Outcome, at: Situation) -> Step:
     return (rollback.restore if steps.is_cold(move) else cleanup.clear)(server, at).after(line)
 
 
-def ask_destination(server: Server, at: Situation) -> Step:
+def ask_destination(server: Server, at: Context) -> Transition:
     """A live guest is no longer known to be on its source, so it is too late to abort."""
     destination = move_of(server).destination
     return steps.order(server, Task.ARRIVING, destination, at, aborting=False, fault=None)
 
 
-def arrived(server: Server, outcome: Outcome, at: Situation) -> Step:
+def arrived(server: Server, outcome: CommandResult, at: Context) -> Transition:
     move, line = move_of(server), steps.line(server, outcome, at)
     if _loses_disks_unasked(move):  # its source still has them, so it is not too late
         return rollback.call_off(server, _DISKS_KEPT, "", at)
-    if outcome.result is Result.DONE:
+    if outcome.result is ResultStatus.DONE:
         if outcome.machine and server.machine is None:
             server = replace(server, machine=outcome.machine)
         return take_over(server, outcome.power, at).after(line)
@@ -87,7 +87,7 @@ def _loses_disks_unasked(move: Move) -> bool:
     return move.wish.kind is MoveKind.EVACUATION and move.wish.needs_its_disks and not move.shared
 
 
-def _failed_to_stay(server: Server, outcome: Outcome, at: Situation) -> Step:
+def _failed_to_stay(server: Server, outcome: CommandResult, at: Context) -> Transition:
     """It starts on neither end, so both copies are kept until somebody decides."""
     move = move_of(server)
     if move.failures + 1 < at.max_attempts:
@@ -96,7 +96,7 @@ def _failed_to_stay(server: Server, outcome: Outcome, at: Situation) -> Step:
     return take_over(undecided, outcome.power, at).after(steps.line(server, outcome, at))
 
 
-def take_over(server: Server, power: Power | None, at: Situation) -> Step:
+def take_over(server: Server, power: Power | None, at: Context) -> Transition:
     """The destination's copy is the one that counts from now on."""
     move, before = move_of(server), server
     server = steps.amend(server, at, arrived=True)
@@ -109,7 +109,7 @@ def take_over(server: Server, power: Power | None, at: Situation) -> Step:
     return cleanup.conclude(server, at).after(*lost)
 
 
-def await_unit(server: Server, at: Situation) -> Step:
+def await_unit(server: Server, at: Context) -> Transition:
     return steps.order(server, Task.AWAITING_UNIT, None, at)
 
 
@@ -118,23 +118,23 @@ def in_unit(server: Server) -> bool:
     return move.wish.unit is not None and not move.returning
 
 
-def preparing_overdue(server: Server, at: Situation) -> Step:
+def preparing_overdue(server: Server, at: Context) -> Transition:
     message, detail = _late(server, at)
     line = tasks.ended(server, at, message, detail)
     return rollback.try_elsewhere(server, message, detail, at).after(line)
 
 
-def sending_overdue(server: Server, at: Situation) -> Step:
+def sending_overdue(server: Server, at: Context) -> Transition:
     """Only the source can say where the guest is, so its answer is still awaited."""
     if move_of(server).aborting:
-        return Step(server)
+        return Transition(server)
     return rollback.abort_send(steps.blame(server, *_late(server, at), at), at)
 
 
-def arriving_overdue(server: Server, at: Situation) -> Step:
+def arriving_overdue(server: Server, at: Context) -> Transition:
     move = move_of(server)
     if move.wish.kind is MoveKind.LIVE or move.arrived:
-        return Step(server)
+        return Transition(server)
     message, detail = _late(server, at)
     line = tasks.ended(server, at, message, detail)
     if move.wish.kind is MoveKind.EVACUATION:
@@ -143,7 +143,7 @@ def arriving_overdue(server: Server, at: Situation) -> Step:
     return rollback.halt(server, at).after(line)
 
 
-def _late(server: Server, at: Situation) -> tuple[str, str]:
+def _late(server: Server, at: Context) -> tuple[str, str]:
     waited = at.now - server.idle_since
     message = f"The move timed out: a host gave no result in {waited:.0f} seconds."
     return message, f"Host {server.addressee}, while {server.task}."

@@ -6,7 +6,7 @@ Each function returns None if the step can go on as it is.
 from msgspec.structs import replace
 
 from conductor.lifecycle import power, tasks
-from conductor.lifecycle.events import RecordGuest, Situation, Step
+from conductor.lifecycle.events import Context, RecordGuest, Transition
 from conductor.lifecycle.moves import cleanup, delete, forward, rollback, steps, unrestored
 from conductor.lifecycle.moves.steps import move_of
 from hostler.model.guests import Power
@@ -17,7 +17,7 @@ _SOURCE = "The move was given up: the server's host was forced down."
 _DESTINATION = "The move was given up: its destination was forced down."
 
 
-def before_sending(server: Server, at: Situation) -> Step | None:
+def before_sending(server: Server, at: Context) -> Transition | None:
     move = move_of(server)
     if move.source in at.lost and move.wish.kind is not MoveKind.EVACUATION:
         return rollback.call_off(server, _SOURCE, f"Host {move.source}.", at)
@@ -27,7 +27,7 @@ def before_sending(server: Server, at: Situation) -> Step | None:
     return rollback.try_elsewhere(server, *said, at).after(tasks.ended(server, at, *said))
 
 
-def awaiting_unit(server: Server, at: Situation) -> Step | None:
+def awaiting_unit(server: Server, at: Context) -> Transition | None:
     move = move_of(server)
     if not move.arrived:
         return before_sending(server, at)
@@ -36,7 +36,7 @@ def awaiting_unit(server: Server, at: Situation) -> Step | None:
     return None
 
 
-def sending(server: Server, at: Situation) -> Step | None:
+def sending(server: Server, at: Context) -> Transition | None:
     move = move_of(server)
     if move.source not in at.lost:
         if move.destination not in at.lost or move.aborting:
@@ -49,7 +49,7 @@ def sending(server: Server, at: Situation) -> Step | None:
     return forward.ask_destination(server, at).after(line)
 
 
-def arriving(server: Server, at: Situation) -> Step | None:
+def arriving(server: Server, at: Context) -> Transition | None:
     move = move_of(server)
     if move.destination not in at.lost:
         return None
@@ -64,11 +64,11 @@ def arriving(server: Server, at: Situation) -> Step | None:
     return _back_to_source(server, at)
 
 
-def halting(server: Server, at: Situation) -> Step | None:
+def halting(server: Server, at: Context) -> Transition | None:
     return rollback.restore(server, at) if server.addressee in at.lost else None
 
 
-def restoring(server: Server, at: Situation) -> Step | None:
+def restoring(server: Server, at: Context) -> Transition | None:
     move = move_of(server)
     if move.source not in at.lost:
         return None
@@ -83,19 +83,19 @@ def restoring(server: Server, at: Situation) -> Step | None:
     return cleanup.clear(server, at).after(line, RecordGuest(move.source, power))
 
 
-def clearing(server: Server, at: Situation) -> Step | None:
+def clearing(server: Server, at: Context) -> Transition | None:
     return cleanup.leave_behind(server, at) if server.addressee in at.lost else None
 
 
-def committing(server: Server, at: Situation) -> Step | None:
+def committing(server: Server, at: Context) -> Transition | None:
     return cleanup.finish_confirmed(server, at) if server.host in at.lost else None
 
 
-def destroying(server: Server, at: Situation) -> Step | None:
+def destroying(server: Server, at: Context) -> Transition | None:
     return delete.source_lost(server, at) if server.addressee in at.lost else None
 
 
-def resized(server: Server, at: Situation) -> Step | None:
+def resized(server: Server, at: Context) -> Transition | None:
     """With both ends lost it is confirmed, so that it can be evacuated.
 
     Not if each has a copy of its own: whichever comes back may have the only one that is left.
@@ -108,7 +108,7 @@ def resized(server: Server, at: Situation) -> Step | None:
     return cleanup.confirm(server, at) if move.source in at.lost and move.shared else None
 
 
-def _back_to_source(server: Server, at: Situation) -> Step:
+def _back_to_source(server: Server, at: Context) -> Transition:
     said = (_DESTINATION, f"Host {move_of(server).destination}.")
     line = tasks.ended(server, at, *said)
     return rollback.restore(rollback.give_up(steps.blame(server, *said, at), at), at).after(line)

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from conductor.lifecycle import tasks
-from conductor.lifecycle.events import RecordGuest, Sighted, Situation, Step
+from conductor.lifecycle.events import Context, PowerReported, RecordGuest, Transition
 from conductor.lifecycle.moves import rollback, steps
 from conductor.lifecycle.moves.steps import move_of
 from hostler.model.errors import Conflict
@@ -18,21 +18,21 @@ _IN_TRANSIT = (Task.SENDING, Task.ARRIVING, Task.HALTING, Task.RESTORING)
 _UNDONE_BY_A_REBOOT = (Task.PREPARING, Task.ARRIVING, Task.RESTORING, Task.RESUMING)
 
 
-def sighted(server: Server, seen: Sighted, at: Situation) -> Step:
+def sighted(server: Server, seen: PowerReported, at: Context) -> Transition:
     move, power = move_of(server), seen.sighting.power
     if seen.host == server.addressee and server.task not in _NO_COMMAND:
         if seen.sighting.generation == server.generation:
             # The outcome is older news and would overwrite it. Refused, it is reported again.
             raise Conflict(f"The outcome of the last command for {server.id} is still due.")
-        return Step(server)
+        return Transition(server)
     guest = RecordGuest(seen.host, power)
     elsewhere = seen.host != server.host or move.wish.kind is MoveKind.EVACUATION
     if elsewhere or server.task in _IN_TRANSIT:
-        return Step(server, (guest,))
-    return Step(with_power(server, power, at), (guest,))
+        return Transition(server, (guest,))
+    return Transition(with_power(server, power, at), (guest,))
 
 
-def with_power(server: Server, power: Power | None, at: Situation) -> Server:
+def with_power(server: Server, power: Power | None, at: Context) -> Server:
     """For a change that the move did not cause."""
     if power == server.power:
         return server
@@ -43,19 +43,19 @@ def with_power(server: Server, power: Power | None, at: Situation) -> Server:
     return steps.amend(server, at, was_running=server.state is State.ACTIVE)
 
 
-def rebooted(server: Server, host: str, at: Situation) -> Step:
+def rebooted(server: Server, host: str, at: Context) -> Transition:
     """A guest that was running is started once its move leaves it alone."""
     move = move_of(server)
     if move.abandoned or (move.wish.kind is MoveKind.EVACUATION and host == move.source):
-        return Step(server)
+        return Transition(server)
     in_transit = server.task in _IN_TRANSIT
     running = move.was_running if in_transit else server.power is Power.RUNNING
     if running and (in_transit or host == server.host):
         if server.task is None:
-            return Step(tasks.begin(server, Task.RESUMING, at, power=Power.OFF))
+            return Transition(tasks.begin(server, Task.RESUMING, at, power=Power.OFF))
         server = steps.amend(server, at, resume=True)
         if server.task is Task.MOVE_SCHEDULING:  # a refusal would leave it off
             return rollback.call_off(replace(server, power=Power.OFF), steps.REBOOTED, "", at)
     if host == server.addressee and server.task in _UNDONE_BY_A_REBOOT:
-        return Step(tasks.begin(server, server.task, at))
-    return Step(server)
+        return Transition(tasks.begin(server, server.task, at))
+    return Transition(server)

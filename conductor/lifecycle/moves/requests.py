@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from conductor.lifecycle import locks, power, tasks
-from conductor.lifecycle.events import Blocked, MoveAsked, MoveDecided, Situation, Step
+from conductor.lifecycle.events import Blocked, Context, MoveDecided, MoveRequested, Transition
 from conductor.lifecycle.moves import cleanup, rollback, steps
 from conductor.lifecycle.moves.steps import move_of
 from hostler.model.errors import Conflict, Invalid, NotFound
@@ -41,7 +41,7 @@ def check_allowed(server: Server, kind: MoveKind, by_admin: bool, host_forced_do
         raise Conflict(f"{refusal}: its host shows no guest for it.")
 
 
-def begin(server: Server, asked: MoveAsked, at: Situation) -> Step:
+def begin(server: Server, asked: MoveRequested, at: Context) -> Transition:
     move = asked.move
     check_allowed(server, move.wish.kind, asked.by_admin, at.host_forced_down)
     cut_short = "It was cut short by an evacuation."
@@ -50,26 +50,26 @@ def begin(server: Server, asked: MoveAsked, at: Situation) -> Step:
     running = server.state is not State.STOPPED or server.task is Task.RESUMING
     move = replace(move, was_running=running and not move.wish.stay_off)
     server = replace(server, move=move, request_id=move.caller.request_id)
-    return Step(tasks.begin(server, Task.MOVE_SCHEDULING, at), tuple(lines))
+    return Transition(tasks.begin(server, Task.MOVE_SCHEDULING, at), tuple(lines))
 
 
-def restrict(server: Server, blocked: Blocked, at: Situation) -> Step:
+def restrict(server: Server, blocked: Blocked, at: Context) -> Transition:
     """An evacuation that has yet to arrive is held to what a new one may do."""
     move = move_of(server)
     if move.wish.kind is not MoveKind.EVACUATION or move.arrived or server.task is Task.ARRIVING:
-        return Step(server)
+        return Transition(server)
     wish = replace(
         move.wish,
         shared_only=move.wish.shared_only or blocked.by_image is not None,
         stay_off=move.wish.stay_off or blocked.by_project,
     )
     if wish == move.wish:
-        return Step(server)
+        return Transition(server)
     running = move.was_running and not wish.stay_off
-    return Step(steps.amend(server, at, wish=wish, was_running=running))
+    return Transition(steps.amend(server, at, wish=wish, was_running=running))
 
 
-def decide(server: Server, decided: MoveDecided, at: Situation) -> Step:
+def decide(server: Server, decided: MoveDecided, at: Context) -> Transition:
     _check_may_change(server, decided.by_admin)
     accepted = tasks.asked(server, decided.action, decided.caller, at)
     if decided.action is Action.ABORT_MIGRATION:
@@ -93,7 +93,7 @@ def decide(server: Server, decided: MoveDecided, at: Situation) -> Step:
     return rollback.halt(server, at).after(accepted)
 
 
-def _abort(server: Server, at: Situation) -> Step:
+def _abort(server: Server, at: Context) -> Transition:
     move, refusal = server.move, f"Cannot abort the move of server {server.id}"
     if move is None:
         raise Conflict(f"{refusal}: it is not moving.")
@@ -102,13 +102,13 @@ def _abort(server: Server, at: Situation) -> Step:
     if move.returning:
         raise Invalid(f"{refusal}: it is going back to the rest of its group.")
     if move.aborting or move.ending or move.abandoned:
-        return Step(server)
+        return Transition(server)
     if server.task is Task.SENDING:
         return rollback.abort_send(server, at)
     if move.arrived or server.task is Task.ARRIVING:
         raise Invalid(f"{refusal}: its guest has already left.")
     given_up = rollback.give_up(server, at)
-    return Step(given_up) if server.task is Task.CLEARING else cleanup.clear(given_up, at)
+    return Transition(given_up) if server.task is Task.CLEARING else cleanup.clear(given_up, at)
 
 
 def _check_may_change(server: Server, by_admin: bool) -> None:

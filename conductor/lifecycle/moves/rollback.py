@@ -3,28 +3,28 @@
 from msgspec.structs import replace
 
 from conductor.lifecycle import tasks
-from conductor.lifecycle.events import Situation, Step
+from conductor.lifecycle.events import Context, Transition
 from conductor.lifecycle.moves import cleanup, steps, unrestored
 from conductor.lifecycle.moves.steps import move_of
-from hostler.model.guests import Outcome, Result
+from hostler.model.guests import CommandResult, ResultStatus
 from hostler.model.moves import MoveStatus
 from hostler.model.servers import Retry, Server, State, Task
 
 
-def give_up(server: Server, at: Situation) -> Server:
+def give_up(server: Server, at: Context) -> Server:
     status = MoveStatus.ERROR if move_of(server).fault else MoveStatus.CANCELLED
     return steps.amend(server, at, ending=status, aborting=False)
 
 
-def call_off(server: Server, message: str, detail: str, at: Situation) -> Step:
+def call_off(server: Server, message: str, detail: str, at: Context) -> Transition:
     """For a move that has not touched its source's guest."""
     line = tasks.ended(server, at, message, detail)
     return cleanup.clear(give_up(steps.blame(server, message, detail, at), at), at).after(line)
 
 
 def try_elsewhere(
-    server: Server, message: str, detail: str, at: Situation, named_hosts: tuple[str, ...] = ()
-) -> Step:
+    server: Server, message: str, detail: str, at: Context, named_hosts: tuple[str, ...] = ()
+) -> Transition:
     """A unit is placed whole, so one member cannot look for another host."""
     move = move_of(server)
     assert move.destination is not None
@@ -39,16 +39,16 @@ def try_elsewhere(
     return cleanup.clear(steps.amend(server, at, retry=retry), at)
 
 
-def abort_send(server: Server, at: Situation) -> Step:
+def abort_send(server: Server, at: Context) -> Transition:
     """The generation stays: it is the same command, and its answer says where the guest is."""
-    return Step(replace(steps.amend(server, at, aborting=True), task_sent_at=at.now))
+    return Transition(replace(steps.amend(server, at, aborting=True), task_sent_at=at.now))
 
 
-def halt(server: Server, at: Situation) -> Step:
+def halt(server: Server, at: Context) -> Transition:
     return steps.order(server, Task.HALTING, move_of(server).destination, at)
 
 
-def halted(server: Server, outcome: Outcome, at: Situation) -> Step:
+def halted(server: Server, outcome: CommandResult, at: Context) -> Transition:
     if outcome.power not in steps.NOT_RUNNING:
         return steps.again(server, outcome, at)
     line = tasks.ended(server, at)
@@ -57,13 +57,13 @@ def halted(server: Server, outcome: Outcome, at: Situation) -> Step:
     return restore(server, at).after(line)
 
 
-def restore(server: Server, at: Situation) -> Step:
+def restore(server: Server, at: Context) -> Transition:
     return steps.order(server, Task.RESTORING, move_of(server).source, at)
 
 
-def restored(server: Server, outcome: Outcome, at: Situation) -> Step:
+def restored(server: Server, outcome: CommandResult, at: Context) -> Transition:
     move, line = move_of(server), steps.line(server, outcome, at)
-    if outcome.result is not Result.DONE:
+    if outcome.result is not ResultStatus.DONE:
         if move.failures + 1 < at.max_attempts:
             return steps.again(server, outcome, at)
         if move.arrived and outcome.power in steps.NOT_RUNNING:
@@ -72,15 +72,15 @@ def restored(server: Server, outcome: Outcome, at: Situation) -> Step:
             return steps.again(server, outcome, at)  # the destination may have the only whole copy
     server = replace(steps.as_before(server), host=move.source, power=outcome.power)
     server = replace(server, state=steps.settled_state(server))
-    if outcome.result is not Result.DONE and outcome.power is None:
+    if outcome.result is not ResultStatus.DONE and outcome.power is None:
         fault = tasks.fault(outcome.message, outcome.detail, at)
         server = replace(server, state=State.ERROR, fault=fault)
-    if outcome.result is not Result.DONE and outcome.power in steps.NOT_RUNNING:
+    if outcome.result is not ResultStatus.DONE and outcome.power in steps.NOT_RUNNING:
         server = unrestored.note(server, f"{outcome.message} {outcome.detail}".strip(), at)
     return cleanup.clear(server, at).after(line)
 
 
-def stay_after_all(server: Server, at: Situation) -> Step:
+def stay_after_all(server: Server, at: Context) -> Transition:
     """The source cannot take its guest back, so the destination starts its own copy again."""
     move = move_of(server)
     wish = replace(move.wish, unit=None)

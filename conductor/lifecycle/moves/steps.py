@@ -5,10 +5,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from conductor.lifecycle import tasks
-from conductor.lifecycle.events import EndMove, KeepClaim, Situation, Step
-from hostler.model.guests import PAUSES, Outcome, Power, Result
+from conductor.lifecycle.events import Context, EndMove, KeepClaim, Transition
+from hostler.model.guests import PAUSES, CommandResult, Power, ResultStatus
 from hostler.model.moves import MoveKind, MoveStatus
-from hostler.model.servers import Event, Move, Server, State, Task
+from hostler.model.servers import ActionEvent, Move, Server, State, Task
 
 REBOOTED = "The move was given up: the server's host has rebooted."
 NOT_RUNNING = (None, Power.OFF, Power.CRASHED)
@@ -32,7 +32,7 @@ def success_of(move: Move) -> MoveStatus:
     return _SUCCESS.get(move.wish.kind, MoveStatus.CONFIRMED)
 
 
-def amend(server: Server, at: Situation, **changes: Any) -> Server:
+def amend(server: Server, at: Context, **changes: Any) -> Server:
     return replace(server, move=replace(move_of(server), updated_at=at.now, **changes))
 
 
@@ -54,26 +54,26 @@ def as_before(server: Server) -> Server:
     return replace(server, spec=move.former)
 
 
-def order(server: Server, task: Task, host: str | None, at: Situation, **changes: Any) -> Step:
+def order(server: Server, task: Task, host: str | None, at: Context, **changes: Any) -> Transition:
     """The changes are to the move."""
     addressed = amend(server, at, addressee=host, failures=0, **changes)
-    return Step(tasks.begin(addressed, task, at))
+    return Transition(tasks.begin(addressed, task, at))
 
 
-def again(server: Server, outcome: Outcome, at: Situation) -> Step:
+def again(server: Server, outcome: CommandResult, at: Context) -> Transition:
     """For a step that cannot be skipped. Only its first failure goes into the history."""
     failures = move_of(server).failures
     events = () if failures else (line(server, outcome, at),)
     counted = amend(server, at, failures=failures + 1)
-    return Step(replace(counted, generation=server.generation + 1), events, paced=True)
+    return Transition(replace(counted, generation=server.generation + 1), events, paced=True)
 
 
-def line(server: Server, outcome: Outcome, at: Situation) -> Event:
-    failure = None if outcome.result is Result.DONE else outcome.message
+def line(server: Server, outcome: CommandResult, at: Context) -> ActionEvent:
+    failure = None if outcome.result is ResultStatus.DONE else outcome.message
     return tasks.ended(server, at, failure, outcome.detail)
 
 
-def blame(server: Server, message: str, detail: str, at: Situation) -> Server:
+def blame(server: Server, message: str, detail: str, at: Context) -> Server:
     """The first cause is the one that is kept."""
     return amend(server, at, fault=move_of(server).fault or tasks.fault(message, detail, at))
 
@@ -83,10 +83,10 @@ def settled_state(server: Server) -> State:
     return tasks.state_with(replace(server, state=State.ACTIVE), server.power)
 
 
-def close(server: Server, status: MoveStatus, at: Situation) -> Step:
+def close(server: Server, status: MoveStatus, at: Context) -> Transition:
     """The server keeps its task."""
     move = replace(move_of(server), status=status, addressee=None, updated_at=at.now)
-    return Step(replace(server, move=None), (*keep_claim(server), EndMove(move)))
+    return Transition(replace(server, move=None), (*keep_claim(server), EndMove(move)))
 
 
 def keep_claim(server: Server) -> tuple[KeepClaim, ...]:
@@ -95,14 +95,14 @@ def keep_claim(server: Server) -> tuple[KeepClaim, ...]:
     return (KeepClaim(claim),) if claim and in_place(move) else ()
 
 
-def finish(server: Server, at: Situation) -> Step:
+def finish(server: Server, at: Context) -> Transition:
     """Call it when only the server's own host holds anything of it."""
     move = move_of(server)
     closed = close(server, move.ending or success_of(move), at)
-    return Step(rest(closed.server, move.resume, at), closed.effects)
+    return Transition(rest(closed.server, move.resume, at), closed.effects)
 
 
-def rest(server: Server, resume: bool, at: Situation) -> Server:
+def rest(server: Server, resume: bool, at: Context) -> Server:
     """An answer that said "running" may be from before the reboot, so a start is sent anyway.
 
     Not to a server in error, which no reboot of a host starts: the start would end its error.

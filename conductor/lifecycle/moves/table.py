@@ -7,19 +7,19 @@ from msgspec.structs import replace
 
 from conductor.lifecycle import power, tasks
 from conductor.lifecycle.events import (
-    Answered,
     Blocked,
+    CommandFinished,
+    Context,
     EndRebooted,
+    Event,
+    GroupMoveFailed,
+    GroupMoveReady,
     HostForcedDown,
-    Overdue,
+    PowerReported,
     Preempted,
     RecordGuest,
-    Sighted,
-    Situation,
-    Step,
-    Stimulus,
-    UnitFailed,
-    UnitReady,
+    TimedOut,
+    Transition,
 )
 from conductor.lifecycle.moves import (
     cleanup,
@@ -31,18 +31,18 @@ from conductor.lifecycle.moves import (
     requests,
     rollback,
 )
-from hostler.model.guests import Outcome, Result
+from hostler.model.guests import CommandResult, ResultStatus
 from hostler.model.servers import Server, Task
 
 
-def _wait(server: Server, at: Situation) -> Step:
-    return Step(server)
+def _wait(server: Server, at: Context) -> Transition:
+    return Transition(server)
 
 
 class _Row(NamedTuple):
-    answered: Callable[[Server, Outcome, Situation], Step] | None
-    overdue: Callable[[Server, Situation], Step]
-    end_lost: Callable[[Server, Situation], Step | None]
+    answered: Callable[[Server, CommandResult, Context], Transition] | None
+    overdue: Callable[[Server, Context], Transition]
+    end_lost: Callable[[Server, Context], Transition | None]
 
 
 _TABLE: dict[Task | None, _Row] = {
@@ -63,17 +63,17 @@ _TABLE: dict[Task | None, _Row] = {
 }
 
 
-def step(server: Server, stimulus: Stimulus, at: Situation) -> Step | None:
+def step(server: Server, stimulus: Event, at: Context) -> Transition | None:
     """None if it is taken as by a server that does not move."""
     row = _TABLE[server.task]
     match stimulus:
-        case Answered(outcome):
+        case CommandFinished(outcome):
             awaited = (outcome.host, outcome.generation) == (server.addressee, server.generation)
             if row.answered is None or not awaited:
-                return Step(server)
+                return Transition(server)
             taken = row.answered(server, _believable(outcome, server.task), at)
             return taken.after(RecordGuest(outcome.host, outcome.power))
-        case Sighted():
+        case PowerReported():
             return power_reports.sighted(server, stimulus, at)
         case EndRebooted(host):
             return power_reports.rebooted(server, host, at)
@@ -81,26 +81,26 @@ def step(server: Server, stimulus: Stimulus, at: Situation) -> Step | None:
             return delete.begin(server, Task.WITHDRAWING, at)
         case Blocked():
             return requests.restrict(server, stimulus, at)
-        case UnitReady(arrived):
+        case GroupMoveReady(arrived):
             return group_moves.ready(server, arrived, at)
-        case UnitFailed():
+        case GroupMoveFailed():
             return group_moves.failed(server, at)
-        case Overdue():
+        case TimedOut():
             return row.overdue(server, at)
         case HostForcedDown():  # `heed_losses` follows every step
-            return Step(server)
+            return Transition(server)
     return None
 
 
-def _believable(outcome: Outcome, task: Task | None) -> Outcome:
+def _believable(outcome: CommandResult, task: Task | None) -> CommandResult:
     """The other copy is removed on the strength of these, so they must show a guest."""
     takes_over = task in (Task.ARRIVING, Task.RESTORING)
-    if takes_over and outcome.result is Result.DONE and outcome.power is None:
-        return replace(outcome, result=Result.FAILED, message="The host shows no guest.")
+    if takes_over and outcome.result is ResultStatus.DONE and outcome.power is None:
+        return replace(outcome, result=ResultStatus.FAILED, message="The host shows no guest.")
     return outcome
 
 
-def heed_losses(taken: Step, at: Situation) -> Step:
+def heed_losses(taken: Transition, at: Context) -> Transition:
     """Go on past each step that a host which is forced down would have to take."""
     while at.lost and taken.server.move:
         further = _TABLE[taken.server.task].end_lost(taken.server, at)

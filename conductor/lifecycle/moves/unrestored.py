@@ -8,7 +8,7 @@ server is in error on that move's host: whatever changes either must clear it.
 from msgspec.structs import replace
 
 from conductor.lifecycle import tasks
-from conductor.lifecycle.events import Situation, Step
+from conductor.lifecycle.events import Context, Transition
 from conductor.lifecycle.moves import steps
 from conductor.lifecycle.moves.steps import move_of
 from hostler.model.guests import Power
@@ -22,7 +22,7 @@ _SIZE_UNKNOWN = (
 )
 
 
-def note(server: Server, detail: str, at: Situation) -> Server:
+def note(server: Server, detail: str, at: Context) -> Server:
     """For any move that ends with no restore. Only a resize in place has changed its source."""
     move = move_of(server)
     if not (steps.in_place(move) and move.sent):
@@ -42,7 +42,7 @@ def forget(server: Server, power: Power | None) -> Server:
     return replace(server, state=steps.settled_state(server))
 
 
-def take_up(server: Server, at: Situation) -> Step:
+def take_up(server: Server, at: Context) -> Transition:
     """It needs no more room or quota than the server has."""
     left = server.unrestored
     assert left is not None

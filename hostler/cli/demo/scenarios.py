@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hostler.cli.demo.stage import Landing, Stage, Zone, per_host
 from hostler.cli.output import counted
-from hostler.model.server_groups import Policy
+from hostler.model.server_groups import GroupPolicy
 
 ROUNDS, MEMBERS = 5, 10
 
@@ -52,24 +52,24 @@ def _failed_batch(stage: Stage) -> Iterator[Trial]:
 
 
 def _groups(stage: Stage) -> Iterator[Trial]:
-    group = stage.group(Policy.ANTI_AFFINITY)
+    group = stage.group(GroupPolicy.ANTI_AFFINITY)
     stage.race([stage.admin] * 2, name := stage.new_name(), LONE, group)
     pair = stage.landings(name)
     held = _ended(pair, active=1, refused=1)
     yield Trial("Two anti-affine servers, one host", _tally(pair), held, landings=pair)
     for zone in (EQUAL, LOPSIDED):
-        for policy in Policy:
+        for policy in GroupPolicy:
             yield _group_rounds(stage, zone, policy)
 
 
-def _group_rounds(stage: Stage, zone: Zone, policy: Policy) -> Trial:
+def _group_rounds(stage: Stage, zone: Zone, policy: GroupPolicy) -> Trial:
     name = stage.new_name()
     rounds = [
         stage.race([stage.admin] * MEMBERS, name, zone, stage.group(policy)) for _ in range(ROUNDS)
     ]
     landings = stage.landings(name)
     groups = [[each for each in landings if each.id in members] for members in rounds]
-    hosts = 1 if policy in (Policy.AFFINITY, Policy.SOFT_AFFINITY) else MEMBERS
+    hosts = 1 if policy in (GroupPolicy.AFFINITY, GroupPolicy.SOFT_AFFINITY) else MEMBERS
     kept = sum(len(per_host(members)) == hosts for members in groups)
     return Trial(
         f"{policy}, {'one host 10x the rest' if zone.giant else 'equal hosts'}",

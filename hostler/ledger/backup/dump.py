@@ -75,7 +75,7 @@ def verify(file: BinaryIO) -> Header:
 
 def restore(
     ledger: Ledger, file: BinaryIO, check: Callable[[Transaction], None] = lambda _: None
-) -> backup_restore.Thawed:
+) -> backup_restore.Restored:
     """All or nothing. Call `verify` first. `check` may refuse, under the write lock."""
     require_current(ledger)
     header, pages = backup_file.read(file)

@@ -26,13 +26,13 @@ from hostler.model.hosts import Role
 from hostler.model.images import FileState, ImageStatus
 from hostler.model.leases import Lease, LeaseState
 from hostler.model.recovery import Recovery, generation_after
-from hostler.model.servers import Event, Fault, Task
+from hostler.model.servers import ActionEvent, Fault, Task
 
 _UNDECIDED = "The ledger was restored to a time at which it had yet to be decided."
 _CUT_SHORT = "The database lost its last writes, so this step was given up. It may have been done."
 
 
-class Thawed(NamedTuple):
+class Restored(NamedTuple):
     hosts: int
     servers: int
     dropped: list[tuple[str, Task]]  # each server's id, and the task that it had
@@ -44,13 +44,13 @@ def high_water(db: Reader) -> int:
     return max(db.execute(query).scalar() or 0 for query in highest)
 
 
-def thaw(tx: Transaction, replaced_high_water: int, backed_up_at: float) -> Thawed:
+def thaw(tx: Transaction, replaced_high_water: int, backed_up_at: float) -> Restored:
     """After a restore."""
     dropped = _thaw(tx, servers.c.task.is_not(None), replaced_high_water, backed_up_at)
     names = tx.execute(sa.select(hosts.c.name)).scalars().all()
     _hold_hosts(tx, names, Recovery.RESTORED)
     living = tx.execute(sa.select(sa.func.count()).where(~servers.c.deleted)).scalar_one()
-    return Thawed(len(names), living, dropped)
+    return Restored(len(names), living, dropped)
 
 
 def after_rewind(tx: Transaction, highest_generation: int) -> None:
@@ -99,7 +99,7 @@ def _tasks(db: Reader, which: sa.ColumnElement[bool]) -> list[tuple[str, Task]]:
 def _tell_owners(tx: Transaction, doomed: sa.ColumnElement[bool]) -> None:
     query = sa.select(*servers.c["id", "request_id", "task", "task_started_at"]).where(doomed)
     lines = [
-        Event(
+        ActionEvent(
             server_id=row.id,
             request_id=row.request_id,
             started_at=row.task_started_at or tx.now,

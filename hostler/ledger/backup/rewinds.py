@@ -16,7 +16,7 @@ from hostler.ledger.engine import prepared
 from hostler.ledger.engine.rows import among, rows_for
 from hostler.ledger.schema import changes, counter, events, servers
 from hostler.ledger.session import Transaction
-from hostler.model.guests import Outcome, SeenCommand, Verb
+from hostler.model.guests import CommandResult, Operation, SeenCommand
 from hostler.model.ids import time_of
 
 # No failover is as quick as this, so a busy process need not look in each transaction.
@@ -79,7 +79,7 @@ def check_commands(tx: Transaction, seen: Collection[SeenCommand]) -> bool:
         if row.deleted:  # its generation is never raised, so it would be found again and again
             return False
         if command.generation == row.generation:  # it may have been placed a second time
-            return row.host not in (None, command.host) and verb() is Verb.BUILD
+            return row.host not in (None, command.host) and verb() is Operation.BUILD
         return command.generation > row.generation and bool(verb())
 
     if lost := list(filter(is_lost, seen)):
@@ -87,7 +87,7 @@ def check_commands(tx: Transaction, seen: Collection[SeenCommand]) -> bool:
     return bool(lost)
 
 
-def check_answers(tx: Transaction, outcomes: Iterable[Outcome]) -> bool:
+def check_answers(tx: Transaction, outcomes: Iterable[CommandResult]) -> bool:
     """Takes outcomes that have an awaited generation, and the id of another request.
 
     If the ledger never had that request, it has given the generation twice, and the agent has

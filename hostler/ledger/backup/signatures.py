@@ -8,7 +8,7 @@ covers the verb, and one that covers the request. An agent reports either withou
 import hashlib
 import hmac
 
-from hostler.model.guests import Command, Outcome, SeenCommand, Verb
+from hostler.model.guests import Command, CommandResult, Operation, SeenCommand
 
 _DIGEST_BYTES = 8
 
@@ -18,19 +18,19 @@ def sign(key: str, command: Command) -> str:
     return f"{command.verb}:{of_verb}:{_digest(key, command, 'request', command.request_id)}"
 
 
-def proven_verb(key: str, seen: SeenCommand) -> Verb | None:
+def proven_verb(key: str, seen: SeenCommand) -> Operation | None:
     """None unless this ledger gave that command to that host."""
     verb, _, digests = seen.signature.partition(":")
     is_genuine = _matches(digests.partition(":")[0], _digest(key, seen, "verb", verb))
-    return Verb(verb) if is_genuine else None
+    return Operation(verb) if is_genuine else None
 
 
-def proves_request(key: str, outcome: Outcome) -> bool:
+def proves_request(key: str, outcome: CommandResult) -> bool:
     given = outcome.signature.rpartition(":")[2]
     return _matches(given, _digest(key, outcome, "request", outcome.request_id))
 
 
-def _digest(key: str, of: Command | SeenCommand | Outcome, kind: str, detail: str) -> str:
+def _digest(key: str, of: Command | SeenCommand | CommandResult, kind: str, detail: str) -> str:
     text = repr((of.host, of.server_id, of.generation, kind, str(detail)))
     return hashlib.blake2b(text.encode(), key=key.encode(), digest_size=_DIGEST_BYTES).hexdigest()
 

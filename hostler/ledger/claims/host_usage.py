@@ -8,7 +8,7 @@ from hostler.ledger.engine import bulk
 from hostler.ledger.engine.rows import among, rows_for
 from hostler.ledger.schema import hosts
 from hostler.ledger.session import Transaction
-from hostler.model.allocations import Claim, Holdings
+from hostler.model.allocations import Claim, HostUsage
 from hostler.model.hosts import Inventory
 
 _SELECT = sa.select(*hosts.c["name", "inventory", "held"]).where(among(hosts.c.name))
@@ -35,7 +35,7 @@ def give_back(tx: Transaction, ended: Iterable[Claim]) -> None:
     _write(tx, held)
 
 
-def is_there(claim: Claim, inventory: Inventory, before: Holdings, after: Holdings) -> bool:
+def is_there(claim: Claim, inventory: Inventory, before: HostUsage, after: HostUsage) -> bool:
     """Whether the host has the pins, pages and custom resources that the claim takes."""
     declared = dict(inventory.resources)
     if any(after.resources[name] > declared.get(name, 0) for name, _ in claim.resources):
@@ -54,11 +54,11 @@ def is_there(claim: Claim, inventory: Inventory, before: Holdings, after: Holdin
 
 def _read(
     tx: Transaction, some: Iterable[Claim]
-) -> tuple[list[Claim], dict[str, Inventory], dict[str, Holdings]]:
+) -> tuple[list[Claim], dict[str, Inventory], dict[str, HostUsage]]:
     claims = [claim for claim in some if claim.fit or claim.resources]
     rows = rows_for(tx, _SELECT, {claim.host for claim in claims})
     return claims, {row.name: row.inventory for row in rows}, {row.name: row.held for row in rows}
 
 
-def _write(tx: Transaction, held: dict[str, Holdings]) -> None:
+def _write(tx: Transaction, held: dict[str, HostUsage]) -> None:
     bulk.update(tx, hosts, "name", [{"name": name, "held": value} for name, value in held.items()])

@@ -10,7 +10,7 @@ from weakref import WeakSet
 import sqlalchemy as sa
 
 from hostler.ledger.engine import tls, urls
-from hostler.ledger.engine.liveness_probe import Lookout, shut
+from hostler.ledger.engine.liveness_probe import LivenessProbe, shut
 from hostler.model.errors import InDoubt, Unavailable
 
 # A process that stalls while it holds the counter is cut off after this long.
@@ -59,14 +59,14 @@ class Database:
             **(_POOL | options),
         )
         self._opened: WeakSet[Any] = WeakSet()
-        self._lookout: Lookout | None = None
+        self._lookout: LivenessProbe | None = None
         sa.event.listen(self.engine, "do_connect", self._open)
         sa.event.listen(self.engine, "connect", self._set_up)
         sa.event.listen(self.engine, "handle_error", self._on_error)
 
     def watch(self) -> None:
         """From now on, a server that freezes fails its users within seconds."""
-        self._lookout = Lookout(self.label, self._probe, self._hang_up)
+        self._lookout = LivenessProbe(self.label, self._probe, self._hang_up)
 
     def check_space(self, thorough: bool = False) -> None:
         """Raises if its disk is full, which a small write may not show for a long time."""

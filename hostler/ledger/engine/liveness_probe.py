@@ -21,7 +21,7 @@ ANSWER_SECONDS = 4.0
 _SLICES = 40
 
 
-class Lookout:
+class LivenessProbe:
     """`probe` returns once the server has answered or refused. `hang_up` wakes all who wait."""
 
     def __init__(self, label: str, probe: Callable[[], None], hang_up: Callable[[], None]) -> None:

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from hostler.ledger.engine.rows import Records, among, execute_for
 from hostler.ledger.schema import counter, fences, hosts, processes
 from hostler.ledger.session import Reader, Transaction
-from hostler.model.hosts import Fence, Role, Standing
+from hostler.model.hosts import Fence, FenceStatus, Role
 from hostler.model.recovery import ON_HOLD, Recovery
 
 _RECORDS = Records(fences, Fence)
@@ -33,9 +33,9 @@ def get_all(db: Reader) -> dict[str, Fence]:
     return {fence.host: fence for fence in _RECORDS.find(db, _RECORDS.select)}
 
 
-def standings(db: Reader) -> dict[str, Standing]:
+def standings(db: Reader) -> dict[str, FenceStatus]:
     """Of the hosts that are silent, or have a row."""
-    return {name: Standing(*flags) for name, *flags in db.execute(_IN_QUESTION).all()}
+    return {name: FenceStatus(*flags) for name, *flags in db.execute(_IN_QUESTION).all()}
 
 
 def any_host_is_up(db: Reader) -> bool:

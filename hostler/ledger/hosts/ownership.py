@@ -11,14 +11,14 @@ from hostler.ledger.session import Reader, Transaction
 from hostler.model.hosts import RPC_VERSION, Role
 
 
-class AgentTenure(NamedTuple):
+class AgentOwnership(NamedTuple):
     identity: str | None  # if None, the name is anyone's
     heard: bool
     last_seen: float
     cell: str | None
 
 
-class HostTenure(NamedTuple):
+class HostOwnership(NamedTuple):
     identity: str | None
     agent: str
     heard: bool
@@ -30,20 +30,20 @@ class HostTenure(NamedTuple):
 
 
 _NAMED_AGENTS = sa.and_(processes.c.role == Role.AGENT, among(processes.c.name))
-_AGENTS = sa.select(*processes.c["name", *AgentTenure._fields]).where(_NAMED_AGENTS)
-_HOSTS = sa.select(*hosts.c["name", *HostTenure._fields]).where(among(hosts.c.name))
+_AGENTS = sa.select(*processes.c["name", *AgentOwnership._fields]).where(_NAMED_AGENTS)
+_HOSTS = sa.select(*hosts.c["name", *HostOwnership._fields]).where(among(hosts.c.name))
 _UPDATE_HOST = hosts.update().where(hosts.c.name == sa.bindparam("host"))
 _BOOT_UNKNOWN = sa.select(*hosts.c["name", "agent", "forced_down"]).where(
     hosts.c.boot_id.is_(None), hosts.c.heard
 )
 
 
-def of_agents(db: Reader, names: Collection[str]) -> dict[str, AgentTenure]:
-    return {name: AgentTenure(*rest) for name, *rest in rows_for(db, _AGENTS, names)}
+def of_agents(db: Reader, names: Collection[str]) -> dict[str, AgentOwnership]:
+    return {name: AgentOwnership(*rest) for name, *rest in rows_for(db, _AGENTS, names)}
 
 
-def of_hosts(db: Reader, names: Collection[str]) -> dict[str, HostTenure]:
-    return {name: HostTenure(*rest) for name, *rest in rows_for(db, _HOSTS, names)}
+def of_hosts(db: Reader, names: Collection[str]) -> dict[str, HostOwnership]:
+    return {name: HostOwnership(*rest) for name, *rest in rows_for(db, _HOSTS, names)}
 
 
 def give_agents(tx: Transaction, names: Collection[str], identity: str | None) -> None:

@@ -36,7 +36,7 @@ _AN_ADMIN = (
 )
 
 
-class Standing(NamedTuple):
+class AccountStatus(NamedTuple):
     user_epoch: int
     project_epoch: int | None  # None if the project is disabled or gone
     grant_ids: frozenset[int]
@@ -127,12 +127,12 @@ def roles_of(db: Reader, user_id: str) -> dict[str, set[str]]:
     return granted
 
 
-def standing(db: Reader, user_id: str, project_id: str) -> Standing | None:
+def standing(db: Reader, user_id: str, project_id: str) -> AccountStatus | None:
     """What a token must agree with. None if the user is disabled or gone."""
     rows = db.execute(_STANDING, {"user": user_id, "project": project_id}).all()
     if not rows:
         return None
-    return Standing(rows[0][0], rows[0][1], frozenset(row[2] for row in rows) - {None})
+    return AccountStatus(rows[0][0], rows[0][1], frozenset(row[2] for row in rows) - {None})
 
 
 def an_admin_can_log_in(db: Reader) -> bool:

@@ -16,7 +16,7 @@ from hostler.model.plans import Goal
 from hostler.model.servers import Spec, State, Task
 
 
-class Tenant(Struct, frozen=True, gc=False):
+class PlacedServer(Struct, frozen=True, gc=False):
     """A server, as one of the hosts on which it holds a claim sees it."""
 
     at: str
@@ -33,14 +33,14 @@ class Tenant(Struct, frozen=True, gc=False):
 
 
 _TENANTS = (
-    sa.select(claims.c.host.label("at"), *servers.c[*Tenant.__struct_fields__[1:]])
+    sa.select(claims.c.host.label("at"), *servers.c[*PlacedServer.__struct_fields__[1:]])
     .join_from(claims, servers, claims.c.server_id == servers.c.id)
     .where(among(claims.c.host))
 )
 
 
-def on_hosts(db: Reader, names: Collection[str]) -> list[Tenant]:
-    return [Tenant(*row) for row in rows_for(db, _TENANTS, names)]
+def on_hosts(db: Reader, names: Collection[str]) -> list[PlacedServer]:
+    return [PlacedServer(*row) for row in rows_for(db, _TENANTS, names)]
 
 
 def hosts_after(db: Reader, last_id: int, most: int) -> list[Host]:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from hostler.ledger.moves import SELECT
 from hostler.ledger.schema import moves, servers
 from hostler.ledger.session import Reader
-from hostler.model.moves import MoveKind, MoveStatus, Stage, stage_of
+from hostler.model.moves import MoveKind, MoveStage, MoveStatus, stage_of
 from hostler.model.servers import Move
 
 _EQUAL = ("id", "uuid", "server_id", "project_id", "user_id", "kind", "status", "source")
@@ -53,7 +53,7 @@ def find(db: Reader, search: Search) -> list[Move]:
     return [replace(move, id=id_) for id_, move in db.execute(select)]
 
 
-def servers_at(stages: Collection[Stage]) -> sa.SelectBase:
+def servers_at(stages: Collection[MoveStage]) -> sa.SelectBase:
     """A subquery for the ids of servers whose open move is at one of these stages."""
     options = [
         (moves.c.kind == kind) & moves.c.status.in_(statuses)

@@ -19,7 +19,7 @@ from hostler.model.errors import Invalid
 from hostler.model.servers import Server, State
 
 
-class StoredSeed(Struct, frozen=True, kw_only=True):
+class StoredConfigDrive(Struct, frozen=True, kw_only=True):
     id: str
     reservation_id: str
     public_key: str | None = None
@@ -32,7 +32,7 @@ class Keep(Enum):
 
 KEEP = Keep.KEEP
 
-_RECORDS = Records(seeds, StoredSeed)
+_RECORDS = Records(seeds, StoredConfigDrive)
 _DELETE_UNUSED = seeds.delete().where(
     among(seeds.c.id),
     ~sa.exists().where(
@@ -43,11 +43,11 @@ _DELETE_UNUSED = seeds.delete().where(
 )
 
 
-def add(tx: Transaction, new: Iterable[StoredSeed]) -> None:
+def add(tx: Transaction, new: Iterable[StoredConfigDrive]) -> None:
     _RECORDS.insert(tx, new)
 
 
-def get_many(db: Reader, ids: Collection[str]) -> dict[str, StoredSeed]:
+def get_many(db: Reader, ids: Collection[str]) -> dict[str, StoredConfigDrive]:
     return _RECORDS.by_id(db, ids)
 
 
@@ -94,6 +94,8 @@ def forget(tx: Transaction, saved: Iterable[Server]) -> None:
     execute_for(tx, _DELETE_UNUSED, ids)
 
 
-def _of_server(db: Reader, server: Server) -> StoredSeed:
+def _of_server(db: Reader, server: Server) -> StoredConfigDrive:
     found = get_many(db, [server.seed_id] if server.seed_id else [])
-    return found.get(server.seed_id or "", StoredSeed(id="", reservation_id=server.reservation_id))
+    return found.get(
+        server.seed_id or "", StoredConfigDrive(id="", reservation_id=server.reservation_id)
+    )

@@ -7,15 +7,15 @@ import sqlalchemy as sa
 from hostler.ledger.engine.rows import Records, among, rows_for
 from hostler.ledger.schema import events
 from hostler.ledger.session import Reader, Transaction
-from hostler.model.servers import Action, Event
+from hostler.model.servers import Action, ActionEvent
 
-_RECORDS = Records(events, Event)
+_RECORDS = Records(events, ActionEvent)
 _OF_SERVER = _RECORDS.select.where(events.c.server_id == sa.bindparam("server")).order_by(
     events.c.id
 )
 
 
-def add(tx: Transaction, new: Iterable[Event]) -> None:
+def add(tx: Transaction, new: Iterable[ActionEvent]) -> None:
     _RECORDS.insert(tx, new)
 
 
@@ -26,7 +26,7 @@ def requests_for(db: Reader, action: Action, server_ids: Collection[str]) -> set
     return {(row.server_id, row.request_id) for row in rows_for(db, query, server_ids)}
 
 
-def of_server(db: Reader, server_id: str) -> list[Event]:
+def of_server(db: Reader, server_id: str) -> list[ActionEvent]:
     """Oldest first."""
     return _RECORDS.find(db, _OF_SERVER, server=server_id)
 
@@ -45,7 +45,7 @@ def requests_of(
     return {row[0]: row[1] for row in db.execute(query.order_by(place.desc()).limit(most))}
 
 
-def of_requests(db: Reader, server_id: str, request_ids: Collection[str]) -> list[Event]:
+def of_requests(db: Reader, server_id: str, request_ids: Collection[str]) -> list[ActionEvent]:
     """Oldest first."""
     query = _OF_SERVER.where(among(events.c.request_id))
     return _RECORDS.find(db, query, server=server_id, keys=list(request_ids))

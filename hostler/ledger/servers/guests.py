@@ -8,12 +8,12 @@ from hostler.ledger.engine import bulk
 from hostler.ledger.engine.rows import among, rows_for
 from hostler.ledger.schema import guests, leftovers
 from hostler.ledger.session import Reader, Transaction
-from hostler.model.guests import Power, Verb
+from hostler.model.guests import Operation, Power
 
 TO_BE_DISCARDED = sa.exists().where(
     leftovers.c.server_id == guests.c.server_id,
     leftovers.c.host == guests.c.host,
-    leftovers.c.verb == Verb.DISCARD,
+    leftovers.c.verb == Operation.DISCARD,
 )
 _SELECT = sa.select(guests.c.server_id, guests.c.host, guests.c.power)
 _OF_SERVERS = _SELECT.where(among(guests.c.server_id))

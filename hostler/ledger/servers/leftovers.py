@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from hostler.ledger.engine.rows import among, rows_for
 from hostler.ledger.schema import hosts, leftovers, servers
 from hostler.ledger.session import Reader, Row, Transaction
-from hostler.model.guests import Command, Outcome, Result, Verb
+from hostler.model.guests import Command, CommandResult, Operation, ResultStatus
 
 _ON_HOSTS = sa.select(leftovers).where(among(leftovers.c.host))
 _ON_HEARD_HOSTS = (
@@ -45,7 +45,7 @@ def on_heard_hosts(db: Reader, most: int) -> list[Command]:
     return _commands(db.execute(_ON_HEARD_HOSTS, {"most": most}).all())
 
 
-def settle(tx: Transaction, outcomes: Collection[Outcome]) -> list[tuple[str, str]]:
+def settle(tx: Transaction, outcomes: Collection[CommandResult]) -> list[tuple[str, str]]:
     """Take the answers to these commands. Returns the guests that are gone, as (server, host)."""
     owed = {(c.server_id, c.host): c for c in on_hosts(tx, {o.host for o in outcomes})}
     gone = []
@@ -54,8 +54,8 @@ def settle(tx: Transaction, outcomes: Collection[Outcome]) -> list[tuple[str, st
         if (command := owed.get(key)) is None or command.generation != outcome.generation:
             continue
         this = (leftovers.c.server_id == outcome.server_id, leftovers.c.host == outcome.host)
-        destroys = command.verb is Verb.DESTROY
-        if outcome.power is None and (destroys or outcome.result is Result.DONE):
+        destroys = command.verb is Operation.DESTROY
+        if outcome.power is None and (destroys or outcome.result is ResultStatus.DONE):
             tx.execute(leftovers.delete().where(*this))
             gone.append(key)
         elif destroys or _keep_ahead(tx, outcome.server_id, outcome.generation + 1):

@@ -21,7 +21,7 @@ from hostler.ledger.servers import RECORDS, load
 from hostler.ledger.session import Reader, Row
 from hostler.model import patterns
 from hostler.model.guests import PAUSES
-from hostler.model.moves import Stage
+from hostler.model.moves import MoveStage
 from hostler.model.patterns import Wildcard
 from hostler.model.servers import Server, State, Task
 from hostler.runtime import timeslice
@@ -31,7 +31,7 @@ SMALL_ZONE = 100
 SERVERS_AT_ONCE = 100
 _MOST_ROWS_AT_ONCE = 20_000
 
-Phase = tuple[State, Task | None, Stage]  # the stage matters only to the tasks of a move
+Phase = tuple[State, Task | None, MoveStage]  # the stage matters only to the tasks of a move
 Condition = sa.ColumnElement[bool]
 _Test = Callable[[str], bool]
 
@@ -270,20 +270,20 @@ def _like(text: sa.ColumnElement[str], parameter: str, glob: bool) -> Condition:
 def _in_phases(phases: frozenset[Phase]) -> Condition:
     options = []
     for state in State:
-        tasks: dict[tuple[Stage, ...], list[Task | None]] = {}
+        tasks: dict[tuple[MoveStage, ...], list[Task | None]] = {}
         for task in (None, *Task):
-            if stages := tuple(stage for stage in Stage if (state, task, stage) in phases):
+            if stages := tuple(stage for stage in MoveStage if (state, task, stage) in phases):
                 tasks.setdefault(stages, []).append(task)
-        if len(tasks.get(tuple(Stage), ())) > len(Task):
+        if len(tasks.get(tuple(MoveStage), ())) > len(Task):
             options.append(servers.c.state == state)
         elif tasks:
             options.append((servers.c.state == state) & sa.or_(*starmap(_doing, tasks.items())))
     return sa.or_(sa.false(), *options)
 
 
-def _doing(stages: tuple[Stage, ...], tasks: list[Task | None]) -> Condition:
+def _doing(stages: tuple[MoveStage, ...], tasks: list[Task | None]) -> Condition:
     has_task = sa.or_(*(servers.c.task == task for task in tasks))
-    if len(stages) == len(Stage):
+    if len(stages) == len(MoveStage):
         return has_task
     return has_task & servers.c.id.in_(move_search.servers_at(stages))
 

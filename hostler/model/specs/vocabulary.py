@@ -24,7 +24,7 @@ class Presence(StrEnum):
     FORBIDDEN = "forbidden"
 
 
-class GroupPolicy(StrEnum):
+class RequestGroupPolicy(StrEnum):
     ISOLATE = "isolate"
     NONE = "none"
 
@@ -147,7 +147,7 @@ def of_spec(key: str) -> Term | NoTerm:
 def of_request_group(key: str) -> Term | None:
     """Request groups are not served, but their specs can be checked as they are set."""
     if key == "group_policy":
-        return Term(key, key, values.one_of(GroupPolicy))
+        return Term(key, key, values.one_of(RequestGroupPolicy))
     namespace, scoped, _ = key.partition(":")
     if scoped and (found := _GRANULAR.fullmatch(namespace)):
         return Term(found[1], key, _PRESENCE if found[1] == TRAIT else _AMOUNT)

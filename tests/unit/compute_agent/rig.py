@@ -11,7 +11,13 @@ from compute_agent.tasks.steps import Pause, Signal
 from hostler.conf.fleet import SimulatedHost
 from hostler.model.errors import Unavailable
 from hostler.model.guest_specs import GuestSpec
-from hostler.model.guests import Command, Pulse, Reception, Verb, Welcome
+from hostler.model.guests import (
+    Command,
+    HeartbeatReply,
+    Operation,
+    OwnershipReply,
+    RegistrationReply,
+)
 from tests.support import values
 from tests.support.hypervisor import Hypervisor
 
@@ -25,7 +31,7 @@ def command(verb, generation=1, server_id="a", host=HOST, **fields):
         host=host,
         server_id=server_id,
         generation=generation,
-        verb=Verb(verb),
+        verb=Operation(verb),
         request_id=f"req-{generation}",
         **({"guest": SPEC} if verb == "build" else {}) | fields,
     )
@@ -36,7 +42,7 @@ class FakeConductor:
         self.calls, self.outcomes, self.registrations, self.sightings = [], [], [], []
         self.silent, self.tallies, self.differing = set(), [], {}
         self.progress = []
-        self.welcome, self.pulse, self.check = Welcome(), Pulse(), None
+        self.welcome, self.pulse, self.check = RegistrationReply(), HeartbeatReply(), None
 
     def _hear(self, method):
         self.calls.append(method)
@@ -50,12 +56,12 @@ class FakeConductor:
 
     def roll_call(self, roll):
         self._hear("roll_call")
-        return Reception()
+        return OwnershipReply()
 
     def heartbeat(self, agent, identity, latest):
         self.latest = latest
         self._hear("heartbeat")
-        pulse, self.pulse = self.pulse, Pulse()
+        pulse, self.pulse = self.pulse, HeartbeatReply()
         return pulse
 
     def finished(self, outcome):

@@ -5,7 +5,7 @@ import pytest
 from compute_agent.drivers import DriverError
 from compute_agent.hosts.agent import SWEEPS_PER_SURVEY
 from compute_agent.servers import consoles
-from hostler.model.guests import Pulse
+from hostler.model.guests import HeartbeatReply
 from tests.support import values
 from tests.unit.compute_agent.rig import HOST, INTERVAL, SPEC, brief, command, raising
 
@@ -79,7 +79,7 @@ def test_a_host_registers_again_only_when_its_inventory_changes(rig):
 def test_an_agent_answers_no_command_of_its_successors(rig):
     assert rig.send(command("destroy", identity="second")) == []
     assert rig.send(command("destroy", identity="first"))
-    rig.conductor.pulse = Pulse(refusal="taken")
+    rig.conductor.pulse = HeartbeatReply(refusal="taken")
     rig.wait(INTERVAL)
     assert rig.send(command("destroy", 2)) == []
 

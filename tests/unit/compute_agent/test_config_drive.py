@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from pycdlib import PyCdlib
 
 from compute_agent.servers import config_drive
-from hostler.model.guest_specs import Nic, Seed
+from hostler.model.guest_specs import ConfigDrive, Nic
 from hostler.runtime import green
 from tests.unit.compute_agent.rig import SPEC
 
@@ -27,7 +27,9 @@ def read(path, names="rr_path"):
 @pytest.mark.parametrize("names", ["rr_path", "joliet_path"])
 def test_a_users_text_and_bytes_arrive_unchanged(tmp_path, names):
     text, data = '<a> "b"\n../é', bytes(range(256))
-    seed = Seed(hostname="web", public_keys={"k": "ssh-x y"}, user_data=data, metadata={text: text})
+    seed = ConfigDrive(
+        hostname="web", public_keys={"k": "ssh-x y"}, user_data=data, metadata={text: text}
+    )
     config_drive.write(tmp_path / "drive", "id", replace(SPEC, name=text, seed=seed))
     files = read(tmp_path / "drive", names)
     wanted = {"uuid": "id", "name": text, "hostname": "web", "meta": {text: text}}

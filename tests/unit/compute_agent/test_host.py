@@ -1,7 +1,7 @@
 import pytest
 
 from hostler.model.errors import Conflict
-from hostler.model.guests import Pulse, Sighting, Tally, Welcome
+from hostler.model.guests import HeartbeatReply, PowerReport, RegistrationReply, ResyncReport
 from tests.unit.compute_agent.rig import HOST, INTERVAL, brief, command, raising
 
 
@@ -23,13 +23,13 @@ def test_a_registration_lists_every_guest(rig):
     rig.hypervisor.set_power("a", "off")
     rig.boot().wait(3 * INTERVAL)
     guests = rig.conductor.registrations[-1].guests
-    assert set(guests) == {Sighting("a", "off", 3), Sighting("stray", "running", 0)}
+    assert set(guests) == {PowerReport("a", "off", 3), PowerReport("stray", "running", 0)}
     assert rig.conductor.sightings == []
 
 
 def test_the_welcome_is_carried_out_before_any_build(rig):
     rig.send(command("build", 1, "old"))
-    rig.conductor.welcome = Welcome((command("destroy", 2, "old"),))
+    rig.conductor.welcome = RegistrationReply((command("destroy", 2, "old"),))
     rig.conductor.silent = {"register"}
     rig.boot().send(command("build"))
     rig.conductor.silent, rig.runner.stalled = set(), {"destroy"}
@@ -41,7 +41,7 @@ def test_the_welcome_is_carried_out_before_any_build(rig):
 def test_void_commands_are_dropped_whether_they_come_before_the_welcome_or_after(rig):
     rig.send(*(command("build", 1, name) for name in "abcd"))
     rig.hypervisor.reboot()
-    rig.conductor.welcome = Welcome(void=dict.fromkeys("abcd", 2))
+    rig.conductor.welcome = RegistrationReply(void=dict.fromkeys("abcd", 2))
     rig.conductor.silent = {"register"}
     rig.boot().send(command("start", 2, "a"))
     rig.conductor.silent = set()
@@ -53,7 +53,9 @@ def test_void_commands_are_dropped_whether_they_come_before_the_welcome_or_after
 
 @pytest.mark.parametrize("absence", ["cut off", "frozen"])
 @pytest.mark.parametrize(
-    "pulse", [Pulse(register_again=True), Pulse(forced_down=(HOST,))], ids=["given up", "not yet"]
+    "pulse",
+    [HeartbeatReply(register_again=True), HeartbeatReply(forced_down=(HOST,))],
+    ids=["given up", "not yet"],
 )
 def test_an_agent_that_lived_through_its_absence_obeys_no_void_command(rig, absence, pulse):
     rig.send(command("build"))
@@ -63,7 +65,7 @@ def test_an_agent_that_lived_through_its_absence_obeys_no_void_command(rig, abse
     else:
         rig.runner.stalled = {"heartbeat"}
     rig.wait(5 * INTERVAL)
-    rig.conductor.welcome = Welcome(void={"a": 3})
+    rig.conductor.welcome = RegistrationReply(void={"a": 3})
     assert rig.send(command("start", 3)) == []
 
     rig.conductor.silent = rig.runner.stalled = set()
@@ -83,7 +85,7 @@ def test_out_of_touch_only_removals_run_and_the_rest_follow_the_next_heartbeat(r
     assert brief(passed) == [("a", 2, "done", None)]
     rig.conductor.silent = set()
     assert brief(rig.wait(1)) == [("b", 1, "done", "running")]
-    rig.conductor.pulse = Pulse(forced_down=(HOST,))
+    rig.conductor.pulse = HeartbeatReply(forced_down=(HOST,))
     rig.wait(2 * INTERVAL)
     assert len(rig.conductor.registrations) == 1
 
@@ -91,14 +93,14 @@ def test_out_of_touch_only_removals_run_and_the_rest_follow_the_next_heartbeat(r
 def test_registering_again_waits_for_a_running_build_but_destroys_go_on(rig):
     rig.runner.stalled = {"spawn"}
     rig.send(command("build"))
-    rig.conductor.pulse = Pulse(register_again=True)
+    rig.conductor.pulse = HeartbeatReply(register_again=True)
     rig.wait(INTERVAL)
     assert len(rig.conductor.registrations) == 1
     passed = rig.send(command("build", 1, "b"), command("destroy", 1, "c"))
     assert brief(passed) == [("c", 1, "done", None)]
     rig.runner.stalled = set()
     assert len(rig.wait(0)) == 2
-    assert rig.conductor.registrations[1].guests == (Sighting("a", "running", 1),)
+    assert rig.conductor.registrations[1].guests == (PowerReport("a", "running", 1),)
 
 
 def test_changes_behind_the_agents_back_are_each_reported_once(rig):
@@ -108,9 +110,9 @@ def test_changes_behind_the_agents_back_are_each_reported_once(rig):
     rig.hypervisor.plant("d")
     rig.wait(3 * INTERVAL)
     assert sorted(rig.conductor.sightings, key=lambda each: each.server_id) == [
-        Sighting("a", None, 1),
-        Sighting("b", "crashed", 1),
-        Sighting("d", "running", 0),
+        PowerReport("a", None, 1),
+        PowerReport("b", "crashed", 1),
+        PowerReport("d", "running", 0),
     ]
     assert set(rig.hypervisor.guests()) == set("bcd")
 
@@ -119,10 +121,10 @@ def test_guests_that_the_ledger_has_wrong_are_reported_again(rig):
     rig.send(command("build"))
     rig.conductor.differing = {"host-1": ["a", "ghost"]}
     rig.wait(12 * INTERVAL)
-    assert rig.conductor.tallies == [Tally("host-1", {"a": "running"})] * 2
+    assert rig.conductor.tallies == [ResyncReport("host-1", {"a": "running"})] * 2
     assert sorted(rig.conductor.sightings, key=lambda each: each.server_id) == [
-        Sighting("a", "running", 1),
-        Sighting("ghost", None, 0),
+        PowerReport("a", "running", 1),
+        PowerReport("ghost", None, 0),
     ]
 
 
@@ -144,7 +146,7 @@ def test_a_refused_sighting_is_reported_again(rig):
     rig.wait(2 * INTERVAL)
     del rig.conductor.sighted
     rig.wait(3 * INTERVAL)
-    assert rig.conductor.sightings == [Sighting("a", "off", 1)]
+    assert rig.conductor.sightings == [PowerReport("a", "off", 1)]
 
 
 def test_a_repeated_outcome_that_is_no_longer_true_is_followed_by_a_sighting(rig):
@@ -153,7 +155,7 @@ def test_a_repeated_outcome_that_is_no_longer_true_is_followed_by_a_sighting(rig
     rig.wait(INTERVAL)
     assert brief(rig.send(command("build"))) == [("a", 1, "done", "running")]
     rig.wait(INTERVAL)
-    assert rig.conductor.sightings == [Sighting("a", None, 1)] * 2
+    assert rig.conductor.sightings == [PowerReport("a", None, 1)] * 2
 
 
 def test_the_work_of_a_command_is_no_sighting(rig):

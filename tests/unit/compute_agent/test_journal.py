@@ -9,13 +9,13 @@ from compute_agent.tasks import journal as journals
 from compute_agent.tasks.group_commit import GroupCommit
 from compute_agent.tasks.journal import Journal
 from hostler.model.errors import ConfigError, Unavailable
-from hostler.model.guests import Outcome, Power, Result
+from hostler.model.guests import CommandResult, Power, ResultStatus
 from tests.unit.compute_agent.rig import command
 
 
 def outcome(server_id, generation=1, power=Power.RUNNING, host="h"):
-    return Outcome(
-        host=host, server_id=server_id, generation=generation, result=Result.DONE, power=power
+    return CommandResult(
+        host=host, server_id=server_id, generation=generation, result=ResultStatus.DONE, power=power
     )
 
 

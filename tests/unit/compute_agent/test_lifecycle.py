@@ -2,13 +2,13 @@ import pytest
 
 from compute_agent.drivers import Guest
 from compute_agent.servers.lifecycle import Action, decide, finished_generation
-from hostler.model.guests import Outcome, Power, Result, Verb
+from hostler.model.guests import CommandResult, Operation, Power, ResultStatus
 from tests.unit.compute_agent.rig import command
 
 
 def state(recorded, applied):
-    record = recorded and Outcome(
-        host="h", server_id="a", generation=recorded, result=Result.DONE, power=None
+    record = recorded and CommandResult(
+        host="h", server_id="a", generation=recorded, result=ResultStatus.DONE, power=None
     )
     return record, None if applied is None else Guest(Power.RUNNING, applied)
 
@@ -33,20 +33,22 @@ def state(recorded, applied):
 def test_a_command_of_generation_5(recorded, applied, build, destroy, power):
     move = build.replace("BUILD", "MOVE")
     actions = {
-        Verb.BUILD: build,
-        Verb.REBUILD: build.replace("BUILD", "REBUILD"),
-        Verb.PREPARE: move.replace("CONFIRM", "MOVE"),
-        Verb.COMMIT: power.replace("CHANGE_POWER", "MOVE"),
-        **dict.fromkeys((Verb.SEND, Verb.ARRIVE, Verb.RESTORE), move),
-        **dict.fromkeys((Verb.DESTROY, Verb.DISCARD), destroy),
+        Operation.BUILD: build,
+        Operation.REBUILD: build.replace("BUILD", "REBUILD"),
+        Operation.PREPARE: move.replace("CONFIRM", "MOVE"),
+        Operation.COMMIT: power.replace("CHANGE_POWER", "MOVE"),
+        **dict.fromkeys((Operation.SEND, Operation.ARRIVE, Operation.RESTORE), move),
+        **dict.fromkeys((Operation.DESTROY, Operation.DISCARD), destroy),
     }
-    for verb in Verb:
+    for verb in Operation:
         expected = actions.get(verb, power)
         assert decide(*state(recorded, applied), command(verb, 5)) is Action[expected]
 
 
 def test_a_failed_destroy_is_tried_again_only_under_a_new_generation():
-    failed = Outcome(host="h", server_id="a", generation=5, result=Result.FAILED, power=Power.OFF)
+    failed = CommandResult(
+        host="h", server_id="a", generation=5, result=ResultStatus.FAILED, power=Power.OFF
+    )
     guest = Guest(Power.OFF, 4)
     assert decide(failed, guest, command("destroy", 5)) is Action.REPEAT
     assert decide(failed, guest, command("destroy", 6)) is Action.DESTROY

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from compute_agent.drivers import MayHaveLeft
 from compute_agent.servers.recovery_metadata import examine
-from hostler.model.guests import Pulse, Verb, Welcome
+from hostler.model.guests import HeartbeatReply, Operation, RegistrationReply
 from hostler.model.moves import MoveKind, Transfer
-from hostler.model.server_groups import Group, GroupCheck, Policy
+from hostler.model.server_groups import Group, GroupCheck, GroupPolicy
 from tests.unit.compute_agent.rig import INTERVAL, SPEC, Rig, brief, command, raising
 
 COLD, RESIZE, LIVE, EVACUATION = MoveKind
@@ -112,7 +112,7 @@ def test_a_repeated_step_gets_the_same_answer_and_is_not_taken_again(ends, name)
         rig = ends.rigs[order.host]
         ends.take([(order, power)])
         first = rig.conductor.outcomes[-1:]
-        assert bool(first[0].handoff) == (order.verb is Verb.PREPARE)
+        assert bool(first[0].handoff) == (order.verb is Operation.PREPARE)
         assert rig.boot().send(order) == rig.send(order) == first
         assert order.verb not in rig.runner.done
     ends.assert_only_on(last_host)
@@ -132,7 +132,7 @@ def test_a_move_ends_well_after_a_crash_anywhere_in_each_step(tmp_path, name, lo
                 cut_short |= all(crashed.step() for _ in range(count))
                 rig.boot(lose_journal)
                 ends.take([(order, power)])
-                if order.verb is Verb.PREPARE:
+                if order.verb is Operation.PREPARE:
                     assert rig.conductor.outcomes[-1].handoff
                 elif power:  # the guest shows that it was done, so it is not started afresh
                     assert (crashed.done + rig.runner.done).count(order.verb) == taken + 1
@@ -268,7 +268,7 @@ def test_a_host_that_has_a_copy_already_neither_prepares_nor_removes_it(ends, ki
 
 
 def test_the_late_check_turns_a_move_away_before_anything_is_prepared(ends):
-    group = Group(id="g", name="g", project_id="p", user_id="u", policy=Policy.ANTI_AFFINITY)
+    group = Group(id="g", name="g", project_id="p", user_id="u", policy=GroupPolicy.ANTI_AFFINITY)
     ends.b.conductor.check = GroupCheck(group=group, members=("a", "other"), peers=())
     ends.b.hypervisor.plant("other")
     [outcome] = ends.send(step(B, "prepare", 2, in_hard_group=True))
@@ -355,7 +355,7 @@ def test_a_guest_that_has_left_is_not_reported_as_lost(ends):
 def return_after_an_evacuation(rig, *queued):
     """The conductor answers its registration only once the broker has delivered `queued`."""
     rig.hypervisor.set_power("a", OFF)
-    rig.conductor.welcome = Welcome(destroy=(command("discard", 5),))
+    rig.conductor.welcome = RegistrationReply(destroy=(command("discard", 5),))
     rig.conductor.silent = {"register"}
     assert rig.boot().send(*queued) == []
     rig.conductor.silent = set()
@@ -391,7 +391,7 @@ def test_a_discard_that_a_restored_ledger_has_forgotten_holds_no_command_back(ri
     rig.driver.discard, rig.journal.put = lambda _: None, raising(OSError("broken"))
     assert rig.send(command("discard", 5)) == []
     del rig.journal.put
-    rig.conductor.pulse = Pulse(register_again=True)
+    rig.conductor.pulse = HeartbeatReply(register_again=True)
     rig.wait(INTERVAL)
     assert brief(rig.send(command("stop", 2))) == [("a", 2, "done", OFF)]
 

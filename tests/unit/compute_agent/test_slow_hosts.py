@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from compute_agent.drivers import CallTimedOut
 from hostler.model.guest_specs import ImageSource
-from hostler.model.guests import Progress, Pulse
+from hostler.model.guests import HeartbeatReply, Progress
 from hostler.model.moves import MoveKind, Transfer
 from tests.unit.compute_agent.rig import HOST, INTERVAL, SPEC, brief, command, raising
 
@@ -69,7 +69,9 @@ def test_a_guest_on_a_full_disk_is_reported_and_goes_on_when_there_is_room(rig):
 def test_a_guest_that_may_run_elsewhere_stays_paused(rig, monkeypatch, why):
     paused(rig)
     if why == "forced down":
-        monkeypatch.setattr(rig.conductor, "heartbeat", lambda *_: Pulse(forced_down=(HOST,)))
+        monkeypatch.setattr(
+            rig.conductor, "heartbeat", lambda *_: HeartbeatReply(forced_down=(HOST,))
+        )
     else:
         rig.conductor.silent.add("heartbeat")
     rig.wait(5 * INTERVAL)

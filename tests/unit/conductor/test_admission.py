@@ -3,8 +3,8 @@ from unittest import mock
 import pytest
 
 from conductor.servers import validate
-from conductor.servers.create_request import Order
-from conductor.servers.validate import Admission, AdmissionOptions, rehearsal_of
+from conductor.servers.create_request import CreateRequest
+from conductor.servers.validate import ValidationOptions, Validator, rehearsal_of
 from hostler.ledger import flavors
 from hostler.model.errors import Invalid
 from hostler.model.quotas import Usage
@@ -15,7 +15,9 @@ PINNED = values.flavor(2, id="pinned", name="pinned", extra_specs={"hw:cpu_polic
 
 
 def order(**fields):
-    return Order(**{"caller": MEMBER, "name": "", "flavor_id": "pinned", "image_id": None} | fields)
+    return CreateRequest(
+        **{"caller": MEMBER, "name": "", "flavor_id": "pinned", "image_id": None} | fields
+    )
 
 
 @pytest.fixture
@@ -49,7 +51,7 @@ def test_a_rehearsal_is_refused_as_a_create_is(bench, field):
 
 def test_a_batch_reads_each_flavor_and_image_once(bench):
     orders = [order(), order(image_id=values.IMAGE.id)] * 3
-    batch = bench.read(Admission, orders, AdmissionOptions.of(bench.conf))
+    batch = bench.read(Validator, orders, ValidationOptions.of(bench.conf))
     with mock.patch.object(validate, "needs_of", wraps=validate.needs_of) as reading:
         assert all(batch.spec_of(one).needs.numa for one in orders)
     assert reading.call_count == 2

@@ -5,10 +5,10 @@ from msgspec.structs import replace
 
 from conductor.api.framework import faults
 from conductor.rpc_api import Workflows
-from conductor.servers.create_request import Order
+from conductor.servers.create_request import CreateRequest
 from hostler.ledger.servers import backlog
 from hostler.model.errors import InDoubt, Overloaded
-from hostler.model.idempotency_keys import Repeated, RequestKey
+from hostler.model.idempotency_keys import IdempotencyKey, Repeated
 from tests.support import values
 from tests.support.conductors import MEMBER, Bench
 
@@ -18,7 +18,7 @@ def limited(ledger, limit):
 
 
 def taken(workflows, count=1, project="project"):
-    order = Order(
+    order = CreateRequest(
         caller=replace(MEMBER, project_id=project),
         name="vm",
         flavor_id=values.flavor().id,
@@ -59,7 +59,7 @@ def test_many_modest_projects_stop_at_twice_the_limit(ledger):
 
 
 def test_a_repeat_is_answered_past_the_limit(ledger):
-    bench, key = limited(ledger, 1), RequestKey("key", "body")
+    bench, key = limited(ledger, 1), IdempotencyKey("key", "body")
     bench.create(request_key=key)
     with pytest.raises(Repeated):
         bench.create(request_key=key)

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from conductor.servers import blocked
 from hostler.ledger import identity, images, servers
 from hostler.model.errors import Conflict, Forbidden
-from hostler.model.guests import Verb
+from hostler.model.guests import Operation
 from hostler.model.identity import Project
 from hostler.model.images import ImageStatus
 from hostler.model.leases import LeaseState
@@ -104,7 +104,11 @@ def test_a_disabled_project_gets_no_new_server_and_no_stopped_one_is_started(ben
     disable(bench)
     with pytest.raises(Forbidden, match="disabled"):
         bench.create()
-    for id_, verb in [(stopped, Verb.START), (stopped, Verb.HARD_REBOOT), (running, Verb.REBUILD)]:
+    for id_, verb in [
+        (stopped, Operation.START),
+        (stopped, Operation.HARD_REBOOT),
+        (running, Operation.REBUILD),
+    ]:
         with pytest.raises(Conflict, match="its project is disabled"):
             bench.act(id_, verb)
     assert bench.run(bench.begin(running, COLD)).endswith("arrive b")  # it can still be drained

@@ -3,8 +3,8 @@ from contextlib import suppress
 
 import pytest
 
-from conductor.cells.health import Reach
-from conductor.cells.senders import Lanes
+from conductor.cells.health import CellHealth
+from conductor.cells.senders import CellSenders
 from conductor.hosts.liveness import Liveness
 from hostler.ledger import hosts
 from hostler.ledger.hosts import services
@@ -34,7 +34,7 @@ def register(bench, host, cell):
 
 
 def conductor(bench, declared=("east", "west")):
-    return Reach(bench.conf, bench.ledger, declared)
+    return CellHealth(bench.conf, bench.ledger, declared)
 
 
 def run(bench, seconds, reaching):
@@ -164,7 +164,7 @@ def test_a_frozen_sender_holds_up_no_other():
             assert self.thawed.wait(60)
 
     frozen, other = Client(), Client()
-    lanes = Lanes({"default": frozen, "east": other})
+    lanes = CellSenders({"default": frozen, "east": other})
     lanes.send("default", [])
     assert frozen.entered.wait(60)
     lanes.send("unknown", [])

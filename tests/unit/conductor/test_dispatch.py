@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from conductor.servers.commands import Composer
+from conductor.servers.commands import CommandBuilder
 from conductor.tasks import dispatch, send_windows
 from conductor.tasks.dispatch import Dispatcher
 from hostler.model.errors import Unavailable
@@ -21,7 +21,7 @@ class Rig:
         self.bench, self.commands = Bench(ledger), []
         agents = SimpleNamespace(send=self._take, stop=tuple)
         scheduler = SimpleNamespace(place=place)
-        self.dispatcher = Dispatcher(ledger, Composer(self.bench.conf), scheduler, agents)
+        self.dispatcher = Dispatcher(ledger, CommandBuilder(self.bench.conf), scheduler, agents)
 
     def _take(self, _cell, load):
         self.commands += [command for _, command in load]

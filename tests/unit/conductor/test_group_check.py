@@ -1,7 +1,7 @@
 import pytest
 
 from hostler.model.errors import Conflict
-from hostler.model.guests import Power, Result, Sighting, Verb
+from hostler.model.guests import Operation, Power, PowerReport, ResultStatus
 from hostler.model.server_groups import Peer, violates
 from tests.support.conductors import MEMBER
 
@@ -37,7 +37,7 @@ def test_an_arrival_ends_with_its_claim(bench):
     group = bench.group("anti-affinity")
     first = bench.place("a", group_id=group)
     assert passes(bench, first)
-    bench.finish(first, Result.FAILED, None)
+    bench.finish(first, ResultStatus.FAILED, None)
     assert passes(bench, bench.place("a", group_id=group))
 
 
@@ -46,8 +46,8 @@ def test_a_member_counts_where_a_host_has_seen_it(bench):
     moved = bench.place("a", group_id=group)
     assert passes(bench, moved)
     bench.finish(moved)
-    bench.workflows.sighted("b", Sighting(moved.id, Power.RUNNING, 0))
-    bench.workflows.sighted("a", Sighting(moved.id, None, 1))
+    bench.workflows.sighted("b", PowerReport(moved.id, Power.RUNNING, 0))
+    bench.workflows.sighted("a", PowerReport(moved.id, None, 1))
     new = bench.place("a", group_id=group)
     assert bench.workflows.check_group("a", new.id, 1).peers == (Peer(moved.id, "b"),)
 
@@ -55,6 +55,6 @@ def test_a_member_counts_where_a_host_has_seen_it(bench):
 def test_a_soft_group_needs_no_check_and_a_superseded_build_gets_none(bench):
     server = bench.place("a", group_id=bench.group("soft-affinity"))
     assert bench.workflows.check_group("a", server.id, 1) is None
-    bench.workflows.act(MEMBER, server.id, Verb.DESTROY)
+    bench.workflows.act(MEMBER, server.id, Operation.DESTROY)
     with pytest.raises(Conflict):
         bench.workflows.check_group("a", server.id, 1)

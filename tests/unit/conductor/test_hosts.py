@@ -4,19 +4,19 @@ import pytest
 
 from conductor import aggregates
 from conductor.hosts import ownership
-from conductor.lifecycle.events import Overdue
-from conductor.lifecycle.transitions import Happening
+from conductor.lifecycle.events import TimedOut
+from conductor.lifecycle.transitions import ServerEvent
 from hostler.ledger import hosts
 from hostler.ledger.hosts import processes
 from hostler.model.errors import Conflict
-from hostler.model.guests import Power, Reception, Roll, Sighting, Verb
+from hostler.model.guests import Operation, OwnershipReply, OwnershipRequest, Power, PowerReport
 from hostler.model.servers import State, Task
 from tests.support import values
 from tests.support.conductors import MEMBER, Bench
 
 
 def register(bench, *stopped, boot_id="second", identity="", host="a"):
-    seen = tuple(Sighting(server.id, Power.OFF, server.generation) for server in stopped)
+    seen = tuple(PowerReport(server.id, Power.OFF, server.generation) for server in stopped)
     registration = values.registration(
         host, f"agent-{host}", values.inventory(), seen, identity, boot_id
     )
@@ -34,7 +34,7 @@ def phase(bench, server):
 
 def time_out(bench, server):
     with bench.ledger.transaction() as tx:
-        bench.workflows.transitions.apply(tx, [Happening(server.id, Overdue())])
+        bench.workflows.transitions.apply(tx, [ServerEvent(server.id, TimedOut())])
 
 
 def fall_silent(bench):
@@ -46,11 +46,11 @@ def fall_silent(bench):
 
 def test_a_reboot_starts_only_what_was_meant_to_run(bench):
     wanted, stopped, unanswered, deleted, moved = everyone = [running(bench) for _ in range(5)]
-    bench.workflows.sighted("a", Sighting(stopped.id, Power.OFF, stopped.generation))
-    bench.workflows.sighted("b", Sighting(moved.id, Power.RUNNING, 0))
-    bench.workflows.act(MEMBER, unanswered.id, Verb.STOP)
+    bench.workflows.sighted("a", PowerReport(stopped.id, Power.OFF, stopped.generation))
+    bench.workflows.sighted("b", PowerReport(moved.id, Power.RUNNING, 0))
+    bench.workflows.act(MEMBER, unanswered.id, Operation.STOP)
     time_out(bench, unanswered)
-    bench.workflows.act(MEMBER, deleted.id, Verb.DESTROY)
+    bench.workflows.act(MEMBER, deleted.id, Operation.DESTROY)
     for _ in range(2):  # the first answer is lost, and the agent stays away for long
         bench.driven.clear()
         register(bench, *everyone)
@@ -63,7 +63,7 @@ def test_a_reboot_starts_only_what_was_meant_to_run(bench):
 
 def test_a_guest_that_the_hosts_shutdown_saved_is_started_again(bench):
     server = running(bench)
-    seen = (Sighting(server.id, Power.SUSPENDED, server.generation),)
+    seen = (PowerReport(server.id, Power.SUSPENDED, server.generation),)
     bench.workflows.register(
         values.registration("a", "agent-a", values.inventory(), seen, "", "later")
     )
@@ -83,7 +83,7 @@ def test_a_build_whose_answer_the_reboot_overtook_is_done_again(bench):
 
 def test_a_stop_calls_a_resumption_off(bench):
     register(bench, server := running(bench))
-    bench.workflows.act(MEMBER, server.id, Verb.STOP)
+    bench.workflows.act(MEMBER, server.id, Operation.STOP)
     assert phase(bench, server) == (State.STOPPED, Task.STOPPING)
 
 
@@ -121,7 +121,7 @@ def test_a_host_that_was_forced_down_meanwhile_starts_nothing(bench, registers_f
         bench.workflows.set_forced_down("a", forced)
     assert bench.workflows.heartbeat("agent-a", "").hosts_to_register == ("a",)
     if registers_first:  # it was alive all along, and reboots only later
-        seen = (Sighting(server.id, Power.RUNNING, server.generation),)
+        seen = (PowerReport(server.id, Power.RUNNING, server.generation),)
         bench.register("a", *seen)
     register(bench, server)
     assert bench.server(server).task is (Task.RESUMING if registers_first else None)
@@ -129,16 +129,16 @@ def test_a_host_that_was_forced_down_meanwhile_starts_nothing(bench, registers_f
 
 def test_a_name_passes_only_from_a_dead_agent_to_one_with_its_guests(bench):
     server, call = running(bench), bench.workflows.roll_call
-    assert call(Roll("agent-a", "", ("a",))) == Reception()
-    assert "the name agent-a" in call(Roll("agent-a", "new", ("z",))).refusal
-    assert "the host a" in call(Roll("other", "new", ("a",))).refusal
+    assert call(OwnershipRequest("agent-a", "", ("a",))) == OwnershipReply()
+    assert "the name agent-a" in call(OwnershipRequest("agent-a", "new", ("z",))).refusal
+    assert "the host a" in call(OwnershipRequest("other", "new", ("a",))).refusal
     assert register(bench, identity="new").refusal
     assert bench.host("a").heard and bench.server(server).power is Power.RUNNING
 
     fall_silent(bench)
-    assert call(Roll("agent-a", "new", ("a",))).show == ("a",)
-    assert server.id in call(Roll("agent-a", "new", ("a",), {"a": ()})).refusal
-    assert call(Roll("agent-a", "new", ("a",), {"a": (server.id,)})) == Reception()
+    assert call(OwnershipRequest("agent-a", "new", ("a",))).show == ("a",)
+    assert server.id in call(OwnershipRequest("agent-a", "new", ("a",), {"a": ()})).refusal
+    assert call(OwnershipRequest("agent-a", "new", ("a",), {"a": (server.id,)})) == OwnershipReply()
     assert "taken over" in bench.workflows.heartbeat("agent-a", "").refusal
     assert register(bench).refusal
     assert not register(bench, identity="new").refusal
@@ -148,7 +148,7 @@ def test_a_reinstalled_host_is_let_in_once_it_is_forced_down(bench):
     running(bench)
     fall_silent(bench)
     bench.workflows.set_forced_down("a", True)
-    assert bench.workflows.roll_call(Roll("agent-a", "new", ("a",))) == Reception()
+    assert bench.workflows.roll_call(OwnershipRequest("agent-a", "new", ("a",))) == OwnershipReply()
 
 
 def test_only_new_hosts_join_disabled(ledger):
@@ -167,7 +167,7 @@ def test_a_deleted_host_returns_unlabelled_and_destroys_its_leftovers(bench):
     with pytest.raises(Conflict, match="empty"):
         bench.ledger.write(lambda tx: ownership.remove_host(tx, "a"))
     bench.workflows.set_forced_down("a", True)
-    bench.workflows.act(MEMBER, server.id, Verb.DESTROY)
+    bench.workflows.act(MEMBER, server.id, Operation.DESTROY)
     bench.ledger.write(lambda tx: ownership.remove_host(tx, "a"))
     assert [host.name for host in bench.read(hosts.get_all)] == ["b", "c"]
     welcome = register(bench, server)

@@ -2,35 +2,35 @@ import pytest
 from msgspec.structs import replace
 
 from conductor.lifecycle.events import (
-    Answered,
+    CommandFinished,
+    Context,
     CountBuild,
     HostForcedDown,
     LeaveBehind,
-    Overdue,
+    PowerReported,
     RecordGuest,
     ReleaseClaim,
     Requested,
-    Sighted,
-    Situation,
-    Step,
+    TimedOut,
+    Transition,
 )
 from conductor.lifecycle.table import step
 from hostler.model.errors import Conflict, NotFound
-from hostler.model.guests import Outcome, Power, Result, Sighting, Verb
+from hostler.model.guests import CommandResult, Operation, Power, PowerReport, ResultStatus
 from hostler.model.identity import Caller
 from hostler.model.servers import Retry, State, Task
 from tests.support import values
 
-AT = Situation(now=100.0, max_attempts=3)
+AT = Context(now=100.0, max_attempts=3)
 CALLER = Caller("user", "project", frozenset({"member"}), "req-next")
 SCHEDULING = values.server()
 SPAWNING = replace(SCHEDULING, task=Task.SPAWNING, host="a", generation=1)
 
 
-def answer(server, result=Result.DONE, power=Power.RUNNING, **fields):
+def answer(server, result=ResultStatus.DONE, power=Power.RUNNING, **fields):
     fields = {"host": server.host, "generation": server.generation} | fields
-    outcome = Outcome(server_id=server.id, result=result, power=power, **fields)
-    return step(server, Answered(outcome), AT)
+    outcome = CommandResult(server_id=server.id, result=result, power=power, **fields)
+    return step(server, CommandFinished(outcome), AT)
 
 
 def ask(server, verb, at=AT):
@@ -38,7 +38,7 @@ def ask(server, verb, at=AT):
 
 
 ACTIVE = answer(SPAWNING).server
-STOPPED = answer(ask(ACTIVE, Verb.STOP).server, power=Power.OFF).server
+STOPPED = answer(ask(ACTIVE, Operation.STOP).server, power=Power.OFF).server
 
 
 def test_a_build_ends_active():
@@ -48,14 +48,16 @@ def test_a_build_ends_active():
 
 @pytest.mark.parametrize("stale", [{"generation": 0}, {"generation": 2}, {"host": "b"}])
 def test_an_answer_to_another_command_changes_nothing(stale):
-    assert answer(SPAWNING, **stale) == Step(SPAWNING)
+    assert answer(SPAWNING, **stale) == Transition(SPAWNING)
 
 
 def test_a_repeated_answer_changes_nothing():
     assert answer(ACTIVE).server is ACTIVE
 
 
-@pytest.mark.parametrize(("result", "penalised"), [(Result.FAILED, True), (Result.DECLINED, False)])
+@pytest.mark.parametrize(
+    ("result", "penalised"), [(ResultStatus.FAILED, True), (ResultStatus.DECLINED, False)]
+)
 def test_a_failed_build_is_placed_afresh_and_keeps_its_quota(result, penalised):
     after = answer(SPAWNING, result, None, message="why", named_hosts=("b",))
     server = after.server
@@ -67,7 +69,7 @@ def test_a_failed_build_is_placed_afresh_and_keeps_its_quota(result, penalised):
 
 def test_the_last_attempt_ends_in_error_and_holds_nothing():
     third = replace(SPAWNING, retry=Retry(failed_hosts=("x", "y"), named_hosts=(), last_failure=""))
-    after = answer(third, Result.FAILED, None, message="No luck. " * 50)
+    after = answer(third, ResultStatus.FAILED, None, message="No luck. " * 50)
     server = after.server
     assert (server.state, server.task, server.holds_quota) == (State.ERROR, None, False)
     assert server.fault.message.startswith("Exceeded maximum number of retries. Attempt 3 of 3")
@@ -77,7 +79,7 @@ def test_the_last_attempt_ends_in_error_and_holds_nothing():
 
 @pytest.mark.parametrize(
     "given_up",
-    [step(SPAWNING, Overdue(), AT), answer(SPAWNING, Result.FAILED, Power.CRASHED)],
+    [step(SPAWNING, TimedOut(), AT), answer(SPAWNING, ResultStatus.FAILED, Power.CRASHED)],
     ids=["silent host", "guest left behind"],
 )
 def test_a_claim_is_held_until_the_guest_is_known_to_be_gone(given_up):
@@ -91,32 +93,36 @@ def test_a_claim_is_held_until_the_guest_is_known_to_be_gone(given_up):
 
 
 def test_an_unplaced_server_is_deleted_at_once():
-    server = ask(replace(SCHEDULING, group_id="group"), Verb.DESTROY).server
+    server = ask(replace(SCHEDULING, group_id="group"), Operation.DESTROY).server
     assert (server.state, server.task, server.group_id) == (State.DELETED, None, None)
     with pytest.raises(NotFound):
-        ask(server, Verb.DESTROY)
+        ask(server, Operation.DESTROY)
 
 
-@pytest.mark.parametrize("server", [SPAWNING, ACTIVE, STOPPED, ask(ACTIVE, Verb.REBOOT).server])
+@pytest.mark.parametrize(
+    "server", [SPAWNING, ACTIVE, STOPPED, ask(ACTIVE, Operation.REBOOT).server]
+)
 def test_a_delete_supersedes_any_task_and_waits_for_the_host(server):
-    deleting = ask(server, Verb.DESTROY).server
+    deleting = ask(server, Operation.DESTROY).server
     assert (deleting.task, deleting.generation) == (Task.DELETING, server.generation + 1)
-    assert ask(deleting, Verb.DESTROY) == step(deleting, Overdue(), AT) == Step(deleting)
+    assert (
+        ask(deleting, Operation.DESTROY) == step(deleting, TimedOut(), AT) == Transition(deleting)
+    )
     assert answer(deleting, power=None).server.state is State.DELETED
 
 
 def test_a_failed_delete_keeps_the_claim_and_can_be_tried_again():
-    stuck = answer(ask(ACTIVE, Verb.DESTROY).server, Result.FAILED, message="stuck")
+    stuck = answer(ask(ACTIVE, Operation.DESTROY).server, ResultStatus.FAILED, message="stuck")
     assert (stuck.server.state, stuck.server.host) == (State.ERROR, "a")
     assert ReleaseClaim("a") not in stuck.effects
-    assert ask(stuck.server, Verb.DESTROY).server.task is Task.DELETING
+    assert ask(stuck.server, Operation.DESTROY).server.task is Task.DELETING
 
 
 @pytest.mark.parametrize(
     ("after", "state"),
     [
-        (ask(ACTIVE, Verb.DESTROY, replace(AT, host_forced_down=True)), State.DELETED),
-        (step(ask(ACTIVE, Verb.DESTROY).server, HostForcedDown(), AT), State.DELETED),
+        (ask(ACTIVE, Operation.DESTROY, replace(AT, host_forced_down=True)), State.DELETED),
+        (step(ask(ACTIVE, Operation.DESTROY).server, HostForcedDown(), AT), State.DELETED),
         (step(SPAWNING, HostForcedDown(), AT), State.ERROR),
     ],
 )
@@ -128,12 +134,12 @@ def test_a_forced_down_host_is_not_waited_for(after, state):
 @pytest.mark.parametrize(
     ("server", "verb"),
     [
-        (ACTIVE, Verb.START),
-        (STOPPED, Verb.STOP),
-        (STOPPED, Verb.REBOOT),
-        (SPAWNING, Verb.HARD_REBOOT),
-        (ask(ACTIVE, Verb.DESTROY).server, Verb.HARD_REBOOT),
-        (replace(SCHEDULING, state=State.ERROR, task=None), Verb.HARD_REBOOT),
+        (ACTIVE, Operation.START),
+        (STOPPED, Operation.STOP),
+        (STOPPED, Operation.REBOOT),
+        (SPAWNING, Operation.HARD_REBOOT),
+        (ask(ACTIVE, Operation.DESTROY).server, Operation.HARD_REBOOT),
+        (replace(SCHEDULING, state=State.ERROR, task=None), Operation.HARD_REBOOT),
     ],
 )
 def test_a_power_request_must_suit_the_state(server, verb):
@@ -142,7 +148,7 @@ def test_a_power_request_must_suit_the_state(server, verb):
 
 
 def test_a_late_answer_to_a_timed_out_stop_is_believed():
-    given_up = step(ask(ACTIVE, Verb.STOP).server, Overdue(), AT).server
+    given_up = step(ask(ACTIVE, Operation.STOP).server, TimedOut(), AT).server
     assert (given_up.state, given_up.task) == (State.ACTIVE, None)
     assert answer(given_up, power=Power.OFF).server.state is State.STOPPED
 
@@ -152,10 +158,10 @@ def test_a_late_answer_to_a_timed_out_stop_is_believed():
     [(Power.OFF, State.STOPPED), (Power.CRASHED, State.STOPPED), (None, State.ACTIVE)],
 )
 def test_a_server_follows_its_guest(power, state):
-    server = step(ACTIVE, Sighted("a", Sighting(ACTIVE.id, power, 1)), AT).server
+    server = step(ACTIVE, PowerReported("a", PowerReport(ACTIVE.id, power, 1)), AT).server
     assert (server.state, server.power, server.host) == (state, power, "a")
 
 
 def test_a_guest_on_another_host_is_only_recorded():
-    after = step(ACTIVE, Sighted("b", Sighting(ACTIVE.id, Power.OFF, 0)), AT)
-    assert after == Step(ACTIVE, (RecordGuest("b", Power.OFF),))
+    after = step(ACTIVE, PowerReported("b", PowerReport(ACTIVE.id, Power.OFF, 0)), AT)
+    assert after == Transition(ACTIVE, (RecordGuest("b", Power.OFF),))

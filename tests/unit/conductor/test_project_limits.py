@@ -9,8 +9,8 @@ from conductor.purge import excess
 from hostler.ledger import images, leases, moves, purge, schema, servers
 from hostler.ledger.servers import events
 from hostler.model.errors import Invalid, Overloaded, OverQuota
-from hostler.model.guests import Power, Verb
-from hostler.model.idempotency_keys import Repeated, RequestKey
+from hostler.model.guests import Operation, Power
+from hostler.model.idempotency_keys import IdempotencyKey, Repeated
 from hostler.model.images import ImageStatus
 from hostler.model.servers import Fault
 from scheduler.placement import commit
@@ -40,7 +40,7 @@ def churn(bench, count, **fields):
     for _ in range(count):
         bench.now += 1
         ids.append(bench.create(**fields)[0].id)
-        bench.workflows.act(MEMBER, ids[-1], Verb.DESTROY)
+        bench.workflows.act(MEMBER, ids[-1], Operation.DESTROY)
     return ids
 
 
@@ -63,7 +63,7 @@ def test_a_project_with_many_servers_in_error_must_delete_some(ledger, options, 
         with pytest.raises(OverQuota, match=f"servers in ERROR: the project has {allowed}"):
             create()
     assert bench.create(caller=OTHER)
-    bench.workflows.act(MEMBER, failed[0], Verb.DESTROY)
+    bench.workflows.act(MEMBER, failed[0], Operation.DESTROY)
     assert len(bench.create(max_count=10)) == 10
 
 
@@ -92,7 +92,7 @@ def test_a_project_keeps_its_latest_deleted_servers_and_costs_no_other_its_own(
     living, oldest = (bench.create()[0].id for _ in range(2))
     gone = churn(bench, 4)
     bench.now += 1
-    bench.workflows.act(MEMBER, oldest, Verb.DESTROY)
+    bench.workflows.act(MEMBER, oldest, Operation.DESTROY)
     assert trim(bench) == {"deleted servers": 2}
     left = bench.read(servers.get_many, [*theirs, living, oldest, *gone])
     assert left.keys() == {*theirs, living, oldest, *gone[2:]}
@@ -106,12 +106,12 @@ def test_closed_leases_and_idempotency_keys_are_bounded_too(any_ledger):
     still_open, ids = bench.submit(1), []
     for number in range(3):
         bench.now += 1
-        ids.append(bench.submit(1, request_key=RequestKey(str(number), "")))
+        ids.append(bench.submit(1, request_key=IdempotencyKey(str(number), "")))
         bench.workflows.leases.cancel(MEMBER, ids[-1])
     assert trim(bench) == {"deleted servers": 1, "closed leases": 1, "idempotency keys": 1}
     assert bench.read(leases.get_many, [still_open, *ids]).keys() == {still_open, *ids[1:]}
     with pytest.raises(Repeated):
-        bench.submit(1, request_key=RequestKey("1", ""))
+        bench.submit(1, request_key=IdempotencyKey("1", ""))
 
 
 def test_deleted_images_are_bounded_too(any_ledger):
@@ -158,9 +158,9 @@ def test_a_server_that_is_rebooted_for_ever_keeps_its_latest_requests_whole(
         return [event.request_id for event in bench.read(events.of_server, server.id)]
 
     for number in range(6):
-        act(Verb.REBOOT, str(number), Power.RUNNING)
+        act(Operation.REBOOT, str(number), Power.RUNNING)
     assert history() == ["4", "4", "5", "5"]
-    act(Verb.DESTROY, "delete", None)
+    act(Operation.DESTROY, "delete", None)
     assert history() == ["delete", "delete"]
 
 

@@ -10,9 +10,9 @@ from hostler.ledger.hosts import processes
 from hostler.ledger.identity import login_attempts, revocations
 from hostler.ledger.servers import events, explanations, guests
 from hostler.model.decisions import Explanation
-from hostler.model.guests import Power, Verb
+from hostler.model.guests import Operation, Power
 from hostler.model.hosts import Role
-from hostler.model.idempotency_keys import Receipt
+from hostler.model.idempotency_keys import StoredReply
 from hostler.model.identity import Attempts
 from tests.support.conductors import MEMBER, Bench
 
@@ -57,7 +57,7 @@ def test_a_deleted_server_goes_with_all_its_rows_and_no_others(bench):
     before = {table.name: count(bench, table) for table in tables}
     server = running(bench, tags=("goes",), user_data=b"secret")
     explain(bench, server.id, server.reservation_id)
-    act(bench, server, Verb.DESTROY, None)
+    act(bench, server, Operation.DESTROY, None)
 
     assert purge(bench, after=30 * DAY) == {}
     assert purge(bench, after=1) == {"deleted servers": 1}
@@ -67,8 +67,8 @@ def test_a_deleted_server_goes_with_all_its_rows_and_no_others(bench):
 def test_a_long_history_is_purged_in_several_transactions(bench, monkeypatch):
     server = running(bench)
     for number in range(6):
-        act(bench, server, Verb.HARD_REBOOT, Power.RUNNING, f"req-{number}")
-    act(bench, server, Verb.DESTROY, None)
+        act(bench, server, Operation.HARD_REBOOT, Power.RUNNING, f"req-{number}")
+    act(bench, server, Operation.DESTROY, None)
     monkeypatch.setattr(ledger_purge, "MOST_HISTORY_PER_STEP", 4)
     left = [count(bench, schema.events)]
     transaction = bench.ledger.transaction
@@ -87,7 +87,7 @@ def test_a_shared_explanation_goes_with_the_last_of_its_servers(bench):
     first, last = bench.create(min_count=2, max_count=2)
     explain(bench, first.reservation_id)
     for server, left in (first, 1), (last, 0):
-        act(bench, server, Verb.DESTROY, None)
+        act(bench, server, Operation.DESTROY, None)
         purge(bench, after=31 * DAY)
         assert (count(bench, schema.servers), count(bench, schema.explanations)) == (left, left)
 
@@ -96,7 +96,7 @@ def test_a_server_stays_while_a_host_may_have_its_guest(bench):
     left_behind, seen_again = running(bench, "a"), running(bench, "b")
     bench.workflows.set_forced_down("a", True)
     for server in left_behind, seen_again:
-        act(bench, server, Verb.DESTROY, None)
+        act(bench, server, Operation.DESTROY, None)
     before = bench.now + DAY
     found = bench.read(ledger_purge.DELETED_SERVERS.find, before, None).keys
     assert found == [seen_again.id]
@@ -114,10 +114,10 @@ def test_a_server_stays_while_a_host_may_have_its_guest(bench):
 def test_old_actions_go_whole_and_the_latest_stays(bench, monkeypatch):
     monkeypatch.setattr(ledger_purge, "MOST_PER_BATCH", 2)
     idle, busy = running(bench), running(bench)
-    act(bench, busy, Verb.STOP, Power.OFF, "req-old")
+    act(bench, busy, Operation.STOP, Power.OFF, "req-old")
     bench.now += 50 * DAY
-    act(bench, busy, Verb.START, Power.RUNNING, "req-recent")
-    act(bench, busy, Verb.STOP, Power.OFF, "req-latest")
+    act(bench, busy, Operation.START, Power.RUNNING, "req-recent")
+    act(bench, busy, Operation.STOP, Power.OFF, "req-latest")
 
     def requests(server):
         return [event.request_id for event in bench.read(events.of_server, server.id)]
@@ -159,7 +159,9 @@ def test_short_lived_rows_go_at_their_times(bench):
     with bench.ledger.transaction() as tx:
         login_attempts.save(tx, [Attempts(id="x", expires_at=tx.now + 10)])
         revocations.add(tx, "token", tx.now + 10)
-        idempotency_keys.add(tx, [Receipt(id="key", fingerprint="f", answer={}, created_at=tx.now)])
+        idempotency_keys.add(
+            tx, [StoredReply(id="key", fingerprint="f", answer={}, created_at=tx.now)]
+        )
     assert [purge(bench, after) for after in (10, 1, HOUR, DAY - HOUR - 11, 1)] == [
         {},
         {"login attempts": 1},
@@ -181,7 +183,7 @@ def test_a_purged_aggregates_id_is_not_given_again(bench):
 
 def test_what_is_kept_for_long_is_searched_for_seldom(ledger):
     bench = Bench(ledger)
-    act(bench, running(bench), Verb.DESTROY, None)
+    act(bench, running(bench), Operation.DESTROY, None)
     purger, rounds = Purger(bench.conf, ledger), []
     for after in 30 * DAY, 7 * HOUR, HOUR:
         bench.now += after

@@ -1,4 +1,4 @@
-from hostler.model.guests import Power, Sighting, Tally
+from hostler.model.guests import Power, PowerReport, ResyncReport
 from tests.support.conductors import Bench
 
 DHCP = "33333333-9999-4999-8999-999999999999"
@@ -9,11 +9,11 @@ def test_a_recount_names_ghosts_missing_rows_and_wrong_powers(any_ledger):
     right, wrong = bench.place("a"), bench.place("a")
     bench.finish(right)
     bench.finish(wrong)
-    bench.workflows.sighted("b", Sighting("ghost", Power.RUNNING, 0))
+    bench.workflows.sighted("b", PowerReport("ghost", Power.RUNNING, 0))
     tallies = [
-        Tally("a", {right.id: Power.RUNNING, wrong.id: Power.OFF}),
-        Tally("b", {"unheard-of": Power.RUNNING}),
-        Tally("c"),
+        ResyncReport("a", {right.id: Power.RUNNING, wrong.id: Power.OFF}),
+        ResyncReport("b", {"unheard-of": Power.RUNNING}),
+        ResyncReport("c"),
     ]
     assert bench.workflows.recount(tallies) == {"a": [wrong.id], "b": ["ghost", "unheard-of"]}
 
@@ -26,8 +26,10 @@ def test_a_recount_compares_only_addresses_that_would_be_believed(ledger):
 
     def differs(*pairs):
         addresses = {server.id: pairs} if pairs else {}
-        return bool(bench.workflows.recount([Tally("a", {server.id: Power.RUNNING}, addresses)]))
+        return bool(
+            bench.workflows.recount([ResyncReport("a", {server.id: Power.RUNNING}, addresses)])
+        )
 
     assert (differs(), differs(noise), differs(leased)) == (False, False, True)
-    bench.workflows.sighted("a", Sighting(server.id, Power.RUNNING, 1, (leased,)))
+    bench.workflows.sighted("a", PowerReport(server.id, Power.RUNNING, 1, (leased,)))
     assert (differs(), differs(leased, noise)) == (True, False)

@@ -10,7 +10,7 @@ import pytest
 
 from conductor.assembly import assemble
 from hostler.model.errors import Unavailable
-from hostler.model.plans import Aim, Goal
+from hostler.model.plans import Goal, PlanRequest
 from hostler.rpc.bus import NoReply
 from hostler.rpc.scheduler import SchedulerClient
 from tests.unit.conductor.leases.bench import LeaseBench
@@ -57,4 +57,4 @@ def test_a_scheduler_is_asked_for_as_long_as_it_answers():
     with pytest.raises(Unavailable, match="stopping"):
         client.place(["c"])
     with pytest.raises(Unavailable, match="stopping"):
-        client.propose(Aim(goal=Goal.SPREAD))
+        client.propose(PlanRequest(goal=Goal.SPREAD))

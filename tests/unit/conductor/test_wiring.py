@@ -6,12 +6,12 @@ import pytest
 
 from conductor.audit.report import audit
 from conductor.hosts.ownership import remove_host
-from conductor.servers.config_drives import Seeds
-from conductor.servers.create_request import Order
+from conductor.servers.config_drives import ConfigDrives
+from conductor.servers.create_request import CreateRequest
 from hostler.ledger import schema
 from hostler.ledger.servers import addresses
 from hostler.model.errors import Conflict, Invalid, OverQuota
-from hostler.model.guests import Power, Result, Sighting, Verb
+from hostler.model.guests import Operation, Power, PowerReport, ResultStatus
 from hostler.model.quotas import Usage
 from tests.support import values
 from tests.support.conductors import MEMBER, Bench
@@ -62,12 +62,12 @@ def fixed(*texts):
 
 def order(**fields):
     ids = {"flavor_id": values.flavor().id, "image_id": values.IMAGE.id}
-    return Order(caller=MEMBER, name="vm", **ids, **fields)
+    return CreateRequest(caller=MEMBER, name="vm", **ids, **fields)
 
 
 def test_nics_are_in_order_with_one_default_route_of_each_family(quick):
     (server,) = quick.create(networks=(DHCP, LAN, DUAL))
-    _, nics = quick.read(Seeds(quick.conf).of, [quick.server(server)])[server.id]
+    _, nics = quick.read(ConfigDrives(quick.conf).of, [quick.server(server)])[server.id]
     assert [(n.network_id, n.addresses, n.gateways, n.dns) for n in nics] == [
         (DHCP, (), (), ()),
         (LAN, ("10.0.0.2/29",), ("10.0.0.1",), ("10.0.0.3",)),
@@ -135,10 +135,10 @@ def test_what_a_quota_refuses_takes_no_address(ledger):
 def test_a_deleted_servers_address_waits_for_its_guest_and_is_reused_last(bench):
     server = bench.place("a", networks=(LAN,))
     bench.finish(server)
-    bench.workflows.act(MEMBER, server.id, Verb.DESTROY)
-    bench.finish(bench.server(server), Result.FAILED)
+    bench.workflows.act(MEMBER, server.id, Operation.DESTROY)
+    bench.finish(bench.server(server), ResultStatus.FAILED)
     assert held(bench) == ["10.0.0.2"]
-    bench.workflows.act(MEMBER, server.id, Verb.DESTROY)
+    bench.workflows.act(MEMBER, server.id, Operation.DESTROY)
     bench.finish(bench.server(server), power=None)
     assert held(bench) == []
     assert given(bench.create(networks=(LAN,), max_count=9)) == ALL_OF_LAN[1:] + ALL_OF_LAN[:1]
@@ -147,14 +147,14 @@ def test_a_deleted_servers_address_waits_for_its_guest_and_is_reused_last(bench)
 @pytest.mark.parametrize(("attempts", "kept"), [(1, []), (2, ["10.0.0.2"])])
 def test_a_failed_build_keeps_its_address_only_to_try_again(ledger, attempts, kept):
     bench = Bench(ledger, scheduler={"max_attempts": attempts}, **NETWORKS)
-    bench.finish(bench.place("a", networks=(LAN,)), Result.FAILED, power=None)
+    bench.finish(bench.place("a", networks=(LAN,)), ResultStatus.FAILED, power=None)
     assert (held(bench), codes(bench)) == (kept, [])
 
 
 def test_a_guest_left_on_a_forced_down_host_keeps_its_address(bench):
     server = bench.place("a", networks=(LAN,))
     bench.workflows.set_forced_down("a", True)
-    bench.workflows.act(MEMBER, server.id, Verb.DESTROY)
+    bench.workflows.act(MEMBER, server.id, Operation.DESTROY)
     assert (bench.usage(), held(bench), codes(bench)) == (Usage(), ["10.0.0.2"], [])
     (destroy,) = bench.register("a").destroy
     bench.finish(destroy, power=None)
@@ -184,7 +184,7 @@ def test_only_a_servers_own_host_and_nic_tell_its_address(bench):
     static, mac = (nic.mac for nic in server.nics)
 
     def sighting(*pairs):
-        return Sighting(server.id, Power.RUNNING, 1, pairs)
+        return PowerReport(server.id, Power.RUNNING, 1, pairs)
 
     def seen():
         return {address for _, address in bench.read(addresses.seen, [server])[server.id]}
@@ -195,7 +195,7 @@ def test_only_a_servers_own_host_and_nic_tell_its_address(bench):
     assert seen() == {"192.0.2.7"}
     bench.register("a", sighting((mac, "FD00::0:7")))
     assert seen() == {"fd00::7"}
-    bench.workflows.act(MEMBER, server.id, Verb.DESTROY)
+    bench.workflows.act(MEMBER, server.id, Operation.DESTROY)
     bench.finish(bench.server(server), power=None)
     assert seen() == set()
 

@@ -3,7 +3,7 @@ import pytest
 from conductor.hosts.liveness import Liveness
 from hostler.ledger.servers import guests, leftovers
 from hostler.model.errors import Conflict, Unavailable
-from hostler.model.guests import Power, Result, Roll, Sighting, Verb
+from hostler.model.guests import Operation, OwnershipRequest, Power, PowerReport, ResultStatus
 from hostler.model.quotas import Usage
 from hostler.model.servers import State, Task
 from tests.support.conductors import MEMBER
@@ -12,7 +12,7 @@ from tests.support.conductors import MEMBER
 def test_a_delete_gives_everything_back_once(bench):
     server = bench.place("a")
     bench.finish(server)
-    bench.workflows.act(MEMBER, server.id, Verb.DESTROY)
+    bench.workflows.act(MEMBER, server.id, Operation.DESTROY)
     deleting = bench.server(server)
     assert (bench.host("a").claims, bench.driven[-1]) == (1, (server.id, Task.DELETING))
     for _ in range(2):
@@ -24,7 +24,7 @@ def test_a_delete_gives_everything_back_once(bench):
 
 def test_a_success_clears_a_hosts_failures(bench):
     for _ in range(2):
-        bench.finish(bench.place("a"), Result.FAILED, None)
+        bench.finish(bench.place("a"), ResultStatus.FAILED, None)
     assert (bench.host("a").failed_builds, bench.host("a").claims) == (2, 0)
     bench.finish(bench.place("a"))
     assert bench.host("a").failed_builds == 0
@@ -34,13 +34,13 @@ def test_a_returning_host_destroys_what_was_deleted_while_it_was_forced_down(ben
     server = bench.place("a")
     bench.finish(server)
     bench.workflows.set_forced_down("a", True)
-    bench.workflows.act(MEMBER, server.id, Verb.DESTROY)
+    bench.workflows.act(MEMBER, server.id, Operation.DESTROY)
     assert (bench.server(server).state, bench.host("a").claims) == (State.DELETED, 0)
 
-    stranger = Sighting("stranger", Power.RUNNING, 0)
-    [destroy] = bench.register("a", Sighting(server.id, Power.RUNNING, 1), stranger).destroy
-    assert (destroy.server_id, destroy.verb) == (server.id, Verb.DESTROY)
-    bench.finish(destroy, Result.FAILED)
+    stranger = PowerReport("stranger", Power.RUNNING, 0)
+    [destroy] = bench.register("a", PowerReport(server.id, Power.RUNNING, 1), stranger).destroy
+    assert (destroy.server_id, destroy.verb) == (server.id, Operation.DESTROY)
+    bench.finish(destroy, ResultStatus.FAILED)
     bench.reconciler.destroy_leftovers()
     assert bench.sent[-1].generation == destroy.generation + 1
     bench.finish(bench.sent[-1], power=None)
@@ -53,7 +53,7 @@ def test_a_registration_corrects_the_guests_and_resumes_the_tasks(bench):
     bench.finish(off)
     bench.finish(gone)
     bench.driven.clear()
-    bench.register("a", Sighting(off.id, Power.OFF, 1))
+    bench.register("a", PowerReport(off.id, Power.OFF, 1))
     assert (bench.server(off).state, bench.server(gone).power) == (State.STOPPED, None)
     assert bench.driven == [(waiting.id, Task.SPAWNING)]
 
@@ -86,8 +86,8 @@ def test_a_silent_agents_host_is_down_until_it_registers(bench):
 
 
 def test_a_host_that_its_agent_no_longer_serves_is_down(bench):
-    bench.workflows.roll_call(Roll("agent-a", "", ("a",)))
-    bench.workflows.roll_call(Roll("agent-b", "", ()))
+    bench.workflows.roll_call(OwnershipRequest("agent-a", "", ("a",)))
+    bench.workflows.roll_call(OwnershipRequest("agent-b", "", ()))
     assert [bench.host(name).up for name in "abc"] == [True, False, True]
 
 
@@ -116,7 +116,7 @@ def test_hosts_are_not_marked_down_for_the_control_planes_own_stall(bench, troub
 
 def test_a_sighting_that_overtakes_an_outcome_is_refused_so_that_it_comes_again(bench):
     server = bench.place("a")
-    shut_down = Sighting(server.id, Power.OFF, server.generation)
+    shut_down = PowerReport(server.id, Power.OFF, server.generation)
     with pytest.raises(Conflict):
         bench.workflows.sighted("a", shut_down)
     bench.register("a", shut_down)

@@ -7,7 +7,7 @@ import pytest
 from hostler.ledger import claims, hosts, leases
 from hostler.ledger.claims import bookings
 from hostler.model.allocations import Amounts
-from hostler.model.leases import IN_LINE, Kind, LeaseState
+from hostler.model.leases import IN_LINE, LeaseKind, LeaseState
 
 FOREVER = float("inf")
 RESOURCES = ("cpu_milli", "memory_mb", "disk_mb")
@@ -49,7 +49,7 @@ class Watch:
                 _require_served(history)
             else:
                 assert (lease.state, history.runs) == (LeaseState.REFUSED, [])
-                if request.terms.kind is Kind.BEST_EFFORT:
+                if request.terms.kind is LeaseKind.BEST_EFFORT:
                     assert not _ever_fits(request, self._cloud.hosts), f"{request.name} could wait"
         _require_room(self._cloud.hosts, ran, "the hosts")
         with self._cloud.ledger.read() as db:
@@ -90,7 +90,7 @@ def _require_served(history):
     request, terms = history.request, history.request.terms
     closed = history.lease.state in (LeaseState.ENDED, LeaseState.CANCELLED)
     assert closed and history.runs, f"{request.name} starved, and is {history.lease.state}"
-    if terms.kind is not Kind.BEST_EFFORT:
+    if terms.kind is not LeaseKind.BEST_EFFORT:
         assert history.wait == 0, f"{request.name} started late"
     if not terms.preemptible:
         assert len(history.runs) == 1, f"{request.name} was preempted"

@@ -2,7 +2,7 @@
 
 from benchmarks.leases.workloads import Request
 from hostler.model.allocations import Amounts
-from hostler.model.leases import Kind, Terms
+from hostler.model.leases import LeaseKind, Terms
 
 # A server of this size fills a host of it. By default it is saved in 5 s, with 2 s of margin.
 SLOT = Amounts(1000, 1000)
@@ -41,7 +41,7 @@ WORKLOAD = """\
 
 
 def queued(name, count, duration, at=0, preemptible=False, **fields):
-    terms = Terms(kind=Kind.BEST_EFFORT, duration=duration, preemptible=preemptible)
+    terms = Terms(kind=LeaseKind.BEST_EFFORT, duration=duration, preemptible=preemptible)
     return _request(name, count, at, terms, **fields)
 
 
@@ -50,7 +50,7 @@ def immediate(name, count, duration, at=0, preemptible=False, **fields):
 
 
 def reserved(name, count, start, duration, at=0, **fields):
-    terms = Terms(kind=Kind.RESERVATION, start=start, duration=duration)
+    terms = Terms(kind=LeaseKind.RESERVATION, start=start, duration=duration)
     return _request(name, count, at, terms, **fields)
 
 

@@ -6,7 +6,7 @@ import pytest
 from benchmarks.leases import documents
 from benchmarks.leases.workloads import BadWorkload, Request, Workload, read_workload
 from hostler.model.allocations import Amounts
-from hostler.model.leases import Kind, Terms
+from hostler.model.leases import LeaseKind, Terms
 from tests.unit.leasing.support import WORKLOAD
 
 EXPECTED = Workload(
@@ -15,7 +15,7 @@ EXPECTED = Workload(
         Request(
             name="7",
             size=Amounts(500, 1000),
-            terms=Terms(kind=Kind.BEST_EFFORT, duration=90_000.5, preemptible=True),
+            terms=Terms(kind=LeaseKind.BEST_EFFORT, duration=90_000.5, preemptible=True),
             real_duration=1200,
         ),
         Request(
@@ -23,7 +23,7 @@ EXPECTED = Workload(
             arrival=60,
             count=2,
             size=Amounts(1000, 500),
-            terms=Terms(kind=Kind.RESERVATION, start=600, duration=300),
+            terms=Terms(kind=LeaseKind.RESERVATION, start=600, duration=300),
         ),
     ],
 )
@@ -54,7 +54,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, saved):
 def test_now_is_immediate(tmp_path):
     (path := tmp_path / "w.lwf").write_text(WORKLOAD.replace("<start/>", "<start><now/></start>"))
 
-    assert read_workload(path).requests[0].terms.kind is Kind.IMMEDIATE
+    assert read_workload(path).requests[0].terms.kind is LeaseKind.IMMEDIATE
 
 
 SMALL = (

@@ -8,13 +8,13 @@ from hostler.conf import defaults
 from hostler.model.hosts import Host
 from hostler.model.servers import Spec
 from hostler.model.specs import needs_of
-from scheduler.explain.refusals import Advice
+from scheduler.explain.refusals import Suggestions
 from scheduler.fleet import Fleet
 from scheduler.placement.decisions import decide
 from scheduler.placement.loading import RuleSet, load_rules
 from scheduler.placement.placer import Placer
 from scheduler.placement.planner import Planner, Settings
-from scheduler.placement.request_specs import Demand
+from scheduler.placement.request_specs import RequestSpec
 from tests.support import values
 
 DEFAULT_ZONE = "main"
@@ -57,7 +57,7 @@ def demand(size=None, count=1, min_count=None, zone=None, **fields):
         key: fields.pop(key) for key in ("image", "needs", "hints", "networks") if key in fields
     }
     wanted = spec(size, zone, **of_spec)
-    return Demand(spec=wanted, count=count, min_count=min_count or count, **fields)
+    return RequestSpec(spec=wanted, count=count, min_count=min_count or count, **fields)
 
 
 def planner(hosts, options=DEFAULTS, rule_set=None):
@@ -71,7 +71,7 @@ def planner(hosts, options=DEFAULTS, rule_set=None):
 
 def plan(a_planner, a_demand, members=None):
     members = Counter() if members is None else members
-    decision = decide(a_planner, a_demand, members, Advice())
+    decision = decide(a_planner, a_demand, members, Suggestions())
     if a_demand.group:
         members.update(decision.hosts)
     return decision

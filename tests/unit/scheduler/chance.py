@@ -2,12 +2,12 @@
 
 from msgspec.structs import replace
 
-from hostler.model.allocations import Amounts, Holdings
+from hostler.model.allocations import Amounts, HostUsage
 from hostler.model.guest_specs import Machine
 from hostler.model.hosts import CpuInfo
 from hostler.model.images import Image
 from hostler.model.needs import GuestCell, Hints, Needs, NumaNeeds, PageChoice
-from hostler.model.server_groups import Policy, Scope
+from hostler.model.server_groups import GroupPolicy, Scope
 from hostler.model.servers import Retry
 from hostler.model.topology import Cell, Pool
 from scheduler.fleet.columns import Platform
@@ -107,7 +107,7 @@ def host(rng, name):
 def changed(rng, old):
     """What a release, another scheduler, an operator or an agent may make of a host."""
     changes = [
-        {"used": Amounts(), "held": Holdings(), "claims": 0},
+        {"used": Amounts(), "held": HostUsage(), "claims": 0},
         {"used": old.used + Amounts(1000, 1024, 1024), "claims": old.claims + 1},
         {"disabled": not old.disabled},
         {"heard": not old.heard},
@@ -115,7 +115,7 @@ def changed(rng, old):
         {"failed_builds": rng.randrange(3)},
         {"labels": labels(rng)},
         # It may shrink below its claims.
-        {"inventory": inventory(rng), "held": Holdings(resources=old.held.resources)},
+        {"inventory": inventory(rng), "held": HostUsage(resources=old.held.resources)},
     ]
     return _with_capacity(replace(old, **rng.choice(changes)))
 
@@ -160,7 +160,11 @@ def _needs(rng, size):
 
 def groups(rng):
     limit = {"max_server_per_host": rng.randint(2, 3)}
-    kinds = [(Policy.ANTI_AFFINITY, limit), (Policy.AFFINITY, {}), *((one, {}) for one in Policy)]
+    kinds = [
+        (GroupPolicy.ANTI_AFFINITY, limit),
+        (GroupPolicy.AFFINITY, {}),
+        *((one, {}) for one in GroupPolicy),
+    ]
     return [values.group(policy, scope=rng.choice(list(Scope)), **more) for policy, more in kinds]
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from hostler.model.server_groups import Policy, Scope
+from hostler.model.server_groups import GroupPolicy, Scope
 from scheduler.numa.fitting import fit_guest
 from tests.unit.scheduler.build import DEFAULT_ZONE
 
@@ -138,11 +138,11 @@ def on_its_networks(host, ask):
 
 
 def affine(host, ask):
-    return ask.policy is not Policy.AFFINITY or not ask.members or members_near(host, ask)
+    return ask.policy is not GroupPolicy.AFFINITY or not ask.members or members_near(host, ask)
 
 
 def anti_affine(host, ask):
-    if ask.policy is not Policy.ANTI_AFFINITY:
+    if ask.policy is not GroupPolicy.ANTI_AFFINITY:
         return True
     return members_near(host, ask) < (ask.demand.group.max_server_per_host or 1)
 
@@ -395,8 +395,8 @@ WEIGHERS = {
     "disk": spare_share("disk_mb"),
     "packing": each(packing),
     "build_failure": each(lambda host, ask: -host.failed_builds),
-    "soft_affinity": soft(Policy.SOFT_AFFINITY, 1),
-    "soft_anti_affinity": soft(Policy.SOFT_ANTI_AFFINITY, -1),
+    "soft_affinity": soft(GroupPolicy.SOFT_AFFINITY, 1),
+    "soft_anti_affinity": soft(GroupPolicy.SOFT_ANTI_AFFINITY, -1),
     "rank": rank,
     "io_ops": each(lambda host, ask: ask.builds[host.name]),
     "num_instances": each(lambda host, ask: host.claims),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from hostler.model.server_groups import Policy
+from hostler.model.server_groups import GroupPolicy
 from tests.unit.scheduler import build
 from tests.unit.scheduler.reference_rules import FILTERS, WEIGHERS, Ask, domain, numa_fit, setting
 
@@ -35,13 +35,13 @@ class ScalarPlanner:
         """How many of the servers can be placed at best, whatever the weights."""
         ask = self._ask(demand, members)
         each = _room_by_domain(ask).values()
-        most = max(each, default=0) if ask.policy is Policy.AFFINITY else sum(each)
+        most = max(each, default=0) if ask.policy is GroupPolicy.AFFINITY else sum(each)
         return min(most, demand.count)
 
     def plan(self, demand, members, tie_breaks=()):
         """Where several hosts are right, the one in `tie_breaks` is taken if it is among them."""
         ask, chosen, scores = self._ask(demand, members), [], []
-        if ask.policy is Policy.AFFINITY and demand.count > 1:
+        if ask.policy is GroupPolicy.AFFINITY and demand.count > 1:
             ask = self._bind(ask, next(iter(tie_breaks), None))
         wishes = iter(tie_breaks)
         while len(chosen) < demand.count and (passing := _scores(ask)):
@@ -64,7 +64,7 @@ class ScalarPlanner:
         if not (demand.retry and demand.retry.named_hosts):
             return ask
         seen = Counter(demand.retry.named_hosts)
-        return ask._replace(members=seen if ask.policy is Policy.AFFINITY else seen | members)
+        return ask._replace(members=seen if ask.policy is GroupPolicy.AFFINITY else seen | members)
 
     def _bind(self, ask, wish):
         """To the domain of the best host among those where all fit, or else one that fits most."""
@@ -119,7 +119,7 @@ def _room_by_domain(ask):
     room, filling = Counter(), {}
     for name, host in ask.hosts.items():
         here = domain(host, ask)
-        trial = here if ask.policy is Policy.AFFINITY else None
+        trial = here if ask.policy is GroupPolicy.AFFINITY else None
         now = filling.get(trial, ask)
         while room[here] < ask.demand.count and not _objection(now.hosts[name], now):
             now = filling[trial] = _after_claim(name, now)

@@ -10,7 +10,7 @@ from hostler.model.expressions.attributes import Figure, Text
 from hostler.model.expressions.parsing import MOST_NODES, parse_rank, parse_requirements
 from hostler.model.hosts import CpuInfo
 from hostler.model.needs import Hints
-from hostler.model.server_groups import Policy
+from hostler.model.server_groups import GroupPolicy
 from scheduler.explain.dry_run import forecast
 from scheduler.fleet.expressions import meets, ranks
 from tests.support import values
@@ -159,8 +159,8 @@ def test_soft_policies_and_failed_builds_outweigh_any_lead():
         host("failing", labels={"priority": ("9000000000",)}, failed_builds=1),
     ]
     for policy, members, expected in (
-        (Policy.SOFT_ANTI_AFFINITY, Counter(), ("high", "low", "high")),
-        (Policy.SOFT_AFFINITY, Counter(["low"]), ("low", "low", "low")),
+        (GroupPolicy.SOFT_ANTI_AFFINITY, Counter(), ("high", "low", "high")),
+        (GroupPolicy.SOFT_AFFINITY, Counter(["low"]), ("low", "low", "low")),
     ):
         wanted = {"group": values.group(policy), "hints": Hints(rank="PRIORITY")}
         demand = build.demand(values.flavor(1, 512, 1), count=3, **wanted)

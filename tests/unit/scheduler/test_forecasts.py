@@ -6,7 +6,7 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from hostler.model.server_groups import Policy, Scope
+from hostler.model.server_groups import GroupPolicy, Scope
 from hostler.model.topology import Cell, Pool
 from scheduler.explain.dry_run import forecast
 from scheduler.explain.suggestions import advise
@@ -49,7 +49,7 @@ def test_the_room_that_is_forecast_is_the_room_there_is(seed):
         smt_host(f"node-{n}", rng.randint(2, 5), rng.randrange(4), rack=rng.choice("ab"))
         for n in range(4)
     )
-    policy, scope = rng.choice([None, *Policy]), rng.choice(list(Scope))
+    policy, scope = rng.choice([None, *GroupPolicy]), rng.choice(list(Scope))
     size = values.flavor(rng.randint(1, 3), extra_specs=rng.choice(SPECS))
     demand = build.demand(size, group=policy and values.group(policy, scope=scope))
 

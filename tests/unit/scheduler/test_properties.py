@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from hostler.conf import defaults
-from hostler.model.server_groups import Policy, Scope
+from hostler.model.server_groups import GroupPolicy, Scope
 from scheduler import fleet
 from scheduler.explain.dry_run import forecast
 from scheduler.explain.refusals import LONGEST_MESSAGE
@@ -167,7 +167,7 @@ def test_the_planner_agrees_with_the_scalar_one():
     outcomes = {(bool(decision.hosts), bool(decision.refusal)) for _, decision in history}
     assert outcomes == {(True, False), (True, True), (False, True)}
     groups = {demand.group for demand, decision in history if len(decision.hosts) > 1} - {None}
-    assert {(group.policy, group.scope) for group in groups} == set(product(Policy, Scope))
+    assert {(group.policy, group.scope) for group in groups} == set(product(GroupPolicy, Scope))
 
 
 def test_they_agree_when_old_changes_and_shapes_are_forgotten(monkeypatch):

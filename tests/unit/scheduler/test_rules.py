@@ -10,7 +10,7 @@ from hostler.model.allocations import Amounts
 from hostler.model.conditions import HOST_ATTRIBUTES
 from hostler.model.hosts import CpuInfo
 from hostler.model.needs import Hints, Needs
-from hostler.model.server_groups import Policy, Scope
+from hostler.model.server_groups import GroupPolicy, Scope
 from tests.support import values
 from tests.unit.scheduler import build
 
@@ -88,7 +88,9 @@ def test_every_attribute_that_a_flavor_may_name_is_read():
 
 def test_hosts_with_no_rack_are_not_one_rack():
     planner = build.planner([build.host("big", values.inventory(vcpus=64)), build.host("small")])
-    demand = build.demand(count=2, group=values.group(Policy.SOFT_ANTI_AFFINITY, scope=Scope.RACK))
+    demand = build.demand(
+        count=2, group=values.group(GroupPolicy.SOFT_ANTI_AFFINITY, scope=Scope.RACK)
+    )
     assert build.plan(planner, demand, Counter()).hosts == ("big", "small")
 
 

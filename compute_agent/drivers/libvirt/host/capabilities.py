@@ -24,7 +24,7 @@ ARCHITECTURE = "x86_64"
 KVM = Path("/dev/kvm")
 
 
-class Abilities(Struct, frozen=True, kw_only=True):
+class Capabilities(Struct, frozen=True, kw_only=True):
     virt_type: str
     version: int
     machine_types: Mapping[str, str]  # each one's full name, by that name and by its alias
@@ -51,7 +51,7 @@ class Abilities(Struct, frozen=True, kw_only=True):
         )
 
 
-def probe(connection: libvirt.virConnect, options: Any) -> Abilities:
+def probe(connection: libvirt.virConnect, options: Any) -> Capabilities:
     """Blocks. `options` is [libvirt], and a ConfigError names the one that does not suit."""
     capabilities = connection.getCapabilities()
     host = fromstring(capabilities)
@@ -94,7 +94,7 @@ def probe(connection: libvirt.virConnect, options: Any) -> Abilities:
     features = {*_cpu_features(connection, usual.cpu_model, offered), *flags}
     features -= {name for name in flags if flags[name] == cpu_flags.DISABLE}
     cpu_info = replace(hardware.cpu_info, features=tuple(sorted(features)))
-    return Abilities(
+    return Capabilities(
         virt_type=virt_type,
         version=connection.getVersion(),
         machine_types=machine_types,

@@ -15,7 +15,7 @@ from oslo_config.cfg import ConfigOpts
 from compute_agent.drivers.libvirt.disks import GIB, MIB
 from compute_agent.drivers.libvirt.domains import mark_of, passing_over
 from compute_agent.drivers.libvirt.host import foreign, mtus
-from compute_agent.drivers.libvirt.host.capabilities import Abilities
+from compute_agent.drivers.libvirt.host.capabilities import Capabilities
 from hostler.conf import host_options
 from hostler.conf.inventory import make_inventory
 from hostler.conf.networks import declared_networks
@@ -23,7 +23,7 @@ from hostler.model.errors import ConfigError
 from hostler.model.hosts import Inventory
 
 
-class Survey:
+class InventoryReader:
     def __init__(self, conf: ConfigOpts, disk_path: Path, storage: str | None) -> None:
         self.networks = {network.id: network for network in declared_networks(conf)}
         self._settings = _settings(conf)
@@ -32,7 +32,7 @@ class Survey:
         # Asking for a disk's size may wait for its QEMU, so it is asked once for each run.
         self._disk_sizes: dict[tuple[str, int], int] = {}
 
-    def take(self, connection: libvirt.virConnect, abilities: Abilities) -> Inventory:
+    def take(self, connection: libvirt.virConnect, abilities: Capabilities) -> Inventory:
         """Blocks."""
         uses = []
         sizes: dict[tuple[str, int], int] = {}
@@ -48,7 +48,7 @@ class Survey:
         whole = self._whole(connection, abilities)
         return foreign.without(whole, uses, math.ceil(sum(by_path.values()) / MIB))
 
-    def _whole(self, connection: libvirt.virConnect, abilities: Abilities) -> Inventory:
+    def _whole(self, connection: libvirt.virConnect, abilities: Capabilities) -> Inventory:
         space = os.statvfs(self._disk_path)
         disk_gb = space.f_blocks * space.f_frsize // GIB
         try:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from compute_agent.drivers.base import CallTimedOut, DriverError
 from compute_agent.drivers.libvirt.connection import Connection
 from compute_agent.drivers.libvirt.disks import Disks, DiskStore, folders, qemu_img, resize
-from compute_agent.drivers.libvirt.jobs import POLL_SECONDS, Errand
+from compute_agent.drivers.libvirt.jobs import POLL_SECONDS, Job
 from compute_agent.drivers.libvirt.migration import staging
 from compute_agent.drivers.libvirt.progress import Progress
 from compute_agent.drivers.libvirt.xml.metadata import checked_move
@@ -63,7 +63,7 @@ class Reception:
         if transfer.shared and not staging.was_filled(folder):
             return self._store.used_by(server_id, transfer.source)
         if not (folder / staging.CHECKED).exists():
-            Errand(staging.verify, folder, lambda: self._progress.note(server_id)).result()
+            Job(staging.verify, folder, lambda: self._progress.note(server_id)).result()
             _check_chain(self._store.existing(server_id, folder.name))
             folders.sync(*folder.iterdir())
             (folder / staging.MANIFEST).rename(folder / staging.CHECKED)

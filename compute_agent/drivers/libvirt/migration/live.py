@@ -12,10 +12,10 @@ from compute_agent.drivers.base import CallTimedOut, DriverError, MayHaveLeft
 from compute_agent.drivers.libvirt import console, domains
 from compute_agent.drivers.libvirt.connection import Connection
 from compute_agent.drivers.libvirt.disks import DiskStore
-from compute_agent.drivers.libvirt.jobs import Errand, Patience
+from compute_agent.drivers.libvirt.jobs import Job, Patience
 from compute_agent.drivers.libvirt.migration import calls
 from compute_agent.drivers.libvirt.migration.calls import Departure, Presence
-from compute_agent.drivers.libvirt.migration.remote_connection import Courier
+from compute_agent.drivers.libvirt.migration.remote_connection import RemoteConnection
 from compute_agent.drivers.libvirt.progress import Convergence
 from compute_agent.drivers.libvirt.xml import migration as xml_migration
 from hostler.model.moves import Transfer
@@ -36,7 +36,7 @@ class LiveSend:
         options: Any,
         server_id: str,
         transfer: Transfer,
-        courier: Courier,
+        courier: RemoteConnection,
         patience: Patience,
         on_progress: Callable[[], None],
     ) -> None:
@@ -65,7 +65,7 @@ class LiveSend:
             )
         self._deliver_log()
 
-    def _begin(self, generation: int) -> Errand[None]:
+    def _begin(self, generation: int) -> Job[None]:
         courier, check, transfer = self._courier, self._patience.check, self._transfer
         check()
         if not self._call(domains.is_running, self._id):
@@ -103,7 +103,7 @@ class LiveSend:
             )
         )
 
-    def _watch(self, migration: Errand[None] | None, convergence: Convergence) -> str | None:
+    def _watch(self, migration: Job[None] | None, convergence: Convergence) -> str | None:
         """Wait until none is under way. Returns why it was told to stop, if it was."""
         reason, heard_at = None, time.monotonic()
         while True:

@@ -13,11 +13,11 @@ from compute_agent.drivers.base import DriverError
 from compute_agent.drivers.libvirt import console
 from compute_agent.drivers.libvirt.disks import CONSOLE_LOG, NVRAM, Disk, Disks, qemu_img
 from compute_agent.drivers.libvirt.disks.storage_pool import BLOCK
-from compute_agent.drivers.libvirt.jobs import Errand
+from compute_agent.drivers.libvirt.jobs import Job
 from compute_agent.drivers.libvirt.migration import calls, staging
 from compute_agent.drivers.libvirt.migration.calls import Presence
 from compute_agent.drivers.libvirt.migration.handoff import Handoff
-from compute_agent.drivers.libvirt.migration.staging import Parcel
+from compute_agent.drivers.libvirt.migration.staging import Manifest
 
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ T = TypeVar("T")
 EARLIER_LOG = console.earlier(Path(CONSOLE_LOG)).name
 
 
-class Courier:
+class RemoteConnection:
     """Each method starts an errand, with a connection of its own."""
 
     def __init__(
@@ -41,40 +41,40 @@ class Courier:
         self.peer_uri, self.handoff = peer_uri, handoff
         self._own_uri, self._server_id, self._move_id = own_uri, server_id, move_id
 
-    def find_inbox(self) -> Errand[Path]:
-        return Errand(self._find_inbox)
+    def find_inbox(self) -> Job[Path]:
+        return Job(self._find_inbox)
 
-    def find_guest(self) -> Errand[Presence]:
-        return Errand(self._on_peer, calls.presence)
+    def find_guest(self) -> Job[Presence]:
+        return Job(self._on_peer, calls.presence)
 
-    def remove_guest(self) -> Errand[None]:
-        return Errand(self._on_peer, calls.remove_if_in_transit)
+    def remove_guest(self) -> Job[None]:
+        return Job(self._on_peer, calls.remove_if_in_transit)
 
-    def copy(self, disks: Disks, log: bytes, check: Callable[[], None]) -> Errand[None]:
+    def copy(self, disks: Disks, log: bytes, check: Callable[[], None]) -> Job[None]:
         """For a guest that is off."""
-        parcels = {disk.path.name: Parcel(disk.path) for disk in disks.attached}
-        return Errand(self._fill, disks, parcels | {EARLIER_LOG: Parcel(log)}, check)
+        parcels = {disk.path.name: Manifest(disk.path) for disk in disks.attached}
+        return Job(self._fill, disks, parcels | {EARLIER_LOG: Manifest(log)}, check)
 
     def lay_out(
         self, disks: Disks, capacities: Mapping[str, int], check: Callable[[], None]
-    ) -> Errand[None]:
+    ) -> Job[None]:
         """For a guest that runs. QEMU copies the disks that it writes to, into blank ones."""
         parcels = {disk.path.name: _blank(disk, capacities) for disk in disks.attached}
-        return Errand(self._fill, disks, parcels, check)
+        return Job(self._fill, disks, parcels, check)
 
-    def deliver_log(self, log: bytes) -> Errand[None]:
+    def deliver_log(self, log: bytes) -> Job[None]:
         def deliver() -> None:
             with self._inbox() as pool:
                 staging.add_file(pool, EARLIER_LOG, log)
 
-        return Errand(deliver)
+        return Job(deliver)
 
-    def migrate(self, departure: calls.Departure) -> Errand[None]:
+    def migrate(self, departure: calls.Departure) -> Job[None]:
         def migrate() -> None:
             with closing(libvirt.open(self._own_uri)) as own:
                 calls.migrate(own, self._server_id, departure)
 
-        return Errand(migrate)
+        return Job(migrate)
 
     def _find_inbox(self) -> Path:
         with self._inbox() as pool:
@@ -83,7 +83,7 @@ class Courier:
             raise DriverError("The destination's folder is not this move's.")
         return folder
 
-    def _fill(self, disks: Disks, parcels: dict[str, Parcel], check: Callable[[], None]) -> None:
+    def _fill(self, disks: Disks, parcels: dict[str, Manifest], check: Callable[[], None]) -> None:
         def at_each_block() -> None:
             check()
             self._on_progress()
@@ -91,10 +91,10 @@ class Courier:
         base, theirs = disks.base.path, self.handoff.base
         has_base = theirs is not None and theirs == (base.name, _sha512(base, at_each_block))
         if not has_base:
-            parcels[base.name] = Parcel(base, 0o644)  # QEMU opens it before that agent can
+            parcels[base.name] = Manifest(base, 0o644)  # QEMU opens it before that agent can
         if disks.nvram.exists():
-            parcels[NVRAM] = Parcel(disks.nvram)
-        parcels[CONSOLE_LOG] = Parcel(0)
+            parcels[NVRAM] = Manifest(disks.nvram)
+        parcels[CONSOLE_LOG] = Manifest(0)
         with closing(libvirt.open(self._own_uri)) as own, self._inbox() as pool:
             staging.fill(own, pool, parcels, base.name if has_base else None, at_each_block)
 
@@ -108,16 +108,16 @@ class Courier:
             yield staging.find(peer, self._server_id, self._move_id)
 
 
-def _blank(disk: Disk, capacities: Mapping[str, int]) -> Parcel:
+def _blank(disk: Disk, capacities: Mapping[str, int]) -> Manifest:
     if disk.cdrom:
-        return Parcel(disk.path)
+        return Manifest(disk.path)
     size = capacities[disk.path.name]
     if disk.base is None:
-        return Parcel(size)
+        return Manifest(size)
     with tempfile.TemporaryDirectory() as scratch:
         overlay = Path(scratch, disk.path.name)
         qemu_img.make_overlay(overlay, disk.base.path.name, disk.base.format, size)
-        return Parcel(overlay.read_bytes())
+        return Manifest(overlay.read_bytes())
 
 
 def _sha512(path: Path, at_each_block: Callable[[], None]) -> str:

@@ -27,7 +27,7 @@ MANIFEST, CHECKED = "manifest.sent", "manifest.checked"
 _ZEROS = bytes(BLOCK)
 
 
-class Parcel(msgspec.Struct, frozen=True):
+class Manifest(msgspec.Struct, frozen=True):
     """What one file is to hold: a copy of another, these bytes, or so many zeros."""
 
     content: Path | bytes | int
@@ -65,7 +65,7 @@ def folder_of(pool: virStoragePool) -> Path:
 def fill(
     own: virConnect,
     pool: virStoragePool,
-    parcels: Mapping[str, Parcel],
+    parcels: Mapping[str, Manifest],
     keeping: str | None,
     check: Callable[[], None],
 ) -> None:
@@ -79,7 +79,7 @@ def fill(
     with ExitStack() as opened:
         streams = {
             name: opened.enter_context(storage_pool.new_file(pool, name, parcel.mode))
-            for name, parcel in {**parcels, MANIFEST: Parcel(0)}.items()
+            for name, parcel in {**parcels, MANIFEST: Manifest(0)}.items()
         }
         manifest = {}
         for name, parcel in parcels.items():

@@ -37,7 +37,7 @@ def render(server_id: str, spec: GuestSpec, setting: Setting, generation: int = 
     add(domain, "uuid", server_id)
     # XML has no way to hold most control characters.
     add(domain, "title", one_line(spec.name))
-    mark = xml_metadata.Mark(
+    mark = xml_metadata.Metadata(
         server=server_id,
         project=one_line(spec.project_id),
         generation=generation,

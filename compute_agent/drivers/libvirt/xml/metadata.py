@@ -16,7 +16,7 @@ register_namespace(PREFIX, NAMESPACE)
 _is_server_id = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}").fullmatch
 
 
-class Mark(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Metadata(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     server: str
     project: str = ""
     generation: int = 0
@@ -50,24 +50,24 @@ def checked_set(name: int | str) -> str:
     return text if text.isascii() and text.isdigit() else checked_move(text)
 
 
-def as_element(mark: Mark, tag: str = f"{{{NAMESPACE}}}guest") -> Element:
+def as_element(mark: Metadata, tag: str = f"{{{NAMESPACE}}}guest") -> Element:
     element = Element(tag, server=mark.server)
     element.text = msgspec.json.encode(mark).decode()
     return element
 
 
-def as_text(mark: Mark) -> str:
+def as_text(mark: Metadata) -> str:
     """For setMetadata, which adds the namespace."""
     return tostring(as_element(mark, "guest"), encoding="unicode")
 
 
-def parse(text: str) -> Mark | None:
+def parse(text: str) -> Metadata | None:
     """The attribute alone says whose the domain is, so a damaged body cannot hide a guest."""
     element = fromstring(text)
     if not _is_server_id(server_id := element.get("server", "")):
         return None
     try:
-        mark = msgspec.json.decode(element.text or "", type=Mark)
+        mark = msgspec.json.decode(element.text or "", type=Metadata)
     except msgspec.DecodeError:
-        return Mark(server=server_id)
-    return mark if mark.server == server_id else Mark(server=server_id)
+        return Metadata(server=server_id)
+    return mark if mark.server == server_id else Metadata(server=server_id)

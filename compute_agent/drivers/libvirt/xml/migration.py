@@ -13,7 +13,7 @@ from compute_agent.drivers.libvirt.xml.elements import add
 _PLACEMENT = ("cputune", "numatune", "memoryBacking")
 
 
-def rewrite(xml: str, handoff: Handoff, mark: xml_metadata.Mark, old: Path, new: Path) -> str:
+def rewrite(xml: str, handoff: Handoff, mark: xml_metadata.Metadata, old: Path, new: Path) -> str:
     """`old` and `new` are its disks' folders. Nothing that the guest can see is changed."""
     domain = fromstring(xml)
     _place(domain, handoff)
@@ -53,7 +53,7 @@ def _move_files(domain: Element, old: Path, new: Path) -> None:
         nvram.text = moved(nvram.text or "")
 
 
-def _join(nic: Element, handoff: Handoff, mark: xml_metadata.Mark) -> None:
+def _join(nic: Element, handoff: Handoff, mark: xml_metadata.Metadata) -> None:
     mac = next((each.get("address") for each in nic.findall("mac")), None)
     if (link := handoff.links.get(mac or "")) is None:
         raise DriverError(f"The destination has no network for the NIC {mac}.")

@@ -1,7 +1,7 @@
 """A submission's `requirements` and `rank`."""
 
 from conductor.api.framework import fields
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from hostler.model.errors import Forbidden
 from hostler.model.expressions import (
     MOST_CHARACTERS,
@@ -16,7 +16,7 @@ _HOST_RULE = "compute:servers:create:requested_destination"
 FIELDS = dict.fromkeys(("requirements", "rank"), fields.text(0, MOST_CHARACTERS))
 
 
-def hints_of(call: Call, given: Json) -> Hints:
+def hints_of(call: Request, given: Json) -> Hints:
     requirements, rank = given.get("requirements", ""), given.get("rank", "")
     if not requirements and not rank:
         return Hints()

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from conductor.api.compute.leases import views
 from conductor.api.framework import fields, paging
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from conductor.api.framework.routes import Route
 from conductor.lifecycle.locks import check_unlocked
 from hostler.ledger import leases
@@ -20,7 +20,7 @@ from hostler.model.servers import Spec
 _RULE = "os_compute_api:hostler:leases"
 
 
-def index(call: Call) -> Json:
+def index(call: Request) -> Json:
     project_id: str | None = call.caller.project_id
     if call.query.flag("all_projects"):
         call.require(f"{_RULE}:index:all_projects")
@@ -46,13 +46,13 @@ def _lightened(lease: Lease) -> Lease:
     return replace(lease, spec=Spec(flavor=flavor, image=image))
 
 
-def show(call: Call) -> Json:
+def show(call: Request) -> Json:
     with call.ledger.read() as db:
         lease = _find(call, db)
     return views.shown(call, lease)
 
 
-def cancel(call: Call) -> None:
+def cancel(call: Request) -> None:
     with call.ledger.read() as db:
         lease = _find(call, db)
         for server in leases.servers_of(db, [lease])[lease.id]:
@@ -60,7 +60,7 @@ def cancel(call: Call) -> None:
     call.workflows.leases.cancel(call.caller, lease.id)
 
 
-def _find(call: Call, db: Reader) -> Lease:
+def _find(call: Request, db: Reader) -> Lease:
     lease_id = call.path["lease_id"].lower()
     lease = leases.get_many(db, [lease_id]).get(lease_id)
     if lease is None or not call.may(f"{_RULE}:show", lease.project_id, lease.user_id):

@@ -11,7 +11,7 @@ from conductor.api.compute.lease_terms import CREATE_RULE
 from conductor.api.compute.leases import flavor_bounds
 from conductor.api.framework import fields
 from conductor.api.framework.bodies import bad_field
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from hostler.ledger import flavors, images
 from hostler.model.allocations import MILLI
 from hostler.model.flavors import Flavor
@@ -38,7 +38,7 @@ RESOURCES = fields.record(
 )
 
 
-def own_flavor(call: Call, given: Json, image_id: str) -> Flavor:
+def own_flavor(call: Request, given: Json, image_id: str) -> Flavor:
     """Equal sizes give equal flavors, so that a scheduler weighs them once."""
     call.require(f"{CREATE_RULE}:own_size")
     specs = given.get("extra_specs", {})
@@ -68,7 +68,7 @@ def own_flavor(call: Call, given: Json, image_id: str) -> Flavor:
     return flavor
 
 
-def _open_flavors(call: Call) -> list[Flavor]:
+def _open_flavors(call: Request) -> list[Flavor]:
     with call.ledger.read() as db:
         return flavors.usable_by(db, call.caller.project_id)
 
@@ -87,7 +87,7 @@ def _cpus(given: Json) -> tuple[int, int]:
     return int(exact), vcpus
 
 
-def _visible_image(call: Call, image_id: str) -> Image | None:
+def _visible_image(call: Request, image_id: str) -> Image | None:
     """The workflow refuses any other, and until then nothing may depend on it."""
     with call.ledger.read() as db:
         image = images.get_many(db, [image_id]).get(image_id)

@@ -7,10 +7,10 @@ from conductor.api.compute.servers.create import MOST_NETWORKS, MOST_SERVERS
 from conductor.api.framework import fields, idempotency
 from conductor.api.framework.bodies import bad_field
 from conductor.api.framework.limiter import Load
-from conductor.api.framework.request import Call, Json, Reply
+from conductor.api.framework.request import Json, Reply, Request
 from conductor.api.framework.routes import Route
 from conductor.api.policy.rules import ZERO_DISK
-from conductor.servers.create_request import Order
+from conductor.servers.create_request import CreateRequest
 from hostler.model.errors import Conflict, Invalid
 from hostler.model.idempotency_keys import Repeated
 from hostler.model.leases import LeaseState
@@ -36,7 +36,7 @@ _LEASE = fields.record(
 )
 
 
-def submit(call: Call) -> Reply:
+def submit(call: Request) -> Reply:
     call.require("os_compute_api:servers:create")
     order = _order(call, call.body["lease"])
     try:
@@ -57,7 +57,7 @@ def submit(call: Call) -> Reply:
     )
 
 
-def _in_own_words(refusal: Invalid, order: Order) -> Invalid:
+def _in_own_words(refusal: Invalid, order: CreateRequest) -> Invalid:
     """The workflow names the fields of a create."""
     size = "resources" if order.own_flavor else "flavor"
     ours = {"flavorRef": size, "imageRef": "image", "Hint group": "group"}
@@ -65,12 +65,12 @@ def _in_own_words(refusal: Invalid, order: Order) -> Invalid:
     return Invalid(f"{ours[field]}: {cause}") if field in ours else refusal
 
 
-def _order(call: Call, given: Json) -> Order:
+def _order(call: Request, given: Json) -> CreateRequest:
     if ("flavor" in given) == ("resources" in given):
         raise bad_field("lease.flavor", "given if, and only if, resources is left out")
     count, image_id = int(given.get("count", 1)), given["image"].lower()
     own = sizes.own_flavor(call, given["resources"], image_id) if "resources" in given else None
-    return Order(
+    return CreateRequest(
         caller=call.caller,
         name=given["name"],
         flavor_id=own.id if own else given["flavor"],
@@ -91,7 +91,7 @@ def _order(call: Call, given: Json) -> Order:
     )
 
 
-def _networks(call: Call, asked: list[str] | None) -> tuple[str, ...]:
+def _networks(call: Request, asked: list[str] | None) -> tuple[str, ...]:
     declared = call.backend.networks
     if asked is None:
         if len(declared) > 1:

@@ -3,21 +3,21 @@
 from collections.abc import Sequence
 
 from conductor.api.framework import wire
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from hostler.ledger import leases
 from hostler.ledger.servers import blockers
 from hostler.model.allocations import MILLI
-from hostler.model.leases import CLOSED, IN_LINE, Lease, LeaseState, Prospect
+from hostler.model.leases import CLOSED, IN_LINE, Estimate, Lease, LeaseState
 
 _WAITING = IN_LINE | {LeaseState.RESERVED}
 
 
-def listed(call: Call, page: Sequence[Lease]) -> list[Json]:
+def listed(call: Request, page: Sequence[Lease]) -> list[Json]:
     found = _prospects(call, page, explain=False)
-    return [_view(lease, found.get(lease.id, Prospect())) for lease in page]
+    return [_view(lease, found.get(lease.id, Estimate())) for lease in page]
 
 
-def shown(call: Call, lease: Lease, just_made: bool = False) -> Json:
+def shown(call: Request, lease: Lease, just_made: bool = False) -> Json:
     with call.ledger.read() as db:
         servers = leases.servers_of(db, [lease])[lease.id]
     prospect = prospect_of(call, lease, just_made)
@@ -25,15 +25,15 @@ def shown(call: Call, lease: Lease, just_made: bool = False) -> Json:
     return {"lease": _view(lease, prospect) | more}
 
 
-def prospect_of(call: Call, lease: Lease, just_made: bool = False) -> Prospect:
+def prospect_of(call: Request, lease: Lease, just_made: bool = False) -> Estimate:
     if lease.state is LeaseState.PENDING:
-        return Prospect(waits_for="No scheduler has decided on it yet.")
-    return _prospects(call, [lease], explain=True, optional=just_made).get(lease.id, Prospect())
+        return Estimate(waits_for="No scheduler has decided on it yet.")
+    return _prospects(call, [lease], explain=True, optional=just_made).get(lease.id, Estimate())
 
 
 def _prospects(
-    call: Call, some: Sequence[Lease], explain: bool, optional: bool = False
-) -> dict[str, Prospect]:
+    call: Request, some: Sequence[Lease], explain: bool, optional: bool = False
+) -> dict[str, Estimate]:
     if not (waiting := [lease for lease in some if lease.state in _WAITING]):
         return {}
     with call.ledger.read() as db:
@@ -41,11 +41,11 @@ def _prospects(
     ids = [lease.id for lease in waiting if lease.id not in blocked]
     found = call.workflows.leases.prospects(ids, explain, optional) if ids else {}
     return found | {
-        id_: Prospect(waits_for=blocker.message, blocked=True) for id_, blocker in blocked.items()
+        id_: Estimate(waits_for=blocker.message, blocked=True) for id_, blocker in blocked.items()
     }
 
 
-def _view(lease: Lease, prospect: Prospect) -> Json:
+def _view(lease: Lease, prospect: Estimate) -> Json:
     flavor, terms = lease.spec.flavor, lease.terms
     start, firm = prospect.expected_start, prospect.firm
     at_risk = lease.at_risk or (prospect.blocked and lease.state is LeaseState.RESERVED)

@@ -5,20 +5,25 @@ from functools import partial
 from conductor.api.compute.servers.lookup import read_named_server
 from conductor.api.framework import fields
 from conductor.api.framework.limiter import Load
-from conductor.api.framework.request import Call
+from conductor.api.framework.request import Request
 from conductor.api.framework.routes import Handler, Route
-from hostler.model.guests import Verb
+from hostler.model.guests import Operation
 
 _NOTHING = fields.nullable(fields.record({}))
 _REBOOT = fields.wrapped("type", fields.choice("HARD", "Hard", "hard", "SOFT", "Soft", "soft"))
 
 
-def act(verb: Verb, call: Call) -> None:
+def act(verb: Operation, call: Request) -> None:
     call.workflows.act(call.caller, read_named_server(call).id, verb, call.is_admin)
 
 
-def reboot(call: Call) -> None:
-    act(Verb.HARD_REBOOT if call.body["reboot"]["type"].upper() == "HARD" else Verb.REBOOT, call)
+def reboot(call: Request) -> None:
+    act(
+        Operation.HARD_REBOOT
+        if call.body["reboot"]["type"].upper() == "HARD"
+        else Operation.REBOOT,
+        call,
+    )
 
 
 def _action(name: str, rule: str, handler: Handler, arguments: fields.Schema = _NOTHING) -> Route:
@@ -36,7 +41,7 @@ def _action(name: str, rule: str, handler: Handler, arguments: fields.Schema = _
     )
 
 
-_delete = partial(act, Verb.DESTROY)
+_delete = partial(act, Operation.DESTROY)
 ROUTES = [
     Route(
         "DELETE",
@@ -47,7 +52,7 @@ ROUTES = [
         load=Load.BATCHED,
     ),
     _action("forceDelete", "os-deferred-delete:force", _delete),
-    _action("os-start", "servers:start", partial(act, Verb.START)),
-    _action("os-stop", "servers:stop", partial(act, Verb.STOP)),
+    _action("os-start", "servers:start", partial(act, Operation.START)),
+    _action("os-stop", "servers:stop", partial(act, Operation.STOP)),
     _action("reboot", "servers:reboot", reboot, _REBOOT),
 ]

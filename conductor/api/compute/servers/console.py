@@ -6,7 +6,7 @@ from conductor.api.compute.servers.lookup import read_named_server
 from conductor.api.framework import fields
 from conductor.api.framework.faults import HttpError
 from conductor.api.framework.limiter import Load
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from conductor.api.framework.routes import Route
 from hostler.rpc.bus import NoReply, RemoteFailure
 from hostler.runtime.text import one_line
@@ -17,7 +17,7 @@ _ACTION = "os-getConsoleOutput"
 _ALL_LINES = -1
 
 
-def show(call: Call) -> Json:
+def show(call: Request) -> Json:
     server, length = read_named_server(call), (call.body[_ACTION] or {}).get("length")
     try:
         output = call.workflows.console_log(server)

@@ -8,10 +8,10 @@ from conductor.api.framework import fields, idempotency, wire
 from conductor.api.framework.bodies import bad_field
 from conductor.api.framework.fields import Schema
 from conductor.api.framework.limiter import Load
-from conductor.api.framework.request import Call, Json, Reply
+from conductor.api.framework.request import Json, Reply, Request
 from conductor.api.framework.routes import Route
 from conductor.api.policy.rules import ZERO_DISK
-from conductor.servers.create_request import Order
+from conductor.servers.create_request import CreateRequest
 from hostler.model.errors import Conflict
 from hostler.model.idempotency_keys import Repeated
 from hostler.model.networks import Address
@@ -85,7 +85,7 @@ def _schema(version: int) -> Schema:
     )
 
 
-def create(call: Call) -> Reply:
+def create(call: Request) -> Reply:
     given = call.body["server"]
     order = _order(call, given)
     try:
@@ -100,7 +100,7 @@ def create(call: Call) -> Reply:
     return Reply({"server": server}, {"Location": links[0]["href"]})
 
 
-def _order(call: Call, given: Json) -> Order:
+def _order(call: Request, given: Json) -> CreateRequest:
     min_count = int(given.get("min_count", 1))
     max_count = int(given.get("max_count", min_count))
     if min_count > max_count:
@@ -117,7 +117,7 @@ def _order(call: Call, given: Json) -> Order:
             "the same as max_count with the hint start, duration or preemptible, "
             "since a lease is all or none",
         )
-    return Order(
+    return CreateRequest(
         caller=call.caller,
         name=given["name"],
         flavor_id=str(given["flavorRef"]).rpartition("/")[2],  # an id, or the flavor's URL
@@ -142,7 +142,7 @@ def _order(call: Call, given: Json) -> Order:
     )
 
 
-def _networks(call: Call, asked: str | list[Json] | None) -> tuple[str, ...]:
+def _networks(call: Request, asked: str | list[Json] | None) -> tuple[str, ...]:
     declared = call.backend.networks
     if asked == "none":
         return ()

@@ -11,13 +11,13 @@ from conductor.api.compute.servers.lookup import SHOW_RULE
 from conductor.api.compute.servers.status import KNOWN_STATUSES, status, task_state
 from conductor.api.framework import paging
 from conductor.api.framework.query import Query, bad_parameter
-from conductor.api.framework.request import Call
+from conductor.api.framework.request import Request
 from hostler.ledger import servers
 from hostler.ledger.servers import search as server_search
 from hostler.ledger.servers.search import Pattern, Phase, Search, SortKey
 from hostler.ledger.session import Reader
 from hostler.model import patterns
-from hostler.model.moves import Stage
+from hostler.model.moves import MoveStage
 from hostler.model.servers import STRANDED_TASKS, Server, State, Task
 
 _ALL_FILTERS_RULE = "os_compute_api:servers:allow_all_filters"
@@ -67,7 +67,7 @@ def parameters(version: int) -> list[str]:
     return names
 
 
-def search_for(call: Call, db: Reader) -> Search:
+def search_for(call: Request, db: Reader) -> Search:
     query = call.query
     statuses = _statuses(call)
     since, before = period(query)
@@ -103,7 +103,7 @@ def period(query: Query) -> tuple[float | None, float | None]:
     return since, before
 
 
-def _project(call: Call) -> str | None:
+def _project(call: Request) -> str | None:
     asked = call.query.text("project_id") or call.query.text("tenant_id")
     if call.query.flag("all_tenants"):
         call.require(f"{call.rule}:get_all_tenants")
@@ -112,21 +112,21 @@ def _project(call: Call) -> str | None:
     return own if asked in (None, "", own) else ""  # no server has an empty project
 
 
-def _user(call: Call) -> str | None:
+def _user(call: Request) -> str | None:
     asked = call.query.text("user_id")
     if call.query.flag("all_tenants") or (own := call.only_user(SHOW_RULE)) is None:
         return asked
     return own if asked in (None, own) else ""  # no server has an empty user
 
 
-def _statuses(call: Call) -> frozenset[str]:
+def _statuses(call: Request) -> frozenset[str]:
     asked = frozenset(text.upper() for text in call.query.texts("status"))
     if call.version >= 38 and not asked <= KNOWN_STATUSES:
         raise bad_parameter("status", f"one of: {', '.join(sorted(KNOWN_STATUSES))}")
     return asked
 
 
-def _deleted(call: Call, statuses: frozenset[str], by_time: bool) -> bool | None:
+def _deleted(call: Request, statuses: frozenset[str], by_time: bool) -> bool | None:
     """Whoever asks what has changed is also told what has gone."""
     asked = call.query.flag("deleted")
     if asked or "DELETED" in statuses:
@@ -144,7 +144,7 @@ def _phases(
         return None
     return frozenset(
         (state, task, stage)
-        for state, task, stage in product(State, (None, *Task), Stage)
+        for state, task, stage in product(State, (None, *Task), MoveStage)
         if (
             not statuses
             or status(state, task, stage) in statuses
@@ -210,7 +210,7 @@ def _tags(query: Query, name: str) -> tuple[str, ...] | None:
     return tags or None
 
 
-def _hosts(call: Call) -> tuple[str, ...] | None:
+def _hosts(call: Request) -> tuple[str, ...] | None:
     given = {name: host for name in _HOST_NAMES if (host := call.query.text(name)) is not None}
     if given:
         call.require(_ALL_FILTERS_RULE)
@@ -220,7 +220,7 @@ def _hosts(call: Call) -> tuple[str, ...] | None:
     return tuple(set.intersection(*wanted)) if wanted else None
 
 
-def _order(call: Call) -> tuple[SortKey, ...]:
+def _order(call: Request) -> tuple[SortKey, ...]:
     keys = call.query.texts("sort_key") or ["created_at"]
     directions = [text.lower() for text in call.query.texts("sort_dir")] or ["desc"]
     if not set(keys) <= _SORT_FIELDS.keys():
@@ -236,7 +236,7 @@ def _order(call: Call) -> tuple[SortKey, ...]:
     )
 
 
-def _marker(call: Call, db: Reader) -> Server | None:
+def _marker(call: Request, db: Reader) -> Server | None:
     """A marker that has since been deleted still marks its place."""
     marker = call.query.text("marker")
     if marker is None:

@@ -7,12 +7,12 @@ from typing import NamedTuple
 from conductor.api.compute.servers import filters, views
 from conductor.api.compute.servers.lookup import named_server
 from conductor.api.framework import paging, wire
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from conductor.api.framework.routes import Route
 from hostler.ledger.servers import events
 from hostler.ledger.session import Reader
 from hostler.model.errors import NotFound
-from hostler.model.servers import Event, Server, Task
+from hostler.model.servers import ActionEvent, Server, Task
 
 _RULE = "os_compute_api:os-instance-actions"
 _EVENT_NAMES: dict[Task | None, str] = {
@@ -45,8 +45,8 @@ _UNDOING = (Task.RESTORING, Task.CLEARING)
 
 
 class _Request(NamedTuple):
-    accepted: Event
-    steps: list[Event]  # oldest first
+    accepted: ActionEvent
+    steps: list[ActionEvent]  # oldest first
     place: int
 
     @property
@@ -64,7 +64,7 @@ class _Request(NamedTuple):
         return bool(tries) and tries[-1].failure is not None
 
 
-def index(call: Call) -> Json:
+def index(call: Request) -> Json:
     since, before = filters.period(call.query)
     earliest = -math.inf if since is None else since
     latest = math.inf if before is None else before
@@ -82,7 +82,7 @@ def index(call: Call) -> Json:
         return paging.listing(call, "instanceActions", entries, call.version >= 58, "links")
 
 
-def show(call: Call) -> Json:
+def show(call: Request) -> Json:
     request_id = call.path["request_id"]
     with call.ledger.read() as db:
         server = _server(call, db)
@@ -95,7 +95,7 @@ def show(call: Call) -> Json:
     return {"instanceAction": body}
 
 
-def _server(call: Call, db: Reader) -> Server:
+def _server(call: Request, db: Reader) -> Server:
     return named_server(call, db, even_deleted=call.version >= 21)
 
 
@@ -116,7 +116,7 @@ def _requests(
     return list(reversed(requests.values()))
 
 
-def _action(call: Call, request: _Request) -> Json:
+def _action(call: Request, request: _Request) -> Json:
     accepted = request.accepted
     body = {
         "action": accepted.action,
@@ -132,7 +132,7 @@ def _action(call: Call, request: _Request) -> Json:
     return body
 
 
-def _event(call: Call, server: Server, step: Event) -> Json:
+def _event(call: Request, server: Server, step: ActionEvent) -> Json:
     body = {
         "event": _EVENT_NAMES[step.step],
         "start_time": wire.precise_time(step.started_at),

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from conductor.api.compute.servers.lookup import named_server
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from conductor.api.framework.routes import Route
 from hostler.ledger.servers import addresses
 from hostler.model.errors import NotFound
@@ -12,7 +12,7 @@ from hostler.model.servers import Server
 
 
 def view(
-    call: Call, server: Server, seen: Collection[tuple[str, str]], extended: bool = True
+    call: Request, server: Server, seen: Collection[tuple[str, str]], extended: bool = True
 ) -> dict[str, list[Json]]:
     """By network. A NIC has those that it was given, or else those that its host has `seen`."""
     declared = call.backend.networks
@@ -28,18 +28,18 @@ def view(
     return body
 
 
-def index(call: Call) -> Json:
+def index(call: Request) -> Json:
     return {"addresses": _of_named_server(call)}
 
 
-def show(call: Call) -> Json:
+def show(call: Request) -> Json:
     network, found = call.path["network"], _of_named_server(call)
     if network not in found:
         raise NotFound(f"The server is not on the network {network}.")
     return {network: found[network]}
 
 
-def _of_named_server(call: Call) -> dict[str, list[Json]]:
+def _of_named_server(call: Request) -> dict[str, list[Json]]:
     with call.ledger.read() as db:
         server = named_server(call, db)
         return view(call, server, addresses.seen(db, [server])[server.id], extended=False)

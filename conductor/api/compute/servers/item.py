@@ -5,17 +5,17 @@ from msgspec.structs import replace
 from conductor.api.compute.servers import labels, views
 from conductor.api.compute.servers.lookup import SHOW_RULE, named_server
 from conductor.api.framework import fields
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from conductor.api.framework.routes import Route
 from hostler.ledger.servers import labels as server_labels
 
 
-def show(call: Call) -> Json:
+def show(call: Request) -> Json:
     with call.ledger.read() as db:
         return views.shown(call, db, named_server(call, db))
 
 
-def update(call: Call) -> Json:
+def update(call: Request) -> Json:
     given = call.body["server"]
     with call.ledger.transaction() as tx:
         server = named_server(call, tx)

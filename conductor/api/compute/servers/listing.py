@@ -2,12 +2,12 @@
 
 from conductor.api.compute.servers import filters, views
 from conductor.api.framework import paging, wire
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from conductor.api.framework.routes import Route
 from hostler.ledger.servers import search as server_search
 
 
-def index(call: Call) -> Json:
+def index(call: Request) -> Json:
     with call.ledger.read() as db:
         entries = (
             (id_, {"id": id_, "name": name, "links": wire.links(call, "servers", id_)})
@@ -16,7 +16,7 @@ def index(call: Call) -> Json:
         return paging.listing(call, "servers", entries)
 
 
-def detail(call: Call) -> Json:
+def detail(call: Request) -> Json:
     with call.ledger.read() as db:
         found = server_search.find(db, filters.search_for(call, db))
         return paging.listing(call, "servers", paging.by_id(views.details(call, db, found)))

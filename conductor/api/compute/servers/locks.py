@@ -2,17 +2,17 @@
 
 from conductor.api.compute.servers.lookup import named_server
 from conductor.api.framework import fields
-from conductor.api.framework.request import Call
+from conductor.api.framework.request import Request
 from conductor.api.framework.routes import Route
 from hostler.ledger.servers import events
 from hostler.ledger.servers import labels as server_labels
 from hostler.ledger.session import Transaction
-from hostler.model.servers import Action, Event, Locker, Server
+from hostler.model.servers import Action, ActionEvent, Locker, Server
 
 _RULE = "os_compute_api:os-lock-server"
 
 
-def lock(call: Call) -> None:
+def lock(call: Request) -> None:
     by = Locker.ADMIN if call.is_admin else Locker.OWNER
     with call.ledger.transaction() as tx:
         server = named_server(call, tx, even_locked=True)
@@ -20,7 +20,7 @@ def lock(call: Call) -> None:
             _store(call, tx, server, by, (call.body["lock"] or {}).get("locked_reason"))
 
 
-def unlock(call: Call) -> None:
+def unlock(call: Request) -> None:
     with call.ledger.transaction() as tx:
         server = named_server(call, tx, even_locked=True)
         if server.locked_by is Locker.ADMIN:
@@ -30,10 +30,10 @@ def unlock(call: Call) -> None:
 
 
 def _store(
-    call: Call, tx: Transaction, server: Server, by: Locker | None, reason: str | None
+    call: Request, tx: Transaction, server: Server, by: Locker | None, reason: str | None
 ) -> None:
     server_labels.set_lock(tx, server.id, by, reason)
-    accepted = Event(
+    accepted = ActionEvent(
         server_id=server.id,
         request_id=call.caller.request_id,
         started_at=tx.now,

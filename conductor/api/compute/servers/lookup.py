@@ -1,6 +1,6 @@
 """Finding the server that a path names."""
 
-from conductor.api.framework.request import Call
+from conductor.api.framework.request import Request
 from conductor.lifecycle.locks import check_unlocked
 from hostler.ledger import servers
 from hostler.ledger.session import Reader, Transaction
@@ -11,7 +11,7 @@ SHOW_RULE = "os_compute_api:servers:show"
 
 
 def named_server(
-    call: Call, db: Reader, even_deleted: bool = False, even_locked: bool = False
+    call: Request, db: Reader, even_deleted: bool = False, even_locked: bool = False
 ) -> Server:
     """A server that the caller may not see is as if it did not exist.
 
@@ -31,6 +31,6 @@ def named_server(
     return server
 
 
-def read_named_server(call: Call) -> Server:
+def read_named_server(call: Request) -> Server:
     with call.ledger.read() as db:
         return named_server(call, db)

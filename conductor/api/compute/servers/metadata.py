@@ -8,7 +8,7 @@ from conductor.api.compute.servers import labels
 from conductor.api.compute.servers.lookup import named_server, read_named_server
 from conductor.api.framework import fields
 from conductor.api.framework.bodies import bad_field
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from conductor.api.framework.routes import Route
 from conductor.quotas import default_limits
 from hostler.ledger import quotas
@@ -22,25 +22,25 @@ from hostler.model.servers import Server
 Metadata = dict[str, str]
 
 
-def index(call: Call) -> Json:
+def index(call: Request) -> Json:
     return {"metadata": read_named_server(call).labels.metadata}
 
 
-def merge(call: Call) -> Json:
+def merge(call: Request) -> Json:
     return {"metadata": _change(call, lambda old: old | call.body["metadata"])}
 
 
-def replace_all(call: Call) -> Json:
+def replace_all(call: Request) -> Json:
     return {"metadata": _change(call, lambda old: call.body["metadata"])}
 
 
-def show(call: Call) -> Json:
+def show(call: Request) -> Json:
     metadata = read_named_server(call).labels.metadata
     key = _key_in(call, metadata)
     return {"meta": {key: metadata[key]}}
 
 
-def set_item(call: Call) -> Json:
+def set_item(call: Request) -> Json:
     item = call.body["meta"]
     if list(item) != [call.path["key"]]:
         raise bad_field("meta", "one item, with the key that the path names")
@@ -48,7 +48,7 @@ def set_item(call: Call) -> Json:
     return {"meta": item}
 
 
-def delete(call: Call) -> None:
+def delete(call: Request) -> None:
     def without_item(old: Metadata) -> Metadata:
         unwanted = _key_in(call, old)
         return {key: value for key, value in old.items() if key != unwanted}
@@ -56,7 +56,7 @@ def delete(call: Call) -> None:
     _change(call, without_item)
 
 
-def check_size(call: Call, tx: Transaction, server: Server, new: Metadata) -> None:
+def check_size(call: Request, tx: Transaction, server: Server, new: Metadata) -> None:
     if len(new) > labels.MOST_METADATA_ITEMS:
         raise bad_field("metadata", f"at most {labels.MOST_METADATA_ITEMS} items in all")
     if len(new) > len(server.labels.metadata):  # a lowered quota must not block tidying up
@@ -66,13 +66,13 @@ def check_size(call: Call, tx: Transaction, server: Server, new: Metadata) -> No
         allowance(limits, "metadata_items", 0, 1, len(new), len(new))
 
 
-def _key_in(call: Call, metadata: Metadata) -> str:
+def _key_in(call: Request, metadata: Metadata) -> str:
     if call.path["key"] not in metadata:
         raise NotFound(f"The server has no metadata item {call.path['key']}.")
     return call.path["key"]
 
 
-def _change(call: Call, change: Callable[[Metadata], Metadata]) -> Metadata:
+def _change(call: Request, change: Callable[[Metadata], Metadata]) -> Metadata:
     with call.ledger.transaction() as tx:
         server = named_server(call, tx)
         new = change(server.labels.metadata)

@@ -7,37 +7,43 @@ from conductor.api.framework import fields
 from conductor.api.framework.bodies import bad_field
 from conductor.api.framework.fields import Schema
 from conductor.api.framework.limiter import only_waits
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from conductor.api.framework.routes import Handler, Route
 from hostler.ledger import hosts
 from hostler.ledger.session import Reader
 from hostler.model.errors import Invalid
-from hostler.model.moves import MoveKind, MoveStatus, Wish
+from hostler.model.moves import MoveKind, MoveRequest, MoveStatus
 from hostler.model.servers import Server
 
 PLACEMENT_SECONDS = 10  # after which the request is answered as accepted, and the move goes on
 
 
-def migrate(call: Call) -> None:
+def migrate(call: Request) -> None:
     server = read_named_server(call)
-    _move(call, server, Wish(kind=MoveKind.COLD, host=_host(call, server, call.body["migrate"])))
+    _move(
+        call,
+        server,
+        MoveRequest(kind=MoveKind.COLD, host=_host(call, server, call.body["migrate"])),
+    )
 
 
-def resize(call: Call) -> None:
+def resize(call: Request) -> None:
     given, server = call.body["resize"], read_named_server(call)
     flavor_id = str(given["flavorRef"]).rpartition("/")[2]
     auto = given["OS-DCF:diskConfig"] == "AUTO" if "OS-DCF:diskConfig" in given else None
-    _move(call, server, Wish(kind=MoveKind.RESIZE, flavor_id=flavor_id, auto_disk_config=auto))
+    _move(
+        call, server, MoveRequest(kind=MoveKind.RESIZE, flavor_id=flavor_id, auto_disk_config=auto)
+    )
 
 
-def migrate_live(call: Call) -> None:
+def migrate_live(call: Request) -> None:
     given, server = call.body["os-migrateLive"], read_named_server(call)
     may_copy = given["block_migration"] == "auto" or fields.is_true(given["block_migration"])
     host = _host(call, server, given)
-    _move(call, server, Wish(kind=MoveKind.LIVE, host=host, shared_only=not may_copy))
+    _move(call, server, MoveRequest(kind=MoveKind.LIVE, host=host, shared_only=not may_copy))
 
 
-def evacuate(call: Call) -> None:
+def evacuate(call: Request) -> None:
     given = call.body["evacuate"]
     shared = fields.is_true(given.get("onSharedStorage", False))
     with call.ledger.read() as db:
@@ -45,7 +51,7 @@ def evacuate(call: Call) -> None:
         # Taken at its word, a mistaken "false" would throw away disks that could be kept.
         if "onSharedStorage" in given and not shared and _on_shared_storage(db, server):
             raise bad_field("evacuate.onSharedStorage", "true, since other hosts see its disks")
-    wish = Wish(
+    wish = MoveRequest(
         kind=MoveKind.EVACUATION,
         host=given.get("host"),
         shared_only=shared,
@@ -54,11 +60,11 @@ def evacuate(call: Call) -> None:
     _move(call, server, wish)
 
 
-def confirm(call: Call) -> None:
+def confirm(call: Request) -> None:
     call.workflows.moves.confirm(call.caller, read_named_server(call).id, call.is_admin)
 
 
-def revert(call: Call) -> None:
+def revert(call: Request) -> None:
     call.workflows.moves.revert(call.caller, read_named_server(call).id, call.is_admin)
 
 
@@ -68,14 +74,14 @@ def _on_shared_storage(db: Reader, server: Server) -> bool:
     return own is not None and own in storage.values()
 
 
-def _host(call: Call, server: Server, given: Json | None) -> str | None:
+def _host(call: Request, server: Server, given: Json | None) -> str | None:
     host: str | None = (given or {}).get("host")
     if host is not None:
         call.require(f"{call.rule}:host", server.project_id, server.user_id)
     return host
 
 
-def _move(call: Call, server: Server, wish: Wish) -> None:
+def _move(call: Request, server: Server, wish: MoveRequest) -> None:
     """A refused move leaves the server as it was, so a client that only polls would miss it."""
     moves = call.workflows.moves
     move = moves.begin(call.caller, server.id, wish, call.is_admin)

@@ -6,7 +6,7 @@ from conductor.api.compute import lease_terms
 from conductor.api.framework import fields
 from conductor.api.framework.bodies import bad_field
 from conductor.api.framework.fields import Schema
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from hostler.model.leases import Terms
 from hostler.model.needs import Hints
 
@@ -55,7 +55,7 @@ def server_fields(version: int) -> dict[str, Schema]:
     return {"availability_zone": _ZONE} | named
 
 
-def placement_of(call: Call) -> Placement:
+def placement_of(call: Request) -> Placement:
     server, given = call.body["server"], _given_hints(call.body)
     zone, *after_zone = server.get("availability_zone", "").split(":")
     hints = Hints(
@@ -69,14 +69,14 @@ def placement_of(call: Call) -> Placement:
     )
 
 
-def _terms(call: Call, hints: Json) -> Terms | None:
+def _terms(call: Request, hints: Json) -> Terms | None:
     if hints.keys().isdisjoint(lease_terms.FIELDS):
         return None
     call.require(lease_terms.CREATE_RULE)
     return lease_terms.terms_of(call, hints)
 
 
-def _host(call: Call, server: Json, after_zone: list[str]) -> str | None:
+def _host(call: Request, server: Json, after_zone: list[str]) -> str | None:
     """A host is its own one node, so every way to name it must give the same name."""
     forced = {name for name in after_zone if name}
     requested = {server[key] for key in ("host", "hypervisor_hostname") if key in server}

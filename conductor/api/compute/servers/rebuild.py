@@ -8,10 +8,10 @@ from conductor.api.compute.servers import config_drives, labels, metadata, views
 from conductor.api.compute.servers.lookup import named_server, read_named_server
 from conductor.api.framework import fields, wire
 from conductor.api.framework.fields import Schema
-from conductor.api.framework.request import Call, Json, Reply
+from conductor.api.framework.request import Json, Reply, Request
 from conductor.api.framework.routes import Route
 from conductor.api.policy.rules import ZERO_DISK
-from conductor.servers.create_request import Order
+from conductor.servers.create_request import CreateRequest
 from hostler.ledger.servers import config_drives as server_config_drives
 from hostler.ledger.servers import labels as server_labels
 from hostler.ledger.session import Transaction
@@ -48,13 +48,13 @@ def _schema(version: int) -> Schema:
     return fields.wrapped("rebuild", fields.record(given, ["imageRef"], _ABSENT))
 
 
-def rebuild(call: Call) -> Reply:
+def rebuild(call: Request) -> Reply:
     given = call.body["rebuild"]
     user_data: bytes | server_config_drives.Keep | None = server_config_drives.KEEP
     if "user_data" in given:
         user_data = config_drives.decoded(given["user_data"], "rebuild.user_data")
     server = read_named_server(call)
-    order = Order(
+    order = CreateRequest(
         caller=call.caller,
         name=server.name,
         flavor_id=server.spec.flavor.id,
@@ -76,7 +76,7 @@ def rebuild(call: Call) -> Reply:
 
 
 def _amend(
-    call: Call, given: Json, user_data: bytes | server_config_drives.Keep | None, tx: Transaction
+    call: Request, given: Json, user_data: bytes | server_config_drives.Keep | None, tx: Transaction
 ) -> None:
     server = named_server(call, tx)
     metadata.check_size(call, tx, server, given.get("metadata", {}))

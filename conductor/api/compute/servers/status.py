@@ -2,7 +2,7 @@
 
 from hostler.model.guests import PAUSES, Power
 from hostler.model.hosts import Host
-from hostler.model.moves import Stage, stage_of
+from hostler.model.moves import MoveStage, stage_of
 from hostler.model.servers import STRANDED_TASKS, Server, State, Task
 
 _STATUSES = {
@@ -19,11 +19,11 @@ _WHILE_ACTIVE: dict[Task | None, str] = {
     Task.HARD_REBOOTING: "HARD_REBOOT",
 }
 _WHILE_MOVING = {
-    Stage.COLD: "RESIZE",
-    Stage.CONFIRMING: "VERIFY_RESIZE",
-    Stage.REVERTING: "REVERT_RESIZE",
-    Stage.LIVE: "MIGRATING",
-    Stage.EVACUATING: "REBUILD",
+    MoveStage.COLD: "RESIZE",
+    MoveStage.CONFIRMING: "VERIFY_RESIZE",
+    MoveStage.REVERTING: "REVERT_RESIZE",
+    MoveStage.LIVE: "MIGRATING",
+    MoveStage.EVACUATING: "REBUILD",
 }
 
 _TASK_STATES: dict[Task | None, str | None] = {
@@ -54,10 +54,10 @@ _MOVE_TASK_STATES: dict[Task | None, str] = {
     **dict.fromkeys((Task.HALTING, Task.RESTORING, Task.CLEARING), "resize_reverting"),
 }
 _STAGE_TASK_STATES = {
-    Stage.CONFIRMING: "resize_confirming",
-    Stage.REVERTING: "resize_reverting",
-    Stage.LIVE: "migrating",
-    Stage.EVACUATING: "rebuilding",
+    MoveStage.CONFIRMING: "resize_confirming",
+    MoveStage.REVERTING: "resize_reverting",
+    MoveStage.LIVE: "migrating",
+    MoveStage.EVACUATING: "rebuilding",
 }
 POWER_STATES = {
     None: 0,
@@ -81,16 +81,20 @@ KNOWN_STATUSES = frozenset(
 )
 
 
-def phase(server: Server) -> tuple[State, Task | None, Stage]:
+def phase(server: Server) -> tuple[State, Task | None, MoveStage]:
     """What `status` and `task_state` go by."""
     move = server.move
-    return server.state, server.task, stage_of(move.wish.kind, move.status) if move else Stage.COLD
+    return (
+        server.state,
+        server.task,
+        stage_of(move.wish.kind, move.status) if move else MoveStage.COLD,
+    )
 
 
-def status(state: State, task: Task | None, stage: Stage = Stage.COLD) -> str:
+def status(state: State, task: Task | None, stage: MoveStage = MoveStage.COLD) -> str:
     if task in _MOVE_TASK_STATES and _shows_move(state, stage):
         # A move that confirms itself never offers the choice.
-        unasked = stage is Stage.CONFIRMING and state is not State.RESIZED
+        unasked = stage is MoveStage.CONFIRMING and state is not State.RESIZED
         return "RESIZE" if unasked else _WHILE_MOVING[stage]
     if task is Task.REBUILDING:
         return "REBUILD"
@@ -112,13 +116,13 @@ def status_on(server: Server, host: Host | None) -> str:
     return "PAUSED" if is_paused else status(*phase(server))
 
 
-def _shows_move(state: State, stage: Stage) -> bool:
+def _shows_move(state: State, stage: MoveStage) -> bool:
     if state is State.ERROR:
-        return stage is Stage.EVACUATING
+        return stage is MoveStage.EVACUATING
     return state in (State.ACTIVE, State.STOPPED, State.RESIZED)
 
 
-def task_state(state: State, task: Task | None, stage: Stage = Stage.COLD) -> str | None:
+def task_state(state: State, task: Task | None, stage: MoveStage = MoveStage.COLD) -> str | None:
     if task in _MOVE_TASK_STATES:
         return _STAGE_TASK_STATES.get(stage, _MOVE_TASK_STATES[task])
     return "waiting" if awaits_lease(state, task) else _TASK_STATES[task]

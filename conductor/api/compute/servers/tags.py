@@ -6,34 +6,34 @@ from conductor.api.compute.servers import labels
 from conductor.api.compute.servers.lookup import named_server
 from conductor.api.framework import fields
 from conductor.api.framework.bodies import bad_field
-from conductor.api.framework.request import Call, Json, Reply
+from conductor.api.framework.request import Json, Reply, Request
 from conductor.api.framework.routes import Route
 from hostler.ledger.servers import labels as server_labels
 from hostler.ledger.session import Reader
 from hostler.model.errors import NotFound
 
 
-def index(call: Call) -> Json:
+def index(call: Request) -> Json:
     with call.ledger.read() as db:
         return {"tags": _tags(call, db)[1]}
 
 
-def replace_all(call: Call) -> Json:
+def replace_all(call: Request) -> Json:
     with call.ledger.transaction() as tx:
         server_labels.set_tags(tx, named_server(call, tx).id, call.body["tags"])
     return {"tags": sorted(set(call.body["tags"]))}
 
 
-def delete_all(call: Call) -> None:
+def delete_all(call: Request) -> None:
     with call.ledger.transaction() as tx:
         server_labels.set_tags(tx, named_server(call, tx).id, ())
 
 
-def check(call: Call) -> None:
+def check(call: Request) -> None:
     _tag_in(call, index(call)["tags"])
 
 
-def add(call: Call) -> Reply:
+def add(call: Request) -> Reply:
     tag = call.path["tag"]
     if "," in tag or not 0 < len(tag) <= labels.MOST_TAG_CHARACTERS:
         raise bad_field("tag", labels.TAG_FORM)
@@ -47,18 +47,18 @@ def add(call: Call) -> Reply:
     return Reply(headers={"Location": f"{call.service_url}/servers/{server_id}/tags/{quote(tag)}"})
 
 
-def delete(call: Call) -> None:
+def delete(call: Request) -> None:
     with call.ledger.transaction() as tx:
         server_id, tags = _tags(call, tx)
         server_labels.set_tags(tx, server_id, set(tags) - {_tag_in(call, tags)})
 
 
-def _tags(call: Call, db: Reader) -> tuple[str, list[str]]:
+def _tags(call: Request, db: Reader) -> tuple[str, list[str]]:
     server_id = named_server(call, db).id
     return server_id, server_labels.tags_of(db, [server_id])[server_id]
 
 
-def _tag_in(call: Call, tags: list[str]) -> str:
+def _tag_in(call: Request, tags: list[str]) -> str:
     if call.path["tag"] not in tags:
         raise NotFound(f"The server has no tag {call.path['tag']}.")
     return call.path["tag"]

@@ -3,7 +3,7 @@
 from itertools import groupby
 
 from conductor.api.compute.servers.lookup import named_server
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from conductor.api.framework.routes import Route
 from hostler.ledger import claims
 from hostler.model.allocations import CellFit
@@ -11,7 +11,7 @@ from hostler.model.allocations import CellFit
 _HOST_RULE = "compute:server:topology:host:index"
 
 
-def show(call: Call) -> Json:
+def show(call: Request) -> Json:
     with call.ledger.snapshot() as db:
         server = named_server(call, db)
         held = claims.of_servers(db, [server.id])

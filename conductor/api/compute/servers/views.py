@@ -14,7 +14,7 @@ from conductor.api.compute.servers.status import (
     task_state,
 )
 from conductor.api.framework import paging, wire
-from conductor.api.framework.request import Call, Json
+from conductor.api.framework.request import Json, Request
 from hostler.ledger import hosts
 from hostler.ledger.servers import addresses
 from hostler.ledger.servers import config_drives as server_config_drives
@@ -39,13 +39,13 @@ DISK_FULL = (
 _USER_DATA = "OS-EXT-SRV-ATTR:user_data"
 
 
-def details(call: Call, db: Reader, servers: Iterator[Server]) -> Iterator[Json]:
+def details(call: Request, db: Reader, servers: Iterator[Server]) -> Iterator[Json]:
     at_once = min(server_search.SERVERS_AT_ONCE, paging.page_size(call))
     while some := list(islice(servers, at_once)):
         yield from (view.core() | view.extended() for view in _views(call, db, some))
 
 
-def shown(call: Call, db: Reader, server: Server, extended: bool = True) -> Json:
+def shown(call: Request, db: Reader, server: Server, extended: bool = True) -> Json:
     """One server alone. Before 2.75, the answer to an update is not `extended`."""
     (view,) = _views(call, db, [server])
     body = view.core() | view.extended() if extended else view.core()
@@ -60,7 +60,7 @@ def disk_config(labels: Labels) -> str:
     return "AUTO" if labels.auto_disk_config else "MANUAL"
 
 
-def zone_of(call: Call, host: Host) -> str:
+def zone_of(call: Request, host: Host) -> str:
     return host.zone or str(call.conf.default_availability_zone)
 
 
@@ -73,7 +73,7 @@ def host_id(project_id: str, host: str | None) -> str:
 class _View:
     def __init__(
         self,
-        call: Call,
+        call: Request,
         server: Server,
         host: Host | None,
         tags: list[str],
@@ -186,7 +186,7 @@ class _View:
         return self._call.may(rule, self._server.project_id, self._server.user_id)
 
 
-def _views(call: Call, db: Reader, servers: Sequence[Server]) -> list[_View]:
+def _views(call: Request, db: Reader, servers: Sequence[Server]) -> list[_View]:
     homes = hosts.get_many(db, {server.host for server in servers if server.host})
     tags = server_labels.tags_of(db, [s.id for s in servers]) if call.version >= 26 else {}
     seen = addresses.seen(db, servers)

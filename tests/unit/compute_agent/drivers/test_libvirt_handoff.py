@@ -63,7 +63,7 @@ def definition(its_fit):
 def rewritten(xml, its_fit=None, old=OLD, mac=MAC, mtu=None):
     links = {mac: handoff.Link(None, "lan", mtu)}
     there = handoff.Handoff(address="", sizes=None, fit=its_fit, shared_cpus=(4, 5), links=links)
-    mark = xml_metadata.Mark(server=SERVER, disks="7", fit=its_fit, mtus={MAC: 1500})
+    mark = xml_metadata.Metadata(server=SERVER, disks="7", fit=its_fit, mtus={MAC: 1500})
     return fromstring(migration.rewrite(xml, there, mark, old, NEW))
 
 

@@ -237,10 +237,12 @@ def test_a_daemon_that_dies_under_a_migration_leaves_the_guest_on_its_source(pai
 
 
 def test_a_late_removal_of_a_guest_in_transit_spares_one_that_has_arrived(pair):
-    from compute_agent.drivers.libvirt.migration.remote_connection import Courier
+    from compute_agent.drivers.libvirt.migration.remote_connection import RemoteConnection
 
     pair.boot()
-    Courier(pair.b.daemon.uri, pair.a.daemon.uri, pair.id, "", None, None).remove_guest().result()
+    RemoteConnection(
+        pair.b.daemon.uri, pair.a.daemon.uri, pair.id, "", None, None
+    ).remove_guest().result()
     assert pair.a.state() == ("running", 1)
 
 

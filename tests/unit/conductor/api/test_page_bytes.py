@@ -9,7 +9,7 @@ from hostler.ledger import flavors, identity, keypairs
 from hostler.ledger.servers import events
 from hostler.model.identity import Project, User
 from hostler.model.keypairs import KeyPair, KeyType
-from hostler.model.servers import Action, Event
+from hostler.model.servers import Action, ActionEvent
 from tests.support import values
 from tests.support.api import OTHER_PROJECT
 
@@ -76,7 +76,7 @@ def actions(api):
     server = api.member.boot()
     with api.ledger.transaction() as tx:
         alike = {"server_id": server, "user_id": "u" * 64, "started_at": 1, "action": Action.REBOOT}
-        events.add(tx, (Event(request_id=f"req-{n:060}", **alike) for n in range(9)))
+        events.add(tx, (ActionEvent(request_id=f"req-{n:060}", **alike) for n in range(9)))
     return server
 
 

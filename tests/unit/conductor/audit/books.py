@@ -3,7 +3,7 @@
 from conductor.audit.report import audit
 from hostler.ledger import claims, hosts, quotas, schema, server_groups, servers
 from hostler.model.allocations import Claim
-from hostler.model.guests import Power, Verb
+from hostler.model.guests import Operation, Power
 from hostler.model.quotas import Usage
 from hostler.model.servers import State
 from tests.support import values
@@ -44,7 +44,7 @@ class Books:
 
     def leftover(self, server_id, host):
         row = {"server_id": server_id, "host": host, "generation": 2, "request_id": "req"}
-        self.run(schema.leftovers.insert().values(**row, verb=Verb.DESTROY))
+        self.run(schema.leftovers.insert().values(**row, verb=Operation.DESTROY))
 
     def change_host(self, name, **columns):
         self.run(schema.hosts.update().where(schema.hosts.c.name == name).values(columns))

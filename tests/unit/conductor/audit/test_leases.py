@@ -4,7 +4,7 @@ from msgspec.structs import replace
 from hostler.ledger import claims, leases, schema
 from hostler.ledger.claims import bookings
 from hostler.model.allocations import Amounts, CellFit, Claim, Fit
-from hostler.model.leases import CLOSED, Booking, Eviction, Kind, Lease, LeaseState, Terms
+from hostler.model.leases import CLOSED, Booking, Eviction, Lease, LeaseKind, LeaseState, Terms
 from hostler.model.servers import Fault, State, Task
 from tests.support import values
 from tests.unit.conductor.audit.books import SIZE, TIMEOUT, Books
@@ -42,7 +42,7 @@ class LeaseBooks(Books):
         self.ledger.write(lambda tx: bookings.add(tx, [booking]))
 
     def reserve(self, start, end, group_id=None, fit=None, **fields):
-        terms = Terms(kind=Kind.RESERVATION, start=start, duration=end - start)
+        terms = Terms(kind=LeaseKind.RESERVATION, start=start, duration=end - start)
         lease_id = self.lease("reserved", terms=terms, **fields)
         self.book(lease_id, self.waiting(lease_id, group_id=group_id), start, end, fit=fit)
 

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from hostler.ledger import hosts, schema
-from hostler.model.allocations import Holdings
+from hostler.model.allocations import HostUsage
 from hostler.model.needs import GuestCell, PageChoice, ThreadPolicy
 from tests.support import pinned, values
 from tests.support.pinned import INVENTORY, NEEDS, NUMA, fit
@@ -93,12 +93,12 @@ def test_an_isolated_vcpu_has_its_core_to_itself(books, placed, codes):
     assert books.codes() == codes
 
 
-@pytest.mark.parametrize("field", Holdings.__struct_fields__)
+@pytest.mark.parametrize("field", HostUsage.__struct_fields__)
 def test_a_wrong_total_of_holdings(books, field):
     place(books, fit())
-    held = Holdings().plus(fit(), NEEDS.resources)
-    books.change_host("a", held=replace(held, **{field: getattr(Holdings(), field)}))
-    books.change_host("b", held=Holdings(**{field: getattr(held, field)}))
+    held = HostUsage().plus(fit(), NEEDS.resources)
+    books.change_host("a", held=replace(held, **{field: getattr(HostUsage(), field)}))
+    books.change_host("b", held=HostUsage(**{field: getattr(held, field)}))
     assert [(each.code, *each.hosts) for each in books.violations()] == [
         ("host-usage-wrong", "a"),
         ("host-usage-wrong", "b"),

@@ -12,7 +12,7 @@ from hostler import conf
 from hostler.ledger import hosts
 from hostler.model import conditions
 from hostler.model.hosts import CpuInfo
-from hostler.model.leases import Kind, Terms
+from hostler.model.leases import LeaseKind, Terms
 from hostler.model.needs import Hints, Needs
 from hostler.model.servers import Spec
 from tests.support import values
@@ -33,7 +33,7 @@ def spec(**fields):
 
 def book(books, state="reserved", fault=None, **fields):
     """On host a."""
-    terms = Terms(kind=Kind.RESERVATION, start=1000, duration=1000)
+    terms = Terms(kind=LeaseKind.RESERVATION, start=1000, duration=1000)
     lease_id = books.lease(state, terms=terms, fault=fault)
     books.book(lease_id, server_id := books.waiting(lease_id, spec=spec(**fields)))
     return lease_id, server_id

@@ -6,11 +6,11 @@ from hostler.ledger import claims, leases, servers
 from hostler.ledger.claims import bookings
 from hostler.model.allocations import Claim
 from hostler.model.guests import Power
-from hostler.model.leases import Booking, Eviction, Kind, LeaseState, Terms
+from hostler.model.leases import Booking, Eviction, LeaseKind, LeaseState, Terms
 from hostler.model.servers import Task
 from tests.support.conductors import Bench
 
-WAITS = Terms(kind=Kind.BEST_EFFORT, duration=100.0, preemptible=True)
+WAITS = Terms(kind=LeaseKind.BEST_EFFORT, duration=100.0, preemptible=True)
 
 
 class LeaseBench(Bench):

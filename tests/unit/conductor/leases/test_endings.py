@@ -3,12 +3,12 @@ import pytest
 from conductor.leases import backpressure
 from conductor.leases import service as lease_service
 from conductor.lifecycle.events import Requested
-from conductor.lifecycle.transitions import Happening
+from conductor.lifecycle.transitions import ServerEvent
 from conductor.purge import Purger
 from hostler.ledger import claims, leases, schema
 from hostler.ledger.claims import bookings
 from hostler.model.errors import Conflict, NotFound
-from hostler.model.guests import Power, Result, Verb
+from hostler.model.guests import Operation, Power, ResultStatus
 from hostler.model.leases import LeaseState
 from hostler.model.quotas import Usage
 from hostler.model.servers import Locker, State, Task
@@ -43,7 +43,7 @@ def test_a_lease_ends_on_time_whatever_its_locks_and_is_purged(any_ledger):
 def test_a_delete_that_fails_at_the_end_is_tried_again(bench):
     lease_id = bench.running(count=1)
     bench.tend(100)
-    bench.finish(*bench.members(lease_id), Result.FAILED)
+    bench.finish(*bench.members(lease_id), ResultStatus.FAILED)
     bench.tend(59)
     assert bench.tasks(lease_id) == [None]
     bench.tend(1)
@@ -66,9 +66,9 @@ def test_a_cancelled_reservation_holds_nothing(bench):
 def test_deleting_servers_shrinks_a_lease_and_then_closes_it(bench):
     bench.reserve(lease_id := bench.submit(3))
     first, *others = bench.members(lease_id)
-    bench.workflows.act(MEMBER, first.id, Verb.DESTROY)
+    bench.workflows.act(MEMBER, first.id, Operation.DESTROY)
     assert (bench.lease(lease_id).count, len(bench.read(bookings.of_leases, [lease_id]))) == (2, 2)
-    together = [Happening(server.id, Requested(Verb.DESTROY, MEMBER)) for server in others]
+    together = [ServerEvent(server.id, Requested(Operation.DESTROY, MEMBER)) for server in others]
     bench.ledger.write(lambda tx: bench.workflows.transitions.apply(tx, together))
     assert bench.lease(lease_id).state is LeaseState.CANCELLED
 
@@ -77,7 +77,7 @@ def test_deleting_servers_shrinks_a_lease_and_then_closes_it(bench):
 def test_one_failed_build_fails_the_whole_lease(ledger, keeps_errors):
     bench = LeaseBench(ledger, scheduler={"max_attempts": 1})
     lease_id = bench.start(bench.submit(keeps_errors=keeps_errors))
-    bench.finish(bench.members(lease_id)[0], Result.FAILED, None)
+    bench.finish(bench.members(lease_id)[0], ResultStatus.FAILED, None)
     lease = bench.lease(lease_id)
     assert (lease.state, lease.fault.message[:8]) == (LeaseState.FAILED, "Exceeded")
     bench.tend()
@@ -90,7 +90,7 @@ def failed_by_hints(ledger):
     """Its first server is being abandoned, and its second deleted."""
     bench = LeaseBench(ledger)
     lease_id = bench.start(bench.submit(keeps_errors=True))
-    bench.finish(bench.members(lease_id)[0], Result.FAILED, Power.OFF)
+    bench.finish(bench.members(lease_id)[0], ResultStatus.FAILED, Power.OFF)
     bench.tend()
     assert bench.tasks(lease_id) == [Task.ABANDONING, Task.DELETING]
     return bench, lease_id
@@ -108,7 +108,7 @@ def test_a_failed_lease_keeps_no_guest_that_it_could_not_destroy(ledger, stuck):
     bench, lease_id = failed_by_hints(ledger)
     servers = bench.members(lease_id)
     bench.finish(servers[1 - stuck], power=None)
-    bench.finish(servers[stuck], Result.FAILED, Power.RUNNING)
+    bench.finish(servers[stuck], ResultStatus.FAILED, Power.RUNNING)
     bench.tend(60)
     assert bench.server(servers[stuck]).task is Task.DELETING
 
@@ -118,9 +118,9 @@ def test_a_failed_lease_deletes_a_server_that_was_in_error_with_its_guest(ledger
     lease_id = bench.start(bench.submit(keeps_errors=True))
     built, unbuilt = bench.members(lease_id)
     bench.finish(built, power=Power.RUNNING)
-    bench.workflows.act(MEMBER, built.id, Verb.DESTROY)
-    bench.finish(bench.server(built), Result.FAILED, Power.RUNNING)
-    bench.finish(unbuilt, Result.FAILED, None)
+    bench.workflows.act(MEMBER, built.id, Operation.DESTROY)
+    bench.finish(bench.server(built), ResultStatus.FAILED, Power.RUNNING)
+    bench.finish(unbuilt, ResultStatus.FAILED, None)
     bench.tend()
     assert bench.tasks(lease_id) == [Task.DELETING, None]
 
@@ -129,7 +129,7 @@ def test_a_build_that_is_placed_again_leaves_the_lease_running(bench):
     lease_id = bench.start(bench.submit(1))
     commits = []
     bench.ledger.watchers.append(commits.append)
-    bench.finish(*bench.members(lease_id), Result.FAILED, None)
+    bench.finish(*bench.members(lease_id), ResultStatus.FAILED, None)
     assert (bench.lease(lease_id).state, bench.tasks(lease_id)) == ("running", [Task.SCHEDULING])
     assert [tx.changed_leases for tx in commits] == [{lease_id}]
 
@@ -145,7 +145,13 @@ def test_deleting_an_image_fails_only_the_leases_that_have_yet_to_be_built(bench
 
 def test_a_waiting_or_suspended_server_takes_no_action_but_a_delete(bench):
     for lease_id in (bench.submit(), bench.suspended()):
-        for verb in (Verb.START, Verb.STOP, Verb.REBOOT, Verb.HARD_REBOOT, Verb.REBUILD):
+        for verb in (
+            Operation.START,
+            Operation.STOP,
+            Operation.REBOOT,
+            Operation.HARD_REBOOT,
+            Operation.REBUILD,
+        ):
             with pytest.raises(Conflict):
                 bench.workflows.act(MEMBER, bench.members(lease_id)[0].id, verb)
 
@@ -158,16 +164,16 @@ def test_a_failed_delete_during_a_wake_leaves_the_claim_that_the_guest_needs(
     bench, power, state, whole
 ):
     server = bench.members(bench.start(bench.suspended()))[0]
-    bench.workflows.act(MEMBER, server.id, Verb.DESTROY)
-    bench.finish(bench.server(server), Result.FAILED, power)
+    bench.workflows.act(MEMBER, server.id, Operation.DESTROY)
+    bench.finish(bench.server(server), ResultStatus.FAILED, power)
     (claim,) = bench.read(claims.of_servers, [server.id])
     assert (bench.server(server).state, claim.amounts.memory_mb > 0) == (state, whole)
 
 
 def test_a_failed_delete_opens_no_way_to_start_a_suspended_guest(bench):
     server = bench.members(lease_id := bench.suspended())[0]
-    bench.workflows.act(MEMBER, server.id, Verb.DESTROY)
-    bench.finish(bench.server(server), Result.FAILED, Power.SUSPENDED)
+    bench.workflows.act(MEMBER, server.id, Operation.DESTROY)
+    bench.finish(bench.server(server), ResultStatus.FAILED, Power.SUSPENDED)
     assert (bench.server(server).state, bench.lease(lease_id).count) == (State.SUSPENDED, 2)
 
 

@@ -5,10 +5,10 @@ import pytest
 from hostler.ledger import leases, server_groups
 from hostler.ledger.servers import backlog
 from hostler.model.errors import HostlerError, Invalid, Overloaded
-from hostler.model.idempotency_keys import Repeated, RequestKey
-from hostler.model.leases import Kind, LeaseState, Terms
+from hostler.model.idempotency_keys import IdempotencyKey, Repeated
+from hostler.model.leases import LeaseKind, LeaseState, Terms
 from hostler.model.quotas import Usage
-from hostler.model.server_groups import Policy
+from hostler.model.server_groups import GroupPolicy
 from hostler.model.servers import State
 from tests.support import values
 from tests.support.conductors import MEMBER
@@ -37,12 +37,12 @@ def test_a_quota_takes_a_lease_whole_or_not_at_all(ledger):
 
 def test_bad_terms_are_refused_by_name(bench):
     for terms, cause in [
-        (Terms(kind=Kind.RESERVATION, start=900.0), "in the past"),
-        (Terms(kind=Kind.RESERVATION, start=1e12), "days ahead"),
-        (Terms(kind=Kind.RESERVATION, start=math.nan), "start"),
-        (Terms(kind=Kind.RESERVATION), "needs a time"),
+        (Terms(kind=LeaseKind.RESERVATION, start=900.0), "in the past"),
+        (Terms(kind=LeaseKind.RESERVATION, start=1e12), "days ahead"),
+        (Terms(kind=LeaseKind.RESERVATION, start=math.nan), "start"),
+        (Terms(kind=LeaseKind.RESERVATION), "needs a time"),
         (Terms(start=2000.0), "no other lease"),
-        (Terms(kind=Kind.RESERVATION, start=2000.0, preemptible=True), "preemptible"),
+        (Terms(kind=LeaseKind.RESERVATION, start=2000.0, preemptible=True), "preemptible"),
         *((Terms(duration=bad), "duration") for bad in (0.0, -1.0, 1e12, math.nan)),
     ]:
         with pytest.raises(Invalid, match=cause):
@@ -52,8 +52,8 @@ def test_bad_terms_are_refused_by_name(bench):
 
 def test_a_repeat_names_the_lease_even_once_its_start_is_past(bench):
     order = {
-        "terms": Terms(kind=Kind.RESERVATION, start=1000.0),
-        "request_key": RequestKey("k", ""),
+        "terms": Terms(kind=LeaseKind.RESERVATION, start=1000.0),
+        "request_key": IdempotencyKey("k", ""),
     }
     lease_id = bench.submit(**order)
     bench.now += 100
@@ -82,7 +82,7 @@ def test_a_queue_shuts_out_no_boot_and_has_a_limit_of_its_own(ledger):
 
 
 def test_a_lease_outlives_its_group(bench):
-    group_id = bench.group(Policy.AFFINITY)
+    group_id = bench.group(GroupPolicy.AFFINITY)
     lease_id = bench.submit(group_id=group_id)
     bench.ledger.write(lambda tx: server_groups.delete(tx, group_id))
     assert bench.lease(lease_id).group_id is None

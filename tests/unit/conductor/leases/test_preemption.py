@@ -1,14 +1,14 @@
 import pytest
 from msgspec.structs import replace
 
-from conductor.lifecycle.events import Overdue
-from conductor.lifecycle.transitions import Happening
-from conductor.servers.commands import Composer
+from conductor.lifecycle.events import TimedOut
+from conductor.lifecycle.transitions import ServerEvent
+from conductor.servers.commands import CommandBuilder
 from hostler.ledger import schema
 from hostler.ledger.claims import bookings
 from hostler.ledger.servers import events, leftovers
 from hostler.model.allocations import Amounts
-from hostler.model.guests import Power, Result, Sighting, Verb
+from hostler.model.guests import Operation, Power, PowerReport, ResultStatus
 from hostler.model.leases import LeaseState
 from hostler.model.quotas import Usage
 from hostler.model.servers import Action, State, Task
@@ -18,7 +18,7 @@ from tests.unit.conductor.leases.bench import LeaseBench
 
 
 def verbs(bench, lease_id):
-    return [c.verb for c in bench.read(Composer(bench.conf).compose, bench.members(lease_id))]
+    return [c.verb for c in bench.read(CommandBuilder(bench.conf).compose, bench.members(lease_id))]
 
 
 def losses(bench, server):
@@ -53,7 +53,7 @@ def assert_requeued_once_destroyed(bench, lease_id):
 def test_a_suspended_lease_keeps_its_disks_and_the_rest_of_its_time(any_ledger):
     bench = LeaseBench(any_ledger)
     lease_id = bench.preempt(bench.running())
-    assert verbs(bench, lease_id) == [Verb.SUSPEND] * 2
+    assert verbs(bench, lease_id) == [Operation.SUSPEND] * 2
     bench.finish(bench.members(lease_id)[0], power=Power.SUSPENDED)
     bench.tend()
     assert bench.lease(lease_id).state is LeaseState.VACATING
@@ -64,7 +64,7 @@ def test_a_suspended_lease_keeps_its_disks_and_the_rest_of_its_time(any_ledger):
     assert (bench.host("a").used, bench.host("a").claims) == (Amounts(0, 0, 2048), 2)
 
     bench.start(lease_id)
-    assert verbs(bench, lease_id) == [Verb.WAKE] * 2
+    assert verbs(bench, lease_id) == [Operation.WAKE] * 2
     bench.answer(lease_id, Power.RUNNING)
     assert {server.state for server in bench.members(lease_id)} == {State.ACTIVE}
     bench.tend(70)
@@ -80,7 +80,7 @@ def test_a_host_that_has_shrunk_below_its_claims_can_still_suspend(bench):
 
 def test_a_guest_that_was_off_wakes_as_it_was(bench):
     [server] = bench.members(lease_id := bench.running(count=1))
-    bench.workflows.act(MEMBER, server.id, Verb.STOP)
+    bench.workflows.act(MEMBER, server.id, Operation.STOP)
     bench.answer(bench.preempt(lease_id), Power.OFF)
     assert (bench.server(server).state, bench.host("a").used.memory_mb) == (State.SUSPENDED, 0)
     bench.answer(bench.start(lease_id), Power.OFF)
@@ -89,7 +89,7 @@ def test_a_guest_that_was_off_wakes_as_it_was(bench):
 
 def test_a_requeued_lease_keeps_its_place_and_runs_again(bench):
     lease_id = bench.preempt(bench.running(), suspend=False, requeue=True)
-    assert verbs(bench, lease_id) == [Verb.DESTROY] * 2
+    assert verbs(bench, lease_id) == [Operation.DESTROY] * 2
     assert_requeued_once_destroyed(bench, lease_id)
     assert bench.lease(lease_id).created_at == 1000
     bench.answer(bench.start(lease_id), Power.RUNNING)
@@ -99,7 +99,7 @@ def test_a_requeued_lease_keeps_its_place_and_runs_again(bench):
 def test_a_lease_that_is_still_being_built_is_requeued(bench):
     lease_id = bench.start(bench.submit())
     building, unlucky = bench.members(lease_id)
-    bench.finish(unlucky, Result.FAILED, None)
+    bench.finish(unlucky, ResultStatus.FAILED, None)
     bench.preempt(lease_id)
     bench.finish(building)  # too late
     assert bench.tasks(lease_id) == [Task.WITHDRAWING, None]
@@ -112,28 +112,28 @@ def test_a_guest_whose_suspension_goes_wrong_is_shut_down_and_booted_later(bench
     first, second = bench.members(lease_id)
     bench.finish(first, power=Power.SUSPENDED)
     if trouble == "fails":
-        bench.finish(second, Result.FAILED, Power.RUNNING)
+        bench.finish(second, ResultStatus.FAILED, Power.RUNNING)
     elif trouble == "is not answered":
-        overdue = [Happening(second.id, Overdue())]
+        overdue = [ServerEvent(second.id, TimedOut())]
         bench.ledger.write(lambda tx: bench.workflows.transitions.apply(tx, overdue))
     else:
         bench.tend(19)
         assert bench.tasks(lease_id) == [None, Task.SUSPENDING]
         bench.now += 1
     bench.tend()
-    assert verbs(bench, lease_id) == [Verb.STOP]
+    assert verbs(bench, lease_id) == [Operation.STOP]
     bench.answer(lease_id, Power.OFF)
     assert_keeps_only_its_disks(bench, lease_id)
     first, second = bench.members(bench.start(lease_id))
     bench.finish(first, power=Power.RUNNING)
     bench.finish(second, power=Power.OFF)
-    assert verbs(bench, lease_id) == [Verb.START]
+    assert verbs(bench, lease_id) == [Operation.START]
 
 
 def test_a_lease_that_is_shut_down_keeps_its_room_until_its_guests_are_off(bench):
     lease_id = bench.preempt(bench.running(), suspend=False)
-    bench.finish(bench.members(lease_id)[0], Result.FAILED, Power.RUNNING)
-    assert (verbs(bench, lease_id), bench.host("a").used.cpu_milli) == ([Verb.STOP] * 2, 2000)
+    bench.finish(bench.members(lease_id)[0], ResultStatus.FAILED, Power.RUNNING)
+    assert (verbs(bench, lease_id), bench.host("a").used.cpu_milli) == ([Operation.STOP] * 2, 2000)
     bench.answer(lease_id, Power.OFF)
     assert_keeps_only_its_disks(bench, lease_id)
     bench.answer(bench.start(lease_id), Power.OFF)
@@ -147,18 +147,21 @@ def test_a_guest_that_does_not_wake_is_booted_from_its_disks(bench, answered):
     first, second = bench.members(lease_id)
     bench.finish(first, power=Power.RUNNING)
     if answered:
-        bench.finish(second, Result.FAILED, Power.SUSPENDED)
+        bench.finish(second, ResultStatus.FAILED, Power.SUSPENDED)
     else:
-        overdue = [Happening(second.id, Overdue())]
+        overdue = [ServerEvent(second.id, TimedOut())]
         bench.ledger.write(lambda tx: bench.workflows.transitions.apply(tx, overdue))
     bench.tend()
-    assert (verbs(bench, lease_id), bench.lease(lease_id).state) == ([Verb.HARD_REBOOT], "running")
+    assert (verbs(bench, lease_id), bench.lease(lease_id).state) == (
+        [Operation.HARD_REBOOT],
+        "running",
+    )
 
 
-@pytest.mark.parametrize("result", [Result.DONE, Result.FAILED])
+@pytest.mark.parametrize("result", [ResultStatus.DONE, ResultStatus.FAILED])
 def test_a_preemption_waits_for_a_rebuild(bench, result):
     rebuilt = bench.members(lease_id := bench.running())[0]
-    bench.workflows.act(MEMBER, rebuilt.id, Verb.REBUILD)
+    bench.workflows.act(MEMBER, rebuilt.id, Operation.REBUILD)
     assert bench.tasks(bench.preempt(lease_id)) == [Task.REBUILDING, Task.SUSPENDING]
     bench.finish(bench.server(rebuilt), result, Power.RUNNING)
     bench.tend()
@@ -209,7 +212,7 @@ def test_a_lease_whose_end_passed_in_an_outage_is_not_preempted(bench):
 def test_a_server_deleted_during_a_suspension_leaves_the_rest_suspended(bench):
     lease_id = bench.preempt(bench.running())
     doomed, other = bench.members(lease_id)
-    bench.workflows.act(MEMBER, doomed.id, Verb.DESTROY)
+    bench.workflows.act(MEMBER, doomed.id, Operation.DESTROY)
     bench.finish(other, power=Power.SUSPENDED)
     bench.answer(lease_id, None)
     assert (bench.lease(lease_id).state, bench.lease(lease_id).count) == (LeaseState.SUSPENDED, 1)
@@ -217,10 +220,10 @@ def test_a_server_deleted_during_a_suspension_leaves_the_rest_suspended(bench):
 
 def test_a_server_whose_rebuild_left_no_guest_keeps_its_disks_when_it_is_preempted(bench):
     lost = bench.members(lease_id := bench.running())[0]
-    bench.workflows.act(MEMBER, lost.id, Verb.REBUILD)
-    bench.finish(bench.server(lost), Result.FAILED, None)
+    bench.workflows.act(MEMBER, lost.id, Operation.REBUILD)
+    bench.finish(bench.server(lost), ResultStatus.FAILED, None)
     bench.preempt(lease_id)
-    bench.finish(bench.server(lost), Result.FAILED, None)
+    bench.finish(bench.server(lost), ResultStatus.FAILED, None)
     bench.answer(lease_id, Power.SUSPENDED)
     assert (bench.lease(lease_id).state, bench.lease(lease_id).count) == (LeaseState.SUSPENDED, 2)
     assert bench.server(lost).host == lost.host
@@ -240,7 +243,7 @@ def test_a_guest_on_a_forced_down_host_is_never_built_a_second_time(bench, befor
 
 def test_a_guest_that_cannot_be_destroyed_keeps_its_claim_and_fails_the_lease(bench):
     lease_id = bench.preempt(bench.running(count=1), suspend=False, requeue=True)
-    bench.finish(*bench.members(lease_id), Result.FAILED)
+    bench.finish(*bench.members(lease_id), ResultStatus.FAILED)
     assert (bench.lease(lease_id).state, bench.host("a").claims) == (LeaseState.FAILED, 1)
 
 
@@ -248,7 +251,7 @@ def test_a_hosts_reboot_starts_a_guest_that_was_waking_and_none_that_is_suspende
     host = values.registration("a", "agent-a", values.inventory(), ())
     bench.workflows.register(replace(host, boot_id="first"))
     both = bench.suspended(), bench.start(bench.suspended())
-    off = tuple(Sighting(s.id, Power.OFF, 2) for each in both for s in bench.members(each))
+    off = tuple(PowerReport(s.id, Power.OFF, 2) for each in both for s in bench.members(each))
     bench.workflows.register(replace(host, boot_id="second", guests=off, serial=host.serial + 1))
     assert [bench.tasks(each) for each in both] == [[None] * 2, [Task.RESUMING] * 2]
     assert {server.state for server in bench.members(both[0])} == {State.SUSPENDED}
@@ -257,9 +260,9 @@ def test_a_hosts_reboot_starts_a_guest_that_was_waking_and_none_that_is_suspende
 def test_a_server_that_outlives_its_delete_is_not_left_asleep_in_a_lease_that_runs(bench):
     lease_id = bench.start(bench.suspended())
     doomed, other = bench.members(lease_id)
-    bench.workflows.act(MEMBER, doomed.id, Verb.DESTROY)
+    bench.workflows.act(MEMBER, doomed.id, Operation.DESTROY)
     bench.finish(other, power=Power.RUNNING)
-    bench.finish(bench.server(doomed), Result.FAILED, Power.SUSPENDED)
+    bench.finish(bench.server(doomed), ResultStatus.FAILED, Power.SUSPENDED)
     bench.tend()
     bench.answer(lease_id, Power.SUSPENDED)
     assert_keeps_only_its_disks(bench, lease_id)
@@ -268,5 +271,5 @@ def test_a_server_that_outlives_its_delete_is_not_left_asleep_in_a_lease_that_ru
 def test_a_suspended_lease_gives_up_its_whole_slot_when_a_server_is_deleted(bench):
     bench.reserve(lease_id := bench.suspended())
     bench.change(lease_id, state=LeaseState.SUSPENDED, due_at=None)
-    bench.workflows.act(MEMBER, bench.members(lease_id)[0].id, Verb.DESTROY)
+    bench.workflows.act(MEMBER, bench.members(lease_id)[0].id, Operation.DESTROY)
     assert bench.read(bookings.of_leases, [lease_id]) == []

@@ -5,7 +5,7 @@ import pytest
 
 from conductor.leases import trigger as lease_trigger
 from hostler.model.errors import Unavailable
-from hostler.model.guests import Verb
+from hostler.model.guests import Operation
 from hostler.model.leases import LeaseState
 from tests.support.conductors import MEMBER
 
@@ -16,7 +16,7 @@ class Rig:
     def __init__(self, bench, monkeypatch):
         self.bench, self.wakes, self.calls, self.scheduler = bench, [], 0, lambda: False
         monkeypatch.setattr(lease_trigger, "Batcher", self._batcher)
-        self.waker = lease_trigger.Waker(
+        self.waker = lease_trigger.LeaseTrigger(
             bench.ledger, bench.workflows.leases, self, look_interval=10
         )
         self.serves(tick_after=0)
@@ -51,7 +51,7 @@ def queue(bench):
 
 def release(bench):
     server = bench.place("a")
-    bench.workflows.act(MEMBER, server.id, Verb.DESTROY)
+    bench.workflows.act(MEMBER, server.id, Operation.DESTROY)
     bench.finish(bench.server(server), power=None)
 
 

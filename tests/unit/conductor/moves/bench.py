@@ -3,12 +3,12 @@
 from msgspec.structs import astuple, replace
 
 from conductor.audit.report import audit
-from conductor.servers.commands import Composer
+from conductor.servers.commands import CommandBuilder
 from hostler.ledger import claims, flavors, moves, servers
 from hostler.ledger.servers import leftovers
 from hostler.model.allocations import Amounts
-from hostler.model.guests import Power, Verb
-from hostler.model.moves import MoveKind, Wish
+from hostler.model.guests import Operation, Power
+from hostler.model.moves import MoveKind, MoveRequest
 from hostler.model.quotas import Usage
 from hostler.model.servers import State, Task
 from tests.support import values
@@ -32,7 +32,7 @@ class MoveBench(LeaseBench):
         self.storage = None  # what hosts say that they share, from their next registration
         self.tolerated = set()  # of what an audit finds
         super().__init__(ledger, DEFAULT={"allow_resize_to_same_host": True}, **options)
-        self.moves, self._composer = self.workflows.moves, Composer(self.conf)
+        self.moves, self._composer = self.workflows.moves, CommandBuilder(self.conf)
         self.placer = build.placer(ledger, self.conf)
         with ledger.transaction() as tx:
             flavors.add(tx, WIDE)
@@ -59,11 +59,11 @@ class MoveBench(LeaseBench):
         if kind is EVACUATION:
             self.force_down(self[id_].host)
         plain = {"host": "b", "flavor_id": WIDE.id if kind is RESIZE else None}
-        self.moves.begin(MEMBER, id_, Wish(kind=kind, **(plain | wish)))
+        self.moves.begin(MEMBER, id_, MoveRequest(kind=kind, **(plain | wish)))
         return id_
 
     def begin_unit(self, ids, kind, **wish):
-        unit = Wish(kind=kind, unit=values.new_id(), auto_confirm=True, **wish)
+        unit = MoveRequest(kind=kind, unit=values.new_id(), auto_confirm=True, **wish)
         self.ledger.write(lambda tx: self.moves.begin_in(tx, MEMBER, dict.fromkeys(ids, unit)))
 
     def act(self, id_, verb):
@@ -239,5 +239,5 @@ def _has_let_go_of_its_source(server):
 
 
 def delete(bench, id_):
-    bench.act(id_, Verb.DESTROY)
+    bench.act(id_, Operation.DESTROY)
     return bench.run(id_)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from hostler.model.guests import Outcome, Power, Result, Sighting, Verb
+from hostler.model.guests import CommandResult, Operation, Power, PowerReport, ResultStatus
 from hostler.model.moves import MoveKind
 
 
@@ -29,7 +29,7 @@ class Hosts:
 
     def sighting(self, name, server_id):
         copy, last = self.copies[name].get(server_id), self.journals[name].get(server_id)
-        return Sighting(server_id, copy and copy.power, last.generation if last else 0)
+        return PowerReport(server_id, copy and copy.power, last.generation if last else 0)
 
     def perform(self, command, fail=False):
         """None for a command that has been superseded. A failure changes nothing."""
@@ -38,14 +38,14 @@ class Hosts:
             return last if last.generation == command.generation else None
         verb = getattr(self, f"_{command.verb.name.lower()}")
         done = not fail and verb(command, self.copies[command.host]) is not False
-        journal[server_id] = Outcome(
+        journal[server_id] = CommandResult(
             host=command.host,
             server_id=server_id,
             generation=command.generation,
-            result=Result.DONE if done else Result.FAILED,
+            result=ResultStatus.DONE if done else ResultStatus.FAILED,
             power=self.sighting(command.host, server_id).power,
             message="" if done else f"Could not {command.verb}.",
-            handoff="door" if done and command.verb is Verb.PREPARE else None,
+            handoff="door" if done and command.verb is Operation.PREPARE else None,
         )
         return journal[server_id]
 

@@ -3,9 +3,9 @@
 import pytest
 
 from conductor.hosts import ownership
-from conductor.servers.create_request import Order
+from conductor.servers.create_request import CreateRequest
 from hostler.ledger import hosts, schema
-from hostler.model.guests import Power, Reception, Roll, Verb
+from hostler.model.guests import Operation, OwnershipReply, OwnershipRequest, Power
 from hostler.model.servers import Task
 from tests.support import values
 from tests.support.conductors import MEMBER
@@ -22,7 +22,7 @@ def evacuated(bench, **fields):
 
 def test_a_host_that_returns_during_an_evacuation_may_not_obey_an_old_start(bench):
     x = bench.boot()
-    bench.act(x, Verb.HARD_REBOOT)
+    bench.act(x, Operation.HARD_REBOOT)
     queued = bench.command(x)
     bench.run_to(bench.begin(x, EVACUATION), Task.ARRIVING)
     assert bench.register("a").void[x] >= queued.generation
@@ -61,7 +61,7 @@ def test_a_lost_destination_that_is_waited_for_may_answer(bench):
 
 def test_an_evacuated_server_can_be_rebuilt_while_its_old_host_is_away(bench):
     x = evacuated(bench)
-    order = Order(caller=MEMBER, name="vm", flavor_id=None, image_id=values.IMAGE.id)
+    order = CreateRequest(caller=MEMBER, name="vm", flavor_id=None, image_id=values.IMAGE.id)
     rebuilding = bench.workflows.rebuilds.accept(order, bench[x], lambda tx: None)
     assert (rebuilding.task, rebuilding.host) == (Task.REBUILDING, "b")
     bench.finish(rebuilding)
@@ -98,9 +98,9 @@ def test_an_agent_that_takes_over_either_end_must_show_its_copy(bench, task, end
     bench.ledger.write(lambda tx: hosts.mark_unheard(tx, [f"agent-{end}"]))
 
     def call(**shown):
-        return bench.workflows.roll_call(Roll("heir", "new", (end,), shown))
+        return bench.workflows.roll_call(OwnershipRequest("heir", "new", (end,), shown))
 
-    assert call() == Reception(show=(end,))
+    assert call() == OwnershipReply(show=(end,))
     assert x in call(**{end: ()}).refusal
     bench.register(end)
     delete(bench, x)

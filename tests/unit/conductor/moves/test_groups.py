@@ -3,7 +3,7 @@
 import pytest
 
 from hostler.model.errors import Invalid
-from hostler.model.guests import Verb
+from hostler.model.guests import Operation
 from hostler.model.server_groups import violates
 from hostler.model.servers import Task
 from tests.unit.conductor.moves.bench import COLD, EVACUATION, LIVE
@@ -118,7 +118,7 @@ def test_one_that_cannot_go_back_runs_on_and_the_audit_says_so(bench):
 
 def test_a_member_that_is_deleted_holds_nobody_back(bench):
     x, y = with_one_arrived(bench, LIVE)
-    bench.act(y, Verb.DESTROY)
+    bench.act(y, Operation.DESTROY)
     assert bench.run(x) == "discard a"
 
 

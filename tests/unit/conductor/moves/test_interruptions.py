@@ -3,7 +3,7 @@
 import pytest
 
 from hostler.model.errors import Conflict
-from hostler.model.guests import Power, Verb
+from hostler.model.guests import Operation, Power
 from hostler.model.servers import Task
 from tests.support.conductors import MEMBER
 from tests.unit.conductor.leases.test_preemption import losses
@@ -35,7 +35,7 @@ def test_a_delete_clears_both_ends_whatever_answer_was_on_its_way(bench, kind, t
     x = bench.run_to(bench.begin(bench.boot(), kind), task)
     late = bench.perform(x)
     bench.done.clear()
-    bench.act(x, Verb.DESTROY)
+    bench.act(x, Operation.DESTROY)
     if late:
         bench.workflows.finished(late)
     bench.placer.place([[x]])
@@ -52,7 +52,7 @@ def test_a_delete_of_a_resize_in_place_destroys_once(bench, task):
 @each("lost", ["a", "b", "ab"])
 def test_a_delete_does_not_wait_for_an_end_that_is_forced_down(bench, lost):
     x = bench.run_to(bench.begin(bench.boot(), RESIZE), None)
-    bench.act(x, Verb.DESTROY)
+    bench.act(x, Operation.DESTROY)
     for name in lost:
         bench.force_down(name)
     bench.run(x)
@@ -62,7 +62,7 @@ def test_a_delete_does_not_wait_for_an_end_that_is_forced_down(bench, lost):
 
 def test_a_delete_keeps_each_claim_until_that_guest_is_gone(bench):
     x = bench.run_to(bench.begin(bench.boot(), RESIZE), None)
-    bench.act(x, Verb.DESTROY)
+    bench.act(x, Operation.DESTROY)
     bench.step(x, fail=True)
     assert set(bench.claims(x)) == {"a", "b"}
     bench.step(x)
@@ -75,7 +75,13 @@ def test_a_delete_keeps_each_claim_until_that_guest_is_gone(bench):
 def test_nothing_else_is_done_to_a_server_until_its_move_is_settled(bench, task):
     x = bench.run_to(bench.begin(bench.boot(), RESIZE), task)
     before = bench[x]
-    for verb in (Verb.START, Verb.STOP, Verb.REBOOT, Verb.HARD_REBOOT, Verb.REBUILD):
+    for verb in (
+        Operation.START,
+        Operation.STOP,
+        Operation.REBOOT,
+        Operation.HARD_REBOOT,
+        Operation.REBUILD,
+    ):
         with pytest.raises(Conflict):
             bench.act(x, verb)
     for kind in (COLD, RESIZE, LIVE):

@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from hostler.model.errors import Conflict, Invalid
-from hostler.model.guests import Power, Result, Verb
-from hostler.model.moves import Wish
+from hostler.model.guests import Operation, Power, ResultStatus
+from hostler.model.moves import MoveRequest
 from hostler.model.servers import Task
 from tests.support.conductors import MEMBER
 from tests.unit.conductor.moves.bench import COLD, EVACUATION, LIVE, RESIZE, delete
@@ -133,7 +133,7 @@ def test_a_source_that_is_unsure_of_a_live_guest_has_the_destination_asked(bench
     x = bench.run_to(bench.begin(bench.boot(), LIVE), Task.SENDING)
     outcome = bench.perform(x, fail=not left)
     bench.hosts.copies["a"][x].power = shown
-    bench.workflows.finished(replace(outcome, result=Result.UNSURE, power=shown))
+    bench.workflows.finished(replace(outcome, result=ResultStatus.UNSURE, power=shown))
     bench.run(x)
     assert bench.end(x) == end
     assert {host: copy.power for host, copy in bench.hosts.of(x).items()} == {end[1]: "running"}
@@ -151,7 +151,7 @@ def sending_live(bench, storage):
 @each("storage", [None, "nfs"])
 def test_a_live_guest_that_left_as_its_send_failed_is_kept_by_a_lost_destination(bench, storage):
     x = sending_live(bench, storage)
-    bench.step(x, result=Result.FAILED)
+    bench.step(x, result=ResultStatus.FAILED)
     bench.force_down("b")
     bench.run(x)
     bench.bring_back("b")
@@ -195,7 +195,7 @@ def evacuated(bench, **wish):
 def test_a_host_that_returns_removes_its_evacuated_guest(bench, stay_off, state):
     x = evacuated(bench, stay_off=stay_off)
     (discard,) = bench.reboot("a").destroy
-    assert (discard.verb, discard.server_id, discard.transfer) == (Verb.DISCARD, x, None)
+    assert (discard.verb, discard.server_id, discard.transfer) == (Operation.DISCARD, x, None)
     assert bench.end(x) == ("done", "b", state)
 
 
@@ -211,7 +211,7 @@ def test_nothing_is_removed_for_an_evacuation_that_found_no_host(bench):
 def test_an_evacuation_needs_its_host_forced_down_until_it_ends(bench):
     x = bench.boot()
     with pytest.raises(Invalid, match="not forced down"):
-        bench.moves.begin(MEMBER, x, Wish(kind=EVACUATION))
+        bench.moves.begin(MEMBER, x, MoveRequest(kind=EVACUATION))
     bench.run_to(bench.begin(x, EVACUATION), Task.ARRIVING)
     assert (bench.reboot("a").destroy, bench[x].task) == ((), Task.ARRIVING)
     with pytest.raises(Conflict, match="evacuations end"):

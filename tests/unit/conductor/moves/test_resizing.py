@@ -4,10 +4,10 @@ import pytest
 from msgspec.structs import replace
 
 from conductor.lifecycle.events import Requested
-from conductor.lifecycle.transitions import Happening, Transitions
+from conductor.lifecycle.transitions import ServerEvent, Transitions
 from hostler.ledger.servers import labels as server_labels
 from hostler.model.errors import Forbidden, Invalid
-from hostler.model.guests import Result, Verb
+from hostler.model.guests import Operation, ResultStatus
 from hostler.model.quotas import Usage
 from hostler.model.servers import Labels, Task
 from tests.support import values
@@ -43,7 +43,7 @@ def _lose_its_host(bench, x):
 
 
 def _fail_to_restore(bench, x):
-    bench.step(x, result=Result.FAILED, message="Half.")
+    bench.step(x, result=ResultStatus.FAILED, message="Half.")
     bench.run_to(x, Task.RESTORING)
     while bench.step(x, fail=True):
         pass
@@ -62,30 +62,30 @@ def half_resized(bench, mishap=_lose_its_host):
 @pytest.mark.parametrize("mishap", [_lose_its_host, _fail_to_restore])
 def test_a_hard_reboot_takes_back_what_is_left_of_a_resize_in_place(bench, mishap):
     x = half_resized(bench, mishap)
-    bench.act(x, Verb.HARD_REBOOT)
+    bench.act(x, Operation.HARD_REBOOT)
     assert bench.run(x) == "stop a, restore a"
     assert (*bench.end(x), bench[x].fault) == ("error", "a", "active", None)
     assert bench.check_at_rest() == []
 
     bench.done.clear()
-    bench.act(x, Verb.HARD_REBOOT)
+    bench.act(x, Operation.HARD_REBOOT)
     assert bench.run(x) == "hard-reboot a"
 
 
 def test_a_half_resized_server_that_loses_its_host_again_is_still_taken_back(bench):
     x = half_resized(bench)
-    bench.act(x, Verb.HARD_REBOOT)
+    bench.act(x, Operation.HARD_REBOOT)
     bench.force_down("a")
     bench.bring_back("a")
     assert bench.end(x) == ("error", "a", "error")
-    bench.act(x, Verb.HARD_REBOOT)
+    bench.act(x, Operation.HARD_REBOOT)
     assert (bench.run(x), bench.check_at_rest()) == ("stop a, restore a", [])
 
 
 def test_a_half_resized_server_can_be_deleted_as_it_is_taken_back(bench):
     x = half_resized(bench)
-    bench.act(x, Verb.HARD_REBOOT)
-    bench.act(x, Verb.DESTROY)
+    bench.act(x, Operation.HARD_REBOOT)
+    bench.act(x, Operation.DESTROY)
     assert (bench.run(x), bench.usage(), bench.check_at_rest()) == ("destroy a", Usage(), [])
 
 
@@ -93,11 +93,12 @@ def test_a_half_resized_server_can_be_deleted_as_it_is_taken_back(bench):
 def test_a_rebuild_leaves_nothing_to_take_back_unless_it_fails(bench, fails, then):
     x = half_resized(bench)
     bench.ledger.write_batched(
-        Transitions(max_attempts=1).apply, Happening(x, Requested(Verb.REBUILD, MEMBER, False))
+        Transitions(max_attempts=1).apply,
+        ServerEvent(x, Requested(Operation.REBUILD, MEMBER, False)),
     )
     bench.step(x, fail=fails)
     bench.done.clear()
-    bench.act(x, Verb.HARD_REBOOT)
+    bench.act(x, Operation.HARD_REBOOT)
     assert (bench.run(x), bench.check_at_rest()) == (then, [])
 
 
@@ -105,27 +106,27 @@ def test_an_evacuation_leaves_nothing_to_take_back(bench):
     x = half_resized(bench)
     bench.run(bench.begin(x, EVACUATION))
     bench.done.clear()
-    bench.act(x, Verb.HARD_REBOOT)
+    bench.act(x, Operation.HARD_REBOOT)
     assert (bench.run(x), bench.check_at_rest()) == ("hard-reboot b", [])
 
 
 def test_a_reboot_of_its_host_starts_no_guest_that_could_not_be_taken_back(bench):
     def mishap(bench, x):
-        bench.step(x, result=Result.FAILED, message="Half.")
+        bench.step(x, result=ResultStatus.FAILED, message="Half.")
         bench.run_to(x, Task.RESTORING)
         bench.reboot("a")
         while bench[x].task is Task.RESTORING:
             bench.step(x, fail=True)
 
     x = half_resized(bench, mishap)
-    bench.act(x, Verb.HARD_REBOOT)
+    bench.act(x, Operation.HARD_REBOOT)
     assert (bench.run(x), bench.check_at_rest()) == ("stop a, restore a", [])
 
 
 def test_the_hard_reboot_of_a_half_resized_server_ends_though_its_guest_is_missing(bench):
     x = half_resized(bench)
     guest = bench.hosts.copies["a"].pop(x)
-    bench.act(x, Verb.HARD_REBOOT)
+    bench.act(x, Operation.HARD_REBOOT)
     for _ in range(10):
         if bench[x].task:
             bench.workflows.finished(bench.perform(x))
@@ -133,18 +134,18 @@ def test_the_hard_reboot_of_a_half_resized_server_ends_though_its_guest_is_missi
 
     bench.hosts.copies["a"][x] = guest
     bench.done.clear()
-    bench.act(x, Verb.HARD_REBOOT)
+    bench.act(x, Operation.HARD_REBOOT)
     assert (bench.run(x), bench.check_at_rest()) == ("stop a, restore a", [])
 
 
 def test_a_half_resized_server_that_a_failed_delete_leaves_elsewhere_is_rebooted_there(bench):
     x = bench.run_to(bench.begin(half_resized(bench), EVACUATION), Task.ARRIVING)
     bench.perform(x)
-    bench.act(x, Verb.DESTROY)
+    bench.act(x, Operation.DESTROY)
     bench.step(x, fail=True)
     assert bench.end(x) == ("cancelled", "b", "error")
     bench.done.clear()
-    bench.act(x, Verb.HARD_REBOOT)
+    bench.act(x, Operation.HARD_REBOOT)
     assert (bench.run(x), bench.check_at_rest()) == ("hard-reboot b", [])
 
 
@@ -207,7 +208,7 @@ def test_a_revert_that_loses_its_host_takes_the_disk_config_back(bench):
     assert (bench[x].spec.flavor, bench[x].labels) == (SMALL, Labels())
     relabel(bench, x, auto_disk_config=True)
     bench.bring_back("a")
-    bench.act(x, Verb.HARD_REBOOT)
+    bench.act(x, Operation.HARD_REBOOT)
     assert "restore a" in bench.run(x)
     assert bench[x].labels.auto_disk_config
 

@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 from hostler.model.errors import Conflict, Invalid, NotFound
-from hostler.model.guests import Power, Verb
+from hostler.model.guests import Operation, Power
 from hostler.model.servers import State
 from tests.support.conductors import MEMBER
 from tests.unit.conductor.moves.bench import (
@@ -101,10 +101,10 @@ class Walk:
             self.bench.shut_down_inside(server.id, server.host)
 
     def start(self, server, host):
-        self.bench.act(server.id, Verb.HARD_REBOOT)
+        self.bench.act(server.id, Operation.HARD_REBOOT)
 
     def delete(self, server, host):
-        self.bench.act(server.id, Verb.DESTROY)
+        self.bench.act(server.id, Operation.DESTROY)
         if server.id not in self.unit and host not in self.bench.down:
             self.living[self.living.index(server.id)] = self.bench.boot(host)
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from hostler.ledger import moves, plans, servers
 from hostler.ledger.servers import events, leftovers
-from hostler.model.moves import MoveKind, Wish
+from hostler.model.moves import MoveKind, MoveRequest
 from hostler.model.plans import Plan, PlanState
 from hostler.model.servers import Action, Task
 from tests.unit.conductor.plans.yard import ADMIN
@@ -25,7 +25,7 @@ def test_an_evacuation_that_replaces_disks_leaves_an_event(yard, sharing, count)
     server = yard.run_on("a")
     yard.workflows.set_forced_down("a", True)
 
-    yard.workflows.moves.begin(ADMIN, server.id, Wish(kind=MoveKind.EVACUATION))
+    yard.workflows.moves.begin(ADMIN, server.id, MoveRequest(kind=MoveKind.EVACUATION))
     yard.work()
 
     assert yard.hosts_of(server) != ["a"]

@@ -4,7 +4,7 @@ import pytest
 
 from hostler.ledger import moves
 from hostler.model.errors import NotFound, Unavailable
-from hostler.model.guests import Verb
+from hostler.model.guests import Operation
 from hostler.model.moves import MoveKind
 from hostler.model.plans import PlanState, StepState
 from tests.support.conductors import MEMBER
@@ -14,7 +14,7 @@ from tests.unit.conductor.plans.yard import Yard, states
 def test_it_disables_its_host_and_moves_each_server_as_its_state_allows(any_ledger):
     yard = Yard(any_ledger)
     running, stopped = yard.run_on("a", "running"), yard.run_on("a", "stopped")
-    yard.workflows.act(MEMBER, stopped.id, Verb.STOP)
+    yard.workflows.act(MEMBER, stopped.id, Operation.STOP)
     yard.work()
 
     plan = yard.conclude(yard.drain())
@@ -198,7 +198,7 @@ def test_a_server_goes_elsewhere_if_its_planned_host_has_filled(yard):
 def test_a_server_that_is_deleted_meanwhile_is_no_failure(yard):
     server = yard.run_on("a")
     plan = yard.drain()
-    yard.workflows.act(MEMBER, server.id, Verb.DESTROY)
+    yard.workflows.act(MEMBER, server.id, Operation.DESTROY)
 
     plan = yard.conclude(plan)
 

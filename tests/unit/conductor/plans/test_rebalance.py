@@ -3,15 +3,15 @@
 import pytest
 
 from hostler.model.errors import Conflict
-from hostler.model.guests import Verb
+from hostler.model.guests import Operation
 from hostler.model.moves import MoveKind
-from hostler.model.plans import Goal, Leg, PlanState, Proposal
+from hostler.model.plans import Goal, PlannedMove, PlanState, Proposal
 from tests.support.conductors import MEMBER
 from tests.unit.conductor.plans.yard import ADMIN, states
 
 
 def leg(server, destination, unit=None):
-    return Leg(
+    return PlannedMove(
         server_id=server.id,
         name=server.name,
         kind=MoveKind.LIVE,
@@ -69,7 +69,7 @@ def test_a_server_goes_to_its_planned_host_or_stays(yard):
 def test_a_busy_server_is_skipped(yard):
     server = yard.run_on("a")
     plan = rebalance(yard, leg(server, "b"))
-    yard.workflows.act(MEMBER, server.id, Verb.STOP)
+    yard.workflows.act(MEMBER, server.id, Operation.STOP)
 
     plan = yard.advance(plan)
 
@@ -79,7 +79,7 @@ def test_a_busy_server_is_skipped(yard):
 def test_a_server_that_was_stopped_meanwhile_moves_cold(yard):
     server = yard.run_on("a")
     plan = rebalance(yard, leg(server, "b"))
-    yard.workflows.act(MEMBER, server.id, Verb.STOP)
+    yard.workflows.act(MEMBER, server.id, Operation.STOP)
     yard.work()
 
     plan = yard.conclude(plan)

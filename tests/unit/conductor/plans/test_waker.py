@@ -4,7 +4,7 @@ import logging
 
 import pytest
 
-from conductor.plans.trigger import PlanWaker
+from conductor.plans.trigger import PlanTrigger
 from hostler.model.errors import Unavailable
 from hostler.model.plans import PlanState
 from tests.support.waiting import until
@@ -12,7 +12,7 @@ from tests.support.waiting import until
 
 @pytest.fixture
 def waker(yard):
-    waker = PlanWaker(yard.ledger, yard.runner, look_interval=10)
+    waker = PlanTrigger(yard.ledger, yard.runner, look_interval=10)
     yield waker
     waker.stop()
 

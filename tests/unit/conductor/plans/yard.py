@@ -3,9 +3,9 @@
 from random import Random
 
 from conductor.plans.runner import Runner
-from conductor.servers.commands import Composer
+from conductor.servers.commands import CommandBuilder
 from hostler.ledger import flavors, hosts, servers
-from hostler.model.guests import Power, Result, Verb
+from hostler.model.guests import Operation, Power, ResultStatus
 from hostler.model.identity import Caller
 from hostler.model.moves import MoveKind
 from hostler.model.plans import PlanState
@@ -26,7 +26,7 @@ class Yard(Bench):
         self.runner = self.new_runner()
         self.aims, self.proposals = [], []  # a proposal put here stands in for the scheduler's
         self.failing = set()  # the servers whose sends fail
-        self._surveyor, self._composer = self.placer.surveyor(), Composer(self.conf)
+        self._surveyor, self._composer = self.placer.surveyor(), CommandBuilder(self.conf)
 
     def new_runner(self):
         return Runner(self.conf, self.ledger, self.workflows.moves, self, Random())
@@ -88,11 +88,11 @@ class Yard(Bench):
     def _obey(self, command, server):
         verb, move = command.verb, server.move
         power = Power.RUNNING if move and move.was_running else Power.OFF
-        if verb is Verb.SEND and server.id in self.failing:
-            return self.finish(command, Result.FAILED, power)
-        if verb is Verb.SEND:
+        if verb is Operation.SEND and server.id in self.failing:
+            return self.finish(command, ResultStatus.FAILED, power)
+        if verb is Operation.SEND:
             power = None if move.wish.kind is MoveKind.LIVE else Power.OFF
-        elif verb in (Verb.PREPARE, Verb.DISCARD, Verb.DESTROY):
+        elif verb in (Operation.PREPARE, Operation.DISCARD, Operation.DESTROY):
             power = None
         return self.finish(command, power=power)
 

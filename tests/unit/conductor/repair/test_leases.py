@@ -7,12 +7,12 @@ from hostler.ledger import claims, leases, schema
 from hostler.ledger.claims import bookings
 from hostler.model.allocations import Amounts, Claim
 from hostler.model.guests import Power
-from hostler.model.leases import Booking, Eviction, Kind, Lease, LeaseState, Terms
+from hostler.model.leases import Booking, Eviction, Lease, LeaseKind, LeaseState, Terms
 from hostler.model.recovery import Examined
 from hostler.model.servers import State, Task
 from tests.support import values
 
-PREEMPTIBLE = Terms(kind=Kind.BEST_EFFORT, duration=1000, preemptible=True)
+PREEMPTIBLE = Terms(kind=LeaseKind.BEST_EFFORT, duration=1000, preemptible=True)
 
 
 def change(world, server, **columns):
@@ -50,7 +50,7 @@ def waiting(world, state, **fields):
 
 
 def reserved(world):
-    terms = Terms(kind=Kind.RESERVATION, start=world.now + 30, duration=1000)
+    terms = Terms(kind=LeaseKind.RESERVATION, start=world.now + 30, duration=1000)
     lease, servers = waiting(world, "reserved", terms=terms, due_at=terms.start)
     claimed = [Claim(server.id, "a", server.spec.flavor.amounts) for server in servers]
     booked = [Booking(lease.id, terms.start, terms.start + 1000, claim) for claim in claimed]

@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from hostler.ledger.servers import leftovers
-from hostler.model.guests import Power, Sighting, Verb
-from hostler.model.moves import MoveKind, Wish
+from hostler.model.guests import Operation, Power, PowerReport
+from hostler.model.moves import MoveKind, MoveRequest
 from tests.support import values
 from tests.support.conductors import MEMBER
 from tests.unit.scheduler import build
@@ -22,7 +22,7 @@ def server(world):
 
 
 def evacuate(world, server, midway=lambda: None):
-    world.workflows.moves.begin(MEMBER, server.id, Wish(kind=MoveKind.EVACUATION, host="b"))
+    world.workflows.moves.begin(MEMBER, server.id, MoveRequest(kind=MoveKind.EVACUATION, host="b"))
     build.placer(world.ledger, world.conf).place([[server.id]])
     world.finish(replace(world.server(server), host="b"), power=None)
     midway()
@@ -32,7 +32,7 @@ def evacuate(world, server, midway=lambda: None):
 
 def returns(world, server, generation):
     """What a is told to remove, when it registers with that guest."""
-    sighting = Sighting(server.id, Power.RUNNING, generation)
+    sighting = PowerReport(server.id, Power.RUNNING, generation)
     registration = values.registration("a", "agent-a", world.inventories["a"], (sighting,))
     return [
         (c.server_id, c.verb, c.generation) for c in world.workflows.register(registration).destroy
@@ -45,7 +45,9 @@ def test_a_host_that_returns_after_a_restore_removes_its_evacuated_guest(world, 
     world.back_up()
     world.restore()
     world.report("b", "c")
-    assert returns(world, server, server.generation) == [(server.id, Verb.DISCARD, owed.generation)]
+    assert returns(world, server, server.generation) == [
+        (server.id, Operation.DISCARD, owed.generation)
+    ]
     del world.has["a"][server.id]
     world.finish(owed, power=None)
     assert (set(world.mended()), world.server(server).host) == ({"end-hold"}, "b")
@@ -76,7 +78,7 @@ def test_an_evacuation_that_the_backup_did_not_see_end_is_found_again(world, ser
     assert "mark-evacuated" in world.mended()
     assert world.server(server).host == "b"
     [(_, verb, generation)] = returns(world, server, server.generation)
-    assert (verb, generation > server.generation) == (Verb.DISCARD, True)
+    assert (verb, generation > server.generation) == (Operation.DISCARD, True)
 
 
 def test_of_two_guests_with_their_own_disks_neither_is_removed(world, server):

@@ -5,8 +5,8 @@ from msgspec.structs import replace
 
 from hostler.ledger import claims, flavors, moves, schema
 from hostler.ledger.servers import labels as server_labels
-from hostler.model.guests import Power, Result, Verb
-from hostler.model.moves import MoveKind, Wish
+from hostler.model.guests import Operation, Power, ResultStatus
+from hostler.model.moves import MoveKind, MoveRequest
 from hostler.model.servers import Labels, Task
 from tests.support import values
 from tests.support.conductors import MEMBER
@@ -18,7 +18,7 @@ WIDE = values.flavor(2, 2048)
 def resize(world, server, host, until):
     """Takes the ledger as far as this task. The hosts' guests are the test's to set."""
     world.ledger.write(lambda tx: flavors.add(tx, WIDE))
-    wish = Wish(kind=MoveKind.RESIZE, flavor_id=WIDE.id, host=host)
+    wish = MoveRequest(kind=MoveKind.RESIZE, flavor_id=WIDE.id, host=host)
     world.workflows.moves.begin(MEMBER, server.id, wish)
     world.conf.set_override("allow_resize_to_same_host", True)
     build.placer(world.ledger, world.conf).place([[server.id]])
@@ -121,15 +121,15 @@ def test_a_half_resized_server_follows_a_guest_that_it_cannot_take_back(world, h
     world.back_up()
     restored(world, server, host, WIDE if grown else server.spec.flavor)
     assert world.server(server).fault is None
-    world.workflows.act(MEMBER, server.id, Verb.HARD_REBOOT)
+    world.workflows.act(MEMBER, server.id, Operation.HARD_REBOOT)
     rebooted = world.server(server)
     assert (rebooted.task, rebooted.addressee) == (Task.HARD_REBOOTING, host)
 
 
 def test_an_error_with_a_later_cause_outlasts_that(world):
     server = half_resized(world)
-    world.workflows.act(MEMBER, server.id, Verb.DESTROY)
-    world.finish(world.server(server), result=Result.FAILED, power=Power.OFF)
+    world.workflows.act(MEMBER, server.id, Operation.DESTROY)
+    world.finish(world.server(server), result=ResultStatus.FAILED, power=Power.OFF)
     fault = world.server(server).fault
     world.back_up()
     world.restore()

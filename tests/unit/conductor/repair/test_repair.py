@@ -4,7 +4,7 @@ from msgspec.structs import replace
 from conductor.repair import run
 from hostler.ledger import claims, quotas, schema
 from hostler.ledger.servers import events
-from hostler.model.guests import Power, Verb
+from hostler.model.guests import Operation, Power
 from hostler.model.quotas import Usage
 from hostler.model.recovery import Examined, Papers
 from hostler.model.servers import Action, State
@@ -89,7 +89,7 @@ def test_a_request_that_comes_between_the_question_and_the_step_wins(world):
 
     def reboot_on_a():
         world.while_asked = lambda: None
-        world.workflows.act(MEMBER, server.id, Verb.HARD_REBOOT)
+        world.workflows.act(MEMBER, server.id, Operation.HARD_REBOOT)
         world.finish(world.server(server), power=None)
 
     world.while_asked = reboot_on_a

@@ -5,7 +5,7 @@ from hostler.ledger import change_log, hosts, images, server_groups
 from hostler.ledger.images import files as image_files
 from hostler.ledger.servers import config_drives, leftovers
 from hostler.model.errors import Unavailable
-from hostler.model.guests import Verb
+from hostler.model.guests import Operation
 from hostler.model.images import FileState, ImageStatus
 from hostler.model.servers import State, Task
 from tests.support import values
@@ -56,7 +56,9 @@ def test_what_happened_after_a_backup_is_found_again(any_world):
 def test_no_task_of_the_backup_is_sent_again(world):
     (unplaced,), spawning, never_built = world.create(), world.place("a"), world.place("a")
     busy = [world.boot("b") for _ in range(3)]
-    for server, verb in zip(busy, (Verb.DESTROY, Verb.REBUILD, Verb.STOP), strict=True):
+    for server, verb in zip(
+        busy, (Operation.DESTROY, Operation.REBUILD, Operation.STOP), strict=True
+    ):
         world.workflows.act(MEMBER, server.id, verb)
     world.back_up()
     world.build(replace(unplaced, host="c"))
@@ -81,7 +83,7 @@ def test_no_task_of_the_backup_is_sent_again(world):
 def test_only_a_deleted_servers_leftover_leaps_past_newer_commands(world):
     deleted, given_up = world.boot("a"), world.place("a", networks=(LAN,))
     world.workflows.set_forced_down("a", True)
-    world.workflows.act(MEMBER, deleted.id, Verb.DESTROY)
+    world.workflows.act(MEMBER, deleted.id, Operation.DESTROY)
     before = {c.server_id: c.generation for c in world.read(leftovers.on_hosts, ["a"])}
     world.back_up()
     world.restore()
@@ -109,7 +111,7 @@ def test_each_restore_leaps_past_the_generations_of_the_last(world):
         world.restore()
         world.now -= 120  # even if the clock has gone back
         seen.append(world.server(server).generation)
-        world.workflows.act(MEMBER, server.id, Verb.STOP)
+        world.workflows.act(MEMBER, server.id, Operation.STOP)
         assert world.server(server).task is Task.STOPPING
         seen.append(world.server(server).generation)
     assert seen == sorted(set(seen))

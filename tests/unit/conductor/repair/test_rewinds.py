@@ -16,7 +16,15 @@ from hostler.ledger.ledger import Ledger
 from hostler.ledger.schema import counter
 from hostler.ledger.servers import events
 from hostler.model.errors import Unavailable
-from hostler.model.guests import Command, Outcome, Power, Result, SeenCommand, Sighting, Verb
+from hostler.model.guests import (
+    Command,
+    CommandResult,
+    Operation,
+    Power,
+    PowerReport,
+    ResultStatus,
+    SeenCommand,
+)
 from hostler.model.ids import time_ordered_id
 from hostler.model.recovery import Recovery
 from hostler.model.servers import State, Task
@@ -56,7 +64,7 @@ def beat(world, server, verb, host=None):
 
 
 def stop(world, server, request_id="req-stop"):
-    world.workflows.act(replace(MEMBER, request_id=request_id), server.id, Verb.STOP)
+    world.workflows.act(replace(MEMBER, request_id=request_id), server.id, Operation.STOP)
     world.power_off(server)
     world.finish(world.server(server), power=Power.OFF)
     return world.server(server)
@@ -118,7 +126,7 @@ def test_it_is_made_safe_once_however_many_notice(world, ledger_url):
         world.report()
         world.now += 1
         other.write(lambda _: None)
-        assert not beat(world, server, Verb.BUILD).register_again
+        assert not beat(world, server, Operation.BUILD).register_again
         assert world.host("b").heard
 
 
@@ -128,29 +136,31 @@ def test_a_delete_goes_on_past_the_generations_that_were_lost(world, told_by):
     with lost(world, restart=True):
         ahead = stop(world, server)
         if told_by != "outcome":
-            world.workflows.act(MEMBER, server.id, Verb.HARD_REBOOT)
+            world.workflows.act(MEMBER, server.id, Operation.HARD_REBOOT)
             ahead = world.server(server)
-    world.workflows.act(MEMBER, server.id, Verb.DESTROY)
+    world.workflows.act(MEMBER, server.id, Operation.DESTROY)
     assert world.server(server).generation <= ahead.generation
     if told_by == "heartbeat":
-        assert beat(world, ahead, Verb.HARD_REBOOT).register_again
+        assert beat(world, ahead, Operation.HARD_REBOOT).register_again
     elif told_by == "registration":
-        signed = signature(world, ahead, Verb.HARD_REBOOT)
-        world.register("a", Sighting(server.id, Power.RUNNING, ahead.generation, (), signed))
+        signed = signature(world, ahead, Operation.HARD_REBOOT)
+        world.register("a", PowerReport(server.id, Power.RUNNING, ahead.generation, (), signed))
     else:
-        recorded = {"result": Result.DONE, "power": Power.OFF, "request_id": "req-stop"}
-        recorded["signature"] = signature(world, ahead, Verb.STOP)
-        world.workflows.finished(Outcome(host="a", server_id=server.id, generation=2, **recorded))
+        recorded = {"result": ResultStatus.DONE, "power": Power.OFF, "request_id": "req-stop"}
+        recorded["signature"] = signature(world, ahead, Operation.STOP)
+        world.workflows.finished(
+            CommandResult(host="a", server_id=server.id, generation=2, **recorded)
+        )
     deleting = world.server(server)
     assert (deleting.task, world.ledger.recovery) == (Task.DELETING, Recovery.REWOUND)
     assert deleting.generation > ahead.generation
 
 
-@pytest.mark.parametrize("verb", [Verb.BUILD, Verb.DESTROY])
+@pytest.mark.parametrize("verb", [Operation.BUILD, Operation.DESTROY])
 def test_an_agent_tells_of_a_lost_create_or_delete(world, verb):
     server = world.boot("a")
     with lost(world, restart=True):
-        if verb is Verb.BUILD:
+        if verb is Operation.BUILD:
             server = world.boot("a")
         else:
             world.delete(server)
@@ -158,13 +168,15 @@ def test_an_agent_tells_of_a_lost_create_or_delete(world, verb):
     beat(world, command, verb, "a")
     world.report()
     repair_by_itself(world)
-    assert world.server(server).state is (State.ACTIVE if verb is Verb.BUILD else State.DELETED)
+    assert world.server(server).state is (
+        State.ACTIVE if verb is Operation.BUILD else State.DELETED
+    )
     assert world.codes() == set()
 
 
 def test_a_step_that_may_have_been_done_is_not_sent_again_and_its_owner_is_told(world):
     server = world.boot("a")
-    world.workflows.act(MEMBER, server.id, Verb.REBUILD)
+    world.workflows.act(MEMBER, server.id, Operation.REBUILD)
     with lost(world):
         world.boot("b")
     world.report()
@@ -185,7 +197,7 @@ def test_what_an_intact_ledger_lacks_raises_no_alarm(world):
     world.delete(purged := world.boot("b"))
     world.ledger.write(lambda tx: purge.DELETED_SERVERS.delete(tx, tx.now + 1, [purged.id]))
     assert world.read(servers.get_many, [purged.id]) == {}
-    beat(world, purged, Verb.BUILD)
+    beat(world, purged, Operation.BUILD)
     with lost(world):
         world.ledger.write(lambda tx: processes.give_up_on(tx, ["agent-b"]))  # no revision
     assert world.ledger.write(lambda tx: tx.recovery) is None
@@ -203,21 +215,23 @@ def test_a_user_is_told_why_a_create_is_refused(world):
 @pytest.mark.parametrize("told_by", ["heartbeat", "registration", "outcome"])
 def test_a_command_that_a_host_makes_up_puts_nothing_on_hold(world, told_by):
     server = world.boot("a")
-    world.workflows.act(MEMBER, server.id, Verb.STOP)
-    genuine = signature(world, world.server(server), Verb.STOP)
+    world.workflows.act(MEMBER, server.id, Operation.STOP)
+    genuine = signature(world, world.server(server), Operation.STOP)
     if told_by == "heartbeat":
         world.workflows.heartbeat("agent-a", "", [SeenCommand("a", server.id, 9, genuine)])
     elif told_by == "registration":
-        world.register("a", Sighting(server.id, Power.RUNNING, 9, (), genuine))
+        world.register("a", PowerReport(server.id, Power.RUNNING, 9, (), genuine))
     else:
-        made_up = {"result": Result.DONE, "power": Power.OFF, "request_id": "req-made-up"}
+        made_up = {"result": ResultStatus.DONE, "power": Power.OFF, "request_id": "req-made-up"}
         made_up["signature"] = genuine
-        world.workflows.finished(Outcome(host="a", server_id=server.id, generation=2, **made_up))
+        world.workflows.finished(
+            CommandResult(host="a", server_id=server.id, generation=2, **made_up)
+        )
     assert (world.ledger.recovery, world.host("b").disabled) == (None, False)
 
 
 def test_a_guest_from_another_cloud_raises_no_alarm(world):
-    foreign = Sighting(time_ordered_id(world.now - 1, 1), Power.RUNNING, 1)
+    foreign = PowerReport(time_ordered_id(world.now - 1, 1), Power.RUNNING, 1)
     for _ in range(2):
         world.register("newcomer", foreign)
     assert (world.ledger.recovery, world.host("a").disabled) == (None, False)
@@ -229,7 +243,7 @@ def test_a_later_command_for_a_server_that_a_backup_has_as_deleted_raises_no_ala
     world.restore()
     world.report()
     world.mended()
-    beat(world, replace(server, generation=9), Verb.STOP)  # from the ledger that was replaced
+    beat(world, replace(server, generation=9), Operation.STOP)  # from the ledger that was replaced
     assert world.ledger.recovery is None
 
 

@@ -7,8 +7,8 @@ from conductor.servers import recovery_metadata
 from hostler.ledger import server_groups
 from hostler.ledger.backup import dump
 from hostler.model.errors import Unavailable
-from hostler.model.guest_specs import Seed
-from hostler.model.guests import Power, Sighting, Verb
+from hostler.model.guest_specs import ConfigDrive
+from hostler.model.guests import Operation, Power, PowerReport
 from hostler.model.recovery import Examined, Papers
 from tests.support import values
 from tests.support.conductors import MEMBER, Bench
@@ -37,7 +37,7 @@ class World(Bench):
     def build(self, server, fit=None):
         group = self.read(server_groups.get_many, [server.group_id]).get(server.group_id)
         papers = recovery_metadata.write(
-            server, group, Seed(hostname="", public_keys={"key": "ssh-x"})
+            server, group, ConfigDrive(hostname="", public_keys={"key": "ssh-x"})
         )
         self.has[server.host][server.id] = Examined(
             power=Power.RUNNING, generation=server.generation, papers=Papers(papers, fit)
@@ -46,7 +46,7 @@ class World(Bench):
         return self.server(server)
 
     def delete(self, server):
-        self.workflows.act(MEMBER, server.id, Verb.DESTROY)
+        self.workflows.act(MEMBER, server.id, Operation.DESTROY)
         server = self.server(server)
         self.has[server.host][server.id] = Examined(generation=server.generation, destroyed=True)
         self.finish(server, power=None)
@@ -61,7 +61,7 @@ class World(Bench):
 
     def report(self, *hosts):
         for host in hosts or self.has:
-            seen = [Sighting(id_, e.power, 0) for id_, e in self.has[host].items() if e.power]
+            seen = [PowerReport(id_, e.power, 0) for id_, e in self.has[host].items() if e.power]
             inventory = self.inventories.get(host, values.inventory())
             self.workflows.register(
                 values.registration(host, f"agent-{host}", inventory, tuple(seen))

@@ -12,7 +12,7 @@ def hangs_up(monkeypatch, *probes):
     """Each probe is the turns that it needs, of a second each, and whether it then succeeds."""
     clock, script, hung_up = [0.0], iter(probes), []
     monkeypatch.setattr(liveness_probe, "time", SimpleNamespace(monotonic=lambda: clock[0]))
-    watcher = liveness_probe.Lookout("db", lambda: None, lambda: hung_up.append(True))
+    watcher = liveness_probe.LivenessProbe("db", lambda: None, lambda: hung_up.append(True))
     watcher.stop()
 
     def send_probe():

@@ -1,7 +1,7 @@
 import pytest
 
 from hostler.model.errors import Invalid
-from hostler.model.leases import Kind, read_duration, read_start, read_yes_no
+from hostler.model.leases import LeaseKind, read_duration, read_start, read_yes_no
 
 NOW = 1_893_456_000.0  # 2030-01-01 00:00:00 UTC
 
@@ -9,14 +9,14 @@ NOW = 1_893_456_000.0  # 2030-01-01 00:00:00 UTC
 @pytest.mark.parametrize(
     ("text", "kind", "delay"),
     [
-        (" NOW\r\n", Kind.IMMEDIATE, None),
-        ("Best_Effort", Kind.BEST_EFFORT, None),
-        ("best-effort", Kind.BEST_EFFORT, None),
-        ("+00:00:30", Kind.RESERVATION, 30),
-        (" + 100:01:02 ", Kind.RESERVATION, 360_062),
-        ("2030-01-01  01:00:00", Kind.RESERVATION, 3600),
-        ("2030-01-01t01:00:00z", Kind.RESERVATION, 3600),
-        ("2030-01-01T03:00+02:00", Kind.RESERVATION, 3600),
+        (" NOW\r\n", LeaseKind.IMMEDIATE, None),
+        ("Best_Effort", LeaseKind.BEST_EFFORT, None),
+        ("best-effort", LeaseKind.BEST_EFFORT, None),
+        ("+00:00:30", LeaseKind.RESERVATION, 30),
+        (" + 100:01:02 ", LeaseKind.RESERVATION, 360_062),
+        ("2030-01-01  01:00:00", LeaseKind.RESERVATION, 3600),
+        ("2030-01-01t01:00:00z", LeaseKind.RESERVATION, 3600),
+        ("2030-01-01T03:00+02:00", LeaseKind.RESERVATION, 3600),
     ],
 )
 def test_a_start_gives_the_kind_and_the_time(text, kind, delay):

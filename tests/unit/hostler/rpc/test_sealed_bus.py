@@ -16,14 +16,14 @@ from hostler.conf import defaults
 from hostler.model.errors import ConfigError, Conflict, Invalid, Unavailable
 from hostler.model.guests import (
     Command,
-    Outcome,
+    CommandResult,
+    HeartbeatReply,
+    Operation,
+    OwnershipRequest,
+    PowerReport,
     Progress,
-    Pulse,
-    Result,
-    Roll,
-    Sighting,
-    Tally,
-    Verb,
+    ResultStatus,
+    ResyncReport,
 )
 from hostler.rpc import agent, conductor, oslo_bus, scheduler, sealing
 from hostler.rpc.bus import Dropped, Refused, RemoteFailure, Repeated
@@ -31,17 +31,19 @@ from hostler.rpc.interface import Method
 from hostler.rpc.sealed_bus import SealedBus
 from tests.support import values
 
-DESTROY = Command(host="b", server_id="secret", generation=9, verb=Verb.DESTROY, request_id="r")
+DESTROY = Command(
+    host="b", server_id="secret", generation=9, verb=Operation.DESTROY, request_id="r"
+)
 ABOUT = {
     "register": lambda c, host: c.register(values.registration(host, "a", values.inventory())),
-    "roll_call": lambda c, host: c.roll_call(Roll("a", "i", ("a", host))),
+    "roll_call": lambda c, host: c.roll_call(OwnershipRequest("a", "i", ("a", host))),
     "heartbeat": lambda c, host: c.heartbeat(host, "i"),
     "finished": lambda c, host: c.finished(
-        Outcome(host=host, server_id="s", generation=1, result=Result.DONE, power=None)
+        CommandResult(host=host, server_id="s", generation=1, result=ResultStatus.DONE, power=None)
     ),
     "progressed": lambda c, host: c.progressed([Progress("a", "s", 1), Progress(host, "s", 1)]),
-    "sighted": lambda c, host: c.sighted(host, Sighting("s", None, 1)),
-    "recount": lambda c, host: c.recount([Tally("a"), Tally(host)]),
+    "sighted": lambda c, host: c.sighted(host, PowerReport("s", None, 1)),
+    "recount": lambda c, host: c.recount([ResyncReport("a"), ResyncReport(host)]),
     "check_group": lambda c, host: c.check_group(host, "s", 1),
 }
 
@@ -88,7 +90,7 @@ class Site:
         self.conductor = Mock(conductor.Conductor)
         for name, answer in dict.fromkeys(["ping", *ABOUT]).items():
             getattr(self.conductor, name).return_value = answer
-        self.conductor.heartbeat.return_value = Pulse()
+        self.conductor.heartbeat.return_value = HeartbeatReply()
         conductor.listen(self.controller, self.conductor)
         self.performed = []
         agent.listen(self.host("b"), "b", self.performed.append, None, None)
@@ -279,7 +281,7 @@ def test_a_wrong_clock_is_named_and_does_not_cut_its_host_off(site, ahead, words
         client.heartbeat("b", "i")
     assert f"This machine's clock is {words} the controllers'" in caplog.text
 
-    assert client.heartbeat("b", "i") == Pulse()
+    assert client.heartbeat("b", "i") == HeartbeatReply()
     site.command()
     assert site.performed == [DESTROY]
 

@@ -3,7 +3,7 @@ from msgspec.structs import replace
 
 from hostler.ledger import claims, leases, servers
 from hostler.ledger.claims import bookings
-from hostler.model.leases import Inquiry, Kind, Lease, LeaseState, Terms
+from hostler.model.leases import Inquiry, Lease, LeaseKind, LeaseState, Terms
 from tests.support import values
 from tests.unit.scheduler import build
 
@@ -22,8 +22,10 @@ class Office:
         return self.get(lease)
 
     def accept(self, start="now", duration=None, count=1, size=None, preemptible=False, **fields):
-        kind = {"now": Kind.IMMEDIATE, "queue": Kind.BEST_EFFORT}.get(start, Kind.RESERVATION)
-        start = start if kind is Kind.RESERVATION else None
+        kind = {"now": LeaseKind.IMMEDIATE, "queue": LeaseKind.BEST_EFFORT}.get(
+            start, LeaseKind.RESERVATION
+        )
+        start = start if kind is LeaseKind.RESERVATION else None
         terms = Terms(kind=kind, start=start, duration=duration, preemptible=preemptible)
         terms, lease_id = replace(terms, limited=fields.pop("limited", False)), values.new_id()
         waiting = {"lease_id": lease_id, "task": None, "task_sent_at": None}

@@ -7,7 +7,7 @@ from hostler.conf import defaults
 from hostler.ledger import claims, hosts, leases, server_groups, servers
 from hostler.ledger.servers import leftovers
 from hostler.model.allocations import Amounts, Claim
-from hostler.model.guests import Command, Outcome, Result, Verb
+from hostler.model.guests import Command, CommandResult, Operation, ResultStatus
 from hostler.model.leases import Eviction, Inquiry, LeaseState
 from hostler.model.servers import Retry, State, Task
 from tests.support import values
@@ -228,10 +228,12 @@ def test_a_guest_with_pins_or_devices_is_shut_down_and_wakes_on_the_same(site, o
 
 def leave_an_old_copy(site, server, host):
     removal = Command(
-        host=host, server_id=server.id, generation=1, verb=Verb.DISCARD, request_id="r"
+        host=host, server_id=server.id, generation=1, verb=Operation.DISCARD, request_id="r"
     )
     site.ledger.write(lambda tx: leftovers.add(tx, [removal]))
-    return Outcome(host=host, server_id=server.id, generation=1, result=Result.DONE, power=None)
+    return CommandResult(
+        host=host, server_id=server.id, generation=1, result=ResultStatus.DONE, power=None
+    )
 
 
 def test_a_requeued_lease_waits_until_an_old_copy_of_its_server_is_gone(site, office):

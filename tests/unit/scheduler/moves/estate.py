@@ -7,9 +7,9 @@ from msgspec.structs import replace
 from hostler.ledger import claims, moves, plans, server_groups, servers
 from hostler.model.allocations import Claim
 from hostler.model.identity import Caller
-from hostler.model.moves import MoveStatus, Wish
-from hostler.model.plans import Aim, Goal, Plan, PlanState
-from hostler.model.server_groups import Policy, Scope
+from hostler.model.moves import MoveRequest, MoveStatus
+from hostler.model.plans import Goal, Plan, PlanRequest, PlanState
+from hostler.model.server_groups import GroupPolicy, Scope
 from hostler.model.servers import Move, State, Task
 from tests.support import values
 from tests.unit.scheduler import build
@@ -40,16 +40,20 @@ class Estate:
         """The id of a rebalance that moves can belong to."""
         times = {"created_at": 0, "updated_at": 0, "closed_at": 0}
         plan = Plan(
-            id=values.new_id(), aim=Aim(goal=goal), caller=ADMIN, state=PlanState.DONE, **times
+            id=values.new_id(),
+            aim=PlanRequest(goal=goal),
+            caller=ADMIN,
+            state=PlanState.DONE,
+            **times,
         )
         self.ledger.write(lambda tx: plans.add(tx, plan))
         return plan.id
 
     def drain(self, host, **more):
-        return self.surveyor.propose(Aim(goal=Goal.DRAIN, host=host, **more))
+        return self.surveyor.propose(PlanRequest(goal=Goal.DRAIN, host=host, **more))
 
     def rebalance(self, goal=Goal.SPREAD, budget=50):
-        return self.surveyor.propose(Aim(goal=goal, budget=budget))
+        return self.surveyor.propose(PlanRequest(goal=goal, budget=budget))
 
 
 def routes(proposal):
@@ -62,7 +66,10 @@ def carry_out(estate, proposal, plan_id=None):
         legs = list(unit)
         ids, unit_id = [leg.server_id for leg in legs], legs[0].unit and values.new_id()
         begun = [
-            _begun(server, Wish(kind=leg.kind, host=leg.destination, unit=unit_id, plan_id=plan_id))
+            _begun(
+                server,
+                MoveRequest(kind=leg.kind, host=leg.destination, unit=unit_id, plan_id=plan_id),
+            )
             for server, leg in zip(estate.site.servers(ids), legs, strict=True)
         ]
         with estate.ledger.transaction() as tx:
@@ -104,7 +111,9 @@ class Town:
         self.racks = {name: f"r{n // 2}" for n, name in enumerate(self.sizes)}
         for name, (vcpus, gib) in self.sizes.items():
             estate.add_hosts(name, vcpus=vcpus, memory_mb=1024 * gib, rack=self.racks[name])
-        kinds = [(policy, rng.choice((Scope.HOST, Scope.HOST, Scope.RACK))) for policy in Policy]
+        kinds = [
+            (policy, rng.choice((Scope.HOST, Scope.HOST, Scope.RACK))) for policy in GroupPolicy
+        ]
         self.groups = {
             estate.group(policy, scope=scope): (policy, scope) for policy, scope in kinds
         }
@@ -136,12 +145,12 @@ class Town:
         for group_id, (policy, scope) in self.groups.items():
             homes = [host for id_, host in where.items() if self.servers[id_][1] == group_id]
             homes = [self.racks[host] for host in homes] if scope is Scope.RACK else homes
-            if policy is Policy.ANTI_AFFINITY:
+            if policy is GroupPolicy.ANTI_AFFINITY:
                 hard += len(homes) - len(set(homes))
-            elif policy is Policy.AFFINITY:
+            elif policy is GroupPolicy.AFFINITY:
                 hard += len(homes) - max(map(homes.count, homes), default=0)
             else:
-                near = policy is Policy.SOFT_AFFINITY
+                near = policy is GroupPolicy.SOFT_AFFINITY
                 soft += sum((a == b) is not near for a, b in combinations(homes, 2))
         return hard, soft
 

@@ -5,12 +5,12 @@ from prometheus_client import REGISTRY
 from hostler.conf import defaults
 from hostler.ledger import claims, hosts, moves, server_groups, servers
 from hostler.ledger.servers import explanations
-from hostler.model.decisions import Outlook, Rehearsal
+from hostler.model.decisions import DryRunRequest, Outlook
 from hostler.model.guest_specs import Machine
 from hostler.model.hosts import CpuInfo
 from hostler.model.identity import Caller
 from hostler.model.leases import LeaseState
-from hostler.model.moves import MoveKind, MoveStatus, Wish
+from hostler.model.moves import MoveKind, MoveRequest, MoveStatus
 from hostler.model.needs import Hints
 from hostler.model.servers import Move, Retry, State, Task
 from tests.support import values
@@ -43,7 +43,7 @@ class Yard:
                 server_id=server.id,
                 project_id=server.project_id,
                 caller=ADMIN,
-                wish=Wish(kind=kind, **wish),
+                wish=MoveRequest(kind=kind, **wish),
                 source=server.host,
                 former=server.spec,
                 wanted=build.spec(wanted) if wanted else server.spec,
@@ -152,7 +152,9 @@ def test_a_boot_waits_while_its_affinity_group_moves_and_is_refused_if_it_may_re
     site.ledger.write(lambda tx: moves.save(tx, [finished]))
     assert yard.placer.place([newcomer]) == [newcomer]
     assert "1 of its moves may be reverted" in site.servers(newcomer)[0].fault.message
-    dry_run = yard.placer.rehearse(Rehearsal(spec=build.spec(), project_id="p", group_id=group_id))
+    dry_run = yard.placer.rehearse(
+        DryRunRequest(spec=build.spec(), project_id="p", group_id=group_id)
+    )
     assert (dry_run.hosts, dry_run.room, dry_run.refusal.cause.code) == ((), 0, "group-moving")
 
 

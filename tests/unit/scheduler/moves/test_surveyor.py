@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from hostler.ledger import hosts
-from hostler.model.plans import Aim, Goal
+from hostler.model.plans import Goal, PlanRequest
 from scheduler.plans.turns import Turns
 from tests.support import values
 from tests.unit.scheduler import build
@@ -12,8 +12,8 @@ from tests.unit.scheduler.conftest import Site
 from tests.unit.scheduler.moves.estate import Estate
 
 ASKS = {
-    "drain": lambda surveyor: len(surveyor.propose(Aim(goal=Goal.DRAIN, host="a")).legs),
-    "spread": lambda surveyor: len(surveyor.propose(Aim(goal=Goal.SPREAD, budget=2)).legs),
+    "drain": lambda surveyor: len(surveyor.propose(PlanRequest(goal=Goal.DRAIN, host="a")).legs),
+    "spread": lambda surveyor: len(surveyor.propose(PlanRequest(goal=Goal.SPREAD, budget=2)).legs),
     "headroom": lambda surveyor: surveyor.headroom().hosts.checked - 1,
 }
 
@@ -72,7 +72,7 @@ def test_when_time_runs_out_the_answer_says_so(estate):
     surveyor = build.placer(estate.ledger, timer=lambda: next(ticks)).surveyor()
     margin = surveyor.headroom().hosts
     assert (margin.checked, margin.total) == (2, 3)
-    assert surveyor.propose(Aim(goal=Goal.SPREAD, budget=9)).cut_short
+    assert surveyor.propose(PlanRequest(goal=Goal.SPREAD, budget=9)).cut_short
     assert not estate.rebalance().cut_short
 
 

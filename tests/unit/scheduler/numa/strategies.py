@@ -5,7 +5,7 @@ from itertools import count, islice
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 
-from hostler.model.allocations import Holdings
+from hostler.model.allocations import HostUsage
 from hostler.model.hosts import Inventory
 from hostler.model.needs import EmulatorPolicy, GuestCell, NumaNeeds, PageChoice, ThreadPolicy
 from hostler.model.topology import Cell, Pool
@@ -79,7 +79,7 @@ def hosts(draw):
         ram_allocation_ratio=draw(_one_of(1.0, 1.5, 0.5)),
     )
     pages = pages or {0: {4: 256}}  # no claim holds CPUs without pages
-    held = Holdings(cpus=frozenset(roles["taken"]), shared_vcpus=floating, pages=pages)
+    held = HostUsage(cpus=frozenset(roles["taken"]), shared_vcpus=floating, pages=pages)
     return host, held, draw(_one_of(PLENTY_MB, PLENTY_MB, 16, 4))
 
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hostler.model.allocations import NOTHING_HELD, Holdings
+from hostler.model.allocations import NOTHING_HELD, HostUsage
 from hostler.model.needs import GuestCell, NumaNeeds, PageChoice
 from hostler.model.topology import Cell, Pool
 from scheduler.numa import estimates, screening
@@ -106,7 +106,7 @@ def test_screening_agrees_on_hosts_with_many_cells(width, kinds, monkeypatch):
 def test_a_full_host_is_nearer_than_one_whose_cells_have_pages_of_different_sizes():
     small, two, four = Pool(4, 0), Pool(2048, 2), Pool(4096, 1)
     fleet = [
-        (host_of([(small, two), (small, two)]), Holdings(pages={0: {2048: 2}}), 0),
+        (host_of([(small, two), (small, two)]), HostUsage(pages={0: {2048: 2}}), 0),
         (host_of([(small, two), (small, four)]), NOTHING_HELD, 0),
     ]
     guest = guest_of(guest_with([4, 4], PageChoice.LARGE))

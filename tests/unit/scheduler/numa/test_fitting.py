@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hostler.model.allocations import NOTHING_HELD, Holdings
+from hostler.model.allocations import NOTHING_HELD, HostUsage
 from hostler.model.decisions import Outlook
 from hostler.model.needs import EmulatorPolicy, GuestCell, NumaNeeds, ThreadPolicy
 from hostler.model.topology import Cell, Pool
@@ -85,7 +85,7 @@ def test_the_matching_is_as_large_as_any(options):
 def test_the_emptier_cell_is_chosen_unless_packing(pack, host_cell):
     cells = [Cell(0, ((0,), (1,)), MEMORY), Cell(1, ((2,), (3,)), MEMORY)]
     needs = NumaNeeds(cells=(GuestCell((0,), 4, (0,)),))
-    held = Holdings(cpus=frozenset({0}))
+    held = HostUsage(cpus=frozenset({0}))
     fit = fit_guest(needs, inventory(cells, (), range(4)), held, PLENTY_MB, pack)
     assert fit.cells[0].host_cell == host_cell
 
@@ -94,5 +94,5 @@ def test_the_emptier_cell_is_chosen_unless_packing(pack, host_cell):
 def test_pins_fill_whole_cores_and_break_one_last(vcpus, cpus):
     host = inventory([Cell(0, ((0, 3), (1, 4), (2, 5)), MEMORY)], (), range(6))
     needs = NumaNeeds(cells=(GuestCell(tuple(range(vcpus)), 4, tuple(range(vcpus))),))
-    fit = fit_guest(needs, host, Holdings(cpus=frozenset({0})), PLENTY_MB, False)
+    fit = fit_guest(needs, host, HostUsage(cpus=frozenset({0})), PLENTY_MB, False)
     assert fit.held_cpus == cpus

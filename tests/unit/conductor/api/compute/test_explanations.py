@@ -5,8 +5,8 @@ from hostler.ledger.servers import explanations
 from hostler.model.allocations import Claim
 from hostler.model.decisions import (
     Candidate,
+    DryRunResult,
     Explanation,
-    Forecast,
     Miss,
     Outlook,
     Reason,
@@ -87,7 +87,7 @@ def test_a_server_that_was_deleted_while_it_waited_is_undecided(api):
 
 
 def test_a_refused_dry_runs_json(api):
-    _answer_with(api, Forecast(refusal=REFUSAL, room=1, room_is_exact=False))
+    _answer_with(api, DryRunResult(refusal=REFUSAL, room=1, room_is_exact=False))
     need = {"rule": "memory", "code": "memory-full", "need": 1024, "supply": 512}
     need |= {"outlook": "not-now", "wants": "1024 MiB", "has": "has 512 MiB free"}
     assert api.admin.post(PATH, {"flavor_id": FLAVOR.id, "count": 2}, expect=200).json == {
@@ -112,7 +112,7 @@ def test_a_refused_dry_runs_json(api):
 
 
 def test_a_dry_run_is_for_its_groups_project(api):
-    asked = _answer_with(api, Forecast(hosts=("a",), room=1))
+    asked = _answer_with(api, DryRunResult(hosts=("a",), room=1))
     group = values.group("affinity", project_id=PROJECT)
     api.ledger.write(lambda tx: server_groups.add(tx, group))
     api.admin.post(PATH, {"flavor_id": FLAVOR.id}, expect=200)

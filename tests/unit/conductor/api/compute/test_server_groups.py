@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from hostler.ledger import servers
-from hostler.model.server_groups import Policy
+from hostler.model.server_groups import GroupPolicy
 from tests.support.api import PROJECT
 
 GROUPS = "/os-server-groups"
@@ -33,7 +33,7 @@ def test_a_group_by_microversion(api):
         assert api.reader.get(GROUPS, version=version).json == {"server_groups": [common | view]}
 
 
-@pytest.mark.parametrize("policy", list(Policy))
+@pytest.mark.parametrize("policy", list(GroupPolicy))
 def test_a_scope_is_shown_unless_it_is_the_host(api, policy):
     for scope, shown in ("rack", {"scope": "rack"}), ("zone", {"scope": "zone"}), ("host", {}):
         path = f"{GROUPS}/{create(api.member, policy, rules={'scope': scope})}"

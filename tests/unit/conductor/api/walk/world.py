@@ -11,7 +11,7 @@ from hostler.model.allocations import Claim
 from hostler.model.guests import Power
 from hostler.model.hosts import Role
 from hostler.model.identity import Caller
-from hostler.model.plans import Aim, Goal, Plan, PlanState
+from hostler.model.plans import Goal, Plan, PlanRequest, PlanState
 from hostler.model.servers import State
 from tests.support import values
 from tests.support.accounts import V3, grant_path
@@ -96,7 +96,7 @@ def _moves(api):
 def _plan(api):
     plan = Plan(
         id="33333333-3333-4333-8333-333333333333",
-        aim=Aim(goal=Goal.PACK, budget=1),
+        aim=PlanRequest(goal=Goal.PACK, budget=1),
         caller=Caller("admin", PROJECT, frozenset({"admin"}), "req-1"),
         state=PlanState.RUNNING,
         created_at=0,

@@ -1,5 +1,5 @@
 from conductor.api.framework import wire
-from hostler.model.leases import Eviction, LeaseState, Prospect
+from hostler.model.leases import Estimate, Eviction, LeaseState
 from hostler.model.servers import Fault
 from tests.unit.conductor.api.compute.leases.leasing import change, foresee, submitted
 
@@ -33,7 +33,7 @@ def test_a_listing_has_the_open_leases_of_the_project_in_pages(any_api):
 def test_a_lease_in_line_shows_what_it_can_expect(api):
     lease_id = submitted(api.member, start="best_effort", duration="01:00:00")["id"]
     change(api, lease_id, state=LeaseState.SUSPENDED, remaining=600)
-    prospect = Prospect(position=2, expected_start=NOON, waits_for="It waits for memory.")
+    prospect = Estimate(position=2, expected_start=NOON, waits_for="It waits for memory.")
     foresee(api, {lease_id: prospect})
     lease = shown(api, lease_id)
     assert (lease["position"], lease["firm"], lease["duration"]) == (2, False, 3600)
@@ -47,7 +47,7 @@ def test_a_lease_in_line_shows_what_it_can_expect(api):
 def test_an_owner_sees_that_a_reservation_is_at_risk_and_no_host(api):
     start = wire.iso_time(api.ledger.clock() + 86_400)
     lease_id = submitted(api.member, start=start)["id"]
-    foresee(api, {lease_id: Prospect()})
+    foresee(api, {lease_id: Estimate()})
     change(api, lease_id, state=LeaseState.RESERVED)
     lease = shown(api, lease_id)
     assert (lease["expected_start"], lease["firm"]) == (start, True)

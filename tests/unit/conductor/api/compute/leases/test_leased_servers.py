@@ -6,7 +6,7 @@ from conductor.api.compute.servers import instance_actions
 from conductor.api.compute.servers.status import POWER_STATES, status, task_state
 from hostler.ledger import servers
 from hostler.model.guests import Power
-from hostler.model.leases import Kind, LeaseState, Prospect, Terms
+from hostler.model.leases import Estimate, LeaseKind, LeaseState, Terms
 from hostler.model.servers import State, Task
 from tests.support.api import FLAVOR, IMAGE
 from tests.unit.conductor.api.compute.leases.leasing import change, foresee, stored, submitted
@@ -37,7 +37,9 @@ def test_hints_make_a_create_a_lease(api):
     hints = {"start": "BEST_EFFORT", "duration": "00:10:00", "preemptible": "Yes "}
     server = row(api, api.member.boot(hints=hints, min_count=2))
     lease = stored(api, server.lease_id)
-    assert lease.terms == Terms(kind=Kind.BEST_EFFORT, duration=600, preemptible=True, limited=True)
+    assert lease.terms == Terms(
+        kind=LeaseKind.BEST_EFFORT, duration=600, preemptible=True, limited=True
+    )
     assert (lease.count, lease.keeps_errors, server.spec.hints.custom) == (2, True, {})
     assert row(api, api.member.boot()).lease_id is None
 
@@ -77,7 +79,7 @@ def test_every_state_task_and_power_has_its_word():
 def test_the_explanation_of_a_waiting_server_tells_of_its_lease(api):
     lease = submitted(api.member, start="best_effort")
     change(api, lease["id"], state=LeaseState.QUEUED)
-    foresee(api, {lease["id"]: Prospect(waits_for="It waits for memory.")})
+    foresee(api, {lease["id"]: Estimate(waits_for="It waits for memory.")})
     decision = api.admin.get(f"/hostler/explain/{lease['servers'][0]}").json
     assert (decision["outcome"], decision["refusal"]) == ("waiting", None)
     assert decision["lease"] == {

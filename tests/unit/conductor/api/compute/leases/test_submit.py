@@ -2,7 +2,7 @@ import pytest
 
 from conductor.api.framework import wire
 from hostler.ledger import flavors
-from hostler.model.leases import Kind, LeaseState, Terms
+from hostler.model.leases import LeaseKind, LeaseState, Terms
 from hostler.model.servers import Fault
 from tests.support import values
 from tests.support.api import FLAVOR, PROJECT
@@ -28,7 +28,9 @@ def test_a_submission_makes_a_lease_and_its_servers(api):
     assert reply.headers["location"].endswith(f"/leases/{lease['id']}")
     assert (lease["state"], lease["count"], lease["project_id"]) == ("pending", 3, PROJECT)
     row = stored(api, lease["id"])
-    assert row.terms == Terms(kind=Kind.BEST_EFFORT, duration=90, preemptible=True, limited=True)
+    assert row.terms == Terms(
+        kind=LeaseKind.BEST_EFFORT, duration=90, preemptible=True, limited=True
+    )
     assert not row.keeps_errors
     listed = api.member.get("/servers").json["servers"]
     assert sorted(server["id"] for server in listed) == lease["servers"]

@@ -10,7 +10,7 @@ from hostler.model.allocations import Claim
 from hostler.model.guests import Power
 from hostler.model.hosts import Role
 from hostler.model.identity import Caller
-from hostler.model.moves import MoveKind, MoveStatus, Wish
+from hostler.model.moves import MoveKind, MoveRequest, MoveStatus
 from hostler.model.servers import Move, State, Task
 from tests.support import values
 from tests.support.api import ADMIN_PROJECT
@@ -55,7 +55,7 @@ def moving(
             server_id=server.id,
             project_id=server.project_id,
             caller=caller,
-            wish=Wish(kind=kind),
+            wish=MoveRequest(kind=kind),
             status=status,
             source=source,
             destination=destination,

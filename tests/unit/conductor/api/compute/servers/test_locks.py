@@ -1,7 +1,7 @@
 import pytest
 
 from conductor.api.compute import servers
-from hostler.model.guests import Verb
+from hostler.model.guests import Operation
 from tests.support.api import IMAGE
 
 CHANGES = {
@@ -56,7 +56,7 @@ def test_a_lock_that_comes_after_the_lookup_still_holds(api, land, monkeypatch):
     server_id, really_act = land(api, api.member.boot()), api.workflows.act
 
     def late(caller, *arguments):
-        assert arguments[1] is Verb.DESTROY
+        assert arguments[1] is Operation.DESTROY
         act(api.admin, server_id, "lock")
         really_act(caller, *arguments)
 

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from hostler.ledger import flavors, servers
-from hostler.model.moves import MoveKind, Wish
+from hostler.model.moves import MoveKind, MoveRequest
 from tests.support import values
 from tests.support.waiting import until
 from tests.unit.conductor.api.compute.servers import moving
@@ -35,22 +35,32 @@ def stored(api, server_id):
 @pytest.mark.parametrize(
     "version, action, arguments, wish",
     [
-        (1, "migrate", None, Wish(kind=COLD)),
-        (56, "migrate", {"host": "b"}, Wish(kind=COLD, host="b")),
-        (1, "resize", {"flavorRef": 2}, Wish(kind=RESIZE, flavor_id="2")),
-        (96, "resize", {"flavorRef": "http://x/flavors/2"}, Wish(kind=RESIZE, flavor_id="2")),
-        (24, "os-migrateLive", OLD, Wish(kind=LIVE)),
+        (1, "migrate", None, MoveRequest(kind=COLD)),
+        (56, "migrate", {"host": "b"}, MoveRequest(kind=COLD, host="b")),
+        (1, "resize", {"flavorRef": 2}, MoveRequest(kind=RESIZE, flavor_id="2")),
+        (
+            96,
+            "resize",
+            {"flavorRef": "http://x/flavors/2"},
+            MoveRequest(kind=RESIZE, flavor_id="2"),
+        ),
+        (24, "os-migrateLive", OLD, MoveRequest(kind=LIVE)),
         (
             25,
             "os-migrateLive",
             AUTO | {"block_migration": "False"},
-            Wish(kind=LIVE, shared_only=True),
+            MoveRequest(kind=LIVE, shared_only=True),
         ),
-        (30, "os-migrateLive", AUTO | {"host": "b", "force": False}, Wish(kind=LIVE, host="b")),
-        (13, "evacuate", {"onSharedStorage": True}, Wish(kind=EVACUATION, shared_only=True)),
-        (13, "evacuate", {"onSharedStorage": False}, Wish(kind=EVACUATION)),
-        (94, "evacuate", {"host": "b"}, Wish(kind=EVACUATION, host="b")),
-        (95, "evacuate", {}, Wish(kind=EVACUATION, stay_off=True)),
+        (
+            30,
+            "os-migrateLive",
+            AUTO | {"host": "b", "force": False},
+            MoveRequest(kind=LIVE, host="b"),
+        ),
+        (13, "evacuate", {"onSharedStorage": True}, MoveRequest(kind=EVACUATION, shared_only=True)),
+        (13, "evacuate", {"onSharedStorage": False}, MoveRequest(kind=EVACUATION)),
+        (94, "evacuate", {"host": "b"}, MoveRequest(kind=EVACUATION, host="b")),
+        (95, "evacuate", {}, MoveRequest(kind=EVACUATION, stay_off=True)),
     ],
 )
 def test_each_field_reaches_the_move(api, version, action, arguments, wish):

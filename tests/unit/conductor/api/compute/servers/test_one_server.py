@@ -4,7 +4,7 @@ import pytest
 
 from conductor.api.compute.servers import ROUTES
 from hostler.ledger.servers import events
-from hostler.model.servers import Event, Fault, State, Task
+from hostler.model.servers import ActionEvent, Fault, State, Task
 from tests.support.api import IMAGE
 
 EXTENDED = "OS-EXT-SRV-ATTR:"
@@ -137,10 +137,10 @@ def test_history_shows_each_attempt_and_outlives_the_server(api):
     path, request_id = f"/servers/{server_id}/os-instance-actions", api.outbox.driven[0].request_id
     step = {"server_id": server_id, "request_id": request_id, "step": Task.SPAWNING}
     step |= {"started_at": 1.0, "finished_at": 2.0}
-    failed = Event(**step, host="host-1", failure="Re-scheduled.", detail="secret")
+    failed = ActionEvent(**step, host="host-1", failure="Re-scheduled.", detail="secret")
     api.ledger.write(lambda tx: events.add(tx, [failed]))
     assert api.member.get(path).json["instanceActions"][0]["message"] == "Error"
-    api.ledger.write(lambda tx: events.add(tx, [Event(**step, host="host-2")]))
+    api.ledger.write(lambda tx: events.add(tx, [ActionEvent(**step, host="host-2")]))
 
     def create_as(client, version):
         return client.get(f"{path}/{request_id}", version=version).json["instanceAction"]

@@ -2,11 +2,11 @@ import base64
 
 import pytest
 
-from conductor.servers.config_drives import Seeds
+from conductor.servers.config_drives import ConfigDrives
 from hostler.ledger import schema, servers
 from hostler.ledger.servers import config_drives
 from hostler.model.errors import Invalid
-from hostler.model.guests import Power, Sighting
+from hostler.model.guests import Power, PowerReport
 from tests.support.api import FLAVOR, IMAGE, Api
 from tests.support.keys import PUBLIC_KEY
 
@@ -27,7 +27,7 @@ def boot_seeded(api, **fields):
 
 def seed_of(api, server):
     with api.ledger.read() as db:
-        found = Seeds(api.conf).of(db, [server])
+        found = ConfigDrives(api.conf).of(db, [server])
     return (found[server.id][0].public_keys, found[server.id][0].user_data) if found else None
 
 
@@ -85,7 +85,7 @@ def test_addresses_are_shown_and_searched(any_ledger, tmp_path, land):
     server_id = land(api, api.member.boot("a", networks=[{"uuid": LAN}, {"uuid": NAT}]))
     api.member.boot("b", networks=[{"uuid": LAN, "fixed_ip": "10.0.0.11"}])
     mac = api.outbox.driven[0].nics[1].mac
-    api.workflows.sighted("host-1", Sighting(server_id, Power.RUNNING, 0, ((mac, "192.0.2.7"),)))
+    api.workflows.sighted("host-1", PowerReport(server_id, Power.RUNNING, 0, ((mac, "192.0.2.7"),)))
 
     assert api.member.get(f"/servers/{server_id}/ips").json["addresses"] == {
         "lan": [{"version": 4, "addr": "10.0.0.1"}, {"version": 6, "addr": "fd00::1"}],

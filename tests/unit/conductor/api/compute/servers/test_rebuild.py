@@ -5,13 +5,13 @@ import pytest
 from msgspec.structs import replace
 
 from conductor.audit.report import audit
-from conductor.lifecycle.events import Overdue
-from conductor.lifecycle.transitions import Happening
-from conductor.servers.commands import Composer
+from conductor.lifecycle.events import TimedOut
+from conductor.lifecycle.transitions import ServerEvent
+from conductor.servers.commands import CommandBuilder
 from hostler.ledger import images
 from hostler.ledger.servers import guests
 from hostler.model.guest_specs import Machine
-from hostler.model.guests import Outcome, Power, Result, Verb
+from hostler.model.guests import CommandResult, Operation, Power, ResultStatus
 from hostler.model.servers import State
 from tests.support.api import IMAGE
 
@@ -34,11 +34,13 @@ class Subject:
 
     def command(self):
         with self.api.ledger.read() as db:
-            return Composer(self.api.conf).compose(db, self.api.outbox.driven[-1:])[0]
+            return CommandBuilder(self.api.conf).compose(db, self.api.outbox.driven[-1:])[0]
 
-    def answer(self, command, result=Result.DONE, power=Power.RUNNING, machine=None):
+    def answer(self, command, result=ResultStatus.DONE, power=Power.RUNNING, machine=None):
         at = {"host": command.host, "server_id": self.id, "generation": command.generation}
-        self.api.workflows.finished(Outcome(**at, result=result, power=power, machine=machine))
+        self.api.workflows.finished(
+            CommandResult(**at, result=result, power=power, machine=machine)
+        )
 
     def shown(self):
         return self.api.member.get(self.path, version="2.96").json["server"]
@@ -60,7 +62,11 @@ def test_the_fields_reach_the_guest_and_its_machine_is_kept(subject):
     assert {key: body[key] for key in fields} == fields
     command = subject.command()
     seed = command.guest.seed
-    assert (command.verb, command.guest.image_id, command.stay_off) == (Verb.REBUILD, image, False)
+    assert (command.verb, command.guest.image_id, command.stay_off) == (
+        Operation.REBUILD,
+        image,
+        False,
+    )
     assert (seed.hostname, seed.user_data, seed.metadata) == ("h", b"#!/bin/sh", {"k": "v"})
     subject.rebuild(image, expect=409)
     for _ in range(2):
@@ -105,7 +111,10 @@ def test_a_guest_on_another_host_is_not_made_twice(subject):
 def test_a_stopped_server_stays_stopped_through_a_failure(api, land):
     subject = Subject(api, land(api, api.member.boot(), state=State.STOPPED, power=Power.OFF))
     image = subject.image()
-    for result, end in [(Result.FAILED, ("ERROR", IMAGE.id)), (Result.DONE, ("SHUTOFF", image))]:
+    for result, end in [
+        (ResultStatus.FAILED, ("ERROR", IMAGE.id)),
+        (ResultStatus.DONE, ("SHUTOFF", image)),
+    ]:
         subject.rebuild(image)
         assert subject.command().stay_off
         subject.answer(subject.command(), result, Power.OFF)
@@ -117,7 +126,7 @@ def test_a_success_after_the_time_limit_is_believed(subject):
     subject.rebuild(image)
     command = subject.command()
     with api.ledger.transaction() as tx:
-        api.workflows.transitions.apply(tx, [Happening(subject.id, Overdue())])
+        api.workflows.transitions.apply(tx, [ServerEvent(subject.id, TimedOut())])
     assert subject.brief() == ("ERROR", IMAGE.id)
     subject.answer(command)
     assert subject.brief() == ("ACTIVE", image)
@@ -126,8 +135,8 @@ def test_a_success_after_the_time_limit_is_believed(subject):
 def test_a_failure_that_leaves_no_guest_keeps_the_disks_and_their_claim(subject):
     home, image = subject.shown()["hostId"], subject.image()
     subject.rebuild(image)
-    subject.answer(subject.command(), Result.FAILED, None)
-    assert subject.command().verb is Verb.REBUILD  # and no destroy has followed it
+    subject.answer(subject.command(), ResultStatus.FAILED, None)
+    assert subject.command().verb is Operation.REBUILD  # and no destroy has followed it
     assert (subject.brief(), subject.shown()["hostId"]) == (("ERROR", IMAGE.id), home)
     found = audit(subject.api.ledger, 600, "nova").violations
     assert "claim-leaked" not in [each.code for each in found]
