@@ -16,13 +16,13 @@ from benchmarks.load.cpu import cpu_used
 from compute_agent.hosts.agent import SWEEPS_PER_SURVEY
 from hostler.auth.message_keys import AgentKeys, key_file_for
 from hostler.cli.local.cloud import LocalCloud
-from hostler.cli.local.files import write_private
 from hostler.model.guests import HeartbeatReply, OwnershipRequest, Registration, ResyncReport
 from hostler.model.hosts import Inventory
 from hostler.rpc import oslo_bus
 from hostler.rpc.bus import Bus
 from hostler.rpc.conductor import ConductorClient
 from hostler.rpc.sealed_bus import SealedBus
+from hostler.runtime.files import write_private
 
 THREADS = 32
 INVENTORY = Inventory(vcpus=64, memory_mb=262144, disk_gb=2000)
@@ -58,7 +58,7 @@ def run(plan: Plan) -> Iterator[Figure]:
 
 def _client(cloud: LocalCloud, bus: Bus, name: str) -> ConductorClient:
     path = cloud.state.key_file(name)
-    write_private(path, key_file_for(cloud.conf.identity.key_repository, name))
+    write_private(path, key_file_for(cloud.conf.identity.key_repository, name), durable=False)
     return ConductorClient(SealedBus(bus, AgentKeys(path, name)), timeout=60)
 
 

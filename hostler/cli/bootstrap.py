@@ -12,10 +12,10 @@ from hostler.auth.bootstrap import ensure_account
 from hostler.auth.keys import load_keys
 from hostler.auth.message_keys import ensure_root_keys
 from hostler.cli.controller import add_config_arguments, conductor_conf
-from hostler.conf.ini import read_text
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.migrations.version import require_current
 from hostler.model.errors import ConfigError
+from hostler.runtime.files import read_text
 from hostler.runtime.users import become_owner_of
 
 MAX_PASSWORD = 4096

@@ -9,8 +9,9 @@ from typing import Any
 import yaml
 from msgspec import Struct
 
-from hostler.conf.ini import read_text, suggestion
+from hostler.conf.ini import suggestion
 from hostler.model.errors import ConfigError
+from hostler.runtime.files import read_text
 
 _PASSWORD_TYPES = ("password", "v3password")
 

@@ -13,11 +13,12 @@ from oslo_config.cfg import ConfigOpts, Opt
 
 from hostler.conf import host_options, networks, types
 from hostler.conf.capabilities import Hardware, parse_capabilities
-from hostler.conf.ini import Section, Setting, parse_ini, read_text, suggestion
+from hostler.conf.ini import Section, Setting, parse_ini, suggestion
 from hostler.conf.inventory import make_inventory, plain_inventory
 from hostler.conf.schema import SCHEMA
 from hostler.model.errors import ConfigError
 from hostler.model.hosts import DEFAULT_CELL, Inventory
+from hostler.runtime.files import read_text
 
 MAX_HOSTS = 200_000
 PREFIX = "hosts."

@@ -1,6 +1,5 @@
 """The one reader of ini text, for configuration and fleet files alike."""
 
-import codecs
 import difflib
 import re
 from collections.abc import Iterable
@@ -8,8 +7,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hostler.model.errors import ConfigError
-
-MAX_BYTES = 16 * 1024 * 1024
 
 _HEADER = re.compile(r"\[([^\[\]]*)\]\s*(?:[#;].*)?")
 _SETTING = re.compile(r"([\w.-]{1,100})\s*[=:](.*)")
@@ -72,47 +69,6 @@ def suggestion(wrong: str, known: Iterable[str]) -> str:
     by_lower_case = {name.lower(): name for name in known}
     nearest = difflib.get_close_matches(wrong.lower()[:100], by_lower_case, n=1)
     return f"; did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
-
-
-def read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > MAX_BYTES:
-        raise ConfigError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB")
-    encoding = encoding_of(data)
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        if encoding != "utf-8":
-            raise ConfigError(f"{path} is not text; save it as UTF-8") from None
-        text = _without_comments(path, data)
-    if "\0" in text:
-        raise ConfigError(f"{path} is not text; save it as UTF-8")
-    return text
-
-
-def encoding_of(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if data[1:2] == b"\0":
-        return "utf-16-le"
-    return "utf-16-be" if data[:1] == b"\0" else "utf-8"
-
-
-def _without_comments(path: Path, data: bytes) -> str:
-    """A legacy encoding does no harm in a comment. In a value it would have to be guessed."""
-    lines = []
-    for number, line in enumerate(data.splitlines(), start=1):
-        try:
-            lines.append("" if line.lstrip()[:1] in b"#;" else line.decode())
-        except UnicodeDecodeError:
-            raise ConfigError(f"{path}, line {number}: not UTF-8; save the file as UTF-8") from None
-    return "\n".join(lines)
 
 
 def _section_name(header: str) -> str:

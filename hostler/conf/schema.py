@@ -8,9 +8,10 @@ from oslo_config import cfg
 from oslo_log import _options as log_options
 
 from hostler.conf import cells, networks, types
-from hostler.conf.ini import Section, Setting, parse_ini, read_text, suggestion
+from hostler.conf.ini import Section, Setting, parse_ini, suggestion
 from hostler.conf.options import SECTIONS
 from hostler.model.hosts import DEFAULT_CELL
+from hostler.runtime.files import read_text
 
 
 def _index(groups: Iterable[tuple[str | None, Iterable[cfg.Opt]]]) -> dict[str, dict[str, cfg.Opt]]:

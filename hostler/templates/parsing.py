@@ -1,13 +1,12 @@
 """The grammar of templates."""
 
-import re
 from typing import Any
 
 from msgspec import Struct
 
-from hostler.conf.ini import encoding_of
 from hostler.model.errors import Invalid
 from hostler.model.syntax import Grammar, Misspelt, found_at
+from hostler.runtime.files import decode_text
 
 MOST_BYTES = 256 * 1024
 MOST_ATTRIBUTES = 1000  # those inside vectors included
@@ -67,10 +66,7 @@ def parse(data: bytes) -> Template:
     """Raises `Invalid`."""
     if len(data) > MOST_BYTES:
         raise Invalid(f"A template may have at most {MOST_BYTES // 1024} KiB.")
-    # Bytes of another encoding are refused later, and only in a value that is applied.
-    text = re.sub(r"\r\n?", "\n", data.decode(encoding_of(data), "replace")).lstrip("\ufeff")
-    if "\0" in text:
-        raise Invalid("The template is not text; save it as UTF-8.")
+    text = decode_text(data, lambda problem: Invalid(f"{problem}."))
     try:
         attributes: tuple[Attribute, ...] = _GRAMMAR.parse(text)
     except Misspelt as error:

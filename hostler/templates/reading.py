@@ -40,8 +40,6 @@ class Section:
                 if not isinstance(one.value, str):
                     raise Invalid(f"{where} takes one value, not a vector.")
                 self._taken[position] = None
-                if "\ufffd" in one.value:
-                    raise Invalid(f"{where} is not UTF-8; save the file as UTF-8.")
                 if text := one.value.strip():
                     try:
                         return reader(text)

@@ -10,6 +10,7 @@ from hostler.cli.login import find_login
 from hostler.conf import defaults
 from hostler.conf.fleet import parse_fleet, read_fleet
 from hostler.conf.loading import load_files
+from hostler.model.errors import ConfigError
 
 CAPABILITIES = (Path(__file__).parents[2] / "etc/fleets/two-socket.xml").read_text()
 RULE = "os_compute_api:servers:create"
@@ -58,7 +59,7 @@ SAVED = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "powershell": lambda text: codecs.BOM_UTF16_LE + text.replace("\n", "\r\n").encode("utf-16-le"),
-    "utf-16-unmarked": lambda text: text.encode("utf-16-be"),
+    "utf-16-big-endian": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
     "trailing-spaces": lambda text: text.replace("\n", "  \n").encode(),
     "trailing-tabs": lambda text: text.replace("\n", "\t\n").encode(),
     "blank-lines": lambda text: f"\n{text}".replace("\n", "\n \n").encode(),
@@ -73,6 +74,14 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, read):
     for way, save in SAVED.items():
         (tmp_path / way).write_bytes(save(text))
         assert read(tmp_path / way) == expected, way
+
+
+@pytest.mark.parametrize("encoding", ["latin-1", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("read", FILES, ids=lambda read: read.__name__)
+def test_no_other_encoding_is_guessed(tmp_path, read, encoding):
+    (tmp_path / "file").write_bytes(f"{FILES[read][0]}# café".encode(encoding))
+    with pytest.raises(ConfigError, match=r"file, line \d+: not UTF-8"):
+        read(tmp_path / "file")
 
 
 def test_letter_case_does_not_matter_in_a_fleets_options(tmp_path):

@@ -12,8 +12,9 @@ from typing import NamedTuple
 import yaml
 
 from conductor.api.policy import rules
-from hostler.conf.ini import read_text, suggestion
+from hostler.conf.ini import suggestion
 from hostler.model.errors import ConfigError
+from hostler.runtime.files import read_text
 
 MOST_WORDS = 200  # in one rule, brackets included
 MOST_DEPTH = 8  # of rules that name rules

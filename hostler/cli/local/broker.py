@@ -10,11 +10,11 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from hostler.cli.local.child import Program
-from hostler.cli.local.files import write_private
 from hostler.cli.local.settings import Overlay
 from hostler.cli.local.state import StateDir
 from hostler.conf.cells import PREFIX
 from hostler.model.hosts import DEFAULT_CELL
+from hostler.runtime.files import write_private
 
 # A unix socket's path has a limit of 107 bytes.
 _FIT_FOR_SOCKET_URL = re.compile(r"[A-Za-z0-9_./-]{1,100}")
@@ -54,7 +54,7 @@ def private_broker(state: StateDir, number: int = 1) -> Broker:
         lines = ["bind 127.0.0.1", f"port {port}", f"requirepass {password}"]
         probe = partial(_answers, socket.AF_INET, ("127.0.0.1", port), f"AUTH {password}")
     config_file = state.etc / f"{stem}.redis"
-    write_private(config_file, "\n".join([*lines, *_ALWAYS, ""]))
+    write_private(config_file, "\n".join([*lines, *_ALWAYS, ""]), durable=False)
     return Broker(url, Program(f"broker-{number}", [server, str(config_file)], probe=probe))
 
 

@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from hostler.cli.local import pids
-from hostler.cli.local.files import append_private
 from hostler.cli.local.state import StateDir
+from hostler.runtime.files import append_private
 
 FIRST_BACKOFF = 0.1
 MAX_BACKOFF = 10.0

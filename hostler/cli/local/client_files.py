@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import yaml
 
-from hostler.cli.local.files import write_private
 from hostler.cli.local.state import StateDir
+from hostler.runtime.files import write_private
 
 
 class Account(NamedTuple):
@@ -20,9 +20,13 @@ def write_client_files(
     state: StateDir, url: str, region: str, admin: Account, demo: Account
 ) -> None:
     clouds = {"hostler": _cloud(url, region, admin), "hostler-demo": _cloud(url, region, demo)}
-    write_private(state.root / "openrc", _openrc(url, region, admin))
-    write_private(state.root / "demo-openrc", _openrc(url, region, demo))
-    write_private(state.root / "clouds.yaml", yaml.safe_dump({"clouds": clouds}, sort_keys=False))
+    write_private(state.root / "openrc", _openrc(url, region, admin), durable=False)
+    write_private(state.root / "demo-openrc", _openrc(url, region, demo), durable=False)
+    write_private(
+        state.root / "clouds.yaml",
+        yaml.safe_dump({"clouds": clouds}, sort_keys=False),
+        durable=False,
+    )
 
 
 def _auth(url: str, account: Account) -> dict[str, str]:

@@ -17,7 +17,6 @@ from hostler.cli.local import pids, settings
 from hostler.cli.local.broker import brokers_of
 from hostler.cli.local.child import Program
 from hostler.cli.local.client_files import Account, write_client_files
-from hostler.cli.local.files import write_private
 from hostler.cli.local.service_files import ServiceFiles, agent_name, write_overlay
 from hostler.cli.local.settings import MAX_PROCESSES, Request, Settings
 from hostler.cli.local.state import StateDir, explained_os_errors
@@ -29,6 +28,7 @@ from hostler.conf.schema import read_values
 from hostler.model.errors import ConfigError, Conflict
 from hostler.model.hosts import DEFAULT_CELL
 from hostler.runtime import sockets
+from hostler.runtime.files import write_private
 
 LOOPBACK = "127.0.0.1"
 START_SECONDS_PER_HOST = 0.02
@@ -166,7 +166,9 @@ class LocalCloud:
         message_keys.ensure_root_keys(folder)
         message_keys.assign_hosts(folder, served)
         for agent in served:
-            write_private(self.state.key_file(agent), message_keys.key_file_for(folder, agent))
+            write_private(
+                self.state.key_file(agent), message_keys.key_file_for(folder, agent), durable=False
+            )
 
     def _simulated_hosts(self, wanted: Settings) -> list[SimulatedHost]:
         if not wanted.fleet:

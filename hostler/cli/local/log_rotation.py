@@ -4,7 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
-from hostler.cli.local.files import append_private
+from hostler.runtime.files import append_private
 
 MAX_BYTES = 16 * 1024 * 1024
 INTERVAL = 5.0

@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from hostler.cli.local.files import write_private
 from hostler.model.errors import Unavailable
+from hostler.runtime.files import write_private
 
 STOP_TIMEOUT = 15.0
 
@@ -55,8 +55,8 @@ def read_if_alive(path: Path) -> Identity | None:
 
 def record(run_dir: Path, name: str, pid: int) -> None:
     if identity := identify(pid):
-        write_private(run_dir / f"{name}.id", f"{identity}\n")
-        write_private(run_dir / f"{name}.pid", f"{pid}\n")
+        write_private(run_dir / f"{name}.id", f"{identity}\n", durable=False)
+        write_private(run_dir / f"{name}.pid", f"{pid}\n", durable=False)
 
 
 def forget(run_dir: Path, name: str) -> None:

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from hostler.cli.local.child import Program
-from hostler.cli.local.files import write_private
 from hostler.cli.local.settings import Overlay, Settings
 from hostler.cli.local.state import StateDir
 from hostler.conf.cells import PREFIX
 from hostler.conf.ini import as_written
 from hostler.conf.options.metrics import port_option
 from hostler.model.hosts import DEFAULT_CELL
+from hostler.runtime.files import write_private
 
 # SQLite has no timeout for a transaction whose process has frozen, and all others wait for it.
 # The systemd units have the same figure.
@@ -115,7 +115,7 @@ class ServiceFiles:
         if number > 1 or not metrics.get(port_option(kind)):
             metrics[port_option(kind)] = ["0"]
         path = self._state.config_file(f"{kind}-{number}")
-        write_private(path, _render(sections))
+        write_private(path, _render(sections), durable=False)
         # -P keeps a stray module in the working directory from being imported.
         return [sys.executable, "-P", "-m", _MODULES[kind], "--config-file", str(path)]
 
@@ -126,7 +126,7 @@ def agent_name(number: int) -> str:
 
 def write_overlay(state: StateDir, overlay: Overlay) -> Path:
     path = state.etc / "overlay.ini"
-    write_private(path, _render({"network.default": {}} | overlay))
+    write_private(path, _render({"network.default": {}} | overlay), durable=False)
     return path
 
 

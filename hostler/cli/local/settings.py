@@ -10,16 +10,15 @@ import msgspec
 from oslo_config.cfg import ConfigOpts
 
 from hostler.cli.local.client_files import Account
-from hostler.cli.local.files import write_private
 from hostler.cli.local.state import StateDir
 from hostler.conf import defaults, networks, types
 from hostler.conf.fleet import MAX_HOSTS, parse_fleet, self_contained
-from hostler.conf.ini import read_text
 from hostler.conf.loading import from_values
 from hostler.conf.options import UNDER_STATE_PATH
 from hostler.conf.options.libvirt import LOCAL_URI
 from hostler.conf.schema import Value, Values, read_values
 from hostler.model.errors import ConfigError
+from hostler.runtime.files import read_text, write_private
 
 DEFAULT_PORT = 8774
 DEFAULT_HOSTS = 4
@@ -133,7 +132,7 @@ def load(state: StateDir) -> Settings:
 
 
 def save(state: StateDir, settings: Settings) -> None:
-    write_private(state.settings_file, msgspec.json.encode(settings).decode(), durable=True)
+    write_private(state.settings_file, msgspec.json.encode(settings).decode())
 
 
 def write_fleet(state: StateDir, settings: Settings) -> None:
@@ -141,8 +140,8 @@ def write_fleet(state: StateDir, settings: Settings) -> None:
     for stale in state.etc.glob("capabilities-*.xml"):
         stale.unlink()
     for name, text in settings.fleet_files.items():
-        write_private(state.etc / name, text)
-    write_private(state.fleet_file, settings.fleet)
+        write_private(state.etc / name, text, durable=False)
+    write_private(state.fleet_file, settings.fleet, durable=False)
 
 
 def changes(request: Request, state: StateDir | None = None) -> dict[str, object]:

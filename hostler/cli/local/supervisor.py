@@ -13,10 +13,10 @@ from contextlib import suppress
 
 from hostler.cli.local import log_rotation
 from hostler.cli.local.child import Child, Program
-from hostler.cli.local.files import append_private
 from hostler.cli.local.pids import STOP_TIMEOUT
 from hostler.cli.local.state import StateDir
 from hostler.model.errors import Unavailable
+from hostler.runtime.files import append_private
 from hostler.runtime.text import one_line
 
 LOG = logging.getLogger(__name__)

@@ -9,6 +9,7 @@ from hostler.conf.fleet import read_fleet
 from hostler.conf.networks import declared_networks
 from hostler.conf.options import SECTIONS
 from hostler.model.errors import ConfigError
+from hostler.runtime.files import MAX_TEXT_BYTES
 
 ROOT = Path(__file__).parents[4]
 CLEAN = "[DEFAULT]\nhost = a\n[api]\nport = 9\n[network.Lab]\n"
@@ -30,14 +31,12 @@ def loaded(tmp_path):
         CLEAN,
         codecs.BOM_UTF8 + CLEAN.encode(),
         CLEAN.encode("utf-16"),
-        CLEAN.encode("utf-16-le"),
-        CLEAN.encode("utf-16-be"),
+        codecs.BOM_UTF16_BE + CLEAN.encode("utf-16-be"),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace("\n", " \n\n\t"),
         CLEAN.replace("\n", "  # checked\n"),
         CLEAN.replace("= a", '= "a" ; checked'),
-        b"# caf\xe9\n" + CLEAN.encode(),
         "[ default ]\nHOST: 'a'\n[API] # the front door\n  Port=9\n[Network. Lab]",
     ],
 )
@@ -73,7 +72,10 @@ def test_files_as_people_save_them(loaded, content):
         ("[oslo_messaging_rabbit]\nssl = perhaps", "[oslo_messaging_rabbit] ssl:"),
         (f"[network.a]\nid = {'1' * 32}\n[network.b]\nid = {'1' * 32}", "have the same ID"),
         (b"[identity]\nregion = caf\xe9", "line 2: not UTF-8"),
-        (b"PK\x03\x04\0\0", "is not text"),
+        (b"PK\x03\x04\0\0", "line 1: not UTF-8"),
+        (b"# caf\xe9\n" + CLEAN.encode(), "line 1: not UTF-8"),
+        (CLEAN.encode("utf-16-le"), "line 1: not UTF-8"),
+        (CLEAN.encode("utf-16-be"), "line 1: not UTF-8"),
     ],
 )
 def test_a_mistake_is_named(loaded, content, message):
@@ -107,13 +109,12 @@ def test_a_written_value_reads_back(value):
     assert section.settings[0].value == value
 
 
-def test_unreadable_sources(tmp_path, loaded, monkeypatch):
+def test_unreadable_sources(tmp_path, loaded):
     for flag in ("--config-file", "--config-dir"):
         with pytest.raises(ConfigError, match=r"cannot read .*absent: No such file"):
             load("test", [flag, str(tmp_path / "absent")])
-    monkeypatch.setattr(ini, "MAX_BYTES", 10)
     with pytest.raises(ConfigError, match="larger than the limit"):
-        loaded(CLEAN)
+        loaded(CLEAN.ljust(MAX_TEXT_BYTES + 1))
 
 
 def test_only_the_agent_goes_without_a_database(loaded):

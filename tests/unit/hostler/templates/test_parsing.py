@@ -43,7 +43,6 @@ SAVED = {
     "case": SAMPLE.replace("DISK", "dIsk").encode(),
     "spaces": SAMPLE.replace(" = ", "\t =\u00a0 ").replace("=\n", "=  \n\n  ").encode(),
     "curly quotes": SAMPLE.replace('"base"', "\u201cbase\u201d").encode(),
-    "latin-1 comment": SAMPLE.replace("first", "premi\u00e8re").encode("latin-1"),
 }
 
 
@@ -63,7 +62,7 @@ def test_a_template_reads_alike_however_it_was_saved(how):
         ("A = [ B = [ C = 1 ] ]", "line 1, column 11: a vector cannot hold another"),
         ('A = "x\ny"\nB = "z\n', "line 3, column 5: this quote is never closed"),
         ("A == 1", "line 1, column 4: expected a value"),
-        ("A = 1\0\0", "The template is not text"),
+        ("A = 1\0\0", "line 1: not UTF-8"),
         ("A = 1\n" * 1001, "A template may have at most 1,000 attributes"),
         ("#" * (MOST_BYTES + 1), "A template may have at most 256 KiB"),
     ],

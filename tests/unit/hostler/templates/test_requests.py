@@ -151,7 +151,7 @@ def test_a_bad_value_is_named_with_its_place(text, message):
 def test_what_cannot_be_guessed_is_refused():
     with pytest.raises(Invalid, match="has no MEMORY"):
         lease_request(parse(b""), IMAGES, NETWORKS, None)
-    with pytest.raises(Invalid, match="NAME is not UTF-8"):
+    with pytest.raises(Invalid, match="line 1: not UTF-8"):
         lease_request(parse(b"MEMORY=1 NAME=caf\xe9"), IMAGES, NETWORKS, "c")
     with pytest.raises(Invalid, match="--image: no image has the name or id 'absent'"):
         request("", image="absent")
