@@ -7,11 +7,11 @@ import kombu
 import pytest
 
 from hostler.rpc.drivers.broker import AGENT_QUEUE_SECONDS
-from tests.support.cloud import Cloud, fleet_sections
 from tests.support.control_plane import ControlPlane, Setup
 from tests.support.private_servers import PrivateRabbitMQ4, PrivateRedis, PrivateSentinel
 from tests.support.private_servers.base import HOST
 from tests.support.private_servers.brokers import PASSWORD
+from tests.support.process_cloud import ProcessCloud, fleet_sections
 from tests.support.waiting import until
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
@@ -20,7 +20,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 def start_cloud(held, folder, url):
     setup = Setup("sqlite-redis", schedulers=1, conductors=1, agents=1)
     plane = ControlPlane(folder, setup, fleet_sections("zone", {"a": "32c/64G"}), (None, url))
-    return Cloud(held.enter_context(closing(plane)), "zone")
+    return ProcessCloud(held.enter_context(closing(plane)), "zone")
 
 
 def boots(cloud, after):

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from hostler.cli.local import pids, service_files
 from tests.chaos import freezer
-from tests.support.cloud import Cloud, fleet_sections
 from tests.support.control_plane import ControlPlane, Setup
+from tests.support.process_cloud import ProcessCloud, fleet_sections
 from tests.support.waiting import at_once, until
 
 LONGEST_STALL = 15.0
@@ -18,7 +18,7 @@ ROOT = Path(__file__).parents[2]
 
 def _stall(plane):
     """Seconds from the freeze until its server is active, and then three more in turn."""
-    cloud, root = Cloud(plane, "zone"), plane.local.state.root
+    cloud, root = ProcessCloud(plane, "zone"), plane.local.state.root
     (root / freezer.TRIGGER).touch()
     first = cloud.member.create()
     until((root / freezer.FROZEN).exists, "a scheduler to freeze")
@@ -43,7 +43,7 @@ def _check(plane):
         for each in survivors:
             os.kill(each.pid, signal.SIGCONT)
         until(lambda: "A batch failed" in plane.log("scheduler"), "the scheduler to notice")
-    cloud = Cloud(plane, "zone")
+    cloud = ProcessCloud(plane, "zone")
     assert (cloud.violations(), cloud.claims()) == ([], {cloud.host("a"): 4})
     assert "Traceback" not in plane.log("")
     return stall

@@ -1,4 +1,4 @@
-"""The `cloud` fixture; tests/support/cloud.py says how to use it.
+"""The `cloud` fixture; tests/support/process_cloud.py says how to use it.
 
 A control plane costs seconds to start, so tests with the same setup run together and share one,
 whose fleet has the hosts of them all. With `--dist loadgroup` each goes to one worker.
@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.accounts import CHEAP_HASHES
-from tests.support.cloud import Cloud, fleet_sections
 from tests.support.control_plane import BACKENDS, ControlPlane, Setup
+from tests.support.process_cloud import ProcessCloud, fleet_sections
 
 _HERE = Path(__file__).parent
 _SETUP = pytest.StashKey[Setup]()
@@ -93,7 +93,7 @@ def cloud(request, planes, monkeypatch):
     # A hash names its own cost, so the conductors check these accounts' passwords cheaply too.
     monkeypatch.setattr(*CHEAP_HASHES)
     plane = planes.get(request.node.stash[_SETUP])
-    cloud = Cloud(plane, request.node.stash[_ZONE])
+    cloud = ProcessCloud(plane, request.node.stash[_ZONE])
     print(f"The cloud's logs are in {plane.local.state.log}")
     yield cloud
     try:

@@ -2,8 +2,8 @@
 
 from contextlib import closing, contextmanager
 
-from tests.support.cloud import Cloud, fleet_sections
 from tests.support.control_plane import ControlPlane, Setup
+from tests.support.process_cloud import ProcessCloud, fleet_sections
 
 _NO_QUOTAS = tuple(("quota", name, -1) for name in ("instances", "cores", "ram", "server_groups"))
 
@@ -12,7 +12,7 @@ _NO_QUOTAS = tuple(("quota", name, -1) for name in ("instances", "cores", "ram",
 def own_cloud(folder, shapes, options=(), **processes):
     setup = Setup("sqlite-redis", (*_NO_QUOTAS, *options), **processes)
     with closing(ControlPlane(folder, setup, fleet_sections("f", shapes))) as plane:
-        cloud = Cloud(plane, "f")
+        cloud = ProcessCloud(plane, "f")
         yield cloud
         cloud.await_violations()
         assert "Traceback" not in plane.log("")

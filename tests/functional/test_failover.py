@@ -4,10 +4,10 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from tests.support.cloud import Cloud, fleet_sections
 from tests.support.control_plane import ControlPlane, Setup
 from tests.support.private_servers import PrivatePostgreSQL
 from tests.support.private_servers.failover import PgBouncer, PostgreSQLStandby
+from tests.support.process_cloud import ProcessCloud, fleet_sections
 from tests.support.user import statuses
 from tests.support.waiting import until
 
@@ -20,7 +20,7 @@ def _cloud(held, folder, url):
     options = (("database", "connection", url), ("network.default", "cidr", "10.0.0.0/24"))
     setup = Setup("sqlite-redis", options, schedulers=1, conductors=1, agents=1)
     fleet = fleet_sections("f", {"a": "8c/8G", "b": "8c/8G"})
-    return Cloud(held.enter_context(closing(ControlPlane(folder, setup, fleet))), "f")
+    return ProcessCloud(held.enter_context(closing(ControlPlane(folder, setup, fleet))), "f")
 
 
 @pytest.mark.parametrize("restarted", [False, True])

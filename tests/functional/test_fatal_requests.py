@@ -8,8 +8,8 @@ import pytest
 
 from hostler.cli.client import Refused
 from tests.support.accounts import CHEAP_HASHES
-from tests.support.cloud import Cloud, fleet_sections
 from tests.support.control_plane import ControlPlane, Setup
+from tests.support.process_cloud import ProcessCloud, fleet_sections
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.xdist_group("fatal-requests")
@@ -58,7 +58,7 @@ def harmed(tmp_path_factory):
         patch.setattr(*CHEAP_HASHES)
         patch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
         with closing(ControlPlane(folder, setup, fleet_sections("z", {"a": "16c/16G"}))) as plane:
-            cloud = Cloud(plane, "z")
+            cloud = ProcessCloud(plane, "z")
             yield cloud
             assert cloud.violations() == []
 

@@ -8,9 +8,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support.cloud import Cloud, fleet_sections
 from tests.support.control_plane import ControlPlane, Setup
 from tests.support.private_servers import PrivatePostgreSQL, PrivateRedis
+from tests.support.process_cloud import ProcessCloud, fleet_sections
 from tests.support.raw_requests import raw_create
 from tests.support.user import statuses
 from tests.support.waiting import at_once, until
@@ -42,7 +42,7 @@ def site(tmp_path_factory):
 
 @pytest.fixture
 def own(site):
-    cloud = Cloud(site.plane, next(site.zones))
+    cloud = ProcessCloud(site.plane, next(site.zones))
     yield cloud
     assert cloud.violations() == []
     assert "Traceback" not in site.plane.log("")

@@ -9,9 +9,9 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from tests.support.cloud import Cloud, fleet_sections
 from tests.support.control_plane import ControlPlane, Setup
 from tests.support.namespaces import RedisAtNearEnd, two_namespaces
+from tests.support.process_cloud import ProcessCloud, fleet_sections
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.xdist_group("partition")
@@ -61,7 +61,7 @@ def far_agent(plane, cable, url):
 
 @pytest.fixture
 def far(plane):
-    cloud = Cloud(plane, "far")
+    cloud = ProcessCloud(plane, "far")
     yield cloud
     cloud.release_builds()
     assert cloud.violations() == []

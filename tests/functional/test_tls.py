@@ -19,8 +19,8 @@ from hostler.cli.local.settings import Request
 from hostler.cli.login import Login
 from hostler.model.errors import ConfigError, Unavailable
 from tests.support.certificates import Authority
-from tests.support.cloud import HOSTLER
 from tests.support.private_servers import PrivateMariaDB, PrivateRedis
+from tests.support.process_cloud import HOSTLER
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.xdist_group("tls")

@@ -13,10 +13,10 @@ from hostler.model.plans import Goal
 from hostler.model.servers import Task
 from tests.simulation import actions, coverage, faults, move_actions
 from tests.simulation.fault_trigger import FaultTrigger
-from tests.simulation.kernel import Violation
 from tests.simulation.move_actions import IDLE, host_of
 from tests.simulation.setting import FLAVORS
 from tests.support import crash_table
+from tests.support.virtual.kernel import Violation
 
 _RESTART_SECONDS = 0.1
 

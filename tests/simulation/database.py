@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from hostler.ledger import ledger
 from hostler.ledger.migrations import migrate
 from hostler.model.errors import InDoubt, Unavailable
-from tests.simulation.kernel import Process
+from tests.support.virtual.kernel import Process
 
 
 class Storage:

@@ -4,7 +4,7 @@ import itertools
 from collections import defaultdict
 from typing import NamedTuple
 
-from tests.simulation.kernel import Violation
+from tests.support.virtual.kernel import Violation
 
 
 class Disk(NamedTuple):

@@ -13,8 +13,8 @@ from hostler.ledger import identity, images
 from hostler.model.images import ImageStatus
 from hostler.model.leases import LeaseKind, Terms
 from tests.simulation import actions, edit_checks, lease_actions
-from tests.simulation.kernel import Violation
 from tests.simulation.setting import DOOMED_IMAGE, FLAVORS, GOLD, IMAGES, LARGE, PROJECTS
+from tests.support.virtual.kernel import Violation
 
 _EAST = {"availability_zone": "east"}
 _GOLD = {"tier": "gold"}

@@ -2,7 +2,7 @@
 
 from hostler.model.errors import Conflict
 from hostler.model.guests import Power
-from tests.simulation.kernel import Wakeup
+from tests.support.virtual.kernel import Wakeup
 
 
 def crash(world):

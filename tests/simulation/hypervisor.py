@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from compute_agent.drivers import Driver, DriverError, Guest
 from compute_agent.drivers.simulated.hardware import check_room
 from hostler.model.guests import Power
-from tests.simulation.kernel import Violation, current_process
+from tests.support.virtual.kernel import Violation, current_process
 
 WORK_SECONDS = 1.5
 SLOW_SECONDS = 45.0  # past the build timeout

@@ -2,8 +2,8 @@
 
 from tests.simulation import coverage, faults
 from tests.simulation.fault_trigger import FaultTrigger
-from tests.simulation.kernel import Wakeup
 from tests.support import crash_table
+from tests.support.virtual.kernel import Wakeup
 
 
 def crash_in_a_step(world):

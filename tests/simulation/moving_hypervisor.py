@@ -6,7 +6,7 @@ from compute_agent.drivers import DriverError, Guest
 from hostler.model.guests import Power
 from hostler.model.moves import MoveKind
 from tests.simulation.hypervisor import WORK_SECONDS, Hypervisor
-from tests.simulation.kernel import current_process
+from tests.support.virtual.kernel import current_process
 
 _POLL_SECONDS = 0.5
 

@@ -17,9 +17,9 @@ from hostler.runtime.batcher import Batcher
 from scheduler.placement.placer import MOST_SERVERS, Placer
 from tests.simulation import coverage
 from tests.simulation.hypervisor import Journal
-from tests.simulation.kernel import Process, Violation
-from tests.simulation.network import Link
-from tests.simulation.threads import TaskLock, TaskRunner, repeat
+from tests.support.virtual.kernel import Process, Violation
+from tests.support.virtual.network import Link
+from tests.support.virtual.threads import TaskLock, TaskRunner, repeat
 
 
 class Node:

@@ -20,10 +20,10 @@ from tests.simulation import (
     move_actions,
     move_faults,
     setting,
-    threads,
 )
-from tests.simulation.kernel import Kernel, Violation
 from tests.simulation.world import World
+from tests.support.virtual import threads
+from tests.support.virtual.kernel import Kernel, Violation
 
 STORM_SECONDS = 30.0
 SETTLING_SECONDS = 180.0

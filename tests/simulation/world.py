@@ -8,10 +8,10 @@ from hostler.model.identity import Caller
 from tests.simulation import checks, setting
 from tests.simulation.database import Database, open_ledger
 from tests.simulation.disks import Disks
-from tests.simulation.kernel import Process, Violation, Wakeup
 from tests.simulation.moving_hypervisor import MovingHypervisor
-from tests.simulation.network import Network
 from tests.simulation.nodes import AgentNode, ConductorNode, SchedulerNode
+from tests.support.virtual.kernel import Process, Violation, Wakeup
+from tests.support.virtual.network import Network
 
 
 class World:

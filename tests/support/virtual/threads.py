@@ -8,7 +8,7 @@ from compute_agent.tasks.steps import Do, Pause
 from hostler.model.errors import HostlerError
 from hostler.runtime.batcher import Batcher
 from hostler.runtime.promise import Promise
-from tests.simulation.kernel import Wakeup, current_process
+from tests.support.virtual.kernel import Wakeup, current_process
 
 _result_now = Future.result
 

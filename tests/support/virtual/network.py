@@ -7,7 +7,7 @@ import msgspec
 
 from hostler.model.errors import HostlerError, Unavailable
 from hostler.rpc.bus import Address, BrokerUnavailable, NoReply, RemoteFailure
-from tests.simulation.kernel import Wakeup
+from tests.support.virtual.kernel import Wakeup
 
 HOP_SECONDS = 0.01
 LATE_SECONDS = 25.0

@@ -44,7 +44,7 @@ def fleet_sections(zone, shapes):
     }
 
 
-class Cloud:
+class ProcessCloud:
     def __init__(self, plane, zone):
         self.plane, self.zone = plane, zone
         self.name_prefix = f"{zone}-server"
