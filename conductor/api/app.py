@@ -51,11 +51,11 @@ def build_app(conf: ConfigOpts, ledger: Ledger, workflows: Workflows) -> WSGIApp
             responders = {f"on_{route.method.lower()}": endpoints[path].respond for route in routes}
             app.add_route(path, SimpleNamespace(**responders, on_options=endpoints[path].respond))
 
-    def refuse(request: falcon.Request, response: falcon.Response, *_: Any, **__: Any) -> None:
+    def refuse(raw: falcon.Request, response: falcon.Response, *_: Any, **__: Any) -> None:
         """Answer for an unknown path or method in the API's own words, and not in falcon's."""
-        service = next(s for s in services if not s.prefix or _is_under(request.path, s.prefix))
-        endpoint = endpoints.get(request.uri_template or "") or Endpoint(backend, service, ())
-        endpoint.respond(request, response)
+        service = next(s for s in services if not s.prefix or _is_under(raw.path, s.prefix))
+        endpoint = endpoints.get(raw.uri_template or "") or Endpoint(backend, service, ())
+        endpoint.respond(raw, response)
 
     app.add_error_handler(falcon.HTTPError, refuse)
     return app

@@ -14,81 +14,81 @@ from hostler.model.aggregates import MOST_KEYS, ZONE, Aggregate
 from hostler.model.errors import Invalid, NotFound
 
 
-def index(call: Request) -> Json:
-    after = call.query.integer("marker") or 0
-    with call.ledger.snapshot() as db:
-        return paging.listing(call, "aggregates", _walk(call, db, after), paged=False)
+def index(request: Request) -> Json:
+    after = request.query.integer("marker") or 0
+    with request.ledger.snapshot() as db:
+        return paging.listing(request, "aggregates", _walk(request, db, after), paged=False)
 
 
-def _walk(call: Request, db: Reader, after: int) -> Iterator[paging.Entry]:
+def _walk(request: Request, db: Reader, after: int) -> Iterator[paging.Entry]:
     while some := stored.page(db, after, paging.ROWS_AT_ONCE):
         hosts = stored.hosts_of(db, [aggregate.id for aggregate in some])
-        yield from paging.by_id(_view(call, each, hosts[each.id]) for each in some)
+        yield from paging.by_id(_view(request, each, hosts[each.id]) for each in some)
         after = some[-1].id
 
 
-def show(call: Request) -> Json:
-    with call.ledger.snapshot() as db:
-        return _reply(call, db, _find(call, db))
+def show(request: Request) -> Json:
+    with request.ledger.snapshot() as db:
+        return _reply(request, db, _find(request, db))
 
 
-def create(call: Request) -> Json:
-    given = call.body["aggregate"]
-    created = call.ledger.write(lambda tx: aggregates.create(tx, given["name"], given.get(ZONE)))
-    return {"aggregate": _summary(call, created)}
+def create(request: Request) -> Json:
+    given = request.body["aggregate"]
+    created = request.ledger.write(lambda tx: aggregates.create(tx, given["name"], given.get(ZONE)))
+    return {"aggregate": _summary(request, created)}
 
 
-def update(call: Request) -> Json:
-    given = call.body["aggregate"]
+def update(request: Request) -> Json:
+    given = request.body["aggregate"]
     if not given:
         raise bad_field("aggregate", f"an object with name or {ZONE}")
-    return _update(call, given.get("name"), {ZONE: given[ZONE]} if ZONE in given else {})
+    return _update(request, given.get("name"), {ZONE: given[ZONE]} if ZONE in given else {})
 
 
-def set_metadata(call: Request) -> Json:
-    given, keystone = call.body["set_metadata"]["metadata"], bool(call.backend.keystone)
-    with call.ledger.read() as db:
-        changes = aggregates.with_project_ids(db, _find(call, db), given, keystone)
-    return _update(call, None, changes)
+def set_metadata(request: Request) -> Json:
+    given, keystone = request.body["set_metadata"]["metadata"], bool(request.backend.keystone)
+    with request.ledger.read() as db:
+        changes = aggregates.with_project_ids(db, _find(request, db), given, keystone)
+    return _update(request, None, changes)
 
 
-def delete(call: Request) -> None:
-    call.ledger.write(lambda tx: aggregates.delete(tx, _find(call, tx)))
+def delete(request: Request) -> None:
+    request.ledger.write(lambda tx: aggregates.delete(tx, _find(request, tx)))
 
 
-def add_host(call: Request) -> Json:
-    host = call.body["add_host"]["host"]
-    with call.ledger.transaction() as tx:
-        aggregate = _find(call, tx)
-        aggregates.add_host(tx, aggregate, host, call.conf.default_availability_zone)
-        return _reply(call, tx, aggregate)
+def add_host(request: Request) -> Json:
+    host = request.body["add_host"]["host"]
+    with request.ledger.transaction() as tx:
+        aggregate = _find(request, tx)
+        aggregates.add_host(tx, aggregate, host, request.conf.default_availability_zone)
+        return _reply(request, tx, aggregate)
 
 
-def remove_host(call: Request) -> Json:
-    host = call.body["remove_host"]["host"]
-    with call.ledger.transaction() as tx:
-        aggregate = _find(call, tx)
-        aggregates.remove_host(tx, aggregate, host, call.conf.default_availability_zone)
-        return _reply(call, tx, aggregate)
+def remove_host(request: Request) -> Json:
+    host = request.body["remove_host"]["host"]
+    with request.ledger.transaction() as tx:
+        aggregate = _find(request, tx)
+        aggregates.remove_host(tx, aggregate, host, request.conf.default_availability_zone)
+        return _reply(request, tx, aggregate)
 
 
-def cache_images(call: Request) -> None:
+def cache_images(request: Request) -> None:
     raise faults.not_served("caching images on an aggregate's hosts")
 
 
-def _update(call: Request, name: str | None, changes: aggregates.Changes) -> Json:
-    default_zone = call.conf.default_availability_zone
-    with call.ledger.transaction() as tx:
-        found = _find(call, tx)
+def _update(request: Request, name: str | None, changes: aggregates.Changes) -> Json:
+    default_zone = request.conf.default_availability_zone
+    with request.ledger.transaction() as tx:
+        found = _find(request, tx)
         try:
             updated = aggregates.update(tx, found, name or found.name, changes, default_zone)
         except aggregates.ZoneInUse as refusal:
             raise Invalid(str(refusal)) from None  # Nova's 409 is for adding or removing a host
-        return _reply(call, tx, updated)
+        return _reply(request, tx, updated)
 
 
-def _find(call: Request, db: Reader) -> Aggregate:
-    text = call.path["aggregate_id"]
+def _find(request: Request, db: Reader) -> Aggregate:
+    text = request.path["aggregate_id"]
     if not re.fullmatch(r"-?[0-9]{1,19}", text):
         raise Invalid(f"The aggregate ID {text} is not an integer.")
     if abs(int(text)) > fields.MOST_INTEGER:
@@ -96,15 +96,15 @@ def _find(call: Request, db: Reader) -> Aggregate:
     return aggregates.find(db, int(text))
 
 
-def _reply(call: Request, db: Reader, aggregate: Aggregate) -> Json:
-    return {"aggregate": _view(call, aggregate, aggregates.members(db, aggregate))}
+def _reply(request: Request, db: Reader, aggregate: Aggregate) -> Json:
+    return {"aggregate": _view(request, aggregate, aggregates.members(db, aggregate))}
 
 
-def _view(call: Request, aggregate: Aggregate, hosts: list[str]) -> Json:
-    return _summary(call, aggregate) | {"hosts": hosts, "metadata": aggregate.metadata}
+def _view(request: Request, aggregate: Aggregate, hosts: list[str]) -> Json:
+    return _summary(request, aggregate) | {"hosts": hosts, "metadata": aggregate.metadata}
 
 
-def _summary(call: Request, aggregate: Aggregate) -> Json:
+def _summary(request: Request, aggregate: Aggregate) -> Json:
     view: Json = {
         "id": aggregate.id,
         "name": aggregate.name,
@@ -114,7 +114,7 @@ def _summary(call: Request, aggregate: Aggregate) -> Json:
         "deleted": False,
         "deleted_at": None,
     }
-    if call.version >= 41:
+    if request.version >= 41:
         view["uuid"] = aggregate.uuid
     return view
 

@@ -9,18 +9,18 @@ from hostler.ledger.hosts.services import Service
 from hostler.runtime import timeslice
 
 
-def index(call: Request) -> Json:
+def index(request: Request) -> Json:
     """Anyone may ask, so the database sums the hosts up."""
-    with call.ledger.read() as db:
+    with request.ledger.read() as db:
         fleet = metrics.of_hosts(db)
-    default_zone = call.conf.default_availability_zone
+    default_zone = request.conf.default_availability_zone
     names = {alike.zone or default_zone for alike in fleet}
     enabled = {alike.zone or default_zone for alike in fleet if not alike.disabled}
     return {"availabilityZoneInfo": [_view(name, name in enabled) for name in sorted(names)]}
 
 
-def detail(call: Request) -> Json:
-    zones = _enabled_by_zone(call, services.find(call))
+def detail(request: Request) -> Json:
+    zones = _enabled_by_zone(request, services.find(request))
     return {
         "availabilityZoneInfo": [
             _view(name, bool(zones[name])) | {"hosts": _hosts(zones[name]) or None}
@@ -29,8 +29,8 @@ def detail(call: Request) -> Json:
     }
 
 
-def _enabled_by_zone(call: Request, found: list[Service]) -> dict[str, list[Service]]:
-    default_zone = call.conf.default_availability_zone
+def _enabled_by_zone(request: Request, found: list[Service]) -> dict[str, list[Service]]:
+    default_zone = request.conf.default_availability_zone
     zones: dict[str, list[Service]] = {}
     for service in found:
         enabled = zones.setdefault(services.zone_of(service, default_zone), [])

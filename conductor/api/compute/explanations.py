@@ -34,21 +34,21 @@ _DRY_RUN = fields.record(
 )
 
 
-def show(call: Request) -> Json:
-    with call.ledger.snapshot() as db:
-        server = named_server(call, db, even_deleted=True)
+def show(request: Request) -> Json:
+    with request.ledger.snapshot() as db:
+        server = named_server(request, db, even_deleted=True)
         explanation = explanations.of_server(db, server)
         fits = {claim.host: claim.fit for claim in claims.of_servers(db, [server.id])}
         lease = (
             leases.get_many(db, [server.lease_id]).get(server.lease_id) if server.lease_id else None
         )
         move = _move(db, server, explanation)
-        for_admin = call.may(_RULE, server.project_id, server.user_id)
-        waiting = waits.of_server(call, db, server, for_admin)
+        for_admin = request.may(_RULE, server.project_id, server.user_id)
+        waiting = waits.of_server(request, db, server, for_admin)
         host = hosts.get_many(db, [server.host or ""]).get(server.host or "")
     body = views.decision(server, host, explanation, fits.get(server.host or ""))
     body |= {"waiting": waiting, "move": move}
-    body |= {"lease": lease and views.lease(lease, prospect_of(call, lease))}
+    body |= {"lease": lease and views.lease(lease, prospect_of(request, lease))}
     return body if for_admin else views.for_owner(body)
 
 
@@ -62,23 +62,23 @@ def _move(db: Reader, server: Server, explanation: Explanation | None) -> Json |
     return views.move(explanation.move, moves.get_many(db, [uuid]).get(uuid))
 
 
-def dry_run(call: Request) -> Json:
-    order = _order(call)
+def dry_run(request: Request) -> Json:
+    order = _order(request)
     try:
-        return views.forecast(order.max_count, call.workflows.rehearse(order))
+        return views.forecast(order.max_count, request.workflows.rehearse(order))
     except NoReply:
-        waited = call.conf.rpc_response_timeout
+        waited = request.conf.rpc_response_timeout
         message = f"A dry run needs a scheduler, and none answered in {waited:g} s."
         raise HttpError(503, message, {"Retry-After": "1"}) from None
 
 
-def _order(call: Request) -> CreateRequest:
-    given, caller = call.body, call.caller
+def _order(request: Request) -> CreateRequest:
+    given, caller = request.body, request.caller
     count, group_id = int(given.get("count", 1)), given.get("group_id", "").lower() or None
     if group_id:
-        with call.ledger.read() as db:
+        with request.ledger.read() as db:
             group = server_groups.get_many(db, [group_id]).get(group_id)
-        if group is None or not call.may(_RULE, group.project_id):
+        if group is None or not request.may(_RULE, group.project_id):
             raise Invalid(f"group_id: server group {group_id} could not be found.")
         caller = replace(caller, project_id=group.project_id)  # only its project can join it
     return CreateRequest(
@@ -90,8 +90,8 @@ def _order(call: Request) -> CreateRequest:
         max_count=count,
         group_id=group_id,
         availability_zone=given.get("availability_zone"),
-        by_admin=call.is_admin,
-        may_use_zero_disk=call.may(ZERO_DISK),
+        by_admin=request.is_admin,
+        may_use_zero_disk=request.may(ZERO_DISK),
     )
 
 

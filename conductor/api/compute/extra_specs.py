@@ -27,41 +27,41 @@ SPECS = fields.mapping(
 )
 
 
-def index(call: Request) -> Json:
-    with call.ledger.read() as db:
-        return {"extra_specs": find(call, db).extra_specs}
+def index(request: Request) -> Json:
+    with request.ledger.read() as db:
+        return {"extra_specs": find(request, db).extra_specs}
 
 
-def show(call: Request) -> Json:
-    with call.ledger.read() as db:
-        flavor = find(call, db)
-    key = _existing_key(call, flavor)
+def show(request: Request) -> Json:
+    with request.ledger.read() as db:
+        flavor = find(request, db)
+    key = _existing_key(request, flavor)
     return {key: flavor.extra_specs[key]}
 
 
-def create(call: Request) -> Json:
-    _store(call, call.body["extra_specs"])
-    return {"extra_specs": call.body["extra_specs"]}
+def create(request: Request) -> Json:
+    _store(request, request.body["extra_specs"])
+    return {"extra_specs": request.body["extra_specs"]}
 
 
-def update(call: Request) -> Json:
-    key = call.path["key"]
-    if list(call.body) != [key]:
+def update(request: Request) -> Json:
+    key = request.path["key"]
+    if list(request.body) != [key]:
         raise bad_field("body", f"an object whose one key is {key}, as in the path")
-    _store(call, call.body)
-    return {key: call.body[key]}
+    _store(request, request.body)
+    return {key: request.body[key]}
 
 
-def delete(call: Request) -> None:
-    with call.ledger.transaction() as tx:
-        flavor = find(call, tx)
+def delete(request: Request) -> None:
+    with request.ledger.transaction() as tx:
+        flavor = find(request, tx)
         specs = dict(flavor.extra_specs)
-        del specs[_existing_key(call, flavor)]
+        del specs[_existing_key(request, flavor)]
         flavors.save(tx, replace(flavor, extra_specs=specs))
 
 
-def _existing_key(call: Request, flavor: Flavor) -> str:
-    key = call.path["key"]
+def _existing_key(request: Request, flavor: Flavor) -> str:
+    key = request.path["key"]
     if key not in flavor.extra_specs:
         raise NotFound(f"Flavor {flavor.id} has no extra spec {key}.")
     return key
@@ -77,10 +77,10 @@ def checked(given: Mapping[str, str | float], strictly: bool) -> dict[str, str]:
     return specs
 
 
-def _store(call: Request, given: Mapping[str, str | float]) -> None:
-    specs = checked(given, strictly=call.version >= 86)
-    with call.ledger.transaction() as tx:
-        flavor = find(call, tx)
+def _store(request: Request, given: Mapping[str, str | float]) -> None:
+    specs = checked(given, strictly=request.version >= 86)
+    with request.ledger.transaction() as tx:
+        flavor = find(request, tx)
         merged = flavor.extra_specs | specs
         if len(merged) > MOST_SPECS:
             raise Invalid(f"A flavor may have {MOST_SPECS} extra specs at most.")

@@ -14,21 +14,21 @@ _ADD, _REMOVE = "addTenantAccess", "removeTenantAccess"
 _TENANT = fields.record({"tenant": fields.text(1)}, ["tenant"])
 
 
-def index(call: Request) -> Json:
-    with call.ledger.read() as db:
-        flavor = find(call, db)
+def index(request: Request) -> Json:
+    with request.ledger.read() as db:
+        flavor = find(request, db)
         if flavor.public:
             raise NotFound(f"Flavor {flavor.id} is public, and so has no access list.")
         return _view(db, flavor.id)
 
 
-def add(call: Request) -> Json:
-    project_id = call.body[_ADD]["tenant"]
-    with call.ledger.transaction() as tx:
-        flavor = find(call, tx)
-        if not is_project(call, tx, project_id):
+def add(request: Request) -> Json:
+    project_id = request.body[_ADD]["tenant"]
+    with request.ledger.transaction() as tx:
+        flavor = find(request, tx)
+        if not is_project(request, tx, project_id):
             raise bad_field(f"{_ADD}.tenant", "the ID of a project")
-        if flavor.public and call.version >= 7:
+        if flavor.public and request.version >= 7:
             raise Conflict(f"Flavor {flavor.id} is public, so every project has access already.")
         if (flavor.id, project_id) in flavors.grants(tx, [flavor.id]):
             raise Conflict(f"Project {project_id} already has access to flavor {flavor.id}.")
@@ -36,10 +36,10 @@ def add(call: Request) -> Json:
         return _view(tx, flavor.id)
 
 
-def remove(call: Request) -> Json:
-    project_id = call.body[_REMOVE]["tenant"]
-    with call.ledger.transaction() as tx:
-        flavor = find(call, tx)
+def remove(request: Request) -> Json:
+    project_id = request.body[_REMOVE]["tenant"]
+    with request.ledger.transaction() as tx:
+        flavor = find(request, tx)
         if (flavor.id, project_id) not in flavors.grants(tx, [flavor.id]):
             raise NotFound(f"Project {project_id} is not on the access list of flavor {flavor.id}.")
         flavors.revoke(tx, flavor.id, project_id)

@@ -66,49 +66,49 @@ _UPDATE_BODY = fields.wrapped(
 )
 
 
-def find(call: Request, db: Reader) -> Flavor:
+def find(request: Request, db: Reader) -> Flavor:
     """The flavor that the path names."""
-    flavor_id = call.path["flavor_id"]
-    flavor = _visible(call, db, flavor_id)
+    flavor_id = request.path["flavor_id"]
+    flavor = _visible(request, db, flavor_id)
     if flavor is None:
         raise NotFound(f"Flavor {flavor_id} could not be found.")
     return flavor
 
 
-def index(call: Request) -> Json:
-    return _listing(call, _summary)
+def index(request: Request) -> Json:
+    return _listing(request, _summary)
 
 
-def detail(call: Request) -> Json:
-    return _listing(call, _detail)
+def detail(request: Request) -> Json:
+    return _listing(request, _detail)
 
 
-def show(call: Request) -> Json:
-    with call.ledger.read() as db:
-        return {"flavor": _detail(call, find(call, db))}
+def show(request: Request) -> Json:
+    with request.ledger.read() as db:
+        return {"flavor": _detail(request, find(request, db))}
 
 
-def create(call: Request) -> Json:
-    flavor = _parse(call.body["flavor"])
-    with call.ledger.transaction() as tx:
+def create(request: Request) -> Json:
+    flavor = _parse(request.body["flavor"])
+    with request.ledger.transaction() as tx:
         if flavors.name_taken(tx, flavor.name):
             raise Conflict(f"Flavor with name {flavor.name} already exists.")
         if flavors.get_many(tx, [flavor.id]):
             raise Conflict(f"Flavor with ID {flavor.id} already exists.")
         flavors.add(tx, flavor)
-    return {"flavor": _detail(call, flavor)}
+    return {"flavor": _detail(request, flavor)}
 
 
-def update(call: Request) -> Json:
-    with call.ledger.transaction() as tx:
-        flavor = replace(find(call, tx), description=call.body["flavor"]["description"])
+def update(request: Request) -> Json:
+    with request.ledger.transaction() as tx:
+        flavor = replace(find(request, tx), description=request.body["flavor"]["description"])
         flavors.save(tx, flavor)
-    return {"flavor": _detail(call, flavor)}
+    return {"flavor": _detail(request, flavor)}
 
 
-def delete(call: Request) -> None:
-    with call.ledger.transaction() as tx:
-        flavors.delete(tx, find(call, tx).id)
+def delete(request: Request) -> None:
+    with request.ledger.transaction() as tx:
+        flavors.delete(tx, find(request, tx).id)
 
 
 def _parse(body: Json) -> Flavor:
@@ -132,26 +132,28 @@ def _parse(body: Json) -> Flavor:
     )
 
 
-def _visible(call: Request, db: Reader, flavor_id: str) -> Flavor | None:
+def _visible(request: Request, db: Reader, flavor_id: str) -> Flavor | None:
     flavor = flavors.get_many(db, [flavor_id]).get(flavor_id)
-    if flavor is None or flavor.public or call.is_admin:
+    if flavor is None or flavor.public or request.is_admin:
         return flavor
-    granted = (flavor_id, call.caller.project_id) in flavors.grants(db, [flavor_id])
+    granted = (flavor_id, request.caller.project_id) in flavors.grants(db, [flavor_id])
     return flavor if granted else None
 
 
-def _listing(call: Request, view: Callable[[Request, Flavor], Json]) -> Json:
-    search, marker = _search(call), call.query.text("marker")
-    with call.ledger.read() as db:
-        after = None if marker is None else _visible(call, db, marker)
+def _listing(request: Request, view: Callable[[Request, Flavor], Json]) -> Json:
+    search, marker = _search(request), request.query.text("marker")
+    with request.ledger.read() as db:
+        after = None if marker is None else _visible(request, db, marker)
         if marker is not None and after is None:
             raise paging.unknown_marker(marker)
         found = paging.walk(partial(flavors.page, db, search), after)
-        return paging.listing(call, "flavors", ((each.id, view(call, each)) for each in found))
+        return paging.listing(
+            request, "flavors", ((each.id, view(request, each)) for each in found)
+        )
 
 
-def _search(call: Request) -> flavors.Search:
-    query = call.query
+def _search(request: Request) -> flavors.Search:
+    query = request.query
     sort_key, sort_dir = query.text("sort_key") or "flavorid", query.text("sort_dir") or "asc"
     if sort_key not in _SORT_FIELDS:
         raise bad_parameter("sort_key", f"one of: {', '.join(_SORT_FIELDS)}")
@@ -160,10 +162,10 @@ def _search(call: Request) -> flavors.Search:
     # As in Nova, a flavor that is granted to the project is listed with the public ones.
     either = (query.text("is_public") or "").lower() == "none"
     private = not either and query.flag("is_public") is False
-    whole_cloud = call.is_admin and (either or private)
+    whole_cloud = request.is_admin and (either or private)
     return flavors.Search(
         public=False if private else None,
-        usable_by=None if whole_cloud else call.caller.project_id,
+        usable_by=None if whole_cloud else request.caller.project_id,
         min_memory_mb=query.integer("minRam") or 0,
         min_root_gb=query.integer("minDisk") or 0,
         order_by=_SORT_FIELDS[sort_key],
@@ -171,29 +173,29 @@ def _search(call: Request) -> flavors.Search:
     )
 
 
-def _summary(call: Request, flavor: Flavor) -> Json:
+def _summary(request: Request, flavor: Flavor) -> Json:
     view: Json = {
         "id": flavor.id,
         "name": flavor.name,
-        "links": wire.links(call, "flavors", flavor.id),
+        "links": wire.links(request, "flavors", flavor.id),
     }
-    if call.version >= 55:
+    if request.version >= 55:
         view["description"] = flavor.description
     return view
 
 
-def _detail(call: Request, flavor: Flavor) -> Json:
-    view = _summary(call, flavor) | {
+def _detail(request: Request, flavor: Flavor) -> Json:
+    view = _summary(request, flavor) | {
         "vcpus": flavor.vcpus,
         "ram": flavor.memory_mb,
         "disk": flavor.root_gb,
         _EPHEMERAL: flavor.ephemeral_gb,
-        "swap": flavor.swap_mb if flavor.swap_mb or call.version >= 75 else "",
+        "swap": flavor.swap_mb if flavor.swap_mb or request.version >= 75 else "",
         "rxtx_factor": flavor.rxtx_factor,
         _IS_PUBLIC: flavor.public,
         "OS-FLV-DISABLED:disabled": False,
     }
-    if call.version >= 61 and call.may("os_compute_api:os-flavor-extra-specs:index"):
+    if request.version >= 61 and request.may("os_compute_api:os-flavor-extra-specs:index"):
         view["extra_specs"] = flavor.extra_specs
     return view
 

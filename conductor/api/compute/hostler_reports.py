@@ -18,22 +18,24 @@ from hostler.model.topology import KIB_PER_MB
 from hostler.rpc.bus import NoReply
 
 
-def show_audit(call: Request) -> Json:
-    body: Json = msgspec.to_builtins(_audit(call))
+def show_audit(request: Request) -> Json:
+    body: Json = msgspec.to_builtins(_audit(request))
     return body
 
 
-def repair(call: Request) -> Json:
-    body: Json = msgspec.to_builtins(call.workflows.repair(call.caller, lambda: _audit(call)))
+def repair(request: Request) -> Json:
+    body: Json = msgspec.to_builtins(
+        request.workflows.repair(request.caller, lambda: _audit(request))
+    )
     return body
 
 
-def _audit(call: Request) -> Report:
-    return audit_as_configured(call.conf, call.ledger)
+def _audit(request: Request) -> Report:
+    return audit_as_configured(request.conf, request.ledger)
 
 
-def show_fleet(call: Request) -> Json:
-    with call.ledger.read() as db:
+def show_fleet(request: Request) -> Json:
+    with request.ledger.read() as db:
         fleet, more = hosts.get_all(db), fleet_bookings.by_host(db)
         for name, down in stranded.by_host(db).items():
             more.setdefault(name, {})["stranded"] = down.stranded
@@ -42,13 +44,13 @@ def show_fleet(call: Request) -> Json:
         if (pool := pools.get(host.inventory.storage or "")) and pool.hosts > 1:
             view = {"id": pool.id, "claimed_mb": pool.used_mb, "capacity_mb": pool.capacity_mb}
             more.setdefault(host.name, {})["storage_pool"] = view
-    default_zone = call.conf.default_availability_zone
+    default_zone = request.conf.default_availability_zone
     return {"hosts": [_host(host, default_zone) | more.get(host.name, {}) for host in fleet]}
 
 
-def show_headroom(call: Request) -> Json:
+def show_headroom(request: Request) -> Json:
     try:
-        headroom = call.workflows.headroom()
+        headroom = request.workflows.headroom()
     except NoReply:
         raise HttpError(503, "No scheduler answered.", {"Retry-After": "1"}) from None
     return {"hosts": _margin(headroom.hosts), "racks": _margin(headroom.racks)}

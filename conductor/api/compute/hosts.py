@@ -18,24 +18,24 @@ _SWITCH = fields.choice("enable", "Enable", "ENABLE", "disable", "Disable", "DIS
 _UPDATE_BODY = fields.record({"status": _SWITCH, "maintenance_mode": _SWITCH})
 
 
-def index(call: Request) -> Json:
+def index(request: Request) -> Json:
     """As in Nova, a disabled host is left out."""
-    zone, default_zone = call.query.text("zone"), call.conf.default_availability_zone
+    zone, default_zone = request.query.text("zone"), request.conf.default_availability_zone
     views = [
         {
             "host_name": service.name,
             "service": _TOPICS[service.role],
             "zone": services.zone_of(service, default_zone),
         }
-        for service in services.find(call)
+        for service in services.find(request)
         if not service.disabled
     ]
     return {"hosts": [view for view in views if not zone or view["zone"] == zone]}
 
 
-def show(call: Request) -> Json:
-    with call.ledger.snapshot() as db:
-        host = _find(call, db)
+def show(request: Request) -> Json:
+    with request.ledger.snapshot() as db:
+        host = _find(request, db)
         by_project = host_search.used_by_project(db, host.name)
         fits = host_search.fits_by_project(db, host.name)
     rows = [
@@ -55,26 +55,26 @@ def show(call: Request) -> Json:
     }
 
 
-def update(call: Request) -> Json:
-    if not call.body:
+def update(request: Request) -> Json:
+    if not request.body:
         raise bad_field("status", "given")
-    with call.ledger.transaction() as tx:
-        host = _find(call, tx)
-        if "maintenance_mode" in call.body:
+    with request.ledger.transaction() as tx:
+        host = _find(request, tx)
+        if "maintenance_mode" in request.body:
             raise faults.not_served("maintenance_mode; set the host's status instead")
-        disabled = call.body["status"].lower() == "disable"
+        disabled = request.body["status"].lower() == "disable"
         hosts.set_disabled(tx, host.name, disabled, host.disabled_reason if disabled else None)
     return {"host": host.name, "status": "disabled" if disabled else "enabled"}
 
 
-def power(call: Request) -> None:
-    with call.ledger.read() as db:
-        _find(call, db)
+def power(request: Request) -> None:
+    with request.ledger.read() as db:
+        _find(request, db)
     raise faults.not_served("powering hosts on or off")
 
 
-def _find(call: Request, db: Reader) -> Host:
-    name = call.path["host"]
+def _find(request: Request, db: Reader) -> Host:
+    name = request.path["host"]
     host = hosts.get_many(db, [name]).get(name)
     if host is None:
         raise NotFound(f"Compute host {name} could not be found.")

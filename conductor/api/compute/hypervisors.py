@@ -43,21 +43,21 @@ class _Figures(NamedTuple):
     current_workload: int
 
 
-def index(call: Request) -> Json:
-    return _listing(call, _summaries)
+def index(request: Request) -> Json:
+    return _listing(request, _summaries)
 
 
-def detail(call: Request) -> Json:
-    return _listing(call, _details)
+def detail(request: Request) -> Json:
+    return _listing(request, _details)
 
 
-def show(call: Request) -> Json:
-    with call.ledger.read() as db:
-        return {"hypervisor": _details(call, db, [_find(call, db)])[0]}
+def show(request: Request) -> Json:
+    with request.ledger.read() as db:
+        return {"hypervisor": _details(request, db, [_find(request, db)])[0]}
 
 
-def statistics(call: Request) -> Json:
-    with call.ledger.read() as db:
+def statistics(request: Request) -> Json:
+    with request.ledger.read() as db:
         workloads = host_search.workloads(db)
         sums = Counter(dict.fromkeys(("count", *_Figures._fields), 0))
         pools: dict[str, StoragePool] = {}
@@ -72,42 +72,42 @@ def statistics(call: Request) -> Json:
     return {"hypervisor_statistics": dict(sums)}
 
 
-def uptime(call: Request) -> Json:
+def uptime(request: Request) -> Json:
     """Agents do not report when their host started, so this says when it was last known up."""
-    with call.ledger.read() as db:
-        host = _find(call, db)
-    service = services.find(call, uuid=host.uuid)[0]
+    with request.ledger.read() as db:
+        host = _find(request, db)
+    service = services.find(request, uuid=host.uuid)[0]
     if not service.up or service.last_seen is None:
         raise Invalid(f"The compute service of {host.name} is down.")
     text = f"up as of {wire.iso_time(service.last_seen)}"
-    return {"hypervisor": _summary(call, host) | {"uptime": text}}
+    return {"hypervisor": _summary(request, host) | {"uptime": text}}
 
 
-def search(call: Request) -> Json:
-    with call.ledger.read() as db:
-        found = _matching(db, call.path["hypervisor"])
-    return {"hypervisors": [_summary(call, host) for host in found]}
+def search(request: Request) -> Json:
+    with request.ledger.read() as db:
+        found = _matching(db, request.path["hypervisor"])
+    return {"hypervisors": [_summary(request, host) for host in found]}
 
 
-def servers(call: Request) -> Json:
-    views = search(call)["hypervisors"]
-    with call.ledger.read() as db:
-        return {"hypervisors": _with_servers(call, db, views)}
+def servers(request: Request) -> Json:
+    views = search(request)["hypervisors"]
+    with request.ledger.read() as db:
+        return {"hypervisors": _with_servers(request, db, views)}
 
 
-def _lookup(call: Request, db: Reader, key: str) -> Host | None:
-    if call.version >= 53:
+def _lookup(request: Request, db: Reader, key: str) -> Host | None:
+    if request.version >= 53:
         return host_search.by_uuid(db, key.lower())
     if re.fullmatch("[0-9]{1,10}", key) and int(key) <= fields.MOST_INTEGER:
         return host_search.by_id(db, int(key))
     return None
 
 
-def _find(call: Request, db: Reader) -> Host:
-    key = call.path["hypervisor"]
-    if call.version >= 53 and not is_uuid(key):
+def _find(request: Request, db: Reader) -> Host:
+    key = request.path["hypervisor"]
+    if request.version >= 53 and not is_uuid(key):
         raise Invalid(f"The hypervisor ID {key} is not a UUID.")
-    host = _lookup(call, db, key)
+    host = _lookup(request, db, key)
     if host is None:
         raise NotFound(f"Hypervisor {key} could not be found.")
     return host
@@ -127,43 +127,49 @@ def _matching(db: Reader, name_part: str) -> list[Host]:
     return found
 
 
-def _pattern(call: Request) -> str | None:
-    return call.query.text(_PATTERN) if call.version >= 53 else None
+def _pattern(request: Request) -> str | None:
+    return request.query.text(_PATTERN) if request.version >= 53 else None
 
 
-def _listing(call: Request, views: Callable[[Request, Reader, Sequence[Host]], list[Json]]) -> Json:
-    pattern, marker = _pattern(call), call.query.text("marker")
-    if pattern and any(name in call.query for name in paging.PARAMETERS):
+def _listing(
+    request: Request, views: Callable[[Request, Reader, Sequence[Host]], list[Json]]
+) -> Json:
+    pattern, marker = _pattern(request), request.query.text("marker")
+    if pattern and any(name in request.query for name in paging.PARAMETERS):
         raise bad_parameter(_PATTERN, "given without limit and marker")
-    with call.ledger.read() as db:
-        after = None if marker is None else _lookup(call, db, marker)
-        if marker is not None and after is None and call.version >= 33:
+    with request.ledger.read() as db:
+        after = None if marker is None else _lookup(request, db, marker)
+        if marker is not None and after is None and request.version >= 33:
             raise paging.unknown_marker(marker)
         found = iter(_matching(db, pattern)) if pattern else _walk(db, after=after)
         runs = iter(lambda: list(islice(found, paging.ROWS_AT_ONCE)), [])
-        shown = (view for some in timeslice.paced(runs, 1) for view in views(call, db, some))
+        shown = (view for some in timeslice.paced(runs, 1) for view in views(request, db, some))
         if pattern:  # no link could be followed
             return {"hypervisors": list(shown)}
-        return paging.listing(call, "hypervisors", paging.by_id(shown), paged=call.version >= 33)
+        return paging.listing(
+            request, "hypervisors", paging.by_id(shown), paged=request.version >= 33
+        )
 
 
-def _summaries(call: Request, db: Reader, page: Sequence[Host]) -> list[Json]:
-    return _with_servers_if_asked(call, db, [_summary(call, host) for host in page])
+def _summaries(request: Request, db: Reader, page: Sequence[Host]) -> list[Json]:
+    return _with_servers_if_asked(request, db, [_summary(request, host) for host in page])
 
 
-def _summary(call: Request, host: Host) -> Json:
+def _summary(request: Request, host: Host) -> Json:
     return {
-        "id": host.uuid if call.version >= 53 else host.id,
+        "id": host.uuid if request.version >= 53 else host.id,
         "hypervisor_hostname": host.name,
         **services.health(host.up, host.disabled),
     }
 
 
-def _details(call: Request, db: Reader, page: Sequence[Host]) -> list[Json]:
-    workloads = host_search.workloads(db, [host.name for host in page]) if call.version < 88 else {}
+def _details(request: Request, db: Reader, page: Sequence[Host]) -> list[Json]:
+    workloads = (
+        host_search.workloads(db, [host.name for host in page]) if request.version < 88 else {}
+    )
     pools = storage_pools.of_hosts(db, [host.name for host in page if host.inventory.storage])
-    views = [_detail(call, _with_pool(host, pools), workloads) for host in page]
-    return _with_servers_if_asked(call, db, views)
+    views = [_detail(request, _with_pool(host, pools), workloads) for host in page]
+    return _with_servers_if_asked(request, db, views)
 
 
 def _with_pool(host: Host, pools: Mapping[str, StoragePool]) -> Host:
@@ -172,22 +178,22 @@ def _with_pool(host: Host, pools: Mapping[str, StoragePool]) -> Host:
     return replace(host, used=replace(host.used, disk_mb=pool.used_mb)) if pool else host
 
 
-def _detail(call: Request, host: Host, workloads: Mapping[str, int]) -> Json:
+def _detail(request: Request, host: Host, workloads: Mapping[str, int]) -> Json:
     inventory = host.inventory
-    view = _summary(call, host) | {
+    view = _summary(request, host) | {
         "hypervisor_type": inventory.hypervisor_type,
         "hypervisor_version": inventory.hypervisor_version,
         "host_ip": inventory.address,
         "service": {
-            "id": services.public_id(call, Role.AGENT, host.id, host.uuid),
+            "id": services.public_id(request, Role.AGENT, host.id, host.uuid),
             "host": host.name,
             "disabled_reason": host.disabled_reason,
         },
     }
-    if call.version >= 88:
+    if request.version >= 88:
         return view | {"uptime": None}
     cpu_info = _cpu_info(inventory)
-    view["cpu_info"] = cpu_info if call.version >= 28 else json.dumps(cpu_info)
+    view["cpu_info"] = cpu_info if request.version >= 28 else json.dumps(cpu_info)
     return view | _figures(host, workloads)._asdict()
 
 
@@ -220,16 +226,16 @@ def _figures(host: Host, workloads: Mapping[str, int]) -> _Figures:
     )
 
 
-def _with_servers_if_asked(call: Request, db: Reader, views: list[Json]) -> list[Json]:
-    asked = call.version >= 53 and call.query.flag("with_servers")
-    return _with_servers(call, db, views) if asked else views
+def _with_servers_if_asked(request: Request, db: Reader, views: list[Json]) -> list[Json]:
+    asked = request.version >= 53 and request.query.flag("with_servers")
+    return _with_servers(request, db, views) if asked else views
 
 
-def _with_servers(call: Request, db: Reader, views: list[Json]) -> list[Json]:
+def _with_servers(request: Request, db: Reader, views: list[Json]) -> list[Json]:
     residents = host_search.residents(db, [view["hypervisor_hostname"] for view in views])
     for view in views:
         found = residents[view["hypervisor_hostname"]]
-        if found or call.version >= 75:
+        if found or request.version >= 75:
             view["servers"] = [{"uuid": server.id, "name": server.name} for server in found]
     return views
 

@@ -32,40 +32,40 @@ def _create_body(version: int) -> fields.Schema:
     return fields.wrapped("keypair", fields.record(pair, required))
 
 
-def index(call: Request) -> Json:
-    user_id, marker = _queried_user(call), call.query.text("marker")
-    with call.ledger.read() as db:
+def index(request: Request) -> Json:
+    user_id, marker = _queried_user(request), request.query.text("marker")
+    with request.ledger.read() as db:
         after = None if marker is None else ledger_keypairs.get(db, user_id, marker)
-        if marker is not None and after is None and call.version >= 35:
+        if marker is not None and after is None and request.version >= 35:
             raise paging.unknown_marker(marker)
         found = paging.walk(partial(ledger_keypairs.page, db, user_id), after)
-        entries = ((pair.name, {"keypair": _view(call, pair)}) for pair in found)
-        return paging.listing(call, "keypairs", entries, paged=call.version >= 35)
+        entries = ((pair.name, {"keypair": _view(request, pair)}) for pair in found)
+        return paging.listing(request, "keypairs", entries, paged=request.version >= 35)
 
 
-def show(call: Request) -> Json:
-    with call.ledger.read() as db:
-        pair = ledger_keypairs.get(db, _queried_user(call), call.path["name"])
+def show(request: Request) -> Json:
+    with request.ledger.read() as db:
+        pair = ledger_keypairs.get(db, _queried_user(request), request.path["name"])
     if pair is None:
-        raise _not_found(call)
+        raise _not_found(request)
     more = {
         "id": pair.id,
         "user_id": pair.user_id,
         "created_at": wire.precise_time(pair.created_at),
     }
     never = {"updated_at": None, "deleted_at": None, "deleted": False}
-    return {"keypair": _view(call, pair) | more | never}
+    return {"keypair": _view(request, pair) | more | never}
 
 
-def create(call: Request) -> Reply:
-    given = call.body["keypair"]
-    user_id, kind = _user(call, given.get("user_id")), KeyType(given.get("type", KeyType.SSH))
+def create(request: Request) -> Reply:
+    given = request.body["keypair"]
+    user_id, kind = _user(request, given.get("user_id")), KeyType(given.get("type", KeyType.SSH))
     more = {"user_id": user_id}
     if "public_key" in given:
         public_key = keypairs.cleaned(given["public_key"])
     else:
-        with call.ledger.read() as db:  # a refusal should not cost a key
-            _check_room(call, db, user_id, given["name"])
+        with request.ledger.read() as db:  # a refusal should not cost a key
+            _check_room(request, db, user_id, given["name"])
         public_key, more["private_key"] = green.blocking(keypairs.generate, kind, user_id)
     pair = KeyPair(
         user_id=user_id,
@@ -73,45 +73,49 @@ def create(call: Request) -> Reply:
         type=kind,
         public_key=public_key,
         fingerprint=keypairs.fingerprint(kind, public_key),
-        created_at=call.ledger.clock(),
+        created_at=request.ledger.clock(),
     )
-    with call.ledger.transaction() as tx:
-        _check_room(call, tx, user_id, pair.name)
+    with request.ledger.transaction() as tx:
+        _check_room(request, tx, user_id, pair.name)
         ledger_keypairs.add(tx, pair)
-    return Reply({"keypair": _view(call, pair) | more}, status=201 if call.version >= 2 else 200)
+    return Reply(
+        {"keypair": _view(request, pair) | more}, status=201 if request.version >= 2 else 200
+    )
 
 
-def delete(call: Request) -> Reply:
-    user_id = _queried_user(call)
-    if not call.ledger.write(lambda tx: ledger_keypairs.delete(tx, user_id, call.path["name"])):
-        raise _not_found(call)
-    return Reply(status=204 if call.version >= 2 else 202)
+def delete(request: Request) -> Reply:
+    user_id = _queried_user(request)
+    if not request.ledger.write(
+        lambda tx: ledger_keypairs.delete(tx, user_id, request.path["name"])
+    ):
+        raise _not_found(request)
+    return Reply(status=204 if request.version >= 2 else 202)
 
 
-def _check_room(call: Request, db: Reader, user_id: str, name: str) -> None:
+def _check_room(request: Request, db: Reader, user_id: str, name: str) -> None:
     if ledger_keypairs.get(db, user_id, name):
         raise Conflict(f"Key pair '{name}' already exists.")
-    limits = limits_of(call, db, call.caller.project_id, user_id)
+    limits = limits_of(request, db, request.caller.project_id, user_id)
     allowance(limits, "key_pairs", ledger_keypairs.count(db, user_id), each=1, least=1, most=1)
 
 
-def _queried_user(call: Request) -> str:
-    return _user(call, call.query.text("user_id") if call.version >= 10 else None)
+def _queried_user(request: Request) -> str:
+    return _user(request, request.query.text("user_id") if request.version >= 10 else None)
 
 
-def _user(call: Request, asked: str | None) -> str:
-    user_id = asked or call.caller.user_id
-    call.require(call.rule, user_id=user_id)
+def _user(request: Request, asked: str | None) -> str:
+    user_id = asked or request.caller.user_id
+    request.require(request.rule, user_id=user_id)
     return user_id
 
 
-def _not_found(call: Request) -> NotFound:
-    return NotFound(f"Key pair {call.path['name']} could not be found.")
+def _not_found(request: Request) -> NotFound:
+    return NotFound(f"Key pair {request.path['name']} could not be found.")
 
 
-def _view(call: Request, pair: KeyPair) -> Json:
+def _view(request: Request, pair: KeyPair) -> Json:
     view = {"name": pair.name, "public_key": pair.public_key, "fingerprint": pair.fingerprint}
-    return view | {"type": pair.type} if call.version >= 2 else view
+    return view | {"type": pair.type} if request.version >= 2 else view
 
 
 def _owner_query(version: int) -> list[str]:

@@ -10,7 +10,7 @@ MOST_TAGS, MOST_NICS = 8000, 2000
 _FEW_ROWS = 20  # creates up to this size may share a group commit
 
 
-def create(call: Request, order: CreateRequest) -> list[Server]:
+def create(request: Request, order: CreateRequest) -> list[Server]:
     """Larger ones go one at a time, with projects taking turns and small ones in between."""
     count = order.max_count
     for what, each, most in ("tags", order.tags, MOST_TAGS), ("NICs", order.networks, MOST_NICS):
@@ -20,6 +20,6 @@ def create(call: Request, order: CreateRequest) -> list[Server]:
                 f"{count * len(each)}. Create at most {most // len(each)} of them at a time."
             )
     if count == 1 or count * (4 + len(order.tags) + 2 * len(order.networks)) <= _FEW_ROWS:
-        return call.workflows.create(order)
-    with call.backend.limiter.large_creates.take(order.caller.project_id):
-        return call.workflows.create(order)
+        return request.workflows.create(order)
+    with request.backend.limiter.large_creates.take(order.caller.project_id):
+        return request.workflows.create(order)

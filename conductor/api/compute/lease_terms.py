@@ -15,13 +15,13 @@ FIELDS = {
 }
 
 
-def terms_of(call: Request, given: Json) -> Terms:
+def terms_of(request: Request, given: Json) -> Terms:
     """The workflow refuses a start that is past, once it knows that the request is no repeat."""
-    kind, start = read_start(given.get("start", "now"), call.ledger.clock())
+    kind, start = read_start(given.get("start", "now"), request.ledger.clock())
     return Terms(
         kind=kind,
         start=start,
         duration=read_duration(str(given.get("duration", "unlimited"))),
         preemptible=read_yes_no(str(given.get("preemptible", "no"))),
-        limited=not call.may(f"{CREATE_RULE}:beyond_limits"),
+        limited=not request.may(f"{CREATE_RULE}:beyond_limits"),
     )

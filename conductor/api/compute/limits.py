@@ -29,17 +29,17 @@ _USAGE_NAMES = {
 }
 
 
-def show(call: Request) -> Json:
+def show(request: Request) -> Json:
     """Quota is charged and never reserved, so the figures are the same with `reserved`."""
-    project_id = call.query.text("tenant_id") or call.caller.project_id
-    if project_id != call.caller.project_id:
-        call.require(f"{_RULE}:other_project", project_id)
-    with call.ledger.read() as db:
-        limits, usage = limits_of(call, db, project_id), usage_of(db, project_id)
-    shown = names(call.version)
+    project_id = request.query.text("tenant_id") or request.caller.project_id
+    if project_id != request.caller.project_id:
+        request.require(f"{_RULE}:other_project", project_id)
+    with request.ledger.read() as db:
+        limits, usage = limits_of(request, db, project_id), usage_of(db, project_id)
+    shown = names(request.version)
     absolute = {key: limits[name] for name, key in _LIMIT_NAMES.items() if name in shown}
     absolute |= {key: usage.get(name, 0) for name, key in _USAGE_NAMES.items() if name in shown}
-    if call.version < 39:
+    if request.version < 39:
         absolute["maxImageMeta"] = limits["metadata_items"]
     return {"limits": {"absolute": absolute, "rate": []}}
 

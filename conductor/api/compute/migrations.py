@@ -32,13 +32,13 @@ _PROGRESS = dict.fromkeys(
 )
 
 
-def index(call: Request) -> Json:
-    query = call.query
+def index(request: Request) -> Json:
+    query = request.query
     if "host" in query or "source_compute" in query:
-        call.require(f"{_LIST_RULE}:host")
+        request.require(f"{_LIST_RULE}:host")
     status = query.text("status")
-    with call.ledger.read() as db:
-        search = _search(call, db)
+    with request.ledger.read() as db:
+        search = _search(request, db)
         # No move is hidden, and Nova has statuses that none here has.
         if query.flag("hidden") or status not in (None, *MoveStatus):
             return {"migrations": []}
@@ -47,12 +47,12 @@ def index(call: Request) -> Json:
             older_than = after.id if after else search.older_than
             return move_search.find(db, replace(search, older_than=older_than, limit=most))
 
-        entries = ((move.uuid, _listed(call, move)) for move in paging.walk(read))
-        return paging.listing(call, "migrations", entries, paged=call.version >= 59)
+        entries = ((move.uuid, _listed(request, move)) for move in paging.walk(read))
+        return paging.listing(request, "migrations", entries, paged=request.version >= 59)
 
 
-def _search(call: Request, db: Reader) -> Search:
-    query, only = call.query, _only_project(call)
+def _search(request: Request, db: Reader) -> Search:
+    query, only = request.query, _only_project(request)
     since, before = period(query)
     kind = _member(MoveKind, query.text("migration_type"))
     if kind is None and "migration_type" in query:
@@ -76,7 +76,7 @@ def _search(call: Request, db: Reader) -> Search:
         changed_since=since,
         changed_before=before,
         older_than=older_than,
-        limit=paging.page_size(call),
+        limit=paging.page_size(request),
     )
 
 
@@ -84,49 +84,49 @@ def _member(kind: type[E], text: str | None) -> E | None:
     return next((member for member in kind if member == text), None)
 
 
-def _only_project(call: Request) -> str | None:
+def _only_project(request: Request) -> str | None:
     """That of the servers counts, since an admin of any project moves those of all."""
-    asked, own = call.query.text("project_id"), call.caller.project_id
+    asked, own = request.query.text("project_id"), request.caller.project_id
     if asked not in (None, own):
-        call.require(f"{_LIST_RULE}:all_projects")
-    return None if call.may(f"{_LIST_RULE}:all_projects") else own
+        request.require(f"{_LIST_RULE}:all_projects")
+    return None if request.may(f"{_LIST_RULE}:all_projects") else own
 
 
-def of_server(call: Request) -> Json:
-    with call.ledger.read() as db:
-        server = named_server(call, db)
+def of_server(request: Request) -> Json:
+    with request.ledger.read() as db:
+        server = named_server(request, db)
         found = moves.get_many(db, [server.move.uuid] if server.move else []).values()
-    return {"migrations": [_shown(call, server, move) for move in found if _is_live_now(move)]}
+    return {"migrations": [_shown(request, server, move) for move in found if _is_live_now(move)]}
 
 
-def show(call: Request) -> Json:
-    server, move = _named_move(call)
+def show(request: Request) -> Json:
+    server, move = _named_move(request)
     if not _is_live_now(move):
         raise NotFound(f"Migration {move.id} is not a live migration that is under way.")
-    return {"migration": _shown(call, server, move)}
+    return {"migration": _shown(request, server, move)}
 
 
-def abort(call: Request) -> None:
-    server, move = _named_move(call)
+def abort(request: Request) -> None:
+    server, move = _named_move(request)
     if move.wish.kind is not MoveKind.LIVE:
         raise Invalid(f"Migration {move.id} is not a live migration, and cannot be aborted.")
     if not _is_live_now(move):
         raise Conflict(f"Migration {move.id} cannot be aborted: its status is {move.status}.")
-    call.require(call.rule, move.caller.project_id, server.user_id)  # it may be a drain's
-    call.workflows.moves.abort(call.caller, server.id, move.id)
+    request.require(request.rule, move.caller.project_id, server.user_id)  # it may be a drain's
+    request.workflows.moves.abort(request.caller, server.id, move.id)
 
 
-def force_complete(call: Request) -> None:
-    _named_move(call)
+def force_complete(request: Request) -> None:
+    _named_move(request)
     raise faults.not_served("force_complete: a live migration converges, or is aborted")
 
 
-def _named_move(call: Request) -> tuple[Server, Move]:
+def _named_move(request: Request) -> tuple[Server, Move]:
     """By number or by UUID."""
-    name = call.path["migration_id"]
+    name = request.path["migration_id"]
     number = int(name) if name.isascii() and name.isdigit() and len(name) < 10 else None
-    with call.ledger.read() as db:
-        server = named_server(call, db)
+    with request.ledger.read() as db:
+        server = named_server(request, db)
         uuid = name.lower() if number is None else None
         found = move_search.find(db, Search(server_id=server.id, id=number, uuid=uuid, limit=1))
     if not found:
@@ -138,27 +138,27 @@ def _is_live_now(move: Move) -> bool:
     return move.wish.kind is MoveKind.LIVE and move.status in _UNDER_WAY
 
 
-def _listed(call: Request, move: Move) -> Json:
-    body = _core(call, move, call.may(f"{_LIST_RULE}:host")) | {
+def _listed(request: Request, move: Move) -> Json:
+    body = _core(request, move, request.may(f"{_LIST_RULE}:host")) | {
         "instance_uuid": move.server_id,
         # These are the numbers of Nova's rows, which no route takes.
         "old_instance_type_id": None,
         "new_instance_type_id": None,
     }
-    if call.version >= 23:
+    if request.version >= 23:
         body["migration_type"] = move.wish.kind
         if _is_live_now(move):
-            links = wire.links(call, f"servers/{move.server_id}/migrations", str(move.id))
+            links = wire.links(request, f"servers/{move.server_id}/migrations", str(move.id))
             body["links"] = links
     return body
 
 
-def _shown(call: Request, server: Server, move: Move) -> Json:
-    with_hosts = call.may(f"{_RULE}:index:host", server.project_id, server.user_id)
-    return _core(call, move, with_hosts) | {"server_uuid": move.server_id} | _PROGRESS
+def _shown(request: Request, server: Server, move: Move) -> Json:
+    with_hosts = request.may(f"{_RULE}:index:host", server.project_id, server.user_id)
+    return _core(request, move, with_hosts) | {"server_uuid": move.server_id} | _PROGRESS
 
 
-def _core(call: Request, move: Move, with_hosts: bool) -> Json:
+def _core(request: Request, move: Move, with_hosts: bool) -> Json:
     source, destination = (move.source, move.destination) if with_hosts else (None, None)
     body: Json = {
         "id": move.id,
@@ -168,9 +168,9 @@ def _core(call: Request, move: Move, with_hosts: bool) -> Json:
         "created_at": wire.precise_time(move.created_at),
         "updated_at": wire.precise_time(move.updated_at),
     }
-    if call.version >= 59:
+    if request.version >= 59:
         body["uuid"] = move.uuid
-    if call.version >= 80:
+    if request.version >= 80:
         body |= {"user_id": move.caller.user_id, "project_id": move.caller.project_id}
     return body
 

@@ -15,13 +15,13 @@ _UNMANAGED_FIELDS = (
 )
 
 
-def index(call: Request) -> Json:
-    return {"networks": [_view(network) for network in declared_networks(call.conf)]}
+def index(request: Request) -> Json:
+    return {"networks": [_view(network) for network in declared_networks(request.conf)]}
 
 
-def show(call: Request) -> Json:
-    network_id = call.path["network_id"]
-    for network in declared_networks(call.conf):
+def show(request: Request) -> Json:
+    network_id = request.path["network_id"]
+    for network in declared_networks(request.conf):
         if network.id == network_id.lower():
             return {"network": _view(network)}
     raise NotFound(f"Network {network_id} could not be found.")

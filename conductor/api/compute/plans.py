@@ -17,41 +17,43 @@ from hostler.rpc.bus import NoReply
 _RULE = "os_compute_api:hostler:plans"
 
 
-def drain(call: Request) -> Reply:
-    lose_disks = _flag(call, "lose_disks")
-    if lose_disks and _flag(call, "keep_disks"):
+def drain(request: Request) -> Reply:
+    lose_disks = _flag(request, "lose_disks")
+    if lose_disks and _flag(request, "keep_disks"):
         raise Invalid("keep_disks and lose_disks cannot both be true.")
     if lose_disks:
-        call.require(f"{_RULE}:drain:lose_disks", ANY, ANY)
-    host, dry_run = call.body["host"], _flag(call, "dry_run")
-    return _reply(lambda: call.workflows.plans.drain(call.caller, host, dry_run, None, lose_disks))
+        request.require(f"{_RULE}:drain:lose_disks", ANY, ANY)
+    host, dry_run = request.body["host"], _flag(request, "dry_run")
+    return _reply(
+        lambda: request.workflows.plans.drain(request.caller, host, dry_run, None, lose_disks)
+    )
 
 
-def rebalance(call: Request) -> Reply:
-    goal = Goal(call.body["goal"]) if "goal" in call.body else None
-    budget = int(call.body["budget"]) if "budget" in call.body else None
-    dry_run = _flag(call, "dry_run")
-    return _reply(lambda: call.workflows.plans.rebalance(call.caller, dry_run, goal, budget))
+def rebalance(request: Request) -> Reply:
+    goal = Goal(request.body["goal"]) if "goal" in request.body else None
+    budget = int(request.body["budget"]) if "budget" in request.body else None
+    dry_run = _flag(request, "dry_run")
+    return _reply(lambda: request.workflows.plans.rebalance(request.caller, dry_run, goal, budget))
 
 
-def index(call: Request) -> Json:
-    return {"plans": [_view(plan) for plan in call.workflows.plans.running()]}
+def index(request: Request) -> Json:
+    return {"plans": [_view(plan) for plan in request.workflows.plans.running()]}
 
 
-def show(call: Request) -> Json:
-    return {"plan": _view(call.workflows.plans.get(_plan_id(call)))}
+def show(request: Request) -> Json:
+    return {"plan": _view(request.workflows.plans.get(_plan_id(request)))}
 
 
-def cancel(call: Request) -> None:
-    call.workflows.plans.cancel(_plan_id(call))
+def cancel(request: Request) -> None:
+    request.workflows.plans.cancel(_plan_id(request))
 
 
-def _flag(call: Request, name: str) -> bool:
-    return fields.is_true(call.body.get(name, False))
+def _flag(request: Request, name: str) -> bool:
+    return fields.is_true(request.body.get(name, False))
 
 
-def _plan_id(call: Request) -> str:
-    if not is_uuid(plan_id := call.path["plan_id"]):
+def _plan_id(request: Request) -> str:
+    if not is_uuid(plan_id := request.path["plan_id"]):
         raise NotFound(f"Plan {plan_id} could not be found.")
     return plan_id.lower()
 

@@ -17,31 +17,31 @@ def _update_body(version: int) -> fields.Schema:
     return fields.wrapped("quota_class_set", fields.record(properties))
 
 
-def show(call: Request) -> Json:
-    _check_class(call)
-    with call.ledger.read() as db:
-        return {"quota_class_set": {"id": _CLASS, **_view(call, db)}}
+def show(request: Request) -> Json:
+    _check_class(request)
+    with request.ledger.read() as db:
+        return {"quota_class_set": {"id": _CLASS, **_view(request, db)}}
 
 
-def update(call: Request) -> Json:
-    _check_class(call)
-    new = {name: int(limit) for name, limit in call.body["quota_class_set"].items()}
-    with call.ledger.transaction() as tx:
+def update(request: Request) -> Json:
+    _check_class(request)
+    new = {name: int(limit) for name, limit in request.body["quota_class_set"].items()}
+    with request.ledger.transaction() as tx:
         quotas.set_limits(tx, quotas.ALL_PROJECTS, new)
-        return {"quota_class_set": _view(call, tx)}
+        return {"quota_class_set": _view(request, tx)}
 
 
-def _check_class(call: Request) -> None:
-    name = call.path["class_name"]
+def _check_class(request: Request) -> None:
+    name = request.path["class_name"]
     if name != _CLASS:
         raise NotFound(f"Quota class {name} could not be found. The only class is {_CLASS}.")
 
 
-def _view(call: Request, db: Reader) -> Json:
+def _view(request: Request, db: Reader) -> Json:
     # Before 2.50 the group quotas can be set here, but are not shown.
-    hidden = GROUPS if call.version < 50 else ()
-    shown = [name for name in names(call.version, _NETWORK_UNTIL) if name not in hidden]
-    return view(limits_of(call, db, quotas.ALL_PROJECTS), shown)
+    hidden = GROUPS if request.version < 50 else ()
+    shown = [name for name in names(request.version, _NETWORK_UNTIL) if name not in hidden]
+    return view(limits_of(request, db, quotas.ALL_PROJECTS), shown)
 
 
 _RULE = "os_compute_api:os-quota-class-sets"

@@ -38,9 +38,9 @@ def schemas(quota_names: Iterable[str]) -> dict[str, fields.Schema]:
 
 
 def limits_of(
-    call: Request, db: Reader, project_id: str, user_id: str = quotas.ALL_USERS
+    request: Request, db: Reader, project_id: str, user_id: str = quotas.ALL_USERS
 ) -> Limits:
-    defaults = {**_FILES, **_NETWORK, **default_limits(call.conf)}
+    defaults = {**_FILES, **_NETWORK, **default_limits(request.conf)}
     return quotas.limits_on_user(db, project_id, user_id, defaults)
 
 

@@ -20,43 +20,45 @@ def _update_body(version: int) -> fields.Schema:
     return fields.wrapped("quota_set", fields.record(properties))
 
 
-def show(call: Request) -> Json:
-    with call.ledger.read() as db:
-        project_id = _project(call, db)
-        limits = limits_of(call, db, project_id, _user(call))
-    return {"quota_set": {"id": project_id, **view(limits, names(call.version))}}
+def show(request: Request) -> Json:
+    with request.ledger.read() as db:
+        project_id = _project(request, db)
+        limits = limits_of(request, db, project_id, _user(request))
+    return {"quota_set": {"id": project_id, **view(limits, names(request.version))}}
 
 
-def detail(call: Request) -> Json:
-    with call.ledger.read() as db:
-        owner = project_id, _ = _project(call, db), _user(call)
-        limits, usage = limits_of(call, db, *owner), usage_of(db, *owner)
+def detail(request: Request) -> Json:
+    with request.ledger.read() as db:
+        owner = project_id, _ = _project(request, db), _user(request)
+        limits, usage = limits_of(request, db, *owner), usage_of(db, *owner)
     figures = {
         name: {"limit": limits[name], "in_use": usage.get(name, 0), "reserved": 0}
-        for name in names(call.version)
+        for name in names(request.version)
     }
     return {"quota_set": {"id": project_id, **figures}}
 
 
-def defaults(call: Request) -> Json:
-    with call.ledger.read() as db:
-        limits = limits_of(call, db, quotas.ALL_PROJECTS)
-    return {"quota_set": {"id": call.path["project_id"], **view(limits, names(call.version))}}
+def defaults(request: Request) -> Json:
+    with request.ledger.read() as db:
+        limits = limits_of(request, db, quotas.ALL_PROJECTS)
+    return {"quota_set": {"id": request.path["project_id"], **view(limits, names(request.version))}}
 
 
-def update(call: Request) -> Json:
-    body = call.body["quota_set"]
+def update(request: Request) -> Json:
+    body = request.body["quota_set"]
     new = {name: int(limit) for name, limit in body.items() if name != "force"}
-    with call.ledger.transaction() as tx:
-        project_id, user_id = _project(call, tx), _user(call)
+    with request.ledger.transaction() as tx:
+        project_id, user_id = _project(request, tx), _user(request)
         if user_id and _is_unknown_user(tx, project_id, user_id):
             raise Invalid(f"There is no user with the ID {user_id}.")
         if not fields.is_true(body.get("force", False)):
             _check_above_usage(new, usage_of(tx, project_id, user_id))
             if user_id:
-                _check_within_project(new, limits_of(call, tx, project_id))
+                _check_within_project(new, limits_of(request, tx, project_id))
         quotas.set_limits(tx, project_id, new, user_id)
-        return {"quota_set": view(limits_of(call, tx, project_id, user_id), names(call.version))}
+        return {
+            "quota_set": view(limits_of(request, tx, project_id, user_id), names(request.version))
+        }
 
 
 def _check_above_usage(new: Limits, usage: Limits) -> None:
@@ -73,22 +75,22 @@ def _check_within_project(new: Limits, of_project: Limits) -> None:
             raise bad_field(f"quota_set.{name}", wanted)
 
 
-def delete(call: Request) -> None:
-    user = {"user_id": user_id} if (user_id := _user(call)) else {}
-    with call.ledger.transaction() as tx:
-        quotas.clear_limits(tx, project_id=_project(call, tx), **user)
+def delete(request: Request) -> None:
+    user = {"user_id": user_id} if (user_id := _user(request)) else {}
+    with request.ledger.transaction() as tx:
+        quotas.clear_limits(tx, project_id=_project(request, tx), **user)
 
 
-def _project(call: Request, db: Reader) -> str:
-    project_id = call.path["project_id"]
-    call.require(call.rule, project_id)
-    if project_id != call.caller.project_id and not is_project(call, db, project_id):
+def _project(request: Request, db: Reader) -> str:
+    project_id = request.path["project_id"]
+    request.require(request.rule, project_id)
+    if project_id != request.caller.project_id and not is_project(request, db, project_id):
         raise Invalid(f"There is no project with the ID {project_id}.")
     return project_id
 
 
-def _user(call: Request) -> str:
-    user_id = call.query.text("user_id")
+def _user(request: Request) -> str:
+    user_id = request.query.text("user_id")
     if user_id is not None and not 0 < len(user_id) <= _MOST_ID_CHARACTERS:
         raise bad_parameter("user_id", f"1 to {_MOST_ID_CHARACTERS} characters")
     return user_id or quotas.ALL_USERS

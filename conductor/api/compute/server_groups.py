@@ -35,64 +35,69 @@ def _create_body(version: int) -> fields.Schema:
     return fields.wrapped("server_group", group)
 
 
-def index(call: Request) -> Json:
-    project_id: str | None = call.caller.project_id
-    if call.query.flag("all_projects"):
-        call.require(f"{_RULE}:index:all_projects")
+def index(request: Request) -> Json:
+    project_id: str | None = request.caller.project_id
+    if request.query.flag("all_projects"):
+        request.require(f"{_RULE}:index:all_projects")
         project_id = None
-    user_id = call.only_user(f"{_RULE}:show") if project_id else None
+    user_id = request.only_user(f"{_RULE}:show") if project_id else None
     # Nova pages this list by offset alone. The SDK goes on from a marker, offset and all.
-    offset, marker = call.query.integer("offset") or 0, call.query.text("marker") or ""
-    asked = paging.page_size(call)
-    with call.ledger.read() as db:
-        found = _walk(call, db, project_id, user_id, 0 if marker else offset, marker)
-        page, more = paging.fill_and_peek(found, asked or call.conf.api.max_limit)
+    offset, marker = request.query.integer("offset") or 0, request.query.text("marker") or ""
+    asked = paging.page_size(request)
+    with request.ledger.read() as db:
+        found = _walk(request, db, project_id, user_id, 0 if marker else offset, marker)
+        page, more = paging.fill_and_peek(found, asked or request.conf.api.max_limit)
     # Nova gives no link here, so there is one only where the client would not expect an end.
-    expected = len(page.items) == call.query.integer("limit", most=2**63 - 1)
-    return paging.body_of(call, "server_groups", page, more and not expected)
+    expected = len(page.items) == request.query.integer("limit", most=2**63 - 1)
+    return paging.body_of(request, "server_groups", page, more and not expected)
 
 
 def _walk(
-    call: Request, db: Reader, project_id: str | None, user_id: str | None, skip: int, marker: str
+    request: Request,
+    db: Reader,
+    project_id: str | None,
+    user_id: str | None,
+    skip: int,
+    marker: str,
 ) -> Iterator[paging.Entry]:
     while some := server_groups.page(db, project_id, skip, paging.ROWS_AT_ONCE, marker, user_id):
         members = server_groups.members(db, [group.id for group in some])
-        yield from ((group.id, _view(call, group, members[group.id])) for group in some)
+        yield from ((group.id, _view(request, group, members[group.id])) for group in some)
         skip, marker = 0, some[-1].id
 
 
-def show(call: Request) -> Json:
-    with call.ledger.read() as db:
-        group = _find(call, db)
+def show(request: Request) -> Json:
+    with request.ledger.read() as db:
+        group = _find(request, db)
         members = server_groups.members(db, [group.id])[group.id]
-    return {"server_group": _view(call, group, members)}
+    return {"server_group": _view(request, group, members)}
 
 
-def create(call: Request) -> Json:
-    body, project_id = call.body["server_group"], call.caller.project_id
-    policy = GroupPolicy(body["policy"] if call.version >= 64 else body["policies"][0])
+def create(request: Request) -> Json:
+    body, project_id = request.body["server_group"], request.caller.project_id
+    policy = GroupPolicy(body["policy"] if request.version >= 64 else body["policies"][0])
     rules = body.get("rules", {})
     per_host = rules.get(_PER_HOST)
     if per_host is not None and policy is not GroupPolicy.ANTI_AFFINITY:
         raise bad_field(f"server_group.rules.{_PER_HOST}", "given only with anti-affinity")
-    with call.ledger.transaction() as tx:
-        _check_quota(call, tx)
+    with request.ledger.transaction() as tx:
+        _check_quota(request, tx)
         group = Group(
             id=time_ordered_id(tx.now, secrets.randbits(62)),
             name=body["name"],
             project_id=project_id,
-            user_id=call.caller.user_id,
+            user_id=request.caller.user_id,
             policy=policy,
             max_server_per_host=None if per_host is None else int(per_host),
             scope=Scope(rules.get("scope", Scope.HOST)),
         )
         server_groups.add(tx, group)
-    return {"server_group": _view(call, group, [])}
+    return {"server_group": _view(request, group, [])}
 
 
-def _check_quota(call: Request, db: Reader) -> None:
-    project_id, _ = owner = call.caller.project_id, call.caller.user_id
-    of_project, of_user = quotas.project_and_user_limits(db, [owner], default_limits(call.conf))
+def _check_quota(request: Request, db: Reader) -> None:
+    project_id, _ = owner = request.caller.project_id, request.caller.user_id
+    of_project, of_user = quotas.project_and_user_limits(db, [owner], default_limits(request.conf))
     limits = of_project[project_id]
     if limits["server_groups"] == UNLIMITED:
         limits = {"server_groups": MOST_GROUPS}
@@ -102,25 +107,25 @@ def _check_quota(call: Request, db: Reader) -> None:
     )
 
 
-def delete(call: Request) -> None:
-    with call.ledger.transaction() as tx:
-        server_groups.delete(tx, _find(call, tx).id)
+def delete(request: Request) -> None:
+    with request.ledger.transaction() as tx:
+        server_groups.delete(tx, _find(request, tx).id)
 
 
-def _find(call: Request, db: Reader) -> Group:
-    group_id = call.path["group_id"]
+def _find(request: Request, db: Reader) -> Group:
+    group_id = request.path["group_id"]
     group = server_groups.get_many(db, [group_id]).get(group_id)
-    if group is None or not call.may(f"{_RULE}:show", group.project_id, group.user_id):
+    if group is None or not request.may(f"{_RULE}:show", group.project_id, group.user_id):
         raise NotFound(f"Server group {group_id} could not be found.")
-    call.require(call.rule, group.project_id, group.user_id)
+    request.require(request.rule, group.project_id, group.user_id)
     return group
 
 
-def _view(call: Request, group: Group, members: list[str]) -> Json:
+def _view(request: Request, group: Group, members: list[str]) -> Json:
     view: Json = {"id": group.id, "name": group.name, "members": sorted(members)}
-    if call.version >= 13:
+    if request.version >= 13:
         view |= {"project_id": group.project_id, "user_id": group.user_id}
-    if call.version < 64:
+    if request.version < 64:
         return view | {"policies": [group.policy], "metadata": {}}
     rules: Json = {_PER_HOST: group.max_server_per_host} if group.max_server_per_host else {}
     if group.scope is not Scope.HOST:

@@ -21,9 +21,9 @@ BINARIES = {
 }
 
 
-def find(call: Request, *, name: str | None = None, uuid: str | None = None) -> list[Service]:
-    heard_since = call.ledger.clock() - call.conf.service_down_time
-    with call.ledger.read() as db:
+def find(request: Request, *, name: str | None = None, uuid: str | None = None) -> list[Service]:
+    heard_since = request.ledger.clock() - request.conf.service_down_time
+    with request.ledger.read() as db:
         return services.find(db, heard_since, name=name, uuid=uuid)
 
 
@@ -33,8 +33,8 @@ def zone_of(service: Service, default_zone: str) -> str:
     return service.availability_zone or default_zone
 
 
-def public_id(call: Request, role: Role, row_id: int, uuid: str) -> int | str:
-    if call.version >= 53:
+def public_id(request: Request, role: Role, row_id: int, uuid: str) -> int | str:
+    if request.version >= 53:
         return uuid
     # Hosts and processes are numbered apart, so hosts take the even numbers.
     return 2 * row_id if role is Role.AGENT else 2 * row_id - 1
@@ -44,67 +44,71 @@ def health(up: bool, disabled: bool) -> Json:
     return {"state": "up" if up else "down", "status": "disabled" if disabled else "enabled"}
 
 
-def index(call: Request) -> Json:
-    binary, default_zone = call.query.text("binary"), call.conf.default_availability_zone
-    found = find(call, name=call.query.text("host") or None)
+def index(request: Request) -> Json:
+    binary, default_zone = request.query.text("binary"), request.conf.default_availability_zone
+    found = find(request, name=request.query.text("host") or None)
     wanted = [service for service in found if not binary or BINARIES[service.role] == binary]
-    return {"services": [_view(call, service, default_zone) for service in timeslice.paced(wanted)]}
+    return {
+        "services": [_view(request, service, default_zone) for service in timeslice.paced(wanted)]
+    }
 
 
-def update(call: Request) -> Json:
-    body, status = call.body, call.body.get("status")
+def update(request: Request) -> Json:
+    body, status = request.body, request.body.get("status")
     if "disabled_reason" in body and status != "disabled":
         raise bad_field("disabled_reason", "given only with the status disabled")
     if not body:
         raise bad_field("body", "an object with status or forced_down")
-    service = _by_path(call)
+    service = _by_path(request)
     if status:
         reason = body.get("disabled_reason", service.disabled_reason)
         disabled = status == "disabled"
-        _set_disabled(call, service, disabled, reason if disabled else None)
+        _set_disabled(request, service, disabled, reason if disabled else None)
     if "forced_down" in body:
-        call.workflows.set_forced_down(service.name, fields.is_true(body["forced_down"]))
-    return {"service": _view(call, _by_path(call), call.conf.default_availability_zone)}
+        request.workflows.set_forced_down(service.name, fields.is_true(body["forced_down"]))
+    return {"service": _view(request, _by_path(request), request.conf.default_availability_zone)}
 
 
-def enable(call: Request) -> Json:
-    _set_disabled(call, _by_body(call), False, None)
-    return {"service": call.body | {"status": "enabled"}}
+def enable(request: Request) -> Json:
+    _set_disabled(request, _by_body(request), False, None)
+    return {"service": request.body | {"status": "enabled"}}
 
 
-def disable(call: Request) -> Json:
-    _set_disabled(call, _by_body(call), True, call.body.get("disabled_reason"))
-    return {"service": call.body | {"status": "disabled"}}
+def disable(request: Request) -> Json:
+    _set_disabled(request, _by_body(request), True, request.body.get("disabled_reason"))
+    return {"service": request.body | {"status": "disabled"}}
 
 
-def force_down(call: Request) -> Json:
-    forced = fields.is_true(call.body["forced_down"])
-    call.workflows.set_forced_down(_by_body(call).name, forced)
-    return {"service": call.body | {"forced_down": forced}}
+def force_down(request: Request) -> Json:
+    forced = fields.is_true(request.body["forced_down"])
+    request.workflows.set_forced_down(_by_body(request).name, forced)
+    return {"service": request.body | {"forced_down": forced}}
 
 
-def delete(call: Request) -> None:
-    service = _named_by_path(call)
+def delete(request: Request) -> None:
+    service = _named_by_path(request)
     if service.role is Role.AGENT:
-        call.ledger.write(lambda tx: ownership.remove_host(tx, service.name))
+        request.ledger.write(lambda tx: ownership.remove_host(tx, service.name))
     elif service.up:
         raise Conflict(f"The {BINARIES[service.role]} on {service.name} is up. Stop it first.")
     else:
-        call.ledger.write(lambda tx: processes.delete(tx, service.role, service.name))
+        request.ledger.write(lambda tx: processes.delete(tx, service.role, service.name))
 
 
-def _set_disabled(call: Request, service: Service, disabled: bool, reason: str | None) -> None:
-    call.ledger.write(lambda tx: hosts.set_disabled(tx, service.name, disabled, reason))
+def _set_disabled(request: Request, service: Service, disabled: bool, reason: str | None) -> None:
+    request.ledger.write(lambda tx: hosts.set_disabled(tx, service.name, disabled, reason))
 
 
-def _named_by_path(call: Request) -> Service:
-    service_id = call.path["service_id"]
-    if call.version >= 53:
+def _named_by_path(request: Request) -> Service:
+    service_id = request.path["service_id"]
+    if request.version >= 53:
         if not is_uuid(service_id):
             raise Invalid(f"The service ID {service_id} is not a UUID.")
-        found = find(call, uuid=service_id.lower())
+        found = find(request, uuid=service_id.lower())
     elif service_id.isascii() and service_id.isdigit():
-        found = [s for s in find(call) if str(public_id(call, s.role, s.id, s.uuid)) == service_id]
+        found = [
+            s for s in find(request) if str(public_id(request, s.role, s.id, s.uuid)) == service_id
+        ]
     else:
         raise Invalid(f"The service ID {service_id} is not an integer.")
     if not found:
@@ -112,13 +116,13 @@ def _named_by_path(call: Request) -> Service:
     return found[0]
 
 
-def _by_path(call: Request) -> Service:
-    return _changeable([_named_by_path(call)], call.path["service_id"])
+def _by_path(request: Request) -> Service:
+    return _changeable([_named_by_path(request)], request.path["service_id"])
 
 
-def _by_body(call: Request) -> Service:
-    name, binary = call.body["host"], call.body["binary"]
-    found = [service for service in find(call, name=name) if BINARIES[service.role] == binary]
+def _by_body(request: Request) -> Service:
+    name, binary = request.body["host"], request.body["binary"]
+    found = [service for service in find(request, name=name) if BINARIES[service.role] == binary]
     return _changeable(found, f"{binary} on host {name}")
 
 
@@ -133,9 +137,9 @@ def _changeable(found: list[Service], description: str) -> Service:
     return found[0]
 
 
-def _view(call: Request, service: Service, default_zone: str) -> Json:
+def _view(request: Request, service: Service, default_zone: str) -> Json:
     view: Json = {
-        "id": public_id(call, service.role, service.id, service.uuid),
+        "id": public_id(request, service.role, service.id, service.uuid),
         "binary": BINARIES[service.role],
         "host": service.name,
         "zone": zone_of(service, default_zone),
@@ -143,7 +147,7 @@ def _view(call: Request, service: Service, default_zone: str) -> Json:
         "disabled_reason": service.disabled_reason,
         "updated_at": wire.precise_time(service.last_seen),
     }
-    if call.version >= 11:
+    if request.version >= 11:
         view["forced_down"] = service.forced_down
     return view
 

@@ -6,7 +6,7 @@ from conductor.api.framework.routes import Route
 from conductor.api.policy.rules import PUBLIC
 
 
-def _legacy(call: Request) -> Json:
+def _legacy(request: Request) -> Json:
     """Clients expect to see 2.0 listed. Nothing but its document is served."""
     return {
         "id": "v2.0",
@@ -14,18 +14,18 @@ def _legacy(call: Request) -> Json:
         "version": "",
         "min_version": "",
         "updated": "2011-01-21T11:33:21Z",
-        "links": [{"rel": "self", "href": f"{call.base_url}/compute/v2/"}],
+        "links": [{"rel": "self", "href": f"{request.base_url}/compute/v2/"}],
     }
 
 
-def _current(call: Request) -> Json:
+def _current(request: Request) -> Json:
     return {
         "id": "v2.1",
         "status": "CURRENT",
         "version": f"2.{microversions.LATEST}",
         "min_version": f"2.{microversions.OLDEST}",
         "updated": "2013-07-23T11:33:21Z",
-        "links": [{"rel": "self", "href": f"{call.base_url}/compute/v2.1/"}],
+        "links": [{"rel": "self", "href": f"{request.base_url}/compute/v2.1/"}],
     }
 
 
@@ -36,16 +36,16 @@ def _document(version: Json, number: str) -> Json:
     }
 
 
-def index(call: Request) -> Json:
-    return {"versions": [_legacy(call), _current(call)]}
+def index(request: Request) -> Json:
+    return {"versions": [_legacy(request), _current(request)]}
 
 
-def show_legacy(call: Request) -> Json:
-    return _document(_legacy(call), "2")
+def show_legacy(request: Request) -> Json:
+    return _document(_legacy(request), "2")
 
 
-def show_current(call: Request) -> Json:
-    return _document(_current(call), "2.1")
+def show_current(request: Request) -> Json:
+    return _document(_current(request), "2.1")
 
 
 DISCOVERY_ROUTES = [Route("GET", "", PUBLIC, index), Route("GET", "/v2", PUBLIC, show_legacy)]

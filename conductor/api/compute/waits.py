@@ -54,15 +54,15 @@ class _Wait(NamedTuple):
     times_out_at: float | None = None
 
 
-def of_server(call: Request, db: Reader, server: Server, for_admin: bool) -> Json | None:
+def of_server(request: Request, db: Reader, server: Server, for_admin: bool) -> Json | None:
     """None if it waits for nothing."""
-    if (wait := _Waits(call, db, server, for_admin).find()) is None:
+    if (wait := _Waits(request, db, server, for_admin).find()) is None:
         return None
     return {
         "task": server.task,
         "waits_for": wait.waits_for,
         "since": wire.iso_time(wait.since),
-        "seconds": max(0, round(call.ledger.clock() - wait.since)),
+        "seconds": max(0, round(request.ledger.clock() - wait.since)),
         "times_out_at": None if wait.times_out_at is None else wire.iso_time(wait.times_out_at),
         "host": wait.host if for_admin else None,
         "advice": wait.advice,
@@ -70,9 +70,9 @@ def of_server(call: Request, db: Reader, server: Server, for_admin: bool) -> Jso
 
 
 class _Waits:
-    def __init__(self, call: Request, db: Reader, server: Server, for_admin: bool) -> None:
-        self._conf, self._db, self._server, self._for_admin = call.conf, db, server, for_admin
-        self._silent_before = call.ledger.clock() - _MISSED_BEATS * call.conf.report_interval
+    def __init__(self, request: Request, db: Reader, server: Server, for_admin: bool) -> None:
+        self._conf, self._db, self._server, self._for_admin = request.conf, db, server, for_admin
+        self._silent_before = request.ledger.clock() - _MISSED_BEATS * request.conf.report_interval
         self._since = server.task_started_at or server.updated_at
 
     def find(self) -> _Wait | None:

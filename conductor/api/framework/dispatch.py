@@ -37,15 +37,15 @@ class Endpoint:
         self._backend, self._service, self._routes = backend, service, routes
         self._public_url: str = (backend.conf.api.public_url or "").rstrip("/")
 
-    def respond(self, request: falcon.Request, response: falcon.Response, /, **path: str) -> None:
+    def respond(self, raw: falcon.Request, response: falcon.Response, /, **path: str) -> None:
         request_id = f"req-{uuid.uuid4()}"
         response.set_header("x-openstack-request-id", request_id)
-        if request.method not in request_log.READS:
-            address = exact_address(self._backend.conf, request.env)
-            request.env[request_log.KEY] = request_log.Change(address, path)
+        if raw.method not in request_log.READS:
+            address = exact_address(self._backend.conf, raw.env)
+            raw.env[request_log.KEY] = request_log.Change(address, path)
         try:
-            version = self._negotiate(request.env, response, request_id)
-            self._serve(request, response, path, version, request_id)
+            version = self._negotiate(raw.env, response, request_id)
+            self._serve(raw, response, path, version, request_id)
         except Exception as error:
             fault = faults.to_http(error, request_id)
             body = self._service.error_shape(fault.status, str(fault))
@@ -64,52 +64,52 @@ class Endpoint:
 
     def _serve(
         self,
-        request: falcon.Request,
+        raw: falcon.Request,
         response: falcon.Response,
         path: dict[str, str],
         version: int,
         request_id: str,
     ) -> None:
-        _check_path(request.env["PATH_INFO"])
-        base_url = self._public_url or _base_url(request.scheme, request.netloc)
-        routes = self._routes_for(request, version)
-        change: request_log.Change | None = request.env.get(request_log.KEY)
+        _check_path(raw.env["PATH_INFO"])
+        base_url = self._public_url or _base_url(raw.scheme, raw.netloc)
+        routes = self._routes_for(raw, version)
+        change: request_log.Change | None = raw.env.get(request_log.KEY)
         if change and not routes[0].action:
             change.of(routes[0])
         if public := routes[0].rule == rules.PUBLIC:
             caller = Caller("", "", frozenset(), request_id)
-            owner = client_address(self._backend.conf, request.env)
+            owner = client_address(self._backend.conf, raw.env)
             timeslice.trickle()
         else:
-            caller = self._authenticate(request.env, base_url, request_id)
+            caller = self._authenticate(raw.env, base_url, request_id)
             owner = caller.project_id or caller.user_id
             if change:
                 change.by(caller)
-        size = 0 if routes[0].streamed else bodies.most_bytes(request)
+        size = 0 if routes[0].streamed else bodies.most_bytes(raw)
         # So a slow sender of a small body holds no turn, and a large body waits in its socket.
-        early = self._read(request, routes) if size <= _SMALL_BYTES else None
+        early = self._read(raw, routes) if size <= _SMALL_BYTES else None
         load = Load.SINGLE if routes[0].action and not early else (early or routes)[0].kind
         turn = self._backend.limiter.take(load, owner, size)
         try:
             timeslice.defer()
-            route, body = early or self._read(request, routes)
-            call = Request(
+            route, body = early or self._read(raw, routes)
+            request = Request(
                 self._backend,
                 caller,
                 version,
                 route.rule,
                 body,
-                Query(request.query_string),
+                Query(raw.query_string),
                 path,
                 base_url,
                 base_url + self._service.prefix,
-                request.env,
+                raw.env,
                 turn,
             )
             if change:
                 change.of(route)
-                change.asking(call)
-            reply = _handle(route, call)
+                change.asking(request)
+            reply = _handle(route, request)
             if change:
                 change.answered(reply.body)
             _send(response, reply)
@@ -121,27 +121,27 @@ class Endpoint:
         else:
             _end_once_sent(turn, response)
 
-    def _read(self, request: falcon.Request, routes: Sequence[Route]) -> tuple[Route, Any]:
-        body = None if routes[0].streamed else bodies.read(request)
+    def _read(self, raw: falcon.Request, routes: Sequence[Route]) -> tuple[Route, Any]:
+        body = None if routes[0].streamed else bodies.read(raw)
         return self._action_in(body, routes) if routes[0].action else routes[0], body
 
-    def _routes_for(self, request: falcon.Request, version: int) -> list[Route]:
+    def _routes_for(self, raw: falcon.Request, version: int) -> list[Route]:
         current = [route for route in self._routes if route.since <= version <= route.until]
-        if routes := [route for route in current if route.method == request.method]:
+        if routes := [route for route in current if route.method == raw.method]:
             return routes
-        if others := [route for route in self._routes if route.method == request.method]:
+        if others := [route for route in self._routes if route.method == raw.method]:
             since, until = min(r.since for r in others), max(r.until for r in others)
             raise NotFound(
-                f"{request.method} {request.path} is served at microversions 2.{since} to "
+                f"{raw.method} {raw.path} is served at microversions 2.{since} to "
                 f"2.{until}, and this request is at 2.{version}."
             )
         if current:
             methods = ", ".join(sorted({route.method for route in current}))
-            raise HttpError(405, f"{request.path} takes only {methods}.", {"Allow": methods})
-        for segment in request.path.split("/"):
+            raise HttpError(405, f"{raw.path} takes only {methods}.", {"Allow": methods})
+        for segment in raw.path.split("/"):
             if feature := self._service.absent.get(segment):
                 raise faults.not_served(feature)
-        raise NotFound(f"Nothing is served at {request.path}.")
+        raise NotFound(f"Nothing is served at {raw.path}.")
 
     def _authenticate(self, env: Mapping[str, Any], base_url: str, request_id: str) -> Caller:
         if self._backend.keystone:
@@ -167,19 +167,19 @@ class Endpoint:
         raise Invalid(f"There is no such action: {action}.")
 
 
-def _handle(route: Route, call: Request) -> Reply:
-    call.require(route.rule)
-    allowed, validate = _checks(route, call.version)
-    if not (route.tolerant and call.version < _STRICT_QUERIES_SINCE):
-        call.query.refuse_all_but(allowed)
-    validate(call.body)
+def _handle(route: Route, request: Request) -> Reply:
+    request.require(route.rule)
+    allowed, validate = _checks(route, request.version)
+    if not (route.tolerant and request.version < _STRICT_QUERIES_SINCE):
+        request.query.refuse_all_but(allowed)
+    validate(request.body)
     if route.method == "POST" and not route.keyed and route.rule != rules.PUBLIC:
-        idempotency.refuse_key(call)
+        idempotency.refuse_key(request)
     if route.method == "DELETE":
-        disk_reserve.release_if_full(call.ledger)
-    long_reads = call.backend.limiter.long_reads
-    with long_reads.one(call.caller.project_id) if route.kind is Load.LIST else nullcontext():
-        answer = route.handler(call)
+        disk_reserve.release_if_full(request.ledger)
+    long_reads = request.backend.limiter.long_reads
+    with long_reads.one(request.caller.project_id) if route.kind is Load.LIST else nullcontext():
+        answer = route.handler(request)
     if isinstance(answer, Reply):
         return answer._replace(status=answer.status or route.status)
     return Reply(answer, status=route.status)

@@ -14,9 +14,9 @@ HEADER = "Idempotency-Key"
 _KEY = re.compile(r"[ -~]{1,255}")
 
 
-def key_of(call: Request) -> IdempotencyKey | None:
+def key_of(request: Request) -> IdempotencyKey | None:
     """Bodies that differ only in spacing or in the order of their fields are the same."""
-    if (text := call.header(HEADER)) is None:
+    if (text := request.header(HEADER)) is None:
         return None
     text = text.strip()
     if len(text) > 1 and text[0] == text[-1] == '"':  # some clients quote it, and some do not
@@ -24,14 +24,14 @@ def key_of(call: Request) -> IdempotencyKey | None:
     if not _KEY.fullmatch(text):
         raise Invalid(f"{HEADER} must be 1 to 255 printable ASCII characters.")
     return IdempotencyKey(
-        id=_digest(call.caller.project_id, call.caller.user_id, text),
-        fingerprint=_digest(call.rule, call.path, call.body),
+        id=_digest(request.caller.project_id, request.caller.user_id, text),
+        fingerprint=_digest(request.rule, request.path, request.body),
     )
 
 
-def refuse_key(call: Request) -> None:
+def refuse_key(request: Request) -> None:
     """For a POST that a repeat would carry out again."""
-    if call.header(HEADER) is not None:
+    if request.header(HEADER) is not None:
         raise Invalid(f"{HEADER} is not supported for this request.")
 
 

@@ -25,9 +25,9 @@ class Page(NamedTuple):
     too_large: bool  # it ends early, and more items follow
 
 
-def page_size(call: Request) -> int:
-    most: int = call.conf.api.max_limit
-    asked = call.query.integer("limit", 0, 2**63 - 1)
+def page_size(request: Request) -> int:
+    most: int = request.conf.api.max_limit
+    asked = request.query.integer("limit", 0, 2**63 - 1)
     return most if asked is None else min(asked, most)
 
 
@@ -73,21 +73,23 @@ def fill_and_peek(entries: Iterable[Entry], most: int | None) -> tuple[Page, boo
     return page, page.too_large or (bool(page.items) and next(rest, None) is not None)
 
 
-def next_url(call: Request, marker: str) -> str:
-    pairs = [pair for pair in call.query.pairs if pair[0] != "marker"]
-    path = quote(call.environ["PATH_INFO"], encoding="latin-1")
-    return f"{call.base_url}{path}?{urlencode([*pairs, ('marker', marker)])}"
+def next_url(request: Request, marker: str) -> str:
+    pairs = [pair for pair in request.query.pairs if pair[0] != "marker"]
+    path = quote(request.environ["PATH_INFO"], encoding="latin-1")
+    return f"{request.base_url}{path}?{urlencode([*pairs, ('marker', marker)])}"
 
 
-def body_of(call: Request, key: str, page: Page, more: bool, links_key: str | None = None) -> Json:
+def body_of(
+    request: Request, key: str, page: Page, more: bool, links_key: str | None = None
+) -> Json:
     body: Json = {key: page.items}
     if more:
-        body[links_key or f"{key}_links"] = [{"rel": "next", "href": next_url(call, page.last)}]
+        body[links_key or f"{key}_links"] = [{"rel": "next", "href": next_url(request, page.last)}]
     return body
 
 
 def listing(
-    call: Request,
+    request: Request,
     key: str,
     entries: Iterable[Entry],
     paged: bool = True,
@@ -97,9 +99,9 @@ def listing(
 
     A list that Nova gives whole is not `paged`: only its size in bytes ends a page of it.
     """
-    most = page_size(call) if paged else None
+    most = page_size(request) if paged else None
     page = fill(entries, most)
-    return body_of(call, key, page, page.too_large or 0 < len(page.items) == most, links_key)
+    return body_of(request, key, page, page.too_large or 0 < len(page.items) == most, links_key)
 
 
 def by_id(items: Iterable[Json]) -> Iterator[Entry]:

@@ -44,16 +44,16 @@ class Change:
     def of(self, route: Route) -> None:
         self.fields["action"] = f"{route.rule}({route.action})" if route.action else route.rule
 
-    def asking(self, call: Request) -> None:
-        given = _unwrapped(call.body)
+    def asking(self, request: Request) -> None:
+        given = _unwrapped(request.body)
         for name in _NAMING:
             value = given.get(name)
             if isinstance(value, list) and all(isinstance(each, str) for each in value[:50]):
                 value = ",".join(value[:50])
             if isinstance(value, str):
                 self.fields[name] = value
-        if "user_id" in call.query:
-            self.fields["for_user"] = ",".join(call.query.texts("user_id"))
+        if "user_id" in request.query:
+            self.fields["for_user"] = ",".join(request.query.texts("user_id"))
 
     def answered(self, body: Mapping[str, Any] | None) -> None:
         """A thing that was created has no id before this."""
@@ -66,9 +66,9 @@ class Change:
         return " ".join([f"{name}={_quoted(value)}" for name, value in self.fields.items()])
 
 
-def note(call: Request, **fields: str) -> None:
+def note(request: Request, **fields: str) -> None:
     """For a handler that alone knows who is asking, or what about."""
-    call.environ[KEY].fields.update(fields)
+    request.environ[KEY].fields.update(fields)
 
 
 def _unwrapped(body: Any) -> Mapping[str, Any]:

@@ -18,7 +18,7 @@ class Route:
     """`body` and `query` may each be a function of the microversion.
 
     The rule is checked as if for the caller's own project. A handler that finds a thing of
-    another project checks again, with `call.may(call.rule, project_id)`.
+    another project checks again, with `request.may(request.rule, project_id)`.
     """
 
     method: str

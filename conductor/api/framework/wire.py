@@ -14,14 +14,14 @@ def precise_time(seconds: float | None) -> str | None:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds")[:-6]
 
 
-def links(call: Request, collection: str, item_id: str) -> list[Json]:
+def links(request: Request, collection: str, item_id: str) -> list[Json]:
     """A Compute resource's `self` and `bookmark` links."""
     path = f"/{collection}/{quote(item_id, safe='')}"
     return [
-        {"rel": "self", "href": call.service_url + path},
-        {"rel": "bookmark", "href": f"{call.base_url}/compute{path}"},
+        {"rel": "self", "href": request.service_url + path},
+        {"rel": "bookmark", "href": f"{request.base_url}/compute{path}"},
     ]
 
 
-def bookmark(call: Request, collection: str, item_id: str) -> list[Json]:
-    return links(call, collection, item_id)[1:]
+def bookmark(request: Request, collection: str, item_id: str) -> list[Json]:
+    return links(request, collection, item_id)[1:]

@@ -29,83 +29,85 @@ _FILTERS = {"user.id": "user_id", "scope.project.id": "project_id"}
 _NOT_GRANTED = "The user has not been given that role in that project."
 
 
-def index(call: Request) -> Json:
+def index(request: Request) -> Json:
     wanted = {
         field: value
         for name, field in _FILTERS.items()
-        if (value := call.query.text(name)) is not None
+        if (value := request.query.text(name)) is not None
     }
-    call.require(call.rule, wanted.get("project_id", ANY), wanted.get("user_id", ANY))
-    with call.ledger.snapshot() as db:
-        return paged(call, "role_assignments", _entries(call, db, wanted))
+    request.require(request.rule, wanted.get("project_id", ANY), wanted.get("user_id", ANY))
+    with request.ledger.snapshot() as db:
+        return paged(request, "role_assignments", _entries(request, db, wanted))
 
 
-def _entries(call: Request, db: Reader, wanted: dict[str, str]) -> Iterator[paging.Entry]:
+def _entries(request: Request, db: Reader, wanted: dict[str, str]) -> Iterator[paging.Entry]:
     """A marker is a project, a user and a role. The list goes on with that pair's other roles."""
-    project_id, user_id, role = [*(call.query.text("marker") or "").split("/", 2), "", ""][:3]
+    project_id, user_id, role = [*(request.query.text("marker") or "").split("/", 2), "", ""][:3]
     grants = identity.find_grants(db, user_id=user_id, project_id=project_id)
     if any(wanted[field] != getattr(each, field) for each in grants for field in wanted):
         grants = []
-    shown = [grant for grant in _as_asked(call, grants) if grant.role > role]
-    with_names, role_id = call.query.flag("include_names"), call.query.text("role.id")
+    shown = [grant for grant in _as_asked(request, grants) if grant.role > role]
+    with_names, role_id = request.query.flag("include_names"), request.query.text("role.id")
     while True:
         names = identity_search.names_in(db, shown) if with_names else {}
         for grant in shown:
             if role_id in (None, views.fixed_id(grant.role)):
                 marker = f"{grant.project_id}/{grant.user_id}/{grant.role}"
-                yield marker, views.assignment(call, grant, names)
+                yield marker, views.assignment(request, grant, names)
         after = project_id, user_id
         if not (grants := identity_search.grants_after(db, after, _PAIRS_AT_ONCE, **wanted)):
             return
         user_id, project_id = grants[-1].user_id, grants[-1].project_id
-        shown = _as_asked(call, grants)
+        shown = _as_asked(request, grants)
         timeslice.pause()
 
 
-def _as_asked(call: Request, grants: list[Grant]) -> list[Grant]:
+def _as_asked(request: Request, grants: list[Grant]) -> list[Grant]:
     """Each pair's roles are in Python's order, since a marker is compared here."""
-    grants = _with_implied(grants) if call.query.flag("effective") else grants
+    grants = _with_implied(grants) if request.query.flag("effective") else grants
     pairs = groupby(grants, attrgetter("user_id", "project_id"))
     return [grant for _, alike in pairs for grant in sorted(alike, key=attrgetter("role"))]
 
 
-def index_of_user(call: Request) -> Json:
-    with call.ledger.read() as db:
-        held = {grant.role for grant in identity.find_grants(db, **_owner(call, db))}
-        roles = [views.role(call, role) for role in all_roles(db) if role.name in held]
-    return views.listing(call, "roles", roles)
+def index_of_user(request: Request) -> Json:
+    with request.ledger.read() as db:
+        held = {grant.role for grant in identity.find_grants(db, **_owner(request, db))}
+        roles = [views.role(request, role) for role in all_roles(db) if role.name in held]
+    return views.listing(request, "roles", roles)
 
 
-def check(call: Request) -> None:
-    with call.ledger.read() as db:
-        if not identity.find_grants(db, **_owner(call, db), role=named_role(call, db).name):
+def check(request: Request) -> None:
+    with request.ledger.read() as db:
+        if not identity.find_grants(db, **_owner(request, db), role=named_role(request, db).name):
             raise NotFound(_NOT_GRANTED)
 
 
-def add(call: Request) -> None:
-    with changing(call) as tx:
-        owner = _owner(call, tx)
-        identity.grant(tx, **owner, role=_role_to_change(call, tx))
+def add(request: Request) -> None:
+    with changing(request) as tx:
+        owner = _owner(request, tx)
+        identity.grant(tx, **owner, role=_role_to_change(request, tx))
         if len(identity.find_grants(tx, **owner)) > MOST_ROLES:
             raise Conflict(f"A user may have {MOST_ROLES} roles at most in one project.")
 
 
-def remove(call: Request) -> None:
-    with changing(call) as tx:
-        if not identity.remove_grants(tx, **_owner(call, tx), role=_role_to_change(call, tx)):
+def remove(request: Request) -> None:
+    with changing(request) as tx:
+        if not identity.remove_grants(tx, **_owner(request, tx), role=_role_to_change(request, tx)):
             raise NotFound(_NOT_GRANTED)
 
 
-def _role_to_change(call: Request, db: Reader) -> str:
-    role = named_role(call, db).name
-    request_log.note(call, role=role)
+def _role_to_change(request: Request, db: Reader) -> str:
+    role = named_role(request, db).name
+    request_log.note(request, role=role)
     if role not in _PLAIN_ROLES:
-        call.require(f"{call.rule}:any_role", call.path["project_id"], call.path["user_id"])
+        request.require(
+            f"{request.rule}:any_role", request.path["project_id"], request.path["user_id"]
+        )
     return role
 
 
-def _owner(call: Request, db: Reader) -> dict[str, str]:
-    return {"project_id": named_project(call, db).id, "user_id": named_user(call, db).id}
+def _owner(request: Request, db: Reader) -> dict[str, str]:
+    return {"project_id": named_project(request, db).id, "user_id": named_user(request, db).id}
 
 
 def _with_implied(grants: list[Grant]) -> list[Grant]:

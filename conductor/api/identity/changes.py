@@ -18,11 +18,11 @@ NO_OPTIONS = fields.record({})
 
 
 @contextmanager
-def changing(call: Request) -> Iterator[Transaction]:
+def changing(request: Request) -> Iterator[Transaction]:
     """A transaction that is undone if it would leave the cloud with no admin."""
-    with call.ledger.transaction() as tx:
+    with request.ledger.transaction() as tx:
         # Or an admin who was just disabled could undo that through another conductor.
-        if not call.backend.tokens.verify_afresh(tx, call.header("X-Auth-Token") or ""):
+        if not request.backend.tokens.verify_afresh(tx, request.header("X-Auth-Token") or ""):
             raise HttpError(401, "This request needs a valid token in X-Auth-Token.")
         had_admin = identity.an_admin_can_log_in(tx)
         yield tx
@@ -31,4 +31,4 @@ def changing(call: Request) -> Iterator[Transaction]:
                 "This would leave no admin who can log in. First give the admin role to "
                 "another enabled user who has a password, in an enabled project."
             )
-    call.backend.tokens.forget()
+    request.backend.tokens.forget()

@@ -7,14 +7,14 @@ from conductor.api.identity.listings import filtered
 from hostler.model.errors import NotFound
 
 
-def index(call: Request) -> Json:
-    return filtered(call, "domains", [views.domain(call)])
+def index(request: Request) -> Json:
+    return filtered(request, "domains", [views.domain(request)])
 
 
-def show(call: Request) -> Json:
-    if call.path["domain_id"] != views.DOMAIN["id"]:
-        raise NotFound(f"Could not find domain: {call.path['domain_id']}.")
-    return {"domain": views.domain(call)}
+def show(request: Request) -> Json:
+    if request.path["domain_id"] != views.DOMAIN["id"]:
+        raise NotFound(f"Could not find domain: {request.path['domain_id']}.")
+    return {"domain": views.domain(request)}
 
 
 ROUTES = [

@@ -8,28 +8,28 @@ from hostler.model.errors import NotFound
 from hostler.model.identity import Project, Role, User
 
 
-def named_project(call: Request, db: Reader) -> Project:
-    project_id = call.path["project_id"]
-    call.require(call.rule, project_id, call.path.get("user_id"))
+def named_project(request: Request, db: Reader) -> Project:
+    project_id = request.path["project_id"]
+    request.require(request.rule, project_id, request.path.get("user_id"))
     for project in identity.find_projects(db, id=project_id):
         return project
     raise NotFound(f"Could not find project: {project_id}.")
 
 
-def named_user(call: Request, db: Reader) -> User:
+def named_user(request: Request, db: Reader) -> User:
     """The caller, if the path names none."""
-    user_id = call.path.get("user_id", call.caller.user_id)
-    call.require(call.rule, call.path.get("project_id"), user_id)
+    user_id = request.path.get("user_id", request.caller.user_id)
+    request.require(request.rule, request.path.get("project_id"), user_id)
     for user in identity.find_users(db, id=user_id):
         return user
     raise NotFound(f"Could not find user: {user_id}.")
 
 
-def named_role(call: Request, db: Reader) -> Role:
+def named_role(request: Request, db: Reader) -> Role:
     for role in all_roles(db):
-        if role.id == call.path["role_id"]:
+        if role.id == request.path["role_id"]:
             return role
-    raise NotFound(f"Could not find role: {call.path['role_id']}.")
+    raise NotFound(f"Could not find role: {request.path['role_id']}.")
 
 
 def all_roles(db: Reader) -> list[Role]:

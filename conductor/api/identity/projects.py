@@ -31,48 +31,48 @@ _FIELDS = {
 }
 
 
-def index(call: Request) -> Json:
+def index(request: Request) -> Json:
     """A manager gets its own, since clients find a project's id by listing."""
-    only = {} if call.may(call.rule, ANY) else {"id": call.caller.project_id}
-    with call.ledger.read() as db:
+    only = {} if request.may(request.rule, ANY) else {"id": request.caller.project_id}
+    with request.ledger.read() as db:
 
         def read(after: str, most: int, **equal: Any) -> list[Project]:
             found = identity_search.projects_after(db, after, most, **only | equal)
             return [project for project in found if only.get("id") in (None, project.id)]
 
-        return searched(call, "projects", read, partial(views.project, call))
+        return searched(request, "projects", read, partial(views.project, request))
 
 
-def index_of_user(call: Request) -> Json:
-    with call.ledger.read() as db:
-        read = partial(identity_search.projects_after, db, of_user=named_user(call, db).id)
-        return searched(call, "projects", read, partial(views.project, call))
+def index_of_user(request: Request) -> Json:
+    with request.ledger.read() as db:
+        read = partial(identity_search.projects_after, db, of_user=named_user(request, db).id)
+        return searched(request, "projects", read, partial(views.project, request))
 
 
-def show(call: Request) -> Json:
-    with call.ledger.read() as db:
-        return {"project": views.project(call, named_project(call, db))}
+def show(request: Request) -> Json:
+    with request.ledger.read() as db:
+        return {"project": views.project(request, named_project(request, db))}
 
 
-def create(call: Request) -> Json:
-    with changes.changing(call) as tx:
-        project = _as_asked(call, tx, Project(id=uuid.uuid4().hex, name=""))
+def create(request: Request) -> Json:
+    with changes.changing(request) as tx:
+        project = _as_asked(request, tx, Project(id=uuid.uuid4().hex, name=""))
         identity.add_project(tx, project)
-    return {"project": views.project(call, project)}
+    return {"project": views.project(request, project)}
 
 
-def update(call: Request) -> Json:
-    with changes.changing(call) as tx:
-        project = _as_asked(call, tx, named_project(call, tx))
+def update(request: Request) -> Json:
+    with changes.changing(request) as tx:
+        project = _as_asked(request, tx, named_project(request, tx))
         identity.save_project(tx, project)
     if not project.enabled:
-        call.workflows.call_off_builds(project.id)
-    return {"project": views.project(call, project)}
+        request.workflows.call_off_builds(project.id)
+    return {"project": views.project(request, project)}
 
 
-def delete(call: Request) -> None:
-    with changes.changing(call) as tx:
-        project = named_project(call, tx)
+def delete(request: Request) -> None:
+    with changes.changing(request) as tx:
+        project = named_project(request, tx)
         if held := owned_resources.holding_up_project(tx, project.id):
             things = " and ".join(f"{n} {kind}{'s' * (n != 1)}" for kind, n in held.items())
             raise Conflict(
@@ -83,8 +83,8 @@ def delete(call: Request) -> None:
         identity.delete_project(tx, project.id)
 
 
-def _as_asked(call: Request, db: Reader, old: Project) -> Project:
-    body = call.body["project"]
+def _as_asked(request: Request, db: Reader, old: Project) -> Project:
+    body = request.body["project"]
     name = body.get("name", old.name)
     if name != old.name and identity.find_projects(db, name=name):
         raise Conflict(f"There is already a project named {name}.")

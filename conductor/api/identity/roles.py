@@ -18,30 +18,30 @@ _FIELDS = {
 }
 
 
-def index(call: Request) -> Json:
-    with call.ledger.read() as db:
-        return filtered(call, "roles", [views.role(call, role) for role in all_roles(db)])
+def index(request: Request) -> Json:
+    with request.ledger.read() as db:
+        return filtered(request, "roles", [views.role(request, role) for role in all_roles(db)])
 
 
-def show(call: Request) -> Json:
-    with call.ledger.read() as db:
-        return {"role": views.role(call, named_role(call, db))}
+def show(request: Request) -> Json:
+    with request.ledger.read() as db:
+        return {"role": views.role(request, named_role(request, db))}
 
 
-def create(call: Request) -> Json:
-    name, description = call.body["role"]["name"], call.body["role"].get("description")
+def create(request: Request) -> Json:
+    name, description = request.body["role"]["name"], request.body["role"].get("description")
     role = Role(id=views.fixed_id(name), name=name, description=description)
-    with changes.changing(call) as tx:
+    with changes.changing(request) as tx:
         for other in all_roles(tx):
             if other.name.lower() == name.lower():  # to a policy rule, Admin is admin
                 raise Conflict(f"There is already a role named {other.name}.")
         identity.add_role(tx, role)
-    return {"role": views.role(call, role)}
+    return {"role": views.role(request, role)}
 
 
-def delete(call: Request) -> None:
-    with changes.changing(call) as tx:
-        role = named_role(call, tx)
+def delete(request: Request) -> None:
+    with changes.changing(request) as tx:
+        role = named_role(request, tx)
         if role.name in ROLES:
             raise Conflict(f"The role {role.name} is built in, and cannot be deleted.")
         identity.delete_role(tx, role.name)

@@ -47,19 +47,19 @@ _LOG_IN = fields.wrapped(
 )
 
 
-def issue(call: Request) -> Reply:
-    request_log.note(call, action="identity:authenticate")
-    identity = call.body["auth"]["identity"]
+def issue(request: Request) -> Reply:
+    request_log.note(request, action="identity:authenticate")
+    identity = request.body["auth"]["identity"]
     (method,) = identity["methods"]
     if method not in identity:
         raise bad_field(f"auth.identity.{method}", "given")
-    scope = call.body["auth"].get("scope")
+    scope = request.body["auth"].get("scope")
     if isinstance(scope, dict) and "project" in scope:
         _key(scope["project"], "auth.scope.project")  # before a password is counted
-    user, token = (_log_in if method == "password" else _trade)(call, identity[method])
-    request_log.note(call, user=user.id)
-    project, grants = _scope(call, user, scope)
-    request_log.note(call, project=project.id if project else "", target=token.audit_id)
+    user, token = (_log_in if method == "password" else _trade)(request, identity[method])
+    request_log.note(request, user=user.id)
+    project, grants = _scope(request, user, scope)
+    request_log.note(request, project=project.id if project else "", target=token.audit_id)
     if project:
         token = replace(
             token,
@@ -68,42 +68,42 @@ def issue(call: Request) -> Reply:
             roles=with_implied(grant.role for grant in grants),
             grant_ids=frozenset(grant.id for grant in grants),
         )
-    headers = {"X-Subject-Token": call.backend.tokens.sign(token)}
-    return Reply(views.token(call, token, user, project), headers)
+    headers = {"X-Subject-Token": request.backend.tokens.sign(token)}
+    return Reply(views.token(request, token, user, project), headers)
 
 
-def validate(call: Request) -> Reply:
-    with call.ledger.snapshot() as db:
-        text, token = _subject(call, db)
+def validate(request: Request) -> Reply:
+    with request.ledger.snapshot() as db:
+        text, token = _subject(request, db)
         (user,) = ledger_identity.find_users(db, id=token.user_id)
         project = next(iter(ledger_identity.find_projects(db, id=token.project_id)), None)
-    return Reply(views.token(call, token, user, project), {"X-Subject-Token": text})
+    return Reply(views.token(request, token, user, project), {"X-Subject-Token": text})
 
 
-def revoke(call: Request) -> None:
-    with changing(call) as tx:
-        _, token = _subject(call, tx)
-        request_log.note(call, target=token.audit_id, for_user=token.user_id)
+def revoke(request: Request) -> None:
+    with changing(request) as tx:
+        _, token = _subject(request, tx)
+        request_log.note(request, target=token.audit_id, for_user=token.user_id)
         revocations.add(tx, token.audit_id, token.expires_at)
 
 
-def show_catalog(call: Request) -> Json:
-    return views.listing(call, "catalog", views.catalog(call))
+def show_catalog(request: Request) -> Json:
+    return views.listing(request, "catalog", views.catalog(request))
 
 
-def _subject(call: Request, db: Reader) -> tuple[str, Token]:
-    text = call.header("X-Subject-Token") or ""
-    token = call.backend.tokens.verify_afresh(db, text)
+def _subject(request: Request, db: Reader) -> tuple[str, Token]:
+    text = request.header("X-Subject-Token") or ""
+    token = request.backend.tokens.verify_afresh(db, text)
     if token is None:
         raise NotFound("X-Subject-Token does not hold a valid token.")
-    call.require(call.rule, token.project_id, token.user_id)
+    request.require(request.rule, token.project_id, token.user_id)
     return text, token
 
 
-def _log_in(call: Request, given: Json) -> tuple[User, Token]:
+def _log_in(request: Request, given: Json) -> tuple[User, Token]:
     key = _key(given["user"], "auth.identity.password.user")
-    user = user_with_password(call, key, given["user"]["password"])
-    now = call.ledger.clock()
+    user = user_with_password(request, key, given["user"]["password"])
+    now = request.ledger.clock()
     return user, Token(
         user_id=user.id,
         user_epoch=user.epoch,  # read with the hash, so a change of password meanwhile ends it
@@ -111,14 +111,14 @@ def _log_in(call: Request, given: Json) -> tuple[User, Token]:
         roles=frozenset(),
         methods=("password",),
         issued_at=now,
-        expires_at=now + call.conf.identity.token_expiration,
+        expires_at=now + request.conf.identity.token_expiration,
         audit_id=secrets.token_urlsafe(16),
     )
 
 
-def _trade(call: Request, given: Json) -> tuple[User, Token]:
-    with call.ledger.snapshot() as db:
-        old = call.backend.tokens.verify_afresh(db, given["id"])
+def _trade(request: Request, given: Json) -> tuple[User, Token]:
+    with request.ledger.snapshot() as db:
+        old = request.backend.tokens.verify_afresh(db, given["id"])
         if old is None:
             raise HttpError(401, "The token is not valid.")
         (user,) = ledger_identity.find_users(db, id=old.user_id)
@@ -130,7 +130,7 @@ def _trade(call: Request, given: Json) -> tuple[User, Token]:
         project_id="",
         roles=frozenset(),
         methods=("token", "password"),
-        issued_at=call.ledger.clock(),
+        issued_at=request.ledger.clock(),
         expires_at=old.expires_at,  # trading must not put off the end
         audit_id=secrets.token_urlsafe(16),
         ancestors=(*old.ancestors, old.audit_id),
@@ -138,7 +138,7 @@ def _trade(call: Request, given: Json) -> tuple[User, Token]:
 
 
 def _scope(
-    call: Request, user: User, asked: Json | str | None
+    request: Request, user: User, asked: Json | str | None
 ) -> tuple[Project | None, list[Grant]]:
     """With no scope asked for, it is the user's default project if that will do."""
     named = asked.get("project") if isinstance(asked, dict) else None
@@ -146,7 +146,7 @@ def _scope(
         key = _key(named, "auth.scope.project")
     else:
         key = {"id": user.default_project_id} if user.default_project_id and not asked else None
-    with call.ledger.read() as db:
+    with request.ledger.read() as db:
         for project in ledger_identity.find_projects(db, enabled=True, **key) if key else ():
             if grants := ledger_identity.find_grants(db, user_id=user.id, project_id=project.id):
                 return project, grants

@@ -36,74 +36,76 @@ _FIELDS = _STORED | {
 }
 
 
-def index(call: Request) -> Json:
+def index(request: Request) -> Json:
     """A manager gets its project's users, or the one of a given name, whom it may wish to add."""
-    whole = call.may(call.rule, ANY)
-    project_id = None if whole or "name" in call.query else call.caller.project_id
+    whole = request.may(request.rule, ANY)
+    project_id = None if whole or "name" in request.query else request.caller.project_id
 
     def view(user: User) -> Json:
-        return views.user(call, user if whole else _name_only(user))
+        return views.user(request, user if whole else _name_only(user))
 
-    with call.ledger.read() as db:
+    with request.ledger.read() as db:
         read = partial(identity_search.users_after, db, in_project=project_id)
-        return searched(call, "users", read, view)
+        return searched(request, "users", read, view)
 
 
 def _name_only(user: User) -> User:
     return User(id=user.id, name=user.name, enabled=user.enabled)
 
 
-def show(call: Request) -> Json:
-    with call.ledger.read() as db:
-        user = named_user(call, db)
-    whole = user.id == call.caller.user_id or call.may(call.rule, ANY, user.id)
-    return {"user": views.user(call, user if whole else _name_only(user))}
+def show(request: Request) -> Json:
+    with request.ledger.read() as db:
+        user = named_user(request, db)
+    whole = user.id == request.caller.user_id or request.may(request.rule, ANY, user.id)
+    return {"user": views.user(request, user if whole else _name_only(user))}
 
 
-def create(call: Request) -> Json:
-    blank = User(id=uuid.uuid4().hex, name="", password_hash=_new_hash(call))
-    with changes.changing(call) as tx:
-        user = _as_asked(call, tx, blank)
+def create(request: Request) -> Json:
+    blank = User(id=uuid.uuid4().hex, name="", password_hash=_new_hash(request))
+    with changes.changing(request) as tx:
+        user = _as_asked(request, tx, blank)
         identity.add_user(tx, user)
-    return {"user": views.user(call, user)}
+    return {"user": views.user(request, user)}
 
 
-def update(call: Request) -> Json:
-    password_hash = _new_hash(call)
-    with changes.changing(call) as tx:
-        user = _as_asked(call, tx, named_user(call, tx))
+def update(request: Request) -> Json:
+    password_hash = _new_hash(request)
+    with changes.changing(request) as tx:
+        user = _as_asked(request, tx, named_user(request, tx))
         identity.save_user(tx, user)
-        if "password" in call.body["user"]:
+        if "password" in request.body["user"]:
             identity.set_password_hash(tx, user.id, password_hash)
-    return {"user": views.user(call, user)}
+    return {"user": views.user(request, user)}
 
 
-def change_password(call: Request) -> None:
-    user_id = call.path["user_id"]
-    call.require(call.rule, user_id=user_id)
-    checked = user_with_password(call, {"id": user_id}, call.body["user"]["original_password"])
-    password_hash = _new_hash(call)
-    with changes.changing(call) as tx:
-        if named_user(call, tx).password_hash != checked.password_hash:
+def change_password(request: Request) -> None:
+    user_id = request.path["user_id"]
+    request.require(request.rule, user_id=user_id)
+    checked = user_with_password(
+        request, {"id": user_id}, request.body["user"]["original_password"]
+    )
+    password_hash = _new_hash(request)
+    with changes.changing(request) as tx:
+        if named_user(request, tx).password_hash != checked.password_hash:
             raise Conflict("The password was changed by another request meanwhile.")
         identity.set_password_hash(tx, user_id, password_hash)
 
 
-def delete(call: Request) -> None:
-    with changes.changing(call) as tx:
-        user = named_user(call, tx)
+def delete(request: Request) -> None:
+    with changes.changing(request) as tx:
+        user = named_user(request, tx)
         owned_resources.clear_user(tx, user.id)
         identity.delete_user(tx, user.id)
 
 
-def _new_hash(call: Request) -> str | None:
+def _new_hash(request: Request) -> str | None:
     """It is slow, so call it before the transaction."""
-    password = call.body["user"].get("password")
+    password = request.body["user"].get("password")
     return None if password is None else hash_password(password)
 
 
-def _as_asked(call: Request, db: Reader, old: User) -> User:
-    body = call.body["user"]
+def _as_asked(request: Request, db: Reader, old: User) -> User:
+    body = request.body["user"]
     if "project_id" in body:
         if "default_project_id" in body:
             raise bad_field("user.project_id", "left out if default_project_id is given")

@@ -24,32 +24,32 @@ def fixed_id(name: str) -> str:
 BUILT_IN_ROLES = [Role(id=fixed_id(name), name=name) for name in ROLES]
 
 
-def _self_link(call: Request, collection: str, item_id: str) -> Json:
-    return {"self": f"{call.service_url}/v3/{collection}/{item_id}"}
+def _self_link(request: Request, collection: str, item_id: str) -> Json:
+    return {"self": f"{request.service_url}/v3/{collection}/{item_id}"}
 
 
-def listing(call: Request, key: str, items: Sequence[object]) -> Json:
-    url = call.base_url + call.environ["PATH_INFO"]
+def listing(request: Request, key: str, items: Sequence[object]) -> Json:
+    url = request.base_url + request.environ["PATH_INFO"]
     return {key: items, "links": {"self": url, "previous": None, "next": None}}
 
 
-def domain(call: Request) -> Json:
-    links = _self_link(call, "domains", DOMAIN["id"])
+def domain(request: Request) -> Json:
+    links = _self_link(request, "domains", DOMAIN["id"])
     return {**DOMAIN, "description": "The one domain", "enabled": True, "tags": [], "links": links}
 
 
-def role(call: Request, shown: Role) -> Json:
+def role(request: Request, shown: Role) -> Json:
     return {
         "id": shown.id,
         "name": shown.name,
         "description": shown.description,
         "domain_id": None,
         "options": {},
-        "links": _self_link(call, "roles", shown.id),
+        "links": _self_link(request, "roles", shown.id),
     }
 
 
-def assignment(call: Request, grant: Grant, names: Mapping[str, str]) -> Json:
+def assignment(request: Request, grant: Grant, names: Mapping[str, str]) -> Json:
     """`names` is by id, and empty unless names were asked for."""
 
     def part(item_id: str) -> Json:
@@ -61,11 +61,11 @@ def assignment(call: Request, grant: Grant, names: Mapping[str, str]) -> Json:
         "role": {"id": role_id} | ({"name": grant.role} if names else {}),
         "user": part(grant.user_id),
         "scope": {"project": part(grant.project_id)},
-        "links": {"assignment": f"{call.service_url}/v3/{path}"},
+        "links": {"assignment": f"{request.service_url}/v3/{path}"},
     }
 
 
-def project(call: Request, shown: Project) -> Json:
+def project(request: Request, shown: Project) -> Json:
     return {
         "id": shown.id,
         "name": shown.name,
@@ -76,11 +76,11 @@ def project(call: Request, shown: Project) -> Json:
         "is_domain": False,
         "tags": [],
         "options": {},
-        "links": _self_link(call, "projects", shown.id),
+        "links": _self_link(request, "projects", shown.id),
     }
 
 
-def user(call: Request, shown: User) -> Json:
+def user(request: Request, shown: User) -> Json:
     optional = {
         "default_project_id": shown.default_project_id,
         "description": shown.description,
@@ -93,12 +93,12 @@ def user(call: Request, shown: User) -> Json:
         "domain_id": DOMAIN["id"],
         "password_expires_at": None,
         "options": {},
-        "links": _self_link(call, "users", shown.id),
+        "links": _self_link(request, "users", shown.id),
     } | {name: value for name, value in optional.items() if value is not None}
 
 
-def catalog(call: Request) -> list[Json]:
-    region = call.conf.identity.region
+def catalog(request: Request) -> list[Json]:
+    region = request.conf.identity.region
     return [
         {
             "id": fixed_id(kind),
@@ -110,7 +110,7 @@ def catalog(call: Request) -> list[Json]:
                     "interface": interface,
                     "region": region,
                     "region_id": region,
-                    "url": call.base_url + path,
+                    "url": request.base_url + path,
                 }
                 for interface in ("public", "internal", "admin")
             ],
@@ -119,7 +119,7 @@ def catalog(call: Request) -> list[Json]:
     ]
 
 
-def token(call: Request, shown: Token, holder: User, scope: Project | None) -> Json:
+def token(request: Request, shown: Token, holder: User, scope: Project | None) -> Json:
     body: Json = {
         "methods": shown.methods,
         "user": {
@@ -136,6 +136,6 @@ def token(call: Request, shown: Token, holder: User, scope: Project | None) -> J
         body["project"] = {"id": scope.id, "name": scope.name, "domain": DOMAIN}
         body["is_domain"] = False
         body["roles"] = [{"id": fixed_id(r), "name": r} for r in sorted(shown.roles)]
-        if "nocatalog" not in call.query:
-            body["catalog"] = catalog(call)
+        if "nocatalog" not in request.query:
+            body["catalog"] = catalog(request)
     return {"token": body}

@@ -24,43 +24,43 @@ _BYTES = re.compile(r"[0-9]{1,19}")
 _RANGE = re.compile(r"bytes=([0-9]{0,19})-([0-9]{0,19})")
 
 
-def upload(call: Request) -> None:
-    with call.ledger.read() as db:
-        image = lookup.named_image(call, db)
+def upload(request: Request) -> None:
+    with request.ledger.read() as db:
+        image = lookup.named_image(request, db)
     length = None
-    if not call.header("Transfer-Encoding"):
-        length = _count("Content-Length", call.environ.get("CONTENT_LENGTH") or "0")
+    if not request.header("Transfer-Encoding"):
+        length = _count("Content-Length", request.environ.get("CONTENT_LENGTH") or "0")
     size = length
-    if stated := call.header("X-OpenStack-Image-Size"):
+    if stated := request.header("X-OpenStack-Image-Size"):
         size = _count("X-OpenStack-Image-Size", stated)
     if length not in (None, size):
         raise Invalid(f"The upload announced {size} bytes, and brought {length}.")
     if size == 0:
         raise Invalid("The image's data is empty.")
     try:
-        call.workflows.image_store.upload(image.id, _body(call, length), size)
+        request.workflows.image_store.upload(image.id, _body(request, length), size)
     except NoRoom as refusal:
         raise HttpError(413, str(refusal)) from None
 
 
-def download(call: Request) -> Reply:
-    with call.ledger.read() as db:
-        image = lookup.named_image(call, db)
-    if image.status is ImageStatus.DEACTIVATED and not call.is_admin:
+def download(request: Request) -> Reply:
+    with request.ledger.read() as db:
+        image = lookup.named_image(request, db)
+    if image.status is ImageStatus.DEACTIVATED and not request.is_admin:
         raise Forbidden(f"Image {image.id} is deactivated, so only an admin may download it.")
     if image.data is None:
         return Reply(status=204)
     # Clients of Glance expect the sum in hexadecimal.
-    return _file(call, image.data.file_id, {"Content-MD5": image.data.md5})
+    return _file(request, image.data.file_id, {"Content-MD5": image.data.md5})
 
 
-def fetch(call: Request) -> Reply:
+def fetch(request: Request) -> Reply:
     """For agents, which have a ticket and no token."""
-    file_id, ticket = call.path["file_id"], call.header(TICKET_HEADER) or ""
-    keys = load_keys(call.conf.identity.key_repository)
-    if not tickets.admits(keys, ticket, file_id, call.ledger.clock()):
+    file_id, ticket = request.path["file_id"], request.header(TICKET_HEADER) or ""
+    keys = load_keys(request.conf.identity.key_repository)
+    if not tickets.admits(keys, ticket, file_id, request.ledger.clock()):
         raise HttpError(401, f"This request needs a valid ticket in {TICKET_HEADER}.")
-    return _file(call, file_id, {})
+    return _file(request, file_id, {})
 
 
 def _count(header: str, text: str) -> int:
@@ -69,8 +69,8 @@ def _count(header: str, text: str) -> int:
     return int(text)
 
 
-def _body(call: Request, length: int | None) -> Iterator[bytes]:
-    stream, received = call.environ["wsgi.input"], 0
+def _body(request: Request, length: int | None) -> Iterator[bytes]:
+    stream, received = request.environ["wsgi.input"], 0
     while length is None or received < length:
         most = files.CHUNK_BYTES if length is None else min(files.CHUNK_BYTES, length - received)
         try:
@@ -83,11 +83,11 @@ def _body(call: Request, length: int | None) -> Iterator[bytes]:
         yield chunk
 
 
-def _file(call: Request, file_id: str, if_whole: dict[str, str]) -> Reply:
-    file = call.workflows.image_store.open(file_id)
+def _file(request: Request, file_id: str, if_whole: dict[str, str]) -> Reply:
+    file = request.workflows.image_store.open(file_id)
     try:
         size = os.fstat(file.fileno()).st_size
-        asked = call.header("Range")
+        asked = request.header("Range")
         part = _part(asked, size) if asked else range(size)
     except BaseException:
         file.close()

@@ -31,12 +31,12 @@ _READ_ONLY = FIELDS - _WRITABLE.keys()
 _check_fields = bodies.validator({"type": "object", "properties": _WRITABLE})
 
 
-def edited(call: Request, image: Image, wanted: Json) -> Image:
+def edited(request: Request, image: Image, wanted: Json) -> Image:
     """The image whose view is `wanted`."""
     before = view(image)
     changed = {key: value for key, value in wanted.items() if value != before.get(key)}
     _check_fields(wanted)
-    _check_allowed(call, image, changed)
+    _check_allowed(request, image, changed)
     properties = {key: _text(key, value) for key, value in wanted.items() if key not in FIELDS}
     _check_properties(image, properties)
     return replace(
@@ -55,15 +55,15 @@ def edited(call: Request, image: Image, wanted: Json) -> Image:
     )
 
 
-def _check_allowed(call: Request, image: Image, changed: Json) -> None:
+def _check_allowed(request: Request, image: Image, changed: Json) -> None:
     for key in changed:
         if key in _READ_ONLY:
             raise Forbidden(f"An image's {key} is read-only.")
         if key in ("disk_format", "container_format") and image.status is not ImageStatus.QUEUED:
             raise Forbidden(f"An image's {key} can change only while it is queued.")
     if changed.get("visibility") == "public":
-        call.require("publicize_image", image.project_id or "")
-    if "owner" in changed and not call.is_admin:
+        request.require("publicize_image", image.project_id or "")
+    if "owner" in changed and not request.is_admin:
         raise Forbidden("Only an admin may give an image to another owner.")
 
 

@@ -38,99 +38,101 @@ _OPERATION = fields.record(
 _PATCH = fields.array(_OPERATION, most=1000)
 
 
-def index(call: Request) -> Json:
-    wanted = search.search_for(call.query, None if call.is_admin else call.caller.project_id)
-    most, marker = paging.page_size(call), call.query.text("marker")
-    with call.ledger.read() as db:
+def index(request: Request) -> Json:
+    wanted = search.search_for(
+        request.query, None if request.is_admin else request.caller.project_id
+    )
+    most, marker = paging.page_size(request), request.query.text("marker")
+    with request.ledger.read() as db:
         after = None if marker is None else image_search.place_of(db, wanted, marker)
         if marker is not None and after is None:
             raise paging.unknown_marker(marker)
         found = map(view, image_search.find(db, wanted, after))
         page, more = paging.fill_and_peek(paging.by_id(found), most)
-    pairs = [pair for pair in call.query.pairs if pair[0] != "marker"]
+    pairs = [pair for pair in request.query.pairs if pair[0] != "marker"]
     body = {"images": page.items, "schema": "/v2/schemas/images", "first": _link(pairs)}
     return body | {"next": _link([*pairs, ("marker", page.last)])} if more else body
 
 
-def show(call: Request) -> Json:
-    with call.ledger.read() as db:
-        return view(lookup.named_image(call, db))
+def show(request: Request) -> Json:
+    with request.ledger.read() as db:
+        return view(lookup.named_image(request, db))
 
 
-def create(call: Request) -> Reply:
+def create(request: Request) -> Reply:
     blank = Image(
-        id=(call.body.pop("id", None) or str(uuid.uuid4())).lower(),
+        id=(request.body.pop("id", None) or str(uuid.uuid4())).lower(),
         name=None,
-        project_id=call.caller.project_id,
+        project_id=request.caller.project_id,
         public=False,
         status=ImageStatus.QUEUED,
         disk_format=None,
         container_format=None,
-        created_at=call.ledger.clock(),
+        created_at=request.ledger.clock(),
     )
-    image = edits.edited(call, blank, view(blank) | call.body)
-    with call.ledger.transaction() as tx:
+    image = edits.edited(request, blank, view(blank) | request.body)
+    with request.ledger.transaction() as tx:
         if images.any_ever_added(tx, [image.id]):
             raise Conflict(f"The id {image.id} belongs to an image, or did to a deleted one.")
         if images.count_of_project(tx, image.project_id) >= (
-            most := call.conf.images.max_per_project
+            most := request.conf.images.max_per_project
         ):
             raise HttpError(413, f"A project may have {most} images ([images] max_per_project).")
         images.add(tx, image)
-    return Reply(view(image), {"Location": f"{call.service_url}{ALL}/{image.id}"})
+    return Reply(view(image), {"Location": f"{request.service_url}{ALL}/{image.id}"})
 
 
-def update(call: Request) -> Json:
+def update(request: Request) -> Json:
     def patch(wanted: Json) -> None:
-        for operation in call.body:
+        for operation in request.body:
             _apply(operation, wanted)
 
-    return view(_edit(call, patch))
+    return view(_edit(request, patch))
 
 
-def add_tag(call: Request) -> None:
-    tag = call.path["tag"]
-    _edit(call, lambda wanted: wanted.update(tags=list({*wanted["tags"], tag})))
+def add_tag(request: Request) -> None:
+    tag = request.path["tag"]
+    _edit(request, lambda wanted: wanted.update(tags=list({*wanted["tags"], tag})))
 
 
-def remove_tag(call: Request) -> None:
+def remove_tag(request: Request) -> None:
     def remove(wanted: Json) -> None:
-        if call.path["tag"] not in wanted["tags"]:
-            raise NotFound(f"Image {wanted['id']} has no tag {call.path['tag']}.")
-        wanted["tags"].remove(call.path["tag"])
+        if request.path["tag"] not in wanted["tags"]:
+            raise NotFound(f"Image {wanted['id']} has no tag {request.path['tag']}.")
+        wanted["tags"].remove(request.path["tag"])
 
-    _edit(call, remove)
+    _edit(request, remove)
 
 
-def set_status(status: ImageStatus, call: Request) -> None:
-    with call.ledger.transaction() as tx:
-        image = lookup.named_image(call, tx)
+def set_status(status: ImageStatus, request: Request) -> None:
+    with request.ledger.transaction() as tx:
+        image = lookup.named_image(request, tx)
         if image.status not in (ImageStatus.ACTIVE, ImageStatus.DEACTIVATED):
             raise Forbidden(f"Image {image.id} is {image.status}, and has yet to get its data.")
         if image.status is not status:
             images.save(tx, replace(image, status=status))
     if status is ImageStatus.DEACTIVATED:
-        call.workflows.call_off_builds(image.id)
+        request.workflows.call_off_builds(image.id)
 
 
-def delete(call: Request) -> None:
-    with call.ledger.read() as db:
-        image = lookup.named_image(call, db)
-    call.workflows.image_store.make_room_to_delete(image)
-    call.workflows.delete_image(image.id)
+def delete(request: Request) -> None:
+    with request.ledger.read() as db:
+        image = lookup.named_image(request, db)
+    request.workflows.image_store.make_room_to_delete(image)
+    request.workflows.delete_image(image.id)
     with suppress(Unavailable):  # it is deleted all the same, and a sweep takes its file
-        call.workflows.image_store.collect(image.id)
+        request.workflows.image_store.collect(image.id)
 
 
-def _edit(call: Request, change: Callable[[Json], None]) -> Image:
-    with call.ledger.transaction() as tx:
-        image = lookup.named_image(call, tx)
+def _edit(request: Request, change: Callable[[Json], None]) -> Image:
+    with request.ledger.transaction() as tx:
+        image = lookup.named_image(request, tx)
         wanted = view(image)
         change(wanted)
-        edited = edits.edited(call, image, wanted)
+        edited = edits.edited(request, image, wanted)
         saved = image if edited == image else images.save(tx, edited)
     if not saved.public and (image.public or image.project_id != saved.project_id):
-        call.workflows.call_off_builds(image.id)
+        request.workflows.call_off_builds(image.id)
     return saved
 
 

@@ -10,9 +10,9 @@ ALL = "/v2/images"
 ONE = ALL + "/{image_id}"
 
 
-def named_image(call: Request, db: Reader) -> Image:
-    image = find_image(db, call.path["image_id"])
-    if not (image.public or image.project_id == call.caller.project_id or call.is_admin):
+def named_image(request: Request, db: Reader) -> Image:
+    image = find_image(db, request.path["image_id"])
+    if not (image.public or image.project_id == request.caller.project_id or request.is_admin):
         raise NotFound(f"Image {image.id} could not be found.")
-    call.require(call.rule, image.project_id or "")
+    request.require(request.rule, image.project_id or "")
     return image

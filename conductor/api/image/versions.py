@@ -5,8 +5,8 @@ from conductor.api.framework.routes import Route
 from conductor.api.policy.rules import PUBLIC
 
 
-def index(call: Request) -> Json:
-    links = [{"rel": "self", "href": f"{call.service_url}/v2/"}]
+def index(request: Request) -> Json:
+    links = [{"rel": "self", "href": f"{request.service_url}/v2/"}]
     return {"versions": [{"id": "v2.0", "status": "CURRENT", "links": links}]}
 
 

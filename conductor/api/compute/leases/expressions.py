@@ -16,13 +16,13 @@ _HOST_RULE = "compute:servers:create:requested_destination"
 FIELDS = dict.fromkeys(("requirements", "rank"), fields.text(0, MOST_CHARACTERS))
 
 
-def hints_of(call: Request, given: Json) -> Hints:
+def hints_of(request: Request, given: Json) -> Hints:
     requirements, rank = given.get("requirements", ""), given.get("rank", "")
     if not requirements and not rank:
         return Hints()
     check_requirements(requirements)
     check_rank(rank)
-    if reads_host_names(requirements, rank) and not call.may(_HOST_RULE):
+    if reads_host_names(requirements, rank) and not request.may(_HOST_RULE):
         raise Forbidden(
             f"requirements or rank reads a host's name, and policy does not allow {_HOST_RULE} "
             "to be performed."

@@ -20,23 +20,23 @@ from hostler.model.servers import Spec
 _RULE = "os_compute_api:hostler:leases"
 
 
-def index(call: Request) -> Json:
-    project_id: str | None = call.caller.project_id
-    if call.query.flag("all_projects"):
-        call.require(f"{_RULE}:index:all_projects")
+def index(request: Request) -> Json:
+    project_id: str | None = request.caller.project_id
+    if request.query.flag("all_projects"):
+        request.require(f"{_RULE}:index:all_projects")
         project_id = None
-    user_id = call.only_user(f"{_RULE}:show") if project_id else None
-    marker, closed_too = call.query.text("marker"), bool(call.query.flag("all"))
+    user_id = request.only_user(f"{_RULE}:show") if project_id else None
+    marker, closed_too = request.query.text("marker"), bool(request.query.flag("all"))
     if marker is not None and not re.fullmatch(fields.UUID["pattern"], marker):
         raise paging.unknown_marker(marker)
-    with call.ledger.read() as db:
+    with request.ledger.read() as db:
 
         def read(after: Lease | None, most: int) -> list[Lease]:
             start = after.id if after else marker and marker.lower()
             return lease_search.page(db, project_id, closed_too, start, most, user_id)
 
-        page = list(map(_lightened, islice(paging.walk(read), paging.page_size(call))))
-    return paging.listing(call, "leases", paging.by_id(views.listed(call, page)))
+        page = list(map(_lightened, islice(paging.walk(read), paging.page_size(request))))
+    return paging.listing(request, "leases", paging.by_id(views.listed(request, page)))
 
 
 def _lightened(lease: Lease) -> Lease:
@@ -46,26 +46,26 @@ def _lightened(lease: Lease) -> Lease:
     return replace(lease, spec=Spec(flavor=flavor, image=image))
 
 
-def show(call: Request) -> Json:
-    with call.ledger.read() as db:
-        lease = _find(call, db)
-    return views.shown(call, lease)
+def show(request: Request) -> Json:
+    with request.ledger.read() as db:
+        lease = _find(request, db)
+    return views.shown(request, lease)
 
 
-def cancel(call: Request) -> None:
-    with call.ledger.read() as db:
-        lease = _find(call, db)
+def cancel(request: Request) -> None:
+    with request.ledger.read() as db:
+        lease = _find(request, db)
         for server in leases.servers_of(db, [lease])[lease.id]:
-            check_unlocked(server, call.is_admin)
-    call.workflows.leases.cancel(call.caller, lease.id)
+            check_unlocked(server, request.is_admin)
+    request.workflows.leases.cancel(request.caller, lease.id)
 
 
-def _find(call: Request, db: Reader) -> Lease:
-    lease_id = call.path["lease_id"].lower()
+def _find(request: Request, db: Reader) -> Lease:
+    lease_id = request.path["lease_id"].lower()
     lease = leases.get_many(db, [lease_id]).get(lease_id)
-    if lease is None or not call.may(f"{_RULE}:show", lease.project_id, lease.user_id):
-        raise NotFound(f"Lease {call.path['lease_id']} could not be found.")
-    call.require(call.rule, lease.project_id, lease.user_id)
+    if lease is None or not request.may(f"{_RULE}:show", lease.project_id, lease.user_id):
+        raise NotFound(f"Lease {request.path['lease_id']} could not be found.")
+    request.require(request.rule, lease.project_id, lease.user_id)
     return lease
 
 

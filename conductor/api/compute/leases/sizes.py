@@ -38,15 +38,15 @@ RESOURCES = fields.record(
 )
 
 
-def own_flavor(call: Request, given: Json, image_id: str) -> Flavor:
+def own_flavor(request: Request, given: Json, image_id: str) -> Flavor:
     """Equal sizes give equal flavors, so that a scheduler weighs them once."""
-    call.require(f"{CREATE_RULE}:own_size")
+    request.require(f"{CREATE_RULE}:own_size")
     specs = given.get("extra_specs", {})
     if not all(key.startswith(_GUEST_SPECS) for key in specs):
-        call.require(f"{CREATE_RULE}:host_specs")
+        request.require(f"{CREATE_RULE}:host_specs")
     specs = dict(sorted(extra_specs.checked(specs, strictly=True).items()))
     cpu_milli, vcpus = _cpus(given)
-    image = _visible_image(call, image_id)
+    image = _visible_image(request, image_id)
     memory_mb = int(given["memory_mb"])
     disk_gb = int(given.get("disk_gb", max(1, image.least_disk_gb if image else 0)))
     digest = sha256(msgspec.json.encode([cpu_milli, vcpus, memory_mb, disk_gb, specs]))
@@ -63,14 +63,14 @@ def own_flavor(call: Request, given: Json, image_id: str) -> Flavor:
         numa = needs_of(flavor, image).numa
         if numa and numa.pinned_vcpus:
             raise bad_field("lease.resources.cpu", "the same as vcpus when CPUs are pinned")
-    if image and not call.may(f"{CREATE_RULE}:any_size"):
-        flavor_bounds.require_within(flavor, image, _open_flavors(call))
+    if image and not request.may(f"{CREATE_RULE}:any_size"):
+        flavor_bounds.require_within(flavor, image, _open_flavors(request))
     return flavor
 
 
-def _open_flavors(call: Request) -> list[Flavor]:
-    with call.ledger.read() as db:
-        return flavors.usable_by(db, call.caller.project_id)
+def _open_flavors(request: Request) -> list[Flavor]:
+    with request.ledger.read() as db:
+        return flavors.usable_by(db, request.caller.project_id)
 
 
 def _cpus(given: Json) -> tuple[int, int]:
@@ -87,10 +87,12 @@ def _cpus(given: Json) -> tuple[int, int]:
     return int(exact), vcpus
 
 
-def _visible_image(call: Request, image_id: str) -> Image | None:
+def _visible_image(request: Request, image_id: str) -> Image | None:
     """The workflow refuses any other, and until then nothing may depend on it."""
-    with call.ledger.read() as db:
+    with request.ledger.read() as db:
         image = images.get_many(db, [image_id]).get(image_id)
-    if image and (image.public or image.project_id == call.caller.project_id or call.is_admin):
+    if image and (
+        image.public or image.project_id == request.caller.project_id or request.is_admin
+    ):
         return image
     return None

@@ -36,23 +36,23 @@ _LEASE = fields.record(
 )
 
 
-def submit(call: Request) -> Reply:
-    call.require("os_compute_api:servers:create")
-    order = _order(call, call.body["lease"])
+def submit(request: Request) -> Reply:
+    request.require("os_compute_api:servers:create")
+    order = _order(request, request.body["lease"])
     try:
-        lease_id = large_creates.create(call, order)[0].lease_id
+        lease_id = large_creates.create(request, order)[0].lease_id
     except Repeated as earlier:
         lease_id = earlier.answer["lease_id"]
     except Invalid as refusal:
         raise _in_own_words(refusal, order) from None
     assert lease_id
-    patience = min(DECISION_SECONDS, call.conf.rpc_response_timeout)
-    lease = call.workflows.leases.await_decision(lease_id, patience)
+    patience = min(DECISION_SECONDS, request.conf.rpc_response_timeout)
+    lease = request.workflows.leases.await_decision(lease_id, patience)
     if lease.state is LeaseState.REFUSED:
         raise Conflict(lease.fault.message if lease.fault else "The lease was refused.")
     return Reply(
-        views.shown(call, lease, just_made=True),
-        {"Location": f"{call.service_url}/leases/{lease.id}"},
+        views.shown(request, lease, just_made=True),
+        {"Location": f"{request.service_url}/leases/{lease.id}"},
         202 if lease.state is LeaseState.PENDING else None,
     )
 
@@ -65,34 +65,34 @@ def _in_own_words(refusal: Invalid, order: CreateRequest) -> Invalid:
     return Invalid(f"{ours[field]}: {cause}") if field in ours else refusal
 
 
-def _order(call: Request, given: Json) -> CreateRequest:
+def _order(request: Request, given: Json) -> CreateRequest:
     if ("flavor" in given) == ("resources" in given):
         raise bad_field("lease.flavor", "given if, and only if, resources is left out")
     count, image_id = int(given.get("count", 1)), given["image"].lower()
-    own = sizes.own_flavor(call, given["resources"], image_id) if "resources" in given else None
+    own = sizes.own_flavor(request, given["resources"], image_id) if "resources" in given else None
     return CreateRequest(
-        caller=call.caller,
+        caller=request.caller,
         name=given["name"],
         flavor_id=own.id if own else given["flavor"],
         own_flavor=own,
         image_id=image_id,
         min_count=count,
         max_count=count,
-        terms=lease_terms.terms_of(call, given),
+        terms=lease_terms.terms_of(request, given),
         group_id=given.get("group", "").lower() or None,
         availability_zone=given.get("availability_zone"),
-        hints=expressions.hints_of(call, given),
-        networks=_networks(call, given.get("networks")),
+        hints=expressions.hints_of(request, given),
+        networks=_networks(request, given.get("networks")),
         key_name=given.get("key_name"),
         user_data=config_drives.decoded(given.get("user_data"), "lease.user_data"),
-        request_key=idempotency.key_of(call),
-        by_admin=call.is_admin,
-        may_use_zero_disk=call.may(ZERO_DISK),
+        request_key=idempotency.key_of(request),
+        by_admin=request.is_admin,
+        may_use_zero_disk=request.may(ZERO_DISK),
     )
 
 
-def _networks(call: Request, asked: list[str] | None) -> tuple[str, ...]:
-    declared = call.backend.networks
+def _networks(request: Request, asked: list[str] | None) -> tuple[str, ...]:
+    declared = request.backend.networks
     if asked is None:
         if len(declared) > 1:
             raise bad_field("lease.networks", "given, since several networks are declared")

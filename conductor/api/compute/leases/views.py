@@ -12,34 +12,34 @@ from hostler.model.leases import CLOSED, IN_LINE, Estimate, Lease, LeaseState
 _WAITING = IN_LINE | {LeaseState.RESERVED}
 
 
-def listed(call: Request, page: Sequence[Lease]) -> list[Json]:
-    found = _prospects(call, page, explain=False)
+def listed(request: Request, page: Sequence[Lease]) -> list[Json]:
+    found = _prospects(request, page, explain=False)
     return [_view(lease, found.get(lease.id, Estimate())) for lease in page]
 
 
-def shown(call: Request, lease: Lease, just_made: bool = False) -> Json:
-    with call.ledger.read() as db:
+def shown(request: Request, lease: Lease, just_made: bool = False) -> Json:
+    with request.ledger.read() as db:
         servers = leases.servers_of(db, [lease])[lease.id]
-    prospect = prospect_of(call, lease, just_made)
+    prospect = prospect_of(request, lease, just_made)
     more = {"servers": [server.id for server in servers], "waits_for": prospect.waits_for or None}
     return {"lease": _view(lease, prospect) | more}
 
 
-def prospect_of(call: Request, lease: Lease, just_made: bool = False) -> Estimate:
+def prospect_of(request: Request, lease: Lease, just_made: bool = False) -> Estimate:
     if lease.state is LeaseState.PENDING:
         return Estimate(waits_for="No scheduler has decided on it yet.")
-    return _prospects(call, [lease], explain=True, optional=just_made).get(lease.id, Estimate())
+    return _prospects(request, [lease], explain=True, optional=just_made).get(lease.id, Estimate())
 
 
 def _prospects(
-    call: Request, some: Sequence[Lease], explain: bool, optional: bool = False
+    request: Request, some: Sequence[Lease], explain: bool, optional: bool = False
 ) -> dict[str, Estimate]:
     if not (waiting := [lease for lease in some if lease.state in _WAITING]):
         return {}
-    with call.ledger.read() as db:
+    with request.ledger.read() as db:
         blocked = blockers.of_leases(db, waiting)
     ids = [lease.id for lease in waiting if lease.id not in blocked]
-    found = call.workflows.leases.prospects(ids, explain, optional) if ids else {}
+    found = request.workflows.leases.prospects(ids, explain, optional) if ids else {}
     return found | {
         id_: Estimate(waits_for=blocker.message, blocked=True) for id_, blocker in blocked.items()
     }

@@ -17,12 +17,12 @@ _ACTION = "os-getConsoleOutput"
 _ALL_LINES = -1
 
 
-def show(call: Request) -> Json:
-    server, length = read_named_server(call), (call.body[_ACTION] or {}).get("length")
+def show(request: Request) -> Json:
+    server, length = read_named_server(request), (request.body[_ACTION] or {}).get("length")
     try:
-        output = call.workflows.console_log(server)
+        output = request.workflows.console_log(server)
     except (NoReply, RemoteFailure) as error:
-        request_id = call.caller.request_id
+        request_id = request.caller.request_id
         LOG.warning("%s could not read a console: %s", request_id, one_line(str(error)))
         cause = "did not answer" if isinstance(error, NoReply) else "could not read it"
         raise HttpError(

@@ -85,22 +85,22 @@ def _schema(version: int) -> Schema:
     )
 
 
-def create(call: Request) -> Reply:
-    given = call.body["server"]
-    order = _order(call, given)
+def create(request: Request) -> Reply:
+    given = request.body["server"]
+    order = _order(request, given)
     try:
-        first = large_creates.create(call, order)[0]
+        first = large_creates.create(request, order)[0]
         server_id, reservation_id = first.id, first.reservation_id
     except Repeated as earlier:
         server_id, reservation_id = earlier.answer["id"], earlier.answer["reservation_id"]
     if fields.is_true(given.get("return_reservation_id", False)):
         return Reply({"reservation_id": reservation_id})
-    links = wire.links(call, "servers", server_id)
+    links = wire.links(request, "servers", server_id)
     server = {"id": server_id, "links": links, "OS-DCF:diskConfig": views.disk_config(order.labels)}
     return Reply({"server": server}, {"Location": links[0]["href"]})
 
 
-def _order(call: Request, given: Json) -> CreateRequest:
+def _order(request: Request, given: Json) -> CreateRequest:
     min_count = int(given.get("min_count", 1))
     max_count = int(given.get("max_count", min_count))
     if min_count > max_count:
@@ -110,7 +110,7 @@ def _order(call: Request, given: Json) -> CreateRequest:
     image_id = given["imageRef"].lower()
     if any(disk["uuid"].lower() != image_id for disk in given.get("block_device_mapping_v2", ())):
         raise bad_field("server.block_device_mapping_v2[0].uuid", "the same as imageRef")
-    where = placement.placement_of(call)
+    where = placement.placement_of(request)
     if where.terms and min_count != max_count:
         raise bad_field(
             "server.min_count",
@@ -118,7 +118,7 @@ def _order(call: Request, given: Json) -> CreateRequest:
             "since a lease is all or none",
         )
     return CreateRequest(
-        caller=call.caller,
+        caller=request.caller,
         name=given["name"],
         flavor_id=str(given["flavorRef"]).rpartition("/")[2],  # an id, or the flavor's URL
         image_id=image_id,
@@ -129,21 +129,21 @@ def _order(call: Request, given: Json) -> CreateRequest:
         hints=where.hints,
         terms=where.terms,
         keeps_errors=where.terms is not None,
-        networks=_networks(call, given.get("networks")),
+        networks=_networks(request, given.get("networks")),
         fixed_ips=_fixed_ips(given.get("networks"), max_count),
         key_name=given.get("key_name"),
         user_data=config_drives.decoded(given.get("user_data"), "server.user_data"),
         hostname=given.get("hostname"),
         labels=labels.relabelled(_NO_LABELS, given),
         tags=tuple(given.get("tags", ())),
-        request_key=idempotency.key_of(call),
-        by_admin=call.is_admin,
-        may_use_zero_disk=call.may(ZERO_DISK),
+        request_key=idempotency.key_of(request),
+        by_admin=request.is_admin,
+        may_use_zero_disk=request.may(ZERO_DISK),
     )
 
 
-def _networks(call: Request, asked: str | list[Json] | None) -> tuple[str, ...]:
-    declared = call.backend.networks
+def _networks(request: Request, asked: str | list[Json] | None) -> tuple[str, ...]:
+    declared = request.backend.networks
     if asked == "none":
         return ()
     if isinstance(asked, str) or not asked:

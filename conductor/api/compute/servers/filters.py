@@ -67,33 +67,33 @@ def parameters(version: int) -> list[str]:
     return names
 
 
-def search_for(call: Request, db: Reader) -> Search:
-    query = call.query
-    statuses = _statuses(call)
+def search_for(request: Request, db: Reader) -> Search:
+    query = request.query
+    statuses = _statuses(request)
     since, before = period(query)
     search = Search(
-        project_id=_project(call),
-        deleted=_deleted(call, statuses, by_time=since is not None or before is not None),
+        project_id=_project(request),
+        deleted=_deleted(request, statuses, by_time=since is not None or before is not None),
         phases=_phases(statuses, query.text("vm_state"), query.text("task_state")),
         idle_statuses=tuple(statuses & _WHILE_IDLE) or None,
         # Every server has a config drive, and none has an empty id.
         id="" if query.flag("config_drive") is False else _lower(query.text("uuid")),
-        user_id=_user(call),
+        user_id=_user(request),
         locked=query.flag("locked"),
         flavor_id=_reference(query, "flavor"),
         image_id=_lower(_reference(query, "image")),
-        hosts=_hosts(call),
-        default_zone=call.conf.default_availability_zone,
+        hosts=_hosts(request),
+        default_zone=request.conf.default_availability_zone,
         changed_since=since,
         changed_before=before,
         all_tags=_tags(query, "tags"),
         any_tag=_tags(query, "tags-any"),
         not_all_tags=_tags(query, "not-tags"),
         no_tag=_tags(query, "not-tags-any"),
-        order=_order(call),
-        expected=paging.page_size(call),
+        order=_order(request),
+        expected=paging.page_size(request),
     )
-    return replace(_with_patterns(db, search, query), after=_marker(call, db))
+    return replace(_with_patterns(db, search, query), after=_marker(request, db))
 
 
 def period(query: Query) -> tuple[float | None, float | None]:
@@ -103,34 +103,34 @@ def period(query: Query) -> tuple[float | None, float | None]:
     return since, before
 
 
-def _project(call: Request) -> str | None:
-    asked = call.query.text("project_id") or call.query.text("tenant_id")
-    if call.query.flag("all_tenants"):
-        call.require(f"{call.rule}:get_all_tenants")
+def _project(request: Request) -> str | None:
+    asked = request.query.text("project_id") or request.query.text("tenant_id")
+    if request.query.flag("all_tenants"):
+        request.require(f"{request.rule}:get_all_tenants")
         return asked
-    own = call.caller.project_id
+    own = request.caller.project_id
     return own if asked in (None, "", own) else ""  # no server has an empty project
 
 
-def _user(call: Request) -> str | None:
-    asked = call.query.text("user_id")
-    if call.query.flag("all_tenants") or (own := call.only_user(SHOW_RULE)) is None:
+def _user(request: Request) -> str | None:
+    asked = request.query.text("user_id")
+    if request.query.flag("all_tenants") or (own := request.only_user(SHOW_RULE)) is None:
         return asked
     return own if asked in (None, own) else ""  # no server has an empty user
 
 
-def _statuses(call: Request) -> frozenset[str]:
-    asked = frozenset(text.upper() for text in call.query.texts("status"))
-    if call.version >= 38 and not asked <= KNOWN_STATUSES:
+def _statuses(request: Request) -> frozenset[str]:
+    asked = frozenset(text.upper() for text in request.query.texts("status"))
+    if request.version >= 38 and not asked <= KNOWN_STATUSES:
         raise bad_parameter("status", f"one of: {', '.join(sorted(KNOWN_STATUSES))}")
     return asked
 
 
-def _deleted(call: Request, statuses: frozenset[str], by_time: bool) -> bool | None:
+def _deleted(request: Request, statuses: frozenset[str], by_time: bool) -> bool | None:
     """Whoever asks what has changed is also told what has gone."""
-    asked = call.query.flag("deleted")
+    asked = request.query.flag("deleted")
     if asked or "DELETED" in statuses:
-        call.require(_ALL_FILTERS_RULE)
+        request.require(_ALL_FILTERS_RULE)
     if asked is None and not by_time and "DELETED" not in statuses:
         return False
     return asked
@@ -210,25 +210,25 @@ def _tags(query: Query, name: str) -> tuple[str, ...] | None:
     return tags or None
 
 
-def _hosts(call: Request) -> tuple[str, ...] | None:
-    given = {name: host for name in _HOST_NAMES if (host := call.query.text(name)) is not None}
+def _hosts(request: Request) -> tuple[str, ...] | None:
+    given = {name: host for name in _HOST_NAMES if (host := request.query.text(name)) is not None}
     if given:
-        call.require(_ALL_FILTERS_RULE)
+        request.require(_ALL_FILTERS_RULE)
     if patterns.has_operators(given.get("node", "")):
         del given["node"]
     wanted = [{host} for host in given.values()]
     return tuple(set.intersection(*wanted)) if wanted else None
 
 
-def _order(call: Request) -> tuple[SortKey, ...]:
-    keys = call.query.texts("sort_key") or ["created_at"]
-    directions = [text.lower() for text in call.query.texts("sort_dir")] or ["desc"]
+def _order(request: Request) -> tuple[SortKey, ...]:
+    keys = request.query.texts("sort_key") or ["created_at"]
+    directions = [text.lower() for text in request.query.texts("sort_dir")] or ["desc"]
     if not set(keys) <= _SORT_FIELDS.keys():
         raise bad_parameter("sort_key", f"one of: {', '.join(sorted(_SORT_FIELDS))}")
     if not set(directions) <= {"asc", "desc"} or len(directions) > len(keys):
         raise bad_parameter("sort_dir", "asc or desc, at most once for each sort_key")
     if any(key in _HOST_NAMES for key in keys):
-        call.require(_ALL_FILTERS_RULE)
+        request.require(_ALL_FILTERS_RULE)
     directions += directions[:1] * (len(keys) - len(directions))
     return tuple(
         SortKey(_SORT_FIELDS[key], direction == "desc")
@@ -236,12 +236,12 @@ def _order(call: Request) -> tuple[SortKey, ...]:
     )
 
 
-def _marker(call: Request, db: Reader) -> Server | None:
+def _marker(request: Request, db: Reader) -> Server | None:
     """A marker that has since been deleted still marks its place."""
-    marker = call.query.text("marker")
+    marker = request.query.text("marker")
     if marker is None:
         return None
     server = servers.get_many(db, [marker]).get(marker)
-    if server is None or not call.may(SHOW_RULE, server.project_id, server.user_id):
+    if server is None or not request.may(SHOW_RULE, server.project_id, server.user_id):
         raise paging.unknown_marker(marker)
     return server

@@ -12,10 +12,10 @@ from hostler.model.servers import Server
 
 
 def view(
-    call: Request, server: Server, seen: Collection[tuple[str, str]], extended: bool = True
+    request: Request, server: Server, seen: Collection[tuple[str, str]], extended: bool = True
 ) -> dict[str, list[Json]]:
     """By network. A NIC has those that it was given, or else those that its host has `seen`."""
-    declared = call.backend.networks
+    declared = request.backend.networks
     body: dict[str, list[Json]] = {}
     for nic in server.nics if server.holds_quota else ():
         network = declared.get(nic.network_id)
@@ -28,21 +28,21 @@ def view(
     return body
 
 
-def index(call: Request) -> Json:
-    return {"addresses": _of_named_server(call)}
+def index(request: Request) -> Json:
+    return {"addresses": _of_named_server(request)}
 
 
-def show(call: Request) -> Json:
-    network, found = call.path["network"], _of_named_server(call)
+def show(request: Request) -> Json:
+    network, found = request.path["network"], _of_named_server(request)
     if network not in found:
         raise NotFound(f"The server is not on the network {network}.")
     return {network: found[network]}
 
 
-def _of_named_server(call: Request) -> dict[str, list[Json]]:
-    with call.ledger.read() as db:
-        server = named_server(call, db)
-        return view(call, server, addresses.seen(db, [server])[server.id], extended=False)
+def _of_named_server(request: Request) -> dict[str, list[Json]]:
+    with request.ledger.read() as db:
+        server = named_server(request, db)
+        return view(request, server, addresses.seen(db, [server])[server.id], extended=False)
 
 
 _PATH = "/servers/{server_id}/ips"

@@ -10,15 +10,15 @@ from conductor.api.framework.routes import Route
 from hostler.ledger.servers import labels as server_labels
 
 
-def show(call: Request) -> Json:
-    with call.ledger.read() as db:
-        return views.shown(call, db, named_server(call, db))
+def show(request: Request) -> Json:
+    with request.ledger.read() as db:
+        return views.shown(request, db, named_server(request, db))
 
 
-def update(call: Request) -> Json:
-    given = call.body["server"]
-    with call.ledger.transaction() as tx:
-        server = named_server(call, tx)
+def update(request: Request) -> Json:
+    given = request.body["server"]
+    with request.ledger.transaction() as tx:
+        server = named_server(request, tx)
         server = replace(
             server,
             name=given.get("name", server.name),
@@ -27,7 +27,7 @@ def update(call: Request) -> Json:
             updated_at=tx.now,
         )
         server_labels.save(tx, server)
-        return views.shown(call, tx, server, extended=call.version >= 75)
+        return views.shown(request, tx, server, extended=request.version >= 75)
 
 
 def _update_schema(version: int) -> fields.Schema:

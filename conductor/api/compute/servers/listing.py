@@ -7,19 +7,19 @@ from conductor.api.framework.routes import Route
 from hostler.ledger.servers import search as server_search
 
 
-def index(call: Request) -> Json:
-    with call.ledger.read() as db:
+def index(request: Request) -> Json:
+    with request.ledger.read() as db:
         entries = (
-            (id_, {"id": id_, "name": name, "links": wire.links(call, "servers", id_)})
-            for id_, name in server_search.find_names(db, filters.search_for(call, db))
+            (id_, {"id": id_, "name": name, "links": wire.links(request, "servers", id_)})
+            for id_, name in server_search.find_names(db, filters.search_for(request, db))
         )
-        return paging.listing(call, "servers", entries)
+        return paging.listing(request, "servers", entries)
 
 
-def detail(call: Request) -> Json:
-    with call.ledger.read() as db:
-        found = server_search.find(db, filters.search_for(call, db))
-        return paging.listing(call, "servers", paging.by_id(views.details(call, db, found)))
+def detail(request: Request) -> Json:
+    with request.ledger.read() as db:
+        found = server_search.find(db, filters.search_for(request, db))
+        return paging.listing(request, "servers", paging.by_id(views.details(request, db, found)))
 
 
 _RULE = "os_compute_api:servers"

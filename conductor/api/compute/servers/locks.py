@@ -12,34 +12,34 @@ from hostler.model.servers import Action, ActionEvent, Locker, Server
 _RULE = "os_compute_api:os-lock-server"
 
 
-def lock(call: Request) -> None:
-    by = Locker.ADMIN if call.is_admin else Locker.OWNER
-    with call.ledger.transaction() as tx:
-        server = named_server(call, tx, even_locked=True)
+def lock(request: Request) -> None:
+    by = Locker.ADMIN if request.is_admin else Locker.OWNER
+    with request.ledger.transaction() as tx:
+        server = named_server(request, tx, even_locked=True)
         if by is Locker.ADMIN or server.locked_by is not Locker.ADMIN:
-            _store(call, tx, server, by, (call.body["lock"] or {}).get("locked_reason"))
+            _store(request, tx, server, by, (request.body["lock"] or {}).get("locked_reason"))
 
 
-def unlock(call: Request) -> None:
-    with call.ledger.transaction() as tx:
-        server = named_server(call, tx, even_locked=True)
+def unlock(request: Request) -> None:
+    with request.ledger.transaction() as tx:
+        server = named_server(request, tx, even_locked=True)
         if server.locked_by is Locker.ADMIN:
-            call.require(f"{_RULE}:unlock:unlock_override", server.project_id, server.user_id)
+            request.require(f"{_RULE}:unlock:unlock_override", server.project_id, server.user_id)
         if server.locked_by is not None:
-            _store(call, tx, server, None, None)
+            _store(request, tx, server, None, None)
 
 
 def _store(
-    call: Request, tx: Transaction, server: Server, by: Locker | None, reason: str | None
+    request: Request, tx: Transaction, server: Server, by: Locker | None, reason: str | None
 ) -> None:
     server_labels.set_lock(tx, server.id, by, reason)
     accepted = ActionEvent(
         server_id=server.id,
-        request_id=call.caller.request_id,
+        request_id=request.caller.request_id,
         started_at=tx.now,
         action=Action.LOCK if by else Action.UNLOCK,
-        user_id=call.caller.user_id,
-        project_id=call.caller.project_id,
+        user_id=request.caller.user_id,
+        project_id=request.caller.project_id,
     )
     events.add(tx, [accepted])
 

@@ -11,26 +11,26 @@ SHOW_RULE = "os_compute_api:servers:show"
 
 
 def named_server(
-    call: Request, db: Reader, even_deleted: bool = False, even_locked: bool = False
+    request: Request, db: Reader, even_deleted: bool = False, even_locked: bool = False
 ) -> Server:
     """A server that the caller may not see is as if it did not exist.
 
     Whoever looks in a transaction means to change the server, so its lock is enforced here.
     """
-    server_id = call.path["server_id"].lower()
+    server_id = request.path["server_id"].lower()
     server = servers.get_many(db, [server_id]).get(server_id)
     if (
         server is None
         or (server.state is State.DELETED and not even_deleted)
-        or not call.may(SHOW_RULE, server.project_id, server.user_id)
+        or not request.may(SHOW_RULE, server.project_id, server.user_id)
     ):
-        raise NotFound(f"Instance {call.path['server_id']} could not be found.")
-    call.require(call.rule, server.project_id, server.user_id)
+        raise NotFound(f"Instance {request.path['server_id']} could not be found.")
+    request.require(request.rule, server.project_id, server.user_id)
     if isinstance(db, Transaction) and not even_locked:
-        check_unlocked(server, call.is_admin)
+        check_unlocked(server, request.is_admin)
     return server
 
 
-def read_named_server(call: Request) -> Server:
-    with call.ledger.read() as db:
-        return named_server(call, db)
+def read_named_server(request: Request) -> Server:
+    with request.ledger.read() as db:
+        return named_server(request, db)

@@ -22,63 +22,63 @@ from hostler.model.servers import Server
 Metadata = dict[str, str]
 
 
-def index(call: Request) -> Json:
-    return {"metadata": read_named_server(call).labels.metadata}
+def index(request: Request) -> Json:
+    return {"metadata": read_named_server(request).labels.metadata}
 
 
-def merge(call: Request) -> Json:
-    return {"metadata": _change(call, lambda old: old | call.body["metadata"])}
+def merge(request: Request) -> Json:
+    return {"metadata": _change(request, lambda old: old | request.body["metadata"])}
 
 
-def replace_all(call: Request) -> Json:
-    return {"metadata": _change(call, lambda old: call.body["metadata"])}
+def replace_all(request: Request) -> Json:
+    return {"metadata": _change(request, lambda old: request.body["metadata"])}
 
 
-def show(call: Request) -> Json:
-    metadata = read_named_server(call).labels.metadata
-    key = _key_in(call, metadata)
+def show(request: Request) -> Json:
+    metadata = read_named_server(request).labels.metadata
+    key = _key_in(request, metadata)
     return {"meta": {key: metadata[key]}}
 
 
-def set_item(call: Request) -> Json:
-    item = call.body["meta"]
-    if list(item) != [call.path["key"]]:
+def set_item(request: Request) -> Json:
+    item = request.body["meta"]
+    if list(item) != [request.path["key"]]:
         raise bad_field("meta", "one item, with the key that the path names")
-    _change(call, lambda old: old | item)
+    _change(request, lambda old: old | item)
     return {"meta": item}
 
 
-def delete(call: Request) -> None:
+def delete(request: Request) -> None:
     def without_item(old: Metadata) -> Metadata:
-        unwanted = _key_in(call, old)
+        unwanted = _key_in(request, old)
         return {key: value for key, value in old.items() if key != unwanted}
 
-    _change(call, without_item)
+    _change(request, without_item)
 
 
-def check_size(call: Request, tx: Transaction, server: Server, new: Metadata) -> None:
+def check_size(request: Request, tx: Transaction, server: Server, new: Metadata) -> None:
     if len(new) > labels.MOST_METADATA_ITEMS:
         raise bad_field("metadata", f"at most {labels.MOST_METADATA_ITEMS} items in all")
     if len(new) > len(server.labels.metadata):  # a lowered quota must not block tidying up
         limits = quotas.limits_on_user(
-            tx, server.project_id, server.user_id, default_limits(call.conf)
+            tx, server.project_id, server.user_id, default_limits(request.conf)
         )
         allowance(limits, "metadata_items", 0, 1, len(new), len(new))
 
 
-def _key_in(call: Request, metadata: Metadata) -> str:
-    if call.path["key"] not in metadata:
-        raise NotFound(f"The server has no metadata item {call.path['key']}.")
-    return call.path["key"]
+def _key_in(request: Request, metadata: Metadata) -> str:
+    if request.path["key"] not in metadata:
+        raise NotFound(f"The server has no metadata item {request.path['key']}.")
+    return request.path["key"]
 
 
-def _change(call: Request, change: Callable[[Metadata], Metadata]) -> Metadata:
-    with call.ledger.transaction() as tx:
-        server = named_server(call, tx)
+def _change(request: Request, change: Callable[[Metadata], Metadata]) -> Metadata:
+    with request.ledger.transaction() as tx:
+        server = named_server(request, tx)
         new = change(server.labels.metadata)
         if FRESH_DISK_KEY in new.keys() - server.labels.metadata.keys():
-            call.require(f"{_RULE}:fresh_disk", server.project_id, server.user_id)
-        check_size(call, tx, server, new)
+            request.require(f"{_RULE}:fresh_disk", server.project_id, server.user_id)
+        check_size(request, tx, server, new)
         server_labels.save(tx, replace(server, labels=replace(server.labels, metadata=new)))
     return new
 

@@ -18,36 +18,38 @@ from hostler.model.servers import Server
 PLACEMENT_SECONDS = 10  # after which the request is answered as accepted, and the move goes on
 
 
-def migrate(call: Request) -> None:
-    server = read_named_server(call)
+def migrate(request: Request) -> None:
+    server = read_named_server(request)
     _move(
-        call,
+        request,
         server,
-        MoveRequest(kind=MoveKind.COLD, host=_host(call, server, call.body["migrate"])),
+        MoveRequest(kind=MoveKind.COLD, host=_host(request, server, request.body["migrate"])),
     )
 
 
-def resize(call: Request) -> None:
-    given, server = call.body["resize"], read_named_server(call)
+def resize(request: Request) -> None:
+    given, server = request.body["resize"], read_named_server(request)
     flavor_id = str(given["flavorRef"]).rpartition("/")[2]
     auto = given["OS-DCF:diskConfig"] == "AUTO" if "OS-DCF:diskConfig" in given else None
     _move(
-        call, server, MoveRequest(kind=MoveKind.RESIZE, flavor_id=flavor_id, auto_disk_config=auto)
+        request,
+        server,
+        MoveRequest(kind=MoveKind.RESIZE, flavor_id=flavor_id, auto_disk_config=auto),
     )
 
 
-def migrate_live(call: Request) -> None:
-    given, server = call.body["os-migrateLive"], read_named_server(call)
+def migrate_live(request: Request) -> None:
+    given, server = request.body["os-migrateLive"], read_named_server(request)
     may_copy = given["block_migration"] == "auto" or fields.is_true(given["block_migration"])
-    host = _host(call, server, given)
-    _move(call, server, MoveRequest(kind=MoveKind.LIVE, host=host, shared_only=not may_copy))
+    host = _host(request, server, given)
+    _move(request, server, MoveRequest(kind=MoveKind.LIVE, host=host, shared_only=not may_copy))
 
 
-def evacuate(call: Request) -> None:
-    given = call.body["evacuate"]
+def evacuate(request: Request) -> None:
+    given = request.body["evacuate"]
     shared = fields.is_true(given.get("onSharedStorage", False))
-    with call.ledger.read() as db:
-        server = named_server(call, db)
+    with request.ledger.read() as db:
+        server = named_server(request, db)
         # Taken at its word, a mistaken "false" would throw away disks that could be kept.
         if "onSharedStorage" in given and not shared and _on_shared_storage(db, server):
             raise bad_field("evacuate.onSharedStorage", "true, since other hosts see its disks")
@@ -55,17 +57,17 @@ def evacuate(call: Request) -> None:
         kind=MoveKind.EVACUATION,
         host=given.get("host"),
         shared_only=shared,
-        stay_off=call.version >= 95,
+        stay_off=request.version >= 95,
     )
-    _move(call, server, wish)
+    _move(request, server, wish)
 
 
-def confirm(call: Request) -> None:
-    call.workflows.moves.confirm(call.caller, read_named_server(call).id, call.is_admin)
+def confirm(request: Request) -> None:
+    request.workflows.moves.confirm(request.caller, read_named_server(request).id, request.is_admin)
 
 
-def revert(call: Request) -> None:
-    call.workflows.moves.revert(call.caller, read_named_server(call).id, call.is_admin)
+def revert(request: Request) -> None:
+    request.workflows.moves.revert(request.caller, read_named_server(request).id, request.is_admin)
 
 
 def _on_shared_storage(db: Reader, server: Server) -> bool:
@@ -74,21 +76,21 @@ def _on_shared_storage(db: Reader, server: Server) -> bool:
     return own is not None and own in storage.values()
 
 
-def _host(call: Request, server: Server, given: Json | None) -> str | None:
+def _host(request: Request, server: Server, given: Json | None) -> str | None:
     host: str | None = (given or {}).get("host")
     if host is not None:
-        call.require(f"{call.rule}:host", server.project_id, server.user_id)
+        request.require(f"{request.rule}:host", server.project_id, server.user_id)
     return host
 
 
-def _move(call: Request, server: Server, wish: MoveRequest) -> None:
+def _move(request: Request, server: Server, wish: MoveRequest) -> None:
     """A refused move leaves the server as it was, so a client that only polls would miss it."""
-    moves = call.workflows.moves
-    move = moves.begin(call.caller, server.id, wish, call.is_admin)
-    only_waits(call.turn)
+    moves = request.workflows.moves
+    move = moves.begin(request.caller, server.id, wish, request.is_admin)
+    only_waits(request.turn)
     move = moves.await_placement(server.id, move.uuid, PLACEMENT_SECONDS)
     if move.status is MoveStatus.ERROR and move.destination is None and move.fault:
-        more = f" For each host's reason: hostler explain {server.id}" if call.is_admin else ""
+        more = f" For each host's reason: hostler explain {server.id}" if request.is_admin else ""
         raise Invalid(move.fault.message + more)
 
 

@@ -55,35 +55,35 @@ def server_fields(version: int) -> dict[str, Schema]:
     return {"availability_zone": _ZONE} | named
 
 
-def placement_of(call: Request) -> Placement:
-    server, given = call.body["server"], _given_hints(call.body)
+def placement_of(request: Request) -> Placement:
+    server, given = request.body["server"], _given_hints(request.body)
     zone, *after_zone = server.get("availability_zone", "").split(":")
     hints = Hints(
-        host=_host(call, server, after_zone),
+        host=_host(request, server, after_zone),
         same_host=_ids(given.get("same_host", [])),
         different_host=_ids(given.get("different_host", [])),
         custom={name: _values(value) for name, value in given.items() if name not in _SERVED_HINTS},
     )
     return Placement(
-        zone or None, given.get("group", "").lower() or None, hints, _terms(call, given)
+        zone or None, given.get("group", "").lower() or None, hints, _terms(request, given)
     )
 
 
-def _terms(call: Request, hints: Json) -> Terms | None:
+def _terms(request: Request, hints: Json) -> Terms | None:
     if hints.keys().isdisjoint(lease_terms.FIELDS):
         return None
-    call.require(lease_terms.CREATE_RULE)
-    return lease_terms.terms_of(call, hints)
+    request.require(lease_terms.CREATE_RULE)
+    return lease_terms.terms_of(request, hints)
 
 
-def _host(call: Request, server: Json, after_zone: list[str]) -> str | None:
+def _host(request: Request, server: Json, after_zone: list[str]) -> str | None:
     """A host is its own one node, so every way to name it must give the same name."""
     forced = {name for name in after_zone if name}
     requested = {server[key] for key in ("host", "hypervisor_hostname") if key in server}
     if forced:
-        call.require("os_compute_api:servers:create:forced_host")
+        request.require("os_compute_api:servers:create:forced_host")
     if requested:
-        call.require("compute:servers:create:requested_destination")
+        request.require("compute:servers:create:requested_destination")
     if forced and requested:
         raise bad_field(
             "server.availability_zone", "a zone alone when host or hypervisor_hostname is given"

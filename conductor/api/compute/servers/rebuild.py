@@ -48,40 +48,49 @@ def _schema(version: int) -> Schema:
     return fields.wrapped("rebuild", fields.record(given, ["imageRef"], _ABSENT))
 
 
-def rebuild(call: Request) -> Reply:
-    given = call.body["rebuild"]
+def rebuild(request: Request) -> Reply:
+    given = request.body["rebuild"]
     user_data: bytes | server_config_drives.Keep | None = server_config_drives.KEEP
     if "user_data" in given:
         user_data = config_drives.decoded(given["user_data"], "rebuild.user_data")
-    server = read_named_server(call)
+    server = read_named_server(request)
     order = CreateRequest(
-        caller=call.caller,
+        caller=request.caller,
         name=server.name,
         flavor_id=server.spec.flavor.id,
         image_id=given["imageRef"].lower(),
-        by_admin=call.is_admin,
-        may_use_zero_disk=call.may(ZERO_DISK),
+        by_admin=request.is_admin,
+        may_use_zero_disk=request.may(ZERO_DISK),
     )
-    server = call.workflows.rebuilds.accept(order, server, partial(_amend, call, given, user_data))
-    with call.ledger.read() as db:
-        body = views.shown(call, db, server, extended=call.version >= 75)
-        if call.version >= 54:
+    server = request.workflows.rebuilds.accept(
+        order, server, partial(_amend, request, given, user_data)
+    )
+    with request.ledger.read() as db:
+        body = views.shown(request, db, server, extended=request.version >= 75)
+        if request.version >= 54:
             body["server"]["key_name"] = server.key_name
-        if call.version >= 57:
+        if request.version >= 57:
             body["server"]["user_data"] = config_drives.encoded(
                 server_config_drives.user_data_of(db, server)
             )
             body["server"].pop("OS-EXT-SRV-ATTR:user_data", None)
-    return Reply(body, {"Location": wire.links(call, "servers", server.id)[0]["href"]})
+    return Reply(body, {"Location": wire.links(request, "servers", server.id)[0]["href"]})
 
 
 def _amend(
-    call: Request, given: Json, user_data: bytes | server_config_drives.Keep | None, tx: Transaction
+    request: Request,
+    given: Json,
+    user_data: bytes | server_config_drives.Keep | None,
+    tx: Transaction,
 ) -> None:
-    server = named_server(call, tx)
-    metadata.check_size(call, tx, server, given.get("metadata", {}))
+    server = named_server(request, tx)
+    metadata.check_size(request, tx, server, given.get("metadata", {}))
     server_config_drives.reseed(
-        tx, server, call.caller.user_id, given.get("key_name", server_config_drives.KEEP), user_data
+        tx,
+        server,
+        request.caller.user_id,
+        given.get("key_name", server_config_drives.KEEP),
+        user_data,
     )
     server_labels.save(
         tx,

@@ -13,55 +13,57 @@ from hostler.ledger.session import Reader
 from hostler.model.errors import NotFound
 
 
-def index(call: Request) -> Json:
-    with call.ledger.read() as db:
-        return {"tags": _tags(call, db)[1]}
+def index(request: Request) -> Json:
+    with request.ledger.read() as db:
+        return {"tags": _tags(request, db)[1]}
 
 
-def replace_all(call: Request) -> Json:
-    with call.ledger.transaction() as tx:
-        server_labels.set_tags(tx, named_server(call, tx).id, call.body["tags"])
-    return {"tags": sorted(set(call.body["tags"]))}
+def replace_all(request: Request) -> Json:
+    with request.ledger.transaction() as tx:
+        server_labels.set_tags(tx, named_server(request, tx).id, request.body["tags"])
+    return {"tags": sorted(set(request.body["tags"]))}
 
 
-def delete_all(call: Request) -> None:
-    with call.ledger.transaction() as tx:
-        server_labels.set_tags(tx, named_server(call, tx).id, ())
+def delete_all(request: Request) -> None:
+    with request.ledger.transaction() as tx:
+        server_labels.set_tags(tx, named_server(request, tx).id, ())
 
 
-def check(call: Request) -> None:
-    _tag_in(call, index(call)["tags"])
+def check(request: Request) -> None:
+    _tag_in(request, index(request)["tags"])
 
 
-def add(call: Request) -> Reply:
-    tag = call.path["tag"]
+def add(request: Request) -> Reply:
+    tag = request.path["tag"]
     if "," in tag or not 0 < len(tag) <= labels.MOST_TAG_CHARACTERS:
         raise bad_field("tag", labels.TAG_FORM)
-    with call.ledger.transaction() as tx:
-        server_id, tags = _tags(call, tx)
+    with request.ledger.transaction() as tx:
+        server_id, tags = _tags(request, tx)
         if tag in tags:
             return Reply(status=204)
         if len(tags) >= labels.MOST_TAGS:
             raise bad_field("tag", f"one of at most {labels.MOST_TAGS} on the server")
         server_labels.set_tags(tx, server_id, [*tags, tag])
-    return Reply(headers={"Location": f"{call.service_url}/servers/{server_id}/tags/{quote(tag)}"})
+    return Reply(
+        headers={"Location": f"{request.service_url}/servers/{server_id}/tags/{quote(tag)}"}
+    )
 
 
-def delete(call: Request) -> None:
-    with call.ledger.transaction() as tx:
-        server_id, tags = _tags(call, tx)
-        server_labels.set_tags(tx, server_id, set(tags) - {_tag_in(call, tags)})
+def delete(request: Request) -> None:
+    with request.ledger.transaction() as tx:
+        server_id, tags = _tags(request, tx)
+        server_labels.set_tags(tx, server_id, set(tags) - {_tag_in(request, tags)})
 
 
-def _tags(call: Request, db: Reader) -> tuple[str, list[str]]:
-    server_id = named_server(call, db).id
+def _tags(request: Request, db: Reader) -> tuple[str, list[str]]:
+    server_id = named_server(request, db).id
     return server_id, server_labels.tags_of(db, [server_id])[server_id]
 
 
-def _tag_in(call: Request, tags: list[str]) -> str:
-    if call.path["tag"] not in tags:
-        raise NotFound(f"The server has no tag {call.path['tag']}.")
-    return call.path["tag"]
+def _tag_in(request: Request, tags: list[str]) -> str:
+    if request.path["tag"] not in tags:
+        raise NotFound(f"The server has no tag {request.path['tag']}.")
+    return request.path["tag"]
 
 
 _ALL, _ONE = "/servers/{server_id}/tags", "/servers/{server_id}/tags/{tag}"

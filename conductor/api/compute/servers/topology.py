@@ -11,15 +11,15 @@ from hostler.model.allocations import CellFit
 _HOST_RULE = "compute:server:topology:host:index"
 
 
-def show(call: Request) -> Json:
-    with call.ledger.snapshot() as db:
-        server = named_server(call, db)
+def show(request: Request) -> Json:
+    with request.ledger.snapshot() as db:
+        server = named_server(request, db)
         held = claims.of_servers(db, [server.id])
     fit = next((claim.fit for claim in held if claim.host == server.host), None)
     if fit is None:
         return {"nodes": [], "pagesize_kb": None}
     shape = server.spec.needs.cpu_topology
-    sees_host = call.may(_HOST_RULE, server.project_id, server.user_id)
+    sees_host = request.may(_HOST_RULE, server.project_id, server.user_id)
     nodes = [
         _guest_side(cell, shape.threads if shape else 1) | (_host_side(cell) if sees_host else {})
         for cell in fit.cells

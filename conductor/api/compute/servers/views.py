@@ -39,19 +39,19 @@ DISK_FULL = (
 _USER_DATA = "OS-EXT-SRV-ATTR:user_data"
 
 
-def details(call: Request, db: Reader, servers: Iterator[Server]) -> Iterator[Json]:
-    at_once = min(server_search.SERVERS_AT_ONCE, paging.page_size(call))
+def details(request: Request, db: Reader, servers: Iterator[Server]) -> Iterator[Json]:
+    at_once = min(server_search.SERVERS_AT_ONCE, paging.page_size(request))
     while some := list(islice(servers, at_once)):
-        yield from (view.core() | view.extended() for view in _views(call, db, some))
+        yield from (view.core() | view.extended() for view in _views(request, db, some))
 
 
-def shown(call: Request, db: Reader, server: Server, extended: bool = True) -> Json:
+def shown(request: Request, db: Reader, server: Server, extended: bool = True) -> Json:
     """One server alone. Before 2.75, the answer to an update is not `extended`."""
-    (view,) = _views(call, db, [server])
+    (view,) = _views(request, db, [server])
     body = view.core() | view.extended() if extended else view.core()
     if _USER_DATA in body:
         body[_USER_DATA] = config_drives.encoded(server_config_drives.user_data_of(db, server))
-    if call.version >= 71:
+    if request.version >= 71:
         body["server_groups"] = [server.group_id] if server.group_id else []
     return {"server": body}
 
@@ -60,8 +60,8 @@ def disk_config(labels: Labels) -> str:
     return "AUTO" if labels.auto_disk_config else "MANUAL"
 
 
-def zone_of(call: Request, host: Host) -> str:
-    return host.zone or str(call.conf.default_availability_zone)
+def zone_of(request: Request, host: Host) -> str:
+    return host.zone or str(request.conf.default_availability_zone)
 
 
 @lru_cache(maxsize=4096)
@@ -73,17 +73,17 @@ def host_id(project_id: str, host: str | None) -> str:
 class _View:
     def __init__(
         self,
-        call: Request,
+        request: Request,
         server: Server,
         host: Host | None,
         tags: list[str],
         seen: set[tuple[str, str]],
     ) -> None:
         self._seen = seen
-        self._call, self._server, self._host, self._tags = call, server, host, tags
+        self._call, self._server, self._host, self._tags = request, server, host, tags
 
     def core(self) -> Json:
-        call, server, labels = self._call, self._server, self._server.labels
+        request, server, labels = self._call, self._server, self._server.labels
         image_id = server.spec.image.id
         body: Json = {
             "id": server.id,
@@ -93,14 +93,14 @@ class _View:
             "user_id": server.user_id,
             "metadata": labels.metadata,
             "hostId": host_id(server.project_id, server.host),
-            "image": {"id": image_id, "links": wire.bookmark(call, "images", image_id)},
+            "image": {"id": image_id, "links": wire.bookmark(request, "images", image_id)},
             "flavor": self._flavor(server.spec.flavor),
             "created": wire.iso_time(server.created_at),
             "updated": wire.iso_time(server.updated_at),
-            "addresses": ips.view(call, server, self._seen),
+            "addresses": ips.view(request, server, self._seen),
             "accessIPv4": labels.access_ipv4 or "",
             "accessIPv6": labels.access_ipv6 or "",
-            "links": wire.links(call, "servers", server.id),
+            "links": wire.links(request, "servers", server.id),
             "OS-DCF:diskConfig": disk_config(labels),
         }
         if body["status"] in ("BUILD", "ACTIVE", "RESIZE", "VERIFY_RESIZE", "MIGRATING"):
@@ -108,7 +108,7 @@ class _View:
         if server.fault and server.state in (State.ERROR, State.DELETED):
             created = wire.iso_time(server.fault.at)
             body["fault"] = {"code": 500, "created": created, "message": server.fault.message}
-            if server.fault.detail and call.is_admin:
+            if server.fault.detail and request.is_admin:
                 body["fault"]["details"] = server.fault.detail
         elif is_stranded(server, self._host):
             body["fault"] = {"code": 503, "created": body["updated"], "message": STRANDED}
@@ -123,11 +123,11 @@ class _View:
             (90, "OS-EXT-SRV-ATTR:hostname", server.hostname),
             (96, "pinned_availability_zone", server.spec.availability_zone),
         )
-        return body | {name: value for since, name, value in later if call.version >= since}
+        return body | {name: value for since, name, value in later if request.version >= since}
 
     def extended(self) -> Json:
-        call, server, host = self._call, self._server, self._host
-        zone = zone_of(call, host) if host else server.spec.availability_zone
+        request, server, host = self._call, self._server, self._host
+        zone = zone_of(request, host) if host else server.spec.availability_zone
         power = None if is_stranded(server, host) else server.power
         body: Json = {
             "OS-EXT-AZ:availability_zone": zone or "",
@@ -142,9 +142,9 @@ class _View:
         }
         if self._may(EXTENDED_RULE):
             body |= self._for_admins()
-        if call.version >= 16 and self._may("os_compute_api:servers:show:host_status"):
+        if request.version >= 16 and self._may("os_compute_api:servers:show:host_status"):
             body["host_status"] = _host_status(host)
-        elif call.version >= 16 and host and not host.up and self._may(_HOST_DOWN_RULE):
+        elif request.version >= 16 and host and not host.up and self._may(_HOST_DOWN_RULE):
             body["host_status"] = "DOWN" if host.forced_down else "UNKNOWN"
         return body
 
@@ -186,12 +186,12 @@ class _View:
         return self._call.may(rule, self._server.project_id, self._server.user_id)
 
 
-def _views(call: Request, db: Reader, servers: Sequence[Server]) -> list[_View]:
+def _views(request: Request, db: Reader, servers: Sequence[Server]) -> list[_View]:
     homes = hosts.get_many(db, {server.host for server in servers if server.host})
-    tags = server_labels.tags_of(db, [s.id for s in servers]) if call.version >= 26 else {}
+    tags = server_labels.tags_of(db, [s.id for s in servers]) if request.version >= 26 else {}
     seen = addresses.seen(db, servers)
     return [
-        _View(call, s, homes.get(s.host or ""), tags.get(s.id, []), seen[s.id]) for s in servers
+        _View(request, s, homes.get(s.host or ""), tags.get(s.id, []), seen[s.id]) for s in servers
     ]
 
 
