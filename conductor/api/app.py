@@ -11,8 +11,7 @@ from conductor.api import compute, identity, image, keystone
 from conductor.api.framework import faults
 from conductor.api.framework.dispatch import Endpoint
 from conductor.api.framework.limiter import Limiter
-from conductor.api.framework.request import Backend
-from conductor.api.framework.routes import Route, Service
+from conductor.api.framework.routes import Backend, Route, Service
 from conductor.api.policy import Policy
 from conductor.api.policy.file import read_overrides
 from conductor.rpc_api import Workflows

@@ -2,8 +2,7 @@
 
 from conductor.api.compute import services
 from conductor.api.framework import wire
-from conductor.api.framework.request import Json, Request
-from conductor.api.framework.routes import Route
+from conductor.api.framework.routes import Json, Request, Route
 from hostler.ledger import metrics
 from hostler.ledger.hosts.services import Service
 from hostler.runtime import timeslice

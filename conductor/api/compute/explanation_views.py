@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from conductor.api.compute.servers.status import awaits_lease, status_on
 from conductor.api.framework import wire
-from conductor.api.framework.request import Json
+from conductor.api.framework.routes import Json
 from hostler.model.allocations import Fit
 from hostler.model.decisions import (
     BookingConflict,

@@ -9,9 +9,8 @@ from conductor.api.compute.servers.create import MOST_SERVERS
 from conductor.api.compute.servers.lookup import named_server
 from conductor.api.framework import fields
 from conductor.api.framework.faults import HttpError
-from conductor.api.framework.request import Json, Request
-from conductor.api.framework.routes import Route
-from conductor.api.policy.rules import ZERO_DISK
+from conductor.api.framework.routes import Json, Request, Route
+from conductor.policy import ZERO_DISK
 from conductor.servers.create_request import CreateRequest
 from hostler.ledger import claims, hosts, leases, moves, server_groups
 from hostler.ledger.servers import explanations

@@ -7,8 +7,7 @@ from msgspec.structs import replace
 from conductor.api.compute.flavors import find
 from conductor.api.framework import fields
 from conductor.api.framework.bodies import bad_field
-from conductor.api.framework.request import Json, Request
-from conductor.api.framework.routes import Route
+from conductor.api.framework.routes import Json, Request, Route
 from hostler.ledger import flavors
 from hostler.model.errors import Invalid, NotFound
 from hostler.model.flavors import Flavor

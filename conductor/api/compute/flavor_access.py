@@ -4,8 +4,7 @@ from conductor.api.compute.flavors import find
 from conductor.api.compute.projects import is_project
 from conductor.api.framework import fields
 from conductor.api.framework.bodies import bad_field
-from conductor.api.framework.request import Json, Request
-from conductor.api.framework.routes import Route
+from conductor.api.framework.routes import Json, Request, Route
 from hostler.ledger import flavors
 from hostler.ledger.session import Reader
 from hostler.model.errors import Conflict, NotFound

@@ -9,8 +9,7 @@ from msgspec.structs import replace
 from conductor.api.framework import fields, paging, wire
 from conductor.api.framework.bodies import bad_field
 from conductor.api.framework.query import bad_parameter
-from conductor.api.framework.request import Json, Request
-from conductor.api.framework.routes import Route
+from conductor.api.framework.routes import Json, Request, Route
 from hostler.ledger import flavors
 from hostler.ledger.session import Reader
 from hostler.model.errors import Conflict, NotFound

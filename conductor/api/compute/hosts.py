@@ -5,8 +5,7 @@ from functools import partial
 from conductor.api.compute import host_usage, services
 from conductor.api.framework import faults, fields
 from conductor.api.framework.bodies import bad_field
-from conductor.api.framework.request import Json, Request
-from conductor.api.framework.routes import Route
+from conductor.api.framework.routes import Json, Request, Route
 from hostler.ledger import hosts
 from hostler.ledger.hosts import search as host_search
 from hostler.ledger.session import Reader

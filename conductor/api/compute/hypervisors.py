@@ -13,8 +13,7 @@ from msgspec.structs import replace
 from conductor.api.compute import host_usage, services
 from conductor.api.framework import fields, paging, wire
 from conductor.api.framework.query import bad_parameter
-from conductor.api.framework.request import Json, Request
-from conductor.api.framework.routes import Route
+from conductor.api.framework.routes import Json, Request, Route
 from hostler.ledger.claims import storage_pools
 from hostler.ledger.hosts import search as host_search
 from hostler.ledger.session import Reader

@@ -5,8 +5,7 @@ from functools import partial
 from conductor import keypairs
 from conductor.api.compute.quota_figures import limits_of
 from conductor.api.framework import fields, paging, wire
-from conductor.api.framework.request import Json, Reply, Request
-from conductor.api.framework.routes import Route
+from conductor.api.framework.routes import Json, Reply, Request, Route
 from hostler.ledger import keypairs as ledger_keypairs
 from hostler.ledger.session import Reader
 from hostler.model.errors import Conflict, NotFound

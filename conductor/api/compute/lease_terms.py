@@ -1,7 +1,7 @@
 """A lease's terms, as the fields of a submission or the hints of a create give them."""
 
 from conductor.api.framework import fields
-from conductor.api.framework.request import Json, Request
+from conductor.api.framework.routes import Json, Request
 from hostler.model.leases import MOST_CHARACTERS, Terms, read_duration, read_start, read_yes_no
 
 CREATE_RULE = "os_compute_api:hostler:leases:create"

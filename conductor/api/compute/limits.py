@@ -1,8 +1,7 @@
 """A project's quotas and usage, under the names of the limits resource."""
 
 from conductor.api.compute.quota_figures import limits_of, names, usage_of
-from conductor.api.framework.request import Json, Request
-from conductor.api.framework.routes import Route
+from conductor.api.framework.routes import Json, Request, Route
 
 _RULE = "os_compute_api:limits"
 _LIMIT_NAMES = {

@@ -9,8 +9,7 @@ from conductor.api.compute.servers.filters import period
 from conductor.api.compute.servers.lookup import named_server
 from conductor.api.framework import faults, fields, paging, wire
 from conductor.api.framework.query import bad_parameter
-from conductor.api.framework.request import Json, Request
-from conductor.api.framework.routes import Route
+from conductor.api.framework.routes import Json, Request, Route
 from hostler.ledger import moves
 from hostler.ledger.moves import search as move_search
 from hostler.ledger.moves.search import Search

@@ -1,7 +1,6 @@
 """The declared networks, for clients that look one up before they create a server."""
 
-from conductor.api.framework.request import Json, Request
-from conductor.api.framework.routes import Route
+from conductor.api.framework.routes import Json, Request, Route
 from hostler.conf.networks import declared_networks
 from hostler.model.errors import NotFound
 from hostler.model.networks import Network

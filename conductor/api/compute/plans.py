@@ -6,8 +6,7 @@ import msgspec
 
 from conductor.api.framework import fields
 from conductor.api.framework.faults import HttpError
-from conductor.api.framework.request import ANY, Json, Reply, Request
-from conductor.api.framework.routes import Route
+from conductor.api.framework.routes import ANY, Json, Reply, Request, Route
 from conductor.api.framework.wire import iso_time
 from hostler.model.errors import Invalid, NotFound
 from hostler.model.ids import is_uuid

@@ -1,6 +1,6 @@
 """Whether an ID that an admin gives names a project."""
 
-from conductor.api.framework.request import Request
+from conductor.api.framework.routes import Request
 from hostler.ledger import identity
 from hostler.ledger.session import Reader
 

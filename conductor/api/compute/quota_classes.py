@@ -2,8 +2,7 @@
 
 from conductor.api.compute.quota_figures import GROUPS, limits_of, names, schemas, view
 from conductor.api.framework import fields
-from conductor.api.framework.request import Json, Request
-from conductor.api.framework.routes import Route
+from conductor.api.framework.routes import Json, Request, Route
 from hostler.ledger import quotas
 from hostler.ledger.session import Reader
 from hostler.model.errors import NotFound

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec.structs import asdict
 
 from conductor.api.framework import fields
-from conductor.api.framework.request import Json, Request
+from conductor.api.framework.routes import Json, Request
 from conductor.quotas import default_limits
 from hostler.ledger import quotas, server_groups
 from hostler.ledger.session import Reader

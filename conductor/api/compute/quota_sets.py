@@ -5,8 +5,7 @@ from conductor.api.compute.quota_figures import limits_of, names, schemas, usage
 from conductor.api.framework import fields
 from conductor.api.framework.bodies import bad_field
 from conductor.api.framework.query import bad_parameter
-from conductor.api.framework.request import Json, Request
-from conductor.api.framework.routes import Route
+from conductor.api.framework.routes import Json, Request, Route
 from hostler.ledger import identity, quotas
 from hostler.ledger.session import Reader
 from hostler.model.errors import Invalid

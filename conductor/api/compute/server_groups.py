@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 from conductor.api.framework import fields, paging
 from conductor.api.framework.bodies import bad_field
-from conductor.api.framework.request import Json, Request
-from conductor.api.framework.routes import Route
+from conductor.api.framework.routes import Json, Request, Route
 from conductor.quotas import default_limits
 from hostler.ledger import quotas, server_groups
 from hostler.ledger.session import Reader

@@ -2,8 +2,7 @@
 
 from conductor.api.framework import fields, wire
 from conductor.api.framework.bodies import bad_field
-from conductor.api.framework.request import Json, Request
-from conductor.api.framework.routes import Route
+from conductor.api.framework.routes import Json, Request, Route
 from conductor.hosts import ownership
 from hostler.ledger import hosts
 from hostler.ledger.hosts import processes, services

@@ -1,9 +1,8 @@
 """The documents by which clients discover the Compute API."""
 
 from conductor.api.framework import microversions
-from conductor.api.framework.request import Json, Request
-from conductor.api.framework.routes import Route
-from conductor.api.policy.rules import PUBLIC
+from conductor.api.framework.routes import Json, Request, Route
+from conductor.policy import PUBLIC
 
 
 def _legacy(request: Request) -> Json:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from conductor.api.compute.servers.status import awaits_lease
 from conductor.api.framework import wire
-from conductor.api.framework.request import Json, Request
+from conductor.api.framework.routes import Json, Request
 from hostler.ledger import hosts, server_groups
 from hostler.ledger.hosts import ownership, processes
 from hostler.ledger.moves import scheduling

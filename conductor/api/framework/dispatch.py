@@ -10,14 +10,13 @@ from typing import Any, cast
 import falcon
 import msgspec
 
+from conductor import policy as conductor_policy
 from conductor.api.framework import bodies, faults, idempotency, microversions, request_log
 from conductor.api.framework.client_address import client_address, exact_address
 from conductor.api.framework.faults import HttpError
 from conductor.api.framework.limiter import Load, Unsent
 from conductor.api.framework.query import Query
-from conductor.api.framework.request import Backend, Reply, Request
-from conductor.api.framework.routes import Route, Service
-from conductor.api.policy import rules
+from conductor.api.framework.routes import Backend, Reply, Request, Route, Service
 from hostler.ledger.engine import disk_reserve
 from hostler.model.errors import Invalid, NotFound
 from hostler.model.identity import Caller
@@ -76,7 +75,7 @@ class Endpoint:
         change: request_log.Change | None = raw.env.get(request_log.KEY)
         if change and not routes[0].action:
             change.of(routes[0])
-        if public := routes[0].rule == rules.PUBLIC:
+        if public := routes[0].rule == conductor_policy.PUBLIC:
             caller = Caller("", "", frozenset(), request_id)
             owner = client_address(self._backend.conf, raw.env)
             timeslice.trickle()
@@ -173,7 +172,7 @@ def _handle(route: Route, request: Request) -> Reply:
     if not (route.tolerant and request.version < _STRICT_QUERIES_SINCE):
         request.query.refuse_all_but(allowed)
     validate(request.body)
-    if route.method == "POST" and not route.keyed and route.rule != rules.PUBLIC:
+    if route.method == "POST" and not route.keyed and route.rule != conductor_policy.PUBLIC:
         idempotency.refuse_key(request)
     if route.method == "DELETE":
         disk_reserve.release_if_full(request.ledger)

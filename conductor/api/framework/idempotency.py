@@ -5,7 +5,7 @@ from hashlib import sha256
 
 import msgspec
 
-from conductor.api.framework.request import Request
+from conductor.api.framework.routes import Request
 from hostler.model.errors import Invalid
 from hostler.model.idempotency_keys import IdempotencyKey
 

@@ -6,7 +6,7 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 
-from conductor.api.framework.request import Json, Request
+from conductor.api.framework.routes import Json, Request
 from hostler.model.errors import Invalid
 from hostler.runtime import timeslice
 

@@ -8,8 +8,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from conductor.api.framework.request import Request
-from conductor.api.framework.routes import Route
+from conductor.api.framework.routes import Request, Route
 from hostler.model.identity import Caller
 
 KEY = "hostler.change"  # in the WSGI environment, for a request that is not a read

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from urllib.parse import quote
 
-from conductor.api.framework.request import Json, Request
+from conductor.api.framework.routes import Json, Request
 from hostler.model.times import iso_time as iso_time
 
 

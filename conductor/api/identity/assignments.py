@@ -7,8 +7,7 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from conductor.api.framework import paging, request_log
-from conductor.api.framework.request import ANY, Json, Request
-from conductor.api.framework.routes import Route
+from conductor.api.framework.routes import ANY, Json, Request, Route
 from conductor.api.identity import views
 from conductor.api.identity.changes import changing
 from conductor.api.identity.listings import paged

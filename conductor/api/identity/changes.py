@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from conductor.api.framework import fields
 from conductor.api.framework.faults import HttpError
-from conductor.api.framework.request import Request
+from conductor.api.framework.routes import Request
 from conductor.api.identity.views import DOMAIN
 from hostler.ledger import identity
 from hostler.ledger.session import Transaction

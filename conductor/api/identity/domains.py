@@ -1,7 +1,6 @@
 """The one domain."""
 
-from conductor.api.framework.request import Json, Request
-from conductor.api.framework.routes import Route
+from conductor.api.framework.routes import Json, Request, Route
 from conductor.api.identity import views
 from conductor.api.identity.listings import filtered
 from hostler.model.errors import NotFound

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from conductor.api.framework import paging
-from conductor.api.framework.request import Json, Request
+from conductor.api.framework.routes import Json, Request
 from conductor.api.identity import views
 from hostler.model.identity import Project, User
 

@@ -1,6 +1,6 @@
 """Finding the project, user or role that a path names."""
 
-from conductor.api.framework.request import Request
+from conductor.api.framework.routes import Request
 from conductor.api.identity.views import BUILT_IN_ROLES
 from hostler.ledger import identity
 from hostler.ledger.session import Reader

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from conductor.api.framework import fields, request_log
 from conductor.api.framework.client_address import client_address
 from conductor.api.framework.faults import HttpError
-from conductor.api.framework.request import Request
+from conductor.api.framework.routes import Request
 from hostler.auth.passwords import verify_password
 from hostler.auth.throttle import Throttled
 from hostler.ledger import identity

@@ -1,8 +1,7 @@
 """Roles: the built-in four, and those that an operator adds for policy rules to name."""
 
 from conductor.api.framework import fields, paging
-from conductor.api.framework.request import Json, Request
-from conductor.api.framework.routes import Route
+from conductor.api.framework.routes import Json, Request, Route
 from conductor.api.identity import changes, views
 from conductor.api.identity.listings import filtered
 from conductor.api.identity.lookup import all_roles, named_role

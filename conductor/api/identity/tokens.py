@@ -8,12 +8,11 @@ from conductor.api.framework import fields, request_log
 from conductor.api.framework.bodies import bad_field
 from conductor.api.framework.faults import HttpError
 from conductor.api.framework.limiter import Load
-from conductor.api.framework.request import Json, Reply, Request
-from conductor.api.framework.routes import Route
+from conductor.api.framework.routes import Json, Reply, Request, Route
 from conductor.api.identity import views
 from conductor.api.identity.changes import changing
 from conductor.api.identity.passwords import ANY_PASSWORD, user_with_password
-from conductor.api.policy.rules import PUBLIC
+from conductor.policy import PUBLIC
 from hostler.auth.tokens import Token
 from hostler.ledger import identity as ledger_identity
 from hostler.ledger.identity import revocations

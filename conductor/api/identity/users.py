@@ -7,8 +7,7 @@ from msgspec.structs import replace
 
 from conductor.api.framework import fields
 from conductor.api.framework.bodies import bad_field
-from conductor.api.framework.request import ANY, Json, Request
-from conductor.api.framework.routes import Route
+from conductor.api.framework.routes import ANY, Json, Request, Route
 from conductor.api.identity import changes, views
 from conductor.api.identity.listings import FILTERS, searched
 from conductor.api.identity.lookup import named_user

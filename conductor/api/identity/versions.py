@@ -1,8 +1,7 @@
 """The documents by which clients discover the Identity API."""
 
-from conductor.api.framework.request import Json, Request
-from conductor.api.framework.routes import Route
-from conductor.api.policy.rules import PUBLIC
+from conductor.api.framework.routes import Json, Request, Route
+from conductor.policy import PUBLIC
 
 
 def show(request: Request) -> Json:

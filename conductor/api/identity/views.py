@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 
-from conductor.api.framework.request import Json, Request
+from conductor.api.framework.routes import Json, Request
 from conductor.api.framework.wire import precise_time
 from hostler.auth.tokens import Token
 from hostler.model.identity import ROLES, Grant, Project, Role, User

@@ -7,13 +7,12 @@ from typing import BinaryIO
 
 from conductor.api.framework.faults import HttpError
 from conductor.api.framework.limiter import Load
-from conductor.api.framework.request import Reply, Request
-from conductor.api.framework.routes import Route
+from conductor.api.framework.routes import Reply, Request, Route
 from conductor.api.image import lookup
-from conductor.api.policy.rules import PUBLIC
 from conductor.images import tickets
 from conductor.images.free_space import NoRoom
 from conductor.images.sources import FILES_PATH
+from conductor.policy import PUBLIC
 from hostler.auth.keys import load_keys
 from hostler.images import files
 from hostler.model.errors import Forbidden, Invalid

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from conductor.api.framework import bodies, fields
-from conductor.api.framework.request import Json, Request
+from conductor.api.framework.routes import Json, Request
 from conductor.api.image.views import view
 from hostler.model.errors import Forbidden, Invalid
 from hostler.model.images import DISK_FORMATS, SIMULATED_ONLY, Image, ImageStatus

@@ -10,8 +10,7 @@ from msgspec.structs import replace
 
 from conductor.api.framework import bodies, fields, paging
 from conductor.api.framework.faults import HttpError
-from conductor.api.framework.request import Json, Reply, Request
-from conductor.api.framework.routes import Route
+from conductor.api.framework.routes import Json, Reply, Request, Route
 from conductor.api.image import edits, lookup, search
 from conductor.api.image.lookup import ALL, ONE
 from conductor.api.image.views import view

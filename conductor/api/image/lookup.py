@@ -1,6 +1,6 @@
 """Finding the image that a path names, as far as the caller may know of it."""
 
-from conductor.api.framework.request import Request
+from conductor.api.framework.routes import Request
 from conductor.images.store import find_image
 from hostler.ledger.session import Reader
 from hostler.model.errors import NotFound

@@ -1,8 +1,7 @@
 """The document by which clients discover the Image API."""
 
-from conductor.api.framework.request import Json, Request
-from conductor.api.framework.routes import Route
-from conductor.api.policy.rules import PUBLIC
+from conductor.api.framework.routes import Json, Request, Route
+from conductor.policy import PUBLIC
 
 
 def index(request: Request) -> Json:

@@ -1,7 +1,7 @@
 """An image as it appears on the wire."""
 
 from conductor.api.framework import wire
-from conductor.api.framework.request import Json
+from conductor.api.framework.routes import Json
 from conductor.api.image.lookup import ALL
 from hostler.model.images import Image
 

@@ -7,21 +7,98 @@ claim an identity, public routes never wait for Keystone, and errors keep each A
 
 import io
 import re
-from collections.abc import Iterable, Mapping
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from time import monotonic
 from typing import Any
 
 from keystoneauth1 import exceptions as keystone_errors
+from keystoneauth1 import loading
 from keystonemiddleware import auth_token
 from oslo_config import cfg
 from webob.exc import HTTPServiceUnavailable
 
 from conductor.api.framework.faults import HttpError
-from conductor.api.keystone import settings
-from conductor.api.keystone.cache import TokenCache
-from hostler.conf.options.keystone import GROUP
-from hostler.model.errors import Forbidden, Unavailable
+from hostler.conf.options.keystone import GROUP, KEYSTONE_AUTHTOKEN, LOGIN
+from hostler.model.errors import ConfigError, Forbidden, Unavailable
 from hostler.model.identity import ROLES, Caller, with_implied
 from hostler.runtime import tls
+
+_USER = ("username", "user_id")
+_USER_DOMAIN = ("user_domain_name", "user_domain_id")
+# One of each of these must be set.
+_FOR_PASSWORD = [_USER, ("password",), ("project_name", "project_id", "system_scope")]
+_FOR_CREDENTIAL = [
+    ("application_credential_id", "application_credential_name"),
+    ("application_credential_secret",),
+]
+_FOR_NAMES = {
+    "username": _USER_DOMAIN,
+    "project_name": ("project_domain_name", "project_domain_id"),
+    "application_credential_name": _USER,
+}
+
+
+def checked(options: Any) -> dict[str, Any]:
+    given = {each.dest: options[each.dest] for each in KEYSTONE_AUTHTOKEN}
+    given = {name: value for name, value in given.items() if value is not None}
+    _check_login(given)
+    files = (
+        tls.PemFile(given.get(name), f"[{GROUP}] {name}")
+        for name in ("cafile", "certfile", "keyfile")
+    )
+    tls.client_context(*files)
+    if options.insecure and options.cafile:
+        raise ConfigError(f"[{GROUP}] cafile would be ignored, since insecure is true")
+    if (options.cache_security_strategy != "None") != bool(options.cache_secret_key):
+        raise ConfigError(f"[{GROUP}] cache_security_strategy and cache_secret_key go together")
+    if options.token_cache_time <= 0:
+        if options.memcached_servers:
+            raise ConfigError(f"[{GROUP}] memcached_servers needs a token_cache_time above 0")
+        given["token_cache_time"] = -1  # to the middleware, 0 means for ever
+    given.setdefault("www_authenticate_uri", options.auth_url)
+    return given
+
+
+def _check_login(given: dict[str, Any]) -> None:
+    kind = given["auth_type"]
+    taken = {option.dest for option in loading.get_auth_plugin_conf_options(kind)}
+    for option in LOGIN:
+        if option.dest in given and option.dest not in taken:
+            raise ConfigError(f"[{GROUP}] {option.dest} does not go with auth_type = {kind}")
+    needs = [("auth_url",), *(_FOR_PASSWORD if "password" in kind else _FOR_CREDENTIAL)]
+    needs += [names for name, names in _FOR_NAMES.items() if name in given]
+    for names in needs:
+        if not given.keys() & names:
+            raise ConfigError(f"[{GROUP}] needs {' or '.join(names)}")
+
+
+MOST_TOKENS = 10_000
+
+
+class TokenCache:
+    """The middleware's own is unbounded, and reads all its entries for each request."""
+
+    def __init__(self, clock: Callable[[], float] = monotonic) -> None:
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._entries: dict[str, tuple[float, bytes]] = {}  # oldest first
+
+    def get(self, key: str) -> bytes | None:
+        until, value = self._entries.get(key, (0.0, None))
+        return value if self._clock() < until else None
+
+    def set(self, key: str, value: bytes, time: int) -> None:
+        now, entries = self._clock(), self._entries
+        with self._lock:
+            entries.pop(key, None)
+            entries[key] = (now + time, value)
+            while entries:
+                oldest = next(iter(entries))
+                if len(entries) <= MOST_TOKENS and now < entries[oldest][0]:
+                    break
+                del entries[oldest]
+
 
 _TOKEN_HEADERS = ("HTTP_X_AUTH_TOKEN", "HTTP_X_SERVICE_TOKEN")
 _TOKEN = re.compile(r"[!-~]{1,8192}")
@@ -47,7 +124,7 @@ def _accept(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
 
 class KeystoneTokens:
     def __init__(self, options: Any) -> None:
-        given = settings.checked(options)
+        given = checked(options)
         self._challenge = {"WWW-Authenticate": f'Keystone uri="{given["www_authenticate_uri"]}"'}
         self._cache = TokenCache()
         if not options.memcached_servers:

@@ -6,8 +6,8 @@ import signal
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 
+from conductor import policy as conductor_policy
 from conductor.api.app import SERVICES
-from conductor.api.policy import rules
 from conductor.api.policy.file import read_overrides
 from hostler.conf import loading
 from hostler.conf.schema import read_values
@@ -46,12 +46,12 @@ def _lines(overrides: Mapping[str, str]) -> Iterator[str]:
             action = f" ({route.action})" if route.action else ""
             line = f"# {route.method} {service.prefix}{route.path}{action}"
             guarded.setdefault(route.rule, []).append(line)
-    for name in {**rules.DEFAULTS, **overrides}:
-        if name == rules.PUBLIC:
+    for name in {**conductor_policy.DEFAULTS, **overrides}:
+        if name == conductor_policy.PUBLIC:
             continue
         yield from dict.fromkeys(guarded.get(name, ()))
-        if name in rules.DEFAULTS:
-            yield f"#{json.dumps(name)}: {json.dumps(rules.DEFAULTS[name])}"
+        if name in conductor_policy.DEFAULTS:
+            yield f"#{json.dumps(name)}: {json.dumps(conductor_policy.DEFAULTS[name])}"
         if name in overrides:
             yield f"{json.dumps(name)}: {json.dumps(overrides[name])}"
         yield ""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import yaml
 
-from conductor.api.policy import rules
+from conductor import policy as conductor_policy
 from hostler.conf.ini import suggestion
 from hostler.model.errors import ConfigError
 from hostler.runtime.files import read_text
@@ -116,17 +116,21 @@ def _syntax_problem(words: list[str]) -> str | None:
 
 def _check_names(overrides: Mapping[str, _Override]) -> None:
     """A name of the operator's own is a rule only if another rule uses it."""
-    checks = rules.DEFAULTS | {name: override.check for name, override in overrides.items()}
+    checks = conductor_policy.DEFAULTS | {
+        name: override.check for name, override in overrides.items()
+    }
     uses = {name: set(named_in(check, "rule")) for name, check in checks.items()}
     used = set().union(*uses.values())
     for name, (_, line) in overrides.items():
-        if name == rules.PUBLIC:
+        if name == conductor_policy.PUBLIC:
             raise _Mistake(line, f"{name} marks the routes that need no token, and is fixed")
         for unknown in sorted(uses[name] - checks.keys()):
             raise _Mistake(line, f"there is no rule {unknown}{suggestion(unknown, checks)}")
     for name, (_, line) in overrides.items():
-        if name not in rules.DEFAULTS and name not in used:
-            raise _Mistake(line, f"there is no rule {name}{suggestion(name, rules.DEFAULTS)}")
+        if name not in conductor_policy.DEFAULTS and name not in used:
+            raise _Mistake(
+                line, f"there is no rule {name}{suggestion(name, conductor_policy.DEFAULTS)}"
+            )
         reached = {name}
         for _ in range(MOST_DEPTH + 1):
             reached = set().union(*(uses[each] for each in reached))

@@ -1,7 +1,7 @@
 """A submission's `requirements` and `rank`."""
 
 from conductor.api.framework import fields
-from conductor.api.framework.request import Json, Request
+from conductor.api.framework.routes import Json, Request
 from hostler.model.errors import Forbidden
 from hostler.model.expressions import (
     MOST_CHARACTERS,

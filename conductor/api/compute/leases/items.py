@@ -7,8 +7,7 @@ from msgspec.structs import replace
 
 from conductor.api.compute.leases import views
 from conductor.api.framework import fields, paging
-from conductor.api.framework.request import Json, Request
-from conductor.api.framework.routes import Route
+from conductor.api.framework.routes import Json, Request, Route
 from conductor.lifecycle.locks import check_unlocked
 from hostler.ledger import leases
 from hostler.ledger.leases import search as lease_search

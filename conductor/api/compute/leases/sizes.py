@@ -11,7 +11,7 @@ from conductor.api.compute.lease_terms import CREATE_RULE
 from conductor.api.compute.leases import flavor_bounds
 from conductor.api.framework import fields
 from conductor.api.framework.bodies import bad_field
-from conductor.api.framework.request import Json, Request
+from conductor.api.framework.routes import Json, Request
 from hostler.ledger import flavors, images
 from hostler.model.allocations import MILLI
 from hostler.model.flavors import Flavor

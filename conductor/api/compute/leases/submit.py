@@ -2,14 +2,13 @@
 
 from conductor.api.compute import large_creates, lease_terms
 from conductor.api.compute.leases import expressions, sizes, views
-from conductor.api.compute.servers import config_drives
+from conductor.api.compute.servers import labels as server_labels
 from conductor.api.compute.servers.create import MOST_NETWORKS, MOST_SERVERS
 from conductor.api.framework import fields, idempotency
 from conductor.api.framework.bodies import bad_field
 from conductor.api.framework.limiter import Load
-from conductor.api.framework.request import Json, Reply, Request
-from conductor.api.framework.routes import Route
-from conductor.api.policy.rules import ZERO_DISK
+from conductor.api.framework.routes import Json, Reply, Request, Route
+from conductor.policy import ZERO_DISK
 from conductor.servers.create_request import CreateRequest
 from hostler.model.errors import Conflict, Invalid
 from hostler.model.idempotency_keys import Repeated
@@ -28,8 +27,8 @@ _LEASE = fields.record(
         "networks": fields.array(fields.UUID, MOST_NETWORKS),
         "group": fields.UUID,
         "availability_zone": fields.matching("[^:]+", "a zone's name, with no :host after it"),
-        "key_name": config_drives.KEY_NAME,
-        "user_data": config_drives.USER_DATA,
+        "key_name": server_labels.KEY_NAME,
+        "user_data": server_labels.USER_DATA,
         **expressions.FIELDS,
     },
     required=["name", "image"],
@@ -84,7 +83,7 @@ def _order(request: Request, given: Json) -> CreateRequest:
         hints=expressions.hints_of(request, given),
         networks=_networks(request, given.get("networks")),
         key_name=given.get("key_name"),
-        user_data=config_drives.decoded(given.get("user_data"), "lease.user_data"),
+        user_data=server_labels.decoded(given.get("user_data"), "lease.user_data"),
         request_key=idempotency.key_of(request),
         by_admin=request.is_admin,
         may_use_zero_disk=request.may(ZERO_DISK),

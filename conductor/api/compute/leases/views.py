@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from conductor.api.framework import wire
-from conductor.api.framework.request import Json, Request
+from conductor.api.framework.routes import Json, Request
 from hostler.ledger import leases
 from hostler.ledger.servers import blockers
 from hostler.model.allocations import MILLI

@@ -5,8 +5,7 @@ from functools import partial
 from conductor.api.compute.servers.lookup import read_named_server
 from conductor.api.framework import fields
 from conductor.api.framework.limiter import Load
-from conductor.api.framework.request import Request
-from conductor.api.framework.routes import Handler, Route
+from conductor.api.framework.routes import Handler, Request, Route
 from hostler.model.guests import Operation
 
 _NOTHING = fields.nullable(fields.record({}))

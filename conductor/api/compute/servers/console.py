@@ -6,8 +6,7 @@ from conductor.api.compute.servers.lookup import read_named_server
 from conductor.api.framework import fields
 from conductor.api.framework.faults import HttpError
 from conductor.api.framework.limiter import Load
-from conductor.api.framework.request import Json, Request
-from conductor.api.framework.routes import Route
+from conductor.api.framework.routes import Json, Request, Route
 from hostler.rpc.bus import NoReply, RemoteFailure
 from hostler.runtime.text import one_line
 

@@ -1,21 +1,123 @@
-"""POST /servers. It reads nothing: the workflow checks what the order refers to, in batches."""
+"""POST /servers. It reads nothing: what a create refers to is checked later, in batches."""
 
 from ipaddress import ip_address
+from typing import NamedTuple
 
-from conductor.api.compute import large_creates
-from conductor.api.compute.servers import config_drives, labels, placement, views
+from conductor.api.compute import large_creates, lease_terms
+from conductor.api.compute.servers import labels, views
 from conductor.api.framework import fields, idempotency, wire
 from conductor.api.framework.bodies import bad_field
 from conductor.api.framework.fields import Schema
 from conductor.api.framework.limiter import Load
-from conductor.api.framework.request import Json, Reply, Request
-from conductor.api.framework.routes import Route
-from conductor.api.policy.rules import ZERO_DISK
+from conductor.api.framework.routes import Json, Reply, Request, Route
+from conductor.policy import ZERO_DISK
 from conductor.servers.create_request import CreateRequest
 from hostler.model.errors import Conflict
 from hostler.model.idempotency_keys import Repeated
+from hostler.model.leases import Terms
+from hostler.model.needs import Hints
 from hostler.model.networks import Address
 from hostler.model.servers import Labels
+
+MOST_HINTS = 32
+MOST_HINT_VALUES = 100
+
+_HINT_KEYS = ("os:scheduler_hints", "OS-SCH-HNT:scheduler_hints")
+
+
+def _one_or_list(item: Schema) -> Schema:
+    return (
+        item
+        | fields.array(item, MOST_HINT_VALUES)
+        | {
+            "type": ["string", "array"],
+            "description": f"{item['description']}, or a list of at most {MOST_HINT_VALUES}",
+        }
+    )
+
+
+_SERVED_HINTS = {
+    "group": fields.UUID,
+    "same_host": _one_or_list(fields.UUID),
+    "different_host": _one_or_list(fields.UUID),
+    **lease_terms.FIELDS,
+}
+_HINTS = fields.mapping(fields.NAME, _one_or_list(fields.text()), MOST_HINTS) | {
+    "properties": _SERVED_HINTS
+}
+_ZONE = fields.matching(
+    r"[^:]+(:[^:]*){0,2}|:[^:]+(:[^:]*)?|::[^:]+", "ZONE, ZONE:HOST or ZONE:HOST:NODE", most=767
+)
+
+BODY_FIELDS = dict.fromkeys(_HINT_KEYS, _HINTS)
+
+
+class Placement(NamedTuple):
+    availability_zone: str | None
+    group_id: str | None
+    hints: Hints
+    terms: Terms | None
+
+
+def server_fields(version: int) -> dict[str, Schema]:
+    named = {"host": fields.NAME, "hypervisor_hostname": fields.NAME} if version >= 74 else {}
+    return {"availability_zone": _ZONE} | named
+
+
+def placement_of(request: Request) -> Placement:
+    server, given = request.body["server"], _given_hints(request.body)
+    zone, *after_zone = server.get("availability_zone", "").split(":")
+    hints = Hints(
+        host=_host(request, server, after_zone),
+        same_host=_ids(given.get("same_host", [])),
+        different_host=_ids(given.get("different_host", [])),
+        custom={name: _values(value) for name, value in given.items() if name not in _SERVED_HINTS},
+    )
+    return Placement(
+        zone or None, given.get("group", "").lower() or None, hints, _terms(request, given)
+    )
+
+
+def _terms(request: Request, hints: Json) -> Terms | None:
+    if hints.keys().isdisjoint(lease_terms.FIELDS):
+        return None
+    request.require(lease_terms.CREATE_RULE)
+    return lease_terms.terms_of(request, hints)
+
+
+def _host(request: Request, server: Json, after_zone: list[str]) -> str | None:
+    """A host is its own one node, so every way to name it must give the same name."""
+    forced = {name for name in after_zone if name}
+    requested = {server[key] for key in ("host", "hypervisor_hostname") if key in server}
+    if forced:
+        request.require("os_compute_api:servers:create:forced_host")
+    if requested:
+        request.require("compute:servers:create:requested_destination")
+    if forced and requested:
+        raise bad_field(
+            "server.availability_zone", "a zone alone when host or hypervisor_hostname is given"
+        )
+    if len(forced) > 1:
+        raise bad_field("server.availability_zone", "ZONE:HOST:NODE with NODE the same as HOST")
+    if len(requested) > 1:
+        raise bad_field("server.hypervisor_hostname", "the same as host")
+    return next(iter(forced | requested), None)
+
+
+def _given_hints(body: Json) -> Json:
+    given: list[Json] = [body[key] for key in _HINT_KEYS if key in body]
+    if len(given) > 1 and given[0] != given[1]:
+        raise bad_field(_HINT_KEYS[1], f"left out when {_HINT_KEYS[0]} is given")
+    return given[0] if given else {}
+
+
+def _values(hint: str | list[str]) -> tuple[str, ...]:
+    return (hint,) if isinstance(hint, str) else tuple(hint)
+
+
+def _ids(hint: str | list[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(value.lower() for value in _values(hint)))
+
 
 MOST_SERVERS = 1000
 MOST_NETWORKS = 16
@@ -66,20 +168,20 @@ def _schema(version: int) -> Schema:
         "max_count": fields.integer(1, MOST_SERVERS),
         "return_reservation_id": fields.BOOLEAN,
         "metadata": labels.METADATA,
-        "key_name": config_drives.KEY_NAME,
-        "user_data": config_drives.USER_DATA,
+        "key_name": labels.KEY_NAME,
+        "user_data": labels.USER_DATA,
         "config_drive": fields.BOOLEAN,  # false leaves it to the cloud, which always gives one
         "networks": _NETWORKS_OR_WORD if version >= 37 else _NETWORKS,
         "block_device_mapping_v2": fields.array(_ROOT_DISK, most=1)
         | {"description": f"a list of the root disk alone, {_NO_VOLUMES}"},
     }
-    server |= placement.server_fields(version)
+    server |= server_fields(version)
     if version >= 52:
         server["tags"] = labels.TAGS
     return fields.record(
         {
             "server": fields.record(server, ["name", "flavorRef", "imageRef"], _ABSENT),
-            **placement.BODY_FIELDS,
+            **BODY_FIELDS,
         },
         required=["server"],
     )
@@ -110,7 +212,7 @@ def _order(request: Request, given: Json) -> CreateRequest:
     image_id = given["imageRef"].lower()
     if any(disk["uuid"].lower() != image_id for disk in given.get("block_device_mapping_v2", ())):
         raise bad_field("server.block_device_mapping_v2[0].uuid", "the same as imageRef")
-    where = placement.placement_of(request)
+    where = placement_of(request)
     if where.terms and min_count != max_count:
         raise bad_field(
             "server.min_count",
@@ -132,7 +234,7 @@ def _order(request: Request, given: Json) -> CreateRequest:
         networks=_networks(request, given.get("networks")),
         fixed_ips=_fixed_ips(given.get("networks"), max_count),
         key_name=given.get("key_name"),
-        user_data=config_drives.decoded(given.get("user_data"), "server.user_data"),
+        user_data=labels.decoded(given.get("user_data"), "server.user_data"),
         hostname=given.get("hostname"),
         labels=labels.relabelled(_NO_LABELS, given),
         tags=tuple(given.get("tags", ())),

@@ -11,7 +11,7 @@ from conductor.api.compute.servers.lookup import SHOW_RULE
 from conductor.api.compute.servers.status import KNOWN_STATUSES, status, task_state
 from conductor.api.framework import paging
 from conductor.api.framework.query import Query, bad_parameter
-from conductor.api.framework.request import Request
+from conductor.api.framework.routes import Request
 from hostler.ledger import servers
 from hostler.ledger.servers import search as server_search
 from hostler.ledger.servers.search import Pattern, Phase, Search, SortKey

@@ -7,8 +7,7 @@ from typing import NamedTuple
 from conductor.api.compute.servers import filters, views
 from conductor.api.compute.servers.lookup import named_server
 from conductor.api.framework import paging, wire
-from conductor.api.framework.request import Json, Request
-from conductor.api.framework.routes import Route
+from conductor.api.framework.routes import Json, Request, Route
 from hostler.ledger.servers import events
 from hostler.ledger.session import Reader
 from hostler.model.errors import NotFound

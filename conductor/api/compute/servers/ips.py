@@ -3,8 +3,7 @@
 from collections.abc import Collection
 
 from conductor.api.compute.servers.lookup import named_server
-from conductor.api.framework.request import Json, Request
-from conductor.api.framework.routes import Route
+from conductor.api.framework.routes import Json, Request, Route
 from hostler.ledger.servers import addresses
 from hostler.model.errors import NotFound
 from hostler.model.networks import bare

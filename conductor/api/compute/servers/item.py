@@ -5,8 +5,7 @@ from msgspec.structs import replace
 from conductor.api.compute.servers import labels, views
 from conductor.api.compute.servers.lookup import SHOW_RULE, named_server
 from conductor.api.framework import fields
-from conductor.api.framework.request import Json, Request
-from conductor.api.framework.routes import Route
+from conductor.api.framework.routes import Json, Request, Route
 from hostler.ledger.servers import labels as server_labels
 
 

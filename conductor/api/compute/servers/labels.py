@@ -1,10 +1,13 @@
-"""The fields that an owner may set at creation and change later."""
+"""The fields that an owner may set at creation, and change by an update or a rebuild."""
+
+import base64
 
 from msgspec.structs import replace
 
 from conductor.api.framework import fields
+from conductor.api.framework.bodies import bad_field
 from conductor.api.framework.fields import Schema
-from conductor.api.framework.request import Json
+from conductor.api.framework.routes import Json
 from hostler.model.hosts import FRESH_DISK_KEY, FRESH_DISK_VALUE
 from hostler.model.servers import Labels
 
@@ -50,3 +53,23 @@ def relabelled(labels: Labels, given: Json) -> Labels:
     if "OS-DCF:diskConfig" in given:
         changes["auto_disk_config"] = given["OS-DCF:diskConfig"] == "AUTO"
     return replace(labels, **changes) if changes else labels
+
+
+MOST_USER_DATA = 65_535  # characters of base64
+
+KEY_NAME = fields.NAME
+USER_DATA = fields.text(0, MOST_USER_DATA) | {
+    "description": f"base64 of at most {MOST_USER_DATA} characters"
+}
+
+
+def decoded(user_data: str | None, field: str) -> bytes | None:
+    """Line breaks are passed over, since `base64` writes them. Empty user data is none."""
+    try:
+        return base64.b64decode("".join((user_data or "").split()), validate=True) or None
+    except ValueError:
+        raise bad_field(field, USER_DATA["description"]) from None
+
+
+def encoded(user_data: bytes | None) -> str | None:
+    return None if user_data is None else base64.b64encode(user_data).decode()

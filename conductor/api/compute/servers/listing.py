@@ -2,8 +2,7 @@
 
 from conductor.api.compute.servers import filters, views
 from conductor.api.framework import paging, wire
-from conductor.api.framework.request import Json, Request
-from conductor.api.framework.routes import Route
+from conductor.api.framework.routes import Json, Request, Route
 from hostler.ledger.servers import search as server_search
 
 

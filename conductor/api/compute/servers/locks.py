@@ -2,8 +2,7 @@
 
 from conductor.api.compute.servers.lookup import named_server
 from conductor.api.framework import fields
-from conductor.api.framework.request import Request
-from conductor.api.framework.routes import Route
+from conductor.api.framework.routes import Request, Route
 from hostler.ledger.servers import events
 from hostler.ledger.servers import labels as server_labels
 from hostler.ledger.session import Transaction

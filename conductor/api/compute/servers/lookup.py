@@ -1,6 +1,6 @@
 """Finding the server that a path names."""
 
-from conductor.api.framework.request import Request
+from conductor.api.framework.routes import Request
 from conductor.lifecycle.locks import check_unlocked
 from hostler.ledger import servers
 from hostler.ledger.session import Reader, Transaction

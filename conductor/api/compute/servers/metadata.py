@@ -8,8 +8,7 @@ from conductor.api.compute.servers import labels
 from conductor.api.compute.servers.lookup import named_server, read_named_server
 from conductor.api.framework import fields
 from conductor.api.framework.bodies import bad_field
-from conductor.api.framework.request import Json, Request
-from conductor.api.framework.routes import Route
+from conductor.api.framework.routes import Json, Request, Route
 from conductor.quotas import default_limits
 from hostler.ledger import quotas
 from hostler.ledger.servers import labels as server_labels

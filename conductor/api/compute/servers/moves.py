@@ -7,8 +7,7 @@ from conductor.api.framework import fields
 from conductor.api.framework.bodies import bad_field
 from conductor.api.framework.fields import Schema
 from conductor.api.framework.limiter import only_waits
-from conductor.api.framework.request import Json, Request
-from conductor.api.framework.routes import Handler, Route
+from conductor.api.framework.routes import Handler, Json, Request, Route
 from hostler.ledger import hosts
 from hostler.ledger.session import Reader
 from hostler.model.errors import Invalid

@@ -4,13 +4,12 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from conductor.api.compute.servers import config_drives, labels, metadata, views
+from conductor.api.compute.servers import labels, metadata, views
 from conductor.api.compute.servers.lookup import named_server, read_named_server
 from conductor.api.framework import fields, wire
 from conductor.api.framework.fields import Schema
-from conductor.api.framework.request import Json, Reply, Request
-from conductor.api.framework.routes import Route
-from conductor.api.policy.rules import ZERO_DISK
+from conductor.api.framework.routes import Json, Reply, Request, Route
+from conductor.policy import ZERO_DISK
 from conductor.servers.create_request import CreateRequest
 from hostler.ledger.servers import config_drives as server_config_drives
 from hostler.ledger.servers import labels as server_labels
@@ -37,9 +36,9 @@ def _schema(version: int) -> Schema:
         },
     }
     if version >= 54:
-        given["key_name"] = fields.nullable(config_drives.KEY_NAME)
+        given["key_name"] = fields.nullable(labels.KEY_NAME)
     if version >= 57:
-        given["user_data"] = fields.nullable(config_drives.USER_DATA)
+        given["user_data"] = fields.nullable(labels.USER_DATA)
     if version >= 63:
         given["trusted_image_certificates"] = {
             "type": "null",
@@ -52,7 +51,7 @@ def rebuild(request: Request) -> Reply:
     given = request.body["rebuild"]
     user_data: bytes | server_config_drives.Keep | None = server_config_drives.KEEP
     if "user_data" in given:
-        user_data = config_drives.decoded(given["user_data"], "rebuild.user_data")
+        user_data = labels.decoded(given["user_data"], "rebuild.user_data")
     server = read_named_server(request)
     order = CreateRequest(
         caller=request.caller,
@@ -70,7 +69,7 @@ def rebuild(request: Request) -> Reply:
         if request.version >= 54:
             body["server"]["key_name"] = server.key_name
         if request.version >= 57:
-            body["server"]["user_data"] = config_drives.encoded(
+            body["server"]["user_data"] = labels.encoded(
                 server_config_drives.user_data_of(db, server)
             )
             body["server"].pop("OS-EXT-SRV-ATTR:user_data", None)

@@ -3,8 +3,7 @@
 from itertools import groupby
 
 from conductor.api.compute.servers.lookup import named_server
-from conductor.api.framework.request import Json, Request
-from conductor.api.framework.routes import Route
+from conductor.api.framework.routes import Json, Request, Route
 from hostler.ledger import claims
 from hostler.model.allocations import CellFit
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
 
-from conductor.api.compute.servers import config_drives, ips
+from conductor.api.compute.servers import ips
+from conductor.api.compute.servers import labels as config_drives
 from conductor.api.compute.servers.status import (
     POWER_STATES,
     is_stranded,
@@ -14,7 +15,7 @@ from conductor.api.compute.servers.status import (
     task_state,
 )
 from conductor.api.framework import paging, wire
-from conductor.api.framework.request import Json, Request
+from conductor.api.framework.routes import Json, Request
 from hostler.ledger import hosts
 from hostler.ledger.servers import addresses
 from hostler.ledger.servers import config_drives as server_config_drives

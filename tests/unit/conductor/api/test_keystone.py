@@ -7,9 +7,9 @@ import pytest
 from keystoneauth1 import loading
 from keystonemiddleware import auth_token
 
+from conductor import policy as conductor_policy
 from conductor.api.app import SERVICES
-from conductor.api.keystone import cache
-from conductor.api.policy import rules
+from conductor.api.keystone import tokens as keystone_tokens
 from hostler.conf import load
 from hostler.conf.options.keystone import KEYSTONE_AUTHTOKEN
 from hostler.model.errors import ConfigError
@@ -111,7 +111,8 @@ def test_public_routes_need_neither_a_token_nor_keystone(api, keystone):
         service.prefix + route.path
         for service in SERVICES
         for route in service.routes
-        if route.rule == rules.PUBLIC and service.prefix.startswith(("/compute", "/image"))
+        if route.rule == conductor_policy.PUBLIC
+        and service.prefix.startswith(("/compute", "/image"))
         if "{" not in route.path
     ]
     assert len(paths) >= 5
@@ -153,9 +154,9 @@ def test_a_revoked_token_lasts_as_long_as_the_cache(start, keystone, seconds, st
 
 
 def test_the_cache_forgets_by_age_and_by_number(monkeypatch):
-    monkeypatch.setattr(cache, "MOST_TOKENS", 2)
+    monkeypatch.setattr(keystone_tokens, "MOST_TOKENS", 2)
     now = 100
-    tokens = cache.TokenCache(lambda: now)
+    tokens = keystone_tokens.TokenCache(lambda: now)
     for key in "abc":
         tokens.set(key, key.encode(), time=60)
     assert [tokens.get(key) for key in "abc"] == [None, b"b", b"c"]

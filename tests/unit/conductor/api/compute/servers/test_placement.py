@@ -1,6 +1,6 @@
 import pytest
 
-from conductor.api.compute.servers.placement import MOST_HINT_VALUES
+from conductor.api.compute.servers.create import MOST_HINT_VALUES
 from hostler.ledger import hosts
 from hostler.model.needs import Hints
 from hostler.model.servers import State

@@ -1,21 +1,76 @@
 """Reports for admins: the audit and its repair, claims against capacity, and headroom."""
 
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+
 import msgspec
 
-from conductor.api.compute import fleet_bookings
 from conductor.api.compute.plans import booking_view
+from conductor.api.framework import wire
 from conductor.api.framework.faults import HttpError
-from conductor.api.framework.request import Json, Request
-from conductor.api.framework.routes import Route
+from conductor.api.framework.routes import Json, Request, Route
 from conductor.audit.report import Report, audit_as_configured
-from hostler.ledger import hosts
-from hostler.ledger.claims import storage_pools
+from hostler.ledger import hosts, leases
+from hostler.ledger.claims import bookings, storage_pools
 from hostler.ledger.hosts import stranded
-from hostler.model.allocations import MILLI, Amounts
+from hostler.ledger.session import Reader
+from hostler.model.allocations import MILLI, Amounts, Claim
 from hostler.model.hosts import DEFAULT_CELL, Host
+from hostler.model.leases import Booking, Lease
 from hostler.model.plans import Margin
 from hostler.model.topology import KIB_PER_MB
 from hostler.rpc.bus import NoReply
+
+
+def by_host(db: Reader) -> dict[str, Json]:
+    """Only hosts that have bookings."""
+    found = defaultdict(list)
+    for booking in bookings.get_all(db):
+        found[booking.claim.host].append(booking)
+    owners = leases.get_many(db, {b.lease_id for some in found.values() for b in some})
+    return {
+        name: {"booked": _peak(some), "bookings": _by_lease(some, owners)}
+        for name, some in found.items()
+    }
+
+
+def _peak(some: list[Booking]) -> Json:
+    """Of each resource, the most that is booked at one time."""
+    steps = [(each.starts_at, 1, each.claim) for each in some]
+    steps += [(each.ends_at, -1, each.claim) for each in some if each.ends_at is not None]
+    load: Counter[str] = Counter()
+    most: dict[str, int] = {}
+    for _, sign, claim in sorted(steps, key=lambda step: step[:2]):
+        for key, amount in _booked_amounts(claim).items():
+            load[key] += sign * amount
+            most[key] = max(most.get(key, 0), load[key])
+    return {**most, "vcpus": most["vcpus"] / MILLI}
+
+
+def _booked_amounts(claim: Claim) -> dict[str, int]:
+    amounts, fit = claim.amounts, claim.fit
+    found = {"vcpus": amounts.cpu_milli, "memory_mb": amounts.memory_mb, "disk_mb": amounts.disk_mb}
+    if fit and fit.held_cpus:
+        found["pinned_cpus"] = len(fit.held_cpus)
+    if fit and fit.huge:
+        found["huge_pages_mb"] = sum(cell.memory_mb for cell in fit.cells)
+    return found | dict(claim.resources)
+
+
+def _by_lease(some: list[Booking], owners: Mapping[str, Lease]) -> list[Json]:
+    """The earliest first."""
+    counts = Counter((each.starts_at, each.lease_id, each.ends_at) for each in some)
+    return [
+        {
+            "lease_id": lease_id,
+            "name": owners[lease_id].name,
+            "starts_at": wire.iso_time(start),
+            "ends_at": None if end is None else wire.iso_time(end),
+            "servers": count,
+        }
+        for (start, lease_id, end), count in sorted(counts.items(), key=lambda each: each[0][:2])
+        if lease_id in owners
+    ]
 
 
 def show_audit(request: Request) -> Json:
@@ -36,7 +91,7 @@ def _audit(request: Request) -> Report:
 
 def show_fleet(request: Request) -> Json:
     with request.ledger.read() as db:
-        fleet, more = hosts.get_all(db), fleet_bookings.by_host(db)
+        fleet, more = hosts.get_all(db), by_host(db)
         for name, down in stranded.by_host(db).items():
             more.setdefault(name, {})["stranded"] = down.stranded
         pools = storage_pools.get_many(db, {h.inventory.storage or "" for h in fleet} - {""})
