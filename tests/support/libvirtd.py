@@ -4,13 +4,16 @@ import importlib.util
 import os
 import secrets
 import shutil
+import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import uuid
 from contextlib import closing, suppress
 from pathlib import Path
 
+from tests.support import subreaper
 from tests.support.services import require
 from tests.support.waiting import until
 
@@ -59,8 +62,9 @@ class Libvirtd:
         port = 16_384 + 4 * secrets.randbelow(4096)
         ports = f"migration_port_min = {port}\nmigration_port_max = {port + 3}\n"
         (settings / "qemu.conf").write_text(f'stdio_handler = "file"\n{ports}')
-        self._flags = self._offer_tls(settings, authority) if authority else ()
-        self._wrapper = self._isolate(settings)
+        flags = self._offer_tls(settings, authority) if authority else ()
+        self._command = [*self._isolate(settings), "libvirtd", *flags]
+        self._reapers = []  # one for each start, since guests outlive their daemon
         if like:
             shutil.copytree(like.folder / self._probed, self.folder / self._probed)
         self._start()
@@ -75,6 +79,9 @@ class Libvirtd:
             self.clear()
         finally:
             self._stop()
+            for reaper in self._reapers:
+                reaper.kill()
+                reaper.wait()
             shutil.rmtree(self.folder, ignore_errors=True)
 
     def clear(self):
@@ -96,10 +103,6 @@ class Libvirtd:
         """Lift the limits of the migration that is under way, in MiB a second and in ms."""
         self.domain(server_id).migrateSetMaxDowntime(10_000)
         self.domain(server_id).migrateSetMaxSpeed(10_000)
-
-    @property
-    def daemon_pid(self):
-        return self._process.pid
 
     def names(self):
         return sorted(domain.name() for domain in self.connection.listAllDomains())
@@ -151,12 +154,15 @@ class Libvirtd:
         places = {"RUNTIME_DIR": "run", "CACHE_HOME": "cache", "CONFIG_HOME": "config"}
         environment = {f"XDG_{key}": str(self.folder / name) for key, name in places.items()}
         with (self.folder / "log").open("a") as log:
-            self._process = subprocess.Popen(
-                [*self._wrapper, "libvirtd", *self._flags],
+            reaper = subprocess.Popen(
+                [sys.executable, "-IS", subreaper.__file__, *self._command],
                 env=environment | {"HOME": str(self.folder), "PATH": _PATH},
-                stdout=log,
+                stdout=subprocess.PIPE,
                 stderr=log,
             )
+        self._reapers.append(reaper)
+        with reaper.stdout:
+            self.daemon_pid = int(reaper.stdout.readline())
         # A client that found no daemon would start one of its own.
         until(self._listens, lambda: f"libvirtd: {(self.folder / 'log').read_text()}")
         self.connection = libvirt.open(self.uri)
@@ -167,8 +173,8 @@ class Libvirtd:
             return probe.connect_ex(str(self._socket)) == 0
 
     def _stop(self):
-        self._process.kill()
-        self._process.wait()
+        os.kill(self.daemon_pid, signal.SIGKILL)
+        until(lambda: not Path(f"/proc/{self.daemon_pid}").exists(), "libvirtd to end")
 
 
 class SystemLibvirtd(Libvirtd):
