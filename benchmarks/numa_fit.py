@@ -12,10 +12,9 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from hostler.model.allocations import HostUsage
 from hostler.model.hosts import Inventory
 from hostler.model.needs import EmulatorPolicy, GuestCell, NumaNeeds, PageChoice, ThreadPolicy
-from hostler.model.topology import Cell, Pool
+from hostler.model.topology import Cell, HostUsage, Pool
 from scheduler.numa import screening, supply
 from scheduler.numa.cells import CellTable
 from scheduler.numa.fitting import fit_guest

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from conductor.audit.violations import Violation, violation
 from hostler.ledger.audit import ClaimRow, HostRow, ServerRow
-from hostler.model.allocations import Fit
 from hostler.model.hosts import Inventory
 from hostler.model.needs import ThreadPolicy
-from hostler.model.topology import Cell, Pool
+from hostler.model.topology import Cell, Fit, Pool
 
 
 class _Tally:

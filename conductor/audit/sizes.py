@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from conductor.audit import moves
 from conductor.audit.violations import Violation, violation
 from hostler.ledger.audit import ClaimRow, Rows, ServerRow
-from hostler.model.allocations import Fit
 from hostler.model.needs import EmulatorPolicy, NumaNeeds, PageChoice
 from hostler.model.servers import Spec, State, Task
+from hostler.model.topology import Fit
 
 
 def check(rows: Rows) -> Iterator[Violation]:

@@ -6,10 +6,11 @@ from hostler.ledger import claims, hosts
 from hostler.ledger.backup import holds
 from hostler.ledger.servers import addresses
 from hostler.ledger.session import Transaction
-from hostler.model.allocations import MILLI, Amounts, Claim, Fit
+from hostler.model.allocations import MILLI, Amounts, Claim
 from hostler.model.hosts import Host
 from hostler.model.networks import bare
 from hostler.model.servers import Server
+from hostler.model.topology import Fit
 
 _REMEDY = "Make room there or move the guest away, and run the repair again."
 

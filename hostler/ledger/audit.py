@@ -8,12 +8,12 @@ import sqlalchemy as sa
 from hostler.ledger import schema
 from hostler.ledger.session import Reader
 from hostler.model.aggregates import HostLabels
-from hostler.model.allocations import Fit, HostUsage
 from hostler.model.guest_specs import Nic
 from hostler.model.guests import Power
 from hostler.model.hosts import Inventory
 from hostler.model.leases import Eviction, LeaseState, Terms
 from hostler.model.servers import Fault, Move, Rebuild, Spec, State, Task
+from hostler.model.topology import Fit, HostUsage
 from hostler.runtime import timeslice
 from hostler.runtime.timeslice import PacedDict, PacedList
 

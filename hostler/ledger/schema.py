@@ -9,7 +9,6 @@ import sqlalchemy as sa
 
 from hostler.ledger.columns import TABLE_OPTIONS, Choice, Id, LongText, Name, Packed, Serial, Time
 from hostler.model.aggregates import HostLabels
-from hostler.model.allocations import Fit, HostUsage
 from hostler.model.changes import Change
 from hostler.model.decisions import Explanation
 from hostler.model.guest_specs import Machine, Nic
@@ -34,6 +33,7 @@ from hostler.model.servers import (
     State,
     Task,
 )
+from hostler.model.topology import Fit, HostUsage
 
 metadata = sa.MetaData(
     naming_convention={

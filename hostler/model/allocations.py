@@ -1,82 +1,17 @@
-"""What a host offers and a claim takes: amounts, cells, CPUs and pages."""
+"""What a server takes of a host, and the arithmetic of it, which the audit must not share."""
 
 from collections.abc import Iterable, Mapping
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import astuple, replace
 
-from hostler.model.topology import KIB_PER_MB
+from hostler.model.topology import KIB_PER_MB, Fit, HostUsage
+
+if TYPE_CHECKING:
+    from hostler.model.hosts import Inventory
 
 K = TypeVar("K")
-
-
-class CellFit(Struct, frozen=True, omit_defaults=True):
-    """Where one guest cell lies."""
-
-    host_cell: int
-    vcpus: tuple[int, ...]
-    memory_mb: int
-    pins: tuple[tuple[int, int], ...] = ()  # a vCPU and its host CPU
-    shared_cpus: tuple[int, ...] = ()  # where its other vCPUs run
-
-
-class Fit(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """The scheduler chooses this, and the agent only applies it."""
-
-    cells: tuple[CellFit, ...]  # in the order of the guest's cells
-    page_kib: int
-    huge: bool = False  # whether those pages are from a huge page pool
-    idle_cpus: tuple[int, ...] = ()  # siblings that `isolate` keeps empty
-    emulator_cpus: tuple[int, ...] = ()  # if empty, the emulator runs on the guest's own CPUs
-    emulator_isolated: bool = False
-
-    @property
-    def held_cpus(self) -> list[int]:
-        """The dedicated CPUs that no other guest may have."""
-        pinned = [cpu for cell in self.cells for _, cpu in cell.pins]
-        return [*pinned, *self.idle_cpus, *(self.emulator_cpus if self.emulator_isolated else ())]
-
-
-class HostUsage(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What a host's claims hold beyond plain amounts. A count of 0 is left out."""
-
-    cpus: frozenset[int] = frozenset()
-    shared_vcpus: dict[int, int] = {}  # by cell
-    pages: dict[int, dict[int, int]] = {}  # by cell, then by size in KiB; ordinary pages too
-    resources: dict[str, int] = {}
-
-    def pages_in(self, cell: int, size_kib: int) -> int:
-        sizes = self.pages.get(cell)
-        return sizes.get(size_kib, 0) if sizes else 0
-
-    def plus(
-        self, fit: Fit | None, resources: Iterable[tuple[str, int]] = (), sign: int = 1
-    ) -> "HostUsage":
-        """With one more claim, or with a sign of -1 without it."""
-        cpus, shared, pages = self.cpus, self.shared_vcpus, self.pages
-        if fit is not None:
-            cpus = cpus.union(fit.held_cpus) if sign > 0 else cpus.difference(fit.held_cpus)
-            floating = ((c.host_cell, len(c.vcpus) - len(c.pins)) for c in fit.cells)
-            shared = _added(shared, floating, sign)
-            pages = dict(pages)
-            for cell in fit.cells:
-                count = cell.memory_mb * KIB_PER_MB // fit.page_kib
-                if sizes := _added(pages.pop(cell.host_cell, {}), [(fit.page_kib, count)], sign):
-                    pages[cell.host_cell] = sizes
-        counts = _added(self.resources, resources, sign)
-        return HostUsage(cpus=cpus, shared_vcpus=shared, pages=pages, resources=counts)
-
-
-NOTHING_HELD = HostUsage()
-
-
-def _added(counts: Mapping[K, int], more: Iterable[tuple[K, int]], sign: int) -> dict[K, int]:
-    total = dict(counts)
-    for key, count in more:
-        if value := total.pop(key, 0) + sign * count:
-            total[key] = value
-    return total
-
 
 MILLI = 1000
 MB_PER_GB = 1024
@@ -96,12 +31,120 @@ class Amounts(Struct, frozen=True):
             self.disk_mb + other.disk_mb,
         )
 
+    def __sub__(self, other: "Amounts") -> "Amounts":
+        return Amounts(
+            self.cpu_milli - other.cpu_milli,
+            self.memory_mb - other.memory_mb,
+            self.disk_mb - other.disk_mb,
+        )
+
+    def __mul__(self, times: int) -> "Amounts":
+        return Amounts(self.cpu_milli * times, self.memory_mb * times, self.disk_mb * times)
+
+    def at_least(self, floor: "Amounts") -> "Amounts":
+        return Amounts(*map(max, astuple(self), astuple(floor)))
+
+    def fits(self, free: "Amounts") -> bool:
+        """A host that is past its capacity in one kind still takes what asks for none of it."""
+        return (
+            self.cpu_milli <= max(free.cpu_milli, 0)
+            and self.memory_mb <= max(free.memory_mb, 0)
+            and self.disk_mb <= max(free.disk_mb, 0)
+        )
+
+
+class Allocation(Struct, frozen=True):
+    """What one server takes of one host.
+
+    Its amounts add up as `Amounts`, and all the rest as `host_usage + allocation`.
+    """
+
+    amounts: Amounts  # pinned CPUs and huge pages are in the fit, and not here
+    fit: Fit | None = None
+    resources: tuple[tuple[str, int], ...] = ()  # CUSTOM_ classes and their counts
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it takes nothing but its amounts."""
+        return not (self.fit or self.resources)
+
+    def only_disk(self) -> "Allocation":
+        """What a suspended server keeps."""
+        return Allocation(Amounts(disk_mb=self.amounts.disk_mb))
+
+    def without_disk(self) -> "Allocation":
+        return replace(self, amounts=replace(self.amounts, disk_mb=0))
+
+    def at_least(self, old: "Allocation") -> "Allocation":
+        """What a server holds while it is resized in place, so that it can go either way."""
+        return replace(self, amounts=self.amounts.at_least(old.amounts))
+
+    def growth_over(self, old: "Allocation") -> "Allocation":
+        return replace(self, amounts=self.amounts.at_least(old.amounts) - old.amounts)
+
+    def __radd__(self, held: HostUsage) -> HostUsage:
+        return self._counted(held, 1)
+
+    def __rsub__(self, held: HostUsage) -> HostUsage:
+        return self._counted(held, -1)
+
+    def fits(self, inventory: "Inventory", held: HostUsage) -> bool:
+        """Whether the host has its pins, pages and custom resources, beside those that are held."""
+        after, declared = held + self, dict(inventory.resources)
+        if any(after.resources[name] > declared.get(name, 0) for name, _ in self.resources):
+            return False
+        if (fit := self.fit) is None:
+            return True
+        cpus = fit.held_cpus
+        if len(after.cpus) != len(held.cpus) + len(cpus):
+            return False
+        if not set(cpus).issubset(inventory.cpu_dedicated_set):
+            return False
+        usable = {(c.id, p.size_kib): p.usable for c in inventory.cells for p in c.huge_pools}
+        pools = [(cell.host_cell, fit.page_kib) for cell in fit.cells if fit.huge]
+        return all(after.pages_in(*pool) <= usable.get(pool, 0) for pool in pools)
+
+    def _counted(self, held: HostUsage, sign: int) -> HostUsage:
+        if self.is_plain:
+            return held
+        cpus, shared, pages = held.cpus, held.shared_vcpus, held.pages
+        if (fit := self.fit) is not None:
+            cpus = cpus.union(fit.held_cpus) if sign > 0 else cpus.difference(fit.held_cpus)
+            floating = ((c.host_cell, len(c.vcpus) - len(c.pins)) for c in fit.cells)
+            shared = _added(shared, floating, sign)
+            pages = dict(pages)
+            for cell in fit.cells:
+                count = cell.memory_mb * KIB_PER_MB // fit.page_kib
+                if sizes := _added(pages.pop(cell.host_cell, {}), [(fit.page_kib, count)], sign):
+                    pages[cell.host_cell] = sizes
+        counts = _added(held.resources, self.resources, sign)
+        return HostUsage(cpus=cpus, shared_vcpus=shared, pages=pages, resources=counts)
+
 
 class Claim(Struct, frozen=True):
-    """What one server holds on one host. Only a write ends it, never the clock."""
+    """A server's allocation on one host. Only a write ends it, never the clock.
+
+    The allocation's fields stand flat and in their order, which is how moves store them.
+    """
 
     server_id: str
     host: str
-    amounts: Amounts  # pinned CPUs and huge pages are in the fit, and not here
+    amounts: Amounts
     fit: Fit | None = None
     resources: tuple[tuple[str, int], ...] = ()
+
+    @classmethod
+    def of(cls, server_id: str, host: str, allocation: Allocation) -> "Claim":
+        return cls(server_id, host, *astuple(allocation))
+
+    @property
+    def allocation(self) -> Allocation:
+        return Allocation(*astuple(self)[2:])
+
+
+def _added(counts: Mapping[K, int], more: Iterable[tuple[K, int]], sign: int) -> dict[K, int]:
+    total = dict(counts)
+    for key, count in more:
+        if value := total.pop(key, 0) + sign * count:
+            total[key] = value
+    return total

@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from hostler.model.allocations import Fit
 from hostler.model.needs import CpuTopology, Pairs
+from hostler.model.topology import Fit
 
 TICKET_HEADER = "X-Image-Ticket"
 

@@ -8,8 +8,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from hostler.model.aggregates import RATIOS, ZONE, HostLabels, lowest
-from hostler.model.allocations import MB_PER_GB, MILLI, NOTHING_HELD, Amounts, HostUsage
-from hostler.model.topology import KIB_PER_MB, Cell, Pool
+from hostler.model.allocations import MB_PER_GB, MILLI, Amounts
+from hostler.model.topology import KIB_PER_MB, NOTHING_HELD, Cell, HostUsage, Pool
 
 _USUAL_PAGE_KIB = 4
 

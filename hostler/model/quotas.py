@@ -1,8 +1,10 @@
 """Quotas."""
 
 from collections.abc import Mapping
+from operator import add, sub
 
 from msgspec import Struct
+from msgspec.structs import asdict, astuple
 
 from hostler.model.errors import OverQuota
 from hostler.model.flavors import Flavor
@@ -13,18 +15,32 @@ Limits = Mapping[str, int]
 
 
 class Usage(Struct, frozen=True):
-    """What a project's servers count against its quotas. The fields bear the quotas' names."""
+    """What counts against quotas. A field has its quota's name, and needs no column."""
 
     instances: int = 0
     cores: int = 0
     ram: int = 0
 
+    @classmethod
+    def of(cls, flavor: Flavor) -> "Usage":
+        """Of one server."""
+        return cls(1, flavor.vcpus, flavor.memory_mb)
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*map(add, astuple(self), astuple(other)))
+
+    def __sub__(self, other: "Usage") -> "Usage":
+        return Usage(*map(sub, astuple(self), astuple(other)))
+
+    def growth_over(self, old: "Usage") -> "Usage":
+        return Usage(*(max(0, more) for more in astuple(self - old)))
+
     def plus(self, flavor: Flavor, count: int) -> "Usage":
-        return Usage(
-            self.instances + count,
-            self.cores + count * flavor.vcpus,
-            self.ram + count * flavor.memory_mb,
-        )
+        return self + Usage(*(count * each for each in astuple(Usage.of(flavor))))
+
+    def items(self) -> list[tuple[str, int]]:
+        """By quota, the amounts that are not 0."""
+        return [(name, amount) for name, amount in asdict(self).items() if amount]
 
 
 def tighter(of_project: Limits, of_user: Limits) -> Limits:

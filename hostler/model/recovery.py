@@ -4,9 +4,9 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from hostler.model.allocations import Fit
 from hostler.model.guest_specs import Machine
 from hostler.model.guests import Power
+from hostler.model.topology import Fit
 
 # Why a host that is put on hold is disabled. Ledgers store it, so it never changes.
 ON_HOLD = "On hold until `hostler audit --repair` has accounted for its guests"

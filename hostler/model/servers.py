@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from hostler.model.allocations import Claim
+from hostler.model.allocations import MILLI, Allocation, Amounts, Claim
 from hostler.model.flavors import Flavor
 from hostler.model.guest_specs import Machine, Nic
 from hostler.model.guests import Power
@@ -13,6 +13,7 @@ from hostler.model.images import Image
 from hostler.model.moves import MoveRequest, MoveStatus
 from hostler.model.needs import Hints, Needs
 from hostler.model.quotas import Usage
+from hostler.model.topology import Fit
 
 
 class State(StrEnum):
@@ -67,6 +68,14 @@ class Spec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     hints: Hints = Hints()
     availability_zone: str | None = None
     networks: tuple[str, ...] = ()
+
+    def allocation(self, fit: Fit | None = None) -> Allocation:
+        """What it takes of a host on which it has that fit."""
+        amounts = self.flavor.amounts
+        if numa := self.needs.numa:
+            huge_mb = amounts.memory_mb if fit and fit.huge else 0
+            amounts -= Amounts(numa.pinned_vcpus * MILLI, huge_mb)
+        return Allocation(amounts, fit, self.needs.resources)
 
 
 class Labels(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -195,6 +204,15 @@ class Server(Struct, frozen=True, kw_only=True):
     @property
     def owner(self) -> tuple[str, str]:
         return self.project_id, self.user_id
+
+    @property
+    def usage(self) -> Usage:
+        """What its owner is charged for it. During a resize, that covers either flavor."""
+        if not self.holds_quota:
+            return Usage()
+        if move := self.move:
+            return Usage.of(move.former.flavor) + move.extra
+        return Usage.of(self.spec.flavor)
 
     @property
     def addressee(self) -> str | None:

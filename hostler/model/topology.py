@@ -1,4 +1,4 @@
-"""A host's NUMA cells, as its hardware has them."""
+"""A host's NUMA cells, where a guest lies on them, and what a host's guests hold of them."""
 
 from msgspec import Struct
 
@@ -31,6 +31,49 @@ class Cell(Struct, frozen=True):
     @property
     def huge_pools(self) -> tuple[Pool, ...]:
         return self.pools[1:]
+
+
+class CellFit(Struct, frozen=True, omit_defaults=True):
+    """Where one guest cell lies."""
+
+    host_cell: int
+    vcpus: tuple[int, ...]
+    memory_mb: int
+    pins: tuple[tuple[int, int], ...] = ()  # a vCPU and its host CPU
+    shared_cpus: tuple[int, ...] = ()  # where its other vCPUs run
+
+
+class Fit(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The scheduler chooses this, and the agent only applies it."""
+
+    cells: tuple[CellFit, ...]  # in the order of the guest's cells
+    page_kib: int
+    huge: bool = False  # whether those pages are from a huge page pool
+    idle_cpus: tuple[int, ...] = ()  # siblings that `isolate` keeps empty
+    emulator_cpus: tuple[int, ...] = ()  # if empty, the emulator runs on the guest's own CPUs
+    emulator_isolated: bool = False
+
+    @property
+    def held_cpus(self) -> list[int]:
+        """The dedicated CPUs that no other guest may have."""
+        pinned = [cpu for cell in self.cells for _, cpu in cell.pins]
+        return [*pinned, *self.idle_cpus, *(self.emulator_cpus if self.emulator_isolated else ())]
+
+
+class HostUsage(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What a host's claims hold beyond plain amounts. A count of 0 is left out."""
+
+    cpus: frozenset[int] = frozenset()
+    shared_vcpus: dict[int, int] = {}  # by cell
+    pages: dict[int, dict[int, int]] = {}  # by cell, then by size in KiB; ordinary pages too
+    resources: dict[str, int] = {}
+
+    def pages_in(self, cell: int, size_kib: int) -> int:
+        sizes = self.pages.get(cell)
+        return sizes.get(size_kib, 0) if sizes else 0
+
+
+NOTHING_HELD = HostUsage()
 
 
 def spell_page_size(size_kib: int) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from msgspec.structs import replace
 
+from hostler.model.allocations import Allocation
 from hostler.model.decisions import DryRunResult
 from hostler.model.server_groups import GroupPolicy
 from scheduler.explain.booking_conflicts import ConflictFinder
@@ -70,7 +71,10 @@ def _count_fits(planner: Planner, shape: Shape, room: Ints, in_time: Callable[[]
             return False
         held, taken_mb, count = planner.fleet.held(row), 0, 0
         while count < room[row] and (share := planner.share_of(shape, row, held, taken_mb)):
-            held, taken_mb = held.plus(share.fit), taken_mb + share.amounts.memory_mb
+            held, taken_mb = (
+                held + Allocation(share.amounts, share.fit),
+                taken_mb + share.amounts.memory_mb,
+            )
             count += 1
         room[row] = count
     return True

@@ -7,10 +7,10 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from hostler.model.allocations import MILLI, NOTHING_HELD, Amounts, Fit, HostUsage
+from hostler.model.allocations import MILLI, Allocation, Amounts
 from hostler.model.hosts import Host, Inventory
 from hostler.model.server_groups import Scope
-from hostler.model.topology import KIB_PER_MB
+from hostler.model.topology import KIB_PER_MB, NOTHING_HELD, Fit, HostUsage
 from scheduler.fleet import columns
 from scheduler.fleet.columns import Ints, Platform
 from scheduler.fleet.facets import Distinct
@@ -173,7 +173,9 @@ class Fleet:
             self.residents.add(row, share.properties, sign)
         if fit is not None or share.resources:
             host = self._hosts[row]
-            self._hosts[row] = replace(host, held=host.held.plus(fit, share.resources, sign))
+            taken = Allocation(share.amounts, fit, share.resources)
+            held = host.held + taken if sign > 0 else host.held - taken
+            self._hosts[row] = replace(host, held=held)
             self._refit((row,))
         if fit is not None:
             huge_mb = sum(cell.memory_mb for cell in fit.cells) if fit.huge else 0

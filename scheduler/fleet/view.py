@@ -7,8 +7,9 @@ import numpy as np
 from msgspec.structs import astuple
 from numpy.typing import NDArray
 
-from hostler.model.allocations import Amounts, HostUsage
+from hostler.model.allocations import Amounts
 from hostler.model.hosts import Inventory
+from hostler.model.topology import HostUsage
 from scheduler.fleet import columns
 from scheduler.fleet.columns import Ints, Mask, Platform
 from scheduler.fleet.facets import Facet

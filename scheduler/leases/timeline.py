@@ -9,9 +9,9 @@ from typing import NamedTuple, TypeVar
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from hostler.ledger.claims.host_usage import is_there
-from hostler.model.allocations import Amounts, Claim, Fit, HostUsage
+from hostler.model.allocations import Amounts, Claim
 from hostler.model.hosts import Host
+from hostler.model.topology import Fit, HostUsage
 from scheduler.numa.layout import PageKind, layout_of
 
 K = TypeVar("K")
@@ -52,7 +52,8 @@ class Load(NamedTuple):
         used = self.used + Amounts(sign * cpu, sign * memory, sign * disk_mb * disk)
         if claim.fit is None and not claim.resources:
             return Load(used, self.held)
-        return Load(used, self.held.plus(claim.fit, claim.resources, sign))
+        taken = claim.allocation
+        return Load(used, self.held + taken if sign > 0 else self.held - taken)
 
 
 def loads(host: Host, pieces: Iterable[Piece], window: Window) -> Iterator[tuple[float, Load]]:
@@ -118,9 +119,7 @@ def holds(host: Host, load: Load, claims: Iterable[Claim]) -> bool:
         sizes = zip(*map(astuple, (host.capacity, load.used, claim.amounts)), strict=True)
         if any(each and used > limit for limit, used, each in sizes):
             return False
-        if load.held is not before.held and not is_there(
-            claim, host.inventory, before.held, load.held
-        ):
+        if load.held is not before.held and not claim.allocation.fits(host.inventory, before.held):
             return False
         if claim.fit and not _cells_hold(host, claim.fit, load.held):
             return False

@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from hostler.model.allocations import NOTHING_HELD, HostUsage
 from hostler.model.hosts import Inventory
+from hostler.model.topology import NOTHING_HELD, HostUsage
 from scheduler.fleet.columns import Ints
 from scheduler.numa.layout import Layout, PageKind, layout_of
 from scheduler.numa.supply import CpuSupply, MemorySupply, cpu_supply, memory_supply

@@ -1,8 +1,8 @@
 """Chooses the cells, CPUs and pages of one guest on one host."""
 
-from hostler.model.allocations import CellFit, Fit, HostUsage
 from hostler.model.hosts import Inventory
 from hostler.model.needs import EmulatorPolicy, NumaNeeds
+from hostler.model.topology import CellFit, Fit, HostUsage
 from scheduler.numa.guests import Guest, guest_of
 from scheduler.numa.layout import CellLayout, Layout, PageKind, layout_of
 from scheduler.numa.matching import match

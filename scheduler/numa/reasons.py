@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from hostler.model.allocations import NOTHING_HELD, HostUsage
 from hostler.model.decisions import Outlook, Reason
+from hostler.model.topology import NOTHING_HELD, HostUsage
 from scheduler.numa import shortages
 from scheduler.numa.guests import CellNeed, Guest
 from scheduler.numa.layout import Layout, PageKind

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
-from hostler.model.allocations import NOTHING_HELD, HostUsage
 from hostler.model.needs import PageChoice, ThreadPolicy
-from hostler.model.topology import KIB_PER_MB, spell_page_size
+from hostler.model.topology import KIB_PER_MB, NOTHING_HELD, HostUsage, spell_page_size
 from scheduler.numa.guests import CellNeed, Guest
 from scheduler.numa.layout import CellLayout, Layout, PageKind
 from scheduler.numa.supply import cpu_supply, memory_supply

@@ -3,8 +3,7 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-from hostler.model.allocations import HostUsage
-from hostler.model.topology import KIB_PER_MB
+from hostler.model.topology import KIB_PER_MB, HostUsage
 from scheduler.numa.layout import CellLayout, PageKind
 
 

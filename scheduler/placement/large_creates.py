@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import NamedTuple
 
-from hostler.model.allocations import HostUsage
 from hostler.model.servers import Waiting
+from hostler.model.topology import HostUsage
 from scheduler.fleet import Fleet
 from scheduler.leases.timeline import OPEN_ENDED
 from scheduler.placement.decisions import Decision

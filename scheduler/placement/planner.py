@@ -8,9 +8,10 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from hostler.model.allocations import Amounts, HostUsage
+from hostler.model.allocations import Amounts
 from hostler.model.decisions import Candidate
 from hostler.model.server_groups import GroupPolicy, Scope
+from hostler.model.topology import HostUsage
 from scheduler.fleet import Fleet, Share
 from scheduler.fleet.columns import MEMORY, Ints
 from scheduler.numa.fitting import fit_guest

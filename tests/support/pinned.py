@@ -3,9 +3,10 @@
 from msgspec.structs import replace
 
 from hostler.ledger import claims, servers
-from hostler.model.allocations import Amounts, CellFit, Claim, Fit
+from hostler.model.allocations import Amounts, Claim
 from hostler.model.needs import CpuTopology, EmulatorPolicy, GuestCell, Needs, NumaNeeds
 from hostler.model.servers import Spec, State, Task
+from hostler.model.topology import CellFit, Fit
 from tests.support import values
 from tests.support.capabilities import capabilities_xml, inventory_of
 

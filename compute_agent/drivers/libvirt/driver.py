@@ -12,13 +12,13 @@ from oslo_config.cfg import ConfigOpts
 from compute_agent.drivers.base import CallTimedOut, Driver, DriverError, Guest
 from compute_agent.drivers.libvirt.host.weights import weight_for
 from compute_agent.images import ImageCache
-from hostler.model.allocations import Fit
 from hostler.model.errors import ConfigError
 from hostler.model.guest_specs import GuestSpec, ImageSource
 from hostler.model.guests import Power
 from hostler.model.hosts import Inventory
 from hostler.model.moves import MoveKind, Transfer
 from hostler.model.recovery import Papers
+from hostler.model.topology import Fit
 
 try:
     from compute_agent.drivers.libvirt import console, domains

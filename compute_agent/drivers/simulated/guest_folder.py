@@ -20,9 +20,9 @@ from contextlib import suppress
 import msgspec
 
 from compute_agent.drivers.base import DriverError, Guest
-from hostler.model.allocations import Fit
 from hostler.model.guest_specs import Machine
 from hostler.model.guests import Power
+from hostler.model.topology import Fit
 
 _is_server_id = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,199}").fullmatch
 # File times are coarse: until this long after a change, another may leave the time as it is.

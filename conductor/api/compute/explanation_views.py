@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from conductor.api.compute.servers.status import awaits_lease, status_on
 from conductor.api.framework import wire
 from conductor.api.framework.routes import Json
-from hostler.model.allocations import Fit
 from hostler.model.decisions import (
     BookingConflict,
     Candidate,
@@ -20,7 +19,7 @@ from hostler.model.guest_specs import Machine
 from hostler.model.hosts import Host
 from hostler.model.leases import Estimate, Lease
 from hostler.model.servers import Move, Server, Task
-from hostler.model.topology import KIB_PER_MB
+from hostler.model.topology import KIB_PER_MB, Fit
 
 
 def decision(

@@ -6,9 +6,9 @@ CPUs are shared and dedicated ones together, and memory includes huge pages.
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from hostler.model.allocations import MB_PER_GB, MILLI, Amounts, Fit
+from hostler.model.allocations import MB_PER_GB, MILLI, Amounts
 from hostler.model.hosts import Host
-from hostler.model.topology import KIB_PER_MB
+from hostler.model.topology import KIB_PER_MB, Fit
 
 
 class Units(NamedTuple):

@@ -7,8 +7,9 @@ from msgspec.structs import asdict
 
 from hostler.ledger import claims, quotas, schema
 from hostler.ledger.session import Transaction
-from hostler.model.allocations import NOTHING_HELD, Amounts
+from hostler.model.allocations import Amounts
 from hostler.model.quotas import Usage
+from hostler.model.topology import NOTHING_HELD
 
 _HOSTS, _SERVERS = schema.hosts, schema.servers
 
@@ -19,7 +20,7 @@ def of_host(tx: Transaction, name: str) -> bool:
     held = [c for c in claims.of_servers(tx, tx.execute(owners).scalars().all()) if c.host == name]
     used, holdings = Amounts(), NOTHING_HELD
     for claim in held:
-        used, holdings = used + claim.amounts, holdings.plus(claim.fit, claim.resources)
+        used, holdings = used + claim.amounts, holdings + claim.allocation
     due = {f"used_{kind}": amount for kind, amount in asdict(used).items()}
     due |= {"claims": len(held), "held": holdings}
     stored = tx.execute(sa.select(*_HOSTS.c[*due]).where(_HOSTS.c.name == name)).first()

@@ -13,7 +13,8 @@ from hostler.ledger.engine import bulk
 from hostler.ledger.engine.rows import among, rows_for
 from hostler.ledger.schema import claims, hosts
 from hostler.ledger.session import Reader, Transaction
-from hostler.model.allocations import Amounts, Claim, Fit
+from hostler.model.allocations import Amounts, Claim
+from hostler.model.topology import Fit
 
 
 class Overcommit(Exception):

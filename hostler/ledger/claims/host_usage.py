@@ -8,8 +8,9 @@ from hostler.ledger.engine import bulk
 from hostler.ledger.engine.rows import among, rows_for
 from hostler.ledger.schema import hosts
 from hostler.ledger.session import Transaction
-from hostler.model.allocations import Claim, HostUsage
+from hostler.model.allocations import Claim
 from hostler.model.hosts import Inventory
+from hostler.model.topology import HostUsage
 
 _SELECT = sa.select(*hosts.c["name", "inventory", "held"]).where(among(hosts.c.name))
 
@@ -19,10 +20,9 @@ def take(tx: Transaction, new: Iterable[Claim]) -> list[str]:
     claims, inventories, held = _read(tx, new)
     overdrawn = set()
     for claim in claims:
-        before = held[claim.host]
-        after = held[claim.host] = before.plus(claim.fit, claim.resources)
-        if not is_there(claim, inventories[claim.host], before, after):
+        if not claim.allocation.fits(inventories[claim.host], held[claim.host]):
             overdrawn.add(claim.host)
+        held[claim.host] += claim.allocation
     if not overdrawn:
         _write(tx, held)
     return sorted(overdrawn)
@@ -31,25 +31,8 @@ def take(tx: Transaction, new: Iterable[Claim]) -> list[str]:
 def give_back(tx: Transaction, ended: Iterable[Claim]) -> None:
     claims, _, held = _read(tx, ended)
     for claim in claims:
-        held[claim.host] = held[claim.host].plus(claim.fit, claim.resources, sign=-1)
+        held[claim.host] -= claim.allocation
     _write(tx, held)
-
-
-def is_there(claim: Claim, inventory: Inventory, before: HostUsage, after: HostUsage) -> bool:
-    """Whether the host has the pins, pages and custom resources that the claim takes."""
-    declared = dict(inventory.resources)
-    if any(after.resources[name] > declared.get(name, 0) for name, _ in claim.resources):
-        return False
-    if (fit := claim.fit) is None:
-        return True
-    cpus = fit.held_cpus
-    if len(after.cpus) != len(before.cpus) + len(cpus):
-        return False
-    if not set(cpus).issubset(inventory.cpu_dedicated_set):
-        return False
-    usable = {(c.id, pool.size_kib): pool.usable for c in inventory.cells for pool in c.huge_pools}
-    pools = [(cell.host_cell, fit.page_kib) for cell in fit.cells if fit.huge]
-    return all(after.pages_in(*pool) <= usable.get(pool, 0) for pool in pools)
 
 
 def _read(

@@ -14,8 +14,9 @@ from hostler.ledger.engine.rows import among, execute_for, rows_for
 from hostler.ledger.schema import hosts
 from hostler.ledger.session import Reader, Row, Transaction
 from hostler.model.aggregates import HostLabels
-from hostler.model.allocations import NOTHING_HELD, Amounts
+from hostler.model.allocations import Amounts
 from hostler.model.hosts import DEFAULT_CELL, RPC_VERSION, Host, Inventory, zone_of
+from hostler.model.topology import NOTHING_HELD
 from hostler.runtime import timeslice
 
 SELECT = sa.select(hosts)

@@ -9,8 +9,9 @@ from hostler.ledger.engine.rows import among, rows_for
 from hostler.ledger.hosts import SELECT, from_rows
 from hostler.ledger.schema import claims, hosts, servers
 from hostler.ledger.session import Reader
-from hostler.model.allocations import Amounts, Fit
+from hostler.model.allocations import Amounts
 from hostler.model.hosts import Host
+from hostler.model.topology import Fit
 
 _CLAIMANTS = claims.join(servers, servers.c.id == claims.c.server_id)
 _RESIDENTS = (

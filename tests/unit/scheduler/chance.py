@@ -2,14 +2,14 @@
 
 from msgspec.structs import replace
 
-from hostler.model.allocations import Amounts, HostUsage
+from hostler.model.allocations import Amounts
 from hostler.model.guest_specs import Machine
 from hostler.model.hosts import CpuInfo
 from hostler.model.images import Image
 from hostler.model.needs import GuestCell, Hints, Needs, NumaNeeds, PageChoice
 from hostler.model.server_groups import GroupPolicy, Scope
 from hostler.model.servers import Retry
-from hostler.model.topology import Cell, Pool
+from hostler.model.topology import Cell, HostUsage, Pool
 from scheduler.fleet.columns import Platform
 from scheduler.rules import Departure
 from tests.support import values

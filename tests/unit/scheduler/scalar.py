@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from hostler.model.allocations import Allocation, Amounts
 from hostler.model.server_groups import GroupPolicy
 from tests.unit.scheduler import build
 from tests.unit.scheduler.reference_rules import FILTERS, WEIGHERS, Ask, domain, numa_fit, setting
@@ -103,7 +104,7 @@ def _after_claim(name, ask):
     fit = numa_fit(host, ask) if ask.needs.numa else None
     if fit:
         amounts = replace(amounts, memory_mb=0 if fit.huge else ask.demand.spec.flavor.memory_mb)
-    held = host.held.plus(fit, ask.needs.resources)
+    held = host.held + Allocation(Amounts(), fit, ask.needs.resources)
     claimed = replace(host, used=host.used + amounts, held=held, claims=host.claims + 1)
     properties = Counter((name, *one) for one in ask.image.properties.items())
     return ask._replace(

@@ -13,7 +13,7 @@ from compute_agent.drivers.base import DriverError
 from compute_agent.drivers.libvirt.disks.resize import Sizes
 from hostler.conf import types
 from hostler.conf.cpu_sets import MOST_CPUS
-from hostler.model.allocations import Fit
+from hostler.model.topology import Fit
 
 MOST_CHARACTERS = 2**18
 

@@ -12,10 +12,10 @@ from compute_agent.drivers.libvirt.xml import devices
 from compute_agent.drivers.libvirt.xml import metadata as xml_metadata
 from compute_agent.drivers.libvirt.xml.elements import add
 from hostler.conf.cpu_sets import spell_cpu_set
-from hostler.model.allocations import Fit
 from hostler.model.guest_specs import GuestSpec, Machine
 from hostler.model.needs import CpuTopology
 from hostler.model.networks import Network
+from hostler.model.topology import Fit
 from hostler.runtime.text import one_line
 
 

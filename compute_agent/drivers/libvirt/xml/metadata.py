@@ -6,8 +6,8 @@ from xml.etree.ElementTree import Element, fromstring, register_namespace, tostr
 import msgspec
 
 from compute_agent.drivers.base import DriverError
-from hostler.model.allocations import Fit
 from hostler.model.guest_specs import Machine
+from hostler.model.topology import Fit
 
 # Domains hold these for life, so they can never change.
 NAMESPACE, PREFIX = "urn:hostler:guest:1", "hostler"

@@ -5,7 +5,7 @@ from itertools import groupby
 from conductor.api.compute.servers.lookup import named_server
 from conductor.api.framework.routes import Json, Request, Route
 from hostler.ledger import claims
-from hostler.model.allocations import CellFit
+from hostler.model.topology import CellFit
 
 _HOST_RULE = "compute:server:topology:host:index"
 

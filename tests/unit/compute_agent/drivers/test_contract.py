@@ -5,7 +5,7 @@ import uuid
 import pytest
 
 from compute_agent.drivers import DriverError
-from hostler.model.allocations import CellFit, Fit
+from hostler.model.topology import CellFit, Fit
 
 pytestmark = pytest.mark.xdist_group("libvirt")
 

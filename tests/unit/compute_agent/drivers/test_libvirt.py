@@ -15,10 +15,10 @@ from msgspec.structs import replace
 from compute_agent.drivers import DriverError
 from hostler.conf import defaults
 from hostler.conf.networks import declared_networks
-from hostler.model.allocations import CellFit, Fit
 from hostler.model.errors import ConfigError, HostlerError
 from hostler.model.guest_specs import Machine, Nic
 from hostler.model.needs import CpuTopology
+from hostler.model.topology import CellFit, Fit
 from tests.support.boot_images import DEAF, PANICS, POWERS_OFF, boot_image, cached
 from tests.support.waiting import until
 from tests.unit.compute_agent.test_config_drive import read as read_config_drive

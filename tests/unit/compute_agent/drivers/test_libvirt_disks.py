@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from compute_agent.drivers import DriverError
-from hostler.model.allocations import CellFit, Fit
 from hostler.model.errors import ConfigError
+from hostler.model.topology import CellFit, Fit
 from tests.support.boot_images import WRITES, letters, sectors_written
 from tests.support.services import require
 from tests.support.waiting import until

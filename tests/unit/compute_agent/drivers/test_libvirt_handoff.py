@@ -15,9 +15,9 @@ from compute_agent.drivers.libvirt.xml import domain, migration
 from compute_agent.drivers.libvirt.xml import metadata as xml_metadata
 from hostler.conf import defaults
 from hostler.conf.options.libvirt import LIBVIRT
-from hostler.model.allocations import CellFit, Fit
 from hostler.model.guest_specs import GuestSpec, Machine, Nic
 from hostler.model.networks import Network
+from hostler.model.topology import CellFit, Fit
 
 SERVER, MAC = "0a0a0a0a-0000-4000-8000-000000000001", "52:54:00:00:00:01"
 OLD, NEW = Path("/old/1"), Path("/new/<'&\">")

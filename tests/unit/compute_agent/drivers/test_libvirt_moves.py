@@ -11,10 +11,10 @@ import pytest
 from msgspec.structs import replace
 
 from compute_agent.drivers import DriverError, MayHaveLeft
-from hostler.model.allocations import CellFit, Fit
 from hostler.model.errors import ConfigError
 from hostler.model.guest_specs import Machine, Nic
 from hostler.model.moves import MoveKind
+from hostler.model.topology import CellFit, Fit
 from tests.support.boot_images import RESTLESS
 from tests.support.certificates import Authority
 from tests.support.libvirtd import Libvirtd

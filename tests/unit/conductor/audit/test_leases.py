@@ -3,9 +3,10 @@ from msgspec.structs import replace
 
 from hostler.ledger import claims, leases, schema
 from hostler.ledger.claims import bookings
-from hostler.model.allocations import Amounts, CellFit, Claim, Fit
+from hostler.model.allocations import Amounts, Claim
 from hostler.model.leases import CLOSED, Booking, Eviction, Lease, LeaseKind, LeaseState, Terms
 from hostler.model.servers import Fault, State, Task
+from hostler.model.topology import CellFit, Fit
 from tests.support import values
 from tests.unit.conductor.audit.books import SIZE, TIMEOUT, Books
 

@@ -4,8 +4,9 @@ import pytest
 from msgspec.structs import replace
 
 from hostler.ledger import hosts, schema
-from hostler.model.allocations import HostUsage
+from hostler.model.allocations import Allocation, Amounts
 from hostler.model.needs import GuestCell, PageChoice, ThreadPolicy
+from hostler.model.topology import HostUsage
 from tests.support import pinned, values
 from tests.support.pinned import INVENTORY, NEEDS, NUMA, fit
 from tests.unit.conductor.audit.books import Books
@@ -96,7 +97,7 @@ def test_an_isolated_vcpu_has_its_core_to_itself(books, placed, codes):
 @pytest.mark.parametrize("field", HostUsage.__struct_fields__)
 def test_a_wrong_total_of_holdings(books, field):
     place(books, fit())
-    held = HostUsage().plus(fit(), NEEDS.resources)
+    held = HostUsage() + Allocation(Amounts(), fit(), NEEDS.resources)
     books.change_host("a", held=replace(held, **{field: getattr(HostUsage(), field)}))
     books.change_host("b", held=HostUsage(**{field: getattr(held, field)}))
     assert [(each.code, *each.hosts) for each in books.violations()] == [

@@ -5,10 +5,9 @@ from itertools import count, islice
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 
-from hostler.model.allocations import HostUsage
 from hostler.model.hosts import Inventory
 from hostler.model.needs import EmulatorPolicy, GuestCell, NumaNeeds, PageChoice, ThreadPolicy
-from hostler.model.topology import Cell, Pool
+from hostler.model.topology import Cell, HostUsage, Pool
 
 PLENTY_MB = 1 << 20
 # Tiny huge pages, so that guests of a few MiB fill pools, and often are not whole pages.

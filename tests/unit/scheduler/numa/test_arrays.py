@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hostler.model.allocations import NOTHING_HELD, HostUsage
+from hostler.model.allocations import Allocation, Amounts
 from hostler.model.needs import GuestCell, NumaNeeds, PageChoice
-from hostler.model.topology import Cell, Pool
+from hostler.model.topology import NOTHING_HELD, Cell, HostUsage, Pool
 from scheduler.numa import estimates, screening
 from scheduler.numa.cells import CellTable
 from scheduler.numa.fitting import fit_guest
@@ -40,7 +40,7 @@ def fill(needs, host, held, free_mb, pack):
     """How many such guests the host takes, one after another."""
     placed = 0
     while fit := fit_guest(needs, host, held, free_mb, pack):
-        placed, held = placed + 1, held.plus(fit)
+        placed, held = placed + 1, held + Allocation(Amounts(), fit)
         free_mb -= 0 if fit.huge else sum(cell.memory_mb for cell in fit.cells)
     return placed
 

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hostler.model.allocations import NOTHING_HELD, HostUsage
+from hostler.model.allocations import Allocation, Amounts
 from hostler.model.decisions import Outlook
 from hostler.model.needs import EmulatorPolicy, GuestCell, NumaNeeds, ThreadPolicy
-from hostler.model.topology import Cell, Pool
+from hostler.model.topology import NOTHING_HELD, Cell, HostUsage, Pool
 from scheduler.numa.fitting import fit_guest
 from scheduler.numa.guests import guest_of
 from scheduler.numa.layout import layout_of
@@ -45,7 +45,7 @@ def test_a_guest_gets_a_valid_fit_exactly_when_brute_force_finds_one():
                     seen.add((bool(fit), len(needs.cells)))
                     if fit:
                         brute.check(fit, needs, host, held, free_mb)
-                        held = held.plus(fit)
+                        held += Allocation(Amounts(), fit)
 
     run()
     # Examples that never fit, or always do, would prove little.

@@ -4,8 +4,8 @@ from conductor import aggregates as editing
 from hostler.ledger import change_log, claims, hosts, servers
 from hostler.ledger.hosts import zones
 from hostler.model.aggregates import MOST_KEYS
-from hostler.model.allocations import Amounts, CellFit, Claim, Fit
-from hostler.model.topology import Cell, Pool
+from hostler.model.allocations import Amounts, Claim
+from hostler.model.topology import Cell, CellFit, Fit, Pool
 from tests.support import values
 
 ZONE = "availability_zone"
