@@ -10,7 +10,7 @@ from hostler.model.leases import LeaseState
 from hostler.model.servers import State, Task
 
 _UNSTARTED = (LeaseState.PENDING, LeaseState.QUEUED, LeaseState.RESERVED)
-_VACATING = (Task.SUSPENDING, Task.SHUTTING_DOWN, Task.WITHDRAWING)
+_VACATING = (Task.SUSPENDING, Task.SHUTTING_DOWN, Task.REQUEUEING)
 
 
 def check(rows: Rows, now: float, overdue_after: float) -> Iterator[Violation]:

@@ -44,7 +44,7 @@ def check(rows: Rows) -> Iterator[Violation]:
             message = f"Server {server.id} is moving with no task, so its move cannot end."
             yield violation("move-stranded", message, [server.id], server.move.ends)
     for members in units.values():
-        if all(member.task is Task.AWAITING_UNIT for member in members):
+        if all(member.task is Task.AWAITING_GROUP for member in members):
             ids = sorted(member.id for member in members)
             message = f"Servers that move as one all wait for one another: {', '.join(ids)}."
             yield violation("move-stranded", message, ids, [member.host for member in members])

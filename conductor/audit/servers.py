@@ -92,7 +92,7 @@ def _check_progress(
         since = move.updated_at if move.aborting else None
     name = (move and move.addressee) or server.host
     host = rows.hosts.get(name or "")
-    if server.task is Task.AWAITING_UNIT:
+    if server.task is Task.AWAITING_GROUP:
         return  # the member that it waits for is checked
     if host and (host.forced_down or host.cut_off or not host.heard):
         return  # only the host's return, or an operator, can end the task

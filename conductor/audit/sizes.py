@@ -42,7 +42,7 @@ def _check(claim: ClaimRow, specs: list[Spec], verb: str) -> Iterator[Violation]
 
 def _may_have_slept(server: ServerRow) -> bool:
     """Its guest is on its way out, and may have been suspended when that began."""
-    going = server.task in (Task.DELETING, Task.WITHDRAWING) or server.state is State.ERROR
+    going = server.task in (Task.DELETING, Task.REQUEUEING) or server.state is State.ERROR
     return going and server.lease_id is not None
 
 

@@ -18,7 +18,7 @@ from hostler.model.leases import CLOSED, Lease, LeaseState
 from hostler.model.servers import Server, State, Task
 
 DELETE_AGAIN_SECONDS = 60.0
-_PREEMPTION = (Task.SUSPENDING, Task.SHUTTING_DOWN, Task.WAKING, Task.WITHDRAWING)
+_PREEMPTION = (Task.SUSPENDING, Task.SHUTTING_DOWN, Task.WAKING, Task.REQUEUEING)
 
 
 class Change(NamedTuple):
@@ -34,7 +34,7 @@ class Change(NamedTuple):
         before, after = self
         if after.state is not State.ERROR or after.fault is before.fault or is_leaving(before):
             return False
-        requeued = before.task is Task.WITHDRAWING or lease_states.is_requeuing(lease)
+        requeued = before.task is Task.REQUEUEING or lease_states.is_requeuing(lease)
         return requeued or before.state is State.BUILDING
 
     def strands(self, lease: Lease) -> bool:
@@ -100,7 +100,7 @@ def _after(lease: Lease, changes: list[Change], count: int, now: float) -> Lease
     for change in changes:
         if change.fails(lease):
             return lease_states.close(lease, LeaseState.FAILED, now, change.after.fault)
-    if any(change.after.task is Task.WITHDRAWING for change in changes):
+    if any(change.after.task is Task.REQUEUEING for change in changes):
         return lease_states.requeuing(lease, now)
     if lease.state is LeaseState.RUNNING and any(change.strands(lease) for change in changes):
         return lease_states.suspending(lease, now)

@@ -115,13 +115,13 @@ def _vacate(lease: Lease, servers: list[Server], now: float) -> Turn:
 
     # A lease of which no server has been built has nothing to keep.
     unbuilt = all(server.launched_at is None for server in staying)
-    withdrawn = any(s.task is Task.WITHDRAWING or tasks.awaits_lease(s) for s in staying)
+    withdrawn = any(s.task is Task.REQUEUEING or tasks.awaits_lease(s) for s in staying)
     if requeue := is_requeuing(lease) or unbuilt or withdrawn:
         undone = [server for server in staying if not tasks.awaits_lease(server)]
         destroy = Preempted(suspend=False, requeue=True)
         turn = Turn(
             replace(requeuing(lease, now), due_at=None),
-            {server.id: destroy for server in undone if server.task is not Task.WITHDRAWING},
+            {server.id: destroy for server in undone if server.task is not Task.REQUEUEING},
         )
     else:
         undone = [s for s in staying if s.state is not State.SUSPENDED or s.task]

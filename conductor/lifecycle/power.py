@@ -11,12 +11,12 @@ from hostler.model.servers import Action, ActionEvent, Server, State, Task
 # Each verb's task, the states that allow it, and the tasks that it may cut short.
 _ALLOWED: dict[Operation, tuple[Task, set[State], set[Task]]] = {
     Operation.START: (Task.STARTING, {State.STOPPED}, set()),
-    Operation.STOP: (Task.STOPPING, {State.ACTIVE}, {Task.RESUMING}),
+    Operation.STOP: (Task.STOPPING, {State.ACTIVE}, {Task.AUTOSTARTING}),
     Operation.REBOOT: (Task.REBOOTING, {State.ACTIVE}, set()),
     Operation.HARD_REBOOT: (
         Task.HARD_REBOOTING,
         {State.ACTIVE, State.STOPPED, State.ERROR},
-        {Task.REBOOTING, Task.HARD_REBOOTING, Task.RESUMING},
+        {Task.REBOOTING, Task.HARD_REBOOTING, Task.AUTOSTARTING},
     ),
 }
 TASKS = tuple(task for task, _, _ in _ALLOWED.values())
@@ -25,7 +25,7 @@ TASKS = tuple(task for task, _, _ in _ALLOWED.values())
 def check_allowed(server: Server, verb: Operation, at: Context) -> None:
     _, states, superseded = _ALLOWED[verb]
     refusal = f"Cannot {verb} server {server.id}"
-    resuming = server.task in superseded & {Task.RESUMING} and server.move is None
+    resuming = server.task in superseded & {Task.AUTOSTARTING} and server.move is None
     if server.state not in states and not resuming:
         raise Conflict(f"{refusal} while it is in vm_state {server.state}.")
     if server.task is not None and server.task not in superseded:
@@ -61,9 +61,9 @@ def unanswered(server: Server, at: Context) -> Transition:
 # before the reboot, and would answer its generation from the journal.
 _AGAIN = {
     Task.SPAWNING: Task.SPAWNING,
-    Task.STARTING: Task.RESUMING,
-    Task.RESUMING: Task.RESUMING,
-    Task.REBOOTING: Task.RESUMING,
+    Task.STARTING: Task.AUTOSTARTING,
+    Task.AUTOSTARTING: Task.AUTOSTARTING,
+    Task.REBOOTING: Task.AUTOSTARTING,
     Task.HARD_REBOOTING: Task.HARD_REBOOTING,
 }
 
@@ -74,7 +74,9 @@ def host_rebooted(server: Server, power: Power, request_id: str, at: Context) ->
     if server.task in _AGAIN:
         return Transition(tasks.begin(server, _AGAIN[server.task], at, power=power, state=state))
     if server.task is Task.WAKING and server.power is not Power.OFF:  # its saved memory is spent
-        return Transition(tasks.begin(server, Task.RESUMING, at, power=power, state=State.STOPPED))
+        return Transition(
+            tasks.begin(server, Task.AUTOSTARTING, at, power=power, state=State.STOPPED)
+        )
     if server.task is Task.REBUILDING and server.rebuild and not server.rebuild.stay_off:
         again = replace(server.rebuild, generation=server.generation + 1)
         return Transition(tasks.begin(server, Task.REBUILDING, at, rebuild=again))
@@ -84,4 +86,6 @@ def host_rebooted(server: Server, power: Power, request_id: str, at: Context) ->
         server_id=server.id, request_id=request_id, started_at=at.now, action=Action.START
     )
     server = replace(server, request_id=request_id)
-    return Transition(tasks.begin(server, Task.RESUMING, at, power=power, state=state), (begun,))
+    return Transition(
+        tasks.begin(server, Task.AUTOSTARTING, at, power=power, state=state), (begun,)
+    )

@@ -9,7 +9,7 @@ _REQUEUED = "Its lease was preempted, and this cloud requeues leases instead of 
 
 
 def begin(server: Server, at: Context) -> Transition:
-    withdrawing = tasks.begin(server, Task.WITHDRAWING, at)
+    withdrawing = tasks.begin(server, Task.REQUEUEING, at)
     if server.host is None:
         return Transition(_waiting(withdrawing, at))
     if at.host_forced_down:

@@ -13,7 +13,7 @@ from hostler.model.servers import Server, State, Task
 
 _UNINTERRUPTIBLE = (Task.SCHEDULING, Task.SPAWNING, Task.REBUILDING)
 _MAKING_WAY = (Task.SUSPENDING, Task.SHUTTING_DOWN)
-_STARTING = (Task.STARTING, Task.RESUMING, Task.HARD_REBOOTING)
+_STARTING = (Task.STARTING, Task.AUTOSTARTING, Task.HARD_REBOOTING)
 _HOLDS_MEMORY = (Power.RUNNING, *PAUSES)
 _NO_ANSWER = "The host did not answer."
 
@@ -57,7 +57,7 @@ def was_shut_down(server: Server, outcome: CommandResult, at: Context) -> Transi
 def woken(server: Server, outcome: CommandResult, at: Context) -> Transition:
     restored = outcome.result is ResultStatus.DONE and outcome.power not in (None, Power.SUSPENDED)
     event = tasks.ended(server, at, None if restored else _failure(outcome), outcome.detail)
-    boot = Task.RESUMING if restored else Task.HARD_REBOOTING
+    boot = Task.AUTOSTARTING if restored else Task.HARD_REBOOTING
     return _awake(server, outcome.power, boot, at).after(event)
 
 

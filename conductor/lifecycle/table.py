@@ -47,12 +47,12 @@ _TABLE = {
     Task.ABANDONING: _Row(delete.answered, _wait, delete.host_forced_down),
     Task.DELETING: _Row(delete.answered, _wait, delete.host_forced_down),
     Task.REBUILDING: _Row(rebuild.answered, rebuild.overdue, rebuild.host_forced_down),
-    Task.RESUMING: _Row(power.answered, _wait, power.unanswered),
+    Task.AUTOSTARTING: _Row(power.answered, _wait, power.unanswered),
     # These three wait for a host that is forced down, since it has the only copy of the disks.
     Task.SUSPENDING: _Row(suspension.suspended, suspension.suspension_overdue, _wait),
     Task.SHUTTING_DOWN: _Row(suspension.was_shut_down, _wait, _wait),
     Task.WAKING: _Row(suspension.woken, suspension.wake_overdue, _wait),
-    Task.WITHDRAWING: _Row(requeue.answered, _wait, requeue.host_forced_down),
+    Task.REQUEUEING: _Row(requeue.answered, _wait, requeue.host_forced_down),
     **dict.fromkeys(power.TASKS, _Row(power.answered, power.unanswered, power.unanswered)),
 }
 

@@ -15,7 +15,7 @@ MAX_FAULT_LENGTH = 255
 
 def occupation(server: Server) -> str:
     """For a refusal. The names of a move's steps mean nothing to a user."""
-    if server.move and server.task not in (Task.DELETING, Task.WITHDRAWING):
+    if server.move and server.task not in (Task.DELETING, Task.REQUEUEING):
         return "moving"
     return str(server.task)
 

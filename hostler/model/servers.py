@@ -35,24 +35,24 @@ class Task(StrEnum):
     REBUILDING = "rebuilding"
     DELETING = "deleting"
     STARTING = "starting"
-    RESUMING = "resuming"  # starting again, since its host has rebooted
+    AUTOSTARTING = "resuming"  # starting again, since its host has rebooted
     STOPPING = "stopping"
     REBOOTING = "rebooting"
     HARD_REBOOTING = "hard-rebooting"
     SUSPENDING = "suspending"
     SHUTTING_DOWN = "shutting-down"  # for a preemption in which its memory cannot be saved
     WAKING = "waking"  # from suspension
-    WITHDRAWING = "withdrawing"  # its guest is destroyed, and its lease waits again
+    REQUEUEING = "withdrawing"  # its guest is destroyed, and its lease waits again
     # The steps of a move.
     MOVE_SCHEDULING = "move-scheduling"
     PREPARING = "preparing"
     SENDING = "sending"
     ARRIVING = "arriving"
-    CLEARING = "clearing"
+    DISCARDING = "clearing"
     COMMITTING = "committing"
     HALTING = "halting"
     RESTORING = "restoring"
-    AWAITING_UNIT = "awaiting-unit"  # no command is out: those that move with it are behind
+    AWAITING_GROUP = "awaiting-unit"  # no command is out: those that move with it are behind
 
 
 # On a host that is forced down, any other task has ended, or is taking its server away.

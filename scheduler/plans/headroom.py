@@ -13,7 +13,7 @@ from scheduler.plans.search import arrange, undo
 from scheduler.plans.what_if import PAGE, WhatIfFleet
 
 MOST_LOSSES = 10
-_GOING = (Task.DELETING, Task.ABANDONING, Task.WITHDRAWING)
+_GOING = (Task.DELETING, Task.ABANDONING, Task.REQUEUEING)
 _CUT_SHORT = " The search for a tighter packing was cut short, so one may exist."
 
 

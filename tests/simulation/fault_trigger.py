@@ -5,7 +5,7 @@ from tests.simulation import coverage
 from tests.simulation.move_checks import moving
 
 _MOST_MOMENTS = 5  # a command is stored, sent, taken, changes a guest, and is answered
-_BRIEF = (None, Task.MOVE_SCHEDULING, Task.AWAITING_UNIT)
+_BRIEF = (None, Task.MOVE_SCHEDULING, Task.AWAITING_GROUP)
 
 
 class FaultTrigger:

@@ -21,7 +21,7 @@ def _a_revert_stops_nothing():
 
 
 def _a_copy_is_destroyed_with_its_disks():
-    return mock.patch.dict(commands._VERBS, {Task.CLEARING: Operation.DESTROY})
+    return mock.patch.dict(commands._VERBS, {Task.DISCARDING: Operation.DESTROY})
 
 
 def _a_lost_host_is_left_no_order():
@@ -47,7 +47,7 @@ def _a_stale_guest_is_destroyed_with_its_disks():
 
 def _the_wrong_end_is_cleared():
     def clear(server, at):
-        return steps.order(server, Task.CLEARING, server.host, at)
+        return steps.order(server, Task.DISCARDING, server.host, at)
 
     return mock.patch.object(cleanup, "clear", clear)
 

@@ -24,18 +24,18 @@ HOST_TASKS = {
     Task.REBUILDING: ("rebuild it", True),
     Task.DELETING: ("delete it", False),
     Task.STARTING: ("start it", True),
-    Task.RESUMING: ("start it again after the host's reboot", False),
+    Task.AUTOSTARTING: ("start it again after the host's reboot", False),
     Task.STOPPING: ("stop it", True),
     Task.REBOOTING: ("reboot it", True),
     Task.HARD_REBOOTING: ("reboot it", True),
     Task.SUSPENDING: ("suspend it for a reservation", True),
     Task.SHUTTING_DOWN: ("shut it down for a reservation", False),
     Task.WAKING: ("resume it", True),
-    Task.WITHDRAWING: ("remove it, so that its lease can wait in line again", False),
+    Task.REQUEUEING: ("remove it, so that its lease can wait in line again", False),
     Task.PREPARING: ("prepare for its move", False),
     Task.SENDING: ("send it to its new host", False),
     Task.ARRIVING: ("take it over", False),
-    Task.CLEARING: ("remove the copy that its move left", False),
+    Task.DISCARDING: ("remove the copy that its move left", False),
     Task.COMMITTING: ("confirm its move", False),
     Task.HALTING: ("stop it, so that its move can be reverted", False),
     Task.RESTORING: ("take it back", False),
@@ -81,7 +81,7 @@ class _Waits:
             return None if server.state is State.DELETED else self._while_idle()
         if server.task in SCHEDULER_TASKS:
             return self._for_a_scheduler(SCHEDULER_TASKS[server.task])
-        if server.task is Task.AWAITING_UNIT:
+        if server.task is Task.AWAITING_GROUP:
             waits_for = "It moves with its affinity group, and waits for the other members."
             advice = "Explain the members that are behind, to see what holds them up."
             return _Wait(waits_for, self._since, advice)

@@ -32,7 +32,7 @@ def clear(server: Server, at: Context) -> Transition:
     if move.destination is None or steps.in_place(move):
         return _go_on(server, at)
     other = move.source if server.host == move.destination else move.destination
-    return steps.order(server, Task.CLEARING, other, at)
+    return steps.order(server, Task.DISCARDING, other, at)
 
 
 def cleared(server: Server, outcome: CommandResult, at: Context) -> Transition:

@@ -71,5 +71,5 @@ def _as_any_server(server: Server, task: Task, at: Context) -> Transition:
     begun = tasks.begin(server, task, at)
     if server.host not in at.lost:
         return Transition(begun)
-    give_up = requeue.host_forced_down if task is Task.WITHDRAWING else delete.host_forced_down
+    give_up = requeue.host_forced_down if task is Task.REQUEUEING else delete.host_forced_down
     return give_up(begun, at)

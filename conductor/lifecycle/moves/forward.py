@@ -110,7 +110,7 @@ def take_over(server: Server, power: Power | None, at: Context) -> Transition:
 
 
 def await_unit(server: Server, at: Context) -> Transition:
-    return steps.order(server, Task.AWAITING_UNIT, None, at)
+    return steps.order(server, Task.AWAITING_GROUP, None, at)
 
 
 def in_unit(server: Server) -> bool:

@@ -27,7 +27,7 @@ def verdict(unit: Collection[Move]) -> GroupMoveReady | GroupMoveFailed | None:
 
 
 def ready(server: Server, arrived: bool, at: Context) -> Transition:
-    if server.task is not Task.AWAITING_UNIT:
+    if server.task is not Task.AWAITING_GROUP:
         return Transition(server)
     if not move_of(server).arrived:
         return forward.send(server, at)
@@ -41,7 +41,7 @@ def failed(server: Server, at: Context) -> Transition:
         return Transition(server)
     if server.task is Task.SENDING and not move.aborting:
         return rollback.abort_send(steps.blame(server, _MESSAGE, "", at), at)
-    if server.task not in (Task.MOVE_SCHEDULING, Task.PREPARING, Task.AWAITING_UNIT):
+    if server.task not in (Task.MOVE_SCHEDULING, Task.PREPARING, Task.AWAITING_GROUP):
         return Transition(server)
     if not move.arrived:
         return rollback.call_off(server, _MESSAGE, "", at)

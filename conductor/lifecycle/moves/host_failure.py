@@ -102,7 +102,7 @@ def resized(server: Server, at: Context) -> Transition | None:
     """
     if server.host not in at.lost:
         return None
-    if server.task is Task.RESUMING:
+    if server.task is Task.AUTOSTARTING:
         return power.unanswered(server, at)
     move = move_of(server)
     return cleanup.confirm(server, at) if move.source in at.lost and move.shared else None

@@ -11,11 +11,11 @@ from hostler.model.guests import Power
 from hostler.model.moves import MoveKind
 from hostler.model.servers import Server, State, Task
 
-_NO_COMMAND = (None, Task.MOVE_SCHEDULING, Task.AWAITING_UNIT)
+_NO_COMMAND = (None, Task.MOVE_SCHEDULING, Task.AWAITING_GROUP)
 # In these the move itself stops the guest or takes it away, which says nothing of the server.
 _IN_TRANSIT = (Task.SENDING, Task.ARRIVING, Task.HALTING, Task.RESTORING)
 # The agent may have finished one of these just before a reboot, and would answer from its journal.
-_UNDONE_BY_A_REBOOT = (Task.PREPARING, Task.ARRIVING, Task.RESTORING, Task.RESUMING)
+_UNDONE_BY_A_REBOOT = (Task.PREPARING, Task.ARRIVING, Task.RESTORING, Task.AUTOSTARTING)
 
 
 def sighted(server: Server, seen: PowerReported, at: Context) -> Transition:
@@ -52,7 +52,7 @@ def rebooted(server: Server, host: str, at: Context) -> Transition:
     running = move.was_running if in_transit else server.power is Power.RUNNING
     if running and (in_transit or host == server.host):
         if server.task is None:
-            return Transition(tasks.begin(server, Task.RESUMING, at, power=Power.OFF))
+            return Transition(tasks.begin(server, Task.AUTOSTARTING, at, power=Power.OFF))
         server = steps.amend(server, at, resume=True)
         if server.task is Task.MOVE_SCHEDULING:  # a refusal would leave it off
             return rollback.call_off(replace(server, power=Power.OFF), steps.REBOOTED, "", at)

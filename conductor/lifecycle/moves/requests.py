@@ -18,7 +18,7 @@ _KINDS = {
     MoveKind.LIVE: ("live-migrate", Action.LIVE_MIGRATE, {State.ACTIVE}),
     MoveKind.EVACUATION: ("evacuate", Action.EVACUATE, _AT_REST | {State.ERROR}),
 }
-_STUCK = (*power.TASKS, Task.RESUMING, Task.REBUILDING)  # an evacuation cuts these short
+_STUCK = (*power.TASKS, Task.AUTOSTARTING, Task.REBUILDING)  # an evacuation cuts these short
 
 
 def check_allowed(server: Server, kind: MoveKind, by_admin: bool, host_forced_down: bool) -> None:
@@ -47,7 +47,7 @@ def begin(server: Server, asked: MoveRequested, at: Context) -> Transition:
     cut_short = "It was cut short by an evacuation."
     lines = [tasks.ended(server, at, cut_short)] if server.task else []
     lines.append(tasks.asked(server, _KINDS[move.wish.kind][1], move.caller, at))
-    running = server.state is not State.STOPPED or server.task is Task.RESUMING
+    running = server.state is not State.STOPPED or server.task is Task.AUTOSTARTING
     move = replace(move, was_running=running and not move.wish.stay_off)
     server = replace(server, move=move, request_id=move.caller.request_id)
     return Transition(tasks.begin(server, Task.MOVE_SCHEDULING, at), tuple(lines))
@@ -108,7 +108,7 @@ def _abort(server: Server, at: Context) -> Transition:
     if move.arrived or server.task is Task.ARRIVING:
         raise Invalid(f"{refusal}: its guest has already left.")
     given_up = rollback.give_up(server, at)
-    return Transition(given_up) if server.task is Task.CLEARING else cleanup.clear(given_up, at)
+    return Transition(given_up) if server.task is Task.DISCARDING else cleanup.clear(given_up, at)
 
 
 def _check_may_change(server: Server, by_admin: bool) -> None:

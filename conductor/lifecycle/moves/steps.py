@@ -110,5 +110,5 @@ def rest(server: Server, resume: bool, at: Context) -> Server:
     state = tasks.state_with(server, server.power)
     startable = state is not State.ERROR and server.power not in (None, *PAUSES)
     if resume and startable and server.host not in at.lost:
-        return tasks.begin(server, Task.RESUMING, at, state=state)
+        return tasks.begin(server, Task.AUTOSTARTING, at, state=state)
     return tasks.settle(server, at, state=state)

@@ -48,18 +48,18 @@ class _Row(NamedTuple):
 _TABLE: dict[Task | None, _Row] = {
     Task.MOVE_SCHEDULING: _Row(None, _wait, host_failure.before_sending),
     Task.PREPARING: _Row(forward.prepared, forward.preparing_overdue, host_failure.before_sending),
-    Task.AWAITING_UNIT: _Row(None, _wait, host_failure.awaiting_unit),
+    Task.AWAITING_GROUP: _Row(None, _wait, host_failure.awaiting_unit),
     Task.SENDING: _Row(forward.sent, forward.sending_overdue, host_failure.sending),
     Task.ARRIVING: _Row(forward.arrived, forward.arriving_overdue, host_failure.arriving),
-    Task.CLEARING: _Row(cleanup.cleared, _wait, host_failure.clearing),
+    Task.DISCARDING: _Row(cleanup.cleared, _wait, host_failure.clearing),
     Task.COMMITTING: _Row(cleanup.committed, _wait, host_failure.committing),
     Task.HALTING: _Row(rollback.halted, _wait, host_failure.halting),
     Task.RESTORING: _Row(rollback.restored, _wait, host_failure.restoring),
     Task.DELETING: _Row(delete.answered, _wait, host_failure.destroying),
-    Task.WITHDRAWING: _Row(delete.answered, _wait, host_failure.destroying),
+    Task.REQUEUEING: _Row(delete.answered, _wait, host_failure.destroying),
     # While it awaits a confirm or a revert.
     None: _Row(None, _wait, host_failure.resized),
-    Task.RESUMING: _Row(power.answered, _wait, host_failure.resized),
+    Task.AUTOSTARTING: _Row(power.answered, _wait, host_failure.resized),
 }
 
 
@@ -78,7 +78,7 @@ def step(server: Server, stimulus: Event, at: Context) -> Transition | None:
         case EndRebooted(host):
             return power_reports.rebooted(server, host, at)
         case Preempted(requeue=True) if not tasks.is_leaving(server):
-            return delete.begin(server, Task.WITHDRAWING, at)
+            return delete.begin(server, Task.REQUEUEING, at)
         case Blocked():
             return requests.restrict(server, stimulus, at)
         case GroupMoveReady(arrived):

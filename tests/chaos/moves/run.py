@@ -168,7 +168,7 @@ class _Run:
         for voyage, server in standing:
             tasks = [other.task for same, other in standing if same is voyage]
             stays = tasks == [Task.PREPARING] * 2 and server.id != voyage.ids[0]
-            if not stays and server.task is not Task.AWAITING_UNIT:
+            if not stays and server.task is not Task.AWAITING_GROUP:
                 self._requests.append(self._users.submit(voyage.go_on, server))
                 going[server.id] = _step_of(server)
         return going
@@ -217,7 +217,7 @@ class _Run:
         def stands(voyage, server):
             if (going or {}).get(server.id) == _step_of(server):
                 return False
-            if server.task in (None, Task.AWAITING_UNIT, Task.MOVE_SCHEDULING):
+            if server.task in (None, Task.AWAITING_GROUP, Task.MOVE_SCHEDULING):
                 return unplaced or server.task is not Task.MOVE_SCHEDULING
             return server.id in voyage.hypervisors[server.addressee].held()
 

@@ -157,7 +157,7 @@ def test_a_requeued_server_starts_from_its_lease_s_image_and_not_from_a_rebuild_
     (server,) = bench.members(lease_id)
     rebuilt = replace(server, spec=replace(server.spec, image=replace(values.IMAGE, id="later")))
     bench.ledger.write(lambda tx: servers.save_rebuilds(tx, [rebuilt]))
-    withdrawing = replace(rebuilt, task=Task.WITHDRAWING, generation=server.generation + 1)
+    withdrawing = replace(rebuilt, task=Task.REQUEUEING, generation=server.generation + 1)
     bench.ledger.write(lambda tx: servers.save_progress(tx, [withdrawing]))
     bench.finish(withdrawing, power=None)
     assert bench[server.id].spec == bench.lease(lease_id).spec

@@ -54,7 +54,7 @@ def test_a_reboot_starts_only_what_was_meant_to_run(bench):
     for _ in range(2):  # the first answer is lost, and the agent stays away for long
         bench.driven.clear()
         register(bench, *everyone)
-        assert set(bench.driven) == {(wanted.id, Task.RESUMING), (deleted.id, Task.DELETING)}
+        assert set(bench.driven) == {(wanted.id, Task.AUTOSTARTING), (deleted.id, Task.DELETING)}
         time_out(bench, wanted)
     bench.finish(bench.server(wanted))
     assert phase(bench, wanted) == (State.ACTIVE, None)
@@ -67,7 +67,7 @@ def test_a_guest_that_the_hosts_shutdown_saved_is_started_again(bench):
     bench.workflows.register(
         values.registration("a", "agent-a", values.inventory(), seen, "", "later")
     )
-    assert bench.server(server).task is Task.RESUMING
+    assert bench.server(server).task is Task.AUTOSTARTING
 
 
 def test_a_guest_that_is_off_in_the_same_boot_stays_off(bench):
@@ -124,7 +124,7 @@ def test_a_host_that_was_forced_down_meanwhile_starts_nothing(bench, registers_f
         seen = (PowerReport(server.id, Power.RUNNING, server.generation),)
         bench.register("a", *seen)
     register(bench, server)
-    assert bench.server(server).task is (Task.RESUMING if registers_first else None)
+    assert bench.server(server).task is (Task.AUTOSTARTING if registers_first else None)
 
 
 def test_a_name_passes_only_from_a_dead_agent_to_one_with_its_guests(bench):

@@ -21,26 +21,26 @@ _EVENT_NAMES: dict[Task | None, str] = {
     Task.REBUILDING: "compute_rebuild_instance",
     Task.DELETING: "compute_terminate_instance",
     Task.STARTING: "compute_start_instance",
-    Task.RESUMING: "compute_resume_state_on_host_boot",
+    Task.AUTOSTARTING: "compute_resume_state_on_host_boot",
     Task.STOPPING: "compute_stop_instance",
     Task.REBOOTING: "compute_reboot_instance",
     Task.HARD_REBOOTING: "compute_reboot_instance",
     Task.SUSPENDING: "compute_suspend_instance",
     Task.SHUTTING_DOWN: "compute_shut_down_for_preemption",
     Task.WAKING: "compute_resume_instance",
-    Task.WITHDRAWING: "compute_requeue_instance",
+    Task.REQUEUEING: "compute_requeue_instance",
     Task.MOVE_SCHEDULING: "conductor_migrate_server",
     Task.PREPARING: "compute_prepare_move",
-    Task.AWAITING_UNIT: "conductor_await_group",
+    Task.AWAITING_GROUP: "conductor_await_group",
     Task.SENDING: "compute_send_instance",
     Task.ARRIVING: "compute_finish_move",
-    Task.CLEARING: "compute_discard_copy",
+    Task.DISCARDING: "compute_discard_copy",
     Task.COMMITTING: "compute_confirm_resize",
     Task.HALTING: "compute_revert_resize",
     Task.RESTORING: "compute_finish_revert_resize",
 }
 _ACTIONS_AT_ONCE = 500
-_UNDOING = (Task.RESTORING, Task.CLEARING)
+_UNDOING = (Task.RESTORING, Task.DISCARDING)
 
 
 class _Request(NamedTuple):

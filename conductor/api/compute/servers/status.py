@@ -34,24 +34,24 @@ _TASK_STATES: dict[Task | None, str | None] = {
     Task.REBUILDING: "rebuilding",
     Task.DELETING: "deleting",
     Task.STARTING: "powering-on",
-    Task.RESUMING: "powering-on",
+    Task.AUTOSTARTING: "powering-on",
     Task.STOPPING: "powering-off",
     Task.REBOOTING: "rebooting",
     Task.HARD_REBOOTING: "rebooting_hard",
     Task.SUSPENDING: "suspending",
     Task.SHUTTING_DOWN: "powering-off",
     Task.WAKING: "resuming",
-    Task.WITHDRAWING: "requeueing",
+    Task.REQUEUEING: "requeueing",
 }
 # The steps of a move go by these names while it is cold, and otherwise by its stage.
 _MOVE_TASK_STATES: dict[Task | None, str] = {
     Task.MOVE_SCHEDULING: "resize_prep",
     Task.PREPARING: "resize_prep",
-    Task.AWAITING_UNIT: "resize_migrating",
+    Task.AWAITING_GROUP: "resize_migrating",
     Task.SENDING: "resize_migrating",
     Task.ARRIVING: "resize_finish",
     Task.COMMITTING: "resize_confirming",
-    **dict.fromkeys((Task.HALTING, Task.RESTORING, Task.CLEARING), "resize_reverting"),
+    **dict.fromkeys((Task.HALTING, Task.RESTORING, Task.DISCARDING), "resize_reverting"),
 }
 _STAGE_TASK_STATES = {
     MoveStage.CONFIRMING: "resize_confirming",

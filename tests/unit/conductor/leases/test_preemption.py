@@ -102,7 +102,7 @@ def test_a_lease_that_is_still_being_built_is_requeued(bench):
     bench.finish(unlucky, ResultStatus.FAILED, None)
     bench.preempt(lease_id)
     bench.finish(building)  # too late
-    assert bench.tasks(lease_id) == [Task.WITHDRAWING, None]
+    assert bench.tasks(lease_id) == [Task.REQUEUEING, None]
     assert_requeued_once_destroyed(bench, lease_id)
 
 
@@ -253,7 +253,7 @@ def test_a_hosts_reboot_starts_a_guest_that_was_waking_and_none_that_is_suspende
     both = bench.suspended(), bench.start(bench.suspended())
     off = tuple(PowerReport(s.id, Power.OFF, 2) for each in both for s in bench.members(each))
     bench.workflows.register(replace(host, boot_id="second", guests=off, serial=host.serial + 1))
-    assert [bench.tasks(each) for each in both] == [[None] * 2, [Task.RESUMING] * 2]
+    assert [bench.tasks(each) for each in both] == [[None] * 2, [Task.AUTOSTARTING] * 2]
     assert {server.state for server in bench.members(both[0])} == {State.SUSPENDED}
 
 

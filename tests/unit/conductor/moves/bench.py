@@ -20,7 +20,7 @@ from tests.unit.scheduler import build
 COLD, RESIZE, LIVE, EVACUATION = MoveKind
 SMALL, WIDE, TALL = values.flavor(), values.flavor(2, 512), values.flavor(1, 2048)
 NAMES = "abc"
-_DESTROYING = (Task.DELETING, Task.WITHDRAWING, Task.ABANDONING)
+_DESTROYING = (Task.DELETING, Task.REQUEUEING, Task.ABANDONING)
 
 
 class MoveBench(LeaseBench):

@@ -92,7 +92,7 @@ def test_an_evacuated_servers_address_is_free_once_it_and_its_old_host_are_delet
 
 
 @pytest.mark.parametrize("end", "ab")
-@pytest.mark.parametrize("task", [Task.ARRIVING, Task.CLEARING])
+@pytest.mark.parametrize("task", [Task.ARRIVING, Task.DISCARDING])
 def test_an_agent_that_takes_over_either_end_must_show_its_copy(bench, task, end):
     x = bench.run_to(bench.begin(bench.boot(), COLD), task)
     bench.ledger.write(lambda tx: hosts.mark_unheard(tx, [f"agent-{end}"]))

@@ -45,7 +45,7 @@ def test_before_a_confirm_each_end_has_a_copy_and_one_runs(bench, host, power, c
     assert bench.codes() == codes
 
 
-@pytest.mark.parametrize("task", [None, Task.AWAITING_UNIT])
+@pytest.mark.parametrize("task", [None, Task.AWAITING_GROUP])
 def test_a_move_that_nothing_drives_is_stranded(bench, task):
     server = bench[bench.run_to(bench.begin(bench.boot(), LIVE), Task.SENDING)]
     bench.ledger.write(lambda tx: servers.save_progress(tx, [replace(server, task=task)]))

@@ -50,7 +50,7 @@ def with_one_arrived(bench, kind):
     bench.step(x)
     bench.step(y)
     bench.run(x)
-    assert (bench[x].host, bench[x].task) == ("b", Task.AWAITING_UNIT)
+    assert (bench[x].host, bench[x].task) == ("b", Task.AWAITING_GROUP)
     bench.done.clear()
     return x, y
 
@@ -58,7 +58,7 @@ def with_one_arrived(bench, kind):
 @each("kind", [COLD, LIVE, EVACUATION])
 def test_none_leaves_before_all_are_prepared(bench, kind):
     x, y = unit(bench, kind)
-    assert (bench.run(x), bench[x].task) == ("prepare b", Task.AWAITING_UNIT)
+    assert (bench.run(x), bench[x].task) == ("prepare b", Task.AWAITING_GROUP)
     bench.run(x, y)
     assert [bench.end(id_)[1:] for id_ in (x, y)] == [("b", "active")] * 2
 

@@ -21,7 +21,7 @@ BOTH = "destroy a, destroy b"
         (RESIZE, Task.SENDING, BOTH),
         (RESIZE, Task.ARRIVING, BOTH),
         (RESIZE, None, BOTH),
-        (RESIZE, Task.CLEARING, BOTH),
+        (RESIZE, Task.DISCARDING, BOTH),
         (RESIZE, Task.COMMITTING, "destroy b"),
         (RESIZE, Task.HALTING, BOTH),
         (RESIZE, Task.RESTORING, BOTH),
@@ -167,8 +167,8 @@ def test_disks_that_a_requeue_destroys_at_its_second_try_leave_an_event(bench):
 
 STEPS = [
     *((LIVE, t) for t in (Task.MOVE_SCHEDULING, Task.PREPARING, Task.SENDING, Task.ARRIVING)),
-    (LIVE, Task.CLEARING),
-    *((RESIZE, t) for t in (Task.PREPARING, Task.SENDING, Task.ARRIVING, None, Task.CLEARING)),
+    (LIVE, Task.DISCARDING),
+    *((RESIZE, t) for t in (Task.PREPARING, Task.SENDING, Task.ARRIVING, None, Task.DISCARDING)),
     *((RESIZE, t) for t in (Task.COMMITTING, Task.HALTING, Task.RESTORING)),
     (EVACUATION, Task.ARRIVING),
 ]
@@ -207,7 +207,7 @@ def test_a_guest_runs_again_after_a_reboot_though_no_other_destination_is_found(
 def test_a_start_after_a_reboot_that_is_given_up_leaves_the_server_stopped(bench):
     x = bench.begin(bench.boot(), LIVE)
     bench.reboot("a")
-    assert bench[x].task is Task.RESUMING
+    assert bench[x].task is Task.AUTOSTARTING
     bench.force_down("a")
     assert bench.end(x) == ("error", "a", "stopped")
 

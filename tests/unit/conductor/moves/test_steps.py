@@ -117,7 +117,7 @@ def test_a_success_with_no_guest_removes_no_copy(bench, task, then):
     assert bench.end(x)[1:] == ("a", "active")
 
 
-@each("task", [Task.CLEARING, Task.HALTING])
+@each("task", [Task.DISCARDING, Task.HALTING])
 def test_a_guest_that_will_not_go_is_tried_again_at_the_pace_of_resending(bench, task):
     x = bench.run_to(bench.begin(bench.boot(), COLD), task)
     bench.driven.clear()
@@ -129,7 +129,7 @@ def test_a_guest_that_will_not_go_is_tried_again_at_the_pace_of_resending(bench,
 
 
 def test_files_that_will_not_go_are_left_for_later(bench):
-    x = bench.run_to(bench.begin(bench.boot(), LIVE), Task.CLEARING)
+    x = bench.run_to(bench.begin(bench.boot(), LIVE), Task.DISCARDING)
     for _ in range(3):
         bench.step(x, fail=True)
     assert bench.end(x) == ("completed", "b", "active")
@@ -225,7 +225,7 @@ def test_sending_is_aborted_only_when_it_stops_advancing(bench, kind):
     [
         (LIVE, Task.MOVE_SCHEDULING),
         (LIVE, Task.ARRIVING),
-        (LIVE, Task.CLEARING),
+        (LIVE, Task.DISCARDING),
         (COLD, Task.COMMITTING),
         (COLD, Task.HALTING),
         (COLD, Task.RESTORING),
