@@ -47,9 +47,7 @@ def run(plan: Plan) -> Iterator[Figure]:
             beats = used["conductor"]
             with cpu_used(pids) as used:
                 some = agents[::SWEEPS_PER_SURVEY]
-                _spread(
-                    lambda name: clients[name].recount([ResyncReport(name)]), some, interval / 2
-                )
+                _spread(lambda name: clients[name].resync([ResyncReport(name)]), some, interval / 2)
             share = 100 * (beats + used["conductor"]) / interval
             yield Figure("Conductor's CPU per heartbeat", 1000 * beats / count, "ms")
             yield Figure("Heartbeats a second while that was measured", count / took, "")
@@ -63,7 +61,7 @@ def _client(cloud: LocalCloud, bus: Bus, name: str) -> ConductorClient:
 
 
 def _join(conductor: ConductorClient, name: str) -> None:
-    refusal = conductor.roll_call(OwnershipRequest(name, name, (name,))).refusal
+    refusal = conductor.acquire_hosts(OwnershipRequest(name, name, (name,))).refusal
     registration = Registration(name, name, INVENTORY, (), identity=name, boot_id="first", serial=1)
     if refusal := refusal or conductor.register(registration).refusal:
         raise CannotMeasure(f"{name} was refused: {refusal}")

@@ -87,7 +87,7 @@ def plant_guests(hypervisors: Path, journal: Journal, residents: Sequence[Server
                 host=host,
                 server_id=server.id,
                 generation=server.generation,
-                result=ResultStatus.DONE,
+                status=ResultStatus.DONE,
                 power=Power.RUNNING,
             )
         )

@@ -25,8 +25,8 @@ from benchmarks import population
 from benchmarks.figures import CannotMeasure, Figure, Plan, at_most
 from conductor import metrics
 from conductor.api.app import build_app
+from conductor.operations import Operations
 from conductor.quotas import QuotaCharges, default_limits
-from conductor.rpc_api import Workflows
 from conductor.servers.create_request import CreateRequest
 from conductor.tasks.dispatch import Dispatcher
 from hostler.auth.message_keys import ensure_root_keys
@@ -67,8 +67,10 @@ class Store:
         ensure_root_keys(folder / "keys")
         prepare_ledger(conf, [_ADMIN, _MEMBER], ())
         self.ledger, self._limits = Ledger(conf.database.connection), default_limits(conf)
-        workflows = Workflows(conf, self.ledger, cast(Dispatcher, None), Random(0))  # sends nothing
-        self._app = build_app(conf, self.ledger, workflows)
+        operations = Operations(
+            conf, self.ledger, cast(Dispatcher, None), Random(0)
+        )  # sends nothing
+        self._app = build_app(conf, self.ledger, operations)
         self.admin, _ = self._log_in(_ADMIN)
         self.member, self._caller = self._log_in(_MEMBER)
         self._count, self._began = count, time.time() - 86_400

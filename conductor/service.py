@@ -1,8 +1,15 @@
-"""The conductor process: its parts, and the order in which they start and stop."""
+"""The conductor process: its parts, and the order in which they start and stop.
 
-from collections.abc import Iterable
+The service runs the parts on threads, and the simulation in steps. So a part takes its time from
+`ledger.clock` and its chances from `random`, and waits only for the ledger, the bus, a Batcher or
+a Future. Work that repeats is a periodic task, and starts no thread.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, closing
-from random import SystemRandom
+from functools import partial
+from random import Random, SystemRandom
+from typing import NamedTuple
 
 from oslo_config.cfg import ConfigOpts
 from prometheus_client.core import Metric
@@ -10,17 +17,35 @@ from prometheus_client.core import Metric
 from conductor import metrics
 from conductor.api.app import build_app
 from conductor.api.framework.middleware import watched
-from conductor.assembly import assemble
 from conductor.cells import buses
+from conductor.cells.buses import side_by_side
+from conductor.cells.health import CellHealth
+from conductor.cells.senders import CellSenders
+from conductor.hosts.fence_command import FenceCommand
+from conductor.hosts.fencing import Fencer
+from conductor.hosts.liveness import Liveness
 from conductor.images.store import SWEEP_SECONDS
+from conductor.leases.trigger import TICK_SECONDS, LeaseTrigger
+from conductor.operations import Operations
+from conductor.plans.runner import Runner
+from conductor.plans.trigger import PlanTrigger
 from conductor.purge import Purger
+from conductor.repair.automatic import AutomaticRepair
+from conductor.rpc_api import AgentEndpoint
+from conductor.servers.commands import CommandBuilder
+from conductor.tasks.dispatch import Dispatcher
+from conductor.tasks.reconcile import Reconciler
 from hostler.ledger import references
 from hostler.ledger.backup.controllers import Controller
 from hostler.ledger.engine import disk_reserve, stalls
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.migrations.version import require_current
-from hostler.model.hosts import Role
+from hostler.model.hosts import DEFAULT_CELL, Role
+from hostler.rpc import conductor as conductor_rpc
 from hostler.rpc import sealed_bus
+from hostler.rpc.agent import AgentClient
+from hostler.rpc.bus import Bus
+from hostler.rpc.scheduler import SchedulerClient
 from hostler.runtime import timeslice
 from hostler.runtime.http import serve_http
 from hostler.runtime.patience import once_reachable
@@ -46,18 +71,18 @@ class ConductorService(Service):
         sealed = sealed_bus.for_controller(conf)
         bus = sealed(running.enter_context(closing(buses.connect_default(conf))))
         cells = {cell: sealed(each) for cell, each in buses.connect(conf, running).items()}
-        workflows, chores = assemble(conf, ledger, bus, SystemRandom(), running, cells)
-        app = watched(build_app(conf, ledger, workflows))
+        operations, periodic_tasks = assemble(conf, ledger, bus, SystemRandom(), running, cells)
+        app = watched(build_app(conf, ledger, operations))
         purger = Purger(conf, ledger)
         periodics: list[Periodic] = []
         running.callback(lambda: buses.side_by_side(each.stop for each in periodics))
         for name, interval, work in (
-            *chores,
+            *periodic_tasks,
             ("Purging", conf.retention.purge_interval, purger.purge),
-            ("Trimming histories", conf.retention.purge_interval, workflows.trimmer.trim),
+            ("Trimming histories", conf.retention.purge_interval, operations.trimmer.trim),
             ("Keeping room for deletes", SWEEP_SECONDS, lambda: disk_reserve.keep(ledger)),
             ("Collecting garbage", COLLECT_SECONDS, collect_garbage),
-            ("Sweeping the image store", SWEEP_SECONDS, workflows.image_store.sweep),
+            ("Sweeping the image store", SWEEP_SECONDS, operations.images.store.sweep),
             (
                 "Watching writers",
                 stalls.CHECK_SECONDS,
@@ -67,7 +92,7 @@ class ConductorService(Service):
         ):
             periodics.append(Periodic(name, interval, work))
         running.callback(purger.interrupt)
-        running.callback(workflows.trimmer.interrupt)
+        running.callback(operations.trimmer.interrupt)
         api = conf.api
         server = serve_http(app, api.listen, api.port, api.ssl_cert_file, api.ssl_key_file)
         running.callback(server.stop)
@@ -81,3 +106,74 @@ class ConductorService(Service):
     def _log_undeclared_networks(self) -> None:
         with self._ledger.snapshot() as db:
             references.log_problems(references.undeclared_networks(db, self._conf))
+
+
+class PeriodicTask(NamedTuple):
+    name: str
+    interval: float
+    work: Callable[[], object]
+
+
+class Parts(NamedTuple):
+    operations: Operations
+    periodic_tasks: list[PeriodicTask]
+
+
+def assemble(
+    conf: ConfigOpts,
+    ledger: Ledger,
+    bus: Bus,
+    random: Random,
+    running: ExitStack,
+    cells: Mapping[str, Bus] = {},
+) -> Parts:
+    """The conductor listens to agents from now until `running` closes."""
+    timeout = conf.rpc_response_timeout
+    buses = {DEFAULT_CELL: bus, **cells}
+    senders = CellSenders({cell: AgentClient(each, timeout) for cell, each in buses.items()})
+    scheduler = SchedulerClient(bus, timeout)
+    dispatcher = Dispatcher(ledger, CommandBuilder(conf), scheduler, senders)
+    running.callback(dispatcher.stop)
+    operations = Operations(conf, ledger, dispatcher, random)
+    resend = conf.conductor.resend_interval
+    leases = LeaseTrigger(ledger, operations.leases, dispatcher, resend / 2)
+    running.callback(leases.stop)
+    runner = Runner(conf, ledger, operations.moves, dispatcher, random)
+    plans = PlanTrigger(ledger, runner, resend / 2)
+    operations.plans.watchers.append(plans.wake)
+    running.callback(plans.stop)
+    stops = [
+        conductor_rpc.listen(b, AgentEndpoint(operations, cell)).stop for cell, b in buses.items()
+    ]
+    running.callback(side_by_side, stops)
+    running.callback(scheduler.stop_insisting)  # runs first, since the parts above await calls
+
+    def tick() -> None:
+        """One task, since waking is most of what an idle conductor spends."""
+        plans.tick()  # first, since it neither waits nor fails
+        leases.tick()
+
+    reconciler = Reconciler(conf, ledger, operations.transitions, dispatcher)
+    cell_health = CellHealth(conf, ledger, cells.keys())
+    repairs = AutomaticRepair(ledger, operations.repair)
+    periodic_tasks = [
+        PeriodicTask("Repairing after a failover", conf.report_interval, repairs.run_if_due),
+        PeriodicTask(
+            "Re-sending", resend / 4, lambda: reconciler.drive_stalled(cell_health.outdone)
+        ),
+        PeriodicTask("Destroying leftovers", resend, reconciler.destroy_leftovers),
+        PeriodicTask("Keeping leases and plans", TICK_SECONDS, tick),
+        PeriodicTask("Watching cells", cell_health.interval, cell_health.judge),
+    ]
+    for cell, each in buses.items():
+        client = conductor_rpc.ConductorClient(each, timeout)
+        liveness = Liveness(conf, ledger, client.ping, cell)
+        watching = f"Watching the hosts of cell {cell}" if cells else "Watching hosts"
+        periodic_tasks.append(PeriodicTask(watching, conf.report_interval, liveness.check))
+        probe = partial(cell_health.probe, cell, client.ping_broker)
+        periodic_tasks.append(PeriodicTask(f"Reaching cell {cell}", cell_health.interval, probe))
+    if conf.fencing.command:
+        ping = conductor_rpc.ConductorClient(bus, timeout).ping
+        fencer = Fencer(conf, ledger, operations, FenceCommand(conf).run, ping)
+        periodic_tasks.append(PeriodicTask("Fencing", conf.report_interval, fencer.check))
+    return Parts(operations, periodic_tasks)

@@ -59,7 +59,7 @@ class SchedulerService(Service):
         surveyor = placer.surveyor(Turns(placer.mirror.await_batch))
         listener = scheduler_rpc.listen(
             bus,
-            *(self.place, placer.rehearse, placer.vet, desk.serve, desk.inquire),
+            *(self.place, placer.dry_run, placer.check_rebuild, desk.serve, desk.inquire),
             *(surveyor.propose, surveyor.headroom),
         )
         self._running.callback(listener.stop)

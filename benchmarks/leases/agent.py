@@ -33,11 +33,11 @@ class InstantAgent:
         self.stints: dict[str, list[Stint]] = {}  # by server
 
     def perform(self, command: Command) -> None:
-        power, now = _POWER_AFTER[command.verb], self._clock()
+        power, now = _POWER_AFTER[command.operation], self._clock()
         stints = self.stints.setdefault(command.server_id, [])
         running = bool(stints) and stints[-1].ended is None
         if power is Power.RUNNING and not running:
-            stints.append(Stint(command.host, now, woken=command.verb is not Operation.BUILD))
+            stints.append(Stint(command.host, now, woken=command.operation is not Operation.BUILD))
         elif power is not Power.RUNNING and running:
             stints[-1].ended = now
         self._finished(
@@ -45,7 +45,7 @@ class InstantAgent:
                 host=command.host,
                 server_id=command.server_id,
                 generation=command.generation,
-                result=ResultStatus.DONE,
+                status=ResultStatus.DONE,
                 power=power,
             )
         )

@@ -12,8 +12,9 @@ from benchmarks.figures import CannotMeasure
 from benchmarks.leases.agent import InstantAgent
 from benchmarks.leases.wires import DirectBus, DirectLedger, Steps, batchers_as
 from benchmarks.leases.workloads import Request
-from conductor.assembly import assemble
+from conductor.rpc_api import AgentEndpoint
 from conductor.servers.create_request import CreateRequest
+from conductor.service import assemble
 from hostler.conf import defaults
 from hostler.ledger import flavors, identity, images, leases
 from hostler.model.allocations import MB_PER_GB, MILLI, Amounts
@@ -66,20 +67,21 @@ class VirtualCloud:
             self._running.callback(self.ledger.close)
             # Its timer stands still, so that no decision depends on the speed of this machine.
             placer = Placer(conf, self.ledger, load_rules(conf), Random(0), timer=lambda: 0)
-            self.workflows, chores = assemble(conf, self.ledger, bus, _Counting(), self._running)
+            self.operations, chores = assemble(conf, self.ledger, bus, _Counting(), self._running)
         self._chores = [chore.work for chore in chores if "lease" in chore.name.lower()]
-        self.agent = InstantAgent(self.ledger.clock, self.workflows.finished)
+        self.endpoint = AgentEndpoint(self.operations)
+        self.agent = InstantAgent(self.ledger.clock, self.endpoint.report_result)
         agent_rpc.listen(bus, _AGENT, self.agent.perform, _never_asked, _never_asked)
         surveyor = placer.surveyor()
         scheduler_rpc.listen(
             bus,
             lambda server_ids: placer.place([server_ids])[0],
-            *(placer.rehearse, placer.vet, placer.leases.serve, placer.leases.inquire),
+            *(placer.dry_run, placer.check_rebuild, placer.leases.serve, placer.leases.inquire),
             *(surveyor.propose, surveyor.headroom),
         )
         self.ledger.write(lambda tx: images.add(tx, _IMAGE))
         for name, size in self.hosts.items():
-            self.workflows.register(
+            self.endpoint.register(
                 Registration(name, _AGENT, _inventory(size), (), _AGENT, "first", 1)
             )
 
@@ -94,7 +96,7 @@ class VirtualCloud:
         return self._create(self._order(request))
 
     def cancel(self, lease: Lease) -> None:
-        self.workflows.leases.cancel(_member_of(lease.project_id), lease.id)
+        self.operations.leases.cancel(_member_of(lease.project_id), lease.id)
         self.settle()
 
     def open_leases(self) -> list[Lease]:
@@ -115,7 +117,7 @@ class VirtualCloud:
         raise CannotMeasure(f"the services do not come to rest at second {self.now}")
 
     def _create(self, order: CreateRequest) -> list[Server]:
-        created = self.workflows.create(order)
+        created = self.operations.servers.create(order)
         self.settle()
         return created
 

@@ -38,7 +38,7 @@ class Agent:
                 roll = OwnershipRequest(
                     settings.name, settings.identity, tuple(self._hosts), guests
                 )
-                reception: OwnershipReply = yield Do(context.conductor.roll_call, roll)
+                reception: OwnershipReply = yield Do(context.conductor.acquire_hosts, roll)
             except Exception as error:
                 context.reaching_conductors.begin(error)
                 yield Pause(RETRY_SECONDS)
@@ -116,7 +116,7 @@ class Agent:
     def _report_progress(self) -> Steps[None]:
         try:
             if advanced := [each for host in self._hosts.values() for each in host.progress()]:
-                yield Do(self._context.conductor.progressed, advanced)
+                yield Do(self._context.conductor.report_progress, advanced)
         except Exception as error:
             LOG.warning("Progress could not be reported: %s", error)
 
@@ -143,7 +143,7 @@ class Agent:
             if not (tallies := [tally for host in some if (tally := host.tally())]):
                 continue
             try:
-                differing = yield Do(self._context.conductor.recount, tallies)
+                differing = yield Do(self._context.conductor.resync, tallies)
             except HostlerError as error:
                 LOG.debug("The recount is left to the next survey: %s", error)
                 return

@@ -152,7 +152,7 @@ class Host:
         if outcome := (yield from self._commands.perform(turn, command)):
             # Also after a repeat: if its power is no longer true, a sighting must follow it.
             self._note(command.server_id, outcome.power)
-            yield from self._tell(Do(self._context.conductor.finished, outcome))
+            yield from self._tell(Do(self._context.conductor.report_result, outcome))
 
     def _report(self, turn: Turn) -> Steps[None]:
         server_id = turn.server_id
@@ -176,7 +176,9 @@ class Host:
                 return
             # An unanswered call may still be handled, so even a change back must be reported.
             self._told[server_id] = self._told_addresses[server_id] = _UNSURE
-            if (yield from self._tell(Do(self._context.conductor.sighted, self.name, sighting))):
+            if (
+                yield from self._tell(Do(self._context.conductor.report_power, self.name, sighting))
+            ):
                 self._told_addresses[server_id] = sighting.addresses
                 self._note(server_id, sighting.power)
                 LOG.info("Guest %s on %s is %s", server_id, self.name, sighting.power or "gone")

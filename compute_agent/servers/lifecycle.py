@@ -84,7 +84,7 @@ def decide(record: CommandResult | None, guest: Guest | None, command: Command) 
     if age is Age.RECORDED and record and record.power is not None:
         # Even a failed destroy. Conductors may have taken the failure, and await no second answer.
         return Action.REPEAT
-    action = _TABLE[command.verb][age][guest is not None]
+    action = _TABLE[command.operation][age][guest is not None]
     if action is Action.CONFIRM and _sends_live(command):
         return Action.MOVE  # a guest that is still here has not been sent, whatever it carries
     return action
@@ -93,7 +93,9 @@ def decide(record: CommandResult | None, guest: Guest | None, command: Command) 
 def _sends_live(command: Command) -> bool:
     transfer = command.transfer
     return (
-        command.verb is Operation.SEND and transfer is not None and transfer.kind is MoveKind.LIVE
+        command.operation is Operation.SEND
+        and transfer is not None
+        and transfer.kind is MoveKind.LIVE
     )
 
 

@@ -19,14 +19,16 @@ _FAILURES = {
 VERBS = frozenset(_FAILURES)
 
 
-def failure_of(verb: Operation) -> str:
-    return _FAILURES[verb]
+def failure_of(operation: Operation) -> str:
+    return _FAILURES[operation]
 
 
 def is_like_a_build(command: Command) -> bool:
     """These may fetch an image and make disks."""
     evacuates = command.transfer is not None and command.transfer.kind is MoveKind.EVACUATION
-    return command.verb is Operation.PREPARE or (command.verb is Operation.ARRIVE and evacuates)
+    return command.operation is Operation.PREPARE or (
+        command.operation is Operation.ARRIVE and evacuates
+    )
 
 
 def call_for(
@@ -34,29 +36,29 @@ def call_for(
 ) -> Do:
     """Raises if the step must not be tried."""
     server_id, generation = command.server_id, command.generation
-    if command.verb is Operation.COMMIT:
+    if command.operation is Operation.COMMIT:
         return Do(driver.commit, server_id, generation)
     if (transfer := command.transfer) is None:
         raise Invalid("The command describes no move.")
-    if command.verb is Operation.SEND:
+    if command.operation is Operation.SEND:
         return Do(driver.send, server_id, generation, transfer, aborted)
     if (spec := command.guest) is None:
         raise Invalid("The command describes no guest.")
-    if command.verb is Operation.PREPARE:
+    if command.operation is Operation.PREPARE:
         if guest and transfer.source != transfer.destination:
             # Kept, a stale copy could pass for the one that is sent. Nor may it be removed: if
             # this command is a late repeat, it is the one that was sent.
             raise Conflict("The host has a copy of the guest already.")
         return Do(driver.prepare, server_id, spec, transfer)
-    take = driver.arrive if command.verb is Operation.ARRIVE else driver.restore
+    take = driver.arrive if command.operation is Operation.ARRIVE else driver.restore
     return Do(take, server_id, generation, spec, transfer, not command.stay_off)
 
 
 def leaves_a_guest(command: Command) -> bool:
     """Whether the host shows a guest once the command has ended well."""
     transfer = command.transfer
-    if transfer and command.verb is Operation.PREPARE:
+    if transfer and command.operation is Operation.PREPARE:
         return transfer.source == transfer.destination
-    if transfer and command.verb is Operation.SEND:
+    if transfer and command.operation is Operation.SEND:
         return transfer.kind is not MoveKind.LIVE
-    return command.verb not in (Operation.DESTROY, Operation.DISCARD)
+    return command.operation not in (Operation.DESTROY, Operation.DISCARD)

@@ -36,4 +36,4 @@ def _destroyed(record: CommandResult | None) -> bool:
     """A guest that has left, or has yet to come, lives on another host."""
     if record is None or record.of_move:
         return False
-    return record.result is ResultStatus.DONE and record.power is None
+    return record.status is ResultStatus.DONE and record.power is None

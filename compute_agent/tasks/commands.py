@@ -60,7 +60,7 @@ class Commands:
                 outcome = yield from self._move(turn, command, guest)
         yield Do(records.put, outcome)
         _log(command, outcome)
-        metrics.COMMANDS.labels(command.verb, outcome.result).inc()
+        metrics.COMMANDS.labels(command.operation, outcome.status).inc()
         return outcome
 
     def _build(self, turn: Turn, command: Command, guest: Guest | None) -> Steps[CommandResult]:
@@ -82,7 +82,7 @@ class Commands:
                 guest = yield Do(self._driver.guest, command.server_id)
                 if refusal := (yield from self._judge(command, answer)):
                     return (yield from self._decline(command, refusal))
-            if command.verb is not Operation.BUILD:
+            if command.operation is not Operation.BUILD:
                 return (yield from self._move(turn, command, guest))
             return (yield from self._spawn(command, is_new=guest is None))
         finally:
@@ -147,7 +147,7 @@ class Commands:
 
     def _remove(self, command: Command) -> Steps[Exception | None]:
         driver, server_id = self._driver, command.server_id
-        remove = driver.discard if command.verb is Operation.DISCARD else driver.destroy
+        remove = driver.discard if command.operation is Operation.DISCARD else driver.destroy
         error = yield from _attempt(Do(remove, server_id))
         if error and not command.transfer and (yield Do(driver.guest, server_id)) is None:
             # Parts of it may be left, and outside a move no power would release the claim.
@@ -156,16 +156,16 @@ class Commands:
 
     def _change_power(self, command: Command) -> Steps[CommandResult]:
         driver, target = self._driver, (command.server_id, command.generation)
-        if command.verb is Operation.START:
+        if command.operation is Operation.START:
             step = Do(driver.start, *target)
-        elif command.verb is Operation.STOP:
+        elif command.operation is Operation.STOP:
             step = Do(driver.stop, *target)
-        elif command.verb is Operation.SUSPEND:
+        elif command.operation is Operation.SUSPEND:
             step = Do(driver.suspend, *target)
-        elif command.verb is Operation.WAKE:
+        elif command.operation is Operation.WAKE:
             step = Do(driver.wake, *target)
         else:
-            step = Do(driver.reboot, *target, command.verb is Operation.HARD_REBOOT)
+            step = Do(driver.reboot, *target, command.operation is Operation.HARD_REBOOT)
         return (yield from self._conclude(command, (yield from _attempt(step))))
 
     def _conclude(self, command: Command, error: Exception | None) -> Steps[CommandResult]:
@@ -177,9 +177,9 @@ class Commands:
             detail = "The guest is still there." if guest else "The guest vanished at once."
         else:
             return _outcome(command, ResultStatus.DONE, guest)
-        message = f"The hypervisor could not {command.verb} the server's guest."
-        if command.verb in moves.VERBS:
-            message = moves.failure_of(command.verb)
+        message = f"The hypervisor could not {command.operation} the server's guest."
+        if command.operation in moves.VERBS:
+            message = moves.failure_of(command.operation)
         unsure = isinstance(error, MayHaveLeft) and guest and guest.power is not Power.RUNNING
         return _outcome(
             command, ResultStatus.UNSURE if unsure else ResultStatus.FAILED, guest, message, detail
@@ -209,7 +209,7 @@ def _outcome(
         host=command.host,
         server_id=command.server_id,
         generation=command.generation,
-        result=result,
+        status=result,
         power=guest.power if guest else None,
         message=message,
         # A foreign error may quote a file name that is not UTF-8, which JSON cannot hold.
@@ -217,22 +217,22 @@ def _outcome(
         named_hosts=named_hosts,
         request_id=command.request_id,
         machine=guest.machine if guest else None,
-        of_move=command.verb in moves.VERBS,
+        of_move=command.operation in moves.VERBS,
         signature=command.signature,
     )
 
 
 def describe(command: Command) -> str:
     return (
-        f"[{command.request_id}] {command.verb} {command.server_id} "
+        f"[{command.request_id}] {command.operation} {command.server_id} "
         f"(generation {command.generation}) on {command.host}"
     )
 
 
 def _log(command: Command, outcome: CommandResult) -> None:
-    if outcome.result is ResultStatus.DONE:
+    if outcome.status is ResultStatus.DONE:
         LOG.info("%s: done", describe(command))
     else:
         LOG.warning(
-            "%s: %s: %s %s", describe(command), outcome.result, outcome.message, outcome.detail
+            "%s: %s: %s %s", describe(command), outcome.status, outcome.message, outcome.detail
         )

@@ -32,7 +32,7 @@ class Turn:
 
     @property
     def destroys(self) -> bool:
-        return self.command is not None and self.command.verb in _REMOVALS
+        return self.command is not None and self.command.operation in _REMOVALS
 
     def aborted(self) -> bool:
         """Whether a guest that is being sent should stay. A driver may ask from any thread."""
@@ -157,7 +157,7 @@ class Locks:
         return self.gate is HostLock.OPEN and (turn.command is None or self._in_touch())
 
     def _is_void(self, command: Command) -> bool:
-        return command.verb not in _REMOVALS and command.generation <= self._void.get(
+        return command.operation not in _REMOVALS and command.generation <= self._void.get(
             command.server_id, -1
         )
 

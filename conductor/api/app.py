@@ -14,7 +14,7 @@ from conductor.api.framework.limiter import Limiter
 from conductor.api.framework.routes import Backend, Route, Service
 from conductor.api.policy import Policy
 from conductor.api.policy.file import read_overrides
-from conductor.rpc_api import Workflows
+from conductor.operations import Operations
 from hostler.auth.authority import Authority
 from hostler.auth.keys import Keyring
 from hostler.auth.throttle import Throttle
@@ -31,14 +31,23 @@ SERVICES = (
 )
 
 
-def build_app(conf: ConfigOpts, ledger: Ledger, workflows: Workflows) -> WSGIApplication:
+def build_app(conf: ConfigOpts, ledger: Ledger, operations: Operations) -> WSGIApplication:
     policy = Policy(read_overrides(conf.oslo_policy.policy_file))
     keyring = Keyring(conf.identity.key_repository)
     tokens, logins = Authority(keyring, ledger), Throttle(ledger)
     networks = {network.id: network for network in declared_networks(conf)}
     outside = keystone.authenticator(conf)
     backend = Backend(
-        conf, ledger, workflows, policy, keyring, tokens, logins, Limiter(ledger), networks, outside
+        conf,
+        ledger,
+        operations,
+        policy,
+        keyring,
+        tokens,
+        logins,
+        Limiter(ledger),
+        networks,
+        outside,
     )
     services = [keystone.NO_IDENTITY if outside and s is identity.SERVICE else s for s in SERVICES]
     app = falcon.App()

@@ -36,11 +36,11 @@ class CellHealth:
         # Whether another conductor reaches a cell that this one does not.
         self.outdone = False
 
-    def probe(self, cell: str, knock: Callable[[], None]) -> None:
+    def probe(self, cell: str, ping_broker: Callable[[], None]) -> None:
         if not self._has_cells:
             return
         try:
-            knock()
+            ping_broker()
         except Unavailable:
             _REACHABLE.labels(cell).set(0)
             raise

@@ -1,12 +1,14 @@
 """A sender for each cell, so that one's frozen broker holds up no other's commands."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 
 from conductor.cells.buses import side_by_side
 from hostler.model.errors import HostlerError, Unavailable
 from hostler.model.guests import Command
+from hostler.model.hosts import Host
+from hostler.model.recovery import Examined
 from hostler.rpc.agent import AgentClient
 from hostler.runtime.batcher import Batcher
 
@@ -29,10 +31,11 @@ class CellSenders:
             if len(clients) > 1
         }
 
-    def client(self, cell: str) -> AgentClient:
-        if cell not in self._clients:
-            raise Unavailable("This conductor does not know the broker of the host's cell.")
-        return self._clients[cell]
+    def console_log(self, host: Host, server_id: str) -> str | None:
+        return self._client(host).console_log(host.agent, host.name, server_id)
+
+    def examine(self, host: Host, server_ids: Iterable[str]) -> dict[str, Examined]:
+        return self._client(host).examine(host.agent, host.name, server_ids)
 
     def send(self, cell: str, load: Load) -> None:
         if cell in self._senders:
@@ -45,6 +48,11 @@ class CellSenders:
 
     def stop(self) -> None:
         side_by_side(sender.stop for sender in self._senders.values())
+
+    def _client(self, host: Host) -> AgentClient:
+        if host.cell not in self._clients:
+            raise Unavailable("This conductor does not know the broker of the host's cell.")
+        return self._clients[host.cell]
 
     def _deliver(self, cell: str, loads: list[Load]) -> None:
         try:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
 from conductor.hosts import fencing_policy
-from conductor.rpc_api import Workflows
+from conductor.operations import Operations
 from hostler.ledger import servers
 from hostler.ledger.hosts import fences
 from hostler.ledger.ledger import Ledger
@@ -28,11 +28,11 @@ class Fencer:
         self,
         conf: ConfigOpts,
         ledger: Ledger,
-        workflows: Workflows,
+        operations: Operations,
         fence: Callable[[str], str | None],
         ping: Callable[[], None],
     ) -> None:
-        self._ledger, self._workflows, self._fence, self._ping = ledger, workflows, fence, ping
+        self._ledger, self._operations, self._fence, self._ping = ledger, operations, fence, ping
         self._rules = fencing_policy.FencingPolicy(
             delay=conf.fencing.delay, max_hosts=conf.fencing.max_hosts
         )
@@ -107,7 +107,7 @@ class Fencer:
     def _evacuate(self, fence: Fence) -> None:
         """Safe to repeat."""
         host = fence.host
-        self._workflows.set_forced_down(host, True)
+        self._operations.hosts.set_forced_down(host, True)
         if self._ledger.recovery:  # the repair must first learn where its servers are
             return
         with self._ledger.read() as db:
@@ -115,7 +115,7 @@ class Fencer:
         request_id = f"req-{uuid.uuid5(uuid.NAMESPACE_OID, f'{host} {fence.fenced_at}')}"
         caller = Caller("fencing", "fencing", frozenset({"admin"}), request_id)
         LOG.warning("[%s] Host %s is fenced and forced down; evacuating it", request_id, host)
-        self._workflows.plans.drain(caller, host, False, fresh_disk=tuple(willing))
+        self._operations.plans.drain(caller, host, False, fresh_disk=tuple(willing))
         self._ledger.write(lambda tx: fences.save(tx, [replace(fence, state=FenceState.EVACUATED)]))
 
 

@@ -16,7 +16,7 @@ from hostler.model.hosts import Role
 _MOST_SERVERS_NAMED = 3
 
 
-def call_roll(tx: Transaction, roll: OwnershipRequest, down_time: float) -> OwnershipReply:
+def acquire(tx: Transaction, roll: OwnershipRequest, down_time: float) -> OwnershipReply:
     """Gives the agent all of its names, or changes nothing."""
     holder = ownership.of_agents(tx, [roll.agent]).get(roll.agent)
     if (

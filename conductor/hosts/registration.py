@@ -20,7 +20,7 @@ _JOINED_DISABLED = "New, and [DEFAULT] enable_new_services is false"
 
 
 class Registered(NamedTuple):
-    welcome: RegistrationReply
+    reply: RegistrationReply
     waiting: list[Server]  # their commands were held back, or lost, while the host was away
 
 

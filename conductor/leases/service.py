@@ -77,7 +77,11 @@ class LeaseService:
     ) -> dict[str, Estimate]:
         """Empty if no scheduler answers."""
         try:
-            return self._dispatcher.inquire(Inquiry(list(ids), explain, optional)) if ids else {}
+            return (
+                self._dispatcher.scheduler.inquire(Inquiry(list(ids), explain, optional))
+                if ids
+                else {}
+            )
         except HostlerError as error:
             LOG.warning("Leases are shown without their prospects: %s", error)
             return {}

@@ -16,7 +16,7 @@ from hostler.model.servers import Blocker, Retry, Server, State, Task
 
 
 def answered(server: Server, outcome: CommandResult, at: Context) -> Transition:
-    if outcome.result is ResultStatus.DONE:
+    if outcome.status is ResultStatus.DONE:
         built = tasks.settle(server, at, state=State.ACTIVE, launched_at=at.now)
         built = replace(built, power=outcome.power, state=tasks.state_with(built, outcome.power))
         return Transition(
@@ -24,7 +24,7 @@ def answered(server: Server, outcome: CommandResult, at: Context) -> Transition:
         )
 
     effects: list[Effect] = [tasks.ended(server, at, outcome.message, outcome.detail)]
-    if outcome.result is ResultStatus.FAILED:
+    if outcome.status is ResultStatus.FAILED:
         effects.append(CountBuild(outcome.host, succeeded=False))
     if outcome.power is not None:
         return _abandon(server, outcome.message, outcome.detail, at).after(*effects)

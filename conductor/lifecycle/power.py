@@ -42,7 +42,7 @@ def begin(server: Server, verb: Operation, at: Context) -> Transition:
 
 
 def answered(server: Server, outcome: CommandResult, at: Context) -> Transition:
-    failure = None if outcome.result is ResultStatus.DONE else outcome.message
+    failure = None if outcome.status is ResultStatus.DONE else outcome.message
     known = tasks.settle(server, at, power=outcome.power)
     if failure is None and server.state is State.ERROR:
         known = tasks.settle(known, at, state=State.ACTIVE, fault=None)

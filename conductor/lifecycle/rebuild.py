@@ -42,7 +42,7 @@ def unsuccessful(server: Server) -> Rebuild | None:
 def answered(server: Server, outcome: CommandResult, at: Context) -> Transition:
     """Also takes a success that comes after the rebuild was given up."""
     assert server.rebuild is not None
-    if outcome.result is not ResultStatus.DONE:
+    if outcome.status is not ResultStatus.DONE:
         # Even with no guest its old disks may be whole, so it keeps its host and its claim.
         return _fail(replace(server, power=outcome.power), outcome.message, outcome.detail, at)
     rebuilt = tasks.settle(

@@ -55,7 +55,7 @@ def was_shut_down(server: Server, outcome: CommandResult, at: Context) -> Transi
 
 
 def woken(server: Server, outcome: CommandResult, at: Context) -> Transition:
-    restored = outcome.result is ResultStatus.DONE and outcome.power not in (None, Power.SUSPENDED)
+    restored = outcome.status is ResultStatus.DONE and outcome.power not in (None, Power.SUSPENDED)
     event = tasks.ended(server, at, None if restored else _failure(outcome), outcome.detail)
     boot = Task.AUTOSTARTING if restored else Task.HARD_REBOOTING
     return _awake(server, outcome.power, boot, at).after(event)

@@ -168,7 +168,7 @@ def _delete(server: Server, at: Context) -> Transition:
 
 
 def _answered(server: Server, outcome: CommandResult, at: Context) -> Transition:
-    done = outcome.result is ResultStatus.DONE
+    done = outcome.status is ResultStatus.DONE
     if done and outcome.machine and server.machine is None:
         server = replace(server, machine=outcome.machine)
     if row := _TABLE.get(server.task) if server.task else None:

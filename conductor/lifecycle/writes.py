@@ -134,6 +134,6 @@ def _removal(server: Server, host: str, verb: Operation) -> Command:
         host=host,
         server_id=server.id,
         generation=server.generation,
-        verb=verb,
+        operation=verb,
         request_id=server.request_id,
     )

@@ -145,7 +145,9 @@ class Runner:
         hopeless = drain.given_up(plan, tenants)
         rest = {server.id for server in tenants} - {each.server_id for each in hopeless}
         aim = replace(plan.aim, only=tuple(sorted(rest))) if hopeless else plan.aim
-        proposal = self._dispatcher.propose(aim) if rest else Proposal(bookings=plan.bookings)
+        proposal = (
+            self._dispatcher.scheduler.propose(aim) if rest else Proposal(bookings=plan.bookings)
+        )
         with self._ledger.read() as db:
             planned = reading.steps_of(db, proposal)
         stuck = (*hopeless, *reading.stuck_of(proposal))

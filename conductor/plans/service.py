@@ -101,7 +101,7 @@ class PlanService:
                 label_host(tx, plan)
 
     def _propose(self, caller: Caller, aim: PlanRequest) -> Plan:
-        proposal = self._dispatcher.propose(aim)
+        proposal = self._dispatcher.scheduler.propose(aim)
         if aim.goal is not Goal.DRAIN:
             proposal = replace(proposal, legs=_within(proposal.legs, aim.budget))
         now = self._ledger.clock()

@@ -49,7 +49,7 @@ def mark_evacuated(
         host=old.name,
         server_id=server.id,
         generation=running.generation,
-        verb=Operation.DISCARD,
+        operation=Operation.DISCARD,
         request_id=server.request_id,
     )
     leftovers.add(tx, [removal])

@@ -73,7 +73,7 @@ class CommandBuilder:
                     host=server.addressee,
                     server_id=server.id,
                     generation=server.generation,
-                    verb=_VERBS[server.task],
+                    operation=_VERBS[server.task],
                     request_id=server.request_id,
                     guest=spec,
                     transfer=self._transfer(server.move, _VERBS[server.task])

@@ -74,7 +74,7 @@ class Rebuilds:
         reimaging = RebuildCheck(
             host=server.host, project_id=server.project_id, former=server.spec, wanted=spec
         )
-        if reasons := self._dispatcher.vet(reimaging):
+        if reasons := self._dispatcher.scheduler.check_rebuild(reimaging):
             said = " ".join(f"It needs {r.wants}, and the host {r.has}." for r in reasons)
             raise Invalid(f"imageRef: the server cannot have this image on its host. {said}")
 

@@ -19,13 +19,8 @@ from hostler.ledger.backup import signatures
 from hostler.ledger.hosts import ownership
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Reader
-from hostler.model.decisions import DryRunRequest, DryRunResult, Reason, RebuildCheck
 from hostler.model.errors import HostlerError
 from hostler.model.guests import Command
-from hostler.model.hosts import Host
-from hostler.model.leases import Estimate, Inquiry
-from hostler.model.plans import Headroom, PlanRequest, Proposal
-from hostler.model.recovery import Examined
 from hostler.model.servers import Server, Task
 from hostler.rpc.scheduler import SchedulerClient
 from hostler.runtime import timeslice
@@ -53,7 +48,7 @@ class Dispatcher:
         agents: CellSenders,
     ) -> None:
         self._composer = composer
-        self._ledger, self._scheduler, self._agents = ledger, scheduler, agents
+        self._ledger, self.scheduler, self.agents = ledger, scheduler, agents
         self._to_place = FairBatcher("placement", self._place, _MOST_PER_BATCH, _MOST_REST_SECONDS)
         self._to_send = FairBatcher("commands", self._send, _MOST_PER_BATCH)
         self._unsent = Unsent()
@@ -71,41 +66,20 @@ class Dispatcher:
         for command in commands:
             self._send_once(command)
 
-    def rehearse(self, rehearsal: DryRunRequest) -> DryRunResult:
-        return self._scheduler.rehearse(rehearsal)
-
-    def headroom(self) -> Headroom:
-        return self._scheduler.headroom()
-
-    def vet(self, reimaging: RebuildCheck) -> list[Reason]:
-        return self._scheduler.vet(reimaging)
-
     def serve_leases(self) -> bool:
         """Unlike `drive`, it waits for a scheduler. Returns whether that has more to do."""
-        served = self._scheduler.serve_leases()
+        served = self.scheduler.serve_leases()
         if served.server_ids:
             with self._ledger.read() as db:
                 started = servers.get_many(db, served.server_ids)
             self.drive(started.values())
         return served.more
 
-    def inquire(self, inquiry: Inquiry) -> dict[str, Estimate]:
-        return self._scheduler.inquire(inquiry)
-
-    def propose(self, aim: PlanRequest) -> Proposal:
-        return self._scheduler.propose(aim)
-
-    def console_log(self, host: Host, server_id: str) -> str | None:
-        return self._agents.client(host.cell).console_log(host.agent, host.name, server_id)
-
-    def examine(self, host: Host, server_ids: Iterable[str]) -> dict[str, Examined]:
-        return self._agents.client(host.cell).examine(host.agent, host.name, server_ids)
-
     def stop(self) -> None:
         self._to_place.stop()
         self._windows.stop()
         self._to_send.stop()
-        self._agents.stop()
+        self.agents.stop()
 
     @timeslice.uninterrupted()
     def _place(self, server_ids: Sequence[str]) -> None:
@@ -113,7 +87,7 @@ class Dispatcher:
         self._unsent.forget(server_ids)
         try:
             while server_ids:
-                settled = set(self._scheduler.place(server_ids))
+                settled = set(self.scheduler.place(server_ids))
                 self._unsent.forget(settled.difference(server_ids))  # the rest of a large create
                 with self._ledger.read() as db:
                     decided = servers.get_many(db, settled).values()
@@ -156,7 +130,7 @@ class Dispatcher:
                     addressed = replace(command, identity=holder.identity)
                     loads[holder.cell].append((holder.agent, addressed))
             for cell, load in loads.items():
-                self._agents.send(cell, load)
+                self.agents.send(cell, load)
         except HostlerError as error:
             LOG.warning("Sending up to %d commands will be tried again: %s", len(items), error)
 

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from hostler.model.guest_specs import GuestSpec, Machine
 from hostler.model.hosts import DEFAULT_CELL, Inventory
@@ -46,7 +46,7 @@ class Command(Struct, frozen=True, kw_only=True, omit_defaults=True):
     host: str
     server_id: str
     generation: int
-    verb: Operation
+    operation: Operation
     request_id: str
     guest: GuestSpec | None = None  # for a build or a rebuild
     transfer: Transfer | None = None  # for a step of a move; a leftover's discard has none
@@ -70,7 +70,7 @@ class CommandResult(Struct, frozen=True, kw_only=True, omit_defaults=True):
     host: str
     server_id: str
     generation: int
-    result: ResultStatus
+    status: ResultStatus = field(name="result")  # as journals have it
     power: Power | None
     message: str = ""  # the server's owner reads this, so it names no host and no path
     detail: str = ""  # for admins

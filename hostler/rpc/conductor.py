@@ -33,7 +33,7 @@ class Conductor(Protocol):
     def register(self, registration: Registration) -> RegistrationReply:
         """Bring a host up. The agent calls this before the host's first command."""
 
-    def roll_call(self, roll: OwnershipRequest) -> OwnershipReply:
+    def acquire_hosts(self, roll: OwnershipRequest) -> OwnershipReply:
         """An agent's first call, made before it listens. Any other host that it served is down."""
 
     def heartbeat(
@@ -41,19 +41,19 @@ class Conductor(Protocol):
     ) -> HeartbeatReply:
         """Keep all of an agent's hosts up. `latest` are the newest commands that it has had."""
 
-    def finished(self, outcome: CommandResult) -> None:
+    def report_result(self, outcome: CommandResult) -> None:
         """A cast. If it is lost the command comes again, and is answered from the record."""
 
-    def progressed(self, reports: list[Progress]) -> None:
+    def report_progress(self, reports: list[Progress]) -> None:
         """A cast. These commands have advanced since the agent's last report."""
 
-    def sighted(self, host: str, sighting: PowerReport) -> None:
+    def report_power(self, host: str, sighting: PowerReport) -> None:
         """A guest has appeared, gone or changed its power, and not by a command.
 
         Raises Conflict if this has overtaken the outcome of the guest's last command.
         """
 
-    def recount(self, tallies: list[ResyncReport]) -> dict[str, list[str]]:
+    def resync(self, tallies: list[ResyncReport]) -> dict[str, list[str]]:
         """By host, the guests of which the ledger knows otherwise. It changes nothing."""
 
     def check_group(self, host: str, server_id: str, generation: int) -> GroupCheck | None:
@@ -88,7 +88,7 @@ _REGISTER: Method[Registration, RegistrationReply] = Method(
     "register", Registration, RegistrationReply, names=lambda m: Names([m.host], m.agent)
 )
 _ROLL_CALL: Method[OwnershipRequest, OwnershipReply] = Method(
-    "roll_call",
+    "acquire_hosts",
     OwnershipRequest,
     OwnershipReply,
     names=lambda m: Names([*m.hosts, *m.guests], m.agent),
@@ -99,13 +99,13 @@ _HEARTBEAT: Method[_Beat, HeartbeatReply] = Method(
     HeartbeatReply,
     names=lambda m: Names([seen.host for seen in m.latest], m.agent),
 )
-_FINISHED: Method[CommandResult, None] = Method("finished", CommandResult, names=_its_host)
+_FINISHED: Method[CommandResult, None] = Method("report_result", CommandResult, names=_its_host)
 _PROGRESSED: Method[list[Progress], None] = Method(
-    "progressed", list[Progress], names=lambda m: Names(each.host for each in m)
+    "report_progress", list[Progress], names=lambda m: Names(each.host for each in m)
 )
-_SIGHTED: Method[_Sighted, None] = Method("sighted", _Sighted, names=_its_host)
+_SIGHTED: Method[_Sighted, None] = Method("report_power", _Sighted, names=_its_host)
 _RECOUNT: Method[list[ResyncReport], dict[str, list[str]]] = Method(
-    "recount",
+    "resync",
     list[ResyncReport],
     dict[str, list[str]],
     names=lambda m: Names(each.host for each in m),
@@ -123,7 +123,7 @@ class ConductorClient:
     def register(self, registration: Registration) -> RegistrationReply:
         return _REGISTER.call(self._bus, ADDRESS, registration, self._timeout)
 
-    def roll_call(self, roll: OwnershipRequest) -> OwnershipReply:
+    def acquire_hosts(self, roll: OwnershipRequest) -> OwnershipReply:
         return _ROLL_CALL.call(self._bus, ADDRESS, roll, self._timeout)
 
     def heartbeat(
@@ -131,16 +131,16 @@ class ConductorClient:
     ) -> HeartbeatReply:
         return _HEARTBEAT.call(self._bus, ADDRESS, _Beat(agent, identity, latest), self._timeout)
 
-    def finished(self, outcome: CommandResult) -> None:
+    def report_result(self, outcome: CommandResult) -> None:
         _FINISHED.cast(self._bus, ADDRESS, outcome)
 
-    def progressed(self, reports: list[Progress]) -> None:
+    def report_progress(self, reports: list[Progress]) -> None:
         _PROGRESSED.cast(self._bus, ADDRESS, reports)
 
-    def sighted(self, host: str, sighting: PowerReport) -> None:
+    def report_power(self, host: str, sighting: PowerReport) -> None:
         _SIGHTED.call(self._bus, ADDRESS, _Sighted(host, sighting), self._timeout)
 
-    def recount(self, tallies: list[ResyncReport]) -> dict[str, list[str]]:
+    def resync(self, tallies: list[ResyncReport]) -> dict[str, list[str]]:
         return _RECOUNT.call(self._bus, ADDRESS, tallies, self._timeout)
 
     def check_group(self, host: str, server_id: str, generation: int) -> GroupCheck | None:
@@ -149,7 +149,7 @@ class ConductorClient:
     def ping(self) -> None:
         _PING.call(self._bus, ADDRESS, None, self._timeout)
 
-    def knock(self) -> None:
+    def ping_broker(self) -> None:
         """Shows that the broker takes messages, however busy the conductors are."""
         _PING.cast(self._bus, ADDRESS, None)
 
@@ -158,12 +158,12 @@ def listen(bus: Bus, conductor: Conductor) -> Listener:
     return bus.listen(
         ADDRESS,
         _REGISTER.served_by(conductor.register)
-        | _ROLL_CALL.served_by(conductor.roll_call)
+        | _ROLL_CALL.served_by(conductor.acquire_hosts)
         | _HEARTBEAT.served_by(lambda m: conductor.heartbeat(m.agent, m.identity, m.latest))
-        | _FINISHED.served_by(conductor.finished)
-        | _PROGRESSED.served_by(conductor.progressed)
-        | _SIGHTED.served_by(lambda m: conductor.sighted(m.host, m.sighting))
-        | _RECOUNT.served_by(conductor.recount)
+        | _FINISHED.served_by(conductor.report_result)
+        | _PROGRESSED.served_by(conductor.report_progress)
+        | _SIGHTED.served_by(lambda m: conductor.report_power(m.host, m.sighting))
+        | _RECOUNT.served_by(conductor.resync)
         | _CHECK.served_by(lambda m: conductor.check_group(m.host, m.server_id, m.generation))
         | _PING.served_by(lambda _: conductor.ping()),
     )

@@ -13,8 +13,8 @@ from hostler.rpc.interface import A, Method, R
 
 ADDRESS = Address("hostler-scheduler", RPC_VERSION, singly=True)
 _PLACE: Method[Sequence[str], list[str]] = Method("place", list[str], list[str])
-_REHEARSE: Method[DryRunRequest, DryRunResult] = Method("rehearse", DryRunRequest, DryRunResult)
-_VET: Method[RebuildCheck, list[Reason]] = Method("vet", RebuildCheck, list[Reason])
+_REHEARSE: Method[DryRunRequest, DryRunResult] = Method("dry_run", DryRunRequest, DryRunResult)
+_VET: Method[RebuildCheck, list[Reason]] = Method("check_rebuild", RebuildCheck, list[Reason])
 _SERVE: Method[None, Served] = Method("serve_leases", None, Served)
 _INQUIRE: Method[Inquiry, dict[str, Estimate]] = Method("inquire", Inquiry, dict[str, Estimate])
 _PROPOSE: Method[PlanRequest, Proposal] = Method("propose", PlanRequest, Proposal)
@@ -53,10 +53,10 @@ class SchedulerClient:
         """For those of the leases that are in line or reserved."""
         return self._call(_INQUIRE, inquiry, _TRIES[0] * self._timeout)
 
-    def rehearse(self, rehearsal: DryRunRequest) -> DryRunResult:
+    def dry_run(self, rehearsal: DryRunRequest) -> DryRunResult:
         return self._call(_REHEARSE, rehearsal, self._timeout)
 
-    def vet(self, reimaging: RebuildCheck) -> list[Reason]:
+    def check_rebuild(self, reimaging: RebuildCheck) -> list[Reason]:
         """What the filters hold against the new image on that host."""
         return self._call(_VET, reimaging, self._timeout)
 
@@ -90,8 +90,8 @@ class SchedulerClient:
 def listen(
     bus: Bus,
     place: Callable[[Sequence[str]], list[str]],
-    rehearse: Callable[[DryRunRequest], DryRunResult],
-    vet: Callable[[RebuildCheck], list[Reason]],
+    dry_run: Callable[[DryRunRequest], DryRunResult],
+    check_rebuild: Callable[[RebuildCheck], list[Reason]],
     serve_leases: Callable[[], Served],
     inquire: Callable[[Inquiry], dict[str, Estimate]],
     propose: Callable[[PlanRequest], Proposal],
@@ -100,8 +100,8 @@ def listen(
     return bus.listen(
         ADDRESS,
         _PLACE.served_by(place)
-        | _REHEARSE.served_by(rehearse)
-        | _VET.served_by(vet)
+        | _REHEARSE.served_by(dry_run)
+        | _VET.served_by(check_rebuild)
         | _SERVE.served_by(lambda _: serve_leases())
         | _INQUIRE.served_by(inquire)
         | _PROPOSE.served_by(propose)

@@ -178,7 +178,7 @@ class Placer:
             for call in calls
         ]
 
-    def rehearse(self, rehearsal: DryRunRequest) -> DryRunResult:
+    def dry_run(self, rehearsal: DryRunRequest) -> DryRunResult:
         spec = rehearsal.spec
         with self._ledger.snapshot() as db:
             around = Surroundings(db, [rehearsal.group_id], [spec], self._built_only)
@@ -208,7 +208,7 @@ class Placer:
         except Overrun as overrun:
             return DryRunResult(refusal=planning_failed(0, str(overrun)), room=0)
 
-    def vet(self, reimaging: RebuildCheck) -> list[Reason]:
+    def check_rebuild(self, reimaging: RebuildCheck) -> list[Reason]:
         key = guard.key_of(reimaging.wanted, reimaging.project_id, 1, None)
         try:
             with self.mirror.trial() as planner, self._guard.limiting(key, guard.seconds_for(1)):

@@ -29,22 +29,22 @@ def test_the_brokers_credentials_and_another_hosts_key_destroy_nothing(cloud, tm
 
     with closing(oslo_bus.connect(conf, conf.transport_url)) as bus:
         destroy = Command(
-            **about, generation=generation + 1, verb=Operation.DESTROY, request_id="r"
+            **about, generation=generation + 1, operation=Operation.DESTROY, request_id="r"
         )
         AgentClient(bus).perform([(f"agent-{number}", destroy) for number in (1, 2)])
         off = CommandResult(
-            **about, generation=generation, result=ResultStatus.DONE, power=Power.OFF
+            **about, generation=generation, status=ResultStatus.DONE, power=Power.OFF
         )
         stranger = ConductorClient(SealedBus(bus, AgentKeys(key, "stranger")), 30)
-        stranger.finished(off)
+        stranger.report_result(off)
         # Under its own name it is heard, but not about the state of another host's server.
-        stranger.finished(replace(off, host="stranger"))
+        stranger.report_result(replace(off, host="stranger"))
         for power in Power.OFF, None:
-            stranger.sighted("stranger", PowerReport(server.id, power, generation))
+            stranger.report_power("stranger", PowerReport(server.id, power, generation))
         with pytest.raises(RemoteFailure, match="no longer wanted"):
             stranger.check_group("stranger", server.id, generation)
         until(lambda: "Dropped perform" in plane.log("compute-agent"), "the agent to drop it")
-        until(lambda: "Dropped finished" in plane.log("conductor"), "a conductor to drop it")
+        until(lambda: "Dropped report_result" in plane.log("conductor"), "a conductor to drop it")
 
     assert cloud.server(server.id).status == "ACTIVE"
     assert cloud.guests() == {server.host: [server.id]}

@@ -43,7 +43,7 @@ def create_so_many(world, count, group_id, flavor=None):
 def _order(world, order):
     count = f"{order.min_count} to {order.max_count}"
     label = f"create {count} of {order.flavor_id} in group {order.group_id}"
-    answer = world.request(label, lambda workflows: workflows.create(order))
+    answer = world.request(label, lambda operations: operations.servers.create(order))
     ids = [] if isinstance(answer, HostlerError) else [server.id for server in answer]
     world.created += ids
     return ids
@@ -86,7 +86,7 @@ def rebuild(world):
         )
         world.request(
             f"rebuild {server_id}",
-            lambda workflows: workflows.rebuilds.accept(order, server, lambda _: None),
+            lambda operations: operations.rebuilds.accept(order, server, lambda _: None),
         )
 
 
@@ -103,7 +103,7 @@ def await_one(world, condition):
 def act(world, server_id, verb):
     caller = world.caller()
     return world.request(
-        f"{verb} {server_id}", lambda workflows: workflows.act(caller, server_id, verb)
+        f"{verb} {server_id}", lambda operations: operations.servers.act(caller, server_id, verb)
     )
 
 

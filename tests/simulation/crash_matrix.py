@@ -140,5 +140,7 @@ def _come_back(world, node):
 
 def _come_back_too_soon(world, host):
     """With a reboot in its queue, and an operator who tries to set it up at once."""
-    world.request(f"force-up {host}", lambda workflows: workflows.set_forced_down(host, False))
+    world.request(
+        f"force-up {host}", lambda operations: operations.hosts.set_forced_down(host, False)
+    )
     move_actions.come_back(*world.absent)

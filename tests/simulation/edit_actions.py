@@ -83,7 +83,9 @@ def delete_an_image(world):
             terms = Terms(kind=LeaseKind.BEST_EFFORT, duration=20, preemptible=True)
             lease_actions.submit(world, terms, LARGE, 2, image_id=DOOMED_IMAGE.id)
             world.sleep(0, 4)
-            world.insist("delete-image", lambda workflows: workflows.delete_image(DOOMED_IMAGE.id))
+            world.insist(
+                "delete-image", lambda operations: operations.images.delete(DOOMED_IMAGE.id)
+            )
 
 
 def _block(world, blocker_id, block, lift):
@@ -156,7 +158,7 @@ def _leave(world, name, host):
 
 def _edit(world, label, write):
     """As the API does it, in a conductor's own transaction. It may be refused."""
-    world.insist(label, lambda workflows: workflows._ledger.write(write))
+    world.insist(label, lambda operations: operations.ledger.write(write))
 
 
 # Each with how often it is chosen.

@@ -33,7 +33,7 @@ class FaultTrigger:
                 most = 1 if server.task in _BRIEF or server.move.aborting else _MOST_MOMENTS
                 self._moments_left[key] = world.random.randrange(most)
             elif server.id in line and self._moments_left[key]:
-                self._moments_left[key] -= _MOST_MOMENTS if " sends finished" in line else 1
+                self._moments_left[key] -= _MOST_MOMENTS if " sends report_result" in line else 1
             if (left := self._moments_left[key]) is not None and left <= 0:
                 self._striking = True
                 self._moments_left[key] = None if self._strike(server) else 0

@@ -69,7 +69,7 @@ def delete_a_member(world):
 
 def inquire(world):
     ids = [id_ for (id_,) in world.rows("SELECT id FROM leases ORDER BY id")]
-    world.request("inquire", lambda workflows: workflows.leases.prospects(ids, True))
+    world.request("inquire", lambda operations: operations.leases.prospects(ids, True))
 
 
 def make_room(world):
@@ -103,7 +103,7 @@ def submit(world, terms, flavor=None, count=None, **asked):
     )
     order = replace(order, **asked)
     label = f"lease {count} of {flavor.id} in group {order.group_id}, {terms}"
-    answer = world.request(label, lambda workflows: workflows.create(order))
+    answer = world.request(label, lambda operations: operations.servers.create(order))
     if not isinstance(answer, HostlerError):
         world.created += [server.id for server in answer]
 

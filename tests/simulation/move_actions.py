@@ -59,7 +59,7 @@ def rebalance(world):
 def cancel_a_plan(world):
     if found := world.await_rows("SELECT id FROM plans WHERE closed_at IS NULL ORDER BY id"):
         world.sleep(0, 6)
-        world.request("cancel-plan", lambda workflows: workflows.plans.cancel(found[0][0]))
+        world.request("cancel-plan", lambda operations: operations.plans.cancel(found[0][0]))
 
 
 def delete_a_mover(world):
@@ -140,7 +140,7 @@ def drain_host(world, host):
     caller = world.caller()
     world.request(
         f"drain {host}",
-        lambda workflows: workflows.plans.drain(caller, host, False, lose_disks=True),
+        lambda operations: operations.plans.drain(caller, host, False, lose_disks=True),
     )
     _await_plans(world)
     world.enable(host)

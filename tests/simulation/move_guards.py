@@ -74,7 +74,7 @@ def _every_arrival_is_believed():
     row = table._TABLE[Task.ARRIVING]
 
     def believe(server, outcome, at):
-        return row.answered(server, replace(outcome, result=ResultStatus.DONE), at)
+        return row.answered(server, replace(outcome, status=ResultStatus.DONE), at)
 
     return mock.patch.dict(table._TABLE, {Task.ARRIVING: row._replace(answered=believe)})
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from compute_agent.hosts.agent import Agent
 from compute_agent.hosts.context import Context
 from compute_agent.service import settings_of
-from conductor.assembly import assemble
+from conductor.service import assemble
 from hostler.model.errors import HostlerError
 from hostler.rpc import agent as agent_rpc
 from hostler.rpc import scheduler as scheduler_rpc
@@ -52,15 +52,15 @@ class Node:
 
 class ConductorNode(Node):
     def start(self):
-        self.workflows = None
+        self.operations = None
         super().start()
 
     def serve(self, process, bus):
         world = self.world
         ledger = world.database.ledger_of(process)
         parts = assemble(world.conf, ledger, bus, world.kernel.random, ExitStack())
-        self.workflows = parts.workflows
-        for chore in parts.chores:
+        self.operations = parts.operations
+        for chore in parts.periodic_tasks:
             repeat(process, chore.interval, chore.work)
 
 
@@ -91,7 +91,13 @@ class SchedulerNode(Node):
         surveyor._proposing, surveyor._surveying = TaskLock(), TaskLock()
         scheduler_rpc.listen(
             bus,
-            *(place, placer.rehearse, placer.vet, placer.leases.serve, placer.leases.inquire),
+            *(
+                place,
+                placer.dry_run,
+                placer.check_rebuild,
+                placer.leases.serve,
+                placer.leases.inquire,
+            ),
             *(surveyor.propose, surveyor.headroom),
         )
 

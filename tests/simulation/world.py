@@ -90,19 +90,19 @@ class World:
         return Caller("user", project, frozenset({"member"}), f"req-{self._requests}")
 
     def request(self, label, handle):
-        """Have a conductor call `handle` with its workflows, as its API would.
+        """Have a conductor call `handle` with its operations, as its API would.
 
         Returns the result, or the error that a client would see.
         """
-        serving = [node for node in self.conductors if node.process.alive and node.workflows]
+        serving = [node for node in self.conductors if node.process.alive and node.operations]
         if not serving:
             return Unavailable("No conductor is running.")
         node = self.random.choice(serving)
-        process, workflows, answers, ended = node.process, node.workflows, [], Wakeup()
+        process, operations, answers, ended = node.process, node.operations, [], Wakeup()
 
         def serve():
             try:
-                answers.append(handle(workflows))
+                answers.append(handle(operations))
             except HostlerError as error:
                 answers.append(error)
             ended.fire()

@@ -11,7 +11,7 @@ CHEAP_HASHES = ("hostler.auth.passwords._COST", (16, 1, 1))
 
 
 def another_conductor(api):
-    return build_app(api.conf, api.ledger, api.workflows)
+    return build_app(api.conf, api.ledger, api.operations)
 
 
 def grant_path(project_id, user_id, role):

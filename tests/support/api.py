@@ -1,4 +1,4 @@
-"""The HTTP API in process, over a real ledger and the real workflows. No message is sent."""
+"""The HTTP API in process, over a real ledger and the real operations. No message is sent."""
 
 import io
 import json
@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote_to_bytes
 
 from conductor.api.app import build_app
-from conductor.rpc_api import Workflows
+from conductor.operations import Operations
+from conductor.rpc_api import AgentEndpoint
 from hostler.auth.keys import ensure_keys, load_keys
 from hostler.auth.tokens import Signer, Token
 from hostler.conf import defaults
@@ -118,6 +119,7 @@ class _Outbox:
 
     def __init__(self):
         self.driven, self.sent = [], []
+        self.scheduler = self.agents = self
         self.propose = lambda aim: Proposal()
 
     def drive(self, servers):
@@ -150,12 +152,13 @@ class Api:
             "identity", {}
         )
         self.conf, self.ledger, self.outbox = defaults(**settings), ledger, _Outbox()
-        self.workflows = Workflows(self.conf, ledger, self.outbox, Random(1))
-        decision = self.workflows.leases.await_decision  # which no scheduler is there to make
-        self.workflows.leases.await_decision = lambda lease_id, _: decision(lease_id, 0)
-        placement = self.workflows.moves.await_placement
-        self.workflows.moves.await_placement = lambda server, move, _: placement(server, move, 0)
-        self.app = build_app(self.conf, ledger, self.workflows)
+        self.operations = Operations(self.conf, ledger, self.outbox, Random(1))
+        self.endpoint = AgentEndpoint(self.operations)
+        decision = self.operations.leases.await_decision  # which no scheduler is there to make
+        self.operations.leases.await_decision = lambda lease_id, _: decision(lease_id, 0)
+        placement = self.operations.moves.await_placement
+        self.operations.moves.await_placement = lambda server, move, _: placement(server, move, 0)
+        self.app = build_app(self.conf, ledger, self.operations)
         ledger.write(_seed)
         self.nobody = Client(self.app)
         self.admin, self.member, self.reader, self.stranger = map(self._client, ACCOUNTS)

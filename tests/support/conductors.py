@@ -4,7 +4,8 @@ from random import Random
 
 from msgspec.structs import replace
 
-from conductor.rpc_api import Workflows
+from conductor.operations import Operations
+from conductor.rpc_api import AgentEndpoint
 from conductor.servers.create_request import CreateRequest
 from conductor.tasks.reconcile import Reconciler
 from hostler import conf
@@ -24,13 +25,18 @@ class Bench:
         ledger.clock = lambda: self.now
         self.ledger, self.conf = ledger, conf.defaults(**options)
         self.driven, self.sent = [], []
-        self.workflows = Workflows(self.conf, ledger, self, Random(1))
-        self.reconciler = Reconciler(self.conf, ledger, self.workflows.transitions, self)
+        self.scheduler = self.agents = self
+        self.operations = Operations(self.conf, ledger, self, Random(1))
+        self.endpoint = AgentEndpoint(self.operations)
+        self.reconciler = Reconciler(self.conf, ledger, self.operations.transitions, self)
         with ledger.transaction() as tx:
             flavors.add(tx, values.flavor())
             images.add(tx, values.IMAGE)
         for host in "abc":
             self.register(host)
+
+    def endpoint_in(self, cell):
+        return AgentEndpoint(self.operations, cell)
 
     def drive(self, waiting):
         self.driven += [(server.id, server.task) for server in waiting]
@@ -40,7 +46,7 @@ class Bench:
 
     def register(self, host, *guests):
         registration = values.registration(host, f"agent-{host}", values.inventory(), guests)
-        return self.workflows.register(registration)
+        return self.endpoint.register(registration)
 
     def group(self, policy, **fields):
         group = values.group(policy, **fields)
@@ -54,7 +60,7 @@ class Bench:
             "flavor_id": values.flavor().id,
             "image_id": values.IMAGE.id,
         }
-        return self.workflows.create(CreateRequest(**(plain | fields)))
+        return self.operations.servers.create(CreateRequest(**(plain | fields)))
 
     def place(self, host, **fields):
         """A new server, claimed on that host whatever its group says."""
@@ -65,14 +71,14 @@ class Bench:
             servers.save_progress(tx, [server])
         return server
 
-    def finish(self, command, result=ResultStatus.DONE, power=Power.RUNNING):
+    def finish(self, command, status=ResultStatus.DONE, power=Power.RUNNING):
         """Takes a command, or a server in the state that called for one."""
-        self.workflows.finished(
+        self.endpoint.report_result(
             CommandResult(
                 host=command.host,
                 server_id=getattr(command, "server_id", None) or command.id,
                 generation=command.generation,
-                result=result,
+                status=status,
                 power=power,
             )
         )

@@ -5,7 +5,7 @@ from random import Random
 
 from compute_agent.service import AgentService
 from conductor.api.app import build_app
-from conductor.assembly import assemble
+from conductor.service import assemble
 from hostler.conf import defaults
 from hostler.ledger.ledger import Ledger
 from hostler.runtime.periodic import Periodic
@@ -58,8 +58,8 @@ class Cloud(ExitStack):
         issue_key(folder / "keys", AGENT, folder / "host.key", ["plain-1", "plain-2", "numa-1"])
         self.ledger = self.enter_context(closing(Ledger(connection)))
         self.bus = self.enter_context(controller_bus(self.conf))
-        self.workflows, self._chores = assemble(self.conf, self.ledger, self.bus, Random(0), self)
-        self._app = build_app(self.conf, self.ledger, self.workflows)
+        self.operations, self._chores = assemble(self.conf, self.ledger, self.bus, Random(0), self)
+        self._app = build_app(self.conf, self.ledger, self.operations)
 
     def start_chores(self):
         """Returns what stops them sooner."""

@@ -162,7 +162,7 @@ def _live(cloud):
     building = boot("building")
     until(lambda: _host_of(admin, building), "a placement")
     scheduler.stop()
-    cloud.workflows._dispatcher.drive = lambda _: None  # no scheduler would answer
+    cloud.operations.dispatcher.drive = lambda _: None  # no scheduler would answer
     boot("waiting")
 
 

@@ -64,7 +64,7 @@ def _move(db: Reader, server: Server, explanation: Explanation | None) -> Json |
 def dry_run(request: Request) -> Json:
     order = _order(request)
     try:
-        return views.forecast(order.max_count, request.workflows.rehearse(order))
+        return views.forecast(order.max_count, request.operations.servers.dry_run(order))
     except NoReply:
         waited = request.conf.rpc_response_timeout
         message = f"A dry run needs a scheduler, and none answered in {waited:g} s."

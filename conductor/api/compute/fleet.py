@@ -79,9 +79,7 @@ def show_audit(request: Request) -> Json:
 
 
 def repair(request: Request) -> Json:
-    body: Json = msgspec.to_builtins(
-        request.workflows.repair(request.caller, lambda: _audit(request))
-    )
+    body: Json = msgspec.to_builtins(request.operations.repair(request.caller))
     return body
 
 
@@ -105,7 +103,7 @@ def show_fleet(request: Request) -> Json:
 
 def show_headroom(request: Request) -> Json:
     try:
-        headroom = request.workflows.headroom()
+        headroom = request.operations.dispatcher.scheduler.headroom()
     except NoReply:
         raise HttpError(503, "No scheduler answered.", {"Retry-After": "1"}) from None
     return {"hosts": _margin(headroom.hosts), "racks": _margin(headroom.racks)}

@@ -20,6 +20,6 @@ def create(request: Request, order: CreateRequest) -> list[Server]:
                 f"{count * len(each)}. Create at most {most // len(each)} of them at a time."
             )
     if count == 1 or count * (4 + len(order.tags) + 2 * len(order.networks)) <= _FEW_ROWS:
-        return request.workflows.create(order)
+        return request.operations.servers.create(order)
     with request.backend.limiter.large_creates.take(order.caller.project_id):
-        return request.workflows.create(order)
+        return request.operations.servers.create(order)

@@ -112,7 +112,7 @@ def abort(request: Request) -> None:
     if not _is_live_now(move):
         raise Conflict(f"Migration {move.id} cannot be aborted: its status is {move.status}.")
     request.require(request.rule, move.caller.project_id, server.user_id)  # it may be a drain's
-    request.workflows.moves.abort(request.caller, server.id, move.id)
+    request.operations.moves.abort(request.caller, server.id, move.id)
 
 
 def force_complete(request: Request) -> None:

@@ -24,7 +24,7 @@ def drain(request: Request) -> Reply:
         request.require(f"{_RULE}:drain:lose_disks", ANY, ANY)
     host, dry_run = request.body["host"], _flag(request, "dry_run")
     return _reply(
-        lambda: request.workflows.plans.drain(request.caller, host, dry_run, None, lose_disks)
+        lambda: request.operations.plans.drain(request.caller, host, dry_run, None, lose_disks)
     )
 
 
@@ -32,19 +32,19 @@ def rebalance(request: Request) -> Reply:
     goal = Goal(request.body["goal"]) if "goal" in request.body else None
     budget = int(request.body["budget"]) if "budget" in request.body else None
     dry_run = _flag(request, "dry_run")
-    return _reply(lambda: request.workflows.plans.rebalance(request.caller, dry_run, goal, budget))
+    return _reply(lambda: request.operations.plans.rebalance(request.caller, dry_run, goal, budget))
 
 
 def index(request: Request) -> Json:
-    return {"plans": [_view(plan) for plan in request.workflows.plans.running()]}
+    return {"plans": [_view(plan) for plan in request.operations.plans.running()]}
 
 
 def show(request: Request) -> Json:
-    return {"plan": _view(request.workflows.plans.get(_plan_id(request)))}
+    return {"plan": _view(request.operations.plans.get(_plan_id(request)))}
 
 
 def cancel(request: Request) -> None:
-    request.workflows.plans.cancel(_plan_id(request))
+    request.operations.plans.cancel(_plan_id(request))
 
 
 def _flag(request: Request, name: str) -> bool:

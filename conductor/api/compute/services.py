@@ -64,7 +64,7 @@ def update(request: Request) -> Json:
         disabled = status == "disabled"
         _set_disabled(request, service, disabled, reason if disabled else None)
     if "forced_down" in body:
-        request.workflows.set_forced_down(service.name, fields.is_true(body["forced_down"]))
+        request.operations.hosts.set_forced_down(service.name, fields.is_true(body["forced_down"]))
     return {"service": _view(request, _by_path(request), request.conf.default_availability_zone)}
 
 
@@ -80,7 +80,7 @@ def disable(request: Request) -> Json:
 
 def force_down(request: Request) -> Json:
     forced = fields.is_true(request.body["forced_down"])
-    request.workflows.set_forced_down(_by_body(request).name, forced)
+    request.operations.hosts.set_forced_down(_by_body(request).name, forced)
     return {"service": request.body | {"forced_down": forced}}
 
 

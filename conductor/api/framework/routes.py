@@ -12,8 +12,8 @@ from conductor.api.framework.fields import Schema
 from conductor.api.framework.limiter import Limiter, Load
 from conductor.api.framework.query import Query
 from conductor.api.policy import Policy
+from conductor.operations import Operations
 from conductor.policy import PUBLIC
-from conductor.rpc_api import Workflows
 from hostler.auth.authority import Authority
 from hostler.auth.keys import Keyring
 from hostler.auth.throttle import Throttle
@@ -43,7 +43,7 @@ class Backend:
 
     conf: ConfigOpts
     ledger: Ledger
-    workflows: Workflows
+    operations: Operations
     policy: Policy
     keyring: Keyring
     tokens: Authority
@@ -79,8 +79,8 @@ class Request:
         return self.backend.ledger
 
     @property
-    def workflows(self) -> Workflows:
-        return self.backend.workflows
+    def operations(self) -> Operations:
+        return self.backend.operations
 
     @property
     def is_admin(self) -> bool:

@@ -65,7 +65,7 @@ def update(request: Request) -> Json:
         project = _as_asked(request, tx, named_project(request, tx))
         identity.save_project(tx, project)
     if not project.enabled:
-        request.workflows.call_off_builds(project.id)
+        request.operations.servers.call_off_builds(project.id)
     return {"project": views.project(request, project)}
 
 

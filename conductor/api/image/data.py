@@ -37,7 +37,7 @@ def upload(request: Request) -> None:
     if size == 0:
         raise Invalid("The image's data is empty.")
     try:
-        request.workflows.image_store.upload(image.id, _body(request, length), size)
+        request.operations.images.store.upload(image.id, _body(request, length), size)
     except NoRoom as refusal:
         raise HttpError(413, str(refusal)) from None
 
@@ -83,7 +83,7 @@ def _body(request: Request, length: int | None) -> Iterator[bytes]:
 
 
 def _file(request: Request, file_id: str, if_whole: dict[str, str]) -> Reply:
-    file = request.workflows.image_store.open(file_id)
+    file = request.operations.images.store.open(file_id)
     try:
         size = os.fstat(file.fileno()).st_size
         asked = request.header("Range")

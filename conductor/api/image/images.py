@@ -111,16 +111,16 @@ def set_status(status: ImageStatus, request: Request) -> None:
         if image.status is not status:
             images.save(tx, replace(image, status=status))
     if status is ImageStatus.DEACTIVATED:
-        request.workflows.call_off_builds(image.id)
+        request.operations.servers.call_off_builds(image.id)
 
 
 def delete(request: Request) -> None:
     with request.ledger.read() as db:
         image = lookup.named_image(request, db)
-    request.workflows.image_store.make_room_to_delete(image)
-    request.workflows.delete_image(image.id)
+    request.operations.images.store.make_room_to_delete(image)
+    request.operations.images.delete(image.id)
     with suppress(Unavailable):  # it is deleted all the same, and a sweep takes its file
-        request.workflows.image_store.collect(image.id)
+        request.operations.images.store.collect(image.id)
 
 
 def _edit(request: Request, change: Callable[[Json], None]) -> Image:
@@ -131,7 +131,7 @@ def _edit(request: Request, change: Callable[[Json], None]) -> Image:
         edited = edits.edited(request, image, wanted)
         saved = image if edited == image else images.save(tx, edited)
     if not saved.public and (image.public or image.project_id != saved.project_id):
-        request.workflows.call_off_builds(image.id)
+        request.operations.servers.call_off_builds(image.id)
     return saved
 
 

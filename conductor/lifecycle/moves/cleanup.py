@@ -36,7 +36,7 @@ def clear(server: Server, at: Context) -> Transition:
 
 
 def cleared(server: Server, outcome: CommandResult, at: Context) -> Transition:
-    if outcome.result is ResultStatus.DONE and outcome.power is None:
+    if outcome.status is ResultStatus.DONE and outcome.power is None:
         line = tasks.ended(server, at)
         if _is_setting_out(server):
             return steps.order(server, Task.PREPARING, outcome.host, at).after(line)
@@ -58,7 +58,7 @@ def leave_behind(server: Server, at: Context) -> Transition:
 
 def committed(server: Server, outcome: CommandResult, at: Context) -> Transition:
     """A failure costs only the room of what was kept, which goes with the guest."""
-    if outcome.result is not ResultStatus.DONE and move_of(server).failures + 1 < at.max_attempts:
+    if outcome.status is not ResultStatus.DONE and move_of(server).failures + 1 < at.max_attempts:
         return steps.again(server, outcome, at)
     confirmed = finish_confirmed(replace(server, power=outcome.power), at)
     return confirmed.after(steps.line(server, outcome, at))

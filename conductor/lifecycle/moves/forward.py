@@ -21,7 +21,7 @@ def prepared(server: Server, outcome: CommandResult, at: Context) -> Transition:
     line = steps.line(server, outcome, at)
     if steps.in_place(move_of(server)):
         server = power_reports.with_power(server, outcome.power, at)
-    if outcome.result is not ResultStatus.DONE:
+    if outcome.status is not ResultStatus.DONE:
         said = (outcome.message, outcome.detail)
         return rollback.try_elsewhere(server, *said, at, outcome.named_hosts).after(line)
     server = steps.amend(server, at, prepared=True, handoff=outcome.handoff)
@@ -39,9 +39,9 @@ def send(server: Server, at: Context) -> Transition:
 
 
 def sent(server: Server, outcome: CommandResult, at: Context) -> Transition:
-    move, done = move_of(server), outcome.result is ResultStatus.DONE
+    move, done = move_of(server), outcome.status is ResultStatus.DONE
     line = steps.line(server, outcome, at)
-    may_have_left = outcome.power is None or outcome.result is ResultStatus.UNSURE
+    may_have_left = outcome.power is None or outcome.status is ResultStatus.UNSURE
     if move.wish.kind is MoveKind.LIVE and may_have_left:
         return ask_destination(steps.amend(server, at, sent=done), at).after(line)
     server = replace(server, power=outcome.power)
@@ -64,7 +64,7 @@ def arrived(server: Server, outcome: CommandResult, at: Context) -> Transition:
     move, line = move_of(server), steps.line(server, outcome, at)
     if _loses_disks_unasked(move):  # its source still has them, so it is not too late
         return rollback.call_off(server, _DISKS_KEPT, "", at)
-    if outcome.result is ResultStatus.DONE:
+    if outcome.status is ResultStatus.DONE:
         if outcome.machine and server.machine is None:
             server = replace(server, machine=outcome.machine)
         return take_over(server, outcome.power, at).after(line)

@@ -63,7 +63,7 @@ def restore(server: Server, at: Context) -> Transition:
 
 def restored(server: Server, outcome: CommandResult, at: Context) -> Transition:
     move, line = move_of(server), steps.line(server, outcome, at)
-    if outcome.result is not ResultStatus.DONE:
+    if outcome.status is not ResultStatus.DONE:
         if move.failures + 1 < at.max_attempts:
             return steps.again(server, outcome, at)
         if move.arrived and outcome.power in steps.NOT_RUNNING:
@@ -72,10 +72,10 @@ def restored(server: Server, outcome: CommandResult, at: Context) -> Transition:
             return steps.again(server, outcome, at)  # the destination may have the only whole copy
     server = replace(steps.as_before(server), host=move.source, power=outcome.power)
     server = replace(server, state=steps.settled_state(server))
-    if outcome.result is not ResultStatus.DONE and outcome.power is None:
+    if outcome.status is not ResultStatus.DONE and outcome.power is None:
         fault = tasks.fault(outcome.message, outcome.detail, at)
         server = replace(server, state=State.ERROR, fault=fault)
-    if outcome.result is not ResultStatus.DONE and outcome.power in steps.NOT_RUNNING:
+    if outcome.status is not ResultStatus.DONE and outcome.power in steps.NOT_RUNNING:
         server = unrestored.note(server, f"{outcome.message} {outcome.detail}".strip(), at)
     return cleanup.clear(server, at).after(line)
 

@@ -69,7 +69,7 @@ def again(server: Server, outcome: CommandResult, at: Context) -> Transition:
 
 
 def line(server: Server, outcome: CommandResult, at: Context) -> ActionEvent:
-    failure = None if outcome.result is ResultStatus.DONE else outcome.message
+    failure = None if outcome.status is ResultStatus.DONE else outcome.message
     return tasks.ended(server, at, failure, outcome.detail)
 
 

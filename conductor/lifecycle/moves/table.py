@@ -95,8 +95,8 @@ def step(server: Server, stimulus: Event, at: Context) -> Transition | None:
 def _believable(outcome: CommandResult, task: Task | None) -> CommandResult:
     """The other copy is removed on the strength of these, so they must show a guest."""
     takes_over = task in (Task.ARRIVING, Task.RESTORING)
-    if takes_over and outcome.result is ResultStatus.DONE and outcome.power is None:
-        return replace(outcome, result=ResultStatus.FAILED, message="The host shows no guest.")
+    if takes_over and outcome.status is ResultStatus.DONE and outcome.power is None:
+        return replace(outcome, status=ResultStatus.FAILED, message="The host shows no guest.")
     return outcome
 
 

@@ -14,8 +14,8 @@ _DIGEST_BYTES = 8
 
 
 def sign(key: str, command: Command) -> str:
-    of_verb = _digest(key, command, "verb", command.verb)
-    return f"{command.verb}:{of_verb}:{_digest(key, command, 'request', command.request_id)}"
+    of_verb = _digest(key, command, "verb", command.operation)
+    return f"{command.operation}:{of_verb}:{_digest(key, command, 'request', command.request_id)}"
 
 
 def proven_verb(key: str, seen: SeenCommand) -> Operation | None:

@@ -22,7 +22,16 @@ _DELETE = leftovers.delete().where(
 
 
 def add(tx: Transaction, commands: Iterable[Command]) -> None:
-    rows = [{name: getattr(c, name) for name in leftovers.c.keys()} for c in commands]  # noqa: SIM118
+    rows = [
+        {
+            "host": command.host,
+            "server_id": command.server_id,
+            "generation": command.generation,
+            "verb": command.operation,
+            "request_id": command.request_id,
+        }
+        for command in commands
+    ]
     tx.execute_many(_DELETE, [{"on": row["host"], "server": row["server_id"]} for row in rows])
     tx.execute_many(leftovers.insert(), rows)
 
@@ -54,8 +63,8 @@ def settle(tx: Transaction, outcomes: Collection[CommandResult]) -> list[tuple[s
         if (command := owed.get(key)) is None or command.generation != outcome.generation:
             continue
         this = (leftovers.c.server_id == outcome.server_id, leftovers.c.host == outcome.host)
-        destroys = command.verb is Operation.DESTROY
-        if outcome.power is None and (destroys or outcome.result is ResultStatus.DONE):
+        destroys = command.operation is Operation.DESTROY
+        if outcome.power is None and (destroys or outcome.status is ResultStatus.DONE):
             tx.execute(leftovers.delete().where(*this))
             gone.append(key)
         elif destroys or _keep_ahead(tx, outcome.server_id, outcome.generation + 1):
@@ -77,4 +86,13 @@ def _keep_ahead(tx: Transaction, server_id: str, generation: int) -> bool:
 
 
 def _commands(rows: Iterable[Row]) -> list[Command]:
-    return [Command(**row._asdict()) for row in rows]
+    return [
+        Command(
+            host=host,
+            server_id=id_,
+            generation=generation,
+            operation=operation,
+            request_id=request_id,
+        )
+        for host, id_, generation, operation, request_id in rows
+    ]

@@ -26,14 +26,14 @@ INTERVAL = 10.0
 SPEC = GuestSpec(name="web", project_id="p", image_id="i", vcpus=1, memory_mb=64, root_gb=1)
 
 
-def command(verb, generation=1, server_id="a", host=HOST, **fields):
+def command(operation, generation=1, server_id="a", host=HOST, **fields):
     return Command(
         host=host,
         server_id=server_id,
         generation=generation,
-        verb=Operation(verb),
+        operation=Operation(operation),
         request_id=f"req-{generation}",
-        **({"guest": SPEC} if verb == "build" else {}) | fields,
+        **({"guest": SPEC} if operation == "build" else {}) | fields,
     )
 
 
@@ -54,8 +54,8 @@ class FakeConductor:
         self.registrations.append(registration)
         return self.welcome
 
-    def roll_call(self, roll):
-        self._hear("roll_call")
+    def acquire_hosts(self, roll):
+        self._hear("acquire_hosts")
         return OwnershipReply()
 
     def heartbeat(self, agent, identity, latest):
@@ -64,18 +64,18 @@ class FakeConductor:
         pulse, self.pulse = self.pulse, HeartbeatReply()
         return pulse
 
-    def finished(self, outcome):
-        self._hear("finished")
+    def report_result(self, outcome):
+        self._hear("report_result")
         self.outcomes.append(outcome)
 
-    def progressed(self, reports):
+    def report_progress(self, reports):
         self.progress += reports
 
-    def sighted(self, host, sighting):
+    def report_power(self, host, sighting):
         self.sightings.append(sighting)
-        self._hear("sighted")
+        self._hear("report_power")
 
-    def recount(self, tallies):
+    def resync(self, tallies):
         self.tallies += tallies
         differing, self.differing = self.differing, {}
         return differing
@@ -193,7 +193,7 @@ class Rig:
 
 
 def brief(outcomes):
-    return [(each.server_id, each.generation, each.result, each.power) for each in outcomes]
+    return [(each.server_id, each.generation, each.status, each.power) for each in outcomes]
 
 
 def raising(error):

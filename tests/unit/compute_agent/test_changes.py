@@ -18,7 +18,7 @@ def built(rig):
     return rig
 
 
-@pytest.mark.parametrize("dies_before", ["rebuild", "put", "finished"])
+@pytest.mark.parametrize("dies_before", ["rebuild", "put", "report_result"])
 def test_a_rebuild_is_done_once_wherever_the_agent_dies(built, dies_before):
     built.runner.stalled = {dies_before}
     assert built.send(REBUILD) == []
@@ -27,15 +27,15 @@ def test_a_rebuild_is_done_once_wherever_the_agent_dies(built, dies_before):
     assert done + built.runner.done.count("rebuild") == 1
 
 
-@pytest.mark.parametrize("dies_before", ["suspend", "wake", "put", "finished"])
+@pytest.mark.parametrize("dies_before", ["suspend", "wake", "put", "report_result"])
 def test_a_guest_is_suspended_and_woken_once_wherever_the_agent_dies(built, dies_before):
-    for verb, generation, power in [("suspend", 2, "suspended"), ("wake", 3, "running")]:
+    for operation, generation, power in [("suspend", 2, "suspended"), ("wake", 3, "running")]:
         built.runner.stalled = {dies_before}
-        built.send(command(verb, generation))
-        done = built.runner.done.count(verb)
-        outcomes = built.boot().send(command(verb, generation))
+        built.send(command(operation, generation))
+        done = built.runner.done.count(operation)
+        outcomes = built.boot().send(command(operation, generation))
         assert brief(outcomes) == [("a", generation, "done", power)]
-        assert done + built.runner.done.count(verb) == 1
+        assert done + built.runner.done.count(operation) == 1
 
 
 def test_a_failed_rebuild_keeps_the_guest(built):

@@ -19,8 +19,8 @@ def test_a_guest_lives_and_dies(rig):
         ("hard-reboot", "running"),
         ("destroy", None),
     ]
-    for generation, (verb, power) in enumerate(life, start=1):
-        assert brief(rig.send(command(verb, generation))) == [("a", generation, "done", power)]
+    for generation, (operation, power) in enumerate(life, start=1):
+        assert brief(rig.send(command(operation, generation))) == [("a", generation, "done", power)]
         assert rig.hypervisor.guests().get("a") == power
 
 
@@ -80,7 +80,7 @@ def half_spawn(rig):
 def test_a_failed_spawn_cleans_up_and_tells_the_owner_no_secret(rig):
     half_spawn(rig)
     [outcome] = rig.send(BUILD)
-    assert (outcome.result, outcome.power, rig.hypervisor.guests()) == ("failed", None, {})
+    assert (outcome.status, outcome.power, rig.hypervisor.guests()) == ("failed", None, {})
     assert outcome.message == "The hypervisor could not build the server's guest."
     assert "/var/lib" in outcome.detail
 
@@ -126,7 +126,7 @@ def test_with_the_journal_lost_the_guest_fences_older_commands(rig):
 
 
 @pytest.mark.parametrize(
-    ("verb", "effect", "power"),
+    ("operation", "effect", "power"),
     [
         ("build", "spawn", "running"),
         ("stop", "stop", "off"),
@@ -134,11 +134,11 @@ def test_with_the_journal_lost_the_guest_fences_older_commands(rig):
         ("destroy", None, None),
     ],
 )
-def test_a_command_finishes_after_a_crash_at_any_step(tmp_path, verb, effect, power):
-    order = command(verb, 2, in_hard_group=True)
+def test_a_command_finishes_after_a_crash_at_any_step(tmp_path, operation, effect, power):
+    order = command(operation, 2, in_hard_group=True)
     for steps in itertools.count():
         with closing(Rig(tmp_path / str(steps)).boot()) as rig:
-            if verb != "build":
+            if operation != "build":
                 rig.send(BUILD)
             crashed = rig.runner
             rig.agent.perform(order)

@@ -131,7 +131,7 @@ def test_guests_that_the_ledger_has_wrong_are_reported_again(rig):
 def test_an_unacknowledged_sighting_is_put_right_even_if_the_guest_changes_back(rig):
     rig.send(command("build"))
     rig.hypervisor.set_power("a", "off")
-    rig.conductor.silent = {"sighted"}
+    rig.conductor.silent = {"report_power"}
     rig.wait(2 * INTERVAL)
     rig.hypervisor.set_power("a", "running")
     rig.conductor.silent = set()
@@ -142,9 +142,9 @@ def test_an_unacknowledged_sighting_is_put_right_even_if_the_guest_changes_back(
 def test_a_refused_sighting_is_reported_again(rig):
     rig.send(command("build"))
     rig.hypervisor.set_power("a", "off")
-    rig.conductor.sighted = raising(Conflict("still due"))
+    rig.conductor.report_power = raising(Conflict("still due"))
     rig.wait(2 * INTERVAL)
-    del rig.conductor.sighted
+    del rig.conductor.report_power
     rig.wait(3 * INTERVAL)
     assert rig.conductor.sightings == [PowerReport("a", "off", 1)]
 

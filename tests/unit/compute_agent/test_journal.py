@@ -15,7 +15,7 @@ from tests.unit.compute_agent.rig import command
 
 def outcome(server_id, generation=1, power=Power.RUNNING, host="h"):
     return CommandResult(
-        host=host, server_id=server_id, generation=generation, result=ResultStatus.DONE, power=power
+        host=host, server_id=server_id, generation=generation, status=ResultStatus.DONE, power=power
     )
 
 

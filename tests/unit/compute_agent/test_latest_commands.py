@@ -6,8 +6,8 @@ from tests.unit.compute_agent.rig import HOST, INTERVAL
 from tests.unit.compute_agent.rig import command as unsigned
 
 
-def command(verb, *arguments):
-    return unsigned(verb, *arguments, signature=verb)
+def command(operation, *arguments):
+    return unsigned(operation, *arguments, signature=operation)
 
 
 def test_a_heartbeat_names_the_newest_commands(rig):

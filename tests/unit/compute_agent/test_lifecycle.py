@@ -8,7 +8,7 @@ from tests.unit.compute_agent.rig import command
 
 def state(recorded, applied):
     record = recorded and CommandResult(
-        host="h", server_id="a", generation=recorded, result=ResultStatus.DONE, power=None
+        host="h", server_id="a", generation=recorded, status=ResultStatus.DONE, power=None
     )
     return record, None if applied is None else Guest(Power.RUNNING, applied)
 
@@ -40,14 +40,14 @@ def test_a_command_of_generation_5(recorded, applied, build, destroy, power):
         **dict.fromkeys((Operation.SEND, Operation.ARRIVE, Operation.RESTORE), move),
         **dict.fromkeys((Operation.DESTROY, Operation.DISCARD), destroy),
     }
-    for verb in Operation:
-        expected = actions.get(verb, power)
-        assert decide(*state(recorded, applied), command(verb, 5)) is Action[expected]
+    for operation in Operation:
+        expected = actions.get(operation, power)
+        assert decide(*state(recorded, applied), command(operation, 5)) is Action[expected]
 
 
 def test_a_failed_destroy_is_tried_again_only_under_a_new_generation():
     failed = CommandResult(
-        host="h", server_id="a", generation=5, result=ResultStatus.FAILED, power=Power.OFF
+        host="h", server_id="a", generation=5, status=ResultStatus.FAILED, power=Power.OFF
     )
     guest = Guest(Power.OFF, 4)
     assert decide(failed, guest, command("destroy", 5)) is Action.REPEAT

@@ -19,22 +19,22 @@ A, B = "host-1", "host-2"
 RUNNING, OFF = "running", "off"
 
 
-def step(host, verb, generation, kind=COLD, source=A, destination=B, abort=False, **fields):
+def step(host, operation, generation, kind=COLD, source=A, destination=B, abort=False, **fields):
     move_id = f"to-{destination}"
     transfer = Transfer(
         kind=kind, move_id=move_id, source=source, destination=destination, abort=abort
     )
-    usual = {"transfer": None if verb == "stop" else transfer}
-    if verb in ("prepare", "arrive", "restore"):
+    usual = {"transfer": None if operation == "stop" else transfer}
+    if operation in ("prepare", "arrive", "restore"):
         usual["guest"] = SPEC
-    return command(verb, generation, host=host, **usual | fields)
+    return command(operation, generation, host=host, **usual | fields)
 
 
 def script(kind, steps, first=2, source=A, destination=B):
     """Each command, with the power that its host must then show."""
     return [
-        (step(host, verb, generation, kind, source, destination), power)
-        for generation, (host, verb, power) in enumerate(steps, first)
+        (step(host, operation, generation, kind, source, destination), power)
+        for generation, (host, operation, power) in enumerate(steps, first)
     ]
 
 
@@ -112,9 +112,9 @@ def test_a_repeated_step_gets_the_same_answer_and_is_not_taken_again(ends, name)
         rig = ends.rigs[order.host]
         ends.take([(order, power)])
         first = rig.conductor.outcomes[-1:]
-        assert bool(first[0].handoff) == (order.verb is Operation.PREPARE)
+        assert bool(first[0].handoff) == (order.operation is Operation.PREPARE)
         assert rig.boot().send(order) == rig.send(order) == first
-        assert order.verb not in rig.runner.done
+        assert order.operation not in rig.runner.done
     ends.assert_only_on(last_host)
 
 
@@ -127,15 +127,15 @@ def test_a_move_ends_well_after_a_crash_anywhere_in_each_step(tmp_path, name, lo
         with closing(Ends(tmp_path / str(count))) as ends:
             for order, power in steps:
                 rig = ends.rigs[order.host]
-                crashed, taken = rig.runner, rig.runner.done.count(order.verb)
+                crashed, taken = rig.runner, rig.runner.done.count(order.operation)
                 rig.agent.perform(order)
                 cut_short |= all(crashed.step() for _ in range(count))
                 rig.boot(lose_journal)
                 ends.take([(order, power)])
-                if order.verb is Operation.PREPARE:
+                if order.operation is Operation.PREPARE:
                     assert rig.conductor.outcomes[-1].handoff
                 elif power:  # the guest shows that it was done, so it is not started afresh
-                    assert (crashed.done + rig.runner.done).count(order.verb) == taken + 1
+                    assert (crashed.done + rig.runner.done).count(order.operation) == taken + 1
             ends.assert_only_on(last_host)
         if not cut_short:
             break
@@ -230,10 +230,10 @@ def test_a_delete_stops_a_send_and_leaves_nothing_on_either_end(ends):
     assert (ends.guests(), ends.b.hypervisor.expects("a")) == ({}, False)
 
 
-@pytest.mark.parametrize("verb", ["prepare", "arrive"])
-def test_a_step_that_its_discard_overtook_makes_nothing(ends, verb):
+@pytest.mark.parametrize("operation", ["prepare", "arrive"])
+def test_a_step_that_its_discard_overtook_makes_nothing(ends, operation):
     ends.take([(step(B, "discard", 4, EVACUATION), None)])
-    assert ends.b.boot().send(step(B, verb, 3, EVACUATION)) == []
+    assert ends.b.boot().send(step(B, operation, 3, EVACUATION)) == []
     ends.assert_only_on(A)
 
 
@@ -250,7 +250,10 @@ def test_only_steps_that_make_disks_wait_for_a_build_slot(ends):
     ends.take(live(A, B, 2)[:2])
     with stalling(ends.b, "spawn"):
         ends.b.send(*(command("build", 1, name, B) for name in "xy"))
-        waiting = [step(B, verb, 2, EVACUATION, server_id=verb) for verb in ("prepare", "arrive")]
+        waiting = [
+            step(B, operation, 2, EVACUATION, server_id=operation)
+            for operation in ("prepare", "arrive")
+        ]
         assert ends.b.send(*waiting) == []
         ends.take(live(A, B, 2)[2:])
         discard = step(B, "discard", 3, server_id="prepare")
@@ -263,7 +266,7 @@ def test_only_steps_that_make_disks_wait_for_a_build_slot(ends):
 def test_a_host_that_has_a_copy_already_neither_prepares_nor_removes_it(ends, kind):
     ends.b.hypervisor.plant("a")
     [outcome] = ends.send(step(B, "prepare", 2, kind))
-    assert (outcome.result, outcome.power, outcome.handoff) == ("failed", RUNNING, None)
+    assert (outcome.status, outcome.power, outcome.handoff) == ("failed", RUNNING, None)
     assert not ends.b.hypervisor.expects("a")
 
 
@@ -272,7 +275,7 @@ def test_the_late_check_turns_a_move_away_before_anything_is_prepared(ends):
     ends.b.conductor.check = GroupCheck(group=group, members=("a", "other"), peers=())
     ends.b.hypervisor.plant("other")
     [outcome] = ends.send(step(B, "prepare", 2, in_hard_group=True))
-    assert (outcome.result, outcome.named_hosts) == ("declined", (B,))
+    assert (outcome.status, outcome.named_hosts) == ("declined", (B,))
     assert outcome.message.startswith("Move of instance a was re-scheduled: Anti-affinity")
     ends.assert_only_on(A)
 
@@ -284,9 +287,9 @@ def test_a_step_that_fails_removes_nothing_and_tells_the_owner_no_secret(tmp_pat
         with closing(Ends(tmp_path / str(number))) as ends:
             ends.take(steps[:number])
             before = ends.guests()
-            setattr(ends.rigs[order.host].driver, order.verb, raising(OSError("/srv is full")))
+            setattr(ends.rigs[order.host].driver, order.operation, raising(OSError("/srv is full")))
             [outcome] = ends.send(order)
-            assert (outcome.result, outcome.power) == ("failed", before.get(order.host))
+            assert (outcome.status, outcome.power) == ("failed", before.get(order.host))
             assert ("/srv" in outcome.message, "/srv" in outcome.detail) == (False, True)
             assert ends.guests() == before
 
@@ -299,12 +302,12 @@ def test_a_send_is_unsure_of_a_guest_that_may_have_left_unless_it_runs_here(ends
 
 
 @pytest.mark.parametrize(
-    ("host", "verb", "kind", "power"),
+    ("host", "operation", "kind", "power"),
     [(A, "send", LIVE, RUNNING), (A, "discard", COLD, RUNNING), (B, "arrive", COLD, None)],
 )
-def test_a_driver_is_not_believed_against_its_hypervisor(ends, host, verb, kind, power):
-    setattr(ends.rigs[host].driver, verb, lambda *_: None)
-    assert brief(ends.send(step(host, verb, 2, kind))) == [("a", 2, "failed", power)]
+def test_a_driver_is_not_believed_against_its_hypervisor(ends, host, operation, kind, power):
+    setattr(ends.rigs[host].driver, operation, lambda *_: None)
+    assert brief(ends.send(step(host, operation, 2, kind))) == [("a", 2, "failed", power)]
 
 
 @pytest.mark.parametrize(
@@ -318,10 +321,10 @@ def test_a_driver_is_not_believed_against_its_hypervisor(ends, host, verb, kind,
         step(B, "send", 2, LIVE, source=B, destination="host-3"),
         step(B, "commit", 2),
     ],
-    ids=lambda order: order.verb,
+    ids=lambda order: order.operation,
 )
 def test_a_step_that_makes_no_sense_fails(ends, order):
-    assert [outcome.result for outcome in ends.send(order)] == ["failed"]
+    assert [outcome.status for outcome in ends.send(order)] == ["failed"]
     ends.assert_only_on(A)
 
 

@@ -19,7 +19,7 @@ def test_a_change_of_address_is_reported_until_it_is_heard(rig, monkeypatch):
     rig.boot().wait(3 * INTERVAL)
     assert [each.addresses for each in rig.conductor.registrations[-1].guests] == [LEASE]
 
-    shown[0], rig.conductor.silent = (), {"sighted"}
+    shown[0], rig.conductor.silent = (), {"report_power"}
     rig.wait(INTERVAL)
     shown[0], rig.conductor.silent = LEASE, set()
     rig.wait(3 * INTERVAL)

@@ -13,18 +13,18 @@ SEND = {"transfer": Transfer(kind=MoveKind.LIVE, move_id="m", source=HOST, desti
 
 
 @pytest.mark.parametrize(
-    ("verb", "method", "fields"),
+    ("operation", "method", "fields"),
     [("build", "spawn", {}), ("stop", "stop", {}), ("send", "send", SEND)],
 )
-def test_a_call_that_timed_out_gets_no_outcome(rig, monkeypatch, verb, method, fields):
+def test_a_call_that_timed_out_gets_no_outcome(rig, monkeypatch, operation, method, fields):
 
-    if verb != "build":
+    if operation != "build":
         rig.send(command("build"))
     monkeypatch.setattr(rig.driver, method, raising(CallTimedOut("no answer")))
     monkeypatch.setattr(rig.driver, "destroy", lambda _: pytest.fail("it may yet succeed"))
-    assert rig.send(command(verb, 2, **fields)) == []
+    assert rig.send(command(operation, 2, **fields)) == []
     monkeypatch.undo()
-    assert [outcome.generation for outcome in rig.send(command(verb, 2, **fields))] == [2]
+    assert [outcome.generation for outcome in rig.send(command(operation, 2, **fields))] == [2]
 
 
 def test_progress_is_reported_for_builds_that_advance_and_for_those_behind_them(rig, monkeypatch):

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from conductor.api.framework import faults
-from conductor.rpc_api import Workflows
+from conductor.operations import Operations
 from conductor.servers.create_request import CreateRequest
 from hostler.ledger.servers import backlog
 from hostler.model.errors import InDoubt, Overloaded
@@ -17,7 +17,7 @@ def limited(ledger, limit):
     return Bench(ledger, conductor={"max_backlog": limit})
 
 
-def taken(workflows, count=1, project="project"):
+def taken(operations, count=1, project="project"):
     order = CreateRequest(
         caller=replace(MEMBER, project_id=project),
         name="vm",
@@ -26,14 +26,14 @@ def taken(workflows, count=1, project="project"):
         max_count=count,
     )
     try:
-        return len(workflows.create(order))
+        return len(operations.servers.create(order))
     except Overloaded:
         return 0
 
 
 def test_conductors_share_the_limit(any_ledger):
     bench = limited(any_ledger, 5)
-    conductors = bench.workflows, Workflows(bench.conf, any_ledger, bench, Random(2))
+    conductors = bench.operations, Operations(bench.conf, any_ledger, bench, Random(2))
     assert [taken(one) for one in conductors * 4] == [1] * 5 + [0] * 3
     assert bench.usage().instances == 5
 
@@ -41,21 +41,21 @@ def test_conductors_share_the_limit(any_ledger):
 def test_a_finished_build_makes_room(ledger):
     bench = limited(ledger, 1)
     building = bench.place("a")
-    assert taken(bench.workflows) == 0
+    assert taken(bench.operations) == 0
     bench.finish(building)
     bench.now += 1
-    assert taken(bench.workflows) == 1
+    assert taken(bench.operations) == 1
 
 
 def test_a_flood_shuts_out_no_modest_project(ledger):
-    workflows = limited(ledger, 200).workflows
-    assert [taken(workflows, 250), taken(workflows)] == [250, 0]
-    assert [taken(workflows, count, "other") for count in (3, 1, 1, 1)] == [0, 1, 1, 0]
+    operations = limited(ledger, 200).operations
+    assert [taken(operations, 250), taken(operations)] == [250, 0]
+    assert [taken(operations, count, "other") for count in (3, 1, 1, 1)] == [0, 1, 1, 0]
 
 
 def test_many_modest_projects_stop_at_twice_the_limit(ledger):
-    workflows = limited(ledger, 3).workflows
-    assert sum(taken(workflows, project=f"p{number}") for number in range(9)) == 6
+    operations = limited(ledger, 3).operations
+    assert sum(taken(operations, project=f"p{number}") for number in range(9)) == 6
 
 
 def test_a_repeat_is_answered_past_the_limit(ledger):
@@ -67,10 +67,10 @@ def test_a_repeat_is_answered_past_the_limit(ledger):
 
 @pytest.mark.parametrize("limit", [20_000, 1])
 def test_neither_plain_boots_nor_refusals_each_pay_for_a_count(ledger, monkeypatch, limit):
-    workflows, calls, total = limited(ledger, limit).workflows, [], backlog.total
+    operations, calls, total = limited(ledger, limit).operations, [], backlog.total
     monkeypatch.setattr(backlog, "total", lambda db: calls.append(db) or total(db))
     for _ in range(10):
-        taken(workflows)
+        taken(operations)
     assert len(calls) == 1
 
 

@@ -28,13 +28,13 @@ def bench(ledger):
 def withdraw(bench, status=ImageStatus.DEACTIVATED, call_off=True):
     bench.ledger.write(lambda tx: images.save(tx, replace(values.IMAGE, status=status)))
     if call_off:
-        bench.workflows.call_off_builds(values.IMAGE.id)
+        bench.operations.servers.call_off_builds(values.IMAGE.id)
 
 
 def disable(bench):
     project = Project(id="project", name="project", enabled=False)
     bench.ledger.write(lambda tx: identity.add_project(tx, project))
-    bench.workflows.call_off_builds("project")
+    bench.operations.servers.call_off_builds("project")
 
 
 def share_storage(bench):

@@ -30,7 +30,7 @@ def register(bench, host, cell):
     claimed = values.registration(
         host, f"agent-{host}", values.inventory(), (), cell="its own word"
     )
-    bench.workflows.in_cell(cell).register(claimed)
+    bench.endpoint_in(cell).register(claimed)
 
 
 def conductor(bench, declared=("east", "west")):
@@ -63,7 +63,7 @@ def test_a_cell_is_cut_off_while_nobody_reaches_it(any_ledger):
     assert down(bench) == "bc"
     run(bench, 1, {reach: "default east west"})
     assert down(bench) == ""
-    assert not bench.workflows.in_cell("west").heartbeat("agent-b", "").register_again
+    assert not bench.endpoint_in("west").heartbeat("agent-b", "").register_again
 
 
 def test_after_a_long_outage_a_cells_hosts_must_register_again(bench):
@@ -71,7 +71,7 @@ def test_after_a_long_outage_a_cells_hosts_must_register_again(bench):
     run(bench, 70, {reach: "default east"})
     run(bench, 1, {reach: "default east west"})
     assert down(bench) == "bc"
-    assert bench.workflows.in_cell("west").heartbeat("agent-b", "").register_again
+    assert bench.endpoint_in("west").heartbeat("agent-b", "").register_again
     register(bench, "b", "west")
     assert down(bench) == "c"
 
@@ -148,10 +148,10 @@ def test_silence_counts_only_in_a_cell_that_can_be_heard(bench):
 
 def test_a_host_follows_the_broker_that_its_agent_is_heard_on(bench):
     assert bench.host("a").cell == "east"
-    assert bench.workflows.in_cell("north").heartbeat("agent-a", "").register_again
+    assert bench.endpoint_in("north").heartbeat("agent-a", "").register_again
     register(bench, "a", "north")
     assert bench.host("a").cell == "north"
-    assert not bench.workflows.in_cell("north").heartbeat("agent-a", "").register_again
+    assert not bench.endpoint_in("north").heartbeat("agent-a", "").register_again
 
 
 def test_a_frozen_sender_holds_up_no_other():

@@ -7,7 +7,7 @@ from tests.support.conductors import MEMBER
 
 
 def passes(bench, server):
-    check = bench.workflows.check_group(server.host, server.id, server.generation)
+    check = bench.endpoint.check_group(server.host, server.id, server.generation)
     return not violates(check.group, server.host, check.peers, check.domains)
 
 
@@ -46,15 +46,15 @@ def test_a_member_counts_where_a_host_has_seen_it(bench):
     moved = bench.place("a", group_id=group)
     assert passes(bench, moved)
     bench.finish(moved)
-    bench.workflows.sighted("b", PowerReport(moved.id, Power.RUNNING, 0))
-    bench.workflows.sighted("a", PowerReport(moved.id, None, 1))
+    bench.endpoint.report_power("b", PowerReport(moved.id, Power.RUNNING, 0))
+    bench.endpoint.report_power("a", PowerReport(moved.id, None, 1))
     new = bench.place("a", group_id=group)
-    assert bench.workflows.check_group("a", new.id, 1).peers == (Peer(moved.id, "b"),)
+    assert bench.endpoint.check_group("a", new.id, 1).peers == (Peer(moved.id, "b"),)
 
 
 def test_a_soft_group_needs_no_check_and_a_superseded_build_gets_none(bench):
     server = bench.place("a", group_id=bench.group("soft-affinity"))
-    assert bench.workflows.check_group("a", server.id, 1) is None
-    bench.workflows.act(MEMBER, server.id, Operation.DESTROY)
+    assert bench.endpoint.check_group("a", server.id, 1) is None
+    bench.operations.servers.act(MEMBER, server.id, Operation.DESTROY)
     with pytest.raises(Conflict):
-        bench.workflows.check_group("a", server.id, 1)
+        bench.endpoint.check_group("a", server.id, 1)

@@ -20,7 +20,7 @@ def register(bench, *stopped, boot_id="second", identity="", host="a"):
     registration = values.registration(
         host, f"agent-{host}", values.inventory(), seen, identity, boot_id
     )
-    return bench.workflows.register(registration)
+    return bench.endpoint.register(registration)
 
 
 def running(bench):
@@ -34,7 +34,7 @@ def phase(bench, server):
 
 def time_out(bench, server):
     with bench.ledger.transaction() as tx:
-        bench.workflows.transitions.apply(tx, [ServerEvent(server.id, TimedOut())])
+        bench.operations.transitions.apply(tx, [ServerEvent(server.id, TimedOut())])
 
 
 def fall_silent(bench):
@@ -46,11 +46,11 @@ def fall_silent(bench):
 
 def test_a_reboot_starts_only_what_was_meant_to_run(bench):
     wanted, stopped, unanswered, deleted, moved = everyone = [running(bench) for _ in range(5)]
-    bench.workflows.sighted("a", PowerReport(stopped.id, Power.OFF, stopped.generation))
-    bench.workflows.sighted("b", PowerReport(moved.id, Power.RUNNING, 0))
-    bench.workflows.act(MEMBER, unanswered.id, Operation.STOP)
+    bench.endpoint.report_power("a", PowerReport(stopped.id, Power.OFF, stopped.generation))
+    bench.endpoint.report_power("b", PowerReport(moved.id, Power.RUNNING, 0))
+    bench.operations.servers.act(MEMBER, unanswered.id, Operation.STOP)
     time_out(bench, unanswered)
-    bench.workflows.act(MEMBER, deleted.id, Operation.DESTROY)
+    bench.operations.servers.act(MEMBER, deleted.id, Operation.DESTROY)
     for _ in range(2):  # the first answer is lost, and the agent stays away for long
         bench.driven.clear()
         register(bench, *everyone)
@@ -64,7 +64,7 @@ def test_a_reboot_starts_only_what_was_meant_to_run(bench):
 def test_a_guest_that_the_hosts_shutdown_saved_is_started_again(bench):
     server = running(bench)
     seen = (PowerReport(server.id, Power.SUSPENDED, server.generation),)
-    bench.workflows.register(
+    bench.endpoint.register(
         values.registration("a", "agent-a", values.inventory(), seen, "", "later")
     )
     assert bench.server(server).task is Task.AUTOSTARTING
@@ -83,13 +83,13 @@ def test_a_build_whose_answer_the_reboot_overtook_is_done_again(bench):
 
 def test_a_stop_calls_a_resumption_off(bench):
     register(bench, server := running(bench))
-    bench.workflows.act(MEMBER, server.id, Operation.STOP)
+    bench.operations.servers.act(MEMBER, server.id, Operation.STOP)
     assert phase(bench, server) == (State.STOPPED, Task.STOPPING)
 
 
 def test_a_host_is_asked_to_register_though_its_agents_other_host_already_has(bench):
     def arrive(host):
-        bench.workflows.register(
+        bench.endpoint.register(
             values.registration(host, "shared", values.inventory(), (), boot_id="1")
         )
 
@@ -99,17 +99,17 @@ def test_a_host_is_asked_to_register_though_its_agents_other_host_already_has(be
         processes.give_up_on(tx, ["shared"])
         hosts.mark_unheard(tx, ["shared"])
     arrive("x")
-    assert bench.workflows.heartbeat("shared", "").hosts_to_register == ("y",)
+    assert bench.endpoint.heartbeat("shared", "").hosts_to_register == ("y",)
     arrive("y")
-    assert bench.workflows.heartbeat("shared", "").hosts_to_register == ()
+    assert bench.endpoint.heartbeat("shared", "").hosts_to_register == ()
 
 
 def test_a_heartbeat_is_told_that_its_host_is_forced_down(bench):
     running(bench)
-    assert bench.workflows.heartbeat("agent-a", "").forced_down == ()
-    bench.workflows.set_forced_down("a", True)
+    assert bench.endpoint.heartbeat("agent-a", "").forced_down == ()
+    bench.operations.hosts.set_forced_down("a", True)
     for _ in range(2):
-        pulse = bench.workflows.heartbeat("agent-a", "")
+        pulse = bench.endpoint.heartbeat("agent-a", "")
         assert (pulse.forced_down, pulse.hosts_to_register) == (("a",), ())
         bench.register("a")
 
@@ -118,8 +118,8 @@ def test_a_heartbeat_is_told_that_its_host_is_forced_down(bench):
 def test_a_host_that_was_forced_down_meanwhile_starts_nothing(bench, registers_first):
     server = running(bench)
     for forced in (True, False):
-        bench.workflows.set_forced_down("a", forced)
-    assert bench.workflows.heartbeat("agent-a", "").hosts_to_register == ("a",)
+        bench.operations.hosts.set_forced_down("a", forced)
+    assert bench.endpoint.heartbeat("agent-a", "").hosts_to_register == ("a",)
     if registers_first:  # it was alive all along, and reboots only later
         seen = (PowerReport(server.id, Power.RUNNING, server.generation),)
         bench.register("a", *seen)
@@ -128,7 +128,7 @@ def test_a_host_that_was_forced_down_meanwhile_starts_nothing(bench, registers_f
 
 
 def test_a_name_passes_only_from_a_dead_agent_to_one_with_its_guests(bench):
-    server, call = running(bench), bench.workflows.roll_call
+    server, call = running(bench), bench.endpoint.acquire_hosts
     assert call(OwnershipRequest("agent-a", "", ("a",))) == OwnershipReply()
     assert "the name agent-a" in call(OwnershipRequest("agent-a", "new", ("z",))).refusal
     assert "the host a" in call(OwnershipRequest("other", "new", ("a",))).refusal
@@ -139,7 +139,7 @@ def test_a_name_passes_only_from_a_dead_agent_to_one_with_its_guests(bench):
     assert call(OwnershipRequest("agent-a", "new", ("a",))).show == ("a",)
     assert server.id in call(OwnershipRequest("agent-a", "new", ("a",), {"a": ()})).refusal
     assert call(OwnershipRequest("agent-a", "new", ("a",), {"a": (server.id,)})) == OwnershipReply()
-    assert "taken over" in bench.workflows.heartbeat("agent-a", "").refusal
+    assert "taken over" in bench.endpoint.heartbeat("agent-a", "").refusal
     assert register(bench).refusal
     assert not register(bench, identity="new").refusal
 
@@ -147,8 +147,10 @@ def test_a_name_passes_only_from_a_dead_agent_to_one_with_its_guests(bench):
 def test_a_reinstalled_host_is_let_in_once_it_is_forced_down(bench):
     running(bench)
     fall_silent(bench)
-    bench.workflows.set_forced_down("a", True)
-    assert bench.workflows.roll_call(OwnershipRequest("agent-a", "new", ("a",))) == OwnershipReply()
+    bench.operations.hosts.set_forced_down("a", True)
+    assert (
+        bench.endpoint.acquire_hosts(OwnershipRequest("agent-a", "new", ("a",))) == OwnershipReply()
+    )
 
 
 def test_only_new_hosts_join_disabled(ledger):
@@ -166,8 +168,8 @@ def test_a_deleted_host_returns_unlabelled_and_destroys_its_leftovers(bench):
         aggregates.add_host(tx, aggregate, "a", "nova")
     with pytest.raises(Conflict, match="empty"):
         bench.ledger.write(lambda tx: ownership.remove_host(tx, "a"))
-    bench.workflows.set_forced_down("a", True)
-    bench.workflows.act(MEMBER, server.id, Operation.DESTROY)
+    bench.operations.hosts.set_forced_down("a", True)
+    bench.operations.servers.act(MEMBER, server.id, Operation.DESTROY)
     bench.ledger.write(lambda tx: ownership.remove_host(tx, "a"))
     assert [host.name for host in bench.read(hosts.get_all)] == ["b", "c"]
     welcome = register(bench, server)

@@ -27,9 +27,9 @@ SCHEDULING = values.server()
 SPAWNING = replace(SCHEDULING, task=Task.SPAWNING, host="a", generation=1)
 
 
-def answer(server, result=ResultStatus.DONE, power=Power.RUNNING, **fields):
+def answer(server, status=ResultStatus.DONE, power=Power.RUNNING, **fields):
     fields = {"host": server.host, "generation": server.generation} | fields
-    outcome = CommandResult(server_id=server.id, result=result, power=power, **fields)
+    outcome = CommandResult(server_id=server.id, status=status, power=power, **fields)
     return step(server, CommandFinished(outcome), AT)
 
 

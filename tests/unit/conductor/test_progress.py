@@ -16,7 +16,7 @@ def test_a_build_that_advances_is_given_up_only_once_it_stops(bench):
     server = bench.place("a")
     for _ in range(5):
         wait(bench, 0.9)
-        bench.workflows.progressed([Progress("a", server.id, server.generation)])
+        bench.endpoint.report_progress([Progress("a", server.id, server.generation)])
     assert bench.server(server).task is Task.SPAWNING
     assert audit(bench.ledger, bench.conf.instance_build_timeout, "nova").violations == []
     wait(bench, 1.1)
@@ -27,6 +27,8 @@ def test_a_build_that_advances_is_given_up_only_once_it_stops(bench):
 def test_progress_counts_only_for_the_command_that_is_awaited(bench, host, generation):
     server = bench.place("a")
     wait(bench, 0.9)
-    bench.workflows.progressed([Progress(host, server.id, generation), Progress("a", "none", 1)])
+    bench.endpoint.report_progress(
+        [Progress(host, server.id, generation), Progress("a", "none", 1)]
+    )
     wait(bench, 0.2)
     assert bench.server(server).state is State.ERROR

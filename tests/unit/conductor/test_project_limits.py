@@ -31,7 +31,7 @@ def fail(bench, count):
 
 
 def trim(bench):
-    return bench.workflows.trimmer.trim()
+    return bench.operations.trimmer.trim()
 
 
 def churn(bench, count, **fields):
@@ -40,7 +40,7 @@ def churn(bench, count, **fields):
     for _ in range(count):
         bench.now += 1
         ids.append(bench.create(**fields)[0].id)
-        bench.workflows.act(MEMBER, ids[-1], Operation.DESTROY)
+        bench.operations.servers.act(MEMBER, ids[-1], Operation.DESTROY)
     return ids
 
 
@@ -63,7 +63,7 @@ def test_a_project_with_many_servers_in_error_must_delete_some(ledger, options, 
         with pytest.raises(OverQuota, match=f"servers in ERROR: the project has {allowed}"):
             create()
     assert bench.create(caller=OTHER)
-    bench.workflows.act(MEMBER, failed[0], Operation.DESTROY)
+    bench.operations.servers.act(MEMBER, failed[0], Operation.DESTROY)
     assert len(bench.create(max_count=10)) == 10
 
 
@@ -92,7 +92,7 @@ def test_a_project_keeps_its_latest_deleted_servers_and_costs_no_other_its_own(
     living, oldest = (bench.create()[0].id for _ in range(2))
     gone = churn(bench, 4)
     bench.now += 1
-    bench.workflows.act(MEMBER, oldest, Operation.DESTROY)
+    bench.operations.servers.act(MEMBER, oldest, Operation.DESTROY)
     assert trim(bench) == {"deleted servers": 2}
     left = bench.read(servers.get_many, [*theirs, living, oldest, *gone])
     assert left.keys() == {*theirs, living, oldest, *gone[2:]}
@@ -107,7 +107,7 @@ def test_closed_leases_and_idempotency_keys_are_bounded_too(any_ledger):
     for number in range(3):
         bench.now += 1
         ids.append(bench.submit(1, request_key=IdempotencyKey(str(number), "")))
-        bench.workflows.leases.cancel(MEMBER, ids[-1])
+        bench.operations.leases.cancel(MEMBER, ids[-1])
     assert trim(bench) == {"deleted servers": 1, "closed leases": 1, "idempotency keys": 1}
     assert bench.read(leases.get_many, [still_open, *ids]).keys() == {still_open, *ids[1:]}
     with pytest.raises(Repeated):
@@ -150,7 +150,7 @@ def test_a_server_that_is_rebooted_for_ever_keeps_its_latest_requests_whole(
     bench.finish(server := bench.place("a"))
 
     def act(verb, request_id, power):
-        bench.workflows.act(replace(MEMBER, request_id=request_id), server.id, verb)
+        bench.operations.servers.act(replace(MEMBER, request_id=request_id), server.id, verb)
         bench.finish(bench.server(server), power=power)
 
     def history():

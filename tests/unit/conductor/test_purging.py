@@ -34,7 +34,7 @@ def running(bench, host="a", **fields):
 
 
 def act(bench, server, verb, power, request_id="req-test"):
-    bench.workflows.act(replace(MEMBER, request_id=request_id), server.id, verb)
+    bench.operations.servers.act(replace(MEMBER, request_id=request_id), server.id, verb)
     if (server := bench.server(server)).task:
         bench.finish(server, power=power)
 
@@ -94,7 +94,7 @@ def test_a_shared_explanation_goes_with_the_last_of_its_servers(bench):
 
 def test_a_server_stays_while_a_host_may_have_its_guest(bench):
     left_behind, seen_again = running(bench, "a"), running(bench, "b")
-    bench.workflows.set_forced_down("a", True)
+    bench.operations.hosts.set_forced_down("a", True)
     for server in left_behind, seen_again:
         act(bench, server, Operation.DESTROY, None)
     before = bench.now + DAY

@@ -9,13 +9,13 @@ def test_a_recount_names_ghosts_missing_rows_and_wrong_powers(any_ledger):
     right, wrong = bench.place("a"), bench.place("a")
     bench.finish(right)
     bench.finish(wrong)
-    bench.workflows.sighted("b", PowerReport("ghost", Power.RUNNING, 0))
+    bench.endpoint.report_power("b", PowerReport("ghost", Power.RUNNING, 0))
     tallies = [
         ResyncReport("a", {right.id: Power.RUNNING, wrong.id: Power.OFF}),
         ResyncReport("b", {"unheard-of": Power.RUNNING}),
         ResyncReport("c"),
     ]
-    assert bench.workflows.recount(tallies) == {"a": [wrong.id], "b": ["ghost", "unheard-of"]}
+    assert bench.endpoint.resync(tallies) == {"a": [wrong.id], "b": ["ghost", "unheard-of"]}
 
 
 def test_a_recount_compares_only_addresses_that_would_be_believed(ledger):
@@ -27,9 +27,9 @@ def test_a_recount_compares_only_addresses_that_would_be_believed(ledger):
     def differs(*pairs):
         addresses = {server.id: pairs} if pairs else {}
         return bool(
-            bench.workflows.recount([ResyncReport("a", {server.id: Power.RUNNING}, addresses)])
+            bench.endpoint.resync([ResyncReport("a", {server.id: Power.RUNNING}, addresses)])
         )
 
     assert (differs(), differs(noise), differs(leased)) == (False, False, True)
-    bench.workflows.sighted("a", PowerReport(server.id, Power.RUNNING, 1, (leased,)))
+    bench.endpoint.report_power("a", PowerReport(server.id, Power.RUNNING, 1, (leased,)))
     assert (differs(), differs(leased, noise)) == (True, False)

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from conductor.assembly import assemble
+from conductor.service import assemble
 from hostler.model.errors import Unavailable
 from hostler.model.plans import Goal, PlanRequest
 from hostler.rpc.bus import NoReply
@@ -35,7 +35,7 @@ class Deserted:
 def test_it_waits_only_for_the_call_that_is_out(ledger, method):
     bench, bus = LeaseBench(ledger), Deserted()
     with ExitStack() as running:
-        bench.workflows, _ = assemble(bench.conf, ledger, bus, Random(1), running)
+        bench.operations, _ = assemble(bench.conf, ledger, bus, Random(1), running)
         ask = bench.submit if method == "serve_leases" else bench.create
         ask()
         assert bus.calls.get(timeout=30) == method

@@ -90,7 +90,7 @@ def test_orders_of_one_transaction_see_each_others_addresses(quick):
     orders = [wanted, wanted, order(networks=(LAN,), min_count=4, max_count=4)]
     orders += [order(networks=(LAN, TWIN)), order(networks=(LAN,), max_count=9)]
     orders += [order(networks=(LAN,))] * 2
-    answers = quick.ledger.write(lambda tx: quick.workflows._intake.accept(tx, orders))
+    answers = quick.ledger.write(lambda tx: quick.operations.servers._creator.accept(tx, orders))
     short = "The network lan has too few addresses: {} needed, and {} free of the 4 in {}."
     assert [given(each) if isinstance(each, list) else str(each) for each in answers] == [
         ["10.0.0.4/29"],
@@ -135,10 +135,10 @@ def test_what_a_quota_refuses_takes_no_address(ledger):
 def test_a_deleted_servers_address_waits_for_its_guest_and_is_reused_last(bench):
     server = bench.place("a", networks=(LAN,))
     bench.finish(server)
-    bench.workflows.act(MEMBER, server.id, Operation.DESTROY)
+    bench.operations.servers.act(MEMBER, server.id, Operation.DESTROY)
     bench.finish(bench.server(server), ResultStatus.FAILED)
     assert held(bench) == ["10.0.0.2"]
-    bench.workflows.act(MEMBER, server.id, Operation.DESTROY)
+    bench.operations.servers.act(MEMBER, server.id, Operation.DESTROY)
     bench.finish(bench.server(server), power=None)
     assert held(bench) == []
     assert given(bench.create(networks=(LAN,), max_count=9)) == ALL_OF_LAN[1:] + ALL_OF_LAN[:1]
@@ -153,8 +153,8 @@ def test_a_failed_build_keeps_its_address_only_to_try_again(ledger, attempts, ke
 
 def test_a_guest_left_on_a_forced_down_host_keeps_its_address(bench):
     server = bench.place("a", networks=(LAN,))
-    bench.workflows.set_forced_down("a", True)
-    bench.workflows.act(MEMBER, server.id, Operation.DESTROY)
+    bench.operations.hosts.set_forced_down("a", True)
+    bench.operations.servers.act(MEMBER, server.id, Operation.DESTROY)
     assert (bench.usage(), held(bench), codes(bench)) == (Usage(), ["10.0.0.2"], [])
     (destroy,) = bench.register("a").destroy
     bench.finish(destroy, power=None)
@@ -164,7 +164,7 @@ def test_a_guest_left_on_a_forced_down_host_keeps_its_address(bench):
 def test_deleting_a_dead_hosts_service_frees_what_it_kept(bench):
     for host in "ab":
         bench.place(host, networks=(LAN,))
-        bench.workflows.set_forced_down(host, True)
+        bench.operations.hosts.set_forced_down(host, True)
     bench.ledger.write(lambda tx: remove_host(tx, "a"))
     assert (held(bench), codes(bench)) == (["10.0.0.4"], [])
 
@@ -190,12 +190,12 @@ def test_only_a_servers_own_host_and_nic_tell_its_address(bench):
         return {address for _, address in bench.read(addresses.seen, [server])[server.id]}
 
     noise = [(static, "10.9.9.9"), ("other", "10.9.9.8"), (mac, "fe80::1"), (mac, "<b>")]
-    bench.workflows.sighted("a", sighting((mac.upper(), "192.0.2.7"), *noise))
-    bench.workflows.sighted("b", sighting((mac, "192.0.2.8")))
+    bench.endpoint.report_power("a", sighting((mac.upper(), "192.0.2.7"), *noise))
+    bench.endpoint.report_power("b", sighting((mac, "192.0.2.8")))
     assert seen() == {"192.0.2.7"}
     bench.register("a", sighting((mac, "FD00::0:7")))
     assert seen() == {"fd00::7"}
-    bench.workflows.act(MEMBER, server.id, Operation.DESTROY)
+    bench.operations.servers.act(MEMBER, server.id, Operation.DESTROY)
     bench.finish(bench.server(server), power=None)
     assert seen() == set()
 

@@ -12,7 +12,7 @@ from tests.support.conductors import MEMBER
 def test_a_delete_gives_everything_back_once(bench):
     server = bench.place("a")
     bench.finish(server)
-    bench.workflows.act(MEMBER, server.id, Operation.DESTROY)
+    bench.operations.servers.act(MEMBER, server.id, Operation.DESTROY)
     deleting = bench.server(server)
     assert (bench.host("a").claims, bench.driven[-1]) == (1, (server.id, Task.DELETING))
     for _ in range(2):
@@ -33,13 +33,13 @@ def test_a_success_clears_a_hosts_failures(bench):
 def test_a_returning_host_destroys_what_was_deleted_while_it_was_forced_down(bench):
     server = bench.place("a")
     bench.finish(server)
-    bench.workflows.set_forced_down("a", True)
-    bench.workflows.act(MEMBER, server.id, Operation.DESTROY)
+    bench.operations.hosts.set_forced_down("a", True)
+    bench.operations.servers.act(MEMBER, server.id, Operation.DESTROY)
     assert (bench.server(server).state, bench.host("a").claims) == (State.DELETED, 0)
 
     stranger = PowerReport("stranger", Power.RUNNING, 0)
     [destroy] = bench.register("a", PowerReport(server.id, Power.RUNNING, 1), stranger).destroy
-    assert (destroy.server_id, destroy.verb) == (server.id, Operation.DESTROY)
+    assert (destroy.server_id, destroy.operation) == (server.id, Operation.DESTROY)
     bench.finish(destroy, ResultStatus.FAILED)
     bench.reconciler.destroy_leftovers()
     assert bench.sent[-1].generation == destroy.generation + 1
@@ -72,22 +72,22 @@ def watch(bench, liveness, seconds, beating=()):
     for _ in range(seconds // 10):
         bench.now += 10
         for host in beating:
-            bench.workflows.heartbeat(f"agent-{host}", "")
+            bench.endpoint.heartbeat(f"agent-{host}", "")
         liveness.check()
 
 
 def test_a_silent_agents_host_is_down_until_it_registers(bench):
     watch(bench, Liveness(bench.conf, bench.ledger, lambda: None), 80, beating="b")
     assert (bench.host("a").up, bench.host("b").up) == (False, True)
-    assert all(bench.workflows.heartbeat("agent-a", "").register_again for _ in range(2))
+    assert all(bench.endpoint.heartbeat("agent-a", "").register_again for _ in range(2))
     bench.register("a")
     assert bench.host("a").up
-    assert not bench.workflows.heartbeat("agent-a", "").register_again
+    assert not bench.endpoint.heartbeat("agent-a", "").register_again
 
 
 def test_a_host_that_its_agent_no_longer_serves_is_down(bench):
-    bench.workflows.roll_call(OwnershipRequest("agent-a", "", ("a",)))
-    bench.workflows.roll_call(OwnershipRequest("agent-b", "", ()))
+    bench.endpoint.acquire_hosts(OwnershipRequest("agent-a", "", ("a",)))
+    bench.endpoint.acquire_hosts(OwnershipRequest("agent-b", "", ()))
     assert [bench.host(name).up for name in "abc"] == [True, False, True]
 
 
@@ -118,10 +118,10 @@ def test_a_sighting_that_overtakes_an_outcome_is_refused_so_that_it_comes_again(
     server = bench.place("a")
     shut_down = PowerReport(server.id, Power.OFF, server.generation)
     with pytest.raises(Conflict):
-        bench.workflows.sighted("a", shut_down)
+        bench.endpoint.report_power("a", shut_down)
     bench.register("a", shut_down)
     assert bench.driven[-1] == (server.id, Task.SPAWNING)
 
     bench.finish(server)
-    bench.workflows.sighted("a", shut_down)
+    bench.endpoint.report_power("a", shut_down)
     assert bench.server(server).state is State.STOPPED

@@ -56,7 +56,7 @@ def cancel(request: Request) -> None:
         lease = _find(request, db)
         for server in leases.servers_of(db, [lease])[lease.id]:
             check_unlocked(server, request.is_admin)
-    request.workflows.leases.cancel(request.caller, lease.id)
+    request.operations.leases.cancel(request.caller, lease.id)
 
 
 def _find(request: Request, db: Reader) -> Lease:

@@ -13,7 +13,7 @@ _REBOOT = fields.wrapped("type", fields.choice("HARD", "Hard", "hard", "SOFT", "
 
 
 def act(verb: Operation, call: Request) -> None:
-    call.workflows.act(call.caller, read_named_server(call).id, verb, call.is_admin)
+    call.operations.servers.act(call.caller, read_named_server(call).id, verb, call.is_admin)
 
 
 def reboot(call: Request) -> None:

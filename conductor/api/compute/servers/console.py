@@ -19,7 +19,7 @@ _ALL_LINES = -1
 def show(request: Request) -> Json:
     server, length = read_named_server(request), (request.body[_ACTION] or {}).get("length")
     try:
-        output = request.workflows.console_log(server)
+        output = request.operations.servers.console_log(server)
     except (NoReply, RemoteFailure) as error:
         request_id = request.caller.request_id
         LOG.warning("%s could not read a console: %s", request_id, one_line(str(error)))

@@ -62,11 +62,13 @@ def evacuate(request: Request) -> None:
 
 
 def confirm(request: Request) -> None:
-    request.workflows.moves.confirm(request.caller, read_named_server(request).id, request.is_admin)
+    request.operations.moves.confirm(
+        request.caller, read_named_server(request).id, request.is_admin
+    )
 
 
 def revert(request: Request) -> None:
-    request.workflows.moves.revert(request.caller, read_named_server(request).id, request.is_admin)
+    request.operations.moves.revert(request.caller, read_named_server(request).id, request.is_admin)
 
 
 def _on_shared_storage(db: Reader, server: Server) -> bool:
@@ -84,7 +86,7 @@ def _host(request: Request, server: Server, given: Json | None) -> str | None:
 
 def _move(request: Request, server: Server, wish: MoveRequest) -> None:
     """A refused move leaves the server as it was, so a client that only polls would miss it."""
-    moves = request.workflows.moves
+    moves = request.operations.moves
     move = moves.begin(request.caller, server.id, wish, request.is_admin)
     only_waits(request.turn)
     move = moves.await_placement(server.id, move.uuid, PLACEMENT_SECONDS)

@@ -61,7 +61,7 @@ def rebuild(request: Request) -> Reply:
         by_admin=request.is_admin,
         may_use_zero_disk=request.may(ZERO_DISK),
     )
-    server = request.workflows.rebuilds.accept(
+    server = request.operations.rebuilds.accept(
         order, server, partial(_amend, request, given, user_data)
     )
     with request.ledger.read() as db:

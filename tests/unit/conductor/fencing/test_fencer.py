@@ -27,12 +27,14 @@ class Watch:
         self.during_command = self.ping = self.before_drain = lambda: None
         ledger.clock = lambda: self.now
         self.speak(*"abcd")
-        workflows = SimpleNamespace(
-            set_forced_down=lambda *a: ledger.write(lambda tx: hosts.set_forced_down(tx, *a)),
+        operations = SimpleNamespace(
+            hosts=SimpleNamespace(
+                set_forced_down=lambda *a: ledger.write(lambda tx: hosts.set_forced_down(tx, *a))
+            ),
             plans=SimpleNamespace(drain=self._drain),
         )
         self.fencers = [
-            Fencer(CONF, ledger, workflows, self._fence, lambda: self.ping()) for _ in range(2)
+            Fencer(CONF, ledger, operations, self._fence, lambda: self.ping()) for _ in range(2)
         ]
 
     def speak(self, *names):

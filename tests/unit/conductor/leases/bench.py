@@ -74,7 +74,7 @@ class LeaseBench(Bench):
 
     def tend(self, after=0):
         self.now += after
-        self.workflows.leases.tend()
+        self.operations.leases.tend()
 
 
 def _claim(server):

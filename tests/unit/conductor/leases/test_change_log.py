@@ -36,7 +36,7 @@ def test_the_end_of_a_lease(bench, lines_about, caplog):
 
 def test_a_cancel_names_its_user(bench, lines_about):
     lease_id = bench.running()
-    bench.workflows.leases.cancel(MEMBER, lease_id)
+    bench.operations.leases.cancel(MEMBER, lease_id)
     who = f"user={MEMBER.user_id} project={MEMBER.project_id}"
     assert lines_about(lease_id) == [[f'{who} action=delete cause="Its lease was cancelled."']] * 2
 

@@ -52,24 +52,24 @@ def test_a_delete_that_fails_at_the_end_is_tried_again(bench):
 
 def test_a_cancelled_reservation_holds_nothing(bench):
     bench.reserve(lease_id := bench.submit())
-    bench.workflows.leases.cancel(MEMBER, lease_id)
+    bench.operations.leases.cancel(MEMBER, lease_id)
     cancelled = bench.lease(lease_id)
     assert (cancelled.state, cancelled.due_at) == (LeaseState.CANCELLED, None)
     assert (bench.read(bookings.of_leases, [lease_id]), bench.usage()) == ([], Usage())
     bench.now += 1
-    bench.workflows.leases.cancel(MEMBER, lease_id)
+    bench.operations.leases.cancel(MEMBER, lease_id)
     assert bench.lease(lease_id) == cancelled
     with pytest.raises(NotFound):
-        bench.workflows.leases.cancel(MEMBER, values.new_id())
+        bench.operations.leases.cancel(MEMBER, values.new_id())
 
 
 def test_deleting_servers_shrinks_a_lease_and_then_closes_it(bench):
     bench.reserve(lease_id := bench.submit(3))
     first, *others = bench.members(lease_id)
-    bench.workflows.act(MEMBER, first.id, Operation.DESTROY)
+    bench.operations.servers.act(MEMBER, first.id, Operation.DESTROY)
     assert (bench.lease(lease_id).count, len(bench.read(bookings.of_leases, [lease_id]))) == (2, 2)
     together = [ServerEvent(server.id, Requested(Operation.DESTROY, MEMBER)) for server in others]
-    bench.ledger.write(lambda tx: bench.workflows.transitions.apply(tx, together))
+    bench.ledger.write(lambda tx: bench.operations.transitions.apply(tx, together))
     assert bench.lease(lease_id).state is LeaseState.CANCELLED
 
 
@@ -118,7 +118,7 @@ def test_a_failed_lease_deletes_a_server_that_was_in_error_with_its_guest(ledger
     lease_id = bench.start(bench.submit(keeps_errors=True))
     built, unbuilt = bench.members(lease_id)
     bench.finish(built, power=Power.RUNNING)
-    bench.workflows.act(MEMBER, built.id, Operation.DESTROY)
+    bench.operations.servers.act(MEMBER, built.id, Operation.DESTROY)
     bench.finish(bench.server(built), ResultStatus.FAILED, Power.RUNNING)
     bench.finish(unbuilt, ResultStatus.FAILED, None)
     bench.tend()
@@ -137,7 +137,7 @@ def test_a_build_that_is_placed_again_leaves_the_lease_running(bench):
 def test_deleting_an_image_fails_only_the_leases_that_have_yet_to_be_built(bench):
     suspended, reserved = bench.suspended(), bench.submit()
     bench.reserve(reserved)
-    bench.workflows.delete_image(values.IMAGE.id)
+    bench.operations.images.delete(values.IMAGE.id)
     assert "was deleted" in bench.lease(reserved).fault.message
     assert [bench.lease(each).state for each in (suspended, reserved)] == ["suspended", "failed"]
     assert (bench.read(bookings.of_leases, [reserved]), bench.usage().instances) == ([], 2)
@@ -153,7 +153,7 @@ def test_a_waiting_or_suspended_server_takes_no_action_but_a_delete(bench):
             Operation.REBUILD,
         ):
             with pytest.raises(Conflict):
-                bench.workflows.act(MEMBER, bench.members(lease_id)[0].id, verb)
+                bench.operations.servers.act(MEMBER, bench.members(lease_id)[0].id, verb)
 
 
 @pytest.mark.parametrize(
@@ -164,7 +164,7 @@ def test_a_failed_delete_during_a_wake_leaves_the_claim_that_the_guest_needs(
     bench, power, state, whole
 ):
     server = bench.members(bench.start(bench.suspended()))[0]
-    bench.workflows.act(MEMBER, server.id, Operation.DESTROY)
+    bench.operations.servers.act(MEMBER, server.id, Operation.DESTROY)
     bench.finish(bench.server(server), ResultStatus.FAILED, power)
     (claim,) = bench.read(claims.of_servers, [server.id])
     assert (bench.server(server).state, claim.amounts.memory_mb > 0) == (state, whole)
@@ -172,7 +172,7 @@ def test_a_failed_delete_during_a_wake_leaves_the_claim_that_the_guest_needs(
 
 def test_a_failed_delete_opens_no_way_to_start_a_suspended_guest(bench):
     server = bench.members(lease_id := bench.suspended())[0]
-    bench.workflows.act(MEMBER, server.id, Operation.DESTROY)
+    bench.operations.servers.act(MEMBER, server.id, Operation.DESTROY)
     bench.finish(bench.server(server), ResultStatus.FAILED, Power.SUSPENDED)
     assert (bench.server(server).state, bench.lease(lease_id).count) == (State.SUSPENDED, 2)
 
@@ -180,16 +180,16 @@ def test_a_failed_delete_opens_no_way_to_start_a_suspended_guest(bench):
 @pytest.mark.parametrize("ending", ["ends", "is cancelled", "is preempted"])
 def test_a_large_lease_is_changed_a_few_servers_to_a_transaction(bench, monkeypatch, ending):
     monkeypatch.setattr(lease_service, "MOST_SERVERS", 2)
-    lease_id, sizes, apply = bench.running(count=3), [], bench.workflows.transitions.apply
+    lease_id, sizes, apply = bench.running(count=3), [], bench.operations.transitions.apply
     monkeypatch.setattr(
-        bench.workflows.transitions,
+        bench.operations.transitions,
         "apply",
         lambda tx, happenings: sizes.append(len(happenings)) or apply(tx, happenings),
     )
     if ending == "ends":
         bench.tend(100)
     elif ending == "is cancelled":
-        bench.workflows.leases.cancel(MEMBER, lease_id)
+        bench.operations.leases.cancel(MEMBER, lease_id)
         bench.tend()
     else:
         bench.preempt(lease_id)

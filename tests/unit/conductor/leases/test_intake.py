@@ -77,7 +77,7 @@ def test_a_queue_shuts_out_no_boot_and_has_a_limit_of_its_own(ledger):
     bench.submit(5)
     with pytest.raises(Overloaded, match="max_open"):
         bench.submit()
-    bench.workflows.leases.cancel(MEMBER, first)
+    bench.operations.leases.cancel(MEMBER, first)
     assert bench.submit()
 
 

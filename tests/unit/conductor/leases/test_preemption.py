@@ -18,7 +18,9 @@ from tests.unit.conductor.leases.bench import LeaseBench
 
 
 def verbs(bench, lease_id):
-    return [c.verb for c in bench.read(CommandBuilder(bench.conf).compose, bench.members(lease_id))]
+    return [
+        c.operation for c in bench.read(CommandBuilder(bench.conf).compose, bench.members(lease_id))
+    ]
 
 
 def losses(bench, server):
@@ -80,7 +82,7 @@ def test_a_host_that_has_shrunk_below_its_claims_can_still_suspend(bench):
 
 def test_a_guest_that_was_off_wakes_as_it_was(bench):
     [server] = bench.members(lease_id := bench.running(count=1))
-    bench.workflows.act(MEMBER, server.id, Operation.STOP)
+    bench.operations.servers.act(MEMBER, server.id, Operation.STOP)
     bench.answer(bench.preempt(lease_id), Power.OFF)
     assert (bench.server(server).state, bench.host("a").used.memory_mb) == (State.SUSPENDED, 0)
     bench.answer(bench.start(lease_id), Power.OFF)
@@ -115,7 +117,7 @@ def test_a_guest_whose_suspension_goes_wrong_is_shut_down_and_booted_later(bench
         bench.finish(second, ResultStatus.FAILED, Power.RUNNING)
     elif trouble == "is not answered":
         overdue = [ServerEvent(second.id, TimedOut())]
-        bench.ledger.write(lambda tx: bench.workflows.transitions.apply(tx, overdue))
+        bench.ledger.write(lambda tx: bench.operations.transitions.apply(tx, overdue))
     else:
         bench.tend(19)
         assert bench.tasks(lease_id) == [None, Task.SUSPENDING]
@@ -150,7 +152,7 @@ def test_a_guest_that_does_not_wake_is_booted_from_its_disks(bench, answered):
         bench.finish(second, ResultStatus.FAILED, Power.SUSPENDED)
     else:
         overdue = [ServerEvent(second.id, TimedOut())]
-        bench.ledger.write(lambda tx: bench.workflows.transitions.apply(tx, overdue))
+        bench.ledger.write(lambda tx: bench.operations.transitions.apply(tx, overdue))
     bench.tend()
     assert (verbs(bench, lease_id), bench.lease(lease_id).state) == (
         [Operation.HARD_REBOOT],
@@ -161,7 +163,7 @@ def test_a_guest_that_does_not_wake_is_booted_from_its_disks(bench, answered):
 @pytest.mark.parametrize("result", [ResultStatus.DONE, ResultStatus.FAILED])
 def test_a_preemption_waits_for_a_rebuild(bench, result):
     rebuilt = bench.members(lease_id := bench.running())[0]
-    bench.workflows.act(MEMBER, rebuilt.id, Operation.REBUILD)
+    bench.operations.servers.act(MEMBER, rebuilt.id, Operation.REBUILD)
     assert bench.tasks(bench.preempt(lease_id)) == [Task.REBUILDING, Task.SUSPENDING]
     bench.finish(bench.server(rebuilt), result, Power.RUNNING)
     bench.tend()
@@ -182,10 +184,10 @@ def test_a_preemption_waits_for_a_build_once_a_sibling_has_run(bench):
 @pytest.mark.parametrize("suspend", [False, True])
 def test_a_host_that_is_forced_down_in_a_preemption_keeps_the_disks(bench, suspend):
     lease_id = bench.preempt(bench.running(), suspend)
-    bench.workflows.set_forced_down("a", True)
+    bench.operations.hosts.set_forced_down("a", True)
     bench.tend()
     assert bench.read(leftovers.on_hosts, ["a"]) == []
-    bench.workflows.set_forced_down("a", False)
+    bench.operations.hosts.set_forced_down("a", False)
     bench.answer(lease_id, Power.OFF)
     assert_keeps_only_its_disks(bench, lease_id)
 
@@ -196,7 +198,7 @@ def test_each_loss_of_a_disk_is_an_event_with_its_cause(bench, cause):
     if cause == "requeues":
         bench.preempt(lease_id, suspend=False, requeue=True)
     elif cause == "was cancelled":
-        bench.workflows.leases.cancel(MEMBER, lease_id)
+        bench.operations.leases.cancel(MEMBER, lease_id)
     else:
         bench.tend(100)
     bench.answer(lease_id, None)
@@ -212,7 +214,7 @@ def test_a_lease_whose_end_passed_in_an_outage_is_not_preempted(bench):
 def test_a_server_deleted_during_a_suspension_leaves_the_rest_suspended(bench):
     lease_id = bench.preempt(bench.running())
     doomed, other = bench.members(lease_id)
-    bench.workflows.act(MEMBER, doomed.id, Operation.DESTROY)
+    bench.operations.servers.act(MEMBER, doomed.id, Operation.DESTROY)
     bench.finish(other, power=Power.SUSPENDED)
     bench.answer(lease_id, None)
     assert (bench.lease(lease_id).state, bench.lease(lease_id).count) == (LeaseState.SUSPENDED, 1)
@@ -220,7 +222,7 @@ def test_a_server_deleted_during_a_suspension_leaves_the_rest_suspended(bench):
 
 def test_a_server_whose_rebuild_left_no_guest_keeps_its_disks_when_it_is_preempted(bench):
     lost = bench.members(lease_id := bench.running())[0]
-    bench.workflows.act(MEMBER, lost.id, Operation.REBUILD)
+    bench.operations.servers.act(MEMBER, lost.id, Operation.REBUILD)
     bench.finish(bench.server(lost), ResultStatus.FAILED, None)
     bench.preempt(lease_id)
     bench.finish(bench.server(lost), ResultStatus.FAILED, None)
@@ -232,9 +234,9 @@ def test_a_server_whose_rebuild_left_no_guest_keeps_its_disks_when_it_is_preempt
 @pytest.mark.parametrize("beforehand", [False, True])
 def test_a_guest_on_a_forced_down_host_is_never_built_a_second_time(bench, beforehand):
     lease_id = bench.running()
-    bench.workflows.set_forced_down("a", beforehand)
+    bench.operations.hosts.set_forced_down("a", beforehand)
     bench.preempt(lease_id, suspend=False, requeue=True)
-    bench.workflows.set_forced_down("a", True)
+    bench.operations.hosts.set_forced_down("a", True)
     bench.tend()
     assert "forced down" in bench.lease(lease_id).fault.message
     assert (bench.host("a").claims, bench.usage(), bench.members(lease_id)) == (0, Usage(), [])
@@ -249,10 +251,10 @@ def test_a_guest_that_cannot_be_destroyed_keeps_its_claim_and_fails_the_lease(be
 
 def test_a_hosts_reboot_starts_a_guest_that_was_waking_and_none_that_is_suspended(bench):
     host = values.registration("a", "agent-a", values.inventory(), ())
-    bench.workflows.register(replace(host, boot_id="first"))
+    bench.operations.register(replace(host, boot_id="first"))
     both = bench.suspended(), bench.start(bench.suspended())
     off = tuple(PowerReport(s.id, Power.OFF, 2) for each in both for s in bench.members(each))
-    bench.workflows.register(replace(host, boot_id="second", guests=off, serial=host.serial + 1))
+    bench.operations.register(replace(host, boot_id="second", guests=off, serial=host.serial + 1))
     assert [bench.tasks(each) for each in both] == [[None] * 2, [Task.AUTOSTARTING] * 2]
     assert {server.state for server in bench.members(both[0])} == {State.SUSPENDED}
 
@@ -260,7 +262,7 @@ def test_a_hosts_reboot_starts_a_guest_that_was_waking_and_none_that_is_suspende
 def test_a_server_that_outlives_its_delete_is_not_left_asleep_in_a_lease_that_runs(bench):
     lease_id = bench.start(bench.suspended())
     doomed, other = bench.members(lease_id)
-    bench.workflows.act(MEMBER, doomed.id, Operation.DESTROY)
+    bench.operations.servers.act(MEMBER, doomed.id, Operation.DESTROY)
     bench.finish(other, power=Power.RUNNING)
     bench.finish(bench.server(doomed), ResultStatus.FAILED, Power.SUSPENDED)
     bench.tend()
@@ -271,5 +273,5 @@ def test_a_server_that_outlives_its_delete_is_not_left_asleep_in_a_lease_that_ru
 def test_a_suspended_lease_gives_up_its_whole_slot_when_a_server_is_deleted(bench):
     bench.reserve(lease_id := bench.suspended())
     bench.change(lease_id, state=LeaseState.SUSPENDED, due_at=None)
-    bench.workflows.act(MEMBER, bench.members(lease_id)[0].id, Operation.DESTROY)
+    bench.operations.servers.act(MEMBER, bench.members(lease_id)[0].id, Operation.DESTROY)
     assert bench.read(bookings.of_leases, [lease_id]) == []

@@ -17,7 +17,7 @@ class Rig:
         self.bench, self.wakes, self.calls, self.scheduler = bench, [], 0, lambda: False
         monkeypatch.setattr(lease_trigger, "Batcher", self._batcher)
         self.waker = lease_trigger.LeaseTrigger(
-            bench.ledger, bench.workflows.leases, self, look_interval=10
+            bench.ledger, bench.operations.leases, self, look_interval=10
         )
         self.serves(tick_after=0)
 
@@ -51,7 +51,7 @@ def queue(bench):
 
 def release(bench):
     server = bench.place("a")
-    bench.workflows.act(MEMBER, server.id, Operation.DESTROY)
+    bench.operations.servers.act(MEMBER, server.id, Operation.DESTROY)
     bench.finish(bench.server(server), power=None)
 
 
@@ -106,7 +106,7 @@ def test_leases_end_while_no_scheduler_answers_and_the_wake_is_not_lost(bench, r
 
 
 def test_a_decision_just_after_a_look_at_the_lease_is_not_missed(bench, monkeypatch):
-    keeper, lease_id, read = bench.workflows.leases, bench.submit(), bench.ledger.read
+    keeper, lease_id, read = bench.operations.leases, bench.submit(), bench.ledger.read
     assert keeper.await_decision(lease_id, 0.001).state is LeaseState.PENDING
 
     @contextmanager
@@ -127,4 +127,4 @@ def test_with_no_scheduler_there_are_no_prospects(bench):
         raise Unavailable("away")
 
     bench.inquire = inquire
-    assert bench.workflows.leases.prospects(["lease"], explain=False) == {}
+    assert bench.operations.leases.prospects(["lease"], explain=False) == {}

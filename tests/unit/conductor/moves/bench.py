@@ -32,7 +32,7 @@ class MoveBench(LeaseBench):
         self.storage = None  # what hosts say that they share, from their next registration
         self.tolerated = set()  # of what an audit finds
         super().__init__(ledger, DEFAULT={"allow_resize_to_same_host": True}, **options)
-        self.moves, self._composer = self.workflows.moves, CommandBuilder(self.conf)
+        self.moves, self._composer = self.operations.moves, CommandBuilder(self.conf)
         self.placer = build.placer(ledger, self.conf)
         with ledger.transaction() as tx:
             flavors.add(tx, WIDE)
@@ -67,7 +67,7 @@ class MoveBench(LeaseBench):
         self.ledger.write(lambda tx: self.moves.begin_in(tx, MEMBER, dict.fromkeys(ids, unit)))
 
     def act(self, id_, verb):
-        self.workflows.act(MEMBER, id_, verb)
+        self.operations.servers.act(MEMBER, id_, verb)
 
     def abort(self, id_):
         self.moves.abort(MEMBER, id_, self.last_move(id_).uuid)
@@ -83,7 +83,7 @@ class MoveBench(LeaseBench):
         command = self.command(id_)
         if command is None or command.host in self.down:
             return None
-        self.done.append(f"{command.verb} {command.host}")
+        self.done.append(f"{command.operation} {command.host}")
         return self.hosts.perform(command, fail)
 
     def step(self, id_, fail=False, **said):
@@ -91,7 +91,7 @@ class MoveBench(LeaseBench):
         if self[id_].task is Task.MOVE_SCHEDULING:
             self.placer.place([[id_]])
         elif outcome := self.perform(id_, fail):
-            self.workflows.finished(replace(outcome, **said))
+            self.endpoint.report_result(replace(outcome, **said))
         else:
             return False
         self.check()
@@ -123,7 +123,7 @@ class MoveBench(LeaseBench):
         shown = [self.hosts.sighting(host, id_) for id_ in self.hosts.copies[host]]
         guests = tuple(each for each in shown if each.power)
         boot_id, inventory = str(self.boots[host]), values.inventory(storage=self.storage)
-        return self.workflows.register(
+        return self.endpoint.register(
             values.registration(host, f"agent-{host}", inventory, guests, boot_id=boot_id)
         )
 
@@ -136,11 +136,11 @@ class MoveBench(LeaseBench):
     def force_down(self, host):
         self.hosts.cut_power(host)
         self.down.add(host)
-        self.workflows.set_forced_down(host, True)
+        self.operations.hosts.set_forced_down(host, True)
         self.check()
 
     def bring_back(self, host, fail=False):
-        self.workflows.set_forced_down(host, False)
+        self.operations.hosts.set_forced_down(host, False)
         self.down.discard(host)
         self.reboot(host)
         self.clear_leftovers(fail)
@@ -153,12 +153,12 @@ class MoveBench(LeaseBench):
             if command.host not in self.down:
                 outcome = self.hosts.perform(command, fail)
                 assert outcome, "the host would ignore this command for ever"
-                self.workflows.finished(outcome)
+                self.endpoint.report_result(outcome)
         self.check()
 
     def shut_down_inside(self, id_, host):
         self.hosts.copies[host][id_].power = Power.OFF
-        self.workflows.sighted(host, self.hosts.sighting(host, id_))
+        self.endpoint.report_power(host, self.hosts.sighting(host, id_))
 
     def claims(self, id_):
         return {claim.host: claim.amounts for claim in self.read(claims.of_servers, [id_])}

@@ -36,16 +36,16 @@ class Hosts:
         journal, server_id = self.journals[command.host], command.server_id
         if (last := journal.get(server_id)) and last.generation >= command.generation:
             return last if last.generation == command.generation else None
-        verb = getattr(self, f"_{command.verb.name.lower()}")
+        verb = getattr(self, f"_{command.operation.name.lower()}")
         done = not fail and verb(command, self.copies[command.host]) is not False
         journal[server_id] = CommandResult(
             host=command.host,
             server_id=server_id,
             generation=command.generation,
-            result=ResultStatus.DONE if done else ResultStatus.FAILED,
+            status=ResultStatus.DONE if done else ResultStatus.FAILED,
             power=self.sighting(command.host, server_id).power,
-            message="" if done else f"Could not {command.verb}.",
-            handoff="door" if done and command.verb is Operation.PREPARE else None,
+            message="" if done else f"Could not {command.operation}.",
+            handoff="door" if done and command.operation is Operation.PREPARE else None,
         )
         return journal[server_id]
 

@@ -36,7 +36,7 @@ def test_a_lost_destination_may_not_start_a_guest_that_is_going_back(bench, set_
     queued = bench.command(x)
     bench.force_down("b")
     if set_up_again:
-        bench.workflows.set_forced_down("b", False)
+        bench.operations.hosts.set_forced_down("b", False)
     assert bench[x].task is Task.RESTORING
     for _ in range(2):  # the first answer may be lost
         assert bench.register("b").void[x] >= queued.generation
@@ -46,7 +46,7 @@ def test_a_host_that_is_up_again_may_not_finish_a_resize_that_was_given_up(bench
     x = bench.run_to(bench.begin(bench.boot(), RESIZE, host="a"), Task.ARRIVING)
     queued = bench.command(x)
     bench.force_down("a")
-    bench.workflows.set_forced_down("a", False)
+    bench.operations.hosts.set_forced_down("a", False)
     assert bench[x].move is None
     assert bench.register("a").void[x] >= queued.generation
 
@@ -62,7 +62,7 @@ def test_a_lost_destination_that_is_waited_for_may_answer(bench):
 def test_an_evacuated_server_can_be_rebuilt_while_its_old_host_is_away(bench):
     x = evacuated(bench)
     order = CreateRequest(caller=MEMBER, name="vm", flavor_id=None, image_id=values.IMAGE.id)
-    rebuilding = bench.workflows.rebuilds.accept(order, bench[x], lambda tx: None)
+    rebuilding = bench.operations.rebuilds.accept(order, bench[x], lambda tx: None)
     assert (rebuilding.task, rebuilding.host) == (Task.REBUILDING, "b")
     bench.finish(rebuilding)
 
@@ -98,7 +98,7 @@ def test_an_agent_that_takes_over_either_end_must_show_its_copy(bench, task, end
     bench.ledger.write(lambda tx: hosts.mark_unheard(tx, [f"agent-{end}"]))
 
     def call(**shown):
-        return bench.workflows.roll_call(OwnershipRequest("heir", "new", (end,), shown))
+        return bench.endpoint.acquire_hosts(OwnershipRequest("heir", "new", (end,), shown))
 
     assert call() == OwnershipReply(show=(end,))
     assert x in call(**{end: ()}).refusal

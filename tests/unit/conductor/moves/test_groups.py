@@ -14,7 +14,7 @@ each = pytest.mark.parametrize
 def passes_late_check(bench, id_):
     command = bench.command(id_)
     assert command.in_hard_group
-    check = bench.workflows.check_group(command.host, id_, command.generation)
+    check = bench.endpoint.check_group(command.host, id_, command.generation)
     return not violates(check.group, command.host, check.peers, check.domains)
 
 

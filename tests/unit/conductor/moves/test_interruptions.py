@@ -37,7 +37,7 @@ def test_a_delete_clears_both_ends_whatever_answer_was_on_its_way(bench, kind, t
     bench.done.clear()
     bench.act(x, Operation.DESTROY)
     if late:
-        bench.workflows.finished(late)
+        bench.endpoint.report_result(late)
     bench.placer.place([[x]])
     assert bench.run(x) == commands
     assert bench.end(x)[1:] == (None, "deleted")
@@ -57,7 +57,9 @@ def test_a_delete_does_not_wait_for_an_end_that_is_forced_down(bench, lost):
         bench.force_down(name)
     bench.run(x)
     assert bench[x].state == "deleted"
-    assert sorted((c.host, c.verb) for c in bench.leftovers()) == [(h, "destroy") for h in lost]
+    assert sorted((c.host, c.operation) for c in bench.leftovers()) == [
+        (h, "destroy") for h in lost
+    ]
 
 
 def test_a_delete_keeps_each_claim_until_that_guest_is_gone(bench):
@@ -140,7 +142,7 @@ def test_a_preempted_server_finishes_its_move_and_keeps_its_disks(bench, kind, t
         bench.tend()
     assert (bench.lease(lease_id).state, bench[x].state) == ("suspended", "suspended")
     assert (bench[x].host, bench[x].power) == ("b", "off")
-    bench.workflows.leases.cancel(MEMBER, lease_id)
+    bench.operations.leases.cancel(MEMBER, lease_id)
     bench.run(x)
 
 
@@ -181,7 +183,7 @@ def test_a_guest_runs_again_whichever_end_reboots_with_an_answer_on_its_way(benc
         late = bench.perform(x)
         bench.reboot(host)
         if late:
-            bench.workflows.finished(late)
+            bench.endpoint.report_result(late)
         bench.run(x)
         assert bench.hosts.of(x)[bench[x].host].power is Power.RUNNING, host
         delete(bench, x)
@@ -191,7 +193,7 @@ def test_a_guest_runs_again_after_a_reboot_and_a_failed_send(bench):
     x = bench.run_to(bench.begin(bench.boot(), LIVE), Task.SENDING)
     late = bench.perform(x, fail=True)
     bench.reboot("a")
-    bench.workflows.finished(late)
+    bench.endpoint.report_result(late)
     assert bench.run(x) == "send a, discard b, start a"
 
 

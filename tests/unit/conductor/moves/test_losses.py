@@ -133,7 +133,7 @@ def test_a_source_that_is_unsure_of_a_live_guest_has_the_destination_asked(bench
     x = bench.run_to(bench.begin(bench.boot(), LIVE), Task.SENDING)
     outcome = bench.perform(x, fail=not left)
     bench.hosts.copies["a"][x].power = shown
-    bench.workflows.finished(replace(outcome, result=ResultStatus.UNSURE, power=shown))
+    bench.endpoint.report_result(replace(outcome, status=ResultStatus.UNSURE, power=shown))
     bench.run(x)
     assert bench.end(x) == end
     assert {host: copy.power for host, copy in bench.hosts.of(x).items()} == {end[1]: "running"}
@@ -151,7 +151,7 @@ def sending_live(bench, storage):
 @each("storage", [None, "nfs"])
 def test_a_live_guest_that_left_as_its_send_failed_is_kept_by_a_lost_destination(bench, storage):
     x = sending_live(bench, storage)
-    bench.step(x, result=ResultStatus.FAILED)
+    bench.step(x, status=ResultStatus.FAILED)
     bench.force_down("b")
     bench.run(x)
     bench.bring_back("b")
@@ -195,7 +195,7 @@ def evacuated(bench, **wish):
 def test_a_host_that_returns_removes_its_evacuated_guest(bench, stay_off, state):
     x = evacuated(bench, stay_off=stay_off)
     (discard,) = bench.reboot("a").destroy
-    assert (discard.verb, discard.server_id, discard.transfer) == (Operation.DISCARD, x, None)
+    assert (discard.operation, discard.server_id, discard.transfer) == (Operation.DISCARD, x, None)
     assert bench.end(x) == ("done", "b", state)
 
 
@@ -229,10 +229,10 @@ def test_a_server_moves_back_only_once_its_old_copy_is_gone(bench):
 
     (discard,) = bench.leftovers()
     answer = bench.hosts.perform(discard)
-    bench.workflows.finished(answer)
+    bench.endpoint.report_result(answer)
     bench.run(bench.begin(x, LIVE, host="a"))
     assert bench.hosts.perform(discard) is None
-    bench.workflows.finished(answer)
+    bench.endpoint.report_result(answer)
     assert (*bench.end(x), bench.reboot("a").destroy) == ("completed", "a", "active", ())
 
 

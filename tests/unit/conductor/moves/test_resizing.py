@@ -43,7 +43,7 @@ def _lose_its_host(bench, x):
 
 
 def _fail_to_restore(bench, x):
-    bench.step(x, result=ResultStatus.FAILED, message="Half.")
+    bench.step(x, status=ResultStatus.FAILED, message="Half.")
     bench.run_to(x, Task.RESTORING)
     while bench.step(x, fail=True):
         pass
@@ -112,7 +112,7 @@ def test_an_evacuation_leaves_nothing_to_take_back(bench):
 
 def test_a_reboot_of_its_host_starts_no_guest_that_could_not_be_taken_back(bench):
     def mishap(bench, x):
-        bench.step(x, result=ResultStatus.FAILED, message="Half.")
+        bench.step(x, status=ResultStatus.FAILED, message="Half.")
         bench.run_to(x, Task.RESTORING)
         bench.reboot("a")
         while bench[x].task is Task.RESTORING:
@@ -129,7 +129,7 @@ def test_the_hard_reboot_of_a_half_resized_server_ends_though_its_guest_is_missi
     bench.act(x, Operation.HARD_REBOOT)
     for _ in range(10):
         if bench[x].task:
-            bench.workflows.finished(bench.perform(x))
+            bench.endpoint.report_result(bench.perform(x))
     assert bench.end(x) == ("error", "a", "error")
 
     bench.hosts.copies["a"][x] = guest

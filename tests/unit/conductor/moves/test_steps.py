@@ -91,13 +91,13 @@ def test_a_move_ends_when_every_destination_has_failed(bench):
 
 def test_a_guest_that_started_in_a_failed_arrival_is_stopped_first(bench):
     x = bench.run_to(bench.begin(bench.boot(), COLD), Task.ARRIVING)
-    bench.step(x, result=ResultStatus.FAILED, message="Half.")
+    bench.step(x, status=ResultStatus.FAILED, message="Half.")
     assert bench.run(x) == "arrive b, stop b, restore a, discard b"
 
 
 def test_a_live_guest_that_left_is_kept_though_its_source_reports_a_failure(bench):
     x = bench.run_to(bench.begin(bench.boot(), LIVE), Task.SENDING)
-    bench.step(x, result=ResultStatus.FAILED, message="The connection broke.")
+    bench.step(x, status=ResultStatus.FAILED, message="The connection broke.")
     bench.run(x)
     assert bench.end(x) == ("completed", "b", "active")
 
@@ -112,7 +112,7 @@ def test_a_live_guest_is_kept_though_its_arrival_keeps_failing(bench):
 @each(("task", "then"), [(Task.ARRIVING, "restore a"), (Task.RESTORING, "restore a")])
 def test_a_success_with_no_guest_removes_no_copy(bench, task, then):
     x = bench.run_to(bench.begin(bench.boot(), COLD, auto_confirm=task is Task.ARRIVING), task)
-    bench.step(x, fail=True, result=ResultStatus.DONE, power=None, message="")
+    bench.step(x, fail=True, status=ResultStatus.DONE, power=None, message="")
     assert bench.run(x).split(", ")[1] == then
     assert bench.end(x)[1:] == ("a", "active")
 
@@ -133,7 +133,7 @@ def test_files_that_will_not_go_are_left_for_later(bench):
     for _ in range(3):
         bench.step(x, fail=True)
     assert bench.end(x) == ("completed", "b", "active")
-    assert [(c.host, c.verb) for c in bench.leftovers()] == [("a", Operation.DISCARD)]
+    assert [(c.host, c.operation) for c in bench.leftovers()] == [("a", Operation.DISCARD)]
     bench.clear_leftovers()  # answered from the journal
 
 
@@ -160,7 +160,7 @@ def test_a_revert_that_cannot_restore_leaves_the_server_on_its_destination(bench
 
 
 def test_a_restore_that_failed_with_its_guest_running_starts_no_second_one(bench):
-    x = fail_to_restore(bench, result=ResultStatus.FAILED, message="Half.")
+    x = fail_to_restore(bench, status=ResultStatus.FAILED, message="Half.")
     assert bench.run(x) == "discard b"
     assert bench.end(x) == ("reverted", "a", "active")
 
@@ -214,7 +214,7 @@ def test_sending_is_aborted_only_when_it_stops_advancing(bench, kind):
     sent = bench.command(x)
     for _ in range(10):
         bench.wait(1000)
-        bench.workflows.progressed([Progress(sent.host, sent.server_id, sent.generation)])
+        bench.endpoint.report_progress([Progress(sent.host, sent.server_id, sent.generation)])
     assert not bench.command(x).transfer.abort
     bench.wait(bench.conf.moves.copy_timeout)
     assert bench.command(x).transfer.abort
@@ -242,7 +242,7 @@ def test_an_answer_that_comes_after_its_time_limit_is_ignored(bench):
     x = bench.run_to(bench.begin(bench.boot(), COLD), Task.ARRIVING)
     late = bench.perform(x)
     bench.wait(1e6)
-    bench.workflows.finished(late)
+    bench.endpoint.report_result(late)
     assert bench.run(x) == "arrive b, stop b, restore a, discard b"
 
 

@@ -72,7 +72,7 @@ class Walk:
     def deliver(self, server, host):
         """Some come twice."""
         if self.on_their_way:
-            self.bench.workflows.finished(self.random.choice(self.on_their_way[-4:]))
+            self.bench.endpoint.report_result(self.random.choice(self.on_their_way[-4:]))
 
     def decide(self, server, host):
         if server.state is State.RESIZED:
@@ -123,7 +123,7 @@ class Walk:
             bench.clear_leftovers()
         for id_ in bench.ids:
             for host in NAMES:
-                bench.workflows.sighted(host, bench.hosts.sighting(host, id_))
+                bench.endpoint.report_power(host, bench.hosts.sighting(host, id_))
 
 
 @pytest.mark.parametrize(

@@ -23,9 +23,9 @@ def losses(yard, server):
 def test_an_evacuation_that_replaces_disks_leaves_an_event(yard, sharing, count):
     yard.share_storage(*sharing)
     server = yard.run_on("a")
-    yard.workflows.set_forced_down("a", True)
+    yard.operations.hosts.set_forced_down("a", True)
 
-    yard.workflows.moves.begin(ADMIN, server.id, MoveRequest(kind=MoveKind.EVACUATION))
+    yard.operations.moves.begin(ADMIN, server.id, MoveRequest(kind=MoveKind.EVACUATION))
     yard.work()
 
     assert yard.hosts_of(server) != ["a"]
@@ -50,7 +50,7 @@ def as_first_release_stored_it(yard, plan):
 @pytest.mark.parametrize("task", [None, Task.MOVE_SCHEDULING, Task.PREPARING, Task.ARRIVING])
 def test_a_drain_that_the_first_release_left_under_way_loses_no_disk(yard, task):
     server = yard.run_on("a")
-    yard.workflows.set_forced_down("a", True)
+    yard.operations.hosts.set_forced_down("a", True)
     plan = yard.drain(lose_disks=True)
     if task:
         yard.advance(plan)
@@ -71,7 +71,7 @@ def test_a_drain_that_the_first_release_left_under_way_loses_no_disk(yard, task)
 
 def test_the_latest_request_decides_whether_a_running_drain_loses_disks(yard):
     server = yard.run_on("a")
-    yard.workflows.set_forced_down("a", True)
+    yard.operations.hosts.set_forced_down("a", True)
     plan = yard.drain(lose_disks=True)
     assert yard.drain().id == plan.id
     assert (yard.conclude(plan).state, yard.hosts_of(server)) == (PlanState.INCOMPLETE, ["a"])

@@ -14,7 +14,7 @@ from tests.unit.conductor.plans.yard import Yard, states
 def test_it_disables_its_host_and_moves_each_server_as_its_state_allows(any_ledger):
     yard = Yard(any_ledger)
     running, stopped = yard.run_on("a", "running"), yard.run_on("a", "stopped")
-    yard.workflows.act(MEMBER, stopped.id, Operation.STOP)
+    yard.operations.servers.act(MEMBER, stopped.id, Operation.STOP)
     yard.work()
 
     plan = yard.conclude(yard.drain())
@@ -198,7 +198,7 @@ def test_a_server_goes_elsewhere_if_its_planned_host_has_filled(yard):
 def test_a_server_that_is_deleted_meanwhile_is_no_failure(yard):
     server = yard.run_on("a")
     plan = yard.drain()
-    yard.workflows.act(MEMBER, server.id, Operation.DESTROY)
+    yard.operations.servers.act(MEMBER, server.id, Operation.DESTROY)
 
     plan = yard.conclude(plan)
 
@@ -226,7 +226,7 @@ def test_once_it_is_cancelled_moves_in_flight_finish_and_no_more_begin(yard, by_
 
 def test_a_forced_down_host_is_evacuated(yard):
     server = yard.run_on("a")
-    yard.workflows.set_forced_down("a", True)
+    yard.operations.hosts.set_forced_down("a", True)
 
     plan = yard.conclude(yard.drain(lose_disks=True))
 
@@ -241,13 +241,13 @@ def test_a_dry_run_says_which_servers_would_lose_their_disks(yard, sharing, why)
     yard.share_storage(*sharing)
     yard.run_on("a")
     assert [step.leg.why for step in yard.drain(dry_run=True).steps] == [""]
-    yard.workflows.set_forced_down("a", True)
+    yard.operations.hosts.set_forced_down("a", True)
     assert [step.leg.why for step in yard.drain(dry_run=True, lose_disks=True).steps] == [why]
 
 
 def test_keeping_disks_spares_all_but_those_that_may_lose_them(yard):
     kept, willing = yard.run_on("a", "kept"), yard.run_on("a", "willing")
-    yard.workflows.set_forced_down("a", True)
+    yard.operations.hosts.set_forced_down("a", True)
 
     plan = yard.conclude(yard.drain(fresh_disk=(willing.id,)))
 
@@ -259,7 +259,7 @@ def test_an_evacuation_stays_on_shared_storage(yard):
     yard.share_storage("a", "c")
     yard.run_on("c", gib=10)
     server = yard.run_on("a")
-    yard.workflows.set_forced_down("a", True)
+    yard.operations.hosts.set_forced_down("a", True)
 
     yard.conclude(yard.drain())
 
@@ -269,7 +269,7 @@ def test_an_evacuation_stays_on_shared_storage(yard):
 def test_a_host_that_dies_during_its_drain_loses_no_disk_unasked(yard):
     server = yard.run_on("a")
     plan = yard.drain()
-    yard.workflows.set_forced_down("a", True)
+    yard.operations.hosts.set_forced_down("a", True)
 
     plan = yard.conclude(plan)
 

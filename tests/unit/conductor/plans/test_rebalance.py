@@ -69,7 +69,7 @@ def test_a_server_goes_to_its_planned_host_or_stays(yard):
 def test_a_busy_server_is_skipped(yard):
     server = yard.run_on("a")
     plan = rebalance(yard, leg(server, "b"))
-    yard.workflows.act(MEMBER, server.id, Operation.STOP)
+    yard.operations.servers.act(MEMBER, server.id, Operation.STOP)
 
     plan = yard.advance(plan)
 
@@ -79,7 +79,7 @@ def test_a_busy_server_is_skipped(yard):
 def test_a_server_that_was_stopped_meanwhile_moves_cold(yard):
     server = yard.run_on("a")
     plan = rebalance(yard, leg(server, "b"))
-    yard.workflows.act(MEMBER, server.id, Operation.STOP)
+    yard.operations.servers.act(MEMBER, server.id, Operation.STOP)
     yard.work()
 
     plan = yard.conclude(plan)

@@ -22,14 +22,14 @@ class Yard(Bench):
 
     def __init__(self, ledger, **options):
         super().__init__(ledger, **options)
-        self.placer, self.plans = build.placer(ledger), self.workflows.plans
+        self.placer, self.plans = build.placer(ledger), self.operations.plans
         self.runner = self.new_runner()
         self.aims, self.proposals = [], []  # a proposal put here stands in for the scheduler's
         self.failing = set()  # the servers whose sends fail
         self._surveyor, self._composer = self.placer.surveyor(), CommandBuilder(self.conf)
 
     def new_runner(self):
-        return Runner(self.conf, self.ledger, self.workflows.moves, self, Random())
+        return Runner(self.conf, self.ledger, self.operations.moves, self, Random())
 
     def propose(self, aim):
         self.aims.append(aim)
@@ -46,7 +46,7 @@ class Yard(Bench):
     def share_storage(self, *names):
         for name in names:
             inventory = values.inventory(storage="filer")
-            self.workflows.register(values.registration(name, f"agent-{name}", inventory, ()))
+            self.endpoint.register(values.registration(name, f"agent-{name}", inventory, ()))
 
     def set_disabled(self, host, disabled=True, reason=None):
         self.ledger.write(lambda tx: hosts.set_disabled(tx, host, disabled, reason))
@@ -86,7 +86,7 @@ class Yard(Bench):
         return [self.server(server).host for server in some]
 
     def _obey(self, command, server):
-        verb, move = command.verb, server.move
+        verb, move = command.operation, server.move
         power = Power.RUNNING if move and move.was_running else Power.OFF
         if verb is Operation.SEND and server.id in self.failing:
             return self.finish(command, ResultStatus.FAILED, power)

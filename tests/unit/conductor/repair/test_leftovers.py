@@ -17,12 +17,12 @@ def server(world):
     world.inventories = dict.fromkeys("ab", values.inventory(storage="nfs"))
     world.report()
     server = world.boot("a")
-    world.workflows.set_forced_down("a", True)
+    world.operations.hosts.set_forced_down("a", True)
     return server
 
 
 def evacuate(world, server, midway=lambda: None):
-    world.workflows.moves.begin(MEMBER, server.id, MoveRequest(kind=MoveKind.EVACUATION, host="b"))
+    world.operations.moves.begin(MEMBER, server.id, MoveRequest(kind=MoveKind.EVACUATION, host="b"))
     build.placer(world.ledger, world.conf).place([[server.id]])
     world.finish(replace(world.server(server), host="b"), power=None)
     midway()
@@ -35,7 +35,8 @@ def returns(world, server, generation):
     sighting = PowerReport(server.id, Power.RUNNING, generation)
     registration = values.registration("a", "agent-a", world.inventories["a"], (sighting,))
     return [
-        (c.server_id, c.verb, c.generation) for c in world.workflows.register(registration).destroy
+        (c.server_id, c.operation, c.generation)
+        for c in world.endpoint.register(registration).destroy
     ]
 
 
@@ -61,7 +62,7 @@ def test_a_server_that_has_since_moved_back_keeps_its_guest(world, server, journ
     world.has["a"][server.id] = replace(world.has["b"].pop(server.id), generation=back)
     world.restore()
     world.report("b", "c")
-    world.workflows.set_forced_down("a", False)
+    world.operations.hosts.set_forced_down("a", False)
     told = returns(world, server, back if journal_is_kept else 0)
     assert all(generation < back for *_, generation in told)  # so the agent ignores it
     assert bool(told) != journal_is_kept

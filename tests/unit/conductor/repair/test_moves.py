@@ -19,7 +19,7 @@ def resize(world, server, host, until):
     """Takes the ledger as far as this task. The hosts' guests are the test's to set."""
     world.ledger.write(lambda tx: flavors.add(tx, WIDE))
     wish = MoveRequest(kind=MoveKind.RESIZE, flavor_id=WIDE.id, host=host)
-    world.workflows.moves.begin(MEMBER, server.id, wish)
+    world.operations.moves.begin(MEMBER, server.id, wish)
     world.conf.set_override("allow_resize_to_same_host", True)
     build.placer(world.ledger, world.conf).place([[server.id]])
     powers = {Task.SENDING: Power.OFF, Task.ARRIVING: Power.RUNNING}
@@ -103,14 +103,14 @@ def test_a_move_that_still_awaits_its_confirm_is_left_to_its_owner(world):
 
     assert set(world.mended()) == {"end-hold", "recount-quota"}
     assert (world.server(server).state, world.usage().cores) == ("resized", 2)
-    world.workflows.moves.confirm(MEMBER, server.id)
+    world.operations.moves.confirm(MEMBER, server.id)
 
 
 def half_resized(world):
     server = world.boot("a")
     resize(world, server, "a", Task.ARRIVING)
     for forced in (True, False):
-        world.workflows.set_forced_down("a", forced)
+        world.operations.hosts.set_forced_down("a", forced)
     assert world.server(server).unrestored
     return server
 
@@ -121,15 +121,15 @@ def test_a_half_resized_server_follows_a_guest_that_it_cannot_take_back(world, h
     world.back_up()
     restored(world, server, host, WIDE if grown else server.spec.flavor)
     assert world.server(server).fault is None
-    world.workflows.act(MEMBER, server.id, Operation.HARD_REBOOT)
+    world.operations.servers.act(MEMBER, server.id, Operation.HARD_REBOOT)
     rebooted = world.server(server)
     assert (rebooted.task, rebooted.addressee) == (Task.HARD_REBOOTING, host)
 
 
 def test_an_error_with_a_later_cause_outlasts_that(world):
     server = half_resized(world)
-    world.workflows.act(MEMBER, server.id, Operation.DESTROY)
-    world.finish(world.server(server), result=ResultStatus.FAILED, power=Power.OFF)
+    world.operations.servers.act(MEMBER, server.id, Operation.DESTROY)
+    world.finish(world.server(server), status=ResultStatus.FAILED, power=Power.OFF)
     fault = world.server(server).fault
     world.back_up()
     world.restore()
@@ -157,7 +157,7 @@ def test_a_host_stays_on_hold_while_a_guest_has_outgrown_its_room(world):
 def test_a_drain_is_not_taken_up_again(world):
     world.boot("a")
     world.propose = build.placer(world.ledger).surveyor().propose
-    plan = world.workflows.plans.drain(MEMBER, "a", dry_run=False)
+    plan = world.operations.plans.drain(MEMBER, "a", dry_run=False)
     world.back_up()
     world.restore()
-    assert world.workflows.plans.get(plan.id).state == "cancelled"
+    assert world.operations.plans.get(plan.id).state == "cancelled"

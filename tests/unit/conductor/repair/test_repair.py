@@ -89,7 +89,7 @@ def test_a_request_that_comes_between_the_question_and_the_step_wins(world):
 
     def reboot_on_a():
         world.while_asked = lambda: None
-        world.workflows.act(MEMBER, server.id, Operation.HARD_REBOOT)
+        world.operations.servers.act(MEMBER, server.id, Operation.HARD_REBOOT)
         world.finish(world.server(server), power=None)
 
     world.while_asked = reboot_on_a

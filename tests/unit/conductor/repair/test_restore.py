@@ -26,7 +26,7 @@ def test_what_happened_after_a_backup_is_found_again(any_world):
     world.restore()
 
     assert world.read(change_log.since, revision, world.read(change_log.revision)) is None
-    assert world.workflows.heartbeat("agent-a", "").register_again
+    assert world.endpoint.heartbeat("agent-a", "").register_again
     assert world.host("b").disabled
     world.report()
     assert world.codes() == {"guest-missing", "guest-unknown", "host-on-hold"}
@@ -59,7 +59,7 @@ def test_no_task_of_the_backup_is_sent_again(world):
     for server, verb in zip(
         busy, (Operation.DESTROY, Operation.REBUILD, Operation.STOP), strict=True
     ):
-        world.workflows.act(MEMBER, server.id, verb)
+        world.operations.servers.act(MEMBER, server.id, verb)
     world.back_up()
     world.build(replace(unplaced, host="c"))
     world.build(replace(spawning, host="c"))  # its second attempt
@@ -82,12 +82,12 @@ def test_no_task_of_the_backup_is_sent_again(world):
 
 def test_only_a_deleted_servers_leftover_leaps_past_newer_commands(world):
     deleted, given_up = world.boot("a"), world.place("a", networks=(LAN,))
-    world.workflows.set_forced_down("a", True)
-    world.workflows.act(MEMBER, deleted.id, Operation.DESTROY)
+    world.operations.hosts.set_forced_down("a", True)
+    world.operations.servers.act(MEMBER, deleted.id, Operation.DESTROY)
     before = {c.server_id: c.generation for c in world.read(leftovers.on_hosts, ["a"])}
     world.back_up()
     world.restore()
-    world.workflows.set_forced_down("a", False)
+    world.operations.hosts.set_forced_down("a", False)
     leapt = {c.server_id: c.generation > before[c.server_id] for c in world.sent}
     assert leapt == {deleted.id: True, given_up.id: False}
 
@@ -111,7 +111,7 @@ def test_each_restore_leaps_past_the_generations_of_the_last(world):
         world.restore()
         world.now -= 120  # even if the clock has gone back
         seen.append(world.server(server).generation)
-        world.workflows.act(MEMBER, server.id, Operation.STOP)
+        world.operations.servers.act(MEMBER, server.id, Operation.STOP)
         assert world.server(server).task is Task.STOPPING
         seen.append(world.server(server).generation)
     assert seen == sorted(set(seen))
@@ -125,7 +125,7 @@ def test_no_host_leaves_its_hold_while_another_may_hide_addresses(world, forced_
     world.report("a", "b")
     assert "since the restore: c." in world.repair().violations[0].advice
     assert world.host("a").disabled
-    world.workflows.set_forced_down("c", True) if forced_down else world.report("c")
+    world.operations.hosts.set_forced_down("c", True) if forced_down else world.report("c")
     world.mended()
     assert (world.host("a").disabled, world.host("b").disabled_reason) == (False, "fans")
 
@@ -150,7 +150,7 @@ def test_a_guest_that_came_after_the_registration_keeps_its_host_on_hold(world):
     world.report()
     world.has["a"] = late
     assert "yet to report" in world.advice()["host-on-hold"]
-    assert world.workflows.heartbeat("agent-a", "").hosts_to_register == ("a",)
+    assert world.endpoint.heartbeat("agent-a", "").hosts_to_register == ("a",)
     world.report("a")
     assert world.mended() == ["adopt-server", "end-hold"]
 

@@ -60,18 +60,18 @@ def signature(world, server, verb):
 def beat(world, server, verb, host=None):
     server = replace(server, host=host or server.host)
     seen = SeenCommand(server.host, server.id, server.generation, signature(world, server, verb))
-    return world.workflows.heartbeat(f"agent-{seen.host}", "", [seen])
+    return world.endpoint.heartbeat(f"agent-{seen.host}", "", [seen])
 
 
 def stop(world, server, request_id="req-stop"):
-    world.workflows.act(replace(MEMBER, request_id=request_id), server.id, Operation.STOP)
+    world.operations.servers.act(replace(MEMBER, request_id=request_id), server.id, Operation.STOP)
     world.power_off(server)
     world.finish(world.server(server), power=Power.OFF)
     return world.server(server)
 
 
 def repair_by_itself(world):
-    repairs = AutomaticRepair(world.ledger, lambda by: world.workflows.repair(by, world.audit))
+    repairs = AutomaticRepair(world.ledger, lambda by: world.operations.repair(by, world.audit))
     repairs.run_if_due()
 
 
@@ -136,9 +136,9 @@ def test_a_delete_goes_on_past_the_generations_that_were_lost(world, told_by):
     with lost(world, restart=True):
         ahead = stop(world, server)
         if told_by != "outcome":
-            world.workflows.act(MEMBER, server.id, Operation.HARD_REBOOT)
+            world.operations.servers.act(MEMBER, server.id, Operation.HARD_REBOOT)
             ahead = world.server(server)
-    world.workflows.act(MEMBER, server.id, Operation.DESTROY)
+    world.operations.servers.act(MEMBER, server.id, Operation.DESTROY)
     assert world.server(server).generation <= ahead.generation
     if told_by == "heartbeat":
         assert beat(world, ahead, Operation.HARD_REBOOT).register_again
@@ -148,7 +148,7 @@ def test_a_delete_goes_on_past_the_generations_that_were_lost(world, told_by):
     else:
         recorded = {"result": ResultStatus.DONE, "power": Power.OFF, "request_id": "req-stop"}
         recorded["signature"] = signature(world, ahead, Operation.STOP)
-        world.workflows.finished(
+        world.endpoint.report_result(
             CommandResult(host="a", server_id=server.id, generation=2, **recorded)
         )
     deleting = world.server(server)
@@ -176,7 +176,7 @@ def test_an_agent_tells_of_a_lost_create_or_delete(world, verb):
 
 def test_a_step_that_may_have_been_done_is_not_sent_again_and_its_owner_is_told(world):
     server = world.boot("a")
-    world.workflows.act(MEMBER, server.id, Operation.REBUILD)
+    world.operations.servers.act(MEMBER, server.id, Operation.REBUILD)
     with lost(world):
         world.boot("b")
     world.report()
@@ -215,16 +215,16 @@ def test_a_user_is_told_why_a_create_is_refused(world):
 @pytest.mark.parametrize("told_by", ["heartbeat", "registration", "outcome"])
 def test_a_command_that_a_host_makes_up_puts_nothing_on_hold(world, told_by):
     server = world.boot("a")
-    world.workflows.act(MEMBER, server.id, Operation.STOP)
+    world.operations.servers.act(MEMBER, server.id, Operation.STOP)
     genuine = signature(world, world.server(server), Operation.STOP)
     if told_by == "heartbeat":
-        world.workflows.heartbeat("agent-a", "", [SeenCommand("a", server.id, 9, genuine)])
+        world.endpoint.heartbeat("agent-a", "", [SeenCommand("a", server.id, 9, genuine)])
     elif told_by == "registration":
         world.register("a", PowerReport(server.id, Power.RUNNING, 9, (), genuine))
     else:
         made_up = {"result": ResultStatus.DONE, "power": Power.OFF, "request_id": "req-made-up"}
         made_up["signature"] = genuine
-        world.workflows.finished(
+        world.endpoint.report_result(
             CommandResult(host="a", server_id=server.id, generation=2, **made_up)
         )
     assert (world.ledger.recovery, world.host("b").disabled) == (None, False)
@@ -251,7 +251,7 @@ def test_creates_go_on_although_the_repair_that_ended_the_holds_was_cut_short(wo
     with lost(world):
         world.boot("a")
     world.report("a", "b")
-    world.workflows.set_forced_down("c", True)
+    world.operations.hosts.set_forced_down("c", True)
     outage = mock.patch.object(restore, "end_recovery", side_effect=Unavailable("Gone."))
     with outage, pytest.raises(Unavailable):
         world.repair()

@@ -46,7 +46,7 @@ class World(Bench):
         return self.server(server)
 
     def delete(self, server):
-        self.workflows.act(MEMBER, server.id, Operation.DESTROY)
+        self.operations.servers.act(MEMBER, server.id, Operation.DESTROY)
         server = self.server(server)
         self.has[server.host][server.id] = Examined(generation=server.generation, destroyed=True)
         self.finish(server, power=None)
@@ -63,7 +63,7 @@ class World(Bench):
         for host in hosts or self.has:
             seen = [PowerReport(id_, e.power, 0) for id_, e in self.has[host].items() if e.power]
             inventory = self.inventories.get(host, values.inventory())
-            self.workflows.register(
+            self.endpoint.register(
                 values.registration(host, f"agent-{host}", inventory, tuple(seen))
             )
 
@@ -86,7 +86,7 @@ class World(Bench):
         return {violation.code for violation in self.audit().violations}
 
     def repair(self):
-        return self.workflows.repair(MEMBER, self.audit)
+        return self.operations.repair(MEMBER, self.audit)
 
     def mended(self):
         """The actions of a repair that must leave nothing."""

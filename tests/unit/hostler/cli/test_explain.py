@@ -118,7 +118,7 @@ def test_a_dry_run_takes_names(api, explain):
             server_groups.add(tx, replace(group, id=values.new_id(), name="other"))
         server_groups.add(tx, group := replace(group, id=values.new_id()))
     forecast = DryRunResult(hosts=("a", "b", "a"), ranking=RANKING, room=1203, room_is_exact=False)
-    api.outbox.rehearse = lambda rehearsal: asked.append(rehearsal) or forecast
+    api.outbox.dry_run = lambda rehearsal: asked.append(rehearsal) or forecast
     status, output = explain("--flavor=4c-1024m-1g", "--count=3", "--group=db", "--image=tiny")
     (one,) = asked
     assert (one.spec.flavor.id, one.count, one.group_id) == ("f4", 3, group.id)
@@ -132,7 +132,7 @@ def test_a_name_never_stands_for_another_projects_image(api, explain):
     with api.ledger.transaction() as tx:
         flavors.add(tx, values.flavor(id="f1"))
         images.add(tx, private)
-    api.outbox.rehearse = lambda rehearsal: DryRunResult(hosts=("a",), ranking=RANKING, room=1)
+    api.outbox.dry_run = lambda rehearsal: DryRunResult(hosts=("a",), ranking=RANKING, room=1)
     status, output = explain("--flavor=f1", "--image=theirs")
     assert (status, "no image has the name or id theirs" in output) == (2, True)
     assert explain("--flavor=f1", f"--image={private.id}")[0] == 0
@@ -193,7 +193,7 @@ def test_never_is_said_of_the_whole_count(api, explain):
         misses=(Miss("a", {"memory": (full,)}),),
     )
     forecast = DryRunResult(hosts=(), ranking=(), refusal=refusal, room=4, room_is_exact=True)
-    api.outbox.rehearse = lambda rehearsal: forecast
+    api.outbox.dry_run = lambda rehearsal: forecast
     assert "The 5 together can never fit" in explain("--flavor=f2", "--count=5")[1]
 
 

@@ -32,18 +32,20 @@ from hostler.rpc.sealed_bus import SealedBus
 from tests.support import values
 
 DESTROY = Command(
-    host="b", server_id="secret", generation=9, verb=Operation.DESTROY, request_id="r"
+    host="b", server_id="secret", generation=9, operation=Operation.DESTROY, request_id="r"
 )
 ABOUT = {
     "register": lambda c, host: c.register(values.registration(host, "a", values.inventory())),
-    "roll_call": lambda c, host: c.roll_call(OwnershipRequest("a", "i", ("a", host))),
+    "acquire_hosts": lambda c, host: c.acquire_hosts(OwnershipRequest("a", "i", ("a", host))),
     "heartbeat": lambda c, host: c.heartbeat(host, "i"),
-    "finished": lambda c, host: c.finished(
-        CommandResult(host=host, server_id="s", generation=1, result=ResultStatus.DONE, power=None)
+    "report_result": lambda c, host: c.report_result(
+        CommandResult(host=host, server_id="s", generation=1, status=ResultStatus.DONE, power=None)
     ),
-    "progressed": lambda c, host: c.progressed([Progress("a", "s", 1), Progress(host, "s", 1)]),
-    "sighted": lambda c, host: c.sighted(host, PowerReport("s", None, 1)),
-    "recount": lambda c, host: c.recount([ResyncReport("a"), ResyncReport(host)]),
+    "report_progress": lambda c, host: c.report_progress(
+        [Progress("a", "s", 1), Progress(host, "s", 1)]
+    ),
+    "report_power": lambda c, host: c.report_power(host, PowerReport("s", None, 1)),
+    "resync": lambda c, host: c.resync([ResyncReport("a"), ResyncReport(host)]),
     "check_group": lambda c, host: c.check_group(host, "s", 1),
 }
 
@@ -130,7 +132,7 @@ def test_every_method_for_agents_is_tried_here():
 @pytest.mark.parametrize("method", ABOUT)
 def test_a_host_speaks_for_itself_alone(site, method, caplog):
     client, handler = site.client("a"), getattr(site.conductor, method)
-    if method in ("finished", "progressed"):
+    if method in ("report_result", "report_progress"):
         ABOUT[method](client, "b")
     else:
         with pytest.raises(Refused, match=r"speaks for the (host|agent) 'b'"):
@@ -150,14 +152,14 @@ def test_a_host_cannot_register_under_another_agent(site):
 
 def test_an_agent_speaks_for_the_hosts_that_it_was_last_given(site):
     first = site.client("a", "--serves", "x", "y")
-    ABOUT["sighted"](first, "y")
+    ABOUT["report_power"](first, "y")
     second = site.client("c", "--serves", "y")
-    ABOUT["sighted"](first, "x")
-    ABOUT["sighted"](second, "y")
+    ABOUT["report_power"](first, "x")
+    ABOUT["report_power"](second, "y")
     for client in first, site.client("y"):
         with pytest.raises(Refused, match="--serves"):
-            ABOUT["sighted"](client, "y")
-    assert site.conductor.sighted.call_count == 3
+            ABOUT["report_power"](client, "y")
+    assert site.conductor.report_power.call_count == 3
 
 
 @pytest.mark.parametrize("posing_as", ["a", "b", message_keys.CONTROLLER])
@@ -218,7 +220,7 @@ def test_a_message_is_secret_and_bound_to_its_queue_and_method(site):
     other = address._replace(topic="other")
     handler = Mock()
     site.host("b").listen(other, {method: handler})
-    for elsewhere in (other, method), (address, "examine"), (conductor.ADDRESS, "finished"):
+    for elsewhere in (other, method), (address, "examine"), (conductor.ADDRESS, "report_result"):
         with pytest.raises(Dropped, match="misdirected"):
             site.broker.deliver(*elsewhere, message)
     site.broker.deliver(address, method, message)

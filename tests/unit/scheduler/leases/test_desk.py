@@ -228,11 +228,11 @@ def test_a_guest_with_pins_or_devices_is_shut_down_and_wakes_on_the_same(site, o
 
 def leave_an_old_copy(site, server, host):
     removal = Command(
-        host=host, server_id=server.id, generation=1, verb=Operation.DISCARD, request_id="r"
+        host=host, server_id=server.id, generation=1, operation=Operation.DISCARD, request_id="r"
     )
     site.ledger.write(lambda tx: leftovers.add(tx, [removal]))
     return CommandResult(
-        host=host, server_id=server.id, generation=1, result=ResultStatus.DONE, power=None
+        host=host, server_id=server.id, generation=1, status=ResultStatus.DONE, power=None
     )
 
 

@@ -152,7 +152,7 @@ def test_a_boot_waits_while_its_affinity_group_moves_and_is_refused_if_it_may_re
     site.ledger.write(lambda tx: moves.save(tx, [finished]))
     assert yard.placer.place([newcomer]) == [newcomer]
     assert "1 of its moves may be reverted" in site.servers(newcomer)[0].fault.message
-    dry_run = yard.placer.rehearse(
+    dry_run = yard.placer.dry_run(
         DryRunRequest(spec=build.spec(), project_id="p", group_id=group_id)
     )
     assert (dry_run.hosts, dry_run.room, dry_run.refusal.cause.code) == ((), 0, "group-moving")

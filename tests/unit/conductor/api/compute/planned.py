@@ -29,8 +29,8 @@ class Planned(Api):
         self.placer = build.placer(ledger, timer=timer)
         surveyor = self.placer.surveyor()
         self.outbox.propose, self.outbox.headroom = surveyor.propose, surveyor.headroom
-        self.outbox.rehearse = self.placer.rehearse
-        self.runner = Runner(self.conf, ledger, self.workflows.moves, self.outbox, Random(1))
+        self.outbox.dry_run = self.placer.dry_run
+        self.runner = Runner(self.conf, ledger, self.operations.moves, self.outbox, Random(1))
         with ledger.transaction() as tx:
             flavors.add(tx, GPU)
             flavors.add(tx, WHOLE)
@@ -87,7 +87,7 @@ class Planned(Api):
         return response.json["plan"]
 
     def advance(self, plan):
-        self.runner.advance(self.workflows.plans.get(plan["id"]))
+        self.runner.advance(self.operations.plans.get(plan["id"]))
         return self.admin.get(f"/hostler/plans/{plan['id']}", expect=200).json["plan"]
 
     def fleet(self):

@@ -75,7 +75,7 @@ def test_a_member_learns_nothing_of_another_projects_booking(cloud):
 def test_the_longest_duration_on_any_host_is_given(cloud):
     for hours in (1, 5, 3):
         cloud.add_hosts(f"host-{hours}")
-    cloud.workflows.set_forced_down(HOST, True)
+    cloud.operations.hosts.set_forced_down(HOST, True)
     ids = {
         hours: cloud.lease("gpu", client=cloud.admin, start=f"+0{hours}:00:00")
         for hours in (1, 5, 3)

@@ -25,7 +25,7 @@ def headroom(cloud):
 @pytest.mark.parametrize("body", [{}, {"keep_disks": True}, {"keep_disks": False}])
 def test_a_drain_keeps_disks_unless_it_is_told_to_lose_them(cloud, body):
     server = cloud.running()
-    cloud.workflows.set_forced_down(server.host, True)
+    cloud.operations.hosts.set_forced_down(server.host, True)
 
     plan = cloud.advance(cloud.drain(server.host, **body))
 
@@ -44,7 +44,7 @@ def test_disks_cannot_be_both_kept_and_lost(cloud):
 
 def test_a_plan_says_if_its_forced_down_host_still_reports(cloud):
     assert cloud.drain("a", dry_run=True)["warnings"] == []
-    cloud.workflows.set_forced_down("a", True)
+    cloud.operations.hosts.set_forced_down("a", True)
     plan = cloud.drain("a", dry_run=True)
     assert plan["host_reports"] and "still reports" in plan["warnings"][0]
     cloud.silence("a")
@@ -119,10 +119,10 @@ def test_packing_empties_no_host_that_is_booked(ledger, tmp_path):
     cloud.running()
     cloud.reserve("gpu", client=cloud.admin)
     cloud.add_hosts("b", resources=())
-    cloud.workflows.set_forced_down("a", True)
+    cloud.operations.hosts.set_forced_down("a", True)
     for _ in range(4):
         cloud.running()
-    cloud.workflows.set_forced_down("a", False)
+    cloud.operations.hosts.set_forced_down("a", False)
 
     body = {"goal": "pack", "dry_run": True}
     plan = cloud.admin.post("/hostler/rebalance", body, expect=200).json["plan"]

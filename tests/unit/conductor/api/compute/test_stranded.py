@@ -41,7 +41,7 @@ def audit(cloud):
 
 def fence(cloud):
     cloud.silence("a")
-    cloud.workflows.set_forced_down("a", True)
+    cloud.operations.hosts.set_forced_down("a", True)
     row = Fence(host="a", state=FenceState.EVACUATED, next_at=0, fenced_at=cloud.now)
     cloud.ledger.write(lambda tx: fences.save(tx, [row]))
     cloud.advance(cloud.drain("a"))
@@ -94,7 +94,7 @@ def test_the_owner_sees_that_a_server_is_stranded_and_can_list_it(any_ledger, tm
     assert listed(cloud, "UNKNOWN", "BUILD") == {lost.id, waiting}
     assert listed(cloud, "UNKNOWN", "ACTIVE") == {lost.id, well.id}
 
-    cloud.workflows.set_forced_down("a", False)
+    cloud.operations.hosts.set_forced_down("a", False)
     assert seen(cloud, lost)["status"] == "ACTIVE" and "fault" not in seen(cloud, lost)
 
 
@@ -102,7 +102,7 @@ def test_the_owner_sees_that_a_server_is_stranded_and_can_list_it(any_ledger, tm
 def test_a_server_that_was_making_way_for_a_reservation_is_stranded_too(cloud, task):
     server = replace(cloud.running(), task=task, task_started_at=cloud.now)
     cloud.ledger.write(lambda tx: servers.save_progress(tx, [server]))
-    cloud.workflows.set_forced_down("a", True)
+    cloud.operations.hosts.set_forced_down("a", True)
 
     assert (listed(cloud, "ACTIVE"), listed(cloud, "UNKNOWN")) == (set(), {server.id})
     assert (seen(cloud, server)["status"], cloud.fleet()["a"]["stranded"]) == ("UNKNOWN", 1)

@@ -81,7 +81,7 @@ def test_a_server_with_no_task_may_wait_for_its_host_its_owner_or_its_lease(clou
     cloud.add_hosts(OTHER)
     resized = moving.resized(cloud, HOST, OTHER).server_id
     lease_id = cloud.reserve("1")
-    cloud.workflows.set_forced_down(HOST, True)
+    cloud.operations.hosts.set_forced_down(HOST, True)
 
     assert "--lose-disks" in explain(cloud.admin, server.id)["waiting"]["advice"]
     assert "stranded" in explain(cloud.member, server.id)["waiting"]["waits_for"]

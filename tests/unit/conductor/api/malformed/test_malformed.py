@@ -171,7 +171,7 @@ def test_no_malformed_request_fails_or_leaves_a_trace(any_ledger, tmp_path, monk
 
     monkeypatch.setattr(*CHEAP_HASHES)
     api = Api(any_ledger, tmp_path, world.SETTINGS)
-    api.outbox.rehearse, api.outbox.console_log = no_scheduler, lambda *_: "login:"
+    api.outbox.dry_run, api.outbox.console_log = no_scheduler, lambda *_: "login:"
     now = any_ledger.clock()
     any_ledger.clock = lambda: now  # or the tokens would expire in a long run
     on_sqlite = (tmp_path / "ledger.db").exists()

@@ -96,7 +96,7 @@ def api(ledger, tmp_path, monkeypatch):
 
     monkeypatch.setattr(*CHEAP_HASHES)
     api = Api(ledger, tmp_path, world.SETTINGS)
-    api.outbox.rehearse, api.outbox.console_log = no_scheduler, lambda *_: "login:"
+    api.outbox.dry_run, api.outbox.console_log = no_scheduler, lambda *_: "login:"
     return api
 
 

@@ -28,6 +28,6 @@ def change(api, lease_id, **changes):
 
 def foresee(api, prospects):
     """Stands in for a scheduler's answer about those that it is asked about."""
-    api.workflows.leases.prospects = lambda ids, explain, optional: {
+    api.operations.leases.prospects = lambda ids, explain, optional: {
         each: prospects[each] for each in ids
     }

@@ -18,7 +18,7 @@ def api(api):
 
 
 def decide(api, **changes):
-    api.workflows.leases.await_decision = lambda lease_id, _: change(api, lease_id, **changes)
+    api.operations.leases.await_decision = lambda lease_id, _: change(api, lease_id, **changes)
 
 
 def test_a_submission_makes_a_lease_and_its_servers(api):

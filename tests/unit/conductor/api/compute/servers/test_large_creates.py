@@ -59,7 +59,7 @@ def test_a_create_of_too_many_tags_in_all_is_refused(api):
 
 
 def test_large_creates_go_one_at_a_time_and_a_small_one_passes_them(api, monkeypatch):
-    release, begun, create = threading.Event(), [], api.workflows.create
+    release, begun, create = threading.Event(), [], api.operations.servers.create
 
     def held_up(order):
         if order.max_count > 1:
@@ -67,7 +67,7 @@ def test_large_creates_go_one_at_a_time_and_a_small_one_passes_them(api, monkeyp
             assert release.wait(30)
         return create(order)
 
-    monkeypatch.setattr(api.workflows, "create", held_up)
+    monkeypatch.setattr(api.operations.servers, "create", held_up)
     waiting, take = [], Shares.take
 
     def noted(shares, owner, cost=1):

@@ -53,14 +53,14 @@ def test_every_change_to_a_locked_server_is_refused(api, land):
 
 
 def test_a_lock_that_comes_after_the_lookup_still_holds(api, land, monkeypatch):
-    server_id, really_act = land(api, api.member.boot()), api.workflows.act
+    server_id, really_act = land(api, api.member.boot()), api.operations.servers.act
 
     def late(caller, *arguments):
         assert arguments[1] is Operation.DESTROY
         act(api.admin, server_id, "lock")
         really_act(caller, *arguments)
 
-    monkeypatch.setattr(api.workflows, "act", late)
+    monkeypatch.setattr(api.operations.servers, "act", late)
     api.member.delete(f"/servers/{server_id}", expect=409)
 
 

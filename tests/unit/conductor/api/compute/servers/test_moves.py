@@ -112,7 +112,7 @@ def test_moves_that_await_a_scheduler_hold_up_no_other_request_of_their_project(
         decided.wait(60)
         return stored(api, server_id).move
 
-    api.workflows.moves.await_placement = await_placement
+    api.operations.moves.await_placement = await_placement
     with ThreadPoolExecutor(len(ids)) as pool:
         try:
             answers = [pool.submit(act, api, each, 96, "migrate", None) for each in ids]

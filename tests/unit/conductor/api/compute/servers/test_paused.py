@@ -12,9 +12,9 @@ def test_a_server_on_a_full_disk_shows_as_paused_with_its_cause(api, land):
     def listed(status):
         return [s["id"] for s in api.member.get(f"/servers?status={status}").json["servers"]]
 
-    api.workflows.sighted("host-1", PowerReport(full, Power.DISK_FULL, 0))
+    api.endpoint.report_power("host-1", PowerReport(full, Power.DISK_FULL, 0))
     assert (shown()["status"], shown()["OS-EXT-STS:power_state"]) == ("PAUSED", 3)
     assert "its host's disk is full" in shown()["fault"]["message"]
     assert (listed("PAUSED"), listed("ACTIVE"), listed("UNKNOWN")) == ([full], [well], [])
-    api.workflows.sighted("host-1", PowerReport(full, Power.RUNNING, 0))
+    api.endpoint.report_power("host-1", PowerReport(full, Power.RUNNING, 0))
     assert (shown()["status"], "fault" in shown(), listed("PAUSED")) == ("ACTIVE", False, [])

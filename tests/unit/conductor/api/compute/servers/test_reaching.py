@@ -85,7 +85,9 @@ def test_addresses_are_shown_and_searched(any_ledger, tmp_path, land):
     server_id = land(api, api.member.boot("a", networks=[{"uuid": LAN}, {"uuid": NAT}]))
     api.member.boot("b", networks=[{"uuid": LAN, "fixed_ip": "10.0.0.11"}])
     mac = api.outbox.driven[0].nics[1].mac
-    api.workflows.sighted("host-1", PowerReport(server_id, Power.RUNNING, 0, ((mac, "192.0.2.7"),)))
+    api.endpoint.report_power(
+        "host-1", PowerReport(server_id, Power.RUNNING, 0, ((mac, "192.0.2.7"),))
+    )
 
     assert api.member.get(f"/servers/{server_id}/ips").json["addresses"] == {
         "lan": [{"version": 4, "addr": "10.0.0.1"}, {"version": 6, "addr": "fd00::1"}],

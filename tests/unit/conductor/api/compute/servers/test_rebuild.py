@@ -21,7 +21,7 @@ MACHINE = Machine(machine_type="pc-q35-7.2", cpu_mode="custom", cpu_model="Nehal
 class Subject:
     def __init__(self, api, server_id):
         self.api, self.id, self.path = api, server_id, f"/servers/{server_id}"
-        api.outbox.vet = lambda _: []
+        api.outbox.check_rebuild = lambda _: []
 
     def image(self, **fields):
         image = replace(IMAGE, id=str(uuid.uuid4()), **fields)
@@ -36,10 +36,10 @@ class Subject:
         with self.api.ledger.read() as db:
             return CommandBuilder(self.api.conf).compose(db, self.api.outbox.driven[-1:])[0]
 
-    def answer(self, command, result=ResultStatus.DONE, power=Power.RUNNING, machine=None):
+    def answer(self, command, status=ResultStatus.DONE, power=Power.RUNNING, machine=None):
         at = {"host": command.host, "server_id": self.id, "generation": command.generation}
-        self.api.workflows.finished(
-            CommandResult(**at, result=result, power=power, machine=machine)
+        self.api.endpoint.report_result(
+            CommandResult(**at, status=status, power=power, machine=machine)
         )
 
     def shown(self):
@@ -62,7 +62,7 @@ def test_the_fields_reach_the_guest_and_its_machine_is_kept(subject):
     assert {key: body[key] for key in fields} == fields
     command = subject.command()
     seed = command.guest.seed
-    assert (command.verb, command.guest.image_id, command.stay_off) == (
+    assert (command.operation, command.guest.image_id, command.stay_off) == (
         Operation.REBUILD,
         image,
         False,
@@ -126,7 +126,7 @@ def test_a_success_after_the_time_limit_is_believed(subject):
     subject.rebuild(image)
     command = subject.command()
     with api.ledger.transaction() as tx:
-        api.workflows.transitions.apply(tx, [ServerEvent(subject.id, TimedOut())])
+        api.operations.transitions.apply(tx, [ServerEvent(subject.id, TimedOut())])
     assert subject.brief() == ("ERROR", IMAGE.id)
     subject.answer(command)
     assert subject.brief() == ("ACTIVE", image)
@@ -136,7 +136,7 @@ def test_a_failure_that_leaves_no_guest_keeps_the_disks_and_their_claim(subject)
     home, image = subject.shown()["hostId"], subject.image()
     subject.rebuild(image)
     subject.answer(subject.command(), ResultStatus.FAILED, None)
-    assert subject.command().verb is Operation.REBUILD  # and no destroy has followed it
+    assert subject.command().operation is Operation.REBUILD  # and no destroy has followed it
     assert (subject.brief(), subject.shown()["hostId"]) == (("ERROR", IMAGE.id), home)
     found = audit(subject.api.ledger, 600, "nova").violations
     assert "claim-leaked" not in [each.code for each in found]

@@ -1,12 +1,27 @@
-"""Forcing a host down, and taking that back."""
+"""What an operator may ask of hosts."""
 
 from conductor.lifecycle.events import HostForcedDown
 from conductor.lifecycle.transitions import ServerEvent, Transitions
+from conductor.tasks.dispatch import Dispatcher
 from hostler.ledger import hosts, moves, servers
+from hostler.ledger.ledger import Ledger
+from hostler.ledger.servers import leftovers
 from hostler.ledger.session import Transaction
 from hostler.model.errors import Conflict
 from hostler.model.moves import MoveKind
 from hostler.model.servers import Server
+
+
+class HostService:
+    def __init__(self, ledger: Ledger, transitions: Transitions, dispatcher: Dispatcher) -> None:
+        self._ledger, self._transitions, self._dispatcher = ledger, transitions, dispatcher
+
+    def set_forced_down(self, host: str, forced: bool) -> None:
+        with self._ledger.transaction() as tx:
+            waiting = set_forced_down(tx, self._transitions, host, forced)
+            owed = leftovers.on_hosts(tx, [host])
+        self._dispatcher.drive(waiting)
+        self._dispatcher.send(owed)
 
 
 def set_forced_down(

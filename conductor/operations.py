@@ -1,0 +1,53 @@
+"""All that a conductor can do, for the API, the agents' endpoint and the periodic tasks."""
+
+from random import Random
+
+from oslo_config.cfg import ConfigOpts
+
+from conductor.audit.report import audit_as_configured
+from conductor.hosts.service import HostService
+from conductor.images.service import ImageService
+from conductor.images.store import ImageStore
+from conductor.leases.service import LeaseService
+from conductor.lifecycle.transitions import Transitions
+from conductor.moves.create import MoveCreator
+from conductor.moves.service import MoveService
+from conductor.plans.service import PlanService
+from conductor.purge.excess import Trimmer
+from conductor.quotas import default_limits
+from conductor.repair.run import Repair, Repaired
+from conductor.servers.rebuild import Rebuilds
+from conductor.servers.service import ServerService
+from conductor.servers.validate import ValidationOptions
+from conductor.tasks.dispatch import Dispatcher
+from hostler.ledger.ledger import Ledger
+from hostler.model.identity import Caller
+
+
+class Operations:
+    """A service for each resource. Whoever calls one has authorised the caller."""
+
+    def __init__(
+        self, conf: ConfigOpts, ledger: Ledger, dispatcher: Dispatcher, random: Random
+    ) -> None:
+        self.conf, self.ledger, self.dispatcher = conf, ledger, dispatcher
+        self.transitions = transitions = Transitions(conf.scheduler.max_attempts)
+        self.trimmer = Trimmer(conf, ledger)
+        options = ValidationOptions.of(conf)
+        move_creator = MoveCreator(options, default_limits(conf), transitions, random)
+
+        self.servers = ServerService(conf, ledger, transitions, dispatcher, self.trimmer, random)
+        self.rebuilds = Rebuilds(options, ledger, transitions, dispatcher)
+        self.moves = MoveService(ledger, move_creator, transitions, dispatcher)
+        self.hosts = HostService(ledger, transitions, dispatcher)
+        self.images = ImageService(ledger, ImageStore(conf, ledger), self.servers)
+        self.leases = LeaseService(ledger, transitions, dispatcher)
+        self.plans = PlanService(ledger, dispatcher, random)
+
+    def repair(self, caller: Caller) -> Repaired:
+        return Repair(
+            self.ledger,
+            lambda: audit_as_configured(self.conf, self.ledger),
+            self.dispatcher.agents.examine,
+            caller,
+        ).run()
