@@ -15,7 +15,7 @@ from hostler.ledger.servers import events, guests
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.allocations import Amounts, Claim
 from hostler.model.guest_specs import ConfigDrive
-from hostler.model.guests import CommandResult, Power, ResultStatus
+from hostler.model.guests import Power, ResultStatus, ServerResult
 from hostler.model.ids import time_ordered_id
 from hostler.model.quotas import Usage
 from hostler.model.servers import Action, ActionEvent, Server, Spec, State, Task
@@ -83,7 +83,7 @@ def plant_guests(hypervisors: Path, journal: Journal, residents: Sequence[Server
         )
         folder.write(server.id, Guest(Power.RUNNING, server.generation))
         outcomes.append(
-            CommandResult(
+            ServerResult(
                 host=host,
                 server_id=server.id,
                 generation=server.generation,

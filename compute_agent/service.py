@@ -27,7 +27,7 @@ from compute_agent.tasks.steps import Steps
 from compute_agent.tasks.threads import ThreadRunner
 from hostler.conf.options.retention import SECONDS_PER_DAY
 from hostler.model.errors import ConfigError, Conflict
-from hostler.model.guests import Command
+from hostler.model.guests import ServerCommand
 from hostler.rpc import agent as agent_rpc
 from hostler.rpc import oslo_bus, sealed_bus
 from hostler.rpc.conductor import ConductorClient
@@ -131,7 +131,7 @@ def _state_folder(conf: ConfigOpts) -> Iterator[Path]:
         ) from None
 
 
-def _perform_if_timely(agent: Agent, journal: Journal, command: Command) -> None:
+def _perform_if_timely(agent: Agent, journal: Journal, command: ServerCommand) -> None:
     if journal.too_late(command):
         LOG.warning(
             "%s is dropped as too old for [retention] tombstone_days. It comes again if it is "

@@ -13,7 +13,6 @@ from conductor.operations import Operations
 from conductor.servers import late_check
 from hostler.ledger.servers import progress
 from hostler.model.guests import (
-    CommandResult,
     HeartbeatReply,
     OwnershipReply,
     OwnershipRequest,
@@ -24,6 +23,7 @@ from hostler.model.guests import (
     ResultStatus,
     ResyncReport,
     SeenCommand,
+    ServerResult,
 )
 from hostler.model.hosts import DEFAULT_CELL
 from hostler.model.server_groups import GroupCheck
@@ -61,7 +61,7 @@ class AgentEndpoint:
         reply: HeartbeatReply = self._ledger.write_batched(ownership.heartbeats, beat)
         return reply
 
-    def report_result(self, result: CommandResult) -> None:
+    def report_result(self, result: ServerResult) -> None:
         if result.status is not ResultStatus.DONE:
             LOG.info(
                 "[%s] Server %s on %s: %s",

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from hostler.model.guests import Command, CommandResult, Operation, Power, ResultStatus
+from hostler.model.guests import Operation, Power, ResultStatus, ServerCommand, ServerResult
 
 _POWER_AFTER = {
     Operation.BUILD: Power.RUNNING,
@@ -27,12 +27,12 @@ class Stint(Struct):
 
 class InstantAgent:
     def __init__(
-        self, clock: Callable[[], float], finished: Callable[[CommandResult], None]
+        self, clock: Callable[[], float], finished: Callable[[ServerResult], None]
     ) -> None:
         self._clock, self._finished = clock, finished
         self.stints: dict[str, list[Stint]] = {}  # by server
 
-    def perform(self, command: Command) -> None:
+    def perform(self, command: ServerCommand) -> None:
         power, now = _POWER_AFTER[command.operation], self._clock()
         stints = self.stints.setdefault(command.server_id, [])
         running = bool(stints) and stints[-1].ended is None
@@ -41,7 +41,7 @@ class InstantAgent:
         elif power is not Power.RUNNING and running:
             stints[-1].ended = now
         self._finished(
-            CommandResult(
+            ServerResult(
                 host=command.host,
                 server_id=command.server_id,
                 generation=command.generation,

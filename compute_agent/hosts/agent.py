@@ -10,7 +10,7 @@ from compute_agent.hosts.host import Host
 from compute_agent.tasks.commands import describe
 from compute_agent.tasks.steps import Do, Pause, Steps
 from hostler.model.errors import HostlerError
-from hostler.model.guests import Command, HeartbeatReply, OwnershipReply, OwnershipRequest
+from hostler.model.guests import HeartbeatReply, OwnershipReply, OwnershipRequest, ServerCommand
 
 LOG = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class Agent:
         self._context.runner.start(self._beat())
         self._context.runner.start(self._watch())
 
-    def perform(self, command: Command) -> None:
+    def perform(self, command: ServerCommand) -> None:
         """Returns at once."""
         host, context = self._hosts.get(command.host), self._context
         if host and command.identity in (None, context.settings.identity) and not context.refusal:

@@ -7,7 +7,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from compute_agent.tasks.steps import Runner, Signal, Slots
-from hostler.model.guests import Command, CommandResult, SeenCommand
+from hostler.model.guests import SeenCommand, ServerCommand, ServerResult
 from hostler.rpc.bus import Refused
 from hostler.rpc.conductor import LATEST_COMMANDS, Conductor
 from hostler.runtime import health
@@ -32,10 +32,10 @@ class Settings(Struct, frozen=True, kw_only=True):
 class Records(Protocol):
     """The outcome of each server's last command."""
 
-    def get(self, host: str, server_id: str) -> CommandResult | None:
+    def get(self, host: str, server_id: str) -> ServerResult | None:
         """Does not block."""
 
-    def put(self, outcome: CommandResult) -> None:
+    def put(self, outcome: ServerResult) -> None:
         """Returns once the outcome is durable."""
 
 
@@ -79,7 +79,7 @@ class Context:
         self.beat_at = runner.now()  # when the last heartbeat that was answered set out
         self._latest: dict[tuple[str, str], SeenCommand] = {}  # oldest first
 
-    def remember(self, command: Command | CommandResult) -> None:
+    def remember(self, command: ServerCommand | ServerResult) -> None:
         if not command.signature:  # it would prove nothing
             return
         key = command.host, command.server_id

@@ -10,13 +10,13 @@ from compute_agent.tasks.locks import HostLock, Locks, Superseded, Turn
 from compute_agent.tasks.steps import Do, Pause, Signal, Steps
 from hostler.model.errors import HostlerError, Unavailable
 from hostler.model.guests import (
-    Command,
     Power,
     PowerReport,
     Progress,
     Registration,
     RegistrationReply,
     ResyncReport,
+    ServerCommand,
 )
 from hostler.model.hosts import Inventory
 
@@ -51,7 +51,7 @@ class Host:
                 self.turns.set_gate(HostLock.DESTROYS_ONLY)
             self._context.runner.start(self._register())
 
-    def offer(self, command: Command) -> None:
+    def offer(self, command: ServerCommand) -> None:
         if command.guest and command.guest.image and self.turns.has(command.server_id):
             self._driver.renew_ticket(command.guest.image)
         self.turns.offer(command)
@@ -148,7 +148,7 @@ class Host:
             )
         self.turns.end(turn)
 
-    def _answer(self, turn: Turn, command: Command) -> Steps[None]:
+    def _answer(self, turn: Turn, command: ServerCommand) -> Steps[None]:
         if outcome := (yield from self._commands.perform(turn, command)):
             # Also after a repeat: if its power is no longer true, a sighting must follow it.
             self._note(command.server_id, outcome.power)

@@ -8,7 +8,7 @@ from compute_agent.hosts.context import RETRY_SECONDS, Context
 from compute_agent.tasks.locks import Superseded
 from compute_agent.tasks.steps import Do, Pause, Steps
 from hostler.model.errors import HostlerError
-from hostler.model.guests import Command
+from hostler.model.guests import ServerCommand
 from hostler.model.server_groups import GroupCheck, Peer, violates
 
 
@@ -19,7 +19,7 @@ class Refusal(Struct, frozen=True):
 
 
 def ask(
-    context: Context, command: Command, check_turn: Callable[[], None]
+    context: Context, command: ServerCommand, check_turn: Callable[[], None]
 ) -> Steps[GroupCheck | Refusal | None]:
     """Make the upcall until it is answered or the time is up."""
     timeout = context.settings.group_check_timeout
@@ -45,7 +45,7 @@ def ask(
             raise Superseded  # the command will be sent again
 
 
-def judge(command: Command, check: GroupCheck, guests: Container[str]) -> Refusal | None:
+def judge(command: ServerCommand, check: GroupCheck, guests: Container[str]) -> Refusal | None:
     """`guests` are those that the command's hypervisor really has."""
     here = (Peer(member, command.host) for member in check.members if member in guests)
     peers = [p for p in dict.fromkeys((*check.peers, *here)) if p.server_id != command.server_id]
@@ -62,6 +62,6 @@ def judge(command: Command, check: GroupCheck, guests: Container[str]) -> Refusa
     )
 
 
-def _turned_away(command: Command) -> str:
+def _turned_away(command: ServerCommand) -> str:
     what = "Move" if command.transfer else "Build"
     return f"{what} of instance {command.server_id} was re-scheduled"

@@ -3,7 +3,7 @@
 from enum import Enum, auto
 
 from compute_agent.drivers import Guest
-from hostler.model.guests import Command, CommandResult, Operation
+from hostler.model.guests import Operation, ServerCommand, ServerResult
 from hostler.model.moves import MoveKind
 
 
@@ -79,7 +79,7 @@ _TABLE = {
 }
 
 
-def decide(record: CommandResult | None, guest: Guest | None, command: Command) -> Action:
+def decide(record: ServerResult | None, guest: Guest | None, command: ServerCommand) -> Action:
     age = _age(record, guest, command.generation)
     if age is Age.RECORDED and record and record.power is not None:
         # Even a failed destroy. Conductors may have taken the failure, and await no second answer.
@@ -90,7 +90,7 @@ def decide(record: CommandResult | None, guest: Guest | None, command: Command) 
     return action
 
 
-def _sends_live(command: Command) -> bool:
+def _sends_live(command: ServerCommand) -> bool:
     transfer = command.transfer
     return (
         command.operation is Operation.SEND
@@ -99,14 +99,14 @@ def _sends_live(command: Command) -> bool:
     )
 
 
-def finished_generation(record: CommandResult | None, guest: Guest | None) -> int:
+def finished_generation(record: ServerResult | None, guest: Guest | None) -> int:
     """That of the last command finished here, or 0 if the journal does not know it."""
     if record is None or (guest is not None and guest.generation > record.generation):
         return 0
     return record.generation
 
 
-def _age(record: CommandResult | None, guest: Guest | None, generation: int) -> Age:
+def _age(record: ServerResult | None, guest: Guest | None, generation: int) -> Age:
     recorded = record.generation if record else -1
     applied = guest.generation if guest and guest.generation else -1
     if generation < max(recorded, applied):

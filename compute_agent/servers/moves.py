@@ -5,7 +5,7 @@ from collections.abc import Callable
 from compute_agent.drivers import Driver, Guest
 from compute_agent.tasks.steps import Do
 from hostler.model.errors import Conflict, Invalid
-from hostler.model.guests import Command, Operation
+from hostler.model.guests import Operation, ServerCommand
 from hostler.model.moves import MoveKind
 
 _FAILURES = {
@@ -23,7 +23,7 @@ def failure_of(operation: Operation) -> str:
     return _FAILURES[operation]
 
 
-def is_like_a_build(command: Command) -> bool:
+def is_like_a_build(command: ServerCommand) -> bool:
     """These may fetch an image and make disks."""
     evacuates = command.transfer is not None and command.transfer.kind is MoveKind.EVACUATION
     return command.operation is Operation.PREPARE or (
@@ -32,7 +32,7 @@ def is_like_a_build(command: Command) -> bool:
 
 
 def call_for(
-    driver: Driver, command: Command, guest: Guest | None, aborted: Callable[[], bool]
+    driver: Driver, command: ServerCommand, guest: Guest | None, aborted: Callable[[], bool]
 ) -> Do:
     """Raises if the step must not be tried."""
     server_id, generation = command.server_id, command.generation
@@ -54,7 +54,7 @@ def call_for(
     return Do(take, server_id, generation, spec, transfer, not command.stay_off)
 
 
-def leaves_a_guest(command: Command) -> bool:
+def leaves_a_guest(command: ServerCommand) -> bool:
     """Whether the host shows a guest once the command has ended well."""
     transfer = command.transfer
     if transfer and command.operation is Operation.PREPARE:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from compute_agent.drivers import Driver
 from compute_agent.hosts.context import Records
 from hostler.model.errors import Unavailable
-from hostler.model.guests import CommandResult, ResultStatus
+from hostler.model.guests import ResultStatus, ServerResult
 from hostler.model.recovery import Examined
 
 
@@ -32,7 +32,7 @@ def examine(
     return found
 
 
-def _destroyed(record: CommandResult | None) -> bool:
+def _destroyed(record: ServerResult | None) -> bool:
     """A guest that has left, or has yet to come, lives on another host."""
     if record is None or record.of_move:
         return False

@@ -13,7 +13,7 @@ from compute_agent.servers.lifecycle import Action, decide
 from compute_agent.tasks.locks import Locks, Turn
 from compute_agent.tasks.steps import Do, Slots, Steps
 from hostler.model.errors import Invalid
-from hostler.model.guests import Command, CommandResult, Operation, Power, ResultStatus
+from hostler.model.guests import Operation, Power, ResultStatus, ServerCommand, ServerResult
 from hostler.model.server_groups import GroupCheck
 
 LOG = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ class Commands:
         self._context, self._driver, self._turns = context, driver, turns
         self._builds = Slots(context.settings.max_concurrent_builds)
 
-    def perform(self, turn: Turn, command: Command) -> Steps[CommandResult | None]:
+    def perform(self, turn: Turn, command: ServerCommand) -> Steps[ServerResult | None]:
         """The durable outcome, if there is one to send. Raises if no true one can be given."""
         yield from self._turns.act(turn)
         records = self._context.records
@@ -63,7 +63,9 @@ class Commands:
         metrics.COMMANDS.labels(command.operation, outcome.status).inc()
         return outcome
 
-    def _build(self, turn: Turn, command: Command, guest: Guest | None) -> Steps[CommandResult]:
+    def _build(
+        self, turn: Turn, command: ServerCommand, guest: Guest | None
+    ) -> Steps[ServerResult]:
         self._turns.stand_aside(turn)
         self._turns.check(turn)
         answer = None
@@ -88,7 +90,7 @@ class Commands:
         finally:
             self._builds.give_back()
 
-    def _rebuild(self, turn: Turn, command: Command) -> Steps[CommandResult]:
+    def _rebuild(self, turn: Turn, command: ServerCommand) -> Steps[ServerResult]:
         """A failure removes nothing: the old disks may be whole."""
         if command.guest is None:
             return (yield from self._conclude(command, Invalid("The command describes no guest.")))
@@ -103,13 +105,13 @@ class Commands:
             self._builds.give_back()
 
     def _judge(
-        self, command: Command, answer: GroupCheck | Refusal | None
+        self, command: ServerCommand, answer: GroupCheck | Refusal | None
     ) -> Steps[Refusal | None]:
         if not isinstance(answer, GroupCheck):
             return answer
         return late_check.judge(command, answer, (yield Do(self._driver.guests)))
 
-    def _decline(self, command: Command, refusal: Refusal) -> Steps[CommandResult]:
+    def _decline(self, command: ServerCommand, refusal: Refusal) -> Steps[ServerResult]:
         guest = yield Do(self._driver.guest, command.server_id)
         return _outcome(
             command,
@@ -120,7 +122,7 @@ class Commands:
             refusal.named_hosts,
         )
 
-    def _spawn(self, command: Command, is_new: bool) -> Steps[CommandResult]:
+    def _spawn(self, command: ServerCommand, is_new: bool) -> Steps[ServerResult]:
         if command.guest is None:
             return (yield from self._conclude(command, Invalid("The command describes no guest.")))
         error = yield from _attempt(
@@ -131,7 +133,7 @@ class Commands:
             yield from self._remove(command)
         return (yield from self._conclude(command, error))
 
-    def _move(self, turn: Turn, command: Command, guest: Guest | None) -> Steps[CommandResult]:
+    def _move(self, turn: Turn, command: ServerCommand, guest: Guest | None) -> Steps[ServerResult]:
         """A failure removes nothing. Only conductors know which copy counts."""
         try:
             handoff = yield moves.call_for(self._driver, command, guest, turn.aborted)
@@ -142,10 +144,10 @@ class Commands:
             return (yield from self._conclude(command, error))
         return replace((yield from self._conclude(command, None)), handoff=handoff)
 
-    def _destroy(self, command: Command) -> Steps[CommandResult]:
+    def _destroy(self, command: ServerCommand) -> Steps[ServerResult]:
         return (yield from self._conclude(command, (yield from self._remove(command))))
 
-    def _remove(self, command: Command) -> Steps[Exception | None]:
+    def _remove(self, command: ServerCommand) -> Steps[Exception | None]:
         driver, server_id = self._driver, command.server_id
         remove = driver.discard if command.operation is Operation.DISCARD else driver.destroy
         error = yield from _attempt(Do(remove, server_id))
@@ -154,7 +156,7 @@ class Commands:
             raise error
         return error
 
-    def _change_power(self, command: Command) -> Steps[CommandResult]:
+    def _change_power(self, command: ServerCommand) -> Steps[ServerResult]:
         driver, target = self._driver, (command.server_id, command.generation)
         if command.operation is Operation.START:
             step = Do(driver.start, *target)
@@ -168,7 +170,7 @@ class Commands:
             step = Do(driver.reboot, *target, command.operation is Operation.HARD_REBOOT)
         return (yield from self._conclude(command, (yield from _attempt(step))))
 
-    def _conclude(self, command: Command, error: Exception | None) -> Steps[CommandResult]:
+    def _conclude(self, command: ServerCommand, error: Exception | None) -> Steps[ServerResult]:
         """The power is always what the hypervisor shows, never what the command should give."""
         guest = yield Do(self._driver.guest, command.server_id)
         if error:
@@ -198,14 +200,14 @@ def _attempt(step: Do) -> Steps[Exception | None]:
 
 
 def _outcome(
-    command: Command,
+    command: ServerCommand,
     result: ResultStatus,
     guest: Guest | None,
     message: str = "",
     detail: str = "",
     named_hosts: tuple[str, ...] = (),
-) -> CommandResult:
-    return CommandResult(
+) -> ServerResult:
+    return ServerResult(
         host=command.host,
         server_id=command.server_id,
         generation=command.generation,
@@ -222,14 +224,14 @@ def _outcome(
     )
 
 
-def describe(command: Command) -> str:
+def describe(command: ServerCommand) -> str:
     return (
         f"[{command.request_id}] {command.operation} {command.server_id} "
         f"(generation {command.generation}) on {command.host}"
     )
 
 
-def _log(command: Command, outcome: CommandResult) -> None:
+def _log(command: ServerCommand, outcome: ServerResult) -> None:
     if outcome.status is ResultStatus.DONE:
         LOG.info("%s: done", describe(command))
     else:

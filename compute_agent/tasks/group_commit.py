@@ -4,7 +4,7 @@ import threading
 
 from compute_agent.tasks.journal import Journal
 from hostler.model.errors import Unavailable
-from hostler.model.guests import CommandResult
+from hostler.model.guests import ServerResult
 from hostler.runtime.batcher import Batcher
 
 MAX_BATCH = 1000
@@ -13,7 +13,7 @@ MAX_BATCH = 1000
 class _Write:
     __slots__ = ("ended", "error", "outcome")
 
-    def __init__(self, outcome: CommandResult) -> None:
+    def __init__(self, outcome: ServerResult) -> None:
         self.outcome = outcome
         self.error: Exception | None = None
         self.ended = threading.Lock()  # far cheaper than a Future
@@ -25,10 +25,10 @@ class GroupCommit:
         self._journal = journal
         self._batcher = Batcher("journal", self._commit, MAX_BATCH)
 
-    def get(self, host: str, server_id: str) -> CommandResult | None:
+    def get(self, host: str, server_id: str) -> ServerResult | None:
         return self._journal.get(host, server_id)
 
-    def put(self, outcome: CommandResult) -> None:
+    def put(self, outcome: ServerResult) -> None:
         self._batcher.put(write := _Write(outcome))
         write.ended.acquire()
         if write.error is not None:

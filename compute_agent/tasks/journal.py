@@ -18,7 +18,7 @@ from pathlib import Path
 import msgspec
 
 from hostler.model.errors import ConfigError
-from hostler.model.guests import Command, CommandResult
+from hostler.model.guests import ServerCommand, ServerResult
 from hostler.runtime import green
 
 LOG = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ SLACK_LINES = 10_000
 
 class _Entry(msgspec.Struct, frozen=True, array_like=True, gc=False):
     written_at: int
-    outcome: CommandResult
+    outcome: ServerResult
 
 
 _decode = msgspec.json.Decoder(_Entry).decode
@@ -64,7 +64,7 @@ class Journal:
         self._compacted_at = clock()
         self._crowded_until = self._half_way_out(self._mortal())
 
-    def too_late(self, command: Command) -> bool:
+    def too_late(self, command: ServerCommand) -> bool:
         """Whether the tombstone that would stop this command may have been forgotten.
 
         The halves leave room for this host's clock to differ from the conductors'.
@@ -72,14 +72,14 @@ class Journal:
         horizon = max(self._clock() - self._tombstone_seconds / 2, self._crowded_until)
         return command.sent_at is not None and command.sent_at < horizon
 
-    def get(self, host: str, server_id: str) -> CommandResult | None:
+    def get(self, host: str, server_id: str) -> ServerResult | None:
         entry = self._entries.get((host, server_id))
         return entry.outcome if entry else None
 
-    def put(self, outcome: CommandResult) -> None:
+    def put(self, outcome: ServerResult) -> None:
         self.put_all([outcome])
 
-    def put_all(self, outcomes: Iterable[CommandResult]) -> None:
+    def put_all(self, outcomes: Iterable[ServerResult]) -> None:
         """One write and one sync. `get` shows an outcome only once it is durable."""
         now = int(self._clock())
         overdue = now - self._compacted_at >= self._tombstone_seconds / 4

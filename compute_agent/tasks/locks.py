@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from enum import Enum, auto
 
 from compute_agent.tasks.steps import Signal, Steps
-from hostler.model.guests import Command, Operation
+from hostler.model.guests import Operation, ServerCommand
 
 _REMOVALS = (Operation.DESTROY, Operation.DISCARD)
 
@@ -24,10 +24,10 @@ class Turn:
 
     __slots__ = ("abort_asked", "acting", "command", "next", "server_id")
 
-    def __init__(self, server_id: str, command: Command | None) -> None:
+    def __init__(self, server_id: str, command: ServerCommand | None) -> None:
         self.server_id = server_id
         self.command = command  # None for the report of a sighting
-        self.next: Command | None = None
+        self.next: ServerCommand | None = None
         self.acting = self.abort_asked = False
 
     @property
@@ -39,7 +39,7 @@ class Turn:
         return self.abort_asked or self.next is not None or _aborts(self.command)
 
 
-def _aborts(command: Command | None) -> bool:
+def _aborts(command: ServerCommand | None) -> bool:
     return command is not None and command.transfer is not None and command.transfer.abort
 
 
@@ -54,7 +54,7 @@ class Locks:
         self._acting = 0
         self._gate_moved, self._eased = Signal(), Signal()
 
-    def offer(self, command: Command) -> None:
+    def offer(self, command: ServerCommand) -> None:
         """Only the newest command waits. Duplicates and older ones are dropped."""
         if command.generation < self._unrecorded.get(command.server_id, 0) or self._is_void(
             command
@@ -156,7 +156,7 @@ class Locks:
             return self.gate is not HostLock.SHUT
         return self.gate is HostLock.OPEN and (turn.command is None or self._in_touch())
 
-    def _is_void(self, command: Command) -> bool:
+    def _is_void(self, command: ServerCommand) -> bool:
         return command.operation not in _REMOVALS and command.generation <= self._void.get(
             command.server_id, -1
         )

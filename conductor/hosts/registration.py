@@ -13,7 +13,13 @@ from hostler.ledger.hosts import ownership as host_ownership
 from hostler.ledger.hosts import processes
 from hostler.ledger.servers import addresses, guests, leftovers
 from hostler.ledger.session import Transaction
-from hostler.model.guests import Command, PowerReport, Registration, RegistrationReply, SeenCommand
+from hostler.model.guests import (
+    PowerReport,
+    Registration,
+    RegistrationReply,
+    SeenCommand,
+    ServerCommand,
+)
 from hostler.model.servers import Server
 
 _JOINED_DISABLED = "New, and [DEFAULT] enable_new_services is false"
@@ -57,7 +63,7 @@ class Registrar:
         self._transitions.apply(tx, reboots.happenings(tx, rebooted))
         self._transitions.apply(tx, _differences(tx, latest))
 
-        to_destroy: defaultdict[str, list[Command]] = defaultdict(list)
+        to_destroy: defaultdict[str, list[ServerCommand]] = defaultdict(list)
         for command in _removals(tx, latest, seen):
             to_destroy[command.host].append(command)
         waiting: defaultdict[str | None, list[Server]] = defaultdict(list)
@@ -106,7 +112,9 @@ class Registrar:
                 holds.begin(tx, [host])
 
 
-def _removals(tx: Transaction, names: Collection[str], seen: list[SeenCommand]) -> list[Command]:
+def _removals(
+    tx: Transaction, names: Collection[str], seen: list[SeenCommand]
+) -> list[ServerCommand]:
     """A restored leftover may have been carried out since, and its server have come back."""
     owed = leftovers.on_hosts(tx, names)
     had = {(each.host, each.server_id): each.generation for each in seen} if owed else {}

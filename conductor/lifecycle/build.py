@@ -11,11 +11,11 @@ from conductor.lifecycle.events import (
     ReleaseClaim,
     Transition,
 )
-from hostler.model.guests import CommandResult, ResultStatus
+from hostler.model.guests import ResultStatus, ServerResult
 from hostler.model.servers import Blocker, Retry, Server, State, Task
 
 
-def answered(server: Server, outcome: CommandResult, at: Context) -> Transition:
+def answered(server: Server, outcome: ServerResult, at: Context) -> Transition:
     if outcome.status is ResultStatus.DONE:
         built = tasks.settle(server, at, state=State.ACTIVE, launched_at=at.now)
         built = replace(built, power=outcome.power, state=tasks.state_with(built, outcome.power))

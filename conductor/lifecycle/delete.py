@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from conductor.lifecycle import requeue, tasks
 from conductor.lifecycle.events import Context, LeaveBehind, ReleaseClaim, ShrinkClaim, Transition
-from hostler.model.guests import PAUSES, CommandResult, Power
+from hostler.model.guests import PAUSES, Power, ServerResult
 from hostler.model.servers import Server, State, Task
 
 
@@ -17,7 +17,7 @@ def delete(server: Server, at: Context) -> Transition:
     return Transition(deleting)
 
 
-def answered(server: Server, outcome: CommandResult, at: Context) -> Transition:
+def answered(server: Server, outcome: ServerResult, at: Context) -> Transition:
     if outcome.power is None:
         return _gone(server, at).after(ReleaseClaim(outcome.host))
     fault = tasks.fault(outcome.message, outcome.detail, at)

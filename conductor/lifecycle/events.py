@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from hostler.model.allocations import Claim
-from hostler.model.guests import CommandResult, Operation, Power, PowerReport
+from hostler.model.guests import Operation, Power, PowerReport, ServerResult
 from hostler.model.identity import Caller
 from hostler.model.servers import Action, ActionEvent, Blocker, Move, Server, Spec
 
@@ -20,7 +20,7 @@ class Requested(Struct, frozen=True):
 class CommandFinished(Struct, frozen=True):
     """An agent says how a command ended."""
 
-    outcome: CommandResult
+    outcome: ServerResult
 
 
 class PowerReported(Struct, frozen=True):

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from conductor.lifecycle import tasks
 from conductor.lifecycle.events import Context, Transition
 from hostler.model.errors import Conflict
-from hostler.model.guests import CommandResult, Operation, Power, ResultStatus
+from hostler.model.guests import Operation, Power, ResultStatus, ServerResult
 from hostler.model.servers import Action, ActionEvent, Server, State, Task
 
 # Each verb's task, the states that allow it, and the tasks that it may cut short.
@@ -41,7 +41,7 @@ def begin(server: Server, verb: Operation, at: Context) -> Transition:
     return Transition(tasks.begin(server, task, at))
 
 
-def answered(server: Server, outcome: CommandResult, at: Context) -> Transition:
+def answered(server: Server, outcome: ServerResult, at: Context) -> Transition:
     failure = None if outcome.status is ResultStatus.DONE else outcome.message
     known = tasks.settle(server, at, power=outcome.power)
     if failure is None and server.state is State.ERROR:

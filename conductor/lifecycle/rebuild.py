@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from conductor.lifecycle import tasks
 from conductor.lifecycle.events import Context, Transition
 from hostler.model.errors import Conflict
-from hostler.model.guests import CommandResult, ResultStatus
+from hostler.model.guests import ResultStatus, ServerResult
 from hostler.model.servers import Rebuild, Server, Spec, State, Task
 
 
@@ -39,7 +39,7 @@ def unsuccessful(server: Server) -> Rebuild | None:
     return record if record and record.generation == server.generation else None
 
 
-def answered(server: Server, outcome: CommandResult, at: Context) -> Transition:
+def answered(server: Server, outcome: ServerResult, at: Context) -> Transition:
     """Also takes a success that comes after the rebuild was given up."""
     assert server.rebuild is not None
     if outcome.status is not ResultStatus.DONE:

@@ -2,7 +2,7 @@
 
 from conductor.lifecycle import tasks
 from conductor.lifecycle.events import Context, LeaveBehind, ReleaseClaim, Transition
-from hostler.model.guests import CommandResult
+from hostler.model.guests import ServerResult
 from hostler.model.servers import ActionEvent, Server, State, Task
 
 _REQUEUED = "Its lease was preempted, and this cloud requeues leases instead of suspending them."
@@ -17,7 +17,7 @@ def begin(server: Server, at: Context) -> Transition:
     return Transition(withdrawing)
 
 
-def answered(server: Server, outcome: CommandResult, at: Context) -> Transition:
+def answered(server: Server, outcome: ServerResult, at: Context) -> Transition:
     if outcome.power is None:
         events = tasks.ended(server, at), *loss(server, at)
         return Transition(_waiting(server, at), (*events, ReleaseClaim(outcome.host)))

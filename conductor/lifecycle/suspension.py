@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from conductor.lifecycle import tasks
 from conductor.lifecycle.events import Context, ShrinkClaim, Transition
-from hostler.model.guests import PAUSES, CommandResult, Power, ResultStatus
+from hostler.model.guests import PAUSES, Power, ResultStatus, ServerResult
 from hostler.model.servers import Server, State, Task
 
 _UNINTERRUPTIBLE = (Task.SCHEDULING, Task.SPAWNING, Task.REBUILDING)
@@ -33,7 +33,7 @@ def begin(server: Server, save: bool, at: Context) -> Transition:
     return step.after(tasks.ended(server, at, why))
 
 
-def suspended(server: Server, outcome: CommandResult, at: Context) -> Transition:
+def suspended(server: Server, outcome: ServerResult, at: Context) -> Transition:
     if outcome.power in (Power.SUSPENDED, Power.OFF):
         return _asleep(server, outcome, at)
     event = tasks.ended(server, at, _failure(outcome), outcome.detail)
@@ -44,7 +44,7 @@ def suspension_overdue(server: Server, at: Context) -> Transition:
     return _shut_down(server, at).after(tasks.ended(server, at, _NO_ANSWER))
 
 
-def was_shut_down(server: Server, outcome: CommandResult, at: Context) -> Transition:
+def was_shut_down(server: Server, outcome: ServerResult, at: Context) -> Transition:
     """A guest that still runs keeps its room, and is asked again."""
     if outcome.power not in _HOLDS_MEMORY:
         return _asleep(server, outcome, at)
@@ -54,7 +54,7 @@ def was_shut_down(server: Server, outcome: CommandResult, at: Context) -> Transi
     )
 
 
-def woken(server: Server, outcome: CommandResult, at: Context) -> Transition:
+def woken(server: Server, outcome: ServerResult, at: Context) -> Transition:
     restored = outcome.status is ResultStatus.DONE and outcome.power not in (None, Power.SUSPENDED)
     event = tasks.ended(server, at, None if restored else _failure(outcome), outcome.detail)
     boot = Task.AUTOSTARTING if restored else Task.HARD_REBOOTING
@@ -72,7 +72,7 @@ def _shut_down(server: Server, at: Context) -> Transition:
     )
 
 
-def _asleep(server: Server, outcome: CommandResult, at: Context) -> Transition:
+def _asleep(server: Server, outcome: ServerResult, at: Context) -> Transition:
     asleep = tasks.settle(server, at, state=State.SUSPENDED, power=outcome.power)
     return Transition(asleep, (tasks.ended(server, at), ShrinkClaim(outcome.host)))
 
@@ -95,5 +95,5 @@ def _should_run(server: Server) -> bool:
     return server.task in _STARTING or (runs and server.task is not Task.STOPPING)
 
 
-def _failure(outcome: CommandResult) -> str:
+def _failure(outcome: ServerResult) -> str:
     return outcome.message or f"The guest is {outcome.power or 'gone'}."

@@ -27,7 +27,7 @@ from conductor.lifecycle.moves import delete as move_delete
 from conductor.lifecycle.moves import requests, unrestored
 from conductor.lifecycle.moves import table as moving
 from hostler.model.errors import Conflict, NotFound
-from hostler.model.guests import CommandResult, Operation, Power, ResultStatus
+from hostler.model.guests import Operation, Power, ResultStatus, ServerResult
 from hostler.model.servers import PROJECT_DISABLED, Action, ActionEvent, Server, State, Task
 
 
@@ -36,7 +36,7 @@ def _wait(server: Server, at: Context) -> Transition:
 
 
 class _Row(NamedTuple):
-    answered: Callable[[Server, CommandResult, Context], Transition]
+    answered: Callable[[Server, ServerResult, Context], Transition]
     overdue: Callable[[Server, Context], Transition]
     host_forced_down: Callable[[Server, Context], Transition]
 
@@ -115,7 +115,7 @@ def _step(server: Server, stimulus: Event, at: Context) -> Transition:
     return Transition(server)
 
 
-def awaits(server: Server, outcome: CommandResult) -> bool:
+def awaits(server: Server, outcome: ServerResult) -> bool:
     """Whether this answers the server's latest command."""
     return outcome.generation == server.generation and outcome.host == server.addressee
 
@@ -167,7 +167,7 @@ def _delete(server: Server, at: Context) -> Transition:
     )
 
 
-def _answered(server: Server, outcome: CommandResult, at: Context) -> Transition:
+def _answered(server: Server, outcome: ServerResult, at: Context) -> Transition:
     done = outcome.status is ResultStatus.DONE
     if done and outcome.machine and server.machine is None:
         server = replace(server, machine=outcome.machine)

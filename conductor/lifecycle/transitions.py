@@ -27,7 +27,7 @@ from hostler.ledger.hosts import ownership
 from hostler.ledger.servers import addresses, blockers
 from hostler.ledger.session import Transaction
 from hostler.model.errors import HostlerError, NotFound
-from hostler.model.guests import CommandResult
+from hostler.model.guests import ServerResult
 from hostler.model.servers import Move, Server
 
 _ASKING = (Requested, MoveRequested, Preempted, Dismissed)
@@ -112,7 +112,7 @@ def impose(tx: Transaction, before: Server, step: Transition) -> None:
 
 def _answers_to_other_requests(
     happenings: list[ServerEvent], current: dict[str, Server]
-) -> Iterator[CommandResult]:
+) -> Iterator[ServerResult]:
     for server_id, stimulus in happenings:
         if isinstance(stimulus, CommandFinished) and (server := current.get(server_id)):
             outcome = stimulus.outcome

@@ -20,7 +20,7 @@ from hostler.ledger.servers import addresses, config_drives, events, guests, lef
 from hostler.ledger.servers import labels as server_labels
 from hostler.ledger.session import Transaction
 from hostler.model.allocations import Amounts, Claim
-from hostler.model.guests import Command, CommandResult, Operation, Power
+from hostler.model.guests import Operation, Power, ServerCommand, ServerResult
 from hostler.model.quotas import Usage
 from hostler.model.servers import ActionEvent, Move, Server
 
@@ -30,7 +30,7 @@ class Writes:
 
     def __init__(self) -> None:
         self.guests: dict[tuple[str, str], Power | None] = {}
-        self.unawaited: list[CommandResult] = []
+        self.unawaited: list[ServerResult] = []
         self.shown: dict[str, addresses.Pairs] = {}
         self._servers: dict[str, Server] = {}
         self._rebuilt: dict[str, Server] = {}
@@ -41,7 +41,7 @@ class Writes:
         self._released: list[tuple[str, str]] = []
         self._shrunk: list[Claim] = []
         self._leased: list[server_changes.Change] = []
-        self._left_behind: list[Command] = []
+        self._left_behind: list[ServerCommand] = []
         self._built_on: set[str] = set()
         self._failed_on: list[str] = []
         self._refunds: defaultdict[quotas.Owner, Usage] = defaultdict(Usage)
@@ -129,8 +129,8 @@ class Writes:
             server_changes.follow(tx, self._leased)
 
 
-def _removal(server: Server, host: str, verb: Operation) -> Command:
-    return Command(
+def _removal(server: Server, host: str, verb: Operation) -> ServerCommand:
+    return ServerCommand(
         host=host,
         server_id=server.id,
         generation=server.generation,

@@ -7,7 +7,7 @@ from conductor.repair.steps import Done, Mend
 from hostler.ledger import hosts
 from hostler.ledger.servers import addresses, leftovers
 from hostler.ledger.session import Transaction
-from hostler.model.guests import Command, Operation, Power
+from hostler.model.guests import Operation, Power, ServerCommand
 from hostler.model.servers import Server
 
 
@@ -45,7 +45,7 @@ def mark_evacuated(
         old.heard and evidence.of(old.name, server.id, server).generation >= running.generation
     ):
         return []
-    removal = Command(
+    removal = ServerCommand(
         host=old.name,
         server_id=server.id,
         generation=running.generation,

@@ -12,7 +12,7 @@ from conductor.servers.config_drives import ConfigDrives
 from hostler.ledger import claims, server_groups
 from hostler.ledger.session import Reader
 from hostler.model.guest_specs import GuestSpec
-from hostler.model.guests import Command, Operation
+from hostler.model.guests import Operation, ServerCommand
 from hostler.model.moves import MoveKind, Transfer
 from hostler.model.server_groups import Group
 from hostler.model.servers import Move, Server, Task
@@ -55,7 +55,7 @@ class CommandBuilder:
         self._images, self._seeds = ImageSources(conf), ConfigDrives(conf)
         self._live_seconds: float = conf.moves.live_migration_timeout
 
-    def compose(self, db: Reader, waiting: Sequence[Server]) -> list[Command]:
+    def compose(self, db: Reader, waiting: Sequence[Server]) -> list[ServerCommand]:
         making = [_as_addressed(server) for server in waiting if server.task in _MAKES_A_GUEST]
         joined = server_groups.get_many(
             db, {server.group_id for server in making if server.group_id}
@@ -69,7 +69,7 @@ class CommandBuilder:
             assert server.addressee is not None and server.task is not None
             spec = specs.get((server.id, server.generation))
             if spec or server.task not in _MAKES_A_GUEST:
-                command = Command(
+                command = ServerCommand(
                     host=server.addressee,
                     server_id=server.id,
                     generation=server.generation,

@@ -20,7 +20,7 @@ from hostler.ledger.hosts import ownership
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Reader
 from hostler.model.errors import HostlerError
-from hostler.model.guests import Command
+from hostler.model.guests import ServerCommand
 from hostler.model.servers import Server, Task
 from hostler.rpc.scheduler import SchedulerClient
 from hostler.runtime import timeslice
@@ -62,7 +62,7 @@ class Dispatcher:
             elif server.task is not None:
                 self._send_once(server)
 
-    def send(self, commands: Iterable[Command]) -> None:
+    def send(self, commands: Iterable[ServerCommand]) -> None:
         for command in commands:
             self._send_once(command)
 
@@ -99,18 +99,18 @@ class Dispatcher:
         except HostlerError as error:
             LOG.warning("Placing %d servers will be tried again: %s", len(server_ids), error)
 
-    def _send_once(self, item: Server | Command) -> None:
+    def _send_once(self, item: Server | ServerCommand) -> None:
         if self._unsent.admit(key_of(item)):
             self._queue(item)
 
-    def _queue(self, item: Server | Command) -> None:
+    def _queue(self, item: Server | ServerCommand) -> None:
         if isinstance(item, Server):
             self._to_send.put(item.project_id, item, _weight(item))
         else:
             self._to_send.put(None, item)
 
     @timeslice.uninterrupted()
-    def _send(self, items: list[Server | Command]) -> None:
+    def _send(self, items: list[Server | ServerCommand]) -> None:
         self._unsent.forget(map(key_of, items))
         waiting = [item for item in items if isinstance(item, Server)]
         try:
@@ -121,7 +121,7 @@ class Dispatcher:
                     replace(command, signature=signatures.sign(self._ledger.signing_key, command))
                     for command in self._composer.compose(db, _with_their_units(db, waiting))
                 ]
-                commands += [item for item in items if isinstance(item, Command)]
+                commands += [item for item in items if isinstance(item, ServerCommand)]
                 holders |= ownership.of_hosts(db, {c.host for c in commands} - holders.keys())
             loads: defaultdict[str, Load] = defaultdict(list)
             for command in commands:

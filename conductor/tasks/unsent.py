@@ -2,15 +2,15 @@
 
 from collections.abc import Hashable, Iterable
 
-from hostler.model.guests import Command
+from hostler.model.guests import ServerCommand
 from hostler.model.servers import Server
 
 _MOST = 50_000
 
 
-def key_of(item: Server | Command) -> Hashable:
+def key_of(item: Server | ServerCommand) -> Hashable:
     """Equal for two that stand for the same message."""
-    if isinstance(item, Command):
+    if isinstance(item, ServerCommand):
         return item.server_id, item.host, item.generation, False
     return item.id, item.addressee, item.generation, bool(item.move and item.move.aborting)
 

@@ -40,7 +40,7 @@ class Operation(StrEnum):
     RESTORE = "restore"
 
 
-class Command(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class ServerCommand(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """An order for one guest. A higher generation supersedes it."""
 
     host: str
@@ -64,7 +64,7 @@ class ResultStatus(StrEnum):
     UNSURE = "unsure"  # a live send failed, and the guest may have got there all the same
 
 
-class CommandResult(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class ServerResult(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """How a command ended. A `power` of None confirms that the host has no such guest."""
 
     host: str
@@ -152,7 +152,7 @@ class Registration(Struct, frozen=True):
 class RegistrationReply(Struct, frozen=True):
     """The answer to a registration: guests that the host must destroy before it builds."""
 
-    destroy: tuple[Command, ...] = ()
+    destroy: tuple[ServerCommand, ...] = ()
     refusal: str | None = None  # the host is another agent's
     outdated_by: int | None = None  # nothing was recorded: register again, with a higher serial
     # Each server's newest generation that it may no longer carry out.

@@ -4,7 +4,7 @@ import pytest
 
 from hostler.ledger import hosts, servers
 from hostler.model.guest_specs import GuestSpec
-from hostler.model.guests import Command, Operation
+from hostler.model.guests import Operation, ServerCommand
 from hostler.rpc.agent import AgentClient
 from tests.support.sealing import controller_bus
 from tests.support.sizes import shape
@@ -35,7 +35,7 @@ def _build_order(cloud, server_id):
         memory_mb=server.spec.flavor.memory_mb,
         root_gb=server.spec.flavor.root_gb,
     )
-    return agent, Command(
+    return agent, ServerCommand(
         host=server.host,
         server_id=server_id,
         generation=server.generation,

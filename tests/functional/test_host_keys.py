@@ -7,7 +7,14 @@ from msgspec.structs import replace
 
 from hostler.auth.message_keys import AgentKeys
 from hostler.ledger import servers
-from hostler.model.guests import Command, CommandResult, Operation, Power, PowerReport, ResultStatus
+from hostler.model.guests import (
+    Operation,
+    Power,
+    PowerReport,
+    ResultStatus,
+    ServerCommand,
+    ServerResult,
+)
 from hostler.rpc import oslo_bus
 from hostler.rpc.agent import AgentClient
 from hostler.rpc.bus import RemoteFailure
@@ -28,11 +35,11 @@ def test_the_brokers_credentials_and_another_hosts_key_destroy_nothing(cloud, tm
     key = issue_key(conf.identity.key_repository, "stranger", tmp_path / "key")
 
     with closing(oslo_bus.connect(conf, conf.transport_url)) as bus:
-        destroy = Command(
+        destroy = ServerCommand(
             **about, generation=generation + 1, operation=Operation.DESTROY, request_id="r"
         )
         AgentClient(bus).perform([(f"agent-{number}", destroy) for number in (1, 2)])
-        off = CommandResult(
+        off = ServerResult(
             **about, generation=generation, status=ResultStatus.DONE, power=Power.OFF
         )
         stranger = ConductorClient(SealedBus(bus, AgentKeys(key, "stranger")), 30)

@@ -11,7 +11,7 @@ from conductor.tasks.reconcile import Reconciler
 from hostler import conf
 from hostler.ledger import claims, flavors, hosts, images, quotas, server_groups, servers
 from hostler.model.allocations import Claim
-from hostler.model.guests import CommandResult, Power, ResultStatus
+from hostler.model.guests import Power, ResultStatus, ServerResult
 from hostler.model.identity import Caller
 from hostler.model.servers import Task
 from tests.support import values
@@ -74,7 +74,7 @@ class Bench:
     def finish(self, command, status=ResultStatus.DONE, power=Power.RUNNING):
         """Takes a command, or a server in the state that called for one."""
         self.endpoint.report_result(
-            CommandResult(
+            ServerResult(
                 host=command.host,
                 server_id=getattr(command, "server_id", None) or command.id,
                 generation=command.generation,

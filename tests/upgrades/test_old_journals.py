@@ -6,7 +6,7 @@ import time
 import msgspec
 
 from hostler.ledger.migrations import migrate
-from hostler.model.guests import Command
+from hostler.model.guests import ServerCommand
 from hostler.rpc.agent import AgentClient
 from tests.support.hypervisor import Hypervisor
 from tests.support.waiting import until
@@ -20,7 +20,9 @@ def test_the_journal_stops_a_late_build_and_so_does_its_age(tmp_path, caplog):
     migrate.upgrade(url)
     shutil.copy(release / "compute-agent.journal", tmp_path)
     builds = (m["body"] for m in releases.messages(release, "perform") if "guest" in m["body"])
-    build = msgspec.convert(next(b for b in builds if b["guest"]["name"] == "deleted"), Command)
+    build = msgspec.convert(
+        next(b for b in builds if b["guest"]["name"] == "deleted"), ServerCommand
+    )
     forgotten, fresh = (
         msgspec.structs.replace(build, server_id=name, sent_at=time.time() - age)
         for name, age in (("forgotten", 86_400), ("fresh", 0))

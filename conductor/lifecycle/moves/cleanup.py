@@ -6,7 +6,7 @@ from conductor.lifecycle import tasks
 from conductor.lifecycle.events import Context, LeaveBehind, ReleaseClaim, Transition
 from conductor.lifecycle.moves import steps
 from conductor.lifecycle.moves.steps import move_of
-from hostler.model.guests import CommandResult, Operation, ResultStatus
+from hostler.model.guests import Operation, ResultStatus, ServerResult
 from hostler.model.moves import MoveStatus
 from hostler.model.servers import Server, State, Task
 
@@ -35,7 +35,7 @@ def clear(server: Server, at: Context) -> Transition:
     return steps.order(server, Task.DISCARDING, other, at)
 
 
-def cleared(server: Server, outcome: CommandResult, at: Context) -> Transition:
+def cleared(server: Server, outcome: ServerResult, at: Context) -> Transition:
     if outcome.status is ResultStatus.DONE and outcome.power is None:
         line = tasks.ended(server, at)
         if _is_setting_out(server):
@@ -56,7 +56,7 @@ def leave_behind(server: Server, at: Context) -> Transition:
     return _go_on(server, at).after(ReleaseClaim(host), LeaveBehind(host, Operation.DISCARD))
 
 
-def committed(server: Server, outcome: CommandResult, at: Context) -> Transition:
+def committed(server: Server, outcome: ServerResult, at: Context) -> Transition:
     """A failure costs only the room of what was kept, which goes with the guest."""
     if outcome.status is not ResultStatus.DONE and move_of(server).failures + 1 < at.max_attempts:
         return steps.again(server, outcome, at)

@@ -9,7 +9,7 @@ from conductor.lifecycle import delete, requeue, tasks
 from conductor.lifecycle.events import Context, LeaveBehind, ReleaseClaim, Transition
 from conductor.lifecycle.moves import steps
 from conductor.lifecycle.moves.steps import move_of
-from hostler.model.guests import CommandResult
+from hostler.model.guests import ServerResult
 from hostler.model.moves import MoveStatus
 from hostler.model.servers import Server, State, Task
 
@@ -23,7 +23,7 @@ def begin(server: Server, task: Task, at: Context) -> Transition:
     return steps.order(server, task, move.source, at, abandoned=True).after(*lines)
 
 
-def answered(server: Server, outcome: CommandResult, at: Context) -> Transition:
+def answered(server: Server, outcome: ServerResult, at: Context) -> Transition:
     if outcome.power is not None:
         return steps.again(server, outcome, at)
     if steps.in_place(move_of(server)):

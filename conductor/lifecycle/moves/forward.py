@@ -6,7 +6,7 @@ from conductor.lifecycle import tasks
 from conductor.lifecycle.events import Context, Transition
 from conductor.lifecycle.moves import cleanup, power_reports, rollback, steps
 from conductor.lifecycle.moves.steps import move_of
-from hostler.model.guests import CommandResult, Power, ResultStatus
+from hostler.model.guests import Power, ResultStatus, ServerResult
 from hostler.model.moves import MoveKind, MoveStatus
 from hostler.model.servers import Move, Server, Task
 
@@ -17,7 +17,7 @@ _DISKS_REPLACED = (
 _DISKS_KEPT = "The evacuation was given up: it would have lost the server's local disks."
 
 
-def prepared(server: Server, outcome: CommandResult, at: Context) -> Transition:
+def prepared(server: Server, outcome: ServerResult, at: Context) -> Transition:
     line = steps.line(server, outcome, at)
     if steps.in_place(move_of(server)):
         server = power_reports.with_power(server, outcome.power, at)
@@ -38,7 +38,7 @@ def send(server: Server, at: Context) -> Transition:
     return steps.order(server, Task.SENDING, move.source, at, status=status)
 
 
-def sent(server: Server, outcome: CommandResult, at: Context) -> Transition:
+def sent(server: Server, outcome: ServerResult, at: Context) -> Transition:
     move, done = move_of(server), outcome.status is ResultStatus.DONE
     line = steps.line(server, outcome, at)
     may_have_left = outcome.power is None or outcome.status is ResultStatus.UNSURE
@@ -60,7 +60,7 @@ def ask_destination(server: Server, at: Context) -> Transition:
     return steps.order(server, Task.ARRIVING, destination, at, aborting=False, fault=None)
 
 
-def arrived(server: Server, outcome: CommandResult, at: Context) -> Transition:
+def arrived(server: Server, outcome: ServerResult, at: Context) -> Transition:
     move, line = move_of(server), steps.line(server, outcome, at)
     if _loses_disks_unasked(move):  # its source still has them, so it is not too late
         return rollback.call_off(server, _DISKS_KEPT, "", at)
@@ -87,7 +87,7 @@ def _loses_disks_unasked(move: Move) -> bool:
     return move.wish.kind is MoveKind.EVACUATION and move.wish.needs_its_disks and not move.shared
 
 
-def _failed_to_stay(server: Server, outcome: CommandResult, at: Context) -> Transition:
+def _failed_to_stay(server: Server, outcome: ServerResult, at: Context) -> Transition:
     """It starts on neither end, so both copies are kept until somebody decides."""
     move = move_of(server)
     if move.failures + 1 < at.max_attempts:

@@ -6,7 +6,7 @@ from conductor.lifecycle import tasks
 from conductor.lifecycle.events import Context, Transition
 from conductor.lifecycle.moves import cleanup, steps, unrestored
 from conductor.lifecycle.moves.steps import move_of
-from hostler.model.guests import CommandResult, ResultStatus
+from hostler.model.guests import ResultStatus, ServerResult
 from hostler.model.moves import MoveStatus
 from hostler.model.servers import Retry, Server, State, Task
 
@@ -48,7 +48,7 @@ def halt(server: Server, at: Context) -> Transition:
     return steps.order(server, Task.HALTING, move_of(server).destination, at)
 
 
-def halted(server: Server, outcome: CommandResult, at: Context) -> Transition:
+def halted(server: Server, outcome: ServerResult, at: Context) -> Transition:
     if outcome.power not in steps.NOT_RUNNING:
         return steps.again(server, outcome, at)
     line = tasks.ended(server, at)
@@ -61,7 +61,7 @@ def restore(server: Server, at: Context) -> Transition:
     return steps.order(server, Task.RESTORING, move_of(server).source, at)
 
 
-def restored(server: Server, outcome: CommandResult, at: Context) -> Transition:
+def restored(server: Server, outcome: ServerResult, at: Context) -> Transition:
     move, line = move_of(server), steps.line(server, outcome, at)
     if outcome.status is not ResultStatus.DONE:
         if move.failures + 1 < at.max_attempts:

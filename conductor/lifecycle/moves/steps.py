@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from conductor.lifecycle import tasks
 from conductor.lifecycle.events import Context, EndMove, KeepClaim, Transition
-from hostler.model.guests import PAUSES, CommandResult, Power, ResultStatus
+from hostler.model.guests import PAUSES, Power, ResultStatus, ServerResult
 from hostler.model.moves import MoveKind, MoveStatus
 from hostler.model.servers import ActionEvent, Move, Server, State, Task
 
@@ -60,7 +60,7 @@ def order(server: Server, task: Task, host: str | None, at: Context, **changes: 
     return Transition(tasks.begin(addressed, task, at))
 
 
-def again(server: Server, outcome: CommandResult, at: Context) -> Transition:
+def again(server: Server, outcome: ServerResult, at: Context) -> Transition:
     """For a step that cannot be skipped. Only its first failure goes into the history."""
     failures = move_of(server).failures
     events = () if failures else (line(server, outcome, at),)
@@ -68,7 +68,7 @@ def again(server: Server, outcome: CommandResult, at: Context) -> Transition:
     return Transition(replace(counted, generation=server.generation + 1), events, paced=True)
 
 
-def line(server: Server, outcome: CommandResult, at: Context) -> ActionEvent:
+def line(server: Server, outcome: ServerResult, at: Context) -> ActionEvent:
     failure = None if outcome.status is ResultStatus.DONE else outcome.message
     return tasks.ended(server, at, failure, outcome.detail)
 

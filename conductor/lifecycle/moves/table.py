@@ -31,7 +31,7 @@ from conductor.lifecycle.moves import (
     requests,
     rollback,
 )
-from hostler.model.guests import CommandResult, ResultStatus
+from hostler.model.guests import ResultStatus, ServerResult
 from hostler.model.servers import Server, Task
 
 
@@ -40,7 +40,7 @@ def _wait(server: Server, at: Context) -> Transition:
 
 
 class _Row(NamedTuple):
-    answered: Callable[[Server, CommandResult, Context], Transition] | None
+    answered: Callable[[Server, ServerResult, Context], Transition] | None
     overdue: Callable[[Server, Context], Transition]
     end_lost: Callable[[Server, Context], Transition | None]
 
@@ -92,7 +92,7 @@ def step(server: Server, stimulus: Event, at: Context) -> Transition | None:
     return None
 
 
-def _believable(outcome: CommandResult, task: Task | None) -> CommandResult:
+def _believable(outcome: ServerResult, task: Task | None) -> ServerResult:
     """The other copy is removed on the strength of these, so they must show a guest."""
     takes_over = task in (Task.ARRIVING, Task.RESTORING)
     if takes_over and outcome.status is ResultStatus.DONE and outcome.power is None:

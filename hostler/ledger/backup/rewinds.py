@@ -16,7 +16,7 @@ from hostler.ledger.engine import prepared
 from hostler.ledger.engine.rows import among, rows_for
 from hostler.ledger.schema import changes, counter, events, servers
 from hostler.ledger.session import Transaction
-from hostler.model.guests import CommandResult, Operation, SeenCommand
+from hostler.model.guests import Operation, SeenCommand, ServerResult
 from hostler.model.ids import time_of
 
 # No failover is as quick as this, so a busy process need not look in each transaction.
@@ -87,7 +87,7 @@ def check_commands(tx: Transaction, seen: Collection[SeenCommand]) -> bool:
     return bool(lost)
 
 
-def check_answers(tx: Transaction, outcomes: Iterable[CommandResult]) -> bool:
+def check_answers(tx: Transaction, outcomes: Iterable[ServerResult]) -> bool:
     """Takes outcomes that have an awaited generation, and the id of another request.
 
     If the ledger never had that request, it has given the generation twice, and the agent has

@@ -8,12 +8,12 @@ covers the verb, and one that covers the request. An agent reports either withou
 import hashlib
 import hmac
 
-from hostler.model.guests import Command, CommandResult, Operation, SeenCommand
+from hostler.model.guests import Operation, SeenCommand, ServerCommand, ServerResult
 
 _DIGEST_BYTES = 8
 
 
-def sign(key: str, command: Command) -> str:
+def sign(key: str, command: ServerCommand) -> str:
     of_verb = _digest(key, command, "verb", command.operation)
     return f"{command.operation}:{of_verb}:{_digest(key, command, 'request', command.request_id)}"
 
@@ -25,12 +25,14 @@ def proven_verb(key: str, seen: SeenCommand) -> Operation | None:
     return Operation(verb) if is_genuine else None
 
 
-def proves_request(key: str, outcome: CommandResult) -> bool:
+def proves_request(key: str, outcome: ServerResult) -> bool:
     given = outcome.signature.rpartition(":")[2]
     return _matches(given, _digest(key, outcome, "request", outcome.request_id))
 
 
-def _digest(key: str, of: Command | SeenCommand | CommandResult, kind: str, detail: str) -> str:
+def _digest(
+    key: str, of: ServerCommand | SeenCommand | ServerResult, kind: str, detail: str
+) -> str:
     text = repr((of.host, of.server_id, of.generation, kind, str(detail)))
     return hashlib.blake2b(text.encode(), key=key.encode(), digest_size=_DIGEST_BYTES).hexdigest()
 

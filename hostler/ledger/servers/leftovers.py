@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from hostler.ledger.engine.rows import among, rows_for
 from hostler.ledger.schema import hosts, leftovers, servers
 from hostler.ledger.session import Reader, Row, Transaction
-from hostler.model.guests import Command, CommandResult, Operation, ResultStatus
+from hostler.model.guests import Operation, ResultStatus, ServerCommand, ServerResult
 
 _ON_HOSTS = sa.select(leftovers).where(among(leftovers.c.host))
 _ON_HEARD_HOSTS = (
@@ -21,7 +21,7 @@ _DELETE = leftovers.delete().where(
 )
 
 
-def add(tx: Transaction, commands: Iterable[Command]) -> None:
+def add(tx: Transaction, commands: Iterable[ServerCommand]) -> None:
     rows = [
         {
             "host": command.host,
@@ -36,7 +36,7 @@ def add(tx: Transaction, commands: Iterable[Command]) -> None:
     tx.execute_many(leftovers.insert(), rows)
 
 
-def drop(tx: Transaction, commands: Iterable[Command]) -> None:
+def drop(tx: Transaction, commands: Iterable[ServerCommand]) -> None:
     tx.execute_many(_DELETE, [{"on": each.host, "server": each.server_id} for each in commands])
 
 
@@ -46,15 +46,15 @@ def heard_hosts(db: Reader) -> list[str]:
     return list(db.execute(sa.select(hosts.c.name).where(hosts.c.heard, has_one)).scalars())
 
 
-def on_hosts(db: Reader, names: Collection[str]) -> list[Command]:
+def on_hosts(db: Reader, names: Collection[str]) -> list[ServerCommand]:
     return _commands(rows_for(db, _ON_HOSTS, names))
 
 
-def on_heard_hosts(db: Reader, most: int) -> list[Command]:
+def on_heard_hosts(db: Reader, most: int) -> list[ServerCommand]:
     return _commands(db.execute(_ON_HEARD_HOSTS, {"most": most}).all())
 
 
-def settle(tx: Transaction, outcomes: Collection[CommandResult]) -> list[tuple[str, str]]:
+def settle(tx: Transaction, outcomes: Collection[ServerResult]) -> list[tuple[str, str]]:
     """Take the answers to these commands. Returns the guests that are gone, as (server, host)."""
     owed = {(c.server_id, c.host): c for c in on_hosts(tx, {o.host for o in outcomes})}
     gone = []
@@ -85,9 +85,9 @@ def _keep_ahead(tx: Transaction, server_id: str, generation: int) -> bool:
     return reached is None or reached >= generation
 
 
-def _commands(rows: Iterable[Row]) -> list[Command]:
+def _commands(rows: Iterable[Row]) -> list[ServerCommand]:
     return [
-        Command(
+        ServerCommand(
             host=host,
             server_id=id_,
             generation=generation,

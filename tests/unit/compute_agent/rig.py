@@ -12,11 +12,11 @@ from hostler.conf.fleet import SimulatedHost
 from hostler.model.errors import Unavailable
 from hostler.model.guest_specs import GuestSpec
 from hostler.model.guests import (
-    Command,
     HeartbeatReply,
     Operation,
     OwnershipReply,
     RegistrationReply,
+    ServerCommand,
 )
 from tests.support import values
 from tests.support.hypervisor import Hypervisor
@@ -27,7 +27,7 @@ SPEC = GuestSpec(name="web", project_id="p", image_id="i", vcpus=1, memory_mb=64
 
 
 def command(operation, generation=1, server_id="a", host=HOST, **fields):
-    return Command(
+    return ServerCommand(
         host=host,
         server_id=server_id,
         generation=generation,

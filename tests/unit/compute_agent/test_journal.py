@@ -9,12 +9,12 @@ from compute_agent.tasks import journal as journals
 from compute_agent.tasks.group_commit import GroupCommit
 from compute_agent.tasks.journal import Journal
 from hostler.model.errors import ConfigError, Unavailable
-from hostler.model.guests import CommandResult, Power, ResultStatus
+from hostler.model.guests import Power, ResultStatus, ServerResult
 from tests.unit.compute_agent.rig import command
 
 
 def outcome(server_id, generation=1, power=Power.RUNNING, host="h"):
-    return CommandResult(
+    return ServerResult(
         host=host, server_id=server_id, generation=generation, status=ResultStatus.DONE, power=power
     )
 

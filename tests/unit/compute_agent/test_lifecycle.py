@@ -2,12 +2,12 @@ import pytest
 
 from compute_agent.drivers import Guest
 from compute_agent.servers.lifecycle import Action, decide, finished_generation
-from hostler.model.guests import CommandResult, Operation, Power, ResultStatus
+from hostler.model.guests import Operation, Power, ResultStatus, ServerResult
 from tests.unit.compute_agent.rig import command
 
 
 def state(recorded, applied):
-    record = recorded and CommandResult(
+    record = recorded and ServerResult(
         host="h", server_id="a", generation=recorded, status=ResultStatus.DONE, power=None
     )
     return record, None if applied is None else Guest(Power.RUNNING, applied)
@@ -46,7 +46,7 @@ def test_a_command_of_generation_5(recorded, applied, build, destroy, power):
 
 
 def test_a_failed_destroy_is_tried_again_only_under_a_new_generation():
-    failed = CommandResult(
+    failed = ServerResult(
         host="h", server_id="a", generation=5, status=ResultStatus.FAILED, power=Power.OFF
     )
     guest = Guest(Power.OFF, 4)

@@ -16,7 +16,7 @@ from conductor.lifecycle.events import (
 )
 from conductor.lifecycle.table import step
 from hostler.model.errors import Conflict, NotFound
-from hostler.model.guests import CommandResult, Operation, Power, PowerReport, ResultStatus
+from hostler.model.guests import Operation, Power, PowerReport, ResultStatus, ServerResult
 from hostler.model.identity import Caller
 from hostler.model.servers import Retry, State, Task
 from tests.support import values
@@ -29,7 +29,7 @@ SPAWNING = replace(SCHEDULING, task=Task.SPAWNING, host="a", generation=1)
 
 def answer(server, status=ResultStatus.DONE, power=Power.RUNNING, **fields):
     fields = {"host": server.host, "generation": server.generation} | fields
-    outcome = CommandResult(server_id=server.id, status=status, power=power, **fields)
+    outcome = ServerResult(server_id=server.id, status=status, power=power, **fields)
     return step(server, CommandFinished(outcome), AT)
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from hostler.model.guests import CommandResult, Operation, Power, PowerReport, ResultStatus
+from hostler.model.guests import Operation, Power, PowerReport, ResultStatus, ServerResult
 from hostler.model.moves import MoveKind
 
 
@@ -38,7 +38,7 @@ class Hosts:
             return last if last.generation == command.generation else None
         verb = getattr(self, f"_{command.operation.name.lower()}")
         done = not fail and verb(command, self.copies[command.host]) is not False
-        journal[server_id] = CommandResult(
+        journal[server_id] = ServerResult(
             host=command.host,
             server_id=server_id,
             generation=command.generation,

@@ -17,13 +17,13 @@ from hostler.ledger.schema import counter
 from hostler.ledger.servers import events
 from hostler.model.errors import Unavailable
 from hostler.model.guests import (
-    Command,
-    CommandResult,
     Operation,
     Power,
     PowerReport,
     ResultStatus,
     SeenCommand,
+    ServerCommand,
+    ServerResult,
 )
 from hostler.model.ids import time_ordered_id
 from hostler.model.recovery import Recovery
@@ -53,7 +53,7 @@ def lost(world, restart=False):
 
 def signature(world, server, verb):
     order = {"verb": verb, "request_id": server.request_id, "generation": server.generation}
-    command = Command(host=server.host, server_id=server.id, **order)
+    command = ServerCommand(host=server.host, server_id=server.id, **order)
     return signatures.sign(world.ledger.signing_key, command)
 
 
@@ -149,7 +149,7 @@ def test_a_delete_goes_on_past_the_generations_that_were_lost(world, told_by):
         recorded = {"result": ResultStatus.DONE, "power": Power.OFF, "request_id": "req-stop"}
         recorded["signature"] = signature(world, ahead, Operation.STOP)
         world.endpoint.report_result(
-            CommandResult(host="a", server_id=server.id, generation=2, **recorded)
+            ServerResult(host="a", server_id=server.id, generation=2, **recorded)
         )
     deleting = world.server(server)
     assert (deleting.task, world.ledger.recovery) == (Task.DELETING, Recovery.REWOUND)
@@ -225,7 +225,7 @@ def test_a_command_that_a_host_makes_up_puts_nothing_on_hold(world, told_by):
         made_up = {"result": ResultStatus.DONE, "power": Power.OFF, "request_id": "req-made-up"}
         made_up["signature"] = genuine
         world.endpoint.report_result(
-            CommandResult(host="a", server_id=server.id, generation=2, **made_up)
+            ServerResult(host="a", server_id=server.id, generation=2, **made_up)
         )
     assert (world.ledger.recovery, world.host("b").disabled) == (None, False)
 

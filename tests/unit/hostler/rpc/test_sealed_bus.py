@@ -15,8 +15,6 @@ from hostler.cli.main import main
 from hostler.conf import defaults
 from hostler.model.errors import ConfigError, Conflict, Invalid, Unavailable
 from hostler.model.guests import (
-    Command,
-    CommandResult,
     HeartbeatReply,
     Operation,
     OwnershipRequest,
@@ -24,6 +22,8 @@ from hostler.model.guests import (
     Progress,
     ResultStatus,
     ResyncReport,
+    ServerCommand,
+    ServerResult,
 )
 from hostler.rpc import agent, conductor, oslo_bus, scheduler, sealing
 from hostler.rpc.bus import Dropped, Refused, RemoteFailure, Repeated
@@ -31,7 +31,7 @@ from hostler.rpc.interface import Method
 from hostler.rpc.sealed_bus import SealedBus
 from tests.support import values
 
-DESTROY = Command(
+DESTROY = ServerCommand(
     host="b", server_id="secret", generation=9, operation=Operation.DESTROY, request_id="r"
 )
 ABOUT = {
@@ -39,7 +39,7 @@ ABOUT = {
     "acquire_hosts": lambda c, host: c.acquire_hosts(OwnershipRequest("a", "i", ("a", host))),
     "heartbeat": lambda c, host: c.heartbeat(host, "i"),
     "report_result": lambda c, host: c.report_result(
-        CommandResult(host=host, server_id="s", generation=1, status=ResultStatus.DONE, power=None)
+        ServerResult(host=host, server_id="s", generation=1, status=ResultStatus.DONE, power=None)
     ),
     "report_progress": lambda c, host: c.report_progress(
         [Progress("a", "s", 1), Progress(host, "s", 1)]

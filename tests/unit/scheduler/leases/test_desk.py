@@ -7,7 +7,7 @@ from hostler.conf import defaults
 from hostler.ledger import claims, hosts, leases, server_groups, servers
 from hostler.ledger.servers import leftovers
 from hostler.model.allocations import Amounts, Claim
-from hostler.model.guests import Command, CommandResult, Operation, ResultStatus
+from hostler.model.guests import Operation, ResultStatus, ServerCommand, ServerResult
 from hostler.model.leases import Eviction, Inquiry, LeaseState
 from hostler.model.servers import Retry, State, Task
 from tests.support import values
@@ -227,11 +227,11 @@ def test_a_guest_with_pins_or_devices_is_shut_down_and_wakes_on_the_same(site, o
 
 
 def leave_an_old_copy(site, server, host):
-    removal = Command(
+    removal = ServerCommand(
         host=host, server_id=server.id, generation=1, operation=Operation.DISCARD, request_id="r"
     )
     site.ledger.write(lambda tx: leftovers.add(tx, [removal]))
-    return CommandResult(
+    return ServerResult(
         host=host, server_id=server.id, generation=1, status=ResultStatus.DONE, power=None
     )
 

@@ -11,7 +11,7 @@ from conductor.servers.commands import CommandBuilder
 from hostler.ledger import images
 from hostler.ledger.servers import guests
 from hostler.model.guest_specs import Machine
-from hostler.model.guests import CommandResult, Operation, Power, ResultStatus
+from hostler.model.guests import Operation, Power, ResultStatus, ServerResult
 from hostler.model.servers import State
 from tests.support.api import IMAGE
 
@@ -39,7 +39,7 @@ class Subject:
     def answer(self, command, status=ResultStatus.DONE, power=Power.RUNNING, machine=None):
         at = {"host": command.host, "server_id": self.id, "generation": command.generation}
         self.api.endpoint.report_result(
-            CommandResult(**at, status=status, power=power, machine=machine)
+            ServerResult(**at, status=status, power=power, machine=machine)
         )
 
     def shown(self):
