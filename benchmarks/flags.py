@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 
 from benchmarks.results import Results
+from hostler.runtime.files import read_text
 
 
 def count(text: str) -> int:
@@ -24,6 +25,6 @@ def output(text: str) -> Path:
 
 def results(text: str) -> Results:
     try:
-        return msgspec.json.decode(Path(text).read_text(encoding="utf-8-sig"), type=Results)
-    except (OSError, ValueError, msgspec.DecodeError) as error:
+        return msgspec.json.decode(read_text(Path(text), error=ValueError), type=Results)
+    except (ValueError, msgspec.DecodeError) as error:
         raise argparse.ArgumentTypeError(f"{text} is not the JSON of a run: {error}") from None

@@ -1,6 +1,5 @@
 """Reads a trace of arrivals: a CSV file whose columns are listed in docs/packing.md."""
 
-import codecs
 import csv
 import io
 import re
@@ -10,6 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from benchmarks.figures import CannotMeasure
+from hostler.runtime.files import read_text
 
 MAX_BYTES = 256 * 2**20
 _MOST = 2**31 - 1
@@ -42,7 +42,7 @@ class Arrival(Struct, frozen=True):
 
 def read_trace(path: Path) -> list[Arrival]:
     """In order of arrival, and otherwise in the file's."""
-    text = _text(path)
+    text = read_text(path, MAX_BYTES, _unreadable)
     header = text.lstrip().partition("\n")[0]
     lines = io.StringIO(text, newline="")
     reader = csv.reader(lines, delimiter=max(",;\t", key=header.count), skipinitialspace=True)
@@ -60,22 +60,9 @@ def stretch(trace: Iterable[Arrival], from_s: float, until_s: float, every: int)
     return [one for one in trace if from_s <= one.at_s < until_s and one.batch % every == 0]
 
 
-def _text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise BadTrace(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > MAX_BYTES:
-        raise BadTrace(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-        if "\0" not in text:
-            return text
-    except UnicodeDecodeError:
-        pass
-    raise BadTrace(f"{path} is not text; unpack it if it is compressed, and save it as UTF-8 CSV")
+def _unreadable(problem: str) -> BadTrace:
+    hint = " CSV, and unpack it if it is compressed" if problem.endswith("UTF-8") else ""
+    return BadTrace(problem + hint)
 
 
 def _arrivals(lines: Iterable[list[str]]) -> Iterator[Arrival]:

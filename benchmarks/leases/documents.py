@@ -1,12 +1,9 @@
 """XML as a tree that remembers its lines. Names are folded to lower case, and text is dropped."""
 
-import codecs
-from pathlib import Path
 from xml.parsers import expat
 
 from msgspec import Struct
 
-MAX_BYTES = 32 * 2**20
 MAX_DEPTH = 16
 _MOST_SHOWN = 40
 
@@ -59,8 +56,9 @@ def shown(text: str) -> str:
     return repr(text[:_MOST_SHOWN])
 
 
-def read_document(path: Path) -> Element:
-    data, skipped = _from_first_tag(_contents(path))
+def parse_document(text: str) -> Element:
+    from_first_tag = text.lstrip()  # XML allows no blank before its declaration
+    skipped = text.count("\n", 0, len(text) - len(from_first_tag))
     parser = expat.ParserCreate()
     open_elements = [Element("", 0, {}, [])]
 
@@ -85,28 +83,8 @@ def read_document(path: Path) -> Element:
     parser.EndElementHandler = lambda _: open_elements.pop()
     parser.StartDoctypeDeclHandler = refuse_doctype
     try:
-        parser.Parse(data, True)
+        parser.Parse(from_first_tag, True)
     except expat.ExpatError as error:
         cause = expat.ErrorString(error.code)
         raise Unreadable(f"not XML: {cause}", error.lineno + skipped) from None
-    except (LookupError, ValueError):
-        raise Unreadable("its encoding is not supported; save it as UTF-8") from None
     return open_elements[0].children[0]
-
-
-def _contents(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise Unreadable(f"cannot be read: {error.strerror}") from None
-    if len(data) > MAX_BYTES:
-        raise Unreadable(f"larger than the limit of {MAX_BYTES // 2**20} MiB")
-    return data
-
-
-def _from_first_tag(data: bytes) -> tuple[bytes, int]:
-    """XML allows no blank before its declaration. Also gives the lines that were cut."""
-    data = data.removeprefix(codecs.BOM_UTF8)
-    rest = data.lstrip()
-    return rest, data.count(b"\n", 0, len(data) - len(rest))

@@ -6,10 +6,12 @@ from pathlib import Path
 from msgspec import Struct
 
 from benchmarks.figures import CannotMeasure
-from benchmarks.leases.documents import Element, Unreadable, read_document, shown
+from benchmarks.leases.documents import Element, Unreadable, parse_document, shown
 from hostler.model.allocations import MILLI, Amounts
 from hostler.model.leases import LeaseKind, Terms
+from hostler.runtime.files import read_text
 
+MAX_BYTES = 32 * 2**20
 MAX_LEASES = 20_000
 MAX_HOSTS = 10_000
 MAX_COUNT = 1000
@@ -41,7 +43,7 @@ class Workload(Struct, frozen=True):
 
 def read_workload(path: Path) -> Workload:
     try:
-        return _workload(read_document(path))
+        return _workload(parse_document(read_text(path, MAX_BYTES, BadWorkload)))
     except Unreadable as error:
         where = f"{path}, line {error.line}" if error.line else path
         raise BadWorkload(f"{where}: {error}") from None

@@ -11,7 +11,7 @@ import re
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from oslo_config.cfg import ConfigOpts
@@ -21,6 +21,7 @@ from hostler.images import files
 from hostler.images.inspection import inspect_file
 from hostler.model.errors import ConfigError, Invalid
 from hostler.model.guest_specs import ImageSource
+from hostler.runtime.files import remove, replacing
 from hostler.runtime.green import blocking
 
 LOG = logging.getLogger(__name__)
@@ -47,7 +48,7 @@ class ImageCache:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._folder.chmod(0o700)
             for draft in self._folder.glob(f"*{_DRAFT}"):
-                files.remove(draft)
+                remove(draft)
             # Making or removing a link sets a file's ctime.
             entries = [path for path in self._folder.iterdir() if _ENTRY.fullmatch(path.name)]
             self._by_age = dict.fromkeys(sorted(entries, key=lambda path: path.stat().st_ctime))
@@ -138,7 +139,7 @@ class ImageCache:
             excess = coming + sum(stat.st_size for stat in found.values()) - self._most_bytes
             for path in sorted(self._by_age, key=lambda p: p in found and found[p].st_nlink > 1):
                 if path not in self._users and (excess > 0 or path not in found):
-                    files.remove(path)
+                    remove(path)
                     del self._by_age[path]
                     excess -= found[path].st_size if path in found else 0
 
@@ -163,14 +164,5 @@ def _copy(entry: Path, draft: Path, on_progress: Callable[[], None]) -> None:
     draft.chmod(_PRIVATE)
 
 
-@contextmanager
-def _drafting(path: Path) -> Iterator[Path]:
-    """A file to make, which takes the place of `path` if all goes well."""
-    draft = path.with_name(path.name + _DRAFT)
-    files.remove(draft)
-    try:
-        yield draft
-        blocking(os.replace, draft, path)
-        files.sync_folder(path.parent)
-    finally:
-        files.remove(draft)  # a rename onto another link of the same file leaves both
+def _drafting(path: Path) -> AbstractContextManager[Path]:
+    return replacing(path, path.with_name(path.name + _DRAFT))

@@ -2,8 +2,6 @@
 
 import io
 import json
-import os
-import tempfile
 from collections.abc import Iterator
 from ipaddress import ip_address, ip_interface
 from pathlib import Path
@@ -12,7 +10,7 @@ from typing import Any
 from pycdlib.pycdlib import PyCdlib
 
 from hostler.model.guest_specs import ConfigDrive, GuestSpec, Nic
-from hostler.runtime.green import blocking
+from hostler.runtime.files import write_private
 
 _LABEL = "config-2"
 # cloud-init falls back to "latest"; other readers know only that, or only the first version.
@@ -31,7 +29,7 @@ def write(path: Path, server_id: str, spec: GuestSpec) -> None:
     }
     if seed.user_data is not None:
         files["user_data"] = seed.user_data
-    _replace(path, _iso(files))
+    write_private(path, _iso(files))
 
 
 def _meta_data(server_id: str, spec: GuestSpec, seed: ConfigDrive) -> _Json:
@@ -117,16 +115,3 @@ def _iso(files: dict[str, bytes]) -> bytes:
     iso.write_fp(image)
     iso.close()
     return image.getvalue()
-
-
-def _replace(path: Path, data: bytes) -> None:
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(data)
-            file.flush()
-            blocking(os.fsync, descriptor)
-        Path(draft).replace(path)
-    except BaseException:
-        Path(draft).unlink(missing_ok=True)
-        raise

@@ -20,6 +20,7 @@ import msgspec
 from hostler.model.errors import ConfigError
 from hostler.model.guests import ServerCommand, ServerResult
 from hostler.runtime import green
+from hostler.runtime.files import write_private
 
 LOG = logging.getLogger(__name__)
 
@@ -125,6 +126,7 @@ class Journal:
         for rank, key in enumerate(mortal):
             if rank < surplus or self._entries[key].written_at < horizon:
                 del self._entries[key]
+        self._compact_at = 0  # if this fails half way, the open file may have lost its name
         old, self._file = self._file, _replace(self._path, self._entries.values())
         os.close(old)
         self._lines = len(self._entries)
@@ -160,23 +162,7 @@ def _append(file: int, data: bytes) -> None:
 
 
 def _replace(path: Path, entries: Iterable[_Entry]) -> int:
-    """Put a new file in the journal's place, all or nothing, and return it open.
-
-    Files are opened and closed in this thread: each native one that did so would keep an event
-    loop of its own, with a descriptor.
-    """
-    draft = path.with_suffix(".new")
-    file = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600)
-    try:
-        green.blocking(lambda: _append(file, b"".join([HEADER, b"\n", *map(_line, entries)])))
-        draft.replace(path)
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            green.blocking(os.fsync, folder)
-        finally:
-            os.close(folder)
-    except OSError:
-        os.close(file)
-        draft.unlink(missing_ok=True)
-        raise
-    return file
+    """Put a new file in the journal's place, all or nothing, and return it open."""
+    content = green.blocking(lambda: b"".join([HEADER, b"\n", *map(_line, entries)]))
+    write_private(path, content, draft=path.with_suffix(".new"))
+    return os.open(path, os.O_WRONLY | os.O_APPEND)

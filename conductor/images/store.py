@@ -26,6 +26,7 @@ from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import Conflict, Invalid, NotFound, Unavailable
 from hostler.model.images import FileState, Image, ImageData, ImageStatus
+from hostler.runtime.files import remove, sync
 from hostler.runtime.green import blocking
 from hostler.runtime.periodic import Periodic
 
@@ -175,7 +176,7 @@ class ImageStore:
                 raise Invalid(f"The upload announced {size} bytes, and brought {writer.size}.")
             virtual_size = inspection.virtual_size(head, writer.size, disk_format)
             writer.finish()
-        files.sync_folder(self._folder)
+        sync(self._folder)
         return ImageData(
             file_id=file_id,
             size=writer.size,
@@ -227,7 +228,7 @@ class ImageStore:
 
     def _unlink(self, file_id: str) -> None:
         with self._failures():
-            files.remove(self._folder / file_id)
+            remove(self._folder / file_id)
 
     def _check_size(self, size: int) -> None:
         if size > self._most_mb * _MB:

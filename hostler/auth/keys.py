@@ -9,13 +9,13 @@ import itertools
 import logging
 import os
 import secrets
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
 from hostler.model.errors import ConfigError
+from hostler.runtime.files import append_private, decode_text, replacing
 
 LOG = logging.getLogger(__name__)
 
@@ -165,7 +165,7 @@ def _new_key() -> bytes:
 
 def _read_key(path: Path) -> bytes:
     with contextlib.suppress(ValueError):
-        key = bytes.fromhex(path.read_text(encoding="utf-8-sig"))
+        key = bytes.fromhex(decode_text(path.read_bytes(), ValueError))
         if len(key) >= _KEY_BYTES:
             return key
     raise ConfigError(f"{_OPTION}: {path} must hold at least {2 * _KEY_BYTES} hexadecimal digits")
@@ -176,16 +176,11 @@ def _write_key(path: Path, key: bytes) -> None:
 
 
 def write_secret(path: Path, text: str) -> None:
-    with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".new-", delete=False) as draft:
-        try:
-            if os.geteuid() == 0:  # or the conductors could not read what root has rotated
-                owner = path.parent.stat()
-                os.fchown(draft.fileno(), owner.st_uid, owner.st_gid)
-            print(text, file=draft, flush=True)
-            os.fsync(draft.fileno())
-            Path(draft.name).replace(path)
-        finally:
-            Path(draft.name).unlink(missing_ok=True)
+    with replacing(path) as draft, append_private(draft) as file:
+        if os.geteuid() == 0:  # or the conductors could not read what root has rotated
+            owner = path.parent.stat()
+            os.fchown(file.fileno(), owner.st_uid, owner.st_gid)
+        file.write(f"{text}\n".encode())
 
 
 def _remove(paths: list[Path]) -> list[str]:

@@ -17,6 +17,7 @@ from msgspec import Meta, Struct
 
 from hostler.auth.keys import Reloaded, ensure_keys, load_keys, updating, write_secret
 from hostler.model.errors import ConfigError
+from hostler.runtime.files import decode_text
 
 # The name under which conductors and schedulers send. No agent can have it.
 CONTROLLER = ""
@@ -147,8 +148,8 @@ def _read_agents(folder: Path) -> _Agents:
 
 
 @lru_cache(maxsize=1)  # it is read every second, and may list thousands of simulated hosts
-def _parse_agents(text: bytes) -> _Agents:
-    return msgspec.json.decode(text, type=_Agents)
+def _parse_agents(data: bytes) -> _Agents:
+    return msgspec.json.decode(decode_text(data, ValueError), type=_Agents)
 
 
 def _write_agents(folder: Path, agents: _Agents) -> None:
@@ -160,7 +161,7 @@ def _read_key_file(path: Path, agent: str) -> tuple[bytes, ...]:
     try:
         if path.stat().st_mode & (stat.S_IROTH | stat.S_IWOTH):
             raise ConfigError(f"{_KEY_OPTION}: {path} is open to all users; run chmod o= on it")
-        stored = msgspec.json.decode(path.read_bytes(), type=_KeyFile)
+        stored = msgspec.json.decode(decode_text(path.read_bytes(), ValueError), type=_KeyFile)
     except OSError as error:
         raise ConfigError(
             f"{_KEY_OPTION}: cannot read {path}: {error.strerror}. {make}, and let the agent's "

@@ -2,8 +2,6 @@
 
 import argparse
 import itertools
-import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
@@ -14,7 +12,6 @@ from oslo_config.cfg import ConfigOpts
 
 from hostler.cli.controller import conductor_conf
 from hostler.cli.output import counted
-from hostler.images.files import sync_folder
 from hostler.ledger.backup import controllers, dump
 from hostler.ledger.backup import file as backup_file
 from hostler.ledger.backup.file import Header
@@ -22,6 +19,7 @@ from hostler.ledger.backup.restore import Restored
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.migrations import migrate, version
 from hostler.model.errors import ConfigError, Conflict, Invalid
+from hostler.runtime.files import replacing, sync
 from hostler.runtime.users import become_owner_of, own_name
 
 
@@ -92,18 +90,13 @@ def _save(ledger: Ledger, path: Path) -> tuple[int, Path | None]:
     """
     if path.exists() and not _is_a_backup(path):
         raise Conflict(f"{path} exists and is not a backup; choose another name")
-    descriptor, draft = tempfile.mkstemp(prefix=".hostler-backup-", dir=path.parent)
-    try:
-        with os.fdopen(descriptor, "w+b") as file:
+    with replacing(path) as draft:
+        draft.touch(0o600, exist_ok=False)
+        with draft.open("r+b") as file:
             rows = dump.save(ledger, file)
             header = dump.verify(file)
-            file.flush()
-            os.fsync(descriptor)
+        sync(draft)  # before the former backup gives up its name
         kept = _set_aside(path, header) if path.exists() else None
-        Path(draft).replace(path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
-    sync_folder(path.parent)
     return rows, kept
 
 

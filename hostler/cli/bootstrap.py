@@ -15,7 +15,7 @@ from hostler.cli.controller import add_config_arguments, conductor_conf
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.migrations.version import require_current
 from hostler.model.errors import ConfigError
-from hostler.runtime.files import read_text
+from hostler.runtime.files import decode_text, read_text
 from hostler.runtime.users import become_owner_of
 
 MAX_PASSWORD = 4096
@@ -78,19 +78,15 @@ def _name(flag: str, text: str) -> str:
 def _password(path: str | None, user: str) -> str:
     if path is None:
         text = _ask(user)
+    elif path == "-":
+        data = sys.stdin.buffer.read(8 * MAX_PASSWORD)
+        text = decode_text(data, lambda _: ConfigError("the password must be UTF-8"))
     else:
-        text = _standard_input() if path == "-" else read_text(Path(path))
-    password = text.removeprefix("\ufeff").strip("\r\n")
+        text = read_text(Path(path))
+    password = text.strip("\n")
     if not (password.strip() and len(password) <= MAX_PASSWORD and password.isprintable()):
         raise ConfigError(f"the password must be one line of 1 to {MAX_PASSWORD} characters")
     return password
-
-
-def _standard_input() -> str:
-    try:
-        return sys.stdin.buffer.read(8 * MAX_PASSWORD).decode()
-    except UnicodeDecodeError:
-        raise ConfigError("the password must be UTF-8") from None
 
 
 def _ask(user: str) -> str:

@@ -1,7 +1,6 @@
 """Finds the cloud and the account, as the `openstack` client does."""
 
 import os
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -104,7 +103,7 @@ class _TextLoader(yaml.SafeLoader):
 
 def _clouds_in(path: Path) -> dict[str, Any]:
     # PyYAML refuses a tab even at the end of a line.
-    text = "\n".join(line.rstrip(" \t") for line in re.split(r"\r\n|\r|\n", read_text(path)))
+    text = "\n".join(line.rstrip(" \t") for line in read_text(path).split("\n"))
     try:
         content = yaml.load(text, _TextLoader)
     except (yaml.YAMLError, RecursionError, ValueError) as error:

@@ -45,7 +45,7 @@ def _host(text: str) -> Element:
     if "<!DOCTYPE" in text:
         raise _Unreadable("has a DOCTYPE, which the output of virsh capabilities never has")
     try:
-        root = fromstring(text.lstrip("\ufeff \t\r\n"))
+        root = fromstring(text.lstrip())
     except ParseError as error:
         raise _Unreadable(f"not XML ({error}); save the output of virsh capabilities") from None
     if root.tag != "capabilities":

@@ -3,7 +3,6 @@
 import hashlib
 import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import BinaryIO
 
 from hostler.runtime.green import blocking
@@ -49,16 +48,3 @@ def chunks_of(file: BinaryIO, length: int) -> Iterator[bytes]:
     while length and (chunk := blocking(file.read, min(length, CHUNK_BYTES))):
         length -= len(chunk)
         yield chunk
-
-
-def remove(path: Path) -> None:
-    """Freeing a large file's blocks can take seconds."""
-    blocking(lambda: path.unlink(missing_ok=True))
-
-
-def sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        blocking(os.fsync, descriptor)
-    finally:
-        os.close(descriptor)

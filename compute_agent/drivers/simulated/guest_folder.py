@@ -8,7 +8,7 @@ So are its papers, in .papers/SERVER_ID. A guest whose host offers only some mac
 """
 
 # pathlib would cost more than the system calls.
-# ruff: noqa: PTH103, PTH104, PTH105, PTH108, PTH115, PTH116, PTH123, PTH208, PTH211
+# ruff: noqa: PTH103, PTH104, PTH108, PTH115, PTH116, PTH123, PTH208, PTH211
 
 import errno
 import os
@@ -16,6 +16,7 @@ import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 
@@ -23,6 +24,7 @@ from compute_agent.drivers.base import DriverError, Guest
 from hostler.model.guest_specs import Machine
 from hostler.model.guests import Power
 from hostler.model.topology import Fit
+from hostler.runtime.files import replacing, write_private
 
 _is_server_id = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,199}").fullmatch
 # File times are coarse: until this long after a change, another may leave the time as it is.
@@ -92,9 +94,8 @@ class GuestFolder:
             os.makedirs(self._path, exist_ok=True)
             self.write(server_id, guest)
         except FileExistsError:
-            draft = f"{self._path}/.{os.urandom(8).hex()}"
-            os.symlink(state, draft)
-            os.replace(draft, link)
+            with replacing(Path(link), durable=False) as draft:
+                draft.symlink_to(state)
 
     def remove(self, server_id: str) -> None:
         with suppress(FileNotFoundError):
@@ -161,10 +162,7 @@ class GuestFolder:
     def _put(self, folder: str, server_id: str, value: object) -> None:
         self._link(server_id)  # checks the ID
         os.makedirs(folder, exist_ok=True)
-        draft = f"{folder}/.{server_id}"
-        with open(draft, "wb") as file:
-            file.write(msgspec.json.encode(value))
-        os.replace(draft, f"{folder}/{server_id}")
+        write_private(Path(folder, server_id), msgspec.json.encode(value), durable=False)
 
     def _link(self, server_id: str) -> str:
         if not _is_server_id(server_id):

@@ -64,7 +64,7 @@ def test_a_failed_write_leaves_the_old_drive_alone(tmp_path, monkeypatch):
         raise OSError("no space")
 
     config_drive.write(tmp_path / "drive", "old", SPEC)
-    monkeypatch.setattr(config_drive.os, "fsync", full)
+    monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(OSError, match="no space"):
         config_drive.write(tmp_path / "drive", "new", SPEC)
     (path,) = tmp_path.iterdir()
@@ -73,9 +73,11 @@ def test_a_failed_write_leaves_the_old_drive_alone(tmp_path, monkeypatch):
 
 def test_the_wait_for_the_disk_holds_up_no_other_thread(tmp_path, monkeypatch):
     set_aside = []
-    monkeypatch.setattr(green, "_run_in_native_thread", lambda call, *_: set_aside.append(call))
+    monkeypatch.setattr(
+        green, "_run_in_native_thread", lambda call, *args: set_aside.append(call) or call(*args)
+    )
     config_drive.write(tmp_path / "drive", "id", SPEC)
-    assert set_aside == [os.fsync]
+    assert set_aside == [os.fsync, os.replace, os.fsync]
 
 
 def test_ipv6_without_a_gateway_takes_its_route_from_router_adverts(tmp_path):

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from benchmarks.leases import documents
+from benchmarks.leases import workloads
 from benchmarks.leases.workloads import BadWorkload, Request, Workload, read_workload
 from hostler.model.allocations import Amounts
 from hostler.model.leases import LeaseKind, Terms
@@ -67,7 +67,7 @@ SMALL = (
     [
         ("(?s).*", "", "line 1: not XML: no element found"),
         ("</site>", "", "not XML: mismatched tag"),
-        ('"1.0"', '"1.0" encoding="nonesuch"', "its encoding is not supported"),
+        ('"1.0"', '"1.0"\0', "not UTF-8"),
         ("<lease-w", "<!DOCTYPE a [<!ENTITY b 'c'>]><lease-w", "line 2: a DOCTYPE is not allowed"),
         ("<description>", "<a>" * 20, "nest deeper than the limit of 16"),
         ("(?s)<lease-w.*", "<html/>", "line 2: <html> is not <lease-workload>"),
@@ -101,10 +101,10 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, old, new, message):
 
 def test_a_file_that_is_missing_or_too_large_is_refused(tmp_path, monkeypatch):
     path = tmp_path / "w.lwf"
-    with pytest.raises(BadWorkload, match="cannot be read: No such file"):
+    with pytest.raises(BadWorkload, match=r"cannot read .*: No such file"):
         read_workload(path)
 
     path.write_text(WORKLOAD)
-    monkeypatch.setattr(documents, "MAX_BYTES", 100)
+    monkeypatch.setattr(workloads, "MAX_BYTES", 100)
     with pytest.raises(BadWorkload, match="larger than the limit"):
         read_workload(path)

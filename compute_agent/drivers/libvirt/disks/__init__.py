@@ -26,6 +26,7 @@ from compute_agent.images import ImageCache
 from compute_agent.servers import config_drive
 from hostler.model.errors import ConfigError
 from hostler.model.guest_specs import GuestSpec, ImageSource
+from hostler.runtime.files import sync
 from hostler.runtime.green import blocking
 
 MIB, GIB = 2**20, 2**30
@@ -146,9 +147,9 @@ class DiskStore:
         try:
             folders.make(draft)
             self._fill(draft, server_id, spec, spec.image)
-            folders.sync(*draft.iterdir(), draft)
+            sync(*draft.iterdir(), draft)
             draft.rename(folder)
-            folders.sync(folder.parent, self.path)
+            sync(folder.parent, self.path)
         finally:
             folders.remove(draft)
         return self.existing(server_id, generation)
@@ -255,10 +256,10 @@ def _storage_id(folder: Path) -> str:
     if not path.exists():
         with tempfile.NamedTemporaryFile("w", dir=folder, prefix=_STORAGE_ID) as draft:
             print(uuid.uuid4(), file=draft, flush=True)
-            folders.sync(Path(draft.name))
+            sync(Path(draft.name))
             with suppress(FileExistsError):  # another host was first
                 os.link(draft.name, path)
-        folders.sync(folder)
+        sync(folder)
     try:
         return str(uuid.UUID(path.read_text().strip()))
     except ValueError:

@@ -30,10 +30,6 @@ def blank(path: Path, size: int = 0) -> Path:
     return path
 
 
-def sync(*paths: Path) -> None:
-    blocking(_sync, paths)
-
-
 def has_direct_io(folder: Path) -> bool:
     probe = folder / f".direct-io-{os.urandom(8).hex()}"  # other hosts may be probing too
     try:
@@ -54,12 +50,3 @@ def _opens_directly(path: Path) -> bool:
     except OSError:
         return False
     return True
-
-
-def _sync(paths: tuple[Path, ...]) -> None:
-    for path in paths:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

@@ -11,6 +11,7 @@ import msgspec
 
 from compute_agent.drivers.base import DriverError
 from compute_agent.drivers.libvirt.disks import folders
+from hostler.runtime.files import write_private
 
 PREFIX = "held-by-"
 
@@ -106,11 +107,7 @@ class Holds:
 
     def _write(self, hold: Hold) -> None:
         folders.make(self._home)
-        self._draft.touch(0o600)
-        self._draft.write_bytes(msgspec.json.encode(hold))
-        folders.sync(self._draft)
-        self._draft.replace(self._path(self._host))
-        folders.sync(self._home)
+        write_private(self._path(self._host), msgspec.json.encode(hold), self._draft)
 
     def _path(self, host: str) -> Path:
         return self._home / f"{PREFIX}{host}"

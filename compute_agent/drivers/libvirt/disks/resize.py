@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from compute_agent.drivers.libvirt.disks import EPHEMERAL, GIB, MIB, ROOT, SWAP, folders, qemu_img
 from hostler.model.guest_specs import GuestSpec
+from hostler.runtime.files import replacing, sync
 
 
 class Sizes(Struct, frozen=True):
@@ -36,14 +37,14 @@ def resize(folder: Path, sizes: Sizes) -> None:
     if sizes.ephemeral > _size(ephemeral):
         if ephemeral.exists():
             os.truncate(ephemeral, sizes.ephemeral)
-            folders.sync(ephemeral)
+            sync(ephemeral)
         else:
             _make(ephemeral, sizes.ephemeral, qemu_img.format_ephemeral)
     if not sizes.swap:
         swap.unlink(missing_ok=True)
     elif sizes.swap != _size(swap):
         _make(swap, sizes.swap, qemu_img.format_swap)
-    folders.sync(folder)
+    sync(folder)
 
 
 def _size(path: Path) -> int:
@@ -51,8 +52,5 @@ def _size(path: Path) -> int:
 
 
 def _make(path: Path, size: int, make_usable: Callable[[Path], None]) -> None:
-    draft = path.with_suffix(".draft")
-    draft.unlink(missing_ok=True)
-    make_usable(folders.blank(draft, size))
-    folders.sync(draft)
-    draft.replace(path)
+    with replacing(path, path.with_suffix(".draft")) as draft:
+        make_usable(folders.blank(draft, size))

@@ -2,8 +2,9 @@
 
 import msgspec
 
-from compute_agent.drivers.libvirt.disks import Disks, folders
+from compute_agent.drivers.libvirt.disks import Disks
 from compute_agent.drivers.libvirt.disks.holds import Hold
+from hostler.runtime.files import sync
 
 _FILE = "rollback.json"
 
@@ -18,7 +19,7 @@ def save(new: Disks, rollback: Rollback) -> None:
     path = new.folder / _FILE
     path.touch(0o600)
     path.write_bytes(msgspec.json.encode(rollback))
-    folders.sync(path, new.folder)
+    sync(path, new.folder)
 
 
 def load(new: Disks) -> Rollback | None:
@@ -31,4 +32,4 @@ def load(new: Disks) -> Rollback | None:
 def forget(new: Disks) -> None:
     """Call it before the old disks are removed."""
     (new.folder / _FILE).unlink(missing_ok=True)
-    folders.sync(new.folder)
+    sync(new.folder)

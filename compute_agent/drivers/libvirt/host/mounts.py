@@ -11,6 +11,7 @@ import msgspec
 
 from compute_agent.drivers.libvirt.disks import folders
 from hostler.model.errors import ConfigError
+from hostler.runtime.files import sync
 
 _RECORD = "storage.json"
 
@@ -34,7 +35,7 @@ def check_unchanged(state_path: str, storage: Storage, has_guests: bool) -> None
         if former != storage:
             folders.make(record.parent)
             record.write_bytes(msgspec.json.encode(storage))
-            folders.sync(record, record.parent)
+            sync(record, record.parent)
     except OSError as error:
         if error.errno not in folders.NO_ROOM:  # on a full disk, a later start writes it
             raise ConfigError(f"state_path: cannot use {record}: {error.strerror}") from None

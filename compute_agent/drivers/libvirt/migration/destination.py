@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from compute_agent.drivers.base import CallTimedOut, DriverError
 from compute_agent.drivers.libvirt.connection import Connection
-from compute_agent.drivers.libvirt.disks import Disks, DiskStore, folders, qemu_img, resize
+from compute_agent.drivers.libvirt.disks import Disks, DiskStore, qemu_img, resize
 from compute_agent.drivers.libvirt.jobs import POLL_SECONDS, Job
 from compute_agent.drivers.libvirt.migration import staging
 from compute_agent.drivers.libvirt.progress import Progress
@@ -14,6 +14,7 @@ from compute_agent.drivers.libvirt.xml.metadata import checked_move
 from compute_agent.images import ImageError
 from hostler.model.guest_specs import GuestSpec
 from hostler.model.moves import MoveKind, Transfer
+from hostler.runtime.files import sync
 
 LOG = logging.getLogger(__name__)
 
@@ -65,9 +66,9 @@ class Reception:
         if not (folder / staging.CHECKED).exists():
             Job(staging.verify, folder, lambda: self._progress.note(server_id)).result()
             _check_chain(self._store.existing(server_id, folder.name))
-            folders.sync(*folder.iterdir())
+            sync(*folder.iterdir())
             (folder / staging.MANIFEST).rename(folder / staging.CHECKED)
-            folders.sync(folder, folder.parent, self._store.path)
+            sync(folder, folder.parent, self._store.path)
         if transfer.kind is MoveKind.RESIZE:
             resize.resize(folder, resize.Sizes.of(spec))
         return self._store.existing(server_id, folder.name)
@@ -76,7 +77,7 @@ class Reception:
         """After a live migration. What has become QEMU's, QEMU has flushed."""
         for path in (*disks.folder.iterdir(), disks.folder, disks.folder.parent, self._store.path):
             with suppress(PermissionError, FileNotFoundError):
-                folders.sync(path)
+                sync(path)
 
 
 def _check_chain(disks: Disks) -> None:

@@ -52,7 +52,7 @@ def test_traits_follow_from_the_hardware():
     assert inventory_of(arm).traits == ("HW_ARCH_AARCH64",)
 
 
-@pytest.mark.parametrize("start", ["\ufeff\r\n", "<?xml version='1.0' encoding='UTF-16'?>"])
+@pytest.mark.parametrize("start", [" \r\n", "<?xml version='1.0' encoding='UTF-16'?>"])
 def test_what_an_editor_puts_first_does_not_matter(start):
     assert parse_capabilities(start + XML, "x") == parse_capabilities(XML, "x")
 
