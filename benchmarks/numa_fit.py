@@ -15,10 +15,9 @@ import numpy as np
 from hostler.model.hosts import Inventory
 from hostler.model.needs import EmulatorPolicy, GuestCell, NumaNeeds, PageChoice, ThreadPolicy
 from hostler.model.topology import Cell, HostUsage, Pool
-from scheduler.numa import screening, supply
+from scheduler.numa import layout, screening
 from scheduler.numa.cells import CellTable
-from scheduler.numa.fitting import fit_guest
-from scheduler.numa.guests import guest_of
+from scheduler.numa.fitting import fit_guest, guest_of
 from scheduler.numa.layout import layout_of
 from scheduler.numa.reasons import reasons
 
@@ -69,7 +68,7 @@ def holdings(inventory: Inventory, open_cells: int) -> HostUsage:
 def median_ms(work: Callable[[], object]) -> float:
     times = []
     for _ in range(ROUNDS):
-        supply._pinnable.cache_clear()  # as if every cell had just changed
+        layout._pinnable.cache_clear()  # as if every cell had just changed
         start = time.thread_time()
         work()
         times.append(time.thread_time() - start)

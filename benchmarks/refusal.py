@@ -28,8 +28,8 @@ from hostler.model.images import Image
 from hostler.model.servers import Server, Spec
 from hostler.model.specs import needs_of
 from hostler.runtime.green import GC_THRESHOLD
-from scheduler.placement.loading import load_rules
 from scheduler.placement.placer import Placer
+from scheduler.placement.scoring import load_rules
 
 ROUNDS = 15
 PINNED = {"hw:cpu_policy": "dedicated", "hw:cpu_thread_policy": "require"}

@@ -19,9 +19,9 @@ from hostler.model.images import Image
 from hostler.model.servers import Spec
 from scheduler.fleet import Fleet
 from scheduler.fleet.columns import CPU, MEMORY
-from scheduler.placement.loading import load_rules
 from scheduler.placement.planner import Placement, Planner, Settings
 from scheduler.placement.request_specs import RequestSpec
+from scheduler.placement.scoring import load_rules
 
 HOUR = 3600
 MAX_HOSTS = 100_000

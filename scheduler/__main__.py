@@ -9,14 +9,14 @@ def main() -> int:
     green.patch()
 
     from hostler.runtime.service import run_service
-    from scheduler.placement import guard
+    from scheduler.placement import watchdog
     from scheduler.service import SchedulerService
 
-    guard.arm()
+    watchdog.arm()
     try:
         return run_service("scheduler", SchedulerService)
     finally:
-        guard.disarm()
+        watchdog.disarm()
 
 
 if __name__ == "__main__":

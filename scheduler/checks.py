@@ -5,7 +5,7 @@ from oslo_config.cfg import ConfigOpts
 from hostler.auth.message_keys import ControllerKeys, folder_in
 from hostler.ledger.checks import DATABASE
 from hostler.runtime.checks import BROKER, CONTROLLER_ACCEPTED, Check
-from scheduler.placement.loading import load_rules
+from scheduler.placement.scoring import load_rules
 
 
 def _rules(conf: ConfigOpts) -> str:

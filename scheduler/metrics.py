@@ -5,7 +5,7 @@ from collections.abc import Sized
 from prometheus_client import Counter, Histogram
 
 from hostler.runtime.monitor import LATENCY_BUCKETS
-from scheduler.placement.decisions import Decision
+from scheduler.placement.planner import Decision
 
 # Added rules choose their own codes, so nothing else bounds these.
 MOST_CAUSES = 100

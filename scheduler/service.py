@@ -23,9 +23,9 @@ from hostler.runtime.batcher import Batcher
 from hostler.runtime.patience import once_reachable
 from hostler.runtime.service import Service
 from scheduler import metrics
-from scheduler.placement.loading import load_rules
+from scheduler.pacing import TimeSlices
 from scheduler.placement.placer import MOST_SERVERS, Placer
-from scheduler.plans.turns import Turns
+from scheduler.placement.scoring import load_rules
 
 LOG = logging.getLogger(__name__)
 
@@ -55,8 +55,8 @@ class SchedulerService(Service):
         once_reachable(self._report)
         once_reachable(self._log_unknown_names)
         placer, desk = self._placer, self._placer.leases
-        desk.mirror.pacer.give_way = Turns(placer.mirror.await_batch)
-        surveyor = placer.surveyor(Turns(placer.mirror.await_batch))
+        desk.mirror.pacer.give_way = TimeSlices(placer.mirror.await_batch)
+        surveyor = placer.surveyor(TimeSlices(placer.mirror.await_batch))
         listener = scheduler_rpc.listen(
             bus,
             *(self.place, placer.dry_run, placer.check_rebuild, desk.serve, desk.inquire),

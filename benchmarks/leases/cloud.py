@@ -27,8 +27,8 @@ from hostler.model.leases import Lease
 from hostler.model.servers import Server
 from hostler.rpc import agent as agent_rpc
 from hostler.rpc import scheduler as scheduler_rpc
-from scheduler.placement.loading import load_rules
 from scheduler.placement.placer import Placer
+from scheduler.placement.scoring import load_rules
 
 _AGENT = "agent"
 _IMAGE = Image(id="image", name="image")

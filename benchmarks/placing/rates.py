@@ -24,8 +24,8 @@ from hostler.ledger.engine.rows import among, rows_for
 from hostler.ledger.ledger import Ledger
 from hostler.runtime import logs
 from hostler.runtime.green import GC_THRESHOLD
-from scheduler.placement.loading import load_rules
 from scheduler.placement.placer import MOST_SERVERS, Placer
+from scheduler.placement.scoring import load_rules
 
 SERVERS_ON_A_HOST = 10
 _EXPLAINED = sa.select(schema.explanations.c.subject).where(among(schema.explanations.c.subject))

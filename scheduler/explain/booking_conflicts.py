@@ -11,7 +11,7 @@ from hostler.model.allocations import Claim
 from hostler.model.decisions import BookingConflict
 from hostler.model.leases import LeaseState
 from scheduler.leases.calendar import Calendar, by_host
-from scheduler.leases.timeline import Piece, Window
+from scheduler.leases.timeline import Entry, Window
 from scheduler.placement.planner import Planner
 from scheduler.placement.request_specs import RequestSpec
 
@@ -53,7 +53,7 @@ class ConflictFinder(NamedTuple):
         self,
         demand: RequestSpec,
         members: Mapping[str, int],
-        booked: list[Piece],
+        booked: list[Entry],
         in_time: Callable[[], bool],
     ) -> list[Claim]:
         """Where it could stay longest; or else where it would go if nothing were booked."""
@@ -86,7 +86,7 @@ class ConflictFinder(NamedTuple):
             self.planner.undo(placed)
         return claims if len(claims) == demand.count else []
 
-    def _first_conflict(self, claims: list[Claim], booked: list[Piece]) -> BookingConflict | None:
+    def _first_conflict(self, claims: list[Claim], booked: list[Entry]) -> BookingConflict | None:
         calendar = self.calendar
         if not claims or (at := calendar.first_clash(claims, self.window)) is None:
             return None
@@ -94,7 +94,7 @@ class ConflictFinder(NamedTuple):
         full = {name for name, some in on_hosts if calendar.first_clash(some, self.window) == at}
         pools = {calendar.hosts[name].inventory.storage for name, _ in on_hosts} - {None}
 
-        def blame(piece: Piece) -> tuple[object, ...]:
+        def blame(piece: Entry) -> tuple[object, ...]:
             """A booking on another host can be in the way only through a storage pool."""
             name = piece.claim.host
             near = name in full or calendar.hosts[name].inventory.storage in pools

@@ -1,4 +1,4 @@
-"""Dry runs: what would become of a request now, and how many like it would fit."""
+"""Dry runs: what would become of a create now, and whether a host would take a new image."""
 
 from collections.abc import Callable, Mapping
 
@@ -6,21 +6,22 @@ import numpy as np
 from msgspec.structs import replace
 
 from hostler.model.allocations import Allocation
-from hostler.model.decisions import DryRunResult
+from hostler.model.decisions import DryRunResult, Reason, RebuildCheck
+from hostler.model.images import Image
 from hostler.model.server_groups import GroupPolicy
+from hostler.model.servers import Spec
 from scheduler.explain.booking_conflicts import ConflictFinder
-from scheduler.explain.refusals import Suggestions
-from scheduler.explain.suggestions import advise
+from scheduler.explain.refusals import Diagnosis
+from scheduler.explain.suggestions import diagnose
 from scheduler.fleet.columns import Ints
-from scheduler.placement.decisions import decide
-from scheduler.placement.planner import Planner
+from scheduler.placement.planner import Planner, decide
 from scheduler.placement.request_specs import RequestSpec
 from scheduler.rules import Shape
 
 _BEYOND_ANY_HOST = 1_000_000
 
 
-def forecast(
+def dry_run(
     planner: Planner,
     demand: RequestSpec,
     members: Mapping[str, int],
@@ -28,12 +29,12 @@ def forecast(
     finder: ConflictFinder | None = None,
 ) -> DryRunResult:
     """It leaves the fleet as it was."""
-    decision = decide(planner, demand, members, Suggestions())
+    decision = decide(planner, demand, members, Diagnosis())
     hosts, ranking = decision.hosts, decision.placed[0].ranking if decision.placed else ()
     planner.undo(decision.placed)
     if decision.refusal:
         booking = finder.find(demand, members, in_time) if finder else None
-        advice = advise(planner, demand, members, in_time, booking=booking)
+        advice = diagnose(planner, demand, members, in_time, booking=booking)
         decision = decide(planner, demand, members, advice)
         planner.undo(decision.placed)
     room, exact = _room(planner, replace(demand, count=1, min_count=1), members, in_time)
@@ -78,3 +79,39 @@ def _count_fits(planner: Planner, shape: Shape, room: Ints, in_time: Callable[[]
             count += 1
         room[row] = count
     return True
+
+
+_NO_IMAGE = Image(id="", name=None)
+
+
+def objections(planner: Planner, reimaging: RebuildCheck) -> list[Reason]:
+    """Every filter is asked, since any may read the image.
+
+    The server has its claim, so a full or disabled host is no objection. Such a reason is known
+    by its holding for the former image too, and for none at all.
+    """
+    row = planner.fleet.rows.get(reimaging.host)
+    if row is None:
+        return []
+    host = planner.fleet.subset([row])
+
+    def unmet(spec: Spec) -> list[Reason]:
+        request = planner.request(RequestSpec(spec=spec, project_id=reimaging.project_id), {})
+        rules = planner.scorer.filters(request).values()
+        failed = (rule for rule in rules if not rule.passes(host, request)[0])
+        return [reason for rule in failed for reason in rule.reasons(host, request)]
+
+    standing = set(unmet(reimaging.former)).intersection(unmet(_bare(reimaging.wanted)))
+    return [reason for reason in unmet(reimaging.wanted) if reason not in standing]
+
+
+def _bare(spec: Spec) -> Spec:
+    needs = replace(
+        spec.needs,
+        traits=(),
+        forbidden_traits=(),
+        architecture=None,
+        hypervisor_type=None,
+        hypervisor_version=None,
+    )
+    return replace(spec, image=_NO_IMAGE, needs=needs)

@@ -22,7 +22,7 @@ _LONGEST_TEXT = 300
 _LONGEST_NAME = 30
 
 
-class Suggestions(Struct, frozen=True):
+class Diagnosis(Struct, frozen=True):
     """What is worked out before a refusal's transaction, since it takes more plans."""
 
     outlook: Outlook = Outlook.NOT_NOW
@@ -36,7 +36,7 @@ def explain(
     request: Request,
     demand: RequestSpec,
     placed: int,
-    advice: Suggestions,
+    advice: Diagnosis,
 ) -> Refusal:
     """Why `request` has no host, now that `placed` servers of its demand have taken theirs."""
     if not len(fleet):

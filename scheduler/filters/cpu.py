@@ -3,7 +3,7 @@
 import numpy as np
 
 from hostler.model.allocations import MILLI
-from scheduler.filters.resource import ResourceFilter
+from scheduler.filters.base import ResourceFilter
 from scheduler.rules import CPU, Hosts, Mask, Reason, Request, Scores
 
 

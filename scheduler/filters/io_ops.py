@@ -1,6 +1,6 @@
 """A host has no more builds under way than `max_io_ops_per_host`."""
 
-from scheduler.filters.limit import LimitFilter
+from scheduler.filters.base import LimitFilter
 from scheduler.rules import Hosts, Ints
 
 

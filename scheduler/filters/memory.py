@@ -1,6 +1,6 @@
 """A host must have the ordinary memory that a server asks for."""
 
-from scheduler.filters.resource import ResourceFilter
+from scheduler.filters.base import ResourceFilter
 from scheduler.rules import MEMORY, Hosts
 
 

@@ -1,6 +1,6 @@
 """A host takes no more servers than `max_instances_per_host`."""
 
-from scheduler.filters.limit import LimitFilter
+from scheduler.filters.base import LimitFilter
 from scheduler.rules import Hosts, Ints
 
 

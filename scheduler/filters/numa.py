@@ -3,8 +3,8 @@
 import numpy as np
 from msgspec.structs import replace
 
-from scheduler.numa import estimates
-from scheduler.numa.guests import Guest, guest_of
+from scheduler.numa import screening
+from scheduler.numa.fitting import Guest, guest_of
 from scheduler.numa.layout import layout_of
 from scheduler.numa.reasons import reasons
 from scheduler.numa.screening import fits
@@ -22,10 +22,10 @@ class NumaFilter(Filter):
         return fits(_guest(request), hosts.cells(), _for_one_server(hosts, hosts.free(MEMORY)))
 
     def room(self, hosts: Hosts, request: Request) -> Ints:
-        return estimates.room(_guest(request), hosts.cells(), hosts.free(MEMORY))
+        return screening.room(_guest(request), hosts.cells(), hosts.free(MEMORY))
 
     def shortfall(self, hosts: Hosts, request: Request) -> Scores:
-        return estimates.shortfall(_guest(request), hosts.cells())
+        return screening.shortfall(_guest(request), hosts.cells())
 
     def reasons(self, host: Hosts, request: Request) -> list[Reason]:
         free_mb = int(_for_one_server(host, host.free(MEMORY))[0])

@@ -12,10 +12,7 @@ from hostler.model.hosts import Host, Inventory
 from hostler.model.server_groups import Scope
 from hostler.model.topology import KIB_PER_MB, NOTHING_HELD, Fit, HostUsage
 from scheduler.fleet import columns
-from scheduler.fleet.columns import Ints, Platform
-from scheduler.fleet.facets import Distinct
-from scheduler.fleet.name_tests import NameTests
-from scheduler.fleet.residents import Property, Residents
+from scheduler.fleet.columns import Distinct, Ints, NameTests, Platform, Property, Residents
 from scheduler.fleet.storage_pools import StoragePools
 from scheduler.fleet.view import Hosts, Labels
 from scheduler.numa.cells import CellTable

@@ -13,7 +13,7 @@ from hostler.ledger.session import Reader, Transaction
 from hostler.model.changes import Change
 from hostler.model.hosts import Host
 from scheduler.leases.cache import LeaseCache
-from scheduler.placement.pacing import Pacer
+from scheduler.pacing import Pacer
 from scheduler.placement.planner import Planner
 
 # The rows that catching up may read under the write lock, at each try. With more to read, it lets

@@ -1,4 +1,8 @@
-"""The columns of the fleet's table. All share one table, so that a subset costs one gather."""
+"""The columns of the fleet's table, and the kinds of column that are kept beside it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from msgspec import Struct
@@ -28,3 +32,95 @@ class Platform(Struct, frozen=True):
     cpu_info: CpuInfo
     machine_types: tuple[str, ...] | None = None
     cpu_models: tuple[str, ...] | None = None
+
+
+V = TypeVar("V")
+
+
+class Distinct(Generic[V]):
+    def __init__(self) -> None:
+        self.values: list[V] = []
+        self.codes: dict[Hashable, int] = {}
+
+    def code(self, value: V, key: Hashable) -> int:
+        code = self.codes.setdefault(key, len(self.values))
+        if code == len(self.values):
+            self.values.append(value)
+        return code
+
+
+class Facet(Generic[V]):
+    """One such value for each host of a view. A function is called once for each distinct value."""
+
+    __slots__ = ("_values", "codes")
+
+    def __init__(self, values: list[V], codes: NDArray[np.int64]) -> None:
+        self._values, self.codes = values, codes
+
+    def __getitem__(self, position: int) -> V:
+        value: V = self._values[self.codes[position]]
+        return value
+
+    def distinct(self) -> list[V]:
+        return [self._values[code] for code in np.flatnonzero(np.bincount(self.codes)).tolist()]
+
+    def test(self, predicate: Callable[[V], bool]) -> NDArray[np.bool_]:
+        return self._map(predicate, np.bool_)
+
+    def number(self, function: Callable[[V], float]) -> NDArray[np.float64]:
+        return self._map(function, np.float64)
+
+    def _map(self, function: Callable[[V], Any], dtype: Any) -> NDArray[Any]:
+        if len(self.codes) < len(self._values):
+            return np.array([function(self._values[code]) for code in self.codes.tolist()], dtype)
+        return np.array([function(value) for value in self._values], dtype).take(self.codes)
+
+
+_MOST_KEPT = 256
+
+
+class NameTests:
+    def __init__(self) -> None:
+        self._kept: dict[Hashable, Mask] = {}
+
+    def column(self, names: list[str], key: Hashable, predicate: Callable[[str], bool]) -> Mask:
+        """`names` may only grow, at its end."""
+        column = self._kept.pop(key, np.zeros(0, np.bool_))
+        if new := names[len(column) :]:
+            column = np.concatenate([column, np.array([predicate(name) for name in new], np.bool_)])
+        if len(self._kept) >= _MOST_KEPT:
+            del self._kept[next(iter(self._kept))]
+        self._kept[key] = column
+        return column
+
+
+Property = tuple[str, str]
+
+
+class Residents:
+    """Sparse, since users choose the properties and most are on few hosts."""
+
+    def __init__(self) -> None:
+        self._by_row: defaultdict[int, Counter[Property]] = defaultdict(Counter)
+        self._by_property: dict[Property, dict[int, int]] = {}
+
+    def add(self, row: int, properties: Iterable[Property], count: int) -> None:
+        here = self._by_row[row]
+        for one in properties:
+            rows = self._by_property.setdefault(one, {})
+            rows[row] = here[one] = here[one] + count
+            if not here[one]:
+                del rows[row], here[one]
+            if not rows:
+                del self._by_property[one]
+
+    def set(self, row: int, counts: Mapping[Property, int]) -> None:
+        change = Counter(counts)
+        change.subtract(self._by_row[row])
+        for one, count in change.items():
+            self.add(row, [one], count)
+
+    def column(self, one: Property, size: int) -> Ints:
+        column, rows = np.zeros(size, np.int64), self._by_property.get(one, {})
+        column[np.fromiter(rows, np.int64)] = np.fromiter(rows.values(), np.int64)
+        return column

@@ -8,8 +8,7 @@ import numpy as np
 
 from hostler.model.expressions.attributes import Attribute, Figure, Label, Text
 from hostler.model.expressions.trees import Comparison, Node, Operation, number_in
-from scheduler.fleet.columns import CPU, DISK, MEMORY, Mask, Scores
-from scheduler.fleet.facets import Facet
+from scheduler.fleet.columns import CPU, DISK, MEMORY, Facet, Mask, Scores
 from scheduler.fleet.view import Hosts
 
 Figures = Callable[[Figure], Scores]

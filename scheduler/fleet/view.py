@@ -11,8 +11,7 @@ from hostler.model.allocations import Amounts
 from hostler.model.hosts import Inventory
 from hostler.model.topology import HostUsage
 from scheduler.fleet import columns
-from scheduler.fleet.columns import Ints, Mask, Platform
-from scheduler.fleet.facets import Facet
+from scheduler.fleet.columns import Facet, Ints, Mask, Platform
 from scheduler.numa.cells import Cells
 
 if TYPE_CHECKING:

@@ -1,10 +1,12 @@
 """A scheduler's copy of the leases, kept equal to the ledger's by the change feed."""
 
 import math
+from bisect import bisect_left, insort
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import astuple, replace
 
 from hostler.ledger import claims, hosts, leases
@@ -19,8 +21,48 @@ from hostler.model.leases import CLOSED, IN_LINE, Booking, Lease, LeaseState
 from hostler.model.servers import Blocker
 from scheduler.fleet import Fleet
 from scheduler.leases.calendar import Calendar
-from scheduler.leases.queues import Queues
-from scheduler.leases.timeline import ALREADY, FOREVER, Piece
+from scheduler.leases.timeline import ALREADY, FOREVER, Entry
+
+Arrival = tuple[float, str]  # a lease's arrival, and its id
+
+
+def arrival_order(lease: Lease) -> Arrival:
+    return lease.created_at, lease.id
+
+
+def signature_of(lease: Lease) -> Hashable:
+    """Equal for leases that fit wherever the other does, for as long."""
+    if lease.state is LeaseState.SUSPENDED or lease.preemptions:  # its past binds or bars hosts
+        return lease.id
+    alike = lease.project_id, lease.group_id, lease.count, lease.terms.preemptible, lease.spec
+    return msgspec.json.encode(alike)
+
+
+class Queues:
+    def __init__(self) -> None:
+        self.by_project: dict[str, list[Arrival]] = {}
+        self.by_ask: dict[int, dict[str, None]] = {}  # ids
+        self.asks: dict[str, int] = {}  # by id
+        self._numbers: dict[Hashable, int] = {}
+        self._next_number = 0
+
+    def add(self, lease: Lease) -> None:
+        number = self._numbers.setdefault(signature_of(lease), self._next_number)
+        self._next_number += 1
+        self.asks[lease.id] = number
+        self.by_ask.setdefault(number, {})[lease.id] = None
+        insort(self.by_project.setdefault(lease.project_id, []), arrival_order(lease))
+
+    def remove(self, lease: Lease) -> None:
+        number = self.asks.pop(lease.id)
+        del self.by_ask[number][lease.id]
+        if not self.by_ask[number]:
+            del self.by_ask[number], self._numbers[signature_of(lease)]
+        line = self.by_project[lease.project_id]
+        del line[bisect_left(line, arrival_order(lease))]
+        if not line:
+            del self.by_project[lease.project_id]
+
 
 # A closed lease's guests that are still there after this long are no longer expected to go.
 TEARDOWN_SECONDS = 300.0
@@ -156,7 +198,10 @@ class LeaseCache:
         blocked = blockers.of_leases(db, some)
         names: set[str] = set()
         for lease in some:
-            pieces = [*held_pieces(lease, held.get(lease.id, ())), *booked_pieces(booked[lease.id])]
+            pieces = [
+                *claim_entries(lease, held.get(lease.id, ())),
+                *_booking_entries(booked[lease.id]),
+            ]
             if pieces or lease.state not in CLOSED:
                 names |= self.calendar.put(lease.id, pieces)
                 self._note(lease, blocked.get(lease.id))
@@ -211,16 +256,16 @@ def _has_only_filled(before: Host | None, host: Host) -> bool:
     return alike and all(was <= now for was, now in sizes)
 
 
-def held_pieces(lease: Lease, held: Iterable[Claim]) -> list[Piece]:
+def claim_entries(lease: Lease, held: Iterable[Claim]) -> list[Entry]:
     eviction = lease.eviction
     ends = (lease.closed_at, lease.ends_at, eviction.done_by if eviction else None)
     end = min((each for each in ends if each is not None), default=FOREVER)
     disk_stays = bool(eviction and not eviction.requeue and lease.state not in CLOSED)
-    return [Piece(lease.id, claim, ALREADY, end, disk_stays) for claim in held]
+    return [Entry(lease.id, claim, ALREADY, end, disk_stays) for claim in held]
 
 
-def booked_pieces(some: Iterable[Booking]) -> list[Piece]:
+def _booking_entries(some: Iterable[Booking]) -> list[Entry]:
     return [
-        Piece(b.lease_id, b.claim, b.starts_at, FOREVER if b.ends_at is None else b.ends_at)
+        Entry(b.lease_id, b.claim, b.starts_at, FOREVER if b.ends_at is None else b.ends_at)
         for b in some
     ]

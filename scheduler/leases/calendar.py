@@ -15,8 +15,7 @@ from hostler.model.allocations import Amounts, Claim
 from hostler.model.hosts import Host
 from scheduler.fleet import Fleet
 from scheduler.leases import timeline
-from scheduler.leases.profile import Profile
-from scheduler.leases.timeline import FOREVER, OPEN_ENDED, Load, Piece, Window
+from scheduler.leases.timeline import FOREVER, OPEN_ENDED, Entry, Load, Profile, Window
 
 _HOSTS_AT_ONCE = 200
 _NOTHING = Amounts()
@@ -42,21 +41,21 @@ class Calendar:
         self.uncommitted = Uncommitted()
         self._profiles: dict[str, Profile] = {}  # of the hosts on which something starts or ends
         self.hosts = {host.name: host for host in hosts}  # as the ledger has them
-        self._by_lease: dict[str, list[Piece]] = {}
-        self._by_host: dict[str, dict[str, list[Piece]]] = {}  # and then by lease
+        self._by_lease: dict[str, list[Entry]] = {}
+        self._by_host: dict[str, dict[str, list[Entry]]] = {}  # and then by lease
         self._bookings: Counter[str] = Counter()  # by host
         self.ends: dict[float, Counter[str]] = {}  # the hosts on which something ends then
 
-    def of_lease(self, lease_id: str) -> list[Piece]:
+    def of_lease(self, lease_id: str) -> list[Entry]:
         return self._by_lease.get(lease_id, [])
 
-    def bookings_of(self, lease_id: str) -> list[Piece]:
+    def bookings_of(self, lease_id: str) -> list[Entry]:
         return [piece for piece in self.of_lease(lease_id) if piece.booked]
 
-    def claims_of(self, lease_id: str) -> list[Piece]:
+    def claims_of(self, lease_id: str) -> list[Entry]:
         return [piece for piece in self.of_lease(lease_id) if not piece.booked]
 
-    def on_host(self, name: str) -> list[Piece]:
+    def on_host(self, name: str) -> list[Entry]:
         return [piece for some in self._by_host.get(name, {}).values() for piece in some]
 
     def leases_on(self, names: Iterable[str]) -> set[str]:
@@ -68,7 +67,7 @@ class Calendar:
     def is_booked(self, name: str) -> bool:
         return name in self._bookings
 
-    def put(self, lease_id: str, pieces: list[Piece]) -> set[str]:
+    def put(self, lease_id: str, pieces: list[Entry]) -> set[str]:
         """In place of the lease's others. Returns the hosts that `show` must be told of."""
         former, new = _pieces_by_host(self._by_lease.pop(lease_id, [])), _pieces_by_host(pieces)
         if pieces:
@@ -86,7 +85,7 @@ class Calendar:
                 del self._by_host[name]
         return set(changed)
 
-    def change(self, lease_id: str, pieces: list[Piece], taken: Collection[Claim] = ()) -> None:
+    def change(self, lease_id: str, pieces: list[Entry], taken: Collection[Claim] = ()) -> None:
         """As `put`, with the claims that were stored just now, and shown at once."""
         self.take(taken)
         self.show(self.put(lease_id, pieces))
@@ -113,7 +112,7 @@ class Calendar:
         self.hosts[host.name] = replace(host, shared_disk_mb=shared)
 
     @contextmanager
-    def supposing(self, pieces: Mapping[str, list[Piece]]) -> Iterator[None]:
+    def supposing(self, pieces: Mapping[str, list[Entry]]) -> Iterator[None]:
         """As if these leases had these pieces."""
         former = {lease_id: self.of_lease(lease_id) for lease_id in pieces}
         self._put_all(pieces)
@@ -213,7 +212,7 @@ class Calendar:
             used, held = Load(host.used, host.held).plus(claim, sign)
             self.hosts[host.name] = replace(host, used=used, held=held, claims=host.claims + sign)
 
-    def _put_all(self, pieces: Mapping[str, list[Piece]]) -> None:
+    def _put_all(self, pieces: Mapping[str, list[Entry]]) -> None:
         names: set[str] = set()
         for lease_id, some in pieces.items():
             self.pause()
@@ -276,7 +275,7 @@ class Calendar:
         )
         return True
 
-    def _count(self, piece: Piece, sign: int) -> None:
+    def _count(self, piece: Entry, sign: int) -> None:
         name = piece.claim.host
         if not piece.disk_stays:
             self._fleet.pools.count(piece.claim, piece.start, piece.end, sign)
@@ -300,8 +299,8 @@ def by_host(claims: Iterable[Claim]) -> dict[str, list[Claim]]:
     return found
 
 
-def _pieces_by_host(pieces: Iterable[Piece]) -> dict[str, list[Piece]]:
-    found: dict[str, list[Piece]] = {}
+def _pieces_by_host(pieces: Iterable[Entry]) -> dict[str, list[Entry]]:
+    found: dict[str, list[Entry]] = {}
     for piece in pieces:
         found.setdefault(piece.claim.host, []).append(piece)
     return found

@@ -16,10 +16,9 @@ from hostler.ledger.session import Reader, Transaction
 from hostler.model.leases import Lease, LeaseState
 from hostler.model.servers import Fault
 from scheduler.fleet.cache import FleetCache
-from scheduler.leases import evictions, recheck, reservations
+from scheduler.leases import preemption, recheck, reservations
 from scheduler.leases.cache import Changes, LeaseCache
-from scheduler.leases.context import Context
-from scheduler.leases.entries import Entries
+from scheduler.leases.plan import Context, LeasePlan
 from scheduler.leases.project_limit import OverLimit
 from scheduler.leases.timeline import FOREVER, Window
 from scheduler.placement.planner import Planner
@@ -40,7 +39,7 @@ class Commit:
     ) -> None:
         self._ledger, self._mirror, self._resume = ledger, mirror, resume
         self._register: LeaseCache = planned.register
-        self._entries: Entries = planned.entries
+        self._entries: LeasePlan = planned.entries
         self._unjudged: set[str] = set()  # hosts
         self._unfit: dict[str, set[str]] = {}  # by reservation, its hosts
         self.is_whole = True  # no change of a lease's row was given up
@@ -130,8 +129,8 @@ class Commit:
                 except OverLimit:
                     return False
             for other in sorted(register.calendar.leases_on(names)):
-                if evictions.is_planned(lease := register.leases[other]):
-                    evictions.reconsider(at, lease)
+                if preemption.is_planned(lease := register.leases[other]):
+                    preemption.reconsider(at, lease)
         self._unfit.clear()
         return True
 

@@ -10,14 +10,14 @@ from hostler.model.leases import IN_LINE, Estimate, Lease, LeaseState
 from scheduler.explain.refusals import OPENING
 from scheduler.leases.cache import LeaseCache
 from scheduler.leases.fitting import Fitter, Slot, run_from
-from scheduler.leases.shares import Shares
-from scheduler.leases.timeline import Piece
+from scheduler.leases.queue import FairShare
+from scheduler.leases.timeline import Entry
 
 
 def of_leases(
     register: LeaseCache,
     fitter: Fitter,
-    shares: Shares,
+    shares: FairShare,
     ids: Collection[str],
     backfill: bool,
     in_time: Callable[[], bool],
@@ -36,7 +36,7 @@ def of_leases(
             start = booked[0].start if booked else None
             if not booked and foreseeable and in_time() and (slot := _slot(fitter, lease)):
                 start, end, _ = slot.window
-                pieces = [Piece(lease.id, seat.claim, start, end) for seat in slot.seats]
+                pieces = [Entry(lease.id, seat.claim, start, end) for seat in slot.seats]
                 held = calendar.claims_of(lease.id)
                 supposed.enter_context(calendar.supposing({lease.id: held + pieces}))
             if start is None:
@@ -86,7 +86,7 @@ def _waiting_for(shortage: Refusal | None) -> str:
     return f"It waits for room.{reason}"
 
 
-def _queue(register: LeaseCache, shares: Shares) -> Iterator[Lease]:
+def _queue(register: LeaseCache, shares: FairShare) -> Iterator[Lease]:
     """In the order in which they would start, if no other lease ended meanwhile."""
 
     def line_of(project_id: str) -> Iterator[Lease]:

@@ -20,14 +20,12 @@ from hostler.model.leases import Lease, LeaseState
 from hostler.model.server_groups import GroupPolicy
 from hostler.model.servers import Move, Retry
 from scheduler.explain.booking_conflicts import ConflictFinder
-from scheduler.explain.refusals import Suggestions, group_unsettled
-from scheduler.explain.suggestions import advise
+from scheduler.explain.refusals import Diagnosis, group_unsettled
+from scheduler.explain.suggestions import diagnose
 from scheduler.leases.calendar import Calendar
 from scheduler.leases.timeline import FOREVER, Window
-from scheduler.placement.batch import Surroundings
-from scheduler.placement.decisions import decide
-from scheduler.placement.planner import Placement, Planner
-from scheduler.placement.request_specs import RequestSpec, hosts_of
+from scheduler.placement.planner import Placement, Planner, decide
+from scheduler.placement.request_specs import AffinityInfo, RequestSpec, hosts_of
 
 LOG = logging.getLogger(__name__)
 
@@ -80,7 +78,7 @@ class Fitter:
         self._db, self.built_only, self.working_on = db, built_only, working_on
         self.planner, self.calendar, self.now = planner, calendar, now
         self._aside: dict[str, Counter[str]] = {}
-        self._surroundings: dict[Hashable, Surroundings] = {}
+        self._surroundings: dict[Hashable, AffinityInfo] = {}
 
     @contextmanager
     def set_aside(self, lease: Lease, names: Container[str] | None = None) -> Iterator[None]:
@@ -111,16 +109,16 @@ class Fitter:
         around = self._around(lease)
         return around.unsettled(self._demand(lease, around), self.planner.fleet)
 
-    def _around(self, lease: Lease) -> Surroundings:
+    def _around(self, lease: Lease) -> AffinityInfo:
         hints = lease.spec.hints
         if (
             key := (lease.group_id, hints.same_host, hints.different_host)
         ) not in self._surroundings:
-            found = Surroundings(self._db, [lease.group_id], [lease.spec], self.built_only)
+            found = AffinityInfo(self._db, [lease.group_id], [lease.spec], self.built_only)
             self._surroundings[key] = found
         return self._surroundings[key]
 
-    def _demand(self, lease: Lease, around: Surroundings) -> RequestSpec:
+    def _demand(self, lease: Lease, around: AffinityInfo) -> RequestSpec:
         hints, planned = lease.spec.hints, self.calendar.uncommitted.claims
         named = (*hints.same_host, *hints.different_host)
         whereabouts = around.whereabouts | {i: [planned[i].host] for i in named if i in planned}
@@ -232,7 +230,7 @@ class Fitter:
         finder = ConflictFinder(self._db, self.planner, self.calendar, window)
         booking = finder.find(demand, members, in_time)
         with self.calendar.during(window):
-            advice = advise(self.planner, demand, members, in_time, booking=booking)
+            advice = diagnose(self.planner, demand, members, in_time, booking=booking)
             decision = decide(self.planner, demand, members, advice)
             self.planner.undo(decision.placed)
         return decision.refusal
@@ -243,7 +241,7 @@ class Fitter:
             return None
         vacant, demand = self.planner.vacant(), self.demand(lease)[0]
         demand = replace(demand, different_hosts=(), uncleared=())
-        decision = decide(vacant, demand, {}, Suggestions(Outlook.NEVER))
+        decision = decide(vacant, demand, {}, Diagnosis(Outlook.NEVER))
         vacant.undo(decision.placed)
         return decision.refusal
 

@@ -15,9 +15,9 @@ from hostler.model.hosts import Host, Inventory
 from hostler.model.leases import Lease, LeaseState
 from hostler.model.topology import KIB_PER_MB
 from scheduler.leases.calendar import Calendar
-from scheduler.leases.context import Context
 from scheduler.leases.fitting import Seat, Slot
-from scheduler.leases.timeline import Piece, Window
+from scheduler.leases.plan import Context
+from scheduler.leases.timeline import Entry, Window
 
 _CPU, _MEMORY, _DISK = "vCPUs", "MiB of memory", "MiB of disk"
 _PINS, _PAGES = "dedicated CPUs", "MiB of huge pages"
@@ -48,7 +48,7 @@ def seats_within(at: Context, lease: Lease, window: Window, seats: list[Seat]) -
     limits = _limits(hosts.values(), fraction)
 
     def excess(chosen: list[Seat]) -> str | None:
-        new = [Piece(lease.id, seat.claim, window.start, window.end) for seat in chosen]
+        new = [Entry(lease.id, seat.claim, window.start, window.end) for seat in chosen]
         wanted = _footprint(register.calendar, booked + new)
         over = [kind for kind in wanted if wanted[kind] > limits.get(kind, 0) + _ROUNDING]
         # The fleet may have shrunk since.
@@ -83,7 +83,7 @@ def slot_within(at: Context, lease: Lease, slot: Slot | None) -> Slot | None:
         return None
 
 
-def _booked_by(at: Context, project_id: str) -> list[Piece]:
+def _booked_by(at: Context, project_id: str) -> list[Entry]:
     """For its reservations, and for a distant slot in the queue."""
     register = at.register
     return [
@@ -112,9 +112,9 @@ def _limits(hosts: Iterable[Host], fraction: float) -> Sizes:
     return {kind: max(fraction * total[kind], largest[kind]) for kind in total}
 
 
-def _footprint(calendar: Calendar, pieces: Iterable[Piece]) -> Sizes:
+def _footprint(calendar: Calendar, pieces: Iterable[Entry]) -> Sizes:
     hosts = calendar.hosts
-    by_host: defaultdict[str, list[Piece]] = defaultdict(list)
+    by_host: defaultdict[str, list[Entry]] = defaultdict(list)
     for piece in pieces:
         by_host[piece.claim.host].append(piece)
     total: defaultdict[str, float] = defaultdict(float)
@@ -129,7 +129,7 @@ def _footprint(calendar: Calendar, pieces: Iterable[Piece]) -> Sizes:
     return {**total, _HOSTS: worth}
 
 
-def _peaks(pieces: list[Piece]) -> Sizes:
+def _peaks(pieces: list[Entry]) -> Sizes:
     # At one instant, ends sort before starts.
     steps = [(piece.start, 1, piece.claim) for piece in pieces]
     steps += [(piece.end, -1, piece.claim) for piece in pieces]

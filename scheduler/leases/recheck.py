@@ -25,7 +25,7 @@ _READ_USE = frozenset({"capabilities", "requirements", "num_instances", "io_ops"
 _BUILT_IN = "scheduler.filters."
 
 
-class Trouble(Enum):
+class Problem(Enum):
     HOST = auto()  # it is down, disabled or gone
     RULE = auto()
     ROOM = auto()
@@ -37,13 +37,13 @@ def unfit_hosts(
     claims: Collection[Claim],
     window: Window,
     claimed: bool = False,
-) -> dict[str, Trouble]:
+) -> dict[str, Problem]:
     """`claims` are all that it has booked, or just `claimed`, on each of the hosts to judge."""
     calendar, waking = fitter.calendar, lease.state is LeaseState.SUSPENDED
     on_host = by_host(claims)
-    found = {n: Trouble.HOST for n, some in on_host.items() if not calendar.are_well(some, waking)}
+    found = {n: Problem.HOST for n, some in on_host.items() if not calendar.are_well(some, waking)}
     well = [claim for claim in claims if claim.host not in found]
-    found |= dict.fromkeys(forbidden_hosts(fitter, lease, well, window, claimed), Trouble.RULE)
+    found |= dict.fromkeys(forbidden_hosts(fitter, lease, well, window, claimed), Problem.RULE)
     doubtful = {
         name: some
         for name, some in on_host.items()
@@ -56,7 +56,7 @@ def unfit_hosts(
                 fitter.planner.pause()
                 lacks_disk = name in pooled and any(claim.amounts.disk_mb for claim in some)
                 if lacks_disk or calendar.first_clash(some, window) is not None:
-                    found[name] = Trouble.ROOM
+                    found[name] = Problem.ROOM
     return found
 
 

@@ -7,18 +7,18 @@ from msgspec.structs import replace
 
 from hostler.model.leases import Lease, LeaseState
 from hostler.model.servers import Fault
-from scheduler.leases import evictions, project_limit, recheck, victims
-from scheduler.leases.context import HANDOVER_SECONDS, Context
+from scheduler.leases import preemption, project_limit, recheck
+from scheduler.leases.cache import arrival_order
 from scheduler.leases.fitting import Seat, Slot, run_from
-from scheduler.leases.queues import turn_of
-from scheduler.leases.recheck import Trouble
+from scheduler.leases.plan import HANDOVER_SECONDS, Context
+from scheduler.leases.recheck import Problem
 from scheduler.leases.timeline import FOREVER, Window
 
 MISSED = "The reservation's time passed before it could start."
 _HOST_LOST = "A host that was booked for it is down or disabled, and no other has room."
 _ROOM_LOST = "The room that was booked for it is not free, and no other host has room."
 _FORBIDDEN = "A placement rule forbids a host that was booked for it, and no other has room."
-_MESSAGES = {Trouble.HOST: _HOST_LOST, Trouble.RULE: _FORBIDDEN, Trouble.ROOM: _ROOM_LOST}
+_MESSAGES = {Problem.HOST: _HOST_LOST, Problem.RULE: _FORBIDDEN, Problem.ROOM: _ROOM_LOST}
 # The end of a build wakes nobody, so a start that a limit on builds holds up looks again.
 _BUILDS_SECONDS = 1.0
 
@@ -51,7 +51,9 @@ def book(at: Context, lease: Lease, names: Collection[str] | None = None) -> boo
         if not seats:
             running = register.in_state[LeaseState.RUNNING].values()
             preemptible = list(filter(at.policy.may_preempt, running))
-            found = victims.choose(fitter, rest, window, preemptible, at.policy.keeps_disks)
+            found = preemption.choose_victims(
+                fitter, rest, window, preemptible, at.policy.keeps_disks
+            )
             if found is None:
                 return False
             evicted, seats = found
@@ -62,7 +64,7 @@ def book(at: Context, lease: Lease, names: Collection[str] | None = None) -> boo
     at.entries.book(lease, Slot(window, seats), kept)
     if evicted:
         at.entries.preempting.add(lease.id)
-        evictions.plan(at, [register.leases[id_] for id_ in evicted], window.start)
+        preemption.evict(at, [register.leases[id_] for id_ in evicted], window.start)
     return True
 
 
@@ -75,7 +77,7 @@ def start_due(at: Context) -> bool:
     """False if time ran out."""
     reserved = at.register.in_state[LeaseState.RESERVED].values()
     due = [lease for lease in reserved if (lease.terms.start or 0.0) <= at.now]
-    for lease in sorted(due, key=turn_of):
+    for lease in sorted(due, key=arrival_order):
         if at.entries.is_full:
             return False
         with at.fitter.working_on(lease):
@@ -91,14 +93,14 @@ def review(at: Context) -> bool:
     reserved = register.in_state[LeaseState.RESERVED]
     _note_changes(at)
     register.unjudged = {id_: on for id_, on in register.unjudged.items() if id_ in reserved}
-    for lease in sorted((reserved[id_] for id_ in register.unjudged), key=turn_of):
+    for lease in sorted((reserved[id_] for id_ in register.unjudged), key=arrival_order):
         if at.entries.starts:  # they must not wait for a search for other room
             return False
         _secure(at, lease, register.unjudged.pop(lease.id))
         if not at.in_time():
             return False
     if register.has_gained and not register.to_retry:
-        at_risk = sorted((each for each in reserved.values() if each.at_risk), key=turn_of)
+        at_risk = sorted((each for each in reserved.values() if each.at_risk), key=arrival_order)
         register.to_retry, register.has_gained = [each.id for each in reversed(at_risk)], False
     while register.to_retry:
         if at.entries.starts:
@@ -109,9 +111,9 @@ def review(at: Context) -> bool:
                 return False
     for id_ in sorted(register.to_reconsider):
         register.to_reconsider.remove(id_)
-        if (victim := register.leases.get(id_)) and evictions.is_planned(victim):
+        if (victim := register.leases.get(id_)) and preemption.is_planned(victim):
             register.calendar.pause()
-            evictions.reconsider(at, victim)
+            preemption.reconsider(at, victim)
             if not at.in_time():
                 return False
     return True
@@ -157,7 +159,7 @@ def _secure(at: Context, lease: Lease, names: Collection[str] | None) -> None:
             if at.now < _late_at(lease):
                 at.entries.update(lease, fault=None)
             return
-        trouble = next((each for each in Trouble if each in unfit.values()), Trouble.ROOM)
+        trouble = next((each for each in Problem if each in unfit.values()), Problem.ROOM)
         try:  # with no bookings, it gave its room up while it was blocked
             mended = rebook(at, lease, unfit) if booked else book(at, lease)
             message = None if mended else _MESSAGES[trouble]

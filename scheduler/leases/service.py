@@ -9,33 +9,69 @@ import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+from msgspec.structs import replace
+
 from hostler.ledger import claims
 from hostler.ledger.ledger import Ledger
+from hostler.ledger.moves import scheduling
 from hostler.ledger.servers import placements
-from hostler.ledger.session import Reader
+from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import HostlerError
 from hostler.model.hosts import Host
 from hostler.model.leases import Estimate, Inquiry, Lease, LeaseKind, LeaseState, Served
 from hostler.model.servers import Waiting
+from scheduler.explain.refusals import Diagnosis
 from scheduler.fleet.cache import FleetCache
-from scheduler.leases import arrivals, blocked, estimates, reservations, retries
-from scheduler.leases.allowance import Allowance
-from scheduler.leases.cache import Changes, LeaseCache
+from scheduler.leases import arrivals, estimates, reservations
+from scheduler.leases.cache import Changes, LeaseCache, claim_entries
 from scheduler.leases.commit import Commit
-from scheduler.leases.context import HANDOVER_SECONDS, Context
-from scheduler.leases.entries import Entries
-from scheduler.leases.fitting import Fitter
-from scheduler.leases.policy import LeaseOptions
-from scheduler.leases.queue import Queue
-from scheduler.leases.shares import Shares
-from scheduler.placement import guard
-from scheduler.placement.decisions import Decision
-from scheduler.placement.guard import Guard, Overrun, Trial
-from scheduler.placement.planner import Planner
+from scheduler.leases.fitting import INSTANT, Fitter, seat_of
+from scheduler.leases.plan import HANDOVER_SECONDS, Context, LeaseOptions, LeasePlan
+from scheduler.leases.queue import FairShare, QueuePass
+from scheduler.leases.timeline import FOREVER, Window
+from scheduler.pacing import TimeBudget
+from scheduler.placement import watchdog
+from scheduler.placement.commit import record
+from scheduler.placement.planner import Decision, Planner, decide
+from scheduler.placement.request_specs import AffinityInfo
+from scheduler.placement.watchdog import Overrun, Trial, Watchdog
+
+
+def place_again(tx: Transaction, at: Context, server: Waiting, built_only: bool) -> Decision | None:
+    """None if its lease runs no more or its affinity group moves. A conductor comes back to it."""
+    lease = at.register.leases.get(server.lease_id or "")
+    if lease is None or lease.state not in (LeaseState.RUNNING, LeaseState.VACATING):
+        return None
+    if lease.state is LeaseState.VACATING and lease.eviction and lease.eviction.requeue:
+        return None
+    planner, calendar = at.fitter.planner, at.register.calendar
+    around = AffinityInfo(tx, [server.group_id], [server.spec], built_only)
+    demand = replace(
+        around.demand_of([server]), uncleared=scheduling.uncleared_hosts(tx, server.id)
+    )
+    if around.unsettled(demand, planner.fleet):
+        return None
+    ends = lease.eviction.done_by if lease.eviction else lease.ends_at
+    # A suspension leaves the disk behind, so that needs its room for good.
+    if ends is None or (lease.eviction and not lease.eviction.requeue):
+        ends = FOREVER
+    with calendar.during(Window(at.now, max(ends, at.now + INSTANT), at_once=True)):
+        decision = decide(planner, demand, around.members(demand), Diagnosis())
+        planner.undo(decision.placed[:])
+    record(tx, [([server], decision)])
+    tx.touch_leases([lease.id])
+    if refusal := decision.refusal:
+        at.entries.close(lease, LeaseState.FAILED, refusal.message, refusal.detail)
+    else:
+        claim = replace(seat_of(decision.placed[0]).claim, server_id=server.id)
+        pieces = [*calendar.of_lease(lease.id), *claim_entries(lease, [claim])]
+        calendar.change(lease.id, pieces, [claim])
+    return decision
+
 
 LOG = logging.getLogger(__name__)
 
-SITTING_SECONDS = 0.1
+ROUND_SECONDS = 0.1
 RETRYING_SECONDS = 0.05
 # A plan to start a lease is void after this long, unless plans keep coming to nothing.
 FRESH_SECONDS = 2.0
@@ -57,8 +93,8 @@ class LeaseService:
         policy: LeaseOptions,
         built_only: bool,
         for_seconds: Callable[[float], Callable[[], bool]],
-        allowance: Allowance,
-        limits: Guard,
+        allowance: TimeBudget,
+        limits: Watchdog,
     ) -> None:
         self._ledger, self._placing, self._policy = ledger, placing, policy
         self._built_only, self._for_seconds = built_only, for_seconds
@@ -90,13 +126,13 @@ class LeaseService:
         decided, put_off = [], []
         with self._placing.lease_transaction() as (tx, planner, register):
             fitter = Fitter(tx, planner, register.calendar, tx.now, self._built_only)
-            entries, in_time = Entries(tx, register, tx.now), self._for_seconds(RETRYING_SECONDS)
+            entries, in_time = LeasePlan(tx, register, tx.now), self._for_seconds(RETRYING_SECONDS)
             at = Context(tx.now, register, fitter, entries, self._policy, in_time)
             asked = (server for server in placements.waiting(tx, ids) if server.id in ids)
             for number, server in enumerate(sorted(asked, key=lambda server: server.id)):
                 if number and (entries.is_full or not in_time()):
                     put_off.append(server.id)
-                elif decision := retries.place_again(tx, at, server, self._built_only):
+                elif decision := place_again(tx, at, server, self._built_only):
                     decided.append(([server], decision))
             entries.store(tx, [register.leases[id_] for id_ in entries.former])
             entries.log()
@@ -113,7 +149,7 @@ class LeaseService:
             if inquiry.optional and not in_time():
                 return {}
             policy, fitter = self._policy, self._fitter(db, planner, register, now, suspect)
-            shares = Shares(db, planner.fleet, policy, register.lines.by_project, now)
+            shares = FairShare(db, planner.fleet, policy, register.lines.by_project, now)
             found = estimates.of_leases(
                 register, fitter, shares, inquiry.lease_ids, policy.backfill, in_time
             )
@@ -158,7 +194,7 @@ class LeaseService:
 
         singly = self._singly
         with self.mirror.planning() as (db, now, planner, register):
-            entries, has_time = Entries(db, register, now), self._for_seconds(SITTING_SECONDS)
+            entries, has_time = LeasePlan(db, register, now), self._for_seconds(ROUND_SECONDS)
             at, register.changes = sitting(db, planner, register), Changes(set(), set())
             done = _serve(at)
         commit = Commit(self._ledger, self.mirror, at, sitting)
@@ -193,7 +229,7 @@ class LeaseService:
     ) -> Fitter:
         """Leases that have failed are hidden from it, and one that is failing is the `suspect`."""
         for id_, (cause, since) in list(self._failed.items()):
-            if now - since > guard.VERDICT_SECONDS:
+            if now - since > watchdog.VERDICT_SECONDS:
                 del self._failed[id_]
                 register.stale.add(id_)
             else:
@@ -202,12 +238,12 @@ class LeaseService:
         @contextmanager
         def working_on(lease: Lease) -> Iterator[None]:
             suspect.append(lease)
-            key = guard.key_of(lease.spec, lease.project_id, lease.count, lease.group_id)
+            key = watchdog.key_of(lease.spec, lease.project_id, lease.count, lease.group_id)
             if self._guard.suspects(key, self._ledger.clock() - lease.created_at):
                 self._guard.screen(planner, [Trial(key, *fitter.demand(lease))])
             if cause := self._guard.verdict(key):
                 raise Overrun(cause)
-            with self._guard.limiting(key, max(_LEAST_SECONDS, guard.seconds_for(lease.count))):
+            with self._guard.limiting(key, max(_LEAST_SECONDS, watchdog.seconds_for(lease.count))):
                 yield
             suspect.pop()
 
@@ -225,7 +261,7 @@ class LeaseService:
                 raise
             lease = suspect[-1]
             LOG.exception("Planning lease %s failed", lease.id)
-            cause = str(error) if isinstance(error, Overrun) else guard.RAISED
+            cause = str(error) if isinstance(error, Overrun) else watchdog.RAISED
             if lease.id in self._failed:
                 raise RuntimeError(f"lease {lease.id} has failed again") from error
             self._failed[lease.id] = cause, self._ledger.clock()
@@ -234,7 +270,7 @@ class LeaseService:
 
 def _serve(at: Context) -> bool:
     """Promises come first, then those who have waited, and then newcomers. False if some wait."""
-    if not (blocked.review(at) and reservations.start_due(at)):
+    if not (arrivals.review_blocked(at) and reservations.start_due(at)):
         return False
     # A review that runs out of time must not keep the others waiting, however often it does.
     reviewed = reservations.review(at)
@@ -255,5 +291,5 @@ def _serve_queue(at: Context) -> bool:
     if not (projects := at.register.lines.by_project):
         return True
     entries, fleet = at.entries, at.fitter.planner.fleet
-    shares = Shares(entries.db, fleet, at.policy, projects, at.now, entries.started)
-    return not at.entries.is_full and Queue(at, shares).serve()
+    shares = FairShare(entries.db, fleet, at.policy, projects, at.now, entries.started)
+    return not at.entries.is_full and QueuePass(at, shares).serve()

@@ -1,9 +1,10 @@
 """What one host holds at each instant. Plain values, and no I/O."""
 
 import math
+from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterable, Iterator
-from itertools import groupby
-from operator import itemgetter
+from itertools import accumulate, groupby
+from operator import add, itemgetter
 from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
@@ -20,7 +21,7 @@ FOREVER = math.inf
 ALREADY = -math.inf
 
 
-class Piece(Struct, frozen=True):
+class Entry(Struct, frozen=True):
     """A leased server's room: a booking, or with a start of ALREADY a claim."""
 
     lease_id: str
@@ -56,7 +57,7 @@ class Load(NamedTuple):
         return Load(used, self.held + taken if sign > 0 else self.held - taken)
 
 
-def loads(host: Host, pieces: Iterable[Piece], window: Window) -> Iterator[tuple[float, Load]]:
+def loads(host: Host, pieces: Iterable[Entry], window: Window) -> Iterator[tuple[float, Load]]:
     """At the window's start, and at each later instant of it when the load may rise."""
     load = Load(host.used, host.held)
     if window.at_once:
@@ -71,7 +72,7 @@ def loads(host: Host, pieces: Iterable[Piece], window: Window) -> Iterator[tuple
             yield at, load
 
 
-def is_sound(host: Host, pieces: Iterable[Piece], since: float) -> bool:
+def is_sound(host: Host, pieces: Iterable[Entry], since: float) -> bool:
     """Whether each booking has its room. It takes one pass, however many there are."""
     load = Load(host.used, host.held)
     for _, sign, piece in _steps(pieces, Window(since, FOREVER)):
@@ -81,9 +82,9 @@ def is_sound(host: Host, pieces: Iterable[Piece], since: float) -> bool:
     return True
 
 
-def _steps(pieces: Iterable[Piece], window: Window) -> list[tuple[float, int, Piece]]:
+def _steps(pieces: Iterable[Entry], window: Window) -> list[tuple[float, int, Entry]]:
     """In the order of time, and at one instant the ends before the starts."""
-    steps: list[tuple[float, int, Piece]] = []
+    steps: list[tuple[float, int, Entry]] = []
     for piece in pieces:
         if piece.booked and (piece.end <= window.start or piece.start >= window.end):
             continue
@@ -95,7 +96,7 @@ def _steps(pieces: Iterable[Piece], window: Window) -> list[tuple[float, int, Pi
     return steps
 
 
-def peak(host: Host, pieces: Iterable[Piece], window: Window) -> Load:
+def peak(host: Host, pieces: Iterable[Entry], window: Window) -> Load:
     """The most of each thing that is held at any instant of the window."""
     most, *others = (load for _, load in loads(host, pieces, window))
     for load in others:
@@ -105,7 +106,7 @@ def peak(host: Host, pieces: Iterable[Piece], window: Window) -> Load:
 
 
 def first_clash(
-    host: Host, pieces: Iterable[Piece], window: Window, claims: Collection[Claim]
+    host: Host, pieces: Iterable[Entry], window: Window, claims: Collection[Claim]
 ) -> float | None:
     """The first instant of the window at which the host could not hold these as well."""
     return next(
@@ -156,3 +157,81 @@ def _union(one: HostUsage, other: HostUsage) -> HostUsage:
 
 def _larger(one: dict[K, int], other: dict[K, int]) -> dict[K, int]:
     return {key: max(one.get(key, 0), other.get(key, 0)) for key in one | other}
+
+
+_NO_STEP = (0, 0, 0, 0, 0)
+
+
+class Profile:
+    """By how much a host's use differs from its claims, from each instant at which that changes."""
+
+    __slots__ = ("_levels", "_pieces", "_steps", "_times", "_with_holdings")
+
+    def __init__(self) -> None:
+        self._steps: dict[
+            float, list[int]
+        ] = {}  # CPU, memory, disk and claims; and of how many pieces
+        self._pieces = self._with_holdings = 0
+        self._times: list[float] | None = None
+        self._levels: list[list[int]] = []  # for each resource: before any time, and from each
+
+    def __bool__(self) -> bool:
+        return self._pieces > 0
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether amounts tell all: no pin, page or custom resource comes or goes."""
+        return not self._with_holdings
+
+    def count(self, piece: Entry, sign: int) -> None:
+        claim = piece.claim
+        self._pieces += sign
+        self._with_holdings += sign * bool(claim.fit or claim.resources)
+        self._times = None
+        cpu, memory, disk = (sign * amount for amount in astuple(claim.amounts))
+        # A suspended server books no disk, and has its claim already.
+        claims = sign if disk or not piece.booked else 0
+        if piece.booked:
+            self._step(piece.start, (cpu, memory, disk, claims, sign))
+        if piece.end != FOREVER:
+            disk, claims = (0, 0) if piece.disk_stays else (disk, claims)
+            self._step(piece.end, (-cpu, -memory, -disk, -claims, sign))
+
+    def rise(self, window: Window) -> Amounts:
+        """The most of each resource. Leases that end before the window may make it negative."""
+        first, last = self._span(window)
+        cpu, memory, disk, _ = self._levels
+        most = max(cpu[first:last]), max(memory[first:last]), max(disk[first:last])
+        return Amounts(*(max(0, each) for each in most)) if window.at_once else Amounts(*most)
+
+    def more_claims(self, window: Window) -> int:
+        """As `rise`, for the number of claims."""
+        first, last = self._span(window)
+        most = max(self._levels[3][first:last])
+        return max(0, most) if window.at_once else most
+
+    def first_excess(self, window: Window, free: Amounts, need: Amounts) -> float | None:
+        """The first instant of the window at which `need` exceeds what is left of `free`."""
+        first, last = self._span(window)
+        assert self._times is not None
+        found = []
+        for levels, has, wanted in zip(self._levels[:3], astuple(free), astuple(need), strict=True):
+            if wanted and (levels[first] + wanted > has or (window.at_once and wanted > has)):
+                return window.start
+            if wanted and max(levels[first:last]) + wanted > has:
+                found.append(next(at for at in range(first, last) if levels[at] + wanted > has))
+        return self._times[min(found) - 1] if found else None
+
+    def _span(self, window: Window) -> tuple[int, int]:
+        """The positions of the levels that hold in the window."""
+        if self._times is None:
+            self._times = sorted(self._steps)
+            steps = [self._steps[at] for at in self._times]
+            self._levels = [[0, *accumulate(step[at] for step in steps)] for at in range(4)]
+        first = bisect_right(self._times, window.start)
+        return first, max(first, bisect_left(self._times, window.end)) + 1
+
+    def _step(self, at: float, change: tuple[int, ...]) -> None:
+        step = self._steps[at] = list(map(add, self._steps.get(at, _NO_STEP), change))
+        if not step[-1]:
+            del self._steps[at]

@@ -2,34 +2,125 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import astuple, replace
 
-from hostler.ledger import claims
+from hostler.ledger import claims, moves, quotas, servers
 from hostler.ledger.moves import scheduling
+from hostler.ledger.servers import events, explanations
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.allocations import Amounts, Claim
-from hostler.model.moves import MoveKind
+from hostler.model.decisions import Explanation, Occasion, Refusal
+from hostler.model.hosts import Host
+from hostler.model.moves import MoveKind, MoveStatus
+from hostler.model.quotas import Usage
 from hostler.model.server_groups import GroupPolicy
-from hostler.model.servers import Server
+from hostler.model.servers import ActionEvent, Fault, Server, Task
 from scheduler import metrics
 from scheduler.explain.booking_conflicts import ConflictFinder
-from scheduler.explain.refusals import Suggestions
-from scheduler.explain.suggestions import advise
+from scheduler.explain.refusals import Diagnosis
+from scheduler.explain.suggestions import diagnose
 from scheduler.fleet import Share
 from scheduler.fleet.cache import FleetCache
-from scheduler.leases.cache import LeaseCache, held_pieces
+from scheduler.leases.cache import LeaseCache, claim_entries
 from scheduler.leases.timeline import Window
-from scheduler.moves import commit
-from scheduler.moves.group_moves import place_together
-from scheduler.moves.request_specs import demand_to_move, needed_until, showing, storage_peers
-from scheduler.placement.batch import Surroundings
-from scheduler.placement.decisions import Decision
-from scheduler.placement.guard import Trial
-from scheduler.placement.planner import Planner
-from scheduler.placement.request_specs import RequestSpec
+from scheduler.moves.planning import (
+    needed_until,
+    place_together,
+    request_to_move,
+    showing,
+    storage_peers,
+)
+from scheduler.placement.planner import Decision, Placement, Planner
+from scheduler.placement.request_specs import AffinityInfo, RequestSpec
+from scheduler.placement.watchdog import Trial
+
+
+def _assign(
+    tx: Transaction,
+    placed: Sequence[tuple[Server, Placement]],
+    former: Mapping[str, Claim],
+    hosts: Mapping[str, Host],
+) -> list[Claim]:
+    """Returns what each destination holds that it did not. Each table is written once."""
+    added, grown, taken, preparing, explained = [], [], [], [], {}
+    for server, placement in placed:
+        old, share = former[server.id], placement.share
+        claim = Claim(server.id, placement.host, share.amounts, share.fit, share.resources)
+        if claim.host == old.host:
+            sizes = list(zip(astuple(claim.amounts), astuple(old.amounts), strict=True))
+            grown.append(replace(claim, amounts=Amounts(*map(max, sizes))))
+            taken.append(replace(claim, amounts=Amounts(*(max(0, a - b) for a, b in sizes))))
+        else:
+            added.append(claim)
+            taken.append(claim)
+        storage = hosts[claim.host].inventory.storage
+        shares_storage = bool(storage and storage == hosts[old.host].inventory.storage)
+        preparing.append(_preparing(server, old, claim, shares_storage, tx.now))
+        assert server.move is not None
+        occasion = Occasion.of(server.move)
+        explained[server.id] = Explanation(at=tx.now, ranking=placement.ranking, move=occasion)
+    if grown:
+        claims.exchange(tx, grown)
+    if added:
+        claims.add(tx, added)
+    servers.save_progress(tx, preparing)
+    moves.save(tx, preparing)
+    explanations.store(tx, explained, explained)
+    return taken
+
+
+def _preparing(
+    server: Server, former: Claim, claim: Claim, shares_storage: bool, now: float
+) -> Server:
+    assert server.move is not None
+    move = replace(
+        server.move,
+        status=MoveStatus.PREPARING,
+        destination=claim.host,
+        addressee=claim.host,
+        former_claim=former,
+        claim=claim,
+        shared=claim.host == former.host or shares_storage,
+        updated_at=now,
+    )
+    times = {"task_started_at": now, "task_sent_at": now, "updated_at": now}
+    return replace(
+        server, task=Task.PREPARING, move=move, generation=server.generation + 1, **times
+    )
+
+
+def refuse_moves(tx: Transaction, unit: list[Server], refusal: Refusal) -> None:
+    """The servers stay as and where they were."""
+    fault = Fault(message=refusal.message, detail=refusal.detail, at=tx.now)
+    at_rest = {"task_started_at": None, "task_sent_at": None, "updated_at": tx.now}
+    idle, ended, failures, explained = [], [], [], {}
+    for server in unit:
+        move = server.move
+        assert move is not None
+        idle.append(replace(server, task=None, move=None, **at_rest))
+        ended.append(replace(move, status=MoveStatus.ERROR, fault=fault, updated_at=tx.now))
+        if move.extra != Usage():
+            quotas.add_usage(tx, {server.owner: Usage(*(-each for each in astuple(move.extra)))})
+        failures.append(
+            ActionEvent(
+                server_id=server.id,
+                request_id=server.request_id,
+                step=Task.MOVE_SCHEDULING,
+                started_at=server.task_started_at or tx.now,
+                finished_at=tx.now,
+                failure=fault.message,
+                detail=fault.detail,
+            )
+        )
+        explained[server.id] = Explanation(at=tx.now, refusal=refusal, move=Occasion.of(move))
+    servers.save_progress(tx, idle)
+    moves.save(tx, idle, ended)
+    events.add(tx, failures)
+    explanations.store(tx, explained, explained)
+
 
 LOG = logging.getLogger(__name__)
 
@@ -67,7 +158,7 @@ class MovePlacer:
                 finder = ConflictFinder(db, planner, calendar, window)
                 booking = finder.find(demand, members, in_time) if in_time() else None
                 with showing(calendar, window):
-                    advice[server.id] = advise(
+                    advice[server.id] = diagnose(
                         planner, demand, members, in_time, _changeable(server), booking
                     )
         return put_off | self._round(advice, planning(), advice)[0]
@@ -78,14 +169,14 @@ class MovePlacer:
         with self._mirror.lease_trial() as (db, _now, _planner, register):
             for key, server in by_key.items():
                 assert server.move is not None
-                around = Surroundings(db, [server.group_id], [server.move.wanted], self._built_only)
+                around = AffinityInfo(db, [server.group_id], [server.move.wanted], self._built_only)
                 demand = _demand(register, around, server, ())
                 members = _other_members(db, register, around, demand, [server])
                 found.append(Trial(key, demand, members))
         return found
 
     def _round(
-        self, ids: Collection[str], in_time: InTime, advice: Mapping[str, Suggestions] | None
+        self, ids: Collection[str], in_time: InTime, advice: Mapping[str, Diagnosis] | None
     ) -> tuple[set[str], list[_SetAside]]:
         put_off: set[str] = set()
         set_aside = []
@@ -103,12 +194,12 @@ class MovePlacer:
         planner: Planner,
         register: LeaseCache,
         unit: list[Server],
-        advice: Mapping[str, Suggestions] | None,
+        advice: Mapping[str, Diagnosis] | None,
     ) -> _SetAside | None:
         """Advice is about one server, so a larger unit is refused without."""
         first, calendar = unit[0], register.calendar
         moves = [server.move for server in unit if server.move]
-        around = Surroundings(tx, [first.group_id], [m.wanted for m in moves], self._built_only)
+        around = AffinityInfo(tx, [first.group_id], [m.wanted for m in moves], self._built_only)
         former = {claim.server_id: claim for claim in claims.of_servers(tx, [s.id for s in unit])}
         uncleared = scheduling.uncleared_by_server(tx, list(former))
         demands = [_demand(register, around, each, uncleared.get(each.id, ())) for each in unit]
@@ -125,7 +216,7 @@ class MovePlacer:
             if own:
                 planner.fleet.claim(own, -1)
             preferred = [move.wish.preferred_host for move in moves]
-            given = (advice or {}).get(first.id, Suggestions())
+            given = (advice or {}).get(first.id, Diagnosis())
             decision = place_together(planner, demands, members, preferred, given)
             planner.undo(decision.placed[:])
             if own:
@@ -135,10 +226,10 @@ class MovePlacer:
         _log(unit, decision)
         metrics.count(unit, decision)
         if decision.refusal:
-            commit.refuse(tx, unit, decision.refusal)
+            refuse_moves(tx, unit, decision.refusal)
             return None
         placed = list(zip(unit, decision.placed, strict=True))
-        taken = commit.assign(tx, placed, former, calendar.hosts)
+        taken = _assign(tx, placed, former, calendar.hosts)
         leased = defaultdict(list)
         for (server, placement), claim in zip(placed, taken, strict=True):
             if placement.share.shares_disk:
@@ -148,7 +239,7 @@ class MovePlacer:
         calendar.take(taken)
         tx.touch_leases(leased)
         for lease_id, some in leased.items():
-            more = held_pieces(register.leases[lease_id], some)
+            more = claim_entries(register.leases[lease_id], some)
             calendar.change(lease_id, calendar.of_lease(lease_id) + more)
         return None
 
@@ -169,12 +260,12 @@ def _units(waiting: list[Server]) -> list[list[Server]]:
 
 
 def _demand(
-    register: LeaseCache, around: Surroundings, server: Server, uncleared: tuple[str, ...]
+    register: LeaseCache, around: AffinityInfo, server: Server, uncleared: tuple[str, ...]
 ) -> RequestSpec:
     move, hosts = server.move, register.calendar.hosts
     assert move is not None
     source, evacuates = hosts[move.source], move.wish.kind is MoveKind.EVACUATION
-    demand = demand_to_move(
+    demand = request_to_move(
         server,
         move.wish,
         source,
@@ -188,7 +279,7 @@ def _demand(
 
 
 def _other_members(
-    db: Reader, register: LeaseCache, around: Surroundings, demand: RequestSpec, unit: list[Server]
+    db: Reader, register: LeaseCache, around: AffinityInfo, demand: RequestSpec, unit: list[Server]
 ) -> Counter[str]:
     """Those of its unit count only where they are going, and no lost host binds an evacuee."""
     move = unit[0].move

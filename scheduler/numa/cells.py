@@ -9,8 +9,15 @@ from numpy.typing import NDArray
 from hostler.model.hosts import Inventory
 from hostler.model.topology import NOTHING_HELD, HostUsage
 from scheduler.fleet.columns import Ints
-from scheduler.numa.layout import Layout, PageKind, layout_of
-from scheduler.numa.supply import CpuSupply, MemorySupply, cpu_supply, memory_supply
+from scheduler.numa.layout import (
+    CpuSupply,
+    Layout,
+    MemorySupply,
+    PageKind,
+    cpu_supply,
+    layout_of,
+    memory_supply,
+)
 
 Figures = NDArray[np.int32]
 

@@ -13,7 +13,7 @@ from hostler.model.decisions import Explanation
 from hostler.model.leases import CLOSED, LeaseState
 from hostler.model.quotas import Usage
 from hostler.model.servers import ActionEvent, Fault, Server, Task, Waiting
-from scheduler.placement.decisions import Decision
+from scheduler.placement.planner import Decision
 
 
 def record(tx: Transaction, decided: Iterable[tuple[list[Waiting], Decision]]) -> None:

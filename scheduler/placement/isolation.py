@@ -11,9 +11,9 @@ from hostler.ledger.servers import placements
 from hostler.model.errors import HostlerError
 from hostler.model.servers import Fault
 from scheduler.explain import refusals
-from scheduler.moves import commit as move_recording
-from scheduler.placement import commit, guard
-from scheduler.placement.guard import Overrun
+from scheduler.moves import placer as move_recording
+from scheduler.placement import commit, watchdog
+from scheduler.placement.watchdog import Overrun
 
 LOG = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ def isolating(ledger: Ledger, ids: Collection[str], work: Callable[[list[str]], 
     if len(parts := _halves(ledger, ordered)) > 1:
         return [done for part in parts for done in isolating(ledger, part, work)]
     LOG.error("Placing server %s failed", ordered[0], exc_info=failure)
-    _refuse(ledger, ordered, str(failure) if isinstance(failure, Overrun) else guard.RAISED)
+    _refuse(ledger, ordered, str(failure) if isinstance(failure, Overrun) else watchdog.RAISED)
     return []
 
 
@@ -65,4 +65,4 @@ def _refuse(ledger: Ledger, ids: list[str], cause: str) -> None:
             commit.refuse(tx, dict.fromkeys((server.id for server in waiting), fault))
             commit.fail_leases(tx, {s.lease_id for s in waiting if s.lease_id}, fault)
         if movers := scheduling.waiting(tx, ids):
-            move_recording.refuse(tx, movers, refusal)
+            move_recording.refuse_moves(tx, movers, refusal)

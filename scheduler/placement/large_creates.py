@@ -7,8 +7,7 @@ from hostler.model.servers import Waiting
 from hostler.model.topology import HostUsage
 from scheduler.fleet import Fleet
 from scheduler.leases.timeline import OPEN_ENDED
-from scheduler.placement.decisions import Decision
-from scheduler.placement.planner import Planner
+from scheduler.placement.planner import Decision, Planner
 from scheduler.placement.request_specs import RequestSpec
 
 MOST_SERVERS = 100  # that are planned under the lock
@@ -20,7 +19,7 @@ def is_large(servers: list[Waiting]) -> bool:
     return cost * len(servers) > MOST_SERVERS
 
 
-class Draft(NamedTuple):
+class LargePlan(NamedTuple):
     demand: RequestSpec
     members: Counter[str]
     decision: Decision
@@ -32,7 +31,7 @@ class Draft(NamedTuple):
     @classmethod
     def of(
         cls, planner: Planner, demand: RequestSpec, members: Counter[str], decision: Decision
-    ) -> "Draft":
+    ) -> "LargePlan":
         """It takes the decision's claims out of the fleet."""
         planner.undo(decision.placed[:])
         fleet = planner.fleet

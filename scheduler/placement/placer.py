@@ -27,27 +27,31 @@ from hostler.model.server_groups import Group
 from hostler.model.servers import Server, Waiting
 from scheduler import metrics
 from scheduler.explain.booking_conflicts import ConflictFinder
-from scheduler.explain.dry_run import forecast
-from scheduler.explain.refusals import Suggestions, group_unsettled, planning_failed
-from scheduler.explain.suggestions import advise
+from scheduler.explain.dry_run import dry_run, objections
+from scheduler.explain.refusals import Diagnosis, group_unsettled, planning_failed
+from scheduler.explain.suggestions import diagnose
 from scheduler.fleet import Fleet
 from scheduler.fleet.cache import FleetCache
-from scheduler.leases.allowance import Allowance
-from scheduler.leases.policy import LeaseOptions
+from scheduler.leases.plan import LeaseOptions
 from scheduler.leases.service import LeaseService
 from scheduler.leases.timeline import FOREVER, Window
 from scheduler.moves.placer import MovePlacer
-from scheduler.placement import guard
-from scheduler.placement.batch import Surroundings, end_by_themselves, waiting_demands
+from scheduler.pacing import TimeBudget
+from scheduler.placement import watchdog
 from scheduler.placement.commit import record
-from scheduler.placement.decisions import Decision, decide
-from scheduler.placement.guard import Guard, Overrun, Trial
 from scheduler.placement.isolation import isolating
-from scheduler.placement.large_creates import Draft, is_large
-from scheduler.placement.loading import RuleSet
-from scheduler.placement.planner import Planner, Settings
-from scheduler.placement.rebuild import objections
-from scheduler.placement.request_specs import RequestSpec, hosts_of, named_by_hints
+from scheduler.placement.large_creates import LargePlan, is_large
+from scheduler.placement.planner import Decision, Planner, Settings, decide
+from scheduler.placement.request_specs import (
+    AffinityInfo,
+    RequestSpec,
+    end_by_themselves,
+    hosts_of,
+    named_by_hints,
+    waiting_requests,
+)
+from scheduler.placement.scoring import RuleSet
+from scheduler.placement.watchdog import Overrun, Trial, Watchdog
 from scheduler.plans.service import MOST_SECONDS, PlanService
 from scheduler.rules import Weigher
 
@@ -56,12 +60,12 @@ LOG = logging.getLogger(__name__)
 # Reading and storing take less time than planning, so a batch lasts about 100 ms at most.
 MOST_SERVERS = 500
 PLANNING_SECONDS = 0.06
-ADVISING_SECONDS = 0.5
-REHEARSING_SECONDS = 1.0
+DIAGNOSING_SECONDS = 0.5
+DRY_RUN_SECONDS = 1.0
 _MOST_DRAFTS = 3
 _OUTSIDE_THE_LOCK = 4  # work there may take this many times as long
 
-_NO_DRAFTS: Mapping[str, Draft] = {}
+_NO_DRAFTS: Mapping[str, LargePlan] = {}
 
 Decided = list[tuple[list[Waiting], Decision]]
 
@@ -105,7 +109,7 @@ class Placer:
         def new_planner(hosts: list[Host], pause: Callable[[], None] = lambda: None) -> Planner:
             return Planner(Fleet(hosts, self._default_zone), self._rules, rng, settings, pause)
 
-        self._guard, self._policy = Guard(), LeaseOptions.of(conf)
+        self._guard, self._policy = Watchdog(), LeaseOptions.of(conf)
         self.mirror = FleetCache(ledger, new_planner)
         self.leases = LeaseService(
             ledger,
@@ -114,7 +118,7 @@ class Placer:
             self._policy,
             self._built_only,
             self._for_seconds,
-            Allowance(timer),
+            TimeBudget(timer),
             self._guard,
         )
         self._moves = MovePlacer(self.mirror, self._built_only, conf.allow_resize_to_same_host)
@@ -181,7 +185,7 @@ class Placer:
     def dry_run(self, rehearsal: DryRunRequest) -> DryRunResult:
         spec = rehearsal.spec
         with self._ledger.snapshot() as db:
-            around = Surroundings(db, [rehearsal.group_id], [spec], self._built_only)
+            around = AffinityInfo(db, [rehearsal.group_id], [spec], self._built_only)
         demand = RequestSpec(
             spec=spec,
             project_id=rehearsal.project_id,
@@ -203,15 +207,15 @@ class Placer:
                     return DryRunResult(refusal=planning_failed(len(fleet), cause), room=0)
                 finder = ConflictFinder(db, planner, register.calendar, Window(now, FOREVER, True))
                 with self._limiting(key, demand):
-                    in_time = self._for_seconds(REHEARSING_SECONDS)
-                    return forecast(planner, demand, members, in_time, finder)
+                    in_time = self._for_seconds(DRY_RUN_SECONDS)
+                    return dry_run(planner, demand, members, in_time, finder)
         except Overrun as overrun:
             return DryRunResult(refusal=planning_failed(0, str(overrun)), room=0)
 
     def check_rebuild(self, reimaging: RebuildCheck) -> list[Reason]:
-        key = guard.key_of(reimaging.wanted, reimaging.project_id, 1, None)
+        key = watchdog.key_of(reimaging.wanted, reimaging.project_id, 1, None)
         try:
-            with self.mirror.trial() as planner, self._guard.limiting(key, guard.seconds_for(1)):
+            with self.mirror.trial() as planner, self._guard.limiting(key, watchdog.seconds_for(1)):
                 return objections(planner, reimaging)
         except Overrun as overrun:
             raise Unavailable(f"The image could not be checked, since {overrun}.") from None
@@ -245,8 +249,8 @@ class Placer:
     def _place_movers(self, ids: Collection[str]) -> set[str]:
         self._screen_movers(ids)
         planning = partial(self._for_seconds, PLANNING_SECONDS)
-        advising = partial(self._for_seconds, ADVISING_SECONDS)
-        with self._guard.limiting(None, guard.seconds_for(len(ids))):
+        advising = partial(self._for_seconds, DIAGNOSING_SECONDS)
+        with self._guard.limiting(None, watchdog.seconds_for(len(ids))):
             return self._moves.place(ids, planning, advising)
 
     def _screen_movers(self, ids: Collection[str]) -> None:
@@ -268,14 +272,14 @@ class Placer:
                 raise Overrun(cause)
 
     def _place_again(self, ids: Collection[str]) -> tuple[Decided, list[str]]:
-        with self._guard.limiting(None, guard.seconds_for(1)):
+        with self._guard.limiting(None, watchdog.seconds_for(1)):
             return self.leases.place_again(set(ids))
 
     def _settle(
         self,
         asked: Collection[str],
-        advice: dict[str, Suggestions] | None,
-        drafts: Mapping[str, Draft] = _NO_DRAFTS,
+        advice: dict[str, Diagnosis] | None,
+        drafts: Mapping[str, LargePlan] = _NO_DRAFTS,
     ) -> _Round:
         try:
             done = self._transact(asked, advice, drafts, screened=False)
@@ -291,8 +295,8 @@ class Placer:
     def _transact(
         self,
         asked: Collection[str],
-        advice: dict[str, Suggestions] | None,
-        drafts: Mapping[str, Draft],
+        advice: dict[str, Diagnosis] | None,
+        drafts: Mapping[str, LargePlan],
         screened: bool,
     ) -> _Round:
         """Advice and drafts are by each demand's first server.
@@ -301,17 +305,17 @@ class Placer:
         """
         done = _Round([], [], set(), [], [], [], [])
         with self.mirror.transaction() as (tx, planner):
-            waiting = waiting_demands(tx, asked)
+            waiting = waiting_requests(tx, asked)
             others = set(asked).difference(server.id for some in waiting for server in some)
             done.moving.extend(server.id for server in scheduling.waiting(tx, others))
             group_ids, specs = (s[0].group_id for s in waiting), (s[0].spec for s in waiting)
-            around = Surroundings(tx, group_ids, specs, self._built_only)
+            around = AffinityInfo(tx, group_ids, specs, self._built_only)
             keys = _keys(waiting, around.groups)
             if not screened:
                 done.suspects.extend(self._suspects(waiting, keys, around, tx.now))
             undecided: set[str] = set()
             holds_its_turn = False
-            previous: tuple[RequestSpec, Suggestions] | None = None
+            previous: tuple[RequestSpec, Diagnosis] | None = None
             for servers in self._while_in_time([] if done.suspects else waiting, done.put_off):
                 if servers[0].lease_id:
                     done.leased.extend(server.id for server in servers)
@@ -340,17 +344,17 @@ class Placer:
                         holds_its_turn = True
                         continue
                 elif advice is not None:
-                    given = advice.get(servers[0].id, Suggestions())
+                    given = advice.get(servers[0].id, Diagnosis())
                     if previous == (demand, given) and not done.decided[-1][1].placed:
                         decision = done.decided[-1][1]  # the same question, of the same fleet
                     else:
-                        with self._guard.limiting(key, guard.seconds_for(1)):
+                        with self._guard.limiting(key, watchdog.seconds_for(1)):
                             decision = decide(planner, demand, members, given)
                     previous = demand, given
                 elif undecided and undecided & named_by_hints([demand.spec]):
                     decision = None
                 else:
-                    with self._guard.limiting(key, guard.seconds_for(1)):
+                    with self._guard.limiting(key, watchdog.seconds_for(1)):
                         decision, holds_its_turn = _first_try(planner, demand, members)
                 if decision is None:
                     done.set_aside.append(_SetAside(servers, demand, members))
@@ -365,7 +369,7 @@ class Placer:
         self,
         waiting: list[list[Waiting]],
         keys: Mapping[str, int],
-        around: Surroundings,
+        around: AffinityInfo,
         now: float,
     ) -> list[Trial]:
         oldest = {keys[some[0].id]: some for some in reversed(waiting) if not some[0].lease_id}
@@ -375,17 +379,21 @@ class Placer:
             if self._guard.suspects(key, now - some[0].created_at)
         ]
 
-    def _draft(self, servers: list[Waiting], demand: RequestSpec, members: Counter[str]) -> Draft:
+    def _draft(
+        self, servers: list[Waiting], demand: RequestSpec, members: Counter[str]
+    ) -> LargePlan:
         key = _key(demand)
         with self.mirror.trial() as planner, self._limiting(key, demand):
             if decision := _first_try(planner, demand, members)[0]:
-                return Draft.of(planner, demand, members, decision)
+                return LargePlan.of(planner, demand, members, decision)
         advice = self._advise([_SetAside(servers, demand, members)])[servers[0].id]
         with self.mirror.trial() as planner, self._limiting(key, demand):
-            return Draft.of(planner, demand, members, decide(planner, demand, members, advice))
+            return LargePlan.of(planner, demand, members, decide(planner, demand, members, advice))
 
     def _limiting(self, key: int, demand: RequestSpec) -> AbstractContextManager[None]:
-        seconds = max(_OUTSIDE_THE_LOCK * guard.seconds_for(1), guard.seconds_for(demand.count))
+        seconds = max(
+            _OUTSIDE_THE_LOCK * watchdog.seconds_for(1), watchdog.seconds_for(demand.count)
+        )
         return self._guard.limiting(key, seconds)
 
     def _while_in_time(
@@ -399,23 +407,23 @@ class Placer:
             else:
                 put_off.update(server.id for server in servers)
 
-    def _advise(self, set_aside: list[_SetAside]) -> dict[str, Suggestions]:
+    def _advise(self, set_aside: list[_SetAside]) -> dict[str, Diagnosis]:
         """For as many of the demands, from the first, as there is time for."""
-        advice: dict[str, Suggestions] = {}
-        known: list[tuple[RequestSpec, Suggestions]] = []
+        advice: dict[str, Diagnosis] = {}
+        known: list[tuple[RequestSpec, Diagnosis]] = []
         with self.mirror.lease_trial() as (db, now, planner, register):
             finder = ConflictFinder(db, planner, register.calendar, Window(now, FOREVER, True))
             planner.vacant()  # made once, and not at the cost of the first refusal's suggestion
-            in_time = self._for_seconds(ADVISING_SECONDS)
+            in_time = self._for_seconds(DIAGNOSING_SECONDS)
             for servers, demand, members in set_aside:
                 given = next((given for alike, given in known if alike == demand), None)
                 if given is None:
                     if known and not in_time():
                         break
-                    own_time = self._for_seconds(ADVISING_SECONDS)
+                    own_time = self._for_seconds(DIAGNOSING_SECONDS)
                     with self._limiting(_key(demand), demand):
                         booking = finder.find(demand, members, own_time)
-                        given = advise(planner, demand, members, own_time, booking=booking)
+                        given = diagnose(planner, demand, members, own_time, booking=booking)
                     known.append((demand, given))
                 advice[servers[0].id] = given
         return advice
@@ -430,12 +438,12 @@ def _ids(set_aside: list[_SetAside]) -> list[str]:
 
 
 def _key(demand: RequestSpec) -> int:
-    return guard.key_of(demand.spec, demand.project_id, demand.count, _rule_of(demand.group))
+    return watchdog.key_of(demand.spec, demand.project_id, demand.count, _rule_of(demand.group))
 
 
 def _key_of_move(server: Server) -> int:
     assert server.move is not None
-    return guard.key_of(server.move.wanted, server.project_id, 1, server.move.wish.kind)
+    return watchdog.key_of(server.move.wanted, server.project_id, 1, server.move.wish.kind)
 
 
 def _rule_of(group: Group | None) -> Hashable:
@@ -450,7 +458,7 @@ def _keys(waiting: list[list[Waiting]], groups: Mapping[str, Group]) -> dict[str
         first = servers[0]
         rest = first.project_id, len(servers), _rule_of(groups.get(first.group_id or ""))
         if (key := known.get(alike := (id(first.spec), *rest))) is None:
-            key = known[alike] = guard.key_of(first.spec, *rest)
+            key = known[alike] = watchdog.key_of(first.spec, *rest)
         keys[first.id] = key
     return keys
 
@@ -462,7 +470,7 @@ def _first_try(
     try:
         placed = planner.plan(demand, members)
     except Exception:
-        return decide(planner, demand, members, Suggestions()), False  # it reports the failing rule
+        return decide(planner, demand, members, Diagnosis()), False  # it reports the failing rule
     if len(placed) == demand.count:
         return Decision(placed), False
     partly_fits = bool(placed)

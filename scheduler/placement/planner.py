@@ -1,5 +1,6 @@
-"""Finds hosts for a demand. No I/O and no clock."""
+"""Finds hosts for a request, and has what it leaves out explained. No I/O and no clock."""
 
+import logging
 from collections import Counter
 from collections.abc import Callable, Mapping
 from random import Random
@@ -9,15 +10,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from hostler.model.allocations import Amounts
-from hostler.model.decisions import Candidate
+from hostler.model.decisions import Candidate, Refusal
 from hostler.model.server_groups import GroupPolicy, Scope
 from hostler.model.topology import HostUsage
+from scheduler.explain import refusals
 from scheduler.fleet import Fleet, Share
 from scheduler.fleet.columns import MEMORY, Ints
 from scheduler.numa.fitting import fit_guest
-from scheduler.placement.loading import RuleSet
 from scheduler.placement.request_specs import RequestSpec
-from scheduler.placement.scoring import UNFIT, Scorer, best_rows
+from scheduler.placement.scoring import UNFIT, RuleSet, Scorer, best_rows
 from scheduler.rules import Departure, Request, Shape
 
 RUNNERS_UP = 2
@@ -224,3 +225,35 @@ class Planner:
         if subset_size > 1 and best:
             best.insert(0, best.pop(self._rng.randrange(min(subset_size, len(best)))))
         return best[: 1 + RUNNERS_UP]
+
+
+LOG = logging.getLogger(__name__)
+
+
+class Decision(Struct, frozen=True):
+    """The places of a demand's first servers, in order. `refusal` speaks for the others."""
+
+    placed: list[Placement]
+    refusal: Refusal | None = None
+
+    @property
+    def hosts(self) -> tuple[str, ...]:
+        return tuple(placement.host for placement in self.placed)
+
+
+def decide(
+    planner: Planner, demand: RequestSpec, members: Mapping[str, int], advice: refusals.Diagnosis
+) -> Decision:
+    """What is placed stays claimed in the planner's fleet."""
+    explained: list[Refusal] = []
+
+    def explain(request: Request, placed: int) -> None:
+        filters = planner.scorer.filters(request)
+        explained.append(refusals.explain(planner.fleet, filters, request, demand, placed, advice))
+
+    try:
+        return Decision(planner.plan(demand, members, explain), *explained)
+    except Exception as error:
+        # Left waiting, the demand would be the oldest of every batch, and fail each of them.
+        LOG.exception("A placement rule failed")
+        return Decision([], refusals.rule_failed(planner.fleet, demand, error))

@@ -1,23 +1,57 @@
-"""Runs the rules, sharing their work between equal requests."""
+"""Loads the rules and runs them, sharing their work between equal requests."""
 
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
+from importlib import metadata
 from operator import add
-from typing import NamedTuple, cast
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
+from oslo_config.cfg import ConfigOpts
 
 from hostler.model.aggregates import lowest
 from hostler.model.allocations import Amounts
 from hostler.model.decisions import Candidate
+from hostler.model.errors import ConfigError
 from scheduler.fleet import Fleet
 from scheduler.fleet.columns import Ints, Scores
 from scheduler.fleet.view import Hosts
-from scheduler.placement.loading import RuleSet
 from scheduler.rules import Filter, Request, Rule, Shape, Weigher
-from scheduler.weighers.configured import HostWeigher
+from scheduler.weighers.base import HostWeigher
+
+R = TypeVar("R", bound=Rule)
+
+
+class RuleSet(NamedTuple):
+    filters: dict[str, Filter]  # in their order
+    weighers: dict[str, Weigher]
+
+
+def load_rules(conf: ConfigOpts) -> RuleSet:
+    filters = _load("hostler.filters", Filter, conf)  # type: ignore[type-abstract]
+    weighers = _load("hostler.weighers", Weigher, conf)  # type: ignore[type-abstract]
+    return RuleSet(dict(sorted(filters.items(), key=lambda named: named[1].order)), weighers)
+
+
+def _load(group: str, base: type[R], conf: ConfigOpts) -> dict[str, R]:
+    rules: dict[str, R] = {}
+    for point in sorted(metadata.entry_points(group=group), key=lambda point: point.name):
+        label = f"the rule {point.name} ({point.value}) of the entry point group {group}"
+        if point.name in rules:
+            raise ConfigError(f"{label} has the name of another")
+        try:
+            rule = point.load()(conf)
+        except Exception as error:
+            raise ConfigError(f"cannot load {label}: {error}") from error
+        if not isinstance(rule, base):
+            raise ConfigError(f"{label} is not a {base.__name__}")
+        rules[point.name] = rule
+    if not rules:
+        raise ConfigError(f"the entry point group {group} is empty; install Hostler again")
+    return rules
+
 
 UNFIT = -np.inf
 

@@ -6,11 +6,9 @@ from heapq import nsmallest
 
 from hostler.model.plans import BookedLease, Headroom, Loss, Margin, Stuck
 from hostler.model.servers import State, Task
-from scheduler.plans.bound import Bound
-from scheduler.plans.group_moves import SUSPENDED, stuck, with_bookings
-from scheduler.plans.rebooking import Rebooker
-from scheduler.plans.search import arrange, undo
-from scheduler.plans.what_if import PAGE, WhatIfFleet
+from scheduler.plans.drain import Rebooker
+from scheduler.plans.search import Bound, arrange, undo
+from scheduler.plans.what_if import PAGE, SUSPENDED, WhatIfFleet, stuck, with_bookings
 
 MOST_LOSSES = 10
 _GOING = (Task.DELETING, Task.ABANDONING, Task.REQUEUEING)
@@ -21,7 +19,7 @@ class _OutOfTime(Exception):
     """In the middle of one check, which then does not count."""
 
 
-def survey(sketch: WhatIfFleet) -> Headroom:
+def measure_headroom(sketch: WhatIfFleet) -> Headroom:
     hosts: dict[str, list[str]] = {name: [name] for name in sketch.hosts}
     racks: dict[str, list[str]] = {}
     for name, host in sketch.hosts.items():

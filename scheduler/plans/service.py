@@ -9,7 +9,7 @@ from hostler.model.leases import Lease
 from hostler.model.plans import Goal, Headroom, PlanRequest, Proposal
 from scheduler.placement.planner import Planner
 from scheduler.plans.drain import plan_drain
-from scheduler.plans.headroom import survey
+from scheduler.plans.headroom import measure_headroom
 from scheduler.plans.rebalance import plan_rebalance
 from scheduler.plans.what_if import WhatIfFleet
 
@@ -42,7 +42,7 @@ class PlanService:
     def headroom(self) -> Headroom:
         in_time = self._start_clock()
         with self._surveying, self._sketch(in_time) as sketch:
-            return survey(sketch)
+            return measure_headroom(sketch)
 
     @contextmanager
     def _sketch(self, in_time: Callable[[], bool]) -> Iterator[WhatIfFleet]:

@@ -13,21 +13,21 @@ from hostler.ledger.moves.placed_servers import PlacedServer
 from hostler.ledger.servers import placements
 from hostler.ledger.session import Reader
 from hostler.model.allocations import Claim
-from hostler.model.decisions import BookingConflict
+from hostler.model.decisions import BookingConflict, Refusal
 from hostler.model.hosts import Host
 from hostler.model.leases import Lease
 from hostler.model.moves import MoveKind, MoveRequest
-from hostler.model.plans import PlannedMove
+from hostler.model.plans import PlannedMove, Stuck
 from hostler.model.server_groups import Group, GroupPolicy
+from hostler.model.servers import State
 from scheduler.explain.booking_conflicts import ConflictFinder
+from scheduler.explain.refusals import OPENING, describe_booking
 from scheduler.fleet import Share
 from scheduler.fleet.columns import Scores
-from scheduler.leases.cache import LeaseCache, held_pieces
+from scheduler.leases.cache import LeaseCache, claim_entries
 from scheduler.leases.timeline import Load, Window
-from scheduler.moves.group_moves import place_together
-from scheduler.moves.request_specs import demand_to_move, needed_until, showing
-from scheduler.placement.decisions import Decision
-from scheduler.placement.planner import Planner
+from scheduler.moves.planning import needed_until, place_together, request_to_move, showing
+from scheduler.placement.planner import Decision, Planner
 from scheduler.placement.request_specs import RequestSpec, named_by_hints
 
 # How much is read between two pauses. A boot yields several times, and may wait for a page at each.
@@ -41,11 +41,11 @@ class Mover(Struct, frozen=True):
 
 
 # One server, or the members of an affinity group that move as one.
-Party = tuple[Mover, ...]
+Unit = tuple[Mover, ...]
 
 
 class TrialMove(Struct, frozen=True):
-    party: Party
+    party: Unit
     claims: tuple[Claim, ...]  # on the destinations
 
     def legs(self, why: str = "") -> list[PlannedMove]:
@@ -139,7 +139,7 @@ class WhatIfFleet:
             self.read([name])
         return self._tenants[name]
 
-    def group_of(self, party: Party) -> Group | None:
+    def group_of(self, party: Unit) -> Group | None:
         return self.groups.get(party[0].server.group_id or "")
 
     def sharing_storage(self, name: str) -> tuple[str, ...]:
@@ -148,7 +148,7 @@ class WhatIfFleet:
 
     def demand(self, mover: Mover) -> RequestSpec:
         server = mover.server
-        return demand_to_move(
+        return request_to_move(
             server,
             mover.wish,
             self.hosts[server.at],
@@ -158,7 +158,7 @@ class WhatIfFleet:
             self.uncleared.get(server.id, ()),
         )
 
-    def others(self, party: Party) -> Counter[str]:
+    def others(self, party: Unit) -> Counter[str]:
         """Where the members are that count for or against it."""
         if (group := self.group_of(party)) is None:
             return Counter()
@@ -167,7 +167,7 @@ class WhatIfFleet:
             return Counter({h: n for h, n in members.items() if not self.hosts[h].forced_down})
         return members
 
-    def scores(self, party: Party) -> Scores:
+    def scores(self, party: Unit) -> Scores:
         """For its largest server. Valid until the next change, and to be left as it is."""
         self.pause()
         largest = max(party, key=lambda mover: mover.server.spec.flavor.memory_mb)
@@ -175,7 +175,7 @@ class WhatIfFleet:
         with self._during(party):
             return self.planner.scorer.scores(request)
 
-    def step_to(self, party: Party, row: int) -> TrialMove | None:
+    def step_to(self, party: Unit, row: int) -> TrialMove | None:
         """To a host that `scores` passes. Several go to its host, rack or zone, if they fit."""
         if len(party) > 1:
             return self._step(party, self.decide(party, {self.fleet.names[row]: 1}))
@@ -184,19 +184,19 @@ class WhatIfFleet:
             share = self.planner.share_of(shape, row, self.fleet.held(row))
         return TrialMove(party, (self._claim(party[0], share),)) if share else None
 
-    def best_step(self, party: Party) -> tuple[TrialMove | None, Decision]:
+    def best_step(self, party: Unit) -> tuple[TrialMove | None, Decision]:
         """What a scheduler would decide now."""
         decision = self.decide(party, self.others(party))
         return self._step(party, decision), decision
 
-    def decide(self, party: Party, members: Mapping[str, int]) -> Decision:
+    def decide(self, party: Unit, members: Mapping[str, int]) -> Decision:
         self.pause()
         with self._during(party):
             decision = place_together(self.planner, [self.demand(one) for one in party], members)
             self.planner.undo(decision.placed[:])
         return decision
 
-    def booking_in_the_way(self, party: Party) -> BookingConflict | None:
+    def booking_in_the_way(self, party: Unit) -> BookingConflict | None:
         """For its largest server, if there is time to look."""
         if not self.fleet.booked or not self.in_time():
             return None
@@ -231,7 +231,7 @@ class WhatIfFleet:
         self.hosts[host.name] = replace(host, used=used, held=held, claims=host.claims + sign)
         if lease := self.leases.get(server.lease_id or ""):
             pieces = [p for p in calendar.of_lease(lease.id) if p.booked or p.claim != claim]
-            calendar.put(lease.id, pieces + held_pieces(lease, [claim] if sign > 0 else []))
+            calendar.put(lease.id, pieces + claim_entries(lease, [claim] if sign > 0 else []))
         if self.planner.scorer.reads_residents:
             properties = tuple(server.spec.image.properties.items())
             self.fleet.residents.add(self.fleet.rows[host.name], properties, sign)
@@ -248,14 +248,14 @@ class WhatIfFleet:
         self.hosts.update(former)
         self.calendar.show(names)
 
-    def _during(self, party: Party) -> AbstractContextManager[None]:
+    def _during(self, party: Unit) -> AbstractContextManager[None]:
         return showing(self.calendar, self._window(party))
 
-    def _window(self, party: Party) -> Window:
+    def _window(self, party: Unit) -> Window:
         end = max(needed_until(self.calendar, one.server.lease_id, self.now) for one in party)
         return Window(self.now, end, at_once=True)
 
-    def _step(self, party: Party, decision: Decision) -> TrialMove | None:
+    def _step(self, party: Unit, decision: Decision) -> TrialMove | None:
         if not decision.placed:
             return None
         pairs = zip(party, decision.placed, strict=True)
@@ -264,3 +264,69 @@ class WhatIfFleet:
     def _claim(self, mover: Mover, share: Share) -> Claim:
         host = self.fleet.names[share.row]
         return Claim(mover.server.id, host, share.amounts, share.fit, share.resources)
+
+
+_LIVE, _COLD = MoveRequest(kind=MoveKind.LIVE), MoveRequest(kind=MoveKind.COLD)
+EVACUATION = MoveRequest(kind=MoveKind.EVACUATION)
+SUSPENDED = "It is suspended, and cannot move until its lease resumes."
+
+
+def mover_of(server: PlacedServer, host: Host) -> Mover | Stuck:
+    if server.task:
+        return stuck(server, f"It is busy ({server.task}).", passing=True)
+    if server.state is State.RESIZED:
+        return stuck(server, "Its resize or migration awaits a confirm or a revert.")
+    if server.state is State.SUSPENDED:
+        return stuck(server, SUSPENDED)
+    if server.host != host.name:
+        return stuck(server, "It is in the middle of a move.", passing=True)
+    if host.forced_down:
+        return Mover(server, EVACUATION)
+    if not host.up:
+        return stuck(server, "Its host does not answer. To evacuate it, force the host down.")
+    if server.state is State.ERROR:
+        return stuck(server, "It is in ERROR. Reboot, rebuild or delete it.")
+    return Mover(server, _LIVE if server.state is State.ACTIVE else _COLD)
+
+
+def units_of(sketch: WhatIfFleet, movers: Iterable[Mover]) -> list[Unit]:
+    found: dict[str, list[Mover]] = {}
+    for mover in movers:
+        group = sketch.groups.get(mover.server.group_id or "")
+        key = group.id if group and group.policy is GroupPolicy.AFFINITY else mover.server.id
+        found.setdefault(key, []).append(mover)
+    return [tuple(some) for some in found.values()]
+
+
+def stuck(server: PlacedServer, reason: str, passing: bool = False) -> Stuck:
+    return Stuck(server_id=server.id, name=server.name, reason=reason, passing=passing)
+
+
+def refused(party: Unit, refusal: Refusal | None) -> list[Stuck]:
+    assert refusal is not None
+    reason = refusal.message.removeprefix(OPENING).strip()
+    if len(party) > 1:
+        flavors = [mover.server.spec.flavor for mover in party]
+        vcpus, memory = sum(f.vcpus for f in flavors), sum(f.memory_mb for f in flavors)
+        reason = (
+            f"Its affinity group moves as one: {len(party)} servers, with {vcpus} vCPUs and "
+            f"{memory} MiB. For one of them: {reason}"
+        )
+    return [
+        Stuck(server_id=mover.server.id, name=mover.server.name, reason=reason, refusal=refusal)
+        for mover in party
+    ]
+
+
+def with_bookings(
+    sketch: WhatIfFleet, parties: Iterable[Unit], stranded: list[Stuck]
+) -> list[Stuck]:
+    """A reason names the booking that keeps its server out, if one does."""
+    ids = {each.server_id for each in stranded}
+    said: dict[str, str] = {}
+    for party in parties:
+        if ids.isdisjoint(mover.server.id for mover in party):
+            continue
+        if booking := sketch.booking_in_the_way(party):
+            said |= {mover.server.id: f" {describe_booking(booking)}" for mover in party}
+    return [replace(each, reason=each.reason + said.get(each.server_id, "")) for each in stranded]

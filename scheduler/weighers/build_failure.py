@@ -1,7 +1,7 @@
 """Avoids hosts whose builds have failed since their last success."""
 
 from scheduler.rules import Hosts, Ints, Request
-from scheduler.weighers.configured import HostWeigher
+from scheduler.weighers.base import HostWeigher
 
 
 class BuildFailureWeigher(HostWeigher):

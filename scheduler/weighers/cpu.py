@@ -1,7 +1,7 @@
 """Prefers the host with the most free CPU."""
 
 from scheduler.rules import CPU
-from scheduler.weighers.resource import ResourceWeigher
+from scheduler.weighers.base import ResourceWeigher
 
 
 class CpuWeigher(ResourceWeigher):

@@ -1,7 +1,7 @@
 """Prefers the host with the most free disk."""
 
 from scheduler.rules import DISK, Hosts, Request, Scores
-from scheduler.weighers.resource import ResourceWeigher
+from scheduler.weighers.base import ResourceWeigher
 
 
 class DiskWeigher(ResourceWeigher):

@@ -1,7 +1,7 @@
 """Prefers the host with the newest hypervisor."""
 
 from scheduler.rules import Hosts, Request, Scores
-from scheduler.weighers.configured import HostWeigher
+from scheduler.weighers.base import HostWeigher
 
 
 class HypervisorVersionWeigher(HostWeigher):

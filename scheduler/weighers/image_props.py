@@ -4,7 +4,7 @@ import numpy as np
 from oslo_config.cfg import ConfigOpts
 
 from scheduler.rules import Hosts, Request, Scores
-from scheduler.weighers.configured import ConfiguredWeigher
+from scheduler.weighers.base import ConfiguredWeigher
 
 
 class ImagePropsWeigher(ConfiguredWeigher):

@@ -1,7 +1,7 @@
 """With a negative multiplier, avoids hosts that have builds under way."""
 
 from scheduler.rules import Hosts, Ints, Request
-from scheduler.weighers.configured import HostWeigher
+from scheduler.weighers.base import HostWeigher
 
 
 class IoOpsWeigher(HostWeigher):

@@ -1,7 +1,7 @@
 """Packs or spreads by the number of servers, whatever their sizes."""
 
 from scheduler.rules import Hosts, Ints, Request
-from scheduler.weighers.configured import HostWeigher
+from scheduler.weighers.base import HostWeigher
 
 
 class NumInstancesWeigher(HostWeigher):

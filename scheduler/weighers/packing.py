@@ -4,7 +4,7 @@ import numpy as np
 
 from hostler.model.allocations import MILLI
 from scheduler.rules import CPU, MEMORY, Hosts, Request, Scores
-from scheduler.weighers.configured import ConfiguredWeigher
+from scheduler.weighers.base import ConfiguredWeigher
 
 # Much lower, and this is plain best fit. Much higher, and it opens empty hosts for the sake of
 # balance until none is left for a large server. See docs/packing.md.

@@ -1,7 +1,7 @@
 """Prefers the host with the most free memory."""
 
 from scheduler.rules import MEMORY
-from scheduler.weighers.resource import ResourceWeigher
+from scheduler.weighers.base import ResourceWeigher
 
 
 class RamWeigher(ResourceWeigher):

@@ -7,7 +7,7 @@ from hostler.model.expressions.parsing import parse_rank
 from hostler.model.server_groups import GroupPolicy
 from scheduler.fleet.expressions import ranks
 from scheduler.rules import Hosts, Request, Scores
-from scheduler.weighers.configured import ConfiguredWeigher
+from scheduler.weighers.base import ConfiguredWeigher
 
 
 class RankWeigher(ConfiguredWeigher):

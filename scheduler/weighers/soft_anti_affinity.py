@@ -2,7 +2,7 @@
 
 from hostler.model.server_groups import GroupPolicy
 from scheduler.rules import Hosts, Ints, Request
-from scheduler.weighers.configured import ConfiguredWeigher
+from scheduler.weighers.base import ConfiguredWeigher
 
 
 class SoftAntiAffinityWeigher(ConfiguredWeigher):

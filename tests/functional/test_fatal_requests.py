@@ -16,7 +16,7 @@ pytestmark = pytest.mark.xdist_group("fatal-requests")
 
 _RULE = """
 import os, signal
-from scheduler import guard
+from scheduler.placement import guard
 from scheduler.rules import Filter
 
 guard.seconds_for, guard.MOST_GROWTH_MB = lambda count: 1.0, 50

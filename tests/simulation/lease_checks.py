@@ -6,7 +6,7 @@ from math import inf
 from hostler.ledger import leases
 from hostler.model.guests import Power
 from hostler.model.leases import CLOSED, IN_LINE, LeaseKind, LeaseState
-from scheduler.leases.context import HANDOVER_SECONDS
+from scheduler.leases.plan import HANDOVER_SECONDS
 
 _UNDELETED = "SELECT server_id FROM events WHERE step = 'deleting' AND failure IS NOT NULL"
 _NEXT = {

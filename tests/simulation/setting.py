@@ -12,7 +12,7 @@ from hostler.model.identity import Project
 from hostler.model.images import Image
 from hostler.model.server_groups import Scope
 from hostler.model.topology import Cell, Pool
-from scheduler.placement.loading import load_rules
+from scheduler.placement.scoring import load_rules
 from tests.simulation.database import Storage
 from tests.support import values
 

@@ -8,13 +8,12 @@ from hostler.conf import defaults
 from hostler.model.hosts import Host
 from hostler.model.servers import Spec
 from hostler.model.specs import needs_of
-from scheduler.explain.refusals import Suggestions
+from scheduler.explain.refusals import Diagnosis
 from scheduler.fleet import Fleet
-from scheduler.placement.decisions import decide
-from scheduler.placement.loading import RuleSet, load_rules
 from scheduler.placement.placer import Placer
-from scheduler.placement.planner import Planner, Settings
+from scheduler.placement.planner import Planner, Settings, decide
 from scheduler.placement.request_specs import RequestSpec
+from scheduler.placement.scoring import RuleSet, load_rules
 from tests.support import values
 
 DEFAULT_ZONE = "main"
@@ -71,7 +70,7 @@ def planner(hosts, options=DEFAULTS, rule_set=None):
 
 def plan(a_planner, a_demand, members=None):
     members = Counter() if members is None else members
-    decision = decide(a_planner, a_demand, members, Suggestions())
+    decision = decide(a_planner, a_demand, members, Diagnosis())
     if a_demand.group:
         members.update(decision.hosts)
     return decision

@@ -11,7 +11,7 @@ from hostler.model.expressions.parsing import MOST_NODES, parse_rank, parse_requ
 from hostler.model.hosts import CpuInfo
 from hostler.model.needs import Hints
 from hostler.model.server_groups import GroupPolicy
-from scheduler.explain.dry_run import forecast
+from scheduler.explain.dry_run import dry_run
 from scheduler.fleet.expressions import meets, ranks
 from tests.support import values
 from tests.unit.scheduler import build
@@ -133,7 +133,7 @@ def test_a_refusal_gives_figures_and_nothing_private(text, words, outlook):
 def test_each_server_of_a_lease_counts_against_the_next(text, room):
     planner, hints = build.planner([host()]), Hints(requirements=text)
     demand = build.demand(values.flavor(1, 512, 1), count=9, min_count=1, hints=hints)
-    assert forecast(planner, demand, {}, lambda: True).room == room
+    assert dry_run(planner, demand, {}, lambda: True).room == room
     assert len(build.plan(planner, demand).hosts) == room
 
 

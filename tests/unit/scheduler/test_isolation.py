@@ -8,9 +8,9 @@ from hostler.model.allocations import Amounts, Claim
 from hostler.model.errors import Unavailable
 from hostler.model.leases import LeaseState
 from hostler.model.servers import State
-from scheduler.leases import victims
-from scheduler.leases.entries import Entries
-from scheduler.placement.batch import Surroundings
+from scheduler.leases import preemption
+from scheduler.leases.plan import LeasePlan
+from scheduler.placement.request_specs import AffinityInfo
 from tests.support import values
 from tests.unit.scheduler import build
 from tests.unit.scheduler.leases.conftest import Office
@@ -29,8 +29,8 @@ def raising(error, when=lambda *_: True, otherwise=None):
 
 def test_a_create_that_fails_its_batch_is_refused_alone(site, monkeypatch):
     site.add_hosts("a", vcpus=16, memory_mb=16_384)
-    odd = raising(KeyError(), lambda _, some: some[0].spec.flavor == ODD, Surroundings.demand_of)
-    monkeypatch.setattr(Surroundings, "demand_of", odd)
+    odd = raising(KeyError(), lambda _, some: some[0].spec.flavor == ODD, AffinityInfo.demand_of)
+    monkeypatch.setattr(AffinityInfo, "demand_of", odd)
     calls = [site.accept(2), site.accept(2, ODD), site.accept()]
     assert build.placer(site.ledger).place(calls) == calls
     assert [site.hosts_of(ids) for ids in calls] == [["a", "a"], [None, None], ["a"]]
@@ -41,7 +41,7 @@ def test_a_create_that_fails_its_batch_is_refused_alone(site, monkeypatch):
 def test_an_error_that_any_batch_would_meet_fails_no_request(site, monkeypatch):
     site.add_hosts("a")
     ids = site.accept()
-    monkeypatch.setattr(Surroundings, "__init__", raising(KeyError()))
+    monkeypatch.setattr(AffinityInfo, "__init__", raising(KeyError()))
     with pytest.raises(KeyError):
         build.placer(site.ledger).place([ids])
     assert site.servers(ids)[0].fault is None
@@ -50,7 +50,7 @@ def test_an_error_that_any_batch_would_meet_fails_no_request(site, monkeypatch):
 def test_a_lease_that_fails_its_planning_is_refused_alone(site, monkeypatch):
     site.add_hosts("a", vcpus=2)
     office = Office(site)
-    monkeypatch.setattr(victims, "choose", raising(MemoryError()))
+    monkeypatch.setattr(preemption, "choose", raising(MemoryError()))
     three = [office.accept(), office.accept(1000, 60, size=ODD), office.accept()]
     office.serve()
     assert [office.get(each).state for each in three] == ["running", "refused", "running"]
@@ -61,8 +61,8 @@ def test_a_lease_that_fails_its_commit_is_refused_alone(site, monkeypatch):
     site.add_hosts("a", vcpus=16, memory_mb=16_384)
     office = Office(site)
     three = [office.accept(), office.accept(size=ODD), office.accept()]
-    odd = raising(KeyError(), lambda entries, *_: three[1].id in entries.starts, Entries.store)
-    monkeypatch.setattr(Entries, "store", odd)
+    odd = raising(KeyError(), lambda entries, *_: three[1].id in entries.starts, LeasePlan.store)
+    monkeypatch.setattr(LeasePlan, "store", odd)
     office.serve()
     assert [office.get(each).state for each in three] == ["running", "refused", "running"]
 
@@ -71,7 +71,7 @@ def test_an_outage_is_no_leases_fault(site, monkeypatch):
     site.add_hosts("a", vcpus=2)
     office = Office(site)
     lease = office.accept(1000, 60, size=ODD)
-    monkeypatch.setattr(victims, "choose", raising(Unavailable("The database is away.")))
+    monkeypatch.setattr(preemption, "choose", raising(Unavailable("The database is away.")))
     for _ in range(2):
         with pytest.raises(Unavailable):
             office.serve()
@@ -85,7 +85,7 @@ def test_a_lease_that_failed_here_is_not_closed_once_another_scheduler_has_given
     office, other = Office(site), build.placer(site.ledger)
     lease = office.accept("queue", preemptible=True)
     with monkeypatch.context() as patch:
-        patch.setattr(Entries, "store", raising(KeyError()))
+        patch.setattr(LeasePlan, "store", raising(KeyError()))
         office.placer.leases.serve()
     other.leases.serve()
     running, (server,) = office.get(lease), office.servers(lease)

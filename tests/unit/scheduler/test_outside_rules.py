@@ -10,8 +10,8 @@ import pytest
 from hostler.model.errors import ConfigError
 from hostler.model.needs import Hints
 from scheduler import rules
-from scheduler.fleet.facets import Facet
-from scheduler.placement.loading import load_rules
+from scheduler.fleet.columns import Facet
+from scheduler.placement.scoring import load_rules
 from tests.unit.scheduler import build
 
 PAGE = (Path(__file__).parents[3] / "docs/rules.md").read_text()

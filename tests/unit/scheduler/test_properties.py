@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from hostler.conf import defaults
 from hostler.model.server_groups import GroupPolicy, Scope
 from scheduler import fleet
-from scheduler.explain.dry_run import forecast
+from scheduler.explain.dry_run import dry_run
 from scheduler.explain.refusals import LONGEST_MESSAGE
 from scheduler.placement import scoring
 from scheduler.placement.planner import RUNNERS_UP
@@ -123,7 +123,7 @@ def check_trials(real, plain, demand, members, where):
     """What the decision that follows finds shows that these left nothing behind."""
     could_ever = plain.vacant().room(demand, Counter()) == demand.count
     assert real.vacant().would_fit(demand, {}) == could_ever, where
-    counted = forecast(real, demand, members, lambda: True).room
+    counted = dry_run(real, demand, members, lambda: True).room
     many = replace(demand, count=MOST_COUNTED)
     assert min(counted, MOST_COUNTED) == plain.room(many, members), where
 

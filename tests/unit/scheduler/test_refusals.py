@@ -6,7 +6,7 @@ from msgspec.json import encode
 from hostler.ledger import hosts, server_groups
 from hostler.ledger.servers import explanations
 from hostler.model.servers import Retry, Spec
-from scheduler.explain.refusals import LONGEST_MESSAGE, Suggestions
+from scheduler.explain.refusals import LONGEST_MESSAGE, Diagnosis
 from scheduler.placement import placer as placer_module
 from scheduler.placement.planner import Planner
 from tests.support import values
@@ -135,7 +135,7 @@ def test_changes_are_tried_while_no_lock_is_held(site, ledger, placer, monkeypat
 def test_room_that_comes_between_the_two_rounds_is_used(site, placer, monkeypatch):
     def advise_as_a_host_joins(*_, **__):
         site.add_hosts("node-3")
-        return Suggestions()
+        return Diagnosis()
 
     monkeypatch.setattr(placer_module, "advise", advise_as_a_host_joins)
     assert site.boot(placer, size=values.flavor(5))[0].host == "node-3"

@@ -5,7 +5,7 @@ import sys
 from hostler.ledger import claims, hosts
 from hostler.ledger.claims import bookings
 from hostler.model.leases import LeaseState
-from scheduler.leases import victims
+from scheduler.leases import preemption
 from tests.support import values
 
 TENTH, WHOLE = values.flavor(memory_mb=1000), values.flavor(memory_mb=10_000)
@@ -32,7 +32,7 @@ def add_hosts(site, numbers):
 
 def test_each_further_victim_costs_no_more_than_those_before_it(site, office, monkeypatch):
     # The search for a perfect choice has a fixed budget, which would hide the growth.
-    monkeypatch.setattr(victims, "_MOST_TRIED_CLAIMS", 0)
+    monkeypatch.setattr(preemption, "_MOST_TRIED_CLAIMS", 0)
     costs, size = [], 0
     for more in (2, 2, 8, 32):  # the first warms the caches
         add_hosts(site, range(size, size := size + more))

@@ -8,10 +8,9 @@ from hypothesis import strategies as st
 from hostler.model.allocations import Allocation, Amounts
 from hostler.model.needs import GuestCell, NumaNeeds, PageChoice
 from hostler.model.topology import NOTHING_HELD, Cell, HostUsage, Pool
-from scheduler.numa import estimates, screening
+from scheduler.numa import screening
 from scheduler.numa.cells import CellTable
-from scheduler.numa.fitting import fit_guest
-from scheduler.numa.guests import guest_of
+from scheduler.numa.fitting import fit_guest, guest_of
 from tests.unit.scheduler.numa.strategies import (
     PLENTY_MB,
     guests,
@@ -64,10 +63,10 @@ def test_screening_and_estimates_agree_with_the_fit(fleet, some_guests):
         guest, fitting = guest_of(needs), fit_each(needs, fleet)
         assert screening.fits(guest, cells, free).tolist() == fitting
 
-        for room, host in zip(estimates.room(guest, cells, free), fleet, strict=True):
+        for room, host in zip(screening.room(guest, cells, free), fleet, strict=True):
             assert room >= max(fill(needs, *host, pack) for pack in (False, True))
 
-        shortfall, could = estimates.shortfall(guest, cells), np.array(fit_each(needs, emptied))
+        shortfall, could = screening.shortfall(guest, cells), np.array(fit_each(needs, emptied))
         assert not shortfall[fitting].any()
         assert shortfall[could].max(initial=-1) < shortfall[~could].min(initial=np.inf)
 
@@ -110,5 +109,5 @@ def test_a_full_host_is_nearer_than_one_whose_cells_have_pages_of_different_size
         (host_of([(small, two), (small, four)]), NOTHING_HELD, 0),
     ]
     guest = guest_of(guest_with([4, 4], PageChoice.LARGE))
-    full, unsuited = estimates.shortfall(guest, cells_of(fleet))
+    full, unsuited = screening.shortfall(guest, cells_of(fleet))
     assert 0 < full < unsuited

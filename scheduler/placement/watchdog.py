@@ -22,9 +22,8 @@ import msgspec
 
 from hostler.model.servers import Spec
 from hostler.runtime import green
-from scheduler.explain.suggestions import advise
-from scheduler.placement.decisions import decide
-from scheduler.placement.planner import Planner
+from scheduler.explain.suggestions import diagnose
+from scheduler.placement.planner import Planner, decide
 from scheduler.placement.request_specs import RequestSpec
 
 LOG = logging.getLogger(__name__)
@@ -102,7 +101,7 @@ def key_of(spec: Spec, project_id: str, count: int, group: Hashable) -> int:
     return hash((msgspec.json.encode(spec), project_id, count, group))
 
 
-class Guard:
+class Watchdog:
     def __init__(self) -> None:
         self._cleared: set[int] = set()
         self._verdicts: dict[int, tuple[str, float]] = {}
@@ -225,7 +224,7 @@ def _try_each(planner: Planner, trials: Sequence[Trial], pipe: int) -> NoReturn:
 def _try(planner: Planner, demand: RequestSpec, members: Mapping[str, int]) -> None:
     try:
         if not planner.would_fit(demand, members):
-            advice = advise(planner, demand, members, lambda: False)
+            advice = diagnose(planner, demand, members, lambda: False)
             planner.undo(decide(planner, demand, members, advice).placed)
     except MemoryError:
         raise

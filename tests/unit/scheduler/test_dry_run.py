@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from hostler.model.server_groups import GroupPolicy, Scope
 from hostler.model.topology import Cell, Pool
-from scheduler.explain.dry_run import forecast
-from scheduler.explain.suggestions import advise
+from scheduler.explain.dry_run import dry_run
+from scheduler.explain.suggestions import diagnose
 from tests.support import values
 from tests.unit.scheduler import build
 
@@ -53,8 +53,8 @@ def test_the_room_that_is_forecast_is_the_room_there_is(seed):
     size = values.flavor(rng.randint(1, 3), extra_specs=rng.choice(SPECS))
     demand = build.demand(size, group=policy and values.group(policy, scope=scope))
 
-    foreseen = forecast(planner, demand, {}, always)
-    assert foreseen == forecast(planner, demand, {}, always)  # so it claimed nothing
+    foreseen = dry_run(planner, demand, {}, always)
+    assert foreseen == dry_run(planner, demand, {}, always)  # so it claimed nothing
     assert foreseen.room_is_exact
     assert bool(foreseen.hosts) == bool(foreseen.room) != bool(foreseen.refusal)
     assert len(build.plan(planner, replace(demand, count=100), Counter()).hosts) == foreseen.room
@@ -63,7 +63,7 @@ def test_the_room_that_is_forecast_is_the_room_there_is(seed):
 def test_a_count_that_is_cut_short_says_so():
     planner = build.planner([smt_host("a"), smt_host("b")])
     demand = build.demand(values.flavor(extra_specs=SPECS[1]))
-    foreseen = forecast(planner, demand, {}, lambda: False)
+    foreseen = dry_run(planner, demand, {}, lambda: False)
     assert (foreseen.room, foreseen.room_is_exact) == (2, False)
 
 
@@ -79,7 +79,7 @@ def test_a_count_that_is_cut_short_says_so():
 )
 def test_the_smallest_single_change(vcpus, specs, outlook, phrase):
     demand = build.demand(values.flavor(vcpus, extra_specs=specs))
-    advice = advise(build.planner([smt_host("a")]), demand, {}, always)
+    advice = diagnose(build.planner([smt_host("a")]), demand, {}, always)
     assert (advice.outlook, advice.suggestion and advice.suggestion.phrase) == (outlook, phrase)
 
 
@@ -87,13 +87,13 @@ def test_a_page_size_that_is_used_up_is_not_suggested():
     planner = build.planner([smt_host("a", huge_pages=1)])
     assert build.plan(planner, build.demand(values.flavor(extra_specs=SPECS[4]))).hosts
     demand = build.demand(values.flavor(extra_specs={"hw:mem_page_size": "2MB"}))
-    assert advise(planner, demand, {}, always).suggestion.value == "small"
+    assert diagnose(planner, demand, {}, always).suggestion.value == "small"
 
 
 def test_the_outlook_follows_a_host_that_grows():
     small = build.host("a", values.inventory(vcpus=1), disabled=True)
     planner, demand = build.planner([small]), build.demand(values.flavor(2))
-    assert advise(planner, demand, {}, always).outlook == "never"
+    assert diagnose(planner, demand, {}, always).outlook == "never"
     bigger = values.inventory(vcpus=2)
     planner.fleet.update([replace(small, inventory=bigger, capacity=bigger.capacity)])
-    assert advise(planner, demand, {}, always).outlook == "not-now"
+    assert diagnose(planner, demand, {}, always).outlook == "not-now"

@@ -5,7 +5,7 @@ import pytest
 
 from hostler.ledger import hosts
 from hostler.model.plans import Goal, PlanRequest
-from scheduler.plans.turns import Turns
+from scheduler.pacing import TimeSlices
 from tests.support import values
 from tests.unit.scheduler import build
 from tests.unit.scheduler.conftest import Site
@@ -55,7 +55,7 @@ def test_a_plan_stands_still_while_a_batch_is_placed(estate):
         waits.set()
         estate.placer.mirror.await_batch()
 
-    surveyor = estate.placer.surveyor(Turns(await_batch))
+    surveyor = estate.placer.surveyor(TimeSlices(await_batch))
     planning = threading.Thread(target=lambda: answers.append(surveyor.headroom()))
     with estate.placer.mirror.transaction():
         planning.start()

@@ -1,35 +1,129 @@
-"""The moves of a rebalance so far, and the rules that each further one obeys."""
+"""What a rebalance improves, its moves so far, and the rules that each further one obeys."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from hostler.ledger import claims, server_groups
 from hostler.ledger.moves import placed_servers, scheduling
 from hostler.ledger.moves.placed_servers import PlacedServer
-from hostler.model.allocations import Claim
+from hostler.model.allocations import Amounts, Claim
 from hostler.model.leases import LeaseState
-from hostler.model.plans import PlannedMove, PlanRequest, Stuck
-from hostler.model.server_groups import Group, GroupPolicy
-from scheduler.fleet.columns import Ints, Mask
+from hostler.model.plans import Balance, Goal, PlannedMove, PlanRequest, Stuck
+from hostler.model.server_groups import Group, GroupPolicy, Scope
+from scheduler.fleet.columns import CPU, DISK, MEMORY, Ints, Mask, Scores
 from scheduler.placement.scoring import UNFIT
-from scheduler.plans.group_moves import mover_of, stuck
-from scheduler.plans.measure import Domains, Loads
-from scheduler.plans.what_if import PAGE, Mover, Party, TrialMove, WhatIfFleet
+from scheduler.plans.what_if import PAGE, Mover, TrialMove, Unit, WhatIfFleet, mover_of, stuck
+
+MARGIN = 1e-6  # of `Loads.cost`
+GAP = 0.05  # by which a spreading move's destination stays under what its source was
+_RESOURCES = (CPU, MEMORY, DISK)
 
 
-class _Entry(Struct, frozen=True):
+class Domains:
+    def __init__(self, sketch: WhatIfFleet) -> None:
+        self._rows = sketch.fleet.rows
+        self.columns = {scope: sketch.fleet.domains(scope) for scope in Scope}
+
+    def of(self, host: str, scope: Scope) -> int:
+        return int(self.columns[scope][self._rows[host]])
+
+    def tally(self, group: Group, members: Mapping[str, int]) -> Counter[int]:
+        found: Counter[int] = Counter()
+        for host, count in members.items():
+            found[self.of(host, group.scope)] += count
+        return found
+
+    def breach(self, group: Group, members: Mapping[str, int]) -> int:
+        """The members that are out of place, or for a soft group the pairs of them."""
+        counts = self.tally(group, members).values()
+        if group.policy is GroupPolicy.ANTI_AFFINITY:
+            return sum(max(0, count - group.limit) for count in counts)
+        if group.policy is GroupPolicy.AFFINITY:
+            return sum(counts) - max(counts, default=0)
+        together = sum(map(_pairs, counts))
+        return (
+            _pairs(sum(counts)) - together
+            if group.policy is GroupPolicy.SOFT_AFFINITY
+            else together
+        )
+
+
+class Loads:
+    """Each host's fullest resource, with dedicated CPUs, huge pages and bookings counted in."""
+
+    def __init__(self, sketch: WhatIfFleet, goal: Goal) -> None:
+        self._sketch, hosts = sketch, sketch.fleet.everyone
+        self.open: Mask = hosts.up() & hosts.enabled()
+        self._whole = np.array([hosts.whole(resource) for resource in _RESOURCES])
+        self._unit = np.where(self._whole > 0, 1 / np.maximum(self._whole, 1), 0)
+        self._shares = np.zeros(self._whole.shape)
+        self.values: Scores = np.zeros(len(hosts))
+        # By size, so that the least cost is at equal loads. To pack is to raise what spread lowers.
+        memory = self._whole[MEMORY]
+        self._weights = memory / max(1, memory.max(initial=0)) * (-1 if goal is Goal.PACK else 1)
+        for names in sketch.pages(sketch.fleet.names, 500):
+            self.update(names)
+
+    def update(self, names: Iterable[str]) -> None:
+        fleet = self._sketch.fleet
+        hosts = [self._sketch.hosts[name] for name in names]
+        rows = [fleet.rows[host.name] for host in hosts]
+        spare = np.array([fleet.everyone.spare(resource)[rows] for resource in _RESOURCES])
+        excess = np.subtract([astuple(h.used) for h in hosts], [astuple(h.capacity) for h in hosts])
+        used = self._whole[:, rows] - spare + np.maximum(excess.T, 0)
+        self._shares[:, rows] = used * self._unit[:, rows]
+        self.values[rows] = self._shares[:, rows].max(axis=0)
+
+    def cost(self, names: Iterable[str]) -> float:
+        rows = [self._sketch.fleet.rows[name] for name in names]
+        return float((self._weights[rows] * self.values[rows] ** 2).sum())
+
+    def forecast(self, party: Unit) -> tuple[Scores, Scores]:
+        """If it went to each host: that host's load, and about how much the cost would fall."""
+        total = sum((mover.server.spec.flavor.amounts for mover in party), Amounts())
+        need, row = np.array(astuple(total)), self._sketch.fleet.rows[party[0].server.at]
+        after = (self._shares + need[:, None] * self._unit).max(axis=0)
+        left = (self._shares[:, row] - need * self._unit[:, row]).max()
+        relief = self._weights[row] * (self.values[row] ** 2 - left**2)
+        return after, relief - self._weights * (after**2 - self.values**2)
+
+    def balance(self, broken_groups: int) -> Balance:
+        """Of the hosts that take servers."""
+        values = self.values[self.open] if self.open.any() else np.zeros(1)
+        fleet = self._sketch.fleet
+        in_use = (fleet.everyone.claims() > 0) | fleet.everyone.named(fleet.booked)
+        return Balance(
+            broken_groups=broken_groups,
+            hosts_in_use=int(np.count_nonzero(in_use)),
+            lowest=shown(values.min()),
+            highest=shown(values.max()),
+            deviation=shown(values.std()),
+        )
+
+
+def shown(load: float) -> float:
+    return round(float(load), 4)
+
+
+def _pairs(count: int) -> int:
+    return count * (count - 1) // 2
+
+
+class _Added(Struct, frozen=True):
     step: TrialMove
     released: list[Claim]
     why: str
 
 
-class Draft:
+class RebalancePlan:
     def __init__(self, sketch: WhatIfFleet, aim: PlanRequest) -> None:
         self.sketch, self.budget = sketch, aim.budget
         self.loads, self.domains = Loads(sketch, aim.goal), Domains(sketch)
-        self.entries: list[_Entry] = []
+        self.entries: list[_Added] = []
         self.cut_short = False
         self._moved: set[str] = set()
         self._left_before = placed_servers.left_in_rebalances(sketch.db, aim.goal)
@@ -91,13 +185,13 @@ class Draft:
     def movers(self, servers: Iterable[PlacedServer]) -> list[Mover]:
         return [each for each in map(self.mover_of, servers) if isinstance(each, Mover)]
 
-    def allowed(self, party: Party) -> Mask:
+    def allowed(self, party: Unit) -> Mask:
         """The hosts that the filters pass, but for those that a rebalance has moved it off."""
         left = (host for mover in party for host in self._left_before.get(mover.server.id, ()))
         fits: Mask = self.sketch.scores(party) > UNFIT
         return fits & ~self.sketch.fleet.everyone.named(left)
 
-    def soft_gain(self, party: Party) -> Ints:
+    def soft_gain(self, party: Unit) -> Ints:
         """By how much the breach of its soft group would fall, if it went to each host."""
         sketch, group = self.sketch, self.sketch.group_of(party)
         if group is None or group.policy.hard:
@@ -126,7 +220,7 @@ class Draft:
     def add(self, step: TrialMove, why: str) -> float:
         """Returns by how much the cost of the loads fell."""
         held = {c.server_id: c for c in claims.of_servers(self.sketch.db, _ids(step.party))}
-        self.entries.append(entry := _Entry(step, [held[id_] for id_ in _ids(step.party)], why))
+        self.entries.append(entry := _Added(step, [held[id_] for id_ in _ids(step.party)], why))
         self._moved.update(held)
         return self._apply(entry, 1)
 
@@ -140,7 +234,7 @@ class Draft:
         hints = (self.sketch.leases[lease_id].spec.hints for lease_id in booked)
         return any(claim.server_id in each.different_host for each in hints)
 
-    def _apply(self, entry: _Entry, sign: int) -> float:
+    def _apply(self, entry: _Added, sign: int) -> float:
         hosts = sorted({claim.host for claim in (*entry.released, *entry.step.claims)})
         before = self.loads.cost(hosts)
         self.sketch.take(entry.step, sign)
@@ -151,5 +245,5 @@ class Draft:
         return before - self.loads.cost(hosts)
 
 
-def _ids(party: Party) -> Sequence[str]:
+def _ids(party: Unit) -> Sequence[str]:
     return [mover.server.id for mover in party]

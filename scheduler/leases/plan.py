@@ -1,11 +1,13 @@
-"""Enters decisions about leases in the register, for those that follow, and later in the ledger."""
+"""One round's decisions about leases: in the cache at once, and later in the ledger."""
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
+from oslo_config.cfg import ConfigOpts
 
 from hostler.ledger import claims, leases, servers
 from hostler.ledger.claims import bookings
@@ -15,10 +17,45 @@ from hostler.model.allocations import Amounts, Claim
 from hostler.model.decisions import Explanation, Refusal
 from hostler.model.leases import Booking, Eviction, Lease, LeaseState
 from hostler.model.servers import Fault, Server, Task
-from scheduler.leases.cache import LeaseCache, held_pieces
-from scheduler.leases.fitting import Seat, Slot
-from scheduler.leases.timeline import FOREVER, Piece
+from scheduler.leases.cache import LeaseCache, claim_entries
+from scheduler.leases.fitting import Fitter, Seat, Slot
+from scheduler.leases.timeline import FOREVER, Entry
 from scheduler.placement import commit
+
+
+class LeaseOptions(Struct, frozen=True, kw_only=True):
+    """The fields are the options of [leases]."""
+
+    backfill: bool
+    preemption: str
+    suspend_rate: float
+    preemption_margin: float
+    project_weights: dict[str, float]
+    head_patience: float
+    overdue_after: float
+    max_project_fraction: float
+    max_days_ahead: float
+
+    @classmethod
+    def of(cls, conf: ConfigOpts) -> "LeaseOptions":
+        return cls(**{name: conf.leases[name] for name in cls.__struct_fields__})
+
+    def may_preempt(self, lease: Lease) -> bool:
+        return lease.terms.preemptible and self.preemption != "off"
+
+    def may_suspend(self, lease: Lease) -> bool:
+        """A guest with pins, pages or devices is shut down instead."""
+        needs = lease.spec.needs
+        plain = needs.numa is None and not needs.resources
+        return lease.terms.preemptible and self.preemption == "suspend" and plain
+
+    @property
+    def keeps_disks(self) -> bool:
+        return self.preemption != "requeue"
+
+    def seconds_to_suspend(self, memory_mb: int) -> float:
+        return self.preemption_margin + memory_mb / self.suspend_rate
+
 
 LOG = logging.getLogger(__name__)
 
@@ -33,12 +70,12 @@ class Start(NamedTuple):
     held: list[Claim]  # with the disks, if it wakes
 
 
-class Entries:
+class LeasePlan:
     def __init__(self, db: Reader, register: LeaseCache, now: float) -> None:
         self.db, self.now = db, now
         self._register, self._calendar = register, register.calendar
         self.former: dict[str, Lease] = {}  # of each lease that has changed, as the ledger has it
-        self.former_bookings: dict[str, list[Piece]] = {}
+        self.former_bookings: dict[str, list[Entry]] = {}
         self.starts: dict[str, Start] = {}
         self.closed: dict[str, Fault] = {}
         self.preempting: set[str] = set()  # reservations
@@ -73,14 +110,14 @@ class Entries:
             self._register.note(lease)
         return lease
 
-    def book(self, lease: Lease, slot: Slot | None, kept: Collection[Piece] = ()) -> None:
+    def book(self, lease: Lease, slot: Slot | None, kept: Collection[Entry] = ()) -> None:
         """In place of what it had booked, but for the pieces that are `kept`."""
         former, new = self._calendar.bookings_of(lease.id), []
         if slot is not None:
             staying = {piece.claim.server_id for piece in kept}
             ids = [id_ for id_ in self._server_ids(lease) if id_ not in staying]
             start, end, _ = slot.window
-            new = [Piece(lease.id, claim, start, end) for claim in self._name(ids, slot.seats)]
+            new = [Entry(lease.id, claim, start, end) for claim in self._name(ids, slot.seats)]
         self.former_bookings.setdefault(lease.id, former)
         self._count(lease, max(len(new), len(former) - len(kept)))
         if lease.state is not LeaseState.SUSPENDED:
@@ -113,7 +150,7 @@ class Entries:
             fault=None,
         )
         self._calendar.uncommitted.claims.update((claim.server_id, claim) for claim in taken)
-        self._calendar.change(lease.id, held_pieces(lease, held), taken)
+        self._calendar.change(lease.id, claim_entries(lease, held), taken)
 
     def evict(self, planned: Mapping[str, Eviction | None]) -> None:
         """By lease. With None, it runs to its end after all."""
@@ -202,7 +239,7 @@ class Entries:
 
     def _put_claims(self, lease: Lease) -> set[str]:
         held = _claims(self._calendar.claims_of(lease.id))
-        return self._calendar.put(lease.id, held_pieces(lease, held))
+        return self._calendar.put(lease.id, claim_entries(lease, held))
 
     def _count(self, lease: Lease, rows: int) -> None:
         self._rows += rows + _ROWS_TO_JUDGE_A_LEASE * (3 if lease.group_id else 1)
@@ -229,7 +266,7 @@ class Entries:
         return [replace(seat.claim, server_id=id_) for id_, seat in pairs.items()]
 
 
-def _claims(pieces: Iterable[Piece]) -> list[Claim]:
+def _claims(pieces: Iterable[Entry]) -> list[Claim]:
     return [piece.claim for piece in pieces]
 
 
@@ -240,3 +277,16 @@ def _begun(server: Server, task: Task, host: str, now: float) -> Server:
 
 def _finite(end: float) -> float | None:
     return None if end == FOREVER else end
+
+
+# A lease whose room is booked may wait this long for the guests before it to go.
+HANDOVER_SECONDS = 60.0
+
+
+class Context(NamedTuple):
+    now: float
+    register: LeaseCache
+    fitter: Fitter
+    entries: LeasePlan
+    policy: LeaseOptions
+    in_time: Callable[[], bool]
