@@ -93,7 +93,7 @@ def measure(ledger: TimedLedger, host_count: int) -> None:
     with ledger.transaction() as tx:
         hosts.report(tx, {f"host-{n}": ("agent", inventory(n)) for n in range(host_count)})
     placer = Placer(conf, ledger, load_rules(conf), rng)
-    placer.mirror.follow()
+    placer.fleet_cache.follow()
     gc.freeze()  # as a service does once it has started
     gc.set_threshold(*GC_THRESHOLD)
     print(f"{host_count} hosts, {ROUNDS} rounds. Each round counts its longest hold.")

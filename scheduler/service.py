@@ -54,13 +54,13 @@ class SchedulerService(Service):
         self._running.callback(bus.close)
         once_reachable(self._report)
         once_reachable(self._log_unknown_names)
-        placer, desk = self._placer, self._placer.leases
-        desk.mirror.pacer.give_way = TimeSlices(placer.mirror.await_batch)
-        surveyor = placer.surveyor(TimeSlices(placer.mirror.await_batch))
+        placer, leases = self._placer, self._placer.leases
+        leases.fleet_cache.pacer.give_way = TimeSlices(placer.fleet_cache.await_batch)
+        plan_service = placer.plan_service(TimeSlices(placer.fleet_cache.await_batch))
         listener = scheduler_rpc.listen(
             bus,
-            *(self.place, placer.dry_run, placer.check_rebuild, desk.serve, desk.inquire),
-            *(surveyor.propose, surveyor.headroom),
+            *(self.place, placer.dry_run, placer.check_rebuild, leases.serve, leases.inquire),
+            *(plan_service.propose, plan_service.headroom),
         )
         self._running.callback(listener.stop)
         reporter = threading.Thread(target=self._keep_reporting, name="heartbeat", daemon=True)
@@ -104,7 +104,7 @@ class SchedulerService(Service):
         with self._ledger.transaction() as tx:
             processes.beat(tx, Role.SCHEDULER, [self._conf.host])
         # An idle scheduler keeps up as well, so that its next batch has little to read.
-        self._placer.mirror.follow()
+        self._placer.fleet_cache.follow()
 
     def _keep_reporting(self) -> None:
         while not self._stopping.wait(self._conf.report_interval):

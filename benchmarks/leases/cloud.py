@@ -72,12 +72,12 @@ class VirtualCloud:
         self.endpoint = AgentEndpoint(self.operations)
         self.agent = InstantAgent(self.ledger.clock, self.endpoint.report_result)
         agent_rpc.listen(bus, _AGENT, self.agent.perform, _never_asked, _never_asked)
-        surveyor = placer.surveyor()
+        plan_service = placer.plan_service()
         scheduler_rpc.listen(
             bus,
             lambda server_ids: placer.place([server_ids])[0],
             *(placer.dry_run, placer.check_rebuild, placer.leases.serve, placer.leases.inquire),
-            *(surveyor.propose, surveyor.headroom),
+            *(plan_service.propose, plan_service.headroom),
         )
         self.ledger.write(lambda tx: images.add(tx, _IMAGE))
         for name, size in self.hosts.items():

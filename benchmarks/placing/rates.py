@@ -63,7 +63,7 @@ def passes(
     with _logging_to_a_file() as conf:
         creates = Creates(mix)
         placer = Placer(conf, ledger, load_rules(conf), Random(0))
-        placer.mirror.follow()
+        placer.fleet_cache.follow()
         gc.freeze()  # as a service does once it has started
         gc.set_threshold(*GC_THRESHOLD)
         for _ in range(plan.repeat):

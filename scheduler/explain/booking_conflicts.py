@@ -30,20 +30,20 @@ class ConflictFinder(NamedTuple):
     window: Window  # when the demand would run
 
     def find(
-        self, demand: RequestSpec, members: Mapping[str, int], in_time: Callable[[], bool]
+        self, req_spec: RequestSpec, members: Mapping[str, int], in_time: Callable[[], bool]
     ) -> BookingConflict | None:
         """None unless bookings alone keep it out."""
         window = self.window
         booked = [
-            piece
+            entry
             for name in self.planner.fleet.booked
-            for piece in self.calendar.on_host(name)
-            if piece.booked and piece.start < window.end and piece.end > window.start
+            for entry in self.calendar.on_host(name)
+            if entry.booked and entry.start < window.end and entry.end > window.start
         ]
         if not booked:
             return None
         try:
-            claims = self._longest_fit(demand, members, booked, in_time)
+            claims = self._longest_fit(req_spec, members, booked, in_time)
         except Exception:
             LOG.debug("A rule failed in a trial", exc_info=True)  # the decision will meet it again
             return None
@@ -51,40 +51,40 @@ class ConflictFinder(NamedTuple):
 
     def _longest_fit(
         self,
-        demand: RequestSpec,
+        req_spec: RequestSpec,
         members: Mapping[str, int],
         booked: list[Entry],
         in_time: Callable[[], bool],
     ) -> list[Claim]:
         """Where it could stay longest; or else where it would go if nothing were booked."""
         calendar, start = self.calendar, self.window.start
-        ends = sorted({piece.start for piece in booked if piece.start > start})
+        ends = sorted({entry.start for entry in booked if entry.start > start})
         first_end = ends[0] if ends else self.window.end
-        best = self._plan(demand, members, first_end)
+        best = self._plan(req_spec, members, first_end)
         if not best:
-            begun = {piece.lease_id for piece in booked if piece.start <= start}
+            begun = {entry.lease_id for entry in booked if entry.start <= start}
             if not begun:
                 return []
             with calendar.supposing({id_: calendar.claims_of(id_) for id_ in begun}):
-                return self._plan(demand, members, first_end)
+                return self._plan(req_spec, members, first_end)
         fitting, too_late = 0, len(ends)
         while too_late - fitting > 1 and in_time():
             middle = (fitting + too_late) // 2
-            if claims := self._plan(demand, members, ends[middle]):
+            if claims := self._plan(req_spec, members, ends[middle]):
                 best, fitting = claims, middle
             else:
                 too_late = middle
         return best
 
-    def _plan(self, demand: RequestSpec, members: Mapping[str, int], end: float) -> list[Claim]:
+    def _plan(self, req_spec: RequestSpec, members: Mapping[str, int], end: float) -> list[Claim]:
         with self.calendar.during(self.window._replace(end=end)):
-            placed = self.planner.plan(demand, members)
+            placed = self.planner.plan(req_spec, members)
             claims = [
                 Claim("", each.host, each.share.amounts, each.share.fit, each.share.resources)
                 for each in placed
             ]
             self.planner.undo(placed)
-        return claims if len(claims) == demand.count else []
+        return claims if len(claims) == req_spec.count else []
 
     def _first_conflict(self, claims: list[Claim], booked: list[Entry]) -> BookingConflict | None:
         calendar = self.calendar
@@ -94,23 +94,23 @@ class ConflictFinder(NamedTuple):
         full = {name for name, some in on_hosts if calendar.first_clash(some, self.window) == at}
         pools = {calendar.hosts[name].inventory.storage for name, _ in on_hosts} - {None}
 
-        def blame(piece: Entry) -> tuple[object, ...]:
+        def blame(entry: Entry) -> tuple[object, ...]:
             """A booking on another host can be in the way only through a storage pool."""
-            name = piece.claim.host
+            name = entry.claim.host
             near = name in full or calendar.hosts[name].inventory.storage in pools
-            return near, piece.start, name in full, _overlap(claims[0], piece.claim)
+            return near, entry.start, name in full, _overlap(claims[0], entry.claim)
 
-        piece = max((p for p in booked if p.start <= at < p.end), key=blame, default=None)
-        if piece is None or not (found := leases.get_many(self.db, [piece.lease_id])):
+        entry = max((e for e in booked if e.start <= at < e.end), key=blame, default=None)
+        if entry is None or not (found := leases.get_many(self.db, [entry.lease_id])):
             return None
-        lease = found[piece.lease_id]
+        lease = found[entry.lease_id]
         return BookingConflict(
             lease_id=lease.id,
             name=lease.name,
             project_id=lease.project_id,
             reserved=lease.state is LeaseState.RESERVED,
-            host=piece.claim.host,
-            starts_at=piece.start,
+            host=entry.claim.host,
+            starts_at=entry.start,
             fits_for=_usable_seconds(at - self.window.start, self.window.at_once),
         )
 

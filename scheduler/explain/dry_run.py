@@ -23,21 +23,21 @@ _BEYOND_ANY_HOST = 1_000_000
 
 def dry_run(
     planner: Planner,
-    demand: RequestSpec,
+    req_spec: RequestSpec,
     members: Mapping[str, int],
     in_time: Callable[[], bool],
     finder: ConflictFinder | None = None,
 ) -> DryRunResult:
     """It leaves the fleet as it was."""
-    decision = decide(planner, demand, members, Diagnosis())
+    decision = decide(planner, req_spec, members, Diagnosis())
     hosts, ranking = decision.hosts, decision.placed[0].ranking if decision.placed else ()
     planner.undo(decision.placed)
     if decision.refusal:
-        booking = finder.find(demand, members, in_time) if finder else None
-        advice = diagnose(planner, demand, members, in_time, booking=booking)
-        decision = decide(planner, demand, members, advice)
+        booking = finder.find(req_spec, members, in_time) if finder else None
+        diagnosis = diagnose(planner, req_spec, members, in_time, booking=booking)
+        decision = decide(planner, req_spec, members, diagnosis)
         planner.undo(decision.placed)
-    room, exact = _room(planner, replace(demand, count=1, min_count=1), members, in_time)
+    room, exact = _room(planner, replace(req_spec, count=1, min_count=1), members, in_time)
     return DryRunResult(
         hosts=hosts,
         ranking=ranking,
@@ -48,9 +48,9 @@ def dry_run(
 
 
 def _room(
-    planner: Planner, demand: RequestSpec, members: Mapping[str, int], in_time: Callable[[], bool]
+    planner: Planner, req_spec: RequestSpec, members: Mapping[str, int], in_time: Callable[[], bool]
 ) -> tuple[int, bool]:
-    request = planner.request(demand, members)
+    request = planner.request(req_spec, members)
     room = planner.scorer.room(request, planner.scorer.scores(request), _BEYOND_ANY_HOST)
     exact = request.shape.needs.numa is None or _count_fits(planner, request.shape, room, in_time)
     group = request.group
@@ -84,25 +84,25 @@ def _count_fits(planner: Planner, shape: Shape, room: Ints, in_time: Callable[[]
 _NO_IMAGE = Image(id="", name=None)
 
 
-def objections(planner: Planner, reimaging: RebuildCheck) -> list[Reason]:
+def objections(planner: Planner, check: RebuildCheck) -> list[Reason]:
     """Every filter is asked, since any may read the image.
 
     The server has its claim, so a full or disabled host is no objection. Such a reason is known
     by its holding for the former image too, and for none at all.
     """
-    row = planner.fleet.rows.get(reimaging.host)
+    row = planner.fleet.rows.get(check.host)
     if row is None:
         return []
     host = planner.fleet.subset([row])
 
     def unmet(spec: Spec) -> list[Reason]:
-        request = planner.request(RequestSpec(spec=spec, project_id=reimaging.project_id), {})
+        request = planner.request(RequestSpec(spec=spec, project_id=check.project_id), {})
         rules = planner.scorer.filters(request).values()
         failed = (rule for rule in rules if not rule.passes(host, request)[0])
         return [reason for rule in failed for reason in rule.reasons(host, request)]
 
-    standing = set(unmet(reimaging.former)).intersection(unmet(_bare(reimaging.wanted)))
-    return [reason for reason in unmet(reimaging.wanted) if reason not in standing]
+    standing = set(unmet(check.former)).intersection(unmet(_bare(check.wanted)))
+    return [reason for reason in unmet(check.wanted) if reason not in standing]
 
 
 def _bare(spec: Spec) -> Spec:

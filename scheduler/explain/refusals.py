@@ -34,14 +34,14 @@ def explain(
     fleet: Fleet,
     filters: Mapping[str, Filter],
     request: Request,
-    demand: RequestSpec,
+    req_spec: RequestSpec,
     placed: int,
-    advice: Diagnosis,
+    diagnosis: Diagnosis,
 ) -> Refusal:
     """Why `request` has no host, now that `placed` servers of its demand have taken theirs."""
     if not len(fleet):
         cause = Reason("no-hosts", 1, 0, Outlook.NOT_NOW, "a host", "has 0 hosts")
-        message = _message(demand, placed, "The cloud has 0 hosts.", None, {})
+        message = _message(req_spec, placed, "The cloud has 0 hosts.", None, {})
         detail = "No host has joined."
         return Refusal(message=message, detail=detail, cause=cause, outlook=cause.outlook, hosts=0)
 
@@ -54,21 +54,21 @@ def explain(
     cause = misses[0].unmet[last_rule][0]
     which = "the one host left" if left == 1 else f"the nearest of the {left} hosts left"
     sentence = f"It needs {cause.wants}, and {which} {cause.has}."
-    detail = _detail(len(fleet), removed, misses, demand, advice.suggestion)
-    if booking := advice.booking:
-        message = _booked_message(demand, cause, booking, advice.suggestion)
+    detail = _detail(len(fleet), removed, misses, req_spec, diagnosis.suggestion)
+    if booking := diagnosis.booking:
+        message = _booked_message(req_spec, cause, booking, diagnosis.suggestion)
         detail += f" {describe_booking(booking)}"
     else:
-        message = _message(demand, placed, sentence, advice.suggestion, removed)
+        message = _message(req_spec, placed, sentence, diagnosis.suggestion, removed)
     return Refusal(
         message=message,
         detail=detail,
         cause=cause,
-        outlook=advice.outlook,
+        outlook=diagnosis.outlook,
         hosts=len(fleet),
         removed=removed,
         misses=misses,
-        suggestion=advice.suggestion,
+        suggestion=diagnosis.suggestion,
         booking=booking,
     )
 
@@ -82,11 +82,11 @@ def describe_booking(booking: BookingConflict) -> str:
     )
 
 
-def rule_failed(fleet: Fleet, demand: RequestSpec, error: Exception) -> Refusal:
+def rule_failed(fleet: Fleet, req_spec: RequestSpec, error: Exception) -> Refusal:
     kind = type(error).__name__
     sentence = "A placement rule failed; the scheduler's log has the error."
     return Refusal(
-        message=_message(demand, 0, sentence, None, {}),
+        message=_message(req_spec, 0, sentence, None, {}),
         detail=_shorten(f"{kind}: {error}", _LONGEST_TEXT),
         cause=Reason("rule-failed", "an answer", kind, Outlook.NOT_NOW, "an answer", "gave none"),
         outlook=Outlook.NOT_NOW,
@@ -107,10 +107,10 @@ def planning_failed(hosts: int, cause: str) -> Refusal:
     )
 
 
-def group_unsettled(fleet: Fleet, demand: RequestSpec, moves: int) -> Refusal:
+def group_unsettled(fleet: Fleet, req_spec: RequestSpec, moves: int) -> Refusal:
     wants, has = "its affinity group to stay where it is", f"{moves} of its moves may be reverted"
     return Refusal(
-        message=_message(demand, 0, f"It needs {wants}, and {has}.", None, {}),
+        message=_message(req_spec, 0, f"It needs {wants}, and {has}.", None, {}),
         detail="Confirm or revert the group's resizes and migrations.",
         cause=Reason("group-moving", 0, moves, Outlook.NOT_NOW, wants, has),
         outlook=Outlook.NOT_NOW,
@@ -174,7 +174,7 @@ def _bounded(reason: Reason) -> Reason:
 
 
 def _message(
-    demand: RequestSpec,
+    req_spec: RequestSpec,
     placed: int,
     sentence: str,
     suggestion: Suggestion | None,
@@ -182,12 +182,12 @@ def _message(
 ) -> str:
     message = OPENING
     if placed:
-        needed = f" ({demand.min_count} required)" if placed < demand.min_count else ""
-        message += f" There is room for {placed} of {demand.count} servers{needed}."
+        needed = f" ({req_spec.min_count} required)" if placed < req_spec.min_count else ""
+        message += f" There is room for {placed} of {req_spec.count} servers{needed}."
     message += f" {_shorten(sentence, _LONGEST_SENTENCE)}"
-    if demand.retry:
+    if req_spec.retry:
         message += " Last attempt: "
-        message += _shorten(demand.retry.last_failure, LONGEST_MESSAGE - len(message))
+        message += _shorten(req_spec.retry.last_failure, LONGEST_MESSAGE - len(message))
     earlier = dict(list(removed.items())[:-1])
     for more in (
         f" It would fit {suggestion.phrase}." if suggestion else "",
@@ -199,10 +199,10 @@ def _message(
 
 
 def _booked_message(
-    demand: RequestSpec, cause: Reason, booking: BookingConflict, suggestion: Suggestion | None
+    req_spec: RequestSpec, cause: Reason, booking: BookingConflict, suggestion: Suggestion | None
 ) -> str:
     """The need is cut to fit, so that the booking and the duration always stay."""
-    if booking.project_id == demand.project_id:
+    if booking.project_id == req_spec.project_id:
         kind = "reservation" if booking.reserved else "queued lease"
         whom = f"{kind} {_shorten(booking.name, _LONGEST_NAME)} ({booking.lease_id})"
     else:
@@ -220,7 +220,7 @@ def _detail(
     size: int,
     removed: Mapping[str, int],
     misses: tuple[Miss, ...],
-    demand: RequestSpec,
+    req_spec: RequestSpec,
     suggestion: Suggestion | None,
 ) -> str:
     parts = [f"Hosts removed, of {size}: {_tally(removed)}."]
@@ -231,8 +231,8 @@ def _detail(
     parts += [f"For {wants}: {'; '.join(answers)}." for wants, answers in by_need.items()]
     if suggestion:
         parts.append(f"It would fit {suggestion.phrase}.")
-    if demand.retry:
-        parts.append(f"Last attempt: {demand.retry.last_failure}")
+    if req_spec.retry:
+        parts.append(f"Last attempt: {req_spec.retry.last_failure}")
     return " ".join(parts)
 
 

@@ -32,9 +32,9 @@ class Size(NamedTuple):
     suggestion: Callable[[int], Suggestion]
 
 
-def of_settings(demand: RequestSpec, page_sizes: Collection[int]) -> Iterator[Variation]:
+def of_settings(req_spec: RequestSpec, page_sizes: Collection[int]) -> Iterator[Variation]:
     """Changes that leave the server its size. `page_sizes` are the fleet's huge ones, in KiB."""
-    specs, numa = demand.spec.flavor.extra_specs, demand.spec.needs.numa
+    specs, numa = req_spec.spec.flavor.extra_specs, req_spec.spec.needs.numa
     values: list[tuple[str, str | None]] = []
     if numa and "hw:mem_page_size" in specs:
         values += [("hw:mem_page_size", _page_size(size)) for size in sorted(page_sizes)]
@@ -53,17 +53,17 @@ def of_settings(demand: RequestSpec, page_sizes: Collection[int]) -> Iterator[Va
         if specs.get(key) != value:
             changed = {k: v for k, v in (specs | {key: value}).items() if v is not None}
             phrase = f"without {key}" if value is None else f"with {key}={value}"
-            yield Suggestion(key, value, phrase), _with_flavor(demand, extra_specs=changed)
+            yield Suggestion(key, value, phrase), _with_flavor(req_spec, extra_specs=changed)
 
 
-def _sizes(demand: RequestSpec) -> Iterator[Size]:
-    flavor, image, numa = demand.spec.flavor, demand.spec.image, demand.spec.needs.numa
+def _sizes(req_spec: RequestSpec) -> Iterator[Size]:
+    flavor, image, numa = req_spec.spec.flavor, req_spec.spec.image, req_spec.spec.needs.numa
     cells = len(numa.cells) if numa else 1
     page_mb = numa.pages // KIB_PER_MB if numa and isinstance(numa.pages, int) else 0
     yield Size(
-        demand.count,
+        req_spec.count,
         1,
-        lambda count: replace(demand, count=count, min_count=count),
+        lambda count: replace(req_spec, count=count, min_count=count),
         lambda count: Suggestion("count", str(count), f"with a count of {count}"),
     )
     for field, step, least, unit in (
@@ -71,30 +71,30 @@ def _sizes(demand: RequestSpec) -> Iterator[Size]:
         ("memory_mb", cells * max(_MEMORY_STEP_MB, page_mb), image.min_memory_mb, "MiB of memory"),
         ("root_gb", 1, image.least_disk_gb, "GiB of root disk"),
     ):
-        yield _flavor_size(demand, field, getattr(flavor, field), step, least, unit)
+        yield _flavor_size(req_spec, field, getattr(flavor, field), step, least, unit)
 
 
-def of_promises(demand: RequestSpec) -> Iterator[Variation]:
+def of_promises(req_spec: RequestSpec) -> Iterator[Variation]:
     """Changes that give up something about where the server was to be."""
-    spec, hints = demand.spec, demand.spec.hints
+    spec, hints = req_spec.spec, req_spec.spec.hints
     for name, phrase, loosened in (
         ("different_host", "without the different_host hint", replace(hints, different_host=())),
         ("same_host", "without the same_host hint", replace(hints, same_host=())),
         ("host", "on another host than the one requested", replace(hints, host=None)),
     ):
         if loosened != hints:
-            avoided = demand.different_hosts if loosened.different_host else ()
-            changed = replace(demand, spec=replace(spec, hints=loosened), different_hosts=avoided)
+            avoided = req_spec.different_hosts if loosened.different_host else ()
+            changed = replace(req_spec, spec=replace(spec, hints=loosened), different_hosts=avoided)
             yield Suggestion(name, None, phrase), changed
     if spec.availability_zone is not None:
-        changed = replace(demand, spec=replace(spec, availability_zone=None))
+        changed = replace(req_spec, spec=replace(spec, availability_zone=None))
         yield Suggestion("availability_zone", None, "in another zone"), changed
-    if demand.group is not None and demand.group.policy.hard:
-        yield Suggestion("group", None, "outside its group"), replace(demand, group=None)
+    if req_spec.group is not None and req_spec.group.policy.hard:
+        yield Suggestion("group", None, "outside its group"), replace(req_spec, group=None)
 
 
 def _flavor_size(
-    demand: RequestSpec, field: str, size: int, step: int, least: int, unit: str
+    req_spec: RequestSpec, field: str, size: int, step: int, least: int, unit: str
 ) -> Size:
     def suggestion(steps: int) -> Suggestion:
         amount = steps * step
@@ -104,18 +104,18 @@ def _flavor_size(
     return Size(
         math.ceil(size / step),
         max(1, math.ceil(least / step)),
-        lambda steps: _with_flavor(demand, **{field: steps * step}),
+        lambda steps: _with_flavor(req_spec, **{field: steps * step}),
         suggestion,
     )
 
 
-def _with_flavor(demand: RequestSpec, **changes: Any) -> RequestSpec | None:
-    flavor = replace(demand.spec.flavor, **changes)
+def _with_flavor(req_spec: RequestSpec, **changes: Any) -> RequestSpec | None:
+    flavor = replace(req_spec.spec.flavor, **changes)
     try:
-        needs = needs_of(flavor, demand.spec.image)
+        needs = needs_of(flavor, req_spec.spec.image)
     except Invalid:
         return None
-    return replace(demand, spec=replace(demand.spec, flavor=flavor, needs=needs))
+    return replace(req_spec, spec=replace(req_spec.spec, flavor=flavor, needs=needs))
 
 
 def _page_size(size_kib: int) -> str:
@@ -130,7 +130,7 @@ LOG = logging.getLogger(__name__)
 
 def diagnose(
     planner: Planner,
-    demand: RequestSpec,
+    req_spec: RequestSpec,
     members: Mapping[str, int],
     in_time: Callable[[], bool],
     may_change: Callable[[str], bool] = lambda setting: True,
@@ -143,10 +143,12 @@ def diagnose(
         return Diagnosis(Outlook.NOT_NOW, shorter, booking)
     try:
         # Servers past `min_count` need not fit beside the others.
-        afresh = replace(demand, count=demand.min_count, retry=None, different_hosts=())
+        afresh = replace(req_spec, count=req_spec.min_count, retry=None, different_hosts=())
         could = not len(planner.fleet) or planner.vacant().would_fit(afresh, {})
         outlook = Outlook.NOT_NOW if could else Outlook.NEVER
-        return Diagnosis(outlook, _suggest(planner, demand, members, in_time, may_change), booking)
+        return Diagnosis(
+            outlook, _suggest(planner, req_spec, members, in_time, may_change), booking
+        )
     except Exception:
         LOG.debug("A rule failed in a trial", exc_info=True)  # the decision will meet it again
         return Diagnosis()
@@ -154,7 +156,7 @@ def diagnose(
 
 def _suggest(
     planner: Planner,
-    demand: RequestSpec,
+    req_spec: RequestSpec,
     members: Mapping[str, int],
     in_time: Callable[[], bool],
     may_change: Callable[[str], bool],
@@ -162,28 +164,28 @@ def _suggest(
     def fits(changed: RequestSpec | None) -> bool:
         return changed is not None and in_time() and planner.would_fit(changed, members)
 
-    for suggestion, changed in of_settings(demand, planner.fleet.cells.page_sizes()):
+    for suggestion, changed in of_settings(req_spec, planner.fleet.cells.page_sizes()):
         if may_change(suggestion.setting) and fits(changed):
             return suggestion
     # Of the sizes that can be cut, the one that loses the smallest part.
     cuts = []
-    for dial in _sizes(demand):
-        if may_change(dial.suggestion(1).setting) and (steps := _most_that_fits(dial, fits)):
-            cuts.append((steps / dial.steps, dial.suggestion(steps)))
+    for size in _sizes(req_spec):
+        if may_change(size.suggestion(1).setting) and (steps := _most_that_fits(size, fits)):
+            cuts.append((steps / size.steps, size.suggestion(steps)))
     if cuts:
         return max(cuts, key=lambda cut: cut[0])[1]
-    for suggestion, changed in of_promises(demand):
+    for suggestion, changed in of_promises(req_spec):
         if may_change(suggestion.setting) and fits(changed):
             return suggestion
     return None
 
 
-def _most_that_fits(dial: Size, fits: Callable[[RequestSpec | None], bool]) -> int:
+def _most_that_fits(size: Size, fits: Callable[[RequestSpec | None], bool]) -> int:
     """A bisection that returns only a setting that it has tried, or 0."""
-    if dial.steps <= dial.least or not fits(dial.at(dial.least)):
+    if size.steps <= size.least or not fits(size.at(size.least)):
         return 0
-    fitting, too_many = dial.least, dial.steps
+    fitting, too_many = size.least, size.steps
     while too_many - fitting > 1:
         middle = (fitting + too_many) // 2
-        fitting, too_many = (middle, too_many) if fits(dial.at(middle)) else (fitting, middle)
+        fitting, too_many = (middle, too_many) if fits(size.at(middle)) else (fitting, middle)
     return fitting

@@ -23,7 +23,7 @@ _MOST_ROWS = (2000, 2000, 8000, math.inf)
 
 class _View(NamedTuple):
     planner: Planner
-    register: LeaseCache
+    cache: LeaseCache
     revision: int
 
 
@@ -66,7 +66,7 @@ class FleetCache:
         with self._lock:
             with self._transaction(with_calendar=False) as (tx, view):
                 yield tx, view.planner
-            view.register.outdated |= tx.changed_hosts
+            view.cache.outdated |= tx.changed_hosts
             self._held = view._replace(revision=tx.revision)
 
     @contextmanager
@@ -74,7 +74,7 @@ class FleetCache:
         """What the caller writes is read back from the ledger, like any other change."""
         with self._lock:
             with self._transaction(with_calendar=True) as (tx, view):
-                yield tx, view.planner, view.register
+                yield tx, view.planner, view.cache
             self._held = view
 
     @contextmanager
@@ -93,7 +93,7 @@ class FleetCache:
         with self._lock:
             with self._ledger.snapshot() as db:
                 view, now = self._take_with_calendar(db)
-                yield db, now, view.planner, view.register
+                yield db, now, view.planner, view.cache
             self._held = view
 
     @contextmanager
@@ -103,7 +103,7 @@ class FleetCache:
             with self._ledger.snapshot() as db:
                 view, now = self._take_with_calendar(db)
             with self._ledger.read() as db:
-                yield db, now, view.planner, view.register
+                yield db, now, view.planner, view.cache
             self._held = view
 
     @contextmanager
@@ -123,14 +123,14 @@ class FleetCache:
         held = self._held
         assert held is not None
         change = change_log.since(tx, held.revision, tx.revision)
-        rows = math.inf if change is None else held.register.rows_to_read(change, with_calendar)
+        rows = math.inf if change is None else held.cache.rows_to_read(change, with_calendar)
         if rows > most_rows:
             return None
         view = self._caught_up(tx, tx.revision, change)
         if view is None and most_rows == math.inf:
             view = self._load(tx, tx.revision)
         if view and with_calendar:
-            view.register.refresh(tx, tx.now)
+            view.cache.refresh(tx, tx.now)
         return view
 
     def _follow(self) -> None:
@@ -139,7 +139,7 @@ class FleetCache:
 
     def _take_with_calendar(self, db: Reader) -> tuple[_View, float]:
         view, now = self._take(db), self._ledger.clock()
-        view.register.refresh(db, now)
+        view.cache.refresh(db, now)
         return view, now
 
     def _take(self, db: Reader) -> _View:
@@ -153,7 +153,7 @@ class FleetCache:
         if held is None or dropped or change is None:
             return None
         had_residents = held.planner.scorer.reads_residents
-        if not held.register.catch_up(db, change):
+        if not held.cache.catch_up(db, change):
             return None
         _read_for_rules(db, held.planner, change.hosts if had_residents else None)
         return held._replace(revision=revision)
@@ -161,10 +161,10 @@ class FleetCache:
     def _load(self, db: Reader, revision: int) -> _View:
         everyone = hosts.get_all(db)
         planner = self._new_planner(everyone)
-        register = LeaseCache(planner.fleet, everyone, planner.pause)
-        register.load(db, self._ledger.clock())
+        cache = LeaseCache(planner.fleet, everyone, planner.pause)
+        cache.load(db, self._ledger.clock())
         _read_for_rules(db, planner, None)
-        return _View(planner, register, revision)
+        return _View(planner, cache, revision)
 
 
 def _read_for_rules(db: Reader, planner: Planner, changed: Collection[str] | None) -> None:

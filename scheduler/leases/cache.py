@@ -41,26 +41,26 @@ def signature_of(lease: Lease) -> Hashable:
 class Queues:
     def __init__(self) -> None:
         self.by_project: dict[str, list[Arrival]] = {}
-        self.by_ask: dict[int, dict[str, None]] = {}  # ids
-        self.asks: dict[str, int] = {}  # by id
+        self.by_signature: dict[int, dict[str, None]] = {}  # ids
+        self.signatures: dict[str, int] = {}  # by id
         self._numbers: dict[Hashable, int] = {}
         self._next_number = 0
 
     def add(self, lease: Lease) -> None:
         number = self._numbers.setdefault(signature_of(lease), self._next_number)
         self._next_number += 1
-        self.asks[lease.id] = number
-        self.by_ask.setdefault(number, {})[lease.id] = None
+        self.signatures[lease.id] = number
+        self.by_signature.setdefault(number, {})[lease.id] = None
         insort(self.by_project.setdefault(lease.project_id, []), arrival_order(lease))
 
     def remove(self, lease: Lease) -> None:
-        number = self.asks.pop(lease.id)
-        del self.by_ask[number][lease.id]
-        if not self.by_ask[number]:
-            del self.by_ask[number], self._numbers[signature_of(lease)]
-        line = self.by_project[lease.project_id]
-        del line[bisect_left(line, arrival_order(lease))]
-        if not line:
+        number = self.signatures.pop(lease.id)
+        del self.by_signature[number][lease.id]
+        if not self.by_signature[number]:
+            del self.by_signature[number], self._numbers[signature_of(lease)]
+        queue = self.by_project[lease.project_id]
+        del queue[bisect_left(queue, arrival_order(lease))]
+        if not queue:
             del self.by_project[lease.project_id]
 
 
@@ -83,7 +83,7 @@ class LeaseCache:
         self, fleet: Fleet, all_hosts: list[Host], pause: Callable[[], None] = lambda: None
     ) -> None:
         self.calendar = Calendar(fleet, all_hosts, pause)
-        self.lines = Queues()
+        self.queues = Queues()
         self.leases: dict[str, Lease] = {}
         self.in_state: defaultdict[LeaseState, dict[str, Lease]] = defaultdict(dict)
         self.with_slot: set[str] = set()  # of those in line
@@ -168,7 +168,7 @@ class LeaseCache:
             return
         self.in_state[lease.state][lease.id] = lease
         if lease.state in IN_LINE:
-            self.lines.add(lease)
+            self.queues.add(lease)
             if lease.due_at is not None:
                 self.with_due_time.add(lease.id)
             if self.calendar.bookings_of(lease.id):
@@ -198,12 +198,12 @@ class LeaseCache:
         blocked = blockers.of_leases(db, some)
         names: set[str] = set()
         for lease in some:
-            pieces = [
+            entries = [
                 *claim_entries(lease, held.get(lease.id, ())),
                 *_booking_entries(booked[lease.id]),
             ]
-            if pieces or lease.state not in CLOSED:
-                names |= self.calendar.put(lease.id, pieces)
+            if entries or lease.state not in CLOSED:
+                names |= self.calendar.put(lease.id, entries)
                 self._note(lease, blocked.get(lease.id))
             else:
                 names |= self._forget(lease.id)
@@ -216,13 +216,13 @@ class LeaseCache:
             return set()
         self.unreviewed.update(names)
         planned, found = self.calendar.uncommitted.claims, set()
-        pieces = (p for name in names for p in self.calendar.on_host(name) if not p.booked)
-        stored = [piece for piece in pieces if piece.claim.server_id not in planned]
+        entries = (e for name in names for e in self.calendar.on_host(name) if not e.booked)
+        stored = [entry for entry in entries if entry.claim.server_id not in planned]
         for start in range(0, len(stored), _ROWS_AT_ONCE):
             self.calendar.pause()
             some = stored[start : start + _ROWS_AT_ONCE]
-            real = set(claims.of_servers(db, {piece.claim.server_id for piece in some}))
-            found |= {piece.lease_id for piece in some if piece.claim not in real}
+            real = set(claims.of_servers(db, {entry.claim.server_id for entry in some}))
+            found |= {entry.lease_id for entry in some if entry.claim not in real}
         return found
 
     def _using(self, blocker_ids: Collection[str]) -> list[str]:
@@ -245,7 +245,7 @@ class LeaseCache:
             self.with_slot.discard(lease_id)
             self.with_due_time.discard(lease_id)
             if former.state in IN_LINE:
-                self.lines.remove(former)
+                self.queues.remove(former)
 
 
 def _has_only_filled(before: Host | None, host: Host) -> bool:

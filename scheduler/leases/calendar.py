@@ -50,13 +50,13 @@ class Calendar:
         return self._by_lease.get(lease_id, [])
 
     def bookings_of(self, lease_id: str) -> list[Entry]:
-        return [piece for piece in self.of_lease(lease_id) if piece.booked]
+        return [entry for entry in self.of_lease(lease_id) if entry.booked]
 
     def claims_of(self, lease_id: str) -> list[Entry]:
-        return [piece for piece in self.of_lease(lease_id) if not piece.booked]
+        return [entry for entry in self.of_lease(lease_id) if not entry.booked]
 
     def on_host(self, name: str) -> list[Entry]:
-        return [piece for some in self._by_host.get(name, {}).values() for piece in some]
+        return [entry for some in self._by_host.get(name, {}).values() for entry in some]
 
     def leases_on(self, names: Iterable[str]) -> set[str]:
         return {id_ for name in names for id_ in self._by_host.get(name, ())}
@@ -67,28 +67,28 @@ class Calendar:
     def is_booked(self, name: str) -> bool:
         return name in self._bookings
 
-    def put(self, lease_id: str, pieces: list[Entry]) -> set[str]:
+    def put(self, lease_id: str, entries: list[Entry]) -> set[str]:
         """In place of the lease's others. Returns the hosts that `show` must be told of."""
-        former, new = _pieces_by_host(self._by_lease.pop(lease_id, [])), _pieces_by_host(pieces)
-        if pieces:
-            self._by_lease[lease_id] = pieces
+        former, new = _entries_by_host(self._by_lease.pop(lease_id, [])), _entries_by_host(entries)
+        if entries:
+            self._by_lease[lease_id] = entries
         changed = [name for name in former | new if former.get(name) != new.get(name)]
         for name in changed:
             here = self._by_host.setdefault(name, {})
-            for piece in here.pop(lease_id, ()):
-                self._count(piece, -1)
-            for piece in new.get(name, ()):
-                self._count(piece, 1)
+            for entry in here.pop(lease_id, ()):
+                self._count(entry, -1)
+            for entry in new.get(name, ()):
+                self._count(entry, 1)
             if name in new:
                 here[lease_id] = new[name]
             elif not here:
                 del self._by_host[name]
         return set(changed)
 
-    def change(self, lease_id: str, pieces: list[Entry], taken: Collection[Claim] = ()) -> None:
+    def change(self, lease_id: str, entries: list[Entry], taken: Collection[Claim] = ()) -> None:
         """As `put`, with the claims that were stored just now, and shown at once."""
         self.take(taken)
-        self.show(self.put(lease_id, pieces))
+        self.show(self.put(lease_id, entries))
 
     def take(self, taken: Collection[Claim], sign: int = 1) -> None:
         """Claims that its hosts were read without. A sign of -1 undoes that."""
@@ -112,10 +112,10 @@ class Calendar:
         self.hosts[host.name] = replace(host, shared_disk_mb=shared)
 
     @contextmanager
-    def supposing(self, pieces: Mapping[str, list[Entry]]) -> Iterator[None]:
+    def supposing(self, entries: Mapping[str, list[Entry]]) -> Iterator[None]:
         """As if these leases had these pieces."""
-        former = {lease_id: self.of_lease(lease_id) for lease_id in pieces}
-        self._put_all(pieces)
+        former = {lease_id: self.of_lease(lease_id) for lease_id in entries}
+        self._put_all(entries)
         try:
             yield
         finally:
@@ -212,9 +212,9 @@ class Calendar:
             used, held = Load(host.used, host.held).plus(claim, sign)
             self.hosts[host.name] = replace(host, used=used, held=held, claims=host.claims + sign)
 
-    def _put_all(self, pieces: Mapping[str, list[Entry]]) -> None:
+    def _put_all(self, entries: Mapping[str, list[Entry]]) -> None:
         names: set[str] = set()
-        for lease_id, some in pieces.items():
+        for lease_id, some in entries.items():
             self.pause()
             names |= self.put(lease_id, some)
         self.show(names)
@@ -275,21 +275,21 @@ class Calendar:
         )
         return True
 
-    def _count(self, piece: Entry, sign: int) -> None:
-        name = piece.claim.host
-        if not piece.disk_stays:
-            self._fleet.pools.count(piece.claim, piece.start, piece.end, sign)
-        if piece.booked or piece.end != FOREVER:
+    def _count(self, entry: Entry, sign: int) -> None:
+        name = entry.claim.host
+        if not entry.disk_stays:
+            self._fleet.pools.count(entry.claim, entry.start, entry.end, sign)
+        if entry.booked or entry.end != FOREVER:
             profile = self._profiles.get(name) or self._profiles.setdefault(name, Profile())
-            profile.count(piece, sign)
+            profile.count(entry, sign)
             if not profile:
                 del self._profiles[name]
-        if piece.booked:
+        if entry.booked:
             _add(self._bookings, name, sign)
-        if piece.end != FOREVER:
-            _add(self.ends.setdefault(piece.end, Counter()), name, sign)
-            if not self.ends[piece.end]:
-                del self.ends[piece.end]
+        if entry.end != FOREVER:
+            _add(self.ends.setdefault(entry.end, Counter()), name, sign)
+            if not self.ends[entry.end]:
+                del self.ends[entry.end]
 
 
 def by_host(claims: Iterable[Claim]) -> dict[str, list[Claim]]:
@@ -299,10 +299,10 @@ def by_host(claims: Iterable[Claim]) -> dict[str, list[Claim]]:
     return found
 
 
-def _pieces_by_host(pieces: Iterable[Entry]) -> dict[str, list[Entry]]:
+def _entries_by_host(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
     found: dict[str, list[Entry]] = {}
-    for piece in pieces:
-        found.setdefault(piece.claim.host, []).append(piece)
+    for entry in entries:
+        found.setdefault(entry.claim.host, []).append(entry)
     return found
 
 

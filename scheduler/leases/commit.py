@@ -33,104 +33,104 @@ class Commit:
     def __init__(
         self,
         ledger: Ledger,
-        mirror: FleetCache,
+        fleet_cache: FleetCache,
         planned: Context,
         resume: Callable[[Reader, Planner, LeaseCache], Context],
     ) -> None:
-        self._ledger, self._mirror, self._resume = ledger, mirror, resume
-        self._register: LeaseCache = planned.register
-        self._entries: LeasePlan = planned.entries
+        self._ledger, self._fleet_cache, self._resume = ledger, fleet_cache, resume
+        self._cache: LeaseCache = planned.cache
+        self._plan: LeasePlan = planned.plan
         self._unjudged: set[str] = set()  # hosts
         self._unfit: dict[str, set[str]] = {}  # by reservation, its hosts
         self.is_whole = True  # no change of a lease's row was given up
 
     def run(self, start_by: float) -> bool:
         """Whether it was stored. A lease's time runs from its plan, so that must not be too old."""
-        entries = self._entries
+        plan = self._plan
         for _ in range(_ROUNDS):
             revision = None
-            with self._mirror.lease_transaction() as (tx, planner, register):
-                at = self._resume(tx, planner, register)
-                if not self._absorb(at) or (entries.starts and tx.now > start_by):
+            with self._fleet_cache.lease_transaction() as (tx, planner, cache):
+                ctx = self._resume(tx, planner, cache)
+                if not self._absorb(ctx) or (plan.starts and tx.now > start_by):
                     return False
                 if len(self._unjudged) <= _MOST_HOSTS:
-                    if not self._judge(at):
+                    if not self._judge(ctx):
                         return False
                     if not self._unfit:
                         first, later = self._rows(tx.now)
-                        entries.store(tx, first)
+                        plan.store(tx, first)
                         revision = tx.revision
             if revision is not None:
                 self._store_victims(later, tx.revision)
                 return True
-            with self._mirror.planning() as (db, _now, planner, register):
-                at = self._resume(db, planner, register)
-                if not (self._absorb(at) and self._judge(at) and self._mend(at)):
+            with self._fleet_cache.planning() as (db, _now, planner, cache):
+                ctx = self._resume(db, planner, cache)
+                if not (self._absorb(ctx) and self._judge(ctx) and self._mend(ctx)):
                     return False
         return False
 
-    def _absorb(self, at: Context) -> bool:
+    def _absorb(self, ctx: Context) -> bool:
         """Take note of what the register has read since. False if that voids the plan."""
-        register, entries = self._register, self._entries
-        if at.register is not register or register.changes is None:
+        cache, plan = self._cache, self._plan
+        if ctx.cache is not cache or cache.changes is None:
             return False
-        (names, ids), register.changes = register.changes, Changes(set(), set())
-        if register.calendar.uncommitted.has_lost_pins or not ids.isdisjoint(entries.decided):
+        (names, ids), cache.changes = cache.changes, Changes(set(), set())
+        if cache.calendar.uncommitted.has_lost_pins or not ids.isdisjoint(plan.decided):
             return False
-        names = register.calendar.affected_by(names, entries.now)
-        for id_ in ids & entries.former.keys():
-            del entries.former[id_]  # the register has the ledger's row again
+        names = cache.calendar.affected_by(names, plan.now)
+        for id_ in ids & plan.former.keys():
+            del plan.former[id_]  # the register has the ledger's row again
             self.is_whole = False
-        for id_ in register.calendar.leases_on(names) & entries.former.keys() - entries.decided:
-            if _stays_longer(entries.former[id_], register.leases[id_]):
-                names |= entries.take_back(id_)
+        for id_ in cache.calendar.leases_on(names) & plan.former.keys() - plan.decided:
+            if _stays_longer(plan.former[id_], cache.leases[id_]):
+                names |= plan.take_back(id_)
                 self.is_whole = False
         self._unjudged |= names
         return True
 
-    def _judge(self, at: Context) -> bool:
+    def _judge(self, ctx: Context) -> bool:
         """False if anything but a reservation's booking has lost its room."""
-        entries, calendar = self._entries, self._register.calendar
+        plan, calendar = self._plan, self._cache.calendar
         names, self._unjudged = self._unjudged, set()
         if not names:
             return True
-        for id_ in sorted(entries.decided - entries.closed.keys()):
-            lease, start = self._register.leases[id_], entries.starts.get(id_)
+        for id_ in sorted(plan.decided - plan.closed.keys()):
+            lease, start = self._cache.leases[id_], plan.starts.get(id_)
             if start:
                 claims, end = start.taken, calendar.claims_of(id_)[0].end
-                window = Window(entries.now, end, at_once=True)
+                window = Window(plan.now, end, at_once=True)
             elif booked := calendar.bookings_of(id_):
-                claims = [piece.claim for piece in booked]
-                window = Window(max(entries.now, booked[0].start), booked[0].end)
+                claims = [entry.claim for entry in booked]
+                window = Window(max(plan.now, booked[0].start), booked[0].end)
             else:
                 continue
             if not recheck.depends_on_others(lease):
                 claims = [claim for claim in claims if claim.host in names]
             asking = start.waiting if start else lease
-            if unfit := recheck.unfit_hosts(at.fitter, asking, claims, window, bool(start)):
+            if unfit := recheck.unfit_hosts(ctx.fitter, asking, claims, window, bool(start)):
                 if lease.state is not LeaseState.RESERVED:
                     return False
                 self._unfit.setdefault(id_, set()).update(unfit)
         staying = {
-            piece.claim.host
-            for id_ in calendar.leases_on(names) & entries.former.keys()
-            for piece in calendar.claims_of(id_)
-            if piece.disk_stays and self._register.leases[id_].ends_at is not None
+            entry.claim.host
+            for id_ in calendar.leases_on(names) & plan.former.keys()
+            for entry in calendar.claims_of(id_)
+            if entry.disk_stays and self._cache.leases[id_].ends_at is not None
         }
-        return not calendar.short_of_disk(staying & names, Window(entries.now, FOREVER))
+        return not calendar.short_of_disk(staying & names, Window(plan.now, FOREVER))
 
-    def _mend(self, at: Context) -> bool:
-        register = self._register
+    def _mend(self, ctx: Context) -> bool:
+        cache = self._cache
         for id_, names in sorted(self._unfit.items()):
-            with at.fitter.working_on(lease := register.leases[id_]):
+            with ctx.fitter.working_on(lease := cache.leases[id_]):
                 try:
-                    if not reservations.rebook(at, lease, names):
+                    if not reservations.rebook(ctx, lease, names):
                         return False
                 except OverLimit:
                     return False
-            for other in sorted(register.calendar.leases_on(names)):
-                if preemption.is_planned(lease := register.leases[other]):
-                    preemption.reconsider(at, lease)
+            for other in sorted(cache.calendar.leases_on(names)):
+                if preemption.is_planned(lease := cache.leases[other]):
+                    preemption.reconsider(ctx, lease)
         self._unfit.clear()
         return True
 
@@ -140,15 +140,15 @@ class Commit:
         A reservation with many victims is stored first, which keeps everyone out of its room. It is
         at risk until its victims are too, so after a crash the next scheduler finishes the job.
         """
-        entries, current = self._entries, self._register.leases
+        plan, current = self._plan, self._cache.leases
         victims = (
             id_
-            for id_, former in entries.former.items()
+            for id_, former in plan.former.items()
             if former.state is LeaseState.RUNNING and not _stays_longer(former, current[id_])
         )
         later = {id_: current[id_] for id_ in islice(victims, MOST_VICTIMS, None)}
-        first = {id_: current[id_] for id_ in entries.former if id_ not in later}
-        for id_ in sorted(entries.preempting) if later else ():
+        first = {id_: current[id_] for id_ in plan.former if id_ not in later}
+        for id_ in sorted(plan.preempting) if later else ():
             if current[id_].state is LeaseState.RESERVED:
                 later[id_] = current[id_]
                 first[id_] = replace(current[id_], fault=Fault(message=_MAKING_ROOM, at=now))
@@ -158,7 +158,7 @@ class Commit:
         """If another has changed one of these leases meanwhile, the rest is planned afresh."""
         unstored = {lease.id for lease in rows}
         for start in range(0, len(rows), MOST_VICTIMS):
-            self._register.calendar.pause()
+            self._cache.calendar.pause()
             with self._ledger.transaction() as tx:
                 if _has_changed(tx, revision, unstored):
                     self.is_whole = False

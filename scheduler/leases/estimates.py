@@ -15,7 +15,7 @@ from scheduler.leases.timeline import Entry
 
 
 def of_leases(
-    register: LeaseCache,
+    cache: LeaseCache,
     fitter: Fitter,
     shares: FairShare,
     ids: Collection[str],
@@ -23,22 +23,22 @@ def of_leases(
     in_time: Callable[[], bool],
 ) -> dict[str, Estimate]:
     """Starts are estimated by booking the queue in its order, for as far as there is time."""
-    calendar, found = register.calendar, {}
-    for id_ in register.in_state[LeaseState.RESERVED].keys() & set(ids):
-        lease = register.leases[id_]
+    calendar, found = cache.calendar, {}
+    for id_ in cache.in_state[LeaseState.RESERVED].keys() & set(ids):
+        lease = cache.leases[id_]
         found[id_] = Estimate(expected_start=lease.terms.start, firm=not lease.at_risk)
-    wanted = {i for i in ids if i in register.leases and register.leases[i].state in IN_LINE}
+    wanted = {i for i in ids if i in cache.leases and cache.leases[i].state in IN_LINE}
     with ExitStack() as supposed:
         not_before, foreseeable = fitter.now, True
-        for position, lease in enumerate(_queue(register, shares) if wanted else (), 1):
+        for position, lease in enumerate(_queue(cache, shares) if wanted else (), 1):
             calendar.pause()
             booked = calendar.bookings_of(lease.id)
             start = booked[0].start if booked else None
             if not booked and foreseeable and in_time() and (slot := _slot(fitter, lease)):
                 start, end, _ = slot.window
-                pieces = [Entry(lease.id, seat.claim, start, end) for seat in slot.seats]
+                entries = [Entry(lease.id, seat.claim, start, end) for seat in slot.seats]
                 held = calendar.claims_of(lease.id)
-                supposed.enter_context(calendar.supposing({lease.id: held + pieces}))
+                supposed.enter_context(calendar.supposing({lease.id: held + entries}))
             if start is None:
                 foreseeable &= backfill and (lease.holds_until or 0.0) <= fitter.now
             else:
@@ -54,13 +54,13 @@ def of_leases(
     return found
 
 
-def explained(fitter: Fitter, lease: Lease, prospect: Estimate) -> Estimate:
+def explained(fitter: Fitter, lease: Lease, estimate: Estimate) -> Estimate:
     if lease.state is LeaseState.RESERVED:
         early = fitter.now < (lease.terms.start or 0.0)
         usual = "It waits for its start." if early else "It waits for earlier guests to go."
-        return replace(prospect, waits_for=lease.fault.message if lease.fault else usual)
+        return replace(estimate, waits_for=lease.fault.message if lease.fault else usual)
     window, shortage = run_from(lease, fitter.now, at_once=True), None
-    disks = [piece.claim for piece in fitter.calendar.claims_of(lease.id)]
+    disks = [entry.claim for entry in fitter.calendar.claims_of(lease.id)]
     with fitter.set_aside(lease):
         if fitter.seats(lease, window):
             sentence = "There is room for it, but it would delay the head of the queue."
@@ -76,9 +76,9 @@ def explained(fitter: Fitter, lease: Lease, prospect: Estimate) -> Estimate:
         else:
             shortage = fitter.refusal(lease, window, lambda: False)
             sentence = _waiting_for(shortage)
-    if ahead := (prospect.position or 1) - 1:
+    if ahead := (estimate.position or 1) - 1:
         sentence += f" {ahead} {'lease is' if ahead == 1 else 'leases are'} ahead of it."
-    return replace(prospect, waits_for=sentence, shortage=shortage)
+    return replace(estimate, waits_for=sentence, shortage=shortage)
 
 
 def _waiting_for(shortage: Refusal | None) -> str:
@@ -86,18 +86,18 @@ def _waiting_for(shortage: Refusal | None) -> str:
     return f"It waits for room.{reason}"
 
 
-def _queue(register: LeaseCache, shares: FairShare) -> Iterator[Lease]:
+def _queue(cache: LeaseCache, shares: FairShare) -> Iterator[Lease]:
     """In the order in which they would start, if no other lease ended meanwhile."""
 
-    def line_of(project_id: str) -> Iterator[Lease]:
-        ids = (id_ for _, id_ in register.lines.by_project[project_id])
-        return (register.leases[id_] for id_ in ids if id_ not in register.with_slot)
+    def queue_of(project_id: str) -> Iterator[Lease]:
+        ids = (id_ for _, id_ in cache.queues.by_project[project_id])
+        return (cache.leases[id_] for id_ in ids if id_ not in cache.with_slot)
 
-    for lease in (register.leases[id_] for id_ in sorted(register.with_slot)):
+    for lease in (cache.leases[id_] for id_ in sorted(cache.with_slot)):
         shares.rank(lease)
         shares.charge(lease)
         yield lease
-    for lease in shares.in_turn({each: line_of(each) for each in register.lines.by_project}):
+    for lease in shares.in_turn({each: queue_of(each) for each in cache.queues.by_project}):
         shares.charge(lease)
         yield lease
 

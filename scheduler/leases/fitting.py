@@ -57,9 +57,9 @@ def seat_of(placement: Placement) -> Seat:
     )
 
 
-def _avoiding(demand: RequestSpec, names: tuple[str, ...]) -> RequestSpec:
+def _avoiding(req_spec: RequestSpec, names: tuple[str, ...]) -> RequestSpec:
     retry = Retry(failed_hosts=names, named_hosts=(), last_failure="")
-    return replace(demand, retry=retry) if names else demand
+    return replace(req_spec, retry=retry) if names else req_spec
 
 
 class Fitter:
@@ -78,59 +78,57 @@ class Fitter:
         self._db, self.built_only, self.working_on = db, built_only, working_on
         self.planner, self.calendar, self.now = planner, calendar, now
         self._aside: dict[str, Counter[str]] = {}
-        self._surroundings: dict[Hashable, AffinityInfo] = {}
+        self._affinities: dict[Hashable, AffinityInfo] = {}
 
     @contextmanager
     def set_aside(self, lease: Lease, names: Container[str] | None = None) -> Iterator[None]:
         """Its bookings on these hosts, or on all."""
-        pieces = self.calendar.of_lease(lease.id)
-        aside = [p.booked and (names is None or p.claim.host in names) for p in pieces]
-        self._aside[lease.id] = Counter(piece.claim.host for piece in compress(pieces, aside))
-        kept = [piece for piece, is_aside in zip(pieces, aside, strict=True) if not is_aside]
+        entries = self.calendar.of_lease(lease.id)
+        aside = [e.booked and (names is None or e.claim.host in names) for e in entries]
+        self._aside[lease.id] = Counter(entry.claim.host for entry in compress(entries, aside))
+        kept = [entry for entry, is_aside in zip(entries, aside, strict=True) if not is_aside]
         with self.calendar.supposing({lease.id: kept} if any(aside) else {}):
             yield
         del self._aside[lease.id]
 
-    def demand(self, lease: Lease) -> tuple[RequestSpec, Counter[str]]:
-        around = self._around(lease)
-        demand = self._demand(lease, around)
-        if around.unsettled(demand, self.planner.fleet):
-            return demand, Counter(_NOWHERE)
-        members = around.members(demand)
-        if self.built_only or not demand.group:
-            return demand, members
-        planned = self.calendar.uncommitted.members.get(demand.group.id, Counter())
-        return demand, members + planned - self._aside.get(lease.id, Counter())
+    def req_spec(self, lease: Lease) -> tuple[RequestSpec, Counter[str]]:
+        affinity = self._affinity(lease)
+        req_spec = self._req_spec(lease, affinity)
+        if affinity.unsettled(req_spec, self.planner.fleet):
+            return req_spec, Counter(_NOWHERE)
+        members = affinity.members(req_spec)
+        if self.built_only or not req_spec.group:
+            return req_spec, members
+        planned = self.calendar.uncommitted.members.get(req_spec.group.id, Counter())
+        return req_spec, members + planned - self._aside.get(lease.id, Counter())
 
     def unsettled(self, lease: Lease) -> list[Move]:
         """The moves that leave it open where its affinity group will be."""
         if lease.group_id is None:
             return []
-        around = self._around(lease)
-        return around.unsettled(self._demand(lease, around), self.planner.fleet)
+        affinity = self._affinity(lease)
+        return affinity.unsettled(self._req_spec(lease, affinity), self.planner.fleet)
 
-    def _around(self, lease: Lease) -> AffinityInfo:
+    def _affinity(self, lease: Lease) -> AffinityInfo:
         hints = lease.spec.hints
-        if (
-            key := (lease.group_id, hints.same_host, hints.different_host)
-        ) not in self._surroundings:
+        if (key := (lease.group_id, hints.same_host, hints.different_host)) not in self._affinities:
             found = AffinityInfo(self._db, [lease.group_id], [lease.spec], self.built_only)
-            self._surroundings[key] = found
-        return self._surroundings[key]
+            self._affinities[key] = found
+        return self._affinities[key]
 
-    def _demand(self, lease: Lease, around: AffinityInfo) -> RequestSpec:
+    def _req_spec(self, lease: Lease, affinity: AffinityInfo) -> RequestSpec:
         hints, planned = lease.spec.hints, self.calendar.uncommitted.claims
         named = (*hints.same_host, *hints.different_host)
-        whereabouts = around.whereabouts | {i: [planned[i].host] for i in named if i in planned}
+        hinted_hosts = affinity.hinted_hosts | {i: [planned[i].host] for i in named if i in planned}
         requeued = lease.preemptions and lease.state is LeaseState.QUEUED
         return RequestSpec(
             spec=lease.spec,
             project_id=lease.project_id,
             count=lease.count,
             min_count=lease.count,
-            group=around.groups.get(lease.group_id or ""),
-            same_hosts=hosts_of(hints.same_host, whereabouts),
-            different_hosts=hosts_of(hints.different_host, whereabouts),
+            group=affinity.groups.get(lease.group_id or ""),
+            same_hosts=hosts_of(hints.same_host, hinted_hosts),
+            different_hosts=hosts_of(hints.different_host, hinted_hosts),
             uncleared=scheduling.uncleared_for_any(self._db, lease.reservation_id)
             if requeued
             else (),
@@ -139,11 +137,11 @@ class Fitter:
     def seats(self, lease: Lease, window: Window, avoid: tuple[str, ...] = ()) -> list[Seat] | None:
         if lease.state is LeaseState.SUSPENDED:
             return self._seats_to_wake(lease, window, avoid)
-        demand, members = self.demand(lease)
-        demand = _avoiding(demand, avoid)
+        req_spec, members = self.req_spec(lease)
+        req_spec = _avoiding(req_spec, avoid)
         with self.calendar.during(window):
             try:
-                placed = self.planner.plan(demand, members)
+                placed = self.planner.plan(req_spec, members)
             except Exception:  # one lease must not stop them all
                 LOG.exception("A placement rule failed")
                 return None
@@ -157,7 +155,7 @@ class Fitter:
             return self._seats_to_wake(lease, self.this_instant, ()) is not None
         planner = self.planner
         try:
-            request = planner.request(*self.demand(lease))
+            request = planner.request(*self.req_spec(lease))
             room = planner.scorer.room(request, planner.scorer.scores(request), lease.count)
         except Exception:
             LOG.debug("A rule failed in a trial", exc_info=True)
@@ -171,10 +169,10 @@ class Fitter:
     def room_when_empty(self, lease: Lease) -> dict[str, int]:
         """At most how many of its servers each host could take, of those that are well."""
         if lease.state is LeaseState.SUSPENDED:
-            return Counter(piece.claim.host for piece in self.calendar.claims_of(lease.id))
+            return Counter(entry.claim.host for entry in self.calendar.claims_of(lease.id))
         vacant, hosts = self.planner.vacant(), self.planner.fleet.everyone
         try:
-            request = vacant.request(*self.demand(lease))
+            request = vacant.request(*self.req_spec(lease))
             room = vacant.scorer.room(request, vacant.scorer.scores(request), lease.count)
         except Exception:
             LOG.debug("A rule failed in a trial", exc_info=True)
@@ -189,7 +187,7 @@ class Fitter:
         room = self.room_when_empty(lease)
         if lease.state is LeaseState.SUSPENDED or sum(room.values()) < lease.count:
             return sorted(room) if lease.state is LeaseState.SUSPENDED else []
-        fleet, (demand, members) = self.planner.fleet, self.demand(lease)
+        fleet, (req_spec, members) = self.planner.fleet, self.req_spec(lease)
         hosts = fleet.subset([fleet.rows[name] for name in room])
         in_use = np.max([1 - hosts.spare(r) / hosts.whole(r).clip(min=1) for r in range(3)], axis=0)
         names = list(room)
@@ -198,7 +196,7 @@ class Fitter:
         vacant = self.planner.vacant()
         while True:  # a group may need more hosts to choose from than its servers fill
             others = tuple(fleet.rows.keys() - nearest[:count])
-            placed = vacant.plan(_avoiding(demand, others), members)
+            placed = vacant.plan(_avoiding(req_spec, others), members)
             chosen = sorted({placement.host for placement in placed})
             vacant.undo(placed)
             if chosen or count >= len(nearest):
@@ -224,14 +222,14 @@ class Fitter:
         return None
 
     def refusal(self, lease: Lease, window: Window, in_time: Callable[[], bool]) -> Refusal | None:
-        demand, members = self.demand(lease)
+        req_spec, members = self.req_spec(lease)
         if unsettled := self.unsettled(lease):
-            return group_unsettled(self.planner.fleet, demand, len(unsettled))
+            return group_unsettled(self.planner.fleet, req_spec, len(unsettled))
         finder = ConflictFinder(self._db, self.planner, self.calendar, window)
-        booking = finder.find(demand, members, in_time)
+        booking = finder.find(req_spec, members, in_time)
         with self.calendar.during(window):
-            advice = diagnose(self.planner, demand, members, in_time, booking=booking)
-            decision = decide(self.planner, demand, members, advice)
+            diagnosis = diagnose(self.planner, req_spec, members, in_time, booking=booking)
+            decision = decide(self.planner, req_spec, members, diagnosis)
             self.planner.undo(decision.placed)
         return decision.refusal
 
@@ -239,16 +237,16 @@ class Fitter:
         """Why it would not fit even if every host were empty and well."""
         if not len(self.planner.fleet):
             return None
-        vacant, demand = self.planner.vacant(), self.demand(lease)[0]
-        demand = replace(demand, different_hosts=(), uncleared=())
-        decision = decide(vacant, demand, {}, Diagnosis(Outlook.NEVER))
+        vacant, req_spec = self.planner.vacant(), self.req_spec(lease)[0]
+        req_spec = replace(req_spec, different_hosts=(), uncleared=())
+        decision = decide(vacant, req_spec, {}, Diagnosis(Outlook.NEVER))
         vacant.undo(decision.placed)
         return decision.refusal
 
     def _openings(self, lease: Lease, before: float) -> Iterator[float]:
         """The times from which the amounts would fit. A host gains room only at one of its ends."""
         calendar, usable = self.calendar, set(self.room_when_empty(lease))
-        need = self.demand(lease)[0].shape.amounts
+        need = self.req_spec(lease)[0].shape.amounts
         if lease.state is LeaseState.SUSPENDED:
             need = replace(need, disk_mb=0)
         room: dict[str, int] = {}
@@ -297,7 +295,7 @@ class Fitter:
 
     def _claims_to_wake(self, lease: Lease) -> list[Claim]:
         """What its servers lack. A guest's domain names its pins and pages, so it needs those."""
-        held = [piece.claim for piece in self.calendar.claims_of(lease.id)]
+        held = [entry.claim for entry in self.calendar.claims_of(lease.id)]
         spec, cpu_milli = lease.spec, RequestSpec(spec=lease.spec).shape.amounts.cpu_milli
         ids = [claim.server_id for claim in held] if spec.needs.numa else []
         fits, lacking = claim_rows.former_fits(self._db, ids), []

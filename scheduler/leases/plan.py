@@ -71,9 +71,9 @@ class Start(NamedTuple):
 
 
 class LeasePlan:
-    def __init__(self, db: Reader, register: LeaseCache, now: float) -> None:
+    def __init__(self, db: Reader, cache: LeaseCache, now: float) -> None:
         self.db, self.now = db, now
-        self._register, self._calendar = register, register.calendar
+        self._cache, self._calendar = cache, cache.calendar
         self.former: dict[str, Lease] = {}  # of each lease that has changed, as the ledger has it
         self.former_bookings: dict[str, list[Entry]] = {}
         self.starts: dict[str, Start] = {}
@@ -103,18 +103,18 @@ class LeasePlan:
         return [start.waiting for start in self.starts.values()]
 
     def update(self, lease: Lease, **changes: Any) -> Lease:
-        lease = self._register.leases[lease.id]
+        lease = self._cache.leases[lease.id]
         if any(getattr(lease, name) != value for name, value in changes.items()):
             self.former.setdefault(lease.id, lease)
             lease = replace(lease, updated_at=self.now, **changes)
-            self._register.note(lease)
+            self._cache.note(lease)
         return lease
 
     def book(self, lease: Lease, slot: Slot | None, kept: Collection[Entry] = ()) -> None:
         """In place of what it had booked, but for the pieces that are `kept`."""
         former, new = self._calendar.bookings_of(lease.id), []
         if slot is not None:
-            staying = {piece.claim.server_id for piece in kept}
+            staying = {entry.claim.server_id for entry in kept}
             ids = [id_ for id_ in self._server_ids(lease) if id_ not in staying]
             start, end, _ = slot.window
             new = [Entry(lease.id, claim, start, end) for claim in self._name(ids, slot.seats)]
@@ -123,7 +123,7 @@ class LeasePlan:
         if lease.state is not LeaseState.SUSPENDED:
             self._move_members(lease, _claims(former), _claims([*kept, *new]))
         self._calendar.change(lease.id, [*self._calendar.claims_of(lease.id), *kept, *new])
-        self._register.note(self._register.leases[lease.id])
+        self._cache.note(self._cache.leases[lease.id])
 
     def start(
         self, lease: Lease, seats: Sequence[Seat], end: float, eviction: Eviction | None = None
@@ -157,7 +157,7 @@ class LeasePlan:
         names: set[str] = set()
         for lease_id, eviction in planned.items():
             self._calendar.pause()
-            lease = self._register.leases[lease_id]
+            lease = self._cache.leases[lease_id]
             due_at = eviction.begin_at if eviction else lease.ends_at
             names |= self._put_claims(self.update(lease, eviction=eviction, due_at=due_at))
         self._calendar.show(names)
@@ -177,7 +177,7 @@ class LeasePlan:
 
     def take_back(self, lease_id: str) -> set[str]:
         """Undo the change of a running lease's eviction. Returns the hosts that this bears on."""
-        self._register.note(lease := self.former.pop(lease_id))
+        self._cache.note(lease := self.former.pop(lease_id))
         self._calendar.show(names := self._put_claims(lease))
         return names
 
@@ -201,13 +201,13 @@ class LeasePlan:
         for id_, start in self.starts.items():
             LOG.info("Lease %s %s", id_, "starts" if start.held is start.taken else "wakes")
         for id_, fault in self.closed.items():
-            state = self._register.leases[id_].state
+            state = self._cache.leases[id_].state
             LOG.info("Lease %s is %s: %s %s", id_, state, fault.message, fault.detail)
 
     def release(self) -> None:
         """Stored or not, all of it is read back from the ledger before the register's next use."""
-        self._register.stale |= {*self.former, *self.former_bookings}
-        self._register.outdated |= {c.host for c in self._calendar.uncommitted.claims.values()}
+        self._cache.stale |= {*self.former, *self.former_bookings}
+        self._cache.outdated |= {c.host for c in self._calendar.uncommitted.claims.values()}
         self._calendar.uncommitted.clear()
 
     def _store_bookings(self, tx: Transaction) -> None:
@@ -216,9 +216,9 @@ class LeasePlan:
         for id_, former in self.former_bookings.items():
             booked = self._calendar.bookings_of(id_)
             same = set(former).intersection(booked) if former and booked else set()
-            dropped += (piece.claim.server_id for piece in former if piece not in same)
+            dropped += (entry.claim.server_id for entry in former if entry not in same)
             added += (
-                Booking(id_, p.start, _finite(p.end), p.claim) for p in booked if p not in same
+                Booking(id_, e.start, _finite(e.end), e.claim) for e in booked if e not in same
             )
         bookings.drop_of_servers(tx, dropped)
         bookings.add(tx, added)
@@ -252,7 +252,7 @@ class LeasePlan:
 
     def _server_ids(self, lease: Lease) -> list[str]:
         if len(booked := self._calendar.bookings_of(lease.id)) == lease.count:
-            return [piece.claim.server_id for piece in booked]
+            return [entry.claim.server_id for entry in booked]
         found = leases.servers_of(self.db, [lease])[lease.id]
         return [server.id for server in found if server.task is not Task.DELETING]
 
@@ -266,8 +266,8 @@ class LeasePlan:
         return [replace(seat.claim, server_id=id_) for id_, seat in pairs.items()]
 
 
-def _claims(pieces: Iterable[Entry]) -> list[Claim]:
-    return [piece.claim for piece in pieces]
+def _claims(entries: Iterable[Entry]) -> list[Claim]:
+    return [entry.claim for entry in entries]
 
 
 def _begun(server: Server, task: Task, host: str, now: float) -> Server:
@@ -285,8 +285,8 @@ HANDOVER_SECONDS = 60.0
 
 class Context(NamedTuple):
     now: float
-    register: LeaseCache
+    cache: LeaseCache
     fitter: Fitter
-    entries: LeasePlan
-    policy: LeaseOptions
+    plan: LeasePlan
+    options: LeaseOptions
     in_time: Callable[[], bool]

@@ -25,37 +25,37 @@ _SHORTEST_RUN, _RUN_PER_SUSPENSION = 60.0, 4
 _SHUTDOWN_SECONDS = 60.0
 
 
-def evict(at: Context, victims: Collection[Lease], done_by: float) -> None:
+def evict(ctx: Context, victims: Collection[Lease], done_by: float) -> None:
     """Each is suspended if it can be in time, and else shut down, unless the policy requeues."""
-    calendar, policy = at.register.calendar, at.policy
-    held = {lease.id: [p.claim for p in calendar.claims_of(lease.id)] for lease in victims}
-    saved = _memory_by_host(c for v in victims if policy.may_suspend(v) for c in held[v.id])
+    calendar, options = ctx.cache.calendar, ctx.options
+    held = {lease.id: [e.claim for e in calendar.claims_of(lease.id)] for lease in victims}
+    saved = _memory_by_host(c for v in victims if options.may_suspend(v) for c in held[v.id])
     telling = sum(lease.count for lease in victims) // COMMANDS_A_SECOND
     planned = {}
     for lease in victims:
         calendar.pause()
-        lead = policy.seconds_to_suspend(max((saved[c.host] for c in held[lease.id]), default=0))
-        suspend = policy.may_suspend(lease) and done_by - lead >= at.now
+        lead = options.seconds_to_suspend(max((saved[c.host] for c in held[lease.id]), default=0))
+        suspend = options.may_suspend(lease) and done_by - lead >= ctx.now
         if not suspend:
-            lead = policy.preemption_margin + _SHUTDOWN_SECONDS * policy.keeps_disks
+            lead = options.preemption_margin + _SHUTDOWN_SECONDS * options.keeps_disks
         planned[lease.id] = Eviction(
-            begin_at=max(at.now, done_by - lead - telling),
+            begin_at=max(ctx.now, done_by - lead - telling),
             done_by=done_by,
             suspend=suspend,
-            requeue=not policy.keeps_disks,
+            requeue=not options.keeps_disks,
         )
-    at.entries.evict(planned)
+    ctx.plan.evict(planned)
 
 
 def is_planned(lease: Lease) -> bool:
     return lease.state is LeaseState.RUNNING and lease.eviction is not None
 
 
-def reconsider(at: Context, lease: Lease) -> None:
+def reconsider(ctx: Context, lease: Lease) -> None:
     """Put an eviction off, or call it off, as far as its room is no longer needed."""
-    calendar, eviction = at.register.calendar, lease.eviction
+    calendar, eviction = ctx.cache.calendar, lease.eviction
     assert eviction is not None
-    held = [piece.claim for piece in calendar.claims_of(lease.id)]
+    held = [entry.claim for entry in calendar.claims_of(lease.id)]
     if not eviction.requeue:  # the calendar counts its disks as staying
         held = [replace(claim, amounts=replace(claim.amounts, disk_mb=0)) for claim in held]
     rest = Window(eviction.done_by, FOREVER if lease.ends_at is None else lease.ends_at)
@@ -70,29 +70,29 @@ def reconsider(at: Context, lease: Lease) -> None:
     )
     clash = min((each for each in clashes if each is not None), default=None)
     if clash is None:
-        at.entries.evict({lease.id: None})
+        ctx.plan.evict({lease.id: None})
     elif clash > eviction.done_by:
-        evict(at, [lease], clash)
+        evict(ctx, [lease], clash)
 
 
-def start_in_gap(at: Context, lease: Lease, avoid: tuple[str, ...]) -> bool:
+def start_in_gap(ctx: Context, lease: Lease, avoid: tuple[str, ...]) -> bool:
     """Run a lease that can be suspended until a reservation needs its room."""
-    calendar, whole = at.register.calendar, run_from(lease, at.now, at_once=True)
-    if not at.policy.may_suspend(lease) or not at.register.in_state[LeaseState.RESERVED]:
+    calendar, whole = ctx.cache.calendar, run_from(lease, ctx.now, at_once=True)
+    if not ctx.options.may_suspend(lease) or not ctx.cache.in_state[LeaseState.RESERVED]:
         return False
-    slowest = at.policy.seconds_to_suspend(lease.spec.flavor.memory_mb * lease.count)
-    least = whole._replace(end=at.now + max(_SHORTEST_RUN, _RUN_PER_SUSPENSION * slowest))
-    if least.end >= whole.end or not (seats := at.fitter.seats(lease, least, avoid)):
+    slowest = ctx.options.seconds_to_suspend(lease.spec.flavor.memory_mb * lease.count)
+    least = whole._replace(end=ctx.now + max(_SHORTEST_RUN, _RUN_PER_SUSPENSION * slowest))
+    if least.end >= whole.end or not (seats := ctx.fitter.seats(lease, least, avoid)):
         return False
     claims = [seat.claim for seat in seats]
     until = calendar.first_clash(claims, whole)
-    if until is None or not _disks_can_stay(at, claims, until):
+    if until is None or not _disks_can_stay(ctx, claims, until):
         return False
-    starting = (p for c in claims for p in calendar.on_host(c.host) if p.start == until)
-    if all(piece.lease_id in at.register.with_slot for piece in starting):
+    starting = (e for c in claims for e in calendar.on_host(c.host) if e.start == until)
+    if all(entry.lease_id in ctx.cache.with_slot for entry in starting):
         return False  # only a reservation preempts
-    lead = at.policy.seconds_to_suspend(max(_memory_by_host(claims).values()))
-    at.entries.start(
+    lead = ctx.options.seconds_to_suspend(max(_memory_by_host(claims).values()))
+    ctx.plan.start(
         lease, seats, whole.end, Eviction(begin_at=until - lead, done_by=until, suspend=True)
     )
     return True
@@ -104,9 +104,9 @@ def shortest_run(lease: Lease, now: float) -> Window:
     return whole._replace(end=min(whole.end, now + _SHORTEST_RUN))
 
 
-def _disks_can_stay(at: Context, claims: list[Claim], since: float) -> bool:
+def _disks_can_stay(ctx: Context, claims: list[Claim], since: float) -> bool:
     disks = [Claim("", claim.host, Amounts(disk_mb=claim.amounts.disk_mb)) for claim in claims]
-    return at.register.calendar.first_clash(disks, Window(since, FOREVER)) is None
+    return ctx.cache.calendar.first_clash(disks, Window(since, FOREVER)) is None
 
 
 def _memory_by_host(claims: Iterable[Claim]) -> Counter[str]:
@@ -118,7 +118,7 @@ def _memory_by_host(claims: Iterable[Claim]) -> Counter[str]:
 
 # Chooses the leases that make way for a reservation: as few as will do, and the newest.
 #
-# The choice is made on amounts alone, which are kept for each host and changed one victim at a time.
+# Victims are as few as will do, and the newest.
 # They can only overstate the room, so a plan has the last word.
 
 # The search is exact within these bounds. Past them, the amounts show no victim that can be spared.
@@ -136,12 +136,12 @@ class Choice(NamedTuple):
 class _Scale:
     """Measures hosts and claims in what one server of a demand needs."""
 
-    def __init__(self, demand: RequestSpec, disks_stay: bool) -> None:
-        needs, self._disks_stay = demand.spec.needs, disks_stay
+    def __init__(self, req_spec: RequestSpec, disks_stay: bool) -> None:
+        needs, self._disks_stay = req_spec.spec.needs, disks_stay
         self._numa, self._classes = needs.numa, [name for name, _ in needs.resources]
-        whole = [*astuple(demand.shape.amounts), *(count for _, count in needs.resources)]
+        whole = [*astuple(req_spec.shape.amounts), *(count for _, count in needs.resources)]
         if needs.numa:
-            whole += needs.numa.pinned_vcpus, demand.spec.flavor.memory_mb
+            whole += needs.numa.pinned_vcpus, req_spec.spec.flavor.memory_mb
         self._needed = [at for at, each in enumerate(whole) if each]
         self.need = self._vector(whole)
 
@@ -215,8 +215,8 @@ def choose_victims(
 
 
 def _frees_disk(fitter: Fitter, lease: Lease, names: Collection[str]) -> bool:
-    pieces = fitter.calendar.claims_of(lease.id)
-    return any(p.claim.host in names and p.end != FOREVER and not p.disk_stays for p in pieces)
+    entries = fitter.calendar.claims_of(lease.id)
+    return any(e.claim.host in names and e.end != FOREVER and not e.disk_stays for e in entries)
 
 
 class _Search:
@@ -232,7 +232,7 @@ class _Search:
         self._calendar = calendar = fitter.calendar
         self._pause, self._disks_stay = fitter.planner.pause, disks_stay
         self._plans_left = max(1, min(_MOST_PLANS, _MOST_PLANNED_SERVERS // lease.count))
-        scale = _Scale(fitter.demand(lease)[0], disks_stay)
+        scale = _Scale(fitter.req_spec(lease)[0], disks_stay)
         self._rooms: dict[str, _Room] = {}
         for name, most in fitter.room_when_empty(lease).items():
             self._pause()
@@ -243,11 +243,11 @@ class _Search:
         self._hosts: dict[str, list[str]] = {}  # of each candidate, newest first
         for each in newest_first:
             self._pause()
-            for piece in calendar.claims_of(each.id):
-                if piece.end > window.start and (room := self._rooms.get(piece.claim.host)):
+            for entry in calendar.claims_of(each.id):
+                if entry.end > window.start and (room := self._rooms.get(entry.claim.host)):
                     if each.id not in room.stays:
-                        self._hosts.setdefault(each.id, []).append(piece.claim.host)
-                    stay = _Stay(scale.freed(piece.claim), piece.end)
+                        self._hosts.setdefault(each.id, []).append(entry.claim.host)
+                    stay = _Stay(scale.freed(entry.claim), entry.end)
                     room.stays.setdefault(each.id, []).append(stay)
         self._missing = lease.count - sum(room.seats for room in self._rooms.values())
 
@@ -270,8 +270,8 @@ class _Search:
 
     def short_of_disk(self, choice: Choice) -> set[str]:
         """The hosts on which the victims' disks were to be gone, and cannot stay."""
-        pieces = (piece for id_ in choice.victims for piece in self._calendar.claims_of(id_))
-        names = {p.claim.host for p in pieces if p.end != FOREVER and not p.disk_stays}
+        entries = (entry for id_ in choice.victims for entry in self._calendar.claims_of(id_))
+        names = {e.claim.host for e in entries if e.end != FOREVER and not e.disk_stays}
         if not (self._disks_stay and names):
             return set()
         with self._calendar.supposing(self._cut(choice.victims)):
@@ -363,8 +363,8 @@ class _Search:
         start, stays = self._window.start, self._disks_stay
         return {
             id_: [
-                replace(piece, end=min(piece.end, start), disk_stays=stays)
-                for piece in self._calendar.of_lease(id_)
+                replace(entry, end=min(entry.end, start), disk_stays=stays)
+                for entry in self._calendar.of_lease(id_)
             ]
             for id_ in gone
         }

@@ -36,23 +36,23 @@ class OverLimit(HostlerError):
     """Its message is for the lease's owner."""
 
 
-def seats_within(at: Context, lease: Lease, window: Window, seats: list[Seat]) -> list[Seat]:
+def seats_within(ctx: Context, lease: Lease, window: Window, seats: list[Seat]) -> list[Seat]:
     """These seats, or else others on hosts that the project has booked. Raises `OverLimit`.
 
     The bookings that they replace must be set aside.
     """
-    register, fraction = at.register, at.policy.max_project_fraction
+    cache, fraction = ctx.cache, ctx.options.max_project_fraction
     if not lease.terms.limited or fraction >= 1:
         return seats
-    hosts, booked = register.calendar.hosts, _booked_by(at, lease.project_id)
+    hosts, booked = cache.calendar.hosts, _booked_by(ctx, lease.project_id)
     limits = _limits(hosts.values(), fraction)
 
     def excess(chosen: list[Seat]) -> str | None:
         new = [Entry(lease.id, seat.claim, window.start, window.end) for seat in chosen]
-        wanted = _footprint(register.calendar, booked + new)
+        wanted = _footprint(cache.calendar, booked + new)
         over = [kind for kind in wanted if wanted[kind] > limits.get(kind, 0) + _ROUNDING]
         # The fleet may have shrunk since.
-        had = _footprint(register.calendar, booked) if over else {}
+        had = _footprint(cache.calendar, booked) if over else {}
         for kind in over:
             if wanted[kind] > had.get(kind, 0) + _ROUNDING:
                 return (
@@ -64,34 +64,34 @@ def seats_within(at: Context, lease: Lease, window: Window, seats: list[Seat]) -
 
     if (refusal := excess(seats)) is None:
         return seats
-    unused = hosts.keys() - {piece.claim.host for piece in booked}
-    again = at.fitter.seats(lease, window, tuple(sorted(unused))) if booked else None
+    unused = hosts.keys() - {entry.claim.host for entry in booked}
+    again = ctx.fitter.seats(lease, window, tuple(sorted(unused))) if booked else None
     if not again or excess(again):
         raise OverLimit(refusal)
     return again
 
 
-def slot_within(at: Context, lease: Lease, slot: Slot | None) -> Slot | None:
+def slot_within(ctx: Context, lease: Lease, slot: Slot | None) -> Slot | None:
     """A head's slot keeps others out as a reservation does, so a distant one has its limits."""
-    if slot is None or not lease.terms.limited or slot.window.start <= at.now + _NEAR_SECONDS:
+    if slot is None or not lease.terms.limited or slot.window.start <= ctx.now + _NEAR_SECONDS:
         return slot
-    if slot.window.start > at.now + at.policy.max_days_ahead * _DAY:
+    if slot.window.start > ctx.now + ctx.options.max_days_ahead * _DAY:
         return None
     try:
-        return Slot(slot.window, seats_within(at, lease, slot.window, slot.seats))
+        return Slot(slot.window, seats_within(ctx, lease, slot.window, slot.seats))
     except OverLimit:
         return None
 
 
-def _booked_by(at: Context, project_id: str) -> list[Entry]:
+def _booked_by(ctx: Context, project_id: str) -> list[Entry]:
     """For its reservations, and for a distant slot in the queue."""
-    register = at.register
+    cache = ctx.cache
     return [
-        piece
-        for id_ in (*register.in_state[LeaseState.RESERVED], *register.with_slot)
-        if register.leases[id_].project_id == project_id
-        for piece in register.calendar.bookings_of(id_)
-        if id_ not in register.with_slot or piece.start > at.now + _NEAR_SECONDS
+        entry
+        for id_ in (*cache.in_state[LeaseState.RESERVED], *cache.with_slot)
+        if cache.leases[id_].project_id == project_id
+        for entry in cache.calendar.bookings_of(id_)
+        if id_ not in cache.with_slot or entry.start > ctx.now + _NEAR_SECONDS
     ]
 
 
@@ -112,11 +112,11 @@ def _limits(hosts: Iterable[Host], fraction: float) -> Sizes:
     return {kind: max(fraction * total[kind], largest[kind]) for kind in total}
 
 
-def _footprint(calendar: Calendar, pieces: Iterable[Entry]) -> Sizes:
+def _footprint(calendar: Calendar, entries: Iterable[Entry]) -> Sizes:
     hosts = calendar.hosts
     by_host: defaultdict[str, list[Entry]] = defaultdict(list)
-    for piece in pieces:
-        by_host[piece.claim.host].append(piece)
+    for entry in entries:
+        by_host[entry.claim.host].append(entry)
     total: defaultdict[str, float] = defaultdict(float)
     worth = 0.0
     for name in sorted(by_host.keys() & hosts.keys()):
@@ -129,10 +129,10 @@ def _footprint(calendar: Calendar, pieces: Iterable[Entry]) -> Sizes:
     return {**total, _HOSTS: worth}
 
 
-def _peaks(pieces: list[Entry]) -> Sizes:
+def _peaks(entries: list[Entry]) -> Sizes:
     # At one instant, ends sort before starts.
-    steps = [(piece.start, 1, piece.claim) for piece in pieces]
-    steps += [(piece.end, -1, piece.claim) for piece in pieces]
+    steps = [(entry.start, 1, entry.claim) for entry in entries]
+    steps += [(entry.end, -1, entry.claim) for entry in entries]
     held: defaultdict[str, float] = defaultdict(float)
     peaks: defaultdict[str, float] = defaultdict(float)
     for _, sign, claim in sorted(steps, key=lambda step: step[:2]):

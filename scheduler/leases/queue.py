@@ -28,14 +28,14 @@ class FairShare:
         self,
         db: Reader,
         fleet: Fleet,
-        policy: LeaseOptions,
+        options: LeaseOptions,
         project_ids: Iterable[str],
         now: float,
         uncommitted: Callable[[], Iterable[Lease]] = tuple,
     ) -> None:
         """`uncommitted` gives the leases that have started, though the ledger does not say so."""
         self._uncommitted = uncommitted
-        self._db, self._fleet, self._policy, self._now = db, fleet, policy, now
+        self._db, self._fleet, self._options, self._now = db, fleet, options, now
         self._projects = set(project_ids)
         self._held: dict[str, Amounts] = {}
         self._weights: dict[str, float] = {}
@@ -51,19 +51,19 @@ class FairShare:
     def rank(self, lease: Lease) -> Rank:
         """The lowest goes first."""
         since = lease.first_since
-        if since is not None and self._now - since >= self._policy.overdue_after:
+        if since is not None and self._now - since >= self._options.overdue_after:
             return -1.0, since, lease.id
         return self._share(lease.project_id), lease.created_at, lease.id
 
-    def in_turn(self, lines: Mapping[str, Iterator[Lease]]) -> Iterator[Lease]:
+    def in_turn(self, queues: Mapping[str, Iterator[Lease]]) -> Iterator[Lease]:
         """The leases of each project's line, by the shares as they are at each step."""
-        firsts = (next(line, None) for line in lines.values())
+        firsts = (next(queue, None) for queue in queues.values())
         heap = [(self.rank(lease), lease) for lease in firsts if lease]
         heapq.heapify(heap)
         while heap:
             lease = heapq.heappop(heap)[1]
             yield lease
-            if following := next(lines[lease.project_id], None):
+            if following := next(queues[lease.project_id], None):
                 heapq.heappush(heap, (self.rank(following), following))
 
     def _share(self, project_id: str) -> float:
@@ -84,7 +84,7 @@ class FairShare:
         _, one_of_each = np.unique(hosts.storage_pools()[pooled], return_index=True)
         disk = hosts.whole(DISK)[~pooled].sum() + hosts.pool_capacity()[pooled][one_of_each].sum()
         self._totals = [int(hosts.whole(CPU).sum()), int(hosts.whole(MEMORY).sum()), int(disk)]
-        given = self._policy.project_weights
+        given = self._options.project_weights
         names = usage.project_names(self._db, self._projects if given else ())
         self._weights = {
             id_: given.get(id_) or given.get(names.get(id_, ""), 1.0) for id_ in self._projects
@@ -93,149 +93,149 @@ class FairShare:
 
 # Bounds on the work of one sitting that may come to nothing.
 _MOST_HEADS = 16
-_MOST_ASKS = 200
+_MOST_SIGNATURES = 200
 _MOST_MISFITS = 200
 
 
 class QueuePass:
-    def __init__(self, at: Context, shares: FairShare) -> None:
-        self._at, self._shares = at, shares
-        self._register, self._calendar = at.register, at.register.calendar
+    def __init__(self, ctx: Context, shares: FairShare) -> None:
+        self._ctx, self._shares = ctx, shares
+        self._cache, self._calendar = ctx.cache, ctx.cache.calendar
         self._avoid: tuple[str, ...] = ()  # hosts that a head with no slot is waiting for
 
     def serve(self) -> bool:
         """False if time ran out."""
-        at, register = self._at, self._register
+        ctx, cache = self._ctx, self._cache
         self._note_firsts()
-        if not (register.with_slot or self._calendar.ends or self._hopeful_asks()):
+        if not (cache.with_slot or self._calendar.ends or self._hopeful_signatures()):
             return True
         while started := self._serve_head():
             self._shares.charge(started)
             self._note_firsts()
-            if not at.in_time():
+            if not ctx.in_time():
                 return False
-        done = not at.entries.is_full and (not at.policy.backfill or self._backfill())
+        done = not ctx.plan.is_full and (not ctx.options.backfill or self._backfill())
         self._note_firsts()
         return done
 
     def _firsts(self) -> list[Lease]:
-        return [
-            self._register.leases[line[0][1]] for line in self._register.lines.by_project.values()
-        ]
+        return [self._cache.leases[queue[0][1]] for queue in self._cache.queues.by_project.values()]
 
     def _note_firsts(self) -> None:
         firsts = self._firsts()
         # A preempted lease has its old place again, so the one that was first may be so no more.
-        for id_ in sorted(self._register.with_due_time - {lease.id for lease in firsts}):
-            self._at.entries.update(self._register.leases[id_], due_at=None)
+        for id_ in sorted(self._cache.with_due_time - {lease.id for lease in firsts}):
+            self._ctx.plan.update(self._cache.leases[id_], due_at=None)
         for lease in firsts:
-            patient = lease.holds_until is not None and lease.holds_until > self._at.now
-            self._at.entries.update(
+            patient = lease.holds_until is not None and lease.holds_until > self._ctx.now
+            self._ctx.plan.update(
                 lease,
-                first_since=self._at.now if lease.first_since is None else lease.first_since,
+                first_since=self._ctx.now if lease.first_since is None else lease.first_since,
                 due_at=lease.holds_until if patient else None,
             )
 
     def _serve_head(self) -> Lease | None:
         """Returns the head if it has started. One that has a slot stays the head until it does."""
-        at, register = self._at, self._register
-        for lease in [register.leases[id_] for id_ in sorted(register.with_slot)]:
-            with at.fitter.working_on(lease):
+        ctx, cache = self._ctx, self._cache
+        for lease in [cache.leases[id_] for id_ in sorted(cache.with_slot)]:
+            with ctx.fitter.working_on(lease):
                 if self._use_slot(lease):
                     return lease
-        if register.with_slot:
+        if cache.with_slot:
             return None
         for lease in sorted(self._firsts(), key=self._shares.rank)[:_MOST_HEADS]:
-            with at.fitter.working_on(lease):
-                if start_now(at, lease):
+            with ctx.fitter.working_on(lease):
+                if start_now(ctx, lease):
                     return lease
-                if slot := project_limit.slot_within(at, lease, at.fitter.earliest(lease)):
-                    at.entries.book(lease, slot)
+                if slot := project_limit.slot_within(ctx, lease, ctx.fitter.earliest(lease)):
+                    ctx.plan.book(lease, slot)
                     return None
-                until = lease.holds_until or at.now + at.policy.head_patience
-                if until > at.now:
-                    at.entries.update(lease, holds_until=until)
-                    self._avoid = tuple(at.fitter.needed_hosts(lease))
+                until = lease.holds_until or ctx.now + ctx.options.head_patience
+                if until > ctx.now:
+                    ctx.plan.update(lease, holds_until=until)
+                    self._avoid = tuple(ctx.fitter.needed_hosts(lease))
                     return None
         return None
 
     def _use_slot(self, lease: Lease) -> bool:
         """Start it if it can start. If not, move its slot up, or mend it."""
-        at, calendar = self._at, self._calendar
+        ctx, calendar = self._ctx, self._calendar
         booked = calendar.bookings_of(lease.id)
-        claims, start, end = [piece.claim for piece in booked], booked[0].start, booked[0].end
-        rest, whole = Window(max(at.now, start), end), run_from(lease, at.now, at_once=True)
+        claims, start, end = [entry.claim for entry in booked], booked[0].start, booked[0].end
+        rest, whole = Window(max(ctx.now, start), end), run_from(lease, ctx.now, at_once=True)
         present = [claim for claim in claims if claim.host in calendar.hosts]
-        allowed = not recheck.forbidden_hosts(at.fitter, lease, present, rest)
-        with at.fitter.set_aside(lease):
+        allowed = not recheck.forbidden_hosts(ctx.fitter, lease, present, rest)
+        with ctx.fitter.set_aside(lease):
             sound = (
-                at.now <= start + min(HANDOVER_SECONDS, (end - start) / 2)
+                ctx.now <= start + min(HANDOVER_SECONDS, (end - start) / 2)
                 and calendar.are_well(claims, lease.state is LeaseState.SUSPENDED)
                 and calendar.first_clash(claims, rest) is None
                 and allowed
             )
-            seats = at.fitter.seats(lease, whole)
-            slot = None if seats else at.fitter.earliest(lease, start if sound else FOREVER)
-            slot = project_limit.slot_within(at, lease, slot)
+            seats = ctx.fitter.seats(lease, whole)
+            slot = None if seats else ctx.fitter.earliest(lease, start if sound else FOREVER)
+            slot = project_limit.slot_within(ctx, lease, slot)
         if seats:
-            at.entries.start(lease, seats, whole.end)
-        elif sound and start <= at.now and calendar.could_claim(claims):
+            ctx.plan.start(lease, seats, whole.end)
+        elif sound and start <= ctx.now and calendar.could_claim(claims):
             # The guests before it took a moment to go, and something is booked right after it.
-            at.entries.start(lease, [Seat(claim) for claim in claims], end)
+            ctx.plan.start(lease, [Seat(claim) for claim in claims], end)
         else:
             if slot or not sound:
-                at.entries.book(lease, slot)
+                ctx.plan.book(lease, slot)
             return False
         return True
 
     def _backfill(self) -> bool:
-        at, lines = self._at, self._register.lines
-        hopeful = self._hopeful_asks()
+        ctx, queues = self._ctx, self._cache.queues
+        hopeful = self._hopeful_signatures()
         too_long: dict[int, float] = {}  # for an ask, the shortest time for which it did not fit
 
         def worth_trying(lease: Lease) -> bool:
-            ask = lines.asks[lease.id]
-            return ask in hopeful and (ask not in too_long or _length(lease) < too_long[ask])
+            signature = queues.signatures[lease.id]
+            return signature in hopeful and (
+                signature not in too_long or _length(lease) < too_long[signature]
+            )
 
-        def line_of(project_id: str) -> Iterator[Lease]:
-            for _, id_ in lines.by_project[project_id][:]:
-                if lines.asks[id_] in hopeful and id_ not in self._register.with_slot:
-                    yield self._register.leases[id_]
+        def queue_of(project_id: str) -> Iterator[Lease]:
+            for _, id_ in queues.by_project[project_id][:]:
+                if queues.signatures[id_] in hopeful and id_ not in self._cache.with_slot:
+                    yield self._cache.leases[id_]
 
         misfits = 0
-        candidates = {p: filter(worth_trying, line_of(p)) for p in lines.by_project if hopeful}
+        candidates = {p: filter(worth_trying, queue_of(p)) for p in queues.by_project if hopeful}
         for lease in self._shares.in_turn(candidates):
-            ask = lines.asks[lease.id]
-            with at.fitter.working_on(lease):
-                started = start_now(at, lease, self._avoid)
-                fits = started or at.fitter.seats(lease, at.fitter.this_instant, self._avoid)
+            signature = queues.signatures[lease.id]
+            with ctx.fitter.working_on(lease):
+                started = start_now(ctx, lease, self._avoid)
+                fits = started or ctx.fitter.seats(lease, ctx.fitter.this_instant, self._avoid)
             if started:
                 self._shares.charge(lease)
-                if not at.in_time():
+                if not ctx.in_time():
                     return False
                 continue
-            too_long[ask] = _length(lease)
+            too_long[signature] = _length(lease)
             if not fits:
-                hopeful.discard(ask)
+                hopeful.discard(signature)
             if (misfits := misfits + 1) == _MOST_MISFITS:
                 break
         return True
 
-    def _hopeful_asks(self) -> set[int]:
+    def _hopeful_signatures(self) -> set[int]:
         """Those that may fit now. It is all that a release costs while nothing does."""
-        fitter, register = self._at.fitter, self._register
+        fitter, cache = self._ctx.fitter, self._cache
         hopeful, looks = set(), 0
         with self._calendar.during(fitter.this_instant):
             hosts = fitter.planner.fleet.everyone
             most = [int(hosts.spare(each).max(initial=0)) for each in (CPU, MEMORY)]
-            for ask, ids in register.lines.by_ask.items():
+            for signature, ids in cache.queues.by_signature.items():
                 self._calendar.pause()
-                lease = register.leases[next(iter(ids))]
+                lease = cache.leases[next(iter(ids))]
                 cpu, memory, _ = astuple(lease.spec.flavor.amounts)
                 if cpu <= most[CPU] and memory <= most[MEMORY] and not self._is_shut_out(lease):
                     looks += 1
-                    if looks > _MOST_ASKS or self._may_fit(lease):
-                        hopeful.add(ask)
+                    if looks > _MOST_SIGNATURES or self._may_fit(lease):
+                        hopeful.add(signature)
         return hopeful
 
     def _is_shut_out(self, lease: Lease) -> bool:
@@ -244,12 +244,12 @@ class QueuePass:
         if not held or lease.spec.needs.numa or held[0].claim.host not in self._calendar.hosts:
             return False
         need = replace(lease.spec.flavor.amounts, disk_mb=0)
-        window = preemption.shortest_run(lease, self._at.now)
+        window = preemption.shortest_run(lease, self._ctx.now)
         return not self._calendar.room(held[0].claim.host, window, need, 1)
 
     def _may_fit(self, lease: Lease) -> bool:
-        with self._at.fitter.working_on(lease):
-            return self._at.fitter.may_fit(lease)
+        with self._ctx.fitter.working_on(lease):
+            return self._ctx.fitter.may_fit(lease)
 
 
 def _length(lease: Lease) -> float:

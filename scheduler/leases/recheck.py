@@ -102,7 +102,7 @@ def depends_on_use(fitter: Fitter, lease: Lease) -> bool:
         return True
     planner = fitter.planner
     try:
-        rules = planner.scorer.filters(planner.request(*fitter.demand(lease)))
+        rules = planner.scorer.filters(planner.request(*fitter.req_spec(lease)))
     except Exception:
         return True  # judging it will tell
     return any(_reads_use(name, rule) for name, rule in rules.items())
@@ -114,16 +114,16 @@ def _reads_use(name: str, rule: Filter) -> bool:
 
 def _request(fitter: Fitter, lease: Lease) -> Request:
     """For any one of its servers, with the others in their places."""
-    planner, (demand, members) = fitter.planner, fitter.demand(lease)
-    if demand.group is None or fitter.unsettled(lease):
-        return planner.request(replace(demand, group=None), {})
-    own = Counter(piece.claim.host for piece in fitter.calendar.of_lease(lease.id))
+    planner, (req_spec, members) = fitter.planner, fitter.req_spec(lease)
+    if req_spec.group is None or fitter.unsettled(lease):
+        return planner.request(replace(req_spec, group=None), {})
+    own = Counter(entry.claim.host for entry in fitter.calendar.of_lease(lease.id))
     others = members if fitter.built_only else members - own
-    if demand.group.policy is GroupPolicy.AFFINITY:
-        return planner.request(demand, others or dict(own.most_common(1)))
+    if req_spec.group.policy is GroupPolicy.AFFINITY:
+        return planner.request(req_spec, others or dict(own.most_common(1)))
     if fitter.built_only:
-        return planner.request(demand, others)
-    request = planner.request(demand, others + own)
+        return planner.request(req_spec, others)
+    request = planner.request(req_spec, others + own)
     return replace(request, members=request.members - 1)
 
 
@@ -148,7 +148,7 @@ def _apart(
     """As if it had nothing on these hosts."""
     calendar = fitter.calendar
     taken = [claim for some in on_host.values() for claim in some] if claimed else []
-    elsewhere = [piece for piece in calendar.of_lease(lease.id) if piece.claim.host not in on_host]
+    elsewhere = [entry for entry in calendar.of_lease(lease.id) if entry.claim.host not in on_host]
     calendar.take(taken, -1)
     try:
         with calendar.supposing({lease.id: elsewhere}):

@@ -37,35 +37,37 @@ from scheduler.placement.request_specs import AffinityInfo
 from scheduler.placement.watchdog import Overrun, Trial, Watchdog
 
 
-def place_again(tx: Transaction, at: Context, server: Waiting, built_only: bool) -> Decision | None:
+def place_again(
+    tx: Transaction, ctx: Context, server: Waiting, built_only: bool
+) -> Decision | None:
     """None if its lease runs no more or its affinity group moves. A conductor comes back to it."""
-    lease = at.register.leases.get(server.lease_id or "")
+    lease = ctx.cache.leases.get(server.lease_id or "")
     if lease is None or lease.state not in (LeaseState.RUNNING, LeaseState.VACATING):
         return None
     if lease.state is LeaseState.VACATING and lease.eviction and lease.eviction.requeue:
         return None
-    planner, calendar = at.fitter.planner, at.register.calendar
-    around = AffinityInfo(tx, [server.group_id], [server.spec], built_only)
-    demand = replace(
-        around.demand_of([server]), uncleared=scheduling.uncleared_hosts(tx, server.id)
+    planner, calendar = ctx.fitter.planner, ctx.cache.calendar
+    affinity = AffinityInfo(tx, [server.group_id], [server.spec], built_only)
+    req_spec = replace(
+        affinity.req_spec_of([server]), uncleared=scheduling.uncleared_hosts(tx, server.id)
     )
-    if around.unsettled(demand, planner.fleet):
+    if affinity.unsettled(req_spec, planner.fleet):
         return None
     ends = lease.eviction.done_by if lease.eviction else lease.ends_at
     # A suspension leaves the disk behind, so that needs its room for good.
     if ends is None or (lease.eviction and not lease.eviction.requeue):
         ends = FOREVER
-    with calendar.during(Window(at.now, max(ends, at.now + INSTANT), at_once=True)):
-        decision = decide(planner, demand, around.members(demand), Diagnosis())
+    with calendar.during(Window(ctx.now, max(ends, ctx.now + INSTANT), at_once=True)):
+        decision = decide(planner, req_spec, affinity.members(req_spec), Diagnosis())
         planner.undo(decision.placed[:])
     record(tx, [([server], decision)])
     tx.touch_leases([lease.id])
     if refusal := decision.refusal:
-        at.entries.close(lease, LeaseState.FAILED, refusal.message, refusal.detail)
+        ctx.plan.close(lease, LeaseState.FAILED, refusal.message, refusal.detail)
     else:
         claim = replace(seat_of(decision.placed[0]).claim, server_id=server.id)
-        pieces = [*calendar.of_lease(lease.id), *claim_entries(lease, [claim])]
-        calendar.change(lease.id, pieces, [claim])
+        entries = [*calendar.of_lease(lease.id), *claim_entries(lease, [claim])]
+        calendar.change(lease.id, entries, [claim])
     return decision
 
 
@@ -90,17 +92,17 @@ class LeaseService:
         ledger: Ledger,
         placing: FleetCache,
         new_planner: Callable[[list[Host], Callable[[], None]], Planner],
-        policy: LeaseOptions,
+        options: LeaseOptions,
         built_only: bool,
         for_seconds: Callable[[float], Callable[[], bool]],
-        allowance: TimeBudget,
+        budget: TimeBudget,
         limits: Watchdog,
     ) -> None:
-        self._ledger, self._placing, self._policy = ledger, placing, policy
+        self._ledger, self._placing, self._options = ledger, placing, options
         self._built_only, self._for_seconds = built_only, for_seconds
-        self._allowance, self._guard = allowance, limits
-        self.mirror: FleetCache = FleetCache(
-            ledger, lambda hosts: new_planner(hosts, self.mirror.pacer)
+        self._budget, self._watchdog = budget, limits
+        self.fleet_cache: FleetCache = FleetCache(
+            ledger, lambda hosts: new_planner(hosts, self.fleet_cache.pacer)
         )
         self._lock = threading.Lock()
         self._callers = self._conflicts = 0
@@ -123,46 +125,46 @@ class LeaseService:
         self, ids: Collection[str]
     ) -> tuple[list[tuple[list[Waiting], Decision]], list[str]]:
         """Single servers, so they are placed as boots are. Also returns those that were put off."""
-        decided, put_off = [], []
-        with self._placing.lease_transaction() as (tx, planner, register):
-            fitter = Fitter(tx, planner, register.calendar, tx.now, self._built_only)
-            entries, in_time = LeasePlan(tx, register, tx.now), self._for_seconds(RETRYING_SECONDS)
-            at = Context(tx.now, register, fitter, entries, self._policy, in_time)
+        decided, deferred = [], []
+        with self._placing.lease_transaction() as (tx, planner, cache):
+            fitter = Fitter(tx, planner, cache.calendar, tx.now, self._built_only)
+            plan, in_time = LeasePlan(tx, cache, tx.now), self._for_seconds(RETRYING_SECONDS)
+            ctx = Context(tx.now, cache, fitter, plan, self._options, in_time)
             asked = (server for server in placements.waiting(tx, ids) if server.id in ids)
             for number, server in enumerate(sorted(asked, key=lambda server: server.id)):
-                if number and (entries.is_full or not in_time()):
-                    put_off.append(server.id)
-                elif decision := place_again(tx, at, server, self._built_only):
+                if number and (plan.is_full or not in_time()):
+                    deferred.append(server.id)
+                elif decision := place_again(tx, ctx, server, self._built_only):
                     decided.append(([server], decision))
-            entries.store(tx, [register.leases[id_] for id_ in entries.former])
-            entries.log()
-        return decided, put_off
+            plan.store(tx, [cache.leases[id_] for id_ in plan.former])
+            plan.log()
+        return decided, deferred
 
     def inquire(self, inquiry: Inquiry) -> dict[str, Estimate]:
         with (
             suppress(_Failed),
             self._blaming() as suspect,
             self._lock,
-            self.mirror.planning() as (db, now, planner, register),
-            self._allowance.spending() as in_time,
+            self.fleet_cache.planning() as (db, now, planner, cache),
+            self._budget.spending() as in_time,
         ):
             if inquiry.optional and not in_time():
                 return {}
-            policy, fitter = self._policy, self._fitter(db, planner, register, now, suspect)
-            shares = FairShare(db, planner.fleet, policy, register.lines.by_project, now)
+            options, fitter = self._options, self._fitter(db, planner, cache, now, suspect)
+            shares = FairShare(db, planner.fleet, options, cache.queues.by_project, now)
             found = estimates.of_leases(
-                register, fitter, shares, inquiry.lease_ids, policy.backfill, in_time
+                cache, fitter, shares, inquiry.lease_ids, options.backfill, in_time
             )
             for id_ in found if inquiry.explain else ():
-                with fitter.working_on(register.leases[id_]):
-                    found[id_] = estimates.explained(fitter, register.leases[id_], found[id_])
+                with fitter.working_on(cache.leases[id_]):
+                    found[id_] = estimates.explained(fitter, cache.leases[id_], found[id_])
             return found
         return {}
 
     @contextmanager
     def trial(self) -> Iterator[tuple[Reader, float, Planner, LeaseCache]]:
         """For other long work that writes nothing. The caller undoes all that it plans."""
-        with self._lock, self.mirror.planning() as parts:
+        with self._lock, self.fleet_cache.planning() as parts:
             yield parts
 
     def _serve_once(self) -> tuple[list[str], bool]:
@@ -171,7 +173,7 @@ class LeaseService:
             with self._blaming() as suspect, ExitStack() as alone:
                 if self._conflicts >= _MOST_CONFLICTS:
                     alone.enter_context(self._placing.unused())
-                    alone.enter_context(self.mirror.pacer.uninterrupted())
+                    alone.enter_context(self.fleet_cache.pacer.uninterrupted())
                 return self._plan_and_commit(suspect)
         except _Failed:
             return [], True
@@ -184,27 +186,27 @@ class LeaseService:
             return [], True
 
     def _plan_and_commit(self, suspect: list[Lease]) -> tuple[list[str], bool]:
-        def sitting(db: Reader, planner: Planner, register: LeaseCache) -> Context:
-            entries.db = db
-            fitter = self._fitter(db, planner, register, now, suspect)
-            return Context(now, register, fitter, entries, self._policy, in_time)
+        def context(db: Reader, planner: Planner, cache: LeaseCache) -> Context:
+            plan.db = db
+            fitter = self._fitter(db, planner, cache, now, suspect)
+            return Context(now, cache, fitter, plan, self._options, in_time)
 
         def in_time() -> bool:
-            return not (entries.is_full or (singly and entries)) and has_time()
+            return not (plan.is_full or (singly and plan)) and has_time()
 
         singly = self._singly
-        with self.mirror.planning() as (db, now, planner, register):
-            entries, has_time = LeasePlan(db, register, now), self._for_seconds(ROUND_SECONDS)
-            at, register.changes = sitting(db, planner, register), Changes(set(), set())
-            done = _serve(at)
-        commit = Commit(self._ledger, self.mirror, at, sitting)
+        with self.fleet_cache.planning() as (db, now, planner, cache):
+            plan, has_time = LeasePlan(db, cache, now), self._for_seconds(ROUND_SECONDS)
+            ctx, cache.changes = context(db, planner, cache), Changes(set(), set())
+            done = _serve(ctx)
+        commit = Commit(self._ledger, self.fleet_cache, ctx, context)
         fresh_for = FRESH_SECONDS if self._conflicts < _MOST_CONFLICTS else HANDOVER_SECONDS
         stored = False
         try:
-            stored = not entries or commit.run(start_by=now + fresh_for)
+            stored = not plan or commit.run(start_by=now + fresh_for)
         except Exception as error:
             if not (suspect or isinstance(error, HostlerError | claims.Overcommit)):
-                decided = [entries.former[id_] for id_ in entries.decided & entries.former.keys()]
+                decided = [plan.former[id_] for id_ in plan.decided & plan.former.keys()]
                 if len(decided) == 1:
                     suspect += decided
                 elif not singly:
@@ -213,41 +215,43 @@ class LeaseService:
                     raise _Failed from error
             raise
         finally:
-            register.changes = None
-            entries.release()
+            cache.changes = None
+            plan.release()
             if not stored:
-                register.unjudged |= dict.fromkeys(entries.former.keys() | entries.decided)
+                cache.unjudged |= dict.fromkeys(plan.former.keys() | plan.decided)
         self._conflicts = 0 if stored else self._conflicts + 1
         if not stored:
             return [], True
-        entries.log()
+        plan.log()
         self._singly &= not done
-        return entries.to_send, not (done and commit.is_whole)
+        return plan.to_send, not (done and commit.is_whole)
 
     def _fitter(
-        self, db: Reader, planner: Planner, register: LeaseCache, now: float, suspect: list[Lease]
+        self, db: Reader, planner: Planner, cache: LeaseCache, now: float, suspect: list[Lease]
     ) -> Fitter:
         """Leases that have failed are hidden from it, and one that is failing is the `suspect`."""
         for id_, (cause, since) in list(self._failed.items()):
             if now - since > watchdog.VERDICT_SECONDS:
                 del self._failed[id_]
-                register.stale.add(id_)
+                cache.stale.add(id_)
             else:
-                register.block(id_, cause)
+                cache.block(id_, cause)
 
         @contextmanager
         def working_on(lease: Lease) -> Iterator[None]:
             suspect.append(lease)
             key = watchdog.key_of(lease.spec, lease.project_id, lease.count, lease.group_id)
-            if self._guard.suspects(key, self._ledger.clock() - lease.created_at):
-                self._guard.screen(planner, [Trial(key, *fitter.demand(lease))])
-            if cause := self._guard.verdict(key):
+            if self._watchdog.suspects(key, self._ledger.clock() - lease.created_at):
+                self._watchdog.screen(planner, [Trial(key, *fitter.req_spec(lease))])
+            if cause := self._watchdog.verdict(key):
                 raise Overrun(cause)
-            with self._guard.limiting(key, max(_LEAST_SECONDS, watchdog.seconds_for(lease.count))):
+            with self._watchdog.limiting(
+                key, max(_LEAST_SECONDS, watchdog.seconds_for(lease.count))
+            ):
                 yield
             suspect.pop()
 
-        fitter = Fitter(db, planner, register.calendar, now, self._built_only, working_on)
+        fitter = Fitter(db, planner, cache.calendar, now, self._built_only, working_on)
         return fitter
 
     @contextmanager
@@ -268,28 +272,28 @@ class LeaseService:
             raise _Failed from error
 
 
-def _serve(at: Context) -> bool:
+def _serve(ctx: Context) -> bool:
     """Promises come first, then those who have waited, and then newcomers. False if some wait."""
-    if not (arrivals.review_blocked(at) and reservations.start_due(at)):
+    if not (arrivals.review_blocked(ctx) and reservations.start_due(ctx)):
         return False
     # A review that runs out of time must not keep the others waiting, however often it does.
-    reviewed = reservations.review(at)
-    if at.entries.is_full or (at.entries and not reservations.start_due(at)):
+    reviewed = reservations.review(ctx)
+    if ctx.plan.is_full or (ctx.plan and not reservations.start_due(ctx)):
         return False
-    pending = at.register.in_state[LeaseState.PENDING].values()
+    pending = ctx.cache.in_state[LeaseState.PENDING].values()
     contested = any(lease.terms.kind is not LeaseKind.BEST_EFFORT for lease in pending)
     return (
-        (not contested or _serve_queue(at))
-        and arrivals.decide_pending(at)
-        and (not contested or reservations.start_due(at))
-        and _serve_queue(at)
+        (not contested or _serve_queue(ctx))
+        and arrivals.decide_pending(ctx)
+        and (not contested or reservations.start_due(ctx))
+        and _serve_queue(ctx)
         and reviewed
     )
 
 
-def _serve_queue(at: Context) -> bool:
-    if not (projects := at.register.lines.by_project):
+def _serve_queue(ctx: Context) -> bool:
+    if not (projects := ctx.cache.queues.by_project):
         return True
-    entries, fleet = at.entries, at.fitter.planner.fleet
-    shares = FairShare(entries.db, fleet, at.policy, projects, at.now, entries.started)
-    return not at.entries.is_full and QueuePass(at, shares).serve()
+    plan, fleet = ctx.plan, ctx.fitter.planner.fleet
+    shares = FairShare(plan.db, fleet, ctx.options, projects, ctx.now, plan.started)
+    return not ctx.plan.is_full and QueuePass(ctx, shares).serve()

@@ -57,48 +57,48 @@ class Load(NamedTuple):
         return Load(used, self.held + taken if sign > 0 else self.held - taken)
 
 
-def loads(host: Host, pieces: Iterable[Entry], window: Window) -> Iterator[tuple[float, Load]]:
+def loads(host: Host, entries: Iterable[Entry], window: Window) -> Iterator[tuple[float, Load]]:
     """At the window's start, and at each later instant of it when the load may rise."""
     load = Load(host.used, host.held)
     if window.at_once:
         yield window.start, load
-    steps = _steps(pieces, window)
+    steps = _steps(entries, window)
     if not steps or steps[0][0] > window.start:
         yield window.start, load
     for at, together in groupby(steps, itemgetter(0)):
-        for _, sign, piece in together:
-            load = load.plus(piece.claim, sign, disk=not piece.disk_stays)
+        for _, sign, entry in together:
+            load = load.plus(entry.claim, sign, disk=not entry.disk_stays)
         if sign > 0 or at == window.start:
             yield at, load
 
 
-def is_sound(host: Host, pieces: Iterable[Entry], since: float) -> bool:
+def is_sound(host: Host, entries: Iterable[Entry], since: float) -> bool:
     """Whether each booking has its room. It takes one pass, however many there are."""
     load = Load(host.used, host.held)
-    for _, sign, piece in _steps(pieces, Window(since, FOREVER)):
-        if sign > 0 and not holds(host, load, [piece.claim]):
+    for _, sign, entry in _steps(entries, Window(since, FOREVER)):
+        if sign > 0 and not holds(host, load, [entry.claim]):
             return False
-        load = load.plus(piece.claim, sign, disk=not piece.disk_stays)
+        load = load.plus(entry.claim, sign, disk=not entry.disk_stays)
     return True
 
 
-def _steps(pieces: Iterable[Entry], window: Window) -> list[tuple[float, int, Entry]]:
+def _steps(entries: Iterable[Entry], window: Window) -> list[tuple[float, int, Entry]]:
     """In the order of time, and at one instant the ends before the starts."""
     steps: list[tuple[float, int, Entry]] = []
-    for piece in pieces:
-        if piece.booked and (piece.end <= window.start or piece.start >= window.end):
+    for entry in entries:
+        if entry.booked and (entry.end <= window.start or entry.start >= window.end):
             continue
-        if piece.booked:
-            steps.append((max(piece.start, window.start), 1, piece))
-        if piece.end < window.end:
-            steps.append((max(piece.end, window.start), -1, piece))
+        if entry.booked:
+            steps.append((max(entry.start, window.start), 1, entry))
+        if entry.end < window.end:
+            steps.append((max(entry.end, window.start), -1, entry))
     steps.sort(key=itemgetter(0, 1))
     return steps
 
 
-def peak(host: Host, pieces: Iterable[Entry], window: Window) -> Load:
+def peak(host: Host, entries: Iterable[Entry], window: Window) -> Load:
     """The most of each thing that is held at any instant of the window."""
-    most, *others = (load for _, load in loads(host, pieces, window))
+    most, *others = (load for _, load in loads(host, entries, window))
     for load in others:
         used = Amounts(*map(max, astuple(most.used), astuple(load.used)))
         most = Load(used, most.held if most.held is load.held else _union(most.held, load.held))
@@ -106,11 +106,11 @@ def peak(host: Host, pieces: Iterable[Entry], window: Window) -> Load:
 
 
 def first_clash(
-    host: Host, pieces: Iterable[Entry], window: Window, claims: Collection[Claim]
+    host: Host, entries: Iterable[Entry], window: Window, claims: Collection[Claim]
 ) -> float | None:
     """The first instant of the window at which the host could not hold these as well."""
     return next(
-        (at for at, load in loads(host, pieces, window) if not holds(host, load, claims)), None
+        (at for at, load in loads(host, entries, window) if not holds(host, load, claims)), None
     )
 
 
@@ -165,37 +165,37 @@ _NO_STEP = (0, 0, 0, 0, 0)
 class Profile:
     """By how much a host's use differs from its claims, from each instant at which that changes."""
 
-    __slots__ = ("_levels", "_pieces", "_steps", "_times", "_with_holdings")
+    __slots__ = ("_entries", "_levels", "_steps", "_times", "_with_holdings")
 
     def __init__(self) -> None:
         self._steps: dict[
             float, list[int]
         ] = {}  # CPU, memory, disk and claims; and of how many pieces
-        self._pieces = self._with_holdings = 0
+        self._entries = self._with_holdings = 0
         self._times: list[float] | None = None
         self._levels: list[list[int]] = []  # for each resource: before any time, and from each
 
     def __bool__(self) -> bool:
-        return self._pieces > 0
+        return self._entries > 0
 
     @property
     def is_plain(self) -> bool:
         """Whether amounts tell all: no pin, page or custom resource comes or goes."""
         return not self._with_holdings
 
-    def count(self, piece: Entry, sign: int) -> None:
-        claim = piece.claim
-        self._pieces += sign
+    def count(self, entry: Entry, sign: int) -> None:
+        claim = entry.claim
+        self._entries += sign
         self._with_holdings += sign * bool(claim.fit or claim.resources)
         self._times = None
         cpu, memory, disk = (sign * amount for amount in astuple(claim.amounts))
         # A suspended server books no disk, and has its claim already.
-        claims = sign if disk or not piece.booked else 0
-        if piece.booked:
-            self._step(piece.start, (cpu, memory, disk, claims, sign))
-        if piece.end != FOREVER:
-            disk, claims = (0, 0) if piece.disk_stays else (disk, claims)
-            self._step(piece.end, (-cpu, -memory, -disk, -claims, sign))
+        claims = sign if disk or not entry.booked else 0
+        if entry.booked:
+            self._step(entry.start, (cpu, memory, disk, claims, sign))
+        if entry.end != FOREVER:
+            disk, claims = (0, 0) if entry.disk_stays else (disk, claims)
+            self._step(entry.end, (-cpu, -memory, -disk, -claims, sign))
 
     def rise(self, window: Window) -> Amounts:
         """The most of each resource. Leases that end before the window may make it negative."""

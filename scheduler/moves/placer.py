@@ -134,95 +134,99 @@ _KEPT_IN_A_RESIZE = (
 
 class _SetAside(NamedTuple):
     server: Server
-    demand: RequestSpec
+    req_spec: RequestSpec
     members: Counter[str]
 
 
 class MovePlacer:
-    def __init__(self, mirror: FleetCache, built_only: bool, may_stay: bool) -> None:
-        self._mirror, self._built_only, self._may_stay = mirror, built_only, may_stay
+    def __init__(self, fleet_cache: FleetCache, built_only: bool, may_stay: bool) -> None:
+        self._fleet_cache, self._built_only, self._may_stay = fleet_cache, built_only, may_stay
 
     def place(
-        self, ids: Collection[str], planning: Callable[[], InTime], advising: Callable[[], InTime]
+        self, ids: Collection[str], planning: Callable[[], InTime], diagnosing: Callable[[], InTime]
     ) -> set[str]:
         """Returns those that were put off. As with a boot, a refusal takes two rounds."""
-        put_off, set_aside = self._round(ids, planning(), None)
+        deferred, set_aside = self._round(ids, planning(), None)
         if not set_aside:
-            return put_off
-        advice = {}
-        with self._mirror.lease_trial() as (db, now, planner, register):
+            return deferred
+        diagnosis = {}
+        with self._fleet_cache.lease_trial() as (db, now, planner, cache):
             planner.vacant()
-            calendar, in_time = register.calendar, advising()
-            for server, demand, members in set_aside:
+            calendar, in_time = cache.calendar, diagnosing()
+            for server, req_spec, members in set_aside:
                 window = Window(now, needed_until(calendar, server.lease_id, now), at_once=True)
                 finder = ConflictFinder(db, planner, calendar, window)
-                booking = finder.find(demand, members, in_time) if in_time() else None
+                booking = finder.find(req_spec, members, in_time) if in_time() else None
                 with showing(calendar, window):
-                    advice[server.id] = diagnose(
-                        planner, demand, members, in_time, _changeable(server), booking
+                    diagnosis[server.id] = diagnose(
+                        planner, req_spec, members, in_time, _changeable(server), booking
                     )
-        return put_off | self._round(advice, planning(), advice)[0]
+        return deferred | self._round(diagnosis, planning(), diagnosis)[0]
 
     def trials(self, by_key: Mapping[int, Server]) -> list[Trial]:
         """What each of these would ask of the rules."""
         found = []
-        with self._mirror.lease_trial() as (db, _now, _planner, register):
+        with self._fleet_cache.lease_trial() as (db, _now, _planner, cache):
             for key, server in by_key.items():
                 assert server.move is not None
-                around = AffinityInfo(db, [server.group_id], [server.move.wanted], self._built_only)
-                demand = _demand(register, around, server, ())
-                members = _other_members(db, register, around, demand, [server])
-                found.append(Trial(key, demand, members))
+                affinity = AffinityInfo(
+                    db, [server.group_id], [server.move.wanted], self._built_only
+                )
+                req_spec = _req_spec(cache, affinity, server, ())
+                members = _other_members(db, cache, affinity, req_spec, [server])
+                found.append(Trial(key, req_spec, members))
         return found
 
     def _round(
-        self, ids: Collection[str], in_time: InTime, advice: Mapping[str, Diagnosis] | None
+        self, ids: Collection[str], in_time: InTime, diagnosis: Mapping[str, Diagnosis] | None
     ) -> tuple[set[str], list[_SetAside]]:
-        put_off: set[str] = set()
+        deferred: set[str] = set()
         set_aside = []
-        with self._mirror.lease_transaction() as (tx, planner, register):
+        with self._fleet_cache.lease_transaction() as (tx, planner, cache):
             for number, unit in enumerate(_units(scheduling.waiting(tx, ids))):
                 if number and not in_time():
-                    put_off.update(server.id for server in unit)
-                elif unadvised := self._settle(tx, planner, register, unit, advice):
-                    set_aside.append(unadvised)
-        return put_off, set_aside
+                    deferred.update(server.id for server in unit)
+                elif undiagnosed := self._settle(tx, planner, cache, unit, diagnosis):
+                    set_aside.append(undiagnosed)
+        return deferred, set_aside
 
     def _settle(
         self,
         tx: Transaction,
         planner: Planner,
-        register: LeaseCache,
+        cache: LeaseCache,
         unit: list[Server],
-        advice: Mapping[str, Diagnosis] | None,
+        diagnosis: Mapping[str, Diagnosis] | None,
     ) -> _SetAside | None:
         """Advice is about one server, so a larger unit is refused without."""
-        first, calendar = unit[0], register.calendar
+        first, calendar = unit[0], cache.calendar
         moves = [server.move for server in unit if server.move]
-        around = AffinityInfo(tx, [first.group_id], [m.wanted for m in moves], self._built_only)
+        affinity = AffinityInfo(tx, [first.group_id], [m.wanted for m in moves], self._built_only)
         former = {claim.server_id: claim for claim in claims.of_servers(tx, [s.id for s in unit])}
         uncleared = scheduling.uncleared_by_server(tx, list(former))
-        demands = [_demand(register, around, each, uncleared.get(each.id, ())) for each in unit]
-        members = _other_members(tx, register, around, demands[0], unit)
+        req_specs = [_req_spec(cache, affinity, each, uncleared.get(each.id, ())) for each in unit]
+        members = _other_members(tx, cache, affinity, req_specs[0], unit)
         end = max(needed_until(calendar, server.lease_id, tx.now) for server in unit)
         window = Window(tx.now, end, at_once=True)
         own = None
-        if self._may_stay and _could_stay(register, demands[0], first, former[first.id], window):
-            assert demands[0].departure is not None
-            demands[0] = replace(demands[0], departure=replace(demands[0].departure, may_stay=True))
+        if self._may_stay and _could_stay(cache, req_specs[0], first, former[first.id], window):
+            assert req_specs[0].departure is not None
+            req_specs[0] = replace(
+                req_specs[0], departure=replace(req_specs[0].departure, may_stay=True)
+            )
             row = planner.fleet.rows[moves[0].source]
             own = Share(row, former[first.id].amounts, shares_disk=True)
         with showing(calendar, window):
             if own:
                 planner.fleet.claim(own, -1)
             preferred = [move.wish.preferred_host for move in moves]
-            given = (advice or {}).get(first.id, Diagnosis())
-            decision = place_together(planner, demands, members, preferred, given)
+            given = (diagnosis or {}).get(first.id, Diagnosis())
+            decision = place_together(planner, req_specs, members, preferred, given)
             planner.undo(decision.placed[:])
             if own:
                 planner.fleet.claim(own)
-        if decision.refusal and advice is None and len(unit) == 1:
-            return _SetAside(first, demands[0], members)
+        if decision.refusal and diagnosis is None and len(unit) == 1:
+            return _SetAside(first, req_specs[0], members)
         _log(unit, decision)
         metrics.count(unit, decision)
         if decision.refusal:
@@ -234,12 +238,12 @@ class MovePlacer:
         for (server, placement), claim in zip(placed, taken, strict=True):
             if placement.share.shares_disk:
                 calendar.share_disk(claim)
-            if server.lease_id in register.leases:
+            if server.lease_id in cache.leases:
                 leased[server.lease_id].append(claim)
         calendar.take(taken)
         tx.touch_leases(leased)
         for lease_id, some in leased.items():
-            more = claim_entries(register.leases[lease_id], some)
+            more = claim_entries(cache.leases[lease_id], some)
             calendar.change(lease_id, calendar.of_lease(lease_id) + more)
         return None
 
@@ -259,37 +263,37 @@ def _units(waiting: list[Server]) -> list[list[Server]]:
     return list(units.values())
 
 
-def _demand(
-    register: LeaseCache, around: AffinityInfo, server: Server, uncleared: tuple[str, ...]
+def _req_spec(
+    cache: LeaseCache, affinity: AffinityInfo, server: Server, uncleared: tuple[str, ...]
 ) -> RequestSpec:
-    move, hosts = server.move, register.calendar.hosts
+    move, hosts = server.move, cache.calendar.hosts
     assert move is not None
     source, evacuates = hosts[move.source], move.wish.kind is MoveKind.EVACUATION
-    demand = request_to_move(
+    req_spec = request_to_move(
         server,
         move.wish,
         source,
-        around.groups.get(server.group_id or ""),
-        around.whereabouts,
+        affinity.groups.get(server.group_id or ""),
+        affinity.hinted_hosts,
         storage_peers(source, hosts.values()) if evacuates or move.wish.shared_only else (),
         uncleared,
         move.wanted,
     )
-    return replace(demand, retry=move.retry)
+    return replace(req_spec, retry=move.retry)
 
 
 def _other_members(
-    db: Reader, register: LeaseCache, around: AffinityInfo, demand: RequestSpec, unit: list[Server]
+    db: Reader, cache: LeaseCache, affinity: AffinityInfo, req_spec: RequestSpec, unit: list[Server]
 ) -> Counter[str]:
     """Those of its unit count only where they are going, and no lost host binds an evacuee."""
     move = unit[0].move
     assert move is not None
-    if demand.group is None:
+    if req_spec.group is None:
         return Counter()
     siblings = scheduling.open_in_unit(db, move.wish.unit) if move.wish.unit else [move]
-    members = around.members(demand) - Counter(each.source for each in siblings)
-    if demand.group.policy is GroupPolicy.AFFINITY and move.wish.kind is MoveKind.EVACUATION:
-        hosts = register.calendar.hosts
+    members = affinity.members(req_spec) - Counter(each.source for each in siblings)
+    if req_spec.group.policy is GroupPolicy.AFFINITY and move.wish.kind is MoveKind.EVACUATION:
+        hosts = cache.calendar.hosts
         return Counter(
             {h: n for h, n in members.items() if h in hosts and not hosts[h].forced_down}
         )
@@ -297,18 +301,18 @@ def _other_members(
 
 
 def _could_stay(
-    register: LeaseCache, demand: RequestSpec, server: Server, former: Claim, window: Window
+    cache: LeaseCache, req_spec: RequestSpec, server: Server, former: Claim, window: Window
 ) -> bool:
     """One claim cannot hold two sets of pins, pages or custom resources."""
     assert server.move is not None
-    needs = demand.spec.needs
+    needs = req_spec.spec.needs
     if server.move.wish.kind is not MoveKind.RESIZE:
         return False
     if former.fit or former.resources or needs.numa or needs.resources:
         return False
-    sizes = zip(astuple(demand.shape.amounts), astuple(former.amounts), strict=True)
+    sizes = zip(astuple(req_spec.shape.amounts), astuple(former.amounts), strict=True)
     growth = replace(former, amounts=Amounts(*(max(0, new - old) for new, old in sizes)))
-    return register.calendar.first_clash([growth], window) is None
+    return cache.calendar.first_clash([growth], window) is None
 
 
 def _log(unit: list[Server], decision: Decision) -> None:

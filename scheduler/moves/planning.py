@@ -29,7 +29,7 @@ def request_to_move(
     wish: MoveRequest,
     source: Host,
     group: Group | None,
-    whereabouts: HostsByServer,
+    hinted_hosts: HostsByServer,
     storage_peers: tuple[str, ...] = (),
     uncleared: tuple[str, ...] = (),
     wanted: Spec | None = None,
@@ -41,7 +41,7 @@ def request_to_move(
     companions = tuple(
         id_
         for id_ in spec.hints.same_host
-        if set(whereabouts.get(id_, ())) - ({source.name} if evacuates else set())
+        if set(hinted_hosts.get(id_, ())) - ({source.name} if evacuates else set())
     )
     hints = replace(spec.hints, host=wish.host, same_host=companions)
     stays_shared = evacuates and bool(storage_peers) and not wish.fresh_disk
@@ -55,8 +55,8 @@ def request_to_move(
         spec=replace(spec, hints=hints),
         project_id=server.project_id,
         group=group,
-        same_hosts=hosts_of(companions, whereabouts),
-        different_hosts=hosts_of(hints.different_host, whereabouts),
+        same_hosts=hosts_of(companions, hinted_hosts),
+        different_hosts=hosts_of(hints.different_host, hinted_hosts),
         uncleared=uncleared,
         departure=Departure(
             source=source.name,
@@ -71,10 +71,10 @@ def request_to_move(
 
 def needed_until(calendar: Calendar, lease_id: str | None, now: float) -> float:
     """A leased server needs its next host only for the rest of its lease."""
-    pieces = calendar.claims_of(lease_id or "")
-    if not pieces or pieces[0].disk_stays:
+    entries = calendar.claims_of(lease_id or "")
+    if not entries or entries[0].disk_stays:
         return FOREVER
-    return max(pieces[0].end, now + INSTANT)
+    return max(entries[0].end, now + INSTANT)
 
 
 def showing(calendar: Calendar, window: Window) -> AbstractContextManager[None]:
@@ -90,67 +90,71 @@ def storage_peers(source: Host, hosts: Iterable[Host]) -> tuple[str, ...]:
 
 
 _MOST_DOMAINS = 64  # of those that have the amounts, and are tried
-_NO_ADVICE = Diagnosis()
+_NO_DIAGNOSIS = Diagnosis()
 
 
 def place_together(
     planner: Planner,
-    demands: Sequence[RequestSpec],
+    req_specs: Sequence[RequestSpec],
     members: Mapping[str, int],
     preferred: Sequence[str | None] = (),
-    advice: Diagnosis = _NO_ADVICE,
+    diagnosis: Diagnosis = _NO_DIAGNOSIS,
 ) -> Decision:
     """The placements are in the demands' order, and stay claimed in the planner's fleet.
 
     The demands are of one group, or there is one. `members` leaves their own servers out.
     """
     if preferred and all(preferred):
-        there = [_only_on(demand, host) for demand, host in zip(demands, preferred, strict=True)]
+        there = [
+            _only_on(req_spec, host) for req_spec, host in zip(req_specs, preferred, strict=True)
+        ]
         if (decision := _place_all(planner, there, members)).placed:
             return decision
-    group = demands[0].group
-    if members or len(demands) == 1 or group is None or group.policy is not GroupPolicy.AFFINITY:
-        return _place_all(planner, demands, members, advice)
+    group = req_specs[0].group
+    if members or len(req_specs) == 1 or group is None or group.policy is not GroupPolicy.AFFINITY:
+        return _place_all(planner, req_specs, members, diagnosis)
 
-    largest = max(demands, key=_size)
+    largest = max(req_specs, key=_size)
     scores = planner.scorer.scores(planner.request(largest, {})).copy()
     if not (best := best_rows(scores, 1)):
         return _place_all(planner, [largest], members)
-    fleet, total = planner.fleet, sum((demand.shape.amounts for demand in demands), Amounts())
+    fleet, total = planner.fleet, sum((req_spec.shape.amounts for req_spec in req_specs), Amounts())
     for resource, need in enumerate(astuple(total)):
         scores[planner.sum_by_domain(fleet.everyone.free(resource), group.scope) < need] = UNFIT
     domains = fleet.domains(group.scope)
     for _ in range(_MOST_DOMAINS):
         if not (rows := best_rows(scores, 1)):
             break
-        if (decision := _place_all(planner, demands, {fleet.names[rows[0]]: 1})).placed:
+        if (decision := _place_all(planner, req_specs, {fleet.names[rows[0]]: 1})).placed:
             return decision
         scores[np.flatnonzero(domains == domains[rows[0]])] = UNFIT
-    return _place_all(planner, demands, {fleet.names[best[0]]: 1})  # for its reason
+    return _place_all(planner, req_specs, {fleet.names[best[0]]: 1})  # for its reason
 
 
 def _place_all(
     planner: Planner,
-    demands: Sequence[RequestSpec],
+    req_specs: Sequence[RequestSpec],
     members: Mapping[str, int],
-    advice: Diagnosis = _NO_ADVICE,
+    diagnosis: Diagnosis = _NO_DIAGNOSIS,
 ) -> Decision:
     placed: dict[int, Placement] = {}
     present = Counter(members)
-    for at in sorted(range(len(demands)), key=lambda at: _size(demands[at]), reverse=True):
-        decision = decide(planner, demands[at], present, advice)
+    for at in sorted(range(len(req_specs)), key=lambda at: _size(req_specs[at]), reverse=True):
+        decision = decide(planner, req_specs[at], present, diagnosis)
         if not decision.placed:
             planner.undo(list(placed.values()))
             return decision
         placed[at] = decision.placed[0]
         present.update(decision.hosts)
-    return Decision([placed[at] for at in range(len(demands))])
+    return Decision([placed[at] for at in range(len(req_specs))])
 
 
-def _only_on(demand: RequestSpec, host: str | None) -> RequestSpec:
-    hints = demand.spec.hints
-    return replace(demand, spec=replace(demand.spec, hints=replace(hints, host=hints.host or host)))
+def _only_on(req_spec: RequestSpec, host: str | None) -> RequestSpec:
+    hints = req_spec.spec.hints
+    return replace(
+        req_spec, spec=replace(req_spec.spec, hints=replace(hints, host=hints.host or host))
+    )
 
 
-def _size(demand: RequestSpec) -> tuple[int, int]:
-    return demand.spec.flavor.memory_mb, demand.spec.flavor.vcpus
+def _size(req_spec: RequestSpec) -> tuple[int, int]:
+    return req_spec.spec.flavor.memory_mb, req_spec.spec.flavor.vcpus

@@ -20,7 +20,7 @@ def is_large(servers: list[Waiting]) -> bool:
 
 
 class LargePlan(NamedTuple):
-    demand: RequestSpec
+    req_spec: RequestSpec
     members: Counter[str]
     decision: Decision
     fleet: Fleet
@@ -30,35 +30,35 @@ class LargePlan(NamedTuple):
 
     @classmethod
     def of(
-        cls, planner: Planner, demand: RequestSpec, members: Counter[str], decision: Decision
+        cls, planner: Planner, req_spec: RequestSpec, members: Counter[str], decision: Decision
     ) -> "LargePlan":
         """It takes the decision's claims out of the fleet."""
         planner.undo(decision.placed[:])
         fleet = planner.fleet
         held = {p.share.row: fleet.held(p.share.row) for p in decision.placed if p.share.fit}
-        return cls(demand, members, decision, fleet, fleet.epoch, fleet.version, held)
+        return cls(req_spec, members, decision, fleet, fleet.epoch, fleet.version, held)
 
     def claim(
-        self, planner: Planner, demand: RequestSpec, members: Counter[str]
+        self, planner: Planner, req_spec: RequestSpec, members: Counter[str]
     ) -> Decision | None:
         """Its decision, claimed in the fleet. None if something that it rests on has changed."""
         fleet, placed = planner.fleet, self.decision.placed
         if fleet is not self.fleet or fleet.epoch != self.epoch:
             return None
         changed = fleet.changed_since(self.version)
-        if changed is None or (demand, members) != (self.demand, self.members):
+        if changed is None or (req_spec, members) != (self.req_spec, self.members):
             return None
         counts = Counter(placement.share.row for placement in placed)
         if rows := counts.keys() & changed:
-            request, scorer = planner.request(demand, members), planner.scorer
-            room = scorer.room(request, scorer.scores(request), demand.count)
+            request, scorer = planner.request(req_spec, members), planner.scorer
+            room = scorer.room(request, scorer.scores(request), req_spec.count)
             if any(room[row] < counts[row] for row in rows):
                 return None
             if any(self.held[row] != fleet.held(row) for row in rows & self.held.keys()):
                 return None
         for placement in placed:
             fleet.claim(placement.share)
-        hosts = set(self.decision.hosts) if changed and demand.shape.amounts.disk_mb else ()
+        hosts = set(self.decision.hosts) if changed and req_spec.shape.amounts.disk_mb else ()
         if any(fleet.pools.is_overdrawn(name, OPEN_ENDED) for name in hosts):
             planner.undo(placed[:])
             return None

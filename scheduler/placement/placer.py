@@ -62,24 +62,24 @@ MOST_SERVERS = 500
 PLANNING_SECONDS = 0.06
 DIAGNOSING_SECONDS = 0.5
 DRY_RUN_SECONDS = 1.0
-_MOST_DRAFTS = 3
+_MOST_LARGE_PLANS = 3
 _OUTSIDE_THE_LOCK = 4  # work there may take this many times as long
 
-_NO_DRAFTS: Mapping[str, LargePlan] = {}
+_NO_PLANS: Mapping[str, LargePlan] = {}
 
 Decided = list[tuple[list[Waiting], Decision]]
 
 
 class _SetAside(NamedTuple):
     servers: list[Waiting]
-    demand: RequestSpec
+    req_spec: RequestSpec
     members: Counter[str]
 
 
 class _Round(NamedTuple):
     decided: Decided
     set_aside: list[_SetAside]
-    put_off: set[str]
+    deferred: set[str]
     leased: list[str]  # their room is found in their leases' time
     moving: list[str]
     large: list[_SetAside]  # at most one, and those behind it are put off
@@ -109,21 +109,21 @@ class Placer:
         def new_planner(hosts: list[Host], pause: Callable[[], None] = lambda: None) -> Planner:
             return Planner(Fleet(hosts, self._default_zone), self._rules, rng, settings, pause)
 
-        self._guard, self._policy = Watchdog(), LeaseOptions.of(conf)
-        self.mirror = FleetCache(ledger, new_planner)
+        self._watchdog, self._lease_options = Watchdog(), LeaseOptions.of(conf)
+        self.fleet_cache = FleetCache(ledger, new_planner)
         self.leases = LeaseService(
             ledger,
-            self.mirror,
+            self.fleet_cache,
             new_planner,
-            self._policy,
+            self._lease_options,
             self._built_only,
             self._for_seconds,
             TimeBudget(timer),
-            self._guard,
+            self._watchdog,
         )
-        self._moves = MovePlacer(self.mirror, self._built_only, conf.allow_resize_to_same_host)
+        self._moves = MovePlacer(self.fleet_cache, self._built_only, conf.allow_resize_to_same_host)
 
-    def surveyor(self, pause: Callable[[], None] = lambda: None) -> PlanService:
+    def plan_service(self, pause: Callable[[], None] = lambda: None) -> PlanService:
         """Its plans follow the same rules, but take no host at random."""
 
         def new_planner() -> Planner:
@@ -135,14 +135,14 @@ class Placer:
             new_planner,
             lambda: self._for_seconds(self._plan_seconds),
             pause,
-            self._policy.may_preempt,
+            self._lease_options.may_preempt,
         )
 
     def reweigh(self, weighers: dict[str, Weigher]) -> None:
         """From the next batch on."""
         self._rules = self._rules._replace(weighers=weighers)
-        self.mirror.drop()
-        self.leases.mirror.drop()
+        self.fleet_cache.drop()
+        self.leases.fleet_cache.drop()
 
     def place(self, calls: Sequence[Sequence[str]]) -> list[list[str]]:
         """For each call's servers, those that await no decision any more.
@@ -152,21 +152,21 @@ class Placer:
         named = set().union(*calls)
         asked = set(sorted(named)[:MOST_SERVERS])  # ids sort by age
         decided: Decided = []
-        put_off: set[str] = set()
+        deferred: set[str] = set()
         movers: list[str] = []
         leased: list[str] = []
         for done in isolating(self._ledger, asked, self._place_plain):
             decided += done.decided
-            put_off |= done.put_off
+            deferred |= done.deferred
             movers += done.moving
             leased += done.leased
         if movers:
-            put_off.update(*isolating(self._ledger, movers, self._place_movers))
+            deferred.update(*isolating(self._ledger, movers, self._place_movers))
         for again, later in isolating(self._ledger, leased, self._place_again) if leased else ():
             decided += again
-            put_off.update(later)
+            deferred.update(later)
 
-        settled = asked.union(movers) - put_off
+        settled = asked.union(movers) - deferred
         unnamed: dict[str, list[str]] = {}
         if strangers := [id_ for id_ in movers if id_ not in named and id_ in settled]:
             unnamed[min(settled & named)] = strangers
@@ -182,41 +182,46 @@ class Placer:
             for call in calls
         ]
 
-    def dry_run(self, rehearsal: DryRunRequest) -> DryRunResult:
-        spec = rehearsal.spec
+    def dry_run(self, asked: DryRunRequest) -> DryRunResult:
+        spec = asked.spec
         with self._ledger.snapshot() as db:
-            around = AffinityInfo(db, [rehearsal.group_id], [spec], self._built_only)
-        demand = RequestSpec(
+            affinity = AffinityInfo(db, [asked.group_id], [spec], self._built_only)
+        req_spec = RequestSpec(
             spec=spec,
-            project_id=rehearsal.project_id,
-            count=rehearsal.count,
-            min_count=rehearsal.count,
-            group=around.groups.get(rehearsal.group_id or ""),
-            same_hosts=hosts_of(spec.hints.same_host, around.whereabouts),
-            different_hosts=hosts_of(spec.hints.different_host, around.whereabouts),
+            project_id=asked.project_id,
+            count=asked.count,
+            min_count=asked.count,
+            group=affinity.groups.get(asked.group_id or ""),
+            same_hosts=hosts_of(spec.hints.same_host, affinity.hinted_hosts),
+            different_hosts=hosts_of(spec.hints.different_host, affinity.hinted_hosts),
         )
-        key = _key(demand)
+        key = _key(req_spec)
         try:
-            with self.leases.trial() as (db, now, planner, register):
-                fleet, members = planner.fleet, around.members(demand)
-                if not end_by_themselves(moves := around.unsettled(demand, fleet)):
-                    return DryRunResult(refusal=group_unsettled(fleet, demand, len(moves)), room=0)
-                if self._guard.suspects(key, math.inf):  # a client may be repeating it
-                    self._guard.screen(planner, [Trial(key, demand, members)])
-                if cause := self._guard.verdict(key):
+            with self.leases.trial() as (db, now, planner, cache):
+                fleet, members = planner.fleet, affinity.members(req_spec)
+                if not end_by_themselves(moves := affinity.unsettled(req_spec, fleet)):
+                    return DryRunResult(
+                        refusal=group_unsettled(fleet, req_spec, len(moves)), room=0
+                    )
+                if self._watchdog.suspects(key, math.inf):  # a client may be repeating it
+                    self._watchdog.screen(planner, [Trial(key, req_spec, members)])
+                if cause := self._watchdog.verdict(key):
                     return DryRunResult(refusal=planning_failed(len(fleet), cause), room=0)
-                finder = ConflictFinder(db, planner, register.calendar, Window(now, FOREVER, True))
-                with self._limiting(key, demand):
+                finder = ConflictFinder(db, planner, cache.calendar, Window(now, FOREVER, True))
+                with self._limiting(key, req_spec):
                     in_time = self._for_seconds(DRY_RUN_SECONDS)
-                    return dry_run(planner, demand, members, in_time, finder)
+                    return dry_run(planner, req_spec, members, in_time, finder)
         except Overrun as overrun:
             return DryRunResult(refusal=planning_failed(0, str(overrun)), room=0)
 
-    def check_rebuild(self, reimaging: RebuildCheck) -> list[Reason]:
-        key = watchdog.key_of(reimaging.wanted, reimaging.project_id, 1, None)
+    def check_rebuild(self, check: RebuildCheck) -> list[Reason]:
+        key = watchdog.key_of(check.wanted, check.project_id, 1, None)
         try:
-            with self.mirror.trial() as planner, self._guard.limiting(key, watchdog.seconds_for(1)):
-                return objections(planner, reimaging)
+            with (
+                self.fleet_cache.trial() as planner,
+                self._watchdog.limiting(key, watchdog.seconds_for(1)),
+            ):
+                return objections(planner, check)
         except Overrun as overrun:
             raise Unavailable(f"The image could not be checked, since {overrun}.") from None
 
@@ -230,28 +235,30 @@ class Placer:
     def _place_in_rounds(self, asked: Collection[str]) -> _Round:
         done = self._settle(asked, None)
         if set_aside := done.set_aside:
-            advice = self._advise(set_aside)
-            second = self._settle(advice, advice)
+            diagnosis = self._diagnose(set_aside)
+            second = self._settle(diagnosis, diagnosis)
             done.decided.extend(second.decided)
-            done.put_off.update(second.put_off, _ids(second.large), _ids(set_aside[len(advice) :]))
-        for _ in range(_MOST_DRAFTS):
+            done.deferred.update(
+                second.deferred, _ids(second.large), _ids(set_aside[len(diagnosis) :])
+            )
+        for _ in range(_MOST_LARGE_PLANS):
             if not done.large:
                 break
-            servers, demand, members = done.large.pop()
-            drafts = {servers[0].id: self._draft(servers, demand, members)}
-            later = self._settle(drafts, None, drafts)
+            servers, req_spec, members = done.large.pop()
+            plans = {servers[0].id: self._plan_large(servers, req_spec, members)}
+            later = self._settle(plans, None, plans)
             done.decided.extend(later.decided)
-            done.put_off.update(later.put_off, _ids(later.set_aside))
+            done.deferred.update(later.deferred, _ids(later.set_aside))
             done.large.extend(later.large)
-        done.put_off.update(_ids(done.large))
+        done.deferred.update(_ids(done.large))
         return done
 
     def _place_movers(self, ids: Collection[str]) -> set[str]:
         self._screen_movers(ids)
         planning = partial(self._for_seconds, PLANNING_SECONDS)
-        advising = partial(self._for_seconds, DIAGNOSING_SECONDS)
-        with self._guard.limiting(None, watchdog.seconds_for(len(ids))):
-            return self._moves.place(ids, planning, advising)
+        diagnosing = partial(self._for_seconds, DIAGNOSING_SECONDS)
+        with self._watchdog.limiting(None, watchdog.seconds_for(len(ids))):
+            return self._moves.place(ids, planning, diagnosing)
 
     def _screen_movers(self, ids: Collection[str]) -> None:
         """Raises `Overrun` if one of them would harm the scheduler."""
@@ -261,42 +268,42 @@ class Placer:
         suspects = {
             key: server
             for key, server in keyed
-            if self._guard.suspects(key, now - (server.task_started_at or 0.0))
+            if self._watchdog.suspects(key, now - (server.task_started_at or 0.0))
         }
         if suspects:
             trials = self._moves.trials(suspects)
-            with self.mirror.trial() as planner:
-                self._guard.screen(planner, trials)
+            with self.fleet_cache.trial() as planner:
+                self._watchdog.screen(planner, trials)
         for key, _ in keyed:
-            if cause := self._guard.verdict(key):
+            if cause := self._watchdog.verdict(key):
                 raise Overrun(cause)
 
     def _place_again(self, ids: Collection[str]) -> tuple[Decided, list[str]]:
-        with self._guard.limiting(None, watchdog.seconds_for(1)):
+        with self._watchdog.limiting(None, watchdog.seconds_for(1)):
             return self.leases.place_again(set(ids))
 
     def _settle(
         self,
         asked: Collection[str],
-        advice: dict[str, Diagnosis] | None,
-        drafts: Mapping[str, LargePlan] = _NO_DRAFTS,
+        diagnosis: dict[str, Diagnosis] | None,
+        plans: Mapping[str, LargePlan] = _NO_PLANS,
     ) -> _Round:
         try:
-            done = self._transact(asked, advice, drafts, screened=False)
+            done = self._transact(asked, diagnosis, plans, screened=False)
             if done.suspects:
-                with self.mirror.trial() as planner:
-                    self._guard.screen(planner, done.suspects)
-                done = self._transact(asked, advice, drafts, screened=True)
+                with self.fleet_cache.trial() as planner:
+                    self._watchdog.screen(planner, done.suspects)
+                done = self._transact(asked, diagnosis, plans, screened=True)
         except claims.Overcommit as error:
             LOG.error("The view of one of %s was wrong; planning again from the ledger", error)
-            done = self._transact(asked, advice, drafts, screened=True)
+            done = self._transact(asked, diagnosis, plans, screened=True)
         return done
 
     def _transact(
         self,
         asked: Collection[str],
-        advice: dict[str, Diagnosis] | None,
-        drafts: Mapping[str, LargePlan],
+        diagnosis: dict[str, Diagnosis] | None,
+        plans: Mapping[str, LargePlan],
         screened: bool,
     ) -> _Round:
         """Advice and drafts are by each demand's first server.
@@ -304,63 +311,65 @@ class Placer:
         With advice, a demand that falls short is refused.
         """
         done = _Round([], [], set(), [], [], [], [])
-        with self.mirror.transaction() as (tx, planner):
+        with self.fleet_cache.transaction() as (tx, planner):
             waiting = waiting_requests(tx, asked)
             others = set(asked).difference(server.id for some in waiting for server in some)
             done.moving.extend(server.id for server in scheduling.waiting(tx, others))
             group_ids, specs = (s[0].group_id for s in waiting), (s[0].spec for s in waiting)
-            around = AffinityInfo(tx, group_ids, specs, self._built_only)
-            keys = _keys(waiting, around.groups)
+            affinity = AffinityInfo(tx, group_ids, specs, self._built_only)
+            keys = _keys(waiting, affinity.groups)
             if not screened:
-                done.suspects.extend(self._suspects(waiting, keys, around, tx.now))
+                done.suspects.extend(self._suspects(waiting, keys, affinity, tx.now))
             undecided: set[str] = set()
             holds_its_turn = False
             previous: tuple[RequestSpec, Diagnosis] | None = None
-            for servers in self._while_in_time([] if done.suspects else waiting, done.put_off):
+            for servers in self._while_in_time([] if done.suspects else waiting, done.deferred):
                 if servers[0].lease_id:
                     done.leased.extend(server.id for server in servers)
                     continue
                 if holds_its_turn:
-                    done.put_off.update(server.id for server in servers)
+                    done.deferred.update(server.id for server in servers)
                     continue
-                demand, key = around.demand_of(servers), keys[servers[0].id]
-                members = around.members(demand)
+                req_spec, key = affinity.req_spec_of(servers), keys[servers[0].id]
+                members = affinity.members(req_spec)
                 decision: Decision | None
-                if cause := self._guard.verdict(key):
+                if cause := self._watchdog.verdict(key):
                     decision, previous = (
                         Decision([], planning_failed(len(planner.fleet), cause)),
                         None,
                     )
-                elif unsettled := around.unsettled(demand, planner.fleet):
+                elif unsettled := affinity.unsettled(req_spec, planner.fleet):
                     if end_by_themselves(unsettled):
-                        done.put_off.update(server.id for server in servers)
+                        done.deferred.update(server.id for server in servers)
                         continue
-                    decision = Decision([], group_unsettled(planner.fleet, demand, len(unsettled)))
+                    decision = Decision(
+                        [], group_unsettled(planner.fleet, req_spec, len(unsettled))
+                    )
                     previous = None
                 elif is_large(servers):
-                    draft = drafts.get(servers[0].id)
-                    if not (decision := draft and draft.claim(planner, demand, members)):
-                        done.large.append(_SetAside(servers, demand, members))
+                    plan = plans.get(servers[0].id)
+                    if not (decision := plan and plan.claim(planner, req_spec, members)):
+                        done.large.append(_SetAside(servers, req_spec, members))
                         holds_its_turn = True
                         continue
-                elif advice is not None:
-                    given = advice.get(servers[0].id, Diagnosis())
-                    if previous == (demand, given) and not done.decided[-1][1].placed:
+                elif diagnosis is not None:
+                    given = diagnosis.get(servers[0].id, Diagnosis())
+                    if previous == (req_spec, given) and not done.decided[-1][1].placed:
                         decision = done.decided[-1][1]  # the same question, of the same fleet
                     else:
-                        with self._guard.limiting(key, watchdog.seconds_for(1)):
-                            decision = decide(planner, demand, members, given)
-                    previous = demand, given
-                elif undecided and undecided & named_by_hints([demand.spec]):
+                        with self._watchdog.limiting(key, watchdog.seconds_for(1)):
+                            decision = decide(planner, req_spec, members, given)
+                    previous = req_spec, given
+                elif undecided and undecided & named_by_hints([req_spec.spec]):
                     decision = None
                 else:
-                    with self._guard.limiting(key, watchdog.seconds_for(1)):
-                        decision, holds_its_turn = _first_try(planner, demand, members)
+                    with self._watchdog.limiting(key, watchdog.seconds_for(1)):
+                        decision, holds_its_turn = _first_try(planner, req_spec, members)
                 if decision is None:
-                    done.set_aside.append(_SetAside(servers, demand, members))
+                    done.set_aside.append(_SetAside(servers, req_spec, members))
                     undecided.update(server.id for server in servers)
                 else:
-                    around.note(servers, demand, decision)
+                    affinity.note(servers, req_spec, decision.hosts)
                     done.decided.append((servers, decision))
             record(tx, done.decided)
         return done
@@ -369,35 +378,37 @@ class Placer:
         self,
         waiting: list[list[Waiting]],
         keys: Mapping[str, int],
-        around: AffinityInfo,
+        affinity: AffinityInfo,
         now: float,
     ) -> list[Trial]:
         oldest = {keys[some[0].id]: some for some in reversed(waiting) if not some[0].lease_id}
         return [
-            Trial(key, demand := around.demand_of(some), around.members(demand))
+            Trial(key, req_spec := affinity.req_spec_of(some), affinity.members(req_spec))
             for key, some in oldest.items()
-            if self._guard.suspects(key, now - some[0].created_at)
+            if self._watchdog.suspects(key, now - some[0].created_at)
         ]
 
-    def _draft(
-        self, servers: list[Waiting], demand: RequestSpec, members: Counter[str]
+    def _plan_large(
+        self, servers: list[Waiting], req_spec: RequestSpec, members: Counter[str]
     ) -> LargePlan:
-        key = _key(demand)
-        with self.mirror.trial() as planner, self._limiting(key, demand):
-            if decision := _first_try(planner, demand, members)[0]:
-                return LargePlan.of(planner, demand, members, decision)
-        advice = self._advise([_SetAside(servers, demand, members)])[servers[0].id]
-        with self.mirror.trial() as planner, self._limiting(key, demand):
-            return LargePlan.of(planner, demand, members, decide(planner, demand, members, advice))
+        key = _key(req_spec)
+        with self.fleet_cache.trial() as planner, self._limiting(key, req_spec):
+            if decision := _first_try(planner, req_spec, members)[0]:
+                return LargePlan.of(planner, req_spec, members, decision)
+        diagnosis = self._diagnose([_SetAside(servers, req_spec, members)])[servers[0].id]
+        with self.fleet_cache.trial() as planner, self._limiting(key, req_spec):
+            return LargePlan.of(
+                planner, req_spec, members, decide(planner, req_spec, members, diagnosis)
+            )
 
-    def _limiting(self, key: int, demand: RequestSpec) -> AbstractContextManager[None]:
+    def _limiting(self, key: int, req_spec: RequestSpec) -> AbstractContextManager[None]:
         seconds = max(
-            _OUTSIDE_THE_LOCK * watchdog.seconds_for(1), watchdog.seconds_for(demand.count)
+            _OUTSIDE_THE_LOCK * watchdog.seconds_for(1), watchdog.seconds_for(req_spec.count)
         )
-        return self._guard.limiting(key, seconds)
+        return self._watchdog.limiting(key, seconds)
 
     def _while_in_time(
-        self, waiting: list[list[Waiting]], put_off: set[str]
+        self, waiting: list[list[Waiting]], deferred: set[str]
     ) -> Iterator[list[Waiting]]:
         in_time, count = self._for_seconds(PLANNING_SECONDS), 0
         for servers in waiting:
@@ -405,28 +416,28 @@ class Placer:
                 yield servers
                 count += len(servers)
             else:
-                put_off.update(server.id for server in servers)
+                deferred.update(server.id for server in servers)
 
-    def _advise(self, set_aside: list[_SetAside]) -> dict[str, Diagnosis]:
+    def _diagnose(self, set_aside: list[_SetAside]) -> dict[str, Diagnosis]:
         """For as many of the demands, from the first, as there is time for."""
-        advice: dict[str, Diagnosis] = {}
+        diagnosis: dict[str, Diagnosis] = {}
         known: list[tuple[RequestSpec, Diagnosis]] = []
-        with self.mirror.lease_trial() as (db, now, planner, register):
-            finder = ConflictFinder(db, planner, register.calendar, Window(now, FOREVER, True))
+        with self.fleet_cache.lease_trial() as (db, now, planner, cache):
+            finder = ConflictFinder(db, planner, cache.calendar, Window(now, FOREVER, True))
             planner.vacant()  # made once, and not at the cost of the first refusal's suggestion
             in_time = self._for_seconds(DIAGNOSING_SECONDS)
-            for servers, demand, members in set_aside:
-                given = next((given for alike, given in known if alike == demand), None)
+            for servers, req_spec, members in set_aside:
+                given = next((given for alike, given in known if alike == req_spec), None)
                 if given is None:
                     if known and not in_time():
                         break
                     own_time = self._for_seconds(DIAGNOSING_SECONDS)
-                    with self._limiting(_key(demand), demand):
-                        booking = finder.find(demand, members, own_time)
-                        given = diagnose(planner, demand, members, own_time, booking=booking)
-                    known.append((demand, given))
-                advice[servers[0].id] = given
-        return advice
+                    with self._limiting(_key(req_spec), req_spec):
+                        booking = finder.find(req_spec, members, own_time)
+                        given = diagnose(planner, req_spec, members, own_time, booking=booking)
+                    known.append((req_spec, given))
+                diagnosis[servers[0].id] = given
+        return diagnosis
 
     def _for_seconds(self, seconds: float) -> Callable[[], bool]:
         deadline = self._timer() + seconds
@@ -437,8 +448,10 @@ def _ids(set_aside: list[_SetAside]) -> list[str]:
     return [server.id for each in set_aside for server in each.servers]
 
 
-def _key(demand: RequestSpec) -> int:
-    return watchdog.key_of(demand.spec, demand.project_id, demand.count, _rule_of(demand.group))
+def _key(req_spec: RequestSpec) -> int:
+    return watchdog.key_of(
+        req_spec.spec, req_spec.project_id, req_spec.count, _rule_of(req_spec.group)
+    )
 
 
 def _key_of_move(server: Server) -> int:
@@ -464,14 +477,14 @@ def _keys(waiting: list[list[Waiting]], groups: Mapping[str, Group]) -> dict[str
 
 
 def _first_try(
-    planner: Planner, demand: RequestSpec, members: Counter[str]
+    planner: Planner, req_spec: RequestSpec, members: Counter[str]
 ) -> tuple[Decision | None, bool]:
     """A decision that needs no advice; or else whether later demands could take this one's room."""
     try:
-        placed = planner.plan(demand, members)
+        placed = planner.plan(req_spec, members)
     except Exception:
-        return decide(planner, demand, members, Diagnosis()), False  # it reports the failing rule
-    if len(placed) == demand.count:
+        return decide(planner, req_spec, members, Diagnosis()), False  # it reports the failing rule
+    if len(placed) == req_spec.count:
         return Decision(placed), False
     partly_fits = bool(placed)
     planner.undo(placed)

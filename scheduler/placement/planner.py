@@ -72,7 +72,7 @@ class Planner:
 
     def plan(
         self,
-        demand: RequestSpec,
+        req_spec: RequestSpec,
         members: Mapping[str, int],
         on_shortfall: OnShortfall | None = None,
     ) -> list[Placement]:
@@ -83,20 +83,20 @@ class Planner:
         """
         placed: list[Placement] = []
         try:
-            unplaced = self._place(demand, self.request(demand, members), placed)
+            unplaced = self._place(req_spec, self.request(req_spec, members), placed)
             if unplaced and on_shortfall:
                 on_shortfall(unplaced, len(placed))
         except Exception:
             self.undo(placed)
             raise
-        if len(placed) < demand.min_count:
+        if len(placed) < req_spec.min_count:
             self.undo(placed)
         return placed
 
-    def would_fit(self, demand: RequestSpec, members: Mapping[str, int]) -> bool:
+    def would_fit(self, req_spec: RequestSpec, members: Mapping[str, int]) -> bool:
         """Whether all of its servers would."""
-        placed = self.plan(demand, members)
-        complete = len(placed) == demand.count
+        placed = self.plan(req_spec, members)
+        complete = len(placed) == req_spec.count
         self.undo(placed)
         return complete
 
@@ -104,20 +104,20 @@ class Planner:
         while placed:
             self.fleet.claim(placed.pop().share, -1)
 
-    def request(self, demand: RequestSpec, members: Mapping[str, int]) -> Request:
-        spec, retry, group = demand.spec, demand.retry, demand.group
+    def request(self, req_spec: RequestSpec, members: Mapping[str, int]) -> Request:
+        spec, retry, group = req_spec.spec, req_spec.retry, req_spec.group
         request = Request(
-            demand.shape,
+            req_spec.shape,
             spec.flavor,
             spec.image,
-            demand.project_id,
+            req_spec.project_id,
             spec.hints,
-            demand.same_hosts,
-            demand.different_hosts,
+            req_spec.same_hosts,
+            req_spec.different_hosts,
             retry.failed_hosts if retry else (),
             group,
-            departure=demand.departure,
-            uncleared=demand.uncleared,
+            departure=req_spec.departure,
+            uncleared=req_spec.uncleared,
         )
         if group is None:
             return request
@@ -151,17 +151,17 @@ class Planner:
         return Share(row, amounts, fit, needs.resources)
 
     def _place(
-        self, demand: RequestSpec, request: Request, placed: list[Placement]
+        self, req_spec: RequestSpec, request: Request, placed: list[Placement]
     ) -> Request | None:
         """Returns the server that found no host, if any.
 
         The servers are equal, so taking any host that passes never lowers how many fit. Only
         affinity has to look ahead, since its first choice binds the others.
         """
-        grouped = demand.count > 1 and self._settings.count_new_members
+        grouped = req_spec.count > 1 and self._settings.count_new_members
         if grouped and request.policy is GroupPolicy.AFFINITY:
-            request = self._choose_domain(demand, request)
-        return self._fill(request, demand.count, placed, grouped)
+            request = self._choose_domain(req_spec, request)
+        return self._fill(request, req_spec.count, placed, grouped)
 
     def _fill(
         self, request: Request, count: int, placed: list[Placement], grouped: bool
@@ -191,12 +191,14 @@ class Planner:
         in_pool = self.fleet.one(share.row).in_pool_of(departure.source)[0]
         return bool(in_pool) and departure.disk_mb == share.amounts.disk_mb
 
-    def _choose_domain(self, demand: RequestSpec, request: Request) -> Request:
+    def _choose_domain(self, req_spec: RequestSpec, request: Request) -> Request:
         """Bind the servers to the best host, rack or zone that fits all, or else the most."""
         assert request.group is not None
         scope, scores = request.group.scope, self.scorer.scores(request).copy()
-        room = self.scorer.room(request, scores, demand.count)
-        bounds = np.where(scores > UNFIT, self.sum_by_domain(room, scope), 0).clip(max=demand.count)
+        room = self.scorer.room(request, scores, req_spec.count)
+        bounds = np.where(scores > UNFIT, self.sum_by_domain(room, scope), 0).clip(
+            max=req_spec.count
+        )
         best, most = request, 0
         # Room is an upper bound, and for a NUMA guest only a trial tells the true number.
         while (bound := bounds.max(initial=0)) > most:
@@ -242,18 +244,23 @@ class Decision(Struct, frozen=True):
 
 
 def decide(
-    planner: Planner, demand: RequestSpec, members: Mapping[str, int], advice: refusals.Diagnosis
+    planner: Planner,
+    req_spec: RequestSpec,
+    members: Mapping[str, int],
+    diagnosis: refusals.Diagnosis,
 ) -> Decision:
     """What is placed stays claimed in the planner's fleet."""
     explained: list[Refusal] = []
 
     def explain(request: Request, placed: int) -> None:
         filters = planner.scorer.filters(request)
-        explained.append(refusals.explain(planner.fleet, filters, request, demand, placed, advice))
+        explained.append(
+            refusals.explain(planner.fleet, filters, request, req_spec, placed, diagnosis)
+        )
 
     try:
-        return Decision(planner.plan(demand, members, explain), *explained)
+        return Decision(planner.plan(req_spec, members, explain), *explained)
     except Exception as error:
         # Left waiting, the demand would be the oldest of every batch, and fail each of them.
         LOG.exception("A placement rule failed")
-        return Decision([], refusals.rule_failed(planner.fleet, demand, error))
+        return Decision([], refusals.rule_failed(planner.fleet, req_spec, error))

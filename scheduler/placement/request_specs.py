@@ -15,7 +15,6 @@ from hostler.model.moves import MoveStatus
 from hostler.model.server_groups import Group, GroupPolicy
 from hostler.model.servers import Move, Retry, Spec, Waiting
 from scheduler.fleet import Fleet
-from scheduler.placement.planner import Decision
 from scheduler.rules import Departure, Shape
 
 HostsByServer = Mapping[str, Collection[str]]  # the hosts where each server holds a claim
@@ -67,14 +66,14 @@ def named_by_hints(specs: Iterable[Spec]) -> set[str]:
     return {one for spec in specs for one in (*spec.hints.same_host, *spec.hints.different_host)}
 
 
-def hosts_of(server_ids: Collection[str], whereabouts: HostsByServer) -> tuple[str, ...]:
+def hosts_of(server_ids: Collection[str], hinted_hosts: HostsByServer) -> tuple[str, ...]:
     if not server_ids:
         return ()
-    return tuple(host for server_id in server_ids for host in whereabouts.get(server_id, ()))
+    return tuple(host for server_id in server_ids for host in hinted_hosts.get(server_id, ()))
 
 
-def demand_of(
-    servers: list[Waiting], group: Group | None, whereabouts: HostsByServer
+def req_spec_of(
+    servers: list[Waiting], group: Group | None, hinted_hosts: HostsByServer
 ) -> RequestSpec:
     first = servers[0]
     return RequestSpec(
@@ -84,8 +83,8 @@ def demand_of(
         min_count=min(first.min_count, len(servers)),
         group=group,
         retry=first.retry,
-        same_hosts=hosts_of(first.spec.hints.same_host, whereabouts),
-        different_hosts=hosts_of(first.spec.hints.different_host, whereabouts),
+        same_hosts=hosts_of(first.spec.hints.same_host, hinted_hosts),
+        different_hosts=hosts_of(first.spec.hints.different_host, hinted_hosts),
     )
 
 
@@ -119,24 +118,24 @@ class AffinityInfo:
         affine = [id_ for id_, group in self.groups.items() if group.policy is GroupPolicy.AFFINITY]
         self._moves = scheduling.in_groups(db, affine)
         self._hinted = named_by_hints(specs)
-        self.whereabouts: defaultdict[str, list[str]] = defaultdict(list)
+        self.hinted_hosts: defaultdict[str, list[str]] = defaultdict(list)
         for claim in claims.of_servers(db, self._hinted):
-            self.whereabouts[claim.server_id].append(claim.host)
+            self.hinted_hosts[claim.server_id].append(claim.host)
 
-    def demand_of(self, servers: list[Waiting]) -> RequestSpec:
-        return demand_of(servers, self.groups.get(servers[0].group_id or ""), self.whereabouts)
+    def req_spec_of(self, servers: list[Waiting]) -> RequestSpec:
+        return req_spec_of(servers, self.groups.get(servers[0].group_id or ""), self.hinted_hosts)
 
-    def members(self, demand: RequestSpec) -> Counter[str]:
-        return self._members[demand.group.id] if demand.group else _NO_MEMBERS
+    def members(self, req_spec: RequestSpec) -> Counter[str]:
+        return self._members[req_spec.group.id] if req_spec.group else _NO_MEMBERS
 
-    def unsettled(self, demand: RequestSpec, fleet: Fleet) -> list[Move]:
+    def unsettled(self, req_spec: RequestSpec, fleet: Fleet) -> list[Move]:
         """The moves that leave it open where the demand's affinity group will be."""
-        if demand.group is None or demand.group.id not in self._moves:
+        if req_spec.group is None or req_spec.group.id not in self._moves:
             return []
-        domains = fleet.domains(demand.group.scope)
+        domains = fleet.domains(req_spec.group.scope)
         return [
             move
-            for move in self._moves[demand.group.id]
+            for move in self._moves[req_spec.group.id]
             if move.destination
             and len(
                 {
@@ -148,10 +147,10 @@ class AffinityInfo:
             > 1
         ]
 
-    def note(self, servers: list[Waiting], demand: RequestSpec, decision: Decision) -> None:
+    def note(self, servers: list[Waiting], req_spec: RequestSpec, hosts: Collection[str]) -> None:
         """Let the demands that follow see this one's claims."""
-        if demand.group and not self._built_only:
-            self._members[demand.group.id].update(decision.hosts)
+        if req_spec.group and not self._built_only:
+            self._members[req_spec.group.id].update(hosts)
         if self._hinted:
-            for server, host in zip(servers, decision.hosts, strict=False):
-                self.whereabouts[server.id].append(host)
+            for server, host in zip(servers, hosts, strict=False):
+                self.hinted_hosts[server.id].append(host)

@@ -58,7 +58,7 @@ class _Work:
 
 class Trial(NamedTuple):
     key: int
-    demand: RequestSpec
+    req_spec: RequestSpec
     members: Mapping[str, int]
 
 
@@ -114,7 +114,7 @@ class Watchdog:
             yield
         except Overrun as overrun:
             if key is not None:
-                self._condemn(key, str(overrun))
+                self._ban(key, str(overrun))
             raise
         finally:
             _work.reset(token)
@@ -145,7 +145,7 @@ class Watchdog:
             if status == -signal.SIGKILL and killed is not trials[0]:
                 killed = trials[0]  # the kernel, or an operator, may have meant another
                 continue
-            self._condemn(trials[0].key, _CAUSES.get(status, _CRASHED))
+            self._ban(trials[0].key, _CAUSES.get(status, _CRASHED))
             trials = trials[1:]
 
     def _clear(self, key: int) -> None:
@@ -153,7 +153,7 @@ class Watchdog:
             self._cleared.clear()
         self._cleared.add(key)
 
-    def _condemn(self, key: int, cause: str) -> None:
+    def _ban(self, key: int, cause: str) -> None:
         LOG.error("Requests like one fail for %.0f s, since %s", VERDICT_SECONDS, cause)
         now = time.monotonic()
         self._cleared.discard(key)
@@ -208,11 +208,11 @@ def _be_child(planner: Planner, trials: Sequence[Trial], pipe: int) -> NoReturn:
 def _try_each(planner: Planner, trials: Sequence[Trial], pipe: int) -> NoReturn:
     status = 1
     try:
-        for _, demand, members in trials:
-            seconds = seconds_for(demand.count)
+        for _, req_spec, members in trials:
+            seconds = seconds_for(req_spec.count)
             signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
             signal.setitimer(signal.ITIMER_REAL, seconds + _CHILD_WALL_SECONDS)
-            _try(planner, demand, members)
+            _try(planner, req_spec, members)
             os.write(pipe, b".")
         status = 0
     except MemoryError:
@@ -221,11 +221,11 @@ def _try_each(planner: Planner, trials: Sequence[Trial], pipe: int) -> NoReturn:
         os._exit(status)
 
 
-def _try(planner: Planner, demand: RequestSpec, members: Mapping[str, int]) -> None:
+def _try(planner: Planner, req_spec: RequestSpec, members: Mapping[str, int]) -> None:
     try:
-        if not planner.would_fit(demand, members):
-            advice = diagnose(planner, demand, members, lambda: False)
-            planner.undo(decide(planner, demand, members, advice).placed)
+        if not planner.would_fit(req_spec, members):
+            diagnosis = diagnose(planner, req_spec, members, lambda: False)
+            planner.undo(decide(planner, req_spec, members, diagnosis).placed)
     except MemoryError:
         raise
     except Exception:  # the parent will meet it too, and survive it

@@ -24,9 +24,9 @@ _RESOURCES = (CPU, MEMORY, DISK)
 
 
 class Domains:
-    def __init__(self, sketch: WhatIfFleet) -> None:
-        self._rows = sketch.fleet.rows
-        self.columns = {scope: sketch.fleet.domains(scope) for scope in Scope}
+    def __init__(self, what_if: WhatIfFleet) -> None:
+        self._rows = what_if.fleet.rows
+        self.columns = {scope: what_if.fleet.domains(scope) for scope in Scope}
 
     def of(self, host: str, scope: Scope) -> int:
         return int(self.columns[scope][self._rows[host]])
@@ -55,46 +55,46 @@ class Domains:
 class Loads:
     """Each host's fullest resource, with dedicated CPUs, huge pages and bookings counted in."""
 
-    def __init__(self, sketch: WhatIfFleet, goal: Goal) -> None:
-        self._sketch, hosts = sketch, sketch.fleet.everyone
+    def __init__(self, what_if: WhatIfFleet, goal: Goal) -> None:
+        self._what_if, hosts = what_if, what_if.fleet.everyone
         self.open: Mask = hosts.up() & hosts.enabled()
         self._whole = np.array([hosts.whole(resource) for resource in _RESOURCES])
-        self._unit = np.where(self._whole > 0, 1 / np.maximum(self._whole, 1), 0)
+        self._per_unit = np.where(self._whole > 0, 1 / np.maximum(self._whole, 1), 0)
         self._shares = np.zeros(self._whole.shape)
         self.values: Scores = np.zeros(len(hosts))
         # By size, so that the least cost is at equal loads. To pack is to raise what spread lowers.
         memory = self._whole[MEMORY]
         self._weights = memory / max(1, memory.max(initial=0)) * (-1 if goal is Goal.PACK else 1)
-        for names in sketch.pages(sketch.fleet.names, 500):
+        for names in what_if.pages(what_if.fleet.names, 500):
             self.update(names)
 
     def update(self, names: Iterable[str]) -> None:
-        fleet = self._sketch.fleet
-        hosts = [self._sketch.hosts[name] for name in names]
+        fleet = self._what_if.fleet
+        hosts = [self._what_if.hosts[name] for name in names]
         rows = [fleet.rows[host.name] for host in hosts]
         spare = np.array([fleet.everyone.spare(resource)[rows] for resource in _RESOURCES])
         excess = np.subtract([astuple(h.used) for h in hosts], [astuple(h.capacity) for h in hosts])
         used = self._whole[:, rows] - spare + np.maximum(excess.T, 0)
-        self._shares[:, rows] = used * self._unit[:, rows]
+        self._shares[:, rows] = used * self._per_unit[:, rows]
         self.values[rows] = self._shares[:, rows].max(axis=0)
 
     def cost(self, names: Iterable[str]) -> float:
-        rows = [self._sketch.fleet.rows[name] for name in names]
+        rows = [self._what_if.fleet.rows[name] for name in names]
         return float((self._weights[rows] * self.values[rows] ** 2).sum())
 
-    def forecast(self, party: Unit) -> tuple[Scores, Scores]:
+    def forecast(self, unit: Unit) -> tuple[Scores, Scores]:
         """If it went to each host: that host's load, and about how much the cost would fall."""
-        total = sum((mover.server.spec.flavor.amounts for mover in party), Amounts())
-        need, row = np.array(astuple(total)), self._sketch.fleet.rows[party[0].server.at]
-        after = (self._shares + need[:, None] * self._unit).max(axis=0)
-        left = (self._shares[:, row] - need * self._unit[:, row]).max()
+        total = sum((mover.server.spec.flavor.amounts for mover in unit), Amounts())
+        need, row = np.array(astuple(total)), self._what_if.fleet.rows[unit[0].server.at]
+        after = (self._shares + need[:, None] * self._per_unit).max(axis=0)
+        left = (self._shares[:, row] - need * self._per_unit[:, row]).max()
         relief = self._weights[row] * (self.values[row] ** 2 - left**2)
         return after, relief - self._weights * (after**2 - self.values**2)
 
     def balance(self, broken_groups: int) -> Balance:
         """Of the hosts that take servers."""
         values = self.values[self.open] if self.open.any() else np.zeros(1)
-        fleet = self._sketch.fleet
+        fleet = self._what_if.fleet
         in_use = (fleet.everyone.claims() > 0) | fleet.everyone.named(fleet.booked)
         return Balance(
             broken_groups=broken_groups,
@@ -114,68 +114,68 @@ def _pairs(count: int) -> int:
 
 
 class _Added(Struct, frozen=True):
-    step: TrialMove
+    trial: TrialMove
     released: list[Claim]
     why: str
 
 
 class RebalancePlan:
-    def __init__(self, sketch: WhatIfFleet, aim: PlanRequest) -> None:
-        self.sketch, self.budget = sketch, aim.budget
-        self.loads, self.domains = Loads(sketch, aim.goal), Domains(sketch)
-        self.entries: list[_Added] = []
+    def __init__(self, what_if: WhatIfFleet, plan_request: PlanRequest) -> None:
+        self.what_if, self.budget = what_if, plan_request.budget
+        self.loads, self.domains = Loads(what_if, plan_request.goal), Domains(what_if)
+        self.added: list[_Added] = []
         self.cut_short = False
         self._moved: set[str] = set()
-        self._left_before = placed_servers.left_in_rebalances(sketch.db, aim.goal)
+        self._left_before = placed_servers.left_in_rebalances(what_if.db, plan_request.goal)
         self._unsettled: set[str] = set()  # groups with a member that counts on both ends
         # What a reservation's hints say of a server binds it as another server's would.
-        reserved = [each for each in sketch.leases.values() if each.state is LeaseState.RESERVED]
+        reserved = [each for each in what_if.leases.values() if each.state is LeaseState.RESERVED]
         self._followed = {id_: each for each in reserved for id_ in each.spec.hints.same_host}
         last = ""
-        while page := server_groups.page(sketch.db, None, 0, PAGE, last):
-            sketch.add_groups(page)
-            self._unsettled.update(scheduling.in_groups(sketch.db, [group.id for group in page]))
+        while page := server_groups.page(what_if.db, None, 0, PAGE, last):
+            what_if.add_groups(page)
+            self._unsettled.update(scheduling.in_groups(what_if.db, [group.id for group in page]))
             last = page[-1].id
-            sketch.pause()
+            what_if.pause()
 
     def goes_on(self) -> bool:
-        if self.budget > 0 and not self.sketch.in_time():
+        if self.budget > 0 and not self.what_if.in_time():
             self.cut_short = True
         return self.budget > 0 and not self.cut_short
 
     def legs(self) -> tuple[PlannedMove, ...]:
-        return tuple(leg for entry in self.entries for leg in entry.step.legs(entry.why))
+        return tuple(leg for move in self.added for leg in move.trial.legs(move.why))
 
     def breach(self, group: Group) -> int:
         if group.id in self._unsettled:
             return 0
-        return self.domains.breach(group, self.sketch.members[group.id])
+        return self.domains.breach(group, self.what_if.members[group.id])
 
     def broken(self, hard: bool) -> list[Group]:
         found = []
-        for group in self.sketch.groups.values():
-            self.sketch.pause()
+        for group in self.what_if.groups.values():
+            self.what_if.pause()
             if group.policy.hard is hard and self.breach(group):
                 found.append(group)
         return found
 
     def members_of(self, group: Group) -> list[PlacedServer]:
         """Those that have not moved, smallest first."""
-        hosts = sorted(self.sketch.members[group.id])
-        self.sketch.read(hosts)
+        hosts = sorted(self.what_if.members[group.id])
+        self.what_if.read(hosts)
         found = [s for host in hosts for s in self.still_on(host) if s.group_id == group.id]
         return sorted(found, key=lambda server: (server.spec.flavor.memory_mb, server.id))
 
     def still_on(self, host: str) -> list[PlacedServer]:
-        return [server for server in self.sketch.tenants(host) if server.id not in self._moved]
+        return [server for server in self.what_if.servers_on(host) if server.id not in self._moved]
 
     def mover_of(self, server: PlacedServer) -> Mover | Stuck:
-        host = self.sketch.hosts[server.at]
+        host = self.what_if.hosts[server.at]
         if not host.up:
             return stuck(server, "Its host is down.")
         if server.group_id in self._unsettled:
             return stuck(server, "A member of its group is moving.", passing=True)
-        neighbours = self.sketch.tenants(server.at)
+        neighbours = self.what_if.servers_on(server.at)
         if followers := sum(server.id in other.spec.hints.same_host for other in neighbours):
             return stuck(server, f"It is named by the same_host hint of {followers} on its host.")
         if lease := self._followed.get(server.id):
@@ -185,65 +185,65 @@ class RebalancePlan:
     def movers(self, servers: Iterable[PlacedServer]) -> list[Mover]:
         return [each for each in map(self.mover_of, servers) if isinstance(each, Mover)]
 
-    def allowed(self, party: Unit) -> Mask:
+    def allowed(self, unit: Unit) -> Mask:
         """The hosts that the filters pass, but for those that a rebalance has moved it off."""
-        left = (host for mover in party for host in self._left_before.get(mover.server.id, ()))
-        fits: Mask = self.sketch.scores(party) > UNFIT
-        return fits & ~self.sketch.fleet.everyone.named(left)
+        left = (host for mover in unit for host in self._left_before.get(mover.server.id, ()))
+        fits: Mask = self.what_if.scores(unit) > UNFIT
+        return fits & ~self.what_if.fleet.everyone.named(left)
 
-    def soft_gain(self, party: Unit) -> Ints:
+    def soft_gain(self, unit: Unit) -> Ints:
         """By how much the breach of its soft group would fall, if it went to each host."""
-        sketch, group = self.sketch, self.sketch.group_of(party)
+        what_if, group = self.what_if, self.what_if.group_of(unit)
         if group is None or group.policy.hard:
-            return np.zeros(len(sketch.fleet), np.int64)
-        column = sketch.fleet.column_of(sketch.others(party))
-        company = sketch.planner.sum_by_domain(column, group.scope)
-        more: Ints = company - company[sketch.fleet.rows[party[0].server.at]]
+            return np.zeros(len(what_if.fleet), np.int64)
+        column = what_if.fleet.column_of(what_if.others(unit))
+        company = what_if.planner.sum_by_domain(column, group.scope)
+        more: Ints = company - company[what_if.fleet.rows[unit[0].server.at]]
         return more if group.policy is GroupPolicy.SOFT_AFFINITY else -more
 
-    def is_welcome(self, step: TrialMove) -> bool:
+    def is_welcome(self, trial: TrialMove) -> bool:
         """A server's different_host hint keeps those that it names from joining it, too."""
-        if any(self._is_shunned_by_a_booking(claim) for claim in step.claims):
+        if any(self._is_shunned_by_a_booking(claim) for claim in trial.claims):
             return False
         arrivals = [
             (mover.server, claim.host)
-            for entry in self.entries
-            for mover, claim in zip(entry.step.party, entry.step.claims, strict=True)
+            for move in self.added
+            for mover, claim in zip(move.trial.unit, move.trial.claims, strict=True)
             if mover.server.spec.hints.different_host
         ]
         return not any(
             claim.server_id in other.spec.hints.different_host
-            for claim in step.claims
+            for claim in trial.claims
             for other in (*self.still_on(claim.host), *(s for s, h in arrivals if h == claim.host))
         )
 
-    def add(self, step: TrialMove, why: str) -> float:
+    def add(self, trial: TrialMove, why: str) -> float:
         """Returns by how much the cost of the loads fell."""
-        held = {c.server_id: c for c in claims.of_servers(self.sketch.db, _ids(step.party))}
-        self.entries.append(entry := _Added(step, [held[id_] for id_ in _ids(step.party)], why))
+        held = {c.server_id: c for c in claims.of_servers(self.what_if.db, _ids(trial.unit))}
+        self.added.append(move := _Added(trial, [held[id_] for id_ in _ids(trial.unit)], why))
         self._moved.update(held)
-        return self._apply(entry, 1)
+        return self._apply(move, 1)
 
     def drop_last(self) -> None:
-        entry = self.entries.pop()
-        self._moved.difference_update(_ids(entry.step.party))
-        self._apply(entry, -1)
+        move = self.added.pop()
+        self._moved.difference_update(_ids(move.trial.unit))
+        self._apply(move, -1)
 
     def _is_shunned_by_a_booking(self, claim: Claim) -> bool:
-        booked = {p.lease_id for p in self.sketch.calendar.on_host(claim.host) if p.booked}
-        hints = (self.sketch.leases[lease_id].spec.hints for lease_id in booked)
+        booked = {e.lease_id for e in self.what_if.calendar.on_host(claim.host) if e.booked}
+        hints = (self.what_if.leases[lease_id].spec.hints for lease_id in booked)
         return any(claim.server_id in each.different_host for each in hints)
 
-    def _apply(self, entry: _Added, sign: int) -> float:
-        hosts = sorted({claim.host for claim in (*entry.released, *entry.step.claims)})
+    def _apply(self, move: _Added, sign: int) -> float:
+        hosts = sorted({claim.host for claim in (*move.released, *move.trial.claims)})
         before = self.loads.cost(hosts)
-        self.sketch.take(entry.step, sign)
-        for mover, claim in zip(entry.step.party, entry.released, strict=True):
-            self.sketch.hold(mover.server, claim, -sign)
+        self.what_if.take(move.trial, sign)
+        for mover, claim in zip(move.trial.unit, move.released, strict=True):
+            self.what_if.hold(mover.server, claim, -sign)
         self.loads.update(hosts)
-        self.budget -= sign * len(entry.released)
+        self.budget -= sign * len(move.released)
         return before - self.loads.cost(hosts)
 
 
-def _ids(party: Unit) -> Sequence[str]:
-    return [mover.server.id for mover in party]
+def _ids(unit: Unit) -> Sequence[str]:
+    return [mover.server.id for mover in unit]

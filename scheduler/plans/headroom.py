@@ -19,54 +19,54 @@ class _OutOfTime(Exception):
     """In the middle of one check, which then does not count."""
 
 
-def measure_headroom(sketch: WhatIfFleet) -> Headroom:
-    hosts: dict[str, list[str]] = {name: [name] for name in sketch.hosts}
+def measure_headroom(what_if: WhatIfFleet) -> Headroom:
+    hosts: dict[str, list[str]] = {name: [name] for name in what_if.hosts}
     racks: dict[str, list[str]] = {}
-    for name, host in sketch.hosts.items():
+    for name, host in what_if.hosts.items():
         if host.inventory.rack is not None:
             racks.setdefault(host.inventory.rack, []).append(name)
-    ease, rebooker = Bound(sketch), Rebooker(sketch)
+    bound, rebooker = Bound(what_if), Rebooker(what_if)
     parts = hosts, racks
-    checks = [_checks(sketch, ease, rebooker, each) for each in parts]
+    checks = [_checks(what_if, bound, rebooker, each) for each in parts]
     results: list[list[Loss | None]] = [[], []]
     # Both advance by the same share, so that each has an answer if time runs out.
     with suppress(_OutOfTime):
         while open_ := [at for at in (0, 1) if len(results[at]) < len(parts[at])]:
-            if not sketch.in_time():
+            if not what_if.in_time():
                 break
             behind = min(open_, key=lambda at: len(results[at]) / len(parts[at]))
             results[behind].append(next(checks[behind]))
-    return Headroom(_margin(sketch, hosts, results[0]), _margin(sketch, racks, results[1]))
+    return Headroom(_margin(what_if, hosts, results[0]), _margin(what_if, racks, results[1]))
 
 
 def _checks(
-    sketch: WhatIfFleet, ease: Bound, rebooker: Rebooker, parts: Mapping[str, list[str]]
+    what_if: WhatIfFleet, bound: Bound, rebooker: Rebooker, parts: Mapping[str, list[str]]
 ) -> Iterator[Loss | None]:
     """The fullest first, since they are the likeliest to fail."""
-    used = {name: host.used.memory_mb for name, host in sketch.hosts.items()}
+    used = {name: host.used.memory_mb for name, host in what_if.hosts.items()}
     names = sorted(parts, key=lambda name: -sum(used[host] for host in parts[name]))
     size = max(1, PAGE * len(parts) // max(1, len(used)))
-    for page in sketch.pages(names, size):
-        sketch.read(host for name in page for host in parts[name])
+    for page in what_if.pages(names, size):
+        what_if.read(host for name in page for host in parts[name])
         for name in page:
-            yield _loss(sketch, ease, rebooker, name, parts[name])
+            yield _loss(what_if, bound, rebooker, name, parts[name])
 
 
 def _loss(
-    sketch: WhatIfFleet, ease: Bound, rebooker: Rebooker, name: str, lost: Sequence[str]
+    what_if: WhatIfFleet, bound: Bound, rebooker: Rebooker, name: str, lost: Sequence[str]
 ) -> Loss | None:
     """A server that is busy counts as if it had finished."""
-    sketch.pause()
+    what_if.pause()
     servers = [
         server
         for host in lost
-        for server in sketch.tenants(host)
+        for server in what_if.servers_on(host)
         if server.host == host and server.task not in _GOING
     ]
     movable = [server for server in servers if server.state is not State.SUSPENDED]
     reserved = rebooker.booked_on(lost)
     booked = sum(count for _, count in reserved)
-    doubtful = ease.doubtful(movable, lost, booked)
+    doubtful = bound.doubtful(movable, lost, booked)
     enough = len(movable) + booked + len(lost)
     if not doubtful and all(rebooker.is_easy(lease, enough) for lease, _ in reserved):
         reserved = []
@@ -74,15 +74,15 @@ def _loss(
     broken: list[BookedLease] = []
     cut_short = False
     if doubtful or reserved:
-        with sketch.without(lost), ExitStack() as restore:
+        with what_if.without(lost), ExitStack() as restore:
             for lease, count in reserved:
-                if not sketch.in_time():
+                if not what_if.in_time():
                     raise _OutOfTime
                 if (rebooked := rebooker.rebook(lease, count, restore)).reason:
                     broken.append(rebooked)
-            steps, stranded, cut_short = arrange(sketch, ease.split(doubtful, movable)[0])
-            stranded[:1] = with_bookings(sketch, doubtful, stranded[:1])
-            undo(sketch, steps)
+            trials, stranded, cut_short = arrange(what_if, bound.split(doubtful, movable)[0])
+            stranded[:1] = with_bookings(what_if, doubtful, stranded[:1])
+            undo(what_if, trials)
     stranded += [stuck(server, SUSPENDED) for server in servers if server.state is State.SUSPENDED]
     if broken:
         first = broken[0]
@@ -101,15 +101,17 @@ def _loss(
 
 
 def _margin(
-    sketch: WhatIfFleet, parts: Mapping[str, list[str]], results: list[Loss | None]
+    what_if: WhatIfFleet, parts: Mapping[str, list[str]], results: list[Loss | None]
 ) -> Margin:
     losses = [loss for loss in results if loss]
     worst = nsmallest(MOST_LOSSES, losses, key=lambda loss: (-loss.stranded, loss.name))
-    local = (name for names in parts.values() for name in names if not sketch.sharing_storage(name))
+    local = (
+        name for names in parts.values() for name in names if not what_if.sharing_storage(name)
+    )
     return Margin(
         total=len(parts),
         checked=len(results),
         failing=len(losses),
         losses=tuple(worst),
-        servers_on_local_disks=sum(sketch.hosts[name].claims for name in local),
+        servers_on_local_disks=sum(what_if.hosts[name].claims for name in local),
     )

@@ -26,208 +26,208 @@ from scheduler.plans.what_if import (
 MOST_HOSTS = 8  # that are tried for one move
 
 
-def _fix_hard_groups(draft: RebalancePlan) -> list[Stuck]:
+def _fix_hard_groups(plan: RebalancePlan) -> list[Stuck]:
     """Returns the servers that keep a group broken. The groups that need fewest moves go first."""
     left: list[Stuck] = []
-    for group in sorted(draft.broken(hard=True), key=draft.breach):
-        if not draft.goes_on():
+    for group in sorted(plan.broken(hard=True), key=plan.breach):
+        if not plan.goes_on():
             break
-        left += (_gather if group.policy is GroupPolicy.AFFINITY else _separate)(draft, group)
+        left += (_gather if group.policy is GroupPolicy.AFFINITY else _separate)(plan, group)
     return left
 
 
-def _fix_soft_groups(draft: RebalancePlan) -> None:
-    for group in sorted(draft.broken(hard=False), key=draft.breach, reverse=True):
-        while draft.goes_on() and draft.breach(group) and (step := _soft_step(draft, group)):
-            draft.add(step, _why(group))
+def _fix_soft_groups(plan: RebalancePlan) -> None:
+    for group in sorted(plan.broken(hard=False), key=plan.breach, reverse=True):
+        while plan.goes_on() and plan.breach(group) and (trial := _soft_trial(plan, group)):
+            plan.add(trial, _why(group))
 
 
-def _separate(draft: RebalancePlan, group: Group) -> list[Stuck]:
+def _separate(plan: RebalancePlan, group: Group) -> list[Stuck]:
     """The smallest members leave each host, rack or zone that has too many."""
-    sketch, left = draft.sketch, []
+    what_if, left = plan.what_if, []
 
     def is_crowded(server: PlacedServer) -> bool:
-        tally = draft.domains.tally(group, sketch.members[group.id])
-        return tally[draft.domains.of(server.at, group.scope)] > group.limit
+        tally = plan.domains.tally(group, what_if.members[group.id])
+        return tally[plan.domains.of(server.at, group.scope)] > group.limit
 
-    for server in draft.members_of(group):
-        if not is_crowded(server) or not draft.goes_on():
+    for server in plan.members_of(group):
+        if not is_crowded(server) or not plan.goes_on():
             continue
-        if isinstance(mover := draft.mover_of(server), Stuck):
+        if isinstance(mover := plan.mover_of(server), Stuck):
             left.append((server, mover))
-        elif step := _best_step(draft, (mover,), sketch.scores((mover,)) > UNFIT):
-            draft.add(step, _why(group))
+        elif trial := _best_trial(plan, (mover,), what_if.scores((mover,)) > UNFIT):
+            plan.add(trial, _why(group))
         else:
-            left.append((server, _no_host(draft, (mover,))[0]))
+            left.append((server, _no_host(plan, (mover,))[0]))
     return [reason for server, reason in left if is_crowded(server)]
 
 
-def _gather(draft: RebalancePlan, group: Group) -> list[Stuck]:
+def _gather(plan: RebalancePlan, group: Group) -> list[Stuck]:
     """Strays move as one, since each alone would still be apart from the others."""
     left: list[Stuck] = []
-    for strays in _strays(draft, group):
-        found = [draft.mover_of(server) for server in strays]
-        party = tuple(each for each in found if isinstance(each, Mover))
-        if len(party) < len(found):
+    for strays in _strays(plan, group):
+        found = [plan.mover_of(server) for server in strays]
+        unit = tuple(each for each in found if isinstance(each, Mover))
+        if len(unit) < len(found):
             left = left or [each for each in found if isinstance(each, Stuck)]
-        elif len(party) > draft.budget:
-            reason = f"Mending its group takes {len(party)} moves; the budget has {draft.budget}."
+        elif len(unit) > plan.budget:
+            reason = f"Mending its group takes {len(unit)} moves; the budget has {plan.budget}."
             return [stuck(server, reason) for server in strays]
-        elif (step := draft.sketch.best_step(party)[0]) and draft.is_welcome(step):
-            draft.add(step, _why(group))
-            if not draft.breach(group):
+        elif (trial := plan.what_if.best_trial(unit)[0]) and plan.is_welcome(trial):
+            plan.add(trial, _why(group))
+            if not plan.breach(group):
                 return []
-            draft.drop_last()  # a member that is only booked, or has moved, is elsewhere
+            plan.drop_last()  # a member that is only booked, or has moved, is elsewhere
         else:
-            left = left or _no_host(draft, party)
+            left = left or _no_host(plan, unit)
     return left
 
 
-def _strays(draft: RebalancePlan, group: Group) -> Iterator[list[PlacedServer]]:
+def _strays(plan: RebalancePlan, group: Group) -> Iterator[list[PlacedServer]]:
     """All but the members of one domain, the largest first; and at last all."""
-    members, domains = draft.members_of(group), draft.domains
-    for home, _ in domains.tally(group, draft.sketch.members[group.id]).most_common(MOST_HOSTS):
+    members, domains = plan.members_of(group), plan.domains
+    for home, _ in domains.tally(group, plan.what_if.members[group.id]).most_common(MOST_HOSTS):
         if strays := [server for server in members if domains.of(server.at, group.scope) != home]:
             yield strays
     if members:
         yield members
 
 
-def _soft_step(draft: RebalancePlan, group: Group) -> TrialMove | None:
+def _soft_trial(plan: RebalancePlan, group: Group) -> TrialMove | None:
     """The one that gains most, and of those the smallest server's."""
     best, most = None, 0
-    for mover in draft.movers(draft.members_of(group)):
-        draft.sketch.pause()
-        gain = draft.soft_gain((mover,))
-        if gain[draft.loads.open].max(initial=0) <= most or not draft.goes_on():
+    for mover in plan.movers(plan.members_of(group)):
+        plan.what_if.pause()
+        gain = plan.soft_gain((mover,))
+        if gain[plan.loads.open].max(initial=0) <= most or not plan.goes_on():
             continue
-        gain = np.where(draft.allowed((mover,)), gain, 0)
-        if (top := int(gain.max())) > most and (step := _best_step(draft, (mover,), gain == top)):
-            best, most = step, top
+        gain = np.where(plan.allowed((mover,)), gain, 0)
+        if (top := int(gain.max())) > most and (trial := _best_trial(plan, (mover,), gain == top)):
+            best, most = trial, top
     return best
 
 
-def _best_step(draft: RebalancePlan, party: Unit, among: Mask) -> TrialMove | None:
+def _best_trial(plan: RebalancePlan, unit: Unit, among: Mask) -> TrialMove | None:
     """To the one of these hosts that does most for the loads."""
-    _, gain = draft.loads.forecast(party)
+    _, gain = plan.loads.forecast(unit)
     for row in best_rows(np.where(among, gain, UNFIT), MOST_HOSTS):
-        if (step := draft.sketch.step_to(party, row)) and draft.is_welcome(step):
-            return step
+        if (trial := plan.what_if.trial_to(unit, row)) and plan.is_welcome(trial):
+            return trial
     return None
 
 
-def _no_host(draft: RebalancePlan, party: Unit) -> list[Stuck]:
-    if refusal := draft.sketch.best_step(party)[1].refusal:
-        return with_bookings(draft.sketch, [party], refused(party, refusal))
+def _no_host(plan: RebalancePlan, unit: Unit) -> list[Stuck]:
+    if refusal := plan.what_if.best_trial(unit)[1].refusal:
+        return with_bookings(plan.what_if, [unit], refused(unit, refusal))
     reason = "Where it fits, another server's different_host hint names it."
-    return [stuck(mover.server, reason) for mover in party]
+    return [stuck(mover.server, reason) for mover in unit]
 
 
 def _why(group: Group) -> str:
     return f"mends {group.policy} group {group.name}"
 
 
-def spread(draft: RebalancePlan) -> None:
+def spread(plan: RebalancePlan) -> None:
     """Again and again, the fullest host that can gives up the server that gains most a move."""
-    loads, names = draft.loads, draft.sketch.fleet.names
+    loads, names = plan.loads, plan.what_if.fleet.names
     fullest = [(-loads.values.item(row), row) for row in np.flatnonzero(loads.open).tolist()]
     heapify(fullest)
-    while fullest and draft.goes_on():
+    while fullest and plan.goes_on():
         _, row = heappop(fullest)
         ceiling = loads.values[row] - GAP
         if ceiling < loads.values[loads.open].min():
             return
         offers = []
-        for party in _units(draft, names[row]):
-            if len(party) <= draft.budget:
-                after, gain = loads.forecast(party)
-                gains = _gains(draft, party, gain, loads.open & (after <= ceiling))
-                offers.append((gains.max() / len(party), party, gains))
+        for unit in _units(plan, names[row]):
+            if len(unit) <= plan.budget:
+                after, gain = loads.forecast(unit)
+                gains = _gains(plan, unit, gain, loads.open & (after <= ceiling))
+                offers.append((gains.max() / len(unit), unit, gains))
         offers.sort(key=lambda offer: -offer[0])
-        if any(_move(draft, party, gains, "evens out the load") for _, party, gains in offers):
+        if any(_move(plan, unit, gains, "evens out the load") for _, unit, gains in offers):
             heappush(fullest, (-loads.values.item(row), row))
 
 
-def pack(draft: RebalancePlan) -> None:
+def pack(plan: RebalancePlan) -> None:
     """Hosts with the fewest servers first. None is begun on unless it could be emptied."""
-    loads, fleet = draft.loads, draft.sketch.fleet
+    loads, fleet = plan.loads, plan.what_if.fleet
     counts = fleet.everyone.claims()
     rows = np.flatnonzero(loads.open & (counts > 0))
     for row in rows[np.lexsort((loads.values[rows], counts[rows]))].tolist():
-        if not draft.goes_on():
+        if not plan.goes_on():
             return
-        name, kept = fleet.names[row], len(draft.entries)
-        if draft.sketch.calendar.is_booked(name):
+        name, kept = fleet.names[row], len(plan.added)
+        if plan.what_if.calendar.is_booked(name):
             continue  # it is needed later, so it must not be shown as one to switch off
-        parties = sorted(_units(draft, name), key=size, reverse=True)
-        if sum(map(len, parties)) < counts[row]:
+        units = sorted(_units(plan, name), key=size, reverse=True)
+        if sum(map(len, units)) < counts[row]:
             continue
-        for party in parties:
-            gains = _gains(draft, party, loads.forecast(party)[1], loads.open & (counts > 0))
-            if not _move(draft, party, gains, f"empties {name}"):
+        for unit in units:
+            gains = _gains(plan, unit, loads.forecast(unit)[1], loads.open & (counts > 0))
+            if not _move(plan, unit, gains, f"empties {name}"):
                 break
         emptied = not counts[row]  # if only past the budget, the next run finishes it
-        while draft.budget < 0 if emptied else len(draft.entries) > kept:
-            draft.drop_last()
+        while plan.budget < 0 if emptied else len(plan.added) > kept:
+            plan.drop_last()
 
 
-def _units(draft: RebalancePlan, host: str) -> list[Unit]:
+def _units(plan: RebalancePlan, host: str) -> list[Unit]:
     """Members of an affinity group go together if they must share a host, and only if they do."""
-    sketch = draft.sketch
-    parties: dict[str, list[Mover]] = {}
-    for mover in draft.movers(draft.still_on(host)):
-        group, key = sketch.group_of((mover,)), mover.server.id
+    what_if = plan.what_if
+    units: dict[str, list[Mover]] = {}
+    for mover in plan.movers(plan.still_on(host)):
+        group, key = what_if.group_of((mover,)), mover.server.id
         if group and group.policy is GroupPolicy.AFFINITY:
-            if draft.breach(group):
+            if plan.breach(group):
                 continue
             key = group.id if group.scope is Scope.HOST else key
-        parties.setdefault(key, []).append(mover)
-    return [tuple(some) for some in parties.values()]
+        units.setdefault(key, []).append(mover)
+    return [tuple(some) for some in units.values()]
 
 
-def _gains(draft: RebalancePlan, party: Unit, gain: Scores, among: Mask) -> Scores:
-    draft.sketch.pause()
+def _gains(plan: RebalancePlan, unit: Unit, gain: Scores, among: Mask) -> Scores:
+    plan.what_if.pause()
     among = among & (gain >= MARGIN)
     if among.any():
-        among &= draft.allowed(party) & (draft.soft_gain(party) >= 0)
+        among &= plan.allowed(unit) & (plan.soft_gain(unit) >= 0)
     return np.where(among, gain, UNFIT)
 
 
-def _move(draft: RebalancePlan, party: Unit, gains: Scores, why: str) -> bool:
+def _move(plan: RebalancePlan, unit: Unit, gains: Scores, why: str) -> bool:
     for row in best_rows(gains, MOST_HOSTS):
-        if (step := draft.sketch.step_to(party, row)) and draft.is_welcome(step):
-            if draft.add(step, why) >= MARGIN:  # pins and pages may take more than was forecast
+        if (trial := plan.what_if.trial_to(unit, row)) and plan.is_welcome(trial):
+            if plan.add(trial, why) >= MARGIN:  # pins and pages may take more than was forecast
                 return True
-            draft.drop_last()
+            plan.drop_last()
     return False
 
 
-def plan_rebalance(sketch: WhatIfFleet, aim: PlanRequest) -> Proposal:
-    draft = RebalancePlan(sketch, aim)
-    before, former_loads = _balance(draft), draft.loads.values.copy()
-    level = pack if aim.goal is Goal.PACK else spread
+def plan_rebalance(what_if: WhatIfFleet, plan_request: PlanRequest) -> Proposal:
+    plan = RebalancePlan(what_if, plan_request)
+    before, former_loads = _balance(plan), plan.loads.values.copy()
+    level = pack if plan_request.goal is Goal.PACK else spread
     while True:  # a later move may make room for a mend that failed
-        count = len(draft.entries)
-        stuck = _fix_hard_groups(draft)
-        _fix_soft_groups(draft)
-        level(draft)
-        if len(draft.entries) == count or not draft.goes_on():
+        count = len(plan.added)
+        stuck = _fix_hard_groups(plan)
+        _fix_soft_groups(plan)
+        level(plan)
+        if len(plan.added) == count or not plan.goes_on():
             break
-    legs = draft.legs()
+    legs = plan.legs()
     touched = sorted({host for leg in legs for host in (leg.source, leg.destination)})
     moved = {leg.server_id for leg in legs}
 
     def of_touched(values: Scores) -> dict[str, float]:
-        return {host: shown(values[sketch.fleet.rows[host]]) for host in touched}
+        return {host: shown(values[what_if.fleet.rows[host]]) for host in touched}
 
     return Proposal(
         legs=legs,
         stuck=tuple(each for each in stuck if each.server_id not in moved),
         before=replace(before, loads=of_touched(former_loads)),
-        after=replace(_balance(draft), loads=of_touched(draft.loads.values)),
-        cut_short=draft.cut_short,
+        after=replace(_balance(plan), loads=of_touched(plan.loads.values)),
+        cut_short=plan.cut_short,
     )
 
 
-def _balance(draft: RebalancePlan) -> Balance:
-    return draft.loads.balance(len(draft.broken(hard=True)))
+def _balance(plan: RebalancePlan) -> Balance:
+    return plan.loads.balance(len(plan.broken(hard=True)))

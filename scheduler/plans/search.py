@@ -30,58 +30,58 @@ _MOST_CHOICES = 16  # of hosts for one party
 
 
 class Arrangement(NamedTuple):
-    steps: list[TrialMove]
+    trials: list[TrialMove]
     stranded: list[Stuck]
     cut_short: bool = False  # the search ran out of time or tries, so a better one may exist
 
 
-def arrange(sketch: WhatIfFleet, parties: Sequence[Unit]) -> Arrangement:
+def arrange(what_if: WhatIfFleet, units: Sequence[Unit]) -> Arrangement:
     """The steps stay taken. The weighers choose, unless that strands a server."""
-    steps, stuck = in_turn(sketch, parties)
-    if not stuck or not steps:
-        return Arrangement(steps, stuck)
-    undo(sketch, steps)
-    better, cut_short = _search(sketch, parties, len(stuck))
-    steps = better or steps
-    for step in steps:
-        sketch.take(step)
-    placed = {step.party[0].server.id for step in steps}
-    late, stuck = in_turn(sketch, [p for p in parties if p[0].server.id not in placed])
-    return Arrangement(steps + late, stuck, cut_short and bool(stuck))
+    trials, stuck = in_turn(what_if, units)
+    if not stuck or not trials:
+        return Arrangement(trials, stuck)
+    undo(what_if, trials)
+    better, cut_short = _search(what_if, units, len(stuck))
+    trials = better or trials
+    for trial in trials:
+        what_if.take(trial)
+    placed = {trial.unit[0].server.id for trial in trials}
+    late, stuck = in_turn(what_if, [p for p in units if p[0].server.id not in placed])
+    return Arrangement(trials + late, stuck, cut_short and bool(stuck))
 
 
-def in_turn(sketch: WhatIfFleet, parties: Sequence[Unit]) -> tuple[list[TrialMove], list[Stuck]]:
-    steps, stuck = [], []
-    for party in parties:
-        step, decision = sketch.best_step(party)
-        if step:
-            sketch.take(step)
-            steps.append(step)
+def in_turn(what_if: WhatIfFleet, units: Sequence[Unit]) -> tuple[list[TrialMove], list[Stuck]]:
+    trials, stuck = [], []
+    for unit in units:
+        trial, decision = what_if.best_trial(unit)
+        if trial:
+            what_if.take(trial)
+            trials.append(trial)
         else:
-            stuck += refused(party, decision.refusal)
-    return steps, stuck
+            stuck += refused(unit, decision.refusal)
+    return trials, stuck
 
 
-def undo(sketch: WhatIfFleet, steps: Sequence[TrialMove]) -> None:
-    for step in reversed(steps):
-        sketch.take(step, -1)
+def undo(what_if: WhatIfFleet, trials: Sequence[TrialMove]) -> None:
+    for trial in reversed(trials):
+        what_if.take(trial, -1)
 
 
 def _search(
-    sketch: WhatIfFleet, parties: Sequence[Unit], to_beat: int
+    what_if: WhatIfFleet, units: Sequence[Unit], to_beat: int
 ) -> tuple[list[TrialMove] | None, bool]:
     """Depth first and tightest host first, for steps that strand fewer servers than that.
 
     It also says whether it had to stop early.
     """
-    fewest = _fewest_stranded(sketch, parties)
-    best, tries, stranded = None, MOST_TRIES + len(parties), 0
+    fewest = _fewest_stranded(what_if, units)
+    best, tries, stranded = None, MOST_TRIES + len(units), 0
     path: list[TrialMove | Unit] = []  # a party that is there itself is left behind
-    choices = [_choices(sketch, parties[0])]
-    while choices and tries and to_beat > fewest and sketch.in_time():
+    choices = [_choices(what_if, units[0])]
+    while choices and tries and to_beat > fewest and what_if.in_time():
         if len(path) == len(choices):
             if isinstance(last := path.pop(), TrialMove):
-                sketch.take(last, -1)
+                what_if.take(last, -1)
             else:
                 stranded -= len(last)
         if stranded >= to_beat or (choice := next(choices[-1], None)) is None:
@@ -89,55 +89,55 @@ def _search(
             continue
         path.append(choice)
         if isinstance(choice, TrialMove):
-            sketch.take(choice)
+            what_if.take(choice)
             tries -= 1
         else:
             stranded += len(choice)
-        if len(path) < len(parties):
-            choices.append(_choices(sketch, parties[len(path)]))
+        if len(path) < len(units):
+            choices.append(_choices(what_if, units[len(path)]))
         elif stranded < to_beat:
             best, to_beat = [each for each in path if isinstance(each, TrialMove)], stranded
-    undo(sketch, [each for each in path if isinstance(each, TrialMove)])
+    undo(what_if, [each for each in path if isinstance(each, TrialMove)])
     return best, bool(choices) and to_beat > fewest
 
 
-def _choices(sketch: WhatIfFleet, party: Unit) -> Iterator[TrialMove | Unit]:
-    rows = np.flatnonzero(sketch.scores(party) > UNFIT)
-    hosts = sketch.fleet.everyone
+def _choices(what_if: WhatIfFleet, unit: Unit) -> Iterator[TrialMove | Unit]:
+    rows = np.flatnonzero(what_if.scores(unit) > UNFIT)
+    hosts = what_if.fleet.everyone
     rows = rows[np.lexsort((hosts.spare(CPU)[rows], hosts.spare(MEMORY)[rows]))]
-    if len(party) > 1 and (group := sketch.group_of(party)):
-        for resource, need in enumerate(astuple(_amounts(sketch, party))):
-            free = sketch.planner.sum_by_domain(hosts.free(resource), group.scope)
+    if len(unit) > 1 and (group := what_if.group_of(unit)):
+        for resource, need in enumerate(astuple(_amounts(what_if, unit))):
+            free = what_if.planner.sum_by_domain(hosts.free(resource), group.scope)
             rows = rows[free[rows] >= need]
-        _, firsts = np.unique(sketch.fleet.domains(group.scope)[rows], return_index=True)
+        _, firsts = np.unique(what_if.fleet.domains(group.scope)[rows], return_index=True)
         rows = rows[np.sort(firsts)]
     for row in islice(rows, _MOST_CHOICES):
-        if step := sketch.step_to(party, int(row)):
-            yield step
-    yield party
+        if trial := what_if.trial_to(unit, int(row)):
+            yield trial
+    yield unit
 
 
-def _fewest_stranded(sketch: WhatIfFleet, parties: Sequence[Unit]) -> int:
+def _fewest_stranded(what_if: WhatIfFleet, units: Sequence[Unit]) -> int:
     """Those that fit nowhere, and as many more as the room of all useful hosts falls short by."""
-    if any(m.server.lease_id or m.server.spec.hints.same_host for p in parties for m in p):
+    if any(m.server.lease_id or m.server.spec.hints.same_host for p in units for m in p):
         return 0  # their room depends on the time, or on where others go
-    useful: Mask = np.zeros(len(sketch.fleet), np.bool_)
+    useful: Mask = np.zeros(len(what_if.fleet), np.bool_)
     hopeless, needs = 0, []
-    for party in parties:
-        if not (fits := sketch.scores(party) > UNFIT).any():
-            hopeless += len(party)
-        elif len(party) == 1:
+    for unit in units:
+        if not (fits := what_if.scores(unit) > UNFIT).any():
+            hopeless += len(unit)
+        elif len(unit) == 1:
             useful |= fits
-            needs.append(astuple(_amounts(sketch, party)))
+            needs.append(astuple(_amounts(what_if, unit)))
     if not needs:
         return hopeless
     sums = np.cumsum(np.sort(needs, axis=0), axis=0)
-    room = [sketch.fleet.everyone.free(resource)[useful].sum() for resource in (CPU, MEMORY, DISK)]
+    room = [what_if.fleet.everyone.free(resource)[useful].sum() for resource in (CPU, MEMORY, DISK)]
     return hopeless + int((sums > room).any(axis=1).sum())
 
 
-def _amounts(sketch: WhatIfFleet, party: Unit) -> Amounts:
-    return sum((sketch.demand(mover).shape.amounts for mover in party), Amounts())
+def _amounts(what_if: WhatIfFleet, unit: Unit) -> Amounts:
+    return sum((what_if.req_spec(mover).shape.amounts for mover in unit), Amounts())
 
 
 # Tells the servers that will find a host whatever the others take, from those that may not.
@@ -148,13 +148,13 @@ def _amounts(sketch: WhatIfFleet, party: Unit) -> Amounts:
 class Bound:
     """It keeps its counts, so the sketch must be the same at each use."""
 
-    def __init__(self, sketch: WhatIfFleet) -> None:
-        self._sketch = sketch
+    def __init__(self, what_if: WhatIfFleet) -> None:
+        self._what_if = what_if
         self._counts: dict[Hashable, int] = {}
         self._kinds: dict[Hashable, int] = {}
         self._host_kinds: dict[str, int] = {}
         self._widest = {
-            scope: int(np.bincount(sketch.fleet.domains(scope)).max(initial=0)) for scope in Scope
+            scope: int(np.bincount(what_if.fleet.domains(scope)).max(initial=0)) for scope in Scope
         }
 
     def doubtful(
@@ -170,42 +170,42 @@ class Bound:
             left = [s for s in servers if s.group_id or self._for_a_loner(s) < enough]
         if not left:
             return []
-        parties = units_of(self._sketch, (Mover(server, EVACUATION) for server in left))
+        units = units_of(self._what_if, (Mover(server, EVACUATION) for server in left))
         return [
-            party
-            for party, need in zip(parties, self._needs(parties, servers), strict=True)
-            if self._remembered(party, lost) - len(lost) < need + booked
+            unit
+            for unit, need in zip(units, self._needs(units, servers), strict=True)
+            if self._remembered(unit, lost) - len(lost) < need + booked
         ]
 
     def split(
-        self, parties: Sequence[Unit], among: Sequence[PlacedServer]
+        self, units: Sequence[Unit], among: Sequence[PlacedServer]
     ) -> tuple[list[Unit], list[Unit]]:
         """The hard ones, hardest first, and the easy ones. All of `among` are to be placed."""
-        sketch, parties = self._sketch, sorted(parties, key=size, reverse=True)
+        what_if, units = self._what_if, sorted(units, key=size, reverse=True)
         hard, easy = [], []
-        for party, need in zip(parties, self._needs(parties, among), strict=True):
-            sure = self._count(party, sketch.others(party))
+        for unit, need in zip(units, self._needs(units, among), strict=True):
+            sure = self._count(unit, what_if.others(unit))
             if sure >= need:
-                easy.append(party)
+                easy.append(unit)
             else:
                 # A hint names older servers, which must have moved before it can follow them.
-                leaders = [party[0].server.id] if _follows(party) else []
-                hard.append((leaders, sure, party))
-        return [party for *_, party in sorted(hard, key=lambda each: each[:2])], easy
+                leaders = [unit[0].server.id] if _follows(unit) else []
+                hard.append((leaders, sure, unit))
+        return [unit for *_, unit in sorted(hard, key=lambda each: each[:2])], easy
 
-    def _needs(self, parties: Sequence[Unit], servers: Sequence[PlacedServer]) -> list[float]:
+    def _needs(self, units: Sequence[Unit], servers: Sequence[PlacedServer]) -> list[float]:
         """On how many hosts each must fit to be easy, if all these servers are to be placed."""
         in_group = Counter(server.group_id for server in servers)
         followed = named_by_hints(s.spec for s in servers if s.spec.hints.same_host)
         needs: list[float] = []
-        for party in parties:
+        for unit in units:
             need: float = len(servers)
-            group = self._sketch.group_of(party)
+            group = self._what_if.group_of(unit)
             if (
                 group and group.policy is GroupPolicy.ANTI_AFFINITY
             ):  # a member may close a whole rack
                 need += (in_group[group.id] - 1) * (self._widest[group.scope] - 1)
-            if followed and (_follows(party) or any(m.server.id in followed for m in party)):
+            if followed and (_follows(unit) or any(m.server.id in followed for m in unit)):
                 need = np.inf
             needs.append(need)
         return needs
@@ -216,60 +216,60 @@ class Bound:
             count = self._counts[key] = self._count((Mover(server, EVACUATION),), Counter())
         return count
 
-    def _remembered(self, party: Unit, lost: Collection[str]) -> int:
+    def _remembered(self, unit: Unit, lost: Collection[str]) -> int:
         """It errs on the low side, by counting the party's own servers against it."""
-        sketch, group = self._sketch, self._sketch.group_of(party)
+        what_if, group = self._what_if, self._what_if.group_of(unit)
         members: Counter[str] = Counter()
-        key: Hashable = tuple(self._kind(mover.server) for mover in party)
+        key: Hashable = tuple(self._kind(mover.server) for mover in unit)
         if group and group.policy is GroupPolicy.AFFINITY:
-            members.update(h for h in sketch.others(party) if h not in lost)
+            members.update(h for h in what_if.others(unit) if h not in lost)
             key = key, _rule(group), frozenset(members)
         elif group and group.policy is GroupPolicy.ANTI_AFFINITY:
-            members, key = sketch.members[group.id], (key, group.id)
+            members, key = what_if.members[group.id], (key, group.id)
         elif group:
             key = key, _rule(group)
         if (count := self._counts.get(key)) is None:
-            count = self._counts[key] = self._count(party, members)
+            count = self._counts[key] = self._count(unit, members)
         return count
 
     def _kind(self, server: PlacedServer) -> Hashable:
         """All that a demand to evacuate it is made of. Equal specs are read as one object."""
         if (origin := self._host_kinds.get(server.at)) is None:
-            sketch = self._sketch
-            platform = sketch.fleet.one(sketch.fleet.rows[server.at]).platforms()[0]
-            storage = sketch.sharing_storage(server.at)[:1]
+            what_if = self._what_if
+            platform = what_if.fleet.one(what_if.fleet.rows[server.at]).platforms()[0]
+            storage = what_if.sharing_storage(server.at)[:1]
             origin = self._kinds.setdefault((platform, storage), len(self._kinds))
             self._host_kinds[server.at] = origin
-        uncleared = self._sketch.uncleared.get(server.id)
+        uncleared = self._what_if.uncleared.get(server.id)
         return id(server.spec), server.project_id, server.machine, origin, uncleared
 
-    def _count(self, party: Unit, members: Counter[str]) -> int:
+    def _count(self, unit: Unit, members: Counter[str]) -> int:
         """The hosts that are sure to take all of it."""
-        sketch, scorer = self._sketch, self._sketch.planner.scorer
-        sure = np.ones(len(sketch.fleet), np.bool_)
-        for mover in party:
-            sketch.pause()
-            request = sketch.planner.request(sketch.demand(mover), members)
+        what_if, scorer = self._what_if, self._what_if.planner.scorer
+        sure = np.ones(len(what_if.fleet), np.bool_)
+        for mover in unit:
+            what_if.pause()
+            request = what_if.planner.request(what_if.req_spec(mover), members)
             scores = scorer.scores(request)
-            if len(party) == 1:
+            if len(unit) == 1:
                 sure = scores > UNFIT
             elif request.shape.needs.numa:
                 return 0  # only a trial tells how many of them a host takes
             else:
-                sure &= scorer.room(request, scores, len(party)) == len(party)
+                sure &= scorer.room(request, scores, len(unit)) == len(unit)
         # A server that brings its disks into a storage pool changes every host of it.
-        everyone = sketch.fleet.everyone
-        pools = np.where(everyone.in_pool_of(party[0].server.at), 0, everyone.storage_pools())[sure]
+        everyone = what_if.fleet.everyone
+        pools = np.where(everyone.in_pool_of(unit[0].server.at), 0, everyone.storage_pools())[sure]
         return int(np.count_nonzero(pools == 0)) + len(np.unique(pools[pools != 0]))
 
 
-def size(party: Unit) -> tuple[int, int]:
-    flavors = [mover.server.spec.flavor for mover in party]
+def size(unit: Unit) -> tuple[int, int]:
+    flavors = [mover.server.spec.flavor for mover in unit]
     return sum(each.memory_mb for each in flavors), sum(each.vcpus for each in flavors)
 
 
-def _follows(party: Unit) -> bool:
-    return any(mover.server.spec.hints.same_host for mover in party)
+def _follows(unit: Unit) -> bool:
+    return any(mover.server.spec.hints.same_host for mover in unit)
 
 
 def _rule(group: Group) -> tuple[GroupPolicy, Scope]:

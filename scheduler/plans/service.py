@@ -30,22 +30,22 @@ class PlanService:
         self._start_clock, self._pause = start_clock, pause
         self._may_preempt = may_preempt
         # Each holds a copy of the fleet. A drain does not wait for an answer about headroom.
-        self._proposing, self._surveying = threading.Lock(), threading.Lock()
+        self._proposing, self._measuring = threading.Lock(), threading.Lock()
 
-    def propose(self, aim: PlanRequest) -> Proposal:
+    def propose(self, plan_request: PlanRequest) -> Proposal:
         in_time = self._start_clock()
-        with self._proposing, self._sketch(in_time) as sketch:
-            if aim.goal is Goal.DRAIN:
-                return plan_drain(sketch, aim)
-            return plan_rebalance(sketch, aim)
+        with self._proposing, self._what_if(in_time) as what_if:
+            if plan_request.goal is Goal.DRAIN:
+                return plan_drain(what_if, plan_request)
+            return plan_rebalance(what_if, plan_request)
 
     def headroom(self) -> Headroom:
         in_time = self._start_clock()
-        with self._surveying, self._sketch(in_time) as sketch:
-            return measure_headroom(sketch)
+        with self._measuring, self._what_if(in_time) as what_if:
+            return measure_headroom(what_if)
 
     @contextmanager
-    def _sketch(self, in_time: Callable[[], bool]) -> Iterator[WhatIfFleet]:
+    def _what_if(self, in_time: Callable[[], bool]) -> Iterator[WhatIfFleet]:
         with self._ledger.snapshot() as db:
             now, planner = self._ledger.clock(), self._new_planner()
             yield WhatIfFleet(db, now, planner, self._pause, in_time, self._may_preempt)

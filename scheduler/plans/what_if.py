@@ -45,11 +45,11 @@ Unit = tuple[Mover, ...]
 
 
 class TrialMove(Struct, frozen=True):
-    party: Unit
+    unit: Unit
     claims: tuple[Claim, ...]  # on the destinations
 
     def legs(self, why: str = "") -> list[PlannedMove]:
-        unit = self.party[0].server.group_id if len(self.party) > 1 else None
+        group_id = self.unit[0].server.group_id if len(self.unit) > 1 else None
         return [
             PlannedMove(
                 server_id=mover.server.id,
@@ -57,10 +57,10 @@ class TrialMove(Struct, frozen=True):
                 kind=mover.wish.kind,
                 source=mover.server.at,
                 destination=claim.host,
-                unit=unit,
+                unit=group_id,
                 why=why,
             )
-            for mover, claim in zip(self.party, self.claims, strict=True)
+            for mover, claim in zip(self.unit, self.claims, strict=True)
         ]
 
 
@@ -84,9 +84,9 @@ class WhatIfFleet:
             everyone += page
             self.fleet.update(page)
             pause()
-        register = LeaseCache(self.fleet, everyone, pause)
-        register.load(db, now)
-        self.calendar, self.leases = register.calendar, register.leases
+        cache = LeaseCache(self.fleet, everyone, pause)
+        cache.load(db, now)
+        self.calendar, self.leases = cache.calendar, cache.leases
         self.hosts = self.calendar.hosts
         if planner.scorer.reads_builds:
             self.fleet.set_builds(placements.builds_by_host(db))
@@ -102,8 +102,8 @@ class WhatIfFleet:
         self.groups: dict[str, Group] = {}
         self.members: dict[str, Counter[str]] = {}  # by group, and then by host
         self._in_their_pools: set[str] = set()  # servers whose last step leaves their disks alone
-        self._tenants: dict[str, list[PlacedServer]] = {}
-        self._whereabouts: dict[str, list[str]] = {}  # of the servers that hints name
+        self._servers: dict[str, list[PlacedServer]] = {}
+        self._hinted_hosts: dict[str, list[str]] = {}  # of the servers that hints name
 
     def pages(self, keys: Sequence[str], size: int = PAGE) -> Iterator[Sequence[str]]:
         for start in range(0, len(keys), size):
@@ -113,101 +113,101 @@ class WhatIfFleet:
     def read(self, names: Iterable[str]) -> None:
         """The servers of these hosts, with their groups and the servers that their hints name."""
         for page in self.pages(
-            [name for name in names if name not in self._tenants], _PAGE_OF_SERVERS
+            [name for name in names if name not in self._servers], _PAGE_OF_SERVERS
         ):
             found = sorted(placed_servers.on_hosts(self.db, page), key=lambda server: server.id)
-            self._tenants.update((name, []) for name in page)
+            self._servers.update((name, []) for name in page)
             for server in found:
-                self._tenants[server.at].append(server)
+                self._servers[server.at].append(server)
             self.pause()
             unknown = {s.group_id for s in found if s.group_id and s.group_id not in self.groups}
             self.add_groups(server_groups.get_many(self.db, unknown).values())
             hinted = {
-                i for i in named_by_hints(s.spec for s in found) if i not in self._whereabouts
+                i for i in named_by_hints(s.spec for s in found) if i not in self._hinted_hosts
             }
-            self._whereabouts.update((id_, []) for id_ in hinted)
+            self._hinted_hosts.update((id_, []) for id_ in hinted)
             for claim in claims.of_servers(self.db, hinted):
-                self._whereabouts[claim.server_id].append(claim.host)
+                self._hinted_hosts[claim.server_id].append(claim.host)
 
     def add_groups(self, some: Collection[Group]) -> None:
         self.groups.update((group.id, group) for group in some)
         self.members |= placements.members_by_host(self.db, [group.id for group in some], False)
 
-    def tenants(self, name: str) -> list[PlacedServer]:
+    def servers_on(self, name: str) -> list[PlacedServer]:
         """As the snapshot has them, wherever they were moved since."""
-        if name not in self._tenants:
+        if name not in self._servers:
             self.read([name])
-        return self._tenants[name]
+        return self._servers[name]
 
-    def group_of(self, party: Unit) -> Group | None:
-        return self.groups.get(party[0].server.group_id or "")
+    def group_of(self, unit: Unit) -> Group | None:
+        return self.groups.get(unit[0].server.group_id or "")
 
     def sharing_storage(self, name: str) -> tuple[str, ...]:
         """The hosts that see its guests' disks, itself among them, if any other does."""
         return self._sharing.get(self.hosts[name].inventory.storage or "", ())
 
-    def demand(self, mover: Mover) -> RequestSpec:
+    def req_spec(self, mover: Mover) -> RequestSpec:
         server = mover.server
         return request_to_move(
             server,
             mover.wish,
             self.hosts[server.at],
             self.groups.get(server.group_id or ""),
-            self._whereabouts,
+            self._hinted_hosts,
             self.sharing_storage(server.at),
             self.uncleared.get(server.id, ()),
         )
 
-    def others(self, party: Unit) -> Counter[str]:
+    def others(self, unit: Unit) -> Counter[str]:
         """Where the members are that count for or against it."""
-        if (group := self.group_of(party)) is None:
+        if (group := self.group_of(unit)) is None:
             return Counter()
-        members = self.members[group.id] - Counter(mover.server.at for mover in party)
-        if group.policy is GroupPolicy.AFFINITY and party[0].wish.kind is MoveKind.EVACUATION:
+        members = self.members[group.id] - Counter(mover.server.at for mover in unit)
+        if group.policy is GroupPolicy.AFFINITY and unit[0].wish.kind is MoveKind.EVACUATION:
             return Counter({h: n for h, n in members.items() if not self.hosts[h].forced_down})
         return members
 
-    def scores(self, party: Unit) -> Scores:
+    def scores(self, unit: Unit) -> Scores:
         """For its largest server. Valid until the next change, and to be left as it is."""
         self.pause()
-        largest = max(party, key=lambda mover: mover.server.spec.flavor.memory_mb)
-        request = self.planner.request(self.demand(largest), self.others(party))
-        with self._during(party):
+        largest = max(unit, key=lambda mover: mover.server.spec.flavor.memory_mb)
+        request = self.planner.request(self.req_spec(largest), self.others(unit))
+        with self._during(unit):
             return self.planner.scorer.scores(request)
 
-    def step_to(self, party: Unit, row: int) -> TrialMove | None:
+    def trial_to(self, unit: Unit, row: int) -> TrialMove | None:
         """To a host that `scores` passes. Several go to its host, rack or zone, if they fit."""
-        if len(party) > 1:
-            return self._step(party, self.decide(party, {self.fleet.names[row]: 1}))
-        with self._during(party):
-            shape = self.demand(party[0]).shape
+        if len(unit) > 1:
+            return self._trial(unit, self.decide(unit, {self.fleet.names[row]: 1}))
+        with self._during(unit):
+            shape = self.req_spec(unit[0]).shape
             share = self.planner.share_of(shape, row, self.fleet.held(row))
-        return TrialMove(party, (self._claim(party[0], share),)) if share else None
+        return TrialMove(unit, (self._claim(unit[0], share),)) if share else None
 
-    def best_step(self, party: Unit) -> tuple[TrialMove | None, Decision]:
+    def best_trial(self, unit: Unit) -> tuple[TrialMove | None, Decision]:
         """What a scheduler would decide now."""
-        decision = self.decide(party, self.others(party))
-        return self._step(party, decision), decision
+        decision = self.decide(unit, self.others(unit))
+        return self._trial(unit, decision), decision
 
-    def decide(self, party: Unit, members: Mapping[str, int]) -> Decision:
+    def decide(self, unit: Unit, members: Mapping[str, int]) -> Decision:
         self.pause()
-        with self._during(party):
-            decision = place_together(self.planner, [self.demand(one) for one in party], members)
+        with self._during(unit):
+            decision = place_together(self.planner, [self.req_spec(one) for one in unit], members)
             self.planner.undo(decision.placed[:])
         return decision
 
-    def booking_in_the_way(self, party: Unit) -> BookingConflict | None:
+    def booking_in_the_way(self, unit: Unit) -> BookingConflict | None:
         """For its largest server, if there is time to look."""
         if not self.fleet.booked or not self.in_time():
             return None
         self.pause()
-        largest = max(party, key=lambda mover: mover.server.spec.flavor.memory_mb)
-        finder = ConflictFinder(self.db, self.planner, self.calendar, self._window(party))
-        return finder.find(self.demand(largest), self.others(party), self.in_time)
+        largest = max(unit, key=lambda mover: mover.server.spec.flavor.memory_mb)
+        finder = ConflictFinder(self.db, self.planner, self.calendar, self._window(unit))
+        return finder.find(self.req_spec(largest), self.others(unit), self.in_time)
 
-    def take(self, step: TrialMove, sign: int = 1) -> None:
+    def take(self, trial: TrialMove, sign: int = 1) -> None:
         """Claim its destinations, and count its servers there alone. A sign of -1 undoes that."""
-        for mover, claim in zip(step.party, step.claims, strict=True):
+        for mover, claim in zip(trial.unit, trial.claims, strict=True):
             server = mover.server
             if claim.host in self.sharing_storage(server.at):
                 self._in_their_pools.add(server.id)
@@ -220,7 +220,7 @@ class WhatIfFleet:
                 members[left] -= 1
                 if not members[left]:
                     del members[left]
-            if (places := self._whereabouts.get(server.id)) is not None:
+            if (places := self._hinted_hosts.get(server.id)) is not None:
                 places[:] = [entered if host == left else host for host in places]
 
     def hold(self, server: PlacedServer, claim: Claim, sign: int) -> None:
@@ -230,8 +230,8 @@ class WhatIfFleet:
         used, held = Load(host.used, host.held).plus(claim, sign)
         self.hosts[host.name] = replace(host, used=used, held=held, claims=host.claims + sign)
         if lease := self.leases.get(server.lease_id or ""):
-            pieces = [p for p in calendar.of_lease(lease.id) if p.booked or p.claim != claim]
-            calendar.put(lease.id, pieces + claim_entries(lease, [claim] if sign > 0 else []))
+            entries = [e for e in calendar.of_lease(lease.id) if e.booked or e.claim != claim]
+            calendar.put(lease.id, entries + claim_entries(lease, [claim] if sign > 0 else []))
         if self.planner.scorer.reads_residents:
             properties = tuple(server.spec.image.properties.items())
             self.fleet.residents.add(self.fleet.rows[host.name], properties, sign)
@@ -248,18 +248,18 @@ class WhatIfFleet:
         self.hosts.update(former)
         self.calendar.show(names)
 
-    def _during(self, party: Unit) -> AbstractContextManager[None]:
-        return showing(self.calendar, self._window(party))
+    def _during(self, unit: Unit) -> AbstractContextManager[None]:
+        return showing(self.calendar, self._window(unit))
 
-    def _window(self, party: Unit) -> Window:
-        end = max(needed_until(self.calendar, one.server.lease_id, self.now) for one in party)
+    def _window(self, unit: Unit) -> Window:
+        end = max(needed_until(self.calendar, one.server.lease_id, self.now) for one in unit)
         return Window(self.now, end, at_once=True)
 
-    def _step(self, party: Unit, decision: Decision) -> TrialMove | None:
+    def _trial(self, unit: Unit, decision: Decision) -> TrialMove | None:
         if not decision.placed:
             return None
-        pairs = zip(party, decision.placed, strict=True)
-        return TrialMove(party, tuple(self._claim(mover, each.share) for mover, each in pairs))
+        pairs = zip(unit, decision.placed, strict=True)
+        return TrialMove(unit, tuple(self._claim(mover, each.share) for mover, each in pairs))
 
     def _claim(self, mover: Mover, share: Share) -> Claim:
         host = self.fleet.names[share.row]
@@ -289,10 +289,10 @@ def mover_of(server: PlacedServer, host: Host) -> Mover | Stuck:
     return Mover(server, _LIVE if server.state is State.ACTIVE else _COLD)
 
 
-def units_of(sketch: WhatIfFleet, movers: Iterable[Mover]) -> list[Unit]:
+def units_of(what_if: WhatIfFleet, movers: Iterable[Mover]) -> list[Unit]:
     found: dict[str, list[Mover]] = {}
     for mover in movers:
-        group = sketch.groups.get(mover.server.group_id or "")
+        group = what_if.groups.get(mover.server.group_id or "")
         key = group.id if group and group.policy is GroupPolicy.AFFINITY else mover.server.id
         found.setdefault(key, []).append(mover)
     return [tuple(some) for some in found.values()]
@@ -302,31 +302,31 @@ def stuck(server: PlacedServer, reason: str, passing: bool = False) -> Stuck:
     return Stuck(server_id=server.id, name=server.name, reason=reason, passing=passing)
 
 
-def refused(party: Unit, refusal: Refusal | None) -> list[Stuck]:
+def refused(unit: Unit, refusal: Refusal | None) -> list[Stuck]:
     assert refusal is not None
     reason = refusal.message.removeprefix(OPENING).strip()
-    if len(party) > 1:
-        flavors = [mover.server.spec.flavor for mover in party]
+    if len(unit) > 1:
+        flavors = [mover.server.spec.flavor for mover in unit]
         vcpus, memory = sum(f.vcpus for f in flavors), sum(f.memory_mb for f in flavors)
         reason = (
-            f"Its affinity group moves as one: {len(party)} servers, with {vcpus} vCPUs and "
+            f"Its affinity group moves as one: {len(unit)} servers, with {vcpus} vCPUs and "
             f"{memory} MiB. For one of them: {reason}"
         )
     return [
         Stuck(server_id=mover.server.id, name=mover.server.name, reason=reason, refusal=refusal)
-        for mover in party
+        for mover in unit
     ]
 
 
 def with_bookings(
-    sketch: WhatIfFleet, parties: Iterable[Unit], stranded: list[Stuck]
+    what_if: WhatIfFleet, units: Iterable[Unit], stranded: list[Stuck]
 ) -> list[Stuck]:
     """A reason names the booking that keeps its server out, if one does."""
     ids = {each.server_id for each in stranded}
     said: dict[str, str] = {}
-    for party in parties:
-        if ids.isdisjoint(mover.server.id for mover in party):
+    for unit in units:
+        if ids.isdisjoint(mover.server.id for mover in unit):
             continue
-        if booking := sketch.booking_in_the_way(party):
-            said |= {mover.server.id: f" {describe_booking(booking)}" for mover in party}
+        if booking := what_if.booking_in_the_way(unit):
+            said |= {mover.server.id: f" {describe_booking(booking)}" for mover in unit}
     return [replace(each, reason=each.reason + said.get(each.server_id, "")) for each in stranded]

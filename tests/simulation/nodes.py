@@ -69,7 +69,7 @@ class SchedulerNode(Node):
         world = self.world
         ledger = world.database.ledger_of(process)
         placer = Placer(world.conf, ledger, world.rules, world.kernel.random, self._timer())
-        for part in (placer.mirror, placer.leases, placer.leases.mirror):
+        for part in (placer.fleet_cache, placer.leases, placer.leases.fleet_cache):
             part._lock = TaskLock()
 
         def answer(calls):
@@ -87,8 +87,8 @@ class SchedulerNode(Node):
             return future.result()
 
         calls = Batcher("placer", answer, MOST_SERVERS)
-        surveyor = placer.surveyor()
-        surveyor._proposing, surveyor._surveying = TaskLock(), TaskLock()
+        plan_service = placer.plan_service()
+        plan_service._proposing, plan_service._measuring = TaskLock(), TaskLock()
         scheduler_rpc.listen(
             bus,
             *(
@@ -98,7 +98,7 @@ class SchedulerNode(Node):
                 placer.leases.serve,
                 placer.leases.inquire,
             ),
-            *(surveyor.propose, surveyor.headroom),
+            *(plan_service.propose, plan_service.headroom),
         )
 
     def _timer(self):

@@ -50,7 +50,7 @@ def spec(size=None, zone=None, image=values.IMAGE, **fields):
     return Spec(flavor=size, image=image, availability_zone=zone, **fields)
 
 
-def demand(size=None, count=1, min_count=None, zone=None, **fields):
+def req_spec(size=None, count=1, min_count=None, zone=None, **fields):
     """`fields` are those of a Demand or of its Spec."""
     of_spec = {
         key: fields.pop(key) for key in ("image", "needs", "hints", "networks") if key in fields
@@ -68,10 +68,10 @@ def planner(hosts, options=DEFAULTS, rule_set=None):
     return Planner(fleet, rule_set or rules(options), Random(0), settings)
 
 
-def plan(a_planner, a_demand, members=None):
+def plan(a_planner, a_req_spec, members=None):
     members = Counter() if members is None else members
-    decision = decide(a_planner, a_demand, members, Diagnosis())
-    if a_demand.group:
+    decision = decide(a_planner, a_req_spec, members, Diagnosis())
+    if a_req_spec.group:
         members.update(decision.hosts)
     return decision
 

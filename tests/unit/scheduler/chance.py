@@ -184,7 +184,7 @@ def _uncleared(rng, names):
     return _seldom(rng, 0.2, [(rng.choice(names),)], ())
 
 
-def demand(rng, shapes, group, host_names):
+def req_spec(rng, shapes, group, host_names):
     names = [*host_names, "departed"]
     near = _seldom(rng, 0.06, [(), tuple(rng.choices(names, k=3))])
     far = _seldom(rng, 0.1, [tuple(rng.choices(names, k=2))], ())
@@ -210,9 +210,9 @@ def demand(rng, shapes, group, host_names):
             named_hosts=tuple(rng.choices(names, k=rng.randrange(3) if checked else 0)),
             last_failure="It broke.",
         )
-        return replace(build.demand(retry=retry, **wanted), uncleared=_uncleared(rng, names))
+        return replace(build.req_spec(retry=retry, **wanted), uncleared=_uncleared(rng, names))
     if rng.random() < 0.15:
         moving = {"departure": _departure(rng, names), "uncleared": _uncleared(rng, names)}
-        return replace(build.demand(**wanted), **moving)
+        return replace(build.req_spec(**wanted), **moving)
     count = rng.choice([1, 1, 1, 2, 3, 6])
-    return build.demand(count=count, min_count=rng.randint(1, count), **wanted)
+    return build.req_spec(count=count, min_count=rng.randint(1, count), **wanted)

@@ -58,7 +58,7 @@ VERSIONS = {">=7.2, <8": {7_002_000}, "!=7.2": {8_000_000, 9_001_000}}
 class Ask(NamedTuple):
     """One server of a demand, and the cloud as it finds it."""
 
-    demand: object
+    req_spec: object
     conf: object
     members: Counter
     hosts: dict
@@ -67,15 +67,15 @@ class Ask(NamedTuple):
 
     @property
     def policy(self):
-        return self.demand.group.policy if self.demand.group else None
+        return self.req_spec.group.policy if self.req_spec.group else None
 
     @property
     def needs(self):
-        return self.demand.spec.needs
+        return self.req_spec.spec.needs
 
     @property
     def image(self):
-        return self.demand.spec.image
+        return self.req_spec.spec.image
 
 
 def free(host, resource):
@@ -103,7 +103,7 @@ def zone(host):
 
 
 def domain(host, ask):
-    scope = ask.demand.group.scope if ask.demand.group else Scope.HOST
+    scope = ask.req_spec.group.scope if ask.req_spec.group else Scope.HOST
     if scope is Scope.ZONE:
         return zone(host)
     return host.inventory.rack or host.name if scope is Scope.RACK else host.name
@@ -128,13 +128,13 @@ def numa_fit(host, ask):
 
 
 def in_a_rack(host, ask):
-    group = ask.demand.group
+    group = ask.req_spec.group
     return not (group and group.policy.hard and group.scope is Scope.RACK) or host.inventory.rack
 
 
 def on_its_networks(host, ask):
     present = host.inventory.networks
-    return present is None or set(ask.demand.spec.networks) <= set(present)
+    return present is None or set(ask.req_spec.spec.networks) <= set(present)
 
 
 def affine(host, ask):
@@ -144,11 +144,11 @@ def affine(host, ask):
 def anti_affine(host, ask):
     if ask.policy is not GroupPolicy.ANTI_AFFINITY:
         return True
-    return members_near(host, ask) < (ask.demand.group.max_server_per_host or 1)
+    return members_near(host, ask) < (ask.req_spec.group.max_server_per_host or 1)
 
 
 def with_the_hinted(host, ask):
-    return not ask.demand.spec.hints.same_host or host.name in ask.demand.same_hosts
+    return not ask.req_spec.spec.hints.same_host or host.name in ask.req_spec.same_hosts
 
 
 def _tenants(host):
@@ -156,7 +156,7 @@ def _tenants(host):
 
 
 def open_to_the_project(host, ask):
-    project, options = ask.demand.project_id, ask.conf.scheduler
+    project, options = ask.req_spec.project_id, ask.conf.scheduler
     if _tenants(host):
         return project in _tenants(host)
     if options.placement_aggregate_required_for_tenants:
@@ -167,7 +167,7 @@ def open_to_the_project(host, ask):
 
 
 def open_to_the_flavor(host, ask):
-    name = ask.demand.spec.flavor.name
+    name = ask.req_spec.spec.flavor.name
     return name in host.labels.get("instance_type", [name])
 
 
@@ -216,26 +216,26 @@ def runs_the_image(host, ask):
 
 
 def as_required(host, ask):
-    text = ask.demand.spec.hints.requirements
+    text = ask.req_spec.spec.hints.requirements
     return text is None or REQUIREMENTS[text](in_its_pool(host, ask))
 
 
 def untried(host, ask):
-    return ask.demand.retry is None or host.name not in ask.demand.retry.failed_hosts
+    return ask.req_spec.retry is None or host.name not in ask.req_spec.retry.failed_hosts
 
 
 def fits(resource):
     def rule(host, ask):
-        need = getattr(ask.demand.shape.amounts, resource)
+        need = getattr(ask.req_spec.shape.amounts, resource)
         return need <= free(host, resource) and need <= getattr(host.inventory.total, resource)
 
     return rule
 
 
 def fits_its_pool(host, ask):
-    storage, need = host.inventory.storage, ask.demand.shape.amounts.disk_mb
+    storage, need = host.inventory.storage, ask.req_spec.shape.amounts.disk_mb
     pool = {n for n, h in ask.hosts.items() if storage and h.inventory.storage == storage}
-    leaving = ask.demand.departure
+    leaving = ask.req_spec.departure
     if leaving and leaving.source in pool:
         stays = leaving.may_stay and leaving.source == host.name
         need -= leaving.disk_mb * (stays or leaving.disk_mb == need)
@@ -245,7 +245,7 @@ def fits_its_pool(host, ask):
 def has_the_cpus(host, ask):
     pinned = sum(len(cell.pinned) for cell in ask.needs.numa.cells) if ask.needs.numa else 0
     shared = host.inventory.vcpus - len(host.inventory.cpu_dedicated_set)
-    return ask.demand.spec.flavor.vcpus - pinned <= shared
+    return ask.req_spec.spec.flavor.vcpus - pinned <= shared
 
 
 def has_the_resources(host, ask):
@@ -262,14 +262,14 @@ def below(key, count):
 
 
 def another_host(host, ask):
-    leaving = ask.demand.departure
+    leaving = ask.req_spec.departure
     return leaving is None or leaving.may_stay or host.name != leaving.source
 
 
 def runs_the_guest(host, ask):
-    if host.name in ask.demand.uncleared:
+    if host.name in ask.req_spec.uncleared:
         return False
-    if (leaving := ask.demand.departure) is None:
+    if (leaving := ask.req_spec.departure) is None:
         return True
     here, there, machine = host.inventory, leaving.platform, leaving.machine
     holds = [
@@ -288,11 +288,13 @@ def runs_the_guest(host, ask):
 # In the order in which a refusal counts them.
 FILTERS = {
     "own_host": another_host,
-    "requested_host": lambda host, ask: ask.demand.spec.hints.host in (None, host.name),
-    "availability_zone": lambda host, ask: ask.demand.spec.availability_zone in (None, zone(host)),
+    "requested_host": lambda host, ask: ask.req_spec.spec.hints.host in (None, host.name),
+    "availability_zone": lambda host, ask: (
+        ask.req_spec.spec.availability_zone in (None, zone(host))
+    ),
     "rack": in_a_rack,
     "affinity": affine,
-    "different_host": lambda host, ask: host.name not in ask.demand.different_hosts,
+    "different_host": lambda host, ask: host.name not in ask.req_spec.different_hosts,
     "same_host": with_the_hinted,
     "departure": runs_the_guest,
     "tenant_isolation": open_to_the_project,
@@ -345,7 +347,7 @@ def spare_share(resource):
 
 
 def packing(host, ask):
-    size, before, after = ask.demand.spec.flavor, [], []
+    size, before, after = ask.req_spec.spec.flavor, [], []
     cpu_milli = size.cpu_milli or 1000 * size.vcpus
     for resource, need in (("cpu_milli", cpu_milli), ("memory_mb", size.memory_mb)):
         spare, whole = _spare_and_whole(host, resource)
@@ -374,7 +376,7 @@ def image_props(host, ask):
 
 
 def rank(hosts, ask):
-    if (text := ask.demand.spec.hints.rank) is None:
+    if (text := ask.req_spec.spec.hints.rank) is None:
         return [0] * len(hosts)
     scores = {name: RANKS[text](host) for name, host in ask.hosts.items()}
     for weigher in ("soft_affinity", "soft_anti_affinity", "build_failure"):

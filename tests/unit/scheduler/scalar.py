@@ -32,39 +32,39 @@ class ScalarPlanner:
         )
         return ScalarPlanner(fresh, self._conf)
 
-    def room(self, demand, members):
+    def room(self, req_spec, members):
         """How many of the servers can be placed at best, whatever the weights."""
-        ask = self._ask(demand, members)
+        ask = self._ask(req_spec, members)
         each = _room_by_domain(ask).values()
         most = max(each, default=0) if ask.policy is GroupPolicy.AFFINITY else sum(each)
-        return min(most, demand.count)
+        return min(most, req_spec.count)
 
-    def plan(self, demand, members, tie_breaks=()):
+    def plan(self, req_spec, members, tie_breaks=()):
         """Where several hosts are right, the one in `tie_breaks` is taken if it is among them."""
-        ask, chosen, scores = self._ask(demand, members), [], []
-        if ask.policy is GroupPolicy.AFFINITY and demand.count > 1:
+        ask, chosen, scores = self._ask(req_spec, members), [], []
+        if ask.policy is GroupPolicy.AFFINITY and req_spec.count > 1:
             ask = self._bind(ask, next(iter(tie_breaks), None))
         wishes = iter(tie_breaks)
-        while len(chosen) < demand.count and (passing := _scores(ask)):
+        while len(chosen) < req_spec.count and (passing := _scores(ask)):
             best, wish = self._best(passing), next(wishes, None)
             chosen.append(wish if wish in best else best[0])
             scores.append(passing)
             ask = _after_claim(chosen[-1], ask)
         removed = None
-        if len(chosen) < demand.count:
+        if len(chosen) < req_spec.count:
             removed = Counter(_objection(host, ask) for host in ask.hosts.values())
-        if len(chosen) < demand.min_count:
+        if len(chosen) < req_spec.min_count:
             return Plan((), [], removed)
         self.hosts, self.builds, self.residents = ask.hosts, ask.builds, ask.residents
-        if demand.group:
+        if req_spec.group:
             members.update(chosen)
         return Plan(tuple(chosen), scores, removed)
 
-    def _ask(self, demand, members):
-        ask = Ask(demand, self._conf, +members, self.hosts, self.builds, self.residents)
-        if not (demand.retry and demand.retry.named_hosts):
+    def _ask(self, req_spec, members):
+        ask = Ask(req_spec, self._conf, +members, self.hosts, self.builds, self.residents)
+        if not (req_spec.retry and req_spec.retry.named_hosts):
             return ask
-        seen = Counter(demand.retry.named_hosts)
+        seen = Counter(req_spec.retry.named_hosts)
         return ask._replace(members=seen if ask.policy is GroupPolicy.AFFINITY else seen | members)
 
     def _bind(self, ask, wish):
@@ -74,7 +74,7 @@ class ScalarPlanner:
         if not most:
             return ask
         scores = {n: s for n, s in _scores(ask).items() if room[domain(ask.hosts[n], ask)] == most}
-        names = self._best(scores) if most == ask.demand.count else list(scores)
+        names = self._best(scores) if most == ask.req_spec.count else list(scores)
         domains = {domain(ask.hosts[name], ask) for name in names}
         wished = wish is not None and domain(ask.hosts[wish], ask) in domains
         return ask._replace(members=Counter([wish if wished else names[0]]))
@@ -100,10 +100,10 @@ def _objection(host, ask):
 
 
 def _after_claim(name, ask):
-    host, amounts = ask.hosts[name], ask.demand.shape.amounts
+    host, amounts = ask.hosts[name], ask.req_spec.shape.amounts
     fit = numa_fit(host, ask) if ask.needs.numa else None
     if fit:
-        amounts = replace(amounts, memory_mb=0 if fit.huge else ask.demand.spec.flavor.memory_mb)
+        amounts = replace(amounts, memory_mb=0 if fit.huge else ask.req_spec.spec.flavor.memory_mb)
     held = host.held + Allocation(Amounts(), fit, ask.needs.resources)
     claimed = replace(host, used=host.used + amounts, held=held, claims=host.claims + 1)
     properties = Counter((name, *one) for one in ask.image.properties.items())
@@ -122,7 +122,7 @@ def _room_by_domain(ask):
         here = domain(host, ask)
         trial = here if ask.policy is GroupPolicy.AFFINITY else None
         now = filling.get(trial, ask)
-        while room[here] < ask.demand.count and not _objection(now.hosts[name], now):
+        while room[here] < ask.req_spec.count and not _objection(now.hosts[name], now):
             now = filling[trial] = _after_claim(name, now)
             room[here] += 1
     return room

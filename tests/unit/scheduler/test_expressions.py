@@ -120,8 +120,8 @@ def test_ranks(text, rank):
     ],
 )
 def test_a_refusal_gives_figures_and_nothing_private(text, words, outlook):
-    demand = build.demand(hints=Hints(requirements=text), project_id="red")
-    refusal = build.plan(build.planner([BUSY]), demand).refusal
+    req_spec = build.req_spec(hints=Hints(requirements=text), project_id="red")
+    refusal = build.plan(build.planner([BUSY]), req_spec).refusal
     assert words in refusal.message
     assert "secret" not in refusal.message
     assert refusal.cause.outlook is Outlook(outlook)
@@ -132,24 +132,24 @@ def test_a_refusal_gives_figures_and_nothing_private(text, words, outlook):
 )
 def test_each_server_of_a_lease_counts_against_the_next(text, room):
     planner, hints = build.planner([host()]), Hints(requirements=text)
-    demand = build.demand(values.flavor(1, 512, 1), count=9, min_count=1, hints=hints)
-    assert dry_run(planner, demand, {}, lambda: True).room == room
-    assert len(build.plan(planner, demand).hosts) == room
+    req_spec = build.req_spec(values.flavor(1, 512, 1), count=9, min_count=1, hints=hints)
+    assert dry_run(planner, req_spec, {}, lambda: True).room == room
+    assert len(build.plan(planner, req_spec).hosts) == room
 
 
 def test_a_host_that_joins_is_matched_by_name():
     planner = build.planner([host("a")])
-    demand = build.demand(hints=Hints(requirements="NAME = b*"))
-    assert build.plan(planner, demand).refusal
+    req_spec = build.req_spec(hints=Hints(requirements="NAME = b*"))
+    assert build.plan(planner, req_spec).refusal
     planner.fleet.update([host("b")])
-    assert build.plan(planner, demand).hosts == ("b",)
+    assert build.plan(planner, req_spec).hosts == ("b",)
 
 
 def test_a_lead_of_one_outweighs_resources_among_many_ranks():
     hosts = [host(f"h{n}", labels={"priority": (str(n),)}) for n in range(200)]
     hosts.append(host("full", labels={"priority": ("200",)}, used=Amounts(3000, 7000, 90_000)))
-    demand = build.demand(values.flavor(1, 512, 1), count=2, hints=Hints(rank="PRIORITY"))
-    assert build.plan(build.planner(hosts), demand).hosts == ("full", "h199")
+    req_spec = build.req_spec(values.flavor(1, 512, 1), count=2, hints=Hints(rank="PRIORITY"))
+    assert build.plan(build.planner(hosts), req_spec).hosts == ("full", "h199")
 
 
 def test_soft_policies_and_failed_builds_outweigh_any_lead():
@@ -163,5 +163,5 @@ def test_soft_policies_and_failed_builds_outweigh_any_lead():
         (GroupPolicy.SOFT_AFFINITY, Counter(["low"]), ("low", "low", "low")),
     ):
         wanted = {"group": values.group(policy), "hints": Hints(rank="PRIORITY")}
-        demand = build.demand(values.flavor(1, 512, 1), count=3, **wanted)
-        assert build.plan(build.planner(hosts), demand, members).hosts == expected
+        req_spec = build.req_spec(values.flavor(1, 512, 1), count=3, **wanted)
+        assert build.plan(build.planner(hosts), req_spec, members).hosts == expected

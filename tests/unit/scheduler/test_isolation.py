@@ -29,8 +29,8 @@ def raising(error, when=lambda *_: True, otherwise=None):
 
 def test_a_create_that_fails_its_batch_is_refused_alone(site, monkeypatch):
     site.add_hosts("a", vcpus=16, memory_mb=16_384)
-    odd = raising(KeyError(), lambda _, some: some[0].spec.flavor == ODD, AffinityInfo.demand_of)
-    monkeypatch.setattr(AffinityInfo, "demand_of", odd)
+    odd = raising(KeyError(), lambda _, some: some[0].spec.flavor == ODD, AffinityInfo.req_spec_of)
+    monkeypatch.setattr(AffinityInfo, "req_spec_of", odd)
     calls = [site.accept(2), site.accept(2, ODD), site.accept()]
     assert build.placer(site.ledger).place(calls) == calls
     assert [site.hosts_of(ids) for ids in calls] == [["a", "a"], [None, None], ["a"]]
@@ -61,7 +61,7 @@ def test_a_lease_that_fails_its_commit_is_refused_alone(site, monkeypatch):
     site.add_hosts("a", vcpus=16, memory_mb=16_384)
     office = Office(site)
     three = [office.accept(), office.accept(size=ODD), office.accept()]
-    odd = raising(KeyError(), lambda entries, *_: three[1].id in entries.starts, LeasePlan.store)
+    odd = raising(KeyError(), lambda plan, *_: three[1].id in plan.starts, LeasePlan.store)
     monkeypatch.setattr(LeasePlan, "store", odd)
     office.serve()
     assert [office.get(each).state for each in three] == ["running", "refused", "running"]

@@ -48,7 +48,7 @@ def planner():
 
 
 def needing(feeds):
-    return build.demand(hints=Hints(custom={"power_feeds": tuple(feeds)}))
+    return build.req_spec(hints=Hints(custom={"power_feeds": tuple(feeds)}))
 
 
 def test_its_filter_chooses_the_host(entry_points):
@@ -56,7 +56,7 @@ def test_its_filter_chooses_the_host(entry_points):
 
 
 def test_its_weigher_has_a_part_in_the_ranking(entry_points):
-    ranking = build.plan(planner(), build.demand()).placed[0].ranking
+    ranking = build.plan(planner(), build.req_spec()).placed[0].ranking
     solar = [(one.host, one.scores["solar"]) for one in ranking]
     assert solar == [("one-feed", 0.5), ("plain", 0), ("two-feeds", 0)]
 

@@ -15,8 +15,8 @@ def host(name, vcpus=0, gib=0, **fields):
 
 
 def choice(hosts, vcpus, gib, options=PACKING):
-    demand = build.demand(values.flavor(vcpus, gib * 1024))
-    return build.plan(build.planner(hosts, options), demand).placed[0].ranking[0]
+    req_spec = build.req_spec(values.flavor(vcpus, gib * 1024))
+    return build.plan(build.planner(hosts, options), req_spec).placed[0].ranking[0]
 
 
 def test_a_server_goes_where_it_uses_what_would_be_stranded():

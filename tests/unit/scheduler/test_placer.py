@@ -60,7 +60,7 @@ def test_equal_neighbours_share_a_refusal_and_others_get_their_own(site, ledger,
     sizes = [2, 2, 3]
     calls = [site.accept(size=values.flavor(vcpus=vcpus)) for vcpus in sizes]
     assert build.placer(ledger, timer=lambda: 0).place(calls) == calls
-    assert [demand.spec.flavor.vcpus for demand in decided] == [2, 3]
+    assert [req_spec.spec.flavor.vcpus for req_spec in decided] == [2, 3]
     for vcpus, call in zip(sizes, calls, strict=True):
         assert f"It needs {vcpus} vCPUs" in site.servers(call)[0].fault.message
     assert site.quota_used() == Usage()
@@ -174,7 +174,7 @@ def test_a_release_makes_room_at_once(site, ledger, placer):
 
 def test_a_pruned_feed_rebuilds_the_view(site, ledger, placer, full_reads):
     site.add_hosts("a", "b")
-    placer.mirror.follow()
+    placer.fleet_cache.follow()
     ledger.write(lambda tx: hosts.set_disabled(tx, "a", True))
     site.add_hosts("c", vcpus=1)
     ledger.write(lambda tx: purge.changes_beyond(1).delete(tx, tx.now, range(tx.revision)))
@@ -184,7 +184,7 @@ def test_a_pruned_feed_rebuilds_the_view(site, ledger, placer, full_reads):
 
 def test_a_host_that_has_left_leaves_the_view(site, ledger, placer):
     site.add_hosts("a", "b")
-    placer.mirror.follow()
+    placer.fleet_cache.follow()
     with ledger.transaction() as tx:
         tx.execute(schema.hosts.delete().where(schema.hosts.c.name == "a"))
         tx.touch_hosts(["a"])
@@ -193,7 +193,7 @@ def test_a_host_that_has_left_leaves_the_view(site, ledger, placer):
 
 def test_the_database_catches_a_wrong_view(site, ledger, placer, caplog):
     site.add_hosts("a", "b", vcpus=2)
-    placer.mirror.follow()
+    placer.fleet_cache.follow()
     fill_unannounced = schema.hosts.update().filter_by(name="a").values(used_cpu_milli=2000)
     ledger.write(lambda tx: tx.execute(fill_unannounced))
     assert [server.host for server in site.boot(placer, 2)] == ["b", "b"]

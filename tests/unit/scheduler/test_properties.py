@@ -68,16 +68,16 @@ def compare(seed, conf, rules):
             strays = rng.choices([*plain.hosts, "departed"], k=2)
             real_members[group].update(strays)
             plain_members[group].update(strays)
-        demand = chance.demand(rng, shapes, group, plain.hosts)
-        where = f"seed {seed}, step {step}: {demand}"
+        req_spec = chance.req_spec(rng, shapes, group, plain.hosts)
+        where = f"seed {seed}, step {step}: {req_spec}"
         if rng.random() < 0.15:
-            check_trials(real, plain, demand, plain_members[group], where)
+            check_trials(real, plain, req_spec, plain_members[group], where)
 
-        room = plain.room(demand, plain_members[group])
-        decision, undone = watched_plan(real, demand, real_members[group])
-        assert len(decision.hosts) == (room if room >= demand.min_count else 0), where
+        room = plain.room(req_spec, plain_members[group])
+        decision, undone = watched_plan(real, req_spec, real_members[group])
+        assert len(decision.hosts) == (room if room >= req_spec.min_count else 0), where
 
-        expected = plain.plan(demand, plain_members[group], decision.hosts or undone)
+        expected = plain.plan(req_spec, plain_members[group], decision.hosts or undone)
         assert decision.hosts == expected.hosts, where
         assert real_members == plain_members, where
         for placement, scores in zip(decision.placed, expected.scores, strict=True):
@@ -85,10 +85,10 @@ def compare(seed, conf, rules):
         assert (decision.refusal and decision.refusal.removed) == expected.removed, where
         if decision.refusal:
             check_wording(decision.refusal, where)
-        yield demand, decision
+        yield req_spec, decision
 
 
-def watched_plan(real, demand, members):
+def watched_plan(real, req_spec, members):
     """With the hosts that it took and gave back, since a refusal depends on those draws."""
     undone, undo = [], real.undo
 
@@ -97,7 +97,7 @@ def watched_plan(real, demand, members):
         undo(placed)
 
     with mock.patch.object(real, "undo", noting):
-        return build.plan(real, demand, members), undone
+        return build.plan(real, req_spec, members), undone
 
 
 def change_hosts(rng, real, plain):
@@ -119,12 +119,12 @@ def change_hosts(rng, real, plain):
         real.fleet.set_residents(by_host)
 
 
-def check_trials(real, plain, demand, members, where):
+def check_trials(real, plain, req_spec, members, where):
     """What the decision that follows finds shows that these left nothing behind."""
-    could_ever = plain.vacant().room(demand, Counter()) == demand.count
-    assert real.vacant().would_fit(demand, {}) == could_ever, where
-    counted = dry_run(real, demand, members, lambda: True).room
-    many = replace(demand, count=MOST_COUNTED)
+    could_ever = plain.vacant().room(req_spec, Counter()) == req_spec.count
+    assert real.vacant().would_fit(req_spec, {}) == could_ever, where
+    counted = dry_run(real, req_spec, members, lambda: True).room
+    many = replace(req_spec, count=MOST_COUNTED)
     assert min(counted, MOST_COUNTED) == plain.room(many, members), where
 
 
@@ -166,7 +166,7 @@ def test_the_planner_agrees_with_the_scalar_one():
     )
     outcomes = {(bool(decision.hosts), bool(decision.refusal)) for _, decision in history}
     assert outcomes == {(True, False), (True, True), (False, True)}
-    groups = {demand.group for demand, decision in history if len(decision.hosts) > 1} - {None}
+    groups = {req_spec.group for req_spec, decision in history if len(decision.hosts) > 1} - {None}
     assert {(group.policy, group.scope) for group in groups} == set(product(GroupPolicy, Scope))
 
 

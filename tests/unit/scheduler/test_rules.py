@@ -46,7 +46,7 @@ def needing(**needs):
 def test_a_refusal_names_the_need_and_nothing_private(labels, asked, code, words):
     inventory = values.inventory(traits=("CUSTOM_SLOW",), resources=(("CUSTOM_A", 2),))
     planner = build.planner([build.host("secret-host", inventory, labels=labels)])
-    refusal = build.plan(planner, build.demand(**asked)).refusal
+    refusal = build.plan(planner, build.req_spec(**asked)).refusal
     assert refusal.cause.code == code
     assert words in refusal.message
     assert "secret" not in refusal.message
@@ -81,28 +81,28 @@ def test_every_attribute_that_a_flavor_may_name_is_read():
         claims=5,
         failed_builds=7,
     )
-    demand = build.demand(**needing(capabilities=tuple(attributes.items())))
-    assert build.plan(build.planner([host]), demand).refusal is None
+    req_spec = build.req_spec(**needing(capabilities=tuple(attributes.items())))
+    assert build.plan(build.planner([host]), req_spec).refusal is None
     assert {path.partition(":")[0] for path in attributes} == HOST_ATTRIBUTES
 
 
 def test_hosts_with_no_rack_are_not_one_rack():
     planner = build.planner([build.host("big", values.inventory(vcpus=64)), build.host("small")])
-    demand = build.demand(
+    req_spec = build.req_spec(
         count=2, group=values.group(GroupPolicy.SOFT_ANTI_AFFINITY, scope=Scope.RACK)
     )
-    assert build.plan(planner, demand, Counter()).hosts == ("big", "small")
+    assert build.plan(planner, req_spec, Counter()).hosts == ("big", "small")
 
 
 def test_an_aggregate_turns_on_a_weigher_that_is_off_by_default():
     packing = build.host("packing", claims=2, labels={"num_instances_weight_multiplier": ("3",)})
-    placed = build.plan(build.planner([build.host("plain"), packing]), build.demand()).placed[0]
+    placed = build.plan(build.planner([build.host("plain"), packing]), build.req_spec()).placed[0]
     assert (placed.host, placed.ranking[0].scores["num_instances"]) == ("packing", 6)
 
 
 def test_the_rules_that_nothing_uses_are_not_run():
     scorer = (planner := build.planner([build.host("node")])).scorer
-    run = scorer.filters(planner.request(build.demand(image=DEBIAN), {}))
+    run = scorer.filters(planner.request(build.req_spec(image=DEBIAN), {}))
     assert set(run) == {"down", "disabled", "cpu", "memory", "disk"}
     assert not scorer.reads_builds
     assert not scorer.reads_residents
@@ -115,7 +115,7 @@ def test_image_properties_follow_the_claims_of_every_scheduler(site):
     spec = build.spec(image=DEBIAN)
 
     def counted(placer):
-        with placer.mirror.trial() as planner:
+        with placer.fleet_cache.trial() as planner:
             return planner.fleet.everyone.residents_with("os_distro", "debian").tolist()
 
     first, _ = site.boot(one, 2, spec=spec)

@@ -136,7 +136,7 @@ def test_a_drain_and_headroom_count_a_pool_once(pool):
     for _ in range(2):
         estate.put("local", disk(60))
     assert len(estate.drain("local").legs) == 1
-    losses = estate.surveyor.headroom().hosts.losses
+    losses = estate.plan_service.headroom().hosts.losses
     assert [(loss.name, loss.stranded) for loss in losses] == [("local", 1)]
 
 

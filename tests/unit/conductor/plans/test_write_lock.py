@@ -36,7 +36,7 @@ def test_a_larger_affinity_group_takes_no_more_statements_to_begin_and_to_place(
         group = yard.group("affinity")
         members = [yard.run_on(host, group_id=group) for _ in range(size)]
         plan = yard.drain(host)
-        yard.placer.mirror.follow()
+        yard.placer.fleet_cache.follow()
         statements.clear()
         yard.advance(plan)
         yard.placer.place([[members[0].id]])

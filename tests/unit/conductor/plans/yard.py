@@ -26,14 +26,14 @@ class Yard(Bench):
         self.runner = self.new_runner()
         self.aims, self.proposals = [], []  # a proposal put here stands in for the scheduler's
         self.failing = set()  # the servers whose sends fail
-        self._surveyor, self._composer = self.placer.surveyor(), CommandBuilder(self.conf)
+        self._plan_service, self._composer = self.placer.plan_service(), CommandBuilder(self.conf)
 
     def new_runner(self):
         return Runner(self.conf, self.ledger, self.operations.moves, self, Random())
 
     def propose(self, aim):
         self.aims.append(aim)
-        return self.proposals.pop(0) if self.proposals else self._surveyor.propose(aim)
+        return self.proposals.pop(0) if self.proposals else self._plan_service.propose(aim)
 
     def run_on(self, host, name="vm", gib=1, **fields):
         size = values.flavor(memory_mb=1024 * gib)

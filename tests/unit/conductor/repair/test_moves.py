@@ -156,7 +156,7 @@ def test_a_host_stays_on_hold_while_a_guest_has_outgrown_its_room(world):
 
 def test_a_drain_is_not_taken_up_again(world):
     world.boot("a")
-    world.propose = build.placer(world.ledger).surveyor().propose
+    world.propose = build.placer(world.ledger).plan_service().propose
     plan = world.operations.plans.drain(MEMBER, "a", dry_run=False)
     world.back_up()
     world.restore()

@@ -69,7 +69,7 @@ class Office:
             servers.save_progress(tx, [replace(server, host=None) for server in held])
         self.serve()
 
-    def prospect(self, lease):
+    def estimate(self, lease):
         return self.placer.leases.inquire(Inquiry([lease.id], explain=True))[lease.id]
 
 

@@ -56,10 +56,10 @@ def commits(site, monkeypatch):
         finally:
             under_way.pop()
 
-    def counted_plan(planner, demand, *others):
+    def counted_plan(planner, req_spec, *others):
         if under_way:
-            under_way[-1] += demand.count
-        return plan(planner, demand, *others)
+            under_way[-1] += req_spec.count
+        return plan(planner, req_spec, *others)
 
     monkeypatch.setattr(site.ledger, "transaction", counted)
     monkeypatch.setattr(Planner, "plan", counted_plan)
@@ -215,8 +215,8 @@ def test_plain_servers_are_placed_while_a_lease_is_planned(site, office):
         if not placed and office.get(lease).state is LeaseState.PENDING:
             placed.extend(office.placer.place([waiting]))
 
-    office.placer.leases.mirror.follow()
-    office.placer.leases.mirror.pacer.give_way = give_way
+    office.placer.leases.fleet_cache.follow()
+    office.placer.leases.fleet_cache.pacer.give_way = give_way
     office.serve()
     assert (placed, office.get(lease).state) == ([waiting], LeaseState.RESERVED)
 

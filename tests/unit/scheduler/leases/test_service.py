@@ -65,7 +65,7 @@ def test_a_guest_with_a_small_share_waits_for_a_host_of_its_size(site, office):
     site.add_hosts("small", vcpus=2)
     waiting = office.submit("queue", 60, size=THIN)
     assert (waiting.state, office.booked(waiting)) == (LeaseState.QUEUED, [("large", 50)])
-    assert "It needs 1 vCPU, and" in office.prospect(waiting).waits_for
+    assert "It needs 1 vCPU, and" in office.estimate(waiting).waits_for
     office.end(first, at=50)
     assert office.servers(waiting)[0].host == "large"
 
@@ -104,7 +104,7 @@ def test_a_reservation_leaves_a_failed_host_or_is_at_risk(site, office):
 
     assert force("a", True) == ([("b", 100)], False)
     assert force("b", True) == ([("b", 100)], True)
-    assert "down or disabled" in office.prospect(lease).waits_for
+    assert "down or disabled" in office.estimate(lease).waits_for
     assert force("a", False) == ([("a", 100)], False)
 
 
@@ -144,8 +144,8 @@ def test_a_head_with_no_start_in_sight_holds_others_up_for_a_while(site, office)
     site.boot(office.placer)
     head = office.submit("queue", size=values.flavor(vcpus=2))
     small = office.submit("queue", 10)
-    assert "would delay the head of the queue. 1 lease is ahead" in office.prospect(small).waits_for
-    assert "It needs 2 vCPUs" in office.prospect(head).waits_for
+    assert "would delay the head of the queue. 1 lease is ahead" in office.estimate(small).waits_for
+    assert "It needs 2 vCPUs" in office.estimate(head).waits_for
     office.serve(at=office.get(head).due_at)
     assert (office.now, office.get(small).state) == (3600, LeaseState.RUNNING)
 
@@ -154,7 +154,7 @@ def test_each_waiting_lease_has_a_place_and_an_expected_start(site, office):
     site.add_hosts("a", vcpus=1)
     office.submit(duration=100)
     line = [office.submit("queue", duration) for duration in (50, None, 10)]
-    seen = [(p.position, p.expected_start, p.firm) for p in map(office.prospect, line)]
+    seen = [(p.position, p.expected_start, p.firm) for p in map(office.estimate, line)]
     assert seen == [(1, 100, True), (2, 150, False), (3, None, False)]
 
 
@@ -246,7 +246,7 @@ def test_a_requeued_lease_waits_until_an_old_copy_of_its_server_is_gone(site, of
     assert office.get(lease).state is LeaseState.QUEUED
     assert office.get(other).state is LeaseState.RUNNING  # though it asks for the same
     office.end(office.get(other))
-    assert "no old copy of it" in office.prospect(lease).waits_for
+    assert "no old copy of it" in office.estimate(lease).waits_for
 
     site.ledger.write(lambda tx: leftovers.settle(tx, [removed]))
     office.serve()
@@ -330,7 +330,7 @@ def test_a_suspended_lease_says_that_its_host_is_down(site, office):
         leases.save_progress(tx, [replace(lease, state=LeaseState.SUSPENDED)])
         hosts.set_forced_down(tx, "a", True)
     office.serve()
-    assert "a host that keeps its disk and is down" in office.prospect(lease).waits_for
+    assert "a host that keeps its disk and is down" in office.estimate(lease).waits_for
 
 
 def test_a_flood_of_inquiries_is_held_to_its_allowance(site, office):

@@ -21,7 +21,7 @@ class Estate:
     def __init__(self, site):
         self.site, self.ledger, self.add_hosts = site, site.ledger, site.add_hosts
         self.placer = build.placer(self.ledger)
-        self.surveyor = self.placer.surveyor()
+        self.plan_service = self.placer.plan_service()
 
     def group(self, policy, **fields):
         group = values.group(policy, **fields)
@@ -50,10 +50,10 @@ class Estate:
         return plan.id
 
     def drain(self, host, **more):
-        return self.surveyor.propose(PlanRequest(goal=Goal.DRAIN, host=host, **more))
+        return self.plan_service.propose(PlanRequest(goal=Goal.DRAIN, host=host, **more))
 
     def rebalance(self, goal=Goal.SPREAD, budget=50):
-        return self.surveyor.propose(PlanRequest(goal=goal, budget=budget))
+        return self.plan_service.propose(PlanRequest(goal=goal, budget=budget))
 
 
 def routes(proposal):

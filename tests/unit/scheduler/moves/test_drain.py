@@ -77,7 +77,7 @@ def test_a_leased_server_may_take_room_that_is_reserved_after_its_end(
     estate.ledger.write(lambda tx: servers.save_progress(tx, active))
     plan = estate.drain("a")
     assert (len(plan.legs), len(plan.stuck)) == (moves, 3 - moves)
-    assert estate.surveyor.headroom().hosts.losses[0].stranded == 3 - moves
+    assert estate.plan_service.headroom().hosts.losses[0].stranded == 3 - moves
     carry_out(estate, plan)
 
 

@@ -24,7 +24,7 @@ def test_a_drain_strands_no_more_than_the_best_of_all_ways(estate, seed):
 def test_headroom_agrees_with_forcing_each_host_down(estate, seed):
     rng = Random(seed)
     town = Town(estate, rng, hosts=rng.randint(3, 10), count=rng.randint(8, 40), tidy=seed % 2)
-    told = {loss.name: loss.stranded for loss in estate.surveyor.headroom().hosts.losses}
+    told = {loss.name: loss.stranded for loss in estate.plan_service.headroom().hosts.losses}
     for host in town.sizes:
         estate.ledger.write(lambda tx, host=host: hosts.set_forced_down(tx, host, True))
         assert len(estate.drain(host, lose_disks=True).stuck) == told.get(host, 0)
@@ -34,7 +34,7 @@ def test_headroom_agrees_with_forcing_each_host_down(estate, seed):
 @pytest.mark.parametrize("seed", range(15))
 def test_a_rack_can_be_lost_just_if_some_way_places_all_of_its_servers(estate, seed):
     town = Town(estate, Random(seed), hosts=4, count=7, tidy=True)
-    failing = {loss.name for loss in estate.surveyor.headroom().racks.losses}
+    failing = {loss.name for loss in estate.plan_service.headroom().racks.losses}
     lost = {"r0": {"h0", "h1"}, "r1": {"h2", "h3"}}
     assert failing == {rack for rack, some in lost.items() if town.fewest_stranded(some)}
 

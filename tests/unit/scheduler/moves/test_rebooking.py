@@ -26,7 +26,7 @@ def test_a_drain_names_just_the_reservations_that_disabling_its_host_breaks(site
     ]
     reserved = [lease for lease in asked if lease.state is LeaseState.RESERVED]
     host = office.booked(reserved[0])[0][0]
-    failing = {loss.name for loss in estate.surveyor.headroom().hosts.losses}
+    failing = {loss.name for loss in estate.plan_service.headroom().hosts.losses}
 
     foreseen = {each.lease_id for each in estate.drain(host).bookings if each.reason}
 

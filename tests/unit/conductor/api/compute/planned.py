@@ -27,8 +27,8 @@ class Planned(Api):
         ledger.clock = lambda: self.now
         super().__init__(ledger, folder, {"moves": {"drain_patience": 100}})
         self.placer = build.placer(ledger, timer=timer)
-        surveyor = self.placer.surveyor()
-        self.outbox.propose, self.outbox.headroom = surveyor.propose, surveyor.headroom
+        plan_service = self.placer.plan_service()
+        self.outbox.propose, self.outbox.headroom = plan_service.propose, plan_service.headroom
         self.outbox.dry_run = self.placer.dry_run
         self.runner = Runner(self.conf, ledger, self.operations.moves, self.outbox, Random(1))
         with ledger.transaction() as tx:
