@@ -16,10 +16,10 @@ pytestmark = pytest.mark.xdist_group("fatal-requests")
 
 _RULE = """
 import os, signal
-from scheduler.placement import guard
+from scheduler.placement import watchdog
 from scheduler.rules import Filter
 
-guard.seconds_for, guard.MOST_GROWTH_MB = lambda count: 1.0, 50
+watchdog.seconds_for, watchdog.MOST_GROWTH_MB = lambda count: 1.0, 50
 
 
 class Harmful(Filter):

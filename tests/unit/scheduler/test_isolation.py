@@ -50,7 +50,7 @@ def test_an_error_that_any_batch_would_meet_fails_no_request(site, monkeypatch):
 def test_a_lease_that_fails_its_planning_is_refused_alone(site, monkeypatch):
     site.add_hosts("a", vcpus=2)
     office = Office(site)
-    monkeypatch.setattr(preemption, "choose", raising(MemoryError()))
+    monkeypatch.setattr(preemption, "choose_victims", raising(MemoryError()))
     three = [office.accept(), office.accept(1000, 60, size=ODD), office.accept()]
     office.serve()
     assert [office.get(each).state for each in three] == ["running", "refused", "running"]
@@ -71,7 +71,7 @@ def test_an_outage_is_no_leases_fault(site, monkeypatch):
     site.add_hosts("a", vcpus=2)
     office = Office(site)
     lease = office.accept(1000, 60, size=ODD)
-    monkeypatch.setattr(preemption, "choose", raising(Unavailable("The database is away.")))
+    monkeypatch.setattr(preemption, "choose_victims", raising(Unavailable("The database is away.")))
     for _ in range(2):
         with pytest.raises(Unavailable):
             office.serve()

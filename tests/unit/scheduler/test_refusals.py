@@ -133,11 +133,11 @@ def test_changes_are_tried_while_no_lock_is_held(site, ledger, placer, monkeypat
 
 
 def test_room_that_comes_between_the_two_rounds_is_used(site, placer, monkeypatch):
-    def advise_as_a_host_joins(*_, **__):
+    def diagnose_as_a_host_joins(*_, **__):
         site.add_hosts("node-3")
         return Diagnosis()
 
-    monkeypatch.setattr(placer_module, "advise", advise_as_a_host_joins)
+    monkeypatch.setattr(placer_module, "diagnose", diagnose_as_a_host_joins)
     assert site.boot(placer, size=values.flavor(5))[0].host == "node-3"
 
 
