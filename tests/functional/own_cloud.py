@@ -2,8 +2,9 @@
 
 from contextlib import closing, contextmanager
 
+from tests.support.cloud_view import fleet_sections
 from tests.support.control_plane import ControlPlane, Setup
-from tests.support.process_cloud import ProcessCloud, fleet_sections
+from tests.support.process_cloud import ProcessCloud
 
 _NO_QUOTAS = tuple(("quota", name, -1) for name in ("instances", "cores", "ram", "server_groups"))
 

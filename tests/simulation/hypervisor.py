@@ -11,17 +11,6 @@ WORK_SECONDS = 1.5
 SLOW_SECONDS = 45.0  # past the build timeout
 
 
-class Journal:
-    def __init__(self):
-        self._outcomes = {}
-
-    def get(self, host, server_id):
-        return self._outcomes.get((host, server_id))
-
-    def put(self, outcome):
-        self._outcomes[outcome.host, outcome.server_id] = outcome
-
-
 class Hypervisor(Driver):
     """A change takes time, and may fail or be cut short half done, as a real one may."""
 

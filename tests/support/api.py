@@ -2,15 +2,17 @@
 
 import io
 import json
+import uuid
 from random import Random
 from typing import Any, NamedTuple
-from urllib.parse import unquote_to_bytes
+from urllib.parse import unquote_to_bytes, urlencode
 
 from conductor.api.app import build_app
 from conductor.operations import Operations
 from conductor.rpc_api import AgentEndpoint
 from hostler.auth.keys import ensure_keys, load_keys
 from hostler.auth.tokens import Signer, Token
+from hostler.cli.client import MICROVERSION, Refused
 from hostler.conf import defaults
 from hostler.ledger import flavors, identity, images
 from hostler.model.errors import Unavailable
@@ -101,6 +103,24 @@ class Client:
     def delete(self, path, **options):
         return self.request("DELETE", path, **options)
 
+    def compute(self, method, path, body=None, **query):
+        """As the command line's client: it returns the body, and raises a refusal."""
+        return self._call(method, f"/compute/v2.1{path}", body, query)
+
+    def identity(self, method, path, body=None, **query):
+        return self._call(method, f"/identity/v3{path}", body, query)
+
+    def image(self, method, path, body=None, **query):
+        return self._call(method, f"/image{path}", body, query)
+
+    def _call(self, method, path, body, query):
+        if query := {name: value for name, value in query.items() if value is not None}:
+            path += "?" + urlencode(query, doseq=True)
+        response = self.request(method, path, body, version=MICROVERSION)
+        if response.status >= 300:
+            raise Refused(response.status, f"{response.message} (HTTP {response.status})")
+        return response.json
+
     def boot(self, name="vm", version="2.96", hints=None, **fields):
         """Create a server, which then awaits its placement, and give its id."""
         server = {"name": name, "flavorRef": FLAVOR.id, "imageRef": IMAGE.id, "networks": "none"}
@@ -165,21 +185,35 @@ class Api:
 
     def _client(self, name):
         project_id, role = ACCOUNTS[name]
-        now = self.ledger.clock()
-        with self.ledger.read() as db:
-            grants = identity.find_grants(db, user_id=f"{name}-id")
-        token = Token(
-            user_id=f"{name}-id",
-            project_id=project_id,
-            roles=with_implied([role]),
-            methods=("password",),
-            issued_at=now,
-            expires_at=now + 3600,
-            audit_id=name,
-            grant_ids=frozenset(grant.id for grant in grants),
-        )
-        signed = Signer(load_keys(self.conf.identity.key_repository)).sign(token)
-        return Client(self.app, signed, token.user_id, project_id)
+        return _logged_in(self, name, project_id, role, 3600)
+
+
+def new_account(cloud, name, role):
+    """A client of a new user, in a new project of the same name. Its token lasts a year."""
+    project_id = uuid.uuid4().hex
+    with cloud.ledger.transaction() as tx:
+        identity.add_project(tx, Project(id=project_id, name=name))
+        identity.add_user(tx, User(id=f"{name}-id", name=name))
+        identity.grant(tx, f"{name}-id", project_id, role)
+    return _logged_in(cloud, name, project_id, role, 365 * 86_400)
+
+
+def _logged_in(cloud, name, project_id, role, seconds):
+    app, now = cloud.app, cloud.ledger.clock()
+    with cloud.ledger.read() as db:
+        grants = identity.find_grants(db, user_id=f"{name}-id")
+    token = Token(
+        user_id=f"{name}-id",
+        project_id=project_id,
+        roles=with_implied([role]),
+        methods=("password",),
+        issued_at=now,
+        expires_at=now + seconds,
+        audit_id=name,
+        grant_ids=frozenset(grant.id for grant in grants),
+    )
+    signed = Signer(load_keys(cloud.conf.identity.key_repository)).sign(token)
+    return Client(app, signed, token.user_id, project_id)
 
 
 def _seed(tx):

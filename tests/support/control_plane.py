@@ -56,13 +56,14 @@ class ControlPlane:
                 options.setdefault(section, {})[option] = value
             request = Request(
                 port=0,
-                fleet=_write_fleet(folder, fleet),
+                fleet=write_fleet(folder, fleet),
                 config_files=(_write_ini(folder / "overlay.conf", options),),
                 schedulers=setup.schedulers,
                 conductors=setup.conductors,
                 agents=setup.agents,
             )
             self.local = LocalCloud(folder / "cloud", request)
+            self.hypervisor_path = self.local.state.hypervisors
             self.local.start()
             held.callback(lambda: self.local.stop())
             self._held = held
@@ -150,7 +151,7 @@ class ControlPlane:
         return self._held.enter_context(Client(login))
 
 
-def _write_fleet(folder, fleet):
+def write_fleet(folder, fleet):
     sections = {}
     for name, options in fleet.items():
         sections[name] = {key: value for key, value in options.items() if value is not None}

@@ -6,9 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 PATIENCE = 60.0  # only a failing test waits this long
 
+# The in-process clouds that are open. While there is one, waiting is done on its clock.
+virtual_clouds = []
+
 
 def until(condition, what, timeout=PATIENCE):
     """Return the first true result. `what` may be a function, to describe the last state."""
+    if virtual_clouds:
+        return virtual_clouds[-1].until(condition, what, timeout)
     deadline, pause = time.monotonic() + timeout, 0.005
     while not (result := condition()):
         if time.monotonic() > deadline:
@@ -20,6 +25,8 @@ def until(condition, what, timeout=PATIENCE):
 
 def at_once(action, items):
     """Call `action` with each item, each in a thread of its own, from a common start."""
+    if virtual_clouds:
+        return virtual_clouds[-1].at_once(action, items)
     items = list(items)
     start = threading.Barrier(len(items) or 1)
 

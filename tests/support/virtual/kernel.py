@@ -21,8 +21,11 @@ class Violation(BaseException):
 
 
 class Kernel:
-    def __init__(self, seed, echo=None):
-        self.now, self.random = EPOCH, Random(seed)
+    """Without `jitter`, work takes no time, and a task runs on until it has to wait."""
+
+    def __init__(self, seed, echo=None, now=EPOCH, jitter=True):
+        self.now, self.random, self.jitter = now, Random(seed), jitter
+        self.manual = False  # a wait then times out at once, and batchers keep their items
         self.lag_chance = 0.0  # that one task stands still at a step, while others go on
         self.disturbed_until = EPOCH
         self.processes = {}  # the living, as keys
@@ -48,9 +51,19 @@ class Kernel:
     def run(self, seconds):
         end, agenda = self.now + seconds, self._agenda
         while agenda and agenda[0][0] <= end:
-            self.now, _, function, arguments = heapq.heappop(agenda)
-            function(*arguments)
+            self._run_next()
         self.now = end
+
+    def run_until(self, condition):
+        while not condition():
+            assert self._agenda, "Every task waits, and nothing will wake one."
+            self._run_next()
+
+    def _run_next(self):
+        due, _, function, arguments = heapq.heappop(self._agenda)
+        if due > self.now and not self.manual:
+            self.now = due
+        function(*arguments)
 
     def note(self, who, what, detail=""):
         line = f"{self.now - EPOCH:10.6f} {who:12} {what} {detail}"
@@ -74,7 +87,8 @@ class Kernel:
 
 
 def current_process():
-    return getcurrent().process
+    """None outside a task."""
+    return getattr(getcurrent(), "process", None)
 
 
 class Process:
@@ -85,24 +99,39 @@ class Process:
         self.alive, self.frozen_until = True, 0.0
         self.tasks = {}  # as keys
         self._fuses = []
+        self._paused_tasks = None  # while it is paused, those that are ready to go on
         kernel.processes[self] = None
 
     def spawn(self, function, *arguments):
+        if self.alive:
+            self.kernel.after(0, self.resume, self._new_task(function, arguments))
+
+    def call(self, function, *arguments):
+        """For a test, which is no task and cannot wait. Others run while the function waits."""
+        if getcurrent() is not self.kernel.home:
+            return function(*arguments)
+        results = []
+        self._new_task(lambda: results.append(function(*arguments)), ()).switch()
+        self.kernel.run_until(lambda: results)
+        return results[0]
+
+    def _new_task(self, function, arguments):
         def live():
             try:
                 function(*arguments)
             finally:
                 del self.tasks[task]
 
-        if self.alive:
-            task = greenlet(live, self.kernel.home)
-            task.process = self
-            self.tasks[task] = None
-            self.kernel.after(0, self.resume, task)
+        task = greenlet(live, self.kernel.home)
+        task.process = self
+        self.tasks[task] = None
+        return task
 
     def step(self):
         """Stands between any two effects. Other tasks may run here, and the process may die."""
         kernel = self.kernel
+        if not kernel.jitter and self.alive:
+            return
         for fuse in self._fuses[:]:
             fuse[0] -= 1
             if fuse[0] < 0:
@@ -129,10 +158,24 @@ class Process:
     def resume(self, task):
         if not self.alive:
             return
-        if (left := self.frozen_until - self.kernel.now) > 0:
+        if self.paused:
+            self._paused_tasks.append(task)
+        elif (left := self.frozen_until - self.kernel.now) > 0:
             self.kernel.after(left + self.kernel.random.random() * STEP_SECONDS, self.resume, task)
         else:
             task.switch()
+
+    @property
+    def paused(self):
+        return self._paused_tasks is not None
+
+    def pause(self):
+        self._paused_tasks = []
+
+    def unpause(self):
+        tasks, self._paused_tasks = self._paused_tasks or (), None
+        for task in tasks:
+            self.kernel.after(0, self.resume, task)
 
     def crash(self):
         if self.alive:

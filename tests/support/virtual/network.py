@@ -1,6 +1,7 @@
-"""A broker that drops, repeats and delays messages, and so reorders them."""
+"""A broker that drops, repeats and delays messages, by chance or as a test says."""
 
 from collections import Counter, defaultdict
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import msgspec
@@ -13,20 +14,53 @@ HOP_SECONDS = 0.01
 LATE_SECONDS = 25.0
 
 
-class _Message(NamedTuple):
+class Message(NamedTuple):
     address: Address
     method: str
     body: bytes
     reply: object = None  # for a call, takes the result and the error
 
+    @property
+    def argument(self):
+        """As JSON values."""
+        return msgspec.json.decode(self.body)["body"]
+
 
 class Network:
-    def __init__(self, kernel, seen):
-        self.kernel, self._seen = kernel, seen
+    def __init__(self, kernel, seen=None):
+        self.kernel, self._seen = kernel, Counter() if seen is None else seen
+        self._sent = []
+        self._traps = []  # pairs of a test for messages, and the list of those that it caught
         self.drop_chance = self.repeat_chance = self.delay_chance = 0.0
         self._cut_off = Counter()  # by the name of a process
         self._listeners = defaultdict(list)
         self._queues = defaultdict(list)  # of messages that nobody could take
+
+    def sent(self, method=None):
+        """The messages so far, oldest first, whether or not they arrived."""
+        return [message for message in self._sent if method in (None, message.method)]
+
+    @contextmanager
+    def dropping(self, method, where=lambda message: True):
+        """Such messages are lost during the block. It is given the list of them."""
+        trap = (lambda message: message.method == method and where(message), [])
+        self._traps.append(trap)
+        try:
+            yield trap[1]
+        finally:
+            self._traps.remove(trap)
+
+    @contextmanager
+    def holding(self, method, where=lambda message: True):
+        """As `dropping`, but what is still in the list goes on its way after the block."""
+        with self.dropping(method, where) as held:
+            yield held
+        self.deliver(*held)
+
+    def deliver(self, *messages):
+        """Put them in their queues, again if they were there before."""
+        for message in messages:
+            self.kernel.after(0, self._deliver, message)
 
     def cut_off(self, name):
         self._cut_off[name] += 1
@@ -50,6 +84,11 @@ class Network:
         if not self.reaches(process):
             raise BrokerUnavailable("The broker cannot be reached.")
         self.kernel.note(process.name, f"sends {message.method}", message.body.decode())
+        self._sent.append(message)
+        for catches, caught in self._traps:
+            if catches(message):
+                caught.append(message)
+                return
         self._carry(self._deliver, message)
 
     def _carry(self, deliver, *arguments):
@@ -65,12 +104,12 @@ class Network:
             kernel.after(self._transit(kernel.chance(0.7)), deliver, *arguments)
 
     def _transit(self, late):
-        share = self.kernel.random.random()
+        share = self.kernel.random.random() if self.kernel.jitter else 0
         return self.kernel.disturb(share * LATE_SECONDS) if late else share * HOP_SECONDS
 
     def _deliver(self, message):
         takers = [each for each in self._listeners[message.address] if self.reaches(each[0])]
-        if takers:
+        if takers := [each for each in takers if not each[0].paused] or takers:
             process, handlers = self.kernel.random.choice(takers)
             process.spawn(self._handle, process, handlers[message.method], message)
         else:
@@ -114,6 +153,9 @@ class Link:
             self._send(address, method, arguments)
 
     def call(self, address, method, arguments, timeout):
+        return self._process.call(self._call, address, method, arguments, timeout)
+
+    def _call(self, address, method, arguments, timeout):
         replies, replied = [], Wakeup()
 
         def reply(body, error):
@@ -139,4 +181,4 @@ class Link:
     def _send(self, address, method, arguments, reply=None):
         self._process.step()
         body = msgspec.json.encode(arguments)
-        self._network.send(self._process, _Message(address, method, body, reply))
+        self._network.send(self._process, Message(address, method, body, reply))

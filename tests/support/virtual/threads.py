@@ -1,5 +1,6 @@
 """What takes the place of threads: the product's batchers, futures and steps run as tasks."""
 
+import time
 from concurrent.futures import Future
 from contextlib import contextmanager
 from unittest import mock
@@ -10,23 +11,24 @@ from hostler.runtime.batcher import Batcher
 from hostler.runtime.promise import Promise
 from tests.support.virtual.kernel import Wakeup, current_process
 
-_result_now = Future.result
+_result_now, _start_batcher = Future.result, Batcher.__init__
 
 
 class _TaskBatcher:
-    """Its methods replace Batcher's, so every batcher of the product is found, wherever it is."""
-
-    def __init__(self, name, handle, most, most_rest=0):
+    def __init__(self, handle, most):
         self._process, self._handle, self._most = current_process(), handle, most
         self._items, self._working = [], False
 
     def put(self, item):
         self._items.append(item)
-        if not self._working:
+        if not self._working and not self._process.kernel.manual:
             self._working = True
-            self._process.spawn(_TaskBatcher.work, self)
+            self._process.spawn(self._work)
 
-    def work(self):
+    def waiting(self):
+        return self._items[:]
+
+    def _work(self):
         while self._items:
             self._process.step()
             batch, self._items = self._items[: self._most], self._items[self._most :]
@@ -34,7 +36,18 @@ class _TaskBatcher:
         self._working = False
 
 
+def _start_batcher_in_task(batcher, name, handle, most, *more, **options):
+    """So every batcher that a virtual process makes is found, wherever it is."""
+    if current_process():
+        own = _TaskBatcher(handle, most)
+        batcher.put, batcher.waiting, batcher.stop = own.put, own.waiting, lambda: None
+    else:
+        _start_batcher(batcher, name, handle, most, *more, **options)
+
+
 def _result(future, timeout=None):
+    if not current_process():
+        return _result_now(future, timeout)
     if not future.done():
         done = Wakeup()
         future.add_done_callback(done.fire)
@@ -62,7 +75,7 @@ class _TaskPromise:
 @contextmanager
 def as_tasks():
     with (
-        mock.patch.multiple(Batcher, __init__=_TaskBatcher.__init__, put=_TaskBatcher.put),
+        mock.patch.object(Batcher, "__init__", _start_batcher_in_task),
         mock.patch.multiple(
             Promise, __init__=_TaskPromise.__init__, keep=_TaskPromise.keep, wait=_TaskPromise.wait
         ),
@@ -83,6 +96,19 @@ def repeat(process, interval, work):
             process.sleep(interval)
 
     process.spawn(repeated)
+
+
+class VirtualTime:
+    """Takes the place of the module `time` in code that only tasks run."""
+
+    def __getattr__(self, name):
+        return getattr(time, name)
+
+    def sleep(self, seconds):
+        current_process().sleep(seconds)
+
+    def monotonic(self):
+        return current_process().kernel.now
 
 
 class TaskLock:

@@ -1,0 +1,107 @@
+"""The three services as virtual processes. Only this module knows how the product builds them."""
+
+from concurrent.futures import Future
+from contextlib import ExitStack
+
+from msgspec.structs import replace
+
+from compute_agent.hosts.agent import Agent
+from compute_agent.hosts.context import Context
+from compute_agent.servers import consoles, recovery_metadata
+from compute_agent.service import settings_of
+from conductor.api.app import build_app
+from conductor.service import assemble
+from hostler.model.errors import HostlerError
+from hostler.rpc import agent as agent_rpc
+from hostler.rpc import scheduler as scheduler_rpc
+from hostler.rpc.conductor import ConductorClient
+from hostler.runtime.batcher import Batcher
+from scheduler.placement.placer import MOST_SERVERS, Placer
+from tests.support.virtual.kernel import Violation, current_process
+from tests.support.virtual.threads import TaskLock, TaskRunner, repeat
+
+
+class Journal:
+    """An agent's, in memory."""
+
+    def __init__(self):
+        self._outcomes = {}
+
+    def get(self, host, server_id):
+        return self._outcomes.get((host, server_id))
+
+    def put(self, outcome):
+        self._outcomes[outcome.host, outcome.server_id] = outcome
+
+
+def write_at_once(ledger, write, item):
+    """In place of `Ledger.write_batched`, for a caller that cannot wait for a writer's turn."""
+    (answer,) = ledger.write(lambda tx: write(tx, [item]))
+    if isinstance(answer, Exception):
+        raise answer
+    return answer
+
+
+def build_api(conf, ledger, operations):
+    return build_app(conf, ledger, operations)
+
+
+def start_conductor(conf, ledger, bus, random):
+    """Call each of these in a task of the process that is to run the service."""
+    process = current_process()
+    parts = assemble(conf, ledger, bus, random, ExitStack())
+    if not process.kernel.manual:
+        for task in parts.periodic_tasks:
+            repeat(process, task.interval, task.work)
+    return parts.operations
+
+
+def start_scheduler(conf, ledger, bus, random, rules, timer):
+    placer = Placer(conf, ledger, rules, random, timer)
+    for part in (placer.fleet_cache, placer.leases, placer.leases.fleet_cache):
+        part._lock = TaskLock()
+
+    def answer(calls):
+        try:
+            answers = placer.place([server_ids for server_ids, _ in calls])
+        except HostlerError as error:
+            for _, future in calls:
+                future.set_exception(error)
+        else:
+            for (_, future), settled in zip(calls, answers, strict=True):
+                future.set_result(settled)
+
+    def place(server_ids):
+        calls.put((server_ids, future := Future()))
+        return future.result()
+
+    calls = Batcher("placer", answer, MOST_SERVERS)
+    plan_service = placer.plan_service()
+    plan_service._proposing, plan_service._measuring = TaskLock(), TaskLock()
+    scheduler_rpc.listen(
+        bus,
+        *(place, placer.dry_run, placer.check_rebuild),
+        *(placer.leases.serve, placer.leases.inquire),
+        *(plan_service.propose, plan_service.headroom),
+    )
+    return placer
+
+
+def run_agent(conf, name, bus, drivers, journal):
+    """It never returns."""
+    runner = TaskRunner(current_process())
+    settings = replace(settings_of(conf, f"{name}-identity"), name=name)
+    conductor = ConductorClient(bus, conf.rpc_response_timeout)
+    context = Context(settings, runner, conductor, journal)
+    agent = Agent(context, drivers)
+    runner.run(agent.ask_for_names())
+    agent_rpc.listen(
+        bus,
+        name,
+        agent.perform,
+        lambda *asked: consoles.read(drivers, *asked),
+        lambda *asked: recovery_metadata.examine(drivers, journal, *asked),
+    )
+    agent.start()
+    runner.run(agent.until_refused())
+    raise Violation("agents keep their names", f"{name}: {context.refusal}")
