@@ -144,7 +144,9 @@ def restore_power(node):
 
 def force_down(world, host, forced):
     label = f"{'force-down' if forced else 'force-up'} {host}"
-    while isinstance(world.insist(label, lambda w: w.set_forced_down(host, forced)), Conflict):
+    while isinstance(
+        world.insist(label, lambda w: w.hosts.set_forced_down(host, forced)), Conflict
+    ):
         world.sleep(1, 3)  # for its evacuations
 
 
