@@ -1,6 +1,7 @@
 """Turn the JSON of runs into tables and a chart, with ratios against the best of a peer's runs."""
 
 import argparse
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,7 +15,8 @@ from benchmarks.peers import Outcome, compare
 from benchmarks.results import Results
 from benchmarks.table import amount, markdown, number, table, verdict
 
-BEGIN, END = "<!-- figures: written by python -m benchmarks.report -->", "<!-- end of figures -->"
+_TABLE = re.compile(r"(?:^\|.*\n)+", re.MULTILINE)
+_MACHINE = re.compile(r"^Measured on .*", re.MULTILINE)
 
 
 def merged(runs: Sequence[Results]) -> Results:
@@ -32,17 +34,10 @@ def merged(runs: Sequence[Results]) -> Results:
     return whole
 
 
-def report(ours: Results, peers: Sequence[Results], chart_link: str | None = None) -> str:
-    machine = ours.machine
-    parts = [
-        f"Measured on {machine.cores} cores of {machine.processor} with {machine.memory_gib:g} GiB,"
-        f" {machine.system}, Python {machine.python} and SQLite {machine.sqlite}."
-        f" Passes for each median: {ours.repeat}."
-    ]
+def report(ours: Results, peers: Sequence[Results]) -> str:
+    parts = [_machine_line(ours)]
     if ours.quick:
         parts.append("**This run was `--quick`, so its figures mean nothing.**")
-    if chart_link:
-        parts.append(f"![Boots a second, and the time of one boot]({chart_link})")
     if outcomes := compare(ours, peers):
         headings = ("Measure", ours.label, "The peer's best", "Times better", "Target")
         parts.append(markdown(headings, map(_contest_row, outcomes)))
@@ -62,15 +57,47 @@ def _contest_row(outcome: Outcome) -> tuple[str, ...]:
     return ours.name, amount(ours), theirs, number(times), verdict(times, target)
 
 
+def _machine_line(run: Results) -> str:
+    machine = run.machine
+    return (
+        f"Measured on {machine.cores} cores of {machine.processor} with {machine.memory_gib:g} GiB,"
+        f" {machine.system}, Python {machine.python} and SQLite {machine.sqlite}."
+        f" Passes for each median: {run.repeat}."
+    )
+
+
 def write_page(page: Path, ours: Results, peers: Sequence[Results]) -> None:
-    before, _, rest = page.read_text(encoding="utf-8").partition(BEGIN)
-    _, end, after = rest.partition(END)
-    if not end:
-        raise CannotMeasure(f"{page} lacks the lines {BEGIN} and {END}")
-    picture = page.with_suffix(".svg")
-    figures = report(ours, peers, picture.name)
-    picture.write_text(chart(ours, peers), encoding="utf-8")
-    page.write_text(f"{before}{BEGIN}\n\n{figures}\n\n{END}{after}", encoding="utf-8")
+    """The page chooses its figures, by the names of its tables' rows and columns."""
+    if ours.quick:
+        raise CannotMeasure("the figures of a --quick run mean nothing")
+    cells = _cells(ours, peers)
+    text = _TABLE.sub(lambda table: _refreshed(table[0], cells), page.read_text(encoding="utf-8"))
+    page.write_text(_MACHINE.sub(lambda _: _machine_line(ours), text), encoding="utf-8")
+    if peers:
+        page.with_suffix(".svg").write_text(chart(ours, peers), encoding="utf-8")
+
+
+def _cells(ours: Results, peers: Sequence[Results]) -> dict[str, str]:
+    """The text of each cell that the runs can fill, under "row: column" in lower case."""
+    cells = {}
+    for figures in ours.figures.values():
+        for figure in figures:
+            for name in (figure.name, f"{figure.name}: median", f"{figure.name}: {ours.label}"):
+                cells[name.lower()] = amount(figure)
+    for outcome in compare(ours, peers):
+        row = outcome.ours.name.lower()
+        cells[f"{row}: the peer's best"] = f"{amount(outcome.theirs)} ({outcome.peer})"
+        cells[f"{row}: times better"] = number(outcome.times_better)
+    return cells
+
+
+def _refreshed(table: str, cells: dict[str, str]) -> str:
+    rows = [line[2:-2].split(" | ") for line in table.splitlines()]
+    for row in rows[2:]:
+        for column, heading in enumerate(rows[0][1:], start=1):
+            name = f"{row[0]}: {heading}".replace("`", "").lower()
+            row[column] = cells.get(name, row[column])
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
 def main() -> int:

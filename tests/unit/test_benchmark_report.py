@@ -45,13 +45,22 @@ def test_a_benchmark_counts_as_it_went_the_last_time():
     assert report.merged([OURS, failed]) == failed
 
 
+def test_a_report_says_which_targets_are_met():
+    text = report.report(OURS, PEERS)
+    assert "≥ 200: **missed**" in text and "≥ 20: met" in text
+
+
 def test_a_page_keeps_its_prose_and_gets_figures_and_a_chart(tmp_path):
     page = tmp_path / "speed.md"
-    page.write_text(f"Before\n{report.BEGIN}\nstale\n{report.END}\nAfter\n")
+    page.write_text(
+        "Before\nMeasured on stale\n\n| Measure | Hostler | The peer's best | Times better |\n"
+        f"| --- | --- | --- | --- |\n| {RATE} | stale | stale | stale |\n"
+        "| Not in this run | 1 | 2 | 3 |\n\nAfter\n"
+    )
 
     report.write_page(page, OURS, PEERS)
 
     text = page.read_text()
     assert text.startswith("Before\n") and text.endswith("\nAfter\n") and "stale" not in text
-    assert "≥ 200: **missed**" in text and "≥ 20: met" in text
+    assert f"| {RATE} | 300 | 2 (<tuned>) | 150 |\n| Not in this run | 1 | 2 | 3 |\n" in text
     assert "<tuned>" in ElementTree.parse(tmp_path / "speed.svg").getroot().itertext()
