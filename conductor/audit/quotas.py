@@ -1,6 +1,6 @@
 """The running totals of each project's users against their servers."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from conductor.audit.violations import Violation, violation
@@ -9,13 +9,19 @@ from hostler.model.servers import State
 
 
 def check(rows: Rows) -> Iterator[Violation]:
-    charged: defaultdict[tuple[str, str], list[tuple[int, int]]] = defaultdict(list)
+    held: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    recorded: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    for row in rows.quota_usage:
+        recorded[row.project_id, row.user_id][row.resource] = row.amount
     for server in rows.servers.values():
         if not server.holds_quota:
             continue
         specs = (server.move.former, server.move.wanted) if server.move else (server.spec,)
-        size = max(s.flavor.vcpus for s in specs), max(s.flavor.memory_mb for s in specs)
-        charged[server.project_id, server.user_id].append(size)
+        held[server.project_id, server.user_id].update(
+            instances=1,
+            cores=max(spec.flavor.vcpus for spec in specs),
+            ram=max(spec.flavor.memory_mb for spec in specs),
+        )
         if server.state is State.DELETED or (server.state is State.ERROR and not server.host):
             yield violation(
                 "quota-leaked",
@@ -24,18 +30,16 @@ def check(rows: Rows) -> Iterator[Violation]:
                 [server.id],
                 project=server.project_id,
             )
-    for project_id, user_id in charged.keys() | rows.quota_usage.keys():
-        sizes, row = charged[project_id, user_id], rows.quota_usage.get((project_id, user_id))
-        held = (len(sizes), sum(cores for cores, _ in sizes), sum(ram for _, ram in sizes))
-        recorded = (row.instances, row.cores, row.ram) if row else (0, 0, 0)
-        if held != recorded:
+    for owner in held.keys() | recorded.keys():
+        project_id, user_id = owner
+        if held[owner] != recorded[owner]:
             yield violation(
                 "quota-usage-wrong",
-                f"User {user_id} of project {project_id} is charged {_usage(*recorded)}, "
-                f"but their servers hold {_usage(*held)}.",
+                f"User {user_id} of project {project_id} is charged {_usage(recorded[owner])}, "
+                f"but their servers hold {_usage(held[owner])}.",
                 project=project_id,
             )
 
 
-def _usage(instances: int, cores: int, ram: int) -> str:
-    return f"{instances} instances, {cores} cores and {ram} MiB of memory"
+def _usage(used: Counter[str]) -> str:
+    return f"{used['instances']} instances, {used['cores']} cores and {used['ram']} MiB of memory"

@@ -1,6 +1,5 @@
 """Storing what transitions have decided."""
 
-from collections import defaultdict
 from typing import assert_never
 
 from conductor import metrics
@@ -15,13 +14,12 @@ from conductor.lifecycle.events import (
     ShrinkClaim,
     Transition,
 )
-from hostler.ledger import claims, hosts, moves, quotas, servers
+from hostler.ledger import claims, holdings, hosts, moves, servers
 from hostler.ledger.servers import addresses, config_drives, events, guests, leftovers
 from hostler.ledger.servers import labels as server_labels
 from hostler.ledger.session import Transaction
-from hostler.model.allocations import Amounts, Claim
+from hostler.model.allocations import Claim
 from hostler.model.guests import Operation, Power, ServerCommand, ServerResult
-from hostler.model.quotas import Usage
 from hostler.model.servers import ActionEvent, Move, Server
 
 
@@ -33,6 +31,7 @@ class Writes:
         self.unawaited: list[ServerResult] = []
         self.shown: dict[str, addresses.Pairs] = {}
         self._servers: dict[str, Server] = {}
+        self._stored: dict[str, Server] = {}  # as they were before their first step
         self._rebuilt: dict[str, Server] = {}
         self._relabelled: dict[str, Server] = {}
         self._moved: dict[str, Server] = {}
@@ -44,12 +43,12 @@ class Writes:
         self._left_behind: list[ServerCommand] = []
         self._built_on: set[str] = set()
         self._failed_on: list[str] = []
-        self._refunds: defaultdict[quotas.Owner, Usage] = defaultdict(Usage)
 
     def add(self, before: Server, step: Transition) -> None:
         server = step.server
         if server is not before:
             self._servers[server.id] = server
+            self._stored.setdefault(server.id, before)
             if server.lease_id:
                 self._leased.append(server_changes.Change(before, server))
             else:
@@ -64,9 +63,6 @@ class Writes:
             self._rebuilt[server.id] = server
         if server.labels is not before.labels:
             self._relabelled[server.id] = server
-        if before.holds_quota and not server.holds_quota:
-            refunds = self._refunds
-            refunds[server.owner] = refunds[server.owner].plus(server.spec.flavor, -1)
         for effect in step.effects:
             match effect:
                 case ActionEvent():
@@ -78,26 +74,17 @@ class Writes:
                 case ReleaseClaim(host):
                     self._released.append((server.id, host))
                 case ShrinkClaim(host):
-                    disk = Amounts(disk_mb=server.spec.flavor.amounts.disk_mb)
-                    self._shrunk.append(Claim(server.id, host, disk))
+                    disk = server.spec.allocation().only_disk()
+                    self._shrunk.append(Claim.of(server.id, host, disk))
                 case KeepClaim(claim):
                     self._shrunk.append(claim)
                 case EndMove(move):
-                    self._end_move(server, move)
+                    self._ended.append(move)
+                    metrics.count_move(move)
                 case LeaveBehind(host, verb):
                     self._left_behind.append(_removal(server, host, verb))
                 case _:
                     assert_never(effect)
-
-    def _end_move(self, server: Server, move: Move) -> None:
-        """Its owner is charged from now on for the flavor that the server is left with."""
-        self._ended.append(move)
-        metrics.count_move(move)
-        if move.wanted.flavor != move.former.flavor:
-            owed, extra = self._refunds[server.owner], move.extra
-            owed = Usage(owed.instances, owed.cores - extra.cores, owed.ram - extra.ram)
-            owed = owed.plus(move.former.flavor, -1).plus(server.spec.flavor, 1)
-            self._refunds[server.owner] = owed
 
     def _count_build(self, host: str, succeeded: bool) -> None:
         if succeeded:
@@ -116,14 +103,13 @@ class Writes:
         events.add(tx, self._events)
         if self._shrunk:
             claims.shrink(tx, self._shrunk)
-        claims.release(tx, self._released)
-        quotas.add_usage(tx, self._refunds)
         hosts.count_builds(tx, self._built_on, self._failed_on)
         leftovers.add(tx, self._left_behind)
         gone = leftovers.settle(tx, self.unawaited)
         guests.record(tx, self.guests | dict.fromkeys(gone))
-        addresses.let_go(tx, (s for s in self._servers.values() if not s.holds_quota))
-        addresses.release(tx, [server_id for server_id, _ in gone])
+        changes = [(self._stored[id_], server) for id_, server in self._servers.items()]
+        holdings.settle(tx, changes, self._released)
+        addresses.release_left_behind(tx, [server_id for server_id, _ in gone])
         config_drives.forget(tx, self._servers.values())
         if self._leased:
             server_changes.follow(tx, self._leased)

@@ -51,11 +51,10 @@ class MoveCreator:
                 wish = _as_allowed(tx, server, wish, source)
             move = self._move(tx, caller, server, wish, by_admin)
             if move.extra != Usage():
-                extras[server.owner] = resize.added(extras[server.owner], move.extra)
+                extras[server.owner] += move.extra
             asked.append(ServerEvent(server_id, MoveRequested(move, by_admin)))
         if extras:
             resize.check_quotas(tx, extras, self._limits)
-            quotas.add_usage(tx, extras)
         return [each for each in self._transitions.apply(tx, asked) if isinstance(each, Server)]
 
     def _move(

@@ -32,8 +32,7 @@ def spec_of(
 
 def growth(former: Flavor, wanted: Flavor) -> Usage:
     """What shrinks is given back only at the end, so that a revert never needs quota."""
-    cores, ram = wanted.vcpus - former.vcpus, wanted.memory_mb - former.memory_mb
-    return Usage(cores=max(0, cores), ram=max(0, ram))
+    return Usage.of(wanted).growth_over(Usage.of(former))
 
 
 def check_quotas(db: Reader, extras: Mapping[quotas.Owner, Usage], defaults: Limits) -> None:
@@ -43,17 +42,12 @@ def check_quotas(db: Reader, extras: Mapping[quotas.Owner, Usage], defaults: Lim
         project_id = owner[0]
         _check(of_projects[project_id], used[project_id], extra, by_user=False)
         _check(of_users[owner], quotas.user_usage(db, *owner), extra, by_user=True)
-        used[project_id] = added(used[project_id], extra)
-
-
-def added(usage: Usage, extra: Usage) -> Usage:
-    return Usage(usage.instances, usage.cores + extra.cores, usage.ram + extra.ram)
+        used[project_id] += extra
 
 
 def _check(limits: Limits, used: Usage, extra: Usage, by_user: bool) -> None:
-    for name in ("cores", "ram"):
-        if more := getattr(extra, name):
-            allowance(limits, name, getattr(used, name), more, 1, 1, by_user)
+    for name, more in extra.items():
+        allowance(limits, name, getattr(used, name), more, 1, 1, by_user)
 
 
 def _check_disks(former: Flavor, wanted: Flavor) -> None:

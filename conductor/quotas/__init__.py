@@ -1,7 +1,5 @@
 """The quotas that apply where no admin has set others."""
 
-from collections import defaultdict
-
 from oslo_config.cfg import ConfigOpts
 
 from conductor.servers.create_request import CreateRequest
@@ -31,7 +29,6 @@ class QuotaCharges:
         self._user_usage = {
             owner: quotas.user_usage(tx, *owner) for owner in owners if self._user_limits[owner]
         }
-        self.charged: defaultdict[quotas.Owner, Usage] = defaultdict(Usage)
 
     def limits_of(self, project_id: str) -> Limits:
         return self._limits[project_id]
@@ -49,7 +46,6 @@ class QuotaCharges:
         if order.group_id:
             self._members[order.group_id] += count
         self._usage[project_id] = self._usage[project_id].plus(flavor, count)
-        self.charged[owner] = self.charged[owner].plus(flavor, count)
         return count
 
     def _count(
@@ -60,11 +56,7 @@ class QuotaCharges:
         usage: Usage,
         by_user: bool = False,
     ) -> int:
-        needs = [
-            ("instances", usage.instances, 1),
-            ("cores", usage.cores, flavor.vcpus),
-            ("ram", usage.ram, flavor.memory_mb),
-        ]
+        needs = [(name, getattr(usage, name), each) for name, each in Usage.of(flavor).items()]
         if order.group_id:
             needs.append(("server_group_members", self._members[order.group_id], 1))
         claims_more = flavor.amounts.cpu_milli > flavor.vcpus * MILLI

@@ -21,7 +21,7 @@ def drop_outdated(tx: Transaction, name: str, evidence: Evidence) -> list[Done]:
     ]
     leftovers.drop(tx, outdated)
     ids = [command.server_id for command in outdated]
-    addresses.release(tx, ids)
+    addresses.release_left_behind(tx, ids)
     message = "{} no longer has the old copy of server {} that it was to remove."
     return [Done(Mend.DROP_LEFTOVER, message.format(name, id_), [id_], [name]) for id_ in ids]
 

@@ -9,11 +9,10 @@ from conductor.repair import room
 from conductor.repair.evidence import Evidence, require_all_back
 from conductor.repair.steps import Done, Mend, Unsafe
 from conductor.servers import recovery_metadata
-from hostler.ledger import claims, quotas
+from hostler.ledger import claims
 from hostler.ledger.backup import restore_moves
 from hostler.ledger.session import Transaction
 from hostler.model.moves import MoveStatus
-from hostler.model.quotas import Usage
 from hostler.model.recovery import Examined
 from hostler.model.servers import Fault, Server, State
 
@@ -59,7 +58,5 @@ def record_resize(
     if any(claim.host == host for claim in claims.of_servers(tx, [server.id])):
         claims.release(tx, [(server.id, host)])
         room.claim_host(tx, resized, host, examined.papers.fit)
-    if server.holds_quota:
-        quotas.add_usage(tx, {server.owner: Usage().plus(server.spec.flavor, -1).plus(flavor, 1)})
     message = f"Server {server.id} was resized, and now has the flavor {flavor.name}."
     return resized, [Done(Mend.RECORD_RESIZE, message, [server.id], [host])]

@@ -14,12 +14,11 @@ from conductor.repair.evidence import Evidence, reporting, require_all_back
 from conductor.repair.leftovers import mark_evacuated
 from conductor.repair.steps import Done, Mend, Unsafe
 from conductor.servers import recovery_metadata
-from hostler.ledger import claims, hosts, quotas, servers
+from hostler.ledger import claims, hosts, servers
 from hostler.ledger.backup import holds
 from hostler.ledger.servers import leftovers
 from hostler.ledger.session import Transaction
 from hostler.model.identity import Caller
-from hostler.model.quotas import Usage
 from hostler.model.recovery import Examined, generation_after
 from hostler.model.servers import Action, ActionEvent, Fault, Server, State
 
@@ -141,9 +140,7 @@ class Mender:
             adopted = replace(adopted, state=State.ACTIVE, fault=None)
         state = State.SUSPENDED if asleep else tasks.state_with(adopted, examined.power)
         adopted = replace(adopted, state=state)
-        if not server.holds_quota:  # even past a limit, since the guest exists
-            quotas.add_usage(tx, {server.owner: Usage().plus(server.spec.flavor, 1)})
-        self._store(tx, server, adopted)
+        self._store(tx, server, adopted)  # which charges it even past a limit: the guest exists
         return adopted
 
     def _without_guest(self, tx: Transaction, server_id: str, server: Server | None) -> list[Done]:

@@ -14,8 +14,8 @@ from conductor.servers.create_request import CreateRequest
 from conductor.servers.idempotency_keys import IdempotencyKeys
 from conductor.servers.ports import PortAllocator
 from conductor.servers.validate import ValidationOptions, Validator
-from hostler.ledger import quotas, servers
-from hostler.ledger.servers import addresses, blockers, config_drives, events
+from hostler.ledger import holdings, servers
+from hostler.ledger.servers import blockers, config_drives, events
 from hostler.ledger.session import Transaction
 from hostler.model.errors import Forbidden, HostlerError
 from hostler.model.guest_specs import Nic
@@ -110,10 +110,9 @@ class ServerCreator:
         servers.add(tx, accepted)
         servers.add_tags(tx, tags)
         config_drives.add(tx, new_seeds)
-        addresses.claim(tx, accepted)
+        holdings.charge(tx, accepted)
         wiring.store_cursors()
         events.add(tx, map(_creation, accepted))
-        quotas.add_usage(tx, budget.charged)
         repeats.store()
         return answers
 

@@ -122,16 +122,15 @@ class GroupRow(NamedTuple):
 class QuotaRow(NamedTuple):
     project_id: str
     user_id: str
-    instances: int
-    cores: int
-    ram: int
+    resource: str
+    amount: int
 
 
 class Rows(NamedTuple):
     hosts: Mapping[str, HostRow]
     servers: Mapping[str, ServerRow]  # of the deleted, only those that left something behind
     groups: Mapping[str, GroupRow]
-    quota_usage: Mapping[tuple[str, str], QuotaRow]  # by project and user
+    quota_usage: list[QuotaRow]
     claims: list[ClaimRow]
     guests: list[GuestRow]
     leftovers: list[GuestRow]
@@ -173,9 +172,7 @@ def read(db: Reader) -> Rows:
             (row.id, row) for row in _fetch(db, schema.servers, ServerRow, _STILL_MATTERS)
         ),
         groups={row.id: row for row in _fetch(db, schema.server_groups, GroupRow)},
-        quota_usage={
-            (row.project_id, row.user_id): row for row in _fetch(db, schema.quota_usage, QuotaRow)
-        },
+        quota_usage=_fetch(db, schema.quota_usage, QuotaRow),
         claims=_fetch(db, schema.claims, ClaimRow),
         guests=PacedList(GuestRow(row.server_id, row.host) for row in guests),
         leftovers=_fetch(db, schema.leftovers, GuestRow),

@@ -20,26 +20,21 @@ _IN_PROJECTS = sa.select(quota_limits).where(among(quota_limits.c.project_id))
 _PROJECT_LIMITS = _IN_PROJECTS.where(quota_limits.c.user_id == ALL_USERS)
 _ANY_USER_LIMIT = _IN_PROJECTS.where(quota_limits.c.user_id > ALL_USERS).limit(1)
 _USER_LIMITS = _IN_PROJECTS.where(quota_limits.c.user_id.in_(sa.bindparam("users", expanding=True)))
-_AMOUNTS = quota_usage.c[Usage.__struct_fields__]
 _OF_OWNER = sa.and_(
     quota_usage.c.project_id == sa.bindparam("project"),
     quota_usage.c.user_id == sa.bindparam("user"),
 )
-_USER_USAGE = sa.select(*_AMOUNTS).where(_OF_OWNER)
+_USER_USAGE = sa.select(quota_usage.c.resource, quota_usage.c.amount).where(_OF_OWNER)
 _USAGE = (
-    sa.select(quota_usage.c.project_id, *map(sa.func.sum, _AMOUNTS))
+    sa.select(*quota_usage.c["project_id", "resource"], sa.func.sum(quota_usage.c.amount))
     .where(among(quota_usage.c.project_id))
-    .group_by(quota_usage.c.project_id)
+    .group_by(*quota_usage.c["project_id", "resource"])
 )
+_MORE = {name: sa.bindparam(name, type_=sa.BigInteger) for name in Usage.__struct_fields__}
 _ADD_USAGE = (
     quota_usage.update()
     .where(_OF_OWNER)
-    .values(
-        {
-            name: quota_usage.c[name] + sa.bindparam(f"more_{name}")
-            for name in Usage.__struct_fields__
-        }
-    )
+    .values(amount=quota_usage.c.amount + sa.case(_MORE, value=quota_usage.c.resource, else_=0))
 )
 
 
@@ -89,21 +84,25 @@ def clear_limits(tx: Transaction, **owner: str) -> None:
 
 
 def user_usage(db: Reader, project_id: str, user_id: str) -> Usage:
-    row = db.execute(_USER_USAGE, {"project": project_id, "user": user_id}).first()
-    return Usage(*row) if row else Usage()
+    return Usage(**dict(db.execute(_USER_USAGE, {"project": project_id, "user": user_id}).all()))
 
 
 def usage(db: Reader, project_ids: Collection[str]) -> dict[str, Usage]:
-    found = dict.fromkeys(project_ids, Usage())
-    for project_id, *sums in rows_for(db, _USAGE, project_ids):
-        found[project_id] = Usage(*map(int, sums))
-    return found
+    found: dict[str, dict[str, int]] = {project_id: {} for project_id in project_ids}
+    for project_id, resource, amount in rows_for(db, _USAGE, project_ids):
+        found[project_id][resource] = int(amount)
+    return {project_id: Usage(**amounts) for project_id, amounts in found.items()}
 
 
 def add_usage(tx: Transaction, extra: Mapping[Owner, Usage]) -> None:
-    """Negative amounts give quota back."""
-    for (project_id, user_id), amounts in extra.items():
-        more = {f"more_{name}": amount for name, amount in asdict(amounts).items()}
-        if not tx.execute(_ADD_USAGE, {"project": project_id, "user": user_id, **more}).rowcount:
-            owner = {"project_id": project_id, "user_id": user_id}
-            tx.execute(quota_usage.insert(), owner | asdict(amounts))
+    """Negative amounts give quota back. A server is charged through `holdings`."""
+    for (project_id, user_id), more in extra.items():
+        owner, amounts = {"project": project_id, "user": user_id}, asdict(more)
+        if more != Usage() and tx.execute(_ADD_USAGE, owner | amounts).rowcount < len(amounts):
+            known = set(tx.execute(_USER_USAGE, owner).scalars())
+            rows = [
+                {"project_id": project_id, "user_id": user_id, "resource": name, "amount": amount}
+                for name, amount in amounts.items()
+                if name not in known
+            ]
+            tx.execute_many(quota_usage.insert(), rows)

@@ -488,9 +488,8 @@ quota_usage = _table(
     "quota_usage",
     _key("project_id", Id),
     _key("user_id", Id),
-    _required("instances", sa.BigInteger),
-    _required("cores", sa.BigInteger),
-    _required("ram", sa.BigInteger),
+    _key("resource", Id),  # a field of `Usage`
+    _required("amount", sa.BigInteger),
 )
 
 projects = _table(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import astuple, replace
 
-from hostler.ledger import claims, moves, quotas, servers
+from hostler.ledger import claims, holdings, moves, servers
 from hostler.ledger.moves import scheduling
 from hostler.ledger.servers import events, explanations
 from hostler.ledger.session import Reader, Transaction
@@ -15,7 +15,6 @@ from hostler.model.allocations import Amounts, Claim
 from hostler.model.decisions import Explanation, Occasion, Refusal
 from hostler.model.hosts import Host
 from hostler.model.moves import MoveKind, MoveStatus
-from hostler.model.quotas import Usage
 from hostler.model.server_groups import GroupPolicy
 from hostler.model.servers import ActionEvent, Fault, Server, Task
 from scheduler import metrics
@@ -102,8 +101,6 @@ def refuse_moves(tx: Transaction, unit: list[Server], refusal: Refusal) -> None:
         assert move is not None
         idle.append(replace(server, task=None, move=None, **at_rest))
         ended.append(replace(move, status=MoveStatus.ERROR, fault=fault, updated_at=tx.now))
-        if move.extra != Usage():
-            quotas.add_usage(tx, {server.owner: Usage(*(-each for each in astuple(move.extra)))})
         failures.append(
             ActionEvent(
                 server_id=server.id,
@@ -118,6 +115,7 @@ def refuse_moves(tx: Transaction, unit: list[Server], refusal: Refusal) -> None:
         explained[server.id] = Explanation(at=tx.now, refusal=refusal, move=Occasion.of(move))
     servers.save_progress(tx, idle)
     moves.save(tx, idle, ended)
+    holdings.settle(tx, list(zip(unit, idle, strict=True)))
     events.add(tx, failures)
     explanations.store(tx, explained, explained)
 

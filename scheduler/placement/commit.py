@@ -5,13 +5,12 @@ from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
 
-from hostler.ledger import claims, leases, quotas, servers
-from hostler.ledger.servers import addresses, events, explanations, placements
+from hostler.ledger import claims, holdings, leases, servers
+from hostler.ledger.servers import events, explanations, placements
 from hostler.ledger.session import Transaction
 from hostler.model.allocations import Claim
 from hostler.model.decisions import Explanation
 from hostler.model.leases import CLOSED, LeaseState
-from hostler.model.quotas import Usage
 from hostler.model.servers import ActionEvent, Fault, Server, Task, Waiting
 from scheduler.placement.planner import Decision
 
@@ -48,18 +47,14 @@ def refuse(tx: Transaction, faults: dict[str, Fault]) -> None:
     emptied = servers.get_many(tx, faults)
     by_fault: defaultdict[Fault, list[str]] = defaultdict(list)
     failures: list[ActionEvent] = []
-    returned: defaultdict[quotas.Owner, Usage] = defaultdict(Usage)
     for server_id, fault in faults.items():
         server = emptied[server_id]
         by_fault[fault].append(server_id)
         failures.append(_failure(server, fault, tx.now))
-        if server.holds_quota:
-            returned[server.owner] = returned[server.owner].plus(server.spec.flavor, -1)
+    holdings.release(tx, faults)
     for fault, ids in by_fault.items():
         servers.refuse(tx, ids, fault)
-    addresses.let_go(tx, emptied.values())
     events.add(tx, failures)
-    quotas.add_usage(tx, returned)
 
 
 def fail_leases(tx: Transaction, ids: Collection[str], fault: Fault) -> None:

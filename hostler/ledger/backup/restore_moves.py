@@ -1,13 +1,12 @@
 """What a restore does to the moves, plans and fences that were under way in its backup."""
 
 import sqlalchemy as sa
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
-from hostler.ledger import claims, moves, plans, quotas, schema, servers
+from hostler.ledger import claims, holdings, moves, plans, schema, servers
 from hostler.ledger.session import Transaction
 from hostler.model.moves import MoveStatus
 from hostler.model.plans import PlanState
-from hostler.model.quotas import Usage
 from hostler.model.servers import Fault, Server, State
 
 _RESTORED = "The ledger was restored to a time at which it was under way."
@@ -29,13 +28,12 @@ def drop(tx: Transaction, server: Server, status: MoveStatus, fault: Fault | Non
     move = server.move
     assert move is not None
     state = State.ACTIVE if server.state is State.RESIZED else server.state
-    server = replace(server, move=None, state=state)
+    stored, server = server, replace(server, move=None, state=state)
     servers.save_progress(tx, [server])
     ended = replace(move, status=status, fault=fault, addressee=None, updated_at=tx.now)
     moves.save(tx, [server], [ended])
     kept = move.claim if server.spec == move.wanted else move.former_claim
     if kept and move.source == move.destination:
         claims.shrink(tx, [kept])
-    refund = Usage(*(-each for each in astuple(move.extra))).plus(move.former.flavor, -1)
-    quotas.add_usage(tx, {server.owner: refund.plus(server.spec.flavor, 1)})
+    holdings.settle(tx, [(stored, server)])
     return server

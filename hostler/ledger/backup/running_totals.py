@@ -5,13 +5,13 @@ from collections import defaultdict
 import sqlalchemy as sa
 from msgspec.structs import asdict
 
-from hostler.ledger import claims, quotas, schema
+from hostler.ledger import claims, quotas, schema, servers
 from hostler.ledger.session import Transaction
 from hostler.model.allocations import Amounts
 from hostler.model.quotas import Usage
 from hostler.model.topology import NOTHING_HELD
 
-_HOSTS, _SERVERS = schema.hosts, schema.servers
+_HOSTS = schema.hosts
 
 
 def of_host(tx: Transaction, name: str) -> bool:
@@ -33,20 +33,15 @@ def of_host(tx: Transaction, name: str) -> bool:
 
 def of_project(tx: Transaction, project_id: str) -> dict[str, tuple[Usage, Usage]]:
     """Returns the usage before and after, for each of its users whose total was wrong."""
-    charged = sa.select(*_SERVERS.c["user_id", "spec", "move"])
+    charged = servers.RECORDS.select.filter_by(project_id=project_id, holds_quota=True)
     due: defaultdict[str, Usage] = defaultdict(Usage)
-    charged = charged.filter_by(project_id=project_id, holds_quota=True)
-    for user_id, spec, move in tx.execute(charged):
-        owed = due[user_id].plus((move.former if move else spec).flavor, 1)
-        extra = move.extra if move else Usage()
-        due[user_id] = Usage(owed.instances, owed.cores + extra.cores, owed.ram + extra.ram)
+    for server in servers.RECORDS.find(tx, charged):
+        due[server.user_id] += server.usage
     listed = sa.select(schema.quota_usage.c.user_id).filter_by(project_id=project_id)
     wrong = {}
     for user_id in sorted({*due, *tx.execute(listed).scalars()}):
         before, after = quotas.user_usage(tx, project_id, user_id), due[user_id]
         if before != after:
             wrong[user_id] = before, after
-            owner = {"project_id": project_id, "user_id": user_id}
-            tx.execute(schema.quota_usage.delete().filter_by(**owner))
-            quotas.add_usage(tx, {(project_id, user_id): after})
+            quotas.add_usage(tx, {(project_id, user_id): after - before})
     return wrong

@@ -35,6 +35,7 @@ _PROGRESS = (
 _progress_of = attrgetter(*_PROGRESS)
 _UPDATE = servers.update().where(servers.c.id == sa.bindparam("server_id"))
 _MARK_SENT = servers.update().where(among(servers.c.id)).values(task_sent_at=sa.bindparam("now"))
+_MARK_RELEASED = servers.update().where(among(servers.c.id)).values(holds_quota=False, host=None)
 _BY_ID = RECORDS.select.where(among(servers.c.id))
 _ON_HOSTS = RECORDS.select.where(
     servers.c.id.in_(sa.select(claims.c.server_id).where(among(claims.c.host)))
@@ -118,8 +119,12 @@ def save_rebuilds(tx: Transaction, changed: Collection[Server]) -> None:
 def refuse(tx: Transaction, ids: Collection[str], fault: Fault) -> None:
     """End these servers' scheduling in error. One statement, since a create may have a thousand."""
     ended = servers.update().where(among(servers.c.id))
-    ended = ended.values(state=State.ERROR, fault=fault, holds_quota=False, updated_at=tx.now)
+    ended = ended.values(state=State.ERROR, fault=fault, updated_at=tx.now)
     execute_for(tx, ended.values(task=None, task_started_at=None, task_sent_at=None), ids)
+
+
+def mark_released(tx: Transaction, ids: Collection[str]) -> None:
+    execute_for(tx, _MARK_RELEASED, ids)
 
 
 def mark_sent(tx: Transaction, ids: Collection[str]) -> None:

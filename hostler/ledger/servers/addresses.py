@@ -19,15 +19,12 @@ _FIRST_PAGE, _LARGEST_PAGE = 16, 4096
 _BETWEEN = addresses.c.number.between(sa.bindparam("start"), sa.bindparam("last"))
 _COUNT_BETWEEN = sa.select(sa.func.count()).where(_BETWEEN)
 _HELD_BETWEEN = sa.select(addresses.c.number).where(_BETWEEN)
-_RELEASE = addresses.delete().where(
-    among(addresses.c.server_id),
-    ~sa.exists().where(servers.c.id == addresses.c.server_id, servers.c.holds_quota),
-    ~sa.exists().where(leftovers.c.server_id == addresses.c.server_id),
-)
 _LEFT_BEHIND = sa.exists().where(leftovers.c.server_id == servers.c.id)
+_DELETE = addresses.delete().where(among(addresses.c.server_id))
+_RELEASE = _DELETE.where(~sa.exists().where(leftovers.c.server_id == addresses.c.server_id))
+_CHARGED = sa.select(servers.c.id).where(among(servers.c.id), servers.c.holds_quota)
 _WRITTEN_OFF = sa.select(servers.c.id).where(
     among(servers.c.id),
-    ~servers.c.holds_quota,
     _LEFT_BEHIND,
     ~_LEFT_BEHIND.where(leftovers.c.host == hosts.c.name),
 )
@@ -60,28 +57,32 @@ def claim(tx: Transaction, new: Iterable[Server]) -> None:
     bulk.insert(tx, addresses, rows)
 
 
-def release(tx: Transaction, server_ids: Collection[str]) -> None:
-    """Free the addresses of those that hold nothing else, and have left no guest behind.
+def release(tx: Transaction, emptied: Iterable[Server]) -> None:
+    nics = [(server.id, nic) for server in emptied for nic in server.nics]
+    _free(tx, {server_id for server_id, nic in nics if nic.addresses})
+    execute_for(tx, _UNSEE, {server_id for server_id, nic in nics if not nic.addresses})
 
-    A guest on a host whose service was deleted is written off, and its server loses its NICs.
+
+def release_left_behind(tx: Transaction, server_ids: Collection[str]) -> None:
+    """For servers of which a guest that was left behind is gone. Those that live on keep theirs."""
+    _free(tx, set(server_ids) - {id_ for (id_,) in rows_for(tx, _CHARGED, server_ids)})
+
+
+def _free(tx: Transaction, server_ids: Collection[str]) -> None:
+    """A guest that was left behind keeps its addresses.
+
+    One on a host whose service was deleted is written off, and its server loses its NICs.
     """
     execute_for(tx, _RELEASE, server_ids)
     if ids := [server_id for (server_id,) in rows_for(tx, _WRITTEN_OFF, server_ids)]:
-        execute_for(tx, addresses.delete().where(among(addresses.c.server_id)), ids)
+        execute_for(tx, _DELETE, ids)
         execute_for(tx, servers.update().where(among(servers.c.id)).values(nics=()), ids)
 
 
 def release_from(tx: Transaction, host: str) -> None:
     """For a host that has just been deleted."""
     left_behind = sa.select(leftovers.c.server_id).where(leftovers.c.host == host)
-    release(tx, tx.execute(left_behind).scalars().all())
-
-
-def let_go(tx: Transaction, emptied: Iterable[Server]) -> None:
-    """For servers that have just been saved as holding nothing."""
-    nics = [(server.id, nic) for server in emptied for nic in server.nics]
-    release(tx, {server_id for server_id, nic in nics if nic.addresses})
-    execute_for(tx, _UNSEE, {server_id for server_id, nic in nics if not nic.addresses})
+    release_left_behind(tx, tx.execute(left_behind).scalars().all())
 
 
 def seen(db: Reader, some: Iterable[Server]) -> dict[str, set[tuple[str, str]]]:

@@ -3,6 +3,7 @@
 import json
 import secrets
 import time
+from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
@@ -10,6 +11,8 @@ from sqlalchemy.dialects import mysql
 
 revision = "0002"
 down_revision = "0001"
+
+_LONG_TEXT = sa.Text().with_variant(mysql.LONGTEXT(), "mysql", "mariadb")
 
 
 def upgrade() -> None:
@@ -22,6 +25,17 @@ def upgrade() -> None:
     _share_metadata()
     _count_by_project()
     _build_in_the_manager_role()
+    _store_usage_by_resource()
+
+
+def _create_table(name: str, *columns: sa.Column[Any]) -> sa.Table:
+    return op.create_table(
+        name,
+        *columns,
+        mysql_engine="InnoDB",
+        mysql_charset="utf8mb4",
+        mysql_collate="utf8mb4_nopad_bin",
+    )
 
 
 def _forget_releases_of_services() -> None:
@@ -38,21 +52,17 @@ def _prepare_for_failover() -> None:
     counter = sa.table("counter", sa.column("began_at"), sa.column("signing_key"))
     op.execute(counter.update().values(began_at=time.time(), signing_key=secrets.token_hex(16)))
     op.add_column("changes", sa.Column("committed_at", sa.Double()))
-    op.create_table(
+    _create_table(
         "controllers",
         sa.Column("id", sa.String(64), primary_key=True),
         sa.Column("role", sa.String(32), nullable=False),
         sa.Column("name", sa.String(255), nullable=False),
         sa.Column("last_seen", sa.Double(), nullable=False),
-        mysql_engine="InnoDB",
-        mysql_charset="utf8mb4",
-        mysql_collate="utf8mb4_nopad_bin",
     )
 
 
 def _remember_preempted_guests() -> None:
-    long_text = sa.Text().with_variant(mysql.LONGTEXT(), "mysql", "mariadb")
-    op.add_column("claims", sa.Column("former_fit", long_text))
+    op.add_column("claims", sa.Column("former_fit", _LONG_TEXT))
     op.add_column("servers", sa.Column("start_on_wake", sa.Boolean()))
 
 
@@ -63,14 +73,10 @@ def _index_images() -> None:
 
 
 def _share_metadata() -> None:
-    long_text = sa.Text().with_variant(mysql.LONGTEXT(), "mysql", "mariadb")
-    op.create_table(
+    _create_table(
         "shared_metadata",
         sa.Column("reservation_id", sa.String(64), primary_key=True),
-        sa.Column("metadata", long_text, nullable=False),
-        mysql_engine="InnoDB",
-        mysql_charset="utf8mb4",
-        mysql_collate="utf8mb4_nopad_bin",
+        sa.Column("metadata", _LONG_TEXT, nullable=False),
     )
 
 
@@ -100,3 +106,20 @@ def _build_in_the_manager_role() -> None:
     op.execute(roles.delete().where(sa.func.lower(roles.c.name) == "manager"))
     granted = sa.func.lower(grants.c.role) == "manager"
     op.execute(grants.update().where(granted).values(role="manager"))
+
+
+def _store_usage_by_resource() -> None:
+    resources = ("instances", "cores", "ram")
+    old = sa.table("quota_usage", *map(sa.column, ("project_id", "user_id", *resources)))
+    new = _create_table(
+        "quota_usage_by_resource",
+        sa.Column("project_id", sa.String(64), primary_key=True),
+        sa.Column("user_id", sa.String(64), primary_key=True),
+        sa.Column("resource", sa.String(64), primary_key=True),
+        sa.Column("amount", sa.BigInteger(), nullable=False),
+    )
+    for name in resources:
+        amounts = sa.select(old.c.project_id, old.c.user_id, sa.literal(name), old.c[name])
+        op.execute(new.insert().from_select(new.c.keys(), amounts))
+    op.drop_table(old.name)
+    op.rename_table(new.name, old.name)

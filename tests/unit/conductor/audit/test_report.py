@@ -107,10 +107,10 @@ def test_a_server_at_odds_with_its_rows(books, fields, codes):
         assert server_id in found.message
 
 
-@pytest.mark.parametrize("column", ["instances", "cores", "ram"])
-def test_a_wrong_quota_total(books, column):
+@pytest.mark.parametrize("resource", ["instances", "cores", "ram"])
+def test_a_wrong_quota_total(books, resource):
     books.server()
-    books.run(schema.quota_usage.update().values({column: 9}))
+    books.run(schema.quota_usage.update().filter_by(resource=resource).values(amount=9))
     assert [(each.code, each.project) for each in books.violations()] == [
         ("quota-usage-wrong", "project")
     ]

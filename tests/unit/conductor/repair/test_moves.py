@@ -99,7 +99,8 @@ def test_a_move_that_still_awaits_its_confirm_is_left_to_its_owner(world):
     world.back_up()
     world.restore()
     world.report()
-    world.ledger.write(lambda tx: tx.execute(schema.quota_usage.update().values(cores=9)))
+    wrong = schema.quota_usage.update().filter_by(resource="cores").values(amount=9)
+    world.ledger.write(lambda tx: tx.execute(wrong))
 
     assert set(world.mended()) == {"end-hold", "recount-quota"}
     assert (world.server(server).state, world.usage().cores) == ("resized", 2)

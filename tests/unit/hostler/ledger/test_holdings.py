@@ -1,0 +1,63 @@
+"""All that a server holds is charged once, and given back once."""
+
+import pytest
+from msgspec.structs import replace
+
+from hostler.ledger import claims, holdings, hosts, quotas, schema, servers
+from hostler.ledger.claims import bookings
+from hostler.model.allocations import Amounts, Claim
+from hostler.model.guest_specs import Nic
+from hostler.model.leases import Booking
+from hostler.model.quotas import Usage
+from tests.support import values
+
+NIC = Nic(network_id="lan", mac="fa:16:3e:00:00:01", addresses=("192.0.2.9/24",))
+
+
+@pytest.fixture
+def tx(any_ledger):
+    with any_ledger.transaction() as tx:
+        hosts.report(tx, dict.fromkeys("ab", ("agent", values.inventory())))
+        yield tx
+
+
+@pytest.fixture
+def server(tx):
+    server = values.server(host="a", lease_id="lease", nics=(NIC,))
+    claim = Claim.of(server.id, "a", server.spec.allocation())
+    servers.add(tx, [server])
+    holdings.charge(tx, [server])
+    claims.add(tx, [claim])
+    bookings.add(tx, [Booking("lease", 1.0, None, claim)])
+    return server
+
+
+def held(tx, server):
+    return (
+        quotas.user_usage(tx, *server.owner),
+        hosts.get_many(tx, ["a"])["a"].used,
+        [row.address for row in tx.execute(schema.addresses.select())],
+        len(bookings.get_all(tx)),
+    )
+
+
+def test_a_release_gives_all_back_and_is_safe_to_repeat(tx, server):
+    flavor = server.spec.flavor
+    assert held(tx, server) == (Usage.of(flavor), flavor.amounts, ["192.0.2.9"], 1)
+    for _ in range(2):
+        holdings.release(tx, [server.id])
+        assert held(tx, server) == (Usage(), Amounts(), [], 0)
+
+
+def test_a_claim_on_another_host_waits_for_that_host(tx, server):
+    stray = Claim.of(server.id, "b", server.spec.allocation())
+    claims.add(tx, [stray])
+    holdings.settle(tx, [(server, replace(server, host=None, holds_quota=False))])
+    assert held(tx, server) == (Usage(), Amounts(), [], 0)
+    assert claims.of_servers(tx, [server.id]) == [stray]
+
+
+def test_a_quota_that_has_no_row_yet_gets_one(tx, server):
+    tx.execute(schema.quota_usage.delete().filter_by(resource="ram"))
+    quotas.add_usage(tx, {server.owner: Usage(instances=1, ram=7)})
+    assert quotas.user_usage(tx, *server.owner) == Usage(2, server.spec.flavor.vcpus, 7)
