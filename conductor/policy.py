@@ -1,5 +1,7 @@
 """Every policy rule, with its default. The names are Nova's, Keystone's and Glance's."""
 
+from conductor.lifecycle import actions
+
 PUBLIC = "public"  # the one rule that needs no token
 ZERO_DISK = "os_compute_api:servers:create:zero_disk_flavor"
 
@@ -18,6 +20,12 @@ def _bound_by(check: str, *names: str) -> str:
 
 
 _DELETE = "servers:delete"
+
+
+def _of_action(row: actions.ActionRow) -> str:
+    check = {"member": _MEMBER, "manager": _MANAGER, "admin": _ADMIN}[row.role]
+    return _bound_by(check, _DELETE) if row.destroys_disks else check
+
 
 _BASE = {
     PUBLIC: "@",
@@ -41,18 +49,9 @@ _COMPUTE = {
     "servers:create:zero_disk_flavor": _ADMIN,
     "servers:update": _MEMBER,
     "servers:delete": _MEMBER,
-    "servers:start": _MEMBER,
-    "servers:stop": _MEMBER,
-    "servers:reboot": _MEMBER,
-    "servers:rebuild": _bound_by(_MEMBER, _DELETE),
-    "servers:resize": _MEMBER,
-    "servers:confirm_resize": _MEMBER,
-    "servers:revert_resize": _bound_by(_MEMBER, _DELETE),  # it discards the new disk
-    "os-migrate-server:migrate": _MANAGER,
+    **{row.rule: _of_action(row) for row in actions.ROWS},
     "os-migrate-server:migrate:host": _ADMIN,
-    "os-migrate-server:migrate_live": _MANAGER,
     "os-migrate-server:migrate_live:host": _ADMIN,
-    "os-evacuate": _bound_by(_ADMIN, _DELETE),
     "os-migrations:index": _MANAGER,
     "os-migrations:index:all_projects": _ADMIN,
     "os-migrations:index:host": _ADMIN,
@@ -65,7 +64,6 @@ _COMPUTE = {
     "os-lock-server:unlock": _MEMBER,
     "os-lock-server:unlock:unlock_override": _ADMIN,
     "os-console-output": _MEMBER,
-    "os-deferred-delete:force": _bound_by(_MEMBER, _DELETE),
     "os-extended-server-attributes": _ADMIN,
     "ips:index": _READER,
     "ips:show": _READER,

@@ -10,7 +10,7 @@ from hostler.model.guests import PAUSES, Power
 from hostler.model.leases import LeaseState
 from hostler.model.servers import State, Task
 
-_BUILT = (State.ACTIVE, State.STOPPED, State.SUSPENDED, State.RESIZED)
+_BUILT = set(State) - {State.BUILDING, State.ERROR, State.DELETED}
 
 
 def check(rows: Rows, now: float, overdue_after: float) -> Iterator[Violation]:

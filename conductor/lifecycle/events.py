@@ -11,7 +11,7 @@ from hostler.model.servers import Action, ActionEvent, Blocker, Move, Server, Sp
 class Requested(Struct, frozen=True):
     """A user asks for something."""
 
-    verb: Operation
+    operation: Operation
     caller: Caller
     by_admin: bool = False
     spec: Spec | None = None  # for a rebuild

@@ -4,25 +4,11 @@ from msgspec.structs import replace
 
 from conductor.lifecycle import tasks
 from conductor.lifecycle.events import Context, Transition
-from hostler.model.errors import Conflict
 from hostler.model.guests import ResultStatus, ServerResult
 from hostler.model.servers import Rebuild, Server, Spec, State, Task
 
 
-def check_allowed(server: Server, host_forced_down: bool) -> None:
-    refusal = f"Cannot rebuild server {server.id}"
-    if server.task is not None:
-        raise Conflict(f"{refusal} while it is {tasks.occupation(server)}.")
-    if server.state in (State.SUSPENDED, State.RESIZED):
-        raise Conflict(f"{refusal} while it is in vm_state {server.state}.")
-    if server.host is None or server.launched_at is None:
-        raise Conflict(f"{refusal}: it has no guest on any host.")
-    if host_forced_down:
-        raise Conflict(f"{refusal}: its host is forced down.")
-
-
 def request(server: Server, spec: Spec, at: Context) -> Transition:
-    check_allowed(server, at.host_forced_down)
     failed = unsuccessful(server)
     record = Rebuild(
         generation=server.generation + 1,

@@ -80,7 +80,7 @@ def _asleep(server: Server, outcome: ServerResult, at: Context) -> Transition:
 def _awake(server: Server, power: Power | None, boot: Task, at: Context) -> Transition:
     """`boot` is for a guest that is meant to run, and does not."""
     runs = power in _HOLDS_MEMORY
-    state = State.ACTIVE if runs else State.STOPPED
+    state = tasks.state_with(replace(server, state=State.ACTIVE), power) if runs else State.STOPPED
     awake = tasks.settle(server, at, state=state, power=power, fault=None, start_on_wake=None)
     return Transition(tasks.begin(awake, boot, at) if _should_run(server) and not runs else awake)
 

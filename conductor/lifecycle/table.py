@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from conductor.lifecycle import build, delete, locks, power, rebuild, requeue, suspension, tasks
+from conductor.lifecycle import actions, build, delete, power, rebuild, requeue, suspension, tasks
 from conductor.lifecycle.events import (
     Blocked,
     CommandFinished,
@@ -26,7 +26,7 @@ from conductor.lifecycle.events import (
 from conductor.lifecycle.moves import delete as move_delete
 from conductor.lifecycle.moves import requests, unrestored
 from conductor.lifecycle.moves import table as moving
-from hostler.model.errors import Conflict, NotFound
+from hostler.model.errors import Conflict
 from hostler.model.guests import Operation, Power, ResultStatus, ServerResult
 from hostler.model.servers import PROJECT_DISABLED, Action, ActionEvent, Server, State, Task
 
@@ -42,31 +42,21 @@ class _Row(NamedTuple):
 
 
 # The tasks that an agent performs. SCHEDULING ends in the scheduler's own transaction.
-_TABLE = {
+_TABLE = dict.fromkeys(
+    actions.POWER_TASKS, _Row(power.answered, power.unanswered, power.unanswered)
+)
+_TABLE |= {
+    Task.AUTOSTARTING: _Row(power.answered, _wait, power.unanswered),
     Task.SPAWNING: _Row(build.answered, build.overdue, build.host_forced_down),
     Task.ABANDONING: _Row(delete.answered, _wait, delete.host_forced_down),
     Task.DELETING: _Row(delete.answered, _wait, delete.host_forced_down),
     Task.REBUILDING: _Row(rebuild.answered, rebuild.overdue, rebuild.host_forced_down),
-    Task.AUTOSTARTING: _Row(power.answered, _wait, power.unanswered),
     # These three wait for a host that is forced down, since it has the only copy of the disks.
     Task.SUSPENDING: _Row(suspension.suspended, suspension.suspension_overdue, _wait),
     Task.SHUTTING_DOWN: _Row(suspension.was_shut_down, _wait, _wait),
     Task.WAKING: _Row(suspension.woken, suspension.wake_overdue, _wait),
     Task.REQUEUEING: _Row(requeue.answered, _wait, requeue.host_forced_down),
-    **dict.fromkeys(power.TASKS, _Row(power.answered, power.unanswered, power.unanswered)),
 }
-
-_ACTIONS = {
-    Operation.DESTROY: Action.DELETE,
-    Operation.REBUILD: Action.REBUILD,
-    Operation.START: Action.START,
-    Operation.STOP: Action.STOP,
-    Operation.REBOOT: Action.REBOOT,
-    Operation.HARD_REBOOT: Action.REBOOT,
-}
-
-# The requests that may start a guest which is not running.
-STARTS = (Operation.START, Operation.HARD_REBOOT, Operation.REBUILD)
 
 
 def step(server: Server, stimulus: Event, at: Context) -> Transition:
@@ -120,29 +110,34 @@ def awaits(server: Server, outcome: ServerResult) -> bool:
     return outcome.generation == server.generation and outcome.host == server.addressee
 
 
+def times_out(server: Server) -> bool:
+    """Whether `instance_build_timeout` ends its task."""
+    return not server.move and server.task in _TABLE and _TABLE[server.task].overdue is not _wait
+
+
+def may_start_a_guest(operation: Operation) -> bool:
+    task = actions.ACTIONS[operation].task
+    return task is Task.REBUILDING or actions.TASKS[task].power is Power.RUNNING
+
+
 def _requested(server: Server, request: Requested, at: Context) -> Transition:
-    if server.state is State.DELETED:
-        raise NotFound(f"Instance {server.id} could not be found.")
-    locks.check_unlocked(server, request.by_admin)
-    if request.verb is Operation.DESTROY and server.task is Task.DELETING:
+    actions.check_may_change(server, request.by_admin)
+    row, caller = actions.ACTIONS[request.operation], request.caller
+    if row.task is Task.DELETING and server.task is Task.DELETING:
         return Transition(server)
-    if at.project_disabled and _starts_a_guest(server, request.verb):
-        raise Conflict(f"Cannot {request.verb} server {server.id}: {PROJECT_DISABLED.cause}.")
-    caller = request.caller
-    accepted = tasks.asked(server, _ACTIONS[request.verb], caller, at)
+    runs_on = row.task is not Task.REBUILDING and server.state is State.ACTIVE
+    if at.project_disabled and may_start_a_guest(request.operation) and not runs_on:
+        raise Conflict(f"{actions.cannot(row, server)}: {PROJECT_DISABLED.cause}.")
+    accepted = tasks.asked(server, row.action, caller, at)
     server = replace(server, request_id=caller.request_id)
-    if request.verb is Operation.DESTROY:
+    if row.task is Task.DELETING:
         return _delete(server, at).after(accepted)
-    if request.verb is Operation.REBUILD:
+    actions.check_allowed(server, row, at.host_forced_down)
+    if row.task is Task.REBUILDING:
         return rebuild.request(server, request.spec or server.spec, at).after(accepted)
-    power.check_allowed(server, request.verb, at)
     if server.unrestored:  # it is in error, so this is a hard reboot
         return unrestored.take_up(server, at).after(accepted)
-    return power.begin(server, request.verb, at).after(accepted)
-
-
-def _starts_a_guest(server: Server, verb: Operation) -> bool:
-    return verb is Operation.REBUILD or (verb in STARTS and server.state is not State.ACTIVE)
+    return Transition(tasks.begin(server, row.task, at), (accepted,))
 
 
 def _dismissed(server: Server, dismissal: Dismissed, at: Context) -> Transition:

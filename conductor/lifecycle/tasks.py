@@ -6,18 +6,20 @@ from typing import Any
 from msgspec.structs import replace
 
 from conductor.lifecycle.events import Context
-from hostler.model.guests import PAUSES, Power
+from hostler.model.guests import Power
 from hostler.model.identity import Caller
-from hostler.model.servers import Action, ActionEvent, Fault, Server, State, Task
+from hostler.model.servers import (
+    GUEST_STATES,
+    STATE_BY_POWER,
+    Action,
+    ActionEvent,
+    Fault,
+    Server,
+    State,
+    Task,
+)
 
 MAX_FAULT_LENGTH = 255
-
-
-def occupation(server: Server) -> str:
-    """For a refusal. The names of a move's steps mean nothing to a user."""
-    if server.move and server.task not in (Task.DELETING, Task.REQUEUEING):
-        return "moving"
-    return str(server.task)
 
 
 def begin(server: Server, task: Task, at: Context, **changes: Any) -> Server:
@@ -101,6 +103,6 @@ def ended(server: Server, at: Context, failure: str | None = None, detail: str =
 
 def state_with(server: Server, power: Power | None) -> State:
     """A built server's state follows its guest. A missing guest is for the audit to report."""
-    if server.state not in (State.ACTIVE, State.STOPPED) or power in (None, *PAUSES):
+    if server.state not in GUEST_STATES or power not in STATE_BY_POWER:
         return server.state
-    return State.ACTIVE if power is Power.RUNNING else State.STOPPED
+    return STATE_BY_POWER[power]

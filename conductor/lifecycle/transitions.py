@@ -135,7 +135,7 @@ def _disabled_projects(
     starting = (
         current.get(server_id)
         for server_id, stimulus in happenings
-        if isinstance(stimulus, Requested) and stimulus.verb in table.STARTS
+        if isinstance(stimulus, Requested) and table.may_start_a_guest(stimulus.operation)
     )
     return blockers.disabled_projects(tx, {server.project_id for server in starting if server})
 

@@ -18,7 +18,7 @@ from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import HostlerError, Unavailable
 from hostler.model.moves import MoveKind, MoveRequest
 from hostler.model.plans import Goal, Plan, PlannedMove, PlanState, Proposal, StepState
-from hostler.model.servers import Server, State
+from hostler.model.servers import LIVE_STATES, Server
 
 LOG = logging.getLogger(__name__)
 
@@ -168,7 +168,7 @@ def _at_rest(plan: Plan) -> bool:
 def _wish(plan: Plan, leg: PlannedMove, facts: Facts, unit: str | None) -> MoveRequest:
     kind = leg.kind
     if kind is not MoveKind.EVACUATION:  # it may have been stopped or started since
-        running = facts.servers[leg.server_id].state is State.ACTIVE
+        running = facts.servers[leg.server_id].state in LIVE_STATES
         kind = MoveKind.LIVE if running else MoveKind.COLD
     wish = MoveRequest(kind=kind, unit=unit, plan_id=plan.id, auto_confirm=kind is MoveKind.COLD)
     if plan.aim.goal is not Goal.DRAIN:

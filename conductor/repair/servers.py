@@ -20,9 +20,9 @@ from hostler.ledger.servers import leftovers
 from hostler.ledger.session import Transaction
 from hostler.model.identity import Caller
 from hostler.model.recovery import Examined, generation_after
-from hostler.model.servers import Action, ActionEvent, Fault, Server, State
+from hostler.model.servers import GUEST_STATES, Action, ActionEvent, Fault, Server, State
 
-_BUILT = (State.ACTIVE, State.STOPPED, State.SUSPENDED)
+_BUILT = GUEST_STATES | {State.SUSPENDED}
 _LOST_BUILD = "The build did not end, and no host has a guest for it."
 
 

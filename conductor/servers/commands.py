@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
 from conductor.images.sources import ImageSources
+from conductor.lifecycle.actions import TASKS
 from conductor.lifecycle.moves.steps import as_before, as_wanted
 from conductor.servers import recovery_metadata
 from conductor.servers.config_drives import ConfigDrives
@@ -17,28 +18,6 @@ from hostler.model.moves import MoveKind, Transfer
 from hostler.model.server_groups import Group
 from hostler.model.servers import Move, Server, Task
 
-_VERBS = {
-    Task.SPAWNING: Operation.BUILD,
-    Task.REBUILDING: Operation.REBUILD,
-    Task.ABANDONING: Operation.DESTROY,
-    Task.DELETING: Operation.DESTROY,
-    Task.STARTING: Operation.START,
-    Task.AUTOSTARTING: Operation.START,
-    Task.STOPPING: Operation.STOP,
-    Task.REBOOTING: Operation.REBOOT,
-    Task.HARD_REBOOTING: Operation.HARD_REBOOT,
-    Task.SUSPENDING: Operation.SUSPEND,
-    Task.SHUTTING_DOWN: Operation.STOP,
-    Task.WAKING: Operation.WAKE,
-    Task.REQUEUEING: Operation.DESTROY,
-    Task.PREPARING: Operation.PREPARE,
-    Task.SENDING: Operation.SEND,
-    Task.ARRIVING: Operation.ARRIVE,
-    Task.DISCARDING: Operation.DISCARD,
-    Task.COMMITTING: Operation.COMMIT,
-    Task.HALTING: Operation.STOP,
-    Task.RESTORING: Operation.RESTORE,
-}
 _MAKES_A_GUEST = {Task.SPAWNING, Task.REBUILDING, Task.PREPARING, Task.ARRIVING, Task.RESTORING}
 _TRANSFERS = (
     Operation.PREPARE,
@@ -64,21 +43,20 @@ class CommandBuilder:
         hard_groups = {group.id for group in joined.values() if group.policy.hard}
         commands = []
         for server in waiting:
-            if server.task not in _VERBS:  # it waits for a scheduler, or for its unit
+            operation = TASKS[server.task].operation if server.task else None
+            if operation is None:  # it waits for a scheduler, or for its group
                 continue
-            assert server.addressee is not None and server.task is not None
+            assert server.addressee is not None
             spec = specs.get((server.id, server.generation))
             if spec or server.task not in _MAKES_A_GUEST:
                 command = ServerCommand(
                     host=server.addressee,
                     server_id=server.id,
                     generation=server.generation,
-                    operation=_VERBS[server.task],
+                    operation=operation,
                     request_id=server.request_id,
                     guest=spec,
-                    transfer=self._transfer(server.move, _VERBS[server.task])
-                    if server.move
-                    else None,
+                    transfer=self._transfer(server.move, operation) if server.move else None,
                     stay_off=_stays_off(server),
                     in_hard_group=server.group_id in hard_groups and _is_newcomer(server),
                     sent_at=server.task_sent_at if spec else None,
@@ -86,8 +64,8 @@ class CommandBuilder:
                 commands.append(command)
         return commands
 
-    def _transfer(self, move: Move, verb: Operation) -> Transfer | None:
-        if verb not in _TRANSFERS or move.destination is None:
+    def _transfer(self, move: Move, operation: Operation) -> Transfer | None:
+        if operation not in _TRANSFERS or move.destination is None:
             return None
         return Transfer(
             kind=move.wish.kind,
@@ -97,7 +75,7 @@ class CommandBuilder:
             shared=move.shared,
             handoff=move.handoff,
             seconds=self._live_seconds if move.wish.kind is MoveKind.LIVE else None,
-            abort=move.aborting and verb is Operation.SEND,
+            abort=move.aborting and operation is Operation.SEND,
         )
 
     def _guest_specs(

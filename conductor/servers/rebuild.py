@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from conductor.lifecycle import locks, rebuild
+from conductor.lifecycle import actions
 from conductor.lifecycle.events import Requested
 from conductor.lifecycle.transitions import ServerEvent, Transitions
 from conductor.servers.create_request import CreateRequest
@@ -35,8 +35,8 @@ class Rebuilds:
         self, order: CreateRequest, server: Server, amend: Callable[[Transaction], None]
     ) -> Server:
         """`amend` makes the request's other changes, which stand or fall with the rebuild."""
-        locks.check_unlocked(server, order.by_admin)
-        rebuild.check_allowed(server, host_forced_down=False)
+        actions.check_unlocked(server, order.by_admin)
+        actions.check_allowed(server, actions.ACTIONS[Operation.REBUILD])
         with self._ledger.read() as db:
             spec = self._spec_of(db, order, server)
         if _as_rules_see(spec) != _as_rules_see(server.spec):

@@ -26,8 +26,22 @@ class State(StrEnum):
     DELETED = "deleted"
 
 
+# A built server's state follows its guest, unless a move, a lease or an error holds it in another.
+STATE_BY_POWER = {
+    Power.RUNNING: State.ACTIVE,
+    Power.OFF: State.STOPPED,
+    Power.CRASHED: State.STOPPED,
+    Power.SUSPENDED: State.STOPPED,
+}
+GUEST_STATES = frozenset(STATE_BY_POWER.values())
+LIVE_STATES = GUEST_STATES - {State.STOPPED}  # its guest is in memory, and so migrates live
+
+
 class Task(StrEnum):
-    """The step that is owed to a server. Its message is sent until it is answered."""
+    """The step that is owed to a server. Its message is sent until it is answered.
+
+    Each has a row in `conductor.lifecycle.actions`.
+    """
 
     SCHEDULING = "scheduling"
     SPAWNING = "spawning"

@@ -19,7 +19,7 @@ from hostler.model.leases import Lease
 from hostler.model.moves import MoveKind, MoveRequest
 from hostler.model.plans import PlannedMove, Stuck
 from hostler.model.server_groups import Group, GroupPolicy
-from hostler.model.servers import State
+from hostler.model.servers import LIVE_STATES, State
 from scheduler.explain.booking_conflicts import ConflictFinder
 from scheduler.explain.refusals import OPENING, describe_booking
 from scheduler.fleet import Share
@@ -286,7 +286,7 @@ def mover_of(server: PlacedServer, host: Host) -> Mover | Stuck:
         return stuck(server, "Its host does not answer. To evacuate it, force the host down.")
     if server.state is State.ERROR:
         return stuck(server, "It is in ERROR. Reboot, rebuild or delete it.")
-    return Mover(server, _LIVE if server.state is State.ACTIVE else _COLD)
+    return Mover(server, _LIVE if server.state in LIVE_STATES else _COLD)
 
 
 def units_of(what_if: WhatIfFleet, movers: Iterable[Mover]) -> list[Unit]:

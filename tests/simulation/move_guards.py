@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from compute_agent.tasks.locks import Locks
 from conductor.lifecycle import writes
+from conductor.lifecycle.actions import TASKS
 from conductor.lifecycle.events import LeaveBehind
 from conductor.lifecycle.moves import cleanup, forward, rollback, steps, table
 from conductor.servers import commands
@@ -21,7 +22,8 @@ def _a_revert_stops_nothing():
 
 
 def _a_copy_is_destroyed_with_its_disks():
-    return mock.patch.dict(commands._VERBS, {Task.DISCARDING: Operation.DESTROY})
+    row = TASKS[Task.DISCARDING]._replace(operation=Operation.DESTROY)
+    return mock.patch.dict(TASKS, {Task.DISCARDING: row})
 
 
 def _a_lost_host_is_left_no_order():

@@ -1,5 +1,7 @@
 """What Nova serves and Hostler does not, by path segment or action, for a 501 to name."""
 
+from conductor.lifecycle.actions import UNSUPPORTED
+
 _BY_FEATURE = {
     "virtual networks": (
         "os-interface os-virtual-interfaces os-fixed-ips os-floating-ips os-floating-ip-pools "
@@ -11,17 +13,12 @@ _BY_FEATURE = {
         "addSecurityGroup removeSecurityGroup"
     ),
     "volumes": "os-volumes os-volume_attachments os-volumes_boot",
-    "snapshots": "os-snapshots os-assisted-volume-snapshots createImage createBackup",
-    "shelving": "shelve shelveOffload unshelve",
+    "snapshots": "os-snapshots os-assisted-volume-snapshots",
     "graphical or serial consoles": (
         "consoles remote-consoles os-console-auth-tokens os-getVNCConsole os-getSPICEConsole "
         "os-getRDPConsole os-getSerialConsole"
     ),
     "guest passwords": "os-server-password changePassword",
-    "pausing or suspending servers": "pause unpause suspend resume",
-    "rescue mode": "rescue unrescue",
-    "restoring deleted servers": "restore",
-    "resetting a server's state": "os-resetState",
     "guest diagnostics": "diagnostics trigger_crash_dump",
     "usage reports": "os-simple-tenant-usage os-instance_usage_audit_log",
     "external server events": "os-server-external-events",
@@ -30,4 +27,8 @@ _BY_FEATURE = {
     "images through the Compute API; use the Image API": "images",
 }
 
-ABSENT = {word: feature for feature, words in _BY_FEATURE.items() for word in words.split()}
+ABSENT = {
+    word: feature
+    for feature, words in (*_BY_FEATURE.items(), *UNSUPPORTED.items())
+    for word in words.split()
+}

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from conductor.api.compute.servers.status import awaits_lease
 from conductor.api.framework import wire
 from conductor.api.framework.routes import Json, Request
+from conductor.lifecycle.actions import TASKS
+from conductor.lifecycle.table import times_out
 from hostler.ledger import hosts, server_groups
 from hostler.ledger.hosts import ownership, processes
 from hostler.ledger.moves import scheduling
@@ -16,31 +18,6 @@ from hostler.model.guests import Power
 from hostler.model.hosts import Host, Role
 from hostler.model.server_groups import GroupPolicy
 from hostler.model.servers import Server, State, Task
-
-# What each task's host is asked to do, and whether `instance_build_timeout` then fails the request.
-HOST_TASKS = {
-    Task.SPAWNING: ("build it", True),
-    Task.ABANDONING: ("remove what its failed build left", False),
-    Task.REBUILDING: ("rebuild it", True),
-    Task.DELETING: ("delete it", False),
-    Task.STARTING: ("start it", True),
-    Task.AUTOSTARTING: ("start it again after the host's reboot", False),
-    Task.STOPPING: ("stop it", True),
-    Task.REBOOTING: ("reboot it", True),
-    Task.HARD_REBOOTING: ("reboot it", True),
-    Task.SUSPENDING: ("suspend it for a reservation", True),
-    Task.SHUTTING_DOWN: ("shut it down for a reservation", False),
-    Task.WAKING: ("resume it", True),
-    Task.REQUEUEING: ("remove it, so that its lease can wait in line again", False),
-    Task.PREPARING: ("prepare for its move", False),
-    Task.SENDING: ("send it to its new host", False),
-    Task.ARRIVING: ("take it over", False),
-    Task.DISCARDING: ("remove the copy that its move left", False),
-    Task.COMMITTING: ("confirm its move", False),
-    Task.HALTING: ("stop it, so that its move can be reverted", False),
-    Task.RESTORING: ("take it back", False),
-}
-SCHEDULER_TASKS = {Task.SCHEDULING: "a host", Task.MOVE_SCHEDULING: "a host to move it to"}
 
 _ASK_AN_OPERATOR = "Only an operator can mend that. Give them this server's id."
 _MISSED_BEATS = 2  # after which a process is worth a word, long before it counts as down
@@ -79,16 +56,15 @@ class _Waits:
         server = self._server
         if server.task is None:
             return None if server.state is State.DELETED else self._while_idle()
-        if server.task in SCHEDULER_TASKS:
-            return self._for_a_scheduler(SCHEDULER_TASKS[server.task])
         if server.task is Task.AWAITING_GROUP:
             waits_for = "It moves with its affinity group, and waits for the other members."
             advice = "Explain the members that are behind, to see what holds them up."
             return _Wait(waits_for, self._since, advice)
-        return self._for_its_host(*HOST_TASKS[server.task])
+        row = TASKS[server.task]
+        return self._for_its_host(row.goal) if row.operation else self._for_a_scheduler(row.goal)
 
     def _for_a_scheduler(self, goal: str) -> _Wait:
-        waits_for = f"It waits for a scheduler to find {goal}."
+        waits_for = f"It waits for a scheduler to {goal}."
         last_seen = processes.last_seen(self._db, Role.SCHEDULER)
         if last_seen is None or last_seen < self._silent_before:
             since = "" if last_seen is None else f" since {wire.iso_time(last_seen)}"
@@ -108,11 +84,11 @@ class _Waits:
         affine = group is not None and group.policy is GroupPolicy.AFFINITY
         return affine and bool(scheduling.in_groups(self._db, [group_id]))
 
-    def _for_its_host(self, step: str, times_out: bool) -> _Wait:
+    def _for_its_host(self, goal: str) -> _Wait:
         server, name = self._server, self._server.addressee
-        waits_for = f"It waits for {self._called(name)} to {step}."
+        waits_for = f"It waits for {self._called(name)} to {goal}."
         end = server.idle_since + self._conf.instance_build_timeout
-        times_out_at = end if times_out and not server.move else None
+        times_out_at = end if times_out(server) else None
         if trouble := self._trouble(name):
             waits_for, advice = f"{waits_for} {trouble.waits_for}", trouble.advice
         elif server.move and server.move.failures:

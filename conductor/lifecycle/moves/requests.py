@@ -2,41 +2,24 @@
 
 from msgspec.structs import replace
 
-from conductor.lifecycle import locks, power, tasks
+from conductor.lifecycle import actions, tasks
 from conductor.lifecycle.events import Blocked, Context, MoveDecided, MoveRequested, Transition
 from conductor.lifecycle.moves import cleanup, rollback, steps
 from conductor.lifecycle.moves.steps import move_of
-from hostler.model.errors import Conflict, Invalid, NotFound
+from hostler.model.errors import Conflict, Invalid
 from hostler.model.moves import MoveKind, MoveStatus
 from hostler.model.servers import Action, Server, State, Task
 
-_AT_REST = {State.ACTIVE, State.STOPPED}
-# Each kind's verb, its action in the history, and the states that allow it.
-_KINDS = {
-    MoveKind.COLD: ("migrate", Action.MIGRATE, _AT_REST),
-    MoveKind.RESIZE: ("resize", Action.RESIZE, _AT_REST),
-    MoveKind.LIVE: ("live-migrate", Action.LIVE_MIGRATE, {State.ACTIVE}),
-    MoveKind.EVACUATION: ("evacuate", Action.EVACUATE, _AT_REST | {State.ERROR}),
-}
-_STUCK = (*power.TASKS, Task.AUTOSTARTING, Task.REBUILDING)  # an evacuation cuts these short
-
 
 def check_allowed(server: Server, kind: MoveKind, by_admin: bool, host_forced_down: bool) -> None:
-    _check_may_change(server, by_admin)
-    verb, _, states = _KINDS[kind]
-    refusal, evacuates = f"Cannot {verb} server {server.id}", kind is MoveKind.EVACUATION
-    if server.state not in states:
-        raise Conflict(f"{refusal} while it is in vm_state {server.state}.")
-    if server.move or (server.task and not (evacuates and server.task in _STUCK)):
-        raise Conflict(f"{refusal} while it is {tasks.occupation(server)}.")
-    if server.host is None or server.launched_at is None:
-        raise Conflict(f"{refusal}: it has no guest on any host.")
+    row, evacuates = actions.MOVES[kind], kind is MoveKind.EVACUATION
+    actions.check_may_change(server, by_admin)
+    actions.check_allowed(server, row, host_forced_down and not evacuates)
+    refusal = actions.cannot(row, server)
     if kind is MoveKind.RESIZE and server.lease_id:
         raise Conflict(f"{refusal}: its size is part of lease {server.lease_id}.")
     if evacuates and not host_forced_down:
         raise Invalid(f"{refusal}: its host is not forced down, and may still run it.")
-    if host_forced_down and not evacuates:
-        raise Conflict(f"{refusal}: its host is forced down.")
     if server.power is None and not evacuates:
         raise Conflict(f"{refusal}: its host shows no guest for it.")
 
@@ -44,13 +27,13 @@ def check_allowed(server: Server, kind: MoveKind, by_admin: bool, host_forced_do
 def begin(server: Server, asked: MoveRequested, at: Context) -> Transition:
     move = asked.move
     check_allowed(server, move.wish.kind, asked.by_admin, at.host_forced_down)
-    cut_short = "It was cut short by an evacuation."
+    row, cut_short = actions.MOVES[move.wish.kind], "It was cut short by an evacuation."
     lines = [tasks.ended(server, at, cut_short)] if server.task else []
-    lines.append(tasks.asked(server, _KINDS[move.wish.kind][1], move.caller, at))
-    running = server.state is not State.STOPPED or server.task is Task.AUTOSTARTING
+    lines.append(tasks.asked(server, row.action, move.caller, at))
+    running = server.state in (State.ACTIVE, State.ERROR) or server.task is Task.AUTOSTARTING
     move = replace(move, was_running=running and not move.wish.stay_off)
     server = replace(server, move=move, request_id=move.caller.request_id)
-    return Transition(tasks.begin(server, Task.MOVE_SCHEDULING, at), tuple(lines))
+    return Transition(tasks.begin(server, row.task, at), tuple(lines))
 
 
 def restrict(server: Server, blocked: Blocked, at: Context) -> Transition:
@@ -70,17 +53,14 @@ def restrict(server: Server, blocked: Blocked, at: Context) -> Transition:
 
 
 def decide(server: Server, decided: MoveDecided, at: Context) -> Transition:
-    _check_may_change(server, decided.by_admin)
+    actions.check_may_change(server, decided.by_admin)
     accepted = tasks.asked(server, decided.action, decided.caller, at)
     if decided.action is Action.ABORT_MIGRATION:
         return _abort(server, at).after(accepted)
     confirms = decided.action is Action.CONFIRM_RESIZE
-    refusal = f"Cannot {'confirm' if confirms else 'revert'} the move of server {server.id}"
-    if server.state is not State.RESIZED:
-        raise Conflict(f"{refusal} while it is in vm_state {server.state}.")
-    if server.task is not None:
-        raise Conflict(f"{refusal} while it is {tasks.occupation(server)}.")
-    move = move_of(server)
+    row = actions.CONFIRM if confirms else actions.REVERT
+    actions.check_allowed(server, row)
+    move, refusal = move_of(server), actions.cannot(row, server)
     gives_both_up = confirms and {move.source, move.destination} <= set(at.lost)  # to evacuate it
     if (move.destination if confirms else move.source) in at.lost and not gives_both_up:
         raise Conflict(f"{refusal}: the host that would keep it is forced down.")
@@ -109,9 +89,3 @@ def _abort(server: Server, at: Context) -> Transition:
         raise Invalid(f"{refusal}: its guest has already left.")
     given_up = rollback.give_up(server, at)
     return Transition(given_up) if server.task is Task.DISCARDING else cleanup.clear(given_up, at)
-
-
-def _check_may_change(server: Server, by_admin: bool) -> None:
-    if server.state is State.DELETED:
-        raise NotFound(f"Instance {server.id} could not be found.")
-    locks.check_unlocked(server, by_admin)

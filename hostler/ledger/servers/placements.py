@@ -9,7 +9,7 @@ from hostler.ledger.engine import bulk
 from hostler.ledger.engine.rows import among, rows_for
 from hostler.ledger.schema import bookings, claims, servers
 from hostler.ledger.session import Reader, Transaction
-from hostler.model.servers import State, Task, Waiting
+from hostler.model.servers import GUEST_STATES, Task, Waiting
 
 _asked = servers.alias("asked")
 _RESERVATIONS = sa.select(_asked.c.reservation_id).where(among(_asked.c.id))
@@ -35,7 +35,7 @@ _BOOKED_MEMBERS = (
 )
 # Not as a condition on `state` alone, which would tempt SQLite to walk that index.
 _BUILT_MEMBERS = _MEMBERS.where(
-    sa.case((servers.c.state.in_([State.ACTIVE, State.STOPPED]), 1), else_=0) == 1
+    sa.case((servers.c.state.in_(sorted(GUEST_STATES)), 1), else_=0) == 1
 )
 
 # A server has a `task_sent_at` while it has a task, and that column has an index.

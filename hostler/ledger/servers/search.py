@@ -23,7 +23,7 @@ from hostler.model import patterns
 from hostler.model.guests import PAUSES
 from hostler.model.moves import MoveStage
 from hostler.model.patterns import Wildcard
-from hostler.model.servers import Server, State, Task
+from hostler.model.servers import LIVE_STATES, Server, State, Task
 from hostler.runtime import timeslice
 
 # A zone of up to so many hosts is searched through their claims, and a larger one by server.
@@ -54,7 +54,7 @@ class Search(msgspec.Struct, frozen=True, kw_only=True):
     project_id: str | None = None
     deleted: bool | None = False
     phases: frozenset[Phase] | None = None
-    # Of one that would be ACTIVE and not leaving: ACTIVE, PAUSED or UNKNOWN. Others pass.
+    # Of one in a live state, and not leaving: ACTIVE, PAUSED or UNKNOWN. Others pass.
     idle_statuses: tuple[str, ...] | None = None
     id: str | None = None
     user_id: str | None = None
@@ -332,7 +332,7 @@ _ZONE = (
 _IDLE_STATUS = sa.case(
     (sa.exists().where(hosts.c.name == servers.c.host, hosts.c.forced_down), "UNKNOWN"),
     (servers.c.task.is_(None) & servers.c.power.in_(sorted(PAUSES)), "PAUSED"),
-    else_="ACTIVE",
+    else_=sa.func.upper(servers.c.state),
 )
 _PLAIN: dict[str, Condition] = {
     **{name: servers.c[name] == sa.bindparam(name) for name in ("project_id", "id", "user_id")},
@@ -349,7 +349,7 @@ _PLAIN: dict[str, Condition] = {
     "hosts": servers.c.id.in_(sa.select(claims.c.server_id).where(claims.c.host.in_(_HOSTS)))
     & servers.c.host.in_(_HOSTS),
     "zone": sa.bindparam("zone") == _ZONE,
-    "idle_statuses": (servers.c.state != State.ACTIVE)
+    "idle_statuses": servers.c.state.not_in(sorted(LIVE_STATES))
     | stranded.IS_LEAVING
     | _IDLE_STATUS.in_(sa.bindparam("idle_statuses", expanding=True)),
     "changed_since": servers.c.updated_at >= sa.bindparam("changed_since"),

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from conductor.api.compute.leases import views
 from conductor.api.framework import fields, paging
 from conductor.api.framework.routes import Json, Request, Route
-from conductor.lifecycle.locks import check_unlocked
+from conductor.lifecycle.actions import check_unlocked
 from hostler.ledger import leases
 from hostler.ledger.leases import search as lease_search
 from hostler.ledger.session import Reader

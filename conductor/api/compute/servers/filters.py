@@ -18,7 +18,7 @@ from hostler.ledger.servers.search import Pattern, Phase, Search, SortKey
 from hostler.ledger.session import Reader
 from hostler.model import patterns
 from hostler.model.moves import MoveStage
-from hostler.model.servers import STRANDED_TASKS, Server, State, Task
+from hostler.model.servers import LIVE_STATES, STRANDED_TASKS, Server, State, Task
 
 _ALL_FILTERS_RULE = "os_compute_api:servers:allow_all_filters"
 # The two differ only by the host. With neither or both, the host does not matter.
@@ -148,7 +148,7 @@ def _phases(
         if (
             not statuses
             or status(state, task, stage) in statuses
-            or (statuses & _WHILE_IDLE and state is State.ACTIVE and task in STRANDED_TASKS)
+            or (statuses & _WHILE_IDLE and state in LIVE_STATES and task in STRANDED_TASKS)
         )
         and vm_state in (None, state)
         and doing in (None, task_state(state, task, stage))

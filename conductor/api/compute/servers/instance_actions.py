@@ -8,37 +8,13 @@ from conductor.api.compute.servers import filters, views
 from conductor.api.compute.servers.lookup import named_server
 from conductor.api.framework import paging, wire
 from conductor.api.framework.routes import Json, Request, Route
+from conductor.lifecycle.actions import TASKS
 from hostler.ledger.servers import events
 from hostler.ledger.session import Reader
 from hostler.model.errors import NotFound
 from hostler.model.servers import ActionEvent, Server, Task
 
 _RULE = "os_compute_api:os-instance-actions"
-_EVENT_NAMES: dict[Task | None, str] = {
-    Task.SCHEDULING: "conductor_schedule_and_build_instances",
-    Task.SPAWNING: "compute__do_build_and_run_instance",
-    Task.ABANDONING: "compute_cleanup_failed_build",
-    Task.REBUILDING: "compute_rebuild_instance",
-    Task.DELETING: "compute_terminate_instance",
-    Task.STARTING: "compute_start_instance",
-    Task.AUTOSTARTING: "compute_resume_state_on_host_boot",
-    Task.STOPPING: "compute_stop_instance",
-    Task.REBOOTING: "compute_reboot_instance",
-    Task.HARD_REBOOTING: "compute_reboot_instance",
-    Task.SUSPENDING: "compute_suspend_instance",
-    Task.SHUTTING_DOWN: "compute_shut_down_for_preemption",
-    Task.WAKING: "compute_resume_instance",
-    Task.REQUEUEING: "compute_requeue_instance",
-    Task.MOVE_SCHEDULING: "conductor_migrate_server",
-    Task.PREPARING: "compute_prepare_move",
-    Task.AWAITING_GROUP: "conductor_await_group",
-    Task.SENDING: "compute_send_instance",
-    Task.ARRIVING: "compute_finish_move",
-    Task.DISCARDING: "compute_discard_copy",
-    Task.COMMITTING: "compute_confirm_resize",
-    Task.HALTING: "compute_revert_resize",
-    Task.RESTORING: "compute_finish_revert_resize",
-}
 _ACTIONS_AT_ONCE = 500
 _UNDOING = (Task.RESTORING, Task.DISCARDING)
 
@@ -133,7 +109,7 @@ def _action(call: Request, request: _Request) -> Json:
 
 def _event(call: Request, server: Server, step: ActionEvent) -> Json:
     body = {
-        "event": _EVENT_NAMES[step.step],
+        "event": step.step and TASKS[step.step].event,
         "start_time": wire.precise_time(step.started_at),
         "finish_time": wire.precise_time(step.finished_at),
         "result": "Success" if step.failure is None else "Error",

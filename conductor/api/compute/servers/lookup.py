@@ -1,7 +1,7 @@
 """Finding the server that a path names."""
 
 from conductor.api.framework.routes import Request
-from conductor.lifecycle.locks import check_unlocked
+from conductor.lifecycle.actions import check_unlocked
 from hostler.ledger import servers
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import NotFound

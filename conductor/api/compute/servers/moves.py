@@ -1,13 +1,13 @@
 """The actions that move a server, and those that settle a cold move."""
 
-from collections.abc import Callable
-
+from conductor.api.compute.servers.actions import route
 from conductor.api.compute.servers.lookup import named_server, read_named_server
 from conductor.api.framework import fields
 from conductor.api.framework.bodies import bad_field
 from conductor.api.framework.fields import Schema
 from conductor.api.framework.limiter import only_waits
-from conductor.api.framework.routes import Handler, Json, Request, Route
+from conductor.api.framework.routes import Json, Request
+from conductor.lifecycle.actions import CONFIRM, MOVES, REVERT
 from hostler.ledger import hosts
 from hostler.ledger.session import Reader
 from hostler.model.errors import Invalid
@@ -101,7 +101,6 @@ def _only_false(reason: str) -> Schema:
 
 _HOST = fields.nullable(fields.NAME)
 _FORCE = _only_false("no move bypasses the placement rules")
-_NOTHING = fields.nullable(fields.record({}))
 _RESIZE = fields.record(
     {
         "flavorRef": fields.text(1, 1024) | {"type": ["string", "integer"]},
@@ -149,25 +148,11 @@ def _evacuate(version: int) -> Schema:
     return fields.record(given, ["onSharedStorage"] if version < 14 else [], absent)
 
 
-def _action(
-    name: str, rule: str, handler: Handler, arguments: Callable[[int], Schema], status: int = 202
-) -> Route:
-    return Route(
-        "POST",
-        "/servers/{server_id}/action",
-        f"os_compute_api:{rule}",
-        handler,
-        status=status,
-        action=name,
-        body=lambda version: fields.wrapped(name, arguments(version)),
-    )
-
-
 ROUTES = [
-    _action("migrate", "os-migrate-server:migrate", migrate, _migrate),
-    _action("resize", "servers:resize", resize, lambda _: _RESIZE),
-    _action("confirmResize", "servers:confirm_resize", confirm, lambda _: _NOTHING, status=204),
-    _action("revertResize", "servers:revert_resize", revert, lambda _: _NOTHING),
-    _action("os-migrateLive", "os-migrate-server:migrate_live", migrate_live, _migrate_live),
-    _action("evacuate", "os-evacuate", evacuate, _evacuate, status=200),
+    route(MOVES[MoveKind.COLD], migrate, _migrate),
+    route(MOVES[MoveKind.RESIZE], resize, _RESIZE),
+    route(CONFIRM, confirm, status=204),
+    route(REVERT, revert),
+    route(MOVES[MoveKind.LIVE], migrate_live, _migrate_live),
+    route(MOVES[MoveKind.EVACUATION], evacuate, _evacuate, status=200),
 ]

@@ -5,15 +5,18 @@ from functools import partial
 from msgspec.structs import replace
 
 from conductor.api.compute.servers import labels, metadata, views
+from conductor.api.compute.servers.actions import route
 from conductor.api.compute.servers.lookup import named_server, read_named_server
 from conductor.api.framework import fields, wire
 from conductor.api.framework.fields import Schema
-from conductor.api.framework.routes import Json, Reply, Request, Route
+from conductor.api.framework.routes import Json, Reply, Request
+from conductor.lifecycle.actions import ACTIONS
 from conductor.policy import ZERO_DISK
 from conductor.servers.create_request import CreateRequest
 from hostler.ledger.servers import config_drives as server_config_drives
 from hostler.ledger.servers import labels as server_labels
 from hostler.ledger.session import Transaction
+from hostler.model.guests import Operation
 
 _ABSENT = {
     "adminPass": "guest passwords",
@@ -44,7 +47,7 @@ def _schema(version: int) -> Schema:
             "type": "null",
             "description": "null, since Hostler does not support image signatures",
         }
-    return fields.wrapped("rebuild", fields.record(given, ["imageRef"], _ABSENT))
+    return fields.record(given, ["imageRef"], _ABSENT)
 
 
 def rebuild(request: Request) -> Reply:
@@ -102,14 +105,4 @@ def _amend(
     )
 
 
-ROUTES = [
-    Route(
-        "POST",
-        "/servers/{server_id}/action",
-        "os_compute_api:servers:rebuild",
-        rebuild,
-        status=202,
-        action="rebuild",
-        body=_schema,
-    )
-]
+ROUTES = [route(ACTIONS[Operation.REBUILD], rebuild, _schema)]

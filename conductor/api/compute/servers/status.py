@@ -1,57 +1,17 @@
 """Nova's words for where a server stands."""
 
+from conductor.lifecycle.actions import MOVE_TASKS, STATUSES, TASKS
 from hostler.model.guests import PAUSES, Power
 from hostler.model.hosts import Host
 from hostler.model.moves import MoveStage, stage_of
-from hostler.model.servers import STRANDED_TASKS, Server, State, Task
+from hostler.model.servers import GUEST_STATES, LIVE_STATES, STRANDED_TASKS, Server, State, Task
 
-_STATUSES = {
-    State.BUILDING: "BUILD",
-    State.ACTIVE: "ACTIVE",
-    State.STOPPED: "SHUTOFF",
-    State.SUSPENDED: "SUSPENDED",
-    State.RESIZED: "VERIFY_RESIZE",
-    State.ERROR: "ERROR",
-    State.DELETED: "DELETED",
-}
-_WHILE_ACTIVE: dict[Task | None, str] = {
-    Task.REBOOTING: "REBOOT",
-    Task.HARD_REBOOTING: "HARD_REBOOT",
-}
 _WHILE_MOVING = {
     MoveStage.COLD: "RESIZE",
     MoveStage.CONFIRMING: "VERIFY_RESIZE",
     MoveStage.REVERTING: "REVERT_RESIZE",
     MoveStage.LIVE: "MIGRATING",
     MoveStage.EVACUATING: "REBUILD",
-}
-
-_TASK_STATES: dict[Task | None, str | None] = {
-    None: None,
-    Task.SCHEDULING: "scheduling",
-    Task.SPAWNING: "spawning",
-    Task.ABANDONING: None,  # the owner has nothing to wait for
-    Task.REBUILDING: "rebuilding",
-    Task.DELETING: "deleting",
-    Task.STARTING: "powering-on",
-    Task.AUTOSTARTING: "powering-on",
-    Task.STOPPING: "powering-off",
-    Task.REBOOTING: "rebooting",
-    Task.HARD_REBOOTING: "rebooting_hard",
-    Task.SUSPENDING: "suspending",
-    Task.SHUTTING_DOWN: "powering-off",
-    Task.WAKING: "resuming",
-    Task.REQUEUEING: "requeueing",
-}
-# The steps of a move go by these names while it is cold, and otherwise by its stage.
-_MOVE_TASK_STATES: dict[Task | None, str] = {
-    Task.MOVE_SCHEDULING: "resize_prep",
-    Task.PREPARING: "resize_prep",
-    Task.AWAITING_GROUP: "resize_migrating",
-    Task.SENDING: "resize_migrating",
-    Task.ARRIVING: "resize_finish",
-    Task.COMMITTING: "resize_confirming",
-    **dict.fromkeys((Task.HALTING, Task.RESTORING, Task.DISCARDING), "resize_reverting"),
 }
 _STAGE_TASK_STATES = {
     MoveStage.CONFIRMING: "resize_confirming",
@@ -72,8 +32,8 @@ POWER_STATES = {
 # Clients may ask for any of Nova's statuses, though no server here has these.
 KNOWN_STATUSES = frozenset(
     [
-        *_STATUSES.values(),
-        *_WHILE_ACTIVE.values(),
+        *STATUSES.values(),
+        *(row.status for row in TASKS.values() if row.status),
         *_WHILE_MOVING.values(),
         *("PASSWORD", "PAUSED", "RESCUE", "SHELVED", "SHELVED_OFFLOADED"),
         *("SOFT_DELETED", "UNKNOWN"),
@@ -92,15 +52,13 @@ def phase(server: Server) -> tuple[State, Task | None, MoveStage]:
 
 
 def status(state: State, task: Task | None, stage: MoveStage = MoveStage.COLD) -> str:
-    if task in _MOVE_TASK_STATES and _shows_move(state, stage):
+    if task in MOVE_TASKS and _shows_move(state, stage):
         # A move that confirms itself never offers the choice.
         unasked = stage is MoveStage.CONFIRMING and state is not State.RESIZED
         return "RESIZE" if unasked else _WHILE_MOVING[stage]
-    if task is Task.REBUILDING:
-        return "REBUILD"
-    if state is State.ACTIVE and task in _WHILE_ACTIVE:
-        return _WHILE_ACTIVE[task]
-    return _STATUSES[state]
+    if task and (state is State.ACTIVE or task is Task.REBUILDING):
+        return TASKS[task].status or STATUSES[state]
+    return STATUSES[state]
 
 
 def is_stranded(server: Server, host: Host | None) -> bool:
@@ -110,7 +68,7 @@ def is_stranded(server: Server, host: Host | None) -> bool:
 
 def status_on(server: Server, host: Host | None) -> str:
     """Not ERROR for a stranded server: clients delete those, and its disks may yet come back."""
-    if server.state is State.ACTIVE and is_stranded(server, host):
+    if server.state in LIVE_STATES and is_stranded(server, host):
         return "UNKNOWN"
     is_paused = (server.state, server.task) == (State.ACTIVE, None) and server.power in PAUSES
     return "PAUSED" if is_paused else status(*phase(server))
@@ -119,13 +77,15 @@ def status_on(server: Server, host: Host | None) -> str:
 def _shows_move(state: State, stage: MoveStage) -> bool:
     if state is State.ERROR:
         return stage is MoveStage.EVACUATING
-    return state in (State.ACTIVE, State.STOPPED, State.RESIZED)
+    return state in GUEST_STATES or state is State.RESIZED
 
 
 def task_state(state: State, task: Task | None, stage: MoveStage = MoveStage.COLD) -> str | None:
-    if task in _MOVE_TASK_STATES:
-        return _STAGE_TASK_STATES.get(stage, _MOVE_TASK_STATES[task])
-    return "waiting" if awaits_lease(state, task) else _TASK_STATES[task]
+    if task is None:
+        return "waiting" if awaits_lease(state, task) else None
+    if task in MOVE_TASKS and stage is not MoveStage.COLD:
+        return _STAGE_TASK_STATES[stage]
+    return TASKS[task].task_state
 
 
 def awaits_lease(state: State, task: Task | None) -> bool:

@@ -2,8 +2,8 @@ from itertools import product
 
 from msgspec.structs import replace
 
-from conductor.api.compute.servers import instance_actions
 from conductor.api.compute.servers.status import POWER_STATES, status, task_state
+from conductor.lifecycle.actions import TASKS
 from hostler.ledger import servers
 from hostler.model.guests import Power
 from hostler.model.leases import Estimate, LeaseKind, LeaseState, Terms
@@ -73,7 +73,7 @@ def test_every_state_task_and_power_has_its_word():
         assert status(state, task)
         assert task_state(state, task) or task is Task.ABANDONING
     assert set(Power) <= POWER_STATES.keys()
-    assert set(Task) <= instance_actions._EVENT_NAMES.keys()
+    assert set(Task) <= TASKS.keys()
 
 
 def test_the_explanation_of_a_waiting_server_tells_of_its_lease(api):
