@@ -16,6 +16,7 @@ from hostler.model.moves import Transfer
 from hostler.model.recovery import Papers
 
 _CANNOT_MOVE = "This host's driver does not move guests."
+_CANNOT_PAUSE = "This host's driver does not pause guests."
 
 
 class DriverError(HostlerError):
@@ -99,7 +100,7 @@ class Driver(ABC):
 
     @abstractmethod
     def wake(self, server_id: str, generation: int) -> None:
-        """Have a saved guest go on from where it was. Any other keeps its power."""
+        """Have a saved guest go on as it was, running or paused. Any other keeps its power."""
 
     @abstractmethod
     def console_log(self, server_id: str, most_bytes: int) -> bytes:
@@ -107,6 +108,19 @@ class Driver(ABC):
 
         Like `guest` and `guests`, it may be called while another method is at work on the guest.
         """
+
+    # A driver that lacks these two fails the action, and its guests keep their power.
+
+    def pause(self, server_id: str, generation: int) -> None:
+        """Stop the guest's CPUs, and keep its memory. It must be running, or paused already.
+
+        It stays paused through a live migration, and through `suspend` and `wake`.
+        """
+        raise DriverError(_CANNOT_PAUSE)
+
+    def unpause(self, server_id: str, generation: int) -> None:
+        """Have the guest go on. It must be paused, or running already."""
+        raise DriverError(_CANNOT_PAUSE)
 
     # The steps of a move. A driver that lacks them fails each move, and its guests stay.
 

@@ -129,15 +129,8 @@ def run(
         domain.setAutostart(0)
     state, reason = domain.state()
     power = _power(state, reason)
-    if state == libvirt.VIR_DOMAIN_PMSUSPENDED:
-        domain.pMWakeup()
-    elif power in PAUSES:
-        try:
-            domain.resume()
-        except libvirt.libvirtError:
-            # A start that an earlier agent began shows as paused, and may end meanwhile.
-            if _power(*domain.state()) is not Power.RUNNING:
-                raise
+    if power in PAUSES:
+        _resume(domain)
     elif power is not Power.RUNNING:
         if state != libvirt.VIR_DOMAIN_SHUTOFF:
             _cut_power(domain)
@@ -148,6 +141,38 @@ def run(
             if (cpu := stored.find("cpu")) is not None and cpu_flags.apply(cpu, flags):
                 connection.defineXML(tostring(stored, encoding="unicode"))
         domain.create()
+
+
+def pause(connection: virConnect, server_id: str) -> None:
+    domain = existing(connection, server_id).domain
+    if _in_memory(domain) is Power.RUNNING:
+        domain.suspend()
+
+
+def unpause(connection: virConnect, server_id: str) -> None:
+    domain = existing(connection, server_id).domain
+    if _in_memory(domain) is Power.PAUSED:
+        _resume(domain)
+
+
+def is_paused_by_user(found: Marked) -> bool:
+    state, reason = found.domain.state()
+    return state == libvirt.VIR_DOMAIN_PAUSED and (
+        reason == libvirt.VIR_DOMAIN_PAUSED_USER
+        or (reason == libvirt.VIR_DOMAIN_PAUSED_MIGRATION and found.mark.paused)
+    )
+
+
+def activate_disks(connection: virConnect, server_id: str) -> None:
+    """QEMU before 10.0 aborts if it saves or sends a guest that came paused and has not run.
+
+    Nothing but running it for an instant has QEMU take its disks over.
+    """
+    found = existing(connection, server_id)
+    if found.mark.came_paused and is_paused_by_user(found):
+        found.domain.resume()
+        found.domain.suspend()
+        amend(connection, server_id, {"came_paused": False})
 
 
 def resume_if_disk_was_full(connection: virConnect, server_id: str) -> None:
@@ -185,15 +210,20 @@ def is_in_transit(connection: virConnect, server_id: str) -> bool:
 
 def save(connection: virConnect, server_id: str) -> None:
     """Have it hold no memory: saved if it was alive, and otherwise off."""
-    domain = existing(connection, server_id).domain
+    found = existing(connection, server_id)
+    domain = found.domain
     state, reason = domain.state()
     if state == libvirt.VIR_DOMAIN_SHUTOFF:
         return
     if _power(state, reason) is Power.CRASHED:
         _cut_power(domain)
         return
+    activate_disks(connection, server_id)
+    paused = found.mark.paused and is_paused_by_user(found)
     try:
-        domain.managedSave(libvirt.VIR_DOMAIN_SAVE_RUNNING)
+        domain.managedSave(
+            libvirt.VIR_DOMAIN_SAVE_PAUSED if paused else libvirt.VIR_DOMAIN_SAVE_RUNNING
+        )
     except libvirt.libvirtError:
         if domain.isActive():  # if not, it powered off meanwhile
             raise
@@ -244,7 +274,9 @@ def cut_power_if_there(connection: virConnect, server_id: str) -> None:
 
 
 def record(connection: virConnect, server_id: str, generation: int, stopped: bool) -> None:
-    amend(connection, server_id, {"generation": generation, "stopped": stopped})
+    paused = _power(*existing(connection, server_id).domain.state()) is Power.PAUSED
+    changes = {"generation": generation, "stopped": stopped, "paused": paused}
+    amend(connection, server_id, changes if paused else changes | {"came_paused": False})
 
 
 def amend(connection: virConnect, server_id: str, changes: Mapping[str, Any]) -> None:
@@ -306,6 +338,24 @@ def _power(state: int, reason: int) -> Power:
     if state in (libvirt.VIR_DOMAIN_PAUSED, libvirt.VIR_DOMAIN_PMSUSPENDED):
         return Power.PAUSED
     return Power.RUNNING
+
+
+def _in_memory(domain: virDomain) -> Power:
+    if (power := _power(*domain.state())) not in (Power.RUNNING, Power.PAUSED):
+        raise DriverError("The guest is not running.")
+    return power
+
+
+def _resume(domain: virDomain) -> None:
+    if domain.state()[0] == libvirt.VIR_DOMAIN_PMSUSPENDED:
+        domain.pMWakeup()
+        return
+    try:
+        domain.resume()
+    except libvirt.libvirtError:
+        # A start that an earlier agent began shows as paused, and may end meanwhile.
+        if _power(*domain.state()) is not Power.RUNNING:
+            raise
 
 
 def _addresses(domain: virDomain) -> tuple[tuple[str, str], ...]:

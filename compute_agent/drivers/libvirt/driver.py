@@ -158,6 +158,15 @@ class LibvirtDriver(Driver):
         self._power.power_off(server_id, 0 if hard else self._options.shutdown_timeout)
         self.start(server_id, generation)
 
+    def pause(self, server_id: str, generation: int) -> None:
+        self._change(domains.pause, server_id)
+        self._change(domains.record, server_id, generation, False)
+
+    def unpause(self, server_id: str, generation: int) -> None:
+        self._change(domains.unpause, server_id)
+        self._power.set_clock(server_id)
+        self._change(domains.record, server_id, generation, False)
+
     def suspend(self, server_id: str, generation: int) -> None:
         self._power.await_transit(server_id)
         self._long_calls.run_in_turn(domains.save, server_id)
@@ -337,7 +346,8 @@ class LibvirtDriver(Driver):
         self._reception.make_durable(disks)
         self._store.use(server_id, generation, disks)
         self._weigh(server_id, spec.cpu_milli)
-        self._change(domains.amend, server_id, {"generation": generation, "papers": spec.papers})
+        self._change(domains.amend, server_id, {"papers": spec.papers})
+        self._change(domains.record, server_id, generation, False)
 
     def _make_way_for(self, fit: Fit | None) -> None:
         if fit and fit.held_cpus and self._shared_cpus:

@@ -104,15 +104,25 @@ class SimulatedDriver(Driver):
     def reboot(self, server_id: str, generation: int, hard: bool) -> None:
         self._change(server_id, Power.RUNNING, generation)
 
+    def pause(self, server_id: str, generation: int) -> None:
+        self._in_memory(server_id)
+        self._change(server_id, Power.PAUSED, generation)
+
+    def unpause(self, server_id: str, generation: int) -> None:
+        self._in_memory(server_id)
+        self._change(server_id, Power.RUNNING, generation)
+
     def suspend(self, server_id: str, generation: int) -> None:
-        has_ended = self._existing(server_id).power in (Power.OFF, Power.CRASHED)
-        power = Power.OFF if has_ended else Power.SUSPENDED
-        self._change(server_id, power, generation)
+        guest = self._existing(server_id)
+        power = Power.OFF if guest.power in (Power.OFF, Power.CRASHED) else Power.SUSPENDED
+        paused = guest.power is Power.PAUSED or self._folder.was_saved_paused(server_id)
+        self._folder.write(server_id, Guest(power, generation, guest.machine), paused)
 
     def wake(self, server_id: str, generation: int) -> None:
         power = self._existing(server_id).power
-        woken = Power.RUNNING if power is Power.SUSPENDED else power
-        self._change(server_id, woken, generation)
+        if power is Power.SUSPENDED:
+            power = Power.PAUSED if self._folder.was_saved_paused(server_id) else Power.RUNNING
+        self._change(server_id, power, generation)
 
     def resume_if_room(self, server_id: str) -> None:
         guest = self._existing(server_id)
@@ -183,14 +193,13 @@ class SimulatedDriver(Driver):
     ) -> None:
         if self._folder.read(server_id) or not peer.read(server_id):
             self._converge(server_id, transfer, aborted)
-            if self._existing(server_id).power is not Power.RUNNING:
-                raise DriverError("The guest is not running.")
+            power = self._in_memory(server_id)
             expected = _expected_by(peer, server_id, transfer)
             if expected.fit:
                 peer.write_fit(server_id, expected.fit)
             if expected.papers:
                 peer.write_papers(server_id, expected.papers)
-            self._change(server_id, Power.RUNNING, generation)
+            self._change(server_id, power, generation)
             self._folder.hand_over(server_id, peer)
         self._folder.remove(server_id)
 
@@ -237,6 +246,11 @@ class SimulatedDriver(Driver):
 
     def _change(self, server_id: str, power: Power, generation: int) -> None:
         self._folder.write(server_id, Guest(power, generation, self._existing(server_id).machine))
+
+    def _in_memory(self, server_id: str) -> Power:
+        if (power := self._existing(server_id).power) not in (Power.RUNNING, Power.PAUSED):
+            raise DriverError("The guest is not running.")
+        return power
 
     def _existing(self, server_id: str) -> Guest:
         if (guest := self._folder.read(server_id)) is None:

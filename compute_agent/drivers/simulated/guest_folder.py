@@ -8,7 +8,7 @@ So are its papers, in .papers/SERVER_ID. A guest whose host offers only some mac
 """
 
 # pathlib would cost more than the system calls.
-# ruff: noqa: PTH103, PTH104, PTH108, PTH115, PTH116, PTH123, PTH208, PTH211
+# ruff: noqa: PTH103, PTH104, PTH108, PTH114, PTH115, PTH116, PTH123, PTH208, PTH211
 
 import errno
 import os
@@ -27,6 +27,7 @@ from hostler.model.topology import Fit
 from hostler.runtime.files import replacing, write_private
 
 _is_server_id = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,199}").fullmatch
+_SAVED_PAUSED = "+paused"  # follows the power of a guest that was paused when it was suspended
 # File times are coarse: until this long after a change, another may leave the time as it is.
 _SETTLING_NS = 2 * 10**9
 
@@ -74,7 +75,7 @@ class GuestFolder:
             power, _, rest = os.readlink(self._link(server_id)).partition(":")
             generation, _, rest = rest.partition(":")
             machine = machine_of(*rest.partition(":")[::2]) if rest else None
-            return Guest(Power(power), int(generation or 0), machine)
+            return Guest(Power(power.removesuffix(_SAVED_PAUSED)), int(generation or 0), machine)
         except FileNotFoundError:
             return None
         except OSError as error:
@@ -84,15 +85,20 @@ class GuestFolder:
         except ValueError:
             return Guest(Power.CRASHED)
 
-    def write(self, server_id: str, guest: Guest) -> None:
-        link, state = self._link(server_id), f"{guest.power}:{guest.generation}"
+    def was_saved_paused(self, server_id: str) -> bool:
+        link = self._link(server_id)
+        return os.path.islink(link) and _SAVED_PAUSED in os.readlink(link)
+
+    def write(self, server_id: str, guest: Guest, saved_paused: bool = False) -> None:
+        link = self._link(server_id)
+        state = f"{guest.power}{_SAVED_PAUSED if saved_paused else ''}:{guest.generation}"
         if machine := guest.machine:
             state += f":{machine.machine_type}:{machine.cpu_model or ''}"
         try:
             os.symlink(state, link)
         except FileNotFoundError:
             os.makedirs(self._path, exist_ok=True)
-            self.write(server_id, guest)
+            self.write(server_id, guest, saved_paused)
         except FileExistsError:
             with replacing(Path(link), durable=False) as draft:
                 draft.symlink_to(state)

@@ -105,6 +105,12 @@ def stalling(rig, function):
     rig.runner.stalled = set()
 
 
+def test_a_paused_guest_stays_paused_through_a_live_migration(ends):
+    ends.a.driver.pause("a", 1)
+    ends.take((order, power and "paused") for order, power in live(A, B, 2))
+    assert ends.guests() == {B: "paused"}
+
+
 @every_move
 def test_a_repeated_step_gets_the_same_answer_and_is_not_taken_again(ends, name):
     steps, last_host = MOVES[name]

@@ -9,7 +9,17 @@ import libvirt
 from libvirt import virConnect, virDomain
 from msgspec import Struct
 
-from compute_agent.drivers.libvirt.domains import existing, find, passing_over, remove
+from compute_agent.drivers.base import DriverError
+from compute_agent.drivers.libvirt.domains import (
+    activate_disks,
+    amend,
+    existing,
+    find,
+    is_paused_by_user,
+    is_running,
+    passing_over,
+    remove,
+)
 
 _NOT_THERE = (libvirt.VIR_ERR_NO_DOMAIN, libvirt.VIR_ERR_OPERATION_INVALID)
 _PAUSED_BY_A_MIGRATION = (
@@ -50,12 +60,25 @@ def presence(connection: virConnect, server_id: str) -> Presence:
         if found := find(connection, server_id):
             state, reason = found.domain.state()
             if state == libvirt.VIR_DOMAIN_PAUSED and reason in _PAUSED_BY_A_MIGRATION:
-                return Presence.IN_TRANSIT
+                return Presence.ALIVE if is_paused_by_user(found) else Presence.IN_TRANSIT
             if state != libvirt.VIR_DOMAIN_SHUTOFF:
                 return Presence.ALIVE
             if found.domain.isPersistent():  # if not, it failed to come and is about to vanish
                 return Presence.ENDED
     return Presence.ABSENT
+
+
+def make_ready(connection: virConnect, server_id: str) -> bool:
+    """For a guest that is to be sent. Returns whether it is paused."""
+    found = existing(connection, server_id)
+    if is_paused_by_user(found):
+        activate_disks(connection, server_id)
+        return True
+    if not is_running(connection, server_id):
+        raise DriverError("The guest is not running here.")
+    if found.mark.paused:  # it was resumed by hand, and the migration's pause is not the user's
+        amend(connection, server_id, {"paused": False})
+    return False
 
 
 def capacities(connection: virConnect, server_id: str) -> dict[str, int]:

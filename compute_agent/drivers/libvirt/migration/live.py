@@ -68,8 +68,7 @@ class LiveSend:
     def _begin(self, generation: int) -> Job[None]:
         courier, check, transfer = self._courier, self._patience.check, self._transfer
         check()
-        if not self._call(domains.is_running, self._id):
-            raise DriverError("The guest is not running here.")
+        paused = self._change(calls.make_ready, self._id)
         folder = courier.find_inbox().result(check)
         if courier.find_guest().result(check) is not Presence.ABSENT:
             raise DriverError("The destination has a copy of the guest already.")
@@ -83,7 +82,13 @@ class LiveSend:
         handoff = courier.handoff
         # With an older generation, a late discard from an earlier move could take it for stale.
         mark = replace(
-            mark, generation=generation, disks=folder.name, fit=handoff.fit, move=transfer.move_id
+            mark,
+            generation=generation,
+            disks=folder.name,
+            fit=handoff.fit,
+            move=transfer.move_id,
+            paused=False,  # until it has arrived, its pause is the migration's
+            came_paused=paused,
         )
         running, stored = (
             xml_migration.rewrite(xml, handoff, mark, disks.folder, folder)

@@ -29,6 +29,8 @@ class Metadata(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     mtus: dict[str, int] = {}  # that its NICs were told, by MAC
     papers: bytes | None = None
     stopped: bool = False  # libvirt calls a guest crashed until it next starts, even after a stop
+    paused: bool = False  # on request; libvirt forgets why it is paused once it has been saved
+    came_paused: bool = False  # by a live migration, and has not run since
 
 
 def checked_id(server_id: str) -> str:

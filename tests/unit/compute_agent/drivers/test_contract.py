@@ -53,7 +53,7 @@ def test_a_guests_life_with_every_step_repeated_and_a_new_agent_for_each(bench):
 @pytest.mark.parametrize(
     ("method", "arguments"),
     [
-        *((method, (1,)) for method in ("start", "stop", "suspend", "wake")),
+        *((method, (1,)) for method in ("start", "stop", "pause", "unpause", "suspend", "wake")),
         ("reboot", (1, False)),
         ("console_log", (10,)),
     ],
@@ -62,6 +62,48 @@ def test_a_missing_guest_is_an_error_and_is_not_made(bench, method, arguments):
     with pytest.raises(DriverError, match="There is no guest"):
         getattr(bench.driver, method)(bench.id, *arguments)
     assert bench.driver.guests() == {}
+
+
+def test_a_paused_guest_stays_paused_until_it_is_told_otherwise(bench):
+    spec = bench.spec()
+    for generation, (method, arguments, power) in enumerate(
+        [
+            ("spawn", (spec,), "running"),
+            ("pause", (), "paused"),
+            ("unpause", (), "running"),
+            ("pause", (), "paused"),
+            *[("suspend", (), "suspended"), ("wake", (), "paused")] * 2,
+            ("unpause", (), "running"),
+            ("suspend", (), "suspended"),
+            ("wake", (), "running"),
+            ("pause", (), "paused"),
+            ("reboot", (True,), "running"),
+            ("pause", (), "paused"),
+            ("stop", (), "off"),
+            ("start", (), "running"),
+            ("pause", (), "paused"),
+        ],
+        start=1,
+    ):
+        for _ in range(2):
+            getattr(bench.driver, method)(bench.id, generation, *arguments)
+            assert bench.state() == (power, generation), method
+    bench.driver.close()
+    bench.driver = bench.restarted()
+    assert bench.state() == ("paused", generation)
+    bench.driver.destroy(bench.id)
+    assert bench.state() is None
+
+
+@pytest.mark.parametrize("earlier", ["stop", "suspend"])
+def test_a_guest_that_is_not_in_memory_is_neither_paused_nor_unpaused(bench, earlier):
+    bench.driver.spawn(bench.id, 1, bench.spec())
+    getattr(bench.driver, earlier)(bench.id, 2)
+    before = bench.state()
+    for change in (bench.driver.pause, bench.driver.unpause):
+        with pytest.raises(DriverError, match="not running"):
+            change(bench.id, 3)
+        assert bench.state() == before
 
 
 def test_a_pin_to_a_missing_cpu_fails_and_can_be_cleared_away(bench):

@@ -97,6 +97,34 @@ def failing_after(step):
     return dying
 
 
+@pytest.mark.parametrize(("shared", "was_saved"), [(False, False), (True, True)])
+def test_a_paused_guest_stays_paused_through_a_live_migration(pair, shared, was_saved):
+    pair.boot()
+    pair.a.driver.pause(pair.id, next(pair.generations))
+    if was_saved:  # libvirt then shows it as paused by a migration
+        pair.a.driver.suspend(pair.id, next(pair.generations))
+        pair.a.driver.wake(pair.id, next(pair.generations))
+    written = pair.a.console()
+    pair.prepare(LIVE)
+    pair.send()
+    pair.arrive(running=False)
+    pair.confirm()
+    assert (pair.a.state(), pair.b.state()[0], pair.b.console()) == (None, "paused", written)
+
+    # Either would crash a QEMU that has yet to take the disks over.
+    if shared:
+        pair.prepare(LIVE, pair.b, pair.a)
+        pair.send()
+        pair.arrive(running=False)
+        pair.confirm()
+    else:
+        pair.b.driver.suspend(pair.id, next(pair.generations))
+        pair.b.driver.wake(pair.id, next(pair.generations))
+    assert pair.destination.state()[0] == "paused"
+    pair.destination.driver.unpause(pair.id, next(pair.generations))
+    pair.destination.assert_never_interrupted()
+
+
 @pytest.mark.parametrize("shared", [pytest.param(False, marks=slow), True])
 def test_a_live_guest_runs_on_with_its_disks_and_new_pins(pair, shared):
     pair.boot(fit=pinned_to(0), ephemeral_gb=1, swap_mb=2)
