@@ -7,7 +7,7 @@ from msgspec import Struct
 from hostler.model.guests import Operation, Power, ResultStatus, ServerCommand, ServerResult
 
 _POWER_AFTER = {
-    Operation.BUILD: Power.RUNNING,
+    Operation.SPAWN: Power.RUNNING,
     Operation.WAKE: Power.RUNNING,
     Operation.SUSPEND: Power.SUSPENDED,
     Operation.STOP: Power.OFF,
@@ -37,7 +37,7 @@ class InstantAgent:
         stints = self.stints.setdefault(command.server_id, [])
         running = bool(stints) and stints[-1].ended is None
         if power is Power.RUNNING and not running:
-            stints.append(Stint(command.host, now, woken=command.operation is not Operation.BUILD))
+            stints.append(Stint(command.host, now, woken=command.operation is not Operation.SPAWN))
         elif power is not Power.RUNNING and running:
             stints[-1].ended = now
         self._finished(

@@ -1,6 +1,34 @@
-"""Hypervisor drivers."""
+"""Hypervisor drivers. This module has all that one is written with, and is public."""
 
 from compute_agent.drivers.base import CallTimedOut, Driver, DriverError, Guest, MayHaveLeft
+from hostler.model.guest_specs import ConfigDrive, GuestSpec, ImageSource, Machine, Nic
+from hostler.model.guests import Power
+from hostler.model.hosts import CpuInfo, Inventory
+from hostler.model.moves import MoveKind, Transfer
+from hostler.model.needs import CpuTopology
 from hostler.model.recovery import Papers
+from hostler.model.topology import Cell, CellFit, Fit, Pool
 
-__all__ = ["CallTimedOut", "Driver", "DriverError", "Guest", "MayHaveLeft", "Papers"]
+__all__ = [
+    "CallTimedOut",
+    "Cell",
+    "CellFit",
+    "ConfigDrive",
+    "CpuInfo",
+    "CpuTopology",
+    "Driver",
+    "DriverError",
+    "Fit",
+    "Guest",
+    "GuestSpec",
+    "ImageSource",
+    "Inventory",
+    "Machine",
+    "MayHaveLeft",
+    "MoveKind",
+    "Nic",
+    "Papers",
+    "Pool",
+    "Power",
+    "Transfer",
+]

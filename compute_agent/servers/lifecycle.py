@@ -61,7 +61,7 @@ _MOVE = {
 }
 _COMMIT = _MOVE | {Age.NEW: (Action.REPORT_MISSING, Action.MOVE)}
 _TABLE = {
-    Operation.BUILD: _BUILD,
+    Operation.SPAWN: _BUILD,
     Operation.REBUILD: _REBUILD,
     Operation.DESTROY: _DESTROY,
     Operation.START: _POWER,

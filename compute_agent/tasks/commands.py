@@ -84,7 +84,7 @@ class Commands:
                 guest = yield Do(self._driver.guest, command.server_id)
                 if refusal := (yield from self._judge(command, answer)):
                     return (yield from self._decline(command, refusal))
-            if command.operation is not Operation.BUILD:
+            if command.operation is not Operation.SPAWN:
                 return (yield from self._move(turn, command, guest))
             return (yield from self._spawn(command, is_new=guest is None))
         finally:

@@ -75,7 +75,7 @@ TASKS = MOVE_TASKS | {
         None, "scheduling", "conductor_schedule_and_build_instances", "find a host"
     ),
     Task.SPAWNING: TaskRow(
-        Operation.BUILD,
+        Operation.SPAWN,
         "spawning",
         "compute__do_build_and_run_instance",
         "build it",

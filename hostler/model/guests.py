@@ -22,7 +22,7 @@ PAUSES = frozenset({Power.PAUSED, Power.DISK_FULL})
 
 
 class Operation(StrEnum):
-    BUILD = "build"
+    SPAWN = "build"
     REBUILD = "rebuild"
     DESTROY = "destroy"
     START = "start"

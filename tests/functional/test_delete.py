@@ -39,7 +39,7 @@ def _build_order(cloud, server_id):
         host=server.host,
         server_id=server_id,
         generation=server.generation,
-        operation=Operation.BUILD,
+        operation=Operation.SPAWN,
         request_id=server.request_id,
         guest=guest,
     )

@@ -79,7 +79,7 @@ def check_commands(tx: Transaction, seen: Collection[SeenCommand]) -> bool:
         if row.deleted:  # its generation is never raised, so it would be found again and again
             return False
         if command.generation == row.generation:  # it may have been placed a second time
-            return row.host not in (None, command.host) and verb() is Operation.BUILD
+            return row.host not in (None, command.host) and verb() is Operation.SPAWN
         return command.generation > row.generation and bool(verb())
 
     if lost := list(filter(is_lost, seen)):

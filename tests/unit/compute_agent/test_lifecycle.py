@@ -33,7 +33,7 @@ def state(recorded, applied):
 def test_a_command_of_generation_5(recorded, applied, build, destroy, power):
     move = build.replace("BUILD", "MOVE")
     actions = {
-        Operation.BUILD: build,
+        Operation.SPAWN: build,
         Operation.REBUILD: build.replace("BUILD", "REBUILD"),
         Operation.PREPARE: move.replace("CONFIRM", "MOVE"),
         Operation.COMMIT: power.replace("CHANGE_POWER", "MOVE"),

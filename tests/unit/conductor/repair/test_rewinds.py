@@ -126,7 +126,7 @@ def test_it_is_made_safe_once_however_many_notice(world, ledger_url):
         world.report()
         world.now += 1
         other.write(lambda _: None)
-        assert not beat(world, server, Operation.BUILD).register_again
+        assert not beat(world, server, Operation.SPAWN).register_again
         assert world.host("b").heard
 
 
@@ -156,11 +156,11 @@ def test_a_delete_goes_on_past_the_generations_that_were_lost(world, told_by):
     assert deleting.generation > ahead.generation
 
 
-@pytest.mark.parametrize("verb", [Operation.BUILD, Operation.DESTROY])
+@pytest.mark.parametrize("verb", [Operation.SPAWN, Operation.DESTROY])
 def test_an_agent_tells_of_a_lost_create_or_delete(world, verb):
     server = world.boot("a")
     with lost(world, restart=True):
-        if verb is Operation.BUILD:
+        if verb is Operation.SPAWN:
             server = world.boot("a")
         else:
             world.delete(server)
@@ -169,7 +169,7 @@ def test_an_agent_tells_of_a_lost_create_or_delete(world, verb):
     world.report()
     repair_by_itself(world)
     assert world.server(server).state is (
-        State.ACTIVE if verb is Operation.BUILD else State.DELETED
+        State.ACTIVE if verb is Operation.SPAWN else State.DELETED
     )
     assert world.codes() == set()
 
@@ -197,7 +197,7 @@ def test_what_an_intact_ledger_lacks_raises_no_alarm(world):
     world.delete(purged := world.boot("b"))
     world.ledger.write(lambda tx: purge.DELETED_SERVERS.delete(tx, tx.now + 1, [purged.id]))
     assert world.read(servers.get_many, [purged.id]) == {}
-    beat(world, purged, Operation.BUILD)
+    beat(world, purged, Operation.SPAWN)
     with lost(world):
         world.ledger.write(lambda tx: processes.give_up_on(tx, ["agent-b"]))  # no revision
     assert world.ledger.write(lambda tx: tx.recovery) is None
