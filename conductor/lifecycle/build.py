@@ -17,13 +17,13 @@ from hostler.model.servers import Blocker, Retry, Server, State, Task
 
 def answered(server: Server, outcome: ServerResult, at: Context) -> Transition:
     if outcome.status is ResultStatus.DONE:
-        built = tasks.settle(server, at, state=State.ACTIVE, launched_at=at.now)
+        built = server.end_task(at.now, state=State.ACTIVE, launched_at=at.now)
         built = replace(built, power=outcome.power, state=tasks.state_with(built, outcome.power))
         return Transition(
-            built, (tasks.ended(server, at), CountBuild(outcome.host, succeeded=True))
+            built, (server.task_event(at.now), CountBuild(outcome.host, succeeded=True))
         )
 
-    effects: list[Effect] = [tasks.ended(server, at, outcome.message, outcome.detail)]
+    effects: list[Effect] = [server.task_event(at.now, outcome.message, outcome.detail)]
     if outcome.status is ResultStatus.FAILED:
         effects.append(CountBuild(outcome.host, succeeded=False))
     if outcome.power is not None:
@@ -36,7 +36,7 @@ def answered(server: Server, outcome: ServerResult, at: Context) -> Transition:
             f"ended with: {outcome.message}"
         )
         fault = tasks.fault(message, outcome.detail, at)
-        failed = tasks.settle(tasks.without_claim(server), at, state=State.ERROR, fault=fault)
+        failed = tasks.without_claim(server).end_task(at.now, state=State.ERROR, fault=fault)
         return Transition(failed, tuple(effects))
 
     earlier = server.retry or Retry(failed_hosts=(), named_hosts=(), last_failure="")
@@ -46,7 +46,7 @@ def answered(server: Server, outcome: ServerResult, at: Context) -> Transition:
         last_failure=outcome.message,
     )
     return Transition(
-        tasks.begin(server, Task.SCHEDULING, at, host=None, retry=retry), tuple(effects)
+        server.begin_task(Task.SCHEDULING, at.now, host=None, retry=retry), tuple(effects)
     )
 
 
@@ -55,21 +55,20 @@ def overdue(server: Server, at: Context) -> Transition:
     waited = at.now - server.idle_since
     message = f"The build timed out: its host gave no result in {waited:.0f} seconds."
     detail = f"Host {server.host} passed [DEFAULT] instance_build_timeout."
-    return _abandon(server, message, detail, at).after(tasks.ended(server, at, message, detail))
+    return _abandon(server, message, detail, at).after(server.task_event(at.now, message, detail))
 
 
 def host_forced_down(server: Server, at: Context) -> Transition:
     """Not rescheduled: if the host is alive after all, the guest would run twice."""
     assert server.host is not None
     message = "The build was given up: its host was forced down."
-    failed = tasks.settle(
-        tasks.without_claim(server),
-        at,
+    failed = tasks.without_claim(server).end_task(
+        at.now,
         state=State.ERROR,
         fault=tasks.fault(message, f"Host {server.host}.", at),
         generation=server.generation + 1,
     )
-    event = tasks.ended(server, at, message)
+    event = server.task_event(at.now, message)
     return Transition(failed, (event, ReleaseClaim(server.host), LeaveBehind(server.host)))
 
 
@@ -79,14 +78,14 @@ def blocked(server: Server, blocker: Blocker, at: Context) -> Transition:
     if not (under_way or (blocker.final and tasks.awaits_lease(server))):
         return Transition(server)
     message = f"The build was given up: {blocker.cause}."
-    event = tasks.ended(server, at, message)
+    event = server.task_event(at.now, message)
     if server.host is not None:
         return _abandon(server, message, "", at).after(event)
     fault = tasks.fault(message, "", at)
-    failed = tasks.settle(tasks.without_claim(server), at, state=State.ERROR, fault=fault)
+    failed = tasks.without_claim(server).end_task(at.now, state=State.ERROR, fault=fault)
     return Transition(failed, (event,))
 
 
 def _abandon(server: Server, message: str, detail: str, at: Context) -> Transition:
     fault = tasks.fault(message, detail, at)
-    return Transition(tasks.begin(server, Task.ABANDONING, at, state=State.ERROR, fault=fault))
+    return Transition(server.begin_task(Task.ABANDONING, at.now, state=State.ERROR, fault=fault))

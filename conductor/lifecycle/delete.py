@@ -9,7 +9,7 @@ from hostler.model.servers import Server, State, Task
 
 
 def delete(server: Server, at: Context) -> Transition:
-    deleting = tasks.begin(server, Task.DELETING, at)
+    deleting = server.begin_task(Task.DELETING, at.now)
     if server.host is None:
         return _gone(deleting, at)
     if at.host_forced_down:
@@ -24,8 +24,8 @@ def answered(server: Server, outcome: ServerResult, at: Context) -> Transition:
     # From ERROR a hard reboot would start a guest that claims only its disk.
     asleep = server.state is State.SUSPENDED and outcome.power not in (Power.RUNNING, *PAUSES)
     state = State.SUSPENDED if asleep else State.ERROR
-    stuck = tasks.settle(server, at, state=state, power=outcome.power, fault=fault)
-    line = tasks.ended(server, at, outcome.message, outcome.detail)
+    stuck = server.end_task(at.now, state=state, power=outcome.power, fault=fault)
+    line = server.task_event(at.now, outcome.message, outcome.detail)
     # The delete may have cut short a wake, for which the claim had grown.
     return Transition(stuck, (line, ShrinkClaim(outcome.host)) if asleep else (line,))
 
@@ -36,9 +36,9 @@ def host_forced_down(server: Server, at: Context) -> Transition:
 
 
 def _gone(server: Server, at: Context) -> Transition:
-    emptied = tasks.settle(tasks.without_claim(server), at)
+    emptied = tasks.without_claim(server).end_task(at.now)
     if server.task is Task.DELETING:
         emptied = replace(emptied, state=State.DELETED, deleted_at=at.now, group_id=None)
-        return Transition(emptied, (tasks.ended(server, at),))
+        return Transition(emptied, (server.task_event(at.now),))
     # Only a requeue that went wrong abandons a server that has been built.
-    return Transition(emptied, (tasks.ended(server, at), *requeue.loss(server, at)))
+    return Transition(emptied, (server.task_event(at.now), *requeue.loss(server, at)))

@@ -11,17 +11,17 @@ from hostler.model.servers import Action, ActionEvent, Server, State, Task
 
 def answered(server: Server, outcome: ServerResult, at: Context) -> Transition:
     failure = None if outcome.status is ResultStatus.DONE else outcome.message
-    known = tasks.settle(server, at, power=outcome.power)
+    known = server.end_task(at.now, power=outcome.power)
     if failure is None and server.state is State.ERROR:
-        known = tasks.settle(known, at, state=State.ACTIVE, fault=None)
-    settled = tasks.settle(known, at, state=tasks.state_with(known, outcome.power))
-    return Transition(settled, (tasks.ended(server, at, failure, outcome.detail),))
+        known = known.end_task(at.now, state=State.ACTIVE, fault=None)
+    settled = known.end_task(at.now, state=tasks.state_with(known, outcome.power))
+    return Transition(settled, (server.task_event(at.now, failure, outcome.detail),))
 
 
 def unanswered(server: Server, at: Context) -> Transition:
     """The generation stays, so that an answer that comes after all is still believed."""
     return Transition(
-        tasks.settle(server, at), (tasks.ended(server, at, "The host did not answer."),)
+        server.end_task(at.now), (server.task_event(at.now, "The host did not answer."),)
     )
 
 
@@ -29,20 +29,18 @@ def host_rebooted(server: Server, power: Power, request_id: str, at: Context) ->
     """`request_id` is for the history, if the server is serving no request."""
     state = tasks.state_with(server, power)
     if server.task and (again := TASKS[server.task].after_reboot):
-        return Transition(tasks.begin(server, again, at, power=power, state=state))
+        return Transition(server.begin_task(again, at.now, power=power, state=state))
     if server.task is Task.WAKING and server.power is not Power.OFF:  # its saved memory is spent
         return Transition(
-            tasks.begin(server, Task.AUTOSTARTING, at, power=power, state=State.STOPPED)
+            server.begin_task(Task.AUTOSTARTING, at.now, power=power, state=State.STOPPED)
         )
     if server.task is Task.REBUILDING and server.rebuild and not server.rebuild.stay_off:
         rebuild = replace(server.rebuild, generation=server.generation + 1)
-        return Transition(tasks.begin(server, Task.REBUILDING, at, rebuild=rebuild))
+        return Transition(server.begin_task(Task.REBUILDING, at.now, rebuild=rebuild))
     if server.task is not None or server.state is not State.ACTIVE:
         return Transition(server)
-    begun = ActionEvent(
-        server_id=server.id, request_id=request_id, started_at=at.now, action=Action.START
-    )
+    begun = ActionEvent.accepted(server.id, Action.START, request_id, at.now)
     server = replace(server, request_id=request_id)
     return Transition(
-        tasks.begin(server, Task.AUTOSTARTING, at, power=power, state=state), (begun,)
+        server.begin_task(Task.AUTOSTARTING, at.now, power=power, state=state), (begun,)
     )

@@ -16,7 +16,7 @@ def request(server: Server, spec: Spec, at: Context) -> Transition:
         wanted=spec,
         stay_off=failed.stay_off if failed else server.state is State.STOPPED,
     )
-    return Transition(tasks.begin(server, Task.REBUILDING, at, spec=spec, rebuild=record))
+    return Transition(server.begin_task(Task.REBUILDING, at.now, spec=spec, rebuild=record))
 
 
 def unsuccessful(server: Server) -> Rebuild | None:
@@ -31,13 +31,13 @@ def answered(server: Server, outcome: ServerResult, at: Context) -> Transition:
     if outcome.status is not ResultStatus.DONE:
         # Even with no guest its old disks may be whole, so it keeps its host and its claim.
         return _fail(replace(server, power=outcome.power), outcome.message, outcome.detail, at)
-    rebuilt = tasks.settle(
-        server, at, state=State.ACTIVE, spec=server.rebuild.wanted, rebuild=None, fault=None
+    rebuilt = server.end_task(
+        at.now, state=State.ACTIVE, spec=server.rebuild.wanted, rebuild=None, fault=None
     )
     state = tasks.state_with(rebuilt, outcome.power)
     return Transition(
         replace(rebuilt, state=state, power=outcome.power, unrestored=None, launched_at=at.now),
-        (replace(tasks.ended(server, at), step=Task.REBUILDING),),
+        (replace(server.task_event(at.now), step=Task.REBUILDING),),
     )
 
 
@@ -58,5 +58,5 @@ def _fail(server: Server, message: str, detail: str, at: Context) -> Transition:
     """The server shows the last image that it is known to have been made from."""
     assert server.rebuild is not None
     fault = tasks.fault(message, detail, at)
-    failed = tasks.settle(server, at, state=State.ERROR, spec=server.rebuild.former, fault=fault)
-    return Transition(failed, (tasks.ended(server, at, message, detail),))
+    failed = server.end_task(at.now, state=State.ERROR, spec=server.rebuild.former, fault=fault)
+    return Transition(failed, (server.task_event(at.now, message, detail),))

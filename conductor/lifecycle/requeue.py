@@ -9,7 +9,7 @@ _REQUEUED = "Its lease was preempted, and this cloud requeues leases instead of 
 
 
 def begin(server: Server, at: Context) -> Transition:
-    withdrawing = tasks.begin(server, Task.REQUEUEING, at)
+    withdrawing = server.begin_task(Task.REQUEUEING, at.now)
     if server.host is None:
         return Transition(_waiting(withdrawing, at))
     if at.host_forced_down:
@@ -19,28 +19,27 @@ def begin(server: Server, at: Context) -> Transition:
 
 def answered(server: Server, outcome: ServerResult, at: Context) -> Transition:
     if outcome.power is None:
-        events = tasks.ended(server, at), *loss(server, at)
+        events = server.task_event(at.now), *loss(server, at)
         return Transition(_waiting(server, at), (*events, ReleaseClaim(outcome.host)))
     fault = tasks.fault(outcome.message, outcome.detail, at)
     # The lease fails. Whatever is left of the guest must not outlast it.
-    stuck = tasks.begin(
-        server, Task.ABANDONING, at, state=State.ERROR, power=outcome.power, fault=fault
+    stuck = server.begin_task(
+        Task.ABANDONING, at.now, state=State.ERROR, power=outcome.power, fault=fault
     )
-    return Transition(stuck, (tasks.ended(server, at, outcome.message, outcome.detail),))
+    return Transition(stuck, (server.task_event(at.now, outcome.message, outcome.detail),))
 
 
 def host_forced_down(server: Server, at: Context) -> Transition:
     """It does not wait again: if the host is alive after all, the guest would run twice."""
     assert server.host is not None
     message = f"The server was given up: its host was forced down while it was {server.task}."
-    failed = tasks.settle(
-        tasks.without_claim(server),
-        at,
+    failed = tasks.without_claim(server).end_task(
+        at.now,
         state=State.ERROR,
         fault=tasks.fault(message, f"Host {server.host}.", at),
         generation=server.generation + 1,
     )
-    events = tasks.ended(server, at, message), *loss(server, at)
+    events = server.task_event(at.now, message), *loss(server, at)
     return Transition(failed, (*events, ReleaseClaim(server.host), LeaveBehind(server.host)))
 
 
@@ -51,9 +50,8 @@ def loss(server: Server, at: Context) -> tuple[ActionEvent, ...]:
 
 def _waiting(server: Server, at: Context) -> Server:
     """As it was when it was submitted. It keeps its quota and its addresses."""
-    return tasks.settle(
-        server,
-        at,
+    return server.end_task(
+        at.now,
         state=State.BUILDING,
         host=None,
         power=None,

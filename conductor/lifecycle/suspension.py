@@ -25,64 +25,64 @@ def is_busy(server: Server) -> bool:
 
 def begin(server: Server, save: bool, at: Context) -> Transition:
     task = Task.SUSPENDING if save and server.state is not State.ERROR else Task.SHUTTING_DOWN
-    step = Transition(tasks.begin(server, task, at, start_on_wake=_should_run(server)))
+    step = Transition(server.begin_task(task, at.now, start_on_wake=_should_run(server)))
     if server.task in (None, Task.WAKING):
         return step
     too_slow = server.task is Task.SUSPENDING
     why = "It took too long." if too_slow else "It was cut short: the lease was preempted."
-    return step.after(tasks.ended(server, at, why))
+    return step.after(server.task_event(at.now, why))
 
 
 def suspended(server: Server, outcome: ServerResult, at: Context) -> Transition:
     if outcome.power in (Power.SUSPENDED, Power.OFF):
         return _asleep(server, outcome, at)
-    event = tasks.ended(server, at, _failure(outcome), outcome.detail)
+    event = server.task_event(at.now, _failure(outcome), outcome.detail)
     return _shut_down(replace(server, power=outcome.power), at).after(event)
 
 
 def suspension_overdue(server: Server, at: Context) -> Transition:
-    return _shut_down(server, at).after(tasks.ended(server, at, _NO_ANSWER))
+    return _shut_down(server, at).after(server.task_event(at.now, _NO_ANSWER))
 
 
 def was_shut_down(server: Server, outcome: ServerResult, at: Context) -> Transition:
     """A guest that still runs keeps its room, and is asked again."""
     if outcome.power not in _HOLDS_MEMORY:
         return _asleep(server, outcome, at)
-    again = tasks.begin(server, Task.SHUTTING_DOWN, at, power=outcome.power)
+    again = server.begin_task(Task.SHUTTING_DOWN, at.now, power=outcome.power)
     return Transition(
-        again, (tasks.ended(server, at, _failure(outcome), outcome.detail),), paced=True
+        again, (server.task_event(at.now, _failure(outcome), outcome.detail),), paced=True
     )
 
 
 def woken(server: Server, outcome: ServerResult, at: Context) -> Transition:
     restored = outcome.status is ResultStatus.DONE and outcome.power not in (None, Power.SUSPENDED)
-    event = tasks.ended(server, at, None if restored else _failure(outcome), outcome.detail)
+    event = server.task_event(at.now, None if restored else _failure(outcome), outcome.detail)
     boot = Task.AUTOSTARTING if restored else Task.HARD_REBOOTING
     return _awake(server, outcome.power, boot, at).after(event)
 
 
 def wake_overdue(server: Server, at: Context) -> Transition:
-    event = tasks.ended(server, at, _NO_ANSWER)
+    event = server.task_event(at.now, _NO_ANSWER)
     return _awake(server, server.power, Task.HARD_REBOOTING, at).after(event)
 
 
 def _shut_down(server: Server, at: Context) -> Transition:
     return Transition(
-        tasks.begin(server, Task.SHUTTING_DOWN, at, start_on_wake=_should_run(server))
+        server.begin_task(Task.SHUTTING_DOWN, at.now, start_on_wake=_should_run(server))
     )
 
 
 def _asleep(server: Server, outcome: ServerResult, at: Context) -> Transition:
-    asleep = tasks.settle(server, at, state=State.SUSPENDED, power=outcome.power)
-    return Transition(asleep, (tasks.ended(server, at), ShrinkClaim(outcome.host)))
+    asleep = server.end_task(at.now, state=State.SUSPENDED, power=outcome.power)
+    return Transition(asleep, (server.task_event(at.now), ShrinkClaim(outcome.host)))
 
 
 def _awake(server: Server, power: Power | None, boot: Task, at: Context) -> Transition:
     """`boot` is for a guest that is meant to run, and does not."""
     runs = power in _HOLDS_MEMORY
     state = tasks.state_with(replace(server, state=State.ACTIVE), power) if runs else State.STOPPED
-    awake = tasks.settle(server, at, state=state, power=power, fault=None, start_on_wake=None)
-    return Transition(tasks.begin(awake, boot, at) if _should_run(server) and not runs else awake)
+    awake = server.end_task(at.now, state=state, power=power, fault=None, start_on_wake=None)
+    return Transition(awake.begin_task(boot, at.now) if _should_run(server) and not runs else awake)
 
 
 def _should_run(server: Server) -> bool:

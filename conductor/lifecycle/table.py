@@ -137,18 +137,12 @@ def _requested(server: Server, request: Requested, at: Context) -> Transition:
         return rebuild.request(server, request.spec or server.spec, at).after(accepted)
     if server.unrestored:  # it is in error, so this is a hard reboot
         return unrestored.take_up(server, at).after(accepted)
-    return Transition(tasks.begin(server, row.task, at), (accepted,))
+    return Transition(server.begin_task(row.task, at.now), (accepted,))
 
 
 def _dismissed(server: Server, dismissal: Dismissed, at: Context) -> Transition:
-    caller = dismissal.caller
-    accepted = ActionEvent(
-        server_id=server.id,
-        request_id=dismissal.request_id,
-        started_at=at.now,
-        action=Action.DELETE,
-        user_id=caller.user_id if caller else None,
-        project_id=caller.project_id if caller else None,
+    accepted = ActionEvent.accepted(
+        server.id, Action.DELETE, dismissal.request_id, at.now, dismissal.caller
     )
     step = _delete(replace(server, request_id=dismissal.request_id), at)
     if server.host and server.launched_at is not None:
@@ -176,4 +170,4 @@ def _answered(server: Server, outcome: ServerResult, at: Context) -> Transition:
 def _observed(server: Server, seen: Power | None, at: Context) -> Transition:
     if seen == server.power:
         return Transition(server)
-    return Transition(tasks.settle(server, at, power=seen, state=tasks.state_with(server, seen)))
+    return Transition(server.end_task(at.now, power=seen, state=tasks.state_with(server, seen)))

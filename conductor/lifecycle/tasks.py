@@ -1,7 +1,6 @@
 """The small changes that transitions are made of."""
 
 import uuid
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -22,25 +21,6 @@ from hostler.model.servers import (
 MAX_FAULT_LENGTH = 255
 
 
-def begin(server: Server, task: Task, at: Context, **changes: Any) -> Server:
-    """The new generation fences off every answer to an earlier task."""
-    return replace(
-        server,
-        task=task,
-        generation=server.generation + 1,
-        task_started_at=at.now,
-        task_sent_at=at.now,
-        updated_at=at.now,
-        **changes,
-    )
-
-
-def settle(server: Server, at: Context, **changes: Any) -> Server:
-    return replace(
-        server, task=None, task_started_at=None, task_sent_at=None, updated_at=at.now, **changes
-    )
-
-
 def awaits_lease(server: Server) -> bool:
     return server.state is State.BUILDING and server.task is None and server.lease_id is not None
 
@@ -56,14 +36,7 @@ def without_claim(server: Server) -> Server:
 
 def asked(server: Server, action: Action, caller: Caller, at: Context) -> ActionEvent:
     """The history's line for a request that is accepted."""
-    return ActionEvent(
-        server_id=server.id,
-        request_id=caller.request_id,
-        started_at=at.now,
-        action=action,
-        user_id=caller.user_id,
-        project_id=caller.project_id,
-    )
+    return ActionEvent.accepted(server.id, action, caller.request_id, at.now, caller)
 
 
 def disks_lost(server: Server, cause: str, at: Context, replaced: bool = False) -> ActionEvent:
@@ -85,20 +58,6 @@ def fault(message: str, detail: str, at: Context) -> Fault:
     if len(message) > MAX_FAULT_LENGTH:
         message, detail = message[: MAX_FAULT_LENGTH - 1] + "…", f"{message} {detail}"
     return Fault(message=message, detail=detail, at=at.now)
-
-
-def ended(server: Server, at: Context, failure: str | None = None, detail: str = "") -> ActionEvent:
-    """The history's line for the task that the server is leaving."""
-    return ActionEvent(
-        server_id=server.id,
-        request_id=server.request_id,
-        started_at=at.now if server.task_started_at is None else server.task_started_at,
-        step=server.task,
-        host=server.addressee,
-        finished_at=at.now,
-        failure=failure,
-        detail=detail or None,
-    )
 
 
 def state_with(server: Server, power: Power | None) -> State:

@@ -103,13 +103,6 @@ class Transitions:
         return answers
 
 
-def impose(tx: Transaction, before: Server, step: Transition) -> None:
-    """Store a step that is a repair's, and not the table's."""
-    writes = Writes()
-    writes.add(before, step)
-    writes.store(tx)
-
-
 def _answers_to_other_requests(
     happenings: list[ServerEvent], current: dict[str, Server]
 ) -> Iterator[ServerResult]:

@@ -17,6 +17,7 @@ from conductor.lifecycle.events import (
 from hostler.ledger import claims, holdings, hosts, moves, servers
 from hostler.ledger.servers import addresses, config_drives, events, guests, leftovers
 from hostler.ledger.servers import labels as server_labels
+from hostler.ledger.servers.states import save_states
 from hostler.ledger.session import Transaction
 from hostler.model.allocations import Claim
 from hostler.model.guests import Operation, Power, ServerCommand, ServerResult
@@ -94,7 +95,7 @@ class Writes:
             self._failed_on.append(host)
 
     def store(self, tx: Transaction) -> None:
-        servers.save_progress(tx, self._servers.values())
+        save_states(tx, self._servers.values())
         servers.save_rebuilds(tx, self._rebuilt.values())
         for server in self._relabelled.values():
             server_labels.save(tx, server)

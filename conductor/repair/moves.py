@@ -1,22 +1,15 @@
 """Having the ledger follow a move that it did not see to its end."""
 
-from msgspec.structs import replace
-
-from conductor.lifecycle.events import Transition
-from conductor.lifecycle.moves import unrestored
-from conductor.lifecycle.transitions import impose
+from conductor.lifecycle import repairs
 from conductor.repair import room
 from conductor.repair.evidence import Evidence, require_all_back
 from conductor.repair.steps import Done, Mend, Unsafe
 from conductor.servers import recovery_metadata
 from hostler.ledger import claims
-from hostler.ledger.backup import restore_moves
 from hostler.ledger.session import Transaction
 from hostler.model.moves import MoveStatus
 from hostler.model.recovery import Examined
-from hostler.model.servers import Fault, Server, State
-
-_OVERTAKEN = "A repair found its guest on neither end of the move."
+from hostler.model.servers import Server, State
 
 
 def end_move(
@@ -30,16 +23,14 @@ def end_move(
     require_all_back(tx)
     for name in move.ends:
         evidence.of(name, server.id, server)
-    status, fault = MoveStatus.ERROR, None
+    status = MoveStatus.ERROR
     if homes == {move.destination}:
         status = MoveStatus.CONFIRMED
     elif homes == {move.source}:
         status = MoveStatus.REVERTED
-    else:
-        fault = Fault(message=_OVERTAKEN, at=tx.now)
     message = f"The move of server {server.id} is over, and is listed as {status}."
     done = Done(Mend.END_MOVE, message, [server.id], list(move.ends))
-    return restore_moves.drop(tx, server, status, fault), done
+    return repairs.end_move(tx, server, status), done
 
 
 def record_resize(
@@ -49,14 +40,9 @@ def record_resize(
     papers = recovery_metadata.read(server.id, examined.papers.server)
     if papers is None or papers.spec.flavor == server.spec.flavor or server.move:
         return server, []
-    flavor = papers.spec.flavor
-    spec = replace(server.spec, flavor=flavor, needs=papers.spec.needs)
-    # Of its labels, only this one comes and goes with a flavor.
-    labels = replace(server.labels, auto_disk_config=papers.labels.auto_disk_config)
-    resized = unrestored.forget(replace(server, spec=spec, labels=labels), examined.power)
-    impose(tx, server, Transition(resized))
+    resized = repairs.record_resize(tx, server, papers.spec, papers.labels, examined.power)
     if any(claim.host == host for claim in claims.of_servers(tx, [server.id])):
         claims.release(tx, [(server.id, host)])
         room.claim_host(tx, resized, host, examined.papers.fit)
-    message = f"Server {server.id} was resized, and now has the flavor {flavor.name}."
+    message = f"Server {server.id} was resized, and now has the flavor {papers.spec.flavor.name}."
     return resized, [Done(Mend.RECORD_RESIZE, message, [server.id], [host])]

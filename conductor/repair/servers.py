@@ -1,14 +1,8 @@
 """Bringing a server's row, claim, quota and addresses into line with its guest."""
 
-import uuid
 from collections.abc import Container, Sequence
 
-from msgspec.structs import replace
-
-from conductor.lifecycle import tasks
-from conductor.lifecycle.events import Transition
-from conductor.lifecycle.moves import unrestored
-from conductor.lifecycle.transitions import impose
+from conductor.lifecycle import repairs
 from conductor.repair import adoption, moves, room
 from conductor.repair.evidence import Evidence, reporting, require_all_back
 from conductor.repair.leftovers import mark_evacuated
@@ -19,11 +13,10 @@ from hostler.ledger.backup import holds
 from hostler.ledger.servers import leftovers
 from hostler.ledger.session import Transaction
 from hostler.model.identity import Caller
-from hostler.model.recovery import Examined, generation_after
-from hostler.model.servers import GUEST_STATES, Action, ActionEvent, Fault, Server, State
+from hostler.model.recovery import Examined
+from hostler.model.servers import GUEST_STATES, Server, State
 
 _BUILT = GUEST_STATES | {State.SUSPENDED}
-_LOST_BUILD = "The build did not end, and no host has a guest for it."
 
 
 class Mender:
@@ -64,8 +57,7 @@ class Mender:
         """It has no guest, and keeps its quota and addresses for its lease."""
         released = self._release(tx, server.id, server)
         if server.host:
-            generation = generation_after(server.generation + 1, tx.now)
-            self._store(tx, server, replace(server, host=None, power=None, generation=generation))
+            repairs.requeue(tx, server, self._caller)
         done = []
         if released or server.host:
             message = f"Server {server.id} has no guest, and waits with its lease on no host."
@@ -78,8 +70,7 @@ class Mender:
         papers = recovery_metadata.read(server.id, examined.papers.server)
         if papers is None or papers.spec.image.id == server.spec.image.id:
             return done
-        rebuilt = replace(server, spec=papers.spec, rebuild=None)
-        self._store(tx, server, unrestored.forget(rebuilt, examined.power))
+        repairs.record_rebuild(tx, server, papers.spec, examined.power, self._caller)
         message = f"Server {server.id} was rebuilt, and now shows the image {papers.spec.image.id}."
         return [*done, Done(Mend.RECORD_REBUILD, message, [server.id], [server.host or ""])]
 
@@ -107,7 +98,7 @@ class Mender:
         if in_order and claimed and not released and asleep == (server.state is State.SUSPENDED):
             return _readdressed(server_id, readdressed)
 
-        adopted = self._adopt(tx, server, host, examined, asleep)
+        adopted = repairs.adopt(tx, server, host, examined, asleep, self._caller)
         state = f"It is {'in error' if adopted.state is State.ERROR else adopted.state}."
         if not known:
             message = (
@@ -120,29 +111,6 @@ class Mender:
         message = f"Server {server_id} is now on {host}, where its guest is{moved}. {state}"
         return [Done(Mend.ADOPT_GUEST, message, [server_id], [host, *former])]
 
-    def _adopt(
-        self, tx: Transaction, server: Server, host: str, examined: Examined, asleep: bool
-    ) -> Server:
-        adopted = replace(
-            server,
-            host=host,
-            power=examined.power,
-            holds_quota=True,
-            machine=server.machine or examined.machine,
-            launched_at=server.launched_at or tx.now,
-            generation=max(server.generation + 1, examined.generation + 1),
-        )
-        if server.host is None:  # other hosts may remember earlier attempts
-            adopted = replace(adopted, generation=generation_after(adopted.generation, tx.now))
-        if server.host != host:
-            adopted = unrestored.forget(adopted, examined.power)
-        if server.host is None or server.state in (State.BUILDING, State.SUSPENDED):
-            adopted = replace(adopted, state=State.ACTIVE, fault=None)
-        state = State.SUSPENDED if asleep else tasks.state_with(adopted, examined.power)
-        adopted = replace(adopted, state=state)
-        self._store(tx, server, adopted)  # which charges it even past a limit: the guest exists
-        return adopted
-
     def _without_guest(self, tx: Transaction, server_id: str, server: Server | None) -> list[Done]:
         if server and server.state in _BUILT:
             return self._mark_deleted(tx, server)
@@ -152,11 +120,8 @@ class Mender:
         released = self._release(tx, server_id, server)
         held = bool(released)
         if server and (stranded or server.host or server.holds_quota):
-            emptied, held = tasks.without_claim(server), True
-            if stranded:
-                fault = Fault(message=_LOST_BUILD, at=tx.now)
-                emptied = replace(emptied, state=State.ERROR, fault=fault)
-            self._store(tx, server, emptied)
+            repairs.release(tx, server, self._caller)
+            held = True
         if not holds.has_leftover(tx, server_id):
             held = holds.free_addresses(tx, server_id) or held
         elif server:
@@ -179,8 +144,7 @@ class Mender:
             )
         require_all_back(tx)
         self._release(tx, server.id, server)
-        emptied = tasks.without_claim(server)
-        self._store(tx, server, replace(emptied, state=State.DELETED, deleted_at=tx.now))
+        repairs.mark_deleted(tx, server, self._caller)
         message = f"Marked server {server.id} as deleted, since {host} remembers deleting it."
         return [Done(Mend.MARK_DELETED, message, [server.id], [host])]
 
@@ -199,23 +163,6 @@ class Mender:
                 raise Unsafe(f"{name} has a guest for it after all. Run the repair again.")
         claims.release(tx, [(server_id, name) for name in names])
         return names
-
-    def _store(self, tx: Transaction, before: Server, after: Server) -> None:
-        # One repair may come to a server twice, and a history has one line for each request.
-        request_id = f"req-{uuid.uuid4()}"
-        line = ActionEvent(
-            server_id=after.id,
-            request_id=request_id,
-            started_at=tx.now,
-            action=Action.REPAIR,
-            user_id=self._caller.user_id or None,
-            project_id=self._caller.project_id or None,
-        )
-        impose(
-            tx,
-            before,
-            Transition(replace(after, request_id=request_id, updated_at=tx.now), (line,)),
-        )
 
 
 def _readdressed(server_id: str, changed: bool) -> list[Done]:

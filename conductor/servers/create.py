@@ -91,7 +91,8 @@ class ServerCreator:
             receipt = {"id": ids[0], "reservation_id": new[0].reservation_id}
             if order.terms:
                 receipt["lease_id"] = self._new_id(tx.now, len(accepted))
-                new = [_leased(server, receipt["lease_id"]) for server in new]
+                # They have no task until a scheduler starts their lease.
+                new = [server.end_task(tx.now, lease_id=receipt["lease_id"]) for server in new]
                 leases.add(order, new)
             if new[0].seed_id:
                 new_seeds.append(
@@ -147,11 +148,6 @@ def _server(
         task_sent_at=now,
         updated_at=now,
     )
-
-
-def _leased(server: Server, lease_id: str) -> Server:
-    """It has no task until a scheduler starts its lease."""
-    return replace(server, lease_id=lease_id, task=None, task_started_at=None, task_sent_at=None)
 
 
 def _hostname(name: str, suffix: str) -> str:

@@ -1,8 +1,10 @@
 """Servers, and the record of what happened to them."""
 
 from enum import StrEnum
+from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from hostler.model.allocations import MILLI, Allocation, Amounts, Claim
 from hostler.model.flavors import Flavor
@@ -171,6 +173,12 @@ class Move(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def ends(self) -> tuple[str, ...]:
         return (self.source, self.destination) if self.destination else (self.source,)
 
+    def claim_to_keep(self, spec: Spec) -> Claim | None:
+        """A resize in place claims enough for both flavors, until its server is left with one."""
+        if self.destination != self.source:
+            return None
+        return self.claim if spec == self.wanted else self.former_claim
+
 
 class Server(Struct, frozen=True, kw_only=True):
     id: str
@@ -243,6 +251,36 @@ class Server(Struct, frozen=True, kw_only=True):
         """Which try at a build this is, from 1."""
         return 1 + len(self.retry.failed_hosts) if self.retry else 1
 
+    def begin_task(self, task: Task, now: float, **changes: Any) -> "Server":
+        """The new generation fences off every answer to an earlier task."""
+        return replace(
+            self,
+            task=task,
+            generation=self.generation + 1,
+            task_started_at=now,
+            task_sent_at=now,
+            updated_at=now,
+            **changes,
+        )
+
+    def end_task(self, now: float, **changes: Any) -> "Server":
+        return replace(
+            self, task=None, task_started_at=None, task_sent_at=None, updated_at=now, **changes
+        )
+
+    def task_event(self, now: float, failure: str | None = None, detail: str = "") -> "ActionEvent":
+        """The history's line for the task that it is leaving."""
+        return ActionEvent(
+            server_id=self.id,
+            request_id=self.request_id,
+            started_at=now if self.task_started_at is None else self.task_started_at,
+            step=self.task,
+            host=self.addressee,
+            finished_at=now,
+            failure=failure,
+            detail=detail or None,
+        )
+
 
 class Waiting(Struct, frozen=True):
     """As much of a server as a scheduler needs."""
@@ -298,6 +336,20 @@ class ActionEvent(Struct, frozen=True, kw_only=True):
     finished_at: float | None = None
     failure: str | None = None  # for the owner, like a fault's message
     detail: str | None = None
+
+    @classmethod
+    def accepted(
+        cls, server_id: str, action: Action, request_id: str, now: float, by: Caller | None = None
+    ) -> "ActionEvent":
+        """With no caller, it is Hostler's own doing."""
+        return cls(
+            server_id=server_id,
+            request_id=request_id,
+            started_at=now,
+            action=action,
+            user_id=(by and by.user_id) or None,
+            project_id=(by and by.project_id) or None,
+        )
 
 
 class Blocker(Struct, frozen=True):

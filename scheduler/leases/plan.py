@@ -11,12 +11,12 @@ from oslo_config.cfg import ConfigOpts
 
 from hostler.ledger import claims, leases, servers
 from hostler.ledger.claims import bookings
-from hostler.ledger.servers import explanations
+from hostler.ledger.servers import explanations, state_changes
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.allocations import Amounts, Claim
 from hostler.model.decisions import Explanation, Refusal
 from hostler.model.leases import Booking, Eviction, Lease, LeaseState
-from hostler.model.servers import Fault, Server, Task
+from hostler.model.servers import Fault, Task
 from scheduler.leases.cache import LeaseCache, claim_entries
 from scheduler.leases.fitting import Fitter, Seat, Slot
 from scheduler.leases.timeline import FOREVER, Entry
@@ -228,14 +228,11 @@ class LeasePlan:
         woken = [claim for start in starts if start.held is not start.taken for claim in start.held]
         built = [claim for start in starts if start.held is start.taken for claim in start.held]
         found = servers.get_many(tx, self.to_send)
-        for some, claim_them, task in (
-            (woken, claims.exchange, Task.WAKING),
-            (built, claims.add, Task.SPAWNING),
-        ):
+        for some, claim_them in ((woken, claims.exchange), (built, claims.add)):
             if some:
                 claim_them(tx, some)
-                begun = [_begun(found[c.server_id], task, c.host, tx.now) for c in some]
-                servers.save_progress(tx, begun)
+                homes = [(found[claim.server_id], claim.host) for claim in some]
+                state_changes.start_leased(tx, homes, wake=some is woken)
 
     def _put_claims(self, lease: Lease) -> set[str]:
         held = _claims(self._calendar.claims_of(lease.id))
@@ -268,11 +265,6 @@ class LeasePlan:
 
 def _claims(entries: Iterable[Entry]) -> list[Claim]:
     return [entry.claim for entry in entries]
-
-
-def _begun(server: Server, task: Task, host: str, now: float) -> Server:
-    times = {"task_started_at": now, "task_sent_at": now, "updated_at": now}
-    return replace(server, task=task, host=host, generation=server.generation + 1, **times)
 
 
 def _finite(end: float) -> float | None:

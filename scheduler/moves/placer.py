@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 from msgspec.structs import astuple, replace
 
-from hostler.ledger import claims, holdings, moves, servers
+from hostler.ledger import claims
 from hostler.ledger.moves import scheduling
-from hostler.ledger.servers import events, explanations
+from hostler.ledger.servers import events, explanations, state_changes
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.allocations import Amounts, Claim
 from hostler.model.decisions import Explanation, Occasion, Refusal
 from hostler.model.hosts import Host
 from hostler.model.moves import MoveKind, MoveStatus
 from hostler.model.server_groups import GroupPolicy
-from hostler.model.servers import ActionEvent, Fault, Server, Task
+from hostler.model.servers import Fault, Move, Server
 from scheduler import metrics
 from scheduler.explain.booking_conflicts import ConflictFinder
 from scheduler.explain.refusals import Diagnosis
@@ -57,7 +57,7 @@ def _assign(
             taken.append(claim)
         storage = hosts[claim.host].inventory.storage
         shares_storage = bool(storage and storage == hosts[old.host].inventory.storage)
-        preparing.append(_preparing(server, old, claim, shares_storage, tx.now))
+        preparing.append((server, _preparing(server, old, claim, shares_storage, tx.now)))
         assert server.move is not None
         occasion = Occasion.of(server.move)
         explained[server.id] = Explanation(at=tx.now, ranking=placement.ranking, move=occasion)
@@ -65,17 +65,16 @@ def _assign(
         claims.exchange(tx, grown)
     if added:
         claims.add(tx, added)
-    servers.save_progress(tx, preparing)
-    moves.save(tx, preparing)
+    state_changes.prepare_moves(tx, preparing)
     explanations.store(tx, explained, explained)
     return taken
 
 
 def _preparing(
     server: Server, former: Claim, claim: Claim, shares_storage: bool, now: float
-) -> Server:
+) -> Move:
     assert server.move is not None
-    move = replace(
+    return replace(
         server.move,
         status=MoveStatus.PREPARING,
         destination=claim.host,
@@ -85,38 +84,19 @@ def _preparing(
         shared=claim.host == former.host or shares_storage,
         updated_at=now,
     )
-    times = {"task_started_at": now, "task_sent_at": now, "updated_at": now}
-    return replace(
-        server, task=Task.PREPARING, move=move, generation=server.generation + 1, **times
-    )
 
 
 def refuse_moves(tx: Transaction, unit: list[Server], refusal: Refusal) -> None:
     """The servers stay as and where they were."""
     fault = Fault(message=refusal.message, detail=refusal.detail, at=tx.now)
-    at_rest = {"task_started_at": None, "task_sent_at": None, "updated_at": tx.now}
-    idle, ended, failures, explained = [], [], [], {}
-    for server in unit:
-        move = server.move
-        assert move is not None
-        idle.append(replace(server, task=None, move=None, **at_rest))
-        ended.append(replace(move, status=MoveStatus.ERROR, fault=fault, updated_at=tx.now))
-        failures.append(
-            ActionEvent(
-                server_id=server.id,
-                request_id=server.request_id,
-                step=Task.MOVE_SCHEDULING,
-                started_at=server.task_started_at or tx.now,
-                finished_at=tx.now,
-                failure=fault.message,
-                detail=fault.detail,
-            )
-        )
-        explained[server.id] = Explanation(at=tx.now, refusal=refusal, move=Occasion.of(move))
-    servers.save_progress(tx, idle)
-    moves.save(tx, idle, ended)
-    holdings.settle(tx, list(zip(unit, idle, strict=True)))
-    events.add(tx, failures)
+    explained = {
+        server.id: Explanation(at=tx.now, refusal=refusal, move=Occasion.of(server.move))
+        for server in unit
+        if server.move
+    }
+    state_changes.drop_moves(tx, unit, MoveStatus.ERROR, fault)
+    failures = (server.task_event(tx.now, fault.message, fault.detail) for server in unit)
+    events.add(tx, [replace(failure, host=None) for failure in failures])  # no host was asked
     explanations.store(tx, explained, explained)
 
 

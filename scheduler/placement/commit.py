@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterable
 from msgspec.structs import replace
 
 from hostler.ledger import claims, holdings, leases, servers
-from hostler.ledger.servers import events, explanations, placements
+from hostler.ledger.servers import events, explanations, state_changes
 from hostler.ledger.session import Transaction
 from hostler.model.allocations import Claim
 from hostler.model.decisions import Explanation
 from hostler.model.leases import CLOSED, LeaseState
-from hostler.model.servers import ActionEvent, Fault, Server, Task, Waiting
+from hostler.model.servers import ActionEvent, Fault, Waiting
 from scheduler.placement.planner import Decision
 
 
@@ -36,7 +36,7 @@ def record(tx: Transaction, decided: Iterable[tuple[list[Waiting], Decision]]) -
             fault = Fault(message=refusal.message, detail=refusal.detail, at=tx.now)
             refused |= {server.id: fault for server in waiting[len(decision.placed) :]}
     claims.add(tx, new_claims)
-    placements.assign(tx, homes)
+    state_changes.begin_builds(tx, homes)
     explanations.store(tx, explained, tried_before)
     if refused:
         refuse(tx, refused)
@@ -50,10 +50,10 @@ def refuse(tx: Transaction, faults: dict[str, Fault]) -> None:
     for server_id, fault in faults.items():
         server = emptied[server_id]
         by_fault[fault].append(server_id)
-        failures.append(_failure(server, fault, tx.now))
+        failures.append(server.task_event(tx.now, fault.message, fault.detail))
     holdings.release(tx, faults)
     for fault, ids in by_fault.items():
-        servers.refuse(tx, ids, fault)
+        state_changes.refuse_builds(tx, ids, fault)
     events.add(tx, failures)
 
 
@@ -63,15 +63,3 @@ def fail_leases(tx: Transaction, ids: Collection[str], fault: Fault) -> None:
     still_open = (each for each in leases.get_many(tx, ids).values() if each.state not in CLOSED)
     failed = {"state": LeaseState.FAILED, "fault": fault, "eviction": None, **times}
     leases.save_progress(tx, [replace(lease, **failed) for lease in still_open])
-
-
-def _failure(server: Server, fault: Fault, now: float) -> ActionEvent:
-    return ActionEvent(
-        server_id=server.id,
-        request_id=server.request_id,
-        step=Task.SCHEDULING,
-        started_at=now if server.task_started_at is None else server.task_started_at,
-        finished_at=now,
-        failure=fault.message,
-        detail=fault.detail,
-    )

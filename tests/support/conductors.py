@@ -10,6 +10,7 @@ from conductor.servers.create_request import CreateRequest
 from conductor.tasks.reconcile import Reconciler
 from hostler import conf
 from hostler.ledger import claims, flavors, hosts, images, quotas, server_groups, servers
+from hostler.ledger.servers.states import save_states
 from hostler.model.allocations import Claim
 from hostler.model.guests import Power, ResultStatus, ServerResult
 from hostler.model.identity import Caller
@@ -68,7 +69,7 @@ class Bench:
         server = replace(server, host=host, task=Task.SPAWNING, generation=1)
         with self.ledger.transaction() as tx:
             claims.add(tx, [Claim(server.id, host, server.spec.flavor.amounts)])
-            servers.save_progress(tx, [server])
+            save_states(tx, [server])
         return server
 
     def finish(self, command, status=ResultStatus.DONE, power=Power.RUNNING):

@@ -2,7 +2,6 @@
 
 from msgspec.structs import replace
 
-from conductor.lifecycle import tasks
 from conductor.lifecycle.events import Context, LeaveBehind, ReleaseClaim, Transition
 from conductor.lifecycle.moves import steps
 from conductor.lifecycle.moves.steps import move_of
@@ -37,7 +36,7 @@ def clear(server: Server, at: Context) -> Transition:
 
 def cleared(server: Server, outcome: ServerResult, at: Context) -> Transition:
     if outcome.status is ResultStatus.DONE and outcome.power is None:
-        line = tasks.ended(server, at)
+        line = server.task_event(at.now)
         if _is_setting_out(server):
             return steps.order(server, Task.PREPARING, outcome.host, at).after(line)
         return _go_on(server, at).after(line, ReleaseClaim(outcome.host))

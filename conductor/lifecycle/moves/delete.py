@@ -16,7 +16,7 @@ from hostler.model.servers import Server, State, Task
 
 def begin(server: Server, task: Task, at: Context) -> Transition:
     move, cut_short = move_of(server), "It was cut short: the guest is to be destroyed."
-    lines = (tasks.ended(server, at, cut_short),) if server.task else ()
+    lines = (server.task_event(at.now, cut_short),) if server.task else ()
     if move.destination is None or (server.task is Task.COMMITTING and not steps.in_place(move)):
         closed = _close(server, at)
         return _as_any_server(closed.server, task, at).after(*lines, *closed.effects)
@@ -32,7 +32,7 @@ def answered(server: Server, outcome: ServerResult, at: Context) -> Transition:
         last: Transition = ordinary.answered(closed.server, outcome, at)
         return last.after(*closed.effects)
     assert server.task is not None
-    return _turn_to_destination(server, server.task, at).after(tasks.ended(server, at))
+    return _turn_to_destination(server, server.task, at).after(server.task_event(at.now))
 
 
 def source_lost(server: Server, at: Context) -> Transition:
@@ -48,7 +48,7 @@ def source_lost(server: Server, at: Context) -> Transition:
     message = "The server was given up: its host was forced down while it was withdrawing."
     fault = tasks.fault(message, f"Host {move.source}.", at)
     failed = replace(server, state=State.ERROR, fault=fault)
-    line = tasks.ended(server, at, message)
+    line = server.task_event(at.now, message)
     return _turn_to_destination(failed, Task.ABANDONING, at).after(line, left)
 
 
@@ -68,7 +68,7 @@ def _close(server: Server, at: Context) -> Transition:
 
 
 def _as_any_server(server: Server, task: Task, at: Context) -> Transition:
-    begun = tasks.begin(server, task, at)
+    begun = server.begin_task(task, at.now)
     if server.host not in at.lost:
         return Transition(begun)
     give_up = requeue.host_forced_down if task is Task.REQUEUEING else delete.host_forced_down

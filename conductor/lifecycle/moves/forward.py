@@ -120,7 +120,7 @@ def in_unit(server: Server) -> bool:
 
 def preparing_overdue(server: Server, at: Context) -> Transition:
     message, detail = _late(server, at)
-    line = tasks.ended(server, at, message, detail)
+    line = server.task_event(at.now, message, detail)
     return rollback.try_elsewhere(server, message, detail, at).after(line)
 
 
@@ -136,7 +136,7 @@ def arriving_overdue(server: Server, at: Context) -> Transition:
     if move.wish.kind is MoveKind.LIVE or move.arrived:
         return Transition(server)
     message, detail = _late(server, at)
-    line = tasks.ended(server, at, message, detail)
+    line = server.task_event(at.now, message, detail)
     if move.wish.kind is MoveKind.EVACUATION:
         return rollback.try_elsewhere(server, message, detail, at).after(line)
     server = rollback.give_up(steps.blame(server, message, detail, at), at)

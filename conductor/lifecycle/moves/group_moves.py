@@ -5,7 +5,6 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from conductor.lifecycle import tasks
 from conductor.lifecycle.events import Context, GroupMoveFailed, GroupMoveReady, Transition
 from conductor.lifecycle.moves import cleanup, forward, rollback, steps
 from conductor.lifecycle.moves.steps import move_of
@@ -47,7 +46,7 @@ def failed(server: Server, at: Context) -> Transition:
         return rollback.call_off(server, _MESSAGE, "", at)
     if at.lost:
         return cleanup.conclude(server, at)
-    line = tasks.ended(server, at, _MESSAGE)
+    line = server.task_event(at.now, _MESSAGE)
     server = rollback.give_up(steps.blame(server, _MESSAGE, "", at), at)
     return (rollback.halt if steps.is_cold(move) else _go_back)(server, at).after(line)
 

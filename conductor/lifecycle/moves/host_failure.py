@@ -5,7 +5,7 @@ Each function returns None if the step can go on as it is.
 
 from msgspec.structs import replace
 
-from conductor.lifecycle import power, tasks
+from conductor.lifecycle import power
 from conductor.lifecycle.events import Context, RecordGuest, Transition
 from conductor.lifecycle.moves import cleanup, delete, forward, rollback, steps, unrestored
 from conductor.lifecycle.moves.steps import move_of
@@ -24,7 +24,7 @@ def before_sending(server: Server, at: Context) -> Transition | None:
     if move.destination not in at.lost:
         return None
     said = (_DESTINATION, f"Host {move.destination}.")
-    return rollback.try_elsewhere(server, *said, at).after(tasks.ended(server, at, *said))
+    return rollback.try_elsewhere(server, *said, at).after(server.task_event(at.now, *said))
 
 
 def awaiting_unit(server: Server, at: Context) -> Transition | None:
@@ -45,7 +45,7 @@ def sending(server: Server, at: Context) -> Transition | None:
         return rollback.abort_send(server, at)
     if steps.is_cold(move):
         return rollback.call_off(server, _SOURCE, f"Host {move.source}.", at)
-    line = tasks.ended(server, at, "Its host was forced down.", f"Host {move.source}.")
+    line = server.task_event(at.now, "Its host was forced down.", f"Host {move.source}.")
     return forward.ask_destination(server, at).after(line)
 
 
@@ -56,7 +56,7 @@ def arriving(server: Server, at: Context) -> Transition | None:
     if move.wish.kind is MoveKind.EVACUATION:
         return before_sending(server, at)
     if move.wish.kind is MoveKind.LIVE and move.sent:  # its newest disks are there
-        line = tasks.ended(server, at, "Its new host was forced down.")
+        line = server.task_event(at.now, "Its new host was forced down.")
         guest = RecordGuest(move.destination or "", server.power)
         return forward.take_over(server, server.power, at).after(line, guest)
     if move.wish.kind is MoveKind.LIVE:
@@ -72,7 +72,7 @@ def restoring(server: Server, at: Context) -> Transition | None:
     move = move_of(server)
     if move.source not in at.lost:
         return None
-    line = tasks.ended(server, at, "Its former host was forced down.", f"Host {move.source}.")
+    line = server.task_event(at.now, "Its former host was forced down.", f"Host {move.source}.")
     if move.arrived and move.destination not in at.lost:
         return rollback.stay_after_all(server, at).after(line)
     # The ledger says of it what it said before the move, so that it can be evacuated.
@@ -110,5 +110,5 @@ def resized(server: Server, at: Context) -> Transition | None:
 
 def _back_to_source(server: Server, at: Context) -> Transition:
     said = (_DESTINATION, f"Host {move_of(server).destination}.")
-    line = tasks.ended(server, at, *said)
+    line = server.task_event(at.now, *said)
     return rollback.restore(rollback.give_up(steps.blame(server, *said, at), at), at).after(line)

@@ -52,10 +52,10 @@ def rebooted(server: Server, host: str, at: Context) -> Transition:
     running = move.was_running if in_transit else server.power is Power.RUNNING
     if running and (in_transit or host == server.host):
         if server.task is None:
-            return Transition(tasks.begin(server, Task.AUTOSTARTING, at, power=Power.OFF))
+            return Transition(server.begin_task(Task.AUTOSTARTING, at.now, power=Power.OFF))
         server = steps.amend(server, at, resume=True)
         if server.task is Task.MOVE_SCHEDULING:  # a refusal would leave it off
             return rollback.call_off(replace(server, power=Power.OFF), steps.REBOOTED, "", at)
     if host == server.addressee and server.task in _UNDONE_BY_A_REBOOT:
-        return Transition(tasks.begin(server, server.task, at))
+        return Transition(server.begin_task(server.task, at.now))
     return Transition(server)

@@ -28,12 +28,12 @@ def begin(server: Server, asked: MoveRequested, at: Context) -> Transition:
     move = asked.move
     check_allowed(server, move.wish.kind, asked.by_admin, at.host_forced_down)
     row, cut_short = actions.MOVES[move.wish.kind], "It was cut short by an evacuation."
-    lines = [tasks.ended(server, at, cut_short)] if server.task else []
+    lines = [server.task_event(at.now, cut_short)] if server.task else []
     lines.append(tasks.asked(server, row.action, move.caller, at))
     running = server.state in (State.ACTIVE, State.ERROR) or server.task is Task.AUTOSTARTING
     move = replace(move, was_running=running and not move.wish.stay_off)
     server = replace(server, move=move, request_id=move.caller.request_id)
-    return Transition(tasks.begin(server, row.task, at), tuple(lines))
+    return Transition(server.begin_task(row.task, at.now), tuple(lines))
 
 
 def restrict(server: Server, blocked: Blocked, at: Context) -> Transition:

@@ -18,7 +18,7 @@ def give_up(server: Server, at: Context) -> Server:
 
 def call_off(server: Server, message: str, detail: str, at: Context) -> Transition:
     """For a move that has not touched its source's guest."""
-    line = tasks.ended(server, at, message, detail)
+    line = server.task_event(at.now, message, detail)
     return cleanup.clear(give_up(steps.blame(server, message, detail, at), at), at).after(line)
 
 
@@ -51,7 +51,7 @@ def halt(server: Server, at: Context) -> Transition:
 def halted(server: Server, outcome: ServerResult, at: Context) -> Transition:
     if outcome.power not in steps.NOT_RUNNING:
         return steps.again(server, outcome, at)
-    line = tasks.ended(server, at)
+    line = server.task_event(at.now)
     if outcome.host == server.host:
         server = replace(server, power=outcome.power)
     return restore(server, at).after(line)

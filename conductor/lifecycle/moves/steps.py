@@ -57,7 +57,7 @@ def as_before(server: Server) -> Server:
 def order(server: Server, task: Task, host: str | None, at: Context, **changes: Any) -> Transition:
     """The changes are to the move."""
     addressed = amend(server, at, addressee=host, failures=0, **changes)
-    return Transition(tasks.begin(addressed, task, at))
+    return Transition(addressed.begin_task(task, at.now))
 
 
 def again(server: Server, outcome: ServerResult, at: Context) -> Transition:
@@ -70,7 +70,7 @@ def again(server: Server, outcome: ServerResult, at: Context) -> Transition:
 
 def line(server: Server, outcome: ServerResult, at: Context) -> ActionEvent:
     failure = None if outcome.status is ResultStatus.DONE else outcome.message
-    return tasks.ended(server, at, failure, outcome.detail)
+    return server.task_event(at.now, failure, outcome.detail)
 
 
 def blame(server: Server, message: str, detail: str, at: Context) -> Server:
@@ -90,9 +90,8 @@ def close(server: Server, status: MoveStatus, at: Context) -> Transition:
 
 
 def keep_claim(server: Server) -> tuple[KeepClaim, ...]:
-    move = move_of(server)
-    claim = move.claim if server.spec == move.wanted else move.former_claim
-    return (KeepClaim(claim),) if claim and in_place(move) else ()
+    claim = move_of(server).claim_to_keep(server.spec)
+    return (KeepClaim(claim),) if claim else ()
 
 
 def finish(server: Server, at: Context) -> Transition:
@@ -110,5 +109,5 @@ def rest(server: Server, resume: bool, at: Context) -> Server:
     state = tasks.state_with(server, server.power)
     startable = state is not State.ERROR and server.power not in (None, *PAUSES)
     if resume and startable and server.host not in at.lost:
-        return tasks.begin(server, Task.AUTOSTARTING, at, state=state)
-    return tasks.settle(server, at, state=state)
+        return server.begin_task(Task.AUTOSTARTING, at.now, state=state)
+    return server.end_task(at.now, state=state)

@@ -20,7 +20,7 @@ from hostler.ledger.schema import (
     processes,
     servers,
 )
-from hostler.ledger.servers import events
+from hostler.ledger.servers import events, state_changes
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.hosts import Role
 from hostler.model.images import FileState, ImageStatus
@@ -76,8 +76,7 @@ def _thaw(
     dropped = _tasks(tx, doomed)
     restore_moves.thaw(tx)
     # They have probably ended. Done again, they would wipe, destroy or duplicate a guest.
-    idle = servers.update().values(task=None, task_started_at=None, task_sent_at=None)
-    execute_for(tx, idle.where(among(servers.c.id)), [server_id for server_id, _ in dropped])
+    state_changes.drop_tasks(tx, [server_id for server_id, _ in dropped])
     _finish_closed_leases(tx, [server_id for server_id, _ in dropped])
     dropped += _calm_leases(tx, true_at)
     _leap_generations(tx, max(highest_generation, high_water(tx)))

@@ -1,7 +1,6 @@
 """Servers: their rows, and their progress."""
 
 from collections.abc import Collection, Iterable
-from operator import attrgetter
 
 import sqlalchemy as sa
 
@@ -11,28 +10,10 @@ from hostler.ledger.schema import claims, server_tags, servers
 from hostler.ledger.servers import shared_metadata
 from hostler.ledger.session import Reader, Row, Transaction
 from hostler.model.guests import Power
-from hostler.model.servers import Fault, Server, State
+from hostler.model.servers import Server
 
 RECORDS = Records(servers, Server)
 
-_PROGRESS = (
-    "state",
-    "task",
-    "power",
-    "host",
-    "generation",
-    "request_id",
-    "retry",
-    "machine",
-    "start_on_wake",
-    "fault",
-    "holds_quota",
-    "task_started_at",
-    "task_sent_at",
-    "updated_at",
-    "launched_at",
-)
-_progress_of = attrgetter(*_PROGRESS)
 _UPDATE = servers.update().where(servers.c.id == sa.bindparam("server_id"))
 _MARK_SENT = servers.update().where(among(servers.c.id)).values(task_sent_at=sa.bindparam("now"))
 _MARK_RELEASED = servers.update().where(among(servers.c.id)).values(holds_quota=False, host=None)
@@ -91,21 +72,6 @@ def stalled(db: Reader, before: float, most: int) -> list[Server]:
     return load(db, db.execute(_STALLED, {"before": before, "most": most}).all())
 
 
-def save_progress(tx: Transaction, changed: Iterable[Server]) -> None:
-    """Store the fields that a server's lifecycle changes."""
-    living, deleted = [], []
-    for server in changed:
-        row = dict(zip(_PROGRESS, _progress_of(server), strict=True), id=server.id)
-        if server.state is State.DELETED:
-            deleted.append(
-                row | {"deleted": True, "deleted_at": server.deleted_at, "group_id": None}
-            )
-        else:
-            living.append(row)
-    bulk.update(tx, servers, "id", living)
-    bulk.update(tx, servers, "id", deleted)
-
-
 def save_rebuilds(tx: Transaction, changed: Collection[Server]) -> None:
     """Store the fields that say what a server's guest is made from."""
     rows = [
@@ -114,13 +80,6 @@ def save_rebuilds(tx: Transaction, changed: Collection[Server]) -> None:
     ]
     tx.execute_many(_UPDATE, rows)
     tx.touch_hosts(server.host for server in changed if server.host)  # a rule reads their images
-
-
-def refuse(tx: Transaction, ids: Collection[str], fault: Fault) -> None:
-    """End these servers' scheduling in error. One statement, since a create may have a thousand."""
-    ended = servers.update().where(among(servers.c.id))
-    ended = ended.values(state=State.ERROR, fault=fault, updated_at=tx.now)
-    execute_for(tx, ended.values(task=None, task_started_at=None, task_sent_at=None), ids)
 
 
 def mark_released(tx: Transaction, ids: Collection[str]) -> None:

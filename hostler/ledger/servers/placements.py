@@ -1,14 +1,13 @@
-"""What a scheduler reads for a batch, beside the hosts, and writes to the servers it places."""
+"""What a scheduler reads for a batch, beside the hosts."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 import sqlalchemy as sa
 
-from hostler.ledger.engine import bulk
 from hostler.ledger.engine.rows import among, rows_for
 from hostler.ledger.schema import bookings, claims, servers
-from hostler.ledger.session import Reader, Transaction
+from hostler.ledger.session import Reader
 from hostler.model.servers import GUEST_STATES, Task, Waiting
 
 _asked = servers.alias("asked")
@@ -56,17 +55,6 @@ def waiting(db: Reader, server_ids: Collection[str]) -> list[Waiting]:
     query = _WAITING_ON_POSTGRESQL if db.connection.dialect.name == "postgresql" else _WAITING
     found = (Waiting(*row) for row in rows_for(db, query, server_ids))
     return list({server.id: server for server in found}.values())
-
-
-def assign(tx: Transaction, homes: Iterable[tuple[Waiting, str]]) -> None:
-    """These waiting servers are next to be built, each on its host."""
-    now = tx.now
-    alike = {"task": Task.SPAWNING, "task_started_at": now, "task_sent_at": now, "updated_at": now}
-    rows = [
-        {"id": server.id, "host": host, "generation": server.generation + 1, **alike}
-        for server, host in homes
-    ]
-    bulk.update(tx, servers, "id", rows)
 
 
 def builds_by_host(db: Reader) -> dict[str, int]:

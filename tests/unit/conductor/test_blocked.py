@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from conductor.servers import blocked
 from hostler.ledger import identity, images, servers
+from hostler.ledger.servers.states import save_states
 from hostler.model.errors import Conflict, Forbidden
 from hostler.model.guests import Operation
 from hostler.model.identity import Project
@@ -158,6 +159,6 @@ def test_a_requeued_server_starts_from_its_lease_s_image_and_not_from_a_rebuild_
     rebuilt = replace(server, spec=replace(server.spec, image=replace(values.IMAGE, id="later")))
     bench.ledger.write(lambda tx: servers.save_rebuilds(tx, [rebuilt]))
     withdrawing = replace(rebuilt, task=Task.REQUEUEING, generation=server.generation + 1)
-    bench.ledger.write(lambda tx: servers.save_progress(tx, [withdrawing]))
+    bench.ledger.write(lambda tx: save_states(tx, [withdrawing]))
     bench.finish(withdrawing, power=None)
     assert bench[server.id].spec == bench.lease(lease_id).spec

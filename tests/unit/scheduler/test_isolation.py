@@ -3,7 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from hostler.ledger import claims, leases, servers
+from hostler.ledger import claims, leases
+from hostler.ledger.servers.states import save_states
 from hostler.model.allocations import Amounts, Claim
 from hostler.model.errors import Unavailable
 from hostler.model.leases import LeaseState
@@ -91,7 +92,7 @@ def test_a_lease_that_failed_here_is_not_closed_once_another_scheduler_has_given
     running, (server,) = office.get(lease), office.servers(lease)
     with site.ledger.transaction() as tx:
         claims.shrink(tx, [Claim(server.id, "a", Amounts(disk_mb=1024))])
-        servers.save_progress(tx, [replace(server, state=State.SUSPENDED, task=None)])
+        save_states(tx, [replace(server, state=State.SUSPENDED, task=None)])
         leases.save_progress(tx, [replace(running, state=LeaseState.SUSPENDED)])
     office.serve()
     assert office.get(lease).state is LeaseState.SUSPENDED

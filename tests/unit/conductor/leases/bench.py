@@ -2,8 +2,9 @@
 
 from msgspec.structs import replace
 
-from hostler.ledger import claims, leases, servers
+from hostler.ledger import claims, leases
 from hostler.ledger.claims import bookings
+from hostler.ledger.servers.states import save_states
 from hostler.model.allocations import Claim
 from hostler.model.guests import Power
 from hostler.model.leases import Booking, Eviction, LeaseKind, LeaseState, Terms
@@ -42,9 +43,7 @@ class LeaseBench(Bench):
         begun = {"host": "a", "task": task, "task_started_at": self.now, "task_sent_at": self.now}
         with self.ledger.transaction() as tx:
             claims.exchange(tx, [_claim(server) for server in members])
-            servers.save_progress(
-                tx, [replace(s, generation=s.generation + 1, **begun) for s in members]
-            )
+            save_states(tx, [replace(s, generation=s.generation + 1, **begun) for s in members])
         end = self.now + lease.time_left
         self.change(lease_id, state=LeaseState.RUNNING, ends_at=end, due_at=end)
         return lease_id

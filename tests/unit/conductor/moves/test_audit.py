@@ -4,8 +4,9 @@ import pytest
 from msgspec.structs import replace
 
 from conductor.audit.report import audit
-from hostler.ledger import claims, servers
+from hostler.ledger import claims
 from hostler.ledger.servers import guests
+from hostler.ledger.servers.states import save_states
 from hostler.model.guests import Power
 from hostler.model.servers import Task
 from tests.unit.conductor.moves.bench import COLD, LIVE, RESIZE, SMALL, MoveBench
@@ -48,7 +49,7 @@ def test_before_a_confirm_each_end_has_a_copy_and_one_runs(bench, host, power, c
 @pytest.mark.parametrize("task", [None, Task.AWAITING_GROUP])
 def test_a_move_that_nothing_drives_is_stranded(bench, task):
     server = bench[bench.run_to(bench.begin(bench.boot(), LIVE), Task.SENDING)]
-    bench.ledger.write(lambda tx: servers.save_progress(tx, [replace(server, task=task)]))
+    bench.ledger.write(lambda tx: save_states(tx, [replace(server, task=task)]))
     assert "move-stranded" in bench.codes()
 
 

@@ -12,6 +12,7 @@ from hostler.cli.client import Client, Refused
 from hostler.cli.main import main
 from hostler.ledger import flavors, images, server_groups, servers
 from hostler.ledger.servers import explanations
+from hostler.ledger.servers.states import save_states
 from hostler.model.decisions import (
     Candidate,
     DryRunResult,
@@ -71,7 +72,7 @@ def _add_server(api, name, explanation=None, **fields):
     server = values.server(name=name, **({"task": None} | fields))
     with api.ledger.transaction() as tx:
         servers.add(tx, [server])
-        servers.save_progress(tx, [server])
+        save_states(tx, [server])
         explanations.store(tx, {server.id: explanation} if explanation else {}, ())
     return server.id
 

@@ -1,8 +1,9 @@
 import pytest
 from msgspec.structs import replace
 
-from hostler.ledger import claims, leases, servers
+from hostler.ledger import claims, leases
 from hostler.ledger.claims import bookings
+from hostler.ledger.servers.states import save_states
 from hostler.model.leases import Inquiry, Lease, LeaseKind, LeaseState, Terms
 from tests.support import values
 from tests.unit.scheduler import build
@@ -66,7 +67,7 @@ class Office:
             leases.save_progress(tx, [ended])
             bookings.drop_of_leases(tx, [lease.id])
             claims.release(tx, [(server.id, server.host) for server in held])
-            servers.save_progress(tx, [replace(server, host=None) for server in held])
+            save_states(tx, [replace(server, host=None) for server in held])
         self.serve()
 
     def estimate(self, lease):

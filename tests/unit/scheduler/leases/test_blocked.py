@@ -3,7 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from hostler.ledger import claims, identity, images, leases, servers
+from hostler.ledger import claims, identity, images, leases
+from hostler.ledger.servers.states import save_states
 from hostler.model.allocations import Amounts, Claim
 from hostler.model.identity import Project
 from hostler.model.images import ImageStatus
@@ -132,7 +133,7 @@ def test_a_suspended_lease_needs_its_project_and_not_its_image(site, office):
     edit_project(site, enabled=False)
     with site.ledger.transaction() as tx:
         claims.shrink(tx, [Claim(server.id, "a", Amounts(disk_mb=1024))])
-        servers.save_progress(tx, [replace(server, state=State.SUSPENDED, task=None)])
+        save_states(tx, [replace(server, state=State.SUSPENDED, task=None)])
         leases.save_progress(tx, [replace(lease, state=LeaseState.SUSPENDED)])
     office.serve()
     assert (office.get(lease).state, site.hosts_of([server.id])) == (LeaseState.SUSPENDED, ["a"])

@@ -4,8 +4,9 @@ import pytest
 from msgspec.structs import replace
 
 from hostler.conf import defaults
-from hostler.ledger import claims, hosts, leases, server_groups, servers
+from hostler.ledger import claims, hosts, leases, server_groups
 from hostler.ledger.servers import leftovers
+from hostler.ledger.servers.states import save_states
 from hostler.model.allocations import Amounts, Claim
 from hostler.model.guests import Operation, ResultStatus, ServerCommand, ServerResult
 from hostler.model.leases import Eviction, Inquiry, LeaseState
@@ -198,7 +199,7 @@ def test_a_failed_build_is_placed_again_within_its_lease(site, office):
     retry = Retry(failed_hosts=("a",), named_hosts=(), last_failure="It failed.")
     with site.ledger.transaction() as tx:
         claims.release(tx, [(server.id, "a")])
-        servers.save_progress(tx, [replace(server, task=Task.SCHEDULING, host=None, retry=retry)])
+        save_states(tx, [replace(server, task=Task.SCHEDULING, host=None, retry=retry)])
     assert office.placer.place([[server.id]]) == [[server.id]]
     assert site.hosts_of([server.id]) == ["b"]
 
@@ -217,7 +218,7 @@ def test_a_guest_with_pins_or_devices_is_shut_down_and_wakes_on_the_same(site, o
     with site.ledger.transaction() as tx:
         held = claims.of_servers(tx, [server.id])
         claims.shrink(tx, [Claim(server.id, "a", Amounts(disk_mb=1024))])
-        servers.save_progress(tx, [replace(server, state=State.SUSPENDED, task=None)])
+        save_states(tx, [replace(server, state=State.SUSPENDED, task=None)])
         leases.save_progress(tx, [replace(victim, state=LeaseState.SUSPENDED)])
     office.serve(at=1000)
     assert [office.get(each).state for each in (victim, reservation)] == ["suspended", "running"]
@@ -262,7 +263,7 @@ def test_a_failed_build_is_not_placed_again_beside_an_old_copy(site, office):
     retry = Retry(failed_hosts=("a",), named_hosts=(), last_failure="It failed.")
     with site.ledger.transaction() as tx:
         claims.release(tx, [(server.id, "a")])
-        servers.save_progress(tx, [replace(server, task=Task.SCHEDULING, host=None, retry=retry)])
+        save_states(tx, [replace(server, task=Task.SCHEDULING, host=None, retry=retry)])
     office.placer.place([[server.id]])
     assert site.hosts_of([server.id]) == ["c"]
 
@@ -273,7 +274,7 @@ def test_a_suspended_lease_waits_until_the_delete_of_one_of_its_servers_has_ende
     kept, doomed = (replace(s, state=State.SUSPENDED, task=None) for s in office.servers(lease))
     with site.ledger.transaction() as tx:
         claims.shrink(tx, [Claim(s.id, "a", Amounts(disk_mb=1024)) for s in (kept, doomed)])
-        servers.save_progress(tx, [kept, replace(doomed, task=Task.DELETING)])
+        save_states(tx, [kept, replace(doomed, task=Task.DELETING)])
         leases.save_progress(tx, [replace(lease, state=LeaseState.SUSPENDED, count=1)])
     office.serve()
     assert office.get(lease).state is LeaseState.SUSPENDED
@@ -295,7 +296,7 @@ def test_a_head_that_a_preempted_lease_displaces_is_not_due_for_ever(site, offic
     with site.ledger.transaction() as tx:
         leases.save_progress(tx, [replace(older, state=LeaseState.QUEUED)])
         claims.release(tx, [(server.id, "a")])
-        servers.save_progress(tx, [replace(server, host=None, task=None)])
+        save_states(tx, [replace(server, host=None, task=None)])
     assert [site.boot(office.placer)[0].host for _ in range(2)] == ["a", "a"]
     office.serve(at=3601)
     assert office.get(head).due_at is None

@@ -5,6 +5,7 @@ from itertools import combinations, groupby, product
 from msgspec.structs import replace
 
 from hostler.ledger import claims, moves, plans, server_groups, servers
+from hostler.ledger.servers.states import save_states
 from hostler.model.allocations import Claim
 from hostler.model.identity import Caller
 from hostler.model.moves import MoveRequest, MoveStatus
@@ -73,7 +74,7 @@ def carry_out(estate, proposal, plan_id=None):
             for server, leg in zip(estate.site.servers(ids), legs, strict=True)
         ]
         with estate.ledger.transaction() as tx:
-            servers.save_progress(tx, begun)
+            save_states(tx, begun)
             moves.save(tx, begun)
         estate.placer.place([ids])
         placed = estate.site.servers(ids)
@@ -81,7 +82,7 @@ def carry_out(estate, proposal, plan_id=None):
         done = [replace(s, task=None, move=None, host=s.move.destination) for s in placed]
         with estate.ledger.transaction() as tx:
             claims.release(tx, [(leg.server_id, leg.source) for leg in legs])
-            servers.save_progress(tx, done)
+            save_states(tx, done)
             moves.save(tx, done, [replace(s.move, status=MoveStatus.COMPLETED) for s in placed])
 
 

@@ -1,7 +1,8 @@
 import pytest
 from msgspec.structs import replace
 
-from hostler.ledger import hosts, servers
+from hostler.ledger import hosts
+from hostler.ledger.servers.states import save_states
 from hostler.model.errors import NotFound
 from hostler.model.moves import MoveKind
 from hostler.model.needs import Hints
@@ -74,7 +75,7 @@ def test_a_leased_server_may_take_room_that_is_reserved_after_its_end(
     estate.add_hosts("a", vcpus=3)
     leased = office.servers(office.submit(duration=duration, count=3, spec=ON_A))
     active = [replace(server, state=State.ACTIVE, task=None) for server in leased]
-    estate.ledger.write(lambda tx: servers.save_progress(tx, active))
+    estate.ledger.write(lambda tx: save_states(tx, active))
     plan = estate.drain("a")
     assert (len(plan.legs), len(plan.stuck)) == (moves, 3 - moves)
     assert estate.plan_service.headroom().hosts.losses[0].stranded == 3 - moves
@@ -87,7 +88,7 @@ def test_pins_are_fitted_afresh_and_given_once(site, estate):
     estate.add_hosts("a", vcpus=4, cells=cells, cpu_dedicated_set=(0, 1, 2, 3))
     booted = site.boot(estate.placer, 2, pinned, spec=build.spec(pinned))
     active = [replace(server, state=State.ACTIVE, task=None) for server in booted]
-    estate.ledger.write(lambda tx: servers.save_progress(tx, active))
+    estate.ledger.write(lambda tx: save_states(tx, active))
     estate.add_hosts("b", vcpus=4, cells=cells, cpu_dedicated_set=(1, 2, 3))
     plan = estate.drain("a")
     assert (len(plan.legs), len(plan.stuck)) == (1, 1)

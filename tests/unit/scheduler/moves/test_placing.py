@@ -3,8 +3,9 @@ from msgspec.structs import replace
 from prometheus_client import REGISTRY
 
 from hostler.conf import defaults
-from hostler.ledger import claims, hosts, moves, server_groups, servers
+from hostler.ledger import claims, hosts, moves, server_groups
 from hostler.ledger.servers import explanations
+from hostler.ledger.servers.states import save_states
 from hostler.model.decisions import DryRunRequest, Outlook
 from hostler.model.guest_specs import Machine
 from hostler.model.hosts import CpuInfo
@@ -52,7 +53,7 @@ class Yard:
             )
             begun.append(replace(server, state=State.ACTIVE, task=Task.MOVE_SCHEDULING, move=move))
         with self.ledger.transaction() as tx:
-            servers.save_progress(tx, begun)
+            save_states(tx, begun)
             moves.save(tx, begun)
         ids = [server.id for server in some]
         assert self.placer.place([ids[:1] if "unit" in wish else ids]) == [ids]
@@ -180,7 +181,7 @@ def test_a_leases_failed_build_is_not_placed_again_while_its_affinity_group_move
     retry = Retry(failed_hosts=("a",), named_hosts=(), last_failure="It failed.")
     with site.ledger.transaction() as tx:
         claims.release(tx, [(leased.id, "a")])
-        servers.save_progress(tx, [replace(leased, task=Task.SCHEDULING, host=None, retry=retry)])
+        save_states(tx, [replace(leased, task=Task.SCHEDULING, host=None, retry=retry)])
     assert destinations(yard.move(server)) == ["b"]
     yard.placer.place([[leased.id]])
     assert [(s.task, s.host) for s in site.servers([leased.id])] == [(Task.SCHEDULING, None)]

@@ -2,7 +2,8 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from hostler.ledger import claims, servers
+from hostler.ledger import claims
+from hostler.ledger.servers.states import save_states
 from hostler.model.needs import Hints
 from hostler.model.plans import Goal
 from tests.support import values
@@ -50,7 +51,7 @@ def test_a_server_is_not_sent_back_to_where_a_rebalance_took_it_from(estate):
     assert [leg.server_id for leg in plan.legs] == [first.id]
     with estate.ledger.transaction() as tx:
         claims.release(tx, [(second.id, "a")])
-        servers.save_progress(tx, [replace(second, host=None)])
+        save_states(tx, [replace(second, host=None)])
     estate.put("b", name="newer")
     assert routes(estate.rebalance()) == {"newer": "a"}
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from conductor.plans.runner import Runner
 from hostler.ledger import flavors, hosts, servers
 from hostler.ledger.hosts import processes
+from hostler.ledger.servers.states import save_states
 from hostler.model.guests import Power
 from hostler.model.hosts import Role
 from hostler.model.servers import State
@@ -59,7 +60,7 @@ class Planned(Api):
         idle = {"task": None, "task_started_at": None, "task_sent_at": None}
         server = replace(self.decided(flavor, **more), **built, **idle)
         assert server.host, server.fault
-        self.ledger.write(lambda tx: servers.save_progress(tx, [server]))
+        self.ledger.write(lambda tx: save_states(tx, [server]))
         return server
 
     def lease(self, flavor, count=1, client=None, name="class", **hints):

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from conductor import metrics
 from hostler.cli import fleet
 from hostler.cli.output import Terminal
-from hostler.ledger import servers
 from hostler.ledger.hosts import fences
+from hostler.ledger.servers.states import save_states
 from hostler.model.hosts import Fence, FenceState
 from hostler.model.servers import Task
 from tests.unit.conductor.api.compute.planned import Planned
@@ -101,7 +101,7 @@ def test_the_owner_sees_that_a_server_is_stranded_and_can_list_it(any_ledger, tm
 @pytest.mark.parametrize("task", [Task.SUSPENDING, Task.SHUTTING_DOWN])
 def test_a_server_that_was_making_way_for_a_reservation_is_stranded_too(cloud, task):
     server = replace(cloud.running(), task=task, task_started_at=cloud.now)
-    cloud.ledger.write(lambda tx: servers.save_progress(tx, [server]))
+    cloud.ledger.write(lambda tx: save_states(tx, [server]))
     cloud.operations.hosts.set_forced_down("a", True)
 
     assert (listed(cloud, "ACTIVE"), listed(cloud, "UNKNOWN")) == (set(), {server.id})

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from hostler.cli.explain import display
 from hostler.cli.output import Terminal
-from hostler.ledger import servers
 from hostler.ledger.hosts import processes
+from hostler.ledger.servers.states import save_states
 from hostler.model.hosts import Role
 from hostler.model.servers import Task
 from tests.unit.conductor.api.compute.planned import Planned
@@ -62,7 +62,7 @@ def test_every_task_is_explained_with_no_host_for_the_owner(cloud, silent):
     for task in Task:
         for server in (plain, mover):
             busy = replace(server, task=task, task_started_at=cloud.now - 7)
-            cloud.ledger.write(lambda tx, busy=busy: servers.save_progress(tx, [busy]))
+            cloud.ledger.write(lambda tx, busy=busy: save_states(tx, [busy]))
             own = explain(cloud.member, server.id)
             assert (own["waiting"]["task"], own["waiting"]["seconds"]) == (task, 7)
             assert "waits for" in own["waiting"]["waits_for"] and own["waiting"]["advice"]

@@ -11,6 +11,7 @@ from conductor.images.sources import ImageSources
 from hostler.auth.keys import replace_keys, rotate_keys
 from hostler.images.files import SummingWriter
 from hostler.ledger import quotas, schema, servers
+from hostler.ledger.servers.states import save_states
 from hostler.model.errors import Conflict, Unavailable
 from hostler.model.guest_specs import TICKET_HEADER
 from hostler.model.quotas import Usage
@@ -39,7 +40,7 @@ def server_of(api, server_id):
 
 def progress(api, server_id, **changes):
     server = replace(server_of(api, server_id), **changes)
-    api.ledger.write(lambda tx: servers.save_progress(tx, [server]))
+    api.ledger.write(lambda tx: save_states(tx, [server]))
 
 
 def source_for(api, server_id):

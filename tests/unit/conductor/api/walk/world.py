@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from hostler.auth.passwords import hash_password
 from hostler.ledger import claims, hosts, identity, images, plans, servers
 from hostler.ledger.hosts import processes
+from hostler.ledger.servers.states import save_states
 from hostler.model.allocations import Claim
 from hostler.model.guests import Power
 from hostler.model.hosts import Role
@@ -77,7 +78,7 @@ def _server(api, state, power):
         server = servers.get_many(tx, [server_id])[server_id]
         claims.add(tx, [Claim(server_id, HOST, server.spec.flavor.amounts)])
         built = replace(server, state=state, power=power, task=None, host=HOST, launched_at=tx.now)
-        servers.save_progress(tx, [built])
+        save_states(tx, [built])
     return built
 
 

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from conductor.api.compute.servers.status import POWER_STATES, status, task_state
 from conductor.lifecycle.actions import TASKS
 from hostler.ledger import servers
+from hostler.ledger.servers.states import save_states
 from hostler.model.guests import Power
 from hostler.model.leases import Estimate, LeaseKind, LeaseState, Terms
 from hostler.model.servers import State, Task
@@ -60,7 +61,7 @@ def test_waiting_and_suspended_servers_are_shown_and_found(api):
     waiting, asleep = submitted(api.member, count=2)["servers"]
     plain = api.member.boot()
     suspended = replace(row(api, asleep), state=State.SUSPENDED, power=Power.SUSPENDED)
-    api.ledger.write(lambda tx: servers.save_progress(tx, [suspended]))
+    api.ledger.write(lambda tx: save_states(tx, [suspended]))
     assert looks(api, waiting) == ("BUILD", "waiting", 0)
     assert looks(api, asleep) == ("SUSPENDED", None, 7)
     assert found(api, "task_state=waiting") == [waiting]

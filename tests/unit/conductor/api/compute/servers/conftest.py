@@ -2,6 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from hostler.ledger import claims, hosts, servers
+from hostler.ledger.servers.states import save_states
 from hostler.model.allocations import Claim
 from hostler.model.guests import Power
 from hostler.model.servers import State
@@ -19,7 +20,7 @@ def land():
             claims.add(tx, [Claim(server_id, host, server.spec.flavor.amounts)])
             built = {"state": State.ACTIVE, "task": None, "power": Power.RUNNING}
             built |= {"host": host, "launched_at": tx.now}
-            servers.save_progress(tx, [replace(server, **built | changes)])
+            save_states(tx, [replace(server, **built | changes)])
         return server_id
 
     return on_host

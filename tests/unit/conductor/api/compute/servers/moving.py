@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from hostler.ledger import claims, hosts, moves, servers
 from hostler.ledger.hosts import processes
+from hostler.ledger.servers.states import save_states
 from hostler.model.allocations import Claim
 from hostler.model.guests import Power
 from hostler.model.hosts import Role
@@ -33,7 +34,7 @@ def running(api, host):
         claims.add(tx, [Claim(server_id, host, server.spec.flavor.amounts)])
         built = {"state": State.ACTIVE, "power": Power.RUNNING, "task": None}
         server = replace(server, host=host, launched_at=tx.now, **built)
-        servers.save_progress(tx, [server])
+        save_states(tx, [server])
     return server
 
 
@@ -71,7 +72,7 @@ def moving(
         since = task and tx.now
         times = {"task_started_at": since, "task_sent_at": since}
         server = replace(server, state=state, task=task, host=host, move=move, **times)
-        servers.save_progress(tx, [server])
+        save_states(tx, [server])
         moves.save(tx, [server])
         return moves.get_many(tx, [move.uuid])[move.uuid]
 

@@ -1,0 +1,101 @@
+"""The changes by which a repair has a server's row follow its guest.
+
+The repair judges what is safe, and sees to claims and addresses.
+"""
+
+import uuid
+
+from msgspec.structs import replace
+
+from conductor.lifecycle import tasks
+from conductor.lifecycle.events import Transition
+from conductor.lifecycle.moves import unrestored
+from conductor.lifecycle.writes import Writes
+from hostler.ledger.servers import state_changes
+from hostler.ledger.session import Transaction
+from hostler.model.guests import Power
+from hostler.model.identity import Caller
+from hostler.model.moves import MoveStatus
+from hostler.model.recovery import Examined, generation_after
+from hostler.model.servers import Action, ActionEvent, Fault, Labels, Server, Spec, State
+
+_LOST_BUILD = "The build did not end, and no host has a guest for it."
+_OVERTAKEN = "A repair found its guest on neither end of the move."
+
+
+def adopt(
+    tx: Transaction, server: Server, host: str, guest: Examined, suspended: bool, by: Caller
+) -> Server:
+    """Its owner is charged even past a limit, since the guest exists."""
+    adopted = replace(
+        server,
+        host=host,
+        power=guest.power,
+        holds_quota=True,
+        machine=server.machine or guest.machine,
+        launched_at=server.launched_at or tx.now,
+        generation=max(server.generation, guest.generation) + 1,
+    )
+    if server.host is None:  # other hosts may remember earlier attempts
+        adopted = replace(adopted, generation=generation_after(adopted.generation, tx.now))
+    if server.host != host:
+        adopted = unrestored.forget(adopted, guest.power)
+    if server.host is None or server.state in (State.BUILDING, State.SUSPENDED):
+        adopted = replace(adopted, state=State.ACTIVE, fault=None)
+    state = State.SUSPENDED if suspended else tasks.state_with(adopted, guest.power)
+    return _store(tx, server, replace(adopted, state=state), by)
+
+
+def requeue(tx: Transaction, server: Server, by: Caller) -> None:
+    """It has no guest, and keeps its quota and addresses for its lease."""
+    generation = generation_after(server.generation + 1, tx.now)
+    _store(tx, server, replace(server, host=None, power=None, generation=generation), by)
+
+
+def release(tx: Transaction, server: Server, by: Caller) -> None:
+    """It has no guest, and will never have one."""
+    emptied = tasks.without_claim(server)
+    if server.state is State.BUILDING:
+        emptied = replace(emptied, state=State.ERROR, fault=Fault(message=_LOST_BUILD, at=tx.now))
+    _store(tx, server, emptied, by)
+
+
+def mark_deleted(tx: Transaction, server: Server, by: Caller) -> None:
+    emptied = tasks.without_claim(server)
+    _store(tx, server, replace(emptied, state=State.DELETED, deleted_at=tx.now), by)
+
+
+def record_rebuild(
+    tx: Transaction, server: Server, spec: Spec, power: Power | None, by: Caller
+) -> None:
+    _store(tx, server, unrestored.forget(replace(server, spec=spec, rebuild=None), power), by)
+
+
+def record_resize(
+    tx: Transaction, server: Server, spec: Spec, labels: Labels, power: Power | None
+) -> Server:
+    """From the guest's spec and labels, it takes what comes and goes with a flavor."""
+    spec = replace(server.spec, flavor=spec.flavor, needs=spec.needs)
+    labels = replace(server.labels, auto_disk_config=labels.auto_disk_config)
+    resized = unrestored.forget(replace(server, spec=spec, labels=labels), power)
+    return _write(tx, server, Transition(resized))
+
+
+def end_move(tx: Transaction, server: Server, status: MoveStatus) -> Server:
+    fault = Fault(message=_OVERTAKEN, at=tx.now) if status is MoveStatus.ERROR else None
+    return state_changes.drop_moves(tx, [server], status, fault)[0]
+
+
+def _store(tx: Transaction, before: Server, after: Server, by: Caller) -> Server:
+    # One repair may come to a server twice, and a history has one line for each request.
+    request_id = f"req-{uuid.uuid4()}"
+    line = ActionEvent.accepted(after.id, Action.REPAIR, request_id, tx.now, by)
+    after = replace(after, request_id=request_id, updated_at=tx.now)
+    return _write(tx, before, Transition(after, (line,)))
+
+
+def _write(tx: Transaction, before: Server, transition: Transition) -> Server:
+    writes = Writes()
+    writes.add(before, transition)
+    writes.store(tx)
+    return transition.server

@@ -1,0 +1,77 @@
+"""The few changes of a server's state or task that are made outside a conductor's lifecycle.
+
+A scheduler makes them in the transaction that stores its decision, and a restore with no conductor
+running. None of them depends on what a host has said.
+"""
+
+from collections.abc import Collection, Iterable
+
+from msgspec.structs import replace
+
+from hostler.ledger import claims, holdings, moves
+from hostler.ledger.engine import bulk
+from hostler.ledger.engine.rows import among, execute_for
+from hostler.ledger.schema import servers
+from hostler.ledger.servers.states import save_states
+from hostler.ledger.session import Transaction
+from hostler.model.moves import MoveStatus
+from hostler.model.servers import Fault, Move, Server, State, Task, Waiting
+
+_END_TASKS = (
+    servers.update()
+    .where(among(servers.c.id))
+    .values(task=None, task_started_at=None, task_sent_at=None)
+)
+
+
+def begin_builds(tx: Transaction, homes: Iterable[tuple[Waiting, str]]) -> None:
+    """`Server.begin_task` as one update, since a scheduler reads only part of each row."""
+    now = tx.now
+    alike = {"task": Task.SPAWNING, "task_started_at": now, "task_sent_at": now, "updated_at": now}
+    rows = [
+        {"id": server.id, "host": host, "generation": server.generation + 1, **alike}
+        for server, host in homes
+    ]
+    bulk.update(tx, servers, "id", rows)
+
+
+def refuse_builds(tx: Transaction, ids: Collection[str], fault: Fault) -> None:
+    """End these servers' scheduling in error. One statement, since a create may have a thousand."""
+    execute_for(tx, _END_TASKS.values(state=State.ERROR, fault=fault, updated_at=tx.now), ids)
+
+
+def start_leased(tx: Transaction, homes: Iterable[tuple[Server, str]], wake: bool) -> None:
+    """Their lease has been given room: wake them on these hosts, or else build them there."""
+    task = Task.WAKING if wake else Task.SPAWNING
+    save_states(tx, [server.begin_task(task, tx.now, host=host) for server, host in homes])
+
+
+def prepare_moves(tx: Transaction, placed: Iterable[tuple[Server, Move]]) -> None:
+    """Each move has been given its destination."""
+    preparing = [server.begin_task(Task.PREPARING, tx.now, move=move) for server, move in placed]
+    save_states(tx, preparing)
+    moves.save(tx, preparing)
+
+
+def drop_moves(
+    tx: Transaction, moving: Iterable[Server], status: MoveStatus, fault: Fault | None
+) -> list[Server]:
+    """End their moves with no word to any host. Both ends keep any claims, for a repair."""
+    changes, ended = [], []
+    for server in moving:
+        move = server.move
+        assert move is not None
+        state = State.ACTIVE if server.state is State.RESIZED else server.state
+        changes.append((server, server.end_task(tx.now, move=None, state=state)))
+        ended.append(replace(move, status=status, fault=fault, addressee=None, updated_at=tx.now))
+        if kept := move.claim_to_keep(server.spec):
+            claims.shrink(tx, [kept])
+    idle = [after for _, after in changes]
+    save_states(tx, idle)
+    moves.save(tx, idle, ended)
+    holdings.settle(tx, changes)
+    return idle
+
+
+def drop_tasks(tx: Transaction, ids: Collection[str]) -> None:
+    execute_for(tx, _END_TASKS, ids)

@@ -1,0 +1,43 @@
+"""Storing servers' states and tasks. Only the lifecycle may import this, and `state_changes`."""
+
+from collections.abc import Iterable
+from operator import attrgetter
+
+from hostler.ledger.engine import bulk
+from hostler.ledger.schema import servers
+from hostler.ledger.session import Transaction
+from hostler.model.servers import Server, State
+
+_COLUMNS = (
+    "state",
+    "task",
+    "power",
+    "host",
+    "generation",
+    "request_id",
+    "retry",
+    "machine",
+    "start_on_wake",
+    "fault",
+    "holds_quota",
+    "task_started_at",
+    "task_sent_at",
+    "updated_at",
+    "launched_at",
+)
+_values_of = attrgetter(*_COLUMNS)
+
+
+def save_states(tx: Transaction, changed: Iterable[Server]) -> None:
+    """Store the fields that a server's lifecycle changes."""
+    living, deleted = [], []
+    for server in changed:
+        row = dict(zip(_COLUMNS, _values_of(server), strict=True), id=server.id)
+        if server.state is State.DELETED:
+            deleted.append(
+                row | {"deleted": True, "deleted_at": server.deleted_at, "group_id": None}
+            )
+        else:
+            living.append(row)
+    bulk.update(tx, servers, "id", living)
+    bulk.update(tx, servers, "id", deleted)
