@@ -10,9 +10,7 @@ from hostler.ledger.schema import projects, role_assignments, users
 from hostler.ledger.session import Reader
 from hostler.model.identity import Grant, Project, User
 
-_USERS, _PROJECTS = Records(users, User), Records(projects, Project)
-_GRANTS = Records(role_assignments, Grant)
-_granted = role_assignments.c
+from hostler.ledger.identity import _USERS, _PROJECTS, _GRANTS, _granted
 
 
 def users_after(
