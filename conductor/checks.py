@@ -16,7 +16,7 @@ from hostler.auth.message_keys import ControllerKeys
 from hostler.conf.cells import declared_cells
 from hostler.conf.ini import suggestion
 from hostler.conf.networks import declared_networks
-from hostler.ledger import identity, references
+from hostler.ledger import checks, identity
 from hostler.ledger.checks import DATABASE
 from hostler.ledger.ledger import Ledger
 from hostler.model.checks import Status
@@ -70,7 +70,7 @@ def _roles(conf: ConfigOpts) -> str:
 
 def _networks(conf: ConfigOpts) -> str:
     with closing(Ledger(conf.database.connection)) as ledger, ledger.snapshot() as db:
-        if undeclared := references.undeclared_networks(db, conf):
+        if undeclared := checks.undeclared_networks(db, conf):
             raise ConfigError(" | ".join(undeclared))
     return "Each that a server uses is declared."
 

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping
 from prometheus_client import Counter, Histogram
 from prometheus_client.core import GaugeMetricFamily, Metric
 
+from hostler.ledger import hosts as ledger_hosts
 from hostler.ledger import leases, metrics
-from hostler.ledger.hosts import fences, stranded
+from hostler.ledger.hosts import fences
 from hostler.ledger.ledger import Ledger
 from hostler.model.allocations import MILLI, Amounts
 from hostler.model.errors import Unavailable
@@ -48,7 +49,7 @@ def of_the_cloud(ledger: Ledger, default_zone: str) -> Iterator[Metric]:
         with ledger.read() as db:
             fleet, backlogs = metrics.of_hosts(db), metrics.of_tasks(db)
             open_leases = leases.open_by_state(db)
-            silent, down = fences.get_all(db), stranded.by_host(db)
+            silent, down = fences.get_all(db), ledger_hosts.down_hosts(db)
     except Unavailable as error:
         LOG.debug("The cloud's metrics are left out: %s", error)
         return
@@ -59,14 +60,14 @@ def of_the_cloud(ledger: Ledger, default_zone: str) -> Iterator[Metric]:
     yield _of_stranded(list(down.values()))
 
 
-def _fence_state(fence: Fence, host: stranded.DownHost | None) -> str:
+def _fence_state(fence: Fence, host: ledger_hosts.DownHost | None) -> str:
     """A fence's row says only that the drain has begun."""
     if fence.state is not FenceState.EVACUATED or host is None or not host.forced_down:
         return fence.state.value
     return _STRANDED if host.stranded else FenceState.FENCED.value
 
 
-def _of_stranded(down: list[stranded.DownHost]) -> Metric:
+def _of_stranded(down: list[ledger_hosts.DownHost]) -> Metric:
     family = GaugeMetricFamily(
         "hostler_stranded_servers", "Servers on hosts that are down.", labels=["state"]
     )

@@ -13,7 +13,7 @@ from conductor.lifecycle.transitions import Transitions
 from conductor.moves.create import MoveCreator
 from conductor.moves.service import MoveService
 from conductor.plans.service import PlanService
-from conductor.purge.excess import Trimmer
+from conductor.purge import Trimmer
 from conductor.quotas import default_limits
 from conductor.repair.run import Repair, Repaired
 from conductor.servers.rebuild import Rebuilds

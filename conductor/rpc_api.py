@@ -11,7 +11,7 @@ from conductor.hosts.registration import Registered, Registrar
 from conductor.lifecycle.events import CommandFinished, PowerReported
 from conductor.operations import Operations
 from conductor.servers import late_check
-from hostler.ledger.servers import progress
+from hostler.ledger import servers
 from hostler.model.guests import (
     HeartbeatReply,
     OwnershipReply,
@@ -76,7 +76,7 @@ class AgentEndpoint:
             metrics.RESCHEDULES[result.status].inc()
 
     def report_progress(self, reports: list[Progress]) -> None:
-        self._ledger.write(lambda tx: progress.record(tx, reports))
+        self._ledger.write(lambda tx: servers.record_progress(tx, reports))
 
     def report_power(self, host: str, report: PowerReport) -> None:
         LOG.info("Host %s shows guest %s as %s", host, report.server_id, report.power or "gone")

@@ -35,7 +35,7 @@ from conductor.rpc_api import AgentEndpoint
 from conductor.servers.commands import CommandBuilder
 from conductor.tasks.dispatch import Dispatcher
 from conductor.tasks.reconcile import Reconciler
-from hostler.ledger import references
+from hostler.ledger import checks
 from hostler.ledger.backup.controllers import Controller
 from hostler.ledger.engine import disk_reserve, stalls
 from hostler.ledger.ledger import Ledger
@@ -105,7 +105,7 @@ class ConductorService(Service):
 
     def _log_undeclared_networks(self) -> None:
         with self._ledger.snapshot() as db:
-            references.log_problems(references.undeclared_networks(db, self._conf))
+            checks.log_problems(checks.undeclared_networks(db, self._conf))
 
 
 class PeriodicTask(NamedTuple):

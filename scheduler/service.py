@@ -10,7 +10,7 @@ from random import Random
 from oslo_config.cfg import ConfigOpts
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from hostler.ledger import references
+from hostler.ledger import checks
 from hostler.ledger.backup.controllers import Controller
 from hostler.ledger.hosts import processes
 from hostler.ledger.ledger import Ledger
@@ -69,7 +69,7 @@ class SchedulerService(Service):
 
     def _log_unknown_names(self) -> None:
         with self._ledger.read() as db:
-            references.log_problems(references.unknown_names(db, self._conf))
+            checks.log_problems(checks.unknown_names(db, self._conf))
 
     def stop(self) -> None:
         self._stopping.set()

@@ -20,8 +20,8 @@ from benchmarks.placing import ledgers
 from benchmarks.placing.creates import Creates, Mix, pinned_mix, trace_mix
 from hostler.conf import defaults
 from hostler.ledger import claims, schema
-from hostler.ledger.engine.rows import among, rows_for
 from hostler.ledger.ledger import Ledger
+from hostler.ledger.records import among, rows_for
 from hostler.runtime import logs
 from hostler.runtime.green import GC_THRESHOLD
 from scheduler.placement.placer import MOST_SERVERS, Placer

@@ -11,9 +11,15 @@ from typing import Any
 
 from hostler.ledger.audit import HostRow
 from hostler.model.conditions import in_version_range
-from hostler.model.expressions.attributes import Figure, Text
-from hostler.model.expressions.parsing import parse_requirements
-from hostler.model.expressions.trees import Comparison, Node, Operation, number_in
+from hostler.model.expressions import (
+    Comparison,
+    Figure,
+    Node,
+    Operation,
+    Text,
+    number_in,
+    parse_requirements,
+)
 from hostler.model.servers import Spec
 
 PROJECTS_KEY = "filter_tenant_id"

@@ -63,7 +63,7 @@ class Fencer:
         self._watching_since, self._last_check = since, self._ledger.clock()
 
     def _review(self, db: Reader, now: float) -> tuple[dict[str, Fence], dict[str, Fence]]:
-        known, standings = fences.get_all(db), fences.standings(db)
+        known, standings = fences.get_all(db), fences.statuses(db)
         any_up = bool(standings) and fences.any_host_is_up(db)
         return known, fencing_policy.review(known, standings, any_up, self._rules, now)
 

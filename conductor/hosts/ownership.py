@@ -6,7 +6,6 @@ from typing import NamedTuple
 from hostler.ledger import aggregates, hosts
 from hostler.ledger.backup import rewinds
 from hostler.ledger.hosts import ownership, processes
-from hostler.ledger.hosts import search as host_search
 from hostler.ledger.servers import addresses, guests
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import Conflict, NotFound
@@ -107,7 +106,7 @@ def _lacking_guests(
     db: Reader, roll: OwnershipRequest, names: Sequence[str]
 ) -> OwnershipReply | None:
     """A newcomer that lacks a guest would vouch for its absence, while it ran on elsewhere."""
-    residents = host_search.residents(db, names)
+    residents = hosts.residents(db, names)
     claimed = {host: {each.id for each in some} for host, some in residents.items() if some}
     if not claimed.keys() <= roll.guests.keys():
         return OwnershipReply(show=tuple(claimed))

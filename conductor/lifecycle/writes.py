@@ -16,7 +16,6 @@ from conductor.lifecycle.events import (
 )
 from hostler.ledger import claims, holdings, hosts, moves, servers
 from hostler.ledger.servers import addresses, config_drives, events, guests, leftovers
-from hostler.ledger.servers import labels as server_labels
 from hostler.ledger.servers.states import save_states
 from hostler.ledger.session import Transaction
 from hostler.model.allocations import Claim
@@ -98,7 +97,7 @@ class Writes:
         save_states(tx, self._servers.values())
         servers.save_rebuilds(tx, self._rebuilt.values())
         for server in self._relabelled.values():
-            server_labels.save(tx, server)
+            servers.save_labels(tx, server)
         if self._moved:
             moves.save(tx, self._moved.values(), self._ended)
         events.add(tx, self._events)

@@ -12,8 +12,7 @@ from conductor.lifecycle.moves import requests
 from conductor.lifecycle.transitions import ServerEvent, Transitions
 from conductor.moves import resize
 from conductor.servers.validate import ValidationOptions
-from hostler.ledger import hosts, quotas, servers
-from hostler.ledger.moves import scheduling
+from hostler.ledger import hosts, moves, quotas, servers
 from hostler.ledger.servers import blockers, guests
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import Conflict, Invalid, NotFound
@@ -96,7 +95,7 @@ def _as_allowed(
 
 
 def _with_a_stray_guest(db: Reader, found: Mapping[str, Server]) -> set[str]:
-    uncleared = scheduling.uncleared_by_server(db, found)
+    uncleared = moves.uncleared_by_server(db, found)
     return {
         server_id
         for server_id, host in guests.of_servers(db, found)

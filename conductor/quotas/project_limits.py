@@ -8,7 +8,7 @@ from msgspec import Struct
 from oslo_config.cfg import ConfigOpts
 
 from conductor.servers.create_request import CreateRequest
-from hostler.ledger.servers import backlog
+from hostler.ledger import servers
 from hostler.ledger.session import Transaction
 from hostler.model.errors import Invalid, Overloaded, OverQuota
 from hostler.model.quotas import UNLIMITED, Limits, Usage
@@ -47,7 +47,7 @@ class ProjectLimits:
         overrun: Container[str],
     ) -> None:
         self._tx, self._options, self._overrun = tx, options, overrun
-        self._errors = backlog.in_state(tx, State.ERROR, project_ids)
+        self._errors = servers.count_in_state(tx, State.ERROR, project_ids)
         self._unbuilt: dict[str, int] = {}
         self._added: Counter[str] = Counter()
 
@@ -81,7 +81,7 @@ class ProjectLimits:
 
     def _check_waiting(self, project_id: str) -> None:
         if project_id not in self._unbuilt:
-            counted = backlog.in_state(self._tx, State.BUILDING, [project_id])
+            counted = servers.count_in_state(self._tx, State.BUILDING, [project_id])
             self._unbuilt[project_id] = counted.get(project_id, 0)
         if self._unbuilt[project_id] + self._added[project_id] >= self._options.max_waiting_servers:
             raise Overloaded(

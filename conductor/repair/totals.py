@@ -2,14 +2,14 @@
 
 from conductor.repair.steps import Done, Mend
 from hostler.ledger import aggregates, hosts
-from hostler.ledger.backup import running_totals
+from hostler.ledger.backup import holds
 from hostler.ledger.session import Transaction
 from hostler.model.aggregates import merge
 from hostler.model.quotas import Usage
 
 
 def recount_host(tx: Transaction, name: str) -> list[Done]:
-    if not running_totals.of_host(tx, name):
+    if not holds.recount_host(tx, name):
         return []
     return [Done(Mend.RECOUNT_HOST, f"Added up the claims on {name} again.", hosts=[name])]
 
@@ -31,7 +31,7 @@ def recount_project(tx: Transaction, project_id: str) -> list[Done]:
             f"User {user_id} of project {project_id} is now charged {_spelt(after)}, "
             f"and not {_spelt(before)}.",
         )
-        for user_id, (before, after) in running_totals.of_project(tx, project_id).items()
+        for user_id, (before, after) in holds.recount_project(tx, project_id).items()
     ]
 
 

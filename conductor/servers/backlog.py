@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from hostler.ledger.servers import backlog
+from hostler.ledger import servers
 from hostler.ledger.session import Transaction
 from hostler.model.errors import Overloaded
 
@@ -55,7 +55,7 @@ class Backlog:
         return self._by_project[project_id] + count <= self._share
 
     def _count(self, tx: Transaction) -> None:
-        self._total, self._by_project = backlog.total(tx), None
+        self._total, self._by_project = servers.count_building(tx), None
         if self._total + _NEAR >= self._limit:
-            self._by_project = Counter(backlog.by_project(tx))
+            self._by_project = Counter(servers.building_by_project(tx))
         self._counted_at, self._exact = tx.now, True

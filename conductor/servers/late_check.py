@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from hostler.ledger import hosts, server_groups, servers
-from hostler.ledger.moves import scheduling
+from hostler.ledger import moves as ledger_moves
 from hostler.ledger.session import Transaction
 from hostler.model.errors import Conflict
 from hostler.model.moves import MoveKind
@@ -23,7 +23,7 @@ def answer(tx: Transaction, upcalls: list[Upcall]) -> list[GroupCheck | Conflict
     known = server_groups.get_many(tx, {s.group_id for s in asking.values() if s.group_id})
     members = server_groups.members(tx, known)
     hard = {group.id: group for group in known.values() if group.policy.hard}
-    moves = scheduling.in_groups(tx, hard)
+    moves = ledger_moves.in_groups(tx, hard)
     rosters = {id_: _Roster(tx, g, members[id_], moves.get(id_, [])) for id_, g in hard.items()}
     answers: list[GroupCheck | Conflict | None] = []
     for host, server_id, generation, default_zone in upcalls:

@@ -6,7 +6,7 @@ from oslo_config.cfg import ConfigOpts
 
 from conductor.lifecycle.events import Event, Requested
 from conductor.lifecycle.transitions import ServerEvent, Transitions
-from conductor.purge.excess import Trimmer
+from conductor.purge import Trimmer
 from conductor.quotas import default_limits
 from conductor.quotas.project_limits import LimitOptions
 from conductor.servers import blocked

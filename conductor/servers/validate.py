@@ -9,7 +9,6 @@ from oslo_config.cfg import ConfigOpts
 from conductor.servers.create_request import CreateRequest
 from hostler.conf.networks import declared_networks
 from hostler.ledger import flavors, hosts, images, keypairs, server_groups, servers
-from hostler.ledger.hosts import zones
 from hostler.ledger.servers import config_drives
 from hostler.ledger.session import Reader
 from hostler.model.decisions import DryRunRequest
@@ -64,7 +63,7 @@ class Validator:
             db, {order.group_id for order in orders if order.group_id}
         )
         zone_names = {order.availability_zone for order in orders if order.availability_zone}
-        self._zones = zones.existing(db, zone_names, options.default_zone)
+        self._zones = hosts.existing_zones(db, zone_names, options.default_zone)
         hints = [order.hints for order in orders]
         self._hosts = hosts.get_many(db, {one.host for one in hints if one.host})
         hinted = {each for one in hints for each in (*one.same_host, *one.different_host)}

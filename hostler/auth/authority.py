@@ -5,7 +5,6 @@ from concurrent.futures import Future
 from hostler.auth.keys import Keyring
 from hostler.auth.tokens import Signer, Token
 from hostler.ledger import identity
-from hostler.ledger.identity import revocations
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Reader
 
@@ -70,11 +69,11 @@ class Authority:
 
 
 def _stands(db: Reader, token: Token) -> bool:
-    standing = identity.standing(db, token.user_id, token.project_id)
+    standing = identity.account_status(db, token.user_id, token.project_id)
     return (
         standing is not None
         and standing.user_epoch == token.user_epoch
         and (not token.project_id or standing.project_epoch == token.project_epoch)
         and token.grant_ids <= standing.grant_ids
-        and not revocations.any_of(db, [token.audit_id, *token.ancestors])
+        and not identity.any_revoked(db, [token.audit_id, *token.ancestors])
     )

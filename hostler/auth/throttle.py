@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from hostler.ledger.identity import login_attempts
+from hostler.ledger import identity
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Transaction
 from hostler.model.errors import HostlerError, Unavailable
@@ -66,7 +66,7 @@ class Throttle:
     def _note_success(self, here: Attempts, name_id: str) -> None:
         """On a full disk, a user must log in to delete something."""
         try:
-            self._ledger.write(lambda tx: login_attempts.save(tx, [here.succeeded(tx.now)]))
+            self._ledger.write(lambda tx: identity.save_attempts(tx, [here.succeeded(tx.now)]))
         except Unavailable:
             if name_id in self._uncounted:  # or guesses would be free meanwhile
                 raise
@@ -75,7 +75,7 @@ class Throttle:
 
     def _admit(self, ids: tuple[str, str]) -> Attempts:
         with self._ledger.read() as db:
-            here, anywhere = login_attempts.get_many(db, ids).values()
+            here, anywhere = identity.get_attempts(db, ids).values()
         if seconds := seconds_to_wait(here, anywhere, self._ledger.clock()):
             raise Throttled("There have been too many wrong passwords for this user.", seconds)
         return here
@@ -113,8 +113,8 @@ def _busy() -> Throttled:
 
 
 def _count_failure(tx: Transaction, ids: tuple[str, str]) -> None:
-    counted = login_attempts.get_many(tx, ids).values()
-    login_attempts.save(tx, [attempts.failed(tx.now) for attempts in counted])
+    counted = identity.get_attempts(tx, ids).values()
+    identity.save_attempts(tx, [attempts.failed(tx.now) for attempts in counted])
 
 
 def _digest(text: str) -> str:

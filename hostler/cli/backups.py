@@ -13,8 +13,7 @@ from oslo_config.cfg import ConfigOpts
 from hostler.cli.controller import conductor_conf
 from hostler.cli.output import counted
 from hostler.ledger.backup import controllers, dump
-from hostler.ledger.backup import file as backup_file
-from hostler.ledger.backup.file import Header
+from hostler.ledger.backup.dump import Header
 from hostler.ledger.backup.restore import Restored
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.migrations import migrate, version
@@ -103,7 +102,7 @@ def _save(ledger: Ledger, path: Path) -> tuple[int, Path | None]:
 def _set_aside(path: Path, new: Header) -> Path | None:
     """After a disaster, a nightly backup of an empty ledger must not replace the good one."""
     with path.open("rb") as file, suppress(Invalid):
-        old, _ = backup_file.read(file)
+        old, _ = dump.read_file(file)
         if old.began_at == new.began_at:
             return None
     return path.rename(_unused_name(path, path.stat().st_mtime))
@@ -119,7 +118,7 @@ def _is_a_backup(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return backup_file.begins_like_one(file)
+        return dump.is_backup(file)
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 import sqlalchemy as sa
 
-from hostler.ledger.engine.rows import Records, among, rows_for
+from hostler.ledger.records import Records, among, rows_for
 from hostler.ledger.schema import aggregate_hosts, aggregates
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.aggregates import Aggregate

@@ -3,8 +3,7 @@
 import sqlalchemy as sa
 
 from hostler.ledger.schema import changes, counter
-from hostler.ledger.session import Reader, Transaction
-from hostler.model.changes import Change
+from hostler.ledger.session import Change, Reader, Transaction
 
 _ADVANCE = counter.update().values(revision=sa.bindparam("next"))
 _APPEND = changes.insert()

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import sqlalchemy as sa
 from msgspec import Struct
 
-from hostler.ledger.engine.rows import Records, among, rows_for
+from hostler.ledger.records import Records, among, rows_for
 from hostler.ledger.schema import flavor_access, flavors
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.flavors import Flavor

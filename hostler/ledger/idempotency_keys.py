@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
-from hostler.ledger.engine.rows import Records
+from hostler.ledger.records import Records
 from hostler.ledger.schema import receipts
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.idempotency_keys import StoredReply

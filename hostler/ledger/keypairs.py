@@ -5,8 +5,8 @@ from collections.abc import Collection
 import sqlalchemy as sa
 from msgspec.structs import asdict
 
-from hostler.ledger.engine import rows
-from hostler.ledger.engine.rows import Records
+from hostler.ledger import records
+from hostler.ledger.records import Records
 from hostler.ledger.schema import key_pairs
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.keypairs import KeyPair
@@ -33,7 +33,7 @@ def get_many(db: Reader, keys: Collection[tuple[str, str]]) -> dict[tuple[str, s
 
 def page(db: Reader, user_id: str, after: KeyPair | None, most: int) -> list[KeyPair]:
     """By name."""
-    name = rows.by_code_point(key_pairs.c.name, db.connection.dialect.name)
+    name = records.by_code_point(key_pairs.c.name, db.connection.dialect.name)
     query = _RECORDS.select.where(_USERS, name > (after.name if after else ""))
     return _RECORDS.find(db, query.order_by(name).limit(most), user=user_id)
 

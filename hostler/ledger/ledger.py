@@ -12,10 +12,11 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sa
+from prometheus_client import Gauge, Histogram
 
 from hostler.ledger import change_log
 from hostler.ledger.backup import rewinds
-from hostler.ledger.engine import galera, lock_metrics, open_database, prepared
+from hostler.ledger.engine import galera, open_database, prepared
 from hostler.ledger.migrations import version
 from hostler.ledger.schema import counter
 from hostler.ledger.session import Reader, Transaction
@@ -26,6 +27,30 @@ from hostler.runtime.batcher import Batcher
 from hostler.runtime.promise import Promise
 
 LOG = logging.getLogger(__name__)
+
+LONG_HOLD_SECONDS = 1.0
+
+_HOLDS = Histogram(
+    "hostler_ledger_lock_seconds",
+    "Time for which the ledger's write lock was held.",
+    buckets=(0.001, 0.005, 0.025, 0.1, 0.25, 1, 5),
+)
+_LONGEST = Gauge(
+    "hostler_ledger_lock_longest_seconds", "The longest hold since this process started."
+)
+_longest = 0.0
+
+
+def observe_lock_hold(seconds: float) -> None:
+    global _longest
+    _HOLDS.observe(seconds)
+    if seconds > _longest:
+        _longest = seconds
+        _LONGEST.set(seconds)
+    if seconds > LONG_HOLD_SECONDS:
+        LOG.warning("The ledger's write lock was held for %.1f s", seconds)
+
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -100,7 +125,7 @@ class Ledger:
         finally:
             if locked_at is not None:
                 now, early = time.perf_counter(), self.database.unlocked_at
-                lock_metrics.observe((early if locked_at < early < now else now) - locked_at)
+                observe_lock_hold((early if locked_at < early < now else now) - locked_at)
         self._witness.committed(tx, tx.revision != before)
         self.recovery, self.signing_key = tx.recovery, tx.signing_key
         if tx.rewound_because:

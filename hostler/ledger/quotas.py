@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 import sqlalchemy as sa
 from msgspec.structs import asdict
 
-from hostler.ledger.engine.rows import among, rows_for
+from hostler.ledger.records import among, rows_for
 from hostler.ledger.schema import quota_limits, quota_usage
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.quotas import Limits, Usage, tighter

@@ -8,8 +8,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from hostler.ledger.columns import TABLE_OPTIONS, Choice, Id, LongText, Name, Packed, Serial, Time
+from hostler.ledger.session import Change
 from hostler.model.aggregates import HostLabels
-from hostler.model.changes import Change
 from hostler.model.decisions import Explanation
 from hostler.model.guest_specs import Machine, Nic
 from hostler.model.guests import Operation, Power

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from hostler.ledger import leases
-from hostler.ledger.engine.rows import Records, among, rows_for
+from hostler.ledger.records import Records, among, rows_for
 from hostler.ledger.schema import claims, guests, server_groups, servers
 from hostler.ledger.servers.guests import TO_BE_DISCARDED
 from hostler.ledger.session import Reader, Transaction

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import sqlalchemy as sa
+from msgspec import Struct
 
 from hostler.model.recovery import Recovery
 
@@ -50,3 +51,11 @@ class Transaction(Reader):
     def touch_blocker(self, id_: str) -> None:
         """Note that this image or project may have begun, or ceased, to block leases."""
         self.changed_blockers.add(id_)
+
+
+class Change(Struct, frozen=True, omit_defaults=True):
+    """What one revision touched. A reader fetches the named things afresh."""
+
+    hosts: tuple[str, ...] = ()
+    leases: tuple[str, ...] = ()
+    blockers: tuple[str, ...] = ()  # ids of images and projects

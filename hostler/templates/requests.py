@@ -10,9 +10,7 @@ from typing import Any
 from hostler.model import leases
 from hostler.model.allocations import MILLI
 from hostler.model.errors import Invalid
-from hostler.model.expressions.attributes import Label
-from hostler.model.expressions.parsing import parse_rank, parse_requirements
-from hostler.model.expressions.trees import Node, attributes_in
+from hostler.model.expressions import Label, Node, attributes_in, parse_rank, parse_requirements
 from hostler.model.leases import LeaseKind
 from hostler.model.syntax import quoted
 from hostler.templates import devices, topology

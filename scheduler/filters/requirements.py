@@ -5,9 +5,14 @@ from functools import partial
 import numpy as np
 from msgspec.structs import astuple
 
-from hostler.model.expressions.attributes import Figure
-from hostler.model.expressions.parsing import parse_requirements
-from hostler.model.expressions.trees import Comparison, Node, Operation, nodes_in
+from hostler.model.expressions import (
+    Comparison,
+    Figure,
+    Node,
+    Operation,
+    nodes_in,
+    parse_requirements,
+)
 from scheduler.fleet.expressions import FIXED, RESOURCE_OF, figure, meets, values_of
 from scheduler.rules import CPU, MEMORY, Filter, Hosts, Ints, Mask, Outlook, Reason, Request
 

@@ -9,8 +9,7 @@ from typing import NamedTuple
 from hostler.ledger import change_log, hosts
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.servers import placements
-from hostler.ledger.session import Reader, Transaction
-from hostler.model.changes import Change
+from hostler.ledger.session import Change, Reader, Transaction
 from hostler.model.hosts import Host
 from scheduler.leases.cache import LeaseCache
 from scheduler.pacing import Pacer

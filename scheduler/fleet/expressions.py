@@ -6,8 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from hostler.model.expressions.attributes import Attribute, Figure, Label, Text
-from hostler.model.expressions.trees import Comparison, Node, Operation, number_in
+from hostler.model.expressions import (
+    Attribute,
+    Comparison,
+    Figure,
+    Label,
+    Node,
+    Operation,
+    Text,
+    number_in,
+)
 from scheduler.fleet.columns import CPU, DISK, MEMORY, Facet, Mask, Scores
 from scheduler.fleet.view import Hosts
 

@@ -11,11 +11,9 @@ from msgspec.structs import astuple, replace
 
 from hostler.ledger import claims, hosts, leases
 from hostler.ledger.claims import bookings
-from hostler.ledger.leases import usage
 from hostler.ledger.servers import blockers
-from hostler.ledger.session import Reader
+from hostler.ledger.session import Change, Reader
 from hostler.model.allocations import Claim
-from hostler.model.changes import Change
 from hostler.model.hosts import Host
 from hostler.model.leases import CLOSED, IN_LINE, Booking, Lease, LeaseState
 from hostler.model.servers import Blocker
@@ -191,7 +189,7 @@ class LeaseCache:
             return set()
         self.calendar.pause()
         holding = [lease.reservation_id for lease in some if lease.state not in _WITHOUT_CLAIMS]
-        held = usage.claims_by_lease(db, holding)
+        held = leases.claims_by_lease(db, holding)
         booked: defaultdict[str, list[Booking]] = defaultdict(list)
         for booking in bookings.of_leases(db, [lease.id for lease in some]):
             booked[booking.lease_id].append(booking)

@@ -12,7 +12,7 @@ import numpy as np
 from msgspec.structs import astuple, replace
 
 from hostler.ledger import claims as claim_rows
-from hostler.ledger.moves import scheduling
+from hostler.ledger import moves
 from hostler.ledger.session import Reader
 from hostler.model.allocations import Amounts, Claim
 from hostler.model.decisions import Candidate, Outlook, Refusal
@@ -129,9 +129,7 @@ class Fitter:
             group=affinity.groups.get(lease.group_id or ""),
             same_hosts=hosts_of(hints.same_host, hinted_hosts),
             different_hosts=hosts_of(hints.different_host, hinted_hosts),
-            uncleared=scheduling.uncleared_for_any(self._db, lease.reservation_id)
-            if requeued
-            else (),
+            uncleared=moves.uncleared_for_any(self._db, lease.reservation_id) if requeued else (),
         )
 
     def seats(self, lease: Lease, window: Window, avoid: tuple[str, ...] = ()) -> list[Seat] | None:

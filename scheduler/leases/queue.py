@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 import numpy as np
 from msgspec.structs import astuple, replace
 
-from hostler.ledger.leases import usage
+from hostler.ledger import leases
 from hostler.ledger.session import Reader
 from hostler.model.allocations import Amounts
 from hostler.model.leases import Lease, LeaseState
@@ -76,7 +76,7 @@ class FairShare:
         return round(dominant / self._weights[project_id], 12)  # so that equal shares tie
 
     def _read(self) -> None:
-        self._held = usage.by_project(self._db, self._projects)
+        self._held = leases.claimed_by_project(self._db, self._projects)
         for lease in self._uncommitted():
             self.charge(lease)
         hosts = self._fleet.everyone
@@ -85,7 +85,7 @@ class FairShare:
         disk = hosts.whole(DISK)[~pooled].sum() + hosts.pool_capacity()[pooled][one_of_each].sum()
         self._totals = [int(hosts.whole(CPU).sum()), int(hosts.whole(MEMORY).sum()), int(disk)]
         given = self._options.project_weights
-        names = usage.project_names(self._db, self._projects if given else ())
+        names = leases.project_names(self._db, self._projects if given else ())
         self._weights = {
             id_: given.get(id_) or given.get(names.get(id_, ""), 1.0) for id_ in self._projects
         }

@@ -11,9 +11,8 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from msgspec.structs import replace
 
-from hostler.ledger import claims
+from hostler.ledger import claims, moves
 from hostler.ledger.ledger import Ledger
-from hostler.ledger.moves import scheduling
 from hostler.ledger.servers import placements
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import HostlerError
@@ -49,7 +48,7 @@ def place_again(
     planner, calendar = ctx.fitter.planner, ctx.cache.calendar
     affinity = AffinityInfo(tx, [server.group_id], [server.spec], built_only)
     req_spec = replace(
-        affinity.req_spec_of([server]), uncleared=scheduling.uncleared_hosts(tx, server.id)
+        affinity.req_spec_of([server]), uncleared=moves.uncleared_hosts(tx, server.id)
     )
     if affinity.unsettled(req_spec, planner.fleet):
         return None

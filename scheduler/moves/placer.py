@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import astuple, replace
 
 from hostler.ledger import claims
-from hostler.ledger.moves import scheduling
+from hostler.ledger import moves as ledger_moves
 from hostler.ledger.servers import events, explanations, state_changes
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.allocations import Amounts, Claim
@@ -161,7 +161,7 @@ class MovePlacer:
         deferred: set[str] = set()
         set_aside = []
         with self._fleet_cache.lease_transaction() as (tx, planner, cache):
-            for number, unit in enumerate(_units(scheduling.waiting(tx, ids))):
+            for number, unit in enumerate(_units(ledger_moves.waiting(tx, ids))):
                 if number and not in_time():
                     deferred.update(server.id for server in unit)
                 elif undiagnosed := self._settle(tx, planner, cache, unit, diagnosis):
@@ -181,7 +181,7 @@ class MovePlacer:
         moves = [server.move for server in unit if server.move]
         affinity = AffinityInfo(tx, [first.group_id], [m.wanted for m in moves], self._built_only)
         former = {claim.server_id: claim for claim in claims.of_servers(tx, [s.id for s in unit])}
-        uncleared = scheduling.uncleared_by_server(tx, list(former))
+        uncleared = ledger_moves.uncleared_by_server(tx, list(former))
         req_specs = [_req_spec(cache, affinity, each, uncleared.get(each.id, ())) for each in unit]
         members = _other_members(tx, cache, affinity, req_specs[0], unit)
         end = max(needed_until(calendar, server.lease_id, tx.now) for server in unit)
@@ -268,7 +268,7 @@ def _other_members(
     assert move is not None
     if req_spec.group is None:
         return Counter()
-    siblings = scheduling.open_in_unit(db, move.wish.unit) if move.wish.unit else [move]
+    siblings = ledger_moves.open_in_unit(db, move.wish.unit) if move.wish.unit else [move]
     members = affinity.members(req_spec) - Counter(each.source for each in siblings)
     if req_spec.group.policy is GroupPolicy.AFFINITY and move.wish.kind is MoveKind.EVACUATION:
         hosts = cache.calendar.hosts

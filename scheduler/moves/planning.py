@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 import numpy as np
 from msgspec.structs import astuple, replace
 
-from hostler.ledger.moves.placed_servers import PlacedServer
+from hostler.ledger.moves import PlacedServer
 from hostler.model.allocations import Amounts
 from hostler.model.hosts import Host
 from hostler.model.moves import MoveKind, MoveRequest

@@ -4,9 +4,8 @@ import logging
 from collections.abc import Callable, Collection
 from typing import TypeVar
 
-from hostler.ledger import claims
+from hostler.ledger import claims, moves
 from hostler.ledger.ledger import Ledger
-from hostler.ledger.moves import scheduling
 from hostler.ledger.servers import placements
 from hostler.model.errors import HostlerError
 from hostler.model.servers import Fault
@@ -48,7 +47,7 @@ def _halves(ledger: Ledger, ids: list[str]) -> list[list[str]]:
         requests = {
             s.id: s.id if s.retry else s.reservation_id for s in placements.waiting(db, ids)
         }
-        for server in scheduling.waiting(db, ids):
+        for server in moves.waiting(db, ids):
             requests[server.id] = (server.move and server.move.wish.unit) or server.id
     every = sorted({requests[id_] for id_ in ids if id_ in requests})
     first = set(every[: len(every) // 2])
@@ -64,5 +63,5 @@ def _refuse(ledger: Ledger, ids: list[str], cause: str) -> None:
         if waiting:
             commit.refuse(tx, dict.fromkeys((server.id for server in waiting), fault))
             commit.fail_leases(tx, {s.lease_id for s in waiting if s.lease_id}, fault)
-        if movers := scheduling.waiting(tx, ids):
+        if movers := moves.waiting(tx, ids):
             move_recording.refuse_moves(tx, movers, refusal)

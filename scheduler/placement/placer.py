@@ -18,8 +18,8 @@ from typing import NamedTuple
 from oslo_config.cfg import ConfigOpts
 
 from hostler.ledger import claims
+from hostler.ledger import moves as ledger_moves
 from hostler.ledger.ledger import Ledger
-from hostler.ledger.moves import scheduling
 from hostler.model.decisions import DryRunRequest, DryRunResult, Reason, RebuildCheck
 from hostler.model.errors import Unavailable
 from hostler.model.hosts import Host
@@ -263,7 +263,7 @@ class Placer:
     def _screen_movers(self, ids: Collection[str]) -> None:
         """Raises `Overrun` if one of them would harm the scheduler."""
         with self._ledger.read() as db:
-            keyed = [(_key_of_move(server), server) for server in scheduling.waiting(db, ids)]
+            keyed = [(_key_of_move(server), server) for server in ledger_moves.waiting(db, ids)]
         now = self._ledger.clock()
         suspects = {
             key: server
@@ -314,7 +314,7 @@ class Placer:
         with self.fleet_cache.transaction() as (tx, planner):
             waiting = waiting_requests(tx, asked)
             others = set(asked).difference(server.id for some in waiting for server in some)
-            done.moving.extend(server.id for server in scheduling.waiting(tx, others))
+            done.moving.extend(server.id for server in ledger_moves.waiting(tx, others))
             group_ids, specs = (s[0].group_id for s in waiting), (s[0].spec for s in waiting)
             affinity = AffinityInfo(tx, group_ids, specs, self._built_only)
             keys = _keys(waiting, affinity.groups)

@@ -7,7 +7,7 @@ from operator import attrgetter
 from msgspec import Struct
 
 from hostler.ledger import claims, server_groups
-from hostler.ledger.moves import scheduling
+from hostler.ledger import moves as ledger_moves
 from hostler.ledger.servers import placements
 from hostler.ledger.session import Reader
 from hostler.model.allocations import MILLI, Amounts
@@ -116,7 +116,7 @@ class AffinityInfo:
         self.groups = server_groups.get_many(db, {group_id for group_id in group_ids if group_id})
         self._members = placements.members_by_host(db, self.groups, built_only)
         affine = [id_ for id_, group in self.groups.items() if group.policy is GroupPolicy.AFFINITY]
-        self._moves = scheduling.in_groups(db, affine)
+        self._moves = ledger_moves.in_groups(db, affine)
         self._hinted = named_by_hints(specs)
         self.hinted_hosts: defaultdict[str, list[str]] = defaultdict(list)
         for claim in claims.of_servers(db, self._hinted):

@@ -7,9 +7,8 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from hostler.ledger import claims, server_groups
-from hostler.ledger.moves import placed_servers, scheduling
-from hostler.ledger.moves.placed_servers import PlacedServer
+from hostler.ledger import claims, moves, server_groups
+from hostler.ledger.moves import PlacedServer
 from hostler.model.allocations import Amounts, Claim
 from hostler.model.leases import LeaseState
 from hostler.model.plans import Balance, Goal, PlannedMove, PlanRequest, Stuck
@@ -126,7 +125,7 @@ class RebalancePlan:
         self.added: list[_Added] = []
         self.cut_short = False
         self._moved: set[str] = set()
-        self._left_before = placed_servers.left_in_rebalances(what_if.db, plan_request.goal)
+        self._left_before = moves.left_in_rebalances(what_if.db, plan_request.goal)
         self._unsettled: set[str] = set()  # groups with a member that counts on both ends
         # What a reservation's hints say of a server binds it as another server's would.
         reserved = [each for each in what_if.leases.values() if each.state is LeaseState.RESERVED]
@@ -134,7 +133,7 @@ class RebalancePlan:
         last = ""
         while page := server_groups.page(what_if.db, None, 0, PAGE, last):
             what_if.add_groups(page)
-            self._unsettled.update(scheduling.in_groups(what_if.db, [group.id for group in page]))
+            self._unsettled.update(moves.in_groups(what_if.db, [group.id for group in page]))
             last = page[-1].id
             what_if.pause()
 

@@ -6,7 +6,7 @@ from heapq import heapify, heappop, heappush
 import numpy as np
 from msgspec.structs import replace
 
-from hostler.ledger.moves.placed_servers import PlacedServer
+from hostler.ledger.moves import PlacedServer
 from hostler.model.plans import Balance, Goal, PlanRequest, Proposal, Stuck
 from hostler.model.server_groups import Group, GroupPolicy, Scope
 from scheduler.fleet.columns import Mask, Scores

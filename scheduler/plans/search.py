@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import astuple
 
-from hostler.ledger.moves.placed_servers import PlacedServer
+from hostler.ledger.moves import PlacedServer
 from hostler.model.allocations import Amounts
 from hostler.model.plans import Stuck
 from hostler.model.server_groups import Group, GroupPolicy, Scope

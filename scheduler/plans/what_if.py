@@ -7,9 +7,8 @@ from contextlib import AbstractContextManager, contextmanager
 from msgspec import Struct
 from msgspec.structs import replace
 
-from hostler.ledger import claims, server_groups
-from hostler.ledger.moves import placed_servers
-from hostler.ledger.moves.placed_servers import PlacedServer
+from hostler.ledger import claims, moves, server_groups
+from hostler.ledger.moves import PlacedServer
 from hostler.ledger.servers import placements
 from hostler.ledger.session import Reader
 from hostler.model.allocations import Claim
@@ -79,7 +78,7 @@ class WhatIfFleet:
         self.db, self.planner, self.fleet, self.pause = db, planner, planner.fleet, pause
         self.now, self.in_time, self.may_preempt = now, in_time, may_preempt
         everyone: list[Host] = []
-        while page := placed_servers.hosts_after(db, everyone[-1].id if everyone else 0, PAGE):
+        while page := moves.hosts_after(db, everyone[-1].id if everyone else 0, PAGE):
             pause()
             everyone += page
             self.fleet.update(page)
@@ -98,7 +97,7 @@ class WhatIfFleet:
             if host.inventory.storage:
                 sharing[host.inventory.storage].append(host.name)
         self._sharing = {name: tuple(some) for name, some in sharing.items() if len(some) > 1}
-        self.uncleared = placed_servers.uncleared(db)
+        self.uncleared = moves.uncleared(db)
         self.groups: dict[str, Group] = {}
         self.members: dict[str, Counter[str]] = {}  # by group, and then by host
         self._in_their_pools: set[str] = set()  # servers whose last step leaves their disks alone
@@ -115,7 +114,7 @@ class WhatIfFleet:
         for page in self.pages(
             [name for name in names if name not in self._servers], _PAGE_OF_SERVERS
         ):
-            found = sorted(placed_servers.on_hosts(self.db, page), key=lambda server: server.id)
+            found = sorted(moves.placed_on_hosts(self.db, page), key=lambda server: server.id)
             self._servers.update((name, []) for name in page)
             for server in found:
                 self._servers[server.at].append(server)

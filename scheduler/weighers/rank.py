@@ -3,7 +3,7 @@
 import numpy as np
 from oslo_config.cfg import ConfigOpts
 
-from hostler.model.expressions.parsing import parse_rank
+from hostler.model.expressions import parse_rank
 from hostler.model.server_groups import GroupPolicy
 from scheduler.fleet.expressions import ranks
 from scheduler.rules import Hosts, Request, Scores

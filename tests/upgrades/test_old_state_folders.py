@@ -11,7 +11,7 @@ import pytest
 from hostler.cli.local.cloud import LocalCloud
 from hostler.cli.local.settings import Request
 from hostler.cli.main import main
-from hostler.ledger.backup import file as backup_file
+from hostler.ledger.backup import dump as backup_file
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.servers import get_many, leftovers
 from tests.support.waiting import until
@@ -81,12 +81,12 @@ def test_an_old_backup_keeps_what_a_returning_host_must_remove(folder):
         [(server_id,)] = db.execute("SELECT id FROM servers WHERE name = 'running'")
     owed = {"host": "away", "server_id": server_id, "generation": 1, "verb": "discard"}
     with (folder / "backup").open("r+b") as file:
-        header, pages = backup_file.read(file)
+        header, pages = backup_file.read_file(file)
         row = [owed.get(name, "req-old") for name in header.columns["leftovers"]]
         pages = [*pages, backup_file.Page("leftovers", [row])]
         file.seek(0)
         file.truncate()
-        backup_file.write(file, header, pages)
+        backup_file.write_file(file, header, pages)
     url = f"sqlite:///{folder}/new.db"
     assert restore(folder, url) == 0
     with closing(Ledger(url)) as ledger, ledger.read() as db:
@@ -97,7 +97,7 @@ def test_an_old_backup_keeps_what_a_returning_host_must_remove(folder):
 def test_a_ledger_can_be_backed_up_before_it_is_migrated(folder, empty_database):
     def contents():
         with (folder / "backup").open("rb") as file:
-            header, pages = backup_file.read(file)
+            header, pages = backup_file.read_file(file)
             rows = [(page.table, repr(row)) for page in pages for row in page.rows]
         return header.schema, header.columns, sorted(rows)
 

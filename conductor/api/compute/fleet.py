@@ -12,7 +12,6 @@ from conductor.api.framework.routes import Json, Request, Route
 from conductor.audit.report import Report, audit_as_configured
 from hostler.ledger import hosts, leases
 from hostler.ledger.claims import bookings, storage_pools
-from hostler.ledger.hosts import stranded
 from hostler.ledger.session import Reader
 from hostler.model.allocations import MILLI, Amounts, Claim
 from hostler.model.hosts import DEFAULT_CELL, Host
@@ -90,7 +89,7 @@ def _audit(request: Request) -> Report:
 def show_fleet(request: Request) -> Json:
     with request.ledger.read() as db:
         fleet, more = hosts.get_all(db), by_host(db)
-        for name, down in stranded.by_host(db).items():
+        for name, down in hosts.down_hosts(db).items():
             more.setdefault(name, {})["stranded"] = down.stranded
         pools = storage_pools.get_many(db, {h.inventory.storage or "" for h in fleet} - {""})
     for host in fleet:

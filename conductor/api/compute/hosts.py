@@ -7,7 +7,6 @@ from conductor.api.framework import faults, fields
 from conductor.api.framework.bodies import bad_field
 from conductor.api.framework.routes import Json, Request, Route
 from hostler.ledger import hosts
-from hostler.ledger.hosts import search as host_search
 from hostler.ledger.session import Reader
 from hostler.model.errors import NotFound
 from hostler.model.hosts import Host, Role
@@ -35,8 +34,8 @@ def index(request: Request) -> Json:
 def show(request: Request) -> Json:
     with request.ledger.snapshot() as db:
         host = _find(request, db)
-        by_project = host_search.used_by_project(db, host.name)
-        fits = host_search.fits_by_project(db, host.name)
+        by_project = hosts.used_by_project(db, host.name)
+        fits = hosts.fits_by_project(db, host.name)
     rows = [
         ("(total)", host_usage.total(host)),
         ("(used_now)", host_usage.used(host)),

@@ -14,8 +14,8 @@ from conductor.api.compute import host_usage, services
 from conductor.api.framework import fields, paging, wire
 from conductor.api.framework.query import bad_parameter
 from conductor.api.framework.routes import Json, Request, Route
+from hostler.ledger import hosts as host_search
 from hostler.ledger.claims import storage_pools
-from hostler.ledger.hosts import search as host_search
 from hostler.ledger.session import Reader
 from hostler.model.errors import Invalid, NotFound
 from hostler.model.hosts import Host, Inventory, Role, StoragePool

@@ -10,9 +10,8 @@ from conductor.api.framework import wire
 from conductor.api.framework.routes import Json, Request
 from conductor.lifecycle.actions import TASKS
 from conductor.lifecycle.table import times_out
-from hostler.ledger import hosts, server_groups
+from hostler.ledger import hosts, moves, server_groups
 from hostler.ledger.hosts import ownership, processes
-from hostler.ledger.moves import scheduling
 from hostler.ledger.session import Reader
 from hostler.model.guests import Power
 from hostler.model.hosts import Host, Role
@@ -82,7 +81,7 @@ class _Waits:
             return False
         group = server_groups.get_many(self._db, [group_id]).get(group_id)
         affine = group is not None and group.policy is GroupPolicy.AFFINITY
-        return affine and bool(scheduling.in_groups(self._db, [group_id]))
+        return affine and bool(moves.in_groups(self._db, [group_id]))
 
     def _for_its_host(self, goal: str) -> _Wait:
         server, name = self._server, self._server.addressee

@@ -13,7 +13,6 @@ from conductor.api.identity.changes import changing
 from conductor.api.identity.listings import paged
 from conductor.api.identity.lookup import all_roles, named_project, named_role, named_user
 from hostler.ledger import identity
-from hostler.ledger.identity import search as identity_search
 from hostler.ledger.session import Reader
 from hostler.model.errors import Conflict, NotFound
 from hostler.model.identity import Grant, with_implied
@@ -48,13 +47,13 @@ def _entries(request: Request, db: Reader, wanted: dict[str, str]) -> Iterator[p
     shown = [grant for grant in _as_asked(request, grants) if grant.role > role]
     with_names, role_id = request.query.flag("include_names"), request.query.text("role.id")
     while True:
-        names = identity_search.names_in(db, shown) if with_names else {}
+        names = identity.names_in(db, shown) if with_names else {}
         for grant in shown:
             if role_id in (None, views.fixed_id(grant.role)):
                 marker = f"{grant.project_id}/{grant.user_id}/{grant.role}"
                 yield marker, views.assignment(request, grant, names)
         after = project_id, user_id
-        if not (grants := identity_search.grants_after(db, after, _PAIRS_AT_ONCE, **wanted)):
+        if not (grants := identity.grants_after(db, after, _PAIRS_AT_ONCE, **wanted)):
             return
         user_id, project_id = grants[-1].user_id, grants[-1].project_id
         shown = _as_asked(request, grants)

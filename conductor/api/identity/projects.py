@@ -12,8 +12,6 @@ from conductor.api.identity import changes, views
 from conductor.api.identity.listings import FILTERS, searched
 from conductor.api.identity.lookup import named_project, named_user
 from hostler.ledger import identity
-from hostler.ledger.identity import owned_resources
-from hostler.ledger.identity import search as identity_search
 from hostler.ledger.session import Reader
 from hostler.model.errors import Conflict
 from hostler.model.identity import Project
@@ -36,7 +34,7 @@ def index(request: Request) -> Json:
     with request.ledger.read() as db:
 
         def read(after: str, most: int, **equal: Any) -> list[Project]:
-            found = identity_search.projects_after(db, after, most, **only | equal)
+            found = identity.projects_after(db, after, most, **only | equal)
             return [project for project in found if only.get("id") in (None, project.id)]
 
         return searched(request, "projects", read, partial(views.project, request))
@@ -44,7 +42,7 @@ def index(request: Request) -> Json:
 
 def index_of_user(request: Request) -> Json:
     with request.ledger.read() as db:
-        read = partial(identity_search.projects_after, db, of_user=named_user(request, db).id)
+        read = partial(identity.projects_after, db, of_user=named_user(request, db).id)
         return searched(request, "projects", read, partial(views.project, request))
 
 
@@ -72,13 +70,13 @@ def update(request: Request) -> Json:
 def delete(request: Request) -> None:
     with changes.changing(request) as tx:
         project = named_project(request, tx)
-        if held := owned_resources.holding_up_project(tx, project.id):
+        if held := identity.owned_resources(tx, project.id):
             things = " and ".join(f"{n} {kind}{'s' * (n != 1)}" for kind, n in held.items())
             raise Conflict(
                 f"Project {project.name} still has {things}. Delete what it has first, "
                 "or disable the project instead."
             )
-        owned_resources.clear_project(tx, project.id)
+        identity.clear_project(tx, project.id)
         identity.delete_project(tx, project.id)
 
 

@@ -15,7 +15,6 @@ from conductor.api.identity.passwords import ANY_PASSWORD, user_with_password
 from conductor.policy import PUBLIC
 from hostler.auth.tokens import Token
 from hostler.ledger import identity as ledger_identity
-from hostler.ledger.identity import revocations
 from hostler.ledger.session import Reader
 from hostler.model.errors import NotFound
 from hostler.model.identity import Grant, Project, User, with_implied
@@ -83,7 +82,7 @@ def revoke(request: Request) -> None:
     with changing(request) as tx:
         _, token = _subject(request, tx)
         request_log.note(request, target=token.audit_id, for_user=token.user_id)
-        revocations.add(tx, token.audit_id, token.expires_at)
+        ledger_identity.revoke_token(tx, token.audit_id, token.expires_at)
 
 
 def show_catalog(request: Request) -> Json:

@@ -14,8 +14,6 @@ from conductor.api.identity.lookup import named_user
 from conductor.api.identity.passwords import ANY_PASSWORD, NEW_PASSWORD, user_with_password
 from hostler.auth.passwords import hash_password
 from hostler.ledger import identity
-from hostler.ledger.identity import owned_resources
-from hostler.ledger.identity import search as identity_search
 from hostler.ledger.session import Reader
 from hostler.model.errors import Conflict
 from hostler.model.identity import User
@@ -44,7 +42,7 @@ def index(request: Request) -> Json:
         return views.user(request, user if whole else _name_only(user))
 
     with request.ledger.read() as db:
-        read = partial(identity_search.users_after, db, in_project=project_id)
+        read = partial(identity.users_after, db, in_project=project_id)
         return searched(request, "users", read, view)
 
 
@@ -93,7 +91,7 @@ def change_password(request: Request) -> None:
 def delete(request: Request) -> None:
     with changes.changing(request) as tx:
         user = named_user(request, tx)
-        owned_resources.clear_user(tx, user.id)
+        identity.clear_user(tx, user.id)
         identity.delete_user(tx, user.id)
 
 

@@ -9,7 +9,7 @@ from hostler.auth.bootstrap import ensure_account
 from hostler.cli.local.accounts import set_up_accounts
 from hostler.cli.local.client_files import Account
 from hostler.cli.local.settings import REAL_HOST, Settings
-from hostler.ledger import flavors, hosts, images, references
+from hostler.ledger import checks, flavors, hosts, images
 from hostler.ledger.hosts import ownership
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.migrations import migrate
@@ -53,14 +53,14 @@ def prepare_accounts(conf: ConfigOpts, settings: Settings) -> Settings:
 def check_ledger(conf: ConfigOpts, fleet: Container[str], changes_options: bool) -> list[str]:
     """Returns warnings. Raises if new options would leave servers without their network."""
     with closing(Ledger(conf.database.connection)) as ledger, ledger.snapshot() as db:
-        undeclared = references.undeclared_networks(db, conf)
+        undeclared = checks.undeclared_networks(db, conf)
         if undeclared and changes_options:
             raise ConfigError(
                 f"{undeclared[0]}; --config-file replaces the earlier files, so give them too"
             )
         known = hosts.get_all(db)
         # In a new cloud, nothing that the options name can exist yet.
-        warnings = [*undeclared, *(references.unknown_names(db, conf) if known else ())]
+        warnings = [*undeclared, *(checks.unknown_names(db, conf) if known else ())]
     ours = [host for host in known if host.agent.startswith(_OUR_AGENTS)]
     if left_out := [host for host in ours if host.claims and host.name not in fleet]:
         warnings.append(

@@ -1,22 +1,108 @@
 """Copying every row out of the ledger, and back into one."""
 
+import gzip
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO
 
+import msgspec
 import sqlalchemy as sa
+from msgspec import Struct
 
 from hostler.ledger import schema
-from hostler.ledger.backup import file as backup_file
 from hostler.ledger.backup import restore as backup_restore
-from hostler.ledger.backup.file import Header, Page
 from hostler.ledger.engine import Database, open_database
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.migrations import migrate
 from hostler.ledger.migrations.version import SCHEMA_VERSION, require_current, schema_of
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import Conflict, Invalid
+
+# The backup file, which is the same for every database.
+#
+# It is gzipped lines of JSON: a header, the rows in pages, and an end that counts them. Gzip's
+# checksum shows damage, and the end shows that nothing is missing.
+
+_MAGIC = b"hostler-backup 1\n"
+_LONGEST_LINE = 1 << 30
+
+
+class Header(Struct, frozen=True):
+    schema: str
+    taken_at: float
+    columns: dict[str, list[str]]  # by table
+    began_at: float | None = None  # of its ledger's history, which it tells from any other
+
+
+class Page(Struct, frozen=True, tag=True):
+    table: str
+    rows: list[list[Any]]
+
+
+class _End(Struct, frozen=True, tag=True):
+    rows: int
+
+
+def write_file(file: BinaryIO, header: Header, pages: Iterable[Page]) -> int:
+    """Returns the number of rows."""
+    rows = 0
+    with gzip.GzipFile("", "wb", compresslevel=1, fileobj=file) as packed:
+        packed.write(_MAGIC + _line(header))
+        for page in pages:
+            packed.write(_line(page))
+            rows += len(page.rows)
+        packed.write(_line(_End(rows)))
+    return rows
+
+
+def is_backup(file: BinaryIO) -> bool:
+    file.seek(0)
+    try:
+        return gzip.GzipFile(fileobj=file, mode="rb").read(len(_MAGIC)) == _MAGIC
+    except (OSError, EOFError, zlib.error):
+        return False
+
+
+def read_file(file: BinaryIO) -> tuple[Header, Iterator[Page]]:
+    """The pages are known to be sound only once the last has been read."""
+    if not is_backup(file):
+        raise Invalid(f"{file.name} is not a backup from `hostler db backup`, or is damaged")
+    file.seek(0)
+    packed = gzip.GzipFile(fileobj=file, mode="rb")
+    with _refusing_damage(file):
+        packed.read(len(_MAGIC))
+        header = msgspec.json.decode(packed.readline(_LONGEST_LINE), type=Header)
+    return header, _read_pages(file, packed, header)
+
+
+def _read_pages(file: BinaryIO, packed: gzip.GzipFile, header: Header) -> Iterator[Page]:
+    decode, rows = msgspec.json.Decoder(Page | _End).decode, 0
+    with _refusing_damage(file):
+        while isinstance(page := decode(packed.readline(_LONGEST_LINE)), Page):
+            width = len(header.columns.get(page.table, ()))
+            if not width or any(len(row) != width for row in page.rows):
+                raise ValueError("some rows do not suit their table")
+            rows += len(page.rows)
+            yield page
+        if packed.read(1) or page.rows != rows:  # the read also has gzip compare its checksum
+            raise ValueError("it does not have the rows that were written")
+
+
+@contextmanager
+def _refusing_damage(file: BinaryIO) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, EOFError, zlib.error, ValueError, RecursionError) as error:
+        raise Invalid(
+            f"{file.name} is damaged or cut short ({error}); nothing was changed"
+        ) from None
+
+
+def _line(value: Struct) -> bytes:
+    return msgspec.json.encode(value) + b"\n"
+
 
 _PAGE_ROWS = 200
 
@@ -56,12 +142,12 @@ def save(ledger: Ledger, file: BinaryIO) -> int:
     with ledger.snapshot() as db:
         began_at = db.execute(sa.select(tables[schema.counter.name])).one()._mapping.get("began_at")
         header = Header(found, ledger.clock(), _columns(tables), began_at)
-        return backup_file.write(file, header, _pages(db, tables))
+        return write_file(file, header, _pages(db, tables))
 
 
 def verify(file: BinaryIO) -> Header:
     """Raises unless it is whole, and of this release or an earlier one."""
-    header, pages = backup_file.read(file)
+    header, pages = read_file(file)
     for _ in pages:
         pass
     is_current = (header.schema, header.columns) == (SCHEMA_VERSION, _COLUMNS)
@@ -78,16 +164,16 @@ def restore(
 ) -> backup_restore.Restored:
     """All or nothing. Call `verify` first. `check` may refuse, under the write lock."""
     require_current(ledger)
-    header, pages = backup_file.read(file)
+    header, pages = read_file(file)
     with ExitStack() as stack:
         if header.schema != SCHEMA_VERSION:
             pages = _pages(stack.enter_context(_migrated(file, header, pages)), _TABLES)
         with ledger.transaction() as tx:
             check(tx)
-            replaced = backup_restore.high_water(tx)
+            replaced = backup_restore.highest_generation_in(tx)
             with _refusing_bad_rows(file):
                 _replace_rows(tx, pages)
-            return backup_restore.thaw(tx, replaced, header.taken_at)
+            return backup_restore.after_restore(tx, replaced, header.taken_at)
 
 
 def is_in_use(db: Reader) -> bool:

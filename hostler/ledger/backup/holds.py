@@ -1,16 +1,24 @@
 """Hosts that are on hold for a repair, and the rows that a repair cannot take on trust."""
 
+from collections import defaultdict
 from collections.abc import Collection
 from ipaddress import ip_address
 
 import sqlalchemy as sa
+from msgspec.structs import asdict
 
-from hostler.ledger.engine.rows import among, execute_for, rows_for
+from hostler.ledger import claims as claim_rows
+from hostler.ledger import quotas, schema
+from hostler.ledger import servers as server_rows
+from hostler.ledger.records import among, execute_for, rows_for
 from hostler.ledger.schema import addresses, claims, guests, hosts, leftovers, servers
 from hostler.ledger.session import Reader, Transaction
+from hostler.model.allocations import Amounts
 from hostler.model.networks import number_of
+from hostler.model.quotas import Usage
 from hostler.model.recovery import ON_HOLD
 from hostler.model.servers import State
+from hostler.model.topology import NOTHING_HELD
 
 _HOLDERS = sa.select(addresses.c.address, addresses.c.server_id).where(among(addresses.c.number))
 _UNHEARD = (
@@ -92,3 +100,41 @@ def waiting_with_a_guest(db: Reader) -> str | None:
     )
     found: str | None = db.execute(query.where(~left_over).limit(1)).scalar()
     return found
+
+
+_HOSTS = schema.hosts
+
+
+def recount_host(tx: Transaction, name: str) -> bool:
+    """Returns whether they were wrong."""
+    owners = sa.select(schema.claims.c.server_id).where(schema.claims.c.host == name)
+    held = [
+        c for c in claim_rows.of_servers(tx, tx.execute(owners).scalars().all()) if c.host == name
+    ]
+    used, holdings = Amounts(), NOTHING_HELD
+    for claim in held:
+        used, holdings = used + claim.amounts, holdings + claim.allocation
+    due = {f"used_{kind}": amount for kind, amount in asdict(used).items()}
+    due |= {"claims": len(held), "held": holdings}
+    stored = tx.execute(sa.select(*_HOSTS.c[*due]).where(_HOSTS.c.name == name)).first()
+    if stored is None or stored._asdict() == due:
+        return False
+    tx.execute(_HOSTS.update().where(_HOSTS.c.name == name).values(due))
+    tx.touch_hosts([name])
+    return True
+
+
+def recount_project(tx: Transaction, project_id: str) -> dict[str, tuple[Usage, Usage]]:
+    """Returns the usage before and after, for each of its users whose total was wrong."""
+    charged = server_rows.RECORDS.select.filter_by(project_id=project_id, holds_quota=True)
+    due: defaultdict[str, Usage] = defaultdict(Usage)
+    for server in server_rows.RECORDS.find(tx, charged):
+        due[server.user_id] += server.usage
+    listed = sa.select(schema.quota_usage.c.user_id).filter_by(project_id=project_id)
+    wrong = {}
+    for user_id in sorted({*due, *tx.execute(listed).scalars()}):
+        before, after = quotas.user_usage(tx, project_id, user_id), due[user_id]
+        if before != after:
+            wrong[user_id] = before, after
+            quotas.add_usage(tx, {(project_id, user_id): after - before})
+    return wrong

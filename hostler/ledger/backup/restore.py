@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from hostler.ledger import leases
 from hostler.ledger import servers as server_rows
 from hostler.ledger.backup import holds, restore_moves
-from hostler.ledger.engine.rows import among, execute_for
+from hostler.ledger.records import among, execute_for
 from hostler.ledger.schema import (
     counter,
     cursors,
@@ -38,15 +38,15 @@ class Restored(NamedTuple):
     dropped: list[tuple[str, Task]]  # each server's id, and the task that it had
 
 
-def high_water(db: Reader) -> int:
+def highest_generation_in(db: Reader) -> int:
     """The highest generation in the ledger."""
     highest = (sa.select(sa.func.max(table.c.generation)) for table in (servers, leftovers))
     return max(db.execute(query).scalar() or 0 for query in highest)
 
 
-def thaw(tx: Transaction, replaced_high_water: int, backed_up_at: float) -> Restored:
+def after_restore(tx: Transaction, replaced_high_water: int, backed_up_at: float) -> Restored:
     """After a restore."""
-    dropped = _thaw(tx, servers.c.task.is_not(None), replaced_high_water, backed_up_at)
+    dropped = _make_safe(tx, servers.c.task.is_not(None), replaced_high_water, backed_up_at)
     names = tx.execute(sa.select(hosts.c.name)).scalars().all()
     _hold_hosts(tx, names, Recovery.RESTORED)
     living = tx.execute(sa.select(sa.func.count()).where(~servers.c.deleted)).scalar_one()
@@ -58,7 +58,7 @@ def after_rewind(tx: Transaction, highest_generation: int) -> None:
     deletes = sa.and_(servers.c.task == Task.DELETING, servers.c.move.is_(None))
     doomed = sa.and_(servers.c.task.is_not(None), ~deletes)
     _tell_owners(tx, doomed)
-    _thaw(tx, doomed, highest_generation, tx.now)
+    _make_safe(tx, doomed, highest_generation, tx.now)
     # Waiting for a host that was down already would stop the cloud.
     heard = tx.execute(sa.select(hosts.c.name).where(hosts.c.heard)).scalars().all()
     _hold_hosts(tx, heard, Recovery.REWOUND)
@@ -69,7 +69,7 @@ def end_recovery(tx: Transaction) -> None:
     tx.execute(counter.update().values(recovery=None))
 
 
-def _thaw(
+def _make_safe(
     tx: Transaction, doomed: sa.ColumnElement[bool], highest_generation: int, true_at: float
 ) -> list[tuple[str, Task]]:
     """`doomed` picks the servers whose tasks end."""
@@ -79,7 +79,7 @@ def _thaw(
     state_changes.drop_tasks(tx, [server_id for server_id, _ in dropped])
     _finish_closed_leases(tx, [server_id for server_id, _ in dropped])
     dropped += _calm_leases(tx, true_at)
-    _leap_generations(tx, max(highest_generation, high_water(tx)))
+    _raise_generations(tx, max(highest_generation, highest_generation_in(tx)))
     _spare_uploads(tx)
     # Later guests have the MACs that follow the restored cursor. With none, a new start is drawn.
     tx.execute(cursors.delete().where(cursors.c.name == "mac"))
@@ -150,7 +150,7 @@ def _with_time_left(lease: Lease, backed_up_at: float, now: float) -> Lease:
     )
 
 
-def _leap_generations(tx: Transaction, highest: int) -> None:
+def _raise_generations(tx: Transaction, highest: int) -> None:
     """Or agents would ignore new commands, or answer them from their journals.
 
     A living server's leftover keeps its generation. The server may have come back to that host,

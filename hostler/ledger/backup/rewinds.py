@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from hostler.ledger.backup import restore, signatures
 from hostler.ledger.engine import prepared
-from hostler.ledger.engine.rows import among, rows_for
+from hostler.ledger.records import among, rows_for
 from hostler.ledger.schema import changes, counter, events, servers
 from hostler.ledger.session import Transaction
 from hostler.model.guests import Operation, SeenCommand, ServerResult

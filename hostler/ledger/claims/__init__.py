@@ -8,13 +8,48 @@ from typing import Any
 import sqlalchemy as sa
 from msgspec.structs import asdict
 
-from hostler.ledger.claims import host_usage, storage_pools
+from hostler.ledger.claims import storage_pools
 from hostler.ledger.engine import bulk
-from hostler.ledger.engine.rows import among, rows_for
+from hostler.ledger.records import among, rows_for
 from hostler.ledger.schema import claims, hosts
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.allocations import Amounts, Claim
-from hostler.model.topology import Fit
+from hostler.model.hosts import Inventory
+from hostler.model.topology import Fit, HostUsage
+
+_HELD = sa.select(*hosts.c["name", "inventory", "held"]).where(among(hosts.c.name))
+
+
+def take(tx: Transaction, new: Iterable[Claim]) -> list[str]:
+    """Returns the hosts that lack what a claim takes. If there are any, nothing is written."""
+    claims, inventories, held = _read(tx, new)
+    overdrawn = set()
+    for claim in claims:
+        if not claim.allocation.fits(inventories[claim.host], held[claim.host]):
+            overdrawn.add(claim.host)
+        held[claim.host] += claim.allocation
+    if not overdrawn:
+        _write(tx, held)
+    return sorted(overdrawn)
+
+
+def give_back(tx: Transaction, ended: Iterable[Claim]) -> None:
+    claims, _, held = _read(tx, ended)
+    for claim in claims:
+        held[claim.host] -= claim.allocation
+    _write(tx, held)
+
+
+def _read(
+    tx: Transaction, some: Iterable[Claim]
+) -> tuple[list[Claim], dict[str, Inventory], dict[str, HostUsage]]:
+    claims = [claim for claim in some if claim.fit or claim.resources]
+    rows = rows_for(tx, _HELD, {claim.host for claim in claims})
+    return claims, {row.name: row.inventory for row in rows}, {row.name: row.held for row in rows}
+
+
+def _write(tx: Transaction, held: dict[str, HostUsage]) -> None:
+    bulk.update(tx, hosts, "name", [{"name": name, "held": value} for name, value in held.items()])
 
 
 class Overcommit(Exception):
@@ -71,7 +106,7 @@ def _add(tx: Transaction, new: Collection[Claim]) -> None:
     usage = _usage_by_host(new, sign=1)
     if bulk.increase(tx, hosts, "name", usage, _WITHIN_CAPACITY) != len(usage):
         raise Overcommit(sorted(row["name"] for row in usage))
-    if overdrawn := host_usage.take(tx, new):
+    if overdrawn := take(tx, new):
         raise Overcommit(overdrawn)
     bulk.insert(tx, claims, [_row(claim) for claim in new])
     tx.touch_hosts(claim.host for claim in new)
@@ -83,7 +118,7 @@ def release(tx: Transaction, keys: Collection[tuple[str, str]]) -> None:
     held = of_servers(tx, {server_id for server_id, _ in wanted})
     ended = [claim for claim in held if (claim.server_id, claim.host) in wanted]
     bulk.increase(tx, hosts, "name", _usage_by_host(ended, sign=-1))
-    host_usage.give_back(tx, ended)
+    give_back(tx, ended)
     tx.execute_many(_DELETE, [{"server_id": c.server_id, "host": c.host} for c in ended])
     # The other end of a move may have shared its disks with the claim that ends.
     freed = {claim.server_id for claim in ended}

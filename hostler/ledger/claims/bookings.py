@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from msgspec.structs import asdict
 
 from hostler.ledger.engine import bulk
-from hostler.ledger.engine.rows import among, execute_for, rows_for
+from hostler.ledger.records import among, execute_for, rows_for
 from hostler.ledger.schema import bookings
 from hostler.ledger.session import Reader, Row, Transaction
 from hostler.model.allocations import Amounts, Claim

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 import sqlalchemy as sa
 
-from hostler.ledger.engine.rows import among, rows_for
+from hostler.ledger.records import among, rows_for
 from hostler.ledger.schema import claims, hosts, moves
 from hostler.ledger.session import Reader
 from hostler.model.hosts import StoragePool

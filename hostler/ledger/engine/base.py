@@ -9,7 +9,7 @@ from weakref import WeakSet
 
 import sqlalchemy as sa
 
-from hostler.ledger.engine import tls, urls
+from hostler.ledger.engine import urls
 from hostler.ledger.engine.liveness_probe import LivenessProbe, shut
 from hostler.model.errors import InDoubt, Unavailable
 
@@ -213,7 +213,7 @@ class Database:
 
 
 def _words(error: sa.exc.DBAPIError) -> str:
-    return tls.explain(error) or " ".join(str(error.orig).split())
+    return urls.explain_tls(error) or " ".join(str(error.orig).split())
 
 
 def _roll_back(connection: sa.Connection) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from hostler.ledger.engine import base, galera, tls, urls
+from hostler.ledger.engine import base, galera, urls
 from hostler.ledger.engine.base import IDLE_TRANSACTION_SECONDS, Cause, Database
 from hostler.model.errors import Unavailable
 
@@ -62,7 +62,7 @@ class MariaDB(Database):
     )
 
     def __init__(self, url: sa.URL) -> None:
-        url, context = tls.for_mariadb(url)
+        url, context = urls.tls_for_mariadb(url)
         urls.refuse_unknown(url, _NUMBERS + _TEXTS)
         urls.require_utf8(url, "charset")
         numbers = {name: urls.number(url, name, 1) for name in _NUMBERS if name in url.query}

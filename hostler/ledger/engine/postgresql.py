@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from hostler.ledger.engine import base, tls, urls
+from hostler.ledger.engine import base, urls
 from hostler.ledger.engine.base import Cause, Database
 
 _SETTINGS = {
@@ -82,7 +82,7 @@ class PostgreSQL(Database):
         self._first_host = 0
         super().__init__(
             url.set(drivername="postgresql+psycopg"),
-            connect_args=arguments | {"client_encoding": "utf8"} | tls.for_postgresql(url),
+            connect_args=arguments | {"client_encoding": "utf8"} | urls.tls_for_postgresql(url),
         )
 
     def check_space(self, thorough: bool = False) -> None:

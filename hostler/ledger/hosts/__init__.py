@@ -1,22 +1,23 @@
-"""Hosts: their inventories, and whether they take servers."""
+"""Hosts: their inventories and zones, whether they take servers, and what they hold."""
 
 import uuid
 from collections import namedtuple
 from collections.abc import Callable, Collection, Container, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from msgspec.structs import asdict
 
 from hostler.ledger.claims import storage_pools
 from hostler.ledger.engine import bulk
-from hostler.ledger.engine.rows import among, execute_for, rows_for
-from hostler.ledger.schema import hosts
+from hostler.ledger.records import among, execute_for, rows_for
+from hostler.ledger.schema import claims, hosts, servers
 from hostler.ledger.session import Reader, Row, Transaction
 from hostler.model.aggregates import HostLabels
 from hostler.model.allocations import Amounts
 from hostler.model.hosts import DEFAULT_CELL, RPC_VERSION, Host, Inventory, zone_of
-from hostler.model.topology import NOTHING_HELD
+from hostler.model.servers import STRANDED_TASKS
+from hostler.model.topology import NOTHING_HELD, Fit
 from hostler.runtime import timeslice
 
 SELECT = sa.select(hosts)
@@ -184,3 +185,130 @@ def _blank(name: str) -> dict[str, Any]:
         "forced_down": False,
         "disabled": False,
     }
+
+
+_NAMED_ZONES = sa.select(hosts.c.zone).where(among(hosts.c.zone)).distinct()
+_ANY_ZONELESS = sa.select(hosts.c.id).where(hosts.c.zone.is_(None)).limit(1)
+
+
+def existing_zones(db: Reader, names: Collection[str], default_zone: str) -> set[str]:
+    """Those of the names that some host is in."""
+    found = {row.zone for row in rows_for(db, _NAMED_ZONES, names)}
+    if default_zone in names and default_zone not in found and db.execute(_ANY_ZONELESS).first():
+        found.add(default_zone)
+    return found
+
+
+def in_zone(db: Reader, name: str, default_zone: str, most: int | None = None) -> set[str]:
+    inside = hosts.c.zone == name
+    if name == default_zone:
+        inside |= hosts.c.zone.is_(None)
+    return {row.name for row in db.execute(sa.select(hosts.c.name).where(inside).limit(most))}
+
+
+class DownHost(NamedTuple):
+    forced_down: bool
+    servers: int
+    stranded: int  # those that are not being evacuated
+
+
+IS_LEAVING = servers.c.task.is_not(None) & servers.c.task.not_in([t for t in STRANDED_TASKS if t])
+_LEAVING = sa.func.count(sa.case((IS_LEAVING, 1)))
+_DOWN = sa.select(hosts.c.name).where(hosts.c.forced_down | hosts.c.cut_off | ~hosts.c.heard)
+# The claims have the index, but a server that moves has one on each end.
+_ON_DOWN_HOSTS = (
+    sa.select(hosts.c.name, hosts.c.forced_down, sa.func.count(), _LEAVING)
+    .join_from(claims, hosts, hosts.c.name == claims.c.host)
+    .join(servers, servers.c.id == claims.c.server_id)
+    .where(claims.c.host.in_(_DOWN.correlate(None)), servers.c.host == claims.c.host)
+    .group_by(hosts.c.name, hosts.c.forced_down)
+)
+
+
+def down_hosts(db: Reader) -> dict[str, DownHost]:
+    """Hosts with no server are left out. On a silent host, no task ends either."""
+    return {
+        name: DownHost(forced_down, count, count - busy if forced_down else count)
+        for name, forced_down, count, busy in db.execute(_ON_DOWN_HOSTS).all()
+    }
+
+
+_CLAIMANTS = claims.join(servers, servers.c.id == claims.c.server_id)
+_RESIDENTS = (
+    sa.select(claims.c.host, servers.c.id, servers.c.name)
+    .select_from(_CLAIMANTS)
+    .where(among(claims.c.host))
+    .order_by(servers.c.id)
+)
+# A server has a `task_sent_at` while it has a task, and that column has an index.
+_WORKLOADS = (
+    sa.select(servers.c.host, sa.func.count())
+    .where(servers.c.task_sent_at >= 0, servers.c.task.is_not(None), servers.c.host.is_not(None))
+    .group_by(servers.c.host)
+)
+
+
+class Resident(NamedTuple):
+    """A server that holds a claim on a host."""
+
+    id: str
+    name: str
+
+
+def by_id(db: Reader, host_id: int) -> Host | None:
+    return _first(db, hosts.c.id == host_id)
+
+
+def by_uuid(db: Reader, uuid: str) -> Host | None:
+    return _first(db, hosts.c.uuid == uuid)
+
+
+def page(
+    db: Reader, *, name_part: str = "", after: Host | None = None, most: int | None = None
+) -> list[Host]:
+    """In the order in which they joined. `name_part` matches in any letter case."""
+    query = SELECT.order_by(hosts.c.id).limit(most)
+    if name_part:
+        query = query.where(hosts.c.name.icontains(name_part, autoescape=True))
+    if after:
+        query = query.where(hosts.c.id > after.id)
+    return from_rows(db, db.execute(query).all())
+
+
+def residents(db: Reader, names: Collection[str]) -> dict[str, list[Resident]]:
+    found: dict[str, list[Resident]] = {name: [] for name in names}
+    for host, server_id, server_name in rows_for(db, _RESIDENTS, names):
+        found[host].append(Resident(server_id, server_name))
+    return found
+
+
+def workloads(db: Reader, names: Collection[str] | None = None) -> dict[str, int]:
+    """How many servers have a step under way, for each of these hosts, or of all, that has any."""
+    query = _WORKLOADS if names is None else _WORKLOADS.where(servers.c.host.in_(names))
+    return {row[0]: row[1] for row in db.execute(query)}
+
+
+def used_by_project(db: Reader, name: str) -> dict[str, Amounts]:
+    query = (
+        sa.select(
+            servers.c.project_id,
+            *(sa.func.sum(claims.c[amount]) for amount in Amounts.__struct_fields__),
+        )
+        .select_from(_CLAIMANTS)
+        .where(claims.c.host == name)
+        .group_by(servers.c.project_id)
+    )
+    return {project_id: Amounts(*map(int, sums)) for project_id, *sums in db.execute(query)}
+
+
+def fits_by_project(db: Reader, name: str) -> dict[str, list[Fit]]:
+    query = sa.select(servers.c.project_id, claims.c.fit).select_from(_CLAIMANTS)
+    found: dict[str, list[Fit]] = {}
+    for project_id, fit in db.execute(query.where(claims.c.host == name)):
+        if fit:
+            found.setdefault(project_id, []).append(fit)
+    return found
+
+
+def _first(db: Reader, condition: sa.ColumnElement[bool]) -> Host | None:
+    return next(iter(from_rows(db, db.execute(SELECT.where(condition)).all())), None)

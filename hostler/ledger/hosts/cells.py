@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from hostler.ledger.engine.rows import among, execute_for, rows_for
+from hostler.ledger.records import among, execute_for, rows_for
 from hostler.ledger.schema import cells, hosts
 from hostler.ledger.session import Reader, Transaction
 

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import sqlalchemy as sa
 
-from hostler.ledger.engine.rows import Records, among, execute_for
+from hostler.ledger.records import Records, among, execute_for
 from hostler.ledger.schema import counter, fences, hosts, processes
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.hosts import Fence, FenceStatus, Role
@@ -33,7 +33,7 @@ def get_all(db: Reader) -> dict[str, Fence]:
     return {fence.host: fence for fence in _RECORDS.find(db, _RECORDS.select)}
 
 
-def standings(db: Reader) -> dict[str, FenceStatus]:
+def statuses(db: Reader) -> dict[str, FenceStatus]:
     """Of the hosts that are silent, or have a row."""
     return {name: FenceStatus(*flags) for name, *flags in db.execute(_IN_QUESTION).all()}
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 import sqlalchemy as sa
 
-from hostler.ledger.engine.rows import Records, among, execute_for, rows_for
+from hostler.ledger.records import Records, among, execute_for, rows_for
 from hostler.ledger.schema import processes
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.hosts import DEFAULT_CELL, Process, Role

@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 from msgspec.structs import asdict, replace
 
-from hostler.ledger.engine.rows import Records
+from hostler.ledger.records import Records
 from hostler.ledger.schema import images, servers
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.images import Image, ImageStatus

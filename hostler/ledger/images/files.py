@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from msgspec import Struct
 
-from hostler.ledger.engine.rows import Records
+from hostler.ledger.records import Records
 from hostler.ledger.schema import image_files, images
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.images import FileState

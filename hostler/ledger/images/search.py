@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 import sqlalchemy as sa
 
-from hostler.ledger.engine import rows
+from hostler.ledger import records
 from hostler.ledger.images import get_many
 from hostler.ledger.schema import images
 from hostler.ledger.session import Reader
@@ -48,9 +48,9 @@ def place_of(db: Reader, search: Search, image_id: str) -> Sequence[Any] | None:
 def find(db: Reader, search: Search, after: Sequence[Any] | None = None) -> Iterator[Image]:
     terms = _terms(db, search)
     query = sa.select(*(value.label(None) for value, _ in terms)).where(*_conditions(db, search))
-    query, most = query.order_by(*rows.order_by(terms)), _IMAGES_AT_ONCE
+    query, most = query.order_by(*records.order_by(terms)), _IMAGES_AT_ONCE
     while True:
-        rest = query if after is None else query.where(rows.after(terms, after))
+        rest = query if after is None else query.where(records.after(terms, after))
         places = db.execute(rest.limit(most)).all()
         for start in range(0, len(places), _IMAGES_AT_ONCE):
             ids = [place[-1] for place in places[start : start + _IMAGES_AT_ONCE]]
@@ -115,7 +115,7 @@ def _value(field: str, dialect: str) -> sa.ColumnElement[Any]:
     return found
 
 
-def _terms(db: Reader, search: Search) -> list[rows.Term]:
+def _terms(db: Reader, search: Search) -> list[records.Term]:
     dialect, terms = db.connection.dialect.name, []
     for number, (field, descending) in enumerate(search.order, 1):
         value = _value(field, dialect)
@@ -128,6 +128,6 @@ def _terms(db: Reader, search: Search) -> list[rows.Term]:
                 value = sa.func.floor(value, type_=sa.Double)
         elif field not in ("id", "min_disk_gb", "min_memory_mb"):
             text = sa.func.coalesce(sa.type_coerce(value, sa.Text), "")
-            value = rows.by_code_point(text, dialect)
+            value = records.by_code_point(text, dialect)
         terms.append((value, descending))
     return terms

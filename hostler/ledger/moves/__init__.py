@@ -4,13 +4,20 @@ from collections.abc import Collection
 from typing import Any
 
 import sqlalchemy as sa
+from msgspec import Struct
 from msgspec.structs import replace
 
+from hostler.ledger import hosts as host_rows
+from hostler.ledger import servers as server_rows
 from hostler.ledger.engine import bulk
-from hostler.ledger.engine.rows import among, rows_for
-from hostler.ledger.schema import moves, servers
+from hostler.ledger.records import among, rows_for
+from hostler.ledger.schema import claims, hosts, leftovers, moves, plans, servers
 from hostler.ledger.session import Reader, Transaction
-from hostler.model.servers import Move, Server
+from hostler.model.guest_specs import Machine
+from hostler.model.hosts import Host
+from hostler.model.moves import SUCCEEDED
+from hostler.model.plans import Goal
+from hostler.model.servers import Move, Server, Spec, State, Task
 
 SELECT = sa.select(moves.c.id, moves.c.move)
 _KNOWN = sa.select(moves.c.uuid).where(among(moves.c.uuid))
@@ -60,3 +67,109 @@ def _row(move: Move, ended_at: float | None) -> dict[str, Any]:
         "updated_at": move.updated_at,
         "ended_at": ended_at,
     }
+
+
+_OPEN_IN_UNITS = sa.select(moves.c.move).where(among(moves.c.unit), moves.c.ended_at.is_(None))
+_IN_GROUPS = sa.select(servers.c.group_id, servers.c.move).where(
+    among(servers.c.group_id), servers.c.move.is_not(None)
+)
+_UNCLEARED = sa.select(*leftovers.c["server_id", "host"]).where(among(leftovers.c.server_id))
+_UNCLEARED_OF_CREATES = (
+    sa.select(leftovers.c.host)
+    .join(servers, servers.c.id == leftovers.c.server_id)
+    .where(among(servers.c.reservation_id), servers.c.deleted_at.is_(None))
+)
+
+
+def waiting(db: Reader, server_ids: Collection[str]) -> list[Server]:
+    """Those of these servers, and of their units, that await a destination."""
+    found = _waiting(db, server_ids)
+    units = {s.move.wish.unit for s in found if s.move and s.move.wish.unit}
+    siblings = {move.server_id for (move,) in rows_for(db, _OPEN_IN_UNITS, units)}
+    return found + _waiting(db, siblings - {server.id for server in found})
+
+
+def open_in_unit(db: Reader, unit: str) -> list[Move]:
+    return [move for (move,) in rows_for(db, _OPEN_IN_UNITS, [unit])]
+
+
+def in_groups(db: Reader, group_ids: Collection[str]) -> dict[str, list[Move]]:
+    found: dict[str, list[Move]] = {}
+    for group_id, move in rows_for(db, _IN_GROUPS, group_ids):
+        found.setdefault(group_id, []).append(move)
+    return found
+
+
+def uncleared_hosts(db: Reader, server_id: str) -> tuple[str, ...]:
+    return uncleared_by_server(db, [server_id]).get(server_id, ())
+
+
+def uncleared_by_server(db: Reader, server_ids: Collection[str]) -> dict[str, tuple[str, ...]]:
+    """The hosts that have yet to remove an old copy of each."""
+    found: dict[str, tuple[str, ...]] = {}
+    for server_id, host in rows_for(db, _UNCLEARED, server_ids):
+        found[server_id] = (*found.get(server_id, ()), host)
+    return found
+
+
+def uncleared_for_any(db: Reader, reservation_id: str) -> tuple[str, ...]:
+    """Of the servers that one request made, and that are not deleted."""
+    return tuple(host for (host,) in rows_for(db, _UNCLEARED_OF_CREATES, [reservation_id]))
+
+
+def _waiting(db: Reader, server_ids: Collection[str]) -> list[Server]:
+    found = server_rows.get_many(db, server_ids).values()
+    return [server for server in found if server.task is Task.MOVE_SCHEDULING]
+
+
+class PlacedServer(Struct, frozen=True, gc=False):
+    """A server, as one of the hosts on which it holds a claim sees it."""
+
+    at: str
+    id: str
+    name: str
+    project_id: str
+    spec: Spec
+    group_id: str | None
+    lease_id: str | None
+    state: State
+    task: Task | None
+    host: str | None  # not `at`, on the other end of a move
+    machine: Machine | None
+
+
+_PLACED = (
+    sa.select(claims.c.host.label("at"), *servers.c[*PlacedServer.__struct_fields__[1:]])
+    .join_from(claims, servers, claims.c.server_id == servers.c.id)
+    .where(among(claims.c.host))
+)
+
+
+def placed_on_hosts(db: Reader, names: Collection[str]) -> list[PlacedServer]:
+    return [PlacedServer(*row) for row in rows_for(db, _PLACED, names)]
+
+
+def hosts_after(db: Reader, last_id: int, most: int) -> list[Host]:
+    query = host_rows.SELECT.where(hosts.c.id > last_id).order_by(hosts.c.id).limit(most)
+    return host_rows.from_rows(db, db.execute(query).all())
+
+
+def left_in_rebalances(db: Reader, goal: Goal) -> dict[str, set[str]]:
+    """For each server, the hosts that plans with this goal have taken it from."""
+    query = (
+        sa.select(moves.c.server_id, moves.c.source)
+        .join_from(plans, moves, moves.c.plan_id == plans.c.id)
+        .where(plans.c.goal == goal, moves.c.status.in_(sorted(SUCCEEDED)))
+    )
+    found: dict[str, set[str]] = {}
+    for server_id, host in db.execute(query):
+        found.setdefault(server_id, set()).add(host)
+    return found
+
+
+def uncleared(db: Reader) -> dict[str, tuple[str, ...]]:
+    """For each server, the hosts that have yet to remove an old copy of it."""
+    found: dict[str, tuple[str, ...]] = {}
+    for server_id, host in db.execute(sa.select(leftovers.c.server_id, leftovers.c.host)):
+        found[server_id] = (*found.get(server_id, ()), host)
+    return found

@@ -1,16 +1,17 @@
-"""Servers: their rows, and their progress."""
+"""Reading and counting servers, and storing all of them but their state."""
 
 from collections.abc import Collection, Iterable
 
 import sqlalchemy as sa
 
+from hostler.ledger import schema
 from hostler.ledger.engine import bulk
-from hostler.ledger.engine.rows import Records, among, execute_for, rows_for
+from hostler.ledger.records import Records, among, execute_for, rows_for
 from hostler.ledger.schema import claims, server_tags, servers
 from hostler.ledger.servers import shared_metadata
 from hostler.ledger.session import Reader, Row, Transaction
-from hostler.model.guests import Power
-from hostler.model.servers import Server
+from hostler.model.guests import Power, Progress
+from hostler.model.servers import Locker, Server, State
 
 RECORDS = Records(servers, Server)
 
@@ -88,3 +89,71 @@ def mark_released(tx: Transaction, ids: Collection[str]) -> None:
 
 def mark_sent(tx: Transaction, ids: Collection[str]) -> None:
     execute_for(tx, _MARK_SENT, ids, now=tx.now)
+
+
+# Not as a condition on `state` alone: that index would lead through every server that waits.
+_TOTAL = sa.select(sa.func.count()).where(
+    servers.c.task_sent_at >= 0, sa.case((servers.c.state == State.BUILDING, 1), else_=0) == 1
+)
+# Given the bare column, SQLite would walk all servers in its order, to save a sort.
+_PROJECT = sa.type_coerce(servers.c.project_id, sa.String).concat(sa.literal_column("''"))
+_BY_PROJECT = _TOTAL.with_only_columns(_PROJECT, sa.func.count()).group_by(_PROJECT)
+# An index answers these, so no row is read.
+_IN_STATE = {
+    state: sa.select(servers.c.project_id, sa.func.count())
+    .where(servers.c.state == state, among(servers.c.project_id))
+    .group_by(servers.c.project_id)
+    for state in (State.BUILDING, State.ERROR)
+}
+
+
+def count_in_state(db: Reader, state: State, project_ids: Collection[str]) -> dict[str, int]:
+    """By project, its servers that are BUILDING, with a task or none, or that are in ERROR."""
+    return {row[0]: row[1] for row in rows_for(db, _IN_STATE[state], project_ids)}
+
+
+def count_building(db: Reader) -> int:
+    return int(db.execute(_TOTAL).scalar_one())
+
+
+def building_by_project(db: Reader) -> dict[str, int]:
+    return dict(db.execute(_BY_PROJECT).all())
+
+
+_ADVANCED = schema.servers.update().where(among(schema.servers.c.id))
+
+
+def record_progress(tx: Transaction, reports: Collection[Progress]) -> None:
+    """One counts only for the command that its server awaits, from the host that has it."""
+    found = get_many(tx, {report.server_id for report in reports}).values()
+    awaited = {Progress(s.addressee or "", s.id, s.generation) for s in found if s.task}
+    ids = [report.server_id for report in awaited.intersection(reports)]
+    execute_for(tx, _ADVANCED.values(progressed_at=tx.now), ids)
+
+
+_TAGS = sa.select(server_tags).where(among(server_tags.c.server_id))
+_RELABEL = servers.update().where(servers.c.id == sa.bindparam("server_id"))
+
+
+def save_labels(tx: Transaction, server: Server) -> None:
+    """Store the server's name, host name and labels."""
+    row = {"name": server.name, "hostname": server.hostname, "labels": server.labels}
+    tx.execute(_RELABEL, row | {"server_id": server.id, "updated_at": tx.now})
+
+
+def set_lock(tx: Transaction, server_id: str, by: Locker | None, reason: str | None) -> None:
+    row = {"locked_by": by, "locked_reason": reason}
+    tx.execute(_RELABEL, row | {"server_id": server_id, "updated_at": tx.now})
+
+
+def tags_of(db: Reader, server_ids: Collection[str]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {server_id: [] for server_id in server_ids}
+    for server_id, tag in rows_for(db, _TAGS, server_ids):
+        found[server_id].append(tag)
+    return {server_id: sorted(tags) for server_id, tags in found.items()}
+
+
+def set_tags(tx: Transaction, server_id: str, tags: Iterable[str]) -> None:
+    tx.execute(server_tags.delete().where(server_tags.c.server_id == server_id))
+    add_tags(tx, [(server_id, tag) for tag in set(tags)])
+    tx.execute(_RELABEL, {"server_id": server_id, "updated_at": tx.now})

@@ -7,7 +7,7 @@ from ipaddress import ip_address
 import sqlalchemy as sa
 
 from hostler.ledger.engine import bulk
-from hostler.ledger.engine.rows import among, execute_for, rows_for
+from hostler.ledger.records import among, execute_for, rows_for
 from hostler.ledger.schema import addresses, cursors, hosts, leftovers, seen_addresses, servers
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.networks import bare, believable, number_of

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import sqlalchemy as sa
 
-from hostler.ledger.engine.rows import among, rows_for
+from hostler.ledger.records import among, rows_for
 from hostler.ledger.schema import images, projects, servers
 from hostler.ledger.session import Reader
 from hostler.model.images import Image, ImageStatus

@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from hostler.ledger import keypairs
-from hostler.ledger.engine.rows import Records, among, execute_for
+from hostler.ledger.records import Records, among, execute_for
 from hostler.ledger.schema import seeds, servers
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import Invalid

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 
 import sqlalchemy as sa
 
-from hostler.ledger.engine.rows import Records, among, rows_for
+from hostler.ledger.records import Records, among, rows_for
 from hostler.ledger.schema import events
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.servers import Action, ActionEvent

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 import sqlalchemy as sa
 
 from hostler.ledger.engine import bulk
-from hostler.ledger.engine.rows import among, rows_for
+from hostler.ledger.records import among, rows_for
 from hostler.ledger.schema import guests, leftovers
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.guests import Operation, Power

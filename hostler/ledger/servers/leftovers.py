@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 
 import sqlalchemy as sa
 
-from hostler.ledger.engine.rows import among, rows_for
+from hostler.ledger.records import among, rows_for
 from hostler.ledger.schema import hosts, leftovers, servers
 from hostler.ledger.session import Reader, Row, Transaction
 from hostler.model.guests import Operation, ResultStatus, ServerCommand, ServerResult

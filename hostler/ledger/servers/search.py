@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import msgspec
 import sqlalchemy as sa
 
-from hostler.ledger.engine import rows as engine_rows
-from hostler.ledger.engine.rows import among, rows_for
-from hostler.ledger.hosts import stranded, zones
+from hostler.ledger import hosts as ledger_hosts
+from hostler.ledger import records as engine_rows
 from hostler.ledger.moves import search as move_search
+from hostler.ledger.records import among, rows_for
 from hostler.ledger.schema import addresses, claims, hosts, seen_addresses, server_tags, servers
 from hostler.ledger.servers import RECORDS, load
 from hostler.ledger.session import Reader, Row
@@ -110,7 +110,7 @@ def find_names(db: Reader, search: Search) -> Iterator[tuple[str, str]]:
 def _prepare(db: Reader, search: Search) -> tuple[_Shape, dict[str, Any]]:
     glob = db.connection.dialect.name == "sqlite"  # whose LIKE ignores letter case
     if search.zone is not None and search.hosts is None:
-        inside = zones.hosts_in(db, search.zone, search.default_zone, most=SMALL_ZONE + 1)
+        inside = ledger_hosts.in_zone(db, search.zone, search.default_zone, most=SMALL_ZONE + 1)
         if len(inside) <= SMALL_ZONE:
             search = msgspec.structs.replace(search, zone=None, hosts=tuple(inside))
     given = {name: value for name in _FILTERS if (value := getattr(search, name)) is not None}
@@ -350,7 +350,7 @@ _PLAIN: dict[str, Condition] = {
     & servers.c.host.in_(_HOSTS),
     "zone": sa.bindparam("zone") == _ZONE,
     "idle_statuses": servers.c.state.not_in(sorted(LIVE_STATES))
-    | stranded.IS_LEAVING
+    | ledger_hosts.IS_LEAVING
     | _IDLE_STATUS.in_(sa.bindparam("idle_statuses", expanding=True)),
     "changed_since": servers.c.updated_at >= sa.bindparam("changed_since"),
     "changed_before": servers.c.updated_at <= sa.bindparam("changed_before"),

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from hostler.ledger.engine import bulk
-from hostler.ledger.engine.rows import among, rows_for
+from hostler.ledger.records import among, rows_for
 from hostler.ledger.schema import shared_metadata
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.servers import Server

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from hostler.ledger import claims, holdings, moves
 from hostler.ledger.engine import bulk
-from hostler.ledger.engine.rows import among, execute_for
+from hostler.ledger.records import among, execute_for
 from hostler.ledger.schema import servers
 from hostler.ledger.servers.states import save_states
 from hostler.ledger.session import Transaction

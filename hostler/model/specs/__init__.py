@@ -9,8 +9,7 @@ from hostler.model.flavors import Flavor
 from hostler.model.images import Image
 from hostler.model.needs import Needs, Pairs
 from hostler.model.specs import devices, vocabulary
-from hostler.model.specs.cells import numa_of
-from hostler.model.specs.cpu_topology import cpu_topology_of
+from hostler.model.specs.numa import cpu_topology_of, numa_of
 from hostler.model.specs.settings import Setting, Settings, listed, read, refusal
 from hostler.model.specs.vocabulary import NoTerm, Presence, Term
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from conductor.api.framework import faults
 from conductor.operations import Operations
 from conductor.servers.create_request import CreateRequest
-from hostler.ledger.servers import backlog
+from hostler.ledger import servers
 from hostler.model.errors import InDoubt, Overloaded
 from hostler.model.idempotency_keys import IdempotencyKey, Repeated
 from tests.support import values
@@ -67,8 +67,8 @@ def test_a_repeat_is_answered_past_the_limit(ledger):
 
 @pytest.mark.parametrize("limit", [20_000, 1])
 def test_neither_plain_boots_nor_refusals_each_pay_for_a_count(ledger, monkeypatch, limit):
-    operations, calls, total = limited(ledger, limit).operations, [], backlog.total
-    monkeypatch.setattr(backlog, "total", lambda db: calls.append(db) or total(db))
+    operations, calls, total = limited(ledger, limit).operations, [], servers.count_building
+    monkeypatch.setattr(servers, "total", lambda db: calls.append(db) or total(db))
     for _ in range(10):
         taken(operations)
     assert len(calls) == 1

@@ -4,8 +4,8 @@ import pytest
 import sqlalchemy as sa
 from msgspec.structs import replace
 
+from conductor import purge as conductor_purge
 from conductor.api.compute import server_groups
-from conductor.purge import excess
 from hostler.ledger import images, leases, moves, purge, schema, servers
 from hostler.ledger.servers import events
 from hostler.model.errors import Invalid, Overloaded, OverQuota
@@ -128,7 +128,7 @@ def test_a_project_that_outruns_the_purge_waits_for_it(ledger, monkeypatch):
     bench = LeaseBench(ledger, retention={"max_deleted_servers": 2})
     trim(bench)
     churn(bench, 5)
-    delete, meanwhile = excess.Trimmer._trim_project, []
+    delete, meanwhile = conductor_purge.Trimmer._trim_project, []
 
     def create_first(trimmer, *arguments):
         with pytest.raises(Overloaded, match="max_deleted_servers"):
@@ -136,7 +136,7 @@ def test_a_project_that_outruns_the_purge_waits_for_it(ledger, monkeypatch):
         meanwhile.append(bench.create(caller=OTHER))
         return delete(trimmer, *arguments)
 
-    monkeypatch.setattr(excess.Trimmer, "_trim_project", create_first)
+    monkeypatch.setattr(conductor_purge.Trimmer, "_trim_project", create_first)
     assert (trim(bench), len(meanwhile)) == ({"deleted servers": 3}, 1)
     assert bench.create()
 
@@ -144,7 +144,7 @@ def test_a_project_that_outruns_the_purge_waits_for_it(ledger, monkeypatch):
 def test_a_server_that_is_rebooted_for_ever_keeps_its_latest_requests_whole(
     any_ledger, monkeypatch
 ):
-    monkeypatch.setattr(excess, "EVENTS_OF_A_DELETED_SERVER", 2)
+    monkeypatch.setattr(conductor_purge, "EVENTS_OF_A_DELETED_SERVER", 2)
     bench = LeaseBench(any_ledger, retention={"max_events": 5})
     trim(bench)
     bench.finish(server := bench.place("a"))
@@ -165,7 +165,7 @@ def test_a_server_that_is_rebooted_for_ever_keeps_its_latest_requests_whole(
 
 
 def test_a_server_that_is_moved_for_ever_keeps_its_latest_moves(ledger, monkeypatch):
-    monkeypatch.setattr(excess, "MOVES_OF_A_SERVER", 2)
+    monkeypatch.setattr(conductor_purge, "MOVES_OF_A_SERVER", 2)
     bench = MoveBench(ledger)
     trim(bench)
     id_ = bench.boot()

@@ -4,10 +4,17 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from conductor.purge import Purger
-from hostler.ledger import aggregates, change_log, hosts, idempotency_keys, schema, servers
+from hostler.ledger import (
+    aggregates,
+    change_log,
+    hosts,
+    idempotency_keys,
+    identity,
+    schema,
+    servers,
+)
 from hostler.ledger import purge as ledger_purge
 from hostler.ledger.hosts import processes
-from hostler.ledger.identity import login_attempts, revocations
 from hostler.ledger.servers import events, explanations, guests
 from hostler.model.decisions import Explanation
 from hostler.model.guests import Operation, Power
@@ -157,8 +164,8 @@ def test_dead_services_go_but_not_the_agents_of_hosts(bench):
 
 def test_short_lived_rows_go_at_their_times(bench):
     with bench.ledger.transaction() as tx:
-        login_attempts.save(tx, [Attempts(id="x", expires_at=tx.now + 10)])
-        revocations.add(tx, "token", tx.now + 10)
+        identity.save_attempts(tx, [Attempts(id="x", expires_at=tx.now + 10)])
+        identity.revoke_token(tx, "token", tx.now + 10)
         idempotency_keys.add(
             tx, [StoredReply(id="key", fingerprint="f", answer={}, created_at=tx.now)]
         )

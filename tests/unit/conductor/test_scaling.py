@@ -6,9 +6,8 @@ import sqlalchemy as sa
 
 from conductor import metrics
 from conductor.purge import Purger
+from hostler.ledger import hosts as host_search
 from hostler.ledger import quotas, servers
-from hostler.ledger.hosts import search as host_search
-from hostler.ledger.servers import backlog
 from hostler.model.ids import time_ordered_id
 from hostler.model.servers import State
 from tests.support import values
@@ -32,7 +31,7 @@ WORK = {
     **{f"an admin's ?{query}": _listing("admin", f"all_tenants=1&{query}") for query in PAGES},
     "a create by a user with limits": lambda api: api.member.boot(),
     "limits": lambda api: api.member.get("/limits", expect=200),
-    "the backlog": lambda api: _reading(api, backlog.by_project),
+    "the backlog": lambda api: _reading(api, servers.building_by_project),
     "stalled tasks": lambda api: _reading(api, servers.stalled, api.ledger.clock(), 1),
     "workloads": lambda api: _reading(api, host_search.workloads),
     "metrics": lambda api: list(metrics.of_the_cloud(api.ledger, "zone")),
@@ -70,7 +69,7 @@ def test_counting_the_backlog_passes_over_no_server_that_waits_for_a_lease(ledge
     waiting = [values.server(lease_id="lease", task=None, task_sent_at=None) for _ in range(500)]
     ledger.write(lambda tx: servers.add(tx, waiting))
     with _steps_of(ledger) as steps, ledger.read() as db:
-        assert (backlog.total(db), backlog.by_project(db)) == (0, {})
+        assert (servers.count_building(db), servers.building_by_project(db)) == (0, {})
     assert 0 < len(steps) < 500
 
 

@@ -6,8 +6,7 @@ import pytest
 
 from hostler.model.allocations import Amounts
 from hostler.model.decisions import Outlook
-from hostler.model.expressions.attributes import Figure, Text
-from hostler.model.expressions.parsing import MOST_NODES, parse_rank, parse_requirements
+from hostler.model.expressions import MOST_NODES, Figure, Text, parse_rank, parse_requirements
 from hostler.model.hosts import CpuInfo
 from hostler.model.needs import Hints
 from hostler.model.server_groups import GroupPolicy

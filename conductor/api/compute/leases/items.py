@@ -10,7 +10,6 @@ from conductor.api.framework import fields, paging
 from conductor.api.framework.routes import Json, Request, Route
 from conductor.lifecycle.actions import check_unlocked
 from hostler.ledger import leases
-from hostler.ledger.leases import search as lease_search
 from hostler.ledger.session import Reader
 from hostler.model.errors import NotFound
 from hostler.model.leases import Lease
@@ -32,7 +31,7 @@ def index(request: Request) -> Json:
 
         def read(after: Lease | None, most: int) -> list[Lease]:
             start = after.id if after else marker and marker.lower()
-            return lease_search.page(db, project_id, closed_too, start, most, user_id)
+            return leases.page(db, project_id, closed_too, start, most, user_id)
 
         page = list(map(_lightened, islice(paging.walk(read), paging.page_size(request))))
     return paging.listing(request, "leases", paging.by_id(views.listed(request, page)))

@@ -6,7 +6,7 @@ from conductor.api.compute.servers import labels, views
 from conductor.api.compute.servers.lookup import SHOW_RULE, named_server
 from conductor.api.framework import fields
 from conductor.api.framework.routes import Json, Request, Route
-from hostler.ledger.servers import labels as server_labels
+from hostler.ledger import servers as server_labels
 
 
 def show(request: Request) -> Json:
@@ -25,7 +25,7 @@ def update(request: Request) -> Json:
             labels=labels.relabelled(server.labels, given),
             updated_at=tx.now,
         )
-        server_labels.save(tx, server)
+        server_labels.save_labels(tx, server)
         return views.shown(request, tx, server, extended=request.version >= 75)
 
 

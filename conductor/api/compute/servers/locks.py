@@ -3,8 +3,8 @@
 from conductor.api.compute.servers.lookup import named_server
 from conductor.api.framework import fields
 from conductor.api.framework.routes import Request, Route
+from hostler.ledger import servers as server_labels
 from hostler.ledger.servers import events
-from hostler.ledger.servers import labels as server_labels
 from hostler.ledger.session import Transaction
 from hostler.model.servers import Action, ActionEvent, Locker, Server
 

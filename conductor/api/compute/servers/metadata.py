@@ -11,7 +11,7 @@ from conductor.api.framework.bodies import bad_field
 from conductor.api.framework.routes import Json, Request, Route
 from conductor.quotas import default_limits
 from hostler.ledger import quotas
-from hostler.ledger.servers import labels as server_labels
+from hostler.ledger import servers as server_labels
 from hostler.ledger.session import Transaction
 from hostler.model.errors import NotFound
 from hostler.model.hosts import FRESH_DISK_KEY
@@ -78,7 +78,7 @@ def _change(request: Request, change: Callable[[Metadata], Metadata]) -> Metadat
         if FRESH_DISK_KEY in new.keys() - server.labels.metadata.keys():
             request.require(f"{_RULE}:fresh_disk", server.project_id, server.user_id)
         check_size(request, tx, server, new)
-        server_labels.save(tx, replace(server, labels=replace(server.labels, metadata=new)))
+        server_labels.save_labels(tx, replace(server, labels=replace(server.labels, metadata=new)))
     return new
 
 

@@ -13,8 +13,8 @@ from conductor.api.framework.routes import Json, Reply, Request
 from conductor.lifecycle.actions import ACTIONS
 from conductor.policy import ZERO_DISK
 from conductor.servers.create_request import CreateRequest
+from hostler.ledger import servers as server_labels
 from hostler.ledger.servers import config_drives as server_config_drives
-from hostler.ledger.servers import labels as server_labels
 from hostler.ledger.session import Transaction
 from hostler.model.guests import Operation
 
@@ -94,7 +94,7 @@ def _amend(
         given.get("key_name", server_config_drives.KEEP),
         user_data,
     )
-    server_labels.save(
+    server_labels.save_labels(
         tx,
         replace(
             server,

@@ -17,9 +17,9 @@ from conductor.api.compute.servers.status import (
 from conductor.api.framework import paging, wire
 from conductor.api.framework.routes import Json, Request
 from hostler.ledger import hosts
+from hostler.ledger import servers as server_labels
 from hostler.ledger.servers import addresses
 from hostler.ledger.servers import config_drives as server_config_drives
-from hostler.ledger.servers import labels as server_labels
 from hostler.ledger.servers import search as server_search
 from hostler.ledger.session import Reader
 from hostler.model.flavors import Flavor

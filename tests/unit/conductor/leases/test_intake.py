@@ -2,8 +2,7 @@ import math
 
 import pytest
 
-from hostler.ledger import leases, server_groups
-from hostler.ledger.servers import backlog
+from hostler.ledger import leases, server_groups, servers
 from hostler.model.errors import HostlerError, Invalid, Overloaded
 from hostler.model.idempotency_keys import IdempotencyKey, Repeated
 from hostler.model.leases import LeaseKind, LeaseState, Terms
@@ -25,7 +24,7 @@ def test_a_lease_is_stored_with_its_servers_and_charged(any_ledger):
     assert (len(members), bench.usage().instances) == (3, 3)
     assert bench.read(leases.open_by_state) == {LeaseState.PENDING: 1}
     assert bench.read(leases.any_for_a_scheduler)
-    assert (bench.read(backlog.total), bench.read(backlog.by_project)) == (0, {})
+    assert (bench.read(servers.count_building), bench.read(servers.building_by_project)) == (0, {})
 
 
 def test_a_quota_takes_a_lease_whole_or_not_at_all(ledger):

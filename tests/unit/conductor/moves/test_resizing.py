@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from conductor.lifecycle.events import Requested
 from conductor.lifecycle.transitions import ServerEvent, Transitions
-from hostler.ledger.servers import labels as server_labels
+from hostler.ledger import servers as server_labels
 from hostler.model.errors import Forbidden, Invalid
 from hostler.model.guests import Operation, ResultStatus
 from hostler.model.quotas import Usage
@@ -177,7 +177,7 @@ def test_a_resize_must_change_the_flavor(bench):
 
 def relabel(bench, x, **labels):
     bench.ledger.write(
-        lambda tx: server_labels.save(tx, replace(bench[x], labels=Labels(**labels)))
+        lambda tx: server_labels.save_labels(tx, replace(bench[x], labels=Labels(**labels)))
     )
 
 

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from hostler.ledger import claims, flavors, moves, schema
-from hostler.ledger.servers import labels as server_labels
+from hostler.ledger import servers as server_labels
 from hostler.model.guests import Operation, Power, ResultStatus
 from hostler.model.moves import MoveKind, MoveRequest
 from hostler.model.servers import Labels, Task
@@ -60,7 +60,7 @@ def test_a_resize_after_the_backup_is_found_again(world, host):
 def test_the_disk_config_follows_the_flavor_and_no_other_label_does(world, host, auto):
     server = world.boot("a")
     stored = replace(server, labels=Labels(auto_disk_config=not auto, description="kept"))
-    world.ledger.write(lambda tx: server_labels.save(tx, stored))
+    world.ledger.write(lambda tx: server_labels.save_labels(tx, stored))
     world.back_up()
     restored(world, replace(server, labels=Labels(auto_disk_config=auto)), host, WIDE)
     assert world.server(server).labels == Labels(auto_disk_config=auto, description="kept")

@@ -9,7 +9,6 @@ import pytest
 from hostler.cli.main import main
 from hostler.ledger import flavors, schema, servers
 from hostler.ledger.backup import dump
-from hostler.ledger.backup import file as backup_file
 from hostler.ledger.backup.controllers import Controller
 from hostler.ledger.ledger import Ledger
 from hostler.model.hosts import Role
@@ -143,7 +142,7 @@ def test_a_backup_of_a_new_ledger_does_not_destroy_that_of_the_lost_one(
 
 def test_a_backup_shows_one_instant_and_holds_up_no_writer(any_ledger, tmp_path, monkeypatch):
     any_ledger.write(lambda tx: servers.add(tx, [values.server() for _ in range(201)]))
-    write, counts = backup_file.write, {}
+    write, counts = dump.write_file, {}
 
     def with_a_write_at_each_page(pages):
         for page in pages:
@@ -152,7 +151,7 @@ def test_a_backup_shows_one_instant_and_holds_up_no_writer(any_ledger, tmp_path,
             yield page
 
     monkeypatch.setattr(
-        backup_file, "write", lambda f, h, pages: write(f, h, with_a_write_at_each_page(pages))
+        dump, "write", lambda f, h, pages: write(f, h, with_a_write_at_each_page(pages))
     )
     with (tmp_path / "backup").open("wb") as file:
         dump.save(any_ledger, file)

@@ -2,7 +2,6 @@
 
 from hostler.ledger import claims, hosts, servers
 from hostler.ledger.hosts import processes, services
-from hostler.ledger.hosts import search as host_search
 from hostler.model.allocations import Amounts, Claim
 from hostler.model.hosts import Role
 from tests.support import values
@@ -19,20 +18,20 @@ def names(found):
 def test_hosts_are_paged_in_the_order_in_which_they_joined(any_ledger):
     with any_ledger.transaction() as tx:
         add_hosts(tx, "c", "a", "b")
-        first = host_search.page(tx, most=2)
+        first = hosts.page(tx, most=2)
         assert names(first) == ["c", "a"]
-        assert names(host_search.page(tx, after=first[-1], most=2)) == ["b"]
-        assert host_search.by_id(tx, first[1].id) == first[1]
-        assert host_search.by_uuid(tx, first[1].uuid) == first[1]
-        assert host_search.by_uuid(tx, "none") is None
+        assert names(hosts.page(tx, after=first[-1], most=2)) == ["b"]
+        assert hosts.by_id(tx, first[1].id) == first[1]
+        assert hosts.by_uuid(tx, first[1].uuid) == first[1]
+        assert hosts.by_uuid(tx, "none") is None
 
 
 def test_a_name_part_is_text_and_matches_in_any_case(any_ledger):
     with any_ledger.transaction() as tx:
         add_hosts(tx, "Rack_1", "rack-1")
-        assert names(host_search.page(tx, name_part="RACK")) == ["Rack_1", "rack-1"]
-        assert names(host_search.page(tx, name_part="k_")) == ["Rack_1"]
-        assert host_search.page(tx, name_part="%") == []
+        assert names(hosts.page(tx, name_part="RACK")) == ["Rack_1", "rack-1"]
+        assert names(hosts.page(tx, name_part="k_")) == ["Rack_1"]
+        assert hosts.page(tx, name_part="%") == []
 
 
 def test_what_a_host_holds(any_ledger):
@@ -46,12 +45,12 @@ def test_what_a_host_holds(any_ledger):
         add_hosts(tx, "a", "b")
         servers.add(tx, [*placed, values.server()])
         claims.add(tx, [Claim(server.id, "a", Amounts(1000, 512, 8)) for server in placed])
-        assert host_search.residents(tx, ["a", "b"]) == {
+        assert hosts.residents(tx, ["a", "b"]) == {
             "a": [(server.id, server.name) for server in placed],
             "b": [],
         }
-        assert host_search.workloads(tx) == {"a": 1}
-        assert host_search.used_by_project(tx, "a") == {
+        assert hosts.workloads(tx) == {"a": 1}
+        assert hosts.used_by_project(tx, "a") == {
             "project": Amounts(2000, 1024, 16),
             "other": Amounts(1000, 512, 8),
         }

@@ -5,7 +5,6 @@ import pytest
 from prometheus_client import REGISTRY
 
 from hostler.ledger import ledger as ledger_module
-from hostler.ledger.engine import lock_metrics
 
 
 def test_the_longest_hold_is_kept_even_if_it_was_rolled_back(ledger, monkeypatch, caplog):
@@ -14,7 +13,7 @@ def test_the_longest_hold_is_kept_even_if_it_was_rolled_back(ledger, monkeypatch
         monkeypatch.setattr(ledger_module, "time", clock)
         return ledger.transaction()
 
-    monkeypatch.setattr(lock_metrics, "_longest", 0.0)
+    monkeypatch.setattr(ledger_module, "_longest", 0.0)
     with pytest.raises(ZeroDivisionError), hold_for(3):
         raise ZeroDivisionError
     with hold_for(0.5):

@@ -4,7 +4,7 @@ import pytest
 import sqlalchemy as sa
 
 from hostler.ledger.engine import bulk, prepared
-from hostler.ledger.engine.rows import among
+from hostler.ledger.records import among
 from hostler.model.errors import Unavailable
 from hostler.model.servers import Task
 from tests.unit.hostler.ledger.test_bulk import THINGS, blank, full, tx  # noqa: F401

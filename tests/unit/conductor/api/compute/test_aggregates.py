@@ -2,7 +2,6 @@ import pytest
 
 from conductor import aggregates as editing
 from hostler.ledger import change_log, claims, hosts, servers
-from hostler.ledger.hosts import zones
 from hostler.model.aggregates import MOST_KEYS
 from hostler.model.allocations import Amounts, Claim
 from hostler.model.topology import Cell, CellFit, Fit, Pool
@@ -140,11 +139,11 @@ def test_every_view_shows_the_zone_of_the_aggregate(site):
     listed = get("/os-availability-zone").json["availabilityZoneInfo"]
     assert [each["zoneName"] for each in listed] == ["east", "west"]
     with site.api.ledger.read() as db:
-        assert zones.existing(db, ["nova", "west", "north"], "nova") == {"west"}
+        assert hosts.existing_zones(db, ["nova", "west", "north"], "nova") == {"west"}
     site.remove(path, "b")
     with site.api.ledger.read() as db:
-        assert zones.existing(db, ["nova", "east", "north"], "nova") == {"nova", "east"}
-        assert zones.hosts_in(db, "nova", "nova") == {"b"}
+        assert hosts.existing_zones(db, ["nova", "east", "north"], "nova") == {"nova", "east"}
+        assert hosts.in_zone(db, "nova", "nova") == {"b"}
 
 
 def test_a_host_is_in_one_zone(site):

@@ -4,7 +4,7 @@ import pytest
 
 from conductor.checks import CHECKS
 from hostler.conf import defaults
-from hostler.ledger import aggregates, hosts, references
+from hostler.ledger import aggregates, checks, hosts
 from hostler.model.errors import ConfigError
 from tests.support import values
 from tests.support.api import OTHER_PROJECT, PROJECT, Api
@@ -41,7 +41,7 @@ def test_an_aggregate_that_would_keep_its_hosts_for_nobody_is_refused(api, metad
 def test_each_name_that_matches_nothing_is_reported(api):
     def problems(**options):
         with api.ledger.read() as db:
-            return list(references.unknown_names(db, defaults(**options)))
+            return list(checks.unknown_names(db, defaults(**options)))
 
     api.ledger.write(lambda tx: hosts.report(tx, {"host-1": ("agent", values.inventory())}))
     sound = {"project_weights": f"demo:3,{OTHER_PROJECT}:2"}
@@ -67,7 +67,7 @@ def test_each_name_that_matches_nothing_is_reported(api):
 def test_a_network_that_servers_use_must_stay_declared(any_ledger, tmp_path):
     def problems(**sections):
         with any_ledger.snapshot() as db:
-            return references.undeclared_networks(db, defaults(**sections))
+            return checks.undeclared_networks(db, defaults(**sections))
 
     lan = {"id": LAN, "cidr": "192.0.2.0/24"}
     api = Api(any_ledger, tmp_path, {"network.lan": lan})
@@ -87,7 +87,7 @@ def test_a_key_of_an_aggregate_that_is_nearly_one_with_an_effect_is_reported(api
     own = {"instance_tier": "gold", "gpu_weight_multiplier": "2", "ssd": "true"}
     assert set_metadata(api, filter_tenant_id_b=PROJECT, **wrong, **own).status == 200
     with api.ledger.read() as db:
-        problems = sorted(references.unknown_names(db, defaults()))
+        problems = sorted(checks.unknown_names(db, defaults()))
     assert [problem.partition("; did you mean ")[2] for problem in problems] == [
         "availability_zone?",
         "cpu_allocation_ratio?",

@@ -123,7 +123,7 @@ def test_a_login_that_races_a_new_password_gets_a_dead_token(api, monkeypatch):
 
 def test_a_look_that_races_a_change_is_not_reused(api, monkeypatch):
     Clock(api.ledger)
-    standing = identity.standing
+    standing = identity.account_status
 
     def overtaken(*asked):
         found = standing(*asked)
@@ -140,7 +140,7 @@ def test_a_look_that_races_a_change_is_not_reused(api, monkeypatch):
 def test_the_ledger_is_asked_once_a_second_and_an_outage_is_not_remembered(
     api, monkeypatch, outage
 ):
-    clock, looks, standing = Clock(api.ledger), [], identity.standing
+    clock, looks, standing = Clock(api.ledger), [], identity.account_status
 
     def counted(*asked):
         looks.append(clock.now)

@@ -3,7 +3,7 @@
 from urllib.parse import quote
 
 from hostler.ledger import images
-from hostler.ledger.engine.rows import Records
+from hostler.ledger.records import Records
 from hostler.model.images import Image, ImageData
 from tests.unit.conductor.api.image.shelf import IMAGES
 

@@ -1,14 +1,16 @@
 """Leases: their rows, and their servers."""
 
+from collections import defaultdict
 from collections.abc import Collection
 
 import sqlalchemy as sa
 
 from hostler.ledger import servers as server_rows
 from hostler.ledger.engine import bulk
-from hostler.ledger.engine.rows import Records, among, rows_for
-from hostler.ledger.schema import leases, servers
+from hostler.ledger.records import Records, among, rows_for
+from hostler.ledger.schema import claims, leases, projects, servers
 from hostler.ledger.session import Reader, Transaction
+from hostler.model.allocations import MILLI, Amounts, Claim
 from hostler.model.leases import CLOSED, IN_LINE, Lease, LeaseState
 from hostler.model.servers import Server, State
 
@@ -99,3 +101,69 @@ def servers_of(db: Reader, some: Collection[Lease]) -> dict[str, list[Server]]:
         if server.state is not State.DELETED and server.lease_id in found:
             found[server.lease_id].append(server)
     return found
+
+
+_AMOUNTS = claims.c[*Amounts.__struct_fields__]
+_JOINED = servers.join(claims, claims.c.server_id == servers.c.id)
+_OF_RESERVATIONS = (
+    sa.select(servers.c.lease_id, *claims.c["server_id", "host", "fit", "resources"], *_AMOUNTS)
+    .select_from(_JOINED)
+    .where(among(servers.c.reservation_id))
+)
+_LIVING = among(servers.c.project_id), servers.c.deleted == sa.false()
+_SUMS = (
+    sa.select(servers.c.project_id, *map(sa.func.sum, _AMOUNTS))
+    .select_from(_JOINED)
+    .where(*_LIVING)
+    .group_by(servers.c.project_id)
+)
+_FITS = (
+    sa.select(servers.c.project_id, claims.c.fit)
+    .select_from(_JOINED)
+    .where(*_LIVING, claims.c.fit.is_not(None))
+)
+_NAMES = sa.select(projects.c.id, projects.c.name).where(among(projects.c.id))
+
+
+def claims_by_lease(db: Reader, reservation_ids: Collection[str]) -> dict[str, list[Claim]]:
+    found: defaultdict[str, list[Claim]] = defaultdict(list)
+    rows = rows_for(db, _OF_RESERVATIONS, reservation_ids)
+    for lease_id, server_id, host, fit, resources, *amounts in rows:
+        found[lease_id].append(Claim(server_id, host, Amounts(*amounts), fit, resources or ()))
+    return found
+
+
+def claimed_by_project(db: Reader, project_ids: Collection[str]) -> dict[str, Amounts]:
+    """All that their servers claim, leased or not, with pinned CPUs and huge pages."""
+    found = dict.fromkeys(project_ids, Amounts())
+    for project_id, *sums in rows_for(db, _SUMS, project_ids):
+        found[project_id] = Amounts(*map(int, sums))
+    for project_id, fit in rows_for(db, _FITS, project_ids):
+        huge_mb = sum(cell.memory_mb for cell in fit.cells) if fit.huge else 0
+        found[project_id] += Amounts(len(fit.held_cpus) * MILLI, huge_mb)
+    return found
+
+
+def project_names(db: Reader, project_ids: Collection[str]) -> dict[str, str]:
+    return {row.id: row.name for row in rows_for(db, _NAMES, project_ids)}
+
+
+def page(
+    db: Reader,
+    project_id: str | None,
+    closed_too: bool,
+    after: str | None,
+    most: int,
+    user_id: str | None = None,
+) -> list[Lease]:
+    """Oldest first, which is the order of their ids. The lease `after` need no longer exist."""
+    query = RECORDS.select.order_by(leases.c.id).limit(most)
+    if project_id is not None:
+        query = query.where(leases.c.project_id == project_id)
+    if user_id is not None:
+        query = query.where(leases.c.user_id == user_id)
+    if not closed_too:
+        query = query.where(leases.c.closed_at.is_(None))
+    if after is not None:
+        query = query.where(leases.c.id > after)
+    return RECORDS.find(db, query)

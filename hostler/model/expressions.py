@@ -1,13 +1,107 @@
-"""The grammars of requirements and ranks."""
+"""Requirements and ranks: OpenNebula's expressions over a host's attributes.
+
+They are parsed into trees of plain values, which the scheduler walks. Nothing is executed.
+"""
 
 import re
+from collections.abc import Iterator
+from enum import StrEnum
 from functools import lru_cache
 from typing import Any
 
+from msgspec import Struct
+
 from hostler.model.errors import Invalid
-from hostler.model.expressions import attributes
-from hostler.model.expressions.trees import Comparison, Node, Operation, nodes_in, number_in
 from hostler.model.syntax import Grammar, Misspelt, found_at, quoted
+
+
+class Figure(StrEnum):
+    """CPU is in hundredths, memory in KiB and disk in MiB."""
+
+    RUNNING_VMS = "RUNNING_VMS"
+    MAX_CPU = "MAX_CPU"
+    FREE_CPU = "FREE_CPU"
+    USED_CPU = "USED_CPU"
+    MAX_MEM = "MAX_MEM"
+    FREE_MEM = "FREE_MEM"
+    USED_MEM = "USED_MEM"
+    MAX_DISK = "MAX_DISK"
+    FREE_DISK = "FREE_DISK"
+    USED_DISK = "USED_DISK"
+
+
+class Text(StrEnum):
+    NAME = "NAME"
+    HYPERVISOR = "HYPERVISOR"
+    ARCH = "ARCH"
+    KVM_CPU_MODEL = "KVM_CPU_MODEL"
+    KVM_CPU_FEATURES = "KVM_CPU_FEATURES"
+    AVAILABILITY_ZONE = "AVAILABILITY_ZONE"
+    RACK = "RACK"
+    TRAITS = "TRAITS"
+
+
+class Label(str):
+    """Any other name: a key of the metadata of a host's aggregates, in upper case."""
+
+
+Attribute = Figure | Text | Label
+
+_OTHER_NAMES: dict[Attribute, tuple[str, ...]] = {
+    Figure.MAX_CPU: ("TOTAL_CPU", "TOTALCPU"),
+    Figure.FREE_CPU: ("FREECPU",),
+    Figure.USED_CPU: ("USEDCPU", "CPU_USAGE"),
+    Figure.MAX_MEM: ("TOTAL_MEM", "TOTAL_MEMORY", "TOTALMEMORY"),
+    Figure.FREE_MEM: ("FREE_MEMORY", "FREEMEMORY"),
+    Figure.USED_MEM: ("USED_MEMORY", "USEDMEMORY", "MEM_USAGE"),
+    Figure.USED_DISK: ("DISK_USAGE",),
+    Text.NAME: ("HOSTNAME",),
+    Text.HYPERVISOR: ("VM_MAD",),
+    Text.KVM_CPU_MODEL: ("MODELNAME",),
+}
+_BY_NAME: dict[str, Attribute] = {
+    name: one for one in (*Figure, *Text) for name in (one, *_OTHER_NAMES.get(one, ()))
+}
+
+
+def attribute_named(name: str) -> Attribute:
+    return _BY_NAME.get(name.upper()) or Label(name.upper())
+
+
+_NUMBER = re.compile(r"[-+]?(?:[0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})")
+
+
+class Comparison(Struct, frozen=True):
+    attribute: Attribute
+    operator: str  # = != < > @>
+    value: float | str  # text is a shell pattern
+
+
+class Operation(Struct, frozen=True):
+    operator: str  # & | ! in requirements, and + - * / in a rank
+    operands: tuple["Node", ...]
+
+
+Node = Operation | Comparison | Attribute | float
+
+
+def nodes_in(tree: Node | None) -> Iterator[Node]:
+    """From left to right. It does not recurse, so it can measure a tree of any depth."""
+    waiting = [] if tree is None else [tree]
+    while waiting:
+        yield (node := waiting.pop())
+        if isinstance(node, Operation):
+            waiting += reversed(node.operands)
+
+
+def attributes_in(tree: Node | None) -> list[Attribute]:
+    leaves = (node.attribute if isinstance(node, Comparison) else node for node in nodes_in(tree))
+    return list(dict.fromkeys(leaf for leaf in leaves if isinstance(leaf, str)))
+
+
+def number_in(text: str) -> float | None:
+    return float(text) if _NUMBER.fullmatch(text.strip()) else None
+
 
 MOST_CHARACTERS = 4096
 MOST_NODES = 200  # which also bounds how deep the scheduler recurses
@@ -61,14 +155,14 @@ def _attribute(children: list[Any]) -> Node:
     (token,) = children
     if not (path := _PATH.fullmatch(token.strip('"').strip())):
         raise _Senseless(token, "expected an attribute's name, or a plain path to one")
-    return attributes.named(path[1])
+    return attribute_named(path[1])
 
 
 def _comparison(children: list[Any]) -> Node:
     attribute, relation, token = children
     text, ordered = token.strip('"'), relation in ("<", ">")
     # Quotes make a number a pattern only where there is text to match it with.
-    numeric = ordered or isinstance(attribute, attributes.Figure)
+    numeric = ordered or isinstance(attribute, Figure)
     number = number_in(text) if numeric or token.type == "BARE" else None
     if number is None and numeric:
         raise _Senseless(token, f"expected a number, not {quoted(text)}")
@@ -117,3 +211,22 @@ def _parse(kind: str, text: str) -> Node | None:
     if sum(1 for _ in nodes_in(tree)) > MOST_NODES:
         raise Invalid(f"{kind} may have at most {MOST_NODES} terms and operators.")
     return tree
+
+
+__all__ = ["MOST_CHARACTERS", "check_rank", "check_requirements", "reads_host_names"]
+
+
+def check_requirements(text: str) -> None:
+    """Raises `Invalid`."""
+    parse_requirements(text)
+
+
+def check_rank(text: str) -> None:
+    """Raises `Invalid`."""
+    parse_rank(text)
+
+
+def reads_host_names(requirements: str, rank: str = "") -> bool:
+    """Whoever may do that can choose a host, and can learn the hosts' names by trial."""
+    trees = parse_requirements(requirements), parse_rank(rank)
+    return any(Text.NAME in attributes_in(tree) for tree in trees)

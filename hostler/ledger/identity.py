@@ -1,0 +1,249 @@
+"""Projects, users and roles, with their logins, revoked tokens and owned resources."""
+
+import secrets
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+from msgspec.structs import asdict
+
+from hostler.ledger import keypairs, quotas
+from hostler.ledger.records import Records, among, rows_for
+from hostler.ledger.schema import (
+    flavor_access,
+    images,
+    login_attempts,
+    projects,
+    revoked_tokens,
+    role_assignments,
+    roles,
+    server_groups,
+    servers,
+    users,
+)
+from hostler.ledger.session import Reader, Transaction
+from hostler.model.identity import Attempts, Grant, Project, Role, User
+from hostler.model.images import ImageStatus
+
+_PROJECTS = Records(projects, Project)
+_USERS = Records(users, User)
+_ROLES = Records(roles, Role)
+_GRANTS = Records(role_assignments, Grant)
+
+_granted = role_assignments.c
+_ACCOUNT_STATUS = (
+    sa.select(users.c.epoch, projects.c.epoch, _granted.id)
+    .select_from(users)
+    .outerjoin(projects, (projects.c.id == sa.bindparam("project")) & projects.c.enabled)
+    .outerjoin(
+        role_assignments, (_granted.user_id == users.c.id) & (_granted.project_id == projects.c.id)
+    )
+    .where(users.c.id == sa.bindparam("user"), users.c.enabled)
+)
+_AN_ADMIN = (
+    sa.select(_granted.id)
+    .join(users, users.c.id == _granted.user_id)
+    .join(projects, projects.c.id == _granted.project_id)
+    .where(_granted.role == "admin", projects.c.enabled, users.c.enabled)
+    .where(users.c.password_hash.is_not(None))
+    .limit(1)
+)
+
+
+class AccountStatus(NamedTuple):
+    user_epoch: int
+    project_epoch: int | None  # None if the project is disabled or gone
+    grant_ids: frozenset[int]
+
+
+def add_project(tx: Transaction, project: Project) -> None:
+    _PROJECTS.insert(tx, [project])
+
+
+def save_project(tx: Transaction, project: Project) -> None:
+    """Disabling it ends its tokens for good."""
+    values = asdict(project) | {"epoch": project.epoch + (not project.enabled)}
+    tx.execute(projects.update().filter_by(id=project.id).values(values))
+    tx.touch_blocker(project.id)
+
+
+def delete_project(tx: Transaction, project_id: str) -> None:
+    remove_grants(tx, project_id=project_id)
+    theirs = users.update().filter_by(default_project_id=project_id)
+    tx.execute(theirs.values(default_project_id=None))
+    tx.execute(projects.delete().filter_by(id=project_id))
+
+
+def find_projects(db: Reader, **equal: str | bool) -> list[Project]:
+    """Those whose fields have the given values, by name."""
+    return _PROJECTS.find(db, _PROJECTS.select.filter_by(**equal).order_by(projects.c.name))
+
+
+def add_user(tx: Transaction, user: User) -> None:
+    _USERS.insert(tx, [user])
+
+
+def save_user(tx: Transaction, user: User) -> None:
+    """Disabling a user ends the user's tokens for good."""
+    values = asdict(user) | {"epoch": user.epoch + (not user.enabled)}
+    tx.execute(users.update().filter_by(id=user.id).values(values))
+
+
+def set_password_hash(tx: Transaction, user_id: str, password_hash: str | None) -> None:
+    """It ends the user's tokens."""
+    theirs = users.update().filter_by(id=user_id)
+    tx.execute(theirs.values(password_hash=password_hash, epoch=users.c.epoch + 1))
+
+
+def delete_user(tx: Transaction, user_id: str) -> None:
+    remove_grants(tx, user_id=user_id)
+    tx.execute(users.delete().filter_by(id=user_id))
+
+
+def find_users(db: Reader, **equal: str | bool) -> list[User]:
+    """Those whose fields have the given values, by name."""
+    return _USERS.find(db, _USERS.select.filter_by(**equal).order_by(users.c.name))
+
+
+def add_role(tx: Transaction, role: Role) -> None:
+    _ROLES.insert(tx, [role])
+
+
+def delete_role(tx: Transaction, name: str) -> None:
+    remove_grants(tx, role=name)
+    tx.execute(roles.delete().filter_by(name=name))
+
+
+def added_roles(db: Reader) -> list[Role]:
+    return _ROLES.find(db, _ROLES.select.order_by(roles.c.name))
+
+
+def grant(tx: Transaction, user_id: str, project_id: str, role: str) -> None:
+    if not find_grants(tx, user_id=user_id, project_id=project_id, role=role):
+        new = Grant(id=secrets.randbits(63), user_id=user_id, project_id=project_id, role=role)
+        _GRANTS.insert(tx, [new])
+
+
+def remove_grants(tx: Transaction, **equal: str) -> int:
+    return tx.execute(role_assignments.delete().filter_by(**equal)).rowcount
+
+
+def find_grants(db: Reader, **equal: str) -> list[Grant]:
+    order = _granted["project_id", "user_id", "role"]
+    return _GRANTS.find(db, _GRANTS.select.filter_by(**equal).order_by(*order))
+
+
+def roles_of(db: Reader, user_id: str) -> dict[str, set[str]]:
+    """The roles granted to a user, by project."""
+    granted: dict[str, set[str]] = {}
+    for each in find_grants(db, user_id=user_id):
+        granted.setdefault(each.project_id, set()).add(each.role)
+    return granted
+
+
+def account_status(db: Reader, user_id: str, project_id: str) -> AccountStatus | None:
+    """What a token must agree with. None if the user is disabled or gone."""
+    rows = db.execute(_ACCOUNT_STATUS, {"user": user_id, "project": project_id}).all()
+    if not rows:
+        return None
+    return AccountStatus(rows[0][0], rows[0][1], frozenset(row[2] for row in rows) - {None})
+
+
+def an_admin_can_log_in(db: Reader) -> bool:
+    return db.execute(_AN_ADMIN).first() is not None
+
+
+_ATTEMPTS = Records(login_attempts, Attempts)
+
+
+def get_attempts(db: Reader, ids: Collection[str]) -> dict[str, Attempts]:
+    found = _ATTEMPTS.by_id(db, ids)
+    return {id_: found.get(id_) or Attempts(id=id_) for id_ in ids}
+
+
+def save_attempts(tx: Transaction, changed: Collection[Attempts]) -> None:
+    replaced = login_attempts.c.id.in_([attempts.id for attempts in changed])
+    tx.execute(login_attempts.delete().where(replaced))
+    _ATTEMPTS.insert(tx, changed)
+
+
+_REVOKED = sa.select(revoked_tokens.c.audit_id).where(among(revoked_tokens.c.audit_id))
+
+
+def revoke_token(tx: Transaction, audit_id: str, expires_at: float) -> None:
+    tx.execute(revoked_tokens.insert(), {"audit_id": audit_id, "expires_at": expires_at})
+
+
+def any_revoked(db: Reader, audit_ids: Collection[str]) -> bool:
+    return bool(rows_for(db, _REVOKED, audit_ids))
+
+
+def owned_resources(db: Reader, project_id: str) -> dict[str, int]:
+    """By kind, the things that hold data, and so are never deleted by the way."""
+    count = sa.select(sa.func.count())
+    queries = {
+        "server": count.select_from(servers).filter_by(project_id=project_id, deleted=False),
+        "image": count.where(
+            images.c.project_id == project_id, images.c.status != ImageStatus.DELETED
+        ),
+    }
+    return {kind: n for kind, query in queries.items() if (n := db.execute(query).scalar_one())}
+
+
+def clear_project(tx: Transaction, project_id: str) -> None:
+    for table in (server_groups, flavor_access):
+        tx.execute(table.delete().filter_by(project_id=project_id))
+    quotas.clear_limits(tx, project_id=project_id)
+    # A create may already be past its token's check. It must find no quota.
+    quotas.set_limits(tx, project_id, {"instances": 0, "server_groups": 0})
+
+
+def clear_user(tx: Transaction, user_id: str) -> None:
+    """Servers, groups and images are the project's, and stay."""
+    keypairs.delete_all(tx, user_id)
+    quotas.clear_limits(tx, user_id=user_id)
+
+
+def users_after(
+    db: Reader, after: str, most: int, *, in_project: str | None = None, **equal: Any
+) -> list[User]:
+    """By name, from the one after that name."""
+    query = _USERS.select.filter_by(**equal).where(users.c.name > after)
+    if in_project is not None:
+        members = sa.select(_granted.user_id).where(_granted.project_id == in_project)
+        query = query.where(users.c.id.in_(members))
+    return _USERS.find(db, query.order_by(users.c.name).limit(most))
+
+
+def projects_after(
+    db: Reader, after: str, most: int, *, of_user: str | None = None, **equal: Any
+) -> list[Project]:
+    """By name, from the one after that name."""
+    query = _PROJECTS.select.filter_by(**equal).where(projects.c.name > after)
+    if of_user is not None:
+        joined = sa.select(_granted.project_id).where(_granted.user_id == of_user)
+        query = query.where(projects.c.id.in_(joined))
+    return _PROJECTS.find(db, query.order_by(projects.c.name).limit(most))
+
+
+def grants_after(db: Reader, after: tuple[str, str], most: int, **equal: str) -> list[Grant]:
+    """All the grants of the next `most` pairs of a project and a user."""
+    key = _granted.project_id, _granted.user_id
+    beyond = sa.tuple_(*key) > after
+    pairs = sa.select(*key).filter_by(**equal).where(beyond).distinct()
+    if not (found := db.execute(pairs.order_by(*key).limit(most)).all()):
+        return []
+    query = _GRANTS.select.filter_by(**equal).where(beyond, sa.tuple_(*key) <= tuple(found[-1]))
+    return _GRANTS.find(db, query.order_by(*key, _granted.role))
+
+
+def names_in(db: Reader, grants: Collection[Grant]) -> dict[str, str]:
+    """Of their users and projects, by id."""
+    names: dict[str, str] = {}
+    for table, ids in (
+        (users, {grant.user_id for grant in grants}),
+        (projects, {grant.project_id for grant in grants}),
+    ):
+        query = sa.select(table.c.id, table.c.name).where(among(table.c.id))
+        names |= {row.id: row.name for row in rows_for(db, query, ids)}
+    return names
