@@ -86,7 +86,7 @@ class World(Bench):
         return {violation.code for violation in self.audit().violations}
 
     def repair(self):
-        return self.operations.repair(MEMBER, self.audit)
+        return self.operations.repair(MEMBER)
 
     def mended(self):
         """The actions of a repair that must leave nothing."""
