@@ -27,7 +27,7 @@ from conductor import metrics
 from conductor.api.app import build_app
 from conductor.operations import Operations
 from conductor.quotas import QuotaCharges, default_limits
-from conductor.servers.create_request import CreateRequest
+from conductor.servers.validate import CreateRequest
 from conductor.tasks.dispatch import Dispatcher
 from hostler.auth.message_keys import ensure_root_keys
 from hostler.cli.local.client_files import Account

@@ -15,7 +15,7 @@ from conductor.moves.service import MoveService
 from conductor.plans.service import PlanService
 from conductor.purge import Trimmer
 from conductor.quotas import default_limits
-from conductor.repair.run import Repair, Repaired
+from conductor.repair.run import Repair, RepairReport
 from conductor.servers.rebuild import Rebuilds
 from conductor.servers.service import ServerService
 from conductor.servers.validate import ValidationOptions
@@ -44,7 +44,7 @@ class Operations:
         self.leases = LeaseService(ledger, transitions, dispatcher)
         self.plans = PlanService(ledger, dispatcher, random)
 
-    def repair(self, caller: Caller) -> Repaired:
+    def repair(self, caller: Caller) -> RepairReport:
         return Repair(
             self.ledger,
             lambda: audit_as_configured(self.conf, self.ledger),

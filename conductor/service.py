@@ -27,10 +27,9 @@ from conductor.hosts.liveness import Liveness
 from conductor.images.store import SWEEP_SECONDS
 from conductor.leases.trigger import TICK_SECONDS, LeaseTrigger
 from conductor.operations import Operations
-from conductor.plans.runner import Runner
-from conductor.plans.trigger import PlanTrigger
+from conductor.plans.runner import PlanRunner, PlanTrigger
 from conductor.purge import Purger
-from conductor.repair.automatic import AutomaticRepair
+from conductor.repair.run import AutomaticRepair
 from conductor.rpc_api import AgentEndpoint
 from conductor.servers.commands import CommandBuilder
 from conductor.tasks.dispatch import Dispatcher
@@ -138,7 +137,7 @@ def assemble(
     resend = conf.conductor.resend_interval
     leases = LeaseTrigger(ledger, operations.leases, dispatcher, resend / 2)
     running.callback(leases.stop)
-    runner = Runner(conf, ledger, operations.moves, dispatcher, random)
+    runner = PlanRunner(conf, ledger, operations.moves, dispatcher, random)
     plans = PlanTrigger(ledger, runner, resend / 2)
     operations.plans.watchers.append(plans.wake)
     running.callback(plans.stop)

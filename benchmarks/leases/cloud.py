@@ -13,7 +13,7 @@ from benchmarks.leases.agent import InstantAgent
 from benchmarks.leases.wires import DirectBus, DirectLedger, Steps, batchers_as
 from benchmarks.leases.workloads import Request
 from conductor.rpc_api import AgentEndpoint
-from conductor.servers.create_request import CreateRequest
+from conductor.servers.validate import CreateRequest
 from conductor.service import assemble
 from hostler.conf import defaults
 from hostler.ledger import flavors, identity, images, leases

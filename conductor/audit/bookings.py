@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from math import inf
 from typing import NamedTuple
 
-from conductor.audit import holdings, storage_pools
+from conductor.audit import capacity as audit_capacity
 from conductor.audit.violations import Violation, violation
 from hostler.ledger.audit import BookingRow, ClaimRow, HostRow, Rows
 from hostler.model.leases import LeaseState
@@ -37,7 +37,9 @@ def check(rows: Rows, now: float) -> Iterator[Violation]:
             stays[claim.host] += _stays_of(rows, claim, booked_until.get(claim.server_id, inf))
     for name in booked:
         yield from _check_future(rows.hosts[name], stays[name], now)
-    yield from storage_pools.check_future(rows, (s for some in stays.values() for s in some), now)
+    yield from audit_capacity.check_future_of_pools(
+        rows, (s for some in stays.values() for s in some), now
+    )
 
 
 def with_lasting_claims(rows: Rows) -> list[ClaimRow]:
@@ -132,7 +134,7 @@ def _shortages(host: HostRow, claims: Sequence[ClaimRow]) -> Iterator[str]:
                 f"Claims on {host.name} add up to {claimed:.15g} {unit}, "
                 f"and its capacity is {capacity:.15g}."
             )
-    yield from holdings.shortages(host, claims)
+    yield from audit_capacity.shortages(host, claims)
 
 
 def _or_never(time: float | None) -> float:

@@ -4,18 +4,15 @@ from msgspec import Struct
 from oslo_config.cfg import ConfigOpts
 
 from conductor.audit import (
-    addresses,
     bookings,
     capacity,
     groups,
     hosts,
     leases,
-    moves,
     placement_rules,
     quotas,
     servers,
     sizes,
-    stranded,
 )
 from conductor.audit.placement_rules import Isolation
 from conductor.audit.violations import Violation
@@ -60,10 +57,10 @@ def audit(
         *sizes.check(rows),
         *groups.check(rows, default_zone),
         *quotas.check(rows),
-        *addresses.check(rows),
+        *quotas.check_addresses(rows),
         *servers.check(rows, now, overdue_after),
-        *stranded.check(rows),
-        *moves.check(rows),
+        *hosts.check_stranded(rows),
+        *servers.check_moves(rows),
         *leases.check(rows, now, overdue_after),
         *bookings.check(rows, now),
         *placement_rules.check(rows, default_zone, isolation),
@@ -76,4 +73,4 @@ def audit(
         groups=len(rows.groups),
     )
     found.sort(key=lambda each: (each.code, each.message))
-    return Report(not found, checked, found, stranded.warnings(rows))
+    return Report(not found, checked, found, hosts.warnings(rows))

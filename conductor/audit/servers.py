@@ -1,14 +1,55 @@
-"""Each server's state against its claim, its guest and the clock."""
+"""Each server's state against its claims, its guests, its move and the clock."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from conductor.audit import moves
 from conductor.audit.violations import Violation, violation
 from hostler.ledger.audit import ClaimRow, GuestRow, Rows, ServerRow
 from hostler.model.guests import PAUSES, Power
 from hostler.model.leases import LeaseState
-from hostler.model.servers import State, Task
+from hostler.model.moves import MoveKind
+from hostler.model.servers import Spec, State, Task
+
+
+def due_claims(server: ServerRow) -> dict[str, list[Spec]]:
+    """For each host where it should hold a claim, the sizes that the claim must cover."""
+    move = server.move
+    if move is None or move.destination is None:
+        return {server.host: [server.spec]} if server.host else {}
+    if move.source == move.destination:
+        return {move.source: [move.former, move.wanted]}
+    if server.task is Task.COMMITTING:
+        return {move.destination: [move.wanted]}
+    return {move.source: [move.former], move.destination: [move.wanted]}
+
+
+def may_be_on_both(rows: Rows, server: ServerRow, guests: set[str]) -> bool:
+    """Each end may have a copy, and only one may run. A live guest's hosts report out of step."""
+    if server.move is None or not guests <= set(server.move.ends):
+        return False
+    running = [
+        name
+        for name in guests
+        if rows.powers[server.id, name] is Power.RUNNING
+        and not (name in rows.hosts and rows.hosts[name].forced_down)
+    ]
+    return len(running) < 2 or server.move.wish.kind is MoveKind.LIVE
+
+
+def check_moves(rows: Rows) -> Iterator[Violation]:
+    units: defaultdict[str | None, list[ServerRow]] = defaultdict(list)
+    for server in rows.servers.values():
+        if server.move and server.task:
+            units[server.move.wish.unit].append(server)
+        elif server.move and server.state is not State.RESIZED:
+            message = f"Server {server.id} is moving with no task, so its move cannot end."
+            yield violation("move-stranded", message, [server.id], server.move.ends)
+    for members in units.values():
+        if all(member.task is Task.AWAITING_GROUP for member in members):
+            ids = sorted(member.id for member in members)
+            message = f"Servers that move as one all wait for one another: {', '.join(ids)}."
+            yield violation("move-stranded", message, ids, [member.host for member in members])
+
 
 _BUILT = set(State) - {State.BUILDING, State.ERROR, State.DELETED}
 
@@ -38,8 +79,8 @@ def _check_claims(server: ServerRow, claims: set[str], guests: set[str]) -> Iter
     elif not claims and (server.state in _BUILT or server.task in (Task.SPAWNING, Task.ABANDONING)):
         message = f"{_described(server)}, yet holds no claim."
         yield violation("claim-missing", message, [server.id], [server.host])
-    elif claims != moves.due_claims(server).keys():
-        due = _listed(set(moves.due_claims(server)))
+    elif claims != due_claims(server).keys():
+        due = _listed(set(due_claims(server)))
         message = f"Server {server.id} is recorded on {due}, but holds claims on {_listed(claims)}."
         yield violation("server-host-wrong", message, [server.id], [server.host, *claims])
 
@@ -55,14 +96,14 @@ def _may_hold(server: ServerRow, has_guest: bool) -> bool:
 def _check_guests(
     rows: Rows, server: ServerRow, claims: set[str], guests: set[str]
 ) -> Iterator[Violation]:
-    if len(guests) > 1 and not moves.may_be_on_both(rows, server, guests):
+    if len(guests) > 1 and not may_be_on_both(rows, server, guests):
         message = f"Server {server.id} has a guest on {len(guests)} hosts: {_listed(guests)}."
         yield violation("guest-duplicated", message, [server.id], guests)
     if strays := guests - claims:
         message = f"{_described(server)}, and has a guest but no claim on {_listed(strays)}."
         yield violation("guest-without-claim", message, [server.id], strays)
     if server.state in _BUILT and server.task is None:
-        for name in moves.due_claims(server).keys() - guests:
+        for name in due_claims(server).keys() - guests:
             message = f"{_described(server)}, but {name} reports no guest for it."
             yield violation("guest-missing", message, [server.id], [name])
 

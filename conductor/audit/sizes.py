@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from conductor.audit import moves
+from conductor.audit import servers
 from conductor.audit.violations import Violation, violation
 from hostler.ledger.audit import ClaimRow, Rows, ServerRow
 from hostler.model.needs import EmulatorPolicy, NumaNeeds, PageChoice
@@ -24,7 +24,7 @@ def check(rows: Rows) -> Iterator[Violation]:
                 )
                 yield violation("claim-differs-from-flavor", message, [server.id], [claim.host])
         elif claim != disk_alone or not _may_have_slept(server):
-            specs = moves.due_claims(server).get(claim.host, [server.spec])
+            specs = servers.due_claims(server).get(claim.host, [server.spec])
             yield from _check(claim, specs, "claims")
     for booking in rows.bookings:
         if server := rows.servers.get(booking.server_id):

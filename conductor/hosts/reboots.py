@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Collection
 
-from conductor.lifecycle.events import EndRebooted, HostRebooted
+from conductor.lifecycle.events import HostRebooted, MoveHostRebooted
 from conductor.lifecycle.transitions import ServerEvent
 from hostler.ledger import servers
 from hostler.ledger.servers import events, guests
@@ -24,7 +24,7 @@ def happenings(db: Reader, rebooted: Collection[Registration]) -> list[ServerEve
     # A stop may have been carried out, though its answer never came.
     stops = events.requests_for(db, Action.STOP, ids)
     elsewhere = {key[0] for key in guests.that_count(db, ids) if key not in homes}
-    return [ServerEvent(server_id, EndRebooted(host)) for server_id, host in sorted(ends)] + [
+    return [ServerEvent(server_id, MoveHostRebooted(host)) for server_id, host in sorted(ends)] + [
         ServerEvent(server.id, HostRebooted(power, _request_id(boots[host], server.id)))
         for (_, host), server in homes.items()
         if (power := shown.get((server.id, host))) is not None

@@ -1,7 +1,7 @@
 """Checking a lease's terms, and making its row."""
 
 from conductor.quotas.project_limits import LimitOptions
-from conductor.servers.create_request import CreateRequest
+from conductor.servers.validate import CreateRequest
 from hostler.ledger import leases
 from hostler.ledger.session import Transaction
 from hostler.model.errors import Forbidden, Invalid, Overloaded

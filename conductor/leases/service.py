@@ -1,27 +1,84 @@
 """What the API may ask about leases, and the carrying out of what falls due."""
 
+import json
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
 from itertools import islice
 
 from msgspec.structs import replace
 
-from conductor.leases import change_log, server_changes
+from conductor.leases import server_changes
 from conductor.leases import states as lease_states
-from conductor.leases.backpressure import Backpressure
+from conductor.leases.states import LeaseTransition
+from conductor.lifecycle.events import Dismissed, Event, Preempted
 from conductor.lifecycle.transitions import ServerEvent, Transitions
 from conductor.tasks.dispatch import Dispatcher
-from hostler.ledger import leases
+from hostler.ledger import leases, servers
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import HostlerError, NotFound
 from hostler.model.identity import Caller
-from hostler.model.leases import CLOSED, Estimate, Inquiry, Lease, LeaseState
+from hostler.model.leases import CLOSED, COMMANDS_A_SECOND, Estimate, Inquiry, Lease, LeaseState
 from hostler.model.servers import Server
 
 LOG = logging.getLogger(__name__)
+
+_LINE = "[%s] user=%s project=%s action=%s cause=%s target=%s lease=%s"
+_PREEMPTED = "Its lease was preempted."
+
+
+def _log_changes(turns: Iterable[LeaseTransition]) -> None:
+    """Call it once they are committed."""
+    for turn in turns:
+        for server_id, stimulus in turn.stimuli.items():
+            LOG.info(_LINE, *_log_fields(stimulus), server_id, turn.lease.id)
+
+
+def _log_fields(stimulus: Event) -> tuple[str, str, str, str, str]:
+    match stimulus:
+        case Dismissed(request_id, cause, caller):
+            who = (caller.user_id, caller.project_id) if caller else ("-", "-")
+            return request_id, *who, "delete", json.dumps(cause)
+        case Preempted(requeue=True):
+            action = "requeue"
+        case Preempted(suspend):
+            action = "suspend" if suspend else "shut-down"
+        case _:  # a resize must end before its server can be suspended
+            action = "confirm-resize"
+    return "-", "-", "-", action, json.dumps(_PREEMPTED)
+
+
+# Keeps the commands of a mass ending or preemption from flooding the conductors with outcomes.
+#
+# Outcomes share one queue, so a flood of them would delay every other project's boots.
+
+# A host that takes longer is at work on its guest, and others need not wait for it.
+_BACKPRESSURE_SECONDS = 1.0
+
+
+class Backpressure:
+    def __init__(self) -> None:
+        self._sent: dict[str, tuple[int, float]] = {}  # by server, its generation and the time
+
+    def note(self, sent: Iterable[Server], now: float) -> None:
+        self._sent.update((server.id, (server.generation, now)) for server in sent)
+
+    def allows(self, db: Reader, more: int, now: float) -> bool:
+        """Whether so many more may go out, beside those that have yet to be answered."""
+        self._sent = {
+            id_: each
+            for id_, each in list(self._sent.items())
+            if 0 <= now - each[1] < _BACKPRESSURE_SECONDS
+        }
+        if len(self._sent) + more > COMMANDS_A_SECOND:
+            for server in servers.get_many(db, list(self._sent)).values():
+                generation, _ = self._sent.get(server.id, (None, now))
+                if server.task is None or server.generation != generation:
+                    self._sent.pop(server.id, None)
+        return len(self._sent) + more <= COMMANDS_A_SECOND
+
 
 # A transaction changes no more servers than this. A larger lease stays due for the next.
 MOST_SERVERS = 100
@@ -49,10 +106,10 @@ class LeaseService:
                 cancelled = lease_states.close(lease, LeaseState.CANCELLED, tx.now)
                 whole = lease_states.clear(cancelled, left, tx.now, caller)
                 if lease.state in CLOSED:
-                    whole = lease_states.Turn(lease, whole.stimuli)
+                    whole = lease_states.LeaseTransition(lease, whole.stimuli)
                 turn = _bounded(whole, tx.now)
                 waiting = self._take(tx, [turn])
-            change_log.record([turn])
+            _log_changes([turn])
             self._dispatcher.drive(waiting)
             if turn is whole:
                 return
@@ -100,11 +157,13 @@ class LeaseService:
                 if not (self.is_behind and self._backpressure.allows(db, MOST_SERVERS, now)):
                     return
             turns, waiting = self._ledger.write(self._advance_due)
-            change_log.record(turns)
+            _log_changes(turns)
             self._backpressure.note(waiting, self._ledger.clock())
             self._dispatcher.drive(waiting)
 
-    def _advance_due(self, tx: Transaction) -> tuple[list[lease_states.Turn], list[Server]]:
+    def _advance_due(
+        self, tx: Transaction
+    ) -> tuple[list[lease_states.LeaseTransition], list[Server]]:
         due: list[Lease] = []
         room = MOST_SERVERS
         for lease in leases.due_for_a_conductor(tx, tx.now, MOST_SERVERS):
@@ -117,7 +176,7 @@ class LeaseService:
         ]
         return turns, self._take(tx, turns)
 
-    def _take(self, tx: Transaction, turns: list[lease_states.Turn]) -> list[Server]:
+    def _take(self, tx: Transaction, turns: list[lease_states.LeaseTransition]) -> list[Server]:
         """Returns the servers that have a new task."""
         server_changes.save(tx, [turn.lease for turn in turns])
         happenings = [ServerEvent(*each) for turn in turns for each in turn.stimuli.items()]
@@ -125,11 +184,11 @@ class LeaseService:
         return [answer for answer in answers if isinstance(answer, Server)]
 
 
-def _bounded(turn: lease_states.Turn, now: float) -> lease_states.Turn:
+def _bounded(turn: lease_states.LeaseTransition, now: float) -> lease_states.LeaseTransition:
     if len(turn.stimuli) <= MOST_SERVERS:
         return turn
     first = dict(islice(turn.stimuli.items(), MOST_SERVERS))
-    return lease_states.Turn(replace(turn.lease, due_at=now), first)
+    return lease_states.LeaseTransition(replace(turn.lease, due_at=now), first)
 
 
 def _find(db: Reader, lease_id: str) -> Lease:

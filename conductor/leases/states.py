@@ -19,14 +19,14 @@ STALLED_SAVE_SECONDS = 30.0
 _SPENT = "Its lease was preempted, and a failed rebuild had left it with no guest to keep."
 
 
-class Turn(Struct, frozen=True):
+class LeaseTransition(Struct, frozen=True):
     """The lease as it now is, and what happens to its servers, by id."""
 
     lease: Lease
     stimuli: dict[str, Event] = {}
 
 
-def advance(lease: Lease, servers: list[Server], now: float) -> Turn:
+def advance(lease: Lease, servers: list[Server], now: float) -> LeaseTransition:
     """For a lease that is due. It goes by the rows alone, so it is safe to repeat."""
     if lease.state in CLOSED:
         return clear(lease, servers, now)
@@ -37,7 +37,9 @@ def advance(lease: Lease, servers: list[Server], now: float) -> Turn:
     if lease.eviction and lease.eviction.begin_at <= now:
         return _vacate(_vacating(lease, lease.eviction, now), servers, now)
     times = (lease.ends_at, lease.eviction.begin_at if lease.eviction else None)
-    return Turn(replace(lease, due_at=min((t for t in times if t is not None), default=None)))
+    return LeaseTransition(
+        replace(lease, due_at=min((t for t in times if t is not None), default=None))
+    )
 
 
 def close(lease: Lease, state: LeaseState, now: float, fault: Fault | None = None) -> Lease:
@@ -55,10 +57,12 @@ def close(lease: Lease, state: LeaseState, now: float, fault: Fault | None = Non
     )
 
 
-def clear(lease: Lease, servers: list[Server], now: float, caller: Caller | None = None) -> Turn:
+def clear(
+    lease: Lease, servers: list[Server], now: float, caller: Caller | None = None
+) -> LeaseTransition:
     request_id = caller.request_id if caller else _request_id(lease, now)
     dismissal = Dismissed(request_id, _cause_of_closing(lease), caller)
-    return Turn(
+    return LeaseTransition(
         replace(lease, due_at=None),
         {s.id: dismissal for s in servers if not (keeps(lease, s) or tasks.is_leaving(s))},
     )
@@ -106,12 +110,14 @@ def _vacating(lease: Lease, eviction: Eviction, now: float) -> Lease:
     )
 
 
-def _vacate(lease: Lease, servers: list[Server], now: float) -> Turn:
+def _vacate(lease: Lease, servers: list[Server], now: float) -> LeaseTransition:
     staying = [server for server in servers if not tasks.is_leaving(server)]
     # One that a failed rebuild left with nothing has no quota with which to wait.
     if spent := [s for s in staying if not s.holds_quota or s.task is Task.ABANDONING]:
         dismissal = Dismissed(_request_id(lease, now), _SPENT)
-        return Turn(replace(lease, due_at=now), {server.id: dismissal for server in spent})
+        return LeaseTransition(
+            replace(lease, due_at=now), {server.id: dismissal for server in spent}
+        )
 
     # A lease of which no server has been built has nothing to keep.
     unbuilt = all(server.launched_at is None for server in staying)
@@ -119,7 +125,7 @@ def _vacate(lease: Lease, servers: list[Server], now: float) -> Turn:
     if requeue := is_requeuing(lease) or unbuilt or withdrawn:
         undone = [server for server in staying if not tasks.awaits_lease(server)]
         destroy = Preempted(suspend=False, requeue=True)
-        turn = Turn(
+        turn = LeaseTransition(
             replace(requeuing(lease, now), due_at=None),
             {server.id: destroy for server in undone if server.task is not Task.REQUEUEING},
         )
@@ -138,10 +144,10 @@ def _vacate(lease: Lease, servers: list[Server], now: float) -> Turn:
         due_at=None,
         updated_at=now,
     )
-    return Turn(in_line)
+    return LeaseTransition(in_line)
 
 
-def _suspend(lease: Lease, undone: list[Server], now: float) -> Turn:
+def _suspend(lease: Lease, undone: list[Server], now: float) -> LeaseTransition:
     """A server that is busy makes its lease due again when it changes."""
     eviction = lease.eviction
     assert eviction is not None
@@ -159,7 +165,7 @@ def _suspend(lease: Lease, undone: list[Server], now: float) -> Turn:
             deadlines.append(deadline)
         else:
             stimuli[server.id] = Preempted(suspend=False)
-    return Turn(replace(lease, due_at=min(deadlines, default=None)), stimuli)
+    return LeaseTransition(replace(lease, due_at=min(deadlines, default=None)), stimuli)
 
 
 def _deadline_to_save(server: Server, allowed: float) -> float:

@@ -15,7 +15,7 @@ from hostler.model.guests import ResultStatus, ServerResult
 from hostler.model.servers import Blocker, Retry, Server, State, Task
 
 
-def answered(server: Server, outcome: ServerResult, at: Context) -> Transition:
+def spawned(server: Server, outcome: ServerResult, at: Context) -> Transition:
     if outcome.status is ResultStatus.DONE:
         built = server.end_task(at.now, state=State.ACTIVE, launched_at=at.now)
         built = replace(built, power=outcome.power, state=tasks.state_with(built, outcome.power))
@@ -50,7 +50,7 @@ def answered(server: Server, outcome: ServerResult, at: Context) -> Transition:
     )
 
 
-def overdue(server: Server, at: Context) -> Transition:
+def timed_out(server: Server, at: Context) -> Transition:
     """The host may yet build the guest, so the claim stays until it confirms that it has none."""
     waited = at.now - server.idle_since
     message = f"The build timed out: its host gave no result in {waited:.0f} seconds."

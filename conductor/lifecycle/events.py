@@ -80,7 +80,7 @@ class MoveDecided(Struct, frozen=True):
     by_admin: bool = False
 
 
-class EndRebooted(Struct, frozen=True):
+class MoveHostRebooted(Struct, frozen=True):
     """An end of the server's move has started anew."""
 
     host: str
@@ -108,7 +108,7 @@ Event = (
     | Dismissed
     | MoveRequested
     | MoveDecided
-    | EndRebooted
+    | MoveHostRebooted
     | GroupMoveReady
     | GroupMoveFailed
 )

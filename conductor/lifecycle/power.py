@@ -9,7 +9,7 @@ from hostler.model.guests import Power, ResultStatus, ServerResult
 from hostler.model.servers import Action, ActionEvent, Server, State, Task
 
 
-def answered(server: Server, outcome: ServerResult, at: Context) -> Transition:
+def changed(server: Server, outcome: ServerResult, at: Context) -> Transition:
     failure = None if outcome.status is ResultStatus.DONE else outcome.message
     known = server.end_task(at.now, power=outcome.power)
     if failure is None and server.state is State.ERROR:

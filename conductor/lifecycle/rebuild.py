@@ -25,7 +25,7 @@ def unsuccessful(server: Server) -> Rebuild | None:
     return record if record and record.generation == server.generation else None
 
 
-def answered(server: Server, outcome: ServerResult, at: Context) -> Transition:
+def rebuilt(server: Server, outcome: ServerResult, at: Context) -> Transition:
     """Also takes a success that comes after the rebuild was given up."""
     assert server.rebuild is not None
     if outcome.status is not ResultStatus.DONE:
@@ -41,7 +41,7 @@ def answered(server: Server, outcome: ServerResult, at: Context) -> Transition:
     )
 
 
-def overdue(server: Server, at: Context) -> Transition:
+def timed_out(server: Server, at: Context) -> Transition:
     waited = at.now - server.idle_since
     message = f"The rebuild timed out: its host gave no result in {waited:.0f} seconds."
     return _fail(

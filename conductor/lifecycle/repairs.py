@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from conductor.lifecycle import tasks
 from conductor.lifecycle.events import Transition
-from conductor.lifecycle.moves import unrestored
+from conductor.lifecycle.moves import steps
 from conductor.lifecycle.writes import Writes
 from hostler.ledger.servers import state_changes
 from hostler.ledger.session import Transaction
@@ -39,7 +39,7 @@ def adopt(
     if server.host is None:  # other hosts may remember earlier attempts
         adopted = replace(adopted, generation=generation_after(adopted.generation, tx.now))
     if server.host != host:
-        adopted = unrestored.forget(adopted, guest.power)
+        adopted = steps.forget_unrestored(adopted, guest.power)
     if server.host is None or server.state in (State.BUILDING, State.SUSPENDED):
         adopted = replace(adopted, state=State.ACTIVE, fault=None)
     state = State.SUSPENDED if suspended else tasks.state_with(adopted, guest.power)
@@ -68,7 +68,7 @@ def mark_deleted(tx: Transaction, server: Server, by: Caller) -> None:
 def record_rebuild(
     tx: Transaction, server: Server, spec: Spec, power: Power | None, by: Caller
 ) -> None:
-    _store(tx, server, unrestored.forget(replace(server, spec=spec, rebuild=None), power), by)
+    _store(tx, server, steps.forget_unrestored(replace(server, spec=spec, rebuild=None), power), by)
 
 
 def record_resize(
@@ -77,7 +77,7 @@ def record_resize(
     """From the guest's spec and labels, it takes what comes and goes with a flavor."""
     spec = replace(server.spec, flavor=spec.flavor, needs=spec.needs)
     labels = replace(server.labels, auto_disk_config=labels.auto_disk_config)
-    resized = unrestored.forget(replace(server, spec=spec, labels=labels), power)
+    resized = steps.forget_unrestored(replace(server, spec=spec, labels=labels), power)
     return _write(tx, server, Transition(resized))
 
 

@@ -40,7 +40,7 @@ def suspended(server: Server, outcome: ServerResult, at: Context) -> Transition:
     return _shut_down(replace(server, power=outcome.power), at).after(event)
 
 
-def suspension_overdue(server: Server, at: Context) -> Transition:
+def suspend_timed_out(server: Server, at: Context) -> Transition:
     return _shut_down(server, at).after(server.task_event(at.now, _NO_ANSWER))
 
 
@@ -61,7 +61,7 @@ def woken(server: Server, outcome: ServerResult, at: Context) -> Transition:
     return _awake(server, outcome.power, boot, at).after(event)
 
 
-def wake_overdue(server: Server, at: Context) -> Transition:
+def wake_timed_out(server: Server, at: Context) -> Transition:
     event = server.task_event(at.now, _NO_ANSWER)
     return _awake(server, server.power, Task.HARD_REBOOTING, at).after(event)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from conductor.lifecycle import actions, build, delete, power, rebuild, requeue, suspension, tasks
+from conductor.lifecycle import actions, build, delete, power, rebuild, suspension, tasks
 from conductor.lifecycle.events import (
     Blocked,
     CommandFinished,
@@ -24,7 +24,7 @@ from conductor.lifecycle.events import (
     Transition,
 )
 from conductor.lifecycle.moves import delete as move_delete
-from conductor.lifecycle.moves import requests, unrestored
+from conductor.lifecycle.moves import requests, steps
 from conductor.lifecycle.moves import table as moving
 from hostler.model.errors import Conflict
 from hostler.model.guests import Operation, Power, ResultStatus, ServerResult
@@ -42,20 +42,18 @@ class _Row(NamedTuple):
 
 
 # The tasks that an agent performs. SCHEDULING ends in the scheduler's own transaction.
-_TABLE = dict.fromkeys(
-    actions.POWER_TASKS, _Row(power.answered, power.unanswered, power.unanswered)
-)
+_TABLE = dict.fromkeys(actions.POWER_TASKS, _Row(power.changed, power.unanswered, power.unanswered))
 _TABLE |= {
-    Task.AUTOSTARTING: _Row(power.answered, _wait, power.unanswered),
-    Task.SPAWNING: _Row(build.answered, build.overdue, build.host_forced_down),
-    Task.ABANDONING: _Row(delete.answered, _wait, delete.host_forced_down),
-    Task.DELETING: _Row(delete.answered, _wait, delete.host_forced_down),
-    Task.REBUILDING: _Row(rebuild.answered, rebuild.overdue, rebuild.host_forced_down),
+    Task.AUTOSTARTING: _Row(power.changed, _wait, power.unanswered),
+    Task.SPAWNING: _Row(build.spawned, build.timed_out, build.host_forced_down),
+    Task.ABANDONING: _Row(delete.destroyed, _wait, delete.host_forced_down),
+    Task.DELETING: _Row(delete.destroyed, _wait, delete.host_forced_down),
+    Task.REBUILDING: _Row(rebuild.rebuilt, rebuild.timed_out, rebuild.host_forced_down),
     # These three wait for a host that is forced down, since it has the only copy of the disks.
-    Task.SUSPENDING: _Row(suspension.suspended, suspension.suspension_overdue, _wait),
+    Task.SUSPENDING: _Row(suspension.suspended, suspension.suspend_timed_out, _wait),
     Task.SHUTTING_DOWN: _Row(suspension.was_shut_down, _wait, _wait),
-    Task.WAKING: _Row(suspension.woken, suspension.wake_overdue, _wait),
-    Task.REQUEUEING: _Row(requeue.answered, _wait, requeue.host_forced_down),
+    Task.WAKING: _Row(suspension.woken, suspension.wake_timed_out, _wait),
+    Task.REQUEUEING: _Row(delete.requeued, _wait, delete.requeue_host_forced_down),
 }
 
 
@@ -64,7 +62,7 @@ def step(server: Server, stimulus: Event, at: Context) -> Transition:
     if server.move is None:
         return _step(server, stimulus, at)
     taken = moving.step(server, stimulus, at) or _step(server, stimulus, at)
-    return moving.heed_losses(taken, at)
+    return moving.skip_lost_hosts(taken, at)
 
 
 def _step(server: Server, stimulus: Event, at: Context) -> Transition:
@@ -93,7 +91,7 @@ def _step(server: Server, stimulus: Event, at: Context) -> Transition:
         case HostRebooted(seen, request_id):
             return power.host_rebooted(server, seen, request_id, at)
         case Preempted(requeue=True) if not tasks.is_leaving(server):
-            return requeue.begin(server, at)
+            return delete.requeue(server, at)
         case Preempted(suspend) if not (tasks.is_leaving(server) or suspension.is_busy(server)):
             return suspension.begin(server, suspend, at)
         case Dismissed() if not tasks.is_leaving(server):
@@ -136,7 +134,7 @@ def _requested(server: Server, request: Requested, at: Context) -> Transition:
     if row.task is Task.REBUILDING:
         return rebuild.request(server, request.spec or server.spec, at).after(accepted)
     if server.unrestored:  # it is in error, so this is a hard reboot
-        return unrestored.take_up(server, at).after(accepted)
+        return steps.restore_again(server, at).after(accepted)
     return Transition(server.begin_task(row.task, at.now), (accepted,))
 
 
@@ -163,7 +161,7 @@ def _answered(server: Server, outcome: ServerResult, at: Context) -> Transition:
     if row := _TABLE.get(server.task) if server.task else None:
         return row.answered(server, outcome, at)
     if done and rebuild.unsuccessful(server):
-        return rebuild.answered(server, outcome, at)
+        return rebuild.rebuilt(server, outcome, at)
     return _observed(server, outcome.power, at)
 
 

@@ -19,7 +19,7 @@ from conductor.lifecycle.events import (
     Requested,
     Transition,
 )
-from conductor.lifecycle.moves import group_moves
+from conductor.lifecycle.moves import forward
 from conductor.lifecycle.writes import Writes
 from hostler.ledger import moves, servers
 from hostler.ledger.backup import rewinds
@@ -146,7 +146,7 @@ def _verdicts_on_units(tx: Transaction, changed: list[Move]) -> list[ServerEvent
         by_unit[move.wish.unit].append(move)
     happenings = []
     for name, unit in by_unit.items():
-        if verdict := group_moves.verdict(unit):
+        if verdict := forward.group_event(unit):
             moving = servers.get_many(tx, {move.server_id for move in unit}).values()
             still = [
                 server.id for server in moving if server.move and server.move.wish.unit == name

@@ -1,16 +1,19 @@
 """Taking a plan as far as it can go now. Any number of conductors may do so at once."""
 
 import logging
+import math
 import uuid
+from contextlib import suppress
 from random import Random
 
 from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
 from conductor.moves.service import MoveService
-from conductor.plans import drain, reading, steps
+from conductor.plans import service as plan_service
+from conductor.plans import steps
 from conductor.plans.service import label_host
-from conductor.plans.steps import Facts, Party
+from conductor.plans.steps import Facts, StepGroup
 from conductor.tasks.dispatch import Dispatcher
 from hostler.ledger import plans
 from hostler.ledger.ledger import Ledger
@@ -19,13 +22,14 @@ from hostler.model.errors import HostlerError, Unavailable
 from hostler.model.moves import MoveKind, MoveRequest
 from hostler.model.plans import Goal, Plan, PlannedMove, PlanState, Proposal, StepState
 from hostler.model.servers import LIVE_STATES, Server
+from hostler.runtime.batcher import Batcher
 
 LOG = logging.getLogger(__name__)
 
 _MOST_PARTIES = 20  # that begin in one transaction, whatever `moves_at_once` allows
 
 
-class Runner:
+class PlanRunner:
     def __init__(
         self,
         conf: ConfigOpts,
@@ -51,25 +55,25 @@ class Runner:
             else:
                 return
 
-    def _decide(self, db: Reader, plan: Plan, now: float) -> tuple[Plan, list[Party]]:
-        facts = reading.facts_of(db, plan)
+    def _decide(self, db: Reader, plan: Plan, now: float) -> tuple[Plan, list[StepGroup]]:
+        facts = plan_service.facts_of(db, plan)
         plan = steps.settled(plan, facts)
         host = facts.hosts.get(plan.aim.host or "")
         if plan.aim.goal is Goal.DRAIN and not (host and host.disabled):
             note = f"Host {plan.aim.host} was {'enabled again' if host else 'removed'}."
             return steps.cancelled(plan, note, now), []
-        plan, ready = steps.next_parties(plan, facts, self._at_once)
+        plan, ready = steps.next_groups(plan, facts, self._at_once)
         if ready or not _at_rest(plan):
             return plan, ready
         if host is None:
             return steps.closed(plan, now), []
-        tenants = reading.tenants_of(db, plan.aim)
-        if not tenants or plan.footing == drain.footing(host, tenants):
-            reserved = reading.reserved_on(db, host.name)
-            plan = drain.concluded(plan, tenants, reserved, self._patience, now)
+        tenants = plan_service.servers_to_drain(db, plan.aim)
+        if not tenants or plan.footing == steps.fingerprint(host, tenants):
+            reserved = plan_service.reserved_on(db, host.name)
+            plan = steps.concluded(plan, tenants, reserved, self._patience, now)
         return plan, []
 
-    def _step(self, seen: Plan, plan: Plan, ready: list[Party]) -> Plan:
+    def _step(self, seen: Plan, plan: Plan, ready: list[StepGroup]) -> Plan:
         """A move and the step that names it are stored together, so none is begun twice.
 
         All was decided outside the lock. Only the few servers that are to move are read again.
@@ -80,7 +84,7 @@ class Runner:
             if stored != seen:
                 return stored  # another conductor was quicker
             ready = ready[:_MOST_PARTIES]
-            facts = reading.facts_of(tx, plan, (place for party in ready for place in party))
+            facts = plan_service.facts_of(tx, plan, (place for party in ready for place in party))
             host = facts.hosts.get(plan.aim.host or "")
             if host and not host.disabled and plan.state is PlanState.RUNNING:
                 return stored  # it has just been enabled, which the next decision will see
@@ -104,7 +108,7 @@ class Runner:
         return plan
 
     def _begin(
-        self, tx: Transaction, plan: Plan, party: Party, facts: Facts, begun: list[Server]
+        self, tx: Transaction, plan: Plan, party: StepGroup, facts: Facts, begun: list[Server]
     ) -> Plan:
         # Each try is a request of its own in a server's history, and a unit of its own.
         try_id = str(uuid.UUID(int=self._random.getrandbits(128), version=4))
@@ -136,26 +140,26 @@ class Runner:
         if plan.aim.goal is not Goal.DRAIN or not _at_rest(plan):
             return None
         with self._ledger.read() as db:
-            host = reading.facts_of(db, plan).hosts.get(plan.aim.host or "")
-            tenants = reading.tenants_of(db, plan.aim)
+            host = plan_service.facts_of(db, plan).hosts.get(plan.aim.host or "")
+            tenants = plan_service.servers_to_drain(db, plan.aim)
         if host is None or not tenants:
             return None
-        if (footing := drain.footing(host, tenants)) == plan.footing:
+        if (footing := steps.fingerprint(host, tenants)) == plan.footing:
             return None
-        hopeless = drain.given_up(plan, tenants)
+        hopeless = steps.given_up(plan, tenants)
         rest = {server.id for server in tenants} - {each.server_id for each in hopeless}
         aim = replace(plan.aim, only=tuple(sorted(rest))) if hopeless else plan.aim
         proposal = (
             self._dispatcher.scheduler.propose(aim) if rest else Proposal(bookings=plan.bookings)
         )
         with self._ledger.read() as db:
-            planned = reading.steps_of(db, proposal)
-        stuck = (*hopeless, *reading.stuck_of(proposal))
-        again = drain.proposed_again(drain.replanned(plan, planned, stuck, footing), proposal)
+            planned = plan_service.steps_of(db, proposal)
+        stuck = (*hopeless, *plan_service.stuck_of(proposal))
+        again = steps.proposed_again(steps.replanned(plan, planned, stuck, footing), proposal)
         with self._ledger.transaction() as tx:
             if (stored := plans.get(tx, plan.id)) != plan:
                 return stored  # another conductor was quicker
-            plan = replace(again, host_reports=drain.still_reports(host), updated_at=tx.now)
+            plan = replace(again, host_reports=steps.still_reports(host), updated_at=tx.now)
             plans.save(tx, plan)
         return plan
 
@@ -174,3 +178,64 @@ def _wish(plan: Plan, leg: PlannedMove, facts: Facts, unit: str | None) -> MoveR
     if plan.aim.goal is not Goal.DRAIN:
         return replace(wish, host=leg.destination)
     return replace(wish, preferred_host=leg.destination, fresh_disk=leg.loses_disks)
+
+
+class PlanTrigger:
+    """This conductor's commits on a plan's hosts wake it at once. While it knows of an open
+    plan, so does each `tick`, since other processes end moves too.
+
+    Every `look_interval` it also reads the ledger, for the plans of a conductor that died.
+    """
+
+    def __init__(self, ledger: Ledger, runner: PlanRunner, look_interval: float) -> None:
+        self._ledger, self._runner, self._look_interval = ledger, runner, look_interval
+        self._looked_at = -math.inf
+        self._sources: set[str] = set()
+        self._busy = self._woken = self._failing = False
+        self._rounds: Batcher[None] = Batcher("plans", self._round, 100)
+        ledger.watchers.append(self._committed)
+
+    def tick(self) -> None:
+        now = self._ledger.clock()
+        if self._busy or not 0 <= now - self._looked_at < self._look_interval:
+            self._looked_at = now
+            self.wake()
+
+    def wake(self) -> None:
+        if not self._woken:
+            self._woken = True
+            with suppress(Unavailable):  # the service is stopping
+                self._rounds.put(None)
+
+    def stop(self) -> None:
+        self._ledger.watchers.remove(self._committed)
+        self._rounds.stop()
+
+    def _committed(self, tx: Transaction) -> None:
+        if not self._sources.isdisjoint(tx.changed_hosts):
+            self.wake()
+
+    def _round(self, _wakes: list[None]) -> None:
+        self._woken = False
+        errors: list[HostlerError] = []
+        try:
+            with self._ledger.read() as db:
+                running = plans.get_open(db)
+        except HostlerError:
+            return  # the ledger's own warning says so, and a tick tries again
+        self._busy = bool(running)
+        self._sources = {host for plan in running for host in _sources(plan)}
+        for plan in running:
+            try:
+                self._runner.advance(plan)
+            except HostlerError as error:
+                errors.append(error)
+        if errors and not self._failing:  # one line for an outage, however long
+            LOG.warning("Advancing a drain or rebalance will be tried again: %s", errors[0])
+        self._failing = bool(errors)
+
+
+def _sources(plan: Plan) -> set[str]:
+    if plan.aim.host:
+        return {plan.aim.host}
+    return {step.leg.source for step in plan.steps_in(StepState.WAITING, StepState.MOVING)}

@@ -1,21 +1,95 @@
 """Opening, showing and cancelling drains and rebalances."""
 
 import logging
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from random import Random
 
 from msgspec.structs import replace
 
-from conductor.plans import drain, reading, steps
+from conductor.plans import steps
+from conductor.plans.steps import Facts
 from conductor.tasks.dispatch import Dispatcher
-from hostler.ledger import hosts, plans
+from hostler.ledger import hosts, leases, plans, servers
+from hostler.ledger.claims import bookings
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import Conflict, NotFound
 from hostler.model.hosts import Host
 from hostler.model.identity import Caller
 from hostler.model.ids import time_ordered_id
-from hostler.model.plans import DEFAULT_BUDGET, Goal, Plan, PlannedMove, PlanRequest, PlanState
+from hostler.model.leases import Lease, LeaseState
+from hostler.model.moves import MoveKind
+from hostler.model.plans import (
+    DEFAULT_BUDGET,
+    LOSES_DISKS,
+    Goal,
+    Plan,
+    PlannedMove,
+    PlanRequest,
+    PlanState,
+    PlanStep,
+    Proposal,
+    StepState,
+    Stuck,
+)
+from hostler.model.servers import Server
+
+
+def facts_of(db: Reader, plan: Plan, only: Iterable[int] | None = None) -> Facts:
+    """Of its unfinished steps, or `only` of those at these places."""
+    if only is None:
+        unfinished = plan.steps_in(StepState.WAITING, StepState.MOVING)
+    else:
+        unfinished = [plan.steps[place] for place in only]
+    legs = [step.leg for step in unfinished]
+    names = {leg.source for leg in legs} | {leg.destination for leg in legs}
+    return Facts(
+        plans.ended_moves(db, [step.move_id for step in unfinished if step.move_id]),
+        servers.get_many(db, {leg.server_id for leg in legs}),
+        hosts.get_many(db, names | {plan.aim.host} if plan.aim.host else names),
+    )
+
+
+def servers_to_drain(db: Reader, aim: PlanRequest) -> list[Server]:
+    """Those that a drain has yet to clear off its host."""
+    only = None if aim.only is None else set(aim.only)
+    held = servers.on_hosts(db, [aim.host or ""])
+    return sorted((s for s in held if only is None or s.id in only), key=lambda s: s.id)
+
+
+def reserved_on(db: Reader, host: str) -> list[tuple[Lease, int]]:
+    """Each reservation that is booked there, with the number of those servers."""
+    counts = Counter(booking.lease_id for booking in bookings.on_hosts(db, [host]))
+    found = sorted(leases.get_many(db, counts).values(), key=lambda lease: lease.id)
+    return [(lease, counts[lease.id]) for lease in found if lease.state is LeaseState.RESERVED]
+
+
+def steps_of(db: Reader, proposal: Proposal) -> tuple[PlanStep, ...]:
+    found = servers.get_many(db, {leg.server_id for leg in proposal.legs})
+    groups = {server.id: server.group_id for server in found.values()}
+    evacuations = [leg for leg in proposal.legs if leg.kind is MoveKind.EVACUATION]
+    ends = hosts.get_many(
+        db, {name for leg in evacuations for name in (leg.source, leg.destination)}
+    )
+    storage = {name: host.inventory.storage for name, host in ends.items()}
+    return tuple(
+        PlanStep(leg=_with_its_cost(leg, storage), group_id=groups.get(leg.server_id))
+        for leg in proposal.legs
+    )
+
+
+def _with_its_cost(leg: PlannedMove, storage: Mapping[str, str | None]) -> PlannedMove:
+    keeps_disks = storage.get(leg.source) and storage[leg.source] == storage.get(leg.destination)
+    if leg.kind is not MoveKind.EVACUATION or keeps_disks:
+        return leg
+    return replace(leg, why=LOSES_DISKS)
+
+
+def stuck_of(proposal: Proposal) -> tuple[Stuck, ...]:
+    """Without their refusals, since a plan's row is written at every step."""
+    return tuple(replace(each, refusal=None) for each in proposal.stuck)
+
 
 LOG = logging.getLogger(__name__)
 
@@ -43,15 +117,15 @@ class PlanService:
             goal=Goal.DRAIN, host=host, only=only, lose_disks=lose_disks, fresh_disk=fresh_disk
         )
         with self._ledger.read() as db:
-            reports = drain.still_reports(_host(db, host))
+            reports = steps.still_reports(_host(db, host))
         plan = replace(self._propose(caller, aim), host_reports=reports)
         if dry_run:
             return plan
         with self._ledger.transaction() as tx:
             if not _host(tx, host).disabled:
-                hosts.set_disabled(tx, host, True, drain.DISABLED_REASONS[PlanState.RUNNING])
+                hosts.set_disabled(tx, host, True, steps.DISABLED_REASONS[PlanState.RUNNING])
             if running := _open(tx, host):
-                plan = replace(drain.joined(running, aim), host_reports=reports)
+                plan = replace(steps.joined(running, aim), host_reports=reports)
                 plans.save(tx, plan)
             else:
                 plan = _opened(tx, plan)
@@ -84,7 +158,7 @@ class PlanService:
         with self._ledger.read() as db:
             plan = _find(db, plan_id)
             if plan.state is PlanState.CANCELLED:  # nobody records its last moves
-                plan = steps.settled(plan, reading.facts_of(db, plan))
+                plan = steps.settled(plan, facts_of(db, plan))
         return plan
 
     def running(self) -> list[Plan]:
@@ -106,14 +180,14 @@ class PlanService:
             proposal = replace(proposal, legs=_within(proposal.legs, aim.budget))
         now = self._ledger.clock()
         with self._ledger.read() as db:
-            planned = reading.steps_of(db, proposal)
+            planned = steps_of(db, proposal)
         return Plan(
             id=time_ordered_id(now, self._random.getrandbits(62)),
             aim=aim,
             caller=caller,
             state=PlanState.PROPOSED,
             steps=planned,
-            stuck=reading.stuck_of(proposal),
+            stuck=stuck_of(proposal),
             bookings=proposal.bookings,
             before=proposal.before,
             after=proposal.after,
@@ -137,9 +211,9 @@ class PlanService:
 
 def label_host(tx: Transaction, plan: Plan) -> None:
     """A disabled host's reason says how its drain stands, unless an operator wrote it."""
-    name, reason = plan.aim.host or "", drain.DISABLED_REASONS[plan.state]
+    name, reason = plan.aim.host or "", steps.DISABLED_REASONS[plan.state]
     host = hosts.get_many(tx, [name]).get(name)
-    others = set(drain.DISABLED_REASONS.values()) - {reason}
+    others = set(steps.DISABLED_REASONS.values()) - {reason}
     if host and host.disabled and host.disabled_reason in others:
         hosts.set_disabled(tx, name, True, reason)
 

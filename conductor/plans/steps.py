@@ -1,16 +1,29 @@
-"""Which of a plan's steps are over, and which may begin. No I/O."""
+"""Which steps of a plan are over, which may begin, and what a drain does after them. No I/O."""
 
-from collections.abc import Iterable, Mapping
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from hostler.model.hosts import Host
+from hostler.model.leases import Lease
 from hostler.model.moves import SUCCEEDED, MoveKind
-from hostler.model.plans import Goal, Plan, PlanState, PlanStep, StepState
+from hostler.model.plans import (
+    BookedLease,
+    Goal,
+    Plan,
+    PlanRequest,
+    PlanState,
+    PlanStep,
+    Proposal,
+    StepState,
+    Stuck,
+)
 from hostler.model.servers import Move, Server, State
 
-Party = list[int]  # the places in a plan of steps that begin together
+StepGroup = list[int]  # the places in a plan of steps that begin together
 
 
 class Facts(NamedTuple):
@@ -52,13 +65,13 @@ def _ended(step: PlanStep, move: Move | None, deleted: bool) -> PlanStep:
     return replace(step, state=StepState.FAILED, reason=reason)
 
 
-def next_parties(plan: Plan, facts: Facts, at_once: int) -> tuple[Plan, list[Party]]:
+def next_groups(plan: Plan, facts: Facts, at_once: int) -> tuple[Plan, list[StepGroup]]:
     """Those that may begin now. Those that no longer can are skipped, or planned again."""
-    ready: list[Party] = []
+    ready: list[StepGroup] = []
     in_flight = len(plan.steps_in(StepState.MOVING))
     draining = plan.aim.goal is Goal.DRAIN
-    unfinished, undone = _Marks(), _Marks()
-    for party in [] if plan.stale else _parties(plan.steps):
+    unfinished, undone = _Dependencies(), _Dependencies()
+    for party in [] if plan.stale else _groups(plan.steps):
         steps = [plan.steps[place] for place in party]
         state = steps[0].state
         if state is StepState.WAITING and undone.hold_up(steps):
@@ -81,7 +94,7 @@ def next_parties(plan: Plan, facts: Facts, at_once: int) -> tuple[Plan, list[Par
     return plan, ready
 
 
-class _Marks:
+class _Dependencies:
     """What some legs touch. A later leg depends on them if it follows one, or shares its group."""
 
     def __init__(self) -> None:
@@ -103,9 +116,9 @@ class _Marks:
         )
 
 
-def _parties(steps: Iterable[PlanStep]) -> list[Party]:
+def _groups(steps: Iterable[PlanStep]) -> list[StepGroup]:
     """A unit's legs stand side by side."""
-    parties: list[Party] = []
+    parties: list[StepGroup] = []
     last = None
     for place, step in enumerate(steps):
         if step.state is StepState.GONE:
@@ -118,7 +131,7 @@ def _parties(steps: Iterable[PlanStep]) -> list[Party]:
     return parties
 
 
-def obstacle(plan: Plan, party: Party, facts: Facts) -> str | None:
+def obstacle(plan: Plan, party: StepGroup, facts: Facts) -> str | None:
     """What has changed since these were planned."""
     steps = [plan.steps[place] for place in party]
     for step in steps:
@@ -136,7 +149,7 @@ def obstacle(plan: Plan, party: Party, facts: Facts) -> str | None:
     return None
 
 
-def marked(plan: Plan, party: Party, state: StepState, reason: str) -> Plan:
+def marked(plan: Plan, party: StepGroup, state: StepState, reason: str) -> Plan:
     steps = list(plan.steps)
     for place in party:
         steps[place] = replace(steps[place], state=state, reason=reason)
@@ -156,3 +169,105 @@ def cancelled(plan: Plan, note: str, now: float) -> Plan:
     waiting = [k for k, step in enumerate(plan.steps) if step.state is StepState.WAITING]
     plan = marked(plan, waiting, StepState.SKIPPED, note)
     return replace(plan, state=PlanState.CANCELLED, note=note, closed_at=now)
+
+
+MOST_TRIES = 3
+DISABLED_REASONS = {
+    PlanState.RUNNING: "draining",
+    PlanState.DONE: "drained",
+    PlanState.INCOMPLETE: "drain incomplete",
+    PlanState.CANCELLED: "drain cancelled",
+}
+
+
+def still_reports(host: Host) -> bool:
+    """So it is not off, whatever the operator vouched."""
+    return host.forced_down and host.in_touch
+
+
+def fingerprint(host: Host, tenants: Sequence[Server]) -> str:
+    """While it stays the same, so do the obstacles that a proposal has named."""
+    states = sorted((s.id, str(s.state), str(s.task), str(s.host)) for s in tenants)
+    return hashlib.sha256(repr((host.up, host.forced_down, states)).encode()).hexdigest()[:32]
+
+
+def joined(plan: Plan, aim: PlanRequest) -> Plan:
+    """With a second request for the same host, which has the last word on losing disks."""
+    old = plan.aim
+    only = None if old.only is None or aim.only is None else _union(old.only, aim.only)
+    both = replace(
+        old,
+        only=only,
+        lose_disks=aim.lose_disks,
+        fresh_disk=_union(old.fresh_disk, aim.fresh_disk),
+    )
+    return plan if both == old else replace(plan, aim=both, stale=True, footing="")
+
+
+def _union(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(first + second))
+
+
+def given_up(plan: Plan, tenants: Sequence[Server]) -> list[Stuck]:
+    tried = plan.steps_in(StepState.FAILED, StepState.DONE)
+    tries = Counter(step.leg.server_id for step in tried)
+    reasons = {step.leg.server_id: step.reason for step in tried}
+    return [
+        Stuck(
+            server_id=server.id,
+            name=server.name,
+            reason=f"Its move failed {tries[server.id]} times. {reasons[server.id]}".strip(),
+        )
+        for server in tenants
+        if tries[server.id] >= MOST_TRIES
+    ]
+
+
+def proposed_again(plan: Plan, proposal: Proposal) -> Plan:
+    """Reservations that have left the host since the last proposal stay listed, as moved."""
+    bookings = {each.lease_id: replace(each, reason="") for each in plan.bookings}
+    bookings |= {each.lease_id: each for each in proposal.bookings}
+    return replace(plan, bookings=tuple(bookings.values()), cut_short=proposal.cut_short)
+
+
+def replanned(plan: Plan, new: Sequence[PlanStep], stuck: Sequence[Stuck], seen: str) -> Plan:
+    past = tuple(step for step in plan.steps if step.state is not StepState.WAITING)
+    return replace(
+        plan, steps=(*past, *new), stuck=tuple(stuck), stale=False, footing="" if new else seen
+    )
+
+
+def concluded(
+    plan: Plan,
+    tenants: Sequence[Server],
+    reserved: Sequence[tuple[Lease, int]],
+    patience: float,
+    now: float,
+) -> Plan:
+    """For a drain with nothing to move, whose host is as the last proposal found it.
+
+    It waits until a scheduler has booked each reservation elsewhere, or has put it at risk.
+    """
+    named = {each.server_id: each for each in plan.stuck}
+    left = [
+        named.get(s.id) or Stuck(server_id=s.id, name=s.name, reason="It is busy.", passing=True)
+        for s in tenants
+    ]
+    undecided = any(not lease.at_risk for lease, _ in reserved)
+    if (undecided or any(each.passing for each in left)) and now - plan.updated_at < patience:
+        return plan
+    waited = f" The drain waited {patience:g} s for it."
+    left = [replace(s, reason=s.reason + waited, passing=False) if s.passing else s for s in left]
+    foreseen = {each.lease_id: each.reason for each in plan.bookings}
+    broken = tuple(
+        BookedLease.of(lease, count, foreseen.get(lease.id) or _why_left(lease, patience))
+        for lease, count in reserved
+    )
+    plan = proposed_again(plan, Proposal(bookings=broken, cut_short=plan.cut_short and bool(left)))
+    return closed(replace(replanned(plan, (), (), ""), stuck=tuple(left)), now)
+
+
+def _why_left(lease: Lease, patience: float) -> str:
+    if lease.fault:
+        return lease.fault.message
+    return f"No scheduler booked it elsewhere in {patience:g} s."

@@ -2,7 +2,7 @@
 
 from oslo_config.cfg import ConfigOpts
 
-from conductor.servers.create_request import CreateRequest
+from conductor.servers.validate import CreateRequest
 from hostler.ledger import quotas, server_groups
 from hostler.ledger.session import Transaction
 from hostler.model.allocations import MILLI

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 from oslo_config.cfg import ConfigOpts
 
-from conductor.servers.create_request import CreateRequest
+from conductor.servers.validate import CreateRequest
 from hostler.ledger import servers
 from hostler.ledger.session import Transaction
 from hostler.model.errors import Invalid, Overloaded, OverQuota

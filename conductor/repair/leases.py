@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from conductor.repair.evidence import Evidence, lease_of, reporting, require_all_back
-from conductor.repair.servers import Mender
-from conductor.repair.steps import Done, Mend, Unsafe
+from conductor.repair.servers import ServerRepair
+from conductor.repair.steps import RepairAction, RepairStep, Unsafe
 from hostler.ledger import leases
 from hostler.ledger.claims import bookings
 from hostler.ledger.session import Transaction
@@ -19,11 +19,11 @@ _LOST_GUESTS = "No host has a guest for any of its servers."
 _LOST_ROOM = "The record of its room was lost, and it has yet to be placed again."
 
 
-class LeaseMender:
-    def __init__(self, evidence: Evidence, mender: Mender) -> None:
+class LeaseRepair:
+    def __init__(self, evidence: Evidence, mender: ServerRepair) -> None:
         self._evidence, self._mender = evidence, mender
 
-    def settle(self, tx: Transaction, subject: str) -> list[Done]:
+    def settle(self, tx: Transaction, subject: str) -> list[RepairStep]:
         """The subject is a lease or any server."""
         if (lease := lease_of(tx, subject)) is None:
             return self._mender.settle(tx, subject)
@@ -61,10 +61,12 @@ class LeaseMender:
             leases.save_progress(tx, [replace(settled, updated_at=tx.now)])
         if settled != lease:
             message = f"Lease {lease.id} is now {settled.state}, with {len(members)} servers."
-            steps.append(Done(Mend.SETTLE_LEASE, message, [server.id for server in members]))
+            steps.append(
+                RepairStep(RepairAction.SETTLE_LEASE, message, [server.id for server in members])
+            )
         return steps
 
-    def settle_together(self, tx: Transaction, server_ids: Sequence[str]) -> list[Done]:
+    def settle_together(self, tx: Transaction, server_ids: Sequence[str]) -> list[RepairStep]:
         """For guests that have swapped hosts, where each needs the room that another holds."""
         self._mender.release_left_hosts(tx, server_ids)
         # A lease's second server has been changed by the step of its first.
@@ -79,7 +81,7 @@ class LeaseMender:
         }
 
 
-def mend_bookings(tx: Transaction, lease_id: str) -> list[Done]:
+def repair_bookings(tx: Transaction, lease_id: str) -> list[RepairStep]:
     """Leaves it all of them or none. Only a scheduler may book, so it is asked to."""
     lease = leases.get_many(tx, [lease_id]).get(lease_id)
     booked = {booking.claim.server_id for booking in bookings.of_leases(tx, [lease_id])}
@@ -89,12 +91,12 @@ def mend_bookings(tx: Transaction, lease_id: str) -> list[Done]:
     dropped = booked - wanted if wanted <= booked else booked
     bookings.drop_of_servers(tx, dropped)
     message = f"Gave back the room that lease {lease_id} had booked for {len(dropped)} servers."
-    steps = [Done(Mend.RELEASE, message, sorted(dropped))] if dropped else []
+    steps = [RepairStep(RepairAction.RELEASE, message, sorted(dropped))] if dropped else []
     if lease and lease.state is LeaseState.RESERVED and not lease.fault and wanted - booked:
         fault = Fault(message=_LOST_ROOM, at=tx.now)
         leases.save_progress(tx, [replace(lease, fault=fault, due_at=tx.now, updated_at=tx.now)])
         message = f"Lease {lease_id} is at risk, until a scheduler has placed it again."
-        steps.append(Done(Mend.SETTLE_LEASE, message, sorted(wanted)))
+        steps.append(RepairStep(RepairAction.SETTLE_LEASE, message, sorted(wanted)))
     return steps
 
 

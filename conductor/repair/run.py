@@ -1,6 +1,7 @@
 """A whole repair: the order of its steps, and its report."""
 
 import logging
+import uuid
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
@@ -10,17 +11,19 @@ from msgspec.structs import asdict
 
 from conductor.audit.report import Checked, Report
 from conductor.audit.violations import Violation
-from conductor.repair import advice, holds, leftovers, totals
+from conductor.repair import hosts, servers
+from conductor.repair import steps as repair_steps
 from conductor.repair.evidence import Evidence, Examine
-from conductor.repair.leases import LeaseMender, mend_bookings
-from conductor.repair.servers import Mender
-from conductor.repair.steps import Done, Mend, Unsafe
+from conductor.repair.leases import LeaseRepair, repair_bookings
+from conductor.repair.servers import ServerRepair
+from conductor.repair.steps import RepairAction, RepairStep, Unsafe
+from hostler.ledger.backup import holds, restore
 from hostler.ledger.backup import holds as held_hosts
-from hostler.ledger.backup import restore
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.servers import leftovers as leftover_rows
 from hostler.ledger.session import Transaction
 from hostler.model.identity import Caller
+from hostler.model.recovery import Recovery
 
 LOG = logging.getLogger(__name__)
 
@@ -46,17 +49,17 @@ _OF_SERVERS = (
 )
 
 
-class Left(Violation, frozen=True):
+class Unrepaired(Violation, frozen=True):
     advice: str
 
 
-class Repaired(Struct, frozen=True):
+class RepairReport(Struct, frozen=True):
     """The audit after the steps."""
 
     clean: bool
     checked: Checked
-    violations: list[Left]
-    steps: list[Done]
+    violations: list[Unrepaired]
+    steps: list[RepairStep]
     finished: bool
     warnings: list[str]
 
@@ -71,13 +74,13 @@ class Repair:
     ) -> None:
         self._ledger, self._audit, self._caller = ledger, audit, caller
         self._evidence = Evidence(ledger, examine)
-        self._mender = Mender(self._evidence, caller)
-        self._leases = LeaseMender(self._evidence, self._mender)
+        self._mender = ServerRepair(self._evidence, caller)
+        self._leases = LeaseRepair(self._evidence, self._mender)
         self._deadline = ledger.clock() + MOST_SECONDS
-        self._steps: list[Done] = []
+        self._steps: list[RepairStep] = []
         self._unsafe: dict[str, str] = {}  # why, by a host's name or an id
 
-    def run(self) -> Repaired:
+    def run(self) -> RepairReport:
         with self._ledger.read() as db:
             all_were_back = not held_hosts.unheard(db)
             owing = leftover_rows.heard_hosts(db)
@@ -95,16 +98,18 @@ class Repair:
             self._ledger.write(self._end_recovery)
         if not report.clean:
             report = self._audit()
-        left = [Left(**asdict(each), advice=self._advice(each)) for each in report.violations]
-        return Repaired(report.clean, report.checked, left, self._steps, finished, report.warnings)
+        left = [Unrepaired(**asdict(each), advice=self._advice(each)) for each in report.violations]
+        return RepairReport(
+            report.clean, report.checked, left, self._steps, finished, report.warnings
+        )
 
     def _drop_outdated_leftovers(self, name: str) -> None:
         with suppress(_OutOfTime):
-            self._take(name, partial(leftovers.drop_outdated, name=name, evidence=self._evidence))
+            self._take(name, partial(servers.drop_outdated, name=name, evidence=self._evidence))
 
     def _end_recovery(self, tx: Transaction) -> None:
         """Holds end last, when the addresses of all the guests that could be adopted are held."""
-        opened = any(done.action is Mend.END_HOLD for done in self._steps)
+        opened = any(done.action is RepairAction.END_HOLD for done in self._steps)
         if (
             tx.recovery
             and not held_hosts.unheard(tx)
@@ -118,18 +123,18 @@ class Repair:
 
         # Totals come first, since every later step trusts them.
         for name in _hosts(having("host-labels-wrong", "host-capacity-wrong")):
-            self._take(name, partial(totals.relabel_host, name=name))
+            self._take(name, partial(hosts.relabel_host, name=name))
         for name in _hosts(having("host-usage-wrong")):
-            self._take(name, partial(totals.recount_host, name=name))
+            self._take(name, partial(hosts.recount_host, name=name))
         for project in sorted({each.project or "" for each in having("quota-usage-wrong")}):
-            self._take(project, partial(totals.recount_project, project_id=project))
+            self._take(project, partial(hosts.recount_project, project_id=project))
         waiting = self._settle(_leases(having("lease-split")) + _servers(having(*_OF_SERVERS)))
         moved = set(_servers(having("guest-without-claim"))) & set(
             _servers(having("guest-missing"))
         )
         self._settle_together([server_id for server_id in waiting if server_id in moved])
         for lease_id in _leases(having("booking-leaked", "booking-missing")):
-            self._take(lease_id, partial(mend_bookings, lease_id=lease_id))
+            self._take(lease_id, partial(repair_bookings, lease_id=lease_id))
         self._end_holds(_hosts(having("host-on-hold")))
 
     def _settle(self, subjects: list[str]) -> list[str]:
@@ -152,18 +157,18 @@ class Repair:
         evidence, mender = self._evidence, self._mender
         for name in names:
             evidence.ask(name)
-            record = partial(holds.record_rebuilds, name=name, evidence=evidence, mender=mender)
+            record = partial(hosts.record_rebuilds, name=name, evidence=evidence, mender=mender)
             if self._take(name, record):  # or a guest may use more than it claims
-                self._take(name, partial(holds.end_hold, name=name, evidence=evidence))
+                self._take(name, partial(hosts.end_hold, name=name, evidence=evidence))
 
-    def _take(self, subject: str, step: Callable[[Transaction], list[Done]]) -> bool:
+    def _take(self, subject: str, step: Callable[[Transaction], list[RepairStep]]) -> bool:
         if self._steps and self._ledger.clock() > self._deadline:
             raise _OutOfTime
         try:
             taken = self._ledger.write(step)
         except Unsafe as why:
             self._unsafe[subject] = str(why)
-            if isinstance(why, holds.Unreported):
+            if isinstance(why, hosts.Unreported):
                 self._ledger.write(partial(held_hosts.ask_to_register, name=subject))
             return False
         self._unsafe.pop(subject, None)
@@ -173,10 +178,13 @@ class Repair:
         return True
 
     def _advice(self, violation: Violation) -> str:
-        if violation.code in advice.BY_CODE:
-            return advice.BY_CODE[violation.code]
+        if violation.code in repair_steps.ADVICE:
+            return repair_steps.ADVICE[violation.code]
         subjects = [violation.lease] if violation.lease else violation.servers or violation.hosts
-        return next((self._unsafe[each] for each in subjects if each in self._unsafe), advice.USUAL)
+        return next(
+            (self._unsafe[each] for each in subjects if each in self._unsafe),
+            repair_steps.USUAL_ADVICE,
+        )
 
 
 def _hosts(violations: Iterable[Violation]) -> list[str]:
@@ -189,3 +197,47 @@ def _leases(violations: Iterable[Violation]) -> list[str]:
 
 def _servers(violations: Iterable[Violation]) -> list[str]:
     return list(dict.fromkeys(server_id for each in violations for server_id in each.servers))
+
+
+# For guests that were changing during a round. What is left after these needs an operator.
+_FURTHER_ROUNDS = 5
+
+
+class AutomaticRepair:
+    def __init__(self, ledger: Ledger, repair: Callable[[Caller], RepairReport]) -> None:
+        self._ledger, self._repair = ledger, repair
+        self._rounds_left = 0
+        self._awaited: list[str] = []
+
+    def run_if_due(self) -> None:
+        """Call this every report interval. As a rule it reads nothing."""
+        if self._ledger.recovery is Recovery.REWOUND:
+            self._rounds_left = _FURTHER_ROUNDS
+        elif self._ledger.recovery or not self._rounds_left:
+            return
+        if not self._all_are_back():
+            return
+        repaired = self._repair(Caller("", "", frozenset(), f"req-{uuid.uuid4()}"))
+        if repaired.finished:
+            self._rounds_left = 0 if repaired.clean else self._rounds_left - 1
+        if repaired.clean:
+            LOG.info("The ledger agrees with the hosts again")
+        elif not self._rounds_left:
+            LOG.error(
+                "The repair after the ledger went back in time has left %d violations. "
+                "Run `hostler audit --repair` for advice.",
+                len(repaired.violations),
+            )
+
+    def _all_are_back(self) -> bool:
+        with self._ledger.read() as db:
+            silent = holds.unheard(db)
+        if silent and silent == self._awaited:
+            LOG.warning(
+                "No server can be created until %d more hosts have registered, such as %s. "
+                "Force down any that is dead.",
+                len(silent),
+                silent[0],
+            )
+        self._awaited = silent
+        return not silent

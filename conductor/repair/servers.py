@@ -1,36 +1,166 @@
 """Bringing a server's row, claim, quota and addresses into line with its guest."""
 
-from collections.abc import Container, Sequence
+import uuid
+from collections.abc import Collection, Container, Sequence
 
 from conductor.lifecycle import repairs
-from conductor.repair import adoption, moves, room
+from conductor.repair import claims as repair_claims
 from conductor.repair.evidence import Evidence, reporting, require_all_back
-from conductor.repair.leftovers import mark_evacuated
-from conductor.repair.steps import Done, Mend, Unsafe
+from conductor.repair.steps import RepairAction, RepairStep, Unsafe
 from conductor.servers import recovery_metadata
-from hostler.ledger import claims, hosts, servers
+from hostler.ledger import claims, hosts, server_groups, servers
 from hostler.ledger.backup import holds
-from hostler.ledger.servers import leftovers
+from hostler.ledger.servers import addresses, config_drives, leftovers
 from hostler.ledger.session import Transaction
+from hostler.model.guests import Operation, Power, ServerCommand
 from hostler.model.identity import Caller
+from hostler.model.moves import MoveStatus
 from hostler.model.recovery import Examined
 from hostler.model.servers import GUEST_STATES, Server, State
+
+
+def end_move(
+    tx: Transaction, server: Server, homes: set[str], evidence: Evidence
+) -> tuple[Server, RepairStep]:
+    """For a move with no task, whose copies are not those that a confirm or revert would find."""
+    move = server.move
+    assert move is not None
+    if server.state is State.RESIZED and homes == set(move.ends):
+        raise Unsafe("Confirm or revert its move, and run the repair again.")
+    require_all_back(tx)
+    for name in move.ends:
+        evidence.of(name, server.id, server)
+    status = MoveStatus.ERROR
+    if homes == {move.destination}:
+        status = MoveStatus.CONFIRMED
+    elif homes == {move.source}:
+        status = MoveStatus.REVERTED
+    message = f"The move of server {server.id} is over, and is listed as {status}."
+    done = RepairStep(RepairAction.END_MOVE, message, [server.id], list(move.ends))
+    return repairs.end_move(tx, server, status), done
+
+
+def record_resize(
+    tx: Transaction, server: Server, host: str, examined: Examined
+) -> tuple[Server, list[RepairStep]]:
+    """If its guest has another flavor, its claim on that host and its quota take that size."""
+    papers = recovery_metadata.read(server.id, examined.papers.server)
+    if papers is None or papers.spec.flavor == server.spec.flavor or server.move:
+        return server, []
+    resized = repairs.record_resize(tx, server, papers.spec, papers.labels, examined.power)
+    if any(claim.host == host for claim in claims.of_servers(tx, [server.id])):
+        claims.release(tx, [(server.id, host)])
+        repair_claims.claim_host(tx, resized, host, examined.papers.fit)
+    message = f"Server {server.id} was resized, and now has the flavor {papers.spec.flavor.name}."
+    return resized, [RepairStep(RepairAction.RECORD_RESIZE, message, [server.id], [host])]
+
+
+def add_server(tx: Transaction, server_id: str, examined: Examined, request_id: str) -> Server:
+    """It holds nothing yet."""
+    papers = recovery_metadata.read(server_id, examined.papers.server)
+    if papers is None:
+        raise Unsafe(
+            "The guest carries no papers that say whose it is. Save what you need of it, "
+            "and remove it from the hypervisor by hand."
+        )
+    if papers.group and not server_groups.get_many(tx, [papers.group.id]):
+        server_groups.add(tx, papers.group)
+    key_name, public_key = next(iter(papers.public_keys.items()), (None, None))
+    seed = config_drives.StoredConfigDrive(
+        id=str(uuid.uuid4()), reservation_id=papers.reservation_id, public_key=public_key
+    )
+    config_drives.add(tx, [seed] if public_key else [])
+    server = Server(
+        id=server_id,
+        project_id=papers.project_id,
+        user_id=papers.user_id,
+        name=papers.name,
+        hostname=papers.hostname,
+        labels=papers.labels,
+        spec=papers.spec,
+        group_id=papers.group.id if papers.group else None,
+        key_name=key_name,
+        seed_id=seed.id if public_key else None,
+        nics=papers.nics,
+        reservation_id=papers.reservation_id,
+        launch_index=papers.launch_index,
+        created_at=papers.created_at,
+        task=None,
+        request_id=request_id,
+        holds_quota=False,
+        updated_at=tx.now,
+    )
+    servers.add(tx, [server])
+    return server
+
+
+def drop_outdated(tx: Transaction, name: str, evidence: Evidence) -> list[RepairStep]:
+    """The host has had a newer command for the server, and would ignore these for ever."""
+    answer = evidence.of_host(name)
+    outdated = [
+        command
+        for command in leftovers.on_hosts(tx, [name])
+        if command.server_id in answer and answer[command.server_id].generation > command.generation
+    ]
+    leftovers.drop(tx, outdated)
+    ids = [command.server_id for command in outdated]
+    addresses.release_left_behind(tx, ids)
+    message = "{} no longer has the old copy of server {} that it was to remove."
+    return [
+        RepairStep(RepairAction.DROP_LEFTOVER, message.format(name, id_), [id_], [name])
+        for id_ in ids
+    ]
+
+
+def mark_evacuated(
+    tx: Transaction, server: Server, homes: Collection[str], evidence: Evidence
+) -> list[RepairStep]:
+    """For an evacuation on shared storage that the ledger did not see to its end.
+
+    Both guests have the same disks, so no data goes with the one on the forced-down host.
+    """
+    known = hosts.get_many(tx, homes).values()
+    gone = [host for host in known if host.forced_down]
+    if len(known) != len(homes) or len(gone) != 1 or len(homes) != 2:
+        return []
+    (old,), (new,) = gone, [host for host in known if not host.forced_down]
+    if not new.inventory.storage or old.inventory.storage != new.inventory.storage:
+        return []
+    running = evidence.of(new.name, server.id, server)
+    if running.power is not Power.RUNNING or (
+        old.heard and evidence.of(old.name, server.id, server).generation >= running.generation
+    ):
+        return []
+    removal = ServerCommand(
+        host=old.name,
+        server_id=server.id,
+        generation=running.generation,
+        operation=Operation.DISCARD,
+        request_id=server.request_id,
+    )
+    leftovers.add(tx, [removal])
+    message = (
+        f"Server {server.id} was evacuated to {new.name}. {old.name} will remove its old guest, "
+        "and keep the disks, which they share."
+    )
+    return [RepairStep(RepairAction.MARK_EVACUATED, message, [server.id], [old.name, new.name])]
+
 
 _BUILT = GUEST_STATES | {State.SUSPENDED}
 
 
-class Mender:
+class ServerRepair:
     def __init__(self, evidence: Evidence, caller: Caller) -> None:
         self._evidence, self._caller = evidence, caller
 
-    def settle(self, tx: Transaction, server_id: str, asleep: bool = False) -> list[Done]:
+    def settle(self, tx: Transaction, server_id: str, asleep: bool = False) -> list[RepairStep]:
         """`asleep` is for the servers of a lease that is, or turns out to be, suspended."""
         server = servers.get_many(tx, [server_id]).get(server_id)
         if server and server.task:
             raise Unsafe(f"The server is {server.task}. Run the repair again when that has ended.")
         homes, done = reporting(tx, server_id), []
         if server and server.move:
-            server, ended = moves.end_move(tx, server, homes, self._evidence)
+            server, ended = end_move(tx, server, homes, self._evidence)
             done.append(ended)
         if len(homes) > 1 and server and server.state in _BUILT:
             done += mark_evacuated(tx, server, homes, self._evidence)
@@ -44,7 +174,7 @@ class Mender:
             host = homes.pop()
             if server and server.state is not State.DELETED and not asleep:
                 examined = self._evidence.of(host, server_id, server)
-                server, resized = moves.record_resize(tx, server, host, examined)
+                server, resized = record_resize(tx, server, host, examined)
                 done += resized
             return done + self._with_guest(tx, server_id, server, host, asleep)
         return done + self._without_guest(tx, server_id, server)
@@ -53,7 +183,7 @@ class Mender:
         for server in servers.get_many(tx, server_ids).values():
             self._release(tx, server.id, server, but=reporting(tx, server.id))
 
-    def keep_waiting(self, tx: Transaction, server: Server) -> list[Done]:
+    def keep_waiting(self, tx: Transaction, server: Server) -> list[RepairStep]:
         """It has no guest, and keeps its quota and addresses for its lease."""
         released = self._release(tx, server.id, server)
         if server.host:
@@ -61,39 +191,44 @@ class Mender:
         done = []
         if released or server.host:
             message = f"Server {server.id} has no guest, and waits with its lease on no host."
-            done.append(Done(Mend.RELEASE, message, [server.id], released))
-        return done + _readdressed(server.id, room.claim_addresses(tx, server))
+            done.append(RepairStep(RepairAction.RELEASE, message, [server.id], released))
+        return done + _readdressed(server.id, repair_claims.claim_addresses(tx, server))
 
-    def record_rebuild(self, tx: Transaction, server: Server, examined: Examined) -> list[Done]:
+    def record_rebuild(
+        self, tx: Transaction, server: Server, examined: Examined
+    ) -> list[RepairStep]:
         """And a resize on the same host, which no audit can see either."""
-        server, done = moves.record_resize(tx, server, server.host or "", examined)
+        server, done = record_resize(tx, server, server.host or "", examined)
         papers = recovery_metadata.read(server.id, examined.papers.server)
         if papers is None or papers.spec.image.id == server.spec.image.id:
             return done
         repairs.record_rebuild(tx, server, papers.spec, examined.power, self._caller)
         message = f"Server {server.id} was rebuilt, and now shows the image {papers.spec.image.id}."
-        return [*done, Done(Mend.RECORD_REBUILD, message, [server.id], [server.host or ""])]
+        return [
+            *done,
+            RepairStep(RepairAction.RECORD_REBUILD, message, [server.id], [server.host or ""]),
+        ]
 
     def _with_guest(
         self, tx: Transaction, server_id: str, server: Server | None, host: str, asleep: bool
-    ) -> list[Done]:
+    ) -> list[RepairStep]:
         if server and server.state is State.DELETED:
             raise Unsafe("Its server was deleted. Remove the guest from the hypervisor by hand.")
         examined = self._evidence.of(host, server_id, server)
         if examined.power is None:
             raise Unsafe(f"{host} has just lost the guest. Run the repair again.")
         known = server is not None
-        server = server or adoption.add_server(tx, server_id, examined, self._caller.request_id)
+        server = server or add_server(tx, server_id, examined, self._caller.request_id)
         released = self._release(tx, server_id, server, but={host})
         held = claims.of_servers(tx, [server_id])
-        claimed = any(room.is_disk_alone(claim) == asleep for claim in held)
+        claimed = any(repair_claims.is_disk_alone(claim) == asleep for claim in held)
         if not claimed:
             claims.release(tx, [(server_id, host)] if held else [])
             if asleep:
-                room.claim_disk(tx, server, host, examined.papers.fit)
+                repair_claims.claim_disk(tx, server, host, examined.papers.fit)
             else:
-                room.claim_host(tx, server, host, examined.papers.fit)
-        readdressed = room.claim_addresses(tx, server)
+                repair_claims.claim_host(tx, server, host, examined.papers.fit)
+        readdressed = repair_claims.claim_addresses(tx, server)
         in_order = server.host == host and server.holds_quota and server.state is not State.BUILDING
         if in_order and claimed and not released and asleep == (server.state is State.SUSPENDED):
             return _readdressed(server_id, readdressed)
@@ -105,13 +240,15 @@ class Mender:
                 f"Made the guest {server_id} on {host} a server of project "
                 f"{server.project_id}, named {server.name}. {state}"
             )
-            return [Done(Mend.ADOPT_SERVER, message, [server_id], [host])]
+            return [RepairStep(RepairAction.ADOPT_SERVER, message, [server_id], [host])]
         former = [server.host] if server.host and server.host != host else []
         moved = "".join(f", and no longer on {name}" for name in former)
         message = f"Server {server_id} is now on {host}, where its guest is{moved}. {state}"
-        return [Done(Mend.ADOPT_GUEST, message, [server_id], [host, *former])]
+        return [RepairStep(RepairAction.ADOPT_GUEST, message, [server_id], [host, *former])]
 
-    def _without_guest(self, tx: Transaction, server_id: str, server: Server | None) -> list[Done]:
+    def _without_guest(
+        self, tx: Transaction, server_id: str, server: Server | None
+    ) -> list[RepairStep]:
         if server and server.state in _BUILT:
             return self._mark_deleted(tx, server)
         stranded = server is not None and server.state is State.BUILDING
@@ -125,14 +262,14 @@ class Mender:
         if not holds.has_leftover(tx, server_id):
             held = holds.free_addresses(tx, server_id) or held
         elif server:
-            held = room.claim_addresses(tx, server) or held
+            held = repair_claims.claim_addresses(tx, server) or held
         if stranded:
             message = f"Server {server_id} was building, and no host has its guest. It is in error."
-            return [Done(Mend.END_BUILD, message, [server_id], released)]
+            return [RepairStep(RepairAction.END_BUILD, message, [server_id], released)]
         message = f"Gave back what was held for server {server_id}, which has no guest."
-        return [Done(Mend.RELEASE, message, [server_id], released)] if held else []
+        return [RepairStep(RepairAction.RELEASE, message, [server_id], released)] if held else []
 
-    def _mark_deleted(self, tx: Transaction, server: Server) -> list[Done]:
+    def _mark_deleted(self, tx: Transaction, server: Server) -> list[RepairStep]:
         """Only after a restore, and on the word of the agent that carried the delete out."""
         host = server.host or ""
         if not (
@@ -146,7 +283,7 @@ class Mender:
         self._release(tx, server.id, server)
         repairs.mark_deleted(tx, server, self._caller)
         message = f"Marked server {server.id} as deleted, since {host} remembers deleting it."
-        return [Done(Mend.MARK_DELETED, message, [server.id], [host])]
+        return [RepairStep(RepairAction.MARK_DELETED, message, [server.id], [host])]
 
     def _release(
         self, tx: Transaction, server_id: str, server: Server | None, but: Container[str] = ()
@@ -165,6 +302,6 @@ class Mender:
         return names
 
 
-def _readdressed(server_id: str, changed: bool) -> list[Done]:
+def _readdressed(server_id: str, changed: bool) -> list[RepairStep]:
     message = f"Server {server_id} now holds the addresses of its NICs, and no others."
-    return [Done(Mend.RECLAIM_ADDRESSES, message, [server_id])] if changed else []
+    return [RepairStep(RepairAction.RECLAIM_ADDRESSES, message, [server_id])] if changed else []

@@ -27,11 +27,11 @@ def call_off(
     for first in range(0, len(ids), _MOST_PER_TRANSACTION):
         with ledger.transaction() as tx:
             some = servers.get_many(tx, ids[first : first + _MOST_PER_TRANSACTION])
-            answers = transitions.apply(tx, happenings(tx, some.values()))
+            answers = transitions.apply(tx, events_of(tx, some.values()))
         dispatcher.drive(answer for answer in answers if isinstance(answer, Server))
 
 
-def happenings(db: Reader, some: Collection[Server]) -> list[ServerEvent]:
+def events_of(db: Reader, some: Collection[Server]) -> list[ServerEvent]:
     unbuilt = [server for server in some if server.state is State.BUILDING or server.move]
     by_image = blockers.of_images(db, unbuilt)
     disabled = blockers.disabled_projects(db, {server.project_id for server in unbuilt})

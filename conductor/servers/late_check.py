@@ -24,7 +24,7 @@ def answer(tx: Transaction, upcalls: list[Upcall]) -> list[GroupCheck | Conflict
     members = server_groups.members(tx, known)
     hard = {group.id: group for group in known.values() if group.policy.hard}
     moves = ledger_moves.in_groups(tx, hard)
-    rosters = {id_: _Roster(tx, g, members[id_], moves.get(id_, [])) for id_, g in hard.items()}
+    rosters = {id_: _Arrivals(tx, g, members[id_], moves.get(id_, [])) for id_, g in hard.items()}
     answers: list[GroupCheck | Conflict | None] = []
     for host, server_id, generation, default_zone in upcalls:
         server = asking.get(server_id)
@@ -37,7 +37,7 @@ def answer(tx: Transaction, upcalls: list[Upcall]) -> list[GroupCheck | Conflict
     return answers
 
 
-class _Roster:
+class _Arrivals:
     def __init__(
         self, tx: Transaction, group: Group, members: list[str], moves: list[Move]
     ) -> None:

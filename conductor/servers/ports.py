@@ -6,7 +6,7 @@ from itertools import zip_longest
 from random import Random
 from typing import NamedTuple
 
-from conductor.servers.create_request import CreateRequest
+from conductor.servers.validate import CreateRequest
 from hostler.ledger.servers import addresses
 from hostler.ledger.session import Transaction
 from hostler.model.errors import Conflict, Invalid, Recovering
@@ -27,7 +27,7 @@ _RECOVERING = {
 }
 
 
-class _Wish(NamedTuple):
+class _AddressRequest(NamedTuple):
     """For an address from one range."""
 
     nic: int
@@ -40,7 +40,7 @@ class _Wish(NamedTuple):
         return f"{self.network.id}/{self.range.first.version}"
 
 
-Offer = list[tuple[_Wish, int]]  # one server's addresses
+Offer = list[tuple[_AddressRequest, int]]  # one server's addresses
 
 
 class PortAllocator:
@@ -102,16 +102,16 @@ class PortAllocator:
         for name, number in self._cursors.items():
             addresses.move_cursor(self._tx, name, number)
 
-    def _wishes(self, order: CreateRequest) -> Iterator[_Wish]:
+    def _wishes(self, order: CreateRequest) -> Iterator[_AddressRequest]:
         for nic, (network_id, fixed) in enumerate(zip_longest(order.networks, order.fixed_ips)):
             network = self._networks[network_id]
             if fixed and not any(one.offers(fixed) for one in network.ranges):
                 raise _not_offered(network, fixed)
             for one in network.ranges:
                 number = number_of(fixed) if fixed and one.offers(fixed) else None
-                yield _Wish(nic, network, one, number)
+                yield _AddressRequest(nic, network, one, number)
 
-    def _fixed(self, wishes: list[_Wish]) -> set[int]:
+    def _fixed(self, wishes: list[_AddressRequest]) -> set[int]:
         numbers: set[int] = set()
         for number in (wish.fixed for wish in wishes if wish.fixed):
             if number in numbers:
@@ -122,7 +122,7 @@ class PortAllocator:
             numbers.add(number)
         return numbers
 
-    def _free(self, wish: _Wish, spoken_for: set[int]) -> Iterator[int]:
+    def _free(self, wish: _AddressRequest, spoken_for: set[int]) -> Iterator[int]:
         if wish.pool in self._full:  # else each refusal of a batch would read the whole range
             return
         numbers, kept_back = wish.range.numbers, wish.range.kept_back
@@ -150,7 +150,7 @@ class PortAllocator:
         return (_MAC_PREFIX + ((count + clock) % _MACS).to_bytes(_MAC_BYTES)).hex(":")
 
 
-def _too_few(wish: _Wish, needed: int, free: int) -> Conflict:
+def _too_few(wish: _AddressRequest, needed: int, free: int) -> Conflict:
     return Conflict(
         f"The network {wish.network.name} has too few addresses: {needed} needed, "
         f"and {free} free of the {wish.range.size} in {wish.range}."

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from conductor.lifecycle import actions
 from conductor.lifecycle.events import Requested
 from conductor.lifecycle.transitions import ServerEvent, Transitions
-from conductor.servers.create_request import CreateRequest
-from conductor.servers.validate import ValidationOptions, Validator
+from conductor.servers.validate import CreateRequest, ValidationOptions, Validator
 from conductor.tasks.dispatch import Dispatcher
 from hostler.ledger import servers
 from hostler.ledger.ledger import Ledger

@@ -11,8 +11,7 @@ from conductor.quotas import default_limits
 from conductor.quotas.project_limits import LimitOptions
 from conductor.servers import blocked
 from conductor.servers.create import ServerCreator
-from conductor.servers.create_request import CreateRequest
-from conductor.servers.validate import ValidationOptions, rehearsal_of
+from conductor.servers.validate import CreateRequest, ValidationOptions, dry_run_of
 from conductor.tasks.dispatch import Dispatcher
 from hostler.ledger import hosts
 from hostler.ledger.ledger import Ledger
@@ -50,7 +49,7 @@ class ServerService:
 
     def dry_run(self, request: CreateRequest) -> DryRunResult:
         with self._ledger.read() as db:
-            dry_run = rehearsal_of(db, request, self._conf)
+            dry_run = dry_run_of(db, request, self._conf)
         return self._dispatcher.scheduler.dry_run(dry_run)
 
     def act(

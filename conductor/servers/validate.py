@@ -6,7 +6,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
-from conductor.servers.create_request import CreateRequest
 from hostler.conf.networks import declared_networks
 from hostler.ledger import flavors, hosts, images, keypairs, server_groups, servers
 from hostler.ledger.servers import config_drives
@@ -14,11 +13,43 @@ from hostler.ledger.session import Reader
 from hostler.model.decisions import DryRunRequest
 from hostler.model.errors import Forbidden, Invalid
 from hostler.model.flavors import Flavor
+from hostler.model.idempotency_keys import IdempotencyKey
+from hostler.model.identity import Caller
 from hostler.model.images import Image, ImageStatus
-from hostler.model.needs import Needs
-from hostler.model.networks import Network
-from hostler.model.servers import Spec, State
+from hostler.model.leases import Terms
+from hostler.model.needs import Hints, Needs
+from hostler.model.networks import Address, Network
+from hostler.model.servers import Labels, Spec, State
 from hostler.model.specs import check_namespaces, needs_of
+
+
+class CreateRequest(Struct, frozen=True, kw_only=True):
+    """Its shape has been checked, and what it refers to has not."""
+
+    caller: Caller
+    name: str
+    flavor_id: str
+    image_id: str | None  # None only in a dry run
+    min_count: int = 1
+    max_count: int = 1
+    group_id: str | None = None
+    availability_zone: str | None = None
+    hints: Hints = Hints()
+    networks: tuple[str, ...] = ()  # ids
+    fixed_ips: tuple[Address | None, ...] = ()  # if any, one for each of the networks
+    key_name: str | None = None
+    user_data: bytes | None = None
+    hostname: str | None = None  # if None, made from the name
+    labels: Labels = Labels()
+    tags: tuple[str, ...] = ()
+    terms: Terms | None = None  # make a lease of `max_count` servers, which `min_count` equals
+    keeps_errors: bool = False  # as in `Lease`
+    own_flavor: Flavor | None = None  # for a lease, in place of a stored one; it has `flavor_id`
+    request_key: IdempotencyKey | None = None
+    # What policy says of the caller.
+    by_admin: bool = False
+    may_use_zero_disk: bool = False
+
 
 _BLANK_IMAGE = Image(id="", name=None)
 
@@ -39,7 +70,7 @@ class ValidationOptions(Struct, frozen=True, kw_only=True):
         )
 
 
-def rehearsal_of(db: Reader, order: CreateRequest, conf: ConfigOpts) -> DryRunRequest:
+def dry_run_of(db: Reader, order: CreateRequest, conf: ConfigOpts) -> DryRunRequest:
     """For `max_count` servers. Quotas are neither checked nor charged."""
     return DryRunRequest(
         spec=Validator(db, [order], ValidationOptions.of(conf)).spec_of(order),

@@ -53,7 +53,7 @@ class Reconciler:
             for server in stalled.values()
             if tx.now - server.idle_since >= self._limit_for(server)
         ]
-        happenings = blocked.happenings(tx, stalled.values())
+        happenings = blocked.events_of(tx, stalled.values())
         happenings += [ServerEvent(server_id, TimedOut()) for server_id in overdue]
         self._transitions.apply(tx, happenings)
         stalled |= servers.get_many(tx, {happening.server_id for happening in happenings})

@@ -2,7 +2,7 @@
 
 from ipaddress import ip_address
 
-from conductor.servers.create_request import CreateRequest
+from conductor.servers.validate import CreateRequest
 from hostler.ledger import servers
 from hostler.model.errors import HostlerError
 from hostler.model.guests import Operation

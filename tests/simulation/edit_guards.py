@@ -17,7 +17,7 @@ def _no_scheduler_hears_of_a_block():
 
 
 def _no_build_is_called_off():
-    return mock.patch.object(blocked, "happenings", lambda *_: [])
+    return mock.patch.object(blocked, "events_of", lambda *_: [])
 
 
 def _no_rule_is_asked_again():

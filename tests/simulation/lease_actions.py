@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from conductor.servers.create_request import CreateRequest
+from conductor.servers.validate import CreateRequest
 from hostler.model.errors import HostlerError
 from hostler.model.guests import Operation
 from hostler.model.leases import LeaseKind, Terms

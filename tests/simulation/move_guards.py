@@ -49,9 +49,9 @@ def _a_stale_guest_is_destroyed_with_its_disks():
 
 def _the_wrong_end_is_cleared():
     def clear(server, at):
-        return steps.order(server, Task.DISCARDING, server.host, at)
+        return steps.begin_step(server, Task.DISCARDING, server.host, at)
 
-    return mock.patch.object(cleanup, "clear", clear)
+    return mock.patch.object(cleanup, "discard", clear)
 
 
 def _a_returning_host_obeys_old_commands():
@@ -93,11 +93,11 @@ def _any_answer_is_for_the_latest_step():
 
 
 def _no_move_heeds_a_lost_host():
-    return mock.patch.object(table, "heed_losses", lambda taken, _: taken)
+    return mock.patch.object(table, "skip_lost_hosts", lambda taken, _: taken)
 
 
 def _members_move_alone():
-    return mock.patch.object(forward, "in_unit", lambda _: False)
+    return mock.patch.object(forward, "moves_with_group", lambda _: False)
 
 
 def _moves_ignore_groups():

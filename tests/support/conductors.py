@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from conductor.operations import Operations
 from conductor.rpc_api import AgentEndpoint
-from conductor.servers.create_request import CreateRequest
+from conductor.servers.validate import CreateRequest
 from conductor.tasks.reconcile import Reconciler
 from hostler import conf
 from hostler.ledger import claims, flavors, hosts, images, quotas, server_groups, servers

@@ -11,7 +11,7 @@ from conductor.api.framework import fields
 from conductor.api.framework.faults import HttpError
 from conductor.api.framework.routes import Json, Request, Route
 from conductor.policy import ZERO_DISK
-from conductor.servers.create_request import CreateRequest
+from conductor.servers.validate import CreateRequest
 from hostler.ledger import claims, hosts, leases, moves, server_groups
 from hostler.ledger.servers import explanations
 from hostler.ledger.session import Reader

@@ -1,7 +1,7 @@
 """Keeping creates of many servers from holding the write lock for long."""
 
 from conductor.api.framework.routes import Request
-from conductor.servers.create_request import CreateRequest
+from conductor.servers.validate import CreateRequest
 from hostler.model.errors import Invalid
 from hostler.model.servers import Server
 

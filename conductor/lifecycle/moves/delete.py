@@ -5,7 +5,7 @@ The move then ends, and what is left on the destination is removed as any server
 
 from msgspec.structs import replace
 
-from conductor.lifecycle import delete, requeue, tasks
+from conductor.lifecycle import delete, tasks
 from conductor.lifecycle.events import Context, LeaveBehind, ReleaseClaim, Transition
 from conductor.lifecycle.moves import steps
 from conductor.lifecycle.moves.steps import move_of
@@ -20,17 +20,16 @@ def begin(server: Server, task: Task, at: Context) -> Transition:
     if move.destination is None or (server.task is Task.COMMITTING and not steps.in_place(move)):
         closed = _close(server, at)
         return _as_any_server(closed.server, task, at).after(*lines, *closed.effects)
-    return steps.order(server, task, move.source, at, abandoned=True).after(*lines)
+    return steps.begin_step(server, task, move.source, at, abandoned=True).after(*lines)
 
 
-def answered(server: Server, outcome: ServerResult, at: Context) -> Transition:
+def destroyed(server: Server, outcome: ServerResult, at: Context) -> Transition:
     if outcome.power is not None:
-        return steps.again(server, outcome, at)
+        return steps.retry(server, outcome, at)
     if steps.in_place(move_of(server)):
         closed = _close(server, at)
-        ordinary = delete if server.task is Task.DELETING else requeue
-        last: Transition = ordinary.answered(closed.server, outcome, at)
-        return last.after(*closed.effects)
+        ordinary = delete.destroyed if server.task is Task.DELETING else delete.requeued
+        return ordinary(closed.server, outcome, at).after(*closed.effects)
     assert server.task is not None
     return _turn_to_destination(server, server.task, at).after(server.task_event(at.now))
 
@@ -64,12 +63,14 @@ def _close(server: Server, at: Context) -> Transition:
     status = move.ending or (steps.success_of(move) if move.arrived else MoveStatus.CANCELLED)
     if server.state is State.RESIZED:
         server = replace(server, state=steps.settled_state(server))
-    return steps.close(steps.amend(server, at, abandoned=True), status, at)
+    return steps.close(steps.change_move(server, at, abandoned=True), status, at)
 
 
 def _as_any_server(server: Server, task: Task, at: Context) -> Transition:
     begun = server.begin_task(task, at.now)
     if server.host not in at.lost:
         return Transition(begun)
-    give_up = requeue.host_forced_down if task is Task.REQUEUEING else delete.host_forced_down
+    give_up = (
+        delete.requeue_host_forced_down if task is Task.REQUEUEING else delete.host_forced_down
+    )
     return give_up(begun, at)

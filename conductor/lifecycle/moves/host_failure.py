@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from conductor.lifecycle import power
 from conductor.lifecycle.events import Context, RecordGuest, Transition
-from conductor.lifecycle.moves import cleanup, delete, forward, rollback, steps, unrestored
+from conductor.lifecycle.moves import cleanup, delete, forward, rollback, steps
 from conductor.lifecycle.moves.steps import move_of
 from hostler.model.guests import Power
 from hostler.model.moves import MoveKind
@@ -27,7 +27,7 @@ def before_sending(server: Server, at: Context) -> Transition | None:
     return rollback.try_elsewhere(server, *said, at).after(server.task_event(at.now, *said))
 
 
-def awaiting_unit(server: Server, at: Context) -> Transition | None:
+def awaiting_group(server: Server, at: Context) -> Transition | None:
     move = move_of(server)
     if not move.arrived:
         return before_sending(server, at)
@@ -41,7 +41,7 @@ def sending(server: Server, at: Context) -> Transition | None:
     if move.source not in at.lost:
         if move.destination not in at.lost or move.aborting:
             return None
-        server = steps.blame(server, _DESTINATION, f"Host {move.destination}.", at)
+        server = steps.record_fault(server, _DESTINATION, f"Host {move.destination}.", at)
         return rollback.abort_send(server, at)
     if steps.is_cold(move):
         return rollback.call_off(server, _SOURCE, f"Host {move.source}.", at)
@@ -79,11 +79,11 @@ def restoring(server: Server, at: Context) -> Transition | None:
     power = Power.RUNNING if move.was_running else Power.OFF
     server = replace(steps.as_before(server), host=move.source, power=power)
     server = replace(server, state=steps.settled_state(server))
-    server = unrestored.note(server, f"Host {move.source} was forced down.", at)
-    return cleanup.clear(server, at).after(line, RecordGuest(move.source, power))
+    server = steps.note_unrestored(server, f"Host {move.source} was forced down.", at)
+    return cleanup.discard(server, at).after(line, RecordGuest(move.source, power))
 
 
-def clearing(server: Server, at: Context) -> Transition | None:
+def discarding(server: Server, at: Context) -> Transition | None:
     return cleanup.leave_behind(server, at) if server.addressee in at.lost else None
 
 
@@ -111,4 +111,6 @@ def resized(server: Server, at: Context) -> Transition | None:
 def _back_to_source(server: Server, at: Context) -> Transition:
     said = (_DESTINATION, f"Host {move_of(server).destination}.")
     line = server.task_event(at.now, *said)
-    return rollback.restore(rollback.give_up(steps.blame(server, *said, at), at), at).after(line)
+    return rollback.restore(rollback.give_up(steps.record_fault(server, *said, at), at), at).after(
+        line
+    )

@@ -18,7 +18,7 @@ _IN_TRANSIT = (Task.SENDING, Task.ARRIVING, Task.HALTING, Task.RESTORING)
 _UNDONE_BY_A_REBOOT = (Task.PREPARING, Task.ARRIVING, Task.RESTORING, Task.AUTOSTARTING)
 
 
-def sighted(server: Server, seen: PowerReported, at: Context) -> Transition:
+def reported(server: Server, seen: PowerReported, at: Context) -> Transition:
     move, power = move_of(server), seen.sighting.power
     if seen.host == server.addressee and server.task not in _NO_COMMAND:
         if seen.sighting.generation == server.generation:
@@ -40,7 +40,7 @@ def with_power(server: Server, power: Power | None, at: Context) -> Server:
     server = replace(server, power=power, state=tasks.state_with(server, power), updated_at=at.now)
     if move.sent or move.resume or move.ending:
         return server
-    return steps.amend(server, at, was_running=server.state is State.ACTIVE)
+    return steps.change_move(server, at, was_running=server.state is State.ACTIVE)
 
 
 def rebooted(server: Server, host: str, at: Context) -> Transition:
@@ -53,7 +53,7 @@ def rebooted(server: Server, host: str, at: Context) -> Transition:
     if running and (in_transit or host == server.host):
         if server.task is None:
             return Transition(server.begin_task(Task.AUTOSTARTING, at.now, power=Power.OFF))
-        server = steps.amend(server, at, resume=True)
+        server = steps.change_move(server, at, resume=True)
         if server.task is Task.MOVE_SCHEDULING:  # a refusal would leave it off
             return rollback.call_off(replace(server, power=Power.OFF), steps.REBOOTED, "", at)
     if host == server.addressee and server.task in _UNDONE_BY_A_REBOOT:

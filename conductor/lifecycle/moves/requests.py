@@ -49,7 +49,7 @@ def restrict(server: Server, blocked: Blocked, at: Context) -> Transition:
     if wish == move.wish:
         return Transition(server)
     running = move.was_running and not wish.stay_off
-    return Transition(steps.amend(server, at, wish=wish, was_running=running))
+    return Transition(steps.change_move(server, at, wish=wish, was_running=running))
 
 
 def decide(server: Server, decided: MoveDecided, at: Context) -> Transition:
@@ -69,7 +69,7 @@ def decide(server: Server, decided: MoveDecided, at: Context) -> Transition:
     server = replace(server, request_id=decided.caller.request_id)
     if confirms:
         return cleanup.confirm(server, at).after(accepted)
-    server = steps.amend(server, at, status=MoveStatus.REVERTING, ending=MoveStatus.REVERTED)
+    server = steps.change_move(server, at, status=MoveStatus.REVERTING, ending=MoveStatus.REVERTED)
     return rollback.halt(server, at).after(accepted)
 
 
@@ -88,4 +88,4 @@ def _abort(server: Server, at: Context) -> Transition:
     if move.arrived or server.task is Task.ARRIVING:
         raise Invalid(f"{refusal}: its guest has already left.")
     given_up = rollback.give_up(server, at)
-    return Transition(given_up) if server.task is Task.DISCARDING else cleanup.clear(given_up, at)
+    return Transition(given_up) if server.task is Task.DISCARDING else cleanup.discard(given_up, at)

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from conductor.lifecycle import tasks
 from conductor.lifecycle.events import Context, Transition
-from conductor.lifecycle.moves import cleanup, steps, unrestored
+from conductor.lifecycle.moves import cleanup, steps
 from conductor.lifecycle.moves.steps import move_of
 from hostler.model.guests import ResultStatus, ServerResult
 from hostler.model.moves import MoveStatus
@@ -13,13 +13,15 @@ from hostler.model.servers import Retry, Server, State, Task
 
 def give_up(server: Server, at: Context) -> Server:
     status = MoveStatus.ERROR if move_of(server).fault else MoveStatus.CANCELLED
-    return steps.amend(server, at, ending=status, aborting=False)
+    return steps.change_move(server, at, ending=status, aborting=False)
 
 
 def call_off(server: Server, message: str, detail: str, at: Context) -> Transition:
     """For a move that has not touched its source's guest."""
     line = server.task_event(at.now, message, detail)
-    return cleanup.clear(give_up(steps.blame(server, message, detail, at), at), at).after(line)
+    return cleanup.discard(give_up(steps.record_fault(server, message, detail, at), at), at).after(
+        line
+    )
 
 
 def try_elsewhere(
@@ -35,22 +37,22 @@ def try_elsewhere(
         last_failure=message,
     )
     if move.wish.host or move.wish.unit or len(retry.failed_hosts) >= at.max_attempts:
-        server = give_up(steps.blame(server, message, detail, at), at)
-    return cleanup.clear(steps.amend(server, at, retry=retry), at)
+        server = give_up(steps.record_fault(server, message, detail, at), at)
+    return cleanup.discard(steps.change_move(server, at, retry=retry), at)
 
 
 def abort_send(server: Server, at: Context) -> Transition:
     """The generation stays: it is the same command, and its answer says where the guest is."""
-    return Transition(replace(steps.amend(server, at, aborting=True), task_sent_at=at.now))
+    return Transition(replace(steps.change_move(server, at, aborting=True), task_sent_at=at.now))
 
 
 def halt(server: Server, at: Context) -> Transition:
-    return steps.order(server, Task.HALTING, move_of(server).destination, at)
+    return steps.begin_step(server, Task.HALTING, move_of(server).destination, at)
 
 
 def halted(server: Server, outcome: ServerResult, at: Context) -> Transition:
     if outcome.power not in steps.NOT_RUNNING:
-        return steps.again(server, outcome, at)
+        return steps.retry(server, outcome, at)
     line = server.task_event(at.now)
     if outcome.host == server.host:
         server = replace(server, power=outcome.power)
@@ -58,33 +60,33 @@ def halted(server: Server, outcome: ServerResult, at: Context) -> Transition:
 
 
 def restore(server: Server, at: Context) -> Transition:
-    return steps.order(server, Task.RESTORING, move_of(server).source, at)
+    return steps.begin_step(server, Task.RESTORING, move_of(server).source, at)
 
 
 def restored(server: Server, outcome: ServerResult, at: Context) -> Transition:
     move, line = move_of(server), steps.line(server, outcome, at)
     if outcome.status is not ResultStatus.DONE:
         if move.failures + 1 < at.max_attempts:
-            return steps.again(server, outcome, at)
+            return steps.retry(server, outcome, at)
         if move.arrived and outcome.power in steps.NOT_RUNNING:
             return stay_after_all(server, at).after(line)
         if outcome.power is None and move.sent and not steps.in_place(move):
-            return steps.again(server, outcome, at)  # the destination may have the only whole copy
+            return steps.retry(server, outcome, at)  # the destination may have the only whole copy
     server = replace(steps.as_before(server), host=move.source, power=outcome.power)
     server = replace(server, state=steps.settled_state(server))
     if outcome.status is not ResultStatus.DONE and outcome.power is None:
         fault = tasks.fault(outcome.message, outcome.detail, at)
         server = replace(server, state=State.ERROR, fault=fault)
     if outcome.status is not ResultStatus.DONE and outcome.power in steps.NOT_RUNNING:
-        server = unrestored.note(server, f"{outcome.message} {outcome.detail}".strip(), at)
-    return cleanup.clear(server, at).after(line)
+        server = steps.note_unrestored(server, f"{outcome.message} {outcome.detail}".strip(), at)
+    return cleanup.discard(server, at).after(line)
 
 
 def stay_after_all(server: Server, at: Context) -> Transition:
     """The source cannot take its guest back, so the destination starts its own copy again."""
     move = move_of(server)
     wish = replace(move.wish, unit=None)
-    return steps.order(
+    return steps.begin_step(
         server,
         Task.ARRIVING,
         move.destination,

@@ -8,6 +8,7 @@ from conductor.lifecycle import tasks
 from conductor.lifecycle.events import Context, EndMove, KeepClaim, Transition
 from hostler.model.guests import PAUSES, Power, ResultStatus, ServerResult
 from hostler.model.moves import MoveKind, MoveStatus
+from hostler.model.quotas import Usage
 from hostler.model.servers import ActionEvent, Move, Server, State, Task
 
 REBOOTED = "The move was given up: the server's host has rebooted."
@@ -32,7 +33,7 @@ def success_of(move: Move) -> MoveStatus:
     return _SUCCESS.get(move.wish.kind, MoveStatus.CONFIRMED)
 
 
-def amend(server: Server, at: Context, **changes: Any) -> Server:
+def change_move(server: Server, at: Context, **changes: Any) -> Server:
     return replace(server, move=replace(move_of(server), updated_at=at.now, **changes))
 
 
@@ -54,17 +55,19 @@ def as_before(server: Server) -> Server:
     return replace(server, spec=move.former)
 
 
-def order(server: Server, task: Task, host: str | None, at: Context, **changes: Any) -> Transition:
+def begin_step(
+    server: Server, task: Task, host: str | None, at: Context, **changes: Any
+) -> Transition:
     """The changes are to the move."""
-    addressed = amend(server, at, addressee=host, failures=0, **changes)
+    addressed = change_move(server, at, addressee=host, failures=0, **changes)
     return Transition(addressed.begin_task(task, at.now))
 
 
-def again(server: Server, outcome: ServerResult, at: Context) -> Transition:
+def retry(server: Server, outcome: ServerResult, at: Context) -> Transition:
     """For a step that cannot be skipped. Only its first failure goes into the history."""
     failures = move_of(server).failures
     events = () if failures else (line(server, outcome, at),)
-    counted = amend(server, at, failures=failures + 1)
+    counted = change_move(server, at, failures=failures + 1)
     return Transition(replace(counted, generation=server.generation + 1), events, paced=True)
 
 
@@ -73,9 +76,9 @@ def line(server: Server, outcome: ServerResult, at: Context) -> ActionEvent:
     return server.task_event(at.now, failure, outcome.detail)
 
 
-def blame(server: Server, message: str, detail: str, at: Context) -> Server:
+def record_fault(server: Server, message: str, detail: str, at: Context) -> Server:
     """The first cause is the one that is kept."""
-    return amend(server, at, fault=move_of(server).fault or tasks.fault(message, detail, at))
+    return change_move(server, at, fault=move_of(server).fault or tasks.fault(message, detail, at))
 
 
 def settled_state(server: Server) -> State:
@@ -111,3 +114,54 @@ def rest(server: Server, resume: bool, at: Context) -> Server:
     if resume and startable and server.host not in at.lost:
         return server.begin_task(Task.AUTOSTARTING, at.now, state=state)
     return server.end_task(at.now, state=state)
+
+
+# A resize in place may end before its host has put the former guest back. The guest may then have
+# either flavor, and the claim is for the former. So the server stays in error, and a hard reboot
+# takes the move up again where it stopped. `Server.unrestored` is set only while the server is in
+# error on that move's host: whatever changes either must clear it.
+
+_SIZE_UNKNOWN = (
+    "A resize could not be taken back, so its guest may have either flavor. "
+    "A hard reboot restores the former one."
+)
+
+
+def note_unrestored(server: Server, detail: str, at: Context) -> Server:
+    """For any move that ends with no restore. Only a resize in place has changed its source."""
+    move = move_of(server)
+    if not (in_place(move) and move.sent):
+        return server
+    fault = tasks.fault(_SIZE_UNKNOWN, detail, at)
+    return replace(server, state=State.ERROR, fault=fault, unrestored=move)
+
+
+def forget_unrestored(server: Server, power: Power | None) -> Server:
+    """For a repair that has the ledger follow the guest. An error with another cause stays."""
+    if server.unrestored is None:
+        return server
+    server = replace(server, unrestored=None)
+    if server.fault is None or server.fault.message != _SIZE_UNKNOWN:
+        return server
+    server = replace(server, power=power, fault=None)
+    return replace(server, state=settled_state(server))
+
+
+def restore_again(server: Server, at: Context) -> Transition:
+    """It needs no more room or quota than the server has."""
+    left = server.unrestored
+    assert left is not None
+    move = replace(
+        left,
+        status=MoveStatus.REVERTING,
+        former=server.spec,
+        wanted=server.spec,
+        claim=left.former_claim,
+        extra=Usage(),
+        was_running=True,
+        arrived=False,
+        resume=False,
+    )
+    state = settled_state(server)
+    server = replace(server, move=move, unrestored=None, state=state, fault=None)
+    return begin_step(server, Task.HALTING, move.source, at)

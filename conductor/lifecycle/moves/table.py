@@ -10,11 +10,11 @@ from conductor.lifecycle.events import (
     Blocked,
     CommandFinished,
     Context,
-    EndRebooted,
     Event,
     GroupMoveFailed,
     GroupMoveReady,
     HostForcedDown,
+    MoveHostRebooted,
     PowerReported,
     Preempted,
     RecordGuest,
@@ -25,7 +25,6 @@ from conductor.lifecycle.moves import (
     cleanup,
     delete,
     forward,
-    group_moves,
     host_failure,
     power_reports,
     requests,
@@ -47,19 +46,19 @@ class _Row(NamedTuple):
 
 _TABLE: dict[Task | None, _Row] = {
     Task.MOVE_SCHEDULING: _Row(None, _wait, host_failure.before_sending),
-    Task.PREPARING: _Row(forward.prepared, forward.preparing_overdue, host_failure.before_sending),
-    Task.AWAITING_GROUP: _Row(None, _wait, host_failure.awaiting_unit),
-    Task.SENDING: _Row(forward.sent, forward.sending_overdue, host_failure.sending),
-    Task.ARRIVING: _Row(forward.arrived, forward.arriving_overdue, host_failure.arriving),
-    Task.DISCARDING: _Row(cleanup.cleared, _wait, host_failure.clearing),
+    Task.PREPARING: _Row(forward.prepared, forward.prepare_timed_out, host_failure.before_sending),
+    Task.AWAITING_GROUP: _Row(None, _wait, host_failure.awaiting_group),
+    Task.SENDING: _Row(forward.sent, forward.send_timed_out, host_failure.sending),
+    Task.ARRIVING: _Row(forward.arrived, forward.arrive_timed_out, host_failure.arriving),
+    Task.DISCARDING: _Row(cleanup.discarded, _wait, host_failure.discarding),
     Task.COMMITTING: _Row(cleanup.committed, _wait, host_failure.committing),
     Task.HALTING: _Row(rollback.halted, _wait, host_failure.halting),
     Task.RESTORING: _Row(rollback.restored, _wait, host_failure.restoring),
-    Task.DELETING: _Row(delete.answered, _wait, host_failure.destroying),
-    Task.REQUEUEING: _Row(delete.answered, _wait, host_failure.destroying),
+    Task.DELETING: _Row(delete.destroyed, _wait, host_failure.destroying),
+    Task.REQUEUEING: _Row(delete.destroyed, _wait, host_failure.destroying),
     # While it awaits a confirm or a revert.
     None: _Row(None, _wait, host_failure.resized),
-    Task.AUTOSTARTING: _Row(power.answered, _wait, host_failure.resized),
+    Task.AUTOSTARTING: _Row(power.changed, _wait, host_failure.resized),
 }
 
 
@@ -74,17 +73,17 @@ def step(server: Server, stimulus: Event, at: Context) -> Transition | None:
             taken = row.answered(server, _believable(outcome, server.task), at)
             return taken.after(RecordGuest(outcome.host, outcome.power))
         case PowerReported():
-            return power_reports.sighted(server, stimulus, at)
-        case EndRebooted(host):
+            return power_reports.reported(server, stimulus, at)
+        case MoveHostRebooted(host):
             return power_reports.rebooted(server, host, at)
         case Preempted(requeue=True) if not tasks.is_leaving(server):
             return delete.begin(server, Task.REQUEUEING, at)
         case Blocked():
             return requests.restrict(server, stimulus, at)
         case GroupMoveReady(arrived):
-            return group_moves.ready(server, arrived, at)
+            return forward.group_ready(server, arrived, at)
         case GroupMoveFailed():
-            return group_moves.failed(server, at)
+            return forward.group_failed(server, at)
         case TimedOut():
             return row.overdue(server, at)
         case HostForcedDown():  # `heed_losses` follows every step
@@ -100,7 +99,7 @@ def _believable(outcome: ServerResult, task: Task | None) -> ServerResult:
     return outcome
 
 
-def heed_losses(taken: Transition, at: Context) -> Transition:
+def skip_lost_hosts(taken: Transition, at: Context) -> Transition:
     """Go on past each step that a host which is forced down would have to take."""
     while at.lost and taken.server.move:
         further = _TABLE[taken.server.task].end_lost(taken.server, at)

@@ -3,8 +3,7 @@ from unittest import mock
 import pytest
 
 from conductor.servers import validate
-from conductor.servers.create_request import CreateRequest
-from conductor.servers.validate import ValidationOptions, Validator, rehearsal_of
+from conductor.servers.validate import CreateRequest, ValidationOptions, Validator, dry_run_of
 from hostler.ledger import flavors
 from hostler.model.errors import Invalid
 from hostler.model.quotas import Usage
@@ -34,7 +33,7 @@ def test_a_server_keeps_its_needs(bench):
 def test_a_rehearsal_needs_no_image_and_no_quota(bench):
     group_id = bench.group("affinity")
     asked = order(max_count=5, group_id=group_id, availability_zone="nova")
-    rehearsal = bench.read(rehearsal_of, asked, bench.conf)
+    rehearsal = bench.read(dry_run_of, asked, bench.conf)
     assert (rehearsal.count, rehearsal.group_id) == (5, group_id)
     assert (rehearsal.spec.needs.numa.pinned_vcpus, rehearsal.spec.availability_zone) == (2, "nova")
     assert (bench.usage(), bench.driven) == (Usage(), [])
@@ -45,7 +44,7 @@ def test_a_rehearsal_is_refused_as_a_create_is(bench, field):
     with pytest.raises(Invalid, match="missing") as created:
         bench.create(**{field: "missing"})
     with pytest.raises(Invalid) as rehearsed:
-        bench.read(rehearsal_of, order(**{field: "missing"}), bench.conf)
+        bench.read(dry_run_of, order(**{field: "missing"}), bench.conf)
     assert str(rehearsed.value) == str(created.value)
 
 

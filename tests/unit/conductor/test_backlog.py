@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from conductor.api.framework import faults
 from conductor.operations import Operations
-from conductor.servers.create_request import CreateRequest
+from conductor.servers.validate import CreateRequest
 from hostler.ledger import servers
 from hostler.model.errors import InDoubt, Overloaded
 from hostler.model.idempotency_keys import IdempotencyKey, Repeated

@@ -6,8 +6,8 @@ import pytest
 
 from conductor.audit.report import audit
 from conductor.hosts.ownership import remove_host
-from conductor.servers.config_drives import ConfigDrives
-from conductor.servers.create_request import CreateRequest
+from conductor.servers.commands import ConfigDrives
+from conductor.servers.validate import CreateRequest
 from hostler.ledger import schema
 from hostler.ledger.servers import addresses
 from hostler.model.errors import Conflict, Invalid, OverQuota

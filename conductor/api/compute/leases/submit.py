@@ -9,7 +9,7 @@ from conductor.api.framework.bodies import bad_field
 from conductor.api.framework.limiter import Load
 from conductor.api.framework.routes import Json, Reply, Request, Route
 from conductor.policy import ZERO_DISK
-from conductor.servers.create_request import CreateRequest
+from conductor.servers.validate import CreateRequest
 from hostler.model.errors import Conflict, Invalid
 from hostler.model.idempotency_keys import Repeated
 from hostler.model.leases import LeaseState

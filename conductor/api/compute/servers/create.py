@@ -11,7 +11,7 @@ from conductor.api.framework.fields import Schema
 from conductor.api.framework.limiter import Load
 from conductor.api.framework.routes import Json, Reply, Request, Route
 from conductor.policy import ZERO_DISK
-from conductor.servers.create_request import CreateRequest
+from conductor.servers.validate import CreateRequest
 from hostler.model.errors import Conflict
 from hostler.model.idempotency_keys import Repeated
 from hostler.model.leases import Terms

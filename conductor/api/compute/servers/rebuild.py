@@ -12,7 +12,7 @@ from conductor.api.framework.fields import Schema
 from conductor.api.framework.routes import Json, Reply, Request
 from conductor.lifecycle.actions import ACTIONS
 from conductor.policy import ZERO_DISK
-from conductor.servers.create_request import CreateRequest
+from conductor.servers.validate import CreateRequest
 from hostler.ledger import servers as server_labels
 from hostler.ledger.servers import config_drives as server_config_drives
 from hostler.ledger.session import Transaction

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from conductor import aggregates
-from conductor.audit import host_attributes, placement_rules
+from conductor.audit import placement_rules
 from conductor.audit.report import audit
 from hostler import conf
 from hostler.ledger import hosts
@@ -155,7 +155,7 @@ def test_the_audit_reads_conditions_as_the_scheduler_does():
     ]
     asked = [*(f"{sign} 2" for sign in signs), "2", "a b", "s= 2", "<or> a <or> 3", "<all-in> 1 2"]
     for value, condition in itertools.product(["1", "2", "2.0", "3", "12", "a b", "inf"], asked):
-        assert host_attributes._meets(value, condition) == conditions.matches(value, condition)
+        assert placement_rules._meets(value, condition) == conditions.matches(value, condition)
 
 
 @pytest.mark.parametrize(

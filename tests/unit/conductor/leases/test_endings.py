@@ -1,6 +1,5 @@
 import pytest
 
-from conductor.leases import backpressure
 from conductor.leases import service as lease_service
 from conductor.lifecycle.events import Requested
 from conductor.lifecycle.transitions import ServerEvent
@@ -202,7 +201,7 @@ def test_more_guests_are_told_to_go_once_the_first_answer_or_take_long(
     bench, monkeypatch, answered
 ):
     monkeypatch.setattr(lease_service, "MOST_SERVERS", 2)
-    monkeypatch.setattr(backpressure, "COMMANDS_A_SECOND", 2)
+    monkeypatch.setattr(lease_service, "COMMANDS_A_SECOND", 2)
     lease_id = bench.preempt(bench.running(count=3))
     assert bench.tasks(lease_id) == [Task.SUSPENDING, Task.SUSPENDING, None]
     if answered:

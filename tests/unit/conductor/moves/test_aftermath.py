@@ -3,7 +3,7 @@
 import pytest
 
 from conductor.hosts import ownership
-from conductor.servers.create_request import CreateRequest
+from conductor.servers.validate import CreateRequest
 from hostler.ledger import hosts, schema
 from hostler.model.guests import Operation, OwnershipReply, OwnershipRequest, Power
 from hostler.model.servers import Task

@@ -4,7 +4,7 @@ import logging
 
 import pytest
 
-from conductor.plans.trigger import PlanTrigger
+from conductor.plans.runner import PlanTrigger
 from hostler.model.errors import Unavailable
 from hostler.model.plans import PlanState
 from tests.support.waiting import until

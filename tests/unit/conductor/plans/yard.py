@@ -2,7 +2,7 @@
 
 from random import Random
 
-from conductor.plans.runner import Runner
+from conductor.plans.runner import PlanRunner
 from conductor.servers.commands import CommandBuilder
 from hostler.ledger import flavors, hosts, servers
 from hostler.model.guests import Operation, Power, ResultStatus
@@ -29,7 +29,7 @@ class Yard(Bench):
         self._plan_service, self._composer = self.placer.plan_service(), CommandBuilder(self.conf)
 
     def new_runner(self):
-        return Runner(self.conf, self.ledger, self.operations.moves, self, Random())
+        return PlanRunner(self.conf, self.ledger, self.operations.moves, self, Random())
 
     def propose(self, aim):
         self.aims.append(aim)

@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from conductor.api.framework import faults
-from conductor.repair.automatic import AutomaticRepair
+from conductor.repair.run import AutomaticRepair
 from hostler.ledger import change_log, hosts, purge, servers
 from hostler.ledger.backup import restore, signatures
 from hostler.ledger.hosts import processes

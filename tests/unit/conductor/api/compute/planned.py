@@ -4,7 +4,7 @@ from random import Random
 
 from msgspec.structs import replace
 
-from conductor.plans.runner import Runner
+from conductor.plans.runner import PlanRunner
 from hostler.ledger import flavors, hosts, servers
 from hostler.ledger.hosts import processes
 from hostler.ledger.servers.states import save_states
@@ -31,7 +31,7 @@ class Planned(Api):
         plan_service = self.placer.plan_service()
         self.outbox.propose, self.outbox.headroom = plan_service.propose, plan_service.headroom
         self.outbox.dry_run = self.placer.dry_run
-        self.runner = Runner(self.conf, ledger, self.operations.moves, self.outbox, Random(1))
+        self.runner = PlanRunner(self.conf, ledger, self.operations.moves, self.outbox, Random(1))
         with ledger.transaction() as tx:
             flavors.add(tx, GPU)
             flavors.add(tx, WHOLE)

@@ -2,7 +2,7 @@ import base64
 
 import pytest
 
-from conductor.servers.config_drives import ConfigDrives
+from conductor.servers.commands import ConfigDrives
 from hostler.ledger import schema, servers
 from hostler.ledger.servers import config_drives
 from hostler.model.errors import Invalid

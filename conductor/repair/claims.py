@@ -1,6 +1,6 @@
 """Claiming what a guest already uses."""
 
-from conductor.audit.holdings import misfits
+from conductor.audit.capacity import misfits
 from conductor.repair.steps import Unsafe
 from hostler.ledger import claims, hosts
 from hostler.ledger.backup import holds

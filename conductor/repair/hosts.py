@@ -1,0 +1,89 @@
+"""Adding up running totals again, and letting a host take new servers once its guests are known."""
+
+from conductor.repair.evidence import Evidence, require_all_back
+from conductor.repair.servers import ServerRepair
+from conductor.repair.steps import RepairAction, RepairStep, Unsafe
+from hostler.ledger import aggregates, hosts, servers
+from hostler.ledger.backup import holds
+from hostler.ledger.servers import guests, leftovers
+from hostler.ledger.session import Transaction
+from hostler.model.aggregates import merge
+from hostler.model.quotas import Usage
+
+
+def record_rebuilds(
+    tx: Transaction, name: str, evidence: Evidence, mender: ServerRepair
+) -> list[RepairStep]:
+    answer = evidence.of_host(name)
+    done = []
+    for server in servers.on_hosts(tx, [name]):
+        at_home = server.host == name and not server.move and server.id in answer
+        if at_home and evidence.is_current(name, server.id, server):
+            try:
+                done += mender.record_rebuild(tx, server, answer[server.id])
+            except Unsafe as why:
+                raise Unsafe(f"Server {server.id} was resized. {why}") from None
+    return done
+
+
+def end_hold(tx: Transaction, name: str, evidence: Evidence) -> list[RepairStep]:
+    if not holds.is_on_hold(tx, name):
+        return []
+    present = {id_ for id_, examined in evidence.of_host(name).items() if examined.power}
+    require_all_back(tx)
+    reported = {server_id for server_id, _ in guests.on_hosts(tx, [name])}
+    accounted = {server.id for server in servers.on_hosts(tx, [name])}
+    accounted |= {command.server_id for command in leftovers.on_hosts(tx, [name])}
+    if present - reported - accounted:
+        raise Unreported(f"{name} has guests that it has yet to report. Run the repair again.")
+    if strays := reported - accounted:
+        raise Unsafe(
+            f"Guests on {name} that hold no claim there: {len(strays)}. "
+            "Settle those, and run the repair again."
+        )
+    if waiting := holds.waiting_with_a_guest(tx):
+        raise Unsafe(
+            f"Server {waiting} has a guest, and its lease would start it again here. "
+            "Settle that, and run the repair again."
+        )
+    holds.end(tx, name)
+    return [
+        RepairStep(RepairAction.END_HOLD, f"Every guest on {name} is accounted for.", hosts=[name])
+    ]
+
+
+class Unreported(Unsafe):
+    """A command from before the restore ended after the host had registered."""
+
+
+def recount_host(tx: Transaction, name: str) -> list[RepairStep]:
+    if not holds.recount_host(tx, name):
+        return []
+    return [
+        RepairStep(RepairAction.RECOUNT_HOST, f"Added up the claims on {name} again.", hosts=[name])
+    ]
+
+
+def relabel_host(tx: Transaction, name: str) -> list[RepairStep]:
+    host = hosts.get_many(tx, [name]).get(name)
+    if host is None:
+        return []
+    joined = aggregates.get_many(tx, aggregates.of_hosts(tx, [name])[name])
+    hosts.set_labels(tx, [(host, merge(each.metadata for each in joined.values()))])
+    message = f"Set the zone, metadata and capacity of {name} from its inventory and aggregates."
+    return [RepairStep(RepairAction.RELABEL_HOST, message, hosts=[name])]
+
+
+def recount_project(tx: Transaction, project_id: str) -> list[RepairStep]:
+    return [
+        RepairStep(
+            RepairAction.RECOUNT_QUOTA,
+            f"User {user_id} of project {project_id} is now charged {_spelt(after)}, "
+            f"and not {_spelt(before)}.",
+        )
+        for user_id, (before, after) in holds.recount_project(tx, project_id).items()
+    ]
+
+
+def _spelt(usage: Usage) -> str:
+    return f"{usage.instances} instances, {usage.cores} cores and {usage.ram} MiB"
