@@ -1,14 +1,16 @@
 import gc
 import shutil
 from contextlib import ExitStack, closing
+from functools import cache
 
 import pytest
 
 from hostler.ledger import schema
+from hostler.ledger.engine import open_database
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.migrations import migrate
 from hostler.runtime.green import GC_THRESHOLD
-from tests.support import services
+from tests.support import reuse, services
 
 gc.set_threshold(*GC_THRESHOLD)
 
@@ -32,8 +34,15 @@ def ledger_url(empty_sqlite_file, tmp_path):
 @pytest.fixture
 def ledger(ledger_url):
     """An empty ledger on SQLite."""
-    with closing(Ledger(ledger_url)) as opened:
+    with _opened(ledger_url) as opened:
+        opened.database.on_connect += ("PRAGMA synchronous = OFF",)
         yield opened
+
+
+def _opened(url):
+    ledger = Ledger(url)
+    reuse.share_compiled_statements(ledger.database.engine)
+    return closing(ledger)
 
 
 def _migrated(database):
@@ -52,24 +61,50 @@ def mariadb_url():
     yield from _migrated(services.mariadb_database)
 
 
+@pytest.fixture(scope="session")
+def server_engines():
+    """Gives the engine that keeps the connections to a server's URL between tests."""
+    with ExitStack() as held:
+        yield cache(lambda url: held.enter_context(closing(open_database(url))).engine)
+
+
 @pytest.fixture(
     params=["ledger_url", "postgresql_url", "mariadb_url"], ids=["sqlite", "pg", "maria"]
 )
-def any_ledger_url(request):
+def emptied_url(request, server_engines):
     url = request.getfixturevalue(request.param)
-    with closing(Ledger(url)) as opened, opened.transaction() as tx:
-        for table in schema.metadata.tables.values():
-            tx.execute(
-                table.update().values(revision=0) if table is schema.counter else table.delete()
-            )
+    if request.param != "ledger_url":
+        tables = [table for table in schema.metadata.tables.values() if table is not schema.counter]
+        with server_engines(url).connect() as connection:
+            for table in reuse.tables_with_rows(connection, tables):
+                connection.execute(table.delete())
+            connection.execute(schema.counter.update().values(revision=0))
     return url
 
 
 @pytest.fixture
-def any_ledger(any_ledger_url):
+def any_ledger_url(emptied_url, server_engines):
+    """An empty ledger on each database in turn, to which nobody is connected."""
+    if not emptied_url.startswith("sqlite"):
+        server_engines(emptied_url).dispose()
+    return emptied_url
+
+
+@pytest.fixture
+def any_ledger(request, emptied_url, server_engines):
     """An empty ledger on each database in turn."""
-    with closing(Ledger(any_ledger_url)) as opened:
+    if emptied_url.startswith("sqlite"):
+        yield request.getfixturevalue("ledger")
+        return
+    lender = server_engines(emptied_url)
+    with _opened(emptied_url) as opened, reuse.borrowed_connections(opened.database.engine, lender):
         yield opened
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cached_entry_points():
+    with reuse.cached_entry_points():
+        yield
 
 
 @pytest.fixture
@@ -112,3 +147,9 @@ def mark_arguments(item, mark_name):
     """The closest mark wins."""
     marks = reversed(list(item.iter_markers(mark_name)))
     return {key: value for mark in marks for key, value in mark.kwargs.items()}
+
+
+@pytest.fixture
+def make_api(make_cloud):
+    """Makes the HTTP clients of a new manual cloud."""
+    return lambda ledger=None, **arguments: make_cloud(ledger, **arguments).api

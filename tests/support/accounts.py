@@ -1,8 +1,8 @@
 """Logging in to the in-process API, and managing its accounts."""
 
-from conductor.api.app import build_app
 from conductor.api.identity.views import fixed_id
 from tests.support.api import Client
+from tests.support.virtual.services import build_api
 
 V3 = "/identity/v3"
 TOKENS = f"{V3}/auth/tokens"
@@ -11,7 +11,7 @@ CHEAP_HASHES = ("hostler.auth.passwords._COST", (16, 1, 1))
 
 
 def another_conductor(api):
-    return build_app(api.conf, api.ledger, api.operations)
+    return build_api(api.conf, api.ledger, api.operations)
 
 
 def grant_path(project_id, user_id, role):
@@ -52,9 +52,7 @@ def new_user(api, name, project_id, role="member"):
     return client_from(api.app, password_body(name, "secret", project_id))
 
 
-class Clock:
-    """Takes over a ledger's clock, which then moves only when told to."""
-
-    def __init__(self, ledger):
-        self.now = float(int(ledger.clock()))
-        ledger.clock = lambda: self.now
+def stop_clock(api):
+    """Requests take no time from now on. Returns the cloud, whose `now` a test may set."""
+    api.cloud.request_seconds, api.cloud.now = 0, api.cloud.now // 1
+    return api.cloud

@@ -1,24 +1,16 @@
-"""The HTTP API in process, over a real ledger and the real operations. No message is sent."""
+"""Clients that call the HTTP API of an in-process cloud."""
 
 import io
 import json
 import uuid
-from random import Random
 from typing import Any, NamedTuple
 from urllib.parse import unquote_to_bytes, urlencode
 
-from conductor.api.app import build_app
-from conductor.operations import Operations
-from conductor.rpc_api import AgentEndpoint
-from hostler.auth.keys import ensure_keys, load_keys
+from hostler.auth.keys import load_keys
 from hostler.auth.tokens import Signer, Token
 from hostler.cli.client import MICROVERSION, Refused
-from hostler.conf import defaults
 from hostler.ledger import flavors, identity, images
-from hostler.model.errors import Unavailable
 from hostler.model.identity import Project, User, with_implied
-from hostler.model.plans import Proposal
-from hostler.rpc.bus import NoReply
 from tests.support import values
 
 FLAVOR = values.flavor(id="1", name="small")
@@ -134,58 +126,20 @@ def _decoded(content, headers):
     return content if is_data else json.loads(content or "null")
 
 
-class _Outbox:
-    """Stands in for the dispatcher, and keeps what it is given."""
-
-    def __init__(self):
-        self.driven, self.sent = [], []
-        self.scheduler = self.agents = self
-        self.propose = lambda aim: Proposal()
-
-    def drive(self, servers):
-        self.driven += servers
-
-    def examine(self, host, server_ids):
-        raise Unavailable("There is no agent.")
-
-    def inquire(self, inquiry):
-        raise Unavailable("There is no scheduler.")
-
-    def headroom(self):
-        raise NoReply("There is no scheduler.")
-
-    def send(self, commands):
-        self.sent += commands
-
-
 class Api:
-    """A client for each of `ACCOUNTS` and for `nobody`, with `FLAVOR` and `IMAGE` in the ledger.
+    """A cloud's clients: one for each of `ACCOUNTS`, and `nobody`. It adds `FLAVOR` and `IMAGE`."""
 
-    `settings` are options by section, as `hostler.conf.defaults` takes them.
-    """
-
-    def __init__(self, ledger, folder, settings=None):
-        ensure_keys(folder / "keys")
-        settings = dict(settings or {})
-        settings["images"] = {"store_path": str(folder / "images")} | settings.get("images", {})
-        settings["identity"] = {"key_repository": str(folder / "keys")} | settings.get(
-            "identity", {}
-        )
-        self.conf, self.ledger, self.outbox = defaults(**settings), ledger, _Outbox()
-        self.operations = Operations(self.conf, ledger, self.outbox, Random(1))
-        self.endpoint = AgentEndpoint(self.operations)
-        decision = self.operations.leases.await_decision  # which no scheduler is there to make
-        self.operations.leases.await_decision = lambda lease_id, _: decision(lease_id, 0)
-        placement = self.operations.moves.await_placement
-        self.operations.moves.await_placement = lambda server, move, _: placement(server, move, 0)
-        self.app = build_app(self.conf, ledger, self.operations)
-        ledger.write(_seed)
+    def __init__(self, cloud):
+        self.cloud, self.app, self.conf, self.ledger = cloud, cloud.app, cloud.conf, cloud.ledger
+        self.operations, self.endpoint = cloud.operations, cloud.endpoint
+        self.dispatcher = cloud.dispatcher
+        self.ledger.write(_seed)
         self.nobody = Client(self.app)
         self.admin, self.member, self.reader, self.stranger = map(self._client, ACCOUNTS)
 
     def _client(self, name):
         project_id, role = ACCOUNTS[name]
-        return _logged_in(self, name, project_id, role, 3600)
+        return _logged_in(self.cloud, name, project_id, role, 3600)
 
 
 def new_account(cloud, name, role):
@@ -217,8 +171,10 @@ def _logged_in(cloud, name, project_id, role, seconds):
 
 
 def _seed(tx):
-    flavors.add(tx, FLAVOR)
-    images.add(tx, IMAGE)
+    if not flavors.get_many(tx, [FLAVOR.id]):
+        flavors.add(tx, FLAVOR)
+    if not images.get_many(tx, [IMAGE.id]):
+        images.add(tx, IMAGE)
     for project_id, name in PROJECT_NAMES.items():
         identity.add_project(tx, Project(id=project_id, name=name))
     for name, (project_id, role) in ACCOUNTS.items():

@@ -24,6 +24,7 @@ from compute_agent.drivers import simulated
 from hostler import conf
 from hostler.auth.keys import ensure_keys
 from hostler.cli.local import seed
+from hostler.model.hosts import DEFAULT_CELL
 from hostler.runtime import health
 from scheduler.placement.scoring import load_rules
 from tests.support import api, sizes, waiting
@@ -42,7 +43,8 @@ class Cloud(CloudView):
 
     A cloud with hosts starts with what `hostler up` seeds. One with none is *manual*: its
     conductor stores what it is asked to, but sends nothing and runs no periodic task, so that a
-    test can take each step by hand. It has a scheduler only if asked, and a wait takes no time.
+    test can take each step by hand. The servers whose tasks it would have begun gather in
+    `driven`, and other commands in `sent`. It has a scheduler only if asked. No wait takes time.
     """
 
     def __init__(
@@ -55,13 +57,19 @@ class Cloud(CloudView):
         conductors=1,
         schedulers=None,
         agents=1,
+        timer=lambda: 0.0,
         **options,
     ):
         folder.mkdir(exist_ok=True)
         self.ledger, self.folder = ledger, folder
-        self.kernel = Kernel(0, now=time.time() if now is None else now, jitter=False)
+        self.kernel = Kernel(0, now=time.time() // 1 if now is None else now, jitter=False)
         self.kernel.manual = not hosts
         self.network = Network(self.kernel)
+        # The scheduler's. It stands still, so that no decision depends on this machine's speed.
+        self.timer = timer
+        # So that what is made later sorts later. A test that names its time gets it exactly.
+        self.request_seconds = 0.001 if now is None else 0
+        self.driven, self.sent = [], []
         ledger.clock = self.kernel.clock
         with ExitStack() as held:
             held.enter_context(threads.as_tasks())
@@ -154,11 +162,28 @@ class Cloud(CloudView):
         """Plain HTTP clients, for tests of the API itself."""
         return api.Api(self)
 
+    @property
+    def endpoint(self):
+        """What agents call."""
+        return self.endpoint_in(DEFAULT_CELL)
+
+    def endpoint_in(self, cell):
+        return services.agent_endpoint(self.operations, cell)
+
+    @property
+    def dispatcher(self):
+        return self.operations.dispatcher
+
     @cached_property
     def app(self):
         """The first conductor's WSGI application."""
         ensure_keys(self.conf.identity.key_repository)
-        return lambda *request: self.call(self.plane.app(), *request)
+        self.plane.app()  # so that wrong options are refused at once
+        return self._serve
+
+    def _serve(self, environ, start_response):
+        self.now += self.request_seconds
+        return self.call(self.plane.app(), environ, start_response)
 
     def restart(self, prefix):
         """Kill the services whose names begin so, and start them again."""
@@ -204,15 +229,17 @@ class _ControlPlane:
         if number == 1:
             cloud.operations = services.start_conductor(cloud.conf, self.ledger, bus, random)
             self._app = None
+            if cloud.kernel.manual:
+                cloud.dispatcher.drive = cloud.driven.extend
+                cloud.dispatcher.send = cloud.sent.extend
         else:
             options = cloud.conf_with(DEFAULT={"host": f"conductor-{number}"})
             services.start_conductor(options, self._own_ledger(), bus, random)
 
     def _start_scheduler(self, bus):
         cloud = self._cloud
-        # Its timer stands still, so that no decision depends on the speed of this machine.
         cloud.placer = services.start_scheduler(
-            cloud.conf, self._own_ledger(), bus, Random(1), load_rules(cloud.conf), lambda: 0.0
+            cloud.conf, self._own_ledger(), bus, Random(1), load_rules(cloud.conf), cloud.timer
         )
 
     def _start_agent(self, name, drivers, journal, bus):

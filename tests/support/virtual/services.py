@@ -2,7 +2,10 @@
 
 from concurrent.futures import Future
 from contextlib import ExitStack
+from functools import cache
+from unittest import mock
 
+from falcon import routing
 from msgspec.structs import replace
 
 from compute_agent.hosts.agent import Agent
@@ -10,6 +13,7 @@ from compute_agent.hosts.context import Context
 from compute_agent.servers import consoles, recovery_metadata
 from compute_agent.service import settings_of
 from conductor.api.app import build_app
+from conductor.rpc_api import AgentEndpoint
 from conductor.service import assemble
 from hostler.model.errors import HostlerError
 from hostler.rpc import agent as agent_rpc
@@ -42,8 +46,36 @@ def write_at_once(ledger, write, item):
     return answer
 
 
+class _Router:
+    """Applications with the same paths share the router that falcon compiles for them."""
+
+    def __init__(self):
+        self._resources = {}
+        self.options = routing.CompiledRouterOptions()
+
+    def add_route(self, path, resource, **_):
+        self._resources[path] = resource
+
+    def find(self, uri, req=None):
+        if not (found := _compiled_router(tuple(self._resources)).find(uri, req)):
+            return None
+        _, _, fields, path = found
+        responders = routing.map_http_methods(self._resources[path])
+        routing.set_default_responders(responders)
+        return self._resources[path], responders, fields, path
+
+
+@cache
+def _compiled_router(paths):
+    router = routing.CompiledRouter()
+    for path in paths:
+        router.add_route(path, object())
+    return router
+
+
 def build_api(conf, ledger, operations):
-    return build_app(conf, ledger, operations)
+    with mock.patch.object(routing, "DefaultRouter", _Router):
+        return build_app(conf, ledger, operations)
 
 
 def start_conductor(conf, ledger, bus, random):
@@ -54,6 +86,10 @@ def start_conductor(conf, ledger, bus, random):
         for task in parts.periodic_tasks:
             repeat(process, task.interval, task.work)
     return parts.operations
+
+
+def agent_endpoint(operations, cell):
+    return AgentEndpoint(operations, cell)
 
 
 def start_scheduler(conf, ledger, bus, random, rules, timer):

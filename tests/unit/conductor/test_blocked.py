@@ -14,7 +14,7 @@ from hostler.model.leases import LeaseState
 from hostler.model.quotas import Usage
 from hostler.model.servers import State, Task
 from tests.support import values
-from tests.support.api import IMAGE, PROJECT, Api
+from tests.support.api import IMAGE, PROJECT
 from tests.unit.conductor.api.compute.leases.leasing import change, submitted
 from tests.unit.conductor.moves.bench import COLD, EVACUATION, NAMES, MoveBench
 
@@ -61,8 +61,8 @@ def _disable(api):
     ("edit", "words"),
     [(_deactivate, "is deactivated"), (_make_private, "no longer open"), (_disable, "is disabled")],
 )
-def test_an_edit_ends_the_builds_and_tells_the_leases_why_they_wait(ledger, tmp_path, edit, words):
-    api = Api(ledger, tmp_path)
+def test_an_edit_ends_the_builds_and_tells_the_leases_why_they_wait(make_api, edit, words):
+    api = make_api()
     server_id = api.member.boot()
     lease_id = submitted(api.member, start="best_effort")["id"]
     change(api, lease_id, state=LeaseState.QUEUED)

@@ -15,7 +15,6 @@ from hostler.model.images import ImageStatus
 from hostler.model.servers import Fault
 from scheduler.placement import commit
 from tests.support import values
-from tests.support.api import Api
 from tests.support.conductors import MEMBER
 from tests.unit.conductor.leases.bench import LeaseBench
 from tests.unit.conductor.moves.bench import LIVE, MoveBench
@@ -76,9 +75,9 @@ def test_one_create_stores_a_bounded_number_of_bytes(ledger):
     assert rows(bench, schema.servers) == 0
 
 
-def test_server_groups_are_bounded_without_a_quota(ledger, tmp_path, monkeypatch):
+def test_server_groups_are_bounded_without_a_quota(make_api, monkeypatch):
     monkeypatch.setattr(server_groups, "MOST_GROUPS", 2)
-    api, body = Api(ledger, tmp_path), {"server_group": {"name": "g", "policies": ["affinity"]}}
+    api, body = make_api(), {"server_group": {"name": "g", "policies": ["affinity"]}}
     assert [api.member.post("/os-server-groups", body).status for _ in range(3)] == [200, 200, 403]
 
 

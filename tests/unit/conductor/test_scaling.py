@@ -11,7 +11,7 @@ from hostler.ledger import quotas, servers
 from hostler.model.ids import time_ordered_id
 from hostler.model.servers import State
 from tests.support import values
-from tests.support.api import PROJECT, Api
+from tests.support.api import PROJECT
 
 MARKER = time_ordered_id(1.0, 10)
 PAGES = ["", f"marker={MARKER}", "status=BUILD&name=vm", "status=ERROR", "status=ACTIVE"]
@@ -73,8 +73,8 @@ def test_counting_the_backlog_passes_over_no_server_that_waits_for_a_lease(ledge
     assert 0 < len(steps) < 500
 
 
-def test_routine_work_costs_the_same_with_many_more_servers(ledger, tmp_path):
-    api = Api(ledger, tmp_path)
+def test_routine_work_costs_the_same_with_many_more_servers(make_api, ledger):
+    api = make_api()
     ledger.write(lambda tx: quotas.set_limits(tx, PROJECT, {"instances": 9999}, "member-id"))
     few, many = _costs_after_storing(api, range(20)), _costs_after_storing(api, range(20, 1020))
     assert min(few.values()) > 0

@@ -1,14 +1,12 @@
 import pytest
 
-from tests.support.api import Api
+
+@pytest.fixture
+def api(make_api):
+    return make_api()
 
 
 @pytest.fixture
-def api(ledger, tmp_path):
-    return Api(ledger, tmp_path)
-
-
-@pytest.fixture
-def any_api(any_ledger, tmp_path):
+def any_api(make_api, any_ledger):
     """The API over each database in turn."""
-    return Api(any_ledger, tmp_path)
+    return make_api(any_ledger)

@@ -3,8 +3,9 @@
 import pytest
 import yaml
 
+from hostler.model.plans import Proposal
 from tests.support.accounts import CHEAP_HASHES, new_user
-from tests.support.api import FLAVOR, IMAGE, PROJECT, Api
+from tests.support.api import FLAVOR, IMAGE, PROJECT
 from tests.unit.conductor.api.compute.servers import moving
 
 OWNER = "user_id:%(user_id)s"
@@ -12,14 +13,14 @@ REBUILD = {"rebuild": {"imageRef": IMAGE.id}}
 
 
 @pytest.fixture
-def under(ledger, tmp_path, monkeypatch):
+def under(make_api, tmp_path, monkeypatch):
     """Gives the API under these overrides, and a colleague of its member."""
     monkeypatch.setattr(*CHEAP_HASHES)
 
     def start(overrides):
         named = {f"os_compute_api:{name}": check for name, check in overrides.items()}
         (tmp_path / "policy.yaml").write_text(yaml.safe_dump(named))
-        api = Api(ledger, tmp_path, {"oslo_policy": {"policy_file": str(tmp_path / "policy.yaml")}})
+        api = make_api(oslo_policy={"policy_file": str(tmp_path / "policy.yaml")})
         moving.add_hosts(api, "a", "b")
         return api, new_user(api, "bob", PROJECT)
 
@@ -67,6 +68,7 @@ def test_an_admin_whom_it_binds_neither_evacuates_nor_loses_disks(under):
     moving.add_hosts(api, "lost", forced_down=True)
     evacuate = action(moving.running(api, "lost").id)
     api.admin.post(evacuate, {"evacuate": {}}, version="2.96", expect=403)
+    api.dispatcher.scheduler.propose = lambda _: Proposal()
     drain = {"host": "lost", "dry_run": True}
     api.admin.post("/hostler/drain", drain | {"lose_disks": True}, expect=403)
     api.admin.post("/hostler/drain", drain, expect=200)
@@ -113,10 +115,10 @@ def test_a_list_hides_what_the_show_rule_hides(under):
         assert [len(next(iter(each.values()))) for each in seen] == [1, 0], path
 
 
-def test_a_rule_for_owners_opens_nothing_of_another_project(ledger, tmp_path):
+def test_a_rule_for_owners_opens_nothing_of_another_project(make_api, tmp_path):
     rules = dict.fromkeys(("delete_image", "os_compute_api:os-quota-sets:show"), OWNER)
     (tmp_path / "policy.yaml").write_text(yaml.safe_dump(rules))
-    api = Api(ledger, tmp_path, {"oslo_policy": {"policy_file": str(tmp_path / "policy.yaml")}})
+    api = make_api(oslo_policy={"policy_file": str(tmp_path / "policy.yaml")})
     api.stranger.delete(f"/image/v2/images/{IMAGE.id}", expect=403)
     api.stranger.get(f"/os-quota-sets/{PROJECT}", expect=403)
     api.member.get(f"/os-quota-sets/{PROJECT}", expect=200)

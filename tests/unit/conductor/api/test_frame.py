@@ -6,7 +6,6 @@ from conductor import policy as conductor_policy
 from conductor.api.app import SERVICES
 from conductor.api.framework import bodies
 from hostler.model.errors import Unavailable
-from tests.support.api import Api
 
 ROUTES = [(service, route) for service in SERVICES for route in service.routes]
 
@@ -79,8 +78,8 @@ def test_links_follow_a_sane_host_header(api):
     assert link["href"] == "http://[::1]:5/identity/v3/"
 
 
-def test_the_public_url_overrides_the_host_header(ledger, tmp_path):
-    api = Api(ledger, tmp_path, {"api": {"public_url": "https://vm.example/"}})
+def test_the_public_url_overrides_the_host_header(make_api):
+    api = make_api(api={"public_url": "https://vm.example/"})
     link = api.nobody.get("/identity/v3").json["version"]["links"][0]
     assert link["href"] == "https://vm.example/identity/v3/"
 

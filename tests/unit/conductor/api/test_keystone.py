@@ -13,7 +13,7 @@ from conductor.api.keystone import tokens as keystone_tokens
 from hostler.conf import load
 from hostler.conf.options.keystone import KEYSTONE_AUTHTOKEN
 from hostler.model.errors import ConfigError
-from tests.support.api import Api, Client
+from tests.support.api import Client
 from tests.support.certificates import Authority
 from tests.support.fake_keystone import SERVICE_PASSWORD, FakeKeystone
 from tests.unit.conductor.api.image.shelf import id_of, upload
@@ -35,11 +35,11 @@ def keystone(tmp_path):
 
 
 @pytest.fixture
-def start(keystone, ledger, tmp_path):
+def start(make_api, keystone):
     def start(strategy="keystone", **changes):
         options = keystone.options() | changes
         settings = {"api": {"auth_strategy": strategy}, "keystone_authtoken": options}
-        return Api(ledger, tmp_path, settings)
+        return make_api(**settings)
 
     return start
 

@@ -11,7 +11,7 @@ from conductor.api.policy import command
 from conductor.api.policy.file import read_overrides
 from hostler.model.errors import ConfigError
 from tests.support.accounts import CHEAP_HASHES, V3, new_user
-from tests.support.api import PROJECT, Api
+from tests.support.api import PROJECT
 
 DELETE = "os_compute_api:servers:delete"
 
@@ -21,7 +21,7 @@ def file(tmp_path):
     return tmp_path / "policy.yaml"
 
 
-def test_overrides_narrow_and_widen(ledger, tmp_path, file, monkeypatch):
+def test_overrides_narrow_and_widen(make_api, file, monkeypatch):
     monkeypatch.setattr(*CHEAP_HASHES)
     overrides = {
         "owner": "role:member and user_id:%(user_id)s",
@@ -31,7 +31,7 @@ def test_overrides_narrow_and_widen(ledger, tmp_path, file, monkeypatch):
         "os_compute_api:limits": "!",
     }
     file.write_text(yaml.safe_dump(overrides))
-    api = Api(ledger, tmp_path, {"oslo_policy": {"policy_file": str(file)}})
+    api = make_api(oslo_policy={"policy_file": str(file)})
     api.admin.post(f"{V3}/roles", {"role": {"name": "auditor"}}, expect=201)
     new_user(api, "ann", PROJECT, "auditor").get("/os-hypervisors", expect=200)
     api.admin.get("/limits", expect=403)

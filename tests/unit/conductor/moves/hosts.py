@@ -49,10 +49,10 @@ class Hosts:
         )
         return journal[server_id]
 
-    def _build(self, command, has):
+    def _spawn(self, command, has):
         has[command.server_id] = Copy(command.guest.vcpus, Power.RUNNING)
 
-    _rebuild = _build
+    _rebuild = _spawn
 
     def _destroy(self, command, has):
         has.pop(command.server_id, None)

@@ -26,7 +26,7 @@ from hostler.model.decisions import (
 from hostler.model.moves import MoveKind, MoveStatus
 from hostler.model.servers import State, Task
 from tests.support import values
-from tests.support.api import ADMIN_PROJECT, IMAGE, PROJECT, Api
+from tests.support.api import ADMIN_PROJECT, IMAGE, PROJECT
 from tests.unit.conductor.api.compute.servers import moving
 
 LONG_HOSTS = [f"compute-{n}.rack-12.hall-3.north.cloud.example.org" for n in range(3)]
@@ -49,8 +49,8 @@ class _InProcess:
 
 
 @pytest.fixture
-def api(ledger, tmp_path):
-    return Api(ledger, tmp_path, {"api": {"max_limit": 2}})  # so that names are on later pages
+def api(make_api):
+    return make_api(api={"max_limit": 2})  # so that names are on later pages
 
 
 @pytest.fixture
@@ -119,7 +119,7 @@ def test_a_dry_run_takes_names(api, explain):
             server_groups.add(tx, replace(group, id=values.new_id(), name="other"))
         server_groups.add(tx, group := replace(group, id=values.new_id()))
     forecast = DryRunResult(hosts=("a", "b", "a"), ranking=RANKING, room=1203, room_is_exact=False)
-    api.outbox.dry_run = lambda rehearsal: asked.append(rehearsal) or forecast
+    api.dispatcher.scheduler.dry_run = lambda rehearsal: asked.append(rehearsal) or forecast
     status, output = explain("--flavor=4c-1024m-1g", "--count=3", "--group=db", "--image=tiny")
     (one,) = asked
     assert (one.spec.flavor.id, one.count, one.group_id) == ("f4", 3, group.id)
@@ -133,7 +133,9 @@ def test_a_name_never_stands_for_another_projects_image(api, explain):
     with api.ledger.transaction() as tx:
         flavors.add(tx, values.flavor(id="f1"))
         images.add(tx, private)
-    api.outbox.dry_run = lambda rehearsal: DryRunResult(hosts=("a",), ranking=RANKING, room=1)
+    api.dispatcher.scheduler.dry_run = lambda rehearsal: DryRunResult(
+        hosts=("a",), ranking=RANKING, room=1
+    )
     status, output = explain("--flavor=f1", "--image=theirs")
     assert (status, "no image has the name or id theirs" in output) == (2, True)
     assert explain("--flavor=f1", f"--image={private.id}")[0] == 0
@@ -194,7 +196,7 @@ def test_never_is_said_of_the_whole_count(api, explain):
         misses=(Miss("a", {"memory": (full,)}),),
     )
     forecast = DryRunResult(hosts=(), ranking=(), refusal=refusal, room=4, room_is_exact=True)
-    api.outbox.dry_run = lambda rehearsal: forecast
+    api.dispatcher.scheduler.dry_run = lambda rehearsal: forecast
     assert "The 5 together can never fit" in explain("--flavor=f2", "--count=5")[1]
 
 

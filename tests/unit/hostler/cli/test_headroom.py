@@ -4,7 +4,6 @@ from hostler.cli import headroom
 from hostler.cli.client import Refused
 from hostler.cli.output import Terminal
 from hostler.model.plans import Headroom, Loss, Margin
-from tests.support.api import Api
 
 LOSS = Loss(name="h[1]", servers=5, stranded=2, reason="db\x1b[2J: It needs 4 vCPUs.")
 
@@ -21,8 +20,8 @@ class Client:
 
 
 @pytest.fixture
-def api(ledger, tmp_path):
-    return Api(ledger, tmp_path)
+def api(make_api):
+    return make_api()
 
 
 def shown(api, capsys):
@@ -41,7 +40,9 @@ def shown(api, capsys):
 )
 def test_it_says_yes_only_of_hosts_that_were_all_checked(api, capsys, checked, losses, said):
     hosts = Margin(total=9, checked=checked, failing=len(losses), losses=losses)
-    api.outbox.headroom = lambda: Headroom(hosts, Margin(total=0, checked=0, failing=0))
+    api.dispatcher.scheduler.headroom = lambda: Headroom(
+        hosts, Margin(total=0, checked=0, failing=0)
+    )
     text = shown(api, capsys)
     assert said in text
     assert "rack" not in text and "\x1b" not in text

@@ -35,7 +35,7 @@ REFUSAL = Refusal(
 def _answer_with(api, forecast):
     """Returns the rehearsals that the scheduler gets."""
     asked = []
-    api.outbox.dry_run = lambda rehearsal: asked.append(rehearsal) or forecast
+    api.dispatcher.scheduler.dry_run = lambda rehearsal: asked.append(rehearsal) or forecast
     return asked
 
 
@@ -144,7 +144,7 @@ def test_a_dry_run_says_when_no_scheduler_answers(api):
     def time_out(_):
         raise NoReply
 
-    api.outbox.dry_run = time_out
+    api.dispatcher.scheduler.dry_run = time_out
     assert "needs a scheduler" in api.admin.post(PATH, {"flavor_id": "1"}, expect=503).message
 
 

@@ -4,7 +4,6 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 
-from tests.support.api import Api
 from tests.support.keys import FINGERPRINT, PUBLIC_KEY
 
 
@@ -90,8 +89,8 @@ def test_pages_follow_names(api):
     assert names(api.member, "limit=1", "2.34") == ["a@b.c", "b", "c"]
 
 
-def test_racing_creates_never_pass_the_quota(ledger, tmp_path):
-    api = Api(ledger, tmp_path, {"quota": {"key_pairs": 2}})
+def test_racing_creates_never_pass_the_quota(make_api):
+    api = make_api(quota={"key_pairs": 2})
     with ThreadPoolExecutor(6) as pool:
         statuses = pool.map(lambda name: add(api.member, name, expect=None).status, "abcdef")
     assert sorted(statuses) == [201] * 2 + [403] * 4

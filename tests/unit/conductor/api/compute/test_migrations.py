@@ -3,7 +3,7 @@ import pytest
 from hostler.model.identity import Caller
 from hostler.model.moves import MoveKind, MoveStatus
 from hostler.model.servers import State, Task
-from tests.support.api import ADMIN_PROJECT, PROJECT, Api
+from tests.support.api import ADMIN_PROJECT, PROJECT
 from tests.unit.conductor.api.compute.servers import moving
 
 MEMBER = Caller("member-id", PROJECT, frozenset({"member"}), "req-resize")
@@ -71,10 +71,10 @@ def test_fields_come_with_their_microversions(api):
     assert (shown["migration"]["uuid"], shown["migration"]["status"]) == (live.uuid, "running")
 
 
-def test_a_list_that_is_opened_to_members_shows_no_host_and_no_other_project(ledger, tmp_path):
+def test_a_list_that_is_opened_to_members_shows_no_host_and_no_other_project(make_api, tmp_path):
     policy = tmp_path / "policy.yaml"
     policy.write_text('"os_compute_api:os-migrations:index": "role:member"\n')
-    api = Api(ledger, tmp_path, {"oslo_policy": {"policy_file": str(policy)}})
+    api = make_api(oslo_policy={"policy_file": str(policy)})
     live, cold, resize = plant(api)
     shown = [(each["uuid"], each["source_node"], each["dest_host"]) for each in listed(api.member)]
     assert shown == [(move.uuid, None, None) for move in (resize, cold, live)]

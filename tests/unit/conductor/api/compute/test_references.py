@@ -7,7 +7,7 @@ from hostler.conf import defaults
 from hostler.ledger import aggregates, checks, hosts
 from hostler.model.errors import ConfigError
 from tests.support import values
-from tests.support.api import OTHER_PROJECT, PROJECT, Api
+from tests.support.api import OTHER_PROJECT, PROJECT
 
 LAN = "22222222-2222-4222-8222-222222222222"
 
@@ -64,13 +64,13 @@ def test_each_name_that_matches_nothing_is_reported(api):
     ]
 
 
-def test_a_network_that_servers_use_must_stay_declared(any_ledger, tmp_path):
+def test_a_network_that_servers_use_must_stay_declared(make_api, any_ledger):
     def problems(**sections):
         with any_ledger.snapshot() as db:
             return checks.undeclared_networks(db, defaults(**sections))
 
     lan = {"id": LAN, "cidr": "192.0.2.0/24"}
-    api = Api(any_ledger, tmp_path, {"network.lan": lan})
+    api = make_api(any_ledger, **{"network.lan": lan})
     api.member.boot(networks=[{"uuid": LAN}], min_count=2, max_count=2)
     api.member.boot()
     assert problems(**{"network.renamed": lan}) == []

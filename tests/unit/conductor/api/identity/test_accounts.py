@@ -10,13 +10,13 @@ from hostler.ledger import identity, keypairs, server_groups
 from tests.support.accounts import (
     TOKENS,
     V3,
-    Clock,
     another_conductor,
     client_from,
     grant_path,
     new_project,
     new_user,
     password_body,
+    stop_clock,
 )
 from tests.support.api import FLAVOR, IMAGE, OTHER_PROJECT, PROJECT, Client
 
@@ -159,7 +159,7 @@ def test_a_project_with_servers_or_images_is_not_deleted(api):
 
 
 def test_a_create_that_races_its_projects_deletion_is_refused(api):
-    Clock(api.ledger)
+    stop_clock(api)
     elsewhere = Client(another_conductor(api), api.member.token)
     elsewhere.get("/servers", expect=200)
     api.admin.delete(f"{V3}/projects/{PROJECT}", expect=204)

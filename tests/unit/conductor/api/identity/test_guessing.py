@@ -12,8 +12,15 @@ from hostler.ledger import schema
 from hostler.model import identity
 from hostler.model.errors import Unavailable
 from hostler.model.identity import FREE_FAILURES_ANYWHERE, FREE_FAILURES_HERE, MOST_WAIT_SECONDS
-from tests.support.accounts import TOKENS, V3, Clock, another_conductor, new_user, password_body
-from tests.support.api import PROJECT, Api, Client
+from tests.support.accounts import (
+    TOKENS,
+    V3,
+    another_conductor,
+    new_user,
+    password_body,
+    stop_clock,
+)
+from tests.support.api import PROJECT, Client
 from tests.support.waiting import at_once, until
 
 HOME, AWAY = "192.0.2.1", "198.51.100.7"
@@ -24,7 +31,7 @@ def attempt(app, password="guess", name="ann", address=AWAY, headers=None):
 
 
 def test_waits_double_up_to_a_bound_on_all_conductors_and_for_any_name(any_api):
-    clock, apps = Clock(any_api.ledger), (any_api.app, another_conductor(any_api))
+    clock, apps = stop_clock(any_api), (any_api.app, another_conductor(any_api))
     new_user(any_api, "ann", PROJECT)
     told = {"ann": [], "nobody": []}
     for name, answers in told.items():
@@ -38,7 +45,7 @@ def test_waits_double_up_to_a_bound_on_all_conductors_and_for_any_name(any_api):
 
 
 def test_the_right_password_waits_too_and_then_starts_the_count_afresh(api):
-    clock = Clock(api.ledger)
+    clock = stop_clock(api)
     new_user(api, "ann", PROJECT)
     for _ in range(2):
         assert {attempt(api.app).status for _ in range(FREE_FAILURES_HERE)} == {401}
@@ -48,7 +55,7 @@ def test_the_right_password_waits_too_and_then_starts_the_count_afresh(api):
 
 
 def test_guesses_from_elsewhere_do_not_keep_the_user_out(api):
-    clock = Clock(api.ledger)
+    clock = stop_clock(api)
     new_user(api, "ann", PROJECT)  # she logs in from HOME
     for _ in range(FREE_FAILURES_HERE):
         attempt(api.app)
@@ -62,20 +69,20 @@ def test_guesses_from_elsewhere_do_not_keep_the_user_out(api):
 
 
 def test_parallel_guesses_gain_nothing(api):
-    Clock(api.ledger)
+    stop_clock(api)
     statuses = at_once(lambda _: attempt(api.app).status, range(16))
     assert (statuses.count(401), set(statuses)) == (FREE_FAILURES_HERE, {401, 429})
 
 
 def test_a_token_does_not_speed_up_guessing_its_password(api):
-    Clock(api.ledger)
+    stop_clock(api)
     body = {"user": {"original_password": "guess", "password": "new"}}
     answers = [api.member.post(f"{V3}/users/member-id/password", body) for _ in range(6)]
     assert [answer.status for answer in answers] == [401] * FREE_FAILURES_HERE + [429]
 
 
 def test_old_failures_are_forgotten_and_removed(api):
-    clock = Clock(api.ledger)
+    clock = stop_clock(api)
     for name in ["ann"] * FREE_FAILURES_HERE + ["bob"]:
         attempt(api.app, name=name)
     clock.now += identity.FAILURES_KEPT_SECONDS + 1
@@ -96,8 +103,8 @@ def test_old_failures_are_forgotten_and_removed(api):
         ("2001:db8::1:2", None, "2001:db8::/64"),
     ],
 )
-def test_only_a_trusted_proxy_names_the_client(ledger, tmp_path, caplog, peer, forwarded, client):
-    api = Api(ledger, tmp_path, {"identity": {"trusted_proxies": "10.0.0.0/24"}})
+def test_only_a_trusted_proxy_names_the_client(make_api, caplog, peer, forwarded, client):
+    api = make_api(identity={"trusted_proxies": "10.0.0.0/24"})
     attempt(api.app, address=peer, headers={"X-Forwarded-For": forwarded})
     assert caplog.messages[-1].endswith(f"failed from {client}")
 

@@ -11,13 +11,13 @@ from hostler.model.errors import Unavailable
 from tests.support.accounts import (
     TOKENS,
     V3,
-    Clock,
     another_conductor,
     client_from,
     grant_path,
     new_project,
     new_user,
     password_body,
+    stop_clock,
     trade_body,
 )
 from tests.support.api import OTHER_PROJECT, PROJECT, Client
@@ -57,7 +57,7 @@ ENDS = {
 
 
 def test_a_token_ends_here_at_once_and_elsewhere_within_the_bound(any_api):
-    api, clock, other = any_api, Clock(any_api.ledger), another_conductor(any_api)
+    api, clock, other = any_api, stop_clock(any_api), another_conductor(any_api)
     for cause, end in ENDS.items():
         ann = new_user(api, cause, new_project(api, cause))
         elsewhere = Client(other, ann.token)
@@ -101,7 +101,7 @@ def test_revoking_a_token_ends_those_that_it_was_traded_for(api):
 
 
 def test_a_disabled_admin_cannot_undo_it_through_another_conductor(api):
-    Clock(api.ledger)
+    stop_clock(api)
     new_user(api, "bob", PROJECT, "admin")
     ann = new_user(api, "ann", PROJECT, "admin")
     elsewhere, path = Client(another_conductor(api), ann.token), f"{V3}/users/{ann.user_id}"
@@ -122,7 +122,7 @@ def test_a_login_that_races_a_new_password_gets_a_dead_token(api, monkeypatch):
 
 
 def test_a_look_that_races_a_change_is_not_reused(api, monkeypatch):
-    Clock(api.ledger)
+    stop_clock(api)
     standing = identity.account_status
 
     def overtaken(*asked):
@@ -140,7 +140,7 @@ def test_a_look_that_races_a_change_is_not_reused(api, monkeypatch):
 def test_the_ledger_is_asked_once_a_second_and_an_outage_is_not_remembered(
     api, monkeypatch, outage
 ):
-    clock, looks, standing = Clock(api.ledger), [], identity.account_status
+    clock, looks, standing = stop_clock(api), [], identity.account_status
 
     def counted(*asked):
         looks.append(clock.now)

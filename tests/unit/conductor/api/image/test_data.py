@@ -16,7 +16,7 @@ from hostler.model.errors import Conflict, Unavailable
 from hostler.model.guest_specs import TICKET_HEADER
 from hostler.model.quotas import Usage
 from hostler.model.servers import Rebuild, State, Task
-from tests.support.api import FLAVOR, IMAGE, PROJECT, Api
+from tests.support.api import FLAVOR, IMAGE, PROJECT
 from tests.support.disks import GB, MB, qcow2, raw
 from tests.support.waiting import at_once
 from tests.unit.conductor.api.image.shelf import IMAGES, create, id_of, stored, upload
@@ -97,9 +97,9 @@ def test_a_range_of_the_data(api):
     ids=["lie", "empty", "cut", "bad-size", "large", "large-chunked"],
 )
 def test_a_refused_upload_leaves_nothing_and_can_be_tried_again(
-    ledger, tmp_path, data, headers, status, named
+    make_api, data, headers, status, named
 ):
-    api = Api(ledger, tmp_path, {"images": {"max_size_mb": 1}})
+    api = make_api(images={"max_size_mb": 1})
     path = create(api.member)
     assert named in api.member.put(f"{path}/file", data, headers=headers, expect=status).message
     assert status_of(api, path) == "queued" and holds_nothing(api)
@@ -230,7 +230,7 @@ def test_deleting_an_image_ends_the_builds_from_it(api):
         server = api.member.get(f"/servers/{server_id}").json["server"]
         assert server["status"] == "ERROR"
         assert f"image {id_of(path)} was deleted" in server["fault"]["message"]
-    assert (api.outbox.driven[-1].id, api.outbox.driven[-1].task) == (spawning, Task.ABANDONING)
+    assert (api.cloud.driven[-1].id, api.cloud.driven[-1].task) == (spawning, Task.ABANDONING)
     assert server_of(api, bystander).state is State.BUILDING
     with api.ledger.read() as db:
         assert quotas.usage(db, [PROJECT])[PROJECT] == Usage().plus(FLAVOR, 2)
@@ -256,8 +256,8 @@ def test_a_ticket_outlives_a_rotation_and_dies_with_its_key(api):
         ),
     ],
 )
-def test_where_agents_are_sent(ledger, tmp_path, settings, base):
-    api = Api(ledger, tmp_path, settings)
+def test_where_agents_are_sent(make_api, settings, base):
+    api = make_api(**settings)
     source = source_for(api, api.member.boot(imageRef=id_of(upload(api.member, b"one"))))
     assert source.url.startswith(f"{base}/image/hostler/files/")
 

@@ -3,7 +3,6 @@
 import pytest
 
 from conductor.images import store
-from tests.support.api import Api
 from tests.support.disks import MB, raw
 from tests.unit.conductor.api.image.shelf import IMAGES, create, id_of, stored, upload
 
@@ -11,8 +10,8 @@ CHUNKED = {"Transfer-Encoding": "chunked"}
 
 
 @pytest.fixture
-def api(ledger, tmp_path):
-    return Api(ledger, tmp_path, {"images": {"max_per_project": 2, "max_project_size_mb": 1}})
+def api(make_api):
+    return make_api(images={"max_per_project": 2, "max_project_size_mb": 1})
 
 
 def test_a_project_has_only_so_many_images(api):

@@ -15,9 +15,9 @@ from urllib.parse import parse_qsl
 import pytest
 
 from conductor.api.framework.query import Query
+from hostler.model.plans import Proposal
 from hostler.rpc.bus import NoReply
 from tests.support.accounts import CHEAP_HASHES, password_body
-from tests.support.api import Api
 from tests.unit.conductor.api.malformed.breaking import Breaker, Request
 from tests.unit.conductor.api.malformed.witness import Witness
 from tests.unit.conductor.api.walk import world
@@ -165,13 +165,17 @@ def _kind(route):
 
 
 @pytest.mark.timeout(7200 if SHARE else 300)
-def test_no_malformed_request_fails_or_leaves_a_trace(any_ledger, tmp_path, monkeypatch, caplog):
+def test_no_malformed_request_fails_or_leaves_a_trace(
+    make_api, any_ledger, tmp_path, monkeypatch, caplog
+):
     def no_scheduler(*_):
         raise NoReply("no scheduler")
 
     monkeypatch.setattr(*CHEAP_HASHES)
-    api = Api(any_ledger, tmp_path, world.SETTINGS)
-    api.outbox.dry_run, api.outbox.console_log = no_scheduler, lambda *_: "login:"
+    api = make_api(any_ledger, **world.SETTINGS)
+    api.dispatcher.scheduler.dry_run = no_scheduler
+    api.dispatcher.scheduler.propose = lambda _: Proposal()
+    api.dispatcher.agents.console_log = lambda *_: "login:"
     now = any_ledger.clock()
     any_ledger.clock = lambda: now  # or the tokens would expire in a long run
     on_sqlite = (tmp_path / "ledger.db").exists()

@@ -12,10 +12,10 @@ import pytest
 from conductor import policy as conductor_policy
 from conductor.api.app import SERVICES
 from conductor.api.framework.middleware import watched
+from hostler.model.plans import Proposal
 from hostler.rpc.bus import NoReply
 from hostler.runtime import health
 from tests.support.accounts import CHEAP_HASHES
-from tests.support.api import Api
 from tests.support.rewinding import forget_commits
 from tests.unit.conductor.api.walk import world
 
@@ -90,13 +90,15 @@ class Checkpoint:
 
 
 @pytest.fixture
-def api(ledger, tmp_path, monkeypatch):
+def api(make_api, monkeypatch):
     def no_scheduler(_rehearsal):
         raise NoReply("no scheduler")
 
     monkeypatch.setattr(*CHEAP_HASHES)
-    api = Api(ledger, tmp_path, world.SETTINGS)
-    api.outbox.dry_run, api.outbox.console_log = no_scheduler, lambda *_: "login:"
+    api = make_api(**world.SETTINGS)
+    api.dispatcher.scheduler.dry_run = no_scheduler
+    api.dispatcher.scheduler.propose = lambda _: Proposal()
+    api.dispatcher.agents.console_log = lambda *_: "login:"
     return api
 
 

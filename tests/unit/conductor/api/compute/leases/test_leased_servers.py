@@ -51,8 +51,8 @@ def test_hints_that_cannot_be_honoured_are_refused_by_name(api):
     assert "start" in refusal(api.member, {"start": ["now", "best_effort"]})
 
 
-def test_hints_are_no_way_round_the_rule_on_leases(ledger, tmp_path):
-    api = with_policy(ledger, tmp_path, {"os_compute_api:hostler:leases:create": "!"})
+def test_hints_are_no_way_round_the_rule_on_leases(make_api, tmp_path):
+    api = with_policy(make_api, tmp_path, {"os_compute_api:hostler:leases:create": "!"})
     assert "leases:create" in refusal(api.member, {"start": "best_effort"}, 403)
     api.member.boot()
 

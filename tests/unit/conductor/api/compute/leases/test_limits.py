@@ -4,7 +4,7 @@ import pytest
 
 from hostler.ledger import flavors
 from tests.support import values
-from tests.support.api import PROJECT, Api
+from tests.support.api import PROJECT
 from tests.unit.conductor.api.compute.leases.leasing import stored, submit, submitted
 
 PINNED, HUGE = {"hw:cpu_policy": "dedicated"}, {"hw:mem_page_size": "2MB"}
@@ -24,8 +24,8 @@ def test_a_member_books_a_year_ahead_and_an_admin_further(api):
     assert not stored(api, submitted(api.admin, **far)["id"]).terms.limited
 
 
-def test_no_project_fills_the_queue_for_the_others(ledger, tmp_path):
-    api = Api(ledger, tmp_path, {"leases": {"max_open": 8}})
+def test_no_project_fills_the_queue_for_the_others(make_api):
+    api = make_api(leases={"max_open": 8})
 
     def taken(client):
         return [submit(client, None, start="best_effort").status for _ in range(8)].count(202)
@@ -35,8 +35,8 @@ def test_no_project_fills_the_queue_for_the_others(ledger, tmp_path):
     assert taken(api.admin) == 2
 
 
-def test_the_servers_that_a_project_has_waiting_are_bounded(ledger, tmp_path):
-    api = Api(ledger, tmp_path, {"leases": {"max_waiting_servers": 5}})
+def test_the_servers_that_a_project_has_waiting_are_bounded(make_api):
+    api = make_api(leases={"max_waiting_servers": 5})
     first = submitted(api.member, start="best_effort", count=5)
     assert "max_waiting_servers" in submit(api.member, 429, start="best_effort").message
     submit(api.stranger, start="best_effort")

@@ -110,14 +110,14 @@ def test_specs_that_choose_hosts_are_for_admins(api):
         submit(api.admin, resources=resources)
 
 
-def test_policy_can_keep_users_to_stored_flavors(ledger, tmp_path):
-    api = with_policy(ledger, tmp_path, {"os_compute_api:hostler:leases:create:own_size": "!"})
+def test_policy_can_keep_users_to_stored_flavors(make_api, tmp_path):
+    api = with_policy(make_api, tmp_path, {"os_compute_api:hostler:leases:create:own_size": "!"})
     assert "own_size" in submit(api.member, 403, resources={"memory_mb": 64}).message
     submit(api.member)
 
 
-def test_a_lease_is_no_way_round_the_rule_on_creating_servers(ledger, tmp_path):
-    api = with_policy(ledger, tmp_path, {"os_compute_api:servers:create": "!"})
+def test_a_lease_is_no_way_round_the_rule_on_creating_servers(make_api, tmp_path):
+    api = with_policy(make_api, tmp_path, {"os_compute_api:servers:create": "!"})
     assert "servers:create" in submit(api.member, 403).message
 
 

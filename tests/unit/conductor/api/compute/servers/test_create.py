@@ -2,7 +2,7 @@ import pytest
 
 from hostler.ledger import hosts, server_groups
 from tests.support import values
-from tests.support.api import FLAVOR, IMAGE, PROJECT, Api
+from tests.support.api import FLAVOR, IMAGE, PROJECT
 
 SERVER = {"name": "vm", "flavorRef": FLAVOR.id, "imageRef": IMAGE.id}
 ROOT_DISK = {
@@ -29,7 +29,7 @@ def test_the_stock_clients_multi_create(api, key):
     first = show(api.member, response.json["server"]["id"])
     assert response.headers["location"] == first["links"][0]["href"]
     assert (first["name"], first["status"], first["server_groups"]) == ("vm-1", "BUILD", [group.id])
-    assert [server.name for server in api.outbox.driven] == ["vm-1", "vm-2"]
+    assert [server.name for server in api.cloud.driven] == ["vm-1", "vm-2"]
 
 
 def test_a_reservation_id_finds_its_servers(api):
@@ -107,14 +107,14 @@ def test_a_field_begins_at_its_microversion(api, since, field):
     api.member.post("/servers", {"server": SERVER | field}, version=f"2.{since}", expect=202)
 
 
-def test_a_lone_network_is_joined_unless_declined(ledger, tmp_path):
-    member = Api(ledger, tmp_path, {"network.lan": {}}).member
+def test_a_lone_network_is_joined_unless_declined(make_api):
+    member = make_api(**{"network.lan": {}}).member
     assert show(member, member.boot(networks="auto"))["addresses"] == {"lan": []}
     assert show(member, member.boot(networks="none"))["addresses"] == {}
 
 
-def test_one_of_several_networks_must_be_named(ledger, tmp_path):
-    member = Api(ledger, tmp_path, {"network.lan": {}, "network.wan": {"id": UNKNOWN}}).member
+def test_one_of_several_networks_must_be_named(make_api):
+    member = make_api(**{"network.lan": {}, "network.wan": {"id": UNKNOWN}}).member
     member.post("/servers", {"server": SERVER}, expect=409)
     path = f"/servers/{member.boot(networks=[{'uuid': UNKNOWN}])}/ips"
     assert member.get(path).json == {"addresses": {"wan": []}}

@@ -27,7 +27,7 @@ def test_a_repeat_gets_the_first_answer_and_makes_nothing(api, fields):
         first.json,
         first.headers.get("location"),
     )
-    assert charged(api) == len(api.outbox.driven) == fields.get("max_count", 1)
+    assert charged(api) == len(api.cloud.driven) == fields.get("max_count", 1)
 
 
 def test_racing_repeats_make_one_server(any_api):

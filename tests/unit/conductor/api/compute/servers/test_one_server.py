@@ -134,7 +134,7 @@ def test_tags(api, path):
 
 def test_history_shows_each_attempt_and_outlives_the_server(api):
     server_id = api.member.boot()
-    path, request_id = f"/servers/{server_id}/os-instance-actions", api.outbox.driven[0].request_id
+    path, request_id = f"/servers/{server_id}/os-instance-actions", api.cloud.driven[0].request_id
     step = {"server_id": server_id, "request_id": request_id, "step": Task.SPAWNING}
     step |= {"started_at": 1.0, "finished_at": 2.0}
     failed = ActionEvent(**step, host="host-1", failure="Re-scheduled.", detail="secret")

@@ -5,7 +5,7 @@ from hostler.ledger import hosts
 from hostler.model.needs import Hints
 from hostler.model.servers import State
 from tests.support import values
-from tests.support.api import FLAVOR, IMAGE, Api
+from tests.support.api import FLAVOR, IMAGE
 
 SERVER = {"name": "vm", "flavorRef": FLAVOR.id, "imageRef": IMAGE.id}
 UNKNOWN = "99999999-9999-4999-8999-999999999999"
@@ -24,7 +24,7 @@ def post(client, expect, hints=None, version="2.74", **fields):
 
 
 def last_spec(api):
-    return api.outbox.driven[-1].spec
+    return api.cloud.driven[-1].spec
 
 
 def test_hints_take_one_server_or_a_list(api):
@@ -57,12 +57,12 @@ def test_a_hint_names_only_the_projects_living_servers(api, land, hint):
 )
 def test_a_bad_or_unknown_hint_is_named(api, hints):
     assert next(iter(hints)) in post(api.member, 400, hints).message
-    assert api.outbox.driven == []
+    assert api.cloud.driven == []
 
 
-def test_the_operator_lets_hints_and_namespaces_through(ledger, tmp_path):
+def test_the_operator_lets_hints_and_namespaces_through(make_api):
     options = {"custom_hints": "near, far", "custom_spec_namespaces": "billing,quota"}
-    api = Api(ledger, tmp_path, {"scheduler": options})
+    api = make_api(scheduler=options)
     specs = f"/flavors/{FLAVOR.id}/os-extra_specs"
     api.admin.post(specs, {"extra_specs": {"billing:tier": "gold"}}, expect=200)
     api.member.boot(hints={"near": "x", "far": ["y", "z"]})
@@ -112,4 +112,4 @@ def test_a_member_cannot_tell_which_hosts_exist(zoned):
 )
 def test_a_place_that_cannot_be_is_a_400(zoned, fields, named):
     assert named in post(zoned.admin, 400, **fields).message
-    assert zoned.outbox.driven == []
+    assert zoned.cloud.driven == []

@@ -7,7 +7,7 @@ from hostler.ledger import schema, servers
 from hostler.ledger.servers import config_drives
 from hostler.model.errors import Invalid
 from hostler.model.guests import Power, PowerReport
-from tests.support.api import FLAVOR, IMAGE, Api
+from tests.support.api import FLAVOR, IMAGE
 from tests.support.keys import PUBLIC_KEY
 
 LAN, NAT = (f"{n * 8}-9999-4999-8999-999999999999" for n in "12")
@@ -22,7 +22,7 @@ USER_DATA = "OS-EXT-SRV-ATTR:user_data"
 def boot_seeded(api, **fields):
     api.member.post("/os-keypairs", {"keypair": {"name": "k", "public_key": PUBLIC_KEY}})
     api.member.boot(key_name="k", user_data=base64.encodebytes(DATA).decode(), **fields)
-    return api.outbox.driven[:]
+    return api.cloud.driven[:]
 
 
 def seed_of(api, server):
@@ -80,11 +80,11 @@ def test_the_key_is_shown_to_all_and_user_data_to_an_admin_who_asks_for_one_serv
     assert found(api, "config_drive=0") == []
 
 
-def test_addresses_are_shown_and_searched(any_ledger, tmp_path, land):
-    api = Api(any_ledger, tmp_path, NETWORKS)
+def test_addresses_are_shown_and_searched(make_api, any_ledger, land):
+    api = make_api(any_ledger, **NETWORKS)
     server_id = land(api, api.member.boot("a", networks=[{"uuid": LAN}, {"uuid": NAT}]))
     api.member.boot("b", networks=[{"uuid": LAN, "fixed_ip": "10.0.0.11"}])
-    mac = api.outbox.driven[0].nics[1].mac
+    mac = api.cloud.driven[0].nics[1].mac
     api.endpoint.report_power(
         "host-1", PowerReport(server_id, Power.RUNNING, 0, ((mac, "192.0.2.7"),))
     )
@@ -107,8 +107,8 @@ def test_addresses_are_shown_and_searched(any_ledger, tmp_path, land):
 
 
 @pytest.mark.parametrize(("address", "count"), [("10.0.0", 1), ("", 1), ("10.0.0.5", 2)])
-def test_a_bad_fixed_ip_is_named(ledger, tmp_path, address, count):
+def test_a_bad_fixed_ip_is_named(make_api, address, count):
     server = {"name": "vm", "flavorRef": FLAVOR.id, "imageRef": IMAGE.id, "max_count": count}
     body = {"server": server | {"networks": [{"uuid": LAN, "fixed_ip": address}]}}
-    refusal = Api(ledger, tmp_path, NETWORKS).member.post("/servers", body, expect=400)
+    refusal = make_api(**NETWORKS).member.post("/servers", body, expect=400)
     assert "server.networks[0].fixed_ip" in refusal.message

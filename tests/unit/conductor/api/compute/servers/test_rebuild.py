@@ -21,7 +21,7 @@ MACHINE = Machine(machine_type="pc-q35-7.2", cpu_mode="custom", cpu_model="Nehal
 class Subject:
     def __init__(self, api, server_id):
         self.api, self.id, self.path = api, server_id, f"/servers/{server_id}"
-        api.outbox.check_rebuild = lambda _: []
+        api.dispatcher.scheduler.check_rebuild = lambda _: []
 
     def image(self, **fields):
         image = replace(IMAGE, id=str(uuid.uuid4()), **fields)
@@ -34,7 +34,7 @@ class Subject:
 
     def command(self):
         with self.api.ledger.read() as db:
-            return CommandBuilder(self.api.conf).compose(db, self.api.outbox.driven[-1:])[0]
+            return CommandBuilder(self.api.conf).compose(db, self.api.cloud.driven[-1:])[0]
 
     def answer(self, command, status=ResultStatus.DONE, power=Power.RUNNING, machine=None):
         at = {"host": command.host, "server_id": self.id, "generation": command.generation}
