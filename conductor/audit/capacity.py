@@ -73,7 +73,7 @@ def _pool_violation(
     return violation(code, message, [c.server_id for c, _, _ in stays], [h.name for h in hosts])
 
 
-class _Tally:
+class _Totals:
     def __init__(self, claims: Sequence[ClaimRow]) -> None:
         self.cpu_owners: defaultdict[int, list[str]] = defaultdict(list)
         self.shared_vcpus: Counter[int] = Counter()
@@ -99,11 +99,11 @@ def _check_fits(
     host: HostRow, claims: Sequence[ClaimRow], servers: Mapping[str, ServerRow]
 ) -> Iterator[Violation]:
     claims = [claim for claim in claims if claim.fit or claim.resources]
-    tally, owners = _Tally(claims), [claim.server_id for claim in claims]
-    yield from _check_cpus(host, tally)
-    for message in _excesses(host, tally):
+    totals, owners = _Totals(claims), [claim.server_id for claim in claims]
+    yield from _check_cpus(host, totals)
+    for message in _excesses(host, totals):
         yield violation("host-overcommitted", message, owners, [host.name])
-    for message in _miscounts(host, tally):
+    for message in _miscounts(host, totals):
         yield violation("host-usage-wrong", message, owners, [host.name])
     for claim in claims:
         if claim.fit:
@@ -117,47 +117,47 @@ def _check_fits(
 
 def shortages(host: HostRow, claims: Sequence[ClaimRow]) -> Iterator[str]:
     """What these would lack of the host's pins, pages and custom resources, all at once."""
-    tally = _Tally(claims)
-    for cpu, owners in tally.cpu_owners.items():
+    totals = _Totals(claims)
+    for cpu, owners in totals.cpu_owners.items():
         if len(owners) > 1:
             yield f"CPU {cpu} of {host.name} is held {len(owners)} times."
-    yield from _excesses(host, tally)
+    yield from _excesses(host, totals)
 
 
-def _check_cpus(host: HostRow, tally: _Tally) -> Iterator[Violation]:
-    for cpu, owners in tally.cpu_owners.items():
+def _check_cpus(host: HostRow, totals: _Totals) -> Iterator[Violation]:
+    for cpu, owners in totals.cpu_owners.items():
         if len(owners) > 1:
             message = f"CPU {cpu} of {host.name} is held {len(owners)} times."
             yield violation("cpu-pinned-twice", message, owners, [host.name])
-    if strays := sorted(tally.cpu_owners.keys() - host.inventory.cpu_dedicated_set):
+    if strays := sorted(totals.cpu_owners.keys() - host.inventory.cpu_dedicated_set):
         message = f"Claims on {host.name} hold CPUs {strays}, which are not in its dedicated set."
-        owners = [owner for cpu in strays for owner in tally.cpu_owners[cpu]]
+        owners = [owner for cpu in strays for owner in totals.cpu_owners[cpu]]
         yield violation("cpu-not-dedicated", message, owners, [host.name])
 
 
-def _excesses(host: HostRow, tally: _Tally) -> Iterator[str]:
+def _excesses(host: HostRow, totals: _Totals) -> Iterator[str]:
     for cell in host.inventory.cells:
         for pool in cell.pools[1:]:
-            claimed, supply = tally.pages[cell.id, pool.size_kib], pool.pages - pool.reserved
+            claimed, supply = totals.pages[cell.id, pool.size_kib], pool.pages - pool.reserved
             if claimed > supply:
                 yield (
                     f"Claims on {host.name} add up to {claimed} pages of {pool.size_kib} KiB "
                     f"in cell {cell.id}, and its capacity is {supply}."
                 )
     declared = dict(host.inventory.resources)
-    for name, claimed in tally.resources.items():
+    for name, claimed in totals.resources.items():
         if claimed > (supply := declared.get(name, 0)):
             yield f"Claims on {host.name} add up to {claimed} {name}, and its capacity is {supply}."
 
 
-def _miscounts(host: HostRow, tally: _Tally) -> Iterator[str]:
+def _miscounts(host: HostRow, totals: _Totals) -> Iterator[str]:
     held = host.held
     pages = {(cell, kib): n for cell, sizes in held.pages.items() for kib, n in sizes.items()}
     for what, recorded, summed in (
-        ("dedicated CPUs", held.cpus, tally.cpu_owners.keys()),
-        ("shared vCPUs by cell", held.shared_vcpus.items(), (+tally.shared_vcpus).items()),
-        ("pages by cell and size", pages.items(), (+tally.pages).items()),
-        ("custom resources", held.resources.items(), (+tally.resources).items()),
+        ("dedicated CPUs", held.cpus, totals.cpu_owners.keys()),
+        ("shared vCPUs by cell", held.shared_vcpus.items(), (+totals.shared_vcpus).items()),
+        ("pages by cell and size", pages.items(), (+totals.pages).items()),
+        ("custom resources", held.resources.items(), (+totals.resources).items()),
     ):
         if set(recorded) != set(summed):
             yield (

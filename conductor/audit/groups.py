@@ -15,7 +15,9 @@ Domains = dict[str, Layout]  # by the name of a host, or by `rack NAME` or `zone
 def check(rows: Rows, default_zone: str) -> Iterator[Violation]:
     claimed = _layouts(rows, rows.claims)
     guests = set(rows.guests) - set(rows.leftovers)
-    running = _layouts(rows, [guest for guest in guests if not _in_convoy(rows, guest.server_id)])
+    running = _layouts(
+        rows, [guest for guest in guests if not _moves_with_its_group(rows, guest.server_id)]
+    )
     booked = _layouts(rows, bookings.with_lasting_claims(rows))
     for group_id in claimed.keys() | running.keys() | booked.keys():
         group = rows.groups[group_id]
@@ -33,7 +35,7 @@ def check(rows: Rows, default_zone: str) -> Iterator[Violation]:
                 yield _described(group, breach, "claims and bookings")
 
 
-def _in_convoy(rows: Rows, server_id: str) -> bool:
+def _moves_with_its_group(rows: Rows, server_id: str) -> bool:
     """The guests of an affinity group cannot all move in one instant. Their claims are checked."""
     server = rows.servers.get(server_id)
     group = rows.groups.get(server.group_id or "") if server and server.move else None

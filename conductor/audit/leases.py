@@ -54,13 +54,13 @@ def _disagreement(rows: Rows, lease: LeaseRow, sound: Sequence[ServerRow], live:
 
 
 def _suits(state: LeaseState, server: ServerRow) -> bool:
-    asleep = server.state is State.SUSPENDED and server.task is None
+    suspended = server.state is State.SUSPENDED and server.task is None
     if state in _UNSTARTED:
         return (server.state, server.task, server.host) == (State.BUILDING, None, None)
     if state is LeaseState.SUSPENDED:
-        return asleep
+        return suspended
     if state is LeaseState.RUNNING:
-        return not asleep and server.task not in _VACATING
+        return not suspended and server.task not in _VACATING
     return True
 
 

@@ -23,7 +23,7 @@ def check(rows: Rows) -> Iterator[Violation]:
                     f"MiB of disk, but claims {held} on {claim.host}."
                 )
                 yield violation("claim-differs-from-flavor", message, [server.id], [claim.host])
-        elif claim != disk_alone or not _may_have_slept(server):
+        elif claim != disk_alone or not _may_have_been_suspended(server):
             specs = servers.due_claims(server).get(claim.host, [server.spec])
             yield from _check(claim, specs, "claims")
     for booking in rows.bookings:
@@ -40,7 +40,7 @@ def _check(claim: ClaimRow, specs: list[Spec], verb: str) -> Iterator[Violation]
         yield violation("claim-differs-from-flavor", message, [id_], [host])
 
 
-def _may_have_slept(server: ServerRow) -> bool:
+def _may_have_been_suspended(server: ServerRow) -> bool:
     """Its guest is on its way out, and may have been suspended when that began."""
     going = server.task in (Task.DELETING, Task.REQUEUEING) or server.state is State.ERROR
     return going and server.lease_id is not None

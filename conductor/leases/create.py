@@ -31,7 +31,7 @@ def check_terms(terms: Terms, now: float) -> None:
 
 
 class NewLeases:
-    """The leases of a batch of orders. A batch that has none costs nothing here."""
+    """The leases of a batch of requests. A batch that has none costs nothing here."""
 
     def __init__(self, tx: Transaction, limits: LimitOptions) -> None:
         self._tx, self._limits = tx, limits
@@ -63,20 +63,20 @@ class NewLeases:
             self._open[project_id] = leases.count_open(self._tx, project_id)
         return self._open[project_id] + sum(project_id in (None, n.project_id) for n in self._new)
 
-    def add(self, order: CreateRequest, servers: list[Server]) -> None:
+    def add(self, request: CreateRequest, servers: list[Server]) -> None:
         first, now = servers[0], self._tx.now
-        assert order.terms and first.lease_id
+        assert request.terms and first.lease_id
         lease = Lease(
             id=first.lease_id,
             project_id=first.project_id,
             user_id=first.user_id,
-            name=order.name,
+            name=request.name,
             reservation_id=first.reservation_id,
             spec=first.spec,
             group_id=first.group_id,
             count=len(servers),
-            terms=order.terms,
-            keeps_errors=order.keeps_errors,
+            terms=request.terms,
+            keeps_errors=request.keeps_errors,
             created_at=now,
             due_at=now,
             updated_at=now,

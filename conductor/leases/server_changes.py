@@ -40,8 +40,8 @@ class Change(NamedTuple):
     def strands(self, lease: Lease) -> bool:
         """A delete has cut a wake short and then failed, so nothing would wake the server."""
         stays = self.alters_count and not is_leaving(self.after)
-        asleep = self.after.state is State.SUSPENDED
-        return stays and asleep and lease.state is not LeaseState.SUSPENDED
+        suspended = self.after.state is State.SUSPENDED
+        return stays and suspended and lease.state is not LeaseState.SUSPENDED
 
 
 def follow(tx: Transaction, changes: list[Change]) -> None:

@@ -29,15 +29,15 @@ _LINE = "[%s] user=%s project=%s action=%s cause=%s target=%s lease=%s"
 _PREEMPTED = "Its lease was preempted."
 
 
-def _log_changes(turns: Iterable[LeaseTransition]) -> None:
+def _log_changes(transitions: Iterable[LeaseTransition]) -> None:
     """Call it once they are committed."""
-    for turn in turns:
-        for server_id, stimulus in turn.stimuli.items():
-            LOG.info(_LINE, *_log_fields(stimulus), server_id, turn.lease.id)
+    for transition in transitions:
+        for server_id, event in transition.events.items():
+            LOG.info(_LINE, *_log_fields(event), server_id, transition.lease.id)
 
 
-def _log_fields(stimulus: Event) -> tuple[str, str, str, str, str]:
-    match stimulus:
+def _log_fields(event: Event) -> tuple[str, str, str, str, str]:
+    match event:
         case Dismissed(request_id, cause, caller):
             who = (caller.user_id, caller.project_id) if caller else ("-", "-")
             return request_id, *who, "delete", json.dumps(cause)
@@ -50,9 +50,9 @@ def _log_fields(stimulus: Event) -> tuple[str, str, str, str, str]:
     return "-", "-", "-", action, json.dumps(_PREEMPTED)
 
 
-# Keeps the commands of a mass ending or preemption from flooding the conductors with outcomes.
+# Keeps the commands of a mass ending or preemption from flooding the conductors with results.
 #
-# Outcomes share one queue, so a flood of them would delay every other project's boots.
+# Results share one queue, so a flood of them would delay every other project's boots.
 
 # A host that takes longer is at work on its guest, and others need not wait for it.
 _BACKPRESSURE_SECONDS = 1.0
@@ -106,14 +106,14 @@ class LeaseService:
                 cancelled = lease_states.close(lease, LeaseState.CANCELLED, tx.now)
                 whole = lease_states.clear(cancelled, left, tx.now, caller)
                 if lease.state in CLOSED:
-                    whole = lease_states.LeaseTransition(lease, whole.stimuli)
-                turn = _bounded(whole, tx.now)
-                waiting = self._take(tx, [turn])
-            _log_changes([turn])
+                    whole = lease_states.LeaseTransition(lease, whole.events)
+                transition = _bounded(whole, tx.now)
+                waiting = self._take(tx, [transition])
+            _log_changes([transition])
             self._dispatcher.drive(waiting)
-            if turn is whole:
+            if transition is whole:
                 return
-            dismissed.update(turn.stimuli)
+            dismissed.update(transition.events)
 
     def await_decision(self, lease_id: str, seconds: float) -> Lease:
         """The lease is still PENDING if no scheduler has decided in that time."""
@@ -129,7 +129,7 @@ class LeaseService:
                 served.result(waited)
                 seconds = deadline - self._ledger.clock()
 
-    def prospects(
+    def estimates(
         self, ids: Collection[str], explain: bool = False, optional: bool = False
     ) -> dict[str, Estimate]:
         """Empty if no scheduler answers."""
@@ -140,7 +140,7 @@ class LeaseService:
                 else {}
             )
         except HostlerError as error:
-            LOG.warning("Leases are shown without their prospects: %s", error)
+            LOG.warning("Leases are shown without their estimates: %s", error)
             return {}
 
     def note_served(self) -> None:
@@ -148,7 +148,7 @@ class LeaseService:
         served, self._next_serve = self._next_serve, Future()
         served.set_result(None)
 
-    def tend(self) -> None:
+    def run_due(self) -> None:
         """End, preempt and clear away the leases that are due. With none, it takes no lock."""
         for _ in range(_MOST_TRANSACTIONS):
             with self._ledger.read() as db:
@@ -156,8 +156,8 @@ class LeaseService:
                 self.is_behind = bool(leases.due_for_a_conductor(db, now, 1))
                 if not (self.is_behind and self._backpressure.allows(db, MOST_SERVERS, now)):
                     return
-            turns, waiting = self._ledger.write(self._advance_due)
-            _log_changes(turns)
+            transitions, waiting = self._ledger.write(self._advance_due)
+            _log_changes(transitions)
             self._backpressure.note(waiting, self._ledger.clock())
             self._dispatcher.drive(waiting)
 
@@ -171,24 +171,28 @@ class LeaseService:
                 break
             due.append(lease)
         servers = leases.servers_of(tx, due)
-        turns = [
+        transitions = [
             _bounded(lease_states.advance(each, servers[each.id], tx.now), tx.now) for each in due
         ]
-        return turns, self._take(tx, turns)
+        return transitions, self._take(tx, transitions)
 
-    def _take(self, tx: Transaction, turns: list[lease_states.LeaseTransition]) -> list[Server]:
+    def _take(
+        self, tx: Transaction, transitions: list[lease_states.LeaseTransition]
+    ) -> list[Server]:
         """Returns the servers that have a new task."""
-        server_changes.save(tx, [turn.lease for turn in turns])
-        happenings = [ServerEvent(*each) for turn in turns for each in turn.stimuli.items()]
-        answers = self._transitions.apply(tx, happenings)
+        server_changes.save(tx, [transition.lease for transition in transitions])
+        events = [
+            ServerEvent(*each) for transition in transitions for each in transition.events.items()
+        ]
+        answers = self._transitions.apply(tx, events)
         return [answer for answer in answers if isinstance(answer, Server)]
 
 
-def _bounded(turn: lease_states.LeaseTransition, now: float) -> lease_states.LeaseTransition:
-    if len(turn.stimuli) <= MOST_SERVERS:
-        return turn
-    first = dict(islice(turn.stimuli.items(), MOST_SERVERS))
-    return lease_states.LeaseTransition(replace(turn.lease, due_at=now), first)
+def _bounded(transition: lease_states.LeaseTransition, now: float) -> lease_states.LeaseTransition:
+    if len(transition.events) <= MOST_SERVERS:
+        return transition
+    first = dict(islice(transition.events.items(), MOST_SERVERS))
+    return lease_states.LeaseTransition(replace(transition.lease, due_at=now), first)
 
 
 def _find(db: Reader, lease_id: str) -> Lease:

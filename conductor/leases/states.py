@@ -23,7 +23,7 @@ class LeaseTransition(Struct, frozen=True):
     """The lease as it now is, and what happens to its servers, by id."""
 
     lease: Lease
-    stimuli: dict[str, Event] = {}
+    events: dict[str, Event] = {}
 
 
 def advance(lease: Lease, servers: list[Server], now: float) -> LeaseTransition:
@@ -121,21 +121,21 @@ def _vacate(lease: Lease, servers: list[Server], now: float) -> LeaseTransition:
 
     # A lease of which no server has been built has nothing to keep.
     unbuilt = all(server.launched_at is None for server in staying)
-    withdrawn = any(s.task is Task.REQUEUEING or tasks.awaits_lease(s) for s in staying)
-    if requeue := is_requeuing(lease) or unbuilt or withdrawn:
+    requeued = any(s.task is Task.REQUEUEING or tasks.awaits_lease(s) for s in staying)
+    if requeue := is_requeuing(lease) or unbuilt or requeued:
         undone = [server for server in staying if not tasks.awaits_lease(server)]
         destroy = Preempted(suspend=False, requeue=True)
-        turn = LeaseTransition(
+        transition = LeaseTransition(
             replace(requeuing(lease, now), due_at=None),
             {server.id: destroy for server in undone if server.task is not Task.REQUEUEING},
         )
     else:
         undone = [s for s in staying if s.state is not State.SUSPENDED or s.task]
-        turn = _suspend(lease, undone, now)
+        transition = _suspend(lease, undone, now)
     if undone or len(staying) < len(servers):
-        return turn
+        return transition
     in_line = replace(
-        turn.lease,
+        transition.lease,
         state=LeaseState.QUEUED if requeue else LeaseState.SUSPENDED,
         eviction=None,
         ends_at=None,
@@ -152,20 +152,20 @@ def _suspend(lease: Lease, undone: list[Server], now: float) -> LeaseTransition:
     eviction = lease.eviction
     assert eviction is not None
     allowed = 2 * (eviction.done_by - eviction.begin_at) + SUSPENSION_GRACE_SECONDS
-    stimuli: dict[str, Event] = {}
+    events: dict[str, Event] = {}
     deadlines = []
     for server in undone:
         if server.move and server.state is State.RESIZED and server.task is None:
-            stimuli[server.id] = MoveDecided(Action.CONFIRM_RESIZE, server.move.caller, True)
+            events[server.id] = MoveDecided(Action.CONFIRM_RESIZE, server.move.caller, True)
         elif suspension.is_busy(server) or server.task is Task.SHUTTING_DOWN:
             continue
         elif server.task is not Task.SUSPENDING:
-            stimuli[server.id] = Preempted(eviction.suspend)
+            events[server.id] = Preempted(eviction.suspend)
         elif now < (deadline := _deadline_to_save(server, allowed)):
             deadlines.append(deadline)
         else:
-            stimuli[server.id] = Preempted(suspend=False)
-    return LeaseTransition(replace(lease, due_at=min(deadlines, default=None)), stimuli)
+            events[server.id] = Preempted(suspend=False)
+    return LeaseTransition(replace(lease, due_at=min(deadlines, default=None)), events)
 
 
 def _deadline_to_save(server: Server, allowed: float) -> float:

@@ -24,9 +24,9 @@ class LeaseTrigger:
     """
 
     def __init__(
-        self, ledger: Ledger, keeper: LeaseService, dispatcher: Dispatcher, look_interval: float
+        self, ledger: Ledger, service: LeaseService, dispatcher: Dispatcher, look_interval: float
     ) -> None:
-        self._ledger, self._keeper, self._dispatcher = ledger, keeper, dispatcher
+        self._ledger, self._service, self._dispatcher = ledger, service, dispatcher
         self._look_interval = look_interval
         self._looked_at = -math.inf
         self._next_due = math.inf
@@ -50,7 +50,7 @@ class LeaseTrigger:
             missed = routine and change_log.revision(db) != self._served_revision
         self._next_due = math.inf if due_at is None else due_at
         if self._next_due <= now:
-            self._keeper.tend()  # here, since a round may be waiting for a scheduler that is away
+            self._service.run_due()  # here, since a round may wait for a scheduler that is away
         if missed or self._next_due <= now:
             self._wake()
 
@@ -84,12 +84,12 @@ class LeaseTrigger:
     def _serve(self) -> None:
         with self._ledger.read() as db:
             revision, more = change_log.revision(db), leases.any_for_a_scheduler(db)
-        if more or self._keeper.is_behind:
-            self._keeper.tend()
+        if more or self._service.is_behind:
+            self._service.run_due()
         while more and not self._stopping:
             more = self._dispatcher.serve_leases()
             self._times_changed = True
-            self._keeper.note_served()
-            self._keeper.tend()
-        self._keeper.note_served()  # another conductor's wake may have settled them all
+            self._service.note_served()
+            self._service.run_due()
+        self._service.note_served()  # another conductor's wake may have settled them all
         self._served_revision = revision

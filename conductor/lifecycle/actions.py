@@ -157,7 +157,7 @@ class ActionRow(NamedTuple):
     interrupts: Set[Task] = frozenset()  # any other task refuses it
     role: Literal["member", "manager", "admin"] = "member"  # the least that its rule allows
     destroys_disks: bool = False  # so the rule for a delete must allow it too
-    verb: str = ""  # for a refusal, if that is not the operation's name
+    operation: str = ""  # for a refusal, if that is not the operation's name
 
 
 _SETTLED = {State.ACTIVE, State.STOPPED}
@@ -207,10 +207,15 @@ MOVES = {
         Task.MOVE_SCHEDULING,
         _SETTLED,
         role="manager",
-        verb="migrate",
+        operation="migrate",
     ),
     MoveKind.RESIZE: ActionRow(
-        "resize", "servers:resize", Action.RESIZE, Task.MOVE_SCHEDULING, _SETTLED, verb="resize"
+        "resize",
+        "servers:resize",
+        Action.RESIZE,
+        Task.MOVE_SCHEDULING,
+        _SETTLED,
+        operation="resize",
     ),
     MoveKind.LIVE: ActionRow(
         "os-migrateLive",
@@ -219,7 +224,7 @@ MOVES = {
         Task.MOVE_SCHEDULING,
         LIVE_STATES,
         role="manager",
-        verb="live-migrate",
+        operation="live-migrate",
     ),
     MoveKind.EVACUATION: ActionRow(
         "evacuate",
@@ -230,7 +235,7 @@ MOVES = {
         interrupts=POWER_TASKS | {Task.REBUILDING},
         role="admin",
         destroys_disks=True,
-        verb="evacuate",
+        operation="evacuate",
     ),
 }
 CONFIRM = ActionRow(
@@ -239,7 +244,7 @@ CONFIRM = ActionRow(
     Action.CONFIRM_RESIZE,
     Task.DISCARDING,
     {State.RESIZED},
-    verb="confirm the move of",
+    operation="confirm the move of",
 )
 REVERT = ActionRow(
     "revertResize",
@@ -248,7 +253,7 @@ REVERT = ActionRow(
     Task.HALTING,
     {State.RESIZED},
     destroys_disks=True,  # the new copy
-    verb="revert the move of",
+    operation="revert the move of",
 )
 ROWS = (*ACTIONS.values(), *MOVES.values(), CONFIRM, REVERT)
 
@@ -293,4 +298,4 @@ def check_allowed(server: Server, row: ActionRow, host_forced_down: bool = False
 
 def cannot(row: ActionRow, server: Server) -> str:
     """How each refusal begins."""
-    return f"Cannot {row.verb or TASKS[row.task].operation} server {server.id}"
+    return f"Cannot {row.operation or TASKS[row.task].operation} server {server.id}"

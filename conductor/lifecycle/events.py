@@ -20,14 +20,14 @@ class Requested(Struct, frozen=True):
 class CommandFinished(Struct, frozen=True):
     """An agent says how a command ended."""
 
-    outcome: ServerResult
+    result: ServerResult
 
 
 class PowerReported(Struct, frozen=True):
     """A host shows a guest, or its absence, outside any command."""
 
     host: str
-    sighting: PowerReport
+    report: PowerReport
 
 
 class TimedOut(Struct, frozen=True):
@@ -146,7 +146,7 @@ class LeaveBehind(Struct, frozen=True):
     """The host may still have the guest, and must remove it when it returns."""
 
     host: str
-    verb: Operation = Operation.DESTROY  # DISCARD, if the server lives on elsewhere
+    operation: Operation = Operation.DESTROY  # DISCARD, if the server lives on elsewhere
 
 
 class RecordGuest(Struct, frozen=True):

@@ -9,38 +9,38 @@ from hostler.model.guests import Power, ResultStatus, ServerResult
 from hostler.model.servers import Action, ActionEvent, Server, State, Task
 
 
-def changed(server: Server, outcome: ServerResult, at: Context) -> Transition:
-    failure = None if outcome.status is ResultStatus.DONE else outcome.message
-    known = server.end_task(at.now, power=outcome.power)
+def changed(server: Server, result: ServerResult, ctx: Context) -> Transition:
+    failure = None if result.status is ResultStatus.DONE else result.message
+    known = server.end_task(ctx.now, power=result.power)
     if failure is None and server.state is State.ERROR:
-        known = known.end_task(at.now, state=State.ACTIVE, fault=None)
-    settled = known.end_task(at.now, state=tasks.state_with(known, outcome.power))
-    return Transition(settled, (server.task_event(at.now, failure, outcome.detail),))
+        known = known.end_task(ctx.now, state=State.ACTIVE, fault=None)
+    settled = known.end_task(ctx.now, state=tasks.state_with(known, result.power))
+    return Transition(settled, (server.task_event(ctx.now, failure, result.detail),))
 
 
-def unanswered(server: Server, at: Context) -> Transition:
+def unanswered(server: Server, ctx: Context) -> Transition:
     """The generation stays, so that an answer that comes after all is still believed."""
     return Transition(
-        server.end_task(at.now), (server.task_event(at.now, "The host did not answer."),)
+        server.end_task(ctx.now), (server.task_event(ctx.now, "The host did not answer."),)
     )
 
 
-def host_rebooted(server: Server, power: Power, request_id: str, at: Context) -> Transition:
+def host_rebooted(server: Server, power: Power, request_id: str, ctx: Context) -> Transition:
     """`request_id` is for the history, if the server is serving no request."""
     state = tasks.state_with(server, power)
     if server.task and (again := TASKS[server.task].after_reboot):
-        return Transition(server.begin_task(again, at.now, power=power, state=state))
+        return Transition(server.begin_task(again, ctx.now, power=power, state=state))
     if server.task is Task.WAKING and server.power is not Power.OFF:  # its saved memory is spent
         return Transition(
-            server.begin_task(Task.AUTOSTARTING, at.now, power=power, state=State.STOPPED)
+            server.begin_task(Task.AUTOSTARTING, ctx.now, power=power, state=State.STOPPED)
         )
     if server.task is Task.REBUILDING and server.rebuild and not server.rebuild.stay_off:
         rebuild = replace(server.rebuild, generation=server.generation + 1)
-        return Transition(server.begin_task(Task.REBUILDING, at.now, rebuild=rebuild))
+        return Transition(server.begin_task(Task.REBUILDING, ctx.now, rebuild=rebuild))
     if server.task is not None or server.state is not State.ACTIVE:
         return Transition(server)
-    begun = ActionEvent.accepted(server.id, Action.START, request_id, at.now)
+    begun = ActionEvent.accepted(server.id, Action.START, request_id, ctx.now)
     server = replace(server, request_id=request_id)
     return Transition(
-        server.begin_task(Task.AUTOSTARTING, at.now, power=power, state=state), (begun,)
+        server.begin_task(Task.AUTOSTARTING, ctx.now, power=power, state=state), (begun,)
     )

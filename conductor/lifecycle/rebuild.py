@@ -8,7 +8,7 @@ from hostler.model.guests import ResultStatus, ServerResult
 from hostler.model.servers import Rebuild, Server, Spec, State, Task
 
 
-def request(server: Server, spec: Spec, at: Context) -> Transition:
+def request(server: Server, spec: Spec, ctx: Context) -> Transition:
     failed = unsuccessful(server)
     record = Rebuild(
         generation=server.generation + 1,
@@ -16,7 +16,7 @@ def request(server: Server, spec: Spec, at: Context) -> Transition:
         wanted=spec,
         stay_off=failed.stay_off if failed else server.state is State.STOPPED,
     )
-    return Transition(server.begin_task(Task.REBUILDING, at.now, spec=spec, rebuild=record))
+    return Transition(server.begin_task(Task.REBUILDING, ctx.now, spec=spec, rebuild=record))
 
 
 def unsuccessful(server: Server) -> Rebuild | None:
@@ -25,38 +25,38 @@ def unsuccessful(server: Server) -> Rebuild | None:
     return record if record and record.generation == server.generation else None
 
 
-def rebuilt(server: Server, outcome: ServerResult, at: Context) -> Transition:
+def rebuilt(server: Server, result: ServerResult, ctx: Context) -> Transition:
     """Also takes a success that comes after the rebuild was given up."""
     assert server.rebuild is not None
-    if outcome.status is not ResultStatus.DONE:
+    if result.status is not ResultStatus.DONE:
         # Even with no guest its old disks may be whole, so it keeps its host and its claim.
-        return _fail(replace(server, power=outcome.power), outcome.message, outcome.detail, at)
+        return _fail(replace(server, power=result.power), result.message, result.detail, ctx)
     rebuilt = server.end_task(
-        at.now, state=State.ACTIVE, spec=server.rebuild.wanted, rebuild=None, fault=None
+        ctx.now, state=State.ACTIVE, spec=server.rebuild.wanted, rebuild=None, fault=None
     )
-    state = tasks.state_with(rebuilt, outcome.power)
+    state = tasks.state_with(rebuilt, result.power)
     return Transition(
-        replace(rebuilt, state=state, power=outcome.power, unrestored=None, launched_at=at.now),
-        (replace(server.task_event(at.now), step=Task.REBUILDING),),
+        replace(rebuilt, state=state, power=result.power, unrestored=None, launched_at=ctx.now),
+        (replace(server.task_event(ctx.now), step=Task.REBUILDING),),
     )
 
 
-def timed_out(server: Server, at: Context) -> Transition:
-    waited = at.now - server.idle_since
+def timed_out(server: Server, ctx: Context) -> Transition:
+    waited = ctx.now - server.idle_since
     message = f"The rebuild timed out: its host gave no result in {waited:.0f} seconds."
     return _fail(
-        server, message, f"Host {server.host} passed [DEFAULT] instance_build_timeout.", at
+        server, message, f"Host {server.host} passed [DEFAULT] instance_build_timeout.", ctx
     )
 
 
-def host_forced_down(server: Server, at: Context) -> Transition:
+def host_forced_down(server: Server, ctx: Context) -> Transition:
     message = "The rebuild was given up: its host was forced down."
-    return _fail(server, message, f"Host {server.host}.", at)
+    return _fail(server, message, f"Host {server.host}.", ctx)
 
 
-def _fail(server: Server, message: str, detail: str, at: Context) -> Transition:
+def _fail(server: Server, message: str, detail: str, ctx: Context) -> Transition:
     """The server shows the last image that it is known to have been made from."""
     assert server.rebuild is not None
-    fault = tasks.fault(message, detail, at)
-    failed = server.end_task(at.now, state=State.ERROR, spec=server.rebuild.former, fault=fault)
-    return Transition(failed, (server.task_event(at.now, message, detail),))
+    fault = tasks.fault(message, detail, ctx)
+    failed = server.end_task(ctx.now, state=State.ERROR, spec=server.rebuild.former, fault=fault)
+    return Transition(failed, (server.task_event(ctx.now, message, detail),))

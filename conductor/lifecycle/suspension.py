@@ -23,66 +23,68 @@ def is_busy(server: Server) -> bool:
     return server.move is not None or server.task in _UNINTERRUPTIBLE
 
 
-def begin(server: Server, save: bool, at: Context) -> Transition:
+def begin(server: Server, save: bool, ctx: Context) -> Transition:
     task = Task.SUSPENDING if save and server.state is not State.ERROR else Task.SHUTTING_DOWN
-    step = Transition(server.begin_task(task, at.now, start_on_wake=_should_run(server)))
+    step = Transition(server.begin_task(task, ctx.now, start_on_wake=_should_run(server)))
     if server.task in (None, Task.WAKING):
         return step
     too_slow = server.task is Task.SUSPENDING
     why = "It took too long." if too_slow else "It was cut short: the lease was preempted."
-    return step.after(server.task_event(at.now, why))
+    return step.after(server.task_event(ctx.now, why))
 
 
-def suspended(server: Server, outcome: ServerResult, at: Context) -> Transition:
-    if outcome.power in (Power.SUSPENDED, Power.OFF):
-        return _asleep(server, outcome, at)
-    event = server.task_event(at.now, _failure(outcome), outcome.detail)
-    return _shut_down(replace(server, power=outcome.power), at).after(event)
+def suspended(server: Server, result: ServerResult, ctx: Context) -> Transition:
+    if result.power in (Power.SUSPENDED, Power.OFF):
+        return _now_suspended(server, result, ctx)
+    event = server.task_event(ctx.now, _failure(result), result.detail)
+    return _shut_down(replace(server, power=result.power), ctx).after(event)
 
 
-def suspend_timed_out(server: Server, at: Context) -> Transition:
-    return _shut_down(server, at).after(server.task_event(at.now, _NO_ANSWER))
+def suspend_timed_out(server: Server, ctx: Context) -> Transition:
+    return _shut_down(server, ctx).after(server.task_event(ctx.now, _NO_ANSWER))
 
 
-def was_shut_down(server: Server, outcome: ServerResult, at: Context) -> Transition:
+def was_shut_down(server: Server, result: ServerResult, ctx: Context) -> Transition:
     """A guest that still runs keeps its room, and is asked again."""
-    if outcome.power not in _HOLDS_MEMORY:
-        return _asleep(server, outcome, at)
-    again = server.begin_task(Task.SHUTTING_DOWN, at.now, power=outcome.power)
+    if result.power not in _HOLDS_MEMORY:
+        return _now_suspended(server, result, ctx)
+    again = server.begin_task(Task.SHUTTING_DOWN, ctx.now, power=result.power)
     return Transition(
-        again, (server.task_event(at.now, _failure(outcome), outcome.detail),), paced=True
+        again, (server.task_event(ctx.now, _failure(result), result.detail),), paced=True
     )
 
 
-def woken(server: Server, outcome: ServerResult, at: Context) -> Transition:
-    restored = outcome.status is ResultStatus.DONE and outcome.power not in (None, Power.SUSPENDED)
-    event = server.task_event(at.now, None if restored else _failure(outcome), outcome.detail)
+def woken(server: Server, result: ServerResult, ctx: Context) -> Transition:
+    restored = result.status is ResultStatus.DONE and result.power not in (None, Power.SUSPENDED)
+    event = server.task_event(ctx.now, None if restored else _failure(result), result.detail)
     boot = Task.AUTOSTARTING if restored else Task.HARD_REBOOTING
-    return _awake(server, outcome.power, boot, at).after(event)
+    return _awake(server, result.power, boot, ctx).after(event)
 
 
-def wake_timed_out(server: Server, at: Context) -> Transition:
-    event = server.task_event(at.now, _NO_ANSWER)
-    return _awake(server, server.power, Task.HARD_REBOOTING, at).after(event)
+def wake_timed_out(server: Server, ctx: Context) -> Transition:
+    event = server.task_event(ctx.now, _NO_ANSWER)
+    return _awake(server, server.power, Task.HARD_REBOOTING, ctx).after(event)
 
 
-def _shut_down(server: Server, at: Context) -> Transition:
+def _shut_down(server: Server, ctx: Context) -> Transition:
     return Transition(
-        server.begin_task(Task.SHUTTING_DOWN, at.now, start_on_wake=_should_run(server))
+        server.begin_task(Task.SHUTTING_DOWN, ctx.now, start_on_wake=_should_run(server))
     )
 
 
-def _asleep(server: Server, outcome: ServerResult, at: Context) -> Transition:
-    asleep = server.end_task(at.now, state=State.SUSPENDED, power=outcome.power)
-    return Transition(asleep, (server.task_event(at.now), ShrinkClaim(outcome.host)))
+def _now_suspended(server: Server, result: ServerResult, ctx: Context) -> Transition:
+    suspended = server.end_task(ctx.now, state=State.SUSPENDED, power=result.power)
+    return Transition(suspended, (server.task_event(ctx.now), ShrinkClaim(result.host)))
 
 
-def _awake(server: Server, power: Power | None, boot: Task, at: Context) -> Transition:
+def _awake(server: Server, power: Power | None, boot: Task, ctx: Context) -> Transition:
     """`boot` is for a guest that is meant to run, and does not."""
     runs = power in _HOLDS_MEMORY
     state = tasks.state_with(replace(server, state=State.ACTIVE), power) if runs else State.STOPPED
-    awake = server.end_task(at.now, state=state, power=power, fault=None, start_on_wake=None)
-    return Transition(awake.begin_task(boot, at.now) if _should_run(server) and not runs else awake)
+    awake = server.end_task(ctx.now, state=state, power=power, fault=None, start_on_wake=None)
+    return Transition(
+        awake.begin_task(boot, ctx.now) if _should_run(server) and not runs else awake
+    )
 
 
 def _should_run(server: Server) -> bool:
@@ -95,5 +97,5 @@ def _should_run(server: Server) -> bool:
     return server.task in _STARTING or (runs and server.task is not Task.STOPPING)
 
 
-def _failure(outcome: ServerResult) -> str:
-    return outcome.message or f"The guest is {outcome.power or 'gone'}."
+def _failure(result: ServerResult) -> str:
+    return result.message or f"The guest is {result.power or 'gone'}."

@@ -34,30 +34,30 @@ def without_claim(server: Server) -> Server:
     return replace(server, host=None, power=None, holds_quota=False, unrestored=None)
 
 
-def asked(server: Server, action: Action, caller: Caller, at: Context) -> ActionEvent:
+def asked(server: Server, action: Action, caller: Caller, ctx: Context) -> ActionEvent:
     """The history's line for a request that is accepted."""
-    return ActionEvent.accepted(server.id, action, caller.request_id, at.now, caller)
+    return ActionEvent.accepted(server.id, action, caller.request_id, ctx.now, caller)
 
 
-def disks_lost(server: Server, cause: str, at: Context, replaced: bool = False) -> ActionEvent:
+def disks_lost(server: Server, cause: str, ctx: Context, replaced: bool = False) -> ActionEvent:
     """An entry of its own in the history. The owner reads the cause, so it names no host."""
     request_id = uuid.uuid5(uuid.NAMESPACE_OID, f"disks {server.id} {server.generation}")
     return ActionEvent(
         server_id=server.id,
         request_id=f"req-{request_id}",
-        started_at=at.now,
+        started_at=ctx.now,
         action=Action.DISKS_REPLACED if replaced else Action.DISKS_DESTROYED,
         project_id=server.project_id,
         host=server.host,
-        finished_at=at.now,
+        finished_at=ctx.now,
         failure=cause,
     )
 
 
-def fault(message: str, detail: str, at: Context) -> Fault:
+def fault(message: str, detail: str, ctx: Context) -> Fault:
     if len(message) > MAX_FAULT_LENGTH:
         message, detail = message[: MAX_FAULT_LENGTH - 1] + "…", f"{message} {detail}"
-    return Fault(message=message, detail=detail, at=at.now)
+    return Fault(message=message, detail=detail, at=ctx.now)
 
 
 def state_with(server: Server, power: Power | None) -> State:

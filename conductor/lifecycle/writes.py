@@ -81,8 +81,8 @@ class Writes:
                 case EndMove(move):
                     self._ended.append(move)
                     metrics.count_move(move)
-                case LeaveBehind(host, verb):
-                    self._left_behind.append(_removal(server, host, verb))
+                case LeaveBehind(host, operation):
+                    self._left_behind.append(_removal(server, host, operation))
                 case _:
                     assert_never(effect)
 
@@ -115,11 +115,11 @@ class Writes:
             server_changes.follow(tx, self._leased)
 
 
-def _removal(server: Server, host: str, verb: Operation) -> ServerCommand:
+def _removal(server: Server, host: str, operation: Operation) -> ServerCommand:
     return ServerCommand(
         host=host,
         server_id=server.id,
         generation=server.generation,
-        operation=verb,
+        operation=operation,
         request_id=server.request_id,
     )

@@ -29,10 +29,10 @@ def spec_of(
 ) -> Spec:
     """A private flavor must be granted to the server's project, unless an admin asks."""
     owner = Caller(server.user_id, server.project_id, frozenset(), server.request_id)
-    order = CreateRequest(
+    request = CreateRequest(
         caller=owner, name=server.name, flavor_id=flavor_id, image_id=None, by_admin=by_admin
     )
-    wanted = Validator(db, [order], options).with_flavor_of(order, server.spec)
+    wanted = Validator(db, [request], options).with_flavor_of(request, server.spec)
     if wanted.flavor.id == server.spec.flavor.id:
         raise Invalid("flavorRef: a resize must change the flavor, and the server has this one.")
     _check_disks(server.spec.flavor, wanted.flavor)

@@ -21,16 +21,16 @@ _FIRST_LOOK_SECONDS, _MOST_LOOK_SECONDS = 0.01, 0.25
 
 class MoveService:
     def __init__(
-        self, ledger: Ledger, intake: MoveCreator, transitions: Transitions, dispatcher: Dispatcher
+        self, ledger: Ledger, creator: MoveCreator, transitions: Transitions, dispatcher: Dispatcher
     ) -> None:
-        self._ledger, self._intake = ledger, intake
+        self._ledger, self._creator = ledger, creator
         self._transitions, self._dispatcher = transitions, dispatcher
 
     def begin(
         self, caller: Caller, server_id: str, wish: MoveRequest, by_admin: bool = False
     ) -> Move:
         with self._ledger.transaction() as tx:
-            (server,) = self._intake.accept(tx, caller, {server_id: wish}, by_admin)
+            (server,) = self._creator.accept(tx, caller, {server_id: wish}, by_admin)
             assert server.move is not None
             move = _find(tx, server_id, server.move.uuid)
         self._dispatcher.drive([server])
@@ -40,7 +40,7 @@ class MoveService:
         self, tx: Transaction, caller: Caller, wishes: Mapping[str, MoveRequest]
     ) -> list[Server]:
         """For an admin: all or none. The caller drives them, once it has committed."""
-        return self._intake.accept(tx, caller, wishes, by_admin=True)
+        return self._creator.accept(tx, caller, wishes, by_admin=True)
 
     def confirm(self, caller: Caller, server_id: str, by_admin: bool = False) -> None:
         decided = MoveDecided(Action.CONFIRM_RESIZE, caller, by_admin)

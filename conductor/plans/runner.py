@@ -26,7 +26,7 @@ from hostler.runtime.batcher import Batcher
 
 LOG = logging.getLogger(__name__)
 
-_MOST_PARTIES = 20  # that begin in one transaction, whatever `moves_at_once` allows
+_MOST_GROUPS = 20  # that begin in one transaction, whatever `moves_at_once` allows
 
 
 class PlanRunner:
@@ -67,10 +67,10 @@ class PlanRunner:
             return plan, ready
         if host is None:
             return steps.closed(plan, now), []
-        tenants = plan_service.servers_to_drain(db, plan.aim)
-        if not tenants or plan.footing == steps.fingerprint(host, tenants):
+        remaining = plan_service.servers_to_drain(db, plan.aim)
+        if not remaining or plan.footing == steps.fingerprint(host, remaining):
             reserved = plan_service.reserved_on(db, host.name)
-            plan = steps.concluded(plan, tenants, reserved, self._patience, now)
+            plan = steps.concluded(plan, remaining, reserved, self._patience, now)
         return plan, []
 
     def _step(self, seen: Plan, plan: Plan, ready: list[StepGroup]) -> Plan:
@@ -83,14 +83,14 @@ class PlanRunner:
             stored = plans.get(tx, seen.id) or replace(seen, state=PlanState.CANCELLED)
             if stored != seen:
                 return stored  # another conductor was quicker
-            ready = ready[:_MOST_PARTIES]
-            facts = plan_service.facts_of(tx, plan, (place for party in ready for place in party))
+            ready = ready[:_MOST_GROUPS]
+            facts = plan_service.facts_of(tx, plan, (place for group in ready for place in group))
             host = facts.hosts.get(plan.aim.host or "")
             if host and not host.disabled and plan.state is PlanState.RUNNING:
                 return stored  # it has just been enabled, which the next decision will see
-            for party in ready:
-                if not steps.obstacle(plan, party, facts):
-                    plan = self._begin(tx, plan, party, facts, begun)
+            for group in ready:
+                if not steps.obstacle(plan, group, facts):
+                    plan = self._begin(tx, plan, group, facts, begun)
             if plan != stored:
                 plan = replace(plan, updated_at=tx.now)
                 plans.save(tx, plan)
@@ -108,12 +108,12 @@ class PlanRunner:
         return plan
 
     def _begin(
-        self, tx: Transaction, plan: Plan, party: StepGroup, facts: Facts, begun: list[Server]
+        self, tx: Transaction, plan: Plan, group: StepGroup, facts: Facts, begun: list[Server]
     ) -> Plan:
-        # Each try is a request of its own in a server's history, and a unit of its own.
+        # Each try is a request of its own in a server's history, and a group move of its own.
         try_id = str(uuid.UUID(int=self._random.getrandbits(128), version=4))
-        unit = try_id if len(party) > 1 else None
-        legs = [plan.steps[place].leg for place in party]
+        unit = try_id if len(group) > 1 else None
+        legs = [plan.steps[place].leg for place in group]
         wishes = {leg.server_id: _wish(plan, leg, facts, unit) for leg in legs}
         caller = replace(plan.caller, request_id=f"req-{try_id}")
         try:
@@ -121,11 +121,11 @@ class PlanRunner:
         except Unavailable:
             raise
         except HostlerError as error:
-            return steps.marked(plan, party, StepState.FAILED, str(error))
+            return steps.marked(plan, group, StepState.FAILED, str(error))
         begun += moving
         moves = {server.id: server.move for server in moving if server.move}
         changed = list(plan.steps)
-        for place, leg in zip(party, legs, strict=True):
+        for place, leg in zip(group, legs, strict=True):
             move = moves[leg.server_id]
             changed[place] = replace(
                 changed[place],
@@ -136,18 +136,18 @@ class PlanRunner:
         return replace(plan, steps=tuple(changed))
 
     def _plan_again(self, plan: Plan) -> Plan | None:
-        """For a drain whose legs have run out, unless nothing has changed on its host."""
+        """For a drain whose moves have run out, unless nothing has changed on its host."""
         if plan.aim.goal is not Goal.DRAIN or not _at_rest(plan):
             return None
         with self._ledger.read() as db:
             host = plan_service.facts_of(db, plan).hosts.get(plan.aim.host or "")
-            tenants = plan_service.servers_to_drain(db, plan.aim)
-        if host is None or not tenants:
+            remaining = plan_service.servers_to_drain(db, plan.aim)
+        if host is None or not remaining:
             return None
-        if (footing := steps.fingerprint(host, tenants)) == plan.footing:
+        if (fingerprint_now := steps.fingerprint(host, remaining)) == plan.footing:
             return None
-        hopeless = steps.given_up(plan, tenants)
-        rest = {server.id for server in tenants} - {each.server_id for each in hopeless}
+        hopeless = steps.given_up(plan, remaining)
+        rest = {server.id for server in remaining} - {each.server_id for each in hopeless}
         aim = replace(plan.aim, only=tuple(sorted(rest))) if hopeless else plan.aim
         proposal = (
             self._dispatcher.scheduler.propose(aim) if rest else Proposal(bookings=plan.bookings)
@@ -155,7 +155,9 @@ class PlanRunner:
         with self._ledger.read() as db:
             planned = plan_service.steps_of(db, proposal)
         stuck = (*hopeless, *plan_service.stuck_of(proposal))
-        again = steps.proposed_again(steps.replanned(plan, planned, stuck, footing), proposal)
+        again = steps.proposed_again(
+            steps.replanned(plan, planned, stuck, fingerprint_now), proposal
+        )
         with self._ledger.transaction() as tx:
             if (stored := plans.get(tx, plan.id)) != plan:
                 return stored  # another conductor was quicker

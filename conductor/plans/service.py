@@ -219,7 +219,7 @@ def label_host(tx: Transaction, plan: Plan) -> None:
 
 
 def _within(legs: tuple[PlannedMove, ...], budget: int) -> tuple[PlannedMove, ...]:
-    """The budget holds whatever a scheduler proposes, and no unit is cut in two."""
+    """The budget holds whatever a scheduler proposes, and no group move is cut in two."""
     end = min(budget, len(legs))
     while 0 < end < len(legs) and legs[end].unit and legs[end].unit == legs[end - 1].unit:
         end -= 1

@@ -35,7 +35,7 @@ class Facts(NamedTuple):
 
 
 def settled(plan: Plan, facts: Facts) -> Plan:
-    """With the outcomes of the moves that have ended."""
+    """With the results of the moves that have ended."""
     steps, stale = list(plan.steps), plan.stale
     for place, step in enumerate(steps):
         server = facts.servers.get(step.leg.server_id)
@@ -45,7 +45,7 @@ def settled(plan: Plan, facts: Facts) -> Plan:
         elif step.state is StepState.MOVING and step.move_id and step.move_id in facts.ended:
             move = facts.ended[step.move_id]
             steps[place] = _ended(step, move, deleted)
-            # Refused, or placed elsewhere: the room that later legs count on may be taken too.
+            # Refused, or placed elsewhere: the room that later moves count on may be taken too.
             stale |= move is not None and move.destination != step.leg.destination
     return replace(plan, steps=tuple(steps), stale=stale and plan.aim.goal is Goal.DRAIN)
 
@@ -71,31 +71,31 @@ def next_groups(plan: Plan, facts: Facts, at_once: int) -> tuple[Plan, list[Step
     in_flight = len(plan.steps_in(StepState.MOVING))
     draining = plan.aim.goal is Goal.DRAIN
     unfinished, undone = _Dependencies(), _Dependencies()
-    for party in [] if plan.stale else _groups(plan.steps):
-        steps = [plan.steps[place] for place in party]
+    for group in [] if plan.stale else _groups(plan.steps):
+        steps = [plan.steps[place] for place in group]
         state = steps[0].state
         if state is StepState.WAITING and undone.hold_up(steps):
             state = StepState.SKIPPED
-            plan = marked(plan, party, state, "A move that had to come first was not made.")
+            plan = marked(plan, group, state, "A move that had to come first was not made.")
         if state is StepState.WAITING and not unfinished.hold_up(steps):
-            if in_flight and in_flight + len(party) > at_once:
+            if in_flight and in_flight + len(group) > at_once:
                 break
-            if not (why := obstacle(plan, party, facts)):
-                ready.append(party)
-                in_flight += len(party)
+            if not (why := obstacle(plan, group, facts)):
+                ready.append(group)
+                in_flight += len(group)
             elif draining:
                 return replace(plan, stale=True), ready
             else:
                 state = StepState.SKIPPED
-                plan = marked(plan, party, state, why)
-        # A drain's legs all leave one host, so none makes room for another.
+                plan = marked(plan, group, state, why)
+        # A drain's moves all leave one host, so none makes room for another.
         if not draining and state is not StepState.DONE:
             (unfinished if state in (StepState.WAITING, StepState.MOVING) else undone).add(steps)
     return plan, ready
 
 
 class _Dependencies:
-    """What some legs touch. A later leg depends on them if it follows one, or shares its group."""
+    """What some moves touch. A later one depends on them if it follows one, or shares its group."""
 
     def __init__(self) -> None:
         self._left: set[str] = set()
@@ -117,23 +117,23 @@ class _Dependencies:
 
 
 def _groups(steps: Iterable[PlanStep]) -> list[StepGroup]:
-    """A unit's legs stand side by side."""
-    parties: list[StepGroup] = []
+    """A group move's moves stand side by side."""
+    groups: list[StepGroup] = []
     last = None
     for place, step in enumerate(steps):
         if step.state is StepState.GONE:
             continue
         key = (step.leg.unit, step.state) if step.leg.unit else None
         if key is None or key != last:
-            parties.append([])
-        parties[-1].append(place)
+            groups.append([])
+        groups[-1].append(place)
         last = key
-    return parties
+    return groups
 
 
-def obstacle(plan: Plan, party: StepGroup, facts: Facts) -> str | None:
+def obstacle(plan: Plan, group: StepGroup, facts: Facts) -> str | None:
     """What has changed since these were planned."""
-    steps = [plan.steps[place] for place in party]
+    steps = [plan.steps[place] for place in group]
     for step in steps:
         leg, server = step.leg, facts.servers.get(step.leg.server_id)
         who = "It" if len(steps) == 1 else "A member of its affinity group"
@@ -149,9 +149,9 @@ def obstacle(plan: Plan, party: StepGroup, facts: Facts) -> str | None:
     return None
 
 
-def marked(plan: Plan, party: StepGroup, state: StepState, reason: str) -> Plan:
+def marked(plan: Plan, group: StepGroup, state: StepState, reason: str) -> Plan:
     steps = list(plan.steps)
-    for place in party:
+    for place in group:
         steps[place] = replace(steps[place], state=state, reason=reason)
     return replace(plan, steps=tuple(steps))
 
@@ -185,9 +185,9 @@ def still_reports(host: Host) -> bool:
     return host.forced_down and host.in_touch
 
 
-def fingerprint(host: Host, tenants: Sequence[Server]) -> str:
+def fingerprint(host: Host, remaining: Sequence[Server]) -> str:
     """While it stays the same, so do the obstacles that a proposal has named."""
-    states = sorted((s.id, str(s.state), str(s.task), str(s.host)) for s in tenants)
+    states = sorted((s.id, str(s.state), str(s.task), str(s.host)) for s in remaining)
     return hashlib.sha256(repr((host.up, host.forced_down, states)).encode()).hexdigest()[:32]
 
 
@@ -208,7 +208,7 @@ def _union(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(first + second))
 
 
-def given_up(plan: Plan, tenants: Sequence[Server]) -> list[Stuck]:
+def given_up(plan: Plan, remaining: Sequence[Server]) -> list[Stuck]:
     tried = plan.steps_in(StepState.FAILED, StepState.DONE)
     tries = Counter(step.leg.server_id for step in tried)
     reasons = {step.leg.server_id: step.reason for step in tried}
@@ -218,7 +218,7 @@ def given_up(plan: Plan, tenants: Sequence[Server]) -> list[Stuck]:
             name=server.name,
             reason=f"Its move failed {tries[server.id]} times. {reasons[server.id]}".strip(),
         )
-        for server in tenants
+        for server in remaining
         if tries[server.id] >= MOST_TRIES
     ]
 
@@ -239,7 +239,7 @@ def replanned(plan: Plan, new: Sequence[PlanStep], stuck: Sequence[Stuck], seen:
 
 def concluded(
     plan: Plan,
-    tenants: Sequence[Server],
+    remaining: Sequence[Server],
     reserved: Sequence[tuple[Lease, int]],
     patience: float,
     now: float,
@@ -251,7 +251,7 @@ def concluded(
     named = {each.server_id: each for each in plan.stuck}
     left = [
         named.get(s.id) or Stuck(server_id=s.id, name=s.name, reason="It is busy.", passing=True)
-        for s in tenants
+        for s in remaining
     ]
     undecided = any(not lease.at_risk for lease, _ in reserved)
     if (undecided or any(each.passing for each in left)) and now - plan.updated_at < patience:

@@ -12,7 +12,7 @@ from hostler.model.quotas import Usage
 
 
 def record_rebuilds(
-    tx: Transaction, name: str, evidence: Evidence, mender: ServerRepair
+    tx: Transaction, name: str, evidence: Evidence, server_repair: ServerRepair
 ) -> list[RepairStep]:
     answer = evidence.of_host(name)
     done = []
@@ -20,7 +20,7 @@ def record_rebuilds(
         at_home = server.host == name and not server.move and server.id in answer
         if at_home and evidence.is_current(name, server.id, server):
             try:
-                done += mender.record_rebuild(tx, server, answer[server.id])
+                done += server_repair.record_rebuild(tx, server, answer[server.id])
             except Unsafe as why:
                 raise Unsafe(f"Server {server.id} was resized. {why}") from None
     return done

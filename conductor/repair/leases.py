@@ -20,13 +20,13 @@ _LOST_ROOM = "The record of its room was lost, and it has yet to be placed again
 
 
 class LeaseRepair:
-    def __init__(self, evidence: Evidence, mender: ServerRepair) -> None:
-        self._evidence, self._mender = evidence, mender
+    def __init__(self, evidence: Evidence, server_repair: ServerRepair) -> None:
+        self._evidence, self._servers = evidence, server_repair
 
     def settle(self, tx: Transaction, subject: str) -> list[RepairStep]:
         """The subject is a lease or any server."""
         if (lease := lease_of(tx, subject)) is None:
-            return self._mender.settle(tx, subject)
+            return self._servers.settle(tx, subject)
         members = leases.servers_of(tx, [lease])[lease.id]
         if lease.state is LeaseState.VACATING or any(server.task for server in members):
             raise Unsafe(
@@ -37,23 +37,23 @@ class LeaseRepair:
                 raise Unsafe(
                     "Its lease has closed. Delete the server, if it does not go by itself."
                 )
-            return [done for server in members for done in self._mender.settle(tx, server.id)]
+            return [done for server in members for done in self._servers.settle(tx, server.id)]
 
         powers = self._powers(tx, members)
         if not powers and _may_wait(lease, members):
-            steps = [done for server in members for done in self._mender.keep_waiting(tx, server)]
+            steps = [done for server in members for done in self._servers.keep_waiting(tx, server)]
             settled = lease
             if lease.state not in _UNSTARTED:
                 require_all_back(tx)
                 settled = replace(_in_line(lease, tx.now), state=LeaseState.QUEUED, remaining=None)
         else:
-            asleep = _is_asleep(lease, members, powers)
-            steps = [done for s in members for done in self._mender.settle(tx, s.id, asleep)]
+            suspended = _is_suspended(lease, members, powers)
+            steps = [done for s in members for done in self._servers.settle(tx, s.id, suspended)]
             members = leases.servers_of(tx, [lease])[lease.id]
             if not powers:
                 settled = _closed(lease, members, tx.now)
             else:
-                settled = _suspended(lease, tx.now) if asleep else _running(lease, tx.now)
+                settled = _suspended(lease, tx.now) if suspended else _running(lease, tx.now)
         settled = replace(settled, count=len(members))
         if settled.state is not lease.state:
             bookings.drop_of_leases(tx, [lease.id])
@@ -68,7 +68,7 @@ class LeaseRepair:
 
     def settle_together(self, tx: Transaction, server_ids: Sequence[str]) -> list[RepairStep]:
         """For guests that have swapped hosts, where each needs the room that another holds."""
-        self._mender.release_left_hosts(tx, server_ids)
+        self._servers.release_left_hosts(tx, server_ids)
         # A lease's second server has been changed by the step of its first.
         subjects = (lease.id if (lease := lease_of(tx, id_)) else id_ for id_ in server_ids)
         return [done for subject in dict.fromkeys(subjects) for done in self.settle(tx, subject)]
@@ -105,7 +105,9 @@ def _may_wait(lease: Lease, members: Sequence[Server]) -> bool:
     return unbuilt and (lease.state in _UNSTARTED or lease.terms.kind is LeaseKind.BEST_EFFORT)
 
 
-def _is_asleep(lease: Lease, members: Sequence[Server], powers: Mapping[str, Power | None]) -> bool:
+def _is_suspended(
+    lease: Lease, members: Sequence[Server], powers: Mapping[str, Power | None]
+) -> bool:
     """If only some are saved, the lease runs, and their owner may start those."""
     failed = (
         s.state is State.ERROR or (s.state is State.BUILDING and s.id not in powers)

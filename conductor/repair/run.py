@@ -74,8 +74,8 @@ class Repair:
     ) -> None:
         self._ledger, self._audit, self._caller = ledger, audit, caller
         self._evidence = Evidence(ledger, examine)
-        self._mender = ServerRepair(self._evidence, caller)
-        self._leases = LeaseRepair(self._evidence, self._mender)
+        self._servers = ServerRepair(self._evidence, caller)
+        self._leases = LeaseRepair(self._evidence, self._servers)
         self._deadline = ledger.clock() + MOST_SECONDS
         self._steps: list[RepairStep] = []
         self._unsafe: dict[str, str] = {}  # why, by a host's name or an id
@@ -91,7 +91,7 @@ class Repair:
                 self._drop_outdated_leftovers(name)
         report, finished = self._audit(), True
         try:
-            self._mend(report.violations)
+            self._repair(report.violations)
         except _OutOfTime:
             finished = False
         if all_were_back:
@@ -117,7 +117,7 @@ class Repair:
         ):
             restore.end_recovery(tx)
 
-    def _mend(self, found: list[Violation]) -> None:
+    def _repair(self, found: list[Violation]) -> None:
         def having(*codes: str) -> list[Violation]:
             return [each for code in codes for each in found if each.code == code]
 
@@ -154,10 +154,12 @@ class Repair:
             self._take("", partial(self._leases.settle_together, server_ids=server_ids))
 
     def _end_holds(self, names: list[str]) -> None:
-        evidence, mender = self._evidence, self._mender
+        evidence, server_repair = self._evidence, self._servers
         for name in names:
             evidence.ask(name)
-            record = partial(hosts.record_rebuilds, name=name, evidence=evidence, mender=mender)
+            record = partial(
+                hosts.record_rebuilds, name=name, evidence=evidence, server_repair=server_repair
+            )
             if self._take(name, record):  # or a guest may use more than it claims
                 self._take(name, partial(hosts.end_hold, name=name, evidence=evidence))
 

@@ -44,47 +44,47 @@ def record_resize(
     tx: Transaction, server: Server, host: str, examined: Examined
 ) -> tuple[Server, list[RepairStep]]:
     """If its guest has another flavor, its claim on that host and its quota take that size."""
-    papers = recovery_metadata.read(server.id, examined.papers.server)
-    if papers is None or papers.spec.flavor == server.spec.flavor or server.move:
+    metadata = recovery_metadata.read(server.id, examined.papers.server)
+    if metadata is None or metadata.spec.flavor == server.spec.flavor or server.move:
         return server, []
-    resized = repairs.record_resize(tx, server, papers.spec, papers.labels, examined.power)
+    resized = repairs.record_resize(tx, server, metadata.spec, metadata.labels, examined.power)
     if any(claim.host == host for claim in claims.of_servers(tx, [server.id])):
         claims.release(tx, [(server.id, host)])
         repair_claims.claim_host(tx, resized, host, examined.papers.fit)
-    message = f"Server {server.id} was resized, and now has the flavor {papers.spec.flavor.name}."
+    message = f"Server {server.id} was resized, and now has the flavor {metadata.spec.flavor.name}."
     return resized, [RepairStep(RepairAction.RECORD_RESIZE, message, [server.id], [host])]
 
 
 def add_server(tx: Transaction, server_id: str, examined: Examined, request_id: str) -> Server:
     """It holds nothing yet."""
-    papers = recovery_metadata.read(server_id, examined.papers.server)
-    if papers is None:
+    metadata = recovery_metadata.read(server_id, examined.papers.server)
+    if metadata is None:
         raise Unsafe(
             "The guest carries no papers that say whose it is. Save what you need of it, "
             "and remove it from the hypervisor by hand."
         )
-    if papers.group and not server_groups.get_many(tx, [papers.group.id]):
-        server_groups.add(tx, papers.group)
-    key_name, public_key = next(iter(papers.public_keys.items()), (None, None))
+    if metadata.group and not server_groups.get_many(tx, [metadata.group.id]):
+        server_groups.add(tx, metadata.group)
+    key_name, public_key = next(iter(metadata.public_keys.items()), (None, None))
     seed = config_drives.StoredConfigDrive(
-        id=str(uuid.uuid4()), reservation_id=papers.reservation_id, public_key=public_key
+        id=str(uuid.uuid4()), reservation_id=metadata.reservation_id, public_key=public_key
     )
     config_drives.add(tx, [seed] if public_key else [])
     server = Server(
         id=server_id,
-        project_id=papers.project_id,
-        user_id=papers.user_id,
-        name=papers.name,
-        hostname=papers.hostname,
-        labels=papers.labels,
-        spec=papers.spec,
-        group_id=papers.group.id if papers.group else None,
+        project_id=metadata.project_id,
+        user_id=metadata.user_id,
+        name=metadata.name,
+        hostname=metadata.hostname,
+        labels=metadata.labels,
+        spec=metadata.spec,
+        group_id=metadata.group.id if metadata.group else None,
         key_name=key_name,
         seed_id=seed.id if public_key else None,
-        nics=papers.nics,
-        reservation_id=papers.reservation_id,
-        launch_index=papers.launch_index,
-        created_at=papers.created_at,
+        nics=metadata.nics,
+        reservation_id=metadata.reservation_id,
+        launch_index=metadata.launch_index,
+        created_at=metadata.created_at,
         task=None,
         request_id=request_id,
         holds_quota=False,
@@ -153,8 +153,8 @@ class ServerRepair:
     def __init__(self, evidence: Evidence, caller: Caller) -> None:
         self._evidence, self._caller = evidence, caller
 
-    def settle(self, tx: Transaction, server_id: str, asleep: bool = False) -> list[RepairStep]:
-        """`asleep` is for the servers of a lease that is, or turns out to be, suspended."""
+    def settle(self, tx: Transaction, server_id: str, suspended: bool = False) -> list[RepairStep]:
+        """`suspended` is for the servers of a lease that is, or turns out to be, suspended."""
         server = servers.get_many(tx, [server_id]).get(server_id)
         if server and server.task:
             raise Unsafe(f"The server is {server.task}. Run the repair again when that has ended.")
@@ -172,11 +172,11 @@ class ServerRepair:
             )
         if homes:
             host = homes.pop()
-            if server and server.state is not State.DELETED and not asleep:
+            if server and server.state is not State.DELETED and not suspended:
                 examined = self._evidence.of(host, server_id, server)
                 server, resized = record_resize(tx, server, host, examined)
                 done += resized
-            return done + self._with_guest(tx, server_id, server, host, asleep)
+            return done + self._with_guest(tx, server_id, server, host, suspended)
         return done + self._without_guest(tx, server_id, server)
 
     def release_left_hosts(self, tx: Transaction, server_ids: Sequence[str]) -> None:
@@ -199,18 +199,20 @@ class ServerRepair:
     ) -> list[RepairStep]:
         """And a resize on the same host, which no audit can see either."""
         server, done = record_resize(tx, server, server.host or "", examined)
-        papers = recovery_metadata.read(server.id, examined.papers.server)
-        if papers is None or papers.spec.image.id == server.spec.image.id:
+        metadata = recovery_metadata.read(server.id, examined.papers.server)
+        if metadata is None or metadata.spec.image.id == server.spec.image.id:
             return done
-        repairs.record_rebuild(tx, server, papers.spec, examined.power, self._caller)
-        message = f"Server {server.id} was rebuilt, and now shows the image {papers.spec.image.id}."
+        repairs.record_rebuild(tx, server, metadata.spec, examined.power, self._caller)
+        message = (
+            f"Server {server.id} was rebuilt, and now shows the image {metadata.spec.image.id}."
+        )
         return [
             *done,
             RepairStep(RepairAction.RECORD_REBUILD, message, [server.id], [server.host or ""]),
         ]
 
     def _with_guest(
-        self, tx: Transaction, server_id: str, server: Server | None, host: str, asleep: bool
+        self, tx: Transaction, server_id: str, server: Server | None, host: str, suspended: bool
     ) -> list[RepairStep]:
         if server and server.state is State.DELETED:
             raise Unsafe("Its server was deleted. Remove the guest from the hypervisor by hand.")
@@ -221,19 +223,19 @@ class ServerRepair:
         server = server or add_server(tx, server_id, examined, self._caller.request_id)
         released = self._release(tx, server_id, server, but={host})
         held = claims.of_servers(tx, [server_id])
-        claimed = any(repair_claims.is_disk_alone(claim) == asleep for claim in held)
+        claimed = any(repair_claims.is_disk_alone(claim) == suspended for claim in held)
         if not claimed:
             claims.release(tx, [(server_id, host)] if held else [])
-            if asleep:
+            if suspended:
                 repair_claims.claim_disk(tx, server, host, examined.papers.fit)
             else:
                 repair_claims.claim_host(tx, server, host, examined.papers.fit)
         readdressed = repair_claims.claim_addresses(tx, server)
         in_order = server.host == host and server.holds_quota and server.state is not State.BUILDING
-        if in_order and claimed and not released and asleep == (server.state is State.SUSPENDED):
+        if in_order and claimed and not released and suspended == (server.state is State.SUSPENDED):
             return _readdressed(server_id, readdressed)
 
-        adopted = repairs.adopt(tx, server, host, examined, asleep, self._caller)
+        adopted = repairs.adopt(tx, server, host, examined, suspended, self._caller)
         state = f"It is {'in error' if adopted.state is State.ERROR else adopted.state}."
         if not known:
             message = (

@@ -19,7 +19,7 @@ from hostler.model.moves import MoveKind, Transfer
 from hostler.model.server_groups import Group
 from hostler.model.servers import Move, Server, Task
 
-_NO_SEED = config_drives.StoredConfigDrive(id="", reservation_id="")
+_NO_DRIVE = config_drives.StoredConfigDrive(id="", reservation_id="")
 
 
 class ConfigDrives:
@@ -29,12 +29,12 @@ class ConfigDrives:
     def of(
         self, db: Reader, making: Sequence[Server]
     ) -> dict[str, tuple[ConfigDrive, tuple[Nic, ...]]]:
-        """By server id. One that was deleted or reseeded since its row was read is left out."""
+        """By server id. One that was deleted or rebuilt since its row was read is left out."""
         stored = config_drives.get_many(db, {server.seed_id for server in making if server.seed_id})
         return {
-            server.id: (_seed(server, found), self._routed(server.nics))
+            server.id: (_drive(server, found), self._routed(server.nics))
             for server in making
-            if (found := stored.get(server.seed_id) if server.seed_id else _NO_SEED)
+            if (found := stored.get(server.seed_id) if server.seed_id else _NO_DRIVE)
         }
 
     def _routed(self, nics: tuple[Nic, ...]) -> tuple[Nic, ...]:
@@ -54,7 +54,7 @@ class ConfigDrives:
         return tuple(routed)
 
 
-def _seed(server: Server, stored: config_drives.StoredConfigDrive) -> ConfigDrive:
+def _drive(server: Server, stored: config_drives.StoredConfigDrive) -> ConfigDrive:
     name, key = server.key_name, stored.public_key
     return ConfigDrive(
         hostname=server.hostname,
@@ -78,7 +78,7 @@ _TRANSFERS = (
 
 class CommandBuilder:
     def __init__(self, conf: ConfigOpts) -> None:
-        self._images, self._seeds = ImageSources(conf), ConfigDrives(conf)
+        self._images, self._drives = ImageSources(conf), ConfigDrives(conf)
         self._live_seconds: float = conf.moves.live_migration_timeout
 
     def compose(self, db: Reader, waiting: Sequence[Server]) -> list[ServerCommand]:
@@ -130,15 +130,15 @@ class CommandBuilder:
     ) -> dict[tuple[str, int], GuestSpec]:
         fitted = [server.id for server in making if server.spec.needs.numa]
         fits = {(c.server_id, c.host): c.fit for c in claims.of_servers(db, fitted)}
-        sources, seeds = self._images.of(db, making), self._seeds.of(db, making)
+        sources, drives = self._images.of(db, making), self._drives.of(db, making)
         specs = {}
         for server in making:
             flavor, needs = server.spec.flavor, server.spec.needs
             fit = fits.get((server.id, server.host or ""))
             # A build whose claim has ended since its row was read must not go out without its fit.
-            if (needs.numa and fit is None) or server.id not in seeds:
+            if (needs.numa and fit is None) or server.id not in drives:
                 continue
-            seed, nics = seeds[server.id]
+            drive, nics = drives[server.id]
             specs[server.id, server.generation] = GuestSpec(
                 name=server.name,
                 project_id=server.project_id,
@@ -155,9 +155,9 @@ class CommandBuilder:
                 devices=needs.devices,
                 image=sources.get(server.spec.image.id),
                 nics=nics,
-                seed=seed,
+                seed=drive,
                 machine=server.machine,
-                papers=recovery_metadata.write(server, joined.get(server.group_id or ""), seed),
+                papers=recovery_metadata.write(server, joined.get(server.group_id or ""), drive),
             )
         return specs
 

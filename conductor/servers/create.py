@@ -97,40 +97,42 @@ class ServerCreator:
         self._limits, self._overrun = limits, overrun
 
     def accept(
-        self, tx: Transaction, orders: list[CreateRequest]
+        self, tx: Transaction, requests: list[CreateRequest]
     ) -> list[list[Server] | HostlerError]:
         self._backlog.begin_batch()
-        repeats = IdempotencyKeys(tx, (order.request_key for order in orders))
-        admission = Validator(tx, orders, self._options)
-        budget = QuotaCharges(tx, orders, self._default_limits)
-        wiring = PortAllocator(tx, self._options.networks, self._random)
+        keys = IdempotencyKeys(tx, (request.request_key for request in requests))
+        validator = Validator(tx, requests, self._options)
+        charges = QuotaCharges(tx, requests, self._default_limits)
+        ports = PortAllocator(tx, self._options.networks, self._random)
         leases = NewLeases(tx, self._limits)
-        project_ids = {order.caller.project_id for order in orders}
+        project_ids = {request.caller.project_id for request in requests}
         limits = ProjectLimits(tx, project_ids, self._limits, self._overrun)
         # A token outlives its project's disabling by a moment.
         disabled = blockers.disabled_projects(tx, project_ids)
         answers: list[list[Server] | HostlerError] = []
         accepted: list[Server] = []
         tags: list[tuple[str, str]] = []
-        new_seeds: list[config_drives.StoredConfigDrive] = []
-        for order in orders:
-            project_id = order.caller.project_id
-            builds_now = order.terms is None or order.terms.kind is LeaseKind.IMMEDIATE
+        new_drives: list[config_drives.StoredConfigDrive] = []
+        for request in requests:
+            project_id = request.caller.project_id
+            builds_now = request.terms is None or request.terms.kind is LeaseKind.IMMEDIATE
             try:
-                repeats.require_new(order.request_key)
+                keys.require_new(request.request_key)
                 if project_id in disabled:
                     raise Forbidden("The project is disabled.")
-                if order.terms:
-                    leases.check(order.terms, project_id)
-                    order = replace(order, min_count=order.max_count)
-                spec = admission.spec_of(order)
-                public_key = admission.public_key_of(order)
-                limits.check(order, spec, budget.limits_of(project_id), budget.usage_of(project_id))
+                if request.terms:
+                    leases.check(request.terms, project_id)
+                    request = replace(request, min_count=request.max_count)
+                spec = validator.spec_of(request)
+                public_key = validator.public_key_of(request)
+                limits.check(
+                    request, spec, charges.limits_of(project_id), charges.usage_of(project_id)
+                )
                 if builds_now:
-                    self._backlog.require_room(tx, project_id, order.max_count)
-                offers = wiring.offers(order)
+                    self._backlog.require_room(tx, project_id, request.max_count)
+                offers = ports.offers(request)
                 # Last, since it alone holds anything.
-                count = budget.charge(replace(order, max_count=len(offers)), spec.flavor)
+                count = charges.charge(replace(request, max_count=len(offers)), spec.flavor)
             except HostlerError as refusal:
                 answers.append(refusal)
                 continue
@@ -139,36 +141,36 @@ class ServerCreator:
                 self._backlog.add(project_id, count)
             ids = [self._new_id(tx.now, len(accepted) + index) for index in range(count)]
             new = [
-                _server(order, spec, ids, index, wiring.take(order, offers[index]), tx.now)
+                _server(request, spec, ids, index, ports.take(request, offers[index]), tx.now)
                 for index in range(count)
             ]
-            receipt = {"id": ids[0], "reservation_id": new[0].reservation_id}
-            if order.terms:
-                receipt["lease_id"] = self._new_id(tx.now, len(accepted))
+            reply = {"id": ids[0], "reservation_id": new[0].reservation_id}
+            if request.terms:
+                reply["lease_id"] = self._new_id(tx.now, len(accepted))
                 # They have no task until a scheduler starts their lease.
-                new = [server.end_task(tx.now, lease_id=receipt["lease_id"]) for server in new]
-                leases.add(order, new)
+                new = [server.end_task(tx.now, lease_id=reply["lease_id"]) for server in new]
+                leases.add(request, new)
             if new[0].seed_id:
-                new_seeds.append(
+                new_drives.append(
                     config_drives.StoredConfigDrive(
                         id=new[0].seed_id,
                         reservation_id=new[0].reservation_id,
                         public_key=public_key,
-                        user_data=order.user_data,
+                        user_data=request.user_data,
                     )
                 )
-            repeats.note(order.request_key, project_id, **receipt)
+            keys.note(request.request_key, project_id, **reply)
             answers.append(new)
             accepted += new
-            tags += [(server_id, tag) for server_id in ids for tag in dict.fromkeys(order.tags)]
+            tags += [(server_id, tag) for server_id in ids for tag in dict.fromkeys(request.tags)]
         leases.store()
         servers.add(tx, accepted)
         servers.add_tags(tx, tags)
-        config_drives.add(tx, new_seeds)
+        config_drives.add(tx, new_drives)
         holdings.charge(tx, accepted)
-        wiring.store_cursors()
+        ports.store_cursors()
         events.add(tx, map(_creation, accepted))
-        repeats.store()
+        keys.store()
         return answers
 
     def _new_id(self, now: float, position: int) -> str:
@@ -178,26 +180,31 @@ class ServerCreator:
 
 
 def _server(
-    order: CreateRequest, spec: Spec, ids: list[str], index: int, nics: tuple[Nic, ...], now: float
+    request: CreateRequest,
+    spec: Spec,
+    ids: list[str],
+    index: int,
+    nics: tuple[Nic, ...],
+    now: float,
 ) -> Server:
     suffix = f"-{index + 1}" if len(ids) > 1 else ""
     return Server(
         id=ids[index],
-        project_id=order.caller.project_id,
-        user_id=order.caller.user_id,
-        name=order.name[: MAX_NAME_LENGTH - len(suffix)] + suffix,
-        hostname=order.hostname or _hostname(order.name, suffix),
-        labels=order.labels,
+        project_id=request.caller.project_id,
+        user_id=request.caller.user_id,
+        name=request.name[: MAX_NAME_LENGTH - len(suffix)] + suffix,
+        hostname=request.hostname or _hostname(request.name, suffix),
+        labels=request.labels,
         spec=spec,
-        group_id=order.group_id,
-        key_name=order.key_name,
-        seed_id=ids[0] if order.key_name or order.user_data else None,
+        group_id=request.group_id,
+        key_name=request.key_name,
+        seed_id=ids[0] if request.key_name or request.user_data else None,
         nics=nics,
         reservation_id=f"r-{ids[0].replace('-', '')}",
         launch_index=index,
-        min_count=order.min_count,
+        min_count=request.min_count,
         created_at=now,
-        request_id=order.caller.request_id,
+        request_id=request.caller.request_id,
         task_started_at=now,
         task_sent_at=now,
         updated_at=now,

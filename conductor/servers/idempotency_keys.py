@@ -9,7 +9,7 @@ from hostler.model.idempotency_keys import IdempotencyKey, Repeated, StoredReply
 
 
 class IdempotencyKeys:
-    """The receipts that bear on a batch. A request with no key costs nothing here."""
+    """The stored replies that bear on a batch. A request with no key costs nothing here."""
 
     def __init__(self, tx: Transaction, keys: Iterable[IdempotencyKey | None]) -> None:
         self._tx = tx
@@ -18,23 +18,23 @@ class IdempotencyKeys:
 
     def require_new(self, key: IdempotencyKey | None) -> None:
         """Call it before any other check: what the first request used may since have gone."""
-        if key is None or (receipt := self._known.get(key.id)) is None:
+        if key is None or (reply := self._known.get(key.id)) is None:
             return
-        if receipt.fingerprint != key.fingerprint:
+        if reply.fingerprint != key.fingerprint:
             raise Conflict("Idempotency-Key: this key has been used for a different request.")
-        raise Repeated(receipt.answer)
+        raise Repeated(reply.answer)
 
     def note(self, key: IdempotencyKey | None, project_id: str, **answer: str) -> None:
         if key:
-            receipt = StoredReply(
+            reply = StoredReply(
                 id=key.id,
                 fingerprint=key.fingerprint,
                 answer=answer,
                 created_at=self._tx.now,
                 project_id=project_id,
             )
-            self._known[key.id] = receipt
-            self._new.append(receipt)
+            self._known[key.id] = reply
+            self._new.append(reply)
 
     def store(self) -> None:
         idempotency_keys.add(self._tx, self._new)

@@ -24,14 +24,14 @@ def answer(tx: Transaction, upcalls: list[Upcall]) -> list[GroupCheck | Conflict
     members = server_groups.members(tx, known)
     hard = {group.id: group for group in known.values() if group.policy.hard}
     moves = ledger_moves.in_groups(tx, hard)
-    rosters = {id_: _Arrivals(tx, g, members[id_], moves.get(id_, [])) for id_, g in hard.items()}
+    by_group = {id_: _Arrivals(tx, g, members[id_], moves.get(id_, [])) for id_, g in hard.items()}
     answers: list[GroupCheck | Conflict | None] = []
     for host, server_id, generation, default_zone in upcalls:
         server = asking.get(server_id)
         if server is None or (server.addressee, server.generation) != (host, generation):
             answers.append(Conflict(f"The build of {server_id} on {host} is no longer wanted."))
-        elif roster := rosters.get(server.group_id or ""):
-            answers.append(roster.arrive(tx, Peer(server_id, host), default_zone))
+        elif arrivals := by_group.get(server.group_id or ""):
+            answers.append(arrivals.arrive(tx, Peer(server_id, host), default_zone))
         else:
             answers.append(None)
     return answers

@@ -1,4 +1,4 @@
-"""Gives the servers of a batch of orders their NICs: a MAC, and an address from each range."""
+"""Gives the servers of a batch of requests their NICs: a MAC, and an address from each range."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -44,7 +44,7 @@ Offer = list[tuple[_AddressRequest, int]]  # one server's addresses
 
 
 class PortAllocator:
-    """Only `take` holds anything, so an order that is refused after its offer leaves no trace.
+    """Only `take` holds anything, so a request that is refused after its offer leaves no trace.
 
     Each search goes on from where the last one ended. An address that has just been freed is
     therefore the last to be given again, when neighbours' ARP caches have forgotten it.
@@ -56,54 +56,54 @@ class PortAllocator:
         self._cursors: dict[str, int] = {}
         self._full: set[str] = set()
 
-    def offers(self, order: CreateRequest) -> list[Offer]:
+    def offers(self, request: CreateRequest) -> list[Offer]:
         """One for each server that there are addresses for. Raises if those are too few."""
-        wishes = list(self._wishes(order)) if order.networks else []
+        wants = list(self._wants(request)) if request.networks else []
         recovery = self._tx.recovery
-        if recovery is Recovery.REWOUND or (recovery and wishes):
+        if recovery is Recovery.REWOUND or (recovery and wants):
             raise Recovering(_RECOVERING[recovery])
-        if not wishes:
-            return [[]] * order.max_count
-        spoken_for = self._fixed(wishes)
-        needs = Counter(wish.pool for wish in wishes if wish.fixed is None)
-        pools = {wish.pool: wish for wish in wishes if wish.pool in needs}
-        free = {name: self._free(wish, spoken_for) for name, wish in pools.items()}
+        if not wants:
+            return [[]] * request.max_count
+        spoken_for = self._fixed(wants)
+        needs = Counter(want.pool for want in wants if want.fixed is None)
+        pools = {want.pool: want for want in wants if want.pool in needs}
+        free = {name: self._free(want, spoken_for) for name, want in pools.items()}
         offers: list[Offer] = []
         drawn: Counter[str] = Counter()
-        while len(offers) < order.max_count:
+        while len(offers) < request.max_count:
             offer: Offer = []
-            for wish in wishes:
-                number = wish.fixed or next(free[wish.pool], None)
+            for want in wants:
+                number = want.fixed or next(free[want.pool], None)
                 if number is None:
-                    if len(offers) >= order.min_count:
+                    if len(offers) >= request.min_count:
                         return offers
-                    raise _too_few(wish, needs[wish.pool] * order.min_count, drawn[wish.pool])
-                drawn[wish.pool] += wish.fixed is None
+                    raise _too_few(want, needs[want.pool] * request.min_count, drawn[want.pool])
+                drawn[want.pool] += want.fixed is None
                 spoken_for.add(number)
-                offer.append((wish, number))
+                offer.append((want, number))
             offers.append(offer)
         return offers
 
-    def take(self, order: CreateRequest, offer: Offer) -> tuple[Nic, ...]:
-        if not order.networks:
+    def take(self, request: CreateRequest, offer: Offer) -> tuple[Nic, ...]:
+        if not request.networks:
             return ()
-        given: list[list[str]] = [[] for _ in order.networks]
-        for wish, number in offer:
-            given[wish.nic].append(f"{address_of(number)}/{wish.range.prefix_length}")
+        given: list[list[str]] = [[] for _ in request.networks]
+        for want, number in offer:
+            given[want.nic].append(f"{address_of(number)}/{want.range.prefix_length}")
             self._taken.add(number)
-            if wish.fixed is None:
-                self._cursors[wish.pool] = number + 1
+            if want.fixed is None:
+                self._cursors[want.pool] = number + 1
         return tuple(
             Nic(network_id=network_id, mac=self._next_mac(), addresses=tuple(some))
-            for network_id, some in zip(order.networks, given, strict=True)
+            for network_id, some in zip(request.networks, given, strict=True)
         )
 
     def store_cursors(self) -> None:
         for name, number in self._cursors.items():
             addresses.move_cursor(self._tx, name, number)
 
-    def _wishes(self, order: CreateRequest) -> Iterator[_AddressRequest]:
-        for nic, (network_id, fixed) in enumerate(zip_longest(order.networks, order.fixed_ips)):
+    def _wants(self, request: CreateRequest) -> Iterator[_AddressRequest]:
+        for nic, (network_id, fixed) in enumerate(zip_longest(request.networks, request.fixed_ips)):
             network = self._networks[network_id]
             if fixed and not any(one.offers(fixed) for one in network.ranges):
                 raise _not_offered(network, fixed)
@@ -111,9 +111,9 @@ class PortAllocator:
                 number = number_of(fixed) if fixed and one.offers(fixed) else None
                 yield _AddressRequest(nic, network, one, number)
 
-    def _fixed(self, wishes: list[_AddressRequest]) -> set[int]:
+    def _fixed(self, wants: list[_AddressRequest]) -> set[int]:
         numbers: set[int] = set()
-        for number in (wish.fixed for wish in wishes if wish.fixed):
+        for number in (want.fixed for want in wants if want.fixed):
             if number in numbers:
                 raise Invalid(f"fixed_ip: {address_of(number)} is asked for twice.")
             unheld = addresses.unheld(self._tx, range(number, number + 1))
@@ -122,11 +122,11 @@ class PortAllocator:
             numbers.add(number)
         return numbers
 
-    def _free(self, wish: _AddressRequest, spoken_for: set[int]) -> Iterator[int]:
-        if wish.pool in self._full:  # else each refusal of a batch would read the whole range
+    def _free(self, want: _AddressRequest, spoken_for: set[int]) -> Iterator[int]:
+        if want.pool in self._full:  # else each refusal of a batch would read the whole range
             return
-        numbers, kept_back = wish.range.numbers, wish.range.kept_back
-        start = self._cursors.get(wish.pool) or addresses.cursor(self._tx, wish.pool) or 0
+        numbers, kept_back = want.range.numbers, want.range.kept_back
+        start = self._cursors.get(want.pool) or addresses.cursor(self._tx, want.pool) or 0
         start = start if start in numbers else numbers.start
         full = True
         for part in (range(start, numbers.stop), range(numbers.start, start)):
@@ -136,7 +136,7 @@ class PortAllocator:
                     if number not in spoken_for:
                         yield number
         if full:
-            self._full.add(wish.pool)
+            self._full.add(want.pool)
 
     def _next_mac(self) -> str:
         """MACs are counted, and so never repeat. A random start keeps two clouds apart.
@@ -150,10 +150,10 @@ class PortAllocator:
         return (_MAC_PREFIX + ((count + clock) % _MACS).to_bytes(_MAC_BYTES)).hex(":")
 
 
-def _too_few(wish: _AddressRequest, needed: int, free: int) -> Conflict:
+def _too_few(want: _AddressRequest, needed: int, free: int) -> Conflict:
     return Conflict(
-        f"The network {wish.network.name} has too few addresses: {needed} needed, "
-        f"and {free} free of the {wish.range.size} in {wish.range}."
+        f"The network {want.network.name} has too few addresses: {needed} needed, "
+        f"and {free} free of the {want.range.size} in {want.range}."
     )
 
 

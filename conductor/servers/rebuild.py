@@ -31,34 +31,34 @@ class Rebuilds:
         self._transitions, self._dispatcher = transitions, dispatcher
 
     def accept(
-        self, order: CreateRequest, server: Server, amend: Callable[[Transaction], None]
+        self, request: CreateRequest, server: Server, amend: Callable[[Transaction], None]
     ) -> Server:
         """`amend` makes the request's other changes, which stand or fall with the rebuild."""
-        actions.check_unlocked(server, order.by_admin)
+        actions.check_unlocked(server, request.by_admin)
         actions.check_allowed(server, actions.ACTIONS[Operation.REBUILD])
         with self._ledger.read() as db:
-            spec = self._spec_of(db, order, server)
+            spec = self._spec_of(db, request, server)
         if _as_rules_see(spec) != _as_rules_see(server.spec):
             self._check_host(server, spec)
 
         with self._ledger.transaction() as tx:
             amend(tx)
             current = servers.get_many(tx, [server.id])[server.id]
-            vetted, spec = spec, self._spec_of(tx, order, current)
-            if current.host != server.host or _as_rules_see(spec) != _as_rules_see(vetted):
+            checked, spec = spec, self._spec_of(tx, request, current)
+            if current.host != server.host or _as_rules_see(spec) != _as_rules_see(checked):
                 raise Conflict("The server or the image changed meanwhile. Ask again.")
             if any(host != current.host for _, host in guests.that_count(tx, [server.id])):
                 raise Conflict(f"Cannot rebuild server {server.id}: another host has its guest.")
-            request = Requested(Operation.REBUILD, order.caller, order.by_admin, spec)
-            (answer,) = self._transitions.apply(tx, [ServerEvent(server.id, request)])
+            event = Requested(Operation.REBUILD, request.caller, request.by_admin, spec)
+            (answer,) = self._transitions.apply(tx, [ServerEvent(server.id, event)])
             if isinstance(answer, HostlerError):
                 raise answer
         assert answer is not None
         self._dispatcher.drive([answer])
         return answer
 
-    def _spec_of(self, db: Reader, order: CreateRequest, server: Server) -> Spec:
-        spec = Validator(db, [order], self._options).with_image_of(order, server.spec)
+    def _spec_of(self, db: Reader, request: CreateRequest, server: Server) -> Spec:
+        spec = Validator(db, [request], self._options).with_image_of(request, server.spec)
         if spec.needs.numa != server.spec.needs.numa:
             raise Invalid(
                 "imageRef: the image asks for other NUMA cells, CPU pinning or pages than the "
@@ -70,10 +70,10 @@ class Rebuilds:
 
     def _check_host(self, server: Server, spec: Spec) -> None:
         assert server.host is not None
-        reimaging = RebuildCheck(
+        check = RebuildCheck(
             host=server.host, project_id=server.project_id, former=server.spec, wanted=spec
         )
-        if reasons := self._dispatcher.scheduler.check_rebuild(reimaging):
+        if reasons := self._dispatcher.scheduler.check_rebuild(check):
             said = " ".join(f"It needs {r.wants}, and the host {r.has}." for r in reasons)
             raise Invalid(f"imageRef: the server cannot have this image on its host. {said}")
 

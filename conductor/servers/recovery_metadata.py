@@ -31,8 +31,8 @@ class RecoveryMetadata(Struct, frozen=True, kw_only=True, omit_defaults=True):
 _decode = msgspec.json.Decoder(RecoveryMetadata).decode
 
 
-def write(server: Server, group: Group | None, seed: ConfigDrive) -> bytes | None:
-    papers = msgspec.json.encode(
+def write(server: Server, group: Group | None, drive: ConfigDrive) -> bytes | None:
+    encoded = msgspec.json.encode(
         RecoveryMetadata(
             id=server.id,
             project_id=server.project_id,
@@ -46,16 +46,16 @@ def write(server: Server, group: Group | None, seed: ConfigDrive) -> bytes | Non
             labels=server.labels,
             nics=server.nics,
             group=group,
-            public_keys=seed.public_keys,
+            public_keys=drive.public_keys,
         )
     )
-    return papers if len(papers) <= MOST_BYTES else None
+    return encoded if len(encoded) <= MOST_BYTES else None
 
 
-def read(server_id: str, papers: bytes | None) -> RecoveryMetadata | None:
+def read(server_id: str, encoded: bytes | None) -> RecoveryMetadata | None:
     """None if they are missing, damaged or another server's."""
     try:
-        provenance = _decode(papers or b"")
+        metadata = _decode(encoded or b"")
     except (msgspec.DecodeError, UnicodeDecodeError):
         return None
-    return provenance if provenance.id == server_id else None
+    return metadata if metadata.id == server_id else None

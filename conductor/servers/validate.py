@@ -1,4 +1,4 @@
-"""Checks what an order refers to. A create and a dry run pass the same checks."""
+"""Checks what a request refers to. A create and a dry run pass the same checks."""
 
 from collections.abc import Collection, Mapping
 
@@ -70,32 +70,36 @@ class ValidationOptions(Struct, frozen=True, kw_only=True):
         )
 
 
-def dry_run_of(db: Reader, order: CreateRequest, conf: ConfigOpts) -> DryRunRequest:
+def dry_run_of(db: Reader, request: CreateRequest, conf: ConfigOpts) -> DryRunRequest:
     """For `max_count` servers. Quotas are neither checked nor charged."""
     return DryRunRequest(
-        spec=Validator(db, [order], ValidationOptions.of(conf)).spec_of(order),
-        project_id=order.caller.project_id,
-        count=order.max_count,
-        group_id=order.group_id,
+        spec=Validator(db, [request], ValidationOptions.of(conf)).spec_of(request),
+        project_id=request.caller.project_id,
+        count=request.max_count,
+        group_id=request.group_id,
     )
 
 
 class Validator:
-    """All that a batch of orders refers to, read once."""
+    """All that a batch of requests refers to, read once."""
 
     def __init__(
-        self, db: Reader, orders: Collection[CreateRequest], options: ValidationOptions
+        self, db: Reader, requests: Collection[CreateRequest], options: ValidationOptions
     ) -> None:
         self._options = options
-        self._flavors = flavors.get_many(db, {order.flavor_id for order in orders})
+        self._flavors = flavors.get_many(db, {request.flavor_id for request in requests})
         self._grants = flavors.grants(db, [f.id for f in self._flavors.values() if not f.public])
-        self._images = images.get_many(db, {order.image_id for order in orders if order.image_id})
-        self._groups = server_groups.get_many(
-            db, {order.group_id for order in orders if order.group_id}
+        self._images = images.get_many(
+            db, {request.image_id for request in requests if request.image_id}
         )
-        zone_names = {order.availability_zone for order in orders if order.availability_zone}
+        self._groups = server_groups.get_many(
+            db, {request.group_id for request in requests if request.group_id}
+        )
+        zone_names = {
+            request.availability_zone for request in requests if request.availability_zone
+        }
         self._zones = hosts.existing_zones(db, zone_names, options.default_zone)
-        hints = [order.hints for order in orders]
+        hints = [request.hints for request in requests]
         self._hosts = hosts.get_many(db, {one.host for one in hints if one.host})
         hinted = {each for one in hints for each in (*one.same_host, *one.different_host)}
         self._owners = {
@@ -103,64 +107,66 @@ class Validator:
             for server in servers.get_many(db, hinted).values()
             if server.state is not State.DELETED
         }
-        keys = {(order.caller.user_id, order.key_name) for order in orders if order.key_name}
+        keys = {
+            (request.caller.user_id, request.key_name) for request in requests if request.key_name
+        }
         self._key_pairs = keypairs.get_many(db, keys)
         self._needs: dict[tuple[str, str], Needs | str] = {}  # or why they are refused
 
-    def spec_of(self, order: CreateRequest) -> Spec:
-        flavor, image = self._flavor(order), self._image(order)
+    def spec_of(self, request: CreateRequest) -> Spec:
+        flavor, image = self._flavor(request), self._image(request)
         # Two leases' own flavors may share an id.
-        needs = (self._checked_needs if order.own_flavor else self._needs_of)(flavor, image)
-        _check_disk_is_claimed(order, flavor, image)
-        self._check_whereabouts(order)
-        self._check_hints(order)
+        needs = (self._checked_needs if request.own_flavor else self._needs_of)(flavor, image)
+        _check_disk_is_claimed(request, flavor, image)
+        self._check_zone_and_host(request)
+        self._check_hints(request)
         return Spec(
             flavor=flavor,
             image=image,
             needs=needs,
-            hints=order.hints,
-            availability_zone=order.availability_zone,
-            networks=order.networks,
+            hints=request.hints,
+            availability_zone=request.availability_zone,
+            networks=request.networks,
         )
 
-    def with_image_of(self, order: CreateRequest, spec: Spec) -> Spec:
+    def with_image_of(self, request: CreateRequest, spec: Spec) -> Spec:
         """For a rebuild: the spec's own flavor, which may since have been changed or deleted."""
-        image = self._image(order)
+        image = self._image(request)
         _check_image_suits(spec.flavor, image, "imageRef")
         if image.id != spec.image.id:
-            _check_disk_is_claimed(order, spec.flavor, image)
+            _check_disk_is_claimed(request, spec.flavor, image)
         return replace(spec, image=image, needs=needs_of(spec.flavor, image))
 
-    def with_flavor_of(self, order: CreateRequest, spec: Spec) -> Spec:
+    def with_flavor_of(self, request: CreateRequest, spec: Spec) -> Spec:
         """For a resize: the spec's own image, which may since have been changed or deleted."""
-        flavor = self._flavor(order)
+        flavor = self._flavor(request)
         return replace(spec, flavor=flavor, needs=self._checked_needs(flavor, spec.image))
 
-    def public_key_of(self, order: CreateRequest) -> str | None:
-        if order.key_name is None:
+    def public_key_of(self, request: CreateRequest) -> str | None:
+        if request.key_name is None:
             return None
-        if (pair := self._key_pairs.get((order.caller.user_id, order.key_name))) is None:
-            raise config_drives.unknown_key_pair(order.key_name)
+        if (pair := self._key_pairs.get((request.caller.user_id, request.key_name))) is None:
+            raise config_drives.unknown_key_pair(request.key_name)
         return pair.public_key
 
-    def _flavor(self, order: CreateRequest) -> Flavor:
-        if order.own_flavor:
-            return order.own_flavor
-        flavor, caller = self._flavors.get(order.flavor_id), order.caller
+    def _flavor(self, request: CreateRequest) -> Flavor:
+        if request.own_flavor:
+            return request.own_flavor
+        flavor, caller = self._flavors.get(request.flavor_id), request.caller
         if flavor is None or not (
-            flavor.public or (flavor.id, caller.project_id) in self._grants or order.by_admin
+            flavor.public or (flavor.id, caller.project_id) in self._grants or request.by_admin
         ):
-            raise Invalid(f"flavorRef: flavor {order.flavor_id} could not be found.")
+            raise Invalid(f"flavorRef: flavor {request.flavor_id} could not be found.")
         return flavor
 
-    def _image(self, order: CreateRequest) -> Image:
-        if order.image_id is None:
+    def _image(self, request: CreateRequest) -> Image:
+        if request.image_id is None:
             return _BLANK_IMAGE
-        image, caller = self._images.get(order.image_id), order.caller
+        image, caller = self._images.get(request.image_id), request.caller
         if image is None or not (
-            image.public or image.project_id == caller.project_id or order.by_admin
+            image.public or image.project_id == caller.project_id or request.by_admin
         ):
-            raise Invalid(f"imageRef: image {order.image_id} could not be found.")
+            raise Invalid(f"imageRef: image {request.image_id} could not be found.")
         if image.status is not ImageStatus.ACTIVE:
             raise Invalid(f"imageRef: image {image.id} is {image.status}, and not active.")
         return image
@@ -182,19 +188,19 @@ class Validator:
         check_namespaces(flavor, self._options.custom_spec_namespaces)
         return needs_of(flavor, image)
 
-    def _check_whereabouts(self, order: CreateRequest) -> None:
-        zone, host = order.availability_zone, order.hints.host
+    def _check_zone_and_host(self, request: CreateRequest) -> None:
+        zone, host = request.availability_zone, request.hints.host
         if zone is not None and zone not in self._zones:
             raise Invalid(f"availability_zone: no host is in a zone named {zone}.")
         if host is not None and host not in self._hosts:
             raise Invalid(f"The requested host {host} could not be found.")
 
-    def _check_hints(self, order: CreateRequest) -> None:
-        hints, project_id = order.hints, order.caller.project_id
-        if order.group_id:
-            group = self._groups.get(order.group_id)
+    def _check_hints(self, request: CreateRequest) -> None:
+        hints, project_id = request.hints, request.caller.project_id
+        if request.group_id:
+            group = self._groups.get(request.group_id)
             if group is None or group.project_id != project_id:
-                raise Invalid(f"Hint group: server group {order.group_id} could not be found.")
+                raise Invalid(f"Hint group: server group {request.group_id} could not be found.")
         for name, ids in (("same_host", hints.same_host), ("different_host", hints.different_host)):
             for server_id in ids:
                 if self._owners.get(server_id) != project_id:
@@ -221,8 +227,8 @@ def _check_image_suits(flavor: Flavor, image: Image, field: str = "flavorRef") -
         )
 
 
-def _check_disk_is_claimed(order: CreateRequest, flavor: Flavor, image: Image) -> None:
-    if image.data and not flavor.root_gb and not order.may_use_zero_disk:
+def _check_disk_is_claimed(request: CreateRequest, flavor: Flavor, image: Image) -> None:
+    if image.data and not flavor.root_gb and not request.may_use_zero_disk:
         raise Forbidden(
             f"Flavor {flavor.name} has a disk of 0, so no room would be claimed for the image. "
             "Policy does not allow that: use a flavor that has a disk."

@@ -69,7 +69,7 @@ def delete_a_member(world):
 
 def inquire(world):
     ids = [id_ for (id_,) in world.rows("SELECT id FROM leases ORDER BY id")]
-    world.request("inquire", lambda operations: operations.leases.prospects(ids, True))
+    world.request("inquire", lambda operations: operations.leases.estimates(ids, True))
 
 
 def make_room(world):

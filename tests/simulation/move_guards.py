@@ -29,8 +29,8 @@ def _a_copy_is_destroyed_with_its_disks():
 def _a_lost_host_is_left_no_order():
     leave_behind = cleanup.leave_behind
 
-    def forget(server, at):
-        step = leave_behind(server, at)
+    def forget(server, ctx):
+        step = leave_behind(server, ctx)
         effects = tuple(each for each in step.effects if not isinstance(each, LeaveBehind))
         return replace(step, effects=effects)
 
@@ -48,8 +48,8 @@ def _a_stale_guest_is_destroyed_with_its_disks():
 
 
 def _the_wrong_end_is_cleared():
-    def clear(server, at):
-        return steps.begin_step(server, Task.DISCARDING, server.host, at)
+    def clear(server, ctx):
+        return steps.begin_step(server, Task.DISCARDING, server.host, ctx)
 
     return mock.patch.object(cleanup, "discard", clear)
 
@@ -75,19 +75,19 @@ def _a_resize_settles_no_quota():
 def _every_arrival_is_believed():
     row = table._TABLE[Task.ARRIVING]
 
-    def believe(server, outcome, at):
-        return row.answered(server, replace(outcome, status=ResultStatus.DONE), at)
+    def believe(server, result, ctx):
+        return row.finished(server, replace(result, status=ResultStatus.DONE), ctx)
 
-    return mock.patch.dict(table._TABLE, {Task.ARRIVING: row._replace(answered=believe)})
+    return mock.patch.dict(table._TABLE, {Task.ARRIVING: row._replace(finished=believe)})
 
 
 def _any_answer_is_for_the_latest_step():
     step = table.step
 
-    def take(server, stimulus, at):
-        if outcome := getattr(stimulus, "outcome", None):
-            stimulus = type(stimulus)(replace(outcome, generation=server.generation))
-        return step(server, stimulus, at)
+    def take(server, event, ctx):
+        if result := getattr(event, "result", None):
+            event = type(event)(replace(result, generation=server.generation))
+        return step(server, event, ctx)
 
     return mock.patch.object(table, "step", take)
 

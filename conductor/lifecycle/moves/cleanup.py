@@ -10,63 +10,65 @@ from hostler.model.moves import MoveStatus
 from hostler.model.servers import Server, State, Task
 
 
-def conclude(server: Server, at: Context) -> Transition:
+def conclude(server: Server, ctx: Context) -> Transition:
     """For a server that has arrived, as have all that move with it."""
     move = move_of(server)
     if not steps.is_cold(move):
-        return discard(server, at)
+        return discard(server, ctx)
     if move.wish.auto_confirm:
-        return confirm(server, at)
-    server = steps.change_move(server, at, status=MoveStatus.FINISHED, addressee=None, resume=False)
-    return Transition(steps.rest(replace(server, state=State.RESIZED), move.resume, at))
+        return confirm(server, ctx)
+    server = steps.change_move(
+        server, ctx, status=MoveStatus.FINISHED, addressee=None, resume=False
+    )
+    return Transition(steps.rest(replace(server, state=State.RESIZED), move.resume, ctx))
 
 
-def confirm(server: Server, at: Context) -> Transition:
-    server = steps.change_move(server, at, status=MoveStatus.CONFIRMING)
-    return discard(server, at)
+def confirm(server: Server, ctx: Context) -> Transition:
+    server = steps.change_move(server, ctx, status=MoveStatus.CONFIRMING)
+    return discard(server, ctx)
 
 
-def discard(server: Server, at: Context) -> Transition:
+def discard(server: Server, ctx: Context) -> Transition:
     move = move_of(server)
     if move.destination is None or steps.in_place(move):
-        return _go_on(server, at)
+        return _go_on(server, ctx)
     other = move.source if server.host == move.destination else move.destination
-    return steps.begin_step(server, Task.DISCARDING, other, at)
+    return steps.begin_step(server, Task.DISCARDING, other, ctx)
 
 
-def discarded(server: Server, outcome: ServerResult, at: Context) -> Transition:
-    if outcome.status is ResultStatus.DONE and outcome.power is None:
-        line = server.task_event(at.now)
+def discarded(server: Server, result: ServerResult, ctx: Context) -> Transition:
+    if result.status is ResultStatus.DONE and result.power is None:
+        line = server.task_event(ctx.now)
         if _is_setting_out(server):
-            return steps.begin_step(server, Task.PREPARING, outcome.host, at).after(line)
-        return _go_on(server, at).after(line, ReleaseClaim(outcome.host))
-    if outcome.power is None and move_of(server).failures + 1 >= at.max_attempts:
-        return leave_behind(server, at)  # only files are left
-    return steps.retry(server, outcome, at)
+            return steps.begin_step(server, Task.PREPARING, result.host, ctx).after(line)
+        return _go_on(server, ctx).after(line, ReleaseClaim(result.host))
+    if result.power is None and move_of(server).failures + 1 >= ctx.max_attempts:
+        return leave_behind(server, ctx)  # only files are left
+    return steps.retry(server, result, ctx)
 
 
-def leave_behind(server: Server, at: Context) -> Transition:
+def leave_behind(server: Server, ctx: Context) -> Transition:
     """The end that is being cleared must see to it later, and holds no claim meanwhile."""
     host = server.addressee
     assert host is not None
     if _is_setting_out(server):
         server = steps.record_fault(
-            server, "Its former host cannot take it back.", f"Host {host}.", at
+            server, "Its former host cannot take it back.", f"Host {host}.", ctx
         )
-        server = steps.change_move(server, at, ending=MoveStatus.ERROR)
-    return _go_on(server, at).after(ReleaseClaim(host), LeaveBehind(host, Operation.DISCARD))
+        server = steps.change_move(server, ctx, ending=MoveStatus.ERROR)
+    return _go_on(server, ctx).after(ReleaseClaim(host), LeaveBehind(host, Operation.DISCARD))
 
 
-def committed(server: Server, outcome: ServerResult, at: Context) -> Transition:
+def committed(server: Server, result: ServerResult, ctx: Context) -> Transition:
     """A failure costs only the room of what was kept, which goes with the guest."""
-    if outcome.status is not ResultStatus.DONE and move_of(server).failures + 1 < at.max_attempts:
-        return steps.retry(server, outcome, at)
-    confirmed = finish_confirmed(replace(server, power=outcome.power), at)
-    return confirmed.after(steps.line(server, outcome, at))
+    if result.status is not ResultStatus.DONE and move_of(server).failures + 1 < ctx.max_attempts:
+        return steps.retry(server, result, ctx)
+    confirmed = finish_confirmed(replace(server, power=result.power), ctx)
+    return confirmed.after(steps.line(server, result, ctx))
 
 
-def finish_confirmed(server: Server, at: Context) -> Transition:
-    return steps.finish(replace(server, state=steps.settled_state(server)), at)
+def finish_confirmed(server: Server, ctx: Context) -> Transition:
+    return steps.finish(replace(server, state=steps.settled_state(server)), ctx)
 
 
 def _is_setting_out(server: Server) -> bool:
@@ -75,24 +77,24 @@ def _is_setting_out(server: Server) -> bool:
     return move.returning and not move.prepared and move.ending is None
 
 
-def _go_on(server: Server, at: Context) -> Transition:
+def _go_on(server: Server, ctx: Context) -> Transition:
     move = move_of(server)
     if move.ending is None and not move.arrived:
         if not move.resume:
-            return _schedule_again(server, at)
+            return _schedule_again(server, ctx)
         # A refusal would leave its guest off.
-        server = steps.record_fault(server, steps.REBOOTED, "", at)
-        return steps.finish(steps.change_move(server, at, ending=MoveStatus.ERROR), at)
+        server = steps.record_fault(server, steps.REBOOTED, "", ctx)
+        return steps.finish(steps.change_move(server, ctx, ending=MoveStatus.ERROR), ctx)
     if move.ending is None and steps.is_cold(move):
-        return steps.begin_step(server, Task.COMMITTING, move.destination, at)
-    return steps.finish(server, at)
+        return steps.begin_step(server, Task.COMMITTING, move.destination, ctx)
+    return steps.finish(server, ctx)
 
 
-def _schedule_again(server: Server, at: Context) -> Transition:
+def _schedule_again(server: Server, ctx: Context) -> Transition:
     kept = steps.keep_claim(server)
     server = steps.change_move(
         server,
-        at,
+        ctx,
         status=MoveStatus.ACCEPTED,
         destination=None,
         claim=None,
@@ -100,4 +102,4 @@ def _schedule_again(server: Server, at: Context) -> Transition:
         handoff=None,
         prepared=False,
     )
-    return steps.begin_step(server, Task.MOVE_SCHEDULING, None, at).after(*kept)
+    return steps.begin_step(server, Task.MOVE_SCHEDULING, None, ctx).after(*kept)

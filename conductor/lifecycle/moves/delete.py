@@ -1,4 +1,4 @@
-"""Deleting or withdrawing a server that moves: on its source first, which may be sending it.
+"""Deleting or requeueing a server that moves: on its source first, which may be sending it.
 
 The move then ends, and what is left on the destination is removed as any server's guest is.
 """
@@ -14,63 +14,63 @@ from hostler.model.moves import MoveStatus
 from hostler.model.servers import Server, State, Task
 
 
-def begin(server: Server, task: Task, at: Context) -> Transition:
+def begin(server: Server, task: Task, ctx: Context) -> Transition:
     move, cut_short = move_of(server), "It was cut short: the guest is to be destroyed."
-    lines = (server.task_event(at.now, cut_short),) if server.task else ()
+    lines = (server.task_event(ctx.now, cut_short),) if server.task else ()
     if move.destination is None or (server.task is Task.COMMITTING and not steps.in_place(move)):
-        closed = _close(server, at)
-        return _as_any_server(closed.server, task, at).after(*lines, *closed.effects)
-    return steps.begin_step(server, task, move.source, at, abandoned=True).after(*lines)
+        closed = _close(server, ctx)
+        return _as_any_server(closed.server, task, ctx).after(*lines, *closed.effects)
+    return steps.begin_step(server, task, move.source, ctx, abandoned=True).after(*lines)
 
 
-def destroyed(server: Server, outcome: ServerResult, at: Context) -> Transition:
-    if outcome.power is not None:
-        return steps.retry(server, outcome, at)
+def destroyed(server: Server, result: ServerResult, ctx: Context) -> Transition:
+    if result.power is not None:
+        return steps.retry(server, result, ctx)
     if steps.in_place(move_of(server)):
-        closed = _close(server, at)
+        closed = _close(server, ctx)
         ordinary = delete.destroyed if server.task is Task.DELETING else delete.requeued
-        return ordinary(closed.server, outcome, at).after(*closed.effects)
+        return ordinary(closed.server, result, ctx).after(*closed.effects)
     assert server.task is not None
-    return _turn_to_destination(server, server.task, at).after(server.task_event(at.now))
+    return _turn_to_destination(server, server.task, ctx).after(server.task_event(ctx.now))
 
 
-def source_lost(server: Server, at: Context) -> Transition:
+def source_lost(server: Server, ctx: Context) -> Transition:
     move = move_of(server)
     assert server.task is not None
     if steps.in_place(move):
-        closed = _close(server, at)
-        return _as_any_server(closed.server, server.task, at).after(*closed.effects)
+        closed = _close(server, ctx)
+        return _as_any_server(closed.server, server.task, ctx).after(*closed.effects)
     left = LeaveBehind(move.source)
     if server.task is Task.DELETING:
-        return _turn_to_destination(server, Task.DELETING, at).after(left)
+        return _turn_to_destination(server, Task.DELETING, ctx).after(left)
     # It does not wait again: if the host is alive after all, the guest would run twice.
     message = "The server was given up: its host was forced down while it was withdrawing."
-    fault = tasks.fault(message, f"Host {move.source}.", at)
+    fault = tasks.fault(message, f"Host {move.source}.", ctx)
     failed = replace(server, state=State.ERROR, fault=fault)
-    line = server.task_event(at.now, message)
-    return _turn_to_destination(failed, Task.ABANDONING, at).after(line, left)
+    line = server.task_event(ctx.now, message)
+    return _turn_to_destination(failed, Task.ABANDONING, ctx).after(line, left)
 
 
-def _turn_to_destination(server: Server, task: Task, at: Context) -> Transition:
+def _turn_to_destination(server: Server, task: Task, ctx: Context) -> Transition:
     move = move_of(server)
-    closed = _close(replace(steps.as_wanted(server), host=move.destination, unrestored=None), at)
-    last = _as_any_server(closed.server, task, at)
+    closed = _close(replace(steps.as_wanted(server), host=move.destination, unrestored=None), ctx)
+    last = _as_any_server(closed.server, task, ctx)
     return last.after(ReleaseClaim(move.source), *closed.effects)
 
 
-def _close(server: Server, at: Context) -> Transition:
+def _close(server: Server, ctx: Context) -> Transition:
     move = move_of(server)
     status = move.ending or (steps.success_of(move) if move.arrived else MoveStatus.CANCELLED)
     if server.state is State.RESIZED:
         server = replace(server, state=steps.settled_state(server))
-    return steps.close(steps.change_move(server, at, abandoned=True), status, at)
+    return steps.close(steps.change_move(server, ctx, abandoned=True), status, ctx)
 
 
-def _as_any_server(server: Server, task: Task, at: Context) -> Transition:
-    begun = server.begin_task(task, at.now)
-    if server.host not in at.lost:
+def _as_any_server(server: Server, task: Task, ctx: Context) -> Transition:
+    begun = server.begin_task(task, ctx.now)
+    if server.host not in ctx.lost:
         return Transition(begun)
     give_up = (
         delete.requeue_host_forced_down if task is Task.REQUEUEING else delete.host_forced_down
     )
-    return give_up(begun, at)
+    return give_up(begun, ctx)

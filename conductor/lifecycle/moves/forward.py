@@ -20,69 +20,69 @@ _DISKS_REPLACED = (
 _DISKS_KEPT = "The evacuation was given up: it would have lost the server's local disks."
 
 
-def prepared(server: Server, outcome: ServerResult, at: Context) -> Transition:
-    line = steps.line(server, outcome, at)
+def prepared(server: Server, result: ServerResult, ctx: Context) -> Transition:
+    line = steps.line(server, result, ctx)
     if steps.in_place(move_of(server)):
-        server = power_reports.with_power(server, outcome.power, at)
-    if outcome.status is not ResultStatus.DONE:
-        said = (outcome.message, outcome.detail)
-        return rollback.try_elsewhere(server, *said, at, outcome.named_hosts).after(line)
-    server = steps.change_move(server, at, prepared=True, handoff=outcome.handoff)
-    return (await_group if moves_with_group(server) else send)(server, at).after(line)
+        server = power_reports.with_power(server, result.power, ctx)
+    if result.status is not ResultStatus.DONE:
+        said = (result.message, result.detail)
+        return rollback.try_elsewhere(server, *said, ctx, result.named_hosts).after(line)
+    server = steps.change_move(server, ctx, prepared=True, handoff=result.handoff)
+    return (await_group if moves_with_group(server) else send)(server, ctx).after(line)
 
 
-def send(server: Server, at: Context) -> Transition:
+def send(server: Server, ctx: Context) -> Transition:
     move = move_of(server)
     status = MoveStatus.RUNNING if move.wish.kind is MoveKind.LIVE else MoveStatus.MIGRATING
     if _loses_disks_unasked(move):
-        return rollback.call_off(server, _DISKS_KEPT, "", at)
+        return rollback.call_off(server, _DISKS_KEPT, "", ctx)
     if move.wish.kind is MoveKind.EVACUATION:
-        return steps.begin_step(server, Task.ARRIVING, move.destination, at, status=status)
-    return steps.begin_step(server, Task.SENDING, move.source, at, status=status)
+        return steps.begin_step(server, Task.ARRIVING, move.destination, ctx, status=status)
+    return steps.begin_step(server, Task.SENDING, move.source, ctx, status=status)
 
 
-def sent(server: Server, outcome: ServerResult, at: Context) -> Transition:
-    move, done = move_of(server), outcome.status is ResultStatus.DONE
-    line = steps.line(server, outcome, at)
-    may_have_left = outcome.power is None or outcome.status is ResultStatus.UNSURE
+def sent(server: Server, result: ServerResult, ctx: Context) -> Transition:
+    move, done = move_of(server), result.status is ResultStatus.DONE
+    line = steps.line(server, result, ctx)
+    may_have_left = result.power is None or result.status is ResultStatus.UNSURE
     if move.wish.kind is MoveKind.LIVE and may_have_left:
-        return ask_destination(steps.change_move(server, at, sent=done), at).after(line)
-    server = replace(server, power=outcome.power)
+        return ask_destination(steps.change_move(server, ctx, sent=done), ctx).after(line)
+    server = replace(server, power=result.power)
     if done and steps.is_cold(move) and not move.aborting:
-        return steps.begin_step(server, Task.ARRIVING, move.destination, at, sent=True).after(line)
+        return steps.begin_step(server, Task.ARRIVING, move.destination, ctx, sent=True).after(line)
     if not move.aborting:
-        message = outcome.message or "The guest did not leave its host."
-        server = steps.record_fault(server, message, outcome.detail, at)
-    server = rollback.give_up(server, at)
-    return (rollback.restore if steps.is_cold(move) else cleanup.discard)(server, at).after(line)
+        message = result.message or "The guest did not leave its host."
+        server = steps.record_fault(server, message, result.detail, ctx)
+    server = rollback.give_up(server, ctx)
+    return (rollback.restore if steps.is_cold(move) else cleanup.discard)(server, ctx).after(line)
 
 
-def ask_destination(server: Server, at: Context) -> Transition:
+def ask_destination(server: Server, ctx: Context) -> Transition:
     """A live guest is no longer known to be on its source, so it is too late to abort."""
     destination = move_of(server).destination
-    return steps.begin_step(server, Task.ARRIVING, destination, at, aborting=False, fault=None)
+    return steps.begin_step(server, Task.ARRIVING, destination, ctx, aborting=False, fault=None)
 
 
-def arrived(server: Server, outcome: ServerResult, at: Context) -> Transition:
-    move, line = move_of(server), steps.line(server, outcome, at)
+def arrived(server: Server, result: ServerResult, ctx: Context) -> Transition:
+    move, line = move_of(server), steps.line(server, result, ctx)
     if _loses_disks_unasked(move):  # its source still has them, so it is not too late
-        return rollback.call_off(server, _DISKS_KEPT, "", at)
-    if outcome.status is ResultStatus.DONE:
-        if outcome.machine and server.machine is None:
-            server = replace(server, machine=outcome.machine)
-        return take_over(server, outcome.power, at).after(line)
+        return rollback.call_off(server, _DISKS_KEPT, "", ctx)
+    if result.status is ResultStatus.DONE:
+        if result.machine and server.machine is None:
+            server = replace(server, machine=result.machine)
+        return take_over(server, result.power, ctx).after(line)
     if move.wish.kind is MoveKind.EVACUATION:
-        return rollback.try_elsewhere(server, outcome.message, outcome.detail, at).after(line)
-    if move.wish.kind is MoveKind.LIVE and outcome.power is not None:
+        return rollback.try_elsewhere(server, result.message, result.detail, ctx).after(line)
+    if move.wish.kind is MoveKind.LIVE and result.power is not None:
         # The only guest is there. One that is paused may still be coming in.
-        if move.failures + 1 < at.max_attempts or (outcome.power is Power.PAUSED and not move.sent):
-            return steps.retry(server, outcome, at)
-        return take_over(server, outcome.power, at).after(line)
+        if move.failures + 1 < ctx.max_attempts or (result.power is Power.PAUSED and not move.sent):
+            return steps.retry(server, result, ctx)
+        return take_over(server, result.power, ctx).after(line)
     if move.arrived:
-        return _failed_to_stay(server, outcome, at)
-    server = rollback.give_up(steps.record_fault(server, outcome.message, outcome.detail, at), at)
-    undo = rollback.restore if outcome.power in steps.NOT_RUNNING else rollback.halt
-    return undo(server, at).after(line)
+        return _failed_to_stay(server, result, ctx)
+    server = rollback.give_up(steps.record_fault(server, result.message, result.detail, ctx), ctx)
+    undo = rollback.restore if result.power in steps.NOT_RUNNING else rollback.halt
+    return undo(server, ctx).after(line)
 
 
 def _loses_disks_unasked(move: Move) -> bool:
@@ -90,32 +90,32 @@ def _loses_disks_unasked(move: Move) -> bool:
     return move.wish.kind is MoveKind.EVACUATION and move.wish.needs_its_disks and not move.shared
 
 
-def _failed_to_stay(server: Server, outcome: ServerResult, at: Context) -> Transition:
+def _failed_to_stay(server: Server, result: ServerResult, ctx: Context) -> Transition:
     """It starts on neither end, so both copies are kept until somebody decides."""
     move = move_of(server)
-    if move.failures + 1 < at.max_attempts:
-        return steps.retry(server, outcome, at)
+    if move.failures + 1 < ctx.max_attempts:
+        return steps.retry(server, result, ctx)
     undecided = steps.change_move(
-        server, at, wish=replace(move.wish, auto_confirm=False), resume=False
+        server, ctx, wish=replace(move.wish, auto_confirm=False), resume=False
     )
-    return take_over(undecided, outcome.power, at).after(steps.line(server, outcome, at))
+    return take_over(undecided, result.power, ctx).after(steps.line(server, result, ctx))
 
 
-def take_over(server: Server, power: Power | None, at: Context) -> Transition:
+def take_over(server: Server, power: Power | None, ctx: Context) -> Transition:
     """The destination's copy is the one that counts from now on."""
     move, before = move_of(server), server
-    server = steps.change_move(server, at, arrived=True)
+    server = steps.change_move(server, ctx, arrived=True)
     server = replace(steps.as_wanted(server), host=move.destination, power=power)
     if move.wish.kind is not MoveKind.EVACUATION:
-        return (await_group if moves_with_group(server) else cleanup.conclude)(server, at)
+        return (await_group if moves_with_group(server) else cleanup.conclude)(server, ctx)
     state = steps.settled_state(server)
-    server = replace(server, state=state, fault=None, unrestored=None, launched_at=at.now)
-    lost = () if move.shared else (tasks.disks_lost(before, _DISKS_REPLACED, at, replaced=True),)
-    return cleanup.conclude(server, at).after(*lost)
+    server = replace(server, state=state, fault=None, unrestored=None, launched_at=ctx.now)
+    lost = () if move.shared else (tasks.disks_lost(before, _DISKS_REPLACED, ctx, replaced=True),)
+    return cleanup.conclude(server, ctx).after(*lost)
 
 
-def await_group(server: Server, at: Context) -> Transition:
-    return steps.begin_step(server, Task.AWAITING_GROUP, None, at)
+def await_group(server: Server, ctx: Context) -> Transition:
+    return steps.begin_step(server, Task.AWAITING_GROUP, None, ctx)
 
 
 def moves_with_group(server: Server) -> bool:
@@ -123,33 +123,33 @@ def moves_with_group(server: Server) -> bool:
     return move.wish.unit is not None and not move.returning
 
 
-def prepare_timed_out(server: Server, at: Context) -> Transition:
-    message, detail = _late(server, at)
-    line = server.task_event(at.now, message, detail)
-    return rollback.try_elsewhere(server, message, detail, at).after(line)
+def prepare_timed_out(server: Server, ctx: Context) -> Transition:
+    message, detail = _late(server, ctx)
+    line = server.task_event(ctx.now, message, detail)
+    return rollback.try_elsewhere(server, message, detail, ctx).after(line)
 
 
-def send_timed_out(server: Server, at: Context) -> Transition:
+def send_timed_out(server: Server, ctx: Context) -> Transition:
     """Only the source can say where the guest is, so its answer is still awaited."""
     if move_of(server).aborting:
         return Transition(server)
-    return rollback.abort_send(steps.record_fault(server, *_late(server, at), at), at)
+    return rollback.abort_send(steps.record_fault(server, *_late(server, ctx), ctx), ctx)
 
 
-def arrive_timed_out(server: Server, at: Context) -> Transition:
+def arrive_timed_out(server: Server, ctx: Context) -> Transition:
     move = move_of(server)
     if move.wish.kind is MoveKind.LIVE or move.arrived:
         return Transition(server)
-    message, detail = _late(server, at)
-    line = server.task_event(at.now, message, detail)
+    message, detail = _late(server, ctx)
+    line = server.task_event(ctx.now, message, detail)
     if move.wish.kind is MoveKind.EVACUATION:
-        return rollback.try_elsewhere(server, message, detail, at).after(line)
-    server = rollback.give_up(steps.record_fault(server, message, detail, at), at)
-    return rollback.halt(server, at).after(line)
+        return rollback.try_elsewhere(server, message, detail, ctx).after(line)
+    server = rollback.give_up(steps.record_fault(server, message, detail, ctx), ctx)
+    return rollback.halt(server, ctx).after(line)
 
 
-def _late(server: Server, at: Context) -> tuple[str, str]:
-    waited = at.now - server.idle_since
+def _late(server: Server, ctx: Context) -> tuple[str, str]:
+    waited = ctx.now - server.idle_since
     message = f"The move timed out: a host gave no result in {waited:.0f} seconds."
     return message, f"Host {server.addressee}, while {server.task}."
 
@@ -168,33 +168,33 @@ def group_event(unit: Collection[Move]) -> GroupMoveReady | GroupMoveFailed | No
     return None
 
 
-def group_ready(server: Server, arrived: bool, at: Context) -> Transition:
+def group_ready(server: Server, arrived: bool, ctx: Context) -> Transition:
     if server.task is not Task.AWAITING_GROUP:
         return Transition(server)
     if not move_of(server).arrived:
-        return send(server, at)
-    return cleanup.conclude(server, at) if arrived else Transition(server)
+        return send(server, ctx)
+    return cleanup.conclude(server, ctx) if arrived else Transition(server)
 
 
-def group_failed(server: Server, at: Context) -> Transition:
+def group_failed(server: Server, ctx: Context) -> Transition:
     """One that is arriving hears of it when it has. No evacuee has anywhere to go back to."""
     move = move_of(server)
     if not moves_with_group(server):
         return Transition(server)
     if server.task is Task.SENDING and not move.aborting:
-        return rollback.abort_send(steps.record_fault(server, _GROUP_FAILED, "", at), at)
+        return rollback.abort_send(steps.record_fault(server, _GROUP_FAILED, "", ctx), ctx)
     if server.task not in (Task.MOVE_SCHEDULING, Task.PREPARING, Task.AWAITING_GROUP):
         return Transition(server)
     if not move.arrived:
-        return rollback.call_off(server, _GROUP_FAILED, "", at)
-    if at.lost:
-        return cleanup.conclude(server, at)
-    line = server.task_event(at.now, _GROUP_FAILED)
-    server = rollback.give_up(steps.record_fault(server, _GROUP_FAILED, "", at), at)
-    return (rollback.halt if steps.is_cold(move) else _go_back)(server, at).after(line)
+        return rollback.call_off(server, _GROUP_FAILED, "", ctx)
+    if ctx.lost:
+        return cleanup.conclude(server, ctx)
+    line = server.task_event(ctx.now, _GROUP_FAILED)
+    server = rollback.give_up(steps.record_fault(server, _GROUP_FAILED, "", ctx), ctx)
+    return (rollback.halt if steps.is_cold(move) else _go_back)(server, ctx).after(line)
 
 
-def _go_back(server: Server, at: Context) -> Transition:
+def _go_back(server: Server, ctx: Context) -> Transition:
     """By a live migration of its own, between the two claims that it holds."""
     move = move_of(server)
     assert move.destination is not None
@@ -214,8 +214,8 @@ def _go_back(server: Server, at: Context) -> Transition:
         shared=move.shared,
         returning=True,
         resume=move.resume,
-        created_at=at.now,
-        updated_at=at.now,
+        created_at=ctx.now,
+        updated_at=ctx.now,
     )
-    closed = steps.close(server, MoveStatus.ERROR, at)
-    return cleanup.discard(replace(closed.server, move=back), at).after(*closed.effects)
+    closed = steps.close(server, MoveStatus.ERROR, ctx)
+    return cleanup.discard(replace(closed.server, move=back), ctx).after(*closed.effects)

@@ -17,100 +17,100 @@ _SOURCE = "The move was given up: the server's host was forced down."
 _DESTINATION = "The move was given up: its destination was forced down."
 
 
-def before_sending(server: Server, at: Context) -> Transition | None:
+def before_sending(server: Server, ctx: Context) -> Transition | None:
     move = move_of(server)
-    if move.source in at.lost and move.wish.kind is not MoveKind.EVACUATION:
-        return rollback.call_off(server, _SOURCE, f"Host {move.source}.", at)
-    if move.destination not in at.lost:
+    if move.source in ctx.lost and move.wish.kind is not MoveKind.EVACUATION:
+        return rollback.call_off(server, _SOURCE, f"Host {move.source}.", ctx)
+    if move.destination not in ctx.lost:
         return None
     said = (_DESTINATION, f"Host {move.destination}.")
-    return rollback.try_elsewhere(server, *said, at).after(server.task_event(at.now, *said))
+    return rollback.try_elsewhere(server, *said, ctx).after(server.task_event(ctx.now, *said))
 
 
-def awaiting_group(server: Server, at: Context) -> Transition | None:
+def awaiting_group(server: Server, ctx: Context) -> Transition | None:
     move = move_of(server)
     if not move.arrived:
-        return before_sending(server, at)
-    if move.destination in at.lost and move.source not in at.lost and steps.is_cold(move):
-        return _back_to_source(server, at)
+        return before_sending(server, ctx)
+    if move.destination in ctx.lost and move.source not in ctx.lost and steps.is_cold(move):
+        return _back_to_source(server, ctx)
     return None
 
 
-def sending(server: Server, at: Context) -> Transition | None:
+def sending(server: Server, ctx: Context) -> Transition | None:
     move = move_of(server)
-    if move.source not in at.lost:
-        if move.destination not in at.lost or move.aborting:
+    if move.source not in ctx.lost:
+        if move.destination not in ctx.lost or move.aborting:
             return None
-        server = steps.record_fault(server, _DESTINATION, f"Host {move.destination}.", at)
-        return rollback.abort_send(server, at)
+        server = steps.record_fault(server, _DESTINATION, f"Host {move.destination}.", ctx)
+        return rollback.abort_send(server, ctx)
     if steps.is_cold(move):
-        return rollback.call_off(server, _SOURCE, f"Host {move.source}.", at)
-    line = server.task_event(at.now, "Its host was forced down.", f"Host {move.source}.")
-    return forward.ask_destination(server, at).after(line)
+        return rollback.call_off(server, _SOURCE, f"Host {move.source}.", ctx)
+    line = server.task_event(ctx.now, "Its host was forced down.", f"Host {move.source}.")
+    return forward.ask_destination(server, ctx).after(line)
 
 
-def arriving(server: Server, at: Context) -> Transition | None:
+def arriving(server: Server, ctx: Context) -> Transition | None:
     move = move_of(server)
-    if move.destination not in at.lost:
+    if move.destination not in ctx.lost:
         return None
     if move.wish.kind is MoveKind.EVACUATION:
-        return before_sending(server, at)
+        return before_sending(server, ctx)
     if move.wish.kind is MoveKind.LIVE and move.sent:  # its newest disks are there
-        line = server.task_event(at.now, "Its new host was forced down.")
+        line = server.task_event(ctx.now, "Its new host was forced down.")
         guest = RecordGuest(move.destination or "", server.power)
-        return forward.take_over(server, server.power, at).after(line, guest)
+        return forward.take_over(server, server.power, ctx).after(line, guest)
     if move.wish.kind is MoveKind.LIVE:
         return None  # either end may have the only guest, and only the destination can tell
-    return _back_to_source(server, at)
+    return _back_to_source(server, ctx)
 
 
-def halting(server: Server, at: Context) -> Transition | None:
-    return rollback.restore(server, at) if server.addressee in at.lost else None
+def halting(server: Server, ctx: Context) -> Transition | None:
+    return rollback.restore(server, ctx) if server.addressee in ctx.lost else None
 
 
-def restoring(server: Server, at: Context) -> Transition | None:
+def restoring(server: Server, ctx: Context) -> Transition | None:
     move = move_of(server)
-    if move.source not in at.lost:
+    if move.source not in ctx.lost:
         return None
-    line = server.task_event(at.now, "Its former host was forced down.", f"Host {move.source}.")
-    if move.arrived and move.destination not in at.lost:
-        return rollback.stay_after_all(server, at).after(line)
+    line = server.task_event(ctx.now, "Its former host was forced down.", f"Host {move.source}.")
+    if move.arrived and move.destination not in ctx.lost:
+        return rollback.stay_after_all(server, ctx).after(line)
     # The ledger says of it what it said before the move, so that it can be evacuated.
     power = Power.RUNNING if move.was_running else Power.OFF
     server = replace(steps.as_before(server), host=move.source, power=power)
     server = replace(server, state=steps.settled_state(server))
-    server = steps.note_unrestored(server, f"Host {move.source} was forced down.", at)
-    return cleanup.discard(server, at).after(line, RecordGuest(move.source, power))
+    server = steps.note_unrestored(server, f"Host {move.source} was forced down.", ctx)
+    return cleanup.discard(server, ctx).after(line, RecordGuest(move.source, power))
 
 
-def discarding(server: Server, at: Context) -> Transition | None:
-    return cleanup.leave_behind(server, at) if server.addressee in at.lost else None
+def discarding(server: Server, ctx: Context) -> Transition | None:
+    return cleanup.leave_behind(server, ctx) if server.addressee in ctx.lost else None
 
 
-def committing(server: Server, at: Context) -> Transition | None:
-    return cleanup.finish_confirmed(server, at) if server.host in at.lost else None
+def committing(server: Server, ctx: Context) -> Transition | None:
+    return cleanup.finish_confirmed(server, ctx) if server.host in ctx.lost else None
 
 
-def destroying(server: Server, at: Context) -> Transition | None:
-    return delete.source_lost(server, at) if server.addressee in at.lost else None
+def destroying(server: Server, ctx: Context) -> Transition | None:
+    return delete.source_lost(server, ctx) if server.addressee in ctx.lost else None
 
 
-def resized(server: Server, at: Context) -> Transition | None:
+def resized(server: Server, ctx: Context) -> Transition | None:
     """With both ends lost it is confirmed, so that it can be evacuated.
 
     Not if each has a copy of its own: whichever comes back may have the only one that is left.
     """
-    if server.host not in at.lost:
+    if server.host not in ctx.lost:
         return None
     if server.task is Task.AUTOSTARTING:
-        return power.unanswered(server, at)
+        return power.unanswered(server, ctx)
     move = move_of(server)
-    return cleanup.confirm(server, at) if move.source in at.lost and move.shared else None
+    return cleanup.confirm(server, ctx) if move.source in ctx.lost and move.shared else None
 
 
-def _back_to_source(server: Server, at: Context) -> Transition:
+def _back_to_source(server: Server, ctx: Context) -> Transition:
     said = (_DESTINATION, f"Host {move_of(server).destination}.")
-    line = server.task_event(at.now, *said)
-    return rollback.restore(rollback.give_up(steps.record_fault(server, *said, at), at), at).after(
-        line
-    )
+    line = server.task_event(ctx.now, *said)
+    return rollback.restore(
+        rollback.give_up(steps.record_fault(server, *said, ctx), ctx), ctx
+    ).after(line)

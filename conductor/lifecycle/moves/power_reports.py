@@ -18,32 +18,32 @@ _IN_TRANSIT = (Task.SENDING, Task.ARRIVING, Task.HALTING, Task.RESTORING)
 _UNDONE_BY_A_REBOOT = (Task.PREPARING, Task.ARRIVING, Task.RESTORING, Task.AUTOSTARTING)
 
 
-def reported(server: Server, seen: PowerReported, at: Context) -> Transition:
-    move, power = move_of(server), seen.sighting.power
+def reported(server: Server, seen: PowerReported, ctx: Context) -> Transition:
+    move, power = move_of(server), seen.report.power
     if seen.host == server.addressee and server.task not in _NO_COMMAND:
-        if seen.sighting.generation == server.generation:
-            # The outcome is older news and would overwrite it. Refused, it is reported again.
+        if seen.report.generation == server.generation:
+            # The result is older news and would overwrite it. Refused, it is reported again.
             raise Conflict(f"The outcome of the last command for {server.id} is still due.")
         return Transition(server)
     guest = RecordGuest(seen.host, power)
     elsewhere = seen.host != server.host or move.wish.kind is MoveKind.EVACUATION
     if elsewhere or server.task in _IN_TRANSIT:
         return Transition(server, (guest,))
-    return Transition(with_power(server, power, at), (guest,))
+    return Transition(with_power(server, power, ctx), (guest,))
 
 
-def with_power(server: Server, power: Power | None, at: Context) -> Server:
+def with_power(server: Server, power: Power | None, ctx: Context) -> Server:
     """For a change that the move did not cause."""
     if power == server.power:
         return server
     move = move_of(server)
-    server = replace(server, power=power, state=tasks.state_with(server, power), updated_at=at.now)
+    server = replace(server, power=power, state=tasks.state_with(server, power), updated_at=ctx.now)
     if move.sent or move.resume or move.ending:
         return server
-    return steps.change_move(server, at, was_running=server.state is State.ACTIVE)
+    return steps.change_move(server, ctx, was_running=server.state is State.ACTIVE)
 
 
-def rebooted(server: Server, host: str, at: Context) -> Transition:
+def rebooted(server: Server, host: str, ctx: Context) -> Transition:
     """A guest that was running is started once its move leaves it alone."""
     move = move_of(server)
     if move.abandoned or (move.wish.kind is MoveKind.EVACUATION and host == move.source):
@@ -52,10 +52,10 @@ def rebooted(server: Server, host: str, at: Context) -> Transition:
     running = move.was_running if in_transit else server.power is Power.RUNNING
     if running and (in_transit or host == server.host):
         if server.task is None:
-            return Transition(server.begin_task(Task.AUTOSTARTING, at.now, power=Power.OFF))
-        server = steps.change_move(server, at, resume=True)
+            return Transition(server.begin_task(Task.AUTOSTARTING, ctx.now, power=Power.OFF))
+        server = steps.change_move(server, ctx, resume=True)
         if server.task is Task.MOVE_SCHEDULING:  # a refusal would leave it off
-            return rollback.call_off(replace(server, power=Power.OFF), steps.REBOOTED, "", at)
+            return rollback.call_off(replace(server, power=Power.OFF), steps.REBOOTED, "", ctx)
     if host == server.addressee and server.task in _UNDONE_BY_A_REBOOT:
-        return Transition(server.begin_task(server.task, at.now))
+        return Transition(server.begin_task(server.task, ctx.now))
     return Transition(server)

@@ -24,19 +24,19 @@ def check_allowed(server: Server, kind: MoveKind, by_admin: bool, host_forced_do
         raise Conflict(f"{refusal}: its host shows no guest for it.")
 
 
-def begin(server: Server, asked: MoveRequested, at: Context) -> Transition:
+def begin(server: Server, asked: MoveRequested, ctx: Context) -> Transition:
     move = asked.move
-    check_allowed(server, move.wish.kind, asked.by_admin, at.host_forced_down)
+    check_allowed(server, move.wish.kind, asked.by_admin, ctx.host_forced_down)
     row, cut_short = actions.MOVES[move.wish.kind], "It was cut short by an evacuation."
-    lines = [server.task_event(at.now, cut_short)] if server.task else []
-    lines.append(tasks.asked(server, row.action, move.caller, at))
+    lines = [server.task_event(ctx.now, cut_short)] if server.task else []
+    lines.append(tasks.asked(server, row.action, move.caller, ctx))
     running = server.state in (State.ACTIVE, State.ERROR) or server.task is Task.AUTOSTARTING
     move = replace(move, was_running=running and not move.wish.stay_off)
     server = replace(server, move=move, request_id=move.caller.request_id)
-    return Transition(server.begin_task(row.task, at.now), tuple(lines))
+    return Transition(server.begin_task(row.task, ctx.now), tuple(lines))
 
 
-def restrict(server: Server, blocked: Blocked, at: Context) -> Transition:
+def restrict(server: Server, blocked: Blocked, ctx: Context) -> Transition:
     """An evacuation that has yet to arrive is held to what a new one may do."""
     move = move_of(server)
     if move.wish.kind is not MoveKind.EVACUATION or move.arrived or server.task is Task.ARRIVING:
@@ -49,31 +49,31 @@ def restrict(server: Server, blocked: Blocked, at: Context) -> Transition:
     if wish == move.wish:
         return Transition(server)
     running = move.was_running and not wish.stay_off
-    return Transition(steps.change_move(server, at, wish=wish, was_running=running))
+    return Transition(steps.change_move(server, ctx, wish=wish, was_running=running))
 
 
-def decide(server: Server, decided: MoveDecided, at: Context) -> Transition:
+def decide(server: Server, decided: MoveDecided, ctx: Context) -> Transition:
     actions.check_may_change(server, decided.by_admin)
-    accepted = tasks.asked(server, decided.action, decided.caller, at)
+    accepted = tasks.asked(server, decided.action, decided.caller, ctx)
     if decided.action is Action.ABORT_MIGRATION:
-        return _abort(server, at).after(accepted)
+        return _abort(server, ctx).after(accepted)
     confirms = decided.action is Action.CONFIRM_RESIZE
     row = actions.CONFIRM if confirms else actions.REVERT
     actions.check_allowed(server, row)
     move, refusal = move_of(server), actions.cannot(row, server)
-    gives_both_up = confirms and {move.source, move.destination} <= set(at.lost)  # to evacuate it
-    if (move.destination if confirms else move.source) in at.lost and not gives_both_up:
+    gives_both_up = confirms and {move.source, move.destination} <= set(ctx.lost)  # to evacuate it
+    if (move.destination if confirms else move.source) in ctx.lost and not gives_both_up:
         raise Conflict(f"{refusal}: the host that would keep it is forced down.")
     if confirms and server.power is None and not gives_both_up:
         raise Conflict(f"{refusal}: its new host shows no guest for it.")
     server = replace(server, request_id=decided.caller.request_id)
     if confirms:
-        return cleanup.confirm(server, at).after(accepted)
-    server = steps.change_move(server, at, status=MoveStatus.REVERTING, ending=MoveStatus.REVERTED)
-    return rollback.halt(server, at).after(accepted)
+        return cleanup.confirm(server, ctx).after(accepted)
+    server = steps.change_move(server, ctx, status=MoveStatus.REVERTING, ending=MoveStatus.REVERTED)
+    return rollback.halt(server, ctx).after(accepted)
 
 
-def _abort(server: Server, at: Context) -> Transition:
+def _abort(server: Server, ctx: Context) -> Transition:
     move, refusal = server.move, f"Cannot abort the move of server {server.id}"
     if move is None:
         raise Conflict(f"{refusal}: it is not moving.")
@@ -84,8 +84,10 @@ def _abort(server: Server, at: Context) -> Transition:
     if move.aborting or move.ending or move.abandoned:
         return Transition(server)
     if server.task is Task.SENDING:
-        return rollback.abort_send(server, at)
+        return rollback.abort_send(server, ctx)
     if move.arrived or server.task is Task.ARRIVING:
         raise Invalid(f"{refusal}: its guest has already left.")
-    given_up = rollback.give_up(server, at)
-    return Transition(given_up) if server.task is Task.DISCARDING else cleanup.discard(given_up, at)
+    given_up = rollback.give_up(server, ctx)
+    return (
+        Transition(given_up) if server.task is Task.DISCARDING else cleanup.discard(given_up, ctx)
+    )

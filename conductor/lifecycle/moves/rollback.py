@@ -11,23 +11,23 @@ from hostler.model.moves import MoveStatus
 from hostler.model.servers import Retry, Server, State, Task
 
 
-def give_up(server: Server, at: Context) -> Server:
+def give_up(server: Server, ctx: Context) -> Server:
     status = MoveStatus.ERROR if move_of(server).fault else MoveStatus.CANCELLED
-    return steps.change_move(server, at, ending=status, aborting=False)
+    return steps.change_move(server, ctx, ending=status, aborting=False)
 
 
-def call_off(server: Server, message: str, detail: str, at: Context) -> Transition:
+def call_off(server: Server, message: str, detail: str, ctx: Context) -> Transition:
     """For a move that has not touched its source's guest."""
-    line = server.task_event(at.now, message, detail)
-    return cleanup.discard(give_up(steps.record_fault(server, message, detail, at), at), at).after(
-        line
-    )
+    line = server.task_event(ctx.now, message, detail)
+    return cleanup.discard(
+        give_up(steps.record_fault(server, message, detail, ctx), ctx), ctx
+    ).after(line)
 
 
 def try_elsewhere(
-    server: Server, message: str, detail: str, at: Context, named_hosts: tuple[str, ...] = ()
+    server: Server, message: str, detail: str, ctx: Context, named_hosts: tuple[str, ...] = ()
 ) -> Transition:
-    """A unit is placed whole, so one member cannot look for another host."""
+    """A group move is placed whole, so one member cannot look for another host."""
     move = move_of(server)
     assert move.destination is not None
     earlier = move.retry or Retry(failed_hosts=(), named_hosts=(), last_failure="")
@@ -36,53 +36,53 @@ def try_elsewhere(
         named_hosts=named_hosts or earlier.named_hosts,
         last_failure=message,
     )
-    if move.wish.host or move.wish.unit or len(retry.failed_hosts) >= at.max_attempts:
-        server = give_up(steps.record_fault(server, message, detail, at), at)
-    return cleanup.discard(steps.change_move(server, at, retry=retry), at)
+    if move.wish.host or move.wish.unit or len(retry.failed_hosts) >= ctx.max_attempts:
+        server = give_up(steps.record_fault(server, message, detail, ctx), ctx)
+    return cleanup.discard(steps.change_move(server, ctx, retry=retry), ctx)
 
 
-def abort_send(server: Server, at: Context) -> Transition:
+def abort_send(server: Server, ctx: Context) -> Transition:
     """The generation stays: it is the same command, and its answer says where the guest is."""
-    return Transition(replace(steps.change_move(server, at, aborting=True), task_sent_at=at.now))
+    return Transition(replace(steps.change_move(server, ctx, aborting=True), task_sent_at=ctx.now))
 
 
-def halt(server: Server, at: Context) -> Transition:
-    return steps.begin_step(server, Task.HALTING, move_of(server).destination, at)
+def halt(server: Server, ctx: Context) -> Transition:
+    return steps.begin_step(server, Task.HALTING, move_of(server).destination, ctx)
 
 
-def halted(server: Server, outcome: ServerResult, at: Context) -> Transition:
-    if outcome.power not in steps.NOT_RUNNING:
-        return steps.retry(server, outcome, at)
-    line = server.task_event(at.now)
-    if outcome.host == server.host:
-        server = replace(server, power=outcome.power)
-    return restore(server, at).after(line)
+def halted(server: Server, result: ServerResult, ctx: Context) -> Transition:
+    if result.power not in steps.NOT_RUNNING:
+        return steps.retry(server, result, ctx)
+    line = server.task_event(ctx.now)
+    if result.host == server.host:
+        server = replace(server, power=result.power)
+    return restore(server, ctx).after(line)
 
 
-def restore(server: Server, at: Context) -> Transition:
-    return steps.begin_step(server, Task.RESTORING, move_of(server).source, at)
+def restore(server: Server, ctx: Context) -> Transition:
+    return steps.begin_step(server, Task.RESTORING, move_of(server).source, ctx)
 
 
-def restored(server: Server, outcome: ServerResult, at: Context) -> Transition:
-    move, line = move_of(server), steps.line(server, outcome, at)
-    if outcome.status is not ResultStatus.DONE:
-        if move.failures + 1 < at.max_attempts:
-            return steps.retry(server, outcome, at)
-        if move.arrived and outcome.power in steps.NOT_RUNNING:
-            return stay_after_all(server, at).after(line)
-        if outcome.power is None and move.sent and not steps.in_place(move):
-            return steps.retry(server, outcome, at)  # the destination may have the only whole copy
-    server = replace(steps.as_before(server), host=move.source, power=outcome.power)
+def restored(server: Server, result: ServerResult, ctx: Context) -> Transition:
+    move, line = move_of(server), steps.line(server, result, ctx)
+    if result.status is not ResultStatus.DONE:
+        if move.failures + 1 < ctx.max_attempts:
+            return steps.retry(server, result, ctx)
+        if move.arrived and result.power in steps.NOT_RUNNING:
+            return stay_after_all(server, ctx).after(line)
+        if result.power is None and move.sent and not steps.in_place(move):
+            return steps.retry(server, result, ctx)  # the destination may have the only whole copy
+    server = replace(steps.as_before(server), host=move.source, power=result.power)
     server = replace(server, state=steps.settled_state(server))
-    if outcome.status is not ResultStatus.DONE and outcome.power is None:
-        fault = tasks.fault(outcome.message, outcome.detail, at)
+    if result.status is not ResultStatus.DONE and result.power is None:
+        fault = tasks.fault(result.message, result.detail, ctx)
         server = replace(server, state=State.ERROR, fault=fault)
-    if outcome.status is not ResultStatus.DONE and outcome.power in steps.NOT_RUNNING:
-        server = steps.note_unrestored(server, f"{outcome.message} {outcome.detail}".strip(), at)
-    return cleanup.discard(server, at).after(line)
+    if result.status is not ResultStatus.DONE and result.power in steps.NOT_RUNNING:
+        server = steps.note_unrestored(server, f"{result.message} {result.detail}".strip(), ctx)
+    return cleanup.discard(server, ctx).after(line)
 
 
-def stay_after_all(server: Server, at: Context) -> Transition:
+def stay_after_all(server: Server, ctx: Context) -> Transition:
     """The source cannot take its guest back, so the destination starts its own copy again."""
     move = move_of(server)
     wish = replace(move.wish, unit=None)
@@ -90,7 +90,7 @@ def stay_after_all(server: Server, at: Context) -> Transition:
         server,
         Task.ARRIVING,
         move.destination,
-        at,
+        ctx,
         wish=wish,
         status=MoveStatus.MIGRATING,
         ending=None,

@@ -33,8 +33,8 @@ def success_of(move: Move) -> MoveStatus:
     return _SUCCESS.get(move.wish.kind, MoveStatus.CONFIRMED)
 
 
-def change_move(server: Server, at: Context, **changes: Any) -> Server:
-    return replace(server, move=replace(move_of(server), updated_at=at.now, **changes))
+def change_move(server: Server, ctx: Context, **changes: Any) -> Server:
+    return replace(server, move=replace(move_of(server), updated_at=ctx.now, **changes))
 
 
 def as_wanted(server: Server) -> Server:
@@ -56,29 +56,31 @@ def as_before(server: Server) -> Server:
 
 
 def begin_step(
-    server: Server, task: Task, host: str | None, at: Context, **changes: Any
+    server: Server, task: Task, host: str | None, ctx: Context, **changes: Any
 ) -> Transition:
     """The changes are to the move."""
-    addressed = change_move(server, at, addressee=host, failures=0, **changes)
-    return Transition(addressed.begin_task(task, at.now))
+    addressed = change_move(server, ctx, addressee=host, failures=0, **changes)
+    return Transition(addressed.begin_task(task, ctx.now))
 
 
-def retry(server: Server, outcome: ServerResult, at: Context) -> Transition:
+def retry(server: Server, result: ServerResult, ctx: Context) -> Transition:
     """For a step that cannot be skipped. Only its first failure goes into the history."""
     failures = move_of(server).failures
-    events = () if failures else (line(server, outcome, at),)
-    counted = change_move(server, at, failures=failures + 1)
+    events = () if failures else (line(server, result, ctx),)
+    counted = change_move(server, ctx, failures=failures + 1)
     return Transition(replace(counted, generation=server.generation + 1), events, paced=True)
 
 
-def line(server: Server, outcome: ServerResult, at: Context) -> ActionEvent:
-    failure = None if outcome.status is ResultStatus.DONE else outcome.message
-    return server.task_event(at.now, failure, outcome.detail)
+def line(server: Server, result: ServerResult, ctx: Context) -> ActionEvent:
+    failure = None if result.status is ResultStatus.DONE else result.message
+    return server.task_event(ctx.now, failure, result.detail)
 
 
-def record_fault(server: Server, message: str, detail: str, at: Context) -> Server:
+def record_fault(server: Server, message: str, detail: str, ctx: Context) -> Server:
     """The first cause is the one that is kept."""
-    return change_move(server, at, fault=move_of(server).fault or tasks.fault(message, detail, at))
+    return change_move(
+        server, ctx, fault=move_of(server).fault or tasks.fault(message, detail, ctx)
+    )
 
 
 def settled_state(server: Server) -> State:
@@ -86,9 +88,9 @@ def settled_state(server: Server) -> State:
     return tasks.state_with(replace(server, state=State.ACTIVE), server.power)
 
 
-def close(server: Server, status: MoveStatus, at: Context) -> Transition:
+def close(server: Server, status: MoveStatus, ctx: Context) -> Transition:
     """The server keeps its task."""
-    move = replace(move_of(server), status=status, addressee=None, updated_at=at.now)
+    move = replace(move_of(server), status=status, addressee=None, updated_at=ctx.now)
     return Transition(replace(server, move=None), (*keep_claim(server), EndMove(move)))
 
 
@@ -97,23 +99,23 @@ def keep_claim(server: Server) -> tuple[KeepClaim, ...]:
     return (KeepClaim(claim),) if claim else ()
 
 
-def finish(server: Server, at: Context) -> Transition:
+def finish(server: Server, ctx: Context) -> Transition:
     """Call it when only the server's own host holds anything of it."""
     move = move_of(server)
-    closed = close(server, move.ending or success_of(move), at)
-    return Transition(rest(closed.server, move.resume, at), closed.effects)
+    closed = close(server, move.ending or success_of(move), ctx)
+    return Transition(rest(closed.server, move.resume, ctx), closed.effects)
 
 
-def rest(server: Server, resume: bool, at: Context) -> Server:
+def rest(server: Server, resume: bool, ctx: Context) -> Server:
     """An answer that said "running" may be from before the reboot, so a start is sent anyway.
 
     Not to a server in error, which no reboot of a host starts: the start would end its error.
     """
     state = tasks.state_with(server, server.power)
     startable = state is not State.ERROR and server.power not in (None, *PAUSES)
-    if resume and startable and server.host not in at.lost:
-        return server.begin_task(Task.AUTOSTARTING, at.now, state=state)
-    return server.end_task(at.now, state=state)
+    if resume and startable and server.host not in ctx.lost:
+        return server.begin_task(Task.AUTOSTARTING, ctx.now, state=state)
+    return server.end_task(ctx.now, state=state)
 
 
 # A resize in place may end before its host has put the former guest back. The guest may then have
@@ -127,12 +129,12 @@ _SIZE_UNKNOWN = (
 )
 
 
-def note_unrestored(server: Server, detail: str, at: Context) -> Server:
+def note_unrestored(server: Server, detail: str, ctx: Context) -> Server:
     """For any move that ends with no restore. Only a resize in place has changed its source."""
     move = move_of(server)
     if not (in_place(move) and move.sent):
         return server
-    fault = tasks.fault(_SIZE_UNKNOWN, detail, at)
+    fault = tasks.fault(_SIZE_UNKNOWN, detail, ctx)
     return replace(server, state=State.ERROR, fault=fault, unrestored=move)
 
 
@@ -147,7 +149,7 @@ def forget_unrestored(server: Server, power: Power | None) -> Server:
     return replace(server, state=settled_state(server))
 
 
-def restore_again(server: Server, at: Context) -> Transition:
+def restore_again(server: Server, ctx: Context) -> Transition:
     """It needs no more room or quota than the server has."""
     left = server.unrestored
     assert left is not None
@@ -164,4 +166,4 @@ def restore_again(server: Server, at: Context) -> Transition:
     )
     state = settled_state(server)
     server = replace(server, move=move, unrestored=None, state=state, fault=None)
-    return begin_step(server, Task.HALTING, move.source, at)
+    return begin_step(server, Task.HALTING, move.source, ctx)

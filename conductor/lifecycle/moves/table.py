@@ -1,4 +1,4 @@
-"""Which transition a stimulus causes in a server that moves."""
+"""Which transition an event causes in a server that moves."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -34,14 +34,14 @@ from hostler.model.guests import ResultStatus, ServerResult
 from hostler.model.servers import Server, Task
 
 
-def _wait(server: Server, at: Context) -> Transition:
+def _wait(server: Server, ctx: Context) -> Transition:
     return Transition(server)
 
 
 class _Row(NamedTuple):
-    answered: Callable[[Server, ServerResult, Context], Transition] | None
-    overdue: Callable[[Server, Context], Transition]
-    end_lost: Callable[[Server, Context], Transition | None]
+    finished: Callable[[Server, ServerResult, Context], Transition] | None
+    timed_out: Callable[[Server, Context], Transition]
+    host_lost: Callable[[Server, Context], Transition | None]
 
 
 _TABLE: dict[Task | None, _Row] = {
@@ -62,47 +62,47 @@ _TABLE: dict[Task | None, _Row] = {
 }
 
 
-def step(server: Server, stimulus: Event, at: Context) -> Transition | None:
+def step(server: Server, event: Event, ctx: Context) -> Transition | None:
     """None if it is taken as by a server that does not move."""
     row = _TABLE[server.task]
-    match stimulus:
-        case CommandFinished(outcome):
-            awaited = (outcome.host, outcome.generation) == (server.addressee, server.generation)
-            if row.answered is None or not awaited:
+    match event:
+        case CommandFinished(result):
+            awaited = (result.host, result.generation) == (server.addressee, server.generation)
+            if row.finished is None or not awaited:
                 return Transition(server)
-            taken = row.answered(server, _believable(outcome, server.task), at)
-            return taken.after(RecordGuest(outcome.host, outcome.power))
+            taken = row.finished(server, _believable(result, server.task), ctx)
+            return taken.after(RecordGuest(result.host, result.power))
         case PowerReported():
-            return power_reports.reported(server, stimulus, at)
+            return power_reports.reported(server, event, ctx)
         case MoveHostRebooted(host):
-            return power_reports.rebooted(server, host, at)
+            return power_reports.rebooted(server, host, ctx)
         case Preempted(requeue=True) if not tasks.is_leaving(server):
-            return delete.begin(server, Task.REQUEUEING, at)
+            return delete.begin(server, Task.REQUEUEING, ctx)
         case Blocked():
-            return requests.restrict(server, stimulus, at)
+            return requests.restrict(server, event, ctx)
         case GroupMoveReady(arrived):
-            return forward.group_ready(server, arrived, at)
+            return forward.group_ready(server, arrived, ctx)
         case GroupMoveFailed():
-            return forward.group_failed(server, at)
+            return forward.group_failed(server, ctx)
         case TimedOut():
-            return row.overdue(server, at)
-        case HostForcedDown():  # `heed_losses` follows every step
+            return row.timed_out(server, ctx)
+        case HostForcedDown():  # `skip_lost_hosts` follows every step
             return Transition(server)
     return None
 
 
-def _believable(outcome: ServerResult, task: Task | None) -> ServerResult:
+def _believable(result: ServerResult, task: Task | None) -> ServerResult:
     """The other copy is removed on the strength of these, so they must show a guest."""
     takes_over = task in (Task.ARRIVING, Task.RESTORING)
-    if takes_over and outcome.status is ResultStatus.DONE and outcome.power is None:
-        return replace(outcome, status=ResultStatus.FAILED, message="The host shows no guest.")
-    return outcome
+    if takes_over and result.status is ResultStatus.DONE and result.power is None:
+        return replace(result, status=ResultStatus.FAILED, message="The host shows no guest.")
+    return result
 
 
-def skip_lost_hosts(taken: Transition, at: Context) -> Transition:
+def skip_lost_hosts(taken: Transition, ctx: Context) -> Transition:
     """Go on past each step that a host which is forced down would have to take."""
-    while at.lost and taken.server.move:
-        further = _TABLE[taken.server.task].end_lost(taken.server, at)
+    while ctx.lost and taken.server.move:
+        further = _TABLE[taken.server.task].host_lost(taken.server, ctx)
         if further is None:
             break
         taken = further.after(*taken.effects)

@@ -39,7 +39,7 @@ def _prospects(
     with request.ledger.read() as db:
         blocked = blockers.of_leases(db, waiting)
     ids = [lease.id for lease in waiting if lease.id not in blocked]
-    found = request.operations.leases.prospects(ids, explain, optional) if ids else {}
+    found = request.operations.leases.estimates(ids, explain, optional) if ids else {}
     return found | {
         id_: Estimate(waits_for=blocker.message, blocked=True) for id_, blocker in blocked.items()
     }

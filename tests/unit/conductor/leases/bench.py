@@ -73,7 +73,7 @@ class LeaseBench(Bench):
 
     def tend(self, after=0):
         self.now += after
-        self.operations.leases.tend()
+        self.operations.leases.run_due()
 
 
 def _claim(server):

@@ -127,4 +127,4 @@ def test_with_no_scheduler_there_are_no_prospects(bench):
         raise Unavailable("away")
 
     bench.inquire = inquire
-    assert bench.operations.leases.prospects(["lease"], explain=False) == {}
+    assert bench.operations.leases.estimates(["lease"], explain=False) == {}
