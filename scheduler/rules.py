@@ -15,7 +15,7 @@ from hostler.model.images import Image
 from hostler.model.needs import Hints, Needs
 from hostler.model.server_groups import Group, GroupPolicy
 from scheduler.fleet.columns import CPU, DISK, MEMORY, Ints, Mask, Platform, Scores
-from scheduler.fleet.view import Hosts, Labels
+from scheduler.fleet.hosts import Hosts, Labels
 
 __all__ = [
     "CPU",

@@ -10,8 +10,8 @@ from hostler.ledger.session import Reader
 from hostler.model.allocations import Claim
 from hostler.model.decisions import BookingConflict
 from hostler.model.leases import LeaseState
+from scheduler.fleet.timeline import Entry, Window
 from scheduler.leases.calendar import Calendar, by_host
-from scheduler.leases.timeline import Entry, Window
 from scheduler.placement.planner import Planner
 from scheduler.placement.request_specs import RequestSpec
 

@@ -13,8 +13,8 @@ from hostler.model.server_groups import Scope
 from hostler.model.topology import KIB_PER_MB, NOTHING_HELD, Fit, HostUsage
 from scheduler.fleet import columns
 from scheduler.fleet.columns import Distinct, Ints, NameTests, Platform, Property, Residents
+from scheduler.fleet.hosts import Hosts, Labels
 from scheduler.fleet.storage_pools import StoragePools
-from scheduler.fleet.view import Hosts, Labels
 from scheduler.numa.cells import CellTable
 
 _LONGEST_JOURNAL = 65_536

@@ -17,7 +17,7 @@ from hostler.model.expressions import (
     number_in,
 )
 from scheduler.fleet.columns import CPU, DISK, MEMORY, Facet, Mask, Scores
-from scheduler.fleet.view import Hosts
+from scheduler.fleet.hosts import Hosts
 
 Figures = Callable[[Figure], Scores]
 Values = tuple[str, ...]  # of one attribute on one host; empty if it lacks the attribute

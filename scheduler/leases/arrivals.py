@@ -5,15 +5,15 @@ from collections.abc import Hashable
 from hostler.model.decisions import Refusal
 from hostler.model.leases import Lease, LeaseKind, LeaseState
 from hostler.model.servers import Blocker, Fault
+from scheduler.fleet.timeline import FOREVER, Window
 from scheduler.leases import preemption, project_limit, reservations
 from scheduler.leases.cache import arrival_order, signature_of
 from scheduler.leases.fitting import run_from
-from scheduler.leases.plan import Context
-from scheduler.leases.timeline import FOREVER, Window
+from scheduler.leases.plan import LeaseContext
 from scheduler.placement.request_specs import end_by_themselves
 
 
-def decide_pending(ctx: Context) -> bool:
+def decide_pending(ctx: LeaseContext) -> bool:
     """In the order of arrival. False if time ran out."""
     hopeless: dict[Hashable, Refusal | None] = {}
     pending = sorted(ctx.cache.in_state[LeaseState.PENDING].values(), key=arrival_order)
@@ -37,7 +37,7 @@ def decide_pending(ctx: Context) -> bool:
     return True
 
 
-def start_now(ctx: Context, lease: Lease, avoid: tuple[str, ...] = ()) -> bool:
+def start_now(ctx: LeaseContext, lease: Lease, avoid: tuple[str, ...] = ()) -> bool:
     """For a lease with no booking of its own."""
     window = run_from(lease, ctx.now, at_once=True)
     if seats := ctx.fitter.seats(lease, window, avoid):
@@ -46,12 +46,12 @@ def start_now(ctx: Context, lease: Lease, avoid: tuple[str, ...] = ()) -> bool:
     return preemption.start_in_gap(ctx, lease, avoid)
 
 
-def _run_or_refuse(ctx: Context, lease: Lease) -> None:
+def _run_or_refuse(ctx: LeaseContext, lease: Lease) -> None:
     if not start_now(ctx, lease):
         _refuse(ctx, lease, run_from(lease, ctx.now, at_once=True))
 
 
-def _book_or_refuse(ctx: Context, lease: Lease) -> None:
+def _book_or_refuse(ctx: LeaseContext, lease: Lease) -> None:
     window = reservations.interval(lease, ctx.now)
     if window.end <= ctx.now:
         ctx.plan.close(lease, LeaseState.FAILED, reservations.MISSED)
@@ -67,7 +67,7 @@ def _book_or_refuse(ctx: Context, lease: Lease) -> None:
         _refuse(ctx, lease, window)
 
 
-def _refuse(ctx: Context, lease: Lease, window: Window) -> None:
+def _refuse(ctx: LeaseContext, lease: Lease, window: Window) -> None:
     """It stays pending while its affinity group is on its way to another host."""
     if (unsettled := ctx.fitter.unsettled(lease)) and end_by_themselves(unsettled):
         return
@@ -83,7 +83,7 @@ def _refuse(ctx: Context, lease: Lease, window: Window) -> None:
 # others out nor preempt them for a start that may never come.
 
 
-def review_blocked(ctx: Context) -> bool:
+def review_blocked(ctx: LeaseContext) -> bool:
     """False if time ran out. The register hides these leases from all that starts or books one."""
     cache = ctx.cache
     for lease_id in sorted(cache.blocked_to_review):
@@ -96,7 +96,7 @@ def review_blocked(ctx: Context) -> bool:
     return True
 
 
-def _review(ctx: Context, lease: Lease, blocker: Blocker) -> None:
+def _review(ctx: LeaseContext, lease: Lease, blocker: Blocker) -> None:
     message = blocker.message
     if lease.state is LeaseState.PENDING:
         ctx.plan.close(lease, LeaseState.REFUSED, message)

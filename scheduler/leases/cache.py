@@ -18,8 +18,8 @@ from hostler.model.hosts import Host
 from hostler.model.leases import CLOSED, IN_LINE, Booking, Lease, LeaseState
 from hostler.model.servers import Blocker
 from scheduler.fleet import Fleet
+from scheduler.fleet.timeline import ALREADY, FOREVER, Entry
 from scheduler.leases.calendar import Calendar
-from scheduler.leases.timeline import ALREADY, FOREVER, Entry
 
 Arrival = tuple[float, str]  # a lease's arrival, and its id
 

@@ -13,9 +13,8 @@ from msgspec.structs import astuple, replace
 
 from hostler.model.allocations import Amounts, Claim
 from hostler.model.hosts import Host
-from scheduler.fleet import Fleet
-from scheduler.leases import timeline
-from scheduler.leases.timeline import FOREVER, OPEN_ENDED, Entry, Load, Profile, Window
+from scheduler.fleet import Fleet, timeline
+from scheduler.fleet.timeline import FOREVER, OPEN_ENDED, Entry, Load, Profile, Window
 
 _HOSTS_AT_ONCE = 200
 _NOTHING = Amounts()

@@ -16,11 +16,11 @@ from hostler.ledger.session import Reader, Transaction
 from hostler.model.leases import Lease, LeaseState
 from hostler.model.servers import Fault
 from scheduler.fleet.cache import FleetCache
+from scheduler.fleet.timeline import FOREVER, Window
 from scheduler.leases import preemption, recheck, reservations
 from scheduler.leases.cache import Changes, LeaseCache
-from scheduler.leases.plan import Context, LeasePlan
+from scheduler.leases.plan import LeaseContext, LeasePlan
 from scheduler.leases.project_limit import OverLimit
-from scheduler.leases.timeline import FOREVER, Window
 from scheduler.placement.planner import Planner
 
 MOST_VICTIMS = 500  # in a transaction
@@ -34,8 +34,8 @@ class Commit:
         self,
         ledger: Ledger,
         fleet_cache: FleetCache,
-        planned: Context,
-        resume: Callable[[Reader, Planner, LeaseCache], Context],
+        planned: LeaseContext,
+        resume: Callable[[Reader, Planner, LeaseCache], LeaseContext],
     ) -> None:
         self._ledger, self._fleet_cache, self._resume = ledger, fleet_cache, resume
         self._cache: LeaseCache = planned.cache
@@ -69,7 +69,7 @@ class Commit:
                     return False
         return False
 
-    def _absorb(self, ctx: Context) -> bool:
+    def _absorb(self, ctx: LeaseContext) -> bool:
         """Take note of what the register has read since. False if that voids the plan."""
         cache, plan = self._cache, self._plan
         if ctx.cache is not cache or cache.changes is None:
@@ -88,7 +88,7 @@ class Commit:
         self._unjudged |= names
         return True
 
-    def _judge(self, ctx: Context) -> bool:
+    def _judge(self, ctx: LeaseContext) -> bool:
         """False if anything but a reservation's booking has lost its room."""
         plan, calendar = self._plan, self._cache.calendar
         names, self._unjudged = self._unjudged, set()
@@ -119,7 +119,7 @@ class Commit:
         }
         return not calendar.short_of_disk(staying & names, Window(plan.now, FOREVER))
 
-    def _mend(self, ctx: Context) -> bool:
+    def _mend(self, ctx: LeaseContext) -> bool:
         cache = self._cache
         for id_, names in sorted(self._unfit.items()):
             with ctx.fitter.working_on(lease := cache.leases[id_]):

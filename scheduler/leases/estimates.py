@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from hostler.model.decisions import Refusal
 from hostler.model.leases import IN_LINE, Estimate, Lease, LeaseState
 from scheduler.explain.refusals import OPENING
+from scheduler.fleet.timeline import Entry
 from scheduler.leases.cache import LeaseCache
 from scheduler.leases.fitting import Fitter, Slot, run_from
 from scheduler.leases.queue import FairShare
-from scheduler.leases.timeline import Entry
 
 
 def of_leases(

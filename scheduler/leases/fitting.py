@@ -22,8 +22,8 @@ from hostler.model.servers import Move, Retry
 from scheduler.explain.booking_conflicts import ConflictFinder
 from scheduler.explain.refusals import Diagnosis, group_unsettled
 from scheduler.explain.suggestions import diagnose
+from scheduler.fleet.timeline import FOREVER, Window
 from scheduler.leases.calendar import Calendar
-from scheduler.leases.timeline import FOREVER, Window
 from scheduler.placement.planner import Placement, Planner, decide
 from scheduler.placement.request_specs import AffinityInfo, RequestSpec, hosts_of
 

@@ -17,9 +17,9 @@ from hostler.model.allocations import Amounts, Claim
 from hostler.model.decisions import Explanation, Refusal
 from hostler.model.leases import Booking, Eviction, Lease, LeaseState
 from hostler.model.servers import Fault, Task
+from scheduler.fleet.timeline import FOREVER, Entry
 from scheduler.leases.cache import LeaseCache, claim_entries
 from scheduler.leases.fitting import Fitter, Seat, Slot
-from scheduler.leases.timeline import FOREVER, Entry
 from scheduler.placement import commit
 
 
@@ -275,7 +275,7 @@ def _finite(end: float) -> float | None:
 HANDOVER_SECONDS = 60.0
 
 
-class Context(NamedTuple):
+class LeaseContext(NamedTuple):
     now: float
     cache: LeaseCache
     fitter: Fitter

@@ -11,11 +11,11 @@ from hostler.model.allocations import Amounts, Claim
 from hostler.model.hosts import Host
 from hostler.model.leases import COMMANDS_A_SECOND, Eviction, Lease, LeaseState
 from hostler.model.topology import KIB_PER_MB
-from scheduler.leases import timeline
+from scheduler.fleet import timeline
+from scheduler.fleet.timeline import FOREVER, Entry, Load, Window
 from scheduler.leases.cache import arrival_order
 from scheduler.leases.fitting import Fitter, Seat, run_from
-from scheduler.leases.plan import Context
-from scheduler.leases.timeline import FOREVER, Entry, Load, Window
+from scheduler.leases.plan import LeaseContext
 from scheduler.placement.request_specs import RequestSpec
 
 # A lease starts in a gap only if it can run this long, and so many times as long as it takes
@@ -25,7 +25,7 @@ _SHORTEST_RUN, _RUN_PER_SUSPENSION = 60.0, 4
 _SHUTDOWN_SECONDS = 60.0
 
 
-def evict(ctx: Context, victims: Collection[Lease], done_by: float) -> None:
+def evict(ctx: LeaseContext, victims: Collection[Lease], done_by: float) -> None:
     """Each is suspended if it can be in time, and else shut down, unless the policy requeues."""
     calendar, options = ctx.cache.calendar, ctx.options
     held = {lease.id: [e.claim for e in calendar.claims_of(lease.id)] for lease in victims}
@@ -51,7 +51,7 @@ def is_planned(lease: Lease) -> bool:
     return lease.state is LeaseState.RUNNING and lease.eviction is not None
 
 
-def reconsider(ctx: Context, lease: Lease) -> None:
+def reconsider(ctx: LeaseContext, lease: Lease) -> None:
     """Put an eviction off, or call it off, as far as its room is no longer needed."""
     calendar, eviction = ctx.cache.calendar, lease.eviction
     assert eviction is not None
@@ -75,7 +75,7 @@ def reconsider(ctx: Context, lease: Lease) -> None:
         evict(ctx, [lease], clash)
 
 
-def start_in_gap(ctx: Context, lease: Lease, avoid: tuple[str, ...]) -> bool:
+def start_in_gap(ctx: LeaseContext, lease: Lease, avoid: tuple[str, ...]) -> bool:
     """Run a lease that can be suspended until a reservation needs its room."""
     calendar, whole = ctx.cache.calendar, run_from(lease, ctx.now, at_once=True)
     if not ctx.options.may_suspend(lease) or not ctx.cache.in_state[LeaseState.RESERVED]:
@@ -104,7 +104,7 @@ def shortest_run(lease: Lease, now: float) -> Window:
     return whole._replace(end=min(whole.end, now + _SHORTEST_RUN))
 
 
-def _disks_can_stay(ctx: Context, claims: list[Claim], since: float) -> bool:
+def _disks_can_stay(ctx: LeaseContext, claims: list[Claim], since: float) -> bool:
     disks = [Claim("", claim.host, Amounts(disk_mb=claim.amounts.disk_mb)) for claim in claims]
     return ctx.cache.calendar.first_clash(disks, Window(since, FOREVER)) is None
 

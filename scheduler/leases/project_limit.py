@@ -14,10 +14,10 @@ from hostler.model.errors import HostlerError
 from hostler.model.hosts import Host, Inventory
 from hostler.model.leases import Lease, LeaseState
 from hostler.model.topology import KIB_PER_MB
+from scheduler.fleet.timeline import Entry, Window
 from scheduler.leases.calendar import Calendar
 from scheduler.leases.fitting import Seat, Slot
-from scheduler.leases.plan import Context
-from scheduler.leases.timeline import Entry, Window
+from scheduler.leases.plan import LeaseContext
 
 _CPU, _MEMORY, _DISK = "vCPUs", "MiB of memory", "MiB of disk"
 _PINS, _PAGES = "dedicated CPUs", "MiB of huge pages"
@@ -36,7 +36,7 @@ class OverLimit(HostlerError):
     """Its message is for the lease's owner."""
 
 
-def seats_within(ctx: Context, lease: Lease, window: Window, seats: list[Seat]) -> list[Seat]:
+def seats_within(ctx: LeaseContext, lease: Lease, window: Window, seats: list[Seat]) -> list[Seat]:
     """These seats, or else others on hosts that the project has booked. Raises `OverLimit`.
 
     The bookings that they replace must be set aside.
@@ -71,7 +71,7 @@ def seats_within(ctx: Context, lease: Lease, window: Window, seats: list[Seat]) 
     return again
 
 
-def slot_within(ctx: Context, lease: Lease, slot: Slot | None) -> Slot | None:
+def slot_within(ctx: LeaseContext, lease: Lease, slot: Slot | None) -> Slot | None:
     """A head's slot keeps others out as a reservation does, so a distant one has its limits."""
     if slot is None or not lease.terms.limited or slot.window.start <= ctx.now + _NEAR_SECONDS:
         return slot
@@ -83,7 +83,7 @@ def slot_within(ctx: Context, lease: Lease, slot: Slot | None) -> Slot | None:
         return None
 
 
-def _booked_by(ctx: Context, project_id: str) -> list[Entry]:
+def _booked_by(ctx: LeaseContext, project_id: str) -> list[Entry]:
     """For its reservations, and for a distant slot in the queue."""
     cache = ctx.cache
     return [

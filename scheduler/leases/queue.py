@@ -12,11 +12,11 @@ from hostler.model.allocations import Amounts
 from hostler.model.leases import Lease, LeaseState
 from scheduler.fleet import Fleet
 from scheduler.fleet.columns import CPU, DISK, MEMORY
+from scheduler.fleet.timeline import FOREVER, Window
 from scheduler.leases import preemption, project_limit, recheck
 from scheduler.leases.arrivals import start_now
 from scheduler.leases.fitting import Seat, run_from
-from scheduler.leases.plan import HANDOVER_SECONDS, Context, LeaseOptions
-from scheduler.leases.timeline import FOREVER, Window
+from scheduler.leases.plan import HANDOVER_SECONDS, LeaseContext, LeaseOptions
 
 Rank = tuple[float, float, str]
 
@@ -98,7 +98,7 @@ _MOST_MISFITS = 200
 
 
 class QueuePass:
-    def __init__(self, ctx: Context, shares: FairShare) -> None:
+    def __init__(self, ctx: LeaseContext, shares: FairShare) -> None:
         self._ctx, self._shares = ctx, shares
         self._cache, self._calendar = ctx.cache, ctx.cache.calendar
         self._avoid: tuple[str, ...] = ()  # hosts that a head with no slot is waiting for

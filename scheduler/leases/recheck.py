@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from hostler.model.allocations import Claim
 from hostler.model.leases import Lease, LeaseState
 from hostler.model.server_groups import GroupPolicy
+from scheduler.fleet.timeline import Window
 from scheduler.leases.calendar import by_host
 from scheduler.leases.fitting import Fitter
-from scheduler.leases.timeline import Window
 from scheduler.placement.planner import Planner
 from scheduler.rules import Filter, Request
 

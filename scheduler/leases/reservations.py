@@ -7,12 +7,12 @@ from msgspec.structs import replace
 
 from hostler.model.leases import Lease, LeaseState
 from hostler.model.servers import Fault
+from scheduler.fleet.timeline import FOREVER, Window
 from scheduler.leases import preemption, project_limit, recheck
 from scheduler.leases.cache import arrival_order
 from scheduler.leases.fitting import Seat, Slot, run_from
-from scheduler.leases.plan import HANDOVER_SECONDS, Context
+from scheduler.leases.plan import HANDOVER_SECONDS, LeaseContext
 from scheduler.leases.recheck import Problem
-from scheduler.leases.timeline import FOREVER, Window
 
 MISSED = "The reservation's time passed before it could start."
 _HOST_LOST = "A host that was booked for it is down or disabled, and no other has room."
@@ -29,7 +29,7 @@ def interval(lease: Lease, now: float) -> Window:
     return Window(max(now, lease.terms.start), run_from(lease, lease.terms.start).end)
 
 
-def book(ctx: Context, lease: Lease, names: Collection[str] | None = None) -> bool:
+def book(ctx: LeaseContext, lease: Lease, names: Collection[str] | None = None) -> bool:
     """In free room if there is any; else in a preemptible head's slot; else by preemption.
 
     With `names`, only the servers that are booked on those hosts are placed.
@@ -68,12 +68,12 @@ def book(ctx: Context, lease: Lease, names: Collection[str] | None = None) -> bo
     return True
 
 
-def rebook(ctx: Context, lease: Lease, names: Collection[str]) -> bool:
+def rebook(ctx: LeaseContext, lease: Lease, names: Collection[str]) -> bool:
     """Off these hosts, or into other room on them. A group may have to move as a whole."""
     return book(ctx, lease, names) or (lease.group_id is not None and book(ctx, lease))
 
 
-def start_due(ctx: Context) -> bool:
+def start_due(ctx: LeaseContext) -> bool:
     """False if time ran out."""
     reserved = ctx.cache.in_state[LeaseState.RESERVED].values()
     due = [lease for lease in reserved if (lease.terms.start or 0.0) <= ctx.now]
@@ -87,7 +87,7 @@ def start_due(ctx: Context) -> bool:
     return True
 
 
-def review(ctx: Context) -> bool:
+def review(ctx: LeaseContext) -> bool:
     """Look again at what a change bears on, and at what is at risk. False if time ran out."""
     cache = ctx.cache
     reserved = cache.in_state[LeaseState.RESERVED]
@@ -119,7 +119,7 @@ def review(ctx: Context) -> bool:
     return True
 
 
-def _note_changes(ctx: Context) -> None:
+def _note_changes(ctx: LeaseContext) -> None:
     """A change of use on a host that can still keep its promises concerns few of its bookings."""
     cache, calendar = ctx.cache, ctx.cache.calendar
     reserved, unjudged = cache.in_state[LeaseState.RESERVED], cache.unjudged
@@ -145,7 +145,7 @@ def _note_changes(ctx: Context) -> None:
                     hosts.add(name)
 
 
-def _secure(ctx: Context, lease: Lease, names: Collection[str] | None) -> None:
+def _secure(ctx: LeaseContext, lease: Lease, names: Collection[str] | None) -> None:
     """Judge its bookings on these hosts, or on all."""
     window = interval(lease, ctx.now)
     if window.end <= ctx.now:
@@ -171,7 +171,7 @@ def _secure(ctx: Context, lease: Lease, names: Collection[str] | None) -> None:
         ctx.plan.update(lease, fault=None)
 
 
-def _start(ctx: Context, lease: Lease) -> bool:
+def _start(ctx: LeaseContext, lease: Lease) -> bool:
     """Whether it waits no more."""
     calendar, window = ctx.cache.calendar, interval(lease, ctx.now)._replace(at_once=True)
     if window.end <= ctx.now:
@@ -205,7 +205,7 @@ def _late_at(lease: Lease) -> float:
     return (lease.terms.start or 0.0) + HANDOVER_SECONDS
 
 
-def _flag(ctx: Context, lease: Lease, message: str, unfit: Collection[str] = ()) -> None:
+def _flag(ctx: LeaseContext, lease: Lease, message: str, unfit: Collection[str] = ()) -> None:
     if lease.fault is None or lease.fault.message != message:
         hosts = sorted(unfit or {e.claim.host for e in ctx.cache.calendar.bookings_of(lease.id)})
         named = f"{', '.join(hosts[:10])}{' and more' if hosts[10:] else ''}"

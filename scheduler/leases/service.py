@@ -21,13 +21,13 @@ from hostler.model.leases import Estimate, Inquiry, Lease, LeaseKind, LeaseState
 from hostler.model.servers import Waiting
 from scheduler.explain.refusals import Diagnosis
 from scheduler.fleet.cache import FleetCache
+from scheduler.fleet.timeline import FOREVER, Window
 from scheduler.leases import arrivals, estimates, reservations
 from scheduler.leases.cache import Changes, LeaseCache, claim_entries
 from scheduler.leases.commit import Commit
 from scheduler.leases.fitting import INSTANT, Fitter, seat_of
-from scheduler.leases.plan import HANDOVER_SECONDS, Context, LeaseOptions, LeasePlan
+from scheduler.leases.plan import HANDOVER_SECONDS, LeaseContext, LeaseOptions, LeasePlan
 from scheduler.leases.queue import FairShare, QueuePass
-from scheduler.leases.timeline import FOREVER, Window
 from scheduler.pacing import TimeBudget
 from scheduler.placement import watchdog
 from scheduler.placement.commit import record
@@ -37,7 +37,7 @@ from scheduler.placement.watchdog import Overrun, Trial, Watchdog
 
 
 def place_again(
-    tx: Transaction, ctx: Context, server: Waiting, built_only: bool
+    tx: Transaction, ctx: LeaseContext, server: Waiting, built_only: bool
 ) -> Decision | None:
     """None if its lease runs no more or its affinity group moves. A conductor comes back to it."""
     lease = ctx.cache.leases.get(server.lease_id or "")
@@ -128,7 +128,7 @@ class LeaseService:
         with self._placing.lease_transaction() as (tx, planner, cache):
             fitter = Fitter(tx, planner, cache.calendar, tx.now, self._built_only)
             plan, in_time = LeasePlan(tx, cache, tx.now), self._for_seconds(RETRYING_SECONDS)
-            ctx = Context(tx.now, cache, fitter, plan, self._options, in_time)
+            ctx = LeaseContext(tx.now, cache, fitter, plan, self._options, in_time)
             asked = (server for server in placements.waiting(tx, ids) if server.id in ids)
             for number, server in enumerate(sorted(asked, key=lambda server: server.id)):
                 if number and (plan.is_full or not in_time()):
@@ -185,10 +185,10 @@ class LeaseService:
             return [], True
 
     def _plan_and_commit(self, suspect: list[Lease]) -> tuple[list[str], bool]:
-        def context(db: Reader, planner: Planner, cache: LeaseCache) -> Context:
+        def context(db: Reader, planner: Planner, cache: LeaseCache) -> LeaseContext:
             plan.db = db
             fitter = self._fitter(db, planner, cache, now, suspect)
-            return Context(now, cache, fitter, plan, self._options, in_time)
+            return LeaseContext(now, cache, fitter, plan, self._options, in_time)
 
         def in_time() -> bool:
             return not (plan.is_full or (singly and plan)) and has_time()
@@ -271,7 +271,7 @@ class LeaseService:
             raise _Failed from error
 
 
-def _serve(ctx: Context) -> bool:
+def _serve(ctx: LeaseContext) -> bool:
     """Promises come first, then those who have waited, and then newcomers. False if some wait."""
     if not (arrivals.review_blocked(ctx) and reservations.start_due(ctx)):
         return False
@@ -290,7 +290,7 @@ def _serve(ctx: Context) -> bool:
     )
 
 
-def _serve_queue(ctx: Context) -> bool:
+def _serve_queue(ctx: LeaseContext) -> bool:
     if not (projects := ctx.cache.queues.by_project):
         return True
     plan, fleet = ctx.plan, ctx.fitter.planner.fleet

@@ -23,8 +23,8 @@ from scheduler.explain.refusals import Diagnosis
 from scheduler.explain.suggestions import diagnose
 from scheduler.fleet import Share
 from scheduler.fleet.cache import FleetCache
+from scheduler.fleet.timeline import Window
 from scheduler.leases.cache import LeaseCache, claim_entries
-from scheduler.leases.timeline import Window
 from scheduler.moves.planning import (
     needed_until,
     place_together,

@@ -15,9 +15,9 @@ from hostler.model.server_groups import Group, GroupPolicy
 from hostler.model.servers import Server, Spec
 from scheduler.explain.refusals import Diagnosis
 from scheduler.fleet.columns import Platform
+from scheduler.fleet.timeline import FOREVER, Window
 from scheduler.leases.calendar import Calendar
 from scheduler.leases.fitting import INSTANT
-from scheduler.leases.timeline import FOREVER, Window
 from scheduler.placement.planner import Decision, Placement, Planner, decide
 from scheduler.placement.request_specs import HostsByServer, RequestSpec, hosts_of
 from scheduler.placement.scoring import UNFIT, best_rows

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from hostler.model.servers import Waiting
 from hostler.model.topology import HostUsage
 from scheduler.fleet import Fleet
-from scheduler.leases.timeline import OPEN_ENDED
+from scheduler.fleet.timeline import OPEN_ENDED
 from scheduler.placement.planner import Decision, Planner
 from scheduler.placement.request_specs import RequestSpec
 

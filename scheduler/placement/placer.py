@@ -32,9 +32,9 @@ from scheduler.explain.refusals import Diagnosis, group_unsettled, planning_fail
 from scheduler.explain.suggestions import diagnose
 from scheduler.fleet import Fleet
 from scheduler.fleet.cache import FleetCache
+from scheduler.fleet.timeline import FOREVER, Window
 from scheduler.leases.plan import LeaseOptions
 from scheduler.leases.service import LeaseService
-from scheduler.leases.timeline import FOREVER, Window
 from scheduler.moves.placer import MovePlacer
 from scheduler.pacing import TimeBudget
 from scheduler.placement import watchdog

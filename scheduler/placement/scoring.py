@@ -17,7 +17,7 @@ from hostler.model.decisions import Candidate
 from hostler.model.errors import ConfigError
 from scheduler.fleet import Fleet
 from scheduler.fleet.columns import Ints, Scores
-from scheduler.fleet.view import Hosts
+from scheduler.fleet.hosts import Hosts
 from scheduler.rules import Filter, Request, Rule, Shape, Weigher
 from scheduler.weighers.base import HostWeigher
 

@@ -16,9 +16,9 @@ from hostler.model.moves import MoveKind
 from hostler.model.plans import BookedLease, PlanRequest, Proposal, Stuck
 from hostler.model.server_groups import GroupPolicy
 from scheduler.explain.refusals import OPENING, Diagnosis
+from scheduler.fleet.timeline import Entry
 from scheduler.leases.cache import arrival_order
 from scheduler.leases.reservations import interval
-from scheduler.leases.timeline import Entry
 from scheduler.placement.planner import decide
 from scheduler.placement.request_specs import AffinityInfo, RequestSpec, hosts_of
 from scheduler.placement.scoring import UNFIT

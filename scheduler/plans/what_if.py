@@ -23,8 +23,8 @@ from scheduler.explain.booking_conflicts import ConflictFinder
 from scheduler.explain.refusals import OPENING, describe_booking
 from scheduler.fleet import Share
 from scheduler.fleet.columns import Scores
+from scheduler.fleet.timeline import Load, Window
 from scheduler.leases.cache import LeaseCache, claim_entries
-from scheduler.leases.timeline import Load, Window
 from scheduler.moves.planning import needed_until, place_together, request_to_move, showing
 from scheduler.placement.planner import Decision, Planner
 from scheduler.placement.request_specs import RequestSpec, named_by_hints

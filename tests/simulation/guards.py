@@ -11,7 +11,7 @@ from conductor.tasks.reconcile import Reconciler
 from hostler.ledger import leases, servers
 from hostler.ledger.servers import placements
 from hostler.model.servers import State
-from scheduler.leases import timeline
+from scheduler.fleet import timeline
 from scheduler.leases.calendar import Calendar
 from scheduler.leases.commit import Commit
 from tests.simulation import edit_guards, move_guards
