@@ -184,8 +184,7 @@ class LeaseService:
         events = [
             ServerEvent(*each) for transition in transitions for each in transition.events.items()
         ]
-        answers = self._transitions.apply(tx, events)
-        return [answer for answer in answers if isinstance(answer, Server)]
+        return self._transitions.apply_all(tx, events)
 
 
 def _bounded(transition: lease_states.LeaseTransition, now: float) -> lease_states.LeaseTransition:

@@ -1,33 +1,28 @@
 """How a build ends."""
 
-from msgspec.structs import replace
-
 from conductor.lifecycle import tasks
 from conductor.lifecycle.events import (
     Context,
     CountBuild,
     Effect,
-    LeaveBehind,
     ReleaseClaim,
     Transition,
 )
 from hostler.model.guests import ResultStatus, ServerResult
-from hostler.model.servers import Blocker, Retry, Server, State, Task
+from hostler.model.servers import Blocker, Server, State, Task
 
 
 def spawned(server: Server, result: ServerResult, ctx: Context) -> Transition:
     if result.status is ResultStatus.DONE:
-        built = server.end_task(ctx.now, state=State.ACTIVE, launched_at=ctx.now)
-        built = replace(built, power=result.power, state=tasks.state_with(built, result.power))
-        return Transition(
-            built, (server.task_event(ctx.now), CountBuild(result.host, succeeded=True))
-        )
+        built = tasks.with_power(server, result.power, State.ACTIVE)
+        lines = server.task_event(ctx.now), CountBuild(result.host, succeeded=True)
+        return Transition(built.end_task(ctx.now, launched_at=ctx.now), lines)
 
     effects: list[Effect] = [server.task_event(ctx.now, result.message, result.detail)]
     if result.status is ResultStatus.FAILED:
         effects.append(CountBuild(result.host, succeeded=False))
     if result.power is not None:
-        return _abandon(server, result.message, result.detail, ctx).after(*effects)
+        return tasks.abandon(server, result.message, result.detail, ctx).after(*effects)
 
     effects.append(ReleaseClaim(result.host))
     if server.attempt >= ctx.max_attempts:
@@ -35,41 +30,20 @@ def spawned(server: Server, result: ServerResult, ctx: Context) -> Transition:
             f"Exceeded maximum number of retries. Attempt {server.attempt} of {ctx.max_attempts} "
             f"ended with: {result.message}"
         )
-        fault = tasks.fault(message, result.detail, ctx)
-        failed = tasks.without_claim(server).end_task(ctx.now, state=State.ERROR, fault=fault)
-        return Transition(failed, tuple(effects))
-
-    earlier = server.retry or Retry(failed_hosts=(), named_hosts=(), last_failure="")
-    retry = Retry(
-        failed_hosts=(*earlier.failed_hosts, result.host),
-        named_hosts=result.named_hosts or earlier.named_hosts,
-        last_failure=result.message,
-    )
-    return Transition(
-        server.begin_task(Task.SCHEDULING, ctx.now, host=None, retry=retry), tuple(effects)
-    )
+        return Transition(tasks.give_up(server, message, result.detail, ctx), tuple(effects))
+    retry = tasks.retry_without(server.retry, result.host, result.message, result.named_hosts)
+    again = server.begin_task(Task.SCHEDULING, ctx.now, host=None, retry=retry)
+    return Transition(again, tuple(effects))
 
 
 def timed_out(server: Server, ctx: Context) -> Transition:
-    """The host may yet build the guest, so the claim stays until it confirms that it has none."""
-    waited = ctx.now - server.idle_since
-    message = f"The build timed out: its host gave no result in {waited:.0f} seconds."
-    detail = f"Host {server.host} passed [DEFAULT] instance_build_timeout."
-    return _abandon(server, message, detail, ctx).after(server.task_event(ctx.now, message, detail))
+    """The host may yet build the guest."""
+    said = tasks.timeout(server, "build", ctx)
+    return tasks.abandon(server, *said, ctx).after(server.task_event(ctx.now, *said))
 
 
 def host_forced_down(server: Server, ctx: Context) -> Transition:
-    """Not rescheduled: if the host is alive after all, the guest would run twice."""
-    assert server.host is not None
-    message = "The build was given up: its host was forced down."
-    failed = tasks.without_claim(server).end_task(
-        ctx.now,
-        state=State.ERROR,
-        fault=tasks.fault(message, f"Host {server.host}.", ctx),
-        generation=server.generation + 1,
-    )
-    event = server.task_event(ctx.now, message)
-    return Transition(failed, (event, ReleaseClaim(server.host), LeaveBehind(server.host)))
+    return tasks.give_up_on_host(server, "The build was given up: its host was forced down.", ctx)
 
 
 def blocked(server: Server, blocker: Blocker, ctx: Context) -> Transition:
@@ -80,12 +54,5 @@ def blocked(server: Server, blocker: Blocker, ctx: Context) -> Transition:
     message = f"The build was given up: {blocker.cause}."
     event = server.task_event(ctx.now, message)
     if server.host is not None:
-        return _abandon(server, message, "", ctx).after(event)
-    fault = tasks.fault(message, "", ctx)
-    failed = tasks.without_claim(server).end_task(ctx.now, state=State.ERROR, fault=fault)
-    return Transition(failed, (event,))
-
-
-def _abandon(server: Server, message: str, detail: str, ctx: Context) -> Transition:
-    fault = tasks.fault(message, detail, ctx)
-    return Transition(server.begin_task(Task.ABANDONING, ctx.now, state=State.ERROR, fault=fault))
+        return tasks.abandon(server, message, "", ctx).after(event)
+    return Transition(tasks.give_up(server, message, "", ctx), (event,))

@@ -8,7 +8,11 @@ from hostler.model.identity import Caller
 from hostler.model.servers import Action, ActionEvent, Blocker, Move, Server, Spec
 
 
-class Requested(Struct, frozen=True):
+class Event(Struct, frozen=True):
+    """Something that happens to a server."""
+
+
+class Requested(Event, frozen=True):
     """A user asks for something."""
 
     operation: Operation
@@ -17,49 +21,49 @@ class Requested(Struct, frozen=True):
     spec: Spec | None = None  # for a rebuild
 
 
-class CommandFinished(Struct, frozen=True):
+class CommandFinished(Event, frozen=True):
     """An agent says how a command ended."""
 
     result: ServerResult
 
 
-class PowerReported(Struct, frozen=True):
+class PowerReported(Event, frozen=True):
     """A host shows a guest, or its absence, outside any command."""
 
     host: str
     report: PowerReport
 
 
-class TimedOut(Struct, frozen=True):
+class TimedOut(Event, frozen=True):
     """The task has outlasted its time limit."""
 
 
-class HostForcedDown(Struct, frozen=True):
+class HostForcedDown(Event, frozen=True):
     """An operator vouches that the server's host, or an end of its move, runs nothing."""
 
 
-class Blocked(Struct, frozen=True):
+class Blocked(Event, frozen=True):
     """The server's image can give it no new disk, or its project is disabled, or both."""
 
     by_image: Blocker | None
     by_project: bool
 
 
-class HostRebooted(Struct, frozen=True):
+class HostRebooted(Event, frozen=True):
     """The server's host has started anew, and shows its guest as not running."""
 
     power: Power
     request_id: str
 
 
-class Preempted(Struct, frozen=True):
+class Preempted(Event, frozen=True):
     """The server's lease must give up its room."""
 
     suspend: bool  # if not, its guest is shut down
     requeue: bool = False  # its guest is destroyed, with its disks
 
 
-class Dismissed(Struct, frozen=True):
+class Dismissed(Event, frozen=True):
     """The server's lease has no more use for it. No lock holds against this."""
 
     request_id: str
@@ -67,12 +71,12 @@ class Dismissed(Struct, frozen=True):
     caller: Caller | None = None  # who cancelled the lease
 
 
-class MoveRequested(Struct, frozen=True):
+class MoveRequested(Event, frozen=True):
     move: Move
     by_admin: bool = False
 
 
-class MoveDecided(Struct, frozen=True):
+class MoveDecided(Event, frozen=True):
     """A user confirms, reverts or aborts the server's move."""
 
     action: Action
@@ -80,38 +84,20 @@ class MoveDecided(Struct, frozen=True):
     by_admin: bool = False
 
 
-class MoveHostRebooted(Struct, frozen=True):
+class MoveHostRebooted(Event, frozen=True):
     """An end of the server's move has started anew."""
 
     host: str
 
 
-class GroupMoveReady(Struct, frozen=True):
+class GroupMoveReady(Event, frozen=True):
     """All that move with the server are prepared, or have arrived."""
 
     arrived: bool
 
 
-class GroupMoveFailed(Struct, frozen=True):
+class GroupMoveFailed(Event, frozen=True):
     """One of those that move with the server will not get there."""
-
-
-Event = (
-    Blocked
-    | Requested
-    | CommandFinished
-    | PowerReported
-    | TimedOut
-    | HostForcedDown
-    | HostRebooted
-    | Preempted
-    | Dismissed
-    | MoveRequested
-    | MoveDecided
-    | MoveHostRebooted
-    | GroupMoveReady
-    | GroupMoveFailed
-)
 
 
 class Context(Struct, frozen=True, kw_only=True):

@@ -31,22 +31,14 @@ def rebuilt(server: Server, result: ServerResult, ctx: Context) -> Transition:
     if result.status is not ResultStatus.DONE:
         # Even with no guest its old disks may be whole, so it keeps its host and its claim.
         return _fail(replace(server, power=result.power), result.message, result.detail, ctx)
-    rebuilt = server.end_task(
-        ctx.now, state=State.ACTIVE, spec=server.rebuild.wanted, rebuild=None, fault=None
-    )
-    state = tasks.state_with(rebuilt, result.power)
-    return Transition(
-        replace(rebuilt, state=state, power=result.power, unrestored=None, launched_at=ctx.now),
-        (replace(server.task_event(ctx.now), step=Task.REBUILDING),),
-    )
+    fresh = replace(server, spec=server.rebuild.wanted, rebuild=None, unrestored=None, fault=None)
+    fresh = tasks.with_power(fresh, result.power, State.ACTIVE)
+    line = replace(server.task_event(ctx.now), step=Task.REBUILDING)
+    return Transition(fresh.end_task(ctx.now, launched_at=ctx.now), (line,))
 
 
 def timed_out(server: Server, ctx: Context) -> Transition:
-    waited = ctx.now - server.idle_since
-    message = f"The rebuild timed out: its host gave no result in {waited:.0f} seconds."
-    return _fail(
-        server, message, f"Host {server.host} passed [DEFAULT] instance_build_timeout.", ctx
-    )
+    return _fail(server, *tasks.timeout(server, "rebuild", ctx), ctx)
 
 
 def host_forced_down(server: Server, ctx: Context) -> Transition:

@@ -30,7 +30,6 @@ def adopt(
     adopted = replace(
         server,
         host=host,
-        power=guest.power,
         holds_quota=True,
         machine=server.machine or guest.machine,
         launched_at=server.launched_at or tx.now,
@@ -42,8 +41,8 @@ def adopt(
         adopted = steps.forget_unrestored(adopted, guest.power)
     if server.host is None or server.state in (State.BUILDING, State.SUSPENDED):
         adopted = replace(adopted, state=State.ACTIVE, fault=None)
-    state = State.SUSPENDED if suspended else tasks.state_with(adopted, guest.power)
-    return _store(tx, server, replace(adopted, state=state), by)
+    adopted = tasks.with_power(adopted, guest.power, State.SUSPENDED if suspended else None)
+    return _store(tx, server, adopted, by)
 
 
 def requeue(tx: Transaction, server: Server, by: Caller) -> None:

@@ -8,14 +8,12 @@ from msgspec.structs import replace
 
 from conductor.lifecycle import tasks
 from conductor.lifecycle.events import Context, ShrinkClaim, Transition
-from hostler.model.guests import PAUSES, Power, ResultStatus, ServerResult
+from hostler.model.guests import Power, ResultStatus, ServerResult
 from hostler.model.servers import Server, State, Task
 
 _UNINTERRUPTIBLE = (Task.SCHEDULING, Task.SPAWNING, Task.REBUILDING)
 _MAKING_WAY = (Task.SUSPENDING, Task.SHUTTING_DOWN)
 _STARTING = (Task.STARTING, Task.AUTOSTARTING, Task.HARD_REBOOTING)
-_HOLDS_MEMORY = (Power.RUNNING, *PAUSES)
-_NO_ANSWER = "The host did not answer."
 
 
 def is_busy(server: Server) -> bool:
@@ -41,12 +39,12 @@ def suspended(server: Server, result: ServerResult, ctx: Context) -> Transition:
 
 
 def suspend_timed_out(server: Server, ctx: Context) -> Transition:
-    return _shut_down(server, ctx).after(server.task_event(ctx.now, _NO_ANSWER))
+    return _shut_down(server, ctx).after(server.task_event(ctx.now, tasks.NO_ANSWER))
 
 
 def was_shut_down(server: Server, result: ServerResult, ctx: Context) -> Transition:
     """A guest that still runs keeps its room, and is asked again."""
-    if result.power not in _HOLDS_MEMORY:
+    if result.power not in tasks.IN_MEMORY:
         return _now_suspended(server, result, ctx)
     again = server.begin_task(Task.SHUTTING_DOWN, ctx.now, power=result.power)
     return Transition(
@@ -62,7 +60,7 @@ def woken(server: Server, result: ServerResult, ctx: Context) -> Transition:
 
 
 def wake_timed_out(server: Server, ctx: Context) -> Transition:
-    event = server.task_event(ctx.now, _NO_ANSWER)
+    event = server.task_event(ctx.now, tasks.NO_ANSWER)
     return _awake(server, server.power, Task.HARD_REBOOTING, ctx).after(event)
 
 
@@ -79,9 +77,9 @@ def _now_suspended(server: Server, result: ServerResult, ctx: Context) -> Transi
 
 def _awake(server: Server, power: Power | None, boot: Task, ctx: Context) -> Transition:
     """`boot` is for a guest that is meant to run, and does not."""
-    runs = power in _HOLDS_MEMORY
-    state = tasks.state_with(replace(server, state=State.ACTIVE), power) if runs else State.STOPPED
-    awake = server.end_task(ctx.now, state=state, power=power, fault=None, start_on_wake=None)
+    runs = power in tasks.IN_MEMORY
+    awake = tasks.with_power(server, power, State.ACTIVE if runs else State.STOPPED)
+    awake = awake.end_task(ctx.now, fault=None, start_on_wake=None)
     return Transition(
         awake.begin_task(boot, ctx.now) if _should_run(server) and not runs else awake
     )
@@ -93,7 +91,7 @@ def _should_run(server: Server) -> bool:
         return server.start_on_wake
     if server.state is State.SUSPENDED:
         return server.power is Power.SUSPENDED
-    runs = server.state is State.ACTIVE or server.power in _HOLDS_MEMORY
+    runs = server.state is State.ACTIVE or server.power in tasks.IN_MEMORY
     return server.task in _STARTING or (runs and server.task is not Task.STOPPING)
 
 

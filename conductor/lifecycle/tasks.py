@@ -4,8 +4,9 @@ import uuid
 
 from msgspec.structs import replace
 
-from conductor.lifecycle.events import Context
-from hostler.model.guests import Power
+from conductor.lifecycle.events import Context, LeaveBehind, ReleaseClaim, Transition
+from hostler.model.errors import Conflict
+from hostler.model.guests import PAUSES, Power, PowerReport, ResultStatus, ServerResult
 from hostler.model.identity import Caller
 from hostler.model.servers import (
     GUEST_STATES,
@@ -13,12 +14,15 @@ from hostler.model.servers import (
     Action,
     ActionEvent,
     Fault,
+    Retry,
     Server,
     State,
     Task,
 )
 
 MAX_FAULT_LENGTH = 255
+IN_MEMORY = frozenset({Power.RUNNING, *PAUSES})
+NO_ANSWER = "The host did not answer."
 
 
 def awaits_lease(server: Server) -> bool:
@@ -60,8 +64,70 @@ def fault(message: str, detail: str, ctx: Context) -> Fault:
     return Fault(message=message, detail=detail, at=ctx.now)
 
 
-def state_with(server: Server, power: Power | None) -> State:
-    """A built server's state follows its guest. A missing guest is for the audit to report."""
-    if server.state not in GUEST_STATES or power not in STATE_BY_POWER:
-        return server.state
-    return STATE_BY_POWER[power]
+def result_event(server: Server, result: ServerResult, ctx: Context) -> ActionEvent:
+    failure = None if result.status is ResultStatus.DONE else result.message
+    return server.task_event(ctx.now, failure, result.detail)
+
+
+def wait(server: Server, ctx: Context) -> Transition:
+    return Transition(server)
+
+
+def timeout(server: Server, what: str, ctx: Context) -> tuple[str, str]:
+    """A fault's message and detail."""
+    waited = ctx.now - server.idle_since
+    message = f"The {what} timed out: its host gave no result in {waited:.0f} seconds."
+    return message, f"Host {server.host} passed [DEFAULT] instance_build_timeout."
+
+
+def give_up(server: Server, message: str, detail: str, ctx: Context) -> Server:
+    """In error, and holding nothing."""
+    cause = fault(message, detail, ctx)
+    return without_claim(server).end_task(ctx.now, state=State.ERROR, fault=cause)
+
+
+def abandon(server: Server, message: str, detail: str, ctx: Context) -> Transition:
+    """In error. Its claim stays until its host confirms that it has no guest."""
+    cause = fault(message, detail, ctx)
+    return Transition(server.begin_task(Task.ABANDONING, ctx.now, state=State.ERROR, fault=cause))
+
+
+def give_up_on_host(server: Server, message: str, ctx: Context, *more: ActionEvent) -> Transition:
+    """It goes nowhere else: if its forced-down host is alive after all, it would run twice."""
+    host = server.host
+    assert host is not None
+    failed = replace(
+        give_up(server, message, f"Host {host}.", ctx), generation=server.generation + 1
+    )
+    line = server.task_event(ctx.now, message)
+    return Transition(failed, (line, *more, ReleaseClaim(host), LeaveBehind(host)))
+
+
+def retry_without(earlier: Retry | None, host: str, why: str, named: tuple[str, ...]) -> Retry:
+    earlier = earlier or Retry(failed_hosts=(), named_hosts=(), last_failure="")
+    failed = (*earlier.failed_hosts, host)
+    return Retry(failed_hosts=failed, named_hosts=named or earlier.named_hosts, last_failure=why)
+
+
+def check_not_early(server: Server, report: PowerReport) -> None:
+    """The result is older news and would overwrite it. Refused, it is reported again."""
+    if report.generation == server.generation:
+        raise Conflict(f"The outcome of the last command for {server.id} is still due.")
+
+
+def with_machine(server: Server, result: ServerResult) -> Server:
+    """A server keeps the machine type that it was first built with."""
+    if result.status is ResultStatus.DONE and result.machine and server.machine is None:
+        return replace(server, machine=result.machine)
+    return server
+
+
+def with_power(server: Server, power: Power | None, state: State | None = None) -> Server:
+    """Its state follows its guest, from `state` if that is given.
+
+    A missing guest is for the audit to report.
+    """
+    state = state or server.state
+    if state in GUEST_STATES and power in STATE_BY_POWER:
+        state = STATE_BY_POWER[power]
+    return replace(server, power=power, state=state)

@@ -1,6 +1,5 @@
 """Running the lifecycle's transitions against the ledger, many to a transaction."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -48,21 +47,27 @@ class Transitions:
         """Each answer is the server if it has a new task to be sent, or a request's refusal."""
         grouped: list[Move] = []
         answers = self._apply(tx, events, grouped)
-        if not grouped:
-            return answers
         while grouped:
-            group_events = _group_events(tx, grouped)
-            grouped = []
-            later = {
-                s.id: s for s in self._apply(tx, group_events, grouped) if isinstance(s, Server)
-            }
+            followed, grouped = _group_events(tx, grouped), []
+            later = {s.id: s for s in self._apply(tx, followed, grouped) if isinstance(s, Server)}
             answers = [later.get(a.id, a) if isinstance(a, Server) else a for a in answers]
         return answers
+
+    def apply_all(self, tx: Transaction, events: list[ServerEvent]) -> list[Server]:
+        """Returns the servers that have a new task. Refusals are passed over."""
+        return [answer for answer in self.apply(tx, events) if isinstance(answer, Server)]
+
+    def apply_one(self, tx: Transaction, server_id: str, event: Event) -> list[Server]:
+        """The same, but it raises a refusal."""
+        (answer,) = self.apply(tx, [ServerEvent(server_id, event)])
+        if isinstance(answer, HostlerError):
+            raise answer
+        return [answer] if answer else []
 
     def _apply(
         self, tx: Transaction, events: list[ServerEvent], grouped: list[Move]
     ) -> list[Server | HostlerError | None]:
-        """It adds to `in_units` the moves that it changes, if others move with them."""
+        """It adds to `grouped` the moves that it changes, if others move with them."""
         current = servers.get_many(tx, {each.server_id for each in events})
         if rewinds.check_answers(tx, _answers_to_other_requests(events, current)):
             current = servers.get_many(tx, current)
@@ -143,17 +148,13 @@ def _has_news(before: Server, step: Transition) -> bool:
 
 
 def _group_events(tx: Transaction, changed: list[Move]) -> list[ServerEvent]:
-    by_group = defaultdict(list)
-    for move in moves.of_units(tx, {move.wish.unit for move in changed if move.wish.unit}):
-        by_group[move.wish.unit].append(move)
     events = []
-    for name, unit in by_group.items():
-        if verdict := forward.group_event(unit):
-            moving = servers.get_many(tx, {move.server_id for move in unit}).values()
-            still = [
-                server.id for server in moving if server.move and server.move.wish.unit == name
-            ]
-            events += [ServerEvent(server_id, verdict) for server_id in sorted(still)]
+    for unit in sorted({move.wish.unit for move in changed if move.wish.unit}):
+        members = moves.of_units(tx, [unit])
+        if event := forward.group_event(members):
+            moving = servers.get_many(tx, {move.server_id for move in members}).values()
+            still = sorted(s.id for s in moving if s.move and s.move.wish.unit == unit)
+            events += [ServerEvent(server_id, event) for server_id in still]
     return events
 
 

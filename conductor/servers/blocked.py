@@ -27,8 +27,8 @@ def call_off(
     for first in range(0, len(ids), _MOST_PER_TRANSACTION):
         with ledger.transaction() as tx:
             some = servers.get_many(tx, ids[first : first + _MOST_PER_TRANSACTION])
-            answers = transitions.apply(tx, events_of(tx, some.values()))
-        dispatcher.drive(answer for answer in answers if isinstance(answer, Server))
+            waiting = transitions.apply_all(tx, events_of(tx, some.values()))
+        dispatcher.drive(waiting)
 
 
 def events_of(db: Reader, some: Collection[Server]) -> list[ServerEvent]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from conductor.lifecycle import actions
 from conductor.lifecycle.events import Requested
-from conductor.lifecycle.transitions import ServerEvent, Transitions
+from conductor.lifecycle.transitions import Transitions
 from conductor.servers.validate import CreateRequest, ValidationOptions, Validator
 from conductor.tasks.dispatch import Dispatcher
 from hostler.ledger import servers
@@ -12,7 +12,7 @@ from hostler.ledger.ledger import Ledger
 from hostler.ledger.servers import guests
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.decisions import RebuildCheck
-from hostler.model.errors import Conflict, HostlerError, Invalid
+from hostler.model.errors import Conflict, Invalid
 from hostler.model.guest_specs import Machine
 from hostler.model.guests import Operation
 from hostler.model.servers import Server, Spec
@@ -50,12 +50,9 @@ class Rebuilds:
             if any(host != current.host for _, host in guests.that_count(tx, [server.id])):
                 raise Conflict(f"Cannot rebuild server {server.id}: another host has its guest.")
             event = Requested(Operation.REBUILD, request.caller, request.by_admin, spec)
-            (answer,) = self._transitions.apply(tx, [ServerEvent(server.id, event)])
-            if isinstance(answer, HostlerError):
-                raise answer
-        assert answer is not None
-        self._dispatcher.drive([answer])
-        return answer
+            (rebuilding,) = self._transitions.apply_one(tx, server.id, event)
+        self._dispatcher.drive([rebuilding])
+        return rebuilding
 
     def _spec_of(self, db: Reader, request: CreateRequest, server: Server) -> Spec:
         spec = Validator(db, [request], self._options).with_image_of(request, server.spec)

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from conductor.lifecycle import tasks
 from conductor.lifecycle.events import Context, LeaveBehind, ReleaseClaim, Transition
 from conductor.lifecycle.moves import steps
 from conductor.lifecycle.moves.steps import move_of
@@ -42,7 +43,7 @@ def discarded(server: Server, result: ServerResult, ctx: Context) -> Transition:
         if _is_setting_out(server):
             return steps.begin_step(server, Task.PREPARING, result.host, ctx).after(line)
         return _go_on(server, ctx).after(line, ReleaseClaim(result.host))
-    if result.power is None and move_of(server).failures + 1 >= ctx.max_attempts:
+    if result.power is None and not steps.may_retry(server, ctx):
         return leave_behind(server, ctx)  # only files are left
     return steps.retry(server, result, ctx)
 
@@ -61,14 +62,14 @@ def leave_behind(server: Server, ctx: Context) -> Transition:
 
 def committed(server: Server, result: ServerResult, ctx: Context) -> Transition:
     """A failure costs only the room of what was kept, which goes with the guest."""
-    if result.status is not ResultStatus.DONE and move_of(server).failures + 1 < ctx.max_attempts:
+    if result.status is not ResultStatus.DONE and steps.may_retry(server, ctx):
         return steps.retry(server, result, ctx)
     confirmed = finish_confirmed(replace(server, power=result.power), ctx)
-    return confirmed.after(steps.line(server, result, ctx))
+    return confirmed.after(tasks.result_event(server, result, ctx))
 
 
 def finish_confirmed(server: Server, ctx: Context) -> Transition:
-    return steps.finish(replace(server, state=steps.settled_state(server)), ctx)
+    return steps.finish(steps.settled(server, server.power), ctx)
 
 
 def _is_setting_out(server: Server) -> bool:

@@ -28,8 +28,7 @@ def destroyed(server: Server, result: ServerResult, ctx: Context) -> Transition:
         return steps.retry(server, result, ctx)
     if steps.in_place(move_of(server)):
         closed = _close(server, ctx)
-        ordinary = delete.destroyed if server.task is Task.DELETING else delete.requeued
-        return ordinary(closed.server, result, ctx).after(*closed.effects)
+        return delete.destroyed(closed.server, result, ctx).after(*closed.effects)
     assert server.task is not None
     return _turn_to_destination(server, server.task, ctx).after(server.task_event(ctx.now))
 
@@ -44,7 +43,7 @@ def source_lost(server: Server, ctx: Context) -> Transition:
     if server.task is Task.DELETING:
         return _turn_to_destination(server, Task.DELETING, ctx).after(left)
     # It does not wait again: if the host is alive after all, the guest would run twice.
-    message = "The server was given up: its host was forced down while it was withdrawing."
+    message = delete.LOST_IN_A_REQUEUE
     fault = tasks.fault(message, f"Host {move.source}.", ctx)
     failed = replace(server, state=State.ERROR, fault=fault)
     line = server.task_event(ctx.now, message)
@@ -62,15 +61,9 @@ def _close(server: Server, ctx: Context) -> Transition:
     move = move_of(server)
     status = move.ending or (steps.success_of(move) if move.arrived else MoveStatus.CANCELLED)
     if server.state is State.RESIZED:
-        server = replace(server, state=steps.settled_state(server))
+        server = steps.settled(server, server.power)
     return steps.close(steps.change_move(server, ctx, abandoned=True), status, ctx)
 
 
 def _as_any_server(server: Server, task: Task, ctx: Context) -> Transition:
-    begun = server.begin_task(task, ctx.now)
-    if server.host not in ctx.lost:
-        return Transition(begun)
-    give_up = (
-        delete.requeue_host_forced_down if task is Task.REQUEUEING else delete.host_forced_down
-    )
-    return give_up(begun, ctx)
+    return delete.begin(server, task, server.host in ctx.lost, ctx)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from conductor.lifecycle import tasks
 from conductor.lifecycle.events import Context, GroupMoveFailed, GroupMoveReady, Transition
-from conductor.lifecycle.moves import cleanup, power_reports, rollback, steps
+from conductor.lifecycle.moves import cleanup, rollback, steps
 from conductor.lifecycle.moves.steps import move_of
 from hostler.model.guests import Power, ResultStatus, ServerResult
 from hostler.model.moves import MoveKind, MoveRequest, MoveStatus
@@ -21,9 +21,9 @@ _DISKS_KEPT = "The evacuation was given up: it would have lost the server's loca
 
 
 def prepared(server: Server, result: ServerResult, ctx: Context) -> Transition:
-    line = steps.line(server, result, ctx)
+    line = tasks.result_event(server, result, ctx)
     if steps.in_place(move_of(server)):
-        server = power_reports.with_power(server, result.power, ctx)
+        server = steps.with_power(server, result.power, ctx)
     if result.status is not ResultStatus.DONE:
         said = (result.message, result.detail)
         return rollback.try_elsewhere(server, *said, ctx, result.named_hosts).after(line)
@@ -43,7 +43,7 @@ def send(server: Server, ctx: Context) -> Transition:
 
 def sent(server: Server, result: ServerResult, ctx: Context) -> Transition:
     move, done = move_of(server), result.status is ResultStatus.DONE
-    line = steps.line(server, result, ctx)
+    line = tasks.result_event(server, result, ctx)
     may_have_left = result.power is None or result.status is ResultStatus.UNSURE
     if move.wish.kind is MoveKind.LIVE and may_have_left:
         return ask_destination(steps.change_move(server, ctx, sent=done), ctx).after(line)
@@ -64,23 +64,21 @@ def ask_destination(server: Server, ctx: Context) -> Transition:
 
 
 def arrived(server: Server, result: ServerResult, ctx: Context) -> Transition:
-    move, line = move_of(server), steps.line(server, result, ctx)
+    move, line = move_of(server), tasks.result_event(server, result, ctx)
     if _loses_disks_unasked(move):  # its source still has them, so it is not too late
         return rollback.call_off(server, _DISKS_KEPT, "", ctx)
     if result.status is ResultStatus.DONE:
-        if result.machine and server.machine is None:
-            server = replace(server, machine=result.machine)
-        return take_over(server, result.power, ctx).after(line)
+        return take_over(tasks.with_machine(server, result), result.power, ctx).after(line)
     if move.wish.kind is MoveKind.EVACUATION:
         return rollback.try_elsewhere(server, result.message, result.detail, ctx).after(line)
     if move.wish.kind is MoveKind.LIVE and result.power is not None:
         # The only guest is there. One that is paused may still be coming in.
-        if move.failures + 1 < ctx.max_attempts or (result.power is Power.PAUSED and not move.sent):
+        if steps.may_retry(server, ctx) or (result.power is Power.PAUSED and not move.sent):
             return steps.retry(server, result, ctx)
         return take_over(server, result.power, ctx).after(line)
     if move.arrived:
         return _failed_to_stay(server, result, ctx)
-    server = rollback.give_up(steps.record_fault(server, result.message, result.detail, ctx), ctx)
+    server = rollback.fail(server, result.message, result.detail, ctx)
     undo = rollback.restore if result.power in steps.NOT_RUNNING else rollback.halt
     return undo(server, ctx).after(line)
 
@@ -93,12 +91,12 @@ def _loses_disks_unasked(move: Move) -> bool:
 def _failed_to_stay(server: Server, result: ServerResult, ctx: Context) -> Transition:
     """It starts on neither end, so both copies are kept until somebody decides."""
     move = move_of(server)
-    if move.failures + 1 < ctx.max_attempts:
+    if steps.may_retry(server, ctx):
         return steps.retry(server, result, ctx)
     undecided = steps.change_move(
         server, ctx, wish=replace(move.wish, auto_confirm=False), resume=False
     )
-    return take_over(undecided, result.power, ctx).after(steps.line(server, result, ctx))
+    return take_over(undecided, result.power, ctx).after(tasks.result_event(server, result, ctx))
 
 
 def take_over(server: Server, power: Power | None, ctx: Context) -> Transition:
@@ -108,8 +106,7 @@ def take_over(server: Server, power: Power | None, ctx: Context) -> Transition:
     server = replace(steps.as_wanted(server), host=move.destination, power=power)
     if move.wish.kind is not MoveKind.EVACUATION:
         return (await_group if moves_with_group(server) else cleanup.conclude)(server, ctx)
-    state = steps.settled_state(server)
-    server = replace(server, state=state, fault=None, unrestored=None, launched_at=ctx.now)
+    server = replace(steps.settled(server, power), fault=None, unrestored=None, launched_at=ctx.now)
     lost = () if move.shared else (tasks.disks_lost(before, _DISKS_REPLACED, ctx, replaced=True),)
     return cleanup.conclude(server, ctx).after(*lost)
 
@@ -144,7 +141,7 @@ def arrive_timed_out(server: Server, ctx: Context) -> Transition:
     line = server.task_event(ctx.now, message, detail)
     if move.wish.kind is MoveKind.EVACUATION:
         return rollback.try_elsewhere(server, message, detail, ctx).after(line)
-    server = rollback.give_up(steps.record_fault(server, message, detail, ctx), ctx)
+    server = rollback.fail(server, message, detail, ctx)
     return rollback.halt(server, ctx).after(line)
 
 
@@ -190,7 +187,7 @@ def group_failed(server: Server, ctx: Context) -> Transition:
     if ctx.lost:
         return cleanup.conclude(server, ctx)
     line = server.task_event(ctx.now, _GROUP_FAILED)
-    server = rollback.give_up(steps.record_fault(server, _GROUP_FAILED, "", ctx), ctx)
+    server = rollback.fail(server, _GROUP_FAILED, "", ctx)
     return (rollback.halt if steps.is_cold(move) else _go_back)(server, ctx).after(line)
 
 

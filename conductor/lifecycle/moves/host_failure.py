@@ -77,8 +77,7 @@ def restoring(server: Server, ctx: Context) -> Transition | None:
         return rollback.stay_after_all(server, ctx).after(line)
     # The ledger says of it what it said before the move, so that it can be evacuated.
     power = Power.RUNNING if move.was_running else Power.OFF
-    server = replace(steps.as_before(server), host=move.source, power=power)
-    server = replace(server, state=steps.settled_state(server))
+    server = steps.settled(replace(steps.as_before(server), host=move.source), power)
     server = steps.note_unrestored(server, f"Host {move.source} was forced down.", ctx)
     return cleanup.discard(server, ctx).after(line, RecordGuest(move.source, power))
 
@@ -111,6 +110,4 @@ def resized(server: Server, ctx: Context) -> Transition | None:
 def _back_to_source(server: Server, ctx: Context) -> Transition:
     said = (_DESTINATION, f"Host {move_of(server).destination}.")
     line = server.task_event(ctx.now, *said)
-    return rollback.restore(
-        rollback.give_up(steps.record_fault(server, *said, ctx), ctx), ctx
-    ).after(line)
+    return rollback.restore(rollback.fail(server, *said, ctx), ctx).after(line)

@@ -6,10 +6,9 @@ from conductor.lifecycle import tasks
 from conductor.lifecycle.events import Context, PowerReported, RecordGuest, Transition
 from conductor.lifecycle.moves import rollback, steps
 from conductor.lifecycle.moves.steps import move_of
-from hostler.model.errors import Conflict
 from hostler.model.guests import Power
 from hostler.model.moves import MoveKind
-from hostler.model.servers import Server, State, Task
+from hostler.model.servers import Server, Task
 
 _NO_COMMAND = (None, Task.MOVE_SCHEDULING, Task.AWAITING_GROUP)
 # In these the move itself stops the guest or takes it away, which says nothing of the server.
@@ -21,26 +20,13 @@ _UNDONE_BY_A_REBOOT = (Task.PREPARING, Task.ARRIVING, Task.RESTORING, Task.AUTOS
 def reported(server: Server, seen: PowerReported, ctx: Context) -> Transition:
     move, power = move_of(server), seen.report.power
     if seen.host == server.addressee and server.task not in _NO_COMMAND:
-        if seen.report.generation == server.generation:
-            # The result is older news and would overwrite it. Refused, it is reported again.
-            raise Conflict(f"The outcome of the last command for {server.id} is still due.")
+        tasks.check_not_early(server, seen.report)
         return Transition(server)
     guest = RecordGuest(seen.host, power)
     elsewhere = seen.host != server.host or move.wish.kind is MoveKind.EVACUATION
     if elsewhere or server.task in _IN_TRANSIT:
         return Transition(server, (guest,))
-    return Transition(with_power(server, power, ctx), (guest,))
-
-
-def with_power(server: Server, power: Power | None, ctx: Context) -> Server:
-    """For a change that the move did not cause."""
-    if power == server.power:
-        return server
-    move = move_of(server)
-    server = replace(server, power=power, state=tasks.state_with(server, power), updated_at=ctx.now)
-    if move.sent or move.resume or move.ending:
-        return server
-    return steps.change_move(server, ctx, was_running=server.state is State.ACTIVE)
+    return Transition(steps.with_power(server, power, ctx), (guest,))
 
 
 def rebooted(server: Server, host: str, ctx: Context) -> Transition:

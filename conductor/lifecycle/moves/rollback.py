@@ -8,7 +8,7 @@ from conductor.lifecycle.moves import cleanup, steps
 from conductor.lifecycle.moves.steps import move_of
 from hostler.model.guests import ResultStatus, ServerResult
 from hostler.model.moves import MoveStatus
-from hostler.model.servers import Retry, Server, State, Task
+from hostler.model.servers import Server, State, Task
 
 
 def give_up(server: Server, ctx: Context) -> Server:
@@ -16,12 +16,14 @@ def give_up(server: Server, ctx: Context) -> Server:
     return steps.change_move(server, ctx, ending=status, aborting=False)
 
 
+def fail(server: Server, message: str, detail: str, ctx: Context) -> Server:
+    return give_up(steps.record_fault(server, message, detail, ctx), ctx)
+
+
 def call_off(server: Server, message: str, detail: str, ctx: Context) -> Transition:
     """For a move that has not touched its source's guest."""
     line = server.task_event(ctx.now, message, detail)
-    return cleanup.discard(
-        give_up(steps.record_fault(server, message, detail, ctx), ctx), ctx
-    ).after(line)
+    return cleanup.discard(fail(server, message, detail, ctx), ctx).after(line)
 
 
 def try_elsewhere(
@@ -30,14 +32,9 @@ def try_elsewhere(
     """A group move is placed whole, so one member cannot look for another host."""
     move = move_of(server)
     assert move.destination is not None
-    earlier = move.retry or Retry(failed_hosts=(), named_hosts=(), last_failure="")
-    retry = Retry(
-        failed_hosts=(*earlier.failed_hosts, move.destination),
-        named_hosts=named_hosts or earlier.named_hosts,
-        last_failure=message,
-    )
+    retry = tasks.retry_without(move.retry, move.destination, message, named_hosts)
     if move.wish.host or move.wish.unit or len(retry.failed_hosts) >= ctx.max_attempts:
-        server = give_up(steps.record_fault(server, message, detail, ctx), ctx)
+        server = fail(server, message, detail, ctx)
     return cleanup.discard(steps.change_move(server, ctx, retry=retry), ctx)
 
 
@@ -64,16 +61,15 @@ def restore(server: Server, ctx: Context) -> Transition:
 
 
 def restored(server: Server, result: ServerResult, ctx: Context) -> Transition:
-    move, line = move_of(server), steps.line(server, result, ctx)
+    move, line = move_of(server), tasks.result_event(server, result, ctx)
     if result.status is not ResultStatus.DONE:
-        if move.failures + 1 < ctx.max_attempts:
+        if steps.may_retry(server, ctx):
             return steps.retry(server, result, ctx)
         if move.arrived and result.power in steps.NOT_RUNNING:
             return stay_after_all(server, ctx).after(line)
         if result.power is None and move.sent and not steps.in_place(move):
             return steps.retry(server, result, ctx)  # the destination may have the only whole copy
-    server = replace(steps.as_before(server), host=move.source, power=result.power)
-    server = replace(server, state=steps.settled_state(server))
+    server = steps.settled(replace(steps.as_before(server), host=move.source), result.power)
     if result.status is not ResultStatus.DONE and result.power is None:
         fault = tasks.fault(result.message, result.detail, ctx)
         server = replace(server, state=State.ERROR, fault=fault)

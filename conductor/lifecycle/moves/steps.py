@@ -6,10 +6,10 @@ from msgspec.structs import replace
 
 from conductor.lifecycle import tasks
 from conductor.lifecycle.events import Context, EndMove, KeepClaim, Transition
-from hostler.model.guests import PAUSES, Power, ResultStatus, ServerResult
+from hostler.model.guests import PAUSES, Power, ServerResult
 from hostler.model.moves import MoveKind, MoveStatus
 from hostler.model.quotas import Usage
-from hostler.model.servers import ActionEvent, Move, Server, State, Task
+from hostler.model.servers import Move, Server, State, Task
 
 REBOOTED = "The move was given up: the server's host has rebooted."
 NOT_RUNNING = (None, Power.OFF, Power.CRASHED)
@@ -66,14 +66,13 @@ def begin_step(
 def retry(server: Server, result: ServerResult, ctx: Context) -> Transition:
     """For a step that cannot be skipped. Only its first failure goes into the history."""
     failures = move_of(server).failures
-    events = () if failures else (line(server, result, ctx),)
+    events = () if failures else (tasks.result_event(server, result, ctx),)
     counted = change_move(server, ctx, failures=failures + 1)
     return Transition(replace(counted, generation=server.generation + 1), events, paced=True)
 
 
-def line(server: Server, result: ServerResult, ctx: Context) -> ActionEvent:
-    failure = None if result.status is ResultStatus.DONE else result.message
-    return server.task_event(ctx.now, failure, result.detail)
+def may_retry(server: Server, ctx: Context) -> bool:
+    return move_of(server).failures + 1 < ctx.max_attempts
 
 
 def record_fault(server: Server, message: str, detail: str, ctx: Context) -> Server:
@@ -83,9 +82,19 @@ def record_fault(server: Server, message: str, detail: str, ctx: Context) -> Ser
     )
 
 
-def settled_state(server: Server) -> State:
-    """That of a server whose guest is known again, whatever it was in meanwhile."""
-    return tasks.state_with(replace(server, state=State.ACTIVE), server.power)
+def settled(server: Server, power: Power | None) -> Server:
+    """Its guest is known again, whatever state it was in meanwhile."""
+    return tasks.with_power(server, power, State.ACTIVE)
+
+
+def with_power(server: Server, power: Power | None, ctx: Context) -> Server:
+    """For a change that the move did not cause."""
+    if power == server.power:
+        return server
+    move, server = move_of(server), replace(tasks.with_power(server, power), updated_at=ctx.now)
+    if move.sent or move.resume or move.ending:
+        return server
+    return change_move(server, ctx, was_running=server.state is State.ACTIVE)
 
 
 def close(server: Server, status: MoveStatus, ctx: Context) -> Transition:
@@ -111,11 +120,11 @@ def rest(server: Server, resume: bool, ctx: Context) -> Server:
 
     Not to a server in error, which no reboot of a host starts: the start would end its error.
     """
-    state = tasks.state_with(server, server.power)
-    startable = state is not State.ERROR and server.power not in (None, *PAUSES)
+    server = tasks.with_power(server, server.power)
+    startable = server.state is not State.ERROR and server.power not in (None, *PAUSES)
     if resume and startable and server.host not in ctx.lost:
-        return server.begin_task(Task.AUTOSTARTING, ctx.now, state=state)
-    return server.end_task(ctx.now, state=state)
+        return server.begin_task(Task.AUTOSTARTING, ctx.now)
+    return server.end_task(ctx.now)
 
 
 # A resize in place may end before its host has put the former guest back. The guest may then have
@@ -145,8 +154,7 @@ def forget_unrestored(server: Server, power: Power | None) -> Server:
     server = replace(server, unrestored=None)
     if server.fault is None or server.fault.message != _SIZE_UNKNOWN:
         return server
-    server = replace(server, power=power, fault=None)
-    return replace(server, state=settled_state(server))
+    return settled(replace(server, fault=None), power)
 
 
 def restore_again(server: Server, ctx: Context) -> Transition:
@@ -164,6 +172,5 @@ def restore_again(server: Server, ctx: Context) -> Transition:
         arrived=False,
         resume=False,
     )
-    state = settled_state(server)
-    server = replace(server, move=move, unrestored=None, state=state, fault=None)
+    server = replace(settled(server, server.power), move=move, unrestored=None, fault=None)
     return begin_step(server, Task.HALTING, move.source, ctx)

@@ -5,22 +5,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from conductor.lifecycle import power, tasks
-from conductor.lifecycle.events import (
-    Blocked,
-    CommandFinished,
-    Context,
-    Event,
-    GroupMoveFailed,
-    GroupMoveReady,
-    HostForcedDown,
-    MoveHostRebooted,
-    PowerReported,
-    Preempted,
-    RecordGuest,
-    TimedOut,
-    Transition,
-)
+from conductor.lifecycle import events, power
+from conductor.lifecycle.events import Context, Event, RecordGuest, Transition
 from conductor.lifecycle.moves import (
     cleanup,
     delete,
@@ -30,12 +16,9 @@ from conductor.lifecycle.moves import (
     requests,
     rollback,
 )
+from conductor.lifecycle.tasks import wait
 from hostler.model.guests import ResultStatus, ServerResult
 from hostler.model.servers import Server, Task
-
-
-def _wait(server: Server, ctx: Context) -> Transition:
-    return Transition(server)
 
 
 class _Row(NamedTuple):
@@ -45,20 +28,20 @@ class _Row(NamedTuple):
 
 
 _TABLE: dict[Task | None, _Row] = {
-    Task.MOVE_SCHEDULING: _Row(None, _wait, host_failure.before_sending),
+    Task.MOVE_SCHEDULING: _Row(None, wait, host_failure.before_sending),
     Task.PREPARING: _Row(forward.prepared, forward.prepare_timed_out, host_failure.before_sending),
-    Task.AWAITING_GROUP: _Row(None, _wait, host_failure.awaiting_group),
+    Task.AWAITING_GROUP: _Row(None, wait, host_failure.awaiting_group),
     Task.SENDING: _Row(forward.sent, forward.send_timed_out, host_failure.sending),
     Task.ARRIVING: _Row(forward.arrived, forward.arrive_timed_out, host_failure.arriving),
-    Task.DISCARDING: _Row(cleanup.discarded, _wait, host_failure.discarding),
-    Task.COMMITTING: _Row(cleanup.committed, _wait, host_failure.committing),
-    Task.HALTING: _Row(rollback.halted, _wait, host_failure.halting),
-    Task.RESTORING: _Row(rollback.restored, _wait, host_failure.restoring),
-    Task.DELETING: _Row(delete.destroyed, _wait, host_failure.destroying),
-    Task.REQUEUEING: _Row(delete.destroyed, _wait, host_failure.destroying),
+    Task.DISCARDING: _Row(cleanup.discarded, wait, host_failure.discarding),
+    Task.COMMITTING: _Row(cleanup.committed, wait, host_failure.committing),
+    Task.HALTING: _Row(rollback.halted, wait, host_failure.halting),
+    Task.RESTORING: _Row(rollback.restored, wait, host_failure.restoring),
+    Task.DELETING: _Row(delete.destroyed, wait, host_failure.destroying),
+    Task.REQUEUEING: _Row(delete.destroyed, wait, host_failure.destroying),
     # While it awaits a confirm or a revert.
-    None: _Row(None, _wait, host_failure.resized),
-    Task.AUTOSTARTING: _Row(power.changed, _wait, host_failure.resized),
+    None: _Row(None, wait, host_failure.resized),
+    Task.AUTOSTARTING: _Row(power.changed, wait, host_failure.resized),
 }
 
 
@@ -66,27 +49,25 @@ def step(server: Server, event: Event, ctx: Context) -> Transition | None:
     """None if it is taken as by a server that does not move."""
     row = _TABLE[server.task]
     match event:
-        case CommandFinished(result):
+        case events.CommandFinished(result):
             awaited = (result.host, result.generation) == (server.addressee, server.generation)
             if row.finished is None or not awaited:
                 return Transition(server)
             taken = row.finished(server, _believable(result, server.task), ctx)
             return taken.after(RecordGuest(result.host, result.power))
-        case PowerReported():
+        case events.PowerReported():
             return power_reports.reported(server, event, ctx)
-        case MoveHostRebooted(host):
+        case events.MoveHostRebooted(host):
             return power_reports.rebooted(server, host, ctx)
-        case Preempted(requeue=True) if not tasks.is_leaving(server):
-            return delete.begin(server, Task.REQUEUEING, ctx)
-        case Blocked():
+        case events.Blocked():
             return requests.restrict(server, event, ctx)
-        case GroupMoveReady(arrived):
+        case events.GroupMoveReady(arrived):
             return forward.group_ready(server, arrived, ctx)
-        case GroupMoveFailed():
+        case events.GroupMoveFailed():
             return forward.group_failed(server, ctx)
-        case TimedOut():
+        case events.TimedOut():
             return row.timed_out(server, ctx)
-        case HostForcedDown():  # `skip_lost_hosts` follows every step
+        case events.HostForcedDown():  # `skip_lost_hosts` follows every step
             return Transition(server)
     return None
 
