@@ -1,8 +1,8 @@
 import pytest
 
-from tests.support.conductors import Bench
+from tests.support.manual import cloud_with_hosts
 
 
 @pytest.fixture
-def bench(any_ledger):
-    return Bench(any_ledger)
+def cloud(make_cloud, any_ledger):
+    return cloud_with_hosts(make_cloud, any_ledger)

@@ -8,7 +8,15 @@ from hostler.ledger import flavors
 from hostler.model.errors import Invalid
 from hostler.model.quotas import Usage
 from tests.support import values
-from tests.support.conductors import MEMBER, Bench
+from tests.support.manual import (
+    MEMBER,
+    add_group,
+    cloud_with_hosts,
+    create_servers,
+    driven_tasks,
+    get_server,
+    quota_usage,
+)
 
 PINNED = values.flavor(2, id="pinned", name="pinned", extra_specs={"hw:cpu_policy": "dedicated"})
 
@@ -20,37 +28,37 @@ def order(**fields):
 
 
 @pytest.fixture
-def bench(ledger):
+def cloud(make_cloud, ledger):
     ledger.write(lambda tx: flavors.add(tx, PINNED))
-    return Bench(ledger, quota={"instances": 1})
+    return cloud_with_hosts(make_cloud, quota={"instances": 1})
 
 
-def test_a_server_keeps_its_needs(bench):
-    [server] = bench.create(flavor_id="pinned")
-    assert bench.server(server).spec.needs.numa.pinned_vcpus == 2
+def test_a_server_keeps_its_needs(cloud):
+    [server] = create_servers(cloud, flavor_id="pinned")
+    assert get_server(cloud, server).spec.needs.numa.pinned_vcpus == 2
 
 
-def test_a_rehearsal_needs_no_image_and_no_quota(bench):
-    group_id = bench.group("affinity")
+def test_a_rehearsal_needs_no_image_and_no_quota(cloud):
+    group_id = add_group(cloud, "affinity")
     asked = order(max_count=5, group_id=group_id, availability_zone="nova")
-    rehearsal = bench.read(dry_run_of, asked, bench.conf)
+    rehearsal = cloud.read(dry_run_of, asked, cloud.conf)
     assert (rehearsal.count, rehearsal.group_id) == (5, group_id)
     assert (rehearsal.spec.needs.numa.pinned_vcpus, rehearsal.spec.availability_zone) == (2, "nova")
-    assert (bench.usage(), bench.driven) == (Usage(), [])
+    assert (quota_usage(cloud), driven_tasks(cloud)) == (Usage(), [])
 
 
 @pytest.mark.parametrize("field", ["flavor_id", "image_id", "group_id", "availability_zone"])
-def test_a_rehearsal_is_refused_as_a_create_is(bench, field):
+def test_a_rehearsal_is_refused_as_a_create_is(cloud, field):
     with pytest.raises(Invalid, match="missing") as created:
-        bench.create(**{field: "missing"})
+        create_servers(cloud, **{field: "missing"})
     with pytest.raises(Invalid) as rehearsed:
-        bench.read(dry_run_of, order(**{field: "missing"}), bench.conf)
+        cloud.read(dry_run_of, order(**{field: "missing"}), cloud.conf)
     assert str(rehearsed.value) == str(created.value)
 
 
-def test_a_batch_reads_each_flavor_and_image_once(bench):
+def test_a_batch_reads_each_flavor_and_image_once(cloud):
     orders = [order(), order(image_id=values.IMAGE.id)] * 3
-    batch = bench.read(Validator, orders, ValidationOptions.of(bench.conf))
+    batch = cloud.read(Validator, orders, ValidationOptions.of(cloud.conf))
     with mock.patch.object(validate, "needs_of", wraps=validate.needs_of) as reading:
         assert all(batch.spec_of(one).needs.numa for one in orders)
     assert reading.call_count == 2

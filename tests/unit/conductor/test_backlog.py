@@ -10,11 +10,18 @@ from hostler.ledger import servers
 from hostler.model.errors import InDoubt, Overloaded
 from hostler.model.idempotency_keys import IdempotencyKey, Repeated
 from tests.support import values
-from tests.support.conductors import MEMBER, Bench
+from tests.support.manual import (
+    MEMBER,
+    cloud_with_hosts,
+    create_servers,
+    finish_task,
+    place_server,
+    quota_usage,
+)
 
 
-def limited(ledger, limit):
-    return Bench(ledger, conductor={"max_backlog": limit})
+def limited(make_cloud, limit, ledger=None):
+    return cloud_with_hosts(make_cloud, ledger, conductor={"max_backlog": limit})
 
 
 def taken(operations, count=1, project="project"):
@@ -31,43 +38,43 @@ def taken(operations, count=1, project="project"):
         return 0
 
 
-def test_conductors_share_the_limit(any_ledger):
-    bench = limited(any_ledger, 5)
-    conductors = bench.operations, Operations(bench.conf, any_ledger, bench, Random(2))
+def test_conductors_share_the_limit(make_cloud, any_ledger):
+    cloud = limited(make_cloud, 5, any_ledger)
+    conductors = cloud.operations, Operations(cloud.conf, any_ledger, cloud.dispatcher, Random(2))
     assert [taken(one) for one in conductors * 4] == [1] * 5 + [0] * 3
-    assert bench.usage().instances == 5
+    assert quota_usage(cloud).instances == 5
 
 
-def test_a_finished_build_makes_room(ledger):
-    bench = limited(ledger, 1)
-    building = bench.place("a")
-    assert taken(bench.operations) == 0
-    bench.finish(building)
-    bench.now += 1
-    assert taken(bench.operations) == 1
+def test_a_finished_build_makes_room(make_cloud):
+    cloud = limited(make_cloud, 1)
+    building = place_server(cloud, "a")
+    assert taken(cloud.operations) == 0
+    finish_task(cloud, building)
+    cloud.now += 1
+    assert taken(cloud.operations) == 1
 
 
-def test_a_flood_shuts_out_no_modest_project(ledger):
-    operations = limited(ledger, 200).operations
+def test_a_flood_shuts_out_no_modest_project(make_cloud):
+    operations = limited(make_cloud, 200).operations
     assert [taken(operations, 250), taken(operations)] == [250, 0]
     assert [taken(operations, count, "other") for count in (3, 1, 1, 1)] == [0, 1, 1, 0]
 
 
-def test_many_modest_projects_stop_at_twice_the_limit(ledger):
-    operations = limited(ledger, 3).operations
+def test_many_modest_projects_stop_at_twice_the_limit(make_cloud):
+    operations = limited(make_cloud, 3).operations
     assert sum(taken(operations, project=f"p{number}") for number in range(9)) == 6
 
 
-def test_a_repeat_is_answered_past_the_limit(ledger):
-    bench, key = limited(ledger, 1), IdempotencyKey("key", "body")
-    bench.create(request_key=key)
+def test_a_repeat_is_answered_past_the_limit(make_cloud):
+    cloud, key = limited(make_cloud, 1), IdempotencyKey("key", "body")
+    create_servers(cloud, request_key=key)
     with pytest.raises(Repeated):
-        bench.create(request_key=key)
+        create_servers(cloud, request_key=key)
 
 
 @pytest.mark.parametrize("limit", [20_000, 1])
-def test_neither_plain_boots_nor_refusals_each_pay_for_a_count(ledger, monkeypatch, limit):
-    operations, calls, total = limited(ledger, limit).operations, [], servers.count_building
+def test_neither_plain_boots_nor_refusals_each_pay_for_a_count(make_cloud, monkeypatch, limit):
+    operations, calls, total = limited(make_cloud, limit).operations, [], servers.count_building
     monkeypatch.setattr(servers, "total", lambda db: calls.append(db) or total(db))
     for _ in range(10):
         taken(operations)

@@ -15,33 +15,58 @@ from hostler.model.quotas import Usage
 from hostler.model.servers import State, Task
 from tests.support import values
 from tests.support.api import IMAGE, PROJECT
+from tests.support.manual import (
+    create_servers,
+    driven_tasks,
+    finish_task,
+    get_server,
+    place_server,
+    quota_usage,
+)
 from tests.unit.conductor.api.compute.leases.leasing import change, submitted
-from tests.unit.conductor.moves.bench import COLD, EVACUATION, NAMES, MoveBench
+from tests.unit.conductor.leases.steps import get_lease, running_lease, servers_of
+from tests.unit.conductor.moves.steps import (
+    COLD,
+    EVACUATION,
+    NAMES,
+    begin_move,
+    boot,
+    check_at_rest,
+    cloud_for_moves,
+    end_of_move,
+    get_leftovers,
+    last_move,
+    register_with_guests,
+    request_action,
+    run_all,
+    shut_down_inside,
+    time_passes,
+)
 
 IMAGE_PATH = f"/image/v2/images/{IMAGE.id}"
 
 
 @pytest.fixture
-def bench(ledger):
-    return MoveBench(ledger)
+def cloud(make_cloud):
+    return cloud_for_moves(make_cloud)
 
 
-def withdraw(bench, status=ImageStatus.DEACTIVATED, call_off=True):
-    bench.ledger.write(lambda tx: images.save(tx, replace(values.IMAGE, status=status)))
+def withdraw(cloud, status=ImageStatus.DEACTIVATED, call_off=True):
+    cloud.ledger.write(lambda tx: images.save(tx, replace(values.IMAGE, status=status)))
     if call_off:
-        bench.operations.servers.call_off_builds(values.IMAGE.id)
+        cloud.operations.servers.call_off_builds(values.IMAGE.id)
 
 
-def disable(bench):
+def disable(cloud):
     project = Project(id="project", name="project", enabled=False)
-    bench.ledger.write(lambda tx: identity.add_project(tx, project))
-    bench.operations.servers.call_off_builds("project")
+    cloud.ledger.write(lambda tx: identity.add_project(tx, project))
+    cloud.operations.servers.call_off_builds("project")
 
 
-def share_storage(bench):
-    bench.storage = "nfs"
+def share_storage(cloud):
+    cloud.agents.storage = "nfs"
     for host in NAMES:
-        bench.register(host)
+        register_with_guests(cloud, host)
 
 
 def _deactivate(api):
@@ -77,88 +102,90 @@ def test_an_edit_ends_the_builds_and_tells_the_leases_why_they_wait(make_api, ed
 
 
 @pytest.mark.parametrize("block", [withdraw, disable])
-def test_builds_end_in_batches_and_built_servers_run_on(any_ledger, block, monkeypatch):
-    bench = MoveBench(any_ledger)
+def test_builds_end_in_batches_and_built_servers_run_on(make_cloud, any_ledger, block, monkeypatch):
+    cloud = cloud_for_moves(make_cloud, any_ledger)
     monkeypatch.setattr(blocked, "_MOST_PER_TRANSACTION", 2)
-    built, sent = bench.boot(), bench.place("b")
-    unplaced = [server.id for server in bench.create(max_count=5)]
-    block(bench)
-    assert {(s.state, s.task) for s in bench.read(servers.get_many, unplaced).values()} == {
+    built, sent = boot(cloud), place_server(cloud, "b")
+    unplaced = [server.id for server in create_servers(cloud, max_count=5)]
+    block(cloud)
+    assert {(s.state, s.task) for s in cloud.read(servers.get_many, unplaced).values()} == {
         (State.ERROR, None)
     }
-    assert (sent.id, Task.ABANDONING) in bench.driven
-    bench.finish(bench.server(sent), power=None)
-    assert (bench[built].state, bench.usage()) == (State.ACTIVE, Usage(1, 1, 1024))
+    assert (sent.id, Task.ABANDONING) in driven_tasks(cloud)
+    finish_task(cloud, get_server(cloud, sent), power=None)
+    assert (get_server(cloud, built).state, quota_usage(cloud)) == (State.ACTIVE, Usage(1, 1, 1024))
 
 
-def test_a_build_that_a_dead_conductor_left_is_not_sent_again(bench):
-    sent = bench.place("a")
-    withdraw(bench, call_off=False)
-    bench.driven.clear()
-    bench.wait(bench.conf.conductor.resend_interval)
-    assert bench.driven == [(sent.id, Task.ABANDONING)]
+def test_a_build_that_a_dead_conductor_left_is_not_sent_again(cloud):
+    sent = place_server(cloud, "a")
+    withdraw(cloud, call_off=False)
+    cloud.driven.clear()
+    time_passes(cloud, cloud.conf.conductor.resend_interval)
+    assert driven_tasks(cloud) == [(sent.id, Task.ABANDONING)]
 
 
-def test_a_disabled_project_gets_no_new_server_and_no_stopped_one_is_started(bench):
-    running, stopped = bench.boot(), bench.boot()
-    bench.shut_down_inside(stopped, "a")
-    disable(bench)
+def test_a_disabled_project_gets_no_new_server_and_no_stopped_one_is_started(cloud):
+    running, stopped = boot(cloud), boot(cloud)
+    shut_down_inside(cloud, stopped, "a")
+    disable(cloud)
     with pytest.raises(Forbidden, match="disabled"):
-        bench.create()
+        create_servers(cloud)
     for id_, verb in [
         (stopped, Operation.START),
         (stopped, Operation.HARD_REBOOT),
         (running, Operation.REBUILD),
     ]:
         with pytest.raises(Conflict, match="its project is disabled"):
-            bench.act(id_, verb)
-    assert bench.run(bench.begin(running, COLD)).endswith("arrive b")  # it can still be drained
+            request_action(cloud, id_, verb)
+    assert run_all(cloud, begin_move(cloud, running, COLD)).endswith(
+        "arrive b"
+    )  # it can still be drained
 
 
 @pytest.mark.parametrize("status", [ImageStatus.DEACTIVATED, ImageStatus.DELETED])
-def test_an_evacuation_makes_no_disk_from_a_withdrawn_image(bench, status):
-    id_ = bench.boot()
-    withdraw(bench, status)
+def test_an_evacuation_makes_no_disk_from_a_withdrawn_image(cloud, status):
+    id_ = boot(cloud)
+    withdraw(cloud, status)
     with pytest.raises(Conflict, match=f"would need a new disk, and its image .* {status}"):
-        bench.begin(id_, EVACUATION)
-    assert bench.check_at_rest() == []
-    assert bench[id_].host == "a"
+        begin_move(cloud, id_, EVACUATION)
+    assert check_at_rest(cloud) == []
+    assert get_server(cloud, id_).host == "a"
 
 
-def test_an_evacuation_that_waits_for_a_scheduler_keeps_the_old_disk(bench):
-    id_ = bench.begin(bench.boot(), EVACUATION)
-    withdraw(bench)
-    assert bench.run(id_) == ""
-    assert (bench.end(id_)[:2], bench.leftovers()) == (("error", "a"), [])
+def test_an_evacuation_that_waits_for_a_scheduler_keeps_the_old_disk(cloud):
+    id_ = begin_move(cloud, boot(cloud), EVACUATION)
+    withdraw(cloud)
+    assert run_all(cloud, id_) == ""
+    assert (end_of_move(cloud, id_)[:2], get_leftovers(cloud)) == (("error", "a"), [])
 
 
-def test_an_evacuation_on_shared_storage_needs_no_image(bench):
-    share_storage(bench)
-    id_ = bench.boot()
-    withdraw(bench)
-    bench.run(bench.begin(id_, EVACUATION, fresh_disk=True))
-    assert bench.end(id_) == ("done", "b", State.ACTIVE)
-    assert bench.last_move(id_).shared
+def test_an_evacuation_on_shared_storage_needs_no_image(cloud):
+    share_storage(cloud)
+    id_ = boot(cloud)
+    withdraw(cloud)
+    run_all(cloud, begin_move(cloud, id_, EVACUATION, fresh_disk=True))
+    assert end_of_move(cloud, id_) == ("done", "b", State.ACTIVE)
+    assert last_move(cloud, id_).shared
 
 
 @pytest.mark.parametrize("first", [True, False])
-def test_an_evacuation_leaves_a_disabled_project_s_server_off(bench, first):
-    id_ = bench.boot()
+def test_an_evacuation_leaves_a_disabled_project_s_server_off(cloud, first):
+    id_ = boot(cloud)
     if first:
-        disable(bench)
-    bench.begin(id_, EVACUATION)
+        disable(cloud)
+    begin_move(cloud, id_, EVACUATION)
     if not first:
-        disable(bench)
-    bench.run(id_)
-    assert bench.end(id_) == ("done", "b", State.STOPPED)
+        disable(cloud)
+    run_all(cloud, id_)
+    assert end_of_move(cloud, id_) == ("done", "b", State.STOPPED)
 
 
-def test_a_requeued_server_starts_from_its_lease_s_image_and_not_from_a_rebuild_s(bench):
-    lease_id = bench.running(count=1)
-    (server,) = bench.members(lease_id)
+def test_a_requeued_server_starts_from_its_lease_s_image_and_not_from_a_rebuild_s(cloud):
+    lease_id = running_lease(cloud, count=1)
+    (server,) = servers_of(cloud, lease_id)
     rebuilt = replace(server, spec=replace(server.spec, image=replace(values.IMAGE, id="later")))
-    bench.ledger.write(lambda tx: servers.save_rebuilds(tx, [rebuilt]))
+    cloud.ledger.write(lambda tx: servers.save_rebuilds(tx, [rebuilt]))
     withdrawing = replace(rebuilt, task=Task.REQUEUEING, generation=server.generation + 1)
-    bench.ledger.write(lambda tx: save_states(tx, [withdrawing]))
-    bench.finish(withdrawing, power=None)
-    assert bench[server.id].spec == bench.lease(lease_id).spec
+    cloud.ledger.write(lambda tx: save_states(tx, [withdrawing]))
+    finish_task(cloud, withdrawing, power=None)
+    assert get_server(cloud, server.id).spec == get_lease(cloud, lease_id).spec

@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -9,36 +10,43 @@ from hostler.model.images import Image
 from hostler.model.quotas import Usage
 from hostler.model.servers import Labels, Task
 from tests.support import values
-from tests.support.conductors import Bench
+from tests.support.manual import (
+    add_group,
+    cloud_with_hosts,
+    create_servers,
+    driven_tasks,
+    get_server,
+    quota_usage,
+)
 
 
-def test_a_create_is_recorded_and_charged_before_it_is_sent(bench):
-    created = bench.create(name="Web_1.é", min_count=2, max_count=3)
-    assert [bench.server(server) for server in created] == created
+def test_a_create_is_recorded_and_charged_before_it_is_sent(cloud):
+    created = create_servers(cloud, name="Web_1.é", min_count=2, max_count=3)
+    assert [get_server(cloud, server) for server in created] == created
     assert [s.name for s in created] == ["Web_1.é-1", "Web_1.é-2", "Web_1.é-3"]
     assert [s.hostname for s in created] == ["web-1-1", "web-1-2", "web-1-3"]
     assert sorted(created, key=lambda s: s.id) == created
     assert all(is_uuid(server.id) for server in created)
-    assert bench.usage() == Usage(3, 3, 3072)
-    assert bench.driven == [(server.id, Task.SCHEDULING) for server in created]
+    assert quota_usage(cloud) == Usage(3, 3, 3072)
+    assert driven_tasks(cloud) == [(server.id, Task.SCHEDULING) for server in created]
 
 
-def test_quota_trims_the_count_as_far_as_the_minimum(ledger):
-    bench = Bench(ledger, quota={"ram": 5000})
-    assert len(bench.create(min_count=1, max_count=3)) == 3
+def test_quota_trims_the_count_as_far_as_the_minimum(make_cloud):
+    cloud = cloud_with_hosts(make_cloud, quota={"ram": 5000})
+    assert len(create_servers(cloud, min_count=1, max_count=3)) == 3
     with pytest.raises(OverQuota, match="ram: 2048 requested, and 3072 of 5000"):
-        bench.create(min_count=2, max_count=2)
-    assert len(bench.create(min_count=1, max_count=9)) == 1
+        create_servers(cloud, min_count=2, max_count=2)
+    assert len(create_servers(cloud, min_count=1, max_count=9)) == 1
 
 
 @pytest.mark.parametrize("quota", ["instances", "cores", "server_group_members"])
-def test_parallel_creates_never_pass_a_quota(ledger, quota):
-    bench = Bench(ledger, quota={quota: 5})
-    group = bench.group("soft-affinity")
+def test_parallel_creates_never_pass_a_quota(make_cloud, quota):
+    cloud = cloud_with_hosts(make_cloud, quota={quota: 5})
+    group = add_group(cloud, "soft-affinity")
     with ThreadPoolExecutor(20) as pool:
-        results = [pool.submit(bench.create, group_id=group) for _ in range(20)]
+        results = [pool.submit(partial(create_servers, cloud), group_id=group) for _ in range(20)]
     assert sum(isinstance(result.exception(), OverQuota) for result in results) == 15
-    assert bench.usage().instances == 5
+    assert quota_usage(cloud).instances == 5
 
 
 @pytest.mark.parametrize(
@@ -56,9 +64,9 @@ def test_parallel_creates_never_pass_a_quota(ledger, quota):
         ({"labels": Labels(metadata={str(n): "" for n in range(129)})}, "metadata_items"),
     ],
 )
-def test_a_refused_create_names_the_cause_and_holds_nothing(ledger, fields, message):
-    bench = Bench(ledger)
-    bench.group("affinity", id="theirs", project_id="other")
+def test_a_refused_create_names_the_cause_and_holds_nothing(make_cloud, ledger, fields, message):
+    cloud = cloud_with_hosts(make_cloud)
+    add_group(cloud, "affinity", id="theirs", project_id="other")
     with ledger.transaction() as tx:
         flavors.add(tx, values.flavor(id="private", name="private", public=False))
         flavors.add(
@@ -68,5 +76,5 @@ def test_a_refused_create_names_the_cause_and_holds_nothing(ledger, fields, mess
         images.add(tx, Image(id="hungry", name=None, min_memory_mb=4096))
         images.add(tx, Image(id="wide", name=None, min_disk_gb=9))
     with pytest.raises((Invalid, OverQuota), match=message):
-        bench.create(**fields)
-    assert (bench.usage(), bench.driven) == (Usage(), [])
+        create_servers(cloud, **fields)
+    assert (quota_usage(cloud), driven_tasks(cloud)) == (Usage(), [])

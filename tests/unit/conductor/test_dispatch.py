@@ -10,24 +10,26 @@ from conductor.servers.commands import CommandBuilder
 from conductor.tasks import dispatch, send_windows
 from conductor.tasks.dispatch import Dispatcher
 from hostler.model.errors import Unavailable
-from tests.support.conductors import Bench
+from tests.support.manual import cloud_with_hosts, create_servers, finish_task, place_server
 from tests.support.waiting import PATIENCE, until
 
 
 class Rig:
     """A real dispatcher, before agents that answer only when told to."""
 
-    def __init__(self, ledger, place=None):
-        self.bench, self.commands = Bench(ledger), []
+    def __init__(self, make_cloud, place=None):
+        self.cloud, self.commands = cloud_with_hosts(make_cloud), []
         agents = SimpleNamespace(send=self._take, stop=tuple)
         scheduler = SimpleNamespace(place=place)
-        self.dispatcher = Dispatcher(ledger, CommandBuilder(self.bench.conf), scheduler, agents)
+        self.dispatcher = Dispatcher(
+            self.cloud.ledger, CommandBuilder(self.cloud.conf), scheduler, agents
+        )
 
     def _take(self, _cell, load):
         self.commands += [command for _, command in load]
 
     def build(self, count, host="a", **fields):
-        new = [replace(self.bench.place(host), **fields) for _ in range(count)]
+        new = [replace(place_server(self.cloud, host), **fields) for _ in range(count)]
         self.dispatcher.drive(new)
         return new
 
@@ -45,10 +47,10 @@ def ids(servers):
 
 
 @pytest.fixture
-def rig(ledger, monkeypatch):
+def rig(make_cloud, monkeypatch):
     monkeypatch.setattr(send_windows, "MOST_UNANSWERED", 2)
     monkeypatch.setattr(send_windows, "MOST_UNANSWERED_ALONE", 2)
-    rig = Rig(ledger)
+    rig = Rig(make_cloud)
     yield rig
     rig.dispatcher.stop()
 
@@ -77,14 +79,14 @@ def test_each_answer_lets_one_more_go_whichever_conductor_takes_it(rig):
     rig.sent_once(many[1])
     for answered in (0, 1):
         rig.dispatcher.drive(many[2 + answered :])  # as the reconciler may
-        rig.bench.finish(many[answered])
+        finish_task(rig.cloud, many[answered])
         assert rig.sent_once(many[2 + answered]) == ids(many[: 3 + answered])
 
 
 def test_commands_that_a_host_is_long_at_work_on_hold_up_no_others(rig):
     many = rig.build(4)
     rig.sent_once(many[1])
-    rig.bench.now += 1
+    rig.cloud.now += 1
     assert rig.sent_once(many[3]) == ids(many)
 
 
@@ -99,7 +101,7 @@ def test_what_is_held_back_goes_after_an_outage_of_the_ledger(rig, monkeypatch):
         outage.setattr(send_windows.servers, "awaited", fail)
         many = rig.build(3)
         assert failed.wait(PATIENCE)
-    rig.bench.finish(many[0])
+    finish_task(rig.cloud, many[0])
     assert rig.sent_once(many[2]) == ids(many)
 
 
@@ -110,7 +112,7 @@ def test_what_is_held_back_goes_when_the_conductor_stops(rig):
     assert set(rig.sent()) >= set(ids(many))
 
 
-def test_a_create_that_is_larger_than_a_batch_is_placed_by_one_call(ledger, monkeypatch):
+def test_a_create_that_is_larger_than_a_batch_is_placed_by_one_call(make_cloud, monkeypatch):
     monkeypatch.setattr(dispatch, "_MOST_PER_BATCH", 2)
     calls, queued = [], threading.Event()
 
@@ -119,8 +121,8 @@ def test_a_create_that_is_larger_than_a_batch_is_placed_by_one_call(ledger, monk
         assert queued.wait(PATIENCE)
         return ids(many)  # a scheduler decides siblings together
 
-    rig = Rig(ledger, place)
-    many = rig.bench.create(max_count=6)
+    rig = Rig(make_cloud, place)
+    many = create_servers(rig.cloud, max_count=6)
     rig.dispatcher.drive(many)
     queued.set()
     rig.dispatcher.stop()

@@ -21,34 +21,42 @@ from hostler.model.guests import Operation, Power
 from hostler.model.hosts import Role
 from hostler.model.idempotency_keys import StoredReply
 from hostler.model.identity import Attempts
-from tests.support.conductors import MEMBER, Bench
+from tests.support.manual import (
+    MEMBER,
+    cloud_with_hosts,
+    create_servers,
+    finish_task,
+    get_server,
+    place_server,
+    register_host,
+)
 
 DAY, HOUR = 86_400, 3600
 
 
-def purge(bench, after=0):
-    bench.now += after
-    return Purger(bench.conf, bench.ledger).purge()
+def purge(cloud, after=0):
+    cloud.now += after
+    return Purger(cloud.conf, cloud.ledger).purge()
 
 
-def count(bench, table):
-    return bench.read(lambda db: db.execute(sa.select(sa.func.count()).select_from(table)).scalar())
+def count(cloud, table):
+    return cloud.read(lambda db: db.execute(sa.select(sa.func.count()).select_from(table)).scalar())
 
 
-def running(bench, host="a", **fields):
-    bench.finish(server := bench.place(host, **fields))
+def running(cloud, host="a", **fields):
+    finish_task(cloud, server := place_server(cloud, host, **fields))
     return server
 
 
-def act(bench, server, verb, power, request_id="req-test"):
-    bench.operations.servers.act(replace(MEMBER, request_id=request_id), server.id, verb)
-    if (server := bench.server(server)).task:
-        bench.finish(server, power=power)
+def act(cloud, server, verb, power, request_id="req-test"):
+    cloud.operations.servers.act(replace(MEMBER, request_id=request_id), server.id, verb)
+    if (server := get_server(cloud, server)).task:
+        finish_task(cloud, server, power=power)
 
 
-def explain(bench, *subjects):
-    stored = dict.fromkeys(subjects, Explanation(at=bench.now))
-    bench.ledger.write(lambda tx: explanations.store(tx, stored, ()))
+def explain(cloud, *subjects):
+    stored = dict.fromkeys(subjects, Explanation(at=cloud.now))
+    cloud.ledger.write(lambda tx: explanations.store(tx, stored, ()))
 
 
 def test_each_column_that_names_a_server_keeps_it_or_goes_with_it():
@@ -57,119 +65,119 @@ def test_each_column_that_names_a_server_keeps_it_or_goes_with_it():
     assert naming <= {*ledger_purge.KEEP_A_SERVER, *ledger_purge.GO_WITH_A_SERVER}
 
 
-def test_a_deleted_server_goes_with_all_its_rows_and_no_others(bench):
-    kept = running(bench, tags=("stays",))
-    explain(bench, kept.id)
+def test_a_deleted_server_goes_with_all_its_rows_and_no_others(cloud):
+    kept = running(cloud, tags=("stays",))
+    explain(cloud, kept.id)
     tables = [table for table in schema.metadata.tables.values() if table is not schema.changes]
-    before = {table.name: count(bench, table) for table in tables}
-    server = running(bench, tags=("goes",), user_data=b"secret")
-    explain(bench, server.id, server.reservation_id)
-    act(bench, server, Operation.DESTROY, None)
+    before = {table.name: count(cloud, table) for table in tables}
+    server = running(cloud, tags=("goes",), user_data=b"secret")
+    explain(cloud, server.id, server.reservation_id)
+    act(cloud, server, Operation.DESTROY, None)
 
-    assert purge(bench, after=30 * DAY) == {}
-    assert purge(bench, after=1) == {"deleted servers": 1}
-    assert {table.name: count(bench, table) for table in tables} == before
+    assert purge(cloud, after=30 * DAY) == {}
+    assert purge(cloud, after=1) == {"deleted servers": 1}
+    assert {table.name: count(cloud, table) for table in tables} == before
 
 
-def test_a_long_history_is_purged_in_several_transactions(bench, monkeypatch):
-    server = running(bench)
+def test_a_long_history_is_purged_in_several_transactions(cloud, monkeypatch):
+    server = running(cloud)
     for number in range(6):
-        act(bench, server, Operation.HARD_REBOOT, Power.RUNNING, f"req-{number}")
-    act(bench, server, Operation.DESTROY, None)
+        act(cloud, server, Operation.HARD_REBOOT, Power.RUNNING, f"req-{number}")
+    act(cloud, server, Operation.DESTROY, None)
     monkeypatch.setattr(ledger_purge, "MOST_HISTORY_PER_STEP", 4)
-    left = [count(bench, schema.events)]
-    transaction = bench.ledger.transaction
+    left = [count(cloud, schema.events)]
+    transaction = cloud.ledger.transaction
 
     def counted():
-        left.append(count(bench, schema.events))
+        left.append(count(cloud, schema.events))
         return transaction()
 
-    monkeypatch.setattr(bench.ledger, "transaction", counted)
-    assert purge(bench, 31 * DAY)["deleted servers"] == 1
+    monkeypatch.setattr(cloud.ledger, "transaction", counted)
+    assert purge(cloud, 31 * DAY)["deleted servers"] == 1
     assert left[0] > 12
     assert all(before - after <= 4 for before, after in pairwise([*left, 0]))
 
 
-def test_a_shared_explanation_goes_with_the_last_of_its_servers(bench):
-    first, last = bench.create(min_count=2, max_count=2)
-    explain(bench, first.reservation_id)
+def test_a_shared_explanation_goes_with_the_last_of_its_servers(cloud):
+    first, last = create_servers(cloud, min_count=2, max_count=2)
+    explain(cloud, first.reservation_id)
     for server, left in (first, 1), (last, 0):
-        act(bench, server, Operation.DESTROY, None)
-        purge(bench, after=31 * DAY)
-        assert (count(bench, schema.servers), count(bench, schema.explanations)) == (left, left)
+        act(cloud, server, Operation.DESTROY, None)
+        purge(cloud, after=31 * DAY)
+        assert (count(cloud, schema.servers), count(cloud, schema.explanations)) == (left, left)
 
 
-def test_a_server_stays_while_a_host_may_have_its_guest(bench):
-    left_behind, seen_again = running(bench, "a"), running(bench, "b")
-    bench.operations.hosts.set_forced_down("a", True)
+def test_a_server_stays_while_a_host_may_have_its_guest(cloud):
+    left_behind, seen_again = running(cloud, "a"), running(cloud, "b")
+    cloud.operations.hosts.set_forced_down("a", True)
     for server in left_behind, seen_again:
-        act(bench, server, Operation.DESTROY, None)
-    before = bench.now + DAY
-    found = bench.read(ledger_purge.DELETED_SERVERS.find, before, None).keys
+        act(cloud, server, Operation.DESTROY, None)
+    before = cloud.now + DAY
+    found = cloud.read(ledger_purge.DELETED_SERVERS.find, before, None).keys
     assert found == [seen_again.id]
-    with bench.ledger.transaction() as tx:  # between the search and the deletion
+    with cloud.ledger.transaction() as tx:  # between the search and the deletion
         guests.record(tx, {(seen_again.id, "c"): Power.RUNNING})
         assert ledger_purge.DELETED_SERVERS.delete(tx, before, found) == 0
-    assert "deleted servers" not in purge(bench, after=31 * DAY)
+    assert "deleted servers" not in purge(cloud, after=31 * DAY)
 
-    [destroy] = bench.register("a").destroy
-    bench.finish(destroy, power=None)
-    assert purge(bench)["deleted servers"] == 1
-    assert list(bench.read(servers.get_many, [left_behind.id, seen_again.id])) == [seen_again.id]
+    [destroy] = register_host(cloud, "a").destroy
+    finish_task(cloud, destroy, power=None)
+    assert purge(cloud)["deleted servers"] == 1
+    assert list(cloud.read(servers.get_many, [left_behind.id, seen_again.id])) == [seen_again.id]
 
 
-def test_old_actions_go_whole_and_the_latest_stays(bench, monkeypatch):
+def test_old_actions_go_whole_and_the_latest_stays(cloud, monkeypatch):
     monkeypatch.setattr(ledger_purge, "MOST_PER_BATCH", 2)
-    idle, busy = running(bench), running(bench)
-    act(bench, busy, Operation.STOP, Power.OFF, "req-old")
-    bench.now += 50 * DAY
-    act(bench, busy, Operation.START, Power.RUNNING, "req-recent")
-    act(bench, busy, Operation.STOP, Power.OFF, "req-latest")
+    idle, busy = running(cloud), running(cloud)
+    act(cloud, busy, Operation.STOP, Power.OFF, "req-old")
+    cloud.now += 50 * DAY
+    act(cloud, busy, Operation.START, Power.RUNNING, "req-recent")
+    act(cloud, busy, Operation.STOP, Power.OFF, "req-latest")
 
     def requests(server):
-        return [event.request_id for event in bench.read(events.of_server, server.id)]
+        return [event.request_id for event in cloud.read(events.of_server, server.id)]
 
-    assert purge(bench, after=41 * DAY) == {"events": 4}
+    assert purge(cloud, after=41 * DAY) == {"events": 4}
     assert requests(busy) == ["req-recent"] * 2 + ["req-latest"] * 2
-    purge(bench, after=900 * DAY)
+    purge(cloud, after=900 * DAY)
     assert (requests(busy), requests(idle)) == (["req-latest"] * 2, ["req-test"] * 2)
 
 
 def test_the_feed_is_cut_in_small_transactions_and_an_idle_round_takes_no_lock(
-    any_ledger, monkeypatch
+    make_cloud, any_ledger, monkeypatch
 ):
-    bench = Bench(any_ledger, retention={"changes": 2})
+    cloud = cloud_with_hosts(make_cloud, any_ledger, retention={"changes": 2})
     for _ in range(4):
         any_ledger.write(lambda tx: tx.touch_hosts(["a"]))
     monkeypatch.setattr(ledger_purge, "MOST_PER_BATCH", 2)
     begun, begin = [], any_ledger.transaction
     monkeypatch.setattr(any_ledger, "transaction", lambda: begun.append(1) or begin())
 
-    assert (purge(bench), len(begun)) == ({"changes": 5}, 3)
-    assert (purge(bench), len(begun)) == ({}, 3)
-    assert bench.read(change_log.since, 5, 7).hosts == ("a",)
+    assert (purge(cloud), len(begun)) == ({"changes": 5}, 3)
+    assert (purge(cloud), len(begun)) == ({}, 3)
+    assert cloud.read(change_log.since, 5, 7).hosts == ("a",)
 
 
-def test_dead_services_go_but_not_the_agents_of_hosts(bench):
-    with bench.ledger.transaction() as tx:
+def test_dead_services_go_but_not_the_agents_of_hosts(cloud):
+    with cloud.ledger.transaction() as tx:
         processes.beat(tx, Role.CONDUCTOR, ["dead", "alive"])
         processes.give_up_on(tx, ["agent-a", "agent-b"])
         hosts.delete(tx, "b")
         hosts.delete(tx, "c")  # its agent has not been given up on
-    bench.now += 7 * DAY + 1
-    bench.ledger.write(lambda tx: processes.beat(tx, Role.CONDUCTOR, ["alive"]))
-    purge(bench)
-    assert {each.name for each in bench.read(processes.get_all)} == {"alive", "agent-a", "agent-c"}
+    cloud.now += 7 * DAY + 1
+    cloud.ledger.write(lambda tx: processes.beat(tx, Role.CONDUCTOR, ["alive"]))
+    purge(cloud)
+    assert {each.name for each in cloud.read(processes.get_all)} == {"alive", "agent-a", "agent-c"}
 
 
-def test_short_lived_rows_go_at_their_times(bench):
-    with bench.ledger.transaction() as tx:
+def test_short_lived_rows_go_at_their_times(cloud):
+    with cloud.ledger.transaction() as tx:
         identity.save_attempts(tx, [Attempts(id="x", expires_at=tx.now + 10)])
         identity.revoke_token(tx, "token", tx.now + 10)
         idempotency_keys.add(
             tx, [StoredReply(id="key", fingerprint="f", answer={}, created_at=tx.now)]
         )
-    assert [purge(bench, after) for after in (10, 1, HOUR, DAY - HOUR - 11, 1)] == [
+    assert [purge(cloud, after) for after in (10, 1, HOUR, DAY - HOUR - 11, 1)] == [
         {},
         {"login attempts": 1},
         {"revoked tokens": 1},
@@ -178,21 +186,21 @@ def test_short_lived_rows_go_at_their_times(bench):
     ]
 
 
-def test_a_purged_aggregates_id_is_not_given_again(bench):
-    with bench.ledger.transaction() as tx:
+def test_a_purged_aggregates_id_is_not_given_again(cloud):
+    with cloud.ledger.transaction() as tx:
         ids = [aggregates.add(tx, name, {}).id for name in "abc"]
         for each in ids[1:]:
             aggregates.delete(tx, each)
-    assert purge(bench) == {"deleted aggregates": 1}
-    assert bench.ledger.write(lambda tx: aggregates.add(tx, "d", {})).id > max(ids)
-    assert [each.name for each in bench.read(aggregates.get_all)] == ["a", "d"]
+    assert purge(cloud) == {"deleted aggregates": 1}
+    assert cloud.ledger.write(lambda tx: aggregates.add(tx, "d", {})).id > max(ids)
+    assert [each.name for each in cloud.read(aggregates.get_all)] == ["a", "d"]
 
 
-def test_what_is_kept_for_long_is_searched_for_seldom(ledger):
-    bench = Bench(ledger)
-    act(bench, running(bench), Operation.DESTROY, None)
-    purger, rounds = Purger(bench.conf, ledger), []
+def test_what_is_kept_for_long_is_searched_for_seldom(make_cloud, ledger):
+    cloud = cloud_with_hosts(make_cloud)
+    act(cloud, running(cloud), Operation.DESTROY, None)
+    purger, rounds = Purger(cloud.conf, ledger), []
     for after in 30 * DAY, 7 * HOUR, HOUR:
-        bench.now += after
+        cloud.now += after
         rounds.append(purger.purge())
     assert rounds == [{}, {}, {"deleted servers": 1}]

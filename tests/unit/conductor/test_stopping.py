@@ -3,6 +3,7 @@
 import queue
 import threading
 from contextlib import ExitStack
+from functools import partial
 from random import Random
 from types import SimpleNamespace
 
@@ -13,7 +14,8 @@ from hostler.model.errors import Unavailable
 from hostler.model.plans import Goal, PlanRequest
 from hostler.rpc.bus import NoReply
 from hostler.rpc.scheduler import SchedulerClient
-from tests.unit.conductor.leases.bench import LeaseBench
+from tests.support.manual import cloud_with_hosts, create_servers
+from tests.unit.conductor.leases.steps import submit_lease
 
 
 class Deserted:
@@ -32,11 +34,15 @@ class Deserted:
 
 
 @pytest.mark.parametrize("method", ["serve_leases", "place"])
-def test_it_waits_only_for_the_call_that_is_out(ledger, method):
-    bench, bus = LeaseBench(ledger), Deserted()
+def test_it_waits_only_for_the_call_that_is_out(make_cloud, ledger, method):
+    cloud, bus = cloud_with_hosts(make_cloud), Deserted()
     with ExitStack() as running:
-        bench.operations, _ = assemble(bench.conf, ledger, bus, Random(1), running)
-        ask = bench.submit if method == "serve_leases" else bench.create
+        cloud.operations, _ = assemble(cloud.conf, ledger, bus, Random(1), running)
+        ask = (
+            partial(submit_lease, cloud)
+            if method == "serve_leases"
+            else partial(create_servers, cloud)
+        )
         ask()
         assert bus.calls.get(timeout=30) == method
         ask()  # it waits behind that call

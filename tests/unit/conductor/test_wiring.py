@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from ipaddress import ip_address
 from random import Random
 
@@ -14,7 +15,16 @@ from hostler.model.errors import Conflict, Invalid, OverQuota
 from hostler.model.guests import Operation, Power, PowerReport, ResultStatus
 from hostler.model.quotas import Usage
 from tests.support import values
-from tests.support.conductors import MEMBER, Bench
+from tests.support.manual import (
+    MEMBER,
+    cloud_with_hosts,
+    create_servers,
+    finish_task,
+    get_server,
+    place_server,
+    quota_usage,
+    register_host,
+)
 
 LAN, DUAL, DHCP, TWIN = (f"{n * 8}-9999-4999-8999-999999999999" for n in "1234")
 NETWORKS = {
@@ -33,26 +43,26 @@ ALL_OF_LAN = ["10.0.0.2/29", "10.0.0.4/29", "10.0.0.5/29", "10.0.0.6/29"]
 
 
 @pytest.fixture
-def bench(any_ledger):
-    return Bench(any_ledger, **NETWORKS)
+def cloud(make_cloud, any_ledger):
+    return cloud_with_hosts(make_cloud, any_ledger, **NETWORKS)
 
 
 @pytest.fixture
-def quick(ledger):
-    return Bench(ledger, **NETWORKS)
+def quick(make_cloud):
+    return cloud_with_hosts(make_cloud, **NETWORKS)
 
 
 def given(servers):
     return [address for server in servers for nic in server.nics for address in nic.addresses]
 
 
-def held(bench):
-    with bench.ledger.read() as db:
+def held(cloud):
+    with cloud.ledger.read() as db:
         return sorted(row.address for row in db.execute(schema.addresses.select()))
 
 
-def codes(bench):
-    found = audit(bench.ledger, 600, "nova").violations
+def codes(cloud):
+    found = audit(cloud.ledger, 600, "nova").violations
     return [each.code for each in found if each.code.startswith("address")]
 
 
@@ -66,8 +76,8 @@ def order(**fields):
 
 
 def test_nics_are_in_order_with_one_default_route_of_each_family(quick):
-    (server,) = quick.create(networks=(DHCP, LAN, DUAL))
-    _, nics = quick.read(ConfigDrives(quick.conf).of, [quick.server(server)])[server.id]
+    (server,) = create_servers(quick, networks=(DHCP, LAN, DUAL))
+    _, nics = quick.read(ConfigDrives(quick.conf).of, [get_server(quick, server)])[server.id]
     assert [(n.network_id, n.addresses, n.gateways, n.dns) for n in nics] == [
         (DHCP, (), (), ()),
         (LAN, ("10.0.0.2/29",), ("10.0.0.1",), ("10.0.0.3",)),
@@ -75,14 +85,16 @@ def test_nics_are_in_order_with_one_default_route_of_each_family(quick):
     ]
 
 
-def test_racing_creates_fill_a_range_exactly(bench):
+def test_racing_creates_fill_a_range_exactly(cloud):
     with ThreadPoolExecutor(12) as pool:
-        results = [pool.submit(bench.create, networks=(LAN, DHCP)) for _ in range(12)]
+        results = [
+            pool.submit(partial(create_servers, cloud), networks=(LAN, DHCP)) for _ in range(12)
+        ]
     made = [result.result()[0] for result in results if not result.exception()]
     assert sorted(given(made)) == ALL_OF_LAN
     assert {type(result.exception()) for result in results} == {Conflict, type(None)}
     assert len({nic.mac for server in made for nic in server.nics}) == 8
-    assert (bench.usage().instances, codes(bench)) == (4, [])
+    assert (quota_usage(cloud).instances, codes(cloud)) == (4, [])
 
 
 def test_orders_of_one_transaction_see_each_others_addresses(quick):
@@ -103,10 +115,12 @@ def test_orders_of_one_transaction_see_each_others_addresses(quick):
 
 
 def test_a_chosen_address_is_kept_from_the_servers_other_nics(quick):
-    made = quick.create(networks=(LAN, LAN, DUAL), fixed_ips=fixed(None, "10.0.0.2", "fd00::9"))
+    made = create_servers(
+        quick, networks=(LAN, LAN, DUAL), fixed_ips=fixed(None, "10.0.0.2", "fd00::9")
+    )
     assert given(made) == ["10.0.0.4/29", "10.0.0.2/29", "10.1.0.2/16", "fd00::9/64"]
     with pytest.raises(Conflict, match="fd00::9 is already in use"):
-        quick.create(networks=(DUAL,), fixed_ips=fixed("fd00::9"))
+        create_servers(quick, networks=(DUAL,), fixed_ips=fixed("fd00::9"))
 
 
 @pytest.mark.parametrize(
@@ -120,53 +134,56 @@ def test_a_chosen_address_is_kept_from_the_servers_other_nics(quick):
 )
 def test_an_address_that_cannot_be_chosen(quick, networks, texts, problem):
     with pytest.raises(Invalid, match=problem):
-        quick.create(networks=networks, fixed_ips=fixed(*texts))
-    assert (held(quick), quick.usage()) == ([], Usage())
+        create_servers(quick, networks=networks, fixed_ips=fixed(*texts))
+    assert (held(quick), quota_usage(quick)) == ([], Usage())
 
 
-def test_what_a_quota_refuses_takes_no_address(ledger):
-    bench = Bench(ledger, quota={"instances": 1}, **NETWORKS)
-    bench.create(networks=(LAN,), max_count=3)
+def test_what_a_quota_refuses_takes_no_address(make_cloud):
+    cloud = cloud_with_hosts(make_cloud, quota={"instances": 1}, **NETWORKS)
+    create_servers(cloud, networks=(LAN,), max_count=3)
     with pytest.raises(OverQuota):
-        bench.create(networks=(LAN,))
-    assert held(bench) == ["10.0.0.2"]
+        create_servers(cloud, networks=(LAN,))
+    assert held(cloud) == ["10.0.0.2"]
 
 
-def test_a_deleted_servers_address_waits_for_its_guest_and_is_reused_last(bench):
-    server = bench.place("a", networks=(LAN,))
-    bench.finish(server)
-    bench.operations.servers.act(MEMBER, server.id, Operation.DESTROY)
-    bench.finish(bench.server(server), ResultStatus.FAILED)
-    assert held(bench) == ["10.0.0.2"]
-    bench.operations.servers.act(MEMBER, server.id, Operation.DESTROY)
-    bench.finish(bench.server(server), power=None)
-    assert held(bench) == []
-    assert given(bench.create(networks=(LAN,), max_count=9)) == ALL_OF_LAN[1:] + ALL_OF_LAN[:1]
+def test_a_deleted_servers_address_waits_for_its_guest_and_is_reused_last(cloud):
+    server = place_server(cloud, "a", networks=(LAN,))
+    finish_task(cloud, server)
+    cloud.operations.servers.act(MEMBER, server.id, Operation.DESTROY)
+    finish_task(cloud, get_server(cloud, server), ResultStatus.FAILED)
+    assert held(cloud) == ["10.0.0.2"]
+    cloud.operations.servers.act(MEMBER, server.id, Operation.DESTROY)
+    finish_task(cloud, get_server(cloud, server), power=None)
+    assert held(cloud) == []
+    assert (
+        given(create_servers(cloud, networks=(LAN,), max_count=9))
+        == ALL_OF_LAN[1:] + ALL_OF_LAN[:1]
+    )
 
 
 @pytest.mark.parametrize(("attempts", "kept"), [(1, []), (2, ["10.0.0.2"])])
-def test_a_failed_build_keeps_its_address_only_to_try_again(ledger, attempts, kept):
-    bench = Bench(ledger, scheduler={"max_attempts": attempts}, **NETWORKS)
-    bench.finish(bench.place("a", networks=(LAN,)), ResultStatus.FAILED, power=None)
-    assert (held(bench), codes(bench)) == (kept, [])
+def test_a_failed_build_keeps_its_address_only_to_try_again(make_cloud, attempts, kept):
+    cloud = cloud_with_hosts(make_cloud, scheduler={"max_attempts": attempts}, **NETWORKS)
+    finish_task(cloud, place_server(cloud, "a", networks=(LAN,)), ResultStatus.FAILED, power=None)
+    assert (held(cloud), codes(cloud)) == (kept, [])
 
 
-def test_a_guest_left_on_a_forced_down_host_keeps_its_address(bench):
-    server = bench.place("a", networks=(LAN,))
-    bench.operations.hosts.set_forced_down("a", True)
-    bench.operations.servers.act(MEMBER, server.id, Operation.DESTROY)
-    assert (bench.usage(), held(bench), codes(bench)) == (Usage(), ["10.0.0.2"], [])
-    (destroy,) = bench.register("a").destroy
-    bench.finish(destroy, power=None)
-    assert (held(bench), codes(bench)) == ([], [])
+def test_a_guest_left_on_a_forced_down_host_keeps_its_address(cloud):
+    server = place_server(cloud, "a", networks=(LAN,))
+    cloud.operations.hosts.set_forced_down("a", True)
+    cloud.operations.servers.act(MEMBER, server.id, Operation.DESTROY)
+    assert (quota_usage(cloud), held(cloud), codes(cloud)) == (Usage(), ["10.0.0.2"], [])
+    (destroy,) = register_host(cloud, "a").destroy
+    finish_task(cloud, destroy, power=None)
+    assert (held(cloud), codes(cloud)) == ([], [])
 
 
-def test_deleting_a_dead_hosts_service_frees_what_it_kept(bench):
+def test_deleting_a_dead_hosts_service_frees_what_it_kept(cloud):
     for host in "ab":
-        bench.place(host, networks=(LAN,))
-        bench.operations.hosts.set_forced_down(host, True)
-    bench.ledger.write(lambda tx: remove_host(tx, "a"))
-    assert (held(bench), codes(bench)) == (["10.0.0.4"], [])
+        place_server(cloud, host, networks=(LAN,))
+        cloud.operations.hosts.set_forced_down(host, True)
+    cloud.ledger.write(lambda tx: remove_host(tx, "a"))
+    assert (held(cloud), codes(cloud)) == (["10.0.0.4"], [])
 
 
 def test_the_search_for_free_numbers_crosses_pages(quick):
@@ -178,30 +195,30 @@ def test_the_search_for_free_numbers_crosses_pages(quick):
             assert list(addresses.unheld(db, numbers)) == [n for n in numbers if n not in taken]
 
 
-def test_only_a_servers_own_host_and_nic_tell_its_address(bench):
-    server = bench.place("a", networks=(LAN, DHCP))
-    bench.finish(server)
+def test_only_a_servers_own_host_and_nic_tell_its_address(cloud):
+    server = place_server(cloud, "a", networks=(LAN, DHCP))
+    finish_task(cloud, server)
     static, mac = (nic.mac for nic in server.nics)
 
     def sighting(*pairs):
         return PowerReport(server.id, Power.RUNNING, 1, pairs)
 
     def seen():
-        return {address for _, address in bench.read(addresses.seen, [server])[server.id]}
+        return {address for _, address in cloud.read(addresses.seen, [server])[server.id]}
 
     noise = [(static, "10.9.9.9"), ("other", "10.9.9.8"), (mac, "fe80::1"), (mac, "<b>")]
-    bench.endpoint.report_power("a", sighting((mac.upper(), "192.0.2.7"), *noise))
-    bench.endpoint.report_power("b", sighting((mac, "192.0.2.8")))
+    cloud.endpoint.report_power("a", sighting((mac.upper(), "192.0.2.7"), *noise))
+    cloud.endpoint.report_power("b", sighting((mac, "192.0.2.8")))
     assert seen() == {"192.0.2.7"}
-    bench.register("a", sighting((mac, "FD00::0:7")))
+    register_host(cloud, "a", sighting((mac, "FD00::0:7")))
     assert seen() == {"fd00::7"}
-    bench.operations.servers.act(MEMBER, server.id, Operation.DESTROY)
-    bench.finish(bench.server(server), power=None)
+    cloud.operations.servers.act(MEMBER, server.id, Operation.DESTROY)
+    finish_task(cloud, get_server(cloud, server), power=None)
     assert seen() == set()
 
 
 def test_the_audit_finds_addresses_that_are_shared_unclaimed_or_leaked(quick):
-    first, second = quick.create(networks=(LAN,), max_count=2)
+    first, second = create_servers(quick, networks=(LAN,), max_count=2)
     copied = schema.servers.update().where(schema.servers.c.id == second.id).values(nics=first.nics)
     quick.ledger.write(lambda tx: tx.execute(copied))
     assert codes(quick) == [*["address-given-twice"] * 2, "address-leaked", "address-unclaimed"]

@@ -8,45 +8,55 @@ from hostler.model.allocations import Allocation, Amounts
 from hostler.model.needs import GuestCell, PageChoice, ThreadPolicy
 from hostler.model.topology import HostUsage
 from tests.support import pinned, values
+from tests.support.manual import add_group
 from tests.support.pinned import INVENTORY, NEEDS, NUMA, fit
-from tests.unit.conductor.audit.books import Books
+from tests.unit.conductor.audit.rows import (
+    add_server,
+    audit_codes,
+    change_host,
+    cloud_for_audits,
+    execute,
+    find_violations,
+)
 
 
 @pytest.fixture
-def books(ledger):
-    books = Books(ledger)
-    report(books, a=INVENTORY)
-    return books
+def cloud(make_cloud):
+    cloud = cloud_for_audits(make_cloud)
+    report(cloud, a=INVENTORY)
+    return cloud
 
 
-def report(books, **inventories):
+def report(cloud, **inventories):
     reports = {name: ("agent", inventory) for name, inventory in inventories.items()}
-    books.ledger.write(lambda tx: hosts.report(tx, reports))
+    cloud.ledger.write(lambda tx: hosts.report(tx, reports))
 
 
-def place(books, placed, needs=NEEDS):
-    return books.ledger.write(lambda tx: pinned.place(tx, "a", placed, needs))
+def place(cloud, placed, needs=NEEDS):
+    return cloud.ledger.write(lambda tx: pinned.place(tx, "a", placed, needs))
 
 
-def said(books, code):
-    return " ".join(each.message for each in books.violations() if each.code == code)
+def said(cloud, code):
+    return " ".join(each.message for each in find_violations(cloud) if each.code == code)
 
 
-def test_claims_may_take_every_page_and_custom_resource(any_ledger):
-    books = Books(any_ledger)
-    report(books, a=INVENTORY)
-    place(books, fit())
-    place(books, fit(3, 11, 10))
-    assert books.violations() == []
+def test_claims_may_take_every_page_and_custom_resource(make_cloud, any_ledger):
+    cloud = cloud_for_audits(make_cloud, any_ledger)
+    report(cloud, a=INVENTORY)
+    place(cloud, fit())
+    place(cloud, fit(3, 11, 10))
+    assert find_violations(cloud) == []
 
 
 @pytest.mark.parametrize(
     "thief", [fit(1, 11, 10), fit(3, 11, 1), replace(fit(3, 11, 10), idle_cpus=(1,))]
 )
-def test_a_cpu_held_twice(books, thief):
-    ids = [place(books, fit()), place(books, fit(3, 11, 10))]
-    books.run(schema.claims.update().where(schema.claims.c.server_id == ids[1]).values(fit=thief))
-    found = books.violations()[0]
+def test_a_cpu_held_twice(cloud, thief):
+    ids = [place(cloud, fit()), place(cloud, fit(3, 11, 10))]
+    execute(
+        cloud, schema.claims.update().where(schema.claims.c.server_id == ids[1]).values(fit=thief)
+    )
+    found = find_violations(cloud)[0]
     assert (found.code, found.servers, found.hosts) == ("cpu-pinned-twice", ids, ["a"])
     assert found.message == "CPU 1 of a is held 2 times."
 
@@ -68,17 +78,17 @@ def _with_pool(**fields):
         ({"cpu_shared_set": (0,)}, "fit-not-on-host", "floats on CPUs [8]"),
     ],
 )
-def test_a_host_that_has_lost_what_a_claim_holds(books, change, code, words):
-    server_id = place(books, fit())
-    report(books, a=replace(INVENTORY, **change))
-    (found,) = books.violations()
+def test_a_host_that_has_lost_what_a_claim_holds(cloud, change, code, words):
+    server_id = place(cloud, fit())
+    report(cloud, a=replace(INVENTORY, **change))
+    (found,) = find_violations(cloud)
     assert (found.code, found.servers) == (code, [server_id])
     assert words in found.message
 
 
-def test_a_pin_in_another_cell(books):
-    place(books, fit(second=4))
-    assert "CPUs [4] outside its cell 0" in said(books, "fit-not-on-host")
+def test_a_pin_in_another_cell(cloud):
+    place(cloud, fit(second=4))
+    assert "CPUs [4] outside its cell 0" in said(cloud, "fit-not-on-host")
 
 
 @pytest.mark.parametrize(
@@ -89,18 +99,18 @@ def test_a_pin_in_another_cell(books):
         (fit(1, 9), ["fit-not-on-host"]),
     ],
 )
-def test_an_isolated_vcpu_has_its_core_to_itself(books, placed, codes):
-    place(books, placed, replace(NEEDS, numa=replace(NUMA, threads=ThreadPolicy.ISOLATE)))
-    assert books.codes() == codes
+def test_an_isolated_vcpu_has_its_core_to_itself(cloud, placed, codes):
+    place(cloud, placed, replace(NEEDS, numa=replace(NUMA, threads=ThreadPolicy.ISOLATE)))
+    assert audit_codes(cloud) == codes
 
 
 @pytest.mark.parametrize("field", HostUsage.__struct_fields__)
-def test_a_wrong_total_of_holdings(books, field):
-    place(books, fit())
+def test_a_wrong_total_of_holdings(cloud, field):
+    place(cloud, fit())
     held = HostUsage() + Allocation(Amounts(), fit(), NEEDS.resources)
-    books.change_host("a", held=replace(held, **{field: getattr(HostUsage(), field)}))
-    books.change_host("b", held=HostUsage(**{field: getattr(held, field)}))
-    assert [(each.code, *each.hosts) for each in books.violations()] == [
+    change_host(cloud, "a", held=replace(held, **{field: getattr(HostUsage(), field)}))
+    change_host(cloud, "b", held=HostUsage(**{field: getattr(held, field)}))
+    assert [(each.code, *each.hosts) for each in find_violations(cloud)] == [
         ("host-usage-wrong", "a"),
         ("host-usage-wrong", "b"),
     ]
@@ -118,31 +128,31 @@ def test_a_wrong_total_of_holdings(books, field):
         (replace(NUMA, emulator=None), "1 CPUs for the emulator alone"),
     ],
 )
-def test_a_fit_that_was_not_asked_for(books, numa, words):
-    place(books, fit(), replace(NEEDS, numa=numa))
-    assert set(books.codes()) == {"claim-differs-from-flavor"}
-    assert words in said(books, "claim-differs-from-flavor")
+def test_a_fit_that_was_not_asked_for(cloud, numa, words):
+    place(cloud, fit(), replace(NEEDS, numa=numa))
+    assert set(audit_codes(cloud)) == {"claim-differs-from-flavor"}
+    assert words in said(cloud, "claim-differs-from-flavor")
 
 
-def test_a_claim_without_its_fit_or_its_resources(books):
-    place(books, fit())
-    books.run(schema.claims.update().values(fit=None, resources=None))
-    message = said(books, "claim-differs-from-flavor")
+def test_a_claim_without_its_fit_or_its_resources(cloud):
+    place(cloud, fit())
+    execute(cloud, schema.claims.update().values(fit=None, resources=None))
+    message = said(cloud, "claim-differs-from-flavor")
     assert "claims 0 NUMA cells" in message and "claims no custom resources" in message
 
 
-def test_capacity_and_labels_follow_the_aggregates(books):
+def test_capacity_and_labels_follow_the_aggregates(cloud):
     for number, ratio in enumerate(["2", "1.15"], start=1):
         metadata = {"cpu_allocation_ratio": ratio}
         row = {"id": number, "uuid": values.new_id(), "metadata": metadata, "created_at": 0.0}
-        books.run(schema.aggregates.insert().values(row))
-        books.run(schema.aggregate_hosts.insert().values(aggregate_id=number, host="b"))
-    assert books.codes() == ["host-capacity-wrong", "host-labels-wrong"]
-    assert "ratios give 9.2 vCPUs" in said(books, "host-capacity-wrong")
-    books.change_host("b", labels={"cpu_allocation_ratio": ("1.15", "2")}, capacity_cpu_milli=9200)
-    assert books.codes() == []
-    books.change_host("b", zone="west")
-    assert "about availability_zone" in said(books, "host-labels-wrong")
+        execute(cloud, schema.aggregates.insert().values(row))
+        execute(cloud, schema.aggregate_hosts.insert().values(aggregate_id=number, host="b"))
+    assert audit_codes(cloud) == ["host-capacity-wrong", "host-labels-wrong"]
+    assert "ratios give 9.2 vCPUs" in said(cloud, "host-capacity-wrong")
+    change_host(cloud, "b", labels={"cpu_allocation_ratio": ("1.15", "2")}, capacity_cpu_milli=9200)
+    assert audit_codes(cloud) == []
+    change_host(cloud, "b", zone="west")
+    assert "about availability_zone" in said(cloud, "host-labels-wrong")
 
 
 @pytest.mark.parametrize(
@@ -155,19 +165,19 @@ def test_capacity_and_labels_follow_the_aggregates(books):
         ("anti-affinity", "c", "b", "1 to a {0}, but its claims and guests number 2 in {0} nova"),
     ],
 )
-def test_a_policy_holds_over_its_scope(books, scope, field, second, policy, right, wrong, words):
+def test_a_policy_holds_over_its_scope(cloud, scope, field, second, policy, right, wrong, words):
     domains = {"a": "nova", "b": second, "c": "west"}
-    report(books, **{name: values.inventory(**{field: text}) for name, text in domains.items()})
-    group = books.group(policy, scope=scope)
-    books.server(group_id=group)
-    books.server(group_id=group, host=right)
-    assert books.codes() == []
-    books.server(group_id=group, host=wrong)
-    assert words.format(scope) in said(books, f"{policy}-broken")
+    report(cloud, **{name: values.inventory(**{field: text}) for name, text in domains.items()})
+    group = add_group(cloud, policy, scope=scope)
+    add_server(cloud, group_id=group)
+    add_server(cloud, group_id=group, host=right)
+    assert audit_codes(cloud) == []
+    add_server(cloud, group_id=group, host=wrong)
+    assert words.format(scope) in said(cloud, f"{policy}-broken")
 
 
-def test_hosts_in_no_rack_do_not_share_one(books):
-    group = books.group("affinity", scope="rack")
-    books.server(group_id=group, host="b")
-    books.server(group_id=group, host="c")
-    assert books.codes() == ["affinity-broken"]
+def test_hosts_in_no_rack_do_not_share_one(cloud):
+    group = add_group(cloud, "affinity", scope="rack")
+    add_server(cloud, group_id=group, host="b")
+    add_server(cloud, group_id=group, host="c")
+    assert audit_codes(cloud) == ["affinity-broken"]

@@ -16,63 +16,73 @@ from hostler.model.leases import LeaseKind, Terms
 from hostler.model.needs import Hints, Needs
 from hostler.model.servers import Spec
 from tests.support import values
-from tests.unit.conductor.audit.books import SIZE, TIMEOUT
-from tests.unit.conductor.audit.test_leases import AT_RISK, LeaseBooks
+from tests.unit.conductor.audit.rows import (
+    SIZE,
+    TIMEOUT,
+    add_booking,
+    add_lease,
+    add_server,
+    add_waiting,
+    audit_codes,
+    cloud_for_audits,
+    find_violations,
+)
+from tests.unit.conductor.audit.test_leases import AT_RISK
 
 WINDOWS = replace(values.IMAGE, properties={"os_distro": "windows"})
 
 
 @pytest.fixture
-def books(ledger):
-    return LeaseBooks(ledger)
+def cloud(make_cloud):
+    return cloud_for_audits(make_cloud)
 
 
 def spec(**fields):
     return Spec(**{"flavor": SIZE, "image": values.IMAGE} | fields)
 
 
-def book(books, state="reserved", fault=None, **fields):
+def book(cloud, state="reserved", fault=None, **fields):
     """On host a."""
     terms = Terms(kind=LeaseKind.RESERVATION, start=1000, duration=1000)
-    lease_id = books.lease(state, terms=terms, fault=fault)
-    books.book(lease_id, server_id := books.waiting(lease_id, spec=spec(**fields)))
+    lease_id = add_lease(cloud, state, terms=terms, fault=fault)
+    add_booking(cloud, lease_id, server_id := add_waiting(cloud, lease_id, spec=spec(**fields)))
     return lease_id, server_id
 
 
-def label(books, metadata, host="a"):
-    with books.ledger.transaction() as tx:
+def label(cloud, metadata, host="a"):
+    with cloud.ledger.transaction() as tx:
         made = aggregates.create(tx, values.new_id(), None)
         made = aggregates.update(tx, made, made.name, metadata, "nova")
         aggregates.add_host(tx, made, host, "nova")
     return made
 
 
-def report(books, **inventory):
-    books.ledger.write(lambda tx: hosts.report(tx, {"a": ("agent", values.inventory(**inventory))}))
+def report(cloud, **inventory):
+    cloud.ledger.write(lambda tx: hosts.report(tx, {"a": ("agent", values.inventory(**inventory))}))
 
 
 @pytest.mark.parametrize("state", ["reserved", "queued"])
-def test_a_booked_host_that_leaves_its_zone(books, state):
-    east = label(books, {"availability_zone": "east"})
-    lease_id, server_id = book(books, state, availability_zone="east")
-    assert books.codes() == []
-    books.ledger.write(lambda tx: aggregates.remove_host(tx, east, "a", "nova"))
-    (found,) = books.violations()
+def test_a_booked_host_that_leaves_its_zone(cloud, state):
+    east = label(cloud, {"availability_zone": "east"})
+    lease_id, server_id = book(cloud, state, availability_zone="east")
+    assert audit_codes(cloud) == []
+    cloud.ledger.write(lambda tx: aggregates.remove_host(tx, east, "a", "nova"))
+    (found,) = find_violations(cloud)
     assert (found.code, found.lease, found.servers) == ("booking-forbidden", lease_id, [server_id])
     assert "booked on a, where it may not start: it is in the zone nova" in found.message
 
 
-def test_a_reservation_that_is_at_risk_promises_nothing(books):
-    book(books, fault=AT_RISK, availability_zone="east")
-    assert books.codes() == []
+def test_a_reservation_that_is_at_risk_promises_nothing(cloud):
+    book(cloud, fault=AT_RISK, availability_zone="east")
+    assert audit_codes(cloud) == []
 
 
-def test_a_server_that_started_outside_its_zone(books):
-    books.server(spec=spec(availability_zone="nova"))
-    label(books, {"instance_type": "other"})  # which binds no server that runs
-    assert books.codes() == []
-    books.server(spec=spec(availability_zone="east"))
-    assert books.codes() == ["zone-broken"]
+def test_a_server_that_started_outside_its_zone(cloud):
+    add_server(cloud, spec=spec(availability_zone="nova"))
+    label(cloud, {"instance_type": "other"})  # which binds no server that runs
+    assert audit_codes(cloud) == []
+    add_server(cloud, spec=spec(availability_zone="east"))
+    assert audit_codes(cloud) == ["zone-broken"]
 
 
 @pytest.mark.parametrize(
@@ -85,12 +95,12 @@ def test_a_server_that_started_outside_its_zone(books):
         ({}, "trait:CUSTOM_GOLD", None, "required", "require the trait CUSTOM_GOLD"),
     ],
 )
-def test_an_aggregate_that_is_edited_under_a_booking(books, asked, key, good, bad, words):
-    made = label(books, {key: good})
-    book(books, **asked)
-    assert books.codes() == []
-    books.ledger.write(lambda tx: aggregates.update(tx, made, made.name, {key: bad}, "nova"))
-    (found,) = books.violations()
+def test_an_aggregate_that_is_edited_under_a_booking(cloud, asked, key, good, bad, words):
+    made = label(cloud, {key: good})
+    book(cloud, **asked)
+    assert audit_codes(cloud) == []
+    cloud.ledger.write(lambda tx: aggregates.update(tx, made, made.name, {key: bad}, "nova"))
+    (found,) = find_violations(cloud)
     assert (found.code, words in found.message) == ("booking-forbidden", True)
 
 
@@ -110,12 +120,12 @@ def test_an_aggregate_that_is_edited_under_a_booking(books, asked, key, good, ba
         ),
     ],
 )
-def test_a_host_that_reports_something_else_under_a_booking(books, asked, good, bad):
-    report(books, **good)
-    book(books, **asked)
-    assert books.codes() == []
-    report(books, **bad)
-    assert books.codes() == ["booking-forbidden"]
+def test_a_host_that_reports_something_else_under_a_booking(cloud, asked, good, bad):
+    report(cloud, **good)
+    book(cloud, **asked)
+    assert audit_codes(cloud) == []
+    report(cloud, **bad)
+    assert audit_codes(cloud) == ["booking-forbidden"]
 
 
 @pytest.mark.parametrize(
@@ -127,12 +137,12 @@ def test_a_host_that_reports_something_else_under_a_booking(books, asked, good, 
         {"filter_scheduler": {"isolated_hosts": ["b"], "isolated_images": [values.IMAGE.id]}},
     ],
 )
-def test_the_options_that_isolate(books, options):
-    label(books, {"filter_tenant_id": "project"}, "b")
-    book(books)
-    assert books.codes() == []
+def test_the_options_that_isolate(cloud, options):
+    label(cloud, {"filter_tenant_id": "project"}, "b")
+    book(cloud)
+    assert audit_codes(cloud) == []
     isolation = placement_rules.Isolation.of(conf.defaults(**options))
-    found = audit(books.ledger, TIMEOUT, "nova", isolation).violations
+    found = audit(cloud.ledger, TIMEOUT, "nova", isolation).violations
     assert [each.code for each in found] == ["booking-forbidden"]
 
 
@@ -174,7 +184,7 @@ def test_the_audit_reads_conditions_as_the_scheduler_does():
         ("RUNNING_VMS < 9 & CLUSTER = cpu", True),
     ],
 )
-def test_requirements_are_judged_as_far_as_no_claim_changes_them(books, requirements, forbidden):
-    label(books, {"cluster": "gpu", "speed": "2"})
-    book(books, hints=Hints(requirements=requirements))
-    assert books.codes() == ["booking-forbidden"] * forbidden
+def test_requirements_are_judged_as_far_as_no_claim_changes_them(cloud, requirements, forbidden):
+    label(cloud, {"cluster": "gpu", "speed": "2"})
+    book(cloud, hints=Hints(requirements=requirements))
+    assert audit_codes(cloud) == ["booking-forbidden"] * forbidden

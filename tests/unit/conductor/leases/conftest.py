@@ -1,8 +1,8 @@
 import pytest
 
-from tests.unit.conductor.leases.bench import LeaseBench
+from tests.support.manual import cloud_with_hosts
 
 
 @pytest.fixture
-def bench(ledger):
-    return LeaseBench(ledger)
+def cloud(make_cloud):
+    return cloud_with_hosts(make_cloud)

@@ -5,11 +5,18 @@ import logging
 import pytest
 
 from hostler.model.guests import Power
-from tests.support.conductors import MEMBER
+from tests.support.manual import MEMBER
+from tests.unit.conductor.leases.steps import (
+    finish_tasks,
+    preempt,
+    run_due,
+    running_lease,
+    servers_of,
+)
 
 
 @pytest.fixture
-def lines_about(bench, caplog):
+def lines_about(cloud, caplog):
     caplog.set_level(logging.INFO)
 
     def lines(lease_id):
@@ -19,24 +26,24 @@ def lines_about(bench, caplog):
                 for line in caplog.messages
                 if f"target={server.id}" in line
             ]
-            for server in bench.members(lease_id)
+            for server in servers_of(cloud, lease_id)
         ]
 
     return lines
 
 
-def test_the_end_of_a_lease(bench, lines_about, caplog):
-    lease_id = bench.running()
-    bench.tend(100)
-    bench.tend(1)
+def test_the_end_of_a_lease(cloud, lines_about, caplog):
+    lease_id = running_lease(cloud)
+    run_due(cloud, 100)
+    run_due(cloud, 1)
     line = 'user=- project=- action=delete cause="Its lease came to its end."'
     assert lines_about(lease_id) == [[line]] * 2
-    assert f"[{bench.members(lease_id)[0].request_id}] user=-" in caplog.text
+    assert f"[{servers_of(cloud, lease_id)[0].request_id}] user=-" in caplog.text
 
 
-def test_a_cancel_names_its_user(bench, lines_about):
-    lease_id = bench.running()
-    bench.operations.leases.cancel(MEMBER, lease_id)
+def test_a_cancel_names_its_user(cloud, lines_about):
+    lease_id = running_lease(cloud)
+    cloud.operations.leases.cancel(MEMBER, lease_id)
     who = f"user={MEMBER.user_id} project={MEMBER.project_id}"
     assert lines_about(lease_id) == [[f'{who} action=delete cause="Its lease was cancelled."']] * 2
 
@@ -49,8 +56,8 @@ def test_a_cancel_names_its_user(bench, lines_about):
         ({"requeue": True}, "requeue", None),
     ],
 )
-def test_a_preemption(bench, lines_about, how, action, power):
-    lease_id = bench.preempt(bench.running(), **how)
-    bench.answer(lease_id, power)
+def test_a_preemption(cloud, lines_about, how, action, power):
+    lease_id = preempt(cloud, running_lease(cloud), **how)
+    finish_tasks(cloud, lease_id, power)
     line = f'user=- project=- action={action} cause="Its lease was preempted."'
     assert lines_about(lease_id) == [[line]] * 2

@@ -13,265 +13,305 @@ from hostler.model.leases import LeaseState
 from hostler.model.quotas import Usage
 from hostler.model.servers import Action, State, Task
 from tests.support import values
-from tests.support.conductors import MEMBER
-from tests.unit.conductor.leases.bench import LeaseBench
+from tests.support.manual import (
+    MEMBER,
+    cloud_with_hosts,
+    finish_task,
+    get_host,
+    get_server,
+    quota_usage,
+)
+from tests.unit.conductor.leases.steps import (
+    change_lease,
+    finish_tasks,
+    get_lease,
+    preempt,
+    reserve_lease,
+    run_due,
+    running_lease,
+    servers_of,
+    start_lease,
+    submit_lease,
+    suspended_lease,
+    tasks_of,
+)
 
 
-def verbs(bench, lease_id):
+def verbs(cloud, lease_id):
     return [
-        c.operation for c in bench.read(CommandBuilder(bench.conf).compose, bench.members(lease_id))
+        c.operation
+        for c in cloud.read(CommandBuilder(cloud.conf).compose, servers_of(cloud, lease_id))
     ]
 
 
-def losses(bench, server):
+def losses(cloud, server):
     return [
-        e for e in bench.read(events.of_server, server.id) if e.action is Action.DISKS_DESTROYED
+        e for e in cloud.read(events.of_server, server.id) if e.action is Action.DISKS_DESTROYED
     ]
 
 
-def assert_keeps_only_its_disks(bench, lease_id):
-    assert bench.lease(lease_id).state is LeaseState.SUSPENDED
-    assert (bench.host("a").used, bench.host("a").claims) == (Amounts(0, 0, 2048), 2)
-    assert not any(losses(bench, server) for server in bench.members(lease_id))
+def assert_keeps_only_its_disks(cloud, lease_id):
+    assert get_lease(cloud, lease_id).state is LeaseState.SUSPENDED
+    assert (get_host(cloud, "a").used, get_host(cloud, "a").claims) == (Amounts(0, 0, 2048), 2)
+    assert not any(losses(cloud, server) for server in servers_of(cloud, lease_id))
 
 
-def assert_requeued_once_destroyed(bench, lease_id):
-    assert bench.lease(lease_id).state is LeaseState.VACATING
-    bench.answer(lease_id, None)
-    lease = bench.lease(lease_id)
+def assert_requeued_once_destroyed(cloud, lease_id):
+    assert get_lease(cloud, lease_id).state is LeaseState.VACATING
+    finish_tasks(cloud, lease_id, None)
+    lease = get_lease(cloud, lease_id)
     assert (lease.state, lease.time_left, lease.eviction, lease.due_at) == (
         "queued",
         100,
         None,
         None,
     )
-    members = bench.members(lease_id)
+    members = servers_of(cloud, lease_id)
     assert {(s.state, s.task, s.host, s.launched_at) for s in members} == {
         (State.BUILDING, None, None, None)
     }
-    assert (bench.host("a").claims, bench.usage().instances) == (0, len(members))
+    assert (get_host(cloud, "a").claims, quota_usage(cloud).instances) == (0, len(members))
 
 
-def test_a_suspended_lease_keeps_its_disks_and_the_rest_of_its_time(any_ledger):
-    bench = LeaseBench(any_ledger)
-    lease_id = bench.preempt(bench.running())
-    assert verbs(bench, lease_id) == [Operation.SUSPEND] * 2
-    bench.finish(bench.members(lease_id)[0], power=Power.SUSPENDED)
-    bench.tend()
-    assert bench.lease(lease_id).state is LeaseState.VACATING
-    bench.answer(lease_id, Power.SUSPENDED)
-    lease = bench.lease(lease_id)
+def test_a_suspended_lease_keeps_its_disks_and_the_rest_of_its_time(make_cloud, any_ledger):
+    cloud = cloud_with_hosts(make_cloud, any_ledger)
+    lease_id = preempt(cloud, running_lease(cloud))
+    assert verbs(cloud, lease_id) == [Operation.SUSPEND] * 2
+    finish_task(cloud, servers_of(cloud, lease_id)[0], power=Power.SUSPENDED)
+    run_due(cloud)
+    assert get_lease(cloud, lease_id).state is LeaseState.VACATING
+    finish_tasks(cloud, lease_id, Power.SUSPENDED)
+    lease = get_lease(cloud, lease_id)
     assert (lease.state, lease.time_left, lease.preemptions) == (LeaseState.SUSPENDED, 70, 1)
     assert (lease.eviction, lease.ends_at, lease.due_at) == (None, None, None)
-    assert (bench.host("a").used, bench.host("a").claims) == (Amounts(0, 0, 2048), 2)
+    assert (get_host(cloud, "a").used, get_host(cloud, "a").claims) == (Amounts(0, 0, 2048), 2)
 
-    bench.start(lease_id)
-    assert verbs(bench, lease_id) == [Operation.WAKE] * 2
-    bench.answer(lease_id, Power.RUNNING)
-    assert {server.state for server in bench.members(lease_id)} == {State.ACTIVE}
-    bench.tend(70)
-    assert bench.lease(lease_id).state is LeaseState.ENDED
-
-
-def test_a_host_that_has_shrunk_below_its_claims_can_still_suspend(bench):
-    lease_id = bench.preempt(bench.running())
-    bench.ledger.write(lambda tx: tx.execute(schema.hosts.update().values(capacity_disk_mb=1)))
-    bench.answer(lease_id, Power.SUSPENDED)
-    assert bench.lease(lease_id).state is LeaseState.SUSPENDED
+    start_lease(cloud, lease_id)
+    assert verbs(cloud, lease_id) == [Operation.WAKE] * 2
+    finish_tasks(cloud, lease_id, Power.RUNNING)
+    assert {server.state for server in servers_of(cloud, lease_id)} == {State.ACTIVE}
+    run_due(cloud, 70)
+    assert get_lease(cloud, lease_id).state is LeaseState.ENDED
 
 
-def test_a_guest_that_was_off_wakes_as_it_was(bench):
-    [server] = bench.members(lease_id := bench.running(count=1))
-    bench.operations.servers.act(MEMBER, server.id, Operation.STOP)
-    bench.answer(bench.preempt(lease_id), Power.OFF)
-    assert (bench.server(server).state, bench.host("a").used.memory_mb) == (State.SUSPENDED, 0)
-    bench.answer(bench.start(lease_id), Power.OFF)
-    assert (bench.server(server).state, bench.lease(lease_id).state) == (State.STOPPED, "running")
+def test_a_host_that_has_shrunk_below_its_claims_can_still_suspend(cloud):
+    lease_id = preempt(cloud, running_lease(cloud))
+    cloud.ledger.write(lambda tx: tx.execute(schema.hosts.update().values(capacity_disk_mb=1)))
+    finish_tasks(cloud, lease_id, Power.SUSPENDED)
+    assert get_lease(cloud, lease_id).state is LeaseState.SUSPENDED
 
 
-def test_a_requeued_lease_keeps_its_place_and_runs_again(bench):
-    lease_id = bench.preempt(bench.running(), suspend=False, requeue=True)
-    assert verbs(bench, lease_id) == [Operation.DESTROY] * 2
-    assert_requeued_once_destroyed(bench, lease_id)
-    assert bench.lease(lease_id).created_at == 1000
-    bench.answer(bench.start(lease_id), Power.RUNNING)
-    assert {server.state for server in bench.members(lease_id)} == {State.ACTIVE}
+def test_a_guest_that_was_off_wakes_as_it_was(cloud):
+    [server] = servers_of(cloud, lease_id := running_lease(cloud, count=1))
+    cloud.operations.servers.act(MEMBER, server.id, Operation.STOP)
+    finish_tasks(cloud, preempt(cloud, lease_id), Power.OFF)
+    assert (get_server(cloud, server).state, get_host(cloud, "a").used.memory_mb) == (
+        State.SUSPENDED,
+        0,
+    )
+    finish_tasks(cloud, start_lease(cloud, lease_id), Power.OFF)
+    assert (get_server(cloud, server).state, get_lease(cloud, lease_id).state) == (
+        State.STOPPED,
+        "running",
+    )
 
 
-def test_a_lease_that_is_still_being_built_is_requeued(bench):
-    lease_id = bench.start(bench.submit())
-    building, unlucky = bench.members(lease_id)
-    bench.finish(unlucky, ResultStatus.FAILED, None)
-    bench.preempt(lease_id)
-    bench.finish(building)  # too late
-    assert bench.tasks(lease_id) == [Task.REQUEUEING, None]
-    assert_requeued_once_destroyed(bench, lease_id)
+def test_a_requeued_lease_keeps_its_place_and_runs_again(cloud):
+    lease_id = preempt(cloud, running_lease(cloud), suspend=False, requeue=True)
+    assert verbs(cloud, lease_id) == [Operation.DESTROY] * 2
+    assert_requeued_once_destroyed(cloud, lease_id)
+    assert get_lease(cloud, lease_id).created_at == 1000
+    finish_tasks(cloud, start_lease(cloud, lease_id), Power.RUNNING)
+    assert {server.state for server in servers_of(cloud, lease_id)} == {State.ACTIVE}
+
+
+def test_a_lease_that_is_still_being_built_is_requeued(cloud):
+    lease_id = start_lease(cloud, submit_lease(cloud))
+    building, unlucky = servers_of(cloud, lease_id)
+    finish_task(cloud, unlucky, ResultStatus.FAILED, None)
+    preempt(cloud, lease_id)
+    finish_task(cloud, building)  # too late
+    assert tasks_of(cloud, lease_id) == [Task.REQUEUEING, None]
+    assert_requeued_once_destroyed(cloud, lease_id)
 
 
 @pytest.mark.parametrize("trouble", ["fails", "outlasts its time", "is not answered"])
-def test_a_guest_whose_suspension_goes_wrong_is_shut_down_and_booted_later(bench, trouble):
-    lease_id = bench.preempt(bench.running())
-    first, second = bench.members(lease_id)
-    bench.finish(first, power=Power.SUSPENDED)
+def test_a_guest_whose_suspension_goes_wrong_is_shut_down_and_booted_later(cloud, trouble):
+    lease_id = preempt(cloud, running_lease(cloud))
+    first, second = servers_of(cloud, lease_id)
+    finish_task(cloud, first, power=Power.SUSPENDED)
     if trouble == "fails":
-        bench.finish(second, ResultStatus.FAILED, Power.RUNNING)
+        finish_task(cloud, second, ResultStatus.FAILED, Power.RUNNING)
     elif trouble == "is not answered":
         overdue = [ServerEvent(second.id, TimedOut())]
-        bench.ledger.write(lambda tx: bench.operations.transitions.apply(tx, overdue))
+        cloud.ledger.write(lambda tx: cloud.operations.transitions.apply(tx, overdue))
     else:
-        bench.tend(19)
-        assert bench.tasks(lease_id) == [None, Task.SUSPENDING]
-        bench.now += 1
-    bench.tend()
-    assert verbs(bench, lease_id) == [Operation.STOP]
-    bench.answer(lease_id, Power.OFF)
-    assert_keeps_only_its_disks(bench, lease_id)
-    first, second = bench.members(bench.start(lease_id))
-    bench.finish(first, power=Power.RUNNING)
-    bench.finish(second, power=Power.OFF)
-    assert verbs(bench, lease_id) == [Operation.START]
+        run_due(cloud, 19)
+        assert tasks_of(cloud, lease_id) == [None, Task.SUSPENDING]
+        cloud.now += 1
+    run_due(cloud)
+    assert verbs(cloud, lease_id) == [Operation.STOP]
+    finish_tasks(cloud, lease_id, Power.OFF)
+    assert_keeps_only_its_disks(cloud, lease_id)
+    first, second = servers_of(cloud, start_lease(cloud, lease_id))
+    finish_task(cloud, first, power=Power.RUNNING)
+    finish_task(cloud, second, power=Power.OFF)
+    assert verbs(cloud, lease_id) == [Operation.START]
 
 
-def test_a_lease_that_is_shut_down_keeps_its_room_until_its_guests_are_off(bench):
-    lease_id = bench.preempt(bench.running(), suspend=False)
-    bench.finish(bench.members(lease_id)[0], ResultStatus.FAILED, Power.RUNNING)
-    assert (verbs(bench, lease_id), bench.host("a").used.cpu_milli) == ([Operation.STOP] * 2, 2000)
-    bench.answer(lease_id, Power.OFF)
-    assert_keeps_only_its_disks(bench, lease_id)
-    bench.answer(bench.start(lease_id), Power.OFF)
-    bench.answer(lease_id, Power.RUNNING)
-    assert {server.state for server in bench.members(lease_id)} == {State.ACTIVE}
+def test_a_lease_that_is_shut_down_keeps_its_room_until_its_guests_are_off(cloud):
+    lease_id = preempt(cloud, running_lease(cloud), suspend=False)
+    finish_task(cloud, servers_of(cloud, lease_id)[0], ResultStatus.FAILED, Power.RUNNING)
+    assert (verbs(cloud, lease_id), get_host(cloud, "a").used.cpu_milli) == (
+        [Operation.STOP] * 2,
+        2000,
+    )
+    finish_tasks(cloud, lease_id, Power.OFF)
+    assert_keeps_only_its_disks(cloud, lease_id)
+    finish_tasks(cloud, start_lease(cloud, lease_id), Power.OFF)
+    finish_tasks(cloud, lease_id, Power.RUNNING)
+    assert {server.state for server in servers_of(cloud, lease_id)} == {State.ACTIVE}
 
 
 @pytest.mark.parametrize("answered", [True, False])
-def test_a_guest_that_does_not_wake_is_booted_from_its_disks(bench, answered):
-    lease_id = bench.start(bench.suspended())
-    first, second = bench.members(lease_id)
-    bench.finish(first, power=Power.RUNNING)
+def test_a_guest_that_does_not_wake_is_booted_from_its_disks(cloud, answered):
+    lease_id = start_lease(cloud, suspended_lease(cloud))
+    first, second = servers_of(cloud, lease_id)
+    finish_task(cloud, first, power=Power.RUNNING)
     if answered:
-        bench.finish(second, ResultStatus.FAILED, Power.SUSPENDED)
+        finish_task(cloud, second, ResultStatus.FAILED, Power.SUSPENDED)
     else:
         overdue = [ServerEvent(second.id, TimedOut())]
-        bench.ledger.write(lambda tx: bench.operations.transitions.apply(tx, overdue))
-    bench.tend()
-    assert (verbs(bench, lease_id), bench.lease(lease_id).state) == (
+        cloud.ledger.write(lambda tx: cloud.operations.transitions.apply(tx, overdue))
+    run_due(cloud)
+    assert (verbs(cloud, lease_id), get_lease(cloud, lease_id).state) == (
         [Operation.HARD_REBOOT],
         "running",
     )
 
 
 @pytest.mark.parametrize("result", [ResultStatus.DONE, ResultStatus.FAILED])
-def test_a_preemption_waits_for_a_rebuild(bench, result):
-    rebuilt = bench.members(lease_id := bench.running())[0]
-    bench.operations.servers.act(MEMBER, rebuilt.id, Operation.REBUILD)
-    assert bench.tasks(bench.preempt(lease_id)) == [Task.REBUILDING, Task.SUSPENDING]
-    bench.finish(bench.server(rebuilt), result, Power.RUNNING)
-    bench.tend()
-    bench.answer(lease_id, Power.OFF)
-    assert_keeps_only_its_disks(bench, lease_id)
+def test_a_preemption_waits_for_a_rebuild(cloud, result):
+    rebuilt = servers_of(cloud, lease_id := running_lease(cloud))[0]
+    cloud.operations.servers.act(MEMBER, rebuilt.id, Operation.REBUILD)
+    assert tasks_of(cloud, preempt(cloud, lease_id)) == [Task.REBUILDING, Task.SUSPENDING]
+    finish_task(cloud, get_server(cloud, rebuilt), result, Power.RUNNING)
+    run_due(cloud)
+    finish_tasks(cloud, lease_id, Power.OFF)
+    assert_keeps_only_its_disks(cloud, lease_id)
 
 
-def test_a_preemption_waits_for_a_build_once_a_sibling_has_run(bench):
-    built, building = bench.members(lease_id := bench.start(bench.submit()))
-    bench.finish(built, power=Power.RUNNING)
-    assert bench.tasks(bench.preempt(lease_id)) == [Task.SUSPENDING, Task.SPAWNING]
-    bench.finish(building, power=Power.RUNNING)
-    bench.tend()
-    bench.answer(lease_id, Power.SUSPENDED)
-    assert_keeps_only_its_disks(bench, lease_id)
+def test_a_preemption_waits_for_a_build_once_a_sibling_has_run(cloud):
+    built, building = servers_of(cloud, lease_id := start_lease(cloud, submit_lease(cloud)))
+    finish_task(cloud, built, power=Power.RUNNING)
+    assert tasks_of(cloud, preempt(cloud, lease_id)) == [Task.SUSPENDING, Task.SPAWNING]
+    finish_task(cloud, building, power=Power.RUNNING)
+    run_due(cloud)
+    finish_tasks(cloud, lease_id, Power.SUSPENDED)
+    assert_keeps_only_its_disks(cloud, lease_id)
 
 
 @pytest.mark.parametrize("suspend", [False, True])
-def test_a_host_that_is_forced_down_in_a_preemption_keeps_the_disks(bench, suspend):
-    lease_id = bench.preempt(bench.running(), suspend)
-    bench.operations.hosts.set_forced_down("a", True)
-    bench.tend()
-    assert bench.read(leftovers.on_hosts, ["a"]) == []
-    bench.operations.hosts.set_forced_down("a", False)
-    bench.answer(lease_id, Power.OFF)
-    assert_keeps_only_its_disks(bench, lease_id)
+def test_a_host_that_is_forced_down_in_a_preemption_keeps_the_disks(cloud, suspend):
+    lease_id = preempt(cloud, running_lease(cloud), suspend)
+    cloud.operations.hosts.set_forced_down("a", True)
+    run_due(cloud)
+    assert cloud.read(leftovers.on_hosts, ["a"]) == []
+    cloud.operations.hosts.set_forced_down("a", False)
+    finish_tasks(cloud, lease_id, Power.OFF)
+    assert_keeps_only_its_disks(cloud, lease_id)
 
 
 @pytest.mark.parametrize("cause", ["requeues", "came to its end", "was cancelled"])
-def test_each_loss_of_a_disk_is_an_event_with_its_cause(bench, cause):
-    [server] = bench.members(lease_id := bench.running(count=1))
+def test_each_loss_of_a_disk_is_an_event_with_its_cause(cloud, cause):
+    [server] = servers_of(cloud, lease_id := running_lease(cloud, count=1))
     if cause == "requeues":
-        bench.preempt(lease_id, suspend=False, requeue=True)
+        preempt(cloud, lease_id, suspend=False, requeue=True)
     elif cause == "was cancelled":
-        bench.operations.leases.cancel(MEMBER, lease_id)
+        cloud.operations.leases.cancel(MEMBER, lease_id)
     else:
-        bench.tend(100)
-    bench.answer(lease_id, None)
-    (loss,) = losses(bench, server)
+        run_due(cloud, 100)
+    finish_tasks(cloud, lease_id, None)
+    (loss,) = losses(cloud, server)
     assert cause in loss.failure
 
 
-def test_a_lease_whose_end_passed_in_an_outage_is_not_preempted(bench):
-    lease = bench.lease(bench.preempt(bench.running(), after=500))
+def test_a_lease_whose_end_passed_in_an_outage_is_not_preempted(cloud):
+    lease = get_lease(cloud, preempt(cloud, running_lease(cloud), after=500))
     assert (lease.state, lease.preemptions) == (LeaseState.ENDED, 0)
 
 
-def test_a_server_deleted_during_a_suspension_leaves_the_rest_suspended(bench):
-    lease_id = bench.preempt(bench.running())
-    doomed, other = bench.members(lease_id)
-    bench.operations.servers.act(MEMBER, doomed.id, Operation.DESTROY)
-    bench.finish(other, power=Power.SUSPENDED)
-    bench.answer(lease_id, None)
-    assert (bench.lease(lease_id).state, bench.lease(lease_id).count) == (LeaseState.SUSPENDED, 1)
+def test_a_server_deleted_during_a_suspension_leaves_the_rest_suspended(cloud):
+    lease_id = preempt(cloud, running_lease(cloud))
+    doomed, other = servers_of(cloud, lease_id)
+    cloud.operations.servers.act(MEMBER, doomed.id, Operation.DESTROY)
+    finish_task(cloud, other, power=Power.SUSPENDED)
+    finish_tasks(cloud, lease_id, None)
+    assert (get_lease(cloud, lease_id).state, get_lease(cloud, lease_id).count) == (
+        LeaseState.SUSPENDED,
+        1,
+    )
 
 
-def test_a_server_whose_rebuild_left_no_guest_keeps_its_disks_when_it_is_preempted(bench):
-    lost = bench.members(lease_id := bench.running())[0]
-    bench.operations.servers.act(MEMBER, lost.id, Operation.REBUILD)
-    bench.finish(bench.server(lost), ResultStatus.FAILED, None)
-    bench.preempt(lease_id)
-    bench.finish(bench.server(lost), ResultStatus.FAILED, None)
-    bench.answer(lease_id, Power.SUSPENDED)
-    assert (bench.lease(lease_id).state, bench.lease(lease_id).count) == (LeaseState.SUSPENDED, 2)
-    assert bench.server(lost).host == lost.host
+def test_a_server_whose_rebuild_left_no_guest_keeps_its_disks_when_it_is_preempted(cloud):
+    lost = servers_of(cloud, lease_id := running_lease(cloud))[0]
+    cloud.operations.servers.act(MEMBER, lost.id, Operation.REBUILD)
+    finish_task(cloud, get_server(cloud, lost), ResultStatus.FAILED, None)
+    preempt(cloud, lease_id)
+    finish_task(cloud, get_server(cloud, lost), ResultStatus.FAILED, None)
+    finish_tasks(cloud, lease_id, Power.SUSPENDED)
+    assert (get_lease(cloud, lease_id).state, get_lease(cloud, lease_id).count) == (
+        LeaseState.SUSPENDED,
+        2,
+    )
+    assert get_server(cloud, lost).host == lost.host
 
 
 @pytest.mark.parametrize("beforehand", [False, True])
-def test_a_guest_on_a_forced_down_host_is_never_built_a_second_time(bench, beforehand):
-    lease_id = bench.running()
-    bench.operations.hosts.set_forced_down("a", beforehand)
-    bench.preempt(lease_id, suspend=False, requeue=True)
-    bench.operations.hosts.set_forced_down("a", True)
-    bench.tend()
-    assert "forced down" in bench.lease(lease_id).fault.message
-    assert (bench.host("a").claims, bench.usage(), bench.members(lease_id)) == (0, Usage(), [])
-    assert len(bench.read(leftovers.on_hosts, ["a"])) == 2
+def test_a_guest_on_a_forced_down_host_is_never_built_a_second_time(cloud, beforehand):
+    lease_id = running_lease(cloud)
+    cloud.operations.hosts.set_forced_down("a", beforehand)
+    preempt(cloud, lease_id, suspend=False, requeue=True)
+    cloud.operations.hosts.set_forced_down("a", True)
+    run_due(cloud)
+    assert "forced down" in get_lease(cloud, lease_id).fault.message
+    assert (get_host(cloud, "a").claims, quota_usage(cloud), servers_of(cloud, lease_id)) == (
+        0,
+        Usage(),
+        [],
+    )
+    assert len(cloud.read(leftovers.on_hosts, ["a"])) == 2
 
 
-def test_a_guest_that_cannot_be_destroyed_keeps_its_claim_and_fails_the_lease(bench):
-    lease_id = bench.preempt(bench.running(count=1), suspend=False, requeue=True)
-    bench.finish(*bench.members(lease_id), ResultStatus.FAILED)
-    assert (bench.lease(lease_id).state, bench.host("a").claims) == (LeaseState.FAILED, 1)
+def test_a_guest_that_cannot_be_destroyed_keeps_its_claim_and_fails_the_lease(cloud):
+    lease_id = preempt(cloud, running_lease(cloud, count=1), suspend=False, requeue=True)
+    finish_task(cloud, *servers_of(cloud, lease_id), ResultStatus.FAILED)
+    assert (get_lease(cloud, lease_id).state, get_host(cloud, "a").claims) == (LeaseState.FAILED, 1)
 
 
-def test_a_hosts_reboot_starts_a_guest_that_was_waking_and_none_that_is_suspended(bench):
+def test_a_hosts_reboot_starts_a_guest_that_was_waking_and_none_that_is_suspended(cloud):
     host = values.registration("a", "agent-a", values.inventory(), ())
-    bench.operations.register(replace(host, boot_id="first"))
-    both = bench.suspended(), bench.start(bench.suspended())
-    off = tuple(PowerReport(s.id, Power.OFF, 2) for each in both for s in bench.members(each))
-    bench.operations.register(replace(host, boot_id="second", guests=off, serial=host.serial + 1))
-    assert [bench.tasks(each) for each in both] == [[None] * 2, [Task.AUTOSTARTING] * 2]
-    assert {server.state for server in bench.members(both[0])} == {State.SUSPENDED}
+    cloud.endpoint.register(replace(host, boot_id="first"))
+    both = suspended_lease(cloud), start_lease(cloud, suspended_lease(cloud))
+    off = tuple(PowerReport(s.id, Power.OFF, 2) for each in both for s in servers_of(cloud, each))
+    cloud.endpoint.register(replace(host, boot_id="second", guests=off, serial=host.serial + 1))
+    assert [tasks_of(cloud, each) for each in both] == [[None] * 2, [Task.AUTOSTARTING] * 2]
+    assert {server.state for server in servers_of(cloud, both[0])} == {State.SUSPENDED}
 
 
-def test_a_server_that_outlives_its_delete_is_not_left_asleep_in_a_lease_that_runs(bench):
-    lease_id = bench.start(bench.suspended())
-    doomed, other = bench.members(lease_id)
-    bench.operations.servers.act(MEMBER, doomed.id, Operation.DESTROY)
-    bench.finish(other, power=Power.RUNNING)
-    bench.finish(bench.server(doomed), ResultStatus.FAILED, Power.SUSPENDED)
-    bench.tend()
-    bench.answer(lease_id, Power.SUSPENDED)
-    assert_keeps_only_its_disks(bench, lease_id)
+def test_a_server_that_outlives_its_delete_is_not_left_asleep_in_a_lease_that_runs(cloud):
+    lease_id = start_lease(cloud, suspended_lease(cloud))
+    doomed, other = servers_of(cloud, lease_id)
+    cloud.operations.servers.act(MEMBER, doomed.id, Operation.DESTROY)
+    finish_task(cloud, other, power=Power.RUNNING)
+    finish_task(cloud, get_server(cloud, doomed), ResultStatus.FAILED, Power.SUSPENDED)
+    run_due(cloud)
+    finish_tasks(cloud, lease_id, Power.SUSPENDED)
+    assert_keeps_only_its_disks(cloud, lease_id)
 
 
-def test_a_suspended_lease_gives_up_its_whole_slot_when_a_server_is_deleted(bench):
-    bench.reserve(lease_id := bench.suspended())
-    bench.change(lease_id, state=LeaseState.SUSPENDED, due_at=None)
-    bench.operations.servers.act(MEMBER, bench.members(lease_id)[0].id, Operation.DESTROY)
-    assert bench.read(bookings.of_leases, [lease_id]) == []
+def test_a_suspended_lease_gives_up_its_whole_slot_when_a_server_is_deleted(cloud):
+    reserve_lease(cloud, lease_id := suspended_lease(cloud))
+    change_lease(cloud, lease_id, state=LeaseState.SUSPENDED, due_at=None)
+    cloud.operations.servers.act(MEMBER, servers_of(cloud, lease_id)[0].id, Operation.DESTROY)
+    assert cloud.read(bookings.of_leases, [lease_id]) == []

@@ -7,17 +7,18 @@ from conductor.leases import trigger as lease_trigger
 from hostler.model.errors import Unavailable
 from hostler.model.guests import Operation
 from hostler.model.leases import LeaseState
-from tests.support.conductors import MEMBER
+from tests.support.manual import MEMBER, finish_task, get_server, place_server
+from tests.unit.conductor.leases.steps import change_lease, get_lease, running_lease, submit_lease
 
 
 class Rig:
     """A waker whose rounds run when the test says, before a scheduler that counts its calls."""
 
-    def __init__(self, bench, monkeypatch):
-        self.bench, self.wakes, self.calls, self.scheduler = bench, [], 0, lambda: False
+    def __init__(self, cloud, monkeypatch):
+        self.cloud, self.wakes, self.calls, self.scheduler = cloud, [], 0, lambda: False
         monkeypatch.setattr(lease_trigger, "Batcher", self._batcher)
         self.waker = lease_trigger.LeaseTrigger(
-            bench.ledger, bench.operations.leases, self, look_interval=10
+            cloud.ledger, cloud.operations.leases, self, look_interval=10
         )
         self.serves(tick_after=0)
 
@@ -32,7 +33,7 @@ class Rig:
     def serves(self, tick_after=None):
         self.calls = 0
         if tick_after is not None:
-            self.bench.now += tick_after
+            self.cloud.now += tick_after
             self.waker.tick()
         while self.wakes:
             self._handle([self.wakes.pop()])
@@ -40,91 +41,91 @@ class Rig:
 
 
 @pytest.fixture
-def rig(bench, monkeypatch):
-    return Rig(bench, monkeypatch)
+def rig(cloud, monkeypatch):
+    return Rig(cloud, monkeypatch)
 
 
-def queue(bench):
-    bench.change(lease_id := bench.submit(), state=LeaseState.QUEUED, due_at=None)
+def queue(cloud):
+    change_lease(cloud, lease_id := submit_lease(cloud), state=LeaseState.QUEUED, due_at=None)
     return lease_id
 
 
-def release(bench):
-    server = bench.place("a")
-    bench.operations.servers.act(MEMBER, server.id, Operation.DESTROY)
-    bench.finish(bench.server(server), power=None)
+def release(cloud):
+    server = place_server(cloud, "a")
+    cloud.operations.servers.act(MEMBER, server.id, Operation.DESTROY)
+    finish_task(cloud, get_server(cloud, server), power=None)
 
 
-def test_a_release_wakes_a_scheduler_only_if_a_lease_waits_and_nothing_polls(bench, rig):
-    release(bench)
+def test_a_release_wakes_a_scheduler_only_if_a_lease_waits_and_nothing_polls(cloud, rig):
+    release(cloud)
     assert rig.serves() == 0
-    queue(bench)
+    queue(cloud)
     assert rig.serves() == 1
     assert [rig.serves(tick_after=10) for _ in range(3)] == [0, 0, 0]
-    release(bench)
-    release(bench)
+    release(cloud)
+    release(cloud)
     assert rig.serves() == 1
 
 
-def test_a_wake_that_died_with_another_conductor_is_made_up_for(bench, rig):
-    queue(bench)
+def test_a_wake_that_died_with_another_conductor_is_made_up_for(cloud, rig):
+    queue(cloud)
     rig.serves()
-    bench.ledger.watchers.clear()
-    release(bench)
+    cloud.ledger.watchers.clear()
+    release(cloud)
     assert [rig.serves(tick_after=5) for _ in range(4)] == [0, 1, 0, 0]
 
 
-def test_a_scheduler_that_has_more_to_do_is_asked_again(bench, rig):
+def test_a_scheduler_that_has_more_to_do_is_asked_again(cloud, rig):
     rig.scheduler = iter([True, True, False]).__next__
-    queue(bench)
+    queue(cloud)
     assert rig.serves() == 3
 
 
-def test_a_due_time_is_kept_between_routine_looks(bench, rig):
-    bench.change(bench.submit(), state=LeaseState.RESERVED, due_at=bench.now + 2)
+def test_a_due_time_is_kept_between_routine_looks(cloud, rig):
+    change_lease(cloud, submit_lease(cloud), state=LeaseState.RESERVED, due_at=cloud.now + 2)
     rig.serves()
     assert [rig.serves(tick_after=1) for _ in range(2)] == [0, 1]
 
 
-def test_an_idle_tick_reads_nothing(bench, rig, monkeypatch):
-    monkeypatch.setattr(bench.ledger, "read", None)
+def test_an_idle_tick_reads_nothing(cloud, rig, monkeypatch):
+    monkeypatch.setattr(cloud.ledger, "read", None)
     assert rig.serves(tick_after=1) == 0
 
 
-def test_leases_end_while_no_scheduler_answers_and_the_wake_is_not_lost(bench, rig, caplog):
+def test_leases_end_while_no_scheduler_answers_and_the_wake_is_not_lost(cloud, rig, caplog):
     def away():
         raise Unavailable("away")
 
     rig.scheduler = away
-    lease_id, _ = bench.running(), queue(bench)
+    lease_id, _ = running_lease(cloud), queue(cloud)
     rig.serves(tick_after=100)
-    assert bench.lease(lease_id).state is LeaseState.ENDED
+    assert get_lease(cloud, lease_id).state is LeaseState.ENDED
     assert rig.serves(tick_after=10) == 1
     assert caplog.text.count("will be tried again") == 1
     rig.scheduler = lambda: False
     assert [rig.serves(tick_after=10) for _ in range(2)] == [1, 0]
 
 
-def test_a_decision_just_after_a_look_at_the_lease_is_not_missed(bench, monkeypatch):
-    keeper, lease_id, read = bench.operations.leases, bench.submit(), bench.ledger.read
+def test_a_decision_just_after_a_look_at_the_lease_is_not_missed(cloud, monkeypatch):
+    keeper, lease_id, read = cloud.operations.leases, submit_lease(cloud), cloud.ledger.read
     assert keeper.await_decision(lease_id, 0.001).state is LeaseState.PENDING
 
     @contextmanager
     def overtaken():
-        monkeypatch.setattr(bench.ledger, "read", read)
+        monkeypatch.setattr(cloud.ledger, "read", read)
         with read() as db:
             yield db
-        bench.change(lease_id, state=LeaseState.QUEUED)
+        change_lease(cloud, lease_id, state=LeaseState.QUEUED)
         keeper.note_served()
 
-    monkeypatch.setattr(bench.ledger, "read", overtaken)
+    monkeypatch.setattr(cloud.ledger, "read", overtaken)
     monkeypatch.setattr(Future, "result", lambda self, _: self.done() or pytest.fail("It waited."))
     assert keeper.await_decision(lease_id, 60).state is LeaseState.QUEUED
 
 
-def test_with_no_scheduler_there_are_no_prospects(bench):
+def test_with_no_scheduler_there_are_no_prospects(cloud):
     def inquire(inquiry):
         raise Unavailable("away")
 
-    bench.inquire = inquire
-    assert bench.operations.leases.estimates(["lease"], explain=False) == {}
+    cloud.dispatcher.scheduler.inquire = inquire
+    assert cloud.operations.leases.estimates(["lease"], explain=False) == {}

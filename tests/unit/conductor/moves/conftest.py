@@ -1,12 +1,12 @@
 import pytest
 
-from tests.unit.conductor.moves.bench import MoveBench
+from tests.unit.conductor.moves.steps import check_at_rest, cloud_for_moves
 
 
 @pytest.fixture
-def bench(ledger):
+def cloud(make_cloud):
     """Unless a test has said otherwise, it must leave nothing for an audit to find."""
-    bench = MoveBench(ledger)
-    bench.violations = []
-    yield bench
-    assert bench.check_at_rest() == bench.violations
+    cloud = cloud_for_moves(make_cloud)
+    cloud.expected_violations = []
+    yield cloud
+    assert check_at_rest(cloud) == cloud.expected_violations

@@ -1,8 +1,8 @@
 import pytest
 
-from tests.unit.conductor.plans.yard import Yard
+from tests.unit.conductor.plans.steps import cloud_for_plans
 
 
 @pytest.fixture
-def yard(ledger):
-    return Yard(ledger, moves={"moves_at_once": 2, "drain_patience": 100})
+def cloud(make_cloud):
+    return cloud_for_plans(make_cloud, moves={"moves_at_once": 2, "drain_patience": 100})

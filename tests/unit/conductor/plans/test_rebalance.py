@@ -6,8 +6,18 @@ from hostler.model.errors import Conflict
 from hostler.model.guests import Operation
 from hostler.model.moves import MoveKind
 from hostler.model.plans import Goal, PlannedMove, PlanState, Proposal
-from tests.support.conductors import MEMBER
-from tests.unit.conductor.plans.yard import ADMIN, states
+from tests.support.manual import MEMBER, register_host
+from tests.unit.conductor.plans.steps import (
+    ADMIN,
+    advance_plan,
+    finish_moves,
+    hosts_of,
+    moving_names,
+    run_on,
+    run_plan,
+    set_disabled,
+    states,
+)
 
 
 def leg(server, destination, unit=None):
@@ -21,82 +31,82 @@ def leg(server, destination, unit=None):
     )
 
 
-def rebalance(yard, *legs, dry_run=False, **aim):
-    yard.proposals.append(Proposal(legs=legs))
-    return yard.plans.rebalance(ADMIN, dry_run, **aim)
+def rebalance(cloud, *legs, dry_run=False, **aim):
+    cloud.proposals.append(Proposal(legs=legs))
+    return cloud.operations.plans.rebalance(ADMIN, dry_run, **aim)
 
 
-def test_a_leg_waits_for_the_one_that_makes_its_room(yard):
-    first, second = yard.run_on("b", "first", gib=10), yard.run_on("a", "second", gib=10)
-    plan = yard.advance(rebalance(yard, leg(first, "c"), leg(second, "b")))
+def test_a_leg_waits_for_the_one_that_makes_its_room(cloud):
+    first, second = run_on(cloud, "b", "first", gib=10), run_on(cloud, "a", "second", gib=10)
+    plan = advance_plan(cloud, rebalance(cloud, leg(first, "c"), leg(second, "b")))
 
-    assert yard.moving() == ["first"]
-    assert yard.conclude(plan).state is PlanState.DONE
-    assert yard.hosts_of(first, second) == ["c", "b"]
-
-
-def test_legs_that_do_not_depend_on_each_other_run_together(yard):
-    yard.advance(rebalance(yard, *(leg(yard.run_on("a", to), to) for to in "bc")))
-    assert yard.moving() == ["b", "c"]
+    assert moving_names(cloud) == ["first"]
+    assert run_plan(cloud, plan).state is PlanState.DONE
+    assert hosts_of(cloud, first, second) == ["c", "b"]
 
 
-def test_a_failure_skips_only_the_legs_that_counted_on_it(yard):
-    yard.register("d")
+def test_legs_that_do_not_depend_on_each_other_run_together(cloud):
+    advance_plan(cloud, rebalance(cloud, *(leg(run_on(cloud, "a", to), to) for to in "bc")))
+    assert moving_names(cloud) == ["b", "c"]
+
+
+def test_a_failure_skips_only_the_legs_that_counted_on_it(cloud):
+    register_host(cloud, "d")
     bad, after, apart = (
-        yard.run_on("b", "bad"),
-        yard.run_on("a", "after"),
-        yard.run_on("a", "apart"),
+        run_on(cloud, "b", "bad"),
+        run_on(cloud, "a", "after"),
+        run_on(cloud, "a", "apart"),
     )
-    yard.failing.add(bad.id)
+    cloud.failing_sends.add(bad.id)
 
-    plan = yard.conclude(rebalance(yard, leg(bad, "c"), leg(after, "b"), leg(apart, "d")))
+    plan = run_plan(cloud, rebalance(cloud, leg(bad, "c"), leg(after, "b"), leg(apart, "d")))
 
     assert plan.state is PlanState.INCOMPLETE
     assert states(plan) == [("bad", "failed"), ("after", "skipped"), ("apart", "done")]
 
 
-def test_a_server_goes_to_its_planned_host_or_stays(yard):
-    server = yard.run_on("a")
-    plan = rebalance(yard, leg(server, "b"))
-    yard.set_disabled("b")
+def test_a_server_goes_to_its_planned_host_or_stays(cloud):
+    server = run_on(cloud, "a")
+    plan = rebalance(cloud, leg(server, "b"))
+    set_disabled(cloud, "b")
 
-    plan = yard.conclude(plan)
+    plan = run_plan(cloud, plan)
 
-    assert (states(plan), yard.hosts_of(server)) == ([("vm", "failed")], ["a"])
+    assert (states(plan), hosts_of(cloud, server)) == ([("vm", "failed")], ["a"])
     assert "No valid host" in plan.steps[0].reason
 
 
-def test_a_busy_server_is_skipped(yard):
-    server = yard.run_on("a")
-    plan = rebalance(yard, leg(server, "b"))
-    yard.operations.servers.act(MEMBER, server.id, Operation.STOP)
+def test_a_busy_server_is_skipped(cloud):
+    server = run_on(cloud, "a")
+    plan = rebalance(cloud, leg(server, "b"))
+    cloud.operations.servers.act(MEMBER, server.id, Operation.STOP)
 
-    plan = yard.advance(plan)
+    plan = advance_plan(cloud, plan)
 
     assert (plan.state, states(plan)) == (PlanState.INCOMPLETE, [("vm", "skipped")])
 
 
-def test_a_server_that_was_stopped_meanwhile_moves_cold(yard):
-    server = yard.run_on("a")
-    plan = rebalance(yard, leg(server, "b"))
-    yard.operations.servers.act(MEMBER, server.id, Operation.STOP)
-    yard.work()
+def test_a_server_that_was_stopped_meanwhile_moves_cold(cloud):
+    server = run_on(cloud, "a")
+    plan = rebalance(cloud, leg(server, "b"))
+    cloud.operations.servers.act(MEMBER, server.id, Operation.STOP)
+    finish_moves(cloud)
 
-    plan = yard.conclude(plan)
+    plan = run_plan(cloud, plan)
 
     assert (plan.state, plan.steps[0].leg.kind) == (PlanState.DONE, MoveKind.COLD)
 
 
 @pytest.mark.parametrize(("budget", "moves"), [(1, 1), (2, 1), (3, 3), (4, 3)])
-def test_the_budget_holds_and_cuts_no_affinity_group_in_two(yard, budget, moves):
-    legs = [leg(yard.run_on("a"), "b", unit) for unit in (None, "group", "group")]
-    assert len(rebalance(yard, *legs, dry_run=True, budget=budget).steps) == moves
+def test_the_budget_holds_and_cuts_no_affinity_group_in_two(cloud, budget, moves):
+    legs = [leg(run_on(cloud, "a"), "b", unit) for unit in (None, "group", "group")]
+    assert len(rebalance(cloud, *legs, dry_run=True, budget=budget).steps) == moves
 
 
-def test_a_second_request_joins_the_first_unless_it_asks_for_something_else(yard):
-    first = rebalance(yard, leg(yard.run_on("a"), "b"), goal=Goal.PACK, budget=5)
+def test_a_second_request_joins_the_first_unless_it_asks_for_something_else(cloud):
+    first = rebalance(cloud, leg(run_on(cloud, "a"), "b"), goal=Goal.PACK, budget=5)
 
-    assert yard.plans.rebalance(ADMIN, False) == first
+    assert cloud.operations.plans.rebalance(ADMIN, False) == first
     for other in ({"goal": Goal.SPREAD}, {"budget": 6}):
         with pytest.raises(Conflict, match="to pack with a budget of 5"):
-            yard.plans.rebalance(ADMIN, False, **other)
+            cloud.operations.plans.rebalance(ADMIN, False, **other)

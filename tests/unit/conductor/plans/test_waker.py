@@ -1,44 +1,47 @@
 """When a conductor looks at the open plans."""
 
 import logging
+from functools import partial
 
 import pytest
 
 from conductor.plans.runner import PlanTrigger
 from hostler.model.errors import Unavailable
 from hostler.model.plans import PlanState
+from tests.support.manual import finish_task, place_server
 from tests.support.waiting import until
+from tests.unit.conductor.plans.steps import begin_drain, finish_moves, moving_names, run_on
 
 
 @pytest.fixture
-def waker(yard):
-    waker = PlanTrigger(yard.ledger, yard.runner, look_interval=10)
+def waker(cloud):
+    waker = PlanTrigger(cloud.ledger, cloud.runner, look_interval=10)
     yield waker
     waker.stop()
 
 
-def test_a_tick_finds_the_plan_of_a_conductor_that_died(yard, waker):
-    yard.run_on("a")
-    yard.drain()
+def test_a_tick_finds_the_plan_of_a_conductor_that_died(cloud, waker):
+    run_on(cloud, "a")
+    begin_drain(cloud)
     waker.tick()
-    until(yard.moving, "the move to begin")
+    until(partial(moving_names, cloud), "the move to begin")
 
 
-def test_the_end_of_a_move_wakes_it_with_no_tick(yard, waker):
-    yard.run_on("a")
-    plan = yard.drain()
+def test_the_end_of_a_move_wakes_it_with_no_tick(cloud, waker):
+    run_on(cloud, "a")
+    plan = begin_drain(cloud)
     waker.wake()
-    until(yard.moving, "the move to begin")
+    until(partial(moving_names, cloud), "the move to begin")
 
-    yard.work()
+    finish_moves(cloud)
 
-    until(lambda: yard.plans.get(plan.id).state is PlanState.DONE, "the plan to end")
+    until(lambda: cloud.operations.plans.get(plan.id).state is PlanState.DONE, "the plan to end")
 
 
-def test_an_outage_is_logged_once_and_the_plan_goes_on_after_it(yard, waker, caplog):
-    building, propose, refused = yard.place("a"), yard.propose, []
-    yard.drain()
-    yard.finish(building)
+def test_an_outage_is_logged_once_and_the_plan_goes_on_after_it(cloud, waker, caplog):
+    building, propose, refused = place_server(cloud, "a"), cloud.dispatcher.scheduler.propose, []
+    begin_drain(cloud)
+    finish_task(cloud, building)
 
     def flaky(aim):
         if len(refused) < 3:
@@ -46,7 +49,7 @@ def test_an_outage_is_logged_once_and_the_plan_goes_on_after_it(yard, waker, cap
             raise Unavailable("No scheduler.")
         return propose(aim)
 
-    yard.propose = flaky
-    until(lambda: waker.tick() or yard.moving(), "the move to begin")
+    cloud.dispatcher.scheduler.propose = flaky
+    until(lambda: waker.tick() or moving_names(cloud), "the move to begin")
 
     assert sum(record.levelno == logging.WARNING for record in caplog.records) == 1

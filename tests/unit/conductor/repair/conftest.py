@@ -1,13 +1,13 @@
 import pytest
 
-from tests.unit.conductor.repair.world import World
+from tests.unit.conductor.repair.steps import cloud_for_repairs
 
 
 @pytest.fixture
-def world(ledger, tmp_path):
-    return World(ledger, tmp_path)
+def cloud(make_cloud):
+    return cloud_for_repairs(make_cloud)
 
 
 @pytest.fixture
-def any_world(any_ledger, tmp_path):
-    return World(any_ledger, tmp_path)
+def any_cloud(make_cloud, any_ledger):
+    return cloud_for_repairs(make_cloud, any_ledger)

@@ -1,5 +1,7 @@
 """Each test plants a lease as a backup had it, and gives the hosts what has happened since."""
 
+from functools import partial
+
 import pytest
 from msgspec.structs import replace
 
@@ -11,16 +13,26 @@ from hostler.model.leases import Booking, Eviction, Lease, LeaseKind, LeaseState
 from hostler.model.recovery import Examined
 from hostler.model.servers import State, Task
 from tests.support import values
+from tests.support.manual import create_servers, get_host, get_server, place_server
+from tests.unit.conductor.repair.steps import (
+    back_up,
+    boot,
+    mended,
+    move_guest,
+    report_guests,
+    restore_backup,
+    run_repair,
+)
 
 PREEMPTIBLE = Terms(kind=LeaseKind.BEST_EFFORT, duration=1000, preemptible=True)
 
 
-def change(world, server, **columns):
+def change(cloud, server, **columns):
     update = schema.servers.update().where(schema.servers.c.id == server.id).values(columns)
-    world.ledger.write(lambda tx: tx.execute(update))
+    cloud.ledger.write(lambda tx: tx.execute(update))
 
 
-def lease_for(world, servers, state, terms=PREEMPTIBLE, **fields):
+def lease_for(cloud, servers, state, terms=PREEMPTIBLE, **fields):
     first, lease_id = servers[0], values.new_id()
     lease = Lease(
         id=lease_id,
@@ -31,117 +43,119 @@ def lease_for(world, servers, state, terms=PREEMPTIBLE, **fields):
         spec=first.spec,
         count=len(servers),
         terms=terms,
-        created_at=world.now,
+        created_at=cloud.now,
         state=LeaseState(state),
-        updated_at=world.now,
+        updated_at=cloud.now,
         **fields,
     )
-    world.ledger.write(lambda tx: leases.add(tx, [lease]))
+    cloud.ledger.write(lambda tx: leases.add(tx, [lease]))
     for server in servers:
-        change(world, server, lease_id=lease_id, reservation_id=lease_id)
+        change(cloud, server, lease_id=lease_id, reservation_id=lease_id)
     return lease
 
 
-def waiting(world, state, **fields):
-    servers = [world.create()[0] for _ in range(2)]
+def waiting(cloud, state, **fields):
+    servers = [create_servers(cloud)[0] for _ in range(2)]
     for server in servers:
-        change(world, server, task=None, task_started_at=None, task_sent_at=None)
-    return lease_for(world, servers, state, **fields), servers
+        change(cloud, server, task=None, task_started_at=None, task_sent_at=None)
+    return lease_for(cloud, servers, state, **fields), servers
 
 
-def reserved(world):
-    terms = Terms(kind=LeaseKind.RESERVATION, start=world.now + 30, duration=1000)
-    lease, servers = waiting(world, "reserved", terms=terms, due_at=terms.start)
+def reserved(cloud):
+    terms = Terms(kind=LeaseKind.RESERVATION, start=cloud.now + 30, duration=1000)
+    lease, servers = waiting(cloud, "reserved", terms=terms, due_at=terms.start)
     claimed = [Claim(server.id, "a", server.spec.flavor.amounts) for server in servers]
     booked = [Booking(lease.id, terms.start, terms.start + 1000, claim) for claim in claimed]
-    world.ledger.write(lambda tx: bookings.add(tx, booked))
+    cloud.ledger.write(lambda tx: bookings.add(tx, booked))
     return lease, servers
 
 
-def running(world, state="running", **fields):
-    servers = [world.boot(host) for host in "ab"]
-    return lease_for(world, servers, state, ends_at=world.now + 50, **fields), servers
+def running(cloud, state="running", **fields):
+    servers = [boot(cloud, host) for host in "ab"]
+    return lease_for(cloud, servers, state, ends_at=cloud.now + 50, **fields), servers
 
 
-def suspended(world):
-    servers = [world.boot(host) for host in "ab"]
-    lease = lease_for(world, servers, "suspended", remaining=300)
+def suspended(cloud):
+    servers = [boot(cloud, host) for host in "ab"]
+    lease = lease_for(cloud, servers, "suspended", remaining=300)
     for server in servers:
         disk = Claim(server.id, server.host, Amounts(disk_mb=server.spec.flavor.amounts.disk_mb))
-        world.ledger.write(lambda tx, disk=disk: claims.exchange(tx, [disk]))
-        change(world, server, state=State.SUSPENDED)
-    give(world, servers, "suspended", "off")
-    world.report()
+        cloud.ledger.write(lambda tx, disk=disk: claims.exchange(tx, [disk]))
+        change(cloud, server, state=State.SUSPENDED)
+    give(cloud, servers, "suspended", "off")
+    report_guests(cloud)
     return lease, servers
 
 
-def give(world, servers, *powers):
+def give(cloud, servers, *powers):
     for server, host, power in zip(servers, "ab", powers, strict=False):
-        world.has[host][server.id] = Examined(power=Power(power), generation=server.generation)
+        cloud.agents.guests[host][server.id] = Examined(
+            power=Power(power), generation=server.generation
+        )
 
 
-def restored(world):
-    world.back_up()
-    world.restore()
-    world.report()
+def restored(cloud):
+    back_up(cloud)
+    restore_backup(cloud)
+    report_guests(cloud)
 
 
-def now(world, lease):
-    return world.read(leases.get_many, [lease.id])[lease.id]
+def now(cloud, lease):
+    return cloud.read(leases.get_many, [lease.id])[lease.id]
 
 
-def states(world, servers):
-    return [world.server(server).state for server in servers]
+def states(cloud, servers):
+    return [get_server(cloud, server).state for server in servers]
 
 
-def test_leases_that_have_stood_still_come_through_unchanged(any_world):
-    world = any_world
-    planted = [waiting(world, "queued"), reserved(world), suspended(world)]
+def test_leases_that_have_stood_still_come_through_unchanged(any_cloud):
+    cloud = any_cloud
+    planted = [waiting(cloud, "queued"), reserved(cloud), suspended(cloud)]
     ids = [lease.id for lease, _ in planted]
-    booked = world.read(bookings.of_leases, ids)
-    assert world.mended() == []
-    restored(world)
-    assert world.mended() == ["end-hold"] * 3
-    assert [now(world, lease) for lease, _ in planted] == [lease for lease, _ in planted]
-    assert set(world.read(bookings.of_leases, ids)) == set(booked)
-    assert states(world, planted[2][1]) == ["suspended"] * 2
-    assert world.driven == []
+    booked = cloud.read(bookings.of_leases, ids)
+    assert mended(cloud) == []
+    restored(cloud)
+    assert mended(cloud) == ["end-hold"] * 3
+    assert [now(cloud, lease) for lease, _ in planted] == [lease for lease, _ in planted]
+    assert set(cloud.read(bookings.of_leases, ids)) == set(booked)
+    assert states(cloud, planted[2][1]) == ["suspended"] * 2
+    assert cloud.driven == []
 
 
 @pytest.mark.parametrize("kind", ["queued", "reserved", "suspended"])
-def test_a_lease_that_has_started_since_the_backup_runs(world, kind):
+def test_a_lease_that_has_started_since_the_backup_runs(cloud, kind):
     plant = {"reserved": reserved, "suspended": suspended}.get(kind, lambda w: waiting(w, kind))
-    lease, servers = plant(world)
-    give(world, servers, "running", "running")
-    restored(world)
-    assert world.mended() == ["adopt-guest"] * 2 + ["settle-lease"] + ["end-hold"] * 3
-    end = world.now + {"queued": 1000, "reserved": 970, "suspended": 300}[kind]
-    after = now(world, lease)
+    lease, servers = plant(cloud)
+    give(cloud, servers, "running", "running")
+    restored(cloud)
+    assert mended(cloud) == ["adopt-guest"] * 2 + ["settle-lease"] + ["end-hold"] * 3
+    end = cloud.now + {"queued": 1000, "reserved": 970, "suspended": 300}[kind]
+    after = now(cloud, lease)
     assert (after.state, after.ends_at, after.due_at) == ("running", end, end)
-    assert states(world, servers) == ["active"] * 2
-    assert world.driven == []
+    assert states(cloud, servers) == ["active"] * 2
+    assert cloud.driven == []
 
 
-def test_a_lease_that_was_suspended_since_is_not_ended_but_keeps_its_time(world):
-    eviction = Eviction(begin_at=world.now + 5, done_by=world.now + 9, suspend=True)
-    lease, servers = running(world, eviction=eviction, due_at=eviction.begin_at)
-    give(world, servers, "suspended", "off")
-    restored(world)  # which takes it past its end
-    assert (now(world, lease).eviction, now(world, lease).due_at) == (None, world.now + 50)
-    assert "settle-lease" in world.mended()
-    assert (now(world, lease).state, now(world, lease).remaining) == ("suspended", 50)
-    assert world.host("a").used.memory_mb == 0
+def test_a_lease_that_was_suspended_since_is_not_ended_but_keeps_its_time(cloud):
+    eviction = Eviction(begin_at=cloud.now + 5, done_by=cloud.now + 9, suspend=True)
+    lease, servers = running(cloud, eviction=eviction, due_at=eviction.begin_at)
+    give(cloud, servers, "suspended", "off")
+    restored(cloud)  # which takes it past its end
+    assert (now(cloud, lease).eviction, now(cloud, lease).due_at) == (None, cloud.now + 50)
+    assert "settle-lease" in mended(cloud)
+    assert (now(cloud, lease).state, now(cloud, lease).remaining) == ("suspended", 50)
+    assert get_host(cloud, "a").used.memory_mb == 0
 
 
-def test_a_preemption_that_got_halfway_leaves_the_saved_guest_to_be_started(world):
-    lease, servers = running(world, "vacating", remaining=40)
+def test_a_preemption_that_got_halfway_leaves_the_saved_guest_to_be_started(cloud):
+    lease, servers = running(cloud, "vacating", remaining=40)
     for server in servers:
-        change(world, server, task=Task.SUSPENDING)
-    give(world, servers, "suspended", "running")
-    restored(world)
-    world.mended()
-    assert (now(world, lease).state, now(world, lease).ends_at) == ("running", world.now + 40)
-    assert states(world, servers) == ["stopped", "active"]
+        change(cloud, server, task=Task.SUSPENDING)
+    give(cloud, servers, "suspended", "running")
+    restored(cloud)
+    mended(cloud)
+    assert (now(cloud, lease).state, now(cloud, lease).ends_at) == ("running", cloud.now + 40)
+    assert states(cloud, servers) == ["stopped", "active"]
 
 
 @pytest.mark.parametrize(
@@ -152,68 +166,72 @@ def test_a_preemption_that_got_halfway_leaves_the_saved_guest_to_be_started(worl
         (Terms(), ["running"], ["running", "active", "error"]),
     ],
 )
-def test_a_lease_whose_builds_were_dropped(world, terms, guests, outcome):
-    servers = [world.place(host) for host in "ab"]
-    lease = lease_for(world, servers, "running", terms)
-    give(world, servers, *guests)
-    restored(world)
-    world.mended()
-    assert [now(world, lease).state, *states(world, servers)] == outcome
+def test_a_lease_whose_builds_were_dropped(cloud, terms, guests, outcome):
+    servers = [place_server(cloud, host) for host in "ab"]
+    lease = lease_for(cloud, servers, "running", terms)
+    give(cloud, servers, *guests)
+    restored(cloud)
+    mended(cloud)
+    assert [now(cloud, lease).state, *states(cloud, servers)] == outcome
 
 
-def test_a_lease_whose_servers_were_deleted_since_has_ended(world):
-    lease, servers = running(world)
+def test_a_lease_whose_servers_were_deleted_since_has_ended(cloud):
+    lease, servers = running(cloud)
     for server in servers:
-        world.has[server.host][server.id] = Examined(destroyed=True)
-    restored(world)
-    assert world.mended()[:3] == ["mark-deleted", "mark-deleted", "settle-lease"]
-    assert (now(world, lease).state, now(world, lease).count) == ("ended", 0)
+        cloud.agents.guests[server.host][server.id] = Examined(destroyed=True)
+    restored(cloud)
+    assert mended(cloud)[:3] == ["mark-deleted", "mark-deleted", "settle-lease"]
+    assert (now(cloud, lease).state, now(cloud, lease).count) == ("ended", 0)
 
 
-def test_an_undecided_lease_is_not_refused_with_its_guests_and_a_closed_one_falls_due(world):
-    pending, servers = waiting(world, "pending")
-    give(world, servers, "running", "running")
-    ended, going = running(world, "ended", closed_at=world.now)
+def test_an_undecided_lease_is_not_refused_with_its_guests_and_a_closed_one_falls_due(cloud):
+    pending, servers = waiting(cloud, "pending")
+    give(cloud, servers, "running", "running")
+    ended, going = running(cloud, "ended", closed_at=cloud.now)
     for server in going:
-        change(world, server, task=Task.DELETING)
-    restored(world)
-    assert now(world, ended).due_at == world.now
-    world.mended()
-    assert now(world, pending).state == "failed"
-    assert [(s.state, s.lease_id) for s in map(world.server, servers)] == [("active", None)] * 2
+        change(cloud, server, task=Task.DELETING)
+    restored(cloud)
+    assert now(cloud, ended).due_at == cloud.now
+    mended(cloud)
+    assert now(cloud, pending).state == "failed"
+    assert [(s.state, s.lease_id) for s in map(partial(get_server, cloud), servers)] == [
+        ("active", None)
+    ] * 2
 
 
-def test_no_hold_ends_while_a_waiting_server_has_a_guest(world):
-    _, servers = waiting(world, "queued")
-    give(world, servers, "running", "running")
-    restored(world)
-    world.silent = {"a"}
-    assert world.repair().steps == []
-    assert world.host("c").disabled
+def test_no_hold_ends_while_a_waiting_server_has_a_guest(cloud):
+    _, servers = waiting(cloud, "queued")
+    give(cloud, servers, "running", "running")
+    restored(cloud)
+    cloud.agents.silent = {"a"}
+    assert run_repair(cloud).steps == []
+    assert get_host(cloud, "c").disabled
 
 
-def test_a_suspended_guest_is_followed_to_another_host_with_only_its_disk(world):
-    lease, (moved, _) = suspended(world)
-    world.move(moved, "a", "c")
-    assert world.mended() == ["adopt-guest"]
-    assert (world.server(moved).state, world.host("c").used.memory_mb) == ("suspended", 0)
-    assert now(world, lease).state == "suspended"
+def test_a_suspended_guest_is_followed_to_another_host_with_only_its_disk(cloud):
+    lease, (moved, _) = suspended(cloud)
+    move_guest(cloud, moved, "a", "c")
+    assert mended(cloud) == ["adopt-guest"]
+    assert (get_server(cloud, moved).state, get_host(cloud, "c").used.memory_mb) == ("suspended", 0)
+    assert now(cloud, lease).state == "suspended"
 
 
-def test_a_saved_guest_whose_lease_is_lost_becomes_a_stopped_server(world):
-    world.back_up()
-    server = world.boot("a")
-    world.has["a"][server.id] = replace(world.has["a"][server.id], power=Power.SUSPENDED)
-    world.restore()
-    world.report()
-    assert "adopt-server" in world.mended()
-    assert world.server(server).state == "stopped"
+def test_a_saved_guest_whose_lease_is_lost_becomes_a_stopped_server(cloud):
+    back_up(cloud)
+    server = boot(cloud, "a")
+    cloud.agents.guests["a"][server.id] = replace(
+        cloud.agents.guests["a"][server.id], power=Power.SUSPENDED
+    )
+    restore_backup(cloud)
+    report_guests(cloud)
+    assert "adopt-server" in mended(cloud)
+    assert get_server(cloud, server).state == "stopped"
 
 
-def test_a_reservation_that_has_lost_a_booking_is_at_risk_and_holds_none(world):
-    lease, servers = reserved(world)
-    world.ledger.write(lambda tx: bookings.drop_of_servers(tx, [servers[0].id]))
+def test_a_reservation_that_has_lost_a_booking_is_at_risk_and_holds_none(cloud):
+    lease, servers = reserved(cloud)
+    cloud.ledger.write(lambda tx: bookings.drop_of_servers(tx, [servers[0].id]))
     stray = Booking(values.new_id(), 0, None, Claim(values.new_id(), "a", Amounts()))
-    world.ledger.write(lambda tx: bookings.add(tx, [stray]))
-    assert world.mended() == ["release", "release", "settle-lease"]
-    assert now(world, lease).at_risk
+    cloud.ledger.write(lambda tx: bookings.add(tx, [stray]))
+    assert mended(cloud) == ["release", "release", "settle-lease"]
+    assert now(cloud, lease).at_risk

@@ -9,158 +9,184 @@ from hostler.model.guests import Operation
 from hostler.model.images import FileState, ImageStatus
 from hostler.model.servers import State, Task
 from tests.support import values
-from tests.support.conductors import MEMBER
-from tests.unit.conductor.repair.world import LAN
+from tests.support.manual import (
+    MEMBER,
+    add_group,
+    create_servers,
+    get_host,
+    get_server,
+    place_server,
+    quota_usage,
+    reconciler,
+)
+from tests.unit.conductor.repair.steps import (
+    LAN,
+    advice_after_repair,
+    audit_codes,
+    back_up,
+    boot,
+    build_guest,
+    delete_server,
+    mended,
+    power_off,
+    report_guests,
+    restore_backup,
+    run_repair,
+)
 
 
-def test_what_happened_after_a_backup_is_found_again(any_world):
-    world = any_world
-    stopped, deleted, rebuilt = (world.boot("a") for _ in range(3))
-    world.back_up()
-    world.power_off(stopped)
-    world.delete(deleted)
+def test_what_happened_after_a_backup_is_found_again(any_cloud):
+    cloud = any_cloud
+    stopped, deleted, rebuilt = (boot(cloud, "a") for _ in range(3))
+    back_up(cloud)
+    power_off(cloud, stopped)
+    delete_server(cloud, deleted)
     other_image = replace(values.IMAGE, id=values.new_id())
-    world.build(replace(rebuilt, spec=replace(rebuilt.spec, image=other_image)))
-    later = world.boot("b", group_id=world.group("anti-affinity"), name="later")
-    revision = world.read(change_log.revision)
-    world.restore()
+    build_guest(cloud, replace(rebuilt, spec=replace(rebuilt.spec, image=other_image)))
+    later = boot(cloud, "b", group_id=add_group(cloud, "anti-affinity"), name="later")
+    revision = cloud.read(change_log.revision)
+    restore_backup(cloud)
 
-    assert world.read(change_log.since, revision, world.read(change_log.revision)) is None
-    assert world.endpoint.heartbeat("agent-a", "").register_again
-    assert world.host("b").disabled
-    world.report()
-    assert world.codes() == {"guest-missing", "guest-unknown", "host-on-hold"}
-    assert sorted(world.mended()) == [
+    assert cloud.read(change_log.since, revision, cloud.read(change_log.revision)) is None
+    assert cloud.endpoint.heartbeat("agent-a", "").register_again
+    assert get_host(cloud, "b").disabled
+    report_guests(cloud)
+    assert audit_codes(cloud) == {"guest-missing", "guest-unknown", "host-on-hold"}
+    assert sorted(mended(cloud)) == [
         *("adopt-server", "end-hold", "end-hold", "end-hold", "mark-deleted", "record-rebuild")
     ]
-    assert [world.server(each).state for each in (stopped, deleted)] == ["stopped", "deleted"]
-    assert world.server(rebuilt).spec.image == other_image
-    adopted = world.server(later)
+    assert [get_server(cloud, each).state for each in (stopped, deleted)] == ["stopped", "deleted"]
+    assert get_server(cloud, rebuilt).spec.image == other_image
+    adopted = get_server(cloud, later)
     for field in ("name", "project_id", "user_id", "spec", "nics", "group_id", "host", "state"):
         assert getattr(adopted, field) == getattr(later, field)
     assert (
-        world.read(server_groups.get_many, [later.group_id])[later.group_id].policy
+        cloud.read(server_groups.get_many, [later.group_id])[later.group_id].policy
         == "anti-affinity"
     )
     assert (
-        world.read(config_drives.get_many, [adopted.seed_id])[adopted.seed_id].public_key == "ssh-x"
+        cloud.read(config_drives.get_many, [adopted.seed_id])[adopted.seed_id].public_key == "ssh-x"
     )
-    assert not world.host("b").disabled
+    assert not get_host(cloud, "b").disabled
 
-    world.has["d"] = {}
-    world.report("d")  # PostgreSQL must count on from the restored ids
-    world.boot("d")
-    assert world.codes() == set()
+    cloud.agents.guests["d"] = {}
+    report_guests(cloud, "d")  # PostgreSQL must count on from the restored ids
+    boot(cloud, "d")
+    assert audit_codes(cloud) == set()
 
 
-def test_no_task_of_the_backup_is_sent_again(world):
-    (unplaced,), spawning, never_built = world.create(), world.place("a"), world.place("a")
-    busy = [world.boot("b") for _ in range(3)]
+def test_no_task_of_the_backup_is_sent_again(cloud):
+    (unplaced,), spawning, never_built = (
+        create_servers(cloud),
+        place_server(cloud, "a"),
+        place_server(cloud, "a"),
+    )
+    busy = [boot(cloud, "b") for _ in range(3)]
     for server, verb in zip(
         busy, (Operation.DESTROY, Operation.REBUILD, Operation.STOP), strict=True
     ):
-        world.operations.servers.act(MEMBER, server.id, verb)
-    world.back_up()
-    world.build(replace(unplaced, host="c"))
-    world.build(replace(spawning, host="c"))  # its second attempt
-    world.restore()
-    world.report()
-    world.now += 10_000
-    world.reconciler.drive_stalled()
-    assert world.driven == []
+        cloud.operations.servers.act(MEMBER, server.id, verb)
+    back_up(cloud)
+    build_guest(cloud, replace(unplaced, host="c"))
+    build_guest(cloud, replace(spawning, host="c"))  # its second attempt
+    restore_backup(cloud)
+    report_guests(cloud)
+    cloud.now += 10_000
+    reconciler(cloud).drive_stalled()
+    assert cloud.driven == []
 
-    assert "build-stranded" in world.codes()
-    world.mended()
-    found = [world.server(each) for each in (unplaced, spawning, never_built, *busy)]
+    assert "build-stranded" in audit_codes(cloud)
+    mended(cloud)
+    found = [get_server(cloud, each) for each in (unplaced, spawning, never_built, *busy)]
     assert [(each.state, each.host) for each in found] == [
         *[(State.ACTIVE, "c")] * 2,
         (State.ERROR, None),
         *[(State.ACTIVE, "b")] * 3,
     ]
-    assert world.usage().instances == 5
+    assert quota_usage(cloud).instances == 5
 
 
-def test_only_a_deleted_servers_leftover_leaps_past_newer_commands(world):
-    deleted, given_up = world.boot("a"), world.place("a", networks=(LAN,))
-    world.operations.hosts.set_forced_down("a", True)
-    world.operations.servers.act(MEMBER, deleted.id, Operation.DESTROY)
-    before = {c.server_id: c.generation for c in world.read(leftovers.on_hosts, ["a"])}
-    world.back_up()
-    world.restore()
-    world.operations.hosts.set_forced_down("a", False)
-    leapt = {c.server_id: c.generation > before[c.server_id] for c in world.sent}
+def test_only_a_deleted_servers_leftover_leaps_past_newer_commands(cloud):
+    deleted, given_up = boot(cloud, "a"), place_server(cloud, "a", networks=(LAN,))
+    cloud.operations.hosts.set_forced_down("a", True)
+    cloud.operations.servers.act(MEMBER, deleted.id, Operation.DESTROY)
+    before = {c.server_id: c.generation for c in cloud.read(leftovers.on_hosts, ["a"])}
+    back_up(cloud)
+    restore_backup(cloud)
+    cloud.operations.hosts.set_forced_down("a", False)
+    leapt = {c.server_id: c.generation > before[c.server_id] for c in cloud.sent}
     assert leapt == {deleted.id: True, given_up.id: False}
 
 
-def test_no_address_is_given_until_the_repair(world):
-    world.back_up()
-    later = world.boot("a")
-    world.restore()
-    world.report()
+def test_no_address_is_given_until_the_repair(cloud):
+    back_up(cloud)
+    later = boot(cloud, "a")
+    restore_backup(cloud)
+    report_guests(cloud)
     with pytest.raises(Unavailable, match="audit --repair"):
-        world.create(networks=(LAN,))
-    world.mended()
-    assert world.boot("a").nics[0].addresses != later.nics[0].addresses
+        create_servers(cloud, networks=(LAN,))
+    mended(cloud)
+    assert boot(cloud, "a").nics[0].addresses != later.nics[0].addresses
 
 
-def test_each_restore_leaps_past_the_generations_of_the_last(world):
-    server = world.boot("a")
-    world.back_up()
+def test_each_restore_leaps_past_the_generations_of_the_last(cloud):
+    server = boot(cloud, "a")
+    back_up(cloud)
     seen = []
     for _ in range(2):
-        world.restore()
-        world.now -= 120  # even if the clock has gone back
-        seen.append(world.server(server).generation)
-        world.operations.servers.act(MEMBER, server.id, Operation.STOP)
-        assert world.server(server).task is Task.STOPPING
-        seen.append(world.server(server).generation)
+        restore_backup(cloud)
+        cloud.now -= 120  # even if the clock has gone back
+        seen.append(get_server(cloud, server).generation)
+        cloud.operations.servers.act(MEMBER, server.id, Operation.STOP)
+        assert get_server(cloud, server).task is Task.STOPPING
+        seen.append(get_server(cloud, server).generation)
     assert seen == sorted(set(seen))
 
 
 @pytest.mark.parametrize("forced_down", [False, True])
-def test_no_host_leaves_its_hold_while_another_may_hide_addresses(world, forced_down):
-    world.ledger.write(lambda tx: hosts.set_disabled(tx, "b", True, "fans"))
-    world.back_up()
-    world.restore()
-    world.report("a", "b")
-    assert "since the restore: c." in world.repair().violations[0].advice
-    assert world.host("a").disabled
-    world.operations.hosts.set_forced_down("c", True) if forced_down else world.report("c")
-    world.mended()
-    assert (world.host("a").disabled, world.host("b").disabled_reason) == (False, "fans")
+def test_no_host_leaves_its_hold_while_another_may_hide_addresses(cloud, forced_down):
+    cloud.ledger.write(lambda tx: hosts.set_disabled(tx, "b", True, "fans"))
+    back_up(cloud)
+    restore_backup(cloud)
+    report_guests(cloud, "a", "b")
+    assert "since the restore: c." in run_repair(cloud).violations[0].advice
+    assert get_host(cloud, "a").disabled
+    cloud.operations.hosts.set_forced_down("c", True) if forced_down else report_guests(cloud, "c")
+    mended(cloud)
+    assert (get_host(cloud, "a").disabled, get_host(cloud, "b").disabled_reason) == (False, "fans")
 
 
-def test_a_host_that_joined_after_the_backup_is_held_too(world):
-    world.back_up()
-    world.has["d"] = {}
-    world.report("d")
-    later = world.boot("d")
-    world.restore()
-    world.report()
-    assert world.host("d").disabled
-    world.mended()
-    assert (world.server(later).host, world.host("d").disabled) == ("d", False)
+def test_a_host_that_joined_after_the_backup_is_held_too(cloud):
+    back_up(cloud)
+    cloud.agents.guests["d"] = {}
+    report_guests(cloud, "d")
+    later = boot(cloud, "d")
+    restore_backup(cloud)
+    report_guests(cloud)
+    assert get_host(cloud, "d").disabled
+    mended(cloud)
+    assert (get_server(cloud, later).host, get_host(cloud, "d").disabled) == ("d", False)
 
 
-def test_a_guest_that_came_after_the_registration_keeps_its_host_on_hold(world):
-    world.back_up()
-    world.boot("a")
-    late, world.has["a"] = world.has["a"], {}
-    world.restore()
-    world.report()
-    world.has["a"] = late
-    assert "yet to report" in world.advice()["host-on-hold"]
-    assert world.endpoint.heartbeat("agent-a", "").hosts_to_register == ("a",)
-    world.report("a")
-    assert world.mended() == ["adopt-server", "end-hold"]
+def test_a_guest_that_came_after_the_registration_keeps_its_host_on_hold(cloud):
+    back_up(cloud)
+    boot(cloud, "a")
+    late, cloud.agents.guests["a"] = cloud.agents.guests["a"], {}
+    restore_backup(cloud)
+    report_guests(cloud)
+    cloud.agents.guests["a"] = late
+    assert "yet to report" in advice_after_repair(cloud)["host-on-hold"]
+    assert cloud.endpoint.heartbeat("agent-a", "").hosts_to_register == ("a",)
+    report_guests(cloud, "a")
+    assert mended(cloud) == ["adopt-server", "end-hold"]
 
 
-def test_a_sweep_spares_an_upload_that_ended_after_the_backup(world):
+def test_a_sweep_spares_an_upload_that_ended_after_the_backup(cloud):
     image = replace(values.IMAGE, id=values.new_id(), status=ImageStatus.SAVING)
-    with world.ledger.transaction() as tx:
+    with cloud.ledger.transaction() as tx:
         images.add(tx, image)
         image_files.begin(tx, "file", image.id, 1)
-    world.back_up()
-    world.restore()
-    assert [world.read(image_files.in_state, state) for state in FileState] == [[]] * 4
-    assert world.read(images.get_many, [image.id])[image.id].status is ImageStatus.QUEUED
+    back_up(cloud)
+    restore_backup(cloud)
+    assert [cloud.read(image_files.in_state, state) for state in FileState] == [[]] * 4
+    assert cloud.read(images.get_many, [image.id])[image.id].status is ImageStatus.QUEUED

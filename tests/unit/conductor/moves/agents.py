@@ -1,4 +1,4 @@
-"""Hosts that do what an agent's commands say, on copies of guests that are plain values."""
+"""Agents that do what commands say, on copies of guests that are plain values."""
 
 from dataclasses import dataclass
 
@@ -13,11 +13,13 @@ class Copy:
     whole: bool = True
 
 
-class Hosts:
+class FakeAgents:
     def __init__(self, names):
         self.copies = {name: {} for name in names}
         self.journals = {name: {} for name in names}
-        self.cut = set()
+        self.cut, self.down, self.boots = set(), set(), dict.fromkeys(names, 0)
+        self.done = []  # each command that was performed, with its host
+        self.storage = None  # what hosts say that they share, from their next registration
 
     def of(self, server_id):
         return {name: has[server_id] for name, has in self.copies.items() if server_id in has}
