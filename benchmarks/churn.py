@@ -24,10 +24,9 @@ import redis
 import sqlalchemy as sa
 
 from hostler.cli.client import Client, Refused
-from hostler.cli.local.client_files import Account
 from hostler.cli.local.cloud import LocalCloud
 from hostler.cli.local.seed import IMAGE_NAMES
-from hostler.cli.local.settings import Request
+from hostler.cli.local.settings import Account, UpOptions
 from hostler.cli.login import Login
 from hostler.ledger import schema
 from hostler.ledger.ledger import Ledger
@@ -239,7 +238,7 @@ def main() -> int:
         settings = Path(folder, "churn.conf")
         settings.write_text(SETTINGS)
         files = (settings, args.config_file) if args.config_file else (settings,)
-        request = Request(
+        request = UpOptions(
             port=0, hosts=HOSTS, conductors=2, schedulers=2, agents=2, config_files=files
         )
         with LocalCloud(Path(folder, "cloud"), request) as cloud:

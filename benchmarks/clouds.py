@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.load.boots import Load, load_on
 from hostler.auth.bootstrap import ensure_account
 from hostler.cli.local.cloud import LocalCloud
-from hostler.cli.local.settings import Request
+from hostler.cli.local.settings import UpOptions
 from hostler.ledger.ledger import Ledger
 
 HOST = "vcpus = 64\nmemory_mb = 262144\ndisk_gb = 2000\n"
@@ -21,7 +21,7 @@ def local_cloud(hosts: int, settings: str = "") -> Iterator[LocalCloud]:
         fleet, overlay = Path(folder, "fleet.ini"), Path(folder, "settings.conf")
         fleet.write_text(f"[hosts.host]\ncount = {hosts}\n{HOST}")
         overlay.write_text(settings)
-        request = Request(port=0, fleet=fleet, config_files=(overlay,))
+        request = UpOptions(port=0, fleet=fleet, config_files=(overlay,))
         with LocalCloud(Path(folder, "cloud"), request) as cloud:
             yield cloud
 

@@ -18,10 +18,9 @@ from benchmarks.load import rows
 from benchmarks.load.boots import Burst
 from benchmarks.load.session import Session
 from compute_agent.tasks.journal import Journal
-from hostler.cli.local.client_files import Account
 from hostler.cli.local.cloud import LocalCloud
 from hostler.cli.local.seed import prepare_ledger
-from hostler.cli.local.settings import Request
+from hostler.cli.local.settings import Account, UpOptions
 from hostler.cli.local.state import StateDir
 from hostler.conf import defaults
 from hostler.conf.fleet import read_fleet
@@ -64,7 +63,7 @@ def _in_use(host_count: int, server_count: int) -> Iterator[LocalCloud]:
     with tempfile.TemporaryDirectory(prefix="hostler-") as folder:
         fleet = Path(folder, "fleet.ini")
         fleet.write_text(f"[hosts.host]\ncount = {host_count}\n{HOST}")
-        cloud = LocalCloud(Path(folder, "cloud"), Request(port=0, fleet=fleet))
+        cloud = LocalCloud(Path(folder, "cloud"), UpOptions(port=0, fleet=fleet))
         _populate(cloud.state, fleet, server_count)
         yield cloud
 

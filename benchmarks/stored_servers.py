@@ -30,8 +30,8 @@ from conductor.quotas import QuotaCharges, default_limits
 from conductor.servers.validate import CreateRequest
 from conductor.tasks.dispatch import Dispatcher
 from hostler.auth.message_keys import ensure_root_keys
-from hostler.cli.local.client_files import Account
 from hostler.cli.local.seed import prepare_ledger
+from hostler.cli.local.settings import Account
 from hostler.conf import defaults
 from hostler.ledger import hosts, quotas, schema, servers
 from hostler.ledger.ledger import Ledger

@@ -25,13 +25,13 @@ from compute_agent.tasks.group_commit import GroupCommit
 from compute_agent.tasks.journal import Journal
 from compute_agent.tasks.steps import Steps
 from compute_agent.tasks.threads import ThreadRunner
-from hostler.conf.options.retention import SECONDS_PER_DAY
+from hostler.conf.options.conductor import SECONDS_PER_DAY
 from hostler.model.errors import ConfigError, Conflict
 from hostler.model.guests import ServerCommand
 from hostler.rpc import agent as agent_rpc
 from hostler.rpc import oslo_bus, sealed_bus
 from hostler.rpc.conductor import ConductorClient
-from hostler.runtime.patience import once_reachable
+from hostler.runtime.health import wait_for_service
 from hostler.runtime.service import Service
 
 LOG = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ class AgentService(Service):
         records = GroupCommit(journal)
         on_stop(records.stop)
         sealed = sealed_bus.for_agent(conf)
-        bus = sealed(once_reachable(lambda: oslo_bus.connect(conf, conf.transport_url)))
+        bus = sealed(wait_for_service(lambda: oslo_bus.connect(conf, conf.transport_url)))
         on_stop(bus.close)
         runner = ThreadRunner()
         on_stop(runner.stop)

@@ -22,7 +22,7 @@ from hostler.ledger.ledger import Ledger
 from hostler.model.checks import Status
 from hostler.model.errors import ConfigError
 from hostler.runtime.checks import BROKER, CONTROLLER_ACCEPTED, Check, reach_cells, require_writable
-from hostler.runtime.https import Certificate
+from hostler.runtime.http import Certificate
 
 
 def _keys(conf: ConfigOpts) -> str:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from oslo_config.cfg import ConfigOpts
 
-from hostler.conf.options.retention import SECONDS_PER_DAY as DAY
+from hostler.conf.options.conductor import SECONDS_PER_DAY as DAY
 from hostler.ledger import purge as purge_rows
 from hostler.ledger.ledger import HOLD_SECONDS, Ledger
 from hostler.ledger.purge import MOST_PER_BATCH

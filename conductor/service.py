@@ -46,8 +46,8 @@ from hostler.rpc.agent import AgentClient
 from hostler.rpc.bus import Bus
 from hostler.rpc.scheduler import SchedulerClient
 from hostler.runtime import timeslice
+from hostler.runtime.health import wait_for_service
 from hostler.runtime.http import serve_http
-from hostler.runtime.patience import once_reachable
 from hostler.runtime.periodic import Periodic
 from hostler.runtime.service import COLLECT_SECONDS, Service, collect_garbage
 
@@ -61,12 +61,12 @@ class ConductorService(Service):
         conf, running = self._conf, self._running
         timeslice.enable()
         ledger = running.enter_context(closing(Ledger(conf.database.connection)))
-        once_reachable(lambda: require_current(ledger))
+        wait_for_service(lambda: require_current(ledger))
         self._ledger = ledger
         controller = Controller(ledger, Role.CONDUCTOR, conf.host)
         controller.sign_on()
         running.callback(controller.sign_off)
-        once_reachable(self._log_undeclared_networks)
+        wait_for_service(self._log_undeclared_networks)
         sealed = sealed_bus.for_controller(conf)
         bus = sealed(running.enter_context(closing(buses.connect_default(conf))))
         cells = {cell: sealed(each) for cell, each in buses.connect(conf, running).items()}

@@ -20,7 +20,7 @@ from hostler.model.hosts import Role
 from hostler.rpc import oslo_bus, sealed_bus
 from hostler.rpc import scheduler as scheduler_rpc
 from hostler.runtime.batcher import Batcher
-from hostler.runtime.patience import once_reachable
+from hostler.runtime.health import wait_for_service
 from hostler.runtime.service import Service
 from scheduler import metrics
 from scheduler.pacing import TimeSlices
@@ -46,14 +46,16 @@ class SchedulerService(Service):
         self._stopping = threading.Event()
 
     def start(self) -> None:
-        once_reachable(lambda: version.require_current(self._ledger))
+        wait_for_service(lambda: version.require_current(self._ledger))
         self._controller.sign_on()
         self._running.callback(self._controller.sign_off)
         sealed = sealed_bus.for_controller(self._conf)
-        bus = sealed(once_reachable(lambda: oslo_bus.connect(self._conf, self._conf.transport_url)))
+        bus = sealed(
+            wait_for_service(lambda: oslo_bus.connect(self._conf, self._conf.transport_url))
+        )
         self._running.callback(bus.close)
-        once_reachable(self._report)
-        once_reachable(self._log_unknown_names)
+        wait_for_service(self._report)
+        wait_for_service(self._log_unknown_names)
         placer, leases = self._placer, self._placer.leases
         leases.fleet_cache.pacer.give_way = TimeSlices(placer.fleet_cache.await_batch)
         plan_service = placer.plan_service(TimeSlices(placer.fleet_cache.await_batch))

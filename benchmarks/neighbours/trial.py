@@ -16,7 +16,7 @@ from benchmarks.load.cpu import clouds_share, cpu_used
 from benchmarks.load.session import Session
 from benchmarks.neighbours.neighbour import Boots, booting
 from hostler.cli.local.cloud import LocalCloud
-from hostler.cli.local.settings import Request
+from hostler.cli.local.settings import UpOptions
 
 HOST_MEMORY_MB = 131_072
 _HOST = f"vcpus = 32\nmemory_mb = {HOST_MEMORY_MB}\ndisk_gb = 2000\n"
@@ -105,7 +105,7 @@ def trial_on(hosts: int, disk_mb: int | None = None) -> Iterator[Trial]:
             subprocess.run(mount, check=True)
             held.callback(lambda: subprocess.run(["umount", "--lazy", folder], check=True))
         (fleet := folder / "fleet.ini").write_text(f"[hosts.host]\ncount = {hosts}\n{_HOST}")
-        cloud = held.enter_context(LocalCloud(folder / "cloud", Request(port=0, fleet=fleet)))
+        cloud = held.enter_context(LocalCloud(folder / "cloud", UpOptions(port=0, fleet=fleet)))
         yield Trial(cloud, held)
 
 

@@ -51,13 +51,13 @@ class Health:
         refused = isinstance(error, Refused)
         if not self._present or (refused and not self._refused):
             self._present, self._refused = True, refused
-            health.complain(self, self._part)
+            health.report_failure(self, self._part)
             LOG.warning("%s failed, and will be tried until it works: %s", self._subject, error)
 
     def end(self) -> None:
         if self._present:
             self._present = False
-            health.withdraw(self)
+            health.clear_failure(self)
             LOG.info("%s works again", self._subject)
 
 

@@ -11,7 +11,7 @@ from hostler.conf.cells import PREFIX, declared_cells
 from hostler.model.errors import ConfigError, Unavailable
 from hostler.rpc import oslo_bus
 from hostler.rpc.bus import Bus
-from hostler.runtime.patience import is_away
+from hostler.runtime.health import is_away
 
 LOG = logging.getLogger(__name__)
 

@@ -24,7 +24,7 @@ from hostler.model.guests import ServerCommand
 from hostler.model.servers import Server, Task
 from hostler.rpc.scheduler import SchedulerClient
 from hostler.runtime import timeslice
-from hostler.runtime.fair_batcher import FairBatcher
+from hostler.runtime.batcher import FairBatcher
 
 LOG = logging.getLogger(__name__)
 

@@ -21,7 +21,7 @@ from hostler.model.errors import ConfigError
 from hostler.runtime.text import one_line
 
 SERVICES = ("conductor", "scheduler", "compute-agent")
-PATIENCE_SECONDS = 180
+TIMEOUT_SECONDS = 180
 
 _STYLES = {Status.OK: "green", Status.WARNING: "bold yellow", Status.FAILED: "bold red"}
 
@@ -80,9 +80,9 @@ def _check(name: str, paths: list[Path]) -> list[Finding]:
     module = f"{name.replace('-', '_')}.check"
     command = [sys.executable, "-P", "-m", module, *(str(path.absolute()) for path in paths)]
     try:
-        done = subprocess.run(command, capture_output=True, timeout=PATIENCE_SECONDS)
+        done = subprocess.run(command, capture_output=True, timeout=TIMEOUT_SECONDS)
     except subprocess.TimeoutExpired:
-        raise ConfigError(f"the checks of the {name} did not end in {PATIENCE_SECONDS} s") from None
+        raise ConfigError(f"the checks of the {name} did not end in {TIMEOUT_SECONDS} s") from None
     if done.returncode:
         last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise ConfigError(f"the checks of the {name} ended with {done.returncode}: {last_words}")

@@ -2,7 +2,7 @@
 
 import argparse
 
-from hostler.cli.plans import following
+from hostler.cli import plans
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,9 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="evacuate those servers too: they get fresh disks, and all their data is lost",
     )
-    following.add_arguments(parser)
+    plans.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     disks = {"keep_disks": args.keep_disks or None, "lose_disks": args.lose_disks or None}
-    return following.run(args, "drain", args.host.strip(), disks)
+    return plans.run(args, "drain", args.host.strip(), disks)

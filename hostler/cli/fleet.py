@@ -10,10 +10,57 @@ from typing import Any, NamedTuple
 from rich.cells import cell_len
 from rich.text import Text
 
-from hostler.cli import headroom
-from hostler.cli.client import Client
+from hostler.cli.client import Client, Refused
 from hostler.cli.output import Terminal, add_json_argument, counted, print_json
 from hostler.runtime.text import one_line
+
+_MOST_LOSSES_SHOWN = 3
+
+Json = dict[str, Any]
+
+
+def fetch_headroom(client: Client) -> Json:
+    """With an `error` alone if the cloud cannot tell, since the hosts are still worth showing."""
+    try:
+        answer: Json = client.compute("GET", "/hostler/headroom")
+    except Refused as error:
+        return {"error": error.reason}
+    return answer
+
+
+def show_headroom(terminal: Terminal, headroom: Json) -> None:
+    if "error" in headroom:
+        said = f"Headroom is unknown. {one_line(headroom['error'])}"
+        terminal.print(Text(said), style="yellow", soft_wrap=True)
+        return
+    for noun in ("host", "rack"):
+        margin = headroom[f"{noun}s"]
+        if not margin["total"]:
+            continue
+        style = {True: "green", False: "red", None: "yellow"}[margin["could_lose_any"]]
+        verdict = f"Could lose any one {noun}: {_verdict(margin, noun)}"
+        terminal.print(Text(verdict), style=style, soft_wrap=True)
+        for loss in margin["losses"][:_MOST_LOSSES_SHOWN]:
+            stranded = f"{loss['stranded']} of {counted(loss['servers'], 'server')} stranded"
+            line = one_line(f"{loss['name']}, {stranded}. {loss['reason']}")
+            terminal.print(Text(f"  {line}"), soft_wrap=True)
+            if others := loss.get("bookings", [])[1:]:
+                names = ", ".join(f"{each['name']} ({each['lease_id']})" for each in others)
+                terminal.print(Text(f"    It would also break {one_line(names)}."), soft_wrap=True)
+    if count := headroom["hosts"]["servers_on_local_disks"]:
+        said = f"That counts room only. Servers whose disks would be lost with a host: {count:,}."
+        terminal.print(Text(said), soft_wrap=True)
+
+
+def _verdict(margin: Json, noun: str) -> str:
+    total, checked, failing = margin["total"], margin["checked"], margin["failing"]
+    if checked == total:
+        return f"no, {failing} of {counted(total, noun)} would strand servers" if failing else "yes"
+    so_far = f"time ran out after {checked} of {counted(total, noun)}"
+    if failing:
+        return f"no, {failing} would strand servers; {so_far}"
+    return f"unknown; {so_far}, of which none would strand a server"
+
 
 # In a longer list, neighbours that would read the same share a line.
 _FOLD_ABOVE = 50
@@ -56,12 +103,12 @@ def run(args: argparse.Namespace) -> int:
     with Client.from_environment() as client:
         hosts = sorted(client.compute("GET", "/hostler/fleet")["hosts"], key=_natural_order)
         if args.json:
-            print_json({"hosts": hosts, "headroom": headroom.ask(client)})
+            print_json({"hosts": hosts, "headroom": fetch_headroom(client)})
             return 0
         show(terminal := Terminal(), hosts)
         if hosts:  # asked for only now, since it may take seconds
             terminal.print()
-            headroom.show(terminal, headroom.ask(client))
+            show_headroom(terminal, fetch_headroom(client))
     return 0
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from hostler.cli.client import Client
+from hostler.cli.client import Client, Refused
 from hostler.conf.ini import suggestion
 from hostler.model.errors import Conflict, NotFound
 
@@ -38,3 +38,83 @@ def choose(kind: str, given: str, items: Sequence[Item]) -> str:
         shown = ", ".join(ids[:_MOST_IDS_SHOWN]) + (", ..." if len(ids) > _MOST_IDS_SHOWN else "")
         raise Conflict(f"{len(ids)} {kind}s are named {given}; give one's id: {shown}")
     return ids[0]
+
+
+_LONGEST_NAME = 255
+
+
+def server_id(client: Client, given: str) -> str:
+    """A name stands for a deleted server only if no other has it."""
+    if UUID.fullmatch(given) and _is_server_id(client, given):
+        return given
+    found: list[Item] = []
+    if given.isprintable() and len(given) <= _LONGEST_NAME:
+        pattern = "^" + re.sub(r"[\\.^$*+?()\[\]{}|]", r"\\\g<0>", given) + "$"
+        for deleted in (False, True):
+            found = _servers(client, name=pattern, deleted=deleted)
+            if any(each["name"] == given for each in found):
+                break
+    return choose("server", given, found)
+
+
+def flavor_id(client: Client, given: str) -> str:
+    return choose(
+        "flavor", given, list_all(client.compute, "/flavors", "flavors", is_public="none")
+    )
+
+
+def group_id(client: Client, given: str) -> str:
+    found = list_all(client.compute, "/os-server-groups", "server_groups", all_projects=True)
+    return choose("server group", given, found)
+
+
+def image_id(client: Client, given: str) -> str:
+    """A name never stands for another project's private image."""
+    if UUID.fullmatch(given):
+        return choose("image", given, list_all(client.image, "/v2/images", "images"))
+    return choose("image", given, usable_images(client))
+
+
+def _servers(client: Client, **query: Any) -> list[Item]:
+    """Of the user's own project, if they may list no others."""
+    try:
+        return list_all(client.compute, "/servers", "servers", all_tenants=True, **query)
+    except Refused as refusal:
+        if refusal.status != 403:
+            raise
+        if query["deleted"]:  # nor may they list those
+            return []
+        return list_all(client.compute, "/servers", "servers", **query)
+
+
+def _is_server_id(client: Client, given: str) -> bool:
+    try:
+        client.compute("GET", f"/hostler/explain/{given}")  # it knows deleted servers too
+    except Refused as refusal:
+        if refusal.status != 404:
+            raise
+        return False
+    return True
+
+
+def list_leases(client: Client, *, closed: bool = False, all_projects: bool = False) -> list[Item]:
+    """Closed ones, then those that run, then reservations by start, then the queue in its order."""
+    query = {"all": "true" if closed else None, "all_projects": "true" if all_projects else None}
+    return sorted(list_all(client.compute, "/leases", "leases", **query), key=_lease_order)
+
+
+def lease_path(client: Client, given: str) -> str:
+    """A name stands for a closed lease only if no open one has it."""
+    if UUID.fullmatch(given):
+        return f"/leases/{given.lower()}"
+    found = list_leases(client)
+    if not any(lease["name"] == given for lease in found):
+        found = list_leases(client, closed=True)
+    return f"/leases/{choose('lease', given, found)}"
+
+
+def _lease_order(lease: Item) -> tuple[int, int, str, str]:
+    stages = {"running": 1, "vacating": 1, "reserved": 2, "pending": 4}
+    stage = 0 if lease["closed_at"] else stages.get(lease["state"], 3)
+    start = lease["expected_start"] or lease["started_at"] or lease["created_at"]
+    return stage, lease["position"] or 0, start, lease["id"]

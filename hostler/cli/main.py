@@ -73,7 +73,7 @@ def _run(argv: Sequence[str]) -> int:
 
 
 def _record(argv: Sequence[str], args: argparse.Namespace) -> AbstractContextManager[None]:
-    from hostler.cli.command_log import logged
+    from hostler.cli.controller import logged
     from hostler.conf import loading
     from hostler.conf.schema import read_values
 

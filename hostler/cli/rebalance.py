@@ -2,7 +2,7 @@
 
 import argparse
 
-from hostler.cli.plans import following
+from hostler.cli import plans
 from hostler.model.plans import DEFAULT_BUDGET, MOST_BUDGET
 
 
@@ -16,11 +16,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--budget", type=_budget, metavar="N", help=f"the most moves (default {DEFAULT_BUDGET})"
     )
-    following.add_arguments(parser)
+    plans.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    return following.run(args, "rebalance", None, {"goal": args.goal, "budget": args.budget})
+    return plans.run(args, "rebalance", None, {"goal": args.goal, "budget": args.budget})
 
 
 def _budget(text: str) -> int:

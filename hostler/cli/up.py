@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from hostler.cli.local.cloud import LocalCloud
-from hostler.cli.local.settings import DEFAULT_HOSTS, DEFAULT_PORT, MAX_PROCESSES, Request
+from hostler.cli.local.settings import DEFAULT_HOSTS, DEFAULT_PORT, MAX_PROCESSES, UpOptions
 from hostler.cli.local.state import add_state_dir_argument
-from hostler.cli.signals import interrupt_on_stop_signals
+from hostler.cli.local.supervisor import interrupt_on_stop_signals
 from hostler.model.errors import HostlerError, Unavailable
 
 _STARTED, _FAILED = "+", "-"
@@ -64,7 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    request = Request(
+    request = UpOptions(
         port=args.port,
         hosts=args.hosts,
         fleet=args.fleet,

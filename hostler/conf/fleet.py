@@ -11,10 +11,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts, Opt
 
-from hostler.conf import host_options, networks, types
+from hostler.conf import networks, types
 from hostler.conf.capabilities import Hardware, parse_capabilities
 from hostler.conf.ini import Section, Setting, parse_ini, suggestion
 from hostler.conf.inventory import make_inventory, plain_inventory
+from hostler.conf.options import hosts as option_hosts
 from hostler.conf.schema import SCHEMA
 from hostler.model.errors import ConfigError
 from hostler.model.hosts import DEFAULT_CELL, Inventory
@@ -52,7 +53,7 @@ _OPTIONAL = [
     Opt("shared_storage", types.matching("a name of letters, digits, . _ and -", _NAME)),
     Opt("machine_types", _NAMES),
     Opt("cpu_models", _NAMES),
-    *host_options.OPTIONS,
+    *option_hosts.OPTIONS,
 ]
 _OPTIONS = {option.dest: option for option in (*_SIZES, *_INHERITED, *_OPTIONAL)}
 

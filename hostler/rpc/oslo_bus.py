@@ -12,7 +12,7 @@ from oslo_config import cfg
 from oslo_messaging.rpc.server import RPCServer
 from oslo_messaging.transport import RPCTransport
 
-from hostler.conf.options import broker as options
+from hostler.conf.options import common as options
 from hostler.model.errors import HostlerError, Invalid, Unavailable
 from hostler.rpc.bus import (
     Address,
@@ -25,7 +25,7 @@ from hostler.rpc.bus import (
     RemoteFailure,
     Repeated,
 )
-from hostler.rpc.drivers import tls
+from hostler.rpc.drivers import broker as driver_broker
 from hostler.rpc.drivers import url as urls
 from hostler.rpc.drivers.broker import Broker
 from hostler.rpc.drivers.driver import ANY_SERVER, QueueDriver
@@ -39,7 +39,7 @@ _VERSION = re.compile(r"[0-9]{1,4}\.[0-9]{1,4}")
 def option_groups() -> list[tuple[str | None, list[cfg.Opt]]]:
     """The oslo.messaging options that are honoured, beside `transport_url`."""
     return [
-        (None, list(options.DEFAULT)),
+        (None, list(options.RPC)),
         (options.RABBIT_GROUP, list(options.RABBIT)),
         (options.REDIS_GROUP, list(options.REDIS)),
     ]
@@ -88,7 +88,7 @@ def _register_options(conf: cfg.ConfigOpts) -> None:
 
 
 def _broker(conf: cfg.ConfigOpts, url: urls.BrokerUrl) -> Broker:
-    context = tls.context_for(conf, url)
+    context = driver_broker.context_for(conf, url)
     # Client libraries are slow to import, so a process loads only the one that it uses.
     if url.scheme == "rabbit":
         from hostler.rpc.drivers.rabbit_broker import RabbitBroker

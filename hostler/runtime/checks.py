@@ -22,7 +22,7 @@ from hostler.rpc.conductor import ConductorClient
 from hostler.runtime import logs
 from hostler.runtime.users import become_owner_of, own_name
 
-PATIENCE_SECONDS = 30.0
+TIMEOUT_SECONDS = 30.0
 _PING_SECONDS = 3.0
 
 
@@ -122,10 +122,10 @@ def _findings(service: str, paths: list[Path], checks: Iterable[Check]) -> Itera
 def _finding(service: str, check: Check, conf: ConfigOpts) -> Finding:
     answer = ThreadPoolExecutor(1).submit(check.run, conf)
     try:
-        return Finding(service, check.name, Status.OK, answer.result(PATIENCE_SECONDS))
+        return Finding(service, check.name, Status.OK, answer.result(TIMEOUT_SECONDS))
     except HostlerError as error:
         message = str(error)
     except Exception as error:
-        late = f"It gave no answer in {PATIENCE_SECONDS:g} s."
+        late = f"It gave no answer in {TIMEOUT_SECONDS:g} s."
         message = f"{type(error).__name__}: {error}" if answer.done() else late
     return Finding(service, check.name, check.on_error, message, check.fix)

@@ -3,45 +3,48 @@
 Loops that run anyway report here, so asking costs nothing and waits for nothing.
 """
 
+import logging
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from hostler.model.errors import Unavailable
+from hostler.runtime.systemd import notify
+from hostler.runtime.text import one_line
 
-PATIENCE_SECONDS = 10.0
+HUNG_SECONDS = 10.0
 
 
-class _Complaint(NamedTuple):
+class _Failure(NamedTuple):
     part: str
     since: float
     cause: str | None
 
 
-_complaints: dict[Hashable, _Complaint] = {}  # by witness
+_failures: dict[Hashable, _Failure] = {}  # by witness
 
 
-def complain(witness: Hashable, part: str, cause: str | None = None) -> None:
+def report_failure(witness: Hashable, part: str, cause: str | None = None) -> None:
     """Anyone may read the cause, so it names no address, path or user."""
-    _complaints[witness] = _Complaint(part, time.monotonic(), cause)
+    _failures[witness] = _Failure(part, time.monotonic(), cause)
 
 
-def withdraw(witness: Hashable) -> None:
-    _complaints.pop(witness, None)
+def clear_failure(witness: Hashable) -> None:
+    _failures.pop(witness, None)
 
 
 @contextmanager
 def watching(part: str) -> Iterator[None]:
     """The part is failing from when such a block raises or hangs until the next one ends well."""
-    overdue = _Complaint(part, time.monotonic() + PATIENCE_SECONDS, "it does not answer")
-    _complaints.setdefault(part, overdue)
+    overdue = _Failure(part, time.monotonic() + HUNG_SECONDS, "it does not answer")
+    _failures.setdefault(part, overdue)
     try:
         yield
     except Exception as error:
-        complain(part, part, error.summary if isinstance(error, Unavailable) else None)
+        report_failure(part, part, error.summary if isinstance(error, Unavailable) else None)
         raise
-    withdraw(part)
+    clear_failure(part)
 
 
 def failing() -> list[str]:
@@ -53,6 +56,40 @@ def causes() -> dict[str, str]:
     return {complaint.part: complaint.cause for complaint in _due() if complaint.cause}
 
 
-def _due() -> list[_Complaint]:
+def _due() -> list[_Failure]:
     now = time.monotonic()
-    return [complaint for complaint in list(_complaints.values()) if complaint.since <= now]
+    return [complaint for complaint in list(_failures.values()) if complaint.since <= now]
+
+
+LOG = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_PAUSE_SECONDS = 0.5
+_REMINDER_SECONDS = 60.0
+_MORE_TIME = "EXTEND_TIMEOUT_USEC=60000000"  # or systemd would end a start that takes this long
+
+
+def is_away(error: Unavailable) -> bool:
+    """False if the server is there, and has refused."""
+    return bool(error.transient)
+
+
+def wait_for_service(attempt: Callable[[], T]) -> T:
+    """Try until the server is there. One that answers with a refusal is not waited for."""
+    warned_at: float | None = None
+    while True:
+        try:
+            result = attempt()
+        except Unavailable as error:
+            if not is_away(error):
+                raise
+            cause = one_line(str(error))
+            notify(f"STATUS=Waiting: {cause}\n{_MORE_TIME}")
+            if warned_at is None or time.monotonic() - warned_at >= _REMINDER_SECONDS:
+                warned_at = time.monotonic()
+                LOG.warning("Waiting to start: %s", cause)
+            time.sleep(_PAUSE_SECONDS)
+        else:
+            if warned_at is not None:
+                notify("STATUS=")
+            return result

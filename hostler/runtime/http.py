@@ -1,18 +1,98 @@
-"""An HTTP server for a WSGI application. It needs `green.patch()`."""
+"""An HTTP and HTTPS server for a WSGI application. It needs `green.patch()`."""
 
 import errno
 import logging
+import os
 import socket
+import ssl
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import eventlet
 from eventlet import wsgi
 
-from hostler.runtime import http_limits, http_plain, https, sockets
+from hostler.model.errors import ConfigError
+from hostler.runtime import http_limits, http_plain, sockets, tls
+from hostler.runtime.http_plain import PlainProtocol
+from hostler.runtime.tls import PemFile
 
 LOG = logging.getLogger(__name__)
+
+HANDSHAKE_SECONDS = 10.0
+_NOT_HTTPS = b"This port speaks TLS. Use https:// in the URL.\n"
+_NOT_HTTPS_REPLY = (
+    b"HTTP/1.1 400 Use HTTPS\r\nConnection: close\r\nContent-Type: text/plain\r\n"
+    b"Content-Length: %d\r\n\r\n%b" % (len(_NOT_HTTPS), _NOT_HTTPS)
+)
+
+
+class Certificate:
+    """The server's certificate and key, which are read again when their files change."""
+
+    def __init__(self, cert_file: str | None, key_file: str | None) -> None:
+        self._files = (
+            PemFile(cert_file, "[api] ssl_cert_file"),
+            PemFile(key_file, "[api] ssl_key_file"),
+        )
+        self._seen = self._stamps()
+        self._context = tls.server_context(*self._files)
+
+    def context(self) -> ssl.SSLContext:
+        if (stamps := self._stamps()) != self._seen:
+            self._seen = stamps
+            try:
+                self._context = tls.server_context(*self._files)
+            except ConfigError as error:
+                # A renewal replaces one file before the other.
+                LOG.warning("The API keeps its old certificate: %s", error)
+            else:
+                LOG.info("The API has read its new certificate")
+        return self._context
+
+    def _stamps(self) -> list[tuple[int, int, int]]:
+        stamps = []
+        for file in self._files:
+            with suppress(OSError):
+                status = os.stat(file.path or "")  # noqa: PTH116
+                stamps.append((status.st_ino, status.st_size, status.st_ctime_ns))
+        return stamps
+
+
+def server_options(certificate: Certificate) -> dict[str, Any]:
+    """The arguments that make eventlet's server speak TLS on a plain listening socket."""
+
+    class Protocol(PlainProtocol):
+        # This runs in the connection's own thread, so a slow handshake holds up no other.
+        def __init__(self, state: list[Any], server: Any) -> None:
+            try:
+                with eventlet.Timeout(HANDSHAKE_SECONDS, TimeoutError("the handshake is too slow")):
+                    if not _begins_tls(state[1]):
+                        return
+                    # The server shuts down the socket in this list when it stops.
+                    state[1] = certificate.context().wrap_socket(
+                        state[1], server_side=True, do_handshake_on_connect=False
+                    )
+                    state[1].do_handshake()
+                super().__init__(state, server)
+            except OSError as error:
+                LOG.debug("The TLS connection from %s failed: %s", state[0][0], error)
+
+    return {"protocol": Protocol, "environ": {"wsgi.url_scheme": "https", "HTTPS": "on"}}
+
+
+def _begins_tls(connection: socket.socket) -> bool:
+    first = connection.recv(1, socket.MSG_PEEK)
+    if not first.isalpha():
+        return bool(first)
+    connection.sendall(_NOT_HTTPS_REPLY)
+    # To close with the request unread would reset the connection, and lose the reply.
+    connection.shutdown(socket.SHUT_WR)
+    while connection.recv(65536):
+        pass
+    return False
+
 
 MAX_CONNECTIONS = 10_000
 STOP_TIMEOUT = 10.0
@@ -26,7 +106,7 @@ class HttpServer:
         self,
         app: Callable[..., Any],
         listener: socket.socket,
-        certificate: https.Certificate | None = None,
+        certificate: Certificate | None = None,
     ) -> None:
         self.port: int = listener.getsockname()[1]
         # Accepted sockets inherit these.
@@ -43,7 +123,7 @@ class HttpServer:
             custom_pool=pool,
             socket_timeout=http_limits.IDLE_SECONDS,
             debug=False,  # or clients would be sent tracebacks
-            **(https.server_options(certificate) if certificate else _PLAIN),
+            **(server_options(certificate) if certificate else _PLAIN),
         )
         eventlet.sleep(0)  # let it reach its accept loop, where alone it stops cleanly
 
@@ -87,6 +167,6 @@ def serve_http(
     key_file: str | None = None,
 ) -> HttpServer:
     """Serve in the background, on the socket that a supervisor passed down if there is one."""
-    certificate = https.Certificate(cert_file, key_file) if cert_file or key_file else None
+    certificate = Certificate(cert_file, key_file) if cert_file or key_file else None
     listener = sockets.inherited() or sockets.bind(host, port, "[api] listen and [api] port")
     return HttpServer(app, listener, certificate)

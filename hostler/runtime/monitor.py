@@ -11,7 +11,7 @@ from oslo_config.cfg import ConfigOpts
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from hostler.conf.options.metrics import USUAL_PORTS, port_option
+from hostler.conf.options.common import USUAL_PORTS, port_option
 from hostler.model.errors import ConfigError
 from hostler.runtime import health, sockets
 from hostler.runtime.http import HttpServer

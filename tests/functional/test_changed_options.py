@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from hostler.cli.local.cloud import LocalCloud
-from hostler.cli.local.settings import Request
+from hostler.cli.local.settings import UpOptions
 from hostler.ledger import servers
 from hostler.ledger.ledger import Ledger
 from hostler.model.errors import ConfigError
@@ -18,7 +18,7 @@ LAN = "22222222-2222-4222-8222-222222222222"
 def test_what_a_second_file_drops_is_named_or_refused(tmp_path, caplog):
     def up(text):
         (tmp_path / "options.conf").write_text(text)
-        request = Request(port=0, hosts=1, config_files=(tmp_path / "options.conf",))
+        request = UpOptions(port=0, hosts=1, config_files=(tmp_path / "options.conf",))
         with LocalCloud(tmp_path / "cloud", request):
             pass
 

@@ -9,7 +9,7 @@ import pytest
 from hostler import templates
 from hostler.cli.client import Refused
 from hostler.cli.lease import submission
-from hostler.cli.lease.times import seconds_of
+from hostler.cli.lease.display import seconds_of
 from hostler.ledger import leases as ledger_leases
 from tests.support.sizes import shape
 from tests.support.user import per_host, statuses

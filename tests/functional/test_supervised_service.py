@@ -102,7 +102,7 @@ def test_a_busy_process_is_spared_and_a_hung_one_is_not(rig):
 
 def test_a_process_that_freezes_before_it_is_ready_is_ended(rig):
     script = (
-        "import os, signal; from hostler.runtime.notify import notify; "
+        "import os, signal; from hostler.runtime.systemd import notify; "
         "notify('WATCHDOG=1'); os.kill(os.getpid(), signal.SIGSTOP)"
     )
     rig.supervisor.launch([Program(NAME, [sys.executable, "-c", script], watchdog=0.3)])

@@ -15,7 +15,7 @@ import yaml
 from hostler.cli.client import Client
 from hostler.cli.local.cloud import LocalCloud
 from hostler.cli.local.seed import IMAGE_NAMES
-from hostler.cli.local.settings import Request
+from hostler.cli.local.settings import UpOptions
 from hostler.cli.login import Login
 from hostler.model.errors import ConfigError, Unavailable
 from tests.support.certificates import Authority
@@ -57,7 +57,7 @@ def secure(authority, tmp_path_factory):
             OVERLAY.format(broker=broker, database=database, ca=authority.file, client=client)
         )
         with LocalCloud(
-            folder / "cloud", Request(port=0, hosts=1, config_files=(overlay,))
+            folder / "cloud", UpOptions(port=0, hosts=1, config_files=(overlay,))
         ) as cloud:
             yield cloud
             idle = log_in(cloud, authority.file)  # its connection is open as the cloud stops

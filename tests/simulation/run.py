@@ -195,7 +195,7 @@ def _product_in_steps():
     for logger in loggers:
         logger.handlers, logger.propagate = [_Alarm()], False
     try:
-        with threads.as_tasks(), mock.patch.dict(health._complaints):
+        with threads.as_tasks(), mock.patch.dict(health._failures):
             yield
     finally:
         for logger, (handlers, propagate) in zip(loggers, before, strict=True):

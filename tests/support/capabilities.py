@@ -1,8 +1,8 @@
 """Made-up output of `virsh capabilities`, and the inventories that follow from it."""
 
 from hostler.conf.capabilities import parse_capabilities
-from hostler.conf.host_options import OPTIONS
 from hostler.conf.inventory import make_inventory
+from hostler.conf.options.hosts import OPTIONS
 
 PAGE_2M, PAGE_1G = 2048, 1048576
 

@@ -99,7 +99,7 @@ class Cloud(CloudView):
         self.ledger.write(seed._seed_catalogue)
         for module in (simulated, simulated.controls):
             held.enter_context(mock.patch.object(module, "time", threads.VirtualTime()))
-        held.enter_context(mock.patch.dict(health._complaints))
+        held.enter_context(mock.patch.dict(health._failures))
         held.enter_context(self.plane.logging())
         waiting.virtual_clouds.append(self)
         held.callback(waiting.virtual_clouds.remove, self)

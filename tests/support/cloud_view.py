@@ -6,7 +6,7 @@ from functools import cached_property, partial
 
 import sqlalchemy as sa
 
-from hostler.cli.lease import finding
+from hostler.cli import lookup
 from hostler.ledger import schema
 from hostler.ledger import servers as ledger_servers
 from tests.support.hypervisor import Hypervisor
@@ -186,7 +186,7 @@ class CloudView:
 
     def leases(self):
         """The open leases of every project. Only one test has any at a time."""
-        return finding.leases(self.plane.admin, all_projects=True)
+        return lookup.list_leases(self.plane.admin, all_projects=True)
 
     def lease(self, lease):
         """The lease as it is now."""

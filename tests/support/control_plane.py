@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 from hostler.auth.bootstrap import ensure_account
 from hostler.cli.client import Client
-from hostler.cli.local.client_files import Account
 from hostler.cli.local.cloud import LocalCloud
-from hostler.cli.local.settings import Request
+from hostler.cli.local.settings import Account, UpOptions
 from hostler.cli.login import Login
 from hostler.ledger.ledger import Ledger
 from tests.support import freezing, services, sizes
@@ -54,7 +53,7 @@ class ControlPlane:
                 options["database"] = {"connection": database}
             for section, option, value in setup.options:
                 options.setdefault(section, {})[option] = value
-            request = Request(
+            request = UpOptions(
                 port=0,
                 fleet=write_fleet(folder, fleet),
                 config_files=(_write_ini(folder / "overlay.conf", options),),
@@ -138,7 +137,7 @@ class ControlPlane:
         """Stop every process, and resume the cloud after the block."""
         self.local.stop()
         yield
-        self.local = LocalCloud(self.local.state.root, Request())
+        self.local = LocalCloud(self.local.state.root, UpOptions())
         self.local.start()
 
     def _log_in(self, account):

@@ -9,7 +9,7 @@ from xml.etree.ElementTree import fromstring
 
 from hostler.cli.client import Client
 from hostler.cli.local.cloud import LocalCloud
-from hostler.cli.local.settings import Request
+from hostler.cli.local.settings import UpOptions
 from hostler.cli.login import Login
 from tests.support.boot_images import OBEYS, boot_image
 from tests.support.libvirtd import Libvirtd
@@ -126,7 +126,7 @@ def real_cloud_in(folder, more_options=""):
         first = held.enter_context(closing(Libvirtd()))
         second = held.enter_context(closing(Libvirtd(like=first)))
         uris, files = (first.uri, second.uri), (folder / "options.conf",)
-        request = Request(port=0, libvirt=uris, config_files=files)
+        request = UpOptions(port=0, libvirt=uris, config_files=files)
         local = held.enter_context(LocalCloud(folder / "cloud", request))
         assert local.host_names == ["libvirt-1", "libvirt-2"]
         login = Login(

@@ -14,7 +14,7 @@ import sys  # noqa: E402
 import time  # noqa: E402
 from pathlib import Path  # noqa: E402
 
-from hostler.runtime import watchdog  # noqa: E402
+from hostler.runtime import systemd  # noqa: E402
 from hostler.runtime.http import serve_http  # noqa: E402
 from hostler.runtime.service import Service, run_service  # noqa: E402
 
@@ -36,7 +36,7 @@ def app(environ, start_response):
     elif action == "busy":
         _spin(float(argument))
     elif action == "hang":
-        watchdog.HUNG_SECONDS = 0.0
+        systemd.HUNG_SECONDS = 0.0
         time.sleep(0.5)  # the loop turns once more, and notes the new limit
         _spin(float("inf"))
     elif action == "fail":

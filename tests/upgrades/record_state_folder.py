@@ -14,7 +14,7 @@ import requests
 
 from hostler.cli.client import Client
 from hostler.cli.local.cloud import LocalCloud
-from hostler.cli.local.settings import Request
+from hostler.cli.local.settings import UpOptions
 from hostler.cli.login import Login
 from tests.support.waiting import until
 
@@ -91,7 +91,7 @@ def record(archive):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "options.conf").write_text(_OPTIONS)
-        request = Request(port=0, hosts=3, config_files=(folder / "options.conf",))
+        request = UpOptions(port=0, hosts=3, config_files=(folder / "options.conf",))
         with LocalCloud(folder / "cloud", request) as cloud, log_in(cloud) as admin:
             _live(cloud, admin)
             options = ["--config-file", cloud.state.config_file("conductor-1")]

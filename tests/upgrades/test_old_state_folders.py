@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from hostler.cli.local.cloud import LocalCloud
-from hostler.cli.local.settings import Request
+from hostler.cli.local.settings import UpOptions
 from hostler.cli.main import main
 from hostler.ledger.backup import dump as backup_file
 from hostler.ledger.ledger import Ledger
@@ -37,7 +37,7 @@ def test_up_resumes_the_cloud_and_its_tasks_end_well(folder):
     with closing(sqlite3.connect(folder / "cloud/data/ledger.sqlite")) as db, db:
         # As after an upgrade that took a minute, however old the fixture is.
         db.execute("UPDATE servers SET task_started_at = ? WHERE task NOT NULL", [time.time() - 60])
-    with LocalCloud(folder / "cloud", Request(port=0)) as cloud, log_in(cloud) as admin:
+    with LocalCloud(folder / "cloud", UpOptions(port=0)) as cloud, log_in(cloud) as admin:
         expected = dict.fromkeys(("running", "building", "rebuilding", "moving"), ACTIVE) | {
             "stopping": ("SHUTOFF", None),
             "resizing": ("VERIFY_RESIZE", None),
@@ -58,7 +58,7 @@ def test_the_backup_restores_and_a_repair_settles_it(folder, capsys):
         lost.unlink()
     assert restore(folder, f"sqlite:///{folder}/cloud/data/ledger.sqlite") == 0
     assert "Restored 8 servers and 3 hosts" in capsys.readouterr().out
-    with LocalCloud(folder / "cloud", Request(port=0)) as cloud, log_in(cloud) as admin:
+    with LocalCloud(folder / "cloud", UpOptions(port=0)) as cloud, log_in(cloud) as admin:
         assert admin.compute("POST", "/hostler/repair", {})["violations"] == []
         # None of the tasks had reached its host, and a restore sends none again.
         untouched = "running", "stopping", "deleting", "rebuilding", "moving", "resizing"

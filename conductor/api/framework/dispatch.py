@@ -21,7 +21,7 @@ from hostler.ledger.engine import disk_reserve
 from hostler.model.errors import Invalid, NotFound
 from hostler.model.identity import Caller
 from hostler.runtime import timeslice
-from hostler.runtime.shares import Turn
+from hostler.runtime.fair_semaphore import Permit
 
 _STRICT_QUERIES_SINCE = 75
 _SMALL_BYTES = 16 * 1024  # a body or a reply up to this size is not worth a turn
@@ -184,7 +184,7 @@ def _handle(route: Route, request: Request) -> Reply:
     return Reply(answer, status=route.status)
 
 
-def _end_once_sent(turn: Turn, response: falcon.Response) -> None:
+def _end_once_sent(turn: Permit, response: falcon.Response) -> None:
     if response.stream is not None:
         response.stream = Unsent(cast(Iterable[bytes], response.stream), turn)
     elif (data := response.data) and len(data) > _SMALL_BYTES:

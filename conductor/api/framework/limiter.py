@@ -9,7 +9,7 @@ from enum import Enum, auto
 
 from hostler.ledger.engine.long_reads import LongReads
 from hostler.ledger.ledger import Ledger
-from hostler.runtime.shares import Shares, Turn
+from hostler.runtime.fair_semaphore import FairSemaphore, Permit
 
 _KIB, _MIB = 2**10, 2**20
 _DECODED_BYTES_PER_BYTE = 16
@@ -36,16 +36,16 @@ class Limiter:
         what = "requests of this project or client"
         self._shares = {
             # A list keeps one of the database's 32 connections for as long as it runs.
-            Load.LIST: Shares(what, 64 * _MIB, capacity=192 * _MIB, most_running=12),
-            Load.SINGLE: Shares(what, 32 * _MIB, capacity=128 * _MIB),
-            Load.BATCHED: Shares(what, 48 * _MIB, capacity=192 * _MIB),
-            Load.TRANSFER: Shares(what, 32 * _MIB, capacity=128 * _MIB),
+            Load.LIST: FairSemaphore(what, 64 * _MIB, capacity=192 * _MIB, most_running=12),
+            Load.SINGLE: FairSemaphore(what, 32 * _MIB, capacity=128 * _MIB),
+            Load.BATCHED: FairSemaphore(what, 48 * _MIB, capacity=192 * _MIB),
+            Load.TRANSFER: FairSemaphore(what, 32 * _MIB, capacity=128 * _MIB),
         }
         # Passwords are checked one at a time. This keeps one user from filling that queue.
-        self.logins = Shares("logins of this user", 2)
-        self.large_creates = Shares("large creates of this project", 1, most_running=1)
+        self.logins = FairSemaphore("logins of this user", 2)
+        self.large_creates = FairSemaphore("large creates of this project", 1, most_running=1)
 
-    def take(self, load: Load, owner: Hashable, body_bytes: int) -> Turn:
+    def take(self, load: Load, owner: Hashable, body_bytes: int) -> Permit:
         cost = _COSTS[load]
         if load is Load.BATCHED:
             cost += _DECODED_BYTES_PER_BYTE * body_bytes
@@ -54,7 +54,7 @@ class Limiter:
         return self._shares[load].take(owner, cost)
 
 
-def only_waits(turn: Turn) -> None:
+def only_waits(turn: Permit) -> None:
     """For a request that has made its change, and now awaits another service."""
     turn.linger(_COSTS[Load.BATCHED])
 
@@ -62,7 +62,7 @@ def only_waits(turn: Turn) -> None:
 class Unsent:
     """A reply that keeps its request's turn until it is sent, or the connection is closed."""
 
-    def __init__(self, chunks: Iterable[bytes], turn: Turn) -> None:
+    def __init__(self, chunks: Iterable[bytes], turn: Permit) -> None:
         self._chunks, self._turn = chunks, turn
 
     def __iter__(self) -> Iterator[bytes]:

@@ -21,7 +21,7 @@ from hostler.ledger.ledger import Ledger
 from hostler.model.errors import Forbidden
 from hostler.model.identity import Caller
 from hostler.model.networks import Network
-from hostler.runtime.shares import Turn
+from hostler.runtime.fair_semaphore import Permit
 
 Json = dict[str, Any]
 
@@ -68,7 +68,7 @@ class Request:
     base_url: str  # http://host:port
     service_url: str  # http://host:port/compute/v2.1
     environ: Mapping[str, Any]
-    turn: Turn  # in its project's share of the conductor
+    turn: Permit  # in its project's share of the conductor
 
     @property
     def conf(self) -> ConfigOpts:

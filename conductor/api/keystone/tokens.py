@@ -19,7 +19,7 @@ from oslo_config import cfg
 from webob.exc import HTTPServiceUnavailable
 
 from conductor.api.framework.faults import HttpError
-from hostler.conf.options.keystone import GROUP, KEYSTONE_AUTHTOKEN, LOGIN
+from hostler.conf.options.api import KEYSTONE_AUTHTOKEN, KEYSTONE_GROUP, KEYSTONE_LOGIN
 from hostler.model.errors import ConfigError, Forbidden, Unavailable
 from hostler.model.identity import ROLES, Caller, with_implied
 from hostler.runtime import tls
@@ -44,17 +44,21 @@ def checked(options: Any) -> dict[str, Any]:
     given = {name: value for name, value in given.items() if value is not None}
     _check_login(given)
     files = (
-        tls.PemFile(given.get(name), f"[{GROUP}] {name}")
+        tls.PemFile(given.get(name), f"[{KEYSTONE_GROUP}] {name}")
         for name in ("cafile", "certfile", "keyfile")
     )
     tls.client_context(*files)
     if options.insecure and options.cafile:
-        raise ConfigError(f"[{GROUP}] cafile would be ignored, since insecure is true")
+        raise ConfigError(f"[{KEYSTONE_GROUP}] cafile would be ignored, since insecure is true")
     if (options.cache_security_strategy != "None") != bool(options.cache_secret_key):
-        raise ConfigError(f"[{GROUP}] cache_security_strategy and cache_secret_key go together")
+        raise ConfigError(
+            f"[{KEYSTONE_GROUP}] cache_security_strategy and cache_secret_key go together"
+        )
     if options.token_cache_time <= 0:
         if options.memcached_servers:
-            raise ConfigError(f"[{GROUP}] memcached_servers needs a token_cache_time above 0")
+            raise ConfigError(
+                f"[{KEYSTONE_GROUP}] memcached_servers needs a token_cache_time above 0"
+            )
         given["token_cache_time"] = -1  # to the middleware, 0 means for ever
     given.setdefault("www_authenticate_uri", options.auth_url)
     return given
@@ -63,14 +67,16 @@ def checked(options: Any) -> dict[str, Any]:
 def _check_login(given: dict[str, Any]) -> None:
     kind = given["auth_type"]
     taken = {option.dest for option in loading.get_auth_plugin_conf_options(kind)}
-    for option in LOGIN:
+    for option in KEYSTONE_LOGIN:
         if option.dest in given and option.dest not in taken:
-            raise ConfigError(f"[{GROUP}] {option.dest} does not go with auth_type = {kind}")
+            raise ConfigError(
+                f"[{KEYSTONE_GROUP}] {option.dest} does not go with auth_type = {kind}"
+            )
     needs = [("auth_url",), *(_FOR_PASSWORD if "password" in kind else _FOR_CREDENTIAL)]
     needs += [names for name, names in _FOR_NAMES.items() if name in given]
     for names in needs:
         if not given.keys() & names:
-            raise ConfigError(f"[{GROUP}] needs {' or '.join(names)}")
+            raise ConfigError(f"[{KEYSTONE_GROUP}] needs {' or '.join(names)}")
 
 
 MOST_TOKENS = 10_000
@@ -111,8 +117,10 @@ class _Middleware(auth_token.AuthProtocol):  # type: ignore[misc]
             return super().fetch_token(token, allow_expired)
         except (HTTPServiceUnavailable, keystone_errors.ClientException) as error:
             cause = error.__context__ if isinstance(error, HTTPServiceUnavailable) else error
-            reason = tls.explain(error, f"[{GROUP}] cafile") or cause
-            raise Unavailable(f"Keystone ([{GROUP}]) cannot validate tokens: {reason}") from None
+            reason = tls.explain(error, f"[{KEYSTONE_GROUP}] cafile") or cause
+            raise Unavailable(
+                f"Keystone ([{KEYSTONE_GROUP}]) cannot validate tokens: {reason}"
+            ) from None
 
 
 def _accept(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:

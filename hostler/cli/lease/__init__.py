@@ -6,8 +6,9 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from hostler.cli import lookup
 from hostler.cli.client import Client
-from hostler.cli.lease import display, finding, timeline
+from hostler.cli.lease import display, timeline
 from hostler.cli.output import Terminal, add_json_argument, print_json
 from hostler.model.errors import ConfigError, Invalid
 from hostler.model.leases import read_duration
@@ -84,7 +85,7 @@ def _submit(args: argparse.Namespace) -> int:
 
 def _list(args: argparse.Namespace) -> int:
     with Client.from_environment() as client:
-        leases = finding.leases(client, closed=args.all, all_projects=args.all_projects)
+        leases = lookup.list_leases(client, closed=args.all, all_projects=args.all_projects)
     if args.json:
         print_json({"leases": leases})
     else:
@@ -94,7 +95,7 @@ def _list(args: argparse.Namespace) -> int:
 
 def _show(args: argparse.Namespace) -> int:
     with Client.from_environment() as client:
-        answer = client.compute("GET", finding.path_of(client, args.lease))
+        answer = client.compute("GET", lookup.lease_path(client, args.lease))
     if args.json:
         print_json(answer)
     else:
@@ -104,7 +105,7 @@ def _show(args: argparse.Namespace) -> int:
 
 def _cancel(args: argparse.Namespace) -> int:
     with Client.from_environment() as client:
-        path = finding.path_of(client, args.lease)
+        path = lookup.lease_path(client, args.lease)
         client.compute("DELETE", path)
         answer = client.compute("GET", path)
     if args.json:
@@ -120,7 +121,7 @@ def _timeline(args: argparse.Namespace) -> int:
     except Invalid as error:
         raise ConfigError(f"--span: {error}") from None
     with Client.from_environment() as client:
-        leases = finding.leases(client, closed=args.all, all_projects=args.all_projects)
+        leases = lookup.list_leases(client, closed=args.all, all_projects=args.all_projects)
     chart = timeline.chart(leases, int(time.time()), span, with_past=args.all)
     if args.json:
         print_json(timeline.as_json(chart))

@@ -1,15 +1,28 @@
 """Leases, for people."""
 
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
 
 from rich.cells import cell_len
 from rich.text import Text
 
-from hostler.cli.lease.times import seconds_of, spell_moment
 from hostler.cli.lookup import Item
 from hostler.cli.output import Terminal, counted
 from hostler.model.times import spell_duration
 from hostler.runtime.text import one_line
+
+DAY = 86_400
+
+
+def seconds_of(iso: str) -> float:
+    return datetime.fromisoformat(iso).timestamp()
+
+
+def spell_moment(seconds: float, now: float | None = None) -> str:
+    """Without its date, if that is the date of `now`."""
+    today = now is not None and seconds // DAY == now // DAY
+    return datetime.fromtimestamp(seconds, UTC).strftime("%T" if today else "%F %T")
+
 
 _WAITING = ("queued", "suspended", "reserved")
 _HEADLINES = {

@@ -10,7 +10,7 @@ from hostler.cli.client import Client, Refused
 from hostler.cli.lookup import Item, usable_images
 from hostler.model.errors import ConfigError, Invalid, Unavailable
 
-_PATIENCE_SECONDS, _POLL_SECONDS = 60, 1
+_DECISION_TIMEOUT, _POLL_SECONDS = 60, 1
 
 
 def read_template(file: str) -> templates.Template:
@@ -58,7 +58,7 @@ def submit(client: Client, request: Item) -> tuple[Item | None, str | None]:
 
 
 def _decided(client: Client, lease: Item) -> Item:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _DECISION_TIMEOUT
     while lease["state"] == "pending":
         if time.monotonic() >= deadline:
             raise Unavailable(

@@ -7,8 +7,7 @@ from typing import NamedTuple
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
-from hostler.cli.lease.display import padded, state_of
-from hostler.cli.lease.times import seconds_of, spell_moment
+from hostler.cli.lease.display import padded, seconds_of, spell_moment, state_of
 from hostler.cli.lookup import Item
 from hostler.cli.output import Terminal
 from hostler.model.times import iso_time, spell_duration

@@ -12,13 +12,17 @@ import msgspec
 from oslo_config.cfg import ConfigOpts
 
 from hostler.auth import message_keys
-from hostler.cli.command_log import logged
+from hostler.cli.controller import logged
 from hostler.cli.local import pids, settings
-from hostler.cli.local.broker import brokers_of
 from hostler.cli.local.child import Program
-from hostler.cli.local.client_files import Account, write_client_files
-from hostler.cli.local.service_files import ServiceFiles, agent_name, write_overlay
-from hostler.cli.local.settings import MAX_PROCESSES, Request, Settings
+from hostler.cli.local.service_files import ServiceFiles, agent_name, brokers_of, write_overlay
+from hostler.cli.local.settings import (
+    MAX_PROCESSES,
+    Account,
+    Settings,
+    UpOptions,
+    write_client_files,
+)
 from hostler.cli.local.state import StateDir, explained_os_errors
 from hostler.cli.local.supervisor import START_TIMEOUT, Supervisor
 from hostler.conf import load
@@ -45,7 +49,7 @@ class LocalCloud:
     conf: ConfigOpts  # the first conductor's
     supervisor: Supervisor
 
-    def __init__(self, state_dir: Path, request: Request) -> None:
+    def __init__(self, state_dir: Path, request: UpOptions) -> None:
         self.state = StateDir(state_dir)
         with explained_os_errors():
             self._changes = settings.changes(request, self.state)

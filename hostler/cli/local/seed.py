@@ -3,13 +3,12 @@
 from collections.abc import Container, Sequence
 from contextlib import closing
 
+from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
-from hostler.auth.bootstrap import ensure_account
-from hostler.cli.local.accounts import set_up_accounts
-from hostler.cli.local.client_files import Account
-from hostler.cli.local.settings import REAL_HOST, Settings
-from hostler.ledger import checks, flavors, hosts, images
+from hostler.auth.bootstrap import ensure_account, has_password
+from hostler.cli.local.settings import REAL_HOST, Account, Settings, new_password
+from hostler.ledger import checks, flavors, hosts, identity, images
 from hostler.ledger.hosts import ownership
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.migrations import migrate
@@ -17,6 +16,21 @@ from hostler.ledger.session import Transaction
 from hostler.model.errors import ConfigError
 from hostler.model.flavors import Flavor
 from hostler.model.images import SIMULATED_ONLY, Image
+
+
+def set_up_accounts(ledger: Ledger, settings: Settings) -> Settings:
+    """The admin can always log in afterwards. Whatever was done to `demo` stands."""
+    with ledger.read() as db:
+        is_ours = any(identity.find_users(db, id=user_id) for user_id in settings.user_ids)
+    if is_ours and not has_password(ledger, "admin", settings.admin_password):
+        # It may have been changed because it had leaked.
+        settings = replace(settings, admin_password=new_password())
+    for account in (settings.admin,) if is_ours else (settings.admin, settings.demo):
+        ensure_account(ledger, account.user, account.password, account.project, account.role)
+    with ledger.read() as db:
+        users = [*identity.find_users(db, name="admin"), *identity.find_users(db, name="demo")]
+    return replace(settings, user_ids=tuple(user.id for user in users))
+
 
 FLAVORS = [
     Flavor(id="1", name="m1.tiny", vcpus=1, memory_mb=512, root_gb=1),

@@ -2,23 +2,69 @@
 
 import re
 import secrets
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
+import yaml
 from oslo_config.cfg import ConfigOpts
 
-from hostler.cli.local.client_files import Account
 from hostler.cli.local.state import StateDir
 from hostler.conf import defaults, networks, types
 from hostler.conf.fleet import MAX_HOSTS, parse_fleet, self_contained
 from hostler.conf.loading import from_values
 from hostler.conf.options import UNDER_STATE_PATH
-from hostler.conf.options.libvirt import LOCAL_URI
+from hostler.conf.options.compute import LOCAL_URI
 from hostler.conf.schema import Value, Values, read_values
 from hostler.model.errors import ConfigError
 from hostler.runtime.files import read_text, write_private
+
+
+class Account(NamedTuple):
+    user: str
+    password: str
+    project: str
+    role: str
+
+
+def write_client_files(
+    state: StateDir, url: str, region: str, admin: Account, demo: Account
+) -> None:
+    clouds = {"hostler": _cloud(url, region, admin), "hostler-demo": _cloud(url, region, demo)}
+    write_private(state.root / "openrc", _openrc(url, region, admin), durable=False)
+    write_private(state.root / "demo-openrc", _openrc(url, region, demo), durable=False)
+    write_private(
+        state.root / "clouds.yaml",
+        yaml.safe_dump({"clouds": clouds}, sort_keys=False),
+        durable=False,
+    )
+
+
+def _auth(url: str, account: Account) -> dict[str, str]:
+    return {
+        "auth_url": f"{url}/identity/v3",
+        "username": account.user,
+        "password": account.password,
+        "project_name": account.project,
+        "user_domain_name": "Default",
+        "project_domain_name": "Default",
+    }
+
+
+def _cloud(url: str, region: str, account: Account) -> dict[str, object]:
+    return {"auth": _auth(url, account), "region_name": region, "identity_api_version": "3"}
+
+
+def _openrc(url: str, region: str, account: Account) -> str:
+    variables = {**_auth(url, account), "region_name": region, "identity_api_version": "3"}
+    return (
+        "# What is left over from another cloud would take precedence.\n"
+        "unset OS_CLOUD OS_TOKEN OS_AUTH_TYPE OS_PROJECT_ID OS_USER_ID OS_SYSTEM_SCOPE\n"
+        "unset OS_USER_DOMAIN_ID OS_PROJECT_DOMAIN_ID OS_TENANT_ID OS_TENANT_NAME\n"
+    ) + "".join(f"export OS_{key.upper()}={shlex.quote(text)}\n" for key, text in variables.items())
+
 
 DEFAULT_PORT = 8774
 DEFAULT_HOSTS = 4
@@ -41,7 +87,7 @@ _NOT_FOR_OVERLAYS = {
 _WHERE_DATA_IS = {("database", "connection"), *UNDER_STATE_PATH}
 
 
-class Request(msgspec.Struct, frozen=True, kw_only=True):
+class UpOptions(msgspec.Struct, frozen=True, kw_only=True):
     """The flags of `hostler up`. What is left out stays as it was."""
 
     port: int | None = None
@@ -144,7 +190,7 @@ def write_fleet(state: StateDir, settings: Settings) -> None:
     write_private(state.fleet_file, settings.fleet, durable=False)
 
 
-def changes(request: Request, state: StateDir | None = None) -> dict[str, object]:
+def changes(request: UpOptions, state: StateDir | None = None) -> dict[str, object]:
     """Check the flags and the files that they name, and return the settings that they replace."""
     changed: dict[str, object] = {}
     for flag in ("schedulers", "conductors", "agents"):

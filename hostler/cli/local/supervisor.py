@@ -1,8 +1,10 @@
 """Starts processes, and starts them again when they die or hang."""
 
 import logging
+import os
 import secrets
 import select
+import shutil
 import signal
 import socket
 import struct
@@ -10,14 +12,54 @@ import threading
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 
-from hostler.cli.local import log_rotation
 from hostler.cli.local.child import Child, Program
 from hostler.cli.local.pids import STOP_TIMEOUT
 from hostler.cli.local.state import StateDir
 from hostler.model.errors import Unavailable
 from hostler.runtime.files import append_private
 from hostler.runtime.text import one_line
+
+MAX_LOG_BYTES = 16 * 1024 * 1024
+ROTATION_INTERVAL = 5.0
+
+
+def rotate_logs(folder: Path) -> None:
+    """Move the text of each long NAME.log to NAME.log.1.
+
+    Processes hold their logs open to append, so a log is copied and emptied, and not renamed.
+    """
+    for log in folder.glob("*.log"):
+        if log.stat().st_size > MAX_LOG_BYTES:
+            older = log.with_suffix(".log.1")
+            older.unlink(missing_ok=True)
+            with log.open("rb") as source, append_private(older) as copy:
+                shutil.copyfileobj(source, copy)
+                os.truncate(log, 0)
+
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def interrupt_on_stop_signals() -> None:
+    """The first one raises KeyboardInterrupt."""
+    for number in _STOP_SIGNALS:
+        # nohup ignores SIGHUP, and means it.
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _interrupt_once)
+
+
+def ignore_stop_signals() -> None:
+    """A signal must not cut the stopping short, or it would leave processes behind."""
+    for number in _STOP_SIGNALS:
+        signal.signal(number, lambda *_: None)
+
+
+def _interrupt_once(*_: object) -> None:
+    ignore_stop_signals()
+    raise KeyboardInterrupt
+
 
 LOG = logging.getLogger(__name__)
 
@@ -136,10 +178,10 @@ class Supervisor:
                             child.schedule_restart()
                 calm = bool(self._children) and not self._starting()
                 self._changed.notify_all()
-            if now - rotated >= log_rotation.INTERVAL:
+            if now - rotated >= ROTATION_INTERVAL:
                 rotated = now
                 try:
-                    log_rotation.rotate(self._state.log)
+                    rotate_logs(self._state.log)
                 except OSError as error:
                     self.note(f"Cannot rotate the logs: {error}")
 

@@ -70,3 +70,103 @@ POLICY = [
         "checks it and lists the rules.",
     ),
 ]
+
+
+# The options of keystonemiddleware that Hostler honours, under their usual names.
+#
+# They are declared here so that a file which holds them can be checked without the extra.
+
+KEYSTONE_GROUP = "keystone_authtoken"
+
+
+def _one_of(*choices: str) -> types.Checked:
+    return types.matching(" or ".join(choices), "|".join(choices))
+
+
+def _text(name: str, meaning: str, secret: bool = False) -> Opt:
+    return Opt(name, types.matching("printable text", r".+"), secret=secret, help=meaning)
+
+
+# How the conductor itself logs in. Each `auth_type` takes some of these.
+KEYSTONE_LOGIN = [
+    Opt("auth_url", types.HTTP_URL, help="Where the conductor logs in to Keystone."),
+    _text("username", "The service user's name."),
+    _text("user_id", "The service user's ID, in place of a name."),
+    _text("user_domain_name", "The name of that user's domain."),
+    _text("user_domain_id", "The ID of that user's domain."),
+    _text("password", "That user's password.", secret=True),
+    _text("project_name", "The project in which that user has the service role."),
+    _text("project_id", "That project's ID, in place of a name."),
+    _text("project_domain_name", "The name of that project's domain."),
+    _text("project_domain_id", "The ID of that project's domain."),
+    _text("system_scope", "all, to log in to the system and not to a project."),
+    _text("application_credential_id", "The ID of an application credential."),
+    _text("application_credential_name", "Its name, which also needs the user."),
+    _text("application_credential_secret", "Its secret.", secret=True),
+]
+
+_MIDDLEWARE = [
+    Opt(
+        "auth_type",
+        _one_of("password", "v3password", "v3applicationcredential"),
+        default="password",
+        help="How the conductor logs in: password, v3password or v3applicationcredential.",
+    ),
+    Opt(
+        "www_authenticate_uri",
+        types.HTTP_URL,
+        help="Keystone's public URL, to which a 401 points. If unset, auth_url.",
+    ),
+    Opt(
+        "interface",
+        _one_of("internal", "public", "admin"),
+        default="internal",
+        help="Which of Keystone's endpoints in the catalog validates tokens.",
+    ),
+    _text("region_name", "The region of that endpoint."),
+    Opt("cafile", types.PATH, help="The authority of Keystone's certificate, if not the system's."),
+    Opt("certfile", types.PATH, help="The conductor's client certificate for Keystone."),
+    Opt("keyfile", types.PATH, help="The key of that certificate."),
+    Opt("insecure", types.BOOLEAN, default=False, help="Do not verify Keystone's certificate."),
+    Opt(
+        "http_connect_timeout",
+        types.integer(1, 600),
+        default=10,
+        help="Seconds to wait for each answer from Keystone.",
+    ),
+    Opt(
+        "http_request_max_retries",
+        types.integer(0, 10),
+        default=1,
+        help="How many times a failed connection to Keystone is tried again.",
+    ),
+    Opt(
+        "token_cache_time",
+        types.integer(-1, 86_400),
+        default=60,
+        help="Seconds for which Keystone's word on a token is trusted, and so for which a revoked "
+        "one may work. 0 or -1 asks every time.",
+    ),
+    _text("memcached_servers", "A cache that conductors share, as HOST:PORT with commas between."),
+    Opt(
+        "cache_security_strategy",
+        _one_of("None", "MAC", "ENCRYPT"),
+        default="None",
+        help="Whether cached tokens are signed (MAC), or signed and encrypted (ENCRYPT).",
+    ),
+    _text("cache_secret_key", "The secret for cache_security_strategy.", secret=True),
+    Opt(
+        "service_token_roles",
+        types.LABEL,
+        default="service",
+        help="The roles, with commas between, that make an X-Service-Token a service's.",
+    ),
+    Opt(
+        "service_token_roles_required",
+        types.BOOLEAN,
+        default=True,
+        help="Refuse an X-Service-Token that has none of those roles.",
+    ),
+]
+
+KEYSTONE_AUTHTOKEN = [*KEYSTONE_LOGIN, *_MIDDLEWARE]

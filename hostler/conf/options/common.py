@@ -2,6 +2,7 @@
 
 import socket
 
+from oslo_config import cfg
 from oslo_config.cfg import Opt
 
 from hostler.conf import types
@@ -74,5 +75,78 @@ WORKAROUNDS = [
         default=False,
         help="Have the scheduler count only a group's active members. Races are then left to the "
         "late check.",
+    ),
+]
+
+
+RABBIT_GROUP = "oslo_messaging_rabbit"
+REDIS_GROUP = "oslo_messaging_redis"
+
+
+def _tls_files() -> tuple[cfg.Opt, ...]:
+    return (
+        cfg.Opt(
+            "ssl_ca_file",
+            types.PATH,
+            help="The authority that signed the broker's certificate. If unset, the system's.",
+        ),
+        cfg.Opt("ssl_cert_file", types.PATH, help="This client's certificate."),
+        cfg.Opt("ssl_key_file", types.PATH, help="The key of this client's certificate."),
+    )
+
+
+RPC: tuple[cfg.Opt, ...] = (
+    cfg.IntOpt(
+        "executor_thread_pool_size",
+        default=256,
+        min=1,
+        max=10_000,
+        help="How many messages each listener handles at once.",
+    ),
+)
+
+RABBIT: tuple[cfg.Opt, ...] = (
+    cfg.BoolOpt("ssl", default=False, help="Connect to RabbitMQ over TLS."),
+    *_tls_files(),
+    cfg.BoolOpt(
+        "rabbit_quorum_queue",
+        help="Replicate the services' queues, so that any one node of a cluster may stop. If "
+        "unset, it is on when transport_url names several nodes.",
+    ),
+    cfg.IntOpt(
+        "heartbeat_timeout_threshold",
+        default=60,
+        min=15,
+        max=3600,
+        help="The heartbeat timeout, in seconds, after which a silent connection is replaced.",
+    ),
+)
+
+REDIS = _tls_files()
+
+
+USUAL_PORTS = {"conductor": 9774, "scheduler": 9775, "compute-agent": 9776}
+
+
+def port_option(service: str) -> str:
+    return f"{service.replace('-', '_')}_port"
+
+
+METRICS = [
+    Opt("enabled", types.BOOLEAN, default=True, help="Serve /metrics and /healthcheck."),
+    Opt(
+        "listen",
+        types.ADDRESS,
+        default="127.0.0.1",
+        help="The address to serve them on. They need no password.",
+    ),
+    *(
+        Opt(
+            port_option(service),
+            types.integer(0, 65535),
+            help=f"The port of hostler-{service}; 0 for any that is free. If unset, {port}, or "
+            "a free one if that is taken.",
+        )
+        for service, port in USUAL_PORTS.items()
     ),
 ]

@@ -1,8 +1,14 @@
-"""Options of the compute agent."""
+"""Options of the compute agent and its drivers."""
 
-from oslo_config.cfg import Opt
+import ipaddress
+import re
+from typing import Any
+from urllib.parse import urlsplit
+
+from oslo_config.cfg import MultiOpt, Opt
 
 from hostler.conf import types
+from hostler.conf.options import hosts
 from hostler.model.hosts import DEFAULT_CELL
 
 DEFAULT = [
@@ -105,4 +111,142 @@ SIMULATED = [
         help="Where simulated hypervisors keep their guests, in a folder per host. If unset, "
         "hypervisors in state_path.",
     ),
+]
+
+
+def _local_uri(text: str) -> str:
+    uri = urlsplit(text)
+    if uri.scheme not in ("qemu", "qemu+unix") or uri.netloc or not text.isprintable():
+        raise ValueError
+    if uri.path not in ("/system", "/session"):
+        raise ValueError
+    return text
+
+
+def _peer_uri(text: str) -> str:
+    uri = urlsplit(filled := text.replace("{address}", "192.0.2.1").replace("{host}", "host"))
+    if uri.scheme not in ("qemu", "qemu+unix", "qemu+tls", "qemu+tcp", "qemu+ssh"):
+        raise ValueError
+    if uri.path not in ("/system", "/session") or not text.isprintable() or {*"{}"} & {*filled}:
+        raise ValueError
+    return text
+
+
+def _named_peer(text: str) -> str:
+    host, _, uri = text.partition(" ")
+    return f"{types.HOST_NAME(host)} {_peer_uri(uri.strip())}"
+
+
+def _cpu_flags(text: str) -> str:
+    flags = text.replace(",", " ").lower().split()
+    if not all(re.fullmatch(f"[+-]?{_NAME}", flag) for flag in flags):
+        raise ValueError
+    if len({flag.lstrip("+-") for flag in flags}) < len(flags):
+        raise ValueError
+    return ",".join(flags)
+
+
+class _AsWritten(types.Checked):
+    """Checks the text and keeps it, since oslo.config converts each value a second time."""
+
+    def __call__(self, value: Any) -> str:
+        if value:
+            super().__call__(value)
+        return str(value or "")
+
+
+def _as_written(option: Any) -> Opt:
+    kind = _AsWritten(option.type.type_name, option.type)
+    return type(option)(option.dest, kind, help=option.help)  # type: ignore[no-any-return]
+
+
+# Guests' disks are files that the agent makes, so the hypervisor must be on its machine.
+LOCAL_URI = types.Checked("the URI of QEMU on this machine, such as qemu:///system", _local_uri)
+_NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
+
+LIBVIRT = [
+    Opt("connection_uri", LOCAL_URI, default="qemu:///system", help="The hypervisor."),
+    Opt(
+        "virt_type",
+        types.matching("kvm or qemu", r"kvm|qemu"),
+        help="kvm, or qemu for emulation. If unset, KVM where the host has it.",
+    ),
+    Opt(
+        "cpu_mode",
+        types.matching(
+            "host-model, host-passthrough or custom", r"host-model|host-passthrough|custom"
+        ),
+        default="host-model",
+        help="The CPU of new guests: host-model, host-passthrough, or custom for cpu_model.",
+    ),
+    Opt(
+        "cpu_model",
+        types.matching("the name of a CPU model", _NAME),
+        help="With cpu_mode custom, one of the models that virsh domcapabilities lists.",
+    ),
+    Opt(
+        "cpu_model_extra_flags",
+        types.Checked("CPU flags such as ssbd, md-clear, -hle", _cpu_flags),
+        help="CPU features that guests get at their next start, beyond those of their model. "
+        "One with a minus before it is taken away.",
+    ),
+    Opt(
+        "machine_type",
+        types.matching("the name of a machine type", _NAME),
+        default="q35",
+        help="The machine type of new guests whose image names none.",
+    ),
+    Opt(
+        "shutdown_timeout",
+        types.number(0, 3600),
+        default=60.0,
+        help="Seconds that a guest has to shut down, in a stop or a soft reboot, before its "
+        "power is cut.",
+    ),
+    Opt(
+        "call_timeout",
+        types.SECONDS,
+        default=120.0,
+        help="Seconds that the agent waits for a call to libvirt. For one that saves or starts a "
+        "guest, they count from when it last advanced.",
+    ),
+    Opt(
+        "host_ip",
+        types.Checked("an IP address", lambda text: str(ipaddress.ip_address(text))),
+        default="127.0.0.1",
+        help="The address that the API shows for this host, and to which others send it guests.",
+    ),
+    Opt(
+        "migration_uri",
+        types.Checked("the URI of QEMU on a host, such as qemu+tls://{address}/system", _peer_uri),
+        default="qemu+tls://{address}/system",
+        help="The libvirt of a move's destination. {address} stands for that host's host_ip, "
+        "and {host} for its name.",
+    ),
+    MultiOpt(
+        "migration_peer",
+        types.Checked("a host's name, a space, and the URI of its QEMU", _named_peer),
+        help="A host's name and the URI to use for it, in place of migration_uri.",
+    ),
+    Opt(
+        "live_migration_tls",
+        types.BOOLEAN,
+        default=True,
+        help="Whether QEMU sends a live guest's memory and disks over TLS.",
+    ),
+    Opt(
+        "live_migration_bandwidth",
+        types.integer(0, 1_000_000),
+        default=0,
+        help="The most MiB a second for a live guest's memory, and for each of its disks. "
+        "0 is no limit.",
+    ),
+    Opt(
+        "shared_storage_path",
+        types.PATH,
+        help="A folder that other hosts mount too, which then holds the guests' disks in place "
+        "of STATE_PATH/guests.",
+    ),
+    Opt("availability_zone", types.ZONE, help="The host's zone, unless an aggregate names one."),
+    *map(_as_written, hosts.OPTIONS),
 ]

@@ -18,9 +18,8 @@ from hostler.rpc.bus import BrokerUnavailable
 from hostler.rpc.drivers import envelopes
 from hostler.rpc.drivers.broker import Broker, Message, Queue
 from hostler.rpc.drivers.envelopes import Reply, Request, encode, summary
-from hostler.rpc.drivers.inbox import Reader, Workers
+from hostler.rpc.drivers.inbox import Reader, Replies, Workers
 from hostler.rpc.drivers.outbox import SEND_SECONDS, Outbox
-from hostler.rpc.drivers.replies import Replies
 
 LOG = logging.getLogger(__name__)
 

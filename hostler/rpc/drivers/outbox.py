@@ -31,7 +31,7 @@ def unusable(masked_url: str, error: Exception) -> BrokerUnavailable:
     )
 
 
-class _Parcel:
+class _PendingSend:
     __slots__ = ("done", "failure", "messages")
 
     def __init__(self, messages: list[Message]) -> None:
@@ -56,7 +56,7 @@ class Outbox:
             raise unusable(masked_url, error) from None
         self._outage = Outage(f"send to {masked_url}")
         self._lock = threading.Lock()
-        self._waiting: list[_Parcel] = []
+        self._waiting: list[_PendingSend] = []
         self._closed = False
         # A bare lock as the doorbell: an Event costs several times as much.
         self._bell = threading.Lock()
@@ -69,7 +69,7 @@ class Outbox:
         self.send_all([message], timeout)
 
     def send_all(self, messages: list[Message], timeout: float = SEND_SECONDS) -> None:
-        parcel = _Parcel(messages)
+        parcel = _PendingSend(messages)
         with self._lock:
             if self._closed:
                 raise self.unavailable("the connection was closed")
@@ -114,7 +114,7 @@ class Outbox:
                 while not self._bell.acquire(timeout=brokers.PROBE_SECONDS):
                     self._attempt(lambda producer: producer.probe())
         self._disconnect()
-        health.withdraw(self)
+        health.clear_failure(self)
 
     def _push(self, messages: list[Message]) -> str | None:
         merged = merge(messages)
@@ -135,13 +135,13 @@ class Outbox:
                 if last_try:
                     return self._report(error)
         self._outage.end()
-        health.withdraw(self)
+        health.clear_failure(self)
         return None
 
     def _report(self, error: Exception) -> str:
         self._outage.begin(error)
         if self._vital:
-            health.complain(self, "broker", public_cause(error))
+            health.report_failure(self, "broker", public_cause(error))
         return describe(error)
 
     def _disconnect(self) -> None:

@@ -15,11 +15,10 @@ import kombu
 from amqp.method_framing import frame_handler
 from oslo_config import cfg
 
-from hostler.conf.options.broker import RABBIT_GROUP
-from hostler.rpc.drivers import broker, envelopes, tls
+from hostler.conf.options.common import RABBIT_GROUP
+from hostler.rpc.drivers import broker, envelopes
 from hostler.rpc.drivers.broker import Message, Queue, WritesRefused
-from hostler.rpc.drivers.failover import Hosts
-from hostler.rpc.drivers.url import BrokerUrl, Host
+from hostler.rpc.drivers.url import BrokerUrl, Failover, Host
 
 LOG = logging.getLogger(__name__)
 
@@ -34,7 +33,7 @@ _SETTLE_SECONDS = 90
 
 class _Cluster(NamedTuple):
     url: BrokerUrl
-    nodes: Hosts
+    nodes: Failover
     # What kombu.Connection takes under these names.
     ssl: dict[str, Any] | None
     heartbeat: int
@@ -58,7 +57,7 @@ class RabbitBroker:
         quorum = options.rabbit_quorum_queue
         self._cluster = _Cluster(
             url,
-            Hosts(url.hosts),
+            Failover(url.hosts),
             secure if options.ssl else None,
             options.heartbeat_timeout_threshold,
             len(url.hosts) > 1 if quorum is None else quorum,
@@ -71,7 +70,7 @@ class RabbitBroker:
         return self._cluster.nodes.connect(partial(_Consumer, self._cluster, queue=queue))
 
 
-class _Link:
+class _Connection:
     def __init__(self, cluster: _Cluster, node: Host) -> None:
         self._cluster, self._node = cluster, node
         self._alarm: str | None = None
@@ -91,7 +90,7 @@ class _Link:
         try:
             self._connection.ensure_connection(max_retries=0, reraise_as_library_errors=False)
         except OSError as error:
-            raise tls.explained(error, RABBIT_GROUP, cluster.ssl is not None) from None
+            raise broker.explained(error, RABBIT_GROUP, cluster.ssl is not None) from None
         except (amqp.ConnectionForced, amqp.InternalError) as error:
             raise ConnectionError(str(error)) from None  # the node is stopping, or still starting
         # kombu's read_timeout is a socket option, which green sockets do not heed.
@@ -176,7 +175,7 @@ class _Link:
                 self._connection.drain_events(timeout=_INSTANT)
 
 
-class _Producer(_Link):
+class _Producer(_Connection):
     """`_channel` declares. It is reopened after a refusal, so confirms need one of their own."""
 
     def _prepare(self) -> None:
@@ -267,7 +266,7 @@ class _Producer(_Link):
         raise amqp.MessageNacked("RabbitMQ refused a message")
 
 
-class _Consumer(_Link):
+class _Consumer(_Connection):
     def __init__(self, cluster: _Cluster, node: Host, queue: Queue) -> None:
         self._queue = queue
         # The broker gives these to another consumer if this one closes before it takes them.

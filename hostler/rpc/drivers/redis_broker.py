@@ -15,11 +15,10 @@ from kombu.transport import redis as transports
 from kombu.utils import json
 from redis.sentinel import MasterNotFoundError, SentinelManagedConnection
 
-from hostler.conf.options.broker import REDIS_GROUP
-from hostler.rpc.drivers import broker, envelopes, tls
+from hostler.conf.options.common import REDIS_GROUP
+from hostler.rpc.drivers import broker, envelopes
 from hostler.rpc.drivers.broker import Message, Queue, WritesRefused
-from hostler.rpc.drivers.failover import Hosts
-from hostler.rpc.drivers.url import SENTINEL_SCHEMES, BrokerUrl, Host
+from hostler.rpc.drivers.url import SENTINEL_SCHEMES, BrokerUrl, Failover, Host
 
 # It would warn of each outage a second time.
 logging.getLogger("kombu.transport.redis").setLevel(logging.ERROR)
@@ -93,7 +92,7 @@ class RedisBroker:
     def __init__(self, url: BrokerUrl, context: ssl.SSLContext | None) -> None:
         self._url = url
         self._context = context
-        self._hosts = Hosts(url.hosts)
+        self._hosts = Failover(url.hosts)
 
     def producer(self) -> broker.Producer:
         return self._hosts.connect(partial(_Producer, self._url, self._context))
@@ -132,7 +131,7 @@ def _plain(error: BaseException) -> BaseException:
     return ConnectionError(text)
 
 
-class _Link:
+class _Connection:
     def __init__(self, url: BrokerUrl, context: ssl.SSLContext | None, host: Host) -> None:
         self._prefix = url.prefix
         self._pools: list[redis.ConnectionPool] = []
@@ -146,7 +145,7 @@ class _Link:
                 self._prepare()
         except Exception as error:
             self.close()
-            raise tls.explained(error, REDIS_GROUP, context is not None) from None
+            raise broker.explained(error, REDIS_GROUP, context is not None) from None
 
     def close(self) -> None:
         # First, or kombu would wait for the answer to its last BRPOP.
@@ -204,7 +203,7 @@ class _Link:
         return f"{self._prefix}:{queue.name}"
 
 
-class _Producer(_Link):
+class _Producer(_Connection):
     def _prepare(self) -> None:
         self._producer = kombu.Producer(self._channel, auto_declare=False)
         self._declared: set[Queue] = set()
@@ -238,7 +237,7 @@ class _Producer(_Link):
             self._declared.add(queue)
 
 
-class _Consumer(_Link):
+class _Consumer(_Connection):
     """It declares nothing: a server that is out of memory refuses that, but can be drained."""
 
     def __init__(

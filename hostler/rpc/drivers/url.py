@@ -1,6 +1,10 @@
 """Reading `transport_url`. No message quotes the URL as written, since it may hold a password."""
 
-from typing import NamedTuple
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple, TypeVar
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from hostler.model.errors import ConfigError
@@ -127,3 +131,36 @@ def _mask(parts: SplitResult) -> str:
 
 def _malformed(reason: str) -> ConfigError:
     return ConfigError(f"[DEFAULT] transport_url is wrong: {reason}")
+
+
+T = TypeVar("T")
+
+
+class Failover:
+    """All of a process's connections share one, so that each is spared what another has found."""
+
+    def __init__(self, hosts: tuple[Host, ...]) -> None:
+        self._hosts = hosts
+        self._changed_at = -math.inf
+
+    @property
+    def preferred(self) -> Host:
+        return self._hosts[0]
+
+    @property
+    def seconds_since_failover(self) -> float:
+        return time.monotonic() - self._changed_at
+
+    def demote(self, host: Host) -> None:
+        if self._hosts[0] == host and len(self._hosts) > 1:
+            self._hosts = (*self._hosts[1:], host)
+            self._changed_at = time.monotonic()
+
+    def connect(self, connect_to: Callable[[Host], T]) -> T:
+        """Try each in turn. If none answers, raise the last one's error."""
+        *others, last = self._hosts
+        for host in others:
+            with suppress(Exception):
+                return connect_to(host)
+            self.demote(host)
+        return connect_to(last)

@@ -16,9 +16,9 @@ from compute_agent.drivers.libvirt.disks import GIB, MIB
 from compute_agent.drivers.libvirt.domains import mark_of, passing_over
 from compute_agent.drivers.libvirt.host import foreign, mtus
 from compute_agent.drivers.libvirt.host.capabilities import Capabilities
-from hostler.conf import host_options
 from hostler.conf.inventory import make_inventory
 from hostler.conf.networks import declared_networks
+from hostler.conf.options import hosts
 from hostler.model.errors import ConfigError
 from hostler.model.hosts import Inventory
 
@@ -100,7 +100,7 @@ def _device_of(path: Path) -> int | None:
 def _settings(conf: ConfigOpts) -> dict[str, Any]:
     settings = {key: conf[key] for key in conf if key.startswith("reserved_") or "_ratio" in key}
     settings["availability_zone"] = conf.libvirt.availability_zone
-    for option in host_options.OPTIONS:
+    for option in hosts.OPTIONS:
         if text := conf.libvirt[option.dest]:
             read = option.type
             settings[option.dest] = [read(t) for t in text if t] if option.multi else read(text)

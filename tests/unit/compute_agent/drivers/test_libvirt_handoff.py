@@ -14,7 +14,7 @@ from compute_agent.drivers.libvirt.migration import handoff
 from compute_agent.drivers.libvirt.xml import domain, migration
 from compute_agent.drivers.libvirt.xml import metadata as xml_metadata
 from hostler.conf import defaults
-from hostler.conf.options.libvirt import LIBVIRT
+from hostler.conf.options.compute import LIBVIRT
 from hostler.model.guest_specs import GuestSpec, Machine, Nic
 from hostler.model.networks import Network
 from hostler.model.topology import CellFit, Fit

@@ -11,7 +11,7 @@ from conductor import policy as conductor_policy
 from conductor.api.app import SERVICES
 from conductor.api.keystone import tokens as keystone_tokens
 from hostler.conf import load
-from hostler.conf.options.keystone import KEYSTONE_AUTHTOKEN
+from hostler.conf.options.api import KEYSTONE_AUTHTOKEN
 from hostler.model.errors import ConfigError
 from tests.support.api import Client
 from tests.support.certificates import Authority

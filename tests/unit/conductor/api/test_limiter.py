@@ -9,7 +9,7 @@ import pytest
 from conductor.api.identity import passwords
 from hostler.auth import throttle
 from hostler.ledger import flavors
-from hostler.runtime import shares
+from hostler.runtime import fair_semaphore
 from tests.support import values
 from tests.support.waiting import until
 
@@ -19,13 +19,13 @@ def queued(monkeypatch):
     """Counts the requests that wait for a turn."""
     found = []
 
-    class Counted(shares.Shares):
+    class Counted(fair_semaphore.FairSemaphore):
         def __init__(self, *arguments, **options):
             super().__init__(*arguments, **options)
             found.append(self)
 
     monkeypatch.setattr("conductor.api.framework.limiter.Shares", Counted)
-    monkeypatch.setattr(shares, "MOST_WAITING", 3)
+    monkeypatch.setattr(fair_semaphore, "MOST_WAITING", 3)
     return lambda: sum(len(queue) for each in found for queue in list(each._queues.values()))
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from hostler.cli import headroom
+from hostler.cli import fleet
 from hostler.cli.client import Refused
 from hostler.cli.output import Terminal
 from hostler.model.plans import Headroom, Loss, Margin
@@ -25,7 +25,7 @@ def api(make_api):
 
 
 def shown(api, capsys):
-    headroom.show(Terminal(), headroom.ask(Client(api)))
+    fleet.show_headroom(Terminal(), fleet.fetch_headroom(Client(api)))
     return capsys.readouterr().out
 
 

@@ -12,7 +12,7 @@ import pytest
 from hostler.cli import lease as command
 from hostler.cli.client import Client, Refused
 from hostler.cli.lease import submission
-from hostler.cli.lease.times import seconds_of
+from hostler.cli.lease.display import seconds_of
 from hostler.cli.main import main
 
 CIRROS, DEBIAN, THEIRS, NETWORK, LAB = (str(uuid.UUID(int=n)) for n in range(101, 106))
@@ -162,7 +162,7 @@ def test_submit_waits_for_a_late_decision(run, remote, monkeypatch, state, statu
     remote.answer = _lease(9, "late", "pending")
     remote.leases = [_lease(9, "late", state, reason="No room.")]
     if state == "pending":
-        monkeypatch.setattr(submission, "_PATIENCE_SECONDS", 0)
+        monkeypatch.setattr(submission, "_DECISION_TIMEOUT", 0)
     found, out, errors = run("submit", "-", "--image", "cirros")
     assert found == status
     assert words in out + errors

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from hostler.auth.passwords import hash_password, verify_password
-from hostler.cli.local.accounts import set_up_accounts
+from hostler.cli.local.seed import set_up_accounts
 from hostler.cli.local.settings import Settings
 from hostler.ledger import identity
 

@@ -1,6 +1,6 @@
 import sys
 
-from hostler.cli.local import log_rotation
+from hostler.cli.local import supervisor as local_supervisor
 from hostler.cli.local.child import Program
 from hostler.cli.local.state import StateDir
 from hostler.cli.local.supervisor import Supervisor
@@ -18,8 +18,8 @@ time.sleep(60)
 
 
 def test_a_long_log_is_set_aside_and_its_process_writes_on(tmp_path, monkeypatch):
-    monkeypatch.setattr(log_rotation, "MAX_BYTES", 10)
-    monkeypatch.setattr(log_rotation, "INTERVAL", 0)
+    monkeypatch.setattr(local_supervisor, "MAX_LOG_BYTES", 10)
+    monkeypatch.setattr(local_supervisor, "ROTATION_INTERVAL", 0)
     state = StateDir(tmp_path)
     state.create()
     log, older = state.log / "writer-1.log", state.log / "writer-1.log.1"

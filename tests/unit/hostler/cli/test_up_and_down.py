@@ -9,10 +9,9 @@ import msgspec
 import pytest
 
 from hostler.cli.local import pids, settings
-from hostler.cli.local.broker import private_broker
 from hostler.cli.local.cloud import LocalCloud
-from hostler.cli.local.service_files import ServiceFiles
-from hostler.cli.local.settings import Request, Settings
+from hostler.cli.local.service_files import ServiceFiles, private_broker
+from hostler.cli.local.settings import Settings, UpOptions
 from hostler.cli.local.state import StateDir
 from hostler.cli.main import main
 from hostler.conf import load
@@ -62,7 +61,7 @@ def test_bad_input_is_one_line_and_writes_nothing(
 
 def test_real_hosts_keep_their_names_and_bring_no_simulated_ones(state):
     def up(**flags):
-        wanted = settings.updated(state, settings.changes(Request(**flags)))
+        wanted = settings.updated(state, settings.changes(UpOptions(**flags)))
         settings.save(state, wanted)
         return bool(wanted.fleet), wanted.real_hosts
 
@@ -77,7 +76,7 @@ def test_real_hosts_keep_their_names_and_bring_no_simulated_ones(state):
 
 def test_a_port_in_use_names_the_flag(state):
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        cloud = LocalCloud(state.root, Request(port=taken.getsockname()[1]))
+        cloud = LocalCloud(state.root, UpOptions(port=taken.getsockname()[1]))
         with pytest.raises(ConfigError, match="Address already in use; check --port"):
             cloud.start()
     assert state.try_lock()
@@ -87,14 +86,14 @@ def test_a_port_in_use_names_the_flag(state):
 def test_a_live_directory_is_refused(state):
     assert state.become_supervisor()
     with pytest.raises(Conflict, match="already running"):
-        LocalCloud(state.root, Request(port=0)).start()
+        LocalCloud(state.root, UpOptions(port=0)).start()
     state.unlock()
 
 
 def test_a_file_is_no_state_directory(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(ConfigError, match=r"cannot use .*file"):
-        LocalCloud(tmp_path / "file", Request(port=0)).start()
+        LocalCloud(tmp_path / "file", UpOptions(port=0)).start()
 
 
 def test_the_overlay_reaches_every_service_but_agents_get_no_database(state, tmp_path):
@@ -103,7 +102,7 @@ def test_the_overlay_reaches_every_service_but_agents_get_no_database(state, tmp
         "[database]\nconnection = mysql://u:p$w@db/x\n[identity]\nkey_repository = keys\n"
         "region = \"'odd' \"\n[workarounds]\ndisable_group_policy_claims = yes\n"
     )
-    changes = settings.changes(Request(config_files=(overlay,)))
+    changes = settings.changes(UpOptions(config_files=(overlay,)))
     files = ServiceFiles(state, msgspec.structs.replace(Settings(), **changes), "file:///x")
     agent = load("compute-agent", files.agent(2, 3).command[-2:])
     scheduler = load("scheduler", files.scheduler(1).command[-2:])
@@ -170,7 +169,7 @@ def test_up_replaces_no_file_in_a_folder_that_is_not_a_clouds(tmp_path, name):
     theirs.write_text("mine")
     with (
         pytest.raises(ConfigError, match=f"{name} would be replaced"),
-        LocalCloud(tmp_path, Request(port=0)),
+        LocalCloud(tmp_path, UpOptions(port=0)),
     ):
         pass
     assert (theirs.read_text(), (tmp_path / "run").exists()) == ("mine", False)

@@ -52,7 +52,7 @@ def test_a_wrong_cell_is_refused(tmp_path, text, problem):
 
 def test_up_tells_an_agent_of_no_broker_but_its_own(tmp_path):
     overlay = written(tmp_path, "[cell.west]\ntransport_url = redis://west")
-    changes = settings.changes(settings.Request(config_files=(overlay,)))
+    changes = settings.changes(settings.UpOptions(config_files=(overlay,)))
     state = StateDir(tmp_path)
     state.create()
     wanted = msgspec.structs.replace(settings.Settings(), **changes)

@@ -145,7 +145,7 @@ def test_a_local_cloud_outlives_the_capabilities_that_it_was_given(described, tm
     fleet, state = tmp_path / "fleet.ini", StateDir(tmp_path / "cloud")
     fleet.write_text("[hosts.a]\r\ndisk_gb = 1\r\n Capabilities: 'host.xml' # real\r\n")
     state.create()
-    settings.save(state, settings.Settings(**settings.changes(settings.Request(fleet=fleet))))
+    settings.save(state, settings.Settings(**settings.changes(settings.UpOptions(fleet=fleet))))
     expected = described()
     (tmp_path / "host.xml").unlink()
     settings.write_fleet(state, settings.load(state))

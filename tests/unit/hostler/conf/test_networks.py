@@ -73,7 +73,7 @@ def test_a_local_clouds_fleet_may_name_its_default_network_and_those_it_remember
     fleet, state = tmp_path / "fleet.ini", StateDir(tmp_path / "cloud")
     fleet.write_text("[hosts.a]\nvcpus = 1\nmemory_mb = 1024\ndisk_gb = 1\nnetworks = default, lan")
     with pytest.raises(ConfigError, match="no network 'lan'"):
-        settings.changes(settings.Request(fleet=fleet), state)
+        settings.changes(settings.UpOptions(fleet=fleet), state)
     state.create()
     settings.save(state, settings.Settings(overlay={"network.lan": {"id": [ID]}}))
-    assert "lan" in settings.changes(settings.Request(fleet=fleet), state)["fleet"]
+    assert "lan" in settings.changes(settings.UpOptions(fleet=fleet), state)["fleet"]

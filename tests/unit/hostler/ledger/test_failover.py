@@ -12,7 +12,7 @@ from hostler.ledger.ledger import Ledger
 from hostler.ledger.migrations import migrate
 from hostler.model.errors import ConfigError, Unavailable
 from hostler.model.recovery import Recovery
-from hostler.runtime import patience
+from hostler.runtime import health
 from tests.support import values
 from tests.support.private_servers import PrivatePostgreSQL
 from tests.support.private_servers.failover import (
@@ -149,9 +149,9 @@ def test_a_service_waits_while_postgresql_has_no_free_connection(postgresql, mon
             raise
 
     causes = []
-    monkeypatch.setattr(patience, "_PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr(health, "_PAUSE_SECONDS", 0.01)
     with closing(open_database(url)) as database:
-        assert patience.once_reachable(attempt) == "UTF8"
+        assert health.wait_for_service(attempt) == "UTF8"
     assert set(causes) == {"it has no free connection"}
 
 
@@ -216,7 +216,7 @@ def test_mariadb_is_waited_for_by_its_error_numbers(mariadb_pair):
         pass
     with closing(Ledger(url + "timeout")) as ledger, pytest.raises(Unavailable) as refused:
         has(ledger, "any")
-    assert (patience.is_away(busy.value), patience.is_away(refused.value)) == (True, False)
+    assert (health.is_away(busy.value), health.is_away(refused.value)) == (True, False)
 
 
 @pytest.mark.slow
@@ -229,7 +229,7 @@ def test_galera_has_one_writing_node_at_a_time():
         add(first, "a")
         with pytest.raises(Unavailable, match="Use one writing node") as refusal:
             add(second, "b")
-        assert not patience.is_away(refusal.value)
+        assert not health.is_away(refusal.value)
         add(first, "c")
         assert (has(second, "b"), has(second, "c")) == (False, True)
 

@@ -11,7 +11,7 @@ from hostler.ledger.engine import liveness_probe, sqlite
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.migrations import migrate
 from hostler.model.errors import InDoubt, Unavailable
-from hostler.runtime import patience
+from hostler.runtime import health
 from tests.support import values
 from tests.support.private_servers import PrivateMariaDB, PrivatePostgreSQL
 from tests.support.waiting import until
@@ -60,7 +60,7 @@ def test_a_commit_that_a_frozen_server_has_not_answered_is_in_doubt(server, watc
         monkeypatch.setattr(liveness_probe, "ANSWER_SECONDS", usual)
         server.thaw()
     assert not isinstance(later.value, InDoubt)
-    patience.once_reachable(lambda: watched.write(lambda _: None))
+    health.wait_for_service(lambda: watched.write(lambda _: None))
     assert not stored(watched, "refused")
 
 
@@ -79,7 +79,7 @@ def test_a_refused_login_is_not_waited_for(server):
         closing(Ledger(server.url.replace("//hostler@", "//nobody:wrong@"))) as stranger,
         pytest.raises(Unavailable, match="nobody"),
     ):
-        patience.once_reachable(lambda: stored(stranger, "any"))
+        health.wait_for_service(lambda: stored(stranger, "any"))
 
 
 def test_a_write_that_gives_up_waiting_is_never_made(ledger, monkeypatch):

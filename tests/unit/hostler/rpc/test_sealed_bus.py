@@ -25,7 +25,7 @@ from hostler.model.guests import (
     ServerCommand,
     ServerResult,
 )
-from hostler.rpc import agent, conductor, oslo_bus, scheduler, sealing
+from hostler.rpc import agent, conductor, oslo_bus, scheduler, sealed_bus
 from hostler.rpc.bus import Dropped, Refused, RemoteFailure, Repeated
 from hostler.rpc.interface import Method
 from hostler.rpc.sealed_bus import SealedBus
@@ -244,10 +244,10 @@ def test_a_replay_is_dropped_at_any_time(site, caplog):
 
 
 def test_the_replay_cache_forgets_what_is_too_old_to_pass():
-    cache = sealing.ReplayCache()
+    cache = sealed_bus.ReplayCache()
     for second in range(1000):
         assert cache.is_new(b"%d" % second, second, second)
-    assert sum(map(len, cache._buckets.values())) <= sealing.MAX_AGE_SECONDS + 20
+    assert sum(map(len, cache._buckets.values())) <= sealed_bus.MAX_AGE_SECONDS + 20
 
 
 def test_a_reply_answers_only_its_own_call(site, caplog):

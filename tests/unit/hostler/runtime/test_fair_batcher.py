@@ -1,6 +1,6 @@
 import threading
 
-from hostler.runtime.fair_batcher import FairBatcher
+from hostler.runtime.batcher import FairBatcher
 
 
 def batches_of(items, most):

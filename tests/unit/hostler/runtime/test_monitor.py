@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from hostler.conf import defaults
-from hostler.conf.options.metrics import USUAL_PORTS
+from hostler.conf.options.common import USUAL_PORTS
 from hostler.model.errors import ConfigError, Unavailable
 from hostler.rpc.drivers.broker import Queue
 from hostler.rpc.drivers.inbox import Reader
@@ -16,7 +16,7 @@ from tests.support.waiting import until
 
 @pytest.fixture(autouse=True)
 def no_complaints(monkeypatch):
-    monkeypatch.setattr(health, "_complaints", {})
+    monkeypatch.setattr(health, "_failures", {})
 
 
 def ask():
@@ -33,7 +33,7 @@ def test_a_part_fails_from_an_error_or_a_hang_until_it_works(monkeypatch):
     with health.watching("database"):
         assert ask() == (503, ["database"])
     assert ask() == (200, [])
-    monkeypatch.setattr(health, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(health, "HUNG_SECONDS", 0)
     with health.watching("database"):
         assert ask() == (503, ["database"])
 

@@ -7,7 +7,7 @@ import pytest
 from hostler.conf import defaults, load
 from hostler.model.errors import ConfigError
 from hostler.runtime import logs
-from hostler.runtime.reload import reload
+from hostler.runtime.service import reload
 
 LOG = logging.getLogger("tried")
 TEXT = "a\nforged\r\x1b[2J\u2028"

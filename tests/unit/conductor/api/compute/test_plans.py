@@ -4,8 +4,8 @@ import itertools
 
 import pytest
 
+from hostler.cli import plans
 from hostler.cli.output import Terminal
-from hostler.cli.plans import display
 from tests.unit.conductor.api.compute.planned import (
     add_hosts,
     advance_plan,
@@ -180,7 +180,7 @@ def test_plans_that_run_out_of_time_say_so(make_api, capsys):
     plan = advance_plan(api, api.admin.post("/hostler/rebalance", {}, expect=202).json["plan"])
     assert (plan["moves"], plan["cut_short"]) == ([], True)
     assert "ran out of time" in plan["warnings"][0]
-    for show in (display.show_intent, display.show_outcome):
+    for show in (plans.show_intent, plans.show_outcome):
         show(Terminal(), plan)
         assert "ran out of time" in capsys.readouterr().out
     plan = request_drain(api, "a", dry_run=True)

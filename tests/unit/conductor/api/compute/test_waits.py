@@ -5,7 +5,7 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from hostler.cli.explain import display
+from hostler.cli import explain as cli_explain
 from hostler.cli.output import Terminal
 from hostler.ledger.hosts import processes
 from hostler.ledger.servers.states import save_states
@@ -50,14 +50,14 @@ def test_a_reboot_on_a_host_whose_agent_died(api, capsys):
     assert waiting["waits_for"].startswith(f"It waits for host {HOST} to reboot it.")
     assert "has not answered since 2030-01-01T00:00:00Z" in waiting["waits_for"]
     assert f"Start the compute agent on {HOST}" in waiting["advice"]
-    display.show_decision(Terminal(), body)
+    cli_explain.show_decision(Terminal(), body)
     assert capsys.readouterr().out.startswith(
         "Server vm has been waiting since 2030-01-01T00:00:05Z"
     )
 
     own = explain(api.member, server.id)
     assert "has not answered" in own["waiting"]["waits_for"] and own.keys() == body.keys()
-    display.show_decision(Terminal(), own)
+    cli_explain.show_decision(Terminal(), own)
     assert HOST not in json.dumps(own) + capsys.readouterr().out
     api.stranger.get(f"/hostler/explain/{server.id}", expect=404)
 
@@ -101,7 +101,7 @@ def test_a_server_with_no_task_may_wait_for_its_host_its_owner_or_its_lease(api)
 def test_an_owner_learns_of_a_refusal_without_its_hosts(api, capsys):
     running_server(api, "whole")
     own = explain(api.member, decided_server(api, "whole").id)
-    display.show_decision(Terminal(), own)
+    cli_explain.show_decision(Terminal(), own)
     shown = capsys.readouterr().out
     assert (own["refusal"]["code"], own["refusal"]["outlook"]) == ("cpu-full", "not-now")
     assert "It needs 8 vCPUs" in shown and HOST not in json.dumps(own) + shown

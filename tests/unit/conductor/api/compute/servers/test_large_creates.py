@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from conductor.purge import Purger
 from hostler.ledger import schema
-from hostler.runtime.shares import Shares
+from hostler.runtime.fair_semaphore import FairSemaphore
 from tests.support.api import FLAVOR, IMAGE
 from tests.support.waiting import until
 
@@ -68,13 +68,13 @@ def test_large_creates_go_one_at_a_time_and_a_small_one_passes_them(api, monkeyp
         return create(order)
 
     monkeypatch.setattr(api.operations.servers, "create", held_up)
-    waiting, take = [], Shares.take
+    waiting, take = [], FairSemaphore.take
 
     def noted(shares, owner, cost=1):
         waiting.append(lambda: shares.waiting(owner))
         return take(shares, owner, cost)
 
-    monkeypatch.setattr(Shares, "take", noted)
+    monkeypatch.setattr(FairSemaphore, "take", noted)
     with ThreadPoolExecutor(2) as pool:
         try:
             large = [pool.submit(who.boot, max_count=9) for who in (api.member, api.stranger)]

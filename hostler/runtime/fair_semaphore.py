@@ -11,13 +11,13 @@ from hostler.model.errors import Overloaded
 MOST_WAITING = 256  # of one owner
 
 
-class Turn:
+class Permit:
     """One job's hold on its owner's share."""
 
     __slots__ = ("_shares", "admitted", "cost", "owner", "running")
     admitted: threading.Event  # only if it had to wait
 
-    def __init__(self, shares: "Shares", owner: Hashable, cost: int) -> None:
+    def __init__(self, shares: "FairSemaphore", owner: Hashable, cost: int) -> None:
         self._shares, self.owner, self.cost, self.running = shares, owner, cost, True
 
     def linger(self, cost: int) -> None:
@@ -35,7 +35,7 @@ class Turn:
         self.end()
 
 
-class Shares:
+class FairSemaphore:
     """A job starts while its owner holds less than `share`, and less than is left of `capacity`.
 
     So a crowd leaves each a smaller share, and an owner that holds nothing waits only for one of
@@ -48,12 +48,12 @@ class Shares:
         self._what, self._share = what, share
         self._free, self._places = capacity, most_running
         self._held: dict[Hashable, int] = {}
-        self._queues: dict[Hashable, deque[Turn]] = {}  # in the order of their turns
+        self._queues: dict[Hashable, deque[Permit]] = {}  # in the order of their turns
         self._guard = threading.Lock()
 
-    def take(self, owner: Hashable, cost: int = 1) -> Turn:
+    def take(self, owner: Hashable, cost: int = 1) -> Permit:
         """Wait for the owner's turn."""
-        turn = Turn(self, owner, cost)
+        turn = Permit(self, owner, cost)
         with self._guard:
             if owner not in self._queues and self._has_room(owner):
                 self._start(turn)
@@ -71,7 +71,7 @@ class Shares:
     def waiting(self, owner: Hashable) -> int:
         return len(self._queues.get(owner, ()))
 
-    def settle(self, turn: Turn, cost: int) -> None:
+    def settle(self, turn: Permit, cost: int) -> None:
         with self._guard:
             self._charge(turn.owner, cost - turn.cost)
             self._places += turn.running
@@ -95,7 +95,7 @@ class Shares:
         held = self._held.get(owner, 0)
         return self._places > 0 and (not held or held < min(self._share, self._free))
 
-    def _start(self, turn: Turn) -> None:
+    def _start(self, turn: Permit) -> None:
         self._places -= 1
         self._charge(turn.owner, turn.cost)
 

@@ -1,11 +1,11 @@
 from concurrent.futures import ThreadPoolExecutor
 
-from hostler.runtime.shares import Shares
+from hostler.runtime.fair_semaphore import FairSemaphore
 from tests.support.waiting import until
 
 
 def test_owners_take_turns_however_long_their_queues():
-    shares, order = Shares("jobs", 10, most_running=1), []
+    shares, order = FairSemaphore("jobs", 10, most_running=1), []
 
     def job(owner):
         with shares.take(owner):
@@ -19,7 +19,7 @@ def test_owners_take_turns_however_long_their_queues():
 
 
 def test_a_crowd_leaves_a_smaller_share_but_shuts_nobody_out():
-    shares = Shares("jobs", 10, capacity=10)
+    shares = FairSemaphore("jobs", 10, capacity=10)
     crowd = shares.take("a", 10)
     with ThreadPoolExecutor(1) as pool, shares.take("b"):
         second = pool.submit(shares.take, "b")

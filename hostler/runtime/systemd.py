@@ -1,17 +1,37 @@
-"""Shows a supervisor's watchdog that this process is not frozen.
-
-The watchdog is short, since a frozen process may hold the ledger's lock. A busy process can keep
-its event loop waiting for longer than that, so the signs of life come from a native thread.
-"""
+"""Tells systemd or `hostler up` how a service is doing, as sd_notify(3) describes it."""
 
 import _socket  # never made green, so a native thread may use it
 import contextlib
 import math
 import os
+import socket
 import time
 
 from hostler.runtime import green
-from hostler.runtime.notify import notify_address
+
+SEND_TIMEOUT = 5.0
+
+
+def notify_address() -> str:
+    """Empty if there is no supervisor."""
+    address = os.environ.get("NOTIFY_SOCKET", "")
+    return "\0" + address[1:] if address.startswith("@") else address
+
+
+def notify(message: str) -> None:
+    if not (address := notify_address()):
+        return
+    # A service goes on working when its supervisor is gone.
+    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
+        sender.settimeout(SEND_TIMEOUT)
+        sender.connect(address)
+        sender.send(message.encode(errors="replace"))
+
+
+# Shows a supervisor's watchdog that this process is not frozen.
+#
+# The watchdog is short, since a frozen process may hold the ledger's lock. A busy process can keep
+# its event loop waiting for longer than that, so the signs of life come from a native thread.
 
 # An event loop that has not turned for this long is hung, and no longer just busy.
 HUNG_SECONDS = 60.0

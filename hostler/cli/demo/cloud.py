@@ -12,7 +12,7 @@ from hostler.cli.local.seed import IMAGE_NAMES
 from hostler.model.errors import Unavailable
 
 _MOST_AT_ONCE = 40
-_PATIENCE_SECONDS = 60.0
+_BUILD_TIMEOUT = 60.0
 
 
 class Zone(NamedTuple):
@@ -42,7 +42,7 @@ class Zone(NamedTuple):
         )
 
 
-class Landing(NamedTuple):
+class BuildResult(NamedTuple):
     """How one server's build ended."""
 
     id: str
@@ -52,7 +52,7 @@ class Landing(NamedTuple):
     fault: str | None
 
 
-class Stage:
+class DemoCloud:
     """Servers are booted under a name, and found again by it."""
 
     def __init__(self, admin: Client, member: Client) -> None:
@@ -96,16 +96,16 @@ class Stage:
         """One separate create for each item of `users`, all at once."""
         return list(self._pool.map(lambda user: self.boot(user, name, zone, group), users))
 
-    def landings(self, name: str) -> list[Landing]:
+    def builds(self, name: str) -> list[BuildResult]:
         """Wait for every build of that name to end."""
         search = {"name": name, "all_tenants": 1}
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _BUILD_TIMEOUT
         while self.admin.compute("GET", "/servers", status="BUILD", limit=1, **search)["servers"]:
             if time.monotonic() > deadline:
-                raise Unavailable(f"servers were still building after {_PATIENCE_SECONDS:g} s")
+                raise Unavailable(f"servers were still building after {_BUILD_TIMEOUT:g} s")
             time.sleep(0.03)
         return [
-            Landing(
+            BuildResult(
                 id=server["id"],
                 active=server["status"] == "ACTIVE",
                 host=server["OS-EXT-SRV-ATTR:host"],
@@ -120,5 +120,5 @@ class Stage:
         return sum(host["claims"] for host in hosts if host["availability_zone"] == zone.name)
 
 
-def per_host(landings: Iterable[Landing]) -> Counter[str]:
-    return Counter(each.host for each in landings if each.active and each.host)
+def per_host(builds: Iterable[BuildResult]) -> Counter[str]:
+    return Counter(each.host for each in builds if each.active and each.host)

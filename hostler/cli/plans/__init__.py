@@ -1,1 +1,0 @@
-"""What `hostler drain` and `hostler rebalance` share."""
