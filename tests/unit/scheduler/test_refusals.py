@@ -11,19 +11,20 @@ from scheduler.placement import placer as placer_module
 from scheduler.placement.planner import Planner
 from tests.support import values
 from tests.unit.scheduler import build
+from tests.unit.scheduler.steps import add_hosts, boot_servers
 
 NAMES = ("node-1", "node-2")
 
 
 @pytest.fixture
-def placer(site):
-    site.add_hosts(*NAMES, vcpus=4, memory_mb=4096, disk_gb=10, cpu_allocation_ratio=2.0)
-    return build.placer(site.ledger)
+def placer(cloud):
+    add_hosts(cloud, *NAMES, vcpus=4, memory_mb=4096, disk_gb=10, cpu_allocation_ratio=2.0)
+    return build.placer(cloud.ledger)
 
 
-def refusal(site, placer, *args, **fields):
+def refusal(cloud, placer, *args, **fields):
     """The last server's message past its opening, and its detail."""
-    fault = site.boot(placer, *args, **fields)[-1].fault
+    fault = boot_servers(cloud, placer, *args, **fields)[-1].fault
     assert "node-" not in fault.message
     assert len(fault.message) <= LONGEST_MESSAGE
     assert fault.message.startswith("No valid host was found. ")
@@ -34,12 +35,12 @@ def in_zone(zone):
     return Spec(flavor=values.flavor(), image=values.IMAGE, availability_zone=zone)
 
 
-def test_an_empty_cloud(site):
-    assert refusal(site, build.placer(site.ledger))[0] == "The cloud has 0 hosts."
+def test_an_empty_cloud(cloud):
+    assert refusal(cloud, build.placer(cloud.ledger))[0] == "The cloud has 0 hosts."
 
 
-def stored(site, server):
-    with site.ledger.read() as db:
+def stored(cloud, server):
+    with cloud.ledger.read() as db:
         return explanations.of_server(db, server)
 
 
@@ -64,13 +65,13 @@ def stored(site, server):
         ),
     ],
 )
-def test_hosts_that_are_too_small(site, placer, size, need, most, cure, cause):
-    (server,) = site.boot(placer, size=values.flavor(**size))
+def test_hosts_that_are_too_small(cloud, placer, size, need, most, cure, cause):
+    (server,) = boot_servers(cloud, placer, size=values.flavor(**size))
     assert server.fault.message == (
         f"No valid host was found. It needs {need}, and the nearest of the 2 hosts left offers "
         f"{most} when empty. It would fit with {cure}."
     )
-    kept = stored(site, server).refusal
+    kept = stored(cloud, server).refusal
     assert (kept.cause.code, kept.cause.need, kept.cause.supply) == cause
     assert kept.outlook == kept.cause.outlook == "never"
 
@@ -83,28 +84,28 @@ def test_hosts_that_are_too_small(site, placer, size, need, most, cure, cause):
         ({"root_gb": 6}, 2, "6144 MiB of disk", "4096 MiB"),
     ],
 )
-def test_hosts_that_are_full(site, placer, size, fit, need, free):
-    assert all(server.host for server in site.boot(placer, fit, values.flavor(**size)))
-    (server,) = site.boot(placer, size=values.flavor(**size))
+def test_hosts_that_are_full(cloud, placer, size, fit, need, free):
+    assert all(server.host for server in boot_servers(cloud, placer, fit, values.flavor(**size)))
+    (server,) = boot_servers(cloud, placer, size=values.flavor(**size))
     assert (
         f"needs {need}, and the nearest of the 2 hosts left has {free} free."
         in server.fault.message
     )
     assert f"For {need}: node-1 has {free} free; node-2 has {free} free." in server.fault.detail
-    assert stored(site, server).refusal.outlook == "not-now"
+    assert stored(cloud, server).refusal.outlook == "not-now"
 
 
-def test_never_is_not_said_while_a_full_host_is_big_enough(site, placer):
-    site.add_hosts("node-3", memory_mb=8192)
-    site.boot(placer, size=values.flavor(memory_mb=8000))
-    kept = stored(site, *site.boot(placer, size=values.flavor(memory_mb=8000))).refusal
+def test_never_is_not_said_while_a_full_host_is_big_enough(cloud, placer):
+    add_hosts(cloud, "node-3", memory_mb=8192)
+    boot_servers(cloud, placer, size=values.flavor(memory_mb=8000))
+    kept = stored(cloud, *boot_servers(cloud, placer, size=values.flavor(memory_mb=8000))).refusal
     assert (kept.outlook, kept.cause.code, kept.cause.supply) == ("not-now", "memory-full", 192)
     assert [miss.host for miss in kept.misses] == ["node-3", "node-1", "node-2"]
 
 
-def test_a_miss_lists_every_unmet_need(site, ledger, placer):
+def test_a_miss_lists_every_unmet_need(cloud, ledger, placer):
     ledger.write(lambda tx: hosts.set_disabled(tx, "node-1", True))
-    kept = stored(site, *site.boot(placer, size=values.flavor(9, 9000))).refusal
+    kept = stored(cloud, *boot_servers(cloud, placer, size=values.flavor(9, 9000))).refusal
     assert {miss.host: list(miss.unmet) for miss in kept.misses} == {
         "node-2": ["cpu", "memory"],
         "node-1": ["disabled", "cpu", "memory"],
@@ -113,14 +114,14 @@ def test_a_miss_lists_every_unmet_need(site, ledger, placer):
     assert kept.suggestion is None  # no single change is enough
 
 
-def test_a_refusal_does_not_grow_with_the_fleet(site, placer):
-    site.add_hosts(*(f"node-{n}" for n in range(3, 300)))
-    refused = site.boot(placer, 40, values.flavor(99))
-    (kept,) = {encode(stored(site, server)) for server in refused}
+def test_a_refusal_does_not_grow_with_the_fleet(cloud, placer):
+    add_hosts(cloud, *(f"node-{n}" for n in range(3, 300)))
+    refused = boot_servers(cloud, placer, 40, values.flavor(99))
+    (kept,) = {encode(stored(cloud, server)) for server in refused}
     assert len(kept) < 2000
 
 
-def test_changes_are_tried_while_no_lock_is_held(site, ledger, placer, monkeypatch):
+def test_changes_are_tried_while_no_lock_is_held(cloud, ledger, placer, monkeypatch):
     would_fit, trials = Planner.would_fit, []
 
     def try_beside_a_writer(*arguments):
@@ -128,49 +129,49 @@ def test_changes_are_tried_while_no_lock_is_held(site, ledger, placer, monkeypat
         return would_fit(*arguments)
 
     monkeypatch.setattr(Planner, "would_fit", try_beside_a_writer)
-    assert refusal(site, placer, size=values.flavor(5))[0].endswith("It would fit with 4 vCPUs.")
+    assert refusal(cloud, placer, size=values.flavor(5))[0].endswith("It would fit with 4 vCPUs.")
     assert trials
 
 
-def test_room_that_comes_between_the_two_rounds_is_used(site, placer, monkeypatch):
+def test_room_that_comes_between_the_two_rounds_is_used(cloud, placer, monkeypatch):
     def diagnose_as_a_host_joins(*_, **__):
-        site.add_hosts("node-3")
+        add_hosts(cloud, "node-3")
         return Diagnosis()
 
     monkeypatch.setattr(placer_module, "diagnose", diagnose_as_a_host_joins)
-    assert site.boot(placer, size=values.flavor(5))[0].host == "node-3"
+    assert boot_servers(cloud, placer, size=values.flavor(5))[0].host == "node-3"
 
 
-def test_a_placed_server_keeps_the_ranking(site, placer):
-    site.boot(placer, size=values.flavor(2, 1024, 5))
-    winner, runner_up = stored(site, *site.boot(placer)).ranking
+def test_a_placed_server_keeps_the_ranking(cloud, placer):
+    boot_servers(cloud, placer, size=values.flavor(2, 1024, 5))
+    winner, runner_up = stored(cloud, *boot_servers(cloud, placer)).ranking
     assert (winner.host, runner_up.host) == ("node-2", "node-1")
     assert winner.scores == {"build_failure": 0, "cpu": 1, "disk": 1, "ram": 1}
     assert runner_up.scores == {"build_failure": 0, "cpu": 0.75, "disk": 0.5, "ram": 0.75}
 
 
-def test_a_zone(site, placer):
-    assert site.boot(placer, spec=in_zone(build.DEFAULT_ZONE))[0].host
-    assert refusal(site, placer, spec=in_zone("east"))[0] == (
+def test_a_zone(cloud, placer):
+    assert boot_servers(cloud, placer, spec=in_zone(build.DEFAULT_ZONE))[0].host
+    assert refusal(cloud, placer, spec=in_zone("east"))[0] == (
         "It needs the zone east, and the nearest of the 2 hosts left is in another. "
         "It would fit in another zone."
     )
 
 
-def test_silent_and_forced_down_hosts(site, ledger, placer):
+def test_silent_and_forced_down_hosts(cloud, ledger, placer):
     ledger.write(lambda tx: hosts.mark_departed(tx, "agent", still_served=["node-1"]))
     ledger.write(lambda tx: hosts.set_forced_down(tx, "node-1", True))
-    (server,) = site.boot(placer)
+    (server,) = boot_servers(cloud, placer)
     assert server.fault.message.endswith("is up, and the nearest of the 2 hosts left is down.")
-    kept = stored(site, server).refusal
+    kept = stored(cloud, server).refusal
     assert [miss.unmet["down"][0].code for miss in kept.misses] == ["forced-down", "down"]
     assert kept.outlook == "not-now"
 
 
-def test_a_disabled_host_after_one_that_is_down(site, ledger, placer):
+def test_a_disabled_host_after_one_that_is_down(cloud, ledger, placer):
     ledger.write(lambda tx: hosts.set_forced_down(tx, "node-1", True))
     ledger.write(lambda tx: hosts.set_disabled(tx, "node-2", True))
-    assert refusal(site, placer) == (
+    assert refusal(cloud, placer) == (
         "It needs an enabled host, and the one host left is disabled. "
         "Other hosts ruled out: down 1.",
         "Hosts removed, of 2: down 1, disabled 1. For an enabled host: node-2 is disabled. "
@@ -178,47 +179,47 @@ def test_a_disabled_host_after_one_that_is_down(site, ledger, placer):
     )
 
 
-def test_hosts_already_tried(site, placer):
+def test_hosts_already_tried(cloud, placer):
     retry = Retry(failed_hosts=NAMES, named_hosts=(), last_failure="It broke.")
-    assert refusal(site, placer, retry=retry)[0] == (
+    assert refusal(cloud, placer, retry=retry)[0] == (
         "It needs a host that it has not tried, and the nearest of the 2 hosts left has turned it "
         "away. Last attempt: It broke."
     )
 
 
-def test_long_texts_are_cut_for_the_owner_alone(site, placer):
+def test_long_texts_are_cut_for_the_owner_alone(cloud, placer):
     failure = f"Start {'x' * 1000} end."
     retry = Retry(failed_hosts=NAMES, named_hosts=(), last_failure=failure)
-    message, detail = refusal(site, placer, retry=retry, spec=in_zone("z" * 255))
+    message, detail = refusal(cloud, placer, retry=retry, spec=in_zone("z" * 255))
     assert "is in another. Last attempt: Start x" in message
     assert message.endswith("x end.")
     assert detail.endswith(failure)
 
 
-def test_anti_affinity(site, ledger, placer):
+def test_anti_affinity(cloud, ledger, placer):
     group = values.group("anti-affinity", max_server_per_host=2)
     ledger.write(lambda tx: server_groups.add(tx, group))
-    refused = site.boot(placer, 5, group_id=group.id)[0]
+    refused = boot_servers(cloud, placer, 5, group_id=group.id)[0]
     assert refused.fault.message == (
         "No valid host was found. There is room for 4 of 5 servers (5 required). It needs room in "
         "its anti-affinity group, which allows 2 per host, and the nearest of the 2 hosts left "
         "has 2. It would fit with a count of 4."
     )
-    assert stored(site, refused).refusal.outlook == "never"
+    assert stored(cloud, refused).refusal.outlook == "never"
 
 
-def test_affinity(site, ledger, placer):
+def test_affinity(cloud, ledger, placer):
     group = values.group("affinity")
     ledger.write(lambda tx: server_groups.add(tx, group))
-    site.boot(placer, group_id=group.id)
-    site.add_hosts("node-3", availability_zone="east")
-    assert refusal(site, placer, group_id=group.id, spec=in_zone("east"))[0] == (
+    boot_servers(cloud, placer, group_id=group.id)
+    add_hosts(cloud, "node-3", availability_zone="east")
+    assert refusal(cloud, placer, group_id=group.id, spec=in_zone("east"))[0] == (
         "It needs the host of its affinity group, and the one host left has 0 members. "
         "It would fit in another zone. Other hosts ruled out: availability_zone 2."
     )
 
 
-def test_never_is_not_said_of_a_server_that_its_create_could_do_without(site, placer):
-    *placed, spare = site.boot(placer, 3, values.flavor(memory_mb=3000), min_count=1)
+def test_never_is_not_said_of_a_server_that_its_create_could_do_without(cloud, placer):
+    *placed, spare = boot_servers(cloud, placer, 3, values.flavor(memory_mb=3000), min_count=1)
     assert all(server.host for server in placed)
-    assert stored(site, spare).refusal.outlook == "not-now"
+    assert stored(cloud, spare).refusal.outlook == "not-now"

@@ -13,6 +13,7 @@ from hostler.model.needs import Hints, Needs
 from hostler.model.server_groups import GroupPolicy, Scope
 from tests.support import values
 from tests.unit.scheduler import build
+from tests.unit.scheduler.steps import add_hosts, boot_servers
 
 DEBIAN = replace(values.IMAGE, properties={"os_distro": "debian"})
 
@@ -108,28 +109,28 @@ def test_the_rules_that_nothing_uses_are_not_run():
     assert not scorer.reads_residents
 
 
-def test_image_properties_follow_the_claims_of_every_scheduler(site):
-    site.add_hosts("node")
+def test_image_properties_follow_the_claims_of_every_scheduler(cloud):
+    add_hosts(cloud, "node")
     options = build.conf(image_props_weight_multiplier=1.0)
-    one, other = build.placer(site.ledger, options), build.placer(site.ledger, options)
+    one, other = build.placer(cloud.ledger, options), build.placer(cloud.ledger, options)
     spec = build.spec(image=DEBIAN)
 
     def counted(placer):
         with placer.fleet_cache.trial() as planner:
             return planner.fleet.everyone.residents_with("os_distro", "debian").tolist()
 
-    first, _ = site.boot(one, 2, spec=spec)
-    site.boot(one)
+    first, _ = boot_servers(cloud, one, 2, spec=spec)
+    boot_servers(cloud, one)
     assert counted(one) == counted(other) == [2]
-    site.boot(other, spec=spec)
+    boot_servers(cloud, other, spec=spec)
     assert counted(one) == counted(other) == [3]
-    site.ledger.write(lambda tx: claims.release(tx, [(first.id, "node")]))
+    cloud.ledger.write(lambda tx: claims.release(tx, [(first.id, "node")]))
     assert counted(one) == counted(other) == [2]
 
 
-def test_builds_of_another_scheduler_count_against_the_limit(site):
-    site.add_hosts("node")
+def test_builds_of_another_scheduler_count_against_the_limit(cloud):
+    add_hosts(cloud, "node")
     options = build.conf(max_io_ops_per_host=1)
-    servers = [site.boot(build.placer(site.ledger, options))[0] for _ in range(2)]
+    servers = [boot_servers(cloud, build.placer(cloud.ledger, options))[0] for _ in range(2)]
     assert [server.host for server in servers] == ["node", None]
     assert "limit of builds under way" in servers[1].fault.message

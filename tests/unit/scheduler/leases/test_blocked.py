@@ -12,6 +12,15 @@ from hostler.model.leases import LeaseState
 from hostler.model.servers import Spec, State, Task
 from tests.support import values
 from tests.unit.scheduler import build
+from tests.unit.scheduler.leases.steps import (
+    bookings_of,
+    end_lease,
+    get_lease,
+    serve_leases,
+    servers_of,
+    submit_lease,
+)
+from tests.unit.scheduler.steps import add_hosts, claims_by_host, hosts_of
 
 PROJECT = Project(id="project", name="project")
 # A lease that nothing blocks.
@@ -21,18 +30,18 @@ FREE = {
 }
 
 
-def edit_image(site, **changes):
-    site.ledger.write(lambda tx: images.save(tx, replace(values.IMAGE, **changes)))
+def edit_image(cloud, **changes):
+    cloud.ledger.write(lambda tx: images.save(tx, replace(values.IMAGE, **changes)))
 
 
-def edit_project(site, **changes):
-    site.ledger.write(lambda tx: identity.save_project(tx, replace(PROJECT, **changes)))
+def edit_project(cloud, **changes):
+    cloud.ledger.write(lambda tx: identity.save_project(tx, replace(PROJECT, **changes)))
 
 
 @pytest.fixture(autouse=True)
-def _rows(site):
-    site.add_hosts("a", vcpus=1)
-    with site.ledger.transaction() as tx:
+def _rows(cloud):
+    add_hosts(cloud, "a", vcpus=1)
+    with cloud.ledger.transaction() as tx:
         images.add(tx, values.IMAGE)
         identity.add_project(tx, PROJECT)
 
@@ -45,99 +54,108 @@ def _rows(site):
     ],
     ids=["deactivated", "private", "disabled"],
 )
-def block(request, site, office):
+def block(request, cloud):
     """`block()` gives the words for its cause, and `block(False)` lifts it."""
     edit, changes, words = request.param
 
     def block(blocked=True):
-        edit(site, **(changes if blocked else {}))
-        office.serve()
+        edit(cloud, **(changes if blocked else {}))
+        serve_leases(cloud)
         return words
 
     return block
 
 
-def test_a_blocked_reservation_is_at_risk_and_fails_at_its_end(site, office, block):
-    lease = office.submit(100, 60)
+def test_a_blocked_reservation_is_at_risk_and_fails_at_its_end(cloud, block):
+    lease = submit_lease(cloud, 100, 60)
     words = block()
-    assert office.get(lease).at_risk
-    assert words in office.get(lease).fault.message
-    assert office.booked(lease) == []
+    assert get_lease(cloud, lease).at_risk
+    assert words in get_lease(cloud, lease).fault.message
+    assert bookings_of(cloud, lease) == []
 
-    office.placer = build.placer(site.ledger)  # one that saw no change knows it too
-    office.serve(at=100)
-    assert (office.get(lease).state, office.get(lease).due_at) == (LeaseState.RESERVED, 160)
-    office.serve(at=160)
-    assert office.get(lease).state is LeaseState.FAILED
-    assert words in office.servers(lease)[0].fault.message
-    assert site.claims_by_host() == {"a": 0}
+    cloud.placer = build.placer(cloud.ledger)  # one that saw no change knows it too
+    serve_leases(cloud, at=100)
+    assert (get_lease(cloud, lease).state, get_lease(cloud, lease).due_at) == (
+        LeaseState.RESERVED,
+        160,
+    )
+    serve_leases(cloud, at=160)
+    assert get_lease(cloud, lease).state is LeaseState.FAILED
+    assert words in servers_of(cloud, lease)[0].fault.message
+    assert claims_by_host(cloud) == {"a": 0}
 
 
 @pytest.mark.parametrize(("at", "state"), [(50, LeaseState.RESERVED), (120, LeaseState.RUNNING)])
-def test_a_reservation_has_its_room_again_once_the_block_is_lifted(office, block, at, state):
-    lease = office.submit(100, 60)
+def test_a_reservation_has_its_room_again_once_the_block_is_lifted(cloud, block, at, state):
+    lease = submit_lease(cloud, 100, 60)
     block()
-    office.serve(at=at)
+    serve_leases(cloud, at=at)
     block(False)
-    assert (office.get(lease).state, office.get(lease).fault) == (state, None)
-    office.serve(at=120)
-    assert (office.get(lease).state, office.get(lease).ends_at) == (LeaseState.RUNNING, 160)
+    assert (get_lease(cloud, lease).state, get_lease(cloud, lease).fault) == (state, None)
+    serve_leases(cloud, at=120)
+    assert (get_lease(cloud, lease).state, get_lease(cloud, lease).ends_at) == (
+        LeaseState.RUNNING,
+        160,
+    )
 
 
-def test_a_blocked_reservation_preempts_nothing(office, block):
-    victim = office.submit(preemptible=True, **FREE)
-    office.submit(1000, 60)
-    assert office.get(victim).eviction
+def test_a_blocked_reservation_preempts_nothing(cloud, block):
+    victim = submit_lease(cloud, preemptible=True, **FREE)
+    submit_lease(cloud, 1000, 60)
+    assert get_lease(cloud, victim).eviction
     block()
-    assert office.get(victim).eviction is None
+    assert get_lease(cloud, victim).eviction is None
 
 
-def test_a_blocked_head_holds_up_no_other_and_keeps_its_place(office, block):
-    first = office.submit(duration=100, **FREE)
-    head = office.submit("queue", 50)
-    office.now = 1
-    second, third = (office.submit("queue", 50, **FREE) for _ in range(2))
-    assert office.booked(head) == [("a", 100)]
+def test_a_blocked_head_holds_up_no_other_and_keeps_its_place(cloud, block):
+    first = submit_lease(cloud, duration=100, **FREE)
+    head = submit_lease(cloud, "queue", 50)
+    cloud.now = 1
+    second, third = (submit_lease(cloud, "queue", 50, **FREE) for _ in range(2))
+    assert bookings_of(cloud, head) == [("a", 100)]
     block()
-    office.end(first, at=100)
-    assert [office.get(each).state for each in (head, second)] == ["queued", "running"]
-    assert (office.booked(head), office.get(head).due_at) == ([], None)
+    end_lease(cloud, first, at=100)
+    assert [get_lease(cloud, each).state for each in (head, second)] == ["queued", "running"]
+    assert (bookings_of(cloud, head), get_lease(cloud, head).due_at) == ([], None)
 
-    office.end(third)
+    end_lease(cloud, third)
     block(False)
-    office.end(second, at=150)
-    assert office.get(head).state is LeaseState.RUNNING
+    end_lease(cloud, second, at=150)
+    assert get_lease(cloud, head).state is LeaseState.RUNNING
 
 
-def test_a_lease_that_is_blocked_before_its_first_decision_is_refused(office, block):
+def test_a_lease_that_is_blocked_before_its_first_decision_is_refused(cloud, block):
     words = block()
-    lease = office.submit()
+    lease = submit_lease(cloud)
     assert lease.state is LeaseState.REFUSED
     assert words in lease.fault.message
 
 
 @pytest.mark.parametrize("start", ["queue", 200])
-def test_a_lease_that_waits_for_a_deleted_image_fails(site, office, start):
-    office.submit(duration=100, **FREE)
-    lease = office.submit(start, 50)
-    edit_image(site, status=ImageStatus.DELETED)
-    office.serve()
-    assert office.get(lease).state is LeaseState.FAILED
-    assert "was deleted" in office.get(lease).fault.message
+def test_a_lease_that_waits_for_a_deleted_image_fails(cloud, start):
+    submit_lease(cloud, duration=100, **FREE)
+    lease = submit_lease(cloud, start, 50)
+    edit_image(cloud, status=ImageStatus.DELETED)
+    serve_leases(cloud)
+    assert get_lease(cloud, lease).state is LeaseState.FAILED
+    assert "was deleted" in get_lease(cloud, lease).fault.message
 
 
-def test_a_suspended_lease_needs_its_project_and_not_its_image(site, office):
-    lease = office.submit(preemptible=True)
-    (server,) = office.servers(lease)
-    edit_image(site, status=ImageStatus.DELETED)
-    edit_project(site, enabled=False)
-    with site.ledger.transaction() as tx:
+def test_a_suspended_lease_needs_its_project_and_not_its_image(cloud):
+    lease = submit_lease(cloud, preemptible=True)
+    (server,) = servers_of(cloud, lease)
+    edit_image(cloud, status=ImageStatus.DELETED)
+    edit_project(cloud, enabled=False)
+    with cloud.ledger.transaction() as tx:
         claims.shrink(tx, [Claim(server.id, "a", Amounts(disk_mb=1024))])
         save_states(tx, [replace(server, state=State.SUSPENDED, task=None)])
         leases.save_progress(tx, [replace(lease, state=LeaseState.SUSPENDED)])
-    office.serve()
-    assert (office.get(lease).state, site.hosts_of([server.id])) == (LeaseState.SUSPENDED, ["a"])
+    serve_leases(cloud)
+    assert (get_lease(cloud, lease).state, hosts_of(cloud, [server.id])) == (
+        LeaseState.SUSPENDED,
+        ["a"],
+    )
 
-    edit_project(site)
-    office.serve()
-    assert office.servers(lease)[0].task is Task.WAKING
+    edit_project(cloud)
+    serve_leases(cloud)
+    assert servers_of(cloud, lease)[0].task is Task.WAKING

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from random import Random
 
 import pytest
@@ -15,17 +16,19 @@ from hostler.model.leases import LeaseState
 from scheduler.leases import commit
 from tests.support import values
 from tests.unit.scheduler import build
+from tests.unit.scheduler.leases.steps import accept_lease, get_lease, serve_leases, servers_of
+from tests.unit.scheduler.steps import add_hosts, boot_servers
 
 HOSTS, VCPUS, POOL_GB = "abcdefgh", 4, 44
 
 
 class Race:
-    def __init__(self, office, rng):
-        self.office, self.site, self.rng = office, office.site, rng
-        self.idle = [build.placer(office.ledger) for _ in range(2)]
+    def __init__(self, cloud, rng):
+        self.cloud, self.rng = cloud, rng
+        self.idle = [build.placer(cloud.ledger) for _ in range(2)]
         self.group = values.group("anti-affinity")
-        office.ledger.write(lambda tx: server_groups.add(tx, self.group))
-        self.transaction, self.leases, self.booted = office.ledger.transaction, [], []
+        cloud.ledger.write(lambda tx: server_groups.add(tx, self.group))
+        self.transaction, self.leases, self.booted = cloud.ledger.transaction, [], []
         self.depth = None  # 0 while a scheduler serves, and 1 while another overtakes it
 
     def overtaken(self):
@@ -55,26 +58,30 @@ class Race:
         return {"size": size, "group_id": self.group.id if self.rng.random() < 0.15 else None}
 
     def boot(self):
-        self.booted += self.site.boot(self.rng.choice(self.idle), **self.size())
+        self.booted += boot_servers(self.cloud, self.rng.choice(self.idle), **self.size())
 
     def reserve(self):
         start, count = self.rng.choice([1000, 1500, 2000]), self.rng.randint(1, 3)
-        self.leases.append(self.office.accept(start, 1000, count, **self.size()))
+        self.leases.append(accept_lease(self.cloud, start, 1000, count, **self.size()))
 
     def run(self):
         terms = self.rng.choice(["now", "queue"]), self.rng.choice([None, 1200])
-        self.leases.append(self.office.accept(*terms, preemptible=True, **self.size()))
+        self.leases.append(accept_lease(self.cloud, *terms, preemptible=True, **self.size()))
 
     def cancel(self):
-        reserved = [each for each in map(self.office.get, self.leases) if each.state == "reserved"]
+        reserved = [
+            each
+            for each in map(partial(get_lease, self.cloud), self.leases)
+            if each.state == "reserved"
+        ]
         if reserved:
             closed = replace(self.rng.choice(reserved), state=LeaseState.CANCELLED, closed_at=0.0)
-            self.office.ledger.write(lambda tx: server_changes.save(tx, [closed]))
+            self.cloud.ledger.write(lambda tx: server_changes.save(tx, [closed]))
 
 
 def held_at(race, at):
     """The claims and bookings that hold at that instant, with False if only the disk stays."""
-    with race.site.ledger.read() as db:
+    with race.cloud.ledger.read() as db:
         every = {lease.id: lease for lease in leases.current(db, 0.0)}
         of_lease = leases.servers_of(db, every.values())
         owners = {server.id: every[id_] for id_, some in of_lease.items() for server in some}
@@ -92,22 +99,24 @@ def held_at(race, at):
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_every_reservation_that_was_accepted_keeps_its_room(
-    site, office, monkeypatch, caplog, seed
-):
+def test_every_reservation_that_was_accepted_keeps_its_room(cloud, monkeypatch, caplog, seed):
     monkeypatch.setattr(commit, "MOST_VICTIMS", 1)
-    site.add_hosts(*HOSTS, vcpus=VCPUS, disk_gb=POOL_GB, storage="nfs")
-    race = Race(office, Random(seed))
+    add_hosts(cloud, *HOSTS, vcpus=VCPUS, disk_gb=POOL_GB, storage="nfs")
+    race = Race(cloud, Random(seed))
     for _ in range(16):
-        race.leases.append(office.accept("now", race.rng.choice([None, 1200]), preemptible=True))
-    office.serve()
-    monkeypatch.setattr(site.ledger, "transaction", race.overtaken)
+        race.leases.append(
+            accept_lease(cloud, "now", race.rng.choice([None, 1200]), preemptible=True)
+        )
+    serve_leases(cloud)
+    monkeypatch.setattr(cloud.ledger, "transaction", race.overtaken)
     for _ in range(12):
         race.step()
-    for office.placer in race.idle:
-        office.serve()
+    for cloud.placer in race.idle:
+        serve_leases(cloud)
 
-    assert [each.fault for each in map(office.get, race.leases) if each.at_risk] == []
+    assert [
+        each.fault for each in map(partial(get_lease, cloud), race.leases) if each.at_risk
+    ] == []
     for at in (0, 1000, 1200, 1500, 2000, 2500, 3000):
         cpus, disk_mb = Counter(), 0
         for claim, runs in held_at(race, at):
@@ -115,9 +124,9 @@ def test_every_reservation_that_was_accepted_keeps_its_room(
             disk_mb += claim.amounts.disk_mb
         assert (max(cpus.values()) <= VCPUS * 1000, disk_mb <= POOL_GB * 1024) == (True, True), at
     assert [each.message for each in caplog.records if each.levelname == "ERROR"] == []
-    with site.ledger.read() as db:
+    with cloud.ledger.read() as db:
         members = [each for each in race.leases if each.group_id]
         places = [booking.claim.host for booking in bookings.of_leases(db, [m.id for m in members])]
-    built = [*race.booted, *(server for each in members for server in office.servers(each))]
+    built = [*race.booted, *(server for each in members for server in servers_of(cloud, each))]
     places += [server.host for server in built if server.group_id and server.host]
     assert len(places) == len(set(places))

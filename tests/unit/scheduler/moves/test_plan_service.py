@@ -7,9 +7,10 @@ from hostler.ledger import hosts
 from hostler.model.plans import Goal, PlanRequest
 from scheduler.pacing import TimeSlices
 from tests.support import values
+from tests.support.manual import add_group
 from tests.unit.scheduler import build
-from tests.unit.scheduler.conftest import Site
-from tests.unit.scheduler.moves.estate import Estate
+from tests.unit.scheduler.moves.steps import propose_rebalance, put_server
+from tests.unit.scheduler.steps import add_hosts, cloud_for_scheduling
 
 ASKS = {
     "drain": lambda plan_service: len(
@@ -22,46 +23,48 @@ ASKS = {
 }
 
 
-def crowd(estate):
-    estate.add_hosts("a", "b", "c")
-    group_id = estate.group("anti-affinity")
+def crowd(cloud):
+    add_hosts(cloud, "a", "b", "c")
+    group_id = add_group(cloud, "anti-affinity")
     for _ in range(2):
-        estate.put("a", values.flavor(2), group_id=group_id)
+        put_server(cloud, "a", values.flavor(2), group_id=group_id)
 
 
-def test_plans_are_made_while_the_counter_and_the_placers_fleet_are_held(any_ledger, monkeypatch):
-    crowd(estate := Estate(Site(any_ledger)))
-    with estate.placer.fleet_cache.transaction():
+def test_plans_are_made_while_the_counter_and_the_placers_fleet_are_held(
+    make_cloud, any_ledger, monkeypatch
+):
+    crowd(cloud := cloud_for_scheduling(make_cloud, any_ledger))
+    with cloud.placer.fleet_cache.transaction():
         monkeypatch.delattr(type(any_ledger), "transaction")
-        assert [ask(estate.plan_service) for ask in ASKS.values()] == [2, 1, 2]
+        assert [ask(cloud.placer.plan_service()) for ask in ASKS.values()] == [2, 1, 2]
 
 
 @pytest.mark.parametrize("name", ASKS)
-def test_a_plan_sees_one_moment_whatever_is_written_in_its_pauses(estate, name):
-    crowd(estate)
-    expected, pauses = ASKS[name](estate.plan_service), itertools.count()
+def test_a_plan_sees_one_moment_whatever_is_written_in_its_pauses(cloud, name):
+    crowd(cloud)
+    expected, pauses = ASKS[name](cloud.placer.plan_service()), itertools.count()
 
     def pause():
         if (number := next(pauses)) < 2:
-            estate.ledger.write(lambda tx: hosts.set_disabled(tx, "bc"[number], True))
+            cloud.ledger.write(lambda tx: hosts.set_disabled(tx, "bc"[number], True))
         elif number == 2:
-            estate.put("a")
+            put_server(cloud, "a")
 
-    assert ASKS[name](estate.placer.plan_service(pause)) == expected
+    assert ASKS[name](cloud.placer.plan_service(pause)) == expected
     assert next(pauses) > 3
 
 
-def test_a_plan_stands_still_while_a_batch_is_placed(estate):
-    crowd(estate)
+def test_a_plan_stands_still_while_a_batch_is_placed(cloud):
+    crowd(cloud)
     waits, answers = threading.Event(), []
 
     def await_batch():
         waits.set()
-        estate.placer.fleet_cache.await_batch()
+        cloud.placer.fleet_cache.await_batch()
 
-    plan_service = estate.placer.plan_service(TimeSlices(await_batch))
+    plan_service = cloud.placer.plan_service(TimeSlices(await_batch))
     planning = threading.Thread(target=lambda: answers.append(plan_service.headroom()))
-    with estate.placer.fleet_cache.transaction():
+    with cloud.placer.fleet_cache.transaction():
         planning.start()
         assert waits.wait(30)
         planning.join(0.1)
@@ -70,16 +73,16 @@ def test_a_plan_stands_still_while_a_batch_is_placed(estate):
     assert answers[0].hosts.checked == 3
 
 
-def test_when_time_runs_out_the_answer_says_so(estate):
-    crowd(estate)
+def test_when_time_runs_out_the_answer_says_so(cloud):
+    crowd(cloud)
     ticks = itertools.count(step=2)
-    plan_service = build.placer(estate.ledger, timer=lambda: next(ticks)).plan_service()
+    plan_service = build.placer(cloud.ledger, timer=lambda: next(ticks)).plan_service()
     margin = plan_service.headroom().hosts
     assert (margin.checked, margin.total) == (2, 3)
     assert plan_service.propose(PlanRequest(goal=Goal.SPREAD, budget=9)).cut_short
-    assert not estate.rebalance().cut_short
+    assert not propose_rebalance(cloud).cut_short
 
 
-def test_an_empty_cloud_has_nothing_to_plan(estate):
-    assert estate.plan_service.headroom().hosts.total == 0
-    assert estate.rebalance().legs == estate.rebalance(Goal.PACK).legs == ()
+def test_an_empty_cloud_has_nothing_to_plan(cloud):
+    assert cloud.placer.plan_service().headroom().hosts.total == 0
+    assert propose_rebalance(cloud).legs == propose_rebalance(cloud, Goal.PACK).legs == ()

@@ -7,30 +7,36 @@ import pytest
 from hostler.ledger import hosts
 from hostler.model.leases import LeaseState
 from tests.support import values
-from tests.unit.scheduler.leases.conftest import Office
+from tests.support.manual import add_group
+from tests.unit.scheduler.leases.steps import bookings_of, get_lease, serve_leases, submit_lease
+from tests.unit.scheduler.moves.steps import propose_drain
+from tests.unit.scheduler.steps import add_hosts
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_a_drain_names_just_the_reservations_that_disabling_its_host_breaks(site, estate, seed):
-    rng, office = Random(seed), Office(site)
-    site.add_hosts(*"abc", vcpus=4)
+def test_a_drain_names_just_the_reservations_that_disabling_its_host_breaks(cloud, seed):
+    rng = Random(seed)
+    add_hosts(cloud, *"abc", vcpus=4)
     asked = [
-        office.submit(
+        submit_lease(
+            cloud,
             start=rng.choice((100, 200)),
             duration=100,
             count=rng.randint(1, 3),
             size=values.flavor(rng.randint(1, 2)),
-            group_id=rng.choice((None, estate.group("affinity"), estate.group("anti-affinity"))),
+            group_id=rng.choice(
+                (None, add_group(cloud, "affinity"), add_group(cloud, "anti-affinity"))
+            ),
         )
         for _ in range(rng.randint(2, 5))
     ]
     reserved = [lease for lease in asked if lease.state is LeaseState.RESERVED]
-    host = office.booked(reserved[0])[0][0]
-    failing = {loss.name for loss in estate.plan_service.headroom().hosts.losses}
+    host = bookings_of(cloud, reserved[0])[0][0]
+    failing = {loss.name for loss in cloud.placer.plan_service().headroom().hosts.losses}
 
-    foreseen = {each.lease_id for each in estate.drain(host).bookings if each.reason}
+    foreseen = {each.lease_id for each in propose_drain(cloud, host).bookings if each.reason}
 
-    site.ledger.write(lambda tx: hosts.set_disabled(tx, host, True))
-    office.serve()
-    assert foreseen == {lease.id for lease in reserved if office.get(lease).at_risk}
+    cloud.ledger.write(lambda tx: hosts.set_disabled(tx, host, True))
+    serve_leases(cloud)
+    assert foreseen == {lease.id for lease in reserved if get_lease(cloud, lease).at_risk}
     assert bool(foreseen) == (host in failing)
