@@ -10,11 +10,9 @@ from conductor.images.service import ImageService
 from conductor.images.store import ImageStore
 from conductor.leases.service import LeaseService
 from conductor.lifecycle.transitions import Transitions
-from conductor.moves.create import MoveCreator
 from conductor.moves.service import MoveService
 from conductor.plans.service import PlanService
 from conductor.purge import Trimmer
-from conductor.quotas import default_limits
 from conductor.repair.run import Repair, RepairReport
 from conductor.servers.rebuild import Rebuilds
 from conductor.servers.service import ServerService
@@ -34,11 +32,10 @@ class Operations:
         self.transitions = transitions = Transitions(conf.scheduler.max_attempts)
         self.trimmer = Trimmer(conf, ledger)
         options = ValidationOptions.of(conf)
-        move_creator = MoveCreator(options, default_limits(conf), transitions, random)
 
         self.servers = ServerService(conf, ledger, transitions, dispatcher, self.trimmer, random)
         self.rebuilds = Rebuilds(options, ledger, transitions, dispatcher)
-        self.moves = MoveService(ledger, move_creator, transitions, dispatcher)
+        self.moves = MoveService(conf, ledger, transitions, dispatcher, random)
         self.hosts = HostService(ledger, transitions, dispatcher)
         self.images = ImageService(ledger, ImageStore(conf, ledger), self.servers)
         self.leases = LeaseService(ledger, transitions, dispatcher)

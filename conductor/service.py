@@ -25,7 +25,7 @@ from conductor.hosts.fence_command import FenceCommand
 from conductor.hosts.fencing import Fencer
 from conductor.hosts.liveness import Liveness
 from conductor.images.store import SWEEP_SECONDS
-from conductor.leases.trigger import TICK_SECONDS, LeaseTrigger
+from conductor.leases.service import LeaseTrigger
 from conductor.operations import Operations
 from conductor.plans.runner import PlanRunner, PlanTrigger
 from conductor.purge import Purger
@@ -34,6 +34,7 @@ from conductor.rpc_api import AgentEndpoint
 from conductor.servers.commands import CommandBuilder
 from conductor.tasks.dispatch import Dispatcher
 from conductor.tasks.reconcile import Reconciler
+from conductor.trigger import TICK_SECONDS
 from hostler.ledger import checks
 from hostler.ledger.backup.controllers import Controller
 from hostler.ledger.engine import disk_reserve, stalls

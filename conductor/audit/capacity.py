@@ -4,77 +4,129 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from math import inf
+from typing import NamedTuple
 
 from conductor.audit.sizes import spell_size
-from conductor.audit.violations import Violation, violation
+from conductor.audit.violations import Violation, grouped, violation
 from hostler.ledger.audit import ClaimRow, HostRow, Rows, ServerRow
 from hostler.model.hosts import Inventory
 from hostler.model.needs import ThreadPolicy
 from hostler.model.topology import Cell, Fit, Pool
 
 
-def _check_pools(rows: Rows) -> Iterator[Violation]:
-    for storage, (hosts, stays) in _pools(rows, ((c, -inf, inf) for c in rows.claims)).items():
-        capacity = min(host.capacity_disk_mb for host in hosts)
-        if (claimed := sum(claim.disk_mb for claim, _, _ in stays)) > capacity:
-            yield _pool_violation("pool-overcommitted", "Claims", storage, hosts, stays, claimed)
+class Stay(NamedTuple):
+    """A claim or a booking, and the time for which it takes room."""
+
+    claim: ClaimRow
+    since: float = -inf
+    until: float = inf
 
 
-def check_future_of_pools(
-    rows: Rows, stays: Iterable[tuple[ClaimRow, float, float]], now: float
+def check(rows: Rows) -> Iterator[Violation]:
+    by_host = grouped((claim.host, claim) for claim in rows.claims)
+    for name, host in rows.hosts.items():
+        yield from _check_host(host, by_host.pop(name, []), rows.servers)
+    for name, claims in by_host.items():
+        message = f"The ledger has no host {name}, yet claims on it number {len(claims)}."
+        yield violation("claim-on-unknown-host", message, [c.server_id for c in claims], [name])
+    for pool in _pools(rows, map(Stay, rows.claims)):
+        if (claimed := sum(stay.claim.disk_mb for stay in pool.stays)) > pool.capacity:
+            yield pool.violation("pool-overcommitted", "Claims", pool.stays, claimed)
+
+
+def check_future(
+    rows: Rows, stays: Sequence[Stay], booked: Iterable[str], now: float
 ) -> Iterator[Violation]:
-    """Takes every claim and booking, with its start and end. The earliest speaks for a pool."""
-    for storage, (hosts, own) in _pools(rows, stays).items():
-        capacity, claimed = min(host.capacity_disk_mb for host in hosts), 0
-        steps = [(since, claim.disk_mb) for claim, since, _ in own]
-        steps += [(until, -claim.disk_mb) for claim, _, until in own]
-        booked = {since for claim, since, _ in own if since >= now and claim.disk_mb}
+    """Use rises only where a stay begins. The earliest violation speaks for a host or a pool."""
+    by_host = grouped((stay.claim.host, stay) for stay in stays)
+    for name in booked:
+        for at in sorted({stay.since for stay in by_host[name] if stay.since >= now}):
+            present = [stay.claim for stay in by_host[name] if stay.since <= at < stay.until]
+            totals = _Totals(present)
+            if shortage := next(_shortages(rows.hosts[name], totals), None):
+                message = f"In {at - now:.0f} s, with what is booked: {shortage}"
+                yield violation("future-overcommitted", message, totals.owners, [name])
+                break
+    for pool in _pools(rows, stays):
+        steps = [(since, claim.disk_mb) for claim, since, _ in pool.stays]
+        steps += [(until, -claim.disk_mb) for claim, _, until in pool.stays]
+        starts = {since for claim, since, _ in pool.stays if since >= now and claim.disk_mb}
+        claimed = 0
         for at, together in groupby(sorted(steps), lambda step: step[0]):
             claimed += sum(change for _, change in together)
-            if claimed > capacity and at in booked:
-                present = [stay for stay in own if stay[1] <= at < stay[2]]
+            if claimed > pool.capacity and at in starts:
+                there = [stay for stay in pool.stays if stay.since <= at < stay.until]
                 opening = f"In {at - now:.0f} s, with what is booked: Claims"
-                yield _pool_violation(
-                    "future-overcommitted", opening, storage, hosts, present, claimed
-                )
+                yield pool.violation("future-overcommitted", opening, there, claimed)
                 break
 
 
-_Stays = list[tuple[ClaimRow, float, float]]
-
-
-def _pools(
-    rows: Rows, stays: Iterable[tuple[ClaimRow, float, float]]
-) -> dict[str, tuple[list[HostRow], _Stays]]:
-    members: defaultdict[str, list[HostRow]] = defaultdict(list)
-    for host in rows.hosts.values():
-        if host.inventory.storage is not None:
-            members[host.inventory.storage].append(host)
-    pool_of = {h.name: id_ for id_, hosts in members.items() if len(hosts) > 1 for h in hosts}
-    pools: dict[str, tuple[list[HostRow], _Stays]] = {i: (members[i], []) for i in pool_of.values()}
-    seen = set()
-    for claim, since, until in stays if pools else ():
-        storage = pool_of.get(claim.host)
+class _StoragePool:
+    def __init__(self, storage: str, hosts: list[HostRow], stays: Iterable[Stay]) -> None:
+        self._storage, self._names = storage, [host.name for host in hosts]
+        self.capacity = min(host.capacity_disk_mb for host in hosts)
         # The two claims of a server that moves in the pool are for the same disks.
-        disks = (storage, claim.server_id, claim.disk_mb, since, until)
-        if storage is not None and disks not in seen:
-            seen.add(disks)
-            pools[storage][1].append((claim, since, until))
-    return pools
+        disks = {(s.claim.server_id, s.claim.disk_mb, s.since, s.until): s for s in stays}
+        self.stays = list(disks.values())
+
+    def violation(self, code: str, opening: str, stays: list[Stay], claimed: int) -> Violation:
+        message = (
+            f"{opening} on the storage {self._storage}, which {len(self._names)} hosts share, "
+            f"add up to {claimed} MiB of disk, and its capacity is {self.capacity}."
+        )
+        return violation(code, message, [stay.claim.server_id for stay in stays], self._names)
 
 
-def _pool_violation(
-    code: str, opening: str, storage: str, hosts: list[HostRow], stays: _Stays, claimed: int
-) -> Violation:
-    message = (
-        f"{opening} on the storage {storage}, which {len(hosts)} hosts share, add up to {claimed} "
-        f"MiB of disk, and its capacity is {min(host.capacity_disk_mb for host in hosts)}."
-    )
-    return violation(code, message, [c.server_id for c, _, _ in stays], [h.name for h in hosts])
+def _pools(rows: Rows, stays: Iterable[Stay]) -> list[_StoragePool]:
+    members = grouped((h.inventory.storage, h) for h in rows.hosts.values() if h.inventory.storage)
+    shared = {storage: hosts for storage, hosts in members.items() if len(hosts) > 1}
+    pool_of = {host.name: storage for storage, hosts in shared.items() for host in hosts}
+    by_pool = grouped((pool_of.get(stay.claim.host), stay) for stay in (stays if shared else ()))
+    return [_StoragePool(storage, hosts, by_pool[storage]) for storage, hosts in shared.items()]
+
+
+def _check_host(
+    host: HostRow, claims: Sequence[ClaimRow], servers: Mapping[str, ServerRow]
+) -> Iterator[Violation]:
+    name, totals = host.name, _Totals(claims)
+    fitted = [claim.server_id for claim in claims if claim.fit or claim.resources]
+    for message in _past_capacity(host, totals):
+        yield violation("host-overcommitted", message, totals.owners, [name])
+    for message in _excesses(host, totals):
+        yield violation("host-overcommitted", message, fitted, [name])
+    recorded = (host.used_cpu_milli, host.used_memory_mb, host.used_disk_mb)
+    if (host.claims, recorded) != (len(claims), totals.amounts):
+        message = (
+            f"{name} counts {host.claims} claims of {spell_size(*recorded)} in all, "
+            f"but has {len(claims)} of {spell_size(*totals.amounts)}."
+        )
+        yield violation("host-usage-wrong", message, totals.owners, [name])
+    for message in _miscounts(host, totals):
+        yield violation("host-usage-wrong", message, fitted, [name])
+    for message, owners in _pinned_twice(name, totals):
+        yield violation("cpu-pinned-twice", message, owners, [name])
+    if strays := sorted(totals.cpu_owners.keys() - host.inventory.cpu_dedicated_set):
+        message = f"Claims on {name} hold CPUs {strays}, which are not in its dedicated set."
+        owners = [owner for cpu in strays for owner in totals.cpu_owners[cpu]]
+        yield violation("cpu-not-dedicated", message, owners, [name])
+    for claim in claims:
+        if claim.fit:
+            server = servers.get(claim.server_id)
+            numa = server.spec.needs.numa if server else None
+            threads = numa.threads if numa else ThreadPolicy.PREFER
+            for problem in misfits(host.inventory, claim.fit, threads):
+                message = f"Server {claim.server_id} on {name} {problem}."
+                yield violation("fit-not-on-host", message, [claim.server_id], [name])
 
 
 class _Totals:
     def __init__(self, claims: Sequence[ClaimRow]) -> None:
+        self.owners = [claim.server_id for claim in claims]
+        self.amounts = (
+            sum(claim.cpu_milli for claim in claims),
+            sum(claim.memory_mb for claim in claims),
+            sum(claim.disk_mb for claim in claims),
+        )
         self.cpu_owners: defaultdict[int, list[str]] = defaultdict(list)
         self.shared_vcpus: Counter[int] = Counter()
         self.pages: Counter[tuple[int, int]] = Counter()  # by cell and size
@@ -95,44 +147,30 @@ class _Totals:
             self.cpu_owners[cpu].append(owner)
 
 
-def _check_fits(
-    host: HostRow, claims: Sequence[ClaimRow], servers: Mapping[str, ServerRow]
-) -> Iterator[Violation]:
-    claims = [claim for claim in claims if claim.fit or claim.resources]
-    totals, owners = _Totals(claims), [claim.server_id for claim in claims]
-    yield from _check_cpus(host, totals)
-    for message in _excesses(host, totals):
-        yield violation("host-overcommitted", message, owners, [host.name])
-    for message in _miscounts(host, totals):
-        yield violation("host-usage-wrong", message, owners, [host.name])
-    for claim in claims:
-        if claim.fit:
-            server = servers.get(claim.server_id)
-            numa = server.spec.needs.numa if server else None
-            threads = numa.threads if numa else ThreadPolicy.PREFER
-            for problem in misfits(host.inventory, claim.fit, threads):
-                message = f"Server {claim.server_id} on {host.name} {problem}."
-                yield violation("fit-not-on-host", message, [claim.server_id], [host.name])
-
-
-def shortages(host: HostRow, claims: Sequence[ClaimRow]) -> Iterator[str]:
-    """What these would lack of the host's pins, pages and custom resources, all at once."""
-    totals = _Totals(claims)
-    for cpu, owners in totals.cpu_owners.items():
-        if len(owners) > 1:
-            yield f"CPU {cpu} of {host.name} is held {len(owners)} times."
+def _shortages(host: HostRow, totals: _Totals) -> Iterator[str]:
+    yield from _past_capacity(host, totals)
+    yield from (message for message, _ in _pinned_twice(host.name, totals))
     yield from _excesses(host, totals)
 
 
-def _check_cpus(host: HostRow, totals: _Totals) -> Iterator[Violation]:
+def _past_capacity(host: HostRow, totals: _Totals) -> Iterator[str]:
+    cpu, memory, disk = totals.amounts
+    for claimed, capacity, unit in (
+        (cpu / 1000, host.capacity_cpu_milli / 1000, "vCPUs"),
+        (memory, host.capacity_memory_mb, "MiB of memory"),
+        (disk, host.capacity_disk_mb, "MiB of disk"),
+    ):
+        if claimed > capacity:
+            yield (
+                f"Claims on {host.name} add up to {claimed:.15g} {unit}, "
+                f"and its capacity is {capacity:.15g}."
+            )
+
+
+def _pinned_twice(name: str, totals: _Totals) -> Iterator[tuple[str, list[str]]]:
     for cpu, owners in totals.cpu_owners.items():
         if len(owners) > 1:
-            message = f"CPU {cpu} of {host.name} is held {len(owners)} times."
-            yield violation("cpu-pinned-twice", message, owners, [host.name])
-    if strays := sorted(totals.cpu_owners.keys() - host.inventory.cpu_dedicated_set):
-        message = f"Claims on {host.name} hold CPUs {strays}, which are not in its dedicated set."
-        owners = [owner for cpu in strays for owner in totals.cpu_owners[cpu]]
-        yield violation("cpu-not-dedicated", message, owners, [host.name])
+            yield f"CPU {cpu} of {name} is held {len(owners)} times.", owners
 
 
 def _excesses(host: HostRow, totals: _Totals) -> Iterator[str]:
@@ -201,50 +239,3 @@ def _core_suits(
         open_to_others = set(core).intersection(inventory.cpu_dedicated_set) - own
         return len(pins.intersection(core)) == 1 and not open_to_others
     return True
-
-
-def check(rows: Rows) -> Iterator[Violation]:
-    by_host: defaultdict[str, list[ClaimRow]] = defaultdict(list)
-    for claim in rows.claims:
-        by_host[claim.host].append(claim)
-    for name, host in rows.hosts.items():
-        claims = by_host.pop(name, [])
-        yield from _check_host(host, claims)
-        yield from _check_fits(host, claims, rows.servers)
-    yield from _check_pools(rows)
-    for name, claims in by_host.items():
-        yield violation(
-            "claim-on-unknown-host",
-            f"The ledger has no host {name}, yet claims on it number {len(claims)}.",
-            [claim.server_id for claim in claims],
-            [name],
-        )
-
-
-def _check_host(host: HostRow, claims: Sequence[ClaimRow]) -> Iterator[Violation]:
-    owners = [claim.server_id for claim in claims]
-    cpu = sum(claim.cpu_milli for claim in claims)
-    memory = sum(claim.memory_mb for claim in claims)
-    disk = sum(claim.disk_mb for claim in claims)
-    for claimed, capacity, unit in (
-        (cpu / 1000, host.capacity_cpu_milli / 1000, "vCPUs"),
-        (memory, host.capacity_memory_mb, "MiB of memory"),
-        (disk, host.capacity_disk_mb, "MiB of disk"),
-    ):
-        if claimed > capacity:
-            yield violation(
-                "host-overcommitted",
-                f"Claims on {host.name} add up to {claimed:.15g} {unit}, "
-                f"and its capacity is {capacity:.15g}.",
-                owners,
-                [host.name],
-            )
-    recorded = (host.used_cpu_milli, host.used_memory_mb, host.used_disk_mb)
-    if (host.claims, *recorded) != (len(claims), cpu, memory, disk):
-        yield violation(
-            "host-usage-wrong",
-            f"{host.name} counts {host.claims} claims of {spell_size(*recorded)} in all, "
-            f"but has {len(claims)} of {spell_size(cpu, memory, disk)}.",
-            owners,
-            [host.name],
-        )

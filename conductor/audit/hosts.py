@@ -6,7 +6,7 @@ from fractions import Fraction
 from functools import lru_cache
 
 from conductor.audit.sizes import spell_size
-from conductor.audit.violations import Violation, violation
+from conductor.audit.violations import Violation, grouped, is_away, violation
 from hostler.ledger.audit import HostRow, Rows
 from hostler.model.servers import STRANDED_TASKS
 
@@ -83,16 +83,9 @@ def warnings(rows: Rows) -> list[str]:
 
 
 def _servers_by_host(rows: Rows, forced_down: bool) -> dict[str, list[str]]:
-    down = {
-        name
-        for name, host in rows.hosts.items()
-        if (host.forced_down or host.cut_off or not host.heard) and host.forced_down == forced_down
-    }
-    found = defaultdict(list)
-    for server in rows.servers.values() if down else ():
-        if server.host in down:
-            found[server.host].append(server.id)
-    return found
+    down = {n for n, h in rows.hosts.items() if is_away(h) and h.forced_down == forced_down}
+    servers = rows.servers.values() if down else ()
+    return grouped((server.host, server.id) for server in servers if server.host in down)
 
 
 def _servers_are(count: int) -> str:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from conductor.audit.violations import Violation, violation
+from conductor.audit.violations import Violation, is_away, violation
 from hostler.ledger.audit import LeaseRow, Rows, ServerRow
 from hostler.model.guests import Power
 from hostler.model.leases import LeaseState
@@ -68,6 +68,7 @@ def _deadlines(
     rows: Rows, lease: LeaseRow, sound: Sequence[ServerRow]
 ) -> Iterator[tuple[str, float | None]]:
     terms, eviction = lease.terms, lease.eviction
+    awaits_a_host = any(s.task and is_away(rows.hosts.get(s.host or "")) for s in sound)
     match lease.state:
         case LeaseState.PENDING:
             yield "to be decided", lease.created_at
@@ -80,15 +81,10 @@ def _deadlines(
         case LeaseState.RUNNING:
             yield "to end", lease.ends_at
             yield "to be preempted", eviction.begin_at if eviction else None
-        case LeaseState.VACATING if not any(_awaits_host(rows, server) for server in sound):
+        case LeaseState.VACATING if not awaits_a_host:
             yield "to have left its hosts", eviction.done_by if eviction else lease.due_at
         case _ if lease.closed_at is not None and any(server.task is None for server in sound):
             yield "to have its servers deleted", lease.due_at
-
-
-def _awaits_host(rows: Rows, server: ServerRow) -> bool:
-    host = rows.hosts.get(server.host or "")
-    return bool(server.task and host and (host.forced_down or host.cut_off or not host.heard))
 
 
 def _about(lease: LeaseRow, servers: Sequence[ServerRow], code: str, rest: str) -> Violation:

@@ -60,7 +60,6 @@ def audit(
         *quotas.check_addresses(rows),
         *servers.check(rows, now, overdue_after),
         *hosts.check_stranded(rows),
-        *servers.check_moves(rows),
         *leases.check(rows, now, overdue_after),
         *bookings.check(rows, now),
         *placement_rules.check(rows, default_zone, isolation),

@@ -3,53 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from conductor.audit.violations import Violation, violation
+from conductor.audit.violations import Violation, grouped, is_away, violation
 from hostler.ledger.audit import ClaimRow, GuestRow, Rows, ServerRow
 from hostler.model.guests import PAUSES, Power
 from hostler.model.leases import LeaseState
 from hostler.model.moves import MoveKind
 from hostler.model.servers import Spec, State, Task
-
-
-def due_claims(server: ServerRow) -> dict[str, list[Spec]]:
-    """For each host where it should hold a claim, the sizes that the claim must cover."""
-    move = server.move
-    if move is None or move.destination is None:
-        return {server.host: [server.spec]} if server.host else {}
-    if move.source == move.destination:
-        return {move.source: [move.former, move.wanted]}
-    if server.task is Task.COMMITTING:
-        return {move.destination: [move.wanted]}
-    return {move.source: [move.former], move.destination: [move.wanted]}
-
-
-def may_be_on_both(rows: Rows, server: ServerRow, guests: set[str]) -> bool:
-    """Each end may have a copy, and only one may run. A live guest's hosts report out of step."""
-    if server.move is None or not guests <= set(server.move.ends):
-        return False
-    running = [
-        name
-        for name in guests
-        if rows.powers[server.id, name] is Power.RUNNING
-        and not (name in rows.hosts and rows.hosts[name].forced_down)
-    ]
-    return len(running) < 2 or server.move.wish.kind is MoveKind.LIVE
-
-
-def check_moves(rows: Rows) -> Iterator[Violation]:
-    units: defaultdict[str | None, list[ServerRow]] = defaultdict(list)
-    for server in rows.servers.values():
-        if server.move and server.task:
-            units[server.move.wish.unit].append(server)
-        elif server.move and server.state is not State.RESIZED:
-            message = f"Server {server.id} is moving with no task, so its move cannot end."
-            yield violation("move-stranded", message, [server.id], server.move.ends)
-    for members in units.values():
-        if all(member.task is Task.AWAITING_GROUP for member in members):
-            ids = sorted(member.id for member in members)
-            message = f"Servers that move as one all wait for one another: {', '.join(ids)}."
-            yield violation("move-stranded", message, ids, [member.host for member in members])
-
 
 _BUILT = set(State) - {State.BUILDING, State.ERROR, State.DELETED}
 
@@ -70,6 +29,7 @@ def check(rows: Rows, now: float, overdue_after: float) -> Iterator[Violation]:
     for server_id, hosts in running.items():
         message = f"The ledger has no server {server_id}, yet its guest is on {_listed(hosts)}."
         yield violation("guest-unknown", message, [server_id], hosts)
+    yield from _check_moves(rows)
 
 
 def _check_claims(server: ServerRow, claims: set[str], guests: set[str]) -> Iterator[Violation]:
@@ -96,7 +56,7 @@ def _may_hold(server: ServerRow, has_guest: bool) -> bool:
 def _check_guests(
     rows: Rows, server: ServerRow, claims: set[str], guests: set[str]
 ) -> Iterator[Violation]:
-    if len(guests) > 1 and not may_be_on_both(rows, server, guests):
+    if len(guests) > 1 and not _may_be_on_both(rows, server, guests):
         message = f"Server {server.id} has a guest on {len(guests)} hosts: {_listed(guests)}."
         yield violation("guest-duplicated", message, [server.id], guests)
     if strays := guests - claims:
@@ -132,11 +92,10 @@ def _check_progress(
     if move and server.task is Task.SENDING:  # it has a limit of its own, and is then aborted
         since = move.updated_at if move.aborting else None
     name = (move and move.addressee) or server.host
-    host = rows.hosts.get(name or "")
     if server.task is Task.AWAITING_GROUP:
         return  # the member that it waits for is checked
-    if host and (host.forced_down or host.cut_off or not host.heard):
-        return  # only the host's return, or an operator, can end the task
+    if is_away(rows.hosts.get(name or "")):
+        return
     if since is not None and now - since > overdue_after:
         message = (
             f"Server {server.id} has been {server.task} for {now - since:.0f} s, "
@@ -146,10 +105,8 @@ def _check_progress(
 
 
 def _hosts_by_server(places: Iterable[ClaimRow | GuestRow]) -> dict[str, set[str]]:
-    hosts = defaultdict(set)
-    for place in places:
-        hosts[place.server_id].add(place.host)
-    return hosts
+    found = grouped((place.server_id, place.host) for place in places)
+    return {server_id: set(hosts) for server_id, hosts in found.items()}
 
 
 def _described(server: ServerRow) -> str:
@@ -160,3 +117,43 @@ def _described(server: ServerRow) -> str:
 
 def _listed(hosts: set[str]) -> str:
     return ", ".join(sorted(hosts)) or "no host"
+
+
+def _check_moves(rows: Rows) -> Iterator[Violation]:
+    units: defaultdict[str | None, list[ServerRow]] = defaultdict(list)
+    for server in rows.servers.values():
+        if server.move and server.task:
+            units[server.move.wish.unit].append(server)
+        elif server.move and server.state is not State.RESIZED:
+            message = f"Server {server.id} is moving with no task, so its move cannot end."
+            yield violation("move-stranded", message, [server.id], server.move.ends)
+    for members in units.values():
+        if all(member.task is Task.AWAITING_GROUP for member in members):
+            ids = sorted(member.id for member in members)
+            message = f"Servers that move as one all wait for one another: {', '.join(ids)}."
+            yield violation("move-stranded", message, ids, [member.host for member in members])
+
+
+def due_claims(server: ServerRow) -> dict[str, list[Spec]]:
+    """For each host where it should hold a claim, the sizes that the claim must cover."""
+    move = server.move
+    if move is None or move.destination is None:
+        return {server.host: [server.spec]} if server.host else {}
+    if move.source == move.destination:
+        return {move.source: [move.former, move.wanted]}
+    if server.task is Task.COMMITTING:
+        return {move.destination: [move.wanted]}
+    return {move.source: [move.former], move.destination: [move.wanted]}
+
+
+def _may_be_on_both(rows: Rows, server: ServerRow, guests: set[str]) -> bool:
+    """Each end may have a copy, and only one may run. A live guest's hosts report out of step."""
+    if server.move is None or not guests <= set(server.move.ends):
+        return False
+    running = [
+        name
+        for name in guests
+        if rows.powers[server.id, name] is Power.RUNNING
+        and not (name in rows.hosts and rows.hosts[name].forced_down)
+    ]
+    return len(running) < 2 or server.move.wish.kind is MoveKind.LIVE

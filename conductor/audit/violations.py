@@ -1,9 +1,16 @@
 """What an audit can find. The codes are public, and never change."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from enum import StrEnum
+from typing import TypeVar
 
 from msgspec import Struct
+
+from hostler.ledger.audit import HostRow
+
+K = TypeVar("K")
+V = TypeVar("V")
 
 
 class Invariant(StrEnum):
@@ -79,3 +86,15 @@ def violation(
     return Violation(
         code, INVARIANT_OF[code], message, sorted(set(servers)), named_hosts, group, project, lease
     )
+
+
+def grouped(pairs: Iterable[tuple[K, V]]) -> defaultdict[K, list[V]]:
+    groups = defaultdict(list)
+    for key, value in pairs:
+        groups[key].append(value)
+    return groups
+
+
+def is_away(host: HostRow | None) -> bool:
+    """Only its return, or an operator, can end what waits for it."""
+    return host is not None and (host.forced_down or host.cut_off or not host.heard)

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 from collections.abc import Collection, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -15,7 +16,8 @@ from conductor.leases.states import LeaseTransition
 from conductor.lifecycle.events import Dismissed, Event, Preempted
 from conductor.lifecycle.transitions import ServerEvent, Transitions
 from conductor.tasks.dispatch import Dispatcher
-from hostler.ledger import leases, servers
+from conductor.trigger import Trigger
+from hostler.ledger import change_log, leases, servers
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import HostlerError, NotFound
@@ -198,3 +200,50 @@ def _find(db: Reader, lease_id: str) -> Lease:
     if (lease := leases.get_many(db, [lease_id]).get(lease_id)) is None:
         raise NotFound(f"Lease {lease_id} could not be found.")
     return lease
+
+
+class LeaseTrigger(Trigger):
+    """This conductor's commits wake it at once, and `tick` at the times that it knows of."""
+
+    def __init__(
+        self, ledger: Ledger, service: LeaseService, dispatcher: Dispatcher, look_interval: float
+    ) -> None:
+        self._service, self._dispatcher = service, dispatcher
+        self._next_due = math.inf
+        self._times_changed = False
+        self._served_revision: int | None = None  # no change up to this one is owed a wake
+        super().__init__("leases", "Serving leases", ledger, look_interval)
+
+    def tick(self) -> None:
+        """Most ticks read nothing but the clock."""
+        now = self._ledger.clock()
+        routine = self._time_to_look(now)
+        if not (routine or self._times_changed or self._next_due <= now):
+            return
+        self._times_changed = False
+        with self._ledger.read() as db:
+            due_at = leases.next_due(db)
+            missed = routine and change_log.revision(db) != self._served_revision
+        self._next_due = math.inf if due_at is None else due_at
+        if self._next_due <= now:
+            self._service.run_due()  # here, since a run may wait for a scheduler that is away
+        if missed or self._next_due <= now:
+            self.wake()
+
+    def _committed(self, tx: Transaction) -> None:
+        if tx.changed_leases:
+            self._times_changed = True
+        self.wake()
+
+    def _run(self) -> None:
+        with self._ledger.read() as db:
+            revision, more = change_log.revision(db), leases.any_for_a_scheduler(db)
+        if more or self._service.is_behind:
+            self._service.run_due()
+        while more and not self._stopping:
+            more = self._dispatcher.serve_leases()
+            self._times_changed = True
+            self._service.note_served()
+            self._service.run_due()
+        self._service.note_served()  # another conductor's wake may have settled them all
+        self._served_revision = revision

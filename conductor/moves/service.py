@@ -1,54 +1,121 @@
 """What the API and plans may ask about moves."""
 
+import uuid
+from collections import defaultdict
 from collections.abc import Mapping
 from concurrent.futures import Future
 from contextlib import suppress
+from random import Random
 
-from conductor.lifecycle.events import MoveDecided
+from msgspec.structs import replace
+from oslo_config.cfg import ConfigOpts
+
+from conductor.lifecycle.events import MoveDecided, MoveRequested
+from conductor.lifecycle.moves import requests
 from conductor.lifecycle.transitions import ServerEvent, Transitions
-from conductor.moves.create import MoveCreator
+from conductor.quotas import default_limits
+from conductor.servers.validate import (
+    CreateRequest,
+    ValidationOptions,
+    Validator,
+    other_machine_type,
+)
 from conductor.tasks.dispatch import Dispatcher
-from hostler.ledger import moves, servers
+from hostler.ledger import hosts, moves, quotas, servers
 from hostler.ledger.ledger import Ledger
+from hostler.ledger.servers import blockers, guests
 from hostler.ledger.session import Reader, Transaction
-from hostler.model.errors import HostlerError, Invalid, NotFound
+from hostler.model.errors import Conflict, Invalid, NotFound
+from hostler.model.flavors import Flavor
+from hostler.model.hosts import Host
 from hostler.model.identity import Caller
-from hostler.model.moves import MoveRequest, MoveStatus
-from hostler.model.servers import Action, Move, Server
+from hostler.model.moves import MoveKind, MoveRequest, MoveStatus
+from hostler.model.quotas import Limits, Usage, allowance
+from hostler.model.servers import Action, Move, Server, Spec
 
 _FIRST_LOOK_SECONDS, _MOST_LOOK_SECONDS = 0.01, 0.25
 
 
 class MoveService:
     def __init__(
-        self, ledger: Ledger, creator: MoveCreator, transitions: Transitions, dispatcher: Dispatcher
+        self,
+        conf: ConfigOpts,
+        ledger: Ledger,
+        transitions: Transitions,
+        dispatcher: Dispatcher,
+        random: Random,
     ) -> None:
-        self._ledger, self._creator = ledger, creator
+        self._options, self._limits = ValidationOptions.of(conf), default_limits(conf)
+        self._ledger, self._random = ledger, random
         self._transitions, self._dispatcher = transitions, dispatcher
 
     def begin(
         self, caller: Caller, server_id: str, wish: MoveRequest, by_admin: bool = False
     ) -> Move:
         with self._ledger.transaction() as tx:
-            (server,) = self._creator.accept(tx, caller, {server_id: wish}, by_admin)
+            (server,) = self.begin_in(tx, caller, {server_id: wish}, by_admin)
             assert server.move is not None
             move = _find(tx, server_id, server.move.uuid)
         self._dispatcher.drive([server])
         return move
 
     def begin_in(
-        self, tx: Transaction, caller: Caller, wishes: Mapping[str, MoveRequest]
+        self,
+        tx: Transaction,
+        caller: Caller,
+        wishes: Mapping[str, MoveRequest],
+        by_admin: bool = True,
     ) -> list[Server]:
-        """For an admin: all or none. The caller drives them, once it has committed."""
-        return self._creator.accept(tx, caller, wishes, by_admin=True)
+        """All or none: it writes nothing if it raises. The caller drives them once it commits."""
+        found = servers.get_many(tx, wishes)
+        names = {server.host for server in found.values()} | {w.host for w in wishes.values()}
+        known = hosts.get_many(tx, {name for name in names if name})
+        extras: defaultdict[quotas.Owner, Usage] = defaultdict(Usage)
+        asked = []
+        doubled = _with_a_stray_guest(tx, found)
+        for server_id, wish in wishes.items():
+            if (server := found.get(server_id)) is None:
+                raise NotFound(f"Instance {server_id} could not be found.")
+            source = known.get(server.host or "")
+            requests.check_allowed(server, wish.kind, by_admin, bool(source and source.forced_down))
+            _check_hosts(server, wish, known, server_id in doubled)
+            if wish.kind is MoveKind.EVACUATION:
+                wish = _as_allowed(tx, server, wish, source)
+            move = self._move(tx, caller, server, wish, by_admin)
+            if move.extra != Usage():
+                extras[server.owner] += move.extra
+            asked.append(ServerEvent(server_id, MoveRequested(move, by_admin)))
+        if extras:
+            _check_quotas(tx, extras, self._limits)
+        return self._transitions.apply_all(tx, asked)
+
+    def _move(
+        self, tx: Transaction, caller: Caller, server: Server, wish: MoveRequest, by_admin: bool
+    ) -> Move:
+        assert server.host is not None
+        wanted = server.spec
+        if wish.kind is MoveKind.RESIZE:
+            wanted = _resized_spec(tx, server, wish.flavor_id or "", by_admin, self._options)
+        return Move(
+            uuid=str(uuid.UUID(int=self._random.getrandbits(128), version=4)),
+            server_id=server.id,
+            project_id=server.project_id,
+            caller=caller,
+            wish=wish,
+            source=server.host,
+            former=server.spec,
+            wanted=wanted,
+            # What shrinks is given back only at the end, so that a revert never needs quota.
+            extra=Usage.of(wanted.flavor).growth_over(Usage.of(server.spec.flavor)),
+            created_at=tx.now,
+            updated_at=tx.now,
+        )
 
     def confirm(self, caller: Caller, server_id: str, by_admin: bool = False) -> None:
-        decided = MoveDecided(Action.CONFIRM_RESIZE, caller, by_admin)
-        self._dispatcher.drive(self._ledger.write(lambda tx: self._apply(tx, server_id, decided)))
+        self._decide(server_id, MoveDecided(Action.CONFIRM_RESIZE, caller, by_admin))
 
     def revert(self, caller: Caller, server_id: str, by_admin: bool = False) -> None:
-        decided = MoveDecided(Action.REVERT_RESIZE, caller, by_admin)
-        self._dispatcher.drive(self._ledger.write(lambda tx: self._apply(tx, server_id, decided)))
+        self._decide(server_id, MoveDecided(Action.REVERT_RESIZE, caller, by_admin))
 
     def abort(self, caller: Caller, server_id: str, move_id: int | str) -> None:
         """Takes a move's number or its uuid. No lock holds against it."""
@@ -60,7 +127,8 @@ class MoveService:
             open_move = servers.get_many(tx, [server_id])[server_id].move
             if open_move and open_move.uuid != named[0].uuid:
                 raise Invalid(f"Cannot abort migration {move_id}: it is {named[0].status}.")
-            waiting = self._apply(tx, server_id, MoveDecided(Action.ABORT_MIGRATION, caller, True))
+            abort = MoveDecided(Action.ABORT_MIGRATION, caller, True)
+            waiting = self._transitions.apply_one(tx, server_id, abort)
         self._dispatcher.drive(waiting)
 
     def await_placement(self, server_id: str, move_uuid: str, seconds: float) -> Move:
@@ -75,11 +143,10 @@ class MoveService:
                 Future[None]().result(min(pause, seconds))
             seconds, pause = seconds - pause, min(2 * pause, _MOST_LOOK_SECONDS)
 
-    def _apply(self, tx: Transaction, server_id: str, decided: MoveDecided) -> list[Server]:
-        (answer,) = self._transitions.apply(tx, [ServerEvent(server_id, decided)])
-        if isinstance(answer, HostlerError):
-            raise answer
-        return [answer] if answer else []
+    def _decide(self, server_id: str, decided: MoveDecided) -> None:
+        with self._ledger.transaction() as tx:
+            waiting = self._transitions.apply_one(tx, server_id, decided)
+        self._dispatcher.drive(waiting)
 
 
 def _find(db: Reader, server_id: str, move_uuid: str) -> Move:
@@ -87,3 +154,91 @@ def _find(db: Reader, server_id: str, move_uuid: str) -> Move:
     if move is None or move.server_id != server_id:
         raise NotFound(f"Migration {move_uuid} of instance {server_id} could not be found.")
     return move
+
+
+def _resized_spec(
+    db: Reader, server: Server, flavor_id: str, by_admin: bool, options: ValidationOptions
+) -> Spec:
+    """A private flavor must be granted to the server's project, unless an admin asks."""
+    owner = Caller(server.user_id, server.project_id, frozenset(), server.request_id)
+    request = CreateRequest(
+        caller=owner, name=server.name, flavor_id=flavor_id, image_id=None, by_admin=by_admin
+    )
+    wanted = Validator(db, [request], options).with_flavor_of(request, server.spec)
+    if wanted.flavor.id == server.spec.flavor.id:
+        raise Invalid("flavorRef: a resize must change the flavor, and the server has this one.")
+    _check_disks(server.spec.flavor, wanted.flavor)
+    if asked := other_machine_type(server, wanted):
+        raise Invalid(
+            f"flavorRef: the flavor needs the machine type {asked}, and the server keeps the one "
+            "that it was first built with."
+        )
+    return wanted
+
+
+def _check_quotas(db: Reader, extras: Mapping[quotas.Owner, Usage], defaults: Limits) -> None:
+    of_projects, of_users = quotas.project_and_user_limits(db, extras, defaults)
+    used = quotas.usage(db, of_projects)
+    for owner, extra in extras.items():
+        project_id = owner[0]
+        for limits, usage, by_user in (
+            (of_projects[project_id], used[project_id], False),
+            (of_users[owner], quotas.user_usage(db, *owner), True),
+        ):
+            for name, more in extra.items():
+                allowance(limits, name, getattr(usage, name), more, 1, 1, by_user)
+        used[project_id] += extra
+
+
+def _check_disks(former: Flavor, wanted: Flavor) -> None:
+    sizes = {
+        "root": (former.root_gb, wanted.root_gb),
+        "ephemeral": (former.ephemeral_gb, wanted.ephemeral_gb),
+    }
+    for disk, (had, asked) in sizes.items():
+        if asked < had:
+            raise Invalid(
+                f"flavorRef: a disk cannot shrink. The server's {disk} disk has {had} GiB, "
+                f"and the flavor's has {asked}."
+            )
+
+
+def _as_allowed(
+    db: Reader, server: Server, evacuation: MoveRequest, source: Host | None
+) -> MoveRequest:
+    """No disk is made from a withdrawn image, and no guest is started for a disabled project."""
+    if blocker := blockers.of_images(db, [server]).get(server.id):
+        if source is None or source.inventory.storage is None:
+            raise Conflict(
+                f"Cannot evacuate server {server.id}: it would need a new disk, "
+                f"and {blocker.cause}."
+            )
+        evacuation = replace(evacuation, shared_only=True)
+    if blockers.disabled_projects(db, [server.project_id]):
+        evacuation = replace(evacuation, stay_off=True)
+    return evacuation
+
+
+def _with_a_stray_guest(db: Reader, found: Mapping[str, Server]) -> set[str]:
+    uncleared = moves.uncleared_by_server(db, found)
+    return {
+        server_id
+        for server_id, host in guests.of_servers(db, found)
+        if host not in (found[server_id].host, *uncleared.get(server_id, ()))
+    }
+
+
+def _check_hosts(
+    server: Server, wish: MoveRequest, known: Mapping[str, Host], has_stray: bool
+) -> None:
+    refusal, source = f"Cannot move server {server.id}", known.get(server.host or "")
+    if wish.host is not None and wish.host not in known:
+        raise Invalid(f"The requested host {wish.host} could not be found.")
+    if wish.host == server.host and wish.kind is not MoveKind.RESIZE:
+        raise Invalid(f"{refusal} to the host that it is on.")
+    if has_stray:
+        raise Conflict(f"{refusal}: another host has its guest.")
+    if wish.kind is MoveKind.EVACUATION:
+        return
+    if source is None or not source.up:
+        raise Conflict(f"{refusal}: its host is down.")

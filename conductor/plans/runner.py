@@ -1,20 +1,25 @@
 """Taking a plan as far as it can go now. Any number of conductors may do so at once."""
 
 import logging
-import math
 import uuid
-from contextlib import suppress
 from random import Random
 
 from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
 from conductor.moves.service import MoveService
-from conductor.plans import service as plan_service
 from conductor.plans import steps
-from conductor.plans.service import label_host
+from conductor.plans.service import (
+    facts_of,
+    label_host,
+    reserved_on,
+    servers_to_drain,
+    steps_of,
+    stuck_of,
+)
 from conductor.plans.steps import Facts, StepGroup
 from conductor.tasks.dispatch import Dispatcher
+from conductor.trigger import Trigger
 from hostler.ledger import plans
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Reader, Transaction
@@ -22,7 +27,6 @@ from hostler.model.errors import HostlerError, Unavailable
 from hostler.model.moves import MoveKind, MoveRequest
 from hostler.model.plans import Goal, Plan, PlannedMove, PlanState, Proposal, StepState
 from hostler.model.servers import LIVE_STATES, Server
-from hostler.runtime.batcher import Batcher
 
 LOG = logging.getLogger(__name__)
 
@@ -56,7 +60,7 @@ class PlanRunner:
                 return
 
     def _decide(self, db: Reader, plan: Plan, now: float) -> tuple[Plan, list[StepGroup]]:
-        facts = plan_service.facts_of(db, plan)
+        facts = facts_of(db, plan)
         plan = steps.settled(plan, facts)
         host = facts.hosts.get(plan.aim.host or "")
         if plan.aim.goal is Goal.DRAIN and not (host and host.disabled):
@@ -67,9 +71,9 @@ class PlanRunner:
             return plan, ready
         if host is None:
             return steps.closed(plan, now), []
-        remaining = plan_service.servers_to_drain(db, plan.aim)
+        remaining = servers_to_drain(db, plan.aim)
         if not remaining or plan.footing == steps.fingerprint(host, remaining):
-            reserved = plan_service.reserved_on(db, host.name)
+            reserved = reserved_on(db, host.name)
             plan = steps.concluded(plan, remaining, reserved, self._patience, now)
         return plan, []
 
@@ -84,7 +88,7 @@ class PlanRunner:
             if stored != seen:
                 return stored  # another conductor was quicker
             ready = ready[:_MOST_GROUPS]
-            facts = plan_service.facts_of(tx, plan, (place for group in ready for place in group))
+            facts = facts_of(tx, plan, (place for group in ready for place in group))
             host = facts.hosts.get(plan.aim.host or "")
             if host and not host.disabled and plan.state is PlanState.RUNNING:
                 return stored  # it has just been enabled, which the next decision will see
@@ -140,8 +144,8 @@ class PlanRunner:
         if plan.aim.goal is not Goal.DRAIN or not _at_rest(plan):
             return None
         with self._ledger.read() as db:
-            host = plan_service.facts_of(db, plan).hosts.get(plan.aim.host or "")
-            remaining = plan_service.servers_to_drain(db, plan.aim)
+            host = facts_of(db, plan).hosts.get(plan.aim.host or "")
+            remaining = servers_to_drain(db, plan.aim)
         if host is None or not remaining:
             return None
         if (fingerprint_now := steps.fingerprint(host, remaining)) == plan.footing:
@@ -153,8 +157,8 @@ class PlanRunner:
             self._dispatcher.scheduler.propose(aim) if rest else Proposal(bookings=plan.bookings)
         )
         with self._ledger.read() as db:
-            planned = plan_service.steps_of(db, proposal)
-        stuck = (*hopeless, *plan_service.stuck_of(proposal))
+            planned = steps_of(db, proposal)
+        stuck = (*hopeless, *stuck_of(proposal))
         again = steps.proposed_again(
             steps.replanned(plan, planned, stuck, fingerprint_now), proposal
         )
@@ -182,59 +186,37 @@ def _wish(plan: Plan, leg: PlannedMove, facts: Facts, unit: str | None) -> MoveR
     return replace(wish, preferred_host=leg.destination, fresh_disk=leg.loses_disks)
 
 
-class PlanTrigger:
+class PlanTrigger(Trigger):
     """This conductor's commits on a plan's hosts wake it at once. While it knows of an open
     plan, so does each `tick`, since other processes end moves too.
-
-    Every `look_interval` it also reads the ledger, for the plans of a conductor that died.
     """
 
     def __init__(self, ledger: Ledger, runner: PlanRunner, look_interval: float) -> None:
-        self._ledger, self._runner, self._look_interval = ledger, runner, look_interval
-        self._looked_at = -math.inf
+        self._runner, self._busy = runner, False
         self._sources: set[str] = set()
-        self._busy = self._woken = self._failing = False
-        self._rounds: Batcher[None] = Batcher("plans", self._round, 100)
-        ledger.watchers.append(self._committed)
+        super().__init__("plans", "Advancing a drain or rebalance", ledger, look_interval)
 
     def tick(self) -> None:
-        now = self._ledger.clock()
-        if self._busy or not 0 <= now - self._looked_at < self._look_interval:
-            self._looked_at = now
+        if self._time_to_look(self._ledger.clock()) or self._busy:
             self.wake()
-
-    def wake(self) -> None:
-        if not self._woken:
-            self._woken = True
-            with suppress(Unavailable):  # the service is stopping
-                self._rounds.put(None)
-
-    def stop(self) -> None:
-        self._ledger.watchers.remove(self._committed)
-        self._rounds.stop()
 
     def _committed(self, tx: Transaction) -> None:
         if not self._sources.isdisjoint(tx.changed_hosts):
             self.wake()
 
-    def _round(self, _wakes: list[None]) -> None:
-        self._woken = False
-        errors: list[HostlerError] = []
-        try:
-            with self._ledger.read() as db:
-                running = plans.get_open(db)
-        except HostlerError:
-            return  # the ledger's own warning says so, and a tick tries again
+    def _run(self) -> None:
+        with self._ledger.read() as db:
+            running = plans.get_open(db)
         self._busy = bool(running)
         self._sources = {host for plan in running for host in _sources(plan)}
-        for plan in running:
+        errors = []
+        for plan in running:  # one that fails holds no other up
             try:
                 self._runner.advance(plan)
             except HostlerError as error:
                 errors.append(error)
-        if errors and not self._failing:  # one line for an outage, however long
-            LOG.warning("Advancing a drain or rebalance will be tried again: %s", errors[0])
-        self._failing = bool(errors)
+        if errors:
+            raise errors[0]
 
 
 def _sources(plan: Plan) -> set[str]:

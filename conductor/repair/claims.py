@@ -26,17 +26,12 @@ def claim_host(tx: Transaction, server: Server, name: str, fit: Fit | None) -> N
         )
     elif problem := next(misfits(host.inventory, fit, numa.threads), None):
         raise Unsafe(f"On {name} the guest {problem}. Move it to a host that it suits.")
-    whole = server.spec.flavor.amounts
-    amounts = Amounts(
-        whole.cpu_milli - MILLI * (numa.pinned_vcpus if numa else 0),
-        0 if fit and fit.huge else whole.memory_mb,
-        whole.disk_mb,
-    )
-    _check_free(host, amounts)
+    allocation = server.spec.allocation(fit)
+    _check_free(host, allocation.amounts)
     if fit and (taken := sorted(host.held.cpus.intersection(fit.held_cpus))):
         raise Unsafe(f"The guest is pinned to CPUs {taken}, which others hold on {name}. {_REMEDY}")
     try:
-        _add(tx, [Claim(server.id, name, amounts, fit, server.spec.needs.resources)])
+        _add(tx, [Claim.of(server.id, name, allocation)])
     except claims.Overcommit:
         raise Unsafe(
             f"{name} lacks the guest's dedicated CPUs, huge pages or custom resources. {_REMEDY}"
@@ -47,9 +42,9 @@ def claim_disk(tx: Transaction, server: Server, name: str, fit: Fit | None) -> N
     """For a guest that is suspended. It will wake on the pins and pages that it was given."""
     if server.spec.needs.numa and fit is None:
         raise Unsafe(f"{name} cannot tell the guest's cells and pins. Delete the server.")
-    disk = Amounts(disk_mb=server.spec.flavor.amounts.disk_mb)
-    _check_free(_host(tx, name), disk)
-    _add(tx, [Claim(server.id, name, disk)])
+    disk = server.spec.allocation().only_disk()
+    _check_free(_host(tx, name), disk.amounts)
+    _add(tx, [Claim.of(server.id, name, disk)])
     if server.spec.needs.numa and fit:
         claims.set_former_fit(tx, server.id, fit)
 
@@ -87,13 +82,14 @@ def _host(tx: Transaction, name: str) -> Host:
 
 
 def _check_free(host: Host, amounts: Amounts) -> None:
+    left = (host.capacity - host.used).at_least(Amounts())
     for unit, scale, needed, free in (
-        ("vCPUs", MILLI, amounts.cpu_milli, host.capacity.cpu_milli - host.used.cpu_milli),
-        ("MiB of memory", 1, amounts.memory_mb, host.capacity.memory_mb - host.used.memory_mb),
-        ("MiB of disk", 1, amounts.disk_mb, host.capacity.disk_mb - host.used.disk_mb),
+        ("vCPUs", MILLI, amounts.cpu_milli, left.cpu_milli),
+        ("MiB of memory", 1, amounts.memory_mb, left.memory_mb),
+        ("MiB of disk", 1, amounts.disk_mb, left.disk_mb),
     ):
-        if needed > max(free, 0):
+        if needed > free:
             raise Unsafe(
                 f"The guest needs {needed / scale:.15g} {unit}, and {host.name} has "
-                f"{max(free, 0) / scale:.15g} free. {_REMEDY}"
+                f"{free / scale:.15g} free. {_REMEDY}"
             )

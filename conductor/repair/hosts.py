@@ -5,7 +5,7 @@ from conductor.repair.servers import ServerRepair
 from conductor.repair.steps import RepairAction, RepairStep, Unsafe
 from hostler.ledger import aggregates, hosts, servers
 from hostler.ledger.backup import holds
-from hostler.ledger.servers import guests, leftovers
+from hostler.ledger.servers import addresses, guests, leftovers
 from hostler.ledger.session import Transaction
 from hostler.model.aggregates import merge
 from hostler.model.quotas import Usage
@@ -47,9 +47,7 @@ def end_hold(tx: Transaction, name: str, evidence: Evidence) -> list[RepairStep]
             "Settle that, and run the repair again."
         )
     holds.end(tx, name)
-    return [
-        RepairStep(RepairAction.END_HOLD, f"Every guest on {name} is accounted for.", hosts=[name])
-    ]
+    return RepairAction.END_HOLD.done(f"Every guest on {name} is accounted for.", hosts=[name])
 
 
 class Unreported(Unsafe):
@@ -59,9 +57,7 @@ class Unreported(Unsafe):
 def recount_host(tx: Transaction, name: str) -> list[RepairStep]:
     if not holds.recount_host(tx, name):
         return []
-    return [
-        RepairStep(RepairAction.RECOUNT_HOST, f"Added up the claims on {name} again.", hosts=[name])
-    ]
+    return RepairAction.RECOUNT_HOST.done(f"Added up the claims on {name} again.", hosts=[name])
 
 
 def relabel_host(tx: Transaction, name: str) -> list[RepairStep]:
@@ -71,19 +67,34 @@ def relabel_host(tx: Transaction, name: str) -> list[RepairStep]:
     joined = aggregates.get_many(tx, aggregates.of_hosts(tx, [name])[name])
     hosts.set_labels(tx, [(host, merge(each.metadata for each in joined.values()))])
     message = f"Set the zone, metadata and capacity of {name} from its inventory and aggregates."
-    return [RepairStep(RepairAction.RELABEL_HOST, message, hosts=[name])]
+    return RepairAction.RELABEL_HOST.done(message, hosts=[name])
 
 
 def recount_project(tx: Transaction, project_id: str) -> list[RepairStep]:
-    return [
-        RepairStep(
-            RepairAction.RECOUNT_QUOTA,
+    steps = []
+    for user_id, (before, after) in holds.recount_project(tx, project_id).items():
+        steps += RepairAction.RECOUNT_QUOTA.done(
             f"User {user_id} of project {project_id} is now charged {_spelt(after)}, "
-            f"and not {_spelt(before)}.",
+            f"and not {_spelt(before)}."
         )
-        for user_id, (before, after) in holds.recount_project(tx, project_id).items()
-    ]
+    return steps
 
 
 def _spelt(usage: Usage) -> str:
     return f"{usage.instances} instances, {usage.cores} cores and {usage.ram} MiB"
+
+
+def drop_outdated_leftovers(tx: Transaction, name: str, evidence: Evidence) -> list[RepairStep]:
+    """The host has had a newer command for the server, and would ignore these for ever."""
+    answer = evidence.of_host(name)
+    outdated = [
+        command
+        for command in leftovers.on_hosts(tx, [name])
+        if command.server_id in answer and answer[command.server_id].generation > command.generation
+    ]
+    leftovers.drop(tx, outdated)
+    ids = [command.server_id for command in outdated]
+    addresses.release_left_behind(tx, ids)
+    message = "{} no longer has the old copy of server {} that it was to remove."
+    action = RepairAction.DROP_LEFTOVER
+    return [RepairStep(action, message.format(name, id_), [id_], [name]) for id_ in ids]

@@ -61,9 +61,7 @@ class LeaseRepair:
             leases.save_progress(tx, [replace(settled, updated_at=tx.now)])
         if settled != lease:
             message = f"Lease {lease.id} is now {settled.state}, with {len(members)} servers."
-            steps.append(
-                RepairStep(RepairAction.SETTLE_LEASE, message, [server.id for server in members])
-            )
+            steps += RepairAction.SETTLE_LEASE.done(message, [server.id for server in members])
         return steps
 
     def settle_together(self, tx: Transaction, server_ids: Sequence[str]) -> list[RepairStep]:
@@ -91,12 +89,12 @@ def repair_bookings(tx: Transaction, lease_id: str) -> list[RepairStep]:
     dropped = booked - wanted if wanted <= booked else booked
     bookings.drop_of_servers(tx, dropped)
     message = f"Gave back the room that lease {lease_id} had booked for {len(dropped)} servers."
-    steps = [RepairStep(RepairAction.RELEASE, message, sorted(dropped))] if dropped else []
+    steps = RepairAction.RELEASE.done(message, sorted(dropped)) if dropped else []
     if lease and lease.state is LeaseState.RESERVED and not lease.fault and wanted - booked:
         fault = Fault(message=_LOST_ROOM, at=tx.now)
         leases.save_progress(tx, [replace(lease, fault=fault, due_at=tx.now, updated_at=tx.now)])
         message = f"Lease {lease_id} is at risk, until a scheduler has placed it again."
-        steps.append(RepairStep(RepairAction.SETTLE_LEASE, message, sorted(wanted)))
+        steps += RepairAction.SETTLE_LEASE.done(message, sorted(wanted))
     return steps
 
 

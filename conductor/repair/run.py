@@ -11,16 +11,14 @@ from msgspec.structs import asdict
 
 from conductor.audit.report import Checked, Report
 from conductor.audit.violations import Violation
-from conductor.repair import hosts, servers
-from conductor.repair import steps as repair_steps
+from conductor.repair import hosts
 from conductor.repair.evidence import Evidence, Examine
 from conductor.repair.leases import LeaseRepair, repair_bookings
 from conductor.repair.servers import ServerRepair
-from conductor.repair.steps import RepairAction, RepairStep, Unsafe
+from conductor.repair.steps import ADVICE, USUAL_ADVICE, RepairAction, RepairStep, Unsafe
 from hostler.ledger.backup import holds, restore
-from hostler.ledger.backup import holds as held_hosts
 from hostler.ledger.ledger import Ledger
-from hostler.ledger.servers import leftovers as leftover_rows
+from hostler.ledger.servers import leftovers
 from hostler.ledger.session import Transaction
 from hostler.model.identity import Caller
 from hostler.model.recovery import Recovery
@@ -82,13 +80,14 @@ class Repair:
 
     def run(self) -> RepairReport:
         with self._ledger.read() as db:
-            all_were_back = not held_hosts.unheard(db)
-            owing = leftover_rows.heard_hosts(db)
+            all_were_back = not holds.unheard(db)
+            owing = leftovers.heard_hosts(db)
         # First, since the audit overlooks a guest that is to be removed.
         for name in owing:
             if self._ledger.clock() < self._deadline:
                 self._evidence.ask(name)
-                self._drop_outdated_leftovers(name)
+                with suppress(_OutOfTime):
+                    self._take(name, hosts.drop_outdated_leftovers, self._evidence)
         report, finished = self._audit(), True
         try:
             self._repair(report.violations)
@@ -103,18 +102,10 @@ class Repair:
             report.clean, report.checked, left, self._steps, finished, report.warnings
         )
 
-    def _drop_outdated_leftovers(self, name: str) -> None:
-        with suppress(_OutOfTime):
-            self._take(name, partial(servers.drop_outdated, name=name, evidence=self._evidence))
-
     def _end_recovery(self, tx: Transaction) -> None:
         """Holds end last, when the addresses of all the guests that could be adopted are held."""
         opened = any(done.action is RepairAction.END_HOLD for done in self._steps)
-        if (
-            tx.recovery
-            and not held_hosts.unheard(tx)
-            and (opened or not held_hosts.any_on_hold(tx))
-        ):
+        if tx.recovery and not holds.unheard(tx) and (opened or not holds.any_on_hold(tx)):
             restore.end_recovery(tx)
 
     def _repair(self, found: list[Violation]) -> None:
@@ -123,18 +114,17 @@ class Repair:
 
         # Totals come first, since every later step trusts them.
         for name in _hosts(having("host-labels-wrong", "host-capacity-wrong")):
-            self._take(name, partial(hosts.relabel_host, name=name))
+            self._take(name, hosts.relabel_host)
         for name in _hosts(having("host-usage-wrong")):
-            self._take(name, partial(hosts.recount_host, name=name))
+            self._take(name, hosts.recount_host)
         for project in sorted({each.project or "" for each in having("quota-usage-wrong")}):
-            self._take(project, partial(hosts.recount_project, project_id=project))
+            self._take(project, hosts.recount_project)
         waiting = self._settle(_leases(having("lease-split")) + _servers(having(*_OF_SERVERS)))
-        moved = set(_servers(having("guest-without-claim"))) & set(
-            _servers(having("guest-missing"))
-        )
+        moved = set(_servers(having("guest-without-claim")))
+        moved &= set(_servers(having("guest-missing")))
         self._settle_together([server_id for server_id in waiting if server_id in moved])
         for lease_id in _leases(having("booking-leaked", "booking-missing")):
-            self._take(lease_id, partial(repair_bookings, lease_id=lease_id))
+            self._take(lease_id, repair_bookings)
         self._end_holds(_hosts(having("host-on-hold")))
 
     def _settle(self, subjects: list[str]) -> list[str]:
@@ -143,7 +133,7 @@ class Repair:
             left = []
             for subject in subjects:
                 self._evidence.gather_on(subject)
-                if not self._take(subject, partial(self._leases.settle, subject=subject)):
+                if not self._take(subject, self._leases.settle):
                     left.append(subject)
             if len(left) == len(subjects):
                 return left
@@ -151,27 +141,25 @@ class Repair:
 
     def _settle_together(self, server_ids: list[str]) -> None:
         if 1 < len(server_ids) <= _MOST_TOGETHER:
-            self._take("", partial(self._leases.settle_together, server_ids=server_ids))
+            self._take("", lambda tx, _: self._leases.settle_together(tx, server_ids))
 
     def _end_holds(self, names: list[str]) -> None:
-        evidence, server_repair = self._evidence, self._servers
         for name in names:
-            evidence.ask(name)
-            record = partial(
-                hosts.record_rebuilds, name=name, evidence=evidence, server_repair=server_repair
-            )
-            if self._take(name, record):  # or a guest may use more than it claims
-                self._take(name, partial(hosts.end_hold, name=name, evidence=evidence))
+            self._evidence.ask(name)
+            # First, or a guest may use more than it claims.
+            if self._take(name, hosts.record_rebuilds, self._evidence, self._servers):
+                self._take(name, hosts.end_hold, self._evidence)
 
-    def _take(self, subject: str, step: Callable[[Transaction], list[RepairStep]]) -> bool:
+    def _take(self, subject: str, step: Callable[..., list[RepairStep]], *more: object) -> bool:
+        """Call `step` with a transaction of its own, the subject and the rest."""
         if self._steps and self._ledger.clock() > self._deadline:
             raise _OutOfTime
         try:
-            taken = self._ledger.write(step)
+            taken = self._ledger.write(lambda tx: step(tx, subject, *more))
         except Unsafe as why:
             self._unsafe[subject] = str(why)
             if isinstance(why, hosts.Unreported):
-                self._ledger.write(partial(held_hosts.ask_to_register, name=subject))
+                self._ledger.write(partial(holds.ask_to_register, name=subject))
             return False
         self._unsafe.pop(subject, None)
         for done in taken:
@@ -180,12 +168,12 @@ class Repair:
         return True
 
     def _advice(self, violation: Violation) -> str:
-        if violation.code in repair_steps.ADVICE:
-            return repair_steps.ADVICE[violation.code]
+        if violation.code in ADVICE:
+            return ADVICE[violation.code]
         subjects = [violation.lease] if violation.lease else violation.servers or violation.hosts
         return next(
             (self._unsafe[each] for each in subjects if each in self._unsafe),
-            repair_steps.USUAL_ADVICE,
+            USUAL_ADVICE,
         )
 
 

@@ -3,14 +3,16 @@
 import uuid
 from collections.abc import Collection, Container, Sequence
 
+from msgspec.structs import asdict
+
 from conductor.lifecycle import repairs
-from conductor.repair import claims as repair_claims
+from conductor.repair.claims import claim_addresses, claim_disk, claim_host, is_disk_alone
 from conductor.repair.evidence import Evidence, reporting, require_all_back
 from conductor.repair.steps import RepairAction, RepairStep, Unsafe
 from conductor.servers import recovery_metadata
 from hostler.ledger import claims, hosts, server_groups, servers
 from hostler.ledger.backup import holds
-from hostler.ledger.servers import addresses, config_drives, leftovers
+from hostler.ledger.servers import config_drives, leftovers
 from hostler.ledger.session import Transaction
 from hostler.model.guests import Operation, Power, ServerCommand
 from hostler.model.identity import Caller
@@ -18,10 +20,161 @@ from hostler.model.moves import MoveStatus
 from hostler.model.recovery import Examined
 from hostler.model.servers import GUEST_STATES, Server, State
 
+_BUILT = GUEST_STATES | {State.SUSPENDED}
 
-def end_move(
+
+class ServerRepair:
+    def __init__(self, evidence: Evidence, caller: Caller) -> None:
+        self._evidence, self._caller = evidence, caller
+
+    def settle(self, tx: Transaction, server_id: str, suspended: bool = False) -> list[RepairStep]:
+        """`suspended` is for the servers of a lease that is, or turns out to be, suspended."""
+        server = servers.get_many(tx, [server_id]).get(server_id)
+        if server and server.task:
+            raise Unsafe(f"The server is {server.task}. Run the repair again when that has ended.")
+        homes, done = reporting(tx, server_id), list[RepairStep]()
+        if server and server.move:
+            server, done = _end_move(tx, server, homes, self._evidence)
+        if len(homes) > 1 and server and server.state in _BUILT:
+            done += _mark_evacuated(tx, server, homes, self._evidence)
+            homes = reporting(tx, server_id)
+        if len(homes) > 1:
+            raise Unsafe(
+                "Only you can tell which copy has the right data. Remove the others from their "
+                "hypervisors by hand, and run the repair again."
+            )
+        if homes:
+            host = homes.pop()
+            if server and server.state is not State.DELETED and not suspended:
+                examined = self._evidence.of(host, server_id, server)
+                server, resized = _record_resize(tx, server, host, examined)
+                done += resized
+            return done + self._with_guest(tx, server_id, server, host, suspended)
+        return done + self._without_guest(tx, server_id, server)
+
+    def release_left_hosts(self, tx: Transaction, server_ids: Sequence[str]) -> None:
+        for server in servers.get_many(tx, server_ids).values():
+            self._release(tx, server.id, server, but=reporting(tx, server.id))
+
+    def keep_waiting(self, tx: Transaction, server: Server) -> list[RepairStep]:
+        """It has no guest, and keeps its quota and addresses for its lease."""
+        released = self._release(tx, server.id, server)
+        if server.host:
+            repairs.requeue(tx, server, self._caller)
+        done = []
+        if released or server.host:
+            message = f"Server {server.id} has no guest, and waits with its lease on no host."
+            done += RepairAction.RELEASE.done(message, [server.id], released)
+        return done + _readdressed(server.id, claim_addresses(tx, server))
+
+    def record_rebuild(
+        self, tx: Transaction, server: Server, examined: Examined
+    ) -> list[RepairStep]:
+        """And a resize on the same host, which no audit can see either."""
+        server, done = _record_resize(tx, server, server.host or "", examined)
+        metadata = recovery_metadata.read(server.id, examined.papers.server)
+        if metadata is None or (spec := metadata.spec).image.id == server.spec.image.id:
+            return done
+        repairs.record_rebuild(tx, server, spec, examined.power, self._caller)
+        message = f"Server {server.id} was rebuilt, and now shows the image {spec.image.id}."
+        return done + RepairAction.RECORD_REBUILD.done(message, [server.id], [server.host or ""])
+
+    def _with_guest(
+        self, tx: Transaction, server_id: str, server: Server | None, host: str, suspended: bool
+    ) -> list[RepairStep]:
+        if server and server.state is State.DELETED:
+            raise Unsafe("Its server was deleted. Remove the guest from the hypervisor by hand.")
+        examined = self._evidence.of(host, server_id, server)
+        if examined.power is None:
+            raise Unsafe(f"{host} has just lost the guest. Run the repair again.")
+        known = server is not None
+        server = server or _add_server(tx, server_id, examined, self._caller.request_id)
+        released = self._release(tx, server_id, server, but={host})
+        held = claims.of_servers(tx, [server_id])
+        claimed = any(is_disk_alone(claim) == suspended for claim in held)
+        if not claimed:
+            claims.release(tx, [(server_id, host)] if held else [])
+            if suspended:
+                claim_disk(tx, server, host, examined.papers.fit)
+            else:
+                claim_host(tx, server, host, examined.papers.fit)
+        readdressed = claim_addresses(tx, server)
+        in_order = server.host == host and server.holds_quota and server.state is not State.BUILDING
+        if in_order and claimed and not released and suspended == (server.state is State.SUSPENDED):
+            return _readdressed(server_id, readdressed)
+
+        adopted = repairs.adopt(tx, server, host, examined, suspended, self._caller)
+        state = f"It is {'in error' if adopted.state is State.ERROR else adopted.state}."
+        if not known:
+            message = (
+                f"Made the guest {server_id} on {host} a server of project "
+                f"{server.project_id}, named {server.name}. {state}"
+            )
+            return RepairAction.ADOPT_SERVER.done(message, [server_id], [host])
+        former = [server.host] if server.host and server.host != host else []
+        moved = "".join(f", and no longer on {name}" for name in former)
+        message = f"Server {server_id} is now on {host}, where its guest is{moved}. {state}"
+        return RepairAction.ADOPT_GUEST.done(message, [server_id], [host, *former])
+
+    def _without_guest(
+        self, tx: Transaction, server_id: str, server: Server | None
+    ) -> list[RepairStep]:
+        if server and server.state in _BUILT:
+            return self._mark_deleted(tx, server)
+        stranded = server is not None and server.state is State.BUILDING
+        if stranded or holds.addresses_of(tx, server_id):
+            require_all_back(tx)
+        released = self._release(tx, server_id, server)
+        held = bool(released)
+        if server and (stranded or server.host or server.holds_quota):
+            repairs.release(tx, server, self._caller)
+            held = True
+        if not holds.has_leftover(tx, server_id):
+            held = holds.free_addresses(tx, server_id) or held
+        elif server:
+            held = claim_addresses(tx, server) or held
+        if stranded:
+            message = f"Server {server_id} was building, and no host has its guest. It is in error."
+            return RepairAction.END_BUILD.done(message, [server_id], released)
+        message = f"Gave back what was held for server {server_id}, which has no guest."
+        return RepairAction.RELEASE.done(message, [server_id], released) if held else []
+
+    def _mark_deleted(self, tx: Transaction, server: Server) -> list[RepairStep]:
+        """Only after a restore, and on the word of the agent that carried the delete out."""
+        host = server.host or ""
+        if not (
+            holds.is_on_hold(tx, host) and self._evidence.of(host, server.id, server).destroyed
+        ):
+            raise Unsafe(
+                "No host reports its guest, and none remembers a delete. Put the guest back, "
+                "or rebuild or delete the server."
+            )
+        require_all_back(tx)
+        self._release(tx, server.id, server)
+        repairs.mark_deleted(tx, server, self._caller)
+        message = f"Marked server {server.id} as deleted, since {host} remembers deleting it."
+        return RepairAction.MARK_DELETED.done(message, [server.id], [host])
+
+    def _release(
+        self, tx: Transaction, server_id: str, server: Server | None, but: Container[str] = ()
+    ) -> list[str]:
+        """As ever, a claim ends only when its host says that it has no guest, or is forced down."""
+        names = sorted(c.host for c in claims.of_servers(tx, [server_id]) if c.host not in but)
+        left_on = {c.host for c in leftovers.on_hosts(tx, names) if c.server_id == server_id}
+        for name, host in hosts.get_many(tx, names).items():
+            if host.forced_down and name in left_on:
+                continue
+            if host.forced_down and not host.heard and server and server.state in _BUILT:
+                continue  # its last report had no such guest
+            if self._evidence.of(name, server_id, server).power is not None:
+                raise Unsafe(f"{name} has a guest for it after all. Run the repair again.")
+        claims.release(tx, [(server_id, name) for name in names])
+        return names
+
+
+def _end_move(
     tx: Transaction, server: Server, homes: set[str], evidence: Evidence
-) -> tuple[Server, RepairStep]:
+) -> tuple[Server, list[RepairStep]]:
     """For a move with no task, whose copies are not those that a confirm or revert would find."""
     move = server.move
     assert move is not None
@@ -36,11 +189,11 @@ def end_move(
     elif homes == {move.source}:
         status = MoveStatus.REVERTED
     message = f"The move of server {server.id} is over, and is listed as {status}."
-    done = RepairStep(RepairAction.END_MOVE, message, [server.id], list(move.ends))
+    done = RepairAction.END_MOVE.done(message, [server.id], move.ends)
     return repairs.end_move(tx, server, status), done
 
 
-def record_resize(
+def _record_resize(
     tx: Transaction, server: Server, host: str, examined: Examined
 ) -> tuple[Server, list[RepairStep]]:
     """If its guest has another flavor, its claim on that host and its quota take that size."""
@@ -50,41 +203,33 @@ def record_resize(
     resized = repairs.record_resize(tx, server, metadata.spec, metadata.labels, examined.power)
     if any(claim.host == host for claim in claims.of_servers(tx, [server.id])):
         claims.release(tx, [(server.id, host)])
-        repair_claims.claim_host(tx, resized, host, examined.papers.fit)
+        claim_host(tx, resized, host, examined.papers.fit)
     message = f"Server {server.id} was resized, and now has the flavor {metadata.spec.flavor.name}."
-    return resized, [RepairStep(RepairAction.RECORD_RESIZE, message, [server.id], [host])]
+    return resized, RepairAction.RECORD_RESIZE.done(message, [server.id], [host])
 
 
-def add_server(tx: Transaction, server_id: str, examined: Examined, request_id: str) -> Server:
+def _add_server(tx: Transaction, server_id: str, examined: Examined, request_id: str) -> Server:
     """It holds nothing yet."""
     metadata = recovery_metadata.read(server_id, examined.papers.server)
     if metadata is None:
         raise Unsafe(
-            "The guest carries no papers that say whose it is. Save what you need of it, "
-            "and remove it from the hypervisor by hand."
+            "The guest carries no recovery metadata that says whose it is. Save what you need of "
+            "it, and remove it from the hypervisor by hand."
         )
     if metadata.group and not server_groups.get_many(tx, [metadata.group.id]):
         server_groups.add(tx, metadata.group)
     key_name, public_key = next(iter(metadata.public_keys.items()), (None, None))
-    seed = config_drives.StoredConfigDrive(
+    drive = config_drives.StoredConfigDrive(
         id=str(uuid.uuid4()), reservation_id=metadata.reservation_id, public_key=public_key
     )
-    config_drives.add(tx, [seed] if public_key else [])
+    config_drives.add(tx, [drive] if public_key else [])
+    copied = asdict(metadata)  # but for these two, its fields are a server's
+    del copied["group"], copied["public_keys"]
     server = Server(
-        id=server_id,
-        project_id=metadata.project_id,
-        user_id=metadata.user_id,
-        name=metadata.name,
-        hostname=metadata.hostname,
-        labels=metadata.labels,
-        spec=metadata.spec,
+        **copied,
         group_id=metadata.group.id if metadata.group else None,
         key_name=key_name,
-        seed_id=seed.id if public_key else None,
-        nics=metadata.nics,
-        reservation_id=metadata.reservation_id,
-        launch_index=metadata.launch_index,
-        created_at=metadata.created_at,
+        seed_id=drive.id if public_key else None,
         task=None,
         request_id=request_id,
         holds_quota=False,
@@ -94,25 +239,7 @@ def add_server(tx: Transaction, server_id: str, examined: Examined, request_id: 
     return server
 
 
-def drop_outdated(tx: Transaction, name: str, evidence: Evidence) -> list[RepairStep]:
-    """The host has had a newer command for the server, and would ignore these for ever."""
-    answer = evidence.of_host(name)
-    outdated = [
-        command
-        for command in leftovers.on_hosts(tx, [name])
-        if command.server_id in answer and answer[command.server_id].generation > command.generation
-    ]
-    leftovers.drop(tx, outdated)
-    ids = [command.server_id for command in outdated]
-    addresses.release_left_behind(tx, ids)
-    message = "{} no longer has the old copy of server {} that it was to remove."
-    return [
-        RepairStep(RepairAction.DROP_LEFTOVER, message.format(name, id_), [id_], [name])
-        for id_ in ids
-    ]
-
-
-def mark_evacuated(
+def _mark_evacuated(
     tx: Transaction, server: Server, homes: Collection[str], evidence: Evidence
 ) -> list[RepairStep]:
     """For an evacuation on shared storage that the ledger did not see to its end.
@@ -143,167 +270,9 @@ def mark_evacuated(
         f"Server {server.id} was evacuated to {new.name}. {old.name} will remove its old guest, "
         "and keep the disks, which they share."
     )
-    return [RepairStep(RepairAction.MARK_EVACUATED, message, [server.id], [old.name, new.name])]
-
-
-_BUILT = GUEST_STATES | {State.SUSPENDED}
-
-
-class ServerRepair:
-    def __init__(self, evidence: Evidence, caller: Caller) -> None:
-        self._evidence, self._caller = evidence, caller
-
-    def settle(self, tx: Transaction, server_id: str, suspended: bool = False) -> list[RepairStep]:
-        """`suspended` is for the servers of a lease that is, or turns out to be, suspended."""
-        server = servers.get_many(tx, [server_id]).get(server_id)
-        if server and server.task:
-            raise Unsafe(f"The server is {server.task}. Run the repair again when that has ended.")
-        homes, done = reporting(tx, server_id), []
-        if server and server.move:
-            server, ended = end_move(tx, server, homes, self._evidence)
-            done.append(ended)
-        if len(homes) > 1 and server and server.state in _BUILT:
-            done += mark_evacuated(tx, server, homes, self._evidence)
-            homes = reporting(tx, server_id)
-        if len(homes) > 1:
-            raise Unsafe(
-                "Only you can tell which copy has the right data. Remove the others from their "
-                "hypervisors by hand, and run the repair again."
-            )
-        if homes:
-            host = homes.pop()
-            if server and server.state is not State.DELETED and not suspended:
-                examined = self._evidence.of(host, server_id, server)
-                server, resized = record_resize(tx, server, host, examined)
-                done += resized
-            return done + self._with_guest(tx, server_id, server, host, suspended)
-        return done + self._without_guest(tx, server_id, server)
-
-    def release_left_hosts(self, tx: Transaction, server_ids: Sequence[str]) -> None:
-        for server in servers.get_many(tx, server_ids).values():
-            self._release(tx, server.id, server, but=reporting(tx, server.id))
-
-    def keep_waiting(self, tx: Transaction, server: Server) -> list[RepairStep]:
-        """It has no guest, and keeps its quota and addresses for its lease."""
-        released = self._release(tx, server.id, server)
-        if server.host:
-            repairs.requeue(tx, server, self._caller)
-        done = []
-        if released or server.host:
-            message = f"Server {server.id} has no guest, and waits with its lease on no host."
-            done.append(RepairStep(RepairAction.RELEASE, message, [server.id], released))
-        return done + _readdressed(server.id, repair_claims.claim_addresses(tx, server))
-
-    def record_rebuild(
-        self, tx: Transaction, server: Server, examined: Examined
-    ) -> list[RepairStep]:
-        """And a resize on the same host, which no audit can see either."""
-        server, done = record_resize(tx, server, server.host or "", examined)
-        metadata = recovery_metadata.read(server.id, examined.papers.server)
-        if metadata is None or metadata.spec.image.id == server.spec.image.id:
-            return done
-        repairs.record_rebuild(tx, server, metadata.spec, examined.power, self._caller)
-        message = (
-            f"Server {server.id} was rebuilt, and now shows the image {metadata.spec.image.id}."
-        )
-        return [
-            *done,
-            RepairStep(RepairAction.RECORD_REBUILD, message, [server.id], [server.host or ""]),
-        ]
-
-    def _with_guest(
-        self, tx: Transaction, server_id: str, server: Server | None, host: str, suspended: bool
-    ) -> list[RepairStep]:
-        if server and server.state is State.DELETED:
-            raise Unsafe("Its server was deleted. Remove the guest from the hypervisor by hand.")
-        examined = self._evidence.of(host, server_id, server)
-        if examined.power is None:
-            raise Unsafe(f"{host} has just lost the guest. Run the repair again.")
-        known = server is not None
-        server = server or add_server(tx, server_id, examined, self._caller.request_id)
-        released = self._release(tx, server_id, server, but={host})
-        held = claims.of_servers(tx, [server_id])
-        claimed = any(repair_claims.is_disk_alone(claim) == suspended for claim in held)
-        if not claimed:
-            claims.release(tx, [(server_id, host)] if held else [])
-            if suspended:
-                repair_claims.claim_disk(tx, server, host, examined.papers.fit)
-            else:
-                repair_claims.claim_host(tx, server, host, examined.papers.fit)
-        readdressed = repair_claims.claim_addresses(tx, server)
-        in_order = server.host == host and server.holds_quota and server.state is not State.BUILDING
-        if in_order and claimed and not released and suspended == (server.state is State.SUSPENDED):
-            return _readdressed(server_id, readdressed)
-
-        adopted = repairs.adopt(tx, server, host, examined, suspended, self._caller)
-        state = f"It is {'in error' if adopted.state is State.ERROR else adopted.state}."
-        if not known:
-            message = (
-                f"Made the guest {server_id} on {host} a server of project "
-                f"{server.project_id}, named {server.name}. {state}"
-            )
-            return [RepairStep(RepairAction.ADOPT_SERVER, message, [server_id], [host])]
-        former = [server.host] if server.host and server.host != host else []
-        moved = "".join(f", and no longer on {name}" for name in former)
-        message = f"Server {server_id} is now on {host}, where its guest is{moved}. {state}"
-        return [RepairStep(RepairAction.ADOPT_GUEST, message, [server_id], [host, *former])]
-
-    def _without_guest(
-        self, tx: Transaction, server_id: str, server: Server | None
-    ) -> list[RepairStep]:
-        if server and server.state in _BUILT:
-            return self._mark_deleted(tx, server)
-        stranded = server is not None and server.state is State.BUILDING
-        if stranded or holds.addresses_of(tx, server_id):
-            require_all_back(tx)
-        released = self._release(tx, server_id, server)
-        held = bool(released)
-        if server and (stranded or server.host or server.holds_quota):
-            repairs.release(tx, server, self._caller)
-            held = True
-        if not holds.has_leftover(tx, server_id):
-            held = holds.free_addresses(tx, server_id) or held
-        elif server:
-            held = repair_claims.claim_addresses(tx, server) or held
-        if stranded:
-            message = f"Server {server_id} was building, and no host has its guest. It is in error."
-            return [RepairStep(RepairAction.END_BUILD, message, [server_id], released)]
-        message = f"Gave back what was held for server {server_id}, which has no guest."
-        return [RepairStep(RepairAction.RELEASE, message, [server_id], released)] if held else []
-
-    def _mark_deleted(self, tx: Transaction, server: Server) -> list[RepairStep]:
-        """Only after a restore, and on the word of the agent that carried the delete out."""
-        host = server.host or ""
-        if not (
-            holds.is_on_hold(tx, host) and self._evidence.of(host, server.id, server).destroyed
-        ):
-            raise Unsafe(
-                "No host reports its guest, and none remembers a delete. Put the guest back, "
-                "or rebuild or delete the server."
-            )
-        require_all_back(tx)
-        self._release(tx, server.id, server)
-        repairs.mark_deleted(tx, server, self._caller)
-        message = f"Marked server {server.id} as deleted, since {host} remembers deleting it."
-        return [RepairStep(RepairAction.MARK_DELETED, message, [server.id], [host])]
-
-    def _release(
-        self, tx: Transaction, server_id: str, server: Server | None, but: Container[str] = ()
-    ) -> list[str]:
-        """As ever, a claim ends only when its host says that it has no guest, or is forced down."""
-        names = sorted(c.host for c in claims.of_servers(tx, [server_id]) if c.host not in but)
-        left_on = {c.host for c in leftovers.on_hosts(tx, names) if c.server_id == server_id}
-        for name, host in hosts.get_many(tx, names).items():
-            if host.forced_down and name in left_on:
-                continue
-            if host.forced_down and not host.heard and server and server.state in _BUILT:
-                continue  # its last report had no such guest
-            if self._evidence.of(name, server_id, server).power is not None:
-                raise Unsafe(f"{name} has a guest for it after all. Run the repair again.")
-        claims.release(tx, [(server_id, name) for name in names])
-        return names
+    return RepairAction.MARK_EVACUATED.done(message, [server.id], [old.name, new.name])
 
 
 def _readdressed(server_id: str, changed: bool) -> list[RepairStep]:
     message = f"Server {server_id} now holds the addresses of its NICs, and no others."
-    return [RepairStep(RepairAction.RECLAIM_ADDRESSES, message, [server_id])] if changed else []
+    return RepairAction.RECLAIM_ADDRESSES.done(message, [server_id]) if changed else []

@@ -1,5 +1,6 @@
 """What a repair says that it did, or did not do. The actions are public, and never change."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 
 from msgspec import Struct
@@ -25,12 +26,17 @@ class RepairAction(StrEnum):
     MARK_EVACUATED = "mark-evacuated"
     END_HOLD = "end-hold"
 
+    def done(
+        self, message: str, servers: Iterable[str] = (), hosts: Iterable[str] = ()
+    ) -> "list[RepairStep]":
+        return [RepairStep(self, message, list(servers), list(hosts))]
+
 
 class RepairStep(Struct, frozen=True):
     action: RepairAction
     message: str
-    servers: list[str] = []
-    hosts: list[str] = []
+    servers: list[str]
+    hosts: list[str]
 
 
 class Unsafe(Conflict):

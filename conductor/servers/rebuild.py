@@ -5,7 +5,12 @@ from collections.abc import Callable
 from conductor.lifecycle import actions
 from conductor.lifecycle.events import Requested
 from conductor.lifecycle.transitions import Transitions
-from conductor.servers.validate import CreateRequest, ValidationOptions, Validator
+from conductor.servers.validate import (
+    CreateRequest,
+    ValidationOptions,
+    Validator,
+    other_machine_type,
+)
 from conductor.tasks.dispatch import Dispatcher
 from hostler.ledger import servers
 from hostler.ledger.ledger import Ledger
@@ -13,10 +18,8 @@ from hostler.ledger.servers import guests
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.decisions import RebuildCheck
 from hostler.model.errors import Conflict, Invalid
-from hostler.model.guest_specs import Machine
 from hostler.model.guests import Operation
 from hostler.model.servers import Server, Spec
-from hostler.model.specs.devices import family_of, wanted_machine_type
 
 
 class Rebuilds:
@@ -61,8 +64,12 @@ class Rebuilds:
                 "imageRef: the image asks for other NUMA cells, CPU pinning or pages than the "
                 f"server's claim has. The images differ in: {_differences(server.spec, spec)}."
             )
-        if server.machine:
-            _check_machine(server.machine, server.spec, spec)
+        if asked := other_machine_type(server, spec):
+            raise Invalid(
+                f"imageRef: the image needs the machine type {asked}, and the server keeps the one "
+                "that it was first built with. "
+                f"The images differ in: {_differences(server.spec, spec)}."
+            )
         return spec
 
     def _check_host(self, server: Server, spec: Spec) -> None:
@@ -73,15 +80,6 @@ class Rebuilds:
         if reasons := self._dispatcher.scheduler.check_rebuild(check):
             said = " ".join(f"It needs {r.wants}, and the host {r.has}." for r in reasons)
             raise Invalid(f"imageRef: the server cannot have this image on its host. {said}")
-
-
-def _check_machine(machine: Machine, former: Spec, wanted: Spec) -> None:
-    had, asked = (wanted_machine_type(dict(spec.needs.devices)) for spec in (former, wanted))
-    if asked not in (None, had, machine.machine_type, family_of(machine.machine_type)):
-        raise Invalid(
-            f"imageRef: the image needs the machine type {asked}, and the server keeps the one "
-            f"that it was first built with. The images differ in: {_differences(former, wanted)}."
-        )
 
 
 def _as_rules_see(spec: Spec) -> object:

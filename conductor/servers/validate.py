@@ -19,8 +19,9 @@ from hostler.model.images import Image, ImageStatus
 from hostler.model.leases import Terms
 from hostler.model.needs import Hints, Needs
 from hostler.model.networks import Address, Network
-from hostler.model.servers import Labels, Spec, State
+from hostler.model.servers import Labels, Server, Spec, State
 from hostler.model.specs import check_namespaces, needs_of
+from hostler.model.specs.devices import family_of, wanted_machine_type
 
 
 class CreateRequest(Struct, frozen=True, kw_only=True):
@@ -233,3 +234,10 @@ def _check_disk_is_claimed(request: CreateRequest, flavor: Flavor, image: Image)
             f"Flavor {flavor.name} has a disk of 0, so no room would be claimed for the image. "
             "Policy does not allow that: use a flavor that has a disk."
         )
+
+
+def other_machine_type(server: Server, wanted: Spec) -> str | None:
+    """The one that this spec asks for, if the server cannot have it. It keeps its first."""
+    had, asked = (wanted_machine_type(dict(spec.needs.devices)) for spec in (server.spec, wanted))
+    kept = server.machine.machine_type if server.machine else None
+    return asked if kept and asked not in (had, kept, family_of(kept)) else None

@@ -3,7 +3,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from conductor.leases import trigger as lease_trigger
+from conductor import trigger
+from conductor.leases.service import LeaseTrigger
 from hostler.model.errors import Unavailable
 from hostler.model.guests import Operation
 from hostler.model.leases import LeaseState
@@ -16,10 +17,8 @@ class Rig:
 
     def __init__(self, cloud, monkeypatch):
         self.cloud, self.wakes, self.calls, self.scheduler = cloud, [], 0, lambda: False
-        monkeypatch.setattr(lease_trigger, "Batcher", self._batcher)
-        self.waker = lease_trigger.LeaseTrigger(
-            cloud.ledger, cloud.operations.leases, self, look_interval=10
-        )
+        monkeypatch.setattr(trigger, "Batcher", self._batcher)
+        self.waker = LeaseTrigger(cloud.ledger, cloud.operations.leases, self, look_interval=10)
         self.serves(tick_after=0)
 
     def _batcher(self, name, handle, most):

@@ -27,7 +27,7 @@ def test_the_result_of_every_command_is_taken():
     sent = {task for task, row in actions.TASKS.items() if row.operation}
     assert table._TABLE.keys() == sent - actions.MOVE_TASKS.keys()
     for task, row in actions.MOVE_TASKS.items():
-        assert bool(move_table._TABLE[task].answered) == bool(row.operation)
+        assert bool(move_table._TABLE[task].finished) == bool(row.operation)
 
 
 def test_every_action_has_one_route_and_is_not_called_unsupported():

@@ -146,7 +146,7 @@ def test_guests_that_cannot_be_adopted_are_reported_and_never_removed(cloud):
     repaired = run_repair(cloud)
     advice = {left.servers[0]: left.advice for left in repaired.violations}
     assert "was deleted" in advice.pop(deleted.id)
-    assert ["no papers" in each for each in advice.values()] == [True] * 3
+    assert ["no recovery metadata" in each for each in advice.values()] == [True] * 3
     assert (repaired.steps, cloud.sent, driven_tasks(cloud)) == ([], [], [])
 
 
