@@ -40,7 +40,7 @@ def place(tx, host, placed, needs=NEEDS, **fields):
     """A server that is being built, and is not charged to its project."""
     spec = Spec(flavor=values.flavor(3), image=values.IMAGE, needs=needs)
     building = {"state": State.BUILDING, "task": Task.SPAWNING, "holds_quota": False}
-    server = values.server(spec=spec, host=host, **building, **fields)
+    server = values.server(spec=spec, host=host, **building | fields)
     servers.add(tx, [server])
     claims.add(tx, [Claim(server.id, host, Amounts(1000, 0, 1024), placed, needs.resources)])
     return server.id

@@ -91,8 +91,8 @@ def test_an_evacuation_that_the_backup_did_not_see_end_is_found_again(cloud, ser
     report_guests(cloud, "b", "c")
     assert "mark-evacuated" in mended(cloud)
     assert get_server(cloud, server).host == "b"
-    [(_, verb, generation)] = returns(cloud, server, server.generation)
-    assert (verb, generation > server.generation) == (Operation.DISCARD, True)
+    [(_, operation, generation)] = returns(cloud, server, server.generation)
+    assert (operation, generation > server.generation) == (Operation.DISCARD, True)
 
 
 def test_of_two_guests_with_their_own_disks_neither_is_removed(cloud, server):

@@ -92,7 +92,8 @@ def test_a_moved_guest_keeps_its_pins_if_they_can_be_had(cloud, fit, advice):
     cloud.agents.inventories = dict.fromkeys("ab", pinned.INVENTORY)
     report_guests(cloud)
     with cloud.ledger.transaction() as tx:
-        ids = [pinned.place(tx, "a", fit or pinned.fit()), pinned.place(tx, "b", pinned.fit())]
+        fits = {"a": fit or pinned.fit(), "b": pinned.fit()}
+        ids = [pinned.place(tx, host, each, holds_quota=True) for host, each in fits.items()]
     server, _ = (build_guest(cloud, get_server(cloud, values.server(id=id_)), fit) for id_ in ids)
     move_guest(cloud, server, "a", "b")
     repaired = run_repair(cloud)

@@ -82,10 +82,10 @@ def test_no_task_of_the_backup_is_sent_again(cloud):
         place_server(cloud, "a"),
     )
     busy = [boot(cloud, "b") for _ in range(3)]
-    for server, verb in zip(
+    for server, operation in zip(
         busy, (Operation.DESTROY, Operation.REBUILD, Operation.STOP), strict=True
     ):
-        cloud.operations.servers.act(MEMBER, server.id, verb)
+        cloud.operations.servers.act(MEMBER, server.id, operation)
     back_up(cloud)
     build_guest(cloud, replace(unplaced, host="c"))
     build_guest(cloud, replace(spawning, host="c"))  # its second attempt

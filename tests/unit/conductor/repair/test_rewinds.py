@@ -2,7 +2,6 @@
 
 import sqlite3
 from contextlib import closing, contextmanager
-from functools import partial
 from unittest import mock
 
 import pytest
@@ -48,7 +47,6 @@ from tests.unit.conductor.repair.steps import (
     power_off,
     report_guests,
     restore_backup,
-    run_audit,
     run_repair,
 )
 
@@ -71,15 +69,21 @@ def lost(cloud, restart=False):
         forget_commits(cloud.ledger)
 
 
-def signature(cloud, server, verb):
-    order = {"verb": verb, "request_id": server.request_id, "generation": server.generation}
+def signature(cloud, server, operation):
+    order = {
+        "operation": operation,
+        "request_id": server.request_id,
+        "generation": server.generation,
+    }
     command = ServerCommand(host=server.host, server_id=server.id, **order)
     return signatures.sign(cloud.ledger.signing_key, command)
 
 
-def beat(cloud, server, verb, host=None):
+def beat(cloud, server, operation, host=None):
     server = replace(server, host=host or server.host)
-    seen = SeenCommand(server.host, server.id, server.generation, signature(cloud, server, verb))
+    seen = SeenCommand(
+        server.host, server.id, server.generation, signature(cloud, server, operation)
+    )
     return cloud.endpoint.heartbeat(f"agent-{seen.host}", "", [seen])
 
 
@@ -91,9 +95,7 @@ def stop(cloud, server, request_id="req-stop"):
 
 
 def repair_by_itself(cloud):
-    repairs = AutomaticRepair(
-        cloud.ledger, lambda by: cloud.operations.repair(by, partial(run_audit, cloud))
-    )
+    repairs = AutomaticRepair(cloud.ledger, cloud.operations.repair)
     repairs.run_if_due()
 
 
@@ -180,20 +182,20 @@ def test_a_delete_goes_on_past_the_generations_that_were_lost(cloud, told_by):
     assert deleting.generation > ahead.generation
 
 
-@pytest.mark.parametrize("verb", [Operation.SPAWN, Operation.DESTROY])
-def test_an_agent_tells_of_a_lost_create_or_delete(cloud, verb):
+@pytest.mark.parametrize("operation", [Operation.SPAWN, Operation.DESTROY])
+def test_an_agent_tells_of_a_lost_create_or_delete(cloud, operation):
     server = boot(cloud, "a")
     with lost(cloud, restart=True):
-        if verb is Operation.SPAWN:
+        if operation is Operation.SPAWN:
             server = boot(cloud, "a")
         else:
             delete_server(cloud, server)
         command = get_server(cloud, server)
-    beat(cloud, command, verb, "a")
+    beat(cloud, command, operation, "a")
     report_guests(cloud)
     repair_by_itself(cloud)
     assert get_server(cloud, server).state is (
-        State.ACTIVE if verb is Operation.SPAWN else State.DELETED
+        State.ACTIVE if operation is Operation.SPAWN else State.DELETED
     )
     assert audit_codes(cloud) == set()
 
