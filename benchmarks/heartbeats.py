@@ -13,7 +13,7 @@ from contextlib import closing
 from benchmarks.clouds import local_cloud
 from benchmarks.figures import CannotMeasure, Figure, Plan
 from benchmarks.load.cpu import cpu_used
-from compute_agent.hosts.agent import SWEEPS_PER_SURVEY
+from compute_agent.hosts.agent import SWEEPS_PER_RESYNC
 from hostler.auth.message_keys import AgentKeys, key_file_for
 from hostler.cli.local.cloud import LocalCloud
 from hostler.model.guests import HeartbeatReply, OwnershipRequest, Registration, ResyncReport
@@ -46,7 +46,7 @@ def run(plan: Plan) -> Iterator[Figure]:
                 took = _spread(lambda name: _beat(clients[name], name), agents, interval)
             beats = used["conductor"]
             with cpu_used(pids) as used:
-                some = agents[::SWEEPS_PER_SURVEY]
+                some = agents[::SWEEPS_PER_RESYNC]
                 _spread(lambda name: clients[name].resync([ResyncReport(name)]), some, interval / 2)
             share = 100 * (beats + used["conductor"]) / interval
             yield Figure("Conductor's CPU per heartbeat", 1000 * beats / count, "ms")

@@ -15,11 +15,12 @@ from hostler.ledger.servers import events, guests
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.allocations import Amounts, Claim
 from hostler.model.guest_specs import ConfigDrive
-from hostler.model.guests import Power, ResultStatus, ServerResult
+from hostler.model.guests import Power, ServerResult
 from hostler.model.ids import time_ordered_id
 from hostler.model.quotas import Usage
 from hostler.model.servers import Action, ActionEvent, Server, Spec, State, Task
 from hostler.model.specs import needs_of
+from hostler.model.tasks import ResultStatus
 
 FLAVOR = FLAVORS[0]
 IMAGE_ID = next(iter(IMAGE_NAMES))

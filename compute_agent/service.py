@@ -19,15 +19,13 @@ from compute_agent.drivers import Driver
 from compute_agent.hosts.agent import Agent
 from compute_agent.hosts.context import Context, Settings
 from compute_agent.hosts.identity import identity_of
-from compute_agent.servers import consoles, recovery_metadata
-from compute_agent.tasks.commands import describe
-from compute_agent.tasks.group_commit import GroupCommit
-from compute_agent.tasks.journal import Journal
+from compute_agent.servers import queries
+from compute_agent.tasks.journal import GroupCommit, Journal
 from compute_agent.tasks.steps import Steps
 from compute_agent.tasks.threads import ThreadRunner
 from hostler.conf.options.conductor import SECONDS_PER_DAY
 from hostler.model.errors import ConfigError, Conflict
-from hostler.model.guests import ServerCommand
+from hostler.model.tasks import Command
 from hostler.rpc import agent as agent_rpc
 from hostler.rpc import oslo_bus, sealed_bus
 from hostler.rpc.conductor import ConductorClient
@@ -73,8 +71,8 @@ class AgentService(Service):
         on_stop(_finish, runner, agent, conf.graceful_shutdown_timeout)
         # The queue must exist before a conductor hears of the hosts.
         perform = partial(runner.call, _perform_if_timely, agent, journal)
-        read = partial(consoles.read, drivers)
-        examine = partial(recovery_metadata.examine, drivers, records)
+        read = partial(queries.console_log, drivers)
+        examine = partial(queries.examine, drivers, records)
         on_stop(agent_rpc.listen(bus, conf.host, perform, read, examine).stop)
         runner.call(agent.start)
         settled = threading.Event()
@@ -131,12 +129,12 @@ def _state_folder(conf: ConfigOpts) -> Iterator[Path]:
         ) from None
 
 
-def _perform_if_timely(agent: Agent, journal: Journal, command: ServerCommand) -> None:
+def _perform_if_timely(agent: Agent, journal: Journal, command: Command) -> None:
     if journal.too_late(command):
         LOG.warning(
             "%s is dropped as too old for [retention] tombstone_days. It comes again if it is "
             "still wanted; if this keeps happening, check this machine's clock.",
-            describe(command),
+            command,
         )
     else:
         agent.perform(command)

@@ -12,10 +12,10 @@ from hostler.ledger.hosts import fences
 from hostler.ledger.ledger import Ledger
 from hostler.model.allocations import MILLI, Amounts
 from hostler.model.errors import Unavailable
-from hostler.model.guests import ResultStatus
 from hostler.model.hosts import Fence, FenceState
 from hostler.model.leases import CLOSED, LeaseState
 from hostler.model.servers import Move, Server, State, Task
+from hostler.model.tasks import ResultStatus
 
 LOG = logging.getLogger(__name__)
 

@@ -16,10 +16,12 @@ from conductor.purge import Trimmer
 from conductor.repair.run import Repair, RepairReport
 from conductor.servers.rebuild import Rebuilds
 from conductor.servers.service import ServerService
+from conductor.servers.tasks import ServerTasks
 from conductor.servers.validate import ValidationOptions
 from conductor.tasks.dispatch import Dispatcher
 from hostler.ledger.ledger import Ledger
 from hostler.model.identity import Caller
+from hostler.model.tasks import SERVER
 
 
 class Operations:
@@ -30,6 +32,7 @@ class Operations:
     ) -> None:
         self.conf, self.ledger, self.dispatcher = conf, ledger, dispatcher
         self.transitions = transitions = Transitions(conf.scheduler.max_attempts)
+        dispatcher.handlers[SERVER] = ServerTasks(conf, ledger, transitions)
         self.trimmer = Trimmer(conf, ledger)
         options = ValidationOptions.of(conf)
 

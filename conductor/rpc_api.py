@@ -5,29 +5,24 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from conductor import metrics
 from conductor.hosts import ownership, resync
 from conductor.hosts.registration import Registered, Registrar
-from conductor.lifecycle.events import CommandFinished, PowerReported
+from conductor.lifecycle.events import PowerReported
 from conductor.operations import Operations
 from conductor.servers import late_check
-from hostler.ledger import servers
 from hostler.model.guests import (
     HeartbeatReply,
     OwnershipReply,
     OwnershipRequest,
     PowerReport,
-    Progress,
     Registration,
     RegistrationReply,
-    ResultStatus,
     ResyncReport,
     SeenCommand,
-    ServerResult,
 )
 from hostler.model.hosts import DEFAULT_CELL
 from hostler.model.server_groups import GroupCheck
-from hostler.model.servers import Task
+from hostler.model.tasks import CommandResult, Progress, ResultStatus
 
 LOG = logging.getLogger(__name__)
 
@@ -36,7 +31,11 @@ class AgentEndpoint:
     """For the agents on one cell's broker."""
 
     def __init__(self, operations: Operations, cell: str = DEFAULT_CELL) -> None:
-        self._operations, self._cell = operations, cell
+        self._servers, self._dispatcher, self._cell = (
+            operations.servers,
+            operations.dispatcher,
+            cell,
+        )
         self._conf, self._ledger = operations.conf, operations.ledger
         self._default_zone: str = self._conf.default_availability_zone
         self._registrar = Registrar(operations.transitions, self._conf.enable_new_services)
@@ -51,7 +50,7 @@ class AgentEndpoint:
     def register(self, registration: Registration) -> RegistrationReply:
         registration = replace(registration, cell=self._cell)
         registered: Registered = self._ledger.write_batched(self._registrar.register, registration)
-        self._operations.dispatcher.drive(registered.waiting)
+        self._dispatcher.drive(registered.waiting)
         return registered.reply
 
     def heartbeat(
@@ -61,26 +60,21 @@ class AgentEndpoint:
         reply: HeartbeatReply = self._ledger.write_batched(ownership.heartbeats, beat)
         return reply
 
-    def report_result(self, result: ServerResult) -> None:
+    def report_result(self, result: CommandResult) -> None:
         if result.status is not ResultStatus.DONE:
-            LOG.info(
-                "[%s] Server %s on %s: %s",
-                result.request_id,
-                result.server_id,
-                result.host,
-                result.message,
-            )
-        waiting = self._operations.servers.apply(result.server_id, CommandFinished(result))
-        if waiting and waiting.task is Task.SCHEDULING:
-            LOG.info("[%s] Server %s will be placed again", waiting.request_id, waiting.id)
-            metrics.RESCHEDULES[result.status].inc()
+            subject = f"{result.kind.capitalize()} {result.key[1]}"
+            LOG.info("[%s] %s on %s: %s", result.request_id, subject, result.host, result.message)
+        if waiting := self._dispatcher.handlers[result.kind].apply_result(result):
+            self._dispatcher.drive([waiting])
 
     def report_progress(self, reports: list[Progress]) -> None:
-        self._ledger.write(lambda tx: servers.record_progress(tx, reports))
+        with self._ledger.transaction() as tx:
+            for kind, handler in self._dispatcher.handlers.items():
+                handler.record_progress(tx, [each for each in reports if each.kind == kind])
 
     def report_power(self, host: str, report: PowerReport) -> None:
         LOG.info("Host %s shows guest %s as %s", host, report.server_id, report.power or "gone")
-        self._operations.servers.apply(report.server_id, PowerReported(host, report))
+        self._servers.apply(report.server_id, PowerReported(host, report))
 
     def resync(self, reports: list[ResyncReport]) -> dict[str, list[str]]:
         with self._ledger.read() as db:

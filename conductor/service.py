@@ -31,7 +31,6 @@ from conductor.plans.runner import PlanRunner, PlanTrigger
 from conductor.purge import Purger
 from conductor.repair.run import AutomaticRepair
 from conductor.rpc_api import AgentEndpoint
-from conductor.servers.commands import CommandBuilder
 from conductor.tasks.dispatch import Dispatcher
 from conductor.tasks.reconcile import Reconciler
 from conductor.trigger import TICK_SECONDS
@@ -132,7 +131,7 @@ def assemble(
     buses = {DEFAULT_CELL: bus, **cells}
     senders = CellSenders({cell: AgentClient(each, timeout) for cell, each in buses.items()})
     scheduler = SchedulerClient(bus, timeout)
-    dispatcher = Dispatcher(ledger, CommandBuilder(conf), scheduler, senders)
+    dispatcher = Dispatcher(ledger, scheduler, senders)
     running.callback(dispatcher.stop)
     operations = Operations(conf, ledger, dispatcher, random)
     resend = conf.conductor.resend_interval
@@ -153,7 +152,7 @@ def assemble(
         plans.tick()  # first, since it neither waits nor fails
         leases.tick()
 
-    reconciler = Reconciler(conf, ledger, operations.transitions, dispatcher)
+    reconciler = Reconciler(conf, ledger, dispatcher)
     cell_health = CellHealth(conf, ledger, cells.keys())
     repairs = AutomaticRepair(ledger, operations.repair)
     periodic_tasks = [

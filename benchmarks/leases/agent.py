@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from hostler.model.guests import Operation, Power, ResultStatus, ServerCommand, ServerResult
+from hostler.model.guests import Operation, Power, ServerCommand, ServerResult
+from hostler.model.tasks import Command, ResultStatus
 
 _POWER_AFTER = {
     Operation.SPAWN: Power.RUNNING,
@@ -32,7 +33,8 @@ class InstantAgent:
         self._clock, self._finished = clock, finished
         self.stints: dict[str, list[Stint]] = {}  # by server
 
-    def perform(self, command: ServerCommand) -> None:
+    def perform(self, command: Command) -> None:
+        assert isinstance(command, ServerCommand)
         power, now = _POWER_AFTER[command.operation], self._clock()
         stints = self.stints.setdefault(command.server_id, [])
         running = bool(stints) and stints[-1].ended is None

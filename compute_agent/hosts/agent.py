@@ -7,16 +7,16 @@ from collections.abc import Mapping
 from compute_agent.drivers import Driver
 from compute_agent.hosts.context import RETRY_SECONDS, Context
 from compute_agent.hosts.host import Host
-from compute_agent.tasks.commands import describe
 from compute_agent.tasks.steps import Do, Pause, Steps
 from hostler.model.errors import HostlerError
-from hostler.model.guests import HeartbeatReply, OwnershipReply, OwnershipRequest, ServerCommand
+from hostler.model.guests import HeartbeatReply, OwnershipReply, OwnershipRequest
+from hostler.model.tasks import Command
 
 LOG = logging.getLogger(__name__)
 
 HOSTS_PER_SWEEP_SLICE = 500
-SWEEPS_PER_SURVEY = 6
-HOSTS_PER_RECOUNT = 200
+SWEEPS_PER_RESYNC = 6
+HOSTS_PER_RESYNC = 200
 
 
 class Agent:
@@ -35,37 +35,36 @@ class Agent:
                 guests = {}
                 for name in to_show:
                     guests[name] = tuple((yield Do(self._drivers[name].guests)))
-                roll = OwnershipRequest(
+                request = OwnershipRequest(
                     settings.name, settings.identity, tuple(self._hosts), guests
                 )
-                reception: OwnershipReply = yield Do(context.conductor.acquire_hosts, roll)
+                reply: OwnershipReply = yield Do(context.conductor.acquire_hosts, request)
             except Exception as error:
                 context.reaching_conductors.begin(error)
                 yield Pause(RETRY_SECONDS)
                 continue
             context.reaching_conductors.end()
-            if reception.refusal:
-                context.refuse(reception.refusal)
-            if not (to_show := reception.show):
+            if reply.refusal:
+                context.refuse(reply.refusal)
+            if not (to_show := reply.show):
                 return
 
     def start(self) -> None:
         self._context.runner.start(self._beat())
         self._context.runner.start(self._watch())
 
-    def perform(self, command: ServerCommand) -> None:
+    def perform(self, command: Command) -> None:
         """Returns at once."""
         host, context = self._hosts.get(command.host), self._context
         if host and command.identity in (None, context.settings.identity) and not context.refusal:
-            context.remember(command)
-            host.offer(command)
+            host.submit(command)
         else:
             # Any outcome would speak for a hypervisor that this agent cannot see.
-            LOG.warning("%s is dropped: this agent does not serve that host", describe(command))
+            LOG.warning("%s is dropped: this agent does not serve that host", command)
 
     def until_registered(self) -> Steps[None]:
         for host in self._hosts.values():
-            yield from host.until_registered()
+            yield from host.locks.until_open()
 
     def until_refused(self) -> Steps[None]:
         while not self._context.refusal:
@@ -75,7 +74,7 @@ class Agent:
         """Stop beating and watching, and wait for the commands in hand."""
         self._context.stopping = True
         for host in self._hosts.values():
-            yield from host.turns.until_drained()
+            yield from host.locks.until_drained()
 
     def _beat(self) -> Steps[None]:
         context, first = self._context, True
@@ -85,7 +84,7 @@ class Agent:
             sent_at = context.runner.now()
             try:
                 latest = context.latest_commands()
-                pulse: HeartbeatReply = yield Do(
+                reply: HeartbeatReply = yield Do(
                     context.conductor.heartbeat, name, identity, latest
                 )
             except Exception as error:
@@ -93,25 +92,25 @@ class Agent:
                 yield Pause(min(interval, RETRY_SECONDS))
                 continue
             context.reaching_conductors.end()
-            if pulse.refusal:
-                context.refuse(pulse.refusal)
+            if reply.refusal:
+                context.refuse(reply.refusal)
                 return
-            self._heed(pulse, sent_at, first)
+            self._apply_reply(reply, sent_at, first)
             first = False
             yield from self._report_progress()
             yield Pause(interval)
 
-    def _heed(self, pulse: HeartbeatReply, sent_at: float, first: bool) -> None:
+    def _apply_reply(self, reply: HeartbeatReply, sent_at: float, first: bool) -> None:
         """A registration tells a host which of the commands that waited for it are void."""
         was_away = not self._context.in_touch()
-        due = pulse.hosts_to_register + (pulse.forced_down if was_away else ())
-        for each in self._hosts if first or pulse.register_again else due:
+        due = reply.hosts_to_register + (reply.forced_down if was_away else ())
+        for each in self._hosts if first or reply.register_again else due:
             if host := self._hosts.get(each):
                 host.register()
-        self._context.beat_at, self._context.forced_down = sent_at, frozenset(pulse.forced_down)
+        self._context.beat_at, self._context.forced_down = sent_at, frozenset(reply.forced_down)
         if was_away:
             for host in self._hosts.values():
-                host.turns.wake()
+                host.locks.wake()
 
     def _report_progress(self) -> Steps[None]:
         try:
@@ -123,29 +122,29 @@ class Agent:
     def _watch(self) -> Steps[None]:
         for sweep in itertools.count(1):
             yield Pause(self._context.settings.report_interval)
-            surveyed = []
+            due = []
             for number, host in enumerate(self._hosts.values(), start=1):
                 if self._context.stopping:
                     return
-                if (sweep + number) % SWEEPS_PER_SURVEY == 0:
-                    yield from host.survey()
-                    surveyed.append(host)
-                yield from host.look_around()
+                if (sweep + number) % SWEEPS_PER_RESYNC == 0:
+                    yield from host.check_inventory()
+                    due.append(host)
+                yield from host.check_guests()
                 if number % HOSTS_PER_SWEEP_SLICE == 0:
                     yield Pause(0.001)  # a simulated listing never blocks, so let commands in
-            if surveyed:
-                self._context.runner.start(self._recount(surveyed))
+            if due:
+                self._context.runner.start(self._resync(due))
 
-    def _recount(self, hosts: list[Host]) -> Steps[None]:
+    def _resync(self, hosts: list[Host]) -> Steps[None]:
         """Learn which reports the ledger lacks after all, so that they are made again."""
-        for start in range(0, len(hosts), HOSTS_PER_RECOUNT):
-            some = hosts[start : start + HOSTS_PER_RECOUNT]
-            if not (tallies := [tally for host in some if (tally := host.tally())]):
+        for start in range(0, len(hosts), HOSTS_PER_RESYNC):
+            some = hosts[start : start + HOSTS_PER_RESYNC]
+            if not (reports := [host.reported.summary(host.name) for host in some if host.is_open]):
                 continue
             try:
-                differing = yield Do(self._context.conductor.resync, tallies)
+                differing = yield Do(self._context.conductor.resync, reports)
             except HostlerError as error:
-                LOG.debug("The recount is left to the next survey: %s", error)
+                LOG.debug("The resync is left to the next round: %s", error)
                 return
             for host in some:
-                host.doubt(differing.get(host.name, []))
+                host.reported.doubt(differing.get(host.name, []))

@@ -1,13 +1,15 @@
 """What all the hosts of one agent share."""
 
 import logging
-from collections.abc import Container
-from typing import Protocol
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol
 
 from msgspec import Struct
 
 from compute_agent.tasks.steps import Runner, Signal, Slots
 from hostler.model.guests import SeenCommand, ServerCommand, ServerResult
+from hostler.model.tasks import CommandResult, Key
 from hostler.rpc.bus import Refused
 from hostler.rpc.conductor import LATEST_COMMANDS, Conductor
 from hostler.runtime import health
@@ -29,14 +31,14 @@ class Settings(Struct, frozen=True, kw_only=True):
     first_serial: int = 0  # of registrations; best above those of every earlier run
 
 
-class Records(Protocol):
-    """The outcome of each server's last command."""
+class Results(Protocol):
+    """The journal: the result of each resource's last command."""
 
-    def get(self, host: str, server_id: str) -> ServerResult | None:
-        """Does not block."""
+    def get(self, host: str, key: Key) -> Any:
+        """A `CommandResult` of the key's kind, or None. Does not block."""
 
-    def put(self, outcome: ServerResult) -> None:
-        """Returns once the outcome is durable."""
+    def put(self, result: CommandResult) -> None:
+        """Returns once the result is durable."""
 
 
 class Health:
@@ -60,17 +62,27 @@ class Health:
             health.clear_failure(self)
             LOG.info("%s works again", self._subject)
 
+    @contextmanager
+    def tracking(self) -> Iterator[None]:
+        """An error in the block begins the failure, and is not raised. A success ends it."""
+        try:
+            yield
+        except Exception as error:
+            self.begin(error)
+        else:
+            self.end()
+
 
 class Context:
     def __init__(
-        self, settings: Settings, runner: Runner, conductor: Conductor, records: Records
+        self, settings: Settings, runner: Runner, conductor: Conductor, journal: Results
     ) -> None:
         self.settings = settings
         self.runner = runner
         self.conductor = conductor
-        self.records = records
+        self.journal = journal
         self.registrations = Slots(CALLS_AT_ONCE)
-        self.sightings = Slots(CALLS_AT_ONCE)
+        self.power_reports = Slots(CALLS_AT_ONCE)
         self.reaching_conductors = Health("Reaching a conductor", "conductor")
         self.stopping = False
         self.forced_down: Container[str] = ()  # its hosts that are, by the last heartbeat's answer

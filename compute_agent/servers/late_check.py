@@ -1,8 +1,7 @@
 """The last guard of a hard group's policy, just before a member starts."""
 
 from collections.abc import Callable, Container
-
-from msgspec import Struct
+from typing import NamedTuple
 
 from compute_agent.hosts.context import RETRY_SECONDS, Context
 from compute_agent.tasks.locks import Superseded
@@ -12,14 +11,14 @@ from hostler.model.guests import ServerCommand
 from hostler.model.server_groups import GroupCheck, Peer, violates
 
 
-class Refusal(Struct, frozen=True):
+class Refusal(NamedTuple):
     message: str
     detail: str
     named_hosts: tuple[str, ...] = ()
 
 
 def ask(
-    context: Context, command: ServerCommand, check_turn: Callable[[], None]
+    context: Context, command: ServerCommand, check_lock: Callable[[], None]
 ) -> Steps[GroupCheck | Refusal | None]:
     """Make the upcall until it is answered or the time is up."""
     timeout = context.settings.group_check_timeout
@@ -40,7 +39,7 @@ def ask(
                     str(error),
                 )
         yield Pause(min(RETRY_SECONDS, left))
-        check_turn()
+        check_lock()
         if context.stopping:
             raise Superseded  # the command will be sent again
 

@@ -1,7 +1,7 @@
-"""The outcome of each server's last command, on disk.
+"""The result of each resource's last command, on disk.
 
-The file is a header, then a line for each outcome: a CRC-32, a space, and JSON. The last line
-for a server counts. A tombstone is an outcome with no power.
+The file is a header, then a line for each result: a CRC-32, a space, and JSON. The last line for
+a resource counts. A tombstone is a result which says that its resource is gone.
 
 Only a tombstone keeps a late build from bringing a deleted server's guest back. So that
 tombstones can be forgotten, a build is refused long before its tombstone could have been.
@@ -14,13 +14,17 @@ import os
 import zlib
 from collections.abc import Callable, Container, Iterable
 from pathlib import Path
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from hostler.model.errors import ConfigError
-from hostler.model.guests import ServerCommand, ServerResult
+from hostler.model.errors import ConfigError, Unavailable
+from hostler.model.guests import ServerResult
+from hostler.model.tasks import Command, CommandResult, Key
 from hostler.runtime import green
+from hostler.runtime.batcher import Batcher
 from hostler.runtime.files import write_private
+from hostler.runtime.promise import Promise
 
 LOG = logging.getLogger(__name__)
 
@@ -29,14 +33,17 @@ TOMBSTONE_SECONDS = 86_400
 MAX_TOMBSTONES = 100_000
 # The file is compacted when it has this many lines more than twice what it last kept.
 SLACK_LINES = 10_000
+MAX_BATCH = 1000
+
+R = TypeVar("R", bound=CommandResult)
 
 
-class _Entry(msgspec.Struct, frozen=True, array_like=True, gc=False):
+class _Line(msgspec.Struct, Generic[R], frozen=True, array_like=True, gc=False):
     written_at: int
-    outcome: ServerResult
+    result: R
 
 
-_decode = msgspec.json.Decoder(_Entry).decode
+_Entry = _Line[CommandResult]
 
 
 class Journal:
@@ -51,7 +58,7 @@ class Journal:
     ) -> None:
         self._path, self._hosts, self._clock = path, hosts, clock
         self._tombstone_seconds = tombstone_seconds
-        self._entries: dict[tuple[str, str], _Entry] = {}  # oldest first
+        self._entries: dict[tuple[str, Key], _Entry] = {}  # by host and resource, oldest first
         self._remember(_read(path))
         self._lines, self._compact_at = len(self._entries), SLACK_LINES
         try:
@@ -65,7 +72,7 @@ class Journal:
         self._compacted_at = clock()
         self._crowded_until = self._half_way_out(self._mortal())
 
-    def too_late(self, command: ServerCommand) -> bool:
+    def too_late(self, command: Command) -> bool:
         """Whether the tombstone that would stop this command may have been forgotten.
 
         The halves leave room for this host's clock to differ from the conductors'.
@@ -73,20 +80,20 @@ class Journal:
         horizon = max(self._clock() - self._tombstone_seconds / 2, self._crowded_until)
         return command.sent_at is not None and command.sent_at < horizon
 
-    def get(self, host: str, server_id: str) -> ServerResult | None:
-        entry = self._entries.get((host, server_id))
-        return entry.outcome if entry else None
+    def get(self, host: str, key: Key) -> CommandResult | None:
+        entry = self._entries.get((host, key))
+        return entry.result if entry else None
 
-    def put(self, outcome: ServerResult) -> None:
-        self.put_all([outcome])
+    def put(self, result: CommandResult) -> None:
+        self.put_all([result])
 
-    def put_all(self, outcomes: Iterable[ServerResult]) -> None:
-        """One write and one sync. `get` shows an outcome only once it is durable."""
+    def put_all(self, results: Iterable[CommandResult]) -> None:
+        """One write and one sync. `get` shows a result only once it is durable."""
         now = int(self._clock())
         overdue = now - self._compacted_at >= self._tombstone_seconds / 4
         if overdue or self._lines >= self._compact_at:
             self._compact()
-        entries = [_Entry(now, outcome) for outcome in outcomes]
+        entries = [_Line(now, result) for result in results]
         try:
             green.blocking(_append, self._file, b"".join(map(_line, entries)))
         except OSError:
@@ -100,19 +107,19 @@ class Journal:
 
     def _remember(self, entries: Iterable[_Entry]) -> None:
         for entry in entries:
-            key = (entry.outcome.host, entry.outcome.server_id)
+            key = (entry.result.host, entry.result.key)
             self._entries.pop(key, None)
             self._entries[key] = entry
 
-    def _mortal(self) -> list[tuple[str, str]]:
+    def _mortal(self) -> list[tuple[str, Key]]:
         # A host that went to another agent gets no more commands here to end its records.
         return [
             key
             for key, entry in self._entries.items()
-            if entry.outcome.power is None or key[0] not in self._hosts
+            if entry.result.gone or key[0] not in self._hosts
         ]
 
-    def _half_way_out(self, mortal: list[tuple[str, str]]) -> float:
+    def _half_way_out(self, mortal: list[tuple[str, Key]]) -> float:
         """When the tombstone was written that is half way to being crowded out."""
         half = MAX_TOMBSTONES // 2
         return self._entries[mortal[-half]].written_at if len(mortal) > half else -math.inf
@@ -133,6 +140,32 @@ class Journal:
         self._compact_at = 2 * self._lines + SLACK_LINES
 
 
+class GroupCommit:
+    """A journal that any number of threads write to. They share each sync."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal, self.get = journal, journal.get
+        self._batcher = Batcher("journal", self._commit, MAX_BATCH)
+
+    def put(self, result: CommandResult) -> None:
+        self._batcher.put((result, written := Promise()))
+        written.wait(-1)
+        if written.answer is not None:
+            raise Unavailable(f"The journal cannot be written: {written.answer}")
+
+    def stop(self) -> None:
+        self._batcher.stop()
+
+    def _commit(self, writes: list[tuple[CommandResult, Promise]]) -> None:
+        failure = None
+        try:
+            self._journal.put_all(result for result, _ in writes)
+        except Exception as error:
+            failure = error
+        for _, written in writes:
+            written.keep(failure)
+
+
 def _line(entry: _Entry) -> bytes:
     body = msgspec.json.encode(entry)
     return b"%08x %b\n" % (zlib.crc32(body), body)
@@ -151,7 +184,10 @@ def _read(path: Path) -> list[_Entry]:
     whole = [line[9:] for line in lines if line[:8] == b"%08x" % zlib.crc32(line[9:]) and line[9:]]
     if damaged := sum(map(bool, lines)) - len(whole):
         LOG.warning("Skipped torn or damaged lines in %s: %d", path, damaged)
-    return [_decode(body) for body in whole]
+    kinds = CommandResult.of_any_kind()
+    any_kind = msgspec.json.Decoder(_Line[kinds])  # type: ignore[valid-type]
+    untagged: Any = msgspec.json.Decoder(_Line[ServerResult])  # 0.1.0 knew only servers
+    return [(any_kind if b'{"kind":' in body else untagged).decode(body) for body in whole]
 
 
 def _append(file: int, data: bytes) -> None:

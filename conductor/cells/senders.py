@@ -6,15 +6,15 @@ from functools import partial
 
 from conductor.cells.buses import side_by_side
 from hostler.model.errors import HostlerError, Unavailable
-from hostler.model.guests import ServerCommand
 from hostler.model.hosts import Host
 from hostler.model.recovery import Examined
+from hostler.model.tasks import Command
 from hostler.rpc.agent import AgentClient
 from hostler.runtime.batcher import Batcher
 
 LOG = logging.getLogger(__name__)
 
-Load = list[tuple[str, ServerCommand]]  # each with its agent
+Load = list[tuple[str, Command]]  # each with its agent
 
 # So many that one failure drops all that waits: no backlog grows behind a frozen broker.
 _MOST_LOADS = 100_000

@@ -1,15 +1,10 @@
 """How a build ends."""
 
 from conductor.lifecycle import tasks
-from conductor.lifecycle.events import (
-    Context,
-    CountBuild,
-    Effect,
-    ReleaseClaim,
-    Transition,
-)
-from hostler.model.guests import ResultStatus, ServerResult
+from conductor.lifecycle.events import Context, CountBuild, Effect, ReleaseClaim, Transition
+from hostler.model.guests import ServerResult
 from hostler.model.servers import Blocker, Server, State, Task
+from hostler.model.tasks import ResultStatus
 
 
 def spawned(server: Server, result: ServerResult, ctx: Context) -> Transition:

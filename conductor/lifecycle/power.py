@@ -5,8 +5,9 @@ from msgspec.structs import replace
 from conductor.lifecycle import tasks
 from conductor.lifecycle.actions import TASKS
 from conductor.lifecycle.events import Context, Transition
-from hostler.model.guests import Power, ResultStatus, ServerResult
+from hostler.model.guests import Power, ServerResult
 from hostler.model.servers import Action, ActionEvent, Server, State, Task
+from hostler.model.tasks import ResultStatus
 
 
 def changed(server: Server, result: ServerResult, ctx: Context) -> Transition:

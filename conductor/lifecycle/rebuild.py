@@ -4,8 +4,9 @@ from msgspec.structs import replace
 
 from conductor.lifecycle import tasks
 from conductor.lifecycle.events import Context, Transition
-from hostler.model.guests import ResultStatus, ServerResult
+from hostler.model.guests import ServerResult
 from hostler.model.servers import Rebuild, Server, Spec, State, Task
+from hostler.model.tasks import ResultStatus
 
 
 def request(server: Server, spec: Spec, ctx: Context) -> Transition:

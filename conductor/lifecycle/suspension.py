@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from conductor.lifecycle import tasks
 from conductor.lifecycle.events import Context, ShrinkClaim, Transition
-from hostler.model.guests import Power, ResultStatus, ServerResult
+from hostler.model.guests import Power, ServerResult
 from hostler.model.servers import Server, State, Task
+from hostler.model.tasks import ResultStatus
 
 _UNINTERRUPTIBLE = (Task.SCHEDULING, Task.SPAWNING, Task.REBUILDING)
 _MAKING_WAY = (Task.SUSPENDING, Task.SHUTTING_DOWN)

@@ -12,8 +12,9 @@ from conductor.lifecycle.moves import requests, steps
 from conductor.lifecycle.moves import table as moving
 from conductor.lifecycle.tasks import wait
 from hostler.model.errors import Conflict
-from hostler.model.guests import Operation, Power, ResultStatus, ServerResult
+from hostler.model.guests import Operation, Power, ServerResult
 from hostler.model.servers import PROJECT_DISABLED, Action, ActionEvent, Server, State, Task
+from hostler.model.tasks import ResultStatus
 
 
 class _Row(NamedTuple):

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from conductor.lifecycle.events import Context, LeaveBehind, ReleaseClaim, Transition
 from hostler.model.errors import Conflict
-from hostler.model.guests import PAUSES, Power, PowerReport, ResultStatus, ServerResult
+from hostler.model.guests import PAUSES, Power, PowerReport, ServerResult
 from hostler.model.identity import Caller
 from hostler.model.servers import (
     GUEST_STATES,
@@ -19,6 +19,7 @@ from hostler.model.servers import (
     State,
     Task,
 )
+from hostler.model.tasks import ResultStatus
 
 MAX_FAULT_LENGTH = 255
 IN_MEMORY = frozenset({Power.RUNNING, *PAUSES})

@@ -1,6 +1,6 @@
 """Bounds the commands of one project that an agent has yet to answer.
 
-An agent has one queue, and so have all outcomes. Whatever a project has in them, the next command
+An agent has one queue, and so have all results. Whatever a project has in them, the next command
 of every other project waits behind.
 """
 
@@ -11,10 +11,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from hostler.ledger import servers
+from conductor.tasks.handler import Handlers, Resource
 from hostler.ledger.ledger import Ledger
 from hostler.model.errors import Unavailable
-from hostler.model.servers import Server
 from hostler.runtime import timeslice
 from hostler.runtime.batcher import Batcher
 from hostler.runtime.promise import Promise
@@ -28,7 +27,7 @@ _SECONDS = 0.5
 _POLL_SECONDS = 0.02
 
 _Window = tuple[str, str]  # a project and an agent
-_Command = tuple[str, int]  # a server and its generation
+_Command = tuple[str, str, int]  # a resource's kind, id and generation
 
 
 class _Sent(NamedTuple):
@@ -39,12 +38,14 @@ class _Sent(NamedTuple):
 class SendWindows:
     """Answers are read from the ledger, since any conductor may have taken them."""
 
-    def __init__(self, ledger: Ledger, send: Callable[[Server], None]) -> None:
-        """`send` gets each held server once `admit` will pass it, and must return at once."""
-        self._ledger, self._send = ledger, send
+    def __init__(
+        self, ledger: Ledger, handlers: Handlers, send: Callable[[Resource], None]
+    ) -> None:
+        """`send` gets each held resource once `admit` will pass it, and must return at once."""
+        self._ledger, self._handlers, self._send = ledger, handlers, send
         self._sent: OrderedDict[_Command, _Sent] = OrderedDict()  # the oldest first
         self._counts: Counter[_Window] = Counter()
-        self._held: dict[_Window, deque[Server]] = {}
+        self._held: dict[_Window, deque[Resource]] = {}
         self._released: set[_Command] = set()
         self._last_project: str | None = None
         self._shared_until = -math.inf
@@ -52,24 +53,27 @@ class SendWindows:
         self._guard = threading.Lock()
         self._poller: Batcher[None] = Batcher("send windows", self._poll, MOST_UNANSWERED)
 
-    def admit(self, server: Server, agent: str) -> bool:
+    def admit(self, resource: Resource, agent: str) -> bool:
         """Whether its command may go now. If not, it is held back."""
-        command, window = (server.id, server.generation), (server.project_id, agent)
+        command, window = (
+            (resource.kind, resource.id, resource.generation),
+            (resource.project_id, agent),
+        )
         with self._guard:
             if command in self._released or self._stopping:
                 self._released.discard(command)
                 return True
             now = self._ledger.clock()
             self._expire(now)
-            if self._last_project not in (None, server.project_id):
+            if self._last_project not in (None, resource.project_id):
                 self._shared_until = now + _ACTIVE_SECONDS
-            self._last_project = server.project_id
+            self._last_project = resource.project_id
             if window not in self._held and self._room(window, now) > 0:
                 self._count(command, window, now)
                 return True
             if not self._held:
                 self._poller.put(None)
-            self._held.setdefault(window, deque()).append(server)
+            self._held.setdefault(window, deque()).append(resource)
             return False
 
     def stop(self) -> None:
@@ -91,9 +95,13 @@ class SendWindows:
 
     def _forget_answered(self) -> None:
         with self._guard:
-            asked = {command for command, sent in self._sent.items() if sent.window in self._held}
+            answered = {
+                command for command, sent in self._sent.items() if sent.window in self._held
+            }
         with self._ledger.read() as db:
-            answered = asked - servers.awaited(db, {server_id for server_id, _ in asked})
+            for kind, handler in self._handlers.items():
+                ids = {id_ for its_kind, id_, _ in answered if its_kind == kind}
+                answered -= {(kind, *awaited) for awaited in handler.awaited(db, ids)}
         with self._guard:
             for command in answered:
                 self._forget(command)
@@ -108,10 +116,10 @@ class SendWindows:
                 if room < min(len(held), MOST_UNANSWERED // 2):  # small batches cost more
                     continue
                 for _ in range(min(room, len(held))):
-                    server = held.popleft()
-                    self._released.add(command := (server.id, server.generation))
+                    resource = held.popleft()
+                    self._released.add(command := (resource.kind, resource.id, resource.generation))
                     self._count(command, window, now)
-                    self._send(server)
+                    self._send(resource)
                 if not held:
                     del self._held[window]
             return bool(self._held)

@@ -1,12 +1,14 @@
 """What conductors and agents say to each other about guests."""
 
 from enum import StrEnum
+from typing import ClassVar
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from hostler.model.guest_specs import GuestSpec, Machine
 from hostler.model.hosts import DEFAULT_CELL, Inventory
 from hostler.model.moves import Transfer
+from hostler.model.tasks import SERVER, Command, CommandResult, Key
 
 
 class Power(StrEnum):
@@ -40,54 +42,48 @@ class Operation(StrEnum):
     RESTORE = "restore"
 
 
-class ServerCommand(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """An order for one guest. A higher generation supersedes it."""
+class ServerCommand(Command, frozen=True, kw_only=True, tag=SERVER):
+    kind: ClassVar[str] = SERVER
 
-    host: str
     server_id: str
-    generation: int
     operation: Operation
-    request_id: str
     guest: GuestSpec | None = None  # for a build or a rebuild
     transfer: Transfer | None = None  # for a step of a move; a leftover's discard has none
     stay_off: bool = False  # a rebuild that leaves the guest powered off
     in_hard_group: bool = False  # a build that calls for the late check
-    identity: str | None = None  # of the agent that holds the host; any other must drop it
-    sent_at: float | None = None  # a time at which the ledger called for this build or rebuild
     signature: str = ""  # see `hostler.ledger.backup.signatures`; a leftover's removal has none
 
+    @property
+    def key(self) -> Key:
+        return SERVER, self.server_id
 
-class ResultStatus(StrEnum):
-    DONE = "done"
-    FAILED = "failed"
-    DECLINED = "declined"  # the late check stopped the build; the host is not at fault
-    UNSURE = "unsure"  # a live send failed, and the guest may have got there all the same
+    @property
+    def removes(self) -> bool:
+        return self.operation in (Operation.DESTROY, Operation.DISCARD)
+
+    @property
+    def aborts(self) -> bool:
+        return self.transfer is not None and self.transfer.abort
 
 
-class ServerResult(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """How a command ended. A `power` of None confirms that the host has no such guest."""
+class ServerResult(CommandResult, frozen=True, kw_only=True, tag=SERVER):
+    kind: ClassVar[str] = SERVER
 
-    host: str
     server_id: str
-    generation: int
-    status: ResultStatus = field(name="result")  # as journals have it
-    power: Power | None
-    message: str = ""  # the server's owner reads this, so it names no host and no path
-    detail: str = ""  # for admins
+    power: Power | None  # None confirms that the host has no such guest
     named_hosts: tuple[str, ...] = ()  # where the late check found the group's other members
-    request_id: str = ""  # of its command; 0.1.0 kept it only for a failure
     handoff: str | None = None  # from a prepare, for the move's source
     machine: Machine | None = None
     of_move: bool = False  # so a `power` of None does not mean that the server's guest is destroyed
     signature: str = ""  # of its command
 
+    @property
+    def key(self) -> Key:
+        return SERVER, self.server_id
 
-class Progress(Struct, frozen=True):
-    """A long command has advanced, so its time limit counts afresh."""
-
-    host: str
-    server_id: str
-    generation: int
+    @property
+    def gone(self) -> bool:
+        return self.power is None
 
 
 class PowerReport(Struct, frozen=True):
@@ -130,7 +126,7 @@ class OwnershipRequest(Struct, frozen=True):
 
 
 class OwnershipReply(Struct, frozen=True):
-    """The answer to a roll call. If it is empty, the names are the agent's."""
+    """The answer to an `OwnershipRequest`. If it is empty, the names are the agent's."""
 
     refusal: str | None = None
     show: tuple[str, ...] = ()  # ask again, with the guests of these hosts

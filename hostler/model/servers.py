@@ -1,7 +1,7 @@
 """Servers, and the record of what happened to them."""
 
 from enum import StrEnum
-from typing import Any
+from typing import Any, ClassVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,6 +15,7 @@ from hostler.model.images import Image
 from hostler.model.moves import MoveRequest, MoveStatus
 from hostler.model.needs import Hints, Needs
 from hostler.model.quotas import Usage
+from hostler.model.tasks import SERVER
 from hostler.model.topology import Fit
 
 
@@ -181,6 +182,8 @@ class Move(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Server(Struct, frozen=True, kw_only=True):
+    kind: ClassVar[str] = SERVER
+
     id: str
     project_id: str
     user_id: str

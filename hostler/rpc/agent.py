@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 
-from hostler.model.guests import ServerCommand
 from hostler.model.hosts import RPC_VERSION
 from hostler.model.recovery import Examined
+from hostler.model.tasks import Command
 from hostler.rpc.bus import Address, Bus, Listener
 from hostler.rpc.interface import A, Method, R
 
@@ -25,7 +25,7 @@ class _GuestsAt(Struct, frozen=True):
 
 
 _EXAMINE: Method[_GuestsAt, dict[str, Examined]] = Method("examine", _GuestsAt, dict[str, Examined])
-_PERFORM: Method[ServerCommand, None] = Method("perform", ServerCommand)
+_PERFORM: Method[Command, None] = Method("perform", Command)
 _CONSOLE_LOG: Method[_GuestAt, str | None] = Method("console_log", _GuestAt, str | None)
 
 
@@ -37,7 +37,7 @@ class AgentClient:
     def __init__(self, bus: Bus, timeout: float = _MOST_CALL_SECONDS) -> None:
         self._bus, self._timeout = bus, min(timeout, _MOST_CALL_SECONDS)
 
-    def perform(self, commands: Iterable[tuple[str, ServerCommand]]) -> None:
+    def perform(self, commands: Iterable[tuple[str, Command]]) -> None:
         """Takes pairs of an agent and a command. Each is answered with a `finished`."""
         _PERFORM.cast_all(self._bus, ((_address(to), c) for to, c in commands))
 
@@ -56,7 +56,7 @@ class AgentClient:
 def listen(
     bus: Bus,
     agent: str,
-    perform: Callable[[ServerCommand], None],
+    perform: Callable[[Command], None],
     console_log: Callable[[str, str], str | None],
     examine: Callable[[str, tuple[str, ...]], dict[str, Examined]],
 ) -> Listener:

@@ -10,15 +10,14 @@ from hostler.model.guests import (
     OwnershipReply,
     OwnershipRequest,
     PowerReport,
-    Progress,
     Registration,
     RegistrationReply,
     ResyncReport,
     SeenCommand,
-    ServerResult,
 )
 from hostler.model.hosts import RPC_VERSION
 from hostler.model.server_groups import GroupCheck
+from hostler.model.tasks import CommandResult, Progress
 from hostler.rpc.bus import Address, Bus, Listener
 from hostler.rpc.interface import Method, Names
 
@@ -41,7 +40,7 @@ class Conductor(Protocol):
     ) -> HeartbeatReply:
         """Keep all of an agent's hosts up. `latest` are the newest commands that it has had."""
 
-    def report_result(self, outcome: ServerResult) -> None:
+    def report_result(self, outcome: CommandResult) -> None:
         """A cast. If it is lost the command comes again, and is answered from the record."""
 
     def report_progress(self, reports: list[Progress]) -> None:
@@ -80,7 +79,7 @@ class _Arrival(Struct, frozen=True):
     generation: int
 
 
-def _its_host(message: ServerResult | _Sighted | _Arrival) -> Names:
+def _its_host(message: CommandResult | _Sighted | _Arrival) -> Names:
     return Names([message.host])
 
 
@@ -99,7 +98,7 @@ _HEARTBEAT: Method[_Beat, HeartbeatReply] = Method(
     HeartbeatReply,
     names=lambda m: Names([seen.host for seen in m.latest], m.agent),
 )
-_FINISHED: Method[ServerResult, None] = Method("report_result", ServerResult, names=_its_host)
+_FINISHED: Method[CommandResult, None] = Method("report_result", CommandResult, names=_its_host)
 _PROGRESSED: Method[list[Progress], None] = Method(
     "report_progress", list[Progress], names=lambda m: Names(each.host for each in m)
 )
@@ -131,7 +130,7 @@ class ConductorClient:
     ) -> HeartbeatReply:
         return _HEARTBEAT.call(self._bus, ADDRESS, _Beat(agent, identity, latest), self._timeout)
 
-    def report_result(self, outcome: ServerResult) -> None:
+    def report_result(self, outcome: CommandResult) -> None:
         _FINISHED.cast(self._bus, ADDRESS, outcome)
 
     def report_progress(self, reports: list[Progress]) -> None:

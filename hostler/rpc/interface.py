@@ -6,6 +6,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import msgspec
 
 from hostler.model.errors import Invalid
+from hostler.model.tasks import Command, CommandResult
 from hostler.rpc.bus import (
     SENDER,
     Address,
@@ -56,9 +57,12 @@ class Method(Generic[A, R]):
         return result
 
     def served_by(self, function: Callable[[A], R]) -> dict[str, Handler]:
+        is_abstract = self.argument in (Command, CommandResult)
+        expected = self.argument.of_any_kind() if is_abstract else self.argument
+
         def handle(arguments: Arguments) -> Any:
             try:
-                argument = msgspec.convert(arguments.get("body"), self.argument)
+                argument = msgspec.convert(arguments.get("body"), expected)
             except msgspec.ValidationError as error:
                 raise Invalid(f"The message is malformed: {error}") from None
             if sender := arguments.get(SENDER):

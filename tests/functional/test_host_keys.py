@@ -7,14 +7,8 @@ from msgspec.structs import replace
 
 from hostler.auth.message_keys import AgentKeys
 from hostler.ledger import servers
-from hostler.model.guests import (
-    Operation,
-    Power,
-    PowerReport,
-    ResultStatus,
-    ServerCommand,
-    ServerResult,
-)
+from hostler.model.guests import Operation, Power, PowerReport, ServerCommand, ServerResult
+from hostler.model.tasks import ResultStatus
 from hostler.rpc import oslo_bus
 from hostler.rpc.agent import AgentClient
 from hostler.rpc.bus import RemoteFailure

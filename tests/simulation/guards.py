@@ -2,7 +2,6 @@
 
 from unittest import mock
 
-from compute_agent.servers import lifecycle
 from compute_agent.tasks import commands
 from conductor.hosts import resync
 from conductor.leases import server_changes
@@ -22,20 +21,16 @@ def _any_answer_is_awaited():
 
 
 def _no_command_is_old():
-    age_of = lifecycle._age
-
-    def age(*arguments):
-        found = age_of(*arguments)
-        return lifecycle.Age.NEW if found is lifecycle.Age.OLD else found
-
-    return mock.patch.object(lifecycle, "_age", age)
+    return mock.patch.object(commands, "_is_old", lambda *_: False)
 
 
 def _tombstones_are_forgotten():
-    def decide(record, guest, command):
-        return lifecycle.decide(record if record and record.power else None, guest, command)
+    decide = commands.decide
 
-    return mock.patch.object(commands, "decide", decide)
+    def forgetful(record, guest, command):
+        return decide(record if record and record.power else None, guest, command)
+
+    return mock.patch.object(commands, "decide", forgetful)
 
 
 def _decisions_are_made_again():

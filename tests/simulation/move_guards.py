@@ -12,8 +12,9 @@ from conductor.lifecycle.events import LeaveBehind
 from conductor.lifecycle.moves import cleanup, forward, rollback, steps, table
 from conductor.servers import commands
 from hostler.ledger.servers import leftovers
-from hostler.model.guests import Operation, ResultStatus
+from hostler.model.guests import Operation
 from hostler.model.servers import Task
+from hostler.model.tasks import ResultStatus
 from scheduler.moves import placer
 
 

@@ -7,9 +7,10 @@ from conductor.tasks.reconcile import Reconciler
 from hostler.ledger import claims, flavors, hosts, images, quotas, server_groups, servers
 from hostler.ledger.servers.states import save_states
 from hostler.model.allocations import Claim
-from hostler.model.guests import Power, ResultStatus, ServerResult
+from hostler.model.guests import Power, ServerResult
 from hostler.model.identity import Caller
 from hostler.model.servers import Task
+from hostler.model.tasks import ResultStatus
 from tests.support import values
 
 MEMBER = Caller("user", "project", frozenset({"member", "reader"}), "req-test")
@@ -31,7 +32,7 @@ def driven_tasks(cloud):
 
 
 def reconciler(cloud):
-    return Reconciler(cloud.conf, cloud.ledger, cloud.operations.transitions, cloud.dispatcher)
+    return Reconciler(cloud.conf, cloud.ledger, cloud.dispatcher)
 
 
 def register_host(cloud, host, *guests):

@@ -20,9 +20,8 @@ def test_the_journal_stops_a_late_build_and_so_does_its_age(tmp_path, caplog):
     migrate.upgrade(url)
     shutil.copy(release / "compute-agent.journal", tmp_path)
     builds = (m["body"] for m in releases.messages(release, "perform") if "guest" in m["body"])
-    build = msgspec.convert(
-        next(b for b in builds if b["guest"]["name"] == "deleted"), ServerCommand
-    )
+    recorded = next(b for b in builds if b["guest"]["name"] == "deleted")
+    build = msgspec.convert(recorded | {"operation": recorded["verb"]}, ServerCommand)
     forgotten, fresh = (
         msgspec.structs.replace(build, server_id=name, sent_at=time.time() - age)
         for name, age in (("forgotten", 86_400), ("fresh", 0))

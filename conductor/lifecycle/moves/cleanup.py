@@ -6,9 +6,10 @@ from conductor.lifecycle import tasks
 from conductor.lifecycle.events import Context, LeaveBehind, ReleaseClaim, Transition
 from conductor.lifecycle.moves import steps
 from conductor.lifecycle.moves.steps import move_of
-from hostler.model.guests import Operation, ResultStatus, ServerResult
+from hostler.model.guests import Operation, ServerResult
 from hostler.model.moves import MoveStatus
 from hostler.model.servers import Server, State, Task
+from hostler.model.tasks import ResultStatus
 
 
 def conclude(server: Server, ctx: Context) -> Transition:

@@ -9,9 +9,10 @@ from conductor.lifecycle import tasks
 from conductor.lifecycle.events import Context, GroupMoveFailed, GroupMoveReady, Transition
 from conductor.lifecycle.moves import cleanup, rollback, steps
 from conductor.lifecycle.moves.steps import move_of
-from hostler.model.guests import Power, ResultStatus, ServerResult
+from hostler.model.guests import Power, ServerResult
 from hostler.model.moves import MoveKind, MoveRequest, MoveStatus
 from hostler.model.servers import Move, Server, Task
+from hostler.model.tasks import ResultStatus
 
 _DISKS_REPLACED = (
     "It was evacuated from a host that is down. Its disks were local to that host, so they were "

@@ -6,9 +6,10 @@ from conductor.lifecycle import tasks
 from conductor.lifecycle.events import Context, Transition
 from conductor.lifecycle.moves import cleanup, steps
 from conductor.lifecycle.moves.steps import move_of
-from hostler.model.guests import ResultStatus, ServerResult
+from hostler.model.guests import ServerResult
 from hostler.model.moves import MoveStatus
 from hostler.model.servers import Server, State, Task
+from hostler.model.tasks import ResultStatus
 
 
 def give_up(server: Server, ctx: Context) -> Server:

@@ -17,8 +17,9 @@ from conductor.lifecycle.moves import (
     rollback,
 )
 from conductor.lifecycle.tasks import wait
-from hostler.model.guests import ResultStatus, ServerResult
+from hostler.model.guests import ServerResult
 from hostler.model.servers import Server, Task
+from hostler.model.tasks import ResultStatus
 
 
 class _Row(NamedTuple):

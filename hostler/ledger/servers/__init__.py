@@ -10,8 +10,9 @@ from hostler.ledger.records import Records, among, execute_for, rows_for
 from hostler.ledger.schema import claims, server_tags, servers
 from hostler.ledger.servers import shared_metadata
 from hostler.ledger.session import Reader, Row, Transaction
-from hostler.model.guests import Power, Progress
+from hostler.model.guests import Power
 from hostler.model.servers import Locker, Server, State
+from hostler.model.tasks import Progress
 
 RECORDS = Records(servers, Server)
 
@@ -125,9 +126,9 @@ _ADVANCED = schema.servers.update().where(among(schema.servers.c.id))
 
 def record_progress(tx: Transaction, reports: Collection[Progress]) -> None:
     """One counts only for the command that its server awaits, from the host that has it."""
-    found = get_many(tx, {report.server_id for report in reports}).values()
+    found = get_many(tx, {report.resource_id for report in reports}).values()
     awaited = {Progress(s.addressee or "", s.id, s.generation) for s in found if s.task}
-    ids = [report.server_id for report in awaited.intersection(reports)]
+    ids = [report.resource_id for report in awaited.intersection(reports)]
     execute_for(tx, _ADVANCED.values(progressed_at=tx.now), ids)
 
 

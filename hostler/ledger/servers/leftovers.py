@@ -7,7 +7,8 @@ import sqlalchemy as sa
 from hostler.ledger.records import among, rows_for
 from hostler.ledger.schema import hosts, leftovers, servers
 from hostler.ledger.session import Reader, Row, Transaction
-from hostler.model.guests import Operation, ResultStatus, ServerCommand, ServerResult
+from hostler.model.guests import Operation, ServerCommand, ServerResult
+from hostler.model.tasks import ResultStatus
 
 _ON_HOSTS = sa.select(leftovers).where(among(leftovers.c.host))
 _ON_HEARD_HOSTS = (

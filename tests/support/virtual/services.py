@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from compute_agent.hosts.agent import Agent
 from compute_agent.hosts.context import Context
-from compute_agent.servers import consoles, recovery_metadata
+from compute_agent.servers import queries
 from compute_agent.service import settings_of
 from conductor.api.app import build_app
 from conductor.rpc_api import AgentEndpoint
@@ -29,13 +29,13 @@ class Journal:
     """An agent's, in memory."""
 
     def __init__(self):
-        self._outcomes = {}
+        self._results = {}
 
-    def get(self, host, server_id):
-        return self._outcomes.get((host, server_id))
+    def get(self, host, key):
+        return self._results.get((host, key))
 
-    def put(self, outcome):
-        self._outcomes[outcome.host, outcome.server_id] = outcome
+    def put(self, result):
+        self._results[result.host, result.key] = result
 
 
 def write_at_once(ledger, write, item):
@@ -135,8 +135,8 @@ def run_agent(conf, name, bus, drivers, journal):
         bus,
         name,
         agent.perform,
-        lambda *asked: consoles.read(drivers, *asked),
-        lambda *asked: recovery_metadata.examine(drivers, journal, *asked),
+        lambda *asked: queries.console_log(drivers, *asked),
+        lambda *asked: queries.examine(drivers, journal, *asked),
     )
     agent.start()
     runner.run(agent.until_refused())

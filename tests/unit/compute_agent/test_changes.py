@@ -3,8 +3,8 @@
 import pytest
 
 from compute_agent.drivers import DriverError
-from compute_agent.hosts.agent import SWEEPS_PER_SURVEY
-from compute_agent.servers import consoles
+from compute_agent.hosts.agent import SWEEPS_PER_RESYNC
+from compute_agent.servers import queries
 from hostler.model.guests import HeartbeatReply
 from tests.support import values
 from tests.unit.compute_agent.rig import HOST, INTERVAL, SPEC, brief, command, raising
@@ -69,10 +69,10 @@ def test_guests_that_the_hosts_shutdown_ends_are_reported_only_with_the_new_boot
 
 
 def test_a_host_registers_again_only_when_its_inventory_changes(rig):
-    rig.wait(2 * SWEEPS_PER_SURVEY * INTERVAL)
+    rig.wait(2 * SWEEPS_PER_RESYNC * INTERVAL)
     assert rig.runner.done.count("inventory") == 3 and len(rig.conductor.registrations) == 1
     rig.driver.inventory = lambda: values.inventory(traits=("CUSTOM_NEW",))
-    rig.wait(2 * SWEEPS_PER_SURVEY * INTERVAL)
+    rig.wait(2 * SWEEPS_PER_RESYNC * INTERVAL)
     assert [r.inventory.traits for r in rig.conductor.registrations[1:]] == [("CUSTOM_NEW",)]
 
 
@@ -87,6 +87,6 @@ def test_an_agent_answers_no_command_of_its_successors(rig):
 def test_a_console_is_bounded_and_cannot_steer_a_terminal(built):
     drivers = {HOST: built.driver}
     built.driver.console_log = lambda *_: b"x" * 200_000 + b"\x1b[2J\x07ok\xff\r\n"
-    output = consoles.read(drivers, HOST, "a")
-    assert output.endswith("xok\ufffd\n") and len(output) <= consoles.MOST_BYTES
-    assert consoles.read(drivers, HOST, "absent") is None
+    output = queries.console_log(drivers, HOST, "a")
+    assert output.endswith("xok\ufffd\n") and len(output) <= queries.MOST_CONSOLE_BYTES
+    assert queries.console_log(drivers, HOST, "absent") is None

@@ -6,10 +6,10 @@ from contextlib import closing
 import pytest
 
 from compute_agent.tasks import journal as journals
-from compute_agent.tasks.group_commit import GroupCommit
-from compute_agent.tasks.journal import Journal
+from compute_agent.tasks.journal import GroupCommit, Journal
 from hostler.model.errors import ConfigError, Unavailable
-from hostler.model.guests import Power, ResultStatus, ServerResult
+from hostler.model.guests import Power, ServerResult
+from hostler.model.tasks import SERVER, ResultStatus
 from tests.unit.compute_agent.rig import command
 
 
@@ -39,7 +39,10 @@ def test_a_torn_tail_costs_only_its_own_record(path):
         with opened(path) as journal:
             journal.put(outcome("b"))
         with opened(path) as journal:
-            assert [journal.get("h", name) for name in "ab"] == [outcome("a"), outcome("b")]
+            assert [journal.get("h", (SERVER, name)) for name in "ab"] == [
+                outcome("a"),
+                outcome("b"),
+            ]
 
 
 def test_it_opens_on_a_full_disk_and_is_written_once_there_is_room(path, monkeypatch):
@@ -53,13 +56,13 @@ def test_it_opens_on_a_full_disk_and_is_written_once_there_is_room(path, monkeyp
     with opened(path):
         assert list(path.parent.iterdir()) == [path]
     with opened(path) as journal:
-        assert journal.get("h", "a") == outcome("a")
+        assert journal.get("h", (SERVER, "a")) == outcome("a")
         with pytest.raises(OSError, match="No space"):
             journal.put(outcome("b"))
         monkeypatch.undo()
         journal.put(outcome("b"))
     with opened(path) as journal:
-        assert [journal.get("h", name) for name in "ab"] == [outcome("a"), outcome("b")]
+        assert [journal.get("h", (SERVER, name)) for name in "ab"] == [outcome("a"), outcome("b")]
 
 
 def test_a_damaged_line_is_not_believed(path):
@@ -67,7 +70,7 @@ def test_a_damaged_line_is_not_believed(path):
         journal.put_all([outcome("a", 7), outcome("b")])
     path.write_bytes(path.read_bytes().replace(b'"generation":7', b'"generation":9'))
     with opened(path) as journal:
-        assert [journal.get("h", name) for name in "ab"] == [None, outcome("b")]
+        assert [journal.get("h", (SERVER, name)) for name in "ab"] == [None, outcome("b")]
 
 
 def test_another_format_is_refused_and_left_alone(path):
@@ -86,8 +89,8 @@ def test_churn_leaves_the_file_bounded_and_keeps_the_newest_tombstones(path, mon
             journal.put_all([outcome(str(number)), outcome(str(number), 2, None)])
             assert path.read_bytes().count(b"\n") <= 25
     with opened(path) as journal:
-        assert all(journal.get("h", name) for name in ("live", "95", "99"))
-        assert journal.get("h", "0") is None
+        assert all(journal.get("h", (SERVER, name)) for name in ("live", "95", "99"))
+        assert journal.get("h", (SERVER, "0")) is None
 
 
 @pytest.mark.parametrize(("age", "kept"), [(86_400, True), (86_401, False)])
@@ -97,8 +100,12 @@ def test_tombstones_and_other_agents_hosts_expire_after_a_day(path, monkeypatch,
         journal.put_all([outcome("live"), outcome("dead", 2, None), outcome("x", host="moved")])
     with opened(path, lambda: age) as journal:
         journal.put(outcome("new"))
-        assert journal.get("h", "live")
-        assert bool(journal.get("h", "dead")) == bool(journal.get("moved", "x")) == kept
+        assert journal.get("h", (SERVER, "live"))
+        assert (
+            bool(journal.get("h", (SERVER, "dead")))
+            == bool(journal.get("moved", (SERVER, "x")))
+            == kept
+        )
 
 
 @pytest.mark.parametrize(("most", "pace"), [(100_000, 3000), (6, 1)], ids=["aged", "crowded out"])
@@ -111,7 +118,7 @@ def test_a_build_is_too_late_before_its_tombstone_goes(path, monkeypatch, most, 
         with opened(path, lambda: now) as journal:  # noqa: B023
             for _ in range(15):
                 for late in builds:
-                    assert journal.get("h", late.server_id) or journal.too_late(late)
+                    assert journal.get("h", (SERVER, late.server_id)) or journal.too_late(late)
                 now += pace
                 builds.append(command("build", 1, str(now), "h", sent_at=now + ahead * 2 * pace))
                 assert not journal.too_late(builds[-1])
@@ -138,9 +145,9 @@ def test_a_failed_write_is_not_shown_and_spoils_no_later_one(path, monkeypatch):
         with monkeypatch.context() as patch, pytest.raises(Unavailable, match="No space"):
             patch.setattr(journals, "_append", fill_up)
             records.put(outcome("a"))
-        assert records.get("h", "a") is None
+        assert records.get("h", (SERVER, "a")) is None
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(records.put, map(outcome, "bcdefghi")))
         records.stop()
     with opened(path) as journal:
-        assert [name for name in "abcdefghi" if not journal.get("h", name)] == ["a"]
+        assert [name for name in "abcdefghi" if not journal.get("h", (SERVER, name))] == ["a"]

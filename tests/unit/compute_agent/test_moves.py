@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from compute_agent.drivers import MayHaveLeft
-from compute_agent.servers.recovery_metadata import examine
+from compute_agent.servers.queries import examine
 from hostler.model.guests import HeartbeatReply, Operation, RegistrationReply
 from hostler.model.moves import MoveKind, Transfer
 from hostler.model.server_groups import Group, GroupCheck, GroupPolicy

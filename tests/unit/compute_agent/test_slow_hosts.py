@@ -5,8 +5,9 @@ from msgspec.structs import replace
 
 from compute_agent.drivers import CallTimedOut
 from hostler.model.guest_specs import ImageSource
-from hostler.model.guests import HeartbeatReply, Progress
+from hostler.model.guests import HeartbeatReply
 from hostler.model.moves import MoveKind, Transfer
+from hostler.model.tasks import Progress
 from tests.unit.compute_agent.rig import HOST, INTERVAL, SPEC, brief, command, raising
 
 SEND = {"transfer": Transfer(kind=MoveKind.LIVE, move_id="m", source=HOST, destination="other")}

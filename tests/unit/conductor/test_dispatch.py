@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from conductor.servers.commands import CommandBuilder
 from conductor.tasks import dispatch, send_windows
 from conductor.tasks.dispatch import Dispatcher
+from hostler.ledger import servers
 from hostler.model.errors import Unavailable
 from tests.support.manual import cloud_with_hosts, create_servers, finish_task, place_server
 from tests.support.waiting import PATIENCE, until
@@ -21,9 +21,8 @@ class Rig:
         self.cloud, self.commands = cloud_with_hosts(make_cloud), []
         agents = SimpleNamespace(send=self._take, stop=tuple)
         scheduler = SimpleNamespace(place=place)
-        self.dispatcher = Dispatcher(
-            self.cloud.ledger, CommandBuilder(self.cloud.conf), scheduler, agents
-        )
+        self.dispatcher = Dispatcher(self.cloud.ledger, scheduler, agents)
+        self.dispatcher.handlers.update(self.cloud.dispatcher.handlers)
 
     def _take(self, _cell, load):
         self.commands += [command for _, command in load]
@@ -98,7 +97,7 @@ def test_what_is_held_back_goes_after_an_outage_of_the_ledger(rig, monkeypatch):
         raise Unavailable("away")
 
     with monkeypatch.context() as outage:
-        outage.setattr(send_windows.servers, "awaited", fail)
+        outage.setattr(servers, "awaited", fail)
         many = rig.build(3)
         assert failed.wait(PATIENCE)
     finish_task(rig.cloud, many[0])

@@ -1,8 +1,9 @@
 import pytest
 
 from hostler.model.errors import Conflict
-from hostler.model.guests import Operation, Power, PowerReport, ResultStatus
+from hostler.model.guests import Operation, Power, PowerReport
 from hostler.model.server_groups import Peer, violates
+from hostler.model.tasks import ResultStatus
 from tests.support.manual import MEMBER, add_group, finish_task, place_server
 
 

@@ -16,9 +16,10 @@ from conductor.lifecycle.events import (
 )
 from conductor.lifecycle.table import step
 from hostler.model.errors import Conflict, NotFound
-from hostler.model.guests import Operation, Power, PowerReport, ResultStatus, ServerResult
+from hostler.model.guests import Operation, Power, PowerReport, ServerResult
 from hostler.model.identity import Caller
 from hostler.model.servers import Retry, State, Task
+from hostler.model.tasks import ResultStatus
 from tests.support import values
 
 AT = Context(now=100.0, max_attempts=3)

@@ -3,8 +3,8 @@
 import pytest
 
 from conductor.audit.report import audit
-from hostler.model.guests import Progress
 from hostler.model.servers import State, Task
+from hostler.model.tasks import Progress
 from tests.support.manual import get_server, place_server, reconciler
 
 

@@ -1,15 +1,18 @@
 import threading
 from types import SimpleNamespace
 
-from conductor.tasks import unsent
+from conductor.servers.tasks import ServerTasks
+from conductor.tasks import dispatch
 from conductor.tasks.dispatch import Dispatcher
+from hostler.conf import defaults
 from hostler.model.servers import Task
+from hostler.model.tasks import SERVER
 from hostler.rpc.bus import BrokerUnavailable
 from tests.support import values
 
 
 def test_re_sending_behind_a_frozen_broker_queues_each_server_once(ledger, monkeypatch):
-    monkeypatch.setattr(unsent, "_MOST", 3)
+    monkeypatch.setattr(dispatch, "_MOST_QUEUED", 3)
     stuck, thawed, batches = threading.Event(), threading.Event(), []
 
     def place(ids):
@@ -18,7 +21,8 @@ def test_re_sending_behind_a_frozen_broker_queues_each_server_once(ledger, monke
         thawed.wait()
         raise BrokerUnavailable("frozen")
 
-    dispatcher = Dispatcher(ledger, None, SimpleNamespace(place=place), SimpleNamespace(stop=tuple))
+    dispatcher = Dispatcher(ledger, SimpleNamespace(place=place), SimpleNamespace(stop=tuple))
+    dispatcher.handlers[SERVER] = ServerTasks(defaults(), ledger, None)
     waiting = [values.server(id=name, task=Task.SCHEDULING) for name in "abcd"]
     dispatcher.drive(waiting[:1])
     stuck.wait()

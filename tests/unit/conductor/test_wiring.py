@@ -12,8 +12,9 @@ from conductor.servers.validate import CreateRequest
 from hostler.ledger import schema
 from hostler.ledger.servers import addresses
 from hostler.model.errors import Conflict, Invalid, OverQuota
-from hostler.model.guests import Operation, Power, PowerReport, ResultStatus
+from hostler.model.guests import Operation, Power, PowerReport
 from hostler.model.quotas import Usage
+from hostler.model.tasks import ResultStatus
 from tests.support import values
 from tests.support.manual import (
     MEMBER,

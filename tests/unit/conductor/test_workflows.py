@@ -3,9 +3,10 @@ import pytest
 from conductor.hosts.liveness import Liveness
 from hostler.ledger.servers import guests, leftovers
 from hostler.model.errors import Conflict, Unavailable
-from hostler.model.guests import Operation, OwnershipRequest, Power, PowerReport, ResultStatus
+from hostler.model.guests import Operation, OwnershipRequest, Power, PowerReport
 from hostler.model.quotas import Usage
 from hostler.model.servers import State, Task
+from hostler.model.tasks import ResultStatus
 from tests.support.manual import (
     MEMBER,
     driven_tasks,

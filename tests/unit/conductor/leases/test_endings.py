@@ -7,10 +7,11 @@ from conductor.purge import Purger
 from hostler.ledger import claims, leases, schema
 from hostler.ledger.claims import bookings
 from hostler.model.errors import Conflict, NotFound
-from hostler.model.guests import Operation, Power, ResultStatus
+from hostler.model.guests import Operation, Power
 from hostler.model.leases import LeaseState
 from hostler.model.quotas import Usage
 from hostler.model.servers import Locker, State, Task
+from hostler.model.tasks import ResultStatus
 from tests.support import values
 from tests.support.manual import (
     MEMBER,

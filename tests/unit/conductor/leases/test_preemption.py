@@ -8,10 +8,11 @@ from hostler.ledger import schema
 from hostler.ledger.claims import bookings
 from hostler.ledger.servers import events, leftovers
 from hostler.model.allocations import Amounts
-from hostler.model.guests import Operation, Power, PowerReport, ResultStatus
+from hostler.model.guests import Operation, Power, PowerReport
 from hostler.model.leases import LeaseState
 from hostler.model.quotas import Usage
 from hostler.model.servers import Action, State, Task
+from hostler.model.tasks import ResultStatus
 from tests.support import values
 from tests.support.manual import (
     MEMBER,

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from hostler.model.guests import Operation, Power, PowerReport, ResultStatus, ServerResult
+from hostler.model.guests import Operation, Power, PowerReport, ServerResult
 from hostler.model.moves import MoveKind
+from hostler.model.tasks import ResultStatus
 
 
 @dataclass

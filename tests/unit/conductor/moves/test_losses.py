@@ -4,9 +4,10 @@ import pytest
 from msgspec.structs import replace
 
 from hostler.model.errors import Conflict, Invalid
-from hostler.model.guests import Operation, Power, ResultStatus
+from hostler.model.guests import Operation, Power
 from hostler.model.moves import MoveRequest
 from hostler.model.servers import Task
+from hostler.model.tasks import ResultStatus
 from tests.support.manual import MEMBER, driven_tasks, get_server
 from tests.unit.conductor.moves.steps import (
     COLD,

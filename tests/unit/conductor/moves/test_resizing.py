@@ -7,9 +7,10 @@ from conductor.lifecycle.events import Requested
 from conductor.lifecycle.transitions import ServerEvent, Transitions
 from hostler.ledger import servers as server_labels
 from hostler.model.errors import Forbidden, Invalid
-from hostler.model.guests import Operation, ResultStatus
+from hostler.model.guests import Operation
 from hostler.model.quotas import Usage
 from hostler.model.servers import Labels, Task
+from hostler.model.tasks import ResultStatus
 from tests.support import values
 from tests.support.manual import MEMBER, get_server, quota_usage
 from tests.unit.conductor.moves.steps import (

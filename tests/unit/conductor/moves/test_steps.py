@@ -3,8 +3,9 @@
 import pytest
 
 from hostler.model.errors import Conflict, Invalid
-from hostler.model.guests import Operation, Power, Progress, ResultStatus
+from hostler.model.guests import Operation, Power
 from hostler.model.servers import Task
+from hostler.model.tasks import Progress, ResultStatus
 from tests.support.manual import MEMBER, driven_tasks, get_server
 from tests.unit.conductor.moves.steps import (
     COLD,

@@ -5,11 +5,12 @@ from random import Random
 from conductor.plans.runner import PlanRunner
 from conductor.servers.commands import CommandBuilder
 from hostler.ledger import flavors, hosts, servers
-from hostler.model.guests import Operation, Power, ResultStatus
+from hostler.model.guests import Operation, Power
 from hostler.model.identity import Caller
 from hostler.model.moves import MoveKind
 from hostler.model.plans import PlanState
 from hostler.model.servers import Task
+from hostler.model.tasks import ResultStatus
 from tests.support import values
 from tests.support.manual import cloud_with_hosts, finish_task, get_server, place_server
 

@@ -5,9 +5,10 @@ from msgspec.structs import replace
 
 from hostler.ledger import claims, flavors, moves, schema
 from hostler.ledger import servers as server_labels
-from hostler.model.guests import Operation, Power, ResultStatus
+from hostler.model.guests import Operation, Power
 from hostler.model.moves import MoveKind, MoveRequest
 from hostler.model.servers import Labels, Task
+from hostler.model.tasks import ResultStatus
 from tests.support import values
 from tests.support.manual import MEMBER, finish_task, get_server, quota_usage
 from tests.unit.conductor.repair.steps import (

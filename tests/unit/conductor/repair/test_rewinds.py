@@ -20,7 +20,6 @@ from hostler.model.guests import (
     Operation,
     Power,
     PowerReport,
-    ResultStatus,
     SeenCommand,
     ServerCommand,
     ServerResult,
@@ -28,6 +27,7 @@ from hostler.model.guests import (
 from hostler.model.ids import time_ordered_id
 from hostler.model.recovery import Recovery
 from hostler.model.servers import State, Task
+from hostler.model.tasks import ResultStatus
 from tests.support.manual import (
     MEMBER,
     create_servers,

@@ -19,12 +19,11 @@ from hostler.model.guests import (
     Operation,
     OwnershipRequest,
     PowerReport,
-    Progress,
-    ResultStatus,
     ResyncReport,
     ServerCommand,
     ServerResult,
 )
+from hostler.model.tasks import Progress, ResultStatus
 from hostler.rpc import agent, conductor, oslo_bus, scheduler, sealed_bus
 from hostler.rpc.bus import Dropped, Refused, RemoteFailure, Repeated
 from hostler.rpc.interface import Method

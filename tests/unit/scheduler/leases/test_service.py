@@ -9,9 +9,10 @@ from hostler.ledger import claims, hosts, leases, server_groups
 from hostler.ledger.servers import leftovers
 from hostler.ledger.servers.states import save_states
 from hostler.model.allocations import Amounts, Claim
-from hostler.model.guests import Operation, ResultStatus, ServerCommand, ServerResult
+from hostler.model.guests import Operation, ServerCommand, ServerResult
 from hostler.model.leases import Eviction, Inquiry, LeaseState
 from hostler.model.servers import Retry, State, Task
+from hostler.model.tasks import ResultStatus
 from tests.support import values
 from tests.unit.scheduler import build
 from tests.unit.scheduler.leases.steps import (

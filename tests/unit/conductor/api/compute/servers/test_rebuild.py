@@ -11,8 +11,9 @@ from conductor.servers.commands import CommandBuilder
 from hostler.ledger import images
 from hostler.ledger.servers import guests
 from hostler.model.guest_specs import Machine
-from hostler.model.guests import Operation, Power, ResultStatus, ServerResult
+from hostler.model.guests import Operation, Power, ServerResult
 from hostler.model.servers import State
+from hostler.model.tasks import ResultStatus
 from tests.support.api import IMAGE
 
 MACHINE = Machine(machine_type="pc-q35-7.2", cpu_mode="custom", cpu_model="Nehalem")

@@ -1,0 +1,106 @@
+"""What each operation on a server comes to. A new one needs an arm in `driver_call`."""
+
+from collections.abc import Callable
+from typing import TypeVar, assert_never
+
+from compute_agent.drivers import Driver, Guest
+from compute_agent.tasks.steps import Do
+from hostler.model.errors import Conflict, Invalid
+from hostler.model.guests import Operation, ServerCommand
+from hostler.model.moves import MoveKind
+
+T = TypeVar("T")
+
+# The steps of a move, each with what its server's owner is told if it fails.
+MOVE_STEPS = {
+    Operation.PREPARE: "The destination could not get ready for the server's guest.",
+    Operation.SEND: "The hypervisor could not send the server's guest.",
+    Operation.ARRIVE: "The destination could not take the server's guest over.",
+    Operation.RESTORE: "The hypervisor could not take the server's guest back.",
+    Operation.COMMIT: "The hypervisor could not drop what it kept for a revert.",
+    Operation.DISCARD: "The hypervisor could not remove its copy of the server's guest.",
+}
+# In a move, only the driver can tell whether a guest has left, has yet to come, or is missing.
+_MAY_LACK_A_GUEST = {Operation.SPAWN, Operation.REBUILD, Operation.DESTROY, *MOVE_STEPS} - {
+    Operation.COMMIT
+}
+
+
+def driver_call(
+    driver: Driver, command: ServerCommand, guest: Guest | None, aborted: Callable[[], bool]
+) -> Do:
+    """Raises if the call must not be made."""
+    server_id, running = command.server_id, not command.stay_off
+    target = server_id, command.generation
+    match command.operation:
+        case Operation.SPAWN:
+            return Do(driver.spawn, *target, _given(command.guest, "guest"))
+        case Operation.REBUILD:
+            return Do(driver.rebuild, *target, _given(command.guest, "guest"), running)
+        case Operation.DESTROY:
+            return Do(driver.destroy, server_id)
+        case Operation.START:
+            return Do(driver.start, *target)
+        case Operation.STOP:
+            return Do(driver.stop, *target)
+        case Operation.REBOOT | Operation.HARD_REBOOT:
+            return Do(driver.reboot, *target, command.operation is Operation.HARD_REBOOT)
+        case Operation.SUSPEND:
+            return Do(driver.suspend, *target)
+        case Operation.WAKE:
+            return Do(driver.wake, *target)
+        case Operation.PREPARE:
+            transfer, spec = _given(command.transfer, "move"), _given(command.guest, "guest")
+            if guest and transfer.source != transfer.destination:
+                # Kept, a stale copy could pass for the one that is sent. Nor may it be removed:
+                # if this command is a late repeat, it is the one that was sent.
+                raise Conflict("The host has a copy of the guest already.")
+            return Do(driver.prepare, server_id, spec, transfer)
+        case Operation.SEND:
+            return Do(driver.send, *target, _given(command.transfer, "move"), aborted)
+        case Operation.ARRIVE | Operation.RESTORE:
+            transfer, spec = _given(command.transfer, "move"), _given(command.guest, "guest")
+            take = driver.arrive if command.operation is Operation.ARRIVE else driver.restore
+            return Do(take, *target, spec, transfer, running)
+        case Operation.COMMIT:
+            return Do(driver.commit, *target)
+        case Operation.DISCARD:
+            return Do(driver.discard, server_id)
+        case _:
+            assert_never(command.operation)
+
+
+def is_done(command: ServerCommand, guest: Guest | None) -> bool:
+    """Whether the guest shows that the driver has done it, and only the result was lost.
+
+    Only the driver has a prepare's handoff, and a guest that is still here has not left.
+    """
+    applied = guest is not None and 0 < guest.generation == command.generation
+    return applied and command.operation is not Operation.PREPARE and leaves_a_guest(command)
+
+
+def needs_a_guest(command: ServerCommand) -> bool:
+    return command.operation not in _MAY_LACK_A_GUEST
+
+
+def leaves_a_guest(command: ServerCommand) -> bool:
+    """Whether the host shows a guest once the command has ended well."""
+    transfer = command.transfer
+    if transfer and command.operation is Operation.PREPARE:
+        return transfer.source == transfer.destination
+    if transfer and command.operation is Operation.SEND:
+        return transfer.kind is not MoveKind.LIVE
+    return not command.removes
+
+
+def is_a_build(command: ServerCommand) -> bool:
+    """These may fetch an image and make disks."""
+    if command.operation is Operation.ARRIVE:
+        return command.transfer is not None and command.transfer.kind is MoveKind.EVACUATION
+    return command.operation in (Operation.SPAWN, Operation.REBUILD, Operation.PREPARE)
+
+
+def _given(part: T | None, name: str) -> T:
+    if part is None:
+        raise Invalid(f"The command describes no {name}.")
+    return part
