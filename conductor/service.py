@@ -5,6 +5,7 @@ The service runs the parts on threads, and the simulation in steps. So a part ta
 a Future. Work that repeats is a periodic task, and starts no thread.
 """
 
+import logging
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, closing
 from functools import partial
@@ -50,6 +51,8 @@ from hostler.runtime.health import wait_for_service
 from hostler.runtime.http import serve_http
 from hostler.runtime.periodic import Periodic
 from hostler.runtime.service import COLLECT_SECONDS, Service, collect_garbage
+
+LOG = logging.getLogger(__name__)
 
 
 class ConductorService(Service):
@@ -104,7 +107,8 @@ class ConductorService(Service):
 
     def _log_undeclared_networks(self) -> None:
         with self._ledger.snapshot() as db:
-            checks.log_problems(checks.undeclared_networks(db, self._conf))
+            for problem in checks.undeclared_networks(db, self._conf):
+                LOG.warning("%s", problem)
 
 
 class PeriodicTask(NamedTuple):

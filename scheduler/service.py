@@ -71,7 +71,8 @@ class SchedulerService(Service):
 
     def _log_unknown_names(self) -> None:
         with self._ledger.read() as db:
-            checks.log_problems(checks.unknown_names(db, self._conf))
+            for problem in checks.unknown_names(db, self._conf):
+                LOG.warning("%s", problem)
 
     def stop(self) -> None:
         self._stopping.set()

@@ -36,7 +36,7 @@ def acquire(tx: Transaction, roll: OwnershipRequest, down_time: float) -> Owners
     ownership.give_hosts(
         tx, [h for h in known if known[h].identity != roll.identity], roll.identity
     )
-    hosts.mark_departed(tx, roll.agent, set(roll.hosts))
+    hosts.mark_unheard(tx, [roll.agent], but=set(roll.hosts))
     return OwnershipReply()
 
 

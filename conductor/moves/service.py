@@ -220,7 +220,7 @@ def _as_allowed(
 
 
 def _with_a_stray_guest(db: Reader, found: Mapping[str, Server]) -> set[str]:
-    uncleared = moves.uncleared_by_server(db, found)
+    uncleared = moves.uncleared(db, found)
     return {
         server_id
         for server_id, host in guests.of_servers(db, found)

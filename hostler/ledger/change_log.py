@@ -1,4 +1,4 @@
-"""The change feed: one row for each revision, without gaps."""
+"""The change log: one row for each revision, without gaps."""
 
 import sqlalchemy as sa
 
@@ -6,6 +6,7 @@ from hostler.ledger.schema import changes, counter
 from hostler.ledger.session import Change, Reader, Transaction
 
 _ADVANCE = counter.update().values(revision=sa.bindparam("next"))
+_REVISION = sa.select(counter.c.revision)
 _APPEND = changes.insert()
 _SINCE = sa.select(changes.c.change).where(changes.c.revision > sa.bindparam("seen"))
 
@@ -22,18 +23,17 @@ def append(tx: Transaction) -> None:
 
 
 def revision(db: Reader) -> int:
-    newest: int = db.execute(sa.select(counter.c.revision)).scalar_one()
-    return newest
+    return db.scalar(_REVISION) or 0
 
 
 def since(db: Reader, seen: int, newest: int) -> Change | None:
-    """All that changed after revision `seen`, or None if the feed no longer reaches that far.
+    """All that changed after revision `seen`, or None if the change log no longer reaches that far.
 
     `db` is a transaction or a snapshot, and `newest` is its revision.
     """
     if seen == newest:
         return Change()
-    entries: list[Change] = list(db.execute(_SINCE, {"seen": seen}).scalars())
+    entries: list[Change] = db.scalars(_SINCE, seen=seen)
     if len(entries) != newest - seen:
         return None
     return Change(

@@ -1,7 +1,6 @@
 """The checks of the database, for the services that have one."""
 
 import difflib
-import logging
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing
@@ -25,8 +24,6 @@ from hostler.model.guest_specs import Nic
 from hostler.model.ids import looks_like_project_id
 from hostler.model.networks import Network
 from hostler.runtime.checks import Check
-
-LOG = logging.getLogger(__name__)
 
 _LIMITS = ("max_instances_per_host", "max_io_ops_per_host")
 _MULTIPLIER = "_weight_multiplier"  # an installed weigher may have any name before it
@@ -83,11 +80,6 @@ def undeclared_networks(db: Reader, conf: ConfigOpts) -> list[str]:
     return [f"{lack} (servers on it: {number})" for lack, number in sorted(lacking.items())]
 
 
-def log_problems(problems: Iterable[str]) -> None:
-    for problem in problems:
-        LOG.warning("%s", problem)
-
-
 def _lacks(nic: Nic, network: Network | None) -> Iterator[str]:
     if network is None:
         yield f"No [network.NAME] section declares the network {nic.network_id}"
@@ -119,7 +111,7 @@ def _schema(conf: ConfigOpts) -> str:
 
 def _writes(conf: ConfigOpts) -> str:
     with closing(Ledger(conf.database.connection)) as ledger:
-        ledger.write(lambda tx: tx.execute(counter.update().values(written_at=tx.now)))
+        ledger.write(lambda tx: tx.update(counter, written_at=tx.now))
         ledger.database.check_space(thorough=True)
     return "It takes writes, and its disk has room."
 

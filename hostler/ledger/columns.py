@@ -1,7 +1,11 @@
-"""Column types that hold the model's values, alike on every database."""
+"""Column types that hold the model's values, alike on every database.
 
+They give their processors themselves, which spares two calls for each value of each row.
+"""
+
+from collections.abc import Callable
 from enum import StrEnum
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import msgspec
@@ -36,17 +40,22 @@ class Packed(sa.TypeDecorator[Any]):
     def __init__(self, kind: Any, shared: bool = False) -> None:
         super().__init__()
         self.kind, self.shared = kind, shared
-        decode = msgspec.json.Decoder(kind).decode
-        self._decode = lru_cache(maxsize=1024)(decode) if shared else decode
-        self._decode_long = lru_cache(maxsize=4)(decode) if shared else decode
 
-    def process_bind_param(self, value: Any, dialect: sa.Dialect) -> str | None:
-        return None if value is None else msgspec.json.encode(value).decode()
+    def bind_processor(self, dialect: sa.Dialect) -> Callable[[Any], str | None]:
+        encode = msgspec.json.encode
+        return lambda value: None if value is None else encode(value).decode()
 
-    def process_result_value(self, value: str | None, dialect: sa.Dialect) -> Any:
-        if value is None:
-            return None
-        return self._decode(value) if len(value) < _LONG_TEXT else self._decode_long(value)
+    def result_processor(self, dialect: sa.Dialect, coltype: object) -> Callable[[Any], Any]:
+        return _decoder(self.kind, self.shared)
+
+
+@cache
+def _decoder(kind: Any, shared: bool) -> Callable[[str | None], Any]:
+    decode = msgspec.json.Decoder(kind).decode
+    if not shared:
+        return lambda text: text and decode(text)
+    short, long = lru_cache(maxsize=1024)(decode), lru_cache(maxsize=4)(decode)
+    return lambda text: text and (short(text) if len(text) < _LONG_TEXT else long(text))
 
 
 class Choice(sa.TypeDecorator[Any]):
@@ -58,10 +67,9 @@ class Choice(sa.TypeDecorator[Any]):
     def __init__(self, kind: type[StrEnum]) -> None:
         super().__init__()
         self.kind = kind
-        self._members = {member.value: member for member in kind}
 
-    def process_bind_param(self, value: StrEnum | None, dialect: sa.Dialect) -> str | None:
-        return None if value is None else str(value)
+    def bind_processor(self, dialect: sa.Dialect) -> Callable[[Any], str | None]:
+        return lambda value: None if value is None else str(value)
 
-    def process_result_value(self, value: str | None, dialect: sa.Dialect) -> StrEnum | None:
-        return None if value is None else self._members[value]
+    def result_processor(self, dialect: sa.Dialect, coltype: object) -> Callable[[Any], Any]:
+        return ({None: None} | {member.value: member for member in self.kind}).__getitem__

@@ -30,7 +30,7 @@ def add(tx: Transaction, flavor: Flavor) -> None:
 
 
 def get_many(db: Reader, ids: Collection[str]) -> dict[str, Flavor]:
-    return _RECORDS.by_id(db, ids)
+    return _RECORDS.get_many(db, ids)
 
 
 def grants(db: Reader, flavor_ids: Collection[str]) -> set[tuple[str, str]]:
@@ -72,8 +72,8 @@ def save(tx: Transaction, flavor: Flavor) -> None:
 
 
 def delete(tx: Transaction, flavor_id: str) -> None:
-    tx.execute(flavor_access.delete().where(flavor_access.c.flavor_id == flavor_id))
-    tx.execute(flavors.delete().where(flavors.c.id == flavor_id))
+    tx.delete(flavor_access, flavor_access.c.flavor_id == flavor_id)
+    tx.delete(flavors, flavors.c.id == flavor_id)
 
 
 def grant(tx: Transaction, flavor_id: str, project_id: str) -> None:

@@ -32,7 +32,7 @@ def release(tx: Transaction, server_ids: Collection[str]) -> None:
 def settle(
     tx: Transaction,
     changes: Collection[tuple[Server, Server]],
-    ended_claims: Iterable[tuple[str, str]] = (),
+    ended_claims: Collection[tuple[str, str]] = (),
 ) -> None:
     """Have what servers hold follow their rows, which the caller saves.
 
@@ -40,7 +40,9 @@ def settle(
     holds quota is released, and one that is resized or adopted is charged the difference.
     `ended_claims` are more pairs of a server's id and a host, as for an end of a move.
     """
-    _give_back(tx, [stored for stored, new in changes if not new.holds_quota], ended_claims)
+    emptied = [stored for stored, new in changes if not new.holds_quota]
+    if emptied or ended_claims:
+        _give_back(tx, emptied, ended_claims)
     _charge_quota(
         tx,
         (
@@ -62,7 +64,8 @@ def _give_back(
     addresses of a guest that was left behind, so store leftovers first.
     """
     claims.release(tx, {*ended_claims, *((each.id, each.host) for each in stored if each.host)})
-    bookings.drop_of_servers(tx, [server.id for server in stored if server.lease_id])
+    if leased := [server.id for server in stored if server.lease_id]:
+        bookings.drop_of_servers(tx, leased)
     addresses.release(tx, stored)
 
 

@@ -5,31 +5,31 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
-from msgspec.structs import asdict
+from msgspec.structs import replace
 
-from hostler.ledger import keypairs, quotas
+from hostler.ledger import quotas, schema
 from hostler.ledger.records import Records, among, rows_for
 from hostler.ledger.schema import (
-    flavor_access,
-    images,
     login_attempts,
     projects,
     revoked_tokens,
     role_assignments,
     roles,
-    server_groups,
-    servers,
     users,
 )
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.identity import Attempts, Grant, Project, Role, User
-from hostler.model.images import ImageStatus
 
 _PROJECTS = Records(projects, Project)
 _USERS = Records(users, User)
 _ROLES = Records(roles, Role)
 _GRANTS = Records(role_assignments, Grant)
+_ATTEMPTS = Records(login_attempts, Attempts)
 
+add_project, add_user, add_role = _PROJECTS.add, _USERS.add, _ROLES.add
+remove_grants = _GRANTS.delete
+
+_REVOKED = sa.select(revoked_tokens.c.audit_id).where(among(revoked_tokens.c.audit_id))
 _granted = role_assignments.c
 _ACCOUNT_STATUS = (
     sa.select(users.c.epoch, projects.c.epoch, _granted.id)
@@ -56,89 +56,70 @@ class AccountStatus(NamedTuple):
     grant_ids: frozenset[int]
 
 
-def add_project(tx: Transaction, project: Project) -> None:
-    _PROJECTS.insert(tx, [project])
-
-
 def save_project(tx: Transaction, project: Project) -> None:
     """Disabling it ends its tokens for good."""
-    values = asdict(project) | {"epoch": project.epoch + (not project.enabled)}
-    tx.execute(projects.update().filter_by(id=project.id).values(values))
+    _PROJECTS.save(tx, replace(project, epoch=project.epoch + (not project.enabled)))
     tx.touch_blocker(project.id)
 
 
 def delete_project(tx: Transaction, project_id: str) -> None:
-    remove_grants(tx, project_id=project_id)
-    theirs = users.update().filter_by(default_project_id=project_id)
-    tx.execute(theirs.values(default_project_id=None))
-    tx.execute(projects.delete().filter_by(id=project_id))
+    """Call it only if it has no `owned_resources`."""
+    _delete_marked(tx, schema.Mark.GOES_WITH_PROJECT, project_id)
+    tx.update(users, users.c.default_project_id == project_id, default_project_id=None)
+    tx.delete(projects, id=project_id)
+    # A create may already be past its token's check. It must find no quota.
+    quotas.set_limits(tx, project_id, {"instances": 0, "server_groups": 0})
 
 
-def find_projects(db: Reader, **equal: str | bool) -> list[Project]:
+def find_projects(db: Reader, **equal: Any) -> list[Project]:
     """Those whose fields have the given values, by name."""
-    return _PROJECTS.find(db, _PROJECTS.select.filter_by(**equal).order_by(projects.c.name))
-
-
-def add_user(tx: Transaction, user: User) -> None:
-    _USERS.insert(tx, [user])
+    return _PROJECTS.page(db, by="name", **equal)
 
 
 def save_user(tx: Transaction, user: User) -> None:
     """Disabling a user ends the user's tokens for good."""
-    values = asdict(user) | {"epoch": user.epoch + (not user.enabled)}
-    tx.execute(users.update().filter_by(id=user.id).values(values))
+    _USERS.save(tx, replace(user, epoch=user.epoch + (not user.enabled)))
 
 
 def set_password_hash(tx: Transaction, user_id: str, password_hash: str | None) -> None:
     """It ends the user's tokens."""
-    theirs = users.update().filter_by(id=user_id)
-    tx.execute(theirs.values(password_hash=password_hash, epoch=users.c.epoch + 1))
+    tx.update(users, users.c.id == user_id, password_hash=password_hash, epoch=users.c.epoch + 1)
 
 
 def delete_user(tx: Transaction, user_id: str) -> None:
-    remove_grants(tx, user_id=user_id)
-    tx.execute(users.delete().filter_by(id=user_id))
+    """Servers, groups and images are the project's, and stay."""
+    _delete_marked(tx, schema.Mark.GOES_WITH_USER, user_id)
+    tx.delete(users, id=user_id)
 
 
-def find_users(db: Reader, **equal: str | bool) -> list[User]:
+def _delete_marked(tx: Transaction, mark: schema.Mark, owner_id: str) -> None:
+    for column in schema.marked(mark):
+        tx.delete(column.table, column == owner_id)
+
+
+def find_users(db: Reader, **equal: Any) -> list[User]:
     """Those whose fields have the given values, by name."""
-    return _USERS.find(db, _USERS.select.filter_by(**equal).order_by(users.c.name))
-
-
-def add_role(tx: Transaction, role: Role) -> None:
-    _ROLES.insert(tx, [role])
+    return _USERS.page(db, by="name", **equal)
 
 
 def delete_role(tx: Transaction, name: str) -> None:
     remove_grants(tx, role=name)
-    tx.execute(roles.delete().filter_by(name=name))
+    tx.delete(roles, name=name)
 
 
 def added_roles(db: Reader) -> list[Role]:
-    return _ROLES.find(db, _ROLES.select.order_by(roles.c.name))
+    return _ROLES.page(db, by="name")
 
 
 def grant(tx: Transaction, user_id: str, project_id: str, role: str) -> None:
     if not find_grants(tx, user_id=user_id, project_id=project_id, role=role):
         new = Grant(id=secrets.randbits(63), user_id=user_id, project_id=project_id, role=role)
-        _GRANTS.insert(tx, [new])
-
-
-def remove_grants(tx: Transaction, **equal: str) -> int:
-    return tx.execute(role_assignments.delete().filter_by(**equal)).rowcount
+        _GRANTS.add(tx, new)
 
 
 def find_grants(db: Reader, **equal: str) -> list[Grant]:
     order = _granted["project_id", "user_id", "role"]
     return _GRANTS.find(db, _GRANTS.select.filter_by(**equal).order_by(*order))
-
-
-def roles_of(db: Reader, user_id: str) -> dict[str, set[str]]:
-    """The roles granted to a user, by project."""
-    granted: dict[str, set[str]] = {}
-    for each in find_grants(db, user_id=user_id):
-        granted.setdefault(each.project_id, set()).add(each.role)
-    return granted
 
 
 def account_status(db: Reader, user_id: str, project_id: str) -> AccountStatus | None:
@@ -153,21 +134,14 @@ def an_admin_can_log_in(db: Reader) -> bool:
     return db.execute(_AN_ADMIN).first() is not None
 
 
-_ATTEMPTS = Records(login_attempts, Attempts)
-
-
 def get_attempts(db: Reader, ids: Collection[str]) -> dict[str, Attempts]:
-    found = _ATTEMPTS.by_id(db, ids)
+    found = _ATTEMPTS.get_many(db, ids)
     return {id_: found.get(id_) or Attempts(id=id_) for id_ in ids}
 
 
 def save_attempts(tx: Transaction, changed: Collection[Attempts]) -> None:
-    replaced = login_attempts.c.id.in_([attempts.id for attempts in changed])
-    tx.execute(login_attempts.delete().where(replaced))
+    tx.delete(login_attempts, login_attempts.c.id.in_([attempts.id for attempts in changed]))
     _ATTEMPTS.insert(tx, changed)
-
-
-_REVOKED = sa.select(revoked_tokens.c.audit_id).where(among(revoked_tokens.c.audit_id))
 
 
 def revoke_token(tx: Transaction, audit_id: str, expires_at: float) -> None:
@@ -180,50 +154,29 @@ def any_revoked(db: Reader, audit_ids: Collection[str]) -> bool:
 
 def owned_resources(db: Reader, project_id: str) -> dict[str, int]:
     """By kind, the things that hold data, and so are never deleted by the way."""
-    count = sa.select(sa.func.count())
-    queries = {
-        "server": count.select_from(servers).filter_by(project_id=project_id, deleted=False),
-        "image": count.where(
-            images.c.project_id == project_id, images.c.status != ImageStatus.DELETED
-        ),
+    counts = {
+        kind: db.count(table, exists, project_id=project_id)
+        for kind, (table, exists) in schema.HOLD_DATA.items()
     }
-    return {kind: n for kind, query in queries.items() if (n := db.execute(query).scalar_one())}
-
-
-def clear_project(tx: Transaction, project_id: str) -> None:
-    for table in (server_groups, flavor_access):
-        tx.execute(table.delete().filter_by(project_id=project_id))
-    quotas.clear_limits(tx, project_id=project_id)
-    # A create may already be past its token's check. It must find no quota.
-    quotas.set_limits(tx, project_id, {"instances": 0, "server_groups": 0})
-
-
-def clear_user(tx: Transaction, user_id: str) -> None:
-    """Servers, groups and images are the project's, and stay."""
-    keypairs.delete_all(tx, user_id)
-    quotas.clear_limits(tx, user_id=user_id)
+    return {kind: count for kind, count in counts.items() if count}
 
 
 def users_after(
     db: Reader, after: str, most: int, *, in_project: str | None = None, **equal: Any
 ) -> list[User]:
     """By name, from the one after that name."""
-    query = _USERS.select.filter_by(**equal).where(users.c.name > after)
-    if in_project is not None:
-        members = sa.select(_granted.user_id).where(_granted.project_id == in_project)
-        query = query.where(users.c.id.in_(members))
-    return _USERS.find(db, query.order_by(users.c.name).limit(most))
+    members = sa.select(_granted.user_id).where(_granted.project_id == in_project)
+    inside = sa.true() if in_project is None else users.c.id.in_(members)
+    return _USERS.page(db, inside, by="name", after=after, most=most, **equal)
 
 
 def projects_after(
     db: Reader, after: str, most: int, *, of_user: str | None = None, **equal: Any
 ) -> list[Project]:
     """By name, from the one after that name."""
-    query = _PROJECTS.select.filter_by(**equal).where(projects.c.name > after)
-    if of_user is not None:
-        joined = sa.select(_granted.project_id).where(_granted.user_id == of_user)
-        query = query.where(projects.c.id.in_(joined))
-    return _PROJECTS.find(db, query.order_by(projects.c.name).limit(most))
+    joined = sa.select(_granted.project_id).where(_granted.user_id == of_user)
+    theirs = sa.true() if of_user is None else projects.c.id.in_(joined)
+    return _PROJECTS.page(db, theirs, by="name", after=after, most=most, **equal)
 
 
 def grants_after(db: Reader, after: tuple[str, str], most: int, **equal: str) -> list[Grant]:
@@ -245,5 +198,5 @@ def names_in(db: Reader, grants: Collection[Grant]) -> dict[str, str]:
         (projects, {grant.project_id for grant in grants}),
     ):
         query = sa.select(table.c.id, table.c.name).where(among(table.c.id))
-        names |= {row.id: row.name for row in rows_for(db, query, ids)}
+        names |= dict(rows_for(db, query, ids))
     return names

@@ -12,8 +12,7 @@ from hostler.ledger.session import Reader, Transaction
 from hostler.model.keypairs import KeyPair
 
 _RECORDS = Records(key_pairs, KeyPair)
-_USERS = key_pairs.c.user_id == sa.bindparam("user")
-_NAMED = _RECORDS.select.where(_USERS, key_pairs.c.name == sa.bindparam("name"))
+_NAMED = _RECORDS.select.filter_by(user_id=sa.bindparam("user"), name=sa.bindparam("name"))
 
 
 def add(tx: Transaction, pair: KeyPair) -> None:
@@ -34,21 +33,14 @@ def get_many(db: Reader, keys: Collection[tuple[str, str]]) -> dict[tuple[str, s
 def page(db: Reader, user_id: str, after: KeyPair | None, most: int) -> list[KeyPair]:
     """By name."""
     name = records.by_code_point(key_pairs.c.name, db.connection.dialect.name)
-    query = _RECORDS.select.where(_USERS, name > (after.name if after else ""))
-    return _RECORDS.find(db, query.order_by(name).limit(most), user=user_id)
+    query = _RECORDS.select.filter_by(user_id=user_id).where(name > (after.name if after else ""))
+    return _RECORDS.find(db, query.order_by(name).limit(most))
 
 
 def count(db: Reader, user_id: str) -> int:
-    query = sa.select(sa.func.count()).where(_USERS)
-    total: int = db.execute(query, {"user": user_id}).scalar_one()
-    return total
+    return db.count(key_pairs, user_id=user_id)
 
 
 def delete(tx: Transaction, user_id: str, name: str) -> bool:
     """Whether there was one. Servers keep their copies of the key."""
-    statement = key_pairs.delete().where(_USERS, key_pairs.c.name == name)
-    return bool(tx.execute(statement, {"user": user_id}).rowcount)
-
-
-def delete_all(tx: Transaction, user_id: str) -> None:
-    tx.execute(key_pairs.delete().where(_USERS), {"user": user_id})
+    return bool(tx.delete(key_pairs, user_id=user_id, name=name))

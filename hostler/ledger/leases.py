@@ -5,9 +5,10 @@ from collections.abc import Collection
 
 import sqlalchemy as sa
 
+from hostler.ledger import claims as claim_rows
 from hostler.ledger import servers as server_rows
 from hostler.ledger.engine import bulk
-from hostler.ledger.records import Records, among, rows_for
+from hostler.ledger.records import Records, among, given, grouped, rows_for
 from hostler.ledger.schema import claims, leases, projects, servers
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.allocations import MILLI, Amounts, Claim
@@ -21,7 +22,6 @@ _SERVERS = server_rows.RECORDS.select.where(among(servers.c.reservation_id))
 _CURRENT = RECORDS.select.where(
     sa.or_(leases.c.closed_at.is_(None), leases.c.closed_at >= sa.bindparam("since"))
 )
-_OPEN = sa.select(sa.func.count()).where(leases.c.closed_at.is_(None))
 _BY_STATE = (
     sa.select(leases.c.state, sa.func.count())
     .where(leases.c.state.in_(sorted(set(LeaseState) - CLOSED)))
@@ -34,21 +34,28 @@ _ANY_EVICTION = (
     .where(leases.c.state == LeaseState.RUNNING, leases.c.eviction.is_not(None))
     .limit(1)
 )
-_NEXT_DUE = sa.select(sa.func.min(leases.c.due_at))
 _DUE = (
     RECORDS.select.where(leases.c.due_at <= sa.bindparam("now"), leases.c.state.not_in(_WAITING))
     .order_by(leases.c.due_at, leases.c.id)
     .limit(sa.bindparam("most", type_=sa.Integer))
 )
+_NEXT_DUE = sa.select(sa.func.min(leases.c.due_at))
+_CLAIMS = (
+    sa.select(servers.c.lease_id, *claims.c[claim_rows.COLUMNS])
+    .select_from(claim_rows.WITH_SERVERS)
+    .where(among(servers.c.reservation_id))
+)
+_LIVING = among(servers.c.project_id), servers.c.deleted == sa.false()
+_SUMS = claim_rows.SUMS_BY_PROJECT.where(*_LIVING)
+_FITS = claim_rows.FITS_BY_PROJECT.where(*_LIVING)
+_NAMES = sa.select(projects.c.id, projects.c.name).where(among(projects.c.id))
+
+get_many = RECORDS.get_many
 
 
 def add(tx: Transaction, new: Collection[Lease]) -> None:
     RECORDS.insert(tx, new)
     tx.touch_leases(lease.id for lease in new)
-
-
-def get_many(db: Reader, ids: Collection[str]) -> dict[str, Lease]:
-    return RECORDS.by_id(db, ids)
 
 
 def current(db: Reader, closed_since: float) -> list[Lease]:
@@ -57,8 +64,7 @@ def current(db: Reader, closed_since: float) -> list[Lease]:
 
 
 def count_open(db: Reader, project_id: str | None = None) -> int:
-    query = _OPEN if project_id is None else _OPEN.where(leases.c.project_id == project_id)
-    return int(db.execute(query).scalar_one())
+    return db.count(leases, closed_at=None, **given(project_id=project_id))
 
 
 def open_by_state(db: Reader) -> dict[LeaseState, int]:
@@ -71,8 +77,7 @@ def any_for_a_scheduler(db: Reader) -> bool:
 
 
 def next_due(db: Reader) -> float | None:
-    due_at: float | None = db.execute(_NEXT_DUE).scalar()
-    return due_at
+    return db.scalar(_NEXT_DUE)
 
 
 def due_for_a_conductor(db: Reader, now: float, most: int) -> list[Lease]:
@@ -82,8 +87,8 @@ def due_for_a_conductor(db: Reader, now: float, most: int) -> list[Lease]:
 
 def leave_group(tx: Transaction, group_id: str) -> None:
     members = leases.c.closed_at.is_(None) & (leases.c.group_id == group_id)
-    if ids := tx.execute(sa.select(leases.c.id).where(members)).scalars().all():
-        tx.execute(leases.update().where(members).values(group_id=None))
+    if ids := tx.scalars(sa.select(leases.c.id).where(members)):
+        tx.update(leases, members, group_id=None)
         tx.touch_leases(ids)
 
 
@@ -103,34 +108,9 @@ def servers_of(db: Reader, some: Collection[Lease]) -> dict[str, list[Server]]:
     return found
 
 
-_AMOUNTS = claims.c[*Amounts.__struct_fields__]
-_JOINED = servers.join(claims, claims.c.server_id == servers.c.id)
-_OF_RESERVATIONS = (
-    sa.select(servers.c.lease_id, *claims.c["server_id", "host", "fit", "resources"], *_AMOUNTS)
-    .select_from(_JOINED)
-    .where(among(servers.c.reservation_id))
-)
-_LIVING = among(servers.c.project_id), servers.c.deleted == sa.false()
-_SUMS = (
-    sa.select(servers.c.project_id, *map(sa.func.sum, _AMOUNTS))
-    .select_from(_JOINED)
-    .where(*_LIVING)
-    .group_by(servers.c.project_id)
-)
-_FITS = (
-    sa.select(servers.c.project_id, claims.c.fit)
-    .select_from(_JOINED)
-    .where(*_LIVING, claims.c.fit.is_not(None))
-)
-_NAMES = sa.select(projects.c.id, projects.c.name).where(among(projects.c.id))
-
-
 def claims_by_lease(db: Reader, reservation_ids: Collection[str]) -> dict[str, list[Claim]]:
-    found: defaultdict[str, list[Claim]] = defaultdict(list)
-    rows = rows_for(db, _OF_RESERVATIONS, reservation_ids)
-    for lease_id, server_id, host, fit, resources, *amounts in rows:
-        found[lease_id].append(Claim(server_id, host, Amounts(*amounts), fit, resources or ()))
-    return found
+    rows = rows_for(db, _CLAIMS, reservation_ids)
+    return defaultdict(list, grouped((id_, claim_rows.from_row(*claim)) for id_, *claim in rows))
 
 
 def claimed_by_project(db: Reader, project_ids: Collection[str]) -> dict[str, Amounts]:
@@ -145,7 +125,7 @@ def claimed_by_project(db: Reader, project_ids: Collection[str]) -> dict[str, Am
 
 
 def project_names(db: Reader, project_ids: Collection[str]) -> dict[str, str]:
-    return {row.id: row.name for row in rows_for(db, _NAMES, project_ids)}
+    return dict(rows_for(db, _NAMES, project_ids))
 
 
 def page(
@@ -157,13 +137,7 @@ def page(
     user_id: str | None = None,
 ) -> list[Lease]:
     """Oldest first, which is the order of their ids. The lease `after` need no longer exist."""
-    query = RECORDS.select.order_by(leases.c.id).limit(most)
-    if project_id is not None:
-        query = query.where(leases.c.project_id == project_id)
-    if user_id is not None:
-        query = query.where(leases.c.user_id == user_id)
-    if not closed_too:
-        query = query.where(leases.c.closed_at.is_(None))
-    if after is not None:
-        query = query.where(leases.c.id > after)
-    return RECORDS.find(db, query)
+    equal = given(project_id=project_id, user_id=user_id) | (
+        {} if closed_too else {"closed_at": None}
+    )
+    return RECORDS.page(db, after=after, most=most, **equal)

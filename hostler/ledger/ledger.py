@@ -1,8 +1,8 @@
 """The way in to the ledger: reads, snapshots, and writes that commit in groups.
 
-Every writing transaction first locks the revision counter. Writers therefore take turns on
-every database, as they must on SQLite: none deadlocks, and what one reads stays true until
-it commits.
+Every writing transaction first takes the write lock, on the one row of `counter`. Writers therefore
+take turns on every database, as they must on SQLite: none deadlocks, and what one reads stays true
+until it commits.
 """
 
 import logging
@@ -16,7 +16,7 @@ from prometheus_client import Gauge, Histogram
 
 from hostler.ledger import change_log
 from hostler.ledger.backup import rewinds
-from hostler.ledger.engine import galera, open_database, prepared
+from hostler.ledger.engine import galera, open_database
 from hostler.ledger.migrations import version
 from hostler.ledger.schema import counter
 from hostler.ledger.session import Reader, Transaction
@@ -66,7 +66,7 @@ _JOBS_PER_STEP = 100
 _TURN_WAIT_SECONDS = 5.0
 _MOST_WAITS = 4
 _OUTCOME_WAIT_SECONDS = 30.0
-_LOCK_COUNTER = sa.select(
+_WRITE_LOCK = sa.select(
     *counter.c["revision", "oldest_release", "began_at", "recovery", "signing_key"]
 ).with_for_update()
 
@@ -87,7 +87,7 @@ class Ledger:
         self.recovery: Recovery | None = None  # as of this process's last commit
         self.signing_key = ""  # likewise
         self._witness = rewinds.Witness()
-        self._turns = 0  # that this process has had at the counter
+        self._turns = 0  # that this process has had with the write lock
         self._writer = Batcher("ledger-writer", self._commit_group, _MOST_JOBS)
 
     @contextmanager
@@ -108,9 +108,7 @@ class Ledger:
         locked_at = None
         try:
             with timeslice.uninterrupted(), self.database.writing() as connection:
-                ((revision, schema, began_at, recovery, key),) = prepared.fetch(
-                    connection, _LOCK_COUNTER, []
-                )
+                revision, schema, began_at, recovery, key = connection.execute(_WRITE_LOCK).one()
                 locked_at = time.perf_counter()
                 if reason := version.too_new(schema):
                     raise Unavailable(f"The ledger {reason}")

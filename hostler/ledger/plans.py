@@ -10,9 +10,7 @@ from hostler.ledger.session import Reader, Transaction
 from hostler.model.plans import Plan
 from hostler.model.servers import Move
 
-_BY_ID = sa.select(plans.c.plan).where(among(plans.c.id))
 _OPEN = sa.select(plans.c.plan).where(plans.c.closed_at.is_(None)).order_by(plans.c.id)
-_UPDATE = plans.update().where(plans.c.id == sa.bindparam("plan_id"))
 _MOVES = sa.select(moves.c.move, moves.c.ended_at).where(among(moves.c.uuid))
 
 
@@ -22,16 +20,16 @@ def add(tx: Transaction, plan: Plan) -> None:
 
 
 def save(tx: Transaction, plan: Plan) -> None:
-    tx.execute(_UPDATE, {"plan_id": plan.id, "plan": plan, "closed_at": plan.closed_at})
+    tx.update(plans, plans.c.id == plan.id, plan=plan, closed_at=plan.closed_at)
 
 
 def get(db: Reader, plan_id: str) -> Plan | None:
-    return next((plan for (plan,) in rows_for(db, _BY_ID, [plan_id])), None)
+    return db.scalar(sa.select(plans.c.plan).filter_by(id=plan_id))
 
 
 def get_open(db: Reader) -> list[Plan]:
     """The oldest first."""
-    return list(db.execute(_OPEN).scalars())
+    return db.scalars(_OPEN)
 
 
 def ended_moves(db: Reader, uuids: Collection[str]) -> dict[str, Move | None]:

@@ -54,7 +54,7 @@ class Rows:
 
     def find(self, db: Reader, before: float, bookmark: Any) -> Batch:
         query = sa.select(self._key).where(self._due(before)).limit(MOST_PER_BATCH)
-        keys = db.execute(query).scalars().all()
+        keys = db.scalars(query)
         return Batch(keys, True if len(keys) == MOST_PER_BATCH else None)
 
     def delete(self, tx: Transaction, before: float, keys: Sequence[Any]) -> int:
@@ -63,7 +63,7 @@ class Rows:
 
     def due_among(self, db: Reader, before: float, keys: Sequence[Any]) -> Sequence[Any]:
         query = sa.select(self._key).where(self._key.in_(keys), self._due(before))
-        return db.execute(query).scalars().all()
+        return db.scalars(query)
 
 
 def older_than(column: sa.Column[Any]) -> Rows:
@@ -76,22 +76,8 @@ def changes_beyond(kept: int) -> Rows:
     return Rows(changes, lambda _: changes.c.revision <= newest - kept)
 
 
-# Each column that names a server is in one of these. A row of the first kind speaks of a guest
-# that may still exist, and keeps its server. One of the second kind goes with it.
-KEEP_A_SERVER = (
-    schema.claims.c.server_id,
-    schema.guests.c.server_id,
-    schema.leftovers.c.server_id,
-    schema.addresses.c.server_id,
-)
-GO_WITH_A_SERVER = (
-    schema.bookings.c.server_id,
-    schema.events.c.server_id,
-    schema.explanations.c.subject,
-    schema.moves.c.server_id,
-    schema.seen_addresses.c.server_id,
-    schema.server_tags.c.server_id,
-)
+KEEP_A_SERVER = schema.marked(schema.Mark.KEEPS_SERVER)
+GO_WITH_A_SERVER = schema.marked(schema.Mark.GOES_WITH_SERVER)
 
 
 def _long_deleted(before: float) -> Condition:
@@ -110,14 +96,14 @@ class _DeletedServers(Rows):
         ids = [row.id for row in rows]
         for table in (events, schema.moves):
             theirs = sa.select(table.c.id).where(table.c.server_id.in_(ids))
-            history = tx.execute(theirs.limit(MOST_HISTORY_PER_STEP)).scalars().all()
+            history = tx.scalars(theirs.limit(MOST_HISTORY_PER_STEP))
             if len(history) == MOST_HISTORY_PER_STEP:
-                tx.execute(table.delete().where(table.c.id.in_(history)))
+                tx.delete(table, table.c.id.in_(history))
                 return 0
         # Or an agent that remembers one of them would be taken to show a lost commit.
         newest = max((time_of(id_) or 0.0 for id_ in ids), default=0.0)
         behind = sa.func.coalesce(counter.c.purged_up_to, 0.0) < newest
-        tx.execute(counter.update().where(behind).values(purged_up_to=newest))
+        tx.update(counter, behind, purged_up_to=newest)
         for column in (*GO_WITH_A_SERVER, servers.c.id):
             tx.execute(column.table.delete().where(column.in_(ids)))
         for column in (schema.explanations.c.subject, schema.shared_metadata.c.reservation_id):
@@ -234,7 +220,7 @@ class OfProject(NamedTuple):
     def oldest(self, db: Reader, project_id: str, count: int) -> Sequence[str]:
         key = self.ended_at.table.c.id
         query = sa.select(key).where(self._of(project_id)).order_by(self.ended_at, key)
-        return db.execute(query.limit(count)).scalars().all()
+        return db.scalars(query.limit(count))
 
     def _of(self, project_id: str) -> sa.ColumnElement[bool]:
         return (self.ended_at.table.c.project_id == project_id) & self.ended
@@ -288,12 +274,12 @@ def events_beyond(db: Reader, history: History, kept: int) -> list[int]:
 
 def moves_beyond(db: Reader, server_id: str, kept: int) -> Sequence[int]:
     ended = sa.select(moves.c.id).filter_by(server_id=server_id).where(moves.c.ended_at >= 0)
-    return db.execute(ended.order_by(moves.c.id)).scalars().all()[:-kept]
+    return db.scalars(ended.order_by(moves.c.id))[:-kept]
 
 
 def delete_events(tx: Transaction, ids: Sequence[Any]) -> int:
-    return tx.execute(events.delete().where(events.c.id.in_(ids))).rowcount
+    return tx.delete(events, events.c.id.in_(ids))
 
 
 def delete_moves(tx: Transaction, ids: Sequence[Any]) -> int:
-    return tx.execute(moves.delete().where(moves.c.id.in_(ids))).rowcount
+    return tx.delete(moves, moves.c.id.in_(ids))

@@ -16,10 +16,14 @@ ALL_USERS = ""
 
 Owner = tuple[str, str]  # a project's id and a user's
 
-_IN_PROJECTS = sa.select(quota_limits).where(among(quota_limits.c.project_id))
-_PROJECT_LIMITS = _IN_PROJECTS.where(quota_limits.c.user_id == ALL_USERS)
-_ANY_USER_LIMIT = _IN_PROJECTS.where(quota_limits.c.user_id > ALL_USERS).limit(1)
-_USER_LIMITS = _IN_PROJECTS.where(quota_limits.c.user_id.in_(sa.bindparam("users", expanding=True)))
+_LIMITS = sa.select(quota_limits).where(
+    among(quota_limits.c.project_id),
+    quota_limits.c.user_id.in_(sa.bindparam("users", expanding=True)),
+)
+_LIMITS_OF_OWNER = sa.select(quota_limits).where(
+    quota_limits.c.project_id.in_([sa.literal(ALL_PROJECTS), sa.bindparam("project")]),
+    quota_limits.c.user_id.in_([sa.literal(ALL_USERS), sa.bindparam("user")]),
+)
 _OF_OWNER = sa.and_(
     quota_usage.c.project_id == sa.bindparam("project"),
     quota_usage.c.user_id == sa.bindparam("user"),
@@ -49,12 +53,13 @@ def project_and_user_limits(
     """The projects' `limits`, and those that are set for these users within them."""
     project_ids = {project_id for project_id, _ in owners}
     set_for: defaultdict[Owner, dict[str, int]] = defaultdict(dict)
-    rows = rows_for(db, _PROJECT_LIMITS, {ALL_PROJECTS, *project_ids})
-    # Few projects have any, and a query with two lists costs each create several times as much.
-    if rows_for(db, _ANY_USER_LIMIT, project_ids):
-        user_ids = list({user_id for _, user_id in owners})
-        rows += db.execute(_USER_LIMITS, {"keys": list(project_ids), "users": user_ids})
-    for project_id, user_id, name, value in rows:
+    if len(owners) == 1:  # as for most creates, which two lists would cost twice as much
+        ((project_id, user_id),) = owners
+        rows = db.execute(_LIMITS_OF_OWNER, {"project": project_id, "user": user_id})
+    else:
+        users = [ALL_USERS, *{user_id for _, user_id in owners}]
+        rows = db.execute(_LIMITS, {"keys": [ALL_PROJECTS, *project_ids], "users": users})
+    for project_id, user_id, name, value in rows.all():
         set_for[project_id, user_id][name] = value
     common = {**defaults, **set_for[ALL_PROJECTS, ALL_USERS]}
     return (
@@ -72,7 +77,7 @@ def limits_on_user(db: Reader, project_id: str, user_id: str, defaults: Limits) 
 def set_limits(tx: Transaction, project_id: str, new: Limits, user_id: str = ALL_USERS) -> None:
     """Limits that are not named stay as they are."""
     owner = {"project_id": project_id, "user_id": user_id}
-    tx.execute(quota_limits.delete().filter_by(**owner).where(quota_limits.c.name.in_(new)))
+    tx.delete(quota_limits, quota_limits.c.name.in_(new), **owner)
     tx.execute_many(
         quota_limits.insert(), [{**owner, "name": name, "value": new[name]} for name in new]
     )
@@ -80,7 +85,7 @@ def set_limits(tx: Transaction, project_id: str, new: Limits, user_id: str = ALL
 
 def clear_limits(tx: Transaction, **owner: str) -> None:
     """Takes `project_id`, `user_id` or both. A project's users' limits go with its own."""
-    tx.execute(quota_limits.delete().filter_by(**owner))
+    tx.delete(quota_limits, **owner)
 
 
 def user_usage(db: Reader, project_id: str, user_id: str) -> Usage:
@@ -99,7 +104,7 @@ def add_usage(tx: Transaction, extra: Mapping[Owner, Usage]) -> None:
     for (project_id, user_id), more in extra.items():
         owner, amounts = {"project": project_id, "user": user_id}, asdict(more)
         if more != Usage() and tx.execute(_ADD_USAGE, owner | amounts).rowcount < len(amounts):
-            known = set(tx.execute(_USER_USAGE, owner).scalars())
+            known = tx.scalars(_USER_USAGE, **owner)
             rows = [
                 {"project_id": project_id, "user_id": user_id, "resource": name, "amount": amount}
                 for name, amount in amounts.items()

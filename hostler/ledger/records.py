@@ -1,55 +1,86 @@
-"""Turning rows into values and back."""
+"""Looking rows up by their keys, turning them into values and back, and paging through them."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
 import sqlalchemy as sa
 from msgspec import Struct
 from msgspec.structs import asdict
+from sqlalchemy.sql import visitors
 
-from hostler.ledger.engine import bulk, prepared
-from hostler.ledger.session import Reader, Row
+from hostler.ledger.engine import bulk
+from hostler.ledger.session import Condition, Reader, Row, Transaction
 
 S = TypeVar("S", bound=Struct)
-T = TypeVar("T")
 
 # Well under the number of parameters that any of the databases allows in a statement.
 _MOST_KEYS = 5000
 
 
-def chunks(keys: Collection[T]) -> Iterator[list[T]]:
-    ordered = list(keys)
-    for start in range(0, len(ordered), _MOST_KEYS):
-        yield ordered[start : start + _MOST_KEYS]
-
-
-def among(column: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
+def among(column: sa.ColumnElement[Any]) -> Condition:
     """The condition that `rows_for` and `execute_for` fill with keys."""
     return column.in_(sa.bindparam("keys", expanding=True))
 
 
-def rows_for(db: Reader, query: sa.Executable, keys: Collection[Any]) -> list[Row]:
-    rows: list[Row] = []
-    if keys:
-        for chunk in chunks(keys):
-            rows += prepared.fetch(db.connection, query, chunk)
-    return rows
+def rows_for(db: Reader, query: sa.Executable, keys: Collection[Any]) -> list[Any]:
+    if not keys:
+        return []
+    if len(keys) == 1:
+        (key,) = keys
+        return list(db.execute(_for_one_key(query), {"one_key": key}).all())
+    return [row for chunk in _chunks(keys) for row in db.execute(query, {"keys": chunk}).all()]
 
 
 def execute_for(db: Reader, statement: sa.Executable, keys: Collection[Any], **more: Any) -> None:
-    for chunk in chunks(keys):
+    for chunk in _chunks(keys) if keys else ():
         db.execute(statement, {"keys": chunk, **more})
 
 
+@lru_cache(maxsize=1024)
+def _for_one_key(query: Any) -> Any:
+    """SQLAlchemy writes a list's SQL anew at each run, which costs half as much again."""
+
+    def as_equality(element: Any, **_: Any) -> Any:
+        if (
+            isinstance(element, sa.BinaryExpression)
+            and getattr(element.right, "key", None) == "keys"
+        ):
+            return element.left == sa.bindparam("one_key")
+        return element if isinstance(element, sa.Table | sa.Alias | sa.BindParameter) else None
+
+    return visitors.replacement_traverse(query, {}, as_equality)
+
+
+def _chunks(keys: Collection[Any]) -> Iterator[list[Any]]:
+    ordered = list(keys)
+    return (ordered[start : start + _MOST_KEYS] for start in range(0, len(ordered), _MOST_KEYS))
+
+
+def grouped(pairs: Iterable[Iterable[Any]], keys: Iterable[Any] = ()) -> dict[Any, list[Any]]:
+    """The values of each key. Those of `keys` that have none are there too."""
+    found: dict[Any, list[Any]] = {key: [] for key in keys}
+    for key, value in pairs:
+        found.setdefault(key, []).append(value)
+    return found
+
+
+def given(**filters: Any) -> dict[str, Any]:
+    """Leaves out those that are None."""
+    return {name: value for name, value in filters.items() if value is not None}
+
+
 class Records(Generic[S]):
-    """A table whose columns bear the names of a value's fields."""
+    """A table whose columns bear the names of a value's fields. `equal` is values of columns.
+
+    A plain resource needs no other code in the ledger.
+    """
 
     def __init__(self, table: sa.Table, kind: type[S]) -> None:
-        self._kind = kind
-        self._fields = kind.__struct_fields__
-        self._table = table
-        self.select = sa.select(*(table.c[field] for field in self._fields))
-        self._by_id = self.select.where(among(next(iter(table.primary_key))))
+        self._table, self._kind, self._fields = table, kind, kind.__struct_fields__
+        self._key = next(iter(table.primary_key))
+        self.select = sa.select(*table.c[*self._fields])
+        self._by_key = self.select.where(among(self._key))
 
     def values(self, rows: Iterable[Row]) -> list[S]:
         kind, fields = self._kind, self._fields
@@ -58,12 +89,41 @@ class Records(Generic[S]):
     def find(self, db: Reader, query: sa.Executable, **parameters: Any) -> list[S]:
         return self.values(db.execute(query, parameters).all())
 
-    def by_id(self, db: Reader, ids: Collection[str]) -> dict[str, S]:
-        rows = rows_for(db, self._by_id, ids)
-        return {row.id: value for row, value in zip(rows, self.values(rows), strict=True)}
+    def get(self, db: Reader, **equal: Any) -> S | None:
+        return next(iter(self.find(db, self.select.filter_by(**equal))), None)
 
-    def insert(self, db: Reader, values: Iterable[S], **extra: Any) -> None:
-        bulk.insert(db, self._table, [asdict(value) | extra for value in values])
+    def get_many(self, db: Reader, ids: Collection[Any]) -> dict[Any, S]:
+        found = self.values(rows_for(db, self._by_key, ids))
+        return {getattr(value, self._key.name): value for value in found}
+
+    def page(
+        self,
+        db: Reader,
+        *conditions: Condition,
+        by: str | None = None,
+        after: Any = None,
+        most: int | None = None,
+        **equal: Any,
+    ) -> list[S]:
+        """In the order of a unique column, which is the key unless `by` names another."""
+        order = self._table.c[by] if by else self._key
+        query = self.select.filter_by(**equal).where(*conditions).order_by(order).limit(most)
+        return self.find(db, query if after is None else query.where(order > after))
+
+    def add(self, tx: Transaction, value: S) -> None:
+        self.insert(tx, [value])
+
+    def insert(self, tx: Transaction, values: Iterable[S], **extra: Any) -> None:
+        bulk.insert(tx, self._table, [asdict(value) | extra for value in values])
+
+    def save(self, tx: Transaction, value: S) -> None:
+        bulk.update(tx, self._table, self._key.name, [asdict(value)])
+
+    def count(self, db: Reader, **equal: Any) -> int:
+        return db.count(self._table, **equal)
+
+    def delete(self, tx: Transaction, **equal: Any) -> int:
+        return tx.delete(self._table, **equal)
 
 
 Term = tuple[sa.ColumnElement[Any], bool]  # a value that is never NULL, and whether it descends
@@ -73,14 +133,14 @@ def order_by(terms: Sequence[Term]) -> list[sa.ColumnElement[Any]]:
     return [value.desc() if descending else value for value, descending in terms]
 
 
-def after(terms: Sequence[Term], marker: Sequence[Any]) -> sa.ColumnElement[bool]:
+def after(terms: Sequence[Term], marker: Sequence[Any]) -> Condition:
     """The rows that sort after one with these values."""
     (value, descending), rest = terms[0], terms[1:]
-    beyond: sa.ColumnElement[bool] = value < marker[0] if descending else value > marker[0]
+    beyond: Condition = value < marker[0] if descending else value > marker[0]
     if not rest:
         return beyond
     # The first half lets an index begin at the marker.
-    reached: sa.ColumnElement[bool] = value <= marker[0] if descending else value >= marker[0]
+    reached: Condition = value <= marker[0] if descending else value >= marker[0]
     return reached & (beyond | after(rest, marker[1:]))
 
 

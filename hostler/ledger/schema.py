@@ -3,13 +3,17 @@
 There are no foreign keys: writers take turns, and each checks what it refers to.
 """
 
+from enum import Enum, auto
+from functools import partial
 from typing import Any
 
+import msgspec
 import sqlalchemy as sa
 
 from hostler.ledger.columns import TABLE_OPTIONS, Choice, Id, LongText, Name, Packed, Serial, Time
 from hostler.ledger.session import Change
 from hostler.model.aggregates import HostLabels
+from hostler.model.allocations import Allocation, Amounts
 from hostler.model.decisions import Explanation
 from hostler.model.guest_specs import Machine, Nic
 from hostler.model.guests import Operation, Power
@@ -43,28 +47,42 @@ metadata = sa.MetaData(
 )
 
 
+class Mark(Enum):
+    """What a column that names a server or an account means for its row when that goes."""
+
+    KEEPS_SERVER = auto()  # it speaks of a guest that may still exist, so the purge must wait
+    GOES_WITH_SERVER = auto()
+    GOES_WITH_PROJECT = auto()
+    GOES_WITH_USER = auto()
+
+
 def _table(name: str, *parts: Any) -> sa.Table:
     return sa.Table(name, metadata, *parts, **TABLE_OPTIONS)
 
 
-def _key(name: str, kind: Any, **options: Any) -> sa.Column[Any]:
-    return sa.Column(name, kind, primary_key=True, **options)
+def _optional(name: str, kind: Any, mark: Mark | None = None, **options: Any) -> sa.Column[Any]:
+    return sa.Column(name, kind, info={"mark": mark}, **options)
 
 
-def _required(name: str, kind: Any, **options: Any) -> sa.Column[Any]:
-    return sa.Column(name, kind, nullable=False, **options)
-
-
-def _optional(name: str, kind: Any, **options: Any) -> sa.Column[Any]:
-    return sa.Column(name, kind, **options)
+_required = partial(_optional, nullable=False)
+_key = partial(_optional, primary_key=True)
 
 
 def _amounts(prefix: str) -> list[sa.Column[Any]]:
-    names = ("cpu_milli", "memory_mb", "disk_mb")
-    return [_required(prefix + name, sa.BigInteger) for name in names]
+    return [_required(prefix + name, sa.BigInteger) for name in Amounts.__struct_fields__]
 
 
-# One row. Every writer locks it first.
+def _allocation() -> list[sa.Column[Any]]:
+    """Each field of `Allocation` but its amounts is packed, and is NULL if it is empty."""
+    packed = msgspec.structs.fields(Allocation)[1:]
+    return [*_amounts(""), *(_optional(field.name, Packed(field.type)) for field in packed)]
+
+
+def marked(mark: Mark) -> list[sa.Column[Any]]:
+    return [c for table in metadata.tables.values() for c in table.c if mark in c.info.values()]
+
+
+# One row, whose lock is the write lock.
 counter = _table(
     "counter",
     _key("id", sa.Integer, autoincrement=False),
@@ -172,11 +190,9 @@ aggregate_hosts = _table(
 
 claims = _table(
     "claims",
-    _key("server_id", Id),
+    _key("server_id", Id, Mark.KEEPS_SERVER),
     _key("host", Name),
-    *_amounts(""),
-    _optional("fit", Packed(Fit)),
-    _optional("resources", Packed(tuple[tuple[str, int], ...])),
+    *_allocation(),
     _optional("former_fit", Packed(Fit)),  # of a suspended server, which wakes on the same
     _optional("arrival", sa.BigInteger),  # its turn among the group's passed late checks
     sa.Index(None, "host"),
@@ -185,7 +201,7 @@ claims = _table(
 # What hosts report, whether or not the ledger agrees.
 guests = _table(
     "guests",
-    _key("server_id", Id),
+    _key("server_id", Id, Mark.KEEPS_SERVER),
     _key("host", Name),
     _required("power", Choice(Power)),
     sa.Index(None, "host"),
@@ -195,7 +211,7 @@ guests = _table(
 leftovers = _table(
     "leftovers",
     _key("host", Name),
-    _key("server_id", Id),
+    _key("server_id", Id, Mark.KEEPS_SERVER),
     _required("generation", sa.BigInteger),
     _required("verb", Choice(Operation)),
     _required("request_id", Id),
@@ -283,7 +299,7 @@ moves = _table(
     "moves",
     _key("id", Serial),
     _required("uuid", Id, unique=True),
-    _required("server_id", Id, index=True),
+    _required("server_id", Id, Mark.GOES_WITH_SERVER, index=True),
     _required("project_id", Id),
     _required("user_id", Id),
     _required("kind", Choice(MoveKind)),
@@ -308,20 +324,18 @@ plans = _table(
 
 bookings = _table(
     "bookings",
-    _key("server_id", Id),
+    _key("server_id", Id, Mark.GOES_WITH_SERVER),
     _required("lease_id", Id, index=True),
     _required("host", Name, index=True),
     _required("starts_at", Time),
     _optional("ends_at", Time),
-    *_amounts(""),
-    _optional("fit", Packed(Fit)),
-    _optional("resources", Packed(tuple[tuple[str, int], ...])),
+    *_allocation(),
 )
 
 # The subject is a server, or a reservation for those of its servers that were refused together.
 explanations = _table(
     "explanations",
-    _key("subject", Id),
+    _key("subject", Id, Mark.GOES_WITH_SERVER),
     _required("explanation", Packed(Explanation)),
 )
 
@@ -354,7 +368,7 @@ receipts = _table(
 key_pairs = _table(
     "key_pairs",
     _key("id", sa.Integer),
-    _required("user_id", Id),
+    _required("user_id", Id, Mark.GOES_WITH_USER),
     _required("name", Name),
     _required("type", Choice(KeyType)),
     _required("public_key", LongText),
@@ -369,13 +383,13 @@ addresses = _table(
     "addresses",
     _key("number", Id),  # in 32 hexadecimal digits, which sort as addresses do
     _required("address", Id),
-    _required("server_id", Id, index=True),
+    _required("server_id", Id, Mark.KEEPS_SERVER, index=True),
 )
 
 # What hypervisors show for NICs that were given no address.
 seen_addresses = _table(
     "seen_addresses",
-    _key("server_id", Id),
+    _key("server_id", Id, Mark.GOES_WITH_SERVER),
     _key("mac", Id),
     _key("address", Id),
 )
@@ -389,14 +403,14 @@ cursors = _table(
 
 server_tags = _table(
     "server_tags",
-    _key("server_id", Id),
+    _key("server_id", Id, Mark.GOES_WITH_SERVER),
     _key("tag", Name),
 )
 
 events = _table(
     "events",
     _key("id", Serial),
-    _required("server_id", Id, index=True),
+    _required("server_id", Id, Mark.GOES_WITH_SERVER, index=True),
     _required("request_id", Id),
     _required("started_at", Time),
     _optional("action", Choice(Action)),
@@ -413,7 +427,7 @@ server_groups = _table(
     "server_groups",
     _key("id", Id),
     _required("name", Name),
-    _required("project_id", Id, index=True),
+    _required("project_id", Id, Mark.GOES_WITH_PROJECT, index=True),
     _required("user_id", Id),
     _required("policy", Choice(GroupPolicy)),
     _optional("max_server_per_host", sa.Integer),
@@ -439,7 +453,7 @@ flavors = _table(
 flavor_access = _table(
     "flavor_access",
     _key("flavor_id", Name),
-    _key("project_id", Id),
+    _key("project_id", Id, Mark.GOES_WITH_PROJECT),
 )
 
 images = _table(
@@ -477,8 +491,8 @@ image_files = _table(
 # user id the limits of a whole project.
 quota_limits = _table(
     "quota_limits",
-    _key("project_id", Id),
-    _key("user_id", Id),
+    _key("project_id", Id, Mark.GOES_WITH_PROJECT),
+    _key("user_id", Id, Mark.GOES_WITH_USER),
     _key("name", Id),
     _required("value", sa.BigInteger),
 )
@@ -539,8 +553,15 @@ login_attempts = _table(
 
 role_assignments = _table(
     "role_assignments",
-    _key("user_id", Id),
-    _key("project_id", Id),
+    _key("user_id", Id, Mark.GOES_WITH_USER),
+    _key("project_id", Id, Mark.GOES_WITH_PROJECT),
     _key("role", Id),
     _required("id", sa.BigInteger),
 )
+
+
+# By kind, the rows that keep their project from being deleted.
+HOLD_DATA = {
+    "server": (servers, servers.c.deleted == sa.false()),
+    "image": (images, images.c.status != ImageStatus.DELETED),
+}

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from hostler.ledger import claims as claim_rows
 from hostler.ledger import leases
-from hostler.ledger.records import Records, among, rows_for
+from hostler.ledger.records import Records, among, given, grouped, rows_for
 from hostler.ledger.schema import claims, guests, server_groups, servers
 from hostler.ledger.servers.guests import TO_BE_DISCARDED
 from hostler.ledger.session import Reader, Transaction
@@ -15,21 +16,12 @@ from hostler.model.server_groups import Group, Peer
 _RECORDS = Records(server_groups, Group)
 _MEMBERS = sa.select(servers.c.group_id, servers.c.id).where(among(servers.c.group_id))
 
-
-def add(tx: Transaction, group: Group) -> None:
-    _RECORDS.insert(tx, [group])
-
-
-def get_many(db: Reader, ids: Collection[str]) -> dict[str, Group]:
-    return _RECORDS.by_id(db, ids)
+add, get_many = _RECORDS.add, _RECORDS.get_many
 
 
 def members(db: Reader, ids: Collection[str]) -> dict[str, list[str]]:
     """Each group's servers. A server leaves its group when its deletion completes."""
-    found: dict[str, list[str]] = {group_id: [] for group_id in ids}
-    for group_id, server_id in rows_for(db, _MEMBERS, ids):
-        found[group_id].append(server_id)
-    return found
+    return grouped(rows_for(db, _MEMBERS, ids), ids)
 
 
 def page(
@@ -41,28 +33,20 @@ def page(
     user_id: str | None = None,
 ) -> list[Group]:
     """A project's groups, or with None all projects', oldest first."""
-    query = _RECORDS.select.where(server_groups.c.id > after_id)
-    query = query.order_by(server_groups.c.id).offset(skip).limit(most)
-    if project_id is not None:
-        query = query.where(server_groups.c.project_id == project_id)
-    if user_id is not None:
-        query = query.where(server_groups.c.user_id == user_id)
-    return _RECORDS.find(db, query)
+    query = _RECORDS.select.filter_by(**given(project_id=project_id, user_id=user_id))
+    query = query.where(server_groups.c.id > after_id).order_by(server_groups.c.id)
+    return _RECORDS.find(db, query.offset(skip).limit(most))
 
 
 def count(db: Reader, project_id: str, user_id: str | None = None) -> int:
-    query = sa.select(sa.func.count()).where(server_groups.c.project_id == project_id)
-    if user_id:
-        query = query.where(server_groups.c.user_id == user_id)
-    total: int = db.execute(query).scalar_one()
-    return total
+    return db.count(server_groups, **given(project_id=project_id, user_id=user_id or None))
 
 
 def delete(tx: Transaction, group_id: str) -> None:
     """Its members live on, in no group."""
-    tx.execute(servers.update().where(servers.c.group_id == group_id).values(group_id=None))
+    tx.update(servers, servers.c.group_id == group_id, group_id=None)
     leases.leave_group(tx, group_id)
-    tx.execute(server_groups.delete().where(server_groups.c.id == group_id))
+    tx.delete(server_groups, id=group_id)
 
 
 class Arrival(NamedTuple):
@@ -81,9 +65,6 @@ _REPORTED = (
     .join(servers, servers.c.id == guests.c.server_id)
     .where(_IN_GROUP, ~TO_BE_DISCARDED)
 )
-_RECORD = claims.update().where(
-    claims.c.server_id == sa.bindparam("member"), claims.c.host == sa.bindparam("at")
-)
 
 
 def of_group(db: Reader, group_id: str) -> list[Arrival]:
@@ -99,4 +80,4 @@ def reported(db: Reader, group_id: str) -> list[Peer]:
 
 def record(tx: Transaction, arrival: Arrival) -> None:
     turn, peer = arrival
-    tx.execute(_RECORD, {"member": peer.server_id, "at": peer.host, "arrival": turn})
+    tx.execute(claim_rows.SET_TURN, {"server": peer.server_id, "on": peer.host, "turn": turn})

@@ -1,7 +1,7 @@
 """The handles that the ledger's functions take. Code outside the ledger only passes them on."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import sqlalchemy as sa
 from msgspec import Struct
@@ -9,6 +9,8 @@ from msgspec import Struct
 from hostler.model.recovery import Recovery
 
 Row: TypeAlias = "sa.Row[*tuple[Any, ...]]"
+Condition = sa.ColumnElement[bool]
+T = TypeVar("T")
 
 
 class Reader:
@@ -23,6 +25,20 @@ class Reader:
     def execute_many(self, statement: sa.Executable, rows: Sequence[Mapping[str, Any]]) -> int:
         """Run a statement once for each row, and count the rows that it matched."""
         return self.connection.execute(statement, rows).rowcount if rows else 0
+
+    def scalar(self, query: sa.Select[T], **parameters: Any) -> T | None:
+        return self.connection.scalar(query, parameters)
+
+    def scalars(self, query: sa.Executable, **parameters: Any) -> list[Any]:
+        return list(self.execute(query, parameters).scalars())
+
+    def count(self, table: sa.Table, *conditions: Condition, **equal: Any) -> int:
+        query = sa.select(sa.func.count()).select_from(table).filter_by(**equal)
+        return self.scalar(query.where(*conditions)) or 0
+
+    def exists(self, table: sa.Table, *conditions: Condition, **equal: Any) -> bool:
+        query = sa.select(sa.literal(1)).select_from(table).filter_by(**equal)
+        return bool(self.scalar(query.where(*conditions).limit(1)))
 
 
 class Transaction(Reader):
@@ -39,6 +55,13 @@ class Transaction(Reader):
         self.changed_hosts: set[str] = set()
         self.changed_leases: set[str] = set()
         self.changed_blockers: set[str] = set()
+
+    def update(self, table: sa.Table, *conditions: Condition, **values: Any) -> int:
+        """Returns how many rows matched."""
+        return self.execute(table.update().where(*conditions).values(values)).rowcount
+
+    def delete(self, table: sa.Table, *conditions: Condition, **equal: Any) -> int:
+        return self.execute(table.delete().filter_by(**equal).where(*conditions)).rowcount
 
     def touch_hosts(self, names: Iterable[str]) -> None:
         """Note that something a placement rule reads has changed for these hosts."""

@@ -181,7 +181,7 @@ class MovePlacer:
         moves = [server.move for server in unit if server.move]
         affinity = AffinityInfo(tx, [first.group_id], [m.wanted for m in moves], self._built_only)
         former = {claim.server_id: claim for claim in claims.of_servers(tx, [s.id for s in unit])}
-        uncleared = ledger_moves.uncleared_by_server(tx, list(former))
+        uncleared = ledger_moves.uncleared(tx, list(former))
         req_specs = [_req_spec(cache, affinity, each, uncleared.get(each.id, ())) for each in unit]
         members = _other_members(tx, cache, affinity, req_specs[0], unit)
         end = max(needed_until(calendar, server.lease_id, tx.now) for server in unit)

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 from msgspec import Struct
 from msgspec.structs import replace
 
-from hostler.ledger import claims, moves, server_groups
+from hostler.ledger import claims, hosts, moves, server_groups
 from hostler.ledger.moves import PlacedServer
 from hostler.ledger.servers import placements
 from hostler.ledger.session import Reader
@@ -78,7 +78,7 @@ class WhatIfFleet:
         self.db, self.planner, self.fleet, self.pause = db, planner, planner.fleet, pause
         self.now, self.in_time, self.may_preempt = now, in_time, may_preempt
         everyone: list[Host] = []
-        while page := moves.hosts_after(db, everyone[-1].id if everyone else 0, PAGE):
+        while page := hosts.after_id(db, everyone[-1].id if everyone else 0, PAGE):
             pause()
             everyone += page
             self.fleet.update(page)

@@ -76,7 +76,6 @@ def delete(request: Request) -> None:
                 f"Project {project.name} still has {things}. Delete what it has first, "
                 "or disable the project instead."
             )
-        identity.clear_project(tx, project.id)
         identity.delete_project(tx, project.id)
 
 

@@ -91,7 +91,6 @@ def change_password(request: Request) -> None:
 def delete(request: Request) -> None:
     with changes.changing(request) as tx:
         user = named_user(request, tx)
-        identity.clear_user(tx, user.id)
         identity.delete_user(tx, user.id)
 
 

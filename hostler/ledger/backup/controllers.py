@@ -52,7 +52,7 @@ class Controller:
         renewal = controllers.update().where(self._is_mine).values(last_seen=tx.now)
         if not tx.execute(renewal).rowcount:
             old = controllers.c.last_seen < tx.now - _FORGOTTEN_SECONDS
-            tx.execute(controllers.delete().where(old))
+            tx.delete(controllers, old)
             tx.execute(controllers.insert(), self._row | {"last_seen": tx.now})
 
     def sign_off(self) -> None:
@@ -61,7 +61,7 @@ class Controller:
 
 
 def _remove(tx: Transaction, ids: list[str]) -> list[None]:
-    tx.execute(controllers.delete().where(controllers.c.id.in_(ids)))
+    tx.delete(controllers, controllers.c.id.in_(ids))
     return [None] * len(ids)
 
 

@@ -114,7 +114,7 @@ def _as_stored(table: sa.Table) -> sa.TableClause:
 
 
 def _saved_tables(metadata: sa.MetaData) -> dict[str, sa.TableClause]:
-    # A restore has every reader of the feed start afresh, and no controller outlives it.
+    # A restore has every reader of the change log start afresh, and no controller outlives it.
     unsaved = (schema.changes.name, schema.controllers.name, "alembic_version")
     return {str(name): _as_stored(t) for name, t in metadata.tables.items() if name not in unsaved}
 
@@ -259,7 +259,7 @@ def _replace_rows(tx: Transaction, pages: Iterable[Page]) -> None:
     for table in schema.metadata.tables.values():
         if table not in (schema.counter, schema.revoked_tokens):
             tx.execute(table.delete())
-    revoked = set(tx.execute(sa.select(schema.revoked_tokens.c.audit_id)).scalars())
+    revoked = set(tx.scalars(sa.select(schema.revoked_tokens.c.audit_id)))
     for page in pages:
         rows = _named(page, _COLUMNS)
         if page.table == schema.revoked_tokens.name:

@@ -6,13 +6,15 @@ from typing import NamedTuple
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from hostler.ledger import leases
+from hostler.ledger import hosts as host_rows
+from hostler.ledger import leases, plans
 from hostler.ledger import servers as server_rows
-from hostler.ledger.backup import holds, restore_moves
+from hostler.ledger.backup import holds
 from hostler.ledger.records import among, execute_for
 from hostler.ledger.schema import (
     counter,
     cursors,
+    fences,
     hosts,
     image_files,
     images,
@@ -21,15 +23,20 @@ from hostler.ledger.schema import (
     servers,
 )
 from hostler.ledger.servers import events, state_changes
-from hostler.ledger.session import Reader, Transaction
+from hostler.ledger.session import Condition, Reader, Transaction
 from hostler.model.hosts import Role
 from hostler.model.images import FileState, ImageStatus
 from hostler.model.leases import Lease, LeaseState
+from hostler.model.moves import MoveStatus
+from hostler.model.plans import PlanState
 from hostler.model.recovery import Recovery, generation_after
 from hostler.model.servers import ActionEvent, Fault, Task
 
 _UNDECIDED = "The ledger was restored to a time at which it had yet to be decided."
+_UNDER_WAY = "The ledger was restored to a time at which it was under way."
 _CUT_SHORT = "The database lost its last writes, so this step was given up. It may have been done."
+
+_HAS_TASK = servers.c.task.is_not(None)
 
 
 class Restored(NamedTuple):
@@ -41,40 +48,39 @@ class Restored(NamedTuple):
 def highest_generation_in(db: Reader) -> int:
     """The highest generation in the ledger."""
     highest = (sa.select(sa.func.max(table.c.generation)) for table in (servers, leftovers))
-    return max(db.execute(query).scalar() or 0 for query in highest)
+    return max(db.scalar(query) or 0 for query in highest)
 
 
-def after_restore(tx: Transaction, replaced_high_water: int, backed_up_at: float) -> Restored:
-    """After a restore."""
-    dropped = _make_safe(tx, servers.c.task.is_not(None), replaced_high_water, backed_up_at)
-    names = tx.execute(sa.select(hosts.c.name)).scalars().all()
+def after_restore(tx: Transaction, replaced_generation: int, backed_up_at: float) -> Restored:
+    dropped = _make_safe(tx, _HAS_TASK, replaced_generation, backed_up_at)
+    names = tx.scalars(sa.select(hosts.c.name))
     _hold_hosts(tx, names, Recovery.RESTORED)
-    living = tx.execute(sa.select(sa.func.count()).where(~servers.c.deleted)).scalar_one()
+    living = tx.count(servers, ~servers.c.deleted)
     return Restored(len(names), living, dropped)
 
 
 def after_rewind(tx: Transaction, highest_generation: int) -> None:
     """Nobody reads a list of dropped tasks, so owners are told, and their deletes go on."""
     deletes = sa.and_(servers.c.task == Task.DELETING, servers.c.move.is_(None))
-    doomed = sa.and_(servers.c.task.is_not(None), ~deletes)
+    doomed = _HAS_TASK & ~deletes
     _tell_owners(tx, doomed)
     _make_safe(tx, doomed, highest_generation, tx.now)
     # Waiting for a host that was down already would stop the cloud.
-    heard = tx.execute(sa.select(hosts.c.name).where(hosts.c.heard)).scalars().all()
+    heard = tx.scalars(sa.select(hosts.c.name).where(hosts.c.heard))
     _hold_hosts(tx, heard, Recovery.REWOUND)
 
 
 def end_recovery(tx: Transaction) -> None:
     tx.recovery = None
-    tx.execute(counter.update().values(recovery=None))
+    tx.update(counter, recovery=None)
 
 
 def _make_safe(
-    tx: Transaction, doomed: sa.ColumnElement[bool], highest_generation: int, true_at: float
+    tx: Transaction, doomed: Condition, highest_generation: int, true_at: float
 ) -> list[tuple[str, Task]]:
     """`doomed` picks the servers whose tasks end."""
     dropped = _tasks(tx, doomed)
-    restore_moves.thaw(tx)
+    _drop_moves(tx)
     # They have probably ended. Done again, they would wipe, destroy or duplicate a guest.
     state_changes.drop_tasks(tx, [server_id for server_id, _ in dropped])
     _finish_closed_leases(tx, [server_id for server_id, _ in dropped])
@@ -82,20 +88,30 @@ def _make_safe(
     _raise_generations(tx, max(highest_generation, highest_generation_in(tx)))
     _spare_uploads(tx)
     # Later guests have the MACs that follow the restored cursor. With none, a new start is drawn.
-    tx.execute(cursors.delete().where(cursors.c.name == "mac"))
-    # A gap in the feed has every scheduler read the fleet again, whatever revision it had seen.
+    tx.delete(cursors, cursors.c.name == "mac")
+    # A gap in the change log has every scheduler read the fleet again, whatever it had seen.
     tx.revision = max(tx.revision + 1, int(tx.now * 1_000_000))
     tx.began_at = tx.now
-    tx.execute(counter.update().values(revision=tx.revision, began_at=tx.began_at))
+    tx.update(counter, revision=tx.revision, began_at=tx.began_at)
     return dropped
 
 
-def _tasks(db: Reader, which: sa.ColumnElement[bool]) -> list[tuple[str, Task]]:
+def _drop_moves(tx: Transaction) -> None:
+    """With the plans and fences. A move that awaits a confirm has no step to repeat, and stays."""
+    in_flight = server_rows.RECORDS.select.where(servers.c.move.is_not(None), _HAS_TASK)
+    moving = server_rows.load(tx, tx.execute(in_flight).all())
+    state_changes.drop_moves(tx, moving, MoveStatus.ERROR, Fault(message=_UNDER_WAY, at=tx.now))
+    for plan in plans.get_open(tx):
+        plans.save(tx, replace(plan, state=PlanState.CANCELLED, note=_UNDER_WAY, closed_at=tx.now))
+    tx.delete(fences)
+
+
+def _tasks(db: Reader, which: Condition) -> list[tuple[str, Task]]:
     query = sa.select(servers.c.id, servers.c.task).where(which).order_by(servers.c.id)
     return [(row.id, row.task) for row in db.execute(query)]
 
 
-def _tell_owners(tx: Transaction, doomed: sa.ColumnElement[bool]) -> None:
+def _tell_owners(tx: Transaction, doomed: Condition) -> None:
     query = sa.select(*servers.c["id", "request_id", "task", "task_started_at"]).where(doomed)
     lines = [
         ActionEvent(
@@ -157,23 +173,21 @@ def _raise_generations(tx: Transaction, highest: int) -> None:
     which then ignores the removal as older than the guest.
     """
     generation = generation_after(highest, tx.now)
-    tx.execute(servers.update().where(~servers.c.deleted).values(generation=generation))
+    tx.update(servers, ~servers.c.deleted, generation=generation)
     living = sa.exists().where(servers.c.id == leftovers.c.server_id, ~servers.c.deleted)
-    tx.execute(leftovers.update().where(~living).values(generation=generation))
+    tx.update(leftovers, ~living, generation=generation)
 
 
 def _hold_hosts(tx: Transaction, names: Sequence[str], recovery: Recovery) -> None:
     """Each must register again. Its boot is forgotten, so that doing so starts no guest."""
-    forget = hosts.update().where(among(hosts.c.name)).values(heard=False, boot_id=None)
-    execute_for(tx, forget, names)
+    host_rows.update(tx, names, heard=False, boot_id=None)
     holds.begin(tx, names)
-    tx.execute(processes.update().where(processes.c.role == Role.AGENT).values(heard=False))
+    tx.update(processes, processes.c.role == Role.AGENT, heard=False)
     tx.recovery = recovery if names or recovery is Recovery.REWOUND else None
-    tx.execute(counter.update().values(recovery=tx.recovery))
+    tx.update(counter, recovery=tx.recovery)
 
 
 def _spare_uploads(tx: Transaction) -> None:
     """A sweep would remove their files, which may since have become guests' images."""
-    tx.execute(image_files.delete().where(image_files.c.state == FileState.UPLOADING))
-    saving = images.update().where(images.c.status == ImageStatus.SAVING)
-    tx.execute(saving.values(status=ImageStatus.QUEUED))
+    tx.delete(image_files, image_files.c.state == FileState.UPLOADING)
+    tx.update(images, images.c.status == ImageStatus.SAVING, status=ImageStatus.QUEUED)

@@ -12,7 +12,6 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from hostler.ledger.backup import restore, signatures
-from hostler.ledger.engine import prepared
 from hostler.ledger.records import among, rows_for
 from hostler.ledger.schema import changes, counter, events, servers
 from hostler.ledger.session import Transaction
@@ -50,7 +49,7 @@ class Witness:
         elif not 0 <= tx.now - self._checked_at < _GAP_SECONDS:
             # Others may have written since, and used the lost revisions again.
             known = self._commit
-            times = dict(prepared.fetch(tx.connection, _COMMITS, [known.revision, tx.revision]))
+            times = dict(rows_for(tx, _COMMITS, {known.revision, tx.revision}))
             if known.began_at == tx.began_at and times.get(known.revision, known.at) != known.at:
                 _recover(tx, f"its revision {known.revision} is not the one that was committed")
             elif tx.revision in times:
@@ -69,7 +68,7 @@ def check_commands(tx: Transaction, seen: Collection[SeenCommand]) -> bool:
     ids = {command.server_id for command in seen}
     rows = {row.id: row for row in rows_for(tx, _SERVERS, ids)}
     # An older server may have been purged, or lost with an earlier history.
-    purged_up_to = tx.execute(_PURGED_UP_TO).scalar() if ids - rows.keys() else None
+    purged_up_to = tx.scalar(_PURGED_UP_TO) if ids - rows.keys() else None
     horizon = max(tx.began_at or 0.0, purged_up_to or 0.0)
 
     def is_lost(command: SeenCommand) -> bool:

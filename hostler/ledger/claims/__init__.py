@@ -1,55 +1,22 @@
 """Claims, and the usage totals that hosts keep of them."""
 
-from collections import Counter, defaultdict
+import operator
+import sys
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache, reduce
 from typing import Any
 
 import sqlalchemy as sa
-from msgspec.structs import asdict
+from msgspec.structs import asdict, astuple
 
 from hostler.ledger.claims import storage_pools
 from hostler.ledger.engine import bulk
-from hostler.ledger.records import among, rows_for
-from hostler.ledger.schema import claims, hosts
+from hostler.ledger.records import among, given, grouped, rows_for
+from hostler.ledger.schema import claims, hosts, servers
 from hostler.ledger.session import Reader, Transaction
-from hostler.model.allocations import Amounts, Claim
-from hostler.model.hosts import Inventory
-from hostler.model.topology import Fit, HostUsage
-
-_HELD = sa.select(*hosts.c["name", "inventory", "held"]).where(among(hosts.c.name))
-
-
-def take(tx: Transaction, new: Iterable[Claim]) -> list[str]:
-    """Returns the hosts that lack what a claim takes. If there are any, nothing is written."""
-    claims, inventories, held = _read(tx, new)
-    overdrawn = set()
-    for claim in claims:
-        if not claim.allocation.fits(inventories[claim.host], held[claim.host]):
-            overdrawn.add(claim.host)
-        held[claim.host] += claim.allocation
-    if not overdrawn:
-        _write(tx, held)
-    return sorted(overdrawn)
-
-
-def give_back(tx: Transaction, ended: Iterable[Claim]) -> None:
-    claims, _, held = _read(tx, ended)
-    for claim in claims:
-        held[claim.host] -= claim.allocation
-    _write(tx, held)
-
-
-def _read(
-    tx: Transaction, some: Iterable[Claim]
-) -> tuple[list[Claim], dict[str, Inventory], dict[str, HostUsage]]:
-    claims = [claim for claim in some if claim.fit or claim.resources]
-    rows = rows_for(tx, _HELD, {claim.host for claim in claims})
-    return claims, {row.name: row.inventory for row in rows}, {row.name: row.held for row in rows}
-
-
-def _write(tx: Transaction, held: dict[str, HostUsage]) -> None:
-    bulk.update(tx, hosts, "name", [{"name": name, "held": value} for name, value in held.items()])
+from hostler.model.allocations import Allocation, Amounts, Claim
+from hostler.model.topology import Fit
 
 
 class Overcommit(Exception):
@@ -61,17 +28,25 @@ class PoolOvercommit(Overcommit):
 
 
 _AMOUNTS = Amounts.__struct_fields__
-_SELECT = sa.select(
-    *claims.c["server_id", "host", "fit", "resources"], *(claims.c[name] for name in _AMOUNTS)
+_PACKED = Allocation.__struct_fields__[1:]
+COLUMNS = ("server_id", "host", *_AMOUNTS, *_PACKED)  # of a claim, here and in bookings
+
+USED = [f"used_{name}" for name in _AMOUNTS]
+WITH_SERVERS = claims.join(servers, servers.c.id == claims.c.server_id)
+_BY_PROJECT = sa.select(servers.c.project_id).select_from(WITH_SERVERS)
+SUMS_BY_PROJECT = _BY_PROJECT.add_columns(*map(sa.func.sum, claims.c[_AMOUNTS])).group_by(
+    servers.c.project_id
 )
-_OF_SERVERS = _SELECT.where(among(claims.c.server_id))
+FITS_BY_PROJECT = _BY_PROJECT.add_columns(claims.c.fit).where(claims.c.fit.is_not(None))
+_HELD = sa.select(*hosts.c["name", "inventory", "held"]).where(among(hosts.c.name))
+_OF_SERVERS = sa.select(*claims.c[COLUMNS]).where(among(claims.c.server_id))
 _DELETE = claims.delete().where(
     claims.c.server_id == sa.bindparam("server_id"), claims.c.host == sa.bindparam("host")
 )
 _TURNS = sa.select(*claims.c["server_id", "host", "arrival"]).where(
     among(claims.c.server_id), claims.c.arrival.is_not(None)
 )
-_KEEP_TURN = (
+SET_TURN = (
     claims.update()
     .where(claims.c.server_id == sa.bindparam("server"), claims.c.host == sa.bindparam("on"))
     .values(arrival=sa.bindparam("turn"))
@@ -90,6 +65,14 @@ def add(tx: Transaction, new: Collection[Claim]) -> None:
 
 
 @contextmanager
+def _keeping_turns(tx: Transaction, some: Iterable[Claim]) -> Iterator[None]:
+    """A claim that is written anew keeps its turn among its group's late checks."""
+    turns = rows_for(tx, _TURNS, {claim.server_id for claim in some})
+    yield
+    tx.execute_many(SET_TURN, [{"server": s, "on": host, "turn": n} for s, host, n in turns])
+
+
+@contextmanager
 def _within_pools(tx: Transaction, new: Collection[Claim]) -> Iterator[None]:
     """A pool that is past its capacity still allows a change that takes no more of it."""
     before = storage_pools.of_hosts(tx, {claim.host for claim in new if claim.amounts.disk_mb})
@@ -103,13 +86,39 @@ def _within_pools(tx: Transaction, new: Collection[Claim]) -> Iterator[None]:
 
 
 def _add(tx: Transaction, new: Collection[Claim]) -> None:
-    usage = _usage_by_host(new, sign=1)
-    if bulk.increase(tx, hosts, "name", usage, _WITHIN_CAPACITY) != len(usage):
-        raise Overcommit(sorted(row["name"] for row in usage))
-    if overdrawn := take(tx, new):
-        raise Overcommit(overdrawn)
-    bulk.insert(tx, claims, [_row(claim) for claim in new])
+    _count(tx, new, 1, _WITHIN_CAPACITY)
+    bulk.insert(tx, claims, [as_row(claim) for claim in new])
     tx.touch_hosts(claim.host for claim in new)
+
+
+def _count(
+    tx: Transaction, some: Collection[Claim], sign: int, limits: tuple[tuple[str, str], ...] = ()
+) -> None:
+    """Add these to their hosts' totals, or with a sign of -1 take them off."""
+    totals = grouped((claim.host, claim.amounts) for claim in some)
+    rows = []
+    for host, each in totals.items():
+        used = astuple(reduce(operator.add, each) * sign)
+        rows.append(dict(zip(USED, used, strict=True), name=host, claims=sign * len(each)))
+    if bulk.increase(tx, hosts, "name", rows, limits) != len(rows) and limits:
+        raise Overcommit(sorted(totals))
+    if special := [(c.host, taken) for c in some if not (taken := c.allocation).is_plain]:
+        _count_beyond_amounts(tx, special, sign)
+
+
+def _count_beyond_amounts(tx: Transaction, some: list[tuple[str, Allocation]], sign: int) -> None:
+    """Pins, pages and custom resources are summed up in one packed value on the host's row."""
+    found = rows_for(tx, _HELD, {host for host, _ in some})
+    inventories = {name: inventory for name, inventory, _ in found}
+    held = {name: usage for name, _, usage in found}
+    overdrawn = set()
+    for host, taken in some:
+        if sign > 0 and not taken.fits(inventories[host], held[host]):
+            overdrawn.add(host)
+        held[host] = held[host] + taken if sign > 0 else held[host] - taken
+    if overdrawn:
+        raise Overcommit(sorted(overdrawn))
+    bulk.update(tx, hosts, "name", [{"name": name, "held": usage} for name, usage in held.items()])
 
 
 def release(tx: Transaction, keys: Collection[tuple[str, str]]) -> None:
@@ -117,8 +126,7 @@ def release(tx: Transaction, keys: Collection[tuple[str, str]]) -> None:
     wanted = set(keys)
     held = of_servers(tx, {server_id for server_id, _ in wanted})
     ended = [claim for claim in held if (claim.server_id, claim.host) in wanted]
-    bulk.increase(tx, hosts, "name", _usage_by_host(ended, sign=-1))
-    give_back(tx, ended)
+    _count(tx, ended, -1)
     tx.execute_many(_DELETE, [{"server_id": c.server_id, "host": c.host} for c in ended])
     # The other end of a move may have shared its disks with the claim that ends.
     freed = {claim.server_id for claim in ended}
@@ -127,13 +135,9 @@ def release(tx: Transaction, keys: Collection[tuple[str, str]]) -> None:
 
 def exchange(tx: Transaction, new: Collection[Claim]) -> None:
     """Put these in place of what their servers hold on the same hosts."""
-    turns = rows_for(tx, _TURNS, {claim.server_id for claim in new})
-    with _within_pools(tx, new):
+    with _keeping_turns(tx, new), _within_pools(tx, new):
         release(tx, [(claim.server_id, claim.host) for claim in new])
         _add(tx, new)
-    tx.execute_many(
-        _KEEP_TURN, [{"server": s, "on": host, "turn": turn} for s, host, turn in turns]
-    )
 
 
 def shrink(tx: Transaction, kept: Collection[Claim]) -> None:
@@ -145,58 +149,38 @@ def shrink(tx: Transaction, kept: Collection[Claim]) -> None:
         for c in held
         if (key := (c.server_id, c.host)) in amounts
     ]
-    turns = rows_for(tx, _TURNS, {claim.server_id for claim in new})
     fits = former_fits(tx, [c.server_id for c in held]) | {
         c.server_id: c.fit for c in held if c.fit
     }
-    release(tx, amounts)
-    bulk.increase(tx, hosts, "name", _usage_by_host(new, sign=1))
-    bulk.insert(tx, claims, [_row(c) | {"former_fit": fits.get(c.server_id)} for c in new])
-    tx.execute_many(
-        _KEEP_TURN, [{"server": s, "on": host, "turn": turn} for s, host, turn in turns]
-    )
+    with _keeping_turns(tx, new):
+        release(tx, amounts)
+        _count(tx, new, 1)
+        bulk.insert(tx, claims, [as_row(c) | {"former_fit": fits.get(c.server_id)} for c in new])
 
 
 def former_fits(db: Reader, server_ids: Collection[str]) -> dict[str, Fit]:
     """The pins and pages that suspended servers gave up, and that their guests still name."""
-    return {row[0]: row[1] for row in rows_for(db, _FORMER_FITS, server_ids)}
+    return dict(rows_for(db, _FORMER_FITS, server_ids))
 
 
 def set_former_fit(tx: Transaction, server_id: str, fit: Fit) -> None:
-    tx.execute(claims.update().where(claims.c.server_id == server_id).values(former_fit=fit))
+    tx.update(claims, claims.c.server_id == server_id, former_fit=fit)
 
 
 def of_servers(db: Reader, server_ids: Collection[str]) -> list[Claim]:
-    rows = rows_for(db, _OF_SERVERS, server_ids)
-    return [
-        Claim(server_id, host, Amounts(*amounts), fit, resources or ())
-        for server_id, host, fit, resources, *amounts in rows
-    ]
+    return [from_row(*row) for row in rows_for(db, _OF_SERVERS, server_ids)]
 
 
-def _row(claim: Claim) -> dict[str, Any]:
-    return {
-        "server_id": claim.server_id,
-        "host": claim.host,
-        "fit": claim.fit,
-        "resources": claim.resources or None,
-        **asdict(claim.amounts),
-    }
+# A scheduler keeps many claims, and most have the same few hosts and sizes.
+_shared_amounts = lru_cache(maxsize=1024)(Amounts)
 
 
-def _usage_by_host(some: Iterable[Claim], sign: int) -> list[dict[str, Any]]:
-    totals: defaultdict[str, Amounts] = defaultdict(Amounts)
-    counts: Counter[str] = Counter()
-    for claim in some:
-        totals[claim.host] += claim.amounts
-        counts[claim.host] += 1
-    return [
-        {
-            "name": host,
-            "used_cpu_milli": sign * total.cpu_milli,
-            "used_memory_mb": sign * total.memory_mb,
-            "used_disk_mb": sign * total.disk_mb,
-            "claims": sign * counts[host],
-        }
-        for host, total in totals.items()
-    ]
+def from_row(server_id: str, host: str, cpu: int, memory: int, disk: int, *packed: Any) -> Claim:
+    """Takes the values of `COLUMNS`."""
+    more = given(**dict(zip(_PACKED, packed, strict=True))) if any(packed) else {}
+    return Claim(server_id, sys.intern(host), _shared_amounts(cpu, memory, disk), **more)
+
+
+def as_row(claim: Claim) -> dict[str, Any]:
+    packed = {name: getattr(claim, name) or None for name in _PACKED}
+    return {"server_id": claim.server_id, "host": claim.host, **asdict(claim.amounts), **packed}

@@ -6,7 +6,6 @@ itself. SQLite has no round trip to save. The rows of one call all name the same
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -53,17 +52,19 @@ def increase(
 
 class _Statement(NamedTuple):
     names: tuple[str, ...]
-    converters: tuple[Callable[[Any], Any] | None, ...]
+    converters: list[tuple[int, Callable[[Any], Any]]]  # each with its column's position
     for_one: str
     for_json: str | None
 
 
 def _run(db: Reader, statement: _Statement, rows: Rows) -> int:
-    columns = []
-    for name, convert in zip(statement.names, statement.converters, strict=True):
-        column = map(itemgetter(name), rows)
-        columns.append(map(convert, column) if convert else column)
-    values = list(zip(*columns, strict=True))
+    values = []
+    for row in rows:
+        stored = list(map(row.__getitem__, statement.names))
+        for position, convert in statement.converters:
+            if stored[position] is not None:
+                stored[position] = convert(stored[position])
+        values.append(tuple(stored))
     if statement.for_json and len(values) >= _FEWEST_AS_JSON:
         return _send_json(db, statement.for_json, values)
     if db.connection.dialect.name == "sqlite":
@@ -159,5 +160,6 @@ def _json_rows(
 
 def _converters(
     dialect: sa.Dialect, table: sa.Table, names: tuple[str, ...]
-) -> tuple[Callable[[Any], Any] | None, ...]:
-    return tuple(table.c[name].type.dialect_impl(dialect).bind_processor(dialect) for name in names)
+) -> list[tuple[int, Callable[[Any], Any]]]:
+    found = (table.c[name].type.dialect_impl(dialect).bind_processor(dialect) for name in names)
+    return [(position, convert) for position, convert in enumerate(found) if convert]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from hostler.ledger.records import among, execute_for, rows_for
+from hostler.ledger import hosts as host_rows
 from hostler.ledger.schema import cells, hosts
 from hostler.ledger.session import Reader, Transaction
 
@@ -32,7 +32,7 @@ def census(db: Reader) -> Census:
 
 def record_reach(tx: Transaction, times: Mapping[str, float]) -> dict[str, float]:
     """Add one conductor's times. Returns each cell's latest, whichever conductor it is from."""
-    known = {row.name: row.reached_at for row in tx.execute(sa.select(cells)).all()}
+    known = dict(tx.execute(sa.select(cells.c.name, cells.c.reached_at)).all())
     new = {cell: at for cell, at in times.items() if cell not in known}
     later = {cell: at for cell, at in times.items() if at > known.get(cell, at)}
     tx.execute_many(cells.insert(), [{"name": c, "reached_at": at} for c, at in new.items()])
@@ -41,7 +41,5 @@ def record_reach(tx: Transaction, times: Mapping[str, float]) -> dict[str, float
 
 
 def set_cut_off(tx: Transaction, names: Collection[str], cut_off: bool) -> None:
-    differing = sa.and_(among(hosts.c.cell), hosts.c.cut_off != cut_off)
-    changed = rows_for(tx, sa.select(hosts.c.name).where(differing), names)
-    tx.touch_hosts(row.name for row in changed)
-    execute_for(tx, hosts.update().where(differing).values(cut_off=cut_off), names)
+    differing = sa.select(hosts.c.name).where(hosts.c.cell.in_(names), hosts.c.cut_off != cut_off)
+    host_rows.update(tx, tx.scalars(differing) if names else [], cut_off=cut_off)

@@ -24,13 +24,10 @@ _IN_QUESTION = sa.select(
     *hosts.c["name", "heard", "cut_off", "forced_down"],
     sa.and_(hosts.c.disabled, ~_SILENT_SINCE_REWIND),
 ).where(sa.or_(~hosts.c.heard, hosts.c.name.in_(sa.select(fences.c.host))))
-_A_WELL_HOST = (
-    sa.select(hosts.c.id).where(hosts.c.heard, ~hosts.c.cut_off, ~hosts.c.forced_down).limit(1)
-)
 
 
 def get_all(db: Reader) -> dict[str, Fence]:
-    return {fence.host: fence for fence in _RECORDS.find(db, _RECORDS.select)}
+    return {fence.host: fence for fence in _RECORDS.page(db)}
 
 
 def statuses(db: Reader) -> dict[str, FenceStatus]:
@@ -39,7 +36,7 @@ def statuses(db: Reader) -> dict[str, FenceStatus]:
 
 
 def any_host_is_up(db: Reader) -> bool:
-    return db.execute(_A_WELL_HOST).first() is not None
+    return db.exists(hosts, heard=True, cut_off=False, forced_down=False)
 
 
 def save(tx: Transaction, changed: Collection[Fence], ended: Collection[str] = ()) -> None:

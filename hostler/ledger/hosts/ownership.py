@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from hostler.ledger.records import among, execute_for, rows_for
+from hostler.ledger.engine import bulk
+from hostler.ledger.records import among, execute_for, grouped, rows_for
 from hostler.ledger.schema import hosts, processes
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.hosts import RPC_VERSION, Role
@@ -32,7 +33,6 @@ class HostOwnership(NamedTuple):
 _NAMED_AGENTS = sa.and_(processes.c.role == Role.AGENT, among(processes.c.name))
 _AGENTS = sa.select(*processes.c["name", *AgentOwnership._fields]).where(_NAMED_AGENTS)
 _HOSTS = sa.select(*hosts.c["name", *HostOwnership._fields]).where(among(hosts.c.name))
-_UPDATE_HOST = hosts.update().where(hosts.c.name == sa.bindparam("host"))
 _BOOT_UNKNOWN = sa.select(*hosts.c["name", "agent", "forced_down"]).where(
     hosts.c.boot_id.is_(None), hosts.c.heard
 )
@@ -57,21 +57,12 @@ def give_hosts(tx: Transaction, names: Collection[str], identity: str | None) ->
 def record_boots(tx: Transaction, boots: Mapping[str, tuple[str, str | None, int]]) -> None:
     """Takes its agent's identity, a boot id and the registration's serial, for each host."""
     rows = [
-        {
-            "host": host,
-            "identity": who,
-            "agent_version": RPC_VERSION,
-            "boot_id": boot,
-            "registration": serial,
-        }
+        {"name": host, "identity": who, "boot_id": boot, "registration": serial}
         for host, (who, boot, serial) in boots.items()
     ]
-    tx.execute_many(_UPDATE_HOST, rows)
+    bulk.update(tx, hosts, "name", [row | {"agent_version": RPC_VERSION} for row in rows])
 
 
 def with_unknown_boot(db: Reader) -> dict[tuple[str, bool], list[str]]:
     """Hosts that are forced down, or have not registered since: by agent, and which it is."""
-    found: dict[tuple[str, bool], list[str]] = {}
-    for row in db.execute(_BOOT_UNKNOWN):
-        found.setdefault((row.agent, row.forced_down), []).append(row.name)
-    return found
+    return grouped(((agent, down), name) for name, agent, down in db.execute(_BOOT_UNKNOWN))

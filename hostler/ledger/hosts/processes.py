@@ -33,7 +33,7 @@ def beat(tx: Transaction, role: Role, names: Collection[str]) -> set[str]:
 
     One stays given up on until it registers a host, so an answer that is lost is given again.
     """
-    heard = {row.name: row.heard for row in rows_for(tx, _HEARD[role], names)}
+    heard = dict(rows_for(tx, _HEARD[role], names))
     execute_for(tx, _SEEN[role], heard, now=tx.now)
     alive = {"last_seen": tx.now, "heard": True}
     tx.execute_many(
@@ -52,23 +52,21 @@ def mark_registered(tx: Transaction, agents: Collection[str], cell: str) -> None
 
 
 def delete(tx: Transaction, role: Role, name: str) -> None:
-    execute_for(tx, processes.delete().where(_NAMED[role]), [name])
+    tx.delete(processes, role=role, name=name)
 
 
 def get_all(db: Reader) -> list[Process]:
-    return _RECORDS.find(db, _RECORDS.select.order_by(processes.c.id))
+    return _RECORDS.page(db)
 
 
 def last_seen(db: Reader, role: Role) -> float | None:
     """The latest heartbeat of any process in this role."""
-    query = sa.select(sa.func.max(processes.c.last_seen)).where(processes.c.role == role)
-    latest: float | None = db.execute(query).scalar()
-    return latest
+    return db.scalar(sa.select(sa.func.max(processes.c.last_seen)).filter_by(role=role))
 
 
 def silent_agents(db: Reader, since: float, cell: str) -> list[str]:
     """The cell's agents that are still counted as up, and have sent nothing since then."""
-    return list(db.execute(_SILENT, {"since": since, "in_cell": cell}).scalars())
+    return db.scalars(_SILENT, since=since, in_cell=cell)
 
 
 def give_up_on(tx: Transaction, agents: Collection[str]) -> None:

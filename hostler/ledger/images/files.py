@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from msgspec import Struct
 
-from hostler.ledger.records import Records
+from hostler.ledger.records import Records, given
 from hostler.ledger.schema import image_files, images
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.images import FileState
@@ -25,17 +25,17 @@ def begin(tx: Transaction, file_id: str, image_id: str, most: int) -> None:
     new = ImageFile(
         id=file_id, image_id=image_id, state=FileState.UPLOADING, size=most, renewed_at=tx.now
     )
-    _RECORDS.insert(tx, [new])
+    _RECORDS.add(tx, new)
 
 
 def advance(tx: Transaction, file_id: str, state: FileState) -> bool:
     """Renew or end an upload. False if it has already ended."""
-    uploading = image_files.update().where(_FILE.id == file_id, _FILE.state == FileState.UPLOADING)
-    return bool(tx.execute(uploading.values(state=state, renewed_at=tx.now)).rowcount)
+    uploading = _FILE.id == file_id, _FILE.state == FileState.UPLOADING
+    return bool(tx.update(image_files, *uploading, state=state, renewed_at=tx.now))
 
 
 def set_size(tx: Transaction, file_id: str, size: int) -> None:
-    tx.execute(image_files.update().where(_FILE.id == file_id).values(size=size))
+    tx.update(image_files, _FILE.id == file_id, size=size)
 
 
 def bytes_of_project(db: Reader, project_id: str | None) -> int:
@@ -52,14 +52,12 @@ def retire_kept(tx: Transaction, image_id: str) -> None:
 
 
 def silent_since(db: Reader, before: float) -> list[ImageFile]:
-    silent = _RECORDS.select.where(_FILE.state == FileState.UPLOADING, _FILE.renewed_at <= before)
-    return _RECORDS.find(db, silent)
+    return _RECORDS.page(db, _FILE.renewed_at <= before, state=FileState.UPLOADING)
 
 
 def in_state(db: Reader, state: FileState, image_id: str | None = None) -> list[ImageFile]:
-    of_image = sa.true() if image_id is None else _FILE.image_id == image_id
-    return _RECORDS.find(db, _RECORDS.select.where(_FILE.state == state, of_image))
+    return _RECORDS.page(db, **given(state=state, image_id=image_id))
 
 
 def forget(tx: Transaction, file_id: str) -> None:
-    tx.execute(image_files.delete().where(_FILE.id == file_id))
+    tx.delete(image_files, id=file_id)

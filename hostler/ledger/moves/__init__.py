@@ -7,14 +7,12 @@ import sqlalchemy as sa
 from msgspec import Struct
 from msgspec.structs import replace
 
-from hostler.ledger import hosts as host_rows
 from hostler.ledger import servers as server_rows
 from hostler.ledger.engine import bulk
-from hostler.ledger.records import among, rows_for
-from hostler.ledger.schema import claims, hosts, leftovers, moves, plans, servers
+from hostler.ledger.records import among, grouped, rows_for
+from hostler.ledger.schema import claims, leftovers, moves, plans, servers
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.guest_specs import Machine
-from hostler.model.hosts import Host
 from hostler.model.moves import SUCCEEDED
 from hostler.model.plans import Goal
 from hostler.model.servers import Move, Server, Spec, State, Task
@@ -73,7 +71,8 @@ _OPEN_IN_UNITS = sa.select(moves.c.move).where(among(moves.c.unit), moves.c.ende
 _IN_GROUPS = sa.select(servers.c.group_id, servers.c.move).where(
     among(servers.c.group_id), servers.c.move.is_not(None)
 )
-_UNCLEARED = sa.select(*leftovers.c["server_id", "host"]).where(among(leftovers.c.server_id))
+_LEFTOVERS = sa.select(*leftovers.c["server_id", "host"])
+_UNCLEARED = _LEFTOVERS.where(among(leftovers.c.server_id))
 _UNCLEARED_OF_CREATES = (
     sa.select(leftovers.c.host)
     .join(servers, servers.c.id == leftovers.c.server_id)
@@ -91,25 +90,6 @@ def waiting(db: Reader, server_ids: Collection[str]) -> list[Server]:
 
 def open_in_unit(db: Reader, unit: str) -> list[Move]:
     return [move for (move,) in rows_for(db, _OPEN_IN_UNITS, [unit])]
-
-
-def in_groups(db: Reader, group_ids: Collection[str]) -> dict[str, list[Move]]:
-    found: dict[str, list[Move]] = {}
-    for group_id, move in rows_for(db, _IN_GROUPS, group_ids):
-        found.setdefault(group_id, []).append(move)
-    return found
-
-
-def uncleared_hosts(db: Reader, server_id: str) -> tuple[str, ...]:
-    return uncleared_by_server(db, [server_id]).get(server_id, ())
-
-
-def uncleared_by_server(db: Reader, server_ids: Collection[str]) -> dict[str, tuple[str, ...]]:
-    """The hosts that have yet to remove an old copy of each."""
-    found: dict[str, tuple[str, ...]] = {}
-    for server_id, host in rows_for(db, _UNCLEARED, server_ids):
-        found[server_id] = (*found.get(server_id, ()), host)
-    return found
 
 
 def uncleared_for_any(db: Reader, reservation_id: str) -> tuple[str, ...]:
@@ -149,9 +129,8 @@ def placed_on_hosts(db: Reader, names: Collection[str]) -> list[PlacedServer]:
     return [PlacedServer(*row) for row in rows_for(db, _PLACED, names)]
 
 
-def hosts_after(db: Reader, last_id: int, most: int) -> list[Host]:
-    query = host_rows.SELECT.where(hosts.c.id > last_id).order_by(hosts.c.id).limit(most)
-    return host_rows.from_rows(db, db.execute(query).all())
+def in_groups(db: Reader, group_ids: Collection[str]) -> dict[str, list[Move]]:
+    return grouped(rows_for(db, _IN_GROUPS, group_ids))
 
 
 def left_in_rebalances(db: Reader, goal: Goal) -> dict[str, set[str]]:
@@ -161,15 +140,14 @@ def left_in_rebalances(db: Reader, goal: Goal) -> dict[str, set[str]]:
         .join_from(plans, moves, moves.c.plan_id == plans.c.id)
         .where(plans.c.goal == goal, moves.c.status.in_(sorted(SUCCEEDED)))
     )
-    found: dict[str, set[str]] = {}
-    for server_id, host in db.execute(query):
-        found.setdefault(server_id, set()).add(host)
-    return found
+    return {id_: set(sources) for id_, sources in grouped(db.execute(query)).items()}
 
 
-def uncleared(db: Reader) -> dict[str, tuple[str, ...]]:
-    """For each server, the hosts that have yet to remove an old copy of it."""
-    found: dict[str, tuple[str, ...]] = {}
-    for server_id, host in db.execute(sa.select(leftovers.c.server_id, leftovers.c.host)):
-        found[server_id] = (*found.get(server_id, ()), host)
-    return found
+def uncleared(db: Reader, server_ids: Collection[str] | None = None) -> dict[str, tuple[str, ...]]:
+    """For each of these servers, or of all, the hosts that have yet to remove an old copy of it."""
+    rows = db.execute(_LEFTOVERS) if server_ids is None else rows_for(db, _UNCLEARED, server_ids)
+    return {id_: tuple(names) for id_, names in grouped(rows).items()}
+
+
+def uncleared_hosts(db: Reader, server_id: str) -> tuple[str, ...]:
+    return uncleared(db, [server_id]).get(server_id, ())

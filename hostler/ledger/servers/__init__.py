@@ -4,9 +4,8 @@ from collections.abc import Collection, Iterable
 
 import sqlalchemy as sa
 
-from hostler.ledger import schema
 from hostler.ledger.engine import bulk
-from hostler.ledger.records import Records, among, execute_for, rows_for
+from hostler.ledger.records import Records, among, execute_for, grouped, rows_for
 from hostler.ledger.schema import claims, server_tags, servers
 from hostler.ledger.servers import shared_metadata
 from hostler.ledger.session import Reader, Row, Transaction
@@ -17,8 +16,9 @@ from hostler.model.tasks import Progress
 RECORDS = Records(servers, Server)
 
 _UPDATE = servers.update().where(servers.c.id == sa.bindparam("server_id"))
-_MARK_SENT = servers.update().where(among(servers.c.id)).values(task_sent_at=sa.bindparam("now"))
-_MARK_RELEASED = servers.update().where(among(servers.c.id)).values(holds_quota=False, host=None)
+_UPDATE_MANY = servers.update().where(among(servers.c.id))
+_MARK_SENT = _UPDATE_MANY.values(task_sent_at=sa.bindparam("now"))
+_MARK_RELEASED = _UPDATE_MANY.values(holds_quota=False, host=None)
 _BY_ID = RECORDS.select.where(among(servers.c.id))
 _ON_HOSTS = RECORDS.select.where(
     servers.c.id.in_(sa.select(claims.c.server_id).where(among(claims.c.host)))
@@ -110,7 +110,7 @@ _IN_STATE = {
 
 def count_in_state(db: Reader, state: State, project_ids: Collection[str]) -> dict[str, int]:
     """By project, its servers that are BUILDING, with a task or none, or that are in ERROR."""
-    return {row[0]: row[1] for row in rows_for(db, _IN_STATE[state], project_ids)}
+    return dict(rows_for(db, _IN_STATE[state], project_ids))
 
 
 def count_building(db: Reader) -> int:
@@ -121,40 +121,33 @@ def building_by_project(db: Reader) -> dict[str, int]:
     return dict(db.execute(_BY_PROJECT).all())
 
 
-_ADVANCED = schema.servers.update().where(among(schema.servers.c.id))
-
-
 def record_progress(tx: Transaction, reports: Collection[Progress]) -> None:
     """One counts only for the command that its server awaits, from the host that has it."""
     found = get_many(tx, {report.resource_id for report in reports}).values()
     awaited = {Progress(s.addressee or "", s.id, s.generation) for s in found if s.task}
     ids = [report.resource_id for report in awaited.intersection(reports)]
-    execute_for(tx, _ADVANCED.values(progressed_at=tx.now), ids)
+    execute_for(tx, _UPDATE_MANY.values(progressed_at=tx.now), ids)
 
 
 _TAGS = sa.select(server_tags).where(among(server_tags.c.server_id))
-_RELABEL = servers.update().where(servers.c.id == sa.bindparam("server_id"))
 
 
 def save_labels(tx: Transaction, server: Server) -> None:
     """Store the server's name, host name and labels."""
     row = {"name": server.name, "hostname": server.hostname, "labels": server.labels}
-    tx.execute(_RELABEL, row | {"server_id": server.id, "updated_at": tx.now})
+    tx.execute(_UPDATE, row | {"server_id": server.id, "updated_at": tx.now})
 
 
 def set_lock(tx: Transaction, server_id: str, by: Locker | None, reason: str | None) -> None:
     row = {"locked_by": by, "locked_reason": reason}
-    tx.execute(_RELABEL, row | {"server_id": server_id, "updated_at": tx.now})
+    tx.execute(_UPDATE, row | {"server_id": server_id, "updated_at": tx.now})
 
 
 def tags_of(db: Reader, server_ids: Collection[str]) -> dict[str, list[str]]:
-    found: dict[str, list[str]] = {server_id: [] for server_id in server_ids}
-    for server_id, tag in rows_for(db, _TAGS, server_ids):
-        found[server_id].append(tag)
-    return {server_id: sorted(tags) for server_id, tags in found.items()}
+    return grouped(sorted(rows_for(db, _TAGS, server_ids)), server_ids)
 
 
 def set_tags(tx: Transaction, server_id: str, tags: Iterable[str]) -> None:
-    tx.execute(server_tags.delete().where(server_tags.c.server_id == server_id))
+    tx.delete(server_tags, server_id=server_id)
     add_tags(tx, [(server_id, tag) for tag in set(tags)])
-    tx.execute(_RELABEL, {"server_id": server_id, "updated_at": tx.now})
+    tx.execute(_UPDATE, {"server_id": server_id, "updated_at": tx.now})

@@ -42,7 +42,7 @@ def unheld(db: Reader, numbers: range) -> Iterator[int]:
         bounds = {"start": _text(page[0]), "last": _text(page[-1])}
         # Past the first page the range is crowded, and counting rows is far cheaper than reading.
         if most == _FIRST_PAGE or db.execute(_COUNT_BETWEEN, bounds).scalar_one() < len(page):
-            held = {int(text, 16) for text in db.execute(_HELD_BETWEEN, bounds).scalars().all()}
+            held = {int(text, 16) for text in db.scalars(_HELD_BETWEEN, **bounds)}
             yield from (number for number in page if number not in held)
         start, most = page.stop, min(4 * most, _LARGEST_PAGE)
 
@@ -82,7 +82,7 @@ def _free(tx: Transaction, server_ids: Collection[str]) -> None:
 def release_from(tx: Transaction, host: str) -> None:
     """For a host that has just been deleted."""
     left_behind = sa.select(leftovers.c.server_id).where(leftovers.c.host == host)
-    release_left_behind(tx, tx.execute(left_behind).scalars().all())
+    release_left_behind(tx, tx.scalars(left_behind))
 
 
 def seen(db: Reader, some: Iterable[Server]) -> dict[str, set[tuple[str, str]]]:
@@ -109,7 +109,7 @@ def record_seen(tx: Transaction, some: Collection[Server], shown: Mapping[str, P
 
 
 def cursor(db: Reader, name: str) -> int | None:
-    text = db.execute(_CURSOR, {"cursor": name}).scalar()
+    text = db.scalar(_CURSOR, cursor=name)
     return None if text is None else int(text, 16)
 
 

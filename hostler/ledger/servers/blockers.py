@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 import sqlalchemy as sa
 
+from hostler.ledger.images import names_image
 from hostler.ledger.records import among, rows_for
 from hostler.ledger.schema import images, projects, servers
 from hostler.ledger.session import Reader
@@ -57,13 +58,8 @@ def unbuilt_servers(db: Reader, blocker_id: str) -> list[str]:
     under_way = servers.c.task_sent_at >= 0  # every task has one, and it has an index
     if any(row.status is ImageStatus.DELETED for row in rows_for(db, _IMAGES, [blocker_id])):
         under_way |= servers.c.state == State.BUILDING
-    # No text of a user's can look so in a packed spec: JSON escapes its quotes.
-    packed = sa.type_coerce(servers.c.spec, sa.Text)
-    of_image = packed.contains(f'"image":{{"id":"{blocker_id}"', autoescape=True)
-    query = sa.select(servers.c.id).where(
-        under_way, (servers.c.project_id == blocker_id) | of_image
-    )
-    return sorted(db.execute(query).scalars())
+    theirs = (servers.c.project_id == blocker_id) | names_image(servers.c.spec, blocker_id)
+    return sorted(db.scalars(sa.select(servers.c.id).where(under_way, theirs)))
 
 
 def _of_image(

@@ -4,7 +4,7 @@ The servers of one create share a row. A row never changes, and goes with its la
 """
 
 import uuid
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from enum import Enum
 
 import sqlalchemy as sa
@@ -43,12 +43,7 @@ _DELETE_UNUSED = seeds.delete().where(
 )
 
 
-def add(tx: Transaction, new: Iterable[StoredConfigDrive]) -> None:
-    _RECORDS.insert(tx, new)
-
-
-def get_many(db: Reader, ids: Collection[str]) -> dict[str, StoredConfigDrive]:
-    return _RECORDS.by_id(db, ids)
+add, get_many = _RECORDS.insert, _RECORDS.get_many
 
 
 def user_data_of(db: Reader, server: Server) -> bytes | None:
@@ -72,20 +67,19 @@ def reseed(
     """
     if key_name is KEEP and user_data is KEEP:
         return server
-    seed = replace(_of_server(tx, server), id=str(uuid.uuid4()))
+    drive = replace(_of_server(tx, server), id=str(uuid.uuid4()))
     if key_name is not KEEP:
         pair = None if key_name is None else keypairs.get(tx, user_id, key_name)
         if key_name is not None and pair is None:
             raise unknown_key_pair(key_name)
-        seed = replace(seed, public_key=pair.public_key if pair else None)
+        drive = replace(drive, public_key=pair.public_key if pair else None)
         server = replace(server, key_name=key_name)
     if user_data is not KEEP:
-        seed = replace(seed, user_data=user_data)
-    add(tx, [seed])
-    this = servers.update().where(servers.c.id == server.id)
-    tx.execute(this.values(key_name=server.key_name, seed_id=seed.id))
+        drive = replace(drive, user_data=user_data)
+    add(tx, [drive])
+    tx.update(servers, servers.c.id == server.id, key_name=server.key_name, seed_id=drive.id)
     execute_for(tx, _DELETE_UNUSED, [server.seed_id] if server.seed_id else [])
-    return replace(server, seed_id=seed.id)
+    return replace(server, seed_id=drive.id)
 
 
 def forget(tx: Transaction, saved: Iterable[Server]) -> None:
@@ -95,7 +89,5 @@ def forget(tx: Transaction, saved: Iterable[Server]) -> None:
 
 
 def _of_server(db: Reader, server: Server) -> StoredConfigDrive:
-    found = get_many(db, [server.seed_id] if server.seed_id else [])
-    return found.get(
-        server.seed_id or "", StoredConfigDrive(id="", reservation_id=server.reservation_id)
-    )
+    found = get_many(db, [server.seed_id]).get(server.seed_id) if server.seed_id else None
+    return found or StoredConfigDrive(id="", reservation_id=server.reservation_id)

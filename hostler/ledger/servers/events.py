@@ -1,29 +1,26 @@
 """Servers' histories."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 import sqlalchemy as sa
 
 from hostler.ledger.records import Records, among, rows_for
 from hostler.ledger.schema import events
-from hostler.ledger.session import Reader, Transaction
+from hostler.ledger.session import Reader
 from hostler.model.servers import Action, ActionEvent
 
 _RECORDS = Records(events, ActionEvent)
-_OF_SERVER = _RECORDS.select.where(events.c.server_id == sa.bindparam("server")).order_by(
-    events.c.id
-)
+_OF_SERVER = _RECORDS.select.where(events.c.server_id == sa.bindparam("server")).order_by("id")
 
 
-def add(tx: Transaction, new: Iterable[ActionEvent]) -> None:
-    _RECORDS.insert(tx, new)
+add = _RECORDS.insert
 
 
 def requests_for(db: Reader, action: Action, server_ids: Collection[str]) -> set[tuple[str, str]]:
     """Pairs of a server's id and the id of a request that asked this of it."""
     query = sa.select(events.c.server_id, events.c.request_id)
     query = query.where(events.c.action == action, among(events.c.server_id))
-    return {(row.server_id, row.request_id) for row in rows_for(db, query, server_ids)}
+    return set(map(tuple, rows_for(db, query, server_ids)))
 
 
 def of_server(db: Reader, server_id: str) -> list[ActionEvent]:
@@ -42,7 +39,7 @@ def requests_of(
         query = query.where(events.c.id < before)
     if request_id is not None:
         query = query.where(events.c.request_id == request_id)
-    return {row[0]: row[1] for row in db.execute(query.order_by(place.desc()).limit(most))}
+    return dict(db.execute(query.order_by(place.desc()).limit(most)).all())
 
 
 def of_requests(db: Reader, server_id: str, request_ids: Collection[str]) -> list[ActionEvent]:

@@ -23,8 +23,5 @@ def store(tx: Transaction, by_subject: Mapping[str, Explanation], again: Collect
 
 def of_server(db: Reader, server: Server) -> Explanation | None:
     """None for a server that no scheduler has decided on."""
-    rows = rows_for(db, _SELECT, [server.id, server.reservation_id])
-    found: dict[str, Explanation] = {row.subject: row.explanation for row in rows}
-    if server.id in found:
-        return found[server.id]
-    return found.get(server.reservation_id) if server.fault else None
+    found: dict[str, Explanation] = dict(rows_for(db, _SELECT, [server.id, server.reservation_id]))
+    return found.get(server.id) or (found.get(server.reservation_id) if server.fault else None)

@@ -6,14 +6,16 @@ import sqlalchemy as sa
 
 from hostler.ledger.records import among, rows_for
 from hostler.ledger.schema import hosts, leftovers, servers
-from hostler.ledger.session import Reader, Row, Transaction
+from hostler.ledger.session import Reader, Transaction
 from hostler.model.guests import Operation, ServerCommand, ServerResult
 from hostler.model.tasks import ResultStatus
 
-_ON_HOSTS = sa.select(leftovers).where(among(leftovers.c.host))
+# The fields of a command, by column.
+_FIELDS = {c.name: "operation" if c.name == "verb" else c.name for c in leftovers.c}
+_SELECT = sa.select(*(leftovers.c[column].label(field) for column, field in _FIELDS.items()))
+_ON_HOSTS = _SELECT.where(among(leftovers.c.host))
 _ON_HEARD_HOSTS = (
-    sa.select(leftovers)
-    .join(hosts, hosts.c.name == leftovers.c.host)
+    _SELECT.join(hosts, hosts.c.name == leftovers.c.host)
     .where(hosts.c.heard, ~hosts.c.cut_off)
     .limit(sa.bindparam("most", type_=sa.Integer))
 )
@@ -22,18 +24,9 @@ _DELETE = leftovers.delete().where(
 )
 
 
-def add(tx: Transaction, commands: Iterable[ServerCommand]) -> None:
-    rows = [
-        {
-            "host": command.host,
-            "server_id": command.server_id,
-            "generation": command.generation,
-            "verb": command.operation,
-            "request_id": command.request_id,
-        }
-        for command in commands
-    ]
-    tx.execute_many(_DELETE, [{"on": row["host"], "server": row["server_id"]} for row in rows])
+def add(tx: Transaction, commands: Collection[ServerCommand]) -> None:
+    drop(tx, commands)
+    rows = [{column: getattr(c, field) for column, field in _FIELDS.items()} for c in commands]
     tx.execute_many(leftovers.insert(), rows)
 
 
@@ -44,33 +37,33 @@ def drop(tx: Transaction, commands: Iterable[ServerCommand]) -> None:
 def heard_hosts(db: Reader) -> list[str]:
     """Those that have any."""
     has_one = sa.exists().where(leftovers.c.host == hosts.c.name)
-    return list(db.execute(sa.select(hosts.c.name).where(hosts.c.heard, has_one)).scalars())
+    return db.scalars(sa.select(hosts.c.name).where(hosts.c.heard, has_one))
 
 
 def on_hosts(db: Reader, names: Collection[str]) -> list[ServerCommand]:
-    return _commands(rows_for(db, _ON_HOSTS, names))
+    return [ServerCommand(**row._asdict()) for row in rows_for(db, _ON_HOSTS, names)]
 
 
 def on_heard_hosts(db: Reader, most: int) -> list[ServerCommand]:
-    return _commands(db.execute(_ON_HEARD_HOSTS, {"most": most}).all())
+    return [ServerCommand(**row._asdict()) for row in db.execute(_ON_HEARD_HOSTS, {"most": most})]
 
 
-def settle(tx: Transaction, outcomes: Collection[ServerResult]) -> list[tuple[str, str]]:
+def settle(tx: Transaction, results: Collection[ServerResult]) -> list[tuple[str, str]]:
     """Take the answers to these commands. Returns the guests that are gone, as (server, host)."""
-    owed = {(c.server_id, c.host): c for c in on_hosts(tx, {o.host for o in outcomes})}
+    owed = {(c.server_id, c.host): c for c in on_hosts(tx, {o.host for o in results})}
     gone = []
-    for outcome in outcomes:
-        key = (outcome.server_id, outcome.host)
-        if (command := owed.get(key)) is None or command.generation != outcome.generation:
+    for result in results:
+        key = (result.server_id, result.host)
+        if (command := owed.get(key)) is None or command.generation != result.generation:
             continue
-        this = (leftovers.c.server_id == outcome.server_id, leftovers.c.host == outcome.host)
+        this = (leftovers.c.server_id == result.server_id, leftovers.c.host == result.host)
         destroys = command.operation is Operation.DESTROY
-        if outcome.power is None and (destroys or outcome.status is ResultStatus.DONE):
-            tx.execute(leftovers.delete().where(*this))
+        if result.power is None and (destroys or result.status is ResultStatus.DONE):
+            tx.delete(leftovers, *this)
             gone.append(key)
-        elif destroys or _keep_ahead(tx, outcome.server_id, outcome.generation + 1):
+        elif destroys or _keep_ahead(tx, result.server_id, result.generation + 1):
             # The agent would answer the same generation from its record, and not try again.
-            tx.execute(leftovers.update().where(*this).values(generation=outcome.generation + 1))
+            tx.update(leftovers, *this, generation=result.generation + 1)
     return gone
 
 
@@ -82,18 +75,5 @@ def _keep_ahead(tx: Transaction, server_id: str, generation: int) -> bool:
     this = servers.c.id == server_id
     behind = servers.update().where(this, servers.c.generation < generation)
     tx.execute(behind.where(servers.c.task.is_(None)).values(generation=generation))
-    reached = tx.execute(sa.select(servers.c.generation).where(this)).scalar()
+    reached = tx.scalar(sa.select(servers.c.generation).where(this))
     return reached is None or reached >= generation
-
-
-def _commands(rows: Iterable[Row]) -> list[ServerCommand]:
-    return [
-        ServerCommand(
-            host=host,
-            server_id=id_,
-            generation=generation,
-            operation=operation,
-            request_id=request_id,
-        )
-        for host, id_, generation, operation, request_id in rows
-    ]

@@ -58,7 +58,7 @@ def waiting(db: Reader, server_ids: Collection[str]) -> list[Waiting]:
 
 
 def builds_by_host(db: Reader) -> dict[str, int]:
-    return {row[0]: row[1] for row in db.execute(_BUILDS)}
+    return dict(db.execute(_BUILDS).all())
 
 
 def image_properties_by_host(

@@ -110,7 +110,8 @@ def test_ensuring_an_account_again_changes_only_its_password(any_ledger):
     ensure_account(any_ledger, "ann", "new", "lab", "member")
     with any_ledger.transaction() as tx:
         (user,), (project,) = identity.find_users(tx), identity.find_projects(tx)
-        assert identity.roles_of(tx, user.id) == {project.id: {"member"}}
+        grants = identity.find_grants(tx, user_id=user.id)
+        assert [(each.project_id, each.role) for each in grants] == [(project.id, "member")]
     assert verify_password("new", user.password_hash)
 
 
