@@ -75,7 +75,7 @@ def test_a_repeat_is_answered_past_the_limit(make_cloud):
 @pytest.mark.parametrize("limit", [20_000, 1])
 def test_neither_plain_boots_nor_refusals_each_pay_for_a_count(make_cloud, monkeypatch, limit):
     operations, calls, total = limited(make_cloud, limit).operations, [], servers.count_building
-    monkeypatch.setattr(servers, "total", lambda db: calls.append(db) or total(db))
+    monkeypatch.setattr(servers, "count_building", lambda db: calls.append(db) or total(db))
     for _ in range(10):
         taken(operations)
     assert len(calls) == 1

@@ -131,7 +131,7 @@ def test_a_look_that_races_a_change_is_not_reused(api, monkeypatch):
         api.admin.delete(f"{V3}/users/member-id", expect=204)
         return found
 
-    monkeypatch.setattr(identity, "standing", overtaken)
+    monkeypatch.setattr(identity, "account_status", overtaken)
     api.member.get("/servers", expect=200)
     api.member.get("/servers", expect=401)
 
@@ -148,7 +148,7 @@ def test_the_ledger_is_asked_once_a_second_and_an_outage_is_not_remembered(
             raise Unavailable("down")
         return standing(*asked)
 
-    monkeypatch.setattr(identity, "standing", counted)
+    monkeypatch.setattr(identity, "account_status", counted)
     api.member.get("/flavors", expect=503 if outage else 200)
     for _ in range(8):
         api.member.get("/flavors", expect=200)
