@@ -36,11 +36,11 @@ def settle(
 ) -> None:
     """Have what servers hold follow their rows, which the caller saves.
 
-    Each change is a server as this transaction read it, and as it leaves it. One that no longer
-    holds quota is released, and one that is resized or adopted is charged the difference.
+    Each change is a server as this transaction read it, and as it leaves it. One that is left with
+    no host and no quota is released, and one that is resized or adopted is charged the difference.
     `ended_claims` are more pairs of a server's id and a host, as for an end of a move.
     """
-    emptied = [stored for stored, new in changes if not new.holds_quota]
+    emptied = [stored for stored, new in changes if not (new.holds_quota or new.host)]
     if emptied or ended_claims:
         _give_back(tx, emptied, ended_claims)
     _charge_quota(
