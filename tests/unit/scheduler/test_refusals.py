@@ -159,7 +159,7 @@ def test_a_zone(cloud, placer):
 
 
 def test_silent_and_forced_down_hosts(cloud, ledger, placer):
-    ledger.write(lambda tx: hosts.mark_departed(tx, "agent", still_served=["node-1"]))
+    ledger.write(lambda tx: hosts.mark_unheard(tx, ["agent"], but=["node-1"]))
     ledger.write(lambda tx: hosts.set_forced_down(tx, "node-1", True))
     (server,) = boot_servers(cloud, placer)
     assert server.fault.message.endswith("is up, and the nearest of the 2 hosts left is down.")
