@@ -15,9 +15,9 @@ from conductor.api.framework.routes import Backend, Route, Service
 from conductor.api.policy import Policy
 from conductor.api.policy.file import read_overrides
 from conductor.operations import Operations
-from hostler.auth.authority import Authority
 from hostler.auth.keys import Keyring
-from hostler.auth.throttle import Throttle
+from hostler.auth.throttle import LoginThrottle
+from hostler.auth.tokens import TokenProvider
 from hostler.conf.networks import declared_networks
 from hostler.ledger.ledger import Ledger
 
@@ -34,7 +34,7 @@ SERVICES = (
 def build_app(conf: ConfigOpts, ledger: Ledger, operations: Operations) -> WSGIApplication:
     policy = Policy(read_overrides(conf.oslo_policy.policy_file))
     keyring = Keyring(conf.identity.key_repository)
-    tokens, logins = Authority(keyring, ledger), Throttle(ledger)
+    tokens, logins = TokenProvider(keyring, ledger), LoginThrottle(ledger)
     networks = {network.id: network for network in declared_networks(conf)}
     outside = keystone.authenticator(conf)
     backend = Backend(

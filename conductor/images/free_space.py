@@ -13,7 +13,7 @@ _MB = 1024 * 1024
 _LEAST_RESERVE = 16 * _MB
 
 
-class NoRoom(Invalid):
+class TooLarge(Invalid):
     """The data is larger than is allowed, or than the store can take."""
 
 
@@ -29,7 +29,7 @@ class FreeSpace:
         usage = blocking(shutil.disk_usage, self._folder)
         reserve = self._reserve(usage.total)
         if size > usage.free - reserve:
-            raise NoRoom(
+            raise TooLarge(
                 "The image store has no room for this image. Uploads leave "
                 f"{reserve // _MB} MiB of its disk free ([images] reserved_disk_mb)."
             )

@@ -1,16 +1,39 @@
-"""Tells agents where to fetch the images that their guests need."""
+"""Where agents fetch the images that their guests need, and the tickets that let them."""
 
+import hmac
 import socket
 import time
 from collections.abc import Sequence
 
 from oslo_config.cfg import ConfigOpts
 
-from conductor.images import tickets
 from hostler.auth.keys import load_keys
 from hostler.ledger.session import Reader
 from hostler.model.guest_specs import ImageSource
 from hostler.model.servers import Server
+
+# No token's signature can be one of these keys, since what a token signs is ASCII.
+_PURPOSE = b"\xff image tickets"
+_MOST_DIGITS = 20
+
+
+def issue_ticket(keys: Sequence[bytes], file_id: str, expires_at: float) -> str:
+    return _ticket(keys[0], file_id, int(expires_at))
+
+
+def ticket_admits(keys: Sequence[bytes], ticket: str, file_id: str, now: float) -> bool:
+    expiry = ticket.partition(".")[0]
+    if not (ticket.isascii() and expiry.isdigit() and len(expiry) <= _MOST_DIGITS):
+        return False
+    return now < int(expiry) and any(
+        hmac.compare_digest(_ticket(key, file_id, int(expiry)), ticket) for key in keys
+    )
+
+
+def _ticket(key: bytes, file_id: str, expiry: int) -> str:
+    own_key = hmac.digest(key, _PURPOSE, "sha256")
+    return f"{expiry}.{hmac.digest(own_key, f'{expiry} {file_id}'.encode(), 'sha256').hex()}"
+
 
 FILES_PATH = "/hostler/files"  # in the Image API
 _CLOCK_SKEW_SECONDS = 60.0
@@ -37,7 +60,7 @@ class ImageSources:
                 size=image.data.size,
                 sha512=image.data.sha512,
                 url=f"{self._files_url}/{image.data.file_id}",
-                ticket=tickets.issue(keys, image.data.file_id, time.time() + self._lifetime),
+                ticket=issue_ticket(keys, image.data.file_id, time.time() + self._lifetime),
             )
             for image in stored.values()
             if image.data and image.disk_format

@@ -17,7 +17,7 @@ from typing import BinaryIO
 from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
-from conductor.images.free_space import FreeSpace, NoRoom
+from conductor.images.free_space import FreeSpace, TooLarge
 from hostler.images import files, inspection
 from hostler.ledger import images
 from hostler.ledger.engine import disk_reserve
@@ -232,11 +232,11 @@ class ImageStore:
 
     def _check_size(self, size: int) -> None:
         if size > self._most_mb * _MB:
-            raise NoRoom(f"The image is larger than {self._most_mb} MiB ([images] max_size_mb).")
+            raise TooLarge(f"The image is larger than {self._most_mb} MiB ([images] max_size_mb).")
 
     def _check_room(self, size: int, room: int) -> None:
         if size > room:
-            raise NoRoom(
+            raise TooLarge(
                 f"The project's images may take {self._most_project_mb} MiB "
                 f"([images] max_project_size_mb), and only {room} bytes of that are left."
             )
@@ -248,7 +248,7 @@ class ImageStore:
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 LOG.error("[images] store_path %s is full", self._folder)
-                raise NoRoom("The image store has no room for this image.") from None
+                raise TooLarge("The image store has no room for this image.") from None
             raise Unavailable(f"[images] store_path {self._folder}: {error}") from None
 
 

@@ -32,7 +32,7 @@ class _Queue:
     length: int = 0
 
 
-class Throttle:
+class LoginThrottle:
     """Failures are counted in the ledger, by the name that was tried, whether or not it exists.
 
     A conductor checks one password at a time and counts the outcome before the next, so parallel

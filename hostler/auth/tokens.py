@@ -1,11 +1,17 @@
-"""Tokens, and their signatures."""
+"""Tokens: signing them, and whether one is good, or was ended by a change to an account."""
 
 import base64
 import hmac
 from collections.abc import Sequence
+from concurrent.futures import Future
 from functools import lru_cache
 
 import msgspec
+
+from hostler.auth.keys import Keyring
+from hostler.ledger import identity
+from hostler.ledger.ledger import Ledger
+from hostler.ledger.session import Reader
 
 _MOST_CHARACTERS = 4096
 
@@ -62,3 +68,74 @@ def _signature(key: bytes, payload: str) -> str:
 
 def _to_text(data: bytes) -> str:
     return base64.urlsafe_b64encode(data).rstrip(b"=").decode()
+
+
+# For how long the ledger's word on a token is reused: the time that another conductor's change
+# can take to count here.
+TRUST_SECONDS = 1.0
+
+
+class TokenProvider:
+    def __init__(self, keyring: Keyring, ledger: Ledger) -> None:
+        self._keyring, self._ledger = keyring, ledger
+        self._signer = Signer(keyring.current())
+        self._verdicts: dict[str, Future[bool]] = {}
+        self._since = 0.0
+
+    def sign(self, token: Token) -> str:
+        return self._signer_of(self._keyring.current()).sign(token)
+
+    def verify(self, text: str) -> Token | None:
+        """For every request. A busy token costs one look at the ledger a second."""
+        now = self._ledger.clock()
+        token = self._open(text, now)
+        return token if token and self._stood_lately(text, token, now) else None
+
+    def verify_afresh(self, db: Reader, text: str) -> Token | None:
+        """For a request that makes a token or changes an account, and so outlasts the second."""
+        token = self._open(text, self._ledger.clock())
+        return token if token and _stands(db, token) else None
+
+    def forget(self) -> None:
+        """Call it once a change that may end tokens is committed."""
+        self._verdicts = {}  # a look that is under way leaves its verdict in the old dictionary
+
+    def _open(self, text: str, now: float) -> Token | None:
+        if not text:
+            return None
+        token = self._signer_of(self._keyring.current()).verify(text, now)
+        # Another conductor may have seen a rotation first.
+        return token or self._signer_of(self._keyring.reread()).verify(text, now)
+
+    def _signer_of(self, keys: list[bytes]) -> Signer:
+        if keys != self._signer.keys:
+            self._signer = Signer(keys)
+        return self._signer
+
+    def _stood_lately(self, text: str, token: Token, now: float) -> bool:
+        if not 0 <= now - self._since < TRUST_SECONDS:
+            self._verdicts, self._since = {}, now
+        verdicts = self._verdicts
+        if verdict := verdicts.get(text):  # parallel requests share one look
+            return verdict.result()
+        verdict = verdicts[text] = Future()
+        try:
+            with self._ledger.read() as db:
+                stands = _stands(db, token)
+        except BaseException as error:
+            verdicts.pop(text, None)
+            verdict.set_exception(error)
+            raise
+        verdict.set_result(stands)
+        return stands
+
+
+def _stands(db: Reader, token: Token) -> bool:
+    standing = identity.account_status(db, token.user_id, token.project_id)
+    return (
+        standing is not None
+        and standing.user_epoch == token.user_epoch
+        and (not token.project_id or standing.project_epoch == token.project_epoch)
+        and token.grant_ids <= standing.grant_ids
+        and not identity.any_revoked(db, [token.audit_id, *token.ancestors])
+    )

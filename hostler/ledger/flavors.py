@@ -14,7 +14,7 @@ _RECORDS = Records(flavors, Flavor)
 _GRANTS = sa.select(flavor_access).where(among(flavor_access.c.flavor_id))
 
 
-class Search(Struct, frozen=True, kw_only=True):
+class FlavorSearch(Struct, frozen=True, kw_only=True):
     """Which flavors to list, and in what order. `order_by` is a field that is never None."""
 
     public: bool | None = None
@@ -43,10 +43,10 @@ def name_taken(db: Reader, name: str) -> bool:
 
 
 def usable_by(db: Reader, project_id: str) -> list[Flavor]:
-    return page(db, Search(usable_by=project_id), None, None)
+    return page(db, FlavorSearch(usable_by=project_id), None, None)
 
 
-def page(db: Reader, search: Search, after: Flavor | None, most: int | None) -> list[Flavor]:
+def page(db: Reader, search: FlavorSearch, after: Flavor | None, most: int | None) -> list[Flavor]:
     query = _RECORDS.select.where(
         flavors.c.memory_mb >= search.min_memory_mb, flavors.c.root_gb >= search.min_root_gb
     )

@@ -151,7 +151,7 @@ def _listing(request: Request, view: Callable[[Request, Flavor], Json]) -> Json:
         )
 
 
-def _search(request: Request) -> flavors.Search:
+def _search(request: Request) -> flavors.FlavorSearch:
     query = request.query
     sort_key, sort_dir = query.text("sort_key") or "flavorid", query.text("sort_dir") or "asc"
     if sort_key not in _SORT_FIELDS:
@@ -162,7 +162,7 @@ def _search(request: Request) -> flavors.Search:
     either = (query.text("is_public") or "").lower() == "none"
     private = not either and query.flag("is_public") is False
     whole_cloud = request.is_admin and (either or private)
-    return flavors.Search(
+    return flavors.FlavorSearch(
         public=False if private else None,
         usable_by=None if whole_cloud else request.caller.project_id,
         min_memory_mb=query.integer("minRam") or 0,

@@ -12,7 +12,7 @@ from conductor.api.framework.query import bad_parameter
 from conductor.api.framework.routes import Json, Request, Route
 from hostler.ledger import moves
 from hostler.ledger.moves import search as move_search
-from hostler.ledger.moves.search import Search
+from hostler.ledger.moves.search import MoveSearch
 from hostler.ledger.session import Reader
 from hostler.model.errors import Conflict, Invalid, NotFound
 from hostler.model.moves import MoveKind, MoveStatus
@@ -50,7 +50,7 @@ def index(request: Request) -> Json:
         return paging.listing(request, "migrations", entries, paged=request.version >= 59)
 
 
-def _search(request: Request, db: Reader) -> Search:
+def _search(request: Request, db: Reader) -> MoveSearch:
     query, only = request.query, _only_project(request)
     since, before = period(query)
     kind = _member(MoveKind, query.text("migration_type"))
@@ -63,7 +63,7 @@ def _search(request: Request, db: Reader) -> Search:
             raise paging.unknown_marker(marker)
         older_than = marked.id
     server_id = query.text("instance_uuid")
-    return Search(
+    return MoveSearch(
         server_id=server_id and server_id.lower(),
         project_id=query.text("project_id"),
         server_project_id=only,
@@ -127,7 +127,7 @@ def _named_move(request: Request) -> tuple[Server, Move]:
     with request.ledger.read() as db:
         server = named_server(request, db)
         uuid = name.lower() if number is None else None
-        found = move_search.find(db, Search(server_id=server.id, id=number, uuid=uuid, limit=1))
+        found = move_search.find(db, MoveSearch(server_id=server.id, id=number, uuid=uuid, limit=1))
     if not found:
         raise NotFound(f"Migration {name} of instance {server.id} could not be found.")
     return server, found[0]

@@ -14,9 +14,9 @@ from conductor.api.framework.query import Query
 from conductor.api.policy import Policy
 from conductor.operations import Operations
 from conductor.policy import PUBLIC
-from hostler.auth.authority import Authority
 from hostler.auth.keys import Keyring
-from hostler.auth.throttle import Throttle
+from hostler.auth.throttle import LoginThrottle
+from hostler.auth.tokens import TokenProvider
 from hostler.ledger.ledger import Ledger
 from hostler.model.errors import Forbidden
 from hostler.model.identity import Caller
@@ -46,8 +46,8 @@ class Backend:
     operations: Operations
     policy: Policy
     keyring: Keyring
-    tokens: Authority
-    logins: Throttle
+    tokens: TokenProvider
+    logins: LoginThrottle
     limiter: Limiter
     networks: Mapping[str, Network]  # by id
     # Finds the caller from the environment and the request id, if Keystone issues the tokens.

@@ -9,8 +9,8 @@ from conductor.api.framework.faults import HttpError
 from conductor.api.framework.limiter import Load
 from conductor.api.framework.routes import Reply, Request, Route
 from conductor.api.image import lookup
-from conductor.images import tickets
-from conductor.images.free_space import NoRoom
+from conductor.images import sources
+from conductor.images.free_space import TooLarge
 from conductor.images.sources import FILES_PATH
 from conductor.policy import PUBLIC
 from hostler.auth.keys import load_keys
@@ -38,7 +38,7 @@ def upload(request: Request) -> None:
         raise Invalid("The image's data is empty.")
     try:
         request.operations.images.store.upload(image.id, _body(request, length), size)
-    except NoRoom as refusal:
+    except TooLarge as refusal:
         raise HttpError(413, str(refusal)) from None
 
 
@@ -57,7 +57,7 @@ def fetch(request: Request) -> Reply:
     """For agents, which have a ticket and no token."""
     file_id, ticket = request.path["file_id"], request.header(TICKET_HEADER) or ""
     keys = load_keys(request.conf.identity.key_repository)
-    if not tickets.admits(keys, ticket, file_id, request.ledger.clock()):
+    if not sources.ticket_admits(keys, ticket, file_id, request.ledger.clock()):
         raise HttpError(401, f"This request needs a valid ticket in {TICKET_HEADER}.")
     return _file(request, file_id, {})
 

@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 from conductor.api.framework import paging
 from conductor.api.framework.query import Query, bad_parameter
-from hostler.ledger.images.search import Range, Search
+from hostler.ledger.images.search import ImageSearch, Range
 
 _NOT_FILTERS = (*paging.PARAMETERS, "sort", "sort_key", "sort_dir")
 _TAKE_LISTS = ("id", "name", "status", "disk_format", "container_format")
@@ -35,8 +35,8 @@ _MEMBER_STATUSES = ("accepted", "pending", "rejected", "all")
 _COMPARISONS = ("gt", "gte", "lt", "lte", "eq", "neq")
 
 
-def search_for(query: Query, visible_to: str | None) -> Search:
-    search = Search(visible_to=visible_to, order=_order(query))
+def search_for(query: Query, visible_to: str | None) -> ImageSearch:
+    search = ImageSearch(visible_to=visible_to, order=_order(query))
     for name, value in query.pairs:
         if name not in _NOT_FILTERS:
             _narrow(search, name, value)
@@ -45,7 +45,7 @@ def search_for(query: Query, visible_to: str | None) -> Search:
     return search
 
 
-def _narrow(search: Search, name: str, value: str) -> None:
+def _narrow(search: ImageSearch, name: str, value: str) -> None:
     field, alone = _FIELDS.get(name, name), Query(urlencode({name: value}))
     if name in _TAKE_LISTS and value.startswith("in:"):
         search.choices.append((field, _listed(name, value.removeprefix("in:"))))

@@ -28,7 +28,7 @@ class Range(NamedTuple):
     outside: bool = False  # the opposite
 
 
-class Search(msgspec.Struct, kw_only=True):
+class ImageSearch(msgspec.Struct, kw_only=True):
     """An image must meet every condition. A field is one of `Image`, or of its `ImageData`."""
 
     visible_to: str | None = None  # a project; with None, all images
@@ -39,13 +39,13 @@ class Search(msgspec.Struct, kw_only=True):
     order: list[tuple[str, bool]] = []  # a field, and whether it descends; the last is the id
 
 
-def place_of(db: Reader, search: Search, image_id: str) -> Sequence[Any] | None:
+def place_of(db: Reader, search: ImageSearch, image_id: str) -> Sequence[Any] | None:
     """Where that image sorts, if it may be seen. One that has been deleted still has its place."""
     values = (value.label(None) for value, _ in _terms(db, search))
     return db.execute(sa.select(*values).where(images.c.id == image_id, _visible(search))).first()
 
 
-def find(db: Reader, search: Search, after: Sequence[Any] | None = None) -> Iterator[Image]:
+def find(db: Reader, search: ImageSearch, after: Sequence[Any] | None = None) -> Iterator[Image]:
     terms = _terms(db, search)
     query = sa.select(*(value.label(None) for value, _ in terms)).where(*_conditions(db, search))
     query, most = query.order_by(*records.order_by(terms)), _IMAGES_AT_ONCE
@@ -61,7 +61,7 @@ def find(db: Reader, search: Search, after: Sequence[Any] | None = None) -> Iter
         after, most = places[-1], min(4 * most, _IDS_AT_ONCE)
 
 
-def _fits(image: Image, search: Search) -> bool:
+def _fits(image: Image, search: ImageSearch) -> bool:
     """The database sees only packed text, and an image may have changed hands since."""
     return (
         (image.public or search.visible_to in (None, image.project_id))
@@ -70,13 +70,13 @@ def _fits(image: Image, search: Search) -> bool:
     )
 
 
-def _visible(search: Search) -> sa.ColumnElement[bool]:
+def _visible(search: ImageSearch) -> sa.ColumnElement[bool]:
     if search.visible_to is None:
         return sa.true()
     return sa.or_(images.c.public, images.c.project_id == search.visible_to)
 
 
-def _conditions(db: Reader, search: Search) -> Iterator[sa.ColumnElement[bool]]:
+def _conditions(db: Reader, search: ImageSearch) -> Iterator[sa.ColumnElement[bool]]:
     dialect = db.connection.dialect.name
     yield images.c.status != ImageStatus.DELETED
     yield _visible(search)
@@ -115,7 +115,7 @@ def _value(field: str, dialect: str) -> sa.ColumnElement[Any]:
     return found
 
 
-def _terms(db: Reader, search: Search) -> list[records.Term]:
+def _terms(db: Reader, search: ImageSearch) -> list[records.Term]:
     dialect, terms = db.connection.dialect.name, []
     for number, (field, descending) in enumerate(search.order, 1):
         value = _value(field, dialect)

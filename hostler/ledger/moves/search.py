@@ -15,7 +15,7 @@ from hostler.model.servers import Move
 _EQUAL = ("id", "uuid", "server_id", "project_id", "user_id", "kind", "status", "source")
 
 
-class Search(Struct, frozen=True, kw_only=True):
+class MoveSearch(Struct, frozen=True, kw_only=True):
     """A move must meet every condition that is not None."""
 
     id: int | None = None
@@ -34,7 +34,7 @@ class Search(Struct, frozen=True, kw_only=True):
     limit: int
 
 
-def find(db: Reader, search: Search) -> list[Move]:
+def find(db: Reader, search: MoveSearch) -> list[Move]:
     conditions = [
         moves.c[name] == value for name in _EQUAL if (value := getattr(search, name)) is not None
     ]

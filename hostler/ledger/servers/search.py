@@ -48,7 +48,7 @@ class Pattern(NamedTuple):
     text: str
 
 
-class Search(msgspec.Struct, frozen=True, kw_only=True):
+class ServerSearch(msgspec.Struct, frozen=True, kw_only=True):
     """A server must meet every condition that is not None."""
 
     project_id: str | None = None
@@ -92,7 +92,7 @@ class _Shape(NamedTuple):
     order: tuple[SortKey, ...]
 
 
-def find(db: Reader, search: Search) -> Iterator[Server]:
+def find(db: Reader, search: ServerSearch) -> Iterator[Server]:
     """They are loaded only as they are taken."""
     shape, parameters = _prepare(db, search)
     ids = (row[0] for row in _matches(db, search, shape, parameters))
@@ -102,12 +102,12 @@ def find(db: Reader, search: Search) -> Iterator[Server]:
         yield from (loaded[server_id] for server_id in some if server_id in loaded)
 
 
-def find_names(db: Reader, search: Search) -> Iterator[tuple[str, str]]:
+def find_names(db: Reader, search: ServerSearch) -> Iterator[tuple[str, str]]:
     """Only each server's id and name, which is far cheaper."""
     return ((row[0], row[1]) for row in _matches(db, search, *_prepare(db, search)))
 
 
-def _prepare(db: Reader, search: Search) -> tuple[_Shape, dict[str, Any]]:
+def _prepare(db: Reader, search: ServerSearch) -> tuple[_Shape, dict[str, Any]]:
     glob = db.connection.dialect.name == "sqlite"  # whose LIKE ignores letter case
     if search.zone is not None and search.hosts is None:
         inside = ledger_hosts.in_zone(db, search.zone, search.default_zone, most=SMALL_ZONE + 1)
@@ -128,7 +128,7 @@ def _prepare(db: Reader, search: Search) -> tuple[_Shape, dict[str, Any]]:
 
 
 def _matches(
-    db: Reader, search: Search, shape: _Shape, parameters: dict[str, Any]
+    db: Reader, search: ServerSearch, shape: _Shape, parameters: dict[str, Any]
 ) -> Iterator[Row]:
     """Each row has an id, a name, a value for each pattern, and one for each key of the order."""
     tests = [(field, _test(field, text)) for field, text in search.patterns]

@@ -14,7 +14,7 @@ from conductor.api.framework.query import Query, bad_parameter
 from conductor.api.framework.routes import Request
 from hostler.ledger import servers
 from hostler.ledger.servers import search as server_search
-from hostler.ledger.servers.search import Pattern, Phase, Search, SortKey
+from hostler.ledger.servers.search import Pattern, Phase, ServerSearch, SortKey
 from hostler.ledger.session import Reader
 from hostler.model import patterns
 from hostler.model.moves import MoveStage
@@ -67,11 +67,11 @@ def parameters(version: int) -> list[str]:
     return names
 
 
-def search_for(request: Request, db: Reader) -> Search:
+def search_for(request: Request, db: Reader) -> ServerSearch:
     query = request.query
     statuses = _statuses(request)
     since, before = period(query)
-    search = Search(
+    search = ServerSearch(
         project_id=_project(request),
         deleted=_deleted(request, statuses, by_time=since is not None or before is not None),
         phases=_phases(statuses, query.text("vm_state"), query.text("task_state")),
@@ -155,7 +155,7 @@ def _phases(
     )
 
 
-def _with_patterns(db: Reader, search: Search, query: Query) -> Search:
+def _with_patterns(db: Reader, search: ServerSearch, query: Query) -> ServerSearch:
     refusal = None
     for name, field in (_PATTERNS | _VALUES_OR_PATTERNS).items():
         if (text := _short_text(query, name)) is None:

@@ -104,8 +104,8 @@ def test_one_users_logins_do_not_fill_the_queue_of_their_address(queued, api, mo
         body = {"auth": {"identity": {"methods": ["password"], "password": {"user": user}}}}
         return api.nobody.post("/identity/v3/auth/tokens", body, expect=201)
 
-    asked, admit = [], throttle.Throttle._turn
-    monkeypatch.setattr(throttle.Throttle, "_turn", lambda *a: asked.append(None) or admit(*a))
+    asked, admit = [], throttle.LoginThrottle._turn
+    monkeypatch.setattr(throttle.LoginThrottle, "_turn", lambda *a: asked.append(None) or admit(*a))
     monkeypatch.setattr(passwords, "verify_password", verify)
     with ThreadPoolExecutor(6) as pool:
         try:

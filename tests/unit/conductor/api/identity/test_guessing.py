@@ -113,7 +113,7 @@ def test_one_password_is_checked_at_a_time_and_a_flood_fills_only_its_own_queue(
     ledger, monkeypatch
 ):
     monkeypatch.setattr(throttle, "MOST_WAITING", 4)
-    gate, release, checked = throttle.Throttle(ledger), threading.Event(), []
+    gate, release, checked = throttle.LoginThrottle(ledger), threading.Event(), []
 
     def log_in(address):
         return gate.attempt("ann", address, lambda: checked.append(address) or release.wait(30))

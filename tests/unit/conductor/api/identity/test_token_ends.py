@@ -5,7 +5,7 @@ import pytest
 from conductor.api.identity import passwords
 from conductor.api.identity.tokens import MOST_TRADES
 from conductor.api.identity.views import fixed_id
-from hostler.auth.authority import TRUST_SECONDS
+from hostler.auth.tokens import TRUST_SECONDS
 from hostler.ledger import identity
 from hostler.model.errors import Unavailable
 from tests.support.accounts import (

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from conductor.images.free_space import NoRoom
+from conductor.images.free_space import TooLarge
 from conductor.purge import Purger
 from hostler.ledger.engine import disk_reserve
 from hostler.model.errors import Unavailable
@@ -57,7 +57,7 @@ def test_uploads_at_once_leave_the_reserve_too(api, disk):
             assert disk.free() >= RESERVE
             yield raw(MB)
 
-    with pytest.raises(NoRoom):
+    with pytest.raises(TooLarge):
         api.operations.images.store.upload(id_of(create(api.member)), chunks(), 4 * MB)
     assert stored(api) == [raw(2 * MB)]
 
@@ -70,7 +70,7 @@ def test_an_upload_under_which_the_disk_fills_gives_its_room_back(api, disk):
         raise OSError(28, "No space left on device")
 
     path = create(api.member)
-    with pytest.raises(NoRoom):
+    with pytest.raises(TooLarge):
         api.operations.images.store.upload(id_of(path), chunks(), None)
     assert stored(api) == [] and api.member.get(path).json["status"] == "queued"
 
