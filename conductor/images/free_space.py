@@ -6,15 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from hostler.model.errors import Invalid
+from hostler.model.errors import TooLarge
 from hostler.runtime.green import blocking
 
 _MB = 1024 * 1024
 _LEAST_RESERVE = 16 * _MB
-
-
-class TooLarge(Invalid):
-    """The data is larger than is allowed, or than the store can take."""
 
 
 class FreeSpace:

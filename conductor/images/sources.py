@@ -1,38 +1,31 @@
 """Where agents fetch the images that their guests need, and the tickets that let them."""
 
-import hmac
 import socket
 import time
 from collections.abc import Sequence
 
+from cryptography.fernet import InvalidToken
 from oslo_config.cfg import ConfigOpts
 
-from hostler.auth.keys import load_keys
+from hostler.auth.keys import decrypt, fernet, load_keys
 from hostler.ledger.session import Reader
 from hostler.model.guest_specs import ImageSource
 from hostler.model.servers import Server
 
-# No token's signature can be one of these keys, since what a token signs is ASCII.
-_PURPOSE = b"\xff image tickets"
-_MOST_DIGITS = 20
+_PURPOSE = b"image tickets"
 
 
 def issue_ticket(keys: Sequence[bytes], file_id: str, expires_at: float) -> str:
-    return _ticket(keys[0], file_id, int(expires_at))
+    """It lets its bearer fetch that one file until then."""
+    return fernet(tuple(keys), _PURPOSE).encrypt(f"{int(expires_at)} {file_id}".encode()).decode()
 
 
 def ticket_admits(keys: Sequence[bytes], ticket: str, file_id: str, now: float) -> bool:
-    expiry = ticket.partition(".")[0]
-    if not (ticket.isascii() and expiry.isdigit() and len(expiry) <= _MOST_DIGITS):
+    try:
+        expiry, named = decrypt(fernet(tuple(keys), _PURPOSE), ticket).decode().split(" ", 1)
+    except InvalidToken:
         return False
-    return now < int(expiry) and any(
-        hmac.compare_digest(_ticket(key, file_id, int(expiry)), ticket) for key in keys
-    )
-
-
-def _ticket(key: bytes, file_id: str, expiry: int) -> str:
-    own_key = hmac.digest(key, _PURPOSE, "sha256")
-    return f"{expiry}.{hmac.digest(own_key, f'{expiry} {file_id}'.encode(), 'sha256').hex()}"
+    return named == file_id and now < int(expiry)
 
 
 FILES_PATH = "/hostler/files"  # in the Image API

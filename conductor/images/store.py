@@ -17,14 +17,14 @@ from typing import BinaryIO
 from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
-from conductor.images.free_space import FreeSpace, TooLarge
+from conductor.images.free_space import FreeSpace
 from hostler.images import files, inspection
 from hostler.ledger import images
 from hostler.ledger.engine import disk_reserve
 from hostler.ledger.images import files as image_files
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Reader, Transaction
-from hostler.model.errors import Conflict, Invalid, NotFound, Unavailable
+from hostler.model.errors import Conflict, Invalid, NotFound, TooLarge, Unavailable
 from hostler.model.images import FileState, Image, ImageData, ImageStatus
 from hostler.runtime.files import remove, sync
 from hostler.runtime.green import blocking

@@ -5,14 +5,19 @@ Key 0 is staged: it signs only after the next rotation, so every conductor knows
 
 import contextlib
 import fcntl
+import hmac
 import itertools
 import logging
 import os
 import secrets
 import time
+from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
+
+from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 
 from hostler.model.errors import ConfigError
 from hostler.runtime.files import append_private, decode_text, replacing
@@ -56,6 +61,21 @@ class Keyring(Reloaded[list[bytes]]):
 
     def __init__(self, folder: str | Path, clock: Callable[[], float] = time.monotonic) -> None:
         super().__init__(lambda: load_keys(folder), clock)
+
+
+@lru_cache(maxsize=8)
+def fernet(keys: tuple[bytes, ...], purpose: bytes) -> MultiFernet:
+    """Each purpose has keys of its own, so that a ticket cannot pass for a token."""
+    derived = (hmac.digest(key, purpose, "sha256") for key in keys)
+    return MultiFernet(Fernet(urlsafe_b64encode(key)) for key in derived)
+
+
+def decrypt(keys: MultiFernet, text: str) -> bytes:
+    """It raises InvalidToken, also for the stray characters that Fernet would pass over."""
+    with contextlib.suppress(ValueError):
+        if urlsafe_b64encode(urlsafe_b64decode(text)).decode() == text:
+            return keys.decrypt(text)
+    raise InvalidToken
 
 
 class Rotation(NamedTuple):

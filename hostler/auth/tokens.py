@@ -1,14 +1,13 @@
 """Tokens: signing them, and whether one is good, or was ended by a change to an account."""
 
-import base64
-import hmac
 from collections.abc import Sequence
 from concurrent.futures import Future
 from functools import lru_cache
 
 import msgspec
+from cryptography.fernet import InvalidToken
 
-from hostler.auth.keys import Keyring
+from hostler.auth.keys import Keyring, decrypt, fernet
 from hostler.ledger import identity
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Reader
@@ -35,39 +34,25 @@ class Token(msgspec.Struct, frozen=True, kw_only=True, array_like=True):
 
 class Signer:
     def __init__(self, keys: Sequence[bytes]) -> None:
-        self.keys = keys
+        self.keys, self._fernet = keys, fernet(tuple(keys), b"tokens")
         # A failure raises and so is not cached: rubbish cannot push good tokens out.
         self._open = lru_cache(maxsize=10_000)(self._open_afresh)
 
     def sign(self, token: Token) -> str:
-        payload = _to_text(msgspec.msgpack.encode(token))
-        return f"{payload}.{_signature(self.keys[0], payload)}"
+        return self._fernet.encrypt(msgspec.msgpack.encode(token)).decode()
 
     def verify(self, text: str, now: float) -> Token | None:
         """None if it is forged, damaged or expired."""
         try:
             token = self._open(text)
-        except ValueError:
+        except InvalidToken:
             return None
         return token if now < token.expires_at else None
 
     def _open_afresh(self, text: str) -> Token:
-        payload, _, signature = text.partition(".")
-        if not (
-            len(text) <= _MOST_CHARACTERS
-            and text.isascii()
-            and any(hmac.compare_digest(_signature(key, payload), signature) for key in self.keys)
-        ):
-            raise ValueError("not signed by any key")
-        return msgspec.msgpack.decode(base64.urlsafe_b64decode(f"{payload}=="), type=Token)
-
-
-def _signature(key: bytes, payload: str) -> str:
-    return _to_text(hmac.digest(key, payload.encode(), "sha256"))
-
-
-def _to_text(data: bytes) -> str:
-    return base64.urlsafe_b64encode(data).rstrip(b"=").decode()
+        if len(text) > _MOST_CHARACTERS:
+            raise InvalidToken
+        return msgspec.msgpack.decode(decrypt(self._fernet, text), type=Token)
 
 
 # For how long the ledger's word on a token is reused: the time that another conductor's change
@@ -89,12 +74,12 @@ class TokenProvider:
         """For every request. A busy token costs one look at the ledger a second."""
         now = self._ledger.clock()
         token = self._open(text, now)
-        return token if token and self._stood_lately(text, token, now) else None
+        return token if token and self._was_valid_lately(text, token, now) else None
 
     def verify_afresh(self, db: Reader, text: str) -> Token | None:
         """For a request that makes a token or changes an account, and so outlasts the second."""
         token = self._open(text, self._ledger.clock())
-        return token if token and _stands(db, token) else None
+        return token if token and _is_valid(db, token) else None
 
     def forget(self) -> None:
         """Call it once a change that may end tokens is committed."""
@@ -112,7 +97,7 @@ class TokenProvider:
             self._signer = Signer(keys)
         return self._signer
 
-    def _stood_lately(self, text: str, token: Token, now: float) -> bool:
+    def _was_valid_lately(self, text: str, token: Token, now: float) -> bool:
         if not 0 <= now - self._since < TRUST_SECONDS:
             self._verdicts, self._since = {}, now
         verdicts = self._verdicts
@@ -121,16 +106,16 @@ class TokenProvider:
         verdict = verdicts[text] = Future()
         try:
             with self._ledger.read() as db:
-                stands = _stands(db, token)
+                is_valid = _is_valid(db, token)
         except BaseException as error:
             verdicts.pop(text, None)
             verdict.set_exception(error)
             raise
-        verdict.set_result(stands)
-        return stands
+        verdict.set_result(is_valid)
+        return is_valid
 
 
-def _stands(db: Reader, token: Token) -> bool:
+def _is_valid(db: Reader, token: Token) -> bool:
     standing = identity.account_status(db, token.user_id, token.project_id)
     return (
         standing is not None

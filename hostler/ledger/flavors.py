@@ -3,26 +3,15 @@
 from collections.abc import Collection
 
 import sqlalchemy as sa
-from msgspec import Struct
 
 from hostler.ledger.records import Records, among, rows_for
 from hostler.ledger.schema import flavor_access, flavors
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.flavors import Flavor
+from hostler.model.searches import FlavorSearch
 
 _RECORDS = Records(flavors, Flavor)
 _GRANTS = sa.select(flavor_access).where(among(flavor_access.c.flavor_id))
-
-
-class FlavorSearch(Struct, frozen=True, kw_only=True):
-    """Which flavors to list, and in what order. `order_by` is a field that is never None."""
-
-    public: bool | None = None
-    usable_by: str | None = None  # a project: leaves out private flavors that it has no grant for
-    min_memory_mb: int = 0
-    min_root_gb: int = 0
-    order_by: str = "id"
-    descending: bool = False
 
 
 def add(tx: Transaction, flavor: Flavor) -> None:

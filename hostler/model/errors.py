@@ -13,6 +13,14 @@ class Invalid(HostlerError):
     """The request is malformed, or asks for something that is not served."""
 
 
+class TooLarge(Invalid):
+    """There is more data, or there are more things, than may be stored."""
+
+
+class Unauthorized(HostlerError):
+    """The password or the token is not good."""
+
+
 class Forbidden(HostlerError):
     """The caller may not do this."""
 
@@ -53,3 +61,15 @@ class Recovering(Unavailable):
 
 class Overloaded(HostlerError):
     """Too much accepted work is unfinished. Nothing was done, and trying later will work."""
+
+
+def bad_field(name: str, wanted: str) -> Invalid:
+    return Invalid(f"Invalid input for field/attribute {name or 'body'}: it must be {wanted}.")
+
+
+def bad_parameter(name: str, wanted: str) -> Invalid:
+    return Invalid(f"Invalid input for query parameter {name}: it must be {wanted}.")
+
+
+def unknown_marker(marker: str) -> Invalid:
+    return Invalid(f"Invalid input for query parameter marker: {marker} was not found.")

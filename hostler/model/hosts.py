@@ -209,3 +209,18 @@ class FenceStatus(Struct, frozen=True):
     cut_off: bool
     forced_down: bool
     disabled: bool
+
+
+class Service(Struct, frozen=True):
+    """`id` is unique among hosts, and among the other services, but not across the two."""
+
+    role: Role
+    id: int
+    uuid: str
+    name: str
+    last_seen: float | None
+    up: bool
+    availability_zone: str | None = None
+    forced_down: bool = False
+    disabled: bool = False
+    disabled_reason: str | None = None

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 
 from conductor import aggregates
 from conductor.api.framework import faults, fields, paging, wire
-from conductor.api.framework.bodies import bad_field
 from conductor.api.framework.routes import Json, Request, Route
 from hostler.ledger import aggregates as stored
 from hostler.ledger.session import Reader
 from hostler.model.aggregates import MOST_KEYS, ZONE, Aggregate
-from hostler.model.errors import Invalid, NotFound
+from hostler.model.errors import Invalid, NotFound, bad_field
 
 
 def index(request: Request) -> Json:

@@ -4,7 +4,7 @@ from conductor.api.compute import services
 from conductor.api.framework import wire
 from conductor.api.framework.routes import Json, Request, Route
 from hostler.ledger import metrics
-from hostler.ledger.hosts.services import Service
+from hostler.model.hosts import Service
 from hostler.runtime import timeslice
 
 

@@ -6,10 +6,9 @@ from msgspec.structs import replace
 
 from conductor.api.compute.flavors import find
 from conductor.api.framework import fields
-from conductor.api.framework.bodies import bad_field
 from conductor.api.framework.routes import Json, Request, Route
 from hostler.ledger import flavors
-from hostler.model.errors import Invalid, NotFound
+from hostler.model.errors import Invalid, NotFound, bad_field
 from hostler.model.flavors import Flavor
 from hostler.model.specs import check_spec
 

@@ -3,11 +3,10 @@
 from conductor.api.compute.flavors import find
 from conductor.api.compute.projects import is_project
 from conductor.api.framework import fields
-from conductor.api.framework.bodies import bad_field
 from conductor.api.framework.routes import Json, Request, Route
 from hostler.ledger import flavors
 from hostler.ledger.session import Reader
-from hostler.model.errors import Conflict, NotFound
+from hostler.model.errors import Conflict, NotFound, bad_field
 
 _ADD, _REMOVE = "addTenantAccess", "removeTenantAccess"
 _TENANT = fields.record({"tenant": fields.text(1)}, ["tenant"])

@@ -7,13 +7,12 @@ from functools import partial
 from msgspec.structs import replace
 
 from conductor.api.framework import fields, paging, wire
-from conductor.api.framework.bodies import bad_field
-from conductor.api.framework.query import bad_parameter
 from conductor.api.framework.routes import Json, Request, Route
 from hostler.ledger import flavors
 from hostler.ledger.session import Reader
-from hostler.model.errors import Conflict, NotFound
+from hostler.model.errors import Conflict, NotFound, bad_field, bad_parameter, unknown_marker
 from hostler.model.flavors import Flavor
+from hostler.model.searches import FlavorSearch
 
 _EPHEMERAL = "OS-FLV-EXT-DATA:ephemeral"
 _IS_PUBLIC = "os-flavor-access:is_public"
@@ -144,14 +143,14 @@ def _listing(request: Request, view: Callable[[Request, Flavor], Json]) -> Json:
     with request.ledger.read() as db:
         after = None if marker is None else _visible(request, db, marker)
         if marker is not None and after is None:
-            raise paging.unknown_marker(marker)
+            raise unknown_marker(marker)
         found = paging.walk(partial(flavors.page, db, search), after)
         return paging.listing(
             request, "flavors", ((each.id, view(request, each)) for each in found)
         )
 
 
-def _search(request: Request) -> flavors.FlavorSearch:
+def _search(request: Request) -> FlavorSearch:
     query = request.query
     sort_key, sort_dir = query.text("sort_key") or "flavorid", query.text("sort_dir") or "asc"
     if sort_key not in _SORT_FIELDS:
@@ -162,7 +161,7 @@ def _search(request: Request) -> flavors.FlavorSearch:
     either = (query.text("is_public") or "").lower() == "none"
     private = not either and query.flag("is_public") is False
     whole_cloud = request.is_admin and (either or private)
-    return flavors.FlavorSearch(
+    return FlavorSearch(
         public=False if private else None,
         usable_by=None if whole_cloud else request.caller.project_id,
         min_memory_mb=query.integer("minRam") or 0,

@@ -4,11 +4,10 @@ from functools import partial
 
 from conductor.api.compute import host_usage, services
 from conductor.api.framework import faults, fields
-from conductor.api.framework.bodies import bad_field
 from conductor.api.framework.routes import Json, Request, Route
 from hostler.ledger import hosts
 from hostler.ledger.session import Reader
-from hostler.model.errors import NotFound
+from hostler.model.errors import NotFound, bad_field
 from hostler.model.hosts import Host, Role
 
 _TOPICS = {Role.AGENT: "compute", Role.CONDUCTOR: "conductor", Role.SCHEDULER: "scheduler"}

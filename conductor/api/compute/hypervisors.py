@@ -12,12 +12,11 @@ from msgspec.structs import replace
 
 from conductor.api.compute import host_usage, services
 from conductor.api.framework import fields, paging, wire
-from conductor.api.framework.query import bad_parameter
 from conductor.api.framework.routes import Json, Request, Route
 from hostler.ledger import hosts as host_search
 from hostler.ledger.claims import storage_pools
 from hostler.ledger.session import Reader
-from hostler.model.errors import Invalid, NotFound
+from hostler.model.errors import Invalid, NotFound, bad_parameter, unknown_marker
 from hostler.model.hosts import Host, Inventory, Role, StoragePool
 from hostler.model.ids import is_uuid
 from hostler.runtime import timeslice
@@ -139,7 +138,7 @@ def _listing(
     with request.ledger.read() as db:
         after = None if marker is None else _lookup(request, db, marker)
         if marker is not None and after is None and request.version >= 33:
-            raise paging.unknown_marker(marker)
+            raise unknown_marker(marker)
         found = iter(_matching(db, pattern)) if pattern else _walk(db, after=after)
         runs = iter(lambda: list(islice(found, paging.ROWS_AT_ONCE)), [])
         shown = (view for some in timeslice.paced(runs, 1) for view in views(request, db, some))

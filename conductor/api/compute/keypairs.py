@@ -8,7 +8,7 @@ from conductor.api.framework import fields, paging, wire
 from conductor.api.framework.routes import Json, Reply, Request, Route
 from hostler.ledger import keypairs as ledger_keypairs
 from hostler.ledger.session import Reader
-from hostler.model.errors import Conflict, NotFound
+from hostler.model.errors import Conflict, NotFound, unknown_marker
 from hostler.model.keypairs import KeyPair, KeyType
 from hostler.model.quotas import allowance
 from hostler.runtime import green
@@ -36,7 +36,7 @@ def index(request: Request) -> Json:
     with request.ledger.read() as db:
         after = None if marker is None else ledger_keypairs.get(db, user_id, marker)
         if marker is not None and after is None and request.version >= 35:
-            raise paging.unknown_marker(marker)
+            raise unknown_marker(marker)
         found = paging.walk(partial(ledger_keypairs.page, db, user_id), after)
         entries = ((pair.name, {"keypair": _view(request, pair)}) for pair in found)
         return paging.listing(request, "keypairs", entries, paged=request.version >= 35)

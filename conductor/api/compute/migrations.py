@@ -8,14 +8,13 @@ from msgspec.structs import replace
 from conductor.api.compute.servers.filters import period
 from conductor.api.compute.servers.lookup import named_server
 from conductor.api.framework import faults, fields, paging, wire
-from conductor.api.framework.query import bad_parameter
 from conductor.api.framework.routes import Json, Request, Route
 from hostler.ledger import moves
 from hostler.ledger.moves import search as move_search
-from hostler.ledger.moves.search import MoveSearch
 from hostler.ledger.session import Reader
-from hostler.model.errors import Conflict, Invalid, NotFound
+from hostler.model.errors import Conflict, Invalid, NotFound, bad_parameter, unknown_marker
 from hostler.model.moves import MoveKind, MoveStatus
+from hostler.model.searches import MoveSearch
 from hostler.model.servers import Move, Server
 
 E = TypeVar("E", bound=StrEnum)
@@ -60,7 +59,7 @@ def _search(request: Request, db: Reader) -> MoveSearch:
     if (marker := query.text("marker")) is not None:
         marked = moves.get_many(db, [marker]).get(marker)
         if marked is None or only not in (None, marked.project_id):
-            raise paging.unknown_marker(marker)
+            raise unknown_marker(marker)
         older_than = marked.id
     server_id = query.text("instance_uuid")
     return MoveSearch(

@@ -3,12 +3,10 @@
 from conductor.api.compute.projects import is_project
 from conductor.api.compute.quota_figures import limits_of, names, schemas, usage_of, view
 from conductor.api.framework import fields
-from conductor.api.framework.bodies import bad_field
-from conductor.api.framework.query import bad_parameter
 from conductor.api.framework.routes import Json, Request, Route
 from hostler.ledger import identity, quotas
 from hostler.ledger.session import Reader
-from hostler.model.errors import Invalid
+from hostler.model.errors import Invalid, bad_field, bad_parameter
 from hostler.model.quotas import UNLIMITED, Limits
 
 _MOST_ID_CHARACTERS = 64

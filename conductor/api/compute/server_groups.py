@@ -4,12 +4,11 @@ import secrets
 from collections.abc import Iterator
 
 from conductor.api.framework import fields, paging
-from conductor.api.framework.bodies import bad_field
 from conductor.api.framework.routes import Json, Request, Route
 from conductor.quotas import default_limits
 from hostler.ledger import quotas, server_groups
 from hostler.ledger.session import Reader
-from hostler.model.errors import NotFound
+from hostler.model.errors import NotFound, bad_field
 from hostler.model.ids import time_ordered_id
 from hostler.model.quotas import UNLIMITED, allowance
 from hostler.model.server_groups import Group, GroupPolicy, Scope

@@ -1,14 +1,12 @@
 """Services: a `nova-compute` for each host, and each scheduler and conductor."""
 
 from conductor.api.framework import fields, wire
-from conductor.api.framework.bodies import bad_field
 from conductor.api.framework.routes import Json, Request, Route
 from conductor.hosts import ownership
 from hostler.ledger import hosts
 from hostler.ledger.hosts import processes, services
-from hostler.ledger.hosts.services import Service
-from hostler.model.errors import Conflict, Invalid, NotFound
-from hostler.model.hosts import Role
+from hostler.model.errors import Conflict, Invalid, NotFound, bad_field
+from hostler.model.hosts import Role, Service
 from hostler.model.ids import is_uuid
 from hostler.runtime import timeslice
 

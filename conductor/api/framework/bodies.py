@@ -14,7 +14,7 @@ import msgspec
 
 from conductor.api.framework.faults import HttpError
 from conductor.api.framework.fields import Schema
-from hostler.model.errors import Invalid
+from hostler.model.errors import Invalid, bad_field
 
 MOST_BYTES = 1024 * 1024
 MOST_DEPTH = 16
@@ -85,10 +85,6 @@ def _check_storable(value: Any, path: tuple[str, ...]) -> None:
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             _check_storable(key, path)
             _check_storable(item, (*path, str(key)))
-
-
-def bad_field(name: str, wanted: str) -> Invalid:
-    return Invalid(f"Invalid input for field/attribute {name or 'body'}: it must be {wanted}.")
 
 
 def validator(schema: Schema) -> Callable[[Any], None]:

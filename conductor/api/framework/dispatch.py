@@ -18,7 +18,7 @@ from conductor.api.framework.limiter import Load, Unsent
 from conductor.api.framework.query import Query
 from conductor.api.framework.routes import Backend, Reply, Request, Route, Service
 from hostler.ledger.engine import disk_reserve
-from hostler.model.errors import Invalid, NotFound
+from hostler.model.errors import Invalid, NotFound, bad_field
 from hostler.model.identity import Caller
 from hostler.runtime import timeslice
 from hostler.runtime.fair_semaphore import Permit
@@ -156,7 +156,7 @@ class Endpoint:
 
     def _action_in(self, body: Any, routes: Sequence[Route]) -> Route:
         if not isinstance(body, dict) or len(body) != 1:
-            raise bodies.bad_field("body", "an object whose one key names the action")
+            raise bad_field("body", "an object whose one key names the action")
         (action,) = body
         for route in routes:
             if route.action == action:

@@ -7,7 +7,6 @@ from urllib.parse import quote, urlencode
 import msgspec
 
 from conductor.api.framework.routes import Json, Request
-from hostler.model.errors import Invalid
 from hostler.runtime import timeslice
 
 T = TypeVar("T")
@@ -29,10 +28,6 @@ def page_size(request: Request) -> int:
     most: int = request.conf.api.max_limit
     asked = request.query.integer("limit", 0, 2**63 - 1)
     return most if asked is None else min(asked, most)
-
-
-def unknown_marker(marker: str) -> Invalid:
-    return Invalid(f"Invalid input for query parameter marker: {marker} was not found.")
 
 
 def walk(

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from datetime import UTC, datetime
 from urllib.parse import parse_qsl
 
-from hostler.model.errors import Invalid
+from hostler.model.errors import Invalid, bad_parameter
 
 MOST_PARAMETERS = 100
 MOST_CHARACTERS = 8192
@@ -64,10 +64,6 @@ class Query:
             return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
         except (ValueError, OverflowError):
             raise bad_parameter(name, "a time such as 2030-01-31T12:00:00Z") from None
-
-
-def bad_parameter(name: str, wanted: str) -> Invalid:
-    return Invalid(f"Invalid input for query parameter {name}: it must be {wanted}.")
 
 
 def _parse(query_string: str) -> list[tuple[str, str]]:

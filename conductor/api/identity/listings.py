@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from conductor.api.framework import paging
 from conductor.api.framework.routes import Json, Request
 from conductor.api.identity import views
+from hostler.model.errors import unknown_marker
 from hostler.model.identity import Project, User
 
 A = TypeVar("A", User, Project)
@@ -26,7 +27,7 @@ def searched(
     if (marker := request.query.text("marker")) is not None:
         after = next(iter(read("", 1, **equal | {"id": marker})), None)
         if after is None:
-            raise paging.unknown_marker(marker)
+            raise unknown_marker(marker)
     if request.query.text("domain_id") not in (None, views.DOMAIN["id"]):
         return paged(request, key, ())
     found = paging.walk(lambda last, most: read(last.name if last else "", most, **equal), after)
@@ -41,7 +42,7 @@ def filtered(request: Request, key: str, items: list[Json]) -> Json:
             items = [item for item in items if item[name] == wanted]
     ids, marker = [item["id"] for item in items], request.query.text("marker")
     if marker is not None and marker not in ids:
-        raise paging.unknown_marker(marker)
+        raise unknown_marker(marker)
     return paged(
         request, key, paging.by_id(items[0 if marker is None else ids.index(marker) + 1 :])
     )

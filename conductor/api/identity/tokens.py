@@ -5,7 +5,6 @@ import secrets
 from msgspec.structs import replace
 
 from conductor.api.framework import fields, request_log
-from conductor.api.framework.bodies import bad_field
 from conductor.api.framework.faults import HttpError
 from conductor.api.framework.limiter import Load
 from conductor.api.framework.routes import Json, Reply, Request, Route
@@ -16,7 +15,7 @@ from conductor.policy import PUBLIC
 from hostler.auth.tokens import Token
 from hostler.ledger import identity as ledger_identity
 from hostler.ledger.session import Reader
-from hostler.model.errors import NotFound
+from hostler.model.errors import NotFound, bad_field
 from hostler.model.identity import Grant, Project, User, with_implied
 
 MOST_TRADES = 16

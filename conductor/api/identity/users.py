@@ -6,7 +6,6 @@ from functools import partial
 from msgspec.structs import replace
 
 from conductor.api.framework import fields
-from conductor.api.framework.bodies import bad_field
 from conductor.api.framework.routes import ANY, Json, Request, Route
 from conductor.api.identity import changes, views
 from conductor.api.identity.listings import FILTERS, searched
@@ -15,7 +14,7 @@ from conductor.api.identity.passwords import ANY_PASSWORD, NEW_PASSWORD, user_wi
 from hostler.auth.passwords import hash_password
 from hostler.ledger import identity
 from hostler.ledger.session import Reader
-from hostler.model.errors import Conflict
+from hostler.model.errors import Conflict, bad_field
 from hostler.model.identity import User
 
 _STORED = {

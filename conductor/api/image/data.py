@@ -10,12 +10,11 @@ from conductor.api.framework.limiter import Load
 from conductor.api.framework.routes import Reply, Request, Route
 from conductor.api.image import lookup
 from conductor.images import sources
-from conductor.images.free_space import TooLarge
 from conductor.images.sources import FILES_PATH
 from conductor.policy import PUBLIC
 from hostler.auth.keys import load_keys
 from hostler.images import files
-from hostler.model.errors import Forbidden, Invalid
+from hostler.model.errors import Forbidden, Invalid, TooLarge
 from hostler.model.guest_specs import TICKET_HEADER
 from hostler.model.images import ImageStatus
 

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from conductor.api.framework import bodies, fields
 from conductor.api.framework.routes import Json, Request
 from conductor.api.image.views import view
-from hostler.model.errors import Forbidden, Invalid
+from hostler.model.errors import Forbidden, Invalid, bad_field
 from hostler.model.images import DISK_FORMATS, SIMULATED_ONLY, Image, ImageStatus
 from hostler.model.specs import settings, vocabulary
 
@@ -72,7 +72,7 @@ def _text(key: str, value: object) -> str:
     if not 0 < len(key) <= 255:
         raise Invalid("The name of an image's property must have 1 to 255 characters.")
     if not isinstance(value, str | int) or len(str(value)) > MOST_VALUE_CHARACTERS:
-        raise bodies.bad_field(key, f"a string of at most {MOST_VALUE_CHARACTERS} characters")
+        raise bad_field(key, f"a string of at most {MOST_VALUE_CHARACTERS} characters")
     return str(value)
 
 

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 from msgspec.structs import replace
 
-from conductor.api.framework import bodies, fields, paging
+from conductor.api.framework import fields, paging
 from conductor.api.framework.faults import HttpError
 from conductor.api.framework.routes import Json, Reply, Request, Route
 from conductor.api.image import edits, lookup, search
@@ -16,7 +16,14 @@ from conductor.api.image.lookup import ALL, ONE
 from conductor.api.image.views import view
 from hostler.ledger import images
 from hostler.ledger.images import search as image_search
-from hostler.model.errors import Conflict, Forbidden, NotFound, Unavailable
+from hostler.model.errors import (
+    Conflict,
+    Forbidden,
+    NotFound,
+    Unavailable,
+    bad_field,
+    unknown_marker,
+)
 from hostler.model.images import Image, ImageStatus
 
 _CREATE = {
@@ -45,7 +52,7 @@ def index(request: Request) -> Json:
     with request.ledger.read() as db:
         after = None if marker is None else image_search.place_of(db, wanted, marker)
         if marker is not None and after is None:
-            raise paging.unknown_marker(marker)
+            raise unknown_marker(marker)
         found = map(view, image_search.find(db, wanted, after))
         page, more = paging.fill_and_peek(paging.by_id(found), most)
     pairs = [pair for pair in request.query.pairs if pair[0] != "marker"]
@@ -146,7 +153,7 @@ def _apply(operation: Json, wanted: Json) -> None:
     elif "value" in operation:
         wanted[key] = operation["value"]
     else:
-        raise bodies.bad_field("value", f"given, to {operation['op']} {key}")
+        raise bad_field("value", f"given, to {operation['op']} {key}")
 
 
 def _link(pairs: list[tuple[str, str]]) -> str:

@@ -6,8 +6,9 @@ from datetime import UTC, datetime
 from urllib.parse import urlencode
 
 from conductor.api.framework import paging
-from conductor.api.framework.query import Query, bad_parameter
-from hostler.ledger.images.search import ImageSearch, Range
+from conductor.api.framework.query import Query
+from hostler.model.errors import bad_parameter
+from hostler.model.searches import ImageSearch, Range
 
 _NOT_FILTERS = (*paging.PARAMETERS, "sort", "sort_key", "sort_dir")
 _TAKE_LISTS = ("id", "name", "status", "disk_format", "container_format")

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Mapping
 from time import monotonic
 from typing import Any
 
+from cachetools import TLRUCache
 from keystoneauth1 import exceptions as keystone_errors
 from keystoneauth1 import loading
 from keystonemiddleware import auth_token
@@ -86,24 +87,19 @@ class TokenCache:
     """The middleware's own is unbounded, and reads all its entries for each request."""
 
     def __init__(self, clock: Callable[[], float] = monotonic) -> None:
-        self._clock = clock
         self._lock = threading.Lock()
-        self._entries: dict[str, tuple[float, bytes]] = {}  # oldest first
+        # Each entry is a value, and for how many seconds it may be kept.
+        self._entries = TLRUCache[str, tuple[bytes, int]](
+            MOST_TOKENS, lambda _, entry, now: now + entry[1], clock
+        )
 
     def get(self, key: str) -> bytes | None:
-        until, value = self._entries.get(key, (0.0, None))
-        return value if self._clock() < until else None
+        with self._lock:
+            return self._entries.get(key, (None, 0))[0]
 
     def set(self, key: str, value: bytes, time: int) -> None:
-        now, entries = self._clock(), self._entries
         with self._lock:
-            entries.pop(key, None)
-            entries[key] = (now + time, value)
-            while entries:
-                oldest = next(iter(entries))
-                if len(entries) <= MOST_TOKENS and now < entries[oldest][0]:
-                    break
-                del entries[oldest]
+            self._entries[key] = value, time
 
 
 _TOKEN_HEADERS = ("HTTP_X_AUTH_TOKEN", "HTTP_X_SERVICE_TOKEN")

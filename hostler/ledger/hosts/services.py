@@ -1,11 +1,10 @@
 """What serves the cloud: each conductor and scheduler, and each host's share of an agent."""
 
 import sqlalchemy as sa
-from msgspec import Struct
 
 from hostler.ledger.schema import hosts, processes
 from hostler.ledger.session import Reader, Row
-from hostler.model.hosts import Role
+from hostler.model.hosts import Role, Service
 from hostler.runtime import timeslice
 
 _CONTROL = sa.select(processes).where(processes.c.role != Role.AGENT).order_by(processes.c.id)
@@ -26,21 +25,6 @@ _COMPUTE = (
     )
     .order_by(hosts.c.id)
 )
-
-
-class Service(Struct, frozen=True):
-    """`id` is unique among hosts, and among the other services, but not across the two."""
-
-    role: Role
-    id: int
-    uuid: str
-    name: str
-    last_seen: float | None
-    up: bool
-    availability_zone: str | None = None
-    forced_down: bool = False
-    disabled: bool = False
-    disabled_reason: str | None = None
 
 
 def find(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import sqlalchemy as sa
@@ -12,31 +12,12 @@ from hostler.ledger.images import get_many
 from hostler.ledger.schema import images
 from hostler.ledger.session import Reader
 from hostler.model.images import Image, ImageStatus
+from hostler.model.searches import ImageSearch
 
 _IDS_AT_ONCE = 1024
 _IMAGES_AT_ONCE = 16  # each may have half a megabyte of properties
 _IN_DATA = ("size", "virtual_size", "md5", "sha512")
 _TIMES = ("created_at", "updated_at")
-
-
-class Range(NamedTuple):
-    """From `least`, and below `beyond`. An image that lacks the field is in no range."""
-
-    field: str
-    least: float = -math.inf
-    beyond: float = math.inf
-    outside: bool = False  # the opposite
-
-
-class ImageSearch(msgspec.Struct, kw_only=True):
-    """An image must meet every condition. A field is one of `Image`, or of its `ImageData`."""
-
-    visible_to: str | None = None  # a project; with None, all images
-    choices: list[tuple[str, Sequence[Any]]] = []  # a field, and the values that it may have
-    ranges: list[Range] = []
-    tags: list[str] = []
-    properties: list[tuple[str, str]] = []
-    order: list[tuple[str, bool]] = []  # a field, and whether it descends; the last is the id
 
 
 def place_of(db: Reader, search: ImageSearch, image_id: str) -> Sequence[Any] | None:

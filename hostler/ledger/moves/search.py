@@ -3,35 +3,16 @@
 from collections.abc import Collection
 
 import sqlalchemy as sa
-from msgspec import Struct
 from msgspec.structs import replace
 
 from hostler.ledger.moves import SELECT
 from hostler.ledger.schema import moves, servers
 from hostler.ledger.session import Reader
 from hostler.model.moves import MoveKind, MoveStage, MoveStatus, stage_of
+from hostler.model.searches import MoveSearch
 from hostler.model.servers import Move
 
 _EQUAL = ("id", "uuid", "server_id", "project_id", "user_id", "kind", "status", "source")
-
-
-class MoveSearch(Struct, frozen=True, kw_only=True):
-    """A move must meet every condition that is not None."""
-
-    id: int | None = None
-    uuid: str | None = None
-    server_id: str | None = None
-    project_id: str | None = None  # of whoever asked for it, as is the user
-    user_id: str | None = None
-    server_project_id: str | None = None
-    kind: MoveKind | None = None
-    status: MoveStatus | None = None
-    source: str | None = None
-    host: str | None = None  # at either end
-    changed_since: float | None = None
-    changed_before: float | None = None
-    older_than: int | None = None  # an id
-    limit: int
 
 
 def find(db: Reader, search: MoveSearch) -> list[Move]:

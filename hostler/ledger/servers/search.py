@@ -23,6 +23,7 @@ from hostler.model import patterns
 from hostler.model.guests import PAUSES
 from hostler.model.moves import MoveStage
 from hostler.model.patterns import Wildcard
+from hostler.model.searches import Phase, ServerSearch, SortKey
 from hostler.model.servers import LIVE_STATES, Server, State, Task
 from hostler.runtime import timeslice
 
@@ -31,53 +32,8 @@ SMALL_ZONE = 100
 SERVERS_AT_ONCE = 100
 _MOST_ROWS_AT_ONCE = 20_000
 
-Phase = tuple[State, Task | None, MoveStage]  # the stage matters only to the tasks of a move
 Condition = sa.ColumnElement[bool]
 _Test = Callable[[str], bool]
-
-
-class SortKey(NamedTuple):
-    field: str  # of `Server`
-    descending: bool
-
-
-class Pattern(NamedTuple):
-    """It is met by a text that it matches a part of, and by one that it spells whole."""
-
-    field: str  # one of `_PATTERN_FIELDS`; or ipv4 or ipv6, for any address of that family
-    text: str
-
-
-class ServerSearch(msgspec.Struct, frozen=True, kw_only=True):
-    """A server must meet every condition that is not None."""
-
-    project_id: str | None = None
-    deleted: bool | None = False
-    phases: frozenset[Phase] | None = None
-    # Of one in a live state, and not leaving: ACTIVE, PAUSED or UNKNOWN. Others pass.
-    idle_statuses: tuple[str, ...] | None = None
-    id: str | None = None
-    user_id: str | None = None
-    reservation_id: str | None = None
-    name: str | None = None
-    hostname: str | None = None
-    patterns: tuple[Pattern, ...] = ()
-    key_name: str | None = None
-    locked: bool | None = None
-    flavor_id: str | None = None
-    image_id: str | None = None
-    hosts: tuple[str, ...] | None = None
-    zone: str | None = None
-    default_zone: str = ""  # of the hosts that are in no other
-    changed_since: float | None = None
-    changed_before: float | None = None
-    all_tags: tuple[str, ...] | None = None
-    any_tag: tuple[str, ...] | None = None
-    not_all_tags: tuple[str, ...] | None = None
-    no_tag: tuple[str, ...] | None = None
-    order: tuple[SortKey, ...] = ()  # ties go newest first
-    after: Server | None = None
-    expected: int  # how many the caller is likely to take
 
 
 class _Shape(NamedTuple):

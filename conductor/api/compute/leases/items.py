@@ -11,7 +11,7 @@ from conductor.api.framework.routes import Json, Request, Route
 from conductor.lifecycle.actions import check_unlocked
 from hostler.ledger import leases
 from hostler.ledger.session import Reader
-from hostler.model.errors import NotFound
+from hostler.model.errors import NotFound, unknown_marker
 from hostler.model.leases import Lease
 from hostler.model.servers import Spec
 
@@ -26,7 +26,7 @@ def index(request: Request) -> Json:
     user_id = request.only_user(f"{_RULE}:show") if project_id else None
     marker, closed_too = request.query.text("marker"), bool(request.query.flag("all"))
     if marker is not None and not re.fullmatch(fields.UUID["pattern"], marker):
-        raise paging.unknown_marker(marker)
+        raise unknown_marker(marker)
     with request.ledger.read() as db:
 
         def read(after: Lease | None, most: int) -> list[Lease]:

@@ -10,10 +10,10 @@ from conductor.api.compute import extra_specs
 from conductor.api.compute.lease_terms import CREATE_RULE
 from conductor.api.compute.leases import flavor_bounds
 from conductor.api.framework import fields
-from conductor.api.framework.bodies import bad_field
 from conductor.api.framework.routes import Json, Request
 from hostler.ledger import flavors, images
 from hostler.model.allocations import MILLI
+from hostler.model.errors import bad_field
 from hostler.model.flavors import Flavor
 from hostler.model.images import Image
 from hostler.model.specs import needs_of

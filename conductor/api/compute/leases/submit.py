@@ -5,12 +5,11 @@ from conductor.api.compute.leases import expressions, sizes, views
 from conductor.api.compute.servers import labels as server_labels
 from conductor.api.compute.servers.create import MOST_NETWORKS, MOST_SERVERS
 from conductor.api.framework import fields, idempotency
-from conductor.api.framework.bodies import bad_field
 from conductor.api.framework.limiter import Load
 from conductor.api.framework.routes import Json, Reply, Request, Route
 from conductor.policy import ZERO_DISK
 from conductor.servers.validate import CreateRequest
-from hostler.model.errors import Conflict, Invalid
+from hostler.model.errors import Conflict, Invalid, bad_field
 from hostler.model.idempotency_keys import Repeated
 from hostler.model.leases import LeaseState
 

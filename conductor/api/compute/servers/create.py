@@ -6,13 +6,12 @@ from typing import NamedTuple
 from conductor.api.compute import large_creates, lease_terms
 from conductor.api.compute.servers import labels, views
 from conductor.api.framework import fields, idempotency, wire
-from conductor.api.framework.bodies import bad_field
 from conductor.api.framework.fields import Schema
 from conductor.api.framework.limiter import Load
 from conductor.api.framework.routes import Json, Reply, Request, Route
 from conductor.policy import ZERO_DISK
 from conductor.servers.validate import CreateRequest
-from hostler.model.errors import Conflict
+from hostler.model.errors import Conflict, bad_field
 from hostler.model.idempotency_keys import Repeated
 from hostler.model.leases import Terms
 from hostler.model.needs import Hints

@@ -10,14 +10,15 @@ from conductor.api.compute.servers import labels
 from conductor.api.compute.servers.lookup import SHOW_RULE
 from conductor.api.compute.servers.status import KNOWN_STATUSES, status, task_state
 from conductor.api.framework import paging
-from conductor.api.framework.query import Query, bad_parameter
+from conductor.api.framework.query import Query
 from conductor.api.framework.routes import Request
 from hostler.ledger import servers
 from hostler.ledger.servers import search as server_search
-from hostler.ledger.servers.search import Pattern, Phase, ServerSearch, SortKey
 from hostler.ledger.session import Reader
 from hostler.model import patterns
+from hostler.model.errors import bad_parameter, unknown_marker
 from hostler.model.moves import MoveStage
+from hostler.model.searches import Pattern, Phase, ServerSearch, SortKey
 from hostler.model.servers import LIVE_STATES, STRANDED_TASKS, Server, State, Task
 
 _ALL_FILTERS_RULE = "os_compute_api:servers:allow_all_filters"
@@ -243,5 +244,5 @@ def _marker(request: Request, db: Reader) -> Server | None:
         return None
     server = servers.get_many(db, [marker]).get(marker)
     if server is None or not request.may(SHOW_RULE, server.project_id, server.user_id):
-        raise paging.unknown_marker(marker)
+        raise unknown_marker(marker)
     return server

@@ -11,7 +11,7 @@ from conductor.api.framework.routes import Json, Request, Route
 from conductor.lifecycle.actions import TASKS
 from hostler.ledger.servers import events
 from hostler.ledger.session import Reader
-from hostler.model.errors import NotFound
+from hostler.model.errors import NotFound, unknown_marker
 from hostler.model.servers import ActionEvent, Server, Task
 
 _RULE = "os_compute_api:os-instance-actions"
@@ -48,7 +48,7 @@ def index(call: Request) -> Json:
         if (marker := call.query.text("marker")) is not None:
             after = next(iter(_requests(db, server, None, 1, marker)), None)
             if after is None:
-                raise paging.unknown_marker(marker)
+                raise unknown_marker(marker)
         entries = (
             (request.accepted.request_id, _action(call, request))
             for request in paging.walk(partial(_requests, db, server), after, _ACTIONS_AT_ONCE)

@@ -5,9 +5,9 @@ import base64
 from msgspec.structs import replace
 
 from conductor.api.framework import fields
-from conductor.api.framework.bodies import bad_field
 from conductor.api.framework.fields import Schema
 from conductor.api.framework.routes import Json
+from hostler.model.errors import bad_field
 from hostler.model.hosts import FRESH_DISK_KEY, FRESH_DISK_VALUE
 from hostler.model.servers import Labels
 

@@ -7,13 +7,12 @@ from msgspec.structs import replace
 from conductor.api.compute.servers import labels
 from conductor.api.compute.servers.lookup import named_server, read_named_server
 from conductor.api.framework import fields
-from conductor.api.framework.bodies import bad_field
 from conductor.api.framework.routes import Json, Request, Route
 from conductor.quotas import default_limits
 from hostler.ledger import quotas
 from hostler.ledger import servers as server_labels
 from hostler.ledger.session import Transaction
-from hostler.model.errors import NotFound
+from hostler.model.errors import NotFound, bad_field
 from hostler.model.hosts import FRESH_DISK_KEY
 from hostler.model.quotas import allowance
 from hostler.model.servers import Server

@@ -3,14 +3,13 @@
 from conductor.api.compute.servers.actions import route
 from conductor.api.compute.servers.lookup import named_server, read_named_server
 from conductor.api.framework import fields
-from conductor.api.framework.bodies import bad_field
 from conductor.api.framework.fields import Schema
 from conductor.api.framework.limiter import only_waits
 from conductor.api.framework.routes import Json, Request
 from conductor.lifecycle.actions import CONFIRM, MOVES, REVERT
 from hostler.ledger import hosts
 from hostler.ledger.session import Reader
-from hostler.model.errors import Invalid
+from hostler.model.errors import Invalid, bad_field
 from hostler.model.moves import MoveKind, MoveRequest, MoveStatus
 from hostler.model.servers import Server
 

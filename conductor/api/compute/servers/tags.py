@@ -5,11 +5,10 @@ from urllib.parse import quote
 from conductor.api.compute.servers import labels
 from conductor.api.compute.servers.lookup import named_server
 from conductor.api.framework import fields
-from conductor.api.framework.bodies import bad_field
 from conductor.api.framework.routes import Json, Reply, Request, Route
 from hostler.ledger import servers as server_labels
 from hostler.ledger.session import Reader
-from hostler.model.errors import NotFound
+from hostler.model.errors import NotFound, bad_field
 
 
 def index(request: Request) -> Json:

@@ -53,7 +53,7 @@ def test_any_change_to_a_token_spoils_it():
     signer = Signer([KEY])
     text = signer.sign(TOKEN)
     changed = [text[:n] + "AB"[text[n] == "A"] + text[n + 1 :] for n in range(len(text))]
-    for spoilt in (*changed, "", ".", text[:-1], f"{text}é", text.partition(".")[0]):
+    for spoilt in (*changed, "", ".", text[:-1], f"{text}é", text[:-44], f"{text}\n"):
         assert signer.verify(spoilt, now=0.0) is None
 
 

@@ -6,16 +6,17 @@ from msgspec.structs import replace
 from hostler.ledger import flavors, images, quotas, server_groups, servers
 from hostler.ledger.images import search as image_search
 from hostler.model.images import Image
+from hostler.model.searches import FlavorSearch, ImageSearch
 from tests.support import values
 
 
 def flavor_ids(db, **search):
-    return [flavor.id for flavor in flavors.page(db, flavors.FlavorSearch(**search), None, 10)]
+    return [flavor.id for flavor in flavors.page(db, FlavorSearch(**search), None, 10)]
 
 
 @pytest.mark.parametrize("descending", [False, True])
 def test_flavor_pages_neither_skip_nor_repeat_ties(any_ledger, descending):
-    search = flavors.FlavorSearch(order_by="vcpus", descending=descending)
+    search = FlavorSearch(order_by="vcpus", descending=descending)
     with any_ledger.transaction() as tx:
         for name, vcpus in {"a": 2, "b": 1, "c": 2, "d": 2, "e": 1}.items():
             flavors.add(tx, values.flavor(vcpus, id=name, name=name))
@@ -56,7 +57,7 @@ def test_a_project_sees_public_images_and_its_own(any_ledger):
         for owner in ("ours", "theirs"):
             images.add(tx, Image(id=owner, name=None, project_id=owner, public=False))
         for project, expected in {"ours": "ours public", None: "ours public theirs"}.items():
-            search = image_search.ImageSearch(visible_to=project, order=[("id", False)])
+            search = ImageSearch(visible_to=project, order=[("id", False)])
             assert [image.id for image in image_search.find(tx, search)] == expected.split()
 
 

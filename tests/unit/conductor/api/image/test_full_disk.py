@@ -7,10 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from conductor.images.free_space import TooLarge
 from conductor.purge import Purger
 from hostler.ledger.engine import disk_reserve
-from hostler.model.errors import Unavailable
+from hostler.model.errors import TooLarge, Unavailable
 from tests.support.disks import MB, raw
 from tests.unit.conductor.api.image.shelf import IMAGES, create, id_of, stored, upload
 
