@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from benchmarks.figures import CannotMeasure
-from benchmarks.leases.cloud import VirtualCloud
+from benchmarks.leases.cloud import ReplayTarget
 from benchmarks.leases.replay import Replay
 from benchmarks.leases.summary import Summary, as_text, summarise
 from benchmarks.leases.workloads import MAX_AMOUNT, MAX_HOSTS, BadWorkload, read_workload
@@ -62,7 +62,7 @@ def _replay(args: argparse.Namespace) -> Summary:
     options = {"backfill": args.backfill == "on", "preemption": args.preemption}
     with tempfile.TemporaryDirectory(prefix="hostler-") as folder:
         migrate.upgrade(connection := f"sqlite:///{folder}/ledger.sqlite")
-        with closing(VirtualCloud(connection, hosts, options)) as cloud:
+        with closing(ReplayTarget(connection, hosts, options)) as cloud:
             return summarise(Replay(cloud).run(workload.requests), hosts)
 
 

@@ -1,22 +1,18 @@
-"""A real ledger, scheduler and conductor, whose clock moves only when it is told to."""
+"""A workload's hosts and requests, on the tests' in-process cloud."""
 
-from collections import deque
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
-from random import Random
+from contextlib import ExitStack, closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from msgspec.structs import replace
 
-from benchmarks.figures import CannotMeasure
 from benchmarks.leases.agent import InstantAgent
-from benchmarks.leases.wires import DirectBus, DirectLedger, Steps, batchers_as
 from benchmarks.leases.workloads import Request
-from conductor.rpc_api import AgentEndpoint
 from conductor.servers.validate import CreateRequest
-from conductor.service import assemble
-from hostler.conf import defaults
 from hostler.ledger import flavors, identity, images, leases
+from hostler.ledger.ledger import Ledger
 from hostler.model.allocations import MB_PER_GB, MILLI, Amounts
 from hostler.model.flavors import Flavor
 from hostler.model.guests import Registration
@@ -25,28 +21,15 @@ from hostler.model.identity import Caller, Project
 from hostler.model.images import Image
 from hostler.model.leases import Lease
 from hostler.model.servers import Server
-from hostler.rpc import agent as agent_rpc
-from hostler.rpc import scheduler as scheduler_rpc
-from scheduler.placement.placer import Placer
-from scheduler.placement.scoring import load_rules
+from tests.support.cloud import Cloud
 
 _AGENT = "agent"
 _IMAGE = Image(id="image", name="image")
 _NO_QUOTA = {"instances": -1, "cores": -1, "ram": -1}
-_MOST_STEPS = 1_000_000
+_POLL_SECONDS = 0.1  # a service's waits up to this long take no time
 
 
-class _Counting(Random):
-    """Ids settle the order of arrival within an instant, and here many requests share one."""
-
-    _drawn = 0
-
-    def getrandbits(self, k: int, /) -> int:
-        self._drawn += 1
-        return self._drawn % (1 << k)
-
-
-class VirtualCloud:
+class ReplayTarget:
     """Its clock starts at 0. Each method returns once the services have nothing left to do.
 
     `connection` names an empty SQLite ledger, and `options` are those of [leases].
@@ -55,35 +38,27 @@ class VirtualCloud:
     def __init__(
         self, connection: str, hosts: Sequence[Amounts], options: Mapping[str, Any]
     ) -> None:
-        self.now = 0.0
         self.hosts = {f"host-{number}": size for number, size in enumerate(hosts, 1)}
-        self._steps: Steps = deque()
         self._projects: set[str] = set()
         self._flavors: dict[Amounts, Flavor] = {}
-        self._running = ExitStack()
-        conf, bus = defaults(leases=options, quota=_NO_QUOTA), DirectBus(self._steps)
-        with batchers_as(self._steps):
-            self.ledger = DirectLedger(connection, lambda: self.now)
-            self._running.callback(self.ledger.close)
-            # Its timer stands still, so that no decision depends on the speed of this machine.
-            placer = Placer(conf, self.ledger, load_rules(conf), Random(0), timer=lambda: 0)
-            self.operations, chores = assemble(conf, self.ledger, bus, _Counting(), self._running)
-        self._chores = [chore.work for chore in chores if "lease" in chore.name.lower()]
-        self.endpoint = AgentEndpoint(self.operations)
-        self.agent = InstantAgent(self.ledger.clock, self.endpoint.report_result)
-        agent_rpc.listen(bus, _AGENT, self.agent.perform, _never_asked, _never_asked)
-        plan_service = placer.plan_service()
-        scheduler_rpc.listen(
-            bus,
-            lambda server_ids: placer.place([server_ids])[0],
-            *(placer.dry_run, placer.check_rebuild, placer.leases.serve, placer.leases.inquire),
-            *(plan_service.propose, plan_service.headroom),
-        )
+        self._running = running = ExitStack()
+        self.ledger = running.enter_context(closing(Ledger(connection)))
+        self.ledger.database.on_connect += ("PRAGMA synchronous = OFF",)
+        folder = Path(running.enter_context(TemporaryDirectory(prefix="hostler-")))
+        sections = {"leases": options, "quota": _NO_QUOTA}
+        cloud = Cloud(self.ledger, folder, manual=False, now=0.0, schedulers=1, **sections)
+        self._cloud = running.enter_context(closing(cloud))
+        self.agent = InstantAgent(self.ledger.clock, cloud.endpoint.report_result)
+        cloud.stand_in_for_agent(_AGENT, self.agent.perform)
         self.ledger.write(lambda tx: images.add(tx, _IMAGE))
         for name, size in self.hosts.items():
-            self.endpoint.register(
+            cloud.endpoint.register(
                 Registration(name, _AGENT, _inventory(size), (), _AGENT, "first", 1)
             )
+
+    @property
+    def now(self) -> float:
+        return float(self._cloud.now)
 
     def close(self) -> None:
         self._running.close()
@@ -96,8 +71,8 @@ class VirtualCloud:
         return self._create(self._order(request))
 
     def cancel(self, lease: Lease) -> None:
-        self.operations.leases.cancel(_member_of(lease.project_id), lease.id)
-        self.settle()
+        self._cloud.operations.leases.cancel(_member_of(lease.project_id), lease.id)
+        self._settle()
 
     def open_leases(self) -> list[Lease]:
         with self.ledger.read() as db:
@@ -105,20 +80,16 @@ class VirtualCloud:
 
     def advance(self, until: float) -> None:
         """Nothing may be due before then."""
-        self.now = until
-        self._steps.extend(self._chores)
-        self.settle()
+        self._cloud.now = until
+        self._cloud.run_periodic("Keeping leases")
+        self._settle()
 
-    def settle(self) -> None:
-        for _ in range(_MOST_STEPS):
-            if not self._steps:
-                return
-            self._steps.popleft()()
-        raise CannotMeasure(f"the services do not come to rest at second {self.now}")
+    def _settle(self) -> None:
+        self._cloud.kernel.run_early(_POLL_SECONDS)
 
     def _create(self, order: CreateRequest) -> list[Server]:
-        created = self.operations.servers.create(order)
-        self.settle()
+        created: list[Server] = self._cloud.operations.servers.create(order)
+        self._settle()
         return created
 
     def _order(self, request: Request) -> CreateRequest:
@@ -158,7 +129,3 @@ def _flavor(size: Amounts, number: int) -> Flavor:
         memory_mb=size.memory_mb,
         root_gb=size.disk_mb // MB_PER_GB,
     )
-
-
-def _never_asked(*_: object) -> Any:
-    raise NotImplementedError("nothing here reads a guest")

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from benchmarks.figures import CannotMeasure
 from benchmarks.leases.agent import Stint
-from benchmarks.leases.cloud import VirtualCloud
+from benchmarks.leases.cloud import ReplayTarget
 from benchmarks.leases.workloads import Request
 from hostler.ledger import leases
 from hostler.model.errors import HostlerError
@@ -34,7 +34,7 @@ class History(Struct, frozen=True):
 class Replay:
     """`watch` is called after each event, when the cloud is at rest."""
 
-    def __init__(self, cloud: VirtualCloud, watch: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, cloud: ReplayTarget, watch: Callable[[], None] = lambda: None) -> None:
         self._cloud, self._watch = cloud, watch
         self._submitted: dict[str, tuple[Request, list[str]]] = {}  # by lease, with its servers
 

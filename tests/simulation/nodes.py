@@ -42,7 +42,9 @@ class ConductorNode(Node):
     def serve(self, process, bus):
         world = self.world
         ledger = world.database.ledger_of(process)
-        self.operations = services.start_conductor(world.conf, ledger, bus, world.kernel.random)
+        random = world.kernel.random
+        self.operations, periodic_tasks = services.start_conductor(world.conf, ledger, bus, random)
+        services.keep_running(periodic_tasks)
 
 
 class SchedulerNode(Node):

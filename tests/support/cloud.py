@@ -41,10 +41,11 @@ _LOGGERS = ("conductor", "scheduler", "compute_agent", "hostler")
 class Cloud(CloudView):
     """`hosts` are sizes or shapes by label, and `options` are ini options by section.
 
-    A cloud with hosts starts with what `hostler up` seeds. One with none is *manual*: its
-    conductor stores what it is asked to, but sends nothing and runs no periodic task, so that a
-    test can take each step by hand. The servers whose tasks it would have begun gather in
-    `driven`, and other commands in `sent`. It has a scheduler only if asked. No wait takes time.
+    A cloud with hosts starts with what `hostler up` seeds. One with none has no agent, runs no
+    periodic task, and has a scheduler only if asked. Unless told otherwise it is also *manual*, so
+    that a test can take each step by hand: its conductor stores what it is asked to and sends
+    nothing, and no wait takes time. The servers whose tasks it would have begun gather in `driven`,
+    and other commands in `sent`.
     """
 
     def __init__(
@@ -53,6 +54,7 @@ class Cloud(CloudView):
         folder,
         hosts=None,
         *,
+        manual=None,
         now=None,
         conductors=1,
         schedulers=None,
@@ -63,7 +65,7 @@ class Cloud(CloudView):
         folder.mkdir(exist_ok=True)
         self.ledger, self.folder = ledger, folder
         self.kernel = Kernel(0, now=time.time() // 1 if now is None else now, jitter=False)
-        self.kernel.manual = not hosts
+        self.kernel.manual = not hosts if manual is None else manual
         self.network = Network(self.kernel)
         # The scheduler's. It stands still, so that no decision depends on this machine's speed.
         self.timer = timer
@@ -191,9 +193,28 @@ class Cloud(CloudView):
             self.plane.halt(name)
         self.plane.revive()
 
+    def run_periodic(self, prefix):
+        """Run the conductor's periodic task whose name begins so, once."""
+        (task,) = (task for task in self.plane.periodic_tasks if task.name.startswith(prefix))
+        self.call(task.work)
+
+    def stand_in_for_agent(self, name, perform):
+        """`perform` is given each command that is sent to that agent."""
+        services.listen_as_agent(Link(self.network, Process(self.kernel, name)), name, perform)
+
     def read(self, query, *arguments):
         with self.ledger.read() as db:
             return query(db, *arguments)
+
+
+class _Counting(Random):
+    """Ids settle the order of arrival within an instant, and here many requests share one."""
+
+    _drawn = 0
+
+    def getrandbits(self, count):
+        self._drawn += 1
+        return self._drawn % (1 << count)
 
 
 class _ControlPlane:
@@ -203,6 +224,7 @@ class _ControlPlane:
         self._cloud, self.ledger = cloud, cloud.ledger
         self.hypervisor_path = cloud.folder / "hypervisors"
         self._starters, self._processes, self._halted = {}, {}, []
+        self._random = _Counting(1)
         self._lines, self._flavors, self._app = [], {}, None
         self.ledger.write_batched = partial(services.write_at_once, self.ledger)
         held.callback(delattr, self.ledger, "write_batched")
@@ -225,16 +247,17 @@ class _ControlPlane:
         process.call(self._starters[name], Link(self._cloud.network, process))
 
     def _start_conductor(self, number, bus):
-        cloud, random = self._cloud, Random(self._cloud.kernel.random.random())
+        cloud, random = self._cloud, self._random
         if number == 1:
-            cloud.operations = services.start_conductor(cloud.conf, self.ledger, bus, random)
-            self._app = None
-            if cloud.kernel.manual:
-                cloud.dispatcher.drive = cloud.driven.extend
-                cloud.dispatcher.send = cloud.sent.extend
+            cloud.operations, tasks = services.start_conductor(cloud.conf, self.ledger, bus, random)
+            self.periodic_tasks, self._app = tasks, None
         else:
             options = cloud.conf_with(DEFAULT={"host": f"conductor-{number}"})
-            services.start_conductor(options, self._own_ledger(), bus, random)
+            _, tasks = services.start_conductor(options, self._own_ledger(), bus, random)
+        if cloud.kernel.manual:
+            cloud.dispatcher.drive, cloud.dispatcher.send = cloud.driven.extend, cloud.sent.extend
+        elif cloud.conf.simulated.fleet:
+            services.keep_running(tasks)
 
     def _start_scheduler(self, bus):
         cloud = self._cloud

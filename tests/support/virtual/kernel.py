@@ -54,6 +54,12 @@ class Kernel:
             self._run_next()
         self.now = end
 
+    def run_early(self, seconds):
+        """Run all that is due, or falls due so soon, with the clock standing still."""
+        while self._agenda and self._agenda[0][0] <= self.now + seconds:
+            _, _, function, arguments = heapq.heappop(self._agenda)
+            function(*arguments)
+
     def run_until(self, condition):
         while not condition():
             assert self._agenda, "Every task waits, and nothing will wake one."

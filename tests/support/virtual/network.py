@@ -1,6 +1,6 @@
 """A broker that drops, repeats and delays messages, by chance or as a test says."""
 
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from tests.support.virtual.kernel import Wakeup
 
 HOP_SECONDS = 0.01
 LATE_SECONDS = 25.0
+MOST_REMEMBERED = 10_000
 
 
 class Message(NamedTuple):
@@ -29,7 +30,7 @@ class Message(NamedTuple):
 class Network:
     def __init__(self, kernel, seen=None):
         self.kernel, self._seen = kernel, Counter() if seen is None else seen
-        self._sent = []
+        self._sent = deque(maxlen=MOST_REMEMBERED)
         self._traps = []  # pairs of a test for messages, and the list of those that it caught
         self.drop_chance = self.repeat_chance = self.delay_chance = 0.0
         self._cut_off = Counter()  # by the name of a process

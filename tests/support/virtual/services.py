@@ -50,7 +50,7 @@ class _Router:
     """Applications with the same paths share the router that falcon compiles for them."""
 
     def __init__(self):
-        self._resources = {}
+        self._resources, self._responders = {}, {}
         self.options = routing.CompiledRouterOptions()
 
     def add_route(self, path, resource, **_):
@@ -60,9 +60,10 @@ class _Router:
         if not (found := _compiled_router(tuple(self._resources)).find(uri, req)):
             return None
         _, _, fields, path = found
-        responders = routing.map_http_methods(self._resources[path])
-        routing.set_default_responders(responders)
-        return self._resources[path], responders, fields, path
+        if path not in self._responders:
+            self._responders[path] = routing.map_http_methods(self._resources[path])
+            routing.set_default_responders(self._responders[path])
+        return self._resources[path], self._responders[path], fields, path
 
 
 @cache
@@ -80,12 +81,13 @@ def build_api(conf, ledger, operations):
 
 def start_conductor(conf, ledger, bus, random):
     """Call each of these in a task of the process that is to run the service."""
-    process = current_process()
     parts = assemble(conf, ledger, bus, random, ExitStack())
-    if not process.kernel.manual:
-        for task in parts.periodic_tasks:
-            repeat(process, task.interval, task.work)
-    return parts.operations
+    return parts.operations, parts.periodic_tasks
+
+
+def keep_running(periodic_tasks):
+    for task in periodic_tasks:
+        repeat(current_process(), task.interval, task.work)
 
 
 def agent_endpoint(operations, cell):
@@ -121,6 +123,10 @@ def start_scheduler(conf, ledger, bus, random, rules, timer):
         *(plan_service.propose, plan_service.headroom),
     )
     return placer
+
+
+def listen_as_agent(bus, name, perform):
+    agent_rpc.listen(bus, name, perform, None, None)
 
 
 def run_agent(conf, name, bus, drivers, journal):

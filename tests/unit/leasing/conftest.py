@@ -4,7 +4,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from benchmarks.leases.cloud import VirtualCloud
+from benchmarks.leases.cloud import ReplayTarget
 from benchmarks.leases.replay import Replay
 from tests.unit.leasing.promises import Watch
 
@@ -15,7 +15,7 @@ def new_cloud(empty_sqlite_file, tmp_path):
 
     def start(hosts, **options):
         path = shutil.copy(empty_sqlite_file, tmp_path / f"{next(numbers)}.db")
-        return running.enter_context(closing(VirtualCloud(f"sqlite:///{path}", hosts, options)))
+        return running.enter_context(closing(ReplayTarget(f"sqlite:///{path}", hosts, options)))
 
     with ExitStack() as running:
         yield start
