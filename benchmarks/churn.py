@@ -27,7 +27,6 @@ from hostler.cli.client import Client, Refused
 from hostler.cli.local.cloud import LocalCloud
 from hostler.cli.local.seed import IMAGE_NAMES
 from hostler.cli.local.settings import Account, UpOptions
-from hostler.cli.login import Login
 from hostler.ledger import schema
 from hostler.ledger.ledger import Ledger
 
@@ -86,28 +85,17 @@ class Churn:
             self.admin.compute("DELETE", f"/os-aggregates/{made['aggregate']['id']}")
 
     def _log_in(self, account: Account) -> Client:
-        return Client(
-            Login(
-                auth_url=f"{self._cloud.url}/identity/v3",
-                username=account.user,
-                password=account.password,
-                project_name=account.project,
-            )
-        )
+        return Client(**account.auth(self._cloud.url))
 
     def _renew_token(self) -> None:
         self.done["fresh tokens"] += 1
-        if self.done["fresh tokens"] % 5 == 1:  # the others come of a password, which is slow
-            self._member.close()
+        self._member.close()
+        if self.done["fresh tokens"] % 5 == 1:  # the others come of a token, as a password is slow
             self._member = self._log_in(self._cloud.demo)
-            self._first_token = self._member._http.headers["X-Auth-Token"]
-            return
-        identity = {"methods": ["token"], "token": {"id": self._first_token}}
-        auth = {"identity": identity, "scope": {"project": {"id": self._member.project_id}}}
-        answer = self._member._http.post(
-            f"{self._cloud.url}/identity/v3/auth/tokens", json={"auth": auth}
-        )
-        self._member._http.headers["X-Auth-Token"] = answer.headers["X-Subject-Token"]
+            self._first_token = self._member.session.get_token()
+        else:
+            login = self._cloud.demo.auth(self._cloud.url)
+            self._member = Client(**login, auth_type="token", token=self._first_token)
 
     def _flavor(self, name: str, vcpus: int) -> str:
         flavor = {"id": name, "name": name, "vcpus": vcpus, "ram": 256, "disk": 1}

@@ -1,14 +1,16 @@
-"""A small HTTP client for the commands that talk to a cloud. Threads may share one."""
+"""The commands' client of a cloud's API, over keystoneauth. Threads may share one."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
 
 import requests
+from keystoneauth1 import exceptions, loading
+from keystoneauth1.session import Session
 from requests.adapters import HTTPAdapter
 
-from hostler.cli.login import Login, find_login
 from hostler.model.errors import ConfigError, HostlerError, Unavailable
 from hostler.runtime import tls
 
@@ -18,6 +20,13 @@ _CONNECT_SECONDS, _ANSWER_SECONDS = 10, 120
 _MOST_CONNECTIONS = 64
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 _CACERT = "OS_CACERT or cacert"
+_USUAL_AUTH_TYPES = "password, token or v3applicationcredential"
+_PROJECT = ("project_name", "project_id")
+# One setting of each group. keystoneauth would leave it to the cloud to miss some.
+_REQUIRED = {
+    "v3password": (("username", "user_id"), ("password",), _PROJECT),
+    "v3token": (("token",), _PROJECT),
+}
 
 
 class Refused(HostlerError):
@@ -34,22 +43,25 @@ class Refused(HostlerError):
 
 
 class Client:
-    """It logs in as it is made."""
+    """It logs in as it is made, and again when its token ends.
 
-    def __init__(self, login: Login) -> None:
-        self._login = login
-        self._http = _session(login)
-        base = login.auth_url.rstrip("/").removesuffix("/v3")
-        self._identity_url = f"{base}/v3"
+    The settings bear the names that clouds.yaml gives them.
+    """
+
+    def __init__(self, **settings: Any) -> None:
+        self._settings = settings
+        self._auth = _auth_plugin(settings)
+        self.session = _Session(self._auth, settings)
+        self.identity_url = settings["auth_url"].rstrip("/").removesuffix("/v3") + "/v3"
         try:
-            self.log_in()
+            self._log_in()
         except BaseException:
             self.close()
             raise
 
     @classmethod
     def from_environment(cls) -> Self:
-        return cls(find_login(os.environ))
+        return cls(**find_settings(os.environ))
 
     def __enter__(self) -> Self:
         return self
@@ -58,123 +70,150 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        self._http.close()
+        self.session.session.close()
 
     def compute(self, method: str, path: str, body: Any = None, **query: Any) -> Any:
-        return _content(self._send(method, self._compute_url + path, body, query))
+        return self._request(method, self.compute_url + path, json=body, params=query)
 
     def identity(self, method: str, path: str, body: Any = None, **query: Any) -> Any:
-        return _content(self._send(method, self._identity_url + path, body, query))
+        return self._request(method, self.identity_url + path, json=body, params=query)
 
     def image(self, method: str, path: str, body: Any = None, **query: Any) -> Any:
-        url = _endpoint(self._catalog, "image", self._login)
-        return _content(self._send(method, url + path, body, query))
+        return self._request(method, self._endpoint("image") + path, json=body, params=query)
 
     def networks(self) -> Any:
         headers = {"OpenStack-API-Version": f"compute {_LAST_WITH_NETWORKS}"}
-        url = f"{self._compute_url}/os-networks"
-        return _content(self._send("GET", url, None, headers=headers))["networks"]
+        return self._request("GET", f"{self.compute_url}/os-networks", headers=headers)["networks"]
 
-    def log_in(self) -> None:
-        login = self._login
-        user = _named(login.user_id, login.username, login.user_domain_id, login.user_domain_name)
-        project = _named(
-            login.project_id, login.project_name, login.project_domain_id, login.project_domain_name
-        )
-        password = {"user": user | {"password": login.password}}
-        auth = {
-            "identity": {"methods": ["password"], "password": password},
-            "scope": {"project": project},
-        }
+    def _request(self, method: str, url: str, **options: Any) -> Any:
+        return _content(self.session.request(url, method, **options))
+
+    def _log_in(self) -> None:
+        where = _shown(self.identity_url)
         try:
-            response = self._send("POST", f"{self._identity_url}/auth/tokens", {"auth": auth})
+            access = self._auth.get_access(self.session)
+            self.project_id: str = access.project_id
+            self._catalog = access.service_catalog
+            self.compute_url = self._endpoint("compute")
         except Refused as error:
-            raise Refused(
-                error.status, f"cannot log in at {_shown(login.auth_url)}: {error}"
-            ) from None
-        try:
-            token = _content(response)["token"]
-            self.project_id: str = token["project"]["id"]
-            self._http.headers["X-Auth-Token"] = response.headers["X-Subject-Token"]
-            self._catalog = token["catalog"]
-            self._compute_url = _endpoint(self._catalog, "compute", login)
-        except (KeyError, TypeError):
-            raise Unavailable(f"{_shown(login.auth_url)} is not an Identity v3 service") from None
+            raise Refused(error.status, f"cannot log in at {where}: {error}") from None
+        except (exceptions.InvalidResponse, KeyError, TypeError):
+            raise Unavailable(f"{where} is not an Identity v3 service") from None
+        except exceptions.ClientException as error:
+            raise ConfigError(f"cannot log in at {where}: {error}") from None
 
-    def _send(
-        self, method: str, url: str, body: Any, query: Any = None, headers: Any = None
-    ) -> requests.Response:
+    def _endpoint(self, kind: str) -> str:
+        interface = self._settings.get("interface", "public").removesuffix("URL")
+        region = self._settings.get("region_name")
         try:
-            response = self._http.request(
-                method,
-                url,
-                params=query,
-                json=body,
-                headers=headers,
-                timeout=(_CONNECT_SECONDS, _ANSWER_SECONDS),
-                allow_redirects=False,  # the password and the token go nowhere else
-                verify=self._http.verify,  # or REQUESTS_CA_BUNDLE would outrank the cloud's own
-            )
-        except (OSError, ValueError) as error:
+            url: str = self._catalog.url_for(kind, interface, region)
+        except exceptions.EndpointNotFound:
+            where = f" in the region {region}" if region else ""
+            raise ConfigError(
+                f"the cloud's catalog has no {interface} {kind} endpoint{where}"
+            ) from None
+        return url.rstrip("/")
+
+
+def find_settings(environment: Mapping[str, str]) -> dict[str, Any]:
+    """The cloud that OS_CLOUD names. Other OS_* variables give whatever it leaves out."""
+    variables = {
+        key[3:].lower(): text for key, text in environment.items() if key.startswith("OS_") and text
+    }
+    if cloud := variables.get("cloud"):
+        from hostler.cli.clouds_yaml import cloud_settings
+
+        return cloud_settings(cloud, variables)
+    if "auth_url" not in variables:
+        raise ConfigError(
+            "no cloud is chosen; set OS_CLOUD, or source an openrc file "
+            "such as the one that hostler up writes"
+        )
+    return variables
+
+
+def _auth_plugin(settings: Mapping[str, Any]) -> Any:
+    given = settings.get("auth_type", "password")
+    # The plain names would first ask the cloud which versions it speaks.
+    kind = f"v3{given}" if given in ("password", "token") else given
+    if not kind.startswith("v3"):
+        raise ConfigError(f"auth_type {given} is not supported; use {_USUAL_AUTH_TYPES}")
+    for keys in (("auth_url",), *_REQUIRED.get(kind, ())):
+        if not settings.keys() & keys:
+            cloud = settings.get("cloud")
+            in_file = f", and the cloud {cloud} has no {keys[0]}" if cloud else ""
+            raise ConfigError(f"OS_{keys[0].upper()} is not set{in_file}")
+    values = {"user_domain_name": "Default", "project_domain_name": "Default", **settings}
+    for other_scope in ("domain_id", "domain_name", "system_scope"):
+        values.pop(other_scope, None)  # the commands work in a project
+    try:
+        loader: Any = loading.get_plugin_loader(kind)
+        return loader.load_from_options_getter(lambda option: values.get(option.dest))
+    except exceptions.ClientException as error:
+        raise ConfigError(f"auth_type {given} cannot be used: {error}") from None
+
+
+class _Session(Session):
+    """Whatever goes wrong, in a login too, is raised as one of Hostler's errors."""
+
+    def __init__(self, auth: Any, settings: Mapping[str, Any]) -> None:
+        try:
+            url = urlsplit(settings["auth_url"])
+            usable = url.scheme in ("http", "https") and url.hostname and url.port != 0
+        except ValueError:
+            usable = False
+        if not usable:
+            raise ConfigError("OS_AUTH_URL or auth_url must be like https://HOST:PORT/identity/v3")
+        http = requests.Session()
+        http.trust_env = url.hostname not in _LOOPBACK  # a proxy's loopback is not ours
+        for scheme in ("http://", "https://"):
+            http.mount(scheme, HTTPAdapter(pool_maxsize=_MOST_CONNECTIONS))
+        super().__init__(
+            auth,
+            http,
+            redirect=False,  # the password and the token go nowhere else
+            additional_headers={"OpenStack-API-Version": f"compute {MICROVERSION}"},
+            app_name="hostler",
+        )
+        self.verify, self.cert = _tls_arguments(settings, check_files=url.scheme == "https")
+
+    def request(self, url: str, method: str, **options: Any) -> requests.Response:  # type: ignore[override]
+        options |= {"timeout": (_CONNECT_SECONDS, _ANSWER_SECONDS), "log": False}
+        options["raise_exc"] = False
+        try:
+            response = super().request(url, method, **options)
+        except (exceptions.ConnectionError, OSError, ValueError) as error:
             if reason := tls.explain(error, _CACERT):
                 raise Unavailable(f"cannot use the cloud at {_shown(url)}: {reason}") from None
             raise Unavailable(
                 f"the cloud at {_shown(url)} does not answer: {_cause(error)}"
             ) from None
         if response.status_code >= 300:
-            raise Refused(response.status_code, _complaint(response))
+            raise Refused(response.status_code, _error_message(response))
         return response
 
 
-def _session(login: Login) -> requests.Session:
-    try:
-        parts = urlsplit(login.auth_url)
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        usable = False
-    if not usable:
-        raise ConfigError("OS_AUTH_URL or auth_url must be like https://HOST:PORT/identity/v3")
-    if parts.scheme == "https":
-        _check_files(login)
-    http = requests.Session()
-    http.trust_env = parts.hostname not in _LOOPBACK  # a proxy's loopback is not ours
-    http.verify = login.verify and (login.cacert or True)
-    http.cert = (login.cert, login.key) if login.cert and login.key else login.cert
-    http.headers["OpenStack-API-Version"] = f"compute {MICROVERSION}"
-    for scheme in ("http://", "https://"):
-        http.mount(scheme, HTTPAdapter(pool_maxsize=_MOST_CONNECTIONS))
-    return http
-
-
-def _check_files(login: Login) -> None:
-    is_folder = login.cacert and Path(login.cacert).is_dir()
-    ca_file = login.cacert if login.verify and not is_folder else None
-    if ca_file or login.cert or login.key:
+def _tls_arguments(settings: Mapping[str, Any], check_files: bool) -> tuple[Any, Any]:
+    """`verify` and `cert`, as requests takes them."""
+    verify = _is_true(settings.get("verify", True)) and not _is_true(
+        settings.get("insecure", False)
+    )
+    cacert, cert, key = (
+        settings.get(name) and os.path.expanduser(settings[name])  # noqa: PTH111 (pathlib's can raise)
+        for name in ("cacert", "cert", "key")
+    )
+    ca_file = cacert if verify and cacert and not Path(cacert).is_dir() else None
+    if check_files and (ca_file or cert or key):
         tls.client_context(
             tls.PemFile(ca_file, _CACERT),
-            tls.PemFile(login.cert, "OS_CERT or cert"),
-            tls.PemFile(login.key, "OS_KEY or key"),
+            tls.PemFile(cert, "OS_CERT or cert"),
+            tls.PemFile(key, "OS_KEY or key"),
         )
+    return verify and (cacert or True), (cert, key) if cert and key else cert
 
 
-def _named(
-    own_id: str | None, name: str | None, domain_id: str | None, domain_name: str | None
-) -> dict[str, Any]:
-    if own_id:
-        return {"id": own_id}
-    domain = {"id": domain_id} if domain_id else {"name": domain_name or "Default"}
-    return {"name": name, "domain": domain}
-
-
-def _endpoint(catalog: Any, kind: str, login: Login) -> str:
-    interface = login.interface.removesuffix("URL")
-    for service in catalog:
-        for endpoint in service["endpoints"] if service["type"] == kind else ():
-            in_region = login.region_name in (None, endpoint.get("region"))
-            if in_region and endpoint["interface"] == interface:
-                return str(endpoint["url"]).rstrip("/")
-    region = f" in the region {login.region_name}" if login.region_name else ""
-    raise ConfigError(f"the cloud's catalog has no {interface} {kind} endpoint{region}")
+def _is_true(value: object) -> bool:
+    return str(value).strip().lower() not in ("false", "no", "off", "0")
 
 
 def _content(response: requests.Response) -> Any:
@@ -184,7 +223,7 @@ def _content(response: requests.Response) -> Any:
         raise Unavailable(f"the answer from {_shown(response.url)} is not JSON") from None
 
 
-def _complaint(response: requests.Response) -> str:
+def _error_message(response: requests.Response) -> str:
     try:
         (error,) = response.json().values()
         message = error["message"]

@@ -238,20 +238,14 @@ def _follow(client: Client, terminal: Terminal | None, plan: Plan, command: str)
 
 def _updates(client: Client, plan: Plan) -> Iterator[Plan]:
     """Each change. It outlasts the restart of a conductor, and the end of its token."""
-    pause, heard_at, logged_in = _FIRST_PAUSE, time.monotonic(), True
+    pause, heard_at = _FIRST_PAUSE, time.monotonic()
     while plan["state"] == "running":
         time.sleep(pause)
         pause = min(_LONGEST_PAUSE, pause * 1.3)
         try:
-            if not logged_in:
-                client.log_in()
-                logged_in = True
             latest = _fetch(client, plan)
         except (Refused, Unavailable) as error:
-            status = error.status if isinstance(error, Refused) else 503
-            if status == 401 and logged_in:
-                logged_in = False
-            elif status < 500:
+            if isinstance(error, Refused) and error.status < 500:
                 raise
             if time.monotonic() - heard_at > _OUTAGE_SECONDS:
                 raise Unavailable(str(error)) from None

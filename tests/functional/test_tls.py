@@ -16,7 +16,6 @@ from hostler.cli.client import Client
 from hostler.cli.local.cloud import LocalCloud
 from hostler.cli.local.seed import IMAGE_NAMES
 from hostler.cli.local.settings import UpOptions
-from hostler.cli.login import Login
 from hostler.model.errors import ConfigError, Unavailable
 from tests.support.certificates import Authority
 from tests.support.private_servers import PrivateMariaDB, PrivateRedis
@@ -74,7 +73,7 @@ def install(identity, folder):
 def log_in(cloud, cacert, host="127.0.0.1"):
     url = f"{cloud.url}/identity/v3".replace("127.0.0.1", host)
     admin = {"username": "admin", "password": cloud.admin.password, "project_name": "admin"}
-    return Client(Login(auth_url=url, cacert=cacert and str(cacert), **admin))
+    return Client(auth_url=url, cacert=cacert and str(cacert), **admin)
 
 
 def dial(cloud):

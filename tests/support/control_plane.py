@@ -11,7 +11,6 @@ from hostler.auth.bootstrap import ensure_account
 from hostler.cli.client import Client
 from hostler.cli.local.cloud import LocalCloud
 from hostler.cli.local.settings import Account, UpOptions
-from hostler.cli.login import Login
 from hostler.ledger.ledger import Ledger
 from tests.support import freezing, services, sizes
 from tests.support.waiting import at_once
@@ -141,13 +140,7 @@ class ControlPlane:
         self.local.start()
 
     def _log_in(self, account):
-        login = Login(
-            auth_url=f"{self.local.url}/identity/v3",
-            username=account.user,
-            password=account.password,
-            project_name=account.project,
-        )
-        return self._held.enter_context(Client(login))
+        return self._held.enter_context(Client(**account.auth(self.local.url)))
 
 
 def write_fleet(folder, fleet):

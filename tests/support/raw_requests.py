@@ -13,9 +13,13 @@ def raw_create(cloud, user, key=None):
         "networks": "none",
         "availability_zone": cloud.zone,
     }
-    return client._http.post(
-        f"{client._compute_url}/servers",
+    return client.session.session.post(
+        f"{client.compute_url}/servers",
         json={"server": server},
-        headers={"Idempotency-Key": key},
+        headers={
+            "Idempotency-Key": key,
+            **client.session.additional_headers,
+            **client.session.get_auth_headers(),
+        },
         timeout=PATIENCE,
     )

@@ -10,7 +10,6 @@ from xml.etree.ElementTree import fromstring
 from hostler.cli.client import Client
 from hostler.cli.local.cloud import LocalCloud
 from hostler.cli.local.settings import UpOptions
-from hostler.cli.login import Login
 from tests.support.boot_images import OBEYS, boot_image
 from tests.support.libvirtd import Libvirtd
 from tests.support.services import require
@@ -38,7 +37,7 @@ class RealCloud:
         image_id = self._client.image("POST", "/v2/images", fields)["id"]
         headers = {"Content-Type": "application/octet-stream"}
         url = f"{self.local.url}/image/v2/images/{image_id}/file"
-        self._client._http.put(url, boot_image(line, then), headers=headers).raise_for_status()
+        self._client.session.put(url, data=boot_image(line, then), headers=headers)
         return image_id
 
     def flavor(self, name, vcpus=1, extra_specs=None, **sizes):
@@ -129,13 +128,9 @@ def real_cloud_in(folder, more_options=""):
         request = UpOptions(port=0, libvirt=uris, config_files=files)
         local = held.enter_context(LocalCloud(folder / "cloud", request))
         assert local.host_names == ["libvirt-1", "libvirt-2"]
-        login = Login(
-            auth_url=f"{local.url}/identity/v3",
-            username="admin",
-            password=local.admin.password,
-            project_name="admin",
-        )
         hypervisors = dict(zip(local.host_names, (first, second), strict=True))
-        cloud = RealCloud(local, held.enter_context(Client(login)), hypervisors)
+        cloud = RealCloud(
+            local, held.enter_context(Client(**local.admin.auth(local.url))), hypervisors
+        )
         cloud.flavor("plain")
         yield cloud

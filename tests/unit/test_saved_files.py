@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from conductor.api.policy.file import read_overrides
-from hostler.cli.login import find_login
+from hostler.cli.client import _tls_arguments, find_settings
 from hostler.conf import defaults
 from hostler.conf.fleet import parse_fleet, read_fleet
 from hostler.conf.loading import load_files
@@ -35,8 +35,8 @@ def policy(path):
 
 
 def clouds(path):
-    login = find_login({"OS_CLOUD": "lab", "OS_CLIENT_CONFIG_FILE": str(path)})
-    return login.username, login.password, login.verify
+    login = find_settings({"OS_CLOUD": "lab", "OS_CLIENT_CONFIG_FILE": str(path)})
+    return login["username"], login["password"], _tls_arguments(login, check_files=False)[0]
 
 
 FILES = {

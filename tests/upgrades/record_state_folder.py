@@ -15,7 +15,6 @@ import requests
 from hostler.cli.client import Client
 from hostler.cli.local.cloud import LocalCloud
 from hostler.cli.local.settings import UpOptions
-from hostler.cli.login import Login
 from tests.support.waiting import until
 
 IMAGE_DATA = b"[]" * 512
@@ -23,15 +22,7 @@ _OPTIONS = "[network.default]\ncidr = 192.0.2.0/24\n[quota]\ninstances = 30\n"
 
 
 def log_in(cloud):
-    admin = cloud.admin
-    return Client(
-        Login(
-            auth_url=f"{cloud.url}/identity/v3",
-            username=admin.user,
-            password=admin.password,
-            project_name=admin.project,
-        )
-    )
+    return Client(**cloud.admin.auth(cloud.url))
 
 
 def states(client):
@@ -41,7 +32,7 @@ def states(client):
 
 def image_file(cloud, client, method, image_id, data=None):
     headers = {
-        "X-Auth-Token": client._http.headers["X-Auth-Token"],
+        "X-Auth-Token": client.session.get_token(),
         "Content-Type": "application/octet-stream",
     }
     url = f"{cloud.url}/image/v2/images/{image_id}/file"

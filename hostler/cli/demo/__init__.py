@@ -16,10 +16,9 @@ from hostler.cli.demo import scenarios
 from hostler.cli.demo.cloud import DemoCloud, Zone, per_host
 from hostler.cli.demo.scenarios import Trial
 from hostler.cli.local.cloud import LocalCloud
-from hostler.cli.local.settings import Account, UpOptions
+from hostler.cli.local.settings import UpOptions
 from hostler.cli.local.state import explained_os_errors
 from hostler.cli.local.supervisor import ignore_stop_signals, interrupt_on_stop_signals
-from hostler.cli.login import Login
 from hostler.cli.output import Terminal
 from hostler.runtime.text import one_line
 
@@ -98,8 +97,8 @@ def run(args: argparse.Namespace) -> int:
             with _spinner(terminal, "Waiting for the simulated hosts"):
                 cloud = _start_cloud(held)
             terminal.print(f"{len(cloud.host_names)} simulated hosts are up at {cloud.url}.")
-            admin = held.enter_context(_client(cloud, cloud.admin))
-            member = held.enter_context(_client(cloud, cloud.demo))
+            admin = held.enter_context(Client(**cloud.admin.auth(cloud.url)))
+            member = held.enter_context(Client(**cloud.demo.auth(cloud.url)))
             all_held = _play(terminal, held.enter_context(DemoCloud(admin, member)))
             _heading(terminal, "The audit", "It recomputes every promise from raw rows.")
             report = admin.compute("GET", "/hostler/audit")
@@ -123,16 +122,6 @@ def _start_cloud(held: ExitStack) -> LocalCloud:
         port=0, fleet=fleet, schedulers=SCHEDULERS, conductors=CONDUCTORS, agents=AGENTS
     )
     return held.enter_context(LocalCloud(folder, request))
-
-
-def _client(cloud: LocalCloud, account: Account) -> Client:
-    login = Login(
-        auth_url=f"{cloud.url}/identity/v3",
-        username=account.user,
-        password=account.password,
-        project_name=account.project,
-    )
-    return Client(login)
 
 
 def _play(terminal: Terminal, stage: DemoCloud) -> bool:

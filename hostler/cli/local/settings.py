@@ -28,6 +28,17 @@ class Account(NamedTuple):
     project: str
     role: str
 
+    def auth(self, url: str) -> dict[str, str]:
+        """How it logs in to the cloud at `url`, in the words of clouds.yaml."""
+        return {
+            "auth_url": f"{url}/identity/v3",
+            "username": self.user,
+            "password": self.password,
+            "project_name": self.project,
+            "user_domain_name": "Default",
+            "project_domain_name": "Default",
+        }
+
 
 def write_client_files(
     state: StateDir, url: str, region: str, admin: Account, demo: Account
@@ -42,23 +53,12 @@ def write_client_files(
     )
 
 
-def _auth(url: str, account: Account) -> dict[str, str]:
-    return {
-        "auth_url": f"{url}/identity/v3",
-        "username": account.user,
-        "password": account.password,
-        "project_name": account.project,
-        "user_domain_name": "Default",
-        "project_domain_name": "Default",
-    }
-
-
 def _cloud(url: str, region: str, account: Account) -> dict[str, object]:
-    return {"auth": _auth(url, account), "region_name": region, "identity_api_version": "3"}
+    return {"auth": account.auth(url), "region_name": region, "identity_api_version": "3"}
 
 
 def _openrc(url: str, region: str, account: Account) -> str:
-    variables = {**_auth(url, account), "region_name": region, "identity_api_version": "3"}
+    variables = {**account.auth(url), "region_name": region, "identity_api_version": "3"}
     return (
         "# What is left over from another cloud would take precedence.\n"
         "unset OS_CLOUD OS_TOKEN OS_AUTH_TYPE OS_PROJECT_ID OS_USER_ID OS_SYSTEM_SCOPE\n"
