@@ -5,12 +5,14 @@ from functools import cache
 
 import pytest
 
+from hostler.cli.local import child
 from hostler.ledger import schema
 from hostler.ledger.engine import open_database
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.migrations import migrate
 from hostler.runtime.green import GC_THRESHOLD
 from tests.support import reuse, services
+from tests.support.fork_server import ForkServer
 
 gc.set_threshold(*GC_THRESHOLD)
 
@@ -153,3 +155,10 @@ def mark_arguments(item, mark_name):
 def make_api(make_cloud):
     """Makes the HTTP clients of a new manual cloud."""
     return lambda ledger=None, **arguments: make_cloud(ledger, **arguments).api
+
+
+@pytest.fixture(scope="session", autouse=True)
+def forked_services():
+    with closing(ForkServer(child.start_process)) as server, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(child, "start_process", server.start_process)
+        yield

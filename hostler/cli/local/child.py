@@ -7,6 +7,8 @@ import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
 
 from hostler.cli.local import pids
 from hostler.cli.local.state import StateDir
@@ -33,6 +35,23 @@ class Program:
     watchdog: float | None = None
 
 
+def start_process(
+    program: Program, folder: Path, environment: Mapping[str, str], log: IO[bytes]
+) -> subprocess.Popen[bytes]:
+    command, listener = program.command, program.listener
+    if listener:
+        command = ["/bin/sh", "-c", _PASS_STDIN_AS_LISTENER, "sh", *command]
+    return subprocess.Popen(
+        command,
+        stdin=listener.fileno() if listener else subprocess.DEVNULL,
+        stdout=log,
+        stderr=log,
+        cwd=folder,
+        env=environment,
+        start_new_session=True,  # Ctrl-C is for the supervisor, which stops us in order
+    )
+
+
 class Child:
     def __init__(self, program: Program, state: StateDir, environment: Mapping[str, str]) -> None:
         self.program = program
@@ -54,20 +73,9 @@ class Child:
             self._environment["WATCHDOG_USEC"] = str(int(program.watchdog * 1e6))
 
     def spawn(self) -> None:
-        command, listener = self.program.command, self.program.listener
-        if listener:
-            command = ["/bin/sh", "-c", _PASS_STDIN_AS_LISTENER, "sh", *command]
         self.ready_at = self.restart_at = self.complaint = self.silent_for = None
         with append_private(self.log_file) as log:
-            self.process = subprocess.Popen(
-                command,
-                stdin=listener.fileno() if listener else subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                cwd=self._state.root,
-                env=self._environment,
-                start_new_session=True,  # Ctrl-C is for the supervisor, which stops us in order
-            )
+            self.process = start_process(self.program, self._state.root, self._environment, log)
         pids.record(self._state.run, self.name, self.process.pid)
 
     def hear(self, message: str) -> None:
