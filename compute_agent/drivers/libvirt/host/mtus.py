@@ -11,7 +11,6 @@ from compute_agent.drivers.libvirt.domains import passing_over
 from hostler.model.networks import Network
 
 INTERFACES = Path("/sys/class/net")
-ETHERNET = 1500
 
 
 def of_networks(connection: libvirt.virConnect, networks: Iterable[Network]) -> dict[str, int]:

@@ -7,12 +7,12 @@ from xml.etree.ElementTree import Element
 
 from compute_agent.drivers.base import DriverError
 from compute_agent.drivers.libvirt.disks import Disk, Disks
-from compute_agent.drivers.libvirt.host.mtus import ETHERNET
 from compute_agent.drivers.libvirt.xml.elements import add
 from hostler.model.guest_specs import GuestSpec, Machine, Nic
 from hostler.model.networks import Network
 from hostler.model.specs import devices as properties
 
+ETHERNET_MTU = 1500
 MOST_QUEUES = 256  # of a tap device
 
 _NAMES_BY_BUS = {"virtio": "vd", "scsi": "sd", "sata": "sd", "ide": "hd"}
@@ -102,7 +102,7 @@ def _add_nic(
     add(element, "source", bridge=network.bridge, network=network.libvirt_network)
     add(element, "mac", address=nic.mac)
     add(element, "model", type=model)
-    if nic.mtu not in (None, ETHERNET):
+    if nic.mtu not in (None, ETHERNET_MTU):
         add(element, "mtu", size=nic.mtu)  # a virtio NIC tells its driver
     add(element, "rom", enabled="no")  # a guest never boots from the network
     if queues > 1:
