@@ -1,13 +1,15 @@
 """The agent as a process: its lock, journal, drivers, threads and queue."""
 
 import fcntl
+import hmac
 import logging
 import os
+import secrets
 import signal
 import threading
 import time
 from collections.abc import Container, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -18,7 +20,6 @@ from oslo_config.cfg import ConfigOpts
 from compute_agent.drivers import Driver
 from compute_agent.hosts.agent import Agent
 from compute_agent.hosts.context import Context, Settings
-from compute_agent.hosts.identity import identity_of
 from compute_agent.servers import queries
 from compute_agent.tasks.journal import GroupCommit, Journal
 from compute_agent.tasks.steps import Steps
@@ -31,6 +32,32 @@ from hostler.rpc import oslo_bus, sealed_bus
 from hostler.rpc.conductor import ConductorClient
 from hostler.runtime.health import wait_for_service
 from hostler.runtime.service import Service
+
+_MACHINE_ID = Path("/etc/machine-id")
+
+
+def identity_of(state_path: Path) -> str:
+    """A state folder that is copied to another machine gives another. Hold the folder's lock."""
+    machine_id = b""
+    with suppress(OSError):
+        machine_id = _MACHINE_ID.read_bytes().strip()
+    # A digest, because a machine's id is meant to stay on the machine.
+    return hmac.new(_installation_id(state_path), machine_id, "sha256").hexdigest()[:32]
+
+
+def _installation_id(state_path: Path) -> bytes:
+    path = state_path / "compute-agent.id"
+    path.touch(0o600)
+    path.chmod(0o600)
+    if stored := path.read_bytes().strip():
+        return stored
+    made = secrets.token_hex(16).encode()
+    with path.open("wb") as file:
+        file.write(made + b"\n")
+        file.flush()
+        os.fsync(file.fileno())
+    return made
+
 
 LOG = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from conductor.api import keystone
 from conductor.api.identity.lookup import all_roles
 from conductor.api.policy import Policy
 from conductor.api.policy.file import named_in, read_overrides
-from conductor.hosts.fence_command import FenceCommand
+from conductor.hosts.fencing import FenceCommand
 from hostler.auth.keys import load_keys
 from hostler.auth.message_keys import ControllerKeys
 from hostler.conf.cells import declared_cells

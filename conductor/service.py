@@ -19,11 +19,9 @@ from conductor import metrics
 from conductor.api.app import build_app
 from conductor.api.framework.middleware import watched
 from conductor.cells import buses
-from conductor.cells.buses import side_by_side
+from conductor.cells.buses import CellSenders, side_by_side
 from conductor.cells.health import CellHealth
-from conductor.cells.senders import CellSenders
-from conductor.hosts.fence_command import FenceCommand
-from conductor.hosts.fencing import Fencer
+from conductor.hosts.fencing import FenceCommand, Fencer
 from conductor.hosts.liveness import Liveness
 from conductor.images.store import SWEEP_SECONDS
 from conductor.leases.service import LeaseTrigger

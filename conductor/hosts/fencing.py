@@ -1,21 +1,136 @@
-"""The chore that fences. Any number of conductors run it, and a row says whose turn it is."""
+"""Powering silent hosts off. Any number of conductors try, and a row says whose turn it is."""
 
 import logging
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 
+from msgspec import Struct
 from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
-from conductor.hosts import fencing_policy
 from conductor.operations import Operations
 from hostler.ledger import servers
 from hostler.ledger.hosts import fences
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Reader, Transaction
-from hostler.model.hosts import FRESH_DISK_KEY, FRESH_DISK_VALUE, Fence, FenceState
+from hostler.model.errors import ConfigError
+from hostler.model.hosts import FRESH_DISK_KEY, FRESH_DISK_VALUE, Fence, FenceState, FenceStatus
 from hostler.model.identity import Caller
 from hostler.model.servers import Server
+
+# Hosts that fail one after another are as suspect as hosts that fail together.
+CALM_SECONDS = 3600.0
+_LONGEST_PAUSE = 3600.0
+_UNDER_WAY = (FenceState.FENCING, FenceState.FENCED)
+
+
+class FencingPolicy(Struct, frozen=True, kw_only=True):
+    delay: float
+    max_hosts: int
+
+
+def review(
+    fences: Mapping[str, Fence],
+    standings: Mapping[str, FenceStatus],
+    any_host_is_up: bool,
+    rules: FencingPolicy,
+    now: float,
+) -> dict[str, Fence]:
+    """The rows as they should be now."""
+    kept: dict[str, Fence] = {}
+    suspects: dict[str, Fence] = {}
+    for name, host in standings.items():
+        fence = fences.get(name) or Fence(host=name, next_at=now + rules.delay)
+        owes_evacuation = fence.state is FenceState.FENCED and host.forced_down
+        if owes_evacuation or (fence.state in _UNDER_WAY and now < fence.next_at):
+            kept[name] = fence
+        elif not (host.heard or host.forced_down or host.disabled):
+            suspects[name] = _as_suspect(fence, rules, now)
+        elif fence.fenced_at is not None and now < fence.fenced_at + CALM_SECONDS:
+            kept[name] = replace(fence, state=FenceState.EVACUATED)
+
+    objection = None
+    if (count := len(kept) + len(suspects)) > rules.max_hosts:
+        objection = (
+            f"{count} hosts are silent or newly fenced, "
+            f"and [fencing] max_hosts allows {rules.max_hosts}."
+        )
+    elif not any_host_is_up:
+        objection = "No host at all is up."
+    for name, fence in suspects.items():
+        why = "No conductor reaches its cell." if standings[name].cut_off else objection
+        if why:
+            fence = replace(fence, state=FenceState.WITHHELD, note=why)
+        elif fence.state is FenceState.WITHHELD:  # it may be about to return with the others
+            fence = replace(fence, state=FenceState.WAITING, next_at=now + rules.delay, note="")
+        kept[name] = fence
+    return kept
+
+
+def is_due(fence: Fence, now: float) -> bool:
+    return fence.state in (FenceState.WAITING, FenceState.FAILED) and fence.next_at <= now
+
+
+def failed(fence: Fence, failure: str, rules: FencingPolicy, now: float) -> Fence:
+    pause = min(_LONGEST_PAUSE, rules.delay * 2 ** min(fence.attempts - 1, 20))
+    return replace(fence, state=FenceState.FAILED, next_at=now + pause, note=failure)
+
+
+def _as_suspect(fence: Fence, rules: FencingPolicy, now: float) -> Fence:
+    if fence.state in _UNDER_WAY:
+        return failed(fence, "Its conductor gave no result.", rules, now)
+    if fence.state is FenceState.EVACUATED:
+        return Fence(host=fence.host, next_at=now + rules.delay)
+    return fence
+
+
+_MOST_OUTPUT_BYTES = 1000
+
+
+class FenceCommand:
+    def __init__(self, conf: ConfigOpts) -> None:
+        self._timeout: float = conf.fencing.timeout
+        try:
+            self.program, *self._arguments = shlex.split(conf.fencing.command)
+        except ValueError as error:
+            raise ConfigError(f"[fencing] command cannot be split into words: {error}") from None
+        if shutil.which(self.program) is None:
+            raise ConfigError(f"[fencing] command: {self.program} is no program that can be run")
+
+    def run(self, host: str) -> str | None:
+        """How it failed, or None if the host is off."""
+        # A file, since a child that the command leaves behind would hold a pipe open.
+        with tempfile.TemporaryFile() as output:
+            try:
+                process = subprocess.Popen(
+                    [self.program, *self._arguments, host],
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=subprocess.STDOUT,
+                    start_new_session=True,
+                )
+            except OSError as error:
+                return f"It could not be run: {error.strerror}."
+            try:
+                if (status := process.wait(self._timeout)) == 0:
+                    return None
+                failure = f"It exited with {status}."
+            except subprocess.TimeoutExpired:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+                failure = f"It did not end in {self._timeout:g} s."
+            output.seek(max(0, output.seek(0, os.SEEK_END) - _MOST_OUTPUT_BYTES))
+            said = " ".join(output.read(_MOST_OUTPUT_BYTES).decode(errors="replace").split())
+        return f"{failure} It said {said!r}" if said else failure
+
 
 LOG = logging.getLogger(__name__)
 
@@ -33,9 +148,7 @@ class Fencer:
         ping: Callable[[], None],
     ) -> None:
         self._ledger, self._operations, self._fence, self._ping = ledger, operations, fence, ping
-        self._rules = fencing_policy.FencingPolicy(
-            delay=conf.fencing.delay, max_hosts=conf.fencing.max_hosts
-        )
+        self._rules = FencingPolicy(delay=conf.fencing.delay, max_hosts=conf.fencing.max_hosts)
         self._timeout: float = conf.fencing.timeout
         self._longest_gap: float = conf.report_interval + conf.service_down_time
         self._watching_since: float | None = None
@@ -54,7 +167,7 @@ class Fencer:
         self._ping()
         if since is None or now - self._last_check > self._longest_gap:
             since = now
-        due = any(fencing_policy.is_due(fence, now) for fence in rows.values())
+        due = any(is_due(fence, now) for fence in rows.values())
         if due and now - since >= self._rules.delay and (fence := self._ledger.write(self._take)):
             rows[fence.host] = self._run(fence)
         for fence in rows.values():
@@ -65,7 +178,7 @@ class Fencer:
     def _review(self, db: Reader, now: float) -> tuple[dict[str, Fence], dict[str, Fence]]:
         known, standings = fences.get_all(db), fences.statuses(db)
         any_up = bool(standings) and fences.any_host_is_up(db)
-        return known, fencing_policy.review(known, standings, any_up, self._rules, now)
+        return known, review(known, standings, any_up, self._rules, now)
 
     def _store_review(self, tx: Transaction) -> dict[str, Fence]:
         known, rows = self._review(tx, tx.now)
@@ -77,7 +190,7 @@ class Fencer:
         return rows
 
     def _take(self, tx: Transaction) -> Fence | None:
-        due = (f for f in self._store_review(tx).values() if fencing_policy.is_due(f, tx.now))
+        due = (f for f in self._store_review(tx).values() if is_due(f, tx.now))
         if fence := min(due, key=lambda each: (each.next_at, each.host), default=None):
             until = tx.now + self._timeout + _RESULT_LASTS_SECONDS
             fence = replace(
@@ -95,7 +208,7 @@ class Fencer:
             if fences.get_all(tx).get(fence.host) != fence or tx.now >= fence.next_at:
                 return fence
             if failure:
-                fence = fencing_policy.failed(fence, failure, self._rules, tx.now)
+                fence = failed(fence, failure, self._rules, tx.now)
             else:
                 until = tx.now + _RESULT_LASTS_SECONDS
                 fence = replace(

@@ -11,7 +11,7 @@ from libvirt import virConnect, virDomain
 from msgspec.structs import replace
 
 from compute_agent.drivers.base import DriverError, Guest
-from compute_agent.drivers.libvirt.host import cpu_flags
+from compute_agent.drivers.libvirt.host import capabilities
 from compute_agent.drivers.libvirt.xml import metadata as xml_metadata
 from compute_agent.drivers.libvirt.xml.metadata import Metadata
 from hostler.conf.cpu_sets import parse_cpu_set
@@ -41,13 +41,13 @@ _GUEST_AGENT_SECONDS = 5
 _CPU_STEP_NS = 10**8
 
 
-class Marked(NamedTuple):
+class Found(NamedTuple):
     domain: virDomain
     mark: Metadata
 
 
 @contextmanager
-def passing_over(*codes: int) -> Iterator[None]:
+def ignoring(*codes: int) -> Iterator[None]:
     try:
         yield
     except libvirt.libvirtError as error:
@@ -56,19 +56,19 @@ def passing_over(*codes: int) -> Iterator[None]:
 
 
 def mark_of(domain: virDomain) -> Metadata | None:
-    with passing_over(libvirt.VIR_ERR_NO_DOMAIN_METADATA, _GONE):
+    with ignoring(libvirt.VIR_ERR_NO_DOMAIN_METADATA, _GONE):
         return xml_metadata.parse(domain.metadata(_METADATA, xml_metadata.NAMESPACE))
     return None
 
 
-def find(connection: virConnect, server_id: str) -> Marked | None:
+def find(connection: virConnect, server_id: str) -> Found | None:
     domain = _by_uuid(connection, server_id)
     if domain and (its := mark_of(domain)) and its.server == server_id:
-        return Marked(domain, its)
+        return Found(domain, its)
     return next(iter(_marked(connection, server_id)), None)
 
 
-def existing(connection: virConnect, server_id: str) -> Marked:
+def existing(connection: virConnect, server_id: str) -> Found:
     if found := find(connection, server_id):
         return found
     raise DriverError(f"There is no guest {server_id}.")
@@ -138,7 +138,7 @@ def run(
             _float(domain, shared_cpus, _CONFIG)
         if flags:
             stored = fromstring(domain.XMLDesc(_STORED))
-            if (cpu := stored.find("cpu")) is not None and cpu_flags.apply(cpu, flags):
+            if (cpu := stored.find("cpu")) is not None and capabilities.apply_cpu_flags(cpu, flags):
                 connection.defineXML(tostring(stored, encoding="unicode"))
         domain.create()
 
@@ -155,7 +155,7 @@ def unpause(connection: virConnect, server_id: str) -> None:
         _resume(domain)
 
 
-def is_paused_by_user(found: Marked) -> bool:
+def is_paused_by_user(found: Found) -> bool:
     state, reason = found.domain.state()
     return state == libvirt.VIR_DOMAIN_PAUSED and (
         reason == libvirt.VIR_DOMAIN_PAUSED_USER
@@ -235,7 +235,7 @@ def restore(connection: virConnect, server_id: str, shared_cpus: tuple[int, ...]
         domain.create()
     # It comes back with the pins that it was saved with, and the CPU sets may have changed.
     if its.fit is None and domain.isActive():
-        with passing_over(_WRONG_STATE):
+        with ignoring(_WRONG_STATE):
             _float(domain, shared_cpus, _LIVE)
 
 
@@ -250,12 +250,12 @@ def confine_unpinned(connection: virConnect, shared_cpus: tuple[int, ...]) -> No
     """Guests that started before the operator changed the CPU sets may be on dedicated CPUs."""
     for domain, its_mark in _marked(connection):
         if its_mark.fit is None and domain.ID() >= 0:
-            with passing_over(_GONE, _WRONG_STATE):
+            with ignoring(_GONE, _WRONG_STATE):
                 _float(domain, shared_cpus, _LIVE)
 
 
 def press_power_button(connection: virConnect, server_id: str) -> None:
-    with passing_over(_WRONG_STATE):
+    with ignoring(_WRONG_STATE):
         domain = existing(connection, server_id).domain
         domain.shutdownFlags(libvirt.VIR_DOMAIN_SHUTDOWN_ACPI_POWER_BTN)
 
@@ -285,13 +285,13 @@ def amend(connection: virConnect, server_id: str, changes: Mapping[str, Any]) ->
     text = xml_metadata.as_text(replace(old, **changes))
     # The guest may power off between the two, or be a copy that has no stored definition.
     for which in (_CONFIG, _LIVE):
-        with passing_over(_WRONG_STATE):
+        with ignoring(_WRONG_STATE):
             domain.setMetadata(_METADATA, text, xml_metadata.PREFIX, xml_metadata.NAMESPACE, which)
 
 
-def _marked(connection: virConnect, server_id: str | None = None) -> list[Marked]:
+def _marked(connection: virConnect, server_id: str | None = None) -> list[Found]:
     """Of a guest that someone has copied, the original comes first, and then those that run."""
-    found = [Marked(each, its) for each in connection.listAllDomains() if (its := mark_of(each))]
+    found = [Found(each, its) for each in connection.listAllDomains() if (its := mark_of(each))]
     return sorted(
         (each for each in found if server_id in (None, each.mark.server)),
         key=lambda each: (
@@ -303,7 +303,7 @@ def _marked(connection: virConnect, server_id: str | None = None) -> list[Marked
 
 
 def _by_uuid(connection: virConnect, server_id: str) -> virDomain | None:
-    with passing_over(_GONE):
+    with ignoring(_GONE):
         return connection.lookupByUUIDString(xml_metadata.checked_id(server_id))
     return None
 
@@ -312,9 +312,9 @@ def _is_of(domain: virDomain, server_id: str) -> bool:
     return (its := mark_of(domain)) is not None and its.server == server_id
 
 
-def _guest(found: Marked) -> Guest | None:
+def _guest(found: Found) -> Guest | None:
     domain, its = found
-    with passing_over(_GONE):
+    with ignoring(_GONE):
         state, reason = domain.state()
         if state == libvirt.VIR_DOMAIN_SHUTOFF:
             power = Power.OFF if its.stopped else _power(state, reason)
@@ -388,15 +388,15 @@ def _float(domain: virDomain, cpus: tuple[int, ...], which: int) -> None:
 
 
 def _cut_power(domain: virDomain) -> None:
-    with passing_over(_WRONG_STATE, _GONE):
+    with ignoring(_WRONG_STATE, _GONE):
         domain.destroy()
-    with passing_over(_GONE):
+    with ignoring(_GONE):
         if domain.hasManagedSaveImage():
             domain.managedSaveRemove()
 
 
 def _remove(domain: virDomain) -> None:
     _cut_power(domain)
-    with passing_over(_GONE):
+    with ignoring(_GONE):
         if domain.isPersistent():
             domain.undefineFlags(_ALL_THAT_LIBVIRT_KEEPS)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
 from compute_agent.drivers.base import CallTimedOut, Driver, DriverError, Guest
-from compute_agent.drivers.libvirt.host.weights import weight_for
+from compute_agent.drivers.libvirt.host.capabilities import weight_for
 from compute_agent.images import ImageCache
 from hostler.model.errors import ConfigError
 from hostler.model.guest_specs import GuestSpec, ImageSource
@@ -22,20 +22,22 @@ from hostler.model.topology import Fit
 
 try:
     from compute_agent.drivers.libvirt import console, domains
-    from compute_agent.drivers.libvirt.connection import Connection
+    from compute_agent.drivers.libvirt.connection import Connection, Deadline
     from compute_agent.drivers.libvirt.disks import Disks, DiskStore, rollback
+    from compute_agent.drivers.libvirt.disks import files as disk_files
     from compute_agent.drivers.libvirt.disks.resize import Sizes
-    from compute_agent.drivers.libvirt.host import capabilities, cpu_flags, mounts, mtus
+    from compute_agent.drivers.libvirt.host import capabilities, inventory
+    from compute_agent.drivers.libvirt.host import capabilities as host_capabilities
     from compute_agent.drivers.libvirt.host.inventory import InventoryReader
-    from compute_agent.drivers.libvirt.jobs import Patience
     from compute_agent.drivers.libvirt.migration import calls, handoff
     from compute_agent.drivers.libvirt.migration.calls import Presence
-    from compute_agent.drivers.libvirt.migration.destination import Reception
-    from compute_agent.drivers.libvirt.migration.live import LiveSend
+    from compute_agent.drivers.libvirt.migration.destination import Destination
+    from compute_agent.drivers.libvirt.migration.live import LiveMigration
     from compute_agent.drivers.libvirt.migration.remote_connection import RemoteConnection
     from compute_agent.drivers.libvirt.power import GuestPower
     from compute_agent.drivers.libvirt.progress import LongCalls, Progress
-    from compute_agent.drivers.libvirt.xml import devices, domain
+    from compute_agent.drivers.libvirt.xml import domain
+    from compute_agent.drivers.libvirt.xml import domain as xml_domain
 except ModuleNotFoundError as missing:
     if missing.name != "libvirt":
         raise
@@ -58,7 +60,7 @@ class LibvirtDriver(Driver):
         self._progress = Progress()
         self._long_calls = LongCalls(self._connection, self._progress)
         self._power = GuestPower(self._connection, self._long_calls)
-        self._cpu_flags = cpu_flags.policies_of(self._options.cpu_model_extra_flags)
+        self._cpu_flags = host_capabilities.cpu_flags_of(self._options.cpu_model_extra_flags)
         self._probing, self._next_probe = threading.Lock(), 0.0
         self._warned_of_weights = False
         try:
@@ -74,10 +76,10 @@ class LibvirtDriver(Driver):
         self._store = DiskStore(folder, conf.host, self._images, self._progress, bool(shared), qemu)
         if qemu is not None:
             self._store.check_open_to(qemu.uid)
-        storage = mounts.Storage(str(self._store.path), self._store.storage_id)
-        mounts.check_unchanged(conf.state_path, storage, bool(self._call(domains.guests)))
+        storage = disk_files.Storage(str(self._store.path), self._store.storage_id)
+        disk_files.check_unchanged(conf.state_path, storage, bool(self._call(domains.guests)))
         self._survey = InventoryReader(conf, self._store.path, self._store.storage_id)
-        self._reception = Reception(self._connection, self._store, self._progress)
+        self._reception = Destination(self._connection, self._store, self._progress)
         self._console = console.Reader(self._connection)
         self._shared_cpus = self.inventory().cpu_shared_set
         if able.virt_type != "kvm" and not self._options.virt_type:
@@ -194,7 +196,7 @@ class LibvirtDriver(Driver):
         self._probe().machine_for(spec)
         links = {}
         for nic in self._with_mtus(spec).nics:
-            network = devices.network_of(nic, self._survey.networks)
+            network = xml_domain.network_of(nic, self._survey.networks)
             links[nic.mac] = handoff.Link(network.bridge, network.libvirt_network, nic.mtu)
         self._make_way_for(spec.fit)
         return handoff.write(
@@ -218,7 +220,7 @@ class LibvirtDriver(Driver):
         if transfer.source != transfer.destination:
             peer = handoff.peer_uri(self._options, transfer.destination, told)
         if_late = f"The migration made no progress for {transfer.seconds or 0:g} s."
-        patience = Patience(transfer.seconds, if_late, aborted)
+        patience = Deadline(transfer.seconds, if_late, aborted)
 
         def on_progress() -> None:
             patience.renew()
@@ -227,7 +229,9 @@ class LibvirtDriver(Driver):
         courier = RemoteConnection(own, peer, server_id, transfer.move_id, told, on_progress)
         if transfer.kind is MoveKind.LIVE:
             host = (self._connection, self._store, self._options)
-            LiveSend(*host, server_id, transfer, courier, patience, on_progress).run(generation)
+            LiveMigration(*host, server_id, transfer, courier, patience, on_progress).run(
+                generation
+            )
         else:
             self._send_cold(server_id, transfer, courier, patience.check)
             self._change(domains.record, server_id, generation, True)
@@ -335,7 +339,7 @@ class LibvirtDriver(Driver):
             courier.copy(disks, log, check).result(check)
 
     def _arrive_live(self, server_id: str, generation: int, spec: GuestSpec) -> None:
-        patience = Patience(LANDING_SECONDS, "The guest is still on its way.")
+        patience = Deadline(LANDING_SECONDS, "The guest is still on its way.")
         while self._call(calls.presence, server_id) is Presence.IN_TRANSIT:
             patience.check()
             time.sleep(POLL_SECONDS)
@@ -374,7 +378,7 @@ class LibvirtDriver(Driver):
         former_disks: str | None = None,
     ) -> None:
         able, old = self._probe(), self._call(domains.mark, server_id)
-        setting = domain.Setting(
+        setting = domain.HostSettings(
             virt_type=able.virt_type,
             machine=able.machine_for(spec, old.machine if old else None),
             shared_cpus=self._shared_cpus,
@@ -402,7 +406,7 @@ class LibvirtDriver(Driver):
         known = self._survey.networks
         if not (networks := [known[n.network_id] for n in spec.nics if n.network_id in known]):
             return spec
-        found = self._call(mtus.of_networks, networks)
+        found = self._call(inventory.mtus_of, networks)
         return replace(spec, nics=tuple(replace(n, mtu=found.get(n.network_id)) for n in spec.nics))
 
     def _weigh(self, server_id: str, cpu_milli: int | None) -> None:

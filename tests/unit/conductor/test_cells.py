@@ -3,8 +3,8 @@ from contextlib import suppress
 
 import pytest
 
+from conductor.cells.buses import CellSenders
 from conductor.cells.health import CellHealth
-from conductor.cells.senders import CellSenders
 from conductor.hosts.liveness import Liveness
 from hostler.ledger import hosts
 from hostler.ledger.hosts import services

@@ -17,9 +17,10 @@ from typing import cast
 from msgspec import Struct
 
 from compute_agent.drivers.base import DriverError
-from compute_agent.drivers.libvirt.disks import folders, holds, permissions, qemu_img
+from compute_agent.drivers.libvirt.disks import files as disk_files
+from compute_agent.drivers.libvirt.disks import holds, qemu_img
+from compute_agent.drivers.libvirt.disks.files import Account
 from compute_agent.drivers.libvirt.disks.holds import Hold, Holds
-from compute_agent.drivers.libvirt.disks.permissions import Account
 from compute_agent.drivers.libvirt.progress import Progress
 from compute_agent.drivers.libvirt.xml.metadata import checked_id, checked_set
 from compute_agent.images import ImageCache
@@ -84,8 +85,8 @@ class DiskStore:
         qemu_img.check_installed()
         try:
             if not shared:  # a mount point is the operator's to make
-                folders.make(self.path)
-            self.direct_io = folders.has_direct_io(self.path)
+                disk_files.make(self.path)
+            self.direct_io = disk_files.has_direct_io(self.path)
             self.storage_id = _storage_id(self.path) if shared else None
             self._close_to_others()
         except OSError as error:
@@ -143,22 +144,22 @@ class DiskStore:
         folder = self.folder(server_id, generation)
         self.hold(server_id, folder.name)
         draft = folder.with_suffix(".draft")
-        folders.remove(draft)
+        disk_files.remove(draft)
         try:
-            folders.make(draft)
+            disk_files.make(draft)
             self._fill(draft, server_id, spec, spec.image)
             sync(*draft.iterdir(), draft)
             draft.rename(folder)
             sync(folder.parent, self.path)
         finally:
-            folders.remove(draft)
+            disk_files.remove(draft)
         return self.existing(server_id, generation)
 
     def make_empty(self, server_id: str, name: str) -> Path:
         folder = self.folder(server_id, name)
         self.hold(server_id, name)
-        folders.remove(folder)
-        folders.make(folder)
+        disk_files.remove(folder)
+        disk_files.make(folder)
         return folder
 
     def link_base(self, server_id: str, folder: Path, image: ImageSource) -> Path:
@@ -200,11 +201,11 @@ class DiskStore:
         if self._shared:
             self._holds(server_id).release_with_predecessors()
         else:
-            folders.remove(self._home(server_id))
+            disk_files.remove(self._home(server_id))
 
     def _close_to_others(self) -> None:
         """The top folder keeps other users out, whatever modes libvirt gives the files below."""
-        if not permissions.share_with(self._qemu, self.path):
+        if not disk_files.share_with(self._qemu, self.path):
             assert self._qemu is not None
             raise ConfigError(
                 f"{self.path} is on a file system with no access lists, so QEMU needs its group "
@@ -223,7 +224,7 @@ class DiskStore:
     def _share(self, base: Path) -> None:
         """libvirt hands QEMU a guest's own files, but not one that other guests use too."""
         with suppress(PermissionError):  # it is not the agent's, so libvirt has seen to it
-            if not permissions.share_with(self._qemu, base):
+            if not disk_files.share_with(self._qemu, base):
                 base.chmod(0o444)  # the folders above it keep others out
 
     def _home(self, server_id: str) -> Path:
@@ -241,13 +242,13 @@ class DiskStore:
                 f"Image {image.id} needs a disk of {least} bytes, "
                 f"and the flavor's has {spec.root_gb} GiB."
             )
-        qemu_img.make_overlay(folders.blank(folder / ROOT), base.name, image.disk_format, size)
+        qemu_img.make_overlay(disk_files.blank(folder / ROOT), base.name, image.disk_format, size)
         if spec.ephemeral_gb:
-            qemu_img.format_ephemeral(folders.blank(folder / EPHEMERAL, spec.ephemeral_gb * GIB))
+            qemu_img.format_ephemeral(disk_files.blank(folder / EPHEMERAL, spec.ephemeral_gb * GIB))
         if spec.swap_mb:
-            qemu_img.format_swap(folders.blank(folder / SWAP, spec.swap_mb * MIB))
+            qemu_img.format_swap(disk_files.blank(folder / SWAP, spec.swap_mb * MIB))
         config_drive.write(folder / SEED, server_id, spec)
-        folders.blank(folder / CONSOLE_LOG)  # or it would be root's
+        disk_files.blank(folder / CONSOLE_LOG)  # or it would be root's
 
 
 def _storage_id(folder: Path) -> str:

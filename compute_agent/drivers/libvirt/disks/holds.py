@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from compute_agent.drivers.base import DriverError
-from compute_agent.drivers.libvirt.disks import folders
+from compute_agent.drivers.libvirt.disks import files as disk_files
 from hostler.runtime.files import write_private
 
 PREFIX = "held-by-"
@@ -52,7 +52,7 @@ class Holds:
         self._write(
             Hold(former.uses, tuple(k for k in former.keeps if k != name), former.generation)
         )
-        folders.remove(self._home / name)
+        disk_files.remove(self._home / name)
 
     def release(self) -> None:
         self._path(self._host).unlink(missing_ok=True)
@@ -80,7 +80,7 @@ class Holds:
         needed = {name for hold in holds for name in (hold.uses, *hold.keeps)}
         for folder in found:
             if folder.stem not in needed:  # a draft is held by the name that it will have
-                folders.remove(folder)
+                disk_files.remove(folder)
         self._draft.unlink(missing_ok=True)
         with suppress(OSError):  # it is not empty
             self._home.rmdir()
@@ -106,7 +106,7 @@ class Holds:
             return []
 
     def _write(self, hold: Hold) -> None:
-        folders.make(self._home)
+        disk_files.make(self._home)
         write_private(self._path(self._host), msgspec.json.encode(hold), self._draft)
 
     def _path(self, host: str) -> Path:

@@ -1,10 +1,10 @@
-"""What guests this host can run, and which virtual hardware new ones get."""
+"""What guests this host can run, and which virtual hardware and CPU weight they get."""
 
 import stat
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, fromstring, tostring
 
 import libvirt
@@ -12,13 +12,51 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from compute_agent.drivers.base import DriverError
-from compute_agent.drivers.libvirt.disks.permissions import Account
-from compute_agent.drivers.libvirt.host import cpu_flags
+from compute_agent.drivers.libvirt.disks.files import Account
 from compute_agent.drivers.libvirt.xml.elements import add
 from hostler.conf.capabilities import Hardware, parse_capabilities
+from hostler.model.allocations import MILLI
 from hostler.model.errors import ConfigError
 from hostler.model.guest_specs import GuestSpec, Machine
 from hostler.model.specs.devices import UEFI_TRAIT, family_of, wanted_machine_type
+
+REQUIRE, DISABLE = "require", "disable"
+
+
+def cpu_flags_of(text: str | None) -> dict[str, str]:
+    """libvirt's policy for each feature. As in Nova, a minus takes one away."""
+    flags = text.split(",") if text else ()
+    return {flag.lstrip("+-"): DISABLE if flag[0] == "-" else REQUIRE for flag in flags}
+
+
+def apply_cpu_flags(cpu: Element, policies: Mapping[str, str]) -> bool:
+    """Returns whether that changed anything. Its other features stay."""
+    present = {feature.attrib["name"]: feature for feature in cpu.findall("feature")}
+    wrong = [n for n in policies if n not in present or present[n].get("policy") != policies[n]]
+    for name in wrong:
+        feature = present[name] if name in present else add(cpu, "feature", name=name)
+        feature.set("policy", policies[name])
+    return bool(wrong)
+
+
+CGROUPS = Path("/sys/fs/cgroup")
+
+
+class Scale(NamedTuple):
+    least: int
+    usual: int
+    most: int
+
+
+# libvirt hands the number to the kernel as it is.
+_V1, _V2 = Scale(2, 1024, 262_144), Scale(1, 100, 10_000)
+
+
+def weight_for(cpu_milli: int, cgroups: Path = CGROUPS) -> int:
+    """One CPU weighs as much as a guest that was given no weight."""
+    scale = _V2 if (cgroups / "cgroup.controllers").exists() else _V1
+    return max(scale.least, min(scale.most, round(scale.usual * cpu_milli / MILLI)))
+
 
 ARCHITECTURE = "x86_64"
 KVM = Path("/dev/kvm")
@@ -89,10 +127,10 @@ def probe(connection: libvirt.virConnect, options: Any) -> Capabilities:
     _check_cpu(usual, offered, virt_type)
     has_uefi = offered.find("os/enum[@name='firmware'][value='efi']") is not None
     hardware = parse_capabilities(capabilities, "libvirt's capabilities")
-    flags = cpu_flags.policies_of(options.cpu_model_extra_flags)
+    flags = cpu_flags_of(options.cpu_model_extra_flags)
     _check_flags(connection, flags, offered, virt_type)
     features = {*_cpu_features(connection, usual.cpu_model, offered), *flags}
-    features -= {name for name in flags if flags[name] == cpu_flags.DISABLE}
+    features -= {name for name in flags if flags[name] == DISABLE}
     cpu_info = replace(hardware.cpu_info, features=tuple(sorted(features)))
     return Capabilities(
         virt_type=virt_type,
@@ -138,7 +176,7 @@ def _check_flags(
 ) -> None:
     available = _cpu_features(connection, None, offered) if flags else ()
     for name in sorted(flags.keys() - available):
-        if flags[name] == cpu_flags.REQUIRE:
+        if flags[name] == REQUIRE:
             why = f"this host cannot give {name} under {virt_type}"
             raise ConfigError(f"[libvirt] cpu_model_extra_flags: {why}; see virsh domcapabilities")
         try:

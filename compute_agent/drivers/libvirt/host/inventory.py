@@ -1,8 +1,8 @@
-"""A real host's inventory. It follows definitions and not load, so it seldom changes."""
+"""A real host's inventory and networks. They follow definitions and not load, so seldom change."""
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,14 +13,34 @@ from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
 from compute_agent.drivers.libvirt.disks import GIB, MIB
-from compute_agent.drivers.libvirt.domains import mark_of, passing_over
-from compute_agent.drivers.libvirt.host import foreign, mtus
+from compute_agent.drivers.libvirt.domains import ignoring, mark_of
+from compute_agent.drivers.libvirt.host import foreign
 from compute_agent.drivers.libvirt.host.capabilities import Capabilities
 from hostler.conf.inventory import make_inventory
 from hostler.conf.networks import declared_networks
 from hostler.conf.options import hosts
 from hostler.model.errors import ConfigError
 from hostler.model.hosts import Inventory
+from hostler.model.networks import Network
+
+INTERFACES = Path("/sys/class/net")
+
+
+def mtus_of(connection: libvirt.virConnect, networks: Iterable[Network]) -> dict[str, int]:
+    """By ID, for those that are a bridge."""
+    found = {}
+    for network in networks:
+        if bridge := network.bridge or _bridge_of(connection, network.libvirt_network):
+            with suppress(FileNotFoundError):
+                found[network.id] = int((INTERFACES / bridge / "mtu").read_text())
+    return found
+
+
+def _bridge_of(connection: libvirt.virConnect, name: str | None) -> str | None:
+    with ignoring(libvirt.VIR_ERR_NO_NETWORK, libvirt.VIR_ERR_NO_SUPPORT):
+        bridge = fromstring(connection.networkLookupByName(name).XMLDesc()).find("bridge")
+        return None if bridge is None else bridge.get("name")
+    return None
 
 
 class InventoryReader:
@@ -37,7 +57,7 @@ class InventoryReader:
         uses = []
         sizes: dict[tuple[str, int], int] = {}
         for domain in connection.listAllDomains():
-            with passing_over(libvirt.VIR_ERR_NO_DOMAIN):
+            with ignoring(libvirt.VIR_ERR_NO_DOMAIN):
                 if mark_of(domain) is None:
                     definition = fromstring(domain.XMLDesc())
                     if domain.ID() >= 0 or domain.autostart():
@@ -69,10 +89,10 @@ class InventoryReader:
 
     def _present_networks(self, connection: libvirt.virConnect) -> Iterator[str]:
         active = []
-        with passing_over(libvirt.VIR_ERR_NO_SUPPORT):
+        with ignoring(libvirt.VIR_ERR_NO_SUPPORT):
             active = connection.listNetworks()
         for network in self.networks.values():
-            is_bridge = network.bridge and (mtus.INTERFACES / network.bridge / "bridge").is_dir()
+            is_bridge = network.bridge and (INTERFACES / network.bridge / "bridge").is_dir()
             if is_bridge or network.libvirt_network in active:
                 yield network.id
 

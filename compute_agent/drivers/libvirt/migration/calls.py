@@ -15,9 +15,9 @@ from compute_agent.drivers.libvirt.domains import (
     amend,
     existing,
     find,
+    ignoring,
     is_paused_by_user,
     is_running,
-    passing_over,
     remove,
 )
 
@@ -44,7 +44,7 @@ class Presence(Enum):
     ALIVE = auto()
 
 
-class Departure(Struct, frozen=True, kw_only=True):
+class MigrationParameters(Struct, frozen=True, kw_only=True):
     peer_uri: str
     address: str
     stream_uri: str
@@ -56,7 +56,7 @@ class Departure(Struct, frozen=True, kw_only=True):
 
 
 def presence(connection: virConnect, server_id: str) -> Presence:
-    with passing_over(libvirt.VIR_ERR_NO_DOMAIN):
+    with ignoring(libvirt.VIR_ERR_NO_DOMAIN):
         if found := find(connection, server_id):
             state, reason = found.domain.state()
             if state == libvirt.VIR_DOMAIN_PAUSED and reason in _PAUSED_BY_A_MIGRATION:
@@ -96,7 +96,7 @@ def definitions(connection: virConnect, server_id: str) -> tuple[str, str]:
     return domain.XMLDesc(flags), domain.XMLDesc(flags | libvirt.VIR_DOMAIN_XML_INACTIVE)
 
 
-def migrate(connection: virConnect, server_id: str, departure: Departure) -> None:
+def migrate(connection: virConnect, server_id: str, departure: MigrationParameters) -> None:
     """Not safe to repeat. It returns only when the migration has ended."""
     parameters: dict[str, Any] = {
         libvirt.VIR_MIGRATE_PARAM_URI: departure.stream_uri,
@@ -116,7 +116,7 @@ def migrate(connection: virConnect, server_id: str, departure: Departure) -> Non
 
 def outgoing_job(connection: virConnect, server_id: str) -> dict[str, Any] | None:
     """Its statistics, or None if the guest is not being sent."""
-    with passing_over(*_NOT_THERE):
+    with ignoring(*_NOT_THERE):
         if found := find(connection, server_id):
             return _outgoing(found.domain)
     return None
@@ -129,7 +129,7 @@ def remove_if_in_transit(connection: virConnect, server_id: str) -> None:
 
 
 def abort(connection: virConnect, server_id: str) -> None:
-    with passing_over(*_NOT_THERE):
+    with ignoring(*_NOT_THERE):
         if found := find(connection, server_id):
             found.domain.abortJob()
 

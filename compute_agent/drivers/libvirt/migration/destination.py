@@ -5,9 +5,8 @@ import time
 from contextlib import suppress
 
 from compute_agent.drivers.base import CallTimedOut, DriverError
-from compute_agent.drivers.libvirt.connection import Connection
+from compute_agent.drivers.libvirt.connection import POLL_SECONDS, Connection, Job
 from compute_agent.drivers.libvirt.disks import Disks, DiskStore, qemu_img, resize
-from compute_agent.drivers.libvirt.jobs import POLL_SECONDS, Job
 from compute_agent.drivers.libvirt.migration import staging
 from compute_agent.drivers.libvirt.progress import Progress
 from compute_agent.drivers.libvirt.xml.metadata import checked_move
@@ -21,7 +20,7 @@ LOG = logging.getLogger(__name__)
 CLOSING_SECONDS = 10.0
 
 
-class Reception:
+class Destination:
     def __init__(self, connection: Connection, store: DiskStore, progress: Progress) -> None:
         self._change, self._store, self._progress = connection.change, store, progress
 

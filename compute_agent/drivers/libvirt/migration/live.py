@@ -10,14 +10,13 @@ from msgspec.structs import replace
 
 from compute_agent.drivers.base import CallTimedOut, DriverError, MayHaveLeft
 from compute_agent.drivers.libvirt import console, domains
-from compute_agent.drivers.libvirt.connection import Connection
+from compute_agent.drivers.libvirt.connection import Connection, Deadline, Job
 from compute_agent.drivers.libvirt.disks import DiskStore
-from compute_agent.drivers.libvirt.jobs import Job, Patience
 from compute_agent.drivers.libvirt.migration import calls
-from compute_agent.drivers.libvirt.migration.calls import Departure, Presence
+from compute_agent.drivers.libvirt.migration import handoff as xml_migration
+from compute_agent.drivers.libvirt.migration.calls import MigrationParameters, Presence
 from compute_agent.drivers.libvirt.migration.remote_connection import RemoteConnection
 from compute_agent.drivers.libvirt.progress import Convergence
-from compute_agent.drivers.libvirt.xml import migration as xml_migration
 from hostler.model.moves import Transfer
 
 LOG = logging.getLogger(__name__)
@@ -28,7 +27,7 @@ DAEMON_SECONDS = 600.0  # for the host's own, which may restart
 _HAS_COME = (Presence.ALIVE, Presence.ENDED)
 
 
-class LiveSend:
+class LiveMigration:
     def __init__(
         self,
         connection: Connection,
@@ -37,7 +36,7 @@ class LiveSend:
         server_id: str,
         transfer: Transfer,
         courier: RemoteConnection,
-        patience: Patience,
+        patience: Deadline,
         on_progress: Callable[[], None],
     ) -> None:
         self._change, self._on_progress = connection.change, on_progress
@@ -96,7 +95,7 @@ class LiveSend:
         )
         check()
         return courier.migrate(
-            Departure(
+            MigrationParameters(
                 peer_uri=courier.peer_uri,
                 address=handoff.address,
                 stream_uri=f"tcp://{handoff.address_in_uri}",
@@ -176,5 +175,5 @@ class LiveSend:
             LOG.warning("Guest %s has moved without its console log: %s", self._id, error)
 
 
-def _soon() -> Patience:
-    return Patience(ANSWER_SECONDS, f"No answer came in {ANSWER_SECONDS:g} s.")
+def _soon() -> Deadline:
+    return Deadline(ANSWER_SECONDS, f"No answer came in {ANSWER_SECONDS:g} s.")

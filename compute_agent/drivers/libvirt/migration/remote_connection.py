@@ -11,13 +11,13 @@ import libvirt
 
 from compute_agent.drivers.base import DriverError
 from compute_agent.drivers.libvirt import console
+from compute_agent.drivers.libvirt.connection import Job
 from compute_agent.drivers.libvirt.disks import CONSOLE_LOG, NVRAM, Disk, Disks, qemu_img
 from compute_agent.drivers.libvirt.disks.storage_pool import BLOCK
-from compute_agent.drivers.libvirt.jobs import Job
 from compute_agent.drivers.libvirt.migration import calls, staging
 from compute_agent.drivers.libvirt.migration.calls import Presence
 from compute_agent.drivers.libvirt.migration.handoff import Handoff
-from compute_agent.drivers.libvirt.migration.staging import Manifest
+from compute_agent.drivers.libvirt.migration.staging import FileContent
 
 T = TypeVar("T")
 
@@ -52,8 +52,8 @@ class RemoteConnection:
 
     def copy(self, disks: Disks, log: bytes, check: Callable[[], None]) -> Job[None]:
         """For a guest that is off."""
-        parcels = {disk.path.name: Manifest(disk.path) for disk in disks.attached}
-        return Job(self._fill, disks, parcels | {EARLIER_LOG: Manifest(log)}, check)
+        parcels = {disk.path.name: FileContent(disk.path) for disk in disks.attached}
+        return Job(self._fill, disks, parcels | {EARLIER_LOG: FileContent(log)}, check)
 
     def lay_out(
         self, disks: Disks, capacities: Mapping[str, int], check: Callable[[], None]
@@ -69,7 +69,7 @@ class RemoteConnection:
 
         return Job(deliver)
 
-    def migrate(self, departure: calls.Departure) -> Job[None]:
+    def migrate(self, departure: calls.MigrationParameters) -> Job[None]:
         def migrate() -> None:
             with closing(libvirt.open(self._own_uri)) as own:
                 calls.migrate(own, self._server_id, departure)
@@ -83,7 +83,9 @@ class RemoteConnection:
             raise DriverError("The destination's folder is not this move's.")
         return folder
 
-    def _fill(self, disks: Disks, parcels: dict[str, Manifest], check: Callable[[], None]) -> None:
+    def _fill(
+        self, disks: Disks, parcels: dict[str, FileContent], check: Callable[[], None]
+    ) -> None:
         def at_each_block() -> None:
             check()
             self._on_progress()
@@ -91,10 +93,10 @@ class RemoteConnection:
         base, theirs = disks.base.path, self.handoff.base
         has_base = theirs is not None and theirs == (base.name, _sha512(base, at_each_block))
         if not has_base:
-            parcels[base.name] = Manifest(base, 0o644)  # QEMU opens it before that agent can
+            parcels[base.name] = FileContent(base, 0o644)  # QEMU opens it before that agent can
         if disks.nvram.exists():
-            parcels[NVRAM] = Manifest(disks.nvram)
-        parcels[CONSOLE_LOG] = Manifest(0)
+            parcels[NVRAM] = FileContent(disks.nvram)
+        parcels[CONSOLE_LOG] = FileContent(0)
         with closing(libvirt.open(self._own_uri)) as own, self._inbox() as pool:
             staging.fill(own, pool, parcels, base.name if has_base else None, at_each_block)
 
@@ -108,16 +110,16 @@ class RemoteConnection:
             yield staging.find(peer, self._server_id, self._move_id)
 
 
-def _blank(disk: Disk, capacities: Mapping[str, int]) -> Manifest:
+def _blank(disk: Disk, capacities: Mapping[str, int]) -> FileContent:
     if disk.cdrom:
-        return Manifest(disk.path)
+        return FileContent(disk.path)
     size = capacities[disk.path.name]
     if disk.base is None:
-        return Manifest(size)
+        return FileContent(size)
     with tempfile.TemporaryDirectory() as scratch:
         overlay = Path(scratch, disk.path.name)
         qemu_img.make_overlay(overlay, disk.base.path.name, disk.base.format, size)
-        return Manifest(overlay.read_bytes())
+        return FileContent(overlay.read_bytes())
 
 
 def _sha512(path: Path, at_each_block: Callable[[], None]) -> str:

@@ -19,7 +19,7 @@ from libvirt import virConnect, virStoragePool
 from compute_agent.drivers.base import DriverError
 from compute_agent.drivers.libvirt.disks import storage_pool
 from compute_agent.drivers.libvirt.disks.storage_pool import BLOCK
-from compute_agent.drivers.libvirt.domains import passing_over
+from compute_agent.drivers.libvirt.domains import ignoring
 from compute_agent.drivers.libvirt.xml.metadata import checked_id, checked_move
 
 # Each file's size and checksum. It is written last, and renamed once the files agree with it.
@@ -27,7 +27,7 @@ MANIFEST, CHECKED = "manifest.sent", "manifest.checked"
 _ZEROS = bytes(BLOCK)
 
 
-class Manifest(msgspec.Struct, frozen=True):
+class FileContent(msgspec.Struct, frozen=True):
     """What one file is to hold: a copy of another, these bytes, or so many zeros."""
 
     content: Path | bytes | int
@@ -45,15 +45,15 @@ def open_for(connection: virConnect, server_id: str, move_id: str, folder: Path)
 
 
 def close_all(connection: virConnect, server_id: str) -> None:
-    with passing_over(libvirt.VIR_ERR_NO_SUPPORT):
+    with ignoring(libvirt.VIR_ERR_NO_SUPPORT):
         for pool in connection.listAllStoragePools():
             if pool.name().startswith(_prefix(server_id)):
-                with passing_over(libvirt.VIR_ERR_NO_STORAGE_POOL):
+                with ignoring(libvirt.VIR_ERR_NO_STORAGE_POOL):
                     pool.destroy()
 
 
 def find(peer: virConnect, server_id: str, move_id: str) -> virStoragePool:
-    with passing_over(libvirt.VIR_ERR_NO_STORAGE_POOL):
+    with ignoring(libvirt.VIR_ERR_NO_STORAGE_POOL):
         return peer.storagePoolLookupByName(_name(server_id, move_id))
     raise DriverError(f"The libvirt at {peer.getURI()} does not expect the guest.")
 
@@ -65,7 +65,7 @@ def folder_of(pool: virStoragePool) -> Path:
 def fill(
     own: virConnect,
     pool: virStoragePool,
-    parcels: Mapping[str, Manifest],
+    parcels: Mapping[str, FileContent],
     keeping: str | None,
     check: Callable[[], None],
 ) -> None:
@@ -79,7 +79,7 @@ def fill(
     with ExitStack() as opened:
         streams = {
             name: opened.enter_context(storage_pool.new_file(pool, name, parcel.mode))
-            for name, parcel in {**parcels, MANIFEST: Manifest(0)}.items()
+            for name, parcel in {**parcels, MANIFEST: FileContent(0)}.items()
         }
         manifest = {}
         for name, parcel in parcels.items():
@@ -91,7 +91,7 @@ def fill(
 
 
 def add_file(pool: virStoragePool, name: str, data: bytes) -> None:
-    with passing_over(libvirt.VIR_ERR_NO_STORAGE_VOL):
+    with ignoring(libvirt.VIR_ERR_NO_STORAGE_VOL):
         pool.storageVolLookupByName(name).delete()
     with storage_pool.new_file(pool, name, 0o600) as stream:
         storage_pool.upload(stream, _split(data), len(data))

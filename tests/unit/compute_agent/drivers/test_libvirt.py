@@ -381,7 +381,7 @@ def test_a_daemon_that_is_not_running_is_named(real):
 
 def test_what_is_closed_to_qemus_user_is_noticed(real, tmp_path):
     from compute_agent.drivers.libvirt import disks
-    from compute_agent.drivers.libvirt.disks import permissions
+    from compute_agent.drivers.libvirt.disks import files as disk_files
     from compute_agent.drivers.libvirt.host import capabilities
 
     device, stranger = tmp_path / "kvm", os.geteuid() + 1
@@ -391,7 +391,7 @@ def test_what_is_closed_to_qemus_user_is_noticed(real, tmp_path):
     device.chmod(0o660)
     assert not capabilities.is_closed_to(stranger, device)
     tmp_path.chmod(0o700)
-    qemu = permissions.Account(stranger, os.getegid())
+    qemu = disk_files.Account(stranger, os.getegid())
     store = disks.DiskStore(tmp_path / "guests", "host-1", None, None, qemu=qemu)
     with pytest.raises(ConfigError, match=f"run chmod o.x {tmp_path},"):
         store.check_open_to(stranger)
@@ -409,9 +409,9 @@ def test_cpu_flags_reach_a_guest_at_its_next_start(real, libvirtd):
 
 
 def test_a_guest_is_told_the_mtu_of_each_bridge(real, libvirtd, tmp_path, monkeypatch):
-    from compute_agent.drivers.libvirt.host import mtus
+    from compute_agent.drivers.libvirt.host import inventory
 
-    monkeypatch.setattr(mtus, "INTERFACES", tmp_path)
+    monkeypatch.setattr(inventory, "INTERFACES", tmp_path)
     for bridge, mtu in (("br0", 1400), ("br1", 1500), ("br2", 9000)):
         (tmp_path / bridge).mkdir()
         (tmp_path / bridge / "mtu").write_text(f"{mtu}\n")

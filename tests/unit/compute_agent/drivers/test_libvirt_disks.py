@@ -115,7 +115,7 @@ def no_access_lists(*_):
 @pytest.mark.parametrize("access_lists", [True, False])
 def test_only_qemus_user_is_let_in(real, public_folder, monkeypatch, access_lists):
     from compute_agent.drivers.libvirt.disks import DiskStore
-    from compute_agent.drivers.libvirt.disks.permissions import Account
+    from compute_agent.drivers.libvirt.disks.files import Account
     from compute_agent.drivers.libvirt.progress import Progress
 
     require(os.geteuid() == 0, "only root can read as other users")
@@ -131,7 +131,7 @@ def test_only_qemus_user_is_let_in(real, public_folder, monkeypatch, access_list
 
 def test_a_folder_that_cannot_be_closed_stops_the_agent_with_the_cure(real, monkeypatch):
     from compute_agent.drivers.libvirt.disks import DiskStore
-    from compute_agent.drivers.libvirt.disks.permissions import Account
+    from compute_agent.drivers.libvirt.disks.files import Account
 
     def not_allowed(*_):
         raise PermissionError

@@ -11,7 +11,7 @@ pytest.importorskip("libvirt")
 from compute_agent.drivers import DriverError
 from compute_agent.drivers.libvirt.disks import Disk, Disks
 from compute_agent.drivers.libvirt.migration import handoff
-from compute_agent.drivers.libvirt.xml import domain, migration
+from compute_agent.drivers.libvirt.xml import domain
 from compute_agent.drivers.libvirt.xml import metadata as xml_metadata
 from hostler.conf import defaults
 from hostler.conf.options.compute import LIBVIRT
@@ -50,7 +50,7 @@ def definition(its_fit):
         nics=(Nic(network_id="n", mac=MAC),),
     )
     root = Disk(OLD / "root.qcow2", "qcow2", Disk(OLD / "base.raw", "raw"))
-    setting = domain.Setting(
+    setting = domain.HostSettings(
         virt_type="kvm",
         machine=Machine(machine_type="pc-q35-7.2", cpu_mode="host-model"),
         shared_cpus=(0,),
@@ -64,7 +64,7 @@ def rewritten(xml, its_fit=None, old=OLD, mac=MAC, mtu=None):
     links = {mac: handoff.Link(None, "lan", mtu)}
     there = handoff.Handoff(address="", sizes=None, fit=its_fit, shared_cpus=(4, 5), links=links)
     mark = xml_metadata.Metadata(server=SERVER, disks="7", fit=its_fit, mtus={MAC: 1500})
-    return fromstring(migration.rewrite(xml, there, mark, old, NEW))
+    return fromstring(handoff.rewrite(xml, there, mark, old, NEW))
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from string import ascii_uppercase
 
 import pytest
 
-from compute_agent.drivers.libvirt.host.weights import weight_for
+from compute_agent.drivers.libvirt.host.capabilities import weight_for
 from tests.support.boot_images import COUNTS, PANICS
 from tests.support.waiting import until
 

@@ -1,6 +1,6 @@
 import pytest
 
-from conductor.hosts.fence_command import FenceCommand
+from conductor.hosts.fencing import FenceCommand
 from hostler.conf import defaults
 from hostler.model.errors import ConfigError
 
