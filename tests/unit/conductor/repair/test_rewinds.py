@@ -172,7 +172,7 @@ def test_a_delete_goes_on_past_the_generations_that_were_lost(cloud, told_by):
             cloud, "a", PowerReport(server.id, Power.RUNNING, ahead.generation, (), signed)
         )
     else:
-        recorded = {"result": ResultStatus.DONE, "power": Power.OFF, "request_id": "req-stop"}
+        recorded = {"status": ResultStatus.DONE, "power": Power.OFF, "request_id": "req-stop"}
         recorded["signature"] = signature(cloud, ahead, Operation.STOP)
         cloud.endpoint.report_result(
             ServerResult(host="a", server_id=server.id, generation=2, **recorded)
@@ -248,7 +248,7 @@ def test_a_command_that_a_host_makes_up_puts_nothing_on_hold(cloud, told_by):
     elif told_by == "registration":
         register_host(cloud, "a", PowerReport(server.id, Power.RUNNING, 9, (), genuine))
     else:
-        made_up = {"result": ResultStatus.DONE, "power": Power.OFF, "request_id": "req-made-up"}
+        made_up = {"status": ResultStatus.DONE, "power": Power.OFF, "request_id": "req-made-up"}
         made_up["signature"] = genuine
         cloud.endpoint.report_result(
             ServerResult(host="a", server_id=server.id, generation=2, **made_up)
