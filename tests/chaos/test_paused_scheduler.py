@@ -8,9 +8,9 @@ from pathlib import Path
 
 from hostler.cli.local import pids, service_files
 from tests.chaos import freezer
-from tests.support.cloud_view import fleet_sections
 from tests.support.control_plane import ControlPlane, Setup
 from tests.support.process_cloud import ProcessCloud
+from tests.support.sizes import fleet_sections
 from tests.support.waiting import at_once, until
 
 LONGEST_STALL = 15.0

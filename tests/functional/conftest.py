@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.accounts import CHEAP_HASHES
-from tests.support.cloud_view import fleet_sections
 from tests.support.control_plane import BACKENDS, ControlPlane, Setup
 from tests.support.process_cloud import ProcessCloud
+from tests.support.sizes import fleet_sections
 
 _HERE = Path(__file__).parent
 _SETUP = pytest.StashKey[Setup]()

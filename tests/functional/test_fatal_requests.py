@@ -8,9 +8,9 @@ import pytest
 
 from hostler.cli.client import Refused
 from tests.support.accounts import CHEAP_HASHES
-from tests.support.cloud_view import fleet_sections
 from tests.support.control_plane import ControlPlane, Setup
 from tests.support.process_cloud import ProcessCloud
+from tests.support.sizes import fleet_sections
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.xdist_group("fatal-requests")

@@ -8,11 +8,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support.cloud_view import fleet_sections
 from tests.support.control_plane import ControlPlane, Setup
 from tests.support.private_servers import PrivatePostgreSQL, PrivateRedis
 from tests.support.process_cloud import ProcessCloud
 from tests.support.raw_requests import raw_create
+from tests.support.sizes import fleet_sections
 from tests.support.user import statuses
 from tests.support.waiting import at_once, until
 

@@ -9,10 +9,10 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from tests.support.cloud_view import fleet_sections
 from tests.support.control_plane import ControlPlane, Setup
 from tests.support.namespaces import RedisAtNearEnd, two_namespaces
 from tests.support.process_cloud import ProcessCloud
+from tests.support.sizes import fleet_sections
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.xdist_group("partition")

@@ -28,8 +28,7 @@ from hostler.model.hosts import DEFAULT_CELL
 from hostler.runtime import health
 from scheduler.placement.scoring import load_rules
 from tests.support import api, sizes, waiting
-from tests.support.cloud_view import CloudView, fleet_sections
-from tests.support.control_plane import write_fleet
+from tests.support.cloud_view import CloudView
 from tests.support.virtual import services, threads
 from tests.support.virtual.kernel import Kernel, Process, current_process
 from tests.support.virtual.network import Link, Network
@@ -91,7 +90,7 @@ class Cloud(CloudView):
         self._held.close()
 
     def _prepare_for(self, hosts, held):
-        fleet = write_fleet(self.folder, fleet_sections(ZONE, hosts))
+        fleet = sizes.write_fleet(self.folder, sizes.fleet_sections(ZONE, hosts))
         usual = {
             "DEFAULT": {"report_interval": 1},
             "network.default": {},

@@ -10,20 +10,11 @@ from hostler.cli import lookup
 from hostler.ledger import schema
 from hostler.ledger import servers as ledger_servers
 from tests.support.hypervisor import Hypervisor
-from tests.support.sizes import parse, shape
+from tests.support.sizes import parse
 from tests.support.user import Server, User
 from tests.support.waiting import until
 
 _OPEN_MOVES = sa.select(schema.moves.c.server_id).where(schema.moves.c.ended_at.is_(None))
-
-
-def fleet_sections(zone, shapes):
-    """The fleet file's sections for the arguments of a `hosts` mark."""
-    return {
-        f"hosts.{zone}-{label}": {"availability_zone": zone}
-        | (shape(size) if isinstance(size, str) else size)
-        for label, size in shapes.items()
-    }
 
 
 class CloudView:

@@ -54,8 +54,8 @@ class ControlPlane:
                 options.setdefault(section, {})[option] = value
             request = UpOptions(
                 port=0,
-                fleet=write_fleet(folder, fleet),
-                config_files=(_write_ini(folder / "overlay.conf", options),),
+                fleet=sizes.write_fleet(folder, fleet),
+                config_files=(sizes.write_ini(folder / "overlay.conf", options),),
                 schedulers=setup.schedulers,
                 conductors=setup.conductors,
                 agents=setup.agents,
@@ -141,21 +141,3 @@ class ControlPlane:
 
     def _log_in(self, account):
         return self._held.enter_context(Client(**account.auth(self.local.url)))
-
-
-def write_fleet(folder, fleet):
-    sections = {}
-    for name, options in fleet.items():
-        sections[name] = {key: value for key, value in options.items() if value is not None}
-        if xml := options.get("capabilities"):
-            (folder / f"{name}.xml").write_text(xml)
-            sections[name]["capabilities"] = f"{name}.xml"
-    return _write_ini(folder / "fleet.ini", sections)
-
-
-def _write_ini(path, sections):
-    lines = []
-    for name, options in sections.items():
-        lines += [f"[{name}]", *(f"{key} = {value}" for key, value in options.items())]
-    path.write_text("\n".join(lines))
-    return path

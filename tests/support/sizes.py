@@ -1,4 +1,4 @@
-"""Sizes of hosts and flavors, written as `4c/8G` or `1c/512M`."""
+"""Sizes of hosts and flavors, written as `4c/8G` or `1c/512M`, and fleet files of such hosts."""
 
 import re
 
@@ -17,3 +17,30 @@ def shape(size=None, **options):
     sizes = dict(zip(("vcpus", "memory_mb"), parse(size), strict=True)) if size else {}
     usual = {"disk_gb": 1000, "cpu_allocation_ratio": 1, "reserved_host_memory_mb": 0}
     return sizes | usual | options
+
+
+def fleet_sections(zone, shapes):
+    """The fleet file's sections for the arguments of a `hosts` mark."""
+    return {
+        f"hosts.{zone}-{label}": {"availability_zone": zone}
+        | (shape(size) if isinstance(size, str) else size)
+        for label, size in shapes.items()
+    }
+
+
+def write_fleet(folder, fleet):
+    sections = {}
+    for name, options in fleet.items():
+        sections[name] = {key: value for key, value in options.items() if value is not None}
+        if xml := options.get("capabilities"):
+            (folder / f"{name}.xml").write_text(xml)
+            sections[name]["capabilities"] = f"{name}.xml"
+    return write_ini(folder / "fleet.ini", sections)
+
+
+def write_ini(path, sections):
+    lines = []
+    for name, options in sections.items():
+        lines += [f"[{name}]", *(f"{key} = {value}" for key, value in options.items())]
+    path.write_text("\n".join(lines))
+    return path
