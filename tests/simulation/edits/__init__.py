@@ -1,0 +1,1 @@
+"""The seeds in which operators edit what leases depend on."""

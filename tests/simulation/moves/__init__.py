@@ -1,0 +1,1 @@
+"""The seeds that have moves, and the crash matrix."""

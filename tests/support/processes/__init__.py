@@ -1,0 +1,1 @@
+"""Clouds and services that run as real processes."""

@@ -1,0 +1,1 @@
+"""Made-up hardware, images, keys and certificates."""
