@@ -15,8 +15,8 @@ from tests.chaos import faults, guests, leases
 from tests.chaos.api import Api
 from tests.chaos.workload import GONE, SIZES, TOO_LARGE, WORKLOAD, ZONE, Owed, Users
 from tests.support import private_servers as private
-from tests.support.control_plane import ControlPlane, Setup
 from tests.support.hypervisor import Hypervisor
+from tests.support.processes.control_plane import ControlPlane, Setup
 from tests.support.sizes import shape
 from tests.support.user import Server
 from tests.support.waiting import at_once, until

@@ -7,11 +7,11 @@ import kombu
 import pytest
 
 from hostler.rpc.drivers.broker import AGENT_QUEUE_SECONDS
-from tests.support.control_plane import ControlPlane, Setup
 from tests.support.private_servers import PrivateRabbitMQ4, PrivateRedis, PrivateSentinel
 from tests.support.private_servers.base import HOST
 from tests.support.private_servers.brokers import PASSWORD
-from tests.support.process_cloud import ProcessCloud
+from tests.support.processes.control_plane import ControlPlane, Setup
+from tests.support.processes.process_cloud import ProcessCloud
 from tests.support.sizes import fleet_sections
 from tests.support.waiting import until
 

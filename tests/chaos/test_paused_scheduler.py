@@ -8,8 +8,8 @@ from pathlib import Path
 
 from hostler.cli.local import pids, service_files
 from tests.chaos import freezer
-from tests.support.control_plane import ControlPlane, Setup
-from tests.support.process_cloud import ProcessCloud
+from tests.support.processes.control_plane import ControlPlane, Setup
+from tests.support.processes.process_cloud import ProcessCloud
 from tests.support.sizes import fleet_sections
 from tests.support.waiting import at_once, until
 

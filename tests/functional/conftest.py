@@ -1,4 +1,4 @@
-"""The `cloud` fixture; tests/support/process_cloud.py says how to use it.
+"""The `cloud` fixture; tests/support/processes/process_cloud.py says how to use it.
 
 A control plane costs seconds to start, so tests with the same setup run together and share one,
 whose fleet has the hosts of them all. With `--dist loadgroup` each goes to one worker.
@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.accounts import CHEAP_HASHES
-from tests.support.control_plane import BACKENDS, ControlPlane, Setup
-from tests.support.process_cloud import ProcessCloud
+from tests.support.processes.control_plane import BACKENDS, ControlPlane, Setup
+from tests.support.processes.process_cloud import ProcessCloud
 from tests.support.sizes import fleet_sections
 
 _HERE = Path(__file__).parent

@@ -2,8 +2,8 @@
 
 from contextlib import closing, contextmanager
 
-from tests.support.control_plane import ControlPlane, Setup
-from tests.support.process_cloud import ProcessCloud
+from tests.support.processes.control_plane import ControlPlane, Setup
+from tests.support.processes.process_cloud import ProcessCloud
 from tests.support.sizes import fleet_sections
 
 _NO_QUOTAS = tuple(("quota", name, -1) for name in ("instances", "cores", "ram", "server_groups"))

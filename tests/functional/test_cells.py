@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 import requests
 
-from tests.support.process_cloud import HOSTLER
+from tests.support.processes.process_cloud import HOSTLER
 from tests.support.sizes import shape
 from tests.support.user import per_host, statuses
 from tests.support.waiting import until

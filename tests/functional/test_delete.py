@@ -6,7 +6,7 @@ from hostler.ledger import hosts, servers
 from hostler.model.guest_specs import GuestSpec
 from hostler.model.guests import Operation, ServerCommand
 from hostler.rpc.agent import AgentClient
-from tests.support.sealing import controller_bus
+from tests.support.processes.sealing import controller_bus
 from tests.support.sizes import shape
 from tests.support.waiting import at_once, until
 

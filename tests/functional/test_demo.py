@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.process_cloud import HOSTLER
+from tests.support.processes.process_cloud import HOSTLER
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.aggregate import Aggregate
-from tests.support.capabilities import PAGE_1G, PAGE_2M, capabilities_xml
+from tests.support.samples.capabilities import PAGE_1G, PAGE_2M, capabilities_xml
 from tests.support.sizes import shape
 from tests.support.user import per_host, statuses
 from tests.support.waiting import until

@@ -4,10 +4,10 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from tests.support.control_plane import ControlPlane, Setup
 from tests.support.private_servers import PrivatePostgreSQL
 from tests.support.private_servers.failover import PgBouncer, PostgreSQLStandby
-from tests.support.process_cloud import ProcessCloud
+from tests.support.processes.control_plane import ControlPlane, Setup
+from tests.support.processes.process_cloud import ProcessCloud
 from tests.support.sizes import fleet_sections
 from tests.support.user import statuses
 from tests.support.waiting import until

@@ -8,8 +8,8 @@ import pytest
 
 from hostler.cli.client import Refused
 from tests.support.accounts import CHEAP_HASHES
-from tests.support.control_plane import ControlPlane, Setup
-from tests.support.process_cloud import ProcessCloud
+from tests.support.processes.control_plane import ControlPlane, Setup
+from tests.support.processes.process_cloud import ProcessCloud
 from tests.support.sizes import fleet_sections
 from tests.support.waiting import until
 

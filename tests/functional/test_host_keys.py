@@ -14,7 +14,7 @@ from hostler.rpc.agent import AgentClient
 from hostler.rpc.bus import RemoteFailure
 from hostler.rpc.conductor import ConductorClient
 from hostler.rpc.sealed_bus import SealedBus
-from tests.support.sealing import issue_key
+from tests.support.processes.sealing import issue_key
 from tests.support.waiting import until
 
 

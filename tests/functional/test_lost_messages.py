@@ -12,8 +12,8 @@ from hostler.model.identity import Caller
 from hostler.rpc import agent as agent_rpc
 from hostler.rpc.agent import AgentClient
 from hostler.rpc.scheduler import SchedulerClient
-from tests.support.raw_requests import raw_create
-from tests.support.sealing import agent_bus, controller_bus
+from tests.support.processes.raw_requests import raw_create
+from tests.support.processes.sealing import agent_bus, controller_bus
 from tests.support.sizes import shape
 from tests.support.user import statuses
 from tests.support.waiting import at_once, until

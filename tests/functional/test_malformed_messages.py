@@ -9,7 +9,7 @@ from hostler.rpc import agent, conductor, oslo_bus, scheduler
 from hostler.rpc.drivers import url as urls
 from hostler.rpc.drivers.broker import Message, Queue
 from hostler.rpc.interface import Method
-from tests.support.sealing import controller_bus
+from tests.support.processes.sealing import controller_bus
 from tests.support.waiting import until
 
 QUEUES = {

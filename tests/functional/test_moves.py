@@ -6,7 +6,7 @@ import pytest
 
 from hostler.cli.client import Refused
 from hostler.ledger import hosts
-from tests.support.capabilities import capabilities_xml
+from tests.support.samples.capabilities import capabilities_xml
 from tests.support.sizes import shape
 from tests.support.waiting import at_once, until
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from tests.support.capabilities import PAGE_1G, PAGE_2M, capabilities_xml
+from tests.support.samples.capabilities import PAGE_1G, PAGE_2M, capabilities_xml
 from tests.support.sizes import shape
 from tests.support.user import statuses
 

@@ -8,10 +8,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support.control_plane import ControlPlane, Setup
 from tests.support.private_servers import PrivatePostgreSQL, PrivateRedis
-from tests.support.process_cloud import ProcessCloud
-from tests.support.raw_requests import raw_create
+from tests.support.processes.control_plane import ControlPlane, Setup
+from tests.support.processes.process_cloud import ProcessCloud
+from tests.support.processes.raw_requests import raw_create
 from tests.support.sizes import fleet_sections
 from tests.support.user import statuses
 from tests.support.waiting import at_once, until

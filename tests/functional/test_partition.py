@@ -9,9 +9,9 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from tests.support.control_plane import ControlPlane, Setup
-from tests.support.namespaces import RedisAtNearEnd, two_namespaces
-from tests.support.process_cloud import ProcessCloud
+from tests.support.private_servers.namespaces import RedisAtNearEnd, two_namespaces
+from tests.support.processes.control_plane import ControlPlane, Setup
+from tests.support.processes.process_cloud import ProcessCloud
 from tests.support.sizes import fleet_sections
 from tests.support.waiting import until
 

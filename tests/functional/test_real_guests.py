@@ -5,8 +5,8 @@ from xml.etree.ElementTree import fromstring
 
 import pytest
 
-from tests.support.boot_images import POWERS_OFF, WRITES, letters, sectors_written
-from tests.support.real_cloud import real_cloud_in
+from tests.support.processes.real_cloud import real_cloud_in
+from tests.support.samples.boot_images import POWERS_OFF, WRITES, letters, sectors_written
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.xdist_group("real-guests")

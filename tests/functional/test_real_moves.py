@@ -6,8 +6,8 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from tests.support.boot_images import RESTLESS, WRITES, letters, sectors_written
-from tests.support.real_cloud import real_cloud_in
+from tests.support.processes.real_cloud import real_cloud_in
+from tests.support.samples.boot_images import RESTLESS, WRITES, letters, sectors_written
 from tests.support.waiting import until
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("real-guests")]

@@ -22,7 +22,7 @@ from hostler.ledger import identity
 from hostler.ledger.ledger import Ledger
 from hostler.rpc import conductor, oslo_bus
 from hostler.rpc.sealed_bus import SealedBus
-from tests.support.sealing import issue_key
+from tests.support.processes.sealing import issue_key
 
 NOBODY = 65534
 

@@ -17,9 +17,9 @@ from hostler.cli.local.cloud import LocalCloud
 from hostler.cli.local.seed import IMAGE_NAMES
 from hostler.cli.local.settings import UpOptions
 from hostler.model.errors import ConfigError, Unavailable
-from tests.support.certificates import Authority
 from tests.support.private_servers import PrivateMariaDB, PrivateRedis
-from tests.support.process_cloud import HOSTLER
+from tests.support.processes.process_cloud import HOSTLER
+from tests.support.samples.certificates import Authority
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.xdist_group("tls")

@@ -15,7 +15,8 @@ from itertools import takewhile
 
 def main():
     with warnings.catch_warnings(action="ignore"):  # of what oslo.messaging imports
-        from tests.simulation import crash_matrix, guards
+        from tests.simulation import guards
+        from tests.simulation.moves import crash_matrix
         from tests.simulation.run import THEMES, simulate, theme_of, tour
         from tests.support import crash_table
 

@@ -10,7 +10,9 @@ from hostler.ledger import servers
 from hostler.model.guests import Power
 from hostler.model.server_groups import GroupPolicy, Scope
 from hostler.model.servers import State
-from tests.simulation import edit_checks, lease_checks, move_checks
+from tests.simulation.edits import checks as edit_checks
+from tests.simulation.leases import checks as lease_checks
+from tests.simulation.moves import checks as move_checks
 from tests.simulation.setting import GROUPS
 
 _HARD_GROUPS = {group.id: group for group in GROUPS if group.policy.hard}

@@ -13,7 +13,8 @@ from hostler.model.servers import State
 from scheduler.fleet import timeline
 from scheduler.leases.calendar import Calendar
 from scheduler.leases.commit import Commit
-from tests.simulation import edit_guards, move_guards
+from tests.simulation.edits import guards
+from tests.simulation.moves import guards as move_guards
 
 
 def _any_answer_is_awaited():
@@ -91,7 +92,7 @@ WITHOUT = {
     "recounts": _nothing_is_recounted,
 }
 OF_MOVES = move_guards.WITHOUT
-OF_EDITS = edit_guards.WITHOUT
+OF_EDITS = guards.WITHOUT
 OF_LEASES = {
     "bookings": _boots_ignore_bookings,
     "plan-checks": _plans_are_stored_unchecked,

@@ -1,6 +1,6 @@
 """The three services, each of which can die and start again."""
 
-from tests.simulation import coverage
+from tests.simulation.moves import coverage
 from tests.support.virtual import services
 from tests.support.virtual.kernel import Process
 from tests.support.virtual.network import Link

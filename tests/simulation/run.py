@@ -8,19 +8,13 @@ from typing import NamedTuple
 from unittest import mock
 
 from hostler.runtime import health
-from tests.simulation import (
-    actions,
-    checks,
-    crash_matrix,
-    edit_actions,
-    faults,
-    lease_actions,
-    lease_checks,
-    leased_move_actions,
-    move_actions,
-    move_faults,
-    setting,
-)
+from tests.simulation import actions, checks, faults, setting
+from tests.simulation.edits import actions as edit_actions
+from tests.simulation.leases import actions as lease_actions
+from tests.simulation.leases import checks as lease_checks
+from tests.simulation.moves import actions as move_actions
+from tests.simulation.moves import crash_matrix, leased_actions
+from tests.simulation.moves import faults as move_faults
 from tests.simulation.world import World
 from tests.support.virtual import threads
 from tests.support.virtual.kernel import Kernel, Violation
@@ -39,7 +33,7 @@ THEMES = {
     "leases": (lease_actions, faults.FAULTS),
     "edits": (edit_actions, faults.FAULTS),
     "moves": (move_actions, move_faults.FAULTS),
-    "leased-moves": (leased_move_actions, move_faults.FAULTS),
+    "leased-moves": (leased_actions, move_faults.FAULTS),
 }
 _TURNS = ("plain", "leases", "moves", "plain", "edits", "leased-moves")
 

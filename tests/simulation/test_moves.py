@@ -2,7 +2,8 @@ from collections import Counter
 
 import pytest
 
-from tests.simulation import crash_matrix, guards
+from tests.simulation import guards
+from tests.simulation.moves import crash_matrix
 from tests.simulation.run import simulate, theme_of, tour
 from tests.support.crash_table import CELLS
 

@@ -6,15 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.simulation import (
-    actions,
-    edit_actions,
-    faults,
-    guards,
-    lease_actions,
-    move_actions,
-    move_faults,
-)
+from tests.simulation import actions, faults, guards
+from tests.simulation.edits import actions as edit_actions
+from tests.simulation.leases import actions as lease_actions
+from tests.simulation.moves import actions as move_actions
+from tests.simulation.moves import faults as move_faults
 from tests.simulation.run import simulate, theme_of
 
 SEEDS = range(100)

@@ -8,7 +8,7 @@ from hostler.model.identity import Caller
 from tests.simulation import checks, setting
 from tests.simulation.database import Database, open_ledger
 from tests.simulation.disks import Disks
-from tests.simulation.moving_hypervisor import MovingHypervisor
+from tests.simulation.moves.hypervisor import MovingHypervisor
 from tests.simulation.nodes import AgentNode, ConductorNode, SchedulerNode
 from tests.support.virtual.kernel import Process, Violation, Wakeup
 from tests.support.virtual.network import Network

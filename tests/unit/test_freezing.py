@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from tests.support import freezing
+from tests.support.processes import freezing
 
 _HOLD_UNTIL_THAWED = """
 import signal, sys

@@ -11,8 +11,8 @@ from hostler.ledger.ledger import Ledger
 from hostler.runtime.periodic import Periodic
 from scheduler.service import SchedulerService
 from tests.support.api import Client
-from tests.support.capabilities import PAGE_2M, capabilities_xml
-from tests.support.sealing import controller_bus, issue_key
+from tests.support.processes.sealing import controller_bus, issue_key
+from tests.support.samples.capabilities import PAGE_2M, capabilities_xml
 from tests.support.waiting import until
 
 AGENT, LATEST, PASSWORD = "agent", "2.96", "only for this fixture"

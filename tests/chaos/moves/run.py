@@ -21,9 +21,10 @@ from tests.chaos.moves.voyages import (
     is_planned,
 )
 from tests.chaos.run import BACKENDS, tracebacks
-from tests.support import crash_table, freezing
-from tests.support.control_plane import ControlPlane, Setup
+from tests.support import crash_table
 from tests.support.crash_table import STORAGES, UNDECIDED, Cell
+from tests.support.processes import freezing
+from tests.support.processes.control_plane import ControlPlane, Setup
 from tests.support.waiting import until
 
 CONDUCTOR, SCHEDULER = "conductor-1", "scheduler-1"

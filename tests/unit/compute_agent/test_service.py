@@ -13,7 +13,7 @@ from hostler.model.errors import ConfigError
 from hostler.rpc import conductor as conductor_rpc
 from hostler.rpc.agent import AgentClient
 from tests.support.hypervisor import Hypervisor
-from tests.support.sealing import controller_bus, issue_key
+from tests.support.processes.sealing import controller_bus, issue_key
 from tests.unit.compute_agent.rig import HOST, FakeConductor, brief, command
 
 

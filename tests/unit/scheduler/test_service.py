@@ -13,7 +13,7 @@ from hostler.rpc.scheduler import SchedulerClient
 from scheduler.placement.placer import Placer
 from scheduler.service import SchedulerService
 from tests.support import values
-from tests.support.sealing import controller_bus
+from tests.support.processes.sealing import controller_bus
 
 
 def configure(ledger_url, tmp_path):

@@ -5,8 +5,8 @@ import pytest
 from compute_agent.service import load_drivers
 from hostler.conf import defaults
 from hostler.model.guest_specs import GuestSpec
-from tests.support.boot_images import OBEYS, boot_image, cached
-from tests.support.libvirtd import Libvirtd
+from tests.support.private_servers.libvirtd import Libvirtd
+from tests.support.samples.boot_images import OBEYS, boot_image, cached
 
 
 class Bench:

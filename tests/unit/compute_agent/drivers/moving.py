@@ -8,7 +8,7 @@ from xml.etree.ElementTree import fromstring
 from msgspec.structs import replace
 
 from hostler.model.moves import Transfer
-from tests.support.boot_images import WRITES, letters, sectors_written
+from tests.support.samples.boot_images import WRITES, letters, sectors_written
 from tests.support.waiting import until
 from tests.unit.compute_agent.drivers.conftest import Bench
 

@@ -19,7 +19,7 @@ from hostler.model.errors import ConfigError, HostlerError
 from hostler.model.guest_specs import Machine, Nic
 from hostler.model.needs import CpuTopology
 from hostler.model.topology import CellFit, Fit
-from tests.support.boot_images import DEAF, PANICS, POWERS_OFF, boot_image, cached
+from tests.support.samples.boot_images import DEAF, PANICS, POWERS_OFF, boot_image, cached
 from tests.support.waiting import until
 from tests.unit.compute_agent.test_config_drive import read as read_config_drive
 

@@ -11,7 +11,7 @@ from threading import Event
 import pytest
 
 from compute_agent.drivers import CallTimedOut
-from tests.support.libvirtd import require_libvirt
+from tests.support.private_servers.libvirtd import require_libvirt
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.xdist_group("libvirt")

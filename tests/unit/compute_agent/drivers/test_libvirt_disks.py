@@ -12,7 +12,7 @@ import pytest
 from compute_agent.drivers import DriverError
 from hostler.model.errors import ConfigError
 from hostler.model.topology import CellFit, Fit
-from tests.support.boot_images import WRITES, letters, sectors_written
+from tests.support.samples.boot_images import WRITES, letters, sectors_written
 from tests.support.services import require
 from tests.support.waiting import until
 from tests.unit.compute_agent.drivers.conftest import Bench

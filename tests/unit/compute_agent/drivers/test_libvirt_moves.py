@@ -15,9 +15,9 @@ from hostler.model.errors import ConfigError
 from hostler.model.guest_specs import Machine, Nic
 from hostler.model.moves import MoveKind
 from hostler.model.topology import CellFit, Fit
-from tests.support.boot_images import RESTLESS
-from tests.support.certificates import Authority
-from tests.support.libvirtd import Libvirtd
+from tests.support.private_servers.libvirtd import Libvirtd
+from tests.support.samples.boot_images import RESTLESS
+from tests.support.samples.certificates import Authority
 from tests.support.waiting import until
 from tests.unit.compute_agent.drivers.moving import LINE, Pair
 

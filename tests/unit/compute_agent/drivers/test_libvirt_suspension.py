@@ -8,7 +8,7 @@ from string import ascii_uppercase
 import pytest
 
 from compute_agent.drivers.libvirt.host.capabilities import weight_for
-from tests.support.boot_images import COUNTS, PANICS
+from tests.support.samples.boot_images import COUNTS, PANICS
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.xdist_group("libvirt")

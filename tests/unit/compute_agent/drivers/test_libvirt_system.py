@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from hostler.model.moves import MoveKind
-from tests.support.libvirtd import SystemLibvirtd
+from tests.support.private_servers.libvirtd import SystemLibvirtd
 from tests.unit.compute_agent.drivers.moving import Pair
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("libvirt")]

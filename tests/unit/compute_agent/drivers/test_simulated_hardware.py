@@ -5,7 +5,7 @@ from compute_agent.drivers import DriverError
 from compute_agent.drivers.simulated import SimulatedDriver
 from hostler.conf.fleet import SimulatedHost
 from tests.support.hypervisor import Hypervisor
-from tests.support.pinned import INVENTORY, fit
+from tests.support.samples.pinned import INVENTORY, fit
 from tests.unit.compute_agent.rig import HOST, SPEC
 
 

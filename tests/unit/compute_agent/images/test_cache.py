@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from compute_agent.images import ImageCache, ImageError
 from hostler.conf import defaults
 from hostler.model.errors import ConfigError
-from tests.support.disks import MB, qcow2, raw
+from tests.support.samples.disks import MB, qcow2, raw
 from tests.support.waiting import until
 from tests.unit.compute_agent.images.mirror import Mirror
 

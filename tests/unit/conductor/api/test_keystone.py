@@ -14,10 +14,10 @@ from hostler.conf import load
 from hostler.conf.options.api import KEYSTONE_AUTHTOKEN
 from hostler.model.errors import ConfigError
 from tests.support.api import Client
-from tests.support.certificates import Authority
-from tests.support.fake_keystone import SERVICE_PASSWORD, FakeKeystone
-from tests.unit.conductor.api.image.shelf import id_of, upload
+from tests.support.private_servers.fake_keystone import SERVICE_PASSWORD, FakeKeystone
+from tests.support.samples.certificates import Authority
 from tests.unit.conductor.api.image.test_data import fetch, source_for
+from tests.unit.conductor.api.image.uploads import id_of, upload
 
 CLAIMS = {
     "X-Identity-Status": "Confirmed",

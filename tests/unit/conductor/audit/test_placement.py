@@ -7,9 +7,10 @@ from hostler.ledger import hosts, schema
 from hostler.model.allocations import Allocation, Amounts
 from hostler.model.needs import GuestCell, PageChoice, ThreadPolicy
 from hostler.model.topology import HostUsage
-from tests.support import pinned, values
+from tests.support import values
 from tests.support.manual import add_group
-from tests.support.pinned import INVENTORY, NEEDS, NUMA, fit
+from tests.support.samples import pinned
+from tests.support.samples.pinned import INVENTORY, NEEDS, NUMA, fit
 from tests.unit.conductor.audit.rows import (
     add_server,
     audit_codes,

@@ -8,7 +8,7 @@ from hostler.model.guests import Operation, Power
 from hostler.model.quotas import Usage
 from hostler.model.recovery import Examined, Papers
 from hostler.model.servers import Action, State
-from tests.support import pinned, values
+from tests.support import values
 from tests.support.manual import (
     MEMBER,
     driven_tasks,
@@ -17,6 +17,7 @@ from tests.support.manual import (
     get_server,
     quota_usage,
 )
+from tests.support.samples import pinned
 from tests.unit.conductor.repair.steps import (
     advice_after_repair,
     boot,

@@ -32,11 +32,11 @@ from tests.support.manual import (
     MEMBER,
     create_servers,
     finish_task,
+    forget_commits,
     get_host,
     get_server,
     register_host,
 )
-from tests.support.rewinding import forget_commits
 from tests.unit.conductor.repair.steps import (
     LAN,
     audit_codes,

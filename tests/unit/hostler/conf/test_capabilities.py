@@ -6,7 +6,7 @@ from hostler.conf.capabilities import parse_capabilities
 from hostler.model.errors import ConfigError
 from hostler.model.hosts import CpuInfo
 from hostler.model.topology import Cell, Pool
-from tests.support.capabilities import capabilities_xml, inventory_of
+from tests.support.samples.capabilities import capabilities_xml, inventory_of
 
 XML = capabilities_xml(cores=2, memory_mb=1024, pages={2048: 256})
 

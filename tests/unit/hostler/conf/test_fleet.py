@@ -8,7 +8,7 @@ from hostler.cli.local.state import StateDir
 from hostler.conf import defaults
 from hostler.conf.fleet import parse_fleet, read_fleet
 from hostler.model.errors import ConfigError
-from tests.support.capabilities import capabilities_xml
+from tests.support.samples.capabilities import capabilities_xml
 
 SIZES = "vcpus = 8\nmemory_mb = 4096\ndisk_gb = 10\n"
 

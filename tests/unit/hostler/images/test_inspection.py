@@ -5,7 +5,7 @@ import pytest
 
 from hostler.images.inspection import inspect_file, virtual_size
 from hostler.model.errors import Invalid
-from tests.support.disks import GB, MB, qcow2, raw
+from tests.support.samples.disks import GB, MB, qcow2, raw
 
 BOOT_SECTOR = raw(510, b"\x90") + b"\x55\xaa"
 ISO = bytes(32768) + b"\x01CD001".ljust(2048, b"\0")

@@ -8,8 +8,8 @@ import pytest
 from hostler.ledger.engine import open_database
 from hostler.model.errors import ConfigError, Unavailable
 from tests.support import services
-from tests.support.certificates import Authority
 from tests.support.private_servers import PrivateMariaDB, PrivatePostgreSQL
+from tests.support.samples.certificates import Authority
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.xdist_group("ledger-tls")

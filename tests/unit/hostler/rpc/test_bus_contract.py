@@ -13,16 +13,16 @@ from hostler.model.errors import Conflict, Invalid, Unavailable
 from hostler.rpc import oslo_bus
 from hostler.rpc.bus import Address, BrokerUnavailable, NoReply, RemoteFailure
 from hostler.rpc.drivers.envelopes import MAX_MESSAGE_BYTES
-from tests.support import brokers
+from tests.support.private_servers import relays
 
 WORK = Address("work", "1.2")
 PATIENCE = 30
 ECHO = {"echo": lambda arguments: arguments}
 
 
-@pytest.fixture(params=brokers.TRANSPORTS)
+@pytest.fixture(params=relays.TRANSPORTS)
 def connect(request, patient_sends):
-    with brokers.transport_url(request.param) as url, ExitStack() as stack:
+    with relays.transport_url(request.param) as url, ExitStack() as stack:
 
         def connect(pool_size=None, prefix_suffix=""):
             conf = cfg.ConfigOpts()

@@ -14,7 +14,8 @@ from hostler.rpc import oslo_bus
 from hostler.rpc.bus import Address, NoReply
 from hostler.rpc.drivers import driver
 from hostler.rpc.drivers import url as urls
-from tests.support import brokers, services
+from tests.support import services
+from tests.support.private_servers import relays
 from tests.support.waiting import PATIENCE, until
 
 WORK = Address("work", "1.0")
@@ -25,9 +26,9 @@ def connect(url):
     return closing(oslo_bus.connect(defaults(DEFAULT={"executor_thread_pool_size": 1}), url))
 
 
-@pytest.fixture(params=brokers.TRANSPORTS)
+@pytest.fixture(params=relays.TRANSPORTS)
 def bus(request, patient_sends):
-    with brokers.transport_url(request.param) as url, connect(url) as connected:
+    with relays.transport_url(request.param) as url, connect(url) as connected:
         yield connected
 
 

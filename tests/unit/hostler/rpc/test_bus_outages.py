@@ -15,8 +15,8 @@ from hostler.model.errors import ConfigError, Unavailable
 from hostler.rpc import oslo_bus
 from hostler.rpc.bus import Address, BrokerUnavailable, NoReply
 from hostler.rpc.drivers.broker import REPLY_QUEUE_SECONDS
-from tests.support import brokers, services
-from tests.support.private_servers import PrivateRedis
+from tests.support import services
+from tests.support.private_servers import PrivateRedis, relays
 from tests.support.waiting import until
 
 WORK = Address("work", "1.0")
@@ -39,7 +39,7 @@ def broker(request):
         with PrivateRedis() as server:
             yield server
     else:
-        with services.rabbitmq_url() as url, brokers.Relay(url) as relay:
+        with services.rabbitmq_url() as url, relays.Relay(url) as relay:
             yield relay
 
 

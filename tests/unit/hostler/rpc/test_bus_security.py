@@ -12,8 +12,8 @@ from hostler.rpc import oslo_bus
 from hostler.rpc.bus import Address, BrokerUnavailable, NoReply
 from hostler.rpc.drivers import url as urls
 from hostler.rpc.drivers.broker import Message, Queue
-from tests.support.certificates import Authority
 from tests.support.private_servers import PrivateRabbitMQ, PrivateRedis
+from tests.support.samples.certificates import Authority
 from tests.support.waiting import until
 
 MANUAL = (Path(__file__).parents[4] / "docs/messaging.md").read_text()

@@ -7,10 +7,10 @@ import pytest
 from hostler.conf import defaults
 from hostler.rpc import oslo_bus
 from hostler.rpc.bus import Address, BrokerUnavailable
-from tests.support.certificates import Authority
 from tests.support.private_servers import PrivateRedis, PrivateSentinel
 from tests.support.private_servers.base import HOST
 from tests.support.private_servers.brokers import PASSWORD
+from tests.support.samples.certificates import Authority
 from tests.support.waiting import PATIENCE
 
 WORK = Address("work", "1.0")

@@ -2,7 +2,7 @@ import pytest
 
 from hostler.model.errors import ConfigError
 from hostler.runtime.tls import PemFile, server_context
-from tests.support.certificates import Authority
+from tests.support.samples.certificates import Authority
 
 
 def load(cert, key=None):

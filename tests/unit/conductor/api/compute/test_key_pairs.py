@@ -4,7 +4,7 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 
-from tests.support.keys import FINGERPRINT, PUBLIC_KEY
+from tests.support.samples.keys import FINGERPRINT, PUBLIC_KEY
 
 
 def add(client, name="mine", version="2.96", expect=201, **fields):

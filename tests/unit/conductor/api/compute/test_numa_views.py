@@ -5,8 +5,8 @@ import pytest
 from hostler.cli import fleet
 from hostler.cli.output import Terminal
 from hostler.ledger import hosts
-from tests.support import pinned
 from tests.support.api import PROJECT
+from tests.support.samples import pinned
 
 
 @pytest.fixture(autouse=True)

@@ -17,9 +17,9 @@ from hostler.model.guest_specs import TICKET_HEADER
 from hostler.model.quotas import Usage
 from hostler.model.servers import Rebuild, State, Task
 from tests.support.api import FLAVOR, IMAGE, PROJECT
-from tests.support.disks import GB, MB, qcow2, raw
+from tests.support.samples.disks import GB, MB, qcow2, raw
 from tests.support.waiting import at_once
-from tests.unit.conductor.api.image.shelf import IMAGES, create, id_of, stored, upload
+from tests.unit.conductor.api.image.uploads import IMAGES, create, id_of, stored, upload
 
 CHUNKED = {"Transfer-Encoding": "chunked"}
 

@@ -3,8 +3,8 @@ import pytest
 from hostler.ledger import images
 from hostler.model.images import SIMULATED_ONLY, Image
 from tests.support.api import IMAGE, OTHER_PROJECT, PROJECT
-from tests.support.disks import raw
-from tests.unit.conductor.api.image.shelf import IMAGES, create, id_of, upload
+from tests.support.samples.disks import raw
+from tests.unit.conductor.api.image.uploads import IMAGES, create, id_of, upload
 
 
 def patch(client, path, expect, **values):

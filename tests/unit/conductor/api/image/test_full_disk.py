@@ -10,8 +10,8 @@ import pytest
 from conductor.purge import Purger
 from hostler.ledger.engine import disk_reserve
 from hostler.model.errors import TooLarge, Unavailable
-from tests.support.disks import MB, raw
-from tests.unit.conductor.api.image.shelf import IMAGES, create, id_of, stored, upload
+from tests.support.samples.disks import MB, raw
+from tests.unit.conductor.api.image.uploads import IMAGES, create, id_of, stored, upload
 
 RESERVE = 16 * MB
 

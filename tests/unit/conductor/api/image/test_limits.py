@@ -3,8 +3,8 @@
 import pytest
 
 from conductor.images import store
-from tests.support.disks import MB, raw
-from tests.unit.conductor.api.image.shelf import IMAGES, create, id_of, stored, upload
+from tests.support.samples.disks import MB, raw
+from tests.unit.conductor.api.image.uploads import IMAGES, create, id_of, stored, upload
 
 CHUNKED = {"Transfer-Encoding": "chunked"}
 

@@ -5,7 +5,7 @@ from urllib.parse import quote
 from hostler.ledger import images
 from hostler.ledger.records import Records
 from hostler.model.images import Image, ImageData
-from tests.unit.conductor.api.image.shelf import IMAGES
+from tests.unit.conductor.api.image.uploads import IMAGES
 
 
 def add(api, name, size=None, **fields):

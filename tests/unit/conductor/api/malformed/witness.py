@@ -6,7 +6,7 @@ import shutil
 import sqlalchemy as sa
 
 from hostler.ledger import schema
-from tests.support.rewinding import forget_commits
+from tests.support.manual import forget_commits
 
 _TABLES = schema.metadata.tables
 _SELECTS = {name: table.select().order_by(*table.primary_key) for name, table in _TABLES.items()}

@@ -16,7 +16,7 @@ from hostler.model.plans import Proposal
 from hostler.rpc.bus import NoReply
 from hostler.runtime import health
 from tests.support.accounts import CHEAP_HASHES
-from tests.support.rewinding import forget_commits
+from tests.support.manual import forget_commits
 from tests.unit.conductor.api.walk import world
 
 CALLERS = ("nobody", "reader", "member", "stranger", "admin")

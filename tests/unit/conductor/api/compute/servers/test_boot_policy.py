@@ -5,9 +5,9 @@ import yaml
 from hostler.ledger import flavors
 from tests.support import values
 from tests.support.api import FLAVOR
-from tests.support.disks import raw
+from tests.support.samples.disks import raw
 from tests.unit.conductor.api.compute.servers.test_rebuild import Subject
-from tests.unit.conductor.api.image.shelf import id_of, upload
+from tests.unit.conductor.api.image.uploads import id_of, upload
 
 
 def with_policy(make_api, tmp_path, overrides):

@@ -8,7 +8,7 @@ from hostler.ledger.servers import config_drives
 from hostler.model.errors import Invalid
 from hostler.model.guests import Power, PowerReport
 from tests.support.api import FLAVOR, IMAGE
-from tests.support.keys import PUBLIC_KEY
+from tests.support.samples.keys import PUBLIC_KEY
 
 LAN, NAT = (f"{n * 8}-9999-4999-8999-999999999999" for n in "12")
 NETWORKS = {

@@ -8,7 +8,7 @@ from hostler.model.needs import CpuTopology, EmulatorPolicy, GuestCell, Needs, N
 from hostler.model.servers import Spec, State, Task
 from hostler.model.topology import CellFit, Fit
 from tests.support import values
-from tests.support.capabilities import capabilities_xml, inventory_of
+from tests.support.samples.capabilities import capabilities_xml, inventory_of
 
 # Cell 0 has CPUs 0-3 and their siblings 8-11. Each cell has 3 GiB of 2 MiB pages.
 INVENTORY = inventory_of(

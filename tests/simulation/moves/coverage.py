@@ -1,7 +1,7 @@
 """Counts each crash by the kind of move, its storage, its step, and whom the crash took."""
 
 from hostler.model.moves import MoveKind, MoveStatus
-from tests.simulation.move_checks import moving
+from tests.simulation.moves.checks import moving
 from tests.support.crash_table import UNDECIDED, VICTIMS, Cell
 
 

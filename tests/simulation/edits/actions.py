@@ -12,7 +12,9 @@ from hostler.ledger import aggregates as aggregate_rows
 from hostler.ledger import identity, images
 from hostler.model.images import ImageStatus
 from hostler.model.leases import LeaseKind, Terms
-from tests.simulation import actions, edit_checks, lease_actions
+from tests.simulation import actions
+from tests.simulation.edits import checks
+from tests.simulation.leases import actions as lease_actions
 from tests.simulation.setting import DOOMED_IMAGE, FLAVORS, GOLD, IMAGES, LARGE, PROJECTS
 from tests.support.virtual.kernel import Violation
 
@@ -95,7 +97,7 @@ def _block(world, blocker_id, block, lift):
             world.sleep(0, world.random.choice((0.1, 2)))
             _edit(world, f"block {blocker_id}", block)
             world.insist(f"call-off {blocker_id}", lambda w: w.servers.call_off_builds(blocker_id))
-            for message in edit_checks.builds_were_called_off(world, blocker_id):
+            for message in checks.builds_were_called_off(world, blocker_id):
                 raise Violation("builds were called off", message)
             world.sleep(2, 20)
             _edit(world, f"unblock {blocker_id}", lift)
@@ -117,7 +119,7 @@ def _reservation(world, flavor=FLAVORS[0], **asked):
     yield booked[0][0] if booked else None
     deadline = world.kernel.now + _PATIENCE_SECONDS
     world.sleep(2, 6)
-    while messages := list(edit_checks.bookings_follow_edits(world)):
+    while messages := list(checks.bookings_follow_edits(world)):
         if world.kernel.now > deadline:
             raise Violation("bookings follow edits", "; ".join(messages))
         world.sleep(2, 6)

@@ -13,7 +13,7 @@ import uuid
 from contextlib import closing, suppress
 from pathlib import Path
 
-from tests.support import subreaper
+from tests.support.processes import subreaper
 from tests.support.services import require
 from tests.support.waiting import until
 

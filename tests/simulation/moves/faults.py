@@ -1,7 +1,8 @@
 """What goes wrong in the seeds that have moves."""
 
-from tests.simulation import coverage, faults
-from tests.simulation.fault_trigger import FaultTrigger
+from tests.simulation import faults
+from tests.simulation.moves import coverage
+from tests.simulation.moves.fault_trigger import FaultTrigger
 from tests.support import crash_table
 from tests.support.virtual.kernel import Wakeup
 

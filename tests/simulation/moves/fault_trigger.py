@@ -1,8 +1,8 @@
 """Lying in wait for a step of a move, which is over too soon for chance to hit each."""
 
 from hostler.model.servers import Task
-from tests.simulation import coverage
-from tests.simulation.move_checks import moving
+from tests.simulation.moves import coverage
+from tests.simulation.moves.checks import moving
 
 _MOST_MOMENTS = 5  # a command is stored, sent, taken, changes a guest, and is answered
 _BRIEF = (None, Task.MOVE_SCHEDULING, Task.AWAITING_GROUP)

@@ -1,7 +1,9 @@
 """What is done in the seeds whose moving servers have leases, which end or are preempted."""
 
 from hostler.model.leases import LeaseKind, Terms
-from tests.simulation import actions, lease_actions, move_actions
+from tests.simulation import actions
+from tests.simulation.leases import actions as lease_actions
+from tests.simulation.moves import actions as move_actions
 from tests.simulation.setting import FLAVORS, LARGE
 
 

@@ -12,7 +12,8 @@ from hostler.cli.client import Client
 from hostler.cli.local.cloud import LocalCloud
 from hostler.cli.local.settings import Account, UpOptions
 from hostler.ledger.ledger import Ledger
-from tests.support import freezing, services, sizes
+from tests.support import services, sizes
+from tests.support.processes import freezing
 from tests.support.waiting import at_once
 
 # Each gives the URLs of a private database and a private broker. None: the cloud's own SQLite.

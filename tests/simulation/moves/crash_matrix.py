@@ -11,9 +11,11 @@ from hostler.model.guests import Operation
 from hostler.model.moves import MoveKind, MoveRequest
 from hostler.model.plans import Goal
 from hostler.model.servers import Task
-from tests.simulation import actions, coverage, faults, move_actions
-from tests.simulation.fault_trigger import FaultTrigger
-from tests.simulation.move_actions import IDLE, host_of
+from tests.simulation import actions, faults
+from tests.simulation.moves import actions as move_actions
+from tests.simulation.moves import coverage
+from tests.simulation.moves.actions import IDLE, host_of
+from tests.simulation.moves.fault_trigger import FaultTrigger
 from tests.simulation.setting import FLAVORS
 from tests.support import crash_table
 from tests.support.virtual.kernel import Violation

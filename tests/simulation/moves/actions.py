@@ -7,7 +7,7 @@ from hostler.model.moves import MoveKind, MoveRequest
 from hostler.model.plans import Goal
 from hostler.model.servers import State, Task
 from tests.simulation import actions, faults
-from tests.simulation.move_checks import moving
+from tests.simulation.moves.checks import moving
 from tests.simulation.setting import FLAVORS
 
 IDLE = "state IN ('active', 'stopped') AND task IS NULL"

@@ -10,8 +10,8 @@ from xml.etree.ElementTree import fromstring
 from hostler.cli.client import Client
 from hostler.cli.local.cloud import LocalCloud
 from hostler.cli.local.settings import UpOptions
-from tests.support.boot_images import OBEYS, boot_image
-from tests.support.libvirtd import Libvirtd
+from tests.support.private_servers.libvirtd import Libvirtd
+from tests.support.samples.boot_images import OBEYS, boot_image
 from tests.support.services import require
 from tests.support.user import Server
 from tests.support.waiting import until
