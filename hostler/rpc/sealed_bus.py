@@ -6,11 +6,12 @@ A reply is bound to its call. docs/host-keys.md says what that protects against.
 import binascii
 import itertools
 import logging
+import os
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
-from functools import lru_cache, partial
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import msgspec
@@ -42,9 +43,16 @@ MAX_AGE_SECONDS = 120.0
 _NONCE_BYTES = 12
 _BUCKET_SECONDS = 10
 
-# Counted from a random start: random nonces would limit a key to 2**32 messages.
-_nonces = itertools.count(secrets.randbits(8 * _NONCE_BYTES - 1))
 _cipher = lru_cache(maxsize=1024)(AESGCM)
+
+
+@cache
+def _nonces() -> Iterator[int]:
+    """Counted from a random start: random nonces would limit a key to 2**32 messages."""
+    return itertools.count(secrets.randbits(8 * _NONCE_BYTES - 1))
+
+
+os.register_at_fork(after_in_child=_nonces.cache_clear)
 
 
 class Sealed(NamedTuple):
@@ -60,7 +68,7 @@ class Opened(NamedTuple):
 
 def seal(key: bytes, content: bytes, context: bytes) -> Sealed:
     """The context is not sent. Only a receiver that has the same one can open the result."""
-    nonce = next(_nonces).to_bytes(_NONCE_BYTES)
+    nonce = next(_nonces()).to_bytes(_NONCE_BYTES)
     box = nonce + _cipher(key).encrypt(nonce, content, context)
     return Sealed(binascii.b2a_base64(box, newline=False).decode(), nonce)
 

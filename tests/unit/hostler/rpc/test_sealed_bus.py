@@ -392,3 +392,19 @@ def test_on_a_broker_a_wrong_key_is_told_and_a_repeated_call_is_answered_once(si
         with pytest.raises(Refused, match="hostler keys issue"):
             client.ping()
     assert site.conductor.ping.call_count == 1
+
+
+def test_a_forked_process_repeats_no_nonce_of_its_parent():
+    def nonce():
+        return sealed_bus.seal(bytes(32), b"", b"").nonce
+
+    reading, writing = os.pipe()
+    if (pid := os.fork()) == 0:
+        try:
+            os.write(writing, nonce())
+        finally:
+            os._exit(0)
+    os.close(writing)
+    os.waitpid(pid, 0)
+    with os.fdopen(reading, "rb") as pipe:
+        assert pipe.read() not in (b"", nonce())
