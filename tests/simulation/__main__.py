@@ -17,7 +17,7 @@ def main():
     with warnings.catch_warnings(action="ignore"):  # of what oslo.messaging imports
         from tests.simulation import guards
         from tests.simulation.moves import crash_matrix
-        from tests.simulation.run import THEMES, simulate, theme_of, tour
+        from tests.simulation.run import THEMES, run_case, simulate, theme_of
         from tests.support import crash_table
 
     parser = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__)
@@ -25,20 +25,23 @@ def main():
     parser.add_argument("--seeds", type=int, default=1000, help="how many to run (default 1000)")
     parser.add_argument("--first", type=int, default=0, help="the first of them (default 0)")
     parser.add_argument("--theme", choices=THEMES, help="of those seeds, run only these")
-    parser.add_argument("--tour", type=int, help="replay this tour, and print its trace")
     parser.add_argument(
+        "--case", "--tour", type=int, help="replay this crash case, and print its trace"
+    )
+    parser.add_argument(
+        "--cases",
         "--tours",
         type=int,
-        help=f"run tours instead of seeds; {len(crash_matrix.ROUND)} make a round",
+        help=f"run cases of the crash matrix instead of seeds; it has {len(crash_matrix.CASES)}",
     )
     parser.add_argument("--without", choices=guards.WITHOUT, help="take this guard out")
     arguments = parser.parse_args()
-    first, touring = arguments.first, (arguments.tour, arguments.tours) != (None, None)
-    one = arguments.tour if touring else arguments.seed
+    first, of_matrix = arguments.first, (arguments.case, arguments.cases) != (None, None)
+    one = arguments.case if of_matrix else arguments.seed
     if one is not None:
         seeds, echo = [one], print
-    elif touring:
-        seeds, echo = range(first, first + arguments.tours), None
+    elif of_matrix:
+        seeds, echo = range(first, first + arguments.cases), None
     else:
         seeds, echo = range(first, first + arguments.seeds), None
         seeds = [seed for seed in seeds if arguments.theme in (None, theme_of(seed))]
@@ -52,7 +55,7 @@ def main():
     for seed in takewhile(lambda _: not interrupted.is_set(), seeds):
         runs += 1
         with guards.WITHOUT.get(arguments.without, nullcontext)():
-            run = (tour if touring else simulate)(seed, echo)
+            run = (run_case if of_matrix else simulate)(seed, echo)
         seen += run.seen
         crashes += run.crashes
         digest.update(run.digest.encode())

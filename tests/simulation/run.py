@@ -39,7 +39,7 @@ _TURNS = ("plain", "leases", "moves", "plain", "edits", "leased-moves")
 
 
 class Run(NamedTuple):
-    sort: str  # "seed" or "tour"
+    sort: str  # "seed" or "case"
     number: int
     digest: str  # of the whole trace
     seen: Counter
@@ -65,14 +65,14 @@ def simulate(seed, echo=None):
     return _run("seed", seed, echo, lambda w: _storm(w, *THEMES[theme]), theme)
 
 
-def tour(number, echo=None):
-    route = crash_matrix.numbered(number)
+def run_case(number, echo=None):
+    case = crash_matrix.numbered(number)
 
     def begin(world):
-        world.kernel.note("outside", "begins", route)
-        world.outside.spawn(crash_matrix.go, world, route)
+        world.kernel.note("outside", "begins", case)
+        world.outside.spawn(crash_matrix.go, world, case)
 
-    return _run("tour", number, echo, begin, "moves", route.storage)
+    return _run("case", number, echo, begin, "moves", case.storage)
 
 
 def _run(sort, number, echo, trouble, theme, storage=None):

@@ -4,13 +4,13 @@ import pytest
 
 from tests.simulation import guards
 from tests.simulation.moves import crash_matrix
-from tests.simulation.run import simulate, theme_of, tour
+from tests.simulation.run import run_case, simulate, theme_of
 from tests.support.crash_table import CELLS
 
 pytestmark = pytest.mark.xdist_group("simulation")
 
-# Each guard, the kind and storage of a tour that misses it, and the check that then fails.
-MISSED_BY_A_TOUR = {
+# Each guard, the kind and storage of a case that misses it, and the check that then fails.
+MISSED_BY_A_CASE = {
     "halts": ("cold, reverted", "shared", "no guest runs twice"),
     "kept-ends": ("live", "local", "the only copy is kept"),
     "discards": ("cold", "shared", "the only copy is kept"),
@@ -26,15 +26,15 @@ MISSED_BY_A_TOUR = {
 def _crashes_of(numbers):
     crashes = Counter()
     for number in numbers:
-        run = tour(number)
+        run = run_case(number)
         assert not run.failure, run.report()
         crashes += run.crashes
     return crashes
 
 
 def test_every_kind_of_move_outlives_a_crash_at_each_step():
-    """A kind has six tours, so every fifth takes each kind, and storages and victims in turn."""
-    crashes = _crashes_of(range(0, len(crash_matrix.ROUND), 5))
+    """A kind has six cases, so every fifth takes each kind, and storages and victims in turn."""
+    crashes = _crashes_of(range(0, len(crash_matrix.CASES), 5))
 
     for part in ("kind", "storage", "step", "victim"):
         met, all_ = ({getattr(cell, part) for cell in each} for each in (crashes, CELLS))
@@ -43,22 +43,22 @@ def test_every_kind_of_move_outlives_a_crash_at_each_step():
 
 @pytest.mark.slow
 def test_every_kind_of_move_outlives_a_crash_of_each_process_at_each_step():
-    crashes = _crashes_of(range(len(crash_matrix.ROUND)))
+    crashes = _crashes_of(range(len(crash_matrix.CASES)))
 
     assert [cell for cell in CELLS if not crashes[cell]] == []
 
 
-@pytest.mark.parametrize("guard", MISSED_BY_A_TOUR)
-def test_a_tour_fails_without(guard):
-    kind, storage, check = MISSED_BY_A_TOUR[guard]
+@pytest.mark.parametrize("guard", MISSED_BY_A_CASE)
+def test_a_case_fails_without(guard):
+    kind, storage, check = MISSED_BY_A_CASE[guard]
     with guards.WITHOUT[guard]():
-        run = tour(crash_matrix.ROUND.index(crash_matrix.Tour(kind, storage, "destination")))
+        run = run_case(crash_matrix.CASES.index(crash_matrix.Case(kind, storage, "destination")))
 
     assert run.check == check, run.report()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("guard", [g for g in guards.OF_MOVES if g not in MISSED_BY_A_TOUR])
+@pytest.mark.parametrize("guard", [g for g in guards.OF_MOVES if g not in MISSED_BY_A_CASE])
 def test_a_seed_fails_without(guard):
     seeds = (seed for seed in range(3000) if theme_of(seed) == "moves")
     with guards.WITHOUT[guard]():

@@ -16,10 +16,10 @@ from tests.support.virtual.network import Network
 
 class World:
     def __init__(self, kernel, theme, storage=None):
-        """Only a tour names its storage."""
+        """Only a case of the crash matrix names its storage."""
         self.kernel, self.random = kernel, kernel.random
         self._invariants = checks.ALWAYS[theme]
-        self.touring = storage is not None
+        self.in_crash_matrix = storage is not None
         self.seen = Counter()  # what the run has exercised
         self.crashes = Counter()  # by `crash_table.Cell`
         weights = [weight for weight, _ in setting.VARIANTS.values()]

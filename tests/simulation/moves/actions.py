@@ -109,7 +109,9 @@ def lose(world, host, rescue, last_wish=None):
     for each in node.hypervisors:
         faults.force_down(world, each, True)
     world.absent.append(absence := [node])
-    if not world.touring:  # a drain may be waiting for it, if another task has set it up again
+    if (
+        not world.in_crash_matrix
+    ):  # a drain may be waiting for it, if another task has set it up again
         away = world.random.uniform(0, 10) if world.kernel.chance(0.5) else 60
         world.kernel.after(away, come_back, absence)
     rescue(world, host)

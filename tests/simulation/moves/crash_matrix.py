@@ -1,6 +1,6 @@
-"""A tour is one kind of move, in which one process is killed at every step, and nothing else fails.
+"""The crash matrix: in each case, one process is killed at every step of one kind of move.
 
-So the move must end just as it would have without the crashes.
+Nothing else fails, so the move must end just as it would have without the crashes.
 """
 
 from collections.abc import Callable
@@ -45,7 +45,7 @@ def _lose(world, server_id, rescue):
     move_actions.lose(world, host_of(world, server_id), rescue, reboot)
 
 
-class _Way(NamedTuple):
+class _Recipe(NamedTuple):
     go: Callable
     ending: str  # of each of its moves
     servers: int = 1
@@ -53,36 +53,36 @@ class _Way(NamedTuple):
     stopped: bool = False
 
 
-_WAYS = {
-    "cold": _Way(_cold, "confirmed"),
-    "cold, reverted": _Way(partial(_cold, revert=True), "reverted"),
-    "resize": _Way(_resize, "confirmed"),
-    "resize, reverted": _Way(partial(_resize, revert=True), "reverted"),
-    "resize in place": _Way(partial(_resize, in_place=True), "confirmed"),
-    "resize in place, reverted": _Way(partial(_resize, in_place=True, revert=True), "reverted"),
-    "live": _Way(move_actions.move_live, "completed"),
-    "live, aborted": _Way(
+_RECIPES = {
+    "cold": _Recipe(_cold, "confirmed"),
+    "cold, reverted": _Recipe(partial(_cold, revert=True), "reverted"),
+    "resize": _Recipe(_resize, "confirmed"),
+    "resize, reverted": _Recipe(partial(_resize, revert=True), "reverted"),
+    "resize in place": _Recipe(partial(_resize, in_place=True), "confirmed"),
+    "resize in place, reverted": _Recipe(partial(_resize, in_place=True, revert=True), "reverted"),
+    "live": _Recipe(move_actions.move_live, "completed"),
+    "live, aborted": _Recipe(
         partial(move_actions.move_live, restless=True, abort_after=2), "cancelled"
     ),
-    "live, overdue": _Way(partial(move_actions.move_live, restless=True), "error"),
-    "evacuation": _Way(partial(_lose, rescue=move_actions.evacuate_each), "done"),
-    "unit, cold": _Way(_drain, "confirmed", 2, "together", stopped=True),
-    "unit, live": _Way(_drain, "completed", 2, "together"),
-    "drain, cold": _Way(_drain, "confirmed", stopped=True),
-    "drain, live": _Way(_drain, "completed"),
-    "drain, evacuation": _Way(partial(_lose, rescue=move_actions.drain_host), "done"),
-    "rebalance": _Way(lambda world, _: move_actions.even_out(world, Goal.PACK), "completed", 2),
+    "live, overdue": _Recipe(partial(move_actions.move_live, restless=True), "error"),
+    "evacuation": _Recipe(partial(_lose, rescue=move_actions.evacuate_each), "done"),
+    "unit, cold": _Recipe(_drain, "confirmed", 2, "together", stopped=True),
+    "unit, live": _Recipe(_drain, "completed", 2, "together"),
+    "drain, cold": _Recipe(_drain, "confirmed", stopped=True),
+    "drain, live": _Recipe(_drain, "completed"),
+    "drain, evacuation": _Recipe(partial(_lose, rescue=move_actions.drain_host), "done"),
+    "rebalance": _Recipe(lambda world, _: move_actions.even_out(world, Goal.PACK), "completed", 2),
 }
 
 
-class Tour(NamedTuple):
+class Case(NamedTuple):
     kind: str
     storage: str
-    victim: str  # the tour of the destination takes the schedulers while there is none
+    victim: str  # the case of the destination takes the schedulers while there is none
 
 
-ROUND = [
-    Tour(kind, storage, victim)
+CASES = [
+    Case(kind, storage, victim)
     for kind in crash_table.STEPS
     for storage in crash_table.STORAGES
     for victim in ("conductor", "source", "destination")
@@ -90,22 +90,22 @@ ROUND = [
 
 
 def numbered(number):
-    return ROUND[number % len(ROUND)]
+    return CASES[number % len(CASES)]
 
 
-def go(world, tour):
-    way = _WAYS[tour.kind]
-    ids = actions.create_so_many(world, way.servers, way.group_id, FLAVORS[0])
+def go(world, case):
+    recipe = _RECIPES[case.kind]
+    ids = actions.create_so_many(world, recipe.servers, recipe.group_id, FLAVORS[0])
     _await_all(world, ids)
-    if way.stopped:
+    if recipe.stopped:
         for server_id in ids:
             actions.act(world, server_id, Operation.STOP)
         _await_all(world, ids)
-    ambush = FaultTrigger(world, partial(_strike, world, tour))
-    way.go(world, ids[0])
-    ambush.end()
-    if (endings := {each for (each,) in world.rows("SELECT status FROM moves")}) != {way.ending}:
-        raise Violation("a crash changes no outcome", f"the moves of {tour} ended as {endings}")
+    trigger = FaultTrigger(world, partial(_strike, world, case))
+    recipe.go(world, ids[0])
+    trigger.end()
+    if (endings := {each for (each,) in world.rows("SELECT status FROM moves")}) != {recipe.ending}:
+        raise Violation("a crash changes no outcome", f"the moves of {case} ended as {endings}")
 
 
 def _await_all(world, ids):
@@ -113,9 +113,9 @@ def _await_all(world, ids):
         world.sleep(0.5, 1)
 
 
-def _strike(world, tour, server):
-    move, victim = server.move, tour.victim
-    if coverage.kind_of(world, server) != tour.kind:
+def _strike(world, case, server):
+    move, victim = server.move, case.victim
+    if coverage.kind_of(world, server) != case.kind:
         return True
     if (victim, move.wish.kind) == ("source", MoveKind.EVACUATION):
         return _come_back(world, world.agent_of(move.source))

@@ -1,4 +1,4 @@
-"""Lying in wait for a step of a move, which is over too soon for chance to hit each."""
+"""Faults that await a step of a move, which is over too soon for chance to hit each."""
 
 from hostler.model.servers import Task
 from tests.simulation.moves import coverage

@@ -29,7 +29,7 @@ def _in_some_step(world, victims, strike):
     random, struck, done = world.random, [], Wakeup()
     victim, spared = random.choice(victims), iter(range(random.randrange(8)))
 
-    def lie_in_wait(server):
+    def at_each_step(server):
         nodes = coverage.nodes_of(world, server.move, victim)
         if not struck and next(spared, None) is None and nodes:
             struck.extend((random.choice(nodes), getattr(server.move, victim, None)))
@@ -37,9 +37,9 @@ def _in_some_step(world, victims, strike):
             done.fire()
         return True
 
-    ambush = FaultTrigger(world, lie_in_wait)
+    trigger = FaultTrigger(world, at_each_step)
     done.wait(25)
-    ambush.end()
+    trigger.end()
     return struck
 
 

@@ -2,10 +2,10 @@ from contextlib import closing
 
 import pytest
 
-from tests.unit.compute_agent.rig import Rig
+from tests.unit.compute_agent.rig import ComputeNode
 
 
 @pytest.fixture
-def rig(tmp_path):
-    with closing(Rig(tmp_path).boot()) as booted:
+def node(tmp_path):
+    with closing(ComputeNode(tmp_path).boot()) as booted:
         yield booted

@@ -142,7 +142,7 @@ class Stepper:
         return [t for t in self._tasks if not (t[2] and t[2].function.__name__ in self.stalled)]
 
 
-class Rig:
+class ComputeNode:
     def __init__(self, folder, seed=0, host=HOST):
         folder.mkdir(exist_ok=True)
         self.folder, self.seed, self.host, self.journal = folder, seed, host, None

@@ -13,9 +13,9 @@ REBUILD = command("rebuild", 2, guest=SPEC, stay_off=True)
 
 
 @pytest.fixture
-def built(rig):
-    rig.send(command("build"))
-    return rig
+def built(node):
+    node.send(command("build"))
+    return node
 
 
 @pytest.mark.parametrize("dies_before", ["rebuild", "put", "report_result"])
@@ -68,20 +68,20 @@ def test_guests_that_the_hosts_shutdown_ends_are_reported_only_with_the_new_boot
     assert (conductor.sightings, len(conductor.registrations)) == ([], 3)
 
 
-def test_a_host_registers_again_only_when_its_inventory_changes(rig):
-    rig.wait(2 * SWEEPS_PER_RESYNC * INTERVAL)
-    assert rig.runner.done.count("inventory") == 3 and len(rig.conductor.registrations) == 1
-    rig.driver.inventory = lambda: values.inventory(traits=("CUSTOM_NEW",))
-    rig.wait(2 * SWEEPS_PER_RESYNC * INTERVAL)
-    assert [r.inventory.traits for r in rig.conductor.registrations[1:]] == [("CUSTOM_NEW",)]
+def test_a_host_registers_again_only_when_its_inventory_changes(node):
+    node.wait(2 * SWEEPS_PER_RESYNC * INTERVAL)
+    assert node.runner.done.count("inventory") == 3 and len(node.conductor.registrations) == 1
+    node.driver.inventory = lambda: values.inventory(traits=("CUSTOM_NEW",))
+    node.wait(2 * SWEEPS_PER_RESYNC * INTERVAL)
+    assert [r.inventory.traits for r in node.conductor.registrations[1:]] == [("CUSTOM_NEW",)]
 
 
-def test_an_agent_answers_no_command_of_its_successors(rig):
-    assert rig.send(command("destroy", identity="second")) == []
-    assert rig.send(command("destroy", identity="first"))
-    rig.conductor.pulse = HeartbeatReply(refusal="taken")
-    rig.wait(INTERVAL)
-    assert rig.send(command("destroy", 2)) == []
+def test_an_agent_answers_no_command_of_its_successors(node):
+    assert node.send(command("destroy", identity="second")) == []
+    assert node.send(command("destroy", identity="first"))
+    node.conductor.pulse = HeartbeatReply(refusal="taken")
+    node.wait(INTERVAL)
+    assert node.send(command("destroy", 2)) == []
 
 
 def test_a_console_is_bounded_and_cannot_steer_a_terminal(built):

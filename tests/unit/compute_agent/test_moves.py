@@ -12,7 +12,7 @@ from compute_agent.servers.queries import examine
 from hostler.model.guests import HeartbeatReply, Operation, RegistrationReply
 from hostler.model.moves import MoveKind, Transfer
 from hostler.model.server_groups import Group, GroupCheck, GroupPolicy
-from tests.unit.compute_agent.rig import INTERVAL, SPEC, Rig, brief, command, raising
+from tests.unit.compute_agent.rig import INTERVAL, SPEC, ComputeNode, brief, command, raising
 
 COLD, RESIZE, LIVE, EVACUATION = MoveKind
 A, B = "host-1", "host-2"
@@ -67,28 +67,28 @@ class Ends:
     """Two hosts, of which the first has the guest."""
 
     def __init__(self, folder, seed=0):
-        self.rigs = {host: Rig(folder, seed, host).boot() for host in (A, B)}
-        self.a, self.b = self.rigs.values()
+        self.nodes = {host: ComputeNode(folder, seed, host).boot() for host in (A, B)}
+        self.a, self.b = self.nodes.values()
         self.send(command("build"))
 
     def send(self, order):
-        return self.rigs[order.host].send(order)
+        return self.nodes[order.host].send(order)
 
     def take(self, steps):
         for order, power in steps:
             assert brief(self.send(order)) == [("a", order.generation, "done", power)]
 
     def guests(self):
-        found = {host: rig.hypervisor.guests().get("a") for host, rig in self.rigs.items()}
+        found = {host: node.hypervisor.guests().get("a") for host, node in self.nodes.items()}
         return {host: power for host, power in found.items() if power}
 
     def assert_only_on(self, host):
         assert self.guests() == {host: RUNNING}
-        assert not any(rig.hypervisor.expects("a") for rig in self.rigs.values())
+        assert not any(node.hypervisor.expects("a") for node in self.nodes.values())
 
     def close(self):
-        for rig in self.rigs.values():
-            rig.close()
+        for node in self.nodes.values():
+            node.close()
 
 
 @pytest.fixture
@@ -98,11 +98,11 @@ def ends(tmp_path):
 
 
 @contextmanager
-def stalling(rig, function):
-    rig.runner.stalled = {function}
+def stalling(node, function):
+    node.runner.stalled = {function}
     yield
-    assert function in rig.runner.pending()
-    rig.runner.stalled = set()
+    assert function in node.runner.pending()
+    node.runner.stalled = set()
 
 
 def test_a_paused_guest_stays_paused_through_a_live_migration(ends):
@@ -115,12 +115,12 @@ def test_a_paused_guest_stays_paused_through_a_live_migration(ends):
 def test_a_repeated_step_gets_the_same_answer_and_is_not_taken_again(ends, name):
     steps, last_host = MOVES[name]
     for order, power in steps:
-        rig = ends.rigs[order.host]
+        node = ends.nodes[order.host]
         ends.take([(order, power)])
-        first = rig.conductor.outcomes[-1:]
+        first = node.conductor.outcomes[-1:]
         assert bool(first[0].handoff) == (order.operation is Operation.PREPARE)
-        assert rig.boot().send(order) == rig.send(order) == first
-        assert order.operation not in rig.runner.done
+        assert node.boot().send(order) == node.send(order) == first
+        assert order.operation not in node.runner.done
     ends.assert_only_on(last_host)
 
 
@@ -132,16 +132,16 @@ def test_a_move_ends_well_after_a_crash_anywhere_in_each_step(tmp_path, name, lo
         cut_short = False
         with closing(Ends(tmp_path / str(count))) as ends:
             for order, power in steps:
-                rig = ends.rigs[order.host]
-                crashed, taken = rig.runner, rig.runner.done.count(order.operation)
-                rig.agent.perform(order)
+                node = ends.nodes[order.host]
+                crashed, taken = node.runner, node.runner.done.count(order.operation)
+                node.agent.perform(order)
                 cut_short |= all(crashed.step() for _ in range(count))
-                rig.boot(lose_journal)
+                node.boot(lose_journal)
                 ends.take([(order, power)])
                 if order.operation is Operation.PREPARE:
-                    assert rig.conductor.outcomes[-1].handoff
+                    assert node.conductor.outcomes[-1].handoff
                 elif power:  # the guest shows that it was done, so it is not started afresh
-                    assert (crashed.done + rig.runner.done).count(order.operation) == taken + 1
+                    assert (crashed.done + node.runner.done).count(order.operation) == taken + 1
             ends.assert_only_on(last_host)
         if not cut_short:
             break
@@ -157,17 +157,17 @@ def test_late_copies_of_earlier_steps_change_nothing(tmp_path, name, seed):
         for order, power in steps:
             sent.append(order)
             for each in chance.choices(sent, k=6):
-                rig = ends.rigs[each.host]
-                rig.agent.perform(each)
+                node = ends.nodes[each.host]
+                node.agent.perform(each)
                 for _ in range(chance.randrange(6)):
-                    rig.runner.step()
+                    node.runner.step()
                     powers = list(ends.guests().values())
                     assert powers
                     assert powers.count(RUNNING) < 2 or name == "evacuated"
                 if chance.random() < 0.2:
-                    rig.boot()
+                    node.boot()
             ends.send(order)
-            answers = brief(ends.rigs[order.host].conductor.outcomes)
+            answers = brief(ends.nodes[order.host].conductor.outcomes)
             assert {each for each in answers if each[1] == order.generation} == {
                 ("a", order.generation, "done", power)
             }
@@ -293,7 +293,9 @@ def test_a_step_that_fails_removes_nothing_and_tells_the_owner_no_secret(tmp_pat
         with closing(Ends(tmp_path / str(number))) as ends:
             ends.take(steps[:number])
             before = ends.guests()
-            setattr(ends.rigs[order.host].driver, order.operation, raising(OSError("/srv is full")))
+            setattr(
+                ends.nodes[order.host].driver, order.operation, raising(OSError("/srv is full"))
+            )
             [outcome] = ends.send(order)
             assert (outcome.status, outcome.power) == ("failed", before.get(order.host))
             assert ("/srv" in outcome.message, "/srv" in outcome.detail) == (False, True)
@@ -312,7 +314,7 @@ def test_a_send_is_unsure_of_a_guest_that_may_have_left_unless_it_runs_here(ends
     [(A, "send", LIVE, RUNNING), (A, "discard", COLD, RUNNING), (B, "arrive", COLD, None)],
 )
 def test_a_driver_is_not_believed_against_its_hypervisor(ends, host, operation, kind, power):
-    setattr(ends.rigs[host].driver, operation, lambda *_: None)
+    setattr(ends.nodes[host].driver, operation, lambda *_: None)
     assert brief(ends.send(step(host, operation, 2, kind))) == [("a", 2, "failed", power)]
 
 
@@ -356,53 +358,53 @@ def test_a_repair_does_not_take_a_guest_that_has_left_for_destroyed(ends):
 
 def test_a_guest_that_has_left_is_not_reported_as_lost(ends):
     ends.take(live(A, B, 2))
-    for rig in ends.rigs.values():
-        rig.wait(INTERVAL)
-        assert rig.conductor.sightings == []
+    for node in ends.nodes.values():
+        node.wait(INTERVAL)
+        assert node.conductor.sightings == []
 
 
-def return_after_an_evacuation(rig, *queued):
+def return_after_an_evacuation(node, *queued):
     """The conductor answers its registration only once the broker has delivered `queued`."""
-    rig.hypervisor.set_power("a", OFF)
-    rig.conductor.welcome = RegistrationReply(destroy=(command("discard", 5),))
-    rig.conductor.silent = {"register"}
-    assert rig.boot().send(*queued) == []
-    rig.conductor.silent = set()
+    node.hypervisor.set_power("a", OFF)
+    node.conductor.welcome = RegistrationReply(destroy=(command("discard", 5),))
+    node.conductor.silent = {"register"}
+    assert node.boot().send(*queued) == []
+    node.conductor.silent = set()
 
 
-def test_a_host_that_returns_discards_its_stale_guest_before_anything_else(rig):
-    rig.send(command("build"))
-    return_after_an_evacuation(rig, command("start", 2), command("build", 1, "new"))
-    assert brief(rig.wait(INTERVAL)) == [("a", 5, "done", None), ("new", 1, "done", RUNNING)]
+def test_a_host_that_returns_discards_its_stale_guest_before_anything_else(node):
+    node.send(command("build"))
+    return_after_an_evacuation(node, command("start", 2), command("build", 1, "new"))
+    assert brief(node.wait(INTERVAL)) == [("a", 5, "done", None), ("new", 1, "done", RUNNING)]
     # A destroy would take shared disks from under the evacuated guest.
-    assert not {"start", "destroy"} & set(rig.runner.done)
-    assert rig.boot().send(command("start", 2), command("build")) == []
-    assert rig.hypervisor.guests() == {"new": RUNNING}
+    assert not {"start", "destroy"} & set(node.runner.done)
+    assert node.boot().send(command("start", 2), command("build")) == []
+    assert node.hypervisor.guests() == {"new": RUNNING}
 
 
 @pytest.mark.parametrize("broken", ["driver.discard", "driver.guest", "journal.put"])
-def test_a_stale_guest_that_cannot_be_discarded_yet_is_not_started(rig, broken):
-    rig.send(command("build"))
-    return_after_an_evacuation(rig)
+def test_a_stale_guest_that_cannot_be_discarded_yet_is_not_started(node, broken):
+    node.send(command("build"))
+    return_after_an_evacuation(node)
     owner, method = broken.split(".")
-    rig.hypervisor.fail("discard")
-    setattr(getattr(rig, owner), method, raising(OSError("broken")))
-    rig.wait(INTERVAL)
-    delattr(getattr(rig, owner), method)
-    assert rig.send(command("start", 2)) == []
-    assert rig.hypervisor.guests() == {"a": OFF}
-    rig.hypervisor.mend()
-    assert brief(rig.send(command("discard", 6))) == [("a", 6, "done", None)]
+    node.hypervisor.fail("discard")
+    setattr(getattr(node, owner), method, raising(OSError("broken")))
+    node.wait(INTERVAL)
+    delattr(getattr(node, owner), method)
+    assert node.send(command("start", 2)) == []
+    assert node.hypervisor.guests() == {"a": OFF}
+    node.hypervisor.mend()
+    assert brief(node.send(command("discard", 6))) == [("a", 6, "done", None)]
 
 
-def test_a_discard_that_a_restored_ledger_has_forgotten_holds_no_command_back(rig):
-    rig.send(command("build"))
-    rig.driver.discard, rig.journal.put = lambda _: None, raising(OSError("broken"))
-    assert rig.send(command("discard", 5)) == []
-    del rig.journal.put
-    rig.conductor.pulse = HeartbeatReply(register_again=True)
-    rig.wait(INTERVAL)
-    assert brief(rig.send(command("stop", 2))) == [("a", 2, "done", OFF)]
+def test_a_discard_that_a_restored_ledger_has_forgotten_holds_no_command_back(node):
+    node.send(command("build"))
+    node.driver.discard, node.journal.put = lambda _: None, raising(OSError("broken"))
+    assert node.send(command("discard", 5)) == []
+    del node.journal.put
+    node.conductor.pulse = HeartbeatReply(register_again=True)
+    node.wait(INTERVAL)
+    assert brief(node.send(command("stop", 2))) == [("a", 2, "done", OFF)]
 
 
 def test_a_send_that_a_delete_aborted_stays_aborted_for_a_copy_that_outlives_it(ends):

@@ -24,7 +24,7 @@ def until(condition):
         time.sleep(0.01)
 
 
-class Site:
+class AgentLauncher:
     def __init__(self, folder, bus):
         self.folder, self.agents, self.client = folder, [], AgentClient(bus)
         self.hypervisor = Hypervisor(folder / "hypervisors", HOST)
@@ -61,39 +61,39 @@ class Site:
 
 
 @pytest.fixture
-def site(tmp_path):
+def launcher(tmp_path):
     (tmp_path / "broker").mkdir()
     issue_key(tmp_path / "keys", "agent", tmp_path / "host.key", ["host-1", "host-2", "host-3"])
     options = {"transport_url": f"file://{tmp_path}/broker", "state_path": str(tmp_path)}
     with controller_bus(defaults(DEFAULT=options)) as bus:
-        site = Site(tmp_path, bus)
-        yield site
-        for agent in site.agents:
+        launcher = AgentLauncher(tmp_path, bus)
+        yield launcher
+        for agent in launcher.agents:
             agent.kill()
             agent.wait()
             agent.stderr.close()
 
 
-def test_held_builds_a_kill_and_a_clean_stop(site):
-    hypervisor, outcomes = site.hypervisor, site.conductor.outcomes
+def test_held_builds_a_kill_and_a_clean_stop(launcher):
+    hypervisor, outcomes = launcher.hypervisor, launcher.conductor.outcomes
     hypervisor.hold_builds()
-    agent = site.launch()
+    agent = launcher.launch()
     for server_id in "abcd":
-        site.send("build", 1, server_id)
+        launcher.send("build", 1, server_id)
     until(lambda: hypervisor.held() == list("abcd"))
-    site.send("destroy", 1, "z")
+    launcher.send("destroy", 1, "z")
     until(lambda: outcomes)
-    assert "another compute agent is using" in site.refusal()
+    assert "another compute agent is using" in launcher.refusal()
 
     agent.kill()
     agent.wait()
     assert hypervisor.held() == []
-    agent = site.launch()
-    site.send("build", 1, "a")
+    agent = launcher.launch()
+    launcher.send("build", 1, "a")
     until(lambda: hypervisor.held() == ["a"])
-    until(lambda: "is ready" in site.newest_log())
+    until(lambda: "is ready" in launcher.newest_log())
     agent.terminate()
-    until(lambda: "Stopping" in site.newest_log())
+    until(lambda: "Stopping" in launcher.newest_log())
     hypervisor.release_builds()
     assert agent.wait(60) == 0
     until(lambda: len(outcomes) == 2)
@@ -101,14 +101,14 @@ def test_held_builds_a_kill_and_a_clean_stop(site):
     assert hypervisor.guests() == {"a": "running"}
 
 
-def test_a_bad_start_gives_one_line(site):
-    assert "installed: libvirt, simulated" in site.refusal(compute_driver="xen")
-    assert "transport_url" in site.refusal(transport_url="pigeon://loft")
+def test_a_bad_start_gives_one_line(launcher):
+    assert "installed: libvirt, simulated" in launcher.refusal(compute_driver="xen")
+    assert "transport_url" in launcher.refusal(transport_url="pigeon://loft")
 
 
-def test_it_waits_for_a_broker_that_is_away(site):
-    log = site.folder / "waiting.log"
-    agent = site.launch(transport_url=f"redis+unix://{site.folder}/none", log_file=log)
+def test_it_waits_for_a_broker_that_is_away(launcher):
+    log = launcher.folder / "waiting.log"
+    agent = launcher.launch(transport_url=f"redis+unix://{launcher.folder}/none", log_file=log)
     until(lambda: log.exists() and "transport_url" in log.read_text())
     assert agent.poll() is None
 

@@ -14,7 +14,7 @@ from tests.support.manual import cloud_with_hosts, create_servers, finish_task, 
 from tests.support.waiting import PATIENCE, until
 
 
-class Rig:
+class DispatcherSpy:
     """A real dispatcher, before agents that answer only when told to."""
 
     def __init__(self, make_cloud, place=None):
@@ -46,50 +46,50 @@ def ids(servers):
 
 
 @pytest.fixture
-def rig(make_cloud, monkeypatch):
+def spy(make_cloud, monkeypatch):
     monkeypatch.setattr(send_windows, "MOST_UNANSWERED", 2)
     monkeypatch.setattr(send_windows, "MOST_UNANSWERED_ALONE", 2)
-    rig = Rig(make_cloud)
-    yield rig
-    rig.dispatcher.stop()
+    spy = DispatcherSpy(make_cloud)
+    yield spy
+    spy.dispatcher.stop()
 
 
-def test_another_project_and_another_agent_pass_a_project_whose_window_is_full(rig):
-    many = rig.build(4)
-    elsewhere = rig.build(1, host="b")
-    assert rig.sent_once(*elsewhere) == ids(many[:2] + elsewhere)
-    neighbour = rig.build(1, project_id="neighbour")
-    assert rig.sent_once(*neighbour) == ids(many[:2] + elsewhere + neighbour)
+def test_another_project_and_another_agent_pass_a_project_whose_window_is_full(spy):
+    many = spy.build(4)
+    elsewhere = spy.build(1, host="b")
+    assert spy.sent_once(*elsewhere) == ids(many[:2] + elsewhere)
+    neighbour = spy.build(1, project_id="neighbour")
+    assert spy.sent_once(*neighbour) == ids(many[:2] + elsewhere + neighbour)
 
 
-def test_a_project_has_a_wider_window_until_another_is_active(rig, monkeypatch):
+def test_a_project_has_a_wider_window_until_another_is_active(spy, monkeypatch):
     monkeypatch.setattr(send_windows, "MOST_UNANSWERED_ALONE", 4)
-    alone = rig.build(3)
-    assert rig.sent_once(alone[2]) == ids(alone)
-    first = rig.build(1, project_id="neighbour")
-    rig.sent_once(*first)
-    rig.build(1)
-    second = rig.build(1, project_id="neighbour")
-    assert rig.sent_once(*second) == ids(alone + first + second)
+    alone = spy.build(3)
+    assert spy.sent_once(alone[2]) == ids(alone)
+    first = spy.build(1, project_id="neighbour")
+    spy.sent_once(*first)
+    spy.build(1)
+    second = spy.build(1, project_id="neighbour")
+    assert spy.sent_once(*second) == ids(alone + first + second)
 
 
-def test_each_answer_lets_one_more_go_whichever_conductor_takes_it(rig):
-    many = rig.build(4)
-    rig.sent_once(many[1])
+def test_each_answer_lets_one_more_go_whichever_conductor_takes_it(spy):
+    many = spy.build(4)
+    spy.sent_once(many[1])
     for answered in (0, 1):
-        rig.dispatcher.drive(many[2 + answered :])  # as the reconciler may
-        finish_task(rig.cloud, many[answered])
-        assert rig.sent_once(many[2 + answered]) == ids(many[: 3 + answered])
+        spy.dispatcher.drive(many[2 + answered :])  # as the reconciler may
+        finish_task(spy.cloud, many[answered])
+        assert spy.sent_once(many[2 + answered]) == ids(many[: 3 + answered])
 
 
-def test_commands_that_a_host_is_long_at_work_on_hold_up_no_others(rig):
-    many = rig.build(4)
-    rig.sent_once(many[1])
-    rig.cloud.now += 1
-    assert rig.sent_once(many[3]) == ids(many)
+def test_commands_that_a_host_is_long_at_work_on_hold_up_no_others(spy):
+    many = spy.build(4)
+    spy.sent_once(many[1])
+    spy.cloud.now += 1
+    assert spy.sent_once(many[3]) == ids(many)
 
 
-def test_what_is_held_back_goes_after_an_outage_of_the_ledger(rig, monkeypatch):
+def test_what_is_held_back_goes_after_an_outage_of_the_ledger(spy, monkeypatch):
     failed = threading.Event()
 
     def fail(*_):
@@ -98,17 +98,17 @@ def test_what_is_held_back_goes_after_an_outage_of_the_ledger(rig, monkeypatch):
 
     with monkeypatch.context() as outage:
         outage.setattr(servers, "awaited", fail)
-        many = rig.build(3)
+        many = spy.build(3)
         assert failed.wait(PATIENCE)
-    finish_task(rig.cloud, many[0])
-    assert rig.sent_once(many[2]) == ids(many)
+    finish_task(spy.cloud, many[0])
+    assert spy.sent_once(many[2]) == ids(many)
 
 
-def test_what_is_held_back_goes_when_the_conductor_stops(rig):
-    many = rig.build(4)
-    rig.sent_once(*rig.build(1, host="b"))
-    rig.dispatcher.stop()
-    assert set(rig.sent()) >= set(ids(many))
+def test_what_is_held_back_goes_when_the_conductor_stops(spy):
+    many = spy.build(4)
+    spy.sent_once(*spy.build(1, host="b"))
+    spy.dispatcher.stop()
+    assert set(spy.sent()) >= set(ids(many))
 
 
 def test_a_create_that_is_larger_than_a_batch_is_placed_by_one_call(make_cloud, monkeypatch):
@@ -120,9 +120,9 @@ def test_a_create_that_is_larger_than_a_batch_is_placed_by_one_call(make_cloud, 
         assert queued.wait(PATIENCE)
         return ids(many)  # a scheduler decides siblings together
 
-    rig = Rig(make_cloud, place)
-    many = create_servers(rig.cloud, max_count=6)
-    rig.dispatcher.drive(many)
+    spy = DispatcherSpy(make_cloud, place)
+    many = create_servers(spy.cloud, max_count=6)
+    spy.dispatcher.drive(many)
     queued.set()
-    rig.dispatcher.stop()
+    spy.dispatcher.stop()
     assert len(calls) == 1

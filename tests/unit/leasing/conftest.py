@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.leases.cloud import ReplayTarget
 from benchmarks.leases.replay import Replay
-from tests.unit.leasing.promises import Watch
+from tests.unit.leasing.promises import InvariantChecker
 
 
 @pytest.fixture
@@ -27,9 +27,9 @@ def play(new_cloud):
 
     def run(hosts, requests, **options):
         cloud = new_cloud(hosts, **options)
-        watch = Watch(cloud)
-        histories = Replay(cloud, watch.look).run(requests)
-        watch.conclude(histories)
+        checker = InvariantChecker(cloud)
+        histories = Replay(cloud, checker.look).run(requests)
+        checker.conclude(histories)
         return {history.request.name: history for history in histories}
 
     return run

@@ -13,7 +13,7 @@ FOREVER = float("inf")
 RESOURCES = ("cpu_milli", "memory_mb", "disk_mb")
 
 
-class Watch:
+class InvariantChecker:
     def __init__(self, cloud):
         self._cloud = cloud
         self._accepted = set()

@@ -1,4 +1,4 @@
-"""A plain planner to hold the real one against. Its rules are in `twins`."""
+"""A plain planner to hold the real one against. Its rules are in `reference_rules`."""
 
 from collections import Counter
 from typing import NamedTuple

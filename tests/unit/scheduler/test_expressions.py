@@ -1,4 +1,4 @@
-"""What requirements and ranks mean. test_properties holds both rules against their twins."""
+"""What requirements and ranks mean. test_properties holds both rules against reference rules."""
 
 from collections import Counter
 

@@ -12,7 +12,7 @@ from tests.support.manual import MEMBER, finish_task, get_server, place_server
 from tests.unit.conductor.leases.steps import change_lease, get_lease, running_lease, submit_lease
 
 
-class Rig:
+class TriggerSpy:
     """A waker whose rounds run when the test says, before a scheduler that counts its calls."""
 
     def __init__(self, cloud, monkeypatch):
@@ -40,8 +40,8 @@ class Rig:
 
 
 @pytest.fixture
-def rig(cloud, monkeypatch):
-    return Rig(cloud, monkeypatch)
+def spy(cloud, monkeypatch):
+    return TriggerSpy(cloud, monkeypatch)
 
 
 def queue(cloud):
@@ -55,54 +55,54 @@ def release(cloud):
     finish_task(cloud, get_server(cloud, server), power=None)
 
 
-def test_a_release_wakes_a_scheduler_only_if_a_lease_waits_and_nothing_polls(cloud, rig):
+def test_a_release_wakes_a_scheduler_only_if_a_lease_waits_and_nothing_polls(cloud, spy):
     release(cloud)
-    assert rig.serves() == 0
+    assert spy.serves() == 0
     queue(cloud)
-    assert rig.serves() == 1
-    assert [rig.serves(tick_after=10) for _ in range(3)] == [0, 0, 0]
+    assert spy.serves() == 1
+    assert [spy.serves(tick_after=10) for _ in range(3)] == [0, 0, 0]
     release(cloud)
     release(cloud)
-    assert rig.serves() == 1
+    assert spy.serves() == 1
 
 
-def test_a_wake_that_died_with_another_conductor_is_made_up_for(cloud, rig):
+def test_a_wake_that_died_with_another_conductor_is_made_up_for(cloud, spy):
     queue(cloud)
-    rig.serves()
+    spy.serves()
     cloud.ledger.watchers.clear()
     release(cloud)
-    assert [rig.serves(tick_after=5) for _ in range(4)] == [0, 1, 0, 0]
+    assert [spy.serves(tick_after=5) for _ in range(4)] == [0, 1, 0, 0]
 
 
-def test_a_scheduler_that_has_more_to_do_is_asked_again(cloud, rig):
-    rig.scheduler = iter([True, True, False]).__next__
+def test_a_scheduler_that_has_more_to_do_is_asked_again(cloud, spy):
+    spy.scheduler = iter([True, True, False]).__next__
     queue(cloud)
-    assert rig.serves() == 3
+    assert spy.serves() == 3
 
 
-def test_a_due_time_is_kept_between_routine_looks(cloud, rig):
+def test_a_due_time_is_kept_between_routine_looks(cloud, spy):
     change_lease(cloud, submit_lease(cloud), state=LeaseState.RESERVED, due_at=cloud.now + 2)
-    rig.serves()
-    assert [rig.serves(tick_after=1) for _ in range(2)] == [0, 1]
+    spy.serves()
+    assert [spy.serves(tick_after=1) for _ in range(2)] == [0, 1]
 
 
-def test_an_idle_tick_reads_nothing(cloud, rig, monkeypatch):
+def test_an_idle_tick_reads_nothing(cloud, spy, monkeypatch):
     monkeypatch.setattr(cloud.ledger, "read", None)
-    assert rig.serves(tick_after=1) == 0
+    assert spy.serves(tick_after=1) == 0
 
 
-def test_leases_end_while_no_scheduler_answers_and_the_wake_is_not_lost(cloud, rig, caplog):
+def test_leases_end_while_no_scheduler_answers_and_the_wake_is_not_lost(cloud, spy, caplog):
     def away():
         raise Unavailable("away")
 
-    rig.scheduler = away
+    spy.scheduler = away
     lease_id, _ = running_lease(cloud), queue(cloud)
-    rig.serves(tick_after=100)
+    spy.serves(tick_after=100)
     assert get_lease(cloud, lease_id).state is LeaseState.ENDED
-    assert rig.serves(tick_after=10) == 1
+    assert spy.serves(tick_after=10) == 1
     assert caplog.text.count("will be tried again") == 1
-    rig.scheduler = lambda: False
-    assert [rig.serves(tick_after=10) for _ in range(2)] == [1, 0]
+    spy.scheduler = lambda: False
+    assert [spy.serves(tick_after=10) for _ in range(2)] == [1, 0]
 
 
 def test_a_decision_just_after_a_look_at_the_lease_is_not_missed(cloud, monkeypatch):
