@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.unit.compute_agent.rig import ComputeNode
+from tests.unit.compute_agent.node import ComputeNode
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from compute_agent.hosts.agent import SWEEPS_PER_RESYNC
 from compute_agent.servers import queries
 from hostler.model.guests import HeartbeatReply
 from tests.support import values
-from tests.unit.compute_agent.rig import HOST, INTERVAL, SPEC, brief, command, raising
+from tests.unit.compute_agent.node import HOST, INTERVAL, SPEC, brief, command, raising
 
 REBUILD = command("rebuild", 2, guest=SPEC, stay_off=True)
 

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.unit.compute_agent.rig import ComputeNode, brief, command, raising
+from tests.unit.compute_agent.node import ComputeNode, brief, command, raising
 
 BUILD = command("build")
 

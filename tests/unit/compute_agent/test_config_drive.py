@@ -10,7 +10,7 @@ from pycdlib import PyCdlib
 from compute_agent.servers import config_drive
 from hostler.model.guest_specs import ConfigDrive, Nic
 from hostler.runtime import green
-from tests.unit.compute_agent.rig import SPEC
+from tests.unit.compute_agent.node import SPEC
 
 
 def read(path, names="rr_path"):

@@ -2,7 +2,7 @@ import pytest
 
 from hostler.model.errors import Conflict
 from hostler.model.guests import HeartbeatReply, PowerReport, RegistrationReply, ResyncReport
-from tests.unit.compute_agent.rig import HOST, INTERVAL, brief, command, raising
+from tests.unit.compute_agent.node import HOST, INTERVAL, brief, command, raising
 
 
 def test_no_command_runs_before_a_heartbeat_and_a_registration(node, caplog):

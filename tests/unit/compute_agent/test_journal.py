@@ -10,7 +10,7 @@ from compute_agent.tasks.journal import GroupCommit, Journal
 from hostler.model.errors import ConfigError, Unavailable
 from hostler.model.guests import Power, ServerResult
 from hostler.model.tasks import SERVER, ResultStatus
-from tests.unit.compute_agent.rig import command
+from tests.unit.compute_agent.node import command
 
 
 def outcome(server_id, generation=1, power=Power.RUNNING, host="h"):

@@ -2,7 +2,7 @@ import pytest
 
 from hostler.model.server_groups import GroupCheck, Peer
 from tests.support import values
-from tests.unit.compute_agent.rig import HOST, brief, command
+from tests.unit.compute_agent.node import HOST, brief, command
 
 BUILD = command("build", in_hard_group=True)
 DONE = [("a", 1, "done", "running")]

@@ -2,8 +2,8 @@
 
 from hostler.model.guests import SeenCommand
 from hostler.rpc.conductor import LATEST_COMMANDS
-from tests.unit.compute_agent.rig import HOST, INTERVAL
-from tests.unit.compute_agent.rig import command as unsigned
+from tests.unit.compute_agent.node import HOST, INTERVAL
+from tests.unit.compute_agent.node import command as unsigned
 
 
 def command(operation, *arguments):

@@ -12,7 +12,7 @@ from compute_agent.servers.queries import examine
 from hostler.model.guests import HeartbeatReply, Operation, RegistrationReply
 from hostler.model.moves import MoveKind, Transfer
 from hostler.model.server_groups import Group, GroupCheck, GroupPolicy
-from tests.unit.compute_agent.rig import INTERVAL, SPEC, ComputeNode, brief, command, raising
+from tests.unit.compute_agent.node import INTERVAL, SPEC, ComputeNode, brief, command, raising
 
 COLD, RESIZE, LIVE, EVACUATION = MoveKind
 A, B = "host-1", "host-2"

@@ -8,7 +8,7 @@ from compute_agent.tasks.commands import Action, decide
 from hostler.model.guests import Operation, Power, ServerResult
 from hostler.model.moves import MoveKind, Transfer
 from hostler.model.tasks import ResultStatus
-from tests.unit.compute_agent.rig import SPEC, command
+from tests.unit.compute_agent.node import SPEC, command
 
 CALL = "the operation's own method of the driver"
 TRANSFER = Transfer(kind=MoveKind.COLD, move_id="m", source="a", destination="b")

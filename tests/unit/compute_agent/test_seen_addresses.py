@@ -1,7 +1,7 @@
 from msgspec.structs import replace
 
 from compute_agent.drivers.simulated.guest_folder import GuestFolder
-from tests.unit.compute_agent.rig import INTERVAL, command
+from tests.unit.compute_agent.node import INTERVAL, command
 
 LEASE = (("fa:00:00:00:00:01", "192.0.2.7"),)
 

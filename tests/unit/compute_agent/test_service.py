@@ -14,7 +14,7 @@ from hostler.rpc import conductor as conductor_rpc
 from hostler.rpc.agent import AgentClient
 from tests.support.hypervisor import Hypervisor
 from tests.support.processes.sealing import controller_bus, issue_key
-from tests.unit.compute_agent.rig import HOST, FakeConductor, brief, command
+from tests.unit.compute_agent.node import HOST, FakeConductor, brief, command
 
 
 def until(condition):

@@ -8,7 +8,7 @@ from hostler.model.guest_specs import ImageSource
 from hostler.model.guests import HeartbeatReply
 from hostler.model.moves import MoveKind, Transfer
 from hostler.model.tasks import Progress
-from tests.unit.compute_agent.rig import HOST, INTERVAL, SPEC, brief, command, raising
+from tests.unit.compute_agent.node import HOST, INTERVAL, SPEC, brief, command, raising
 
 SEND = {"transfer": Transfer(kind=MoveKind.LIVE, move_id="m", source=HOST, destination="other")}
 

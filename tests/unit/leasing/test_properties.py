@@ -13,7 +13,7 @@ from hostler.ledger.claims import bookings
 from hostler.model.allocations import Amounts
 from hostler.model.leases import LeaseState
 from hostler.model.servers import State
-from tests.unit.leasing.support import SLOT, immediate, queued, reserved
+from tests.unit.leasing.requests import SLOT, immediate, queued, reserved
 
 
 def seeds(usual):

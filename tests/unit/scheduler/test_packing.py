@@ -1,4 +1,4 @@
-"""What the packing weigher prefers. Its values are held against its reference rule in test_properties."""
+"""What the packing weigher prefers. test_properties holds its values to a reference rule."""
 
 from hostler.model.allocations import Amounts
 from tests.support import values

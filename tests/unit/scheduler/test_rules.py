@@ -1,4 +1,4 @@
-"""What the rules say and read. Whom they pass is held against reference rules in test_properties."""
+"""What the rules say and read. test_properties holds whom they pass to reference rules."""
 
 from collections import Counter
 

@@ -9,7 +9,7 @@ import pytest
 from compute_agent import drivers
 from compute_agent.drivers.simulated import SimulatedDriver
 from tests.unit.compute_agent.drivers.minimal_driver import MinimalDriver
-from tests.unit.compute_agent.rig import SPEC
+from tests.unit.compute_agent.node import SPEC
 
 
 def classes_in(annotation):

@@ -7,7 +7,7 @@ from compute_agent.drivers.simulated import SimulatedDriver
 from hostler.conf import defaults
 from hostler.model.errors import ConfigError
 from tests.support.hypervisor import Hypervisor
-from tests.unit.compute_agent.rig import HOST, SPEC
+from tests.unit.compute_agent.node import HOST, SPEC
 
 
 def test_builds_fail_as_often_as_they_are_told_to(rig):

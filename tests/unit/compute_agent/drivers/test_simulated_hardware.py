@@ -6,7 +6,7 @@ from compute_agent.drivers.simulated import SimulatedDriver
 from hostler.conf.fleet import SimulatedHost
 from tests.support.hypervisor import Hypervisor
 from tests.support.samples.pinned import INVENTORY, fit
-from tests.unit.compute_agent.rig import HOST, SPEC
+from tests.unit.compute_agent.node import HOST, SPEC
 
 
 def started(folder):

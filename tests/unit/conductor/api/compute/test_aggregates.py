@@ -11,7 +11,7 @@ ZONE = "availability_zone"
 HOST = values.inventory(vcpus=4, memory_mb=4096, disk_gb=10, cpu_allocation_ratio=4.0)
 
 
-class Site:
+class Aggregates:
     """Hosts `a` and `b` with no zone, and `e`, which declares the zone east."""
 
     def __init__(self, api):
@@ -60,12 +60,12 @@ class Site:
 
 
 @pytest.fixture
-def site(api):
-    return Site(api)
+def aggregates(api):
+    return Aggregates(api)
 
 
 def test_an_aggregates_life(any_api):
-    site, admin = Site(any_api), any_api.admin
+    aggregates, admin = Aggregates(any_api), any_api.admin
     created = admin.post("/os-aggregates", {"aggregate": {"name": "x", ZONE: "west"}}).json
     view = created["aggregate"]
     assert (view["name"], view[ZONE], view["updated_at"]) == ("x", "west", None)
@@ -74,40 +74,40 @@ def test_an_aggregates_life(any_api):
     assert admin.get(path).json["aggregate"] == view | {"hosts": [], "metadata": {ZONE: "west"}}
     assert "uuid" in admin.get(path, version="2.41").json["aggregate"]
 
-    site.add(path, "b")
-    assert site.add(path, "a").json["aggregate"]["hosts"] == ["a", "b"]
-    site.set(path, {"ssd": "true", "old": "1"})
-    site.set(path, {"old": None, "never": None})
-    view = site.update(path, name="y", availability_zone=None).json["aggregate"]
+    aggregates.add(path, "b")
+    assert aggregates.add(path, "a").json["aggregate"]["hosts"] == ["a", "b"]
+    aggregates.set(path, {"ssd": "true", "old": "1"})
+    aggregates.set(path, {"old": None, "never": None})
+    view = aggregates.update(path, name="y", availability_zone=None).json["aggregate"]
     assert (view["name"], view[ZONE], view["metadata"]) == ("y", None, {"ssd": "true"})
     assert view["updated_at"] and admin.get("/os-aggregates").json == {"aggregates": [view]}
 
     assert "not empty" in admin.delete(path, expect=400).message
-    site.remove(path, "a")
-    site.remove(path, "b")
+    aggregates.remove(path, "a")
+    aggregates.remove(path, "b")
     admin.delete(path, expect=200)
-    assert site.aggregate("y") != path
+    assert aggregates.aggregate("y") != path
     admin.get(path, expect=404)
     admin.get(f"/os-aggregates/{2**40}", expect=404)
 
 
-def test_what_is_missing_or_taken_is_refused(site):
-    path, other = site.aggregate("x", "a"), site.aggregate("X")
-    site.admin.post("/os-aggregates", {"aggregate": {"name": "x"}}, expect=409)
-    site.update(other, name="x", expect=409)
-    site.update(path, name="x")
-    site.update(path, expect=400)
-    site.add(path, "a", expect=409)
-    site.add(path, "nowhere", expect=404)
-    site.remove(path, "b", expect=404)
-    site.add("/os-aggregates/-1", "a", expect=404)
-    site.admin.get("/os-aggregates/x", expect=400)
-    caching = site.admin.post(f"{path}/images", {"cache": []}, version="2.81", expect=501)
+def test_what_is_missing_or_taken_is_refused(aggregates):
+    path, other = aggregates.aggregate("x", "a"), aggregates.aggregate("X")
+    aggregates.admin.post("/os-aggregates", {"aggregate": {"name": "x"}}, expect=409)
+    aggregates.update(other, name="x", expect=409)
+    aggregates.update(path, name="x")
+    aggregates.update(path, expect=400)
+    aggregates.add(path, "a", expect=409)
+    aggregates.add(path, "nowhere", expect=404)
+    aggregates.remove(path, "b", expect=404)
+    aggregates.add("/os-aggregates/-1", "a", expect=404)
+    aggregates.admin.get("/os-aggregates/x", expect=400)
+    caching = aggregates.admin.post(f"{path}/images", {"cache": []}, version="2.81", expect=501)
     assert "caching images" in caching.message
 
 
-def test_only_admins_touch_aggregates(site):
-    path, member = site.aggregate("x"), site.api.member
+def test_only_admins_touch_aggregates(aggregates):
+    path, member = aggregates.aggregate("x"), aggregates.api.member
     member.post("/os-aggregates", {"aggregate": {"name": "y"}}, expect=403)
     for method in ("GET", "PUT", "DELETE"):
         member.request(method, path, expect=403)
@@ -115,21 +115,21 @@ def test_only_admins_touch_aggregates(site):
         member.post(f"{path}/action", {action: {}}, expect=403)
 
 
-def test_hosts_carry_the_merged_metadata_and_schedulers_hear_of_it(site):
-    first = site.aggregate("first", "a", "b", tier="gold, silver")
-    site.aggregate("second", "a", tier="bronze")
-    assert site.host("a").labels == {"tier": ("bronze", "gold", "silver")}
-    *_, seen = site.everything()
-    site.set(first, {"tier": None})
-    assert (site.host("a").labels, site.host("b").labels) == ({"tier": ("bronze",)}, {})
-    with site.api.ledger.snapshot() as db:
+def test_hosts_carry_the_merged_metadata_and_schedulers_hear_of_it(aggregates):
+    first = aggregates.aggregate("first", "a", "b", tier="gold, silver")
+    aggregates.aggregate("second", "a", tier="bronze")
+    assert aggregates.host("a").labels == {"tier": ("bronze", "gold", "silver")}
+    *_, seen = aggregates.everything()
+    aggregates.set(first, {"tier": None})
+    assert (aggregates.host("a").labels, aggregates.host("b").labels) == ({"tier": ("bronze",)}, {})
+    with aggregates.api.ledger.snapshot() as db:
         assert change_log.since(db, seen, change_log.revision(db)).hosts == ("a", "b")
 
 
-def test_every_view_shows_the_zone_of_the_aggregate(site):
-    path = site.aggregate("x", "a", "b", availability_zone="west")
-    site.report(a=values.inventory())
-    get = site.admin.get
+def test_every_view_shows_the_zone_of_the_aggregate(aggregates):
+    path = aggregates.aggregate("x", "a", "b", availability_zone="west")
+    aggregates.report(a=values.inventory())
+    get = aggregates.admin.get
     assert [each["zone"] for each in get("/os-services").json["services"]] == [
         "west",
         "west",
@@ -138,54 +138,60 @@ def test_every_view_shows_the_zone_of_the_aggregate(site):
     assert [each[ZONE] for each in get("/hostler/fleet").json["hosts"]] == ["west", "west", "east"]
     listed = get("/os-availability-zone").json["availabilityZoneInfo"]
     assert [each["zoneName"] for each in listed] == ["east", "west"]
-    with site.api.ledger.read() as db:
+    with aggregates.api.ledger.read() as db:
         assert hosts.existing_zones(db, ["nova", "west", "north"], "nova") == {"west"}
-    site.remove(path, "b")
-    with site.api.ledger.read() as db:
+    aggregates.remove(path, "b")
+    with aggregates.api.ledger.read() as db:
         assert hosts.existing_zones(db, ["nova", "east", "north"], "nova") == {"nova", "east"}
         assert hosts.in_zone(db, "nova", "nova") == {"b"}
 
 
-def test_a_host_is_in_one_zone(site):
-    west = site.aggregate("west", "a", availability_zone="west")
-    north, plain = site.aggregate("north", availability_zone="north"), site.aggregate("plain", "a")
-    site.aggregate("also west", "a", availability_zone="west")
-    site.aggregate("east", "e", availability_zone="east")
-    before = site.everything()
-    assert "north and west" in site.add(north, "a", expect=409).message
-    assert "configuration names east" in site.add(west, "e", expect=409).message
-    site.set(plain, {ZONE: "north"}, expect=409)
-    site.update(west, availability_zone="south", expect=409)
-    assert site.everything() == before
+def test_a_host_is_in_one_zone(aggregates):
+    west = aggregates.aggregate("west", "a", availability_zone="west")
+    north, plain = (
+        aggregates.aggregate("north", availability_zone="north"),
+        aggregates.aggregate("plain", "a"),
+    )
+    aggregates.aggregate("also west", "a", availability_zone="west")
+    aggregates.aggregate("east", "e", availability_zone="east")
+    before = aggregates.everything()
+    assert "north and west" in aggregates.add(north, "a", expect=409).message
+    assert "configuration names east" in aggregates.add(west, "e", expect=409).message
+    aggregates.set(plain, {ZONE: "north"}, expect=409)
+    aggregates.update(west, availability_zone="south", expect=409)
+    assert aggregates.everything() == before
 
 
 def test_no_edit_changes_the_zone_of_a_host_with_claims(any_api):
-    site = Site(any_api)
-    west, plain = site.aggregate("west", "a", availability_zone="west"), site.aggregate("p", "b")
-    site.claim("a", 1000, 1, 1)
-    site.claim("b", 1000, 1, 1)
-    before = site.everything()
-    assert "from zone west to nova" in site.remove(west, "a", expect=409).message
-    site.add(west, "b", expect=409)
-    site.update(west, name="renamed", availability_zone="north", expect=400)
-    site.set(west, {ZONE: None, "ssd": "true"}, expect=400)
-    site.set(plain, {ZONE: "west"}, expect=400)
-    assert site.everything() == before
+    aggregates = Aggregates(any_api)
+    west, plain = (
+        aggregates.aggregate("west", "a", availability_zone="west"),
+        aggregates.aggregate("p", "b"),
+    )
+    aggregates.claim("a", 1000, 1, 1)
+    aggregates.claim("b", 1000, 1, 1)
+    before = aggregates.everything()
+    assert "from zone west to nova" in aggregates.remove(west, "a", expect=409).message
+    aggregates.add(west, "b", expect=409)
+    aggregates.update(west, name="renamed", availability_zone="north", expect=400)
+    aggregates.set(west, {ZONE: None, "ssd": "true"}, expect=400)
+    aggregates.set(plain, {ZONE: "west"}, expect=400)
+    assert aggregates.everything() == before
 
-    site.set(plain, {ZONE: "nova"})  # where it was already
-    site.aggregate("also west", "a", availability_zone="west")
-    site.remove(west, "a")
-    assert site.host("a").zone == "west"
+    aggregates.set(plain, {ZONE: "nova"})  # where it was already
+    aggregates.aggregate("also west", "a", availability_zone="west")
+    aggregates.remove(west, "a")
+    assert aggregates.host("a").zone == "west"
 
 
-def test_the_lowest_ratio_of_the_aggregates_replaces_the_hosts(site):
-    site.aggregate("high", "a", cpu_allocation_ratio="16")
-    assert site.host("a").capacity.cpu_milli == 64_000
-    low = site.aggregate("low", "a", cpu_allocation_ratio=" 2.0")
-    site.report(a=values.inventory(vcpus=5))
-    assert site.host("a").capacity.cpu_milli == 10_000
-    site.remove(low, "a")
-    assert site.host("a").capacity.cpu_milli == 80_000
+def test_the_lowest_ratio_of_the_aggregates_replaces_the_hosts(aggregates):
+    aggregates.aggregate("high", "a", cpu_allocation_ratio="16")
+    assert aggregates.host("a").capacity.cpu_milli == 64_000
+    low = aggregates.aggregate("low", "a", cpu_allocation_ratio=" 2.0")
+    aggregates.report(a=values.inventory(vcpus=5))
+    assert aggregates.host("a").capacity.cpu_milli == 10_000
+    aggregates.remove(low, "a")
+    assert aggregates.host("a").capacity.cpu_milli == 80_000
 
 
 @pytest.mark.parametrize(
@@ -196,38 +202,41 @@ def test_the_lowest_ratio_of_the_aggregates_replaces_the_hosts(site):
         ("disk", (1, 1, 51_200), "51200 MiB of disk, and its capacity would fall from 81920 to"),
     ],
 )
-def test_no_edit_takes_a_capacity_below_the_claims(site, key, claimed, numbers):
+def test_no_edit_takes_a_capacity_below_the_claims(aggregates, key, claimed, numbers):
     key = f"{key}_allocation_ratio"
-    roomy, tight = site.aggregate("roomy", "a", **{key: "8"}), site.aggregate("tight", **{key: "4"})
-    site.claim("a", *claimed)
-    before = site.everything()
-    assert numbers in site.set(roomy, {key: "4"}, expect=409).message
-    site.set(roomy, {key: None}, expect=409)
-    site.remove(roomy, "a", expect=409)
-    site.add(tight, "a", expect=409)
-    assert site.everything() == before
-    site.set(roomy, {key: "5"})
+    roomy, tight = (
+        aggregates.aggregate("roomy", "a", **{key: "8"}),
+        aggregates.aggregate("tight", **{key: "4"}),
+    )
+    aggregates.claim("a", *claimed)
+    before = aggregates.everything()
+    assert numbers in aggregates.set(roomy, {key: "4"}, expect=409).message
+    aggregates.set(roomy, {key: None}, expect=409)
+    aggregates.remove(roomy, "a", expect=409)
+    aggregates.add(tight, "a", expect=409)
+    assert aggregates.everything() == before
+    aggregates.set(roomy, {key: "5"})
 
 
-def test_nor_a_cells_capacity(site):
+def test_nor_a_cells_capacity(aggregates):
     cells = tuple(Cell(n, ((2 * n,), (2 * n + 1,)), (Pool(4, 1024 * 256),)) for n in range(2))
-    site.report(a=values.inventory(4, 2048, cells=cells, cpu_shared_set=(0, 1, 2, 3)))
-    path = site.aggregate("x", "a", cpu_allocation_ratio="2", ram_allocation_ratio="2")
+    aggregates.report(a=values.inventory(4, 2048, cells=cells, cpu_shared_set=(0, 1, 2, 3)))
+    path = aggregates.aggregate("x", "a", cpu_allocation_ratio="2", ram_allocation_ratio="2")
     for _ in range(2):
-        site.claim("a", 2000, 1024, 1, fit=Fit(cells=(CellFit(1, (0, 1), 1024),), page_kib=4))
-    assert "4 vCPUs in cell 1" in site.set(path, {"cpu_allocation_ratio": "1"}, 409).message
-    assert "pages in cell 1" in site.set(path, {"ram_allocation_ratio": "1"}, 409).message
+        aggregates.claim("a", 2000, 1024, 1, fit=Fit(cells=(CellFit(1, (0, 1), 1024),), page_kib=4))
+    assert "4 vCPUs in cell 1" in aggregates.set(path, {"cpu_allocation_ratio": "1"}, 409).message
+    assert "pages in cell 1" in aggregates.set(path, {"ram_allocation_ratio": "1"}, 409).message
 
 
-def test_a_host_that_has_shrunk_below_its_claims_can_be_given_more(site):
-    site.claim("a", 16_000, 1, 1)
-    site.report(a=values.inventory(vcpus=1))
-    site.aggregate("x", "a", cpu_allocation_ratio="2")
-    assert site.host("a").capacity.cpu_milli == 2000
+def test_a_host_that_has_shrunk_below_its_claims_can_be_given_more(aggregates):
+    aggregates.claim("a", 16_000, 1, 1)
+    aggregates.report(a=values.inventory(vcpus=1))
+    aggregates.aggregate("x", "a", cpu_allocation_ratio="2")
+    assert aggregates.host("a").capacity.cpu_milli == 2000
 
 
-def test_keys_that_placement_reads_take_only_what_it_can_read(site):
-    path = site.aggregate("x", "a")
+def test_keys_that_placement_reads_take_only_what_it_can_read(aggregates):
+    path = aggregates.aggregate("x", "a")
     refused = {
         "cpu_allocation_ratio": ["", "two", "1,5", "1.0,2.0", "0", "-1", "nan", "1e999", "1_0"],
         "ram_weight_multiplier": ["inf", "1,2", "1e13", "1\n"],
@@ -243,26 +252,26 @@ def test_keys_that_placement_reads_take_only_what_it_can_read(site):
     }
     for key, texts in refused.items():
         for text in texts:
-            assert key in site.set(path, {"fine": "1", key: text}, expect=400).message
-    assert site.host("a").labels == {}
+            assert key in aggregates.set(path, {"fine": "1", key: text}, expect=400).message
+    assert aggregates.host("a").labels == {}
     accepted = {
         "ram_weight_multiplier": "-1.5e2",
         "max_instances_per_host": "0",
         "trait:CUSTOM_X": "required",
         ZONE: "a,b",
     }
-    site.set(path, accepted)
-    assert site.host("a").labels == {key: (text,) for key, text in accepted.items()}
+    aggregates.set(path, accepted)
+    assert aggregates.host("a").labels == {key: (text,) for key, text in accepted.items()}
 
 
-def test_limits(site, monkeypatch):
+def test_limits(aggregates, monkeypatch):
     monkeypatch.setattr(editing, "MOST_AGGREGATES", 2)
     monkeypatch.setattr(editing, "MOST_PER_HOST", 1)
-    full = site.aggregate("full", "a", **{f"key{number}": "" for number in range(MOST_KEYS)})
-    assert f"at most {MOST_KEYS} keys" in site.set(full, {"more": ""}, expect=400).message
-    site.set(full, {"key0": None, "more": ""})
-    second = site.aggregate("second")
-    assert "limit" in site.add(second, "a", expect=409).message
-    site.admin.post("/os-aggregates", {"aggregate": {"name": "third"}}, expect=409)
-    site.admin.delete(second, expect=200)
-    site.aggregate("third")
+    full = aggregates.aggregate("full", "a", **{f"key{number}": "" for number in range(MOST_KEYS)})
+    assert f"at most {MOST_KEYS} keys" in aggregates.set(full, {"more": ""}, expect=400).message
+    aggregates.set(full, {"key0": None, "more": ""})
+    second = aggregates.aggregate("second")
+    assert "limit" in aggregates.add(second, "a", expect=409).message
+    aggregates.admin.post("/os-aggregates", {"aggregate": {"name": "third"}}, expect=409)
+    aggregates.admin.delete(second, expect=200)
+    aggregates.aggregate("third")

@@ -20,14 +20,14 @@ from hostler.rpc.bus import NoReply
 from tests.support.accounts import CHEAP_HASHES, password_body
 from tests.unit.conductor.api.malformed.breaking import Breaker, Request
 from tests.unit.conductor.api.malformed.witness import Witness
-from tests.unit.conductor.api.walk import world
+from tests.unit.conductor.api.walk import resources
 from tests.unit.conductor.api.walk.test_walk import ANSWERS, ROUTES
 
 SHARE = int(os.environ.get("HOSTLER_TEST_MALFORMED") or 0)
 # A wrong password is refused, and counted.
 WRITTEN_BY_REFUSALS = {401: {"login_attempts"}}
 MORE_BODIES = {
-    "POST /identity/v3/auth/tokens": [password_body("member", "secret", world.PROJECT)],
+    "POST /identity/v3/auth/tokens": [password_body("member", "secret", resources.PROJECT)],
     "PATCH /image/v2/images/{image_id}": [
         [{"op": "add", "path": f"/{name}", "value": value}]
         for name, value in (("colour", "red"), ("min_ram", 1), ("tags", ["a"]), ("owner", "a"))
@@ -87,7 +87,7 @@ class Spy:
 class Trial:
     def __init__(self, api, folder, monkeypatch, caplog, share):
         self._api, self._caplog, self._share = api, caplog, share
-        self._names = world.furnish(api)
+        self._names = resources.furnish(api)
         self._witness = Witness(api.ledger, folder / "images")
         self._spy = api.admin.app = api.member.app = Spy(api.app, monkeypatch)
         self.wrong, self.statuses = [], Counter()
@@ -172,7 +172,7 @@ def test_no_malformed_request_fails_or_leaves_a_trace(
         raise NoReply("no scheduler")
 
     monkeypatch.setattr(*CHEAP_HASHES)
-    api = make_api(any_ledger, **world.SETTINGS)
+    api = make_api(any_ledger, **resources.SETTINGS)
     api.dispatcher.scheduler.dry_run = no_scheduler
     api.dispatcher.scheduler.propose = lambda _: Proposal()
     api.dispatcher.agents.console_log = lambda *_: "login:"

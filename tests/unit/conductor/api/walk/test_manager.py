@@ -7,7 +7,7 @@ import pytest
 from tests.support.accounts import V3, grant_path, new_user
 from tests.support.api import ADMIN_PROJECT, OTHER_PROJECT, PROJECT
 from tests.unit.conductor.api.compute.servers import moving
-from tests.unit.conductor.api.walk import world
+from tests.unit.conductor.api.walk import resources
 from tests.unit.conductor.api.walk.test_walk import ANSWERS, ROUTES, Checkpoint, api, send
 
 __all__ = ["api"]
@@ -39,7 +39,7 @@ def manager(api):
 
 
 def test_every_route_answers_a_manager_as_a_member_but_for_its_own_powers(api, manager, tmp_path):
-    names, more = world.furnish(api), set()
+    names, more = resources.furnish(api), set()
     colleague = new_user(api, "bob", PROJECT)
     outsider = new_user(api, "olga", OTHER_PROJECT, "manager")
     private = [names[name] for name in ("server_id", "migrating_server", "lease_id", "image_id")]
@@ -52,7 +52,9 @@ def test_every_route_answers_a_manager_as_a_member_but_for_its_own_powers(api, m
             if replies[0].status != replies[1].status:
                 more.add(name)
                 assert replies[1].status == ANSWERS[name][0]["admin"], name
-                assert not any(host in str(replies[1].json) for host in ("'source'", world.HOST))
+                assert not any(
+                    host in str(replies[1].json) for host in ("'source'", resources.HOST)
+                )
             assert wrote[2] == wrote[3], name
             if replies[2].status < 400:
                 assert not any(each in str(replies[2].json) for each in private), name

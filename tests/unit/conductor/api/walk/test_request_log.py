@@ -11,7 +11,7 @@ from conductor import policy as conductor_policy
 from conductor.api.framework.middleware import watched
 from tests.support.accounts import TOKENS, V3, password_body
 from tests.support.api import ADMIN_PROJECT, PROJECT
-from tests.unit.conductor.api.walk import world
+from tests.unit.conductor.api.walk import resources
 from tests.unit.conductor.api.walk.test_walk import ANSWERS, ROUTES, Checkpoint, api, send
 
 __all__ = ["api"]
@@ -43,7 +43,7 @@ def line(api, caplog):
 
 
 def test_every_route_that_is_not_a_read_is_logged(api, line, tmp_path, caplog):
-    names, vague = world.furnish(api), []
+    names, vague = resources.furnish(api), []
     caplog.clear()
     with closing(Checkpoint(api.ledger, tmp_path)) as checkpoint:
         for name, service, route in ROUTES:

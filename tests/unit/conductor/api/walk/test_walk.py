@@ -17,7 +17,7 @@ from hostler.rpc.bus import NoReply
 from hostler.runtime import health
 from tests.support.accounts import CHEAP_HASHES
 from tests.support.manual import forget_commits
-from tests.unit.conductor.api.walk import world
+from tests.unit.conductor.api.walk import resources
 
 CALLERS = ("nobody", "reader", "member", "stranger", "admin")
 ROUTES = [
@@ -95,7 +95,7 @@ def api(make_api, monkeypatch):
         raise NoReply("no scheduler")
 
     monkeypatch.setattr(*CHEAP_HASHES)
-    api = make_api(**world.SETTINGS)
+    api = make_api(**resources.SETTINGS)
     api.dispatcher.scheduler.dry_run = no_scheduler
     api.dispatcher.scheduler.propose = lambda _: Proposal()
     api.dispatcher.agents.console_log = lambda *_: "login:"
@@ -108,7 +108,7 @@ def test_every_route_has_a_rule_and_a_line_of_answers():
 
 
 def test_every_route_answers_each_caller_as_it_should(api, tmp_path):
-    names, wrong = world.furnish(api), []
+    names, wrong = resources.furnish(api), []
     private = [
         names[name] for name in ("server_id", "group_id", "lease_id", "image_id", "flavor_id")
     ]
