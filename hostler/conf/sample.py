@@ -1,78 +1,52 @@
-"""The commented sample of every option: `python -m hostler.conf.sample`."""
+"""The options as oslo-config-generator takes them. `python -m hostler.conf.sample` runs it."""
 
-import textwrap
-from collections.abc import Iterable, Iterator
-from typing import Any
+import io
+import re
 
-from oslo_config.cfg import Opt
+from oslo_config import cfg, generator
 
 from hostler.conf import cells, networks, types
-from hostler.conf.ini import as_written
-from hostler.conf.options import RELOADABLE, SECTIONS
-
-WIDTH = 100
+from hostler.conf.options import SECTIONS
 
 _HEADER = """\
 # Every option of Hostler's services, with its default. Copy those that you change to
 # /etc/hostler/hostler.conf or to a service's own file. An option with no value shown is unset.
-# A change needs a restart, unless the option says that SIGHUP reloads it.
+# A change needs a restart, unless a note says that it does not: then SIGHUP reloads it.
 #
 # `python -m hostler.conf.sample` writes this file.
-"""
 
-_SELF_EVIDENT = (types.BOOLEAN, types.PATH, types.SECONDS, types.URL)
+"""
 
 # Of oslo.log's many options, those that an operator is likely to want.
 _LOGGING = [
-    Opt("debug", types.BOOLEAN, default=False, help="Log every request and message."),
-    Opt("log_file", types.PATH, help="The log, by its full path. If unset, standard output."),
-    Opt("use_json", types.BOOLEAN, default=False, help="Log one JSON object to a line."),
+    cfg.BoolOpt("debug", default=False, mutable=True, help="Log every request and message."),
+    cfg.Opt("log_file", types.PATH, help="The log, by its full path. If unset, standard output."),
+    cfg.BoolOpt("use_json", default=False, help="Log one JSON object to a line."),
 ]
 
 
+def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
+    """The namespace `hostler`. Its sample is a valid file as it stands."""
+    return list((SECTIONS | {"DEFAULT": [*SECTIONS["DEFAULT"], *_LOGGING]}).items())
+
+
+def list_named_opts() -> list[tuple[cfg.OptGroup, list[cfg.Opt]]]:
+    """The namespace `hostler.named`: sections that declare something just by being there."""
+    cell = "A section like this tells conductors of a cell: a broker with agents of its own."
+    network = "A section like this, which may be empty, declares a network."
+    return [
+        (cfg.OptGroup(f"{cells.PREFIX}name", help=cell), cells.OPTIONS),
+        (cfg.OptGroup(f"{networks.PREFIX}name", help=network), networks.OPTIONS),
+    ]
+
+
 def render() -> str:
-    sections = SECTIONS | {"DEFAULT": [*SECTIONS["DEFAULT"], *_LOGGING]}
-    lines = [_HEADER]
-    for name in sorted(sections, key=lambda name: (name != "DEFAULT", name)):
-        lines += [f"[{name}]", "", *_options(name, sections[name])]
-    lines += ["# A section like this tells conductors of a cell: a broker with agents of its own."]
-    lines += [f"#[{cells.PREFIX}NAME]", "", *_options(cells.PREFIX, cells.OPTIONS)]
-    lines += ["# A section like this, which may be empty, declares a network."]
-    lines += [f"#[{networks.PREFIX}NAME]", "", *_options(networks.PREFIX, networks.OPTIONS)]
-    return "\n".join(lines)
-
-
-def _options(section: str, options: Iterable[Opt]) -> Iterator[str]:
-    for option in options:
-        notes = [option.help or ""]
-        if isinstance(option.type, types.Checked) and option.type not in _SELF_EVIDENT:
-            notes.append(f"Must be {option.type.type_name}.")
-        if option.multi:
-            notes.append("May be repeated.")
-        if (section, option.dest) in RELOADABLE:
-            notes.append("SIGHUP reloads it.")
-        yield from textwrap.wrap(
-            " ".join(notes), WIDTH, initial_indent="# ", subsequent_indent="# "
-        )
-        default = option.default if option.sample_default is None else option.sample_default
-        yield f"#{option.dest} = {as_written(_text(default))}".rstrip()
-        yield ""
-
-
-def _text(value: Any) -> str:
-    match value:
-        case None:
-            return ""
-        case bool():
-            return str(value).lower()
-        case float():
-            return f"{value:.15g}"
-        case dict():
-            return ",".join(f"{key}:{_text(each)}" for key, each in value.items())
-        case list() | tuple():
-            return ",".join(map(_text, value))
-        case _:
-            return str(value)
+    conf, output = cfg.ConfigOpts(), io.StringIO()
+    generator.register_cli_opts(conf)
+    arguments = ["--namespace=hostler", "--namespace=hostler.named", "--wrap-width=100"]
+    conf(arguments, default_config_files=[], default_config_dirs=[], use_env=False)
+    generator.generate(conf, output)
+    return _HEADER + re.sub(r"(?m)^\[(\w+)\.name\]", r"#[\1.NAME]", output.getvalue())
 
 
 if __name__ == "__main__":

@@ -1,10 +1,10 @@
 """Kinds of value. Each refuses a bad one with a ValueError that says what it wants."""
 
 import ipaddress
-import math
 import re
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -17,47 +17,47 @@ MAX_INTEGER = 2**31 - 1
 
 
 class Checked(types.ConfigType[Any]):
-    """An oslo.config type made from a function."""
+    """An oslo.config type, or a function, whose refusals say what is wanted and quote nothing."""
 
-    def __init__(self, wanted: str, convert: Callable[[str], Any]) -> None:
+    NONE_DEFAULT = ""  # in the sample
+
+    def __init__(self, wanted: str, parse: Callable[[str], Any]) -> None:
         super().__init__(type_name=wanted)
-        self._convert = convert
+        self._parse = parse
 
     def __call__(self, value: Any) -> Any:
-        try:
-            return self._convert(str(value))
-        except ValueError:
-            raise ValueError(f"must be {self.type_name}") from None
+        with suppress(ValueError):
+            parsed = self._parse(str(value))
+            # oslo.config's numbers make None of an empty text, and find NaN within any range.
+            if parsed is not None and parsed == parsed:
+                return parsed
+        raise ValueError(f"must be {self.type_name}")
 
     def _formatter(self, value: Any) -> str:
-        return str(value)
+        if isinstance(value, bool):
+            return str(value).lower()
+        return f"{value:.15g}" if isinstance(value, float) else str(value)
 
 
 def integer(low: int, high: int = MAX_INTEGER) -> Checked:
-    return Checked(
-        f"a whole number from {low} to {high}", lambda text: _within(int(text), low, high)
-    )
+    return Checked(f"a whole number from {low} to {high}", types.Integer(low, high))
 
 
 def number(low: float, high: float) -> Checked:
-    return Checked(
-        f"a number from {low:.15g} to {high:.15g}", lambda text: _within(float(text), low, high)
-    )
+    return Checked(f"a number from {low:.15g} to {high:.15g}", types.Float(low, high))
+
+
+def one_of(*choices: str) -> Checked:
+    return Checked(f"{', '.join(choices[:-1])} or {choices[-1]}", types.String(choices))
 
 
 def matching(wanted: str, pattern: str) -> Checked:
-    def convert(text: str) -> str:
+    def parse(text: str) -> str:
         if not (text.isprintable() and re.fullmatch(pattern, text)):
             raise ValueError
         return text
 
-    return Checked(wanted, convert)
-
-
-def _within(value: float, low: float, high: float) -> float:
-    if not low <= value <= high or math.isnan(value):
-        raise ValueError
-    return value
+    return Checked(wanted, parse)
 
 
 def _http_url(text: str) -> str:

@@ -12,7 +12,6 @@ from oslo_config import cfg
 from oslo_messaging.rpc.server import RPCServer
 from oslo_messaging.transport import RPCTransport
 
-from hostler.conf.options import common as options
 from hostler.model.errors import HostlerError, Invalid, Unavailable
 from hostler.rpc.bus import (
     Address,
@@ -36,20 +35,6 @@ LOG = logging.getLogger(__name__)
 _VERSION = re.compile(r"[0-9]{1,4}\.[0-9]{1,4}")
 
 
-def option_groups() -> list[tuple[str | None, list[cfg.Opt]]]:
-    """The oslo.messaging options that are honoured, beside `transport_url`."""
-    return [
-        (None, list(options.RPC)),
-        (options.RABBIT_GROUP, list(options.RABBIT)),
-        (options.REDIS_GROUP, list(options.REDIS)),
-    ]
-
-
-def check(url: str) -> None:
-    """Raise ConfigError if the URL is malformed. Connects to nothing."""
-    urls.parse(url)
-
-
 def connect(conf: cfg.ConfigOpts, url: str, *, vital: bool = True, lazy: bool = False) -> Bus:
     """Raises ConfigError for a malformed URL, and BrokerUnavailable if the broker is not usable.
 
@@ -57,7 +42,6 @@ def connect(conf: cfg.ConfigOpts, url: str, *, vital: bool = True, lazy: bool = 
     A `lazy` bus does not try its broker before it is used.
     """
     parsed = urls.parse(url)
-    _register_options(conf)
     # oslo.messaging registers many more options. Given its own set, it keeps their defaults.
     driver = QueueDriver(
         cfg.ConfigOpts(),
@@ -73,18 +57,12 @@ def connect(conf: cfg.ConfigOpts, url: str, *, vital: bool = True, lazy: bool = 
 def probe(conf: cfg.ConfigOpts, url: str) -> None:
     """Raises as `connect` does, and also if the broker is there but takes no messages."""
     parsed = urls.parse(url)
-    _register_options(conf)
     broker = _broker(conf, parsed)
     try:
         with closing(broker.producer()) as producer:
             producer.probe()
     except Exception as error:
         raise unusable(parsed.masked, error) from None
-
-
-def _register_options(conf: cfg.ConfigOpts) -> None:
-    for group, opts in option_groups():
-        conf.register_opts(opts, group)
 
 
 def _broker(conf: cfg.ConfigOpts, url: urls.BrokerUrl) -> Broker:

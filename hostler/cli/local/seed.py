@@ -67,14 +67,14 @@ def prepare_accounts(conf: ConfigOpts, settings: Settings) -> Settings:
 def check_ledger(conf: ConfigOpts, fleet: Container[str], changes_options: bool) -> list[str]:
     """Returns warnings. Raises if new options would leave servers without their network."""
     with closing(Ledger(conf.database.connection)) as ledger, ledger.snapshot() as db:
-        undeclared = checks.undeclared_networks(db, conf)
-        if undeclared and changes_options:
+        # It reads every server. Under unchanged options, that is left to the conductors' start.
+        if changes_options and (undeclared := checks.undeclared_networks(db, conf)):
             raise ConfigError(
                 f"{undeclared[0]}; --config-file replaces the earlier files, so give them too"
             )
         known = hosts.get_all(db)
         # In a new cloud, nothing that the options name can exist yet.
-        warnings = [*undeclared, *(checks.unknown_names(db, conf) if known else ())]
+        warnings = list(checks.unknown_names(db, conf)) if known else []
     ours = [host for host in known if host.agent.startswith(_OUR_AGENTS)]
     if left_out := [host for host in ours if host.claims and host.name not in fleet]:
         warnings.append(

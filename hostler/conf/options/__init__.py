@@ -5,15 +5,9 @@ from oslo_config import cfg
 from hostler.conf.options import api, common, compute, conductor, scheduler
 
 SECTIONS: dict[str, list[cfg.Opt]] = {
-    "DEFAULT": [
-        *common.DEFAULT,
-        *conductor.DEFAULT,
-        *compute.DEFAULT,
-        *common.RPC,
-        *conductor.RESIZE,
-    ],
-    common.RABBIT_GROUP: list(common.RABBIT),
-    common.REDIS_GROUP: list(common.REDIS),
+    "DEFAULT": [*common.DEFAULT, *conductor.DEFAULT, *compute.DEFAULT],
+    common.RABBIT_GROUP: common.RABBIT,
+    common.REDIS_GROUP: common.BROKER_TLS,
     api.KEYSTONE_GROUP: api.KEYSTONE_AUTHTOKEN,
     "database": common.DATABASE,
     "metrics": common.METRICS,
@@ -47,11 +41,7 @@ UNDER_STATE_PATH = {
 RELOADABLE = {
     ("DEFAULT", "debug"),
     ("DEFAULT", "default_log_levels"),
-    *(
-        ("filter_scheduler", option.dest)
-        for option in scheduler.FILTER_SCHEDULER
-        if "_weight_" in option.dest
-    ),
+    *((name, each.dest) for name, options in SECTIONS.items() for each in options if each.mutable),
 }
 
 _BROKER = ("DEFAULT", "transport_url")

@@ -1,4 +1,4 @@
-"""Options of the HTTP API."""
+"""Options of the HTTP API, and of who may use it."""
 
 from oslo_config.cfg import Opt
 
@@ -32,7 +32,7 @@ API = [
     Opt("ssl_key_file", types.PATH, help="That certificate's key, if it is not in the same file."),
     Opt(
         "auth_strategy",
-        types.matching("builtin or keystone", "builtin|keystone"),
+        types.one_of("builtin", "keystone"),
         default="builtin",
         help="Who issues tokens: builtin, or keystone as [keystone_authtoken] describes it.",
     ),
@@ -79,14 +79,13 @@ POLICY = [
 KEYSTONE_GROUP = "keystone_authtoken"
 
 
-def _one_of(*choices: str) -> types.Checked:
-    return types.matching(" or ".join(choices), "|".join(choices))
-
-
 def _text(name: str, meaning: str, secret: bool = False) -> Opt:
     return Opt(name, types.matching("printable text", r".+"), secret=secret, help=meaning)
 
 
+# The options of keystonemiddleware that Hostler honours, under their usual names. They are
+# declared here so that a file which holds them can be checked without the extra.
+#
 # How the conductor itself logs in. Each `auth_type` takes some of these.
 KEYSTONE_LOGIN = [
     Opt("auth_url", types.HTTP_URL, help="Where the conductor logs in to Keystone."),
@@ -108,7 +107,7 @@ KEYSTONE_LOGIN = [
 _MIDDLEWARE = [
     Opt(
         "auth_type",
-        _one_of("password", "v3password", "v3applicationcredential"),
+        types.one_of("password", "v3password", "v3applicationcredential"),
         default="password",
         help="How the conductor logs in: password, v3password or v3applicationcredential.",
     ),
@@ -119,7 +118,7 @@ _MIDDLEWARE = [
     ),
     Opt(
         "interface",
-        _one_of("internal", "public", "admin"),
+        types.one_of("internal", "public", "admin"),
         default="internal",
         help="Which of Keystone's endpoints in the catalog validates tokens.",
     ),
@@ -150,7 +149,7 @@ _MIDDLEWARE = [
     _text("memcached_servers", "A cache that conductors share, as HOST:PORT with commas between."),
     Opt(
         "cache_security_strategy",
-        _one_of("None", "MAC", "ENCRYPT"),
+        types.one_of("None", "MAC", "ENCRYPT"),
         default="None",
         help="Whether cached tokens are signed (MAC), or signed and encrypted (ENCRYPT).",
     ),

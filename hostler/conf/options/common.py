@@ -2,7 +2,6 @@
 
 import socket
 
-from oslo_config import cfg
 from oslo_config.cfg import Opt
 
 from hostler.conf import types
@@ -50,6 +49,12 @@ DEFAULT = [
         default="nova",
         help="The zone of a host that names none.",
     ),
+    Opt(
+        "executor_thread_pool_size",
+        types.integer(1, 10_000),
+        default=256,
+        help="How many messages each listener handles at once.",
+    ),
 ]
 
 DATABASE = [
@@ -83,46 +88,33 @@ RABBIT_GROUP = "oslo_messaging_rabbit"
 REDIS_GROUP = "oslo_messaging_redis"
 
 
-def _tls_files() -> tuple[cfg.Opt, ...]:
-    return (
-        cfg.Opt(
-            "ssl_ca_file",
-            types.PATH,
-            help="The authority that signed the broker's certificate. If unset, the system's.",
-        ),
-        cfg.Opt("ssl_cert_file", types.PATH, help="This client's certificate."),
-        cfg.Opt("ssl_key_file", types.PATH, help="The key of this client's certificate."),
-    )
-
-
-RPC: tuple[cfg.Opt, ...] = (
-    cfg.IntOpt(
-        "executor_thread_pool_size",
-        default=256,
-        min=1,
-        max=10_000,
-        help="How many messages each listener handles at once.",
+# The options of oslo.messaging that Hostler honours, under their usual names.
+BROKER_TLS = [
+    Opt(
+        "ssl_ca_file",
+        types.PATH,
+        help="The authority that signed the broker's certificate. If unset, the system's.",
     ),
-)
+    Opt("ssl_cert_file", types.PATH, help="This client's certificate."),
+    Opt("ssl_key_file", types.PATH, help="The key of this client's certificate."),
+]
 
-RABBIT: tuple[cfg.Opt, ...] = (
-    cfg.BoolOpt("ssl", default=False, help="Connect to RabbitMQ over TLS."),
-    *_tls_files(),
-    cfg.BoolOpt(
+RABBIT = [
+    Opt("ssl", types.BOOLEAN, default=False, help="Connect to RabbitMQ over TLS."),
+    *BROKER_TLS,
+    Opt(
         "rabbit_quorum_queue",
+        types.BOOLEAN,
         help="Replicate the services' queues, so that any one node of a cluster may stop. If "
         "unset, it is on when transport_url names several nodes.",
     ),
-    cfg.IntOpt(
+    Opt(
         "heartbeat_timeout_threshold",
+        types.integer(15, 3600),
         default=60,
-        min=15,
-        max=3600,
         help="The heartbeat timeout, in seconds, after which a silent connection is replaced.",
     ),
-)
-
-REDIS = _tls_files()
+]
 
 
 USUAL_PORTS = {"conductor": 9774, "scheduler": 9775, "compute-agent": 9776}

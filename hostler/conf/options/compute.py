@@ -168,14 +168,12 @@ LIBVIRT = [
     Opt("connection_uri", LOCAL_URI, default="qemu:///system", help="The hypervisor."),
     Opt(
         "virt_type",
-        types.matching("kvm or qemu", r"kvm|qemu"),
+        types.one_of("kvm", "qemu"),
         help="kvm, or qemu for emulation. If unset, KVM where the host has it.",
     ),
     Opt(
         "cpu_mode",
-        types.matching(
-            "host-model, host-passthrough or custom", r"host-model|host-passthrough|custom"
-        ),
+        types.one_of("host-model", "host-passthrough", "custom"),
         default="host-model",
         help="The CPU of new guests: host-model, host-passthrough, or custom for cpu_model.",
     ),
@@ -226,7 +224,7 @@ LIBVIRT = [
     MultiOpt(
         "migration_peer",
         types.Checked("a host's name, a space, and the URI of its QEMU", _named_peer),
-        help="A host's name and the URI to use for it, in place of migration_uri.",
+        help="A host's name and the URI to use for it, in place of migration_uri. May be repeated.",
     ),
     Opt(
         "live_migration_tls",

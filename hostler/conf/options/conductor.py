@@ -1,4 +1,4 @@
-"""Options of the conductor."""
+"""Options of the conductor, and of the images that it stores and agents cache."""
 
 from oslo_config.cfg import Opt
 
@@ -16,6 +16,12 @@ DEFAULT = [
         types.SECONDS,
         default=600.0,
         help="Seconds after which a build that makes no progress is put in ERROR.",
+    ),
+    Opt(
+        "allow_resize_to_same_host",
+        types.BOOLEAN,
+        default=False,
+        help="Whether a resize may leave a server on its host. One with pins or pages never stays.",
     ),
 ]
 
@@ -50,46 +56,19 @@ CONDUCTOR = [
     ),
 ]
 
+
+def _quota(name: str, what: str, default: int = -1) -> Opt:
+    return Opt(name, types.integer(-1), default=default, help=f"The most {what}; -1 for no limit.")
+
+
 QUOTA = [
-    Opt(
-        "instances",
-        types.integer(-1),
-        default=-1,
-        help="The most servers in a project; -1 for no limit.",
-    ),
-    Opt(
-        "cores", types.integer(-1), default=-1, help="The most vCPUs in a project; -1 for no limit."
-    ),
-    Opt(
-        "ram",
-        types.integer(-1),
-        default=-1,
-        help="The most MiB of memory in a project; -1 for no limit.",
-    ),
-    Opt(
-        "server_groups",
-        types.integer(-1),
-        default=-1,
-        help="The most server groups in a project; -1 for no limit.",
-    ),
-    Opt(
-        "server_group_members",
-        types.integer(-1),
-        default=-1,
-        help="The most servers in a group; -1 for no limit.",
-    ),
-    Opt(
-        "metadata_items",
-        types.integer(-1),
-        default=128,
-        help="The most metadata items on a server; -1 for no limit.",
-    ),
-    Opt(
-        "key_pairs",
-        types.integer(-1),
-        default=100,
-        help="The most key pairs of a user; -1 for no limit.",
-    ),
+    _quota("instances", "servers in a project"),
+    _quota("cores", "vCPUs in a project"),
+    _quota("ram", "MiB of memory in a project"),
+    _quota("server_groups", "server groups in a project"),
+    _quota("server_group_members", "servers in a group"),
+    _quota("metadata_items", "metadata items on a server", default=128),
+    _quota("key_pairs", "key pairs of a user", default=100),
 ]
 
 
@@ -238,15 +217,6 @@ RETENTION = [
     ),
 ]
 
-
-RESIZE = [
-    Opt(
-        "allow_resize_to_same_host",
-        types.BOOLEAN,
-        default=False,
-        help="Whether a resize may leave a server on its host. One with pins or pages never stays.",
-    ),
-]
 
 MOVES = [
     Opt(

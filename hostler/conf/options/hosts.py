@@ -65,7 +65,8 @@ OPTIONS = [
     MultiOpt(
         "reserved_huge_pages",
         types.Checked("one or more of node:0,size:2048,count:64", _reserved_pages),
-        help="Huge pages that no guest may have, such as node:0,size:2048,count:64.",
+        help="Huge pages that no guest may have, such as node:0,size:2048,count:64. "
+        "May be repeated.",
     ),
     Opt(
         "traits",

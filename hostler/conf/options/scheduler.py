@@ -1,8 +1,7 @@
 """Options of placement, and of how leases are queued and preempted."""
 
-from oslo_config import types as oslo_types
 from oslo_config.cfg import Opt
-from oslo_config.types import List
+from oslo_config.types import Dict, List
 
 from hostler.conf import types
 
@@ -11,6 +10,12 @@ _WEIGHTED_PROPERTY = types.matching(
 )
 
 _NAMES = List(types.matching("names without colons, separated by commas", r"[^:]{1,255}"))
+
+
+def _multiplier(weigher: str, default: float, help: str, lowest: float = -1e12) -> Opt:
+    kind = types.number(lowest, 1e12)
+    return Opt(f"{weigher}_weight_multiplier", kind, default=default, mutable=True, help=help)
+
 
 SCHEDULER = [
     Opt(
@@ -52,83 +57,42 @@ FILTER_SCHEDULER = [
         default=1,
         help="Choose at random among this many best hosts.",
     ),
-    Opt(
-        "ram_weight_multiplier",
-        types.number(-1e12, 1e12),
-        default=1.0,
-        help="Weight of free memory. Positive spreads, negative packs.",
-    ),
-    Opt(
-        "cpu_weight_multiplier",
-        types.number(-1e12, 1e12),
-        default=1.0,
-        help="Weight of free vCPUs. Positive spreads, negative packs.",
-    ),
-    Opt(
-        "disk_weight_multiplier",
-        types.number(-1e12, 1e12),
-        default=1.0,
-        help="Weight of free disk. Positive spreads, negative packs.",
-    ),
-    Opt(
-        "packing_weight_multiplier",
-        types.number(-1e12, 1e12),
-        default=0.0,
-        help="Weight of a tight fit that strands little CPU or memory. To pack, set it to 1, "
+    _multiplier("ram", 1.0, "Weight of free memory. Positive spreads, negative packs."),
+    _multiplier("cpu", 1.0, "Weight of free vCPUs. Positive spreads, negative packs."),
+    _multiplier("disk", 1.0, "Weight of free disk. Positive spreads, negative packs."),
+    _multiplier(
+        "packing",
+        0.0,
+        "Weight of a tight fit that strands little CPU or memory. To pack, set it to 1, "
         "and the ram, cpu and disk multipliers to 0.",
     ),
-    Opt(
-        "build_failure_weight_multiplier",
-        types.number(-1e12, 1e12),
-        default=1_000_000.0,
-        help="How strongly to avoid hosts whose recent builds failed.",
+    _multiplier(
+        "build_failure", 1_000_000.0, "How strongly to avoid hosts whose recent builds failed."
     ),
-    Opt(
-        "soft_affinity_weight_multiplier",
-        types.number(0, 1e12),
-        default=100.0,
-        help="Weight of the soft-affinity policy.",
+    _multiplier("soft_affinity", 100.0, "Weight of the soft-affinity policy.", lowest=0),
+    _multiplier("soft_anti_affinity", 100.0, "Weight of the soft-anti-affinity policy.", lowest=0),
+    _multiplier(
+        "rank", 20.0, "Weight of each point of a lease's rank, such as a template's SCHED_RANK."
     ),
-    Opt(
-        "soft_anti_affinity_weight_multiplier",
-        types.number(0, 1e12),
-        default=100.0,
-        help="Weight of the soft-anti-affinity policy.",
+    _multiplier("io_ops", 0.0, "Weight of each build under way. Negative avoids busy hosts."),
+    _multiplier(
+        "num_instances", 0.0, "Weight of each server on a host. Positive packs, negative spreads."
     ),
-    Opt(
-        "rank_weight_multiplier",
-        types.number(-1e12, 1e12),
-        default=20.0,
-        help="Weight of each point of a lease's rank, such as a template's SCHED_RANK.",
+    _multiplier(
+        "hypervisor_version",
+        1.0,
+        "Weight of the hypervisor's version. Positive prefers newer ones.",
     ),
-    Opt(
-        "io_ops_weight_multiplier",
-        types.number(-1e12, 1e12),
-        default=0.0,
-        help="Weight of each build under way. Negative avoids busy hosts.",
-    ),
-    Opt(
-        "num_instances_weight_multiplier",
-        types.number(-1e12, 1e12),
-        default=0.0,
-        help="Weight of each server on a host. Positive packs, negative spreads.",
-    ),
-    Opt(
-        "hypervisor_version_weight_multiplier",
-        types.number(-1e12, 1e12),
-        default=1.0,
-        help="Weight of the hypervisor's version. Positive prefers newer ones.",
-    ),
-    Opt(
-        "image_props_weight_multiplier",
-        types.number(-1e12, 1e12),
-        default=0.0,
-        help="Weight of image properties shared with a host's servers. Positive packs.",
+    _multiplier(
+        "image_props",
+        0.0,
+        "Weight of image properties shared with a host's servers. Positive packs.",
     ),
     Opt(
         "image_props_weight_setting",
         List(_WEIGHTED_PROPERTY),
         default=[],
+        mutable=True,
         help="The properties that count, as in os_distro=2,os_type=0.5. If empty, all count 1.",
     ),
     Opt(
@@ -182,7 +146,7 @@ LEASES = [
     ),
     Opt(
         "preemption",
-        types.matching("suspend, requeue or off", "suspend|requeue|off"),
+        types.one_of("suspend", "requeue", "off"),
         default="suspend",
         help="What a reservation does to preemptible leases that are in its way: suspend, requeue "
         "or off. With suspend, a lease that cannot be suspended is shut down, and keeps its disks. "
@@ -202,7 +166,7 @@ LEASES = [
     ),
     Opt(
         "project_weights",
-        oslo_types.Dict(types.number(0.001, 1_000_000)),
+        Dict(types.number(0.001, 1_000_000)),
         default={},
         help="Fair shares, as PROJECT:WEIGHT pairs with commas between them. A project is given "
         "by its name or id, and weighs 1 if it is not given.",

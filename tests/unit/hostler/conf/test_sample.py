@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 from hostler.conf import defaults, load, sample
@@ -28,3 +30,21 @@ def test_it_has_every_option_and_shows_true_defaults(tmp_path):
         for option in options:
             assert f"\n#{option.dest} =" in shown
             assert given[option.dest] == default[option.dest], option.dest
+
+
+def test_the_standard_generator_writes_a_file_that_loads(tmp_path):
+    generator = Path(sys.executable).with_name("oslo-config-generator")
+    path = tmp_path / "made.conf"
+    done = subprocess.run(
+        [generator, "--namespace=hostler", f"--output-file={path}"], capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    text = path.read_text()
+    assert "Warning" not in text
+    assert all(f"\n#{option.dest} =" in text for each in SECTIONS.values() for option in each)
+    assert load("test", [f"--config-file={path}"]).api.port == 8774
+
+
+def test_the_module_prints_the_sample():
+    command = [sys.executable, "-m", "hostler.conf.sample"]
+    assert subprocess.check_output(command, text=True) == SAMPLE.read_text()

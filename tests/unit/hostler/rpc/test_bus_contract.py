@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 import pytest
-from oslo_config import cfg
 
+from hostler.conf import defaults
 from hostler.model.errors import Conflict, Invalid, Unavailable
 from hostler.rpc import oslo_bus
 from hostler.rpc.bus import Address, BrokerUnavailable, NoReply, RemoteFailure
@@ -25,9 +25,7 @@ def connect(request, patient_sends):
     with relays.transport_url(request.param) as url, ExitStack() as stack:
 
         def connect(pool_size=None, prefix_suffix=""):
-            conf = cfg.ConfigOpts()
-            for group, options in oslo_bus.option_groups():
-                conf.register_opts(options, group)
+            conf = defaults()
             if pool_size:
                 conf.set_override("executor_thread_pool_size", pool_size)
             full_url = (url if "?" in url else f"{url}?prefix=cloud") + prefix_suffix

@@ -9,8 +9,8 @@ from contextlib import closing
 
 import pytest
 import redis
-from oslo_config import cfg
 
+from hostler.conf import defaults
 from hostler.model.errors import ConfigError, Unavailable
 from hostler.rpc import oslo_bus
 from hostler.rpc.bus import Address, BrokerUnavailable, NoReply
@@ -25,11 +25,7 @@ ECHO = {"echo": lambda arguments: arguments}
 
 
 def connect(url, **rabbit_options):
-    conf = cfg.ConfigOpts()
-    for group, options in oslo_bus.option_groups():
-        conf.register_opts(options, group)
-    for name, value in rabbit_options.items():
-        conf.set_override(name, value, "oslo_messaging_rabbit")
+    conf = defaults(oslo_messaging_rabbit=rabbit_options)
     return closing(oslo_bus.connect(conf, url))
 
 
