@@ -1,4 +1,4 @@
-"""Editing aggregates.
+"""Host aggregates.
 
 An edit is written first and judged after, by what it does to each host; a refusal undoes the
 whole transaction. Placements take turns with it, so no claim falls between check and commit.
@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from msgspec.structs import replace
 
+from conductor.context import Context, read, snapshot, transaction, walk
 from hostler.conf.ini import suggestion
 from hostler.ledger import aggregates, hosts, identity
 from hostler.ledger.claims import storage_pools
@@ -31,51 +32,68 @@ from hostler.model.hosts import Host, scaled, zone_of
 from hostler.model.ids import looks_like_project_id
 
 Changes = Mapping[str, str | None]
+WithHosts = tuple[Aggregate, list[str]]
 
 
 class ZoneInUse(Conflict):
     """The edit would change the zone of a host that has claims."""
 
 
-def find(db: Reader, aggregate_id: int) -> Aggregate:
-    if found := aggregates.get_many(db, [aggregate_id]):
-        return found[aggregate_id]
-    raise NotFound(f"Aggregate {aggregate_id} could not be found.")
+def search(context: Context, after: int) -> Iterator[WithHosts]:
+    def read_page(db: Reader, last: WithHosts | None, most: int) -> list[WithHosts]:
+        some = aggregates.page(db, last[0].id if last else after, most)
+        names = aggregates.hosts_of(db, [each.id for each in some])
+        return [(each, names[each.id]) for each in some]
+
+    return walk(context, read_page)
 
 
-def members(db: Reader, aggregate: Aggregate) -> list[str]:
-    return aggregates.hosts_of(db, [aggregate.id])[aggregate.id]
+def get(context: Context, aggregate_id: int) -> WithHosts:
+    with snapshot(context) as db:
+        aggregate = find(db, aggregate_id)
+        return aggregate, members(db, aggregate)
 
 
-def create(tx: Transaction, name: str, zone: str | None) -> Aggregate:
+def create(context: Context, name: str, zone: str | None) -> Aggregate:
     metadata = with_changes({}, {ZONE: zone})
-    _check_name_is_free(tx, name)
-    if aggregates.count(tx) >= MOST_AGGREGATES:
-        raise Conflict(f"There are {MOST_AGGREGATES} aggregates already, which is the limit.")
-    return aggregates.add(tx, name, metadata)
+    with transaction(context) as tx:
+        _check_name_is_free(tx, name)
+        if aggregates.count(tx) >= MOST_AGGREGATES:
+            raise Conflict(f"There are {MOST_AGGREGATES} aggregates already, which is the limit.")
+        return aggregates.add(tx, name, metadata)
 
 
-def with_project_ids(db: Reader, aggregate: Aggregate, changes: Changes, keystone: bool) -> Changes:
-    """Rules compare IDs, so a project's name is stored as its ID. Keystone's are not known here."""
-    held = merge([aggregate.metadata])
+def edit(context: Context, aggregate_id: int, name: str | None, changes: Changes) -> WithHosts:
+    with read(context) as db:
+        changes = _with_project_ids(
+            db, find(db, aggregate_id), changes, context.backend.uses_keystone
+        )
+    default_zone = context.conf.default_availability_zone
+    with transaction(context) as tx:
+        found = find(tx, aggregate_id)
+        try:
+            return update(tx, found, name or found.name, changes, default_zone), members(tx, found)
+        except ZoneInUse as refusal:
+            raise Invalid(str(refusal)) from None  # Nova's 409 is for adding or removing a host
 
-    def id_of(key: str, given: str) -> str:
-        if keystone:
-            if looks_like_project_id(given) or given in held.get(key, ()):
-                return given
-            raise Invalid(f"{key} takes projects' IDs, and {given!r} is not one.")
-        found = identity.find_projects(db, id=given) or identity.find_projects(db, name=given)
-        if found or given in held.get(key, ()):  # as a deleted project's may be
-            return found[0].id if found else given
-        hint = suggestion(given, (project.name for project in identity.find_projects(db)))
-        raise Invalid(f"{key}: there is no project {given!r}{hint or '.'}")
 
-    def resolved(key: str, text: str | None) -> str | None:
-        if text is None or not key.startswith(PROJECTS):
-            return text
-        return re.sub(r"[^,\s]([^,]*[^,\s])?", lambda name: id_of(key, name[0]), text)
+def set_membership(context: Context, aggregate_id: int, host: str, is_member: bool) -> WithHosts:
+    change = add_host if is_member else remove_host
+    with transaction(context) as tx:
+        aggregate = find(tx, aggregate_id)
+        change(tx, aggregate, host, context.conf.default_availability_zone)
+        return aggregate, members(tx, aggregate)
 
-    return {key: resolved(key, text) for key, text in changes.items()}
+
+def delete(context: Context, aggregate_id: int) -> None:
+    with transaction(context) as tx:
+        aggregate = find(tx, aggregate_id)
+        if names := members(tx, aggregate):
+            raise Invalid(
+                f"Aggregate {aggregate.name} is not empty. Remove its hosts first: "
+                f"{len(names)} left."
+            )
+        aggregates.delete(tx, aggregate.id)
 
 
 def update(
@@ -92,14 +110,6 @@ def update(
         for labels, names in _labels_of(tx, members(tx, aggregate)):
             hosts.set_plain_labels(tx, names, labels)
     return updated
-
-
-def delete(tx: Transaction, aggregate: Aggregate) -> None:
-    if names := members(tx, aggregate):
-        raise Invalid(
-            f"Aggregate {aggregate.name} is not empty. Remove its hosts first: {len(names)} left."
-        )
-    aggregates.delete(tx, aggregate.id)
 
 
 def add_host(tx: Transaction, aggregate: Aggregate, host: str, default_zone: str) -> None:
@@ -205,3 +215,38 @@ def _loads(host: Host, labels: HostLabels) -> Iterator[tuple[str, float, float]]
             host.held.pages_in(cell.id, pool.size_kib),
             scaled(pool.usable, inventory.ram_allocation_ratio),
         )
+
+
+def find(db: Reader, aggregate_id: int) -> Aggregate:
+    if found := aggregates.get_many(db, [aggregate_id]):
+        return found[aggregate_id]
+    raise NotFound(f"Aggregate {aggregate_id} could not be found.")
+
+
+def members(db: Reader, aggregate: Aggregate) -> list[str]:
+    return aggregates.hosts_of(db, [aggregate.id])[aggregate.id]
+
+
+def _with_project_ids(
+    db: Reader, aggregate: Aggregate, changes: Changes, keystone: bool
+) -> Changes:
+    """Rules compare IDs, so a project's name is stored as its ID. Keystone's are not known here."""
+    held = merge([aggregate.metadata])
+
+    def id_of(key: str, given: str) -> str:
+        if keystone:
+            if looks_like_project_id(given) or given in held.get(key, ()):
+                return given
+            raise Invalid(f"{key} takes projects' IDs, and {given!r} is not one.")
+        found = identity.find_projects(db, id=given) or identity.find_projects(db, name=given)
+        if found or given in held.get(key, ()):  # as a deleted project's may be
+            return found[0].id if found else given
+        hint = suggestion(given, (project.name for project in identity.find_projects(db)))
+        raise Invalid(f"{key}: there is no project {given!r}{hint or '.'}")
+
+    def resolved(key: str, text: str | None) -> str | None:
+        if text is None or not key.startswith(PROJECTS):
+            return text
+        return re.sub(r"[^,\s]([^,]*[^,\s])?", lambda name: id_of(key, name[0]), text)
+
+    return {key: resolved(key, text) for key, text in changes.items()}

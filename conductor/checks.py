@@ -6,11 +6,11 @@ from pathlib import Path
 
 from oslo_config.cfg import ConfigOpts
 
-from conductor.api import keystone
-from conductor.api.identity.lookup import all_roles
-from conductor.api.policy import Policy
-from conductor.api.policy.file import named_in, read_overrides
+from conductor.api.app import keystone_authenticator
+from conductor.api.policy import named_in, read_overrides
 from conductor.hosts.fencing import FenceCommand
+from conductor.identity.roles import all_roles
+from conductor.policy import Policy
 from hostler.auth.keys import load_keys
 from hostler.auth.message_keys import ControllerKeys
 from hostler.conf.cells import declared_cells
@@ -34,7 +34,7 @@ def _keys(conf: ConfigOpts) -> str:
 def _api(conf: ConfigOpts) -> str:
     api = conf.api
     Policy(read_overrides(conf.oslo_policy.policy_file))
-    keystone.authenticator(conf)
+    keystone_authenticator(conf)
     networks = ", ".join(network.name for network in declared_networks(conf)) or "none"
     secure = (api.ssl_cert_file or api.ssl_key_file) and Certificate(
         api.ssl_cert_file, api.ssl_key_file

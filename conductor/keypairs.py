@@ -1,7 +1,8 @@
-"""Checking, fingerprinting and making keys."""
+"""Key pairs, which belong to a user and not to a project."""
 
 import base64
 import hashlib
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
 from cryptography import x509
@@ -10,8 +11,14 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
-from hostler.model.errors import Invalid
-from hostler.model.keypairs import KeyType
+from conductor.context import Context, find_marker, read, transaction, walk
+from conductor.quotas.operations import limits_of
+from hostler.ledger import keypairs
+from hostler.ledger.session import Reader
+from hostler.model.errors import Conflict, Invalid, NotFound
+from hostler.model.keypairs import KeyPair, KeyType
+from hostler.model.quotas import allowance
+from hostler.runtime import green
 
 _RSA_BITS = 3072
 _CERTIFICATE_LIFE = timedelta(days=3650)
@@ -21,9 +28,58 @@ _WANTED = {
 }
 
 
-def cleaned(text: str) -> str:
-    """Without what an editor may have added to its file."""
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").lstrip()
+def search(context: Context, user_id: str, marker: str | None, strict: bool) -> Iterator[KeyPair]:
+    context.require(context.rule, user_id=user_id)
+    after = find_marker(context, marker, lambda db, name: keypairs.get(db, user_id, name), strict)
+    return walk(context, lambda db, last, most: keypairs.page(db, user_id, last, most), after)
+
+
+def get(context: Context, user_id: str, name: str) -> KeyPair:
+    context.require(context.rule, user_id=user_id)
+    with read(context) as db:
+        if pair := keypairs.get(db, user_id, name):
+            return pair
+    raise NotFound(f"Key pair {name} could not be found.")
+
+
+def create(
+    context: Context, user_id: str, name: str, kind: KeyType, public_key: str | None
+) -> tuple[KeyPair, str | None]:
+    """With no public key it makes a pair, and returns the private key too."""
+    context.require(context.rule, user_id=user_id)
+    private_key = None
+    if public_key is None:
+        with read(context) as db:  # a refusal should not cost a key
+            _check_room(context, db, user_id, name)
+        public_key, private_key = green.blocking(generate, kind, user_id)
+    else:  # without what an editor may have added to its file
+        public_key = public_key.removeprefix("\ufeff").replace("\r\n", "\n").lstrip()
+    pair = KeyPair(
+        user_id=user_id,
+        name=name,
+        type=kind,
+        public_key=public_key,
+        fingerprint=fingerprint(kind, public_key),
+        created_at=context.now,
+    )
+    with transaction(context) as tx:
+        _check_room(context, tx, user_id, name)
+        keypairs.add(tx, pair)
+    return pair, private_key
+
+
+def delete(context: Context, user_id: str, name: str) -> None:
+    context.require(context.rule, user_id=user_id)
+    with transaction(context) as tx:
+        if not keypairs.delete(tx, user_id, name):
+            raise NotFound(f"Key pair {name} could not be found.")
+
+
+def _check_room(context: Context, db: Reader, user_id: str, name: str) -> None:
+    if keypairs.get(db, user_id, name):
+        raise Conflict(f"Key pair '{name}' already exists.")
+    limits = limits_of(context, db, context.caller.project_id, user_id)
+    allowance(limits, "key_pairs", keypairs.count(db, user_id), each=1, least=1, most=1)
 
 
 def fingerprint(kind: KeyType, public_key: str) -> str:

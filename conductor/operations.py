@@ -4,10 +4,9 @@ from random import Random
 
 from oslo_config.cfg import ConfigOpts
 
-from conductor.audit.report import audit_as_configured
+from conductor.audit.report import Report, audit_as_configured
 from conductor.hosts.service import HostService
-from conductor.images.service import ImageService
-from conductor.images.store import ImageStore
+from conductor.images.store import ImageStore, delete_image
 from conductor.leases.service import LeaseService
 from conductor.lifecycle.transitions import Transitions
 from conductor.moves.service import MoveService
@@ -40,14 +39,16 @@ class Operations:
         self.rebuilds = Rebuilds(options, ledger, transitions, dispatcher)
         self.moves = MoveService(conf, ledger, transitions, dispatcher, random)
         self.hosts = HostService(ledger, transitions, dispatcher)
-        self.images = ImageService(ledger, ImageStore(conf, ledger), self.servers)
+        self.image_store = ImageStore(conf, ledger)
         self.leases = LeaseService(ledger, transitions, dispatcher)
         self.plans = PlanService(ledger, dispatcher, random)
 
+    def delete_image(self, image_id: str) -> None:
+        self.ledger.write(lambda tx: delete_image(tx, image_id))
+        self.servers.call_off_builds(image_id)
+
+    def audit(self) -> Report:
+        return audit_as_configured(self.conf, self.ledger)
+
     def repair(self, caller: Caller) -> RepairReport:
-        return Repair(
-            self.ledger,
-            lambda: audit_as_configured(self.conf, self.ledger),
-            self.dispatcher.agents.examine,
-            caller,
-        ).run()
+        return Repair(self.ledger, self.audit, self.dispatcher.agents.examine, caller).run()

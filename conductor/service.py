@@ -82,7 +82,7 @@ class ConductorService(Service):
             ("Trimming histories", conf.retention.purge_interval, operations.trimmer.trim),
             ("Keeping room for deletes", SWEEP_SECONDS, lambda: disk_reserve.keep(ledger)),
             ("Collecting garbage", COLLECT_SECONDS, collect_garbage),
-            ("Sweeping the image store", SWEEP_SECONDS, operations.images.store.sweep),
+            ("Sweeping the image store", SWEEP_SECONDS, operations.image_store.sweep),
             (
                 "Watching writers",
                 stalls.CHECK_SECONDS,

@@ -1,5 +1,6 @@
 """The WSGI application: the Identity, Compute and Image APIs on one port."""
 
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 from wsgiref.types import WSGIApplication
@@ -7,62 +8,36 @@ from wsgiref.types import WSGIApplication
 import falcon
 from oslo_config.cfg import ConfigOpts
 
-from conductor.api import compute, identity, image, keystone
-from conductor.api.framework import faults
-from conductor.api.framework.dispatch import Endpoint
+from conductor.api.framework.dispatch import Authenticator, Endpoint
 from conductor.api.framework.limiter import Limiter
-from conductor.api.framework.routes import Backend, Route, Service
-from conductor.api.policy import Policy
-from conductor.api.policy.file import read_overrides
+from conductor.api.framework.routes import Route, Service
+from conductor.api.policy import read_overrides
+from conductor.api.routes import IDENTITY, NO_IDENTITY, SERVICES
+from conductor.context import Backend
 from conductor.operations import Operations
-from hostler.auth.keys import Keyring
-from hostler.auth.throttle import LoginThrottle
-from hostler.auth.tokens import TokenProvider
-from hostler.conf.networks import declared_networks
+from conductor.policy import Policy
 from hostler.ledger.ledger import Ledger
-
-# A path belongs to the first service whose prefix it has.
-SERVICES = (
-    compute.SERVICE,
-    compute.DISCOVERY,
-    identity.SERVICE,
-    image.SERVICE,
-    Service("", (), faults.compute_shape),
-)
+from hostler.model.errors import ConfigError
 
 
 def build_app(conf: ConfigOpts, ledger: Ledger, operations: Operations) -> WSGIApplication:
     policy = Policy(read_overrides(conf.oslo_policy.policy_file))
-    keyring = Keyring(conf.identity.key_repository)
-    tokens, logins = TokenProvider(keyring, ledger), LoginThrottle(ledger)
-    networks = {network.id: network for network in declared_networks(conf)}
-    outside = keystone.authenticator(conf)
-    backend = Backend(
-        conf,
-        ledger,
-        operations,
-        policy,
-        keyring,
-        tokens,
-        logins,
-        Limiter(ledger),
-        networks,
-        outside,
-    )
-    services = [keystone.NO_IDENTITY if outside and s is identity.SERVICE else s for s in SERVICES]
+    backend, keystone = Backend(conf, ledger, operations, policy), keystone_authenticator(conf)
+    endpoint_for = partial(Endpoint, backend, Limiter(), keystone)
+    services = [NO_IDENTITY if keystone and each is IDENTITY else each for each in SERVICES]
     app = falcon.App()
     app.req_options.strip_url_path_trailing_slash = True
     endpoints = {}
     for service in services:
         for path, routes in _by_path(service).items():
-            endpoints[path] = Endpoint(backend, service, routes)
+            endpoints[path] = endpoint_for(service, routes)
             responders = {f"on_{route.method.lower()}": endpoints[path].respond for route in routes}
             app.add_route(path, SimpleNamespace(**responders, on_options=endpoints[path].respond))
 
     def refuse(raw: falcon.Request, response: falcon.Response, *_: Any, **__: Any) -> None:
         """Answer for an unknown path or method in the API's own words, and not in falcon's."""
         service = next(s for s in services if not s.prefix or _is_under(raw.path, s.prefix))
-        endpoint = endpoints.get(raw.uri_template or "") or Endpoint(backend, service, ())
+        endpoint = endpoints.get(raw.uri_template or "") or endpoint_for(service, ())
         endpoint.respond(raw, response)
 
     app.add_error_handler(falcon.HTTPError, refuse)
@@ -78,3 +53,19 @@ def _by_path(service: Service) -> dict[str, list[Route]]:
 
 def _is_under(path: str, prefix: str) -> bool:
     return f"{path}/".startswith(f"{prefix}/")
+
+
+def keystone_authenticator(conf: ConfigOpts) -> Authenticator | None:
+    """None without Keystone."""
+    if conf.api.auth_strategy != "keystone":
+        if conf.keystone_authtoken.auth_url:
+            raise ConfigError("[keystone_authtoken] needs [api] auth_strategy = keystone")
+        return None
+    try:
+        from conductor.api.keystone import KeystoneTokens
+    except ImportError as error:
+        raise ConfigError(
+            f"[api] auth_strategy = keystone needs the {error.name} package: "
+            "install Hostler with its [keystone] extra"
+        ) from None
+    return KeystoneTokens(conf.keystone_authtoken).authenticate

@@ -7,6 +7,7 @@ The ledger knows of a file before it is made and until it is gone, so a crash or
 import errno
 import logging
 import os
+import shutil
 import threading
 import uuid
 from collections.abc import Iterable, Iterator
@@ -17,14 +18,13 @@ from typing import BinaryIO
 from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
-from conductor.images.free_space import FreeSpace
 from hostler.images import files, inspection
 from hostler.ledger import images
 from hostler.ledger.engine import disk_reserve
 from hostler.ledger.images import files as image_files
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Reader, Transaction
-from hostler.model.errors import Conflict, Invalid, NotFound, TooLarge, Unavailable
+from hostler.model.errors import Conflict, Forbidden, Invalid, NotFound, TooLarge, Unavailable
 from hostler.model.images import FileState, Image, ImageData, ImageStatus
 from hostler.runtime.files import remove, sync
 from hostler.runtime.green import blocking
@@ -37,6 +37,7 @@ SWEEP_SECONDS = 30.0
 LEASE_SECONDS = 60.0
 _RENEWAL_SECONDS = 10.0
 _MB = 1024 * 1024
+_LEAST_RESERVE = 16 * _MB
 # An upload that announces no size is charged to its project this much at a time.
 STEP_BYTES = 1024 * _MB
 
@@ -285,3 +286,50 @@ def _reject(tx: Transaction, image_id: str, file_id: str) -> None:
     if image_files.advance(tx, file_id, FileState.REJECTED):
         for image in images.get_many(tx, [image_id]).values():
             images.save(tx, replace(image, status=ImageStatus.QUEUED))
+
+
+class FreeSpace:
+    """Keeps uploads from filling the store's disk, which the ledger and the logs may share.
+
+    Room is claimed as data arrives, so an upload that stalls keeps none from another.
+    """
+
+    def __init__(self, folder: Path, reserved_mb: int | None) -> None:
+        self._folder, self._reserved_mb = folder, reserved_mb
+        self._being_written = 0
+        self._guard = threading.Lock()
+
+    def require(self, size: int) -> None:
+        usage = blocking(shutil.disk_usage, self._folder)
+        reserve = self._reserve(usage.total)
+        if size > usage.free - reserve:
+            raise TooLarge(
+                "The image store has no room for this image. Uploads leave "
+                f"{reserve // _MB} MiB of its disk free ([images] reserved_disk_mb)."
+            )
+
+    @contextmanager
+    def writing(self, size: int) -> Iterator[None]:
+        """It counts what this conductor's other uploads are about to write as well."""
+        with self._guard:
+            self._being_written += size
+            together = self._being_written
+        try:
+            self.require(together)
+            yield
+        finally:
+            with self._guard:
+                self._being_written -= size
+
+    def _reserve(self, total: int) -> int:
+        if self._reserved_mb is not None:
+            return self._reserved_mb * _MB
+        return max(_LEAST_RESERVE, min(total // 10, 1024 * _MB))
+
+
+def delete_image(tx: Transaction, image_id: str) -> None:
+    image = find_image(tx, image_id)
+    if image.protected:
+        raise Forbidden(f"Image {image_id} is protected, and so cannot be deleted.")
+    images.save(tx, replace(image, status=ImageStatus.DELETED, properties={}, tags=()))
+    image_files.retire_kept(tx, image_id)

@@ -1,6 +1,6 @@
 """Logging in to the in-process API, and managing its accounts."""
 
-from conductor.api.identity.views import fixed_id
+from conductor.identity.roles import fixed_id
 from tests.support.api import Client
 from tests.support.virtual.services import build_api
 

@@ -3,8 +3,7 @@
 import sqlite3
 from contextlib import closing
 
-from conductor.api.identity.lookup import all_roles
-from conductor.api.identity.views import fixed_id
+from conductor.identity.roles import all_roles, fixed_id
 from hostler.ledger import identity
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.migrations import migrate

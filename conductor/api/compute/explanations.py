@@ -1,100 +1,261 @@
-"""Hostler's own routes: what a server waits for, why it went where it did, and dry runs."""
+"""Hostler's own routes: what a server waits for, why it went where it did, and dry runs.
 
-from msgspec.structs import replace
+Their JSON is public, and the model's values behind it are not.
+"""
 
-from conductor.api.compute import explanation_views as views
-from conductor.api.compute import waits
-from conductor.api.compute.leases.views import prospect_of
+from collections.abc import Iterable
+
 from conductor.api.compute.servers.create import MOST_SERVERS
-from conductor.api.compute.servers.lookup import named_server
-from conductor.api.framework import fields
-from conductor.api.framework.faults import HttpError
+from conductor.api.compute.servers.status import awaits_lease, status_on
+from conductor.api.framework import faults, fields, wire
 from conductor.api.framework.routes import Json, Request, Route
-from conductor.policy import ZERO_DISK
+from conductor.leases import operations as leases
+from conductor.policy import READER, define
+from conductor.servers import explain
+from conductor.servers.explain import EXPLAIN_RULE, Wait
+from conductor.servers.operations import ZERO_DISK_RULE
 from conductor.servers.validate import CreateRequest
-from hostler.ledger import claims, hosts, leases, moves, server_groups
-from hostler.ledger.servers import explanations
-from hostler.ledger.session import Reader
-from hostler.model.decisions import Explanation, Occasion
-from hostler.model.errors import Invalid
-from hostler.model.servers import Server, Task
-from hostler.rpc.bus import NoReply
+from hostler.model.decisions import (
+    BookingConflict,
+    Candidate,
+    DryRunResult,
+    Explanation,
+    Miss,
+    Occasion,
+    Refusal,
+    Suggestion,
+)
+from hostler.model.guest_specs import Machine
+from hostler.model.hosts import Host
+from hostler.model.leases import Estimate, Lease
+from hostler.model.servers import Move, Server, Task
+from hostler.model.times import iso_time
+from hostler.model.topology import KIB_PER_MB, Fit
 
-_RULE = "os_compute_api:hostler:explain"
 _DRY_RUN = fields.record(
     {
         "flavor_id": fields.text(1),
         "count": fields.integer(1, MOST_SERVERS),
         "image_id": fields.UUID,
         "group_id": fields.UUID,
-        "availability_zone": fields.matching("[^:]+", "a zone's name, with no :host after it"),
+        "availability_zone": fields.ZONE_NAME,
     },
     required=["flavor_id"],
 )
 
 
-def show(request: Request) -> Json:
-    with request.ledger.snapshot() as db:
-        server = named_server(request, db, even_deleted=True)
-        explanation = explanations.of_server(db, server)
-        fits = {claim.host: claim.fit for claim in claims.of_servers(db, [server.id])}
-        lease = (
-            leases.get_many(db, [server.lease_id]).get(server.lease_id) if server.lease_id else None
-        )
-        move = _move(db, server, explanation)
-        for_admin = request.may(_RULE, server.project_id, server.user_id)
-        waiting = waits.of_server(request, db, server, for_admin)
-        host = hosts.get_many(db, [server.host or ""]).get(server.host or "")
-    body = views.decision(server, host, explanation, fits.get(server.host or ""))
-    body |= {"waiting": waiting, "move": move}
-    body |= {"lease": lease and views.lease(lease, prospect_of(request, lease))}
-    return body if for_admin else views.for_owner(body)
-
-
-def _move(db: Reader, server: Server, explanation: Explanation | None) -> Json | None:
-    """The one that the last decision was for, or that waits for the next."""
-    if server.move and server.task is Task.MOVE_SCHEDULING:
-        return views.move(Occasion.of(server.move), server.move)
-    if explanation is None or explanation.move is None or server.task is Task.SCHEDULING:
-        return None
-    uuid = explanation.move.uuid
-    return views.move(explanation.move, moves.get_many(db, [uuid]).get(uuid))
+def show(request: Request, server_id: str) -> Json:
+    found = explain.explain(request, server_id)
+    body = _decision(found.server, found.host, found.explanation, found.fit) | {
+        "waiting": found.wait and _wait(found.server, found.wait, request.now),
+        "move": found.move and _move(*found.move),
+        "lease": found.lease and _lease(found.lease, leases.estimate(request, found.lease)),
+    }
+    return body if found.for_admin else _for_owner(body)
 
 
 def dry_run(request: Request) -> Json:
-    order = _order(request)
-    try:
-        return views.forecast(order.max_count, request.operations.servers.dry_run(order))
-    except NoReply:
-        waited = request.conf.rpc_response_timeout
-        message = f"A dry run needs a scheduler, and none answered in {waited:g} s."
-        raise HttpError(503, message, {"Retry-After": "1"}) from None
-
-
-def _order(request: Request) -> CreateRequest:
-    given, caller = request.body, request.caller
-    count, group_id = int(given.get("count", 1)), given.get("group_id", "").lower() or None
-    if group_id:
-        with request.ledger.read() as db:
-            group = server_groups.get_many(db, [group_id]).get(group_id)
-        if group is None or not request.may(_RULE, group.project_id):
-            raise Invalid(f"group_id: server group {group_id} could not be found.")
-        caller = replace(caller, project_id=group.project_id)  # only its project can join it
-    return CreateRequest(
-        caller=caller,
+    given, count = request.body, int(request.body.get("count", 1))
+    asked = CreateRequest(
+        caller=request.caller,
         name="",
         flavor_id=given["flavor_id"],
         image_id=given.get("image_id", "").lower() or None,
         min_count=count,
         max_count=count,
-        group_id=group_id,
+        group_id=given.get("group_id", "").lower() or None,
         availability_zone=given.get("availability_zone"),
         by_admin=request.is_admin,
-        may_use_zero_disk=request.may(ZERO_DISK),
+        may_use_zero_disk=request.may(ZERO_DISK_RULE),
     )
+    waited = request.conf.rpc_response_timeout
+    with faults.needing_a_scheduler(
+        f"A dry run needs a scheduler, and none answered in {waited:g} s."
+    ):
+        return _dry_run(count, explain.dry_run(request, asked))
 
+
+def _wait(server: Server, wait: Wait, now: float) -> Json:
+    return {
+        "task": server.task,
+        "waits_for": wait.waits_for,
+        "since": iso_time(wait.since),
+        "seconds": max(0, round(now - wait.since)),
+        "times_out_at": wire.optional_time(wait.times_out_at),
+        "host": wait.host,
+        "advice": wait.advice,
+    }
+
+
+def _decision(
+    server: Server, host: Host | None, explanation: Explanation | None, fit: Fit | None
+) -> Json:
+    if server.task in (Task.SCHEDULING, Task.MOVE_SCHEDULING) or (
+        server.lease_id and awaits_lease(server.state, server.task)
+    ):
+        outcome, explanation = "waiting", None  # an earlier attempt's decision no longer stands
+    elif explanation is None:
+        outcome = "adopted" if server.launched_at else "undecided"
+    else:
+        outcome = "refused" if explanation.refusal else "placed"
+    return {
+        "server": {
+            "id": server.id,
+            "name": server.name,
+            "project_id": server.project_id,
+            "status": status_on(server, host),
+            "host": server.host,
+            "fault": server.fault and server.fault.message,
+        },
+        "outcome": outcome,
+        "decided_at": explanation and wire.iso_time(explanation.at),
+        "ranking": _ranking(explanation.ranking if explanation else ()),
+        "numa": fit and _numa(fit),
+        "machine": server.machine and _machine(server.machine),
+        "refusal": explanation and explanation.refusal and _refusal(explanation.refusal),
+    }
+
+
+def _for_owner(body: Json) -> Json:
+    """The same fields, with nothing of hosts or of other projects in them."""
+    project_id, moved, leased = body["server"]["project_id"], body["move"], body["lease"]
+
+    def plain(refusal: Json | None) -> Json | None:
+        if refusal is None:
+            return None
+        told = {name: refusal[name] for name in ("code", "message", "outlook", "suggestion")}
+        if booking := refusal["booking"]:
+            own = booking["project_id"] == project_id
+            hidden = ("host",) if own else ("host", "lease_id", "name", "project_id")
+            booking = booking | dict.fromkeys(hidden)
+        return told | {"detail": "", "hosts": None, "removed": [], "misses": [], "booking": booking}
+
+    return {
+        **{name: body[name] for name in ("outcome", "decided_at", "machine")},
+        "waiting": body["waiting"] and body["waiting"] | {"host": None},
+        "server": body["server"] | {"host": None},
+        "ranking": [],
+        "numa": None,
+        "refusal": plain(body["refusal"]),
+        "move": moved and moved | {"source": None},
+        "lease": leased and leased | {"shortage": plain(leased["shortage"])},
+    }
+
+
+def _move(occasion: Occasion, listed: Move | None) -> Json:
+    return {
+        "uuid": occasion.uuid,
+        "migration_type": occasion.kind,
+        "source": occasion.source,
+        "status": listed and listed.status,
+        "fault": listed and listed.fault and listed.fault.message,
+    }
+
+
+def _lease(lease: Lease, estimate: Estimate) -> Json:
+    return {
+        "id": lease.id,
+        "state": lease.state,
+        "waits_for": estimate.waits_for or None,
+        "shortage": estimate.shortage and _refusal(estimate.shortage),
+    }
+
+
+def _dry_run(count: int, found: DryRunResult) -> Json:
+    return {
+        "count": count,
+        "outcome": "refused" if found.refusal else "placed",
+        "hosts": list(found.hosts),
+        "room": found.room,
+        "room_is_exact": found.room_is_exact,
+        "ranking": _ranking(found.ranking),
+        "refusal": found.refusal and _refusal(found.refusal),
+    }
+
+
+def _machine(machine: Machine) -> Json:
+    return {
+        "machine_type": machine.machine_type,
+        "cpu_mode": machine.cpu_mode,
+        "cpu_model": machine.cpu_model,
+    }
+
+
+def _ranking(candidates: Iterable[Candidate]) -> list[Json]:
+    return [
+        {"host": each.host, "total": round(sum(each.scores.values()), 6), "scores": each.scores}
+        for each in candidates
+    ]
+
+
+def _numa(fit: Fit) -> Json:
+    cells = [
+        {
+            "host_cell": cell.host_cell,
+            "pages": cell.memory_mb * KIB_PER_MB // fit.page_kib,
+            "vcpus": list(cell.vcpus),
+            "pins": {str(vcpu): cpu for vcpu, cpu in cell.pins},
+            "shared_cpus": list(cell.shared_cpus),
+        }
+        for cell in fit.cells
+    ]
+    return {
+        "page_size_kib": fit.page_kib,
+        "cells": cells,
+        "emulator_cpus": list(fit.emulator_cpus),
+        "idle_cpus": list(fit.idle_cpus),
+    }
+
+
+def _refusal(refusal: Refusal) -> Json:
+    return {
+        "code": refusal.cause.code,
+        "message": refusal.message,
+        "detail": refusal.detail,
+        "outlook": refusal.outlook,
+        "hosts": refusal.hosts,
+        "removed": [{"rule": rule, "hosts": count} for rule, count in refusal.removed.items()],
+        "misses": [_miss(miss) for miss in refusal.misses],
+        "suggestion": refusal.suggestion and _suggestion(refusal.suggestion),
+        "booking": refusal.booking and _booking(refusal.booking),
+    }
+
+
+def _booking(booking: BookingConflict) -> Json:
+    return {
+        "lease_id": booking.lease_id,
+        "name": booking.name,
+        "project_id": booking.project_id,
+        "host": booking.host,
+        "starts_at": wire.iso_time(booking.starts_at),
+        "fits_for": booking.fits_for,
+    }
+
+
+def _miss(miss: Miss) -> Json:
+    unmet = [
+        {
+            "rule": rule,
+            "code": reason.code,
+            "need": reason.need,
+            "supply": reason.supply,
+            "outlook": reason.outlook,
+            "wants": reason.wants,
+            "has": reason.has,
+        }
+        for rule, reasons in miss.unmet.items()
+        for reason in reasons
+    ]
+    return {"host": miss.host, "unmet": unmet}
+
+
+def _suggestion(suggestion: Suggestion) -> Json:
+    return {"setting": suggestion.setting, "value": suggestion.value, "phrase": suggestion.phrase}
+
+
+_SERVER_RULE = define(f"{EXPLAIN_RULE}:server", f"{READER} or rule:{EXPLAIN_RULE}")
 
 ROUTES = [
-    Route("GET", "/hostler/explain/{server_id}", f"{_RULE}:server", show),
-    Route("POST", "/hostler/explain", _RULE, dry_run, body=_DRY_RUN),
+    Route("GET", "/hostler/explain/{server_id}", _SERVER_RULE, show),
+    Route("POST", "/hostler/explain", EXPLAIN_RULE, dry_run, body=_DRY_RUN),
 ]

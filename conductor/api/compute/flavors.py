@@ -1,18 +1,17 @@
-"""Flavors."""
+"""Flavors, their extra specs, and their access lists."""
 
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
-from msgspec.structs import replace
-
+from conductor import flavors
 from conductor.api.framework import fields, paging, wire
-from conductor.api.framework.routes import Json, Request, Route
-from hostler.ledger import flavors
-from hostler.ledger.session import Reader
-from hostler.model.errors import Conflict, NotFound, bad_field, bad_parameter, unknown_marker
+from conductor.api.framework.routes import Json, Request, Route, action
+from conductor.policy import ADMIN, ANY_READER, READER, family
+from hostler.model.errors import bad_field, bad_parameter
 from hostler.model.flavors import Flavor
 from hostler.model.searches import FlavorSearch
+from hostler.model.specs import check_spec
 
 _EPHEMERAL = "OS-FLV-EXT-DATA:ephemeral"
 _IS_PUBLIC = "os-flavor-access:is_public"
@@ -40,6 +39,17 @@ _ID = fields.matching(
 _RXTX_FACTOR = fields.matching(r"[0-9]+(\.[0-9]+)?", "a number above 0") | {
     "type": ["number", "string"],
 }
+_TENANT = fields.wrapped("tenant", fields.text(1))
+
+_MOST_CHARACTERS = 255
+SPECS = fields.mapping(
+    fields.matching(
+        r"[a-zA-Z0-9_:. -]+",
+        "names of 1 to 255 letters, digits, spaces, dots, dashes, underscores and colons",
+    ),
+    fields.text(0, _MOST_CHARACTERS) | {"type": ["string", "number"]},
+    flavors.MOST_SPECS,
+)
 
 
 def _create_body(version: int) -> fields.Schema:
@@ -59,54 +69,66 @@ def _create_body(version: int) -> fields.Schema:
     return fields.wrapped("flavor", fields.record(properties, ["name", "ram", "vcpus", "disk"]))
 
 
-_UPDATE_BODY = fields.wrapped(
-    "flavor", fields.record({"description": _DESCRIPTION}, ["description"])
-)
+_UPDATE_BODY = fields.wrapped("flavor", fields.wrapped("description", _DESCRIPTION))
 
 
-def find(request: Request, db: Reader) -> Flavor:
-    """The flavor that the path names."""
-    flavor_id = request.path["flavor_id"]
-    flavor = _visible(request, db, flavor_id)
-    if flavor is None:
-        raise NotFound(f"Flavor {flavor_id} could not be found.")
-    return flavor
+def index(view: Callable[[Request, Flavor], Json], request: Request) -> Json:
+    found = flavors.search(request, _search(request), request.query.text("marker"))
+    return paging.listing(request, "flavors", ((each.id, view(request, each)) for each in found))
 
 
-def index(request: Request) -> Json:
-    return _listing(request, _summary)
-
-
-def detail(request: Request) -> Json:
-    return _listing(request, _detail)
-
-
-def show(request: Request) -> Json:
-    with request.ledger.read() as db:
-        return {"flavor": _detail(request, find(request, db))}
+def show(request: Request, flavor_id: str) -> Json:
+    return {"flavor": _detail(request, flavors.get(request, flavor_id))}
 
 
 def create(request: Request) -> Json:
-    flavor = _parse(request.body["flavor"])
-    with request.ledger.transaction() as tx:
-        if flavors.name_taken(tx, flavor.name):
-            raise Conflict(f"Flavor with name {flavor.name} already exists.")
-        if flavors.get_many(tx, [flavor.id]):
-            raise Conflict(f"Flavor with ID {flavor.id} already exists.")
-        flavors.add(tx, flavor)
+    flavors.create(request, flavor := _parse(request.body["flavor"]))
     return {"flavor": _detail(request, flavor)}
 
 
-def update(request: Request) -> Json:
-    with request.ledger.transaction() as tx:
-        flavor = replace(find(request, tx), description=request.body["flavor"]["description"])
-        flavors.save(tx, flavor)
+def update(request: Request, flavor_id: str) -> Json:
+    flavor = flavors.set_description(request, flavor_id, request.body["flavor"]["description"])
     return {"flavor": _detail(request, flavor)}
 
 
-def delete(request: Request) -> None:
-    with request.ledger.transaction() as tx:
-        flavors.delete(tx, find(request, tx).id)
+def show_specs(request: Request, flavor_id: str, key: str | None = None) -> Json:
+    flavor = flavors.get(request, flavor_id)
+    if key is None:
+        return {"extra_specs": flavor.extra_specs}
+    return {key: flavors.extra_spec(flavor, key)}
+
+
+def set_specs(request: Request, flavor_id: str, key: str | None = None) -> Json:
+    body: Json = request.body
+    if key is not None and list(body) != [key]:
+        raise bad_field("body", f"an object whose one key is {key}, as in the path")
+    specs = checked_specs(body["extra_specs"] if key is None else body, request.version >= 86)
+    flavors.set_extra_specs(request, flavor_id, specs)
+    return body
+
+
+def show_access(request: Request, flavor_id: str) -> Json:
+    return _access(flavor_id, flavors.access_list(request, flavor_id))
+
+
+def add_access(request: Request, flavor_id: str) -> Json:
+    project_id = request.body["addTenantAccess"]["tenant"]
+    return _access(flavor_id, flavors.grant(request, flavor_id, project_id, request.version < 7))
+
+
+def remove_access(request: Request, flavor_id: str) -> Json:
+    project_id = request.body["removeTenantAccess"]["tenant"]
+    return _access(flavor_id, flavors.revoke(request, flavor_id, project_id))
+
+
+def checked_specs(given: Mapping[str, str | float], strictly: bool) -> dict[str, str]:
+    specs = {key: str(value) for key, value in given.items()}
+    for key, value in specs.items():
+        if len(value) > _MOST_CHARACTERS:
+            raise bad_field(key, f"at most {_MOST_CHARACTERS} characters")
+        if strictly:
+            check_spec(key, value)
+    return specs
 
 
 def _parse(body: Json) -> Flavor:
@@ -128,26 +150,6 @@ def _parse(body: Json) -> Flavor:
         public=fields.is_true(body.get(_IS_PUBLIC, True)),
         description=body.get("description"),
     )
-
-
-def _visible(request: Request, db: Reader, flavor_id: str) -> Flavor | None:
-    flavor = flavors.get_many(db, [flavor_id]).get(flavor_id)
-    if flavor is None or flavor.public or request.is_admin:
-        return flavor
-    granted = (flavor_id, request.caller.project_id) in flavors.grants(db, [flavor_id])
-    return flavor if granted else None
-
-
-def _listing(request: Request, view: Callable[[Request, Flavor], Json]) -> Json:
-    search, marker = _search(request), request.query.text("marker")
-    with request.ledger.read() as db:
-        after = None if marker is None else _visible(request, db, marker)
-        if marker is not None and after is None:
-            raise unknown_marker(marker)
-        found = paging.walk(partial(flavors.page, db, search), after)
-        return paging.listing(
-            request, "flavors", ((each.id, view(request, each)) for each in found)
-        )
 
 
 def _search(request: Request) -> FlavorSearch:
@@ -193,20 +195,47 @@ def _detail(request: Request, flavor: Flavor) -> Json:
         _IS_PUBLIC: flavor.public,
         "OS-FLV-DISABLED:disabled": False,
     }
-    if request.version >= 61 and request.may("os_compute_api:os-flavor-extra-specs:index"):
+    if request.version >= 61 and request.may(SPECS_RULE):
         view["extra_specs"] = flavor.extra_specs
     return view
 
 
-_READ = "os_compute_api:flavors"
-_MANAGE = "os_compute_api:os-flavor-manage"
+def _access(flavor_id: str, project_ids: list[str]) -> Json:
+    return {"flavor_access": [{"flavor_id": flavor_id, "tenant_id": each} for each in project_ids]}
+
+
+_rule = family("os_compute_api")
+_manage = family("os_compute_api:os-flavor-manage")
+_specs = family("os_compute_api:os-flavor-extra-specs")
+SPECS_RULE = _specs("index", READER)
+_LIST_RULE = _rule("flavors:index", ANY_READER)
+_ACCESS_RULE = _rule("os-flavor-access", ADMIN)
+_grant = family(_ACCESS_RULE)
+_read = partial(Route, "GET", tolerant=True)
 _ONE = "/flavors/{flavor_id}"
+_SPECS, _SPEC = f"{_ONE}/os-extra_specs", _ONE + "/os-extra_specs/{key}"
 
 ROUTES = [
-    Route("GET", "/flavors", f"{_READ}:index", index, query=_QUERY, tolerant=True),
-    Route("GET", "/flavors/detail", f"{_READ}:index", detail, query=_QUERY, tolerant=True),
-    Route("GET", _ONE, f"{_READ}:show", show, tolerant=True),
-    Route("POST", "/flavors", f"{_MANAGE}:create", create, body=_create_body),
-    Route("PUT", _ONE, f"{_MANAGE}:update", update, since=55, body=_UPDATE_BODY),
-    Route("DELETE", _ONE, f"{_MANAGE}:delete", delete, status=202),
+    _read("/flavors", _LIST_RULE, partial(index, _summary), query=_QUERY),
+    _read("/flavors/detail", _LIST_RULE, partial(index, _detail), query=_QUERY),
+    _read(_ONE, _rule("flavors:show", ANY_READER), show),
+    Route("POST", "/flavors", _manage("create", ADMIN), create, body=_create_body),
+    Route("PUT", _ONE, _manage("update", ADMIN), update, since=55, body=_UPDATE_BODY),
+    Route("DELETE", _ONE, _manage("delete", ADMIN), flavors.delete, status=202),
+    _read(_SPECS, SPECS_RULE, show_specs),
+    _read(_SPEC, _specs("show", READER), show_specs),
+    Route(
+        "POST",
+        _SPECS,
+        _specs("create", ADMIN),
+        set_specs,
+        body=fields.wrapped("extra_specs", SPECS),
+    ),
+    Route("PUT", _SPEC, _specs("update", ADMIN), set_specs, body=SPECS),
+    Route("DELETE", _SPEC, _specs("delete", ADMIN), flavors.delete_extra_spec),
+    _read(f"{_ONE}/os-flavor-access", _ACCESS_RULE, show_access),
+    action(_ONE, "addTenantAccess", _grant("add_tenant_access", ADMIN), add_access, _TENANT),
+    action(
+        _ONE, "removeTenantAccess", _grant("remove_tenant_access", ADMIN), remove_access, _TENANT
+    ),
 ]

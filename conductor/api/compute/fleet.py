@@ -1,110 +1,39 @@
 """Reports for admins: the audit and its repair, claims against capacity, and headroom."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping
 
 import msgspec
 
 from conductor.api.compute.plans import booking_view
-from conductor.api.framework import wire
-from conductor.api.framework.faults import HttpError
+from conductor.api.framework import faults, wire
 from conductor.api.framework.routes import Json, Request, Route
-from conductor.audit.report import Report, audit_as_configured
-from hostler.ledger import hosts, leases
-from hostler.ledger.claims import bookings, storage_pools
-from hostler.ledger.session import Reader
+from conductor.hosts import operations as hosts
+from conductor.hosts.operations import FleetHost
+from conductor.policy import ADMIN, family
 from hostler.model.allocations import MILLI, Amounts, Claim
 from hostler.model.hosts import DEFAULT_CELL, Host
 from hostler.model.leases import Booking, Lease
 from hostler.model.plans import Margin
 from hostler.model.topology import KIB_PER_MB
-from hostler.rpc.bus import NoReply
-
-
-def by_host(db: Reader) -> dict[str, Json]:
-    """Only hosts that have bookings."""
-    found = defaultdict(list)
-    for booking in bookings.get_all(db):
-        found[booking.claim.host].append(booking)
-    owners = leases.get_many(db, {b.lease_id for some in found.values() for b in some})
-    return {
-        name: {"booked": _peak(some), "bookings": _by_lease(some, owners)}
-        for name, some in found.items()
-    }
-
-
-def _peak(some: list[Booking]) -> Json:
-    """Of each resource, the most that is booked at one time."""
-    steps = [(each.starts_at, 1, each.claim) for each in some]
-    steps += [(each.ends_at, -1, each.claim) for each in some if each.ends_at is not None]
-    load: Counter[str] = Counter()
-    most: dict[str, int] = {}
-    for _, sign, claim in sorted(steps, key=lambda step: step[:2]):
-        for key, amount in _booked_amounts(claim).items():
-            load[key] += sign * amount
-            most[key] = max(most.get(key, 0), load[key])
-    return {**most, "vcpus": most["vcpus"] / MILLI}
-
-
-def _booked_amounts(claim: Claim) -> dict[str, int]:
-    amounts, fit = claim.amounts, claim.fit
-    found = {"vcpus": amounts.cpu_milli, "memory_mb": amounts.memory_mb, "disk_mb": amounts.disk_mb}
-    if fit and fit.held_cpus:
-        found["pinned_cpus"] = len(fit.held_cpus)
-    if fit and fit.huge:
-        found["huge_pages_mb"] = sum(cell.memory_mb for cell in fit.cells)
-    return found | dict(claim.resources)
-
-
-def _by_lease(some: list[Booking], owners: Mapping[str, Lease]) -> list[Json]:
-    """The earliest first."""
-    counts = Counter((each.starts_at, each.lease_id, each.ends_at) for each in some)
-    return [
-        {
-            "lease_id": lease_id,
-            "name": owners[lease_id].name,
-            "starts_at": wire.iso_time(start),
-            "ends_at": None if end is None else wire.iso_time(end),
-            "servers": count,
-        }
-        for (start, lease_id, end), count in sorted(counts.items(), key=lambda each: each[0][:2])
-        if lease_id in owners
-    ]
 
 
 def show_audit(request: Request) -> Json:
-    body: Json = msgspec.to_builtins(_audit(request))
-    return body
+    return dict(msgspec.to_builtins(request.operations.audit()))
 
 
 def repair(request: Request) -> Json:
-    body: Json = msgspec.to_builtins(request.operations.repair(request.caller))
-    return body
-
-
-def _audit(request: Request) -> Report:
-    return audit_as_configured(request.conf, request.ledger)
+    return dict(msgspec.to_builtins(request.operations.repair(request.caller)))
 
 
 def show_fleet(request: Request) -> Json:
-    with request.ledger.read() as db:
-        fleet, more = hosts.get_all(db), by_host(db)
-        for name, down in hosts.down_hosts(db).items():
-            more.setdefault(name, {})["stranded"] = down.stranded
-        pools = storage_pools.get_many(db, {h.inventory.storage or "" for h in fleet} - {""})
-    for host in fleet:
-        if (pool := pools.get(host.inventory.storage or "")) and pool.hosts > 1:
-            view = {"id": pool.id, "claimed_mb": pool.used_mb, "capacity_mb": pool.capacity_mb}
-            more.setdefault(host.name, {})["storage_pool"] = view
-    default_zone = request.conf.default_availability_zone
-    return {"hosts": [_host(host, default_zone) | more.get(host.name, {}) for host in fleet]}
+    (found, owners), default_zone = hosts.fleet(request), request.conf.default_availability_zone
+    return {"hosts": [_host(each.host, default_zone) | _load(each, owners) for each in found]}
 
 
 def show_headroom(request: Request) -> Json:
-    try:
+    with faults.needing_a_scheduler("No scheduler answered."):
         headroom = request.operations.dispatcher.scheduler.headroom()
-    except NoReply:
-        raise HttpError(503, "No scheduler answered.", {"Retry-After": "1"}) from None
     return {"hosts": _margin(headroom.hosts), "racks": _margin(headroom.racks)}
 
 
@@ -169,9 +98,65 @@ def _amounts(amounts: Amounts) -> Json:
     }
 
 
+def _load(each: FleetHost, owners: Mapping[str, Lease]) -> Json:
+    view: Json = {}
+    if each.bookings:
+        view = {"booked": _peak(each.bookings), "bookings": _by_lease(each.bookings, owners)}
+    if each.stranded is not None:
+        view["stranded"] = each.stranded
+    if (pool := each.pool) and pool.hosts > 1:
+        view["storage_pool"] = {
+            "id": pool.id,
+            "claimed_mb": pool.used_mb,
+            "capacity_mb": pool.capacity_mb,
+        }
+    return view
+
+
+def _peak(some: list[Booking]) -> Json:
+    """Of each resource, the most that is booked at one time."""
+    steps = [(each.starts_at, 1, each.claim) for each in some]
+    steps += [(each.ends_at, -1, each.claim) for each in some if each.ends_at is not None]
+    load: Counter[str] = Counter()
+    most: dict[str, int] = {}
+    for _, sign, claim in sorted(steps, key=lambda step: step[:2]):
+        for key, amount in _booked_amounts(claim).items():
+            load[key] += sign * amount
+            most[key] = max(most.get(key, 0), load[key])
+    return {**most, "vcpus": most["vcpus"] / MILLI}
+
+
+def _booked_amounts(claim: Claim) -> dict[str, int]:
+    amounts, fit = claim.amounts, claim.fit
+    found = {"vcpus": amounts.cpu_milli, "memory_mb": amounts.memory_mb, "disk_mb": amounts.disk_mb}
+    if fit and fit.held_cpus:
+        found["pinned_cpus"] = len(fit.held_cpus)
+    if fit and fit.huge:
+        found["huge_pages_mb"] = sum(cell.memory_mb for cell in fit.cells)
+    return found | dict(claim.resources)
+
+
+def _by_lease(some: list[Booking], owners: Mapping[str, Lease]) -> list[Json]:
+    """The earliest first."""
+    counts = Counter((each.starts_at, each.lease_id, each.ends_at) for each in some)
+    return [
+        {
+            "lease_id": lease_id,
+            "name": owners[lease_id].name,
+            "starts_at": wire.iso_time(start),
+            "ends_at": wire.optional_time(end),
+            "servers": count,
+        }
+        for (start, lease_id, end), count in sorted(counts.items(), key=lambda each: each[0][:2])
+        if lease_id in owners
+    ]
+
+
+_rule = family("os_compute_api:hostler")
+
 ROUTES = [
-    Route("GET", "/hostler/audit", "os_compute_api:hostler:audit", show_audit),
-    Route("POST", "/hostler/repair", "os_compute_api:hostler:repair", repair),
-    Route("GET", "/hostler/fleet", "os_compute_api:hostler:fleet", show_fleet),
-    Route("GET", "/hostler/headroom", "os_compute_api:hostler:headroom", show_headroom),
+    Route("GET", "/hostler/audit", _rule("audit", ADMIN), show_audit),
+    Route("POST", "/hostler/repair", _rule("repair", ADMIN), repair),
+    Route("GET", "/hostler/fleet", _rule("fleet", ADMIN), show_fleet),
+    Route("GET", "/hostler/headroom", _rule("headroom", ADMIN), show_headroom),
 ]

@@ -1,17 +1,10 @@
-"""Key pairs, which belong to a user and not to a project."""
-
-from functools import partial
+"""Key pairs."""
 
 from conductor import keypairs
-from conductor.api.compute.quota_figures import limits_of
 from conductor.api.framework import fields, paging, wire
 from conductor.api.framework.routes import Json, Reply, Request, Route
-from hostler.ledger import keypairs as ledger_keypairs
-from hostler.ledger.session import Reader
-from hostler.model.errors import Conflict, NotFound, unknown_marker
+from conductor.policy import ADMIN, SELF, family
 from hostler.model.keypairs import KeyPair, KeyType
-from hostler.model.quotas import allowance
-from hostler.runtime import green
 
 MOST_KEY_LENGTH = 16_384
 
@@ -32,21 +25,14 @@ def _create_body(version: int) -> fields.Schema:
 
 
 def index(request: Request) -> Json:
-    user_id, marker = _queried_user(request), request.query.text("marker")
-    with request.ledger.read() as db:
-        after = None if marker is None else ledger_keypairs.get(db, user_id, marker)
-        if marker is not None and after is None and request.version >= 35:
-            raise unknown_marker(marker)
-        found = paging.walk(partial(ledger_keypairs.page, db, user_id), after)
-        entries = ((pair.name, {"keypair": _view(request, pair)}) for pair in found)
-        return paging.listing(request, "keypairs", entries, paged=request.version >= 35)
+    paged = request.version >= 35
+    found = keypairs.search(request, _user(request), request.query.text("marker"), paged)
+    entries = ((pair.name, {"keypair": _view(request, pair)}) for pair in found)
+    return paging.listing(request, "keypairs", entries, paged)
 
 
-def show(request: Request) -> Json:
-    with request.ledger.read() as db:
-        pair = ledger_keypairs.get(db, _queried_user(request), request.path["name"])
-    if pair is None:
-        raise _not_found(request)
+def show(request: Request, name: str) -> Json:
+    pair = keypairs.get(request, _user(request), name)
     more = {
         "id": pair.id,
         "user_id": pair.user_id,
@@ -58,58 +44,22 @@ def show(request: Request) -> Json:
 
 def create(request: Request) -> Reply:
     given = request.body["keypair"]
-    user_id, kind = _user(request, given.get("user_id")), KeyType(given.get("type", KeyType.SSH))
-    more = {"user_id": user_id}
-    if "public_key" in given:
-        public_key = keypairs.cleaned(given["public_key"])
-    else:
-        with request.ledger.read() as db:  # a refusal should not cost a key
-            _check_room(request, db, user_id, given["name"])
-        public_key, more["private_key"] = green.blocking(keypairs.generate, kind, user_id)
-    pair = KeyPair(
-        user_id=user_id,
-        name=given["name"],
-        type=kind,
-        public_key=public_key,
-        fingerprint=keypairs.fingerprint(kind, public_key),
-        created_at=request.ledger.clock(),
+    user_id, kind = given.get("user_id", request.caller.user_id), KeyType(given.get("type", "ssh"))
+    pair, private = keypairs.create(request, user_id, given["name"], kind, given.get("public_key"))
+    view = (
+        _view(request, pair) | {"user_id": user_id} | ({"private_key": private} if private else {})
     )
-    with request.ledger.transaction() as tx:
-        _check_room(request, tx, user_id, pair.name)
-        ledger_keypairs.add(tx, pair)
-    return Reply(
-        {"keypair": _view(request, pair) | more}, status=201 if request.version >= 2 else 200
-    )
+    return Reply({"keypair": view}, status=201 if request.version >= 2 else 200)
 
 
-def delete(request: Request) -> Reply:
-    user_id = _queried_user(request)
-    if not request.ledger.write(
-        lambda tx: ledger_keypairs.delete(tx, user_id, request.path["name"])
-    ):
-        raise _not_found(request)
+def delete(request: Request, name: str) -> Reply:
+    keypairs.delete(request, _user(request), name)
     return Reply(status=204 if request.version >= 2 else 202)
 
 
-def _check_room(request: Request, db: Reader, user_id: str, name: str) -> None:
-    if ledger_keypairs.get(db, user_id, name):
-        raise Conflict(f"Key pair '{name}' already exists.")
-    limits = limits_of(request, db, request.caller.project_id, user_id)
-    allowance(limits, "key_pairs", ledger_keypairs.count(db, user_id), each=1, least=1, most=1)
-
-
-def _queried_user(request: Request) -> str:
-    return _user(request, request.query.text("user_id") if request.version >= 10 else None)
-
-
-def _user(request: Request, asked: str | None) -> str:
-    user_id = asked or request.caller.user_id
-    request.require(request.rule, user_id=user_id)
-    return user_id
-
-
-def _not_found(request: Request) -> NotFound:
-    return NotFound(f"Key pair {request.path['name']} could not be found.")
+def _user(request: Request) -> str:
+    asked = request.query.text("user_id") if request.version >= 10 else None
+    return asked or request.caller.user_id
 
 
 def _view(request: Request, pair: KeyPair) -> Json:
@@ -125,13 +75,13 @@ def _list_query(version: int) -> list[str]:
     return [*_owner_query(version), *(paging.PARAMETERS if version >= 35 else ())]
 
 
-_RULE = "os_compute_api:os-keypairs"
-_ALL = "/os-keypairs"
-_ONE = _ALL + "/{name}"
+_rule = family("os_compute_api:os-keypairs")
+_READER, _MEMBER = (f"(role:{role} and {SELF}) or {ADMIN}" for role in ("reader", "member"))
+_ALL, _ONE = "/os-keypairs", "/os-keypairs/{name}"
 
 ROUTES = [
-    Route("GET", _ALL, f"{_RULE}:index", index, query=_list_query, tolerant=True),
-    Route("POST", _ALL, f"{_RULE}:create", create, body=_create_body),
-    Route("GET", _ONE, f"{_RULE}:show", show, query=_owner_query, tolerant=True),
-    Route("DELETE", _ONE, f"{_RULE}:delete", delete, query=_owner_query, tolerant=True),
+    Route("GET", _ALL, _rule("index", _READER), index, query=_list_query, tolerant=True),
+    Route("POST", _ALL, _rule("create", _MEMBER), create, body=_create_body),
+    Route("GET", _ONE, _rule("show", _READER), show, query=_owner_query, tolerant=True),
+    Route("DELETE", _ONE, _rule("delete", _MEMBER), delete, query=_owner_query, tolerant=True),
 ]

@@ -3,25 +3,22 @@
 from enum import StrEnum
 from typing import TypeVar
 
-from msgspec.structs import replace
-
-from conductor.api.compute.servers.filters import period
-from conductor.api.compute.servers.lookup import named_server
-from conductor.api.framework import faults, fields, paging, wire
-from conductor.api.framework.routes import Json, Request, Route
-from hostler.ledger import moves
-from hostler.ledger.moves import search as move_search
-from hostler.ledger.session import Reader
-from hostler.model.errors import Conflict, Invalid, NotFound, bad_parameter, unknown_marker
+from conductor.api.framework import faults, paging, wire
+from conductor.api.framework.routes import Json, Request, Route, action
+from conductor.moves import operations as moves
+from conductor.policy import ADMIN, MANAGER, define, family
+from hostler.model.errors import NotFound, bad_parameter
 from hostler.model.moves import MoveKind, MoveStatus
 from hostler.model.searches import MoveSearch
 from hostler.model.servers import Move, Server
 
 E = TypeVar("E", bound=StrEnum)
 
-_LIST_RULE = "os_compute_api:os-migrations:index"
-_RULE = "os_compute_api:servers:migrations"
-_UNDER_WAY = (MoveStatus.ACCEPTED, MoveStatus.PREPARING, MoveStatus.RUNNING)
+_rule = family("os_compute_api:servers:migrations")
+_LIST_RULE = define("os_compute_api:os-migrations:index", MANAGER)
+_ALL_PROJECTS_RULE = define(f"{_LIST_RULE}:all_projects", ADMIN)
+_LIST_HOST_RULE = define(f"{_LIST_RULE}:host", ADMIN)
+_HOST_RULE = _rule("index:host", ADMIN)
 # Agents do not report how far a migration has come.
 _PROGRESS = dict.fromkeys(
     f"{what}_{part}_bytes"
@@ -33,34 +30,21 @@ _PROGRESS = dict.fromkeys(
 def index(request: Request) -> Json:
     query = request.query
     if "host" in query or "source_compute" in query:
-        request.require(f"{_LIST_RULE}:host")
-    status = query.text("status")
-    with request.ledger.read() as db:
-        search = _search(request, db)
-        # No move is hidden, and Nova has statuses that none here has.
-        if query.flag("hidden") or status not in (None, *MoveStatus):
-            return {"migrations": []}
-
-        def read(after: Move | None, most: int) -> list[Move]:
-            older_than = after.id if after else search.older_than
-            return move_search.find(db, replace(search, older_than=older_than, limit=most))
-
-        entries = ((move.uuid, _listed(request, move)) for move in paging.walk(read))
-        return paging.listing(request, "migrations", entries, paged=request.version >= 59)
+        request.require(_LIST_HOST_RULE)
+    found = moves.search(request, _search(request), query.text("marker"))
+    # No move is hidden, and Nova has statuses that none here has.
+    if query.flag("hidden") or query.text("status") not in (None, *MoveStatus):
+        return {"migrations": []}
+    entries = ((move.uuid, _listed(request, move)) for move in found)
+    return paging.listing(request, "migrations", entries, paged=request.version >= 59)
 
 
-def _search(request: Request, db: Reader) -> MoveSearch:
+def _search(request: Request) -> MoveSearch:
     query, only = request.query, _only_project(request)
-    since, before = period(query)
+    since, before = query.period()
     kind = _member(MoveKind, query.text("migration_type"))
     if kind is None and "migration_type" in query:
         raise bad_parameter("migration_type", f"one of: {', '.join(MoveKind)}")
-    older_than = None
-    if (marker := query.text("marker")) is not None:
-        marked = moves.get_many(db, [marker]).get(marker)
-        if marked is None or only not in (None, marked.project_id):
-            raise unknown_marker(marker)
-        older_than = marked.id
     server_id = query.text("instance_uuid")
     return MoveSearch(
         server_id=server_id and server_id.lower(),
@@ -73,7 +57,6 @@ def _search(request: Request, db: Reader) -> MoveSearch:
         host=query.text("host"),
         changed_since=since,
         changed_before=before,
-        older_than=older_than,
         limit=paging.page_size(request),
     )
 
@@ -86,58 +69,29 @@ def _only_project(request: Request) -> str | None:
     """That of the servers counts, since an admin of any project moves those of all."""
     asked, own = request.query.text("project_id"), request.caller.project_id
     if asked not in (None, own):
-        request.require(f"{_LIST_RULE}:all_projects")
-    return None if request.may(f"{_LIST_RULE}:all_projects") else own
+        request.require(_ALL_PROJECTS_RULE)
+    return None if request.may(_ALL_PROJECTS_RULE) else own
 
 
-def of_server(request: Request) -> Json:
-    with request.ledger.read() as db:
-        server = named_server(request, db)
-        found = moves.get_many(db, [server.move.uuid] if server.move else []).values()
-    return {"migrations": [_shown(request, server, move) for move in found if _is_live_now(move)]}
+def of_server(request: Request, server_id: str) -> Json:
+    server, found = moves.live_migrations(request, server_id)
+    return {"migrations": [_shown(request, server, move) for move in found]}
 
 
-def show(request: Request) -> Json:
-    server, move = _named_move(request)
-    if not _is_live_now(move):
+def show(request: Request, server_id: str, migration_id: str) -> Json:
+    server, move = moves.get(request, server_id, migration_id)
+    if not moves.is_live_now(move):
         raise NotFound(f"Migration {move.id} is not a live migration that is under way.")
     return {"migration": _shown(request, server, move)}
 
 
-def abort(request: Request) -> None:
-    server, move = _named_move(request)
-    if move.wish.kind is not MoveKind.LIVE:
-        raise Invalid(f"Migration {move.id} is not a live migration, and cannot be aborted.")
-    if not _is_live_now(move):
-        raise Conflict(f"Migration {move.id} cannot be aborted: its status is {move.status}.")
-    request.require(request.rule, move.caller.project_id, server.user_id)  # it may be a drain's
-    request.operations.moves.abort(request.caller, server.id, move.id)
-
-
-def force_complete(request: Request) -> None:
-    _named_move(request)
+def force_complete(request: Request, server_id: str, migration_id: str) -> None:
+    moves.get(request, server_id, migration_id)
     raise faults.not_served("force_complete: a live migration converges, or is aborted")
 
 
-def _named_move(request: Request) -> tuple[Server, Move]:
-    """By number or by UUID."""
-    name = request.path["migration_id"]
-    number = int(name) if name.isascii() and name.isdigit() and len(name) < 10 else None
-    with request.ledger.read() as db:
-        server = named_server(request, db)
-        uuid = name.lower() if number is None else None
-        found = move_search.find(db, MoveSearch(server_id=server.id, id=number, uuid=uuid, limit=1))
-    if not found:
-        raise NotFound(f"Migration {name} of instance {server.id} could not be found.")
-    return server, found[0]
-
-
-def _is_live_now(move: Move) -> bool:
-    return move.wish.kind is MoveKind.LIVE and move.status in _UNDER_WAY
-
-
 def _listed(request: Request, move: Move) -> Json:
-    body = _core(request, move, request.may(f"{_LIST_RULE}:host")) | {
+    body = _core(request, move, request.may(_LIST_HOST_RULE)) | {
         "instance_uuid": move.server_id,
         # These are the numbers of Nova's rows, which no route takes.
         "old_instance_type_id": None,
@@ -145,14 +99,14 @@ def _listed(request: Request, move: Move) -> Json:
     }
     if request.version >= 23:
         body["migration_type"] = move.wish.kind
-        if _is_live_now(move):
+        if moves.is_live_now(move):
             links = wire.links(request, f"servers/{move.server_id}/migrations", str(move.id))
             body["links"] = links
     return body
 
 
 def _shown(request: Request, server: Server, move: Move) -> Json:
-    with_hosts = request.may(f"{_RULE}:index:host", server.project_id, server.user_id)
+    with_hosts = request.may(_HOST_RULE, server.project_id, server.user_id)
     return _core(request, move, with_hosts) | {"server_uuid": move.server_id} | _PROGRESS
 
 
@@ -187,18 +141,12 @@ def _parameters(version: int) -> list[str]:
 
 _PATH = "/servers/{server_id}/migrations"
 _ONE = _PATH + "/{migration_id}"
+_FORCE_RULE = _rule("force_complete", MANAGER)
+
 ROUTES = [
     Route("GET", "/os-migrations", _LIST_RULE, index, query=_parameters),
-    Route("GET", _PATH, f"{_RULE}:index", of_server, since=23),
-    Route("GET", _ONE, f"{_RULE}:show", show, since=23),
-    Route("DELETE", _ONE, f"{_RULE}:delete", abort, status=202, since=24),
-    Route(
-        "POST",
-        f"{_ONE}/action",
-        f"{_RULE}:force_complete",
-        force_complete,
-        since=22,
-        action="force_complete",
-        body=fields.wrapped("force_complete", {"type": "null"}),
-    ),
+    Route("GET", _PATH, _rule("index", MANAGER), of_server, since=23),
+    Route("GET", _ONE, _rule("show", ADMIN), show, since=23),
+    Route("DELETE", _ONE, _rule("delete", MANAGER), moves.abort, status=202, since=24),
+    action(_ONE, "force_complete", _FORCE_RULE, force_complete, {"type": "null"}, since=22),
 ]

@@ -1,7 +1,7 @@
 """The declared networks, for clients that look one up before they create a server."""
 
 from conductor.api.framework.routes import Json, Request, Route
-from hostler.conf.networks import declared_networks
+from conductor.policy import READER, family
 from hostler.model.errors import NotFound
 from hostler.model.networks import Network
 
@@ -15,14 +15,12 @@ _UNMANAGED_FIELDS = (
 
 
 def index(request: Request) -> Json:
-    return {"networks": [_view(network) for network in declared_networks(request.conf)]}
+    return {"networks": [_view(network) for network in request.backend.networks.values()]}
 
 
-def show(request: Request) -> Json:
-    network_id = request.path["network_id"]
-    for network in declared_networks(request.conf):
-        if network.id == network_id.lower():
-            return {"network": _view(network)}
+def show(request: Request, network_id: str) -> Json:
+    if network := request.backend.networks.get(network_id.lower()):
+        return {"network": _view(network)}
     raise NotFound(f"Network {network_id} could not be found.")
 
 
@@ -30,9 +28,9 @@ def _view(network: Network) -> Json:
     return {"id": network.id, "label": network.name, **dict.fromkeys(_UNMANAGED_FIELDS.split())}
 
 
-_RULE = "os_compute_api:os-networks"
+_rule = family("os_compute_api:os-networks")
 
 ROUTES = [
-    Route("GET", "/os-networks", f"{_RULE}:list", index, until=35, tolerant=True),
-    Route("GET", "/os-networks/{network_id}", f"{_RULE}:show", show, until=35, tolerant=True),
+    Route("GET", "/os-networks", _rule("list", READER), index, until=35, tolerant=True),
+    Route("GET", "/os-networks/{network_id}", _rule("show", READER), show, until=35, tolerant=True),
 ]

@@ -1,19 +1,18 @@
 """Hostler's own routes for drains and rebalances."""
 
-from collections.abc import Callable
-
 import msgspec
 
-from conductor.api.framework import fields
-from conductor.api.framework.faults import HttpError
-from conductor.api.framework.routes import ANY, Json, Reply, Request, Route
+from conductor.api.framework import faults, fields, wire
+from conductor.api.framework.routes import Json, Reply, Request, Route
 from conductor.api.framework.wire import iso_time
+from conductor.policy import ADMIN, ANY, bound_by, family
 from hostler.model.errors import Invalid, NotFound
 from hostler.model.ids import is_uuid
 from hostler.model.plans import MOST_BUDGET, BookedLease, Goal, Plan, PlanState, PlanStep
-from hostler.rpc.bus import NoReply
 
-_RULE = "os_compute_api:hostler:plans"
+_rule = family("os_compute_api:hostler:plans")
+_LOSE_DISKS_RULE = _rule("drain:lose_disks", bound_by(ADMIN, "servers:delete"))
+_NO_SCHEDULER = "No scheduler answered, and nothing was changed."
 
 
 def drain(request: Request) -> Reply:
@@ -21,48 +20,45 @@ def drain(request: Request) -> Reply:
     if lose_disks and _flag(request, "keep_disks"):
         raise Invalid("keep_disks and lose_disks cannot both be true.")
     if lose_disks:
-        request.require(f"{_RULE}:drain:lose_disks", ANY, ANY)
+        request.require(_LOSE_DISKS_RULE, ANY, ANY)
     host, dry_run = request.body["host"], _flag(request, "dry_run")
-    return _reply(
-        lambda: request.operations.plans.drain(request.caller, host, dry_run, None, lose_disks)
-    )
+    with faults.needing_a_scheduler(_NO_SCHEDULER):
+        return _reply(
+            request.operations.plans.drain(request.caller, host, dry_run, None, lose_disks)
+        )
 
 
 def rebalance(request: Request) -> Reply:
     goal = Goal(request.body["goal"]) if "goal" in request.body else None
     budget = int(request.body["budget"]) if "budget" in request.body else None
     dry_run = _flag(request, "dry_run")
-    return _reply(lambda: request.operations.plans.rebalance(request.caller, dry_run, goal, budget))
+    with faults.needing_a_scheduler(_NO_SCHEDULER):
+        return _reply(request.operations.plans.rebalance(request.caller, dry_run, goal, budget))
 
 
 def index(request: Request) -> Json:
     return {"plans": [_view(plan) for plan in request.operations.plans.running()]}
 
 
-def show(request: Request) -> Json:
-    return {"plan": _view(request.operations.plans.get(_plan_id(request)))}
+def show(request: Request, plan_id: str) -> Json:
+    return {"plan": _view(request.operations.plans.get(_checked(plan_id)))}
 
 
-def cancel(request: Request) -> None:
-    request.operations.plans.cancel(_plan_id(request))
+def cancel(request: Request, plan_id: str) -> None:
+    request.operations.plans.cancel(_checked(plan_id))
 
 
 def _flag(request: Request, name: str) -> bool:
     return fields.is_true(request.body.get(name, False))
 
 
-def _plan_id(request: Request) -> str:
-    if not is_uuid(plan_id := request.path["plan_id"]):
+def _checked(plan_id: str) -> str:
+    if not is_uuid(plan_id):
         raise NotFound(f"Plan {plan_id} could not be found.")
     return plan_id.lower()
 
 
-def _reply(make_plan: Callable[[], Plan]) -> Reply:
-    try:
-        plan = make_plan()
-    except NoReply:
-        message = "No scheduler answered, and nothing was changed."
-        raise HttpError(503, message, {"Retry-After": "1"}) from None
+def _reply(plan: Plan) -> Reply:
     return Reply({"plan": _view(plan)}, status=200 if plan.state is PlanState.PROPOSED else 202)
 
 
@@ -87,7 +83,7 @@ def _view(plan: Plan) -> Json:
         "before": msgspec.to_builtins(plan.before),
         "after": msgspec.to_builtins(plan.after),
         "created_at": iso_time(plan.created_at),
-        "closed_at": None if plan.closed_at is None else iso_time(plan.closed_at),
+        "closed_at": wire.optional_time(plan.closed_at),
     }
 
 
@@ -152,11 +148,16 @@ _REBALANCE = fields.record(
 )
 
 ROUTES = [
-    Route("POST", "/hostler/drain", f"{_RULE}:drain", drain, status=202, body=_DRAIN),
+    Route("POST", "/hostler/drain", _rule("drain", ADMIN), drain, status=202, body=_DRAIN),
     Route(
-        "POST", "/hostler/rebalance", f"{_RULE}:rebalance", rebalance, status=202, body=_REBALANCE
+        "POST",
+        "/hostler/rebalance",
+        _rule("rebalance", ADMIN),
+        rebalance,
+        status=202,
+        body=_REBALANCE,
     ),
-    Route("GET", "/hostler/plans", f"{_RULE}:index", index),
-    Route("GET", "/hostler/plans/{plan_id}", f"{_RULE}:show", show),
-    Route("DELETE", "/hostler/plans/{plan_id}", f"{_RULE}:cancel", cancel, status=204),
+    Route("GET", "/hostler/plans", _rule("index", ADMIN), index),
+    Route("GET", "/hostler/plans/{plan_id}", _rule("show", ADMIN), show),
+    Route("DELETE", "/hostler/plans/{plan_id}", _rule("cancel", ADMIN), cancel, status=204),
 ]

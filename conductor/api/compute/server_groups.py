@@ -1,21 +1,12 @@
 """Server groups."""
 
-import secrets
-from collections.abc import Iterator
-
+from conductor import server_groups
 from conductor.api.framework import fields, paging
 from conductor.api.framework.routes import Json, Request, Route
-from conductor.quotas import default_limits
-from hostler.ledger import quotas, server_groups
-from hostler.ledger.session import Reader
-from hostler.model.errors import NotFound, bad_field
-from hostler.model.ids import time_ordered_id
-from hostler.model.quotas import UNLIMITED, allowance
+from conductor.policy import ADMIN, MEMBER, READER, family
+from hostler.model.errors import bad_field
 from hostler.model.server_groups import Group, GroupPolicy, Scope
 
-MOST_GROUPS = 10_000  # of a project that has no quota of them
-
-_RULE = "os_compute_api:os-server-groups"
 _PER_HOST = "max_server_per_host"
 
 
@@ -34,89 +25,33 @@ def _create_body(version: int) -> fields.Schema:
 
 
 def index(request: Request) -> Json:
-    project_id: str | None = request.caller.project_id
-    if request.query.flag("all_projects"):
-        request.require(f"{_RULE}:index:all_projects")
-        project_id = None
-    user_id = request.only_user(f"{_RULE}:show") if project_id else None
     # Nova pages this list by offset alone. The SDK goes on from a marker, offset and all.
-    offset, marker = request.query.integer("offset") or 0, request.query.text("marker") or ""
-    asked = paging.page_size(request)
-    with request.ledger.read() as db:
-        found = _walk(request, db, project_id, user_id, 0 if marker else offset, marker)
-        page, more = paging.fill_and_peek(found, asked or request.conf.api.max_limit)
+    query = request.query
+    all_projects = bool(query.flag("all_projects"))
+    offset, marker = query.integer("offset") or 0, query.text("marker") or ""
+    found = server_groups.search(request, all_projects, 0 if marker else offset, marker)
+    entries = paging.by_id(_view(request, *each) for each in found)
+    most = paging.page_size(request) or request.conf.api.max_limit
+    page, more = paging.fill_and_peek(entries, most)
     # Nova gives no link here, so there is one only where the client would not expect an end.
-    expected = len(page.items) == request.query.integer("limit", most=2**63 - 1)
+    expected = len(page.items) == query.integer("limit", most=2**63 - 1)
     return paging.body_of(request, "server_groups", page, more and not expected)
 
 
-def _walk(
-    request: Request,
-    db: Reader,
-    project_id: str | None,
-    user_id: str | None,
-    skip: int,
-    marker: str,
-) -> Iterator[paging.Entry]:
-    while some := server_groups.page(db, project_id, skip, paging.ROWS_AT_ONCE, marker, user_id):
-        members = server_groups.members(db, [group.id for group in some])
-        yield from ((group.id, _view(request, group, members[group.id])) for group in some)
-        skip, marker = 0, some[-1].id
-
-
-def show(request: Request) -> Json:
-    with request.ledger.read() as db:
-        group = _find(request, db)
-        members = server_groups.members(db, [group.id])[group.id]
-    return {"server_group": _view(request, group, members)}
+def show(request: Request, group_id: str) -> Json:
+    return {"server_group": _view(request, *server_groups.get(request, group_id))}
 
 
 def create(request: Request) -> Json:
-    body, project_id = request.body["server_group"], request.caller.project_id
+    body = request.body["server_group"]
     policy = GroupPolicy(body["policy"] if request.version >= 64 else body["policies"][0])
     rules = body.get("rules", {})
-    per_host = rules.get(_PER_HOST)
+    per_host = int(rules[_PER_HOST]) if _PER_HOST in rules else None
     if per_host is not None and policy is not GroupPolicy.ANTI_AFFINITY:
         raise bad_field(f"server_group.rules.{_PER_HOST}", "given only with anti-affinity")
-    with request.ledger.transaction() as tx:
-        _check_quota(request, tx)
-        group = Group(
-            id=time_ordered_id(tx.now, secrets.randbits(62)),
-            name=body["name"],
-            project_id=project_id,
-            user_id=request.caller.user_id,
-            policy=policy,
-            max_server_per_host=None if per_host is None else int(per_host),
-            scope=Scope(rules.get("scope", Scope.HOST)),
-        )
-        server_groups.add(tx, group)
+    scope = Scope(rules.get("scope", Scope.HOST))
+    group = server_groups.create(request, body["name"], policy, scope, per_host)
     return {"server_group": _view(request, group, [])}
-
-
-def _check_quota(request: Request, db: Reader) -> None:
-    project_id, _ = owner = request.caller.project_id, request.caller.user_id
-    of_project, of_user = quotas.project_and_user_limits(db, [owner], default_limits(request.conf))
-    limits = of_project[project_id]
-    if limits["server_groups"] == UNLIMITED:
-        limits = {"server_groups": MOST_GROUPS}
-    allowance(limits, "server_groups", server_groups.count(db, project_id), 1, 1, 1)
-    allowance(
-        of_user[owner], "server_groups", server_groups.count(db, *owner), 1, 1, 1, by_user=True
-    )
-
-
-def delete(request: Request) -> None:
-    with request.ledger.transaction() as tx:
-        server_groups.delete(tx, _find(request, tx).id)
-
-
-def _find(request: Request, db: Reader) -> Group:
-    group_id = request.path["group_id"]
-    group = server_groups.get_many(db, [group_id]).get(group_id)
-    if group is None or not request.may(f"{_RULE}:show", group.project_id, group.user_id):
-        raise NotFound(f"Server group {group_id} could not be found.")
-    request.require(request.rule, group.project_id, group.user_id)
-    return group
 
 
 def _view(request: Request, group: Group, members: list[str]) -> Json:
@@ -131,13 +66,14 @@ def _view(request: Request, group: Group, members: list[str]) -> Json:
     return view | {"policy": group.policy, "rules": rules}
 
 
-_ALL = "/os-server-groups"
-_ONE = _ALL + "/{group_id}"
+_rule = family("os_compute_api:os-server-groups")
+_rule("index:all_projects", ADMIN)
+_ALL, _ONE = "/os-server-groups", "/os-server-groups/{group_id}"
 _QUERY = (*paging.PARAMETERS, "offset", "all_projects")
 
 ROUTES = [
-    Route("GET", _ALL, f"{_RULE}:index", index, query=_QUERY, tolerant=True),
-    Route("POST", _ALL, f"{_RULE}:create", create, body=_create_body),
-    Route("GET", _ONE, f"{_RULE}:show", show, tolerant=True),
-    Route("DELETE", _ONE, f"{_RULE}:delete", delete, status=204),
+    Route("GET", _ALL, _rule("index", READER), index, query=_QUERY, tolerant=True),
+    Route("POST", _ALL, _rule("create", MEMBER), create, body=_create_body),
+    Route("GET", _ONE, server_groups.SHOW_RULE, show, tolerant=True),
+    Route("DELETE", _ONE, _rule("delete", MEMBER), server_groups.delete, status=204),
 ]

@@ -1,11 +1,12 @@
-"""Services: a `nova-compute` for each host, and each scheduler and conductor."""
+"""Services: a `nova-compute` for each host, and each scheduler and conductor. And their zones."""
+
+from functools import partial
 
 from conductor.api.framework import fields, wire
-from conductor.api.framework.routes import Json, Request, Route
-from conductor.hosts import ownership
-from hostler.ledger import hosts
-from hostler.ledger.hosts import processes, services
-from hostler.model.errors import Conflict, Invalid, NotFound, bad_field
+from conductor.api.framework.routes import Handler, Json, Request, Route
+from conductor.hosts import operations as hosts
+from conductor.policy import ADMIN, ANY_READER, family
+from hostler.model.errors import Invalid, NotFound, bad_field
 from hostler.model.hosts import Role, Service
 from hostler.model.ids import is_uuid
 from hostler.runtime import timeslice
@@ -16,12 +17,6 @@ BINARIES = {
     Role.CONDUCTOR: "hostler-conductor",
     Role.SCHEDULER: "hostler-scheduler",
 }
-
-
-def find(request: Request, *, name: str | None = None, uuid: str | None = None) -> list[Service]:
-    heard_since = request.ledger.clock() - request.conf.service_down_time
-    with request.ledger.read() as db:
-        return services.find(db, heard_since, name=name, uuid=uuid)
 
 
 def zone_of(service: Service, default_zone: str) -> str:
@@ -43,68 +38,79 @@ def health(up: bool, disabled: bool) -> Json:
 
 def index(request: Request) -> Json:
     binary, default_zone = request.query.text("binary"), request.conf.default_availability_zone
-    found = find(request, name=request.query.text("host") or None)
+    found = hosts.find_services(request, name=request.query.text("host") or None)
     wanted = [service for service in found if not binary or BINARIES[service.role] == binary]
     return {
         "services": [_view(request, service, default_zone) for service in timeslice.paced(wanted)]
     }
 
 
-def update(request: Request) -> Json:
+def update(request: Request, service_id: str) -> Json:
     body, status = request.body, request.body.get("status")
     if "disabled_reason" in body and status != "disabled":
         raise bad_field("disabled_reason", "given only with the status disabled")
     if not body:
         raise bad_field("body", "an object with status or forced_down")
-    service = _by_path(request)
+    name = _host_of(_by_id(request, service_id))
     if status:
-        reason = body.get("disabled_reason", service.disabled_reason)
-        disabled = status == "disabled"
-        _set_disabled(request, service, disabled, reason if disabled else None)
+        reason = body.get("disabled_reason")
+        hosts.set_disabled(request, name, status == "disabled", reason, keep_reason=not reason)
     if "forced_down" in body:
-        request.operations.hosts.set_forced_down(service.name, fields.is_true(body["forced_down"]))
-    return {"service": _view(request, _by_path(request), request.conf.default_availability_zone)}
+        request.operations.hosts.set_forced_down(name, fields.is_true(body["forced_down"]))
+    default_zone = request.conf.default_availability_zone
+    return {"service": _view(request, _by_id(request, service_id), default_zone)}
 
 
-def enable(request: Request) -> Json:
-    _set_disabled(request, _by_body(request), False, None)
-    return {"service": request.body | {"status": "enabled"}}
-
-
-def disable(request: Request) -> Json:
-    _set_disabled(request, _by_body(request), True, request.body.get("disabled_reason"))
-    return {"service": request.body | {"status": "disabled"}}
+def set_status(status: str, request: Request) -> Json:
+    reason = request.body.get("disabled_reason")
+    hosts.set_disabled(request, _host_in_body(request), status == "disabled", reason)
+    return {"service": request.body | {"status": status}}
 
 
 def force_down(request: Request) -> Json:
     forced = fields.is_true(request.body["forced_down"])
-    request.operations.hosts.set_forced_down(_by_body(request).name, forced)
+    request.operations.hosts.set_forced_down(_host_in_body(request), forced)
     return {"service": request.body | {"forced_down": forced}}
 
 
-def delete(request: Request) -> None:
-    service = _named_by_path(request)
-    if service.role is Role.AGENT:
-        request.ledger.write(lambda tx: ownership.remove_host(tx, service.name))
-    elif service.up:
-        raise Conflict(f"The {BINARIES[service.role]} on {service.name} is up. Stop it first.")
-    else:
-        request.ledger.write(lambda tx: processes.delete(tx, service.role, service.name))
+def delete(request: Request, service_id: str) -> None:
+    hosts.delete_service(request, _by_id(request, service_id))
 
 
-def _set_disabled(request: Request, service: Service, disabled: bool, reason: str | None) -> None:
-    request.ledger.write(lambda tx: hosts.set_disabled(tx, service.name, disabled, reason))
+def list_zones(request: Request) -> Json:
+    return {"availabilityZoneInfo": [_zone(*each) for each in sorted(hosts.zones(request).items())]}
 
 
-def _named_by_path(request: Request) -> Service:
-    service_id = request.path["service_id"]
+def list_zones_in_detail(request: Request) -> Json:
+    """A zone exists while a service is in it, and lists those that are enabled."""
+    default_zone = request.conf.default_availability_zone
+    zones: dict[str, Json] = {}
+    for service in timeslice.paced(hosts.find_services(request)):
+        enabled = zones.setdefault(zone_of(service, default_zone), {})
+        if not service.disabled:
+            enabled.setdefault(service.name, {})[BINARIES[service.role]] = {
+                "available": service.up,
+                "active": True,
+                "updated_at": wire.precise_time(service.last_seen),
+            }
+    views = [_zone(name, bool(zones[name]), zones[name] or None) for name in sorted(zones)]
+    return {"availabilityZoneInfo": views}
+
+
+def _zone(name: str, available: bool, enabled: Json | None = None) -> Json:
+    return {"zoneName": name, "zoneState": {"available": available}, "hosts": enabled}
+
+
+def _by_id(request: Request, service_id: str) -> Service:
     if request.version >= 53:
         if not is_uuid(service_id):
             raise Invalid(f"The service ID {service_id} is not a UUID.")
-        found = find(request, uuid=service_id.lower())
+        found = hosts.find_services(request, uuid=service_id.lower())
     elif service_id.isascii() and service_id.isdigit():
         found = [
-            s for s in find(request) if str(public_id(request, s.role, s.id, s.uuid)) == service_id
+            s
+            for s in hosts.find_services(request)
+            if str(public_id(request, s.role, s.id, s.uuid)) == service_id
         ]
     else:
         raise Invalid(f"The service ID {service_id} is not an integer.")
@@ -113,25 +119,21 @@ def _named_by_path(request: Request) -> Service:
     return found[0]
 
 
-def _by_path(request: Request) -> Service:
-    return _changeable([_named_by_path(request)], request.path["service_id"])
-
-
-def _by_body(request: Request) -> Service:
+def _host_in_body(request: Request) -> str:
     name, binary = request.body["host"], request.body["binary"]
-    found = [service for service in find(request, name=name) if BINARIES[service.role] == binary]
-    return _changeable(found, f"{binary} on host {name}")
+    for service in hosts.find_services(request, name=name):
+        if BINARIES[service.role] == binary:
+            return _host_of(service)
+    raise NotFound(f"Service {binary} on host {name} could not be found.")
 
 
-def _changeable(found: list[Service], description: str) -> Service:
-    if not found:
-        raise NotFound(f"Service {description} could not be found.")
-    if found[0].role is not Role.AGENT:
+def _host_of(service: Service) -> str:
+    if service.role is not Role.AGENT:
         raise Invalid(
             f"Only {BINARIES[Role.AGENT]} services can be updated, "
-            f"and this is a {BINARIES[found[0].role]}."
+            f"and this is a {BINARIES[service.role]}."
         )
-    return found[0]
+    return service.name
 
 
 def _view(request: Request, service: Service, default_zone: str) -> Json:
@@ -149,11 +151,6 @@ def _view(request: Request, service: Service, default_zone: str) -> Json:
     return view
 
 
-def _named_body(**more: fields.Schema) -> fields.Schema:
-    properties = {"host": fields.text(1), "binary": fields.text(1), **more}
-    return fields.record(properties, required=properties)
-
-
 _REASON = fields.text(1)
 _UPDATE_BODY = fields.record(
     {
@@ -162,32 +159,28 @@ _UPDATE_BODY = fields.record(
         "forced_down": fields.BOOLEAN,
     }
 )
-_RULE = "os_compute_api:os-services"
-_UPDATE = f"{_RULE}:update"
-_ALL = "/os-services"
-_ONE = _ALL + "/{service_id}"
+_rule = family("os_compute_api:os-services")
+_zone_rule = family("os_compute_api:os-availability-zone")
+_UPDATE_RULE = _rule("update", ADMIN)
+_ALL, _ONE, _ZONES = "/os-services", "/os-services/{service_id}", "/os-availability-zone"
+
+
+def _old_update(name: str, handler: Handler, since: int = 1, **more: fields.Schema) -> Route:
+    properties = {"host": fields.text(1), "binary": fields.text(1), **more}
+    body = fields.record(properties, required=properties)
+    return Route("PUT", f"{_ALL}/{name}", _UPDATE_RULE, handler, since=since, until=52, body=body)
+
 
 ROUTES = [
-    Route("GET", _ALL, f"{_RULE}:list", index, query=("host", "binary"), tolerant=True),
-    Route("PUT", _ONE, _UPDATE, update, since=53, body=_UPDATE_BODY),
-    Route("DELETE", _ONE, f"{_RULE}:delete", delete, status=204),
-    Route("PUT", f"{_ALL}/enable", _UPDATE, enable, until=52, body=_named_body()),
-    Route("PUT", f"{_ALL}/disable", _UPDATE, disable, until=52, body=_named_body()),
+    Route("GET", _ALL, _rule("list", ADMIN), index, query=("host", "binary"), tolerant=True),
+    Route("PUT", _ONE, _UPDATE_RULE, update, since=53, body=_UPDATE_BODY),
+    Route("DELETE", _ONE, _rule("delete", ADMIN), delete, status=204),
+    _old_update("enable", partial(set_status, "enabled")),
+    _old_update("disable", partial(set_status, "disabled")),
+    _old_update("disable-log-reason", partial(set_status, "disabled"), disabled_reason=_REASON),
+    _old_update("force-down", force_down, since=11, forced_down=fields.BOOLEAN),
+    Route("GET", _ZONES, _zone_rule("list", ANY_READER), list_zones, tolerant=True),
     Route(
-        "PUT",
-        f"{_ALL}/disable-log-reason",
-        _UPDATE,
-        disable,
-        until=52,
-        body=_named_body(disabled_reason=_REASON),
-    ),
-    Route(
-        "PUT",
-        f"{_ALL}/force-down",
-        _UPDATE,
-        force_down,
-        since=11,
-        until=52,
-        body=_named_body(forced_down=fields.BOOLEAN),
+        "GET", f"{_ZONES}/detail", _zone_rule("detail", ADMIN), list_zones_in_detail, tolerant=True
     ),
 ]

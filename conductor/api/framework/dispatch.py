@@ -10,14 +10,14 @@ from typing import Any, cast
 import falcon
 import msgspec
 
-from conductor import policy as conductor_policy
 from conductor.api.framework import bodies, faults, idempotency, microversions, request_log
-from conductor.api.framework.client_address import client_address, exact_address
 from conductor.api.framework.faults import HttpError
-from conductor.api.framework.limiter import Load, Unsent
+from conductor.api.framework.limiter import Limiter, Load, Unsent
 from conductor.api.framework.query import Query
-from conductor.api.framework.routes import Backend, Reply, Request, Route, Service
-from hostler.ledger.engine import disk_reserve
+from conductor.api.framework.request_log import client_address, exact_address
+from conductor.api.framework.routes import Reply, Request, Route, Service
+from conductor.context import Backend
+from conductor.policy import PUBLIC
 from hostler.model.errors import Invalid, NotFound, bad_field
 from hostler.model.identity import Caller
 from hostler.runtime import timeslice
@@ -29,11 +29,23 @@ _HOST = re.compile(r"([\w.-]{1,253}|\[[0-9a-fA-F:.]{2,45}\])(:[0-9]{1,5})?", re.
 _encode = msgspec.json.Encoder().encode
 
 
+# Finds the caller from the WSGI environment and the request's id.
+Authenticator = Callable[[Mapping[str, Any], str], Caller]
+
+
 class Endpoint:
     """Answers every method on one path. With no routes, it answers for a path that is unknown."""
 
-    def __init__(self, backend: Backend, service: Service, routes: Sequence[Route]) -> None:
-        self._backend, self._service, self._routes = backend, service, routes
+    def __init__(
+        self,
+        backend: Backend,
+        limiter: Limiter,
+        keystone: Authenticator | None,
+        service: Service,
+        routes: Sequence[Route],
+    ) -> None:
+        self._backend, self._limiter, self._keystone = backend, limiter, keystone
+        self._service, self._routes = service, routes
         self._public_url: str = (backend.conf.api.public_url or "").rstrip("/")
 
     def respond(self, raw: falcon.Request, response: falcon.Response, /, **path: str) -> None:
@@ -75,7 +87,7 @@ class Endpoint:
         change: request_log.Change | None = raw.env.get(request_log.KEY)
         if change and not routes[0].action:
             change.of(routes[0])
-        if public := routes[0].rule == conductor_policy.PUBLIC:
+        if public := routes[0].rule == PUBLIC:
             caller = Caller("", "", frozenset(), request_id)
             owner = client_address(self._backend.conf, raw.env)
             timeslice.trickle()
@@ -88,15 +100,17 @@ class Endpoint:
         # So a slow sender of a small body holds no turn, and a large body waits in its socket.
         early = self._read(raw, routes) if size <= _SMALL_BYTES else None
         load = Load.SINGLE if routes[0].action and not early else (early or routes)[0].kind
-        turn = self._backend.limiter.take(load, owner, size)
+        turn = self._limiter.take(load, owner, size)
         try:
             timeslice.defer()
             route, body = early or self._read(raw, routes)
             request = Request(
                 self._backend,
                 caller,
-                version,
+                raw.env.get("HTTP_X_AUTH_TOKEN", ""),
                 route.rule,
+                change.fields if change else {},
+                version,
                 body,
                 Query(raw.query_string),
                 path,
@@ -137,21 +151,15 @@ class Endpoint:
         if current:
             methods = ", ".join(sorted({route.method for route in current}))
             raise HttpError(405, f"{raw.path} takes only {methods}.", {"Allow": methods})
-        for segment in raw.path.split("/"):
-            if feature := self._service.absent.get(segment):
-                raise faults.not_served(feature)
+        self._service.refuse_if_unsupported(*raw.path.split("/"))
         raise NotFound(f"Nothing is served at {raw.path}.")
 
     def _authenticate(self, env: Mapping[str, Any], base_url: str, request_id: str) -> Caller:
-        if self._backend.keystone:
-            return self._backend.keystone(env, request_id)
+        if self._keystone:
+            return self._keystone(env, request_id)
         token = self._backend.tokens.verify(env.get("HTTP_X_AUTH_TOKEN", ""))
         if token is None:
-            raise HttpError(
-                401,
-                "This request needs a valid token in X-Auth-Token.",
-                {"WWW-Authenticate": f'Keystone uri="{base_url}/identity"'},
-            )
+            raise faults.no_valid_token(f"{base_url}/identity")
         return Caller(token.user_id, token.project_id, token.roles, request_id)
 
     def _action_in(self, body: Any, routes: Sequence[Route]) -> Route:
@@ -161,8 +169,7 @@ class Endpoint:
         for route in routes:
             if route.action == action:
                 return route
-        if feature := self._service.absent.get(action):
-            raise faults.not_served(feature)
+        self._service.refuse_if_unsupported(action)
         raise Invalid(f"There is no such action: {action}.")
 
 
@@ -172,13 +179,13 @@ def _handle(route: Route, request: Request) -> Reply:
     if not (route.tolerant and request.version < _STRICT_QUERIES_SINCE):
         request.query.refuse_all_but(allowed)
     validate(request.body)
-    if route.method == "POST" and not route.keyed and route.rule != conductor_policy.PUBLIC:
+    if route.method == "POST" and not route.keyed and route.rule != PUBLIC:
         idempotency.refuse_key(request)
     if route.method == "DELETE":
-        disk_reserve.release_if_full(request.ledger)
-    long_reads = request.backend.limiter.long_reads
+        request.backend.make_room_to_delete()
+    long_reads = request.backend.long_reads
     with long_reads.one(request.caller.project_id) if route.kind is Load.LIST else nullcontext():
-        answer = route.handler(request)
+        answer = route.handler(request, **request.path)
     if isinstance(answer, Reply):
         return answer._replace(status=answer.status or route.status)
     return Reply(answer, status=route.status)

@@ -1,11 +1,15 @@
 """Which status an error gets, and how each API words it."""
 
 import logging
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from http import HTTPStatus
 from typing import Any
 
+from hostler.auth.throttle import Throttled
 from hostler.model import errors
+from hostler.rpc.bus import NoReply
 from hostler.runtime.text import one_line
 
 LOG = logging.getLogger(__name__)
@@ -15,7 +19,9 @@ ErrorShape = Callable[[int, str], dict[str, Any]]
 _MOST_MESSAGE_CHARACTERS = 2000  # a message may quote the request
 _OVERLOAD_RETRY_SECONDS = 5
 _STATUSES = (
+    (errors.TooLarge, 413),
     (errors.Invalid, 400),
+    (errors.Unauthorized, 401),
     (errors.Forbidden, 403),
     (errors.NotFound, 404),
     (errors.Conflict, 409),
@@ -47,6 +53,19 @@ def not_served(feature: str) -> HttpError:
     return HttpError(501, f"Hostler does not support {feature}.")
 
 
+@contextmanager
+def needing_a_scheduler(message: str) -> Iterator[None]:
+    try:
+        yield
+    except NoReply:
+        raise HttpError(503, message, {"Retry-After": "1"}) from None
+
+
+def no_valid_token(keystone_url: str) -> HttpError:
+    challenge = {"WWW-Authenticate": f'Keystone uri="{keystone_url}"'}
+    return HttpError(401, "This request needs a valid token in X-Auth-Token.", challenge)
+
+
 def to_http(error: Exception, request_id: str) -> HttpError:
     """Causes that are not the caller's go to the log, and the caller gets the request's id."""
     message = str(error)[:_MOST_MESSAGE_CHARACTERS]
@@ -55,6 +74,9 @@ def to_http(error: Exception, request_id: str) -> HttpError:
     for kind, status in _STATUSES:
         if isinstance(error, kind):
             return HttpError(status, message)
+    if isinstance(error, Throttled):
+        seconds = math.ceil(error.seconds)
+        return HttpError(429, f"{message} Try again in {seconds} s.", {"Retry-After": str(seconds)})
     if isinstance(error, errors.Overloaded):
         return HttpError(429, message, {"Retry-After": str(_OVERLOAD_RETRY_SECONDS)})
     if isinstance(error, errors.InDoubt):

@@ -80,6 +80,10 @@ def nullable(schema: Schema) -> Schema:
     return widened
 
 
+def only_false(reason: str) -> Schema:
+    return {"enum": [False, *FALSE_WORDS], "description": f"false, since {reason}"}
+
+
 def is_true(value: bool | str) -> bool:
     """Reads a field that passed as `BOOLEAN`."""
     return value is True or value in TRUE_WORDS
@@ -90,8 +94,10 @@ BOOLEAN: Schema = {
     "enum": [True, False, *TRUE_WORDS, *FALSE_WORDS],
     "description": "true or false",
 }
+NO_ARGUMENTS = nullable(record({}))
 UUID = matching(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}", "a UUID")
 NAME = text(1, 255) | {
     "format": "name",
     "description": "1 to 255 printable characters, with no space at either end",
 }
+ZONE_NAME = matching("[^:]+", "a zone's name, with no :host after it")

@@ -7,8 +7,6 @@ client has read it. Each kind has its own queue, so a project's lists do not hol
 from collections.abc import Hashable, Iterable, Iterator
 from enum import Enum, auto
 
-from hostler.ledger.engine.long_reads import LongReads
-from hostler.ledger.ledger import Ledger
 from hostler.runtime.fair_semaphore import FairSemaphore, Permit
 
 _KIB, _MIB = 2**10, 2**20
@@ -31,8 +29,7 @@ _COSTS = {
 
 
 class Limiter:
-    def __init__(self, ledger: Ledger) -> None:
-        self.long_reads = LongReads(ledger)
+    def __init__(self) -> None:
         what = "requests of this project or client"
         self._shares = {
             # A list keeps one of the database's 32 connections for as long as it runs.
@@ -41,9 +38,6 @@ class Limiter:
             Load.BATCHED: FairSemaphore(what, 48 * _MIB, capacity=192 * _MIB),
             Load.TRANSFER: FairSemaphore(what, 32 * _MIB, capacity=128 * _MIB),
         }
-        # Passwords are checked one at a time. This keeps one user from filling that queue.
-        self.logins = FairSemaphore("logins of this user", 2)
-        self.large_creates = FairSemaphore("large creates of this project", 1, most_running=1)
 
     def take(self, load: Load, owner: Hashable, body_bytes: int) -> Permit:
         cost = _COSTS[load]

@@ -1,7 +1,7 @@
 """Nova's paging: `limit` and `marker` in, `*_links` out. A page is bounded in bytes as well."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 from urllib.parse import quote, urlencode
 
 import msgspec
@@ -9,11 +9,9 @@ import msgspec
 from conductor.api.framework.routes import Json, Request
 from hostler.runtime import timeslice
 
-T = TypeVar("T")
-
 PARAMETERS = ("limit", "marker")
 MOST_PAGE_BYTES = 4 * 1024 * 1024
-ROWS_AT_ONCE = 50
+
 
 Entry = tuple[str, Json]  # an item, after the marker that stands for it
 
@@ -28,20 +26,6 @@ def page_size(request: Request) -> int:
     most: int = request.conf.api.max_limit
     asked = request.query.integer("limit", 0, 2**63 - 1)
     return most if asked is None else min(asked, most)
-
-
-def walk(
-    read: Callable[[T | None, int], Sequence[T]], after: T | None = None, at_once: int | None = None
-) -> Iterator[T]:
-    """All that follows `after`, read a few rows at a time, and only as they are needed."""
-    at_once = at_once or ROWS_AT_ONCE
-    while True:
-        some = read(after, at_once)
-        yield from some
-        if len(some) < at_once:
-            return
-        after = some[-1]
-        timeslice.pause()
 
 
 def fill(entries: Iterable[Entry], most: int | None = None) -> Page:

@@ -65,6 +65,12 @@ class Query:
         except (ValueError, OverflowError):
             raise bad_parameter(name, "a time such as 2030-01-31T12:00:00Z") from None
 
+    def period(self) -> tuple[float | None, float | None]:
+        since, before = self.time("changes-since"), self.time("changes-before")
+        if since is not None and before is not None and since > before:
+            raise bad_parameter("changes-since", "no later than changes-before")
+        return since, before
+
 
 def _parse(query_string: str) -> list[tuple[str, str]]:
     if len(query_string) > MOST_CHARACTERS or query_string.count("&") >= MOST_PARAMETERS:

@@ -3,10 +3,13 @@
 Only ids and names are taken from a request or its reply, so no password or user data can be.
 """
 
+import ipaddress
 import json
 import re
 from collections.abc import Mapping
 from typing import Any
+
+from oslo_config.cfg import ConfigOpts
 
 from conductor.api.framework.routes import Request, Route
 from hostler.model.identity import Caller
@@ -20,6 +23,7 @@ _NAMING = ("name", "host", "hosts", "rack", "tenant")
 _FREE_FORM = ("metadata", "meta", "extra_specs", "os:scheduler_hints", "OS-SCH-HNT:scheduler_hints")
 _MOST_CHARACTERS = 300
 _is_plain = re.compile(r"[\w.:/@,()-]+", re.ASCII).fullmatch
+_Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 
 class Change:
@@ -65,11 +69,6 @@ class Change:
         return " ".join([f"{name}={_quoted(value)}" for name, value in self.fields.items()])
 
 
-def note(request: Request, **fields: str) -> None:
-    """For a handler that alone knows who is asking, or what about."""
-    request.environ[KEY].fields.update(fields)
-
-
 def _unwrapped(body: Any) -> Mapping[str, Any]:
     if not isinstance(body, dict):
         return {}
@@ -81,3 +80,37 @@ def _quoted(value: str) -> str:
     """So that a name cannot pass for further fields."""
     value = value[:_MOST_CHARACTERS]
     return value if _is_plain(value) else json.dumps(value, ensure_ascii=False) if value else "-"
+
+
+def client_address(conf: ConfigOpts, environ: Mapping[str, Any]) -> str:
+    """For counting: one machine may have a whole IPv6 /64."""
+    address = _address(conf, environ)
+    if isinstance(address, ipaddress.IPv6Address):
+        return str(ipaddress.IPv6Network((int(address), 64), strict=False))
+    return str(address or "unknown")
+
+
+def exact_address(conf: ConfigOpts, environ: Mapping[str, Any]) -> str:
+    if "HTTP_X_FORWARDED_FOR" not in environ:
+        return str(environ.get("REMOTE_ADDR", "")).removeprefix("::ffff:")
+    return str(_address(conf, environ) or "")
+
+
+def _address(conf: ConfigOpts, environ: Mapping[str, Any]) -> _Address | None:
+    """Only a trusted proxy's word is taken, and each proxy adds to the end of the header."""
+    proxies = [ipaddress.ip_network(text) for text in conf.identity.trusted_proxies]
+    address = _parse(environ.get("REMOTE_ADDR", ""))
+    hops = environ.get("HTTP_X_FORWARDED_FOR", "").split(",")
+    while address and hops and any(address in proxy for proxy in proxies):
+        if (earlier := _parse(hops.pop())) is None:
+            break
+        address = earlier
+    return address
+
+
+def _parse(text: str) -> _Address | None:
+    try:
+        address = ipaddress.ip_address(text.strip())
+    except ValueError:
+        return None
+    return getattr(address, "ipv4_mapped", None) or address

@@ -1,31 +1,19 @@
 """Routes, the request that a route's handler is given, and the reply that it gives back."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, NamedTuple
-
-from oslo_config.cfg import ConfigOpts
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Concatenate, NamedTuple
 
 from conductor.api.framework import microversions
-from conductor.api.framework.faults import ErrorShape
-from conductor.api.framework.fields import Schema
-from conductor.api.framework.limiter import Limiter, Load
+from conductor.api.framework.faults import ErrorShape, not_served
+from conductor.api.framework.fields import NO_ARGUMENTS, Schema, wrapped
+from conductor.api.framework.limiter import Load
 from conductor.api.framework.query import Query
-from conductor.api.policy import Policy
-from conductor.operations import Operations
+from conductor.context import Context
 from conductor.policy import PUBLIC
-from hostler.auth.keys import Keyring
-from hostler.auth.throttle import LoginThrottle
-from hostler.auth.tokens import TokenProvider
-from hostler.ledger.ledger import Ledger
-from hostler.model.errors import Forbidden
-from hostler.model.identity import Caller
-from hostler.model.networks import Network
 from hostler.runtime.fair_semaphore import Permit
 
 Json = dict[str, Any]
-
-ANY = "*"  # as the owner of a thing: some project or user other than the caller's
 
 
 class Reply(NamedTuple):
@@ -37,31 +25,11 @@ class Reply(NamedTuple):
     stream: Iterable[bytes] | None = None  # in place of a body
 
 
-@dataclass(frozen=True, slots=True)
-class Backend:
-    """What all requests share."""
-
-    conf: ConfigOpts
-    ledger: Ledger
-    operations: Operations
-    policy: Policy
-    keyring: Keyring
-    tokens: TokenProvider
-    logins: LoginThrottle
-    limiter: Limiter
-    networks: Mapping[str, Network]  # by id
-    # Finds the caller from the environment and the request id, if Keystone issues the tokens.
-    keystone: Callable[[Mapping[str, Any], str], Caller] | None = None
-
-
 @dataclass(slots=True)
-class Request:
+class Request(Context):
     """One request, already authenticated, authorised by its route's rule, and validated."""
 
-    backend: Backend
-    caller: Caller  # on a public route, nobody: no ids and no roles
     version: int  # the microversion's minor number
-    rule: str
     body: Any
     query: Query
     path: Mapping[str, str]  # the values of the path's {parameters}
@@ -70,54 +38,20 @@ class Request:
     environ: Mapping[str, Any]
     turn: Permit  # in its project's share of the conductor
 
-    @property
-    def conf(self) -> ConfigOpts:
-        return self.backend.conf
-
-    @property
-    def ledger(self) -> Ledger:
-        return self.backend.ledger
-
-    @property
-    def operations(self) -> Operations:
-        return self.backend.operations
-
-    @property
-    def is_admin(self) -> bool:
-        return self.may("context_is_admin")
-
     def header(self, name: str) -> str | None:
         return self.environ.get(f"HTTP_{name.upper().replace('-', '_')}")
 
-    def may(self, rule: str, project_id: str | None = None, user_id: str | None = None) -> bool:
-        """Whether the rule allows it for a thing of this owner; by default, the caller's own."""
-        caller = self.caller
-        if project_id is None:
-            project_id = caller.project_id
-        if user_id is None:
-            # Or a rule for owners would open another project's images and quotas to all.
-            user_id = caller.user_id if project_id == caller.project_id else ANY
-        return self.backend.policy.allows(caller, rule, project_id, user_id)
 
-    def only_user(self, show_rule: str) -> str | None:
-        """The caller, if the rule hides colleagues' things. A list must then hide them too."""
-        is_narrowed = not self.may(show_rule, user_id=ANY) and self.may(show_rule)
-        return self.caller.user_id if is_narrowed else None
-
-    def require(self, rule: str, project_id: str | None = None, user_id: str | None = None) -> None:
-        if not self.may(rule, project_id, user_id):
-            raise Forbidden(f"Policy does not allow {rule} to be performed.")
-
-
-Handler = Callable[[Request], Json | Reply | None]
+# It takes the path's {parameters} as keywords. An operation that returns nothing is one as it is.
+Handler = Callable[Concatenate[Request, ...], Json | Reply | None]
 
 
 @dataclass(frozen=True, eq=False)
 class Route:
     """`body` and `query` may each be a function of the microversion.
 
-    The rule is checked as if for the caller's own project. A handler that finds a thing of
-    another project checks again, with `request.may(request.rule, project_id)`.
+    The rule is checked as if for the caller's own project. An operation that finds a thing
+    checks it again for that thing's owner.
     """
 
     method: str
@@ -143,6 +77,22 @@ class Route:
         return self.load or (Load.LIST if is_list else Load.SINGLE)
 
 
+def action(
+    path: str,
+    name: str,
+    rule: str,
+    handler: Handler,
+    arguments: Schema | Callable[[int], Schema] = NO_ARGUMENTS,
+    **options: Any,
+) -> Route:
+    """A POST to the path's /action, whose body is `{name: arguments}`."""
+
+    def body(version: int) -> Schema:
+        return wrapped(name, arguments(version) if callable(arguments) else arguments)
+
+    return Route("POST", f"{path}/action", rule, handler, action=name, body=body, **options)
+
+
 @dataclass(frozen=True)
 class Service:
     """Routes under one prefix."""
@@ -150,7 +100,12 @@ class Service:
     prefix: str
     routes: Sequence[Route]
     error_shape: ErrorShape
-    _: KW_ONLY
+    # The features that are not served, each with its path segments and actions.
+    unsupported: Collection[tuple[str, str]] = ()
     microversioned: bool = False
-    # Path segments and actions that are not served, each with the feature that it belongs to.
-    absent: Mapping[str, str] = field(default_factory=dict)
+
+    def refuse_if_unsupported(self, *words: str) -> None:
+        for word in words:
+            for feature, names in self.unsupported:
+                if word in names.split():
+                    raise not_served(feature)

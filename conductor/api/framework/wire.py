@@ -7,6 +7,10 @@ from conductor.api.framework.routes import Json, Request
 from hostler.model.times import iso_time as iso_time
 
 
+def optional_time(seconds: float | None) -> str | None:
+    return None if seconds is None else iso_time(seconds)
+
+
 def precise_time(seconds: float | None) -> str | None:
     """2030-01-31T12:00:00.000000, which is how Nova gives all but `created` and `updated`."""
     if seconds is None:

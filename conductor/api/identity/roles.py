@@ -1,59 +1,103 @@
-"""Roles: the built-in four, and those that an operator adds for policy rules to name."""
+"""Roles and their assignments."""
+
+from collections.abc import Mapping
 
 from conductor.api.framework import fields, paging
 from conductor.api.framework.routes import Json, Request, Route
-from conductor.api.identity import changes, views
-from conductor.api.identity.listings import filtered
-from conductor.api.identity.lookup import all_roles, named_role
-from hostler.ledger import identity
-from hostler.model.errors import Conflict
-from hostler.model.identity import ROLES, Role
+from conductor.api.identity import common
+from conductor.api.identity.common import DOMAIN, rule, self_link
+from conductor.identity import roles
+from conductor.policy import ADMIN, MANAGER
+from hostler.model.identity import Grant, Role
 
 _FIELDS = {
     "name": fields.matching(r"[A-Za-z0-9._-]+", "1 to 64 letters, digits, ., _ and -", most=64),
-    "description": changes.DESCRIPTION,
+    "description": common.DESCRIPTION,
     "domain_id": {"type": "null", "description": "null: no role belongs to a domain"},
-    "options": changes.NO_OPTIONS,
+    "options": common.NO_OPTIONS,
 }
+_FILTERS = {"user.id": "user_id", "scope.project.id": "project_id"}
 
 
 def index(request: Request) -> Json:
-    with request.ledger.read() as db:
-        return filtered(request, "roles", [views.role(request, role) for role in all_roles(db)])
+    return common.filtered(
+        request, "roles", [_role(request, each) for each in roles.search(request)]
+    )
 
 
-def show(request: Request) -> Json:
-    with request.ledger.read() as db:
-        return {"role": views.role(request, named_role(request, db))}
+def show(request: Request, role_id: str) -> Json:
+    return {"role": _role(request, roles.get(request, role_id))}
 
 
 def create(request: Request) -> Json:
-    name, description = request.body["role"]["name"], request.body["role"].get("description")
-    role = Role(id=views.fixed_id(name), name=name, description=description)
-    with changes.changing(request) as tx:
-        for other in all_roles(tx):
-            if other.name.lower() == name.lower():  # to a policy rule, Admin is admin
-                raise Conflict(f"There is already a role named {other.name}.")
-        identity.add_role(tx, role)
-    return {"role": views.role(request, role)}
+    body = request.body["role"]
+    return {"role": _role(request, roles.create(request, body["name"], body.get("description")))}
 
 
-def delete(request: Request) -> None:
-    with changes.changing(request) as tx:
-        role = named_role(request, tx)
-        if role.name in ROLES:
-            raise Conflict(f"The role {role.name} is built in, and cannot be deleted.")
-        identity.delete_role(tx, role.name)
+def list_granted(request: Request, project_id: str, user_id: str) -> Json:
+    found = roles.granted(request, project_id, user_id)
+    return common.listing(request, "roles", [_role(request, each) for each in found])
+
+
+def list_assignments(request: Request) -> Json:
+    query, role_id = request.query, request.query.text("role.id")
+    wanted = {field: query.text(name) or "" for name, field in _FILTERS.items() if name in query}
+    after = [*(query.text("marker") or "").split("/", 2), "", ""][:3]
+    effective, with_names = bool(query.flag("effective")), bool(query.flag("include_names"))
+    entries = (
+        (f"{grant.project_id}/{grant.user_id}/{grant.role}", _assignment(request, grant, names))
+        for grant, names in roles.assignments(request, wanted, after, effective, with_names)
+        if role_id in (None, roles.fixed_id(grant.role))
+    )
+    return common.paged(request, "role_assignments", entries)
+
+
+def _role(request: Request, shown: Role) -> Json:
+    return {
+        "id": shown.id,
+        "name": shown.name,
+        "description": shown.description,
+        "domain_id": None,
+        "options": {},
+        "links": self_link(request, "roles", shown.id),
+    }
+
+
+def _assignment(request: Request, grant: Grant, names: Mapping[str, str]) -> Json:
+    """`names` is by id, and empty unless names were asked for."""
+
+    def part(item_id: str) -> Json:
+        return {"id": item_id} | ({"name": names[item_id], "domain": DOMAIN} if names else {})
+
+    role_id = roles.fixed_id(grant.role)
+    path = f"projects/{grant.project_id}/users/{grant.user_id}/roles/{role_id}"
+    return {
+        "role": {"id": role_id} | ({"name": grant.role} if names else {}),
+        "user": part(grant.user_id),
+        "scope": {"project": part(grant.project_id)},
+        "links": {"assignment": f"{request.service_url}/v3/{path}"},
+    }
 
 
 _ALL, _ONE = "/v3/roles", "/v3/roles/{role_id}"
 _CREATE = fields.wrapped("role", fields.record(_FIELDS, required=["name"]))
+_GRANTS = "/v3/projects/{project_id}/users/{user_id}/roles"
+_GRANT = _GRANTS + "/{role_id}"
+_ROLE_QUERY = ("name", "domain_id", *paging.PARAMETERS)
+_QUERY = (*_FILTERS, "role.id", "effective", "include_names", "marker")
+_ASSIGNMENTS_RULE = rule("list_role_assignments", MANAGER)
+rule("create_grant:any_role", ADMIN)
+rule("revoke_grant:any_role", ADMIN)
 
 ROUTES = [
-    Route(
-        "GET", _ALL, "identity:list_roles", index, query=["name", "domain_id", *paging.PARAMETERS]
-    ),
-    Route("POST", _ALL, "identity:create_role", create, status=201, body=_CREATE),
-    Route("GET", _ONE, "identity:get_role", show),
-    Route("DELETE", _ONE, "identity:delete_role", delete, status=204),
+    Route("GET", _ALL, rule("list_roles", MANAGER), index, query=_ROLE_QUERY),
+    Route("POST", _ALL, rule("create_role", ADMIN), create, status=201, body=_CREATE),
+    Route("GET", _ONE, rule("get_role", MANAGER), show),
+    Route("DELETE", _ONE, rule("delete_role", ADMIN), roles.delete, status=204),
+    Route("GET", "/v3/role_assignments", _ASSIGNMENTS_RULE, list_assignments, query=_QUERY),
+    Route("GET", _GRANTS, rule("list_grants", MANAGER), list_granted),
+    Route("GET", _GRANT, rule("check_grant", MANAGER), roles.check_grant, status=204),
+    Route("HEAD", _GRANT, rule("check_grant", MANAGER), roles.check_grant, status=204),
+    Route("PUT", _GRANT, rule("create_grant", MANAGER), roles.grant, status=204),
+    Route("DELETE", _GRANT, rule("revoke_grant", MANAGER), roles.revoke, status=204),
 ]

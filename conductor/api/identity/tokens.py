@@ -1,24 +1,27 @@
-"""Logging in, and looking at or revoking a token."""
+"""Discovery, logging in, and looking at or revoking a token."""
 
-import secrets
+from functools import partial
 
-from msgspec.structs import replace
-
-from conductor.api.framework import fields, request_log
-from conductor.api.framework.faults import HttpError
+from conductor.api.framework import fields
 from conductor.api.framework.limiter import Load
+from conductor.api.framework.request_log import client_address
 from conductor.api.framework.routes import Json, Reply, Request, Route
-from conductor.api.identity import views
-from conductor.api.identity.changes import changing
-from conductor.api.identity.passwords import ANY_PASSWORD, user_with_password
-from conductor.policy import PUBLIC
+from conductor.api.framework.wire import precise_time
+from conductor.api.identity import common
+from conductor.api.identity.accounts import ANY_PASSWORD
+from conductor.api.identity.common import DOMAIN, rule
+from conductor.identity import tokens
+from conductor.identity.roles import fixed_id
+from conductor.policy import ADMIN, ANY_READER, PUBLIC, SELF
 from hostler.auth.tokens import Token
-from hostler.ledger import identity as ledger_identity
-from hostler.ledger.session import Reader
-from hostler.model.errors import NotFound, bad_field
-from hostler.model.identity import Grant, Project, User, with_implied
+from hostler.model.errors import Unauthorized, bad_field
+from hostler.model.identity import Project, User
 
-MOST_TRADES = 16
+_CATALOG = (
+    ("identity", "keystone", "/identity/v3"),
+    ("compute", "nova", "/compute/v2.1"),
+    ("image", "glance", "/image"),
+)
 
 _NAMED = {"id": fields.text(1), "name": fields.text(1)}
 _IN_DOMAIN = _NAMED | {"domain": fields.record(_NAMED)}
@@ -44,136 +47,124 @@ _LOG_IN = fields.wrapped(
 )
 
 
+def show_version(request: Request) -> Json:
+    media_type = {"base": "application/json", "type": "application/vnd.openstack.identity-v3+json"}
+    return {
+        "version": {
+            "id": "v3.14",
+            "status": "stable",
+            "updated": "2020-04-07T00:00:00Z",
+            "links": [{"rel": "self", "href": f"{request.service_url}/v3/"}],
+            "media-types": [media_type],
+        }
+    }
+
+
+def list_versions(request: Request) -> Json:
+    return {"versions": {"values": [show_version(request)["version"]]}}
+
+
 def issue(request: Request) -> Reply:
-    request_log.note(request, action="identity:authenticate")
-    identity = request.body["auth"]["identity"]
+    request.log_fields["action"] = "identity:authenticate"
+    identity, scope = request.body["auth"]["identity"], request.body["auth"].get("scope")
     (method,) = identity["methods"]
     if method not in identity:
         raise bad_field(f"auth.identity.{method}", "given")
-    scope = request.body["auth"].get("scope")
-    if isinstance(scope, dict) and "project" in scope:
-        _key(scope["project"], "auth.scope.project")  # before a password is counted
-    user, token = (_log_in if method == "password" else _trade)(request, identity[method])
-    request_log.note(request, user=user.id)
-    project, grants = _scope(request, user, scope)
-    request_log.note(request, project=project.id if project else "", target=token.audit_id)
-    if project:
-        token = replace(
-            token,
-            project_id=project.id,
-            project_epoch=project.epoch,
-            roles=with_implied(grant.role for grant in grants),
-            grant_ids=frozenset(grant.id for grant in grants),
-        )
+    is_named = isinstance(scope, dict) and "project" in scope
+    # Before a password is counted.
+    project_key = _key(scope["project"], "auth.scope.project") if is_named else None
+    if method == "password":
+        given, address = identity[method]["user"], client_address(request.conf, request.environ)
+        key = _key(given, "auth.identity.password.user")
+        user, token = tokens.log_in(request, key, given["password"], address)
+    else:
+        user, token = tokens.trade(request, identity[method]["id"])
+    request.log_fields["user"] = user.id
+    if not scope and user.default_project_id:  # if that will do
+        project_key = {"id": user.default_project_id}
+    token, project = tokens.scoped(request, token, project_key)
+    if is_named and project is None:
+        raise Unauthorized("The user has no role in that project, or there is no such project.")
+    request.log_fields.update(project=token.project_id, target=token.audit_id)
     headers = {"X-Subject-Token": request.backend.tokens.sign(token)}
-    return Reply(views.token(request, token, user, project), headers)
+    return Reply(_view(request, token, user, project), headers)
 
 
 def validate(request: Request) -> Reply:
-    with request.ledger.snapshot() as db:
-        text, token = _subject(request, db)
-        (user,) = ledger_identity.find_users(db, id=token.user_id)
-        project = next(iter(ledger_identity.find_projects(db, id=token.project_id)), None)
-    return Reply(views.token(request, token, user, project), {"X-Subject-Token": text})
+    text = request.header("X-Subject-Token") or ""
+    return Reply(_view(request, *tokens.get(request, text)), {"X-Subject-Token": text})
 
 
 def revoke(request: Request) -> None:
-    with changing(request) as tx:
-        _, token = _subject(request, tx)
-        request_log.note(request, target=token.audit_id, for_user=token.user_id)
-        ledger_identity.revoke_token(tx, token.audit_id, token.expires_at)
+    tokens.revoke(request, request.header("X-Subject-Token") or "")
 
 
 def show_catalog(request: Request) -> Json:
-    return views.listing(request, "catalog", views.catalog(request))
-
-
-def _subject(request: Request, db: Reader) -> tuple[str, Token]:
-    text = request.header("X-Subject-Token") or ""
-    token = request.backend.tokens.verify_afresh(db, text)
-    if token is None:
-        raise NotFound("X-Subject-Token does not hold a valid token.")
-    request.require(request.rule, token.project_id, token.user_id)
-    return text, token
-
-
-def _log_in(request: Request, given: Json) -> tuple[User, Token]:
-    key = _key(given["user"], "auth.identity.password.user")
-    user = user_with_password(request, key, given["user"]["password"])
-    now = request.ledger.clock()
-    return user, Token(
-        user_id=user.id,
-        user_epoch=user.epoch,  # read with the hash, so a change of password meanwhile ends it
-        project_id="",
-        roles=frozenset(),
-        methods=("password",),
-        issued_at=now,
-        expires_at=now + request.conf.identity.token_expiration,
-        audit_id=secrets.token_urlsafe(16),
-    )
-
-
-def _trade(request: Request, given: Json) -> tuple[User, Token]:
-    with request.ledger.snapshot() as db:
-        old = request.backend.tokens.verify_afresh(db, given["id"])
-        if old is None:
-            raise HttpError(401, "The token is not valid.")
-        (user,) = ledger_identity.find_users(db, id=old.user_id)
-    if len(old.ancestors) >= MOST_TRADES:
-        raise HttpError(401, f"The token comes of {MOST_TRADES} trades in a row. Log in again.")
-    return user, Token(
-        user_id=user.id,
-        user_epoch=old.user_epoch,
-        project_id="",
-        roles=frozenset(),
-        methods=("token", "password"),
-        issued_at=request.ledger.clock(),
-        expires_at=old.expires_at,  # trading must not put off the end
-        audit_id=secrets.token_urlsafe(16),
-        ancestors=(*old.ancestors, old.audit_id),
-    )
-
-
-def _scope(
-    request: Request, user: User, asked: Json | str | None
-) -> tuple[Project | None, list[Grant]]:
-    """With no scope asked for, it is the user's default project if that will do."""
-    named = asked.get("project") if isinstance(asked, dict) else None
-    if named is not None:
-        key = _key(named, "auth.scope.project")
-    else:
-        key = {"id": user.default_project_id} if user.default_project_id and not asked else None
-    with request.ledger.read() as db:
-        for project in ledger_identity.find_projects(db, enabled=True, **key) if key else ():
-            if grants := ledger_identity.find_grants(db, user_id=user.id, project_id=project.id):
-                return project, grants
-    if named is not None:
-        raise HttpError(401, "The user has no role in that project, or there is no such project.")
-    return None, []
+    return common.listing(request, "catalog", _catalog(request))
 
 
 def _key(given: Json, field: str) -> dict[str, str] | None:
     """What to look a user or a project up by. None if it is said to be in another domain."""
     if "id" not in given and not ("name" in given and given.get("domain")):
         raise bad_field(field, "given an id, or a name and a domain")
-    if any(value.lower() != views.DOMAIN["id"] for value in given.get("domain", {}).values()):
+    if any(value.lower() != DOMAIN["id"] for value in given.get("domain", {}).values()):
         return None
     return {"id": given["id"]} if "id" in given else {"name": given["name"]}
 
 
+def _catalog(request: Request) -> list[Json]:
+    region = request.conf.identity.region
+    return [
+        {
+            "id": fixed_id(kind),
+            "type": kind,
+            "name": name,
+            "endpoints": [
+                {
+                    "id": fixed_id(f"{kind} {interface}"),
+                    "interface": interface,
+                    "region": region,
+                    "region_id": region,
+                    "url": request.base_url + path,
+                }
+                for interface in ("public", "internal", "admin")
+            ],
+        }
+        for kind, name, path in _CATALOG
+    ]
+
+
+def _view(request: Request, shown: Token, holder: User, scope: Project | None) -> Json:
+    body: Json = {
+        "methods": shown.methods,
+        "user": {
+            "id": holder.id,
+            "name": holder.name,
+            "domain": DOMAIN,
+            "password_expires_at": None,
+        },
+        "audit_ids": [shown.audit_id],
+        "issued_at": f"{precise_time(shown.issued_at)}Z",
+        "expires_at": f"{precise_time(shown.expires_at)}Z",
+    }
+    if scope:
+        body["project"] = {"id": scope.id, "name": scope.name, "domain": DOMAIN}
+        body["is_domain"] = False
+        body["roles"] = [{"id": fixed_id(r), "name": r} for r in sorted(shown.roles)]
+        if "nocatalog" not in request.query:
+            body["catalog"] = _catalog(request)
+    return {"token": body}
+
+
+_TOKENS, _HOLDER = "/v3/auth/tokens", f"{ADMIN} or {SELF}"
+_route = partial(Route, query=["nocatalog"])
+
 ROUTES = [
-    Route(
-        "POST",
-        "/v3/auth/tokens",
-        PUBLIC,
-        issue,
-        status=201,
-        body=_LOG_IN,
-        query=["nocatalog"],
-        load=Load.BATCHED,
-    ),
-    Route("GET", "/v3/auth/tokens", "identity:validate_token", validate, query=["nocatalog"]),
-    Route("HEAD", "/v3/auth/tokens", "identity:check_token", validate, query=["nocatalog"]),
-    Route("DELETE", "/v3/auth/tokens", "identity:revoke_token", revoke, status=204),
-    Route("GET", "/v3/auth/catalog", "identity:get_auth_catalog", show_catalog),
+    Route("GET", "", PUBLIC, list_versions, status=300),
+    Route("GET", "/v3", PUBLIC, show_version),
+    _route("POST", _TOKENS, PUBLIC, issue, status=201, body=_LOG_IN, load=Load.BATCHED),
+    _route("GET", _TOKENS, rule("validate_token", _HOLDER), validate),
+    _route("HEAD", _TOKENS, rule("check_token", _HOLDER), validate),
+    Route("DELETE", _TOKENS, rule("revoke_token", _HOLDER), revoke, status=204),
+    Route("GET", "/v3/auth/catalog", rule("get_auth_catalog", ANY_READER), show_catalog),
 ]

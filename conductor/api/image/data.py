@@ -8,13 +8,14 @@ from typing import BinaryIO
 from conductor.api.framework.faults import HttpError
 from conductor.api.framework.limiter import Load
 from conductor.api.framework.routes import Reply, Request, Route
-from conductor.api.image import lookup
+from conductor.api.image.images import ONE
+from conductor.images import operations as images
 from conductor.images import sources
 from conductor.images.sources import FILES_PATH
-from conductor.policy import PUBLIC
+from conductor.policy import ANY_READER, MEMBER, PUBLIC, define
 from hostler.auth.keys import load_keys
 from hostler.images import files
-from hostler.model.errors import Forbidden, Invalid, TooLarge
+from hostler.model.errors import Forbidden, Invalid, Unauthorized
 from hostler.model.guest_specs import TICKET_HEADER
 from hostler.model.images import ImageStatus
 
@@ -22,9 +23,8 @@ _BYTES = re.compile(r"[0-9]{1,19}")
 _RANGE = re.compile(r"bytes=([0-9]{0,19})-([0-9]{0,19})")
 
 
-def upload(request: Request) -> None:
-    with request.ledger.read() as db:
-        image = lookup.named_image(request, db)
+def upload(request: Request, image_id: str) -> None:
+    image = images.get(request, image_id)
     length = None
     if not request.header("Transfer-Encoding"):
         length = _count("Content-Length", request.environ.get("CONTENT_LENGTH") or "0")
@@ -35,15 +35,11 @@ def upload(request: Request) -> None:
         raise Invalid(f"The upload announced {size} bytes, and brought {length}.")
     if size == 0:
         raise Invalid("The image's data is empty.")
-    try:
-        request.operations.images.store.upload(image.id, _body(request, length), size)
-    except TooLarge as refusal:
-        raise HttpError(413, str(refusal)) from None
+    request.operations.image_store.upload(image.id, _body(request, length), size)
 
 
-def download(request: Request) -> Reply:
-    with request.ledger.read() as db:
-        image = lookup.named_image(request, db)
+def download(request: Request, image_id: str) -> Reply:
+    image = images.get(request, image_id)
     if image.status is ImageStatus.DEACTIVATED and not request.is_admin:
         raise Forbidden(f"Image {image.id} is deactivated, so only an admin may download it.")
     if image.data is None:
@@ -52,12 +48,12 @@ def download(request: Request) -> Reply:
     return _file(request, image.data.file_id, {"Content-MD5": image.data.md5})
 
 
-def fetch(request: Request) -> Reply:
+def fetch(request: Request, file_id: str) -> Reply:
     """For agents, which have a ticket and no token."""
-    file_id, ticket = request.path["file_id"], request.header(TICKET_HEADER) or ""
+    ticket = request.header(TICKET_HEADER) or ""
     keys = load_keys(request.conf.identity.key_repository)
-    if not sources.ticket_admits(keys, ticket, file_id, request.ledger.clock()):
-        raise HttpError(401, f"This request needs a valid ticket in {TICKET_HEADER}.")
+    if not sources.ticket_admits(keys, ticket, file_id, request.now):
+        raise Unauthorized(f"This request needs a valid ticket in {TICKET_HEADER}.")
     return _file(request, file_id, {})
 
 
@@ -82,7 +78,7 @@ def _body(request: Request, length: int | None) -> Iterator[bytes]:
 
 
 def _file(request: Request, file_id: str, if_whole: dict[str, str]) -> Reply:
-    file = request.operations.images.store.open(file_id)
+    file = request.operations.image_store.open(file_id)
     try:
         size = os.fstat(file.fileno()).st_size
         asked = request.header("Range")
@@ -118,16 +114,11 @@ def _stream(file: BinaryIO, part: range) -> Iterator[bytes]:
         yield from files.chunks_of(file, len(part))
 
 
+_UPLOAD_RULE, _DOWNLOAD_RULE = define("upload_image", MEMBER), define("download_image", ANY_READER)
 ROUTES = [
     Route(
-        "PUT",
-        lookup.ONE + "/file",
-        "upload_image",
-        upload,
-        status=204,
-        streamed=True,
-        load=Load.TRANSFER,
+        "PUT", f"{ONE}/file", _UPLOAD_RULE, upload, status=204, streamed=True, load=Load.TRANSFER
     ),
-    Route("GET", lookup.ONE + "/file", "download_image", download, load=Load.TRANSFER),
+    Route("GET", f"{ONE}/file", _DOWNLOAD_RULE, download, load=Load.TRANSFER),
     Route("GET", FILES_PATH + "/{file_id}", PUBLIC, fetch, load=Load.BATCHED),
 ]

@@ -1,30 +1,40 @@
-"""Images' records."""
+"""Discovery, and images' records."""
 
 import uuid
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from urllib.parse import urlencode
 
 from msgspec.structs import replace
 
-from conductor.api.framework import fields, paging
-from conductor.api.framework.faults import HttpError
+from conductor.api.framework import bodies, fields, paging, wire
 from conductor.api.framework.routes import Json, Reply, Request, Route
-from conductor.api.image import edits, lookup, search
-from conductor.api.image.lookup import ALL, ONE
-from conductor.api.image.views import view
-from hostler.ledger import images
-from hostler.ledger.images import search as image_search
-from hostler.model.errors import (
-    Conflict,
-    Forbidden,
-    NotFound,
-    Unavailable,
-    bad_field,
-    unknown_marker,
-)
-from hostler.model.images import Image, ImageStatus
+from conductor.api.image.search import search_for
+from conductor.images import operations as images
+from conductor.policy import ADMIN, ANY_READER, MEMBER, PUBLIC, define
+from hostler.model.errors import Conflict, Forbidden, Invalid, NotFound, bad_field
+from hostler.model.images import DISK_FORMATS, Image, ImageStatus
+
+ALL = "/v2/images"
+ONE = ALL + "/{image_id}"
+
+MOST_TAGS = 128
+MOST_VALUE_CHARACTERS = 4096  # each server keeps a copy of its image's properties
+
+_WRITABLE = {
+    "name": fields.nullable(fields.text()),
+    "visibility": fields.choice("private", "public")
+    | {"description": "private or public; Hostler does not support shared or community images"},
+    "owner": fields.nullable(fields.text(1, 64)),
+    "protected": fields.BOOLEAN,
+    "os_hidden": fields.BOOLEAN,
+    "tags": fields.array(fields.text(1), MOST_TAGS),
+    "disk_format": fields.nullable(fields.choice(*DISK_FORMATS)),
+    "container_format": fields.nullable(fields.choice("bare")),
+    "min_disk": fields.integer(),
+    "min_ram": fields.integer(),
+}
+_check_fields = bodies.validator({"type": "object", "properties": _WRITABLE})
 
 _CREATE = {
     "type": "object",
@@ -44,102 +54,119 @@ _OPERATION = fields.record(
 _PATCH = fields.array(_OPERATION, most=1000)
 
 
+def list_versions(request: Request) -> Json:
+    links = [{"rel": "self", "href": f"{request.service_url}/v2/"}]
+    return {"versions": [{"id": "v2.0", "status": "CURRENT", "links": links}]}
+
+
 def index(request: Request) -> Json:
-    wanted = search.search_for(
-        request.query, None if request.is_admin else request.caller.project_id
-    )
-    most, marker = paging.page_size(request), request.query.text("marker")
-    with request.ledger.read() as db:
-        after = None if marker is None else image_search.place_of(db, wanted, marker)
-        if marker is not None and after is None:
-            raise unknown_marker(marker)
-        found = map(view, image_search.find(db, wanted, after))
-        page, more = paging.fill_and_peek(paging.by_id(found), most)
+    wanted, most = search_for(request.query), paging.page_size(request)
+    with images.search(request, wanted, request.query.text("marker")) as found:
+        page, more = paging.fill_and_peek(paging.by_id(map(view, found)), most)
     pairs = [pair for pair in request.query.pairs if pair[0] != "marker"]
     body = {"images": page.items, "schema": "/v2/schemas/images", "first": _link(pairs)}
     return body | {"next": _link([*pairs, ("marker", page.last)])} if more else body
 
 
-def show(request: Request) -> Json:
-    with request.ledger.read() as db:
-        return view(lookup.named_image(request, db))
+def show(request: Request, image_id: str) -> Json:
+    return view(images.get(request, image_id))
 
 
 def create(request: Request) -> Reply:
-    blank = Image(
-        id=(request.body.pop("id", None) or str(uuid.uuid4())).lower(),
-        name=None,
-        project_id=request.caller.project_id,
-        public=False,
-        status=ImageStatus.QUEUED,
-        disk_format=None,
-        container_format=None,
-        created_at=request.ledger.clock(),
-    )
-    image = edits.edited(request, blank, view(blank) | request.body)
-    with request.ledger.transaction() as tx:
-        if images.any_ever_added(tx, [image.id]):
-            raise Conflict(f"The id {image.id} belongs to an image, or did to a deleted one.")
-        if images.count_of_project(tx, image.project_id) >= (
-            most := request.conf.images.max_per_project
-        ):
-            raise HttpError(413, f"A project may have {most} images ([images] max_per_project).")
-        images.add(tx, image)
+    image_id = (request.body.pop("id", None) or str(uuid.uuid4())).lower()
+    image = images.create(request, image_id, partial(_edited, lambda new: new.update(request.body)))
     return Reply(view(image), {"Location": f"{request.service_url}{ALL}/{image.id}"})
 
 
-def update(request: Request) -> Json:
+def update(request: Request, image_id: str) -> Json:
     def patch(wanted: Json) -> None:
         for operation in request.body:
             _apply(operation, wanted)
 
-    return view(_edit(request, patch))
+    return view(images.update(request, image_id, partial(_edited, patch)))
 
 
-def add_tag(request: Request) -> None:
-    tag = request.path["tag"]
-    _edit(request, lambda wanted: wanted.update(tags=list({*wanted["tags"], tag})))
+def add_tag(request: Request, image_id: str, tag: str) -> None:
+    def add(wanted: Json) -> None:
+        wanted["tags"] = list({*wanted["tags"], tag})
+
+    images.update(request, image_id, partial(_edited, add))
 
 
-def remove_tag(request: Request) -> None:
+def remove_tag(request: Request, image_id: str, tag: str) -> None:
     def remove(wanted: Json) -> None:
-        if request.path["tag"] not in wanted["tags"]:
-            raise NotFound(f"Image {wanted['id']} has no tag {request.path['tag']}.")
-        wanted["tags"].remove(request.path["tag"])
+        if tag not in wanted["tags"]:
+            raise NotFound(f"Image {image_id} has no tag {tag}.")
+        wanted["tags"].remove(tag)
 
-    _edit(request, remove)
-
-
-def set_status(status: ImageStatus, request: Request) -> None:
-    with request.ledger.transaction() as tx:
-        image = lookup.named_image(request, tx)
-        if image.status not in (ImageStatus.ACTIVE, ImageStatus.DEACTIVATED):
-            raise Forbidden(f"Image {image.id} is {image.status}, and has yet to get its data.")
-        if image.status is not status:
-            images.save(tx, replace(image, status=status))
-    if status is ImageStatus.DEACTIVATED:
-        request.operations.servers.call_off_builds(image.id)
+    images.update(request, image_id, partial(_edited, remove))
 
 
-def delete(request: Request) -> None:
-    with request.ledger.read() as db:
-        image = lookup.named_image(request, db)
-    request.operations.images.store.make_room_to_delete(image)
-    request.operations.images.delete(image.id)
-    with suppress(Unavailable):  # it is deleted all the same, and a sweep takes its file
-        request.operations.images.store.collect(image.id)
+def view(image: Image) -> Json:
+    data = image.data
+    return {
+        **image.properties,
+        "id": image.id,
+        "name": image.name,
+        "status": image.status.value,
+        "visibility": "public" if image.public else "private",
+        "owner": image.project_id,
+        "protected": image.protected,
+        "os_hidden": image.hidden,
+        "tags": list(image.tags),
+        "disk_format": image.disk_format,
+        "container_format": image.container_format,
+        "min_disk": image.min_disk_gb,
+        "min_ram": image.min_memory_mb,
+        "size": data and data.size,
+        "virtual_size": data and data.virtual_size,
+        "checksum": data and data.md5,
+        "os_hash_algo": data and "sha512",
+        "os_hash_value": data and data.sha512,
+        "created_at": wire.iso_time(image.created_at),
+        "updated_at": wire.iso_time(image.updated_at or image.created_at),
+        "self": f"{ALL}/{image.id}",
+        "file": f"{ALL}/{image.id}/file",
+        "schema": "/v2/schemas/image",
+    }
 
 
-def _edit(request: Request, change: Callable[[Json], None]) -> Image:
-    with request.ledger.transaction() as tx:
-        image = lookup.named_image(request, tx)
-        wanted = view(image)
-        change(wanted)
-        edited = edits.edited(request, image, wanted)
-        saved = image if edited == image else images.save(tx, edited)
-    if not saved.public and (image.public or image.project_id != saved.project_id):
-        request.operations.servers.call_off_builds(image.id)
-    return saved
+_FIELDS = frozenset(view(Image(id="", name=None))) | {"locations", "direct_url", "stores"}
+_READ_ONLY = _FIELDS - _WRITABLE.keys()
+
+
+def _edited(change: Callable[[Json], None], image: Image) -> Image:
+    """A create and an update both change the image's view, and pass the same checks."""
+    before, wanted = view(image), view(image)
+    change(wanted)
+    _check_fields(wanted)
+    for key, value in wanted.items():
+        if key in _READ_ONLY and value != before.get(key):
+            raise Forbidden(f"An image's {key} is read-only.")
+    properties = {key: _text(key, value) for key, value in wanted.items() if key not in _FIELDS}
+    return replace(
+        image,
+        name=wanted["name"],
+        public=wanted["visibility"] == "public",
+        project_id=wanted["owner"],
+        protected=fields.is_true(wanted["protected"]),
+        hidden=fields.is_true(wanted["os_hidden"]),
+        tags=tuple(sorted(set(wanted["tags"]))),
+        disk_format=wanted["disk_format"],
+        container_format=wanted["container_format"],
+        min_disk_gb=int(wanted["min_disk"]),
+        min_memory_mb=int(wanted["min_ram"]),
+        properties=properties,
+    )
+
+
+def _text(key: str, value: object) -> str:
+    """The SDK sends the properties that it knows as numbers or booleans."""
+    if not 0 < len(key) <= 255:
+        raise Invalid("The name of an image's property must have 1 to 255 characters.")
+    if not isinstance(value, str | int) or len(str(value)) > MOST_VALUE_CHARACTERS:
+        raise bad_field(key, f"a string of at most {MOST_VALUE_CHARACTERS} characters")
+    return str(value)
 
 
 def _apply(operation: Json, wanted: Json) -> None:
@@ -147,7 +174,7 @@ def _apply(operation: Json, wanted: Json) -> None:
     if operation["op"] != "add" and key not in wanted:
         raise Conflict(f"The image has no property {key} to {operation['op']}.")
     if operation["op"] == "remove":
-        if key in edits.FIELDS:
+        if key in _FIELDS:
             raise Forbidden(f"An image's {key} cannot be removed.")
         del wanted[key]
     elif "value" in operation:
@@ -160,20 +187,24 @@ def _link(pairs: list[tuple[str, str]]) -> str:
     return f"{ALL}?{urlencode(pairs)}" if pairs else ALL
 
 
+_MODIFY_RULE = define("modify_image", MEMBER)
+
 ROUTES = [
+    Route("GET", "", PUBLIC, list_versions, status=300),
+    Route("GET", "/versions", PUBLIC, list_versions),
     # Any parameter is welcome: one that means nothing else names a property to match.
-    Route("GET", ALL, "get_images", index, tolerant=True),
-    Route("POST", ALL, "add_image", create, status=201, body=_CREATE),
-    Route("GET", ONE, "get_image", show),
-    Route("PATCH", ONE, "modify_image", update, body=_PATCH),
-    Route("DELETE", ONE, "delete_image", delete, status=204),
-    Route("PUT", ONE + "/tags/{tag}", "modify_image", add_tag, status=204),
-    Route("DELETE", ONE + "/tags/{tag}", "modify_image", remove_tag, status=204),
+    Route("GET", ALL, define("get_images", ANY_READER), index, tolerant=True),
+    Route("POST", ALL, define("add_image", MEMBER), create, status=201, body=_CREATE),
+    Route("GET", ONE, define("get_image", ANY_READER), show),
+    Route("PATCH", ONE, _MODIFY_RULE, update, body=_PATCH),
+    Route("DELETE", ONE, define("delete_image", MEMBER), images.delete, status=204),
+    Route("PUT", ONE + "/tags/{tag}", _MODIFY_RULE, add_tag, status=204),
+    Route("DELETE", ONE + "/tags/{tag}", _MODIFY_RULE, remove_tag, status=204),
     *(
-        Route("POST", f"{ONE}/actions/{action}", action, partial(set_status, status), status=204)
-        for action, status in (
-            ("deactivate", ImageStatus.DEACTIVATED),
-            ("reactivate", ImageStatus.ACTIVE),
+        Route("POST", f"{ONE}/actions/{name}", define(name, ADMIN), handler, status=204)
+        for name, handler in (
+            ("deactivate", partial(images.set_status, ImageStatus.DEACTIVATED)),
+            ("reactivate", partial(images.set_status, ImageStatus.ACTIVE)),
         )
     ),
 ]

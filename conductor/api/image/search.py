@@ -36,8 +36,8 @@ _MEMBER_STATUSES = ("accepted", "pending", "rejected", "all")
 _COMPARISONS = ("gt", "gte", "lt", "lte", "eq", "neq")
 
 
-def search_for(query: Query, visible_to: str | None) -> ImageSearch:
-    search = ImageSearch(visible_to=visible_to, order=_order(query))
+def search_for(query: Query) -> ImageSearch:
+    search = ImageSearch(order=_order(query))
     for name, value in query.pairs:
         if name not in _NOT_FILTERS:
             _narrow(search, name, value)

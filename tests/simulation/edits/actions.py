@@ -86,7 +86,7 @@ def delete_an_image(world):
             lease_actions.submit(world, terms, LARGE, 2, image_id=DOOMED_IMAGE.id)
             world.sleep(0, 4)
             world.insist(
-                "delete-image", lambda operations: operations.images.delete(DOOMED_IMAGE.id)
+                "delete-image", lambda operations: operations.delete_image(DOOMED_IMAGE.id)
             )
 
 

@@ -6,6 +6,7 @@ from conductor import aggregates
 from conductor.hosts import ownership
 from conductor.lifecycle.events import TimedOut
 from conductor.lifecycle.transitions import ServerEvent
+from hostler.ledger import aggregates as aggregate_rows
 from hostler.ledger import hosts
 from hostler.ledger.hosts import processes
 from hostler.model.errors import Conflict
@@ -176,7 +177,7 @@ def test_only_new_hosts_join_disabled(make_cloud, ledger):
 def test_a_deleted_host_returns_unlabelled_and_destroys_its_leftovers(cloud):
     server = running(cloud)
     with cloud.ledger.transaction() as tx:
-        aggregate = aggregates.create(tx, "fast", None)
+        aggregate = aggregate_rows.add(tx, "fast", {})
         aggregates.add_host(tx, aggregate, "a", "nova")
     with pytest.raises(Conflict, match="empty"):
         cloud.ledger.write(lambda tx: ownership.remove_host(tx, "a"))

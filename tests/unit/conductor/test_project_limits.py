@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from conductor import purge as conductor_purge
-from conductor.api.compute import server_groups
+from conductor import server_groups
 from hostler.ledger import images, leases, moves, purge, schema, servers
 from hostler.ledger.servers import events
 from hostler.model.errors import Invalid, Overloaded, OverQuota

@@ -1,127 +1,45 @@
 """POST /servers. It reads nothing: what a create refers to is checked later, in batches."""
 
 from ipaddress import ip_address
-from typing import NamedTuple
 
-from conductor.api.compute import large_creates, lease_terms
 from conductor.api.compute.servers import labels, views
 from conductor.api.framework import fields, idempotency, wire
 from conductor.api.framework.fields import Schema
 from conductor.api.framework.limiter import Load
 from conductor.api.framework.routes import Json, Reply, Request, Route
-from conductor.policy import ZERO_DISK
+from conductor.policy import ADMIN, MEMBER, define
+from conductor.servers import operations as servers
 from conductor.servers.validate import CreateRequest
 from hostler.model.errors import Conflict, bad_field
 from hostler.model.idempotency_keys import Repeated
-from hostler.model.leases import Terms
+from hostler.model.leases import MOST_CHARACTERS, Terms, read_duration, read_start, read_yes_no
 from hostler.model.needs import Hints
 from hostler.model.networks import Address
 from hostler.model.servers import Labels
 
-MOST_HINTS = 32
-MOST_HINT_VALUES = 100
-
-_HINT_KEYS = ("os:scheduler_hints", "OS-SCH-HNT:scheduler_hints")
-
-
-def _one_or_list(item: Schema) -> Schema:
-    return (
-        item
-        | fields.array(item, MOST_HINT_VALUES)
-        | {
-            "type": ["string", "array"],
-            "description": f"{item['description']}, or a list of at most {MOST_HINT_VALUES}",
-        }
-    )
-
-
-_SERVED_HINTS = {
-    "group": fields.UUID,
-    "same_host": _one_or_list(fields.UUID),
-    "different_host": _one_or_list(fields.UUID),
-    **lease_terms.FIELDS,
-}
-_HINTS = fields.mapping(fields.NAME, _one_or_list(fields.text()), MOST_HINTS) | {
-    "properties": _SERVED_HINTS
-}
-_ZONE = fields.matching(
-    r"[^:]+(:[^:]*){0,2}|:[^:]+(:[^:]*)?|::[^:]+", "ZONE, ZONE:HOST or ZONE:HOST:NODE", most=767
-)
-
-BODY_FIELDS = dict.fromkeys(_HINT_KEYS, _HINTS)
-
-
-class Placement(NamedTuple):
-    availability_zone: str | None
-    group_id: str | None
-    hints: Hints
-    terms: Terms | None
-
-
-def server_fields(version: int) -> dict[str, Schema]:
-    named = {"host": fields.NAME, "hypervisor_hostname": fields.NAME} if version >= 74 else {}
-    return {"availability_zone": _ZONE} | named
-
-
-def placement_of(request: Request) -> Placement:
-    server, given = request.body["server"], _given_hints(request.body)
-    zone, *after_zone = server.get("availability_zone", "").split(":")
-    hints = Hints(
-        host=_host(request, server, after_zone),
-        same_host=_ids(given.get("same_host", [])),
-        different_host=_ids(given.get("different_host", [])),
-        custom={name: _values(value) for name, value in given.items() if name not in _SERVED_HINTS},
-    )
-    return Placement(
-        zone or None, given.get("group", "").lower() or None, hints, _terms(request, given)
-    )
-
-
-def _terms(request: Request, hints: Json) -> Terms | None:
-    if hints.keys().isdisjoint(lease_terms.FIELDS):
-        return None
-    request.require(lease_terms.CREATE_RULE)
-    return lease_terms.terms_of(request, hints)
-
-
-def _host(request: Request, server: Json, after_zone: list[str]) -> str | None:
-    """A host is its own one node, so every way to name it must give the same name."""
-    forced = {name for name in after_zone if name}
-    requested = {server[key] for key in ("host", "hypervisor_hostname") if key in server}
-    if forced:
-        request.require("os_compute_api:servers:create:forced_host")
-    if requested:
-        request.require("compute:servers:create:requested_destination")
-    if forced and requested:
-        raise bad_field(
-            "server.availability_zone", "a zone alone when host or hypervisor_hostname is given"
-        )
-    if len(forced) > 1:
-        raise bad_field("server.availability_zone", "ZONE:HOST:NODE with NODE the same as HOST")
-    if len(requested) > 1:
-        raise bad_field("server.hypervisor_hostname", "the same as host")
-    return next(iter(forced | requested), None)
-
-
-def _given_hints(body: Json) -> Json:
-    given: list[Json] = [body[key] for key in _HINT_KEYS if key in body]
-    if len(given) > 1 and given[0] != given[1]:
-        raise bad_field(_HINT_KEYS[1], f"left out when {_HINT_KEYS[0]} is given")
-    return given[0] if given else {}
-
-
-def _values(hint: str | list[str]) -> tuple[str, ...]:
-    return (hint,) if isinstance(hint, str) else tuple(hint)
-
-
-def _ids(hint: str | list[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(value.lower() for value in _values(hint)))
-
-
 MOST_SERVERS = 1000
 MOST_NETWORKS = 16
 
-_NO_LABELS = Labels()
+MOST_HINTS = 32
+MOST_HINT_VALUES = 100
+
+CREATE_RULE = define("os_compute_api:servers:create", MEMBER)
+LEASE_RULE = define("os_compute_api:hostler:leases:create", MEMBER)
+HOST_RULE = define("compute:servers:create:requested_destination", ADMIN)
+_FORCED_HOST_RULE = define(f"{CREATE_RULE}:forced_host", ADMIN)
+_BEYOND_LIMITS_RULE = define(f"{LEASE_RULE}:beyond_limits", ADMIN)
+
+
+_TEXT = fields.text(1, MOST_CHARACTERS)
+# A lease's terms, as the fields of a submission or the hints of a create give them.
+TERMS = {
+    "start": _TEXT,
+    "duration": _TEXT
+    | {"type": ["string", "number"], "description": "HH:MM:SS, a number of seconds, or unlimited"},
+    "preemptible": _TEXT | {"type": ["string", "boolean"], "description": "yes or no"},
+}
+
+_HINT_KEYS = ("os:scheduler_hints", "OS-SCH-HNT:scheduler_hints")
 _NO_VOLUMES = "since Hostler does not support volumes"
 _NETWORKS = fields.array(
     fields.record(
@@ -159,6 +77,31 @@ _ABSENT = {
 }
 
 
+def _one_or_list(item: Schema) -> Schema:
+    return (
+        item
+        | fields.array(item, MOST_HINT_VALUES)
+        | {
+            "type": ["string", "array"],
+            "description": f"{item['description']}, or a list of at most {MOST_HINT_VALUES}",
+        }
+    )
+
+
+_SERVED_HINTS = {
+    "group": fields.UUID,
+    "same_host": _one_or_list(fields.UUID),
+    "different_host": _one_or_list(fields.UUID),
+    **TERMS,
+}
+_HINTS = fields.mapping(fields.NAME, _one_or_list(fields.text()), MOST_HINTS) | {
+    "properties": _SERVED_HINTS
+}
+_ZONE = fields.matching(
+    r"[^:]+(:[^:]*){0,2}|:[^:]+(:[^:]*)?|::[^:]+", "ZONE, ZONE:HOST or ZONE:HOST:NODE", most=767
+)
+
+
 def _schema(version: int) -> Schema:
     server = labels.editable_fields(version) | {
         "flavorRef": fields.text(1) | {"type": ["string", "integer"]},
@@ -167,41 +110,38 @@ def _schema(version: int) -> Schema:
         "max_count": fields.integer(1, MOST_SERVERS),
         "return_reservation_id": fields.BOOLEAN,
         "metadata": labels.METADATA,
-        "key_name": labels.KEY_NAME,
+        "key_name": fields.NAME,
         "user_data": labels.USER_DATA,
         "config_drive": fields.BOOLEAN,  # false leaves it to the cloud, which always gives one
         "networks": _NETWORKS_OR_WORD if version >= 37 else _NETWORKS,
         "block_device_mapping_v2": fields.array(_ROOT_DISK, most=1)
         | {"description": f"a list of the root disk alone, {_NO_VOLUMES}"},
     }
-    server |= server_fields(version)
+    server["availability_zone"] = _ZONE
+    if version >= 74:
+        server |= {"host": fields.NAME, "hypervisor_hostname": fields.NAME}
     if version >= 52:
         server["tags"] = labels.TAGS
-    return fields.record(
-        {
-            "server": fields.record(server, ["name", "flavorRef", "imageRef"], _ABSENT),
-            **BODY_FIELDS,
-        },
-        required=["server"],
-    )
+    server = fields.record(server, ["name", "flavorRef", "imageRef"], _ABSENT)
+    return fields.record({"server": server, **dict.fromkeys(_HINT_KEYS, _HINTS)}, ["server"])
 
 
 def create(request: Request) -> Reply:
     given = request.body["server"]
-    order = _order(request, given)
+    asked = _parse(request, given)
     try:
-        first = large_creates.create(request, order)[0]
+        first = servers.create(request, asked)[0]
         server_id, reservation_id = first.id, first.reservation_id
     except Repeated as earlier:
         server_id, reservation_id = earlier.answer["id"], earlier.answer["reservation_id"]
     if fields.is_true(given.get("return_reservation_id", False)):
         return Reply({"reservation_id": reservation_id})
     links = wire.links(request, "servers", server_id)
-    server = {"id": server_id, "links": links, "OS-DCF:diskConfig": views.disk_config(order.labels)}
+    server = {"id": server_id, "links": links, "OS-DCF:diskConfig": views.disk_config(asked.labels)}
     return Reply({"server": server}, {"Location": links[0]["href"]})
 
 
-def _order(request: Request, given: Json) -> CreateRequest:
+def _parse(request: Request, given: Json) -> CreateRequest:
     min_count = int(given.get("min_count", 1))
     max_count = int(given.get("max_count", min_count))
     if min_count > max_count:
@@ -211,8 +151,13 @@ def _order(request: Request, given: Json) -> CreateRequest:
     image_id = given["imageRef"].lower()
     if any(disk["uuid"].lower() != image_id for disk in given.get("block_device_mapping_v2", ())):
         raise bad_field("server.block_device_mapping_v2[0].uuid", "the same as imageRef")
-    where = placement_of(request)
-    if where.terms and min_count != max_count:
+    hints = _given_hints(request.body)
+    zone, *after_zone = given.get("availability_zone", "").split(":")
+    host, terms = _host(request, given, after_zone), None
+    if not hints.keys().isdisjoint(TERMS):
+        request.require(LEASE_RULE)
+        terms = terms_of(request, hints)
+    if terms and min_count != max_count:
         raise bad_field(
             "server.min_count",
             "the same as max_count with the hint start, duration or preemptible, "
@@ -225,22 +170,77 @@ def _order(request: Request, given: Json) -> CreateRequest:
         image_id=image_id,
         min_count=min_count,
         max_count=max_count,
-        group_id=where.group_id,
-        availability_zone=where.availability_zone,
-        hints=where.hints,
-        terms=where.terms,
-        keeps_errors=where.terms is not None,
+        group_id=hints.get("group", "").lower() or None,
+        availability_zone=zone or None,
+        hints=_hints(host, hints),
+        terms=terms,
+        keeps_errors=terms is not None,
         networks=_networks(request, given.get("networks")),
         fixed_ips=_fixed_ips(given.get("networks"), max_count),
         key_name=given.get("key_name"),
         user_data=labels.decoded(given.get("user_data"), "server.user_data"),
         hostname=given.get("hostname"),
-        labels=labels.relabelled(_NO_LABELS, given),
+        labels=Labels(**labels.edit_of(given).labels),
         tags=tuple(given.get("tags", ())),
         request_key=idempotency.key_of(request),
         by_admin=request.is_admin,
-        may_use_zero_disk=request.may(ZERO_DISK),
+        may_use_zero_disk=request.may(servers.ZERO_DISK_RULE),
     )
+
+
+def terms_of(request: Request, given: Json) -> Terms:
+    """A start that is past is refused later, once the request is known to be no repeat."""
+    kind, start = read_start(given.get("start", "now"), request.now)
+    return Terms(
+        kind=kind,
+        start=start,
+        duration=read_duration(str(given.get("duration", "unlimited"))),
+        preemptible=read_yes_no(str(given.get("preemptible", "no"))),
+        limited=not request.may(_BEYOND_LIMITS_RULE),
+    )
+
+
+def _hints(host: str | None, given: Json) -> Hints:
+    return Hints(
+        host=host,
+        same_host=_ids(given.get("same_host", [])),
+        different_host=_ids(given.get("different_host", [])),
+        custom={name: _values(value) for name, value in given.items() if name not in _SERVED_HINTS},
+    )
+
+
+def _host(request: Request, server: Json, after_zone: list[str]) -> str | None:
+    """A host is its own one node, so every way to name it must give the same name."""
+    forced = {name for name in after_zone if name}
+    requested = {server[key] for key in ("host", "hypervisor_hostname") if key in server}
+    if forced:
+        request.require(_FORCED_HOST_RULE)
+    if requested:
+        request.require(HOST_RULE)
+    if forced and requested:
+        raise bad_field(
+            "server.availability_zone", "a zone alone when host or hypervisor_hostname is given"
+        )
+    if len(forced) > 1:
+        raise bad_field("server.availability_zone", "ZONE:HOST:NODE with NODE the same as HOST")
+    if len(requested) > 1:
+        raise bad_field("server.hypervisor_hostname", "the same as host")
+    return next(iter(forced | requested), None)
+
+
+def _given_hints(body: Json) -> Json:
+    given: list[Json] = [body[key] for key in _HINT_KEYS if key in body]
+    if len(given) > 1 and given[0] != given[1]:
+        raise bad_field(_HINT_KEYS[1], f"left out when {_HINT_KEYS[0]} is given")
+    return given[0] if given else {}
+
+
+def _values(hint: str | list[str]) -> tuple[str, ...]:
+    return (hint,) if isinstance(hint, str) else tuple(hint)
+
+
+def _ids(hint: str | list[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(value.lower() for value in _values(hint)))
 
 
 def _networks(request: Request, asked: str | list[Json] | None) -> tuple[str, ...]:
@@ -251,10 +251,15 @@ def _networks(request: Request, asked: str | list[Json] | None) -> tuple[str, ..
         if len(declared) > 1:
             raise Conflict('Several networks are declared: name one in networks, or give "none".')
         return tuple(declared)
-    ids = tuple(network["uuid"].lower() for network in asked)
+    return network_ids(request, [each["uuid"] for each in asked], "server.networks[{}].uuid")
+
+
+def network_ids(request: Request, asked: list[str], field: str) -> tuple[str, ...]:
+    """`field` has a place for the index of a bad one."""
+    ids = tuple(network_id.lower() for network_id in asked)
     for index, network_id in enumerate(ids):
-        if network_id not in declared:
-            raise bad_field(f"server.networks[{index}].uuid", "the id of a declared network")
+        if network_id not in request.backend.networks:
+            raise bad_field(field.format(index), "the id of a declared network")
     return ids
 
 
@@ -275,7 +280,7 @@ ROUTES = [
     Route(
         "POST",
         "/servers",
-        "os_compute_api:servers:create",
+        CREATE_RULE,
         create,
         status=202,
         body=_schema,

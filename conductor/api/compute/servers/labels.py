@@ -2,18 +2,14 @@
 
 import base64
 
-from msgspec.structs import replace
-
 from conductor.api.framework import fields
 from conductor.api.framework.fields import Schema
 from conductor.api.framework.routes import Json
+from conductor.servers.operations import MOST_METADATA_ITEMS, MOST_TAGS, Edit
 from hostler.model.errors import bad_field
 from hostler.model.hosts import FRESH_DISK_KEY, FRESH_DISK_VALUE
-from hostler.model.servers import Labels
 
-MOST_TAGS = 50
 MOST_TAG_CHARACTERS = 60
-MOST_METADATA_ITEMS = 1024  # whatever the quota
 
 METADATA = fields.mapping(
     fields.matching(r"[a-zA-Z0-9_:. -]+", "1 to 255 letters, digits, spaces or any of -_:."),
@@ -48,16 +44,7 @@ def editable_fields(version: int) -> dict[str, Schema]:
     return editable
 
 
-def relabelled(labels: Labels, given: Json) -> Labels:
-    changes = {label: given[field] for field, label in _LABEL_OF_FIELD.items() if field in given}
-    if "OS-DCF:diskConfig" in given:
-        changes["auto_disk_config"] = given["OS-DCF:diskConfig"] == "AUTO"
-    return replace(labels, **changes) if changes else labels
-
-
 MOST_USER_DATA = 65_535  # characters of base64
-
-KEY_NAME = fields.NAME
 USER_DATA = fields.text(0, MOST_USER_DATA) | {
     "description": f"base64 of at most {MOST_USER_DATA} characters"
 }
@@ -71,5 +58,8 @@ def decoded(user_data: str | None, field: str) -> bytes | None:
         raise bad_field(field, USER_DATA["description"]) from None
 
 
-def encoded(user_data: bytes | None) -> str | None:
-    return None if user_data is None else base64.b64encode(user_data).decode()
+def edit_of(given: Json) -> Edit:
+    changes = {label: given[field] for field, label in _LABEL_OF_FIELD.items() if field in given}
+    if "OS-DCF:diskConfig" in given:
+        changes["auto_disk_config"] = given["OS-DCF:diskConfig"] == "AUTO"
+    return Edit(given.get("name"), given.get("hostname"), changes)

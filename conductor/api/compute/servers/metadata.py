@@ -1,94 +1,109 @@
-"""A server's metadata."""
+"""A server's metadata and its tags."""
 
-from collections.abc import Callable
-
-from msgspec.structs import replace
+from collections.abc import Container
+from functools import partial
+from urllib.parse import quote
 
 from conductor.api.compute.servers import labels
-from conductor.api.compute.servers.lookup import named_server, read_named_server
 from conductor.api.framework import fields
-from conductor.api.framework.routes import Json, Request, Route
-from conductor.quotas import default_limits
-from hostler.ledger import quotas
-from hostler.ledger import servers as server_labels
-from hostler.ledger.session import Transaction
+from conductor.api.framework.routes import Json, Reply, Request, Route
+from conductor.policy import MEMBER, READER, bound_by, family
+from conductor.servers import operations as servers
+from conductor.servers import queries
 from hostler.model.errors import NotFound, bad_field
-from hostler.model.hosts import FRESH_DISK_KEY
-from hostler.model.quotas import allowance
-from hostler.model.servers import Server
-
-Metadata = dict[str, str]
 
 
-def index(request: Request) -> Json:
-    return {"metadata": read_named_server(request).labels.metadata}
+def show(request: Request, server_id: str, key: str | None = None) -> Json:
+    metadata = queries.get(request, server_id).labels.metadata
+    if key is None:
+        return {"metadata": metadata}
+    return {"meta": {key: metadata[_present("metadata item", key, metadata)]}}
 
 
-def merge(request: Request) -> Json:
-    return {"metadata": _change(request, lambda old: old | request.body["metadata"])}
+def merge(request: Request, server_id: str) -> Json:
+    given = request.body["metadata"]
+    return {"metadata": servers.change_metadata(request, server_id, lambda old: old | given)}
 
 
-def replace_all(request: Request) -> Json:
-    return {"metadata": _change(request, lambda old: request.body["metadata"])}
+def replace_all(request: Request, server_id: str) -> Json:
+    given = request.body["metadata"]
+    return {"metadata": servers.change_metadata(request, server_id, lambda _: given)}
 
 
-def show(request: Request) -> Json:
-    metadata = read_named_server(request).labels.metadata
-    key = _key_in(request, metadata)
-    return {"meta": {key: metadata[key]}}
-
-
-def set_item(request: Request) -> Json:
+def set_item(request: Request, server_id: str, key: str) -> Json:
     item = request.body["meta"]
-    if list(item) != [request.path["key"]]:
+    if list(item) != [key]:
         raise bad_field("meta", "one item, with the key that the path names")
-    _change(request, lambda old: old | item)
+    servers.change_metadata(request, server_id, lambda old: old | item)
     return {"meta": item}
 
 
-def delete(request: Request) -> None:
-    def without_item(old: Metadata) -> Metadata:
-        unwanted = _key_in(request, old)
-        return {key: value for key, value in old.items() if key != unwanted}
+def delete_item(request: Request, server_id: str, key: str) -> None:
+    def without_item(old: dict[str, str]) -> dict[str, str]:
+        _present("metadata item", key, old)
+        return {name: value for name, value in old.items() if name != key}
 
-    _change(request, without_item)
-
-
-def check_size(request: Request, tx: Transaction, server: Server, new: Metadata) -> None:
-    if len(new) > labels.MOST_METADATA_ITEMS:
-        raise bad_field("metadata", f"at most {labels.MOST_METADATA_ITEMS} items in all")
-    if len(new) > len(server.labels.metadata):  # a lowered quota must not block tidying up
-        limits = quotas.limits_on_user(
-            tx, server.project_id, server.user_id, default_limits(request.conf)
-        )
-        allowance(limits, "metadata_items", 0, 1, len(new), len(new))
+    servers.change_metadata(request, server_id, without_item)
 
 
-def _key_in(request: Request, metadata: Metadata) -> str:
-    if request.path["key"] not in metadata:
-        raise NotFound(f"The server has no metadata item {request.path['key']}.")
-    return request.path["key"]
+def list_tags(request: Request, server_id: str) -> Json:
+    return {"tags": queries.show(request, server_id).tags}
 
 
-def _change(request: Request, change: Callable[[Metadata], Metadata]) -> Metadata:
-    with request.ledger.transaction() as tx:
-        server = named_server(request, tx)
-        new = change(server.labels.metadata)
-        if FRESH_DISK_KEY in new.keys() - server.labels.metadata.keys():
-            request.require(f"{_RULE}:fresh_disk", server.project_id, server.user_id)
-        check_size(request, tx, server, new)
-        server_labels.save_labels(tx, replace(server, labels=replace(server.labels, metadata=new)))
-    return new
+def replace_tags(request: Request, server_id: str) -> Json:
+    servers.change_tags(request, server_id, lambda _: set(request.body["tags"]))
+    return {"tags": sorted(set(request.body["tags"]))}
 
 
-_ALL, _ONE = "/servers/{server_id}/metadata", "/servers/{server_id}/metadata/{key}"
-_RULE = "os_compute_api:server-metadata"
-_MANY = fields.wrapped("metadata", labels.METADATA)
+def delete_tags(request: Request, server_id: str) -> None:
+    servers.change_tags(request, server_id, lambda _: set())
+
+
+def check_tag(request: Request, server_id: str, tag: str) -> None:
+    _present("tag", tag, queries.show(request, server_id).tags)
+
+
+def add_tag(request: Request, server_id: str, tag: str) -> Reply:
+    if "," in tag or not 0 < len(tag) <= labels.MOST_TAG_CHARACTERS:
+        raise bad_field("tag", labels.TAG_FORM)
+    if tag in servers.change_tags(request, server_id, lambda old: old | {tag}):
+        return Reply(status=204)
+    url = f"{request.service_url}/servers/{server_id.lower()}/tags/{quote(tag)}"
+    return Reply(headers={"Location": url})
+
+
+def delete_tag(request: Request, server_id: str, tag: str) -> None:
+    servers.change_tags(request, server_id, lambda old: old - {_present("tag", tag, old)})
+
+
+def _present(kind: str, name: str, names: Container[str]) -> str:
+    if name not in names:
+        raise NotFound(f"The server has no {kind} {name}.")
+    return name
+
+
+_rule, _tag_rule = family("os_compute_api:server-metadata"), family("os_compute_api:os-server-tags")
+_MAY_MERGE = bound_by(MEMBER, "server-metadata:update")
+_MAY_REPLACE = bound_by(MEMBER, *(f"server-metadata:{x}" for x in ("create", "update", "delete")))
+_MAY_RETAG = bound_by(MEMBER, "os-server-tags:update", "os-server-tags:delete")
+_MAY_UNTAG = bound_by(MEMBER, "os-server-tags:delete")
+_ITEMS, _ITEM = "/servers/{server_id}/metadata", "/servers/{server_id}/metadata/{key}"
+_TAGS, _TAG = "/servers/{server_id}/tags", "/servers/{server_id}/tags/{tag}"
+_MANY, _ONE = fields.wrapped("metadata", labels.METADATA), fields.wrapped("meta", labels.METADATA)
+_TAGS_BODY = fields.wrapped("tags", labels.TAGS)
+_tag_route = partial(Route, since=26)
+
 ROUTES = [
-    Route("GET", _ALL, f"{_RULE}:index", index),
-    Route("POST", _ALL, f"{_RULE}:create", merge, body=_MANY),
-    Route("PUT", _ALL, f"{_RULE}:update_all", replace_all, body=_MANY),
-    Route("GET", _ONE, f"{_RULE}:show", show),
-    Route("PUT", _ONE, f"{_RULE}:update", set_item, body=fields.wrapped("meta", labels.METADATA)),
-    Route("DELETE", _ONE, f"{_RULE}:delete", delete, status=204),
+    Route("GET", _ITEMS, _rule("index", READER), show),
+    Route("POST", _ITEMS, _rule("create", _MAY_MERGE), merge, body=_MANY),
+    Route("PUT", _ITEMS, _rule("update_all", _MAY_REPLACE), replace_all, body=_MANY),
+    Route("GET", _ITEM, _rule("show", READER), show),
+    Route("PUT", _ITEM, _rule("update", MEMBER), set_item, body=_ONE),
+    Route("DELETE", _ITEM, _rule("delete", MEMBER), delete_item, status=204),
+    _tag_route("GET", _TAGS, _tag_rule("index", READER), list_tags),
+    _tag_route("PUT", _TAGS, _tag_rule("update_all", _MAY_RETAG), replace_tags, body=_TAGS_BODY),
+    _tag_route("DELETE", _TAGS, _tag_rule("delete_all", _MAY_UNTAG), delete_tags, status=204),
+    _tag_route("GET", _TAG, _tag_rule("show", READER), check_tag, status=204),
+    _tag_route("PUT", _TAG, _tag_rule("update", MEMBER), add_tag, status=201),
+    _tag_route("DELETE", _TAG, _tag_rule("delete", MEMBER), delete_tag, status=204),
 ]

@@ -1,14 +1,14 @@
 """The actions that move a server, and those that settle a cold move."""
 
 from conductor.api.compute.servers.actions import route
-from conductor.api.compute.servers.lookup import named_server, read_named_server
 from conductor.api.framework import fields
 from conductor.api.framework.fields import Schema
 from conductor.api.framework.limiter import only_waits
 from conductor.api.framework.routes import Json, Request
 from conductor.lifecycle.actions import CONFIRM, MOVES, REVERT
-from hostler.ledger import hosts
-from hostler.ledger.session import Reader
+from conductor.moves.operations import is_on_shared_storage
+from conductor.policy import ADMIN, define
+from conductor.servers import queries
 from hostler.model.errors import Invalid, bad_field
 from hostler.model.moves import MoveKind, MoveRequest, MoveStatus
 from hostler.model.servers import Server
@@ -16,17 +16,14 @@ from hostler.model.servers import Server
 PLACEMENT_SECONDS = 10  # after which the request is answered as accepted, and the move goes on
 
 
-def migrate(request: Request) -> None:
-    server = read_named_server(request)
-    _move(
-        request,
-        server,
-        MoveRequest(kind=MoveKind.COLD, host=_host(request, server, request.body["migrate"])),
-    )
+def migrate(request: Request, server_id: str) -> None:
+    server = queries.get(request, server_id)
+    host = _host(request, server, request.body["migrate"])
+    _move(request, server, MoveRequest(kind=MoveKind.COLD, host=host))
 
 
-def resize(request: Request) -> None:
-    given, server = request.body["resize"], read_named_server(request)
+def resize(request: Request, server_id: str) -> None:
+    given, server = request.body["resize"], queries.get(request, server_id)
     flavor_id = str(given["flavorRef"]).rpartition("/")[2]
     auto = given["OS-DCF:diskConfig"] == "AUTO" if "OS-DCF:diskConfig" in given else None
     _move(
@@ -36,21 +33,20 @@ def resize(request: Request) -> None:
     )
 
 
-def migrate_live(request: Request) -> None:
-    given, server = request.body["os-migrateLive"], read_named_server(request)
+def migrate_live(request: Request, server_id: str) -> None:
+    given, server = request.body["os-migrateLive"], queries.get(request, server_id)
     may_copy = given["block_migration"] == "auto" or fields.is_true(given["block_migration"])
     host = _host(request, server, given)
     _move(request, server, MoveRequest(kind=MoveKind.LIVE, host=host, shared_only=not may_copy))
 
 
-def evacuate(request: Request) -> None:
+def evacuate(request: Request, server_id: str) -> None:
     given = request.body["evacuate"]
     shared = fields.is_true(given.get("onSharedStorage", False))
-    with request.ledger.read() as db:
-        server = named_server(request, db)
-        # Taken at its word, a mistaken "false" would throw away disks that could be kept.
-        if "onSharedStorage" in given and not shared and _on_shared_storage(db, server):
-            raise bad_field("evacuate.onSharedStorage", "true, since other hosts see its disks")
+    server = queries.get(request, server_id)
+    # Taken at its word, a mistaken "false" would throw away disks that could be kept.
+    if "onSharedStorage" in given and not shared and is_on_shared_storage(request, server):
+        raise bad_field("evacuate.onSharedStorage", "true, since other hosts see its disks")
     wish = MoveRequest(
         kind=MoveKind.EVACUATION,
         host=given.get("host"),
@@ -60,20 +56,16 @@ def evacuate(request: Request) -> None:
     _move(request, server, wish)
 
 
-def confirm(request: Request) -> None:
+def confirm(request: Request, server_id: str) -> None:
     request.operations.moves.confirm(
-        request.caller, read_named_server(request).id, request.is_admin
+        request.caller, queries.get(request, server_id).id, request.is_admin
     )
 
 
-def revert(request: Request) -> None:
-    request.operations.moves.revert(request.caller, read_named_server(request).id, request.is_admin)
-
-
-def _on_shared_storage(db: Reader, server: Server) -> bool:
-    storage = {host.name: host.inventory.storage for host in hosts.get_all(db)}
-    own = storage.pop(server.host or "", None)
-    return own is not None and own in storage.values()
+def revert(request: Request, server_id: str) -> None:
+    request.operations.moves.revert(
+        request.caller, queries.get(request, server_id).id, request.is_admin
+    )
 
 
 def _host(request: Request, server: Server, given: Json | None) -> str | None:
@@ -94,12 +86,8 @@ def _move(request: Request, server: Server, wish: MoveRequest) -> None:
         raise Invalid(move.fault.message + more)
 
 
-def _only_false(reason: str) -> Schema:
-    return {"enum": [False, *fields.FALSE_WORDS], "description": f"false, since {reason}"}
-
-
 _HOST = fields.nullable(fields.NAME)
-_FORCE = _only_false("no move bypasses the placement rules")
+_FORCE = fields.only_false("no move bypasses the placement rules")
 _RESIZE = fields.record(
     {
         "flavorRef": fields.text(1, 1024) | {"type": ["string", "integer"]},
@@ -122,7 +110,9 @@ def _migrate_live(version: int) -> Schema:
             "description": "true, false or auto",
         }
     else:
-        given["disk_over_commit"] = _only_false("disk_allocation_ratio alone overcommits disks")
+        given["disk_over_commit"] = fields.only_false(
+            "disk_allocation_ratio alone overcommits disks"
+        )
     required = list(given)
     if 30 <= version < 68:
         given["force"] = _FORCE
@@ -146,6 +136,9 @@ def _evacuate(version: int) -> Schema:
     }
     return fields.record(given, ["onSharedStorage"] if version < 14 else [], absent)
 
+
+for _kind in (MoveKind.COLD, MoveKind.LIVE):
+    define(f"os_compute_api:{MOVES[_kind].rule}:host", ADMIN)
 
 ROUTES = [
     route(MOVES[MoveKind.COLD], migrate, _migrate),

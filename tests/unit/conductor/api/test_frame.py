@@ -2,9 +2,9 @@ import re
 
 import pytest
 
-from conductor import policy as conductor_policy
-from conductor.api.app import SERVICES
+from conductor import policy
 from conductor.api.framework import bodies
+from conductor.api.routes import SERVICES
 from hostler.model.errors import Unavailable
 
 ROUTES = [(service, route) for service in SERVICES for route in service.routes]
@@ -17,7 +17,7 @@ def send(client, service, route, body=None):
 
 
 def test_every_route_names_a_rule_and_only_discovery_and_login_are_public(api):
-    assert {route.rule for _, route in ROUTES} <= conductor_policy.DEFAULTS.keys()
+    assert {route.rule for _, route in ROUTES} <= policy.DEFAULTS.keys()
     assert {s.prefix + r.path for s, r in ROUTES if send(api.nobody, s, r).status != 401} == {
         *("/compute", "/compute/v2", "/compute/v2.1", "/image", "/image/versions"),
         *("/identity", "/identity/v3", "/identity/v3/auth/tokens"),

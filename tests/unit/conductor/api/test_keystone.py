@@ -7,9 +7,9 @@ import pytest
 from keystoneauth1 import loading
 from keystonemiddleware import auth_token
 
-from conductor import policy as conductor_policy
-from conductor.api.app import SERVICES
-from conductor.api.keystone import tokens as keystone_tokens
+from conductor import policy
+from conductor.api import keystone as keystone_tokens
+from conductor.api.routes import SERVICES
 from hostler.conf import load
 from hostler.conf.options.api import KEYSTONE_AUTHTOKEN
 from hostler.model.errors import ConfigError
@@ -111,8 +111,7 @@ def test_public_routes_need_neither_a_token_nor_keystone(api, keystone):
         service.prefix + route.path
         for service in SERVICES
         for route in service.routes
-        if route.rule == conductor_policy.PUBLIC
-        and service.prefix.startswith(("/compute", "/image"))
+        if route.rule == policy.PUBLIC and service.prefix.startswith(("/compute", "/image"))
         if "{" not in route.path
     ]
     assert len(paths) >= 5
@@ -200,7 +199,7 @@ def test_a_wrong_section_stops_the_start(start, changes, problem):
 
 
 def test_a_missing_extra_is_named(start, monkeypatch):
-    monkeypatch.delitem(sys.modules, "conductor.api.keystone.tokens", raising=False)
+    monkeypatch.delitem(sys.modules, "conductor.api.keystone", raising=False)
     monkeypatch.setitem(sys.modules, "keystonemiddleware", None)
     with pytest.raises(ConfigError, match=r"\[keystone\] extra"):
         start()

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from conductor.api.identity import passwords
+from conductor.identity import accounts
 from hostler.auth import throttle
 from hostler.ledger import flavors
 from hostler.runtime import fair_semaphore
@@ -24,7 +24,8 @@ def queued(monkeypatch):
             super().__init__(*arguments, **options)
             found.append(self)
 
-    monkeypatch.setattr("conductor.api.framework.limiter.Shares", Counted)
+    for module in ("conductor.api.framework.limiter", "conductor.context"):
+        monkeypatch.setattr(f"{module}.FairSemaphore", Counted)
     monkeypatch.setattr(fair_semaphore, "MOST_WAITING", 3)
     return lambda: sum(len(queue) for each in found for queue in list(each._queues.values()))
 
@@ -106,7 +107,7 @@ def test_one_users_logins_do_not_fill_the_queue_of_their_address(queued, api, mo
 
     asked, admit = [], throttle.LoginThrottle._turn
     monkeypatch.setattr(throttle.LoginThrottle, "_turn", lambda *a: asked.append(None) or admit(*a))
-    monkeypatch.setattr(passwords, "verify_password", verify)
+    monkeypatch.setattr(accounts, "verify_password", verify)
     with ThreadPoolExecutor(6) as pool:
         try:
             logins = [pool.submit(log_in, "member") for _ in range(5)]

@@ -111,7 +111,8 @@ def test_a_long_list_comes_whole_in_bounded_pages(
     client = getattr(any_api, who)
     (whole,) = walk(client, path, key, version)
     monkeypatch.setattr(paging, "MOST_PAGE_BYTES", MOST_BYTES)
-    monkeypatch.setattr(paging, "ROWS_AT_ONCE", 3)
+    monkeypatch.setattr("conductor.context.ROWS_AT_ONCE", 3)
+    monkeypatch.setattr("conductor.hosts.operations.ROWS_AT_ONCE", 3)
     pages = list(walk(client, path, key, version))
     assert len(whole) >= 10 and len(pages) > 1
     assert [item for page in pages for item in page] == whole

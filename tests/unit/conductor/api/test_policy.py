@@ -6,9 +6,9 @@ import re
 import pytest
 import yaml
 
-from conductor import policy as conductor_policy
-from conductor.api.policy import command
-from conductor.api.policy.file import read_overrides
+from conductor import policy
+from conductor.api import policy as command
+from conductor.api.policy import read_overrides
 from hostler.model.errors import ConfigError
 from tests.support.accounts import CHEAP_HASHES, V3, new_user
 from tests.support.api import PROJECT
@@ -100,4 +100,4 @@ def test_the_listing_is_a_policy_file_that_names_every_rule(tmp_path, file, caps
     file.write_text(listing)
     assert read_overrides(str(file)) == {DELETE: "!"}
     file.write_text(re.sub(r'(?m)^".*|^#(?=")', "", listing))
-    assert read_overrides(str(file)) | {conductor_policy.PUBLIC: "@"} == conductor_policy.DEFAULTS
+    assert read_overrides(str(file)) | {policy.PUBLIC: "@"} == policy.DEFAULTS

@@ -9,6 +9,7 @@ from conductor import aggregates
 from conductor.audit import placement_rules
 from conductor.audit.report import audit
 from hostler import conf
+from hostler.ledger import aggregates as aggregate_rows
 from hostler.ledger import hosts
 from hostler.model import conditions
 from hostler.model.hosts import CpuInfo
@@ -51,7 +52,7 @@ def book(cloud, state="reserved", fault=None, **fields):
 
 def label(cloud, metadata, host="a"):
     with cloud.ledger.transaction() as tx:
-        made = aggregates.create(tx, values.new_id(), None)
+        made = aggregate_rows.add(tx, values.new_id(), {})
         made = aggregates.update(tx, made, made.name, metadata, "nova")
         aggregates.add_host(tx, made, host, "nova")
     return made

@@ -163,7 +163,7 @@ def test_a_build_that_is_placed_again_leaves_the_lease_running(cloud):
 def test_deleting_an_image_fails_only_the_leases_that_have_yet_to_be_built(cloud):
     suspended, reserved = suspended_lease(cloud), submit_lease(cloud)
     reserve_lease(cloud, reserved)
-    cloud.operations.images.delete(values.IMAGE.id)
+    cloud.operations.delete_image(values.IMAGE.id)
     assert "was deleted" in get_lease(cloud, reserved).fault.message
     assert [get_lease(cloud, each).state for each in (suspended, reserved)] == [
         "suspended",

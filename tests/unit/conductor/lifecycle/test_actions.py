@@ -1,6 +1,6 @@
 """The rows of actions and tasks leave nothing to a default."""
 
-from conductor.api.compute import SERVICE
+from conductor.api.routes import COMPUTE
 from conductor.lifecycle import actions, table
 from conductor.lifecycle.moves import table as move_table
 from hostler.model.guests import Operation
@@ -31,7 +31,7 @@ def test_the_result_of_every_command_is_taken():
 
 
 def test_every_action_has_one_route_and_is_not_called_unsupported():
-    served = [route.action for route in SERVICE.routes]
+    served = [route.action for route in COMPUTE.routes]
     for row in actions.ROWS:
         assert served.count(row.name) == 1
-        assert row.name not in SERVICE.absent
+        assert not any(row.name in words.split() for _, words in COMPUTE.unsupported)

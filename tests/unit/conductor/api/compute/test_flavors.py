@@ -1,6 +1,6 @@
 import pytest
 
-from conductor.api.compute.extra_specs import MOST_SPECS
+from conductor.flavors import MOST_SPECS
 from tests.support.api import PROJECT
 
 PRIVATE = {"os-flavor-access:is_public": "False"}

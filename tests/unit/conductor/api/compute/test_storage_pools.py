@@ -4,6 +4,7 @@ import pytest
 
 from conductor import aggregates
 from hostler.cli import fleet
+from hostler.ledger import aggregates as aggregate_rows
 from hostler.ledger import claims, hosts, metrics
 from hostler.model.allocations import Amounts, Claim
 from hostler.model.errors import Conflict
@@ -42,6 +43,6 @@ def test_an_aggregate_cannot_take_a_pools_capacity_below_its_claims(pool):
         pytest.raises(Conflict, match="nfs has claims for 61440 MiB"),
         pool.ledger.transaction() as tx,
     ):
-        made = aggregates.create(tx, "half", None)
+        made = aggregate_rows.add(tx, "half", {})
         aggregates.add_host(tx, made, "a", "nova")
         aggregates.update(tx, made, "half", {"disk_allocation_ratio": "0.5"}, "nova")

@@ -3,8 +3,7 @@
 import pytest
 
 from conductor.api.framework.middleware import watched
-from conductor.api.identity.assignments import MOST_ROLES
-from conductor.api.identity.views import fixed_id
+from conductor.identity.roles import MOST_ROLES, fixed_id
 from hostler.auth.bootstrap import ensure_account
 from hostler.ledger import identity, keypairs, server_groups
 from tests.support.accounts import (

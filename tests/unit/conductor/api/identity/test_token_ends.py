@@ -2,9 +2,9 @@
 
 import pytest
 
-from conductor.api.identity import passwords
-from conductor.api.identity.tokens import MOST_TRADES
-from conductor.api.identity.views import fixed_id
+from conductor.identity import accounts
+from conductor.identity.roles import fixed_id
+from conductor.identity.tokens import MOST_TRADES
 from hostler.auth.tokens import TRUST_SECONDS
 from hostler.ledger import identity
 from hostler.model.errors import Unavailable
@@ -111,13 +111,13 @@ def test_a_disabled_admin_cannot_undo_it_through_another_conductor(api):
 
 
 def test_a_login_that_races_a_new_password_gets_a_dead_token(api, monkeypatch):
-    ann, verify = new_user(api, "ann", PROJECT), passwords.verify_password
+    ann, verify = new_user(api, "ann", PROJECT), accounts.verify_password
 
     def overtaken(*given):
         api.admin.patch(f"{V3}/users/{ann.user_id}", {"user": {"password": "new"}}, expect=200)
         return verify(*given)
 
-    monkeypatch.setattr(passwords, "verify_password", overtaken)
+    monkeypatch.setattr(accounts, "verify_password", overtaken)
     client_from(api.app, password_body("ann", "secret", PROJECT)).get("/servers", expect=401)
 
 

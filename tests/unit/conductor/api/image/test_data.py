@@ -131,13 +131,13 @@ def test_a_delete_overtakes_an_upload(api):
         api.member.delete(path, expect=204)
 
     with pytest.raises(Conflict):
-        api.operations.images.store.upload(id_of(path), chunks(), None)
+        api.operations.image_store.upload(id_of(path), chunks(), None)
     api.member.get(path, expect=404)
     assert holds_nothing(api)
 
 
 def test_a_sweep_ends_the_upload_of_a_dead_conductor(api, monkeypatch):
-    path, image_store = create(api.member), api.operations.images.store
+    path, image_store = create(api.member), api.operations.image_store
 
     def chunks():
         yield raw()
@@ -159,11 +159,11 @@ def test_an_upload_that_was_given_up_cannot_spoil_the_next(api, monkeypatch):
 
     def stalling():
         yield raw(fill=b"old")
-        api.operations.images.store.sweep()
+        api.operations.image_store.sweep()
         api.member.put(f"{path}/file", b"new", expect=204)
 
     with pytest.raises(Conflict):
-        api.operations.images.store.upload(id_of(path), stalling(), None)
+        api.operations.image_store.upload(id_of(path), stalling(), None)
     assert api.member.get(f"{path}/file").json == b"new" and stored(api) == [b"new"]
 
 
@@ -211,12 +211,12 @@ def test_a_deleted_images_data_stays_while_a_server_uses_it(any_api):
     server_id = api.member.boot(imageRef=id_of(path))
     progress(api, server_id, state=State.ACTIVE, task=None)
     api.member.delete(path, expect=204)
-    api.operations.images.store.sweep()
+    api.operations.image_store.sweep()
     assert server_of(api, server_id).state is State.ACTIVE
     assert fetch(api, source_for(api, server_id), 200) == raw()
     assert "could not be found" in refusal_to_boot(api, path)
     api.member.delete(f"/servers/{server_id}", expect=204)
-    api.operations.images.store.sweep()
+    api.operations.image_store.sweep()
     assert holds_nothing(api)
 
 

@@ -57,7 +57,7 @@ def test_uploads_at_once_leave_the_reserve_too(api, disk):
             yield raw(MB)
 
     with pytest.raises(TooLarge):
-        api.operations.images.store.upload(id_of(create(api.member)), chunks(), 4 * MB)
+        api.operations.image_store.upload(id_of(create(api.member)), chunks(), 4 * MB)
     assert stored(api) == [raw(2 * MB)]
 
 
@@ -70,7 +70,7 @@ def test_an_upload_under_which_the_disk_fills_gives_its_room_back(api, disk):
 
     path = create(api.member)
     with pytest.raises(TooLarge):
-        api.operations.images.store.upload(id_of(path), chunks(), None)
+        api.operations.image_store.upload(id_of(path), chunks(), None)
     assert stored(api) == [] and api.member.get(path).json["status"] == "queued"
 
 
@@ -107,6 +107,6 @@ def test_a_deleted_image_is_purged_once_no_server_needs_it(any_api):
 
     assert [purged_after(29), purged_after(31)] == [0, 1]
     api.member.delete(f"/servers/{server}", expect=204)
-    api.operations.images.store.sweep()
+    api.operations.image_store.sweep()
     assert purged_after(31) == 1
     api.member.get(kept, expect=200)

@@ -41,7 +41,7 @@ def test_an_upload_under_way_holds_its_room(api, announced):
         api.member.put(f"{other}/file", raw(), expect=413)
         yield raw(MB)
 
-    api.operations.images.store.upload(id_of(slow), chunks(), announced)
+    api.operations.image_store.upload(id_of(slow), chunks(), announced)
 
 
 def test_an_upload_cannot_outgrow_what_it_announced(api):
@@ -59,5 +59,5 @@ def test_an_upload_of_unstated_size_holds_only_about_what_it_has_sent(api, monke
         api.member.put(f"{other}/file", raw(MB // 4), headers=CHUNKED, expect=204)
         yield from [raw(MB // 4)] * 2
 
-    api.operations.images.store.upload(id_of(slow), chunks(), None)
+    api.operations.image_store.upload(id_of(slow), chunks(), None)
     assert api.member.get(slow).json["size"] == 3 * MB // 4

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from conductor import policy as conductor_policy
+from conductor import policy
 from conductor.api.framework.middleware import watched
 from tests.support.accounts import TOKENS, V3, password_body
 from tests.support.api import ADMIN_PROJECT, PROJECT
@@ -47,7 +47,7 @@ def test_every_route_that_is_not_a_read_is_logged(api, line, tmp_path, caplog):
     caplog.clear()
     with closing(Checkpoint(api.ledger, tmp_path)) as checkpoint:
         for name, service, route in ROUTES:
-            if route.method in ("GET", "HEAD") or route.rule == conductor_policy.PUBLIC:
+            if route.method in ("GET", "HEAD") or route.rule == policy.PUBLIC:
                 continue
             reply = send(api.admin, service, route, ANSWERS[name][1], names)
             checkpoint.restore()

@@ -9,9 +9,9 @@ from string import Template
 
 import pytest
 
-from conductor import policy as conductor_policy
-from conductor.api.app import SERVICES
+from conductor import policy
 from conductor.api.framework.middleware import watched
+from conductor.api.routes import SERVICES
 from hostler.model.plans import Proposal
 from hostler.rpc.bus import NoReply
 from hostler.runtime import health
@@ -103,7 +103,7 @@ def api(make_api, monkeypatch):
 
 
 def test_every_route_has_a_rule_and_a_line_of_answers():
-    assert [name for name, _, route in ROUTES if route.rule not in conductor_policy.DEFAULTS] == []
+    assert [name for name, _, route in ROUTES if route.rule not in policy.DEFAULTS] == []
     assert {name for name, *_ in ROUTES} == ANSWERS.keys(), "answers.txt needs a line for each"
 
 

@@ -26,8 +26,8 @@ def change(api, lease_id, **changes):
     return lease
 
 
-def foresee(api, prospects):
+def foresee(api, estimates):
     """Stands in for a scheduler's answer about those that it is asked about."""
-    api.operations.leases.prospects = lambda ids, explain, optional: {
-        each: prospects[each] for each in ids
+    api.operations.leases.estimates = lambda ids, explain, optional: {
+        each: estimates[each] for each in ids
     }

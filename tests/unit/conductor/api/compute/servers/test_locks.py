@@ -1,9 +1,10 @@
 import pytest
 
-from conductor.api.compute import servers
+from conductor.api.routes import COMPUTE
 from hostler.model.guests import Operation
 from tests.support.api import IMAGE
 
+ROUTES = [r for r in COMPUTE.routes if r.path.startswith("/servers") and "migrations" not in r.path]
 CHANGES = {
     ("PUT", ""): {"server": {"name": "new"}},
     ("DELETE", ""): None,
@@ -38,7 +39,7 @@ def test_every_change_to_a_locked_server_is_refused(api, land):
     server_id = land(api, api.member.boot(metadata={"k": "old"}, tags=["t"]))
     act(api.member, server_id, "lock")
     before = shown(api, server_id)
-    for route in servers.ROUTES:
+    for route in ROUTES:
         if route.method == "GET" or "{server_id}" not in route.path or route.action in HARMLESS:
             continue
         if route.action in FOR_ADMINS:

@@ -2,11 +2,12 @@ import re
 
 import pytest
 
-from conductor.api.compute.servers import ROUTES
+from conductor.api.routes import COMPUTE
 from hostler.ledger.servers import events
 from hostler.model.servers import ActionEvent, Fault, State, Task
 from tests.support.api import IMAGE
 
+ROUTES = [r for r in COMPUTE.routes if r.path.startswith("/servers") and "migrations" not in r.path]
 EXTENDED = "OS-EXT-SRV-ATTR:"
 
 

@@ -1,0 +1,85 @@
+"""The three APIs. Each serves the `ROUTES` of every module in its package."""
+
+import importlib
+import pkgutil
+from types import ModuleType
+
+from conductor.api import compute, identity, image
+from conductor.api.compute import versions
+from conductor.api.framework import faults
+from conductor.api.framework.routes import Route, Service
+from conductor.lifecycle.actions import UNSUPPORTED
+
+# What OpenStack serves and Hostler does not, by path segment or action, for a 501 to name.
+
+_NOT_IN_COMPUTE = {
+    "virtual networks": (
+        "os-interface os-virtual-interfaces os-fixed-ips os-floating-ips os-floating-ip-pools "
+        "os-floating-ips-bulk os-floating-ip-dns os-fping os-cloudpipe addFixedIp removeFixedIp "
+        "addFloatingIp removeFloatingIp resetNetwork injectNetworkInfo"
+    ),
+    "security groups": (
+        "os-security-groups os-security-group-rules os-security-group-default-rules "
+        "addSecurityGroup removeSecurityGroup"
+    ),
+    "volumes": "os-volumes os-volume_attachments os-volumes_boot",
+    "snapshots": "os-snapshots os-assisted-volume-snapshots",
+    "graphical or serial consoles": (
+        "consoles remote-consoles os-console-auth-tokens os-getVNCConsole os-getSPICEConsole "
+        "os-getRDPConsole os-getSerialConsole"
+    ),
+    "guest passwords": "os-server-password changePassword",
+    "guest diagnostics": "diagnostics trigger_crash_dump",
+    "usage reports": "os-simple-tenant-usage os-instance_usage_audit_log",
+    "external server events": "os-server-external-events",
+    "bare metal nodes": "os-baremetal-nodes",
+    "API extensions": "extensions",
+    "images through the Compute API; use the Image API": "images",
+}
+_NOT_IN_IDENTITY = {
+    "groups of users": "groups",
+    "inherited roles": "OS-INHERIT",
+    "trusts": "OS-TRUST",
+    "application credentials": "application_credentials",
+    "roles on the system": "system",
+}
+_NOT_IN_IMAGE = {
+    "sharing an image with other projects": "members",
+    "importing images; upload the file": "import stage tasks",
+    "a choice of image stores": "locations stores",
+    "metadata definitions": "metadefs",
+    "the Image API's schemas": "schemas",
+}
+
+
+def _routes_in(package: ModuleType) -> list[Route]:
+    found = pkgutil.walk_packages(package.__path__, f"{package.__name__}.")
+    modules = [importlib.import_module(each.name) for each in found]
+    return [route for module in modules for route in getattr(module, "ROUTES", ())]
+
+
+COMPUTE = Service(
+    "/compute/v2.1",
+    _routes_in(compute),
+    faults.compute_shape,
+    [*_NOT_IN_COMPUTE.items(), *UNSUPPORTED.items()],
+    microversioned=True,
+)
+IDENTITY = Service(
+    "/identity", _routes_in(identity), faults.identity_shape, _NOT_IN_IDENTITY.items()
+)
+NO_IDENTITY = Service(
+    "/identity",
+    (),
+    faults.identity_shape,
+    [("its own Identity API while [api] auth_strategy is keystone", "identity")],
+)
+
+# A path belongs to the first service whose prefix it has.
+SERVICES = (
+    COMPUTE,
+    Service("/compute", versions.DISCOVERY_ROUTES, faults.compute_shape),
+    IDENTITY,
+    Service("/image", _routes_in(image), faults.image_shape, _NOT_IN_IMAGE.items()),
+    Service("", (), faults.compute_shape),
+)

@@ -1,0 +1,1 @@
+"""Projects, users, roles and tokens, for a cloud with no Keystone."""

@@ -1,0 +1,123 @@
+"""Images' records."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from msgspec.structs import replace
+
+from conductor.context import Context, find_marker, read, transaction
+from conductor.images.store import find_image
+from conductor.policy import ADMIN, define
+from hostler.ledger import images
+from hostler.ledger.images import search as image_search
+from hostler.ledger.session import Reader
+from hostler.model.errors import Conflict, Forbidden, Invalid, NotFound, TooLarge, Unavailable
+from hostler.model.images import SIMULATED_ONLY, Image, ImageStatus
+from hostler.model.searches import ImageSearch
+from hostler.model.specs import settings, vocabulary
+
+MOST_PROPERTIES = 128
+_PUBLICIZE_RULE = define("publicize_image", ADMIN)
+
+
+@contextmanager
+def search(context: Context, wanted: ImageSearch, marker: str | None) -> Iterator[Iterator[Image]]:
+    """They are read only as they are taken."""
+    wanted = replace(wanted, visible_to=None if context.is_admin else context.caller.project_id)
+    after = find_marker(context, marker, lambda db, id_: image_search.place_of(db, wanted, id_))
+    with read(context) as db:
+        yield image_search.find(db, wanted, after)
+
+
+def get(context: Context, image_id: str) -> Image:
+    with read(context) as db:
+        return _find(context, db, image_id)
+
+
+def create(context: Context, image_id: str, fill: Callable[[Image], Image]) -> Image:
+    blank = Image(
+        id=image_id,
+        name=None,
+        project_id=context.caller.project_id,
+        public=False,
+        status=ImageStatus.QUEUED,
+        disk_format=None,
+        container_format=None,
+        created_at=context.now,
+    )
+    image, most = fill(blank), context.conf.images.max_per_project
+    _check_edit(context, blank, image)
+    with transaction(context) as tx:
+        if images.any_ever_added(tx, [image.id]):
+            raise Conflict(f"The id {image.id} belongs to an image, or did to a deleted one.")
+        if images.count_of_project(tx, image.project_id) >= most:
+            raise TooLarge(f"A project may have {most} images ([images] max_per_project).")
+        images.add(tx, image)
+    return image
+
+
+def update(context: Context, image_id: str, change: Callable[[Image], Image]) -> Image:
+    with transaction(context) as tx:
+        image = _find(context, tx, image_id)
+        _check_edit(context, image, edited := change(image))
+        saved = image if edited == image else images.save(tx, edited)
+    if not saved.public and (image.public or image.project_id != saved.project_id):
+        context.operations.servers.call_off_builds(image.id)
+    return saved
+
+
+def set_status(status: ImageStatus, context: Context, image_id: str) -> None:
+    with transaction(context) as tx:
+        image = _find(context, tx, image_id)
+        if image.status not in (ImageStatus.ACTIVE, ImageStatus.DEACTIVATED):
+            raise Forbidden(f"Image {image.id} is {image.status}, and has yet to get its data.")
+        if image.status is not status:
+            images.save(tx, replace(image, status=status))
+    if status is ImageStatus.DEACTIVATED:
+        context.operations.servers.call_off_builds(image.id)
+
+
+def delete(context: Context, image_id: str) -> None:
+    """Its data stays for as long as a server was made from it."""
+    store = context.operations.image_store
+    store.make_room_to_delete(get(context, image_id))
+    context.operations.delete_image(image_id)
+    with suppress(Unavailable):  # it is deleted all the same, and a sweep takes its file
+        store.collect(image_id)
+
+
+def is_visible(context: Context, image: Image) -> bool:
+    return image.public or image.project_id == context.caller.project_id or context.is_admin
+
+
+def _find(context: Context, db: Reader, image_id: str) -> Image:
+    image = find_image(db, image_id)
+    if not is_visible(context, image):
+        raise NotFound(f"Image {image.id} could not be found.")
+    context.require(context.rule, image.project_id or "")
+    return image
+
+
+def _check_edit(context: Context, old: Image, new: Image) -> None:
+    for key in ("disk_format", "container_format"):
+        if getattr(old, key) != getattr(new, key) and old.status is not ImageStatus.QUEUED:
+            raise Forbidden(f"An image's {key} can change only while it is queued.")
+    if new.public and not old.public:
+        context.require(_PUBLICIZE_RULE, old.project_id or "")
+    if new.project_id != old.project_id and not context.is_admin:
+        raise Forbidden("Only an admin may give an image to another owner.")
+    _check_properties(old, new.properties)
+
+
+def _check_properties(image: Image, properties: dict[str, str]) -> None:
+    if len(properties) > MOST_PROPERTIES:
+        raise Invalid(f"An image may have at most {MOST_PROPERTIES} properties.")
+    for key, text in properties.items() - image.properties.items():
+        term = vocabulary.of_property(key)
+        if isinstance(term, vocabulary.Term):
+            settings.read(term, key, text, of_image=True)
+        elif term is not vocabulary.NoTerm.FOREIGN:
+            raise Invalid(f"Hostler does not support the image property {key}.")
+    if image.data is None and image.status in (ImageStatus.ACTIVE, ImageStatus.DEACTIVATED):
+        for key, text in (SIMULATED_ONLY.items() & image.properties.items()) - properties.items():
+            raise Forbidden(f"Image {image.id} has no data, so its {key} must stay {text}.")

@@ -1,0 +1,168 @@
+"""What a caller may change of servers: creating them, rebuilding, and their owners' labels."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from conductor.context import Context, read, transaction
+from conductor.policy import ADMIN, MEMBER, bound_by, define
+from conductor.quotas import default_limits
+from conductor.servers.queries import Details, details_of, find, get
+from conductor.servers.validate import CreateRequest
+from hostler.ledger import quotas, servers
+from hostler.ledger import servers as server_labels
+from hostler.ledger.servers import config_drives, events
+from hostler.ledger.session import Transaction
+from hostler.model.errors import Invalid, bad_field
+from hostler.model.hosts import FRESH_DISK_KEY
+from hostler.model.quotas import allowance
+from hostler.model.servers import Action, ActionEvent, Locker, Server
+
+MOST_TAGS = 50
+MOST_METADATA_ITEMS = 1024  # whatever the quota
+# A tag and a NIC each take rows of their own, and all of a create's rows are one transaction.
+MOST_TAGS_IN_ALL, MOST_NICS_IN_ALL = 8000, 2000
+_FEW_ROWS = 20  # creates up to this size may share a group commit
+
+ZERO_DISK_RULE = define("os_compute_api:servers:create:zero_disk_flavor", ADMIN)
+_OVERRIDE_RULE = define("os_compute_api:os-lock-server:unlock:unlock_override", ADMIN)
+# Fencing then discards the disk.
+_FRESH_DISK_RULE = define(
+    "os_compute_api:server-metadata:fresh_disk", bound_by(MEMBER, "servers:delete")
+)
+
+Metadata = dict[str, str]
+
+
+class Edit(NamedTuple):
+    """What is None, or left out, stays as it is."""
+
+    name: str | None
+    hostname: str | None
+    labels: Mapping[str, Any]  # by their fields in `Labels`
+
+    def of(self, server: Server) -> Server:
+        name, hostname = self.name or server.name, self.hostname or server.hostname
+        return replace(
+            server, name=name, hostname=hostname, labels=replace(server.labels, **self.labels)
+        )
+
+
+def create(context: Context, request: CreateRequest) -> list[Server]:
+    """Larger ones go one at a time, with projects taking turns and small ones in between."""
+    count = request.max_count
+    for what, each, most in (
+        ("tags", request.tags, MOST_TAGS_IN_ALL),
+        ("NICs", request.networks, MOST_NICS_IN_ALL),
+    ):
+        if count * len(each) > most:
+            raise Invalid(
+                f"One request may make {most} {what} in all, and {count} servers would have "
+                f"{count * len(each)}. Create at most {most // len(each)} of them at a time."
+            )
+    if count == 1 or count * (4 + len(request.tags) + 2 * len(request.networks)) <= _FEW_ROWS:
+        return context.operations.servers.create(request)
+    with context.backend.large_creates.take(request.caller.project_id):
+        return context.operations.servers.create(request)
+
+
+def update(context: Context, server_id: str, edit: Edit) -> Details:
+    with transaction(context) as tx:
+        server = replace(edit.of(find(context, tx, server_id)), updated_at=tx.now)
+        servers.save_labels(tx, server)
+        return details_of(tx, server)
+
+
+def rebuild(
+    context: Context, server_id: str, image_id: str, edit: Edit, config_drive: Mapping[str, Any]
+) -> Details:
+    """`config_drive` may have another `key_name` and other `user_data`. None removes."""
+
+    def amend(tx: Transaction) -> None:
+        server = find(context, tx, server_id)
+        _check_size(context, tx, server, edit.labels.get("metadata", {}))
+        config_drives.reseed(tx, server, context.caller.user_id, **config_drive)
+        servers.save_labels(tx, edit.of(server))
+
+    server = get(context, server_id)
+    request = CreateRequest(
+        caller=context.caller,
+        name=server.name,
+        flavor_id=server.spec.flavor.id,
+        image_id=image_id,
+        by_admin=context.is_admin,
+        may_use_zero_disk=context.may(ZERO_DISK_RULE),
+    )
+    server = context.operations.rebuilds.accept(request, server, amend)
+    with read(context) as db:
+        return details_of(db, server)
+
+
+def lock(context: Context, server_id: str, reason: str | None) -> None:
+    by = Locker.ADMIN if context.is_admin else Locker.OWNER
+    with transaction(context) as tx:
+        server = find(context, tx, server_id, even_locked=True)
+        if by is Locker.ADMIN or server.locked_by is not Locker.ADMIN:
+            _set_lock(context, tx, server, by, reason)
+
+
+def unlock(context: Context, server_id: str) -> None:
+    with transaction(context) as tx:
+        server = find(context, tx, server_id, even_locked=True)
+        if server.locked_by is Locker.ADMIN:
+            context.require(_OVERRIDE_RULE, server.project_id, server.user_id)
+        if server.locked_by is not None:
+            _set_lock(context, tx, server, None, None)
+
+
+def change_metadata(
+    context: Context, server_id: str, change: Callable[[Metadata], Metadata]
+) -> Metadata:
+    with transaction(context) as tx:
+        server = find(context, tx, server_id)
+        new = change(server.labels.metadata)
+        if FRESH_DISK_KEY in new.keys() - server.labels.metadata.keys():
+            context.require(_FRESH_DISK_RULE, server.project_id, server.user_id)
+        _check_size(context, tx, server, new)
+        servers.save_labels(tx, replace(server, labels=replace(server.labels, metadata=new)))
+    return new
+
+
+def change_tags(
+    context: Context, server_id: str, change: Callable[[set[str]], set[str]]
+) -> set[str]:
+    """Returns those that it had."""
+    with transaction(context) as tx:
+        server_id = find(context, tx, server_id).id
+        old = set(servers.tags_of(tx, [server_id])[server_id])
+        if len(new := change(old)) > MOST_TAGS:
+            raise bad_field("tag", f"one of at most {MOST_TAGS} on the server")
+        if new != old:
+            servers.set_tags(tx, server_id, new)
+    return old
+
+
+def _set_lock(
+    context: Context, tx: Transaction, server: Server, by: Locker | None, reason: str | None
+) -> None:
+    server_labels.set_lock(tx, server.id, by, reason)
+    accepted = ActionEvent(
+        server_id=server.id,
+        request_id=context.caller.request_id,
+        started_at=tx.now,
+        action=Action.LOCK if by else Action.UNLOCK,
+        user_id=context.caller.user_id,
+        project_id=context.caller.project_id,
+    )
+    events.add(tx, [accepted])
+
+
+def _check_size(context: Context, tx: Transaction, server: Server, new: Metadata) -> None:
+    if len(new) > MOST_METADATA_ITEMS:
+        raise bad_field("metadata", f"at most {MOST_METADATA_ITEMS} items in all")
+    if len(new) > len(server.labels.metadata):  # a lowered quota must not block tidying up
+        limits = quotas.limits_on_user(
+            tx, server.project_id, server.user_id, default_limits(context.conf)
+        )
+        allowance(limits, "metadata_items", 0, 1, len(new), len(new))
