@@ -45,6 +45,10 @@ def driver_call(
             return Do(driver.stop, *target)
         case Operation.REBOOT | Operation.HARD_REBOOT:
             return Do(driver.reboot, *target, command.operation is Operation.HARD_REBOOT)
+        case Operation.PAUSE:
+            return Do(driver.pause, *target)
+        case Operation.UNPAUSE:
+            return Do(driver.unpause, *target)
         case Operation.SUSPEND:
             return Do(driver.suspend, *target)
         case Operation.WAKE:

@@ -17,6 +17,7 @@ STATUSES = {
     State.BUILDING: "BUILD",
     State.ACTIVE: "ACTIVE",
     State.STOPPED: "SHUTOFF",
+    State.PAUSED: "PAUSED",
     State.SUSPENDED: "SUSPENDED",
     State.RESIZED: "VERIFY_RESIZE",
     State.ERROR: "ERROR",
@@ -128,6 +129,22 @@ TASKS = MOVE_TASKS | {
         status="HARD_REBOOT",
         after_reboot=Task.HARD_REBOOTING,
     ),
+    Task.PAUSING: TaskRow(
+        Operation.PAUSE,
+        "pausing",
+        "compute_pause_instance",
+        "pause it",
+        Power.PAUSED,
+        after_reboot=Task.PAUSING,  # which fails, and so tells that the guest is off
+    ),
+    Task.UNPAUSING: TaskRow(
+        Operation.UNPAUSE,
+        "unpausing",
+        "compute_unpause_instance",
+        "unpause it",
+        Power.RUNNING,
+        after_reboot=Task.AUTOSTARTING,
+    ),
     Task.SUSPENDING: TaskRow(
         Operation.SUSPEND, "suspending", "compute_suspend_instance", "suspend it for a reservation"
     ),
@@ -198,6 +215,12 @@ ACTIONS = {
         GUEST_STATES | {State.ERROR},
         interrupts={Task.REBOOTING, Task.HARD_REBOOTING, Task.AUTOSTARTING},
     ),
+    Operation.PAUSE: ActionRow(
+        "pause", "os-pause-server:pause", Action.PAUSE, Task.PAUSING, {State.ACTIVE}
+    ),
+    Operation.UNPAUSE: ActionRow(
+        "unpause", "os-pause-server:unpause", Action.UNPAUSE, Task.UNPAUSING, {State.PAUSED}
+    ),
 }
 MOVES = {
     MoveKind.COLD: ActionRow(
@@ -261,7 +284,7 @@ ROWS = (*ACTIONS.values(), *MOVES.values(), CONFIRM, REVERT)
 UNSUPPORTED = {
     "snapshots": "createImage createBackup",
     "shelving": "shelve shelveOffload unshelve",
-    "pausing or suspending servers": "pause unpause suspend resume",
+    "suspending servers": "suspend resume",
     "rescue mode": "rescue unrescue",
     "restoring deleted servers": "restore",
     "resetting a server's state": "os-resetState",

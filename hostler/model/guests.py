@@ -31,6 +31,8 @@ class Operation(StrEnum):
     STOP = "stop"
     REBOOT = "reboot"
     HARD_REBOOT = "hard-reboot"
+    PAUSE = "pause"
+    UNPAUSE = "unpause"
     SUSPEND = "suspend"
     WAKE = "wake"
     # The steps of a move.

@@ -23,6 +23,7 @@ class State(StrEnum):
     BUILDING = "building"
     ACTIVE = "active"
     STOPPED = "stopped"
+    PAUSED = "paused"
     SUSPENDED = "suspended"  # by the preemption of its lease; it claims only its disk
     RESIZED = "resized"  # moved, and awaiting a confirm or a revert
     ERROR = "error"
@@ -32,6 +33,7 @@ class State(StrEnum):
 # A built server's state follows its guest, unless a move, a lease or an error holds it in another.
 STATE_BY_POWER = {
     Power.RUNNING: State.ACTIVE,
+    Power.PAUSED: State.PAUSED,
     Power.OFF: State.STOPPED,
     Power.CRASHED: State.STOPPED,
     Power.SUSPENDED: State.STOPPED,
@@ -56,6 +58,8 @@ class Task(StrEnum):
     STOPPING = "stopping"
     REBOOTING = "rebooting"
     HARD_REBOOTING = "hard-rebooting"
+    PAUSING = "pausing"
+    UNPAUSING = "unpausing"
     SUSPENDING = "suspending"
     SHUTTING_DOWN = "shutting-down"  # for a preemption in which its memory cannot be saved
     WAKING = "waking"  # from suspension
@@ -310,6 +314,8 @@ class Action(StrEnum):
     START = "start"
     STOP = "stop"
     REBOOT = "reboot"
+    PAUSE = "pause"
+    UNPAUSE = "unpause"
     REBUILD = "rebuild"
     LOCK = "lock"
     UNLOCK = "unlock"

@@ -37,3 +37,18 @@ def test_a_guest_that_shuts_itself_down_can_be_started(cloud):
     cloud.member.act(server.id, "os-start")
     assert cloud.settled(server.id).status == "ACTIVE"
     assert cloud.hypervisor(server.host).guests() == {server.id: "running"}
+
+
+def test_a_paused_server_stays_so_through_its_agents_restart(cloud):
+    server = cloud.member.boot()
+    cloud.member.act(server.id, "pause")
+    assert cloud.settled(server.id).status == "PAUSED"
+    cloud.plane.halt("compute-agent-1")
+    cloud.member.act(server.id, "unpause")
+    waiting = cloud.server(server.id)
+    assert (waiting.status, waiting.task) == ("PAUSED", "unpausing")
+    assert cloud.hypervisor(server.host).guests() == {server.id: "paused"}
+    cloud.plane.revive()
+    assert cloud.settled(server.id).status == "ACTIVE"
+    assert cloud.hypervisor(server.host).guests() == {server.id: "running"}
+    assert cloud.claims() == {server.host: 1}

@@ -74,6 +74,15 @@ def change_power(world):
             act(world, server_id, Operation.START)
 
 
+def pause(world):
+    """Some stay paused, for the moves, leases and faults that follow."""
+    if server_id := one_of(world, "state = 'active'"):
+        act(world, server_id, Operation.PAUSE)
+        if world.kernel.chance(0.5):
+            world.sleep(0, 6)
+            act(world, server_id, Operation.UNPAUSE)
+
+
 def rebuild(world):
     if server_id := one_of(world, "host IS NOT NULL AND launched_at IS NOT NULL"):
         with world.ledger.read() as db:
@@ -108,5 +117,5 @@ def act(world, server_id, verb):
 
 
 # Each with how often it is chosen.
-ACTIONS = {create: 2, delete: 3, change_power: 3, rebuild: 1.5}
+ACTIONS = {create: 2, delete: 3, change_power: 3, pause: 1, rebuild: 1.5}
 OPENINGS = {create: 1}

@@ -112,11 +112,11 @@ def servers_show_their_guests(world):
     ):
         guest = world.hypervisors[host].domains.get(server_id)
         real = guest and guest.power
-        due = State.ACTIVE if real is Power.RUNNING else State.STOPPED
+        due = {Power.RUNNING: State.ACTIVE, Power.PAUSED: State.PAUSED}.get(real, State.STOPPED)
         if power != real or state not in (
             due,
             State.ERROR,
-            real is not Power.RUNNING and "suspended",
+            due is State.STOPPED and "suspended",
         ):
             yield f"{server_id} is {state} with power {power}, and its guest is {real}"
 
@@ -129,7 +129,7 @@ def requests_were_served(world):
             yield f"{server_id} was accepted, and is not in the ledger"
         elif server.state is State.ERROR and not server.fault:
             yield f"{server_id} is in error with no reason"
-        elif server.state in (State.ACTIVE, State.STOPPED):
+        elif server.state in (State.ACTIVE, State.STOPPED, State.PAUSED):
             made_of = world.hypervisors[server.host].specs[server_id].image_id
             if made_of != server.spec.image.id:
                 yield f"{server_id} shows the image {server.spec.image.id}, and runs {made_of}"

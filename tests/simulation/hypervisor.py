@@ -9,6 +9,7 @@ from tests.support.virtual.kernel import Violation, current_process
 
 WORK_SECONDS = 1.5
 SLOW_SECONDS = 45.0  # past the build timeout
+IN_MEMORY = (Power.RUNNING, Power.PAUSED)
 
 
 class Hypervisor(Driver):
@@ -75,6 +76,12 @@ class Hypervisor(Driver):
     def reboot(self, server_id, generation, hard):
         self.start(server_id, generation)
 
+    def pause(self, server_id, generation):
+        self._change_in_memory(server_id, generation, Power.PAUSED)
+
+    def unpause(self, server_id, generation):
+        self._change_in_memory(server_id, generation, Power.RUNNING)
+
     def suspend(self, server_id, generation):
         self._begin(server_id, generation)
         has_ended = self._power(server_id) in (Power.OFF, Power.CRASHED)
@@ -98,6 +105,12 @@ class Hypervisor(Driver):
     def boot(self):
         self.going_down, self.powered = False, True
         self._boots += 1
+
+    def _change_in_memory(self, server_id, generation, power):
+        self._begin(server_id, generation)
+        if self._power(server_id) not in IN_MEMORY:
+            raise DriverError("The guest is neither running nor paused.")
+        self._complete(server_id, generation, power)
 
     def _check_room(self, server_id, spec):
         if spec.fit:

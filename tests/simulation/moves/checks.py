@@ -124,7 +124,7 @@ def nothing_else_is_held(world):
 def guests_are_as_shown(world):
     ids = [id_ for (id_,) in world.rows(f"SELECT id FROM servers WHERE {_WITH_DISKS}")]
     for server in servers.get_many(Reader(world.database.storage.connection), ids).values():
-        if server.state not in (State.ACTIVE, State.STOPPED):
+        if server.state not in (State.ACTIVE, State.STOPPED, State.PAUSED):
             continue
         hypervisor, flavor = world.hypervisors[server.host], server.spec.flavor
         spec = hypervisor.specs[server.id]

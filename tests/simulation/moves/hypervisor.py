@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from compute_agent.drivers import DriverError, Guest
+from compute_agent.drivers import DriverError
 from hostler.model.guests import Power
 from hostler.model.moves import MoveKind
-from tests.simulation.hypervisor import WORK_SECONDS, Hypervisor
+from tests.simulation.hypervisor import IN_MEMORY, WORK_SECONDS, Hypervisor
 from tests.support.virtual.kernel import current_process
 
 _POLL_SECONDS = 0.5
@@ -91,7 +91,7 @@ class MovingHypervisor(Hypervisor):
             each.migrations = {i: m for i, m in each.migrations.items() if m.peer is not self}
 
     def _put(self, server_id, guest):
-        if not guest or guest.power is not Power.RUNNING:
+        if not guest or guest.power not in IN_MEMORY:
             self.migrations.pop(server_id, None)
         super()._put(server_id, guest)
 
@@ -116,7 +116,7 @@ class MovingHypervisor(Hypervisor):
             return
         if server_id not in self.migrations:
             self._work()
-            if aborted() or self._power(server_id) is not Power.RUNNING:
+            if aborted() or self._power(server_id) not in IN_MEMORY:
                 raise DriverError("The migration was not begun.")
             self.migrations[server_id] = migration = _Migration(peer, kernel.now)
             if server_id not in self._world.restless:
@@ -144,6 +144,6 @@ class MovingHypervisor(Hypervisor):
         except DriverError:
             return
         peer.specs[server_id] = spec
-        peer.domains[server_id] = Guest(Power.RUNNING, self.domains[server_id].generation)
+        peer.domains[server_id] = self.domains[server_id]
         self._let_go(server_id)
         self._kernel.note(peer.name, f"receives {server_id}")

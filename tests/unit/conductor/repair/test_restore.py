@@ -5,7 +5,7 @@ from hostler.ledger import change_log, hosts, images, server_groups
 from hostler.ledger.images import files as image_files
 from hostler.ledger.servers import config_drives, leftovers
 from hostler.model.errors import Unavailable
-from hostler.model.guests import Operation
+from hostler.model.guests import Operation, Power
 from hostler.model.images import FileState, ImageStatus
 from hostler.model.servers import State, Task
 from tests.support import values
@@ -190,3 +190,25 @@ def test_a_sweep_spares_an_upload_that_ended_after_the_backup(cloud):
     restore_backup(cloud)
     assert [cloud.read(image_files.in_state, state) for state in FileState] == [[]] * 4
     assert cloud.read(images.get_many, [image.id])[image.id].status is ImageStatus.QUEUED
+
+
+def test_a_pause_or_an_unpause_after_a_backup_is_found_again(cloud):
+    def change(server, power):
+        guests = cloud.agents.guests["a"]
+        guests[server.id] = replace(guests[server.id], power=power)
+        report_guests(cloud)
+
+    stays, pauses, goes_on = (boot(cloud, "a") for _ in range(3))
+    change(stays, Power.PAUSED)
+    change(goes_on, Power.PAUSED)
+    back_up(cloud)
+    change(pauses, Power.PAUSED)
+    change(goes_on, Power.RUNNING)
+    adopted = boot(cloud, "a")
+    change(adopted, Power.PAUSED)
+    restore_backup(cloud)
+    report_guests(cloud)
+
+    assert set(mended(cloud)) == {"adopt-server", "end-hold"}
+    states = [get_server(cloud, each).state for each in (stays, pauses, goes_on, adopted)]
+    assert states == ["paused", "paused", "active", "paused"]

@@ -68,6 +68,7 @@ def _servers(api):
         "server_id": running.id,
         "request_id": running.request_id,
         "stopped_server": _server(api, State.STOPPED, Power.OFF).id,
+        "paused_server": _server(api, State.PAUSED, Power.PAUSED).id,
         "group_id": group["id"],
     }
 
