@@ -75,7 +75,7 @@ def replay(
     for order, arrival in enumerate(trace):
         while leaving and leaving[0][0] <= arrival.at_s:
             planner.undo(heapq.heappop(leaving)[2])
-        placements = planner.plan(_demand(arrival), {})
+        placements = planner.plan(_req_spec(arrival))
         placed += len(placements)
         left_over = arrival.count - len(placements)
         refused += left_over
@@ -104,7 +104,7 @@ def _host(number: int, size: Size) -> Host:
     return Host(id=number, uuid=name, name=name, agent=name, inventory=has, capacity=has.capacity)
 
 
-def _demand(arrival: Arrival) -> RequestSpec:
+def _req_spec(arrival: Arrival) -> RequestSpec:
     flavor = Flavor(id="", name="", vcpus=arrival.vcpus, memory_mb=arrival.memory_mb, root_gb=0)
     return RequestSpec(spec=Spec(flavor=flavor, image=_IMAGE), count=arrival.count)
 

@@ -24,7 +24,8 @@ from hostler.runtime.health import wait_for_service
 from hostler.runtime.service import Service
 from scheduler import metrics
 from scheduler.pacing import TimeSlices
-from scheduler.placement.placer import MOST_SERVERS, Placer
+from scheduler.placement.placer import Placer
+from scheduler.placement.rounds import MOST_SERVERS
 from scheduler.placement.scoring import load_rules
 
 LOG = logging.getLogger(__name__)

@@ -24,7 +24,8 @@ from hostler.ledger.ledger import Ledger
 from hostler.ledger.records import among, rows_for
 from hostler.runtime import logs
 from hostler.runtime.green import GC_THRESHOLD
-from scheduler.placement.placer import MOST_SERVERS, Placer
+from scheduler.placement.placer import Placer
+from scheduler.placement.rounds import MOST_SERVERS
 from scheduler.placement.scoring import load_rules
 
 SERVERS_ON_A_HOST = 10

@@ -72,6 +72,11 @@ class Needs(Struct, frozen=True, kw_only=True, omit_defaults=True, cache_hash=Tr
     hypervisor_type: str | None = None
     hypervisor_version: str | None = None  # such as ">=7.2, <10"
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether its allocation will be: nothing but amounts."""
+        return not (self.numa or self.resources)
+
 
 class Hints(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What a create asks about the host, beside its zone and its group."""

@@ -1,5 +1,7 @@
 """A host's NUMA cells, where a guest lies on them, and what a host's guests hold of them."""
 
+from typing import Any
+
 from msgspec import Struct
 
 KIB_PER_MB = 1024
@@ -59,6 +61,10 @@ class Fit(Struct, frozen=True, kw_only=True, omit_defaults=True):
         pinned = [cpu for cell in self.cells for _, cpu in cell.pins]
         return [*pinned, *self.idle_cpus, *(self.emulator_cpus if self.emulator_isolated else ())]
 
+    @property
+    def huge_mb(self) -> int:
+        return sum(cell.memory_mb for cell in self.cells) if self.huge else 0
+
 
 class HostUsage(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What a host's claims hold beyond plain amounts. A count of 0 is left out."""
@@ -72,6 +78,16 @@ class HostUsage(Struct, frozen=True, kw_only=True, omit_defaults=True):
         sizes = self.pages.get(cell)
         return sizes.get(size_kib, 0) if sizes else 0
 
+    def __or__(self, other: "HostUsage") -> "HostUsage":
+        """The most of each thing that either holds."""
+        cells = self.pages.keys() | other.pages.keys()
+        return HostUsage(
+            cpus=self.cpus | other.cpus,
+            shared_vcpus=_larger(self.shared_vcpus, other.shared_vcpus),
+            pages={c: _larger(self.pages.get(c, {}), other.pages.get(c, {})) for c in cells},
+            resources=_larger(self.resources, other.resources),
+        )
+
 
 NOTHING_HELD = HostUsage()
 
@@ -81,3 +97,7 @@ def spell_page_size(size_kib: int) -> str:
         if size_kib % kib == 0:
             return f"{size_kib // kib} {unit}"
     return f"{size_kib} KiB"
+
+
+def _larger(one: dict[Any, int], other: dict[Any, int]) -> dict[Any, int]:
+    return {key: max(one.get(key, 0), other.get(key, 0)) for key in one | other}

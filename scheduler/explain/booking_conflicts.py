@@ -1,18 +1,16 @@
-"""Finds the booking that keeps a demand out, and how long the demand could run before it."""
+"""Finds the booking that keeps a request out, and how long the request could run before it."""
 
 import logging
 import math
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
 
-from hostler.ledger import leases
-from hostler.ledger.session import Reader
 from hostler.model.allocations import Claim
 from hostler.model.decisions import BookingConflict
 from hostler.model.leases import LeaseState
+from scheduler.explain.suggestions import last_that_fits
+from scheduler.fleet.cache import FleetView
 from scheduler.fleet.timeline import Entry, Window
-from scheduler.leases.calendar import Calendar, by_host
-from scheduler.placement.planner import Planner
+from scheduler.leases.calendar import by_host
+from scheduler.pacing import InTime
 from scheduler.placement.request_specs import RequestSpec
 
 LOG = logging.getLogger(__name__)
@@ -21,98 +19,71 @@ _SECONDS_TO_ASK_AGAIN = 15.0
 _WHOLE_MINUTES_FROM = 600
 
 
-class ConflictFinder(NamedTuple):
-    """It plans a few times over, so use it outside the write lock, and outside `during`."""
+def find_conflict(
+    view: FleetView, req_spec: RequestSpec, window: Window, in_time: InTime
+) -> BookingConflict | None:
+    """None unless bookings alone keep it out of the window.
 
-    db: Reader
-    planner: Planner
-    calendar: Calendar
-    window: Window  # when the demand would run
+    It plans a few times over, so call it outside the write lock, and outside `Calendar.during`.
+    """
+    calendar = view.calendar
+    entries = (entry for name in view.fleet.booked for entry in calendar.on_host(name))
+    if not (booked := [entry for entry in entries if entry.booked and entry.overlaps(window)]):
+        return None
+    try:
+        claims = _longest_fit(view, req_spec, window, booked, in_time)
+    except Exception:
+        LOG.debug("A rule failed in a trial", exc_info=True)  # the decision will meet it again
+        return None
+    if not claims or (at := calendar.first_clash(claims, window)) is None:
+        return None
+    on_hosts = by_host(claims).items()
+    full = {name for name, some in on_hosts if calendar.first_clash(some, window) == at}
+    pools = {calendar.hosts[name].inventory.storage for name, _ in on_hosts} - {None}
 
-    def find(
-        self, req_spec: RequestSpec, members: Mapping[str, int], in_time: Callable[[], bool]
-    ) -> BookingConflict | None:
-        """None unless bookings alone keep it out."""
-        window = self.window
-        booked = [
-            entry
-            for name in self.planner.fleet.booked
-            for entry in self.calendar.on_host(name)
-            if entry.booked and entry.start < window.end and entry.end > window.start
-        ]
-        if not booked:
-            return None
-        try:
-            claims = self._longest_fit(req_spec, members, booked, in_time)
-        except Exception:
-            LOG.debug("A rule failed in a trial", exc_info=True)  # the decision will meet it again
-            return None
-        return self._first_conflict(claims, booked)
+    def blame(entry: Entry) -> tuple[object, ...]:
+        """A booking on another host can be in the way only through a storage pool."""
+        name = entry.claim.host
+        near = name in full or calendar.hosts[name].inventory.storage in pools
+        return near, entry.start, name in full, _overlap(claims[0], entry.claim)
 
-    def _longest_fit(
-        self,
-        req_spec: RequestSpec,
-        members: Mapping[str, int],
-        booked: list[Entry],
-        in_time: Callable[[], bool],
-    ) -> list[Claim]:
-        """Where it could stay longest; or else where it would go if nothing were booked."""
-        calendar, start = self.calendar, self.window.start
-        ends = sorted({entry.start for entry in booked if entry.start > start})
-        first_end = ends[0] if ends else self.window.end
-        best = self._plan(req_spec, members, first_end)
-        if not best:
-            begun = {entry.lease_id for entry in booked if entry.start <= start}
-            if not begun:
-                return []
-            with calendar.supposing({id_: calendar.claims_of(id_) for id_ in begun}):
-                return self._plan(req_spec, members, first_end)
-        fitting, too_late = 0, len(ends)
-        while too_late - fitting > 1 and in_time():
-            middle = (fitting + too_late) // 2
-            if claims := self._plan(req_spec, members, ends[middle]):
-                best, fitting = claims, middle
-            else:
-                too_late = middle
-        return best
+    if (
+        entry := max((e for e in booked if e.start <= at < e.end), key=blame, default=None)
+    ) is None:
+        return None
+    lease = view.cache.leases[entry.lease_id]
+    return BookingConflict(
+        lease_id=lease.id,
+        name=lease.name,
+        project_id=lease.project_id,
+        reserved=lease.state is LeaseState.RESERVED,
+        host=entry.claim.host,
+        starts_at=entry.start,
+        fits_for=_usable_seconds(at - window.start, window.at_once),
+    )
 
-    def _plan(self, req_spec: RequestSpec, members: Mapping[str, int], end: float) -> list[Claim]:
-        with self.calendar.during(self.window._replace(end=end)):
-            placed = self.planner.plan(req_spec, members)
-            claims = [
-                Claim("", each.host, each.share.amounts, each.share.fit, each.share.resources)
-                for each in placed
-            ]
-            self.planner.undo(placed)
-        return claims if len(claims) == req_spec.count else []
 
-    def _first_conflict(self, claims: list[Claim], booked: list[Entry]) -> BookingConflict | None:
-        calendar = self.calendar
-        if not claims or (at := calendar.first_clash(claims, self.window)) is None:
-            return None
-        on_hosts = by_host(claims).items()
-        full = {name for name, some in on_hosts if calendar.first_clash(some, self.window) == at}
-        pools = {calendar.hosts[name].inventory.storage for name, _ in on_hosts} - {None}
+def _longest_fit(
+    view: FleetView, req_spec: RequestSpec, window: Window, booked: list[Entry], in_time: InTime
+) -> list[Claim]:
+    """Where it could stay longest; or else where it would go if nothing were booked."""
+    calendar = view.calendar
+    best: list[Claim] = []
+    ends = sorted({entry.start for entry in booked if entry.start > window.start}) or [window.end]
 
-        def blame(entry: Entry) -> tuple[object, ...]:
-            """A booking on another host can be in the way only through a storage pool."""
-            name = entry.claim.host
-            near = name in full or calendar.hosts[name].inventory.storage in pools
-            return near, entry.start, name in full, _overlap(claims[0], entry.claim)
+    def fits_until(number: int) -> bool:
+        with calendar.during(window._replace(end=ends[number])):
+            placed = view.planner.try_plan(req_spec)
+        if fits := len(placed) == req_spec.count:
+            best[:] = [placement.claim for placement in placed]
+        return fits
 
-        entry = max((e for e in booked if e.start <= at < e.end), key=blame, default=None)
-        if entry is None or not (found := leases.get_many(self.db, [entry.lease_id])):
-            return None
-        lease = found[entry.lease_id]
-        return BookingConflict(
-            lease_id=lease.id,
-            name=lease.name,
-            project_id=lease.project_id,
-            reserved=lease.state is LeaseState.RESERVED,
-            host=entry.claim.host,
-            starts_at=entry.start,
-            fits_for=_usable_seconds(at - self.window.start, self.window.at_once),
-        )
+    if fits_until(0):
+        last_that_fits(0, len(ends), lambda number: in_time() and fits_until(number))
+    elif begun := {entry.lease_id for entry in booked if entry.start <= window.start}:
+        with calendar.supposing({id_: calendar.claims_of(id_) for id_ in begun}):
+            fits_until(0)
+    return best
 
 
 def _overlap(claim: Claim, booked: Claim) -> tuple[bool, bool, int]:

@@ -1,14 +1,15 @@
 """Explains a refusal, by asking the filters that made it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 from msgspec import Struct
 
 from hostler.model.decisions import BookingConflict, Miss, Outlook, Reason, Refusal, Suggestion
+from hostler.model.servers import Fault
 from hostler.model.times import iso_time, spell_duration
 from scheduler.fleet import Fleet
-from scheduler.fleet.columns import Ints, Mask
+from scheduler.fleet.columns import Ints
 from scheduler.placement.request_specs import RequestSpec
 from scheduler.rules import Filter, Request
 
@@ -30,46 +31,89 @@ class Diagnosis(Struct, frozen=True):
     booking: BookingConflict | None = None
 
 
-def explain(
-    fleet: Fleet,
-    filters: Mapping[str, Filter],
-    request: Request,
-    req_spec: RequestSpec,
-    placed: int,
-    diagnosis: Diagnosis,
-) -> Refusal:
-    """Why `request` has no host, now that `placed` servers of its demand have taken theirs."""
-    if not len(fleet):
-        cause = Reason("no-hosts", 1, 0, Outlook.NOT_NOW, "a host", "has 0 hosts")
-        message = _message(req_spec, placed, "The cloud has 0 hosts.", None, {})
-        detail = "No host has joined."
-        return Refusal(message=message, detail=detail, cause=cause, outlook=cause.outlook, hosts=0)
+UNDIAGNOSED = Diagnosis()
 
-    masks = {name: rule.passes(fleet.everyone, request) for name, rule in filters.items()}
-    removed_rows = _removed_rows(masks, len(fleet))
-    removed = {name: len(rows) for name, rows in removed_rows.items()}
-    rows = _nearest_rows(fleet, filters, request, masks, removed_rows)
-    misses = tuple(_miss(fleet, filters, request, masks, row) for row in rows)
-    last_rule, left = list(removed.items())[-1]
-    cause = misses[0].unmet[last_rule][0]
-    which = "the one host left" if left == 1 else f"the nearest of the {left} hosts left"
-    sentence = f"It needs {cause.wants}, and {which} {cause.has}."
-    detail = _detail(len(fleet), removed, misses, req_spec, diagnosis.suggestion)
-    if booking := diagnosis.booking:
-        message = _booked_message(req_spec, cause, booking, diagnosis.suggestion)
-        detail += f" {describe_booking(booking)}"
-    else:
-        message = _message(req_spec, placed, sentence, diagnosis.suggestion, removed)
-    return Refusal(
-        message=message,
-        detail=detail,
-        cause=cause,
-        outlook=diagnosis.outlook,
-        hosts=len(fleet),
-        removed=removed,
-        misses=misses,
-        suggestion=diagnosis.suggestion,
-        booking=booking,
+
+class Screening:
+    """Which filter removed which hosts, for a server that found none."""
+
+    def __init__(self, fleet: Fleet, filters: Mapping[str, Filter], request: Request) -> None:
+        self._fleet, self._filters, self._request = fleet, filters, request
+        self._masks = {name: rule.passes(fleet.everyone, request) for name, rule in filters.items()}
+        self._removed: dict[str, Ints] = {}
+        left = np.ones(len(fleet), np.bool_)
+        for name, mask in self._masks.items():
+            if len(rows := np.flatnonzero(left & ~mask)):
+                self._removed[name] = rows
+            left &= mask
+        if left.any():
+            raise ValueError("a host passes every filter, so a weigher's score is not finite")
+
+    def refusal(self, req_spec: RequestSpec, placed: int, diagnosis: Diagnosis) -> Refusal:
+        """`placed` servers of its request have taken their hosts."""
+        size, suggestion, booking = len(self._fleet), diagnosis.suggestion, diagnosis.booking
+        removed = {name: len(rows) for name, rows in self._removed.items()}
+        misses = tuple(map(self._miss, self._nearest_rows()))
+        last_rule, left = list(removed.items())[-1]
+        cause = misses[0].unmet[last_rule][0]
+        which = "the one host left" if left == 1 else f"the nearest of the {left} hosts left"
+        sentence = f"It needs {cause.wants}, and {which} {cause.has}."
+        would_fit = f" It would fit {suggestion.phrase}." if suggestion else ""
+        detail = f"Hosts removed, of {size}: {_tally(removed)}.{_by_need(misses)}{would_fit}"
+        if req_spec.retry:
+            detail += f" Last attempt: {req_spec.retry.last_failure}"
+        if booking:
+            message = _booked_message(req_spec, cause, booking, suggestion)
+            detail += f" {describe_booking(booking)}"
+        else:
+            earlier = _tally(dict(list(removed.items())[:-1]))
+            others = f" Other hosts ruled out: {earlier}." if earlier else ""
+            message = _message(req_spec, placed, sentence, would_fit, others)
+        return Refusal(
+            message=message,
+            detail=detail,
+            cause=cause,
+            outlook=diagnosis.outlook,
+            hosts=size,
+            removed=removed,
+            misses=misses,
+            suggestion=suggestion,
+            booking=booking,
+        )
+
+    def _nearest_rows(self) -> list[int]:
+        """A few of the hosts that lasted longest, and the best that each other rule removed."""
+        rules_passed = np.sum(list(self._masks.values()), axis=0)
+        nearest: list[int] = []
+        for name, rows in reversed(list(self._removed.items())[-MOST_MISSES:]):
+            shortfall = self._filters[name].shortfall(self._fleet.subset(rows), self._request)
+            order = np.lexsort((shortfall, -rules_passed[rows]))
+            nearest += rows[order[: 1 if nearest else _MISSES_OF_THE_MAIN_CAUSE]].tolist()
+        return nearest[:MOST_MISSES]
+
+    def _miss(self, row: int) -> Miss:
+        host = self._fleet.subset([row])
+        unmet = {
+            name: tuple(map(_bounded, rule.reasons(host, self._request)[:_MOST_REASONS_OF_A_RULE]))
+            for name, rule in self._filters.items()
+            if not self._masks[name][row]
+        }
+        return Miss(host.name(0), unmet)
+
+
+def bare_message(refusal: Refusal) -> str:
+    """Without its opening, for a sentence of another kind."""
+    return refusal.message.removeprefix(OPENING).strip()
+
+
+def fault_of(refusal: Refusal, now: float) -> Fault:
+    return Fault(message=refusal.message, detail=refusal.detail, at=now)
+
+
+def no_hosts(req_spec: RequestSpec) -> Refusal:
+    cause = Reason("no-hosts", 1, 0, Outlook.NOT_NOW, "a host", "has 0 hosts")
+    return _not_now(
+        0, cause, _message(req_spec, 0, "The cloud has 0 hosts."), "No host has joined."
     )
 
 
@@ -84,83 +128,31 @@ def describe_booking(booking: BookingConflict) -> str:
 
 def rule_failed(fleet: Fleet, req_spec: RequestSpec, error: Exception) -> Refusal:
     kind = type(error).__name__
-    sentence = "A placement rule failed; the scheduler's log has the error."
-    return Refusal(
-        message=_message(req_spec, 0, sentence, None, {}),
-        detail=_shorten(f"{kind}: {error}", _LONGEST_TEXT),
-        cause=Reason("rule-failed", "an answer", kind, Outlook.NOT_NOW, "an answer", "gave none"),
-        outlook=Outlook.NOT_NOW,
-        hosts=len(fleet),
-    )
+    cause = Reason("rule-failed", "an answer", kind, Outlook.NOT_NOW, "an answer", "gave none")
+    message = _message(req_spec, 0, "A placement rule failed; the scheduler's log has the error.")
+    return _not_now(len(fleet), cause, message, _shorten(f"{kind}: {error}", _LONGEST_TEXT))
 
 
-def planning_failed(hosts: int, cause: str) -> Refusal:
-    """`cause` is a clause that begins with "planning it"."""
-    return Refusal(
-        message=f"{OPENING} It was given up, since {cause}.",
-        detail="A placement rule may be at fault. The scheduler's log has more.",
-        cause=Reason(
-            "planning-failed", "an answer", "none", Outlook.NOT_NOW, "an answer", "gave none"
-        ),
-        outlook=Outlook.NOT_NOW,
-        hosts=hosts,
+def planning_failed(hosts: int, why: str) -> Refusal:
+    """`why` is a clause that begins with "planning it"."""
+    cause = Reason(
+        "planning-failed", "an answer", "none", Outlook.NOT_NOW, "an answer", "gave none"
     )
+    detail = "A placement rule may be at fault. The scheduler's log has more."
+    return _not_now(hosts, cause, f"{OPENING} It was given up, since {why}.", detail)
 
 
 def group_unsettled(fleet: Fleet, req_spec: RequestSpec, moves: int) -> Refusal:
     wants, has = "its affinity group to stay where it is", f"{moves} of its moves may be reverted"
-    return Refusal(
-        message=_message(req_spec, 0, f"It needs {wants}, and {has}.", None, {}),
-        detail="Confirm or revert the group's resizes and migrations.",
-        cause=Reason("group-moving", 0, moves, Outlook.NOT_NOW, wants, has),
-        outlook=Outlook.NOT_NOW,
-        hosts=len(fleet),
+    cause = Reason("group-moving", 0, moves, Outlook.NOT_NOW, wants, has)
+    detail = "Confirm or revert the group's resizes and migrations."
+    return _not_now(
+        len(fleet), cause, _message(req_spec, 0, f"It needs {wants}, and {has}."), detail
     )
 
 
-def _removed_rows(masks: Mapping[str, Mask], size: int) -> dict[str, Ints]:
-    removed = {}
-    left = np.ones(size, np.bool_)
-    for name, mask in masks.items():
-        if len(rows := np.flatnonzero(left & ~mask)):
-            removed[name] = rows
-        left &= mask
-    if left.any():
-        raise ValueError("a host passes every filter, so a weigher's score is not finite")
-    return removed
-
-
-def _nearest_rows(
-    fleet: Fleet,
-    filters: Mapping[str, Filter],
-    request: Request,
-    masks: Mapping[str, Mask],
-    removed_rows: Mapping[str, Ints],
-) -> list[int]:
-    """A few of the hosts that lasted longest, and then the best that each other rule removed."""
-    rules_passed = np.sum(list(masks.values()), axis=0)
-    nearest: list[int] = []
-    for name, rows in reversed(list(removed_rows.items())[-MOST_MISSES:]):
-        shortfall = filters[name].shortfall(fleet.subset(rows), request)
-        order = np.lexsort((shortfall, -rules_passed[rows]))
-        nearest += rows[order[: 1 if nearest else _MISSES_OF_THE_MAIN_CAUSE]].tolist()
-    return nearest[:MOST_MISSES]
-
-
-def _miss(
-    fleet: Fleet,
-    filters: Mapping[str, Filter],
-    request: Request,
-    masks: Mapping[str, Mask],
-    row: int,
-) -> Miss:
-    host = fleet.subset([row])
-    unmet = {
-        name: tuple(map(_bounded, rule.reasons(host, request)[:_MOST_REASONS_OF_A_RULE]))
-        for name, rule in filters.items()
-        if not masks[name][row]
-    }
-    return Miss(fleet.names[row], unmet)
+def _not_now(hosts: int, cause: Reason, message: str, detail: str) -> Refusal:
+    return Refusal(message=message, detail=detail, cause=cause, outlook=cause.outlook, hosts=hosts)
 
 
 def _bounded(reason: Reason) -> Reason:
@@ -173,13 +165,7 @@ def _bounded(reason: Reason) -> Reason:
     return Reason(reason.code, need, supply, Outlook(reason.outlook), wants, has)
 
 
-def _message(
-    req_spec: RequestSpec,
-    placed: int,
-    sentence: str,
-    suggestion: Suggestion | None,
-    removed: Mapping[str, int],
-) -> str:
+def _message(req_spec: RequestSpec, placed: int, sentence: str, *if_room: str) -> str:
     message = OPENING
     if placed:
         needed = f" ({req_spec.min_count} required)" if placed < req_spec.min_count else ""
@@ -188,14 +174,18 @@ def _message(
     if req_spec.retry:
         message += " Last attempt: "
         message += _shorten(req_spec.retry.last_failure, LONGEST_MESSAGE - len(message))
-    earlier = dict(list(removed.items())[:-1])
-    for more in (
-        f" It would fit {suggestion.phrase}." if suggestion else "",
-        f" Other hosts ruled out: {_tally(earlier)}." if earlier else "",
-    ):
+    for more in if_room:
         if len(message) + len(more) <= LONGEST_MESSAGE:
             message += more
     return message
+
+
+def _by_need(misses: Iterable[Miss]) -> str:
+    answers: dict[str, list[str]] = {}
+    for miss in misses:
+        reason = next(iter(miss.unmet.values()))[0]
+        answers.setdefault(reason.wants, []).append(f"{miss.host} {reason.has}")
+    return "".join(f" For {wants}: {'; '.join(some)}." for wants, some in answers.items())
 
 
 def _booked_message(
@@ -214,26 +204,6 @@ def _booked_message(
         rest += f" It is free for only {spell_duration(booking.fits_for)}."
     opening = f"{OPENING} It needs "
     return opening + _shorten(cause.wants, LONGEST_MESSAGE - len(opening + rest)) + rest
-
-
-def _detail(
-    size: int,
-    removed: Mapping[str, int],
-    misses: tuple[Miss, ...],
-    req_spec: RequestSpec,
-    suggestion: Suggestion | None,
-) -> str:
-    parts = [f"Hosts removed, of {size}: {_tally(removed)}."]
-    by_need: dict[str, list[str]] = {}
-    for miss in misses:
-        reason = next(iter(miss.unmet.values()))[0]
-        by_need.setdefault(reason.wants, []).append(f"{miss.host} {reason.has}")
-    parts += [f"For {wants}: {'; '.join(answers)}." for wants, answers in by_need.items()]
-    if suggestion:
-        parts.append(f"It would fit {suggestion.phrase}.")
-    if req_spec.retry:
-        parts.append(f"Last attempt: {req_spec.retry.last_failure}")
-    return " ".join(parts)
 
 
 def _tally(removed: Mapping[str, int]) -> str:

@@ -8,7 +8,9 @@ from msgspec.structs import astuple
 from oslo_config.cfg import ConfigOpts
 
 from hostler.model.aggregates import lowest
-from scheduler.rules import Filter, Hosts, Ints, Mask, Outlook, Reason, Request, Scores
+from hostler.model.allocations import Allocation
+from scheduler.fleet.timeline import Load
+from scheduler.rules import Filter, Hosts, Ints, Mask, Outlook, Reason, Request, Scores, Shape
 
 _NO_LIMIT = 2**31
 
@@ -118,3 +120,16 @@ class ResourceFilter(Filter):
     def _size(self, hosts: Hosts) -> Ints:
         size: Ints = np.minimum(hosts.capacity(self.resource), hosts.total(self.resource))
         return size
+
+
+class AllocatingFilter(Filter):
+    """It also chooses which of a host's things a server gets, such as the very CPUs."""
+
+    @abstractmethod
+    def allocate(
+        self, host: Hosts, shape: Shape, so_far: Allocation, planned: Load
+    ) -> Allocation | None:
+        """`so_far` with its own part filled in, or None if a view of one host has no room.
+
+        `planned` has all that the host holds, and any amounts that its columns do not show.
+        """

@@ -2,18 +2,35 @@
 
 import numpy as np
 from msgspec.structs import replace
+from oslo_config.cfg import ConfigOpts
 
+from hostler.model.allocations import Allocation
+from scheduler.filters.base import AllocatingFilter
+from scheduler.fleet.timeline import Load
 from scheduler.numa import screening
-from scheduler.numa.fitting import Guest, guest_of
+from scheduler.numa.fitting import Guest, fit_guest, guest_of
 from scheduler.numa.layout import layout_of
 from scheduler.numa.reasons import reasons
 from scheduler.numa.screening import fits
-from scheduler.rules import MEMORY, Filter, Hosts, Ints, Mask, Outlook, Reason, Request, Scores
+from scheduler.rules import (
+    MEMORY,
+    Hosts,
+    Ints,
+    Mask,
+    Outlook,
+    Reason,
+    Request,
+    Scores,
+    Shape,
+)
 
 
-class NumaFilter(Filter):
+class NumaFilter(AllocatingFilter):
     shape_only = True
     order = 150
+
+    def __init__(self, conf: ConfigOpts) -> None:
+        self._pack_cells: bool = conf.compute.packing_host_numa_cells_allocation_strategy
 
     def applies(self, request: Request) -> bool:
         return request.shape.needs.numa is not None
@@ -33,6 +50,19 @@ class NumaFilter(Filter):
         layout = layout_of(host.inventory(0))
         found = reasons(_guest(request), layout, host.held(0), free_mb, most_mb)
         return [_beside_bookings(each) for each in found] if host.has_bookings(0) else found
+
+    def allocate(
+        self, host: Hosts, shape: Shape, so_far: Allocation, planned: Load
+    ) -> Allocation | None:
+        needs = shape.needs.numa
+        assert needs is not None
+        free_mb = min(host.free(MEMORY).item() - planned.used.memory_mb, host.total(MEMORY).item())
+        if not (
+            fit := fit_guest(needs, host.inventory(0), planned.held, free_mb, self._pack_cells)
+        ):
+            return None
+        memory_mb = 0 if fit.huge else sum(cell.memory_mb for cell in fit.cells)
+        return replace(so_far, amounts=replace(so_far.amounts, memory_mb=memory_mb), fit=fit)
 
 
 def _beside_bookings(reason: Reason) -> Reason:

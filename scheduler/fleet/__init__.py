@@ -1,34 +1,31 @@
 """The fleet as NumPy columns."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
-from msgspec import Struct
+from cachetools import LRUCache
 from msgspec.structs import astuple, replace
 
-from hostler.model.allocations import MILLI, Allocation, Amounts
+from hostler.model.allocations import MILLI, Amounts, Claim
+from hostler.model.allocations import Allocation as Allocation
 from hostler.model.hosts import Host, Inventory
 from hostler.model.server_groups import Scope
-from hostler.model.topology import KIB_PER_MB, NOTHING_HELD, Fit, HostUsage
+from hostler.model.topology import KIB_PER_MB, HostUsage
+from hostler.model.topology import NOTHING_HELD as NOTHING_HELD
+from hostler.model.topology import Fit as Fit
 from scheduler.fleet import columns
-from scheduler.fleet.columns import Distinct, Ints, NameTests, Platform, Property, Residents
-from scheduler.fleet.hosts import Hosts, Labels
+from scheduler.fleet.columns import Distinct, Ints, Mask, Platform, Property, Residents
+from scheduler.fleet.hosts import Hosts
+from scheduler.fleet.hosts import Labels as Labels
 from scheduler.fleet.storage_pools import StoragePools
 from scheduler.numa.cells import CellTable
 
 _LONGEST_JOURNAL = 65_536
-
-
-class Share(Struct, frozen=True):
-    """What one server takes of one host."""
-
-    row: int
-    amounts: Amounts
-    fit: Fit | None = None
-    resources: tuple[tuple[str, int], ...] = ()
-    properties: tuple[Property, ...] = ()  # of its image, while a rule reads residents
-    shares_disk: bool = False  # with the host that it leaves, so its storage pool has it already
+_MOST_NAME_TESTS = 256
+# A host's other fields default to no claims and good health.
+_OF_THE_HOST_ITSELF = ("id", "uuid", "name", "agent", "inventory", "capacity", "labels", "cell")
 
 
 class Fleet:
@@ -37,18 +34,12 @@ class Fleet:
     def __init__(self, hosts: Iterable[Host], default_zone: str) -> None:
         self.names: list[str] = []
         self.rows: dict[str, int] = {}
-        self.zones: Distinct[str] = Distinct()
-        self.racks: Distinct[str | None] = Distinct()
-        self.labels: Distinct[Labels] = Distinct()
-        self.traits: Distinct[frozenset[str]] = Distinct()
-        self.platforms: Distinct[Platform] = Distinct()
-        self.networks: Distinct[tuple[str, ...] | None] = Distinct()
-        self.lost_cells: Distinct[str | None] = Distinct()
+        self.facets = {column: Distinct[Any]() for column in range(columns.ZONE, columns.COUNT)}
         self.custom: dict[str, Ints] = {}  # for each class, a row of free and one of declared
         self.cells = CellTable()
         self.pools = StoragePools(self.rows)
         self.residents = Residents()
-        self.name_tests = NameTests()
+        self._name_tests: LRUCache[Hashable, Mask] = LRUCache(_MOST_NAME_TESTS)
         self.booked: dict[str, Amounts] = {}  # by host, the part of its usage that is yet to come
         self.label_keys: frozenset[str] = frozenset()
         self.largest: tuple[int, ...] = (0, 0, 0)
@@ -86,10 +77,31 @@ class Fleet:
         if scope is Scope.HOST:
             return np.arange(len(self))
         codes: Ints = self._table[columns.RACK if scope is Scope.RACK else columns.ZONE]
-        if scope is Scope.RACK and (no_rack := self.racks.codes.get(None)) is not None:
+        racks = self.facets[columns.RACK].codes
+        if scope is Scope.RACK and None in racks:
             # Hosts with no rack are not known to share one, so each stands alone.
-            return np.where(codes == no_rack, len(self.racks.values) + np.arange(len(self)), codes)
+            return np.where(codes == racks[None], len(racks) + np.arange(len(self)), codes)
         return codes
+
+    def sum_by_domain(self, column: Ints, scope: Scope) -> Ints:
+        """For each host, the sum over its host, rack or zone."""
+        if scope is Scope.HOST:
+            return column
+        domains = self.domains(scope)
+        return np.bincount(domains, column).astype(np.int64)[domains]
+
+    def has_free(self, need: Amounts, scope: Scope = Scope.HOST) -> Mask:
+        """Whether each host, or its rack or zone as a whole, has these amounts free."""
+        free = (self.sum_by_domain(self.everyone.free(r), scope) for r in columns.RESOURCES)
+        enough: Mask = np.all(list(map(np.greater_equal, free, astuple(need))), axis=0)
+        return enough
+
+    def names_where(self, key: Hashable, predicate: Callable[[str], bool]) -> Mask:
+        """No two hosts share a name, so only keeping the answers saves work."""
+        column = self._name_tests.get(key, np.zeros(0, np.bool_))
+        if new := [bool(predicate(name)) for name in self.names[len(column) :]]:
+            column = self._name_tests[key] = np.concatenate([column, new])
+        return column
 
     def column_of(self, values: Mapping[str, int]) -> Ints:
         """Values by host name as a column, with 0 for the other hosts."""
@@ -160,24 +172,20 @@ class Fleet:
             self.residents.set(self.rows[name], counts)
         self._note(self.rows[name] for name in by_host)
 
-    def claim(self, share: Share, sign: int = 1) -> None:
-        """Take what is free. A sign of -1 undoes that."""
-        row, fit = share.row, share.fit
-        self._table[columns.CLAIMED, row] += _change(share.amounts, sign)
-        if not share.shares_disk:
-            self.pools.claim(row, sign * share.amounts.disk_mb)
-        if share.properties:
-            self.residents.add(row, share.properties, sign)
-        if fit is not None or share.resources:
+    def claim(self, claim: Claim, sign: int = 1, shares_disk: bool = False) -> None:
+        """Take what is free. A sign of -1 undoes that. A shared disk is in its pool already."""
+        row, allocation = self.rows[claim.host], claim.allocation
+        self._table[columns.CLAIMED, row] += _change(claim.amounts, sign)
+        if not shares_disk:
+            self.pools.claim(row, sign * claim.amounts.disk_mb)
+        if not allocation.is_plain:
             host = self._hosts[row]
-            taken = Allocation(share.amounts, fit, share.resources)
-            held = host.held + taken if sign > 0 else host.held - taken
+            held = host.held + allocation if sign > 0 else host.held - allocation
             self._hosts[row] = replace(host, held=held)
             self._refit((row,))
-        if fit is not None:
-            huge_mb = sum(cell.memory_mb for cell in fit.cells) if fit.huge else 0
+        if fit := claim.fit:
             self._table[columns.SPARE + columns.CPU, row] -= sign * len(fit.held_cpus) * MILLI
-            self._table[columns.SPARE + columns.MEMORY, row] -= sign * huge_mb
+            self._table[columns.SPARE + columns.MEMORY, row] -= sign * fit.huge_mb
         self._note((row,))
 
     @property
@@ -231,6 +239,7 @@ class Fleet:
         total, traits, platform = _facts(inventory)
         zone = host.zone or self._default_zone
         lost_cell = host.cell if host.cut_off else None
+        facets = zone, inventory.rack, host.labels, traits, platform, inventory.networks, lost_cell
         return (
             *(cpu, memory, disk),
             cpu + max(0, dedicated - len(host.held.cpus)) * MILLI,
@@ -243,27 +252,13 @@ class Fleet:
             capacity.memory_mb + huge // KIB_PER_MB,
             capacity.disk_mb,
             *(host.failed_builds, host.disabled, host.in_touch, host.forced_down),
-            self.zones.code(zone, zone),
-            self.racks.code(inventory.rack, inventory.rack),
-            self.labels.code(host.labels, tuple(host.labels.items())),
-            self.traits.code(traits, traits),
-            self.platforms.code(platform, platform),
-            self.networks.code(inventory.networks, inventory.networks),
-            self.lost_cells.code(lost_cell, lost_cell),
+            *map(Distinct.code, self.facets.values(), facets),
         )
 
 
 @lru_cache(maxsize=4096)
 def _facts(inventory: Inventory) -> tuple[tuple[int, ...], frozenset[str], Platform]:
-    platform = Platform(
-        inventory.architecture,
-        inventory.hypervisor_type,
-        inventory.hypervisor_version,
-        inventory.cpu_info,
-        inventory.machine_types,
-        inventory.cpu_models,
-    )
-    return astuple(inventory.total), frozenset(inventory.traits), platform
+    return astuple(inventory.total), frozenset(inventory.traits), Platform.of(inventory)
 
 
 @lru_cache(maxsize=4096)
@@ -274,15 +269,4 @@ def _change(amounts: Amounts, sign: int) -> Ints:
 
 
 def _vacated(host: Host) -> Host:
-    return replace(
-        host,
-        used=Amounts(),
-        shared_disk_mb=0,
-        held=NOTHING_HELD,
-        claims=0,
-        failed_builds=0,
-        heard=True,
-        cut_off=False,
-        forced_down=False,
-        disabled=False,
-    )
+    return Host(**{name: getattr(host, name) for name in _OF_THE_HOST_ITSELF})

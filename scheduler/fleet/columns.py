@@ -8,14 +8,14 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from hostler.model.hosts import CpuInfo
+from hostler.model.hosts import CpuInfo, Inventory
 
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 Scores = NDArray[np.float64]
 
 # The resources, in the order of Amounts' fields.
-CPU, MEMORY, DISK = range(3)
+RESOURCES = CPU, MEMORY, DISK = range(3)
 
 # Each of these is the first of three columns, one for each resource.
 FREE, SPARE, CAPACITY, TOTAL, WHOLE = 0, 3, 8, 11, 14
@@ -33,16 +33,23 @@ class Platform(Struct, frozen=True):
     machine_types: tuple[str, ...] | None = None
     cpu_models: tuple[str, ...] | None = None
 
+    @classmethod
+    def of(cls, inventory: Inventory) -> "Platform":
+        return cls(*(getattr(inventory, name) for name in cls.__struct_fields__))
+
 
 V = TypeVar("V")
 
 
 class Distinct(Generic[V]):
+    """Values that many hosts have in common, such as labels, kept once and named by a number."""
+
     def __init__(self) -> None:
         self.values: list[V] = []
         self.codes: dict[Hashable, int] = {}
 
-    def code(self, value: V, key: Hashable) -> int:
+    def code(self, value: V) -> int:
+        key = tuple(value.items()) if isinstance(value, dict) else value
         code = self.codes.setdefault(key, len(self.values))
         if code == len(self.values):
             self.values.append(value)
@@ -76,29 +83,11 @@ class Facet(Generic[V]):
         return np.array([function(value) for value in self._values], dtype).take(self.codes)
 
 
-_MOST_KEPT = 256
-
-
-class NameTests:
-    def __init__(self) -> None:
-        self._kept: dict[Hashable, Mask] = {}
-
-    def column(self, names: list[str], key: Hashable, predicate: Callable[[str], bool]) -> Mask:
-        """`names` may only grow, at its end."""
-        column = self._kept.pop(key, np.zeros(0, np.bool_))
-        if new := names[len(column) :]:
-            column = np.concatenate([column, np.array([predicate(name) for name in new], np.bool_)])
-        if len(self._kept) >= _MOST_KEPT:
-            del self._kept[next(iter(self._kept))]
-        self._kept[key] = column
-        return column
-
-
 Property = tuple[str, str]
 
 
 class Residents:
-    """Sparse, since users choose the properties and most are on few hosts."""
+    """The image properties of each host's servers. Sparse, since most are on few hosts."""
 
     def __init__(self) -> None:
         self._by_row: defaultdict[int, Counter[Property]] = defaultdict(Counter)

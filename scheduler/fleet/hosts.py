@@ -126,29 +126,29 @@ class Hosts:
 
     def lost_cells(self) -> Facet[str | None]:
         """A host's cell if no conductor reaches its broker, and otherwise None."""
-        return Facet(self._fleet.lost_cells.values, self._column(columns.LOST_CELL))
+        return self._facet(columns.LOST_CELL)
 
     # What hosts have in common
 
     def zones(self) -> Facet[str]:
-        return Facet(self._fleet.zones.values, self._column(columns.ZONE))
+        return self._facet(columns.ZONE)
 
     def racks(self) -> Facet[str | None]:
-        return Facet(self._fleet.racks.values, self._column(columns.RACK))
+        return self._facet(columns.RACK)
 
     def labels(self) -> Facet[Labels]:
         """The metadata of a host's aggregates, taken together."""
-        return Facet(self._fleet.labels.values, self._column(columns.LABELS))
+        return self._facet(columns.LABELS)
 
     def traits(self) -> Facet[frozenset[str]]:
-        return Facet(self._fleet.traits.values, self._column(columns.TRAITS))
+        return self._facet(columns.TRAITS)
 
     def platforms(self) -> Facet[Platform]:
-        return Facet(self._fleet.platforms.values, self._column(columns.PLATFORM))
+        return self._facet(columns.PLATFORM)
 
     def networks(self) -> Facet[tuple[str, ...] | None]:
         """The ids of the networks that a host has, or None if it has all."""
-        return Facet(self._fleet.networks.values, self._column(columns.NETWORKS))
+        return self._facet(columns.NETWORKS)
 
     def label_keys(self) -> frozenset[str]:
         """Every key that any host of the whole fleet has in its labels."""
@@ -180,7 +180,7 @@ class Hosts:
 
     def names_where(self, key: Hashable, predicate: Callable[[str], bool]) -> Mask:
         """The answers are kept under `key`, which must stand for this predicate alone."""
-        return self.pick(self._fleet.name_tests.column(self._fleet.names, key, predicate))
+        return self.pick(self._fleet.names_where(key, predicate))
 
     def pick(self, column: NDArray[N]) -> NDArray[N]:
         """These hosts' entries of a column that covers the whole fleet."""
@@ -191,6 +191,9 @@ class Hosts:
     def _row(self, position: int) -> int:
         rows = self._rows
         return (rows.start or 0) + position if isinstance(rows, slice) else int(rows[position])
+
+    def _facet(self, number: int) -> Facet[Any]:
+        return Facet(self._fleet.facets[number].values, self._table[number])
 
     def _column(self, number: int) -> Ints:
         column: NDArray[Any] = self._table[number]

@@ -3,75 +3,43 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from math import inf
-from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from hostler.model.allocations import Claim
+from hostler.model.allocations import Amounts, Claim
 from hostler.model.hosts import Host
 from scheduler.fleet.columns import Ints
-
-K = TypeVar("K")
+from scheduler.fleet.timeline import OPEN_ENDED, Entry, Profile, Window, earliest
+from scheduler.grouping import add_count
 
 UNLIMITED = np.iinfo(np.int64).max // 2
-
-# As a lease's window: a start, an end, and whether claims count even if they are past their end.
-Window = tuple[float, float, bool]
-_OPEN_ENDED: Window = (-inf, inf, True)
-
-
-class _Stay(NamedTuple):
-    """A leased server's disk. With a start of -inf it is claimed, and otherwise booked."""
-
-    server_id: str
-    disk_mb: int
-    start: float
-    end: float
 
 
 class _Pool:
     def __init__(self, code: int) -> None:
         self.code = code
-        self.capacities: dict[int, int] = {}  # by its hosts' rows
+        self.capacities: dict[str, int] = {}  # by host
+        self.hosts: tuple[str, ...] = ()
         self.capacity = self.claimed = 0
-        self._stays: Counter[_Stay] = Counter()
-        self._disk_by_span: Counter[tuple[float, float]] = Counter()
-        self._rises: dict[Window, int] = {}
+        self._disks: Counter[Entry] = Counter()
+        self._profile = Profile()
 
-    def count(self, stay: _Stay, number: int) -> None:
-        before = self._stays[stay]
-        _add(self._stays, stay, number)
-        if stay.start == -inf:  # a server that moves in the pool has two claims on one disk
-            number = (stay in self._stays) - (before > 0)
-        _add(self._disk_by_span, (stay.start, stay.end), number * stay.disk_mb)
-        self._rises.clear()
+    def count(self, disk: Entry, sign: int) -> None:
+        was_there = disk in self._disks
+        add_count(self._disks, disk, sign)
+        # A server that moves in the pool has two claims on one disk.
+        if disk.booked or was_there != (disk in self._disks):
+            self._profile.count(disk, sign)
 
-    def rise(self, window: Window) -> int:
-        """The most by which its use exceeds its claims. Leases that end may make it negative."""
-        if (rise := self._rises.get(window)) is None:
-            rise = max(change for _, change in self.changes(window))
-            self._rises = {key: self._rises[key] for key in self._rises.keys() & {_OPEN_ENDED}}
-            self._rises[window] = rise
-        return rise
+    def booked(self, window: Window) -> int:
+        return self._profile.rise(window)[0].disk_mb
 
-    def changes(self, window: Window) -> Iterator[tuple[float, int]]:
-        """By how much its use differs from its claims, from each instant of the window on."""
-        since, until, at_once = window
-        if at_once:
-            yield since, 0
-        steps = Counter({since: 0})
-        for (start, end), disk_mb in self._disk_by_span.items():
-            if start != -inf:
-                if end <= since or start >= until:
-                    continue
-                steps[max(start, since)] += disk_mb
-            if end < until:
-                steps[max(end, since)] -= disk_mb
-        change = 0
-        for at in sorted(steps):
-            change += steps[at]
-            yield at, change
+    def free(self, window: Window) -> int:
+        return self.capacity - self.claimed - self.booked(window)
+
+    def first_clash(self, disk_mb: int, window: Window) -> float | None:
+        free = Amounts(disk_mb=self.capacity - self.claimed)
+        return self._profile.first_excess(window, free, Amounts(disk_mb=disk_mb))
 
 
 class StoragePools:
@@ -82,9 +50,9 @@ class StoragePools:
         self._pools: dict[str, _Pool] = {}
         self._of_row: dict[int, _Pool] = {}
         self._claimed: Counter[int] = Counter()  # by row
-        self._stays: defaultdict[str, Counter[_Stay]] = defaultdict(Counter)  # by host
+        self._disks: defaultdict[str, Counter[Entry]] = defaultdict(Counter)  # by host
         self._codes: Ints = np.zeros(0, np.int64)
-        self._window = _OPEN_ENDED
+        self._window = OPEN_ENDED
 
     def __len__(self) -> int:
         return len(self._pools)
@@ -102,11 +70,14 @@ class StoragePools:
                 resized |= {former, pool}
             if pool:
                 self.claim(row, host.used.disk_mb - host.shared_disk_mb - self._claimed[row])
-                if pool.capacities.get(row) != host.capacity.disk_mb:
-                    pool.capacities[row] = host.capacity.disk_mb
+                if pool.capacities.get(host.name) != host.capacity.disk_mb:
+                    pool.capacities[host.name] = host.capacity.disk_mb
                     resized.add(pool)
         for each in filter(None, resized):
-            each.capacity = min(each.capacities.values(), default=0)
+            each.capacity, each.hosts = (
+                min(each.capacities.values(), default=0),
+                tuple(each.capacities),
+            )
             self._codes = np.zeros(0, np.int64)
 
     def claim(self, row: int, disk_mb: int) -> None:
@@ -114,12 +85,14 @@ class StoragePools:
             pool.claimed += disk_mb
             self._claimed[row] += disk_mb
 
-    def count(self, claim: Claim, start: float, end: float, sign: int) -> None:
-        """A leased server's disk: booked, or with a start of -inf claimed, until `end`."""
-        stay = _Stay(claim.server_id, claim.amounts.disk_mb, start, end)
-        _add(self._stays[claim.host], stay, sign)
-        if pool := self._of_row.get(self._rows.get(claim.host, -1)):
-            pool.count(stay, sign)
+    def count(self, entry: Entry, sign: int) -> None:
+        """A leased server's disk, which is the same on any host of a pool."""
+        claim = entry.claim
+        anywhere = Claim(claim.server_id, "", Amounts(disk_mb=claim.amounts.disk_mb))
+        disk = Entry("", anywhere, entry.start, entry.end)
+        add_count(self._disks[claim.host], disk, sign)
+        if pool := self._pool_of(claim.host):
+            pool.count(disk, sign)
 
     @contextmanager
     def during(self, window: Window) -> Iterator[None]:
@@ -130,34 +103,28 @@ class StoragePools:
         finally:
             self._window = former
 
-    def first_clash(self, claims: Iterable[Claim], window: Window | None) -> float | None:
-        """The first instant at which their pools could not hold these as well.
-
-        With no window, bookings do not count, and the answer is -inf or None.
-        """
+    def first_clash(self, claims: Iterable[Claim], window: Window) -> float | None:
+        """The first instant at which their pools could not hold these as well."""
         needs: Counter[_Pool] = Counter()
         for claim in claims:
-            pool = self._of_row.get(self._rows.get(claim.host, -1))
-            if pool and claim.amounts.disk_mb:
+            if pool := self._pool_of(claim.host):
                 needs[pool] += claim.amounts.disk_mb
-        clashes = (
-            at
-            for pool, need in needs.items()
-            for at, change in (pool.changes(window) if window else [(-inf, 0)])
-            if pool.claimed + change + need > pool.capacity
-        )
-        return min(clashes, default=None)
+        return earliest(pool.first_clash(need, window) for pool, need in needs.items())
+
+    def hosts_sharing_with(self, name: str) -> tuple[str, ...]:
+        """The hosts that see its guests' disks, itself among them, if any other does."""
+        pool = self._pool_of(name)
+        return pool.hosts if pool and len(pool.hosts) > 1 else ()
 
     def is_overdrawn(self, name: str, window: Window) -> bool:
         """Whether the host's pool has promised more than it holds, at an instant of the window."""
-        pool = self._of_row.get(self._rows.get(name, -1))
-        return pool is not None and pool.claimed + pool.rise(window) > pool.capacity
+        pool = self._pool_of(name)
+        return pool is not None and pool.free(window) < 0
 
-    def overdrawn_with(self, names: Iterable[str], window: Window) -> set[int]:
-        """The rows of all the hosts of those overdrawn pools that one of these hosts is in."""
-        members = {self._of_row.get(self._rows.get(name, -1)): name for name in names}
-        overdrawn = (p for p, name in members.items() if p and self.is_overdrawn(name, window))
-        return {row for pool in overdrawn for row in pool.capacities}
+    def overdrawn_with(self, names: Iterable[str], window: Window) -> set[str]:
+        """All the hosts of those overdrawn pools that one of these hosts is in."""
+        pools = filter(None, set(map(self._pool_of, names)))
+        return {name for pool in pools if pool.free(window) < 0 for name in pool.hosts}
 
     # Columns, with an entry for each host of the fleet
 
@@ -166,8 +133,8 @@ class StoragePools:
         if len(self._codes) != len(self._rows):
             self._codes = np.zeros(len(self._rows), np.int64)
             for pool in self._pools.values():
-                if len(pool.capacities) > 1:
-                    self._codes[list(pool.capacities)] = pool.code
+                if len(pool.hosts) > 1:
+                    self._codes[[self._rows[name] for name in pool.hosts]] = pool.code
         return self._codes
 
     def capacity(self) -> Ints:
@@ -175,10 +142,10 @@ class StoragePools:
 
     def free(self) -> Ints:
         pools, window = self._pools.values(), self._window
-        return self._column(UNLIMITED, (p.capacity - p.claimed - p.rise(window) for p in pools))
+        return self._column(UNLIMITED, (p.free(window) for p in pools))
 
     def booked(self) -> Ints:
-        return self._column(0, (pool.rise(self._window) for pool in self._pools.values()))
+        return self._column(0, (pool.booked(self._window) for pool in self._pools.values()))
 
     def code_of(self, name: str) -> int:
         return int(self.codes()[self._rows[name]]) if self._pools and name in self._rows else 0
@@ -186,6 +153,9 @@ class StoragePools:
     def _column(self, unpooled: int, values: Iterable[int]) -> Ints:
         column: Ints = np.array([unpooled, *values], np.int64).clip(min=0)[self.codes()]
         return column
+
+    def _pool_of(self, name: str) -> _Pool | None:
+        return self._of_row.get(self._rows.get(name, -1))
 
     def _pool(self, storage: str | None) -> _Pool | None:
         if storage is not None and storage not in self._pools:
@@ -196,16 +166,10 @@ class StoragePools:
         row = self._rows[name]
         if former:
             self.claim(row, -self._claimed[row])
-            del former.capacities[row], self._of_row[row]
+            del former.capacities[name], self._of_row[row]
         if pool:
             self._of_row[row] = pool
-        for stay, number in self._stays.get(name, {}).items():
+        for disk in self._disks[name].elements():
             for each, sign in ((former, -1), (pool, 1)):
                 if each:
-                    each.count(stay, sign * number)
-
-
-def _add(counts: Counter[K], key: K, number: int) -> None:
-    counts[key] += number
-    if not counts[key]:
-        del counts[key]
+                    each.count(disk, sign)

@@ -2,23 +2,24 @@
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import accumulate, groupby
 from operator import add, itemgetter
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from hostler.model.allocations import Amounts, Claim
+from hostler.model.allocations import Allocation, Amounts, Claim
 from hostler.model.hosts import Host
 from hostler.model.topology import Fit, HostUsage
 from scheduler.numa.layout import PageKind, layout_of
 
-K = TypeVar("K")
-
+INSTANT = 0.001
 FOREVER = math.inf
 ALREADY = -math.inf
+
+_NO_STEP = (0, 0, 0, 0, 0)  # CPU, memory, disk and claims; and of how many entries
 
 
 class Entry(Struct, frozen=True):
@@ -34,6 +35,9 @@ class Entry(Struct, frozen=True):
     def booked(self) -> bool:
         return self.start != ALREADY
 
+    def overlaps(self, window: "Window") -> bool:
+        return self.start < window.end and self.end > window.start
+
 
 class Window(NamedTuple):
     start: float
@@ -42,19 +46,21 @@ class Window(NamedTuple):
 
 
 OPEN_ENDED = Window(ALREADY, FOREVER, at_once=True)
+CLAIMS_ALONE = Window(ALREADY, ALREADY)  # before any booking starts or any lease ends
 
 
 class Load(NamedTuple):
     used: Amounts
     held: HostUsage
 
-    def plus(self, claim: Claim, sign: int = 1, disk: bool = True) -> "Load":
-        cpu, memory, disk_mb = astuple(claim.amounts)
-        used = self.used + Amounts(sign * cpu, sign * memory, sign * disk_mb * disk)
-        if claim.fit is None and not claim.resources:
-            return Load(used, self.held)
-        taken = claim.allocation
-        return Load(used, self.held + taken if sign > 0 else self.held - taken)
+    def plus(self, allocation: Allocation, sign: int = 1) -> "Load":
+        if sign > 0:
+            return Load(self.used + allocation.amounts, self.held + allocation)
+        return Load(self.used - allocation.amounts, self.held - allocation)
+
+
+def earliest(instants: Iterable[float | None]) -> float | None:
+    return min((at for at in instants if at is not None), default=None)
 
 
 def loads(host: Host, entries: Iterable[Entry], window: Window) -> Iterator[tuple[float, Load]]:
@@ -66,8 +72,8 @@ def loads(host: Host, entries: Iterable[Entry], window: Window) -> Iterator[tupl
     if not steps or steps[0][0] > window.start:
         yield window.start, load
     for at, together in groupby(steps, itemgetter(0)):
-        for _, sign, entry in together:
-            load = load.plus(entry.claim, sign, disk=not entry.disk_stays)
+        for _, sign, allocation in together:
+            load = load.plus(allocation, sign)
         if sign > 0 or at == window.start:
             yield at, load
 
@@ -75,54 +81,44 @@ def loads(host: Host, entries: Iterable[Entry], window: Window) -> Iterator[tupl
 def is_sound(host: Host, entries: Iterable[Entry], since: float) -> bool:
     """Whether each booking has its room. It takes one pass, however many there are."""
     load = Load(host.used, host.held)
-    for _, sign, entry in _steps(entries, Window(since, FOREVER)):
-        if sign > 0 and not holds(host, load, [entry.claim]):
+    for _, sign, allocation in _steps(entries, Window(since, FOREVER)):
+        if sign > 0 and not holds(host, load, [allocation]):
             return False
-        load = load.plus(entry.claim, sign, disk=not entry.disk_stays)
+        load = load.plus(allocation, sign)
     return True
 
 
-def _steps(entries: Iterable[Entry], window: Window) -> list[tuple[float, int, Entry]]:
+def _steps(entries: Iterable[Entry], window: Window) -> list[tuple[float, int, Allocation]]:
     """In the order of time, and at one instant the ends before the starts."""
-    steps: list[tuple[float, int, Entry]] = []
+    steps = []
     for entry in entries:
-        if entry.booked and (entry.end <= window.start or entry.start >= window.end):
-            continue
         if entry.booked:
-            steps.append((max(entry.start, window.start), 1, entry))
+            if not entry.overlaps(window):
+                continue
+            steps.append((max(entry.start, window.start), 1, entry.claim.allocation))
         if entry.end < window.end:
-            steps.append((max(entry.end, window.start), -1, entry))
-    steps.sort(key=itemgetter(0, 1))
-    return steps
+            held = entry.claim.allocation
+            freed = held.without_disk() if entry.disk_stays else held
+            steps.append((max(entry.end, window.start), -1, freed))
+    return sorted(steps, key=itemgetter(0, 1))
 
 
 def peak(host: Host, entries: Iterable[Entry], window: Window) -> Load:
     """The most of each thing that is held at any instant of the window."""
-    most, *others = (load for _, load in loads(host, entries, window))
+    (used, held), *others = (load for _, load in loads(host, entries, window))
     for load in others:
-        used = Amounts(*map(max, astuple(most.used), astuple(load.used)))
-        most = Load(used, most.held if most.held is load.held else _union(most.held, load.held))
-    return most
+        used, held = used.at_least(load.used), held if held is load.held else held | load.held
+    return Load(used, held)
 
 
-def first_clash(
-    host: Host, entries: Iterable[Entry], window: Window, claims: Collection[Claim]
-) -> float | None:
-    """The first instant of the window at which the host could not hold these as well."""
-    return next(
-        (at for at, load in loads(host, entries, window) if not holds(host, load, claims)), None
-    )
-
-
-def holds(host: Host, load: Load, claims: Iterable[Claim]) -> bool:
-    for claim in claims:
-        before, load = load, load.plus(claim)
-        sizes = zip(*map(astuple, (host.capacity, load.used, claim.amounts)), strict=True)
-        if any(each and used > limit for limit, used, each in sizes):
+def holds(host: Host, load: Load, allocations: Iterable[Allocation]) -> bool:
+    for each in allocations:
+        if not each.amounts.fits(host.capacity - load.used):
             return False
-        if load.held is not before.held and not claim.allocation.fits(host.inventory, before.held):
+        if not (each.is_plain or each.fits(host.inventory, load.held)):
             return False
-        if claim.fit and not _cells_hold(host, claim.fit, load.held):
+        load = load.plus(each)
+        if each.fit and not _cells_hold(host, each.fit, load.held):
             return False
     return True
 
@@ -145,35 +141,20 @@ def _cells_hold(host: Host, fit: Fit, after: HostUsage) -> bool:
     return True
 
 
-def _union(one: HostUsage, other: HostUsage) -> HostUsage:
-    cells = one.pages.keys() | other.pages.keys()
-    return HostUsage(
-        cpus=one.cpus | other.cpus,
-        shared_vcpus=_larger(one.shared_vcpus, other.shared_vcpus),
-        pages={c: _larger(one.pages.get(c, {}), other.pages.get(c, {})) for c in cells},
-        resources=_larger(one.resources, other.resources),
-    )
-
-
-def _larger(one: dict[K, int], other: dict[K, int]) -> dict[K, int]:
-    return {key: max(one.get(key, 0), other.get(key, 0)) for key in one | other}
-
-
-_NO_STEP = (0, 0, 0, 0, 0)
-
-
 class Profile:
-    """By how much a host's use differs from its claims, from each instant at which that changes."""
+    """A timeline in amounts alone, so that a peak costs no walk through all of its entries.
 
-    __slots__ = ("_entries", "_levels", "_steps", "_times", "_with_holdings")
+    It says by how much use differs from the claims, from each instant at which that changes.
+    """
+
+    __slots__ = ("_entries", "_levels", "_not_plain", "_peaks", "_steps", "_times")
 
     def __init__(self) -> None:
-        self._steps: dict[
-            float, list[int]
-        ] = {}  # CPU, memory, disk and claims; and of how many pieces
-        self._entries = self._with_holdings = 0
-        self._times: list[float] | None = None
-        self._levels: list[list[int]] = []  # for each resource: before any time, and from each
+        self._steps: dict[float, list[int]] = {}
+        self._entries = self._not_plain = 0
+        self._times: list[float] = []
+        self._levels: list[list[int]] = []  # for each figure: before any time, and from each
+        self._peaks: dict[Window, tuple[Amounts, int]] = {}  # the latest few
 
     def __bool__(self) -> bool:
         return self._entries > 0
@@ -181,14 +162,13 @@ class Profile:
     @property
     def is_plain(self) -> bool:
         """Whether amounts tell all: no pin, page or custom resource comes or goes."""
-        return not self._with_holdings
+        return not self._not_plain
 
     def count(self, entry: Entry, sign: int) -> None:
-        claim = entry.claim
         self._entries += sign
-        self._with_holdings += sign * bool(claim.fit or claim.resources)
-        self._times = None
-        cpu, memory, disk = (sign * amount for amount in astuple(claim.amounts))
+        self._not_plain += sign * (not entry.claim.allocation.is_plain)
+        self._levels, self._peaks = [], {}
+        cpu, memory, disk = astuple(entry.claim.amounts * sign)
         # A suspended server books no disk, and has its claim already.
         claims = sign if disk or not entry.booked else 0
         if entry.booked:
@@ -197,25 +177,22 @@ class Profile:
             disk, claims = (0, 0) if entry.disk_stays else (disk, claims)
             self._step(entry.end, (-cpu, -memory, -disk, -claims, sign))
 
-    def rise(self, window: Window) -> Amounts:
-        """The most of each resource. Leases that end before the window may make it negative."""
-        first, last = self._span(window)
-        cpu, memory, disk, _ = self._levels
-        most = max(cpu[first:last]), max(memory[first:last]), max(disk[first:last])
-        return Amounts(*(max(0, each) for each in most)) if window.at_once else Amounts(*most)
-
-    def more_claims(self, window: Window) -> int:
-        """As `rise`, for the number of claims."""
-        first, last = self._span(window)
-        most = max(self._levels[3][first:last])
-        return max(0, most) if window.at_once else most
+    def rise(self, window: Window) -> tuple[Amounts, int]:
+        """The most of each resource, and of claims. Leases that end may make them negative."""
+        if (found := self._peaks.get(window)) is None:
+            first, last = self._span(window)
+            floor = [0] if window.at_once else []
+            *amounts, claims = [max(each[first:last] + floor) for each in self._levels]
+            if len(self._peaks) > 2:
+                self._peaks.clear()
+            found = self._peaks[window] = Amounts(*amounts), claims
+        return found
 
     def first_excess(self, window: Window, free: Amounts, need: Amounts) -> float | None:
         """The first instant of the window at which `need` exceeds what is left of `free`."""
         first, last = self._span(window)
-        assert self._times is not None
         found = []
-        for levels, has, wanted in zip(self._levels[:3], astuple(free), astuple(need), strict=True):
+        for levels, has, wanted in zip(self._levels, astuple(free), astuple(need), strict=False):
             if wanted and (levels[first] + wanted > has or (window.at_once and wanted > has)):
                 return window.start
             if wanted and max(levels[first:last]) + wanted > has:
@@ -224,10 +201,10 @@ class Profile:
 
     def _span(self, window: Window) -> tuple[int, int]:
         """The positions of the levels that hold in the window."""
-        if self._times is None:
+        if not self._levels:
             self._times = sorted(self._steps)
-            steps = [self._steps[at] for at in self._times]
-            self._levels = [[0, *accumulate(step[at] for step in steps)] for at in range(4)]
+            *figures, _ = zip(_NO_STEP, *map(self._steps.__getitem__, self._times), strict=True)
+            self._levels = [list(accumulate(changes)) for changes in figures]
         first = bisect_right(self._times, window.start)
         return first, max(first, bisect_left(self._times, window.end)) + 1
 

@@ -40,8 +40,8 @@ def decide_pending(ctx: LeaseContext) -> bool:
 def start_now(ctx: LeaseContext, lease: Lease, avoid: tuple[str, ...] = ()) -> bool:
     """For a lease with no booking of its own."""
     window = run_from(lease, ctx.now, at_once=True)
-    if seats := ctx.fitter.seats(lease, window, avoid):
-        ctx.plan.start(lease, seats, window.end)
+    if placed := ctx.fitter.place(lease, window, avoid):
+        ctx.plan.start(lease, placed, window.end)
         return True
     return preemption.start_in_gap(ctx, lease, avoid)
 
@@ -101,7 +101,7 @@ def _review(ctx: LeaseContext, lease: Lease, blocker: Blocker) -> None:
     if lease.state is LeaseState.PENDING:
         ctx.plan.close(lease, LeaseState.REFUSED, message)
         return
-    if booked := ctx.cache.calendar.bookings_of(lease.id):
+    if booked := ctx.calendar.bookings_of(lease.id):
         ctx.plan.book(lease, None)
         ctx.cache.unreviewed.update(entry.claim.host for entry in booked)  # for its victims
     if blocker.final:

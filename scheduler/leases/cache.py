@@ -3,11 +3,13 @@
 import math
 from bisect import bisect_left, insort
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
+from itertools import accumulate
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from hostler.ledger import claims, hosts, leases
 from hostler.ledger.claims import bookings
@@ -15,11 +17,13 @@ from hostler.ledger.servers import blockers
 from hostler.ledger.session import Change, Reader
 from hostler.model.allocations import Claim
 from hostler.model.hosts import Host
-from hostler.model.leases import CLOSED, IN_LINE, Booking, Lease, LeaseState
+from hostler.model.leases import CLOSED, IN_LINE, Lease, LeaseState
 from hostler.model.servers import Blocker
-from scheduler.fleet import Fleet
 from scheduler.fleet.timeline import ALREADY, FOREVER, Entry
+from scheduler.grouping import group_by
 from scheduler.leases.calendar import Calendar
+from scheduler.pacing import no_pause, pages
+from scheduler.placement.planner import Planner
 
 Arrival = tuple[float, str]  # a lease's arrival, and its id
 
@@ -77,10 +81,8 @@ class Changes(NamedTuple):
 
 
 class LeaseCache:
-    def __init__(
-        self, fleet: Fleet, all_hosts: list[Host], pause: Callable[[], None] = lambda: None
-    ) -> None:
-        self.calendar = Calendar(fleet, all_hosts, pause)
+    def __init__(self, db: Reader, now: float, planner: Planner, all_hosts: list[Host]) -> None:
+        self.calendar = Calendar(planner.fleet, all_hosts, planner.pause)
         self.queues = Queues()
         self.leases: dict[str, Lease] = {}
         self.in_state: defaultdict[LeaseState, dict[str, Lease]] = defaultdict(dict)
@@ -98,10 +100,7 @@ class LeaseCache:
         self.to_reconsider: set[str] = set()  # evictions
         self.judged_epoch: int | None = None  # of the fleet
         self.has_gained = True  # room may have come free since those at risk were last tried
-
-    def load(self, db: Reader, now: float) -> None:
-        current = leases.current(db, now - TEARDOWN_SECONDS)
-        self.calendar.show(self._read(db, current))
+        self.calendar.show(self._read(db, leases.current(db, now - TEARDOWN_SECONDS)))
 
     def rows_to_read(self, change: Change, with_calendar: bool) -> float:
         """Roughly, to catch up with this."""
@@ -116,11 +115,16 @@ class LeaseCache:
     def catch_up(self, db: Reader, change: Change) -> bool:
         """False if a host has left, and the register is then of no more use."""
         names = change.hosts
-        stale = {*change.leases, *self._with_other_claims(db, names), *self._using(change.blockers)}
-        stale, self.stale = stale | self.stale, set()
-        wanted, ids = set(names), sorted(stale)
-        for start in range(0, len(ids), _ROWS_AT_ONCE):
-            found = leases.get_many(db, some := ids[start : start + _ROWS_AT_ONCE])
+        stale, self.stale = (
+            self.stale.union(change.leases, self._with_other_claims(db, names)),
+            set(),
+        )
+        if ids := set(change.blockers):  # images and projects
+            every = self.leases.values()
+            stale.update(e.id for e in every if e.spec.image.id in ids or e.project_id in ids)
+        wanted = set(names)
+        for some in pages(sorted(stale), _ROWS_AT_ONCE, no_pause):
+            found = leases.get_many(db, some)
             wanted |= self._read(db, found.values())
             for purged in set(some) - found.keys():
                 wanted |= self._forget(purged)
@@ -145,6 +149,14 @@ class LeaseCache:
                 self.outdated |= self._forget(lease.id)
         names, self.outdated = self.outdated, set()
         self.calendar.set_hosts(hosts.get_many(db, names))
+
+    def take(self, lease_id: str | None, taken: list[Claim], sign: int = 1) -> None:
+        """Claims of this lease's servers, or of plain ones, that their hosts were read without."""
+        if lease := self.leases.get(lease_id or ""):
+            added, gone = (taken, set()) if sign > 0 else ([], set(taken))
+            kept = [e for e in self.calendar.of_lease(lease.id) if e.booked or e.claim not in gone]
+            self.calendar.put(lease.id, kept + claim_entries(lease, added))
+        self.calendar.take(taken, sign)
 
     def block(self, lease_id: str, cause: str) -> None:
         """For a cause that the ledger does not know, and so only until it is read again."""
@@ -174,31 +186,23 @@ class LeaseCache:
 
     def _read(self, db: Reader, some: Collection[Lease]) -> set[str]:
         """Returns the hosts whose timelines have changed."""
-        names: set[str] = set()
-        page: list[Lease] = []
-        rows = 0
-        for lease in some:
-            page.append(lease)
-            if (rows := rows + lease.count + 1) >= _ROWS_AT_ONCE:
-                names |= self._read_page(db, page)
-                page, rows = [], 0
-        return names | self._read_page(db, page)
+        rows = accumulate(lease.count + 1 for lease in some)
+        by_page = group_by(some, lambda _: next(rows) // _ROWS_AT_ONCE)
+        return set[str]().union(*(self._read_page(db, page) for page in by_page.values()))
 
     def _read_page(self, db: Reader, some: Collection[Lease]) -> set[str]:
-        if not some:
-            return set()
         self.calendar.pause()
         holding = [lease.reservation_id for lease in some if lease.state not in _WITHOUT_CLAIMS]
         held = leases.claims_by_lease(db, holding)
-        booked: defaultdict[str, list[Booking]] = defaultdict(list)
-        for booking in bookings.of_leases(db, [lease.id for lease in some]):
-            booked[booking.lease_id].append(booking)
+        booked = group_by(
+            bookings.of_leases(db, [each.id for each in some]), attrgetter("lease_id")
+        )
         blocked = blockers.of_leases(db, some)
         names: set[str] = set()
         for lease in some:
-            entries = [
-                *claim_entries(lease, held.get(lease.id, ())),
-                *_booking_entries(booked[lease.id]),
+            entries = claim_entries(lease, held.get(lease.id, ())) + [
+                Entry(lease.id, b.claim, b.starts_at, FOREVER if b.ends_at is None else b.ends_at)
+                for b in booked.get(lease.id, ())
             ]
             if entries or lease.state not in CLOSED:
                 names |= self.calendar.put(lease.id, entries)
@@ -216,19 +220,10 @@ class LeaseCache:
         planned, found = self.calendar.uncommitted.claims, set()
         entries = (e for name in names for e in self.calendar.on_host(name) if not e.booked)
         stored = [entry for entry in entries if entry.claim.server_id not in planned]
-        for start in range(0, len(stored), _ROWS_AT_ONCE):
-            self.calendar.pause()
-            some = stored[start : start + _ROWS_AT_ONCE]
+        for some in pages(stored, _ROWS_AT_ONCE, self.calendar.pause):
             real = set(claims.of_servers(db, {entry.claim.server_id for entry in some}))
             found |= {entry.lease_id for entry in some if entry.claim not in real}
         return found
-
-    def _using(self, blocker_ids: Collection[str]) -> list[str]:
-        """The leases that have one of these images or projects."""
-        if not (ids := set(blocker_ids)):
-            return []
-        every = self.leases.values()
-        return [each.id for each in every if each.spec.image.id in ids or each.project_id in ids]
 
     def _forget(self, lease_id: str) -> set[str]:
         self._unlist(lease_id)
@@ -249,9 +244,9 @@ class LeaseCache:
 def _has_only_filled(before: Host | None, host: Host) -> bool:
     if before is None or host.claims <= before.claims:
         return False
-    sizes = zip(astuple(before.used), astuple(host.used), strict=True)
+
     alike = replace(before, used=host.used, held=host.held, claims=host.claims) == host
-    return alike and all(was <= now for was, now in sizes)
+    return alike and before.used.fits(host.used)
 
 
 def claim_entries(lease: Lease, held: Iterable[Claim]) -> list[Entry]:
@@ -260,10 +255,3 @@ def claim_entries(lease: Lease, held: Iterable[Claim]) -> list[Entry]:
     end = min((each for each in ends if each is not None), default=FOREVER)
     disk_stays = bool(eviction and not eviction.requeue and lease.state not in CLOSED)
     return [Entry(lease.id, claim, ALREADY, end, disk_stays) for claim in held]
-
-
-def _booking_entries(some: Iterable[Booking]) -> list[Entry]:
-    return [
-        Entry(b.lease_id, b.claim, b.starts_at, FOREVER if b.ends_at is None else b.ends_at)
-        for b in some
-    ]

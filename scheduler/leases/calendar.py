@@ -4,38 +4,46 @@ Rules know nothing of time. They are shown each host at its peak over the window
 which for a plain boot is all the time to come.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from operator import attrgetter
 
+from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from hostler.model.allocations import Amounts, Claim
 from hostler.model.hosts import Host
 from scheduler.fleet import Fleet, timeline
-from scheduler.fleet.timeline import FOREVER, OPEN_ENDED, Entry, Load, Profile, Window
+from scheduler.fleet.timeline import (
+    CLAIMS_ALONE,
+    FOREVER,
+    INSTANT,
+    OPEN_ENDED,
+    Entry,
+    Load,
+    Profile,
+    Window,
+    earliest,
+)
+from scheduler.grouping import add_count, group_by
+from scheduler.pacing import Pause, pages
 
 _HOSTS_AT_ONCE = 200
 _NOTHING = Amounts()
+_HOST = attrgetter("claim.host")
 
 
-@dataclass
-class Uncommitted:
+class Uncommitted(Struct):
     """What a plan has changed, of what is otherwise read from the ledger."""
 
-    claims: dict[str, Claim] = field(default_factory=dict)  # by server
-    members: dict[str, Counter[str]] = field(default_factory=dict)  # by group, more or fewer
+    claims: dict[str, Claim] = {}  # by server
+    members: dict[str, Counter[str]] = {}  # by group, more or fewer
     has_lost_pins: bool = False  # another has claimed one that it takes
-
-    def clear(self) -> None:
-        self.claims, self.members, self.has_lost_pins = {}, {}, False
 
 
 class Calendar:
-    def __init__(
-        self, fleet: Fleet, hosts: Iterable[Host], pause: Callable[[], None] = lambda: None
-    ) -> None:
+    def __init__(self, fleet: Fleet, hosts: Iterable[Host], pause: Pause) -> None:
         self._fleet, self.pause = fleet, pause
         self.uncommitted = Uncommitted()
         self._profiles: dict[str, Profile] = {}  # of the hosts on which something starts or ends
@@ -68,7 +76,7 @@ class Calendar:
 
     def put(self, lease_id: str, entries: list[Entry]) -> set[str]:
         """In place of the lease's others. Returns the hosts that `show` must be told of."""
-        former, new = _entries_by_host(self._by_lease.pop(lease_id, [])), _entries_by_host(entries)
+        former, new = group_by(self._by_lease.pop(lease_id, []), _HOST), group_by(entries, _HOST)
         if entries:
             self._by_lease[lease_id] = entries
         changed = [name for name in former | new if former.get(name) != new.get(name)]
@@ -83,11 +91,6 @@ class Calendar:
             elif not here:
                 del self._by_host[name]
         return set(changed)
-
-    def change(self, lease_id: str, entries: list[Entry], taken: Collection[Claim] = ()) -> None:
-        """As `put`, with the claims that were stored just now, and shown at once."""
-        self.take(taken)
-        self.show(self.put(lease_id, entries))
 
     def take(self, taken: Collection[Claim], sign: int = 1) -> None:
         """Claims that its hosts were read without. A sign of -1 undoes that."""
@@ -110,22 +113,39 @@ class Calendar:
         shared = host.shared_disk_mb + sign * claim.amounts.disk_mb
         self.hosts[host.name] = replace(host, shared_disk_mb=shared)
 
+    def put_all(self, by_lease: Mapping[str, list[Entry]]) -> set[str]:
+        """As `put`, and shown at once."""
+        names: set[str] = set()
+        for lease_id, entries in by_lease.items():
+            self.pause()
+            names |= self.put(lease_id, entries)
+        self.show(names)
+        return names
+
     @contextmanager
-    def supposing(self, entries: Mapping[str, list[Entry]]) -> Iterator[None]:
-        """As if these leases had these pieces."""
-        former = {lease_id: self.of_lease(lease_id) for lease_id in entries}
-        self._put_all(entries)
+    def supposing(self, by_lease: Mapping[str, list[Entry]]) -> Iterator[None]:
+        """As if these leases had these entries."""
+        former = {lease_id: self.of_lease(lease_id) for lease_id in by_lease}
+        self.put_all(by_lease)
         try:
             yield
         finally:
-            self._put_all(former)
+            self.put_all(former)
+
+    def preempting(
+        self, ids: Iterable[str], by: float, disks_stay: bool
+    ) -> AbstractContextManager[None]:
+        """As if these leases had made way by then."""
+
+        def cut(entry: Entry) -> Entry:
+            return replace(entry, end=min(entry.end, by), disk_stays=disks_stay)
+
+        return self.supposing({id_: list(map(cut, self.claims_of(id_))) for id_ in ids})
 
     def show(self, names: Iterable[str]) -> None:
         """Bring the fleet up to date with these hosts."""
         known = sorted((n for n in names if n in self.hosts), key=lambda name: self.hosts[name].id)
-        for start in range(0, len(known), _HOSTS_AT_ONCE):
-            self.pause()
-            some = known[start : start + _HOSTS_AT_ONCE]
+        for some in pages(known, _HOSTS_AT_ONCE, self.pause):
             self._show({name: self._load(name, OPEN_ENDED) for name in some})
 
     @contextmanager
@@ -138,11 +158,9 @@ class Calendar:
             self.pause()
             if (load := self._load(name, window)) != (always := self._load(name, OPEN_ENDED)):
                 loads[name], usual[name] = load, always
-            if profile := self._profiles.get(name):
-                claims[self._fleet.rows[name]] = profile.more_claims(window) - profile.more_claims(
-                    OPEN_ENDED
-                )
-        claims = {row: more for row, more in claims.items() if more}
+            profile = self._profiles.get(name)
+            if profile and (more := profile.rise(window)[1] - profile.rise(OPEN_ENDED)[1]):
+                claims[self._fleet.rows[name]] = more
         self._show_instead(loads, usual)
         self._fleet.add_claims(claims)
         try:
@@ -152,24 +170,32 @@ class Calendar:
             self._fleet.add_claims(claims, -1)
             self._show_instead(usual, loads)
 
+    def needed_for(self, lease_ids: Iterable[str | None], now: float) -> Window:
+        """When servers of these leases, or of none, need a host: only for the rest of a lease."""
+        firsts = (next(iter(self.claims_of(id_ or "")), None) for id_ in lease_ids)
+        ends = (first.end if first and not first.disk_stays else FOREVER for first in firsts)
+        return Window(now, max(now + INSTANT, *ends), at_once=True)
+
+    def showing(self, window: Window) -> AbstractContextManager[None]:
+        """As `during`. The fleet already shows all the time to come, so that costs nothing."""
+        return nullcontext() if window.end == FOREVER else self.during(window)
+
     def first_clash(self, claims: Collection[Claim], window: Window) -> float | None:
         """The first instant of the window at which their hosts could not hold these as well."""
         clashes = (self._first_clash(name, some, window) for name, some in by_host(claims).items())
-        in_pools = self._fleet.pools.first_clash(claims, window)
-        return min((at for at in (*clashes, in_pools) if at is not None), default=None)
+        return earliest([*clashes, self._fleet.pools.first_clash(claims, window)])
 
     def room(self, name: str, window: Window, need: Amounts, most: int) -> int:
         """At most how many servers of this size the host could take, up to `most`."""
-        amounts = self.hosts[name].capacity, self._load(name, window).used, need
-        sizes = zip(*map(astuple, amounts), strict=True)
-        return max(0, min([most, *((limit - used) // each for limit, used, each in sizes if each)]))
+        free = self.hosts[name].capacity - self._load(name, window).used
+        sizes = zip(astuple(free), astuple(need), strict=True)
+        return max(0, min([most, *(has // each for has, each in sizes if each)]))
 
     def has_room(self, name: str, window: Window, own: Iterable[Claim] = ()) -> bool:
         """Whether amounts alone show that the host can keep all its promises in the window."""
         if not self._is_plain(name, own) or self._fleet.pools.is_overdrawn(name, window):
             return False
-        amounts = self._load(name, window).used, self.hosts[name].capacity
-        return all(used <= limit for used, limit in zip(*map(astuple, amounts), strict=True))
+        return self._load(name, window).used.fits(self.hosts[name].capacity)
 
     def is_sound(self, name: str, since: float) -> bool:
         """Whether the host is well, and each of its bookings has its room."""
@@ -182,10 +208,7 @@ class Calendar:
 
     def could_claim(self, claims: Collection[Claim]) -> bool:
         """Beside the claims that there are, whatever is booked."""
-        if self._fleet.pools.first_clash(claims, None) is not None:
-            return False
-        hosts = ((self.hosts[name], some) for name, some in by_host(claims).items())
-        return all(timeline.holds(h, Load(h.used, h.held), some) for h, some in hosts)
+        return self.first_clash(claims, CLAIMS_ALONE) is None
 
     def short_of_disk(self, names: Iterable[str], window: Window) -> set[str]:
         """Those of these hosts that have promised more disk than they, or their pools, have."""
@@ -198,8 +221,7 @@ class Calendar:
 
     def affected_by(self, names: Collection[str], since: float) -> set[str]:
         """These hosts, and those that may have lost disk to them, since their pool is overdrawn."""
-        rows = self._fleet.pools.overdrawn_with(names, Window(since, FOREVER))
-        return {*names, *(self._fleet.names[row] for row in rows)}
+        return self._fleet.pools.overdrawn_with(names, Window(since, FOREVER)).union(names)
 
     def are_well(self, claims: Iterable[Claim], even_if_disabled: bool = False) -> bool:
         hosts = (self.hosts.get(claim.host) for claim in claims)
@@ -208,35 +230,31 @@ class Calendar:
     def _add_claims(self, claims: Iterable[Claim], sign: int) -> None:
         for claim in claims:
             host = self.hosts[claim.host]
-            used, held = Load(host.used, host.held).plus(claim, sign)
+            used, held = Load(host.used, host.held).plus(claim.allocation, sign)
             self.hosts[host.name] = replace(host, used=used, held=held, claims=host.claims + sign)
-
-    def _put_all(self, entries: Mapping[str, list[Entry]]) -> None:
-        names: set[str] = set()
-        for lease_id, some in entries.items():
-            self.pause()
-            names |= self.put(lease_id, some)
-        self.show(names)
 
     def _is_plain(self, name: str, claims: Iterable[Claim]) -> bool:
         profile = self._profiles.get(name)
-        return (not profile or profile.is_plain) and not any(c.fit or c.resources for c in claims)
+        return (not profile or profile.is_plain) and all(c.allocation.is_plain for c in claims)
 
     def _first_clash(self, name: str, claims: list[Claim], window: Window) -> float | None:
         if (host := self.hosts.get(name)) is None:
             return window.start
-        if not ((profile := self._profiles.get(name)) and self._is_plain(name, claims)):
-            return timeline.first_clash(host, self.on_host(name), window, claims)
-        free = (a - b for a, b in zip(astuple(host.capacity), astuple(host.used), strict=True))
-        need = sum((claim.amounts for claim in claims), Amounts())
-        return profile.first_excess(window, Amounts(*free), need)
+        if (profile := self._profiles.get(name)) and self._is_plain(name, claims):
+            need = sum((claim.amounts for claim in claims), _NOTHING)
+            return profile.first_excess(window, host.capacity - host.used, need)
+        loads, more = (
+            timeline.loads(host, self.on_host(name), window),
+            [c.allocation for c in claims],
+        )
+        return next((at for at, load in loads if not timeline.holds(host, load, more)), None)
 
     def _load(self, name: str, window: Window) -> Load:
         host, profile = self.hosts[name], self._profiles.get(name)
         if profile is None or (window.at_once and name not in self._bookings):
             return Load(host.used, host.held)
         if profile.is_plain:
-            rise = profile.rise(window)
+            rise, _ = profile.rise(window)
             return Load(host.used if rise == _NOTHING else host.used + rise, host.held)
         return timeline.peak(host, self.on_host(name), window)
 
@@ -247,7 +265,7 @@ class Calendar:
             if self._note_booked(host, load):
                 host = replace(host, used=load.used, held=load.held)
             if name in self._bookings:
-                more = self._profiles[name].more_claims(OPEN_ENDED)
+                _, more = self._profiles[name].rise(OPEN_ENDED)
                 host = replace(host, claims=host.claims + more)
             shown.append(host)
         self._fleet.update(shown)
@@ -267,45 +285,25 @@ class Calendar:
         if used is claimed and load.held is host.held:
             self._fleet.booked.pop(host.name, None)
             return False
-        self._fleet.booked[host.name] = Amounts(
-            max(0, used.cpu_milli - claimed.cpu_milli),
-            max(0, used.memory_mb - claimed.memory_mb),
-            max(0, used.disk_mb - claimed.disk_mb),
-        )
+        self._fleet.booked[host.name] = used.at_least(claimed) - claimed
         return True
 
     def _count(self, entry: Entry, sign: int) -> None:
         name = entry.claim.host
         if not entry.disk_stays:
-            self._fleet.pools.count(entry.claim, entry.start, entry.end, sign)
+            self._fleet.pools.count(entry, sign)
         if entry.booked or entry.end != FOREVER:
             profile = self._profiles.get(name) or self._profiles.setdefault(name, Profile())
             profile.count(entry, sign)
             if not profile:
                 del self._profiles[name]
         if entry.booked:
-            _add(self._bookings, name, sign)
+            add_count(self._bookings, name, sign)
         if entry.end != FOREVER:
-            _add(self.ends.setdefault(entry.end, Counter()), name, sign)
+            add_count(self.ends.setdefault(entry.end, Counter()), name, sign)
             if not self.ends[entry.end]:
                 del self.ends[entry.end]
 
 
 def by_host(claims: Iterable[Claim]) -> dict[str, list[Claim]]:
-    found: defaultdict[str, list[Claim]] = defaultdict(list)
-    for claim in claims:
-        found[claim.host].append(claim)
-    return found
-
-
-def _entries_by_host(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
-    found: dict[str, list[Entry]] = {}
-    for entry in entries:
-        found.setdefault(entry.claim.host, []).append(entry)
-    return found
-
-
-def _add(counts: Counter[str], name: str, sign: int) -> None:
-    counts[name] += sign
-    if not counts[name]:
-        del counts[name]
+    return group_by(claims, attrgetter("host"))

@@ -5,23 +5,22 @@ what touches a host that they changed is judged again. A reservation that has lo
 room finds other room, with the lock released; any other conflict voids the plan.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from itertools import islice
 
 from msgspec.structs import replace
 
 from hostler.ledger import change_log, leases
 from hostler.ledger.ledger import Ledger
-from hostler.ledger.session import Reader, Transaction
 from hostler.model.leases import Lease, LeaseState
 from hostler.model.servers import Fault
-from scheduler.fleet.cache import FleetCache
+from scheduler.fleet.cache import FleetCache, FleetView
 from scheduler.fleet.timeline import FOREVER, Window
 from scheduler.leases import preemption, recheck, reservations
-from scheduler.leases.cache import Changes, LeaseCache
-from scheduler.leases.plan import LeaseContext, LeasePlan
+from scheduler.leases.cache import Changes
+from scheduler.leases.plan import LeaseContext
 from scheduler.leases.project_limit import OverLimit
-from scheduler.placement.planner import Planner
+from scheduler.pacing import pages
 
 MOST_VICTIMS = 500  # in a transaction
 _MOST_HOSTS = 50  # that are judged again under the lock
@@ -35,11 +34,10 @@ class Commit:
         ledger: Ledger,
         fleet_cache: FleetCache,
         planned: LeaseContext,
-        resume: Callable[[Reader, Planner, LeaseCache], LeaseContext],
+        resume: Callable[[FleetView], LeaseContext],
     ) -> None:
         self._ledger, self._fleet_cache, self._resume = ledger, fleet_cache, resume
-        self._cache: LeaseCache = planned.cache
-        self._plan: LeasePlan = planned.plan
+        self._cache, self._plan = planned.cache, planned.plan
         self._unjudged: set[str] = set()  # hosts
         self._unfit: dict[str, set[str]] = {}  # by reservation, its hosts
         self.is_whole = True  # no change of a lease's row was given up
@@ -49,8 +47,8 @@ class Commit:
         plan = self._plan
         for _ in range(_ROUNDS):
             revision = None
-            with self._fleet_cache.lease_transaction() as (tx, planner, cache):
-                ctx = self._resume(tx, planner, cache)
+            with self._fleet_cache.transaction(with_calendar=True) as (tx, view):
+                ctx = self._resume(view)
                 if not self._absorb(ctx) or (plan.starts and tx.now > start_by):
                     return False
                 if len(self._unjudged) <= _MOST_HOSTS:
@@ -63,9 +61,9 @@ class Commit:
             if revision is not None:
                 self._store_victims(later, tx.revision)
                 return True
-            with self._fleet_cache.planning() as (db, _now, planner, cache):
-                ctx = self._resume(db, planner, cache)
-                if not (self._absorb(ctx) and self._judge(ctx) and self._mend(ctx)):
+            with self._fleet_cache.planning() as view:
+                ctx = self._resume(view)
+                if not (self._absorb(ctx) and self._judge(ctx) and self._rebook(ctx)):
                     return False
         return False
 
@@ -119,7 +117,7 @@ class Commit:
         }
         return not calendar.short_of_disk(staying & names, Window(plan.now, FOREVER))
 
-    def _mend(self, ctx: LeaseContext) -> bool:
+    def _rebook(self, ctx: LeaseContext) -> bool:
         cache = self._cache
         for id_, names in sorted(self._unfit.items()):
             with ctx.fitter.working_on(lease := cache.leases[id_]):
@@ -157,20 +155,15 @@ class Commit:
     def _store_victims(self, rows: list[Lease], revision: int) -> None:
         """If another has changed one of these leases meanwhile, the rest is planned afresh."""
         unstored = {lease.id for lease in rows}
-        for start in range(0, len(rows), MOST_VICTIMS):
-            self._cache.calendar.pause()
+        for some in pages(rows, MOST_VICTIMS, self._cache.calendar.pause):
             with self._ledger.transaction() as tx:
-                if _has_changed(tx, revision, unstored):
+                change = change_log.since(tx, revision, tx.revision)
+                if change is None or not unstored.isdisjoint(change.leases):
                     self.is_whole = False
                     return
-                leases.save_progress(tx, some := rows[start : start + MOST_VICTIMS])
+                leases.save_progress(tx, some)
             unstored.difference_update(lease.id for lease in some)
             revision = tx.revision
-
-
-def _has_changed(tx: Transaction, since: int, ids: Collection[str]) -> bool:
-    change = change_log.since(tx, since, tx.revision)
-    return change is None or any(id_ in ids for id_ in change.leases)
 
 
 def _stays_longer(former: Lease, lease: Lease) -> bool:

@@ -1,49 +1,41 @@
 """What waiting leases can expect. Only a booked start is a promise."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack
 
 from msgspec.structs import replace
 
-from hostler.model.decisions import Refusal
 from hostler.model.leases import IN_LINE, Estimate, Lease, LeaseState
-from scheduler.explain.refusals import OPENING
-from scheduler.fleet.timeline import Entry
+from scheduler.explain.refusals import bare_message
 from scheduler.leases.cache import LeaseCache
 from scheduler.leases.fitting import Fitter, Slot, run_from
+from scheduler.leases.plan import LeaseContext
 from scheduler.leases.queue import FairShare
 
 
-def of_leases(
-    cache: LeaseCache,
-    fitter: Fitter,
-    shares: FairShare,
-    ids: Collection[str],
-    backfill: bool,
-    in_time: Callable[[], bool],
-) -> dict[str, Estimate]:
+def of_leases(ctx: LeaseContext, ids: Collection[str]) -> dict[str, Estimate]:
     """Starts are estimated by booking the queue in its order, for as far as there is time."""
-    calendar, found = cache.calendar, {}
+    cache, calendar, fitter, found = ctx.cache, ctx.calendar, ctx.fitter, {}
     for id_ in cache.in_state[LeaseState.RESERVED].keys() & set(ids):
         lease = cache.leases[id_]
         found[id_] = Estimate(expected_start=lease.terms.start, firm=not lease.at_risk)
     wanted = {i for i in ids if i in cache.leases and cache.leases[i].state in IN_LINE}
     with ExitStack() as supposed:
         not_before, foreseeable = fitter.now, True
-        for position, lease in enumerate(_queue(cache, shares) if wanted else (), 1):
+        for position, lease in enumerate(_queue(cache, FairShare(ctx)) if wanted else (), 1):
             calendar.pause()
             booked = calendar.bookings_of(lease.id)
             start = booked[0].start if booked else None
-            if not booked and foreseeable and in_time() and (slot := _slot(fitter, lease)):
-                start, end, _ = slot.window
-                entries = [Entry(lease.id, seat.claim, start, end) for seat in slot.seats]
-                held = calendar.claims_of(lease.id)
-                supposed.enter_context(calendar.supposing({lease.id: held + entries}))
+            if not booked and foreseeable and ctx.in_time() and (slot := _slot(fitter, lease)):
+                start, held = slot.window.start, calendar.claims_of(lease.id)
+                supposed.enter_context(
+                    calendar.supposing({lease.id: held + slot.entries(lease.id)})
+                )
             if start is None:
-                foreseeable &= backfill and (lease.holds_until or 0.0) <= fitter.now
+                foreseeable &= ctx.options.backfill and (lease.holds_until or 0.0) <= fitter.now
             else:
                 start = max(start, not_before)
-                not_before = not_before if backfill else start
+                not_before = not_before if ctx.options.backfill else start
             if lease.id in wanted:
                 found[lease.id] = Estimate(
                     position=position, expected_start=start, firm=bool(booked)
@@ -62,7 +54,7 @@ def explained(fitter: Fitter, lease: Lease, estimate: Estimate) -> Estimate:
     window, shortage = run_from(lease, fitter.now, at_once=True), None
     disks = [entry.claim for entry in fitter.calendar.claims_of(lease.id)]
     with fitter.set_aside(lease):
-        if fitter.seats(lease, window):
+        if fitter.place(lease, window):
             sentence = "There is room for it, but it would delay the head of the queue."
         elif not fitter.calendar.are_well(disks, even_if_disabled=True):
             sentence = "It waits for a host that keeps its disk and is down."
@@ -75,15 +67,10 @@ def explained(fitter: Fitter, lease: Lease, estimate: Estimate) -> Estimate:
             )
         else:
             shortage = fitter.refusal(lease, window, lambda: False)
-            sentence = _waiting_for(shortage)
+            sentence = f"It waits for room. {bare_message(shortage) if shortage else ''}".strip()
     if ahead := (estimate.position or 1) - 1:
         sentence += f" {ahead} {'lease is' if ahead == 1 else 'leases are'} ahead of it."
     return replace(estimate, waits_for=sentence, shortage=shortage)
-
-
-def _waiting_for(shortage: Refusal | None) -> str:
-    reason = shortage.message.removeprefix(OPENING) if shortage else ""
-    return f"It waits for room.{reason}"
 
 
 def _queue(cache: LeaseCache, shares: FairShare) -> Iterator[Lease]:
@@ -105,5 +92,5 @@ def _queue(cache: LeaseCache, shares: FairShare) -> Iterator[Lease]:
 def _slot(fitter: Fitter, lease: Lease) -> Slot | None:
     window = run_from(lease, fitter.now, at_once=True)
     with fitter.working_on(lease):
-        seats = fitter.seats(lease, window)
-        return Slot(window, seats) if seats else fitter.earliest(lease)
+        placed = fitter.place(lease, window)
+        return Slot(window, placed) if placed else fitter.earliest(lease)

@@ -3,46 +3,45 @@
 import logging
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Callable, Container, Hashable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import accumulate, compress
 from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from hostler.ledger import claims as claim_rows
 from hostler.ledger import moves
-from hostler.ledger.session import Reader
 from hostler.model.allocations import Amounts, Claim
-from hostler.model.decisions import Candidate, Outlook, Refusal
+from hostler.model.decisions import Outlook, Refusal
 from hostler.model.leases import Lease, LeaseState
 from hostler.model.server_groups import GroupPolicy
 from hostler.model.servers import Move, Retry
-from scheduler.explain.booking_conflicts import ConflictFinder
+from scheduler.explain.booking_conflicts import find_conflict
 from scheduler.explain.refusals import Diagnosis, group_unsettled
 from scheduler.explain.suggestions import diagnose
-from scheduler.fleet.timeline import FOREVER, Window
-from scheduler.leases.calendar import Calendar
-from scheduler.placement.planner import Placement, Planner, decide
-from scheduler.placement.request_specs import AffinityInfo, RequestSpec, hosts_of
+from scheduler.fleet.cache import FleetView
+from scheduler.fleet.columns import RESOURCES, Ints
+from scheduler.fleet.timeline import FOREVER, INSTANT, Entry, Window
+from scheduler.pacing import InTime
+from scheduler.placement.planner import Placement, Planner
+from scheduler.placement.request_specs import NO_MEMBERS, RequestSpec, named_by_hints
 
 LOG = logging.getLogger(__name__)
 
-INSTANT = 0.001
-_NOWHERE = {"": 1}  # as the place of an affinity group, no host passes
+_NOWHERE = Counter([""])  # as the place of an affinity group, no host passes
 # After this many plans that fail, the search for a slot skips ever more of the times that remain.
 _PLANS_IN_TURN = 32
 
 
-class Seat(NamedTuple):
-    claim: Claim  # with no server's id, unless the server is suspended
-    ranking: tuple[Candidate, ...] = ()
-
-
 class Slot(NamedTuple):
     window: Window
-    seats: list[Seat]
+    placed: list[Placement]
+
+    def entries(self, lease_id: str) -> list[Entry]:
+        start, end, _ = self.window
+        return [Entry(lease_id, placement.claim, start, end) for placement in self.placed]
 
 
 def run_from(lease: Lease, start: float, at_once: bool = False) -> Window:
@@ -50,11 +49,9 @@ def run_from(lease: Lease, start: float, at_once: bool = False) -> Window:
     return Window(start, FOREVER if left is None else start + left, at_once)
 
 
-def seat_of(placement: Placement) -> Seat:
-    share = placement.share
-    return Seat(
-        Claim("", placement.host, share.amounts, share.fit, share.resources), placement.ranking
-    )
+def lacking(lease: Lease, amounts: Amounts) -> Amounts:
+    """A suspended lease has its disks already."""
+    return replace(amounts, disk_mb=0) if lease.state is LeaseState.SUSPENDED else amounts
 
 
 def _avoiding(req_spec: RequestSpec, names: tuple[str, ...]) -> RequestSpec:
@@ -62,23 +59,19 @@ def _avoiding(req_spec: RequestSpec, names: tuple[str, ...]) -> RequestSpec:
     return replace(req_spec, retry=retry) if names else req_spec
 
 
-class Fitter:
+class Fitter(FleetView):
     """It claims nothing. A lease's own bookings must be `set_aside` before it is fitted."""
 
     def __init__(
         self,
-        db: Reader,
-        planner: Planner,
-        calendar: Calendar,
+        view: FleetView,
         now: float,
-        built_only: bool,
         working_on: Callable[[Lease], AbstractContextManager[None]] = lambda lease: nullcontext(),
     ) -> None:
         """What goes wrong inside `working_on` is blamed on that lease."""
-        self._db, self.built_only, self.working_on = db, built_only, working_on
-        self.planner, self.calendar, self.now = planner, calendar, now
+        super().__init__(view.db, now, view.planner, view.cache)
+        self.working_on, self.this_instant = working_on, Window(now, now + INSTANT, at_once=True)
         self._aside: dict[str, Counter[str]] = {}
-        self._affinities: dict[Hashable, AffinityInfo] = {}
 
     @contextmanager
     def set_aside(self, lease: Lease, names: Container[str] | None = None) -> Iterator[None]:
@@ -91,92 +84,54 @@ class Fitter:
             yield
         del self._aside[lease.id]
 
-    def req_spec(self, lease: Lease) -> tuple[RequestSpec, Counter[str]]:
-        affinity = self._affinity(lease)
-        req_spec = self._req_spec(lease, affinity)
-        if affinity.unsettled(req_spec, self.planner.fleet):
-            return req_spec, Counter(_NOWHERE)
-        members = affinity.members(req_spec)
-        if self.built_only or not req_spec.group:
-            return req_spec, members
-        planned = self.calendar.uncommitted.members.get(req_spec.group.id, Counter())
-        return req_spec, members + planned - self._aside.get(lease.id, Counter())
+    def req_spec(self, lease: Lease) -> RequestSpec:
+        """With what the plan has decided so far, of its group and the servers that it names."""
+        planned, named = self.calendar.uncommitted, named_by_hints([lease.spec])
+        self.affinity.hosts |= {i: [planned.claims[i].host] for i in named & planned.claims.keys()}
+        req_spec = self.affinity.req_spec(
+            lease, lease.spec, count=lease.count, min_count=lease.count
+        )
+        if lease.preemptions and lease.state is LeaseState.QUEUED:
+            req_spec = replace(
+                req_spec, uncleared=moves.uncleared_for_any(self.db, lease.reservation_id)
+            )
+        if self.affinity.unsettled(req_spec, self.fleet):
+            return replace(req_spec, members=_NOWHERE)
+        if self.planner.settings.built_only or not req_spec.group:
+            return req_spec
+        members = req_spec.members + planned.members.get(req_spec.group.id, NO_MEMBERS)
+        return replace(req_spec, members=members - self._aside.get(lease.id, NO_MEMBERS))
 
     def unsettled(self, lease: Lease) -> list[Move]:
         """The moves that leave it open where its affinity group will be."""
-        if lease.group_id is None:
-            return []
-        affinity = self._affinity(lease)
-        return affinity.unsettled(self._req_spec(lease, affinity), self.planner.fleet)
+        return self.affinity.unsettled(self.req_spec(lease), self.fleet) if lease.group_id else []
 
-    def _affinity(self, lease: Lease) -> AffinityInfo:
-        hints = lease.spec.hints
-        if (key := (lease.group_id, hints.same_host, hints.different_host)) not in self._affinities:
-            found = AffinityInfo(self._db, [lease.group_id], [lease.spec], self.built_only)
-            self._affinities[key] = found
-        return self._affinities[key]
-
-    def _req_spec(self, lease: Lease, affinity: AffinityInfo) -> RequestSpec:
-        hints, planned = lease.spec.hints, self.calendar.uncommitted.claims
-        named = (*hints.same_host, *hints.different_host)
-        hinted_hosts = affinity.hinted_hosts | {i: [planned[i].host] for i in named if i in planned}
-        requeued = lease.preemptions and lease.state is LeaseState.QUEUED
-        return RequestSpec(
-            spec=lease.spec,
-            project_id=lease.project_id,
-            count=lease.count,
-            min_count=lease.count,
-            group=affinity.groups.get(lease.group_id or ""),
-            same_hosts=hosts_of(hints.same_host, hinted_hosts),
-            different_hosts=hosts_of(hints.different_host, hinted_hosts),
-            uncleared=moves.uncleared_for_any(self._db, lease.reservation_id) if requeued else (),
-        )
-
-    def seats(self, lease: Lease, window: Window, avoid: tuple[str, ...] = ()) -> list[Seat] | None:
+    def place(self, lease: Lease, window: Window, avoid: tuple[str, ...] = ()) -> list[Placement]:
+        """Empty if it does not fit."""
         if lease.state is LeaseState.SUSPENDED:
-            return self._seats_to_wake(lease, window, avoid)
-        req_spec, members = self.req_spec(lease)
-        req_spec = _avoiding(req_spec, avoid)
+            return self._place_to_wake(lease, window, avoid)
+        req_spec = _avoiding(self.req_spec(lease), avoid)
         with self.calendar.during(window):
             try:
-                placed = self.planner.plan(req_spec, members)
+                return self.planner.try_plan(req_spec)
             except Exception:  # one lease must not stop them all
                 LOG.exception("A placement rule failed")
-                return None
-            seats = [seat_of(placement) for placement in placed]
-            self.planner.undo(placed)
-        return seats or None
+                return []
 
     def may_fit(self, lease: Lease) -> bool:
         """Quick, and never a false no. It takes the fleet as it is being shown."""
         if lease.state is LeaseState.SUSPENDED:
-            return self._seats_to_wake(lease, self.this_instant, ()) is not None
-        planner = self.planner
-        try:
-            request = planner.request(*self.req_spec(lease))
-            room = planner.scorer.room(request, planner.scorer.scores(request), lease.count)
-        except Exception:
-            LOG.debug("A rule failed in a trial", exc_info=True)
-            return False
-        return int(room.sum()) >= lease.count
-
-    @property
-    def this_instant(self) -> Window:
-        return Window(self.now, self.now + INSTANT, at_once=True)
+            return bool(self._place_to_wake(lease, self.this_instant, ()))
+        return int(self._room(self.planner, lease).sum()) >= lease.count
 
     def room_when_empty(self, lease: Lease) -> dict[str, int]:
         """At most how many of its servers each host could take, of those that are well."""
         if lease.state is LeaseState.SUSPENDED:
             return Counter(entry.claim.host for entry in self.calendar.claims_of(lease.id))
-        vacant, hosts = self.planner.vacant(), self.planner.fleet.everyone
-        try:
-            request = vacant.request(*self.req_spec(lease))
-            room = vacant.scorer.room(request, vacant.scorer.scores(request), lease.count)
-        except Exception:
-            LOG.debug("A rule failed in a trial", exc_info=True)
-            return {}
-        if request.group and request.policy is GroupPolicy.ANTI_AFFINITY:
-            room = np.minimum(room, request.group.limit - request.members)
+        vacant, hosts, req_spec = self.planner.vacant(), self.fleet.everyone, self.req_spec(lease)
+        room, group = self._room(vacant, lease), req_spec.group
+        if group and group.policy is GroupPolicy.ANTI_AFFINITY:
+            room = np.minimum(room, group.limit - vacant.request(req_spec).members)
         rows = np.flatnonzero((room > 0) & hosts.up() & hosts.enabled()).tolist()
         return {vacant.fleet.names[row]: int(room[row]) for row in rows}
 
@@ -185,20 +140,18 @@ class Fitter:
         room = self.room_when_empty(lease)
         if lease.state is LeaseState.SUSPENDED or sum(room.values()) < lease.count:
             return sorted(room) if lease.state is LeaseState.SUSPENDED else []
-        fleet, (req_spec, members) = self.planner.fleet, self.req_spec(lease)
-        hosts = fleet.subset([fleet.rows[name] for name in room])
-        in_use = np.max([1 - hosts.spare(r) / hosts.whole(r).clip(min=1) for r in range(3)], axis=0)
-        names = list(room)
+        fleet, req_spec, names = self.fleet, self.req_spec(lease), list(room)
+        hosts = fleet.subset([fleet.rows[name] for name in names])
+        in_use = np.max(
+            [1 - hosts.spare(r) / hosts.whole(r).clip(min=1) for r in RESOURCES], axis=0
+        )
         nearest = [names[at] for at in np.argsort(in_use, kind="stable").tolist()]
         count = bisect_left(list(accumulate(room[name] for name in nearest)), lease.count) + 1
-        vacant = self.planner.vacant()
         while True:  # a group may need more hosts to choose from than its servers fill
             others = tuple(fleet.rows.keys() - nearest[:count])
-            placed = vacant.plan(_avoiding(req_spec, others), members)
-            chosen = sorted({placement.host for placement in placed})
-            vacant.undo(placed)
-            if chosen or count >= len(nearest):
-                return chosen
+            placed = self.planner.vacant().try_plan(_avoiding(req_spec, others))
+            if placed or count >= len(nearest):
+                return sorted({placement.host for placement in placed})
             count *= 2
 
     def earliest(self, lease: Lease, before: float = FOREVER) -> Slot | None:
@@ -211,42 +164,41 @@ class Fitter:
                 skip, untried = skip - 1, start
                 continue
             untried, window = None, run_from(lease, start)
-            if seats := self.seats(lease, window):
-                return Slot(window, seats)
+            if placed := self.place(lease, window):
+                return Slot(window, placed)
             failures += 1
             skip = 2 ** max(0, failures - _PLANS_IN_TURN) - 1
-        if untried is not None and (seats := self.seats(lease, run_from(lease, untried))):
-            return Slot(run_from(lease, untried), seats)
+        if untried is not None and (placed := self.place(lease, run_from(lease, untried))):
+            return Slot(run_from(lease, untried), placed)
         return None
 
-    def refusal(self, lease: Lease, window: Window, in_time: Callable[[], bool]) -> Refusal | None:
-        req_spec, members = self.req_spec(lease)
+    def refusal(self, lease: Lease, window: Window, in_time: InTime) -> Refusal | None:
+        req_spec = self.req_spec(lease)
         if unsettled := self.unsettled(lease):
-            return group_unsettled(self.planner.fleet, req_spec, len(unsettled))
-        finder = ConflictFinder(self._db, self.planner, self.calendar, window)
-        booking = finder.find(req_spec, members, in_time)
+            return group_unsettled(self.fleet, req_spec, len(unsettled))
+        booking = find_conflict(self, req_spec, window, in_time)
         with self.calendar.during(window):
-            diagnosis = diagnose(self.planner, req_spec, members, in_time, booking=booking)
-            decision = decide(self.planner, req_spec, members, diagnosis)
-            self.planner.undo(decision.placed)
-        return decision.refusal
+            diagnosis = diagnose(self.planner, req_spec, in_time, booking)
+            return self.planner.try_decide(req_spec, diagnosis).refusal
 
     def refusal_for_good(self, lease: Lease) -> Refusal | None:
         """Why it would not fit even if every host were empty and well."""
-        if not len(self.planner.fleet):
+        if not len(self.fleet):
             return None
-        vacant, req_spec = self.planner.vacant(), self.req_spec(lease)[0]
-        req_spec = replace(req_spec, different_hosts=(), uncleared=())
-        decision = decide(vacant, req_spec, {}, Diagnosis(Outlook.NEVER))
-        vacant.undo(decision.placed)
-        return decision.refusal
+        alone = replace(self.req_spec(lease), members=NO_MEMBERS, different_hosts=(), uncleared=())
+        return self.planner.vacant().try_decide(alone, Diagnosis(Outlook.NEVER)).refusal
+
+    def _room(self, planner: Planner, lease: Lease) -> Ints:
+        try:
+            return planner.room(self.req_spec(lease), lease.count)
+        except Exception:
+            LOG.debug("A rule failed in a trial", exc_info=True)
+            return np.zeros(len(planner.fleet), np.int64)
 
     def _openings(self, lease: Lease, before: float) -> Iterator[float]:
         """The times from which the amounts would fit. A host gains room only at one of its ends."""
         calendar, usable = self.calendar, set(self.room_when_empty(lease))
-        need = self.req_spec(lease)[0].shape.amounts
-        if lease.state is LeaseState.SUSPENDED:
-            need = replace(need, disk_mb=0)
+        need = lacking(lease, self.req_spec(lease).shape.amounts)
         room: dict[str, int] = {}
 
         def look_at(names: Iterable[str], start: float) -> None:
@@ -262,7 +214,9 @@ class Fitter:
 
         ends = sorted(end for end in calendar.ends if end < before)
         overdue = [name for end in ends if end <= self.now for name in calendar.ends[end]]
-        look_at([*self._with_room(need), *overdue], self.now)
+        with calendar.during(self.this_instant):
+            with_room = list(compress(self.fleet.names, self.fleet.has_free(need).tolist()))
+        look_at([*with_room, *overdue], self.now)
         if overdue and self.now < before and enough():
             yield self.now
         for end in ends[bisect_right(ends, self.now) :]:
@@ -272,35 +226,23 @@ class Fitter:
                 if enough():
                     yield end
 
-    def _with_room(self, need: Amounts) -> list[str]:
-        fleet = self.planner.fleet
-        with self.calendar.during(self.this_instant):
-            fits = [fleet.everyone.free(at) >= each for at, each in enumerate(astuple(need))]
-        return [fleet.names[row] for row in np.flatnonzero(np.all(fits, axis=0)).tolist()]
-
-    def _seats_to_wake(
+    def _place_to_wake(
         self, lease: Lease, window: Window, avoid: tuple[str, ...]
-    ) -> list[Seat] | None:
-        claims = self._claims_to_wake(lease)
-        if (
+    ) -> list[Placement]:
+        """What its servers lack. A guest's domain names its pins and pages, so it needs those."""
+        held, spec = [entry.claim for entry in self.calendar.claims_of(lease.id)], lease.spec
+        fits = claim_rows.former_fits(
+            self.db, [claim.server_id for claim in held if spec.needs.numa]
+        )
+        claims = [
+            Claim.of(claim.server_id, claim.host, spec.allocation(fit).without_disk())
+            for claim in held
+            if (fit := fits.get(claim.server_id)) or not spec.needs.numa
+        ]
+        can_wake = (
             len(claims) == lease.count  # or one is being deleted, and stays if that fails
             and {claim.host for claim in claims}.isdisjoint(avoid)
             and self.calendar.are_well(claims, even_if_disabled=True)
             and self.calendar.first_clash(claims, window) is None
-        ):
-            return [Seat(claim) for claim in claims]
-        return None
-
-    def _claims_to_wake(self, lease: Lease) -> list[Claim]:
-        """What its servers lack. A guest's domain names its pins and pages, so it needs those."""
-        held = [entry.claim for entry in self.calendar.claims_of(lease.id)]
-        spec, cpu_milli = lease.spec, RequestSpec(spec=lease.spec).shape.amounts.cpu_milli
-        ids = [claim.server_id for claim in held] if spec.needs.numa else []
-        fits, lacking = claim_rows.former_fits(self._db, ids), []
-        for claim in held:
-            if (fit := fits.get(claim.server_id)) or not spec.needs.numa:
-                amounts = Amounts(cpu_milli, 0 if fit and fit.huge else spec.flavor.memory_mb)
-                lacking.append(
-                    replace(claim, amounts=amounts, fit=fit, resources=spec.needs.resources)
-                )
-        return lacking
+        )
+        return list(map(Placement, claims)) if can_wake else []

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -12,15 +12,19 @@ from oslo_config.cfg import ConfigOpts
 from hostler.ledger import claims, leases, servers
 from hostler.ledger.claims import bookings
 from hostler.ledger.servers import explanations, state_changes
-from hostler.ledger.session import Reader, Transaction
+from hostler.ledger.session import Transaction
 from hostler.model.allocations import Amounts, Claim
 from hostler.model.decisions import Explanation, Refusal
 from hostler.model.leases import Booking, Eviction, Lease, LeaseState
 from hostler.model.servers import Fault, Task
+from scheduler.fleet.cache import FleetView
 from scheduler.fleet.timeline import FOREVER, Entry
-from scheduler.leases.cache import LeaseCache, claim_entries
-from scheduler.leases.fitting import Fitter, Seat, Slot
-from scheduler.placement import commit
+from scheduler.leases.cache import claim_entries
+from scheduler.leases.calendar import Uncommitted
+from scheduler.leases.fitting import Fitter, Slot
+from scheduler.pacing import InTime
+from scheduler.placement.boots import refuse_builds
+from scheduler.placement.planner import Placement
 
 
 class LeaseOptions(Struct, frozen=True, kw_only=True):
@@ -45,9 +49,9 @@ class LeaseOptions(Struct, frozen=True, kw_only=True):
 
     def may_suspend(self, lease: Lease) -> bool:
         """A guest with pins, pages or devices is shut down instead."""
-        needs = lease.spec.needs
-        plain = needs.numa is None and not needs.resources
-        return lease.terms.preemptible and self.preemption == "suspend" and plain
+        return (
+            lease.terms.preemptible and self.preemption == "suspend" and lease.spec.needs.is_plain
+        )
 
     @property
     def keeps_disks(self) -> bool:
@@ -59,6 +63,8 @@ class LeaseOptions(Struct, frozen=True, kw_only=True):
 
 LOG = logging.getLogger(__name__)
 
+# A lease whose room is booked may wait this long for the guests before it to go.
+HANDOVER_SECONDS = 60.0
 # Planning stops for a commit at this many rows. One more lease, of any size, may come on top.
 MOST_ROWS = 300
 _ROWS_TO_JUDGE_A_LEASE = 5  # what checking it again may cost, however few its servers
@@ -71,9 +77,13 @@ class Start(NamedTuple):
 
 
 class LeasePlan:
-    def __init__(self, db: Reader, cache: LeaseCache, now: float) -> None:
-        self.db, self.now = db, now
-        self._cache, self._calendar = cache, cache.calendar
+    def __init__(self, view: FleetView) -> None:
+        self.db, self.now, self._cache, self._calendar = (
+            view.db,
+            view.now,
+            view.cache,
+            view.calendar,
+        )
         self.former: dict[str, Lease] = {}  # of each lease that has changed, as the ledger has it
         self.former_bookings: dict[str, list[Entry]] = {}
         self.starts: dict[str, Start] = {}
@@ -98,10 +108,6 @@ class LeasePlan:
     def to_send(self) -> list[str]:
         return [claim.server_id for start in self.starts.values() for claim in start.held]
 
-    def started(self) -> list[Lease]:
-        """As they were while they waited."""
-        return [start.waiting for start in self.starts.values()]
-
     def update(self, lease: Lease, **changes: Any) -> Lease:
         lease = self._cache.leases[lease.id]
         if any(getattr(lease, name) != value for name, value in changes.items()):
@@ -117,18 +123,22 @@ class LeasePlan:
             staying = {entry.claim.server_id for entry in kept}
             ids = [id_ for id_ in self._server_ids(lease) if id_ not in staying]
             start, end, _ = slot.window
-            new = [Entry(lease.id, claim, start, end) for claim in self._name(ids, slot.seats)]
+            new = [Entry(lease.id, claim, start, end) for claim in self._name(ids, slot.placed)]
         self.former_bookings.setdefault(lease.id, former)
         self._count(lease, max(len(new), len(former) - len(kept)))
         if lease.state is not LeaseState.SUSPENDED:
             self._move_members(lease, _claims(former), _claims([*kept, *new]))
-        self._calendar.change(lease.id, [*self._calendar.claims_of(lease.id), *kept, *new])
+        self._calendar.put_all({lease.id: [*self._calendar.claims_of(lease.id), *kept, *new]})
         self._cache.note(self._cache.leases[lease.id])
 
     def start(
-        self, lease: Lease, seats: Sequence[Seat], end: float, eviction: Eviction | None = None
+        self,
+        lease: Lease,
+        placed: Sequence[Placement],
+        end: float,
+        eviction: Eviction | None = None,
     ) -> None:
-        held = taken = self._name(self._server_ids(lease), seats)
+        held = taken = self._name(self._server_ids(lease), placed)
         if booked := self._calendar.bookings_of(lease.id):
             self.former_bookings.setdefault(lease.id, booked)
         if waking := lease.state is LeaseState.SUSPENDED:
@@ -150,17 +160,18 @@ class LeasePlan:
             fault=None,
         )
         self._calendar.uncommitted.claims.update((claim.server_id, claim) for claim in taken)
-        self._calendar.change(lease.id, claim_entries(lease, held), taken)
+        self._calendar.take(taken)
+        self._calendar.put_all({lease.id: claim_entries(lease, held)})
 
     def evict(self, planned: Mapping[str, Eviction | None]) -> None:
         """By lease. With None, it runs to its end after all."""
-        names: set[str] = set()
+        entries = {}
         for lease_id, eviction in planned.items():
             self._calendar.pause()
             lease = self._cache.leases[lease_id]
             due_at = eviction.begin_at if eviction else lease.ends_at
-            names |= self._put_claims(self.update(lease, eviction=eviction, due_at=due_at))
-        self._calendar.show(names)
+            entries[lease_id] = self._held_by(self.update(lease, eviction=eviction, due_at=due_at))
+        self._calendar.put_all(entries)
 
     def refuse(self, lease: Lease, refusal: Refusal) -> None:
         self._explained[lease.reservation_id] = Explanation(at=self.now, refusal=refusal)
@@ -168,18 +179,16 @@ class LeasePlan:
 
     def close(self, lease: Lease, state: LeaseState, message: str, detail: str = "") -> None:
         """Servers that hold nothing end in error. A conductor sees to the others."""
-        now = self.now
-        fault = self.closed[lease.id] = Fault(message=message, detail=detail, at=now)
+        fault = self.closed[lease.id] = Fault(message=message, detail=detail, at=self.now)
         if self._calendar.bookings_of(lease.id):
             self.book(lease, None)
         self._count(lease, lease.count)
-        self.update(lease, state=state, fault=fault, closed_at=now, due_at=now, eviction=None)
+        self.update(lease, **closing(state, fault))
 
     def take_back(self, lease_id: str) -> set[str]:
         """Undo the change of a running lease's eviction. Returns the hosts that this bears on."""
         self._cache.note(lease := self.former.pop(lease_id))
-        self._calendar.show(names := self._put_claims(lease))
-        return names
+        return self._calendar.put_all({lease_id: self._held_by(lease)})
 
     def store(self, tx: Transaction, rows: Collection[Lease]) -> None:
         """All that was decided, with these rows of leases."""
@@ -193,8 +202,7 @@ class LeasePlan:
             for server in some
             if server.host is None and server.holds_quota and server.task is not Task.DELETING
         }
-        if faults:
-            commit.refuse(tx, faults)
+        refuse_builds(tx, faults)
         leases.save_progress(tx, rows)
 
     def log(self) -> None:
@@ -208,7 +216,7 @@ class LeasePlan:
         """Stored or not, all of it is read back from the ledger before the register's next use."""
         self._cache.stale |= {*self.former, *self.former_bookings}
         self._cache.outdated |= {c.host for c in self._calendar.uncommitted.claims.values()}
-        self._calendar.uncommitted.clear()
+        self._calendar.uncommitted = Uncommitted()
 
     def _store_bookings(self, tx: Transaction) -> None:
         dropped: list[str] = []
@@ -234,9 +242,8 @@ class LeasePlan:
                 homes = [(found[claim.server_id], claim.host) for claim in some]
                 state_changes.start_leased(tx, homes, wake=some is woken)
 
-    def _put_claims(self, lease: Lease) -> set[str]:
-        held = _claims(self._calendar.claims_of(lease.id))
-        return self._calendar.put(lease.id, claim_entries(lease, held))
+    def _held_by(self, lease: Lease) -> list[Entry]:
+        return claim_entries(lease, _claims(self._calendar.claims_of(lease.id)))
 
     def _count(self, lease: Lease, rows: int) -> None:
         self._rows += rows + _ROWS_TO_JUDGE_A_LEASE * (3 if lease.group_id else 1)
@@ -253,14 +260,25 @@ class LeasePlan:
         found = leases.servers_of(self.db, [lease])[lease.id]
         return [server.id for server in found if server.task is not Task.DELETING]
 
-    def _name(self, ids: list[str], seats: Sequence[Seat]) -> list[Claim]:
-        """The seats' claims, each for a server. A new seat's ranking is its explanation."""
-        if seats[0].claim.server_id:
-            return [seat.claim for seat in seats]
-        pairs = dict(zip(ids, seats, strict=False))
-        for id_, seat in pairs.items():
-            self._explained[id_] = Explanation(at=self.now, ranking=seat.ranking)
-        return [replace(seat.claim, server_id=id_) for id_, seat in pairs.items()]
+    def _name(self, ids: list[str], placed: Sequence[Placement]) -> list[Claim]:
+        """Their claims, each for a server. A new placement's ranking is its explanation."""
+        if placed[0].claim.server_id:
+            return [placement.claim for placement in placed]
+        pairs = dict(zip(ids, placed, strict=False))
+        for id_, placement in pairs.items():
+            self._explained[id_] = Explanation(at=self.now, ranking=placement.ranking)
+        return [placement.claim_for(id_) for id_, placement in pairs.items()]
+
+
+def closing(state: LeaseState, fault: Fault) -> dict[str, Any]:
+    """The fields of a lease that ends so. A conductor then clears its servers."""
+    return {
+        "state": state,
+        "fault": fault,
+        "closed_at": fault.at,
+        "due_at": fault.at,
+        "eviction": None,
+    }
 
 
 def _claims(entries: Iterable[Entry]) -> list[Claim]:
@@ -271,14 +289,11 @@ def _finite(end: float) -> float | None:
     return None if end == FOREVER else end
 
 
-# A lease whose room is booked may wait this long for the guests before it to go.
-HANDOVER_SECONDS = 60.0
+class LeaseContext:
+    """What the parts of one round of planning share."""
 
-
-class LeaseContext(NamedTuple):
-    now: float
-    cache: LeaseCache
-    fitter: Fitter
-    plan: LeasePlan
-    options: LeaseOptions
-    in_time: Callable[[], bool]
+    def __init__(
+        self, fitter: Fitter, plan: LeasePlan, options: LeaseOptions, in_time: InTime
+    ) -> None:
+        self.fitter, self.plan, self.options, self.in_time = fitter, plan, options, in_time
+        self.now, self.cache, self.calendar = fitter.now, fitter.cache, fitter.calendar

@@ -7,15 +7,16 @@ from typing import NamedTuple
 
 from msgspec.structs import astuple, replace
 
-from hostler.model.allocations import Amounts, Claim
+from hostler.model.allocations import Claim
 from hostler.model.hosts import Host
 from hostler.model.leases import COMMANDS_A_SECOND, Eviction, Lease, LeaseState
 from hostler.model.topology import KIB_PER_MB
 from scheduler.fleet import timeline
-from scheduler.fleet.timeline import FOREVER, Entry, Load, Window
+from scheduler.fleet.timeline import FOREVER, Load, Window, earliest
 from scheduler.leases.cache import arrival_order
-from scheduler.leases.fitting import Fitter, Seat, run_from
+from scheduler.leases.fitting import Fitter, run_from
 from scheduler.leases.plan import LeaseContext
+from scheduler.placement.planner import Placement
 from scheduler.placement.request_specs import RequestSpec
 
 # A lease starts in a gap only if it can run this long, and so many times as long as it takes
@@ -27,7 +28,7 @@ _SHUTDOWN_SECONDS = 60.0
 
 def evict(ctx: LeaseContext, victims: Collection[Lease], done_by: float) -> None:
     """Each is suspended if it can be in time, and else shut down, unless the policy requeues."""
-    calendar, options = ctx.cache.calendar, ctx.options
+    calendar, options = ctx.calendar, ctx.options
     held = {lease.id: [e.claim for e in calendar.claims_of(lease.id)] for lease in victims}
     saved = _memory_by_host(c for v in victims if options.may_suspend(v) for c in held[v.id])
     telling = sum(lease.count for lease in victims) // COMMANDS_A_SECOND
@@ -53,11 +54,11 @@ def is_planned(lease: Lease) -> bool:
 
 def reconsider(ctx: LeaseContext, lease: Lease) -> None:
     """Put an eviction off, or call it off, as far as its room is no longer needed."""
-    calendar, eviction = ctx.cache.calendar, lease.eviction
+    calendar, eviction = ctx.calendar, lease.eviction
     assert eviction is not None
     held = [entry.claim for entry in calendar.claims_of(lease.id)]
     if not eviction.requeue:  # the calendar counts its disks as staying
-        held = [replace(claim, amounts=replace(claim.amounts, disk_mb=0)) for claim in held]
+        held = [Claim.of("", claim.host, claim.allocation.without_disk()) for claim in held]
     rest = Window(eviction.done_by, FOREVER if lease.ends_at is None else lease.ends_at)
     clashes = [calendar.first_clash(held, rest)]
     # Only a fit could tell whether two guests can share a host's cells.
@@ -66,10 +67,9 @@ def reconsider(ctx: LeaseContext, lease: Lease) -> None:
         for claim in held
         if claim.fit
         for other in calendar.on_host(claim.host)
-        if other.booked and other.claim.fit and other.start < rest.end and other.end > rest.start
+        if other.booked and other.claim.fit and other.overlaps(rest)
     )
-    clash = min((each for each in clashes if each is not None), default=None)
-    if clash is None:
+    if (clash := earliest(clashes)) is None:
         ctx.plan.evict({lease.id: None})
     elif clash > eviction.done_by:
         evict(ctx, [lease], clash)
@@ -77,23 +77,24 @@ def reconsider(ctx: LeaseContext, lease: Lease) -> None:
 
 def start_in_gap(ctx: LeaseContext, lease: Lease, avoid: tuple[str, ...]) -> bool:
     """Run a lease that can be suspended until a reservation needs its room."""
-    calendar, whole = ctx.cache.calendar, run_from(lease, ctx.now, at_once=True)
+    calendar, whole = ctx.calendar, run_from(lease, ctx.now, at_once=True)
     if not ctx.options.may_suspend(lease) or not ctx.cache.in_state[LeaseState.RESERVED]:
         return False
     slowest = ctx.options.seconds_to_suspend(lease.spec.flavor.memory_mb * lease.count)
     least = whole._replace(end=ctx.now + max(_SHORTEST_RUN, _RUN_PER_SUSPENSION * slowest))
-    if least.end >= whole.end or not (seats := ctx.fitter.seats(lease, least, avoid)):
+    if least.end >= whole.end or not (placed := ctx.fitter.place(lease, least, avoid)):
         return False
-    claims = [seat.claim for seat in seats]
+    claims = [placement.claim for placement in placed]
     until = calendar.first_clash(claims, whole)
-    if until is None or not _disks_can_stay(ctx, claims, until):
+    disks = [Claim.of("", claim.host, claim.allocation.only_disk()) for claim in claims]
+    if until is None or calendar.first_clash(disks, Window(until, FOREVER)) is not None:
         return False
     starting = (e for c in claims for e in calendar.on_host(c.host) if e.start == until)
     if all(entry.lease_id in ctx.cache.with_slot for entry in starting):
         return False  # only a reservation preempts
     lead = ctx.options.seconds_to_suspend(max(_memory_by_host(claims).values()))
     ctx.plan.start(
-        lease, seats, whole.end, Eviction(begin_at=until - lead, done_by=until, suspend=True)
+        lease, placed, whole.end, Eviction(begin_at=until - lead, done_by=until, suspend=True)
     )
     return True
 
@@ -102,11 +103,6 @@ def shortest_run(lease: Lease, now: float) -> Window:
     """A lease that has no room for this cannot start, even in a gap."""
     whole = run_from(lease, now, at_once=True)
     return whole._replace(end=min(whole.end, now + _SHORTEST_RUN))
-
-
-def _disks_can_stay(ctx: LeaseContext, claims: list[Claim], since: float) -> bool:
-    disks = [Claim("", claim.host, Amounts(disk_mb=claim.amounts.disk_mb)) for claim in claims]
-    return ctx.cache.calendar.first_clash(disks, Window(since, FOREVER)) is None
 
 
 def _memory_by_host(claims: Iterable[Claim]) -> Counter[str]:
@@ -130,7 +126,7 @@ Vector = tuple[int, ...]  # an amount of each thing that the reservation needs
 
 class Choice(NamedTuple):
     victims: list[str]
-    seats: list[Seat]
+    placed: list[Placement]
 
 
 class _Scale:
@@ -147,7 +143,7 @@ class _Scale:
 
     def free(self, host: Host, load: Load) -> Vector:
         inventory, held = host.inventory, load.held
-        free = [a - b for a, b in zip(astuple(host.capacity), astuple(load.used), strict=True)]
+        free = list(astuple(host.capacity - load.used))
         declared = dict(inventory.resources)
         free += (declared.get(name, 0) - held.resources.get(name, 0) for name in self._classes)
         if self._numa:
@@ -162,8 +158,7 @@ class _Scale:
         freed = [cpu, memory, 0 if self._disks_stay else disk]
         freed += (held.get(name, 0) for name in self._classes)
         if self._numa:
-            huge = sum(cell.memory_mb for cell in fit.cells) if fit and fit.huge else 0
-            freed += len(fit.held_cpus) if fit else 0, memory + huge
+            freed += (len(fit.held_cpus), memory + fit.huge_mb) if fit else (0, memory)
         return self._vector(freed)
 
     def _vector(self, whole: list[int]) -> Vector:
@@ -181,16 +176,16 @@ class _Room:
     def __init__(self, free: list[tuple[float, Vector]], need: Vector, most: int) -> None:
         self._free, self._need, self.most = [(at, list(some)) for at, some in free], need, most
         self.stays: dict[str, list[_Stay]] = {}  # by lease, newest first
-        self.seats = self._count()
+        self.takes = self._count()
 
     def vacate(self, lease_id: str, sign: int = 1) -> int:
-        """Returns the seats that it gains. A sign of -1 brings the lease back."""
+        """Returns how many more it takes. A sign of -1 brings the lease back."""
         for freed, end in self.stays[lease_id]:
             for at, free in self._free:
                 if at < end:
                     free[:] = (has + sign * more for has, more in zip(free, freed, strict=True))
-        before, self.seats = self.seats, self._count()
-        return self.seats - before
+        before, self.takes = self.takes, self._count()
+        return self.takes - before
 
     def size(self, lease_id: str) -> float:
         parts = (zip(stay.freed, self._need, strict=True) for stay in self.stays[lease_id])
@@ -232,7 +227,7 @@ class _Search:
         self._calendar = calendar = fitter.calendar
         self._pause, self._disks_stay = fitter.planner.pause, disks_stay
         self._plans_left = max(1, min(_MOST_PLANS, _MOST_PLANNED_SERVERS // lease.count))
-        scale = _Scale(fitter.req_spec(lease)[0], disks_stay)
+        scale = _Scale(fitter.req_spec(lease), disks_stay)
         self._rooms: dict[str, _Room] = {}
         for name, most in fitter.room_when_empty(lease).items():
             self._pause()
@@ -249,13 +244,13 @@ class _Search:
                         self._hosts.setdefault(each.id, []).append(entry.claim.host)
                     stay = _Stay(scale.freed(entry.claim), entry.end)
                     room.stays.setdefault(each.id, []).append(stay)
-        self._missing = lease.count - sum(room.seats for room in self._rooms.values())
+        self._missing = lease.count - sum(room.takes for room in self._rooms.values())
 
     def run(self) -> Choice | None:
         if not self._hosts or (victims := self._greedy()) is None:
             return None
-        if seats := self._plan(victims):
-            choice = Choice(victims, seats)
+        if placed := self._plan(victims):
+            choice = Choice(victims, placed)
         elif found := self._by_plans():
             choice = found
         else:
@@ -264,8 +259,8 @@ class _Search:
             if list(some) == choice.victims or not self._plans_left:
                 break
             self._plans_left -= 1
-            if seats := self._plan(some):
-                return Choice(list(some), seats)
+            if placed := self._plan(some):
+                return Choice(list(some), placed)
         return choice
 
     def short_of_disk(self, choice: Choice) -> set[str]:
@@ -274,7 +269,7 @@ class _Search:
         names = {e.claim.host for e in entries if e.end != FOREVER and not e.disk_stays}
         if not (self._disks_stay and names):
             return set()
-        with self._calendar.supposing(self._cut(choice.victims)):
+        with self._calendar.preempting(choice.victims, self._window.start, self._disks_stay):
             return self._calendar.short_of_disk(names, Window(self._window.start, FOREVER))
 
     def _greedy(self) -> list[str] | None:
@@ -299,40 +294,40 @@ class _Search:
         return victims if enough else None
 
     def _offers(self) -> Iterator[tuple[float, int, int, list[str], int]]:
-        """Victims for each seat, the oldest's age, and a host's stack with how many to leave."""
+        """Victims for each server, the oldest's age, and a host's stack with how many to leave."""
         ages = {id_: age for age, id_ in enumerate(self._hosts)}
         for number, room in enumerate(self._rooms.values()):
             self._pause()
             largest_first = sorted(room.stays, key=room.size, reverse=True)
-            stack, seats, oldest = largest_first[::-1], room.seats, 0
+            stack, before, oldest = largest_first[::-1], room.takes, 0
             for count, id_ in enumerate(largest_first, 1):
                 oldest = max(oldest, ages[id_])
                 if room.vacate(id_):
-                    yield count / (room.seats - seats), oldest, number, stack, len(stack) - count
+                    yield count / (room.takes - before), oldest, number, stack, len(stack) - count
             for id_ in largest_first:
                 room.vacate(id_, -1)
 
     def _by_plans(self) -> Choice | None:
         """For a rule that the amounts do not show: plan with all gone, and bring leases back."""
-        if not (seats := self._plan(self._hosts)):
+        if not (placed := self._plan(self._hosts)):
             return None
-        taken = Counter(seat.claim.host for seat in seats)
+        taken = Counter(placement.claim.host for placement in placed)
         victims = [id_ for id_, names in self._hosts.items() if not taken.keys().isdisjoint(names)]
         fewer = self._in_the_way(victims, taken)
         if better := self._plan(fewer):
-            victims, seats = fewer, better
+            victims, placed = fewer, better
         for spared in victims[::-1][: self._plans_left]:
             fewer = [id_ for id_ in victims if id_ != spared]
             if better := self._plan(fewer):
-                victims, seats = fewer, better
-        return Choice(victims, seats)
+                victims, placed = fewer, better
+        return Choice(victims, placed)
 
     def _in_the_way(self, victims: list[str], taken: Counter[str]) -> list[str]:
         self._vacate(victims)
         needed = []
         for id_ in reversed(victims):
             self._vacate([id_], -1)
-            if any(self._rooms[name].seats < taken[name] for name in self._hosts[id_]):
+            if any(self._rooms[name].takes < taken[name] for name in self._hosts[id_]):
                 self._vacate([id_])
                 needed.append(id_)
         self._vacate(needed, -1)
@@ -355,16 +350,6 @@ class _Search:
             self._pause()
             self._missing -= sum(self._rooms[name].vacate(id_, sign) for name in self._hosts[id_])
 
-    def _plan(self, gone: Collection[str]) -> list[Seat] | None:
-        with self._calendar.supposing(self._cut(gone)):
-            return self._fitter.seats(self._lease, self._window)
-
-    def _cut(self, gone: Collection[str]) -> dict[str, list[Entry]]:
-        start, stays = self._window.start, self._disks_stay
-        return {
-            id_: [
-                replace(entry, end=min(entry.end, start), disk_stays=stays)
-                for entry in self._calendar.of_lease(id_)
-            ]
-            for id_ in gone
-        }
+    def _plan(self, gone: Collection[str]) -> list[Placement]:
+        with self._calendar.preempting(gone, self._window.start, self._disks_stay):
+            return self._fitter.place(self._lease, self._window)

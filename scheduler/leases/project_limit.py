@@ -8,6 +8,7 @@ that use one host in turn count once, and two that use two hosts count twice.
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from operator import attrgetter
 
 from hostler.model.allocations import MILLI, Amounts, Claim
 from hostler.model.errors import HostlerError
@@ -15,9 +16,11 @@ from hostler.model.hosts import Host, Inventory
 from hostler.model.leases import Lease, LeaseState
 from hostler.model.topology import KIB_PER_MB
 from scheduler.fleet.timeline import Entry, Window
+from scheduler.grouping import group_by
 from scheduler.leases.calendar import Calendar
-from scheduler.leases.fitting import Seat, Slot
+from scheduler.leases.fitting import Slot
 from scheduler.leases.plan import LeaseContext
+from scheduler.placement.planner import Placement
 
 _CPU, _MEMORY, _DISK = "vCPUs", "MiB of memory", "MiB of disk"
 _PINS, _PAGES = "dedicated CPUs", "MiB of huge pages"
@@ -36,20 +39,21 @@ class OverLimit(HostlerError):
     """Its message is for the lease's owner."""
 
 
-def seats_within(ctx: LeaseContext, lease: Lease, window: Window, seats: list[Seat]) -> list[Seat]:
-    """These seats, or else others on hosts that the project has booked. Raises `OverLimit`.
+def placed_within(
+    ctx: LeaseContext, lease: Lease, window: Window, placed: list[Placement]
+) -> list[Placement]:
+    """These places, or else others on hosts that the project has booked. Raises `OverLimit`.
 
     The bookings that they replace must be set aside.
     """
     cache, fraction = ctx.cache, ctx.options.max_project_fraction
     if not lease.terms.limited or fraction >= 1:
-        return seats
+        return placed
     hosts, booked = cache.calendar.hosts, _booked_by(ctx, lease.project_id)
     limits = _limits(hosts.values(), fraction)
 
-    def excess(chosen: list[Seat]) -> str | None:
-        new = [Entry(lease.id, seat.claim, window.start, window.end) for seat in chosen]
-        wanted = _footprint(cache.calendar, booked + new)
+    def excess(chosen: list[Placement]) -> str | None:
+        wanted = _footprint(cache.calendar, booked + Slot(window, chosen).entries(lease.id))
         over = [kind for kind in wanted if wanted[kind] > limits.get(kind, 0) + _ROUNDING]
         # The fleet may have shrunk since.
         had = _footprint(cache.calendar, booked) if over else {}
@@ -62,10 +66,10 @@ def seats_within(ctx: LeaseContext, lease: Lease, window: Window, seats: list[Se
                 )
         return None
 
-    if (refusal := excess(seats)) is None:
-        return seats
+    if (refusal := excess(placed)) is None:
+        return placed
     unused = hosts.keys() - {entry.claim.host for entry in booked}
-    again = ctx.fitter.seats(lease, window, tuple(sorted(unused))) if booked else None
+    again = ctx.fitter.place(lease, window, tuple(sorted(unused))) if booked else None
     if not again or excess(again):
         raise OverLimit(refusal)
     return again
@@ -78,7 +82,7 @@ def slot_within(ctx: LeaseContext, lease: Lease, slot: Slot | None) -> Slot | No
     if slot.window.start > ctx.now + ctx.options.max_days_ahead * _DAY:
         return None
     try:
-        return Slot(slot.window, seats_within(ctx, lease, slot.window, slot.seats))
+        return Slot(slot.window, placed_within(ctx, lease, slot.window, slot.placed))
     except OverLimit:
         return None
 
@@ -113,10 +117,7 @@ def _limits(hosts: Iterable[Host], fraction: float) -> Sizes:
 
 
 def _footprint(calendar: Calendar, entries: Iterable[Entry]) -> Sizes:
-    hosts = calendar.hosts
-    by_host: defaultdict[str, list[Entry]] = defaultdict(list)
-    for entry in entries:
-        by_host[entry.claim.host].append(entry)
+    hosts, by_host = calendar.hosts, group_by(entries, attrgetter("claim.host"))
     total: defaultdict[str, float] = defaultdict(float)
     worth = 0.0
     for name in sorted(by_host.keys() & hosts.keys()):
@@ -145,8 +146,7 @@ def _peaks(entries: list[Entry]) -> Sizes:
 def _sizes(claim: Claim) -> list[tuple[str, float]]:
     sizes: list[tuple[str, float]] = [*_plain(claim.amounts), *claim.resources]
     if fit := claim.fit:
-        sizes.append((_PINS, len(fit.held_cpus)))
-        sizes.append((_PAGES, sum(cell.memory_mb for cell in fit.cells) if fit.huge else 0))
+        sizes += (_PINS, len(fit.held_cpus)), (_PAGES, fit.huge_mb)
     return sizes
 
 

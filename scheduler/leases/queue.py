@@ -1,42 +1,33 @@
 """Serves the leases that wait: the head first, and then those that do not delay it."""
 
 import heapq
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from msgspec.structs import astuple, replace
 
 from hostler.ledger import leases
-from hostler.ledger.session import Reader
 from hostler.model.allocations import Amounts
 from hostler.model.leases import Lease, LeaseState
-from scheduler.fleet import Fleet
 from scheduler.fleet.columns import CPU, DISK, MEMORY
 from scheduler.fleet.timeline import FOREVER, Window
 from scheduler.leases import preemption, project_limit, recheck
 from scheduler.leases.arrivals import start_now
-from scheduler.leases.fitting import Seat, run_from
-from scheduler.leases.plan import HANDOVER_SECONDS, LeaseContext, LeaseOptions
+from scheduler.leases.fitting import lacking, run_from
+from scheduler.leases.plan import HANDOVER_SECONDS, LeaseContext
+from scheduler.placement.planner import Placement
 
 Rank = tuple[float, float, str]
 
 
 class FairShare:
-    """It reads what projects hold only when there is a choice between them."""
+    """Whose turn it is: the project with the lowest dominant share for its weight.
 
-    def __init__(
-        self,
-        db: Reader,
-        fleet: Fleet,
-        options: LeaseOptions,
-        project_ids: Iterable[str],
-        now: float,
-        uncommitted: Callable[[], Iterable[Lease]] = tuple,
-    ) -> None:
-        """`uncommitted` gives the leases that have started, though the ledger does not say so."""
-        self._uncommitted = uncommitted
-        self._db, self._fleet, self._options, self._now = db, fleet, options, now
-        self._projects = set(project_ids)
+    It reads what projects hold only when there is a choice between them.
+    """
+
+    def __init__(self, ctx: LeaseContext) -> None:
+        self._ctx, self._projects = ctx, set(ctx.cache.queues.by_project)
         self._held: dict[str, Amounts] = {}
         self._weights: dict[str, float] = {}
         self._totals: list[int] = []
@@ -44,14 +35,12 @@ class FairShare:
     def charge(self, lease: Lease) -> None:
         """For a lease that was in line, and has started since this was first asked for a rank."""
         if lease.project_id in self._held:
-            cpu, memory, disk = astuple(lease.spec.flavor.amounts)
-            disk *= lease.state is not LeaseState.SUSPENDED
-            self._held[lease.project_id] += Amounts(*(lease.count * a for a in (cpu, memory, disk)))
+            self._held[lease.project_id] += lacking(lease, lease.spec.flavor.amounts) * lease.count
 
     def rank(self, lease: Lease) -> Rank:
         """The lowest goes first."""
         since = lease.first_since
-        if since is not None and self._now - since >= self._options.overdue_after:
+        if since is not None and self._ctx.now - since >= self._ctx.options.overdue_after:
             return -1.0, since, lease.id
         return self._share(lease.project_id), lease.created_at, lease.id
 
@@ -76,31 +65,31 @@ class FairShare:
         return round(dominant / self._weights[project_id], 12)  # so that equal shares tie
 
     def _read(self) -> None:
-        self._held = leases.claimed_by_project(self._db, self._projects)
-        for lease in self._uncommitted():
-            self.charge(lease)
-        hosts = self._fleet.everyone
+        self._held = leases.claimed_by_project(self._ctx.plan.db, self._projects)
+        for start in self._ctx.plan.starts.values():  # the ledger does not know of these
+            self.charge(start.waiting)
+        hosts = self._ctx.fitter.fleet.everyone
         pooled = hosts.storage_pools() != 0
         _, one_of_each = np.unique(hosts.storage_pools()[pooled], return_index=True)
         disk = hosts.whole(DISK)[~pooled].sum() + hosts.pool_capacity()[pooled][one_of_each].sum()
         self._totals = [int(hosts.whole(CPU).sum()), int(hosts.whole(MEMORY).sum()), int(disk)]
-        given = self._options.project_weights
-        names = leases.project_names(self._db, self._projects if given else ())
+        given = self._ctx.options.project_weights
+        names = leases.project_names(self._ctx.plan.db, self._projects if given else ())
         self._weights = {
             id_: given.get(id_) or given.get(names.get(id_, ""), 1.0) for id_ in self._projects
         }
 
 
-# Bounds on the work of one sitting that may come to nothing.
+# Bounds on the work of one round that may come to nothing.
 _MOST_HEADS = 16
 _MOST_SIGNATURES = 200
 _MOST_MISFITS = 200
 
 
 class QueuePass:
-    def __init__(self, ctx: LeaseContext, shares: FairShare) -> None:
-        self._ctx, self._shares = ctx, shares
-        self._cache, self._calendar = ctx.cache, ctx.cache.calendar
+    def __init__(self, ctx: LeaseContext) -> None:
+        self._ctx, self._shares = ctx, FairShare(ctx)
+        self._cache, self._calendar = ctx.cache, ctx.calendar
         self._avoid: tuple[str, ...] = ()  # hosts that a head with no slot is waiting for
 
     def serve(self) -> bool:
@@ -172,14 +161,14 @@ class QueuePass:
                 and calendar.first_clash(claims, rest) is None
                 and allowed
             )
-            seats = ctx.fitter.seats(lease, whole)
-            slot = None if seats else ctx.fitter.earliest(lease, start if sound else FOREVER)
+            placed = ctx.fitter.place(lease, whole)
+            slot = None if placed else ctx.fitter.earliest(lease, start if sound else FOREVER)
             slot = project_limit.slot_within(ctx, lease, slot)
-        if seats:
-            ctx.plan.start(lease, seats, whole.end)
+        if placed:
+            ctx.plan.start(lease, placed, whole.end)
         elif sound and start <= ctx.now and calendar.could_claim(claims):
             # The guests before it took a moment to go, and something is booked right after it.
-            ctx.plan.start(lease, [Seat(claim) for claim in claims], end)
+            ctx.plan.start(lease, list(map(Placement, claims)), end)
         else:
             if slot or not sound:
                 ctx.plan.book(lease, slot)
@@ -208,7 +197,7 @@ class QueuePass:
             signature = queues.signatures[lease.id]
             with ctx.fitter.working_on(lease):
                 started = start_now(ctx, lease, self._avoid)
-                fits = started or ctx.fitter.seats(lease, ctx.fitter.this_instant, self._avoid)
+                fits = started or ctx.fitter.place(lease, ctx.fitter.this_instant, self._avoid)
             if started:
                 self._shares.charge(lease)
                 if not ctx.in_time():
@@ -226,7 +215,7 @@ class QueuePass:
         fitter, cache = self._ctx.fitter, self._cache
         hopeful, looks = set(), 0
         with self._calendar.during(fitter.this_instant):
-            hosts = fitter.planner.fleet.everyone
+            hosts = fitter.fleet.everyone
             most = [int(hosts.spare(each).max(initial=0)) for each in (CPU, MEMORY)]
             for signature, ids in cache.queues.by_signature.items():
                 self._calendar.pause()

@@ -102,7 +102,7 @@ def depends_on_use(fitter: Fitter, lease: Lease) -> bool:
         return True
     planner = fitter.planner
     try:
-        rules = planner.scorer.filters(planner.request(*fitter.req_spec(lease)))
+        rules = planner.scorer.filters(planner.request(fitter.req_spec(lease)))
     except Exception:
         return True  # judging it will tell
     return any(_reads_use(name, rule) for name, rule in rules.items())
@@ -114,16 +114,18 @@ def _reads_use(name: str, rule: Filter) -> bool:
 
 def _request(fitter: Fitter, lease: Lease) -> Request:
     """For any one of its servers, with the others in their places."""
-    planner, (req_spec, members) = fitter.planner, fitter.req_spec(lease)
+    planner, req_spec = fitter.planner, fitter.req_spec(lease)
     if req_spec.group is None or fitter.unsettled(lease):
-        return planner.request(replace(req_spec, group=None), {})
+        return planner.request(replace(req_spec, group=None))
     own = Counter(entry.claim.host for entry in fitter.calendar.of_lease(lease.id))
-    others = members if fitter.built_only else members - own
+    others = req_spec.members if planner.settings.built_only else req_spec.members - own
     if req_spec.group.policy is GroupPolicy.AFFINITY:
-        return planner.request(req_spec, others or dict(own.most_common(1)))
-    if fitter.built_only:
-        return planner.request(req_spec, others)
-    request = planner.request(req_spec, others + own)
+        return planner.request(
+            replace(req_spec, members=others or Counter(dict(own.most_common(1))))
+        )
+    if planner.settings.built_only:
+        return planner.request(req_spec)
+    request = planner.request(replace(req_spec, members=others + own))
     return replace(request, members=request.members - 1)
 
 

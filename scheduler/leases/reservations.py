@@ -10,9 +10,10 @@ from hostler.model.servers import Fault
 from scheduler.fleet.timeline import FOREVER, Window
 from scheduler.leases import preemption, project_limit, recheck
 from scheduler.leases.cache import arrival_order
-from scheduler.leases.fitting import Seat, Slot, run_from
+from scheduler.leases.fitting import Slot, run_from
 from scheduler.leases.plan import HANDOVER_SECONDS, LeaseContext
 from scheduler.leases.recheck import Problem
+from scheduler.placement.planner import Placement
 
 MISSED = "The reservation's time passed before it could start."
 _HOST_LOST = "A host that was booked for it is down or disabled, and no other has room."
@@ -42,13 +43,13 @@ def book(ctx: LeaseContext, lease: Lease, names: Collection[str] | None = None) 
     heads = [h for id_ in cache.with_slot if ctx.options.may_preempt(h := cache.leases[id_])]
     evicted: list[str] = []
     with fitter.set_aside(lease, names), ExitStack() as without_heads:
-        if seats := fitter.seats(rest, window):
+        if placed := fitter.place(rest, window):
             heads = []
         else:
             for head in heads:
                 without_heads.enter_context(fitter.set_aside(head))
-            seats = fitter.seats(rest, window) if heads else None
-        if not seats:
+            placed = fitter.place(rest, window) if heads else []
+        if not placed:
             running = cache.in_state[LeaseState.RUNNING].values()
             preemptible = list(filter(ctx.options.may_preempt, running))
             found = preemption.choose_victims(
@@ -56,12 +57,12 @@ def book(ctx: LeaseContext, lease: Lease, names: Collection[str] | None = None) 
             )
             if found is None:
                 return False
-            evicted, seats = found
+            evicted, placed = found
         if not ctx.plan.former_bookings.get(lease.id, booked):
-            seats = project_limit.seats_within(ctx, rest, window, seats)
+            placed = project_limit.placed_within(ctx, rest, window, placed)
     for head in heads:
         ctx.plan.book(head, None)
-    ctx.plan.book(lease, Slot(window, seats), kept)
+    ctx.plan.book(lease, Slot(window, placed), kept)
     if evicted:
         ctx.plan.preempting.add(lease.id)
         preemption.evict(ctx, [cache.leases[id_] for id_ in evicted], window.start)
@@ -121,9 +122,9 @@ def review(ctx: LeaseContext) -> bool:
 
 def _note_changes(ctx: LeaseContext) -> None:
     """A change of use on a host that can still keep its promises concerns few of its bookings."""
-    cache, calendar = ctx.cache, ctx.cache.calendar
+    cache, calendar = ctx.cache, ctx.calendar
     reserved, unjudged = cache.in_state[LeaseState.RESERVED], cache.unjudged
-    if cache.judged_epoch != (epoch := ctx.fitter.planner.fleet.epoch):
+    if cache.judged_epoch != (epoch := ctx.fitter.fleet.epoch):
         # A rule may read the labels of other hosts than the one that it judges.
         cache.judged_epoch, cache.has_gained = epoch, True
         unjudged |= dict.fromkeys(reserved)
@@ -150,7 +151,7 @@ def _secure(ctx: LeaseContext, lease: Lease, names: Collection[str] | None) -> N
     window = interval(lease, ctx.now)
     if window.end <= ctx.now:
         return
-    booked = ctx.cache.calendar.bookings_of(lease.id)
+    booked = ctx.calendar.bookings_of(lease.id)
     whole = names is None or lease.at_risk
     claims = [entry.claim for entry in booked if whole or entry.claim.host in (names or ())]
     with ctx.fitter.working_on(lease):
@@ -161,8 +162,8 @@ def _secure(ctx: LeaseContext, lease: Lease, names: Collection[str] | None) -> N
             return
         problem = next((each for each in Problem if each in unfit.values()), Problem.ROOM)
         try:  # with no bookings, it gave its room up while it was blocked
-            mended = rebook(ctx, lease, unfit) if booked else book(ctx, lease)
-            message = None if mended else _MESSAGES[problem]
+            moved = rebook(ctx, lease, unfit) if booked else book(ctx, lease)
+            message = None if moved else _MESSAGES[problem]
         except project_limit.OverLimit as refusal:
             message = str(refusal)
     if message:
@@ -173,22 +174,22 @@ def _secure(ctx: LeaseContext, lease: Lease, names: Collection[str] | None) -> N
 
 def _start(ctx: LeaseContext, lease: Lease) -> bool:
     """Whether it waits no more."""
-    calendar, window = ctx.cache.calendar, interval(lease, ctx.now)._replace(at_once=True)
+    calendar, window = ctx.calendar, interval(lease, ctx.now)._replace(at_once=True)
     if window.end <= ctx.now:
         cause = f" {lease.fault.message}" if lease.fault else ""
         ctx.plan.close(lease, LeaseState.FAILED, MISSED + cause)
         return True
     claims = [entry.claim for entry in calendar.bookings_of(lease.id)]
-    seats: list[Seat] | None = [Seat(claim) for claim in claims]
+    placed = list(map(Placement, claims))
     if (
         not (claims and calendar.are_well(claims) and calendar.could_claim(claims))
         or recheck.forbidden_hosts(ctx.fitter, lease, claims, window)
         or ctx.fitter.unsettled(lease)
     ):
         with ctx.fitter.set_aside(lease):
-            seats = ctx.fitter.seats(lease, window)
-    if seats:
-        ctx.plan.start(lease, seats, window.end)
+            placed = ctx.fitter.place(lease, window)
+    if placed:
+        ctx.plan.start(lease, placed, window.end)
         return True
     # The release that it waits for will bring it back here.
     late = ctx.now >= _late_at(lease)
@@ -207,7 +208,7 @@ def _late_at(lease: Lease) -> float:
 
 def _flag(ctx: LeaseContext, lease: Lease, message: str, unfit: Collection[str] = ()) -> None:
     if lease.fault is None or lease.fault.message != message:
-        hosts = sorted(unfit or {e.claim.host for e in ctx.cache.calendar.bookings_of(lease.id)})
+        hosts = sorted(unfit or {e.claim.host for e in ctx.calendar.bookings_of(lease.id)})
         named = f"{', '.join(hosts[:10])}{' and more' if hosts[10:] else ''}"
         detail = f"It is booked on {named}." if hosts else ""
         ctx.plan.update(lease, fault=Fault(message=message, detail=detail, at=ctx.now))

@@ -6,69 +6,32 @@ of plain servers as they go.
 
 import logging
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from operator import attrgetter
 
 from msgspec.structs import replace
 
 from hostler.ledger import claims, moves
-from hostler.ledger.ledger import Ledger
 from hostler.ledger.servers import placements
-from hostler.ledger.session import Reader, Transaction
+from hostler.ledger.session import Transaction
 from hostler.model.errors import HostlerError
-from hostler.model.hosts import Host
 from hostler.model.leases import Estimate, Inquiry, Lease, LeaseKind, LeaseState, Served
 from hostler.model.servers import Waiting
-from scheduler.explain.refusals import Diagnosis
-from scheduler.fleet.cache import FleetCache
-from scheduler.fleet.timeline import FOREVER, Window
+from scheduler.fleet.cache import FleetCache, FleetView
+from scheduler.fleet.timeline import FOREVER, INSTANT, Window
 from scheduler.leases import arrivals, estimates, reservations
-from scheduler.leases.cache import Changes, LeaseCache, claim_entries
+from scheduler.leases.cache import Changes
 from scheduler.leases.commit import Commit
-from scheduler.leases.fitting import INSTANT, Fitter, seat_of
+from scheduler.leases.fitting import Fitter
 from scheduler.leases.plan import HANDOVER_SECONDS, LeaseContext, LeaseOptions, LeasePlan
-from scheduler.leases.queue import FairShare, QueuePass
+from scheduler.leases.queue import QueuePass
 from scheduler.pacing import TimeBudget
 from scheduler.placement import watchdog
-from scheduler.placement.commit import record
-from scheduler.placement.planner import Decision, Planner, decide
-from scheduler.placement.request_specs import AffinityInfo
-from scheduler.placement.watchdog import Overrun, Trial, Watchdog
-
-
-def place_again(
-    tx: Transaction, ctx: LeaseContext, server: Waiting, built_only: bool
-) -> Decision | None:
-    """None if its lease runs no more or its affinity group moves. A conductor comes back to it."""
-    lease = ctx.cache.leases.get(server.lease_id or "")
-    if lease is None or lease.state not in (LeaseState.RUNNING, LeaseState.VACATING):
-        return None
-    if lease.state is LeaseState.VACATING and lease.eviction and lease.eviction.requeue:
-        return None
-    planner, calendar = ctx.fitter.planner, ctx.cache.calendar
-    affinity = AffinityInfo(tx, [server.group_id], [server.spec], built_only)
-    req_spec = replace(
-        affinity.req_spec_of([server]), uncleared=moves.uncleared_hosts(tx, server.id)
-    )
-    if affinity.unsettled(req_spec, planner.fleet):
-        return None
-    ends = lease.eviction.done_by if lease.eviction else lease.ends_at
-    # A suspension leaves the disk behind, so that needs its room for good.
-    if ends is None or (lease.eviction and not lease.eviction.requeue):
-        ends = FOREVER
-    with calendar.during(Window(ctx.now, max(ends, ctx.now + INSTANT), at_once=True)):
-        decision = decide(planner, req_spec, affinity.members(req_spec), Diagnosis())
-        planner.undo(decision.placed[:])
-    record(tx, [([server], decision)])
-    tx.touch_leases([lease.id])
-    if refusal := decision.refusal:
-        ctx.plan.close(lease, LeaseState.FAILED, refusal.message, refusal.detail)
-    else:
-        claim = replace(seat_of(decision.placed[0]).claim, server_id=server.id)
-        entries = [*calendar.of_lease(lease.id), *claim_entries(lease, [claim])]
-        calendar.change(lease.id, entries, [claim])
-    return decision
-
+from scheduler.placement.boots import record
+from scheduler.placement.planner import Decision
+from scheduler.placement.rounds import Round, SchedulerContext
+from scheduler.placement.watchdog import Overrun
 
 LOG = logging.getLogger(__name__)
 
@@ -86,23 +49,10 @@ class _Failed(Exception):
 
 
 class LeaseService:
-    def __init__(
-        self,
-        ledger: Ledger,
-        placing: FleetCache,
-        new_planner: Callable[[list[Host], Callable[[], None]], Planner],
-        options: LeaseOptions,
-        built_only: bool,
-        for_seconds: Callable[[float], Callable[[], bool]],
-        budget: TimeBudget,
-        limits: Watchdog,
-    ) -> None:
-        self._ledger, self._placing, self._options = ledger, placing, options
-        self._built_only, self._for_seconds = built_only, for_seconds
-        self._budget, self._watchdog = budget, limits
-        self.fleet_cache: FleetCache = FleetCache(
-            ledger, lambda hosts: new_planner(hosts, self.fleet_cache.pacer)
-        )
+    def __init__(self, context: SchedulerContext) -> None:
+        self._context, self._ledger, self._watchdog = context, context.ledger, context.watchdog
+        self._options, self._budget = LeaseOptions.of(context.conf), TimeBudget(context.timer)
+        self.fleet_cache = FleetCache(context.ledger, context.new_planner)
         self._lock = threading.Lock()
         self._callers = self._conflicts = 0
         self._last_started: list[str] = []
@@ -120,58 +70,57 @@ class LeaseService:
         finally:
             self._callers -= 1
 
-    def place_again(
-        self, ids: Collection[str]
-    ) -> tuple[list[tuple[list[Waiting], Decision]], list[str]]:
-        """Single servers, so they are placed as boots are. Also returns those that were put off."""
-        decided, deferred = [], []
-        with self._placing.lease_transaction() as (tx, planner, cache):
-            fitter = Fitter(tx, planner, cache.calendar, tx.now, self._built_only)
-            plan, in_time = LeasePlan(tx, cache, tx.now), self._for_seconds(RETRYING_SECONDS)
-            ctx = LeaseContext(tx.now, cache, fitter, plan, self._options, in_time)
-            asked = (server for server in placements.waiting(tx, ids) if server.id in ids)
-            for number, server in enumerate(sorted(asked, key=lambda server: server.id)):
-                if number and (plan.is_full or not in_time()):
-                    deferred.append(server.id)
-                elif decision := place_again(tx, ctx, server, self._built_only):
-                    decided.append(([server], decision))
-            plan.store(tx, [cache.leases[id_] for id_ in plan.former])
+    def place_again(self, ids: Collection[str]) -> Round:
+        """Leased servers whose builds failed. They are single, so they are placed as boots are."""
+        with (
+            self._watchdog.limiting(None, watchdog.seconds_for(1)),
+            self._context.fleet_cache.transaction(with_calendar=True) as (tx, view),
+        ):
+            done, plan, in_time = (
+                Round(),
+                LeasePlan(view),
+                self._context.for_seconds(RETRYING_SECONDS),
+            )
+            waiting = sorted(placements.waiting(tx, ids), key=attrgetter("id"))
+            asked = ([server] for server in waiting if server.id in ids)
+            for (server,) in done.while_in_time(asked, lambda: not plan.is_full and in_time()):
+                if decision := _place_again(tx, view, plan, server):
+                    done.decided.append(([server], decision))
+            plan.store(tx, [view.cache.leases[id_] for id_ in plan.former])
             plan.log()
-        return decided, deferred
+        return done
 
     def inquire(self, inquiry: Inquiry) -> dict[str, Estimate]:
         with (
             suppress(_Failed),
             self._blaming() as suspect,
             self._lock,
-            self.fleet_cache.planning() as (db, now, planner, cache),
+            self.fleet_cache.planning() as view,
             self._budget.spending() as in_time,
         ):
             if inquiry.optional and not in_time():
                 return {}
-            options, fitter = self._options, self._fitter(db, planner, cache, now, suspect)
-            shares = FairShare(db, planner.fleet, options, cache.queues.by_project, now)
-            found = estimates.of_leases(
-                cache, fitter, shares, inquiry.lease_ids, options.backfill, in_time
-            )
+            fitter = self._fitter(view, view.now, suspect)
+            ctx = LeaseContext(fitter, LeasePlan(view), self._options, in_time)
+            found = estimates.of_leases(ctx, inquiry.lease_ids)
             for id_ in found if inquiry.explain else ():
-                with fitter.working_on(cache.leases[id_]):
-                    found[id_] = estimates.explained(fitter, cache.leases[id_], found[id_])
+                with fitter.working_on(lease := view.cache.leases[id_]):
+                    found[id_] = estimates.explained(fitter, lease, found[id_])
             return found
         return {}
 
     @contextmanager
-    def trial(self) -> Iterator[tuple[Reader, float, Planner, LeaseCache]]:
+    def trial(self) -> Iterator[FleetView]:
         """For other long work that writes nothing. The caller undoes all that it plans."""
-        with self._lock, self.fleet_cache.planning() as parts:
-            yield parts
+        with self._lock, self.fleet_cache.planning() as view:
+            yield view
 
     def _serve_once(self) -> tuple[list[str], bool]:
         """The servers that have a new task, and whether there is more to do."""
         try:
             with self._blaming() as suspect, ExitStack() as alone:
                 if self._conflicts >= _MOST_CONFLICTS:
-                    alone.enter_context(self._placing.unused())
+                    alone.enter_context(self._context.fleet_cache.unused())
                     alone.enter_context(self.fleet_cache.pacer.uninterrupted())
                 return self._plan_and_commit(suspect)
         except _Failed:
@@ -185,24 +134,27 @@ class LeaseService:
             return [], True
 
     def _plan_and_commit(self, suspect: list[Lease]) -> tuple[list[str], bool]:
-        def context(db: Reader, planner: Planner, cache: LeaseCache) -> LeaseContext:
-            plan.db = db
-            fitter = self._fitter(db, planner, cache, now, suspect)
-            return LeaseContext(now, cache, fitter, plan, self._options, in_time)
+        def resume(view: FleetView) -> LeaseContext:
+            plan.db = view.db
+            return LeaseContext(self._fitter(view, plan.now, suspect), plan, self._options, in_time)
 
         def in_time() -> bool:
             return not (plan.is_full or (singly and plan)) and has_time()
 
         singly = self._singly
-        with self.fleet_cache.planning() as (db, now, planner, cache):
-            plan, has_time = LeasePlan(db, cache, now), self._for_seconds(ROUND_SECONDS)
-            ctx, cache.changes = context(db, planner, cache), Changes(set(), set())
+        with self.fleet_cache.planning() as view:
+            plan, cache, has_time = (
+                LeasePlan(view),
+                view.cache,
+                self._context.for_seconds(ROUND_SECONDS),
+            )
+            ctx, cache.changes = resume(view), Changes(set(), set())
             done = _serve(ctx)
-        commit = Commit(self._ledger, self.fleet_cache, ctx, context)
+        commit = Commit(self._ledger, self.fleet_cache, ctx, resume)
         fresh_for = FRESH_SECONDS if self._conflicts < _MOST_CONFLICTS else HANDOVER_SECONDS
         stored = False
         try:
-            stored = not plan or commit.run(start_by=now + fresh_for)
+            stored = not plan or commit.run(start_by=plan.now + fresh_for)
         except Exception as error:
             if not (suspect or isinstance(error, HostlerError | claims.Overcommit)):
                 decided = [plan.former[id_] for id_ in plan.decided & plan.former.keys()]
@@ -225,23 +177,21 @@ class LeaseService:
         self._singly &= not done
         return plan.to_send, not (done and commit.is_whole)
 
-    def _fitter(
-        self, db: Reader, planner: Planner, cache: LeaseCache, now: float, suspect: list[Lease]
-    ) -> Fitter:
+    def _fitter(self, view: FleetView, now: float, suspect: list[Lease]) -> Fitter:
         """Leases that have failed are hidden from it, and one that is failing is the `suspect`."""
         for id_, (cause, since) in list(self._failed.items()):
             if now - since > watchdog.VERDICT_SECONDS:
                 del self._failed[id_]
-                cache.stale.add(id_)
+                view.cache.stale.add(id_)
             else:
-                cache.block(id_, cause)
+                view.cache.block(id_, cause)
 
         @contextmanager
         def working_on(lease: Lease) -> Iterator[None]:
             suspect.append(lease)
             key = watchdog.key_of(lease.spec, lease.project_id, lease.count, lease.group_id)
             if self._watchdog.suspects(key, self._ledger.clock() - lease.created_at):
-                self._watchdog.screen(planner, [Trial(key, *fitter.req_spec(lease))])
+                self._watchdog.screen(view.planner, {key: fitter.req_spec(lease)})
             if cause := self._watchdog.verdict(key):
                 raise Overrun(cause)
             with self._watchdog.limiting(
@@ -250,7 +200,7 @@ class LeaseService:
                 yield
             suspect.pop()
 
-        fitter = Fitter(db, planner, cache.calendar, now, self._built_only, working_on)
+        fitter = Fitter(view, now, working_on)
         return fitter
 
     @contextmanager
@@ -264,10 +214,9 @@ class LeaseService:
                 raise
             lease = suspect[-1]
             LOG.exception("Planning lease %s failed", lease.id)
-            cause = str(error) if isinstance(error, Overrun) else watchdog.RAISED
             if lease.id in self._failed:
                 raise RuntimeError(f"lease {lease.id} has failed again") from error
-            self._failed[lease.id] = cause, self._ledger.clock()
+            self._failed[lease.id] = watchdog.cause_of(error), self._ledger.clock()
             raise _Failed from error
 
 
@@ -291,8 +240,33 @@ def _serve(ctx: LeaseContext) -> bool:
 
 
 def _serve_queue(ctx: LeaseContext) -> bool:
-    if not (projects := ctx.cache.queues.by_project):
-        return True
-    plan, fleet = ctx.plan, ctx.fitter.planner.fleet
-    shares = FairShare(plan.db, fleet, ctx.options, projects, ctx.now, plan.started)
-    return not ctx.plan.is_full and QueuePass(ctx, shares).serve()
+    return not ctx.cache.queues.by_project or (not ctx.plan.is_full and QueuePass(ctx).serve())
+
+
+def _place_again(
+    tx: Transaction, view: FleetView, plan: LeasePlan, server: Waiting
+) -> Decision | None:
+    """None if its lease runs no more or its affinity group moves. A conductor comes back to it."""
+    lease = view.cache.leases.get(server.lease_id or "")
+    if lease is None or lease.state not in (LeaseState.RUNNING, LeaseState.VACATING):
+        return None
+    if lease.state is LeaseState.VACATING and lease.eviction and lease.eviction.requeue:
+        return None
+    view.forget_groups()
+    uncleared = moves.uncleared_hosts(tx, server.id)
+    req_spec = replace(view.affinity.req_spec_of([server]), uncleared=uncleared)
+    if view.affinity.unsettled(req_spec, view.fleet):
+        return None
+    ends = lease.eviction.done_by if lease.eviction else lease.ends_at
+    # A suspension leaves the disk behind, so that needs its room for good.
+    if ends is None or (lease.eviction and not lease.eviction.requeue):
+        ends = FOREVER
+    with view.calendar.during(Window(tx.now, max(ends, tx.now + INSTANT), at_once=True)):
+        decision = view.planner.try_decide(req_spec)
+    record(tx, [([server], decision)])
+    tx.touch_leases([lease.id])
+    if refusal := decision.refusal:
+        plan.close(lease, LeaseState.FAILED, refusal.message, refusal.detail)
+    else:
+        view.cache.take(lease.id, [decision.placed[0].claim_for(server.id)])
+    return decision

@@ -1,108 +1,39 @@
 """Claims a destination for each server that waits for one, as a boot claims its host."""
 
 import logging
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from operator import attrgetter
 
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
-from hostler.ledger import claims
-from hostler.ledger import moves as ledger_moves
+from hostler.ledger import claims, moves
 from hostler.ledger.servers import events, explanations, state_changes
-from hostler.ledger.session import Reader, Transaction
-from hostler.model.allocations import Amounts, Claim
+from hostler.ledger.session import Transaction
+from hostler.model.allocations import Claim
 from hostler.model.decisions import Explanation, Occasion, Refusal
-from hostler.model.hosts import Host
 from hostler.model.moves import MoveKind, MoveStatus
-from hostler.model.server_groups import GroupPolicy
-from hostler.model.servers import Fault, Move, Server
+from hostler.model.servers import Move, Server
 from scheduler import metrics
-from scheduler.explain.booking_conflicts import ConflictFinder
-from scheduler.explain.refusals import Diagnosis
-from scheduler.explain.suggestions import diagnose
-from scheduler.fleet import Share
-from scheduler.fleet.cache import FleetCache
+from scheduler.explain.refusals import UNDIAGNOSED, Diagnosis, fault_of
+from scheduler.fleet.cache import FleetView
 from scheduler.fleet.timeline import Window
-from scheduler.leases.cache import LeaseCache, claim_entries
-from scheduler.moves.planning import (
-    needed_until,
-    place_together,
-    request_to_move,
-    showing,
-    storage_peers,
+from scheduler.grouping import group_by
+from scheduler.moves.planning import other_members, place_together, request_to_move
+from scheduler.placement import watchdog
+from scheduler.placement.planner import Decision, Placement
+from scheduler.placement.request_specs import RequestSpec
+from scheduler.placement.rounds import (
+    PLANNING_SECONDS,
+    Diagnoses,
+    Round,
+    SchedulerContext,
+    SetAside,
+    ids_of,
 )
-from scheduler.placement.planner import Decision, Placement, Planner
-from scheduler.placement.request_specs import AffinityInfo, RequestSpec
-from scheduler.placement.watchdog import Trial
-
-
-def _assign(
-    tx: Transaction,
-    placed: Sequence[tuple[Server, Placement]],
-    former: Mapping[str, Claim],
-    hosts: Mapping[str, Host],
-) -> list[Claim]:
-    """Returns what each destination holds that it did not. Each table is written once."""
-    added, grown, taken, preparing, explained = [], [], [], [], {}
-    for server, placement in placed:
-        old, share = former[server.id], placement.share
-        claim = Claim(server.id, placement.host, share.amounts, share.fit, share.resources)
-        if claim.host == old.host:
-            sizes = list(zip(astuple(claim.amounts), astuple(old.amounts), strict=True))
-            grown.append(replace(claim, amounts=Amounts(*map(max, sizes))))
-            taken.append(replace(claim, amounts=Amounts(*(max(0, a - b) for a, b in sizes))))
-        else:
-            added.append(claim)
-            taken.append(claim)
-        storage = hosts[claim.host].inventory.storage
-        shares_storage = bool(storage and storage == hosts[old.host].inventory.storage)
-        preparing.append((server, _preparing(server, old, claim, shares_storage, tx.now)))
-        assert server.move is not None
-        occasion = Occasion.of(server.move)
-        explained[server.id] = Explanation(at=tx.now, ranking=placement.ranking, move=occasion)
-    if grown:
-        claims.exchange(tx, grown)
-    if added:
-        claims.add(tx, added)
-    state_changes.prepare_moves(tx, preparing)
-    explanations.store(tx, explained, explained)
-    return taken
-
-
-def _preparing(
-    server: Server, former: Claim, claim: Claim, shares_storage: bool, now: float
-) -> Move:
-    assert server.move is not None
-    return replace(
-        server.move,
-        status=MoveStatus.PREPARING,
-        destination=claim.host,
-        addressee=claim.host,
-        former_claim=former,
-        claim=claim,
-        shared=claim.host == former.host or shares_storage,
-        updated_at=now,
-    )
-
-
-def refuse_moves(tx: Transaction, unit: list[Server], refusal: Refusal) -> None:
-    """The servers stay as and where they were."""
-    fault = Fault(message=refusal.message, detail=refusal.detail, at=tx.now)
-    explained = {
-        server.id: Explanation(at=tx.now, refusal=refusal, move=Occasion.of(server.move))
-        for server in unit
-        if server.move
-    }
-    state_changes.drop_moves(tx, unit, MoveStatus.ERROR, fault)
-    failures = (server.task_event(tx.now, fault.message, fault.detail) for server in unit)
-    events.add(tx, [replace(failure, host=None) for failure in failures])  # no host was asked
-    explanations.store(tx, explained, explained)
-
+from scheduler.placement.watchdog import Overrun
 
 LOG = logging.getLogger(__name__)
-
-InTime = Callable[[], bool]
 
 _KEPT_IN_A_RESIZE = (
     *("root_gb", "duration"),
@@ -110,197 +41,188 @@ _KEPT_IN_A_RESIZE = (
 )
 
 
-class _SetAside(NamedTuple):
-    server: Server
-    req_spec: RequestSpec
-    members: Counter[str]
-
-
 class MovePlacer:
-    def __init__(self, fleet_cache: FleetCache, built_only: bool, may_stay: bool) -> None:
-        self._fleet_cache, self._built_only, self._may_stay = fleet_cache, built_only, may_stay
+    def __init__(self, context: SchedulerContext) -> None:
+        self._context, self._watchdog = context, context.watchdog
+        self._may_stay: bool = context.conf.allow_resize_to_same_host
 
-    def place(
-        self, ids: Collection[str], planning: Callable[[], InTime], diagnosing: Callable[[], InTime]
-    ) -> set[str]:
-        """Returns those that were put off. As with a boot, a refusal takes two rounds."""
-        deferred, set_aside = self._round(ids, planning(), None)
-        if not set_aside:
-            return deferred
-        diagnosis = {}
-        with self._fleet_cache.lease_trial() as (db, now, planner, cache):
-            planner.vacant()
-            calendar, in_time = cache.calendar, diagnosing()
-            for server, req_spec, members in set_aside:
-                window = Window(now, needed_until(calendar, server.lease_id, now), at_once=True)
-                finder = ConflictFinder(db, planner, calendar, window)
-                booking = finder.find(req_spec, members, in_time) if in_time() else None
-                with showing(calendar, window):
-                    diagnosis[server.id] = diagnose(
-                        planner, req_spec, members, in_time, _changeable(server), booking
+    def place(self, ids: Collection[str]) -> Round:
+        self._screen(ids)
+        with self._watchdog.limiting(None, watchdog.seconds_for(len(ids))):
+            return self._context.in_two_rounds(ids, self._round)
+
+    def _screen(self, ids: Collection[str]) -> None:
+        """Raises `Overrun` if one of them would harm the scheduler."""
+        with self._context.ledger.read() as db:
+            keyed = [(_key(server), server) for server in moves.waiting(db, ids)]
+        now = self._context.ledger.clock()
+        waits = ((key, server, now - (server.task_started_at or 0.0)) for key, server in keyed)
+        if suspects := {key: s for key, s, waited in waits if self._watchdog.suspects(key, waited)}:
+            with self._context.fleet_cache.planning() as view:
+                trials = {key: _req_specs(view, [server])[0] for key, server in suspects.items()}
+                self._watchdog.screen(view.planner, trials)
+        for key, _ in keyed:
+            if cause := self._watchdog.verdict(key):
+                raise Overrun(cause)
+
+    def _round(self, ids: Collection[str], diagnoses: Diagnoses | None) -> Round:
+        done, in_time = Round(), self._context.for_seconds(PLANNING_SECONDS)
+        with self._context.fleet_cache.transaction(with_calendar=True) as (tx, view):
+            waiting = sorted(moves.waiting(tx, ids), key=attrgetter("task_started_at", "id"))
+            for unit in done.while_in_time(group_by(waiting, unit_of).values(), in_time):
+                view.forget_groups()
+                first, req_specs = unit[0], _req_specs(view, unit)
+                former = {claim.server_id: claim for claim in claims.of_servers(tx, ids_of(unit))}
+                given = (diagnoses or {}).get(first.id, UNDIAGNOSED)
+                decision = self._decide(view, unit, req_specs, former[first.id], given)
+                # A diagnosis is about one server, so a larger unit is refused without.
+                if decision.refusal and diagnoses is None and len(unit) == 1:
+                    resizes = _move(first).wish.kind is MoveKind.RESIZE
+                    may_change = _a_resize_may_change if resizes else _a_move_may_change
+                    done.set_aside.append(
+                        SetAside([first.id], req_specs[0], None, first.lease_id, may_change)
                     )
-        return deferred | self._round(diagnosis, planning(), diagnosis)[0]
+                    continue
+                _log(unit, decision)
+                metrics.count(unit, decision)
+                if decision.refusal:
+                    refuse_moves(tx, unit, decision.refusal)
+                else:
+                    _record(tx, view, zip(unit, decision.placed, strict=True), former)
+        return done
 
-    def trials(self, by_key: Mapping[int, Server]) -> list[Trial]:
-        """What each of these would ask of the rules."""
-        found = []
-        with self._fleet_cache.lease_trial() as (db, _now, _planner, cache):
-            for key, server in by_key.items():
-                assert server.move is not None
-                affinity = AffinityInfo(
-                    db, [server.group_id], [server.move.wanted], self._built_only
-                )
-                req_spec = _req_spec(cache, affinity, server, ())
-                members = _other_members(db, cache, affinity, req_spec, [server])
-                found.append(Trial(key, req_spec, members))
-        return found
-
-    def _round(
-        self, ids: Collection[str], in_time: InTime, diagnosis: Mapping[str, Diagnosis] | None
-    ) -> tuple[set[str], list[_SetAside]]:
-        deferred: set[str] = set()
-        set_aside = []
-        with self._fleet_cache.lease_transaction() as (tx, planner, cache):
-            for number, unit in enumerate(_units(ledger_moves.waiting(tx, ids))):
-                if number and not in_time():
-                    deferred.update(server.id for server in unit)
-                elif undiagnosed := self._settle(tx, planner, cache, unit, diagnosis):
-                    set_aside.append(undiagnosed)
-        return deferred, set_aside
-
-    def _settle(
+    def _decide(
         self,
-        tx: Transaction,
-        planner: Planner,
-        cache: LeaseCache,
+        view: FleetView,
         unit: list[Server],
-        diagnosis: Mapping[str, Diagnosis] | None,
-    ) -> _SetAside | None:
-        """Advice is about one server, so a larger unit is refused without."""
-        first, calendar = unit[0], cache.calendar
-        moves = [server.move for server in unit if server.move]
-        affinity = AffinityInfo(tx, [first.group_id], [m.wanted for m in moves], self._built_only)
-        former = {claim.server_id: claim for claim in claims.of_servers(tx, [s.id for s in unit])}
-        uncleared = ledger_moves.uncleared(tx, list(former))
-        req_specs = [_req_spec(cache, affinity, each, uncleared.get(each.id, ())) for each in unit]
-        members = _other_members(tx, cache, affinity, req_specs[0], unit)
-        end = max(needed_until(calendar, server.lease_id, tx.now) for server in unit)
-        window = Window(tx.now, end, at_once=True)
-        own = None
-        if self._may_stay and _could_stay(cache, req_specs[0], first, former[first.id], window):
-            assert req_specs[0].departure is not None
-            req_specs[0] = replace(
-                req_specs[0], departure=replace(req_specs[0].departure, may_stay=True)
-            )
-            row = planner.fleet.rows[moves[0].source]
-            own = Share(row, former[first.id].amounts, shares_disk=True)
-        with showing(calendar, window):
-            if own:
-                planner.fleet.claim(own, -1)
-            preferred = [move.wish.preferred_host for move in moves]
-            given = (diagnosis or {}).get(first.id, Diagnosis())
-            decision = place_together(planner, req_specs, members, preferred, given)
-            planner.undo(decision.placed[:])
-            if own:
-                planner.fleet.claim(own)
-        if decision.refusal and diagnosis is None and len(unit) == 1:
-            return _SetAside(first, req_specs[0], members)
-        _log(unit, decision)
-        metrics.count(unit, decision)
-        if decision.refusal:
-            refuse_moves(tx, unit, decision.refusal)
-            return None
-        placed = list(zip(unit, decision.placed, strict=True))
-        taken = _assign(tx, placed, former, calendar.hosts)
-        leased = defaultdict(list)
-        for (server, placement), claim in zip(placed, taken, strict=True):
-            if placement.share.shares_disk:
-                calendar.share_disk(claim)
-            if server.lease_id in cache.leases:
-                leased[server.lease_id].append(claim)
-        calendar.take(taken)
-        tx.touch_leases(leased)
-        for lease_id, some in leased.items():
-            more = claim_entries(cache.leases[lease_id], some)
-            calendar.change(lease_id, calendar.of_lease(lease_id) + more)
-        return None
+        req_specs: list[RequestSpec],
+        former: Claim,
+        diagnosis: Diagnosis,
+    ) -> Decision:
+        """A resize that could stay where it is has its request changed to say so."""
+        first, own = req_specs[0], []
+        window = view.calendar.needed_for([server.lease_id for server in unit], view.now)
+        resizes = _move(unit[0]).wish.kind is MoveKind.RESIZE
+        if self._may_stay and resizes and _could_stay(view, first, former, window):
+            assert first.departure is not None
+            req_specs[0] = replace(first, departure=replace(first.departure, may_stay=True))
+            own.append(Placement(former, shares_disk=True))
+        preferred = [_move(server).wish.preferred_host for server in unit]
+        with view.calendar.showing(window):
+            view.planner.undo(own)
+            decision = place_together(view.planner, req_specs, first.members, preferred, diagnosis)
+            for placement in own:
+                view.planner.take(placement)
+        return decision
 
 
-def _changeable(server: Server) -> Callable[[str], bool]:
-    """Whether whoever asked for its move could take a suggestion about a setting."""
-    if server.move and server.move.wish.kind is MoveKind.RESIZE:
-        return lambda setting: setting not in _KEPT_IN_A_RESIZE
-    return lambda setting: setting == "host"
+def unit_of(server: Server) -> str:
+    """Equal for the members of an affinity group that move as one."""
+    return _move(server).wish.unit or server.id
 
 
-def _units(waiting: list[Server]) -> list[list[Server]]:
-    units: dict[str, list[Server]] = {}
-    for server in sorted(waiting, key=lambda server: (server.task_started_at, server.id)):
-        assert server.move is not None
-        units.setdefault(server.move.wish.unit or server.id, []).append(server)
-    return list(units.values())
+def refuse_moves(tx: Transaction, unit: list[Server], refusal: Refusal) -> None:
+    """The servers stay as and where they were."""
+    fault = fault_of(refusal, tx.now)
+    state_changes.drop_moves(tx, unit, MoveStatus.ERROR, fault)
+    failures = (server.task_event(tx.now, fault.message, fault.detail) for server in unit)
+    events.add(tx, [replace(failure, host=None) for failure in failures])  # no host was asked
+    explained = {
+        server.id: Explanation(at=tx.now, refusal=refusal, move=Occasion.of(_move(server)))
+        for server in unit
+    }
+    explanations.store(tx, explained, explained)
 
 
-def _req_spec(
-    cache: LeaseCache, affinity: AffinityInfo, server: Server, uncleared: tuple[str, ...]
-) -> RequestSpec:
-    move, hosts = server.move, cache.calendar.hosts
-    assert move is not None
-    source, evacuates = hosts[move.source], move.wish.kind is MoveKind.EVACUATION
-    req_spec = request_to_move(
-        server,
-        move.wish,
-        source,
-        affinity.groups.get(server.group_id or ""),
-        affinity.hinted_hosts,
-        storage_peers(source, hosts.values()) if evacuates or move.wish.shared_only else (),
-        uncleared,
-        move.wanted,
-    )
-    return replace(req_spec, retry=move.retry)
-
-
-def _other_members(
-    db: Reader, cache: LeaseCache, affinity: AffinityInfo, req_spec: RequestSpec, unit: list[Server]
-) -> Counter[str]:
-    """Those of its unit count only where they are going, and no lost host binds an evacuee."""
-    move = unit[0].move
-    assert move is not None
-    if req_spec.group is None:
-        return Counter()
-    siblings = ledger_moves.open_in_unit(db, move.wish.unit) if move.wish.unit else [move]
-    members = affinity.members(req_spec) - Counter(each.source for each in siblings)
-    if req_spec.group.policy is GroupPolicy.AFFINITY and move.wish.kind is MoveKind.EVACUATION:
-        hosts = cache.calendar.hosts
-        return Counter(
-            {h: n for h, n in members.items() if h in hosts and not hosts[h].forced_down}
+def _record(
+    tx: Transaction,
+    view: FleetView,
+    placed: Iterable[tuple[Server, Placement]],
+    former: Mapping[str, Claim],
+) -> None:
+    """In the ledger, each table once, and in the view for the units that follow."""
+    added, grown, preparing, explained, pools = [], [], [], {}, view.fleet.pools
+    by_lease: defaultdict[str | None, list[Claim]] = defaultdict(list)  # what is newly taken
+    for server, placement in placed:
+        old, move = former[server.id], _move(server)
+        taken = claim = placement.claim_for(server.id)
+        if claim.host == old.host:
+            grown.append(Claim.of(server.id, old.host, claim.allocation.at_least(old.allocation)))
+            taken = Claim.of(server.id, old.host, claim.allocation.growth_over(old.allocation))
+        else:
+            added.append(claim)
+        by_lease[server.lease_id].append(taken)
+        if placement.shares_disk:
+            view.calendar.share_disk(taken)
+        prepared = replace(
+            move,
+            status=MoveStatus.PREPARING,
+            destination=claim.host,
+            addressee=claim.host,
+            former_claim=old,
+            claim=claim,
+            shared=claim.host == old.host or claim.host in pools.hosts_sharing_with(old.host),
+            updated_at=tx.now,
         )
-    return members
+        preparing.append((server, prepared))
+        explained[server.id] = Explanation(
+            at=tx.now, ranking=placement.ranking, move=Occasion.of(move)
+        )
+    if grown:
+        claims.exchange(tx, grown)
+    if added:
+        claims.add(tx, added)
+    state_changes.prepare_moves(tx, preparing)
+    explanations.store(tx, explained, explained)
+    tx.touch_leases([id_ for id_ in by_lease if id_ and id_ in view.cache.leases])
+    for lease_id, some in by_lease.items():
+        view.cache.take(lease_id, some)
 
 
-def _could_stay(
-    cache: LeaseCache, req_spec: RequestSpec, server: Server, former: Claim, window: Window
-) -> bool:
-    """One claim cannot hold two sets of pins, pages or custom resources."""
+def _move(server: Server) -> Move:
     assert server.move is not None
-    needs = req_spec.spec.needs
-    if server.move.wish.kind is not MoveKind.RESIZE:
+    return server.move
+
+
+def _key(server: Server) -> int:
+    return watchdog.key_of(_move(server).wanted, server.project_id, 1, _move(server).wish.kind)
+
+
+def _a_resize_may_change(setting: str) -> bool:
+    return setting not in _KEPT_IN_A_RESIZE
+
+
+def _a_move_may_change(setting: str) -> bool:
+    return setting == "host"
+
+
+def _req_specs(view: FleetView, unit: list[Server]) -> list[RequestSpec]:
+    uncleared, first = moves.uncleared(view.db, ids_of(unit)), _move(unit[0])
+    view.affinity.read([unit[0].group_id], [_move(server).wanted for server in unit])
+    group = view.affinity.groups.get(unit[0].group_id or "")
+    siblings = (
+        moves.open_in_unit(view.db, first.wish.unit) if group and first.wish.unit else [first]
+    )
+    members = other_members(view, group, first.wish.kind, (each.source for each in siblings))
+    found = []
+    for server in unit:
+        move, barred = _move(server), uncleared.get(server.id, ())
+        req_spec = request_to_move(view, server, move.wish, move.wanted, move.source, barred)
+        found.append(replace(req_spec, retry=move.retry, members=members))
+    return found
+
+
+def _could_stay(view: FleetView, req_spec: RequestSpec, former: Claim, window: Window) -> bool:
+    """One claim cannot hold two sets of pins, pages or custom resources."""
+    if not (former.allocation.is_plain and req_spec.spec.needs.is_plain):
         return False
-    if former.fit or former.resources or needs.numa or needs.resources:
-        return False
-    sizes = zip(astuple(req_spec.shape.amounts), astuple(former.amounts), strict=True)
-    growth = replace(former, amounts=Amounts(*(max(0, new - old) for new, old in sizes)))
-    return cache.calendar.first_clash([growth], window) is None
+    growth = req_spec.spec.allocation().growth_over(former.allocation)
+    return view.calendar.first_clash([Claim.of("", former.host, growth)], window) is None
 
 
 def _log(unit: list[Server], decision: Decision) -> None:
-    request_id = unit[0].request_id
+    asker, first = unit[0].request_id, unit[0].id
     for server, host in zip(unit, decision.hosts, strict=False):
-        LOG.info(
-            "[%s] Server %s is to move from %s to %s", request_id, server.id, server.host, host
-        )
-    if refusal := decision.refusal:
-        LOG.info(
-            "[%s] Refused to move server %s: %s %s",
-            *(request_id, unit[0].id, refusal.message, refusal.detail),
-        )
+        LOG.info("[%s] Server %s is to move from %s to %s", asker, server.id, server.host, host)
+    if why := decision.refusal:
+        LOG.info("[%s] Refused to move server %s: %s %s", asker, first, why.message, why.detail)

@@ -15,6 +15,7 @@ from hostler.model.aggregates import lowest
 from hostler.model.allocations import Amounts
 from hostler.model.decisions import Candidate
 from hostler.model.errors import ConfigError
+from scheduler.filters.base import AllocatingFilter
 from scheduler.fleet import Fleet
 from scheduler.fleet.columns import Ints, Scores
 from scheduler.fleet.hosts import Hosts
@@ -183,6 +184,7 @@ class Scorer:
         self._by_request = self._all.that(lambda rule: not is_kept(rule))
         self._kept: OrderedDict[Shape, _Kept] = OrderedDict()
         in_use = (*self._all.filters, *(each.rule for each in weighings))
+        self.allocators = [r for r in self._all.filters if isinstance(r, AllocatingFilter)]
         self.reads_builds = any(rule.reads_builds for rule in in_use)
         self.reads_residents = any(rule.reads_residents for rule in in_use)
 
@@ -202,9 +204,9 @@ class Scorer:
         rows = best_rows(kept.scores, count)
         return rows if kept.unsifted.isdisjoint(rows) else best_rows(self._sifted(kept), count)
 
-    def room(self, request: Request, scores: Scores, most: int) -> Ints:
+    def room(self, request: Request, most: int) -> Ints:
         """At most how many such servers each host could take, up to `most`."""
-        room = np.where(scores > UNFIT, most, 0)
+        room = np.where(self.scores(request) > UNFIT, most, 0)
         for rule in self.filters(request).values():
             if (limit := rule.room(self._fleet.everyone, request)) is not None:
                 room = np.minimum(room, np.maximum(limit, 0))

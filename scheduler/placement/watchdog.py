@@ -11,19 +11,20 @@ import os
 import resource
 import select
 import signal
-import time
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import NamedTuple, NoReturn
 
 import msgspec
+from cachetools import TTLCache
 
 from hostler.model.servers import Spec
 from hostler.runtime import green
 from scheduler.explain.suggestions import diagnose
-from scheduler.placement.planner import Planner, decide
+from scheduler.pacing import no_pause
+from scheduler.placement.planner import Planner
 from scheduler.placement.request_specs import RequestSpec
 
 LOG = logging.getLogger(__name__)
@@ -33,7 +34,8 @@ VERDICT_SECONDS = 600.0
 # Less than the time after which a conductor asks another scheduler.
 _SUSPECT_AFTER_SECONDS = 0.5
 _TICK_SECONDS = 0.05
-_MOST_CLEARED = 100_000
+_OUTSIDE_THE_LOCK = 4
+_MOST_KEYS = 100_000
 _MB = 1024 * 1024
 _CHILD_ADDRESS_SPACE = 1024 * _MB  # beyond its parent's
 _CHILD_WALL_SECONDS = 60.0
@@ -42,7 +44,7 @@ _OUT_OF_MEMORY = 3  # a child's exit status
 _TOO_SLOW = "planning it took too much of a scheduler's time"
 _TOO_LARGE = "planning it took too much of a scheduler's memory"
 _CRASHED = "planning it crashed a scheduler"
-RAISED = "planning it raised an error, which is in the scheduler's log"
+_RAISED = "planning it raised an error, which is in the scheduler's log"
 _CAUSES = {-signal.SIGVTALRM: _TOO_SLOW, -signal.SIGALRM: _TOO_SLOW, _OUT_OF_MEMORY: _TOO_LARGE}
 
 
@@ -54,12 +56,6 @@ class Overrun(BaseException):
 class _Work:
     seconds: float
     grown: int = 0  # bytes
-
-
-class Trial(NamedTuple):
-    key: int
-    req_spec: RequestSpec
-    members: Mapping[str, int]
 
 
 _work: ContextVar[_Work | None] = ContextVar("work", default=None)  # each green thread has its own
@@ -91,6 +87,10 @@ def disarm() -> None:
     signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
 
+def cause_of(error: BaseException) -> str:
+    return str(error) if isinstance(error, Overrun) else _RAISED
+
+
 def seconds_for(count: int) -> float:
     """The CPU time allowed for planning this many servers."""
     return 5.0 + 0.04 * count
@@ -101,10 +101,18 @@ def key_of(spec: Spec, project_id: str, count: int, group: Hashable) -> int:
     return hash((msgspec.json.encode(spec), project_id, count, group))
 
 
+def key_of_request(req_spec: RequestSpec) -> int:
+    group = req_spec.group
+    rule = group and (group.policy, group.scope)
+    return key_of(req_spec.spec, req_spec.project_id, req_spec.count, rule)
+
+
 class Watchdog:
+    """It knows a request by its key."""
+
     def __init__(self) -> None:
         self._cleared: set[int] = set()
-        self._verdicts: dict[int, tuple[str, float]] = {}
+        self._verdicts: TTLCache[int, str] = TTLCache(_MOST_KEYS, VERDICT_SECONDS)
 
     @contextmanager
     def limiting(self, key: int | None, seconds: float) -> Iterator[None]:
@@ -119,10 +127,13 @@ class Watchdog:
         finally:
             _work.reset(token)
 
+    def limiting_unlocked(self, key: int | None, count: int) -> AbstractContextManager[None]:
+        """For work on this many servers that holds no write lock, and so may take longer."""
+        return self.limiting(key, max(_OUTSIDE_THE_LOCK * seconds_for(1), seconds_for(count)))
+
     def verdict(self, key: int) -> str | None:
         """Why such a request has lately failed, so that asking again costs nothing."""
-        cause, until = self._verdicts.get(key, (None, 0.0))
-        return cause if cause and time.monotonic() < until else None
+        return self._verdicts.get(key)
 
     def suspects(self, key: int, waited: float) -> bool:
         """Whether a scheduler may have died of it."""
@@ -132,36 +143,33 @@ class Watchdog:
             self._clear(key)
         return key not in self._cleared
 
-    def screen(self, planner: Planner, trials: Sequence[Trial]) -> None:
+    def screen(self, planner: Planner, suspects: Mapping[int, RequestSpec]) -> None:
         """Each ends up cleared, or with a verdict. Hold no transaction meanwhile."""
         planner.vacant()  # once, and not in each child
-        killed = None
-        while trials:
-            passed, status = _try_in_child(planner, trials)
-            for trial in trials[:passed]:
-                self._clear(trial.key)
-            if not (trials := trials[passed:]):
+        keys, killed = list(suspects), None
+        while keys:
+            passed, status = _try_in_child(planner, [suspects[key] for key in keys])
+            for key in keys[:passed]:
+                self._clear(key)
+            if not (keys := keys[passed:]):
                 return
-            if status == -signal.SIGKILL and killed is not trials[0]:
-                killed = trials[0]  # the kernel, or an operator, may have meant another
+            if status == -signal.SIGKILL and killed != keys[0]:
+                killed = keys[0]  # the kernel, or an operator, may have meant another
                 continue
-            self._ban(trials[0].key, _CAUSES.get(status, _CRASHED))
-            trials = trials[1:]
+            self._ban(keys.pop(0), _CAUSES.get(status, _CRASHED))
 
     def _clear(self, key: int) -> None:
-        if len(self._cleared) >= _MOST_CLEARED:
+        if len(self._cleared) >= _MOST_KEYS:
             self._cleared.clear()
         self._cleared.add(key)
 
     def _ban(self, key: int, cause: str) -> None:
         LOG.error("Requests like one fail for %.0f s, since %s", VERDICT_SECONDS, cause)
-        now = time.monotonic()
         self._cleared.discard(key)
-        self._verdicts = {k: each for k, each in self._verdicts.items() if now < each[1]}
-        self._verdicts[key] = cause, now + VERDICT_SECONDS
+        self._verdicts[key] = cause
 
 
-def _try_in_child(planner: Planner, trials: Sequence[Trial]) -> tuple[int, int]:
+def _try_in_child(planner: Planner, trials: Sequence[RequestSpec]) -> tuple[int, int]:
     """How many it got through, and its exit status."""
     reading, writing = os.pipe()
     try:
@@ -181,7 +189,7 @@ def _try_in_child(planner: Planner, trials: Sequence[Trial]) -> tuple[int, int]:
         os.close(reading)
 
 
-def _be_child(planner: Planner, trials: Sequence[Trial], pipe: int) -> NoReturn:
+def _be_child(planner: Planner, trials: Sequence[RequestSpec], pipe: int) -> NoReturn:
     try:
         gc.disable()
         logging.disable()
@@ -194,7 +202,7 @@ def _be_child(planner: Planner, trials: Sequence[Trial], pipe: int) -> NoReturn:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         with suppress(ValueError):  # it has a lower limit already
             resource.setrlimit(resource.RLIMIT_AS, (_memory().mapped + _CHILD_ADDRESS_SPACE,) * 2)
-        planner.pause = planner.vacant().pause = lambda: None
+        planner.pause = planner.vacant().pause = no_pause
         # In a thread of its own, a rule that waits lets none of the parent's green threads run.
         green.start_natively(lambda: _try_each(planner, trials, pipe))
         while True:
@@ -205,14 +213,14 @@ def _be_child(planner: Planner, trials: Sequence[Trial], pipe: int) -> NoReturn:
         os._exit(0)
 
 
-def _try_each(planner: Planner, trials: Sequence[Trial], pipe: int) -> NoReturn:
+def _try_each(planner: Planner, trials: Sequence[RequestSpec], pipe: int) -> NoReturn:
     status = 1
     try:
-        for _, req_spec, members in trials:
+        for req_spec in trials:
             seconds = seconds_for(req_spec.count)
             signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
             signal.setitimer(signal.ITIMER_REAL, seconds + _CHILD_WALL_SECONDS)
-            _try(planner, req_spec, members)
+            _try(planner, req_spec)
             os.write(pipe, b".")
         status = 0
     except MemoryError:
@@ -221,11 +229,10 @@ def _try_each(planner: Planner, trials: Sequence[Trial], pipe: int) -> NoReturn:
         os._exit(status)
 
 
-def _try(planner: Planner, req_spec: RequestSpec, members: Mapping[str, int]) -> None:
+def _try(planner: Planner, req_spec: RequestSpec) -> None:
     try:
-        if not planner.would_fit(req_spec, members):
-            diagnosis = diagnose(planner, req_spec, members, lambda: False)
-            planner.undo(decide(planner, req_spec, members, diagnosis).placed)
+        if not planner.would_fit(req_spec):
+            planner.try_decide(req_spec, diagnose(planner, req_spec, lambda: False))
     except MemoryError:
         raise
     except Exception:  # the parent will meet it too, and survive it

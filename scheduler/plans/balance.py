@@ -13,13 +13,13 @@ from hostler.model.allocations import Amounts, Claim
 from hostler.model.leases import LeaseState
 from hostler.model.plans import Balance, Goal, PlannedMove, PlanRequest, Stuck
 from hostler.model.server_groups import Group, GroupPolicy, Scope
-from scheduler.fleet.columns import CPU, DISK, MEMORY, Ints, Mask, Scores
+from scheduler.fleet.columns import MEMORY, RESOURCES, Ints, Mask, Scores
+from scheduler.pacing import pages
 from scheduler.placement.scoring import UNFIT
 from scheduler.plans.what_if import PAGE, Mover, TrialMove, Unit, WhatIfFleet, mover_of, stuck
 
 MARGIN = 1e-6  # of `Loads.cost`
 GAP = 0.05  # by which a spreading move's destination stays under what its source was
-_RESOURCES = (CPU, MEMORY, DISK)
 
 
 class Domains:
@@ -57,21 +57,21 @@ class Loads:
     def __init__(self, what_if: WhatIfFleet, goal: Goal) -> None:
         self._what_if, hosts = what_if, what_if.fleet.everyone
         self.open: Mask = hosts.up() & hosts.enabled()
-        self._whole = np.array([hosts.whole(resource) for resource in _RESOURCES])
+        self._whole = np.array([hosts.whole(resource) for resource in RESOURCES])
         self._per_unit = np.where(self._whole > 0, 1 / np.maximum(self._whole, 1), 0)
         self._shares = np.zeros(self._whole.shape)
         self.values: Scores = np.zeros(len(hosts))
         # By size, so that the least cost is at equal loads. To pack is to raise what spread lowers.
         memory = self._whole[MEMORY]
         self._weights = memory / max(1, memory.max(initial=0)) * (-1 if goal is Goal.PACK else 1)
-        for names in what_if.pages(what_if.fleet.names, 500):
+        for names in pages(what_if.fleet.names, 500, what_if.pause):
             self.update(names)
 
     def update(self, names: Iterable[str]) -> None:
         fleet = self._what_if.fleet
         hosts = [self._what_if.hosts[name] for name in names]
         rows = [fleet.rows[host.name] for host in hosts]
-        spare = np.array([fleet.everyone.spare(resource)[rows] for resource in _RESOURCES])
+        spare = np.array([fleet.everyone.spare(resource)[rows] for resource in RESOURCES])
         excess = np.subtract([astuple(h.used) for h in hosts], [astuple(h.capacity) for h in hosts])
         used = self._whole[:, rows] - spare + np.maximum(excess.T, 0)
         self._shares[:, rows] = used * self._per_unit[:, rows]
@@ -132,7 +132,7 @@ class RebalancePlan:
         self._followed = {id_: each for each in reserved for id_ in each.spec.hints.same_host}
         last = ""
         while page := server_groups.page(what_if.db, None, 0, PAGE, last):
-            what_if.add_groups(page)
+            what_if.affinity.add_groups(page)
             self._unsettled.update(moves.in_groups(what_if.db, [group.id for group in page]))
             last = page[-1].id
             what_if.pause()
@@ -196,7 +196,7 @@ class RebalancePlan:
         if group is None or group.policy.hard:
             return np.zeros(len(what_if.fleet), np.int64)
         column = what_if.fleet.column_of(what_if.others(unit))
-        company = what_if.planner.sum_by_domain(column, group.scope)
+        company = what_if.fleet.sum_by_domain(column, group.scope)
         more: Ints = company - company[what_if.fleet.rows[unit[0].server.at]]
         return more if group.policy is GroupPolicy.SOFT_AFFINITY else -more
 

@@ -1,13 +1,12 @@
 """Plans where all the servers of one host go, and the reservations that are booked on it."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection, Iterable
+from contextlib import ExitStack
 
 import numpy as np
 from msgspec.structs import replace
 
-from hostler.model.allocations import Claim
 from hostler.model.decisions import Refusal
 from hostler.model.errors import NotFound
 from hostler.model.hosts import Host
@@ -15,12 +14,12 @@ from hostler.model.leases import Lease, LeaseState
 from hostler.model.moves import MoveKind
 from hostler.model.plans import BookedLease, PlanRequest, Proposal, Stuck
 from hostler.model.server_groups import GroupPolicy
-from scheduler.explain.refusals import OPENING, Diagnosis
+from scheduler.explain.refusals import bare_message
 from scheduler.fleet.timeline import Entry
 from scheduler.leases.cache import arrival_order
+from scheduler.leases.fitting import Slot
 from scheduler.leases.reservations import interval
-from scheduler.placement.planner import decide
-from scheduler.placement.request_specs import AffinityInfo, RequestSpec, hosts_of
+from scheduler.placement.request_specs import RequestSpec
 from scheduler.placement.scoring import UNFIT
 from scheduler.plans.search import Bound, arrange, in_turn
 from scheduler.plans.what_if import (
@@ -33,12 +32,13 @@ from scheduler.plans.what_if import (
     with_bookings,
 )
 
-# Tries to place again the reservations that are booked on hosts which a plan gives up.
-#
-# It follows a scheduler, which books them again as soon as such a host is disabled or down.
-
 
 class Rebooker:
+    """Tries to place again the reservations that are booked on hosts which a plan gives up.
+
+    It follows a scheduler, which books them again as soon as such a host is disabled or down.
+    """
+
     def __init__(self, what_if: WhatIfFleet) -> None:
         self._what_if, self._calendar = what_if, what_if.calendar
         self._spare_hosts: dict[str, int] = {}
@@ -57,87 +57,52 @@ class Rebooker:
             return False
         if lease.id not in self._spare_hosts:
             self._what_if.pause()
-            planner = self._what_if.planner
+            req_spec = self._what_if.affinity.req_spec(lease, lease.spec)
             with self._calendar.during(interval(lease, self._what_if.now)):
-                scores = planner.scorer.scores(planner.request(self._req_spec(lease), {}))
+                scores = self._what_if.planner.scores(req_spec)
                 self._spare_hosts[lease.id] = int(np.count_nonzero(scores > UNFIT))
         return self._spare_hosts[lease.id] >= need
 
     def rebook(self, lease: Lease, servers: int, undo: ExitStack) -> BookedLease:
         """Call it while the hosts are taken away. Its new room stays booked until `undo` closes."""
         self._what_if.pause()
-        calendar, req_spec = self._calendar, self._req_spec(lease)
-        former = calendar.bookings_of(lease.id)
-        others: Counter[str] = Counter()
-        if req_spec.group:
-            others = self._what_if.members[req_spec.group.id] - _hosts(former)
+        calendar, members = self._calendar, self._what_if.members
+        booked, former = (
+            self._what_if.affinity.req_spec(lease, lease.spec),
+            calendar.bookings_of(lease.id),
+        )
+        req_spec = replace(booked, members=booked.members - _hosts(former))
         kept = [entry for entry in former if calendar.are_well([entry.claim])]
-        entries, refusal = self._place_the_rest(lease, req_spec, kept, others)
-        if refusal and kept and req_spec.group:  # its group may fit only if it moves as a whole
-            entries, refusal = self._place_the_rest(lease, req_spec, [], others)
+        entries, refusal = self._place_the_rest(lease, req_spec, kept)
+        if refusal and kept and booked.group:  # its group may fit only if it moves as a whole
+            entries, refusal = self._place_the_rest(lease, req_spec, [])
         if refusal:
-            return BookedLease.of(lease, servers, refusal.message.removeprefix(OPENING).strip())
+            return BookedLease.of(lease, servers, bare_message(refusal))
         undo.enter_context(calendar.supposing({lease.id: entries}))
-        if req_spec.group:
-            undo.enter_context(self._counting(req_spec.group.id, others + _hosts(entries)))
+        if booked.group:
+            members[booked.group.id] = req_spec.members + _hosts(entries)
+            undo.callback(members.update, {booked.group.id: booked.members})
         return BookedLease.of(lease, servers)
 
     def _place_the_rest(
-        self, lease: Lease, whole: RequestSpec, kept: list[Entry], others: Counter[str]
+        self, lease: Lease, whole: RequestSpec, kept: list[Entry]
     ) -> tuple[list[Entry], Refusal | None]:
         """In free room if there is any, and else by preemption. It returns the kept ones too."""
-        count = max(1, lease.count - len(kept))
-        req_spec = replace(whole, count=count, min_count=count)
-        members = others + _hosts(kept) if req_spec.group else others
-        with self._calendar.supposing({lease.id: kept}):
-            entries, refusal = self._plan(lease, req_spec, members)
-            if refusal and (preempted := self._preempted(lease)):
-                with self._calendar.supposing(preempted):
-                    entries, refusal = self._plan(lease, req_spec, members)
-        return kept + entries, refusal
-
-    def _req_spec(self, lease: Lease) -> RequestSpec:
-        what_if, hints = self._what_if, lease.spec.hints
-        affinity = AffinityInfo(what_if.db, [lease.group_id], [lease.spec], False)
-        what_if.add_groups([g for g in affinity.groups.values() if g.id not in what_if.groups])
-        return RequestSpec(
-            spec=lease.spec,
-            project_id=lease.project_id,
-            group=affinity.groups.get(lease.group_id or ""),
-            same_hosts=hosts_of(hints.same_host, affinity.hinted_hosts),
-            different_hosts=hosts_of(hints.different_host, affinity.hinted_hosts),
+        what_if, calendar, window = (
+            self._what_if,
+            self._calendar,
+            interval(lease, self._what_if.now),
         )
-
-    def _plan(
-        self, lease: Lease, req_spec: RequestSpec, members: Counter[str]
-    ) -> tuple[list[Entry], Refusal | None]:
-        planner, window = self._what_if.planner, interval(lease, self._what_if.now)
-        with self._calendar.during(window):
-            decision = decide(planner, req_spec, members, Diagnosis())
-            planner.undo(decision.placed[:])
-        claims = (
-            Claim("", each.host, each.share.amounts, each.share.fit, each.share.resources)
-            for each in decision.placed
-        )
-        return [Entry(lease.id, c, window.start, window.end) for c in claims], decision.refusal
-
-    def _preempted(self, lease: Lease) -> dict[str, list[Entry]]:
-        """The pieces of all preemptible leases, if each made way for it."""
-        start = interval(lease, self._what_if.now).start
-        return {
-            other.id: [
-                replace(entry, end=min(entry.end, start), disk_stays=True)
-                for entry in self._calendar.claims_of(other.id)
-            ]
-            for other in self._what_if.leases.values()
-            if self._what_if.may_preempt(other)
-        }
-
-    @contextmanager
-    def _counting(self, group_id: str, members: Counter[str]) -> Iterator[None]:
-        former, self._what_if.members[group_id] = self._what_if.members[group_id], members
-        yield
-        self._what_if.members[group_id] = former
+        rest = whole.exactly(max(1, lease.count - len(kept)))
+        rest = replace(rest, members=whole.members + _hosts(kept))
+        with calendar.supposing({lease.id: kept}):
+            with calendar.during(window):
+                decision = what_if.planner.try_decide(rest)
+            preemptible = (each.id for each in what_if.leases.values() if what_if.may_preempt(each))
+            if decision.refusal and (victims := list(preemptible)):
+                with calendar.preempting(victims, window.start, True), calendar.during(window):
+                    decision = what_if.planner.try_decide(rest)
+        return kept + Slot(window, decision.placed).entries(lease.id), decision.refusal
 
 
 def _hosts(entries: Iterable[Entry]) -> Counter[str]:

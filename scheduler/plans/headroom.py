@@ -6,6 +6,7 @@ from heapq import nsmallest
 
 from hostler.model.plans import BookedLease, Headroom, Loss, Margin, Stuck
 from hostler.model.servers import State, Task
+from scheduler.pacing import pages
 from scheduler.plans.drain import Rebooker
 from scheduler.plans.search import Bound, arrange, undo
 from scheduler.plans.what_if import PAGE, SUSPENDED, WhatIfFleet, stuck, with_bookings
@@ -46,7 +47,7 @@ def _checks(
     used = {name: host.used.memory_mb for name, host in what_if.hosts.items()}
     names = sorted(parts, key=lambda name: -sum(used[host] for host in parts[name]))
     size = max(1, PAGE * len(parts) // max(1, len(used)))
-    for page in what_if.pages(names, size):
+    for page in pages(names, size, what_if.pause):
         what_if.read(host for name in page for host in parts[name])
         for name in page:
             yield _loss(what_if, bound, rebooker, name, parts[name])

@@ -12,13 +12,13 @@ from hostler.model.server_groups import Group, GroupPolicy, Scope
 from scheduler.fleet.columns import Mask, Scores
 from scheduler.placement.scoring import UNFIT, best_rows
 from scheduler.plans.balance import GAP, MARGIN, RebalancePlan, shown
-from scheduler.plans.search import size
 from scheduler.plans.what_if import (
     Mover,
     TrialMove,
     Unit,
     WhatIfFleet,
     refused,
+    size,
     stuck,
     with_bookings,
 )
@@ -117,7 +117,7 @@ def _best_trial(plan: RebalancePlan, unit: Unit, among: Mask) -> TrialMove | Non
 
 
 def _no_host(plan: RebalancePlan, unit: Unit) -> list[Stuck]:
-    if refusal := plan.what_if.best_trial(unit)[1].refusal:
+    if refusal := plan.what_if.best_trial(unit)[1]:
         return with_bookings(plan.what_if, [unit], refused(unit, refusal))
     reason = "Where it fits, another server's different_host hint names it."
     return [stuck(mover.server, reason) for mover in unit]

@@ -9,10 +9,10 @@ import numpy as np
 from msgspec.structs import astuple
 
 from hostler.ledger.moves import PlacedServer
-from hostler.model.allocations import Amounts
 from hostler.model.plans import Stuck
-from hostler.model.server_groups import Group, GroupPolicy, Scope
-from scheduler.fleet.columns import CPU, DISK, MEMORY, Mask
+from hostler.model.server_groups import GroupPolicy, Scope
+from scheduler.fleet.columns import CPU, MEMORY, RESOURCES, Mask
+from scheduler.moves.planning import total_of
 from scheduler.placement.request_specs import named_by_hints
 from scheduler.placement.scoring import UNFIT
 from scheduler.plans.what_if import (
@@ -22,6 +22,7 @@ from scheduler.plans.what_if import (
     Unit,
     WhatIfFleet,
     refused,
+    size,
     units_of,
 )
 
@@ -53,12 +54,12 @@ def arrange(what_if: WhatIfFleet, units: Sequence[Unit]) -> Arrangement:
 def in_turn(what_if: WhatIfFleet, units: Sequence[Unit]) -> tuple[list[TrialMove], list[Stuck]]:
     trials, stuck = [], []
     for unit in units:
-        trial, decision = what_if.best_trial(unit)
+        trial, refusal = what_if.best_trial(unit)
         if trial:
             what_if.take(trial)
             trials.append(trial)
         else:
-            stuck += refused(unit, decision.refusal)
+            stuck += refused(unit, refusal)
     return trials, stuck
 
 
@@ -106,9 +107,9 @@ def _choices(what_if: WhatIfFleet, unit: Unit) -> Iterator[TrialMove | Unit]:
     hosts = what_if.fleet.everyone
     rows = rows[np.lexsort((hosts.spare(CPU)[rows], hosts.spare(MEMORY)[rows]))]
     if len(unit) > 1 and (group := what_if.group_of(unit)):
-        for resource, need in enumerate(astuple(_amounts(what_if, unit))):
-            free = what_if.planner.sum_by_domain(hosts.free(resource), group.scope)
-            rows = rows[free[rows] >= need]
+        rows = rows[
+            what_if.fleet.has_free(total_of(map(what_if.req_spec, unit)), group.scope)[rows]
+        ]
         _, firsts = np.unique(what_if.fleet.domains(group.scope)[rows], return_index=True)
         rows = rows[np.sort(firsts)]
     for row in islice(rows, _MOST_CHOICES):
@@ -128,16 +129,12 @@ def _fewest_stranded(what_if: WhatIfFleet, units: Sequence[Unit]) -> int:
             hopeless += len(unit)
         elif len(unit) == 1:
             useful |= fits
-            needs.append(astuple(_amounts(what_if, unit)))
+            needs.append(astuple(what_if.req_spec(unit[0]).shape.amounts))
     if not needs:
         return hopeless
     sums = np.cumsum(np.sort(needs, axis=0), axis=0)
-    room = [what_if.fleet.everyone.free(resource)[useful].sum() for resource in (CPU, MEMORY, DISK)]
+    room = [what_if.fleet.everyone.free(resource)[useful].sum() for resource in RESOURCES]
     return hopeless + int((sums > room).any(axis=1).sum())
-
-
-def _amounts(what_if: WhatIfFleet, unit: Unit) -> Amounts:
-    return sum((what_if.req_spec(mover).shape.amounts for mover in unit), Amounts())
 
 
 # Tells the servers that will find a host whatever the others take, from those that may not.
@@ -201,9 +198,7 @@ class Bound:
         for unit in units:
             need: float = len(servers)
             group = self._what_if.group_of(unit)
-            if (
-                group and group.policy is GroupPolicy.ANTI_AFFINITY
-            ):  # a member may close a whole rack
+            if group and group.policy is GroupPolicy.ANTI_AFFINITY:  # a member may close a rack
                 need += (in_group[group.id] - 1) * (self._widest[group.scope] - 1)
             if followed and (_follows(unit) or any(m.server.id in followed for m in unit)):
                 need = np.inf
@@ -223,11 +218,11 @@ class Bound:
         key: Hashable = tuple(self._kind(mover.server) for mover in unit)
         if group and group.policy is GroupPolicy.AFFINITY:
             members.update(h for h in what_if.others(unit) if h not in lost)
-            key = key, _rule(group), frozenset(members)
+            key = key, group.policy, group.scope, frozenset(members)
         elif group and group.policy is GroupPolicy.ANTI_AFFINITY:
             members, key = what_if.members[group.id], (key, group.id)
         elif group:
-            key = key, _rule(group)
+            key = key, group.policy, group.scope
         if (count := self._counts.get(key)) is None:
             count = self._counts[key] = self._count(unit, members)
         return count
@@ -245,32 +240,22 @@ class Bound:
 
     def _count(self, unit: Unit, members: Counter[str]) -> int:
         """The hosts that are sure to take all of it."""
-        what_if, scorer = self._what_if, self._what_if.planner.scorer
+        what_if, planner = self._what_if, self._what_if.planner
         sure = np.ones(len(what_if.fleet), np.bool_)
         for mover in unit:
             what_if.pause()
-            request = what_if.planner.request(what_if.req_spec(mover), members)
-            scores = scorer.scores(request)
+            req_spec = what_if.req_spec(mover, members)
             if len(unit) == 1:
-                sure = scores > UNFIT
-            elif request.shape.needs.numa:
+                sure = planner.scores(req_spec) > UNFIT
+            elif req_spec.spec.needs.numa:
                 return 0  # only a trial tells how many of them a host takes
             else:
-                sure &= scorer.room(request, scores, len(unit)) == len(unit)
+                sure &= planner.room(req_spec, len(unit)) == len(unit)
         # A server that brings its disks into a storage pool changes every host of it.
         everyone = what_if.fleet.everyone
         pools = np.where(everyone.in_pool_of(unit[0].server.at), 0, everyone.storage_pools())[sure]
         return int(np.count_nonzero(pools == 0)) + len(np.unique(pools[pools != 0]))
 
 
-def size(unit: Unit) -> tuple[int, int]:
-    flavors = [mover.server.spec.flavor for mover in unit]
-    return sum(each.memory_mb for each in flavors), sum(each.vcpus for each in flavors)
-
-
 def _follows(unit: Unit) -> bool:
     return any(mover.server.spec.hints.same_host for mover in unit)
-
-
-def _rule(group: Group) -> tuple[GroupPolicy, Scope]:
-    return group.policy, group.scope

@@ -1,15 +1,15 @@
 """A private copy of the fleet, from one snapshot, on which moves are tried."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from hostler.ledger import claims, hosts, moves, server_groups
+from hostler.ledger import hosts, moves
 from hostler.ledger.moves import PlacedServer
-from hostler.ledger.servers import placements
 from hostler.ledger.session import Reader
 from hostler.model.allocations import Claim
 from hostler.model.decisions import BookingConflict, Refusal
@@ -19,15 +19,18 @@ from hostler.model.moves import MoveKind, MoveRequest
 from hostler.model.plans import PlannedMove, Stuck
 from hostler.model.server_groups import Group, GroupPolicy
 from hostler.model.servers import LIVE_STATES, State
-from scheduler.explain.booking_conflicts import ConflictFinder
-from scheduler.explain.refusals import OPENING, describe_booking
-from scheduler.fleet import Share
+from scheduler.explain.booking_conflicts import find_conflict
+from scheduler.explain.refusals import bare_message, describe_booking
+from scheduler.fleet.cache import FleetView, read_for_rules
 from scheduler.fleet.columns import Scores
-from scheduler.fleet.timeline import Load, Window
-from scheduler.leases.cache import LeaseCache, claim_entries
-from scheduler.moves.planning import needed_until, place_together, request_to_move, showing
-from scheduler.placement.planner import Decision, Planner
-from scheduler.placement.request_specs import RequestSpec, named_by_hints
+from scheduler.fleet.timeline import Window
+from scheduler.grouping import add_count, group_by
+from scheduler.leases.cache import LeaseCache
+from scheduler.moves.planning import other_members, place_together, request_to_move
+from scheduler.pacing import InTime, pages
+from scheduler.placement.planner import Planner
+from scheduler.placement.request_specs import NO_MEMBERS, RequestSpec
+from scheduler.rules import Request
 
 # How much is read between two pauses. A boot yields several times, and may wait for a page at each.
 PAGE = 50  # of hosts or groups
@@ -63,7 +66,7 @@ class TrialMove(Struct, frozen=True):
         ]
 
 
-class WhatIfFleet:
+class WhatIfFleet(FleetView):
     """Hosts are read at once, and servers when they are asked for. It is thrown away after use."""
 
     def __init__(
@@ -71,66 +74,33 @@ class WhatIfFleet:
         db: Reader,
         now: float,
         planner: Planner,
-        pause: Callable[[], None],
-        in_time: Callable[[], bool],
+        in_time: InTime,
         may_preempt: Callable[[Lease], bool],
     ) -> None:
-        self.db, self.planner, self.fleet, self.pause = db, planner, planner.fleet, pause
-        self.now, self.in_time, self.may_preempt = now, in_time, may_preempt
+        self.pause, self.in_time, self.may_preempt = planner.pause, in_time, may_preempt
         everyone: list[Host] = []
         while page := hosts.after_id(db, everyone[-1].id if everyone else 0, PAGE):
-            pause()
-            everyone += page
-            self.fleet.update(page)
-            pause()
-        cache = LeaseCache(self.fleet, everyone, pause)
-        cache.load(db, now)
-        self.calendar, self.leases = cache.calendar, cache.leases
-        self.hosts = self.calendar.hosts
-        if planner.scorer.reads_builds:
-            self.fleet.set_builds(placements.builds_by_host(db))
-        if planner.scorer.reads_residents:
-            for names in self.pages(self.fleet.names):
-                self.fleet.set_residents(placements.image_properties_by_host(db, names))
-        sharing = defaultdict(list)
-        for host in everyone:
-            if host.inventory.storage:
-                sharing[host.inventory.storage].append(host.name)
-        self._sharing = {name: tuple(some) for name, some in sharing.items() if len(some) > 1}
-        self.uncleared = moves.uncleared(db)
-        self.groups: dict[str, Group] = {}
-        self.members: dict[str, Counter[str]] = {}  # by group, and then by host
-        self._in_their_pools: set[str] = set()  # servers whose last step leaves their disks alone
-        self._servers: dict[str, list[PlacedServer]] = {}
-        self._hinted_hosts: dict[str, list[str]] = {}  # of the servers that hints name
-
-    def pages(self, keys: Sequence[str], size: int = PAGE) -> Iterator[Sequence[str]]:
-        for start in range(0, len(keys), size):
             self.pause()
-            yield keys[start : start + size]
+            everyone += page
+            planner.fleet.update(page)
+            self.pause()
+        super().__init__(db, now, planner, LeaseCache(db, now, planner, everyone))
+        read_for_rules(db, planner, pages(self.fleet.names, PAGE, self.pause))
+        self.hosts, self.leases = self.calendar.hosts, self.cache.leases
+        self.groups, self.members = self.affinity.groups, self.affinity.members
+        self.sharing_storage = self.fleet.pools.hosts_sharing_with
+        self.uncleared = moves.uncleared(db)
+        self._in_their_pools: set[str] = set()  # servers whose last move leaves their disks alone
+        self._servers: dict[str, list[PlacedServer]] = {}
 
     def read(self, names: Iterable[str]) -> None:
         """The servers of these hosts, with their groups and the servers that their hints name."""
-        for page in self.pages(
-            [name for name in names if name not in self._servers], _PAGE_OF_SERVERS
-        ):
-            found = sorted(moves.placed_on_hosts(self.db, page), key=lambda server: server.id)
-            self._servers.update((name, []) for name in page)
-            for server in found:
-                self._servers[server.at].append(server)
+        unread = [name for name in names if name not in self._servers]
+        for page in pages(unread, _PAGE_OF_SERVERS, self.pause):
+            found = sorted(moves.placed_on_hosts(self.db, page), key=attrgetter("id"))
+            self._servers |= {name: [] for name in page} | group_by(found, attrgetter("at"))
             self.pause()
-            unknown = {s.group_id for s in found if s.group_id and s.group_id not in self.groups}
-            self.add_groups(server_groups.get_many(self.db, unknown).values())
-            hinted = {
-                i for i in named_by_hints(s.spec for s in found) if i not in self._hinted_hosts
-            }
-            self._hinted_hosts.update((id_, []) for id_ in hinted)
-            for claim in claims.of_servers(self.db, hinted):
-                self._hinted_hosts[claim.server_id].append(claim.host)
-
-    def add_groups(self, some: Collection[Group]) -> None:
-        self.groups.update((group.id, group) for group in some)
-        self.members |= placements.members_by_host(self.db, [group.id for group in some], False)
+            self.affinity.read((each.group_id for each in found), (each.spec for each in found))
 
     def servers_on(self, name: str) -> list[PlacedServer]:
         """As the snapshot has them, wherever they were moved since."""
@@ -141,68 +111,48 @@ class WhatIfFleet:
     def group_of(self, unit: Unit) -> Group | None:
         return self.groups.get(unit[0].server.group_id or "")
 
-    def sharing_storage(self, name: str) -> tuple[str, ...]:
-        """The hosts that see its guests' disks, itself among them, if any other does."""
-        return self._sharing.get(self.hosts[name].inventory.storage or "", ())
-
-    def req_spec(self, mover: Mover) -> RequestSpec:
-        server = mover.server
-        return request_to_move(
-            server,
-            mover.wish,
-            self.hosts[server.at],
-            self.groups.get(server.group_id or ""),
-            self._hinted_hosts,
-            self.sharing_storage(server.at),
-            self.uncleared.get(server.id, ()),
-        )
+    def req_spec(self, mover: Mover, members: Counter[str] = NO_MEMBERS) -> RequestSpec:
+        server, uncleared = mover.server, self.uncleared.get(mover.server.id, ())
+        req_spec = request_to_move(self, server, mover.wish, server.spec, server.at, uncleared)
+        return replace(req_spec, members=members)
 
     def others(self, unit: Unit) -> Counter[str]:
         """Where the members are that count for or against it."""
-        if (group := self.group_of(unit)) is None:
-            return Counter()
-        members = self.members[group.id] - Counter(mover.server.at for mover in unit)
-        if group.policy is GroupPolicy.AFFINITY and unit[0].wish.kind is MoveKind.EVACUATION:
-            return Counter({h: n for h, n in members.items() if not self.hosts[h].forced_down})
-        return members
+        sources = (mover.server.at for mover in unit)
+        return other_members(self, self.group_of(unit), unit[0].wish.kind, sources)
 
     def scores(self, unit: Unit) -> Scores:
         """For its largest server. Valid until the next change, and to be left as it is."""
         self.pause()
-        largest = max(unit, key=lambda mover: mover.server.spec.flavor.memory_mb)
-        request = self.planner.request(self.req_spec(largest), self.others(unit))
-        with self._during(unit):
-            return self.planner.scorer.scores(request)
+        with self.calendar.showing(self._window(unit)):
+            return self.planner.scores(self._largest(unit))
 
     def trial_to(self, unit: Unit, row: int) -> TrialMove | None:
         """To a host that `scores` passes. Several go to its host, rack or zone, if they fit."""
+        name = self.fleet.names[row]
         if len(unit) > 1:
-            return self._trial(unit, self.decide(unit, {self.fleet.names[row]: 1}))
-        with self._during(unit):
-            shape = self.req_spec(unit[0]).shape
-            share = self.planner.share_of(shape, row, self.fleet.held(row))
-        return TrialMove(unit, (self._claim(unit[0], share),)) if share else None
+            return self.best_trial(unit, Counter([name]))[0]
+        with self.calendar.showing(self._window(unit)):
+            taken = self.planner.allocate(Request(self.req_spec(unit[0]).shape), row)
+        return TrialMove(unit, (Claim.of(unit[0].server.id, name, taken),)) if taken else None
 
-    def best_trial(self, unit: Unit) -> tuple[TrialMove | None, Decision]:
-        """What a scheduler would decide now."""
-        decision = self.decide(unit, self.others(unit))
-        return self._trial(unit, decision), decision
-
-    def decide(self, unit: Unit, members: Mapping[str, int]) -> Decision:
+    def best_trial(
+        self, unit: Unit, members: Counter[str] | None = None
+    ) -> tuple[TrialMove | None, Refusal | None]:
+        """What a scheduler would decide now, or if its group had these members."""
         self.pause()
-        with self._during(unit):
-            decision = place_together(self.planner, [self.req_spec(one) for one in unit], members)
-            self.planner.undo(decision.placed[:])
-        return decision
+        with self.calendar.showing(self._window(unit)):
+            req_specs = [self.req_spec(mover) for mover in unit]
+            decision = place_together(self.planner, req_specs, members or self.others(unit))
+        claims = (p.claim_for(m.server.id) for m, p in zip(unit, decision.placed, strict=True))
+        return TrialMove(unit, tuple(claims)) if decision.placed else None, decision.refusal
 
     def booking_in_the_way(self, unit: Unit) -> BookingConflict | None:
         """For its largest server, if there is time to look."""
         if not self.fleet.booked or not self.in_time():
             return None
         self.pause()
-        largest = max(unit, key=lambda mover: mover.server.spec.flavor.memory_mb)
-        finder = ConflictFinder(self.db, self.planner, self.calendar, self._window(unit))
-        return finder.find(self.req_spec(largest), self.others(unit), self.in_time)
+        return find_conflict(self, self._largest(unit), self._window(unit), self.in_time)
 
     def take(self, trial: TrialMove, sign: int = 1) -> None:
         """Claim its destinations, and count its servers there alone. A sign of -1 undoes that."""
@@ -215,26 +165,18 @@ class WhatIfFleet:
             self.hold(server, claim, sign)
             left, entered = (server.at, claim.host)[::sign]
             if (members := self.members.get(server.group_id or "")) is not None:
-                members[entered] += 1
-                members[left] -= 1
-                if not members[left]:
-                    del members[left]
-            if (places := self._hinted_hosts.get(server.id)) is not None:
+                add_count(members, entered, 1)
+                add_count(members, left, -1)
+            if (places := self.affinity.hosts.get(server.id)) is not None:
                 places[:] = [entered if host == left else host for host in places]
 
     def hold(self, server: PlacedServer, claim: Claim, sign: int) -> None:
         if server.id in self._in_their_pools:
             self.calendar.share_disk(claim, sign)
-        host, calendar = self.hosts[claim.host], self.calendar
-        used, held = Load(host.used, host.held).plus(claim, sign)
-        self.hosts[host.name] = replace(host, used=used, held=held, claims=host.claims + sign)
-        if lease := self.leases.get(server.lease_id or ""):
-            entries = [e for e in calendar.of_lease(lease.id) if e.booked or e.claim != claim]
-            calendar.put(lease.id, entries + claim_entries(lease, [claim] if sign > 0 else []))
         if self.planner.scorer.reads_residents:
-            properties = tuple(server.spec.image.properties.items())
-            self.fleet.residents.add(self.fleet.rows[host.name], properties, sign)
-        calendar.show([host.name])
+            properties = server.spec.image.properties.items()
+            self.fleet.residents.add(self.fleet.rows[claim.host], properties, sign)
+        self.cache.take(server.lease_id, [claim], sign)
 
     @contextmanager
     def without(self, names: Collection[str], lost: bool = True) -> Iterator[None]:
@@ -247,22 +189,12 @@ class WhatIfFleet:
         self.hosts.update(former)
         self.calendar.show(names)
 
-    def _during(self, unit: Unit) -> AbstractContextManager[None]:
-        return showing(self.calendar, self._window(unit))
-
     def _window(self, unit: Unit) -> Window:
-        end = max(needed_until(self.calendar, one.server.lease_id, self.now) for one in unit)
-        return Window(self.now, end, at_once=True)
+        return self.calendar.needed_for((mover.server.lease_id for mover in unit), self.now)
 
-    def _trial(self, unit: Unit, decision: Decision) -> TrialMove | None:
-        if not decision.placed:
-            return None
-        pairs = zip(unit, decision.placed, strict=True)
-        return TrialMove(unit, tuple(self._claim(mover, each.share) for mover, each in pairs))
-
-    def _claim(self, mover: Mover, share: Share) -> Claim:
-        host = self.fleet.names[share.row]
-        return Claim(mover.server.id, host, share.amounts, share.fit, share.resources)
+    def _largest(self, unit: Unit) -> RequestSpec:
+        largest = max(unit, key=lambda mover: mover.server.spec.flavor.memory_mb)
+        return self.req_spec(largest, self.others(unit))
 
 
 _LIVE, _COLD = MoveRequest(kind=MoveKind.LIVE), MoveRequest(kind=MoveKind.COLD)
@@ -289,12 +221,11 @@ def mover_of(server: PlacedServer, host: Host) -> Mover | Stuck:
 
 
 def units_of(what_if: WhatIfFleet, movers: Iterable[Mover]) -> list[Unit]:
-    found: dict[str, list[Mover]] = {}
-    for mover in movers:
-        group = what_if.groups.get(mover.server.group_id or "")
-        key = group.id if group and group.policy is GroupPolicy.AFFINITY else mover.server.id
-        found.setdefault(key, []).append(mover)
-    return [tuple(some) for some in found.values()]
+    def key(mover: Mover) -> str:
+        group = what_if.group_of((mover,))
+        return group.id if group and group.policy is GroupPolicy.AFFINITY else mover.server.id
+
+    return list(map(tuple, group_by(movers, key).values()))
 
 
 def stuck(server: PlacedServer, reason: str, passing: bool = False) -> Stuck:
@@ -303,18 +234,14 @@ def stuck(server: PlacedServer, reason: str, passing: bool = False) -> Stuck:
 
 def refused(unit: Unit, refusal: Refusal | None) -> list[Stuck]:
     assert refusal is not None
-    reason = refusal.message.removeprefix(OPENING).strip()
+    reason = bare_message(refusal)
     if len(unit) > 1:
-        flavors = [mover.server.spec.flavor for mover in unit]
-        vcpus, memory = sum(f.vcpus for f in flavors), sum(f.memory_mb for f in flavors)
+        memory, vcpus = size(unit)
         reason = (
             f"Its affinity group moves as one: {len(unit)} servers, with {vcpus} vCPUs and "
             f"{memory} MiB. For one of them: {reason}"
         )
-    return [
-        Stuck(server_id=mover.server.id, name=mover.server.name, reason=reason, refusal=refusal)
-        for mover in unit
-    ]
+    return [replace(stuck(mover.server, reason), refusal=refusal) for mover in unit]
 
 
 def with_bookings(
@@ -329,3 +256,8 @@ def with_bookings(
         if booking := what_if.booking_in_the_way(unit):
             said |= {mover.server.id: f" {describe_booking(booking)}" for mover in unit}
     return [replace(each, reason=each.reason + said.get(each.server_id, "")) for each in stranded]
+
+
+def size(unit: Unit) -> tuple[int, int]:
+    flavors = [mover.server.spec.flavor for mover in unit]
+    return sum(each.memory_mb for each in flavors), sum(each.vcpus for each in flavors)

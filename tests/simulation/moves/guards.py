@@ -102,7 +102,7 @@ def _members_move_alone():
 
 
 def _moves_ignore_groups():
-    return mock.patch.object(placer, "_other_members", lambda *_: Counter())
+    return mock.patch.object(placer, "other_members", lambda *_: Counter())
 
 
 WITHOUT = {

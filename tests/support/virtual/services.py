@@ -20,7 +20,8 @@ from hostler.rpc import agent as agent_rpc
 from hostler.rpc import scheduler as scheduler_rpc
 from hostler.rpc.conductor import ConductorClient
 from hostler.runtime.batcher import Batcher
-from scheduler.placement.placer import MOST_SERVERS, Placer
+from scheduler.placement.placer import Placer
+from scheduler.placement.rounds import MOST_SERVERS
 from tests.support.virtual.kernel import Violation, current_process
 from tests.support.virtual.threads import TaskLock, TaskRunner, repeat
 

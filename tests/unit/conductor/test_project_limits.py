@@ -15,7 +15,7 @@ from hostler.model.guests import Operation, Power
 from hostler.model.idempotency_keys import IdempotencyKey, Repeated
 from hostler.model.images import ImageStatus
 from hostler.model.servers import Fault
-from scheduler.placement import commit
+from scheduler.placement.boots import refuse_builds
 from tests.support import values
 from tests.support.manual import (
     MEMBER,
@@ -26,13 +26,7 @@ from tests.support.manual import (
     place_server,
 )
 from tests.unit.conductor.leases.steps import submit_lease
-from tests.unit.conductor.moves.steps import (
-    LIVE,
-    begin_move,
-    boot,
-    cloud_for_moves,
-    run_all,
-)
+from tests.unit.conductor.moves.steps import LIVE, begin_move, boot, cloud_for_moves, run_all
 
 OTHER = replace(MEMBER, project_id="other")
 
@@ -40,7 +34,7 @@ OTHER = replace(MEMBER, project_id="other")
 def fail(cloud, count):
     ids = [server.id for server in create_servers(cloud, min_count=count, max_count=count)]
     faults = dict.fromkeys(ids, Fault(message="No valid host was found.", at=cloud.now))
-    cloud.ledger.write(lambda tx: commit.refuse(tx, faults))
+    cloud.ledger.write(lambda tx: refuse_builds(tx, faults))
     return ids
 
 

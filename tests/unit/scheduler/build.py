@@ -4,14 +4,15 @@ import itertools
 from collections import Counter
 from random import Random
 
+from msgspec.structs import replace
+
 from hostler.conf import defaults
 from hostler.model.hosts import Host
 from hostler.model.servers import Spec
 from hostler.model.specs import needs_of
-from scheduler.explain.refusals import Diagnosis
 from scheduler.fleet import Fleet
 from scheduler.placement.placer import Placer
-from scheduler.placement.planner import Planner, Settings, decide
+from scheduler.placement.planner import Planner, Settings
 from scheduler.placement.request_specs import RequestSpec
 from scheduler.placement.scoring import RuleSet, load_rules
 from tests.support import values
@@ -51,7 +52,7 @@ def spec(size=None, zone=None, image=values.IMAGE, **fields):
 
 
 def req_spec(size=None, count=1, min_count=None, zone=None, **fields):
-    """`fields` are those of a Demand or of its Spec."""
+    """`fields` are those of a RequestSpec or of its Spec."""
     of_spec = {
         key: fields.pop(key) for key in ("image", "needs", "hints", "networks") if key in fields
     }
@@ -61,16 +62,13 @@ def req_spec(size=None, count=1, min_count=None, zone=None, **fields):
 
 def planner(hosts, options=DEFAULTS, rule_set=None):
     fleet = Fleet(hosts, DEFAULT_ZONE)
-    settings = Settings(
-        host_subset_size=options.filter_scheduler.host_subset_size,
-        pack_cells=options.compute.packing_host_numa_cells_allocation_strategy,
-    )
+    settings = Settings(host_subset_size=options.filter_scheduler.host_subset_size)
     return Planner(fleet, rule_set or rules(options), Random(0), settings)
 
 
 def plan(a_planner, a_req_spec, members=None):
     members = Counter() if members is None else members
-    decision = decide(a_planner, a_req_spec, members, Diagnosis())
+    decision = a_planner.decide(replace(a_req_spec, members=members))
     if a_req_spec.group:
         members.update(decision.hosts)
     return decision

@@ -53,8 +53,8 @@ def test_the_room_that_is_forecast_is_the_room_there_is(seed):
     size = values.flavor(rng.randint(1, 3), extra_specs=rng.choice(SPECS))
     req_spec = build.req_spec(size, group=policy and values.group(policy, scope=scope))
 
-    foreseen = dry_run(planner, req_spec, {}, always)
-    assert foreseen == dry_run(planner, req_spec, {}, always)  # so it claimed nothing
+    foreseen = dry_run(planner, req_spec, always)
+    assert foreseen == dry_run(planner, req_spec, always)  # so it claimed nothing
     assert foreseen.room_is_exact
     assert bool(foreseen.hosts) == bool(foreseen.room) != bool(foreseen.refusal)
     assert len(build.plan(planner, replace(req_spec, count=100), Counter()).hosts) == foreseen.room
@@ -63,7 +63,7 @@ def test_the_room_that_is_forecast_is_the_room_there_is(seed):
 def test_a_count_that_is_cut_short_says_so():
     planner = build.planner([smt_host("a"), smt_host("b")])
     req_spec = build.req_spec(values.flavor(extra_specs=SPECS[1]))
-    foreseen = dry_run(planner, req_spec, {}, lambda: False)
+    foreseen = dry_run(planner, req_spec, lambda: False)
     assert (foreseen.room, foreseen.room_is_exact) == (2, False)
 
 
@@ -79,21 +79,24 @@ def test_a_count_that_is_cut_short_says_so():
 )
 def test_the_smallest_single_change(vcpus, specs, outlook, phrase):
     req_spec = build.req_spec(values.flavor(vcpus, extra_specs=specs))
-    advice = diagnose(build.planner([smt_host("a")]), req_spec, {}, always)
-    assert (advice.outlook, advice.suggestion and advice.suggestion.phrase) == (outlook, phrase)
+    diagnosis = diagnose(build.planner([smt_host("a")]), req_spec, always)
+    assert (diagnosis.outlook, diagnosis.suggestion and diagnosis.suggestion.phrase) == (
+        outlook,
+        phrase,
+    )
 
 
 def test_a_page_size_that_is_used_up_is_not_suggested():
     planner = build.planner([smt_host("a", huge_pages=1)])
     assert build.plan(planner, build.req_spec(values.flavor(extra_specs=SPECS[4]))).hosts
     req_spec = build.req_spec(values.flavor(extra_specs={"hw:mem_page_size": "2MB"}))
-    assert diagnose(planner, req_spec, {}, always).suggestion.value == "small"
+    assert diagnose(planner, req_spec, always).suggestion.value == "small"
 
 
 def test_the_outlook_follows_a_host_that_grows():
     small = build.host("a", values.inventory(vcpus=1), disabled=True)
     planner, req_spec = build.planner([small]), build.req_spec(values.flavor(2))
-    assert diagnose(planner, req_spec, {}, always).outlook == "never"
+    assert diagnose(planner, req_spec, always).outlook == "never"
     bigger = values.inventory(vcpus=2)
     planner.fleet.update([replace(small, inventory=bigger, capacity=bigger.capacity)])
-    assert diagnose(planner, req_spec, {}, always).outlook == "not-now"
+    assert diagnose(planner, req_spec, always).outlook == "not-now"

@@ -132,7 +132,7 @@ def test_a_refusal_gives_figures_and_nothing_private(text, words, outlook):
 def test_each_server_of_a_lease_counts_against_the_next(text, room):
     planner, hints = build.planner([host()]), Hints(requirements=text)
     req_spec = build.req_spec(values.flavor(1, 512, 1), count=9, min_count=1, hints=hints)
-    assert dry_run(planner, req_spec, {}, lambda: True).room == room
+    assert dry_run(planner, req_spec, lambda: True).room == room
     assert len(build.plan(planner, req_spec).hosts) == room
 
 

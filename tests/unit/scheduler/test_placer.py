@@ -10,7 +10,8 @@ from hostler.model.needs import Hints
 from hostler.model.quotas import Usage
 from hostler.model.servers import State, Task
 from scheduler.filters.disabled import DisabledFilter
-from scheduler.placement import placer as placer_module
+from scheduler.placement import rounds
+from scheduler.placement.planner import Planner
 from scheduler.rules import Weigher
 from tests.support import values
 from tests.unit.scheduler import build
@@ -66,8 +67,8 @@ def test_a_refused_create_leaves_its_room_and_its_group_to_the_same_batch(cloud,
 
 
 def test_equal_neighbours_share_a_refusal_and_others_get_their_own(cloud, ledger, monkeypatch):
-    decided, decide = [], placer_module.decide
-    monkeypatch.setattr(placer_module, "decide", lambda *a: decided.append(a[1]) or decide(*a))
+    decided, decide = [], Planner.decide
+    monkeypatch.setattr(Planner, "decide", lambda *a: decided.append(a[1]) or decide(*a))
     add_hosts(cloud, "a", vcpus=1)
     sizes = [2, 2, 3]
     calls = [accept_servers(cloud, size=values.flavor(vcpus=vcpus)) for vcpus in sizes]
@@ -144,7 +145,7 @@ def test_asking_for_one_server_settles_its_whole_create(cloud, placer):
 
 def test_a_batch_that_runs_out_of_time_leaves_the_newest_waiting(cloud, ledger):
     add_hosts(cloud, "a")
-    ticks = itertools.count(step=placer_module.PLANNING_SECONDS)
+    ticks = itertools.count(step=rounds.PLANNING_SECONDS)
     slow = build.placer(ledger, timer=lambda: next(ticks))
     older, newer = accept_servers(cloud, 2), accept_servers(cloud)
     assert slow.place([newer, older]) == [[], older]

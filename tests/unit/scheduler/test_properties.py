@@ -122,8 +122,8 @@ def change_hosts(rng, real, plain):
 def check_trials(real, plain, req_spec, members, where):
     """What the decision that follows finds shows that these left nothing behind."""
     could_ever = plain.vacant().room(req_spec, Counter()) == req_spec.count
-    assert real.vacant().would_fit(req_spec, {}) == could_ever, where
-    counted = dry_run(real, req_spec, members, lambda: True).room
+    assert real.vacant().would_fit(req_spec) == could_ever, where
+    counted = dry_run(real, replace(req_spec, members=members), lambda: True).room
     many = replace(req_spec, count=MOST_COUNTED)
     assert min(counted, MOST_COUNTED) == plain.room(many, members), where
 

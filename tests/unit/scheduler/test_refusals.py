@@ -7,7 +7,7 @@ from hostler.ledger import hosts, server_groups
 from hostler.ledger.servers import explanations
 from hostler.model.servers import Retry, Spec
 from scheduler.explain.refusals import LONGEST_MESSAGE, Diagnosis
-from scheduler.placement import placer as placer_module
+from scheduler.placement import rounds
 from scheduler.placement.planner import Planner
 from tests.support import values
 from tests.unit.scheduler import build
@@ -138,7 +138,7 @@ def test_room_that_comes_between_the_two_rounds_is_used(cloud, placer, monkeypat
         add_hosts(cloud, "node-3")
         return Diagnosis()
 
-    monkeypatch.setattr(placer_module, "diagnose", diagnose_as_a_host_joins)
+    monkeypatch.setattr(rounds, "diagnose", diagnose_as_a_host_joins)
     assert boot_servers(cloud, placer, size=values.flavor(5))[0].host == "node-3"
 
 

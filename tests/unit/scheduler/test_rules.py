@@ -103,7 +103,7 @@ def test_an_aggregate_turns_on_a_weigher_that_is_off_by_default():
 
 def test_the_rules_that_nothing_uses_are_not_run():
     scorer = (planner := build.planner([build.host("node")])).scorer
-    run = scorer.filters(planner.request(build.req_spec(image=DEBIAN), {}))
+    run = scorer.filters(planner.request(build.req_spec(image=DEBIAN)))
     assert set(run) == {"down", "disabled", "cpu", "memory", "disk"}
     assert not scorer.reads_builds
     assert not scorer.reads_residents

@@ -13,7 +13,7 @@ from hostler.model.leases import LeaseState
 from hostler.model.needs import Hints
 from hostler.model.servers import State
 from scheduler.leases import commit
-from scheduler.placement import large_creates
+from scheduler.placement import boots
 from scheduler.placement.planner import Planner
 from tests.support import values
 from tests.unit.scheduler import build
@@ -244,7 +244,7 @@ def test_plain_servers_are_placed_while_a_lease_is_planned(cloud):
 
 @pytest.mark.parametrize(("room", "state"), [(3, State.BUILDING), (2, State.ERROR)])
 def test_a_large_create_is_not_planned_under_the_lock(cloud, commits, monkeypatch, room, state):
-    monkeypatch.setattr(large_creates, "MOST_SERVERS", 2)
+    monkeypatch.setattr(boots, "MOST_UNDER_THE_LOCK", 2)
     add_hosts(cloud, "a", vcpus=room)
     assert {server.state for server in boot_servers(cloud, build.placer(cloud.ledger), 3)} == {
         state
@@ -259,7 +259,7 @@ def test_a_large_create_is_planned_again_if_it_loses_a_host(
     def disable():
         cloud.ledger.write(lambda tx: hosts.set_disabled(tx, "a", True))
 
-    monkeypatch.setattr(large_creates, "MOST_SERVERS", 2)
+    monkeypatch.setattr(boots, "MOST_UNDER_THE_LOCK", 2)
     add_hosts(cloud, *"abcd", vcpus=1)
     ids, placer = accept_servers(cloud, 3), build.placer(cloud.ledger)
     overtake(boot_elsewhere(cloud) if change == "a boot" else disable, after=1)
