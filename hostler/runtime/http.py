@@ -8,18 +8,22 @@ import ssl
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache, partial
 from typing import Any
+from wsgiref.types import StartResponse
 
 import eventlet
 from eventlet import wsgi
 
 from hostler.model.errors import ConfigError
-from hostler.runtime import http_limits, http_plain, sockets, tls
-from hostler.runtime.http_plain import PlainProtocol
+from hostler.runtime import http_limits, sockets, tls
 from hostler.runtime.tls import PemFile
 
 LOG = logging.getLogger(__name__)
 
+MAX_CONNECTIONS = 10_000
+STOP_TIMEOUT = 10.0
+_MOST_UNSENT_BYTES = 256 * 1024  # or the kernel keeps megabytes for a client that does not read
 HANDSHAKE_SECONDS = 10.0
 _NOT_HTTPS = b"This port speaks TLS. Use https:// in the URL.\n"
 _NOT_HTTPS_REPLY = (
@@ -60,10 +64,10 @@ class Certificate:
         return stamps
 
 
-def server_options(certificate: Certificate) -> dict[str, Any]:
+def _tls_options(certificate: Certificate) -> dict[str, Any]:
     """The arguments that make eventlet's server speak TLS on a plain listening socket."""
 
-    class Protocol(PlainProtocol):
+    class Protocol(http_limits.LimitedProtocol):
         # This runs in the connection's own thread, so a slow handshake holds up no other.
         def __init__(self, state: list[Any], server: Any) -> None:
             try:
@@ -94,13 +98,6 @@ def _begins_tls(connection: socket.socket) -> bool:
     return False
 
 
-MAX_CONNECTIONS = 10_000
-STOP_TIMEOUT = 10.0
-_MOST_UNSENT_BYTES = 256 * 1024  # or the kernel keeps megabytes for a client that does not read
-
-_PLAIN = {"protocol": http_plain.PlainProtocol}
-
-
 class HttpServer:
     def __init__(
         self,
@@ -115,15 +112,20 @@ class HttpServer:
         pool = eventlet.GreenPool(MAX_CONNECTIONS)
         self._acceptor = eventlet.spawn(
             wsgi.server,
-            _PatientListener(listener, pool),
-            app,
+            _RetryingListener(listener, pool),
+            partial(_capitalising, app),
+            capitalize_response_headers=False,
             log=LOG,
             log_output=LOG.isEnabledFor(logging.DEBUG),
             log_x_forwarded_for=False,
             custom_pool=pool,
             socket_timeout=http_limits.IDLE_SECONDS,
             debug=False,  # or clients would be sent tracebacks
-            **(server_options(certificate) if certificate else _PLAIN),
+            **(
+                _tls_options(certificate)
+                if certificate
+                else {"protocol": http_limits.LimitedProtocol}
+            ),
         )
         eventlet.sleep(0)  # let it reach its accept loop, where alone it stops cleanly
 
@@ -134,7 +136,21 @@ class HttpServer:
             self._acceptor.wait()
 
 
-class _PatientListener:
+def _capitalising(app: Callable[..., Any], environ: Any, start: StartResponse) -> Any:
+    """eventlet would work out each name of a reply's headers anew."""
+
+    def start_capitalised(status: str, headers: list[tuple[str, str]], *error: Any) -> Any:
+        return start(status, [(_capitalised(name), text) for name, text in headers], *error)
+
+    return app(environ, start_capitalised)
+
+
+@lru_cache(maxsize=256)
+def _capitalised(header: str) -> str:
+    return "-".join(word.capitalize() for word in header.split("-"))
+
+
+class _RetryingListener:
     """Outlasts errors such as "too many open files", which would end eventlet's server."""
 
     def __init__(self, listener: socket.socket, pool: Any) -> None:

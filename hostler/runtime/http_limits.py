@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 from email.errors import MissingHeaderBodySeparatorDefect
 from http import HTTPStatus
+from http.client import HTTPMessage
 from typing import Any
 
 from eventlet import wsgi
@@ -35,9 +36,32 @@ def close_the_longest_silent() -> bool:
     return connection is not None
 
 
+class _Headers(HTTPMessage):
+    """Indexed by name. A request makes a dozen lookups, and an email's each go through all."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._by_name: dict[str, list[str]] = {}
+
+    def set_raw(self, name: str, value: str) -> None:
+        super().set_raw(name, value)
+        self._by_name.setdefault(name.lower(), []).append(value)
+
+    def get_all(self, name: str, failobj: Any = None) -> Any:
+        return self._by_name.get(name.lower(), failobj)
+
+    def get(self, name: str, failobj: Any = None) -> Any:
+        return self._by_name.get(name.lower(), (failobj,))[0]
+
+    def get_content_type(self) -> str:
+        """The parser asks, to look for MIME parts. eventlet asks only if no type was given."""
+        return "text/plain"
+
+
 class LimitedProtocol(wsgi.HttpProtocol):  # type: ignore[misc]
     """eventlet's timeout begins anew with each byte, and it takes chunk headers of any length."""
 
+    MessageClass = _Headers
     error_content_type = "text/plain; charset=utf-8"
     error_message_format = "%(message)s\n"
     default_request_version = "HTTP/1.0"  # a reply in 0.9 would have no status
@@ -52,17 +76,13 @@ class LimitedProtocol(wsgi.HttpProtocol):  # type: ignore[misc]
         self.wfile.close()
         self.wfile = io.BufferedWriter(_PacedReply(self.connection), self.wbufsize)
 
-    def await_request(self) -> bytes:
-        """As much of the next request as has arrived, left unread. Empty if none will come."""
+    def _read_request_line(self) -> Any:
         try:
             arrived = self.rfile.peek(1)
         except (OSError, ValueError):  # idle for too long, reset, or shut as the server stops
             return b""
-        self._paced.patience = FIRST_SECONDS
-        return arrived
-
-    def _read_request_line(self) -> Any:
-        return self.await_request() and super()._read_request_line()
+        self._paced.allowance = FIRST_SECONDS
+        return arrived and super()._read_request_line()
 
     def parse_request(self) -> bool:
         if not super().parse_request():
@@ -86,41 +106,38 @@ class LimitedProtocol(wsgi.HttpProtocol):  # type: ignore[misc]
 
     def get_environ(self) -> Any:
         environ = super().get_environ()
-        environ["wsgi.input"] = environ["eventlet.input"] = self.guarded(environ["eventlet.input"])
+        environ["wsgi.input"] = environ["eventlet.input"] = _Body(environ["eventlet.input"], self)
         return environ
-
-    def guarded(self, body: wsgi.Input) -> wsgi.Input:
-        return _Body(body, self)
 
     def handle_one_response(self) -> None:
         super().handle_one_response()
-        self._paced.patience = IDLE_SECONDS
+        self._paced.allowance = IDLE_SECONDS
 
     def log_message(self, template: str, *arguments: Any) -> None:
         LOG.debug("From %s: %.200s", self.client_address[0], one_line(template % arguments))
 
 
 class _PacedSocket(io.RawIOBase):
-    """Waiting for the client uses up `patience`, and what the client sends earns it back."""
+    """Waiting for the client uses up `allowance`, and what the client sends earns it back."""
 
     def __init__(self, connection: socket.socket) -> None:
         self._connection = connection
-        self.patience = FIRST_SECONDS
+        self.allowance = FIRST_SECONDS
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
         began = time.monotonic()
-        self._connection.settimeout(max(self.patience, 0.001))
+        self._connection.settimeout(max(self.allowance, 0.001))
         _silent[self._connection] = None
         try:
             count = self._connection.recv_into(buffer)
         finally:
             _silent.pop(self._connection, None)
             self._connection.settimeout(IDLE_SECONDS)
-            self.patience -= time.monotonic() - began
-        self.patience = min(self.patience + count / BYTES_TO_EARN_A_SECOND, IDLE_SECONDS)
+            self.allowance -= time.monotonic() - began
+        self.allowance = min(self.allowance + count / BYTES_TO_EARN_A_SECOND, IDLE_SECONDS)
         return count
 
 
@@ -129,22 +146,22 @@ class _PacedReply(io.RawIOBase):
 
     def __init__(self, connection: socket.socket) -> None:
         self._connection = connection
-        self._patience = IDLE_SECONDS
+        self._allowance = IDLE_SECONDS
 
     def writable(self) -> bool:
         return True
 
     def write(self, data: Any) -> int:
-        if self._patience > 0:
+        if self._allowance > 0:
             began = time.monotonic()
-            self._connection.settimeout(self._patience)
+            self._connection.settimeout(self._allowance)
             try:
                 count = self._connection.send(data)
             except TimeoutError:
-                self._patience = 0
+                self._allowance = 0
             else:
                 earned = count / REPLY_BYTES_TO_EARN_A_SECOND - (time.monotonic() - began)
-                self._patience = min(self._patience + earned, IDLE_SECONDS)
+                self._allowance = min(self._allowance + earned, IDLE_SECONDS)
                 return count
             finally:
                 self._connection.settimeout(IDLE_SECONDS)

@@ -1,5 +1,6 @@
 """Slow, oversized and ambiguous requests, against the real server on loopback."""
 
+import ast
 import select
 import socket
 import subprocess
@@ -150,21 +151,24 @@ def test_past_the_limit_the_connection_that_is_silent_longest_makes_room():
 
 # A header with an underscore is dropped, and sends its request to the standard parser.
 @pytest.mark.parametrize(
-    "head",
+    ("head", "expected"),
     [
-        b"GET /echo HTTP/1.1\r\nHost:a\r\n",
-        b"GET /echo/a%20%C3%A9%2f?x=%20&y=?#z HTTP/1.1\r\nX-empty:\r\nx-TOKEN:  a: b  \r\n",
-        b"PUT /echo? HTTP/1.1\r\nContent-Length: 0\r\ncontent-type: application/json\r\n",
-        b"GET /echo HTTP/1.1\r\nX-Twice: a\r\nx-twice: b\r\n",
-        b"GET //echo HTTP/1.1\r\nX-Folded: a\r\n b\r\n",
+        (b"GET /echo HTTP/1.1\r\nHost:a\r\n", {"HTTP_HOST": "a", "CONTENT_TYPE": "text/plain"}),
+        (
+            b"GET /echo/a%20%C3%A9%2f?x=%20&y=?#z HTTP/1.1\r\nX-empty:\r\nx-TOKEN:  a: b  \r\n",
+            {"QUERY_STRING": "x=%20&y=?#z", "HTTP_X_EMPTY": "", "HTTP_X_TOKEN": "a: b"},
+        ),
+        (
+            b"PUT /echo? HTTP/1.1\r\nContent-Length: 0\r\ncontent-type: application/json\r\n",
+            {"CONTENT_LENGTH": "0", "CONTENT_TYPE": "application/json"},
+        ),
+        (b"GET /echo HTTP/1.1\r\nX-Twice: a\r\nx-twice: b\r\n", {"HTTP_X_TWICE": "a,b"}),
+        (b"GET //echo HTTP/1.1\r\nX-Folded: a\r\n b\r\n", {"HTTP_X_FOLDED": "a\r\n b"}),
     ],
 )
-def test_the_short_cut_reads_a_request_as_the_standard_parser_does(connect, head):
-    replies = []
-    for ending in (b"\r\n", b"Un_usual: yes\r\n\r\n"):
-        with connect() as client:
-            client.sendall(head + b"Connection: Close\r\n" + ending)
-            lines = until_closed(client).split(b"\r\n")
-        replies.append([line for line in lines if not line.startswith(b"Date:")])
-    assert replies[0] == replies[1]
-    assert b"X-Lower-Case: yes" in replies[0] and b"PATH_INFO" in replies[0][-1]
+def test_headers_are_read_in_any_letter_case_and_sent_capitalised(connect, head, expected):
+    with connect() as client:
+        client.sendall(head + b"connection: Close\r\n\r\n")
+        lines = until_closed(client).split(b"\r\n")
+    assert b"X-Lower-Case: yes" in lines and b"Connection: close" in lines
+    assert expected.items() <= dict(ast.literal_eval(lines[-1].decode())).items()
