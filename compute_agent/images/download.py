@@ -41,8 +41,8 @@ class _TicketRefused(Exception):
 
 
 class Downloader:
-    def __init__(self, ca_file: str | None, patience: float) -> None:
-        self._ca_file, self._patience = ca_file, patience
+    def __init__(self, ca_file: str | None, timeout: float) -> None:
+        self._ca_file, self._timeout = ca_file, timeout
         self._renewed: dict[str, str] = {}  # the latest tickets by URL, oldest first
         if ca_file:
             try:
@@ -62,7 +62,7 @@ class Downloader:
         self, source: ImageSource, writer: SummingWriter, on_progress: Callable[[], None]
     ) -> None:
         """Write all of it, going on from where a broken connection stopped, and verify it."""
-        deadline, pause = time.monotonic() + self._patience, _FIRST_PAUSE_SECONDS
+        deadline, pause = time.monotonic() + self._timeout, _FIRST_PAUSE_SECONDS
         while writer.size < source.size:
             had = writer.size
             try:
@@ -73,9 +73,9 @@ class Downloader:
                 source = replace(source, ticket=ticket)
             except _Interrupted as cause:
                 if writer.size > had:
-                    deadline, pause = time.monotonic() + self._patience, _FIRST_PAUSE_SECONDS
+                    deadline, pause = time.monotonic() + self._timeout, _FIRST_PAUSE_SECONDS
                 if time.monotonic() + pause >= deadline:
-                    why = f"nothing came for {self._patience:g} seconds ({cause})"
+                    why = f"nothing came for {self._timeout:g} seconds ({cause})"
                     raise ImageError(source, why) from None
                 LOG.info("Fetching image %s will be tried again: %s", source.id, cause)
                 time.sleep(pause)
@@ -97,7 +97,7 @@ class Downloader:
                     headers=headers,
                     stream=True,
                     allow_redirects=False,
-                    timeout=self._patience,
+                    timeout=self._timeout,
                     verify=self._ca_file or _system_authorities(),
                 ) as response:
                     _check_status(source, response.status_code, resuming=bool(writer.size))

@@ -55,7 +55,7 @@ def driver_call(
             return Do(driver.wake, *target)
         case Operation.PREPARE:
             transfer, spec = _given(command.transfer, "move"), _given(command.guest, "guest")
-            if guest and transfer.source != transfer.destination:
+            if guest and not transfer.in_place:
                 # Kept, a stale copy could pass for the one that is sent. Nor may it be removed:
                 # if this command is a late repeat, it is the one that was sent.
                 raise Conflict("The host has a copy of the guest already.")
@@ -91,7 +91,7 @@ def leaves_a_guest(command: ServerCommand) -> bool:
     """Whether the host shows a guest once the command has ended well."""
     transfer = command.transfer
     if transfer and command.operation is Operation.PREPARE:
-        return transfer.source == transfer.destination
+        return transfer.in_place
     if transfer and command.operation is Operation.SEND:
         return transfer.kind is not MoveKind.LIVE
     return not command.removes

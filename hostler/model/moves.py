@@ -67,6 +67,10 @@ class Transfer(Struct, frozen=True, kw_only=True, omit_defaults=True):
     seconds: float | None = None  # after which a live migration is given up
     abort: bool = False
 
+    @property
+    def in_place(self) -> bool:
+        return self.source == self.destination
+
 
 class MoveStage(Enum):
     COLD = auto()

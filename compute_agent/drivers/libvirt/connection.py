@@ -9,13 +9,15 @@ from typing import Any, Generic, TypeVar
 
 import libvirt
 
-from compute_agent.drivers.base import CallTimedOut, DriverError
+from compute_agent.drivers import CallTimedOut, DriverError
 from hostler.runtime.green import start_natively
 
 T = TypeVar("T")
 
 POLL_SECONDS = 0.05
 _FIRST_POLL_SECONDS = 0.0005
+MOST_ABANDONED = 64  # each keeps a thread and a connection
+WATCH_SECONDS = 1.0
 
 
 class Deadline:
@@ -39,6 +41,19 @@ class Deadline:
     def check(self) -> None:
         if reason := self.why_stop():
             raise DriverError(reason)
+
+
+class Progress:
+    """The guests whose work has advanced since the agent last asked. Any thread may use it."""
+
+    def __init__(self) -> None:
+        self._servers: set[str] = set()
+
+    def note(self, server_id: str) -> None:
+        self._servers.add(server_id)
+
+    def take(self) -> set[str]:
+        return {self._servers.pop() for _ in range(len(self._servers))}
 
 
 class Job(Generic[T]):
@@ -78,10 +93,6 @@ class Job(Generic[T]):
             self.error = error
         finally:
             self.done = True
-
-
-MOST_ABANDONED = 64  # each keeps a thread and a connection
-WATCH_SECONDS = 1.0
 
 
 class Connection:
@@ -141,18 +152,18 @@ class Connection:
     ) -> T:
         if len(self._still_abandoned()) >= MOST_ABANDONED:
             raise CallTimedOut(f"libvirt has left {MOST_ABANDONED} calls unanswered.")
-        errand: Job[T] = Job(self._run, function, arguments)
+        job: Job[T] = Job(self._run, function, arguments)
         deadline = time.monotonic() + self.timeout
-        while not errand.wait(min(WATCH_SECONDS, deadline - time.monotonic())):
+        while not job.wait(min(WATCH_SECONDS, deadline - time.monotonic())):
             if advanced():
                 deadline = time.monotonic() + self.timeout
-            elif time.monotonic() >= deadline and not errand.done:
+            elif time.monotonic() >= deadline and not job.done:
                 with self._lock:
-                    self._abandoned[errand] = server_id
+                    self._abandoned[job] = server_id
                 raise CallTimedOut(
                     f"libvirt did not answer in {self.timeout:g} s ({function.__name__})."
                 )
-        return errand.result()
+        return job.result()
 
     def _still_abandoned(self) -> list[str | None]:
         with self._lock:

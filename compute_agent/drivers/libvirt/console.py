@@ -13,23 +13,16 @@ from compute_agent.drivers.libvirt.disks import MIB, storage_pool
 MOST_BYTES, KEPT_BYTES = 4 * MIB, 2 * MIB
 
 
-class Reader:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-
-    def read(self, log: Path, most_bytes: int) -> bytes:
-        output = b""
-        for path in (log, earlier(log)):
-            if (wanted := most_bytes - len(output)) > 0:
-                output = self._tail(path, wanted) + output
-        return output
-
-    def _tail(self, path: Path, most_bytes: int) -> bytes:
-        try:
-            return _tail(path, most_bytes)
-        except PermissionError:
-            # After its first rotation, virtlogd makes files that only root can read.
-            return self._connection.call(_download_tail, path, most_bytes)
+def read(connection: Connection, log: Path, most_bytes: int) -> bytes:
+    output = b""
+    for path in (log, earlier(log)):
+        if (wanted := most_bytes - len(output)) > 0:
+            try:
+                output = _tail(path, wanted) + output
+            except PermissionError:
+                # After its first rotation, virtlogd makes files that only root can read.
+                output = connection.call(_download_tail, path, wanted) + output
+    return output
 
 
 def trim(log: Path) -> None:

@@ -10,12 +10,12 @@ import libvirt
 from libvirt import virConnect, virDomain
 from msgspec.structs import replace
 
-from compute_agent.drivers.base import DriverError, Guest
+from compute_agent.drivers import DriverError, Guest, Power
 from compute_agent.drivers.libvirt.host import capabilities
 from compute_agent.drivers.libvirt.xml import metadata as xml_metadata
 from compute_agent.drivers.libvirt.xml.metadata import Metadata
 from hostler.conf.cpu_sets import parse_cpu_set
-from hostler.model.guests import PAUSES, Power
+from hostler.model.guests import PAUSES
 
 _METADATA = libvirt.VIR_DOMAIN_METADATA_ELEMENT
 _LIVE, _CONFIG = libvirt.VIR_DOMAIN_AFFECT_LIVE, libvirt.VIR_DOMAIN_AFFECT_CONFIG
@@ -43,7 +43,7 @@ _CPU_STEP_NS = 10**8
 
 class Found(NamedTuple):
     domain: virDomain
-    mark: Metadata
+    metadata: Metadata
 
 
 @contextmanager
@@ -55,7 +55,7 @@ def ignoring(*codes: int) -> Iterator[None]:
             raise
 
 
-def mark_of(domain: virDomain) -> Metadata | None:
+def metadata_of(domain: virDomain) -> Metadata | None:
     with ignoring(libvirt.VIR_ERR_NO_DOMAIN_METADATA, _GONE):
         return xml_metadata.parse(domain.metadata(_METADATA, xml_metadata.NAMESPACE))
     return None
@@ -63,9 +63,9 @@ def mark_of(domain: virDomain) -> Metadata | None:
 
 def find(connection: virConnect, server_id: str) -> Found | None:
     domain = _by_uuid(connection, server_id)
-    if domain and (its := mark_of(domain)) and its.server == server_id:
+    if domain and (its := metadata_of(domain)) and its.server == server_id:
         return Found(domain, its)
-    return next(iter(_marked(connection, server_id)), None)
+    return next(iter(_managed(connection, server_id)), None)
 
 
 def existing(connection: virConnect, server_id: str) -> Found:
@@ -76,9 +76,9 @@ def existing(connection: virConnect, server_id: str) -> Found:
 
 def guests(connection: virConnect) -> dict[str, Guest]:
     found: dict[str, Guest] = {}
-    for each in _marked(connection):
-        if each.mark.server not in found and (seen := _guest(each)):
-            found[each.mark.server] = seen
+    for each in _managed(connection):
+        if each.metadata.server not in found and (seen := _guest(each)):
+            found[each.metadata.server] = seen
     return found
 
 
@@ -87,13 +87,13 @@ def guest(connection: virConnect, server_id: str) -> Guest | None:
     return found and _guest(found)
 
 
-def mark(connection: virConnect, server_id: str) -> Metadata | None:
+def metadata(connection: virConnect, server_id: str) -> Metadata | None:
     found = find(connection, server_id)
-    return found.mark if found else None
+    return found.metadata if found else None
 
 
-def existing_mark(connection: virConnect, server_id: str) -> Metadata:
-    return existing(connection, server_id).mark
+def existing_metadata(connection: virConnect, server_id: str) -> Metadata:
+    return existing(connection, server_id).metadata
 
 
 def definition(connection: virConnect, server_id: str) -> str | None:
@@ -107,7 +107,7 @@ def define(connection: virConnect, server_id: str, xml: str) -> None:
     if (same := _by_uuid(connection, server_id)) and not _is_of(same, server_id):
         raise DriverError(f"The domain {same.name()} has this server's ID, and is not its guest.")
     name = fromstring(xml).findtext("name")
-    for domain, _ in _marked(connection, server_id):
+    for domain, _ in _managed(connection, server_id):
         if (domain.UUIDString(), domain.name()) != (server_id, name):
             _remove(domain)
     # In this order, a definition that libvirt refuses leaves the guest as it was.
@@ -115,7 +115,7 @@ def define(connection: virConnect, server_id: str, xml: str) -> None:
 
 
 def remove(connection: virConnect, server_id: str) -> None:
-    for domain, _ in _marked(connection, server_id):
+    for domain, _ in _managed(connection, server_id):
         _remove(domain)
 
 
@@ -134,7 +134,7 @@ def run(
     elif power is not Power.RUNNING:
         if state != libvirt.VIR_DOMAIN_SHUTOFF:
             _cut_power(domain)
-        if found.mark.fit is None:
+        if found.metadata.fit is None:
             _float(domain, shared_cpus, _CONFIG)
         if flags:
             stored = fromstring(domain.XMLDesc(_STORED))
@@ -159,7 +159,7 @@ def is_paused_by_user(found: Found) -> bool:
     state, reason = found.domain.state()
     return state == libvirt.VIR_DOMAIN_PAUSED and (
         reason == libvirt.VIR_DOMAIN_PAUSED_USER
-        or (reason == libvirt.VIR_DOMAIN_PAUSED_MIGRATION and found.mark.paused)
+        or (reason == libvirt.VIR_DOMAIN_PAUSED_MIGRATION and found.metadata.paused)
     )
 
 
@@ -169,7 +169,7 @@ def activate_disks(connection: virConnect, server_id: str) -> None:
     Nothing but running it for an instant has QEMU take its disks over.
     """
     found = existing(connection, server_id)
-    if found.mark.came_paused and is_paused_by_user(found):
+    if found.metadata.came_paused and is_paused_by_user(found):
         found.domain.resume()
         found.domain.suspend()
         amend(connection, server_id, {"came_paused": False})
@@ -219,7 +219,7 @@ def save(connection: virConnect, server_id: str) -> None:
         _cut_power(domain)
         return
     activate_disks(connection, server_id)
-    paused = found.mark.paused and is_paused_by_user(found)
+    paused = found.metadata.paused and is_paused_by_user(found)
     try:
         domain.managedSave(
             libvirt.VIR_DOMAIN_SAVE_PAUSED if paused else libvirt.VIR_DOMAIN_SAVE_RUNNING
@@ -248,8 +248,8 @@ def set_weight(connection: virConnect, server_id: str, weight: int) -> None:
 
 def confine_unpinned(connection: virConnect, shared_cpus: tuple[int, ...]) -> None:
     """Guests that started before the operator changed the CPU sets may be on dedicated CPUs."""
-    for domain, its_mark in _marked(connection):
-        if its_mark.fit is None and domain.ID() >= 0:
+    for domain, its in _managed(connection):
+        if its.fit is None and domain.ID() >= 0:
             with ignoring(_GONE, _WRONG_STATE):
                 _float(domain, shared_cpus, _LIVE)
 
@@ -280,7 +280,7 @@ def record(connection: virConnect, server_id: str, generation: int, stopped: boo
 
 
 def amend(connection: virConnect, server_id: str, changes: Mapping[str, Any]) -> None:
-    """Change fields of its mark."""
+    """Change fields of its metadata."""
     domain, old = existing(connection, server_id)
     text = xml_metadata.as_text(replace(old, **changes))
     # The guest may power off between the two, or be a copy that has no stored definition.
@@ -289,13 +289,13 @@ def amend(connection: virConnect, server_id: str, changes: Mapping[str, Any]) ->
             domain.setMetadata(_METADATA, text, xml_metadata.PREFIX, xml_metadata.NAMESPACE, which)
 
 
-def _marked(connection: virConnect, server_id: str | None = None) -> list[Found]:
+def _managed(connection: virConnect, server_id: str | None = None) -> list[Found]:
     """Of a guest that someone has copied, the original comes first, and then those that run."""
-    found = [Found(each, its) for each in connection.listAllDomains() if (its := mark_of(each))]
+    found = [Found(each, its) for each in connection.listAllDomains() if (its := metadata_of(each))]
     return sorted(
-        (each for each in found if server_id in (None, each.mark.server)),
+        (each for each in found if server_id in (None, each.metadata.server)),
         key=lambda each: (
-            each.domain.UUIDString() != each.mark.server,
+            each.domain.UUIDString() != each.metadata.server,
             each.domain.ID() < 0,
             each.domain.name(),
         ),
@@ -309,7 +309,7 @@ def _by_uuid(connection: virConnect, server_id: str) -> virDomain | None:
 
 
 def _is_of(domain: virDomain, server_id: str) -> bool:
-    return (its := mark_of(domain)) is not None and its.server == server_id
+    return (its := metadata_of(domain)) is not None and its.server == server_id
 
 
 def _guest(found: Found) -> Guest | None:

@@ -9,9 +9,8 @@ from pathlib import Path
 from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
-from compute_agent.drivers.base import CallTimedOut, Driver, DriverError, Guest
-from compute_agent.drivers.libvirt.host.capabilities import weight_for
-from compute_agent.images import ImageCache
+from compute_agent.drivers import CallTimedOut, Driver, DriverError, Guest
+from compute_agent.images.cache import ImageCache
 from hostler.model.errors import ConfigError
 from hostler.model.guest_specs import GuestSpec, ImageSource
 from hostler.model.guests import Power
@@ -22,22 +21,17 @@ from hostler.model.topology import Fit
 
 try:
     from compute_agent.drivers.libvirt import console, domains
-    from compute_agent.drivers.libvirt.connection import Connection, Deadline
-    from compute_agent.drivers.libvirt.disks import Disks, DiskStore, rollback
-    from compute_agent.drivers.libvirt.disks import files as disk_files
+    from compute_agent.drivers.libvirt.connection import Connection, Deadline, Progress
+    from compute_agent.drivers.libvirt.disks import Disks, DiskStore, files
+    from compute_agent.drivers.libvirt.disks.holds import Rollback
     from compute_agent.drivers.libvirt.disks.resize import Sizes
     from compute_agent.drivers.libvirt.host import capabilities, inventory
-    from compute_agent.drivers.libvirt.host import capabilities as host_capabilities
-    from compute_agent.drivers.libvirt.host.inventory import InventoryReader
     from compute_agent.drivers.libvirt.migration import calls, handoff
-    from compute_agent.drivers.libvirt.migration.calls import Presence
     from compute_agent.drivers.libvirt.migration.destination import Destination
     from compute_agent.drivers.libvirt.migration.live import LiveMigration
     from compute_agent.drivers.libvirt.migration.remote_connection import RemoteConnection
-    from compute_agent.drivers.libvirt.power import GuestPower
-    from compute_agent.drivers.libvirt.progress import LongCalls, Progress
+    from compute_agent.drivers.libvirt.power import GuestPower, LongCalls
     from compute_agent.drivers.libvirt.xml import domain
-    from compute_agent.drivers.libvirt.xml import domain as xml_domain
 except ModuleNotFoundError as missing:
     if missing.name != "libvirt":
         raise
@@ -60,11 +54,11 @@ class LibvirtDriver(Driver):
         self._progress = Progress()
         self._long_calls = LongCalls(self._connection, self._progress)
         self._power = GuestPower(self._connection, self._long_calls)
-        self._cpu_flags = host_capabilities.cpu_flags_of(self._options.cpu_model_extra_flags)
+        self._cpu_flags = capabilities.cpu_flags_of(self._options.cpu_model_extra_flags)
         self._probing, self._next_probe = threading.Lock(), 0.0
         self._warned_of_weights = False
         try:
-            able = self._probe()
+            offered = self._probe()
         except DriverError as error:
             raise ConfigError(
                 f"cannot use {self._connection.uri}: {error}; check that libvirtd is running, "
@@ -72,17 +66,16 @@ class LibvirtDriver(Driver):
             ) from None
         shared = self._options.shared_storage_path
         folder = Path(shared) if shared else Path(conf.state_path, "guests")
-        self._images, qemu = ImageCache(conf), able.qemu_user
+        self._images, qemu = ImageCache(conf), offered.qemu_user
         self._store = DiskStore(folder, conf.host, self._images, self._progress, bool(shared), qemu)
         if qemu is not None:
             self._store.check_open_to(qemu.uid)
-        storage = disk_files.Storage(str(self._store.path), self._store.storage_id)
-        disk_files.check_unchanged(conf.state_path, storage, bool(self._call(domains.guests)))
-        self._survey = InventoryReader(conf, self._store.path, self._store.storage_id)
-        self._reception = Destination(self._connection, self._store, self._progress)
-        self._console = console.Reader(self._connection)
+        storage = files.Storage(str(self._store.path), self._store.storage_id)
+        files.check_unchanged(conf.state_path, storage, bool(self._call(domains.guests)))
+        self._inventory = inventory.InventoryReader(conf, self._store.path, self._store.storage_id)
+        self._destination = Destination(self._connection, self._store, self._progress)
         self._shared_cpus = self.inventory().cpu_shared_set
-        if able.virt_type != "kvm" and not self._options.virt_type:
+        if offered.virt_type != "kvm" and not self._options.virt_type:
             LOG.warning("QEMU cannot use /dev/kvm here, so guests are emulated, and slow")
 
     @classmethod
@@ -90,7 +83,7 @@ class LibvirtDriver(Driver):
         return {conf.host: cls(conf)}
 
     def inventory(self) -> Inventory:
-        return self._call(self._survey.take, self._probe())
+        return self._call(self._inventory.take, self._probe())
 
     def guests(self) -> Mapping[str, Guest]:
         # The agent asks at every report, which is often enough for this too.
@@ -106,9 +99,9 @@ class LibvirtDriver(Driver):
         return guest
 
     def spawn(self, server_id: str, generation: int, spec: GuestSpec) -> None:
-        spec, mark = self._with_mtus(spec), self._call(domains.mark, server_id)
-        disks = self._store.find(server_id, mark.disks) if mark else None
-        if not (mark and disks and mark.fit == spec.fit):
+        spec, metadata = self._with_mtus(spec), self._call(domains.metadata, server_id)
+        disks = self._store.find(server_id, metadata.disks) if metadata else None
+        if not (metadata and disks and metadata.fit == spec.fit):
             disks = disks or self._store.make(server_id, generation, spec)
             self._define(server_id, spec, disks)
         self._store.use(server_id, generation, disks)
@@ -119,13 +112,13 @@ class LibvirtDriver(Driver):
         spec = self._with_mtus(spec)
         disks = self._store.make(server_id, generation, spec)
         if resumed := self._has_disks(server_id, disks):
-            former = rollback.load(disks)
+            former = Rollback.load(disks.folder)
         else:
             definition = self._call(domains.definition, server_id)
-            former = rollback.Rollback(definition, self._store.held(server_id))
+            former = Rollback(definition, self._store.held(server_id))
         try:
             if former and not resumed:
-                rollback.save(disks, former)
+                former.save(disks.folder)
             self._define(server_id, spec, disks)
             self._store.try_out(server_id, generation, disks)
             if running:
@@ -137,23 +130,21 @@ class LibvirtDriver(Driver):
                 self._put_back(server_id, former.definition, disks)
                 self._store.give_up(server_id, disks, former.hold)
             raise
-        rollback.forget(disks)
+        Rollback.forget(disks.folder)
         self._store.use(server_id, generation, disks)
-        self._change(domains.record, server_id, generation, not running)
+        self._record(server_id, generation, stopped=not running)
 
     def destroy(self, server_id: str) -> None:
-        self._power.unstick(server_id)
-        self._change(domains.remove, server_id)
-        self._reception.close(server_id)
+        self._undefine(server_id)
         self._store.remove(server_id)
 
     def start(self, server_id: str, generation: int) -> None:
         self._run(server_id)
-        self._change(domains.record, server_id, generation, False)
+        self._record(server_id, generation)
 
     def stop(self, server_id: str, generation: int) -> None:
         self._power.power_off(server_id, self._options.shutdown_timeout)
-        self._change(domains.record, server_id, generation, True)
+        self._record(server_id, generation, stopped=True)
 
     def reboot(self, server_id: str, generation: int, hard: bool) -> None:
         # A reboot inside QEMU would give no sign of whether the guest had heard.
@@ -162,48 +153,48 @@ class LibvirtDriver(Driver):
 
     def pause(self, server_id: str, generation: int) -> None:
         self._change(domains.pause, server_id)
-        self._change(domains.record, server_id, generation, False)
+        self._record(server_id, generation)
 
     def unpause(self, server_id: str, generation: int) -> None:
         self._change(domains.unpause, server_id)
         self._power.set_clock(server_id)
-        self._change(domains.record, server_id, generation, False)
+        self._record(server_id, generation)
 
     def suspend(self, server_id: str, generation: int) -> None:
         self._power.await_transit(server_id)
         self._long_calls.run_in_turn(domains.save, server_id)
-        self._change(domains.record, server_id, generation, True)
+        self._record(server_id, generation, stopped=True)
 
     def wake(self, server_id: str, generation: int) -> None:
         self._power.await_transit(server_id)
         self._long_calls.run_in_turn(domains.restore, server_id, self._shared_cpus)
         self._power.set_clock(server_id)
-        mark = self._call(domains.mark, server_id)
-        self._weigh(server_id, mark.cpu_milli if mark else None)
+        metadata = self._call(domains.metadata, server_id)
+        self._weigh(server_id, metadata.cpu_milli if metadata else None)
         guest = self.guest(server_id)
         is_off = guest is not None and guest.power is Power.OFF
-        self._change(domains.record, server_id, generation, is_off)
+        self._record(server_id, generation, stopped=is_off)
 
     def console_log(self, server_id: str, most_bytes: int) -> bytes:
-        if (mark := self._call(domains.mark, server_id)) is None:
+        if (metadata := self._call(domains.metadata, server_id)) is None:
             raise DriverError(f"There is no guest {server_id}.")
-        disks = self._store.find(server_id, mark.disks)
-        return self._console.read(disks.console_log, most_bytes) if disks else b""
+        disks = self._store.find(server_id, metadata.disks)
+        return console.read(self._connection, disks.console_log, most_bytes) if disks else b""
 
     def prepare(self, server_id: str, spec: GuestSpec, transfer: Transfer) -> str:
-        if transfer.source != transfer.destination and self.guest(server_id):
+        if not transfer.in_place and self.guest(server_id):
             raise DriverError("The host has a copy of the guest already.")
         self._probe().machine_for(spec)
         links = {}
         for nic in self._with_mtus(spec).nics:
-            network = xml_domain.network_of(nic, self._survey.networks)
+            network = domain.network_of(nic, self._inventory.networks)
             links[nic.mac] = handoff.Link(network.bridge, network.libvirt_network, nic.mtu)
         self._make_way_for(spec.fit)
         return handoff.write(
             handoff.Handoff(
                 address=self._options.host_ip,
                 sizes=Sizes.of(spec),
-                base=self._reception.expect(server_id, spec, transfer),
+                base=self._destination.expect(server_id, spec, transfer),
                 direct_io=self._store.direct_io,
                 fit=spec.fit,
                 shared_cpus=self._shared_cpus,
@@ -215,26 +206,24 @@ class LibvirtDriver(Driver):
         self, server_id: str, generation: int, transfer: Transfer, aborted: Callable[[], bool]
     ) -> None:
         self._connection.check_settled(server_id)
-        told = handoff.read(transfer.handoff, self._options.host_ip)
+        sent = handoff.read(transfer.handoff, self._options.host_ip)
         own = peer = self._connection.uri
-        if transfer.source != transfer.destination:
-            peer = handoff.peer_uri(self._options, transfer.destination, told)
+        if not transfer.in_place:
+            peer = handoff.peer_uri(self._options, transfer.destination, sent)
         if_late = f"The migration made no progress for {transfer.seconds or 0:g} s."
-        patience = Deadline(transfer.seconds, if_late, aborted)
+        deadline = Deadline(transfer.seconds, if_late, aborted)
 
         def on_progress() -> None:
-            patience.renew()
+            deadline.renew()
             self._progress.note(server_id)
 
-        courier = RemoteConnection(own, peer, server_id, transfer.move_id, told, on_progress)
+        remote = RemoteConnection(own, peer, server_id, transfer.move_id, sent, on_progress)
         if transfer.kind is MoveKind.LIVE:
             host = (self._connection, self._store, self._options)
-            LiveMigration(*host, server_id, transfer, courier, patience, on_progress).run(
-                generation
-            )
+            LiveMigration(*host, server_id, transfer, remote, deadline, on_progress).run(generation)
         else:
-            self._send_cold(server_id, transfer, courier, patience.check)
-            self._change(domains.record, server_id, generation, True)
+            self._send_cold(server_id, transfer, remote, deadline.check)
+            self._record(server_id, generation, stopped=True)
 
     def arrive(
         self, server_id: str, generation: int, spec: GuestSpec, transfer: Transfer, running: bool
@@ -242,30 +231,30 @@ class LibvirtDriver(Driver):
         if transfer.kind is MoveKind.LIVE:
             self._arrive_live(server_id, generation, spec)
             return
-        self._reception.close(server_id)
-        spec, mark = self._with_mtus(spec), self._call(domains.mark, server_id)
-        if mark and mark.move == transfer.move_id:
-            disks, former = self._store.existing(server_id, mark.disks), mark.former_disks
+        self._destination.close(server_id)
+        spec, metadata = self._with_mtus(spec), self._call(domains.metadata, server_id)
+        if metadata and metadata.move == transfer.move_id:
+            disks, former = self._store.existing(server_id, metadata.disks), metadata.former_disks
         else:
-            former = str(mark.disks) if mark and transfer.source == transfer.destination else None
-            disks = self._reception.disks_for(server_id, generation, spec, transfer)
+            former = str(metadata.disks) if metadata and transfer.in_place else None
+            disks = self._destination.disks_for(server_id, generation, spec, transfer)
             self._define(server_id, spec, disks, transfer.move_id, former)
         self._store.use(server_id, generation, disks, former)
-        self._set_power(server_id, generation, running)
+        (self.start if running else self.stop)(server_id, generation)
 
     def restore(
         self, server_id: str, generation: int, spec: GuestSpec, transfer: Transfer, running: bool
     ) -> None:
-        self._reception.close(server_id)
-        spec, mark = self._with_mtus(spec), self._call(domains.mark, server_id)
-        if mark is None:  # a live migration took the domain, and lost it
+        self._destination.close(server_id)
+        spec, metadata = self._with_mtus(spec), self._call(domains.metadata, server_id)
+        if metadata is None:  # a live migration took the domain, and lost it
             disks = self._store.used_by(server_id, transfer.source)
             self._define(server_id, spec, disks)
-        elif mark.move == transfer.move_id and mark.former_disks:
-            disks = self._store.existing(server_id, mark.former_disks)
+        elif metadata.move == transfer.move_id and metadata.former_disks:
+            disks = self._store.existing(server_id, metadata.former_disks)
             self._define(server_id, spec, disks)
         else:
-            disks = self._store.existing(server_id, mark.disks)
+            disks = self._store.existing(server_id, metadata.disks)
         # If it does not start, a guest that was resized here goes back to its copy.
         self._store.hold(server_id, disks.name)
         if running:
@@ -273,23 +262,20 @@ class LibvirtDriver(Driver):
         else:
             self._power.power_off(server_id, self._options.shutdown_timeout)
         self._store.use(server_id, generation, disks)
-        self._change(domains.record, server_id, generation, not running)
+        self._record(server_id, generation, stopped=not running)
 
     def commit(self, server_id: str, generation: int) -> None:
         self._connection.check_settled(server_id)
-        mark = self._call(domains.existing_mark, server_id)
-        self._store.use(server_id, generation, self._store.existing(server_id, mark.disks))
+        self._store.use(server_id, generation, self._disks_of(server_id))
         self._change(domains.amend, server_id, {"generation": generation, "former_disks": None})
 
     def discard(self, server_id: str) -> None:
-        self._power.unstick(server_id)
-        self._change(domains.remove, server_id)
-        self._reception.close(server_id)
+        self._undefine(server_id)
         self._store.release(server_id)
 
     def papers(self, server_id: str) -> Papers:
-        mark = self._call(domains.mark, server_id)
-        return Papers(mark.papers, mark.fit) if mark else Papers()
+        metadata = self._call(domains.metadata, server_id)
+        return Papers(metadata.papers, metadata.fit) if metadata else Papers()
 
     def progressed(self) -> Collection[str]:
         return self._progress.take()
@@ -313,61 +299,63 @@ class LibvirtDriver(Driver):
         """Page pools change, and QEMU is upgraded, under a running agent."""
         with self._probing:
             if time.monotonic() >= self._next_probe:
-                self._abilities = self._call(capabilities.probe, self._options)
+                self._capabilities = self._call(capabilities.probe, self._options)
                 self._next_probe = time.monotonic() + PROBE_SECONDS
-            return self._abilities
+            return self._capabilities
+
+    def _record(self, server_id: str, generation: int, stopped: bool = False) -> None:
+        self._change(domains.record, server_id, generation, stopped)
+
+    def _undefine(self, server_id: str) -> None:
+        self._power.unstick(server_id)
+        self._change(domains.remove, server_id)
+        self._destination.close(server_id)
 
     def _send_cold(
         self,
         server_id: str,
         transfer: Transfer,
-        courier: RemoteConnection,
+        remote: RemoteConnection,
         check: Callable[[], None],
     ) -> None:
         check()
-        disks = self._store.existing(server_id, self._call(domains.existing_mark, server_id).disks)
+        disks = self._disks_of(server_id)
         # Disks cannot be made small again, so a resize changes a copy even on shared storage.
         copies = not transfer.shared or (
             transfer.kind is MoveKind.RESIZE
-            and courier.handoff.sizes.would_change(self._call(calls.capacities, server_id))
+            and remote.handoff.sizes.would_change(self._call(calls.capacities, server_id))
         )
         if copies:
-            courier.find_inbox().result(check)  # or the guest would be stopped for nothing
+            remote.find_staging().result(check)  # or the guest would be stopped for nothing
         self._power.power_off(server_id, self._options.shutdown_timeout)
         if copies:
-            log = self._console.read(disks.console_log, console.KEPT_BYTES)
-            courier.copy(disks, log, check).result(check)
+            log = console.read(self._connection, disks.console_log, console.KEPT_BYTES)
+            remote.copy(disks, log, check).result(check)
 
     def _arrive_live(self, server_id: str, generation: int, spec: GuestSpec) -> None:
-        patience = Deadline(LANDING_SECONDS, "The guest is still on its way.")
-        while self._call(calls.presence, server_id) is Presence.IN_TRANSIT:
-            patience.check()
+        deadline = Deadline(LANDING_SECONDS, "The guest is still on its way.")
+        while self._call(calls.presence, server_id) is calls.Presence.IN_TRANSIT:
+            deadline.check()
             time.sleep(POLL_SECONDS)
         self._change(calls.make_persistent, server_id)
-        self._reception.close(server_id)
-        disks = self._store.existing(server_id, self._call(domains.existing_mark, server_id).disks)
+        self._destination.close(server_id)
+        disks = self._disks_of(server_id)
         self._power.set_clock(server_id)
-        self._reception.make_durable(disks)
+        self._destination.make_durable(disks)
         self._store.use(server_id, generation, disks)
         self._weigh(server_id, spec.cpu_milli)
         self._change(domains.amend, server_id, {"papers": spec.papers})
-        self._change(domains.record, server_id, generation, False)
+        self._record(server_id, generation)
 
     def _make_way_for(self, fit: Fit | None) -> None:
         if fit and fit.held_cpus and self._shared_cpus:
             self._call(domains.confine_unpinned, self._shared_cpus)
 
     def _run(self, server_id: str) -> None:
-        mark = self._call(domains.existing_mark, server_id)
-        self._make_way_for(mark.fit)
+        metadata = self._call(domains.existing_metadata, server_id)
+        self._make_way_for(metadata.fit)
         self._long_calls.run(domains.run, server_id, self._shared_cpus, self._cpu_flags)
-        self._weigh(server_id, mark.cpu_milli)
-
-    def _set_power(self, server_id: str, generation: int, running: bool) -> None:
-        if running:
-            self.start(server_id, generation)
-        else:
-            self.stop(server_id, generation)
+        self._weigh(server_id, metadata.cpu_milli)
 
     def _define(
         self,
@@ -377,22 +365,26 @@ class LibvirtDriver(Driver):
         move: str | None = None,
         former_disks: str | None = None,
     ) -> None:
-        able, old = self._probe(), self._call(domains.mark, server_id)
-        setting = domain.HostSettings(
-            virt_type=able.virt_type,
-            machine=able.machine_for(spec, old.machine if old else None),
+        offered, old = self._probe(), self._call(domains.metadata, server_id)
+        settings = domain.HostSettings(
+            virt_type=offered.virt_type,
+            machine=offered.machine_for(spec, old.machine if old else None),
             shared_cpus=self._shared_cpus,
-            networks=self._survey.networks,
+            networks=self._inventory.networks,
             disks=disks,
             move=move,
             former_disks=former_disks,
         )
-        definition = domain.render(server_id, spec, setting, old.generation if old else 0)
+        definition = domain.render(server_id, spec, settings, old.generation if old else 0)
         self._change(domains.define, server_id, definition)
 
+    def _disks_of(self, server_id: str) -> Disks:
+        metadata = self._call(domains.existing_metadata, server_id)
+        return self._store.existing(server_id, metadata.disks)
+
     def _has_disks(self, server_id: str, disks: Disks) -> bool:
-        mark = self._call(domains.mark, server_id)
-        return mark is not None and str(mark.disks) == disks.name
+        metadata = self._call(domains.metadata, server_id)
+        return metadata is not None and str(metadata.disks) == disks.name
 
     def _put_back(self, server_id: str, definition: str | None, tried: Disks) -> None:
         """The domain as it was before it was given these disks, if it was."""
@@ -403,7 +395,7 @@ class LibvirtDriver(Driver):
                 self._change(domains.remove, server_id)
 
     def _with_mtus(self, spec: GuestSpec) -> GuestSpec:
-        known = self._survey.networks
+        known = self._inventory.networks
         if not (networks := [known[n.network_id] for n in spec.nics if n.network_id in known]):
             return spec
         found = self._call(inventory.mtus_of, networks)
@@ -413,7 +405,7 @@ class LibvirtDriver(Driver):
         if not cpu_milli:
             return
         try:
-            self._change(domains.set_weight, server_id, weight_for(cpu_milli))
+            self._change(domains.set_weight, server_id, capabilities.weight_for(cpu_milli))
         except DriverError as error:
             level = logging.DEBUG if self._warned_of_weights else logging.WARNING
             self._warned_of_weights = True

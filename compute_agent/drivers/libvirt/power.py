@@ -1,15 +1,16 @@
 """Changes of a guest's power that take several calls, and waiting between them."""
 
 import logging
+import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from typing import Any
 
-from compute_agent.drivers.base import CallTimedOut, DriverError
+from compute_agent.drivers import CallTimedOut, DriverError, Power
 from compute_agent.drivers.libvirt import domains
-from compute_agent.drivers.libvirt.connection import Connection
-from compute_agent.drivers.libvirt.progress import LongCalls
-from hostler.model.guests import Power
+from compute_agent.drivers.libvirt.connection import WATCH_SECONDS, Connection, Progress
 
 LOG = logging.getLogger(__name__)
 
@@ -21,18 +22,64 @@ HOST_SHUTDOWN_SECONDS = 300.0
 # A guest agent may take a moment to be heard again after its guest has stood still.
 CLOCK_TRIES, CLOCK_PAUSE_SECONDS = 3, 0.5
 
+# libvirtd has 20 workers by default, and each save or restore keeps one until it ends.
+SAVES_AT_ONCE = 8
+
+
+class LongCalls:
+    """Calls that take as long as a guest's memory does to read or to write."""
+
+    def __init__(self, connection: Connection, progress: Progress) -> None:
+        self._connection, self._progress = connection, progress
+        self._slots = threading.Semaphore(SAVES_AT_ONCE)
+        self._advances = 0
+
+    def run(self, function: Callable[..., None], server_id: str, *arguments: Any) -> None:
+        self._connection.change(function, server_id, *arguments, advanced=self.watch(server_id))
+
+    def run_in_turn(self, function: Callable[..., None], server_id: str, *arguments: Any) -> None:
+        seen = self._advances
+        while not self._slots.acquire(timeout=WATCH_SECONDS):
+            if seen != self._advances:
+                seen = self._advances
+                self._progress.note(server_id)
+        try:
+            self.run(function, server_id, *arguments)
+        finally:
+            self._advances += 1
+            self._slots.release()
+
+    def watch(self, server_id: str) -> Callable[[], bool]:
+        """A test of whether the guest's save or start has advanced since the last test."""
+        last = None
+
+        def advanced() -> bool:
+            nonlocal last
+            try:
+                done = self._connection.call(domains.work_done, server_id)
+            except DriverError:
+                return False
+            if done in (None, last):
+                return False
+            last = done
+            self._advances += 1
+            self._progress.note(server_id)
+            return True
+
+        return advanced
+
 
 class GuestPower:
     def __init__(self, connection: Connection, long_calls: LongCalls) -> None:
         self._connection, self._long_calls = connection, long_calls
         self._call, self._change = connection.call, connection.change
 
-    def power_off(self, server_id: str, patience: float, poll: float = POLL_SECONDS) -> None:
+    def power_off(self, server_id: str, seconds: float, poll: float = POLL_SECONDS) -> None:
         next_press = time.monotonic()
-        deadline = next_press + patience
-        while patience and self._call(domains.is_running, server_id):
+        deadline = next_press + seconds
+        while seconds and self._call(domains.is_running, server_id):
             if (now := time.monotonic()) >= deadline:
-                LOG.warning("Guest %s did not shut down in %g s", server_id, patience)
+                LOG.warning("Guest %s did not shut down in %g s", server_id, seconds)
                 break
             if now >= next_press:
                 self._change(domains.press_power_button, server_id)

@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
-from compute_agent.drivers.base import Driver, DriverError, Guest
+from compute_agent.drivers import Driver, DriverError, Guest
 from compute_agent.drivers.simulated.controls import (
     BOOT_ID,
     BUILD,
@@ -132,7 +132,7 @@ class SimulatedDriver(Driver):
     def prepare(self, server_id: str, spec: GuestSpec, transfer: Transfer) -> str:
         self._controls.heed("prepare", server_id)
         check_machine(self._host.inventory, spec.machine)
-        if transfer.shared and self._host.inventory.storage is None and not _in_place(transfer):
+        if transfer.shared and self._host.inventory.storage is None and not transfer.in_place:
             raise DriverError("The host has no shared storage.")
         self._check_room(server_id, spec)
         self._folder.write_expected(server_id, Expected(transfer.move_id, spec.fit, spec.papers))
@@ -256,10 +256,6 @@ class SimulatedDriver(Driver):
         if (guest := self._folder.read(server_id)) is None:
             raise DriverError(f"There is no guest {server_id}.")
         return guest
-
-
-def _in_place(transfer: Transfer) -> bool:
-    return transfer.source == transfer.destination
 
 
 def _stop_if(aborted: Callable[[], bool]) -> None:

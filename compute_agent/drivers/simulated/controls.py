@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from compute_agent.drivers.base import DriverError
+from compute_agent.drivers import DriverError
 
 # Those that end in a dash are prefixes.
 HOLD, FAIL, HELD, PASS, FAIL_ONCE = "hold", "fail", "held-", "pass-", "fail-once-"

@@ -20,10 +20,7 @@ from pathlib import Path
 
 import msgspec
 
-from compute_agent.drivers.base import DriverError, Guest
-from hostler.model.guest_specs import Machine
-from hostler.model.guests import Power
-from hostler.model.topology import Fit
+from compute_agent.drivers import DriverError, Fit, Guest, Machine, Power
 from hostler.runtime.files import replacing, write_private
 
 _is_server_id = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,199}").fullmatch

@@ -2,12 +2,10 @@
 
 from collections.abc import Mapping
 
-from compute_agent.drivers.base import DriverError
+from compute_agent.drivers import Cell, DriverError, Fit, Inventory, Machine
 from compute_agent.drivers.simulated.guest_folder import machine_of
 from hostler.conf.cpu_sets import spell_cpu_set
-from hostler.model.guest_specs import Machine
-from hostler.model.hosts import Inventory
-from hostler.model.topology import KIB_PER_MB, Cell, Fit, spell_page_size
+from hostler.model.topology import KIB_PER_MB, spell_page_size
 
 
 def default_machine(inventory: Inventory) -> Machine | None:

@@ -7,8 +7,6 @@ A set that a move copied has the move's ID for its name.
 
 import os
 import stat
-import tempfile
-import uuid
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -16,25 +14,22 @@ from typing import cast
 
 from msgspec import Struct
 
-from compute_agent.drivers.base import DriverError
-from compute_agent.drivers.libvirt.disks import files as disk_files
-from compute_agent.drivers.libvirt.disks import holds, qemu_img
+from compute_agent.drivers import DriverError, GuestSpec, ImageSource
+from compute_agent.drivers.libvirt.connection import Progress
+from compute_agent.drivers.libvirt.disks import files, holds, qemu_img
 from compute_agent.drivers.libvirt.disks.files import Account
 from compute_agent.drivers.libvirt.disks.holds import Hold, Holds
-from compute_agent.drivers.libvirt.progress import Progress
 from compute_agent.drivers.libvirt.xml.metadata import checked_id, checked_set
-from compute_agent.images import ImageCache
+from compute_agent.images.cache import ImageCache
 from compute_agent.servers import config_drive
 from hostler.model.errors import ConfigError
-from hostler.model.guest_specs import GuestSpec, ImageSource
 from hostler.runtime.files import sync
 from hostler.runtime.green import blocking
 
 MIB, GIB = 2**20, 2**30
 
-ROOT, EPHEMERAL, SWAP, SEED = "root.qcow2", "ephemeral.raw", "swap.raw", "config-drive.iso"
+ROOT, EPHEMERAL, SWAP, CONFIG_DRIVE = "root.qcow2", "ephemeral.raw", "swap.raw", "config-drive.iso"
 CONSOLE_LOG, NVRAM = "console.log", "nvram"
-_STORAGE_ID = ".storage-id"
 # With less than this free, or a twentieth of a small file system, a guest would soon pause again.
 _ROOM_TO_RESUME = 256 * MIB
 
@@ -85,9 +80,9 @@ class DiskStore:
         qemu_img.check_installed()
         try:
             if not shared:  # a mount point is the operator's to make
-                disk_files.make(self.path)
-            self.direct_io = disk_files.has_direct_io(self.path)
-            self.storage_id = _storage_id(self.path) if shared else None
+                files.make(self.path)
+            self.direct_io = files.has_direct_io(self.path)
+            self.storage_id = files.storage_id(self.path) if shared else None
             self._close_to_others()
         except OSError as error:
             option = "[libvirt] shared_storage_path" if shared else "state_path"
@@ -118,7 +113,7 @@ class DiskStore:
         others = [
             Disk(folder / EPHEMERAL, "raw"),
             Disk(folder / SWAP, "raw"),
-            Disk(folder / SEED, "raw", cdrom=True),
+            Disk(folder / CONFIG_DRIVE, "raw", cdrom=True),
         ]
         root = Disk(folder / ROOT, "qcow2", bases[0])
         return Disks(folder, (root, *(d for d in others if d.path.exists())), self.direct_io)
@@ -144,22 +139,22 @@ class DiskStore:
         folder = self.folder(server_id, generation)
         self.hold(server_id, folder.name)
         draft = folder.with_suffix(".draft")
-        disk_files.remove(draft)
+        files.remove(draft)
         try:
-            disk_files.make(draft)
+            files.make(draft)
             self._fill(draft, server_id, spec, spec.image)
             sync(*draft.iterdir(), draft)
             draft.rename(folder)
             sync(folder.parent, self.path)
         finally:
-            disk_files.remove(draft)
+            files.remove(draft)
         return self.existing(server_id, generation)
 
     def make_empty(self, server_id: str, name: str) -> Path:
         folder = self.folder(server_id, name)
         self.hold(server_id, name)
-        disk_files.remove(folder)
-        disk_files.make(folder)
+        files.remove(folder)
+        files.make(folder)
         return folder
 
     def link_base(self, server_id: str, folder: Path, image: ImageSource) -> Path:
@@ -201,11 +196,11 @@ class DiskStore:
         if self._shared:
             self._holds(server_id).release_with_predecessors()
         else:
-            disk_files.remove(self._home(server_id))
+            files.remove(self._home(server_id))
 
     def _close_to_others(self) -> None:
         """The top folder keeps other users out, whatever modes libvirt gives the files below."""
-        if not disk_files.share_with(self._qemu, self.path):
+        if not files.share_with(self._qemu, self.path):
             assert self._qemu is not None
             raise ConfigError(
                 f"{self.path} is on a file system with no access lists, so QEMU needs its group "
@@ -224,7 +219,7 @@ class DiskStore:
     def _share(self, base: Path) -> None:
         """libvirt hands QEMU a guest's own files, but not one that other guests use too."""
         with suppress(PermissionError):  # it is not the agent's, so libvirt has seen to it
-            if not disk_files.share_with(self._qemu, base):
+            if not files.share_with(self._qemu, base):
                 base.chmod(0o444)  # the folders above it keep others out
 
     def _home(self, server_id: str) -> Path:
@@ -242,26 +237,10 @@ class DiskStore:
                 f"Image {image.id} needs a disk of {least} bytes, "
                 f"and the flavor's has {spec.root_gb} GiB."
             )
-        qemu_img.make_overlay(disk_files.blank(folder / ROOT), base.name, image.disk_format, size)
+        qemu_img.make_overlay(files.blank(folder / ROOT), base.name, image.disk_format, size)
         if spec.ephemeral_gb:
-            qemu_img.format_ephemeral(disk_files.blank(folder / EPHEMERAL, spec.ephemeral_gb * GIB))
+            qemu_img.format_ephemeral(files.blank(folder / EPHEMERAL, spec.ephemeral_gb * GIB))
         if spec.swap_mb:
-            qemu_img.format_swap(disk_files.blank(folder / SWAP, spec.swap_mb * MIB))
-        config_drive.write(folder / SEED, server_id, spec)
-        disk_files.blank(folder / CONSOLE_LOG)  # or it would be root's
-
-
-def _storage_id(folder: Path) -> str:
-    """Hosts share storage if they read the same ID. One whose mount is missing reads another."""
-    path = folder / _STORAGE_ID
-    if not path.exists():
-        with tempfile.NamedTemporaryFile("w", dir=folder, prefix=_STORAGE_ID) as draft:
-            print(uuid.uuid4(), file=draft, flush=True)
-            sync(Path(draft.name))
-            with suppress(FileExistsError):  # another host was first
-                os.link(draft.name, path)
-        sync(folder)
-    try:
-        return str(uuid.UUID(path.read_text().strip()))
-    except ValueError:
-        raise ConfigError(f"[libvirt] shared_storage_path: {path} holds no UUID") from None
+            qemu_img.format_swap(files.blank(folder / SWAP, spec.swap_mb * MIB))
+        config_drive.write(folder / CONFIG_DRIVE, server_id, spec)
+        files.blank(folder / CONSOLE_LOG)  # or it would be root's

@@ -5,6 +5,8 @@ import os
 import shutil
 import stat
 import struct
+import tempfile
+import uuid
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +20,12 @@ from hostler.runtime.green import blocking
 # QEMU runs as another user. It may pass through, and libvirt gives it the files that it writes.
 _FOLDER_MODE = 0o711
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+_READ, _PASS = 4, 1
+# Linux's form of a POSIX access list, from linux/posix_acl_xattr.h and linux/posix_acl.h.
+_ATTRIBUTE, _VERSION, _NO_ID = "system.posix_acl_access", 2, 0xFFFFFFFF
+_OWNER, _USER, _GROUP, _MASK, _OTHERS = 0x01, 0x02, 0x04, 0x10, 0x20
+_RECORD = "storage.json"
+_STORAGE_ID = ".storage-id"
 
 
 def make(path: Path) -> None:
@@ -49,20 +57,6 @@ def has_direct_io(folder: Path) -> bool:
         return _opens_directly(probe)
     finally:
         probe.unlink(missing_ok=True)
-
-
-def _opens_directly(path: Path) -> bool:
-    try:
-        os.close(os.open(path, os.O_RDONLY | os.O_DIRECT))
-    except OSError:
-        return False
-    return True
-
-
-_READ, _PASS = 4, 1
-# Linux's form of a POSIX access list, from linux/posix_acl_xattr.h and linux/posix_acl.h.
-_ATTRIBUTE, _VERSION, _NO_ID = "system.posix_acl_access", 2, 0xFFFFFFFF
-_OWNER, _USER, _GROUP, _MASK, _OTHERS = 0x01, 0x02, 0x04, 0x10, 0x20
 
 
 class Account(NamedTuple):
@@ -103,21 +97,18 @@ def share_with(qemu: Account | None, path: Path) -> bool:
     return True
 
 
-# Keeps a host on the storage that its guests' disks are on.
-#
-# Conductors go by the ID that the host reports. With a wrong one they would take shared disks for
-# local ones, and an evacuation would replace them.
-
-_RECORD = "storage.json"
-
-
 class Storage(msgspec.Struct, frozen=True):
     path: str
     id: str | None  # if it is shared
 
 
 def check_unchanged(state_path: str, storage: Storage, has_guests: bool) -> None:
-    """An empty host may be given another folder. Another ID in the same one is a missing mount."""
+    """Keeps a host on the storage that its guests' disks are on.
+
+    Conductors go by the ID that the host reports. With a wrong one they would take shared disks
+    for local ones, and an evacuation would replace them. An empty host may be given another
+    folder. Another ID in the same one is a missing mount.
+    """
     record = Path(state_path, _RECORD)
     try:
         former = _read(record)
@@ -134,6 +125,30 @@ def check_unchanged(state_path: str, storage: Storage, has_guests: bool) -> None
     except OSError as error:
         if error.errno not in NO_ROOM:  # on a full disk, a later start writes it
             raise ConfigError(f"state_path: cannot use {record}: {error.strerror}") from None
+
+
+def storage_id(folder: Path) -> str:
+    """Hosts share storage if they read the same ID. One whose mount is missing reads another."""
+    path = folder / _STORAGE_ID
+    if not path.exists():
+        with tempfile.NamedTemporaryFile("w", dir=folder, prefix=_STORAGE_ID) as draft:
+            print(uuid.uuid4(), file=draft, flush=True)
+            sync(Path(draft.name))
+            with suppress(FileExistsError):  # another host was first
+                os.link(draft.name, path)
+        sync(folder)
+    try:
+        return str(uuid.UUID(path.read_text().strip()))
+    except ValueError:
+        raise ConfigError(f"[libvirt] shared_storage_path: {path} holds no UUID") from None
+
+
+def _opens_directly(path: Path) -> bool:
+    try:
+        os.close(os.open(path, os.O_RDONLY | os.O_DIRECT))
+    except OSError:
+        return False
+    return True
 
 
 def _read(record: Path) -> Storage | None:

@@ -9,17 +9,40 @@ from pathlib import Path
 
 import msgspec
 
-from compute_agent.drivers.base import DriverError
-from compute_agent.drivers.libvirt.disks import files as disk_files
-from hostler.runtime.files import write_private
+from compute_agent.drivers import DriverError
+from compute_agent.drivers.libvirt.disks import files
+from hostler.runtime.files import sync, write_private
 
 PREFIX = "held-by-"
+_ROLLBACK = "rollback.json"
 
 
 class Hold(msgspec.Struct, frozen=True):
     uses: str | None = None  # the set in the host's domain
     keeps: tuple[str, ...] = ()  # those that are being made, are coming, or await a revert
     generation: int = 0  # at which the host last took the guest
+
+
+class Rollback(msgspec.Struct, frozen=True):
+    """What a rebuild replaces, kept beside its new disks for an agent that takes it up again."""
+
+    definition: str | None  # of the domain, if there was one
+    hold: Hold
+
+    def save(self, folder: Path) -> None:
+        write_private(folder / _ROLLBACK, msgspec.json.encode(self))
+
+    @classmethod
+    def load(cls, folder: Path) -> "Rollback | None":
+        with suppress(FileNotFoundError):
+            return msgspec.json.decode((folder / _ROLLBACK).read_bytes(), type=cls)
+        return None
+
+    @staticmethod
+    def forget(folder: Path) -> None:
+        """Call it before the old disks are removed."""
+        (folder / _ROLLBACK).unlink(missing_ok=True)
+        sync(folder)
 
 
 class Holds:
@@ -52,7 +75,7 @@ class Holds:
         self._write(
             Hold(former.uses, tuple(k for k in former.keeps if k != name), former.generation)
         )
-        disk_files.remove(self._home / name)
+        files.remove(self._home / name)
 
     def release(self) -> None:
         self._path(self._host).unlink(missing_ok=True)
@@ -80,7 +103,7 @@ class Holds:
         needed = {name for hold in holds for name in (hold.uses, *hold.keeps)}
         for folder in found:
             if folder.stem not in needed:  # a draft is held by the name that it will have
-                disk_files.remove(folder)
+                files.remove(folder)
         self._draft.unlink(missing_ok=True)
         with suppress(OSError):  # it is not empty
             self._home.rmdir()
@@ -106,7 +129,7 @@ class Holds:
             return []
 
     def _write(self, hold: Hold) -> None:
-        disk_files.make(self._home)
+        files.make(self._home)
         write_private(self._path(self._host), msgspec.json.encode(hold), self._draft)
 
     def _path(self, host: str) -> Path:

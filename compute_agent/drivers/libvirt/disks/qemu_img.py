@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from compute_agent.drivers.base import DriverError
+from compute_agent.drivers import DriverError
 from hostler.model.errors import ConfigError
 
 _PACKAGES = {"qemu-img": "qemu-utils", "mkfs.ext4": "e2fsprogs", "mkswap": "util-linux"}

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from compute_agent.drivers.libvirt.disks import EPHEMERAL, GIB, MIB, ROOT, SWAP, qemu_img
-from compute_agent.drivers.libvirt.disks import files as disk_files
-from hostler.model.guest_specs import GuestSpec
+from compute_agent.drivers import GuestSpec
+from compute_agent.drivers.libvirt.disks import EPHEMERAL, GIB, MIB, ROOT, SWAP, files, qemu_img
 from hostler.runtime.files import replacing, sync
 
 
@@ -54,4 +53,4 @@ def _size(path: Path) -> int:
 
 def _make(path: Path, size: int, make_usable: Callable[[Path], None]) -> None:
     with replacing(path, path.with_suffix(".draft")) as draft:
-        make_usable(disk_files.blank(draft, size))
+        make_usable(files.blank(draft, size))

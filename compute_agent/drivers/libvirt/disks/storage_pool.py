@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, fromstring, tostring
 import libvirt
 from libvirt import virConnect, virStoragePool, virStream
 
-from compute_agent.drivers.libvirt.xml.elements import add
+from compute_agent.drivers.libvirt.xml import add
 from hostler.runtime.green import native_lock
 
 BLOCK = 2**18

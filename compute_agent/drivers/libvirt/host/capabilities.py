@@ -4,60 +4,25 @@ import stat
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from xml.etree.ElementTree import Element, fromstring, tostring
 
 import libvirt
 from msgspec import Struct
 from msgspec.structs import replace
 
-from compute_agent.drivers.base import DriverError
+from compute_agent.drivers import DriverError, GuestSpec, Machine
 from compute_agent.drivers.libvirt.disks.files import Account
-from compute_agent.drivers.libvirt.xml.elements import add
+from compute_agent.drivers.libvirt.xml import add
 from hostler.conf.capabilities import Hardware, parse_capabilities
 from hostler.model.allocations import MILLI
 from hostler.model.errors import ConfigError
-from hostler.model.guest_specs import GuestSpec, Machine
 from hostler.model.specs.devices import UEFI_TRAIT, family_of, wanted_machine_type
 
 REQUIRE, DISABLE = "require", "disable"
-
-
-def cpu_flags_of(text: str | None) -> dict[str, str]:
-    """libvirt's policy for each feature. As in Nova, a minus takes one away."""
-    flags = text.split(",") if text else ()
-    return {flag.lstrip("+-"): DISABLE if flag[0] == "-" else REQUIRE for flag in flags}
-
-
-def apply_cpu_flags(cpu: Element, policies: Mapping[str, str]) -> bool:
-    """Returns whether that changed anything. Its other features stay."""
-    present = {feature.attrib["name"]: feature for feature in cpu.findall("feature")}
-    wrong = [n for n in policies if n not in present or present[n].get("policy") != policies[n]]
-    for name in wrong:
-        feature = present[name] if name in present else add(cpu, "feature", name=name)
-        feature.set("policy", policies[name])
-    return bool(wrong)
-
-
 CGROUPS = Path("/sys/fs/cgroup")
-
-
-class Scale(NamedTuple):
-    least: int
-    usual: int
-    most: int
-
-
-# libvirt hands the number to the kernel as it is.
-_V1, _V2 = Scale(2, 1024, 262_144), Scale(1, 100, 10_000)
-
-
-def weight_for(cpu_milli: int, cgroups: Path = CGROUPS) -> int:
-    """One CPU weighs as much as a guest that was given no weight."""
-    scale = _V2 if (cgroups / "cgroup.controllers").exists() else _V1
-    return max(scale.least, min(scale.most, round(scale.usual * cpu_milli / MILLI)))
-
-
+# The least, the usual and the most. libvirt hands the number to the kernel as it is.
+_WEIGHTS_V1, _WEIGHTS_V2 = (2, 1024, 262_144), (1, 100, 10_000)
 ARCHITECTURE = "x86_64"
 KVM = Path("/dev/kvm")
 
@@ -145,6 +110,28 @@ def probe(connection: libvirt.virConnect, options: Any) -> Capabilities:
         traits=frozenset([UEFI_TRAIT] if has_uefi else []),
         qemu_user=user,
     )
+
+
+def cpu_flags_of(text: str | None) -> dict[str, str]:
+    """libvirt's policy for each of cpu_model_extra_flags. As in Nova, a minus takes one away."""
+    flags = text.split(",") if text else ()
+    return {flag.lstrip("+-"): DISABLE if flag[0] == "-" else REQUIRE for flag in flags}
+
+
+def apply_cpu_flags(cpu: Element, policies: Mapping[str, str]) -> bool:
+    """Returns whether that changed anything. Its other features stay."""
+    present = {feature.attrib["name"]: feature for feature in cpu.findall("feature")}
+    wrong = [n for n in policies if n not in present or present[n].get("policy") != policies[n]]
+    for name in wrong:
+        feature = present[name] if name in present else add(cpu, "feature", name=name)
+        feature.set("policy", policies[name])
+    return bool(wrong)
+
+
+def weight_for(cpu_milli: int, cgroups: Path = CGROUPS) -> int:
+    """One CPU weighs as much as a guest that was given no weight."""
+    least, usual, most = _WEIGHTS_V2 if (cgroups / "cgroup.controllers").exists() else _WEIGHTS_V1
+    return max(least, min(most, round(usual * cpu_milli / MILLI)))
 
 
 def is_closed_to(user: int | None, device: Path) -> bool:

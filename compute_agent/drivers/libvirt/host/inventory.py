@@ -12,35 +12,18 @@ import libvirt
 from msgspec.structs import replace
 from oslo_config.cfg import ConfigOpts
 
+from compute_agent.drivers import Inventory
 from compute_agent.drivers.libvirt.disks import GIB, MIB
-from compute_agent.drivers.libvirt.domains import ignoring, mark_of
+from compute_agent.drivers.libvirt.domains import ignoring, metadata_of
 from compute_agent.drivers.libvirt.host import foreign
 from compute_agent.drivers.libvirt.host.capabilities import Capabilities
 from hostler.conf.inventory import make_inventory
 from hostler.conf.networks import declared_networks
 from hostler.conf.options import hosts
 from hostler.model.errors import ConfigError
-from hostler.model.hosts import Inventory
 from hostler.model.networks import Network
 
 INTERFACES = Path("/sys/class/net")
-
-
-def mtus_of(connection: libvirt.virConnect, networks: Iterable[Network]) -> dict[str, int]:
-    """By ID, for those that are a bridge."""
-    found = {}
-    for network in networks:
-        if bridge := network.bridge or _bridge_of(connection, network.libvirt_network):
-            with suppress(FileNotFoundError):
-                found[network.id] = int((INTERFACES / bridge / "mtu").read_text())
-    return found
-
-
-def _bridge_of(connection: libvirt.virConnect, name: str | None) -> str | None:
-    with ignoring(libvirt.VIR_ERR_NO_NETWORK, libvirt.VIR_ERR_NO_SUPPORT):
-        bridge = fromstring(connection.networkLookupByName(name).XMLDesc()).find("bridge")
-        return None if bridge is None else bridge.get("name")
-    return None
 
 
 class InventoryReader:
@@ -52,38 +35,38 @@ class InventoryReader:
         # Asking for a disk's size may wait for its QEMU, so it is asked once for each run.
         self._disk_sizes: dict[tuple[str, int], int] = {}
 
-    def take(self, connection: libvirt.virConnect, abilities: Capabilities) -> Inventory:
+    def take(self, connection: libvirt.virConnect, capabilities: Capabilities) -> Inventory:
         """Blocks."""
         uses = []
         sizes: dict[tuple[str, int], int] = {}
         for domain in connection.listAllDomains():
             with ignoring(libvirt.VIR_ERR_NO_DOMAIN):
-                if mark_of(domain) is None:
+                if metadata_of(domain) is None:
                     definition = fromstring(domain.XMLDesc())
                     if domain.ID() >= 0 or domain.autostart():
                         uses.append(foreign.use_of(definition))
                     sizes |= dict(self._disks_beside_ours(domain, definition))
         self._disk_sizes = sizes
         by_path = {path: size for (path, _), size in sizes.items()}
-        whole = self._whole(connection, abilities)
+        whole = self._whole(connection, capabilities)
         return foreign.without(whole, uses, math.ceil(sum(by_path.values()) / MIB))
 
-    def _whole(self, connection: libvirt.virConnect, abilities: Capabilities) -> Inventory:
+    def _whole(self, connection: libvirt.virConnect, capabilities: Capabilities) -> Inventory:
         space = os.statvfs(self._disk_path)
         disk_gb = space.f_blocks * space.f_frsize // GIB
         try:
-            whole = make_inventory(abilities.hardware, disk_gb, self._settings)
+            whole = make_inventory(capabilities.hardware, disk_gb, self._settings)
         except ConfigError as error:
             raise ConfigError(f"the options do not suit this host: {error}") from None
         return replace(
             whole,
             hypervisor_type="QEMU",
-            hypervisor_version=abilities.version,
+            hypervisor_version=capabilities.version,
             address=self._address,
             storage=self._storage,
-            machine_types=tuple(sorted(set(abilities.machine_types.values()))),
-            cpu_models=abilities.cpu_models,
-            traits=tuple(sorted(abilities.traits.union(whole.traits))),
+            machine_types=tuple(sorted(set(capabilities.machine_types.values()))),
+            cpu_models=capabilities.cpu_models,
+            traits=tuple(sorted(capabilities.traits.union(whole.traits))),
             networks=tuple(sorted(self._present_networks(connection))),
         )
 
@@ -108,6 +91,23 @@ class InventoryReader:
             elif _device_of(Path(path)) == _device_of(self._disk_path):
                 with suppress(libvirt.libvirtError):  # its file is missing
                     yield key, domain.blockInfo(path)[0]
+
+
+def mtus_of(connection: libvirt.virConnect, networks: Iterable[Network]) -> dict[str, int]:
+    """By ID, for those that are a bridge."""
+    found = {}
+    for network in networks:
+        if bridge := network.bridge or _bridge_of(connection, network.libvirt_network):
+            with suppress(FileNotFoundError):
+                found[network.id] = int((INTERFACES / bridge / "mtu").read_text())
+    return found
+
+
+def _bridge_of(connection: libvirt.virConnect, name: str | None) -> str | None:
+    with ignoring(libvirt.VIR_ERR_NO_NETWORK, libvirt.VIR_ERR_NO_SUPPORT):
+        bridge = fromstring(connection.networkLookupByName(name).XMLDesc()).find("bridge")
+        return None if bridge is None else bridge.get("name")
+    return None
 
 
 def _device_of(path: Path) -> int | None:

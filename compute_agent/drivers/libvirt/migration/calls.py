@@ -9,7 +9,7 @@ import libvirt
 from libvirt import virConnect, virDomain
 from msgspec import Struct
 
-from compute_agent.drivers.base import DriverError
+from compute_agent.drivers import DriverError
 from compute_agent.drivers.libvirt.domains import (
     activate_disks,
     amend,
@@ -76,7 +76,7 @@ def make_ready(connection: virConnect, server_id: str) -> bool:
         return True
     if not is_running(connection, server_id):
         raise DriverError("The guest is not running here.")
-    if found.mark.paused:  # it was resumed by hand, and the migration's pause is not the user's
+    if found.metadata.paused:  # it was resumed by hand, and the migration's pause is not the user's
         amend(connection, server_id, {"paused": False})
     return False
 
@@ -96,22 +96,22 @@ def definitions(connection: virConnect, server_id: str) -> tuple[str, str]:
     return domain.XMLDesc(flags), domain.XMLDesc(flags | libvirt.VIR_DOMAIN_XML_INACTIVE)
 
 
-def migrate(connection: virConnect, server_id: str, departure: MigrationParameters) -> None:
+def migrate(connection: virConnect, server_id: str, given: MigrationParameters) -> None:
     """Not safe to repeat. It returns only when the migration has ended."""
     parameters: dict[str, Any] = {
-        libvirt.VIR_MIGRATE_PARAM_URI: departure.stream_uri,
-        libvirt.VIR_MIGRATE_PARAM_LISTEN_ADDRESS: departure.address,
-        libvirt.VIR_MIGRATE_PARAM_DEST_XML: departure.running_xml,
-        libvirt.VIR_MIGRATE_PARAM_PERSIST_XML: departure.stored_xml,
+        libvirt.VIR_MIGRATE_PARAM_URI: given.stream_uri,
+        libvirt.VIR_MIGRATE_PARAM_LISTEN_ADDRESS: given.address,
+        libvirt.VIR_MIGRATE_PARAM_DEST_XML: given.running_xml,
+        libvirt.VIR_MIGRATE_PARAM_PERSIST_XML: given.stored_xml,
     }
-    if departure.bandwidth:
-        parameters[libvirt.VIR_MIGRATE_PARAM_BANDWIDTH] = departure.bandwidth
-    flags = _LIVE | (libvirt.VIR_MIGRATE_TLS if departure.tls else 0)
+    if given.bandwidth:
+        parameters[libvirt.VIR_MIGRATE_PARAM_BANDWIDTH] = given.bandwidth
+    flags = _LIVE | (libvirt.VIR_MIGRATE_TLS if given.tls else 0)
     # libvirt knows shared storage only by its kind of file system. The hosts have proved it.
     flags |= (
-        libvirt.VIR_MIGRATE_NON_SHARED_INC if departure.copies_disks else libvirt.VIR_MIGRATE_UNSAFE
+        libvirt.VIR_MIGRATE_NON_SHARED_INC if given.copies_disks else libvirt.VIR_MIGRATE_UNSAFE
     )
-    existing(connection, server_id).domain.migrateToURI3(departure.peer_uri, parameters, flags)
+    existing(connection, server_id).domain.migrateToURI3(given.peer_uri, parameters, flags)
 
 
 def outgoing_job(connection: virConnect, server_id: str) -> dict[str, Any] | None:

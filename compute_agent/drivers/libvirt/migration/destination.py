@@ -4,15 +4,12 @@ import logging
 import time
 from contextlib import suppress
 
-from compute_agent.drivers.base import CallTimedOut, DriverError
-from compute_agent.drivers.libvirt.connection import POLL_SECONDS, Connection, Job
+from compute_agent.drivers import CallTimedOut, DriverError, GuestSpec, MoveKind, Transfer
+from compute_agent.drivers.libvirt.connection import POLL_SECONDS, Connection, Job, Progress
 from compute_agent.drivers.libvirt.disks import Disks, DiskStore, qemu_img, resize
 from compute_agent.drivers.libvirt.migration import staging
-from compute_agent.drivers.libvirt.progress import Progress
 from compute_agent.drivers.libvirt.xml.metadata import checked_move
-from compute_agent.images import ImageError
-from hostler.model.guest_specs import GuestSpec
-from hostler.model.moves import MoveKind, Transfer
+from compute_agent.images.download import ImageError
 from hostler.runtime.files import sync
 
 LOG = logging.getLogger(__name__)
@@ -27,7 +24,7 @@ class Destination:
     def expect(self, server_id: str, spec: GuestSpec, transfer: Transfer) -> tuple[str, str] | None:
         """Returns the name and the SHA-512 of the base, if the source need not send it."""
         move_id, store = checked_move(transfer.move_id), self._store
-        if transfer.shared and transfer.source != transfer.destination:
+        if transfer.shared and not transfer.in_place:
             store.hold(server_id, store.used_by(server_id, transfer.source).name)
         if transfer.kind is MoveKind.EVACUATION:
             return None

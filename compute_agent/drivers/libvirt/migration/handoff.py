@@ -11,18 +11,18 @@ from xml.etree.ElementTree import Element, fromstring, tostring
 import msgspec
 from msgspec import Meta
 
-from compute_agent.drivers.base import DriverError
+from compute_agent.drivers import DriverError, Fit
 from compute_agent.drivers.libvirt.disks.resize import Sizes
+from compute_agent.drivers.libvirt.xml import add
 from compute_agent.drivers.libvirt.xml import domain as xml_domain
 from compute_agent.drivers.libvirt.xml import metadata as xml_metadata
-from compute_agent.drivers.libvirt.xml.elements import add
 from hostler.conf import types
 from hostler.conf.cpu_sets import MOST_CPUS
-from hostler.model.topology import Fit
 
 MOST_CHARACTERS = 2**18
 
 _Name = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_.-]{1,64}\Z")]
+_PLACEMENT = ("cputune", "numatune", "memoryBacking")
 
 
 class Link(msgspec.Struct, frozen=True):
@@ -73,6 +73,26 @@ def peer_uri(options: Any, host: str, handoff: Handoff) -> str:
     return uri.replace("{address}", handoff.address_in_uri).replace("{host}", host)
 
 
+def rewrite(
+    xml: str, handoff: Handoff, metadata: xml_metadata.Metadata, old: Path, new: Path
+) -> str:
+    """A running guest's definition, as it is to be on a live migration's destination.
+
+    `old` and `new` are its disks' folders. Nothing that the guest can see is changed.
+    """
+    domain = fromstring(xml)
+    _place(domain, handoff)
+    _move_files(domain, old, new)
+    for driver in domain.findall("devices/disk/driver"):
+        driver.set("cache", xml_domain.cache_mode(handoff.direct_io))
+    for nic in domain.findall("devices/interface"):
+        _join(nic, handoff, metadata)
+    for element in domain.findall("metadata"):
+        _drop(element, f"{{{xml_metadata.NAMESPACE}}}guest")
+        element.append(xml_metadata.as_element(metadata))
+    return tostring(domain, encoding="unicode")
+
+
 def _check_address(text: str, own: str) -> None:
     address = ipaddress.ip_address(text)
     address = getattr(address, "ipv4_mapped", None) or address
@@ -92,24 +112,6 @@ def _check_cpus(handoff: Handoff) -> None:
             numbers += (number for pin in cell.pins for number in pin)
     if not all(0 <= number < MOST_CPUS for number in numbers):
         raise ValueError(f"CPUs and cells are numbered from 0 to {MOST_CPUS - 1}")
-
-
-_PLACEMENT = ("cputune", "numatune", "memoryBacking")
-
-
-def rewrite(xml: str, handoff: Handoff, mark: xml_metadata.Metadata, old: Path, new: Path) -> str:
-    """`old` and `new` are its disks' folders. Nothing that the guest can see is changed."""
-    domain = fromstring(xml)
-    _place(domain, handoff)
-    _move_files(domain, old, new)
-    for driver in domain.findall("devices/disk/driver"):
-        driver.set("cache", xml_domain.cache_mode(handoff.direct_io))
-    for nic in domain.findall("devices/interface"):
-        _join(nic, handoff, mark)
-    for metadata in domain.findall("metadata"):
-        _drop(metadata, f"{{{xml_metadata.NAMESPACE}}}guest")
-        metadata.append(xml_metadata.as_element(mark))
-    return tostring(domain, encoding="unicode")
 
 
 def _place(domain: Element, handoff: Handoff) -> None:
@@ -137,11 +139,11 @@ def _move_files(domain: Element, old: Path, new: Path) -> None:
         nvram.text = moved(nvram.text or "")
 
 
-def _join(nic: Element, handoff: Handoff, mark: xml_metadata.Metadata) -> None:
+def _join(nic: Element, handoff: Handoff, metadata: xml_metadata.Metadata) -> None:
     mac = next((each.get("address") for each in nic.findall("mac")), None)
     if (link := handoff.links.get(mac or "")) is None:
         raise DriverError(f"The destination has no network for the NIC {mac}.")
-    if link.mtu and link.mtu < (told := mark.mtus.get(mac or "", 0)):
+    if link.mtu and link.mtu < (told := metadata.mtus.get(mac or "", 0)):
         raise DriverError(
             f"The NIC {mac} has an MTU of {told}, and the destination's network only {link.mtu}."
         )

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import libvirt
 
-from compute_agent.drivers.base import DriverError
+from compute_agent.drivers import DriverError
 from compute_agent.drivers.libvirt import console
 from compute_agent.drivers.libvirt.connection import Job
 from compute_agent.drivers.libvirt.disks import CONSOLE_LOG, NVRAM, Disk, Disks, qemu_img
@@ -26,7 +26,7 @@ EARLIER_LOG = console.earlier(Path(CONSOLE_LOG)).name
 
 
 class RemoteConnection:
-    """Each method starts an errand, with a connection of its own."""
+    """Each method starts a job, with a connection of its own."""
 
     def __init__(
         self,
@@ -41,8 +41,8 @@ class RemoteConnection:
         self.peer_uri, self.handoff = peer_uri, handoff
         self._own_uri, self._server_id, self._move_id = own_uri, server_id, move_id
 
-    def find_inbox(self) -> Job[Path]:
-        return Job(self._find_inbox)
+    def find_staging(self) -> Job[Path]:
+        return Job(self._find_staging)
 
     def find_guest(self) -> Job[Presence]:
         return Job(self._on_peer, calls.presence)
@@ -52,39 +52,39 @@ class RemoteConnection:
 
     def copy(self, disks: Disks, log: bytes, check: Callable[[], None]) -> Job[None]:
         """For a guest that is off."""
-        parcels = {disk.path.name: FileContent(disk.path) for disk in disks.attached}
-        return Job(self._fill, disks, parcels | {EARLIER_LOG: FileContent(log)}, check)
+        contents = {disk.path.name: FileContent(disk.path) for disk in disks.attached}
+        return Job(self._fill, disks, contents | {EARLIER_LOG: FileContent(log)}, check)
 
     def lay_out(
         self, disks: Disks, capacities: Mapping[str, int], check: Callable[[], None]
     ) -> Job[None]:
         """For a guest that runs. QEMU copies the disks that it writes to, into blank ones."""
-        parcels = {disk.path.name: _blank(disk, capacities) for disk in disks.attached}
-        return Job(self._fill, disks, parcels, check)
+        contents = {disk.path.name: _blank(disk, capacities) for disk in disks.attached}
+        return Job(self._fill, disks, contents, check)
 
     def deliver_log(self, log: bytes) -> Job[None]:
         def deliver() -> None:
-            with self._inbox() as pool:
+            with self._staging_pool() as pool:
                 staging.add_file(pool, EARLIER_LOG, log)
 
         return Job(deliver)
 
-    def migrate(self, departure: calls.MigrationParameters) -> Job[None]:
+    def migrate(self, given: calls.MigrationParameters) -> Job[None]:
         def migrate() -> None:
             with closing(libvirt.open(self._own_uri)) as own:
-                calls.migrate(own, self._server_id, departure)
+                calls.migrate(own, self._server_id, given)
 
         return Job(migrate)
 
-    def _find_inbox(self) -> Path:
-        with self._inbox() as pool:
+    def _find_staging(self) -> Path:
+        with self._staging_pool() as pool:
             folder = staging.folder_of(pool)
         if folder.parts[-2:] != (self._server_id, self._move_id):
             raise DriverError("The destination's folder is not this move's.")
         return folder
 
     def _fill(
-        self, disks: Disks, parcels: dict[str, FileContent], check: Callable[[], None]
+        self, disks: Disks, contents: dict[str, FileContent], check: Callable[[], None]
     ) -> None:
         def at_each_block() -> None:
             check()
@@ -93,19 +93,19 @@ class RemoteConnection:
         base, theirs = disks.base.path, self.handoff.base
         has_base = theirs is not None and theirs == (base.name, _sha512(base, at_each_block))
         if not has_base:
-            parcels[base.name] = FileContent(base, 0o644)  # QEMU opens it before that agent can
+            contents[base.name] = FileContent(base, 0o644)  # QEMU opens it before that agent can
         if disks.nvram.exists():
-            parcels[NVRAM] = FileContent(disks.nvram)
-        parcels[CONSOLE_LOG] = FileContent(0)
-        with closing(libvirt.open(self._own_uri)) as own, self._inbox() as pool:
-            staging.fill(own, pool, parcels, base.name if has_base else None, at_each_block)
+            contents[NVRAM] = FileContent(disks.nvram)
+        contents[CONSOLE_LOG] = FileContent(0)
+        with closing(libvirt.open(self._own_uri)) as own, self._staging_pool() as pool:
+            staging.fill(own, pool, contents, base.name if has_base else None, at_each_block)
 
     def _on_peer(self, function: Callable[[libvirt.virConnect, str], T]) -> T:
         with closing(libvirt.open(self.peer_uri)) as peer:
             return function(peer, self._server_id)
 
     @contextmanager
-    def _inbox(self) -> Iterator[libvirt.virStoragePool]:
+    def _staging_pool(self) -> Iterator[libvirt.virStoragePool]:
         with closing(libvirt.open(self.peer_uri)) as peer:
             yield staging.find(peer, self._server_id, self._move_id)
 

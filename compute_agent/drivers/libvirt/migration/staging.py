@@ -16,7 +16,7 @@ import libvirt
 import msgspec
 from libvirt import virConnect, virStoragePool
 
-from compute_agent.drivers.base import DriverError
+from compute_agent.drivers import DriverError
 from compute_agent.drivers.libvirt.disks import storage_pool
 from compute_agent.drivers.libvirt.disks.storage_pool import BLOCK
 from compute_agent.drivers.libvirt.domains import ignoring
@@ -65,7 +65,7 @@ def folder_of(pool: virStoragePool) -> Path:
 def fill(
     own: virConnect,
     pool: virStoragePool,
-    parcels: Mapping[str, FileContent],
+    contents: Mapping[str, FileContent],
     keeping: str | None,
     check: Callable[[], None],
 ) -> None:
@@ -78,13 +78,13 @@ def fill(
     # have written, and closes the pool if it dislikes one.
     with ExitStack() as opened:
         streams = {
-            name: opened.enter_context(storage_pool.new_file(pool, name, parcel.mode))
-            for name, parcel in {**parcels, MANIFEST: FileContent(0)}.items()
+            name: opened.enter_context(storage_pool.new_file(pool, name, each.mode))
+            for name, each in {**contents, MANIFEST: FileContent(0)}.items()
         }
         manifest = {}
-        for name, parcel in parcels.items():
-            size, checksum = parcel.size, _Checksum(check)
-            storage_pool.upload(streams[name], checksum.over(_blocks(own, parcel.content)), size)
+        for name, each in contents.items():
+            size, checksum = each.size, _Checksum(check)
+            storage_pool.upload(streams[name], checksum.over(_blocks(own, each.content)), size)
             manifest[name] = (size, checksum.value)
         text = msgspec.json.encode(manifest)
         storage_pool.upload(streams[MANIFEST], [(0, text)], len(text))

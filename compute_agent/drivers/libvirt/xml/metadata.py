@@ -5,9 +5,7 @@ from xml.etree.ElementTree import Element, fromstring, register_namespace, tostr
 
 import msgspec
 
-from compute_agent.drivers.base import DriverError
-from hostler.model.guest_specs import Machine
-from hostler.model.topology import Fit
+from compute_agent.drivers import DriverError, Fit, Machine
 
 # Domains hold these for life, so they can never change.
 NAMESPACE, PREFIX = "urn:hostler:guest:1", "hostler"
@@ -52,15 +50,15 @@ def checked_set(name: int | str) -> str:
     return text if text.isascii() and text.isdigit() else checked_move(text)
 
 
-def as_element(mark: Metadata, tag: str = f"{{{NAMESPACE}}}guest") -> Element:
-    element = Element(tag, server=mark.server)
-    element.text = msgspec.json.encode(mark).decode()
+def as_element(metadata: Metadata, tag: str = f"{{{NAMESPACE}}}guest") -> Element:
+    element = Element(tag, server=metadata.server)
+    element.text = msgspec.json.encode(metadata).decode()
     return element
 
 
-def as_text(mark: Metadata) -> str:
+def as_text(metadata: Metadata) -> str:
     """For setMetadata, which adds the namespace."""
-    return tostring(as_element(mark, "guest"), encoding="unicode")
+    return tostring(as_element(metadata, "guest"), encoding="unicode")
 
 
 def parse(text: str) -> Metadata | None:
@@ -69,7 +67,7 @@ def parse(text: str) -> Metadata | None:
     if not _is_server_id(server_id := element.get("server", "")):
         return None
     try:
-        mark = msgspec.json.decode(element.text or "", type=Metadata)
+        metadata = msgspec.json.decode(element.text or "", type=Metadata)
     except msgspec.DecodeError:
         return Metadata(server=server_id)
-    return mark if mark.server == server_id else Metadata(server=server_id)
+    return metadata if metadata.server == server_id else Metadata(server=server_id)

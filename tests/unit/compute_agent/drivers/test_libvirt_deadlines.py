@@ -116,7 +116,7 @@ def test_a_guest_whose_save_is_stuck_can_be_destroyed(real, libvirtd):
 
 
 def test_a_save_that_advances_outlasts_the_deadline_and_is_reported(real, monkeypatch):
-    from compute_agent.drivers.libvirt import connection, progress
+    from compute_agent.drivers.libvirt import connection, power
 
     looks, enough = count(1), Event()
 
@@ -132,14 +132,14 @@ def test_a_save_that_advances_outlasts_the_deadline_and_is_reported(real, monkey
         change = connection.Connection(real.driver._connection.uri, timeout=0.05).change
 
     monkeypatch.setattr(connection, "WATCH_SECONDS", 0.01)
-    noted = progress.Progress()
-    progress.LongCalls(Quick, noted).run_in_turn(lambda *_: enough.wait(30), real.id)
+    noted = connection.Progress()
+    power.LongCalls(Quick, noted).run_in_turn(lambda *_: enough.wait(30), real.id)
     assert (enough.is_set(), noted.take(), noted.take()) == (True, {real.id}, set())
 
 
 def verdicts(jobs, disk_bytes=0):
     require_libvirt()
-    from compute_agent.drivers.libvirt.progress import Convergence
+    from compute_agent.drivers.libvirt.migration.live import Convergence
 
     convergence = Convergence(disk_bytes)
     return [convergence.advanced(job) for job in jobs]

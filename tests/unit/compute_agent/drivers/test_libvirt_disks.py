@@ -114,9 +114,9 @@ def no_access_lists(*_):
 @pytest.mark.slow
 @pytest.mark.parametrize("access_lists", [True, False])
 def test_only_qemus_user_is_let_in(real, public_folder, monkeypatch, access_lists):
+    from compute_agent.drivers.libvirt.connection import Progress
     from compute_agent.drivers.libvirt.disks import DiskStore
     from compute_agent.drivers.libvirt.disks.files import Account
-    from compute_agent.drivers.libvirt.progress import Progress
 
     require(os.geteuid() == 0, "only root can read as other users")
     if not access_lists:

@@ -63,8 +63,8 @@ def definition(its_fit):
 def rewritten(xml, its_fit=None, old=OLD, mac=MAC, mtu=None):
     links = {mac: handoff.Link(None, "lan", mtu)}
     there = handoff.Handoff(address="", sizes=None, fit=its_fit, shared_cpus=(4, 5), links=links)
-    mark = xml_metadata.Metadata(server=SERVER, disks="7", fit=its_fit, mtus={MAC: 1500})
-    return fromstring(handoff.rewrite(xml, there, mark, old, NEW))
+    metadata = xml_metadata.Metadata(server=SERVER, disks="7", fit=its_fit, mtus={MAC: 1500})
+    return fromstring(handoff.rewrite(xml, there, metadata, old, NEW))
 
 
 @pytest.mark.parametrize(
@@ -146,8 +146,8 @@ def test_a_live_guests_definition_gets_the_destinations_cells_pages_files_and_ne
     assert [each.attrib for each in after.findall("devices/interface/source")] == [
         {"network": "lan"}
     ]
-    (mark,) = after.find("metadata")
-    assert json.loads(mark.text)["disks"] == "7"
+    (metadata,) = after.find("metadata")
+    assert json.loads(metadata.text)["disks"] == "7"
     assert after.find("cpu/numa/cell").attrib == fromstring(before).find("cpu/numa/cell").attrib
 
 

@@ -7,6 +7,8 @@ from string import ascii_uppercase
 
 import pytest
 
+pytest.importorskip("libvirt")
+
 from compute_agent.drivers.libvirt.host.capabilities import weight_for
 from tests.support.samples.boot_images import COUNTS, PANICS
 from tests.support.waiting import until

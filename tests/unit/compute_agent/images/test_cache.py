@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from msgspec.structs import replace
 
-from compute_agent.images import ImageCache, ImageError
+from compute_agent.images.cache import ImageCache
+from compute_agent.images.download import ImageError
 from hostler.conf import defaults
 from hostler.model.errors import ConfigError
 from tests.support.samples.disks import MB, qcow2, raw
