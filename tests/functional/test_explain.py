@@ -4,10 +4,11 @@ import json
 
 import pytest
 
+from tests.functional.steps.explain import explain
 from tests.support.aggregate import Aggregate
 from tests.support.samples.capabilities import PAGE_1G, PAGE_2M, capabilities_xml
 from tests.support.sizes import shape
-from tests.support.user import per_host, statuses
+from tests.support.user import statuses
 from tests.support.waiting import until
 
 # The flavor of an operator who had to read a scheduler's source to learn why no host took it.
@@ -40,13 +41,6 @@ def _prepare(cloud, labels=LABELS):
     return cloud.flavor("8c/16G", SPECS)
 
 
-def _explain(cloud, *arguments):
-    """What the command prints, as one line."""
-    result = cloud.command("explain", *arguments)
-    assert (result.returncode, result.stderr) == (0, "")
-    return " ".join(result.stdout.split())
-
-
 def _assert_refused(cloud, flavor, code, outlook, *phrases):
     """The owner, the log and the command all give this cause. Returns the suggestion."""
     path = f"/servers/{cloud.member.boot(flavorRef=flavor).id}"
@@ -69,7 +63,7 @@ def _assert_refused(cloud, flavor, code, outlook, *phrases):
 
     refusal = cloud.explanation(server["id"])["refusal"]
     assert (refusal["code"], refusal["outlook"]) == (code, outlook)
-    output = _explain(cloud, server["id"])
+    output = explain(cloud, server["id"])
     (need,) = cloud.unmet(server["id"])[cloud.host("nfv")]
     assert message in output
     assert f"It needs {need['wants']}, and the host {need['has']}." in output
@@ -78,7 +72,7 @@ def _assert_refused(cloud, flavor, code, outlook, *phrases):
     return refusal["suggestion"]["setting"], refusal["suggestion"]["value"]
 
 
-@pytest.mark.backends("sqlite-redis")
+@pytest.mark.databases("sqlite")
 @_hosts(pages={PAGE_1G: 64})
 def test_hosts_with_other_page_sizes_are_explained(cloud):
     phrases = "8192 pages of 2 MiB", "4 KiB", "1 GiB", "would fit with hw:mem_page_size=1GB"
@@ -88,7 +82,7 @@ def test_hosts_with_other_page_sizes_are_explained(cloud):
     assert cloud.member.boot(flavorRef=advised).status == "ACTIVE"
 
 
-@pytest.mark.backends("postgresql-rabbitmq")
+@pytest.mark.databases("pg")
 @_hosts()
 def test_too_few_free_pages_are_explained(cloud):
     flavor = _prepare(cloud)
@@ -100,14 +94,14 @@ def test_too_few_free_pages_are_explained(cloud):
     assert suggestion == ("hw:mem_page_size", "small")
 
 
-@pytest.mark.backends("mariadb-redis")
+@pytest.mark.databases("maria")
 @_hosts(cores=24, threads=1)
 def test_hosts_without_smt_are_explained(cloud):
     suggestion = _assert_refused(cloud, _prepare(cloud), "numa-no-smt", "never", "SMT")
     assert suggestion == ("hw:cpu_thread_policy", "prefer")
 
 
-@pytest.mark.backends("postgresql-rabbitmq")
+@pytest.mark.databases("pg")
 @_hosts(dedicated="0-3,24-27,12-15,36-39")
 def test_no_cpu_for_the_emulator_is_explained(cloud):
     suggestion = _assert_refused(
@@ -116,7 +110,7 @@ def test_no_cpu_for_the_emulator_is_explained(cloud):
     assert suggestion == ("hw:emulator_threads_policy", "share")
 
 
-@pytest.mark.backends("mariadb-redis")
+@pytest.mark.databases("maria")
 @_hosts()
 def test_a_missing_aggregate_key_is_explained(cloud):
     flavor = _prepare(cloud, {"cpu_allocation_ratio": "1.0"})
@@ -124,7 +118,7 @@ def test_a_missing_aggregate_key_is_explained(cloud):
     assert suggestion == ("aggregate_instance_extra_specs:cloud_metadata", None)
 
 
-@pytest.mark.backends("sqlite-redis")
+@pytest.mark.databases("sqlite")
 @_hosts()
 def test_a_fitting_host_boots_it_with_nine_cpus_of_one_cell(cloud):
     server = cloud.member.boot(flavorRef=_prepare(cloud))
@@ -140,12 +134,12 @@ def test_a_fitting_host_boots_it_with_nine_cpus_of_one_cell(cloud):
     assert all(first <= cpu % 24 < first + 12 for cpu in fit.held_cpus)
     assert len({cpu % 24 for cpu in pins.values()}) == 4  # whole cores
 
-    output = _explain(cloud, server.id)
+    output = explain(cloud, server.id)
     pairs = " ".join(f"{vcpu}:{cpu}" for vcpu, cpu in pins.items())
     assert f"8,192 x 2 MiB {pairs} Host CPUs of the emulator: {emulator}" in output
 
 
-@pytest.mark.backends("postgresql-rabbitmq")
+@pytest.mark.databases("pg")
 @pytest.mark.hosts(a="4c/8G", b="16c/32G", c="8c/16G", d="2c/4G")
 def test_a_placement_is_explained_by_name_even_after_a_delete(cloud):
     name = f"{cloud.name_prefix} [b].1"
@@ -157,47 +151,7 @@ def test_a_placement_is_explained_by_name_even_after_a_delete(cloud):
     assert [score / ram[0] for score in ram] == pytest.approx([1, 0.5, 0.25], rel=0.01)
 
 
-@pytest.mark.backends("mariadb-redis")
-@pytest.mark.hosts(
-    plain="5c/64G",
-    cells=shape(
-        capabilities=capabilities_xml(cores=5, threads=1),
-        cpu_dedicated_set="0-2,5-7",
-        cpu_shared_set="3-4,8-9",
-        count=2,
-    ),
-)
-@pytest.mark.parametrize(
-    ("specs", "room", "advice"),
-    [
-        # Two pins waste the third CPU of a cell; split over two cells, they waste none.
-        ({"hw:cpu_policy": "dedicated"}, 4, ("hw:numa_nodes", "2")),
-        ({}, 6, ("count", "6")),
-    ],
-)
-def test_a_dry_run_claims_nothing_and_counts_what_would_fit(cloud, specs, room, advice):
-    flavor = cloud.flavor("2c/1G", specs)
-    output = _explain(cloud, "--flavor", flavor, "--count=3", "--availability-zone", cloud.zone)
-    assert f"There is room for {room - 3} more, {room} in all." in output
-
-    def dry_run(count):
-        body = {"flavor_id": flavor, "count": count, "availability_zone": cloud.zone}
-        return cloud.admin.compute("POST", "/hostler/explain", body)
-
-    too_many, foreseen = dry_run(room + 1), dry_run(room)
-    assert (too_many["outcome"], too_many["hosts"], too_many["room"]) == ("refused", [], room)
-    suggestion = too_many["refusal"]["suggestion"]
-    assert (suggestion["setting"], suggestion["value"]) == advice
-    assert (cloud.claims(), cloud.servers()) == ({}, [])
-
-    cloud.member.race(room + 1, flavorRef=flavor)
-    servers = cloud.all_settled()
-    assert statuses(servers) == {"ACTIVE": room, "ERROR": 1}
-    assert sorted(per_host(servers).elements()) == sorted(foreseen["hosts"])
-    assert dry_run(1)["room"] == 0
-
-
-@pytest.mark.backends("sqlite-redis")
+@pytest.mark.databases("sqlite")
 @pytest.mark.hosts(a="1c/1G")
 def test_a_member_sees_no_host_and_gets_no_dry_run(cloud):
     server = cloud.member.boot()

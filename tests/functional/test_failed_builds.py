@@ -2,29 +2,11 @@
 
 import pytest
 
+from tests.functional.steps.failed_builds import failed_on
 from tests.support.sizes import shape
 from tests.support.waiting import until
 
 SPAWN_FAILURE = "The hypervisor could not build"
-
-
-def _failed_on(cloud, server_id):
-    return sorted(
-        event["host"]
-        for event in cloud.events(server_id)
-        if event["result"] == "Error" and event.get("host")
-    )
-
-
-@pytest.mark.hosts(a="8c/16G", b="4c/8G")
-def test_a_failed_build_moves_on_and_keeps_no_claim(cloud):
-    """https://bugs.launchpad.net/bugs/1712718"""
-    a, b = cloud.host("a"), cloud.host("b")
-    cloud.hypervisor(a).fail_builds(1)
-    server = cloud.member.boot("2c/4G")
-    assert (server.status, server.host) == ("ACTIVE", b)
-    assert (cloud.claims(), cloud.guests()) == ({b: 1}, {b: [server.id]})
-    assert _failed_on(cloud, server.id) == [a]
 
 
 @pytest.mark.hosts(a="8c/16G", b="4c/8G")
@@ -35,7 +17,7 @@ def test_a_build_that_fails_everywhere_holds_nothing(cloud):
     server = user.boot("2c/4G")
     assert (server.status, server.host) == ("ERROR", None)
     assert (cloud.claims(), cloud.guests(), user.usage()) == ({}, {}, (0, 0, 0))
-    assert _failed_on(cloud, server.id) == sorted(cloud.fleet())
+    assert failed_on(cloud, server.id) == sorted(cloud.fleet())
 
 
 @pytest.mark.hosts(rack=shape("4c/8G", count=5))
@@ -45,7 +27,7 @@ def test_a_build_is_tried_on_max_attempts_hosts(cloud):
     server = cloud.member.boot()
     assert (server.status, cloud.claims()) == ("ERROR", {})
     assert "Exceeded maximum number of retries" in server.fault
-    assert len(set(_failed_on(cloud, server.id))) == 3
+    assert len(set(failed_on(cloud, server.id))) == 3
 
 
 @pytest.mark.hosts(a="2c/4G", b="2c/4G")

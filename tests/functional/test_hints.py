@@ -6,7 +6,7 @@ from tests.support.sizes import shape
 from tests.support.user import per_host, statuses
 
 
-@pytest.mark.backends("mariadb-redis")
+@pytest.mark.databases("maria")
 @pytest.mark.hosts(rack=shape("16c/32G", count=20))
 @pytest.mark.options(filter_scheduler={"host_subset_size": 5})
 def test_a_subset_of_hosts_never_hides_the_hinted_host(cloud):
@@ -19,18 +19,7 @@ def test_a_subset_of_hosts_never_hides_the_hinted_host(cloud):
     assert (statuses(servers), per_host(servers)) == ({"ACTIVE": 6}, {last: 6})
 
 
-@pytest.mark.backends("postgresql-rabbitmq")
-@pytest.mark.hosts(a="64c/256G", b="4c/8G")
-def test_different_host_outranks_the_weights_and_is_explained(cloud):
-    first = cloud.member.boot()
-    second = cloud.member.boot(hints={"different_host": first.id})
-    assert (first.host, second.host) == (cloud.host("a"), cloud.host("b"))
-    third = cloud.member.boot(hints={"different_host": [first.id, second.id]})
-    assert third.status == "ERROR"
-    assert cloud.explanation(third.id)["refusal"]["suggestion"]["setting"] == "different_host"
-
-
-@pytest.mark.backends("sqlite-redis")
+@pytest.mark.databases("sqlite")
 @pytest.mark.hosts(a="64c/256G", b=shape("4c/8G", traits="CUSTOM_SLOW"))
 def test_a_requested_host_never_skips_a_hard_rule(cloud):
     host, group = cloud.host("b"), cloud.admin.group("anti-affinity")

@@ -1,7 +1,5 @@
 """Consoles, rebuilds, and hosts that reboot, leave or are impersonated."""
 
-import subprocess
-import sys
 import uuid
 
 import pytest
@@ -11,28 +9,13 @@ from hostler.ledger import images
 from hostler.model.images import Image
 from tests.support.waiting import until
 
-pytestmark = [pytest.mark.hosts(a="2c/4G"), pytest.mark.backends("sqlite-redis")]
+pytestmark = [pytest.mark.hosts(a="2c/4G"), pytest.mark.databases("sqlite")]
 
 
 def new_image(cloud, **properties):
     image = Image(id=str(uuid.uuid4()), name=None, properties=properties)
     cloud.plane.ledger.write(lambda tx: images.add(tx, image))
     return {"imageRef": image.id}
-
-
-def console(cloud, server, length=None):
-    body = {"os-getConsoleOutput": {"length": length}}
-    return cloud.member.compute("POST", f"/servers/{server.id}/action", body)["output"]
-
-
-def test_the_console_log(cloud):
-    server = cloud.member.boot()
-    assert server.id in console(cloud, server)
-    assert console(cloud, server, 1) == "Power: running"
-    cloud.update_service(server.host, forced_down=True)
-    with pytest.raises(Refused, match="its host is down"):
-        console(cloud, server)
-    cloud.update_service(server.host, forced_down=False)
 
 
 def test_a_full_and_disabled_host_rebuilds_only_images_that_suit_it(cloud):
@@ -69,23 +52,6 @@ def test_a_reboot_brings_back_the_running_guest_and_not_the_crashed_one(cloud):
     until(lambda: hypervisor.guests()[kept.id] == "running", "the guest to start again")
     assert cloud.settled(kept.id).status == "ACTIVE"
     assert hypervisor.guests()[crashed.id] == "off"
-
-
-def test_a_second_agent_under_a_live_name_exits(cloud, tmp_path):
-    server = cloud.member.boot()
-    (tmp_path / "twin.conf").write_text(f"[DEFAULT]\nstate_path = {tmp_path}")
-    files = (cloud.plane.local.state.config_file("compute-agent-1"), tmp_path / "twin.conf")
-    arguments = [word for file in files for word in ("--config-file", file)]
-    twin = subprocess.run(
-        [sys.executable, "-m", "compute_agent", *arguments],
-        capture_output=True,
-        text=True,
-        timeout=60,
-    )
-    assert twin.returncode == 1
-    assert "another compute agent is running under the name agent-1" in twin.stderr
-    assert "Traceback" not in twin.stderr
-    cloud.member.remove(server.id)
 
 
 def test_a_deleted_host_takes_no_server(cloud):

@@ -1,12 +1,9 @@
 """Cells, pinned CPUs and huge pages, claimed by the scheduler."""
 
-from collections import Counter
-
 import pytest
 
 from tests.support.samples.capabilities import PAGE_1G, PAGE_2M, capabilities_xml
 from tests.support.sizes import shape
-from tests.support.user import statuses
 
 DEDICATED = {"hw:cpu_policy": "dedicated"}
 
@@ -19,7 +16,7 @@ def _figures(needs):
     return [(need["need"], need["supply"], need["outlook"]) for need in needs]
 
 
-@pytest.mark.backends("postgresql-rabbitmq")
+@pytest.mark.databases("pg")
 @pytest.mark.hosts(a=_one_cell({PAGE_1G: 4}), b=_one_cell({PAGE_2M: 1024}))
 def test_a_host_without_the_page_size_does_not_end_the_search(cloud):
     """https://bugs.launchpad.net/bugs/1473308"""
@@ -34,7 +31,7 @@ def test_a_host_without_the_page_size_does_not_end_the_search(cloud):
     assert "0 of 1024" in used_up["has"]
 
 
-@pytest.mark.backends("mariadb-redis")
+@pytest.mark.databases("maria")
 @pytest.mark.hosts(
     a=shape(
         capabilities=capabilities_xml(siblings={0: [(0, 4), (1, 5), (2,), (3,)]}),
@@ -54,32 +51,13 @@ def test_the_emulators_cpu_is_counted(cloud):
     assert _figures(cloud.unmet(further.id)[cloud.host("a")]) == [(1, 0, "not-now")]
 
 
-@pytest.mark.hosts(
-    rack=shape(
-        capabilities=capabilities_xml(cells=2, cores=4, threads=1, memory_mb=8192),
-        cpu_dedicated_set="0-7",
-        count=4,
-    )
-)
-def test_parallel_pinned_creates_each_get_a_cell(cloud):
-    """https://bugs.launchpad.net/bugs/1438238"""
-    created = cloud.member.race(8, flavorRef=cloud.flavor("4c/4G", DEDICATED))
-    servers = cloud.all_settled()
-    assert statuses(servers) == {"ACTIVE": 8}
-    fits = [(each.host, cloud.hypervisor(each.host).fits()[each.id]) for each in servers]
-    assert len({(host, cell.host_cell) for host, fit in fits for cell in fit.cells}) == 8
-    pinned = Counter((host, cpu) for host, fit in fits for cpu in fit.held_cpus)
-    assert pinned == {(host, cpu): 1 for host in cloud.fleet() for cpu in range(8)}
-    assert cloud.rescheduled(created) == []
-
-
 def _with_a_reserved_page(ratio):
     reserved = "node:0,size:1GB,count:1"
     host = _one_cell({PAGE_1G: 4}, reserved_huge_pages=reserved, ram_allocation_ratio=ratio)
     return pytest.param(ratio, marks=pytest.mark.hosts(a=host))
 
 
-@pytest.mark.backends("sqlite-redis")
+@pytest.mark.databases("sqlite")
 @pytest.mark.parametrize("ram_ratio", [_with_a_reserved_page(1), _with_a_reserved_page(2)])
 def test_reserved_huge_pages_are_not_free(cloud, ram_ratio):
     """https://bugs.launchpad.net/bugs/1543149"""

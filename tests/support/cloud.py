@@ -23,6 +23,7 @@ from unittest import mock
 from compute_agent.drivers import simulated
 from hostler import conf
 from hostler.auth.keys import ensure_keys
+from hostler.cli import plans
 from hostler.cli.local import seed
 from hostler.model.hosts import DEFAULT_CELL
 from hostler.runtime import health
@@ -149,6 +150,11 @@ class Cloud(CloudView):
     def call(self, function, *arguments):
         """Run a function of the product's that may wait for a service or a timeout."""
         return self._client.call(function, *arguments)
+
+    def command(self, *arguments, account="hostler"):
+        with mock.patch.object(plans, "time", mock.Mock(monotonic=self.kernel.clock)) as clock:
+            clock.sleep = self._sleep
+            return super().command(*arguments, account=account)
 
     def _sleep(self, seconds):
         if process := current_process():
@@ -338,7 +344,7 @@ class _ControlPlane:
     @contextmanager
     def logging(self):
         handler = logging.Handler()
-        handler.setFormatter(logging.Formatter("%(levelname)s %(name)s %(message)s"))
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s %(message)s"))
         handler.emit = lambda record: self._lines.append(
             (getattr(current_process(), "name", "test"), handler.format(record))
         )

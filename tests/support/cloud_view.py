@@ -1,12 +1,17 @@
 """What users and admins do with a test's cloud, whether it is in process or of real processes."""
 
+import io
 import secrets
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout
 from functools import cached_property, partial
+from subprocess import CompletedProcess
+from unittest import mock
 
 import sqlalchemy as sa
 
 from hostler.cli import lookup
+from hostler.cli.client import Client
+from hostler.cli.main import main
 from hostler.ledger import schema
 from hostler.ledger import servers as ledger_servers
 from tests.support.hypervisor import Hypervisor
@@ -36,6 +41,17 @@ class CloudView:
     def new_user(self, role="member"):
         """In a project of its own."""
         return User(self.plane.new_account(role), self)
+
+    def command(self, *arguments, account="hostler"):
+        """Run a command of `hostler` that uses the API, in this process."""
+        client = {"hostler": self.plane.admin, "hostler-demo": self.plane.member}[account]
+        with (
+            mock.patch.object(Client, "from_environment", partial(nullcontext, client)),
+            redirect_stdout(io.StringIO()) as output,
+            redirect_stderr(io.StringIO()) as errors,
+        ):
+            status = main(arguments)
+        return CompletedProcess(arguments, status, output.getvalue(), errors.getvalue())
 
     def flavor(self, size, extra_specs):
         """The ID, which is also the name, of a new flavor with 1 GiB of disk."""

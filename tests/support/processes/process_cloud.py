@@ -24,8 +24,8 @@ HOSTLER = [sys.executable, "-c", "from hostler.cli.main import main; raise Syste
 
 
 class ProcessCloud(CloudView):
-    def command(self, *arguments, account="hostler"):
-        """Run `hostler`, as a user of this cloud would."""
+    def run_hostler(self, *arguments, account="hostler"):
+        """Run `hostler` in a process of its own, as a user of this cloud would."""
         clouds = str(self.plane.local.state.root / "clouds.yaml")
         environment = {key: text for key, text in os.environ.items() if not key.startswith("OS_")}
         environment |= {"OS_CLIENT_CONFIG_FILE": clouds, "OS_CLOUD": account}

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.sizes import shape
 from tests.support.user import per_host, statuses
-from tests.support.waiting import at_once
+from tests.support.waiting import at_once, until
 
 
 def _assert_on_40_hosts(cloud):
@@ -41,11 +41,15 @@ def test_40_servers_use_40_of_50_hosts(cloud, send):
     _assert_on_40_hosts(cloud)
 
 
-@pytest.mark.hosts(rack=shape("32c/64G", count=50, build_seconds=5))
+@pytest.mark.hosts(rack=shape("32c/64G", count=50))
 @pytest.mark.parametrize("send", [_together, _in_turn])
 @pytest.mark.usually_on("postgresql-rabbitmq")
 def test_servers_that_are_still_building_count(cloud, send):
+    for host in cloud.fleet():
+        cloud.hypervisor(host).hold_builds()
     send(cloud.member)
+    until(lambda: sum(cloud.claims().values()) == 40, cloud.claims)
+    cloud.release_builds()
     _assert_on_40_hosts(cloud)
 
 

@@ -12,7 +12,7 @@ def test_a_quick_run_boots_servers_and_writes_its_figures(tmp_path):
     output = tmp_path / "run.json"
     command = [sys.executable, "-m", "benchmarks", "boots", "--quick", "--json", output]
 
-    run = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    run = subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True, text=True)
 
     assert run.returncode == 0, run.stderr
     results = flags.results(str(output))

@@ -20,7 +20,7 @@ from hostler.cli.local.supervisor import Supervisor
 from hostler.model.errors import Unavailable
 from hostler.runtime import sockets
 
-STAND_IN = Path(__file__).parents[1] / "support/processes/stand_in_service.py"
+STAND_IN = Path(__file__).parents[2] / "support/processes/stand_in_service.py"
 NAME = "conductor-1"
 WATCHDOG = 3.0  # a loaded machine can keep a healthy process silent for a second
 

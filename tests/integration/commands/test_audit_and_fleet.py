@@ -9,14 +9,14 @@ pytestmark = [pytest.mark.backends("sqlite-redis"), pytest.mark.hosts(a="4c/8G")
 
 
 def test_the_audits_exit_status_and_json(cloud):
-    clean = cloud.command("audit")
+    clean = cloud.run_hostler("audit")
     assert (clean.returncode, clean.stderr) == (0, "")
     assert clean.stdout.startswith("The audit is clean.")
 
     stranger, hypervisor = str(uuid.uuid4()), cloud.hypervisor(cloud.host("a"))
     hypervisor.plant(stranger)
     cloud.await_violations("guest-unknown")
-    broken = cloud.command("audit", "--json")
+    broken = cloud.run_hostler("audit", "--json")
     report = json.loads(broken.stdout)
     assert (broken.returncode, report["clean"]) == (1, False)
     (found,) = report["violations"]
@@ -37,7 +37,7 @@ def test_the_audits_exit_status_and_json(cloud):
 def test_the_fleet_shows_claims_against_capacity(cloud):
     host = cloud.member.boot("1c/1G").host
     cloud.update_service(host, status="disabled", disabled_reason="[red]fans", forced_down=True)
-    shown = json.loads(cloud.command("fleet", "--json").stdout)
+    shown = json.loads(cloud.run_hostler("fleet", "--json").stdout)
     hosts = shown["hosts"]
     assert shown["headroom"]["hosts"]["could_lose_any"] is False  # its zone has no other host
     assert shown["headroom"]["hosts"]["checked"] == len(hosts)
@@ -53,7 +53,7 @@ def test_the_fleet_shows_claims_against_capacity(cloud):
         "claimed": {"vcpus": 1, "memory_mb": 1024, "disk_mb": 1024},
         "capacity": {"vcpus": 4, "memory_mb": 8192, "disk_mb": 1024000},
     } in hosts
-    lines = cloud.command("fleet").stdout.splitlines()
+    lines = cloud.run_hostler("fleet").stdout.splitlines()
     assert any(each.startswith("Could lose any one host: no, ") for each in lines)
     (line,) = [each for each in lines if each.startswith(host)]
     assert {"1/4", "1/8", "1/1000"} < set(line.split())
@@ -63,7 +63,7 @@ def test_the_fleet_shows_claims_against_capacity(cloud):
 
 @pytest.mark.parametrize("command", ["audit", "fleet"])
 def test_only_an_admin_may_ask(cloud, command):
-    result = cloud.command(command, account="hostler-demo")
+    result = cloud.run_hostler(command, account="hostler-demo")
     assert (result.returncode, result.stdout) == (2, "")
     (line,) = result.stderr.splitlines()
     assert f"hostler:{command}" in line

@@ -69,7 +69,7 @@ def test_a_cloud_runs_through_pgbouncer(tmp_path):
         cloud.member.race(8, networks="auto")
         assert statuses(cloud.all_settled()) == {"ACTIVE": 8}
         conf = str(cloud.plane.local.state.config_file("conductor-1"))
-        backup = cloud.command("db", "backup", str(tmp_path / "backup"), "--config-file", conf)
+        backup = cloud.run_hostler("db", "backup", str(tmp_path / "backup"), "--config-file", conf)
         assert backup.returncode == 0, backup.stderr
         assert cloud.violations() == []
         assert "Traceback" not in cloud.plane.log("")

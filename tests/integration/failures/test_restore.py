@@ -22,7 +22,7 @@ _, OTHER_IMAGE = IMAGE_NAMES
 
 def _restore(cloud, file):
     conf = cloud.plane.local.state.config_file("conductor-1")
-    return cloud.command("db", "restore", str(file), "--overwrite", "--config-file", str(conf))
+    return cloud.run_hostler("db", "restore", str(file), "--overwrite", "--config-file", str(conf))
 
 
 def _forget_killed_controllers(ledger):
@@ -75,7 +75,7 @@ def test_a_restored_cloud_loses_no_guest_and_works_again(cloud, tmp_path):
         "host-on-hold", "guest-unknown", "guest-missing", "guest-without-claim", "build-stranded"
     )
     until(lambda: _all_up(cloud), "every host to register")
-    repair = cloud.command("audit", "--repair", "--json")
+    repair = cloud.run_hostler("audit", "--repair", "--json")
     assert repair.returncode == 0, repair.stdout
     steps = {(step["action"], *step["servers"]) for step in json.loads(repair.stdout)["steps"]}
     assert steps == {
@@ -109,7 +109,7 @@ def test_a_guest_that_was_moved_by_hand_is_adopted_and_a_stranger_is_left(cloud)
     cloud.hypervisor(server.host).move(server.id, cloud.hypervisor(other))
     cloud.hypervisor(other).plant("stranger")
     cloud.await_violations("guest-missing", "guest-without-claim", "guest-unknown")
-    repair = cloud.command("audit", "--repair")
+    repair = cloud.run_hostler("audit", "--repair")
     step, left, advice, _ = repair.stdout.splitlines()
     assert step.startswith(f"adopt-guest: Server {server.id} is now on {other}")
     assert (repair.returncode, left.split(":")[0]) == (1, "guest-unknown")

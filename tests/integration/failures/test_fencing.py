@@ -7,7 +7,7 @@ import pytest
 
 from hostler.ledger.hosts import fences
 from hostler.model.hosts import FRESH_DISK_KEY, FRESH_DISK_VALUE, FenceState
-from tests.functional.own_cloud import own_cloud
+from tests.integration.own_cloud import own_cloud
 from tests.support.sizes import shape
 from tests.support.waiting import until
 

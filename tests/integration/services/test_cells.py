@@ -74,7 +74,7 @@ def test_a_drain_moves_servers_to_another_cell(cloud):
         running, stopped = (cloud.member.boot().id for _ in range(2))
     cloud.member.act(stopped, "os-stop")
     cloud.settled(stopped)
-    assert cloud.command("drain", east).returncode == 0
+    assert cloud.run_hostler("drain", east).returncode == 0
     assert cloud.guests() == {west: sorted([running, stopped])}
     assert [cloud.server(id_).status for id_ in (running, stopped)] == ["ACTIVE", "SHUTOFF"]
 

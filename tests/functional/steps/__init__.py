@@ -1,0 +1,1 @@
+"""What the tests here share with those of real processes."""
