@@ -79,7 +79,7 @@ def plant_guests(hypervisors: Path, journal: Journal, residents: Sequence[Server
     for server in residents:
         host = server.host or ""
         folder = GuestFolder(str(hypervisors), host)
-        folder.write_papers(
+        folder.papers.write(
             server.id, recovery_metadata.write(server, None, ConfigDrive(hostname="")) or b""
         )
         folder.write(server.id, Guest(Power.RUNNING, server.generation))

@@ -33,33 +33,9 @@ from hostler.rpc.conductor import ConductorClient
 from hostler.runtime.health import wait_for_service
 from hostler.runtime.service import Service
 
-_MACHINE_ID = Path("/etc/machine-id")
-
-
-def identity_of(state_path: Path) -> str:
-    """A state folder that is copied to another machine gives another. Hold the folder's lock."""
-    machine_id = b""
-    with suppress(OSError):
-        machine_id = _MACHINE_ID.read_bytes().strip()
-    # A digest, because a machine's id is meant to stay on the machine.
-    return hmac.new(_installation_id(state_path), machine_id, "sha256").hexdigest()[:32]
-
-
-def _installation_id(state_path: Path) -> bytes:
-    path = state_path / "compute-agent.id"
-    path.touch(0o600)
-    path.chmod(0o600)
-    if stored := path.read_bytes().strip():
-        return stored
-    made = secrets.token_hex(16).encode()
-    with path.open("wb") as file:
-        file.write(made + b"\n")
-        file.flush()
-        os.fsync(file.fileno())
-    return made
-
-
 LOG = logging.getLogger(__name__)
+
+_MACHINE_ID = Path("/etc/machine-id")
 
 DRIVERS = "hostler.compute_drivers"
 
@@ -141,6 +117,51 @@ class AgentService(Service):
         return identity, journal
 
 
+def load_drivers(conf: ConfigOpts) -> Mapping[str, Driver]:
+    installed = entry_points(group=DRIVERS)
+    if conf.compute_driver not in installed.names:
+        raise ConfigError(
+            f"[DEFAULT] compute_driver: there is no driver {conf.compute_driver}; "
+            f"installed: {', '.join(sorted(installed.names)) or 'none'}"
+        )
+    driver: type[Driver] = installed[conf.compute_driver].load()
+    return driver.hosts(conf)
+
+
+def settings_of(conf: ConfigOpts, identity: str) -> Settings:
+    return Settings(
+        name=conf.host,
+        identity=identity,
+        report_interval=conf.report_interval,
+        max_concurrent_builds=conf.compute.max_concurrent_builds,
+        check_groups=not conf.workarounds.disable_group_policy_check_upcall,
+        group_check_timeout=conf.compute.group_check_timeout,
+    )
+
+
+def identity_of(state_path: Path) -> str:
+    """A state folder that is copied to another machine gives another. Hold the folder's lock."""
+    machine_id = b""
+    with suppress(OSError):
+        machine_id = _MACHINE_ID.read_bytes().strip()
+    # A digest, because a machine's id is meant to stay on the machine.
+    return hmac.new(_installation_id(state_path), machine_id, "sha256").hexdigest()[:32]
+
+
+def _installation_id(state_path: Path) -> bytes:
+    path = state_path / "compute-agent.id"
+    path.touch(0o600)
+    path.chmod(0o600)
+    if stored := path.read_bytes().strip():
+        return stored
+    made = secrets.token_hex(16).encode()
+    with path.open("wb") as file:
+        file.write(made + b"\n")
+        file.flush()
+        os.fsync(file.fileno())
+    return made
+
+
 @contextmanager
 def _state_folder(conf: ConfigOpts) -> Iterator[Path]:
     folder = Path(conf.state_path)
@@ -175,25 +196,3 @@ def _then_set(task: Steps[None], ended: threading.Event) -> Steps[None]:
 def _finish(runner: ThreadRunner, agent: Agent, seconds: float) -> None:
     if not runner.wait_for(agent.finish(), seconds):
         LOG.warning("Stopping with commands unfinished. Conductors will send them again.")
-
-
-def load_drivers(conf: ConfigOpts) -> Mapping[str, Driver]:
-    installed = entry_points(group=DRIVERS)
-    if conf.compute_driver not in installed.names:
-        raise ConfigError(
-            f"[DEFAULT] compute_driver: there is no driver {conf.compute_driver}; "
-            f"installed: {', '.join(sorted(installed.names)) or 'none'}"
-        )
-    driver: type[Driver] = installed[conf.compute_driver].load()
-    return driver.hosts(conf)
-
-
-def settings_of(conf: ConfigOpts, identity: str) -> Settings:
-    return Settings(
-        name=conf.host,
-        identity=identity,
-        report_interval=conf.report_interval,
-        max_concurrent_builds=conf.compute.max_concurrent_builds,
-        check_groups=not conf.workarounds.disable_group_policy_check_upcall,
-        group_check_timeout=conf.compute.group_check_timeout,
-    )

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from prometheus_client import Counter, Histogram
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -53,11 +54,32 @@ def of_the_cloud(ledger: Ledger, default_zone: str) -> Iterator[Metric]:
     except Unavailable as error:
         LOG.debug("The cloud's metrics are left out: %s", error)
         return
-    yield from _of_tasks(backlogs, ledger.clock())
+    now = ledger.clock()
+    tasks = {task: backlogs.get(task, (0, now)) for task in Task}
+    waiting = {task: number for task, (number, _) in tasks.items()}
+    ages = {task: max(0.0, now - since) for task, (_, since) in tasks.items()}
+    yield _gauge("hostler_tasks", "Servers that await a step.", "task", waiting)
+    yield _gauge("hostler_oldest_task_seconds", "The longest that one has waited.", "task", ages)
     yield from _of_hosts(fleet, default_zone)
-    yield _of_leases(open_leases)
-    yield _of_fences([_fence_state(fence, down.get(name)) for name, fence in silent.items()])
-    yield _of_stranded(list(down.values()))
+
+    by_state = {state: open_leases.get(state, 0) for state in LeaseState if state not in CLOSED}
+    yield _gauge("hostler_leases", "Leases that are open.", "state", by_state)
+
+    states = [_fence_state(fence, down.get(name)) for name, fence in silent.items()]
+    fenced = {state: states.count(state) for state in (*FenceState, _STRANDED)}
+    yield _gauge("hostler_fences", "Hosts in automatic recovery.", "state", fenced)
+
+    stranded = {"down": 0, "forced-down": 0}
+    for host in down.values():
+        stranded["forced-down" if host.forced_down else "down"] += host.stranded
+    yield _gauge("hostler_stranded_servers", "Servers on hosts that are down.", "state", stranded)
+
+
+def _gauge(name: str, meaning: str, label: str, values: Mapping[Any, float]) -> Metric:
+    family = GaugeMetricFamily(name, meaning, labels=[label])
+    for key, value in values.items():
+        family.add_metric([str(key)], value)
+    return family
 
 
 def _fence_state(fence: Fence, host: ledger_hosts.DownHost | None) -> str:
@@ -65,44 +87,6 @@ def _fence_state(fence: Fence, host: ledger_hosts.DownHost | None) -> str:
     if fence.state is not FenceState.EVACUATED or host is None or not host.forced_down:
         return fence.state.value
     return _STRANDED if host.stranded else FenceState.FENCED.value
-
-
-def _of_stranded(down: list[ledger_hosts.DownHost]) -> Metric:
-    family = GaugeMetricFamily(
-        "hostler_stranded_servers", "Servers on hosts that are down.", labels=["state"]
-    )
-    for state, forced in (("down", False), ("forced-down", True)):
-        family.add_metric(
-            [state], sum(host.stranded for host in down if host.forced_down == forced)
-        )
-    return family
-
-
-def _of_fences(states: list[str]) -> Metric:
-    family = GaugeMetricFamily("hostler_fences", "Hosts in automatic recovery.", labels=["state"])
-    for state in (*(each.value for each in FenceState), _STRANDED):
-        family.add_metric([state], states.count(state))
-    return family
-
-
-def _of_leases(numbers: Mapping[LeaseState, int]) -> Metric:
-    family = GaugeMetricFamily("hostler_leases", "Leases that are open.", labels=["state"])
-    for state in LeaseState:
-        if state not in CLOSED:
-            family.add_metric([state.value], numbers.get(state, 0))
-    return family
-
-
-def _of_tasks(backlogs: Mapping[Task, metrics.Backlog], now: float) -> Iterator[Metric]:
-    waiting = GaugeMetricFamily("hostler_tasks", "Servers that await a step.", labels=["task"])
-    oldest = GaugeMetricFamily(
-        "hostler_oldest_task_seconds", "The longest that one has waited.", labels=["task"]
-    )
-    for task in Task:
-        number, since = backlogs.get(task, (0, now))
-        waiting.add_metric([task.value], number)
-        oldest.add_metric([task.value], max(0.0, now - since))
-    yield from (waiting, oldest)
 
 
 def _of_hosts(fleet: list[metrics.Hosts], default_zone: str) -> Iterator[Metric]:

@@ -30,7 +30,7 @@ class MayHaveLeft(DriverError):
 class CallTimedOut(DriverError):
     """The hypervisor did not answer, and may yet do what it was asked.
 
-    The command gets no outcome, and comes again.
+    The command gets no result, and comes again.
     """
 
 

@@ -59,7 +59,7 @@ class Agent:
         if host and command.identity in (None, context.settings.identity) and not context.refusal:
             host.submit(command)
         else:
-            # Any outcome would speak for a hypervisor that this agent cannot see.
+            # Any result would speak for a hypervisor that this agent cannot see.
             LOG.warning("%s is dropped: this agent does not serve that host", command)
 
     def until_registered(self) -> Steps[None]:

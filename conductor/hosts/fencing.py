@@ -25,10 +25,16 @@ from hostler.model.hosts import FRESH_DISK_KEY, FRESH_DISK_VALUE, Fence, FenceSt
 from hostler.model.identity import Caller
 from hostler.model.servers import Server
 
+LOG = logging.getLogger(__name__)
+
 # Hosts that fail one after another are as suspect as hosts that fail together.
 CALM_SECONDS = 3600.0
 _LONGEST_PAUSE = 3600.0
 _UNDER_WAY = (FenceState.FENCING, FenceState.FENCED)
+_MOST_OUTPUT_BYTES = 1000
+
+# A result that is older than this says too little about the host as it is now.
+_RESULT_LASTS_SECONDS = 30.0
 
 
 class FencingPolicy(Struct, frozen=True, kw_only=True):
@@ -36,62 +42,98 @@ class FencingPolicy(Struct, frozen=True, kw_only=True):
     max_hosts: int
 
 
-def review(
-    fences: Mapping[str, Fence],
-    standings: Mapping[str, FenceStatus],
-    any_host_is_up: bool,
-    rules: FencingPolicy,
-    now: float,
-) -> dict[str, Fence]:
-    """The rows as they should be now."""
-    kept: dict[str, Fence] = {}
-    suspects: dict[str, Fence] = {}
-    for name, host in standings.items():
-        fence = fences.get(name) or Fence(host=name, next_at=now + rules.delay)
-        owes_evacuation = fence.state is FenceState.FENCED and host.forced_down
-        if owes_evacuation or (fence.state in _UNDER_WAY and now < fence.next_at):
-            kept[name] = fence
-        elif not (host.heard or host.forced_down or host.disabled):
-            suspects[name] = _as_suspect(fence, rules, now)
-        elif fence.fenced_at is not None and now < fence.fenced_at + CALM_SECONDS:
-            kept[name] = replace(fence, state=FenceState.EVACUATED)
+class Fencer:
+    def __init__(
+        self,
+        conf: ConfigOpts,
+        ledger: Ledger,
+        operations: Operations,
+        fence: Callable[[str], str | None],
+        ping: Callable[[], None],
+    ) -> None:
+        self._ledger, self._operations, self._fence, self._ping = ledger, operations, fence, ping
+        self._policy = FencingPolicy(delay=conf.fencing.delay, max_hosts=conf.fencing.max_hosts)
+        self._timeout: float = conf.fencing.timeout
+        self._longest_gap: float = conf.report_interval + conf.service_down_time
+        self._watching_since: float | None = None
+        self._last_check = 0.0
 
-    objection = None
-    if (count := len(kept) + len(suspects)) > rules.max_hosts:
-        objection = (
-            f"{count} hosts are silent or newly fenced, "
-            f"and [fencing] max_hosts allows {rules.max_hosts}."
-        )
-    elif not any_host_is_up:
-        objection = "No host at all is up."
-    for name, fence in suspects.items():
-        why = "No conductor reaches its cell." if standings[name].cut_off else objection
-        if why:
-            fence = replace(fence, state=FenceState.WITHHELD, note=why)
-        elif fence.state is FenceState.WITHHELD:  # it may be about to return with the others
-            fence = replace(fence, state=FenceState.WAITING, next_at=now + rules.delay, note="")
-        kept[name] = fence
-    return kept
+    def check(self) -> None:
+        """A host has had no chance to speak while this conductor could not have heard it."""
+        since, self._watching_since = self._watching_since, None  # until all of this succeeds
+        now = self._ledger.clock()
+        with self._ledger.read() as db:
+            known, rows = self._review(db, now)
+        if rows != known:
+            rows = self._ledger.write(self._store_review)
+        if not rows:
+            return
+        self._ping()
+        if since is None or now - self._last_check > self._longest_gap:
+            since = now
+        due = any(is_due(fence, now) for fence in rows.values())
+        if due and now - since >= self._policy.delay and (fence := self._ledger.write(self._take)):
+            rows[fence.host] = self._run(fence)
+        for fence in rows.values():
+            if fence.state is FenceState.FENCED:
+                self._evacuate(fence)
+        self._watching_since, self._last_check = since, self._ledger.clock()
 
+    def _review(self, db: Reader, now: float) -> tuple[dict[str, Fence], dict[str, Fence]]:
+        known, statuses = fences.get_all(db), fences.statuses(db)
+        any_up = bool(statuses) and fences.any_host_is_up(db)
+        return known, review(known, statuses, any_up, self._policy, now)
 
-def is_due(fence: Fence, now: float) -> bool:
-    return fence.state in (FenceState.WAITING, FenceState.FAILED) and fence.next_at <= now
+    def _store_review(self, tx: Transaction) -> dict[str, Fence]:
+        known, rows = self._review(tx, tx.now)
+        changed = [fence for name, fence in rows.items() if fence != known.get(name)]
+        fences.save(tx, changed, known.keys() - rows.keys())
+        if withheld := [fence for fence in changed if fence.state is FenceState.WITHHELD]:
+            names = ", ".join(sorted(fence.host for fence in withheld)[:10])
+            LOG.warning("Not fencing %d hosts (%s): %s", len(withheld), names, withheld[0].note)
+        return rows
 
+    def _take(self, tx: Transaction) -> Fence | None:
+        due = (f for f in self._store_review(tx).values() if is_due(f, tx.now))
+        if fence := min(due, key=lambda each: (each.next_at, each.host), default=None):
+            until = tx.now + self._timeout + _RESULT_LASTS_SECONDS
+            fence = replace(
+                fence, state=FenceState.FENCING, attempts=fence.attempts + 1, next_at=until
+            )
+            fences.save(tx, [fence])
+        return fence
 
-def failed(fence: Fence, failure: str, rules: FencingPolicy, now: float) -> Fence:
-    pause = min(_LONGEST_PAUSE, rules.delay * 2 ** min(fence.attempts - 1, 20))
-    return replace(fence, state=FenceState.FAILED, next_at=now + pause, note=failure)
+    def _run(self, fence: Fence) -> Fence:
+        """A host that speaks meanwhile is off all the same, if the command succeeds."""
+        LOG.warning("Fencing host %s, attempt %d", fence.host, fence.attempts)
+        if failure := self._fence(fence.host):
+            LOG.error("The fence command failed for %s, so nothing moves. %s", fence.host, failure)
+        with self._ledger.transaction() as tx:
+            if fences.get_all(tx).get(fence.host) != fence or tx.now >= fence.next_at:
+                return fence
+            if failure:
+                fence = failed(fence, failure, self._policy, tx.now)
+            else:
+                until = tx.now + _RESULT_LASTS_SECONDS
+                fence = replace(
+                    fence, state=FenceState.FENCED, fenced_at=tx.now, next_at=until, note=""
+                )
+            fences.save(tx, [fence])
+        return fence
 
-
-def _as_suspect(fence: Fence, rules: FencingPolicy, now: float) -> Fence:
-    if fence.state in _UNDER_WAY:
-        return failed(fence, "Its conductor gave no result.", rules, now)
-    if fence.state is FenceState.EVACUATED:
-        return Fence(host=fence.host, next_at=now + rules.delay)
-    return fence
-
-
-_MOST_OUTPUT_BYTES = 1000
+    def _evacuate(self, fence: Fence) -> None:
+        """Safe to repeat."""
+        host = fence.host
+        self._operations.hosts.set_forced_down(host, True)
+        if self._ledger.recovery:  # the repair must first learn where its servers are
+            return
+        with self._ledger.read() as db:
+            willing = [s.id for s in servers.on_hosts(db, [host]) if _takes_fresh_disk(s)]
+        request_id = f"req-{uuid.uuid5(uuid.NAMESPACE_OID, f'{host} {fence.fenced_at}')}"
+        caller = Caller("fencing", "fencing", frozenset({"admin"}), request_id)
+        LOG.warning("[%s] Host %s is fenced and forced down; evacuating it", request_id, host)
+        self._operations.plans.drain(caller, host, False, fresh_disk=tuple(willing))
+        self._ledger.write(lambda tx: fences.save(tx, [replace(fence, state=FenceState.EVACUATED)]))
 
 
 class FenceCommand:
@@ -132,104 +174,59 @@ class FenceCommand:
         return f"{failure} It said {said!r}" if said else failure
 
 
-LOG = logging.getLogger(__name__)
+def review(
+    fences: Mapping[str, Fence],
+    statuses: Mapping[str, FenceStatus],
+    any_host_is_up: bool,
+    policy: FencingPolicy,
+    now: float,
+) -> dict[str, Fence]:
+    """The rows as they should be now."""
+    kept: dict[str, Fence] = {}
+    suspects: dict[str, Fence] = {}
+    for name, host in statuses.items():
+        fence = fences.get(name) or Fence(host=name, next_at=now + policy.delay)
+        owes_evacuation = fence.state is FenceState.FENCED and host.forced_down
+        if owes_evacuation or (fence.state in _UNDER_WAY and now < fence.next_at):
+            kept[name] = fence
+        elif not (host.heard or host.forced_down or host.disabled):
+            suspects[name] = _as_suspect(fence, policy, now)
+        elif fence.fenced_at is not None and now < fence.fenced_at + CALM_SECONDS:
+            kept[name] = replace(fence, state=FenceState.EVACUATED)
 
-# A result that is older than this says too little about the host as it is now.
-_RESULT_LASTS_SECONDS = 30.0
+    objection = None
+    if (count := len(kept) + len(suspects)) > policy.max_hosts:
+        objection = (
+            f"{count} hosts are silent or newly fenced, "
+            f"and [fencing] max_hosts allows {policy.max_hosts}."
+        )
+    elif not any_host_is_up:
+        objection = "No host at all is up."
+    for name, fence in suspects.items():
+        why = "No conductor reaches its cell." if statuses[name].cut_off else objection
+        if why:
+            fence = replace(fence, state=FenceState.WITHHELD, note=why)
+        elif fence.state is FenceState.WITHHELD:  # it may be about to return with the others
+            fence = replace(fence, state=FenceState.WAITING, next_at=now + policy.delay, note="")
+        kept[name] = fence
+    return kept
 
 
-class Fencer:
-    def __init__(
-        self,
-        conf: ConfigOpts,
-        ledger: Ledger,
-        operations: Operations,
-        fence: Callable[[str], str | None],
-        ping: Callable[[], None],
-    ) -> None:
-        self._ledger, self._operations, self._fence, self._ping = ledger, operations, fence, ping
-        self._rules = FencingPolicy(delay=conf.fencing.delay, max_hosts=conf.fencing.max_hosts)
-        self._timeout: float = conf.fencing.timeout
-        self._longest_gap: float = conf.report_interval + conf.service_down_time
-        self._watching_since: float | None = None
-        self._last_check = 0.0
+def is_due(fence: Fence, now: float) -> bool:
+    return fence.state in (FenceState.WAITING, FenceState.FAILED) and fence.next_at <= now
 
-    def check(self) -> None:
-        """A host has had no chance to speak while this conductor could not have heard it."""
-        since, self._watching_since = self._watching_since, None  # until all of this succeeds
-        now = self._ledger.clock()
-        with self._ledger.read() as db:
-            known, rows = self._review(db, now)
-        if rows != known:
-            rows = self._ledger.write(self._store_review)
-        if not rows:
-            return
-        self._ping()
-        if since is None or now - self._last_check > self._longest_gap:
-            since = now
-        due = any(is_due(fence, now) for fence in rows.values())
-        if due and now - since >= self._rules.delay and (fence := self._ledger.write(self._take)):
-            rows[fence.host] = self._run(fence)
-        for fence in rows.values():
-            if fence.state is FenceState.FENCED:
-                self._evacuate(fence)
-        self._watching_since, self._last_check = since, self._ledger.clock()
 
-    def _review(self, db: Reader, now: float) -> tuple[dict[str, Fence], dict[str, Fence]]:
-        known, standings = fences.get_all(db), fences.statuses(db)
-        any_up = bool(standings) and fences.any_host_is_up(db)
-        return known, review(known, standings, any_up, self._rules, now)
+def failed(fence: Fence, failure: str, policy: FencingPolicy, now: float) -> Fence:
+    pause = min(_LONGEST_PAUSE, policy.delay * 2 ** min(fence.attempts - 1, 20))
+    return replace(fence, state=FenceState.FAILED, next_at=now + pause, note=failure)
 
-    def _store_review(self, tx: Transaction) -> dict[str, Fence]:
-        known, rows = self._review(tx, tx.now)
-        changed = [fence for name, fence in rows.items() if fence != known.get(name)]
-        fences.save(tx, changed, known.keys() - rows.keys())
-        if withheld := [fence for fence in changed if fence.state is FenceState.WITHHELD]:
-            names = ", ".join(sorted(fence.host for fence in withheld)[:10])
-            LOG.warning("Not fencing %d hosts (%s): %s", len(withheld), names, withheld[0].note)
-        return rows
 
-    def _take(self, tx: Transaction) -> Fence | None:
-        due = (f for f in self._store_review(tx).values() if is_due(f, tx.now))
-        if fence := min(due, key=lambda each: (each.next_at, each.host), default=None):
-            until = tx.now + self._timeout + _RESULT_LASTS_SECONDS
-            fence = replace(
-                fence, state=FenceState.FENCING, attempts=fence.attempts + 1, next_at=until
-            )
-            fences.save(tx, [fence])
-        return fence
-
-    def _run(self, fence: Fence) -> Fence:
-        """A host that speaks meanwhile is off all the same, if the command succeeds."""
-        LOG.warning("Fencing host %s, attempt %d", fence.host, fence.attempts)
-        if failure := self._fence(fence.host):
-            LOG.error("The fence command failed for %s, so nothing moves. %s", fence.host, failure)
-        with self._ledger.transaction() as tx:
-            if fences.get_all(tx).get(fence.host) != fence or tx.now >= fence.next_at:
-                return fence
-            if failure:
-                fence = failed(fence, failure, self._rules, tx.now)
-            else:
-                until = tx.now + _RESULT_LASTS_SECONDS
-                fence = replace(
-                    fence, state=FenceState.FENCED, fenced_at=tx.now, next_at=until, note=""
-                )
-            fences.save(tx, [fence])
-        return fence
-
-    def _evacuate(self, fence: Fence) -> None:
-        """Safe to repeat."""
-        host = fence.host
-        self._operations.hosts.set_forced_down(host, True)
-        if self._ledger.recovery:  # the repair must first learn where its servers are
-            return
-        with self._ledger.read() as db:
-            willing = [s.id for s in servers.on_hosts(db, [host]) if _takes_fresh_disk(s)]
-        request_id = f"req-{uuid.uuid5(uuid.NAMESPACE_OID, f'{host} {fence.fenced_at}')}"
-        caller = Caller("fencing", "fencing", frozenset({"admin"}), request_id)
-        LOG.warning("[%s] Host %s is fenced and forced down; evacuating it", request_id, host)
-        self._operations.plans.drain(caller, host, False, fresh_disk=tuple(willing))
-        self._ledger.write(lambda tx: fences.save(tx, [replace(fence, state=FenceState.EVACUATED)]))
+def _as_suspect(fence: Fence, policy: FencingPolicy, now: float) -> Fence:
+    if fence.state in _UNDER_WAY:
+        return failed(fence, "Its conductor gave no result.", policy, now)
+    if fence.state is FenceState.EVACUATED:
+        return Fence(host=fence.host, next_at=now + policy.delay)
+    return fence
 
 
 def _takes_fresh_disk(server: Server) -> bool:

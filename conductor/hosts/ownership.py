@@ -15,28 +15,28 @@ from hostler.model.hosts import Role
 _MOST_SERVERS_NAMED = 3
 
 
-def acquire(tx: Transaction, roll: OwnershipRequest, down_time: float) -> OwnershipReply:
+def acquire(tx: Transaction, request: OwnershipRequest, down_time: float) -> OwnershipReply:
     """Gives the agent all of its names, or changes nothing."""
-    holder = ownership.of_agents(tx, [roll.agent]).get(roll.agent)
+    owner = ownership.of_agents(tx, [request.agent]).get(request.agent)
     if (
-        holder
-        and holder.identity not in (None, roll.identity)
-        and (holder.heard or holder.last_seen > tx.now - down_time)
+        owner
+        and owner.identity not in (None, request.identity)
+        and (owner.heard or owner.last_seen > tx.now - down_time)
     ):
-        return OwnershipReply(_in_use(f"the name {roll.agent}", down_time))
-    known = ownership.of_hosts(tx, roll.hosts)
-    others = {host: t for host, t in known.items() if t.identity not in (None, roll.identity)}
-    for host, tenure in others.items():
-        if tenure.heard:
+        return OwnershipReply(_in_use(f"the name {request.agent}", down_time))
+    known = ownership.of_hosts(tx, request.hosts)
+    others = {host: t for host, t in known.items() if t.identity not in (None, request.identity)}
+    for host, other in others.items():
+        if other.heard:
             return OwnershipReply(_in_use(f"the host {host}", down_time))
-    if objection := _lacking_guests(tx, roll, [h for h in others if not others[h].forced_down]):
+    if objection := _lacking_guests(tx, request, [h for h in others if not others[h].forced_down]):
         return objection
-    processes.beat(tx, Role.AGENT, [roll.agent])
-    ownership.give_agents(tx, [roll.agent], roll.identity)
+    processes.beat(tx, Role.AGENT, [request.agent])
+    ownership.give_agents(tx, [request.agent], request.identity)
     ownership.give_hosts(
-        tx, [h for h in known if known[h].identity != roll.identity], roll.identity
+        tx, [h for h in known if known[h].identity != request.identity], request.identity
     )
-    hosts.mark_unheard(tx, [roll.agent], but=set(roll.hosts))
+    hosts.mark_unheard(tx, [request.agent], but=set(request.hosts))
     return OwnershipReply()
 
 
@@ -48,17 +48,17 @@ class Heartbeat(NamedTuple):
 
 
 def heartbeats(tx: Transaction, beats: list[Heartbeat]) -> list[HeartbeatReply]:
-    holders = ownership.of_agents(tx, {beat.agent for beat in beats})
+    owners = ownership.of_agents(tx, {beat.agent for beat in beats})
     rightful = {
         (agent, identity)
         for agent, identity, *_ in beats
-        if agent not in holders or holders[agent].identity in (None, identity)
+        if agent not in owners or owners[agent].identity in (None, identity)
     }
-    believed = [b for b in beats if b.agent in holders and (b.agent, b.identity) in rightful]
+    believed = [b for b in beats if b.agent in owners and (b.agent, b.identity) in rightful]
     rewinds.check_commands(tx, [c for beat in believed for c in beat.latest])
     behind = processes.beat(tx, Role.AGENT, {agent for agent, _ in rightful})
     # A cell that conductors now know by another name.
-    behind |= {a for a, _, cell, _ in beats if a in holders and holders[a].cell not in (None, cell)}
+    behind |= {a for a, _, cell, _ in beats if a in owners and owners[a].cell not in (None, cell)}
     unknown = ownership.with_unknown_boot(tx)
     # One host's registration ends `behind`, perhaps before the agent has been told of it.
     missed = hosts.unheard(tx, {agent for agent, _ in rightful} - behind)
@@ -103,15 +103,15 @@ def _in_use(what: str, down_time: float) -> str:
 
 
 def _lacking_guests(
-    db: Reader, roll: OwnershipRequest, names: Sequence[str]
+    db: Reader, request: OwnershipRequest, names: Sequence[str]
 ) -> OwnershipReply | None:
     """A newcomer that lacks a guest would vouch for its absence, while it ran on elsewhere."""
     residents = hosts.residents(db, names)
     claimed = {host: {each.id for each in some} for host, some in residents.items() if some}
-    if not claimed.keys() <= roll.guests.keys():
+    if not claimed.keys() <= request.guests.keys():
         return OwnershipReply(show=tuple(claimed))
     for host, ids in claimed.items():
-        if missing := sorted(ids.difference(roll.guests[host])):
+        if missing := sorted(ids.difference(request.guests[host])):
             return OwnershipReply(
                 f"the host {host} was served from another machine or state_path, and this one "
                 f"lacks the guests of {len(missing)} of its servers, such as "

@@ -25,9 +25,97 @@ from hostler.model.guests import (
 from hostler.model.servers import Action, Server, State
 
 _NOT_RUNNING = (Power.OFF, Power.CRASHED)
+_JOINED_DISABLED = "New, and [DEFAULT] enable_new_services is false"
 
 
-def happenings(db: Reader, rebooted: Collection[Registration]) -> list[ServerEvent]:
+class Registered(NamedTuple):
+    reply: RegistrationReply
+    waiting: list[Server]  # their commands were held back, or lost, while the host was away
+
+
+class Registrar:
+    def __init__(self, transitions: Transitions, enable_new_hosts: bool) -> None:
+        self._transitions, self._enable_new_hosts = transitions, enable_new_hosts
+
+    def register(self, tx: Transaction, registrations: list[Registration]) -> list[Registered]:
+        known = host_ownership.of_hosts(tx, {r.host for r in registrations})
+        owners = {host: t.identity for host, t in known.items() if t.identity is not None}
+        serials = {host: t.registration or 0 for host, t in known.items()}
+        latest: dict[str, Registration] = {}
+        for r in registrations:
+            rightful = owners.setdefault(r.host, r.identity) == r.identity
+            # A late copy would bring back an old inventory, and pass for a reboot.
+            if rightful and r.serial > serials.get(r.host, 0):
+                latest[r.host] = r
+                serials[r.host] = r.serial
+        seen = [
+            SeenCommand(host, report.server_id, report.generation, report.signature)
+            for host in latest.keys() & known.keys()
+            for report in latest[host].guests
+            if report.generation
+        ]
+        if rewinds.check_commands(tx, seen):
+            known = host_ownership.of_hosts(tx, known)
+        self._record_hosts(tx, latest, known)
+        rebooted = [
+            r
+            for host, r in latest.items()
+            if host in known and known[host].boot_id not in (None, r.boot_id)
+        ]
+        # First, while the ledger still says which guests were running.
+        self._transitions.apply(tx, _reboot_events(tx, rebooted))
+        self._transitions.apply(tx, _differences(tx, latest))
+
+        to_destroy: defaultdict[str, list[ServerCommand]] = defaultdict(list)
+        for command in _removals(tx, latest, seen):
+            to_destroy[command.host].append(command)
+        waiting: defaultdict[str | None, list[Server]] = defaultdict(list)
+        residents = servers.on_hosts(tx, latest)
+        _record_addresses(tx, latest, residents)
+        for server in residents:
+            if server.task:
+                waiting[server.addressee].append(server)
+        void = _void(residents)
+
+        def answer(r: Registration) -> Registered:
+            if r.identity != owners[r.host]:
+                return Registered(
+                    RegistrationReply(refusal=ownership.taken_over(f"the host {r.host}")), []
+                )
+            if latest.get(r.host) is not r:
+                return Registered(RegistrationReply(outdated_by=serials.get(r.host, 0)), [])
+            return Registered(
+                RegistrationReply(tuple(to_destroy[r.host]), void=void[r.host]), waiting[r.host]
+            )
+
+        return [answer(r) for r in registrations]
+
+    def _record_hosts(
+        self,
+        tx: Transaction,
+        latest: dict[str, Registration],
+        known: dict[str, host_ownership.HostOwnership],
+    ) -> None:
+        for cell in sorted({r.cell for r in latest.values()}):
+            inside = [r for r in latest.values() if r.cell == cell]
+            hosts.report(tx, {r.host: (r.agent, r.inventory) for r in inside}, cell)
+            processes.mark_registered(tx, {r.agent for r in inside}, cell)
+        forced_down = {host for host, owner in known.items() if owner.forced_down}
+        host_ownership.record_boots(
+            tx,
+            {
+                h: (r.identity, None if h in forced_down else r.boot_id, r.serial)
+                for h, r in latest.items()
+            },
+        )
+        for host in latest.keys() - known.keys():
+            if not self._enable_new_hosts:
+                hosts.set_disabled(tx, host, True, _JOINED_DISABLED)
+            if _brings_guests(tx, latest[host]):
+                holds.begin(tx, [host])
+
+
+def _reboot_events(db: Reader, rebooted: Collection[Registration]) -> list[ServerEvent]:
     boots = {r.host: r.boot_id for r in rebooted}
     shown = {(s.server_id, r.host): s.power for r in rebooted for s in r.guests}
     residents = servers.on_hosts(db, boots)
@@ -54,96 +142,6 @@ def _was_ended(server: Server, power: Power) -> bool:
 
 def _request_id(boot_id: str, server_id: str) -> str:
     return f"req-{uuid.uuid5(uuid.NAMESPACE_OID, f'{boot_id} {server_id}')}"
-
-
-_JOINED_DISABLED = "New, and [DEFAULT] enable_new_services is false"
-
-
-class Registered(NamedTuple):
-    reply: RegistrationReply
-    waiting: list[Server]  # their commands were held back, or lost, while the host was away
-
-
-class Registrar:
-    def __init__(self, transitions: Transitions, enable_new_hosts: bool) -> None:
-        self._transitions, self._enable_new_hosts = transitions, enable_new_hosts
-
-    def register(self, tx: Transaction, registrations: list[Registration]) -> list[Registered]:
-        known = host_ownership.of_hosts(tx, {r.host for r in registrations})
-        holders = {host: t.identity for host, t in known.items() if t.identity is not None}
-        serials = {host: t.registration or 0 for host, t in known.items()}
-        latest: dict[str, Registration] = {}
-        for r in registrations:
-            rightful = holders.setdefault(r.host, r.identity) == r.identity
-            # A late copy would bring back an old inventory, and pass for a reboot.
-            if rightful and r.serial > serials.get(r.host, 0):
-                latest[r.host] = r
-                serials[r.host] = r.serial
-        seen = [
-            SeenCommand(host, sighting.server_id, sighting.generation, sighting.signature)
-            for host in latest.keys() & known.keys()
-            for sighting in latest[host].guests
-            if sighting.generation
-        ]
-        if rewinds.check_commands(tx, seen):
-            known = host_ownership.of_hosts(tx, known)
-        self._record_hosts(tx, latest, known)
-        rebooted = [
-            r
-            for host, r in latest.items()
-            if host in known and known[host].boot_id not in (None, r.boot_id)
-        ]
-        # First, while the ledger still says which guests were running.
-        self._transitions.apply(tx, happenings(tx, rebooted))
-        self._transitions.apply(tx, _differences(tx, latest))
-
-        to_destroy: defaultdict[str, list[ServerCommand]] = defaultdict(list)
-        for command in _removals(tx, latest, seen):
-            to_destroy[command.host].append(command)
-        waiting: defaultdict[str | None, list[Server]] = defaultdict(list)
-        residents = servers.on_hosts(tx, latest)
-        _record_addresses(tx, latest, residents)
-        for server in residents:
-            if server.task:
-                waiting[server.addressee].append(server)
-        void = _void(residents)
-
-        def answer(r: Registration) -> Registered:
-            if r.identity != holders[r.host]:
-                return Registered(
-                    RegistrationReply(refusal=ownership.taken_over(f"the host {r.host}")), []
-                )
-            if latest.get(r.host) is not r:
-                return Registered(RegistrationReply(outdated_by=serials.get(r.host, 0)), [])
-            return Registered(
-                RegistrationReply(tuple(to_destroy[r.host]), void=void[r.host]), waiting[r.host]
-            )
-
-        return [answer(r) for r in registrations]
-
-    def _record_hosts(
-        self,
-        tx: Transaction,
-        latest: dict[str, Registration],
-        known: dict[str, host_ownership.HostOwnership],
-    ) -> None:
-        for cell in sorted({r.cell for r in latest.values()}):
-            inside = [r for r in latest.values() if r.cell == cell]
-            hosts.report(tx, {r.host: (r.agent, r.inventory) for r in inside}, cell)
-            processes.mark_registered(tx, {r.agent for r in inside}, cell)
-        forced_down = {host for host, tenure in known.items() if tenure.forced_down}
-        host_ownership.record_boots(
-            tx,
-            {
-                h: (r.identity, None if h in forced_down else r.boot_id, r.serial)
-                for h, r in latest.items()
-            },
-        )
-        for host in latest.keys() - known.keys():
-            if not self._enable_new_hosts:
-                hosts.set_disabled(tx, host, True, _JOINED_DISABLED)
-            if _brings_guests(tx, latest[host]):
-                holds.begin(tx, [host])
 
 
 def _removals(
@@ -177,7 +175,7 @@ def _void(residents: list[Server]) -> defaultdict[str, dict[str, int]]:
 
 def _brings_guests(tx: Transaction, newcomer: Registration) -> bool:
     """As a host does that joined after a backup. They use room that no claim shows."""
-    ids = {sighting.server_id for sighting in newcomer.guests}
+    ids = {report.server_id for report in newcomer.guests}
     return bool(ids and ids - {c.server_id for c in leftovers.on_hosts(tx, [newcomer.host])})
 
 
@@ -196,7 +194,7 @@ def _differences(tx: Transaction, registrations: dict[str, Registration]) -> lis
     seen = {key: PowerReport(key[0], None, 0) for key in recorded}
     seen |= {(s.server_id, host): s for host, r in registrations.items() for s in r.guests}
     return [
-        ServerEvent(server_id, PowerReported(host, sighting))
-        for (server_id, host), sighting in seen.items()
-        if sighting.power != recorded.get((server_id, host))
+        ServerEvent(server_id, PowerReported(host, report))
+        for (server_id, host), report in seen.items()
+        if report.power != recorded.get((server_id, host))
     ]

@@ -241,9 +241,18 @@ class LeaseTrigger(Trigger):
         if more or self._service.is_behind:
             self._service.run_due()
         while more and not self._stopping:
-            more = self._dispatcher.serve_leases()
+            more = self._ask_scheduler()
             self._times_changed = True
             self._service.note_served()
             self._service.run_due()
         self._service.note_served()  # another conductor's wake may have settled them all
         self._served_revision = revision
+
+    def _ask_scheduler(self) -> bool:
+        """Returns whether it has more to do."""
+        served = self._dispatcher.scheduler.serve_leases()
+        if served.server_ids:
+            with self._ledger.read() as db:
+                started = servers.get_many(db, served.server_ids)
+            self._dispatcher.drive(started.values())
+        return served.more

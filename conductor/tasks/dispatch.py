@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from conductor.cells.buses import CellSenders, Load
 from conductor.tasks.handler import Handlers, Resource
 from conductor.tasks.send_windows import SendWindows
-from hostler.ledger import servers
 from hostler.ledger.hosts import ownership
 from hostler.ledger.ledger import Ledger
 from hostler.model.errors import HostlerError
@@ -57,15 +56,6 @@ class Dispatcher:
         for command in commands:
             if self._admit(self._message_id(command)):
                 self._to_send.put(None, command)
-
-    def serve_leases(self) -> bool:
-        """Unlike `drive`, it waits for a scheduler. Returns whether that has more to do."""
-        served = self.scheduler.serve_leases()
-        if served.server_ids:
-            with self._ledger.read() as db:
-                started = servers.get_many(db, served.server_ids)
-            self.drive(started.values())
-        return served.more
 
     def stop(self) -> None:
         self._to_place.stop()

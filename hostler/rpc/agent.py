@@ -38,7 +38,7 @@ class AgentClient:
         self._bus, self._timeout = bus, min(timeout, _MOST_CALL_SECONDS)
 
     def perform(self, commands: Iterable[tuple[str, Command]]) -> None:
-        """Takes pairs of an agent and a command. Each is answered with a `finished`."""
+        """Takes pairs of an agent and a command. Each is answered with a `report_result`."""
         _PERFORM.cast_all(self._bus, ((_address(to), c) for to, c in commands))
 
     def console_log(self, agent: str, host: str, server_id: str) -> str | None:

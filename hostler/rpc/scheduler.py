@@ -13,8 +13,10 @@ from hostler.rpc.interface import A, Method, R
 
 ADDRESS = Address("hostler-scheduler", RPC_VERSION, singly=True)
 _PLACE: Method[Sequence[str], list[str]] = Method("place", list[str], list[str])
-_REHEARSE: Method[DryRunRequest, DryRunResult] = Method("dry_run", DryRunRequest, DryRunResult)
-_VET: Method[RebuildCheck, list[Reason]] = Method("check_rebuild", RebuildCheck, list[Reason])
+_DRY_RUN: Method[DryRunRequest, DryRunResult] = Method("dry_run", DryRunRequest, DryRunResult)
+_CHECK_REBUILD: Method[RebuildCheck, list[Reason]] = Method(
+    "check_rebuild", RebuildCheck, list[Reason]
+)
 _SERVE: Method[None, Served] = Method("serve_leases", None, Served)
 _INQUIRE: Method[Inquiry, dict[str, Estimate]] = Method("inquire", Inquiry, dict[str, Estimate])
 _PROPOSE: Method[PlanRequest, Proposal] = Method("propose", PlanRequest, Proposal)
@@ -53,15 +55,15 @@ class SchedulerClient:
         """For those of the leases that are in line or reserved."""
         return self._call(_INQUIRE, inquiry, _TRIES[0] * self._timeout)
 
-    def dry_run(self, rehearsal: DryRunRequest) -> DryRunResult:
-        return self._call(_REHEARSE, rehearsal, self._timeout)
+    def dry_run(self, request: DryRunRequest) -> DryRunResult:
+        return self._call(_DRY_RUN, request, self._timeout)
 
-    def check_rebuild(self, reimaging: RebuildCheck) -> list[Reason]:
+    def check_rebuild(self, check: RebuildCheck) -> list[Reason]:
         """What the filters hold against the new image on that host."""
-        return self._call(_VET, reimaging, self._timeout)
+        return self._call(_CHECK_REBUILD, check, self._timeout)
 
-    def propose(self, aim: PlanRequest) -> Proposal:
-        return self._call(_PROPOSE, aim, self._timeout)
+    def propose(self, request: PlanRequest) -> Proposal:
+        return self._call(_PROPOSE, request, self._timeout)
 
     def headroom(self) -> Headroom:
         """It may take seconds, so it first learns quickly whether any scheduler listens."""
@@ -100,8 +102,8 @@ def listen(
     return bus.listen(
         ADDRESS,
         _PLACE.served_by(place)
-        | _REHEARSE.served_by(dry_run)
-        | _VET.served_by(check_rebuild)
+        | _DRY_RUN.served_by(dry_run)
+        | _CHECK_REBUILD.served_by(check_rebuild)
         | _SERVE.served_by(lambda _: serve_leases())
         | _INQUIRE.served_by(inquire)
         | _PROPOSE.served_by(propose)

@@ -43,7 +43,7 @@ class Hypervisor:
 
     def plant(self, server_id, fit=None):
         if fit:
-            self._folder.write_fit(server_id, fit)
+            self._folder.fits.write(server_id, fit)
         self._folder.write(server_id, Guest(Power.RUNNING))
 
     def remove(self, server_id):
@@ -53,9 +53,9 @@ class Hypervisor:
     def move(self, server_id, destination):
         """Move a guest to another `Hypervisor`."""
         if fit := self.fits().get(server_id):
-            destination._folder.write_fit(server_id, fit)
-        if papers := self._folder.read_papers(server_id):
-            destination._folder.write_papers(server_id, papers)
+            destination._folder.fits.write(server_id, fit)
+        if papers := self._folder.papers.read(server_id):
+            destination._folder.papers.write(server_id, papers)
         destination._folder.write(server_id, self._existing(server_id))
         self._folder.remove(server_id)
 
@@ -76,7 +76,7 @@ class Hypervisor:
 
     def expects(self, server_id):
         """Whether it is prepared for a guest that has not yet arrived."""
-        return self._folder.read_expected(server_id) is not None
+        return self._folder.expected.read(server_id) is not None
 
     def hold(self, step):
         """The step stops just short of its effect. A cold send has stopped its guest by then."""

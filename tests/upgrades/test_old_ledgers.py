@@ -106,7 +106,7 @@ def test_unfinished_work_ends_and_every_server_can_be_deleted(release, tmp_path)
                 hypervisor = GuestFolder(cloud.conf.simulated.hypervisor_path, row.host)
                 hypervisor.write(row.server_id, Guest(row.power))
                 if fit := claims.of_servers(db, [row.server_id])[0].fit:
-                    hypervisor.write_fit(row.server_id, fit)
+                    hypervisor.fits.write(row.server_id, fit)
         cloud.start_scheduler()
         cloud.start_agent()
         cloud.start_chores()

@@ -89,7 +89,7 @@ class SimulatedDriver(Driver):
         ).encode()[-most_bytes:]
 
     def papers(self, server_id: str) -> Papers:
-        return Papers(self._folder.read_papers(server_id), self._folder.read_fit(server_id))
+        return Papers(self._folder.papers.read(server_id), self._folder.fits.read(server_id))
 
     def destroy(self, server_id: str) -> None:
         self._folder.remove(server_id)
@@ -98,7 +98,7 @@ class SimulatedDriver(Driver):
         self._change(server_id, Power.RUNNING, generation)
 
     def stop(self, server_id: str, generation: int) -> None:
-        self._controls.heed("stop", server_id)
+        self._controls.obey("stop", server_id)
         self._change(server_id, Power.OFF, generation)
 
     def reboot(self, server_id: str, generation: int, hard: bool) -> None:
@@ -130,12 +130,12 @@ class SimulatedDriver(Driver):
             self._change(server_id, Power.RUNNING, guest.generation)
 
     def prepare(self, server_id: str, spec: GuestSpec, transfer: Transfer) -> str:
-        self._controls.heed("prepare", server_id)
+        self._controls.obey("prepare", server_id)
         check_machine(self._host.inventory, spec.machine)
         if transfer.shared and self._host.inventory.storage is None and not transfer.in_place:
             raise DriverError("The host has no shared storage.")
         self._check_room(server_id, spec)
-        self._folder.write_expected(server_id, Expected(transfer.move_id, spec.fit, spec.papers))
+        self._folder.expected.write(server_id, Expected(transfer.move_id, spec.fit, spec.papers))
         return str(Path(self._hypervisor_path).absolute())
 
     def send(
@@ -147,19 +147,19 @@ class SimulatedDriver(Driver):
             return
         _stop_if(aborted)
         self._change(server_id, Power.OFF, self._existing(server_id).generation)
-        self._controls.heed("send", server_id, aborted)
+        self._controls.obey("send", server_id, aborted)
         _stop_if(aborted)
         expected = _expected_by(peer, server_id, transfer)
-        peer.write_expected(server_id, replace(expected, has_disks=True))
+        peer.expected.write(server_id, replace(expected, has_disks=True))
         self._change(server_id, Power.OFF, generation)
 
     def arrive(
         self, server_id: str, generation: int, spec: GuestSpec, transfer: Transfer, running: bool
     ) -> None:
-        self._controls.heed("arrive", server_id)
+        self._controls.obey("arrive", server_id)
         if transfer.kind is MoveKind.LIVE:
             power = self._existing(server_id).power
-            self._folder.forget_expected(server_id)
+            self._folder.expected.forget(server_id)
             self._change(server_id, power, generation)
             return
         if self._folder.read(server_id) is None:
@@ -171,16 +171,16 @@ class SimulatedDriver(Driver):
     def restore(
         self, server_id: str, generation: int, spec: GuestSpec, transfer: Transfer, running: bool
     ) -> None:
-        self._controls.heed("restore", server_id)
+        self._controls.obey("restore", server_id)
         self._existing(server_id)
         self._redefine(server_id, generation, spec, running)
 
     def commit(self, server_id: str, generation: int) -> None:
-        self._controls.heed("commit", server_id)
+        self._controls.obey("commit", server_id)
         self._change(server_id, self._existing(server_id).power, generation)
 
     def discard(self, server_id: str) -> None:
-        self._controls.heed("discard", server_id)
+        self._controls.obey("discard", server_id)
         self._folder.remove(server_id)
 
     def _send_live(
@@ -196,15 +196,15 @@ class SimulatedDriver(Driver):
             power = self._in_memory(server_id)
             expected = _expected_by(peer, server_id, transfer)
             if expected.fit:
-                peer.write_fit(server_id, expected.fit)
+                peer.fits.write(server_id, expected.fit)
             if expected.papers:
-                peer.write_papers(server_id, expected.papers)
+                peer.papers.write(server_id, expected.papers)
             self._change(server_id, power, generation)
             self._folder.hand_over(server_id, peer)
         self._folder.remove(server_id)
 
     def _converge(self, server_id: str, transfer: Transfer, aborted: Callable[[], bool]) -> None:
-        self._controls.heed("send", server_id, aborted)
+        self._controls.obey("send", server_id, aborted)
         deadline = time.monotonic() + (transfer.seconds or math.inf)
         self._controls.wait_while(
             RESTLESS, server_id, lambda: aborted() or time.monotonic() > deadline
@@ -216,26 +216,26 @@ class SimulatedDriver(Driver):
     def _make(self, server_id: str, generation: int, spec: GuestSpec, running: bool) -> None:
         if self._host.build_seconds:
             time.sleep(self._host.build_seconds)
-        self._controls.heed(BUILD, server_id)
+        self._controls.obey(BUILD, server_id)
         self._define(server_id, generation, spec, running)
 
     def _redefine(self, server_id: str, generation: int, spec: GuestSpec, running: bool) -> None:
         if spec.fit is None:
-            self._folder.forget_fit(server_id)
+            self._folder.fits.forget(server_id)
         self._define(server_id, generation, spec, running)
-        self._folder.forget_expected(server_id)
+        self._folder.expected.forget(server_id)
 
     def _define(self, server_id: str, generation: int, spec: GuestSpec, running: bool) -> None:
         machine = spec.machine or default_machine(self._host.inventory)
         guest = Guest(Power.RUNNING if running else Power.OFF, generation, machine)
         if spec.papers:
-            self._folder.write_papers(server_id, spec.papers)
+            self._folder.papers.write(server_id, spec.papers)
         if spec.fit is None:
             self._folder.write(server_id, guest)
             return
         with _FITTING:
             self._check_room(server_id, spec)
-            self._folder.write_fit(server_id, spec.fit)
+            self._folder.fits.write(server_id, spec.fit)
             self._folder.write(server_id, guest)
 
     def _check_room(self, server_id: str, spec: GuestSpec) -> None:
@@ -264,7 +264,7 @@ def _stop_if(aborted: Callable[[], bool]) -> None:
 
 
 def _expected_by(folder: GuestFolder, server_id: str, transfer: Transfer) -> Expected:
-    expected = folder.read_expected(server_id)
+    expected = folder.expected.read(server_id)
     if expected is None or expected.move_id != transfer.move_id:
         raise DriverError(f"Host {transfer.destination} does not expect the guest.")
     return expected

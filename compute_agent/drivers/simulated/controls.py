@@ -35,7 +35,7 @@ class Controls:
             return ""
         return Path(self._folder, name).read_text(errors="replace").strip()[:64]
 
-    def heed(self, step: str, server_id: str, give_up: Callable[[], bool] = lambda: False) -> None:
+    def obey(self, step: str, server_id: str, give_up: Callable[[], bool] = lambda: False) -> None:
         if os.access(self._folder, os.F_OK):
             self.wait_while(file_for(step, HOLD), server_id, give_up)
             self._fail_if_told(step)

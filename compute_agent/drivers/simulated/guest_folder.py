@@ -17,11 +17,14 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Generic, TypeVar
 
 import msgspec
 
 from compute_agent.drivers import DriverError, Fit, Guest, Machine, Power
 from hostler.runtime.files import replacing, write_private
+
+T = TypeVar("T")
 
 _is_server_id = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,199}").fullmatch
 _SAVED_PAUSED = "+paused"  # follows the power of a guest that was paused when it was suspended
@@ -43,15 +46,48 @@ def machine_of(machine_type: str, cpu_model: str | None) -> Machine:
     return Machine(machine_type=machine_type, cpu_mode=mode, cpu_model=cpu_model or None)
 
 
+class Files(Generic[T]):
+    """A folder with a file for each guest: plain bytes, or a value as JSON."""
+
+    def __init__(self, folder: str, kind: type[T]) -> None:
+        self._folder, self._kind = folder, kind
+
+    def read(self, server_id: str) -> T | None:
+        with suppress(FileNotFoundError), open(_path_in(self._folder, server_id), "rb") as file:
+            if isinstance(data := file.read(), self._kind):
+                return data
+            try:
+                return msgspec.json.decode(data, type=self._kind)
+            except (msgspec.DecodeError, UnicodeDecodeError) as error:
+                raise DriverError(f"{file.name} is damaged: {error}") from None
+        return None
+
+    def write(self, server_id: str, value: T) -> None:
+        path = _path_in(self._folder, server_id)
+        try:
+            if isinstance(value, bytes):  # at every build, so it is spared the draft
+                with open(path, "wb", buffering=0) as file:
+                    file.write(value)
+            else:
+                write_private(Path(path), msgspec.json.encode(value), durable=False)
+        except FileNotFoundError:
+            os.makedirs(self._folder, exist_ok=True)
+            self.write(server_id, value)
+
+    def forget(self, server_id: str) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(_path_in(self._folder, server_id))
+
+
 class GuestFolder:
     """Made with its first guest, so an empty host costs nothing."""
 
     def __init__(self, hypervisor_path: str, host: str) -> None:
         self._path = f"{hypervisor_path}/{host}"
         self.controls = f"{self._path}/.controls"
-        self._fits = f"{self._path}/.fits"
-        self._papers = f"{self._path}/.papers"
-        self._expected = f"{self._path}/.expected"
+        self.fits = Files(f"{self._path}/.fits", Fit)
+        self.papers = Files(f"{self._path}/.papers", bytes)
+        self.expected = Files(f"{self._path}/.expected", Expected)
         self._listing: tuple[int | None, Mapping[str, Guest]] = (None, {})
 
     def read_all(self) -> Mapping[str, Guest]:
@@ -103,71 +139,22 @@ class GuestFolder:
     def remove(self, server_id: str) -> None:
         with suppress(FileNotFoundError):
             os.unlink(self._link(server_id))
-        self.forget_fit(server_id)
-        with suppress(FileNotFoundError):
-            os.unlink(f"{self._papers}/{server_id}")
-        self.forget_expected(server_id)
+        for kept in (self.fits, self.papers, self.expected):
+            kept.forget(server_id)
 
     def hand_over(self, server_id: str, destination: "GuestFolder") -> None:
         """In one system call, so the guest is never on both hosts, nor on neither."""
         os.rename(self._link(server_id), destination._link(server_id))
 
-    def read_expected(self, server_id: str) -> Expected | None:
-        self._link(server_id)  # checks the ID
-        with suppress(FileNotFoundError), open(f"{self._expected}/{server_id}", "rb") as file:
-            return msgspec.json.decode(file.read(), type=Expected)
-        return None
-
-    def write_expected(self, server_id: str, expected: Expected) -> None:
-        self._put(self._expected, server_id, expected)
-
-    def forget_expected(self, server_id: str) -> None:
-        self._link(server_id)  # checks the ID
-        with suppress(FileNotFoundError):
-            os.unlink(f"{self._expected}/{server_id}")
-
     def read_fits(self) -> dict[str, Fit]:
         """Of the guests that have one. A fit whose guest has gone holds nothing."""
-        return {each: fit for each in self.read_all() if (fit := self.read_fit(each))}
-
-    def read_fit(self, server_id: str) -> Fit | None:
-        self._link(server_id)  # checks the ID
-        with suppress(FileNotFoundError), open(f"{self._fits}/{server_id}", "rb") as file:
-            try:
-                return msgspec.json.decode(file.read(), type=Fit)
-            except (msgspec.DecodeError, UnicodeDecodeError) as error:
-                raise DriverError(f"{file.name} is damaged: {error}") from None
-        return None
-
-    def read_papers(self, server_id: str) -> bytes | None:
-        self._link(server_id)  # checks the ID
-        with suppress(FileNotFoundError), open(f"{self._papers}/{server_id}", "rb") as file:
-            return file.read()
-        return None
-
-    def write_papers(self, server_id: str, papers: bytes) -> None:
-        self._link(server_id)  # checks the ID
-        try:
-            with open(f"{self._papers}/{server_id}", "wb", buffering=0) as file:
-                file.write(papers)
-        except FileNotFoundError:
-            os.makedirs(self._papers, exist_ok=True)
-            self.write_papers(server_id, papers)
-
-    def write_fit(self, server_id: str, fit: Fit) -> None:
-        self._put(self._fits, server_id, fit)
-
-    def forget_fit(self, server_id: str) -> None:
-        self._link(server_id)  # checks the ID
-        with suppress(FileNotFoundError):
-            os.unlink(f"{self._fits}/{server_id}")
-
-    def _put(self, folder: str, server_id: str, value: object) -> None:
-        self._link(server_id)  # checks the ID
-        os.makedirs(folder, exist_ok=True)
-        write_private(Path(folder, server_id), msgspec.json.encode(value), durable=False)
+        return {each: fit for each in self.read_all() if (fit := self.fits.read(each))}
 
     def _link(self, server_id: str) -> str:
-        if not _is_server_id(server_id):
-            raise DriverError(f"{server_id[:80]!r} is not a server ID.")
-        return f"{self._path}/{server_id}"
+        return _path_in(self._path, server_id)
+
+
+def _path_in(folder: str, server_id: str) -> str:
+    if not _is_server_id(server_id):
+        raise DriverError(f"{server_id[:80]!r} is not a server ID.")
+    return f"{folder}/{server_id}"

@@ -39,8 +39,8 @@ def command(operation, generation=1, server_id="a", host=HOST, **fields):
 
 class FakeConductor:
     def __init__(self):
-        self.calls, self.outcomes, self.registrations, self.sightings = [], [], [], []
-        self.silent, self.tallies, self.differing = set(), [], {}
+        self.calls, self.results, self.registrations, self.reports = [], [], [], []
+        self.silent, self.summaries, self.differing = set(), [], {}
         self.progress = []
         self.welcome, self.pulse, self.check = RegistrationReply(), HeartbeatReply(), None
 
@@ -64,19 +64,19 @@ class FakeConductor:
         pulse, self.pulse = self.pulse, HeartbeatReply()
         return pulse
 
-    def report_result(self, outcome):
+    def report_result(self, result):
         self._hear("report_result")
-        self.outcomes.append(outcome)
+        self.results.append(result)
 
     def report_progress(self, reports):
         self.progress += reports
 
-    def report_power(self, host, sighting):
-        self.sightings.append(sighting)
+    def report_power(self, host, report):
+        self.reports.append(report)
         self._hear("report_power")
 
-    def resync(self, tallies):
-        self.tallies += tallies
+    def resync(self, summaries):
+        self.summaries += summaries
         differing, self.differing = self.differing, {}
         return differing
 
@@ -176,15 +176,15 @@ class ComputeNode:
         return self
 
     def send(self, *commands):
-        """Returns the outcomes that follow with no time passing."""
+        """Returns the results that follow with no time passing."""
         for each in commands:
             self.agent.perform(each)
         return self.wait(0)
 
     def wait(self, seconds):
-        before = len(self.conductor.outcomes)
+        before = len(self.conductor.results)
         self.runner.run(seconds)
-        return self.conductor.outcomes[before:]
+        return self.conductor.results[before:]
 
     def close(self):
         if self.journal:
@@ -192,8 +192,8 @@ class ComputeNode:
             self.journal = None
 
 
-def brief(outcomes):
-    return [(each.server_id, each.generation, each.status, each.power) for each in outcomes]
+def brief(results):
+    return [(each.server_id, each.generation, each.status, each.power) for each in results]
 
 
 def raising(error):

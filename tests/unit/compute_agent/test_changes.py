@@ -33,8 +33,8 @@ def test_a_guest_is_suspended_and_woken_once_wherever_the_agent_dies(built, dies
         built.runner.stalled = {dies_before}
         built.send(command(operation, generation))
         done = built.runner.done.count(operation)
-        outcomes = built.boot().send(command(operation, generation))
-        assert brief(outcomes) == [("a", generation, "done", power)]
+        results = built.boot().send(command(operation, generation))
+        assert brief(results) == [("a", generation, "done", power)]
         assert done + built.runner.done.count(operation) == 1
 
 
@@ -56,7 +56,7 @@ def test_guests_that_the_hosts_shutdown_ends_are_reported_only_with_the_new_boot
     built.hypervisor.shut_down()
     built.wait(INTERVAL)
     built.boot().wait(INTERVAL)
-    assert (conductor.sightings, len(conductor.registrations)) == ([], 1)
+    assert (conductor.reports, len(conductor.registrations)) == ([], 1)
     built.hypervisor.reboot()
     built.wait(INTERVAL)
     first, second = conductor.registrations
@@ -65,7 +65,7 @@ def test_guests_that_the_hosts_shutdown_ends_are_reported_only_with_the_new_boot
     built.send(command("start", 2))
     built.hypervisor.reboot()
     built.wait(INTERVAL)
-    assert (conductor.sightings, len(conductor.registrations)) == ([], 3)
+    assert (conductor.reports, len(conductor.registrations)) == ([], 3)
 
 
 def test_a_host_registers_again_only_when_its_inventory_changes(node):

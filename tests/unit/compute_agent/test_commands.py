@@ -81,10 +81,10 @@ def half_spawn(node):
 
 def test_a_failed_spawn_cleans_up_and_tells_the_owner_no_secret(node):
     half_spawn(node)
-    [outcome] = node.send(BUILD)
-    assert (outcome.status, outcome.power, node.hypervisor.guests()) == ("failed", None, {})
-    assert outcome.message == "The hypervisor could not build the server's guest."
-    assert "/var/lib" in outcome.detail
+    [result] = node.send(BUILD)
+    assert (result.status, result.power, node.hypervisor.guests()) == ("failed", None, {})
+    assert result.message == "The hypervisor could not build the server's guest."
+    assert "/var/lib" in result.detail
 
 
 def test_a_failed_spawn_leaves_a_guest_that_was_there_before(node):
@@ -104,7 +104,7 @@ def test_a_guest_that_cannot_be_removed_is_never_said_to_be_gone(node):
 
 
 @pytest.mark.parametrize("part", ["driver.guest", "driver.destroy", "journal.put"])
-def test_no_outcome_is_sent_that_is_not_known_and_durable(node, part):
+def test_no_result_is_sent_that_is_not_known_and_durable(node, part):
     owner, method = part.split(".")
     setattr(getattr(node, owner), method, raising(OSError("broken")))
     assert node.send(command("destroy", 2)) == []
@@ -163,11 +163,11 @@ def test_a_destroy_is_final_in_any_order_of_messages_steps_and_crashes(tmp_path,
             node.agent.perform(order)
             for _ in range(chance.randrange(8)):
                 node.runner.step()
-                gone = {each.server_id for each in node.conductor.outcomes if each.generation == 3}
+                gone = {each.server_id for each in node.conductor.results if each.generation == 3}
                 assert not gone & set(node.hypervisor.guests())
             if chance.random() < 0.05:
                 node.boot()
         node.send(*orders)
         assert node.hypervisor.guests() == {}
-        answers = set(node.conductor.outcomes)
+        answers = set(node.conductor.results)
         assert len(answers) == len({(each.server_id, each.generation) for each in answers})

@@ -24,7 +24,7 @@ def test_a_registration_lists_every_guest(node):
     node.boot().wait(3 * INTERVAL)
     guests = node.conductor.registrations[-1].guests
     assert set(guests) == {PowerReport("a", "off", 3), PowerReport("stray", "running", 0)}
-    assert node.conductor.sightings == []
+    assert node.conductor.reports == []
 
 
 def test_the_welcome_is_carried_out_before_any_build(node):
@@ -109,7 +109,7 @@ def test_changes_behind_the_agents_back_are_each_reported_once(node):
     node.hypervisor.set_power("b", "crashed")
     node.hypervisor.plant("d")
     node.wait(3 * INTERVAL)
-    assert sorted(node.conductor.sightings, key=lambda each: each.server_id) == [
+    assert sorted(node.conductor.reports, key=lambda each: each.server_id) == [
         PowerReport("a", None, 1),
         PowerReport("b", "crashed", 1),
         PowerReport("d", "running", 0),
@@ -121,14 +121,14 @@ def test_guests_that_the_ledger_has_wrong_are_reported_again(node):
     node.send(command("build"))
     node.conductor.differing = {"host-1": ["a", "ghost"]}
     node.wait(12 * INTERVAL)
-    assert node.conductor.tallies == [ResyncReport("host-1", {"a": "running"})] * 2
-    assert sorted(node.conductor.sightings, key=lambda each: each.server_id) == [
+    assert node.conductor.summaries == [ResyncReport("host-1", {"a": "running"})] * 2
+    assert sorted(node.conductor.reports, key=lambda each: each.server_id) == [
         PowerReport("a", "running", 1),
         PowerReport("ghost", None, 0),
     ]
 
 
-def test_an_unacknowledged_sighting_is_put_right_even_if_the_guest_changes_back(node):
+def test_an_unacknowledged_report_is_put_right_even_if_the_guest_changes_back(node):
     node.send(command("build"))
     node.hypervisor.set_power("a", "off")
     node.conductor.silent = {"report_power"}
@@ -136,40 +136,40 @@ def test_an_unacknowledged_sighting_is_put_right_even_if_the_guest_changes_back(
     node.hypervisor.set_power("a", "running")
     node.conductor.silent = set()
     node.wait(3 * INTERVAL)
-    assert [each.power for each in node.conductor.sightings] == ["off", "off", "running"]
+    assert [each.power for each in node.conductor.reports] == ["off", "off", "running"]
 
 
-def test_a_refused_sighting_is_reported_again(node):
+def test_a_refused_report_is_reported_again(node):
     node.send(command("build"))
     node.hypervisor.set_power("a", "off")
     node.conductor.report_power = raising(Conflict("still due"))
     node.wait(2 * INTERVAL)
     del node.conductor.report_power
     node.wait(3 * INTERVAL)
-    assert node.conductor.sightings == [PowerReport("a", "off", 1)]
+    assert node.conductor.reports == [PowerReport("a", "off", 1)]
 
 
-def test_a_repeated_outcome_that_is_no_longer_true_is_followed_by_a_sighting(node):
+def test_a_repeated_result_that_is_no_longer_true_is_followed_by_a_report(node):
     node.send(command("build"))
     node.hypervisor.remove("a")
     node.wait(INTERVAL)
     assert brief(node.send(command("build"))) == [("a", 1, "done", "running")]
     node.wait(INTERVAL)
-    assert node.conductor.sightings == [PowerReport("a", None, 1)] * 2
+    assert node.conductor.reports == [PowerReport("a", None, 1)] * 2
 
 
-def test_the_work_of_a_command_is_no_sighting(node):
+def test_the_work_of_a_command_is_no_report(node):
     node.runner.stalled = {"put"}
     node.send(command("build"))
     assert node.wait(2 * INTERVAL) == []
     node.runner.stalled = set()
     assert len(node.wait(2 * INTERVAL)) == 1
-    assert node.conductor.sightings == []
+    assert node.conductor.reports == []
 
 
 def test_a_hypervisor_that_cannot_be_read_has_not_lost_its_guests(node, caplog):
     node.send(command("build"))
     node.driver.guests = raising(OSError("unreachable"))
     node.wait(5 * INTERVAL)
-    assert node.conductor.sightings == []
+    assert node.conductor.reports == []
     assert caplog.text.count("unreachable") == 1

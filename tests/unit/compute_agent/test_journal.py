@@ -13,7 +13,7 @@ from hostler.model.tasks import SERVER, ResultStatus
 from tests.unit.compute_agent.node import command
 
 
-def outcome(server_id, generation=1, power=Power.RUNNING, host="h"):
+def result(server_id, generation=1, power=Power.RUNNING, host="h"):
     return ServerResult(
         host=host, server_id=server_id, generation=generation, status=ResultStatus.DONE, power=power
     )
@@ -30,18 +30,18 @@ def opened(path, clock=lambda: 0):
 
 def test_a_torn_tail_costs_only_its_own_record(path):
     with opened(path) as journal:
-        journal.put(outcome("a"))
+        journal.put(result("a"))
         start = path.stat().st_size
-        journal.put(outcome("a", 2))
+        journal.put(result("a", 2))
     whole = path.read_bytes()
     for length in range(start, len(whole) - 1, 5):
         path.write_bytes(whole[:length] + b"\0" * (length % 2))
         with opened(path) as journal:
-            journal.put(outcome("b"))
+            journal.put(result("b"))
         with opened(path) as journal:
             assert [journal.get("h", (SERVER, name)) for name in "ab"] == [
-                outcome("a"),
-                outcome("b"),
+                result("a"),
+                result("b"),
             ]
 
 
@@ -50,27 +50,27 @@ def test_it_opens_on_a_full_disk_and_is_written_once_there_is_room(path, monkeyp
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with opened(path) as journal:
-        journal.put(outcome("a"))
+        journal.put(result("a"))
     path.write_bytes(path.read_bytes() + b"torn")
     monkeypatch.setattr(journals, "_append", no_room)
     with opened(path):
         assert list(path.parent.iterdir()) == [path]
     with opened(path) as journal:
-        assert journal.get("h", (SERVER, "a")) == outcome("a")
+        assert journal.get("h", (SERVER, "a")) == result("a")
         with pytest.raises(OSError, match="No space"):
-            journal.put(outcome("b"))
+            journal.put(result("b"))
         monkeypatch.undo()
-        journal.put(outcome("b"))
+        journal.put(result("b"))
     with opened(path) as journal:
-        assert [journal.get("h", (SERVER, name)) for name in "ab"] == [outcome("a"), outcome("b")]
+        assert [journal.get("h", (SERVER, name)) for name in "ab"] == [result("a"), result("b")]
 
 
 def test_a_damaged_line_is_not_believed(path):
     with opened(path) as journal:
-        journal.put_all([outcome("a", 7), outcome("b")])
+        journal.put_all([result("a", 7), result("b")])
     path.write_bytes(path.read_bytes().replace(b'"generation":7', b'"generation":9'))
     with opened(path) as journal:
-        assert [journal.get("h", (SERVER, name)) for name in "ab"] == [None, outcome("b")]
+        assert [journal.get("h", (SERVER, name)) for name in "ab"] == [None, result("b")]
 
 
 def test_another_format_is_refused_and_left_alone(path):
@@ -84,9 +84,9 @@ def test_churn_leaves_the_file_bounded_and_keeps_the_newest_tombstones(path, mon
     monkeypatch.setattr(journals, "SLACK_LINES", 10)
     monkeypatch.setattr(journals, "MAX_TOMBSTONES", 5)
     with opened(path) as journal:
-        journal.put(outcome("live"))
+        journal.put(result("live"))
         for number in range(100):
-            journal.put_all([outcome(str(number)), outcome(str(number), 2, None)])
+            journal.put_all([result(str(number)), result(str(number), 2, None)])
             assert path.read_bytes().count(b"\n") <= 25
     with opened(path) as journal:
         assert all(journal.get("h", (SERVER, name)) for name in ("live", "95", "99"))
@@ -97,9 +97,9 @@ def test_churn_leaves_the_file_bounded_and_keeps_the_newest_tombstones(path, mon
 def test_tombstones_and_other_agents_hosts_expire_after_a_day(path, monkeypatch, age, kept):
     monkeypatch.setattr(journals, "SLACK_LINES", 3)
     with opened(path) as journal:
-        journal.put_all([outcome("live"), outcome("dead", 2, None), outcome("x", host="moved")])
+        journal.put_all([result("live"), result("dead", 2, None), result("x", host="moved")])
     with opened(path, lambda: age) as journal:
-        journal.put(outcome("new"))
+        journal.put(result("new"))
         assert journal.get("h", (SERVER, "live"))
         assert (
             bool(journal.get("h", (SERVER, "dead")))
@@ -122,16 +122,16 @@ def test_a_build_is_too_late_before_its_tombstone_goes(path, monkeypatch, most, 
                 now += pace
                 builds.append(command("build", 1, str(now), "h", sent_at=now + ahead * 2 * pace))
                 assert not journal.too_late(builds[-1])
-                journal.put(outcome(str(now), 2, None))
+                journal.put(result(str(now), 2, None))
     assert path.read_bytes().count(b"\n") < 50
 
 
 def test_a_quiet_journal_is_compacted_by_the_clock(path):
     now = 0
     with opened(path, lambda: now) as journal:
-        journal.put(outcome("dead", 2, None))
+        journal.put(result("dead", 2, None))
         now = 86_401
-        journal.put(outcome("new"))
+        journal.put(result("new"))
     assert b"dead" not in path.read_bytes()
 
 
@@ -144,10 +144,10 @@ def test_a_failed_write_is_not_shown_and_spoils_no_later_one(path, monkeypatch):
         records = GroupCommit(journal)
         with monkeypatch.context() as patch, pytest.raises(Unavailable, match="No space"):
             patch.setattr(journals, "_append", fill_up)
-            records.put(outcome("a"))
+            records.put(result("a"))
         assert records.get("h", (SERVER, "a")) is None
         with ThreadPoolExecutor(8) as pool:
-            list(pool.map(records.put, map(outcome, "bcdefghi")))
+            list(pool.map(records.put, map(result, "bcdefghi")))
         records.stop()
     with opened(path) as journal:
         assert [name for name in "abcdefghi" if not journal.get("h", (SERVER, name))] == ["a"]

@@ -34,13 +34,13 @@ def test_the_verdict(node, caplog, policy, limit, peers, planted, named):
     answer(node, policy, peers, limit)
     for server_id in planted:
         node.hypervisor.plant(server_id)
-    outcomes = node.send(BUILD)
-    assert brief(outcomes) == (DECLINED if named else DONE)
+    results = node.send(BUILD)
+    assert brief(results) == (DECLINED if named else DONE)
     assert ("spawn" in node.runner.done) == (not named)
     if named:
         word = {"affinity": "Affinity", "anti-affinity": "Anti-affinity"}[policy]
         text = f"Build of instance a was re-scheduled: {word} instance group policy was violated."
-        assert (outcomes[0].message, outcomes[0].named_hosts) == (text, named)
+        assert (results[0].message, results[0].named_hosts) == (text, named)
         assert text in caplog.text and "req-1" in caplog.text
 
 
@@ -78,10 +78,10 @@ def test_an_unanswered_upcall_is_tried_again(node):
 def test_an_upcall_that_stays_unanswered_fails_closed(node):
     node.conductor.silent = {"check_group"}
     assert node.send(BUILD) == node.wait(29) == []
-    assert brief(outcomes := node.wait(1)) == DECLINED
-    assert "[compute] group_check_timeout" in outcomes[0].message
-    assert "[workarounds] disable_group_policy_check_upcall" in outcomes[0].message
-    assert "/secret" in outcomes[0].detail and "/secret" not in outcomes[0].message
+    assert brief(results := node.wait(1)) == DECLINED
+    assert "[compute] group_check_timeout" in results[0].message
+    assert "[workarounds] disable_group_policy_check_upcall" in results[0].message
+    assert "/secret" in results[0].detail and "/secret" not in results[0].message
 
 
 @pytest.mark.parametrize("upcall", ["in flight", "retrying"])

@@ -117,7 +117,7 @@ def test_a_repeated_step_gets_the_same_answer_and_is_not_taken_again(ends, name)
     for order, power in steps:
         node = ends.nodes[order.host]
         ends.take([(order, power)])
-        first = node.conductor.outcomes[-1:]
+        first = node.conductor.results[-1:]
         assert bool(first[0].handoff) == (order.operation is Operation.PREPARE)
         assert node.boot().send(order) == node.send(order) == first
         assert order.operation not in node.runner.done
@@ -139,7 +139,7 @@ def test_a_move_ends_well_after_a_crash_anywhere_in_each_step(tmp_path, name, lo
                 node.boot(lose_journal)
                 ends.take([(order, power)])
                 if order.operation is Operation.PREPARE:
-                    assert node.conductor.outcomes[-1].handoff
+                    assert node.conductor.results[-1].handoff
                 elif power:  # the guest shows that it was done, so it is not started afresh
                     assert (crashed.done + node.runner.done).count(order.operation) == taken + 1
             ends.assert_only_on(last_host)
@@ -167,7 +167,7 @@ def test_late_copies_of_earlier_steps_change_nothing(tmp_path, name, seed):
                 if chance.random() < 0.2:
                     node.boot()
             ends.send(order)
-            answers = brief(ends.nodes[order.host].conductor.outcomes)
+            answers = brief(ends.nodes[order.host].conductor.results)
             assert {each for each in answers if each[1] == order.generation} == {
                 ("a", order.generation, "done", power)
             }
@@ -202,10 +202,10 @@ def test_an_abort_keeps_the_guest_running_where_it_is(ends, kind, when):
             ends.send(command("start", 3))
         for order in (abort, send) if when == "with it" else (send, abort, send):
             ends.send(order)
-    outcome = ends.a.wait(0)[-1]
-    assert brief([outcome]) == [("a", 4, "failed", RUNNING)]
-    assert "aborted" in outcome.detail
-    assert ends.a.boot().send(send) == [outcome]
+    result = ends.a.wait(0)[-1]
+    assert brief([result]) == [("a", 4, "failed", RUNNING)]
+    assert "aborted" in result.detail
+    assert ends.a.boot().send(send) == [result]
     ends.take([(step(B, "discard", 5, kind), None)])
     ends.assert_only_on(A)
 
@@ -271,8 +271,8 @@ def test_only_steps_that_make_disks_wait_for_a_build_slot(ends):
 @pytest.mark.parametrize("kind", [COLD, LIVE, EVACUATION])
 def test_a_host_that_has_a_copy_already_neither_prepares_nor_removes_it(ends, kind):
     ends.b.hypervisor.plant("a")
-    [outcome] = ends.send(step(B, "prepare", 2, kind))
-    assert (outcome.status, outcome.power, outcome.handoff) == ("failed", RUNNING, None)
+    [result] = ends.send(step(B, "prepare", 2, kind))
+    assert (result.status, result.power, result.handoff) == ("failed", RUNNING, None)
     assert not ends.b.hypervisor.expects("a")
 
 
@@ -280,9 +280,9 @@ def test_the_late_check_turns_a_move_away_before_anything_is_prepared(ends):
     group = Group(id="g", name="g", project_id="p", user_id="u", policy=GroupPolicy.ANTI_AFFINITY)
     ends.b.conductor.check = GroupCheck(group=group, members=("a", "other"), peers=())
     ends.b.hypervisor.plant("other")
-    [outcome] = ends.send(step(B, "prepare", 2, in_hard_group=True))
-    assert (outcome.status, outcome.named_hosts) == ("declined", (B,))
-    assert outcome.message.startswith("Move of instance a was re-scheduled: Anti-affinity")
+    [result] = ends.send(step(B, "prepare", 2, in_hard_group=True))
+    assert (result.status, result.named_hosts) == ("declined", (B,))
+    assert result.message.startswith("Move of instance a was re-scheduled: Anti-affinity")
     ends.assert_only_on(A)
 
 
@@ -296,9 +296,9 @@ def test_a_step_that_fails_removes_nothing_and_tells_the_owner_no_secret(tmp_pat
             setattr(
                 ends.nodes[order.host].driver, order.operation, raising(OSError("/srv is full"))
             )
-            [outcome] = ends.send(order)
-            assert (outcome.status, outcome.power) == ("failed", before.get(order.host))
-            assert ("/srv" in outcome.message, "/srv" in outcome.detail) == (False, True)
+            [result] = ends.send(order)
+            assert (result.status, result.power) == ("failed", before.get(order.host))
+            assert ("/srv" in result.message, "/srv" in result.detail) == (False, True)
             assert ends.guests() == before
 
 
@@ -332,7 +332,7 @@ def test_a_driver_is_not_believed_against_its_hypervisor(ends, host, operation, 
     ids=lambda order: order.operation,
 )
 def test_a_step_that_makes_no_sense_fails(ends, order):
-    assert [outcome.status for outcome in ends.send(order)] == ["failed"]
+    assert [result.status for result in ends.send(order)] == ["failed"]
     ends.assert_only_on(A)
 
 
@@ -360,7 +360,7 @@ def test_a_guest_that_has_left_is_not_reported_as_lost(ends):
     ends.take(live(A, B, 2))
     for node in ends.nodes.values():
         node.wait(INTERVAL)
-        assert node.conductor.sightings == []
+        assert node.conductor.reports == []
 
 
 def return_after_an_evacuation(node, *queued):

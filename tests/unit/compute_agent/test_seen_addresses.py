@@ -14,7 +14,7 @@ def test_a_change_of_address_is_reported_until_it_is_heard(node, monkeypatch):
     monkeypatch.setattr(GuestFolder, "read_all", lambda folder: {"a": folder.read("a")})
     node.send(command("build"))
     node.wait(3 * INTERVAL)
-    assert [each.addresses for each in node.conductor.sightings] == [LEASE]
+    assert [each.addresses for each in node.conductor.reports] == [LEASE]
 
     node.boot().wait(3 * INTERVAL)
     assert [each.addresses for each in node.conductor.registrations[-1].guests] == [LEASE]
@@ -23,4 +23,4 @@ def test_a_change_of_address_is_reported_until_it_is_heard(node, monkeypatch):
     node.wait(INTERVAL)
     shown[0], node.conductor.silent = LEASE, set()
     node.wait(3 * INTERVAL)
-    assert [each.addresses for each in node.conductor.sightings] == [LEASE, (), LEASE]
+    assert [each.addresses for each in node.conductor.reports] == [LEASE, (), LEASE]

@@ -75,14 +75,14 @@ def launcher(tmp_path):
 
 
 def test_held_builds_a_kill_and_a_clean_stop(launcher):
-    hypervisor, outcomes = launcher.hypervisor, launcher.conductor.outcomes
+    hypervisor, results = launcher.hypervisor, launcher.conductor.results
     hypervisor.hold_builds()
     agent = launcher.launch()
     for server_id in "abcd":
         launcher.send("build", 1, server_id)
     until(lambda: hypervisor.held() == list("abcd"))
     launcher.send("destroy", 1, "z")
-    until(lambda: outcomes)
+    until(lambda: results)
     assert "another compute agent is using" in launcher.refusal()
 
     agent.kill()
@@ -96,8 +96,8 @@ def test_held_builds_a_kill_and_a_clean_stop(launcher):
     until(lambda: "Stopping" in launcher.newest_log())
     hypervisor.release_builds()
     assert agent.wait(60) == 0
-    until(lambda: len(outcomes) == 2)
-    assert brief(outcomes) == [("z", 1, "done", None), ("a", 1, "done", "running")]
+    until(lambda: len(results) == 2)
+    assert brief(results) == [("z", 1, "done", None), ("a", 1, "done", "running")]
     assert hypervisor.guests() == {"a": "running"}
 
 

@@ -17,7 +17,7 @@ SEND = {"transfer": Transfer(kind=MoveKind.LIVE, move_id="m", source=HOST, desti
     ("operation", "method", "fields"),
     [("build", "spawn", {}), ("stop", "stop", {}), ("send", "send", SEND)],
 )
-def test_a_call_that_timed_out_gets_no_outcome(node, monkeypatch, operation, method, fields):
+def test_a_call_that_timed_out_gets_no_result(node, monkeypatch, operation, method, fields):
 
     if operation != "build":
         node.send(command("build"))
@@ -25,7 +25,7 @@ def test_a_call_that_timed_out_gets_no_outcome(node, monkeypatch, operation, met
     monkeypatch.setattr(node.driver, "destroy", lambda _: pytest.fail("it may yet succeed"))
     assert node.send(command(operation, 2, **fields)) == []
     monkeypatch.undo()
-    assert [outcome.generation for outcome in node.send(command(operation, 2, **fields))] == [2]
+    assert [result.generation for result in node.send(command(operation, 2, **fields))] == [2]
 
 
 def test_progress_is_reported_for_builds_that_advance_and_for_those_behind_them(node, monkeypatch):
@@ -56,7 +56,7 @@ def paused(node):
 
 
 def powers(node):
-    return [sighting.power for sighting in node.conductor.sightings]
+    return [report.power for report in node.conductor.reports]
 
 
 def test_a_guest_on_a_full_disk_is_reported_and_goes_on_when_there_is_room(node):

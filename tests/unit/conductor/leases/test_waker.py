@@ -1,5 +1,6 @@
 from concurrent.futures import Future
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import pytest
 
@@ -18,7 +19,9 @@ class TriggerSpy:
     def __init__(self, cloud, monkeypatch):
         self.cloud, self.wakes, self.calls, self.scheduler = cloud, [], 0, lambda: False
         monkeypatch.setattr(trigger, "Batcher", self._batcher)
-        self.waker = LeaseTrigger(cloud.ledger, cloud.operations.leases, self, look_interval=10)
+        self.waker = LeaseTrigger(
+            cloud.ledger, cloud.operations.leases, SimpleNamespace(scheduler=self), look_interval=10
+        )
         self.serves(tick_after=0)
 
     def _batcher(self, name, handle, most):
@@ -27,7 +30,7 @@ class TriggerSpy:
 
     def serve_leases(self):
         self.calls += 1
-        return self.scheduler()
+        return SimpleNamespace(server_ids=(), more=self.scheduler())
 
     def serves(self, tick_after=None):
         self.calls = 0
