@@ -19,7 +19,7 @@ from hostler.conf import defaults
 from hostler.ledger import hosts, servers
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.migrations import migrate
-from hostler.ledger.servers import explanations
+from hostler.ledger.servers import placements
 from hostler.ledger.session import Transaction
 from hostler.model.flavors import Flavor
 from hostler.model.hosts import Inventory
@@ -113,7 +113,7 @@ def measure(ledger: TimedLedger, host_count: int) -> None:
             holds.append(max(ledger.holds))
             work.append(max(ledger.work))
         with ledger.read() as db:
-            stored = explanations.of_server(db, servers.get_many(db, [new[0].id])[new[0].id])
+            stored = placements.explanation_of(db, servers.get_many(db, [new[0].id])[new[0].id])
         assert stored is not None and stored.refusal is not None
         print(
             f"{name:34}{1000 * statistics.median(holds):10.1f} ms{1000 * max(holds):11.1f} ms"

@@ -8,11 +8,10 @@ from pathlib import Path
 from oslo_config.cfg import ConfigOpts
 
 from compute_agent.service import load_drivers
-from hostler.model.checks import Status
 from hostler.model.errors import ConfigError
 from hostler.rpc import sealed_bus
 from hostler.rpc.bus import Refused
-from hostler.runtime.checks import BROKER, Check, ping_conductors, require_writable
+from hostler.runtime.checks import BROKER, Check, Status, ping_conductors, require_writable
 
 
 def _no_database(conf: ConfigOpts) -> str:

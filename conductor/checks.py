@@ -19,9 +19,15 @@ from hostler.conf.networks import declared_networks
 from hostler.ledger import checks, identity
 from hostler.ledger.checks import DATABASE
 from hostler.ledger.ledger import Ledger
-from hostler.model.checks import Status
 from hostler.model.errors import ConfigError
-from hostler.runtime.checks import BROKER, CONTROLLER_ACCEPTED, Check, reach_cells, require_writable
+from hostler.runtime.checks import (
+    BROKER,
+    CONTROLLER_ACCEPTED,
+    Check,
+    Status,
+    reach_cells,
+    require_writable,
+)
 from hostler.runtime.http import Certificate
 
 

@@ -24,77 +24,91 @@ _CLOCK_SLACK_SECONDS = 3600  # a conductor whose clock is behind must still find
 _SEARCHES_PER_LIFETIME = 100
 _REST_PER_SECOND_OF_WORK = 4
 _KEYS_PER_STEP = 25
+EVENTS_OF_A_DELETED_SERVER = 100
+MOVES_OF_A_SERVER = 100
+DELETED_IMAGES_OF_A_PROJECT = 10_000
 
 
-class Line(NamedTuple):
+class PurgeRule(NamedTuple):
     name: str
-    rows: purge_rows.Expiry
+    rows: purge_rows.Purgeable
     kept_seconds: float = 0.0
 
 
-def schedule(conf: ConfigOpts) -> list[Line]:
+def schedule(conf: ConfigOpts) -> list[PurgeRule]:
     """A table that grows needs a line here, and one in docs/retention.md."""
     kept = conf.retention
     return [
-        Line("deleted servers", purge_rows.DELETED_SERVERS, kept.deleted_server_days * DAY),
-        Line("deleted images", purge_rows.DELETED_IMAGES, kept.deleted_server_days * DAY),
-        Line("closed leases", purge_rows.CLOSED_LEASES, kept.deleted_server_days * DAY),
-        Line("closed plans", purge_rows.CLOSED_PLANS, kept.deleted_server_days * DAY),
-        Line("events", purge_rows.OLD_EVENTS, kept.event_days * DAY),
-        Line("moves", purge_rows.OLD_MOVES, kept.event_days * DAY),
-        Line("changes", purge_rows.changes_beyond(kept.changes)),
-        Line("dead services", purge_rows.DEAD_PROCESSES, kept.dead_service_days * DAY),
-        Line("idempotency keys", purge_rows.IDEMPOTENCY_KEYS, idempotency_keys.KEPT_SECONDS),
-        Line("revoked tokens", purge_rows.REVOKED_TOKENS, _CLOCK_SLACK_SECONDS),
-        Line("login attempts", purge_rows.LOGIN_ATTEMPTS),
-        Line("deleted aggregates", purge_rows.DELETED_AGGREGATES),
+        PurgeRule("deleted servers", purge_rows.DELETED_SERVERS, kept.deleted_server_days * DAY),
+        PurgeRule("deleted images", purge_rows.DELETED_IMAGES, kept.deleted_server_days * DAY),
+        PurgeRule("closed leases", purge_rows.CLOSED_LEASES, kept.deleted_server_days * DAY),
+        PurgeRule("closed plans", purge_rows.CLOSED_PLANS, kept.deleted_server_days * DAY),
+        PurgeRule("events", purge_rows.OLD_EVENTS, kept.event_days * DAY),
+        PurgeRule("moves", purge_rows.OLD_MOVES, kept.event_days * DAY),
+        PurgeRule("changes", purge_rows.changes_beyond(kept.changes)),
+        PurgeRule("dead services", purge_rows.DEAD_PROCESSES, kept.dead_service_days * DAY),
+        PurgeRule("idempotency keys", purge_rows.IDEMPOTENCY_KEYS, idempotency_keys.KEPT_SECONDS),
+        PurgeRule("revoked tokens", purge_rows.REVOKED_TOKENS, _CLOCK_SLACK_SECONDS),
+        PurgeRule("login attempts", purge_rows.LOGIN_ATTEMPTS),
+        PurgeRule("deleted aggregates", purge_rows.DELETED_AGGREGATES),
     ]
 
 
-class Purger:
+class _Paced:
     """Any number may run at once. With nothing to purge, it takes no lock."""
 
-    def __init__(self, conf: ConfigOpts, ledger: Ledger) -> None:
-        self._ledger, self._lines = ledger, schedule(conf)
-        self._searched_at: dict[str, float] = {}
-        self._stopping = threading.Event()
-
-    def purge(self) -> dict[str, int]:
-        """One round. Returns how many of each kind went, if any did."""
-        purged = {}
-        for line in self._lines:
-            now, last = self._ledger.clock(), self._searched_at.get(line.name)
-            if last is not None and 0 <= now - last < line.kept_seconds / _SEARCHES_PER_LIFETIME:
-                continue
-            if count := self._purge(line.rows, now - line.kept_seconds):
-                purged[line.name] = count
-            self._searched_at[line.name] = now
-        if purged:
-            LOG.info("Purged %s", ", ".join(f"{name}: {n}" for name, n in purged.items()))
-        return purged
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger, self._stopping = ledger, threading.Event()
 
     def interrupt(self) -> None:
         """A long round must not hold up the service's stop."""
         self._stopping.set()
 
-    def _purge(self, rows: purge_rows.Expiry, before: float) -> int:
+    @contextmanager
+    def _paced(self) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        self._stopping.wait(_REST_PER_SECOND_OF_WORK * (time.monotonic() - began))
+
+
+class Purger(_Paced):
+    """Purges by age."""
+
+    def __init__(self, conf: ConfigOpts, ledger: Ledger) -> None:
+        super().__init__(ledger)
+        self._rules = schedule(conf)
+        self._searched_at: dict[str, float] = {}
+
+    def purge(self) -> dict[str, int]:
+        """One round. Returns how many of each kind went, if any did."""
+        purged = {}
+        for rule in self._rules:
+            now, last = self._ledger.clock(), self._searched_at.get(rule.name)
+            if last is not None and 0 <= now - last < rule.kept_seconds / _SEARCHES_PER_LIFETIME:
+                continue
+            if count := self._purge(rule.rows, now - rule.kept_seconds):
+                purged[rule.name] = count
+            self._searched_at[rule.name] = now
+        if purged:
+            LOG.info("Purged %s", ", ".join(f"{name}: {n}" for name, n in purged.items()))
+        return purged
+
+    def _purge(self, rows: purge_rows.Purgeable, before: float) -> int:
         count, bookmark = 0, None
         while not self._stopping.is_set():
-            began = time.monotonic()
-            with self._ledger.read() as db:
+            with self._paced(), self._ledger.read() as db:
                 keys, bookmark = rows.find(db, before, bookmark)
             steps = deque(keys[n : n + _KEYS_PER_STEP] for n in range(0, len(keys), _KEYS_PER_STEP))
             while steps and not self._stopping.is_set():
-                count += self._delete(rows, before, steps)
-                if steps:
-                    self._rest(began)
-                    began = time.monotonic()
+                with self._paced():
+                    count += self._delete(rows, before, steps)
             if bookmark is None:
                 break
-            self._rest(began)
         return count
 
-    def _delete(self, rows: purge_rows.Expiry, before: float, steps: deque[Sequence[Any]]) -> int:
+    def _delete(
+        self, rows: purge_rows.Purgeable, before: float, steps: deque[Sequence[Any]]
+    ) -> int:
         """As many steps as one transaction has time for, since a row can be large."""
         with self._ledger.transaction() as tx:
             deadline = time.monotonic() + HOLD_SECONDS
@@ -103,31 +117,21 @@ class Purger:
                 count += rows.delete(tx, before, steps.popleft())
         return count
 
-    def _rest(self, began: float) -> None:
-        self._stopping.wait(_REST_PER_SECOND_OF_WORK * (time.monotonic() - began))
 
+class Trimmer(_Paced):
+    """Purges by count, so that no loop of requests fills the ledger.
 
-# Purging by count what `purging` purges by age, so that no loop of requests fills the ledger.
-#
-# Purging by count, so that no loop of requests fills the ledger.
-# images, at the servers that have had an event since the last round, and at their projects.
-
-EVENTS_OF_A_DELETED_SERVER = 100
-MOVES_OF_A_SERVER = 100
-DELETED_IMAGES_OF_A_PROJECT = 10_000
-
-
-class Trimmer:
-    """Any number may run at once. With nothing to purge, it takes no lock."""
+    Whatever adds to a history leaves an event, but for the delete of an image. So a round looks
+    only at images, at the servers that have had an event since the last round, and their projects.
+    """
 
     def __init__(self, conf: ConfigOpts, ledger: Ledger) -> None:
-        self._ledger = ledger
+        super().__init__(ledger)
         self._per_project: int = conf.retention.max_deleted_servers
         self._per_server: int = conf.retention.max_events
         # Projects that make history faster than it can be purged. Their creates must wait.
         self.overrun: set[str] = set()
         self._seen_event: int | None = None
-        self._stopping = threading.Event()
 
     def trim(self) -> dict[str, int]:
         """One round. Returns how many of each kind went, if any did."""
@@ -148,10 +152,6 @@ class Trimmer:
             counts = ", ".join(f"{name}: {count}" for name, count in purged.items())
             LOG.info("Purged, beyond the limits of servers and projects, %s", counts)
         return dict(purged)
-
-    def interrupt(self) -> None:
-        """A long round must not hold up the service's stop."""
-        self._stopping.set()
 
     def _changed(self, after: int, last: int) -> list[purge_rows.History]:
         found: dict[str, purge_rows.History] = {}
@@ -212,9 +212,3 @@ class Trimmer:
             with self._paced(), self._ledger.transaction() as tx:
                 count += delete(tx, keys[first : first + MOST_PER_BATCH])
         return count
-
-    @contextmanager
-    def _paced(self) -> Iterator[None]:
-        began = time.monotonic()
-        yield
-        self._stopping.wait(_REST_PER_SECOND_OF_WORK * (time.monotonic() - began))

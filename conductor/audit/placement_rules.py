@@ -15,7 +15,6 @@ from oslo_config.cfg import ConfigOpts
 
 from conductor.audit.violations import Violation, violation
 from hostler.ledger.audit import HostRow, Rows, ServerRow
-from hostler.model.conditions import in_version_range
 from hostler.model.expressions import (
     Comparison,
     Figure,
@@ -27,6 +26,7 @@ from hostler.model.expressions import (
 )
 from hostler.model.leases import LeaseState
 from hostler.model.servers import Spec
+from hostler.model.specs.conditions import in_version_range
 
 # What images, extra specs and requirements ask of a host's attributes.
 #

@@ -52,7 +52,7 @@ class CellHealth:
             return
         since, self._judging_since = self._judging_since, None  # until all of this succeeds
         with self._ledger.read() as db:  # it reads every host, so no writer waits for it
-            census = cells.census(db)
+            census = cells.by_health(db)
         named = (census.cut_off | census.not_cut_off) - {DEFAULT_CELL}
         self._has_cells = bool(named or self._declared)
         if not self._has_cells:
@@ -62,7 +62,7 @@ class CellHealth:
             # After a stall of this process or of the database, every time in the ledger is old.
             if since is None or tx.now - self._last_round > self._down_time / 2:
                 since = tx.now
-            latest = cells.record_reach(tx, dict(self._reached))
+            latest = cells.record_reached(tx, dict(self._reached))
             ages = {c: tx.now - latest.get(c, -math.inf) for c in {DEFAULT_CELL, *named}}
             cut = self._to_cut_off(census, ages, watched=tx.now - since)
             newly_cut, restored = cut & census.not_cut_off, census.cut_off - cut
@@ -78,7 +78,9 @@ class CellHealth:
         for cell in sorted(restored):
             LOG.info("Cell %s takes new servers again", cell)
 
-    def _to_cut_off(self, census: cells.Census, ages: dict[str, float], watched: float) -> set[str]:
+    def _to_cut_off(
+        self, census: cells.CellsByHealth, ages: dict[str, float], watched: float
+    ) -> set[str]:
         lost = {cell for cell, age in ages.items() if age > self._down_time}
         if watched < self._down_time:
             return lost & census.cut_off

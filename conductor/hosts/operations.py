@@ -11,7 +11,7 @@ from conductor.context import ROWS_AT_ONCE, Context, read, snapshot, transaction
 from conductor.hosts import ownership
 from hostler.ledger import hosts, leases, metrics
 from hostler.ledger.claims import bookings, storage_pools
-from hostler.ledger.hosts import processes, services
+from hostler.ledger.hosts import processes
 from hostler.ledger.session import Reader
 from hostler.model.allocations import Amounts
 from hostler.model.errors import Conflict, NotFound
@@ -38,7 +38,9 @@ def find_services(
     context: Context, *, name: str | None = None, uuid: str | None = None
 ) -> list[Service]:
     with read(context) as db:
-        return services.find(db, context.now - context.conf.service_down_time, name=name, uuid=uuid)
+        return processes.services(
+            db, context.now - context.conf.service_down_time, name=name, uuid=uuid
+        )
 
 
 def delete_service(context: Context, service: Service) -> None:

@@ -1,6 +1,7 @@
 """Checking a lease's terms, and making its row."""
 
-from conductor.quotas.project_limits import LimitOptions
+from oslo_config.cfg import ConfigOpts
+
 from conductor.servers.validate import CreateRequest
 from hostler.ledger import leases
 from hostler.ledger.session import Transaction
@@ -33,20 +34,20 @@ def check_terms(terms: Terms, now: float) -> None:
 class NewLeases:
     """The leases of a batch of requests. A batch that has none costs nothing here."""
 
-    def __init__(self, tx: Transaction, limits: LimitOptions) -> None:
-        self._tx, self._limits = tx, limits
+    def __init__(self, tx: Transaction, conf: ConfigOpts) -> None:
+        self._tx, self._conf = tx, conf
         self._open: dict[str | None, int] = {}  # by project; with None, of the whole cloud
         self._new: list[Lease] = []
 
     def check(self, terms: Terms, project_id: str) -> None:
-        now, days = self._tx.now, self._limits.max_days_ahead
+        now, days = self._tx.now, self._conf.leases.max_days_ahead
         check_terms(terms, now)
         if terms.limited and terms.start is not None and terms.start > now + days * _DAY:
             raise Forbidden(
                 f"start: a reservation must start within {days:g} days ([leases] max_days_ahead)."
             )
         taken = self._count_open(None)
-        if (free := self._limits.max_open_leases - taken) <= 0:
+        if (free := self._conf.leases.max_open - taken) <= 0:
             raise Overloaded(
                 "Too many leases are open ([leases] max_open). "
                 "Nothing was created; try again later."

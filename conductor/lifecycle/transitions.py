@@ -69,7 +69,7 @@ class Transitions:
     ) -> list[Server | HostlerError | None]:
         """It adds to `grouped` the moves that it changes, if others move with them."""
         current = servers.get_many(tx, {each.server_id for each in events})
-        if rewinds.check_answers(tx, _answers_to_other_requests(events, current)):
+        if rewinds.check_results(tx, _answers_to_other_requests(events, current)):
             current = servers.get_many(tx, current)
         usual = Context(now=tx.now, max_attempts=self._max_attempts)
         cut_off = Context(now=tx.now, max_attempts=self._max_attempts, host_forced_down=True)

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from conductor.context import Context, find_marker, read, walk
 from conductor.servers.queries import find
 from hostler.ledger import hosts, moves
-from hostler.ledger.moves import search as move_search
 from hostler.ledger.session import Reader
 from hostler.model.errors import Conflict, Invalid, NotFound
 from hostler.model.moves import MoveKind, MoveStatus
@@ -23,9 +22,7 @@ def search(context: Context, wanted: MoveSearch, marker: str | None) -> Iterator
         return move if move and wanted.server_project_id in (None, move.project_id) else None
 
     def read_page(db: Reader, last: Move | None, most: int) -> list[Move]:
-        return move_search.find(
-            db, replace(wanted, older_than=last.id if last else None, limit=most)
-        )
+        return moves.find(db, replace(wanted, older_than=last.id if last else None, limit=most))
 
     return walk(context, read_page, find_marker(context, marker, visible))
 
@@ -43,7 +40,7 @@ def get(context: Context, server_id: str, name: str) -> tuple[Server, Move]:
     with read(context) as db:
         server = find(context, db, server_id)
         uuid = name.lower() if number is None else None
-        found = move_search.find(db, MoveSearch(server_id=server.id, id=number, uuid=uuid, limit=1))
+        found = moves.find(db, MoveSearch(server_id=server.id, id=number, uuid=uuid, limit=1))
     if not found:
         raise NotFound(f"Migration {name} of instance {server.id} could not be found.")
     return server, found[0]

@@ -6,10 +6,10 @@ from collections.abc import Container
 from random import Random
 
 from msgspec.structs import replace
+from oslo_config.cfg import ConfigOpts
 
 from conductor.leases.create import NewLeases
-from conductor.quotas import QuotaCharges
-from conductor.quotas.project_limits import LimitOptions, ProjectLimits
+from conductor.quotas import ProjectLimits, QuotaCharges, default_limits
 from conductor.servers.idempotency_keys import IdempotencyKeys
 from conductor.servers.ports import PortAllocator
 from conductor.servers.validate import CreateRequest, ValidationOptions, Validator
@@ -20,7 +20,6 @@ from hostler.model.errors import Forbidden, HostlerError, Overloaded
 from hostler.model.guest_specs import Nic
 from hostler.model.ids import time_ordered_id
 from hostler.model.leases import LeaseKind
-from hostler.model.quotas import Limits
 from hostler.model.servers import Action, ActionEvent, Server, Spec
 
 _COUNT_LASTS_SECONDS = 0.25
@@ -87,14 +86,13 @@ class ServerCreator:
     def __init__(
         self,
         options: ValidationOptions,
-        default_limits: Limits,
-        limits: LimitOptions,
+        conf: ConfigOpts,
         overrun: Container[str],
         random: Random,
     ) -> None:
-        self._options, self._default_limits, self._random = options, default_limits, random
-        self._backlog = Backlog(limits.max_backlog)
-        self._limits, self._overrun = limits, overrun
+        self._options, self._conf, self._random = options, conf, random
+        self._backlog = Backlog(conf.conductor.max_backlog)
+        self._default_limits, self._overrun = default_limits(conf), overrun
 
     def accept(
         self, tx: Transaction, requests: list[CreateRequest]
@@ -104,9 +102,9 @@ class ServerCreator:
         validator = Validator(tx, requests, self._options)
         charges = QuotaCharges(tx, requests, self._default_limits)
         ports = PortAllocator(tx, self._options.networks, self._random)
-        leases = NewLeases(tx, self._limits)
+        leases = NewLeases(tx, self._conf)
         project_ids = {request.caller.project_id for request in requests}
-        limits = ProjectLimits(tx, project_ids, self._limits, self._overrun)
+        limits = ProjectLimits(tx, project_ids, self._conf, self._overrun)
         # A token outlives its project's disabling by a moment.
         disabled = blockers.disabled_projects(tx, project_ids)
         answers: list[list[Server] | HostlerError] = []

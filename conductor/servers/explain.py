@@ -15,7 +15,7 @@ from conductor.servers.queries import find, fit_of
 from conductor.servers.validate import CreateRequest
 from hostler.ledger import hosts, leases, moves, server_groups
 from hostler.ledger.hosts import ownership, processes
-from hostler.ledger.servers import explanations
+from hostler.ledger.servers import placements
 from hostler.ledger.session import Reader
 from hostler.model.decisions import DryRunResult, Explanation, Occasion
 from hostler.model.errors import Invalid
@@ -56,7 +56,7 @@ def explain(context: Context, server_id: str) -> Explained:
     with snapshot(context) as db:
         server = find(context, db, server_id, even_deleted=True)
         host, lease_id = server.host or "", server.lease_id or ""
-        explanation = explanations.of_server(db, server)
+        explanation = placements.explanation_of(db, server)
         for_admin = context.may(EXPLAIN_RULE, server.project_id, server.user_id)
         return Explained(
             server,

@@ -43,8 +43,8 @@ class _Arrivals:
     ) -> None:
         self._group, self._members = group, tuple(members)
         self._moves = {move.server_id: move for move in moves}
-        self._turns = {peer: turn for turn, peer in server_groups.of_group(tx, group.id)}
-        self._reported = server_groups.reported(tx, group.id)
+        self._turns = {peer: turn for turn, peer in server_groups.arrivals(tx, group.id)}
+        self._reported = server_groups.reported_peers(tx, group.id)
         self._located = {peer.server_id for peer in self._reported}
 
     def arrive(self, tx: Transaction, newcomer: Peer, default_zone: str) -> GroupCheck:
@@ -61,7 +61,7 @@ class _Arrivals:
         # A loser is about to leave. Recording it would turn away later members for nothing.
         if newcomer not in self._turns and not violates(self._group, newcomer.host, peers, domains):
             self._turns[newcomer] = turn
-            server_groups.record(tx, server_groups.Arrival(turn, newcomer))
+            server_groups.record_arrival(tx, server_groups.Arrival(turn, newcomer))
         return GroupCheck(self._group, self._members, peers, domains)
 
     def _is_bound_for(self, peer: Peer) -> bool:

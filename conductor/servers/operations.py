@@ -82,7 +82,7 @@ def rebuild(
     def amend(tx: Transaction) -> None:
         server = find(context, tx, server_id)
         _check_size(context, tx, server, edit.labels.get("metadata", {}))
-        config_drives.reseed(tx, server, context.caller.user_id, **config_drive)
+        config_drives.change(tx, server, context.caller.user_id, **config_drive)
         servers.save_labels(tx, edit.of(server))
 
     server = get(context, server_id)

@@ -7,8 +7,6 @@ from oslo_config.cfg import ConfigOpts
 from conductor.lifecycle.events import Event, Requested
 from conductor.lifecycle.transitions import ServerEvent, Transitions
 from conductor.purge import Trimmer
-from conductor.quotas import default_limits
-from conductor.quotas.project_limits import LimitOptions
 from conductor.servers import blocked
 from conductor.servers.create import ServerCreator
 from conductor.servers.validate import CreateRequest, ValidationOptions, dry_run_of
@@ -36,8 +34,7 @@ class ServerService:
         self._transitions, self._dispatcher = transitions, dispatcher
         self._creator = ServerCreator(
             ValidationOptions.of(conf),
-            default_limits(conf),
-            LimitOptions.of(conf),
+            conf,
             trimmer.overrun,
             random,
         )

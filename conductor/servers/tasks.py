@@ -13,7 +13,7 @@ from conductor.servers import blocked
 from conductor.servers.commands import CommandBuilder
 from conductor.tasks.handler import TaskHandler
 from hostler.ledger import moves, servers
-from hostler.ledger.backup import signatures
+from hostler.ledger.backup import rewinds
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.servers import leftovers
 from hostler.ledger.session import Reader, Transaction
@@ -38,7 +38,7 @@ class ServerTasks(TaskHandler[Server, ServerResult]):
 
     def commands(self, db: Reader, waiting: list[Server]) -> list[ServerCommand]:
         return [
-            replace(command, signature=signatures.sign(self._ledger.signing_key, command))
+            replace(command, signature=rewinds.sign(self._ledger.signing_key, command))
             for command in self._builder.compose(db, _with_their_groups(db, waiting))
         ]
 

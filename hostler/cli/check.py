@@ -16,8 +16,8 @@ from hostler.cli.output import Terminal, add_json_argument, counted, print_json
 from hostler.conf.ini import suggestion
 from hostler.conf.loading import add_source_arguments, config_files
 from hostler.conf.schema import read_values
-from hostler.model.checks import Finding, Status
 from hostler.model.errors import ConfigError
+from hostler.runtime.checks import Finding, Status
 from hostler.runtime.text import one_line
 
 SERVICES = ("conductor", "scheduler", "compute-agent")

@@ -1,12 +1,12 @@
 """The raw rows that an audit reads. It trusts no total and no query that the services use."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
 from hostler.ledger import schema
-from hostler.ledger.session import Reader
+from hostler.ledger.session import Condition, Reader
 from hostler.model.aggregates import HostLabels
 from hostler.model.guest_specs import Nic
 from hostler.model.guests import Power
@@ -184,6 +184,6 @@ def read(db: Reader) -> Rows:
     )
 
 
-def _fetch(db: Reader, table: sa.Table, kind: type[R], *where: sa.ColumnElement[Any]) -> list[R]:
-    query = sa.select(*(table.c[field] for field in kind._fields)).where(*where)
+def _fetch(db: Reader, table: sa.Table, kind: type[R], *where: Condition) -> list[R]:
+    query = sa.select(*table.c[*kind._fields]).where(*where)
     return PacedList(kind._make(row) for row in timeslice.paced(db.execute(query)))

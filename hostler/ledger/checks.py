@@ -1,4 +1,4 @@
-"""The checks of the database, for the services that have one."""
+"""The checks of the database, and of names that match nothing and so silently have no effect."""
 
 import difflib
 from collections import Counter
@@ -18,12 +18,11 @@ from hostler.ledger.migrations.version import require_current
 from hostler.ledger.schema import counter, flavors, hosts, projects, servers
 from hostler.ledger.session import Reader
 from hostler.model.aggregates import FLAVORS, PROJECTS, RATIOS, ZONE, merge
-from hostler.model.checks import Status
 from hostler.model.errors import ConfigError
 from hostler.model.guest_specs import Nic
 from hostler.model.ids import looks_like_project_id
 from hostler.model.networks import Network
-from hostler.runtime.checks import Check
+from hostler.runtime.checks import Check, Status
 
 _LIMITS = ("max_instances_per_host", "max_io_ops_per_host")
 _MULTIPLIER = "_weight_multiplier"  # an installed weigher may have any name before it

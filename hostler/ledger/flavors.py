@@ -13,13 +13,7 @@ from hostler.model.searches import FlavorSearch
 _RECORDS = Records(flavors, Flavor)
 _GRANTS = sa.select(flavor_access).where(among(flavor_access.c.flavor_id))
 
-
-def add(tx: Transaction, flavor: Flavor) -> None:
-    _RECORDS.insert(tx, [flavor])
-
-
-def get_many(db: Reader, ids: Collection[str]) -> dict[str, Flavor]:
-    return _RECORDS.get_many(db, ids)
+add, get_many = _RECORDS.add, _RECORDS.get_many
 
 
 def grants(db: Reader, flavor_ids: Collection[str]) -> set[tuple[str, str]]:
@@ -28,7 +22,7 @@ def grants(db: Reader, flavor_ids: Collection[str]) -> set[tuple[str, str]]:
 
 
 def name_taken(db: Reader, name: str) -> bool:
-    return db.execute(sa.select(flavors.c.id).where(flavors.c.name == name)).first() is not None
+    return db.exists(flavors, name=name)
 
 
 def usable_by(db: Reader, project_id: str) -> list[Flavor]:
@@ -42,9 +36,7 @@ def page(db: Reader, search: FlavorSearch, after: Flavor | None, most: int | Non
     if search.public is not None:
         query = query.where(flavors.c.public == search.public)
     if search.usable_by is not None:
-        granted = sa.select(flavor_access.c.flavor_id).where(
-            flavor_access.c.project_id == search.usable_by
-        )
+        granted = sa.select(flavor_access.c.flavor_id).filter_by(project_id=search.usable_by)
         query = query.where(sa.or_(flavors.c.public, flavors.c.id.in_(granted)))
     key = flavors.c[search.order_by], flavors.c.id
     if after:
@@ -55,9 +47,8 @@ def page(db: Reader, search: FlavorSearch, after: Flavor | None, most: int | Non
 
 
 def save(tx: Transaction, flavor: Flavor) -> None:
-    """Store the fields that may change. Servers keep the copy that they were created with."""
-    changes = {"description": flavor.description, "extra_specs": flavor.extra_specs}
-    tx.execute(flavors.update().where(flavors.c.id == flavor.id).values(changes))
+    """Servers keep the copy that they were created with."""
+    _RECORDS.save(tx, flavor)
 
 
 def delete(tx: Transaction, flavor_id: str) -> None:
@@ -70,8 +61,4 @@ def grant(tx: Transaction, flavor_id: str, project_id: str) -> None:
 
 
 def revoke(tx: Transaction, flavor_id: str, project_id: str) -> None:
-    tx.execute(
-        flavor_access.delete().where(
-            flavor_access.c.flavor_id == flavor_id, flavor_access.c.project_id == project_id
-        )
-    )
+    tx.delete(flavor_access, flavor_id=flavor_id, project_id=project_id)

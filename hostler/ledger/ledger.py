@@ -16,7 +16,7 @@ from prometheus_client import Gauge, Histogram
 
 from hostler.ledger import change_log
 from hostler.ledger.backup import rewinds
-from hostler.ledger.engine import galera, open_database
+from hostler.ledger.engine import mariadb, open_database
 from hostler.ledger.migrations import version
 from hostler.ledger.schema import counter
 from hostler.ledger.session import Reader, Transaction
@@ -39,16 +39,6 @@ _LONGEST = Gauge(
     "hostler_ledger_lock_longest_seconds", "The longest hold since this process started."
 )
 _longest = 0.0
-
-
-def observe_lock_hold(seconds: float) -> None:
-    global _longest
-    _HOLDS.observe(seconds)
-    if seconds > _longest:
-        _longest = seconds
-        _LONGEST.set(seconds)
-    if seconds > LONG_HOLD_SECONDS:
-        LOG.warning("The ledger's write lock was held for %.1f s", seconds)
 
 
 T = TypeVar("T")
@@ -86,7 +76,7 @@ class Ledger:
         self.watchers: list[Callable[[Transaction], None]] = []
         self.recovery: Recovery | None = None  # as of this process's last commit
         self.signing_key = ""  # likewise
-        self._witness = rewinds.Witness()
+        self._rewinds = rewinds.RewindDetector()
         self._turns = 0  # that this process has had with the write lock
         self._writer = Batcher("ledger-writer", self._commit_group, _MOST_JOBS)
 
@@ -115,8 +105,8 @@ class Ledger:
                 self._turns += 1
                 tx = Transaction(connection, revision, self.clock())
                 tx.began_at, tx.recovery, tx.signing_key = began_at, recovery, key
-                galera.claim_writing(tx)
-                self._witness.check(tx)
+                mariadb.require_writing_node(tx)
+                self._rewinds.check(tx)
                 yield tx
                 before = tx.revision
                 change_log.append(tx)
@@ -124,7 +114,7 @@ class Ledger:
             if locked_at is not None:
                 now, early = time.perf_counter(), self.database.unlocked_at
                 observe_lock_hold((early if locked_at < early < now else now) - locked_at)
-        self._witness.committed(tx, tx.revision != before)
+        self._rewinds.committed(tx, tx.revision != before)
         self.recovery, self.signing_key = tx.recovery, tx.signing_key
         if tx.rewound_because:
             LOG.error(
@@ -201,3 +191,13 @@ def _run(tx: Transaction, jobs: list[_Job]) -> list[tuple[_Job, Any]]:
     for write, alike in by_write.items():
         answers += zip(alike, write(tx, [job.item for job in alike]), strict=True)
     return answers
+
+
+def observe_lock_hold(seconds: float) -> None:
+    global _longest
+    _HOLDS.observe(seconds)
+    if seconds > _longest:
+        _longest = seconds
+        _LONGEST.set(seconds)
+    if seconds > LONG_HOLD_SECONDS:
+        LOG.warning("The ledger's write lock was held for %.1f s", seconds)

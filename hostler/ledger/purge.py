@@ -1,4 +1,4 @@
-"""Finding the rows that have had their time, and deleting them.
+"""Finding and deleting old rows, and the history that a server or a project has beyond its limit.
 
 Finding takes no lock, so each deletion checks again whatever may have changed since.
 """
@@ -22,7 +22,7 @@ from hostler.ledger.schema import (
     receipts,
     servers,
 )
-from hostler.ledger.session import Reader, Transaction
+from hostler.ledger.session import Condition, Reader, Transaction
 from hostler.model.hosts import Role
 from hostler.model.ids import time_of
 from hostler.model.images import ImageStatus
@@ -30,15 +30,13 @@ from hostler.model.images import ImageStatus
 MOST_PER_BATCH = 200
 MOST_HISTORY_PER_STEP = 2000
 
-Condition = sa.ColumnElement[bool]
-
 
 class Batch(NamedTuple):
     keys: Sequence[Any]
     bookmark: Any = None  # where to go on, if there may be more
 
 
-class Expiry(Protocol):
+class Purgeable(Protocol):
     def find(self, db: Reader, before: float, bookmark: Any) -> Batch: ...
 
     def delete(self, tx: Transaction, before: float, keys: Sequence[Any]) -> int:
@@ -58,8 +56,7 @@ class Rows:
         return Batch(keys, True if len(keys) == MOST_PER_BATCH else None)
 
     def delete(self, tx: Transaction, before: float, keys: Sequence[Any]) -> int:
-        still_due = self._table.delete().where(self._key.in_(keys), self._due(before))
-        return tx.execute(still_due).rowcount
+        return tx.delete(self._table, self._key.in_(keys), self._due(before))
 
     def due_among(self, db: Reader, before: float, keys: Sequence[Any]) -> Sequence[Any]:
         query = sa.select(self._key).where(self._key.in_(keys), self._due(before))
@@ -105,14 +102,10 @@ class _DeletedServers(Rows):
         behind = sa.func.coalesce(counter.c.purged_up_to, 0.0) < newest
         tx.update(counter, behind, purged_up_to=newest)
         for column in (*GO_WITH_A_SERVER, servers.c.id):
-            tx.execute(column.table.delete().where(column.in_(ids)))
+            tx.delete(column.table, column.in_(ids))
         for column in (schema.explanations.c.subject, schema.shared_metadata.c.reservation_id):
-            tx.execute(
-                column.table.delete().where(
-                    column.in_({row.reservation_id for row in rows}),
-                    ~sa.exists().where(servers.c.reservation_id == column),
-                )
-            )
+            unused = ~sa.exists().where(servers.c.reservation_id == column)
+            tx.delete(column.table, column.in_({row.reservation_id for row in rows}), unused)
         return len(ids)
 
 
@@ -175,7 +168,7 @@ DELETED_SERVERS = _DeletedServers(servers, _long_deleted)
 DELETED_IMAGES = Rows(schema.images, _long_deleted_image)
 CLOSED_LEASES = Rows(schema.leases, _long_closed)
 CLOSED_PLANS = older_than(schema.plans.c.closed_at)
-OLD_EVENTS: Expiry = _OldRequests()
+OLD_EVENTS: Purgeable = _OldRequests()
 OLD_MOVES = older_than(schema.moves.c.ended_at)
 DEAD_PROCESSES = Rows(processes, _long_dead)
 DELETED_AGGREGATES = Rows(aggregates, _deleted_aggregate)
@@ -209,20 +202,19 @@ class OfProject(NamedTuple):
     """A kind of row that has served its purpose."""
 
     name: str
-    ended: sa.ColumnElement[bool]
+    ended: Condition
     ended_at: sa.Column[Any]
     rows: Rows  # which spares those that must stay
 
     def total(self, db: Reader, project_id: str) -> int:
-        query = sa.select(sa.func.count()).where(self._of(project_id))
-        return int(db.execute(query).scalar_one())
+        return db.count(self.ended_at.table, self._of(project_id))
 
     def oldest(self, db: Reader, project_id: str, count: int) -> Sequence[str]:
         key = self.ended_at.table.c.id
         query = sa.select(key).where(self._of(project_id)).order_by(self.ended_at, key)
         return db.scalars(query.limit(count))
 
-    def _of(self, project_id: str) -> sa.ColumnElement[bool]:
+    def _of(self, project_id: str) -> Condition:
         return (self.ended_at.table.c.project_id == project_id) & self.ended
 
 
@@ -251,7 +243,7 @@ def deleted_images(db: Reader) -> dict[str, int]:
 
 
 def newest_event(db: Reader) -> int:
-    return int(db.execute(sa.select(sa.func.max(events.c.id))).scalar() or 0)
+    return db.scalar(sa.select(sa.func.max(events.c.id))) or 0
 
 
 def servers_with_events(db: Reader, after: int, last: int) -> tuple[set[str], int]:

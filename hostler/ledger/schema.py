@@ -93,7 +93,7 @@ counter = _table(
     _optional("recovery", Choice(Recovery)),  # until a repair has heard from every host
     _optional("writer_node", Name),  # of Galera
     _optional("written_at", Time),  # by that node
-    _optional("signing_key", Id),  # see `hostler.ledger.backup.signatures`
+    _optional("signing_key", Id),  # see `hostler.ledger.backup.rewinds`
 )
 
 changes = _table(

@@ -18,6 +18,18 @@ _MEMBERS = sa.select(servers.c.group_id, servers.c.id).where(among(servers.c.gro
 
 add, get_many = _RECORDS.add, _RECORDS.get_many
 
+_IN_GROUP = servers.c.group_id == sa.bindparam("group")
+_ARRIVALS = (
+    sa.select(claims.c.arrival, claims.c.server_id, claims.c.host)
+    .join(servers, servers.c.id == claims.c.server_id)
+    .where(_IN_GROUP, claims.c.arrival.is_not(None))
+)
+_REPORTED = (
+    sa.select(guests.c.server_id, guests.c.host)
+    .join(servers, servers.c.id == guests.c.server_id)
+    .where(_IN_GROUP, ~TO_BE_DISCARDED)
+)
+
 
 def members(db: Reader, ids: Collection[str]) -> dict[str, list[str]]:
     """Each group's servers. A server leaves its group when its deletion completes."""
@@ -54,30 +66,17 @@ class Arrival(NamedTuple):
     peer: Peer
 
 
-_IN_GROUP = servers.c.group_id == sa.bindparam("group")
-_ARRIVALS = (
-    sa.select(claims.c.arrival, claims.c.server_id, claims.c.host)
-    .join(servers, servers.c.id == claims.c.server_id)
-    .where(_IN_GROUP, claims.c.arrival.is_not(None))
-)
-_REPORTED = (
-    sa.select(guests.c.server_id, guests.c.host)
-    .join(servers, servers.c.id == guests.c.server_id)
-    .where(_IN_GROUP, ~TO_BE_DISCARDED)
-)
-
-
-def of_group(db: Reader, group_id: str) -> list[Arrival]:
+def arrivals(db: Reader, group_id: str) -> list[Arrival]:
     """An arrival ends with its claim."""
     rows = db.execute(_ARRIVALS, {"group": group_id})
     return [Arrival(turn, Peer(server_id, host)) for turn, server_id, host in rows]
 
 
-def reported(db: Reader, group_id: str) -> list[Peer]:
+def reported_peers(db: Reader, group_id: str) -> list[Peer]:
     """Where hosts say that the group's guests are, but for the copies that moves have left."""
     return [Peer(*row) for row in db.execute(_REPORTED, {"group": group_id})]
 
 
-def record(tx: Transaction, arrival: Arrival) -> None:
+def record_arrival(tx: Transaction, arrival: Arrival) -> None:
     turn, peer = arrival
     tx.execute(claim_rows.SET_TURN, {"server": peer.server_id, "on": peer.host, "turn": turn})

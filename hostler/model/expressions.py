@@ -183,7 +183,7 @@ _GRAMMARS = {
 
 
 def parse_requirements(text: str) -> Node | None:
-    """None if it is blank."""
+    """None if it is blank. Raises `Invalid`, as `parse_rank` does."""
     return _parse("requirements", text)
 
 
@@ -211,19 +211,6 @@ def _parse(kind: str, text: str) -> Node | None:
     if sum(1 for _ in nodes_in(tree)) > MOST_NODES:
         raise Invalid(f"{kind} may have at most {MOST_NODES} terms and operators.")
     return tree
-
-
-__all__ = ["MOST_CHARACTERS", "check_rank", "check_requirements", "reads_host_names"]
-
-
-def check_requirements(text: str) -> None:
-    """Raises `Invalid`."""
-    parse_requirements(text)
-
-
-def check_rank(text: str) -> None:
-    """Raises `Invalid`."""
-    parse_rank(text)
 
 
 def reads_host_names(requirements: str, rank: str = "") -> bool:

@@ -53,7 +53,7 @@ class ServerCommand(Command, frozen=True, kw_only=True, tag=SERVER):
     transfer: Transfer | None = None  # for a step of a move; a leftover's discard has none
     stay_off: bool = False  # a rebuild that leaves the guest powered off
     in_hard_group: bool = False  # a build that calls for the late check
-    signature: str = ""  # see `hostler.ledger.backup.signatures`; a leftover's removal has none
+    signature: str = ""  # see `hostler.ledger.backup.rewinds`; a leftover's removal has none
 
     @property
     def key(self) -> Key:

@@ -96,7 +96,6 @@ def _as_one_cell(inventory: Inventory) -> Inventory:
 
 
 @lru_cache(maxsize=4096)
-@lru_cache(maxsize=1024)
 def scaled(amount: int, ratio: float) -> int:
     # The ratio as it was written: in floats, 100 * 1.15 falls short of 115.
     return max(0, int(amount * Fraction(str(ratio))))

@@ -64,7 +64,7 @@ class Needs(Struct, frozen=True, kw_only=True, omit_defaults=True, cache_hash=Tr
     traits: tuple[str, ...] = ()
     forbidden_traits: tuple[str, ...] = ()
     resources: tuple[tuple[str, int], ...] = ()  # CUSTOM_ classes, each with a count above 0
-    # Keys without their namespace, and conditions for `hostler.model.conditions`.
+    # Keys without their namespace, and conditions for `hostler.model.specs.conditions`.
     labels: Pairs = ()
     capabilities: Pairs = ()
     # From the image.

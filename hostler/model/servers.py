@@ -107,7 +107,7 @@ class Labels(Struct, frozen=True, kw_only=True, omit_defaults=True):
     access_ipv4: str | None = None
     access_ipv6: str | None = None
     auto_disk_config: bool = False
-    shares_metadata: bool = False  # only as stored: see `hostler.ledger.servers.shared_metadata`
+    shares_metadata: bool = False  # only as stored: see `hostler.ledger.servers`
 
 
 class Retry(Struct, frozen=True, kw_only=True):

@@ -6,21 +6,37 @@ import tempfile
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 import msgspec
+from msgspec import Struct
 from oslo_config.cfg import ConfigOpts
 
 from hostler.conf.cells import MAX_CELLS, PREFIX, declared_cells
 from hostler.conf.loading import load_files
-from hostler.model.checks import Finding, Status
 from hostler.model.errors import ConfigError, HostlerError
 from hostler.rpc import oslo_bus, sealed_bus
 from hostler.rpc.bus import BrokerUnavailable, Bus, NoReply
 from hostler.rpc.conductor import ConductorClient
 from hostler.runtime import logs
 from hostler.runtime.users import become_owner_of, own_name
+
+
+class Status(StrEnum):
+    OK = "ok"
+    WARNING = "warning"
+    FAILED = "failed"
+
+
+class Finding(Struct, frozen=True):
+    service: str
+    check: str
+    status: Status
+    message: str
+    fix: str | None = None
+
 
 TIMEOUT_SECONDS = 30.0
 _PING_SECONDS = 3.0

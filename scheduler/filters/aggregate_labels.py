@@ -1,6 +1,6 @@
 """`aggregate_instance_extra_specs:KEY`: some value that the host's aggregates give must match."""
 
-from hostler.model.conditions import matches
+from hostler.model.specs.conditions import matches
 from scheduler.rules import Filter, Hosts, Labels, Mask, Outlook, Reason, Request, Scores
 
 

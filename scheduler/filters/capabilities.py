@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hostler.model.allocations import MILLI
-from hostler.model.conditions import Value, matches
+from hostler.model.specs.conditions import Value, matches
 from scheduler.fleet.columns import Platform
 from scheduler.rules import CPU, DISK, MEMORY, Filter, Hosts, Ints, Mask, Outlook, Reason, Request
 

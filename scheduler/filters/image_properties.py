@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from hostler.model.conditions import in_version_range, spell_version
+from hostler.model.specs.conditions import in_version_range, spell_version
 from scheduler.fleet.columns import Platform
 from scheduler.rules import Filter, Hosts, Mask, Outlook, Reason, Request
 

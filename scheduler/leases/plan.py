@@ -11,7 +11,7 @@ from oslo_config.cfg import ConfigOpts
 
 from hostler.ledger import claims, leases, servers
 from hostler.ledger.claims import bookings
-from hostler.ledger.servers import explanations, state_changes
+from hostler.ledger.servers import placements, state_changes
 from hostler.ledger.session import Transaction
 from hostler.model.allocations import Amounts, Claim
 from hostler.model.decisions import Explanation, Refusal
@@ -194,7 +194,7 @@ class LeasePlan:
         """All that was decided, with these rows of leases."""
         self._store_bookings(tx)
         self._store_starts(tx)
-        explanations.store(tx, self._explained, self._explained)
+        placements.store_explanations(tx, self._explained, self._explained)
         closed = leases.servers_of(tx, [self.former[id_] for id_ in self.closed])
         faults = {
             server.id: self.closed[id_]

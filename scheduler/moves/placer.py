@@ -8,7 +8,7 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from hostler.ledger import claims, moves
-from hostler.ledger.servers import events, explanations, state_changes
+from hostler.ledger.servers import events, placements, state_changes
 from hostler.ledger.session import Transaction
 from hostler.model.allocations import Claim
 from hostler.model.decisions import Explanation, Occasion, Refusal
@@ -131,7 +131,7 @@ def refuse_moves(tx: Transaction, unit: list[Server], refusal: Refusal) -> None:
         server.id: Explanation(at=tx.now, refusal=refusal, move=Occasion.of(_move(server)))
         for server in unit
     }
-    explanations.store(tx, explained, explained)
+    placements.store_explanations(tx, explained, explained)
 
 
 def _record(
@@ -173,7 +173,7 @@ def _record(
     if added:
         claims.add(tx, added)
     state_changes.prepare_moves(tx, preparing)
-    explanations.store(tx, explained, explained)
+    placements.store_explanations(tx, explained, explained)
     tx.touch_leases([id_ for id_ in by_lease if id_ and id_ in view.cache.leases])
     for lease_id, some in by_lease.items():
         view.cache.take(lease_id, some)

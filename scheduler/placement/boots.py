@@ -9,7 +9,7 @@ from collections.abc import Collection, Hashable, Iterable, Mapping
 
 from hostler.ledger import claims, holdings, moves
 from hostler.ledger import servers as server_rows
-from hostler.ledger.servers import events, explanations, state_changes
+from hostler.ledger.servers import events, placements, state_changes
 from hostler.ledger.session import Transaction
 from hostler.model.decisions import Explanation
 from hostler.model.servers import Fault, Waiting
@@ -258,7 +258,7 @@ def record(tx: Transaction, decided: Iterable[tuple[list[Waiting], Decision]]) -
             )
     claims.add(tx, new_claims)
     state_changes.begin_builds(tx, homes)
-    explanations.store(tx, explained, tried_before)
+    placements.store_explanations(tx, explained, tried_before)
     refuse_builds(tx, refused)
 
 

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from conductor.servers.validate import CreateRequest
 from conductor.tasks.reconcile import Reconciler
 from hostler.ledger import claims, flavors, hosts, images, quotas, server_groups, servers
-from hostler.ledger.backup.rewinds import Witness
+from hostler.ledger.backup.rewinds import RewindDetector
 from hostler.ledger.servers.states import save_states
 from hostler.model.allocations import Claim
 from hostler.model.guests import Power, ServerResult
@@ -96,4 +96,4 @@ def quota_usage(cloud):
 
 def forget_commits(ledger):
     """As if its process had started anew. Or it would notice that the ledger has gone back."""
-    ledger._witness = Witness()
+    ledger._rewinds = RewindDetector()

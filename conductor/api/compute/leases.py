@@ -150,8 +150,8 @@ def _hints(request: Request, given: Json) -> Hints:
     requirements, rank = given.get("requirements", ""), given.get("rank", "")
     if not requirements and not rank:
         return Hints()
-    expressions.check_requirements(requirements)
-    expressions.check_rank(rank)
+    expressions.parse_requirements(requirements)
+    expressions.parse_rank(rank)
     if expressions.reads_host_names(requirements, rank) and not request.may(create.HOST_RULE):
         raise Forbidden(
             "requirements or rank reads a host's name, and policy does not allow "

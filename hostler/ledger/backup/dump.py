@@ -1,4 +1,8 @@
-"""Copying every row out of the ledger, and back into one."""
+"""Copying every row out of the ledger, and back into one.
+
+The backup file is the same for every database. It is gzipped lines of JSON: a header, the rows in
+pages, and an end that counts them. Gzip's checksum shows damage, and the end what is missing.
+"""
 
 import gzip
 import zlib
@@ -19,11 +23,6 @@ from hostler.ledger.migrations import migrate
 from hostler.ledger.migrations.version import SCHEMA_VERSION, require_current, schema_of
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.errors import Conflict, Invalid
-
-# The backup file, which is the same for every database.
-#
-# It is gzipped lines of JSON: a header, the rows in pages, and an end that counts them. Gzip's
-# checksum shows damage, and the end shows that nothing is missing.
 
 _MAGIC = b"hostler-backup 1\n"
 _LONGEST_LINE = 1 << 30
@@ -179,8 +178,7 @@ def restore(
 def is_in_use(db: Reader) -> bool:
     """Whether the database, of whichever schema, holds anything that a restore would destroy."""
     names = set(sa.inspect(db.connection).get_table_names()) & _TABLES.keys() - _BOOKKEEPING
-    rows = (sa.select(sa.literal(1)).select_from(sa.table(name)).limit(1) for name in names)
-    return any(db.execute(query).first() for query in rows)
+    return any(db.exists(schema.metadata.tables[name]) for name in names)
 
 
 def _earlier_tables(ledger: Ledger, revision: str) -> dict[str, sa.TableClause]:
@@ -258,7 +256,7 @@ def _replace_rows(tx: Transaction, pages: Iterable[Page]) -> None:
     # The counter's row stays, since other writers wait on it. A token that was revoked stays so.
     for table in schema.metadata.tables.values():
         if table not in (schema.counter, schema.revoked_tokens):
-            tx.execute(table.delete())
+            tx.delete(table)
     revoked = set(tx.scalars(sa.select(schema.revoked_tokens.c.audit_id)))
     for page in pages:
         rows = _named(page, _COLUMNS)

@@ -84,7 +84,7 @@ def _make_safe(
     # They have probably ended. Done again, they would wipe, destroy or duplicate a guest.
     state_changes.drop_tasks(tx, [server_id for server_id, _ in dropped])
     _finish_closed_leases(tx, [server_id for server_id, _ in dropped])
-    dropped += _calm_leases(tx, true_at)
+    dropped += _postpone_leases(tx, true_at)
     _raise_generations(tx, max(highest_generation, highest_generation_in(tx)))
     _spare_uploads(tx)
     # Later guests have the MACs that follow the restored cursor. With none, a new start is drawn.
@@ -134,7 +134,7 @@ def _finish_closed_leases(tx: Transaction, server_ids: list[str]) -> None:
     leases.save_progress(tx, [replace(lease, due_at=tx.now) for lease in closed])
 
 
-def _calm_leases(tx: Transaction, backed_up_at: float) -> list[tuple[str, Task]]:
+def _postpone_leases(tx: Transaction, backed_up_at: float) -> list[tuple[str, Task]]:
     """Nothing may fall due that would destroy a guest which has since earned its place."""
     current = leases.current(tx, tx.now)
     calmed = [

@@ -3,20 +3,29 @@
 That happens when a standby that lacks the last commits is promoted, or after a recovery with the
 database's own tools. Two witnesses remember more: each process knows the revisions that it has
 seen, and each agent its newest commands, which are signed.
+
+A host's proof of a command can put the whole cloud on hold, so no host must be able to make one up.
+The key is in the ledger, and agents only hand a signature back. It has three parts: the operation,
+a digest that covers it, and one that covers the request. An agent reports either without the other.
 """
 
+import hashlib
+import hmac
 from collections.abc import Collection, Iterable
 from functools import partial
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from hostler.ledger.backup import restore, signatures
+from hostler.ledger.backup import restore
 from hostler.ledger.records import among, rows_for
 from hostler.ledger.schema import changes, counter, events, servers
 from hostler.ledger.session import Transaction
-from hostler.model.guests import Operation, SeenCommand, ServerResult
+from hostler.model.guests import Operation, SeenCommand, ServerCommand, ServerResult
 from hostler.model.ids import time_of
+
+_DIGEST_BYTES = 8
+
 
 # No failover is as quick as this, so a busy process need not look in each transaction.
 _GAP_SECONDS = 0.1
@@ -34,7 +43,7 @@ class _Commit(NamedTuple):
     began_at: float | None  # of the history that it belongs to
 
 
-class Witness:
+class RewindDetector:
     """What one process has seen committed."""
 
     def __init__(self) -> None:
@@ -72,31 +81,31 @@ def check_commands(tx: Transaction, seen: Collection[SeenCommand]) -> bool:
     horizon = max(tx.began_at or 0.0, purged_up_to or 0.0)
 
     def is_lost(command: SeenCommand) -> bool:
-        verb = partial(signatures.proven_verb, tx.signing_key, command)
+        operation = partial(proven_operation, tx.signing_key, command)
         if (row := rows.get(command.server_id)) is None:
-            return horizon < (time_of(command.server_id) or 0.0) <= tx.now and bool(verb())
+            return horizon < (time_of(command.server_id) or 0.0) <= tx.now and bool(operation())
         if row.deleted:  # its generation is never raised, so it would be found again and again
             return False
         if command.generation == row.generation:  # it may have been placed a second time
-            return row.host not in (None, command.host) and verb() is Operation.SPAWN
-        return command.generation > row.generation and bool(verb())
+            return row.host not in (None, command.host) and operation() is Operation.SPAWN
+        return command.generation > row.generation and bool(operation())
 
     if lost := list(filter(is_lost, seen)):
         _lost_command(tx, max(lost, key=lambda command: command.generation))
     return bool(lost)
 
 
-def check_answers(tx: Transaction, outcomes: Iterable[ServerResult]) -> bool:
-    """Takes outcomes that have an awaited generation, and the id of another request.
+def check_results(tx: Transaction, results: Iterable[ServerResult]) -> bool:
+    """Takes results that have an awaited generation, and the id of another request.
 
     If the ledger never had that request, it has given the generation twice, and the agent has
     answered from its record of the first.
     """
-    for outcome in outcomes:
-        asked = {"server": outcome.server_id, "request": outcome.request_id}
-        is_genuine = signatures.proves_request(tx.signing_key, outcome)
+    for result in results:
+        asked = {"server": result.server_id, "request": result.request_id}
+        is_genuine = proves_request(tx.signing_key, result)
         if is_genuine and not tx.execute(_REQUEST, asked).first():
-            _lost_command(tx, SeenCommand(outcome.host, outcome.server_id, outcome.generation))
+            _lost_command(tx, SeenCommand(result.host, result.server_id, result.generation))
             return True
     return False
 
@@ -112,3 +121,33 @@ def _lost_command(tx: Transaction, command: SeenCommand) -> None:
 def _recover(tx: Transaction, evidence: str, generation: int = 0) -> None:
     restore.after_rewind(tx, generation)
     tx.rewound_because = evidence
+
+
+def sign(key: str, command: ServerCommand) -> str:
+    of_operation = _digest(key, command, "verb", command.operation)
+    return (
+        f"{command.operation}:{of_operation}:{_digest(key, command, 'request', command.request_id)}"
+    )
+
+
+def proven_operation(key: str, seen: SeenCommand) -> Operation | None:
+    """None unless this ledger gave that command to that host."""
+    operation, _, digests = seen.signature.partition(":")
+    is_genuine = _matches(digests.partition(":")[0], _digest(key, seen, "verb", operation))
+    return Operation(operation) if is_genuine else None
+
+
+def proves_request(key: str, result: ServerResult) -> bool:
+    given = result.signature.rpartition(":")[2]
+    return _matches(given, _digest(key, result, "request", result.request_id))
+
+
+def _digest(
+    key: str, of: ServerCommand | SeenCommand | ServerResult, kind: str, detail: str
+) -> str:
+    text = repr((of.host, of.server_id, of.generation, kind, str(detail)))
+    return hashlib.blake2b(text.encode(), key=key.encode(), digest_size=_DIGEST_BYTES).hexdigest()
+
+
+def _matches(given: str, digest: str) -> bool:
+    return hmac.compare_digest(given.encode(), digest.encode())

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from enum import StrEnum
 from typing import Any
 from weakref import WeakSet
@@ -13,7 +13,7 @@ from hostler.ledger.engine import urls
 from hostler.ledger.engine.liveness_probe import LivenessProbe, shut
 from hostler.model.errors import InDoubt, Unavailable
 
-# A process that stalls while it holds the counter is cut off after this long.
+# A process that stalls while it holds the write lock is cut off after this long.
 IDLE_TRANSACTION_SECONDS = 10
 LOCK_WAIT_SECONDS = 30
 CONNECT_SECONDS = 5
@@ -59,14 +59,14 @@ class Database:
             **(_POOL | options),
         )
         self._opened: WeakSet[Any] = WeakSet()
-        self._lookout: LivenessProbe | None = None
+        self._liveness: LivenessProbe | None = None
         sa.event.listen(self.engine, "do_connect", self._open)
         sa.event.listen(self.engine, "connect", self._set_up)
         sa.event.listen(self.engine, "handle_error", self._on_error)
 
     def watch(self) -> None:
         """From now on, a server that freezes fails its users within seconds."""
-        self._lookout = LivenessProbe(self.label, self._probe, self._hang_up)
+        self._liveness = LivenessProbe(self.label, self._probe, self._hang_up)
 
     def check_space(self, thorough: bool = False) -> None:
         """Raises if its disk is full, which a small write may not show for a long time."""
@@ -124,15 +124,15 @@ class Database:
 
     @property
     def _frozen(self) -> bool:
-        return bool(self._lookout and self._lookout.frozen)
+        return bool(self._liveness and self._liveness.frozen)
 
     @contextmanager
     def connect(self) -> Iterator[sa.Connection]:
-        lookout, user, answered = self._lookout, object(), False
-        if lookout:
-            if lookout.frozen:
+        probe, user, answered = self._liveness, object(), False
+        if probe:
+            if probe.frozen:
                 raise self._unavailable(Cause.SILENT)
-            lookout.enter(user)
+            probe.enter(user)
         try:
             with self.engine.connect() as connection:
                 yield connection
@@ -147,8 +147,8 @@ class Database:
                 raise self._unavailable(Cause.SILENT) from error
             raise self._unavailable(cause or Cause.UNREACHABLE, _words(error)) from error
         finally:
-            if lookout:
-                lookout.leave(user, answered)
+            if probe:
+                probe.leave(user, answered)
 
     def _unavailable(self, cause: Cause, words: str = "") -> Unavailable:
         if cause in (Cause.READ_ONLY, Cause.DISK_FULL, Cause.DISK_FAILS) and words:
@@ -159,15 +159,11 @@ class Database:
             summary=cause,
         )
 
-    @contextmanager
-    def writing(self) -> Iterator[sa.Connection]:
-        with self._transaction(self._begin_write, self._commit) as connection:
-            yield connection
+    def writing(self) -> AbstractContextManager[sa.Connection]:
+        return self._transaction(self._begin_write, self._commit)
 
-    @contextmanager
-    def snapshot(self) -> Iterator[sa.Connection]:
-        with self._transaction(self._begin_snapshot, _roll_back) as connection:
-            yield connection
+    def snapshot(self) -> AbstractContextManager[sa.Connection]:
+        return self._transaction(lambda each: self._begin(each, self.begin_snapshot), _roll_back)
 
     @contextmanager
     def _transaction(self, begin: _Step, end: _Step) -> Iterator[sa.Connection]:
@@ -188,11 +184,10 @@ class Database:
                 raise
 
     def _begin_write(self, connection: sa.Connection) -> None:
-        for statement in self.begin_write:
-            connection.exec_driver_sql(statement)
+        self._begin(connection, self.begin_write)
 
-    def _begin_snapshot(self, connection: sa.Connection) -> None:
-        for statement in self.begin_snapshot:
+    def _begin(self, connection: sa.Connection, statements: tuple[str, ...]) -> None:
+        for statement in statements:
             connection.exec_driver_sql(statement)
 
     def _commit(self, connection: sa.Connection) -> None:
@@ -207,8 +202,8 @@ class Database:
             ) from error
 
     def close(self) -> None:
-        if self._lookout:
-            self._lookout.stop()
+        if self._liveness:
+            self._liveness.stop()
         self.engine.dispose()
 
 

@@ -1,7 +1,7 @@
 """Telling a database server that has frozen from one that is only busy.
 
 A frozen server keeps its connections open and says nothing, just like one that is working on a
-long statement. No time limit on statements suits both, so the lookout asks on a new connection.
+long statement. No time limit on statements suits both, so the probe asks on a new connection.
 """
 
 import logging
@@ -30,7 +30,7 @@ class LivenessProbe:
         self._users: set[object] = set()
         self._answered = False
         self._stopping = threading.Event()
-        threading.Thread(target=self._watch, name="database-lookout", daemon=True).start()
+        threading.Thread(target=self._watch, name="database-liveness", daemon=True).start()
 
     def enter(self, user: object) -> None:
         self._users.add(user)
@@ -55,7 +55,7 @@ class LivenessProbe:
         for _ in range(_SLICES):
             over = ended.wait(ANSWER_SECONDS / _SLICES)
             if self._answered:
-                self._thaw()
+                self._unfreeze()
                 return
             if over:  # it timed out, which a pause of this process is enough to cause
                 ended = self._send_probe()
@@ -84,10 +84,10 @@ class LivenessProbe:
             answered = True  # however late: a driver may have tried several addresses
         if answered:
             self._answered = True
-            self._thaw()
+            self._unfreeze()
         ended.set()
 
-    def _thaw(self) -> None:
+    def _unfreeze(self) -> None:
         if self.frozen:
             self.frozen = False
             LOG.info("The database %s is no longer silent", self._label)

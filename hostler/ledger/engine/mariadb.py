@@ -1,4 +1,9 @@
-"""MariaDB: alone, behind an address that follows its primary, or as a node of Galera."""
+"""MariaDB: alone, behind an address that follows its primary, or as a node of Galera.
+
+In a Galera cluster a row lock holds on one node only, so writers on two nodes would not take turns.
+The write lock's row therefore names the node that writes. Each transaction also changes that row,
+so that of two which overlap as the role passes to another node, the cluster commits only one.
+"""
 
 import re
 import socket
@@ -8,9 +13,20 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from hostler.ledger.engine import base, galera, urls
+from hostler.ledger.engine import base, urls
 from hostler.ledger.engine.base import IDLE_TRANSACTION_SECONDS, Cause, Database
+from hostler.ledger.schema import counter
+from hostler.ledger.session import Transaction
 from hostler.model.errors import Unavailable
+
+# Another node may write once this one has left the cluster, or has not written for this long.
+HANDOVER_SECONDS = 15.0
+
+_NODE = "galera_node"  # in a connection's `info`
+_WRITER = sa.select(counter.c.writer_node, counter.c.written_at).with_for_update()
+_RECORD = counter.update().values(writer_node=sa.bindparam("node"), written_at=sa.bindparam("now"))
+_MEMBERS = "SHOW STATUS LIKE 'wsrep_incoming_addresses'"
+
 
 # PyMySQL's other parameters take Python objects, or would undo what the ledger relies on.
 _NUMBERS = ("connect_timeout", "read_timeout", "write_timeout", "max_allowed_packet", "port")
@@ -114,7 +130,7 @@ class MariaDB(Database):
             cursor.execute("SHOW GRANTS")
             grants = [grant for (grant,) in cursor.fetchall()]
             record.info[_IGNORES_READ_ONLY] = any(map(_ADMIN_GRANT.search, grants))
-            galera.set_up(cursor, record.info)
+            _note_galera_node(cursor, record.info)
 
     def _begin_write(self, connection: sa.Connection) -> None:
         # The server would let an admin go on writing to a primary that has stepped down.
@@ -152,3 +168,42 @@ def _is_from_tls(error: BaseException) -> bool:
     return isinstance(under, ssl.SSLError) and not isinstance(
         under, ssl.SSLEOFError | ssl.SSLZeroReturnError | ssl.SSLSyscallError
     )
+
+
+def _note_galera_node(cursor: Any, info: dict[str, Any]) -> None:
+    """Note which node a new connection leads to, if its server is one."""
+    cursor.execute("SHOW GLOBAL VARIABLES LIKE 'wsrep_on'")
+    if cursor.fetchone() != ("wsrep_on", "ON"):
+        return
+    cursor.execute("SET SESSION wsrep_sync_wait = 1")  # a read sees every earlier commit
+    cursor.execute("SELECT @@wsrep_node_name, @@port")
+    name, port = cursor.fetchone()
+    cursor.execute("SHOW STATUS LIKE 'wsrep%'")
+    status = dict(cursor.fetchall())
+    members = dict(enumerate(status["wsrep_incoming_addresses"].split(",")))
+    address = members.get(int(status["wsrep_local_index"]), "")
+    info[_NODE] = f"{name[:100]}:{port} at {address[:140]}"
+
+
+def is_galera_node(connection: sa.Connection) -> bool:
+    return _NODE in connection.info
+
+
+def require_writing_node(tx: Transaction) -> None:
+    """Raises if another node has the role."""
+    node = tx.connection.info.get(_NODE)
+    if node is None:
+        return
+    writer, written_at = tx.execute(_WRITER).one()
+    if writer not in (None, node) and tx.now - written_at < HANDOVER_SECONDS:
+        members = tx.connection.exec_driver_sql(_MEMBERS).one()[1].split(",")
+        if writer.rpartition(" at ")[2] in members:
+            tx.connection.invalidate()  # a load balancer may send the next one to the right node
+            raise Unavailable(
+                f"[database] connection leads to the Galera node {node}, while the node {writer} "
+                "writes the ledger. Use one writing node: give every conductor and scheduler one "
+                "address, and have its proxy keep the other nodes as backups.",
+                transient=False,
+                summary="Galera has two writing nodes; use one writing node",
+            )
+    tx.execute(_RECORD, {"node": node, "now": tx.now})

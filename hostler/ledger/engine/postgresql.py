@@ -121,15 +121,9 @@ class PostgreSQL(Database):
         else:
             super()._set_up(connection, record)
 
-    def _begin_write(self, connection: sa.Connection) -> None:
-        self._begin(connection, *self.begin_write)
-
-    def _begin_snapshot(self, connection: sa.Connection) -> None:
-        self._begin(connection, *self.begin_snapshot)
-
-    def _begin(self, connection: sa.Connection, statement: str) -> None:
+    def _begin(self, connection: sa.Connection, statements: tuple[str, ...]) -> None:
         settings = self._local_settings if connection.info[_POOLED] else ""
-        connection.exec_driver_sql(statement + settings)
+        connection.exec_driver_sql("; ".join(statements) + settings)
 
     def _diagnose(self, error: Any) -> Cause | None:
         import psycopg

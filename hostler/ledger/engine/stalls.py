@@ -1,4 +1,4 @@
-"""Cutting off a holder of the counter that PostgreSQL's own timeout misses.
+"""Cutting off a holder of the write lock that PostgreSQL's own timeout misses.
 
 `idle_in_transaction_session_timeout` runs only between statements. A client that freezes within a
 pipeline of them, or while it reads a long answer, counts as active and keeps its locks for ever.

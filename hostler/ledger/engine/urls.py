@@ -1,4 +1,7 @@
-"""Reading `[database] connection`. Each parameter is honoured, or refused by name."""
+"""Reading `[database] connection`. Each parameter is honoured, or refused by name.
+
+Left alone, a driver that is given an authority may still go without TLS, or accept any name.
+"""
 
 import logging
 import re
@@ -17,6 +20,11 @@ from hostler.runtime import tls
 _PARTS = re.compile(r"([\w+]+://(?:[^:/]*(?::[^@]*)?@)?)([^/?]*)(.*)", re.DOTALL)
 _HOST = re.compile(r"(?:\[([^\]]+)\]|([^:\[\]]+))(?::(\d+))?")
 _MOST = 2**31 - 1
+
+LOG = logging.getLogger(__name__)
+_POSTGRESQL_FILES = ("sslrootcert", "sslcert", "sslkey")
+_POSTGRESQL_MODES = ("disable", "allow", "prefer", "require", "verify-ca", "verify-full")
+_MARIADB_FILES = ("ssl_ca", "ssl_cert", "ssl_key")
 
 
 def parse(text: str) -> sa.URL:
@@ -85,17 +93,6 @@ def require_utf8(url: sa.URL, name: str) -> None:
 
 def wrong(problem: str) -> ConfigError:
     return ConfigError(f"[database] connection: {problem}")
-
-
-# TLS to a database server, as the parameters of `[database] connection` ask for it.
-#
-# Left alone, a driver that is given an authority may still go without TLS, or accept any name.
-
-LOG = logging.getLogger(__name__)
-
-_POSTGRESQL_FILES = ("sslrootcert", "sslcert", "sslkey")
-_POSTGRESQL_MODES = ("disable", "allow", "prefer", "require", "verify-ca", "verify-full")
-_MARIADB_FILES = ("ssl_ca", "ssl_cert", "ssl_key")
 
 
 def tls_for_postgresql(url: sa.URL) -> dict[str, Any]:

@@ -37,6 +37,32 @@ _NEW = {
     "labels": {},
 }
 
+_NAMED_ZONES = sa.select(hosts.c.zone).where(among(hosts.c.zone)).distinct()
+_ANY_ZONELESS = sa.select(hosts.c.id).where(hosts.c.zone.is_(None)).limit(1)
+IS_LEAVING = servers.c.task.is_not(None) & servers.c.task.not_in([t for t in STRANDED_TASKS if t])
+_LEAVING = sa.func.count(sa.case((IS_LEAVING, 1)))
+_DOWN = sa.select(hosts.c.name).where(hosts.c.forced_down | hosts.c.cut_off | ~hosts.c.heard)
+# The claims have the index, but a server that moves has one on each end.
+_ON_DOWN_HOSTS = (
+    sa.select(hosts.c.name, hosts.c.forced_down, sa.func.count(), _LEAVING)
+    .join_from(claims, hosts, hosts.c.name == claims.c.host)
+    .join(servers, servers.c.id == claims.c.server_id)
+    .where(claims.c.host.in_(_DOWN.correlate(None)), servers.c.host == claims.c.host)
+    .group_by(hosts.c.name, hosts.c.forced_down)
+)
+_RESIDENTS = (
+    sa.select(claims.c.host, servers.c.id, servers.c.name)
+    .select_from(claim_rows.WITH_SERVERS)
+    .where(among(claims.c.host))
+    .order_by(servers.c.id)
+)
+# A server has a `task_sent_at` while it has a task, and that column has an index.
+_WORKLOADS = (
+    sa.select(servers.c.host, sa.func.count())
+    .where(servers.c.task_sent_at >= 0, servers.c.task.is_not(None), servers.c.host.is_not(None))
+    .group_by(servers.c.host)
+)
+
 
 def _from_rows(db: Reader, rows: Collection[Row]) -> list[Host]:
     pools = {row[0] for row in rows if row[0]}
@@ -150,10 +176,6 @@ def _derived(inventory: Inventory, labels: HostLabels) -> dict[str, Any]:
     return copies | dict(zip(_CAPACITY, astuple(capacity), strict=True))
 
 
-_NAMED_ZONES = sa.select(hosts.c.zone).where(among(hosts.c.zone)).distinct()
-_ANY_ZONELESS = sa.select(hosts.c.id).where(hosts.c.zone.is_(None)).limit(1)
-
-
 def existing_zones(db: Reader, names: Collection[str], default_zone: str) -> set[str]:
     """Those of the names that some host is in."""
     found = {zone for (zone,) in rows_for(db, _NAMED_ZONES, names)}
@@ -175,39 +197,12 @@ class DownHost(NamedTuple):
     stranded: int  # those that are not being evacuated
 
 
-IS_LEAVING = servers.c.task.is_not(None) & servers.c.task.not_in([t for t in STRANDED_TASKS if t])
-_LEAVING = sa.func.count(sa.case((IS_LEAVING, 1)))
-_DOWN = sa.select(hosts.c.name).where(hosts.c.forced_down | hosts.c.cut_off | ~hosts.c.heard)
-# The claims have the index, but a server that moves has one on each end.
-_ON_DOWN_HOSTS = (
-    sa.select(hosts.c.name, hosts.c.forced_down, sa.func.count(), _LEAVING)
-    .join_from(claims, hosts, hosts.c.name == claims.c.host)
-    .join(servers, servers.c.id == claims.c.server_id)
-    .where(claims.c.host.in_(_DOWN.correlate(None)), servers.c.host == claims.c.host)
-    .group_by(hosts.c.name, hosts.c.forced_down)
-)
-
-
 def down_hosts(db: Reader) -> dict[str, DownHost]:
     """Hosts with no server are left out. On a silent host, no task ends either."""
     return {
         name: DownHost(forced_down, count, count - busy if forced_down else count)
         for name, forced_down, count, busy in db.execute(_ON_DOWN_HOSTS).all()
     }
-
-
-_RESIDENTS = (
-    sa.select(claims.c.host, servers.c.id, servers.c.name)
-    .select_from(claim_rows.WITH_SERVERS)
-    .where(among(claims.c.host))
-    .order_by(servers.c.id)
-)
-# A server has a `task_sent_at` while it has a task, and that column has an index.
-_WORKLOADS = (
-    sa.select(servers.c.host, sa.func.count())
-    .where(servers.c.task_sent_at >= 0, servers.c.task.is_not(None), servers.c.host.is_not(None))
-    .group_by(servers.c.host)
-)
 
 
 class Resident(NamedTuple):

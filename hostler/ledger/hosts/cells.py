@@ -13,7 +13,7 @@ _KINDS_OF_HOST = sa.select(*hosts.c["cell", "cut_off", "heard"]).distinct()
 _UPDATE = cells.update().where(cells.c.name == sa.bindparam("cell"))
 
 
-class Census(NamedTuple):
+class CellsByHealth(NamedTuple):
     """The cells that have a host of each kind."""
 
     cut_off: set[str]
@@ -21,8 +21,8 @@ class Census(NamedTuple):
     heard: set[str]
 
 
-def census(db: Reader) -> Census:
-    found = Census(set(), set(), set())
+def by_health(db: Reader) -> CellsByHealth:
+    found = CellsByHealth(set(), set(), set())
     for cell, cut_off, heard in db.execute(_KINDS_OF_HOST).all():
         (found.cut_off if cut_off else found.not_cut_off).add(cell)
         if heard:
@@ -30,7 +30,7 @@ def census(db: Reader) -> Census:
     return found
 
 
-def record_reach(tx: Transaction, times: Mapping[str, float]) -> dict[str, float]:
+def record_reached(tx: Transaction, times: Mapping[str, float]) -> dict[str, float]:
     """Add one conductor's times. Returns each cell's latest, whichever conductor it is from."""
     known = dict(tx.execute(sa.select(cells.c.name, cells.c.reached_at)).all())
     new = {cell: at for cell, at in times.items() if cell not in known}

@@ -10,7 +10,7 @@ from alembic.config import Config
 from alembic.script import ScriptDirectory
 
 from hostler.ledger.backup import controllers
-from hostler.ledger.engine import Database, galera, open_database
+from hostler.ledger.engine import Database, mariadb, open_database
 from hostler.ledger.engine.base import LOCK_WAIT_SECONDS
 from hostler.ledger.migrations import resumable, version
 from hostler.ledger.schema import counter
@@ -82,7 +82,7 @@ def _take_turn(connection: sa.Connection) -> None:
     """With another `db sync`, or the last statement of an interrupted one."""
     if connection.dialect.name == "postgresql":
         connection.execute(sa.select(sa.func.pg_advisory_xact_lock(sa.func.hashtext(_LOCK))))
-    elif connection.dialect.name == "mysql" and not galera.is_node(connection):
+    elif connection.dialect.name == "mysql" and not mariadb.is_galera_node(connection):
         # Its commits would end a row's lock. This one lasts as long as the connection.
         name = sa.func.concat(_LOCK, sa.func.md5(sa.func.database()))
         if not connection.execute(sa.select(sa.func.get_lock(name, LOCK_WAIT_SECONDS))).scalar():

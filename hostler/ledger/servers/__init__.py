@@ -1,17 +1,22 @@
 """Reading and counting servers, and storing all of them but their state."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 import sqlalchemy as sa
+from msgspec.structs import replace
 
 from hostler.ledger.engine import bulk
 from hostler.ledger.records import Records, among, execute_for, grouped, rows_for
-from hostler.ledger.schema import claims, server_tags, servers
-from hostler.ledger.servers import shared_metadata
+from hostler.ledger.schema import claims, server_tags, servers, shared_metadata
 from hostler.ledger.session import Reader, Row, Transaction
 from hostler.model.guests import Power
 from hostler.model.servers import Locker, Server, State
 from hostler.model.tasks import Progress
+
+_MOST_COPIED_CHARACTERS = 256 * 1024
+_OF_CREATES = sa.select(shared_metadata).where(among(shared_metadata.c.reservation_id))
+
 
 RECORDS = Records(servers, Server)
 
@@ -35,9 +40,25 @@ _STALLED = (
     .limit(sa.bindparam("most", type_=sa.Integer))
 )
 
+# Not as a condition on `state` alone: that index would lead through every server that waits.
+_TOTAL = sa.select(sa.func.count()).where(
+    servers.c.task_sent_at >= 0, sa.case((servers.c.state == State.BUILDING, 1), else_=0) == 1
+)
+# Given the bare column, SQLite would walk all servers in its order, to save a sort.
+_PROJECT = sa.type_coerce(servers.c.project_id, sa.String).concat(sa.literal_column("''"))
+_BY_PROJECT = _TOTAL.with_only_columns(_PROJECT, sa.func.count()).group_by(_PROJECT)
+# An index answers these, so no row is read.
+_IN_STATE = {
+    state: sa.select(servers.c.project_id, sa.func.count())
+    .where(servers.c.state == state, among(servers.c.project_id))
+    .group_by(servers.c.project_id)
+    for state in (State.BUILDING, State.ERROR)
+}
+_TAGS = sa.select(server_tags).where(among(server_tags.c.server_id))
+
 
 def add(tx: Transaction, new: Iterable[Server]) -> None:
-    RECORDS.insert(tx, shared_metadata.set_aside(tx, new), deleted=False)
+    RECORDS.insert(tx, _set_metadata_aside(tx, new), deleted=False)
 
 
 def add_tags(tx: Transaction, tags: Iterable[tuple[str, str]]) -> None:
@@ -47,7 +68,7 @@ def add_tags(tx: Transaction, tags: Iterable[tuple[str, str]]) -> None:
 
 def load(db: Reader, rows: Iterable[Row]) -> list[Server]:
     """From the rows of `RECORDS.select`."""
-    return shared_metadata.fill_in(db, RECORDS.values(rows))
+    return _with_metadata(db, RECORDS.values(rows))
 
 
 def get_many(db: Reader, ids: Collection[str]) -> dict[str, Server]:
@@ -92,22 +113,6 @@ def mark_sent(tx: Transaction, ids: Collection[str]) -> None:
     execute_for(tx, _MARK_SENT, ids, now=tx.now)
 
 
-# Not as a condition on `state` alone: that index would lead through every server that waits.
-_TOTAL = sa.select(sa.func.count()).where(
-    servers.c.task_sent_at >= 0, sa.case((servers.c.state == State.BUILDING, 1), else_=0) == 1
-)
-# Given the bare column, SQLite would walk all servers in its order, to save a sort.
-_PROJECT = sa.type_coerce(servers.c.project_id, sa.String).concat(sa.literal_column("''"))
-_BY_PROJECT = _TOTAL.with_only_columns(_PROJECT, sa.func.count()).group_by(_PROJECT)
-# An index answers these, so no row is read.
-_IN_STATE = {
-    state: sa.select(servers.c.project_id, sa.func.count())
-    .where(servers.c.state == state, among(servers.c.project_id))
-    .group_by(servers.c.project_id)
-    for state in (State.BUILDING, State.ERROR)
-}
-
-
 def count_in_state(db: Reader, state: State, project_ids: Collection[str]) -> dict[str, int]:
     """By project, its servers that are BUILDING, with a task or none, or that are in ERROR."""
     return dict(rows_for(db, _IN_STATE[state], project_ids))
@@ -129,9 +134,6 @@ def record_progress(tx: Transaction, reports: Collection[Progress]) -> None:
     execute_for(tx, _UPDATE_MANY.values(progressed_at=tx.now), ids)
 
 
-_TAGS = sa.select(server_tags).where(among(server_tags.c.server_id))
-
-
 def save_labels(tx: Transaction, server: Server) -> None:
     """Store the server's name, host name and labels."""
     row = {"name": server.name, "hostname": server.hostname, "labels": server.labels}
@@ -151,3 +153,38 @@ def set_tags(tx: Transaction, server_id: str, tags: Iterable[str]) -> None:
     tx.delete(server_tags, server_id=server_id)
     add_tags(tx, [(server_id, tag) for tag in set(tags)])
     tx.execute(_UPDATE, {"server_id": server_id, "updated_at": tx.now})
+
+
+def _set_metadata_aside(tx: Transaction, new: Iterable[Server]) -> list[Server]:
+    """The servers as their rows are to hold them: large metadata of one create is stored once.
+
+    A server whose labels change gets a copy of its own. It is purged with its last server.
+    """
+    rows = list(new)
+    alike: defaultdict[tuple[str, int], list[int]] = defaultdict(list)
+    for position, server in enumerate(rows):
+        if server.labels.metadata:
+            alike[server.reservation_id, id(server.labels)].append(position)
+    for (reservation_id, _), positions in alike.items():
+        labels = rows[positions[0]].labels
+        size = sum(len(key) + len(text) for key, text in labels.metadata.items())
+        if (len(positions) - 1) * size > _MOST_COPIED_CHARACTERS:
+            shared = {"reservation_id": reservation_id, "metadata": labels.metadata}
+            bulk.insert(tx, shared_metadata, [shared])
+            stub = replace(labels, metadata={}, shares_metadata=True)
+            for position in positions:
+                rows[position] = replace(rows[position], labels=stub)
+    return rows
+
+
+def _with_metadata(db: Reader, stored: list[Server]) -> list[Server]:
+    if not (creates := {each.reservation_id for each in stored if each.labels.shares_metadata}):
+        return stored
+    found = dict(rows_for(db, _OF_CREATES, creates))
+
+    def whole(server: Server) -> Server:
+        metadata = found.get(server.reservation_id, {})  # it may just have been purged
+        labels = replace(server.labels, metadata=metadata, shares_metadata=False)
+        return replace(server, labels=labels)
+
+    return [whole(each) if each.labels.shares_metadata else each for each in stored]

@@ -54,7 +54,7 @@ def unknown_key_pair(name: str) -> Invalid:
     return Invalid(f"Invalid key_name provided: you have no key pair named {name}.")
 
 
-def reseed(
+def change(
     tx: Transaction,
     server: Server,
     user_id: str,

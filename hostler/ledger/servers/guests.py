@@ -26,16 +26,16 @@ _DELETE = guests.delete().where(
 
 def record(tx: Transaction, seen: Mapping[tuple[str, str], Power | None]) -> None:
     """Keys are pairs of a server's id and a host. None means that the host has no such guest."""
-    known = of_servers(tx, {server_id for server_id, _ in seen})
-    changed = [(key, power) for key, power in seen.items() if known.get(key) != power]
-    tx.execute_many(
-        _DELETE, [{"server_id": key[0], "host": key[1]} for key, _ in changed if key in known]
-    )
-    bulk.insert(
-        tx,
-        guests,
-        [{"server_id": key[0], "host": key[1], "power": power} for key, power in changed if power],
-    )
+    known = of_servers(tx, {server_id for (server_id, _), power in seen.items() if power})
+    stale, new = [], []
+    for (server_id, host), power in seen.items():
+        before = known.get((server_id, host))
+        if power is None or before not in (None, power):
+            stale.append({"server_id": server_id, "host": host})
+        if power not in (None, before):
+            new.append({"server_id": server_id, "host": host, "power": power})
+    tx.execute_many(_DELETE, stale)
+    bulk.insert(tx, guests, new)
 
 
 def of_servers(db: Reader, ids: Collection[str]) -> dict[tuple[str, str], Power]:

@@ -1,14 +1,16 @@
-"""What a scheduler reads for a batch, beside the hosts."""
+"""What a scheduler reads for a batch, beside the hosts, and how it explained each decision."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import sqlalchemy as sa
 
-from hostler.ledger.records import among, rows_for
-from hostler.ledger.schema import bookings, claims, servers
-from hostler.ledger.session import Reader
-from hostler.model.servers import GUEST_STATES, Task, Waiting
+from hostler.ledger.engine import bulk
+from hostler.ledger.records import among, execute_for, rows_for
+from hostler.ledger.schema import bookings, claims, explanations, servers
+from hostler.ledger.session import Reader, Transaction
+from hostler.model.decisions import Explanation
+from hostler.model.servers import GUEST_STATES, Server, Task, Waiting
 
 _asked = servers.alias("asked")
 _RESERVATIONS = sa.select(_asked.c.reservation_id).where(among(_asked.c.id))
@@ -49,6 +51,9 @@ _RESIDENTS = (
     .where(among(claims.c.host))
 )
 
+_EXPLANATIONS = sa.select(explanations).where(among(explanations.c.subject))
+_DELETE_EXPLANATIONS = explanations.delete().where(among(explanations.c.subject))
+
 
 def waiting(db: Reader, server_ids: Collection[str]) -> list[Waiting]:
     """All servers that await a decision in the reservations of these servers."""
@@ -80,3 +85,19 @@ def members_by_host(
         for group_id, host, count in rows_for(db, query, found):
             found[group_id][host] += count
     return found
+
+
+def store_explanations(
+    tx: Transaction, by_subject: Mapping[str, Explanation], again: Collection[str]
+) -> None:
+    """`again` names the subjects that may have an earlier explanation, which is replaced."""
+    execute_for(tx, _DELETE_EXPLANATIONS, again)
+    bulk.insert(tx, explanations, [{"subject": k, "explanation": v} for k, v in by_subject.items()])
+
+
+def explanation_of(db: Reader, server: Server) -> Explanation | None:
+    """None for a server that no scheduler has decided on."""
+    found: dict[str, Explanation] = dict(
+        rows_for(db, _EXPLANATIONS, [server.id, server.reservation_id])
+    )
+    return found.get(server.id) or (found.get(server.reservation_id) if server.fault else None)

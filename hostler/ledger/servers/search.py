@@ -13,12 +13,12 @@ import msgspec
 import sqlalchemy as sa
 
 from hostler.ledger import hosts as ledger_hosts
+from hostler.ledger import moves as move_search
 from hostler.ledger import records as engine_rows
-from hostler.ledger.moves import search as move_search
 from hostler.ledger.records import among, rows_for
 from hostler.ledger.schema import addresses, claims, hosts, seen_addresses, server_tags, servers
 from hostler.ledger.servers import RECORDS, load
-from hostler.ledger.session import Reader, Row
+from hostler.ledger.session import Condition, Reader, Row
 from hostler.model import patterns
 from hostler.model.guests import PAUSES
 from hostler.model.moves import MoveStage
@@ -32,7 +32,6 @@ SMALL_ZONE = 100
 SERVERS_AT_ONCE = 100
 _MOST_ROWS_AT_ONCE = 20_000
 
-Condition = sa.ColumnElement[bool]
 _Test = Callable[[str], bool]
 
 

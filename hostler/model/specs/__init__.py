@@ -3,12 +3,11 @@
 from collections.abc import Collection
 from typing import Any
 
-from hostler.model import conditions
 from hostler.model.errors import Invalid
 from hostler.model.flavors import Flavor
 from hostler.model.images import Image
 from hostler.model.needs import Needs, Pairs
-from hostler.model.specs import devices, vocabulary
+from hostler.model.specs import conditions, devices, vocabulary
 from hostler.model.specs.numa import cpu_topology_of, numa_of
 from hostler.model.specs.settings import Setting, Settings, listed, read, refusal
 from hostler.model.specs.vocabulary import NoTerm, Presence, Term

@@ -30,16 +30,6 @@ def _machine_type(text: str) -> str:
     return text.lower()
 
 
-def _word(*words: str) -> Callable[[str], str]:
-    def read(text: str) -> str:
-        if text.lower() not in words:
-            *others, last = words
-            raise values.Unreadable(f"{', '.join(others)} or {last}" if others else last)
-        return text.lower()
-
-    return read
-
-
 def _switch(text: str) -> str:
     return "on" if values.boolean(text) else "off"
 
@@ -47,13 +37,13 @@ def _switch(text: str) -> str:
 # After "hw_".
 READERS: dict[str, Callable[[str], Any]] = {
     "machine_type": _machine_type,
-    "firmware_type": _word("bios", "uefi"),
-    "disk_bus": _word("virtio", "scsi", "sata", "ide"),
-    "cdrom_bus": _word("sata", "scsi", "ide"),
-    "scsi_model": _word("virtio-scsi", "lsilogic"),
-    "vif_model": _word("virtio", "e1000", "e1000e", "rtl8139", "vmxnet3"),
+    "firmware_type": values.one_of(["bios", "uefi"]),
+    "disk_bus": values.one_of(["virtio", "scsi", "sata", "ide"]),
+    "cdrom_bus": values.one_of(["sata", "scsi", "ide"]),
+    "scsi_model": values.one_of(["virtio-scsi", "lsilogic"]),
+    "vif_model": values.one_of(["virtio", "e1000", "e1000e", "rtl8139", "vmxnet3"]),
     "vif_multiqueue_enabled": _switch,
-    "video_model": _word("vga", "cirrus", "virtio", "bochs", "none"),
-    "rng_model": _word("virtio"),
+    "video_model": values.one_of(["vga", "cirrus", "virtio", "bochs", "none"]),
+    "rng_model": values.one_of(["virtio"]),
     "qemu_guest_agent": _switch,
 }

@@ -1,8 +1,7 @@
 """Readers of one value. Each raises `Unreadable` with what it takes, in words."""
 
 import re
-from collections.abc import Callable
-from enum import StrEnum
+from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeVar
 
 from hostler.model.needs import PageChoice
@@ -12,7 +11,7 @@ MOST_VCPUS = 4096  # of a guest with cells or a CPU topology
 MOST_AMOUNT = 2**31 - 1
 MOST_MASK_PARTS = 256
 
-Word = TypeVar("Word", bound=StrEnum)
+Word = TypeVar("Word", bound=str)
 
 _DIGITS = re.compile(r"[0-9]{1,10}")
 _MASK_PART = re.compile(r"(\^?) *([0-9]{1,10})(?: *- *([0-9]{1,10}))?")
@@ -45,13 +44,14 @@ def number(least: int, most: int = MOST_AMOUNT) -> Callable[[str], int]:
     return read
 
 
-def one_of(words: type[Word]) -> Callable[[str], Word]:
+def one_of(words: Iterable[Word]) -> Callable[[str], Word]:
+    known = {str(word): word for word in words}
+
     def read(text: str) -> Word:
-        try:
-            return words(text.lower())
-        except ValueError:
-            *others, last = words
-            raise Unreadable(f"{', '.join(others)} or {last}") from None
+        if text.lower() not in known:
+            *others, last = known
+            raise Unreadable(f"{', '.join(others)} or {last}" if others else last)
+        return known[text.lower()]
 
     return read
 

@@ -5,9 +5,8 @@ from collections.abc import Callable
 from enum import Enum, StrEnum, auto
 from typing import Any, NamedTuple
 
-from hostler.model import conditions
 from hostler.model.needs import EmulatorPolicy, ThreadPolicy
-from hostler.model.specs import devices, values
+from hostler.model.specs import conditions, devices, values
 from hostler.model.topology import MOST_CELLS
 
 Reader = Callable[[str], Any]
@@ -55,16 +54,6 @@ DEVICE = "device"
 DIMENSIONS = ("sockets", "cores", "threads")
 
 
-def _condition(text: str) -> str:
-    conditions.check(text)
-    return text
-
-
-def _version_range(text: str) -> str:
-    conditions.check_version_range(text)
-    return text
-
-
 def _vm_mode(text: str) -> None:
     if text.lower() not in ("hvm", "hv"):
         raise values.Unreadable("hvm, since every guest is fully virtualised")
@@ -92,7 +81,7 @@ _IMAGE_TERMS = {
     for *keys, read in (
         ("hw_architecture", "architecture", values.name),
         ("img_hv_type", "hypervisor_type", values.name),
-        ("img_hv_requested_version", "hypervisor_version_requires", _version_range),
+        ("img_hv_requested_version", "hypervisor_version_requires", conditions.check_version_range),
         ("hw_vm_mode", "vm_mode", _vm_mode),
     )
     for key in keys
@@ -126,7 +115,9 @@ def of_spec(key: str) -> Term | NoTerm:
         return NoTerm.UNSERVED
     namespace, scoped, name = key.partition(":")
     if not scoped:
-        return Term(CAPABILITY if key in conditions.HOST_ATTRIBUTES else LABEL, key, _condition)
+        return Term(
+            CAPABILITY if key in conditions.HOST_ATTRIBUTES else LABEL, key, conditions.check
+        )
     if namespace == HARDWARE and name in _FLAVOR_HARDWARE:
         return Term(HARDWARE, name, _FLAVOR_HARDWARE[name])
     if namespace == TRAIT and _CLASS_NAME.fullmatch(name):
@@ -134,9 +125,9 @@ def of_spec(key: str) -> Term | NoTerm:
     if namespace == RESOURCE and _CLASS_NAME.fullmatch(name):
         return Term(RESOURCE, name, _AMOUNT) if _SERVED_CLASS.fullmatch(name) else NoTerm.UNSERVED
     if namespace == LABEL and name:
-        return Term(LABEL, name, _condition)
+        return Term(LABEL, name, conditions.check)
     if namespace == CAPABILITY and name.partition(":")[0] in conditions.HOST_ATTRIBUTES:
-        return Term(CAPABILITY, name, _condition)
+        return Term(CAPABILITY, name, conditions.check)
     if namespace in (HARDWARE, TRAIT, RESOURCE, LABEL, CAPABILITY) or _GRANULAR.fullmatch(
         namespace
     ):

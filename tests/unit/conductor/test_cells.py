@@ -7,7 +7,7 @@ from conductor.cells.buses import CellSenders
 from conductor.cells.health import CellHealth
 from conductor.hosts.liveness import Liveness
 from hostler.ledger import hosts
-from hostler.ledger.hosts import services
+from hostler.ledger.hosts import processes
 from hostler.model.errors import Unavailable
 from tests.support import values
 from tests.support.manual import (
@@ -55,7 +55,7 @@ def run(cloud, seconds, reaching):
 
 def down(cloud):
     found = "".join(host.name for host in cloud.read(hosts.get_all) if not host.up)
-    assert found == "".join(each.name for each in cloud.read(services.find, 0) if not each.up)
+    assert found == "".join(each.name for each in cloud.read(processes.services, 0) if not each.up)
     return found
 
 

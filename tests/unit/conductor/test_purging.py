@@ -15,7 +15,7 @@ from hostler.ledger import (
 )
 from hostler.ledger import purge as ledger_purge
 from hostler.ledger.hosts import processes
-from hostler.ledger.servers import events, explanations, guests
+from hostler.ledger.servers import events, guests, placements
 from hostler.model.decisions import Explanation
 from hostler.model.guests import Operation, Power
 from hostler.model.hosts import Role
@@ -56,7 +56,7 @@ def act(cloud, server, verb, power, request_id="req-test"):
 
 def explain(cloud, *subjects):
     stored = dict.fromkeys(subjects, Explanation(at=cloud.now))
-    cloud.ledger.write(lambda tx: explanations.store(tx, stored, ()))
+    cloud.ledger.write(lambda tx: placements.store_explanations(tx, stored, ()))
 
 
 def test_each_column_that_names_a_server_keeps_it_or_goes_with_it():

@@ -4,7 +4,7 @@ import pytest
 from msgspec.json import encode
 
 from hostler.ledger import hosts, server_groups
-from hostler.ledger.servers import explanations
+from hostler.ledger.servers import placements
 from hostler.model.servers import Retry, Spec
 from scheduler.explain.refusals import LONGEST_MESSAGE, Diagnosis
 from scheduler.placement import rounds
@@ -41,7 +41,7 @@ def test_an_empty_cloud(cloud):
 
 def stored(cloud, server):
     with cloud.ledger.read() as db:
-        return explanations.of_server(db, server)
+        return placements.explanation_of(db, server)
 
 
 @pytest.mark.parametrize(

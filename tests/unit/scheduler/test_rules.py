@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from hostler.ledger import claims
 from hostler.model.allocations import Amounts
-from hostler.model.conditions import HOST_ATTRIBUTES
 from hostler.model.hosts import CpuInfo
 from hostler.model.needs import Hints, Needs
 from hostler.model.server_groups import GroupPolicy, Scope
+from hostler.model.specs.conditions import HOST_ATTRIBUTES
 from tests.support import values
 from tests.unit.scheduler import build
 from tests.unit.scheduler.steps import add_hosts, boot_servers

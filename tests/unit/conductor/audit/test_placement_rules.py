@@ -11,11 +11,11 @@ from conductor.audit.report import audit
 from hostler import conf
 from hostler.ledger import aggregates as aggregate_rows
 from hostler.ledger import hosts
-from hostler.model import conditions
 from hostler.model.hosts import CpuInfo
 from hostler.model.leases import LeaseKind, Terms
 from hostler.model.needs import Hints, Needs
 from hostler.model.servers import Spec
+from hostler.model.specs import conditions
 from tests.support import values
 from tests.unit.conductor.audit.rows import (
     SIZE,

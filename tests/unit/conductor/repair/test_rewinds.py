@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from conductor.api.framework import faults
 from conductor.repair.run import AutomaticRepair
 from hostler.ledger import change_log, hosts, purge, servers
-from hostler.ledger.backup import restore, signatures
+from hostler.ledger.backup import restore, rewinds
 from hostler.ledger.hosts import processes
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.schema import counter
@@ -76,7 +76,7 @@ def signature(cloud, server, operation):
         "generation": server.generation,
     }
     command = ServerCommand(host=server.host, server_id=server.id, **order)
-    return signatures.sign(cloud.ledger.signing_key, command)
+    return rewinds.sign(cloud.ledger.signing_key, command)
 
 
 def beat(cloud, server, operation, host=None):

@@ -151,7 +151,7 @@ def test_a_backup_shows_one_instant_and_holds_up_no_writer(any_ledger, tmp_path,
             yield page
 
     monkeypatch.setattr(
-        dump, "write", lambda f, h, pages: write(f, h, with_a_write_at_each_page(pages))
+        dump, "write_file", lambda f, h, pages: write(f, h, with_a_write_at_each_page(pages))
     )
     with (tmp_path / "backup").open("wb") as file:
         dump.save(any_ledger, file)

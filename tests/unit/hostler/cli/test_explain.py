@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from hostler.cli.client import Client, Refused
 from hostler.cli.main import main
 from hostler.ledger import flavors, images, server_groups, servers
-from hostler.ledger.servers import explanations
+from hostler.ledger.servers import placements
 from hostler.ledger.servers.states import save_states
 from hostler.model.decisions import (
     Candidate,
@@ -73,7 +73,7 @@ def _add_server(api, name, explanation=None, **fields):
     with api.ledger.transaction() as tx:
         servers.add(tx, [server])
         save_states(tx, [server])
-        explanations.store(tx, {server.id: explanation} if explanation else {}, ())
+        placements.store_explanations(tx, {server.id: explanation} if explanation else {}, ())
     return server.id
 
 
@@ -212,7 +212,7 @@ def test_a_move_that_waits_shows_no_earlier_decision(api, explain):
     moving.add_hosts(api, "a", "b")
     move = moving.moving(api, "a", "b", status=MoveStatus.ACCEPTED, task=Task.MOVE_SCHEDULING)
     boot = {move.server_id: Explanation(at=0, ranking=RANKING)}
-    api.ledger.write(lambda tx: explanations.store(tx, boot, ()))
+    api.ledger.write(lambda tx: placements.store_explanations(tx, boot, ()))
     words = _words(explain(move.server_id)[1])
     assert "to move it to" in words and "The live migration of server" in words
     assert "from a is waiting for a scheduler." in words

@@ -7,7 +7,7 @@ import pytest
 
 from hostler.ledger import flavors, hosts
 from hostler.ledger.backup import holds
-from hostler.ledger.engine import galera, open_database
+from hostler.ledger.engine import mariadb, open_database
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.migrations import migrate
 from hostler.model.errors import ConfigError, Unavailable
@@ -236,11 +236,11 @@ def test_galera_has_one_writing_node_at_a_time():
         # The role passes while a transaction is open on the old node, which must not commit.
         with pytest.raises(Unavailable), first.transaction() as tx:
             flavors.add(tx, values.flavor(id="overlap", name="overlap"))
-            now += galera.HANDOVER_SECONDS
+            now += mariadb.HANDOVER_SECONDS
             add(second, "d")
         assert not has(second, "overlap")
 
-        now += galera.HANDOVER_SECONDS
+        now += mariadb.HANDOVER_SECONDS
         add(first, "e")
         one.stop()  # so the other need not wait, although the clock stands still
         size = "SHOW STATUS LIKE 'wsrep_cluster_size'"

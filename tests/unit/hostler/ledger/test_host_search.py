@@ -1,7 +1,7 @@
 """Finding hosts and services."""
 
 from hostler.ledger import claims, hosts, servers
-from hostler.ledger.hosts import processes, services
+from hostler.ledger.hosts import processes
 from hostler.model.allocations import Amounts, Claim
 from hostler.model.hosts import Role
 from tests.support import values
@@ -62,12 +62,12 @@ def test_an_agent_is_one_service_for_each_of_its_hosts(any_ledger):
         hosts.set_forced_down(tx, "b", True)
         processes.beat(tx, Role.AGENT, ["agent"])
         processes.beat(tx, Role.SCHEDULER, ["agent"])
-        found = services.find(tx, tx.now)
+        found = processes.services(tx, tx.now)
         assert [(s.role, s.name, s.up, s.availability_zone, s.last_seen) for s in found] == [
             (Role.SCHEDULER, "agent", True, None, tx.now),
             (Role.AGENT, "a", True, "east", tx.now),
             (Role.AGENT, "b", False, "east", tx.now),
         ]
-        assert not services.find(tx, tx.now + 1)[0].up
-        assert services.find(tx, tx.now, name="b") == found[2:]
-        assert services.find(tx, tx.now, uuid=found[0].uuid) == found[:1]
+        assert not processes.services(tx, tx.now + 1)[0].up
+        assert processes.services(tx, tx.now, name="b") == found[2:]
+        assert processes.services(tx, tx.now, uuid=found[0].uuid) == found[:1]

@@ -66,11 +66,11 @@ def test_a_commit_that_a_frozen_server_has_not_answered_is_in_doubt(server, watc
 
 def test_a_busy_server_is_not_taken_for_a_frozen_one(server, watched, monkeypatch):
     probes, probe = [], watched.database._probe
-    monkeypatch.setattr(watched.database._lookout, "_probe", lambda: probes.append(probe()))
+    monkeypatch.setattr(watched.database._liveness, "_probe", lambda: probes.append(probe()))
     with closing(Ledger(server.url)) as holder, ThreadPoolExecutor(1) as pool:
         with holder.transaction():
             waiting = pool.submit(watched.write_batched, add, "patient")
-            until(lambda: len(probes) >= 2, "the lookout to ask")
+            until(lambda: len(probes) >= 2, "the probe to ask")
         assert waiting.result() == "patient"
 
 

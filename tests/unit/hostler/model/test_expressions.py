@@ -6,24 +6,24 @@ import sys
 import pytest
 
 from hostler.model.errors import Invalid
-from hostler.model.expressions import check_rank, check_requirements, reads_host_names
+from hostler.model.expressions import parse_rank, parse_requirements, reads_host_names
 
 
 @pytest.mark.parametrize(
     ("check", "text", "words"),
     [
-        (check_requirements, "FREE_CPU >= 1", "character 11: expected a number or a string"),
-        (check_requirements, "A = 1 && B = 2", "character 8: expected an attribute"),
-        (check_requirements, "(A = 1", "character 7: expected ), & or |, not the end"),
-        (check_requirements, "A < high", "character 5: expected a number, not 'high'"),
-        (check_requirements, 'FREE_CPU = "1*"', "character 12: expected a number"),
-        (check_requirements, '"VMS[ID=1]" = 1', "character 1: expected an attribute's name"),
-        (check_requirements, "A = 1 \x1b[2J", r"not '\x1b[2J'"),
-        (check_requirements, "!" * 4000 + "A = 1", "at most 200 terms"),
-        (check_requirements, "A = " + "x" * 4093, "at most 4,096 characters"),
-        (check_rank, "__import__('os')", "rank, at character 11: expected +, -, * or /"),
-        (check_rank, "2 ** 3", "character 4: expected an attribute, a number"),
-        (check_rank, "(" * 4096, "character 4097"),
+        (parse_requirements, "FREE_CPU >= 1", "character 11: expected a number or a string"),
+        (parse_requirements, "A = 1 && B = 2", "character 8: expected an attribute"),
+        (parse_requirements, "(A = 1", "character 7: expected ), & or |, not the end"),
+        (parse_requirements, "A < high", "character 5: expected a number, not 'high'"),
+        (parse_requirements, 'FREE_CPU = "1*"', "character 12: expected a number"),
+        (parse_requirements, '"VMS[ID=1]" = 1', "character 1: expected an attribute's name"),
+        (parse_requirements, "A = 1 \x1b[2J", r"not '\x1b[2J'"),
+        (parse_requirements, "!" * 4000 + "A = 1", "at most 200 terms"),
+        (parse_requirements, "A = " + "x" * 4093, "at most 4,096 characters"),
+        (parse_rank, "__import__('os')", "rank, at character 11: expected +, -, * or /"),
+        (parse_rank, "2 ** 3", "character 4: expected an attribute, a number"),
+        (parse_rank, "(" * 4096, "character 4097"),
     ],
     ids=range(12),
 )

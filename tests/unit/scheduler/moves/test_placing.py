@@ -4,7 +4,7 @@ from prometheus_client import REGISTRY
 
 from hostler.conf import defaults
 from hostler.ledger import claims, hosts, moves
-from hostler.ledger.servers import explanations
+from hostler.ledger.servers import placements
 from hostler.ledger.servers.states import save_states
 from hostler.model.decisions import DryRunRequest, Outlook
 from hostler.model.guest_specs import Machine
@@ -62,7 +62,7 @@ def test_a_refused_move_is_explained_as_a_boot_is(cloud, asked, code, outlook, s
     server = boot_on(cloud, "a", values.flavor(2))
     (move,) = place_move(cloud, server, **asked)
     with cloud.ledger.read() as db:
-        explanation = explanations.of_server(db, server)
+        explanation = placements.explanation_of(db, server)
     refusal = explanation.refusal
     assert (explanation.move.uuid, refusal.cause.code, refusal.outlook) == (
         move.uuid,

@@ -1,7 +1,7 @@
 import pytest
 
 from hostler.ledger import claims, hosts, server_groups, servers
-from hostler.ledger.servers import explanations
+from hostler.ledger.servers import placements
 from hostler.model.allocations import Claim
 from hostler.model.decisions import (
     Candidate,
@@ -45,7 +45,7 @@ def test_a_placed_servers_json(api):
         hosts.report(tx, {"a": ("agent", values.inventory())})
         servers.add(tx, [server])
         claims.add(tx, [Claim(server.id, "a", server.spec.flavor.amounts)])
-        explanations.store(tx, {server.id: Explanation(at=86400, ranking=RANKING)}, ())
+        placements.store_explanations(tx, {server.id: Explanation(at=86400, ranking=RANKING)}, ())
     assert api.admin.get(f"{PATH}/{server.id}", expect=200).json == {
         "server": {
             "id": server.id,
@@ -73,7 +73,7 @@ def test_a_placed_servers_json(api):
 def test_a_server_that_waits_shows_no_earlier_decision(api):
     server_id = api.member.boot()
     earlier = {server_id: Explanation(at=1, ranking=RANKING)}
-    api.ledger.write(lambda tx: explanations.store(tx, earlier, ()))
+    api.ledger.write(lambda tx: placements.store_explanations(tx, earlier, ()))
     body = api.admin.get(f"{PATH}/{server_id}", expect=200).json
     assert (body["outcome"], body["decided_at"], body["ranking"]) == ("waiting", None, [])
 

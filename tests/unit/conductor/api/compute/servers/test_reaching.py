@@ -54,7 +54,7 @@ def test_reseeding_one_server_leaves_its_fellows_alone(any_api):
 
     def reseed(server, user_id="member-id", **changes):
         with any_api.ledger.transaction() as tx:
-            changed = config_drives.reseed(tx, server, user_id, **changes)
+            changed = config_drives.change(tx, server, user_id, **changes)
             assert servers.get_many(tx, [server.id])[server.id] == changed
         return changed
 

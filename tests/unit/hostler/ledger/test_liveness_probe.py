@@ -1,4 +1,4 @@
-"""The lookout in a starved process, whose probe gets one turn in each slice of the wait."""
+"""The probe in a starved process, whose probe gets one turn in each slice of the wait."""
 
 import itertools
 from types import SimpleNamespace

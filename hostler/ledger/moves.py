@@ -1,4 +1,4 @@
-"""Moves: those that are open, on their servers' rows, and the list of them all."""
+"""Moves: the open ones on their servers' rows, the list of all, and what planning them reads."""
 
 from collections.abc import Collection
 from typing import Any
@@ -13,14 +13,28 @@ from hostler.ledger.records import among, grouped, rows_for
 from hostler.ledger.schema import claims, leftovers, moves, plans, servers
 from hostler.ledger.session import Reader, Transaction
 from hostler.model.guest_specs import Machine
-from hostler.model.moves import SUCCEEDED
+from hostler.model.moves import SUCCEEDED, MoveKind, MoveStage, MoveStatus, stage_of
 from hostler.model.plans import Goal
+from hostler.model.searches import MoveSearch
 from hostler.model.servers import Move, Server, Spec, State, Task
 
-SELECT = sa.select(moves.c.id, moves.c.move)
+_SELECT = sa.select(moves.c.id, moves.c.move)
 _KNOWN = sa.select(moves.c.uuid).where(among(moves.c.uuid))
-_BY_UUID = SELECT.where(among(moves.c.uuid))
-_OF_UNITS = SELECT.where(among(moves.c.unit))
+_BY_UUID = _SELECT.where(among(moves.c.uuid))
+_OF_UNITS = _SELECT.where(among(moves.c.unit))
+
+_OPEN_IN_UNITS = sa.select(moves.c.move).where(among(moves.c.unit), moves.c.ended_at.is_(None))
+_IN_GROUPS = sa.select(servers.c.group_id, servers.c.move).where(
+    among(servers.c.group_id), servers.c.move.is_not(None)
+)
+_LEFTOVERS = sa.select(*leftovers.c["server_id", "host"])
+_UNCLEARED = _LEFTOVERS.where(among(leftovers.c.server_id))
+_UNCLEARED_OF_CREATES = (
+    sa.select(leftovers.c.host)
+    .join(servers, servers.c.id == leftovers.c.server_id)
+    .where(among(servers.c.reservation_id), servers.c.deleted_at.is_(None))
+)
+_EQUAL = ("id", "uuid", "server_id", "project_id", "user_id", "kind", "status", "source")
 
 
 def save(tx: Transaction, changed: Collection[Server], ended: Collection[Move] = ()) -> None:
@@ -39,7 +53,7 @@ def get_many(db: Reader, uuids: Collection[str]) -> dict[str, Move]:
 
 def of_server(db: Reader, server_id: str) -> list[Move]:
     """Oldest first."""
-    query = SELECT.where(moves.c.server_id == server_id).order_by(moves.c.id)
+    query = _SELECT.where(moves.c.server_id == server_id).order_by(moves.c.id)
     return [replace(move, id=id_) for id_, move in db.execute(query)]
 
 
@@ -65,19 +79,6 @@ def _row(move: Move, ended_at: float | None) -> dict[str, Any]:
         "updated_at": move.updated_at,
         "ended_at": ended_at,
     }
-
-
-_OPEN_IN_UNITS = sa.select(moves.c.move).where(among(moves.c.unit), moves.c.ended_at.is_(None))
-_IN_GROUPS = sa.select(servers.c.group_id, servers.c.move).where(
-    among(servers.c.group_id), servers.c.move.is_not(None)
-)
-_LEFTOVERS = sa.select(*leftovers.c["server_id", "host"])
-_UNCLEARED = _LEFTOVERS.where(among(leftovers.c.server_id))
-_UNCLEARED_OF_CREATES = (
-    sa.select(leftovers.c.host)
-    .join(servers, servers.c.id == leftovers.c.server_id)
-    .where(among(servers.c.reservation_id), servers.c.deleted_at.is_(None))
-)
 
 
 def waiting(db: Reader, server_ids: Collection[str]) -> list[Server]:
@@ -151,3 +152,32 @@ def uncleared(db: Reader, server_ids: Collection[str] | None = None) -> dict[str
 
 def uncleared_hosts(db: Reader, server_id: str) -> tuple[str, ...]:
     return uncleared(db, [server_id]).get(server_id, ())
+
+
+def find(db: Reader, search: MoveSearch) -> list[Move]:
+    conditions = [
+        moves.c[name] == value for name in _EQUAL if (value := getattr(search, name)) is not None
+    ]
+    if search.server_project_id is not None:
+        owned = sa.select(servers.c.id).where(servers.c.project_id == search.server_project_id)
+        conditions.append(moves.c.server_id.in_(owned))
+    if search.host is not None:
+        conditions.append((moves.c.source == search.host) | (moves.c.destination == search.host))
+    if search.changed_since is not None:
+        conditions.append(moves.c.updated_at >= search.changed_since)
+    if search.changed_before is not None:
+        conditions.append(moves.c.updated_at <= search.changed_before)
+    if search.older_than is not None:
+        conditions.append(moves.c.id < search.older_than)
+    select = _SELECT.where(*conditions).order_by(moves.c.id.desc()).limit(search.limit)
+    return [replace(move, id=id_) for id_, move in db.execute(select)]
+
+
+def servers_at(stages: Collection[MoveStage]) -> sa.SelectBase:
+    """A subquery for the ids of servers whose open move is at one of these stages."""
+    options = [
+        (moves.c.kind == kind) & moves.c.status.in_(statuses)
+        for kind in MoveKind
+        if (statuses := [status for status in MoveStatus if stage_of(kind, status) in stages])
+    ]
+    return sa.select(moves.c.server_id).where(moves.c.ended_at.is_(None), sa.or_(*options))

@@ -39,9 +39,10 @@ _MEANT_AS_OPERATOR = re.compile(r"[<>]=?[-+.\d]*|[=!]?=[-+.\d]+|<[a-z-]+>")
 _VERSION_BOUND = re.compile(r"\s*([<>]=?|[=!]=)\s*([0-9]{1,3}(?:\.[0-9]{1,3}){0,2})\s*")
 
 
-def check(condition: str) -> None:
+def check(condition: str) -> str:
     """Raises Invalid for a condition that cannot mean what its writer meant."""
     _parse(condition)
+    return condition
 
 
 def matches(value: Value, condition: str) -> bool:
@@ -61,8 +62,9 @@ def matches(value: Value, condition: str) -> bool:
     return str(value) in operands
 
 
-def check_version_range(text: str) -> None:
+def check_version_range(text: str) -> str:
     _bounds(text)
+    return text
 
 
 def in_version_range(version: int, text: str) -> bool:

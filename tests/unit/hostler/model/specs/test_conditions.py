@@ -1,7 +1,7 @@
 import pytest
 
-from hostler.model import conditions
 from hostler.model.errors import Invalid
+from hostler.model.specs import conditions
 
 
 @pytest.mark.parametrize(
