@@ -13,6 +13,7 @@ import math
 import os
 import zlib
 from collections.abc import Callable, Container, Iterable
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -24,7 +25,6 @@ from hostler.model.tasks import Command, CommandResult, Key
 from hostler.runtime import green
 from hostler.runtime.batcher import Batcher
 from hostler.runtime.files import write_private
-from hostler.runtime.promise import Promise
 
 LOG = logging.getLogger(__name__)
 
@@ -148,22 +148,22 @@ class GroupCommit:
         self._batcher = Batcher("journal", self._commit, MAX_BATCH)
 
     def put(self, result: CommandResult) -> None:
-        self._batcher.put((result, written := Promise()))
-        written.wait(-1)
-        if written.answer is not None:
-            raise Unavailable(f"The journal cannot be written: {written.answer}")
+        written: Future[Exception | None] = Future()
+        self._batcher.put((result, written))
+        if failure := written.result():
+            raise Unavailable(f"The journal cannot be written: {failure}")
 
     def stop(self) -> None:
         self._batcher.stop()
 
-    def _commit(self, writes: list[tuple[CommandResult, Promise]]) -> None:
+    def _commit(self, writes: list[tuple[CommandResult, Future[Exception | None]]]) -> None:
         failure = None
         try:
             self._journal.put_all(result for result, _ in writes)
         except Exception as error:
             failure = error
         for _, written in writes:
-            written.keep(failure)
+            written.set_result(failure)
 
 
 def _line(entry: _Entry) -> bytes:

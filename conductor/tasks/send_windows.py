@@ -8,6 +8,7 @@ import math
 import threading
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -16,7 +17,6 @@ from hostler.ledger.ledger import Ledger
 from hostler.model.errors import Unavailable
 from hostler.runtime import timeslice
 from hostler.runtime.batcher import Batcher
-from hostler.runtime.promise import Promise
 
 MOST_UNANSWERED = 128
 # Longer queues make larger, cheaper commits. So a project gets more while no other is active.
@@ -89,7 +89,8 @@ class SendWindows:
                 self._forget_answered()
         finally:
             if self._release():
-                Promise().wait(_POLL_SECONDS)  # a sleep that the simulation can see
+                with suppress(TimeoutError):  # a sleep that the simulation can see
+                    Future().result(_POLL_SECONDS)
                 with suppress(Unavailable):  # it is stopping
                     self._poller.put(None)
 

@@ -8,7 +8,8 @@ until it commits.
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sa
@@ -24,7 +25,6 @@ from hostler.model.errors import HostlerError, InDoubt, Unavailable
 from hostler.model.recovery import Recovery
 from hostler.runtime import timeslice
 from hostler.runtime.batcher import Batcher
-from hostler.runtime.promise import Promise
 
 LOG = logging.getLogger(__name__)
 
@@ -64,7 +64,12 @@ _WRITE_LOCK = sa.select(
 class _Job(NamedTuple):
     write: BatchWrite[Any, Any]
     item: Any
-    promise: Promise
+    future: Future[Any]  # an error is its result too, so that a TimeoutError means a wait
+
+    def begin(self) -> bool:
+        """False if it was cancelled. Otherwise it no longer can be. Safe to repeat."""
+        future = self.future
+        return future.running() or (not future.done() and future.set_running_or_notify_cancel())
 
 
 class Ledger:
@@ -132,25 +137,26 @@ class Ledger:
 
     def write_batched(self, write: BatchWrite[T, R], item: T) -> R:
         """Have `write` take this item, with whatever else is waiting, in one commit."""
-        promise = Promise()
-        self._writer.put(_Job(write, item, promise))
-        self._await(promise)
-        answer: R | Exception = promise.answer
+        future: Future[R | Exception] = Future()
+        self._writer.put(_Job(write, item, future))
+        answer = self._await(future)
         if isinstance(answer, Exception):
             raise answer
         return answer
 
-    def _await(self, promise: Promise) -> None:
+    def _await(self, future: Future[T]) -> T:
         for _ in range(_MOST_WAITS):
             turns = self._turns
-            if promise.wait(_TURN_WAIT_SECONDS):
-                return
+            with suppress(TimeoutError):
+                return future.result(_TURN_WAIT_SECONDS)
             if turns == self._turns:
                 break
-        if promise.cancel():
+        if future.cancel():
             raise Unavailable("The ledger is not taking writes; nothing was changed.")
-        if not promise.wait(_OUTCOME_WAIT_SECONDS):
-            raise InDoubt("The ledger has begun a write, and has not finished it.")
+        try:
+            return future.result(_OUTCOME_WAIT_SECONDS)
+        except TimeoutError:
+            raise InDoubt("The ledger has begun a write, and has not finished it.") from None
 
     def close(self) -> None:
         self._writer.stop()
@@ -170,16 +176,16 @@ class Ledger:
                 while not taken or (taken < len(jobs) and time.perf_counter() < deadline):
                     step = jobs[taken : taken + _JOBS_PER_STEP]
                     taken += len(step)
-                    answers += _run(tx, [job for job in step if job.promise.begin()])
+                    answers += _run(tx, [job for job in step if job.begin()])
         except Exception as error:
             taken = taken or len(jobs)
             if taken > 1 and not isinstance(error, Unavailable):
                 for job in jobs[:taken]:  # one bad item must not fail its neighbours
                     self._commit_some([job])
                 return taken
-            answers = [(job, error) for job in jobs[:taken] if job.promise.begin()]
+            answers = [(job, error) for job in jobs[:taken] if job.begin()]
         for job, answer in answers:
-            job.promise.keep(answer)
+            job.future.set_result(answer)
         return taken
 
 

@@ -12,10 +12,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
+
 from hostler.model.errors import Unavailable
 from hostler.runtime.files import write_private
 
 STOP_TIMEOUT = 15.0
+_ENDED = (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
 
 
 class Identity(NamedTuple):
@@ -32,13 +35,13 @@ class Identity(NamedTuple):
 def identify(pid: int) -> Identity | None:
     """None if the process has ended."""
     try:
-        # The fields follow the command's name, which may itself hold spaces and brackets.
-        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
-    except OSError:
-        return None
-    state, threads, started = fields[0], int(fields[17]), fields[19]
-    # A zombie's other threads hold its sockets and locks until they too have gone.
-    if state in "ZX" and threads <= 1:
+        process = psutil.Process(pid)
+        # A zombie's other threads hold its sockets and locks until they too have gone.
+        if process.status() in _ENDED and process.num_threads() <= 1:
+            return None
+        # In ticks since the boot, so that setting the clock changes nothing.
+        started = round((process.create_time() - psutil.boot_time()) * os.sysconf("SC_CLK_TCK"))
+    except (psutil.Error, ValueError):
         return None
     boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     return Identity(pid, f"{boot}/{started}")

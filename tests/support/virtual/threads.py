@@ -8,7 +8,6 @@ from unittest import mock
 from compute_agent.tasks.steps import Do, Pause
 from hostler.model.errors import HostlerError
 from hostler.runtime.batcher import Batcher
-from hostler.runtime.promise import Promise
 from tests.support.virtual.kernel import Wakeup, current_process
 
 _result_now, _start_batcher = Future.result, Batcher.__init__
@@ -55,30 +54,10 @@ def _result(future, timeout=None):
     return _result_now(future, 0)
 
 
-class _TaskPromise:
-    """Its methods replace Promise's."""
-
-    def __init__(self):
-        self._fate, self._kept = {}, Future()
-
-    def keep(self, answer):
-        self.answer = answer
-        self._kept.set_result(True)
-
-    def wait(self, seconds):
-        try:
-            return self._kept.result(seconds)
-        except TimeoutError:
-            return False
-
-
 @contextmanager
 def as_tasks():
     with (
         mock.patch.object(Batcher, "__init__", _start_batcher_in_task),
-        mock.patch.multiple(
-            Promise, __init__=_TaskPromise.__init__, keep=_TaskPromise.keep, wait=_TaskPromise.wait
-        ),
         mock.patch.object(Future, "result", _result),
     ):
         yield

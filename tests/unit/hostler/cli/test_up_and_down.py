@@ -3,6 +3,7 @@
 import socket
 import subprocess
 import sys
+from pathlib import Path
 from urllib.parse import unquote
 
 import msgspec
@@ -135,6 +136,13 @@ def test_down_stops_what_a_killed_supervisor_left(state, sleeper):
     assert main(["down", "--state-dir", str(state.root)]) == 0
     assert sleeper.poll() == -15
     assert list(state.run.iterdir()) == [state.lock_file]
+
+
+def test_a_process_is_recorded_by_its_boot_and_the_tick_of_its_start(state, sleeper):
+    pids.record(state.run, "scheduler-1", sleeper.pid)
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    tick = Path(f"/proc/{sleeper.pid}/stat").read_text().rpartition(")")[2].split()[19]
+    assert (state.run / "scheduler-1.id").read_text() == f"{sleeper.pid} {boot}/{tick}\n"
 
 
 def test_down_spares_a_process_that_took_over_a_pid(state, sleeper, capsys):

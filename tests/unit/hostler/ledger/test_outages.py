@@ -1,6 +1,6 @@
 import sqlite3
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -110,3 +110,9 @@ def test_another_programs_lock_on_sqlite_is_awaited_off_the_event_loop(
         until(left_the_loop.is_set, "the writer to wait")
         other.rollback()
         assert waiting.result() == "patient"
+
+
+def test_a_write_is_begun_or_cancelled_and_never_both():
+    begun, cancelled = (ledger_module._Job(print, None, Future()) for _ in range(2))
+    assert [begun.begin(), begun.future.cancel(), begun.begin()] == [True, False, True]
+    assert [cancelled.future.cancel(), cancelled.begin(), cancelled.begin()] == [True, False, False]

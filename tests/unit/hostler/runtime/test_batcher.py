@@ -5,7 +5,6 @@ from types import SimpleNamespace
 import pytest
 
 from hostler.runtime import batcher
-from hostler.runtime.promise import Promise
 
 
 @pytest.mark.parametrize(
@@ -34,12 +33,3 @@ def test_it_rests_only_under_a_load_that_larger_batches_would_ease(
 
     assert batches[:2] == [1, first]
     assert rested == [1e-9] * rests
-
-
-def test_a_promise_is_begun_or_cancelled_and_never_both():
-    begun, cancelled = Promise(), Promise()
-    assert [begun.begin(), begun.cancel(), begun.begin()] == [True, False, True]
-    assert [cancelled.cancel(), cancelled.begin()] == [True, False]
-    assert not begun.wait(0)
-    begun.keep(7)
-    assert begun.wait(0) and begun.answer == 7
