@@ -10,47 +10,47 @@ from tests.support.hypervisor import Hypervisor
 from tests.unit.compute_agent.node import HOST, SPEC
 
 
-def test_builds_fail_as_often_as_they_are_told_to(rig):
+def test_builds_fail_as_often_as_they_are_told_to(node):
     def works():
         try:
-            rig.driver.spawn("a", 1, SPEC)
+            node.driver.spawn("a", 1, SPEC)
         except DriverError:
             return False
         return True
 
-    rig.hypervisor.fail_builds(2)
+    node.hypervisor.fail_builds(2)
     assert [works() for _ in range(3)] == [False, False, True]
-    rig.hypervisor.fail_builds()
+    node.hypervisor.fail_builds()
     assert not any(works() for _ in range(3))
-    rig.hypervisor.mend()
+    node.hypervisor.mend()
     assert works()
 
 
-def test_a_change_is_seen_even_within_one_tick_of_the_file_clock(rig):
-    rig.hypervisor.plant("a")
-    before = (rig.folder / HOST).stat()
-    assert set(rig.driver.guests()) == {"a"}
-    rig.hypervisor.plant("b")
-    os.utime(rig.folder / HOST, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert set(rig.driver.guests()) == {"a", "b"}
+def test_a_change_is_seen_even_within_one_tick_of_the_file_clock(node):
+    node.hypervisor.plant("a")
+    before = (node.folder / HOST).stat()
+    assert set(node.driver.guests()) == {"a"}
+    node.hypervisor.plant("b")
+    os.utime(node.folder / HOST, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert set(node.driver.guests()) == {"a", "b"}
 
 
-def test_a_quiet_folder_is_not_read_again_until_it_changes(rig):
-    rig.hypervisor.plant("a")
-    os.utime(rig.folder / HOST, (1, 1))
-    assert rig.driver.guests() is rig.driver.guests()
-    rig.hypervisor.set_power("a", "off")
-    assert rig.driver.guests() == {"a": Guest("off")}
+def test_a_quiet_folder_is_not_read_again_until_it_changes(node):
+    node.hypervisor.plant("a")
+    os.utime(node.folder / HOST, (1, 1))
+    assert node.driver.guests() is node.driver.guests()
+    node.hypervisor.set_power("a", "off")
+    assert node.driver.guests() == {"a": Guest("off")}
 
 
-def test_guests_moved_or_made_by_hand(rig):
-    other = Hypervisor(rig.folder, "host-2")
-    rig.driver.spawn("a", 4, SPEC)
-    rig.hypervisor.move("a", other)
-    assert (rig.driver.guests(), other.guests()) == ({}, {"a": "running"})
-    other.move("a", rig.hypervisor)
-    (rig.folder / HOST / "b").touch()
-    assert rig.driver.guests() == {"a": Guest("running", 4), "b": Guest("running")}
+def test_guests_moved_or_made_by_hand(node):
+    other = Hypervisor(node.folder, "host-2")
+    node.driver.spawn("a", 4, SPEC)
+    node.hypervisor.move("a", other)
+    assert (node.driver.guests(), other.guests()) == ({}, {"a": "running"})
+    other.move("a", node.hypervisor)
+    (node.folder / HOST / "b").touch()
+    assert node.driver.guests() == {"a": Guest("running", 4), "b": Guest("running")}
 
 
 def test_agents_share_a_fleet(tmp_path):
