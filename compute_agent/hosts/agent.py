@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from compute_agent.drivers import Driver
 from compute_agent.hosts.context import RETRY_SECONDS, Context
 from compute_agent.hosts.host import Host
-from compute_agent.tasks.steps import Do, Pause, Steps
+from compute_agent.tasks.steps import Do, Sleep, Steps
 from hostler.model.errors import HostlerError
 from hostler.model.guests import HeartbeatReply, OwnershipReply, OwnershipRequest
 from hostler.model.tasks import Command
@@ -41,7 +41,7 @@ class Agent:
                 reply: OwnershipReply = yield Do(context.conductor.acquire_hosts, request)
             except Exception as error:
                 context.reaching_conductors.begin(error)
-                yield Pause(RETRY_SECONDS)
+                yield Sleep(RETRY_SECONDS)
                 continue
             context.reaching_conductors.end()
             if reply.refusal:
@@ -89,7 +89,7 @@ class Agent:
                 )
             except Exception as error:
                 context.reaching_conductors.begin(error)
-                yield Pause(min(interval, RETRY_SECONDS))
+                yield Sleep(min(interval, RETRY_SECONDS))
                 continue
             context.reaching_conductors.end()
             if reply.refusal:
@@ -98,7 +98,7 @@ class Agent:
             self._apply_reply(reply, sent_at, first)
             first = False
             yield from self._report_progress()
-            yield Pause(interval)
+            yield Sleep(interval)
 
     def _apply_reply(self, reply: HeartbeatReply, sent_at: float, first: bool) -> None:
         """A registration tells a host which of the commands that waited for it are void."""
@@ -121,7 +121,7 @@ class Agent:
 
     def _watch(self) -> Steps[None]:
         for sweep in itertools.count(1):
-            yield Pause(self._context.settings.report_interval)
+            yield Sleep(self._context.settings.report_interval)
             due = []
             for number, host in enumerate(self._hosts.values(), start=1):
                 if self._context.stopping:
@@ -131,7 +131,7 @@ class Agent:
                     due.append(host)
                 yield from host.check_guests()
                 if number % HOSTS_PER_SWEEP_SLICE == 0:
-                    yield Pause(0.001)  # a simulated listing never blocks, so let commands in
+                    yield Sleep(0.001)  # a simulated listing never blocks, so let commands in
             if due:
                 self._context.runner.start(self._resync(due))
 

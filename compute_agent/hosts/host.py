@@ -9,7 +9,7 @@ from compute_agent.servers.power_reports import Reported, report_of
 from compute_agent.servers.tasks import ServerTasks
 from compute_agent.tasks import commands
 from compute_agent.tasks.locks import HostLock, Lock, Locks, Superseded
-from compute_agent.tasks.steps import Do, Pause, Steps
+from compute_agent.tasks.steps import Do, Sleep, Steps
 from hostler.model.errors import HostlerError, Unavailable
 from hostler.model.guests import Power, PowerReport, Registration, RegistrationReply, ServerResult
 from hostler.model.hosts import Inventory
@@ -177,7 +177,7 @@ class Host:
                 health = self._context.reaching_conductors if unreachable else self._registration
                 health.begin(error)
                 self._must_register = True
-                yield Pause(RETRY_SECONDS)
+                yield Sleep(RETRY_SECONDS)
                 continue
             if reply.refusal:
                 self._context.refuse(reply.refusal)

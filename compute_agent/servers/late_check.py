@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from compute_agent.hosts.context import RETRY_SECONDS, Context
 from compute_agent.tasks.locks import Superseded
-from compute_agent.tasks.steps import Do, Pause, Steps
+from compute_agent.tasks.steps import Do, Sleep, Steps
 from hostler.model.errors import HostlerError
 from hostler.model.guests import ServerCommand
 from hostler.model.server_groups import GroupCheck, Peer, violates
@@ -38,7 +38,7 @@ def ask(
                     "[workarounds] disable_group_policy_check_upcall turns this check off.",
                     str(error),
                 )
-        yield Pause(min(RETRY_SECONDS, left))
+        yield Sleep(min(RETRY_SECONDS, left))
         check_lock()
         if context.stopping:
             raise Superseded  # the command will be sent again

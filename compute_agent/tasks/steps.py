@@ -20,7 +20,7 @@ class Do:
         self.function, self.arguments = function, arguments
 
 
-class Pause(NamedTuple):
+class Sleep(NamedTuple):
     seconds: float
 
 
@@ -38,7 +38,7 @@ class Signal:
             wake()
 
 
-Steps: TypeAlias = Generator[Do | Pause | Signal, Any, T]
+Steps: TypeAlias = Generator[Do | Sleep | Signal, Any, T]
 
 
 class Runner(Protocol):

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
-from compute_agent.tasks.steps import Do, Pause, Signal, Steps
+from compute_agent.tasks.steps import Do, Signal, Sleep, Steps
 
 LOG = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -100,7 +100,7 @@ class ThreadRunner:
                 return
             result, error = self._carry_out(step)
 
-    def _carry_out(self, step: Do | Pause) -> tuple[Any, Exception | None]:
+    def _carry_out(self, step: Do | Sleep) -> tuple[Any, Exception | None]:
         self._lock.release()
         try:
             if isinstance(step, Do):

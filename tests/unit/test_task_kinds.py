@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from compute_agent.hosts import host as agent_host
 from compute_agent.tasks import commands as agent_tasks
 from compute_agent.tasks.journal import Journal
-from compute_agent.tasks.steps import Do, Pause
+from compute_agent.tasks.steps import Do, Sleep
 from conductor.tasks.handler import TaskHandler
 from hostler.model.guests import Power, ServerResult
 from hostler.model.tasks import SERVER, Command, CommandResult, ResultStatus
@@ -135,7 +135,7 @@ def storage(monkeypatch):
 
         def perform(self, lock, command, observed):
             while storage.is_slow:
-                yield Pause(0.5)
+                yield Sleep(0.5)
             storage.performed[command.generation] += 1
             storage.widgets[command.widget_id] = Stored(command.size, command.generation)
             if command.removes:

@@ -5,7 +5,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from unittest import mock
 
-from compute_agent.tasks.steps import Do, Pause
+from compute_agent.tasks.steps import Do, Sleep
 from hostler.model.errors import HostlerError
 from hostler.runtime.batcher import Batcher
 from tests.support.virtual.kernel import Wakeup, current_process
@@ -134,7 +134,7 @@ class TaskRunner:
                 except HostlerError as failure:
                     error = failure
                 process.step()
-            elif isinstance(step, Pause):
+            elif isinstance(step, Sleep):
                 process.sleep(step.seconds)
             else:
                 fired = Wakeup()

@@ -7,7 +7,7 @@ from compute_agent.drivers.simulated import SimulatedDriver
 from compute_agent.hosts.agent import Agent
 from compute_agent.hosts.context import Context, Settings
 from compute_agent.tasks.journal import Journal
-from compute_agent.tasks.steps import Pause, Signal
+from compute_agent.tasks.steps import Signal, Sleep
 from hostler.conf.fleet import SimulatedHost
 from hostler.model.errors import Unavailable
 from hostler.model.guest_specs import GuestSpec
@@ -42,7 +42,11 @@ class FakeConductor:
         self.calls, self.results, self.registrations, self.reports = [], [], [], []
         self.silent, self.summaries, self.differing = set(), [], {}
         self.progress = []
-        self.welcome, self.pulse, self.check = RegistrationReply(), HeartbeatReply(), None
+        self.registration_reply, self.heartbeat_reply, self.check = (
+            RegistrationReply(),
+            HeartbeatReply(),
+            None,
+        )
 
     def _hear(self, method):
         self.calls.append(method)
@@ -52,17 +56,17 @@ class FakeConductor:
     def register(self, registration):
         self._hear("register")
         self.registrations.append(registration)
-        return self.welcome
+        return self.registration_reply
 
-    def acquire_hosts(self, roll):
+    def acquire_hosts(self, request):
         self._hear("acquire_hosts")
         return OwnershipReply()
 
     def heartbeat(self, agent, identity, latest):
         self.latest = latest
         self._hear("heartbeat")
-        pulse, self.pulse = self.pulse, HeartbeatReply()
-        return pulse
+        heartbeat_reply, self.heartbeat_reply = self.heartbeat_reply, HeartbeatReply()
+        return heartbeat_reply
 
     def report_result(self, result):
         self._hear("report_result")
@@ -123,7 +127,7 @@ class Stepper:
             return True
         if isinstance(step, Signal):
             step.wakers.append(partial(self.start, task))
-        elif isinstance(step, Pause):
+        elif isinstance(step, Sleep):
             self._tasks.append((self._clock + step.seconds, task, None))
         else:
             self._tasks.append((self._clock, task, step))

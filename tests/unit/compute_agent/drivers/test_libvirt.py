@@ -21,7 +21,7 @@ from hostler.model.needs import CpuTopology
 from hostler.model.topology import CellFit, Fit
 from tests.support.samples.boot_images import DEAF, PANICS, POWERS_OFF, boot_image, cached
 from tests.support.waiting import until
-from tests.unit.compute_agent.test_config_drive import read as read_config_drive
+from tests.unit.compute_agent.servers.test_config_drive import read as read_config_drive
 
 pytestmark = pytest.mark.xdist_group("libvirt")
 

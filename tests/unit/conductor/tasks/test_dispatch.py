@@ -1,4 +1,4 @@
-"""One project's mass of commands leaves room for the next project's."""
+"""No mass of commands holds up another project's, or grows a queue without bound."""
 
 import threading
 from types import SimpleNamespace
@@ -6,10 +6,16 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
+from conductor.servers.tasks import ServerTasks
 from conductor.tasks import dispatch, send_windows
 from conductor.tasks.dispatch import Dispatcher
+from hostler.conf import defaults
 from hostler.ledger import servers
 from hostler.model.errors import Unavailable
+from hostler.model.servers import Task
+from hostler.model.tasks import SERVER
+from hostler.rpc.bus import BrokerUnavailable
+from tests.support import values
 from tests.support.manual import cloud_with_hosts, create_servers, finish_task, place_server
 from tests.support.waiting import PATIENCE, until
 
@@ -126,3 +132,26 @@ def test_a_create_that_is_larger_than_a_batch_is_placed_by_one_call(make_cloud, 
     queued.set()
     spy.dispatcher.stop()
     assert len(calls) == 1
+
+
+def test_re_sending_behind_a_frozen_broker_queues_each_server_once(ledger, monkeypatch):
+    monkeypatch.setattr(dispatch, "_MOST_QUEUED", 3)
+    stuck, thawed, batches = threading.Event(), threading.Event(), []
+
+    def place(ids):
+        batches.append(list(ids))
+        stuck.set()
+        thawed.wait()
+        raise BrokerUnavailable("frozen")
+
+    dispatcher = Dispatcher(ledger, SimpleNamespace(place=place), SimpleNamespace(stop=tuple))
+    dispatcher.handlers[SERVER] = ServerTasks(defaults(), ledger, None)
+    waiting = [values.server(id=name, task=Task.SCHEDULING) for name in "abcd"]
+    dispatcher.drive(waiting[:1])
+    stuck.wait()
+    for _ in range(5):
+        dispatcher.drive(waiting[:2])
+    dispatcher.drive(waiting)
+    thawed.set()
+    dispatcher.stop()
+    assert batches == [["a"], ["a", "b", "c"]]

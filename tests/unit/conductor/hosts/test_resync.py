@@ -4,7 +4,7 @@ from tests.support.manual import cloud_with_hosts, finish_task, place_server
 DHCP = "33333333-9999-4999-8999-999999999999"
 
 
-def test_a_recount_names_ghosts_missing_rows_and_wrong_powers(make_cloud, any_ledger):
+def test_a_resync_names_ghosts_missing_rows_and_wrong_powers(make_cloud, any_ledger):
     cloud = cloud_with_hosts(make_cloud, any_ledger)
     right, wrong = place_server(cloud, "a"), place_server(cloud, "a")
     finish_task(cloud, right)
@@ -18,7 +18,7 @@ def test_a_recount_names_ghosts_missing_rows_and_wrong_powers(make_cloud, any_le
     assert cloud.endpoint.resync(tallies) == {"a": [wrong.id], "b": ["ghost", "unheard-of"]}
 
 
-def test_a_recount_compares_only_addresses_that_would_be_believed(make_cloud):
+def test_a_resync_compares_only_addresses_that_would_be_believed(make_cloud):
     cloud = cloud_with_hosts(make_cloud, **{"network.dhcp": {"id": DHCP}})
     server = place_server(cloud, "a", networks=(DHCP,))
     finish_task(cloud, server)

@@ -79,7 +79,7 @@ def test_a_host_registers_again_only_when_its_inventory_changes(node):
 def test_an_agent_answers_no_command_of_its_successors(node):
     assert node.send(command("destroy", identity="second")) == []
     assert node.send(command("destroy", identity="first"))
-    node.conductor.pulse = HeartbeatReply(refusal="taken")
+    node.conductor.heartbeat_reply = HeartbeatReply(refusal="taken")
     node.wait(INTERVAL)
     assert node.send(command("destroy", 2)) == []
 

@@ -27,9 +27,9 @@ def test_a_registration_lists_every_guest(node):
     assert node.conductor.reports == []
 
 
-def test_the_welcome_is_carried_out_before_any_build(node):
+def test_the_registrations_reply_is_carried_out_before_any_build(node):
     node.send(command("build", 1, "old"))
-    node.conductor.welcome = RegistrationReply((command("destroy", 2, "old"),))
+    node.conductor.registration_reply = RegistrationReply((command("destroy", 2, "old"),))
     node.conductor.silent = {"register"}
     node.boot().send(command("build"))
     node.conductor.silent, node.runner.stalled = set(), {"destroy"}
@@ -38,10 +38,10 @@ def test_the_welcome_is_carried_out_before_any_build(node):
     assert brief(node.wait(0)) == [("old", 2, "done", None), ("a", 1, "done", "running")]
 
 
-def test_void_commands_are_dropped_whether_they_come_before_the_welcome_or_after(node):
+def test_void_commands_are_dropped_whether_they_come_before_the_registrations_reply_or_after(node):
     node.send(*(command("build", 1, name) for name in "abcd"))
     node.hypervisor.reboot()
-    node.conductor.welcome = RegistrationReply(void=dict.fromkeys("abcd", 2))
+    node.conductor.registration_reply = RegistrationReply(void=dict.fromkeys("abcd", 2))
     node.conductor.silent = {"register"}
     node.boot().send(command("start", 2, "a"))
     node.conductor.silent = set()
@@ -53,11 +53,13 @@ def test_void_commands_are_dropped_whether_they_come_before_the_welcome_or_after
 
 @pytest.mark.parametrize("absence", ["cut off", "frozen"])
 @pytest.mark.parametrize(
-    "pulse",
+    "heartbeat_reply",
     [HeartbeatReply(register_again=True), HeartbeatReply(forced_down=(HOST,))],
     ids=["given up", "not yet"],
 )
-def test_an_agent_that_lived_through_its_absence_obeys_no_void_command(node, absence, pulse):
+def test_an_agent_that_lived_through_its_absence_obeys_no_void_command(
+    node, absence, heartbeat_reply
+):
     node.send(command("build"))
     node.send(command("stop", 2))
     if absence == "cut off":
@@ -65,13 +67,13 @@ def test_an_agent_that_lived_through_its_absence_obeys_no_void_command(node, abs
     else:
         node.runner.stalled = {"heartbeat"}
     node.wait(5 * INTERVAL)
-    node.conductor.welcome = RegistrationReply(void={"a": 3})
+    node.conductor.registration_reply = RegistrationReply(void={"a": 3})
     assert node.send(command("start", 3)) == []
 
     node.conductor.silent = node.runner.stalled = set()
     if absence == "frozen":
         assert node.wait(0) == []  # this answer is from before it froze
-    node.conductor.pulse = pulse
+    node.conductor.heartbeat_reply = heartbeat_reply
     assert node.wait(2 * INTERVAL) == []
     assert (node.hypervisor.guests(), len(node.conductor.registrations)) == ({"a": "off"}, 2)
 
@@ -85,7 +87,7 @@ def test_out_of_touch_only_removals_run_and_the_rest_follow_the_next_heartbeat(n
     assert brief(passed) == [("a", 2, "done", None)]
     node.conductor.silent = set()
     assert brief(node.wait(1)) == [("b", 1, "done", "running")]
-    node.conductor.pulse = HeartbeatReply(forced_down=(HOST,))
+    node.conductor.heartbeat_reply = HeartbeatReply(forced_down=(HOST,))
     node.wait(2 * INTERVAL)
     assert len(node.conductor.registrations) == 1
 
@@ -93,7 +95,7 @@ def test_out_of_touch_only_removals_run_and_the_rest_follow_the_next_heartbeat(n
 def test_registering_again_waits_for_a_running_build_but_destroys_go_on(node):
     node.runner.stalled = {"spawn"}
     node.send(command("build"))
-    node.conductor.pulse = HeartbeatReply(register_again=True)
+    node.conductor.heartbeat_reply = HeartbeatReply(register_again=True)
     node.wait(INTERVAL)
     assert len(node.conductor.registrations) == 1
     passed = node.send(command("build", 1, "b"), command("destroy", 1, "c"))
@@ -139,7 +141,7 @@ def test_an_unacknowledged_report_is_put_right_even_if_the_guest_changes_back(no
     assert [each.power for each in node.conductor.reports] == ["off", "off", "running"]
 
 
-def test_a_refused_report_is_reported_again(node):
+def test_a_refused_report_is_made_again(node):
     node.send(command("build"))
     node.hypervisor.set_power("a", "off")
     node.conductor.report_power = raising(Conflict("still due"))

@@ -94,7 +94,7 @@ def test_a_build_whose_answer_the_reboot_overtook_is_done_again(cloud):
     assert phase(cloud, server) == (State.BUILDING, Task.SPAWNING)
 
 
-def test_a_stop_calls_a_resumption_off(cloud):
+def test_a_stop_calls_an_autostart_off(cloud):
     register(cloud, server := running(cloud))
     cloud.operations.servers.act(MEMBER, server.id, Operation.STOP)
     assert phase(cloud, server) == (State.STOPPED, Task.STOPPING)
@@ -122,8 +122,8 @@ def test_a_heartbeat_is_told_that_its_host_is_forced_down(cloud):
     assert cloud.endpoint.heartbeat("agent-a", "").forced_down == ()
     cloud.operations.hosts.set_forced_down("a", True)
     for _ in range(2):
-        pulse = cloud.endpoint.heartbeat("agent-a", "")
-        assert (pulse.forced_down, pulse.hosts_to_register) == (("a",), ())
+        heartbeat_reply = cloud.endpoint.heartbeat("agent-a", "")
+        assert (heartbeat_reply.forced_down, heartbeat_reply.hosts_to_register) == (("a",), ())
         register_host(cloud, "a")
 
 
@@ -185,6 +185,6 @@ def test_a_deleted_host_returns_unlabelled_and_destroys_its_leftovers(cloud):
     cloud.operations.servers.act(MEMBER, server.id, Operation.DESTROY)
     cloud.ledger.write(lambda tx: ownership.remove_host(tx, "a"))
     assert [host.name for host in cloud.read(hosts.get_all)] == ["b", "c"]
-    welcome = register(cloud, server)
-    assert [command.server_id for command in welcome.destroy] == [server.id]
+    registration_reply = register(cloud, server)
+    assert [command.server_id for command in registration_reply.destroy] == [server.id]
     assert get_host(cloud, "a").up and cloud.read(aggregates.members, aggregate) == []

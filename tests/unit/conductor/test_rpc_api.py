@@ -127,7 +127,7 @@ def test_hosts_are_not_marked_down_for_the_control_planes_own_stall(cloud, troub
     assert not get_host(cloud, "a").up
 
 
-def test_a_sighting_that_overtakes_an_outcome_is_refused_so_that_it_comes_again(cloud):
+def test_a_power_report_that_overtakes_a_result_is_refused_so_that_it_comes_again(cloud):
     server = place_server(cloud, "a")
     shut_down = PowerReport(server.id, Power.OFF, server.generation)
     with pytest.raises(Conflict):

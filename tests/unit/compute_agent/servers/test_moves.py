@@ -366,7 +366,7 @@ def test_a_guest_that_has_left_is_not_reported_as_lost(ends):
 def return_after_an_evacuation(node, *queued):
     """The conductor answers its registration only once the broker has delivered `queued`."""
     node.hypervisor.set_power("a", OFF)
-    node.conductor.welcome = RegistrationReply(destroy=(command("discard", 5),))
+    node.conductor.registration_reply = RegistrationReply(destroy=(command("discard", 5),))
     node.conductor.silent = {"register"}
     assert node.boot().send(*queued) == []
     node.conductor.silent = set()
@@ -402,7 +402,7 @@ def test_a_discard_that_a_restored_ledger_has_forgotten_holds_no_command_back(no
     node.driver.discard, node.journal.put = lambda _: None, raising(OSError("broken"))
     assert node.send(command("discard", 5)) == []
     del node.journal.put
-    node.conductor.pulse = HeartbeatReply(register_again=True)
+    node.conductor.heartbeat_reply = HeartbeatReply(register_again=True)
     node.wait(INTERVAL)
     assert brief(node.send(command("stop", 2))) == [("a", 2, "done", OFF)]
 
