@@ -12,7 +12,7 @@ from hostler.ledger.ledger import Ledger
 from hostler.ledger.migrations import migrate
 from hostler.runtime.green import GC_THRESHOLD
 from tests.support import reuse, services
-from tests.support.fork_server import ForkServer
+from tests.support.processes.fork_server import ForkServer
 
 gc.set_threshold(*GC_THRESHOLD)
 

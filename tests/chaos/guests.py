@@ -54,12 +54,12 @@ class Watcher:
                 self.changes.append(Change(self._hosts[event.wd], event.name, started))
 
 
-def judge(changes, owed, vcpus_of):
+def judge(changes, expected, vcpus_of):
     """Yields what was ever wrong on the hypervisors. `vcpus_of` is by host."""
     hosts_of, members = defaultdict(set), defaultdict(set)
     used, starts = Counter(), Counter()
     for host, server_id, started in changes:
-        if (server := owed.get(server_id)) is None:
+        if (server := expected.get(server_id)) is None:
             if started:
                 yield f"{host} started {server_id}, which no request was answered with"
             continue

@@ -1,4 +1,4 @@
-"""The leases of a run, and what they are owed.
+"""The leases of a run, and what is expected of them.
 
 They have a small zone of their own, so that they queue and preempt while plain servers find room.
 """
@@ -16,7 +16,7 @@ MOST_IN_A_WAVE = 16  # so that the line empties soon
 
 
 @dataclass
-class Owed:
+class Expected:
     """One submission."""
 
     terms: dict
@@ -25,12 +25,12 @@ class Owed:
     cancelled: bool = False
 
 
-class Lessees:
+class LeaseUsers:
     """Threads share one."""
 
     def __init__(self, api, rng):
         self._api, self._rng = api, rng
-        self.owed = {}  # by name
+        self.expected = {}  # by name
         self.endings = Counter()
         self._numbers, self._in_hand = itertools.count(1), []
         self._left = MOST_IN_A_WAVE
@@ -80,19 +80,19 @@ class Lessees:
                 and lease not in due
                 and not (due and lease["preemptible"])
             ):
-                self._cancel(self.owed[lease["name"]])
+                self._cancel(self.expected[lease["name"]])
         return found
 
     def wrong(self):
         """Once all are closed, yields what is not as the requests left it."""
         found = self._list(all="true")
         made = Counter(lease["name"] for lease in found)
-        for name, due in self.owed.items():
+        for name, due in self.expected.items():
             if made[name] > 1 or (due.id and not made[name]):
                 yield f"{name} was submitted once, and made {made[name]} times"
         self.endings.clear()
         for lease in found:
-            due, state = self.owed[lease["name"]], lease["state"]
+            due, state = self.expected[lease["name"]], lease["state"]
             preempted = ", preempted" if lease["preemptions"] else ""
             self.endings[f"{lease['kind']}{preempted}, {state}"] += 1
             if not _may_end_so(lease, due):
@@ -113,7 +113,7 @@ class Lessees:
             "resources": {"vcpus": vcpus, "memory_mb": 64, "disk_gb": 1},
             "availability_zone": ZONE,
         }
-        self.owed[terms["name"]] = due = Owed(terms)
+        self.expected[terms["name"]] = due = Expected(terms)
         try:
             lease = self._api.compute("POST", "/leases", {"lease": terms})["lease"]
         except Refused as refusal:

@@ -13,7 +13,7 @@ from hostler.cli.local.seed import IMAGE_NAMES
 from hostler.ledger import servers as server_rows
 from tests.chaos import faults, guests, leases
 from tests.chaos.api import Api
-from tests.chaos.workload import GONE, SIZES, TOO_LARGE, WORKLOAD, ZONE, Owed, Users
+from tests.chaos.workload import GONE, SIZES, TOO_LARGE, WORKLOAD, ZONE, Expected, Users
 from tests.support import private_servers as private
 from tests.support.hypervisor import Hypervisor
 from tests.support.processes.control_plane import ControlPlane, Setup
@@ -104,7 +104,7 @@ class _Run:
         self._users = Users(self._api, self._flavors, most, Random(plan.seed))
         users = self._users
         self._result = Result(
-            [], [], users.sent, self._api.retries, victims.inflicted, users.lessees.endings
+            [], [], users.sent, self._api.retries, victims.inflicted, users.lease_users.endings
         )
 
     def complete(self):
@@ -118,25 +118,27 @@ class _Run:
                 self._reckon()
             except AssertionError as error:
                 result.problems.append(str(error))
-        owed = self._users.owed | self._leased({change.server_id for change in watcher.changes})
+        expected = self._users.expected | self._leased(
+            {change.server_id for change in watcher.changes}
+        )
         vcpus_of = {
             host: leases.HOST_VCPUS if host.startswith(leases.ZONE) else HOST_VCPUS
             for host in local.host_names
         }
-        result.problems += guests.judge(watcher.changes, owed, vcpus_of)
+        result.problems += guests.judge(watcher.changes, expected, vcpus_of)
         result.problems += tracebacks(local)
         return result
 
     def _leased(self, server_ids):
         """From the ledger, since a lease may have ended before its submission is answered."""
         with self._plane.ledger.read() as db:
-            found = server_rows.get_many(db, server_ids - self._users.owed.keys())
-        asked = {due.id: due.terms for due in self._users.lessees.owed.values() if due.id}
+            found = server_rows.get_many(db, server_ids - self._users.expected.keys())
+        asked = {due.id: due.terms for due in self._users.lease_users.expected.values() if due.id}
         return {
             # The watcher cannot tell a suspended guest from a running one.
-            server.id: Owed(0, None, GONE, inf)
+            server.id: Expected(0, None, GONE, inf)
             if asked[server.lease_id]["preemptible"]
-            else Owed(server.spec.flavor.vcpus, None, GONE)
+            else Expected(server.spec.flavor.vcpus, None, GONE)
             for server in found.values()
             if server.lease_id in asked
         }
@@ -147,7 +149,7 @@ class _Run:
         waves = [drawn[at : at + plan.wave] for at in range(0, len(drawn), plan.wave)]
         for number, wave in enumerate(waves):
             share = len(range(number, plan.requests, len(waves)))
-            self._users.lessees.begin_wave()
+            self._users.lease_users.begin_wave()
             with ThreadPoolExecutor(1) as aside:
                 sending = aside.submit(self._send, share, len(wave) * plan.gap)
                 self._victims.inflict(wave, plan.gap)
@@ -179,11 +181,11 @@ class _Run:
 
     def _end_leases(self):
         """Each must end as its requests left it. `_settle` then finds any server that one left."""
-        lessees, deadline = self._users.lessees, time.monotonic() + self._plan.patience
-        while unended := lessees.unended():
+        lease_users, deadline = self._users.lease_users, time.monotonic() + self._plan.patience
+        while unended := lease_users.unended():
             assert time.monotonic() < deadline, f"{len(unended)} leases never ended: {unended[0]}"
             time.sleep(0.25)
-        wrong = list(lessees.wrong())
+        wrong = list(lease_users.wrong())
         assert not wrong, f"{len(wrong)} leases are wrong: {'; '.join(wrong[:3])}"
 
     def _settle(self):
@@ -202,9 +204,11 @@ class _Run:
                 break
             assert time.monotonic() < deadline, f"{len(busy)} never ended, such as {busy[0][:4]}"
             time.sleep(0.25)  # a listing is too costly to repeat at once
-        owed = self._users.owed
-        wrong = [f"nobody was told of {servers[id_].body['name']}" for id_ in servers.keys() - owed]
-        for server_id, due in owed.items():
+        expected = self._users.expected
+        wrong = [
+            f"nobody was told of {servers[id_].body['name']}" for id_ in servers.keys() - expected
+        ]
+        for server_id, due in expected.items():
             found = servers.get(server_id)
             if (found.status if found else GONE) != due.status:
                 wrong.append(f"{server_id} should be {due.status}: {found and found[1:5]}")
@@ -229,8 +233,8 @@ class _Run:
 
     def _fill(self):
         """All the room that the users' own books show can be had, and no more."""
-        owed = self._users.owed
-        held = sum(each.vcpus for each in owed.values() if each.status == "ACTIVE")
+        expected = self._users.expected
+        held = sum(each.vcpus for each in expected.values() if each.status == "ACTIVE")
         room = self._result.filled_with = self._plan.hosts * HOST_VCPUS - held
         self._await_hosts()
         for start in range(0, room, _FILL_BATCH):
@@ -239,9 +243,9 @@ class _Run:
             server |= {"availability_zone": ZONE}
             server |= {"imageRef": next(iter(IMAGE_NAMES)), "min_count": count, "max_count": count}
             self._api.compute("POST", "/servers", {"server": server})
-        added = self._servers().keys() - owed
+        added = self._servers().keys() - expected
         assert len(added) == room, f"{room} servers were asked for, and {len(added)} made"
-        owed |= {server_id: Owed(1, None, "ACTIVE") for server_id in added}
+        expected |= {server_id: Expected(1, None, "ACTIVE") for server_id in added}
         self._settle()
         self._users.create(1, status="ERROR")
 

@@ -3,15 +3,15 @@
 import pytest
 
 from tests.chaos.guests import Watcher, judge
-from tests.chaos.workload import Group, Owed
+from tests.chaos.workload import Expected, Group
 from tests.support.hypervisor import Hypervisor
 
 APART, TOGETHER = Group("1", "anti-affinity"), Group("2", "affinity")
 OWED = {
-    "plain": Owed(2, None, "ACTIVE"),
-    "large": Owed(3, None, "ACTIVE"),
-    **{f"apart{number}": Owed(1, APART, "ACTIVE") for number in (1, 2)},
-    **{f"together{number}": Owed(1, TOGETHER, "ACTIVE") for number in (1, 2)},
+    "plain": Expected(2, None, "ACTIVE"),
+    "large": Expected(3, None, "ACTIVE"),
+    **{f"apart{number}": Expected(1, APART, "ACTIVE") for number in (1, 2)},
+    **{f"together{number}": Expected(1, TOGETHER, "ACTIVE") for number in (1, 2)},
 }
 
 

@@ -1,7 +1,7 @@
-"""What users do during a run, and what they are then owed.
+"""What users do during a run, and what they then expect.
 
 To add a kind of request, write a function of a `Users`, and give it a row in `WORKLOAD`. It must
-note in `Users.owed` what should come of it.
+note in `Users.expected` what should come of it.
 """
 
 import itertools
@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from hostler.cli.client import Refused
 from hostler.cli.local.seed import IMAGE_NAMES
-from tests.chaos.leases import Lessees
+from tests.chaos.leases import LeaseUsers
 
 SIZES = (1, 1, 2, 4)  # vCPUs, each with 1 GiB of memory
 TOO_LARGE = 128
@@ -29,7 +29,7 @@ class Group(NamedTuple):
 
 
 @dataclass
-class Owed:
+class Expected:
     """One accepted server."""
 
     vcpus: int
@@ -44,8 +44,8 @@ class Users:
 
     def __init__(self, api, flavors, most_servers, rng):
         self.api, self.rng = api, rng
-        self.owed = {}  # by server ID
-        self.lessees = Lessees(api, rng)
+        self.expected = {}  # by server ID
+        self.lease_users = LeaseUsers(api, rng)
         self.sent = Counter()
         self._flavors, self._most_servers = flavors, most_servers
         self._idle = []  # servers that no request has in hand, oldest first
@@ -75,7 +75,7 @@ class Users:
         }
         body = {"server": server} | ({"os:scheduler_hints": {"group": group.id}} if group else {})
         server_id = self.api.compute("POST", "/servers", body)["server"]["id"]
-        self.owed[server_id] = Owed(vcpus, group, status)
+        self.expected[server_id] = Expected(vcpus, group, status)
         self.put_back(server_id)
         return server_id
 
@@ -90,7 +90,7 @@ class Users:
         with self._lock:
             self._idle.append(server_id)
 
-    def seat(self, policy):
+    def group_for(self, policy):
         """A group with room for one more."""
         with self._seating:
             if not self._seats[policy]:
@@ -112,7 +112,7 @@ def _create(users):
 
 
 def _create_in(policy):
-    return lambda users: users.create(users.rng.choice(SIZES[:3]), users.seat(policy))
+    return lambda users: users.create(users.rng.choice(SIZES[:3]), users.group_for(policy))
 
 
 def _create_too_large(users):
@@ -121,7 +121,7 @@ def _create_too_large(users):
 
 def _delete(users, newest=False):
     if server_id := users.take(newest):
-        users.owed[server_id].status = GONE
+        users.expected[server_id].status = GONE
         try:
             users.api.compute("DELETE", f"/servers/{server_id}")
         except Refused as refusal:
@@ -139,10 +139,10 @@ WORKLOAD = (
     Row("create, too large", 2, 1, _create_too_large),
     Row("delete", 32, -1, _delete),
     Row("delete while it builds", 12, -1, lambda users: _delete(users, newest=True)),
-    Row("lease, immediate", 1, 0, lambda users: users.lessees.run_now()),
-    Row("lease, best-effort", 1.5, 0, lambda users: users.lessees.queue()),
-    Row("lease, preemptible", 1, 0, lambda users: users.lessees.queue_preemptible()),
-    Row("lease, reservation", 2.5, 0, lambda users: users.lessees.reserve()),
-    Row("cancel a lease", 0.5, 0, lambda users: users.lessees.cancel()),
-    Row("delete a lease's server", 0.5, 0, lambda users: users.lessees.delete_a_server()),
+    Row("lease, immediate", 1, 0, lambda users: users.lease_users.run_now()),
+    Row("lease, best-effort", 1.5, 0, lambda users: users.lease_users.queue()),
+    Row("lease, preemptible", 1, 0, lambda users: users.lease_users.queue_preemptible()),
+    Row("lease, reservation", 2.5, 0, lambda users: users.lease_users.reserve()),
+    Row("cancel a lease", 0.5, 0, lambda users: users.lease_users.cancel()),
+    Row("delete a lease's server", 0.5, 0, lambda users: users.lease_users.delete_a_server()),
 )

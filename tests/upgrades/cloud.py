@@ -58,14 +58,16 @@ class Cloud(ExitStack):
         issue_key(folder / "keys", AGENT, folder / "host.key", ["plain-1", "plain-2", "numa-1"])
         self.ledger = self.enter_context(closing(Ledger(connection)))
         self.bus = self.enter_context(controller_bus(self.conf))
-        self.operations, self._chores = assemble(self.conf, self.ledger, self.bus, Random(0), self)
+        self.operations, self._periodic_tasks = assemble(
+            self.conf, self.ledger, self.bus, Random(0), self
+        )
         self._app = build_app(self.conf, self.ledger, self.operations)
 
-    def start_chores(self):
+    def start_periodic_tasks(self):
         """Returns what stops them sooner."""
         running = self.enter_context(ExitStack())
-        for chore in self._chores:
-            running.callback(Periodic(*chore).stop)
+        for task in self._periodic_tasks:
+            running.callback(Periodic(*task).stop)
         return running
 
     def start_scheduler(self):

@@ -151,13 +151,13 @@ def _live(cloud):
     unconfirmed, moving = map(boot, ("unconfirmed", "moving"))
     demo.settled()
     _moves(admin, demo, unconfirmed, moving)
-    with cloud.start_chores():
+    with cloud.start_periodic_tasks():
         _leases(admin, _image(admin, "leased"))
 
     agent.stop()
     demo.delete(f"/servers/{deleting}")
     admin.post("/hostler/drain", {"host": "numa-1"})
-    with cloud.start_chores():
+    with cloud.start_periodic_tasks():
         until(lambda: admin.moves()[0]["status"] == "preparing", admin.moves)
     building = boot("building")
     until(lambda: _host_of(admin, building), "a placement")

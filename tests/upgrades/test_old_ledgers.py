@@ -109,7 +109,7 @@ def test_unfinished_work_ends_and_every_server_can_be_deleted(release, tmp_path)
                     hypervisor.fits.write(row.server_id, fit)
         cloud.start_scheduler()
         cloud.start_agent()
-        cloud.start_chores()
+        cloud.start_periodic_tasks()
         admin, demo = cloud.log_in("admin"), cloud.log_in("demo")
 
         servers = demo.settled()

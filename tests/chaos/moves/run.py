@@ -9,14 +9,14 @@ from compute_agent.drivers.simulated.controls import BUILD, STEPS
 from hostler.ledger import moves, servers
 from hostler.model.servers import State, Task
 from tests.chaos.api import Api
-from tests.chaos.moves import judging
-from tests.chaos.moves.voyages import (
+from tests.chaos.moves import invariants
+from tests.chaos.moves.scenarios import (
     DESTINATION_AGENT,
-    DOOMED_AGENT,
+    FAILED_AGENT,
+    KINDS,
     LARGE,
     SOURCE_AGENT,
-    WAYS,
-    Voyage,
+    Scenario,
     hosts_for,
     is_planned,
 )
@@ -44,7 +44,7 @@ _MAY_LAG = ("guest-", "claim-leaked", "server-stranded")
 class Plan:
     backend: str = "sqlite-redis"
     seed: int = 1
-    kinds: tuple[str, ...] = tuple(WAYS)
+    kinds: tuple[str, ...] = tuple(KINDS)
     victims: tuple[str, ...] = crash_table.VICTIMS
 
     def cells(self):
@@ -87,16 +87,16 @@ class _Run:
         self._plan, self._plane, self._say = plan, plane, say
         self._supervisor, self._result = plane.local.supervisor, Result()
         self._api = api = Api(plane.local.url, plane.local.admin)
-        self._voyages = [Voyage(plane, api, k, each) for k in plan.kinds for each in STORAGES]
-        self._users = ThreadPoolExecutor(len(self._voyages) * 2)
+        self._scenarios = [Scenario(plane, api, k, each) for k in plan.kinds for each in STORAGES]
+        self._users = ThreadPoolExecutor(len(self._scenarios) * 2)
         self._requests = []  # a user waits while the conductor is dead
 
     def complete(self):
         result = self._result
         try:
             self._prepare()
-            self._travel(self._set_out())
-            self._reckon()
+            self._step_through(self._begin_moves())
+            self._check_the_end()
             if missed := [cell for cell in self._plan.cells() if not result.crashes[cell]]:
                 result.problems.append(f"{len(missed)} crashes were not made, such as {missed[0]}")
         except AssertionError as error:
@@ -109,44 +109,44 @@ class _Run:
 
     def _prepare(self):
         self._plane.flavor(LARGE)
-        for voyage in self._voyages:
-            voyage.create()
-        self._await_rest()
-        for voyage in self._voyages:
-            voyage.leave_one_choice()
-            if voyage.way.stopped:
-                voyage.act("os-stop")
-        self._await_rest()
-        self._supervisor.halt(DOOMED_AGENT)
-        for voyage in self._voyages:
-            if voyage.evacuates:
-                voyage.hypervisors[voyage.source].reboot()
-                voyage.update_service(voyage.source, forced_down=True)
-            if voyage.kind == "live, overdue":
-                voyage.hypervisors[voyage.source].never_converge()
-            for host in (voyage.source, voyage.destination):
+        for scenario in self._scenarios:
+            scenario.create()
+        self._await_idle()
+        for scenario in self._scenarios:
+            scenario.leave_one_choice()
+            if scenario.move_kind.stopped:
+                scenario.act("os-stop")
+        self._await_idle()
+        self._supervisor.halt(FAILED_AGENT)
+        for scenario in self._scenarios:
+            if scenario.evacuates:
+                scenario.hypervisors[scenario.source].reboot()
+                scenario.update_service(scenario.source, forced_down=True)
+            if scenario.kind == "live, overdue":
+                scenario.hypervisors[scenario.source].never_converge()
+            for host in (scenario.source, scenario.destination):
                 for step in set(STEPS) - {BUILD}:
-                    voyage.hypervisors[host].hold(step)
+                    scenario.hypervisors[host].hold(step)
 
-    def _set_out(self):
+    def _begin_moves(self):
         """Returns the moves as they stand once the first kills are over."""
-        planned = [voyage for voyage in self._voyages if is_planned(voyage.kind)]
-        for voyage in reversed(planned):  # a rebalance first, while nothing else moves
-            voyage.way.begin(voyage)
-        self._await_standstill(planned)
+        planned = [scenario for scenario in self._scenarios if is_planned(scenario.kind)]
+        for scenario in reversed(planned):  # a rebalance first, while nothing else moves
+            scenario.move_kind.begin(scenario)
+        self._await_steps_held(planned)
         freezing.freeze(self._plane.ledger, [self._supervisor.pids()[SCHEDULER]])
-        for voyage in self._voyages:
-            if voyage not in planned:
-                self._requests.append(self._users.submit(voyage.way.begin, voyage))
-        self._await_standstill(self._voyages, unplaced=True)
+        for scenario in self._scenarios:
+            if scenario not in planned:
+                self._requests.append(self._users.submit(scenario.move_kind.begin, scenario))
+        self._await_steps_held(self._scenarios, unplaced=True)
         self._kill(SCHEDULER)
         for name in self._victims():
             self._kill(name)
             self._revive(name)
         self._revive(SCHEDULER)
-        return self._await_standstill(self._voyages)
+        return self._await_steps_held(self._scenarios)
 
-    def _travel(self, standing):
+    def _step_through(self, standing):
         number = 0
         while standing:
             number += 1
@@ -158,117 +158,119 @@ class _Run:
             victims.append(victims.pop((self._plan.seed + number) % len(victims)))
             for name in victims:
                 self._kill(name)
-                going = self._go_on(standing) if name == victims[-1] else {}
+                going = self._take_steps(standing) if name == victims[-1] else {}
                 self._revive(name)
-                later = self._await_standstill(self._voyages, going)
+                later = self._await_steps_held(self._scenarios, going)
             standing = later
 
-    def _go_on(self, standing):
-        """Returns the step of each that goes. A unit's first member goes ahead, to wait."""
+    def _take_steps(self, standing):
+        """Returns the step of each that goes. A group's first member goes ahead, to wait."""
         going = {}
-        for voyage, server in standing:
-            tasks = [other.task for same, other in standing if same is voyage]
-            stays = tasks == [Task.PREPARING] * 2 and server.id != voyage.ids[0]
+        for scenario, server in standing:
+            tasks = [other.task for same, other in standing if same is scenario]
+            stays = tasks == [Task.PREPARING] * 2 and server.id != scenario.ids[0]
             if not stays and server.task is not Task.AWAITING_GROUP:
-                self._requests.append(self._users.submit(voyage.go_on, server))
+                self._requests.append(self._users.submit(scenario.take_step, server))
                 going[server.id] = _step_of(server)
         return going
 
     def _victims(self):
         names = {
             "conductor": [CONDUCTOR],
-            "source": [SOURCE_AGENT, DOOMED_AGENT],
+            "source": [SOURCE_AGENT, FAILED_AGENT],
             "destination": [DESTINATION_AGENT],
         }
         found = [name for victim in self._plan.victims for name in names.get(victim, ())]
-        evacuating = any(voyage.evacuates for voyage, _ in self._moving(self._voyages))
-        return [name for name in found if evacuating or name != DOOMED_AGENT]
+        evacuating = any(scenario.evacuates for scenario, _ in self._moving(self._scenarios))
+        return [name for name in found if evacuating or name != FAILED_AGENT]
 
     def _kill(self, name):
         """An evacuation's source is dead already, so it comes back, and then dies again."""
-        if name == DOOMED_AGENT:
+        if name == FAILED_AGENT:
             self._supervisor.revive(name)
-        before = {server.id: _step_of(server) for _, server in self._moving(self._voyages)}
+        before = {server.id: _step_of(server) for _, server in self._moving(self._scenarios)}
         self._supervisor.halt(name)
         self._result.kills += 1
-        for voyage, server in self._moving(self._voyages):
+        for scenario, server in self._moving(self._scenarios):
             parts = {
                 "conductor": CONDUCTOR,
                 "scheduler": SCHEDULER,
-                "source": voyage.agents[server.move.source],
-                "destination": voyage.agents.get(server.move.destination),
+                "source": scenario.agents[server.move.source],
+                "destination": scenario.agents.get(server.move.destination),
             }
             step = str(server.task or UNDECIDED)
             for victim, process in parts.items():
                 if process == name and before.get(server.id) == _step_of(server):
-                    self._result.crashes[Cell(voyage.kind, voyage.storage, step, victim)] += 1
+                    self._result.crashes[Cell(scenario.kind, scenario.storage, step, victim)] += 1
 
     def _revive(self, name):
-        if name != DOOMED_AGENT:
+        if name != FAILED_AGENT:
             self._supervisor.revive(name)
 
-    def _moving(self, voyages):
+    def _moving(self, scenarios):
         with self._plane.ledger.read() as db:
-            found = servers.get_many(db, [id_ for voyage in voyages for id_ in voyage.ids])
-        return [(each, found[id_]) for each in voyages for id_ in each.ids if found[id_].move]
+            found = servers.get_many(db, [id_ for scenario in scenarios for id_ in scenario.ids])
+        return [(each, found[id_]) for each in scenarios for id_ in each.ids if found[id_].move]
 
-    def _await_standstill(self, voyages, going=None, unplaced=False):
+    def _await_steps_held(self, scenarios, going=None, unplaced=False):
         """Until every move has begun, and has ended or stands at a step. Returns the latter."""
 
-        def stands(voyage, server):
+        def stands(scenario, server):
             if (going or {}).get(server.id) == _step_of(server):
                 return False
             if server.task in (None, Task.AWAITING_GROUP, Task.MOVE_SCHEDULING):
                 return unplaced or server.task is not Task.MOVE_SCHEDULING
-            return server.id in voyage.hypervisors[server.addressee].held()
+            return server.id in scenario.hypervisors[server.addressee].held()
 
-        def restless():
-            self._heed()
+        def unsettled():
+            self._check_invariants()
             with self._plane.ledger.read() as db:
-                unbegun = [v for v in voyages if not any(moves.of_server(db, i) for i in v.ids)]
-            moving = self._moving(voyages)
+                unbegun = [v for v in scenarios if not any(moves.of_server(db, i) for i in v.ids)]
+            moving = self._moving(scenarios)
             still = [(v, s.task) for v, s in moving if not stands(v, s)]
             # A marker may be that of a step which has begun since the ledger was read.
-            return unbegun or still or (moving != self._moving(voyages) and "a change")
+            return unbegun or still or (moving != self._moving(scenarios) and "a change")
 
-        until(lambda: not restless(), lambda: f"the moves to stand still: {restless()}")
-        return self._moving(voyages)
+        until(lambda: not unsettled(), lambda: f"the moves to stand still: {unsettled()}")
+        return self._moving(scenarios)
 
-    def _heed(self):
+    def _check_invariants(self):
         for request in [each for each in self._requests if each.done()]:
             self._requests.remove(request)
             assert not request.exception(), f"a request failed: {request.exception()}"
-        wrong = [each for voyage in self._voyages for each in judging.at_any_time(voyage)]
+        wrong = [each for scenario in self._scenarios for each in invariants.at_any_time(scenario)]
         assert not wrong, "; ".join(wrong[:5])
 
-    def _await_rest(self, state=None):
+    def _await_idle(self, state=None):
         def busy():
             with self._plane.ledger.read() as db:
-                found = servers.get_many(db, [id_ for each in self._voyages for id_ in each.ids])
+                found = servers.get_many(db, [id_ for each in self._scenarios for id_ in each.ids])
             return [s.name for s in found.values() if s.task or state not in (None, s.state)]
 
         until(lambda: not busy(), lambda: f"{busy()} to come to rest")
 
     def _release(self):
-        for voyage in self._voyages:
-            for hypervisor in voyage.hypervisors.values():
+        for scenario in self._scenarios:
+            for hypervisor in scenario.hypervisors.values():
                 hypervisor.release()
 
-    def _reckon(self):
+    def _check_the_end(self):
         self._release()
-        lost = [voyage for voyage in self._voyages if voyage.evacuates]
-        for voyage in lost:
-            assert voyage.hypervisors[voyage.source].guests(), f"{voyage} left no stale guest"
-        self._supervisor.revive(DOOMED_AGENT)
-        for voyage in lost:
-            voyage.update_service(voyage.source, forced_down=False)
-        self._await_none(lambda: [m for each in self._voyages for m in judging.at_the_end(each)])
+        lost = [scenario for scenario in self._scenarios if scenario.evacuates]
+        for scenario in lost:
+            assert scenario.hypervisors[scenario.source].guests(), f"{scenario} left no stale guest"
+        self._supervisor.revive(FAILED_AGENT)
+        for scenario in lost:
+            scenario.update_service(scenario.source, forced_down=False)
+        self._await_none(
+            lambda: [m for each in self._scenarios for m in invariants.at_the_end(each)]
+        )
         self._await_none(lambda: self._api.compute("GET", "/hostler/plans")["plans"])
         self._audit()
-        for voyage in self._voyages:
-            for server_id in voyage.ids:
+        for scenario in self._scenarios:
+            for server_id in scenario.ids:
                 self._api.compute("DELETE", f"/servers/{server_id}")
-        self._await_rest(State.DELETED)
+        self._await_idle(State.DELETED)
         used = self._api.compute("GET", "/limits")["limits"]["absolute"]
         held = [used[f"total{name}Used"] for name in ("Instances", "Cores", "RAM")]
         held += [host["claims"] for host in self._api.compute("GET", "/hostler/fleet")["hosts"]]

@@ -26,7 +26,7 @@ TRAIL = (
 )
 
 
-class Tenants:
+class Workload:
     """They keep the fleet at its fill: for each server that they boot, they delete one like it."""
 
     def __init__(self, cloud, hosts):
@@ -99,11 +99,11 @@ def test_a_full_fleet_is_drained_host_by_host_while_boots_arrive(tmp_path, hosts
         with cloud.plane.ledger.transaction() as tx:
             for statement in TRAIL:
                 tx.execute(sa.text(statement))
-        tenants, drained = Tenants(cloud, hosts), threading.Event()
+        workload, drained = Workload(cloud, hosts), threading.Event()
 
         def churn():
             while not drained.is_set():
-                tenants.churn()
+                workload.churn()
 
         with ThreadPoolExecutor(1) as pool:
             churning = pool.submit(churn)
@@ -113,13 +113,13 @@ def test_a_full_fleet_is_drained_host_by_host_while_boots_arrive(tmp_path, hosts
                 drained.set()
             churning.result()
 
-        steps = tenants.check_every_step()
-        print(f"{len(tenants.servers)} servers, {tenants.boots} boots, {steps} steps: {moves}")
-        assert tenants.boots and moves["live-migration", "done"] > hosts
+        steps = workload.check_every_step()
+        print(f"{len(workload.servers)} servers, {workload.boots} boots, {steps} steps: {moves}")
+        assert workload.boots and moves["live-migration", "done"] > hosts
         claimed = sum(host["claimed"]["memory_mb"] for host in cloud.fleet().values())
         assert claimed == 1024 * hosts * HOST_GIB * FILL
         assert sorted(id_ for ids in cloud.guests().values() for id_ in ids) == sorted(
-            tenants.servers
+            workload.servers
         )
 
 

@@ -23,7 +23,7 @@ ZONES = ["o1", "o2", "o3"]
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
+def servers(tmp_path_factory):
     with PrivatePostgreSQL() as database, PrivateRedis() as broker:
         options = (
             ("DEFAULT", "transport_url", broker.url),
@@ -42,11 +42,11 @@ def site(tmp_path_factory):
 
 
 @pytest.fixture
-def own(site):
-    cloud = ProcessCloud(site.plane, next(site.zones))
+def own(servers):
+    cloud = ProcessCloud(servers.plane, next(servers.zones))
     yield cloud
     assert cloud.violations() == []
-    assert "Traceback" not in site.plane.log("")
+    assert "Traceback" not in servers.plane.log("")
 
 
 def _id_of(answer):
@@ -58,16 +58,16 @@ def _assert_built(cloud, ids):
     assert cloud.guests() == {cloud.host("a"): sorted(ids)}
 
 
-def test_a_flood_with_the_broker_down_is_cut_off_and_loses_nothing(site, own):
-    pids, doomed, other = site.plane.pids(""), own.member.boot(), own.new_user()
-    site.broker.stop()
+def test_a_flood_with_the_broker_down_is_cut_off_and_loses_nothing(servers, own):
+    pids, doomed, other = servers.plane.pids(""), own.member.boot(), own.new_user()
+    servers.broker.stop()
     try:
         own.member.delete(doomed.id)
         with ThreadPoolExecutor(8) as clients:
             answers = list(clients.map(lambda _: raw_create(own, own.member), range(2 * BACKLOG)))
         modest = other.create()
     finally:
-        site.broker.start()
+        servers.broker.start()
     assert Counter((each.status_code, each.headers.get("Retry-After")) for each in answers) == {
         (202, None): BACKLOG,
         (429, "5"): BACKLOG,
@@ -75,11 +75,11 @@ def test_a_flood_with_the_broker_down_is_cut_off_and_loses_nothing(site, own):
     _assert_built(own, [modest, *(_id_of(each) for each in answers if each.ok)])
     until(lambda: raw_create(own, own.member).ok, "creates to be taken again")
     own.all_settled()
-    assert site.plane.pids("") == pids
+    assert servers.plane.pids("") == pids
 
 
-def test_creates_repeated_through_a_freeze_and_a_crash_of_the_database(site, own):
-    pids, numbers, accepted = site.plane.pids(""), itertools.count(), {}
+def test_creates_repeated_through_a_freeze_and_a_crash_of_the_database(servers, own):
+    pids, numbers, accepted = servers.plane.pids(""), itertools.count(), {}
 
     def create(key):
         answer = raw_create(own, own.member, str(key))
@@ -92,20 +92,20 @@ def test_creates_repeated_through_a_freeze_and_a_crash_of_the_database(site, own
         return at_once(create, itertools.islice(numbers, 4))
 
     assert all(create_four())
-    site.database.freeze()
+    servers.database.freeze()
     assert not any(create_four())
-    site.database.stop()
+    servers.database.stop()
     assert not any(create_four())
-    site.database.start()
+    servers.database.start()
     for key in range(12):
         until(lambda key=key: create(key), "the API to serve again")
     until(lambda: all(at_once(create, range(12))), "every connection to be replaced")
     _assert_built(own, list(accepted.values()))
-    assert site.plane.pids("") == pids
+    assert servers.plane.pids("") == pids
 
 
-def test_services_wait_at_start_but_a_conductor_serves_without_the_broker(site, own):
-    plane, names = site.plane, ["conductor-1", "conductor-2", "scheduler-1", "compute-agent-1"]
+def test_services_wait_at_start_but_a_conductor_serves_without_the_broker(servers, own):
+    plane, names = servers.plane, ["conductor-1", "conductor-2", "scheduler-1", "compute-agent-1"]
 
     def await_warning(cause, *services):
         def warned(name):
@@ -119,21 +119,21 @@ def test_services_wait_at_start_but_a_conductor_serves_without_the_broker(site, 
     starts = plane.log("conductor-1").count("is ready")
     for name in names:
         plane.halt(name)
-    site.database.stop()
-    site.broker.stop()
+    servers.database.stop()
+    servers.broker.stop()
     with ThreadPoolExecutor(1) as background:
         ready = background.submit(plane.revive)
         await_warning("broker", "compute-agent-1")
         await_warning("database", "conductor-1", "scheduler-1")
         pids = plane.pids("")
-        site.database.start()
+        servers.database.start()
         try:
             await_warning("broker", "scheduler-1")
             until(lambda: plane.log("conductor-1").count("is ready") > starts, "the conductor")
             until(lambda: raw_create(own, own.member, "early").ok, "a create to be accepted")
             early = _id_of(raw_create(own, own.member, "early"))
         finally:
-            site.broker.start()
+            servers.broker.start()
         ready.result()
     _assert_built(own, [early, own.member.create()])
     assert plane.pids("") == pids

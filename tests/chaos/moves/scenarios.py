@@ -9,28 +9,28 @@ from hostler.cli.local.seed import IMAGE_NAMES
 from tests.support.hypervisor import Hypervisor
 from tests.support.sizes import shape
 
-# Hosts are dealt to the agents in turn, so each host of a voyage has an agent of its own.
-SOURCE_AGENT, DESTINATION_AGENT, DOOMED_AGENT = AGENTS = [f"compute-agent-{n}" for n in (1, 2, 3)]
+# Hosts are dealt to the agents in turn, so each host of a scenario has an agent of its own.
+SOURCE_AGENT, DESTINATION_AGENT, FAILED_AGENT = AGENTS = [f"compute-agent-{n}" for n in (1, 2, 3)]
 SMALL, LARGE = "1c/1G", "2c/2G"
 
 
 def _act(action, arguments=None):
-    return lambda voyage: voyage.act(action, arguments)
+    return lambda scenario: scenario.act(action, arguments)
 
 
-def _resize(voyage):
-    voyage.act("resize", {"flavorRef": voyage.plane.flavor(LARGE)})
+def _resize(scenario):
+    scenario.act("resize", {"flavorRef": scenario.plane.flavor(LARGE)})
 
 
-def _drain(voyage):
-    voyage.api.compute("POST", "/hostler/drain", {"host": voyage.source, "lose_disks": True})
+def _drain(scenario):
+    scenario.api.compute("POST", "/hostler/drain", {"host": scenario.source, "lose_disks": True})
 
 
-def _rebalance(voyage):
-    voyage.api.compute("POST", "/hostler/rebalance", {"goal": "spread"})
+def _rebalance(scenario):
+    scenario.api.compute("POST", "/hostler/rebalance", {"goal": "spread"})
 
 
-class Way(NamedTuple):
+class MoveKind(NamedTuple):
     begin: Callable
     ending: str  # of each of its moves
     servers: int = 1
@@ -39,28 +39,28 @@ class Way(NamedTuple):
 
 
 _migrate, _live = _act("migrate"), _act("os-migrateLive", {"host": None, "block_migration": "auto"})
-WAYS = {
-    "cold": Way(_migrate, "confirmed"),
-    "cold, reverted": Way(_migrate, "reverted"),
-    "resize": Way(_resize, "confirmed"),
-    "resize, reverted": Way(_resize, "reverted"),
-    "resize in place": Way(_resize, "confirmed"),
-    "resize in place, reverted": Way(_resize, "reverted"),
-    "live": Way(_live, "completed"),
-    "live, aborted": Way(_live, "cancelled"),
-    "live, overdue": Way(_live, "error"),
-    "evacuation": Way(_act("evacuate", {}), "done"),
-    "unit, cold": Way(_drain, "confirmed", servers=2, moves=2, stopped=True),
-    "unit, live": Way(_drain, "completed", servers=2, moves=2),
-    "drain, cold": Way(_drain, "confirmed", stopped=True),
-    "drain, live": Way(_drain, "completed"),
-    "drain, evacuation": Way(_drain, "done"),
-    "rebalance": Way(_rebalance, "completed", servers=2),
+KINDS = {
+    "cold": MoveKind(_migrate, "confirmed"),
+    "cold, reverted": MoveKind(_migrate, "reverted"),
+    "resize": MoveKind(_resize, "confirmed"),
+    "resize, reverted": MoveKind(_resize, "reverted"),
+    "resize in place": MoveKind(_resize, "confirmed"),
+    "resize in place, reverted": MoveKind(_resize, "reverted"),
+    "live": MoveKind(_live, "completed"),
+    "live, aborted": MoveKind(_live, "cancelled"),
+    "live, overdue": MoveKind(_live, "error"),
+    "evacuation": MoveKind(_act("evacuate", {}), "done"),
+    "unit, cold": MoveKind(_drain, "confirmed", servers=2, moves=2, stopped=True),
+    "unit, live": MoveKind(_drain, "completed", servers=2, moves=2),
+    "drain, cold": MoveKind(_drain, "confirmed", stopped=True),
+    "drain, live": MoveKind(_drain, "completed"),
+    "drain, evacuation": MoveKind(_drain, "done"),
+    "rebalance": MoveKind(_rebalance, "completed", servers=2),
 }
 
 
 def is_planned(kind):
-    return WAYS[kind].begin in (_drain, _rebalance)
+    return KINDS[kind].begin in (_drain, _rebalance)
 
 
 def zone_of(kind, storage):
@@ -74,14 +74,14 @@ def hosts_for(kind, storage):
     return {f"hosts.{zone}": shape("4c/4G", count=3, availability_zone=zone, shared_storage=shared)}
 
 
-class Voyage:
+class Scenario:
     def __init__(self, plane, api, kind, storage):
         self.plane, self.api, self.kind, self.storage = plane, api, kind, storage
-        self.way, self.zone = WAYS[kind], zone_of(kind, storage)
-        self.evacuates, self.is_unit = kind.endswith("evacuation"), kind.startswith("unit")
+        self.move_kind, self.zone = KINDS[kind], zone_of(kind, storage)
+        self.evacuates, self.is_group = kind.endswith("evacuation"), kind.startswith("unit")
         self.agents = {f"{self.zone}-{n + 1}": agent for n, agent in enumerate(AGENTS)}
-        first, second, doomed = self.agents
-        self.source = doomed if self.evacuates else first
+        first, second, failed = self.agents
+        self.source = failed if self.evacuates else first
         self.destination = first if "in place" in kind else second
         path = plane.local.state.hypervisors
         self.hypervisors = {host: Hypervisor(path, host) for host in self.agents}
@@ -91,12 +91,12 @@ class Voyage:
         return self.zone
 
     def create(self):
-        """A group's rules bind each move: a unit's members stay together, and others apart."""
+        """A group's rules bind each move: affine members stay together, and others apart."""
         server = {"name": self.zone, "flavorRef": self.plane.flavor(SMALL), "networks": "none"}
         server |= {"imageRef": next(iter(IMAGE_NAMES)), "availability_zone": self.zone}
-        for _ in range(self.way.servers):
-            if not (self.is_unit and self.ids):
-                group = {"name": "g", "policy": "affinity" if self.is_unit else "anti-affinity"}
+        for _ in range(self.move_kind.servers):
+            if not (self.is_group and self.ids):
+                group = {"name": "g", "policy": "affinity" if self.is_group else "anti-affinity"}
                 made = self.api.compute("POST", "/os-server-groups", {"server_group": group})
             body = {
                 "server": server | {"host": self.source},
@@ -123,11 +123,11 @@ class Voyage:
                 if refusal.status != 409:
                     raise
 
-    def go_on(self, server):
+    def take_step(self, server):
         """Let it take the step at which it stands."""
         if server.task is None:
-            self.act("revertResize" if self.way.ending == "reverted" else "confirmResize")
-        elif server.task == "sending" and self.way.ending == "cancelled":
+            self.act("revertResize" if self.move_kind.ending == "reverted" else "confirmResize")
+        elif server.task == "sending" and self.move_kind.ending == "cancelled":
             (move,) = self.api.compute("GET", f"/servers/{server.id}/migrations")["migrations"]
             with suppress(Refused):  # as in `act`
                 self.api.compute("DELETE", f"/servers/{server.id}/migrations/{move['id']}")
