@@ -12,9 +12,15 @@ from hostler.ledger.ledger import Ledger
 from hostler.ledger.migrations import migrate
 from hostler.runtime.green import GC_THRESHOLD
 from tests.support import reuse, services
+from tests.support.ordering import in_running_order
 from tests.support.processes.fork_server import ForkServer
 
 gc.set_threshold(*GC_THRESHOLD)
+
+
+@pytest.hookimpl(trylast=True)  # once the groups are marked, and the tests chosen
+def pytest_collection_modifyitems(items):
+    items[:] = in_running_order(items)
 
 
 def pytest_collection_finish():

@@ -1,7 +1,7 @@
 """The `cloud` fixture; tests/support/processes/process_cloud.py says how to use it.
 
-A control plane costs seconds to start, so tests with the same setup run together and share one,
-whose fleet has the hosts of them all. With `--dist loadgroup` each goes to one worker.
+Tests with the same setup run together and share a control plane, whose fleet has the hosts of them
+all. With `--dist loadgroup` each goes to one worker.
 """
 
 import zlib
@@ -28,7 +28,6 @@ def pytest_generate_tests(metafunc):
 
 @pytest.hookimpl(tryfirst=True)  # before the groups and marks are read
 def pytest_collection_modifyitems(items):
-    sharing = {}
     for number, item in enumerate(items):
         if _HERE in item.path.parents and "cloud" in getattr(item, "fixturenames", ()):
             setup = item.stash[_SETUP] = _setup_of(item)
@@ -37,9 +36,6 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group(group))
             if any(setup.backend not in usual.args for usual in item.iter_markers("usually_on")):
                 item.add_marker(pytest.mark.slow)
-            sharing.setdefault(setup, []).append(item)
-    alone = [item for item in items if _SETUP not in item.stash]
-    items[:] = alone + [item for group in sharing.values() for item in group]
 
 
 @pytest.hookimpl(tryfirst=True)  # before the fixtures end
