@@ -1,6 +1,5 @@
 """Logging in, and looking at or revoking a token."""
 
-import secrets
 from collections.abc import Mapping
 
 from msgspec.structs import replace
@@ -24,12 +23,9 @@ def log_in(context: Context, key: Key, password: str, address: str) -> tuple[Use
     return user, Token(
         user_id=user.id,
         user_epoch=user.epoch,  # read with the hash, so a change of password meanwhile ends it
-        project_id="",
-        roles=frozenset(),
         methods=("password",),
         issued_at=now,
         expires_at=now + context.conf.identity.token_expiration,
-        audit_id=secrets.token_urlsafe(16),
     )
 
 
@@ -44,12 +40,9 @@ def trade(context: Context, text: str) -> tuple[User, Token]:
     return user, Token(
         user_id=user.id,
         user_epoch=old.user_epoch,
-        project_id="",
-        roles=frozenset(),
         methods=("token", "password"),
         issued_at=context.now,
         expires_at=old.expires_at,  # trading must not put off the end
-        audit_id=secrets.token_urlsafe(16),
         ancestors=(*old.ancestors, old.audit_id),
     )
 

@@ -12,7 +12,7 @@ from hostler.ledger import images
 from hostler.ledger.images import search as image_search
 from hostler.ledger.session import Reader
 from hostler.model.errors import Conflict, Forbidden, Invalid, NotFound, TooLarge, Unavailable
-from hostler.model.images import SIMULATED_ONLY, Image, ImageStatus
+from hostler.model.images import SIMULATED_ONLY, Image, ImageData, ImageStatus
 from hostler.model.searches import ImageSearch
 from hostler.model.specs import settings, vocabulary
 
@@ -32,6 +32,13 @@ def search(context: Context, wanted: ImageSearch, marker: str | None) -> Iterato
 def get(context: Context, image_id: str) -> Image:
     with read(context) as db:
         return _find(context, db, image_id)
+
+
+def data_of(context: Context, image_id: str) -> ImageData | None:
+    image = get(context, image_id)
+    if image.status is ImageStatus.DEACTIVATED and not context.is_admin:
+        raise Forbidden(f"Image {image.id} is deactivated, so only an admin may download it.")
+    return image.data
 
 
 def create(context: Context, image_id: str, fill: Callable[[Image], Image]) -> Image:

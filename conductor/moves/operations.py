@@ -1,6 +1,6 @@
 """Finding moves for a caller, and beginning or aborting one."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
@@ -9,11 +9,25 @@ from conductor.servers.queries import find
 from hostler.ledger import hosts, moves
 from hostler.ledger.session import Reader
 from hostler.model.errors import Conflict, Invalid, NotFound
-from hostler.model.moves import MoveKind, MoveStatus
+from hostler.model.moves import MoveKind, MoveRequest, MoveStatus
 from hostler.model.searches import MoveSearch
 from hostler.model.servers import Move, Server
 
+PLACEMENT_SECONDS = 10  # after which the request is answered as accepted, and the move goes on
 _UNDER_WAY = (MoveStatus.ACCEPTED, MoveStatus.PREPARING, MoveStatus.RUNNING)
+
+
+def begin(
+    context: Context, server: Server, wanted: MoveRequest, on_begun: Callable[[], None]
+) -> None:
+    """A refused move leaves the server as it was, so a client that only polls would miss it."""
+    service = context.operations.moves
+    move = service.begin(context.caller, server.id, wanted, context.is_admin)
+    on_begun()
+    move = service.await_placement(server.id, move.uuid, PLACEMENT_SECONDS)
+    if move.status is MoveStatus.ERROR and move.destination is None and move.fault:
+        more = f" For each host's reason: hostler explain {server.id}" if context.is_admin else ""
+        raise Invalid(move.fault.message + more)
 
 
 def search(context: Context, wanted: MoveSearch, marker: str | None) -> Iterator[Move]:

@@ -11,6 +11,7 @@ from conductor.context import Context, read, snapshot
 from conductor.lifecycle.actions import TASKS
 from conductor.lifecycle.table import times_out
 from conductor.policy import ADMIN, define
+from conductor.servers.operations import with_rights
 from conductor.servers.queries import find, fit_of
 from conductor.servers.validate import CreateRequest
 from hostler.ledger import hosts, leases, moves, server_groups
@@ -78,7 +79,7 @@ def dry_run(context: Context, request: CreateRequest) -> DryRunResult:
             raise Invalid(f"group_id: server group {group_id} could not be found.")
         # Only its project can join it.
         request = replace(request, caller=replace(request.caller, project_id=group.project_id))
-    return context.operations.servers.dry_run(request)
+    return context.operations.servers.dry_run(with_rights(context, request))
 
 
 def _move(

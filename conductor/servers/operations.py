@@ -25,7 +25,7 @@ MOST_METADATA_ITEMS = 1024  # whatever the quota
 MOST_TAGS_IN_ALL, MOST_NICS_IN_ALL = 8000, 2000
 _FEW_ROWS = 20  # creates up to this size may share a group commit
 
-ZERO_DISK_RULE = define("os_compute_api:servers:create:zero_disk_flavor", ADMIN)
+_ZERO_DISK_RULE = define("os_compute_api:servers:create:zero_disk_flavor", ADMIN)
 _OVERRIDE_RULE = define("os_compute_api:os-lock-server:unlock:unlock_override", ADMIN)
 # Fencing then discards the disk.
 _FRESH_DISK_RULE = define(
@@ -51,7 +51,7 @@ class Edit(NamedTuple):
 
 def create(context: Context, request: CreateRequest) -> list[Server]:
     """Larger ones go one at a time, with projects taking turns and small ones in between."""
-    count = request.max_count
+    request, count = with_rights(context, request), request.max_count
     for what, each, most in (
         ("tags", request.tags, MOST_TAGS_IN_ALL),
         ("NICs", request.networks, MOST_NICS_IN_ALL),
@@ -65,6 +65,11 @@ def create(context: Context, request: CreateRequest) -> list[Server]:
         return context.operations.servers.create(request)
     with context.backend.large_creates.take(request.caller.project_id):
         return context.operations.servers.create(request)
+
+
+def with_rights(context: Context, request: CreateRequest) -> CreateRequest:
+    may_use_zero_disk = context.may(_ZERO_DISK_RULE)
+    return replace(request, by_admin=context.is_admin, may_use_zero_disk=may_use_zero_disk)
 
 
 def update(context: Context, server_id: str, edit: Edit) -> Details:
@@ -87,14 +92,9 @@ def rebuild(
 
     server = get(context, server_id)
     request = CreateRequest(
-        caller=context.caller,
-        name=server.name,
-        flavor_id=server.spec.flavor.id,
-        image_id=image_id,
-        by_admin=context.is_admin,
-        may_use_zero_disk=context.may(ZERO_DISK_RULE),
+        caller=context.caller, name=server.name, flavor_id=server.spec.flavor.id, image_id=image_id
     )
-    server = context.operations.rebuilds.accept(request, server, amend)
+    server = context.operations.rebuilds.accept(with_rights(context, request), server, amend)
     with read(context) as db:
         return details_of(db, server)
 

@@ -1,5 +1,6 @@
 """Tokens: signing them, and whether one is good, or was ended by a change to an account."""
 
+import secrets
 from collections.abc import Sequence
 from concurrent.futures import Future
 from functools import lru_cache
@@ -12,6 +13,9 @@ from hostler.ledger import identity
 from hostler.ledger.ledger import Ledger
 from hostler.ledger.session import Reader
 
+# For how long the ledger's word on a token is reused: the time that another conductor's change
+# can take to count here.
+TRUST_SECONDS = 1.0
 _MOST_CHARACTERS = 4096
 
 
@@ -19,12 +23,12 @@ class Token(msgspec.Struct, frozen=True, kw_only=True, array_like=True):
     """Tokens outlive a restart, so new fields go at the end and have defaults."""
 
     user_id: str
-    project_id: str  # empty if unscoped
-    roles: frozenset[str]  # with the roles that they imply
+    project_id: str = ""  # empty if unscoped
+    roles: frozenset[str] = frozenset()  # with the roles that they imply
     methods: tuple[str, ...]
     issued_at: float
     expires_at: float
-    audit_id: str
+    audit_id: str = msgspec.field(default_factory=lambda: secrets.token_urlsafe(16))
     # What it rests on. It ends when an epoch advances, a grant goes, or an ancestor is revoked.
     user_epoch: int = 0
     project_epoch: int = 0
@@ -55,16 +59,11 @@ class Signer:
         return msgspec.msgpack.decode(decrypt(self._fernet, text), type=Token)
 
 
-# For how long the ledger's word on a token is reused: the time that another conductor's change
-# can take to count here.
-TRUST_SECONDS = 1.0
-
-
 class TokenProvider:
     def __init__(self, keyring: Keyring, ledger: Ledger) -> None:
         self._keyring, self._ledger = keyring, ledger
         self._signer = Signer(keyring.current())
-        self._verdicts: dict[str, Future[bool]] = {}
+        self._verdicts: dict[str, Future[bool] | bool] = {}
         self._since = 0.0
 
     def sign(self, token: Token) -> str:
@@ -101,8 +100,8 @@ class TokenProvider:
         if not 0 <= now - self._since < TRUST_SECONDS:
             self._verdicts, self._since = {}, now
         verdicts = self._verdicts
-        if verdict := verdicts.get(text):  # parallel requests share one look
-            return verdict.result()
+        if (verdict := verdicts.get(text)) is not None:  # parallel requests share one look
+            return verdict if isinstance(verdict, bool) else verdict.result()
         verdict = verdicts[text] = Future()
         try:
             with self._ledger.read() as db:
@@ -112,15 +111,16 @@ class TokenProvider:
             verdict.set_exception(error)
             raise
         verdict.set_result(is_valid)
+        verdicts[text] = is_valid  # which takes no lock to read
         return is_valid
 
 
 def _is_valid(db: Reader, token: Token) -> bool:
-    standing = identity.account_status(db, token.user_id, token.project_id)
+    account = identity.account_status(db, token.user_id, token.project_id)
     return (
-        standing is not None
-        and standing.user_epoch == token.user_epoch
-        and (not token.project_id or standing.project_epoch == token.project_epoch)
-        and token.grant_ids <= standing.grant_ids
+        account is not None
+        and account.user_epoch == token.user_epoch
+        and (not token.project_id or account.project_epoch == token.project_epoch)
+        and token.grant_ids <= account.grant_ids
         and not identity.any_revoked(db, [token.audit_id, *token.ancestors])
     )

@@ -13,7 +13,6 @@ from conductor.leases import operations as leases
 from conductor.policy import READER, define
 from conductor.servers import explain
 from conductor.servers.explain import EXPLAIN_RULE, Wait
-from conductor.servers.operations import ZERO_DISK_RULE
 from conductor.servers.validate import CreateRequest
 from hostler.model.decisions import (
     BookingConflict,
@@ -65,13 +64,9 @@ def dry_run(request: Request) -> Json:
         max_count=count,
         group_id=given.get("group_id", "").lower() or None,
         availability_zone=given.get("availability_zone"),
-        by_admin=request.is_admin,
-        may_use_zero_disk=request.may(ZERO_DISK_RULE),
     )
-    waited = request.conf.rpc_response_timeout
-    with faults.needing_a_scheduler(
-        f"A dry run needs a scheduler, and none answered in {waited:g} s."
-    ):
+    refusal = "A dry run needs a scheduler, and none answered in {:g} s."
+    with faults.needing_a_scheduler(refusal.format(request.conf.rpc_response_timeout)):
         return _dry_run(count, explain.dry_run(request, asked))
 
 
@@ -108,7 +103,7 @@ def _decision(
             "fault": server.fault and server.fault.message,
         },
         "outcome": outcome,
-        "decided_at": explanation and wire.iso_time(explanation.at),
+        "decided_at": explanation and iso_time(explanation.at),
         "ranking": _ranking(explanation.ranking if explanation else ()),
         "numa": fit and _numa(fit),
         "machine": server.machine and _machine(server.machine),
@@ -227,7 +222,7 @@ def _booking(booking: BookingConflict) -> Json:
         "name": booking.name,
         "project_id": booking.project_id,
         "host": booking.host,
-        "starts_at": wire.iso_time(booking.starts_at),
+        "starts_at": iso_time(booking.starts_at),
         "fits_for": booking.fits_for,
     }
 

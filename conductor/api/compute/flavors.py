@@ -177,7 +177,7 @@ def _summary(request: Request, flavor: Flavor) -> Json:
     view: Json = {
         "id": flavor.id,
         "name": flavor.name,
-        "links": wire.links(request, "flavors", flavor.id),
+        "links": wire.links(request, "flavors", wire.in_url(flavor.id)),
     }
     if request.version >= 55:
         view["description"] = flavor.description

@@ -15,6 +15,7 @@ from hostler.model.allocations import MILLI, Amounts, Claim
 from hostler.model.hosts import DEFAULT_CELL, Host
 from hostler.model.leases import Booking, Lease
 from hostler.model.plans import Margin
+from hostler.model.times import iso_time
 from hostler.model.topology import KIB_PER_MB
 
 
@@ -143,7 +144,7 @@ def _by_lease(some: list[Booking], owners: Mapping[str, Lease]) -> list[Json]:
         {
             "lease_id": lease_id,
             "name": owners[lease_id].name,
-            "starts_at": wire.iso_time(start),
+            "starts_at": iso_time(start),
             "ends_at": wire.optional_time(end),
             "servers": count,
         }

@@ -132,8 +132,6 @@ def _parse(request: Request, given: Json) -> CreateRequest:
         key_name=given.get("key_name"),
         user_data=labels.decoded(given.get("user_data"), "lease.user_data"),
         request_key=idempotency.key_of(request),
-        by_admin=request.is_admin,
-        may_use_zero_disk=request.may(servers.ZERO_DISK_RULE),
     )
 
 

@@ -4,14 +4,15 @@ import msgspec
 
 from conductor.api.framework import faults, fields, wire
 from conductor.api.framework.routes import Json, Reply, Request, Route
-from conductor.api.framework.wire import iso_time
 from conductor.policy import ADMIN, ANY, bound_by, family
 from hostler.model.errors import Invalid, NotFound
 from hostler.model.ids import is_uuid
 from hostler.model.plans import MOST_BUDGET, BookedLease, Goal, Plan, PlanState, PlanStep
+from hostler.model.times import iso_time
 
 _rule = family("os_compute_api:hostler:plans")
 _LOSE_DISKS_RULE = _rule("drain:lose_disks", bound_by(ADMIN, "servers:delete"))
+_REBALANCE_RULE = _rule("rebalance", ADMIN)
 _NO_SCHEDULER = "No scheduler answered, and nothing was changed."
 
 
@@ -23,9 +24,8 @@ def drain(request: Request) -> Reply:
         request.require(_LOSE_DISKS_RULE, ANY, ANY)
     host, dry_run = request.body["host"], _flag(request, "dry_run")
     with faults.needing_a_scheduler(_NO_SCHEDULER):
-        return _reply(
-            request.operations.plans.drain(request.caller, host, dry_run, None, lose_disks)
-        )
+        plan = request.operations.plans.drain(request.caller, host, dry_run, None, lose_disks)
+    return _reply(plan)
 
 
 def rebalance(request: Request) -> Reply:
@@ -149,14 +149,7 @@ _REBALANCE = fields.record(
 
 ROUTES = [
     Route("POST", "/hostler/drain", _rule("drain", ADMIN), drain, status=202, body=_DRAIN),
-    Route(
-        "POST",
-        "/hostler/rebalance",
-        _rule("rebalance", ADMIN),
-        rebalance,
-        status=202,
-        body=_REBALANCE,
-    ),
+    Route("POST", "/hostler/rebalance", _REBALANCE_RULE, rebalance, status=202, body=_REBALANCE),
     Route("GET", "/hostler/plans", _rule("index", ADMIN), index),
     Route("GET", "/hostler/plans/{plan_id}", _rule("show", ADMIN), show),
     Route("DELETE", "/hostler/plans/{plan_id}", _rule("cancel", ADMIN), cancel, status=204),

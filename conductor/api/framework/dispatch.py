@@ -1,9 +1,8 @@
 """A request's way to its handler: version, route, token, turn, rule, query and body, in order."""
 
 import re
-import uuid
+import secrets
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import nullcontext
 from functools import cache, lru_cache
 from typing import Any, cast
 
@@ -46,10 +45,11 @@ class Endpoint:
     ) -> None:
         self._backend, self._limiter, self._keystone = backend, limiter, keystone
         self._service, self._routes = service, routes
+        self._served: dict[tuple[str, int], list[Route]] = {}  # by method and microversion
         self._public_url: str = (backend.conf.api.public_url or "").rstrip("/")
 
     def respond(self, raw: falcon.Request, response: falcon.Response, /, **path: str) -> None:
-        request_id = f"req-{uuid.uuid4()}"
+        request_id = _request_id()
         response.set_header("x-openstack-request-id", request_id)
         if raw.method not in request_log.READS:
             address = exact_address(self._backend.conf, raw.env)
@@ -83,7 +83,7 @@ class Endpoint:
     ) -> None:
         _check_path(raw.env["PATH_INFO"])
         base_url = self._public_url or _base_url(raw.scheme, raw.netloc)
-        routes = self._routes_for(raw, version)
+        routes = self._served.get((raw.method, version)) or self._routes_for(raw, version)
         change: request_log.Change | None = raw.env.get(request_log.KEY)
         if change and not routes[0].action:
             change.of(routes[0])
@@ -120,8 +120,7 @@ class Endpoint:
                 turn,
             )
             if change:
-                change.of(route)
-                change.asking(request)
+                change.asking(route, request)
             reply = _handle(route, request)
             if change:
                 change.answered(reply.body)
@@ -141,6 +140,7 @@ class Endpoint:
     def _routes_for(self, raw: falcon.Request, version: int) -> list[Route]:
         current = [route for route in self._routes if route.since <= version <= route.until]
         if routes := [route for route in current if route.method == raw.method]:
+            self._served[raw.method, version] = routes
             return routes
         if others := [route for route in self._routes if route.method == raw.method]:
             since, until = min(r.since for r in others), max(r.until for r in others)
@@ -179,16 +179,19 @@ def _handle(route: Route, request: Request) -> Reply:
     if not (route.tolerant and request.version < _STRICT_QUERIES_SINCE):
         request.query.refuse_all_but(allowed)
     validate(request.body)
-    if route.method == "POST" and not route.keyed and route.rule != PUBLIC:
-        idempotency.refuse_key(request)
+    would_repeat = route.method == "POST" and not route.keyed and route.rule != PUBLIC
+    if would_repeat and request.header(idempotency.HEADER) is not None:
+        raise Invalid(f"{idempotency.HEADER} is not supported for this request.")
     if route.method == "DELETE":
         request.backend.make_room_to_delete()
-    long_reads = request.backend.long_reads
-    with long_reads.one(request.caller.project_id) if route.kind is Load.LIST else nullcontext():
+    if route.kind is Load.LIST:
+        with request.backend.long_reads.one(request.caller.project_id):
+            answer = route.handler(request, **request.path)
+    else:
         answer = route.handler(request, **request.path)
     if isinstance(answer, Reply):
-        return answer._replace(status=answer.status or route.status)
-    return Reply(answer, status=route.status)
+        return Reply(answer.body, answer.headers, answer.status or route.status, answer.stream)
+    return Reply(answer, {}, route.status)
 
 
 def _end_once_sent(turn: Permit, response: falcon.Response) -> None:
@@ -207,6 +210,12 @@ def _checks(route: Route, version: int) -> tuple[Collection[str], Callable[[Any]
     allowed = route.query(version) if callable(route.query) else route.query
     schema = route.body(version) if callable(route.body) else route.body
     return frozenset(allowed), _refuse_body if schema is None else bodies.validator(schema)
+
+
+def _request_id() -> str:
+    """With a random UUID, spelt out here at a third of the cost of `uuid.uuid4`."""
+    x = secrets.token_hex(16)
+    return f"req-{x[:8]}-{x[8:12]}-4{x[13:16]}-a{x[17:20]}-{x[20:]}"
 
 
 def _refuse_body(body: Any) -> None:

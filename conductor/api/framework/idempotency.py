@@ -29,11 +29,5 @@ def key_of(request: Request) -> IdempotencyKey | None:
     )
 
 
-def refuse_key(request: Request) -> None:
-    """For a POST that a repeat would carry out again."""
-    if request.header(HEADER) is not None:
-        raise Invalid(f"{HEADER} is not supported for this request.")
-
-
 def _digest(*parts: object) -> str:
     return sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()

@@ -1,7 +1,7 @@
 """Compute microversions. In code a version is its minor number: 2.64 is 64."""
 
 import re
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from conductor.api.framework.faults import HttpError
 from hostler.model.errors import Invalid
@@ -38,6 +38,7 @@ def negotiate(header: str | None, legacy_header: str | None) -> int:
     return int(match[2])
 
 
+@cache
 def echo(version: int) -> dict[str, str]:
     return {
         HEADER: f"compute 2.{version}",

@@ -7,6 +7,7 @@ import ipaddress
 import json
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from oslo_config.cfg import ConfigOpts
@@ -32,14 +33,8 @@ class Change:
     __slots__ = ("fields",)
 
     def __init__(self, address: str, path: Mapping[str, str]) -> None:
-        target = "/".join(path.values())
-        self.fields = {
-            "user": "",
-            "project": "",
-            "address": address,
-            "action": "",
-            "target": target,
-        }
+        self.fields = dict.fromkeys(("user", "project", "address", "action", "target"), "")
+        self.fields.update(address=address, target="/".join(path.values()))
 
     def by(self, caller: Caller) -> None:
         self.fields["user"], self.fields["project"] = caller.user_id, caller.project_id
@@ -47,10 +42,11 @@ class Change:
     def of(self, route: Route) -> None:
         self.fields["action"] = f"{route.rule}({route.action})" if route.action else route.rule
 
-    def asking(self, request: Request) -> None:
+    def asking(self, route: Route, request: Request) -> None:
+        self.of(route)
         given = _unwrapped(request.body)
-        for name in _NAMING:
-            value = given.get(name)
+        for name in filter(given.__contains__, _NAMING):
+            value = given[name]
             if isinstance(value, list) and all(isinstance(each, str) for each in value[:50]):
                 value = ",".join(value[:50])
             if isinstance(value, str):
@@ -66,7 +62,9 @@ class Change:
             self.fields["target"] = str(name or self.fields.get("host", ""))
 
     def __str__(self) -> str:
-        return " ".join([f"{name}={_quoted(value)}" for name, value in self.fields.items()])
+        return " ".join(
+            [_pair(name, text[:_MOST_CHARACTERS]) for name, text in self.fields.items()]
+        )
 
 
 def _unwrapped(body: Any) -> Mapping[str, Any]:
@@ -76,10 +74,12 @@ def _unwrapped(body: Any) -> Mapping[str, Any]:
     return inner if isinstance(inner, dict) and "id" not in body else body
 
 
-def _quoted(value: str) -> str:
-    """So that a name cannot pass for further fields."""
-    value = value[:_MOST_CHARACTERS]
-    return value if _is_plain(value) else json.dumps(value, ensure_ascii=False) if value else "-"
+@lru_cache(maxsize=1024)  # all but names and targets recur
+def _pair(name: str, value: str) -> str:
+    """Quoted, so that a name cannot pass for further fields."""
+    if not _is_plain(value):
+        value = json.dumps(value, ensure_ascii=False) if value else "-"
+    return f"{name}={value}"
 
 
 def client_address(conf: ConfigOpts, environ: Mapping[str, Any]) -> str:

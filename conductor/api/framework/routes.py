@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from typing import Any, Concatenate, NamedTuple
 
 from conductor.api.framework import microversions
@@ -70,7 +71,7 @@ class Route:
     tolerant: bool = False  # below 2.75, pass over unknown query parameters as Nova does
     load: Load | None = None  # if its method and path would mislead
 
-    @property
+    @cached_property
     def kind(self) -> Load:
         """Which of its project's queues a request waits in."""
         is_list = self.method == "GET" and not self.path.endswith("}") and self.rule != PUBLIC

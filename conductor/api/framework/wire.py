@@ -1,10 +1,11 @@
 """Small pieces that many replies share."""
 
 from datetime import UTC, datetime
+from functools import lru_cache
 from urllib.parse import quote
 
 from conductor.api.framework.routes import Json, Request
-from hostler.model.times import iso_time as iso_time
+from hostler.model.times import iso_time
 
 
 def optional_time(seconds: float | None) -> str | None:
@@ -19,13 +20,17 @@ def precise_time(seconds: float | None) -> str | None:
 
 
 def links(request: Request, collection: str, item_id: str) -> list[Json]:
-    """A Compute resource's `self` and `bookmark` links."""
-    path = f"/{collection}/{quote(item_id, safe='')}"
+    """A Compute resource's `self` and `bookmark` links. The id must be fit for a URL."""
     return [
-        {"rel": "self", "href": request.service_url + path},
-        {"rel": "bookmark", "href": f"{request.base_url}/compute{path}"},
+        {"rel": "self", "href": f"{request.service_url}/{collection}/{item_id}"},
+        {"rel": "bookmark", "href": f"{request.base_url}/compute/{collection}/{item_id}"},
     ]
 
 
 def bookmark(request: Request, collection: str, item_id: str) -> list[Json]:
-    return links(request, collection, item_id)[1:]
+    return links(request, collection, in_url(item_id))[1:]
+
+
+@lru_cache(maxsize=1024)
+def in_url(item_id: str) -> str:
+    return quote(item_id, safe="")

@@ -15,9 +15,8 @@ from conductor.images.sources import FILES_PATH
 from conductor.policy import ANY_READER, MEMBER, PUBLIC, define
 from hostler.auth.keys import load_keys
 from hostler.images import files
-from hostler.model.errors import Forbidden, Invalid, Unauthorized
+from hostler.model.errors import Invalid, Unauthorized
 from hostler.model.guest_specs import TICKET_HEADER
-from hostler.model.images import ImageStatus
 
 _BYTES = re.compile(r"[0-9]{1,19}")
 _RANGE = re.compile(r"bytes=([0-9]{0,19})-([0-9]{0,19})")
@@ -39,13 +38,10 @@ def upload(request: Request, image_id: str) -> None:
 
 
 def download(request: Request, image_id: str) -> Reply:
-    image = images.get(request, image_id)
-    if image.status is ImageStatus.DEACTIVATED and not request.is_admin:
-        raise Forbidden(f"Image {image.id} is deactivated, so only an admin may download it.")
-    if image.data is None:
+    if (data := images.data_of(request, image_id)) is None:
         return Reply(status=204)
     # Clients of Glance expect the sum in hexadecimal.
-    return _file(request, image.data.file_id, {"Content-MD5": image.data.md5})
+    return _file(request, data.file_id, {"Content-MD5": data.md5})
 
 
 def fetch(request: Request, file_id: str) -> Reply:

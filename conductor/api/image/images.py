@@ -7,13 +7,14 @@ from urllib.parse import urlencode
 
 from msgspec.structs import replace
 
-from conductor.api.framework import bodies, fields, paging, wire
+from conductor.api.framework import bodies, fields, paging
 from conductor.api.framework.routes import Json, Reply, Request, Route
 from conductor.api.image.search import search_for
 from conductor.images import operations as images
 from conductor.policy import ADMIN, ANY_READER, MEMBER, PUBLIC, define
 from hostler.model.errors import Conflict, Forbidden, Invalid, NotFound, bad_field
 from hostler.model.images import DISK_FORMATS, Image, ImageStatus
+from hostler.model.times import iso_time
 
 ALL = "/v2/images"
 ONE = ALL + "/{image_id}"
@@ -123,8 +124,8 @@ def view(image: Image) -> Json:
         "checksum": data and data.md5,
         "os_hash_algo": data and "sha512",
         "os_hash_value": data and data.sha512,
-        "created_at": wire.iso_time(image.created_at),
-        "updated_at": wire.iso_time(image.updated_at or image.created_at),
+        "created_at": iso_time(image.created_at),
+        "updated_at": iso_time(image.updated_at or image.created_at),
         "self": f"{ALL}/{image.id}",
         "file": f"{ALL}/{image.id}/file",
         "schema": "/v2/schemas/image",

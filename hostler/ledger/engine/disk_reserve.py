@@ -7,6 +7,7 @@ import logging
 import os
 import shutil
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from hostler.ledger.ledger import Ledger
@@ -47,7 +48,12 @@ def is_full_with(ledger: Ledger, folder: Path) -> bool:
 
 def _path(ledger: Ledger) -> Path | None:
     engine = ledger.database.engine
-    return Path(f"{engine.url.database}.reserve") if engine.name == "sqlite" else None
+    return _beside(engine.url.database) if engine.name == "sqlite" else None
+
+
+@cache  # every delete asks
+def _beside(database: str) -> Path:
+    return Path(f"{database}.reserve")
 
 
 def _free(path: Path) -> int:

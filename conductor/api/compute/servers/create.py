@@ -183,8 +183,6 @@ def _parse(request: Request, given: Json) -> CreateRequest:
         labels=Labels(**labels.edit_of(given).labels),
         tags=tuple(given.get("tags", ())),
         request_key=idempotency.key_of(request),
-        by_admin=request.is_admin,
-        may_use_zero_disk=request.may(servers.ZERO_DISK_RULE),
     )
 
 

@@ -52,8 +52,10 @@ USER_DATA = fields.text(0, MOST_USER_DATA) | {
 
 def decoded(user_data: str | None, field: str) -> bytes | None:
     """Line breaks are passed over, since `base64` writes them. Empty user data is none."""
+    if user_data is None:
+        return None
     try:
-        return base64.b64decode("".join((user_data or "").split()), validate=True) or None
+        return base64.b64decode("".join(user_data.split()), validate=True) or None
     except ValueError:
         raise bad_field(field, USER_DATA["description"]) from None
 

@@ -6,14 +6,12 @@ from conductor.api.framework.fields import Schema
 from conductor.api.framework.limiter import only_waits
 from conductor.api.framework.routes import Json, Request
 from conductor.lifecycle.actions import CONFIRM, MOVES, REVERT
-from conductor.moves.operations import is_on_shared_storage
+from conductor.moves import operations as moves
 from conductor.policy import ADMIN, define
 from conductor.servers import queries
-from hostler.model.errors import Invalid, bad_field
-from hostler.model.moves import MoveKind, MoveRequest, MoveStatus
+from hostler.model.errors import bad_field
+from hostler.model.moves import MoveKind, MoveRequest
 from hostler.model.servers import Server
-
-PLACEMENT_SECONDS = 10  # after which the request is answered as accepted, and the move goes on
 
 
 def migrate(request: Request, server_id: str) -> None:
@@ -26,11 +24,8 @@ def resize(request: Request, server_id: str) -> None:
     given, server = request.body["resize"], queries.get(request, server_id)
     flavor_id = str(given["flavorRef"]).rpartition("/")[2]
     auto = given["OS-DCF:diskConfig"] == "AUTO" if "OS-DCF:diskConfig" in given else None
-    _move(
-        request,
-        server,
-        MoveRequest(kind=MoveKind.RESIZE, flavor_id=flavor_id, auto_disk_config=auto),
-    )
+    wanted = MoveRequest(kind=MoveKind.RESIZE, flavor_id=flavor_id, auto_disk_config=auto)
+    _move(request, server, wanted)
 
 
 def migrate_live(request: Request, server_id: str) -> None:
@@ -45,27 +40,25 @@ def evacuate(request: Request, server_id: str) -> None:
     shared = fields.is_true(given.get("onSharedStorage", False))
     server = queries.get(request, server_id)
     # Taken at its word, a mistaken "false" would throw away disks that could be kept.
-    if "onSharedStorage" in given and not shared and is_on_shared_storage(request, server):
+    if "onSharedStorage" in given and not shared and moves.is_on_shared_storage(request, server):
         raise bad_field("evacuate.onSharedStorage", "true, since other hosts see its disks")
-    wish = MoveRequest(
+    wanted = MoveRequest(
         kind=MoveKind.EVACUATION,
         host=given.get("host"),
         shared_only=shared,
         stay_off=request.version >= 95,
     )
-    _move(request, server, wish)
+    _move(request, server, wanted)
 
 
 def confirm(request: Request, server_id: str) -> None:
-    request.operations.moves.confirm(
-        request.caller, queries.get(request, server_id).id, request.is_admin
-    )
+    server = queries.get(request, server_id)
+    request.operations.moves.confirm(request.caller, server.id, request.is_admin)
 
 
 def revert(request: Request, server_id: str) -> None:
-    request.operations.moves.revert(
-        request.caller, queries.get(request, server_id).id, request.is_admin
-    )
+    server = queries.get(request, server_id)
+    request.operations.moves.revert(request.caller, server.id, request.is_admin)
 
 
 def _host(request: Request, server: Server, given: Json | None) -> str | None:
@@ -75,15 +68,8 @@ def _host(request: Request, server: Server, given: Json | None) -> str | None:
     return host
 
 
-def _move(request: Request, server: Server, wish: MoveRequest) -> None:
-    """A refused move leaves the server as it was, so a client that only polls would miss it."""
-    moves = request.operations.moves
-    move = moves.begin(request.caller, server.id, wish, request.is_admin)
-    only_waits(request.turn)
-    move = moves.await_placement(server.id, move.uuid, PLACEMENT_SECONDS)
-    if move.status is MoveStatus.ERROR and move.destination is None and move.fault:
-        more = f" For each host's reason: hostler explain {server.id}" if request.is_admin else ""
-        raise Invalid(move.fault.message + more)
+def _move(request: Request, server: Server, wanted: MoveRequest) -> None:
+    moves.begin(request, server, wanted, on_begun=lambda: only_waits(request.turn))
 
 
 _HOST = fields.nullable(fields.NAME)

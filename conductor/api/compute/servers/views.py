@@ -20,6 +20,7 @@ from hostler.model.guests import Power
 from hostler.model.hosts import Host
 from hostler.model.networks import bare
 from hostler.model.servers import Labels, Server, State
+from hostler.model.times import iso_time
 
 EXTENDED_RULE = define("os_compute_api:os-extended-server-attributes", ADMIN)
 _HOST_STATUS_RULE = define("os_compute_api:servers:show:host_status", ADMIN)
@@ -89,8 +90,8 @@ def _core(request: Request, found: Details) -> Json:
         "hostId": host_id(server.project_id, server.host),
         "image": {"id": image_id, "links": wire.bookmark(request, "images", image_id)},
         "flavor": _flavor(request, server),
-        "created": wire.iso_time(server.created_at),
-        "updated": wire.iso_time(server.updated_at),
+        "created": iso_time(server.created_at),
+        "updated": iso_time(server.updated_at),
         "addresses": addresses(request, found),
         "accessIPv4": labels.access_ipv4 or "",
         "accessIPv6": labels.access_ipv6 or "",
@@ -100,7 +101,7 @@ def _core(request: Request, found: Details) -> Json:
     if body["status"] in ("BUILD", "ACTIVE", "RESIZE", "VERIFY_RESIZE", "MIGRATING"):
         body["progress"] = 0
     if server.fault and server.state in (State.ERROR, State.DELETED):
-        created = wire.iso_time(server.fault.at)
+        created = iso_time(server.fault.at)
         body["fault"] = {"code": 500, "created": created, "message": server.fault.message}
         if server.fault.detail and request.is_admin:
             body["fault"]["details"] = server.fault.detail
@@ -137,16 +138,12 @@ def _extended(request: Request, found: Details) -> Json:
         "key_name": server.key_name,
         "os-extended-volumes:volumes_attached": [],
     }
-    if request.may(EXTENDED_RULE, server.project_id, server.user_id):
+    owner = server.project_id, server.user_id
+    if request.may(EXTENDED_RULE, *owner):
         body |= _for_admins(request, found)
-    if request.version >= 16 and request.may(_HOST_STATUS_RULE, server.project_id, server.user_id):
+    if request.version >= 16 and request.may(_HOST_STATUS_RULE, *owner):
         body["host_status"] = _host_status(host)
-    elif (
-        request.version >= 16
-        and host
-        and not host.up
-        and request.may(_HOST_DOWN_RULE, server.project_id, server.user_id)
-    ):
+    elif request.version >= 16 and host and not host.up and request.may(_HOST_DOWN_RULE, *owner):
         body["host_status"] = "DOWN" if host.forced_down else "UNKNOWN"
     return body
 

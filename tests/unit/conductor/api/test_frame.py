@@ -1,7 +1,11 @@
+import ast
 import re
+import uuid
+from pathlib import Path
 
 import pytest
 
+import conductor.api
 from conductor import policy
 from conductor.api.framework import bodies
 from conductor.api.routes import SERVICES
@@ -159,3 +163,22 @@ def test_unknown_parameters_are_refused_unless_old_clients_expect_otherwise(api)
     assert "'colour'" in api.admin.get("/servers?colour=red", expect=400).message
     api.admin.get("/os-services?colour=red", version="2.74", expect=200)
     api.admin.get("/os-services?colour=red", version="2.75", expect=400)
+
+
+def test_no_handler_reaches_the_ledger_through_an_attribute():
+    """import-linter holds the imports, and cannot see `request.operations.ledger`."""
+    reaching = [
+        f"{path.name}:{node.lineno}"
+        for path in Path(conductor.api.__file__).parent.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Attribute) and node.attr.endswith("ledger")
+    ]
+    assert reaching == []
+
+
+def test_a_request_id_is_a_random_uuid(api):
+    ids = {api.nobody.get("/compute").headers["x-openstack-request-id"] for _ in range(3)}
+    assert len(ids) == 3
+    for text in ids:
+        parsed = uuid.UUID(text.removeprefix("req-"))
+        assert (f"req-{parsed}", parsed.version) == (text, 4)

@@ -2,6 +2,9 @@
 
 import codecs
 import re
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import yaml
@@ -101,3 +104,30 @@ def test_the_listing_is_a_policy_file_that_names_every_rule(tmp_path, file, caps
     assert read_overrides(str(file)) == {DELETE: "!"}
     file.write_text(re.sub(r'(?m)^".*|^#(?=")', "", listing))
     assert read_overrides(str(file)) | {policy.PUBLIC: "@"} == policy.DEFAULTS
+
+
+def oslo_tool(name, *arguments):
+    program = Path(sys.executable).with_name(name)
+    argv = [program, "--namespace", "hostler", *arguments]
+    return subprocess.run(argv, check=True, capture_output=True, text=True).stdout
+
+
+def test_oslos_sample_is_a_policy_file_of_every_default(file):
+    file.write_text(sample := oslo_tool("oslopolicy-sample-generator"))
+    assert f'# DELETE  /compute/v2.1/servers/{{server_id}}\n#"{DELETE}"' in sample
+    assert read_overrides(str(file)) == {}
+    file.write_text(re.sub(r'(?m)^#(?=")', "", sample))
+    assert read_overrides(str(file)) | {policy.PUBLIC: "@"} == policy.DEFAULTS
+
+
+def test_oslos_generator_gives_the_rules_in_force(tmp_path, file):
+    (tmp_path / "a.conf").write_text("[oslo_policy]\npolicy_file = policy.yaml\n")
+    file.write_text(f'{DELETE}: "!"')
+    file.write_text(oslo_tool("oslopolicy-policy-generator", f"--config-file={tmp_path}/a.conf"))
+    assert read_overrides(str(file)) | {policy.PUBLIC: "@"} == policy.DEFAULTS | {DELETE: "!"}
+
+
+def test_a_rule_has_one_default():
+    assert policy.define(DELETE, policy.MEMBER) == DELETE
+    with pytest.raises(ValueError, match="two defaults"):
+        policy.define(DELETE, policy.ADMIN)

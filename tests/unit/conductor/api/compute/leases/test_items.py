@@ -1,6 +1,6 @@
-from conductor.api.framework import wire
 from hostler.model.leases import Estimate, Eviction, LeaseState
 from hostler.model.servers import Fault
+from hostler.model.times import iso_time
 from tests.unit.conductor.api.compute.leases.leasing import change, foresee, submitted
 
 NOON = 1_893_499_200.0  # of 2030-01-01
@@ -45,7 +45,7 @@ def test_a_lease_in_line_shows_what_it_can_expect(api):
 
 
 def test_an_owner_sees_that_a_reservation_is_at_risk_and_no_host(api):
-    start = wire.iso_time(api.ledger.clock() + 86_400)
+    start = iso_time(api.ledger.clock() + 86_400)
     lease_id = submitted(api.member, start=start)["id"]
     foresee(api, {lease_id: Estimate()})
     change(api, lease_id, state=LeaseState.RESERVED)

@@ -1,9 +1,9 @@
 import pytest
 
-from conductor.api.framework import wire
 from hostler.ledger import flavors
 from hostler.model.leases import LeaseKind, LeaseState, Terms
 from hostler.model.servers import Fault
+from hostler.model.times import iso_time
 from tests.support import values
 from tests.support.api import FLAVOR, PROJECT
 from tests.unit.conductor.api.compute.leases.leasing import change, stored, submit, submitted
@@ -46,7 +46,7 @@ def test_the_status_tells_the_decision(api):
 
 def test_a_repeat_gets_the_same_lease_though_its_start_has_passed(api):
     now = api.ledger.clock()
-    fields = {"start": wire.iso_time(now + 10), "headers": {"Idempotency-Key": "k"}}
+    fields = {"start": iso_time(now + 10), "headers": {"Idempotency-Key": "k"}}
     first = submitted(api.member, **fields)
     api.ledger.clock = lambda: now + 600
     assert submitted(api.member, **fields)["id"] == first["id"]
