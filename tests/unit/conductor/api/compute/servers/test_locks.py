@@ -1,11 +1,13 @@
 import pytest
 
 from conductor.api.routes import COMPUTE
+from conductor.lifecycle.actions import ROWS
 from hostler.model.guests import Operation
 from tests.support.api import IMAGE
 
 ROUTES = [r for r in COMPUTE.routes if r.path.startswith("/servers") and "migrations" not in r.path]
 CHANGES = {
+    **{("POST", row.name): {row.name: None} for row in ROWS},
     ("PUT", ""): {"server": {"name": "new"}},
     ("DELETE", ""): None,
     ("POST", "/metadata"): {"metadata": {"k": "v"}},
@@ -16,11 +18,9 @@ CHANGES = {
     ("DELETE", "/tags"): None,
     ("PUT", "/tags/{tag}"): None,
     ("DELETE", "/tags/{tag}"): None,
-    **{("POST", name): {name: None} for name in ("forceDelete", "os-start", "os-stop")},
     ("POST", "reboot"): {"reboot": {"type": "HARD"}},
     ("POST", "rebuild"): {"rebuild": {"imageRef": IMAGE.id}},
     ("POST", "resize"): {"resize": {"flavorRef": "2"}},
-    **{("POST", name): {name: None} for name in ("confirmResize", "revertResize")},
 }
 FOR_ADMINS = {"migrate", "os-migrateLive", "evacuate"}
 HARMLESS = {"lock", "unlock", "os-getConsoleOutput"}
