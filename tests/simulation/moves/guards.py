@@ -6,11 +6,11 @@ from unittest import mock
 from msgspec.structs import replace
 
 from compute_agent.tasks.locks import Locks
-from conductor.lifecycle import writes
 from conductor.lifecycle.actions import TASKS
 from conductor.lifecycle.events import LeaveBehind
 from conductor.lifecycle.moves import cleanup, forward, rollback, steps, table
 from conductor.servers import commands
+from hostler.ledger import holdings
 from hostler.ledger.servers import leftovers
 from hostler.model.guests import Operation
 from hostler.model.servers import Task
@@ -39,7 +39,7 @@ def _a_lost_host_is_left_no_order():
 
 
 def _a_returning_host_is_sent_no_order():
-    return mock.patch.object(leftovers, "_commands", lambda _: [])
+    return mock.patch.multiple(leftovers, on_hosts=lambda *_: [], on_heard_hosts=lambda *_: [])
 
 
 def _a_stale_guest_is_destroyed_with_its_disks():
@@ -70,7 +70,13 @@ def _a_live_migration_has_no_deadline():
 
 
 def _a_resize_settles_no_quota():
-    return mock.patch.object(writes.Writes, "_end_move", lambda w, _, move: w._ended.append(move))
+    settle = holdings.settle
+
+    def skip_ended_moves(tx, changes, *more):
+        kept = [(old, new) for old, new in changes if new.move or not (old.move and new.host)]
+        settle(tx, kept, *more)
+
+    return mock.patch.object(holdings, "settle", skip_ended_moves)
 
 
 def _every_arrival_is_believed():
