@@ -30,13 +30,13 @@ from hostler.model.tasks import Command
 from hostler.rpc import agent as agent_rpc
 from hostler.rpc import oslo_bus, sealed_bus
 from hostler.rpc.conductor import ConductorClient
+from hostler.runtime.files import write_private
 from hostler.runtime.health import wait_for_service
 from hostler.runtime.service import Service
 
 LOG = logging.getLogger(__name__)
 
 _MACHINE_ID = Path("/etc/machine-id")
-
 DRIVERS = "hostler.compute_drivers"
 
 
@@ -57,8 +57,8 @@ class AgentService(Service):
             on_stop(driver.close)
             on_stop(driver.stop_guests_with_host)
         identity, journal = self._open_state(drivers)
-        records = GroupCommit(journal)
-        on_stop(records.stop)
+        results = GroupCommit(journal)
+        on_stop(results.stop)
         sealed = sealed_bus.for_agent(conf)
         bus = sealed(wait_for_service(lambda: oslo_bus.connect(conf, conf.transport_url)))
         on_stop(bus.close)
@@ -66,16 +66,16 @@ class AgentService(Service):
         on_stop(runner.stop)
         conductor = ConductorClient(bus, conf.rpc_response_timeout)
         settings = replace(settings_of(conf, identity), first_serial=time.time_ns() // 1000)
-        self._context = Context(settings, runner, conductor, records)
+        self._context = Context(settings, runner, conductor, results)
         agent = Agent(self._context, drivers)
         # An agent that listened under another's name would take that one's commands.
-        runner.wait_for(agent.ask_for_names())
+        runner.wait_for(agent.acquire_hosts())
         self._raise_if_refused()
         on_stop(_finish, runner, agent, conf.graceful_shutdown_timeout)
         # The queue must exist before a conductor hears of the hosts.
         perform = partial(runner.call, _perform_if_timely, agent, journal)
         read = partial(queries.console_log, drivers)
-        examine = partial(queries.examine, drivers, records)
+        examine = partial(queries.examine, drivers, results)
         on_stop(agent_rpc.listen(bus, conf.host, perform, read, examine).stop)
         runner.call(agent.start)
         settled = threading.Event()
@@ -150,15 +150,11 @@ def identity_of(state_path: Path) -> str:
 
 def _installation_id(state_path: Path) -> bytes:
     path = state_path / "compute-agent.id"
-    path.touch(0o600)
-    path.chmod(0o600)
-    if stored := path.read_bytes().strip():
+    if path.exists() and (stored := path.read_bytes().strip()):
+        path.chmod(0o600)
         return stored
     made = secrets.token_hex(16).encode()
-    with path.open("wb") as file:
-        file.write(made + b"\n")
-        file.flush()
-        os.fsync(file.fileno())
+    write_private(path, made + b"\n")
     return made
 
 

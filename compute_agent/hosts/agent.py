@@ -26,7 +26,7 @@ class Agent:
         self._context, self._drivers = context, drivers
         self._hosts = {name: Host(name, driver, context) for name, driver in drivers.items()}
 
-    def ask_for_names(self) -> Steps[None]:
+    def acquire_hosts(self) -> Steps[None]:
         """Ends when the names are this agent's, or the context has a refusal. Only then start."""
         context, settings = self._context, self._context.settings
         to_show: tuple[str, ...] = ()
@@ -50,7 +50,7 @@ class Agent:
                 return
 
     def start(self) -> None:
-        self._context.runner.start(self._beat())
+        self._context.runner.start(self._send_heartbeats())
         self._context.runner.start(self._watch())
 
     def perform(self, command: Command) -> None:
@@ -71,12 +71,12 @@ class Agent:
             yield self._context.refused
 
     def finish(self) -> Steps[None]:
-        """Stop beating and watching, and wait for the commands in hand."""
+        """Stop the heartbeats and the watch, and wait for the commands in hand."""
         self._context.stopping = True
         for host in self._hosts.values():
             yield from host.locks.until_drained()
 
-    def _beat(self) -> Steps[None]:
+    def _send_heartbeats(self) -> Steps[None]:
         context, first = self._context, True
         interval = context.settings.report_interval
         name, identity = context.settings.name, context.settings.identity

@@ -97,7 +97,8 @@ class Host:
         """Have each guest reported that differs from what conductors heard."""
         if self.is_open:
             with self._listing.tracking():
-                for server_id in self.reported.changed((yield Do(self._driver.guests))):
+                guests = yield Do(self._driver.guests)
+                for server_id in self.reported.changed(guests):
                     self.locks.submit_report((SERVER, server_id))
 
     def check_inventory(self) -> Steps[None]:

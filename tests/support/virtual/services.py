@@ -137,7 +137,7 @@ def run_agent(conf, name, bus, drivers, journal):
     conductor = ConductorClient(bus, conf.rpc_response_timeout)
     context = Context(settings, runner, conductor, journal)
     agent = Agent(context, drivers)
-    runner.run(agent.ask_for_names())
+    runner.run(agent.acquire_hosts())
     agent_rpc.listen(
         bus,
         name,

@@ -18,7 +18,7 @@ def test_a_late_registration_changes_nothing(ledger, batches):
     for batch in batches:
         with ledger.transaction() as tx:
             answers = registrar.register(tx, [sent[n] for n in batch])
-    assert answers[-1].registration_reply.outdated_by == 2
+    assert answers[-1].reply.outdated_by == 2
     with ledger.read() as db:
         assert hosts.get_many(db, ["a"])["a"].inventory == sent[2].inventory
         assert ownership.of_hosts(db, ["a"])["a"].boot_id == "b2"
